@@ -1,0 +1,79 @@
+//! Installs the Pi extension that a binary carries inside it.
+
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::{Answer, Ui};
+use crate::files::{self, Care};
+use crate::{Observer, Places, Problem};
+
+const RUNNER: &str = include_str!("../../extension/binary.ts");
+/// How extensions import the runner in this repository. Installed, it lies beside them.
+const RUNNER_IMPORT: &str = "../../shared/extension/binary.ts";
+/// Says where the binary is, and marks the folder as ours.
+const MARKER: &str = "binary.json";
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// A tool's TypeScript files, as `(name, text)`. One of them is `index.ts`.
+pub struct Extension {
+    pub tool: &'static str,
+    pub files: &'static [(&'static str, &'static str)],
+}
+
+impl Extension {
+    /// Writes the extension into Pi's folder and gives its path.
+    pub fn install(&self, places: &Places) -> Result<std::path::PathBuf> {
+        let dir = places.agent_dir.join("extensions").join(self.tool);
+        if dir.read_dir().is_ok_and(|mut entries| entries.next().is_some()) && !dir.join(MARKER).exists() {
+            let problem = Problem::new("conflict", format!("{} holds another extension", dir.display()));
+            return Err(problem.hint("move that folder out of `extensions`, then run this again").into());
+        }
+        let write =
+            |name: &str, text: &str| files::write_atomic(&dir.join(name), text.as_bytes(), Care::Durable);
+        fs_err::create_dir_all(&dir)?;
+        write(MARKER, &json!({ "path": std::env::current_exe()? }).to_string())?;
+        write("binary.ts", RUNNER)?;
+        // Pi loads a folder once it has `index.ts`, so that goes last.
+        let (entry, rest): (Vec<&(&str, &str)>, Vec<_>) =
+            self.files.iter().partition(|file| file.0 == "index.ts");
+        for (name, text) in rest.into_iter().chain(entry) {
+            write(name, &text.replace(RUNNER_IMPORT, "./binary.ts"))?;
+        }
+        Ok(dir)
+    }
+}
+
+/// Install this tool's Pi extension into Pi's agent folder
+#[derive(Debug, clap::Args)]
+pub struct InstallExtension {}
+
+impl InstallExtension {
+    pub fn run(&self, extension: &Extension, places: &Places, ui: &Ui) -> Result<Answer> {
+        let dir = extension.install(places)?;
+        let render = |dir: &Path| {
+            format!("Installed the extension in {}.\nStart Pi, or type /reload in it.", places.show(dir))
+        };
+        ui.report(&json!({ "path": dir }), |_| render(&dir))?;
+        Ok(Answer::Yes)
+    }
+}
+
+/// Warns when the extension that started us belongs to another release.
+pub(super) fn check_version(places: &Places, ui: &Ui) {
+    if let Some(theirs) = places.var("PI_TOOLKIT_EXTENSION_VERSION").filter(|theirs| *theirs != VERSION) {
+        ui.warn(&format!(
+            "the extension is version {theirs} but its binary is {VERSION}; \
+             update the older one (`install-extension` writes the binary's own)"
+        ));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_runner_has_the_version_of_the_binaries() {
+        assert!(super::RUNNER.contains(&format!("const VERSION = \"{}\";", super::VERSION)));
+    }
+}

@@ -1,0 +1,113 @@
+//! The command layer that the three binaries share: flags, output and exit codes.
+
+mod extension;
+mod ui;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{CommandFactory, Parser};
+
+pub use self::extension::{Extension, InstallExtension};
+pub use self::ui::{Ui, bold, dim, styled};
+use crate::{Places, Problem};
+
+/// Flags that every command of every tool takes, before or after the subcommand.
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Global {
+    /// Act as if started in DIR, the project
+    #[arg(short = 'C', value_name = "DIR", global = true)]
+    pub directory: Option<PathBuf>,
+    /// Print exactly one JSON document on stdout
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Write progress and warnings to stderr as JSON lines
+    #[arg(long, global = true)]
+    pub json_progress: bool,
+}
+
+/// How a command that did not fail ended: exit code 0 or 1. An error is 2.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Answer {
+    Yes,
+    /// Nothing was found, a check failed, or work is still pending.
+    No,
+}
+
+impl From<bool> for Answer {
+    fn from(yes: bool) -> Self {
+        if yes { Self::Yes } else { Self::No }
+    }
+}
+
+/// A tool's whole `main`: parse, run, and turn the result into an exit code.
+pub fn main<Cli: Parser>(
+    global: fn(&Cli) -> &Global,
+    run: impl FnOnce(Cli, &Places, &Ui) -> Result<Answer>,
+) -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return usage::<Cli>(&error),
+    };
+    let flags = global(&cli);
+    let ui = Ui::new(flags.json, flags.json_progress);
+    let result = places(flags).and_then(|places| {
+        extension::check_version(&places, &ui);
+        run(cli, &places, &ui)
+    });
+    match result {
+        Ok(Answer::Yes) => ExitCode::SUCCESS,
+        Ok(Answer::No) => ExitCode::from(1),
+        Err(error) if error.is::<ui::OutputClosed>() => ExitCode::SUCCESS,
+        Err(error) => {
+            ui.fail(&Problem::describe(&error));
+            ExitCode::from(2)
+        }
+    }
+}
+
+/// Help, the version, or a mistake in the arguments, which `--json` also reports as JSON.
+fn usage<Cli: CommandFactory>(error: &clap::Error) -> ExitCode {
+    if error.use_stderr() && std::env::args_os().any(|arg| arg == "--json") {
+        let text = error.render().to_string();
+        let message = crate::text::one_line(text.split("\n\n").next().unwrap_or_default(), 500);
+        let problem = Problem::new("usage", message.trim_start_matches("error: "));
+        Ui::new(true, false).fail(&problem.hint(format!("see `{} --help`", Cli::command().get_name())));
+    } else {
+        let _ = error.print();
+    }
+    ExitCode::from(if error.use_stderr() { 2 } else { 0 })
+}
+
+fn places(flags: &Global) -> Result<Places> {
+    let start = flags.directory.clone().unwrap_or_else(|| ".".into());
+    let project = dunce::canonicalize(&start).ok().filter(|dir| dir.is_dir()).ok_or_else(|| {
+        Problem::new("usage", format!("{} is not a folder", start.display()))
+            .hint("give -C the project's folder")
+    })?;
+    let variables = std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+        .collect();
+    let home = std::env::home_dir().context("cannot tell the home folder; set HOME")?;
+    Ok(Places::new(home, project, variables))
+}
+
+/// Print shell completions
+#[derive(Debug, clap::Args)]
+pub struct Completions {
+    shell: clap_complete::Shell,
+}
+
+impl Completions {
+    pub fn run<Cli: CommandFactory>(&self, ui: &Ui) -> Result<Answer> {
+        let mut command = Cli::command();
+        let name = command.get_name().to_owned();
+        let mut script = Vec::new();
+        clap_complete::generate(self.shell, &mut command, name, &mut script);
+        let script = String::from_utf8(script)?;
+        ui.report(&serde_json::json!({ "script": script }), |_| script.clone())?;
+        Ok(Answer::Yes)
+    }
+}

@@ -1,0 +1,160 @@
+//! The one place that writes to the terminal: data on stdout, everything else on stderr.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::sync::{LazyLock, Mutex};
+
+use anyhow::Result;
+use console::Style;
+use indicatif::{ProgressBar, ProgressStyle};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::{Observer, Problem, text};
+
+/// The reader of stdout has left, as `head` does. That is a silent success.
+#[derive(Debug)]
+pub(super) struct OutputClosed;
+
+impl Display for OutputClosed {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("the output was closed")
+    }
+}
+
+/// Stands for the escape character in our own styling until the output has been cleaned. No text
+/// from outside can guess it, so a renderer cannot forget to clean a name or a model's reply.
+static ESCAPE: LazyLock<String> = LazyLock::new(|| {
+    use std::hash::{BuildHasher, RandomState};
+    format!("\u{f8ff}{:x}", RandomState::new().hash_one(0))
+});
+
+/// `text` in `style` when stdout shows colour. Only for text given to [`Ui::report`] or [`Ui::print`].
+pub fn styled(text: impl Display, style: &Style) -> String {
+    style.apply_to(text::printable(&text.to_string())).to_string().replace('\x1b', &ESCAPE)
+}
+
+pub fn bold(text: impl Display) -> String {
+    styled(text, &Style::new().bold())
+}
+
+pub fn dim(text: impl Display) -> String {
+    styled(text, &Style::new().dim())
+}
+
+/// Where a command's results, warnings and progress go.
+pub struct Ui {
+    json: bool,
+    json_progress: bool,
+    bar: Mutex<Option<ProgressBar>>,
+}
+
+impl Ui {
+    pub(super) fn new(json: bool, json_progress: bool) -> Self {
+        Self { json, json_progress, bar: Mutex::new(None) }
+    }
+
+    pub fn is_json(&self) -> bool {
+        self.json
+    }
+
+    /// Whether a person is there to answer a prompt.
+    pub fn can_prompt(&self) -> bool {
+        !self.json && io::stdin().is_terminal() && io::stderr().is_terminal()
+    }
+
+    /// Prints a command's result: as JSON, or as the text that `render` makes of it.
+    pub fn report<T: Serialize>(&self, report: &T, render: impl FnOnce(&T) -> String) -> Result<()> {
+        if self.json {
+            self.raw(format!("{}\n", serde_json::to_string(report)?).as_bytes())
+        } else {
+            self.print(&render(report))
+        }
+    }
+
+    /// Prints lines of text on stdout without control codes, and nothing under `--json`.
+    pub fn print(&self, text: &str) -> Result<()> {
+        if self.json || text.is_empty() {
+            return Ok(());
+        }
+        let clean = text::printable(text).replace(&*ESCAPE, "\x1b");
+        self.raw(format!("{}\n", clean.trim_end_matches('\n')).as_bytes())
+    }
+
+    /// Writes exact bytes to stdout.
+    pub fn raw(&self, bytes: &[u8]) -> Result<()> {
+        self.clear_bar();
+        let mut out = io::stdout().lock();
+        match out.write_all(bytes).and_then(|()| out.flush()) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(anyhow::Error::msg(OutputClosed)),
+            other => Ok(other?),
+        }
+    }
+
+    /// Tells the user something that is neither the result nor a warning.
+    pub fn note(&self, message: &str) {
+        if !self.event(&json!({ "event": "note", "message": message })) {
+            self.say("", &Style::new(), message);
+        }
+    }
+
+    /// Sends an object with an `event` key to a program that asked for `--json-progress`.
+    /// Returns whether one did.
+    pub fn event(&self, event: &impl Serialize) -> bool {
+        if self.json_progress
+            && let Ok(line) = serde_json::to_string(event)
+        {
+            let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+        }
+        self.json_progress
+    }
+
+    pub(super) fn fail(&self, problem: &Problem) {
+        if self.json {
+            let _ = self.report(&json!({ "error": problem }), |_| String::new());
+            return;
+        }
+        self.say("error: ", &Style::new().red().bold(), &problem.message);
+        if let Some(hint) = &problem.hint {
+            self.say("hint: ", &Style::new().cyan().bold(), hint);
+        }
+    }
+
+    fn say(&self, label: &str, style: &Style, message: &str) {
+        self.clear_bar();
+        let line = format!("{}{}\n", style.clone().for_stderr().apply_to(label), text::printable(message));
+        let _ = io::stderr().write_all(line.as_bytes());
+    }
+
+    fn clear_bar(&self) {
+        if let Some(bar) = self.bar.lock().unwrap().take() {
+            bar.finish_and_clear();
+        }
+    }
+}
+
+impl Observer for Ui {
+    fn warn(&self, message: &str) {
+        if !self.event(&json!({ "event": "warning", "message": message })) {
+            self.say("warning: ", &Style::new().yellow().bold(), message);
+        }
+    }
+
+    fn progress(&self, label: &str, done: u64, total: u64) {
+        if self.event(&json!({ "event": "progress", "label": label, "done": done, "total": total })) {
+            return;
+        }
+        if done >= total {
+            return self.clear_bar();
+        }
+        // indicatif draws only on a terminal.
+        let mut bar = self.bar.lock().unwrap();
+        let bar = bar.get_or_insert_with(|| {
+            let style = ProgressStyle::with_template("{msg} {wide_bar} {human_pos}/{human_len} {eta}");
+            ProgressBar::new(total).with_style(style.expect("a valid template"))
+        });
+        bar.set_message(text::one_line(label, 40));
+        bar.set_length(total);
+        bar.set_position(done);
+    }
+}

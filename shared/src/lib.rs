@@ -1,0 +1,19 @@
+//! What the three tools have in common.
+//!
+//! Only [`cli`] touches the terminal or the environment. Everything else is handed what it needs.
+
+pub mod cli;
+pub mod clock;
+pub mod config;
+pub mod error;
+pub mod files;
+pub mod http;
+pub mod lock;
+pub mod observer;
+pub mod places;
+pub mod root;
+pub mod text;
+
+pub use error::Problem;
+pub use observer::Observer;
+pub use places::Places;

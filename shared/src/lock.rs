@@ -1,0 +1,63 @@
+//! Locks between processes. The system releases one when its holder dies, so none goes stale.
+
+use std::fs::{File, TryLockError};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+use crate::Problem;
+
+/// An exclusive lock, held until dropped. Its file must never be renamed or removed.
+#[derive(Debug)]
+pub struct Lock {
+    _file: File,
+}
+
+impl Lock {
+    /// Takes the lock, or gives `None` at once if another holds it.
+    pub fn try_acquire(path: &Path) -> Result<Option<Self>> {
+        if let Some(dir) = path.parent() {
+            fs_err::create_dir_all(dir)?;
+        }
+        let file = fs_err::OpenOptions::new().create(true).append(true).read(true).open(path)?.into_parts().0;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(Self { _file: file })),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error).context(format!("cannot lock {}", path.display())),
+        }
+    }
+
+    /// Takes the lock, waiting at most `patience` for another holder.
+    pub fn acquire(path: &Path, patience: Duration) -> Result<Self> {
+        let start = Instant::now();
+        loop {
+            if let Some(lock) = Self::try_acquire(path)? {
+                return Ok(lock);
+            }
+            if start.elapsed() >= patience {
+                let message = format!("another process has held {} for {patience:.0?}", path.display());
+                return Err(Problem::new("busy", message).hint("let it finish, then try again").into());
+            }
+            std::thread::sleep(
+                (start.elapsed() / 8).clamp(Duration::from_micros(500), Duration::from_millis(25)),
+            );
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_second_holder_waits_then_gives_up() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("lock");
+        let held = Lock::acquire(&path, Duration::ZERO).unwrap();
+        let error = Lock::acquire(&path, Duration::from_millis(5)).unwrap_err();
+        assert_eq!(Problem::describe(&error).kind, "busy");
+        drop(held);
+        assert!(Lock::acquire(&path, Duration::from_secs(10)).is_ok());
+    }
+}

@@ -1,0 +1,61 @@
+//! Other people's text, made fit to show.
+
+use std::borrow::Cow;
+
+/// `text` without anything that a terminal would obey. Line feeds and tabs stay.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let obeyed = |c: char| {
+        (c.is_control() && c != '\n' && c != '\t')
+            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    if text.contains(obeyed) { text.replace(obeyed, "").into() } else { text.into() }
+}
+
+/// `text` on one line of at most `limit` characters, ending in `…` if it was cut.
+pub fn one_line(text: &str, limit: usize) -> String {
+    let line = printable(&text.split_whitespace().collect::<Vec<_>>().join(" ")).into_owned();
+    if line.chars().count() <= limit { line } else { format!("{}…", head(&line, limit.saturating_sub(1))) }
+}
+
+/// The first `limit` characters of `text`.
+pub fn head(text: &str, limit: usize) -> &str {
+    text.char_indices().nth(limit).map_or(text, |(end, _)| &text[..end])
+}
+
+/// `3 skills`, `1 skill`.
+pub fn count(n: usize, noun: &str) -> String {
+    format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
+}
+
+/// Up to `limit` of `known` that look most like `typed`, for "did you mean".
+pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>, limit: usize) -> Vec<&'a str> {
+    let typed = head(typed, 100).to_lowercase();
+    let likeness = |name: &str| {
+        let name = name.to_lowercase();
+        let part = if typed.len() > 2 && name.contains(&typed) { 0.6 } else { 0.0 };
+        let close = strsim::normalized_damerau_levenshtein(&typed, &name);
+        close.max(part + close * 0.2)
+    };
+    let mut near: Vec<_> =
+        known.into_iter().map(|name| (likeness(name), name)).filter(|n| n.0 >= 0.6).collect();
+    near.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
+    near.dedup();
+    near.into_iter().take(limit).map(|(_, name)| name).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_codes_go_and_lines_are_cut_by_character() {
+        assert_eq!(printable("a\x1b[2J\r\n\u{9b}b\u{202e}"), "a[2J\nb");
+        assert_eq!(one_line("视频\n  字幕工具", 5), "视频 字…");
+    }
+
+    #[test]
+    fn near_names_come_best_first() {
+        assert_eq!(nearest("PDF-tols", ["docx", "pdf-tool-kit", "pdf-tools"], 1), ["pdf-tools"]);
+        assert!(nearest("zzz", ["docx"], 3).is_empty());
+    }
+}
