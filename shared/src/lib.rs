@@ -11,6 +11,7 @@ pub mod http;
 pub mod lock;
 pub mod observer;
 pub mod places;
+pub mod process;
 pub mod root;
 pub mod text;
 

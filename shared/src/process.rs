@@ -1,0 +1,342 @@
+//! Child processes that have a deadline and never outlive us.
+//!
+//! Each child leads its own process group, so stopping it also stops what it started. That takes
+//! it out of reach of the terminal's Ctrl-C, so the first start sets up a watch: SIGINT, SIGTERM
+//! or SIGHUP stops every child, and then ends the program as the signal would have.
+
+use std::io::{self, Read, Write};
+use std::process::{ChildStderr, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::{Mutex, Once};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use crate::{Problem, text};
+
+/// How much of the end of stderr is kept.
+const STDERR_LIMIT: usize = 64 << 10;
+/// How long output is awaited after a child has ended: a daemon it left may hold the pipes open.
+const DRAIN: Duration = Duration::from_secs(2);
+
+/// The process groups that are running; `None` once they were all stopped, when none may start.
+static RUNNING: Mutex<Option<Vec<u32>>> = Mutex::new(Some(Vec::new()));
+static ON_INTERRUPT: Mutex<Option<Box<dyn FnOnce() + Send>>> = Mutex::new(None);
+
+/// What a child may use.
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    pub deadline: Duration,
+    /// Bytes of stdout.
+    pub output: usize,
+}
+
+/// Why a child is no longer running.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum End {
+    Exited(ExitStatus),
+    TimedOut,
+    TooLarge,
+}
+
+/// A child that has ended, and what it wrote until then.
+#[derive(Debug)]
+pub struct Finished {
+    pub end: End,
+    pub stdout: Vec<u8>,
+    pub stderr: String,
+    limits: Limits,
+}
+
+impl Finished {
+    pub fn success(&self) -> bool {
+        matches!(self.end, End::Exited(status) if status.success())
+    }
+
+    /// How it ended, with its own last words.
+    pub fn describe(&self) -> String {
+        let end = match self.end {
+            End::Exited(status) => status.to_string(),
+            End::TimedOut => format!("no answer in {:.0?}", self.limits.deadline),
+            End::TooLarge => {
+                format!("more than {} of output", indicatif::BinaryBytes(self.limits.output as u64))
+            }
+        };
+        let lines: Vec<&str> = self.stderr.lines().filter(|line| !line.trim().is_empty()).collect();
+        let last = text::one_line(&lines[lines.len().saturating_sub(5)..].join(" "), 600);
+        if last.is_empty() { end } else { format!("{last} ({end})") }
+    }
+
+    /// Its stdout if it succeeded; otherwise an error that begins with `what`, such as `git fetch`.
+    pub fn into_stdout(self, what: &str) -> Result<Vec<u8>, Problem> {
+        let kind = if self.end == End::TimedOut { "timeout" } else { "command" };
+        if self.success() {
+            Ok(self.stdout)
+        } else {
+            Err(Problem::new(kind, format!("{what} failed: {}", self.describe())))
+        }
+    }
+}
+
+enum Event {
+    Stdout(Vec<u8>),
+    Stderr(Vec<u8>),
+    Exited(io::Result<ExitStatus>),
+}
+
+/// Runs `command` to its end with `input` on stdin. The error is a failure to start it.
+pub fn run(command: &mut Command, input: &[u8], limits: Limits) -> Result<Finished> {
+    let (sender, events) = mpsc::sync_channel(4);
+    let exit = sender.clone();
+    let (group, (mut stdin, stdout, stderr)) =
+        start(command, move |status| drop(exit.send(Event::Exited(status))))?;
+    let input = input.to_vec();
+    // A child need not read its input.
+    thread::spawn(move || stdin.write_all(&input));
+    forward(stdout, sender.clone(), Event::Stdout);
+    forward(stderr, sender, Event::Stderr);
+    Ok(collect(group, &events, limits)?)
+}
+
+fn collect(group: Group, events: &Receiver<Event>, limits: Limits) -> io::Result<Finished> {
+    let (mut stdout, mut stderr, mut end) = (Vec::new(), Vec::new(), None);
+    let (mut group, mut until) = (Some(group), Instant::now() + limits.deadline);
+    loop {
+        let event =
+            until.checked_duration_since(Instant::now()).and_then(|left| events.recv_timeout(left).ok());
+        match event {
+            Some(Event::Stdout(bytes)) => stdout.extend(bytes),
+            Some(Event::Stderr(bytes)) => {
+                stderr.extend(bytes);
+                stderr.drain(..stderr.len().saturating_sub(STDERR_LIMIT));
+            }
+            Some(Event::Exited(status)) => end = end.or(Some(End::Exited(status?))),
+            None if end.is_some() => break,
+            None => end = Some(End::TimedOut),
+        }
+        if stdout.len() > limits.output {
+            stdout.truncate(limits.output);
+            end = Some(End::TooLarge);
+            break;
+        }
+        if end.is_some() && group.take().is_some() {
+            until = Instant::now() + DRAIN;
+        }
+    }
+    let stderr = String::from_utf8_lossy(&stderr).into_owned();
+    Ok(Finished { end: end.unwrap_or(End::TimedOut), stdout, stderr, limits })
+}
+
+fn forward(mut pipe: impl Read + Send + 'static, sender: SyncSender<Event>, event: fn(Vec<u8>) -> Event) {
+    thread::spawn(move || {
+        let mut buffer = vec![0; 64 << 10];
+        while let Ok(read @ 1..) = pipe.read(&mut buffer)
+            && sender.send(event(buffer[..read].to_vec())).is_ok()
+        {}
+    });
+}
+
+/// A running child and all that it started. Dropping it stops them.
+#[derive(Debug)]
+pub struct Group(u32);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        platform::stop(&[self.0]);
+        if let Some(running) = RUNNING.lock().unwrap().as_mut() {
+            running.retain(|&id| id != self.0);
+        }
+    }
+}
+
+pub type Pipes = (ChildStdin, ChildStdout, ChildStderr);
+
+/// Starts a child to talk to. The caller drains both outputs and keeps its own deadlines.
+pub fn spawn(command: &mut Command) -> Result<(Group, Pipes)> {
+    start(command, drop)
+}
+
+fn start(
+    command: &mut Command,
+    on_exit: impl FnOnce(io::Result<ExitStatus>) + Send + 'static,
+) -> Result<(Group, Pipes)> {
+    watch();
+    platform::isolate(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()));
+    // Held across the start, so that a signal cannot miss the new child.
+    let mut running = RUNNING.lock().unwrap();
+    let running = running.as_mut().ok_or_else(|| Problem::new("aborted", "interrupted"))?;
+    let mut child = command.spawn().map_err(|error| {
+        let program = command.get_program().display();
+        Problem::new("missing", format!("cannot start {program}: {error}"))
+            .hint(format!("install {program} and put it on PATH"))
+    })?;
+    running.push(child.id());
+    let group = Group(child.id());
+    let why = "all three were piped";
+    let pipes =
+        (child.stdin.take().expect(why), child.stdout.take().expect(why), child.stderr.take().expect(why));
+    thread::spawn(move || on_exit(child.wait()));
+    Ok((group, pipes))
+}
+
+/// A command that gives `line` to the platform's shell. Only for lines from the user's own config.
+pub fn shell(line: &str) -> Command {
+    platform::shell(line)
+}
+
+/// Lets the program end in its own way: the next signal calls `wind_down` in place of ending it.
+/// Children are stopped all the same, and a second signal ends the program.
+pub fn on_interrupt(wind_down: impl FnOnce() + Send + 'static) {
+    *ON_INTERRUPT.lock().unwrap() = Some(Box::new(wind_down));
+    watch();
+}
+
+/// Stops every child and lets none start. For a program about to end while threads still wait.
+pub fn stop_all() {
+    let mut running = RUNNING.lock().unwrap();
+    platform::stop(&running.take().unwrap_or_default());
+}
+
+fn watch() {
+    static WATCH: Once = Once::new();
+    WATCH.call_once(|| {
+        platform::on_signal(|end_program| {
+            // The lock keeps other threads from reporting their child's death as a failure.
+            let mut running = RUNNING.lock().unwrap();
+            let handled = ON_INTERRUPT.lock().unwrap().take().map(|wind_down| wind_down());
+            platform::stop(&running.take().unwrap_or_default());
+            if handled.is_none() {
+                end_program();
+            }
+        });
+    });
+}
+
+#[cfg(unix)]
+mod platform {
+    use std::os::unix::process::CommandExt;
+    use std::process::Command;
+    use std::time::{Duration, Instant};
+
+    use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
+
+    /// How long a child has to clean up before it is killed.
+    const GRACE: Duration = Duration::from_secs(1);
+
+    pub fn isolate(command: &mut Command) {
+        command.process_group(0);
+    }
+
+    pub fn shell(line: &str) -> Command {
+        let mut command = Command::new("sh");
+        command.args(["-c", line]);
+        command
+    }
+
+    pub fn stop(groups: &[u32]) {
+        let mut alive: Vec<Pid> = groups.iter().filter_map(|&id| Pid::from_raw(id.cast_signed())).collect();
+        alive.retain(|&group| kill_process_group(group, Signal::TERM).is_ok());
+        let start = Instant::now();
+        while !alive.is_empty() && start.elapsed() < GRACE {
+            std::thread::sleep(Duration::from_millis(1));
+            alive.retain(|&group| test_kill_process_group(group).is_ok());
+        }
+        for group in alive {
+            let _ = kill_process_group(group, Signal::KILL);
+        }
+    }
+
+    pub fn on_signal(handle: fn(&dyn Fn())) {
+        let wanted =
+            [libc::SIGINT, libc::SIGTERM, libc::SIGHUP].into_iter().filter(|&signal| !ignored(signal));
+        let mut signals = signal_hook::iterator::Signals::new(wanted).expect("signals that may be handled");
+        std::thread::spawn(move || {
+            for signal in &mut signals {
+                handle(&|| drop(signal_hook::low_level::emulate_default_handler(signal)));
+            }
+        });
+    }
+
+    /// Whether our parent told us to ignore `signal`, as `nohup` does.
+    #[expect(unsafe_code, reason = "no safe crate reads a signal's disposition")]
+    fn ignored(signal: i32) -> bool {
+        // SAFETY: all zeroes is a valid `sigaction`, and a null new action only reads the old one.
+        unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            libc::sigaction(signal, std::ptr::null(), &raw mut action) == 0
+                && action.sa_sigaction == libc::SIG_IGN
+        }
+    }
+}
+
+#[cfg(windows)]
+mod platform {
+    use std::os::windows::process::CommandExt;
+    use std::process::Command;
+
+    /// Children stay on our console, where Ctrl-C reaches them without our help.
+    pub fn isolate(_: &mut Command) {}
+
+    pub fn on_signal(_: fn(&dyn Fn())) {}
+
+    pub fn shell(line: &str) -> Command {
+        let mut command = Command::new("cmd");
+        command.arg("/C").raw_arg(line);
+        command
+    }
+
+    pub fn stop(groups: &[u32]) {
+        for id in groups {
+            let _ = Command::new("taskkill").args(["/T", "/F", "/PID", &id.to_string()]).output();
+        }
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    const ROOMY: Limits = Limits { deadline: Duration::from_mins(1), output: 8 << 20 };
+
+    #[test]
+    fn input_and_output_may_both_exceed_a_pipe() {
+        let input = vec![b'x'; 3 << 20];
+        assert_eq!(run(&mut shell("cat"), &input, ROOMY).unwrap().into_stdout("cat").unwrap(), input);
+        assert!(run(&mut shell("true"), &input, ROOMY).unwrap().success());
+    }
+
+    #[test]
+    fn a_failure_carries_the_childs_own_words() {
+        let error = run(&mut shell("echo no such ref >&2; exit 3"), b"", ROOMY)
+            .unwrap()
+            .into_stdout("git")
+            .unwrap_err();
+        assert_eq!(error.message, "git failed: no such ref (exit status: 3)");
+        assert_eq!(
+            Problem::describe(&run(&mut Command::new("no-such-program"), b"", ROOMY).unwrap_err()).kind,
+            "missing"
+        );
+    }
+
+    #[test]
+    fn endless_output_is_cut() {
+        let finished = run(&mut shell("yes"), b"", Limits { output: 1000, ..ROOMY }).unwrap();
+        assert_eq!((finished.end, finished.stdout.len()), (End::TooLarge, 1000));
+    }
+
+    #[test]
+    fn a_deadline_ends_a_child_that_ignores_sigterm() {
+        let limits = Limits { deadline: Duration::from_millis(100), ..ROOMY };
+        assert_eq!(run(&mut shell("trap '' TERM; sleep 600"), b"", limits).unwrap().end, End::TimedOut);
+    }
+
+    #[test]
+    fn dropping_a_group_stops_grandchildren() {
+        let (group, (_, mut stdout, _)) = spawn(&mut shell("trap '' TERM; sleep 600 & echo; wait")).unwrap();
+        stdout.read_exact(&mut [0]).unwrap();
+        drop(group);
+        // The pipe ends only when the last process that holds it is gone.
+        assert_eq!(stdout.read(&mut [0]).unwrap(), 0);
+    }
+}
