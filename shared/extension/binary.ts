@@ -4,6 +4,7 @@ import { existsSync, readFileSync } from "node:fs";
 import { homedir } from "node:os";
 import { dirname, join } from "node:path";
 import { createInterface } from "node:readline";
+import type { Readable } from "node:stream";
 import { fileURLToPath } from "node:url";
 import type { ExtensionContext } from "@earendil-works/pi-coding-agent";
 
@@ -11,6 +12,12 @@ const VERSION = "0.1.0";
 const DEFAULT_TIMEOUT_MS = 120_000;
 const KILL_AFTER_MS = 3_000;
 const OUTPUT_LIMIT = 64 << 20;
+
+/**
+ * Whether this Pi was started by pi-brainstorm to reach a meeting's models. Every extension of ours
+ * returns from its factory at once in such a Pi, so that nothing of the user's reaches a seat's provider.
+ */
+export const IN_SEAT: boolean = process.env.PI_BRAINSTORM_SEAT === "1";
 
 /** A line of `--json-progress`: `warning`, `note`, `progress`, or an event of the tool's own. */
 export interface Progress {
@@ -21,8 +28,8 @@ export interface Progress {
 
 export interface RunOptions {
   cwd: string;
-  /** Bodies and secrets go here, never in arguments. */
-  input?: string;
+  /** Bodies and secrets go here, never in arguments. A stream keeps stdin open for a dialogue. */
+  input?: string | Readable;
   env?: Record<string, string>;
   signal?: AbortSignal;
   timeoutMs?: number;
@@ -119,7 +126,9 @@ export class Binary {
         else lastLine = line || lastLine;
       });
       // A command that has no use for its input may exit before reading it.
-      child.stdin.on("error", () => {}).end(options.input);
+      child.stdin.on("error", () => {});
+      if (typeof options.input === "object") options.input.pipe(child.stdin);
+      else child.stdin.end(options.input);
       child.on("error", (error: Error) => {
         const hint = `in the Pi Toolkit's folder, run: cargo install --locked --path ${this.tool}`;
         failure ??= new BinaryError("missing", `cannot start ${this.path}: ${error.message}`, hint);

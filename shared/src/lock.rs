@@ -17,24 +17,19 @@ pub struct Lock {
 impl Lock {
     /// Takes the lock, or gives `None` at once if another holds it.
     pub fn try_acquire(path: &Path) -> Result<Option<Self>> {
-        if let Some(dir) = path.parent() {
-            fs_err::create_dir_all(dir)?;
-        }
-        let file = fs_err::OpenOptions::new().create(true).append(true).read(true).open(path)?.into_parts().0;
-        match file.try_lock() {
-            Ok(()) => Ok(Some(Self { _file: file })),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(error).context(format!("cannot lock {}", path.display())),
-        }
+        let file = open(path)?;
+        Ok(try_lock(&file, path)?.then_some(Self { _file: file }))
     }
 
     /// Takes the lock, waiting at most `patience` for another holder.
     pub fn acquire(path: &Path, patience: Duration) -> Result<Self> {
+        Self::hold(open(path)?, path, patience)
+    }
+
+    /// As [`Self::acquire`], on a file that the caller opened. `path` only names it in errors.
+    pub fn hold(file: File, path: &Path, patience: Duration) -> Result<Self> {
         let start = Instant::now();
-        loop {
-            if let Some(lock) = Self::try_acquire(path)? {
-                return Ok(lock);
-            }
+        while !try_lock(&file, path)? {
             if start.elapsed() >= patience {
                 let message = format!("another process has held {} for {patience:.0?}", path.display());
                 return Err(Problem::new("busy", message).hint("let it finish, then try again").into());
@@ -43,6 +38,22 @@ impl Lock {
                 (start.elapsed() / 8).clamp(Duration::from_micros(500), Duration::from_millis(25)),
             );
         }
+        Ok(Self { _file: file })
+    }
+}
+
+fn open(path: &Path) -> Result<File> {
+    if let Some(dir) = path.parent() {
+        fs_err::create_dir_all(dir)?;
+    }
+    Ok(fs_err::OpenOptions::new().create(true).append(true).read(true).open(path)?.into_parts().0)
+}
+
+fn try_lock(file: &File, path: &Path) -> Result<bool> {
+    match file.try_lock() {
+        Ok(()) => Ok(true),
+        Err(TryLockError::WouldBlock) => Ok(false),
+        Err(TryLockError::Error(error)) => Err(error).context(format!("cannot lock {}", path.display())),
     }
 }
 

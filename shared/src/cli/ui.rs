@@ -104,6 +104,8 @@ impl Ui {
         if self.json_progress
             && let Ok(line) = serde_json::to_string(event)
         {
+            // Node's line reader also ends a line at these two, which JSON leaves unescaped.
+            let line = line.replace('\u{2028}', "\\u2028").replace('\u{2029}', "\\u2029");
             let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
         }
         self.json_progress
