@@ -1,5 +1,5 @@
 /** Finds a tool's binary and runs it. The three extensions have nothing else in common. */
-import { type ChildProcess, spawn } from "node:child_process";
+import { type ChildProcess, type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
 import { existsSync, readFileSync } from "node:fs";
 import { homedir } from "node:os";
 import { dirname, join } from "node:path";
@@ -31,6 +31,8 @@ export interface RunOptions {
   /** Bodies and secrets go here, never in arguments. A stream keeps stdin open for a dialogue. */
   input?: string | Readable;
   env?: Record<string, string>;
+  /** An open file of Pi's, which the child gets as its descriptor 3. */
+  descriptor?: number;
   signal?: AbortSignal;
   timeoutMs?: number;
   onProgress?: (progress: Progress) => void;
@@ -99,8 +101,9 @@ export class Binary {
       const child = spawn(this.path, ["--json", "--json-progress", ...args], {
         cwd: options.cwd,
         env: { ...process.env, ...options.env, PI_TOOLKIT_EXTENSION_VERSION: VERSION },
+        stdio: ["pipe", "pipe", "pipe", options.descriptor ?? "ignore"],
         windowsHide: true,
-      });
+      }) as ChildProcessWithoutNullStreams;
       this.running.add(child);
       const chunks: Buffer[] = [];
       let size = 0;
