@@ -1,0 +1,14 @@
+/** Wires Pi to the `pi-openviking` binary, which holds all the logic. */
+import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
+import { IN_SEAT } from "../../shared/extension/binary.ts";
+import { registerCommand } from "./command.ts";
+import { Recorder } from "./recorder.ts";
+import { Viking } from "./viking.ts";
+
+export default function (pi: ExtensionAPI): void {
+  if (IN_SEAT) return;
+  const viking = new Viking();
+  const recorder = new Recorder(pi, viking);
+  registerCommand(pi, viking, recorder);
+  pi.on("session_shutdown", () => viking.stopAll());
+}

@@ -1,0 +1,36 @@
+use std::io::{self, BufRead};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use pi_openviking::recorder;
+use serde_json::json;
+use shared::cli::Answer;
+
+use super::Context;
+
+/// For the extension: record one session until stdin ends
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(long)]
+    session_id: String,
+    /// The session's file, unless Pi keeps none
+    #[arg(long)]
+    file: Option<PathBuf>,
+}
+
+impl Args {
+    pub fn run(self, cx: &Context) -> Result<Answer> {
+        let env = cx.env()?;
+        let inactive = env.inactive_in(&cx.places.project);
+        if inactive.is_none() {
+            let lines = io::BufReader::new(io::stdin()).lines().map_while(Result::ok);
+            let requests = lines.filter_map(|line| serde_json::from_str(&line).ok());
+            let file = self.file.map(|file| cx.places.resolve(file));
+            recorder::run(env, &self.session_id, file, requests, |notice| {
+                cx.ui.event(notice);
+            });
+        }
+        cx.ui.report(&json!({ "inactive": inactive }), |_| String::new())?;
+        Ok(Answer::Yes)
+    }
+}

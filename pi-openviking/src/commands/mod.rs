@@ -1,0 +1,95 @@
+//! The command layer: one file for each command, holding its arguments and how its report reads.
+
+mod attend;
+mod events;
+mod status;
+mod sync;
+
+use anyhow::Result;
+use pi_openviking::env::Env;
+use pi_openviking::observe::Log;
+use shared::cli::{Answer, Completions, Extension, Global, InstallExtension, Ui};
+use shared::{Places, Problem};
+
+const EXTENSION: Extension = Extension {
+    tool: "pi-openviking",
+    files: &[
+        ("index.ts", include_str!("../../extension/index.ts")),
+        ("command.ts", include_str!("../../extension/command.ts")),
+        ("recorder.ts", include_str!("../../extension/recorder.ts")),
+        ("viking.ts", include_str!("../../extension/viking.ts")),
+    ],
+};
+
+/// Record every Pi session in OpenViking, losslessly
+#[derive(clap::Parser)]
+#[command(name = "pi-openviking", version, after_help = "Start with `pi-openviking setup`.")]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    pub global: Global,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    Status(status::Args),
+    Sync(sync::Args),
+    Events(events::Args),
+    /// Print the settings in effect and where each came from
+    Config,
+    InstallExtension(InstallExtension),
+    Completions(Completions),
+    #[command(hide = true)]
+    Attend(attend::Args),
+}
+
+/// What every command is handed.
+pub struct Context<'a> {
+    pub places: &'a Places,
+    pub ui: &'a Ui,
+    log: Log,
+}
+
+impl Context<'_> {
+    /// Settings and credentials. Commands that must work with a broken config do not ask.
+    pub fn env(&self) -> Result<Env> {
+        Env::load(self.places, self.log.clone(), self.ui)
+    }
+}
+
+pub fn run(cli: Cli, places: &Places, ui: &Ui) -> Result<Answer> {
+    let cx = Context { places, ui, log: Log::open(places) };
+    let answer = match cli.command {
+        Command::Status(args) => args.run(&cx),
+        Command::Sync(args) => args.run(&cx),
+        Command::Events(args) => args.run(&cx),
+        Command::Config => config(&cx),
+        Command::InstallExtension(args) => args.run(&EXTENSION, places, ui),
+        Command::Completions(args) => args.run::<Cli>(ui),
+        Command::Attend(args) => args.run(&cx),
+    };
+    cx.log.finish(false);
+    answer
+}
+
+fn config(cx: &Context) -> Result<Answer> {
+    let env = cx.env()?;
+    let mut settings = env.config.shown;
+    settings.settings.extend(env.credentials.shown.settings);
+    cx.ui.report(&settings, shared::config::Settings::render)?;
+    Ok(Answer::Yes)
+}
+
+/// Goes on only with the user's yes. Where nobody can be asked, the error names the flag for it.
+fn confirm(ui: &Ui, consequence: &str, question: &str) -> Result<()> {
+    if !ui.can_prompt() {
+        return Err(Problem::new("needsConfirmation", consequence).hint("add --yes to go ahead").into());
+    }
+    ui.note(&format!("{consequence}."));
+    if dialoguer::Confirm::new().with_prompt(question).default(false).interact()? {
+        Ok(())
+    } else {
+        Err(Problem::new("declined", "nothing was changed").into())
+    }
+}

@@ -1,0 +1,113 @@
+use std::path::PathBuf;
+
+use anyhow::Result;
+use pi_openviking::session::{Leaf, history};
+use pi_openviking::status::{Status, Subject};
+use serde::Serialize;
+use shared::cli::Answer;
+use shared::text::count;
+
+use super::Context;
+use super::sync::entries;
+
+/// Show the connection, and how much of a session the server holds
+#[derive(clap::Args)]
+pub struct Args {
+    /// A Pi session file [default: this project's latest]
+    file: Option<PathBuf>,
+    /// The entry that ends the current branch [default: the last]
+    #[arg(long, value_name = "ID")]
+    leaf: Option<String>,
+    /// The session is that of a running Pi, which may have no file yet, or keep none
+    #[arg(long, hide = true)]
+    live: bool,
+}
+
+#[derive(Serialize)]
+struct Output {
+    #[serde(flatten)]
+    status: Status,
+    /// What `/viking` shows.
+    text: String,
+}
+
+impl Args {
+    pub fn run(self, cx: &Context) -> Result<Answer> {
+        let subject = match (self.file.map(|file| cx.places.resolve(file)), self.live) {
+            (None, true) => Subject::InMemory,
+            (Some(file), true) if !file.exists() => Subject::Unwritten,
+            (Some(file), true) => Subject::File(file, Leaf::Reported(self.leaf)),
+            (file, false) => match file.or_else(|| history::latest(cx.places)) {
+                Some(file) => Subject::File(file, self.leaf.map_or(Leaf::Last, Leaf::Named)),
+                None => Subject::None,
+            },
+        };
+        let status = Status::gather(&cx.env()?, &subject)?;
+        let output = Output { text: shared::text::printable(&render(&status)).into(), status };
+        cx.ui.report(&output, |output| output.text.clone())?;
+        Ok(output.status.is_well().into())
+    }
+}
+
+fn render(status: &Status) -> String {
+    let mut rows: Vec<(&str, String)> = Vec::new();
+    let version = status.server_version.as_deref().unwrap_or_default();
+    rows.push(match &status.problem {
+        None => ("Server", format!("connected to {} (OpenViking {version})", status.endpoint)),
+        Some(problem) => ("Server", problem.message.clone()),
+    });
+    rows.extend(
+        status.problem.as_ref().and_then(|problem| Some(("", format!("hint: {}", problem.hint.as_ref()?)))),
+    );
+    if status.auth_mode.as_deref() == Some("dev") {
+        rows.push((
+            "",
+            "it needs no key, so any program can read your sessions; run `pi-openviking setup`".into(),
+        ));
+    }
+    rows.push(match (&status.excluded, &status.server_session_id, status.source) {
+        (Some(exclusion), ..) => ("Session", format!("not recorded: {exclusion}")),
+        (_, Some(id), source) => ("Session", format!("{id} ({source})")),
+        (.., "in-memory") => ("Session", "not recorded: Pi keeps no file for it (in-memory)".into()),
+        (.., "none") => ("Session", "none in this project".into()),
+        (.., source) => ("Session", format!("recorded from its first message ({source})")),
+    });
+    if let Some(session) = &status.session {
+        let leaves = session.acknowledged_leaves;
+        let leaves = format!("{leaves} acknowledged {}", if leaves == 1 { "leaf" } else { "leaves" });
+        let recorded = session.entries - session.pending;
+        rows.push((
+            "Recorded",
+            format!("{recorded} of {}, {} pending, {leaves}", entries(session.entries), session.pending),
+        ));
+        let archives = &session.archives;
+        let last = archives.last_id.as_ref().map(|id| format!(", last {id}")).unwrap_or_default();
+        rows.push((
+            "Archives",
+            format!("{} committed, {} pending{last}", archives.committed, archives.pending),
+        ));
+        rows.push(("Capability", status.capability.into()));
+        let now = session.failure.as_ref().filter(|_| status.connected);
+        if let Some(failure) = now.or(status.last_failure.as_ref()) {
+            rows.push(("Last failure", format!("{} ({})", failure.message, failure.at)));
+            rows.extend(
+                failure.hint.as_ref().filter(|_| status.connected).map(|hint| ("", format!("hint: {hint}"))),
+            );
+        }
+    }
+    if status.sessions_behind > 0 {
+        rows.push(("Catching up", count(status.sessions_behind, "other session")));
+    }
+    let log = &status.observation;
+    rows.push(match log.state {
+        "disabled" => ("Observation", log.state.into()),
+        state => ("Observation", format!("{state}, {} accepted, {} dropped", log.accepted, log.dropped)),
+    });
+    table(&rows)
+}
+
+/// Labels in one column and their values in the next.
+pub fn table(rows: &[(&str, String)]) -> String {
+    let width = rows.iter().map(|row| row.0.len()).max().unwrap_or(0);
+    rows.iter().map(|(label, value)| format!("{label:width$}  {value}")).collect::<Vec<_>>().join("\n")
+}

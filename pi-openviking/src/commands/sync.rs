@@ -1,0 +1,250 @@
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use pi_openviking::env::Env;
+use pi_openviking::remote::CONNECT_DEADLINE;
+use pi_openviking::remote::dialect::ModelCalls;
+use pi_openviking::session::{Header, Leaf, history};
+use pi_openviking::sync::{Journal, Outcome, Report, Syncer};
+use serde::Serialize;
+use shared::cli::{Answer, Ui};
+use shared::text::count;
+use shared::{Observer, Problem};
+
+use super::{Context, confirm, events};
+
+/// Store sessions on the server, sending only what it lacks
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("which").required(true))]
+pub struct Args {
+    /// Pi session files
+    #[arg(value_name = "FILE", group = "which")]
+    files: Vec<PathBuf>,
+    /// Import all of your Pi history
+    #[arg(long, group = "which")]
+    all: bool,
+    /// Finish the sessions that an outage or an early exit left behind
+    #[arg(long, group = "which")]
+    behind: bool,
+    /// The entry that ends the branch to archive [default: the last]
+    #[arg(long, value_name = "ID", conflicts_with_all = ["all", "behind"])]
+    leaf: Option<String>,
+    /// Show what would be sent, and send nothing
+    #[arg(long, short = 'n')]
+    dry_run: bool,
+    /// Import even if the server will call its models for it
+    #[arg(long, short)]
+    yes: bool,
+    /// The file and leaf are those of a running Pi, and may not be on disk yet
+    #[arg(long, hide = true)]
+    live: bool,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Output {
+    sessions: Vec<Report>,
+    skipped: Vec<Skipped>,
+    dry_run: bool,
+    /// In a dry run with a server that answers: what the real one would cause.
+    estimated_model_calls: Option<ModelCalls>,
+    /// What `/viking sync` shows.
+    text: String,
+}
+
+#[derive(Serialize)]
+struct Skipped {
+    file: PathBuf,
+    /// `excluded` by the user's settings, or the kind of the error.
+    kind: &'static str,
+    reason: String,
+}
+
+const EXCLUDED: &str = "excluded";
+
+impl Output {
+    fn skip(&mut self, file: &Path, kind: &'static str, reason: impl Into<String>) {
+        self.skipped.push(Skipped { file: file.into(), kind, reason: reason.into() });
+    }
+
+    fn skip_unreadable(&mut self, file: &Path, error: &anyhow::Error, ui: &Ui) {
+        let Problem { kind, message, hint } = Problem::describe(error);
+        ui.warn(&hint.map_or_else(|| message.clone(), |hint| format!("{message}; {hint}")));
+        self.skip(file, kind, message);
+    }
+}
+
+impl Args {
+    pub fn run(self, cx: &Context) -> Result<Answer> {
+        let env = cx.env()?;
+        let mut output = Output { dry_run: self.dry_run, ..Output::default() };
+        let files = self.select(cx, &env, &mut output)?;
+        if !files.is_empty() {
+            if !self.dry_run && !self.all {
+                // Before the first wait, so that these catch up even if this run is cut short.
+                files.iter().try_for_each(|file| Journal::enrol(&env, file))?;
+            }
+            let mut syncer = Syncer::connect(&env, CONNECT_DEADLINE);
+            if self.all && !self.dry_run && !self.yes {
+                self.agree_to_import(cx, &mut syncer, &files)?;
+            }
+            // An import that cannot begin is not left to catch up later, when nobody could be asked.
+            let dry = self.dry_run || (self.all && syncer.server.is_err());
+            self.each(cx, &mut syncer, &files, dry, &mut output)?;
+        }
+        let mut failures: Vec<_> =
+            output.sessions.iter().filter_map(|report| report.failure.as_ref()).collect();
+        failures.dedup_by_key(|failure| &failure.message);
+        for failure in failures {
+            let hint = failure.hint.as_ref().map(|hint| format!("\nhint: {hint}")).unwrap_or_default();
+            cx.ui.warn(&format!("{}{hint}", failure.message));
+        }
+        output.text = shared::text::printable(&render(cx, &output)).into();
+        cx.ui.report(&output, |output| output.text.clone())?;
+        let fine =
+            |report: &Report| if self.dry_run { report.failure.is_none() } else { report.is_complete() };
+        Ok((output.sessions.iter().all(fine) && output.skipped.iter().all(|it| it.kind == EXCLUDED)).into())
+    }
+
+    /// The files that may be uploaded. A bad one that the user named stops the run before any is.
+    fn select(&self, cx: &Context, env: &Env, output: &mut Output) -> Result<Vec<PathBuf>> {
+        if self.leaf.is_some() && self.files.len() > 1 {
+            return Err(Problem::new("usage", "--leaf belongs to one session").hint("give one FILE").into());
+        }
+        let candidates = match (self.all, self.behind) {
+            (true, _) => history::all(cx.places, cx.ui),
+            (_, true) => Journal::behind(env),
+            _ => self
+                .files
+                .iter()
+                .map(|file| cx.places.resolve(file))
+                .filter(|it| !self.live || it.exists())
+                .collect(),
+        };
+        let mut files = Vec::new();
+        for file in candidates {
+            match Header::read(&file).map(|header| env.exclusion(&header)) {
+                Ok(None) => files.push(file),
+                Ok(Some(exclusion)) => output.skip(&file, EXCLUDED, exclusion.to_string()),
+                Err(error) if self.files.is_empty() => output.skip_unreadable(&file, &error, cx.ui),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(files)
+    }
+
+    /// An import needs the user's word if the server would call its models for it.
+    fn agree_to_import(&self, cx: &Context, syncer: &mut Syncer, files: &[PathBuf]) -> Result<()> {
+        let Ok(server) = syncer.server.clone() else { return Ok(()) };
+        if server.dialect().model_calls(1) == ModelCalls::default() {
+            return Ok(());
+        }
+        let mut preview = Output::default();
+        self.each(cx, syncer, files, true, &mut preview)?;
+        let Some(calls) = preview.estimated_model_calls.filter(|calls| *calls != ModelCalls::default())
+        else {
+            return Ok(());
+        };
+        confirm(cx.ui, &format!("OpenViking {} {}", server.health.version, estimate(calls)), "Import anyway?")
+    }
+
+    fn each(
+        &self,
+        cx: &Context,
+        syncer: &mut Syncer,
+        files: &[PathBuf],
+        dry: bool,
+        output: &mut Output,
+    ) -> Result<()> {
+        let leaf = match self.leaf.clone() {
+            leaf if self.live => Leaf::Reported(leaf),
+            leaf => leaf.map_or(Leaf::Last, Leaf::Named),
+        };
+        let size = |file: &PathBuf| file.metadata().map_or(0, |metadata| metadata.len().div_ceil(1024));
+        let label = if dry { "Comparing (KiB)" } else { "Recording (KiB)" };
+        let mut bar = Share { ui: cx.ui, label, before: 0, size: 0, total: files.iter().map(size).sum() };
+        for file in files {
+            (bar.before, bar.size) = (bar.before + bar.size, size(file));
+            let outcome = if dry {
+                syncer.preview(file, &leaf).map(|report| Outcome::Synced(report.into()))
+            } else {
+                syncer.sync(file, &leaf, &bar)
+            };
+            match outcome {
+                Ok(Outcome::Synced(report)) => {
+                    if dry == self.dry_run && !self.live {
+                        events::warn_of_damage(cx, file, &report.damaged_lines);
+                    }
+                    output.sessions.push(*report);
+                }
+                Ok(Outcome::Excluded(exclusion)) => output.skip(file, EXCLUDED, exclusion.to_string()),
+                Err(error) if files.len() > 1 => output.skip_unreadable(file, &error, cx.ui),
+                Err(error) => return Err(error),
+            }
+            bar.progress("", 1, 1);
+        }
+        cx.ui.progress(label, bar.total, bar.total);
+        let events = output.sessions.iter().map(|report| report.pending_events).sum();
+        let server = syncer.server.as_ref().ok().filter(|_| dry);
+        output.estimated_model_calls = server.map(|server| server.dialect().model_calls(events));
+        Ok(())
+    }
+}
+
+/// One file's share of a bar that spans them all.
+struct Share<'u> {
+    ui: &'u Ui,
+    label: &'static str,
+    before: u64,
+    size: u64,
+    total: u64,
+}
+
+impl Observer for Share<'_> {
+    fn warn(&self, message: &str) {
+        self.ui.warn(message);
+    }
+
+    fn progress(&self, _: &str, done: u64, total: u64) {
+        let done = self.before + self.size * done / total.max(1);
+        if done < self.total {
+            self.ui.progress(self.label, done, self.total);
+        }
+    }
+}
+
+/// `1 entry`, `2 entries`.
+pub fn entries(n: usize) -> String {
+    format!("{n} {}", if n == 1 { "entry" } else { "entries" })
+}
+
+fn estimate(ModelCalls { chat, embedding }: ModelCalls) -> String {
+    format!("will make about {chat} chat and {embedding} embedding calls for this import; 0.5.2 makes none")
+}
+
+fn render(cx: &Context, output: &Output) -> String {
+    let sum = |of: fn(&Report) -> usize| output.sessions.iter().map(of).sum::<usize>();
+    let (sent, pending) = (sum(|report| report.sent), sum(|report| report.pending));
+    let mut lines = Vec::new();
+    for report in output.sessions.iter().filter(|report| output.sessions.len() > 1 && report.pending > 0) {
+        lines.push(format!("{}: {} pending", cx.places.show(&report.file), entries(report.pending)));
+    }
+    let sessions = count(output.sessions.len(), "session");
+    match (output.sessions.len(), output.dry_run) {
+        (0, _) if output.skipped.is_empty() => lines.push("There is nothing to record.".into()),
+        (0, _) => {}
+        (_, true) => lines.push(format!("Would record {} of {sessions}.", entries(pending))),
+        (1, _) => lines.push(format!("Recorded {}; {pending} pending.", entries(sent))),
+        _ => lines.push(format!("Recorded {} of {sessions}; {pending} pending.", entries(sent))),
+    }
+    let calls = output.estimated_model_calls.filter(|calls| *calls != ModelCalls::default());
+    lines.extend(calls.map(|calls| format!("The server {}.", estimate(calls))));
+    let mut reasons = std::collections::BTreeMap::new();
+    for skipped in &output.skipped {
+        let reason = if skipped.kind == EXCLUDED { &skipped.reason } else { "see the warnings above" };
+        *reasons.entry(reason).or_default() += 1;
+    }
+    lines
+        .extend(reasons.into_iter().map(|(reason, n)| format!("Skipped {}: {reason}.", count(n, "session"))));
+    lines.join("\n")
+}

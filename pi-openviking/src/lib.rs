@@ -1,0 +1,20 @@
+//! Records Pi sessions in OpenViking.
+//!
+//! Pi's file is the only source of truth. A [`session`] is projected into [`event`]s, which [`sync`]
+//! stores as a [`record`] on a [`remote`] server and acknowledges. An [`archive`] seals a stretch of
+//! them. Everything kept on this machine can be derived again from the file and the server.
+
+pub mod archive;
+pub mod canonical;
+pub mod env;
+pub mod event;
+pub mod identity;
+pub mod note;
+pub mod observe;
+pub mod record;
+pub mod recorder;
+pub mod remote;
+pub mod session;
+pub mod settings;
+pub mod status;
+pub mod sync;

@@ -1,0 +1,67 @@
+//! One session's place on a server: its events, its notes and its archive manifests.
+
+mod shelf;
+
+use anyhow::Result;
+
+pub use self::shelf::{Shelf, objects};
+use crate::env::Env;
+use crate::identity::hash_of;
+use crate::remote::dialect::OUR_FOLDER;
+use crate::remote::{Client, Server};
+
+/// The folders of a session.
+#[derive(Debug, Clone)]
+pub struct Layout {
+    /// All that this program stores for the user.
+    pub root: String,
+    pub events: String,
+    pub notes: String,
+    pub archives: String,
+}
+
+impl Layout {
+    pub fn new(user: &str, session_id: &str) -> Self {
+        let root = format!("viking://user/{user}/resources{OUR_FOLDER}");
+        let folder = |name: &str, domain: &str| {
+            format!("{root}/{name}/v1/{}", hash_of(&(domain, 1, "session", session_id)))
+        };
+        Self {
+            events: folder("recorded-events", "pi-openviking/recorded-event-storage"),
+            notes: folder("session-notes", "pi-openviking/session-note-storage"),
+            archives: folder("archives", "pi-openviking/archive-storage"),
+            root,
+        }
+    }
+}
+
+/// The URI of `id`, such as `evt_…` or `arc_…`, in `folder`, less its extension. Hidden files are not indexed.
+pub fn stem(folder: &str, id: &str) -> String {
+    format!("{folder}/{}/.{id}", id.get(4..6).unwrap_or_default())
+}
+
+#[derive(Clone)]
+pub struct Record {
+    pub session_id: String,
+    /// The server user that holds it.
+    pub user: String,
+    pub layout: Layout,
+    pub client: Client,
+}
+
+impl Record {
+    pub fn open(env: &Env, server: &Server, session_id: &str) -> Result<Self> {
+        let user = env.storage_user(session_id).map_or_else(|| server.own_user(), Ok)?;
+        let mut client = server.as_user(&user)?;
+        client.log = client.log.for_session(session_id);
+        Ok(Self { session_id: session_id.into(), layout: Layout::new(&user, session_id), user, client })
+    }
+
+    pub fn events(&self) -> Shelf<'_> {
+        Shelf { client: &self.client, folder: &self.layout.events }
+    }
+
+    pub fn notes(&self) -> Shelf<'_> {
+        Shelf { client: &self.client, folder: &self.layout.notes }
+    }
+}

@@ -1,0 +1,68 @@
+//! The first line of a session file.
+
+use std::io::BufReader;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use shared::Problem;
+
+use super::lines::Lines;
+use crate::canonical;
+
+/// Pi rewrites older files when it opens them, with new ids or bytes, so they cannot be recorded as they are.
+const OLDEST_VERSION: u64 = 3;
+
+/// What a session says about itself.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Header {
+    pub id: String,
+    /// The folder that Pi worked in.
+    pub cwd: Option<PathBuf>,
+    pub timestamp: Option<String>,
+    /// The line itself, without its ending.
+    pub line: String,
+    /// Where the line after it begins.
+    pub(super) end: u64,
+    /// The number of its line.
+    pub(super) lines: u64,
+}
+
+impl Header {
+    /// Reads only the header of a file.
+    pub fn read(path: &Path) -> Result<Self> {
+        let not_a_session = |why: &str| {
+            Problem::new("notSession", format!("{} is not a Pi session: {why}", path.display()))
+                .hint("give a .jsonl file from Pi's `sessions` folder")
+        };
+        if !fs_err::metadata(path)?.is_file() {
+            return Err(not_a_session("it is not a regular file").into());
+        }
+        let mut lines = Lines::new(BufReader::new(fs_err::File::open(path)?), 0, path);
+        let line = lines.next()?.ok_or_else(|| not_a_session("it is empty"))?;
+        if line.bytes.starts_with(b"\xff\xfe") || line.bytes.starts_with(b"\xfe\xff") {
+            return Err(not_a_session("it was saved as UTF-16, and Pi reads only UTF-8").into());
+        }
+        let text = line.text();
+        let value = canonical::parse(&text).ok().map(|parsed| parsed.value);
+        let value = value.filter(|value| value.text("type").as_deref() == Some("session"));
+        let value = value.ok_or_else(|| not_a_session("its first line is not a session header"))?;
+        let id = value.text("id").ok_or_else(|| not_a_session("its header has no id"))?;
+        let version = value.count("version").unwrap_or(1);
+        if version < OLDEST_VERSION {
+            let message = format!(
+                "{} is a version {version} session, which Pi rewrites when it opens it",
+                path.display()
+            );
+            let hint = "open it once with `pi --session FILE`, then record it";
+            return Err(Problem::new("oldSession", message).hint(hint).into());
+        }
+        Ok(Self {
+            id: id.into_owned(),
+            cwd: value.text("cwd").map(|cwd| PathBuf::from(&*cwd)),
+            timestamp: value.text("timestamp").map(Into::into),
+            line: text.to_string(),
+            end: line.end(),
+            lines: line.index + 1,
+        })
+    }
+}

@@ -1,0 +1,81 @@
+//! The lines of a session file, one in memory at a time.
+
+use std::borrow::Cow;
+use std::io::{BufRead, Read};
+use std::path::Path;
+
+use anyhow::Result;
+use shared::Problem;
+
+/// The longest line. Node cannot make a longer string, so Pi never writes one.
+const LINE_LIMIT: u64 = 512 << 20;
+
+/// A line that is not blank.
+pub struct Line<'a> {
+    pub offset: u64,
+    /// With its ending, if it has one.
+    pub bytes: &'a [u8],
+    /// How many lines were read before it, blank ones too.
+    pub index: u64,
+}
+
+impl<'a> Line<'a> {
+    pub fn end(&self) -> u64 {
+        self.offset + self.bytes.len() as u64
+    }
+
+    /// Whether its writer has finished it.
+    pub fn is_complete(&self) -> bool {
+        self.bytes.ends_with(b"\n")
+    }
+
+    pub fn text(&self) -> Cow<'a, str> {
+        decode(self.bytes)
+    }
+}
+
+/// A line as Node reads it, without its ending or a byte order mark.
+pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii();
+    // The check alone is several times faster than the lossy conversion.
+    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
+}
+
+pub fn is_blank(bytes: &[u8]) -> bool {
+    !bytes.starts_with(b"{") && decode(bytes).chars().all(|c| c.is_whitespace() || c == '\u{feff}')
+}
+
+pub struct Lines<'p, R> {
+    reader: R,
+    path: &'p Path,
+    offset: u64,
+    count: u64,
+    buffer: Vec<u8>,
+}
+
+impl<'p, R: BufRead> Lines<'p, R> {
+    /// `reader` stands at `offset` of the file at `path`.
+    pub fn new(reader: R, offset: u64, path: &'p Path) -> Self {
+        Self { reader, path, offset, count: 0, buffer: Vec::new() }
+    }
+
+    pub fn next(&mut self) -> Result<Option<Line<'_>>> {
+        loop {
+            self.buffer.clear();
+            let length = (&mut self.reader).take(LINE_LIMIT + 1).read_until(b'\n', &mut self.buffer)? as u64;
+            if length == 0 {
+                return Ok(None);
+            }
+            if length > LINE_LIMIT {
+                let message = format!("{} has a line longer than 512 MiB", self.path.display());
+                return Err(Problem::new("tooLarge", message).hint("check that Pi wrote this file").into());
+            }
+            let (offset, index) = (self.offset, self.count);
+            self.offset += length;
+            self.count += 1;
+            if !is_blank(&self.buffer) {
+                return Ok(Some(Line { offset, bytes: &self.buffer, index }));
+            }
+        }
+    }
+}

@@ -1,0 +1,267 @@
+//! The shape of a session: who follows whom, and what each entry weighs. It holds no content.
+
+use std::collections::BTreeMap;
+
+use bytemuck::{Pod, Zeroable};
+use hashbrown::HashTable;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::lines::Line;
+use crate::canonical::Parsed;
+use crate::event::{self, Parts};
+
+const NONE: u32 = u32::MAX;
+
+/// The entry is an assistant message or a tool result, whose events name their step.
+const IN_STEP: u32 = 1;
+/// Its parent is not the entry on the line before.
+const OUT_OF_LINE: u32 = 2;
+/// Its events do not say all that its line, and any unusable lines just before it, do.
+const VERBATIM: u32 = 4;
+const OPENS_TURN: u32 = 8;
+const OPENS_STEP: u32 = 16;
+
+/// One entry. It is plain data, so that 50,000 of them load from the cache in one copy.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Entry {
+    /// Where its line begins in the file.
+    pub offset: u64,
+    pub(super) line_hash: u64,
+    /// The sum of its events' weights, in estimated tokens.
+    pub weight: u64,
+    pub(super) length: u32,
+    pub event_count: u32,
+    id_end: u32,
+    parent: u32,
+    turn: u32,
+    step: u32,
+    first_part: u32,
+    last_part: u32,
+    flags: u32,
+    spare: u32,
+}
+
+fn link(index: u32) -> Option<usize> {
+    (index != NONE).then_some(index as usize)
+}
+
+impl Entry {
+    pub fn parent(&self) -> Option<usize> {
+        link(self.parent)
+    }
+
+    /// The user message that opened its turn.
+    pub fn turn(&self) -> Option<usize> {
+        link(self.turn)
+    }
+
+    /// The assistant message that opened its step, if its events name one.
+    pub fn step(&self) -> Option<usize> {
+        link(self.step).filter(|_| self.flags & IN_STEP != 0)
+    }
+
+    /// Whether a restored file needs more than its events to put it back as it was.
+    pub fn needs_note(&self) -> bool {
+        self.flags & (OUT_OF_LINE | VERBATIM) != 0
+    }
+
+    pub fn needs_its_lines(&self) -> bool {
+        self.flags & VERBATIM != 0
+    }
+
+    pub(super) fn end(&self) -> u64 {
+        self.offset + u64::from(self.length)
+    }
+}
+
+/// Why a line is not an entry.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Damage {
+    NotJson,
+    TooDeep,
+    Incomplete,
+    DuplicateId,
+}
+
+impl std::fmt::Display for Damage {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::NotJson => f.write_str("it is torn, or not JSON"),
+            Self::TooDeep => write!(f, "it nests deeper than {} levels", crate::canonical::MAX_DEPTH),
+            Self::Incomplete => f.write_str("it lacks an id, a type or a timestamp"),
+            Self::DuplicateId => f.write_str("an earlier entry has its id"),
+        }
+    }
+}
+
+/// Every entry of a session in file order.
+#[derive(Debug, Default)]
+pub struct Tree {
+    pub(super) entries: Vec<Entry>,
+    pub(super) ids: String,
+    pub(super) part_types: Vec<String>,
+    /// Entries by the id of the parent that they name and that the file has not shown so far.
+    pub(super) orphans: Orphans,
+    /// An orphan has found its parent since turns and steps were last handed down.
+    unsettled: bool,
+    by_id: HashTable<u32>,
+}
+
+pub(super) type Orphans = BTreeMap<String, Vec<usize>>;
+
+fn id_at<'a>(entries: &[Entry], ids: &'a str, index: usize) -> &'a str {
+    let start = index.checked_sub(1).map_or(0, |before| entries[before].id_end);
+    &ids[start as usize..entries[index].id_end as usize]
+}
+
+impl Tree {
+    pub(super) fn from_parts(
+        entries: Vec<Entry>,
+        ids: String,
+        part_types: Vec<String>,
+        orphans: Orphans,
+    ) -> Self {
+        let by_id = HashTable::with_capacity(entries.capacity());
+        let mut tree = Self { entries, ids, part_types, orphans, unsettled: false, by_id };
+        (0..tree.entries.len()).for_each(|index| tree.register(index));
+        tree
+    }
+
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    pub fn id(&self, index: usize) -> &str {
+        id_at(&self.entries, &self.ids, index)
+    }
+
+    pub fn find(&self, id: &str) -> Option<usize> {
+        let found = self.by_id.find(xxh3_64(id.as_bytes()), |&index| self.id(index as usize) == id);
+        found.map(|&index| index as usize)
+    }
+
+    /// The path from a root to `leaf`.
+    pub fn branch(&self, leaf: Option<usize>) -> Vec<usize> {
+        let mut path: Vec<_> = std::iter::successors(leaf, |&index| self.entries[index].parent()).collect();
+        path.reverse();
+        path
+    }
+
+    pub fn first_event_id(&self, session: &str, index: usize) -> String {
+        let part_type = &self.part_types[self.entries[index].first_part as usize];
+        crate::identity::event_id(session, self.id(index), part_type, 0)
+    }
+
+    pub fn last_event_id(&self, session: &str, index: usize) -> String {
+        let entry = &self.entries[index];
+        let part_type = &self.part_types[entry.last_part as usize];
+        crate::identity::event_id(session, self.id(index), part_type, u64::from(entry.event_count) - 1)
+    }
+
+    /// Adds the entry on `line`. As in Pi, one whose parent never comes is a root.
+    pub(super) fn push(&mut self, line: &Line, parsed: &Parsed, after_damage: bool) -> Result<usize, Damage> {
+        let value = &parsed.value;
+        let (Some(id), Some(_), Some(_)) = (value.text("id"), value.text("type"), value.text("timestamp"))
+        else {
+            return Err(Damage::Incomplete);
+        };
+        if self.find(&id).is_some() {
+            return Err(Damage::DuplicateId);
+        }
+        let index = self.entries.len();
+        let named_parent = value.text("parentId");
+        let in_line = named_parent.as_deref() == index.checked_sub(1).map(|before| self.id(before));
+        let parent = named_parent.as_deref().and_then(|id| self.find(id));
+        if let Some(missing) = named_parent.filter(|_| parent.is_none()) {
+            self.orphans.entry(missing.into_owned()).or_default().push(index);
+        }
+        let role = event::role(value);
+        // The order of a system message's sections is the order of the prompt, and canonical JSON sorts it.
+        let verbatim = parsed.lossy || after_damage || role.as_deref() == Some("system");
+        let flag = |set: bool, flag: u32| if set { flag } else { 0 };
+        let parts = Parts::of(value);
+        self.ids.push_str(&id);
+        let entry = Entry {
+            offset: line.offset,
+            line_hash: line_hash(line.bytes),
+            weight: parts.weight(),
+            length: line.bytes.len() as u32,
+            event_count: parts.count() as u32,
+            id_end: self.ids.len() as u32,
+            parent: parent.map_or(NONE, |at| at as u32),
+            turn: NONE,
+            step: NONE,
+            first_part: self.intern(&parts.part_type(0)),
+            last_part: self.intern(&parts.part_type(parts.count() - 1)),
+            flags: flag(!in_line, OUT_OF_LINE)
+                | flag(verbatim, VERBATIM)
+                | match role.as_deref() {
+                    Some("user") => OPENS_TURN,
+                    Some("assistant") => OPENS_STEP | IN_STEP,
+                    Some("toolResult") => IN_STEP,
+                    _ => 0,
+                },
+            spare: 0,
+        };
+        self.entries.push(entry);
+        self.register(index);
+        self.inherit(index);
+        for orphan in self.orphans.remove(&*id).unwrap_or_default() {
+            if self.branch(Some(index))[0] != orphan {
+                (self.entries[orphan].parent, self.unsettled) = (index as u32, true);
+            }
+        }
+        Ok(index)
+    }
+
+    fn inherit(&mut self, index: usize) {
+        let parent = self.entries[index].parent().map(|parent| self.entries[parent]);
+        let (turn, step) = parent.map_or((NONE, NONE), |parent| (parent.turn, parent.step));
+        let entry = &mut self.entries[index];
+        (entry.turn, entry.step) = match entry.flags & (OPENS_TURN | OPENS_STEP) {
+            OPENS_TURN => (index as u32, NONE),
+            OPENS_STEP => (turn, index as u32),
+            _ => (turn, step),
+        };
+    }
+
+    /// Hands turns and steps down again if a child came before its parent.
+    pub(super) fn settle(&mut self) {
+        if std::mem::take(&mut self.unsettled) {
+            self.parents_first().into_iter().for_each(|index| self.inherit(index));
+        }
+    }
+
+    /// Every index, each after its parent's. For a file that Pi wrote, that is file order.
+    pub fn parents_first(&self) -> Vec<usize> {
+        let (mut order, mut seen) = (Vec::with_capacity(self.entries.len()), vec![false; self.entries.len()]);
+        for index in 0..self.entries.len() {
+            let start = order.len();
+            let lineage = std::iter::successors(Some(index), |&at| self.entries[at].parent());
+            order.extend(lineage.take_while(|&at| !std::mem::replace(&mut seen[at], true)));
+            order[start..].reverse();
+        }
+        order
+    }
+
+    fn register(&mut self, index: usize) {
+        let hash = |&index: &u32| xxh3_64(id_at(&self.entries, &self.ids, index as usize).as_bytes());
+        self.by_id.insert_unique(hash(&(index as u32)), index as u32, hash);
+    }
+
+    /// Pi has a handful of part types. Searching only the first keeps a file of odd ones linear.
+    fn intern(&mut self, part_type: &str) -> u32 {
+        let known = self.part_types.iter().take(32).position(|known| known == part_type);
+        known.unwrap_or_else(|| {
+            self.part_types.push(part_type.into());
+            self.part_types.len() - 1
+        }) as u32
+    }
+}
+
+pub(super) fn line_hash(bytes: &[u8]) -> u64 {
+    xxh3_64(bytes)
+}

@@ -1,0 +1,255 @@
+//! `~/.pi/pi-openviking.jsonc`. It is strict: a misspelt `bypassPatterns` must not mean "upload everything".
+
+use std::io::Write;
+use std::ops::RangeInclusive;
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::{Map, Value};
+use shared::config::{Layer, Scope, Settings};
+use shared::http::Url;
+use shared::{Places, Problem, text};
+
+use super::Home;
+
+const TEMPLATE: &str = include_str!("template.jsonc");
+
+#[derive(Debug, Clone)]
+pub struct Config {
+    pub enabled: bool,
+    pub sync_turns: bool,
+    pub bypass_patterns: Vec<String>,
+    /// `silent`, `error` or `info`.
+    pub log_level: &'static str,
+    pub archive: Budgets,
+    pub takeover: Takeover,
+    pub recall: Recall,
+    /// `None` if the user did not choose. Events then go to a user of the session's own, as with `true`.
+    pub session_scoped_memory: Option<bool>,
+    pub workspace_peer: bool,
+    pub proxy: Proxy,
+    /// Every setting and where it came from.
+    pub shown: Settings,
+}
+
+/// Sizes in estimated tokens: of an archive, and of the end of a branch that stays outside any.
+#[derive(Debug, Clone, Copy)]
+pub struct Budgets {
+    pub chunk: u64,
+    pub raw_tail: u64,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Takeover {
+    pub enabled: bool,
+    pub context_token_threshold: u64,
+    pub checkpoint_token_budget: u64,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Recall {
+    pub token_budget: u64,
+    pub max_content_chars: u64,
+    pub prefer_abstract: bool,
+    pub limit: u64,
+    pub query_expansion: &'static str,
+    pub peer_scope: &'static str,
+    pub score_threshold: f64,
+    pub min_query_length: u64,
+    pub profile_token_budget: u64,
+}
+
+/// For the managed server's process alone. An empty address means none.
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Proxy {
+    pub http: String,
+    pub https: String,
+    pub no_proxy: String,
+}
+
+impl Config {
+    /// Reads the user's file, writing the commented template if there is none.
+    pub fn load(places: &Places, home: &Home) -> Result<Self> {
+        if !home.config_file.exists() {
+            // A home that cannot be written to only goes without the template.
+            let _ = write_template(home);
+        }
+        let layer = Layer::read_json(home.config_file.clone(), Scope::User)?;
+        let mut config = Self::read(Reader { layer, shown: Settings::default() })?;
+        config.apply_variables(places);
+        Ok(config)
+    }
+
+    fn read(mut file: Reader) -> Result<Self, Problem> {
+        let mut config = Self {
+            enabled: file.flag("enabled", true)?,
+            sync_turns: file.flag("syncTurns", true)?,
+            bypass_patterns: file.get("bypassPatterns", Vec::new(), "a list of strings", |value| {
+                value.as_array()?.iter().map(|item| item.as_str().map(Into::into)).collect()
+            })?,
+            log_level: file.choice("logLevel", &["error", "silent", "info"])?,
+            archive: Budgets {
+                chunk: file.whole("archive.chunkTokenBudget", 50_000, 1000..=1_000_000)?,
+                raw_tail: file.whole("archive.rawTailTokenBudget", 20_000, 1000..=1_000_000)?,
+            },
+            takeover: Takeover {
+                enabled: file.flag("takeover.enabled", true)?,
+                context_token_threshold: file.whole("takeover.contextTokenThreshold", 0, 0..=1_000_000)?,
+                checkpoint_token_budget: file.whole(
+                    "takeover.checkpointTokenBudget",
+                    16_000,
+                    100..=100_000,
+                )?,
+            },
+            recall: Recall {
+                token_budget: file.whole("recallTokenBudget", 2000, 200..=32_000)?,
+                max_content_chars: file.whole("recallMaxContentChars", 500, 100..=5000)?,
+                prefer_abstract: file.flag("recallPreferAbstract", true)?,
+                limit: file.whole("recallLimit", 10, 1..=50)?,
+                query_expansion: file.choice("recallQueryExpansion", &["auto", "off"])?,
+                peer_scope: file.choice("recallPeerScope", &["all", "actor"])?,
+                score_threshold: file.get("scoreThreshold", 0.35, "a number from 0 to 1", |value| {
+                    value.as_f64().filter(|number| (0.0..=1.0).contains(number))
+                })?,
+                min_query_length: file.whole("minQueryLength", 3, 1..=64)?,
+                profile_token_budget: file.whole("profileTokenBudget", 10_000, 500..=50_000)?,
+            },
+            session_scoped_memory: file
+                .get("sessionScopedMemory", None, "true or false", |value| value.as_bool().map(Some))?,
+            workspace_peer: file.flag("workspacePeer", true)?,
+            proxy: Proxy {
+                http: file.proxy("managedServer.proxy.http")?,
+                https: file.proxy("managedServer.proxy.https")?,
+                no_proxy: file.get(
+                    "managedServer.proxy.noProxy",
+                    "127.0.0.1,localhost,::1".into(),
+                    "a list of hosts in one string",
+                    |value| value.as_str().filter(|text| !text.contains('\0')).map(|text| text.trim().into()),
+                )?,
+            },
+            shown: Settings::default(),
+        };
+        file.refuse_unknown(&file.layer.values, "")?;
+        config.shown = file.shown;
+        Ok(config)
+    }
+
+    fn apply_variables(&mut self, places: &Places) {
+        let mut shown = std::mem::take(&mut self.shown);
+        let mut apply = |key: &str, name: &str, set: &mut dyn FnMut(&str) -> Option<Value>| {
+            if let Some(value) = places.var(name).and_then(|text| set(text.trim())) {
+                shown.push(key, value, name);
+            }
+        };
+        apply("workspacePeer", "OPENVIKING_WORKSPACE_PEER", &mut |text| {
+            self.workspace_peer = match &*text.to_lowercase() {
+                "1" | "true" | "yes" | "on" => true,
+                "0" | "false" | "no" | "off" => false,
+                _ => return None,
+            };
+            Some(self.workspace_peer.into())
+        });
+        apply("recallPeerScope", "OPENVIKING_RECALL_PEER_SCOPE", &mut |text| {
+            self.recall.peer_scope = if text == "actor" { "actor" } else { "all" };
+            Some(self.recall.peer_scope.into())
+        });
+        apply("recallLimit", "OPENVIKING_RECALL_LIMIT", &mut |text| {
+            let limit = text.parse::<f64>().ok().filter(|limit| limit.is_finite())?;
+            self.recall.limit = limit.round().clamp(1.0, 50.0) as u64;
+            Some(self.recall.limit.into())
+        });
+        apply("recallQueryExpansion", "OPENVIKING_RECALL_QUERY_EXPANSION", &mut |text| {
+            self.recall.query_expansion = if text == "off" { "off" } else { "auto" };
+            Some(self.recall.query_expansion.into())
+        });
+        self.shown = shown;
+    }
+
+    /// Whether the user chose the value of `key`, in the file or by a variable.
+    pub fn is_set(&self, key: &str) -> bool {
+        self.shown.settings.iter().any(|setting| setting.key == key && setting.source != "default")
+    }
+}
+
+fn write_template(home: &Home) -> Result<()> {
+    let dir = home.config_file.parent().unwrap_or(&home.dir);
+    fs_err::create_dir_all(dir)?;
+    let mut file = tempfile::NamedTempFile::new_in(dir)?;
+    file.write_all(TEMPLATE.as_bytes())?;
+    file.persist_noclobber(&home.config_file)?;
+    Ok(())
+}
+
+/// Reads values by dotted path, and remembers which paths exist.
+struct Reader {
+    layer: Layer,
+    shown: Settings,
+}
+
+impl Reader {
+    fn get<T: Serialize>(
+        &mut self,
+        path: &str,
+        default: T,
+        expected: &str,
+        accept: impl FnOnce(&Value) -> Option<T>,
+    ) -> Result<T, Problem> {
+        let mut names = path.split('.');
+        let top = names.next().and_then(|name| self.layer.values.get(name));
+        let (value, source) = match names.fold(top, |value, name| value?.get(name)) {
+            None => (default, "default".into()),
+            Some(value) => (
+                accept(value).ok_or_else(|| self.layer.invalid(path, format!("must be {expected}")))?,
+                self.layer.path.display().to_string(),
+            ),
+        };
+        self.shown.push(path, serde_json::to_value(&value).unwrap_or_default(), source);
+        Ok(value)
+    }
+
+    fn flag(&mut self, path: &str, default: bool) -> Result<bool, Problem> {
+        self.get(path, default, "true or false", Value::as_bool)
+    }
+
+    fn whole(&mut self, path: &str, default: u64, range: RangeInclusive<u64>) -> Result<u64, Problem> {
+        let expected = format!("a whole number from {} to {}", range.start(), range.end());
+        self.get(path, default, &expected, |value| {
+            let number = value.as_f64().filter(|number| number.fract() == 0.0 && *number >= 0.0)?;
+            Some(number as u64).filter(|number| range.contains(number))
+        })
+    }
+
+    /// The first of `choices` is the default.
+    fn choice(&mut self, path: &str, choices: &[&'static str]) -> Result<&'static str, Problem> {
+        let expected = format!("one of \"{}\"", choices.join("\", \""));
+        self.get(path, choices[0], &expected, |value| choices.iter().copied().find(|choice| value == choice))
+    }
+
+    fn proxy(&mut self, path: &str) -> Result<String, Problem> {
+        self.get(path, String::new(), "empty, or an http:// or https:// address", |value| {
+            let text = value.as_str()?.trim();
+            let is_address = Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
+            (text.is_empty() || (is_address && !text.contains('\0'))).then(|| text.into())
+        })
+    }
+
+    fn refuse_unknown(&self, values: &Map<String, Value>, prefix: &str) -> Result<(), Problem> {
+        let known = || self.shown.settings.iter().map(|setting| setting.key.as_str());
+        for (name, value) in values {
+            let (path, below) = (format!("{prefix}{name}"), format!("{prefix}{name}."));
+            if name.contains('.') {
+                return Err(self.layer.invalid(&path, "write a dotted path as nested objects"));
+            } else if known().any(|key| key.starts_with(&below)) {
+                let group =
+                    value.as_object().ok_or_else(|| self.layer.invalid(&path, "must be an object"))?;
+                self.refuse_unknown(group, &below)?;
+            } else if known().all(|key| key != path) {
+                let near = text::nearest(&path, known(), 1).pop();
+                let hint = near.map_or("remove it".into(), |near| format!("did you mean `{near}`?"));
+                return Err(self.layer.invalid(&path, "there is no such setting").hint(hint));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,156 @@
+//! Which server to talk to, and as whom: the environment, then `ovcli.conf`, then `ov.conf`.
+
+use std::path::PathBuf;
+
+use serde_json::Value;
+use shared::config::Settings;
+use shared::http::{self, Url};
+use shared::{Observer, Places, files};
+
+use super::Home;
+
+const FILE_LIMIT: u64 = 1 << 20;
+const VARIABLES: [&str; 8] =
+    ["URL", "BASE_URL", "MCP_URL", "BEARER_TOKEN", "API_KEY", "ACCOUNT", "USER", "PEER_ID"];
+const CLIENT_KEYS: [&str; 8] =
+    ["url", "api_key", "account", "account_id", "user", "user_id", "actor_peer_id", "peer_id"];
+
+#[derive(Clone)]
+pub struct Credentials {
+    /// As the user typed it, less final slashes: it is part of each ACK file's name.
+    pub url: String,
+    pub key: Option<String>,
+    pub account: Option<String>,
+    pub user: Option<String>,
+    pub peer: Option<String>,
+    /// The file with a key that is not sent, because it belongs to another server.
+    pub withheld: Option<String>,
+    pub shown: Settings,
+}
+
+/// A value, and the variable or file that gave it.
+type Found = Option<(String, String)>;
+
+#[derive(Default)]
+struct File {
+    path: PathBuf,
+    values: Value,
+}
+
+impl File {
+    fn read(path: PathBuf, observer: &dyn Observer) -> Self {
+        let parsed = files::read_text(&path, FILE_LIMIT)
+            .and_then(|text| Ok(text.map(|text| serde_json::from_str(&text)).transpose()?));
+        let values = parsed.unwrap_or_else(|error| {
+            observer
+                .warn(&format!("{} is ignored, because it cannot be read as JSON: {error}", path.display()));
+            None
+        });
+        Self { path, values: values.unwrap_or_default() }
+    }
+
+    fn find(&self, pointers: &[&str]) -> Found {
+        let value = pointers.iter().find_map(|pointer| filled(self.values.pointer(pointer)?.as_str()?))?;
+        Some((value, self.path.display().to_string()))
+    }
+
+    fn has_client_keys(&self) -> bool {
+        CLIENT_KEYS.iter().any(|key| self.values[key].is_string())
+    }
+}
+
+fn filled(text: &str) -> Option<String> {
+    Some(text.trim()).filter(|text| !text.is_empty()).map(Into::into)
+}
+
+impl Credentials {
+    pub fn resolve(places: &Places, home: &Home, observer: &dyn Observer) -> Self {
+        let variable = |names: &[&str]| -> Found {
+            let mut names = names.iter().map(|name| format!("OPENVIKING_{name}"));
+            names.find_map(|name| Some((filled(places.var(&name)?)?, name)))
+        };
+        let path = |name| variable(&[name]).map(|(path, _)| places.resolve(path));
+        let (cli_path, ov_path) = (path("CLI_CONFIG_FILE"), path("CONFIG_FILE"));
+        let only_ov_named = ov_path.is_some() && cli_path.is_none();
+        let mut cli = File::read(cli_path.unwrap_or_else(|| home.client_conf()), observer);
+        let mut ov = File::read(ov_path.unwrap_or_else(|| home.server_conf()), observer);
+        if only_ov_named && !ov.values["server"].is_object() && ov.has_client_keys() {
+            cli = std::mem::take(&mut ov);
+        }
+
+        let mode =
+            variable(&["CREDENTIAL_SOURCE", "CREDENTIALS_SOURCE"]).map(|(mode, _)| mode.to_lowercase());
+        let files_only = matches!(mode.as_deref(), Some("cli" | "ovcli" | "file" | "config"));
+        let env_first = matches!(mode.as_deref(), Some("env" | "environment"));
+        let cli_decides =
+            files_only || (!env_first && variable(&VARIABLES).is_none() && cli.has_client_keys());
+        let env = |names: &[&str]| variable(names).filter(|_| !files_only);
+
+        let cli_url = cli.find(&["/url"]);
+        let ov_url = ov.find(&["/server/url"]).unwrap_or_else(|| {
+            let source = if ov.values.is_null() { "default".into() } else { ov.path.display().to_string() };
+            (local_url(&ov.values), source)
+        });
+        let url =
+            env(&["URL", "BASE_URL"]).or(cli_url.clone().filter(|_| !env_first)).unwrap_or(ov_url.clone());
+        let url = (url.0.trim_end_matches('/').to_owned(), url.1);
+
+        // A key in a file goes only to the server that the file describes.
+        let root_key = ov.find(&["/server/root_api_key"]);
+        let is_ov_server = same_server(&url.0, &ov_url.0) || same_server(&url.0, &local_url(&ov.values));
+        let cli_key = cli.find(&["/api_key"]).map(|key| {
+            let is_root = root_key.as_ref().is_some_and(|root| root.0 == key.0);
+            let belongs =
+                cli_url.as_ref().map_or(is_ov_server || !is_root, |own| same_server(&url.0, &own.0));
+            (key, belongs)
+        });
+        let in_files = [cli_key, root_key.filter(|_| !cli_decides).map(|key| (key, is_ov_server))];
+        let in_files = || in_files.iter().flatten();
+        let key = env(&["BEARER_TOKEN", "API_KEY"]).or(in_files().find(|key| key.1).map(|key| key.0.clone()));
+        let withheld = in_files().next().filter(|_| key.is_none()).map(|((_, file), _)| file.clone());
+
+        let mut shown = Settings::default();
+        let mut keep = |name: &str, found: Found| {
+            let (value, source) = found.map_or((None, "default".into()), |(value, from)| (Some(value), from));
+            shown.push(name, value.clone().into(), source);
+            value
+        };
+        Self {
+            url: keep("server.url", Some(url)).unwrap_or_default(),
+            key: keep("server.apiKey", key),
+            account: keep("server.account", env(&["ACCOUNT"]).or(cli.find(&["/account", "/account_id"]))),
+            user: keep("server.user", env(&["USER"]).or(cli.find(&["/user", "/user_id"]))),
+            peer: keep("server.peer", env(&["PEER_ID"]).or(cli.find(&["/actor_peer_id", "/peer_id"]))),
+            withheld,
+            shown,
+        }
+    }
+
+    /// The address, fit to print.
+    pub fn shown_url(&self) -> String {
+        http::without_credentials(&self.url)
+    }
+}
+
+/// Where a server with this `ov.conf` answers on this machine.
+pub fn local_url(conf: &Value) -> String {
+    let server = &conf["server"];
+    let host = match server["host"].as_str().map(str::trim) {
+        None | Some("" | "0.0.0.0") => "127.0.0.1".into(),
+        Some("::") => "[::1]".into(),
+        Some(host) if host.contains(':') && !host.starts_with('[') => format!("[{host}]"),
+        Some(host) => host.to_owned(),
+    };
+    let port = server["port"].as_u64().or_else(|| server["port"].as_str()?.trim().parse().ok());
+    format!("http://{host}:{}", port.unwrap_or(1933))
+}
+
+/// Whether two addresses have the same scheme, host and port. `localhost` is 127.0.0.1.
+pub fn same_server(left: &str, right: &str) -> bool {
+    let parts = |text: &str| {
+        let url = Url::parse(text).ok()?;
+        let host = url.host_str().map(|host| if host == "localhost" { "127.0.0.1" } else { host })?;
+        Some((url.scheme().to_owned(), host.to_owned(), url.port_or_known_default()))
+    };
+    parts(left).is_some_and(|left| Some(left) == parts(right))
+}

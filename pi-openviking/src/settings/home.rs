@@ -1,0 +1,50 @@
+//! `~/.pi/openviking`: the managed server, the credentials and what each sync has achieved.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use shared::Places;
+use shared::files::{self, Care};
+
+#[derive(Debug, Clone)]
+pub struct Home {
+    pub dir: PathBuf,
+    /// `~/.pi/pi-openviking.jsonc`.
+    pub config_file: PathBuf,
+}
+
+impl Home {
+    pub fn new(places: &Places) -> Self {
+        let pi = places.home.join(".pi");
+        Self { dir: pi.join("openviking"), config_file: pi.join("pi-openviking.jsonc") }
+    }
+
+    pub fn join(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.dir.join(name)
+    }
+
+    /// The server's own configuration.
+    pub fn server_conf(&self) -> PathBuf {
+        self.join("ov.conf")
+    }
+
+    /// The address and key that `credentials` writes.
+    pub fn client_conf(&self) -> PathBuf {
+        self.join("ovcli.conf")
+    }
+
+    /// Makes a folder, and any above it, that only the user can enter.
+    pub fn make_private(dir: &Path) -> Result<()> {
+        let mut builder = std::fs::DirBuilder::new();
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+        let made = builder.recursive(true).create(dir);
+        anyhow::Context::with_context(made, || format!("cannot create {}", dir.display()))
+    }
+
+    /// Replaces a small private file whose loss only repeats some work.
+    pub fn write_state(path: &Path, bytes: &[u8]) -> Result<()> {
+        path.parent().map(Self::make_private).transpose()?;
+        files::write_atomic(path, bytes, Care::Disposable)
+    }
+}

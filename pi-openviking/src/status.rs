@@ -1,0 +1,111 @@
+//! How recording stands, for `status` and `/viking`.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Serialize;
+use shared::Problem;
+
+use crate::env::{Env, Exclusion};
+use crate::observe;
+use crate::remote::INCOMPATIBLE;
+use crate::session::{Header, Leaf};
+use crate::sync::{Failure, Journal, Report, Syncer};
+
+/// Someone is waiting at a prompt, and "down" is a fine answer.
+const DEADLINE: Duration = Duration::from_secs(2);
+
+/// The session that is asked about.
+#[derive(Debug, Clone)]
+pub enum Subject {
+    None,
+    /// A run that Pi keeps no file for.
+    InMemory,
+    /// A file that Pi has named and will write with the first message.
+    Unwritten,
+    File(PathBuf, Leaf),
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub connected: bool,
+    pub endpoint: String,
+    pub server_version: Option<String>,
+    pub auth_mode: Option<String>,
+    /// Why there is no connection.
+    pub problem: Option<Problem>,
+    /// `persistent-jsonl`, `pending-persistence`, `in-memory` or `none`.
+    pub source: &'static str,
+    /// Whether the server takes our writes: `unknown`, `ready` or `mismatch`.
+    pub capability: &'static str,
+    pub excluded: Option<Exclusion>,
+    pub server_session_id: Option<String>,
+    pub session: Option<Report>,
+    /// Of the last sync of this session.
+    pub last_failure: Option<Failure>,
+    /// Other sessions that have yet to catch up.
+    pub sessions_behind: usize,
+    pub observation: observe::Health,
+}
+
+impl Status {
+    pub fn gather(env: &Env, subject: &Subject) -> Result<Self> {
+        let mut syncer = Syncer::connect(env, DEADLINE);
+        let health = syncer.server.as_ref().ok().map(|server| server.health.clone());
+        let mut status = Self {
+            connected: health.is_some(),
+            endpoint: env.credentials.shown_url(),
+            server_version: health.as_ref().map(|health| health.version.clone()),
+            auth_mode: health.map(|health| health.auth_mode),
+            problem: syncer.server.as_ref().err().cloned(),
+            source: match subject {
+                Subject::None => "none",
+                Subject::InMemory => "in-memory",
+                Subject::Unwritten => "pending-persistence",
+                Subject::File(..) => "persistent-jsonl",
+            },
+            capability: "unknown",
+            excluded: env.uploads_off().or_else(|| env.inactive_in(&env.places.project)),
+            server_session_id: None,
+            session: None,
+            last_failure: None,
+            sessions_behind: 0,
+            observation: env.log.health(),
+        };
+        let mut own = None;
+        if let Subject::File(file, leaf) = subject {
+            status.describe(&mut syncer, file, leaf)?;
+            own = Some(file);
+        }
+        let is_due =
+            |file: &&PathBuf| Header::read(file).is_ok_and(|header| env.exclusion(&header).is_none());
+        status.sessions_behind =
+            Journal::behind(env).iter().filter(|file| Some(*file) != own).filter(is_due).count();
+        Ok(status)
+    }
+
+    fn describe(&mut self, syncer: &mut Syncer, file: &Path, leaf: &Leaf) -> Result<()> {
+        let header = Header::read(file)?;
+        self.excluded = syncer.env.exclusion(&header);
+        if self.excluded.is_some() {
+            return Ok(());
+        }
+        let journal = Journal::load(syncer.env, file, &header.id);
+        self.capability = match &journal.failure {
+            Some(failure) if failure.kind == INCOMPATIBLE => "mismatch",
+            _ if journal.audited => "ready",
+            _ => "unknown",
+        };
+        self.server_session_id = Some(format!("pi-{}", header.id));
+        self.last_failure = journal.failure;
+        self.session = Some(syncer.preview(file, leaf)?);
+        Ok(())
+    }
+
+    /// Connected, with nothing left to do for the session.
+    pub fn is_well(&self) -> bool {
+        self.connected && self.session.as_ref().is_none_or(Report::is_complete)
+    }
+}

@@ -1,0 +1,113 @@
+//! What is remembered about a session file between syncs: where it is and how the last one went.
+//!
+//! A journal holds no content. It is how a session that closed during an outage is found again.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use shared::Problem;
+
+use crate::env::Env;
+use crate::identity::{hash_of, sha256_hex};
+use crate::session::Stamp;
+use crate::settings::Home;
+
+const VERSION: u8 = 1;
+/// Pi names a file before it writes it, so a journal may wait this long for its file.
+const KEPT_WITHOUT_FILE: Duration = Duration::from_hours(7 * 24);
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Journal {
+    version: u8,
+    pub file: PathBuf,
+    pub session_id: String,
+    /// The storage user.
+    pub user: Option<String>,
+    /// The file as it was when the server last held all of it.
+    pub complete_at: Option<Stamp>,
+    /// A listing has shown that the ACK file is true, and nothing has gone wrong since.
+    pub audited: bool,
+    /// The archives that are known to be stored.
+    pub archives: BTreeSet<String>,
+    pub failure: Option<Failure>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub kind: String,
+    pub message: String,
+    pub hint: Option<String>,
+    pub at: String,
+}
+
+impl From<Problem> for Failure {
+    fn from(problem: Problem) -> Self {
+        Self {
+            kind: problem.kind.into(),
+            message: problem.message,
+            hint: problem.hint,
+            at: shared::clock::now(),
+        }
+    }
+}
+
+/// Each server and identity has a folder, so a session never catches up with a server it was not meant for.
+pub(super) fn folder(env: &Env) -> PathBuf {
+    let credentials = &env.credentials;
+    let key = hash_of(&(&credentials.url, &credentials.account, &credentials.user, env.events_are_scoped()));
+    env.home.join("sync-state").join(&key[..32])
+}
+
+fn path(env: &Env, file: &Path) -> PathBuf {
+    folder(env).join(format!("{}.json", &sha256_hex(file.as_os_str().as_encoded_bytes())[..32]))
+}
+
+fn read(path: &Path) -> Option<Journal> {
+    serde_json::from_slice(&std::fs::read(path).ok()?)
+        .ok()
+        .filter(|journal: &Journal| journal.version == VERSION)
+}
+
+impl Journal {
+    /// The journal of `file`, or a blank one if it has none or held another session.
+    pub fn load(env: &Env, file: &Path, session_id: &str) -> Self {
+        let blank =
+            || Self { version: VERSION, file: file.into(), session_id: session_id.into(), ..Self::default() };
+        read(&path(env, file)).filter(|journal| journal.session_id == session_id).unwrap_or_else(blank)
+    }
+
+    /// Makes sure that `file` is caught up later, whatever becomes of this process. It need not exist yet.
+    pub fn enrol(env: &Env, file: &Path) -> Result<()> {
+        if read(&path(env, file)).is_some() { Ok(()) } else { Self::load(env, file, "").save(env) }
+    }
+
+    pub fn save(&self, env: &Env) -> Result<()> {
+        Home::write_state(&path(env, &self.file), &serde_json::to_vec(self)?)
+    }
+
+    /// Has the next sync compare everything with the server, and the next catch-up include this session.
+    pub fn distrust(&mut self) {
+        (self.audited, self.complete_at) = (false, None);
+    }
+
+    /// The files that were enrolled and that the server may not hold all of. Forgets files long gone.
+    pub fn behind(env: &Env) -> Vec<PathBuf> {
+        let mut files = Vec::new();
+        for entry in folder(env).read_dir().into_iter().flatten().flatten() {
+            let Some(journal) = read(&entry.path()) else { continue };
+            if let Ok(metadata) = journal.file.metadata() {
+                files.extend((journal.complete_at != Some(Stamp::of(&metadata))).then_some(journal.file));
+            } else if let Ok(Ok(age)) = entry.metadata().and_then(|it| it.modified()).map(|at| at.elapsed())
+                && age > KEPT_WITHOUT_FILE
+            {
+                let _ = std::fs::remove_file(entry.path());
+            }
+        }
+        files.sort();
+        files
+    }
+}

@@ -1,0 +1,208 @@
+//! Bringing a server up to date with a session file.
+//!
+//! Every write is create-if-absent and an entry is acknowledged only after its events are stored, so
+//! a sync may be killed at any moment and simply run again.
+
+mod ack;
+mod journal;
+mod round;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Serialize;
+use shared::lock::Lock;
+use shared::observer::Silent;
+use shared::{Observer, Problem, text};
+
+pub use self::ack::{Ack, state_key};
+pub use self::journal::{Failure, Journal};
+use self::round::{Round, Standing};
+use crate::archive::{self, Archive};
+use crate::env::{Env, Exclusion};
+use crate::identity::sha256_hex;
+use crate::record::Record;
+use crate::remote::dialect::DATA_LOST;
+use crate::remote::{Server, UNREACHABLE};
+use crate::session::{self, DamagedLine, Header, Leaf, Session};
+use crate::settings::Home;
+
+/// How long a sync waits for another of the same session. A first import of a huge one takes minutes.
+const LOCK_PATIENCE: Duration = Duration::from_mins(30);
+
+/// How one session stands after a sync.
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub session_id: String,
+    pub file: PathBuf,
+    /// Entries that this sync stored and acknowledged.
+    pub sent: usize,
+    /// Entries that are not acknowledged.
+    pub pending: usize,
+    pub entries: usize,
+    /// Events that are not known to be stored.
+    pub pending_events: usize,
+    pub acknowledged_leaves: usize,
+    pub archives: ArchiveCounts,
+    /// URIs that hold other bytes, which were left alone.
+    pub conflicts: Vec<String>,
+    pub failure: Option<Failure>,
+    pub damaged_lines: Vec<DamagedLine>,
+}
+
+/// Of the current branch.
+#[derive(Debug, Clone, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ArchiveCounts {
+    pub committed: usize,
+    pub pending: usize,
+    pub last_id: Option<String>,
+}
+
+impl Report {
+    pub fn is_complete(&self) -> bool {
+        self.pending == 0 && self.archives.pending == 0 && self.failure.is_none()
+    }
+}
+
+pub enum Outcome {
+    Synced(Box<Report>),
+    Excluded(Exclusion),
+}
+
+/// Syncs sessions with one server. With a server that is down it still reports what is pending.
+pub struct Syncer<'e> {
+    pub env: &'e Env,
+    pub server: Result<Server, Problem>,
+}
+
+impl<'e> Syncer<'e> {
+    pub fn connect(env: &'e Env, deadline: Duration) -> Self {
+        Self { env, server: Server::connect(env, deadline).map_err(|error| Problem::describe(&error)) }
+    }
+
+    /// Stores all of `file`, and the archives of the branch that ends at `leaf`. Trouble with the
+    /// server is part of the report; the error is trouble with the file or this machine.
+    pub fn sync(&mut self, file: &Path, leaf: &Leaf, observer: &dyn Observer) -> Result<Outcome> {
+        let header = Header::read(file)?;
+        if let Some(exclusion) = self.env.exclusion(&header) {
+            self.env.log.for_session(&header.id).decision("sync_schedule", "skip_excluded", &[]);
+            return Ok(Outcome::Excluded(exclusion));
+        }
+        Journal::enrol(self.env, file)?;
+        let _lock = lock(self.env, &header.id)?;
+        let first = self.pass(file, leaf, true, observer)?;
+        // Both of these leave behind what the second pass needs to do better.
+        let report = match first.failure.as_ref().map(|failure| failure.kind.as_str()) {
+            Some(DATA_LOST | session::CHANGED) => {
+                let second = self.pass(file, leaf, true, observer)?;
+                Report { sent: (first.sent + second.sent).min(second.entries), ..second }
+            }
+            _ => first,
+        };
+        Ok(Outcome::Synced(Box::new(report)))
+    }
+
+    /// What a sync would find to do. It writes nothing, here or on the server, and sends no content.
+    pub fn preview(&mut self, file: &Path, leaf: &Leaf) -> Result<Report> {
+        self.pass(file, leaf, false, &Silent)
+    }
+
+    fn pass(&mut self, file: &Path, leaf: &Leaf, writes: bool, observer: &dyn Observer) -> Result<Report> {
+        let env = self.env;
+        let session = env.open_session(file)?;
+        let branch = session.branch(leaf)?;
+        let mut journal = Journal::load(env, file, session.id());
+        let before = journal.clone();
+        let record = self
+            .server
+            .clone()
+            .map_err(Into::into)
+            .and_then(|server| Record::open(env, &server, session.id()));
+        let user = record.as_ref().ok().map(|record| record.user.clone());
+        journal.user = user.or_else(|| env.storage_user(session.id())).or(journal.user);
+        let ack = Ack::load(env, journal.user.as_deref().unwrap_or("default"), session.id());
+        let mut standing = Standing::new(ack, &session);
+        let plan = |standing: &Standing| {
+            archive::plan(&session, standing.stored_prefix(&branch), env.config.archive)
+        };
+
+        let mut archives = None;
+        let done = record.and_then(|record| {
+            let mut round =
+                Round { session: &session, record: &record, standing: &mut standing, journal: &mut journal };
+            let audit = round.survey()?;
+            if writes {
+                round.send(audit.as_ref(), observer)?;
+                round.seal(&branch, archives.insert(plan(round.standing)))?;
+            } else if audit.is_some() {
+                journal.archives.extend(archive::stored_ids(&record.client.list(&record.layout.archives)?));
+            }
+            Ok(())
+        });
+        let problem =
+            done.err().map(|error| Problem::describe(&error)).or_else(|| conflict(&standing.conflicts));
+        if let Some(problem) = &problem {
+            env.log.for_session(session.id()).failure("sync_failure", problem, "retry");
+            journal.distrust();
+            if problem.kind == UNREACHABLE {
+                // The sessions after this one need not each wait to learn the same.
+                self.server = Err(problem.clone());
+            }
+        } else {
+            (journal.audited, journal.complete_at) = (true, Some(session.stamp));
+        }
+        journal.failure = problem.map(Into::into);
+        if writes && journal != before {
+            journal.save(env)?;
+        }
+        let archives = archives.unwrap_or_else(|| plan(&standing));
+        Ok(report(&session, standing, &archives, journal))
+    }
+}
+
+/// The lock that every writer of a session's record and ACK file holds.
+pub fn lock(env: &Env, session_id: &str) -> Result<Lock> {
+    let folder = journal::folder(env).join("locks");
+    Home::make_private(&folder)?;
+    Lock::acquire(&folder.join(&sha256_hex(session_id)[..32]), LOCK_PATIENCE)
+}
+
+fn conflict(uris: &[String]) -> Option<Problem> {
+    let others = if uris.len() > 1 {
+        format!(" and {}", text::count(uris.len() - 1, "other URI"))
+    } else {
+        String::new()
+    };
+    let message = format!("the server holds other bytes at {}{others}; they were left alone", uris.first()?);
+    let hint =
+        "Pi's file or the server's copy was changed; to keep the file's, delete those objects and sync again";
+    Some(Problem::new("conflict", message).hint(hint))
+}
+
+fn report(session: &Session, mut standing: Standing, archives: &[Archive], journal: Journal) -> Report {
+    standing.ack.set(&session.tree, &standing.stored);
+    let covered = standing.ack.covered(&session.tree);
+    let unstored = session.entries().iter().zip(&standing.stored).filter(|(_, stored)| !**stored);
+    let committed: Vec<_> =
+        archives.iter().filter(|archive| journal.archives.contains(&archive.id)).collect();
+    Report {
+        session_id: session.id().into(),
+        file: session.path.clone(),
+        sent: covered.iter().zip(&standing.confirmed).filter(|(covered, sent)| **covered && **sent).count(),
+        pending: covered.iter().filter(|covered| !**covered).count(),
+        entries: covered.len(),
+        pending_events: unstored.map(|(entry, _)| entry.event_count as usize).sum(),
+        acknowledged_leaves: standing.ack.leaves().len(),
+        archives: ArchiveCounts {
+            committed: committed.len(),
+            pending: archives.len() - committed.len(),
+            last_id: committed.last().map(|archive| archive.id.clone()),
+        },
+        conflicts: standing.conflicts,
+        failure: journal.failure,
+        damaged_lines: session.damaged_lines().into(),
+    }
+}

@@ -1,0 +1,58 @@
+/** Installs uv and the real OpenViking servers under the build folder, once. */
+import { execFileSync } from "node:child_process";
+import { existsSync, mkdirSync, mkdtempSync, readdirSync, renameSync, rmSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { binary } from "../harness/sandbox.ts";
+
+const root = join(dirname(dirname(binary("pi-openviking"))), "openviking");
+
+/** What uv needs of the environment to reach the package index, and a cache that all installs share. */
+export const uvEnv = {
+  ...Object.fromEntries(
+    Object.entries(process.env).filter(([name]) => /^(UV_|SSL_CERT_|(https?|no)_proxy$)/i.test(name)),
+  ),
+  UV_CACHE_DIR: join(root, "cache"),
+  UV_PYTHON_DOWNLOADS: "never",
+};
+
+const run = (command, ...args) => execFileSync(command, args, { env: { ...process.env, ...uvEnv }, stdio: "pipe" });
+
+/** Builds a folder under another name first, so that an interrupted or a parallel install does no harm. */
+function once(name, build) {
+  const folder = join(root, name);
+  if (existsSync(folder)) return folder;
+  mkdirSync(root, { recursive: true });
+  const draft = mkdtempSync(`${folder}-draft-`);
+  try {
+    build(draft);
+    renameSync(draft, folder);
+  } catch (error) {
+    rmSync(draft, { recursive: true, force: true });
+    if (!existsSync(folder)) throw error;
+  }
+  return folder;
+}
+
+/** The uv that `setup` pins: its wheel, as a mirror would hold it, and the program. */
+export function uv() {
+  const version = "0.14.0";
+  const wheelIn = (folder) =>
+    join(
+      folder,
+      readdirSync(folder).find((name) => name.endsWith(".whl")),
+    );
+  const folder = once(`uv-${version}`, (draft) => {
+    run("python3", "-m", "pip", "download", "--no-deps", "--only-binary=:all:", "--dest", draft, `uv==${version}`);
+    run("python3", "-m", "pip", "install", "--no-index", "--target", draft, wheelIn(draft));
+  });
+  return { wheel: wheelIn(folder), program: join(folder, "bin/uv") };
+}
+
+/** The `openviking-server` of a version. */
+export function installServer(version) {
+  const folder = once(version, (draft) => {
+    run(uv().program, "venv", "--relocatable", "--python", ">=3.10", draft);
+    run(uv().program, "pip", "install", "--python", draft, `openviking==${version}`);
+  });
+  return join(folder, "bin/openviking-server");
+}

@@ -1,0 +1,58 @@
+/** The scripted embedding and chat models that a server under test is given. */
+import { createHash } from "node:crypto";
+import { serve } from "../harness/model.ts";
+
+export const DIMENSION = 256;
+
+/** Hashed words: texts are near each other as far as they share words. */
+function embed(text) {
+  const vector = new Array(DIMENSION).fill(0);
+  for (const word of text.toLowerCase().match(/\p{Script=Han}|[a-z0-9]+/gu) ?? [text]) {
+    const hash = createHash("md5").update(word).digest();
+    vector[hash[0] % DIMENSION] += hash[1] % 2 ? 1 : -1;
+  }
+  const length = Math.hypot(...vector) || 1;
+  return vector.map((value) => value / length);
+}
+
+function answer(path, body) {
+  const usage = { prompt_tokens: 1, completion_tokens: 1, total_tokens: 2 };
+  if (path.endsWith("/embeddings")) {
+    const data = [body.input].flat().map((text, index) => ({ object: "embedding", index, embedding: embed(text) }));
+    return { object: "list", model: body.model, data, usage };
+  }
+  const choice = { index: 0, finish_reason: "stop", message: { role: "assistant", content: "A summary." } };
+  return { id: "scripted", object: "chat.completion", created: 0, model: body.model, choices: [choice], usage };
+}
+
+/**
+ * Serves both models until `box` closes, and gives their origin. Tests that share a server use two more routes:
+ * `POST /calls {marker}` lists the calls that hold some text, and `POST /forward {marker, origin}` has chat
+ * calls that hold it answered by the test's own model.
+ */
+export async function serverModels(box) {
+  const calls = [];
+  const forwards = [];
+  return serve(box, async (body, request, response) => {
+    const send = (document, status = 200) =>
+      response.writeHead(status, { "content-type": "application/json" }).end(JSON.stringify(document));
+    if (request.url === "/calls") return send(calls.filter((call) => call.text.includes(body.marker)));
+    if (request.url === "/forward") return send(forwards.unshift(body));
+    const text = JSON.stringify(body);
+    const kind = request.url.endsWith("/embeddings") ? "embedding" : "chat";
+    calls.push({ kind, text });
+    const forward = kind === "chat" && forwards.find(({ marker }) => text.includes(marker));
+    if (!forward) return send(answer(request.url, body));
+    try {
+      const reply = await fetch(forward.origin + request.url, { method: "POST", body: text });
+      send(await reply.json(), reply.status);
+    } catch {
+      send({ error: { message: "the test's model is gone" } }, 400);
+    }
+  });
+}
+
+/** The calls to the models at `origin` whose body holds `marker`, as `{kind, text}`. */
+export async function modelCalls(origin, marker = "") {
+  return (await fetch(`${origin}/calls`, { method: "POST", body: JSON.stringify({ marker }) })).json();
+}

@@ -1,0 +1,184 @@
+/** A user of pi-openviking: a sandbox, a gate to a real server, and sessions to record. */
+import assert from "node:assert/strict";
+import { createHash, randomBytes, randomUUID } from "node:crypto";
+import { appendFileSync, existsSync, readdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { Sandbox } from "../harness/sandbox.ts";
+import { Gate } from "./gate.ts";
+import { sharedServer } from "./servers.ts";
+
+export const TOOL = "pi-openviking";
+export const vector = (name) => join(import.meta.dirname, "vectors", name);
+export const readJson = (file) => JSON.parse(readFileSync(file, "utf8"));
+export const sha256 = (bytes) => createHash("sha256").update(bytes).digest("hex");
+export const parseLines = (text) =>
+  text
+    .split("\n")
+    .filter(Boolean)
+    .map((line) => JSON.parse(line));
+
+/** Talks to a server directly as one user, to see what it holds or to tamper with it. */
+export class Store {
+  constructor(server, user, sessionId) {
+    this.server = server;
+    this.user = user;
+    this.root = `viking://user/${user}/resources/.pi-openviking`;
+    const folder = (domain) => sha256(JSON.stringify([`pi-openviking/${domain}-storage`, 1, "session", sessionId]));
+    this.events = `${this.root}/recorded-events/v1/${folder("recorded-event")}`;
+    this.archives = `${this.root}/archives/v1/${folder("archive")}`;
+  }
+
+  eventUri(id, extension = "json") {
+    return `${this.events}/${id.slice(4, 6)}/.${id}.${extension}`;
+  }
+
+  async request(method, route, query = {}, body?) {
+    const headers = {
+      authorization: `Bearer ${this.server.key}`,
+      "content-type": "application/json",
+      connection: "close",
+    };
+    for (;;) {
+      const reply = await fetch(`${this.server.url}/api/v1/${route}?${new URLSearchParams(query)}`, {
+        method,
+        headers: { ...headers, "x-openviking-account": "default", "x-openviking-user": this.user },
+        body: body && JSON.stringify(body),
+      });
+      if (reply.status !== 409 || !/busy/.test(await reply.clone().text())) return reply;
+      await new Promise((done) => setTimeout(done, 50));
+    }
+  }
+
+  async download(uri) {
+    const reply = await this.request("GET", "content/download", { uri });
+    return reply.ok ? Buffer.from(await reply.arrayBuffer()) : undefined;
+  }
+
+  /** The URIs of our objects below a folder, sorted. */
+  async list(uri) {
+    const query = { uri, recursive: true, show_all_hidden: true, output: "original", node_limit: 100_000 };
+    const rows = (await (await this.request("GET", "fs/ls", query)).json()).result ?? [];
+    return rows
+      .map((row) => row.uri)
+      .filter((uri) => /\/\.(evt|arc)_/.test(uri))
+      .sort();
+  }
+
+  /** Deletes from the server's disk, as an accident would. */
+  diskPath(uri) {
+    return join(this.server.data, "viking/default", uri.slice("viking://".length));
+  }
+}
+
+/** A session file that grows as Pi's do. */
+export class SessionFile {
+  id = randomUUID();
+  leaf = null;
+  #clock = Date.parse("2026-05-01T09:00:00Z");
+
+  constructor(box, header = {}) {
+    const row = { type: "session", version: 3, id: this.id, timestamp: this.#now(), cwd: box.project, ...header };
+    this.path = box.write(`~/.pi/agent/sessions/--project--/${this.id}.jsonl`, `${JSON.stringify(row)}\n`);
+  }
+
+  #now() {
+    this.#clock += 1000;
+    return new Date(this.#clock).toISOString();
+  }
+
+  add(entry) {
+    const row = {
+      type: "message",
+      id: randomBytes(4).toString("hex"),
+      parentId: this.leaf,
+      timestamp: this.#now(),
+      ...entry,
+    };
+    appendFileSync(this.path, `${JSON.stringify(row)}\n`);
+    this.leaf = row.id;
+    return row.id;
+  }
+
+  say(role, content, rest = {}) {
+    return this.add({ message: { role, content, timestamp: this.#clock, ...rest } });
+  }
+
+  /** A prompt, a tool call, its result of `size` bytes and a reply: four entries and five events. */
+  turns(count = 1, size = 40) {
+    for (let turn = 0; turn < count; turn++) {
+      this.say("user", [{ type: "text", text: "读一下 the log" }]);
+      const call = { type: "toolCall", id: "c", name: "read", arguments: { path: "log" } };
+      this.say("assistant", [{ type: "text", text: "Reading." }, call]);
+      this.say("toolResult", [{ type: "text", text: "x".repeat(size) }], { toolCallId: "c" });
+      this.say("assistant", [{ type: "text", text: "Done." }]);
+    }
+    return this;
+  }
+}
+
+export class User extends Sandbox {
+  /** A sandbox whose pi-openviking talks to the shared server of `version`, through `gate`. */
+  static async of(t, version = "0.5.2") {
+    const user = new User(t);
+    user.server = await sharedServer(version);
+    user.gate = await Gate.open(user, user.server.url);
+    Object.assign(user.env, { OPENVIKING_URL: user.gate.url, OPENVIKING_API_KEY: user.server.key });
+    return user;
+  }
+
+  configure(settings) {
+    this.write("~/.pi/pi-openviking.jsonc", settings);
+  }
+
+  session(header?) {
+    return new SessionFile(this, header);
+  }
+
+  store(sessionId, user = `default--pi-${sessionId}`) {
+    return new Store(this.server, user, sessionId);
+  }
+
+  /** Runs a command under `--json`, checks its exit code, and gives its document. */
+  async viking(args, code = 0, options?) {
+    const result = await this.json(TOOL, args, options);
+    assert.equal(result.code, code, `${args.join(" ")}\n${result.stdout}\n${result.stderr}`);
+    return result.json;
+  }
+
+  /** Syncs one file and gives its report. */
+  async sync(file, code = 0, ...flags) {
+    return (await this.viking(["sync", file, ...flags], code)).sessions[0];
+  }
+
+  /** The lines that `events` prints. */
+  async events(file) {
+    const { code, stdout, stderr } = await this.run(TOOL, ["events", file]);
+    assert.equal(code, 0, stderr);
+    return stdout.split("\n").slice(0, -1);
+  }
+
+  /** Checks, without the tool's own `verify`, that the server has just the events of a file, byte for byte. */
+  async assertStored(file, store) {
+    const lines = await this.events(file);
+    const uris = lines.map((line) => store.eventUri(JSON.parse(line).eventId));
+    assert.deepEqual(await store.list(store.events), uris.toSorted());
+    for (const [index, uri] of uris.entries()) assert.equal(String(await store.download(uri)), lines[index]);
+  }
+
+  /** The text of each ACK file. */
+  acks() {
+    const folder = this.path("~/.pi/openviking/sync-ack");
+    const names = existsSync(folder) ? readdirSync(folder).filter((name) => name.endsWith(".json")) : [];
+    return names.map((name) => readFileSync(join(folder, name), "utf8"));
+  }
+
+  /** The session files that Pi has written, oldest first. */
+  piSessions() {
+    const folder = this.path("~/.pi/agent/sessions");
+    const names = existsSync(folder) ? readdirSync(folder, { recursive: true }) : [];
+    return names
+      .filter((name) => name.endsWith(".jsonl"))
+      .sort()
+      .map((name) => join(folder, name));
+  }
+}
