@@ -261,7 +261,7 @@ impl Worker {
         (self.synced, self.catch_up_due) = (None, true);
         match server {
             Err(problem) if problem.kind != UNREACHABLE => {
-                self.outbox.complain(&problem.message, problem.hint.as_deref())
+                self.outbox.complain(&problem.message, problem.hint.as_deref());
             }
             _ if env.config.log_level != "info" => {}
             Err(problem) => self.outbox.tell(Notice::Note { message: problem.message.clone() }),
