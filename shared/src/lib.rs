@@ -13,6 +13,7 @@ pub mod observer;
 pub mod places;
 pub mod process;
 pub mod root;
+pub mod search;
 pub mod text;
 
 pub use error::Problem;

@@ -1,0 +1,25 @@
+//! Keyword search over documents with four fields, in English and Chinese.
+//!
+//! A [`Builder`] turns documents into an immutable [`Segment`]. An [`Index`] is some segments less
+//! the documents that were since removed, and [`Scores`] ranks it with BM25F. A search reads only
+//! the pages it needs and checks each, so a damaged file is a [`Damaged`] error, never a wrong answer.
+//! Statistics count live documents alone: how an index was cut into segments changes no score.
+
+pub mod analysis;
+mod builder;
+mod index;
+mod rank;
+mod segment;
+pub mod spelling;
+pub mod store;
+
+pub use analysis::Term;
+pub use builder::Builder;
+pub use index::Index;
+pub use rank::{Bm25f, Concept, Reading, Scores};
+pub use segment::{Posting, Row, Segment};
+pub use store::Damaged;
+
+/// Three short fields, the head, then the body. Only the head is searched for near spellings.
+pub const FIELDS: usize = 4;
+pub const BODY: usize = FIELDS - 1;

@@ -1,0 +1,180 @@
+//! BM25F over a query whose words may each be read in several ways.
+
+use super::{Damaged, FIELDS, Index, Posting, Term};
+
+/// The constants of the ranking function.
+#[derive(Debug, Clone, Copy)]
+pub struct Bm25f {
+    /// What an occurrence counts in each field.
+    pub weights: [f32; FIELDS],
+    /// How much a long field dilutes an occurrence, from 0 to 1.
+    pub b: [f32; FIELDS],
+    /// How slowly repeats stop adding.
+    pub k1: f32,
+}
+
+/// One way to read a part of a query: the word itself, a correction, a translation.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Reading {
+    pub terms: Vec<Term>,
+    /// The share of a full match that each of its terms earns.
+    pub weight: f32,
+}
+
+/// One thing that a query asks for. A document earns its best reading only, so that a word with
+/// many readings does not outweigh a word with one.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Concept {
+    pub readings: Vec<Reading>,
+    pub weight: f32,
+}
+
+/// A score for each document number, zero where nothing matched.
+pub struct Scores<'a> {
+    index: &'a Index,
+    function: Bm25f,
+    /// `b` over the field's average length.
+    slopes: [f32; FIELDS],
+    pub values: Vec<f32>,
+}
+
+impl<'a> Scores<'a> {
+    pub fn new(index: &'a Index, function: Bm25f) -> Self {
+        let averages = index.average_lengths();
+        let slopes = std::array::from_fn(|field| function.b[field] / averages[field]);
+        Self { index, function, slopes, values: vec![0.0; index.rows().len()] }
+    }
+
+    /// What a term that `docs` documents hold is worth.
+    pub fn rarity(&self, docs: usize) -> f32 {
+        (((self.index.count() - docs) as f32 + 0.5) / (docs as f32 + 0.5)).ln_1p()
+    }
+
+    /// How fully a document matches a term, from 0 towards 1.
+    fn strength(&self, posting: Posting) -> f32 {
+        let Bm25f { weights, b, k1 } = self.function;
+        let lengths = self.index.rows()[posting.doc as usize].lengths;
+        let parts: [f32; FIELDS] = std::array::from_fn(|field| {
+            let dilution = 1.0 - b[field] + self.slopes[field] * f32::from(lengths[field].max(1));
+            weights[field] * f32::from(posting.counts[field]) / dilution
+        });
+        let count: f32 = parts.iter().sum();
+        count / (k1 + count)
+    }
+
+    /// Adds what each document earns from `concept`, and gives the most that one could.
+    pub fn add(&mut self, concept: &Concept) -> Result<f32, Damaged> {
+        let (mut best, mut ceiling) = (Vec::new(), 0.0_f32);
+        for reading in &concept.readings {
+            let (mut sum, mut most) = (Vec::new(), 0.0);
+            for &term in &reading.terms {
+                let postings = self.index.postings(term)?;
+                let worth = concept.weight * reading.weight * self.rarity(postings.len());
+                most += worth;
+                let earned = postings.iter().map(|&posting| (posting.doc, worth * self.strength(posting)));
+                sum = merge(sum, earned.collect(), |a, b| a + b);
+            }
+            ceiling = ceiling.max(most);
+            best = merge(best, sum, f32::max);
+        }
+        for (doc, score) in best {
+            self.values[doc as usize] += score;
+        }
+        Ok(ceiling)
+    }
+
+    /// The `limit` best documents that matched, best first; of those with one key, only the first.
+    /// Ties go by key, so that the order does not depend on document numbers.
+    pub fn best(&self, limit: usize) -> Vec<(u32, f32)> {
+        let key = |doc: u32| self.index.rows()[doc as usize].key;
+        let trim = |best: &mut Vec<(u32, f32)>| {
+            best.sort_unstable_by(|a, b| b.1.total_cmp(&a.1).then_with(|| key(a.0).cmp(&key(b.0))));
+            best.dedup_by_key(|hit| key(hit.0));
+            best.truncate(limit);
+        };
+        let (mut best, mut floor) = (Vec::new(), f32::MIN_POSITIVE);
+        for (doc, &score) in (0..).zip(&self.values) {
+            if score >= floor {
+                best.push((doc, score));
+                if best.len() > limit.saturating_mul(2) {
+                    trim(&mut best);
+                    floor = best.get(limit.wrapping_sub(1)).map_or(floor, |last| last.1);
+                }
+            }
+        }
+        trim(&mut best);
+        best
+    }
+}
+
+/// Two lists in document order as one, with `both` deciding where they meet.
+fn merge(left: Vec<(u32, f32)>, right: Vec<(u32, f32)>, both: fn(f32, f32) -> f32) -> Vec<(u32, f32)> {
+    if left.is_empty() {
+        return right;
+    }
+    let mut merged = Vec::with_capacity(left.len() + right.len());
+    let mut left = left.into_iter().peekable();
+    for (doc, score) in right {
+        merged.extend(std::iter::from_fn(|| left.next_if(|earlier| earlier.0 < doc)));
+        merged.push((doc, left.next_if(|same| same.0 == doc).map_or(score, |same| both(same.1, score))));
+    }
+    merged.extend(left);
+    merged
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::super::store::Store;
+    use super::super::{Builder, Segment, analysis};
+    use super::*;
+
+    fn segment<'a>(docs: impl IntoIterator<Item = (u64, &'a (String, String))>) -> Segment {
+        let mut builder = Builder::default();
+        for (key, (head, body)) in docs {
+            builder.add(key, [head, "", "", body], &[], head.as_bytes());
+        }
+        Segment::open(Store::in_memory(builder.finish(1), 1).unwrap()).unwrap()
+    }
+
+    fn search(index: &Index, readings: &[&str]) -> Vec<(String, f32)> {
+        let mut scores = Scores::new(index, Bm25f { weights: [4.0, 2.0, 2.0, 0.3], b: [0.75; 4], k1: 4.0 });
+        let readings =
+            readings.iter().map(|text| Reading { terms: analysis::terms(text), weight: 1.0 }).collect();
+        scores.add(&Concept { readings, weight: 1.0 }).unwrap();
+        let head = |doc| String::from_utf8(index.record(doc).unwrap()).unwrap();
+        scores.best(3).into_iter().map(|(doc, score)| (head(doc), score)).collect()
+    }
+
+    #[test]
+    fn the_head_outranks_the_body_and_readings_do_not_add_up() {
+        let docs = [("notes", "kiln"), ("kiln oven", "x"), ("other", "y")].map(|(a, b)| (a.into(), b.into()));
+        let mut index = Index::default();
+        index.push(segment((0..).zip(&docs)), &[]);
+        assert_eq!(
+            search(&index, &["kilns"]).iter().map(|hit| &hit.0).collect::<Vec<_>>(),
+            ["kiln oven", "notes"]
+        );
+        assert_eq!(search(&index, &["kiln", "oven"])[0], search(&index, &["oven"])[0]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #[test]
+        fn removals_and_segments_change_no_score(
+            docs in prop::collection::vec(("[xyz ]{0,6}", "[xyz 视频]{0,20}"), 1..40),
+            cut: prop::sample::Index,
+        ) {
+            let keyed = || (0..).zip(&docs);
+            let cut = cut.index(docs.len());
+            let removed: Vec<u32> = (0..cut as u32).step_by(3).collect();
+            let (mut grown, mut fresh) = (Index::default(), Index::default());
+            grown.push(segment(keyed().skip(cut)), &[]);
+            grown.push(segment(keyed().take(cut)), &removed);
+            fresh.push(segment(keyed().filter(|doc| !removed.contains(&(doc.0 as u32)))), &[]);
+            prop_assert_eq!(search(&grown, &["x 视频", "yz"]), search(&fresh, &["x 视频", "yz"]));
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! An immutable set of indexed documents, and its layout in a [`Store`].
+
+use bytemuck::{Pod, Zeroable};
+
+use super::store::Store;
+use super::{BODY, Damaged, FIELDS, Term};
+
+// The sections, in the order that the builder packs them.
+const ROWS: usize = 0;
+const FENCES: usize = 1;
+const ENTRIES: usize = 2;
+const POSTINGS: usize = 3;
+const RECORD_ENDS: usize = 4;
+const RECORDS: usize = 5;
+const SPELLINGS: usize = 6;
+
+/// Entries are sorted by term. The first term of each block of this many is kept in memory.
+pub(super) const BLOCK: usize = 128;
+
+/// What every search needs to know of every document.
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Row {
+    /// The owner's own number for the document, such as a hash of its content.
+    pub key: u64,
+    /// Terms in each field.
+    pub lengths: [u16; FIELDS],
+}
+
+/// Where a term's postings are.
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Entry {
+    pub term: u64,
+    pub start: u32,
+    pub length: u32,
+}
+
+/// How often a term occurs in each field of a document.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Posting {
+    pub doc: u32,
+    pub counts: [u8; FIELDS],
+}
+
+impl Posting {
+    pub fn in_head(self) -> bool {
+        self.counts[..BODY] != [0; BODY]
+    }
+
+    /// Appends the gap since `previous` and a flag as a varint, then the counts that the flag calls for.
+    pub(super) fn encode(self, previous: u32, out: &mut Vec<u8>) {
+        let mut rest = (self.doc - previous) << 1 | u32::from(self.in_head());
+        while rest >= 0x80 {
+            out.push(rest as u8 | 0x80);
+            rest >>= 7;
+        }
+        out.push(rest as u8);
+        if self.in_head() { out.extend_from_slice(&self.counts) } else { out.push(self.counts[BODY]) }
+    }
+
+    fn decode(previous: u32, bytes: &mut &[u8]) -> Option<Self> {
+        let (mut value, mut shift) = (0, 0);
+        loop {
+            let byte = *bytes.split_off_first()?;
+            value |= u32::from(byte & 0x7f) << shift;
+            shift += 7;
+            if byte < 0x80 {
+                break;
+            }
+        }
+        let counts = if value & 1 == 1 {
+            bytes.split_off(..FIELDS)?.try_into().ok()?
+        } else {
+            [0, 0, 0, *bytes.split_off_first()?]
+        };
+        Some(Self { doc: previous + (value >> 1), counts })
+    }
+}
+
+pub struct Segment {
+    store: Store,
+    fences: Vec<u64>,
+    pub(super) rows: Vec<Row>,
+}
+
+impl Segment {
+    pub fn open(store: Store) -> Result<Self, Damaged> {
+        Ok(Self { fences: store.all(FENCES)?, rows: store.all(ROWS)?, store })
+    }
+
+    pub fn rows(&self) -> &[Row] {
+        &self.rows
+    }
+
+    pub(super) fn postings(&self, term: Term, mut each: impl FnMut(Posting)) -> Result<(), Damaged> {
+        let Some(block) = self.fences.partition_point(|&first| first <= term.0).checked_sub(1) else {
+            return Ok(());
+        };
+        let end = self.store.count::<Entry>(ENTRIES).min((block + 1) * BLOCK);
+        let entries: Vec<Entry> = self.store.read(ENTRIES, block * BLOCK..end)?;
+        let Some(entry) = entries.iter().find(|entry| entry.term == term.0) else { return Ok(()) };
+        let bytes = self.store.read(POSTINGS, entry.start as usize..(entry.start + entry.length) as usize)?;
+        let (mut rest, mut previous) = (&bytes[..], 0);
+        while let Some(posting) = Posting::decode(previous, &mut rest) {
+            previous = posting.doc;
+            each(posting);
+        }
+        Ok(())
+    }
+
+    pub(super) fn record(&self, doc: usize) -> Result<Vec<u8>, Damaged> {
+        let ends: Vec<u32> = self.store.read(RECORD_ENDS, doc..doc + 2)?;
+        self.store.read(RECORDS, ends[0] as usize..ends[1] as usize)
+    }
+
+    /// The words of the heads, each followed by a line feed.
+    pub(super) fn spellings(&self) -> Result<String, Damaged> {
+        String::from_utf8(self.store.all(SPELLINGS)?).map_err(|_| Damaged)
+    }
+}

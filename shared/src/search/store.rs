@@ -1,0 +1,165 @@
+//! A cache file of sections, in pages that each carry a checksum.
+//!
+//! The checksum is seeded with the page's number and with a tag that the reader must know, so a
+//! page that is torn, moved, or from another file or format reads as [`Damaged`].
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Mutex;
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+const PAGE: usize = 4096;
+const DATA: usize = PAGE - size_of::<u64>();
+const MAX_SECTIONS: usize = 8;
+const HEADER: usize = MAX_SECTIONS * size_of::<u64>();
+
+/// A cache file is missing, unreadable or not what was written. Build it again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Damaged;
+
+impl std::fmt::Display for Damaged {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("the search index is damaged")
+    }
+}
+
+impl std::error::Error for Damaged {}
+
+fn checksum(data: &[u8], tag: u64, page: usize) -> [u8; 8] {
+    xxh3_64_with_seed(data, tag.wrapping_add(page as u64)).to_le_bytes()
+}
+
+/// The bytes of a file that holds `sections`.
+pub fn pack(tag: u64, sections: &[&[u8]]) -> Vec<u8> {
+    let mut ends = [0_u64; MAX_SECTIONS];
+    let mut end = HEADER;
+    for (slot, section) in sections.iter().enumerate() {
+        end += section.len();
+        ends[slot] = end as u64;
+    }
+    let mut file = Vec::with_capacity(end.div_ceil(DATA) * PAGE);
+    let padding = vec![0; end.next_multiple_of(DATA) - end];
+    for mut rest in [&[bytemuck::cast_slice(&ends)], sections, &[&padding]].concat() {
+        while !rest.is_empty() {
+            let (part, later) = rest.split_at(rest.len().min(DATA - file.len() % PAGE));
+            file.extend_from_slice(part);
+            rest = later;
+            if file.len() % PAGE == DATA {
+                file.extend(checksum(&file[file.len() - DATA..], tag, file.len() / PAGE));
+            }
+        }
+    }
+    file
+}
+
+enum Backing {
+    File(Mutex<File>),
+    Memory(Vec<u8>),
+}
+
+/// An open file made by [`pack`].
+pub struct Store {
+    backing: Backing,
+    tag: u64,
+    ends: Vec<u64>,
+}
+
+impl Store {
+    pub fn open(path: &Path, tag: u64) -> Result<Self, Damaged> {
+        Self::new(Backing::File(File::open(path).map_err(|_| Damaged)?.into()), tag)
+    }
+
+    /// A store that could not, or need not, be written to disk.
+    pub fn in_memory(bytes: Vec<u8>, tag: u64) -> Result<Self, Damaged> {
+        Self::new(Backing::Memory(bytes), tag)
+    }
+
+    fn new(backing: Backing, tag: u64) -> Result<Self, Damaged> {
+        let mut store = Self { backing, tag, ends: Vec::new() };
+        let mut ends = vec![0; MAX_SECTIONS];
+        store.fill(0, bytemuck::cast_slice_mut(&mut ends))?;
+        store.ends = ends;
+        Ok(store)
+    }
+
+    fn span(&self, section: usize) -> Range<usize> {
+        section.checked_sub(1).map_or(HEADER, |before| self.ends[before] as usize)
+            ..self.ends[section] as usize
+    }
+
+    /// How many items a section holds.
+    pub fn count<T>(&self, section: usize) -> usize {
+        self.span(section).len() / size_of::<T>()
+    }
+
+    /// A whole section.
+    pub fn all<T: bytemuck::Pod>(&self, section: usize) -> Result<Vec<T>, Damaged> {
+        self.read(section, 0..self.count::<T>(section))
+    }
+
+    /// Some items of a section.
+    pub fn read<T: bytemuck::Pod>(&self, section: usize, items: Range<usize>) -> Result<Vec<T>, Damaged> {
+        if items.end > self.count::<T>(section) {
+            return Err(Damaged);
+        }
+        let mut out = bytemuck::zeroed_vec(items.len());
+        self.fill(
+            self.span(section).start + items.start * size_of::<T>(),
+            bytemuck::cast_slice_mut(&mut out),
+        )?;
+        Ok(out)
+    }
+
+    fn fill(&self, start: usize, mut out: &mut [u8]) -> Result<(), Damaged> {
+        let (mut page, mut skip) = (start / DATA, start % DATA);
+        let mut buffer = Vec::new();
+        while !out.is_empty() {
+            let length = (skip + out.len()).div_ceil(DATA).min(16) * PAGE;
+            let pages = match &self.backing {
+                Backing::Memory(bytes) => bytes.get(page * PAGE..page * PAGE + length).ok_or(Damaged)?,
+                Backing::File(file) => {
+                    buffer.resize(length, 0);
+                    let mut file = file.lock().unwrap();
+                    let read = file.seek(SeekFrom::Start((page * PAGE) as u64));
+                    read.and_then(|_| file.read_exact(&mut buffer)).map_err(|_| Damaged)?;
+                    &buffer
+                }
+            };
+            for (data, sum) in pages.chunks(PAGE).map(|bytes| bytes.split_at(DATA)) {
+                if sum != checksum(data, self.tag, page) {
+                    return Err(Damaged);
+                }
+                let (part, later) = out.split_at_mut(out.len().min(DATA - skip));
+                part.copy_from_slice(&data[skip..skip + part.len()]);
+                (out, page, skip) = (later, page + 1, 0);
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #[test]
+        fn a_read_is_right_or_damaged(length in 0..80_000_usize, from: prop::sample::Index, flip: prop::sample::Index) {
+            let data: Vec<u8> = (0..length).map(|n| (n % 251) as u8).collect();
+            let mut file = pack(7, &[b"first", &data]);
+            let from = from.index(length + 1);
+            let read = |file: &[u8], tag| Store::in_memory(file.to_vec(), tag)?.read::<u8>(1, from..length);
+            prop_assert_eq!(read(&file, 7).unwrap(), &data[from..]);
+            prop_assert_eq!(read(&file, 8), Err(Damaged));
+            *flip.get_mut(&mut file) ^= 1;
+            prop_assert!(read(&file, 7).is_err() || read(&file, 7).unwrap() == data[from..]);
+        }
+    }
+}
