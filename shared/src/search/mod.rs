@@ -7,6 +7,7 @@
 
 pub mod analysis;
 mod builder;
+pub mod compound;
 mod index;
 mod rank;
 mod segment;
@@ -17,7 +18,7 @@ pub use analysis::Term;
 pub use builder::Builder;
 pub use index::Index;
 pub use rank::{Bm25f, Concept, Reading, Scores};
-pub use segment::{Posting, Row, Segment};
+pub use segment::{Posting, Postings, Row, Segment};
 pub use store::Damaged;
 
 /// Three short fields, the head, then the body. Only the head is searched for near spellings.

@@ -13,6 +13,24 @@ pub struct Bm25f {
     pub k1: f32,
 }
 
+impl Bm25f {
+    /// What a term that `docs` of `all` documents hold is worth.
+    pub fn rarity(docs: usize, all: usize) -> f32 {
+        (((all - docs) as f32 + 0.5) / (docs as f32 + 0.5)).ln_1p()
+    }
+
+    /// How fully a document matches a term, from 0 towards 1. A slope is `b` over the field's average length.
+    #[inline]
+    pub fn strength(&self, counts: [u8; FIELDS], lengths: [u16; FIELDS], slopes: [f32; FIELDS]) -> f32 {
+        let parts: [f32; FIELDS] = std::array::from_fn(|field| {
+            let dilution = 1.0 - self.b[field] + slopes[field] * f32::from(lengths[field].max(1));
+            self.weights[field] * f32::from(counts[field]) / dilution
+        });
+        let count: f32 = parts.iter().sum();
+        count / (self.k1 + count)
+    }
+}
+
 /// One way to read a part of a query: the word itself, a correction, a translation.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Reading {
@@ -47,19 +65,11 @@ impl<'a> Scores<'a> {
 
     /// What a term that `docs` documents hold is worth.
     pub fn rarity(&self, docs: usize) -> f32 {
-        (((self.index.count() - docs) as f32 + 0.5) / (docs as f32 + 0.5)).ln_1p()
+        Bm25f::rarity(docs, self.index.count())
     }
 
-    /// How fully a document matches a term, from 0 towards 1.
     fn strength(&self, posting: Posting) -> f32 {
-        let Bm25f { weights, b, k1 } = self.function;
-        let lengths = self.index.rows()[posting.doc as usize].lengths;
-        let parts: [f32; FIELDS] = std::array::from_fn(|field| {
-            let dilution = 1.0 - b[field] + self.slopes[field] * f32::from(lengths[field].max(1));
-            weights[field] * f32::from(posting.counts[field]) / dilution
-        });
-        let count: f32 = parts.iter().sum();
-        count / (k1 + count)
+        self.function.strength(posting.counts, self.index.rows()[posting.doc as usize].lengths, self.slopes)
     }
 
     /// Adds what each document earns from `concept`, and gives the most that one could.

@@ -1,5 +1,7 @@
 //! An immutable set of indexed documents, and its layout in a [`Store`].
 
+use std::ops::Range;
+
 use bytemuck::{Pod, Zeroable};
 
 use super::store::Store;
@@ -13,6 +15,7 @@ const POSTINGS: usize = 3;
 const RECORD_ENDS: usize = 4;
 const RECORDS: usize = 5;
 const SPELLINGS: usize = 6;
+const ANNEX: usize = 7;
 
 /// Entries are sorted by term. The first term of each block of this many is kept in memory.
 pub(super) const BLOCK: usize = 128;
@@ -59,6 +62,7 @@ impl Posting {
         if self.in_head() { out.extend_from_slice(&self.counts) } else { out.push(self.counts[BODY]) }
     }
 
+    #[inline]
     fn decode(previous: u32, bytes: &mut &[u8]) -> Option<Self> {
         let (mut value, mut shift) = (0, 0);
         loop {
@@ -78,6 +82,28 @@ impl Posting {
     }
 }
 
+/// A place in a [`Segment::list`]. A copy reads on from the same place.
+#[derive(Debug, Clone)]
+pub struct Postings<'a> {
+    rest: &'a [u8],
+    previous: u32,
+}
+
+impl<'a> Postings<'a> {
+    pub fn new(list: &'a [u8]) -> Self {
+        Self { rest: list, previous: 0 }
+    }
+}
+
+impl Iterator for Postings<'_> {
+    type Item = Posting;
+
+    #[inline]
+    fn next(&mut self) -> Option<Posting> {
+        Posting::decode(self.previous, &mut self.rest).inspect(|posting| self.previous = posting.doc)
+    }
+}
+
 pub struct Segment {
     store: Store,
     fences: Vec<u64>,
@@ -93,23 +119,38 @@ impl Segment {
         &self.rows
     }
 
-    pub(super) fn postings(&self, term: Term, mut each: impl FnMut(Posting)) -> Result<(), Damaged> {
+    /// Opens a segment with too many rows to load for each search. It is read directly, not through
+    /// an [`super::Index`], and its rows through [`Self::read_rows`].
+    pub fn open_without_rows(store: Store) -> Result<Self, Damaged> {
+        Ok(Self { fences: store.all(FENCES)?, rows: Vec::new(), store })
+    }
+
+    pub fn read_rows(&self, docs: Range<usize>) -> Result<Vec<Row>, Damaged> {
+        self.store.read(ROWS, docs)
+    }
+
+    /// What [`super::Builder::finish_with`] was given.
+    pub fn annex<T: Pod>(&self) -> Result<Vec<T>, Damaged> {
+        self.store.all(ANNEX)
+    }
+
+    /// The encoded postings of `term`, for [`Postings`] to read.
+    pub fn list(&self, term: Term) -> Result<Vec<u8>, Damaged> {
         let Some(block) = self.fences.partition_point(|&first| first <= term.0).checked_sub(1) else {
-            return Ok(());
+            return Ok(Vec::new());
         };
         let end = self.store.count::<Entry>(ENTRIES).min((block + 1) * BLOCK);
         let entries: Vec<Entry> = self.store.read(ENTRIES, block * BLOCK..end)?;
-        let Some(entry) = entries.iter().find(|entry| entry.term == term.0) else { return Ok(()) };
-        let bytes = self.store.read(POSTINGS, entry.start as usize..(entry.start + entry.length) as usize)?;
-        let (mut rest, mut previous) = (&bytes[..], 0);
-        while let Some(posting) = Posting::decode(previous, &mut rest) {
-            previous = posting.doc;
-            each(posting);
-        }
+        let Some(entry) = entries.iter().find(|entry| entry.term == term.0) else { return Ok(Vec::new()) };
+        self.store.read(POSTINGS, entry.start as usize..(entry.start + entry.length) as usize)
+    }
+
+    pub(super) fn postings(&self, term: Term, each: impl FnMut(Posting)) -> Result<(), Damaged> {
+        Postings::new(&self.list(term)?).for_each(each);
         Ok(())
     }
 
-    pub(super) fn record(&self, doc: usize) -> Result<Vec<u8>, Damaged> {
+    pub fn record(&self, doc: usize) -> Result<Vec<u8>, Damaged> {
         let ends: Vec<u32> = self.store.read(RECORD_ENDS, doc..doc + 2)?;
         self.store.read(RECORDS, ends[0] as usize..ends[1] as usize)
     }
