@@ -1,0 +1,150 @@
+//! Which project a folder belongs to. Clones and worktrees of one repository are one project.
+//!
+//! Git's own files are read directly: this runs before every prompt, and starting `git` in a stranger's
+//! folder would take longer than the search it serves.
+
+use std::path::{Path, PathBuf};
+
+use shared::files;
+
+use crate::identity::hash_of;
+
+const FILE_LIMIT: u64 = 1 << 20;
+/// How many clones of local clones are followed.
+const LONGEST_CHAIN: usize = 8;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Repository {
+    /// The remote as `host/owner/name`, else the main worktree's path, else the folder's own.
+    pub name: String,
+    /// Stands for `name` in a URI or a file name: its last part and a hash.
+    pub key: String,
+}
+
+impl Repository {
+    /// A folder that is gone counts as part of the repository above it, if there is one.
+    pub fn of(folder: &Path) -> Self {
+        let folder = real(folder);
+        let name = match folder.ancestors().find_map(common_dir) {
+            Some(git) => name_of(&git, LONGEST_CHAIN),
+            None => folder.to_string_lossy().into_owned(),
+        };
+        let last = name.rsplit(['/', '\\']).next().unwrap_or_default();
+        let slug: String = last.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '-').take(32).collect();
+        let hash = hash_of(&("pi-openviking/repository", 1, &name));
+        let key = format!("{slug}-{}", &hash[..16]).trim_start_matches('-').to_ascii_lowercase();
+        Self { name, key }
+    }
+}
+
+fn real(path: &Path) -> PathBuf {
+    dunce::canonicalize(path).unwrap_or_else(|_| path.into())
+}
+
+fn read(path: &Path) -> Option<String> {
+    path.is_file().then(|| files::read_text(path, FILE_LIMIT).ok())??
+}
+
+/// The Git folder that all worktrees share, if `folder` is the top of one.
+fn common_dir(folder: &Path) -> Option<PathBuf> {
+    let mut git = folder.join(".git");
+    if let Some(link) = read(&git) {
+        git = folder.join(link.strip_prefix("gitdir:")?.trim());
+    }
+    if let Some(common) = read(&git.join("commondir")) {
+        git = git.join(common.trim());
+    }
+    git.join("HEAD").is_file().then(|| real(&git))
+}
+
+fn name_of(git: &Path, chain: usize) -> String {
+    let top = if git.ends_with(".git") { git.parent().unwrap_or(git) } else { git };
+    let Some(url) = read(&git.join("config")).and_then(|config| remote(&config)).filter(|_| chain > 0) else {
+        return top.to_string_lossy().into_owned();
+    };
+    hosted(&url).unwrap_or_else(|| {
+        // A clone of a folder on this machine is whatever that folder is.
+        let source = real(&top.join(url.trim_start_matches("file://")));
+        name_of(&common_dir(&source).unwrap_or(source), chain - 1)
+    })
+}
+
+/// The URL of `origin`, or else of the first remote.
+fn remote(config: &str) -> Option<String> {
+    let (mut section, mut first) = (String::new(), None);
+    for line in config.lines().map(str::trim) {
+        if line.starts_with('[') {
+            section = line.to_ascii_lowercase();
+        } else if let Some((key, value)) = line.split_once('=')
+            && section.starts_with("[remote ")
+            && key.trim().eq_ignore_ascii_case("url")
+        {
+            let url = value.trim().trim_matches('"').replace("\\\\", "\\");
+            if section.starts_with("[remote \"origin\"") {
+                return Some(url);
+            }
+            first = first.or(Some(url));
+        }
+    }
+    first
+}
+
+/// `host/path` of a remote on a network, the same for HTTPS and SSH and without any credentials.
+fn hosted(url: &str) -> Option<String> {
+    let (authority, path) = match url.split_once("://") {
+        Some(("file", _)) => return None,
+        Some((_, rest)) => rest.split_once('/')?,
+        // One letter before the colon is a Windows drive.
+        None => url.split_once(':').filter(|(host, _)| host.len() > 1 && !host.contains('/'))?,
+    };
+    let host = authority.rsplit('@').next()?;
+    let host =
+        host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(host, |split| split.0);
+    Some(format!("{host}/{}", path.trim_matches('/').trim_end_matches(".git")).to_lowercase())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_of_a_remote_is_one_name() {
+        for url in [
+            "https://Example.com/Acme/app.git",
+            "https://ada:secret@example.com/acme/app/",
+            "git@example.com:acme/app.git",
+            "ssh://git@example.com:2222/acme/app",
+        ] {
+            assert_eq!(hosted(url).as_deref(), Some("example.com/acme/app"));
+        }
+        assert!(
+            ["../app", "/srv/a:b", "C:\\app", "file:///srv/app"].into_iter().all(|url| hosted(url).is_none())
+        );
+    }
+
+    #[test]
+    fn clones_worktrees_and_subfolders_are_one_project() {
+        let dir = tempfile::tempdir().unwrap();
+        let git = |line: &str| {
+            let mut command = std::process::Command::new("git");
+            command.args(["-c", "user.name=test", "-c", "user.email=test@example.com"]).args(line.split(' '));
+            command.env_clear().envs(std::env::vars().filter(|(name, _)| name == "PATH"));
+            assert!(command.current_dir(dir.path()).output().unwrap().status.success(), "{line}");
+        };
+        let of = |folder: &str| Repository::of(&dir.path().join(folder));
+        git("init app");
+        git("init other/app");
+        git("-C app commit --allow-empty -m first");
+        git("-C app worktree add ../tree");
+        git("clone app clone");
+        git("clone --bare clone bare.git");
+        git("clone bare.git second");
+        let same =
+            || ["tree", "clone", "second", "app/gone/deep"].into_iter().all(|folder| of(folder) == of("app"));
+        assert!(same() && of("app").key.starts_with("app-"));
+        assert_ne!(of("app").key, of("other/app").key);
+        assert_ne!(of("plain"), of("other"));
+        git("-C app remote add origin git@example.com:acme/app.git");
+        assert!(same() && of("app").name == "example.com/acme/app");
+    }
+}
