@@ -185,11 +185,21 @@ pub fn shell(line: &str) -> Command {
     platform::shell(line)
 }
 
-/// Lets the program end in its own way: the next signal calls `wind_down` in place of ending it.
-/// Children are stopped all the same, and a second signal ends the program.
-pub fn on_interrupt(wind_down: impl FnOnce() + Send + 'static) {
+/// Lets the program end in its own way: while the result is held, a signal calls `wind_down` in
+/// place of ending it. Children are stopped all the same, and a second signal ends the program.
+pub fn on_interrupt(wind_down: impl FnOnce() + Send + 'static) -> WindDown {
     *ON_INTERRUPT.lock().unwrap() = Some(Box::new(wind_down));
     watch();
+    WindDown(())
+}
+
+#[must_use = "dropping it lets a signal end the program again"]
+pub struct WindDown(());
+
+impl Drop for WindDown {
+    fn drop(&mut self) {
+        ON_INTERRUPT.lock().unwrap().take();
+    }
 }
 
 /// Stops every child and lets none start. For a program about to end while threads still wait.

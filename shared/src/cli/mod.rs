@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
 
 pub use self::extension::{Extension, InstallExtension};
-pub use self::ui::{Ui, bold, dim, styled};
+pub use self::ui::{Ui, bold, dim, send_event, styled};
 use crate::{Places, Problem};
 
 /// Flags that every command of every tool takes, before or after the subcommand.

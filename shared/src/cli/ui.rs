@@ -42,6 +42,15 @@ pub fn dim(text: impl Display) -> String {
     styled(text, &Style::new().dim())
 }
 
+/// Writes one line of `--json-progress`, for a thread that outlives the [`Ui`].
+pub fn send_event(event: &impl Serialize) {
+    if let Ok(line) = serde_json::to_string(event) {
+        // Node's line reader also ends a line at these two, which JSON leaves unescaped.
+        let line = line.replace('\u{2028}', "\\u2028").replace('\u{2029}', "\\u2029");
+        let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+    }
+}
+
 /// Where a command's results, warnings and progress go.
 pub struct Ui {
     json: bool,
@@ -101,12 +110,8 @@ impl Ui {
     /// Sends an object with an `event` key to a program that asked for `--json-progress`.
     /// Returns whether one did.
     pub fn event(&self, event: &impl Serialize) -> bool {
-        if self.json_progress
-            && let Ok(line) = serde_json::to_string(event)
-        {
-            // Node's line reader also ends a line at these two, which JSON leaves unescaped.
-            let line = line.replace('\u{2028}', "\\u2028").replace('\u{2029}', "\\u2029");
-            let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+        if self.json_progress {
+            send_event(event);
         }
         self.json_progress
     }
