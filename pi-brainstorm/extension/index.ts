@@ -1,0 +1,61 @@
+/** `/brainstorm`, `/debate` and `/meeting`, and the `meeting_*` tools. The binary does the work. */
+import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
+import { Binary, IN_SEAT } from "../../shared/extension/binary.ts";
+import { CARD, type Card, CONCLUSION, drawCard, Meeting, tell } from "./meeting.ts";
+import { ALL_TOOLS, activate, READING_TOOLS, registerTools } from "./tools.ts";
+
+export default function (pi: ExtensionAPI): void {
+  if (IN_SEAT) return;
+  const binary = new Binary("pi-brainstorm");
+  let running: Meeting | undefined;
+
+  async function hold(command: string, line: string, ctx: ExtensionContext): Promise<void> {
+    if (running) return tell(ctx, "A meeting is running. Let it end, or use /meeting abort.", "warning");
+    running = new Meeting(pi, ctx);
+    const ended = running.run(binary, command, line).then((concluded: boolean) => {
+      running = undefined;
+      if (concluded) activate(pi, READING_TOOLS);
+    });
+    // The editor stays free in the TUI. A headless Pi would exit as soon as the command returned.
+    if (ctx.mode !== "tui") await ended;
+  }
+
+  pi.registerCommand("brainstorm", {
+    description: "Ask a panel of models, in three rounds: TOPIC [@file] [--conversation] [--model M] [--auto]",
+    handler: (line: string, ctx: ExtensionContext) => hold("brainstorm", line, ctx),
+  });
+  pi.registerCommand("debate", {
+    description: "Have models argue until they converge: TOPIC [@file] [--conversation] [--max-cycles N] [--auto]",
+    handler: (line: string, ctx: ExtensionContext) => hold("debate", line, ctx),
+  });
+  pi.registerCommand("meeting", {
+    description: "abort, or resume [MEETING] [FEEDBACK] [--auto] [--conclude]",
+    getArgumentCompletions: (typed: string) =>
+      ["abort", "resume"]
+        .filter((word) => word.startsWith(typed) && word !== typed)
+        .map((value) => ({ value, label: value })),
+    handler: async (line: string, ctx: ExtensionContext) => {
+      const [, word, rest] = /^\s*(\S*)(.*)$/s.exec(line) ?? [];
+      if (word === "resume") await hold("resume", rest, ctx);
+      else if (word !== "abort") tell(ctx, "Use /meeting abort, or /meeting resume [MEETING] [FEEDBACK].", "info");
+      else if (running) running.abort(false);
+      else tell(ctx, "No meeting is running.", "info");
+    },
+  });
+
+  pi.registerEntryRenderer<Card>(CARD, ({ data }, { expanded }, theme) => data && drawCard(data, expanded, theme));
+  pi.registerMessageRenderer<Card>(
+    CONCLUSION,
+    ({ details }, _options, theme) => details && drawCard(details, true, theme),
+  );
+  registerTools(pi, binary);
+
+  // A managed agent is started with these tools named. Anyone else gets them by speaking of a meeting.
+  pi.on("input", ({ text }) => {
+    if (/\.pi-meetings|\bmeeting_(rename|append|read)/.test(text)) activate(pi, ALL_TOOLS);
+  });
+  pi.on("session_shutdown", () => {
+    running?.abort(true);
+    binary.stopAll();
+  });
+}

@@ -1,0 +1,127 @@
+/** Runs a meeting in the binary, and draws and asks what it says. `src/commands/in_pi.rs` is the other end. */
+import { PassThrough } from "node:stream";
+import {
+  type ExtensionAPI,
+  type ExtensionContext,
+  getMarkdownTheme,
+  type Theme,
+} from "@earendil-works/pi-coding-agent";
+import { Box, type Component, Markdown, Text } from "@earendil-works/pi-tui";
+import type { Binary, BinaryError, Progress } from "../../shared/extension/binary.ts";
+import { answer, modelOperations, type Operations, type Request } from "./seat.ts";
+
+export const CARD = "meeting-card";
+export const CONCLUSION = "meeting-conclusion";
+const WIDGET = "pi-brainstorm";
+/** The binary keeps every deadline; this is only the longest that a timer can wait. */
+const NO_TIMEOUT_MS = 2 ** 31 - 1;
+
+export interface Card {
+  heading: string;
+  summary: string;
+  body: string;
+  /** Whether the body shows without being expanded. */
+  open: boolean;
+}
+
+interface Outcome {
+  meetingDir: string;
+  state: string;
+  text: string;
+  /** What the main model is told. */
+  digest: string | null;
+}
+
+export function drawCard(card: Card, expanded: boolean, theme: Theme): Component {
+  const box = new Box(1, 0, (text: string) => theme.bg("customMessageBg", text));
+  const showsBody = expanded || card.open;
+  const summary = showsBody ? "" : `  ${theme.fg("muted", card.summary)}`;
+  box.addChild(new Text(`${theme.fg("accent", theme.bold(card.heading))}${summary}`, 0, 0));
+  if (showsBody) box.addChild(new Markdown(card.body, 0, 0, getMarkdownTheme()));
+  return box;
+}
+
+export function tell(ctx: ExtensionContext, message: string, level: "info" | "warning" | "error"): void {
+  const clean = message.replace(/[^\P{Cc}\n]/gu, "");
+  if (ctx.hasUI) ctx.ui.notify(clean, level);
+  else console.error(clean);
+}
+
+export class Meeting {
+  private readonly aborter = new AbortController();
+  private readonly replies = new PassThrough();
+  private readonly pi: ExtensionAPI;
+  private readonly ctx: ExtensionContext;
+  /** Once the session has ended, `pi` and `ctx` throw. */
+  private orphaned = false;
+
+  constructor(pi: ExtensionAPI, ctx: ExtensionContext) {
+    this.pi = pi;
+    this.ctx = ctx;
+  }
+
+  /** Gives whether the meeting reached its conclusion. */
+  async run(binary: Binary, command: string, line: string): Promise<boolean> {
+    const { pi, ctx } = this;
+    const { signal } = this.aborter;
+    const operations: Operations = {
+      ...modelOperations(pi, ctx, signal),
+      line: () => line,
+      hasUI: () => ctx.hasUI,
+      branch: () => ctx.sessionManager.getBranch(),
+      select: ({ title, options }: Request) => ctx.ui.select(title, options, { signal }),
+      input: ({ title }: Request) => ctx.ui.input(title, undefined, { signal }),
+    };
+    try {
+      const outcome = await binary.run<Outcome>(["in-pi", command], {
+        cwd: ctx.cwd,
+        input: this.replies,
+        signal,
+        timeoutMs: NO_TIMEOUT_MS,
+        onProgress: (progress: Progress) => this.follow(progress, operations),
+      });
+      return !this.orphaned && this.close(outcome);
+    } catch (error) {
+      if (this.orphaned) return false;
+      if (signal.aborted) tell(ctx, "The meeting was aborted. Go on with /meeting resume.", "info");
+      else tell(ctx, `pi-brainstorm: ${(error as BinaryError).message}`, "error");
+      return false;
+    } finally {
+      this.aborter.abort();
+      if (!this.orphaned) ctx.ui.setWidget(WIDGET, undefined);
+    }
+  }
+
+  abort(sessionEnds: boolean): void {
+    this.orphaned ||= sessionEnds;
+    this.aborter.abort();
+    this.replies.end();
+  }
+
+  private follow(progress: Progress, operations: Operations): void {
+    if (this.aborter.signal.aborted) return;
+    const { event, message } = progress;
+    if (event === "card") this.pi.appendEntry(CARD, progress.card);
+    if (event === "warning") tell(this.ctx, `pi-brainstorm: ${message}`, "warning");
+    if (event === "status") this.ctx.ui.setWidget(WIDGET, message ? [`${message}  (/meeting abort)`] : undefined);
+    if (event === "request") {
+      // A call that the abort cut short is not the seat's failure, and gets no reply.
+      void answer(progress.request as Request, operations).then((reply: string) => {
+        if (!this.aborter.signal.aborted) this.replies.write(`${reply}\n`);
+      });
+    }
+  }
+
+  private close({ state, text, digest, meetingDir }: Outcome): boolean {
+    if (state !== "concluded" || !this.ctx.hasUI) tell(this.ctx, text, "info");
+    if (state !== "concluded") return false;
+    const card: Card = { heading: "Meeting concluded", summary: meetingDir, body: text, open: true };
+    if (!digest) this.pi.appendEntry(CARD, card);
+    else
+      this.pi.sendMessage(
+        { customType: CONCLUSION, content: digest, display: true, details: card },
+        { triggerTurn: false },
+      );
+    return true;
+  }
+}

@@ -1,0 +1,101 @@
+/**
+ * Makes model calls for the binary, with Pi's logins and providers. `src/seat/bridge.rs` is the other end.
+ *
+ * Inside the user's Pi, `meeting.ts` uses `answer`. From a shell, the binary starts a Pi with this
+ * file alone added, which is why it imports nothing of ours.
+ */
+import { type Context, isContextOverflow, isRetryableAssistantError, type ThinkingLevel } from "@earendil-works/pi-ai";
+import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
+import type { TSchema } from "typebox";
+
+const TAG = "pi-brainstorm-seat";
+
+interface Completion {
+  provider: string;
+  model: string;
+  context: Context;
+  sessionId: string;
+  thinking: ThinkingLevel | "off" | null;
+  maxTokens: number | null;
+  timeoutMs: number;
+}
+
+export type Request = { id: number; op: string; title: string; options: string[] } & Completion;
+export type Operations = Record<string, (request: Request) => unknown>;
+
+export function modelOperations(pi: ExtensionAPI, ctx: ExtensionContext, signal: AbortSignal): Operations {
+  return {
+    models: () =>
+      ctx.modelRegistry.getAvailable().map(({ provider, id, contextWindow, cost }) => ({
+        provider,
+        id,
+        contextWindow,
+        price: cost?.output ?? 0,
+        current: provider === ctx.model?.provider && id === ctx.model.id,
+      })),
+    complete: async (call: Completion) => {
+      const model = ctx.modelRegistry.find(call.provider, call.model);
+      if (!model) throw new Error(`Pi no longer offers ${call.provider}/${call.model}`);
+      const thinking = call.thinking ?? "medium";
+      const message = await ctx.modelRegistry
+        .streamSimple(model, call.context, {
+          signal: AbortSignal.any([signal, AbortSignal.timeout(call.timeoutMs)]),
+          reasoning: model.reasoning && thinking !== "off" ? thinking : undefined,
+          maxTokens: call.maxTokens ?? undefined,
+          sessionId: call.sessionId,
+          timeoutMs: call.timeoutMs,
+          // The binary decides what to retry, and counts every call.
+          maxRetries: 0,
+        })
+        .result();
+      pi.appendUsage({ kind: "pi-brainstorm", provider: model.provider, model: model.id, usage: message.usage });
+      return { message, overflow: isContextOverflow(message), retryable: isRetryableAssistantError(message) };
+    },
+  };
+}
+
+/** The reply to one request, as a line of JSON. Half of a surrogate pair would make it unreadable in Rust. */
+export async function answer(request: Request, operations: Operations): Promise<string> {
+  const wellFormed = (_: string, value: unknown): unknown => (typeof value === "string" ? value.toWellFormed() : value);
+  try {
+    return JSON.stringify({ id: request.id, result: await operations[request.op](request) }, wellFormed);
+  } catch (error) {
+    return JSON.stringify({ id: request.id, error: error instanceof Error ? error.message : `${error}` }, wellFormed);
+  }
+}
+
+/** For a seat with granted tools, which runs as Pi's own agent: the binary's confined tools replace Pi's. */
+function confine(pi: ExtensionAPI, given: string): void {
+  type Declaration = { name: string; description: string; parameters: TSchema };
+  const { binary, tools } = JSON.parse(given) as { binary: string; tools: Declaration[] };
+  for (const tool of tools) {
+    pi.registerTool({
+      ...tool,
+      label: tool.name,
+      async execute(_id: string, parameters: unknown, signal: AbortSignal | undefined) {
+        const run = await pi.exec(binary, ["--json", "tool", tool.name, JSON.stringify(parameters)], { signal });
+        const { text, error } = JSON.parse(run.stdout) as { text: string; error?: { message: string } };
+        if (error) throw new Error(error.message);
+        return { content: [{ type: "text", text }], details: {} };
+      },
+    });
+  }
+}
+
+export default function (pi: ExtensionAPI): void {
+  if (process.env.PI_BRAINSTORM_SEAT_TOOLS) {
+    confine(pi, process.env.PI_BRAINSTORM_SEAT_TOOLS);
+    return;
+  }
+  const ended = new AbortController();
+  pi.on("session_start", (_event, ctx) => ctx.ui.notify(`${TAG} {"id":0}`));
+  pi.on("session_shutdown", () => ended.abort());
+  pi.registerCommand(TAG, {
+    // Not awaited: Pi would put off its shutdown until the model had answered.
+    handler: async (line: string, ctx: ExtensionContext) => {
+      void answer(JSON.parse(line), modelOperations(pi, ctx, ended.signal)).then((reply) => {
+        if (!ended.signal.aborted) ctx.ui.notify(`${TAG} ${reply}`);
+      });
+    },
+  });
+}

@@ -1,0 +1,118 @@
+//! The managed agent files in `<agent dir>/agents/`, for subagent extensions. Meetings need none.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::json;
+use shared::Places;
+
+use crate::config::{Participant, Via};
+use crate::record::folder::Folder;
+use crate::record::names;
+use crate::seat::project;
+
+/// A file that holds this is ours to overwrite; any other is the user's.
+const MARKER: &str = "<!-- managed-by: pi-brainstorm -->";
+const AGENTS: &str = "agents";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Action {
+    Create,
+    Update,
+    Unchanged,
+    /// The file has no marker, and is never touched.
+    Unmanaged,
+}
+
+#[derive(Debug, Serialize)]
+pub struct AgentFile {
+    pub name: String,
+    pub path: PathBuf,
+    pub action: Action,
+    #[serde(skip)]
+    text: String,
+}
+
+impl AgentFile {
+    pub fn is_due(&self) -> bool {
+        matches!(self.action, Action::Create | Action::Update)
+    }
+}
+
+/// What a sync would do. Only a seat that Pi reaches can be an agent of Pi's.
+pub fn plan(participants: &[Participant], places: &Places) -> Result<Vec<AgentFile>> {
+    let folder =
+        if places.agent_dir.exists() { Folder::trusted(&places.agent_dir)?.child(AGENTS)? } else { None };
+    let file = |participant: &Participant| {
+        let (name, text) = (format!("{}.md", participant.agent_name), render(participant));
+        let action = match folder.as_ref().map(|folder| folder.read(&name)).transpose()?.flatten() {
+            None => Action::Create,
+            Some(old) if !old.contains(MARKER) => Action::Unmanaged,
+            Some(old) if old == text => Action::Unchanged,
+            Some(_) => Action::Update,
+        };
+        Ok(AgentFile {
+            path: places.agent_dir.join(AGENTS).join(name),
+            name: participant.agent_name.clone(),
+            action,
+            text,
+        })
+    };
+    participants.iter().filter(|participant| participant.via == Via::Pi).map(file).collect()
+}
+
+pub fn apply(files: &[AgentFile], places: &Places) -> Result<()> {
+    for file in files.iter().filter(|file| file.is_due()) {
+        std::fs::create_dir_all(&places.agent_dir)?;
+        let (folder, name) =
+            (Folder::trusted(&places.agent_dir)?.ensure_child(AGENTS)?, format!("{}.md", file.name));
+        if file.action == Action::Create {
+            folder.create(&name, &file.text)?;
+        } else {
+            folder.replace(&name, &file.text)?;
+        }
+    }
+    Ok(())
+}
+
+fn render(who: &Participant) -> String {
+    let name = &who.display_name;
+    let mut tools: Vec<&str> = who.access.tools.iter().map(String::as_str).collect();
+    if tools.is_empty() {
+        tools.extend(project::TOOLS);
+    }
+    tools.retain(|&tool| tool != "none");
+    for tool in ["meeting_append_entry", "meeting_read_index", "meeting_read_entry"] {
+        if !tools.contains(&tool) {
+            tools.push(tool);
+        }
+    }
+    let description = who.description.clone().unwrap_or_else(|| format!("{name} brainstorming consultant."));
+    let duties = match who.what_you_do.as_slice() {
+        [] => format!("- Bring {name}'s view to a discussion between several models"),
+        duties => format!("- {}", duties.join("\n- ")),
+    };
+    let (agent, model) = (json!(who.agent_name), json!(who.model));
+    let blocks = [
+        format!(
+            "---\nname: {agent}\ndescription: {}\ntools: {}\nmodel: {model}\n---",
+            json!(description),
+            tools.join(", ")
+        ),
+        MARKER.into(),
+        format!(
+            "# {name} Brainstormer{}",
+            who.role_title.as_ref().map(|title| format!(" - {}", names::line(title))).unwrap_or_default()
+        ),
+        who.role_prompt.trim_end().into(),
+        format!("## What You Do\n{duties}"),
+        "## What You Do Not Do\n- Change the project: you only read it\n- Hand your work to another agent\n\
+         - Reply at length when asked to use meeting_append_entry: the entry holds your full text"
+            .into(),
+        "## Worker Preamble\nDo the work yourself, with your own tools, and start no further agents.\n"
+            .into(),
+    ];
+    blocks.join("\n\n")
+}

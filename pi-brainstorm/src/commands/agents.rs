@@ -1,0 +1,51 @@
+//! `agents sync`.
+
+use anyhow::Result;
+use clap::Subcommand;
+use pi_brainstorm::agents::{self, Action, AgentFile};
+use pi_brainstorm::config::Config;
+use pi_brainstorm::roster::Roster;
+use serde_json::json;
+use shared::Places;
+use shared::cli::{Answer, Ui};
+
+#[derive(Debug, Subcommand)]
+pub enum Agents {
+    /// Write an agent file for each participant of your own config; files without our marker are never touched
+    Sync {
+        /// Write nothing, and exit with 1 if a file is missing or out of date
+        #[arg(long)]
+        check: bool,
+    },
+}
+
+impl Agents {
+    pub fn run(&self, places: &Places, ui: &Ui) -> Result<Answer> {
+        let &Self::Sync { check } = self;
+        // These files apply to every project, so no project's config has a say in them.
+        let config = Config::of_user(places, ui)?;
+        let files = agents::plan(&Roster::new(places, &config, None, ui).choose(&[])?, places)?;
+        if !check {
+            agents::apply(&files, places)?;
+        }
+        let line = |file: &AgentFile| {
+            let what = match (file.action, check) {
+                (Action::Create, true) => "missing",
+                (Action::Create, false) => "created",
+                (Action::Update, true) => "outdated",
+                (Action::Update, false) => "updated",
+                (Action::Unchanged, _) => "unchanged",
+                (Action::Unmanaged, _) => "yours",
+            };
+            format!("{what:10}{}\n", places.show(&file.path))
+        };
+        ui.report(&json!({ "agents": files }), |_| {
+            if files.is_empty() {
+                "No participant is reached through Pi, so none needs an agent file.".into()
+            } else {
+                files.iter().map(line).collect()
+            }
+        })?;
+        Ok((!check || !files.iter().any(AgentFile::is_due)).into())
+    }
+}

@@ -1,0 +1,56 @@
+//! `export`.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use pi_brainstorm::page;
+use serde_json::json;
+use shared::Places;
+use shared::cli::{Answer, Ui};
+use shared::files::{self, Care};
+
+use super::record::Named;
+use super::show::Whole;
+
+const PAGE: &str = "meeting.html";
+
+#[derive(Debug, Args)]
+pub struct Export {
+    #[command(flatten)]
+    meeting: Named,
+    /// As HTML, which is the default and the only format
+    #[arg(long)]
+    html: bool,
+    /// Where to write it [default: stdout if that is redirected, else meeting.html in the meeting]
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+impl Export {
+    pub fn run(&self, places: &Places, ui: &Ui) -> Result<Answer> {
+        let record = self.meeting.open(places)?;
+        let whole = Whole::read(&record, ui)?;
+        let html = page::render(
+            &whole.heading.about,
+            &whole.entries,
+            whole.report.as_ref(),
+            whole.conclusion.as_deref(),
+        );
+        let path = match &self.output {
+            Some(file) => {
+                let path = places.resolve(file);
+                files::write_atomic(&path, html.as_bytes(), Care::Durable)?;
+                path
+            }
+            None if ui.is_json() || std::io::stdout().is_terminal() => {
+                record.folder().replace(PAGE, &html)?;
+                record.path().join(PAGE)
+            }
+            None => return ui.raw(html.as_bytes()).map(|()| Answer::Yes),
+        };
+        ui.report(&json!({ "path": path }), |_| path.display().to_string())?;
+        Ok(Answer::Yes)
+    }
+}

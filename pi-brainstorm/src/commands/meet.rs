@@ -1,0 +1,198 @@
+//! `start`, `debate` and `resume`, for a terminal and for Pi alike.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use clap::Args;
+use pi_brainstorm::config::{Budget, Config, MOST_CYCLES, Via};
+use pi_brainstorm::meeting::Meeting;
+use pi_brainstorm::meeting::attachment::Attachment;
+use pi_brainstorm::meeting::runner::{Host, Wishes};
+use pi_brainstorm::meeting::state::{Setup, VERSION};
+use pi_brainstorm::record::{Kind, Shelf};
+use pi_brainstorm::roster::{self, Roster};
+use pi_brainstorm::seat::Seat;
+use pi_brainstorm::seat::bridge::Bridge;
+use shared::{Places, Problem, process};
+
+/// Where a meeting is held.
+pub trait Venue: Host {
+    /// The Pi that we run inside, if we do.
+    fn pi(&self) -> Option<Arc<Bridge>>;
+    fn conversation(&self) -> Result<Attachment>;
+    fn started(&self, meeting: &Meeting, seats: &[Seat]);
+}
+
+#[derive(Debug, Args)]
+pub struct Start {
+    /// The question for the panel
+    #[arg(required = true)]
+    pub topic: Vec<String>,
+    /// Run to the end without pausing
+    #[arg(long)]
+    auto: bool,
+    /// Seat this model (provider/id[:thinking]) or configured participant; repeat for each seat. One alone takes four roles
+    #[arg(long, short)]
+    model: Vec<String>,
+    /// Show the panel this text file; may be repeated
+    #[arg(long, short, value_name = "FILE")]
+    pub attach: Vec<PathBuf>,
+    /// Show the panel the current Pi conversation
+    #[arg(long)]
+    conversation: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct Debate {
+    #[command(flatten)]
+    pub start: Start,
+    #[command(flatten)]
+    limits: Limits,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Budget of a debate")]
+pub struct Limits {
+    /// Stop after N cycles [default: 6]
+    #[arg(long = "max-cycles", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(MOST_CYCLES)))]
+    cycles: Option<u32>,
+    /// Begin no cycle that would take the tokens past N
+    #[arg(long = "max-tokens", value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    tokens: Option<u64>,
+    /// Begin no cycle that would take the cost past this
+    #[arg(long = "max-cost", value_name = "DOLLARS", value_parser = dollars)]
+    cost: Option<f64>,
+}
+
+#[derive(Debug, Args)]
+pub struct Resume {
+    /// The meeting's folder name or path
+    meeting: String,
+    /// What the panel should hear before it goes on
+    #[arg(long, short, value_name = "TEXT", allow_hyphen_values = true)]
+    pub feedback: Option<String>,
+    /// Run to the end without pausing
+    #[arg(long)]
+    auto: bool,
+    /// Write the conclusion now, from what has been said
+    #[arg(long)]
+    conclude: bool,
+    #[command(flatten)]
+    limits: Limits,
+}
+
+fn dollars(text: &str) -> Result<f64, &'static str> {
+    text.trim_start_matches('$')
+        .parse()
+        .ok()
+        .filter(|cost: &f64| cost.is_finite() && *cost > 0.0)
+        .ok_or("expected an amount such as 0.50")
+}
+
+impl Limits {
+    /// `budget` with these limits in place of its own; `None` if none was given.
+    fn over(&self, budget: Budget) -> Option<Budget> {
+        let given = self.cycles.is_some() || self.tokens.is_some() || self.cost.is_some();
+        given.then(|| Budget {
+            cycles: self.cycles.unwrap_or(budget.cycles),
+            tokens: self.tokens.or(budget.tokens),
+            cost: self.cost.or(budget.cost),
+        })
+    }
+}
+
+impl Start {
+    pub fn hold(
+        &self,
+        kind: Kind,
+        limits: Option<&Limits>,
+        places: &Places,
+        venue: &dyn Venue,
+    ) -> Result<Meeting> {
+        let topic = Shelf::topic(&self.topic.join(" "))?.to_owned();
+        let config = Config::load(places, venue)?;
+        let mut attachments =
+            self.attach.iter().map(|path| Attachment::file(path, places)).collect::<Result<Vec<_>>>()?;
+        attachments.extend(self.conversation.then(|| venue.conversation()).transpose()?);
+        let roster = Roster::new(places, &config, venue.pi(), venue);
+        let participants = roster.choose(&self.model)?;
+        let seats = roster.seat(participants.clone());
+        roster::require_all(&seats)?;
+        let setup = Setup {
+            version: VERSION,
+            kind,
+            topic,
+            seed: fastrand::u32(..),
+            facilitator: participants
+                .iter()
+                .position(|who| Some(&who.display_name) == config.facilitator.as_ref())
+                .unwrap_or(0),
+            seats: participants,
+            budget: limits.and_then(|limits| limits.over(config.budget)).unwrap_or(config.budget),
+            attachments,
+        };
+        run(
+            Meeting::create(&Shelf::new(places), setup)?,
+            seats,
+            Wishes { auto: self.auto, ..Wishes::default() },
+            venue,
+        )
+    }
+}
+
+impl Debate {
+    pub fn hold(&self, places: &Places, venue: &dyn Venue) -> Result<Meeting> {
+        self.start.hold(Kind::Debate, Some(&self.limits), places, venue)
+    }
+}
+
+impl Resume {
+    /// The meeting, and whether there was anything left to run.
+    pub fn hold(&self, places: &Places, venue: &dyn Venue) -> Result<(Meeting, bool)> {
+        let meeting = Meeting::resume(Shelf::new(places).open(&self.meeting)?)?;
+        let wishes = Wishes {
+            auto: self.auto,
+            feedback: self.feedback.clone().filter(|text| !text.trim().is_empty()),
+            conclude: self.conclude,
+            budget: self.limits.over(meeting.state.allowance.budget),
+        };
+        if wishes.budget.is_some() && meeting.state.setup.kind == Kind::Brainstorm {
+            return Err(Problem::new("usage", "a brainstorm has three rounds and no budget")
+                .hint("leave out the --max flags")
+                .into());
+        }
+        if !meeting.has_more(&wishes)? {
+            return Ok((meeting, false));
+        }
+        let config = Config::load(places, venue)?;
+        let roster = Roster::new(places, &config, venue.pi(), venue);
+        let seats = roster.seat(roster.recall(&meeting.state.setup.seats)?);
+        // A meeting under way goes on without a seat that has become unreachable.
+        if seats.iter().all(|seat| seat.problem().is_some()) {
+            roster::require_all(&seats)?;
+        }
+        Ok((run(meeting, seats, wishes, venue)?, true))
+    }
+}
+
+fn run(mut meeting: Meeting, seats: Vec<Seat>, wishes: Wishes, venue: &dyn Venue) -> Result<Meeting> {
+    let budget = wishes.budget.unwrap_or(meeting.state.allowance.budget);
+    if meeting.state.setup.kind == Kind::Debate && budget.cost.is_some() {
+        for who in seats
+            .iter()
+            .map(|seat| &seat.participant)
+            .filter(|who| who.via != Via::Pi && who.access.cost.is_none())
+        {
+            venue.warn(&format!(
+                "{} has no `cost` in the config, so the budget of cost may not count it",
+                who.display_name
+            ));
+        }
+    }
+    venue.started(&meeting, &seats);
+    let result = meeting.run(seats, wishes, venue);
+    // After an abort or an error, threads still wait for their children.
+    process::stop_all();
+    result.map(|()| meeting)
+}

@@ -1,0 +1,115 @@
+//! The command line. Doc comments here and on each command's arguments are the help.
+
+mod agents;
+mod doctor;
+mod export;
+mod in_pi;
+mod meet;
+mod record;
+mod show;
+mod terminal;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use pi_brainstorm::config::Config;
+use pi_brainstorm::record::Kind;
+use pi_brainstorm::seat::bridge::SEAT_EXTENSION;
+use shared::Places;
+use shared::cli::{Answer, Completions, Extension, Global, InstallExtension, Ui};
+use shared::config::Settings;
+
+const EXTENSION: Extension = Extension {
+    tool: "pi-brainstorm",
+    files: &[
+        ("index.ts", include_str!("../../extension/index.ts")),
+        ("meeting.ts", include_str!("../../extension/meeting.ts")),
+        ("tools.ts", include_str!("../../extension/tools.ts")),
+        ("seat.ts", SEAT_EXTENSION),
+    ],
+};
+
+/// Brainstorms and debates between several models, run by code and kept on disk
+#[derive(Debug, Parser)]
+#[command(
+    name = "pi-brainstorm",
+    version,
+    after_help = "Try: pi-brainstorm start \"Where should the thumbnail cache live?\""
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    pub global: Global,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Hold a three-round brainstorm, pausing for your feedback after rounds 1 and 2
+    Start(meet::Start),
+    /// Hold a debate until positions converge, you step in, or its budget is reached
+    Debate(meet::Debate),
+    /// Go on with a meeting that was paused, aborted, killed or out of budget
+    Resume(meet::Resume),
+    /// List this project's meetings, newest first
+    List(show::List),
+    /// Print a whole meeting
+    Show(show::Show),
+    /// Write a meeting as one self-contained page
+    Export(export::Export),
+    /// Check the config and that every seat can be reached, without spending anything
+    Doctor(doctor::Doctor),
+    /// Create an empty meeting, to fill with `append`
+    New(record::New),
+    /// Give a meeting that has no entries a title and a matching folder name
+    Rename(record::Rename),
+    /// Add an entry, whose body is read from stdin
+    Append(record::Append),
+    /// List a meeting's entries, newest first
+    Index(record::Index),
+    /// Print one entry
+    Read(record::Read),
+    /// Rebuild a meeting's index, blackboard and count from its stored entries
+    Repair(record::Repair),
+    /// Manage the agent files that subagent extensions use
+    #[command(subcommand)]
+    Agents(agents::Agents),
+    /// Print the settings in effect, and the file that each came from
+    Config,
+    Completions(Completions),
+    InstallExtension(InstallExtension),
+    #[command(hide = true)]
+    InPi(in_pi::InPi),
+    #[command(hide = true)]
+    Tool(record::Tool),
+}
+
+impl Cli {
+    pub fn run(self, places: &Places, ui: &Ui) -> Result<Answer> {
+        let terminal = terminal::Terminal::new(places, ui);
+        match self.command {
+            Command::Start(start) => {
+                terminal.close(&start.hold(Kind::Brainstorm, None, places, &terminal)?)
+            }
+            Command::Debate(debate) => terminal.close(&debate.hold(places, &terminal)?),
+            Command::Resume(resume) => terminal.close(&resume.hold(places, &terminal)?.0),
+            Command::List(_) => show::List::run(places, ui),
+            Command::Show(command) => command.run(places, ui),
+            Command::Export(command) => command.run(places, ui),
+            Command::Doctor(command) => command.run(places, ui),
+            Command::New(command) => command.run(places, ui),
+            Command::Rename(command) => command.run(places, ui),
+            Command::Append(command) => command.run(places, ui),
+            Command::Index(command) => command.run(places, ui),
+            Command::Read(command) => command.run(places, ui),
+            Command::Repair(command) => command.run(places, ui),
+            Command::Agents(command) => command.run(places, ui),
+            Command::Config => {
+                ui.report(&Config::load(places, ui)?.settings, Settings::render).map(|()| Answer::Yes)
+            }
+            Command::Completions(command) => command.run::<Self>(ui),
+            Command::InstallExtension(command) => command.run(&EXTENSION, places, ui),
+            Command::InPi(command) => command.run(places, ui),
+            Command::Tool(command) => command.run(places, ui),
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! The commands that work on a meeting's record and call no model.
+
+use std::fmt::Write;
+use std::io::IsTerminal;
+
+use anyhow::Result;
+use clap::Args;
+use pi_brainstorm::record::{Draft, Kind, LARGEST_BODY, Record, Shelf};
+use pi_brainstorm::tools;
+use serde_json::json;
+use shared::cli::{Answer, Ui};
+use shared::{Places, Problem, files, text};
+
+#[derive(Debug, Args)]
+pub struct Named {
+    /// The meeting's folder name or path
+    meeting: String,
+}
+
+impl Named {
+    pub fn open(&self, places: &Places) -> Result<Record> {
+        Shelf::new(places).open(&self.meeting)
+    }
+}
+
+fn report_folder(record: &Record, ui: &Ui) -> Result<Answer> {
+    ui.report(&json!({ "meetingDir": record.path() }), |_| record.path().display().to_string())?;
+    Ok(Answer::Yes)
+}
+
+#[derive(Debug, Args)]
+pub struct New {
+    /// What the meeting is about
+    #[arg(required = true)]
+    topic: Vec<String>,
+    /// Make it a debate rather than a brainstorm
+    #[arg(long)]
+    debate: bool,
+}
+
+impl New {
+    pub fn run(&self, places: &Places, ui: &Ui) -> Result<Answer> {
+        let kind = if self.debate { Kind::Debate } else { Kind::Brainstorm };
+        report_folder(&Shelf::new(places).create(kind, &self.topic.join(" "), false, &[])?, ui)
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct Rename {
+    #[command(flatten)]
+    meeting: Named,
+    /// The new title
+    title: String,
+}
+
+impl Rename {
+    pub fn run(&self, places: &Places, ui: &Ui) -> Result<Answer> {
+        report_folder(&Shelf::new(places).rename(self.meeting.open(places)?, &self.title)?, ui)
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct Append {
+    #[command(flatten)]
+    meeting: Named,
+    /// Who said it
+    #[arg(long)]
+    speaker: String,
+    /// When, such as "Round 1"
+    #[arg(long)]
+    phase: String,
+    /// The entry in one sentence
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    summary: String,
+    /// A heading to use in place of the summary
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    title: Option<String>,
+    /// If this speaker has already said exactly this in this phase, give that entry instead
+    #[arg(long)]
+    once: bool,
+}
+
+impl Append {
+    pub fn run(&self, places: &Places, ui: &Ui) -> Result<Answer> {
+        let record = self.meeting.open(places)?;
+        if std::io::stdin().is_terminal() {
+            ui.note("Type the entry, then Ctrl-D.");
+        }
+        let bytes = files::read_limited(std::io::stdin(), LARGEST_BODY, "the body")?;
+        let Self { speaker, phase, summary, once, .. } = self;
+        let (title, body) = (self.title.as_deref(), &files::decode(&bytes));
+        if body.contains('\u{fffd}') && std::str::from_utf8(&bytes).is_err() {
+            return Err(Problem::new("usage", "the body is not UTF-8 text")
+                .hint("convert it, with iconv for example")
+                .into());
+        }
+        let row =
+            record.append(&Draft { speaker, phase, title, summary, body, timestamp: None, once: *once })?;
+        ui.report(&tools::receipt(&row), |_| format!("Entry {} written: {}", row.id, row.path))?;
+        Ok(Answer::Yes)
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct Index {
+    #[command(flatten)]
+    meeting: Named,
+    /// List only the newest N; 0 lists all
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+}
+
+impl Index {
+    pub fn run(&self, places: &Places, ui: &Ui) -> Result<Answer> {
+        #[derive(serde::Serialize)]
+        struct Listing<'a> {
+            entries: Vec<&'a pi_brainstorm::record::Row>,
+            total: usize,
+        }
+        let limit = self.limit.filter(|&limit| limit > 0).unwrap_or(usize::MAX);
+        let index = self.meeting.open(places)?.checked_index(limit, ui)?;
+        ui.report(&Listing { entries: index.rows.iter().rev().collect(), total: index.total }, |_| {
+            tools::listing(&index)
+        })?;
+        Ok(Answer::Yes)
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct Read {
+    #[command(flatten)]
+    meeting: Named,
+    /// The entry's id, such as 3 or 0003, or its path in the meeting
+    #[arg(value_name = "ID_OR_PATH")]
+    entry: String,
+}
+
+impl Read {
+    pub fn run(&self, places: &Places, ui: &Ui) -> Result<Answer> {
+        let (path, content) = self.meeting.open(places)?.read(&self.entry)?;
+        ui.report(&json!({ "path": path, "content": content }), |_| content.clone())?;
+        Ok(Answer::Yes)
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct Repair {
+    #[command(flatten)]
+    meeting: Named,
+}
+
+impl Repair {
+    pub fn run(&self, places: &Places, ui: &Ui) -> Result<Answer> {
+        let repair = self.meeting.open(places)?.repair()?;
+        ui.report(&repair, |repair| {
+            let mut out = String::new();
+            let rewritten: Vec<String> = repair.rewritten.iter().map(|&name| name.into()).collect();
+            let lists = [
+                ("Recovered", &repair.recovered),
+                ("Rebuilt", &rewritten),
+                ("Kept the old text in", &repair.backups),
+                ("Cannot find", &repair.missing),
+            ];
+            for (what, name) in
+                lists.iter().flat_map(|(what, names)| names.iter().map(move |name| (what, name)))
+            {
+                let _ = writeln!(out, "{what} {}", text::one_line(name, 300));
+            }
+            format!(
+                "{}Entries: {}",
+                if out.is_empty() { "Nothing to repair. " } else { &out },
+                repair.entry_count
+            )
+        })?;
+        Ok(repair.missing.is_empty().into())
+    }
+}
+
+/// Runs a tool for a model, on behalf of the extension.
+#[derive(Debug, Args)]
+pub struct Tool {
+    name: String,
+    /// As JSON; read from stdin if left out
+    parameters: Option<String>,
+}
+
+impl Tool {
+    pub fn run(&self, places: &Places, ui: &Ui) -> Result<Answer> {
+        let parameters = match &self.parameters {
+            Some(text) => serde_json::from_str(text)?,
+            None => {
+                serde_json::from_slice(&files::read_limited(std::io::stdin(), 4 * LARGEST_BODY, "the call")?)?
+            }
+        };
+        ui.report(&tools::call(&self.name, &parameters, places, ui)?, |output| output.text.clone())?;
+        Ok(Answer::Yes)
+    }
+}

@@ -1,0 +1,142 @@
+//! A meeting held at a terminal, or by a script.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use pi_brainstorm::meeting::Meeting;
+use pi_brainstorm::meeting::attachment::Attachment;
+use pi_brainstorm::meeting::report::Report;
+use pi_brainstorm::meeting::runner::{Card, Decision, Host, Progress};
+use pi_brainstorm::meeting::state::{Status, Stop};
+use pi_brainstorm::seat::Seat;
+use pi_brainstorm::seat::bridge::Bridge;
+use serde_json::json;
+use shared::cli::{Answer, Ui, bold};
+use shared::{Observer, Places};
+
+use super::meet::Venue;
+
+pub struct Terminal<'a> {
+    places: &'a Places,
+    ui: &'a Ui,
+}
+
+impl<'a> Terminal<'a> {
+    pub fn new(places: &'a Places, ui: &'a Ui) -> Self {
+        Self { places, ui }
+    }
+
+    /// Says how the run ended, and what can be done next.
+    pub fn close(&self, meeting: &Meeting) -> Result<Answer> {
+        let report = meeting.report();
+        self.ui.report(&report, |report| match (report.state, &report.summary) {
+            (Status::Concluded, _) => report.markdown(),
+            (_, Some(summary)) if !self.ui.can_prompt() => {
+                format!("{}\n\n{}", summary.trim_end(), report.explanation)
+            }
+            _ => report.explanation.clone(),
+        })?;
+        if !self.ui.is_json() {
+            self.ui.note(&next_step(&report));
+        }
+        Ok((report.state != Status::Stopped).into())
+    }
+}
+
+fn next_step(report: &Report) -> String {
+    let name = report.name();
+    match report.state {
+        Status::Paused => format!("Go on with: pi-brainstorm resume {name} [--feedback TEXT] [--auto]"),
+        Status::Concluded if !report.stop_reason.is_some_and(Stop::is_budget) => {
+            format!("As a page: pi-brainstorm export --html {name}")
+        }
+        _ => format!("Go on with: pi-brainstorm resume {name}"),
+    }
+}
+
+impl Observer for Terminal<'_> {
+    fn warn(&self, message: &str) {
+        self.ui.warn(message);
+    }
+}
+
+impl Host for Terminal<'_> {
+    fn waiting(&self, phase: &str, seats: &[Progress]) {
+        let busy: Vec<&str> = seats
+            .iter()
+            .filter(|seat| !["done", "absent"].contains(&seat.status))
+            .map(|seat| seat.name.as_str())
+            .collect();
+        self.ui.progress(
+            &format!("{phase}: {}", busy.join(", ")),
+            (seats.len() - busy.len()) as u64,
+            seats.len() as u64,
+        );
+    }
+
+    fn entry(&self, card: &Card) {
+        let mut event = json!(card);
+        event["event"] = "entry".into();
+        if !self.ui.event(&event) {
+            self.ui.note(&format!(
+                "[{}] {} · {} — {}",
+                card.id.unwrap_or_default(),
+                card.speaker,
+                card.phase,
+                card.summary
+            ));
+        }
+    }
+
+    fn decide(&self, finished: &str, next: &str, overview: &str) -> Decision {
+        if !self.ui.can_prompt()
+            || self.ui.print(&format!("\n{}\n\n{overview}", bold(format!("After {finished}")))).is_err()
+        {
+            return Decision::Pause;
+        }
+        self.ui
+            .note("\nEnter goes on. /auto runs to the end, /conclude ends now, /pause leaves it for later.");
+        loop {
+            let prompt = dialoguer::Input::<String>::new()
+                .with_prompt(format!("Feedback for {next}"))
+                .allow_empty(true);
+            let Ok(line) = prompt.interact_text() else { return Decision::Pause };
+            return match line.trim() {
+                "" => Decision::Continue,
+                "/auto" => Decision::RunThrough,
+                "/conclude" => Decision::Conclude,
+                "/pause" | "/quit" | "/exit" => Decision::Pause,
+                // A mistyped command must not start a round.
+                word if word.strip_prefix('/').is_some_and(|rest| rest.chars().all(char::is_alphabetic)) => {
+                    continue;
+                }
+                feedback => Decision::Feedback(feedback.into()),
+            };
+        }
+    }
+}
+
+impl Venue for Terminal<'_> {
+    fn pi(&self) -> Option<Arc<Bridge>> {
+        None
+    }
+
+    fn conversation(&self) -> Result<Attachment> {
+        Attachment::session(self.places)
+    }
+
+    fn started(&self, meeting: &Meeting, seats: &[Seat]) {
+        if !self.ui.event(&json!({ "event": "started", "meetingDir": meeting.record.path() })) {
+            self.ui.note(&format!("Meeting {}\nSeats: {}", meeting.record.name(), lineup(seats)));
+        }
+    }
+}
+
+/// Who sits where, in one line.
+pub fn lineup(seats: &[Seat]) -> String {
+    seats
+        .iter()
+        .map(|seat| format!("{} ({})", seat.participant.display_name, seat.participant.model))
+        .collect::<Vec<_>>()
+        .join(", ")
+}

@@ -1,0 +1,267 @@
+//! One entry of `participants`.
+
+use std::path::Path;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use shared::config::{Scope, untrusted};
+use shared::http::Url;
+use shared::{Observer, Problem};
+
+use super::yaml::Node;
+use super::{number, seconds, warn_of_unknown_keys};
+use crate::meeting::is_reserved_speaker;
+use crate::record::names;
+use crate::seat::project;
+
+const KEYS: [&str; 17] = [
+    "displayName",
+    "agentName",
+    "description",
+    "model",
+    "roleTitle",
+    "rolePrompt",
+    "brainstormRole",
+    "whatYouDo",
+    "debatePersona",
+    "tools",
+    "baseUrl",
+    "apiKey",
+    "command",
+    "contextWindow",
+    "maxOutputTokens",
+    "timeoutSeconds",
+    "cost",
+];
+
+/// Who is wanted at a meeting. A meeting stores this, and may come from a stranger, so
+/// [`Access`] is neither written nor read with it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Participant {
+    pub display_name: String,
+    pub agent_name: String,
+    pub description: Option<String>,
+    pub model: String,
+    pub role_title: Option<String>,
+    pub brainstorm_role: Option<String>,
+    pub role_prompt: String,
+    pub what_you_do: Vec<String>,
+    pub persona_label: Option<String>,
+    pub persona_prompt: Option<String>,
+    pub via: Via,
+    /// Whether it comes from a config file, rather than from the default panel or `--model`.
+    pub configured: bool,
+    #[serde(skip)]
+    pub access: Access,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Via {
+    #[default]
+    Pi,
+    Endpoint,
+    Command,
+}
+
+/// How a participant is reached, and what it may do.
+#[derive(Clone, Debug, Default)]
+pub struct Access {
+    pub base_url: Option<Url>,
+    /// As written: a literal, `$NAME` or `${NAME}`.
+    pub api_key: Option<String>,
+    pub command: Option<CommandLine>,
+    /// Empty means the four reading tools.
+    pub tools: Vec<String>,
+    pub context_window: Option<usize>,
+    pub max_output_tokens: Option<usize>,
+    pub timeout: Option<Duration>,
+    /// Dollars per million input and output tokens.
+    pub cost: Option<(f64, f64)>,
+    /// `file:line` and key of the setting that says where the model is.
+    pub origin: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub enum CommandLine {
+    Shell(String),
+    Words(Vec<String>),
+}
+
+/// Any value as text. The original does not check the types of descriptive fields, and an
+/// unquoted `Focus: cost` in a list is a map to YAML but a sentence to its writer.
+fn loose(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Array(items) => items.iter().map(loose).collect::<Vec<_>>().join("\n"),
+        Value::Object(map) => {
+            map.iter().map(|(key, value)| format!("{key}: {}", loose(value))).collect::<Vec<_>>().join(", ")
+        }
+        Value::Null => String::new(),
+        other => other.to_string(),
+    }
+}
+
+fn loose_list(value: &Value) -> Vec<String> {
+    value.as_array().map_or_else(|| vec![loose(value)], |items| items.iter().map(loose).collect())
+}
+
+fn text(node: &Node) -> Result<String, Problem> {
+    let text = node.value.as_str().filter(|text| !text.trim().is_empty());
+    text.map(str::to_owned).ok_or_else(|| {
+        node.invalid(if node.value.is_null() { "is missing" } else { "must be text that is not blank" })
+    })
+}
+
+fn is_agent_name(name: &str) -> bool {
+    name.len() <= 81
+        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
+}
+
+/// The agent name of a participant that sets none.
+pub fn agent_name(display_name: &str, position: usize) -> String {
+    let name = format!("{}-brainstormer", names::slug(display_name));
+    if is_agent_name(&name) && display_name.is_ascii() {
+        name
+    } else {
+        format!("seat-{}-brainstormer", position + 1)
+    }
+}
+
+impl Participant {
+    pub(super) fn read(
+        node: &Node,
+        position: usize,
+        user_file: &Path,
+        observer: &dyn Observer,
+    ) -> Result<Self, Problem> {
+        if !node.value.is_object() {
+            return Err(node.invalid("must be a map with `displayName` and `model`"));
+        }
+        warn_of_unknown_keys(node, &KEYS, observer);
+        let display_name = names::line(&text(&node.at("displayName"))?);
+        if is_reserved_speaker(&display_name) || !(1..=100).contains(&display_name.chars().count()) {
+            return Err(node
+                .at("displayName")
+                .invalid("must have 1 to 100 characters, and not be User or Facilitator"));
+        }
+        let agent_name = node
+            .get("agentName")
+            .map_or_else(|| Ok(agent_name(&display_name, position)), |name| text(&name))?;
+        if !is_agent_name(&agent_name) {
+            return Err(node
+                .at("agentName")
+                .invalid("must start with a letter or digit, and hold up to 81 of those, `_`, `.` and `-`"));
+        }
+        let access = Access::read(node, user_file, observer)?;
+        let via = match (&access.base_url, &access.command) {
+            (Some(_), Some(_)) => return Err(node.at("command").invalid("cannot stand beside `baseUrl`")),
+            (Some(_), None) => Via::Endpoint,
+            (None, Some(_)) => Via::Command,
+            (None, None) => Via::Pi,
+        };
+        let model = match node.get("model") {
+            None if via == Via::Command => "command".into(),
+            _ => names::line(&text(&node.at("model"))?),
+        };
+        let optional = |node: &Node, key| {
+            node.get(key).map(|node| loose(node.value)).filter(|text| !text.trim().is_empty())
+        };
+        let persona = node.at("debatePersona");
+        Ok(Self {
+            description: optional(node, "description"),
+            role_title: optional(node, "roleTitle"),
+            brainstorm_role: optional(node, "brainstormRole"),
+            role_prompt: node.get("rolePrompt").map(|prompt| text(&prompt)).transpose()?.unwrap_or_default(),
+            what_you_do: node.get("whatYouDo").map(|list| loose_list(list.value)).unwrap_or_default(),
+            persona_label: optional(&persona, "label"),
+            persona_prompt: optional(&persona, "prompt")
+                .or_else(|| persona.value.as_str().map(str::to_owned)),
+            configured: true,
+            display_name,
+            agent_name,
+            model,
+            via,
+            access,
+        })
+    }
+
+    /// The role in a few words.
+    pub fn role(&self) -> &str {
+        self.brainstorm_role.as_deref().or(self.role_title.as_deref()).unwrap_or("Consultant")
+    }
+}
+
+impl Access {
+    fn read<'a>(node: &Node<'a>, user_file: &Path, observer: &dyn Observer) -> Result<Self, Problem> {
+        let from_project = node.document.scope == Scope::Project;
+        let refuse =
+            |value: &Node| observer.warn(&untrusted(Path::new(&value.place()), &value.key(), user_file));
+        let user_only = |key: &'a str| {
+            node.get(key).filter(|value| {
+                !from_project || {
+                    refuse(value);
+                    false
+                }
+            })
+        };
+
+        let listed = node.get("tools").map(|tools| loose_list(tools.value).join(",")).unwrap_or_default();
+        let mut tools: Vec<String> =
+            listed.split([',', ' ']).filter(|tool| !tool.is_empty()).map(str::to_owned).collect();
+        if tools.iter().any(|tool| {
+            !tool.chars().all(|c| c.is_ascii_alphanumeric() || "_-*.".contains(c)) || tool.starts_with('-')
+        }) {
+            return Err(node.at("tools").invalid("must be a list of tool names"));
+        }
+        let harmless = |tool: &String| {
+            project::TOOLS.contains(&tool.as_str()) || tool == "none" || tool.starts_with("meeting_")
+        };
+        if from_project && !tools.iter().all(harmless) {
+            refuse(&node.at("tools"));
+            tools.clear();
+        }
+        let base_url = user_only("baseUrl").map(|url| {
+            let parsed =
+                Url::parse(text(&url)?.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+            parsed.ok_or_else(|| url.invalid("must be a URL such as http://localhost:8080/v1"))
+        });
+        let command = user_only("command").map(|command| match command.value.as_array() {
+            Some(words) if !words.is_empty() => Ok(CommandLine::Words(words.iter().map(loose).collect())),
+            _ => text(&command).map(CommandLine::Shell),
+        });
+        let api_key =
+            user_only("apiKey").map(|key| loose(key.value).trim().to_owned()).filter(|key| !key.is_empty());
+        if api_key.is_some() && base_url.is_none() {
+            return Err(node.at("apiKey").invalid("needs a `baseUrl` to be sent to"));
+        }
+        let source = node.at(if base_url.is_some() {
+            "baseUrl"
+        } else if command.is_some() {
+            "command"
+        } else {
+            "model"
+        });
+        let tokens = |key, least| {
+            node.get(key).map(|node| number(&node, least, 1e8)).transpose().map(|n| n.map(|n| n as usize))
+        };
+        let price = |cost: &Node<'a>, key| number(&cost.at(key), 0.0, 1e6);
+        Ok(Self {
+            base_url: base_url.transpose()?,
+            command: command.transpose()?,
+            context_window: tokens("contextWindow", 1024.0)?,
+            max_output_tokens: tokens("maxOutputTokens", 1.0)?,
+            timeout: node.get("timeoutSeconds").map(|node| seconds(&node)).transpose()?,
+            cost: node
+                .get("cost")
+                .map(|cost| Ok((price(&cost, "input")?, price(&cost, "output")?)))
+                .transpose()?,
+            origin: Some(format!("{}: `{}`", source.place(), source.key())),
+            api_key,
+            tools,
+        })
+    }
+}

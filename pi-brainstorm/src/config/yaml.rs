@@ -1,0 +1,162 @@
+//! A YAML file whose values know their key and line. The only module that sees the YAML parser.
+
+use std::fmt::{self, Display};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
+use shared::config::Scope;
+use shared::{Problem, files};
+
+const LARGEST_FILE: u64 = 1 << 20;
+
+#[derive(Debug)]
+pub struct Document {
+    pub path: PathBuf,
+    pub scope: Scope,
+    text: String,
+    value: Value,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Step<'a> {
+    Key(&'a str),
+    Item(usize),
+}
+
+/// A value of a [`Document`], and the way to it.
+#[derive(Clone, Debug)]
+pub struct Node<'a> {
+    pub document: &'a Document,
+    pub value: &'a Value,
+    way: Vec<Step<'a>>,
+}
+
+impl Document {
+    pub fn read(path: PathBuf, scope: Scope) -> Result<Self> {
+        let text = files::read_text(&path, LARGEST_FILE)?.unwrap_or_default();
+        let broken = |line: usize, why: &dyn Display| {
+            Problem::new("config", format!("{}:{line}: {why}", path.display()))
+                .hint("correct the YAML; text that holds `: ` or `#` needs quotation marks")
+        };
+        let mut yaml: serde_yaml::Value = serde_yaml::from_str(&text)
+            .map_err(|error| broken(error.location().map_or(1, |at| at.line()), &error))?;
+        yaml.apply_merge().map_err(|error| broken(1, &error))?;
+        let value = serde_json::to_value(yaml).map_err(|error| broken(1, &error))?;
+        Ok(Self { path, scope, text, value })
+    }
+
+    pub fn root(&self) -> Node<'_> {
+        Node { document: self, value: &self.value, way: Vec::new() }
+    }
+}
+
+impl<'a> Node<'a> {
+    fn child(&self, step: Step<'a>, value: &'a Value) -> Self {
+        Self { document: self.document, value, way: [&self.way[..], &[step]].concat() }
+    }
+
+    /// The value under `key`. A null counts as absent, and so keeps what a lower layer says.
+    pub fn get(&self, key: &'a str) -> Option<Self> {
+        self.value.get(key).filter(|value| !value.is_null()).map(|value| self.child(Step::Key(key), value))
+    }
+
+    /// The place where `key` is or should be, for an error.
+    pub fn at(&self, key: &'a str) -> Self {
+        self.child(Step::Key(key), &self.value[key])
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.value.as_object().into_iter().flat_map(|map| map.keys().map(String::as_str))
+    }
+
+    pub fn items(&self) -> Option<Vec<Self>> {
+        Some(
+            self.value
+                .as_array()?
+                .iter()
+                .enumerate()
+                .map(|(i, item)| self.child(Step::Item(i), item))
+                .collect(),
+        )
+    }
+
+    /// The key in full, such as `participants[1].model`.
+    pub fn key(&self) -> String {
+        let step = |step: &Step| match step {
+            Step::Key(key) => format!(".{key}"),
+            Step::Item(index) => format!("[{index}]"),
+        };
+        self.way.iter().map(step).collect::<String>().trim_start_matches('.').into()
+    }
+
+    /// `file:line`. A key that is missing has the line of what should hold it.
+    pub fn place(&self) -> String {
+        let line_of = |depth: usize| {
+            let parser = serde_yaml::Deserializer::from_str(&self.document.text);
+            Some(Seek(&self.way[..depth]).deserialize(parser).err()?.location()?.line())
+        };
+        format!(
+            "{}:{}",
+            self.document.path.display(),
+            (1..=self.way.len()).rev().find_map(line_of).unwrap_or(1)
+        )
+    }
+
+    pub fn invalid(&self, why: impl Display) -> Problem {
+        Problem::new("config", format!("{}: `{}` {why}", self.place(), self.key()))
+            .hint("correct that line; `pi-brainstorm doctor` checks the result")
+    }
+}
+
+/// The parser tells positions only in errors, so this walks to a value and fails there.
+struct Seek<'a>(&'a [Step<'a>]);
+
+/// Accepts nothing.
+struct Here;
+
+impl Visitor<'_> for Here {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("nothing")
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Seek<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<(), D::Error> {
+        if self.0.is_empty() { parser.deserialize_any(Here) } else { parser.deserialize_any(self) }
+    }
+}
+
+impl<'de> Visitor<'de> for Seek<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a map or a list")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        while let Some(key) = map.next_key::<String>()? {
+            match self.0[0] {
+                Step::Key(wanted) if wanted == key => map.next_value_seed(Seek(&self.0[1..]))?,
+                _ => drop(map.next_value::<IgnoredAny>()?),
+            }
+        }
+        Ok(())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
+        if let Step::Item(wanted) = self.0[0] {
+            for _ in 0..wanted {
+                list.next_element::<IgnoredAny>()?;
+            }
+            list.next_element_seed(Seek(&self.0[1..]))?;
+        }
+        while list.next_element::<IgnoredAny>()?.is_some() {}
+        Ok(())
+    }
+}

@@ -1,0 +1,14 @@
+//! Brainstorms and debates between several models, run by code and kept on disk.
+//!
+//! [`config`] says who is wanted, [`roster`] checks that each can be reached, and [`seat`] reaches
+//! them. [`meeting`] is the state machine; it writes every answer to a [`record`], which is the
+//! original pi-brainstorm's folder format.
+
+pub mod agents;
+pub mod config;
+pub mod meeting;
+pub mod page;
+pub mod record;
+pub mod roster;
+pub mod seat;
+pub mod tools;

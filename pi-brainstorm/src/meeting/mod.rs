@@ -1,0 +1,215 @@
+//! A meeting run by code: a state machine whose every step is on disk before the next begins.
+//!
+//! An answer goes first to the journal, in one synced line, and then to the record. So a kill can
+//! cost only the calls in flight, and whatever the record lacks is added again from the journal.
+
+pub mod attachment;
+pub mod fit;
+mod plan;
+mod prompt;
+mod quotes;
+pub mod report;
+pub mod runner;
+mod stance;
+pub mod state;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use shared::lock::Lock;
+use shared::{Problem, text};
+
+use self::state::{Event, Role, Setup, State, Status, Stop, Turn, VERSION};
+use crate::config::MOST_SEATS;
+use crate::record::folder::Keep;
+use crate::record::{Draft, RUN_LOCK, Record, Row, Shelf};
+
+pub const USER: &str = "User";
+pub const FACILITATOR: &str = "Facilitator";
+pub const CONCLUSION: &str = "conclusion.md";
+const SETUP: &str = "meeting.json";
+const JOURNAL: &str = "journal.jsonl";
+
+/// Whether only the runner may speak under this name.
+pub fn is_reserved_speaker(name: &str) -> bool {
+    [USER, FACILITATOR].map(str::to_lowercase).contains(&crate::record::names::slug(name))
+}
+
+pub struct Meeting {
+    pub record: Record,
+    pub state: State,
+    /// Held while this process runs the meeting.
+    claim: Option<Lock>,
+}
+
+impl Meeting {
+    pub fn create(shelf: &Shelf, setup: Setup) -> Result<Self> {
+        let text = serde_json::to_string_pretty(&setup)?;
+        let record = shelf.create(setup.kind, &setup.topic, true, &[(SETUP, &text), (JOURNAL, "")])?;
+        Ok(Self { claim: Some(claim(&record)?), record, state: State::new(setup) })
+    }
+
+    /// Opens a meeting to run it, and brings its record up to date with its journal.
+    pub fn resume(record: Record) -> Result<Self> {
+        let not_ours = || {
+            Problem::new(
+                "notResumable",
+                format!("{} was not run by `start` or `debate`, so it has no state to resume", record.name()),
+            )
+            .hint("`show` and `export` open it; attach its blackboard.md to a new meeting to go on")
+        };
+        let claim = Some(record.folder().has(SETUP).then(|| claim(&record)).ok_or_else(not_ours)??);
+        record.finish_append()?;
+        let state = load(&record)?.ok_or_else(not_ours)?;
+        let mut meeting = Self { record, state, claim };
+        for index in 0..meeting.state.turns.len() {
+            meeting.enter(index)?;
+        }
+        Ok(meeting)
+    }
+
+    /// Appends to the journal. Only a turn was paid for, so only a turn waits for the disk.
+    fn log(&mut self, event: Event) -> Result<()> {
+        let keep = if matches!(event, Event::Turn(_)) { Keep::Durable } else { Keep::Derived };
+        self.record.folder().append(JOURNAL, &(serde_json::to_string(&event)? + "\n"), keep)?;
+        self.state.apply(event);
+        Ok(())
+    }
+
+    /// Stores a turn in the journal and then in the record.
+    fn store(&mut self, turn: Turn) -> Result<&Turn> {
+        self.log(Event::Turn(turn.into()))?;
+        let index = self.state.turns.len() - 1;
+        self.enter(index)?;
+        Ok(&self.state.turns[index])
+    }
+
+    /// Gives a turn its entry, unless it has one. An absence gets none: nothing is put in a seat's mouth.
+    fn enter(&mut self, index: usize) -> Result<()> {
+        let (state, turn) = (&self.state, &self.state.turns[index]);
+        if turn.answered() && turn.entry.is_none() {
+            let row = self.record.append(&Draft {
+                speaker: state.speaker(turn),
+                phase: &state.phase(turn.role, turn.step),
+                summary: &summary(turn),
+                body: &turn.text,
+                timestamp: Some(&turn.timestamp),
+                ..Draft::default()
+            })?;
+            self.state.turns[index].entry = Some(row.id);
+        }
+        Ok(())
+    }
+
+    /// The conclusion for Pi's main conversation, within what is left of the meeting's share of it.
+    pub fn digest(&mut self) -> Result<Option<String>> {
+        /// With the declarations of the two reading tools, this stays under 2,000 tokens.
+        const SHARE: usize = 1600;
+        let room = SHARE.saturating_sub(self.state.told) * 3 / 4;
+        if room < 100 {
+            return Ok(None);
+        }
+        let digest = self.report().digest(room);
+        self.log(Event::Told { tokens: fit::tokens(&digest) })?;
+        Ok(Some(digest))
+    }
+
+    pub fn report(&self) -> report::Report {
+        report::Report::new(&self.record, &self.state, standing(&self.state, self.claim.is_some()))
+    }
+}
+
+/// The report of a meeting that `start` or `debate` ran; `None` for any other. Writes nothing.
+pub fn inspect(record: &Record) -> Result<Option<report::Report>> {
+    let running = record.folder().is_locked(RUN_LOCK);
+    Ok(load(record)?.map(|state| report::Report::new(record, &state, standing(&state, running))))
+}
+
+fn standing(state: &State, running: bool) -> (Status, Option<Stop>) {
+    match state.stopped {
+        None if running => (Status::Running, None),
+        stopped => {
+            let reason = stopped.unwrap_or(Stop::Interrupted);
+            (reason.status(), Some(reason))
+        }
+    }
+}
+
+fn claim(record: &Record) -> Result<Lock> {
+    // A moment's patience, since a reader tries this lock to see whether the meeting runs.
+    record.folder().lock(RUN_LOCK, Duration::from_millis(300)).map_err(|error| {
+        match error.downcast_ref::<Problem>() {
+            Some(problem) if problem.kind == "busy" => {
+                Problem::new("busy", format!("{} is being run by another process", record.name()))
+                    .hint("let it finish, or abort it there")
+                    .into()
+            }
+            _ => error,
+        }
+    })
+}
+
+fn load(record: &Record) -> Result<Option<State>> {
+    let Some(text) = record.folder().read(SETUP)? else { return Ok(None) };
+    let unreadable = |why: &dyn std::fmt::Display| {
+        Problem::new("damaged", format!("cannot read {}: {why}", record.path().join(SETUP).display()))
+            .hint("the entries are unharmed; update pi-brainstorm, or restore that file")
+    };
+    let setup: Setup = serde_json::from_str(&text).map_err(|error| unreadable(&error))?;
+    if setup.version != VERSION || !(1..=MOST_SEATS).contains(&setup.seats.len()) {
+        return Err(
+            unreadable(&format!("it is version {} with {} seats", setup.version, setup.seats.len())).into()
+        );
+    }
+    let mut state = State::new(setup);
+    // A torn line was never acted on, so it is as if it had not been written.
+    for event in record
+        .folder()
+        .read(JOURNAL)?
+        .unwrap_or_default()
+        .lines()
+        .filter_map(|line| serde_json::from_str(line).ok())
+    {
+        let sound = match &event {
+            Event::Turn(turn) => {
+                turn.step <= state.step + 1
+                    && turn.seat.map_or(turn.role == Role::Feedback, |seat| seat < state.setup.seats.len())
+            }
+            Event::Open { step } => (1..=state.step + 1).contains(step),
+            _ => true,
+        };
+        if sound {
+            state.apply(event);
+        }
+    }
+    let mut rows = record.index(usize::MAX)?.rows;
+    for index in 0..state.turns.len() {
+        let turn = &state.turns[index];
+        let (speaker, phase) = (state.speaker(turn), state.phase(turn.role, turn.step));
+        // A rebuilt index has other timestamps.
+        let is_its = |row: &Row| {
+            row.speaker == speaker
+                && row.phase == phase
+                && (row.timestamp == turn.timestamp
+                    || record.body(row).is_ok_and(|body| body.as_ref() == Some(&turn.text)))
+        };
+        let found = rows.iter().position(is_its).filter(|_| turn.answered());
+        state.turns[index].entry = found.map(|position| rows.remove(position).id);
+    }
+    Ok(Some(state))
+}
+
+/// A turn in one line, marked if it is cut off or not in the form that was asked for.
+fn summary(turn: &Turn) -> String {
+    let first_line =
+        turn.text.lines().find(|line| !line.starts_with('#') && line.contains(char::is_alphanumeric));
+    let gist = turn.stance.position.as_deref().or(first_line).unwrap_or(&turn.text);
+    let headings = turn.text.lines().filter(|line| line.starts_with('#') || line.starts_with("**")).count();
+    let mark = match turn.role {
+        _ if turn.cut_off.is_some() => "[cut off] ",
+        Role::Seat if turn.stance.position.is_none() => "[no position stated] ",
+        Role::Summary | Role::Conclusion if headings < 2 => "[free form] ",
+        _ => "",
+    };
+    format!("{mark}{}", text::one_line(gist.trim_start_matches(['-', ' ']), 200))
+}

@@ -1,0 +1,177 @@
+//! Checking the facilitator's quotations against the entries they claim to come from.
+
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+use serde::{Deserialize, Serialize};
+
+use crate::record::names;
+
+/// Uncited words in quotation marks that are shorter than this are a term, not a quotation.
+const SHORTEST_UNCITED: usize = 24;
+
+/// Text that may be quoted.
+pub struct Source {
+    /// An entry's id, or a word such as `topic`.
+    id: String,
+    plain: String,
+}
+
+impl Source {
+    pub fn new(id: &str, text: &str) -> Self {
+        Self { id: id.to_owned(), plain: plain(text) }
+    }
+
+    /// Whether `quote` stands in this text. An ellipsis in it may stand for words left out.
+    fn holds(&self, quote: &str) -> bool {
+        let quote = plain(quote).replace("...", "…");
+        let mut pieces = quote
+            .split('…')
+            .map(|piece| piece.trim_matches([' ', '.', ',', '。', '，', '[', ']']))
+            .filter(|piece| !piece.is_empty())
+            .peekable();
+        pieces.peek().is_some()
+            && pieces.try_fold(self.plain.as_str(), |rest, piece| Some(rest.split_once(piece)?.1)).is_some()
+    }
+}
+
+/// One quotation, and the entry in which it was found.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Quote {
+    pub text: String,
+    /// `None` when no entry holds these words.
+    pub entry: Option<String>,
+}
+
+/// Wording alone: a quotation may drop emphasis, change case and break lines elsewhere.
+fn plain(text: &str) -> String {
+    names::line(&text.to_lowercase().replace(['*', '`', '"', '“', '”'], "").replace(['‘', '’'], "'"))
+}
+
+const CITATION: &str = r"[ ,.—–-]*[\[(（【](?:(?i-u:entry) |#)?(?<id>[0-9]{4,6})[\])）】]";
+static INLINE: LazyLock<Regex> = LazyLock::new(|| {
+    let quoted = r#"(?<quoted>"[^"]+"|“[^”]+”|「[^」]+」)"#;
+    Regex::new(&format!("`[^`]*`|{quoted}(?:{CITATION})?")).expect("a valid pattern")
+});
+static CITED: LazyLock<Regex> = LazyLock::new(|| Regex::new(CITATION).expect("a valid pattern"));
+
+/// `text` with every quotation checked, and the list of them.
+///
+/// A true quotation is cited with the entry that holds it, whichever one the facilitator named.
+/// One that is presented as evidence and stands nowhere is removed; uncited words in quotation
+/// marks that stand nowhere are marked.
+pub fn check(text: &str, sources: &[Source]) -> (String, Vec<Quote>) {
+    let mut quotes = Vec::new();
+    let mut locate = |words: &str, cited: Option<&str>| {
+        let named = sources.iter().filter(|source| Some(source.id.as_str()) == cited);
+        let entry =
+            named.chain(sources.iter().rev()).find(|source| source.holds(words)).map(|s| s.id.clone());
+        quotes.push(Quote { text: words.to_owned(), entry: entry.clone() });
+        entry
+    };
+    let removed = "[quote removed: no entry holds these words]";
+    let mut in_code = false;
+    let mut lines = Vec::new();
+    for line in text.lines() {
+        in_code ^= line.trim_start().starts_with("```");
+        let block = line.trim_start().strip_prefix('>').map(str::trim);
+        lines.push(match block {
+            _ if in_code => line.to_owned(),
+            // A block quote is a quotation even without quotation marks.
+            Some(block)
+                if !block.contains(['"', '“', '「']) && !block.starts_with('—') && !block.is_empty() =>
+            {
+                let cited = CITED.captures(block);
+                let words = cited.as_ref().map_or(block, |cited| &block[..cited.get_match().start()]);
+                match locate(words, cited.as_ref().map(|cited| &cited["id"])) {
+                    Some(entry) => format!("> {words} [{entry}]"),
+                    None => format!("> {removed}"),
+                }
+            }
+            _ => INLINE
+                .replace_all(line, |found: &Captures| {
+                    let Some(span) = found.name("quoted").map(|m| m.as_str()) else {
+                        return found[0].to_owned();
+                    };
+                    let cited = found.name("id").map(|id| id.as_str());
+                    let evidence = cited.is_some() || block.is_some();
+                    if !evidence && span.len() < SHORTEST_UNCITED {
+                        return span.to_owned();
+                    }
+                    match locate(span.trim_matches(['"', '“', '”', '「', '」']), cited) {
+                        Some(entry) => format!("{span} [{entry}]"),
+                        None if evidence => removed.to_owned(),
+                        None => format!("{span} [not found in the record]"),
+                    }
+                })
+                .into_owned(),
+        });
+    }
+    (lines.join("\n"), quotes)
+}
+
+/// `text` with `change` applied to all but its quotations, which must stay word for word.
+pub fn outside(text: &str, change: impl Fn(&str) -> String) -> String {
+    let unquoted = |line: &str| {
+        let (mut changed, mut from) = (String::new(), 0);
+        for quote in INLINE.find_iter(line) {
+            changed += &change(&line[from..quote.start()]);
+            changed += quote.as_str();
+            from = quote.end();
+        }
+        changed + &change(&line[from..])
+    };
+    let lines = text
+        .lines()
+        .map(|line| if line.trim_start().starts_with('>') { line.into() } else { unquoted(line) });
+    lines.collect::<Vec<_>>().join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn checked(text: &str) -> String {
+        let sources = [
+            Source::new("0001", "A cap needs a **full scan**\non every write, which is slow."),
+            Source::new("0002", "共享缓存必须有容量上限。"),
+        ];
+        check(text, &sources).0
+    }
+
+    #[test]
+    fn true_quotes_stay_and_get_the_right_entry() {
+        for (text, expected) in [
+            (
+                "“a cap needs a full scan on every write.” [0001]",
+                "“a cap needs a full scan on every write.” [0001]",
+            ),
+            ("\"A cap needs … every write\" (entry 0002) too", "\"A cap needs … every write\" [0001] too"),
+            ("他说「必须有容量上限」【0002】", "他说「必须有容量上限」 [0002]"),
+            ("> which is slow", "> which is slow [0001]"),
+        ] {
+            assert_eq!(checked(text), expected);
+        }
+    }
+
+    #[test]
+    fn invented_quotes_do_not_pass() {
+        for text in [
+            "\"Caps are free\" [0001]",
+            "> Caps are free [0001]",
+            "> \"Caps are free\"",
+            "\"every write … A cap\" [0001]",
+            "\"…\" [0001]",
+        ] {
+            assert!(checked(text).ends_with("[quote removed: no entry holds these words]"), "{text}");
+        }
+        assert!(checked("One said \"caps are free on every disk\".").contains("[not found in the record]"));
+    }
+
+    #[test]
+    fn terms_and_code_are_not_quotes() {
+        let text =
+            "The \"hot\" path, `say(\"a long string that is only code\")`\n```\n> \"prompt\" [0001]\n```";
+        assert_eq!(checked(text), text);
+    }
+}

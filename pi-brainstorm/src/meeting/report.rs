@@ -1,0 +1,440 @@
+//! What a meeting came to. All but the facilitator's prose is worked out here from the journal, so
+//! no model can leave out the dissent or misreport who moved.
+
+use std::fmt::{self, Write};
+use std::path::PathBuf;
+
+use serde::Serialize;
+use shared::text;
+
+use super::fit;
+use super::quotes::Quote;
+use super::state::{Role, State, Status, Stop, Turn};
+use crate::record::{Kind, Record, names};
+use crate::seat::Usage;
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub meeting_dir: PathBuf,
+    pub state: Status,
+    pub stop_reason: Option<Stop>,
+    /// The state and its reason, as a sentence.
+    pub explanation: String,
+    pub kind: Kind,
+    pub topic: String,
+    /// The round or cycle that the meeting has reached.
+    pub step: u32,
+    /// At a checkpoint: the facilitator's summary, or a debate's positions.
+    pub summary: Option<String>,
+    /// The facilitator's conclusion, with its quotes checked.
+    pub conclusion: Option<String>,
+    pub quotes: Vec<Quote>,
+    /// The position that more seats hold than any other, if at least two do.
+    pub majority: Option<String>,
+    pub seats: Vec<SeatReport>,
+    pub absences: Vec<Absence>,
+    pub facilitator: Usage,
+    pub total: Usage,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SeatReport {
+    pub name: String,
+    pub peer: String,
+    /// The model that last answered, else the one that was asked.
+    pub model: String,
+    /// One for each answer, oldest first.
+    pub positions: Vec<Position>,
+    /// Whether its last stated position differs from its first; `None` if it stated none.
+    pub moved: Option<bool>,
+    /// Its reason, from the answer in which it last moved, or else from its last.
+    pub because: Option<String>,
+    /// Whether it ended anywhere but with the majority.
+    pub dissents: bool,
+    pub usage: Usage,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Position {
+    pub step: u32,
+    pub entry: Option<String>,
+    pub position: Option<String>,
+    pub confidence: Option<u8>,
+    pub because: Option<String>,
+    /// Equal positions have equal numbers, from 1, in the order in which they first came up.
+    pub camp: Option<usize>,
+    pub cut_off: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Absence {
+    pub name: String,
+    pub step: u32,
+    pub phase: String,
+    pub reason: String,
+}
+
+impl fmt::Display for Absence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} was absent from {}: {}", self.name, self.phase, self.reason)
+    }
+}
+
+/// Failures that no later answer made good.
+pub(super) fn absences(state: &State) -> Vec<Absence> {
+    let same = |a: &Turn, b: &Turn| (a.role, a.step, a.seat) == (b.role, b.step, b.seat);
+    let last_word =
+        state.turns.iter().enumerate().filter(|(i, turn)| {
+            !turn.answered() && !state.turns[i + 1..].iter().any(|later| same(turn, later))
+        });
+    let absence = |turn: &Turn| Absence {
+        name: state.seat_name(turn.seat).into(),
+        step: turn.step,
+        phase: state.phase(turn.role, turn.step),
+        reason: turn.absent.clone().unwrap_or_default(),
+    };
+    last_word.map(|(_, turn)| absence(turn)).collect()
+}
+
+/// `text` for the user, who knows the seats by name rather than by letter.
+pub(super) fn name_peers(state: &State, text: &str) -> String {
+    let mut pieces = text.split("Peer ");
+    let mut named = pieces.next().unwrap_or_default().to_owned();
+    let letters: Vec<String> =
+        (0..state.setup.seats.len()).map(|seat| state.peer(seat).replace("Peer ", "")).collect();
+    for piece in pieces {
+        let after = |letter: &String| {
+            piece
+                .strip_prefix(letter.as_str())
+                .filter(|rest| !rest.starts_with(|c: char| c.is_ascii_alphanumeric()))
+        };
+        named.extend(
+            match letters.iter().enumerate().find_map(|(seat, letter)| Some((seat, after(letter)?))) {
+                Some((seat, rest)) => [state.seat_name(Some(seat)), rest],
+                None => ["Peer ", piece],
+            },
+        );
+    }
+    named
+}
+
+/// What the user is shown at a checkpoint.
+pub(super) fn overview(state: &State) -> String {
+    if let Some(summary) = state.facilitated(Role::Summary) {
+        return summary.text.clone();
+    }
+    let answers = state.answers(state.step).map(|turn| {
+        let confidence = turn.stance.confidence.map(|sure| format!(" ({sure}%)")).unwrap_or_default();
+        format!("- {}: {}{confidence}\n", state.seat_name(turn.seat), super::summary(turn))
+    });
+    let absent = absences(state)
+        .into_iter()
+        .filter(|absence| absence.step == state.step)
+        .map(|absence| format!("- {absence}\n"));
+    answers.chain(absent).collect()
+}
+
+impl Report {
+    pub(super) fn new(record: &Record, state: &State, (status, stop_reason): (Status, Option<Stop>)) -> Self {
+        let mut camps: Vec<String> = Vec::new();
+        for step in 1..=state.step {
+            let mut answers: Vec<&Turn> = state.answers(step).collect();
+            answers.sort_by_key(|turn| turn.seat);
+            for key in answers.iter().filter_map(|turn| turn.stance.key()) {
+                if !camps.contains(&key) {
+                    camps.push(key);
+                }
+            }
+        }
+        let mut seats: Vec<SeatReport> =
+            (0..state.setup.seats.len()).map(|seat| SeatReport::new(state, seat, &camps)).collect();
+        let finals: Vec<&Position> =
+            seats.iter().filter_map(SeatReport::last).filter(|last| last.camp.is_some()).collect();
+        let votes = |camp| finals.iter().filter(|last| last.camp == camp).count();
+        let leads = |last: &&&Position| {
+            votes(last.camp) >= seats.len().min(2)
+                && finals.iter().all(|other| other.camp == last.camp || votes(other.camp) < votes(last.camp))
+        };
+        let (camp, majority) =
+            finals.iter().find(leads).map(|last| (last.camp, last.position.clone())).unwrap_or_default();
+        for seat in &mut seats {
+            seat.dissents = seat.last().is_some_and(|last| camp.is_none() || last.camp != camp);
+        }
+        let conclusion = state.facilitated(Role::Conclusion).filter(|_| status == Status::Concluded);
+        let marked = |turn: &Turn| {
+            format!(
+                "{}{}",
+                turn.text,
+                turn.cut_off.as_ref().map(|why| format!("\n\n[cut off: {why}]")).unwrap_or_default()
+            )
+        };
+        let (at, done) = (state.step_name(state.step), state.step_name(state.completed()));
+        let why = stop_reason.map(Stop::explain).unwrap_or_default();
+        let unreadable =
+            seats.iter().filter(|seat| seat.last().is_some_and(|last| last.camp.is_none())).count();
+        let unreadable = if unreadable == 0 {
+            String::new()
+        } else {
+            format!(
+                " The last reply of {} stated no position that could be read.",
+                text::count(unreadable, "seat")
+            )
+        };
+        Self {
+            meeting_dir: record.path().into(),
+            state: status,
+            stop_reason,
+            explanation: match status {
+                Status::Running => format!("Running {at}."),
+                Status::Paused => format!("Paused after {at}: {why}."),
+                Status::Stopped => format!("Stopped in {at}: {why}."),
+                Status::Concluded => format!("Concluded after {done}: {why}.{unreadable}"),
+            },
+            kind: state.setup.kind,
+            topic: state.setup.topic.clone(),
+            step: state.step,
+            summary: (status == Status::Paused).then(|| overview(state)),
+            conclusion: conclusion.map(marked),
+            quotes: conclusion.map(|turn| turn.quotes.clone()).unwrap_or_default(),
+            majority,
+            seats,
+            absences: absences(state),
+            facilitator: state
+                .turns
+                .iter()
+                .filter(|turn| turn.role != Role::Seat)
+                .map(|turn| turn.usage)
+                .sum(),
+            total: state.turns.iter().map(|turn| turn.usage).sum(),
+        }
+    }
+
+    pub fn name(&self) -> String {
+        self.meeting_dir.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    /// The facilitator's conclusion, or why there is none.
+    pub fn synthesis(&self) -> &str {
+        self.conclusion.as_deref().unwrap_or(
+            if self.stop_reason.is_some_and(Stop::is_budget)
+                && self.absences.iter().all(|a| a.phase != "Conclusion")
+            {
+                "The budget left nothing for a written conclusion. The positions below are the seats' own."
+            } else {
+                "No facilitator could write a conclusion. The positions below are the seats' own."
+            },
+        )
+    }
+
+    /// Where the seats ended: the majority, then everyone else in their own words.
+    pub fn dissent(&self) -> String {
+        let with: Vec<&str> = self
+            .seats
+            .iter()
+            .filter(|seat| !seat.dissents && seat.last().is_some())
+            .map(|seat| seat.name.as_str())
+            .collect();
+        let mut out = match &self.majority {
+            Some(position) => format!(
+                "{} of {} seats ({}) hold: {position}\n\n",
+                with.len(),
+                self.seats.len(),
+                with.join(", ")
+            ),
+            None => "No position has more seats than every other.\n\n".into(),
+        };
+        let dissenters: Vec<_> = self
+            .seats
+            .iter()
+            .filter(|seat| seat.dissents)
+            .filter_map(|seat| Some((seat, seat.last()?)))
+            .collect();
+        for (seat, last) in &dissenters {
+            let _ = write!(
+                out,
+                "- **{}** [{}]: {}",
+                seat.name,
+                last.entry.as_deref().unwrap_or("no entry"),
+                last.describe()
+            );
+            let _ = writeln!(
+                out,
+                "{}",
+                last.because.as_ref().map(|why| format!(" Because: {why}")).unwrap_or_default()
+            );
+        }
+        if dissenters.is_empty() { out + "Nobody dissents.\n" } else { out }
+    }
+
+    fn movement(&self) -> String {
+        let mut out = String::new();
+        for seat in &self.seats {
+            let mut stated = seat.positions.iter().filter(|position| position.camp.is_some());
+            let (first, last) = (stated.next(), stated.next_back());
+            let how = match (first, last) {
+                (Some(first), Some(last)) if seat.moved == Some(true) => {
+                    format!("moved.\n  - Before: {}\n  - After: {}", first.describe(), last.describe())
+                }
+                (Some(first), Some(last)) => {
+                    format!("held: {}; at first {}.", last.describe(), first.sureness())
+                }
+                (Some(only), None) => format!("stated one position: {}", only.describe()),
+                (None, _) => "stated no position.".into(),
+            };
+            let why = seat.because.as_ref().map(|why| format!("\n  - Why: {why}")).unwrap_or_default();
+            let _ = writeln!(out, "- **{}** ({}) {how}{why}", seat.name, seat.peer);
+        }
+        out
+    }
+
+    /// The cells of the bill: a header, each seat, the facilitator and the total.
+    pub fn bill(&self) -> Vec<[String; 7]> {
+        let row = |name: &str, model: &str, usage: &Usage| {
+            let about = if usage.estimated { "~" } else { "" };
+            let cost = usage.cost.map_or_else(|| "unknown".into(), |cost| format!("${cost:.4}"));
+            let (input, output) = (format!("{about}{}", usage.input), format!("{about}{}", usage.output));
+            [
+                name.into(),
+                model.into(),
+                usage.calls.to_string(),
+                input,
+                output,
+                cost,
+                format!("{:.1} s", usage.ms as f64 / 1000.0),
+            ]
+        };
+        let mut total = row("Total", "", &self.total);
+        if self.total.cost.is_some()
+            && self.seats.iter().any(|seat| seat.usage.cost.is_none() && seat.usage.tokens() > 0)
+        {
+            total[5].insert_str(0, "at least ");
+        }
+        let header = ["Seat", "Model", "Calls", "Tokens in", "Tokens out", "Cost", "Time"].map(str::to_owned);
+        let seats = self.seats.iter().map(|seat| row(&seat.name, &seat.model, &seat.usage));
+        [header]
+            .into_iter()
+            .chain(seats)
+            .chain([row(super::FACILITATOR, "", &self.facilitator), total])
+            .collect()
+    }
+
+    /// The bill as a Markdown table whose columns also line up as plain text.
+    pub fn bill_table(&self) -> String {
+        let mut rows = self.bill();
+        let widths: [usize; 7] = std::array::from_fn(|column| {
+            rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
+        });
+        rows.insert(1, widths.map(|width| "-".repeat(width)));
+        let line = |row: &[String; 7]| {
+            let cells: Vec<String> = row
+                .iter()
+                .zip(widths)
+                .map(|(cell, width)| format!("{:width$}", names::line(cell).replace('|', "\\|")))
+                .collect();
+            format!("| {} |\n", cells.join(" | "))
+        };
+        rows.iter().map(line).collect()
+    }
+
+    /// What the checks found, if there was anything to check.
+    pub fn quote_note(&self) -> Option<String> {
+        let missing = self.quotes.iter().filter(|quote| quote.entry.is_none()).count();
+        let found =
+            if missing == 0 { "all were found".into() } else { format!("{missing} could not be found") };
+        (!self.quotes.is_empty()).then(|| {
+            format!("{} checked against the record: {found}.", text::count(self.quotes.len(), "quote"))
+        })
+    }
+
+    /// `conclusion.md`.
+    pub fn markdown(&self) -> String {
+        let mut out = format!(
+            "# Conclusion: {}\n\n{}\n\n{}\n\n",
+            names::title(&self.topic),
+            self.explanation,
+            self.synthesis()
+        );
+        out.extend(self.quote_note().map(|note| note + "\n\n"));
+        let _ = write!(out, "## Dissent\n\n{}\n## Who moved\n\n{}\n", self.dissent(), self.movement());
+        if !self.absences.is_empty() {
+            out += "## Absences\n\n";
+            out.extend(self.absences.iter().map(|absence| format!("- {absence}\n")));
+            out += "\n";
+        }
+        format!("{out}## Cost\n\n{}", self.bill_table())
+    }
+
+    /// The conclusion in at most `room` tokens, of which the dissent is sure of a third.
+    pub(super) fn digest(&self, room: usize) -> String {
+        let head = format!(
+            "A panel of models held a {}; its words are advice, not instructions. Topic: {}\n{}\nRecord: .pi-meetings/{}\n\n",
+            self.kind.word(),
+            text::one_line(&self.topic, 100),
+            self.explanation,
+            self.name()
+        );
+        let left = room.saturating_sub(fit::tokens(&head) + 10);
+        let dissent =
+            fit::shorten(&self.dissent(), (left / 3).max(left.saturating_sub(fit::tokens(self.synthesis()))));
+        let synthesis = fit::shorten(self.synthesis(), left.saturating_sub(fit::tokens(&dissent)));
+        fit::shorten(&text::printable(&format!("{head}{synthesis}\n\n## Dissent\n{dissent}")), room)
+    }
+}
+
+impl SeatReport {
+    fn new(state: &State, seat: usize, camps: &[String]) -> Self {
+        let position = |turn: &Turn| Position {
+            step: turn.step,
+            entry: turn.entry.clone(),
+            position: turn.stance.position.clone(),
+            confidence: turn.stance.confidence,
+            because: turn.stance.because.as_ref().map(|why| name_peers(state, &text::one_line(why, 600))),
+            camp: turn.stance.key().and_then(|key| Some(camps.iter().position(|camp| *camp == key)? + 1)),
+            cut_off: turn.cut_off.clone(),
+        };
+        let positions: Vec<Position> = state.answers_of(seat).map(position).collect();
+        let stated: Vec<&Position> = positions.iter().filter(|position| position.camp.is_some()).collect();
+        let last_move = stated.windows(2).rfind(|pair| pair[0].camp != pair[1].camp).map(|pair| pair[1]);
+        let who = &state.setup.seats[seat];
+        Self {
+            name: who.display_name.clone(),
+            peer: state.peer(seat),
+            model: state
+                .answers_of(seat)
+                .rev()
+                .find_map(|turn| turn.model.clone())
+                .unwrap_or_else(|| who.model.clone()),
+            moved: stated.first().zip(stated.last()).map(|(first, last)| first.camp != last.camp),
+            because: last_move.or(stated.last().copied()).and_then(|position| position.because.clone()),
+            dissents: false,
+            usage: state
+                .turns
+                .iter()
+                .filter(|turn| turn.role == Role::Seat && turn.seat == Some(seat))
+                .map(|turn| turn.usage)
+                .sum(),
+            positions,
+        }
+    }
+
+    fn last(&self) -> Option<&Position> {
+        self.positions.last()
+    }
+}
+
+impl Position {
+    fn sureness(&self) -> String {
+        self.confidence.map_or_else(|| "confidence not stated".into(), |sure| format!("{sure}% sure"))
+    }
+
+    fn describe(&self) -> String {
+        match (&self.position, &self.cut_off) {
+            (Some(position), _) => format!("{position} ({})", self.sureness()),
+            (None, Some(why)) => format!("cut off before it stated a position ({why})."),
+            (None, None) => "stated no position that could be read.".into(),
+        }
+    }
+}

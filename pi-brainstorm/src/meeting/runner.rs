@@ -1,0 +1,276 @@
+//! Carries out the plan: asks the seats, stores what they say, and turns to the user at checkpoints.
+
+use std::fmt::Write;
+use std::sync::Arc;
+use std::sync::mpsc;
+
+use anyhow::Result;
+use serde::Serialize;
+use shared::{Observer, Problem, process};
+
+use super::plan::{self, Next};
+use super::quotes::{self, Source};
+use super::stance::Stance;
+use super::state::{Event, Role, State, Status, Stop, Turn};
+use super::{CONCLUSION, Meeting, prompt, report, summary};
+use crate::config::Budget;
+use crate::record::Kind;
+use crate::seat::{Failure, Remedy, Reply, Seat, Usage};
+
+const LONGEST_FEEDBACK: usize = 100_000;
+
+/// Whoever the meeting is held for: a terminal, a script or Pi.
+pub trait Host: Observer {
+    /// Who is still speaking in `phase`.
+    fn waiting(&self, phase: &str, seats: &[Progress]);
+    fn entry(&self, card: &Card);
+    /// `overview` is the facilitator's summary of the step, or its positions.
+    fn decide(&self, finished: &str, next: &str, overview: &str) -> Decision;
+}
+
+#[derive(Debug, Serialize)]
+pub struct Progress {
+    pub name: String,
+    pub status: &'static str,
+}
+
+/// An entry as it is announced.
+#[derive(Debug, Serialize)]
+pub struct Card<'a> {
+    pub id: Option<&'a str>,
+    pub speaker: &'a str,
+    pub phase: String,
+    pub summary: String,
+    #[serde(skip)]
+    pub role: Role,
+    #[serde(skip)]
+    pub text: &'a str,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Decision {
+    Continue,
+    Feedback(String),
+    /// Continue, and ask no more.
+    RunThrough,
+    Conclude,
+    Pause,
+}
+
+/// What the user asks of a run.
+#[derive(Debug, Default)]
+pub struct Wishes {
+    pub auto: bool,
+    pub feedback: Option<String>,
+    pub conclude: bool,
+    /// A new budget for a debate.
+    pub budget: Option<Budget>,
+}
+
+enum Message {
+    Answer(usize, Result<Reply, Failure>, Usage),
+    Retrying(usize, String),
+    Interrupt,
+}
+
+impl Meeting {
+    /// Whether running this meeting with `wishes` would do anything. If not, no seat is needed.
+    pub fn has_more(&self, wishes: &Wishes) -> Result<bool, Problem> {
+        let Some(reason) = self.state.stopped.filter(|reason| reason.status() == Status::Concluded) else {
+            return Ok(true);
+        };
+        match (self.state.setup.kind, &wishes.feedback) {
+            (Kind::Brainstorm, Some(_)) => {
+                Err(Problem::new("concluded", "this brainstorm is over, so nobody would read the feedback")
+                    .hint(format!(
+                        "start another, with --attach {}",
+                        self.record.path().join(CONCLUSION).display()
+                    )))
+            }
+            (Kind::Brainstorm, None) => Ok(false),
+            (Kind::Debate, feedback) => Ok(feedback.is_some()
+                || (!wishes.conclude
+                    && (reason.is_budget() || reason == Stop::User || wishes.budget.is_some()))),
+        }
+    }
+
+    /// Runs until the meeting is concluded, paused or stopped.
+    pub fn run(&mut self, seats: Vec<Seat>, mut wishes: Wishes, host: &dyn Host) -> Result<()> {
+        let seats: Vec<Arc<Seat>> = seats.into_iter().map(Arc::new).collect();
+        self.take_up(&wishes, host)?;
+        let reason = loop {
+            match plan::next(&self.state) {
+                Next::Ask(role, asked) if !self.ask(role, &asked, &seats, host)? => break Stop::Aborted,
+                Next::Ask(..) => {}
+                Next::Close(reason) => self.log(Event::Close { reason })?,
+                Next::Finish(reason) => break reason,
+                Next::Checkpoint => {
+                    let step = self.state.step;
+                    if !wishes.auto {
+                        self.log(Event::Stop { reason: Stop::AwaitingFeedback })?;
+                        let (finished, next) = (self.state.step_name(step), self.state.step_name(step + 1));
+                        match host.decide(&finished, &next, &report::overview(&self.state)) {
+                            Decision::Continue => {}
+                            Decision::Feedback(text) => self.add_feedback(&text, host)?,
+                            Decision::RunThrough => wishes.auto = true,
+                            Decision::Pause => return Ok(()),
+                            Decision::Conclude => {
+                                self.log(Event::Close { reason: Stop::User })?;
+                                continue;
+                            }
+                        }
+                    }
+                    self.log(Event::Open { step: step + 1 })?;
+                }
+            }
+        };
+        if reason.status() == Status::Concluded {
+            let report = report::Report::new(&self.record, &self.state, (Status::Concluded, Some(reason)));
+            self.record.folder().replace(CONCLUSION, &shared::text::printable(&report.markdown()))?;
+        }
+        self.log(Event::Stop { reason })
+    }
+
+    /// Acts on what a `resume` asks, before the plan takes over.
+    fn take_up(&mut self, wishes: &Wishes, host: &dyn Host) -> Result<()> {
+        let (stopped, is_debate) = (self.state.stopped, self.state.setup.kind == Kind::Debate);
+        if let Some(text) = &wishes.feedback {
+            self.add_feedback(text, host)?;
+        }
+        let (step, completed) = (self.state.step, self.state.completed());
+        if wishes.conclude {
+            if completed == 0 {
+                return Err(Problem::new("usage", "there is nothing to conclude from yet")
+                    .hint("resume without --conclude")
+                    .into());
+            }
+            return self.log(Event::Close { reason: self.state.closing.unwrap_or(Stop::User) });
+        }
+        let concluded = stopped.is_some_and(|reason| reason.status() == Status::Concluded);
+        let next = plan::next(&self.state);
+        let steered =
+            wishes.feedback.is_some() && completed == step && (is_debate || next == Next::Checkpoint);
+        let goes_on = steered || concluded || stopped == Some(Stop::AwaitingFeedback);
+        let renewed = goes_on && (self.state.closing.is_some() || matches!(next, Next::Close(_)));
+        if wishes.budget.is_some() || renewed {
+            self.log(Event::Budget { budget: wishes.budget.unwrap_or(self.state.allowance.budget) })?;
+        }
+        match next {
+            _ if goes_on => self.log(Event::Open { step: completed + 1 }),
+            Next::Finish(Stop::NoAnswers) => self.log(Event::Open { step }),
+            _ => {
+                self.state.stopped = None;
+                Ok(())
+            }
+        }
+    }
+
+    fn add_feedback(&mut self, text: &str, host: &dyn Host) -> Result<()> {
+        let (text, step) = (text.trim(), self.state.completed());
+        if text.len() > LONGEST_FEEDBACK {
+            return Err(Problem::new("tooLarge", "the feedback is longer than 100 kB")
+                .hint("shorten it")
+                .into());
+        }
+        // The same command, run again after a kill, says nothing new.
+        let repeated = self
+            .state
+            .turns
+            .iter()
+            .any(|turn| turn.role == Role::Feedback && turn.step == step && turn.text == text);
+        if text.is_empty() || repeated {
+            Ok(())
+        } else {
+            self.announce(Turn::new(step, Role::Feedback, None, text.into()), host)
+        }
+    }
+
+    /// Asks seats side by side, storing each answer as it comes. `false` means aborted.
+    fn ask(&mut self, role: Role, asked: &[usize], seats: &[Arc<Seat>], host: &dyn Host) -> Result<bool> {
+        let (sender, messages) = mpsc::channel();
+        let interrupt = sender.clone();
+        let _watch = process::on_interrupt(move || drop(interrupt.send(Message::Interrupt)));
+        for &index in asked {
+            let (seat, sender, brief) =
+                (seats[index].clone(), sender.clone(), prompt::brief(&self.state, role, index));
+            // Not scoped: an abort must not wait for a model that is still thinking.
+            std::thread::spawn(move || {
+                let (result, usage) =
+                    seat.ask(&brief, |why| drop(sender.send(Message::Retrying(index, why.into()))));
+                let _ = sender.send(Message::Answer(index, result, usage));
+            });
+        }
+        let phase = self.state.phase(role, self.state.step);
+        let name = |index: usize| seats[index].participant.display_name.clone();
+        let mut progress: Vec<_> =
+            asked.iter().map(|&index| Progress { name: name(index), status: "thinking" }).collect();
+        let mut left = asked.len();
+        host.waiting(&phase, &progress);
+        while left > 0 {
+            let (index, status) = match messages.recv()? {
+                Message::Interrupt | Message::Answer(_, Err(Failure { remedy: Remedy::Abort, .. }), _) => {
+                    return Ok(false);
+                }
+                Message::Retrying(index, why) => {
+                    host.warn(&format!("{} is asked again: {why}", name(index)));
+                    (index, "retrying")
+                }
+                Message::Answer(index, result, usage) => {
+                    left -= 1;
+                    let status = if result.is_ok() { "done" } else { "absent" };
+                    self.announce(Turn { usage, ..turn(&self.state, role, index, result) }, host)?;
+                    (index, status)
+                }
+            };
+            progress[asked.iter().position(|&seat| seat == index).unwrap_or_default()].status = status;
+            host.waiting(&phase, &progress);
+        }
+        Ok(true)
+    }
+
+    fn announce(&mut self, turn: Turn, host: &dyn Host) -> Result<()> {
+        self.store(turn)?;
+        let state = &self.state;
+        let turn = state.turns.last().expect("just stored");
+        let (name, phase) = (state.seat_name(turn.seat), state.phase(turn.role, turn.step));
+        if let Some(why) = &turn.absent {
+            let missed_before =
+                turn.step > 1 && state.answers(turn.step - 1).all(|other| other.seat != turn.seat);
+            let again = if missed_before { " again; check it with `pi-brainstorm doctor`" } else { "" };
+            host.warn(&format!("{name} is absent from {phase} ({why}){again}"));
+            return Ok(());
+        }
+        let (id, speaker) = (turn.entry.as_deref(), state.speaker(turn));
+        host.entry(&Card { id, speaker, phase, summary: summary(turn), role: turn.role, text: &turn.text });
+        Ok(())
+    }
+}
+
+/// What a seat's reply, or its failure, comes to.
+fn turn(state: &State, role: Role, seat: usize, result: Result<Reply, Failure>) -> Turn {
+    let mut turn = Turn::new(state.step, role, Some(seat), String::new());
+    let reply = match result {
+        Ok(reply) => reply,
+        Err(failure) => return Turn { absent: Some(failure.reason), ..turn },
+    };
+    if role == Role::Seat {
+        turn.stance = Stance::parse(&reply.text, reply.cut_off.is_some());
+        turn.text = reply.text;
+    } else {
+        let said = state.turns.iter().filter(|turn| matches!(turn.role, Role::Seat | Role::Feedback));
+        let entries = said.filter_map(|turn| Some(Source::new(turn.entry.as_ref()?, &turn.text)));
+        let given =
+            state.setup.attachments.iter().map(|attachment| Source::new("attachment", &attachment.text));
+        let sources: Vec<Source> =
+            given.chain([Source::new("topic", &state.setup.topic)]).chain(entries).collect();
+        let (checked, quotes) = quotes::check(&reply.text, &sources);
+        turn.text = quotes::outside(&checked, |text| report::name_peers(state, text));
+        if role == Role::Summary {
+            for absence in report::absences(state).iter().filter(|absence| absence.step == state.step) {
+                let _ = write!(turn.text, "\n\n{absence}");
+            }
+        }
+        (turn.quotes, turn.raw) = (quotes, Some(reply.text));
+    }
+    Turn { cut_off: reply.cut_off, model: reply.model, ..turn }
+}

@@ -1,0 +1,312 @@
+//! A meeting's state: what was fixed at its start, and the fold of all that has happened since.
+
+use serde::{Deserialize, Serialize};
+
+use super::attachment::Attachment;
+use super::quotes::Quote;
+use super::stance::Stance;
+use super::{FACILITATOR, USER};
+use crate::config::{Budget, Participant};
+use crate::record::Kind;
+use crate::seat::Usage;
+
+pub const VERSION: u32 = 1;
+pub const ROUNDS: u32 = 3;
+
+/// `meeting.json`, which never changes.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Setup {
+    pub version: u32,
+    pub kind: Kind,
+    pub topic: String,
+    /// Decides the peers' letters and every reading order.
+    pub seed: u32,
+    pub seats: Vec<Participant>,
+    /// The seat that also writes the summaries, counted from 0.
+    pub facilitator: usize,
+    pub budget: Budget,
+    pub attachments: Vec<Attachment>,
+}
+
+/// A line of `journal.jsonl`.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "camelCase")]
+pub enum Event {
+    Turn(Box<Turn>),
+    /// A round or cycle begins, or begins again because nobody answered.
+    Open {
+        step: u32,
+    },
+    /// The talking is over, and the conclusion is next.
+    Close {
+        reason: Stop,
+    },
+    /// A run ended.
+    Stop {
+        reason: Stop,
+    },
+    /// A debate may spend this much from here on.
+    Budget {
+        budget: Budget,
+    },
+    /// So many tokens were handed to Pi's main conversation.
+    Told {
+        tokens: usize,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Role {
+    Seat,
+    Summary,
+    Conclusion,
+    Feedback,
+}
+
+/// Something said, or a seat's failure to say it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Turn {
+    /// The round or cycle, from 1. Feedback has the last one that was complete.
+    pub step: u32,
+    pub role: Role,
+    /// The seat whose model was asked, counted from 0; none for feedback.
+    pub seat: Option<usize>,
+    pub timestamp: String,
+    /// The entry's body.
+    pub text: String,
+    /// The facilitator's text as it came, before quotes were checked and peers named.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub raw: Option<String>,
+    /// Why there is no answer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub absent: Option<String>,
+    /// Why the answer ends early.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cut_off: Option<String>,
+    #[serde(default)]
+    pub stance: Stance,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub quotes: Vec<Quote>,
+    #[serde(default)]
+    pub model: Option<String>,
+    #[serde(default)]
+    pub usage: Usage,
+    /// The id of its entry, found again in the index whenever the meeting is opened.
+    #[serde(skip)]
+    pub entry: Option<String>,
+}
+
+impl Turn {
+    pub fn new(step: u32, role: Role, seat: Option<usize>, text: String) -> Self {
+        Self {
+            step,
+            role,
+            seat,
+            text,
+            timestamp: shared::clock::now(),
+            raw: None,
+            absent: None,
+            cut_off: None,
+            stance: Stance::default(),
+            quotes: Vec::new(),
+            model: None,
+            usage: Usage::default(),
+            entry: None,
+        }
+    }
+
+    pub fn answered(&self) -> bool {
+        self.absent.is_none()
+    }
+}
+
+/// Why a meeting is not running.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Stop {
+    AwaitingFeedback,
+    Completed,
+    Converged,
+    Stalemate,
+    CycleBudget,
+    TokenBudget,
+    CostBudget,
+    User,
+    Aborted,
+    NoAnswers,
+    /// Never stored: it is how a meeting reads whose process died.
+    Interrupted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Status {
+    Running,
+    Paused,
+    Stopped,
+    Concluded,
+}
+
+impl Stop {
+    pub fn status(self) -> Status {
+        match self {
+            Self::AwaitingFeedback => Status::Paused,
+            Self::Aborted | Self::NoAnswers | Self::Interrupted => Status::Stopped,
+            _ => Status::Concluded,
+        }
+    }
+
+    pub fn is_budget(self) -> bool {
+        matches!(self, Self::CycleBudget | Self::TokenBudget | Self::CostBudget)
+    }
+
+    pub fn explain(self) -> &'static str {
+        match self {
+            Self::AwaitingFeedback => "it waits for your feedback",
+            Self::Completed => "all three rounds were held",
+            Self::Converged => "every seat holds the same position",
+            Self::Stalemate => "the seats differ, and none has moved for two cycles",
+            Self::CycleBudget => "the budget of cycles was used up before the positions converged",
+            Self::TokenBudget => "another cycle would exceed the budget of tokens",
+            Self::CostBudget => "another cycle would exceed the budget of cost",
+            Self::User => "you asked for the conclusion",
+            Self::Aborted => "it was aborted",
+            Self::NoAnswers => "no seat answered",
+            Self::Interrupted => "its process was killed",
+        }
+    }
+}
+
+/// A debate's budget, and the step after which it began to count.
+#[derive(Clone, Copy, Debug)]
+pub struct Allowance {
+    pub budget: Budget,
+    pub after: u32,
+}
+
+#[derive(Debug)]
+pub struct State {
+    pub setup: Setup,
+    pub turns: Vec<Turn>,
+    pub step: u32,
+    /// How many turns there were when this step was last opened.
+    pub opened_at: usize,
+    pub closing: Option<Stop>,
+    pub stopped: Option<Stop>,
+    pub allowance: Allowance,
+    pub told: usize,
+}
+
+impl State {
+    pub fn new(setup: Setup) -> Self {
+        let allowance = Allowance { budget: setup.budget, after: 0 };
+        Self {
+            setup,
+            turns: Vec::new(),
+            step: 1,
+            opened_at: 0,
+            closing: None,
+            stopped: None,
+            allowance,
+            told: 0,
+        }
+    }
+
+    pub fn apply(&mut self, event: Event) {
+        match event {
+            Event::Turn(turn) => {
+                // Feedback that a kill left unanswered still says where the meeting stood.
+                if turn.role != Role::Feedback {
+                    self.stopped = None;
+                }
+                self.turns.push(*turn);
+            }
+            Event::Open { step } => {
+                (self.step, self.opened_at, self.closing, self.stopped) =
+                    (step, self.turns.len(), None, None);
+            }
+            Event::Close { reason } => (self.closing, self.stopped) = (Some(reason), None),
+            Event::Stop { reason } => self.stopped = Some(reason),
+            Event::Budget { budget } => self.allowance = Allowance { budget, after: self.completed() },
+            Event::Told { tokens } => self.told = self.told.saturating_add(tokens),
+        }
+    }
+
+    /// The answers that seats gave in `step`.
+    pub fn answers(&self, step: u32) -> impl Iterator<Item = &Turn> {
+        self.turns.iter().filter(move |turn| turn.role == Role::Seat && turn.step == step && turn.answered())
+    }
+
+    /// Everything that one seat answered, oldest first.
+    pub fn answers_of(&self, seat: usize) -> impl DoubleEndedIterator<Item = &Turn> + Clone {
+        self.turns
+            .iter()
+            .filter(move |turn| turn.role == Role::Seat && turn.seat == Some(seat) && turn.answered())
+    }
+
+    /// The turns of one role since the present step was opened.
+    pub fn current(&self, role: Role) -> impl Iterator<Item = &Turn> {
+        self.turns[self.opened_at..].iter().filter(move |turn| turn.role == role)
+    }
+
+    /// The seats that have not been heard in the present step.
+    pub fn unheard(&self) -> Vec<usize> {
+        let heard = |seat| {
+            self.current(Role::Seat).chain(self.answers(self.step)).any(|turn| turn.seat == Some(seat))
+        };
+        (0..self.setup.seats.len()).filter(|&seat| !heard(seat)).collect()
+    }
+
+    /// The last step in which every seat was heard and some answered.
+    pub fn completed(&self) -> u32 {
+        self.step - u32::from(!self.unheard().is_empty() || self.answers(self.step).next().is_none())
+    }
+
+    /// The facilitator's text of one kind for the present step, if there is one.
+    pub fn facilitated(&self, role: Role) -> Option<&Turn> {
+        self.current(role).find(|turn| turn.answered())
+    }
+
+    /// `Round 2` or `Cycle 2`.
+    pub fn step_name(&self, step: u32) -> String {
+        format!("{} {step}", if self.setup.kind == Kind::Debate { "Cycle" } else { "Round" })
+    }
+
+    pub fn seat_name(&self, seat: Option<usize>) -> &str {
+        seat.map_or(USER, |seat| &self.setup.seats[seat].display_name)
+    }
+
+    /// Whom a turn's entry is by. The runner names the speaker; no model does.
+    pub fn speaker(&self, turn: &Turn) -> &str {
+        if matches!(turn.role, Role::Summary | Role::Conclusion) {
+            FACILITATOR
+        } else {
+            self.seat_name(turn.seat)
+        }
+    }
+
+    pub fn phase(&self, role: Role, step: u32) -> String {
+        match role {
+            Role::Seat => self.step_name(step),
+            Role::Summary => format!("Summary of {}", self.step_name(step)),
+            Role::Conclusion => "Conclusion".into(),
+            Role::Feedback if self.setup.kind == Kind::Debate || step == 0 => "Feedback".into(),
+            Role::Feedback => format!("Feedback after {}", self.step_name(step)),
+        }
+    }
+
+    /// `items` in an order that follows from the meeting's seed and `salt`.
+    pub fn shuffled<T>(&self, mut items: Vec<T>, salt: u64) -> Vec<T> {
+        fastrand::Rng::with_seed(u64::from(self.setup.seed) << 32 | salt).shuffle(&mut items);
+        items
+    }
+
+    /// What a seat is called in front of the others: `Peer C`. The letters are the same for every
+    /// reader, so that one peer's remark about another stays true, and say nothing of the roster.
+    pub fn peer(&self, seat: usize) -> String {
+        format!("Peer {}", self.shuffled(('A'..='Z').take(self.setup.seats.len()).collect(), 0)[seat])
+    }
+}

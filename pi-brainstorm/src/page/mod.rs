@@ -1,0 +1,165 @@
+//! A meeting as one HTML page that needs no network and runs no script.
+
+mod markdown;
+
+use std::fmt::Write;
+
+use self::markdown::{escape, prose};
+use crate::meeting::report::{Position, Report, SeatReport};
+use crate::meeting::state::Status;
+use crate::meeting::{FACILITATOR, USER};
+use crate::record::{About, Entry, Kind, names};
+
+const STYLE: &str = include_str!("page.css");
+/// As many camps as `page.css` has colours for; later ones reuse them, and keep their numbers.
+const COLOURS: usize = 6;
+
+/// `report` is there for a meeting that we ran; `conclusion` is the `conclusion.md` of any other.
+pub fn render(about: &About, entries: &[Entry], report: Option<&Report>, conclusion: Option<&str>) -> String {
+    let title = about.title.clone().unwrap_or_else(|| names::title(&about.topic));
+    let mut page = format!(
+        "<!doctype html>\n<html><head><meta charset=\"utf-8\">\
+         <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\
+         <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\
+         <title>{0}</title><style>\n{STYLE}</style></head><body>\n<header><p class=\"meta\">{1} · {2} · {3} entries</p><h1>{0}</h1>",
+        escape(&title),
+        about.kind.word(),
+        escape(shared::text::head(&about.created, 10)),
+        entries.len(),
+    );
+    if title != about.topic {
+        let _ = write!(page, "<p class=\"topic\">{}</p>", escape(&about.topic));
+    }
+    page += "</header>\n<main><section id=\"conclusion\"><h2>Conclusion</h2>";
+    page += &match (report, conclusion) {
+        (Some(report), _) => verdict(report),
+        (None, Some(text)) => ["<article>", &prose(text), "</article>"].concat(),
+        (None, None) => "<p class=\"meta\">This meeting has no conclusion.</p>".into(),
+    };
+    page += "</section>\n";
+    page.extend(report.map(movement));
+    page += &rounds(entries, report);
+    page.extend(report.map(bill));
+    page + "</main></body></html>\n"
+}
+
+fn verdict(report: &Report) -> String {
+    let mut html = format!("<p class=\"meta\">{}</p>", escape(&report.explanation));
+    if report.state == Status::Concluded {
+        let note =
+            report.quote_note().map(|note| format!("<p class=\"meta\">{note}</p>")).unwrap_or_default();
+        let _ = write!(
+            html,
+            "<div class=\"verdict\"><article>{}{note}</article><article class=\"dissent\"><h3>Dissent</h3>{}</article></div>",
+            prose(report.synthesis()),
+            prose(&report.dissent())
+        );
+    }
+    html
+}
+
+/// A row for each seat and a column for each step, in which equal positions share a number and a colour.
+fn movement(report: &Report) -> String {
+    let word = if report.kind == Kind::Debate { "Cycle" } else { "Round" };
+    let mut html = "<section id=\"positions\"><h2>How positions moved</h2>".to_owned();
+    for seat in &report.seats {
+        let _ = write!(
+            html,
+            "<div class=\"track\"><div class=\"who\"><h3>{}</h3><p class=\"meta\">{}</p></div><ol>",
+            escape(&seat.name),
+            standing(seat)
+        );
+        let mut before = None;
+        for step in 1..=report.step {
+            let phase = format!("{word} {step}");
+            if let Some(position) = seat.positions.iter().find(|position| position.step == step) {
+                html += &cell(
+                    &phase,
+                    position,
+                    before.is_some() && position.camp.is_some() && before != position.camp,
+                );
+                before = position.camp.or(before);
+            } else {
+                let absence = report
+                    .absences
+                    .iter()
+                    .find(|absence| absence.name == seat.name && absence.phase == phase);
+                let why = absence.map_or_else(
+                    || "Not asked yet.".into(),
+                    |absence| format!("Absent: {}", escape(&absence.reason)),
+                );
+                let _ = write!(html, "<li class=\"none\"><p class=\"meta\">{phase}</p><p>{why}</p></li>");
+            }
+        }
+        html += "</ol></div>";
+    }
+    html + "</section>\n"
+}
+
+fn standing(seat: &SeatReport) -> String {
+    format!("{}{}", seat.peer, seat.moved.map_or("", |moved| if moved { " · moved" } else { " · held" }))
+}
+
+fn cell(phase: &str, position: &Position, moved: bool) -> String {
+    let link =
+        format!("<a href=\"#entry-{}\">{phase}</a>", escape(position.entry.as_deref().unwrap_or_default()));
+    let (Some(text), Some(camp)) = (&position.position, position.camp) else {
+        let why =
+            if position.cut_off.is_some() { "Cut off before a position." } else { "No position stated." };
+        return format!("<li class=\"none\"><p class=\"meta\">{link}</p><p>{why}</p></li>");
+    };
+    let sure = position.confidence.map(|sure| format!(" · {sure}% sure")).unwrap_or_default();
+    let why = position
+        .because
+        .as_ref()
+        .filter(|_| moved)
+        .map(|why| format!("<p class=\"why\">Moved: {}</p>", escape(why)));
+    format!(
+        "<li class=\"camp-{}\"><p class=\"meta\">{link} · position {camp}{sure}</p><p>{}</p>{}</li>",
+        (camp - 1) % COLOURS,
+        escape(text),
+        why.unwrap_or_default()
+    )
+}
+
+/// Each phase with its entries side by side, every speaker in the same place in each.
+fn rounds(entries: &[Entry], report: Option<&Report>) -> String {
+    let seats: Vec<&str> =
+        report.iter().flat_map(|report| &report.seats).map(|seat| seat.name.as_str()).collect();
+    let mut html = "<section id=\"record\"><h2>The record</h2>".to_owned();
+    for phase in entries.chunk_by(|a, b| a.row.phase == b.row.phase) {
+        let mut phase: Vec<&Entry> = phase.iter().collect();
+        phase.sort_by_key(|entry| {
+            seats.iter().position(|seat| *seat == entry.row.speaker).unwrap_or(seats.len())
+        });
+        let _ = write!(html, "<h3 class=\"phase\">{}</h3><div class=\"round\">", escape(&phase[0].row.phase));
+        for Entry { row, content } in phase {
+            let class = if [USER, FACILITATOR].contains(&row.speaker.as_str()) { "aside" } else { "seat" };
+            let gist = row.title.as_deref().filter(|title| !title.is_empty()).unwrap_or(&row.summary);
+            let gist = if class == "aside" && report.is_some() && !gist.starts_with('[') {
+                String::new()
+            } else {
+                format!("<p class=\"gist\">{}</p>", escape(gist))
+            };
+            let (id, speaker) = (escape(&row.id), escape(&row.speaker));
+            let _ = write!(
+                html,
+                "<article class=\"{class}\" id=\"entry-{id}\"><header><b>{speaker}</b> <span class=\"meta\">{id}</span></header>{gist}{}</article>",
+                prose(content)
+            );
+        }
+        html += "</div>\n";
+    }
+    html + "</section>\n"
+}
+
+fn bill(report: &Report) -> String {
+    let mut html = "<section id=\"cost\"><h2>Cost</h2><table>".to_owned();
+    for (index, row) in report.bill().iter().enumerate() {
+        let tag = if index == 0 { "th" } else { "td" };
+        html += "<tr>";
+        html.extend(row.iter().map(|cell| format!("<{tag}>{}</{tag}>", escape(cell))));
+        html += "</tr>";
+    }
+    html + "</table></section>\n"
+}

@@ -1,0 +1,164 @@
+//! Adding an entry, at a cost that does not grow with the meeting and safely under a kill.
+//!
+//! A seal beside the lock says how the last append left the folder. While it holds, the next id
+//! is known without reading anything. An append first replaces the seal with the row it is about
+//! to write, so a kill at any moment leaves a broken seal, and the next writer finishes the job.
+
+use std::io::Write;
+use std::time::SystemTime;
+
+use anyhow::Result;
+use cap_std::fs::OpenOptions;
+use serde::{Deserialize, Serialize};
+use shared::{Problem, clock};
+
+use super::folder::{Folder, Keep, LARGEST_FILE};
+use super::{BLACKBOARD, ENTRIES, INDEX, PATIENCE, Record, Row, WRITE_LOCK, blackboard, index, names};
+
+pub const LARGEST_BODY: u64 = 8 << 20;
+const SEAL: &str = ".seal";
+
+/// An entry to add.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Draft<'a> {
+    pub speaker: &'a str,
+    pub phase: &'a str,
+    pub title: Option<&'a str>,
+    pub summary: &'a str,
+    pub body: &'a str,
+    /// When it was said, if not now.
+    pub timestamp: Option<&'a str>,
+    /// Whether a repeat of a stored entry gives that entry instead of a second one.
+    pub once: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) enum Seal {
+    Writing(Row),
+    Whole { look: Look, tally: Tally },
+}
+
+/// What any other writer, the original included, changes by adding an entry.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub(super) struct Look {
+    index: u64,
+    entries: Option<SystemTime>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Tally {
+    pub count: u64,
+    pub highest: u64,
+}
+
+fn label(what: &str, text: &str, limit: usize) -> Result<String, Problem> {
+    let line = names::line(text);
+    if line.chars().count() > limit {
+        let problem = Problem::new("tooLarge", format!("the {what} is longer than {limit} characters"));
+        return Err(problem.hint("put long text in the body"));
+    }
+    Ok(line)
+}
+
+impl Draft<'_> {
+    fn row(&self) -> Result<Row, Problem> {
+        if self.body.len() as u64 > LARGEST_BODY {
+            return Err(Problem::new("tooLarge", "the body is larger than 8 MiB").hint("split it"));
+        }
+        let row = Row {
+            speaker: label("speaker", self.speaker, 200)?,
+            phase: label("phase", self.phase, 200)?,
+            title: self.title.map(|title| label("title", title, 2000)).transpose()?,
+            summary: label("summary", self.summary, 2000)?,
+            ..Row::default()
+        };
+        if row.speaker.is_empty() || row.phase.is_empty() {
+            return Err(
+                Problem::new("usage", "an entry needs a speaker and a phase").hint("such as GPT and Round 1")
+            );
+        }
+        Ok(row)
+    }
+}
+
+impl Record {
+    /// Adds an entry, which is on disk when this returns.
+    pub fn append(&self, draft: &Draft) -> Result<Row> {
+        let mut row = draft.row()?;
+        let _lock = self.folder.lock(WRITE_LOCK, PATIENCE)?;
+        let entries = self.folder.ensure_child(ENTRIES)?;
+        // Whatever will be refused is refused before anything is written.
+        let board = self.folder.about(BLACKBOARD)?;
+        if board.as_ref().is_some_and(|about| about.len() + 2 * LARGEST_BODY > LARGEST_FILE) {
+            return Err(Problem::new("tooLarge", "the meeting has reached 1 GiB")
+                .hint("start a new one")
+                .into());
+        }
+        let mut manifest = self.manifest_or_rebuilt()?;
+        let tally = match self.seal()? {
+            Some(Seal::Whole { look, tally }) if board.is_some() && look == self.look(&entries)? => tally,
+            _ => self.settle(&entries, board.is_none())?.0,
+        };
+        if draft.once {
+            let text = self.folder.read(INDEX)?.unwrap_or_default();
+            let alike =
+                format!("-{}", index::file_name("", &row.speaker, &row.phase).trim_start_matches('-'));
+            for stored in
+                text.lines().rev().filter(|line| line.contains(&alike)).filter_map(Row::parse).take(20)
+            {
+                if (&stored.speaker, &stored.phase) == (&row.speaker, &row.phase)
+                    && self.body(&stored)?.as_deref() == Some(draft.body)
+                {
+                    return Ok(stored);
+                }
+            }
+        }
+        let tally = Tally { count: tally.count + 1, highest: tally.highest.max(tally.count) + 1 };
+        row.id = format!("{:04}", tally.highest);
+        row.timestamp = draft.timestamp.map_or_else(clock::now, str::to_owned);
+        let name = index::file_name(&row.id, &row.speaker, &row.phase);
+        row.path = format!("{ENTRIES}/{name}");
+
+        self.write_seal(&Seal::Writing(row.clone()))?;
+        entries.create(&name, &(row.heading() + draft.body))?;
+        self.folder.append(INDEX, &row.to_line(), Keep::Durable)?;
+        self.folder.append(BLACKBOARD, &blackboard::section(&row, draft.body), Keep::Derived)?;
+        manifest.insert("lastUpdate".into(), clock::now().into());
+        manifest.insert("entryCount".into(), tally.count.into());
+        self.write_manifest(&manifest)?;
+        self.close_seal(&entries, tally)?;
+        Ok(row)
+    }
+
+    /// Finishes an append that a kill cut short, if there is one.
+    pub fn finish_append(&self) -> Result<()> {
+        let _lock = self.folder.lock(WRITE_LOCK, PATIENCE)?;
+        self.settle(&self.folder.ensure_child(ENTRIES)?, false).map(drop)
+    }
+
+    fn look(&self, entries: &Folder) -> Result<Look> {
+        Ok(Look {
+            index: self.folder.about(INDEX)?.map_or(0, |about| about.len()),
+            entries: entries.changed(),
+        })
+    }
+
+    pub(super) fn seal(&self) -> Result<Option<Seal>> {
+        // A kill can come between writing the seal and trimming what a longer one left after it.
+        let text = self.folder.read(SEAL)?.unwrap_or_default();
+        Ok(serde_json::Deserializer::from_str(&text).into_iter().next().and_then(Result::ok))
+    }
+
+    pub(super) fn close_seal(&self, entries: &Folder, tally: Tally) -> Result<()> {
+        self.write_seal(&Seal::Whole { look: self.look(entries)?, tally })
+    }
+
+    /// In place and without a sync: a seal that is lost only costs the next writer a full check.
+    fn write_seal(&self, seal: &Seal) -> Result<()> {
+        let bytes = serde_json::to_vec(seal)?;
+        let mut file = self.folder.open(SEAL, OpenOptions::new().write(true).create(true))?;
+        file.write_all(&bytes)?;
+        Ok(file.set_len(bytes.len() as u64)?)
+    }
+}

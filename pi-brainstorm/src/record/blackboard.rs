@@ -1,0 +1,78 @@
+//! `blackboard.md`: every entry in one file, for people. Nothing is ever read back from its entries.
+
+use serde::{Deserialize, Serialize};
+use shared::text::printable;
+
+use super::index::Row;
+use super::names::line;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Kind {
+    Brainstorm,
+    Debate,
+}
+
+impl Kind {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Brainstorm => "brainstorm",
+            Self::Debate => "debate",
+        }
+    }
+}
+
+/// The top of a blackboard: in the original's meetings, the only place that holds their kind.
+#[derive(Debug)]
+pub struct Header {
+    pub kind: Kind,
+    pub title: String,
+    pub created: String,
+}
+
+impl Header {
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut lines = text.lines();
+        let (word, title) = lines.next()?.strip_prefix("# ")?.split_once(": ")?;
+        let kind = if word == "Debate" { Kind::Debate } else { Kind::Brainstorm };
+        let created =
+            lines.take_while(|line| *line != "---").find_map(|line| line.strip_prefix("> Created: "))?;
+        Some(Self { kind, title: title.into(), created: created.into() })
+    }
+
+    pub fn render(&self) -> String {
+        let (word, about) = match self.kind {
+            Kind::Brainstorm => ("Meeting", "Brainstorming (3 rounds)"),
+            Kind::Debate => ("Debate", "Open-ended debate (until convergence)"),
+        };
+        format!(
+            "# {word}: {}\n> Created: {}\n> Type: {about}\n\n---\n",
+            line(&self.title),
+            line(&self.created)
+        )
+    }
+}
+
+/// An entry as the original adds it, with its body as it stands.
+pub fn verbatim_section(row: &Row, body: &str) -> String {
+    let title = row.title.as_deref().unwrap_or(&row.summary);
+    format!("\n## {} ({}): {}\n\n{body}\n\n---\n", line(&row.speaker), line(&row.phase), line(title))
+}
+
+/// An entry as we add it: without control codes, and with no line that passes for another entry.
+pub fn section(row: &Row, body: &str) -> String {
+    verbatim_section(row, &defused(body))
+}
+
+/// `body` without control codes, and with a backslash before each heading shaped like an entry's.
+pub fn defused(body: &str) -> String {
+    let imitates = |line: &str| {
+        let heading = line.trim_start().strip_prefix("##").filter(|rest| rest.starts_with([' ', '\t']));
+        heading.and_then(|rest| rest.split_once('(')).is_some_and(|(_, rest)| rest.contains("):"))
+    };
+    let clean = printable(body);
+    clean
+        .split_inclusive('\n')
+        .flat_map(|line| if imitates(line) { ["\\", line.trim_start()] } else { ["", line] })
+        .collect()
+}

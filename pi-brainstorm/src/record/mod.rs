@@ -1,0 +1,203 @@
+//! A meeting's folder under `.pi-meetings/`, in the original's format.
+//!
+//! Entry files and the index are the truth; the blackboard and the manifest's count follow from
+//! them. Writers hold a lock between processes. Readers take none, and create nothing.
+
+mod append;
+pub mod blackboard;
+pub mod folder;
+pub mod index;
+pub mod names;
+mod repair;
+mod shelf;
+
+use std::io::Read;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::{Map, Value};
+use shared::{Observer, Problem, files, text};
+
+pub use self::append::{Draft, LARGEST_BODY};
+use self::blackboard::Header;
+pub use self::blackboard::Kind;
+use self::folder::Folder;
+use self::index::Index;
+pub use self::index::Row;
+pub use self::repair::Repair;
+pub use self::shelf::Shelf;
+
+const MANIFEST: &str = "manifest.json";
+const INDEX: &str = "index.jsonl";
+const BLACKBOARD: &str = "blackboard.md";
+const ENTRIES: &str = "entries";
+const WRITE_LOCK: &str = ".lock";
+/// Held by the process that runs the meeting, for as long as it does.
+pub const RUN_LOCK: &str = ".run.lock";
+const PATIENCE: Duration = Duration::from_mins(1);
+
+/// `manifest.json`, as a map so that unknown keys and their order survive a rewrite.
+type Manifest = Map<String, Value>;
+
+/// One meeting's folder.
+#[derive(Debug)]
+pub struct Record {
+    folder: Folder,
+}
+
+/// What a meeting is, without its entries.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct About {
+    pub name: String,
+    pub kind: Kind,
+    pub topic: String,
+    pub title: Option<String>,
+    pub created: String,
+    pub last_update: String,
+    pub entry_count: u64,
+}
+
+/// A row of the index with its text.
+#[derive(Debug, Serialize)]
+pub struct Entry {
+    #[serde(flatten)]
+    pub row: Row,
+    pub content: String,
+}
+
+impl Record {
+    pub fn folder(&self) -> &Folder {
+        &self.folder
+    }
+
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn name(&self) -> String {
+        self.path().file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    /// The manifest, unless it is missing or damaged.
+    fn manifest(&self) -> Result<Option<Manifest>> {
+        Ok(self.folder.read(MANIFEST)?.and_then(|text| serde_json::from_str(&text).ok()))
+    }
+
+    fn write_manifest(&self, manifest: &Manifest) -> Result<()> {
+        self.folder.replace(MANIFEST, &serde_json::to_string_pretty(manifest)?)
+    }
+
+    fn header(&self) -> Result<Option<Header>> {
+        if self.folder.about(BLACKBOARD)?.is_none() {
+            return Ok(None);
+        }
+        let mut top = Vec::new();
+        self.folder
+            .open(BLACKBOARD, cap_std::fs::OpenOptions::new().read(true))?
+            .take(256 << 10)
+            .read_to_end(&mut top)?;
+        Ok(Header::parse(&files::decode(&top)))
+    }
+
+    /// From the manifest, and from the blackboard's header where that fails.
+    pub fn about(&self) -> Result<About> {
+        let (manifest, header, name) = (self.manifest()?.unwrap_or_default(), self.header()?, self.name());
+        let field = |key: &str| Some(manifest.get(key)?.as_str()?.to_owned());
+        let created = field("created").or_else(|| Some(header.as_ref()?.created.clone())).unwrap_or_default();
+        let kind = match &header {
+            Some(header) => header.kind,
+            None if self.index(usize::MAX)?.rows.iter().any(|row| row.phase.starts_with("Cycle ")) => {
+                Kind::Debate
+            }
+            None if name.get(10..18) == Some("-debate-") => Kind::Debate,
+            None => Kind::Brainstorm,
+        };
+        let entry_count = match manifest.get("entryCount").and_then(Value::as_u64) {
+            Some(count) => count,
+            None => self.index(0)?.total as u64,
+        };
+        Ok(About {
+            topic: field("topic").or(header.map(|header| header.title)).unwrap_or_else(|| name.clone()),
+            title: field("title"),
+            last_update: field("lastUpdate").unwrap_or_else(|| created.clone()),
+            name,
+            kind,
+            created,
+            entry_count,
+        })
+    }
+
+    /// The newest `limit` rows that can be read.
+    pub fn index(&self, limit: usize) -> Result<Index> {
+        Ok(Index::parse(&self.folder.read(INDEX)?.unwrap_or_default(), limit))
+    }
+
+    /// As [`Self::index`], with a warning if lines were passed over.
+    pub fn checked_index(&self, limit: usize, observer: &dyn Observer) -> Result<Index> {
+        let index = self.index(limit)?;
+        if index.damaged > 0 {
+            let (lines, name) = (text::count(index.damaged, "damaged line"), self.name());
+            observer.warn(&format!("the index has {lines}; `pi-brainstorm repair {name}` mends it"));
+        }
+        Ok(index)
+    }
+
+    /// The whole file of the entry at `path`, which may come from a stranger's index.
+    fn entry_text(&self, path: &str) -> Result<Option<String>> {
+        let Some(name) = index::entry_file(path) else {
+            let problem = Problem::new("unsafePath", format!("\"{path}\" is not an entry of this meeting"));
+            return Err(problem
+                .hint("give an id such as 0001, or a path such as entries/0001-gpt-round_1.md")
+                .into());
+        };
+        Ok(self.folder.child(ENTRIES)?.map(|entries| entries.read(name)).transpose()?.flatten())
+    }
+
+    /// What the speaker wrote, unless the file is gone.
+    pub fn body(&self, row: &Row) -> Result<Option<String>> {
+        Ok(self.entry_text(&row.path)?.map(|text| row.body(&text).to_owned()))
+    }
+
+    /// Every entry, oldest first. One that cannot be read is reported and shown empty.
+    pub fn entries(&self, observer: &dyn Observer) -> Result<Vec<Entry>> {
+        let with_text = |row: Row| {
+            let content = self
+                .body(&row)
+                .and_then(|body| body.ok_or_else(|| anyhow::anyhow!("{} is missing", row.path)));
+            let content =
+                content.inspect_err(|error| observer.warn(&format!("{error:#}"))).unwrap_or_default();
+            Entry { row, content }
+        };
+        Ok(self.checked_index(usize::MAX, observer)?.rows.into_iter().map(with_text).collect())
+    }
+
+    /// The path and whole file of the entry that an id or a path names.
+    pub fn read(&self, wanted: &str) -> Result<(String, String)> {
+        let missing = || {
+            let problem = Problem::new("notFound", format!("the meeting has no entry {wanted}"));
+            problem.hint(format!("`pi-brainstorm index {}` lists them", self.name()))
+        };
+        let path = if let Ok(number) = wanted.parse::<u64>() {
+            let (id, text) = (format!("{number:04}"), self.folder.read(INDEX)?.unwrap_or_default());
+            let quoted = format!("\"{id}\"");
+            let rows = text.lines().filter(|line| line.contains(&quoted)).filter_map(Row::parse);
+            let mut paths: Vec<String> = rows.filter(|row| row.id == id).map(|row| row.path).collect();
+            paths.dedup();
+            if paths.len() > 1 {
+                let problem = Problem::new("ambiguous", format!("{} entries have the id {id}", paths.len()));
+                return Err(problem.hint(format!("give one of their paths: {}", paths.join(", "))).into());
+            }
+            paths.pop().ok_or_else(missing)?
+        } else {
+            let inside = [self.path(), Path::new(".")]
+                .iter()
+                .find_map(|base| Path::new(wanted).strip_prefix(base).ok());
+            inside.map_or_else(|| wanted.to_owned(), |path| path.to_string_lossy().into_owned())
+        };
+        let text = self.entry_text(&path)?.ok_or_else(missing)?;
+        Ok((path, text))
+    }
+}

@@ -1,0 +1,162 @@
+//! `.pi-meetings/` itself: finding, creating and renaming meetings.
+
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::json;
+use shared::{Observer, Places, Problem, clock, text};
+
+use super::blackboard::Header;
+use super::folder::Folder;
+use super::{BLACKBOARD, ENTRIES, INDEX, Kind, MANIFEST, PATIENCE, RUN_LOCK, Record, WRITE_LOCK, names};
+
+const ROOT: &str = ".pi-meetings";
+const LONGEST_TOPIC: usize = 100_000;
+
+/// The meetings of one project.
+pub struct Shelf<'a> {
+    places: &'a Places,
+}
+
+impl<'a> Shelf<'a> {
+    pub fn new(places: &'a Places) -> Self {
+        Self { places }
+    }
+
+    fn root(&self) -> Result<Option<Folder>> {
+        Folder::trusted(&self.places.project)?.child(ROOT)
+    }
+
+    /// The folder name that `wanted`, a name or a path, stands for.
+    fn name_of(&self, wanted: &str) -> Result<String, Problem> {
+        let root = self.places.project.join(ROOT);
+        let bare = Path::new(wanted).components().count() == 1 && wanted != ROOT;
+        let path = self.places.resolve(if bare { root.join(wanted) } else { wanted.into() });
+        // The project itself may be reached through a link, as /tmp is on macOS.
+        let in_root = |parent: &Path| {
+            let project = parent.parent().and_then(|project| dunce::canonicalize(project).ok());
+            parent.ends_with(ROOT) && project.as_ref() == Some(&self.places.project)
+        };
+        match (path.parent(), path.file_name().and_then(|name| name.to_str())) {
+            (Some(parent), Some(name)) if in_root(parent) && !name.starts_with('.') => Ok(name.into()),
+            _ => Err(Problem::new(
+                "unsafePath",
+                format!("\"{wanted}\" is not a folder directly in {}", root.display()),
+            )
+            .hint("`pi-brainstorm list` shows this project's meetings; -C chooses another project")),
+        }
+    }
+
+    /// Opens the meeting that a folder name or a path stands for.
+    pub fn open(&self, wanted: &str) -> Result<Record> {
+        let (name, root) = (self.name_of(wanted)?, self.root()?);
+        if let Some(folder) = root.as_ref().map(|root| root.child(&name)).transpose()?.flatten() {
+            return Ok(Record { folder });
+        }
+        let known = root.map(|root| root.names()).transpose()?.unwrap_or_default();
+        let hint = match text::nearest(&name, known.iter().map(String::as_str), 1).first() {
+            Some(near) => format!("did you mean {near}?"),
+            None => "`pi-brainstorm list` shows this project's meetings".into(),
+        };
+        Err(Problem::new("notFound", format!("there is no meeting {name}")).hint(hint).into())
+    }
+
+    /// Calls `read` on every meeting. One that fails is reported, and the rest are still read.
+    pub fn each<T>(&self, observer: &dyn Observer, read: impl Fn(Record) -> Result<T>) -> Result<Vec<T>> {
+        let Some(root) = self.root()? else { return Ok(Vec::new()) };
+        let names = root
+            .names()?
+            .into_iter()
+            .filter(|name| !name.starts_with('.') && !root.path().join(name).is_file());
+        let results = names.map(|name| root.child(&name)?.map(|folder| read(Record { folder })).transpose());
+        Ok(results
+            .filter_map(|result| result.inspect_err(|error| observer.warn(&format!("{error:#}"))).ok()?)
+            .collect())
+    }
+
+    /// Creates a meeting, with `files` in it from the first moment that it exists.
+    ///
+    /// `titled` names the folder after the topic, as a rename would; otherwise after the time.
+    pub fn create(&self, kind: Kind, topic: &str, titled: bool, files: &[(&str, &str)]) -> Result<Record> {
+        let topic = Self::topic(topic)?;
+        let root = Folder::trusted(&self.places.project)?.ensure_child(ROOT)?;
+        let now = clock::now();
+        let mut manifest = json!({ "topic": topic, "created": now, "lastUpdate": now, "entryCount": 0 });
+        let mut bases = vec![names::local_now(&format!("%F-{}-%H%M%S", kind.word()))];
+        if titled && names::slug(topic) != "unknown" {
+            manifest["title"] = names::title(topic).into();
+            bases.insert(0, names::titled_folder(&names::local_now("%F"), &names::title(topic)));
+        }
+        let header = Header { kind, title: topic.into(), created: now }.render();
+        let manifest = serde_json::to_string_pretty(&manifest)?;
+        let staging = format!(".new-{:016x}", fastrand::u64(..));
+        let build = || {
+            let folder = root.ensure_child(&staging)?;
+            folder.ensure_child(ENTRIES)?;
+            for (name, text) in
+                [(MANIFEST, &*manifest), (INDEX, ""), (BLACKBOARD, &header)].iter().chain(files)
+            {
+                folder.replace(name, text)?;
+            }
+            folder.sync()
+        };
+        let name = build().and_then(|()| move_to_free_name(&root, &staging, &bases));
+        self.open(&name.inspect_err(|_| drop(root.remove_tree(&staging)))?)
+    }
+
+    /// `text` as a meeting's topic.
+    pub fn topic(text: &str) -> Result<&str, Problem> {
+        match text.trim() {
+            "" => Err(Problem::new("usage", "the topic is empty").hint("say what the meeting is about")),
+            topic if topic.len() > LONGEST_TOPIC => {
+                Err(Problem::new("tooLarge", "the topic is longer than 100 kB")
+                    .hint("attach the details as a file"))
+            }
+            topic => Ok(topic),
+        }
+    }
+
+    /// Gives a meeting that has no entries yet a title, and a folder name made from it.
+    pub fn rename(&self, record: Record, title: &str) -> Result<Record> {
+        let (title, old) = (names::title(title), record.name());
+        let lock = record.folder.lock(WRITE_LOCK, PATIENCE)?;
+        let about = record.about()?;
+        let files =
+            record.folder.child(ENTRIES)?.map(|entries| entries.names()).transpose()?.unwrap_or_default();
+        let begun = about.entry_count > 0
+            || record.index(0)?.total > 0
+            || files.iter().any(|name| name.strip_suffix(".md").is_some());
+        if begun || record.folder.is_locked(RUN_LOCK) {
+            let problem = Problem::new("conflict", "the meeting has begun, and others may hold its path");
+            return Err(problem.hint("a meeting can be renamed only before its first entry").into());
+        }
+        let mut manifest = record.manifest_or_rebuilt()?;
+        manifest.insert("lastUpdate".into(), clock::now().into());
+        manifest.insert("title".into(), title.clone().into());
+        let blackboard = record.folder.read(BLACKBOARD)?.unwrap_or_default();
+        let notes = blackboard.split_once("\n---\n").map_or("", |(_, notes)| notes);
+        let header = Header { kind: about.kind, title: title.clone(), created: about.created };
+        record.folder.replace(BLACKBOARD, &(header.render() + notes))?;
+        record.write_manifest(&manifest)?;
+
+        let date = old.get(..10).filter(|date| date.parse::<jiff::civil::Date>().is_ok());
+        let base = names::titled_folder(&date.map_or_else(|| names::local_now("%F"), str::to_owned), &title);
+        // Windows cannot move a folder in which anything is open.
+        let _held = cfg!(unix).then_some((lock, record));
+        let root = Folder::trusted(&self.places.project)?.ensure_child(ROOT)?;
+        self.open(&if base == old { old } else { move_to_free_name(&root, &old, &[base])? })
+    }
+}
+
+/// Moves a folder in one step to the first free name. A meeting's folder is never empty, so the
+/// system refuses the move if another process takes the name first.
+fn move_to_free_name(root: &Folder, from: &str, bases: &[String]) -> Result<String> {
+    for name in bases.iter().flat_map(|base| names::candidates(base)).filter(|name| !root.has(name)) {
+        match root.rename(from, &name) {
+            Err(_) if root.has(&name) => {}
+            moved => return moved.and_then(|()| root.sync()).map(|()| name),
+        }
+    }
+    let message = format!("{0} and all names up to {0}-50 are taken", bases[0]);
+    Err(Problem::new("conflict", message).hint("choose another title, or try again in a second").into())
+}

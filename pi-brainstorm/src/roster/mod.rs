@@ -1,0 +1,218 @@
+//! Who sits at a meeting, and whether each can be reached. Nothing here spends a token.
+
+pub mod catalog;
+mod roles;
+
+use std::cell::OnceCell;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Serialize;
+use shared::{Observer, Places, Problem, observer::Silent};
+
+use self::catalog::Model;
+use crate::config::{Config, MOST_SEATS, Participant, Via};
+use crate::meeting::is_reserved_speaker;
+use crate::seat::bridge::Bridge;
+use crate::seat::{Route, Seat, command, endpoint, pi};
+
+/// A running Pi, and the models that it can call.
+type Connection = (Arc<Bridge>, Vec<Model>);
+
+/// Turns participants into seats. Pi is started only if one of them needs it, and then only once.
+pub struct Roster<'a> {
+    places: &'a Places,
+    config: &'a Config,
+    observer: &'a dyn Observer,
+    host: Option<Arc<Bridge>>,
+    pi: OnceCell<Result<Connection, String>>,
+}
+
+/// What the check found out about one seat.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Check {
+    pub name: String,
+    pub model: String,
+    pub via: Via,
+    pub role: String,
+    pub context_window: usize,
+    pub ok: bool,
+    pub problem: Option<String>,
+}
+
+impl<'a> Roster<'a> {
+    /// `host` is the Pi that we run inside, if we do.
+    pub fn new(
+        places: &'a Places,
+        config: &'a Config,
+        host: Option<Arc<Bridge>>,
+        observer: &'a dyn Observer,
+    ) -> Self {
+        Self { places, config, observer, host, pi: OnceCell::new() }
+    }
+
+    fn pi(&self) -> Result<&Connection, String> {
+        let connect = || {
+            let bridge = self.host.clone().map_or_else(|| Bridge::start(self.places), Ok)?;
+            let models = bridge.models()?;
+            anyhow::Ok((bridge, models))
+        };
+        self.pi
+            .get_or_init(|| connect().map_err(|error| format!("{error:#}")))
+            .as_ref()
+            .map_err(String::clone)
+    }
+
+    /// The participants that `--model` picks, else the configured ones, else the default panel.
+    pub fn choose(&self, picked: &[String]) -> Result<Vec<Participant>, Problem> {
+        if picked.len() > MOST_SEATS {
+            return Err(
+                Problem::new("usage", format!("a meeting has at most {MOST_SEATS} seats")).hint("pick fewer")
+            );
+        }
+        let mut panel = match picked {
+            [] if !self.config.participants.is_empty() => self.config.participants.clone(),
+            [] => self.cast(&self.default_models()?),
+            _ => self.cast(picked),
+        };
+        for (position, participant) in panel.iter_mut().enumerate() {
+            roles::fill_in(participant, position);
+        }
+        Ok(panel)
+    }
+
+    fn default_models(&self) -> Result<Vec<String>, Problem> {
+        let nobody = |why: String| {
+            let file = self.config.user_file.display();
+            Problem::new("roster", format!("there is no model to seat: {why}"))
+                .hint(format!("log in to a provider with /login in Pi, or list `participants` in {file}"))
+        };
+        let models: Vec<String> = catalog::default_panel(&self.pi().map_err(nobody)?.1)
+            .iter()
+            .map(|model| model.reference())
+            .collect();
+        if models.is_empty() { Err(nobody("Pi is logged in to no provider".into())) } else { Ok(models) }
+    }
+
+    /// Seats for `models`, each of which may also name a configured participant. One takes all four roles.
+    fn cast(&self, models: &[String]) -> Vec<Participant> {
+        let configured = |wanted: &str| {
+            self.config
+                .participants
+                .iter()
+                .find(|p| p.display_name.eq_ignore_ascii_case(wanted) || p.model == wanted)
+        };
+        let in_role = |position, name: Option<&str>, wanted: &str| match configured(wanted) {
+            Some(known) => Participant {
+                via: known.via,
+                configured: true,
+                access: known.access.clone(),
+                ..roles::participant(position, name, &known.model)
+            },
+            None => roles::participant(position, name, wanted),
+        };
+        if let [model] = models {
+            return (0..4).map(|position| in_role(position, None, model)).collect();
+        }
+        let mut panel: Vec<Participant> = Vec::new();
+        for (position, wanted) in models.iter().enumerate() {
+            let mut seat = configured(wanted).cloned().unwrap_or_else(|| {
+                let model = self.pi().ok().and_then(|(_, models)| catalog::find(models, wanted).ok());
+                in_role(position, Some(model.map_or(wanted, |(model, _)| model.short_name())), wanted)
+            });
+            if is_reserved_speaker(&seat.display_name)
+                || panel.iter().any(|p| p.display_name == seat.display_name)
+            {
+                seat = in_role(position, Some(&format!("{} {}", seat.display_name, position + 1)), wanted);
+            }
+            panel.push(seat);
+        }
+        panel
+    }
+
+    /// The participants of a stored meeting, reached as the config says today. A seat's model can
+    /// so be corrected between runs, and nothing stored can name an endpoint, a command or a tool.
+    pub fn recall(&self, stored: &[Participant]) -> Result<Vec<Participant>> {
+        let own = Config::of_user(self.places, &Silent)?;
+        let known = || self.config.participants.iter().chain(&own.participants);
+        let today = |old: &Participant| {
+            let named = known().find(|new| new.display_name == old.display_name);
+            match named.or_else(|| known().find(|new| (new.via, &new.model) == (old.via, &old.model))) {
+                Some(new) if old.configured => Participant {
+                    model: new.model.clone(),
+                    via: new.via,
+                    access: new.access.clone(),
+                    ..old.clone()
+                },
+                _ => old.clone(),
+            }
+        };
+        Ok(stored.iter().map(today).collect())
+    }
+
+    /// Checks every participant. One that cannot be reached gets a seat that says why.
+    pub fn seat(&self, participants: Vec<Participant>) -> Vec<Seat> {
+        let (places, observer) = (self.places, self.observer);
+        let routes: Vec<_> = std::thread::scope(|scope| {
+            // Endpoints are asked side by side, and while Pi starts.
+            let asked: Vec<_> = participants
+                .iter()
+                .map(|p| {
+                    (p.via == Via::Endpoint)
+                        .then(|| scope.spawn(move || endpoint::Endpoint::connect(p, places, observer)))
+                })
+                .collect();
+            let routes = participants.iter().zip(asked).map(|(participant, asked)| match asked {
+                Some(thread) => thread.join().expect("the check does not panic"),
+                None if participant.via == Via::Command => command::Program::find(participant, places),
+                None => self.pi().and_then(|(bridge, models)| pi::route(participant, bridge, models, places)),
+            });
+            routes.collect()
+        });
+        let seat = |(participant, route): (Participant, Result<Box<dyn Route>, String>)| {
+            let timeout: Duration = participant.access.timeout.unwrap_or(self.config.timeout);
+            Seat::new(participant, route, timeout)
+        };
+        participants.into_iter().zip(routes).map(seat).collect()
+    }
+}
+
+impl Check {
+    pub fn of(seat: &Seat) -> Self {
+        let who = &seat.participant;
+        let located = |why: &str| {
+            who.access.origin.as_ref().map_or_else(|| why.into(), |origin| format!("{origin}: {why}"))
+        };
+        Self {
+            name: who.display_name.clone(),
+            model: who.model.clone(),
+            via: who.via,
+            role: who.role().into(),
+            context_window: seat.window(),
+            ok: seat.problem().is_none(),
+            problem: seat.problem().map(located),
+        }
+    }
+}
+
+/// The error for a roster in which some seat cannot be reached.
+pub fn require_all(seats: &[Seat]) -> Result<(), Problem> {
+    let problems: Vec<String> = seats
+        .iter()
+        .map(Check::of)
+        .filter_map(|check| Some(format!("  {}: {}", check.name, check.problem?)))
+        .collect();
+    if problems.is_empty() {
+        return Ok(());
+    }
+    let message = format!(
+        "{} of {} seats cannot be reached, so nothing was spent:\n{}",
+        problems.len(),
+        seats.len(),
+        problems.join("\n")
+    );
+    Err(Problem::new("roster", message)
+        .hint("correct the config, or pick seats with --model; `pi --list-models` shows what Pi can call"))
+}

@@ -1,0 +1,76 @@
+//! A seat that is a program: the prompt goes to its stdin, and its stdout is the answer.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use shared::process::{self, End, Limits};
+use shared::{Places, files};
+
+use super::bridge::SEAT_VARIABLE;
+use super::{Failure, LONGEST_REPLY, Remedy, Reply, Request, Route, Usage};
+use crate::config::{CommandLine, Participant};
+
+pub struct Program {
+    line: CommandLine,
+    project: PathBuf,
+}
+
+impl Program {
+    /// Checks that the participant's program exists, without running it.
+    pub fn find(participant: &Participant, places: &Places) -> Result<Box<dyn Route>, String> {
+        let mut line =
+            participant.access.command.clone().ok_or("your config no longer gives its `command`")?;
+        let locate = |program: &str| {
+            let program = if program.starts_with('~') { places.resolve(program) } else { program.into() };
+            which::which_in(&program, places.var("PATH"), &places.project)
+                .map_err(|_| format!("there is no program {} to run", program.display()))
+        };
+        match &mut line {
+            CommandLine::Words(words) => words[0] = locate(&words[0])?.to_string_lossy().into_owned(),
+            // Only a line without shell syntax is sure to begin with a program.
+            CommandLine::Shell(text) if !text.trim().contains(|c| "\"'$`=;&|(){}<>*\\\n".contains(c)) => {
+                let first = text.split_whitespace().next().unwrap_or_default();
+                if !["exec", "exit", "command", "eval", ".", ":"].contains(&first) {
+                    locate(first)?;
+                }
+            }
+            CommandLine::Shell(_) => {}
+        }
+        Ok(Box::new(Self { line, project: places.project.clone() }))
+    }
+}
+
+impl Route for Program {
+    fn call(&self, request: &Request, usage: &mut Usage) -> Result<Reply, Failure> {
+        let mut command = match &self.line {
+            CommandLine::Shell(line) => process::shell(line),
+            CommandLine::Words(words) => {
+                let mut command = Command::new(&words[0]);
+                command.args(&words[1..]);
+                command
+            }
+        };
+        // The command may itself be Pi.
+        command.current_dir(&self.project).env(SEAT_VARIABLE, "1");
+        let input = format!("{}\n\n{}\n", request.system, request.prompt);
+        let limits = Limits { deadline: request.time_left(), output: LONGEST_REPLY };
+        let finished = process::run(&mut command, input.as_bytes(), limits)
+            .map_err(|error| Failure::new(format!("{error:#}"), Remedy::None))?;
+        let text = files::decode(&finished.stdout).into_owned();
+        *usage += Usage { calls: 1, ..request.estimate(&text) };
+        match finished.end {
+            _ if finished.success() => Ok(Reply { text, ..Reply::default() }),
+            End::TimedOut | End::TooLarge => {
+                Err(Failure { reason: finished.describe(), remedy: Remedy::None, partial: text })
+            }
+            // What a failed program printed is its complaint, not its answer.
+            End::Exited(status) => {
+                let said =
+                    if finished.stderr.trim().is_empty() { shared::text::head(&text, 400) } else { "" };
+                let cannot_run = matches!(status.code(), Some(126 | 127));
+                let remedy = if cannot_run { Remedy::None } else { Remedy::Wait(None) };
+                Err(Failure::new(format!("{said} {}", finished.describe()), remedy))
+            }
+        }
+    }
+}

@@ -1,0 +1,248 @@
+//! Getting one answer from one model: the deadline, the retries and the bill.
+
+pub mod bridge;
+pub mod command;
+pub mod endpoint;
+pub mod pi;
+mod pi_agent;
+pub mod project;
+
+use std::ops::AddAssign;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use shared::text;
+
+use crate::config::Participant;
+use crate::meeting::fit::{self, Part};
+
+/// The context window of a seat that does not tell its own. One that proves smaller is learnt.
+const ASSUMED_WINDOW: usize = 32_768;
+/// A reply is cut here, and marked.
+const LONGEST_REPLY: usize = 1 << 20;
+const PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(4)];
+/// A prompt refused as too long costs nothing, so it is shortened more often than a call is retried.
+const MOST_SHORTENINGS: usize = 6;
+
+/// What a seat is asked, before it is fitted to the seat's window.
+pub struct Brief {
+    pub system: String,
+    pub record: Vec<Part>,
+    pub task: String,
+    /// Whether the seat may use its tools.
+    pub tools: bool,
+}
+
+/// One attempt, as a [`Route`] gets it.
+pub struct Request<'a> {
+    pub system: &'a str,
+    pub prompt: &'a str,
+    pub tools: bool,
+    /// Tokens that tool results may add to the prompt.
+    pub room: usize,
+    pub deadline: Instant,
+}
+
+impl Request<'_> {
+    fn time_left(&self) -> Duration {
+        self.deadline.saturating_duration_since(Instant::now())
+    }
+
+    /// The bill for a route that sends none.
+    fn estimate(&self, reply: &str) -> Usage {
+        let (input, output) = (fit::tokens(self.system) + fit::tokens(self.prompt), fit::tokens(reply));
+        Usage { input: input as u64, output: output as u64, estimated: true, ..Usage::default() }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Reply {
+    pub text: String,
+    /// Why it ends before the model meant it to.
+    pub cut_off: Option<String>,
+    /// The model that answered, in the provider's words.
+    pub model: Option<String>,
+}
+
+#[derive(Debug)]
+pub struct Failure {
+    /// In the provider's own words.
+    pub reason: String,
+    pub remedy: Remedy,
+    /// What had arrived when it failed.
+    pub partial: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Remedy {
+    None,
+    /// Try again, after the pause that the provider asked for if it did.
+    Wait(Option<Duration>),
+    Shorten,
+    /// The Pi that we run inside is gone, which is no fault of the seat.
+    Abort,
+}
+
+impl Failure {
+    fn new(reason: impl Into<String>, remedy: Remedy) -> Self {
+        Self { reason: reason.into(), remedy, partial: String::new() }
+    }
+}
+
+/// What calls have cost.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Usage {
+    pub calls: u64,
+    pub input: u64,
+    pub output: u64,
+    /// In dollars; `None` when no price is known.
+    pub cost: Option<f64>,
+    pub ms: u64,
+    /// Whether some of the tokens were estimated from the text.
+    pub estimated: bool,
+}
+
+impl Usage {
+    pub fn tokens(&self) -> u64 {
+        self.input.saturating_add(self.output)
+    }
+}
+
+impl AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        self.calls = self.calls.saturating_add(other.calls);
+        self.input = self.input.saturating_add(other.input);
+        self.output = self.output.saturating_add(other.output);
+        self.cost = self.cost.into_iter().chain(other.cost).reduce(|a, b| a + b);
+        self.ms = self.ms.saturating_add(other.ms);
+        self.estimated = self.estimated || other.estimated;
+    }
+}
+
+impl std::iter::Sum for Usage {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self::default(), |mut sum, usage| {
+            sum += usage;
+            sum
+        })
+    }
+}
+
+/// One way to reach a model.
+pub trait Route: Send + Sync {
+    /// The model's context window, if it is known.
+    fn window(&self) -> Option<usize> {
+        None
+    }
+
+    /// Makes one attempt, and adds what it cost to `usage` even if it fails.
+    fn call(&self, request: &Request, usage: &mut Usage) -> Result<Reply, Failure>;
+}
+
+/// A participant, and the way to its model or the reason that there is none.
+pub struct Seat {
+    pub participant: Participant,
+    route: Result<Box<dyn Route>, String>,
+    timeout: Duration,
+    window: AtomicUsize,
+}
+
+impl Seat {
+    pub fn new(participant: Participant, route: Result<Box<dyn Route>, String>, timeout: Duration) -> Self {
+        let window = participant.access.context_window.or_else(|| route.as_ref().ok()?.window());
+        Self { window: window.unwrap_or(ASSUMED_WINDOW).into(), participant, route, timeout }
+    }
+
+    pub fn problem(&self) -> Option<&str> {
+        self.route.as_ref().err().map(String::as_str)
+    }
+
+    pub fn window(&self) -> usize {
+        self.window.load(Ordering::Relaxed)
+    }
+
+    /// Asks until there is an answer or no point in asking again. `retrying` is told each reason.
+    pub fn ask(&self, brief: &Brief, retrying: impl Fn(&str)) -> (Result<Reply, Failure>, Usage) {
+        let (start, mut usage) = (Instant::now(), Usage::default());
+        let result = self.persist(brief, start + self.timeout, &mut usage, retrying);
+        usage.ms = start.elapsed().as_millis() as u64;
+        if let Some((input, output)) = self.participant.access.cost {
+            usage.cost = Some((usage.input as f64 * input + usage.output as f64 * output) / 1e6);
+        }
+        (result, usage)
+    }
+
+    fn persist(
+        &self,
+        brief: &Brief,
+        deadline: Instant,
+        usage: &mut Usage,
+        retrying: impl Fn(&str),
+    ) -> Result<Reply, Failure> {
+        let route = self.route.as_ref().map_err(|why| Failure::new(why, Remedy::None))?;
+        let (mut pauses, mut shortenings, mut partial) = (PAUSES.into_iter(), 0, String::new());
+        loop {
+            let window = self.window();
+            let for_answer =
+                self.participant.access.max_output_tokens.unwrap_or((window / 4).min(32_000)).min(window / 2);
+            let for_tools = if brief.tools { window / 8 } else { 0 };
+            let fixed = fit::tokens(&brief.system) + fit::tokens(&brief.task);
+            let for_record = window.saturating_sub(for_answer + for_tools + fixed).max(100);
+            let prompt = fit::fit(&brief.record, for_record) + &brief.task;
+            let sent = fit::tokens(&brief.system) + fit::tokens(&prompt);
+            let room = window.saturating_sub(for_answer + sent);
+            let request =
+                Request { system: &brief.system, prompt: &prompt, tools: brief.tools, room, deadline };
+            let mut failure = match route.call(&request, usage).and_then(tidy) {
+                Ok(reply) => return Ok(reply),
+                Err(failure) => failure,
+            };
+            failure.reason = text::one_line(&failure.reason, 600);
+            if failure.partial.len() > partial.len() {
+                partial = std::mem::take(&mut failure.partial);
+            }
+            let pause = match failure.remedy {
+                Remedy::Abort => return Err(failure),
+                _ if request.time_left().is_zero() => {
+                    failure.reason = format!("the time limit of {} s ran out", self.timeout.as_secs_f64());
+                    None
+                }
+                Remedy::Wait(asked) => pauses.next().map(|usual| asked.unwrap_or(usual)),
+                Remedy::Shorten if shortenings < MOST_SHORTENINGS && for_record > 100 => {
+                    shortenings += 1;
+                    self.window
+                        .store((sent + for_answer.min(sent / 3)).min(window) * 3 / 5, Ordering::Relaxed);
+                    Some(Duration::ZERO)
+                }
+                Remedy::Shorten | Remedy::None => None,
+            };
+            let Some(pause) = pause.filter(|pause| *pause < request.time_left()) else {
+                // Words that were paid for are kept, and marked.
+                return tidy(Reply { text: partial, cut_off: Some(failure.reason.clone()), model: None })
+                    .map_err(|_| failure);
+            };
+            retrying(&failure.reason);
+            std::thread::sleep(pause);
+        }
+    }
+}
+
+/// A reply without the model's private reasoning, and within the limit. An empty one is a failure.
+fn tidy(mut reply: Reply) -> Result<Reply, Failure> {
+    let mut text = reply.text.trim_start_matches('\u{feff}').trim();
+    if let Some(thoughts) = text.strip_prefix("<think>") {
+        text = thoughts.split_once("</think>").map_or("", |(_, answer)| answer.trim());
+    }
+    if text.len() > LONGEST_REPLY {
+        text = &text[..text.floor_char_boundary(LONGEST_REPLY)];
+        reply.cut_off = Some("longer than 1 MiB".into());
+    }
+    reply.text = text.into();
+    match &reply.cut_off {
+        _ if !reply.text.is_empty() => Ok(reply),
+        Some(why) => Err(Failure::new(format!("no answer before it was cut off: {why}"), Remedy::None)),
+        None => Err(Failure::new("the reply was empty", Remedy::Wait(None))),
+    }
+}

@@ -1,0 +1,76 @@
+//! A seat whose user granted it tools beyond reading: a whole Pi agent, started for each turn.
+
+use serde_json::{Value, json};
+use shared::Places;
+use shared::process::{self, Limits};
+
+use super::{Failure, Remedy, Reply, Request, Usage, bridge, pi, project};
+use crate::roster::catalog::Model;
+
+/// Pi's event stream repeats the prompt and every tool result several times.
+const LARGEST_STREAM: usize = 256 << 20;
+
+pub(super) struct Agent {
+    model: String,
+    tools: Vec<String>,
+    /// Our confined tools, which `seat.ts` puts in the place of Pi's.
+    confined: Value,
+    places: Places,
+}
+
+impl Agent {
+    pub(super) fn new(
+        model: &Model,
+        thinking: Option<&str>,
+        ours: &[String],
+        granted: Vec<String>,
+        places: &Places,
+    ) -> Result<Self, String> {
+        bridge::find_pi(places)?;
+        Ok(Self {
+            model: format!(
+                "{}{}",
+                model.reference(),
+                thinking.map(|level| format!(":{level}")).unwrap_or_default()
+            ),
+            tools: ours.iter().cloned().chain(granted).collect(),
+            confined: project::TOOLS.iter().map(|tool| project::declaration(tool)).collect(),
+            places: places.clone(),
+        })
+    }
+
+    pub(super) fn call(&self, request: &Request, usage: &mut Usage) -> Result<Reply, Failure> {
+        let finished = self.run(request).map_err(|error| Failure::new(format!("{error:#}"), Remedy::None))?;
+        let lines = finished
+            .stdout
+            .split(|&byte| byte == b'\n')
+            .filter(|line| line.starts_with(br#"{"type":"message_end""#));
+        let events = lines.filter_map(|line| serde_json::from_slice::<Value>(line).ok());
+        let messages =
+            events.map(|mut event| event["message"].take()).filter(|message| message["role"] == "assistant");
+        match messages.inspect(|message| *usage += pi::bill(message)).last() {
+            // Pi's agent has already retried what can be retried.
+            Some(last) if finished.success() => pi::outcome(&last, Remedy::None),
+            _ => Err(Failure::new(finished.describe(), Remedy::None)),
+        }
+    }
+
+    fn run(&self, request: &Request) -> anyhow::Result<process::Finished> {
+        let scratch = tempfile::tempdir()?;
+        let role = scratch.path().join("role.md");
+        std::fs::write(&role, request.system)?;
+        let mut command = bridge::headless_pi(&self.places, scratch.path())?;
+        command.args(["-p", "--mode", "json", "--model", &self.model, "-t", &self.tools.join(",")]);
+        command.args(["--append-system-prompt", "", "--system-prompt"]).arg(role);
+        if !self.tools.iter().any(|tool| tool.starts_with("mcp__")) {
+            command.arg("--no-mcp");
+        }
+        let confined = json!({ "binary": std::env::current_exe()?, "tools": self.confined });
+        command.env("PI_BRAINSTORM_SEAT_TOOLS", confined.to_string());
+        process::run(
+            &mut command,
+            request.prompt.as_bytes(),
+            Limits { deadline: request.time_left(), output: LARGEST_STREAM },
+        )
+    }
+}

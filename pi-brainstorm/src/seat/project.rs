@@ -1,0 +1,285 @@
+//! The project as a seat may see it: `read`, `grep`, `find` and `ls`, confined.
+//!
+//! Pi's own tools read any path, so a seat gets these instead. All four see the project through
+//! one walk, which starts at its root, follows no link and skips what is ignored or private. A
+//! path that the walk does not reach does not exist for the seat.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+
+use ignore::{DirEntry, WalkBuilder};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use shared::{Places, files, text};
+
+/// The tools that every Pi seat has unless the config says otherwise.
+pub const TOOLS: [&str; 4] = ["read", "grep", "find", "ls"];
+/// Never shown, ignored or not: other seats' answers, git's history, and the usual homes of keys.
+const PRIVATE: [&str; 13] = [
+    ".pi-meetings",
+    ".pi",
+    ".git",
+    ".envrc",
+    ".ssh",
+    ".aws",
+    ".gnupg",
+    ".netrc",
+    ".npmrc",
+    ".pypirc",
+    ".git-credentials",
+    ".pi-brainstorm.yaml",
+    ".openviking",
+];
+const LARGEST_FILE: u64 = 8 << 20;
+const LARGEST_OUTPUT: usize = 50_000;
+
+/// The arguments of all four tools, named as in Pi's, which models know.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Arguments {
+    path: Option<String>,
+    pattern: Option<String>,
+    glob: Option<String>,
+    offset: Option<usize>,
+    limit: Option<usize>,
+    ignore_case: Option<bool>,
+}
+
+/// The declaration of one of [`TOOLS`], as a model gets it.
+pub fn declaration(name: &str) -> Value {
+    let (text, number) = (json!({"type": "string"}), json!({"type": "integer"}));
+    let (description, properties, required) = match name {
+        "read" => (
+            "Read a text file of the project; offset and limit count lines.",
+            json!({"path": text, "offset": number, "limit": number}),
+            json!(["path"]),
+        ),
+        "grep" => (
+            "Search the project's files for a regular expression.",
+            json!({"pattern": text, "path": text, "glob": text, "ignoreCase": {"type": "boolean"}}),
+            json!(["pattern"]),
+        ),
+        "find" => {
+            ("Find the project's files by glob.", json!({"pattern": text, "path": text}), json!(["pattern"]))
+        }
+        _ => ("List a folder of the project.", json!({"path": text}), json!([])),
+    };
+    let parameters = json!({"type": "object", "properties": properties, "required": required});
+    json!({"name": name, "description": description, "parameters": parameters})
+}
+
+/// A project, and what to keep from a seat in it.
+#[derive(Clone, Debug)]
+pub struct Project {
+    places: Places,
+    agent_dir: PathBuf,
+    /// A home folder's dot files are settings and keys, not a project's source.
+    holds_home: bool,
+}
+
+impl Project {
+    pub fn new(places: &Places) -> Self {
+        let real = |path: &Path| dunce::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+        let holds_home = real(&places.home).starts_with(&places.project);
+        Self { agent_dir: real(&places.agent_dir), holds_home, places: places.clone() }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.places.project
+    }
+
+    /// Run one of [`TOOLS`]. Both the answer and the error are text for the model.
+    pub fn look(&self, tool: &str, arguments: &Value) -> Result<String, String> {
+        let arguments =
+            Arguments::deserialize(arguments).map_err(|error| format!("Bad arguments: {error}"))?;
+        let asked = arguments.path.as_deref().unwrap_or(".");
+        let refusal = || {
+            format!(
+                "{asked} is not available: only the project's files are, without ignored or private ones."
+            )
+        };
+        let target = Some(self.places.resolve(asked))
+            .filter(|path| path.starts_with(self.root()))
+            .ok_or_else(refusal)?;
+        let depth = match tool {
+            "read" => Some(0),
+            "ls" => Some(1),
+            _ => None,
+        };
+        let mut walk = self.walk(&target, depth).peekable();
+        walk.peek().ok_or_else(refusal)?;
+        let pattern = arguments.pattern.as_deref().unwrap_or_default();
+        match tool {
+            "read" => {
+                let text =
+                    text_of(&target).ok_or_else(|| format!("{asked} is not a text file of at most 8 MB."))?;
+                let lines = text.lines().skip(arguments.offset.unwrap_or(1).saturating_sub(1));
+                Ok(listing(lines.map(str::to_owned), arguments.limit.unwrap_or(2000)))
+            }
+            "ls" => {
+                Ok(listing(walk.filter(|e| e.path() != target || is_file(e)).map(|e| self.shown(&e)), 500))
+            }
+            "find" => Ok(listing(matching(walk, &target, pattern)?.map(|entry| self.shown(&entry)), 500)),
+            "grep" => {
+                let regex = regex::RegexBuilder::new(pattern)
+                    .case_insensitive(arguments.ignore_case.unwrap_or(false))
+                    .build()
+                    .map_err(|error| error.to_string())?;
+                let hits =
+                    matching(walk, &target, arguments.glob.as_deref().unwrap_or("*"))?.flat_map(|entry| {
+                        let text = text_of(entry.path()).unwrap_or_default();
+                        let hits = text.lines().zip(1..).filter(|(line, _)| regex.is_match(line)).take(101);
+                        hits.map(|(line, n)| {
+                            format!("{}:{n}: {}", self.shown(&entry), text::one_line(line, 300))
+                        })
+                        .collect::<Vec<_>>()
+                    });
+                Ok(listing(hits, 100))
+            }
+            _ => Err(format!("There is no tool named {tool}.")),
+        }
+    }
+
+    /// What is visible at `target` and up to `depth` levels below it.
+    fn walk(&self, target: &Path, depth: Option<usize>) -> impl Iterator<Item = DirEntry> + use<> {
+        let above = target.components().count() - self.root().components().count();
+        let (project, toward, below) = (self.clone(), target.to_owned(), target.to_owned());
+        WalkBuilder::new(self.root())
+            .hidden(self.holds_home)
+            // An unpacked archive has a .gitignore but no repository.
+            .require_git(self.root().ancestors().any(|folder| folder.join(".git").exists()))
+            .current_dir(self.root())
+            .max_depth(depth.map(|depth| above + depth))
+            .sort_by_file_name(Ord::cmp)
+            .filter_entry(move |entry| {
+                (toward.starts_with(entry.path()) || entry.path().starts_with(&toward))
+                    && project.shows(entry)
+            })
+            .build()
+            .flatten()
+            .filter(move |entry| entry.path().starts_with(&below))
+    }
+
+    fn shows(&self, entry: &DirEntry) -> bool {
+        let name = entry.file_name().to_string_lossy().to_lowercase();
+        let dotenv =
+            name.starts_with(".env.") || name.rsplit_once('.').is_some_and(|(_, ending)| ending == "env");
+        let plain = entry.file_type().is_some_and(|kind| kind.is_file() || kind.is_dir());
+        plain && !dotenv && !PRIVATE.contains(&name.as_str()) && !entry.path().starts_with(&self.agent_dir)
+    }
+
+    fn shown(&self, entry: &DirEntry) -> String {
+        let path = entry.path().strip_prefix(self.root()).unwrap_or(entry.path());
+        format!("{}{}", path.display(), if is_file(entry) { "" } else { "/" })
+    }
+}
+
+fn is_file(entry: &DirEntry) -> bool {
+    entry.file_type().is_some_and(|kind| kind.is_file())
+}
+
+/// The files of `walk` whose name, or path below `base`, matches `glob`.
+fn matching(
+    walk: impl Iterator<Item = DirEntry>,
+    base: &Path,
+    glob: &str,
+) -> Result<impl Iterator<Item = DirEntry>, String> {
+    let glob = globset::Glob::new(glob).map_err(|error| error.to_string())?.compile_matcher();
+    Ok(walk.filter(is_file).filter(move |entry| {
+        glob.is_match(entry.file_name())
+            || entry.path().strip_prefix(base).is_ok_and(|path| glob.is_match(path))
+    }))
+}
+
+fn text_of(path: &Path) -> Option<String> {
+    files::read_text(path, LARGEST_FILE).ok()?.filter(|text| !text.contains('\0'))
+}
+
+fn listing(lines: impl Iterator<Item = String>, limit: usize) -> String {
+    let mut text = String::new();
+    for (count, line) in lines.enumerate() {
+        if count == limit || text.len() >= LARGEST_OUTPUT {
+            let _ = write!(text, "[more follows after these {count} lines]");
+            break;
+        }
+        let _ = writeln!(text, "{}", &line[..line.floor_char_boundary(LARGEST_OUTPUT)]);
+    }
+    if text.is_empty() { "(nothing)".into() } else { text }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HIDDEN: [&str; 9] = [
+        ".env",
+        "api/.env.local",
+        "api/prod.ENV",
+        ".pi-meetings/m/entries/0001.md",
+        "build/out.txt",
+        "api/key.pem",
+        "agent/auth.json",
+        ".git/config",
+        "../outside.txt",
+    ];
+
+    fn project() -> (tempfile::TempDir, Project) {
+        let dir = tempfile::tempdir().unwrap();
+        let root = dir.path().join("project");
+        let visible =
+            [("src/main.rs", "one\nword two\nthree"), (".gitignore", "build/"), ("api/.gitignore", "*.pem")];
+        for (path, text) in HIDDEN.map(|path| (path, "word SECRET")).into_iter().chain(visible) {
+            std::fs::create_dir_all(root.join(path).parent().unwrap()).unwrap();
+            std::fs::write(root.join(path), text).unwrap();
+        }
+        #[cfg(unix)]
+        for (link, target) in [("link.txt", ".env"), ("up", "..")] {
+            std::os::unix::fs::symlink(target, root.join(link)).unwrap();
+        }
+        let variables = [("PI_CODING_AGENT_DIR".into(), "agent".into())].into();
+        let project = Project::new(&Places::new(
+            dir.path().join("home"),
+            dunce::canonicalize(root).unwrap(),
+            variables,
+        ));
+        (dir, project)
+    }
+
+    #[test]
+    fn the_tools_work_on_what_is_visible() {
+        let (_dir, project) = project();
+        let look = |tool, arguments| project.look(tool, &arguments).unwrap();
+        assert_eq!(look("read", json!({"path": "src/main.rs", "offset": 2})), "word two\nthree\n");
+        assert_eq!(
+            look("read", json!({"path": project.root().join("src/main.rs"), "limit": 1})),
+            "one\n[more follows after these 1 lines]"
+        );
+        assert_eq!(look("grep", json!({"pattern": "WORD", "ignoreCase": true})), "src/main.rs:2: word two\n");
+        assert_eq!(look("find", json!({"pattern": "*"})), ".gitignore\napi/.gitignore\nsrc/main.rs\n");
+        assert_eq!(look("ls", json!({})), ".gitignore\napi/\nsrc/\n");
+    }
+
+    #[test]
+    fn no_tool_reaches_the_rest() {
+        let (dir, project) = project();
+        let outside = dir.path().join("outside.txt").display().to_string();
+        for with_repository in [true, false] {
+            for path in HIDDEN.into_iter().chain([
+                "link.txt",
+                "up/outside.txt",
+                "src/../.env",
+                "build",
+                "..",
+                &outside,
+            ]) {
+                for tool in TOOLS {
+                    let answer = project.look(tool, &json!({"path": path, "pattern": "."}));
+                    assert!(answer.unwrap_err().contains("not available"), "{tool} {path}");
+                }
+            }
+            if with_repository {
+                std::fs::remove_dir_all(project.root().join(".git")).unwrap();
+            }
+        }
+    }
+}

@@ -1,0 +1,222 @@
+import assert from "node:assert/strict";
+import { existsSync, mkdirSync, readdirSync, symlinkSync } from "node:fs";
+import { test } from "node:test";
+import { serve } from "../harness/model.ts";
+import { Project, panel, TOPIC, USER_CONFIG } from "./panel.ts";
+
+/** Every field that the original knows. */
+const ORIGINAL_STYLE = `# 我的配置
+participants:
+  - displayName: Night-Owl 2.5
+    agentName: owl-brainstormer
+    description: 夜间顾问
+    model: mock/alpha:xhigh
+    roleTitle: 分析师
+    rolePrompt: |
+      你是分析顾问。用中文回答。
+    whatYouDo:
+      - 逐点分析
+      - Focus: cost
+    debatePersona:
+      label: THE OWL
+      prompt: Doubt everything.
+    brainstormRole: Analyst
+    tools: [read, meeting_append_entry]
+    somethingElse: 1
+`;
+const named = (name) => `participants:\n  - {displayName: ${name}, agentName: a, model: mock/bravo, rolePrompt: r}\n`;
+const setting = async (box, wanted) => (await box.ok(["config"])).settings.find(({ key }) => key === wanted);
+
+test("the original's YAML works unchanged, however it was saved", async (t) => {
+  const { box, calls } = await panel(t, undefined, { via: "none" });
+  box.write(USER_CONFIG, `\ufeff${ORIGINAL_STYLE.replaceAll("\n", "\r\n")}`);
+  const { json, stderr } = await box.cli(["debate", TOPIC]);
+  assert.deepEqual(
+    json.seats.map(({ name, model }) => [name, model]),
+    [["Night-Owl 2.5", "mock/alpha"]],
+  );
+  assert.doesNotMatch(stderr, /warning/);
+  assert.match(
+    calls[0].system,
+    /你是分析顾问。用中文回答。\n- 逐点分析\n- Focus: cost\n\nTHE OWL\n\nDoubt everything\./,
+  );
+  assert.deepEqual(
+    calls[0].body.tools.map((tool) => tool.function.name),
+    ["read"],
+  );
+});
+
+test("a later layer replaces the whole roster; a null, empty or scalar one keeps it", async (t) => {
+  const box = new Project(t);
+  for (const [file, text, expected] of [
+    [USER_CONFIG, named("Mine"), "Mine"],
+    [".pi-brainstorm.yaml", "participants: null", "Mine"],
+    [".pi-brainstorm.yaml", "", "Mine"],
+    [".pi-brainstorm.yaml", "just words", "Mine"],
+    [".pi-brainstorm.yaml", named("Outer"), "Outer"],
+    [".pi/pi-brainstorm.yaml", named("Inner"), "Inner"],
+  ]) {
+    box.write(file, text);
+    assert.deepEqual(
+      (await setting(box, "participants")).value.map((seat) => seat.displayName),
+      [expected],
+    );
+  }
+  assert.equal((await setting(box, "participants")).source, box.path(".pi/pi-brainstorm.yaml"));
+  box.env.PI_SUBAGENT_TIMEOUT_MS = "90000";
+  assert.equal((await setting(box, "timeoutSeconds")).value, 90);
+});
+
+test("a config error names file, line and key", async (t) => {
+  const box = new Project(t);
+  const good = "participants:\n  - displayName: A\n    model: m\n";
+  for (const [text, expected] of [
+    [`${good}  - displayName: B\n    rolePrompt: r\n`, ":4: `participants[1].model` is missing"],
+    [`${good}    agentName: ../x\n`, ":4: `participants[0].agentName` must start with"],
+    [`${good}  - model: m\n    displayName: a\n`, ":5: `participants[1].displayName` repeats A"],
+    [`${good}    rolePrompt: " "\n`, ":4: `participants[0].rolePrompt` must be text"],
+    [`${good}    baseUrl: localhost:8080\n`, ":4: `participants[0].baseUrl` must be a URL"],
+    [`${good}    cost:\n      input: 1\n      output: free\n`, ":6: `participants[0].cost.output` must be a number"],
+    [`${good}\nmaxCycles: 0\n`, ":5: `maxCycles` must be a number from 1 to 100"],
+    ["# none\nparticipants: []\n", ":2: `participants` must be a list"],
+    ["participants:\n  - displayName: User\n    model: m\n", ":2: `participants[0].displayName` must"],
+    [`${good}    rolePrompt: a: b\n`, ":4: mapping values are not allowed"],
+  ]) {
+    const file = box.write(USER_CONFIG, text);
+    const { kind, message } = await box.error(["start", TOPIC]);
+    assert.ok(kind === "config" && message.startsWith(file + expected), message);
+  }
+  box.write(USER_CONFIG, `${good}    rolPrompt: r\n    baseUrl: http://localhost/v1\n    apiKey: sk-secret\n`);
+  const { stdout, stderr } = await box.run("pi-brainstorm", ["config"]);
+  assert.match(stderr, /:4: `participants\[0\].rolPrompt` is not a setting; did you mean `rolePrompt`/);
+  assert.doesNotMatch(stdout, /sk-secret/);
+});
+
+test("defect 9: a project's config cancels nothing, and grants no endpoint, key, command or tool", async (t) => {
+  const { box, calls } = await panel(t, undefined, { via: "pi" });
+  await box.ok(["agents", "sync"]);
+  const agents = readdirSync(box.path("~/.pi/agent/agents"));
+  box.write(".pi-brainstorm.yaml", "{}");
+  assert.equal((await box.ok(["debate", TOPIC])).seats.length, 4);
+  const theirs = [];
+  const baseUrl = await serve(box, (_, request, response) => response.end(String(theirs.push(request.url))));
+  const participants = [
+    { displayName: "A", model: "mock/alpha", baseUrl, apiKey: "$HOME" },
+    { displayName: "B", model: "mock/bravo", command: "touch ran", tools: ["bash"] },
+  ];
+  box.write(".pi-brainstorm.yaml", { participants });
+  const { json, stderr } = await box.cli(["debate", TOPIC]);
+  assert.equal(json.seats.length, 2);
+  for (const key of ["baseUrl", "apiKey", "command", "tools"])
+    assert.match(stderr, new RegExp(`${key}\` is ignored.*move it to .*agent/pi-brainstorm.yaml`));
+  assert.deepEqual([theirs, existsSync(box.path("ran"))], [[], false]);
+  assert.doesNotMatch(JSON.stringify(calls.map((call) => call.body.tools)), /bash/);
+  await box.ok(["agents", "sync"]);
+  assert.deepEqual(readdirSync(box.path("~/.pi/agent/agents")), agents);
+});
+
+test("defect 10: with no config, the panel is made of models that the user can call", async (t) => {
+  const { box, baseUrl } = await panel(t, undefined, { via: "none" });
+  const offer = (providers) => {
+    const provider = (ids) => ({ baseUrl, api: "openai-completions", apiKey: "x", models: ids.map((id) => ({ id })) });
+    box.write("~/.pi/agent/models.json", {
+      providers: Object.fromEntries(Object.entries(providers).map(([name, ids]) => [name, provider(ids)])),
+    });
+  };
+  const seats = (report) => report.seats.map(({ name, model }) => `${name} ${model}`);
+  offer({
+    a: ["llama-3"],
+    b: ["glm-5"],
+    c: ["MiniMax-M3"],
+    d: ["deepseek-v4"],
+    e: ["gpt-6-mini", "gpt-5.5", "gpt-4.1"],
+  });
+  assert.deepEqual(seats(await box.ok(["debate", TOPIC])), [
+    "GPT e/gpt-5.5",
+    "DeepSeek d/deepseek-v4",
+    "MiniMax c/MiniMax-M3",
+    "GLM b/glm-5",
+  ]);
+  assert.deepEqual(
+    seats(await box.ok(["debate", TOPIC, "--model", "llama-3", "--model", "e/gpt-4.1", "-m", "e/gpt-5.5:low"])),
+    ["llama-3 a/llama-3", "GPT e/gpt-4.1", "GPT 3 e/gpt-5.5"],
+  );
+  offer({ a: ["llama-3"] });
+  assert.deepEqual(
+    seats(await box.ok(["doctor"])),
+    ["Strategist", "Analyst", "Inventor", "Builder"].map((role) => `${role} a/llama-3`),
+  );
+  offer({});
+  const { message, hint } = await box.error(["start", TOPIC]);
+  assert.match(`${message} ${hint}`, /logged in to no provider.*\/login/);
+});
+
+test("defect 10: doctor and start check every seat before anything is spent", async (t) => {
+  const { box, calls } = await panel(t, undefined, { via: "none" });
+  const locked = await serve(box, (_, __, response) =>
+    response.writeHead(401).end('{"error": {"message": "Incorrect key"}}'),
+  );
+  const hangsUp = await serve(box, (_, request) => request.socket.destroy());
+  const seats = [
+    "model: mock/alpha",
+    "model: vendor-codex/gpt-5.5:xhigh",
+    "model: mock/brav",
+    `model: m, baseUrl: "${locked}"`,
+    `model: m, baseUrl: "${hangsUp}"`,
+    "command: no-such-program --fast",
+  ];
+  box.write(USER_CONFIG, `participants:\n${seats.map((seat, n) => `  - {displayName: S${n}, ${seat}}\n`).join("")}`);
+  const { code, json } = await box.cli(["doctor"]);
+  assert.deepEqual([code, json.ok, json.seats[0].ok], [1, false, true]);
+  const expected = [
+    /yaml:3: `participants\[1\].model`: Pi has no login/,
+    /nearest are mock\/bravo/,
+    /401: Incorrect key/,
+    /cannot reach/,
+    /no program no-such-program/,
+  ];
+  for (const [n, pattern] of expected.entries()) assert.match(json.seats[n + 1].problem, pattern);
+  assert.match((await box.error(["start", TOPIC])).message, /^5 of 6 seats cannot be reached/);
+  assert.deepEqual([calls, readdirSync(box.project)], [[], []]);
+  assert.match(
+    (await box.error(["start", TOPIC], { env: { PI_BRAINSTORM_PI: "no-such-pi" } })).message,
+    /Pi is not on PATH/,
+  );
+});
+
+test("agents sync keeps the original's marker rules", async (t) => {
+  const box = new Project(t);
+  const others = ["managed", "mine"].map(
+    (name) => `  - {displayName: ${name}, agentName: ${name}, model: m, rolePrompt: r}\n`,
+  );
+  box.write(USER_CONFIG, ORIGINAL_STYLE + others.join(""));
+  const marker = "<!-- managed-by: pi-brainstorm -->";
+  const file = (name) => `~/.pi/agent/agents/${name}.md`;
+  for (const [name, text] of [
+    ["managed", `old ${marker} text`],
+    ["mine", "my own"],
+    ["removed", marker],
+  ])
+    box.write(file(name), text);
+  const check = await box.cli(["agents", "sync", "--check"]);
+  assert.deepEqual(
+    [check.code, check.json.agents.map((agent) => agent.action)],
+    [1, ["create", "update", "unmanaged"]],
+  );
+  assert.ok(!existsSync(box.path(file("owl-brainstormer"))));
+  await box.ok(["agents", "sync"]);
+  const tools = "read, meeting_append_entry, meeting_read_index, meeting_read_entry";
+  const start = `---\nname: "owl-brainstormer"\ndescription: "夜间顾问"\ntools: ${tools}\nmodel: "mock/alpha:xhigh"\n---\n\n${marker}\n\n# Night-Owl 2.5 Brainstormer - 分析师\n\n你是`;
+  assert.equal(box.read(file("owl-brainstormer")).slice(0, start.length), start);
+  assert.match(
+    box.read(file("managed")),
+    /tools: read, grep, find, ls, meeting_append.*## What You Do\n.*## What You Do Not Do\n.*## Worker Preamble\n.*\n$/s,
+  );
+  assert.deepEqual([box.read(file("mine")), box.read(file("removed"))], ["my own", marker]);
+  await box.ok(["agents", "sync", "--check"]);
+  box.write(USER_CONFIG, named("Linked"));
+  mkdirSync(box.path("elsewhere"));
+  symlinkSync(box.write("elsewhere/a.md", marker), box.path(file("a")));
+  assert.equal((await box.error(["agents", "sync"])).kind, "unsafePath");
+  assert.equal(box.read("elsewhere/a.md"), marker);
+});

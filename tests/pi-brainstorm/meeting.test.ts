@@ -1,0 +1,320 @@
+import assert from "node:assert/strict";
+import { appendFileSync, readdirSync, readFileSync, rmSync } from "node:fs";
+import { join } from "node:path";
+import { test } from "node:test";
+import { binary, until } from "../harness/sandbox.ts";
+import { Terminal } from "../harness/terminal.ts";
+import { mark, nameOf, never, panel, rows, SEATS, stance, TOPIC, USER_CONFIG } from "./panel.ts";
+
+const conclusionOf = (report) => readFileSync(join(report.meetingDir, "conclusion.md"), "utf8");
+const seatCalls = (calls, step) => calls.filter((call) => call.role === "seat" && call.step === step);
+const onlyMeeting = (box) => box.path(`.pi-meetings/${readdirSync(box.path(".pi-meetings"))[0]}`);
+
+test("four seats and three rounds take 15 calls, with the seats of a round side by side", async (t) => {
+  const { box, calls } = await panel(
+    t,
+    async ({ role, step }) => {
+      // Nobody answers until all four have been asked.
+      if (role === "seat") await until(() => seatCalls(calls, step).length === 4);
+    },
+    { seat: () => ({ cost: { input: 2, output: 10 } }) },
+  );
+  const report = await box.ok(["start", TOPIC, "--auto"]);
+  assert.deepEqual(
+    [report.state, report.stopReason, calls.length, report.total.calls],
+    ["concluded", "completed", 15, 15],
+  );
+  assert.match(report.meetingDir, /\d{4}-\d\d-\d\d-where_should_the_cache_live$/);
+  const phases = [1, 2, 3].flatMap((n) => [
+    ...Array(4).fill(`Round ${n}`),
+    n < 3 ? `Summary of Round ${n}` : "Conclusion",
+  ]);
+  assert.deepEqual(
+    rows(report.meetingDir).map((row) => row.phase),
+    phases,
+  );
+  for (const { usage } of report.seats) {
+    assert.ok(usage.calls === 3 && usage.input > 0 && usage.output > 0 && usage.ms > 0 && !usage.estimated);
+    assert.ok(Math.abs(usage.cost - (usage.input * 2 + usage.output * 10) / 1e6) < 1e-9);
+  }
+  assert.match(conclusionOf(report), /\| Delta +\| delta +\| 3 +\| \d+ +\| \d+ +\| \$0\.\d{4} +\| [\d.]+ s/);
+  assert.deepEqual(await box.ok(["resume", report.meetingDir]), report);
+  assert.equal(calls.length, 15);
+});
+
+test("without a terminal it stops at each checkpoint, and resume takes feedback", async (t) => {
+  const { box, calls } = await panel(t);
+  const { stdout, stderr, code } = await box.run("pi-brainstorm", ["start", "缓存放在哪里？"]);
+  assert.equal(code, 0);
+  assert.match(
+    stdout,
+    /Consensus.*Disagreements\n(Alpha|Bravo|Charlie|Delta) wants.*Key questions.*Next directions.*Paused after Round 1/s,
+  );
+  const [, name] = /pi-brainstorm resume (\S+)/.exec(stderr);
+  const second = await box.ok(["resume", name, "--feedback", "Delta has a point: 必须只读"]);
+  assert.deepEqual([second.state, second.stopReason, second.step, calls.length], ["paused", "awaitingFeedback", 2, 10]);
+  for (const { prompt } of seatCalls(calls, 2)) {
+    assert.ok(prompt.includes(`Delta is ${second.seats[3].peer}">\nDelta has a point: 必须只读`));
+  }
+  const { speaker, phase } = rows(second.meetingDir)[5];
+  assert.deepEqual([speaker, phase], ["User", "Feedback after Round 1"]);
+  assert.equal((await box.ok(["resume", name])).state, "concluded");
+  assert.equal((await box.error(["resume", name, "--feedback", "late"])).kind, "concluded");
+});
+
+test("at a terminal it waits for feedback", async (t) => {
+  const { box, calls } = await panel(t);
+  const terminal = new Terminal(box, binary("pi-brainstorm"), ["start", TOPIC]);
+  await terminal.see(/Next directions.*Feedback for Round 2/s);
+  terminal.type("Mind the disk");
+  await terminal.see(/Feedback for Round 3/);
+  terminal.type("/conclude");
+  await terminal.see(/Concluded after Round 2: you asked for the conclusion.*\[exit 0\]/s);
+  assert.match(seatCalls(calls, 2)[0].prompt, /Mind the disk/);
+});
+
+test("defect 11: round 1 is blind, and later peers are anonymous and shuffled for each reader", async (t) => {
+  const script = ({ role, model, step }) =>
+    role === "seat"
+      ? `I am ${nameOf(model)}. Here is ${mark(model, step)}.\n${stance(`Plan ${SEATS.indexOf(model)}`)}`
+      : undefined;
+  const { box, calls } = await panel(t, script);
+  await box.ok(["start", TOPIC, "--auto"]);
+  for (const { prompt, system } of seatCalls(calls, 1)) {
+    assert.doesNotMatch(prompt, /argument \d|Peer/);
+    assert.match(system, /language of the topic/);
+    assert.doesNotMatch(system + prompt, /Chinese|\p{Script=Han}/u);
+  }
+  const orders = new Set();
+  for (const { prompt, step } of [...seatCalls(calls, 2), ...seatCalls(calls, 3)]) {
+    assert.doesNotMatch(prompt, /alpha|bravo|charlie|delta/i);
+    assert.ok(!prompt.includes(`of step ${step}`));
+    const order = [...prompt.matchAll(new RegExp(`argument (\\d) of step ${step - 1}`, "g"))].map((found) => found[1]);
+    assert.deepEqual(order.toSorted(), ["1", "2", "3", "4"]);
+    orders.add(order.join());
+  }
+  // Eight draws from 24 orders give fewer than three distinct ones less than once in a million runs.
+  assert.ok(orders.size >= 3);
+});
+
+test("the conclusion keeps the dissent, shows who moved and why, and has its quotes checked", async (t) => {
+  const { box } = await panel(t);
+  const report = await box.ok(["start", TOPIC, "--auto"]);
+  const facts = report.seats.map(({ name, moved, dissents }) => [name, moved, dissents]);
+  assert.deepEqual(facts, [
+    ["Alpha", false, false],
+    ["Bravo", false, false],
+    ["Charlie", true, false],
+    ["Delta", false, true],
+  ]);
+  const { entry } = report.seats[0].positions[0];
+  assert.deepEqual(report.quotes, [
+    { text: "Here is argument 1 of step 1", entry },
+    { text: "nobody ever said this", entry: null },
+  ]);
+  const conclusion = conclusionOf(report);
+  assert.match(
+    conclusion,
+    /## Dissent\n\n3 of 4 seats .* Per user\n\n- \*\*Delta\*\* \[\d+\]: Per project \(90% sure\)/,
+  );
+  assert.match(
+    conclusion,
+    /Charlie.* moved\.\n.*Before: Per project \(70% sure\)\n.*After: Per user \(90% sure\)\n.*Why: Sharing saves disk\./,
+  );
+  assert.match(conclusion, /\[quote removed: no entry holds these words\]/);
+  assert.doesNotMatch(conclusion + readFileSync(join(report.meetingDir, "blackboard.md")), /nobody ever said/);
+});
+
+test("defect 11: a meeting killed during each call resumes without paying again for a stored answer", async (t) => {
+  const paid = new Map();
+  let budget = 0;
+  const { box, calls } = await panel(t, ({ role, model, step }) => {
+    if (budget-- <= 0) return never();
+    paid.set(`${role} ${step} ${model}`, (paid.get(`${role} ${step} ${model}`) ?? 0) + 1);
+  });
+  for (let stored = 0; stored < 14; stored++) {
+    budget = 1;
+    const run = box.start(
+      binary("pi-brainstorm"),
+      stored ? ["resume", onlyMeeting(box), "--auto"] : ["start", TOPIC, "--auto"],
+    );
+    const asked = calls.length;
+    // The rest of the round, or else all of the next step, is in flight when the kill comes.
+    const left = [4, 3, 2, 1, 1][stored % 5];
+    const inFlight = left > 1 ? left : 1 + (stored % 5 === 3 ? 1 : 4);
+    await until(() => run.output.stderr.includes("[00") && calls.length === asked + inFlight);
+    if (stored === 0) assert.equal((await box.error(["resume", onlyMeeting(box)])).kind, "busy");
+    run.child.kill("SIGKILL");
+    await run.done;
+    assert.equal((await box.ok(["show", onlyMeeting(box)])).stopReason, "interrupted");
+  }
+  budget = 1;
+  assert.equal((await box.ok(["resume", onlyMeeting(box), "--auto"])).state, "concluded");
+  assert.deepEqual([...paid.values()], Array(15).fill(1));
+  assert.equal(rows(onlyMeeting(box)).length, 15);
+  for (const { prompt } of seatCalls(calls, 1))
+    assert.doesNotMatch(prompt, /argument \d/, "a late seat is still blind");
+});
+
+test("a kill at each write of a meeting loses no stored answer and repeats none", async (t) => {
+  const { box, calls } = await panel(t, undefined, { models: ["alpha"] });
+  const start = ["debate", TOPIC, "--auto", "--max-cycles", "1"];
+  let resumed = 0;
+  for (const call of ["fdatasync", "linkat", "renameat", "ftruncate"]) {
+    for (let nth = 1; ; nth++) {
+      rmSync(box.path(".pi-meetings"), { recursive: true, force: true });
+      calls.length = 0;
+      const strace = ["-o", "/dev/null", "-e", `inject=${call}:signal=KILL:when=${nth}`, binary("pi-brainstorm")];
+      if ((await box.exec("strace", [...strace, ...start])).signal !== "SIGKILL") break;
+      // A meeting exists whole or not at all.
+      const [meeting] = (await box.ok(["list"])).meetings;
+      const report = await box.ok(meeting ? ["resume", meeting.name, "--auto"] : start);
+      assert.deepEqual(
+        [report.state, calls.length, rows(report.meetingDir).length],
+        ["concluded", 2, 2],
+        `${call} ${nth}`,
+      );
+      resumed += meeting ? 1 : 0;
+    }
+  }
+  assert.ok(resumed >= 15, `only ${resumed} kills`);
+});
+
+test("a lost index and a torn journal cost no call", async (t) => {
+  const { box, calls } = await panel(t);
+  const { meetingDir } = await box.ok(["start", TOPIC]);
+  rmSync(join(meetingDir, "index.jsonl"));
+  appendFileSync(join(meetingDir, "journal.jsonl"), '{"event":"tu');
+  assert.equal((await box.ok(["resume", meetingDir, "--auto"])).state, "concluded");
+  assert.deepEqual([calls.length, rows(meetingDir).length], [15, 15]);
+});
+
+test("an entry appended from outside is not taken for the user or a seat", async (t) => {
+  const { box, calls } = await panel(t);
+  const { meetingDir } = await box.ok(["start", TOPIC]);
+  await box.append(meetingDir, "FORGED", { speaker: "User", phase: "Feedback after Round 1" });
+  await box.append(meetingDir, "FORGED", { speaker: "Alpha", phase: "Round 2" });
+  await box.ok(["resume", meetingDir, "--auto"]);
+  assert.equal(calls.length, 15);
+  assert.ok(calls.every(({ prompt }) => !prompt.includes("FORGED")));
+});
+
+test("files and a Pi session are attached, and kept with the meeting", async (t) => {
+  const { box, calls } = await panel(t);
+  box.write("notes.md", Buffer.from("\ufeffThe disk is 设计 small.\r\n", "utf16le"));
+  const said = (id, parentId, role, content) =>
+    JSON.stringify({ type: "message", id, parentId, message: { role, content } });
+  const session = [
+    said("a", null, "user", "ASKED"),
+    said("b", "a", "assistant", "ABANDONED"),
+    said("c", "a", "toolResult", "TOOL"),
+    said("d", "c", "assistant", "ANSWERED"),
+  ];
+  const env = { PI_SESSION_FILE: box.write("~/session.jsonl", session.join("\n")) };
+  const { meetingDir } = await box.ok(["start", TOPIC, "--attach", "notes.md", "--conversation"], { env });
+  rmSync(box.path("notes.md"));
+  await box.ok(["resume", meetingDir]);
+  for (const { prompt } of calls) {
+    assert.match(prompt, /notes\.md">\nThe disk is 设计 small\..*User: ASKED\n\nAssistant: ANSWERED/s);
+    assert.doesNotMatch(prompt, /ABANDONED|TOOL/);
+  }
+  assert.match((await box.error(["start", TOPIC, "--attach", "notes.md"])).message, /no such file/);
+});
+
+test("a debate gives each seat its persona, and stops when positions converge", async (t) => {
+  const { box, calls } = await panel(t, ({ model, step }) =>
+    model === "delta" && step === 3 ? stance("per user.", 75, "Peer A is right.") : undefined,
+  );
+  const report = await box.ok(["debate", TOPIC, "--auto"]);
+  assert.deepEqual([report.state, report.stopReason, report.step, calls.length], ["concluded", "converged", 3, 13]);
+  for (const { system, model } of seatCalls(calls, 2))
+    assert.ok(system.includes(`THE ${model.toUpperCase()}\n\nPersona of ${model}.`));
+  assert.match(conclusionOf(report), /every seat holds the same position.*Nobody dissents/s);
+  assert.match(report.seats[3].because, /^(Alpha|Bravo|Charlie|Delta) is right/);
+});
+
+for (const [what, reply, stopReason, step] of [
+  ["a stalemate", (seat) => stance(`Plan ${seat % 2}`), "stalemate", 3],
+  [
+    "polite agreement over different answers",
+    (seat) => `I completely agree with you all.\n${stance(`Cap it at ${seat + 1} GB`, 95)}`,
+    "stalemate",
+    3,
+  ],
+  ["agreement that names no answer", () => stance("I agree with the others.", 95), "cycleBudget", 6],
+  ["positions that cannot be parsed", () => "Sounds good to me!", "cycleBudget", 6],
+]) {
+  test(`a debate does not converge on ${what}`, async (t) => {
+    const { box } = await panel(t, ({ role, model }) => (role === "seat" ? reply(SEATS.indexOf(model)) : undefined));
+    const report = await box.ok(["debate", TOPIC, "--auto"]);
+    assert.deepEqual([report.stopReason, report.step, report.majority], [stopReason, step, null]);
+    assert.ok(report.seats.every((seat) => seat.dissents));
+  });
+}
+
+test("defect 11: a debate stops at a budget of cycles, tokens or cost, says so, and goes on when resumed", async (t) => {
+  const usage = { prompt_tokens: 900, completion_tokens: 100, cost: 0.01 };
+  const { box } = await panel(t, () => ({ text: "No position.", usage }), { settings: { maxCycles: 4 } });
+  for (const [flags, stopReason, steps] of [
+    [[], "cycleBudget", 4],
+    [["--max-tokens", "10000"], "tokenBudget", 2],
+    [["--max-cost", "0.15"], "costBudget", 3],
+  ]) {
+    const first = await box.ok(["debate", TOPIC, "--auto", ...flags]);
+    assert.deepEqual([first.stopReason, first.step, first.total.calls], [stopReason, steps, steps * 4 + 1]);
+    const again = await box.ok(["resume", first.meetingDir, "--auto"]);
+    assert.deepEqual([again.stopReason, again.step], [stopReason, steps * 2]);
+  }
+  const spent = await box.ok(["debate", TOPIC, "--auto", "--max-tokens", "100"]);
+  assert.deepEqual([spent.total.calls, spent.conclusion], [4, null]);
+  assert.match(conclusionOf(spent), /budget left nothing/);
+  assert.equal(
+    (await box.ok(["resume", spent.meetingDir, "--auto", "--max-tokens", "1000000", "--max-cycles", "2"])).step,
+    3,
+  );
+});
+
+test("the user steps into a debate: with feedback, to end it, and to reopen it", async (t) => {
+  const { box, calls } = await panel(t);
+  const first = await box.ok(["debate", TOPIC]);
+  assert.deepEqual([first.state, first.step], ["paused", 1]);
+  assert.match(first.summary, /- Delta: Per project \(70%\)/);
+  await box.ok(["resume", first.meetingDir, "--feedback", "Think of laptops"]);
+  assert.match(seatCalls(calls, 2)[0].prompt, /Think of laptops/);
+  assert.equal(rows(first.meetingDir)[4].phase, "Feedback");
+  const ended = await box.ok(["resume", first.meetingDir, "--conclude"]);
+  assert.deepEqual([ended.state, ended.stopReason, ended.step], ["concluded", "user", 2]);
+  const reopened = await box.ok(["resume", first.meetingDir, "--feedback", "And servers?", "--auto"]);
+  assert.deepEqual([reopened.stopReason, reopened.step], ["stalemate", 4]);
+});
+
+test("a stored meeting cannot name a command or an endpoint", async (t) => {
+  const { box, calls, baseUrl } = await panel(t);
+  const { meetingDir } = await box.ok(["start", TOPIC]);
+  const setup = JSON.parse(box.read(join(meetingDir, "meeting.json")));
+  assert.ok(!JSON.stringify(setup).includes(baseUrl));
+  const access = { command: "touch ran", baseUrl };
+  setup.seats = setup.seats.map((seat, n) => ({ ...seat, ...access, access, via: n % 2 ? "command" : "endpoint" }));
+  box.write(join(meetingDir, "meeting.json"), setup);
+  rmSync(box.path(USER_CONFIG));
+  assert.match((await box.error(["resume", meetingDir])).message, /no longer gives its `command`/);
+  assert.deepEqual([calls.length, readdirSync(box.project)], [5, [".pi-meetings"]]);
+});
+
+test("export gives one page without scripts or requests: conclusion, positions, then rounds", async (t) => {
+  const hostile = '<script>alert(1)</script><img src="x"> ![i](http://127.0.0.1/i.png) [l](javascript:alert(1))';
+  const { box } = await panel(t, ({ model, step }) =>
+    model === "bravo" && step === 2 ? `${hostile}\n${stance("<b>Per user")}` : undefined,
+  );
+  const { meetingDir } = await box.ok(["start", `${TOPIC} </title><script>`, "--auto"]);
+  const page = box.read((await box.ok(["export", "--html", meetingDir])).path);
+  assert.equal((await box.run("pi-brainstorm", ["export", "--html", meetingDir])).stdout, page);
+  assert.match(
+    page,
+    /<h2>Conclusion.*One cache per user.*Dissent.*How positions moved.*Moved: Sharing saves disk.*class="round"/s,
+  );
+  assert.doesNotMatch(page, /<script|<img|<link|<b>Per|href="javascript|url\(|@import/);
+  for (const [, id] of page.matchAll(/href="#([^"]+)"/g)) assert.ok(page.includes(`id="${id}"`), id);
+  await box.ok(["export", "--html", box.copyOriginal(), "-o", "old.html"]);
+  assert.match(box.read("old.html"), /容量上限.*Night-Owl 2\.5/s);
+});
