@@ -6,6 +6,7 @@
 
 pub mod archive;
 pub mod canonical;
+pub mod checkpoint;
 pub mod env;
 pub mod event;
 pub mod identity;
@@ -17,6 +18,9 @@ pub mod recorder;
 pub mod remote;
 pub mod repository;
 pub mod session;
+pub mod setback;
 pub mod settings;
 pub mod status;
+pub mod summary;
 pub mod sync;
+pub mod transcript;

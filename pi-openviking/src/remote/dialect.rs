@@ -5,6 +5,7 @@
 //! | Create if absent | a precondition | none, so check first and write what is absent |
 //! | Check | download each | one batch that expects each object's own hash |
 //! | Make a folder | `mkdir` | an empty file, because `mkdir` calls the embedding model |
+//! | Search score | the cosine | (1 + cosine) / 2 |
 //! | Model calls | a summary of each folder touched | none, with `defer_processing` |
 //!
 //! Each version refuses the other's requests outright, so a wrong guess can overwrite nothing.
@@ -54,6 +55,22 @@ impl Dialect {
             (Some(0), Some(0..=4)) => Self::V0_4,
             _ => Self::V0_5,
         }
+    }
+
+    fn create_condition(self) -> (&'static str, Value) {
+        match self {
+            Self::V0_4 => ("precondition", json!({ "kind": "create_if_absent" })),
+            Self::V0_5 => ("mode", json!("create")),
+        }
+    }
+
+    /// The search score that stands for a cosine.
+    pub fn score_of(self, cosine: f64) -> f64 {
+        if self == Self::V0_4 { cosine } else { f64::midpoint(1.0, cosine) }
+    }
+
+    pub fn cosine_of(self, score: f64) -> f64 {
+        if self == Self::V0_4 { score } else { 2.0 * score - 1.0 }
     }
 
     /// 0.4 summarises each folder that a batch touches, and a session's events spread over 256.
@@ -160,10 +177,7 @@ impl Client {
         mut may_make: bool,
         conflicts: &mut Vec<String>,
     ) -> Result<()> {
-        let condition = match self.dialect {
-            Dialect::V0_4 => ("precondition", json!({ "kind": "create_if_absent" })),
-            Dialect::V0_5 => ("mode", json!("create")),
-        };
+        let condition = self.dialect.create_condition();
         while !objects.is_empty() {
             let reply =
                 self.batch(folder, objects.iter().map(|object| operation(object, condition.clone())), false)?;
@@ -192,6 +206,14 @@ impl Client {
                 };
             }
         }
+        Ok(())
+    }
+
+    /// Stores an object in `folder`, which exists, and waits until the server's models have read it.
+    pub(super) fn write_processed(&self, folder: &str, object: &Object) -> Result<()> {
+        let operations = [operation(object, self.dialect.create_condition())];
+        let body = json!({ "root_uri": folder, "wait": true, "operations": operations });
+        self.post(BATCH_WRITE, &[], &body)?.result::<Written>()?;
         Ok(())
     }
 

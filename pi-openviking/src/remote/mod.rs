@@ -1,6 +1,7 @@
 //! An OpenViking server, over HTTP. What differs between its versions is in [`dialect`] alone.
 
 pub mod dialect;
+mod index;
 mod reply;
 
 use std::time::{Duration, Instant};
@@ -14,6 +15,7 @@ use shared::Problem;
 use shared::http::{self, Url};
 
 pub use self::dialect::{Dialect, Expect, Listing, Object, Presence};
+pub use self::index::{Hit, Node, is_unready, is_within};
 pub use self::reply::{INCOMPATIBLE, Refusal, Reply, UNREACHABLE};
 use crate::env::Env;
 use crate::observe::{Field, Log};

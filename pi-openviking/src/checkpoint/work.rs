@@ -1,0 +1,134 @@
+//! Making the next checkpoint, a step at a time. The caller holds the session's work lock.
+
+use anyhow::Result;
+use shared::{Problem, clock};
+
+use super::{ATTEMPTS, Attempt, Chain, Next, images};
+use crate::env::Env;
+use crate::event::Event;
+use crate::record::Record;
+use crate::session::Session;
+use crate::setback::{Backoff, read_state, session_dir};
+use crate::settings::Home;
+use crate::summary::{self, Progress, Summary};
+use crate::transcript::{Transcript, without_middle};
+
+/// Bytes of transcript in a first attempt: a default archive fits. Each further attempt gets half as
+/// many, in case the size was what the model refused.
+const INPUT_LIMIT: usize = 240_000;
+const EARLIER_LIMIT: usize = 64_000;
+
+/// What a step of background work came to.
+#[derive(Debug)]
+pub enum Step {
+    /// Nothing can be done now.
+    Idle,
+    /// The model is at work.
+    Waiting,
+    /// Something was finished, and there may be more.
+    Advanced,
+    /// An attempt was used up.
+    Failed(Problem),
+}
+
+pub(super) fn backoff(env: &Env, session_id: &str) -> Backoff {
+    Backoff::of_session(env, session_id, "checkpoint")
+}
+
+pub fn advance(
+    env: &Env,
+    record: &Record,
+    session: &Session,
+    branch: &[usize],
+    chain: &Chain,
+) -> Result<Step> {
+    let Next::Open { attempt, is_requested } = &chain.next else {
+        return switch_task(env, record, None).map(|()| Step::Idle);
+    };
+    let (task_id, backoff) = (attempt.task_id(), backoff(env, session.id()));
+    if backoff.is_pausing() || Backoff::of_model(env).is_pausing() {
+        return Ok(Step::Idle);
+    }
+    switch_task(env, record, Some(&task_id))?;
+    if !is_requested {
+        store(record, attempt.request(&clock::now()))?;
+    }
+    let summary = Summary { client: &record.client, id: &task_id, subject: session.id() };
+    let step = match summary.advance(|| input(record, session, branch, chain, attempt))? {
+        Progress::Running => return Ok(Step::Waiting),
+        Progress::Done(overview) => {
+            store(record, attempt.checkpoint(&overview, &clock::now()))?;
+            backoff.clear();
+            Step::Advanced
+        }
+        Progress::Failed { code, cause } => {
+            let problem = Problem::new("checkpointFailed", cause).hint(if attempt.number % ATTEMPTS == 0 {
+                "fix the cause, then run `pi-openviking checkpoint retry`"
+            } else {
+                "it is tried again by itself; `pi-openviking checkpoint run` does so now"
+            });
+            backoff.record(problem.clone())?;
+            store(record, attempt.failure(code, &clock::now()))?;
+            Step::Failed(problem)
+        }
+    };
+    Backoff::of_model(env).clear();
+    let outcome = if matches!(step, Step::Advanced) { "completed" } else { "failed" };
+    record.client.log.decision(
+        "checkpoint_attempt",
+        outcome,
+        &[("attempt", (attempt.number as usize).into())],
+    );
+    switch_task(env, record, None)?;
+    Ok(step)
+}
+
+/// Ends any pause, and with `renew` gives a stuck archive new attempts by storing the next request.
+pub fn retry(env: &Env, record: &Record, chain: &Chain, renew: bool) -> Result<()> {
+    Backoff::of_model(env).clear();
+    match &chain.next {
+        Next::Stuck { .. } if !renew => return Ok(()),
+        Next::Stuck { attempt, .. } => store(record, attempt.request(&clock::now()))?,
+        _ => {}
+    }
+    backoff(env, &record.session_id).clear();
+    Ok(())
+}
+
+/// These events hold a time, so another machine's may differ. Whichever is stored counts.
+fn store(record: &Record, event: Event) -> Result<()> {
+    record.events().put(&[event], None).map(drop)
+}
+
+/// Notes which task has things on the server, first removing those of any other: one that is over, or
+/// whose branch was left.
+fn switch_task(env: &Env, record: &Record, task_id: Option<&str>) -> Result<()> {
+    let path = session_dir(env, &record.session_id).join("task.json");
+    let open: Option<String> = read_state(&path).flatten();
+    if open.as_deref() == task_id {
+        return Ok(());
+    }
+    if let Some(id) = &open {
+        Summary { client: &record.client, id, subject: &record.session_id }.discard()?;
+        images::discard(record, id)?;
+    }
+    Home::write_state(&path, &serde_json::to_vec(&task_id)?)
+}
+
+fn input(
+    record: &Record,
+    session: &Session,
+    branch: &[usize],
+    chain: &Chain,
+    attempt: &Attempt,
+) -> Result<String> {
+    let archive = &chain.archives[chain.checkpoints.len()];
+    let mut transcript = Transcript::of(session, branch, archive.entries.clone())?;
+    images::describe(record, &attempt.task_id(), &mut transcript)?;
+    let shrink = (attempt.number - 1) % ATTEMPTS;
+    let narratives = chain.checkpoints.iter().map(|stored| &stored.checkpoint.narrative);
+    let earlier = narratives.rev().find(|narrative| !summary::is_placeholder(narrative));
+    // The original did not mask what it summarised.
+    let earlier = earlier.map(|notes| without_middle(&crate::mask::secrets(notes), EARLIER_LIMIT >> shrink));
+    Ok(summary::request(session.id(), earlier.as_deref(), &transcript.render(INPUT_LIMIT >> shrink)))
+}

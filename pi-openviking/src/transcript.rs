@@ -1,0 +1,293 @@
+//! A stretch of a session as a model may read it: masked, as the user edited it, and without what was recalled.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use anyhow::Result;
+
+use crate::canonical::{self, Value};
+use crate::mask;
+use crate::session::Session;
+
+/// What the `customType` of every message that we inject starts with.
+const INJECTED: &str = "openviking-";
+const READING_TOOLS: [&str; 5] =
+    ["viking_search", "viking_read", "viking_browse", "viking_forget", "viking_archive_expand"];
+const READING_COMMANDS: [&str; 4] = ["search", "recall", "read", "archive"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    User,
+    Assistant,
+    Call,
+    Output,
+    /// Another extension's message, or Pi's summary of an abandoned branch.
+    Aside,
+    /// Text that memory already holds. It is never rendered.
+    Recalled,
+}
+
+#[derive(Debug, Clone)]
+pub struct Piece {
+    pub kind: Kind,
+    pub text: String,
+    /// Set for an image, whose `text` only stands in for it.
+    pub image: Option<Image>,
+    /// The day of its entry, as `YYYY-MM-DD`.
+    pub day: String,
+}
+
+#[derive(Debug, Clone)]
+pub struct Image {
+    pub mime_type: String,
+    pub base64: String,
+}
+
+/// How the output of a call has to be treated.
+#[derive(Clone, Copy, Default)]
+struct Source {
+    is_env_file: bool,
+    is_memory: bool,
+}
+
+impl Source {
+    fn of(tool: &str, arguments: &str) -> Self {
+        let runs_us = |(_, rest): (&str, &str)| {
+            rest.split_whitespace().take(4).any(|word| READING_COMMANDS.contains(&word))
+        };
+        let is_memory = READING_TOOLS.contains(&tool)
+            || (tool == "bash" && arguments.split_once("pi-openviking ").is_some_and(runs_us));
+        Self { is_env_file: mask::names_env_file(arguments), is_memory }
+    }
+
+    fn of_call(call: &Value) -> Self {
+        let arguments = call.get("arguments");
+        // A file that merely mentions `.env` is not one.
+        let named = ["path", "command"].iter().find_map(|key| arguments?.text(key));
+        let named = named.unwrap_or_else(|| arguments.map(Value::to_text).unwrap_or_default().into());
+        Self::of(&call.text("name").unwrap_or_default(), &named)
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Transcript {
+    pub pieces: Vec<Piece>,
+}
+
+impl Transcript {
+    /// The entries at `range` of `branch`, with every `context_edit` of the branch applied.
+    pub fn of(session: &Session, branch: &[usize], range: Range<usize>) -> Result<Self> {
+        let mut reader = Reader::default();
+        for &index in &branch[range.start..] {
+            reader.note_edit(&session.line(index)?);
+        }
+        // A range may begin between a call and its result.
+        let steps = branch[range.clone()].iter().filter_map(|&index| session.entries()[index].step());
+        if let Some(step) = steps.take(1).next() {
+            reader.read(&session.line(step)?);
+            reader.pieces.clear();
+        }
+        for &index in &branch[range] {
+            reader.read(&session.line(index)?);
+        }
+        Ok(Self { pieces: reader.pieces })
+    }
+
+    /// As [`Self::of`], for entries that were rebuilt from the server's events.
+    pub fn of_lines(lines: &[String]) -> Self {
+        let mut reader = Reader::default();
+        for line in lines {
+            reader.note_edit(line);
+        }
+        for line in lines {
+            reader.read(line);
+        }
+        Self { pieces: reader.pieces }
+    }
+
+    /// All of it as text of about `limit` bytes at most. The longest pieces lose their middles, and
+    /// what the user and the assistant said is cut last.
+    pub fn render(&self, limit: usize) -> String {
+        let shown = || self.pieces.iter().filter(|piece| piece.kind != Kind::Recalled);
+        let room = |piece: &Piece, cap: usize| match piece.kind {
+            Kind::User | Kind::Assistant => cap.saturating_mul(8),
+            _ => cap,
+        };
+        let size = |cap| shown().map(|piece| piece.text.len().min(room(piece, cap)) + 16).sum::<usize>();
+        let mut cap = limit;
+        while cap > 40 && size(cap) > limit {
+            cap -= cap / 8;
+        }
+        let paragraph = |piece: &Piece| {
+            let label = match piece.kind {
+                Kind::User => "USER",
+                Kind::Assistant => "ASSISTANT",
+                Kind::Call => "TOOL CALL",
+                Kind::Output => "TOOL OUTPUT",
+                Kind::Aside | Kind::Recalled => "NOTE",
+            };
+            format!("{label}: {}", without_middle(&piece.text, room(piece, cap)))
+        };
+        without_middle(&shown().map(paragraph).collect::<Vec<_>>().join("\n\n"), limit)
+    }
+}
+
+/// The two ends of `text`, in about `limit` bytes.
+pub fn without_middle(text: &str, limit: usize) -> String {
+    if text.len() <= limit {
+        return text.into();
+    }
+    let head = text.floor_char_boundary(limit * 2 / 3);
+    format!("{} […] {}", &text[..head], &text[text.ceil_char_boundary(text.len() - limit / 3)..])
+}
+
+#[derive(Default)]
+struct Reader {
+    /// By entry id, the JSON of its new content, or `None` if it was removed.
+    edits: HashMap<String, Option<String>>,
+    calls: HashMap<String, Source>,
+    day: String,
+    pieces: Vec<Piece>,
+}
+
+impl Reader {
+    fn note_edit(&mut self, line: &str) {
+        if line.contains("\"context_edit\"")
+            && let Ok(canonical::Parsed { value: entry, .. }) = canonical::parse(line)
+            && entry.text("type").as_deref() == Some("context_edit")
+            && let Some(target) = entry.text("targetId")
+        {
+            let content = entry.get("replacement").map(|new| new.get("content").unwrap_or(new).to_text());
+            self.edits.insert(target.into(), content.filter(|content| content != "null"));
+        }
+    }
+
+    fn read(&mut self, line: &str) {
+        let Ok(canonical::Parsed { value: entry, .. }) = canonical::parse(line) else { return };
+        let message = entry.get("message").unwrap_or(&entry);
+        self.day = entry.text("timestamp").unwrap_or_default().chars().take(10).collect();
+        for part in parts(message.get("content")).iter().filter(|part| part.get("arguments").is_some()) {
+            self.calls.insert(part.text("id").unwrap_or_default().into(), Source::of_call(part));
+        }
+        let edit = entry.text("id").and_then(|id| self.edits.get(&*id).cloned());
+        let replaced = edit.as_ref().map(|new| Some(canonical::parse(new.as_deref()?).ok()?.value));
+        let content = match &replaced {
+            Some(None) => return,
+            Some(new) => new.as_ref(),
+            None => message.get("content"),
+        };
+        if message.get("excludeFromContext").is_some_and(|flag| flag.to_text() == "true") {
+            return self.push(Kind::Aside, mask::EXCLUDED, Source::default());
+        }
+        let text = |key| message.text(key).unwrap_or_default();
+        let role = message.text("role").or_else(|| entry.text("type")).unwrap_or_default();
+        let (kind, source) = match &*role {
+            "user" => (Kind::User, Source::default()),
+            "assistant" => (Kind::Assistant, Source::default()),
+            "toolResult" => {
+                let source = self.calls.get(&*text("toolCallId")).copied();
+                (Kind::Output, source.unwrap_or_else(|| Source::of(&text("toolName"), "")))
+            }
+            "custom" | "custom_message" if text("customType").starts_with(INJECTED) => {
+                (Kind::Recalled, Source::default())
+            }
+            "custom_message" => (Kind::Aside, Source::default()),
+            "custom" if entry.get("message").is_some() => (Kind::Aside, Source::default()),
+            "bashExecution" => {
+                let source = Source::of("bash", &text("command"));
+                self.push(Kind::Call, &format!("bash {}", text("command")), source);
+                return self.push(Kind::Output, &text("output"), source);
+            }
+            "branch_summary" => return self.push(Kind::Aside, &text("summary"), Source::default()),
+            "system" => {
+                let profile = message.get("sections").and_then(|sections| sections.text("openviking"));
+                return self.push(Kind::Recalled, &profile.unwrap_or_default(), Source::default());
+            }
+            _ => return,
+        };
+        for part in parts(content) {
+            self.read_part(kind, part, source);
+        }
+    }
+
+    fn read_part(&mut self, kind: Kind, part: &Value, source: Source) {
+        if let Value::String(text) = part {
+            self.push(kind, &text.unescaped(), source);
+        } else if let Some(text) = part.text("text") {
+            self.push(kind, &text, source);
+        } else if let (Some(base64), Some(mime_type)) = (part.text("data"), part.text("mimeType")) {
+            let image = Some(Image { mime_type: mime_type.into(), base64: base64.into() });
+            self.pieces.push(Piece { kind, text: "[an image]".into(), image, day: self.day.clone() });
+        } else if let (Some(tool), Some(arguments)) = (part.text("name"), part.get("arguments")) {
+            match arguments.text("content").filter(|_| tool == "viking_remember") {
+                Some(fact) => self.push(Kind::Recalled, &fact, source),
+                None => {
+                    self.push(Kind::Call, &format!("{tool} {}", arguments.to_text()), Source::of_call(part));
+                }
+            }
+        }
+    }
+
+    fn push(&mut self, kind: Kind, text: &str, source: Source) {
+        let text = if source.is_env_file { mask::env_file(text) } else { mask::secrets(text) };
+        let kind = if source.is_memory && kind == Kind::Output { Kind::Recalled } else { kind };
+        if !text.trim().is_empty() {
+            self.pieces.push(Piece { kind, text: text.trim().into(), image: None, day: self.day.clone() });
+        }
+    }
+}
+
+fn parts<'v, 'a>(content: Option<&'v Value<'a>>) -> &'v [Value<'a>] {
+    match content {
+        Some(Value::Array(parts)) => parts,
+        other => other.map(std::slice::from_ref).unwrap_or_default(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn transcript(entries: &serde_json::Value) -> Transcript {
+        Transcript::of_lines(&entries.as_array().unwrap().iter().map(ToString::to_string).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn secrets_removed_entries_and_recalled_text_are_left_out() {
+        let call = |id, name, arguments| json!({ "type": "toolCall", "id": id, "name": name, "arguments": arguments });
+        let calls = [call("e", "read", json!({ "path": ".env" })), call("v", "viking_search", json!({}))];
+        let entries = json!([
+            { "id": "1", "message": { "role": "user", "content": "first wording" } },
+            { "id": "2", "message": { "role": "user", "content": "removed" } },
+            { "type": "custom_message", "customType": "openviking-recall", "content": "recalled" },
+            { "type": "custom", "customType": "ov-observation", "data": { "content": "recalled" } },
+            { "message": { "role": "assistant", "content": calls } },
+            { "message": { "role": "toolResult", "toolCallId": "e", "content": [{ "text": "HOST=inner" }] } },
+            { "message": { "role": "toolResult", "toolCallId": "v", "content": [{ "text": "recalled" }] } },
+            { "message": { "role": "bashExecution", "command": "a", "output": "b", "excludeFromContext": true } },
+            { "type": "context_edit", "targetId": "1", "replacement": { "content": "second wording" } },
+            { "type": "context_edit", "targetId": "2", "replacement": null },
+        ]);
+        let expected = [
+            "USER: second wording",
+            "TOOL CALL: read {\"path\":\".env\"}",
+            "TOOL CALL: viking_search {}",
+            "TOOL OUTPUT: HOST=[masked]",
+            &format!("NOTE: {}", mask::EXCLUDED),
+        ];
+        assert_eq!(transcript(&entries).render(usize::MAX), expected.join("\n\n"));
+    }
+
+    #[test]
+    fn a_limit_cuts_tool_output_before_what_was_said() {
+        let said = "said ".repeat(200);
+        let entries = json!([
+            { "message": { "role": "toolResult", "content": "潮".repeat(100_000) } },
+            { "message": { "role": "user", "content": said } },
+        ]);
+        let text = transcript(&entries).render(2000);
+        assert!(text.len() <= 2000 && text.ends_with(said.trim()));
+    }
+}
