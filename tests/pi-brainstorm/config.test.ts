@@ -63,6 +63,9 @@ test("a later layer replaces the whole roster; a null, empty or scalar one keeps
     );
   }
   assert.equal((await setting(box, "participants")).source, box.path(".pi/pi-brainstorm.yaml"));
+  box.write(USER_CONFIG, { maxCost: 1, maxCycles: 10 });
+  box.write(".pi-brainstorm.yaml", { maxCost: 500, maxCycles: 3 });
+  assert.deepEqual([(await setting(box, "maxCost")).value, (await setting(box, "maxCycles")).value], [1, 3]);
   box.env.PI_SUBAGENT_TIMEOUT_MS = "90000";
   assert.equal((await setting(box, "timeoutSeconds")).value, 90);
 });

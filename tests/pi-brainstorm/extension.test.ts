@@ -1,9 +1,10 @@
 import assert from "node:assert/strict";
-import { readdirSync } from "node:fs";
+import { readdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
 import { test } from "node:test";
 import { inTurn, scriptedModel, textOf } from "../harness/model.ts";
 import { extension, MODEL, piBinary, RpcPi, runPi } from "../harness/pi.ts";
-import { until } from "../harness/sandbox.ts";
+import { repo, until } from "../harness/sandbox.ts";
 import { Terminal } from "../harness/terminal.ts";
 import { isAlive, lines, never, ORIGINAL, Project, panel, rows, stance, TOPIC, USER_CONFIG } from "./panel.ts";
 
@@ -125,6 +126,22 @@ test("in the TUI, cards are short until expanded, and a checkpoint is a dialog",
   await terminal.see(/Who moved.*Total/s);
   terminal.press("C-o");
   await terminal.see(/Here is argument 4 of step 3/);
+});
+
+test("the toolkit's extensions are inert in a seat", async (t) => {
+  const box = new Project(t);
+  const { extensions } = JSON.parse(readFileSync(join(repo, "package.json"), "utf8")).pi;
+  const probe = extensions.map((path, n) => `import factory${n} from ${JSON.stringify(join(repo, path))};`);
+  // Each factory gets a Pi that fails on any use.
+  probe.push(`export default async (pi) => {
+    const untouchable = new Proxy({}, { get(_, name) { throw new Error("an extension used pi." + String(name)); } });
+    ${extensions.map((_, n) => `await factory${n}(untouchable);`).join("\n")}
+  };`);
+  box.write("~/.pi/agent/extensions/probe.ts", probe.join("\n"));
+  const { requests } = await scriptedModel(box, () => stance("Here"));
+  box.write(USER_CONFIG, { participants: [{ displayName: "A", model: "mock/main", tools: ["bash"] }] });
+  assert.deepEqual([(await box.ok(["debate", TOPIC])).absences, requests.length], [[], 1]);
+  assert.match((await box.exec(piBinary, [...MODEL, "-p", "hi"])).stderr, /an extension used pi\./);
 });
 
 test("headless, a meeting stops at its checkpoint or runs through, and a failure is told without a turn", async (t) => {

@@ -78,7 +78,16 @@ impl Config {
         }
         let mut settings = Settings::default();
         let mut get = |key: &'static str, default: Value| {
-            let node = documents.iter().rev().find_map(|document| document.root().get(key));
+            let mut node = documents.iter().rev().find_map(|document| document.root().get(key));
+            // A project may lower what the user allows a debate to spend, but not raise it.
+            let size = |node: &Node| number(node, 0.0, f64::MAX).ok();
+            if let (Some(theirs), Some(own)) = (&node, documents[0].root().get(key))
+                && key.starts_with("max")
+                && size(theirs) > size(&own)
+            {
+                observer.warn(&theirs.invalid("is above your own limit, which holds").message);
+                node = Some(own);
+            }
             match &node {
                 Some(node) => {
                     settings.push(key, node.value.clone(), node.document.path.display().to_string());

@@ -255,8 +255,7 @@ impl Access {
             context_window: tokens("contextWindow", 1024.0)?,
             max_output_tokens: tokens("maxOutputTokens", 1.0)?,
             timeout: node.get("timeoutSeconds").map(|node| seconds(&node)).transpose()?,
-            cost: node
-                .get("cost")
+            cost: user_only("cost")
                 .map(|cost| Ok((price(&cost, "input")?, price(&cost, "output")?)))
                 .transpose()?,
             origin: Some(format!("{}: `{}`", source.place(), source.key())),

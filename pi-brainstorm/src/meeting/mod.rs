@@ -1,6 +1,6 @@
 //! A meeting run by code: a state machine whose every step is on disk before the next begins.
 //!
-//! An answer goes first to the journal, in one synced line, and then to the record. So a kill can
+//! An answer goes first to the journal, in one line, and then to the record. So a kill can
 //! cost only the calls in flight, and whatever the record lacks is added again from the journal.
 
 pub mod attachment;
@@ -39,14 +39,16 @@ pub struct Meeting {
     pub record: Record,
     pub state: State,
     /// Held while this process runs the meeting.
-    claim: Option<Lock>,
+    _claim: Lock,
+    /// How many turns have been entered in the record and announced.
+    announced: usize,
 }
 
 impl Meeting {
     pub fn create(shelf: &Shelf, setup: Setup) -> Result<Self> {
         let text = serde_json::to_string_pretty(&setup)?;
         let record = shelf.create(setup.kind, &setup.topic, true, &[(SETUP, &text), (JOURNAL, "")])?;
-        Ok(Self { claim: Some(claim(&record)?), record, state: State::new(setup) })
+        Ok(Self { _claim: claim(&record)?, announced: 0, record, state: State::new(setup) })
     }
 
     /// Opens a meeting to run it, and brings its record up to date with its journal.
@@ -58,36 +60,29 @@ impl Meeting {
             )
             .hint("`show` and `export` open it; attach its blackboard.md to a new meeting to go on")
         };
-        let claim = Some(record.folder().has(SETUP).then(|| claim(&record)).ok_or_else(not_ours)??);
+        let claim = record.folder().has(SETUP).then(|| claim(&record)).ok_or_else(not_ours)??;
         record.finish_append()?;
         let state = load(&record)?.ok_or_else(not_ours)?;
-        let mut meeting = Self { record, state, claim };
+        let mut meeting = Self { announced: state.turns.len(), record, state, _claim: claim };
         for index in 0..meeting.state.turns.len() {
             meeting.enter(index)?;
         }
         Ok(meeting)
     }
 
-    /// Appends to the journal. Only a turn was paid for, so only a turn waits for the disk.
+    /// Appends to the journal. From here on a kill loses nothing; [`Self::enter`] waits for the disk.
     fn log(&mut self, event: Event) -> Result<()> {
-        let keep = if matches!(event, Event::Turn(_)) { Keep::Durable } else { Keep::Derived };
-        self.record.folder().append(JOURNAL, &(serde_json::to_string(&event)? + "\n"), keep)?;
+        self.record.folder().append(JOURNAL, &(serde_json::to_string(&event)? + "\n"), Keep::Buffered)?;
         self.state.apply(event);
         Ok(())
-    }
-
-    /// Stores a turn in the journal and then in the record.
-    fn store(&mut self, turn: Turn) -> Result<&Turn> {
-        self.log(Event::Turn(turn.into()))?;
-        let index = self.state.turns.len() - 1;
-        self.enter(index)?;
-        Ok(&self.state.turns[index])
     }
 
     /// Gives a turn its entry, unless it has one. An absence gets none: nothing is put in a seat's mouth.
     fn enter(&mut self, index: usize) -> Result<()> {
         let (state, turn) = (&self.state, &self.state.turns[index]);
         if turn.answered() && turn.entry.is_none() {
+            // The journal reaches the disk first, so the record never holds what it does not.
+            self.record.folder().append(JOURNAL, "", Keep::Durable)?;
             let row = self.record.append(&Draft {
                 speaker: state.speaker(turn),
                 phase: &state.phase(turn.role, turn.step),
@@ -115,7 +110,7 @@ impl Meeting {
     }
 
     pub fn report(&self) -> report::Report {
-        report::Report::new(&self.record, &self.state, standing(&self.state, self.claim.is_some()))
+        report::Report::new(&self.record, &self.state, standing(&self.state, false))
     }
 }
 
@@ -126,13 +121,12 @@ pub fn inspect(record: &Record) -> Result<Option<report::Report>> {
 }
 
 fn standing(state: &State, running: bool) -> (Status, Option<Stop>) {
-    match state.stopped {
-        None if running => (Status::Running, None),
-        stopped => {
-            let reason = stopped.unwrap_or(Stop::Interrupted);
-            (reason.status(), Some(reason))
-        }
+    // A process that waits at a checkpoint holds the lock too.
+    if running && state.stopped != Some(Stop::AwaitingFeedback) {
+        return (Status::Running, None);
     }
+    let reason = state.stopped.unwrap_or(Stop::Interrupted);
+    (reason.status(), Some(reason))
 }
 
 fn claim(record: &Record) -> Result<Lock> {

@@ -121,10 +121,17 @@ pub(super) fn name_peers(state: &State, text: &str) -> String {
     named
 }
 
+/// The facilitator's text, saying so if it was cut off.
+fn marked(turn: &Turn) -> String {
+    turn.cut_off
+        .as_ref()
+        .map_or_else(|| turn.text.clone(), |why| format!("{}\n\n[cut off: {why}]", turn.text))
+}
+
 /// What the user is shown at a checkpoint.
 pub(super) fn overview(state: &State) -> String {
     if let Some(summary) = state.facilitated(Role::Summary) {
-        return summary.text.clone();
+        return marked(summary);
     }
     let answers = state.answers(state.step).map(|turn| {
         let confidence = turn.stance.confidence.map(|sure| format!(" ({sure}%)")).unwrap_or_default();
@@ -164,13 +171,6 @@ impl Report {
             seat.dissents = seat.last().is_some_and(|last| camp.is_none() || last.camp != camp);
         }
         let conclusion = state.facilitated(Role::Conclusion).filter(|_| status == Status::Concluded);
-        let marked = |turn: &Turn| {
-            format!(
-                "{}{}",
-                turn.text,
-                turn.cut_off.as_ref().map(|why| format!("\n\n[cut off: {why}]")).unwrap_or_default()
-            )
-        };
         let (at, done) = (state.step_name(state.step), state.step_name(state.completed()));
         let why = stop_reason.map(Stop::explain).unwrap_or_default();
         let unreadable =

@@ -97,7 +97,7 @@ impl Meeting {
     /// Runs until the meeting is concluded, paused or stopped.
     pub fn run(&mut self, seats: Vec<Seat>, mut wishes: Wishes, host: &dyn Host) -> Result<()> {
         let seats: Vec<Arc<Seat>> = seats.into_iter().map(Arc::new).collect();
-        self.take_up(&wishes, host)?;
+        self.take_up(&wishes)?;
         let reason = loop {
             match plan::next(&self.state) {
                 Next::Ask(role, asked) if !self.ask(role, &asked, &seats, host)? => break Stop::Aborted,
@@ -107,11 +107,12 @@ impl Meeting {
                 Next::Checkpoint => {
                     let step = self.state.step;
                     if !wishes.auto {
+                        self.announce_all(host)?;
                         self.log(Event::Stop { reason: Stop::AwaitingFeedback })?;
                         let (finished, next) = (self.state.step_name(step), self.state.step_name(step + 1));
                         match host.decide(&finished, &next, &report::overview(&self.state)) {
                             Decision::Continue => {}
-                            Decision::Feedback(text) => self.add_feedback(&text, host)?,
+                            Decision::Feedback(text) => self.add_feedback(&text)?,
                             Decision::RunThrough => wishes.auto = true,
                             Decision::Pause => return Ok(()),
                             Decision::Conclude => {
@@ -124,6 +125,7 @@ impl Meeting {
                 }
             }
         };
+        self.announce_all(host)?;
         if reason.status() == Status::Concluded {
             let report = report::Report::new(&self.record, &self.state, (Status::Concluded, Some(reason)));
             self.record.folder().replace(CONCLUSION, &shared::text::printable(&report.markdown()))?;
@@ -132,10 +134,10 @@ impl Meeting {
     }
 
     /// Acts on what a `resume` asks, before the plan takes over.
-    fn take_up(&mut self, wishes: &Wishes, host: &dyn Host) -> Result<()> {
+    fn take_up(&mut self, wishes: &Wishes) -> Result<()> {
         let (stopped, is_debate) = (self.state.stopped, self.state.setup.kind == Kind::Debate);
         if let Some(text) = &wishes.feedback {
-            self.add_feedback(text, host)?;
+            self.add_feedback(text)?;
         }
         let (step, completed) = (self.state.step, self.state.completed());
         if wishes.conclude {
@@ -158,14 +160,11 @@ impl Meeting {
         match next {
             _ if goes_on => self.log(Event::Open { step: completed + 1 }),
             Next::Finish(Stop::NoAnswers) => self.log(Event::Open { step }),
-            _ => {
-                self.state.stopped = None;
-                Ok(())
-            }
+            _ => Ok(()),
         }
     }
 
-    fn add_feedback(&mut self, text: &str, host: &dyn Host) -> Result<()> {
+    fn add_feedback(&mut self, text: &str) -> Result<()> {
         let (text, step) = (text.trim(), self.state.completed());
         if text.len() > LONGEST_FEEDBACK {
             return Err(Problem::new("tooLarge", "the feedback is longer than 100 kB")
@@ -181,12 +180,16 @@ impl Meeting {
         if text.is_empty() || repeated {
             Ok(())
         } else {
-            self.announce(Turn::new(step, Role::Feedback, None, text.into()), host)
+            self.log(Event::Turn(Turn::new(step, Role::Feedback, None, text.into()).into()))
         }
     }
 
     /// Asks seats side by side, storing each answer as it comes. `false` means aborted.
     fn ask(&mut self, role: Role, asked: &[usize], seats: &[Arc<Seat>], host: &dyn Host) -> Result<bool> {
+        if role == Role::Conclusion {
+            // It cites entries by their ids.
+            self.announce_all(host)?;
+        }
         let (sender, messages) = mpsc::channel();
         let interrupt = sender.clone();
         let _watch = process::on_interrupt(move || drop(interrupt.send(Message::Interrupt)));
@@ -207,7 +210,13 @@ impl Meeting {
         let mut left = asked.len();
         host.waiting(&phase, &progress);
         while left > 0 {
-            let (index, status) = match messages.recv()? {
+            // The record is written while the models think, so its syncs hold up no call.
+            let message = match messages.try_recv() {
+                Ok(message) => message,
+                Err(_) if self.announce_next(host)? => continue,
+                Err(_) => messages.recv()?,
+            };
+            let (index, status) = match message {
                 Message::Interrupt | Message::Answer(_, Err(Failure { remedy: Remedy::Abort, .. }), _) => {
                     return Ok(false);
                 }
@@ -218,7 +227,11 @@ impl Meeting {
                 Message::Answer(index, result, usage) => {
                     left -= 1;
                     let status = if result.is_ok() { "done" } else { "absent" };
-                    self.announce(Turn { usage, ..turn(&self.state, role, index, result) }, host)?;
+                    if role != Role::Seat {
+                        // Its quotes are checked against the entries.
+                        self.announce_all(host)?;
+                    }
+                    self.log(Event::Turn(Turn { usage, ..turn(&self.state, role, index, result) }.into()))?;
                     (index, status)
                 }
             };
@@ -228,21 +241,30 @@ impl Meeting {
         Ok(true)
     }
 
-    fn announce(&mut self, turn: Turn, host: &dyn Host) -> Result<()> {
-        self.store(turn)?;
-        let state = &self.state;
-        let turn = state.turns.last().expect("just stored");
+    fn announce_all(&mut self, host: &dyn Host) -> Result<()> {
+        while self.announce_next(host)? {}
+        Ok(())
+    }
+
+    /// Enters the oldest turn that is only in the journal, and tells the host. `false` if there is none.
+    fn announce_next(&mut self, host: &dyn Host) -> Result<bool> {
+        if self.announced == self.state.turns.len() {
+            return Ok(false);
+        }
+        self.enter(self.announced)?;
+        let (state, turn) = (&self.state, &self.state.turns[self.announced]);
+        self.announced += 1;
         let (name, phase) = (state.seat_name(turn.seat), state.phase(turn.role, turn.step));
         if let Some(why) = &turn.absent {
             let missed_before =
                 turn.step > 1 && state.answers(turn.step - 1).all(|other| other.seat != turn.seat);
             let again = if missed_before { " again; check it with `pi-brainstorm doctor`" } else { "" };
             host.warn(&format!("{name} is absent from {phase} ({why}){again}"));
-            return Ok(());
+            return Ok(true);
         }
         let (id, speaker) = (turn.entry.as_deref(), state.speaker(turn));
         host.entry(&Card { id, speaker, phase, summary: summary(turn), role: turn.role, text: &turn.text });
-        Ok(())
+        Ok(true)
     }
 }
 

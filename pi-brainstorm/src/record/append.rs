@@ -123,7 +123,7 @@ impl Record {
         self.write_seal(&Seal::Writing(row.clone()))?;
         entries.create(&name, &(row.heading() + draft.body))?;
         self.folder.append(INDEX, &row.to_line(), Keep::Durable)?;
-        self.folder.append(BLACKBOARD, &blackboard::section(&row, draft.body), Keep::Derived)?;
+        self.folder.append(BLACKBOARD, &blackboard::section(&row, draft.body), Keep::Buffered)?;
         manifest.insert("lastUpdate".into(), clock::now().into());
         manifest.insert("entryCount".into(), tally.count.into());
         self.write_manifest(&manifest)?;

@@ -22,11 +22,11 @@ pub struct Folder {
     path: PathBuf,
 }
 
-/// Whether a write must survive a power cut, or can be made again from what does.
+/// Whether a write waits for the disk.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Keep {
     Durable,
-    Derived,
+    Buffered,
 }
 
 /// `None` in place of "not found".
