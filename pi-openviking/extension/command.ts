@@ -1,11 +1,17 @@
-/** `/viking` and `/viking sync`. */
+/** `/viking`, `/viking sync` and `/viking retry`. */
 import type { ExtensionAPI, ExtensionCommandContext } from "@earendil-works/pi-coding-agent";
 import type { Progress } from "../../shared/extension/binary.ts";
 import type { Recorder } from "./recorder.ts";
 import type { Viking } from "./viking.ts";
 
 const SYNC_TIMEOUT_MS = 30 * 60_000;
-const USAGE = "Usage: /viking shows how recording stands; /viking sync records the session now.";
+const USAGE =
+  "Usage: /viking shows how recording stands; /viking sync records the session now; " +
+  "/viking retry gets a stuck checkpoint moving.";
+const ACTIONS = [
+  { value: "sync", label: "sync", description: "Record the session now" },
+  { value: "retry", label: "retry", description: "Try a failed checkpoint again" },
+];
 
 function show(ctx: ExtensionCommandContext, text: string, well: boolean): void {
   if (ctx.hasUI) ctx.ui.notify(text, well ? "info" : "warning");
@@ -15,18 +21,16 @@ function show(ctx: ExtensionCommandContext, text: string, well: boolean): void {
 export function registerCommand(pi: ExtensionAPI, viking: Viking, recorder: Recorder): void {
   pi.registerCommand("viking", {
     description: "Show how OpenViking recording stands; `sync` records the session now",
-    getArgumentCompletions: (prefix: string) =>
-      "sync".startsWith(prefix.trim())
-        ? [{ value: "sync", label: "sync", description: "Record the session now" }]
-        : null,
+    getArgumentCompletions: (prefix: string) => ACTIONS.filter(({ value }) => value.startsWith(prefix.trim())),
     handler: async (text: string, ctx: ExtensionCommandContext): Promise<void> => {
       const word = text.trim().toLowerCase();
-      if (!["", "status", "sync"].includes(word)) return show(ctx, USAGE, false);
+      if (!["", "status", "sync", "retry"].includes(word)) return show(ctx, USAGE, false);
       recorder.probe(ctx);
       const file = ctx.sessionManager.getSessionFile();
       const leaf = ctx.sessionManager.getLeafId();
-      const command = word === "sync" && file ? "sync" : "status";
-      const args = [command, "--live", ...(leaf ? [`--leaf=${leaf}`] : []), ...(file ? ["--", file] : [])];
+      const live = [word === "sync" && file ? "sync" : "status", "--live"];
+      const command = word === "retry" && file ? ["checkpoint", "retry"] : live;
+      const args = [...command, ...(leaf ? [`--leaf=${leaf}`] : []), ...(file ? ["--", file] : [])];
       const lines: string[] = [];
       const onProgress = (progress: Progress): void => {
         if (progress.event === "warning") lines.push(String(progress.message));

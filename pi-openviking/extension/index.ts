@@ -2,7 +2,9 @@
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
 import { IN_SEAT } from "../../shared/extension/binary.ts";
 import { registerCommand } from "./command.ts";
+import { registerRecall } from "./recall.ts";
 import { Recorder } from "./recorder.ts";
+import { registerTools } from "./tools.ts";
 import { Viking } from "./viking.ts";
 
 export default function (pi: ExtensionAPI): void {
@@ -10,5 +12,7 @@ export default function (pi: ExtensionAPI): void {
   const viking = new Viking();
   const recorder = new Recorder(pi, viking);
   registerCommand(pi, viking, recorder);
+  registerRecall(pi, viking, recorder);
+  registerTools(pi, viking);
   pi.on("session_shutdown", () => viking.stopAll());
 }

@@ -20,6 +20,8 @@ export interface Health {
 export class Recorder {
   /** The server's health, or `undefined` while it does not answer. */
   health?: Health;
+  /** Whether `health` says anything yet. */
+  probed = false;
   /** The user has turned the extension off, altogether or for this folder. */
   inactive = false;
   private readonly viking: Viking;
@@ -57,6 +59,7 @@ export class Recorder {
     const input = new PassThrough();
     const draw = (health: Health | undefined): void => {
       this.health = health;
+      this.probed = true;
       if (this.process?.input === input) ctx.ui.setStatus(FOOTER, health ? "OV ✓" : "OV ✗");
     };
     const onProgress = (progress: Progress): void => {

@@ -16,6 +16,7 @@ use shared::{Observer, Places, Problem};
 use crate::env::Env;
 use crate::observe::Log;
 use crate::remote::{Health, Server, UNREACHABLE};
+use crate::scribe::Scribe;
 use crate::session::{Leaf, Stamp};
 use crate::sync::{Journal, Outcome, Syncer};
 
@@ -164,12 +165,15 @@ struct Worker {
     retry: Option<(Instant, Duration)>,
     catch_up: Option<JoinHandle<()>>,
     catch_up_due: bool,
+    scribe: Scribe,
 }
 
 impl Worker {
     fn new(env: Env, log: Log, file: Option<PathBuf>, outbox: Outbox) -> Self {
         let (places, leaf) = (env.places, Leaf::Last);
+        let notices = outbox.clone();
         Self {
+            scribe: Scribe::start(file.clone(), move |notice| notices.tell(notice)),
             places,
             log,
             file,
@@ -231,11 +235,15 @@ impl Worker {
         }
         let mut syncer = Syncer::connect(&env, PROBE_DEADLINE);
         self.observe(&env, &syncer.server);
+        self.scribe.glance(&env, syncer.server.as_ref().ok(), &self.leaf)?;
         if !uploads || syncer.server.is_err() {
             return Ok(());
         }
         let result = self.sync(&mut syncer);
         self.observe(&env, &syncer.server);
+        if let Ok(server) = &syncer.server {
+            self.scribe.wake(&env, server, &self.leaf);
+        }
         if let Ok(server) = syncer.server
             && self.catch_up_due
             && self.catch_up.as_ref().is_none_or(JoinHandle::is_finished)

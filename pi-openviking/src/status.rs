@@ -7,7 +7,9 @@ use anyhow::Result;
 use serde::Serialize;
 use shared::Problem;
 
+use crate::checkpoint::Standing;
 use crate::env::{Env, Exclusion};
+use crate::memory;
 use crate::observe;
 use crate::remote::INCOMPATIBLE;
 use crate::session::{Header, Leaf};
@@ -47,6 +49,8 @@ pub struct Status {
     pub last_failure: Option<Failure>,
     /// Other sessions that have yet to catch up.
     pub sessions_behind: usize,
+    pub checkpoints: Option<Standing>,
+    pub memory: memory::Status,
     pub observation: observe::Health,
 }
 
@@ -72,6 +76,8 @@ impl Status {
             session: None,
             last_failure: None,
             sessions_behind: 0,
+            checkpoints: None,
+            memory: memory::Status::of(env, None),
             observation: env.log.health(),
         };
         let mut own = None;
@@ -101,6 +107,8 @@ impl Status {
         self.server_session_id = Some(format!("pi-{}", header.id));
         self.last_failure = journal.failure;
         self.session = Some(syncer.preview(file, leaf)?);
+        self.checkpoints = Some(Standing::of(syncer.env, syncer.server.as_ref().ok(), file, leaf)?);
+        self.memory = memory::Status::of(syncer.env, Some(&header.id));
         Ok(())
     }
 

@@ -11,6 +11,7 @@ use crate::session::Session;
 
 /// What the `customType` of every message that we inject starts with.
 const INJECTED: &str = "openviking-";
+const EDIT: &str = "\"context_edit\"";
 const READING_TOOLS: [&str; 5] =
     ["viking_search", "viking_read", "viking_browse", "viking_forget", "viking_archive_expand"];
 const READING_COMMANDS: [&str; 4] = ["search", "recall", "read", "archive"];
@@ -35,6 +36,7 @@ pub struct Piece {
     pub image: Option<Image>,
     /// The day of its entry, as `YYYY-MM-DD`.
     pub day: String,
+    pub entry_id: String,
 }
 
 #[derive(Debug, Clone)]
@@ -72,25 +74,33 @@ impl Source {
 #[derive(Debug, Default)]
 pub struct Transcript {
     pub pieces: Vec<Piece>,
+    /// The entries, in it or before it, that an edit has removed or replaced.
+    pub edited: Vec<String>,
 }
 
 impl Transcript {
     /// The entries at `range` of `branch`, with every `context_edit` of the branch applied.
     pub fn of(session: &Session, branch: &[usize], range: Range<usize>) -> Result<Self> {
         let mut reader = Reader::default();
-        for &index in &branch[range.start..] {
-            reader.note_edit(&session.line(index)?);
+        for line in Self::edits(session, &branch[range.start..])? {
+            reader.note_edit(&line);
         }
         // A range may begin between a call and its result.
-        let steps = branch[range.clone()].iter().filter_map(|&index| session.entries()[index].step());
-        if let Some(step) = steps.take(1).next() {
+        let mut steps = branch[range.clone()].iter().filter_map(|&index| session.entries()[index].step());
+        if let Some(step) = steps.next() {
             reader.read(&session.line(step)?);
             reader.pieces.clear();
         }
         for &index in &branch[range] {
             reader.read(&session.line(index)?);
         }
-        Ok(Self { pieces: reader.pieces })
+        Ok(Self { pieces: reader.pieces, edited: reader.edits.into_keys().collect() })
+    }
+
+    /// The lines of those of `entries` that may be edits.
+    pub fn edits(session: &Session, entries: &[usize]) -> Result<Vec<String>> {
+        let lines = entries.iter().map(|&index| session.line(index));
+        lines.filter(|line| line.as_ref().map_or(true, |line| line.contains(EDIT))).collect()
     }
 
     /// As [`Self::of`], for entries that were rebuilt from the server's events.
@@ -102,7 +112,7 @@ impl Transcript {
         for line in lines {
             reader.read(line);
         }
-        Self { pieces: reader.pieces }
+        Self { pieces: reader.pieces, edited: reader.edits.into_keys().collect() }
     }
 
     /// All of it as text of about `limit` bytes at most. The longest pieces lose their middles, and
@@ -147,12 +157,13 @@ struct Reader {
     edits: HashMap<String, Option<String>>,
     calls: HashMap<String, Source>,
     day: String,
+    entry_id: String,
     pieces: Vec<Piece>,
 }
 
 impl Reader {
     fn note_edit(&mut self, line: &str) {
-        if line.contains("\"context_edit\"")
+        if line.contains(EDIT)
             && let Ok(canonical::Parsed { value: entry, .. }) = canonical::parse(line)
             && entry.text("type").as_deref() == Some("context_edit")
             && let Some(target) = entry.text("targetId")
@@ -169,7 +180,8 @@ impl Reader {
         for part in parts(message.get("content")).iter().filter(|part| part.get("arguments").is_some()) {
             self.calls.insert(part.text("id").unwrap_or_default().into(), Source::of_call(part));
         }
-        let edit = entry.text("id").and_then(|id| self.edits.get(&*id).cloned());
+        self.entry_id = entry.text("id").unwrap_or_default().into();
+        let edit = self.edits.get(&self.entry_id).cloned();
         let replaced = edit.as_ref().map(|new| Some(canonical::parse(new.as_deref()?).ok()?.value));
         let content = match &replaced {
             Some(None) => return,
@@ -217,7 +229,13 @@ impl Reader {
             self.push(kind, &text, source);
         } else if let (Some(base64), Some(mime_type)) = (part.text("data"), part.text("mimeType")) {
             let image = Some(Image { mime_type: mime_type.into(), base64: base64.into() });
-            self.pieces.push(Piece { kind, text: "[an image]".into(), image, day: self.day.clone() });
+            self.pieces.push(Piece {
+                kind,
+                text: "[an image]".into(),
+                image,
+                day: self.day.clone(),
+                entry_id: self.entry_id.clone(),
+            });
         } else if let (Some(tool), Some(arguments)) = (part.text("name"), part.get("arguments")) {
             match arguments.text("content").filter(|_| tool == "viking_remember") {
                 Some(fact) => self.push(Kind::Recalled, &fact, source),
@@ -232,7 +250,13 @@ impl Reader {
         let text = if source.is_env_file { mask::env_file(text) } else { mask::secrets(text) };
         let kind = if source.is_memory && kind == Kind::Output { Kind::Recalled } else { kind };
         if !text.trim().is_empty() {
-            self.pieces.push(Piece { kind, text: text.trim().into(), image: None, day: self.day.clone() });
+            self.pieces.push(Piece {
+                kind,
+                text: text.trim().into(),
+                image: None,
+                day: self.day.clone(),
+                entry_id: self.entry_id.clone(),
+            });
         }
     }
 }

@@ -106,7 +106,7 @@ for (const [name, hangs] of [
     await until(() => processesOf(user).length === 0);
     const log = parseLines(user.read("log.jsonl"));
     const phases = log.filter(({ stage }) => stage === "client_http").map(({ data }) => data.phase);
-    assert.equal(phases.at(-1), "begin");
+    assert.ok(phases.filter((phase) => phase === "begin").length > phases.length / 2);
     assert.equal(log.find(({ stage }) => stage === "shutdown_grace").data.branch, "abandoned");
   });
 }

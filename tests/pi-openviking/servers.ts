@@ -40,6 +40,8 @@ export async function startServer(box, version) {
   const conf = box.write("ov.conf", {
     storage: { workspace: data },
     server: { host: "127.0.0.1", port, auth_mode: "trusted", root_api_key: KEY, cors_origins: [] },
+    // So that it fetches a resource from a page that a test serves on loopback.
+    allow_private_networks: true,
     ...modelConf(models),
   });
   const log = openSync(box.path("server.log"), "a");

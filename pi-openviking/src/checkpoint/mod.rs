@@ -7,19 +7,20 @@ mod facts;
 mod images;
 mod work;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use shared::Problem;
 
 pub use self::facts::{Attempt, Checkpoint, Sections};
-pub use self::work::{Step, advance, retry};
+pub use self::work::{Step, advance, backoff, retry};
 use crate::archive::{self, Archive, Manifest};
 use crate::env::Env;
 use crate::event::Event;
 use crate::record::Record;
-use crate::session::Session;
+use crate::remote::Server;
+use crate::session::{Leaf, Session};
 use crate::setback::{Backoff, Setback, read_state, session_dir};
 use crate::settings::Home;
 
@@ -155,7 +156,7 @@ impl Chain {
             Next::Open { attempt, .. } => (Some(attempt.number), None),
             Next::Stuck { attempt, failure } => (Some(attempt.number - 1), Some(failure.clone())),
         };
-        let setback = Backoff::of_model(env).last().or_else(|| work::backoff(env, session_id).last());
+        let setback = Backoff::of_model(env).last().or_else(|| backoff(env, session_id).last());
         let setback = setback.filter(|_| !backlog.is_empty());
         Standing {
             state: match backlog.len() {
@@ -190,4 +191,19 @@ pub struct Standing {
     /// Why the last attempt gave no checkpoint.
     pub cause: Option<String>,
     pub setback: Option<Setback>,
+}
+
+impl Standing {
+    /// As the server has it, or else as it was last known.
+    pub fn of(env: &Env, server: Option<&Server>, file: &Path, leaf: &Leaf) -> Result<Self> {
+        let session = env.open_session(file)?;
+        let branch = session.branch(leaf)?;
+        let record = server.and_then(|server| Record::open(env, server, session.id()).ok());
+        let (chain, problem) = match Chain::load(env, &session, &branch, record.as_ref()) {
+            Ok(chain) => (chain, None),
+            Err(error) => (Chain::load(env, &session, &branch, None)?, Some(format!("{error:#}"))),
+        };
+        let standing = chain.standing(env, session.id());
+        Ok(Self { cause: problem.or(standing.cause), ..standing })
+    }
 }

@@ -21,8 +21,10 @@ const EARLIER_LIMIT: usize = 64_000;
 /// What a step of background work came to.
 #[derive(Debug)]
 pub enum Step {
-    /// Nothing can be done now.
+    /// There is nothing to do.
     Idle,
+    /// There is work that has to wait.
+    Paused,
     /// The model is at work.
     Waiting,
     /// Something was finished, and there may be more.
@@ -31,7 +33,7 @@ pub enum Step {
     Failed(Problem),
 }
 
-pub(super) fn backoff(env: &Env, session_id: &str) -> Backoff {
+pub fn backoff(env: &Env, session_id: &str) -> Backoff {
     Backoff::of_session(env, session_id, "checkpoint")
 }
 
@@ -47,7 +49,7 @@ pub fn advance(
     };
     let (task_id, backoff) = (attempt.task_id(), backoff(env, session.id()));
     if backoff.is_pausing() || Backoff::of_model(env).is_pausing() {
-        return Ok(Step::Idle);
+        return Ok(Step::Paused);
     }
     switch_task(env, record, Some(&task_id))?;
     if !is_requested {

@@ -1,7 +1,17 @@
 //! The command layer: one file for each command, holding its arguments and how its report reads.
 
+mod add_resource;
 mod attend;
+mod browse;
+mod checkpoint;
 mod events;
+mod forget;
+mod guard;
+mod memory;
+mod read;
+mod recall;
+mod remember;
+mod search;
 mod status;
 mod sync;
 
@@ -16,12 +26,14 @@ const EXTENSION: Extension = Extension {
     files: &[
         ("index.ts", include_str!("../../extension/index.ts")),
         ("command.ts", include_str!("../../extension/command.ts")),
+        ("recall.ts", include_str!("../../extension/recall.ts")),
+        ("tools.ts", include_str!("../../extension/tools.ts")),
         ("recorder.ts", include_str!("../../extension/recorder.ts")),
         ("viking.ts", include_str!("../../extension/viking.ts")),
     ],
 };
 
-/// Record every Pi session in OpenViking, losslessly
+/// Record every Pi session in OpenViking, losslessly, and remember across them
 #[derive(clap::Parser)]
 #[command(name = "pi-openviking", version, after_help = "Start with `pi-openviking setup`.")]
 pub struct Cli {
@@ -36,12 +48,22 @@ enum Command {
     Status(status::Args),
     Sync(sync::Args),
     Events(events::Args),
+    Checkpoint(checkpoint::Args),
+    Recall(recall::Args),
+    Search(search::Args),
+    Read(read::Args),
+    Browse(browse::Args),
+    Remember(remember::Args),
+    Forget(forget::Args),
+    AddResource(add_resource::Args),
     /// Print the settings in effect and where each came from
     Config,
     InstallExtension(InstallExtension),
     Completions(Completions),
     #[command(hide = true)]
     Attend(attend::Args),
+    #[command(hide = true)]
+    Guard(guard::Args),
 }
 
 /// What every command is handed.
@@ -64,6 +86,15 @@ pub fn run(cli: Cli, places: &Places, ui: &Ui) -> Result<Answer> {
         Command::Status(args) => args.run(&cx),
         Command::Sync(args) => args.run(&cx),
         Command::Events(args) => args.run(&cx),
+        Command::Checkpoint(args) => args.run(&cx),
+        Command::Recall(args) => args.run(&cx),
+        Command::Search(args) => args.run(&cx),
+        Command::Read(args) => args.run(&cx),
+        Command::Browse(args) => args.run(&cx),
+        Command::Remember(args) => args.run(&cx),
+        Command::Forget(args) => args.run(&cx),
+        Command::AddResource(args) => args.run(&cx),
+        Command::Guard(args) => args.run(&cx),
         Command::Config => config(&cx),
         Command::InstallExtension(args) => args.run(&EXTENSION, places, ui),
         Command::Completions(args) => args.run::<Cli>(ui),

@@ -98,6 +98,8 @@ fn render(status: &Status) -> String {
     if status.sessions_behind > 0 {
         rows.push(("Catching up", count(status.sessions_behind, "other session")));
     }
+    rows.extend(status.checkpoints.iter().flat_map(super::checkpoint::rows));
+    rows.extend(super::memory::rows(&status.memory));
     let log = &status.observation;
     rows.push(match log.state {
         "disabled" => ("Observation", log.state.into()),

@@ -84,13 +84,17 @@ impl Client {
             return Err(made.problem().into());
         }
         self.write_processed(folder, image)?;
-        // The index has the description itself. The folder's abstract is a summary of that.
-        let indexed = self.nearest("image", &[folder.into()], 1, -1.0).unwrap_or_default().pop();
-        let description = match indexed.filter(|hit| !hit.text.trim().is_empty()) {
-            Some(hit) => Some(hit.text),
-            None => self.find("/api/v1/content/abstract", &[("uri", folder)])?,
-        };
-        Ok(description.filter(|said| !said.trim().is_empty() && !is_unready(said)))
+        let summary = self.find::<String>("/api/v1/content/abstract", &[("uri", folder)])?;
+        let summary = summary.filter(|said| !said.trim().is_empty() && !is_unready(said));
+        // That only summarises the description, which the index has, though on 0.4 a moment later.
+        for _ in 0..if summary.is_some() { 20 } else { 1 } {
+            let Ok(mut hits) = self.nearest("image", &[folder.into()], 1, -1.0) else { break };
+            if let Some(hit) = hits.pop().filter(|hit| !hit.text.trim().is_empty()) {
+                return Ok(Some(hit.text));
+            }
+            std::thread::sleep(std::time::Duration::from_millis(250));
+        }
+        Ok(summary)
     }
 
     /// What is in a folder, or `None` if there is no such folder.

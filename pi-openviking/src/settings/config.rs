@@ -57,6 +57,7 @@ pub struct Recall {
     pub score_threshold: f64,
     pub min_query_length: u64,
     pub profile_token_budget: u64,
+    pub timeout_ms: u64,
 }
 
 /// For the managed server's process alone. An empty address means none.
@@ -114,6 +115,7 @@ impl Config {
                 })?,
                 min_query_length: file.whole("minQueryLength", 3, 1..=64)?,
                 profile_token_budget: file.whole("profileTokenBudget", 10_000, 500..=50_000)?,
+                timeout_ms: file.whole("recallTimeoutMs", 1000, 10..=60_000)?,
             },
             session_scoped_memory: file
                 .get("sessionScopedMemory", None, "true or false", |value| value.as_bool().map(Some))?,

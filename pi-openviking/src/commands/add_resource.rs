@@ -1,0 +1,31 @@
+use anyhow::Result;
+use pi_openviking::page::Page;
+use shared::cli::Answer;
+
+use super::Context;
+use super::memory::{Whose, report, words_or_stdin};
+
+/// Have the server fetch a page or repository and index it for this project
+#[derive(clap::Args)]
+pub struct Args {
+    /// An http:// or https:// address
+    url: String,
+    /// Why it matters, which guides its summary; `-` reads it from stdin
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+    /// Return only once a search can find it
+    #[arg(long)]
+    wait: bool,
+    #[command(flatten)]
+    whose: Whose,
+}
+
+impl Args {
+    pub fn run(self, cx: &Context) -> Result<Answer> {
+        let (env, reason) = (cx.env()?, words_or_stdin(self.reason.as_slice())?);
+        let added = self.whose.memory(&env)?.add_resource(&self.url, &reason, self.wait)?;
+        let later = if self.wait { "" } else { "\nThe server indexes it in the background." };
+        report(cx, &added, &Page::whole(format!("Added: {}{later}", added.uri)))?;
+        Ok(Answer::Yes)
+    }
+}

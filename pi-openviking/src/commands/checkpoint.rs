@@ -1,0 +1,189 @@
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use pi_openviking::checkpoint::{self, Chain, Standing, Step, Stored};
+use pi_openviking::env::Env;
+use pi_openviking::record::Record;
+use pi_openviking::remote::{CONNECT_DEADLINE, Server};
+use pi_openviking::scribe::{Desk, POLL};
+use pi_openviking::session::{Leaf, history};
+use pi_openviking::sync::{Outcome, Syncer};
+use serde::Serialize;
+use shared::cli::Answer;
+use shared::text::count;
+use shared::{Observer, Problem};
+
+use super::Context;
+use super::status::table;
+
+/// Show a session's checkpoints, read one, or make those that are due
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Option<Action>,
+    #[command(flatten)]
+    branch: Branch,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Show how they stand, and the archive of each (the default)
+    List(Branch),
+    /// Print a checkpoint, with the archive and hash that it comes from
+    Show {
+        /// The start of its id or of its archive's [default: the newest]
+        #[arg(long)]
+        id: Option<String>,
+        #[command(flatten)]
+        branch: Branch,
+    },
+    /// Sync the session, make its checkpoints and learn from it now. This calls the server's model
+    Run(Branch),
+    /// As `run`, with three more attempts for an archive that has used up its own
+    Retry(Branch),
+}
+
+#[derive(clap::Args)]
+struct Branch {
+    /// A Pi session file [default: this project's latest]
+    file: Option<PathBuf>,
+    /// The entry that ends the current branch [default: the last]
+    #[arg(long, value_name = "ID")]
+    leaf: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Output {
+    #[serde(flatten)]
+    standing: Standing,
+    checkpoints: Vec<Stored>,
+    /// What `/viking retry` shows.
+    text: String,
+}
+
+impl Args {
+    pub fn run(self, cx: &Context) -> Result<Answer> {
+        let (env, action) = (cx.env()?, self.action.unwrap_or(Action::List(self.branch)));
+        let (Action::List(branch)
+        | Action::Show { branch, .. }
+        | Action::Run(branch)
+        | Action::Retry(branch)) = &action;
+        let file =
+            branch.file.as_ref().map(|file| cx.places.resolve(file)).or_else(|| history::latest(cx.places));
+        let file =
+            file.ok_or_else(|| Problem::new("noSession", "this project has no session").hint("name a file"))?;
+        let leaf = branch.leaf.clone().map_or(Leaf::Last, Leaf::Named);
+        let server = match (Server::connect(&env, CONNECT_DEADLINE), &action) {
+            (server, Action::Run(_) | Action::Retry(_)) => Some(server?),
+            (server, _) => {
+                server.inspect_err(|error| cx.ui.warn(&format!("{error}; this is what was last known"))).ok()
+            }
+        };
+        let mut is_well = true;
+        if let (Some(server), Action::Run(_) | Action::Retry(_)) = (&server, &action) {
+            is_well = work(
+                cx,
+                &Desk { env: &env, server, file: &file, leaf: &leaf },
+                matches!(action, Action::Retry(_)),
+            )?;
+        }
+        let (session_id, chain) = load(&env, server.as_ref(), &file, &leaf)?;
+        if let Action::Show { id, .. } = &action {
+            return show(cx, &chain, id.as_deref().unwrap_or_default().trim());
+        }
+        let standing = chain.standing(&env, &session_id);
+        let line = |it: &Stored| {
+            format!(
+                "\n{}  {}  {}",
+                it.completed_at, it.checkpoint.checkpoint_id, it.checkpoint.source_archive_id
+            )
+        };
+        let text = table(&rows(&standing)) + &chain.checkpoints.iter().map(line).collect::<String>();
+        let output =
+            Output { text: shared::text::printable(&text).into(), standing, checkpoints: chain.checkpoints };
+        cx.ui.report(&output, |output| output.text.clone())?;
+        Ok((is_well && output.standing.pending == 0).into())
+    }
+}
+
+fn load(env: &Env, server: Option<&Server>, file: &Path, leaf: &Leaf) -> Result<(String, Chain)> {
+    let session = env.open_session(file)?;
+    let record = server.map(|server| Record::open(env, server, session.id())).transpose()?;
+    Ok((session.id().into(), Chain::load(env, &session, &session.branch(leaf)?, record.as_ref())?))
+}
+
+/// Steps until nothing is left or something fails. Gives whether nothing failed.
+fn work(cx: &Context, desk: &Desk, renew: bool) -> Result<bool> {
+    let env = desk.env;
+    match (Syncer { env, server: Ok(desk.server.clone()) }).sync(desk.file, desk.leaf, cx.ui)? {
+        Outcome::Synced(report) => report.failure.iter().for_each(|failure| cx.ui.warn(&failure.message)),
+        Outcome::Excluded(why) => {
+            let problem = Problem::new("excluded", format!("this session is not recorded: {why}"));
+            return Err(problem.hint("`pi-openviking config` shows where that is set").into());
+        }
+    }
+    let (session_id, chain) = load(env, Some(desk.server), desk.file, desk.leaf)?;
+    checkpoint::retry(env, &Record::open(env, desk.server, &session_id)?, &chain, renew)?;
+    pi_openviking::learn::backoff(env, &session_id).clear();
+    loop {
+        let (step, standing) = desk.step(true)?;
+        if let Some(Standing { consumed, pending, .. }) = standing {
+            cx.ui.progress("Checkpoints", consumed as u64, (consumed + pending) as u64);
+        }
+        match step {
+            Step::Advanced => {}
+            Step::Waiting => std::thread::sleep(POLL),
+            Step::Idle | Step::Paused => return Ok(true),
+            Step::Failed(problem) => {
+                cx.ui.warn(&problem.message);
+                return Ok(false);
+            }
+        }
+    }
+}
+
+fn show(cx: &Context, chain: &Chain, id: &str) -> Result<Answer> {
+    let is_named = |it: &&Stored| {
+        it.checkpoint.checkpoint_id.starts_with(id) || it.checkpoint.source_archive_id.starts_with(id)
+    };
+    let stored = chain.checkpoints.iter().rfind(is_named).ok_or_else(|| {
+        Problem::new("notFound", "this branch has no such checkpoint")
+            .hint("`pi-openviking checkpoint` lists those that it has")
+    })?;
+    cx.ui.report(stored, |stored| {
+        let checkpoint = &stored.checkpoint;
+        let head = table(&[
+            ("Checkpoint", checkpoint.checkpoint_id.clone()),
+            ("Made", stored.completed_at.clone()),
+            ("Event", stored.event_id.clone()),
+            ("Archive", checkpoint.source_archive_id.clone()),
+            ("Archive hash", checkpoint.source_archive_hash.clone()),
+        ]);
+        format!("{head}\n\n{}", checkpoint.narrative)
+    })?;
+    Ok(Answer::Yes)
+}
+
+/// As `status` shows them too.
+pub fn rows(standing: &Standing) -> Vec<(&'static str, String)> {
+    let (state, backlog) = (standing.state.replace('_', " "), count(standing.pending, "archive"));
+    let summary = format!(
+        "{state}: {} made, backlog {backlog} ({} tokens)",
+        standing.consumed, standing.backlog_tokens
+    );
+    let mut rows = vec![("Checkpoints", summary)];
+    if let Some(cause) = &standing.cause {
+        rows.push(("", format!("cause: {cause}")));
+        if standing.state == "failed" {
+            rows.push((
+                "",
+                "hint: fix the cause, then run `pi-openviking checkpoint retry` or `/viking retry`".into(),
+            ));
+        } else if let Some(setback) = &standing.setback {
+            rows.push(("", format!("next try from {}", setback.retry_at)));
+            rows.extend(setback.failure.hint.as_ref().map(|hint| ("", format!("hint: {hint}"))));
+        }
+    }
+    rows
+}

@@ -1,0 +1,44 @@
+use anyhow::Result;
+use pi_openviking::page::Page;
+use shared::Problem;
+use shared::cli::Answer;
+
+use super::Context;
+use super::memory::{Whose, render_hits, report, words_or_stdin};
+
+/// Delete a memory or a resource of this project, or a preference. The raw record stays
+#[derive(clap::Args)]
+pub struct Args {
+    /// Its viking:// URI
+    uri: Option<String>,
+    /// Without a URI: delete the memory that says nearly this; `-` reads it from stdin
+    #[arg(long, value_name = "TEXT")]
+    query: Option<String>,
+    #[command(flatten)]
+    whose: Whose,
+}
+
+impl Args {
+    pub fn run(self, cx: &Context) -> Result<Answer> {
+        let (env, query) = (cx.env()?, words_or_stdin(self.query.as_slice())?);
+        let done = match &self.uri {
+            Some(uri) => self.whose.memory(&env)?.forget(uri)?,
+            None if !query.trim().is_empty() => self.whose.memory(&env)?.forget_matching(&query)?,
+            None => {
+                return Err(Problem::new("invalidInput", "nothing is named")
+                    .hint("give a URI or a query")
+                    .into());
+            }
+        };
+        let text = match (&done.forgotten[..], &done.candidates[..]) {
+            ([], []) => "Nothing matches, so nothing was forgotten.".into(),
+            ([], near) => format!(
+                "Nothing was forgotten. To forget one of these, give its URI:\n{}",
+                render_hits(near, &env)
+            ),
+            (gone, _) => format!("Forgotten: {}", gone.join("\nForgotten: ")),
+        };
+        report(cx, &done, &Page::whole(text))?;
+        Ok((!done.forgotten.is_empty()).into())
+    }
+}

@@ -1,0 +1,21 @@
+use anyhow::Result;
+use pi_openviking::guard;
+use serde_json::json;
+use shared::cli::Answer;
+
+use super::Context;
+use super::memory::stdin;
+
+/// For the extension: say whether a tool call, whose input is on stdin, takes a viking:// URI for a file
+#[derive(clap::Args)]
+pub struct Args {
+    tool: String,
+}
+
+impl Args {
+    pub fn run(self, cx: &Context) -> Result<Answer> {
+        let input = serde_json::from_str(&stdin()?).unwrap_or_default();
+        cx.ui.report(&json!({ "objection": guard::objection(&self.tool, &input) }), |_| String::new())?;
+        Ok(Answer::Yes)
+    }
+}

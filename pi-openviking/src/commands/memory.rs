@@ -1,0 +1,103 @@
+//! What the commands on memory have in common. Each gives a `text`, which its tool hands to the model.
+
+use std::io;
+
+use anyhow::Result;
+use pi_openviking::env::Env;
+use pi_openviking::memory::{Memory, Status};
+use pi_openviking::page::Page;
+use pi_openviking::remote::{CONNECT_DEADLINE, Hit, Server};
+use pi_openviking::session::{Header, history};
+use serde::Serialize;
+use shared::{files, text};
+
+use super::Context;
+
+/// Above any prompt that a model takes.
+const INPUT_LIMIT: u64 = 32 << 20;
+
+#[derive(clap::Args)]
+pub struct Whose {
+    /// Act as this Pi session [default: the one that runs the command, if any]
+    #[arg(long, value_name = "ID")]
+    session: Option<String>,
+}
+
+impl Whose {
+    pub fn id(&self, env: &Env) -> Option<String> {
+        let latest = || Some(Header::read(&history::latest(&env.places)?).ok()?.id);
+        let named = self.session.clone().or_else(|| env.places.var("PI_SESSION_ID").map(Into::into));
+        named.or_else(|| (env.config.session_scoped_memory == Some(true)).then(latest)?)
+    }
+
+    pub fn memory<'e>(&self, env: &'e Env) -> Result<Memory<'e>> {
+        Memory::check_active(env, &env.places.project)?;
+        Memory::open(
+            env,
+            &Server::connect(env, CONNECT_DEADLINE)?,
+            &env.places.project,
+            self.id(env).as_deref(),
+        )
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Paging {
+    /// Which page of a long answer to print
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    page: usize,
+    /// Print all of a long answer
+    #[arg(long, conflicts_with = "page")]
+    all_pages: bool,
+}
+
+impl Paging {
+    pub fn report(&self, cx: &Context, fields: &impl Serialize, text: String) -> Result<()> {
+        report(cx, fields, &if self.all_pages { Page::whole(text) } else { Page::of(&text, self.page)? })
+    }
+}
+
+pub fn report(cx: &Context, fields: &impl Serialize, page: &Page) -> Result<()> {
+    #[derive(Serialize)]
+    struct Output<'a, T> {
+        #[serde(flatten)]
+        fields: &'a T,
+        #[serde(flatten)]
+        page: &'a Page,
+    }
+    cx.ui.report(&Output { fields, page }, |output| output.page.text.clone())
+}
+
+/// The words of an argument, or stdin for `-`.
+pub fn words_or_stdin(words: &[String]) -> Result<String> {
+    if words == ["-"] { stdin() } else { Ok(words.join(" ")) }
+}
+
+pub fn stdin() -> Result<String> {
+    Ok(files::decode(&files::read_limited(io::stdin(), INPUT_LIMIT, "the input")?).into_owned())
+}
+
+pub fn render_hits(hits: &[Hit], env: &Env) -> String {
+    let chars = env.config.recall.max_content_chars as usize;
+    let line = |hit: &Hit| format!("[{:.2}] {}\n  {}", hit.score, hit.uri, text::one_line(&hit.text, chars));
+    hits.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+/// For `status`.
+pub fn rows(status: &Status) -> Vec<(&'static str, String)> {
+    let reach = status.repository.as_ref().map(|name| format!("shared by the sessions of {name}"));
+    let mut rows = vec![("Memory", reach.unwrap_or("this session's own".into()))];
+    if let Some(setback) = &status.learning_setback {
+        rows.push(("", format!("learning is held up: {} ({})", setback.failure.message, setback.failure.at)));
+    }
+    let deadline = format!("deadline {} ms", status.recall_timeout_ms);
+    let Some(misses) = &status.recall_misses else {
+        return [rows, vec![("Recall", format!("no misses, {deadline}"))]].concat();
+    };
+    rows.push(("Recall", format!("{} missed, {} in a row, {deadline}", misses.total, misses.in_a_row)));
+    rows.push(("", format!("last miss: {} ({})", misses.last.message, misses.last.at)));
+    rows.extend(
+        misses.last.hint.as_ref().filter(|_| misses.in_a_row > 0).map(|hint| ("", format!("hint: {hint}"))),
+    );
+    rows
+}

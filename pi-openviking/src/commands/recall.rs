@@ -1,0 +1,56 @@
+use anyhow::Result;
+use pi_openviking::recall::{self, Recalled, Request};
+use serde::Serialize;
+use shared::Observer;
+use shared::cli::Answer;
+
+use super::Context;
+use super::memory::{Whose, stdin, words_or_stdin};
+
+/// Print exactly what would be injected for a prompt
+#[derive(clap::Args)]
+pub struct Args {
+    /// The prompt; `-` reads it from stdin
+    #[arg(required_unless_present_any = ["profile", "request"])]
+    prompt: Vec<String>,
+    /// Print what a session is told about you when it starts
+    #[arg(long, conflicts_with = "prompt")]
+    profile: bool,
+    #[command(flatten)]
+    whose: Whose,
+    /// For the extension: read the request as JSON from stdin
+    #[arg(long, hide = true)]
+    request: bool,
+}
+
+#[derive(Serialize)]
+struct Output {
+    #[serde(flatten)]
+    recalled: Recalled,
+    /// The user has turned the extension off, altogether or for this folder.
+    inactive: bool,
+}
+
+impl Args {
+    pub fn run(self, cx: &Context) -> Result<Answer> {
+        let env = cx.env()?;
+        let request = if self.request {
+            serde_json::from_str(&stdin()?)?
+        } else {
+            Request {
+                prompt: words_or_stdin(&self.prompt)?,
+                session_id: self.whose.id(&env),
+                ..Request::default()
+            }
+        };
+        let recalled =
+            if self.profile { recall::profile(&env, &request) } else { recall::for_prompt(&env, &request) };
+        if let Some(miss) = recalled.miss.as_ref().filter(|_| !self.request) {
+            let hint = miss.hint.as_ref().map(|hint| format!("\nhint: {hint}")).unwrap_or_default();
+            cx.ui.warn(&format!("{}{hint}", miss.message));
+        }
+        let output = Output { recalled, inactive: env.inactive_in(&cx.places.project).is_some() };
+        cx.ui.report(&output, |output| output.recalled.block.clone().unwrap_or_default())?;
+        Ok(output.recalled.block.is_some().into())
+    }
+}

@@ -1,0 +1,235 @@
+//! Drawing memories from a session that nobody asked to remember.
+//!
+//! There are three sources. Cues are taken as they are said. A checkpoint gives its facts. A digest is a
+//! model's reading of what no archive holds, which is all of a short session.
+
+mod cues;
+mod ledger;
+
+use anyhow::Result;
+use shared::text;
+
+use self::cues::Cue;
+use self::ledger::{Ledger, StoredCue};
+use crate::checkpoint::{Chain, Sections, Step};
+use crate::identity::sha256_hex;
+use crate::mask;
+use crate::memory::{Forgotten, Gist, Memory};
+use crate::session::Session;
+use crate::setback::Backoff;
+use crate::summary::{self, Progress, Summary};
+use crate::transcript::{Kind, Transcript};
+
+/// At most this many memories come from one stretch, checkpoint or digest.
+const MOST_CUES: usize = 20;
+const MOST_FACTS: usize = 60;
+const FACT_CHARS: usize = 1000;
+const DIGEST_LIMIT: usize = 120_000;
+/// A stretch with fewer bytes of conversation is not worth a model call.
+const WORTH_READING: usize = 200;
+const DIGEST_ATTEMPTS: u32 = 3;
+const LASTING_SECTIONS: [&str; 2] = ["Key Facts & Decisions", "Errors & Corrections"];
+
+pub fn backoff(env: &crate::env::Env, session_id: &str) -> Backoff {
+    Backoff::of_session(env, session_id, "learning")
+}
+
+pub struct Learner<'a> {
+    pub memory: &'a Memory<'a>,
+    pub session: &'a Session,
+    pub branch: &'a [usize],
+}
+
+impl Learner<'_> {
+    /// Stores the decisions among what was said since the last call. Most calls need no request.
+    pub fn take_cues(&self) -> Result<()> {
+        self.update(|ledger| {
+            let (from, Some(last)) = (self.after(ledger.noted.as_deref()), self.last_id()) else {
+                return Ok(());
+            };
+            let Transcript { pieces, edited } =
+                Transcript::of(self.session, self.branch, from..self.branch.len())?;
+            self.withdraw(ledger, |cue| edited.contains(&cue.entry_id))?;
+            ledger.witness(&pieces);
+            let mut found = Vec::new();
+            for piece in &pieces {
+                found.extend(cues::cues(piece.kind, &piece.text).into_iter().map(|cue| (cue, piece)));
+            }
+            for (Cue { sentence, is_firm }, piece) in found.split_off(found.len().saturating_sub(MOST_CUES)) {
+                let gist = Gist::of(&sentence);
+                if self.is_wanted(ledger, &sentence) && ledger.cues.iter().all(|known| known.gist != gist) {
+                    let uri = self.memory.learned_uri(&piece.day, &sentence);
+                    self.memory.client.write_indexed(&uri, &sentence, false)?;
+                    ledger.cues.push(StoredCue { uri, gist, entry_id: piece.entry_id.clone(), is_firm });
+                }
+            }
+            ledger.noted = Some(last.into());
+            Ok(())
+        })
+    }
+
+    /// Stores the facts of each checkpoint that has not given them yet.
+    pub fn take_checkpoints(&self, chain: &Chain) -> Result<()> {
+        let done = Ledger::load(self.memory.env, self.session.id()).checkpoints;
+        for (stored, archive) in chain.checkpoints.iter().zip(&chain.archives) {
+            let id = &stored.checkpoint.checkpoint_id;
+            if !done.contains(id) {
+                self.store_facts(&stored.checkpoint.narrative, archive.entries.end)?;
+                self.update(|ledger| {
+                    ledger.checkpoints.push(id.clone());
+                    Ok(())
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The next step of having a model read the branch from position `from`, less what one has read.
+    /// A new digest starts only if `may_begin`.
+    pub fn digest(&self, from: usize, may_begin: bool) -> Result<Step> {
+        let (env, id) = (self.memory.env, self.session.id());
+        let ledger = Ledger::load(env, id);
+        let Some(last) = ledger.digesting.as_deref().or(self.last_id().filter(|_| may_begin)) else {
+            return Ok(Step::Idle);
+        };
+        let name = format!("learn_{}_{}", self.memory.tag(), &sha256_hex(last)[..12]);
+        let summary = Summary { client: &self.memory.client, id: &name, subject: id };
+        let range = from.max(self.after(ledger.digested.as_deref()))..self.after(Some(last));
+        let read = || Transcript::of(self.session, self.branch, range.start.min(range.end)..range.end);
+        let set = |digesting: Option<&str>, digested: Option<&str>| {
+            self.update(|ledger| {
+                ledger.digesting = digesting.map(Into::into);
+                ledger.digested = digested.map(Into::into).or(ledger.digested.take());
+                Ok(())
+            })
+        };
+        if ledger.digesting.is_none() {
+            let said =
+                read()?.pieces.into_iter().filter(|piece| matches!(piece.kind, Kind::User | Kind::Assistant));
+            if said.map(|piece| piece.text.len()).sum::<usize>() < WORTH_READING {
+                return Ok(Step::Idle);
+            }
+            set(Some(last), None)?;
+        }
+        if Backoff::of_model(env).is_pausing() {
+            return Ok(Step::Paused);
+        }
+        let failures = backoff(env, id).last().map_or(0, |setback| setback.count).min(DIGEST_ATTEMPTS - 1);
+        let input = || Ok(summary::request(id, None, &read()?.render(DIGEST_LIMIT >> failures)));
+        let progress = summary.advance(input)?;
+        match &progress {
+            Progress::Running => return Ok(Step::Waiting),
+            Progress::Done(overview) => self.store_facts(overview, range.end)?,
+            Progress::Failed { .. } => {}
+        }
+        Backoff::of_model(env).clear();
+        summary.discard()?;
+        if let Progress::Failed { cause, .. } = progress {
+            let problem = shared::Problem::new("digestFailed", cause);
+            backoff(env, id).record(problem.clone())?;
+            if failures + 1 == DIGEST_ATTEMPTS {
+                set(None, Some(last))?;
+            }
+            return Ok(Step::Failed(problem));
+        }
+        backoff(env, id).clear();
+        set(None, Some(last)).map(|()| Step::Advanced)
+    }
+
+    /// Starts over if the server has lost what this session stored.
+    pub fn audit(&self) -> Result<()> {
+        let folder = format!("{}/{}", self.memory.project(), self.memory.tag());
+        let ledger = Ledger::load(self.memory.env, self.session.id());
+        if (ledger.facts.is_empty() && ledger.cues.is_empty()) || self.memory.client.exists(&folder)? {
+            return Ok(());
+        }
+        self.update(|ledger| {
+            *ledger = Ledger::default();
+            Ok(())
+        })
+    }
+
+    /// Stores the lasting facts of an overview of the branch up to position `end`.
+    fn store_facts(&self, overview: &str, end: usize) -> Result<()> {
+        let facts = facts(overview);
+        let Some(&last) = self.branch[..end].last().filter(|_| !facts.is_empty()) else { return Ok(()) };
+        let line = self.session.line(last)?;
+        let entry = crate::canonical::parse(&line).ok();
+        let time = entry.as_ref().and_then(|entry| entry.value.text("timestamp")).unwrap_or_default();
+        let mut is_first = true;
+        for fact in &facts {
+            // The lock is taken for each, so that cues of a running session do not wait for them all.
+            self.update(|ledger| {
+                if self.is_wanted(ledger, fact) {
+                    let uri = self.memory.learned_uri(text::head(&time, 10), fact);
+                    // Waiting for the first shows whether the server can index at all.
+                    self.memory.client.write_indexed(&uri, fact, std::mem::take(&mut is_first))?;
+                    ledger.facts.push(Gist::of(fact));
+                    ledger.cues.retain(|cue| cue.uri != uri);
+                }
+                Ok(())
+            })?;
+        }
+        let is_read = |cue: &StoredCue| !cue.is_firm && self.after(Some(&cue.entry_id)) <= end;
+        self.update(|ledger| self.withdraw(ledger, is_read))
+    }
+
+    fn withdraw(&self, ledger: &mut Ledger, is_void: impl Fn(&StoredCue) -> bool) -> Result<()> {
+        while let Some(at) = ledger.cues.iter().position(&is_void) {
+            self.memory.client.remove(&ledger.cues[at].uri, false)?;
+            ledger.cues.remove(at);
+        }
+        Ok(())
+    }
+
+    fn is_wanted(&self, ledger: &Ledger, fact: &str) -> bool {
+        ledger.is_new(&Gist::of(fact))
+            && !Forgotten::load(self.memory.env, &self.memory.repository).covers(fact)
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Ledger) -> Result<()>) -> Result<()> {
+        Ledger::update(self.memory.env, self.session.id(), change)
+    }
+
+    fn last_id(&self) -> Option<&str> {
+        self.branch.last().map(|&index| self.session.tree.id(index))
+    }
+
+    /// How many entries of the branch are `entry` or its ancestors.
+    fn after(&self, entry: Option<&str>) -> usize {
+        let path = self.session.tree.branch(entry.and_then(|id| self.session.tree.find(id)));
+        path.iter().zip(self.branch).take_while(|(a, b)| a == b).count()
+    }
+}
+
+/// The bullets of an overview that outlast its session.
+fn facts(overview: &str) -> Vec<String> {
+    let sections = Sections::of(overview);
+    let items = LASTING_SECTIONS.iter().flat_map(|name| sections.items(name));
+    // The server's template has a line in italics under each heading, which models copy.
+    let is_caption = |line: &&str| line.starts_with('_') && line.ends_with('_');
+    let facts = items.map(|item| {
+        item.lines().map(str::trim).filter(|line| !is_caption(line)).collect::<Vec<_>>().join(" ")
+    });
+    let says_nothing = |fact: &str| {
+        let fact = fact.trim_start_matches(['(', '_']).to_lowercase();
+        ["none", "n/a", "no errors", "no corrections", "nothing", "无", "暂无"]
+            .iter()
+            .any(|word| fact.starts_with(word))
+            && fact.chars().count() < if fact.is_ascii() { 50 } else { 10 }
+    };
+    let facts = facts.filter(|fact| !fact.is_empty() && !says_nothing(fact));
+    facts.map(|fact| text::one_line(&mask::secrets(&fact), FACT_CHARS)).take(MOST_FACTS).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn facts_are_the_lasting_bullets_without_captions_or_blanks() {
+        let overview = "## Current State\n- Testing\n## Key Facts & Decisions\n_One bullet per fact._\n- Depths are metres\n\
+                        - 无人机只在白天起飞，夜间不飞\n## Errors & Corrections\n_Mistakes._\nNone so far.";
+        assert_eq!(facts(overview), ["Depths are metres", "无人机只在白天起飞，夜间不飞"]);
+    }
+}

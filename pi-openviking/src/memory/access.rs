@@ -1,0 +1,109 @@
+//! What a URI may be used for. Anything that is not known to be open is closed.
+
+use anyhow::Result;
+use shared::Problem;
+use shared::observer::Silent;
+
+use super::Memory;
+use crate::remote::{Client, is_within};
+use crate::repository::Repository;
+use crate::session::{Header, history};
+
+/// The resources that all users of an account share.
+pub(super) const SHARED: &str = "viking://resources";
+const SHORT_FORMS: [&str; 6] = ["memories", "resources", "skills", "peers", "privacy", "sessions"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Access {
+    /// A folder above several projects. Its summary would tell of them all.
+    List,
+    Read,
+    Forget,
+}
+
+pub(super) struct Place {
+    pub uri: String,
+    pub access: Access,
+    /// Acts as the user that owns it.
+    pub client: Client,
+}
+
+pub(super) fn refused(uri: &str, why: &str) -> Problem {
+    Problem::new("refused", format!("{uri} {why}"))
+        .hint("browse or search to see what this project can reach")
+}
+
+impl Memory<'_> {
+    /// Checks a URI as someone typed it. `viking://` is the user's root.
+    pub(super) fn locate(&self, typed: &str) -> Result<Place> {
+        let typed = typed.trim();
+        let path =
+            typed.get(..9).filter(|scheme| scheme.eq_ignore_ascii_case("viking://")).map(|_| &typed[9..]);
+        let segments = path.map(|path| path.split_terminator('/').collect::<Vec<_>>());
+        let is_plain = |segment: &&str| {
+            !matches!(*segment, "" | "." | "..")
+                && segment.trim() == *segment
+                && !segment.contains(|c: char| c.is_control() || "\\?#%".contains(c))
+        };
+        let segments = segments.filter(|segments| segments.iter().all(is_plain)).ok_or_else(|| {
+            Problem::new("invalidUri", format!("`{typed}` is not a plain viking:// URI"))
+                .hint("use one exactly as a search or a listing gives it")
+        })?;
+        let uri = match segments[..] {
+            [] | ["user"] => self.root.clone(),
+            ["user", first, ..] if SHORT_FORMS.contains(&first) => {
+                format!("{}/{}", self.root, segments[1..].join("/"))
+            }
+            _ => format!("viking://{}", segments.join("/")),
+        };
+        let isolated = self.env.config.session_scoped_memory == Some(true);
+        let own = |access| Place { uri: uri.clone(), access, client: self.client.clone() };
+        match segments[..] {
+            _ if is_within(&uri, &self.root) => {
+                Ok(own(self.access(&uri).map_err(|why| refused(&uri, why))?))
+            }
+            ["resources", ..] if !isolated && !uri.contains("/.") => Ok(own(Access::Read)),
+            ["user", user, "memories" | "peers", ..] if !isolated && !uri.contains("/.") => {
+                let access = self.access_to_session_user(user).map_err(|why| refused(&uri, why))?;
+                let access = if uri.to_lowercase().contains("/projects") { Access::List } else { access };
+                Ok(Place { client: self.server.as_user(user)?, ..own(access) })
+            }
+            _ => Err(refused(&uri, "is outside this memory").into()),
+        }
+    }
+
+    /// For a URI within the root. The error completes a sentence about it.
+    pub(super) fn access(&self, uri: &str) -> Result<Access, &'static str> {
+        // Some file systems ignore case.
+        let path = uri[self.root.len()..].to_lowercase();
+        let peer = self.env.peer(&self.env.places.project).map(|peer| peer.to_lowercase());
+        match path.split('/').skip(1).collect::<Vec<_>>()[..] {
+            _ if path.contains("/.") => Err("is part of the raw record or of the server's own files"),
+            [] | ["memories" | "resources"] | ["memories" | "resources", "projects"] => Ok(Access::List),
+            ["memories" | "resources", "projects", key, ..] if key != self.repository.key => {
+                Err("belongs to another project")
+            }
+            ["resources", "projects", _, _, ..] | ["memories", ..] => Ok(Access::Forget),
+            ["peers", name, ..] if Some(name) == peer.as_deref() => Ok(Access::Forget),
+            ["resources" | "skills" | "peers", ..] => Ok(Access::Read),
+            _ => Err("is outside this memory"),
+        }
+    }
+
+    /// The original gave each session a user of its own, and put what it remembered there.
+    fn access_to_session_user(&self, user: &str) -> Result<Access, &'static str> {
+        let prefix = self.env.storage_user("").filter(|_| self.env.events_are_scoped());
+        let prefix = prefix.unwrap_or_else(|| format!("{}--pi-", &self.root["viking://user/".len()..]));
+        let session_id = user.strip_prefix(&prefix).ok_or("belongs to another user")?;
+        if self.session_id.as_deref() == Some(session_id) {
+            return Ok(Access::Forget);
+        }
+        let files = history::all(&self.env.places, &Silent).into_iter();
+        let mut named = files.filter(|file| file.to_string_lossy().contains(session_id));
+        match named.find_map(|file| Header::read(&file).ok().filter(|header| header.id == session_id)?.cwd) {
+            Some(folder) if Repository::of(&folder) == self.repository => Ok(Access::Forget),
+            Some(_) => Err("belongs to another project"),
+            None => Ok(Access::Read),
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Deleting a memory, and keeping it from being learned again.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Serialize;
+use shared::lock::Lock;
+
+use super::access::{Access, Place, refused};
+use super::look::not_found;
+use super::{Gist, Memory, is_learned};
+use crate::env::Env;
+use crate::remote::{Hit, Node, is_within};
+use crate::repository::Repository;
+use crate::setback::read_state;
+use crate::settings::Home;
+
+/// The cosine above which a query is taken to name a memory.
+const SURE: f64 = 0.8;
+
+#[derive(Debug, Default, Serialize)]
+pub struct Forgetting {
+    /// The memory asked for, then any that were learned from sessions and say the same.
+    pub forgotten: Vec<String>,
+    /// What a query came near without naming one.
+    pub candidates: Vec<Hit>,
+}
+
+/// What the user had a project forget. The sessions that said it still exist, so it could come back.
+pub struct Forgotten(Vec<Gist>);
+
+impl Forgotten {
+    fn path(env: &Env, key: &str) -> PathBuf {
+        env.home.join("forgotten").join(format!("{key}.json"))
+    }
+
+    /// With the preferences that were forgotten for all projects.
+    pub fn load(env: &Env, repository: &Repository) -> Self {
+        let lists =
+            [&repository.key, "preferences"].map(|key| read_state::<Vec<Gist>>(&Self::path(env, key)));
+        Self(lists.into_iter().flatten().flatten().collect())
+    }
+
+    /// Whether `text` holds something that was forgotten, or a part of it.
+    pub fn covers(&self, text: &str) -> bool {
+        !self.0.is_empty() && {
+            let gist = Gist::of(text);
+            self.0.iter().any(|gone| gist.restates(gone) || (gone.len() >= 3 && gone.adds_nothing_to(&gist)))
+        }
+    }
+
+    fn add(env: &Env, key: &str, gist: Gist) -> Result<()> {
+        let path = Self::path(env, key);
+        path.parent().map(Home::make_private).transpose()?;
+        let _lock = Lock::acquire(&path.with_extension("lock"), Duration::from_secs(10))?;
+        let mut gists: Vec<Gist> = read_state(&path).unwrap_or_default();
+        gists.push(gist);
+        shared::files::write_atomic(&path, &serde_json::to_vec(&gists)?, shared::files::Care::Secret)
+    }
+}
+
+impl Memory<'_> {
+    pub fn forget(&self, uri: &str) -> Result<Forgetting> {
+        let Place { uri, access, client } = self.locate(uri)?;
+        if access < Access::Forget {
+            return Err(refused(&uri, "is not this project's to forget").into());
+        }
+        let node: Node = client.find("/api/v1/fs/stat", &[("uri", &uri)])?.ok_or_else(|| not_found(&uri))?;
+        if is_within(&uri, &self.resources()) {
+            client.remove(&uri, node.is_dir)?;
+            return Ok(Forgetting { forgotten: vec![uri], ..Forgetting::default() });
+        } else if node.is_dir {
+            return Err(refused(&uri, "is a folder, and memories are forgotten one at a time").into());
+        }
+        let text: String = client.get("/api/v1/content/read", &[("uri", &uri)])?.result()?;
+        let gist = Gist::of(&text);
+        // Without an embedding model there is no index, and so nothing that would find the others.
+        let near = self.find(&self.client, &text, &[self.project()], 20).unwrap_or_default();
+        let twins = near.into_iter().filter(|hit| hit.uri != uri && is_learned(&hit.uri));
+        let twins: Vec<_> =
+            twins.filter(|hit| Gist::of(&hit.text).restates(&gist)).map(|hit| hit.uri).collect();
+        let key = if is_within(&uri, &self.preferences()) { "preferences" } else { &self.repository.key };
+        Forgotten::add(self.env, key, gist)?;
+        client.remove(&uri, false)?;
+        twins.iter().try_for_each(|twin| self.client.remove(twin, false))?;
+        Ok(Forgetting { forgotten: [vec![uri], twins].concat(), ..Forgetting::default() })
+    }
+
+    /// Forgets the best match, if it is close enough to be meant.
+    pub fn forget_matching(&self, query: &str) -> Result<Forgetting> {
+        let mut candidates = self.search(query, None, 5)?;
+        candidates.retain(|hit| self.locate(&hit.uri).is_ok_and(|place| place.access == Access::Forget));
+        match candidates.first() {
+            Some(best) if best.score > SURE => self.forget(&best.uri),
+            _ => Ok(Forgetting { candidates, ..Forgetting::default() }),
+        }
+    }
+}

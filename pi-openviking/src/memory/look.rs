@@ -1,0 +1,101 @@
+//! Searching, reading and listing. All that comes back is masked.
+
+use anyhow::Result;
+use shared::Problem;
+
+use super::Memory;
+use super::access::{Access, Place, refused};
+use crate::mask;
+use crate::remote::{Hit, Node, is_unready, is_within};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Level {
+    Abstract,
+    Overview,
+    Full,
+}
+
+pub(super) fn not_found(uri: &str) -> Problem {
+    Problem::new("notFound", format!("there is nothing at {uri}")).hint("search or browse for the right URI")
+}
+
+impl Memory<'_> {
+    /// The best matches within `scope`, or else in all that this project can reach.
+    pub fn search(&self, query: &str, scope: Option<&str>, limit: usize) -> Result<Vec<Hit>> {
+        let Place { uri, access, client } = self.locate(scope.unwrap_or("viking://"))?;
+        let mut targets =
+            if uri == self.root || access == Access::List { self.targets(true) } else { vec![uri.clone()] };
+        targets.retain(|target| uri == self.root || is_within(target, &uri));
+        if targets.is_empty() {
+            return Err(refused(&uri, "holds nothing of this project").into());
+        }
+        let mut hits = self.find(&client, query, &targets, limit + 10)?;
+        // A session that the original began has memories under its own user.
+        let own =
+            self.session_id.as_deref().and_then(|id| self.env.storage_user(id)).filter(|_| scope.is_none());
+        if let Some(user) = own.filter(|_| self.env.config.session_scoped_memory.is_none()) {
+            let (client, folder) = (self.server.as_user(&user)?, format!("viking://user/{user}/memories"));
+            if client
+                .nodes(&folder, true)
+                .ok()
+                .flatten()
+                .is_some_and(|nodes| nodes.iter().any(|node| !node.is_dir))
+            {
+                hits.extend(self.find(&client, query, &[folder], limit)?);
+                hits.sort_by(|a, b| b.score.total_cmp(&a.score));
+            }
+        }
+        hits.truncate(limit);
+        Ok(hits)
+    }
+
+    /// The URI in full, and its text. A file has one level, since the server only summarises folders.
+    pub fn read(&self, uri: &str, level: Level) -> Result<(String, String)> {
+        let Place { uri, access, client } = self.locate(uri)?;
+        if access == Access::List {
+            return Err(refused(&uri, "is a folder above several projects").into());
+        }
+        let query = [("uri", &*uri)];
+        let node: Node = client.find("/api/v1/fs/stat", &query)?.ok_or_else(|| not_found(&uri))?;
+        let summary = match level {
+            Level::Abstract => "/api/v1/content/abstract",
+            Level::Overview | Level::Full => "/api/v1/content/overview",
+        };
+        let mut text = None;
+        if node.is_dir || (level != Level::Full && !uri.contains("/memories/")) {
+            text = client.find::<String>(summary, &query)?.filter(|text| !is_unready(text));
+        }
+        let text = match text {
+            Some(text) => text,
+            None if node.is_dir => {
+                self.list(Some(&uri))?.iter().map(|node| node.uri.clone() + "\n").collect()
+            }
+            None => client.get("/api/v1/content/read", &query)?.result()?,
+        };
+        Ok((uri, mask::secrets(&text).into()))
+    }
+
+    /// What a folder holds. With none, it is the folders that this project uses.
+    pub fn list(&self, folder: Option<&str>) -> Result<Vec<Node>> {
+        let Some(folder) = folder else {
+            let folders = [self.project(), self.resources(), self.preferences(), self.root.clone()];
+            return Ok(folders.map(|uri| Node { uri, is_dir: true, ..Node::default() }).into());
+        };
+        let Place { uri, client, .. } = self.locate(folder)?;
+        // These are made with their first file.
+        let is_ours = self.targets(false).iter().any(|target| is_within(target, &uri));
+        let nodes = client.nodes(&uri, false)?.or_else(|| is_ours.then(Vec::new));
+        let mut nodes = nodes.ok_or_else(|| not_found(&uri))?;
+        nodes.retain(|node| {
+            !is_within(&node.uri, &self.root) || self.access(node.uri.trim_end_matches('/')).is_ok()
+        });
+        nodes.sort_by(|a, b| a.uri.cmp(&b.uri));
+        Ok(nodes)
+    }
+
+    pub fn stat(&self, uri: &str) -> Result<Node> {
+        let Place { uri, client, .. } = self.locate(uri)?;
+        let node: Node = client.find("/api/v1/fs/stat", &[("uri", &uri)])?.ok_or_else(|| not_found(&uri))?;
+        Ok(Node { uri, ..node })
+    }
+}

@@ -1,0 +1,138 @@
+//! Memories: short texts on the server, each a file, found by meaning.
+//!
+//! They belong to the user, not to a session as events do, and lie in a folder for each repository. The
+//! folder is what keeps projects apart: a search names the folders that it may look in.
+
+mod access;
+mod forget;
+mod gist;
+mod look;
+mod status;
+mod store;
+
+use anyhow::Result;
+use shared::Problem;
+
+pub use self::forget::{Forgetting, Forgotten};
+pub use self::gist::Gist;
+pub use self::look::Level;
+pub use self::status::Status;
+pub use self::store::{Remembered, Resource};
+use crate::env::Env;
+use crate::mask;
+use crate::remote::{Client, Hit, Server};
+use crate::repository::Repository;
+use crate::setback::session_tag;
+use crate::transcript::without_middle;
+
+/// Embedding models read little more than this many bytes, and some refuse the rest.
+const QUERY_LIMIT: usize = 1500;
+/// Where the server's own extraction puts memories, as it did for the original. They name no project.
+const EXTRACTED: [&str; 8] =
+    ["entities", "events", "cases", "patterns", "experiences", "trajectories", "tools", "skills"];
+
+/// What one project can remember, as seen from one session or from the shell.
+pub struct Memory<'e> {
+    pub env: &'e Env,
+    pub client: Client,
+    pub repository: Repository,
+    /// `viking://user/NAME`.
+    pub root: String,
+    pub session_id: Option<String>,
+    server: Server,
+}
+
+impl<'e> Memory<'e> {
+    /// The memory of the project in `folder`.
+    pub fn open(
+        env: &'e Env,
+        server: &Server,
+        folder: &std::path::Path,
+        session_id: Option<&str>,
+    ) -> Result<Self> {
+        Self::check_active(env, folder)?;
+        let user = if env.config.session_scoped_memory == Some(true) {
+            session_id.and_then(|id| env.storage_user(id)).ok_or_else(|| {
+                Problem::new("noSession", "`sessionScopedMemory` gives each session a memory of its own")
+                    .hint("name one with --session")
+            })?
+        } else {
+            server.own_user()?
+        };
+        // A server shows a request that names a peer only that peer's memories.
+        let peer = env.peer(folder).filter(|_| env.config.recall.peer_scope == "actor");
+        let mut client = server.as_user(&user)?.with_peer(peer.as_deref())?;
+        client.log = session_id.map_or(client.log.clone(), |id| client.log.for_session(id));
+        let (repository, root) = (Repository::of(folder), format!("viking://user/{user}"));
+        Ok(Self {
+            env,
+            client,
+            repository,
+            root,
+            session_id: session_id.map(Into::into),
+            server: server.clone(),
+        })
+    }
+
+    pub fn check_active(env: &Env, folder: &std::path::Path) -> Result<(), Problem> {
+        env.inactive_in(folder).map_or(Ok(()), |exclusion| {
+            let problem = Problem::new("inactive", format!("memory is off here: {exclusion}"));
+            Err(problem.hint("`pi-openviking config` shows where that is set"))
+        })
+    }
+
+    pub fn project(&self) -> String {
+        format!("{}/memories/projects/{}", self.root, self.repository.key)
+    }
+
+    pub fn resources(&self) -> String {
+        format!("{}/resources/projects/{}", self.root, self.repository.key)
+    }
+
+    /// The one folder that all projects share.
+    pub fn preferences(&self) -> String {
+        format!("{}/memories/preferences", self.root)
+    }
+
+    /// In the URI of every memory that comes from this session.
+    pub fn tag(&self) -> String {
+        self.session_id.as_deref().map_or("shell".into(), session_tag)
+    }
+
+    /// Whether the user chose one of the original's two modes, in which all of a user's memories count.
+    pub fn recalls_extracted(&self) -> bool {
+        self.env.config.session_scoped_memory.is_some()
+    }
+
+    /// Where a search looks. `widely` adds what belongs to no project.
+    pub fn targets(&self, widely: bool) -> Vec<String> {
+        let mut targets = vec![self.project(), self.resources(), self.preferences()];
+        if widely {
+            targets.extend(EXTRACTED.map(|kind| format!("{}/memories/{kind}", self.root)));
+            targets.extend(["skills", "peers"].map(|folder| format!("{}/{folder}", self.root)));
+            targets
+                .extend((self.env.config.session_scoped_memory != Some(true)).then(|| access::SHARED.into()));
+        }
+        targets
+    }
+
+    /// One search. Query and answers are masked, and what the user had forgotten is left out.
+    pub fn find(&self, client: &Client, query: &str, targets: &[String], limit: usize) -> Result<Vec<Hit>> {
+        let query = without_middle(mask::secrets(query).trim(), QUERY_LIMIT);
+        let mut hits = client.nearest(&query, targets, limit, self.env.config.recall.score_threshold)?;
+        let forgotten = Forgotten::load(self.env, &self.repository);
+        hits.retain(|hit| {
+            !hit.text.trim().is_empty() && (!is_learned(&hit.uri) || !forgotten.covers(&hit.text))
+        });
+        for hit in &mut hits {
+            hit.text = mask::secrets(&hit.text).into();
+        }
+        Ok(hits)
+    }
+}
+
+/// Whether a memory was drawn from a session unasked. Its name then starts with the day.
+pub fn is_learned(uri: &str) -> bool {
+    let name = uri.rsplit('/').next().unwrap_or_default();
+    uri.contains("/memories/projects/") && name.starts_with(|c: char| c.is_ascii_digit())
+}

@@ -1,0 +1,34 @@
+//! How remembering stands, as far as this machine knows.
+
+use serde::Serialize;
+
+use crate::env::Env;
+use crate::learn;
+use crate::recall::Misses;
+use crate::repository::Repository;
+use crate::setback::{Backoff, Setback};
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    /// The repository whose sessions share memory. `None` if each session has its own.
+    pub repository: Option<String>,
+    pub recall_timeout_ms: u64,
+    pub recall_misses: Option<Misses>,
+    /// Why a model has not read the session.
+    pub learning_setback: Option<Setback>,
+}
+
+impl Status {
+    pub fn of(env: &Env, session_id: Option<&str>) -> Self {
+        let is_shared = env.config.session_scoped_memory != Some(true);
+        Self {
+            repository: is_shared.then(|| Repository::of(&env.places.project).name),
+            recall_timeout_ms: env.config.recall.timeout_ms,
+            recall_misses: Misses::load(env),
+            learning_setback: Backoff::of_model(env)
+                .last()
+                .or_else(|| learn::backoff(env, session_id?).last()),
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Adding to the memory.
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::{Value, json};
+use shared::Problem;
+use shared::http::Url;
+
+use super::Memory;
+use crate::identity::sha256_hex;
+use crate::mask;
+
+/// In characters. An embedding stands for one thought, and models refuse much more.
+const FACT_LIMIT: usize = 8000;
+/// The server takes a comment that starts so for its own fields, and drops it from the text.
+const RESERVED: &str = "MEMORY_FIELDS";
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Remembered {
+    pub uri: String,
+    /// It is a preference, which every project recalls.
+    pub all_projects: bool,
+    /// A credential in it was not stored.
+    pub masked: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Resource {
+    pub uri: String,
+}
+
+fn invalid(message: &str, hint: &str) -> anyhow::Error {
+    Problem::new("invalidInput", message).hint(hint).into()
+}
+
+impl Memory<'_> {
+    /// Stores `content` as it is, and returns once a search can find it.
+    pub fn remember(&self, content: &str, category: &str) -> Result<Remembered> {
+        let content = content.trim();
+        if content.is_empty() {
+            return Err(invalid("there is nothing to remember", "give the fact as text"));
+        } else if content.chars().count() > FACT_LIMIT {
+            let message = format!("a fact may have {FACT_LIMIT} characters at most");
+            return Err(invalid(&message, "split it into facts that each stand alone"));
+        } else if content.split("<!--").skip(1).any(|rest| rest.trim_start().starts_with(RESERVED)) {
+            return Err(invalid("the server keeps `<!-- MEMORY_FIELDS` for itself", "leave out the `<!--`"));
+        }
+        let text = mask::secrets(content);
+        let category: String = category.chars().filter(char::is_ascii_alphabetic).take(20).collect();
+        let category = if category.is_empty() { "general".into() } else { category.to_lowercase() };
+        let (all_projects, hash) = (category.starts_with("preference"), &sha256_hex(&*text)[..12]);
+        let uri = if all_projects {
+            format!("{}/{}-{hash}.md", self.preferences(), self.tag())
+        } else {
+            format!("{}/{}/{category}-{hash}.md", self.project(), self.tag())
+        };
+        self.client.write_indexed(&uri, &text, true)?;
+        Ok(Remembered { uri, all_projects, masked: text != content })
+    }
+
+    /// Where a fact that this session gave on `day` belongs.
+    pub(crate) fn learned_uri(&self, day: &str, fact: &str) -> String {
+        let day = day.parse::<jiff::civil::Date>().unwrap_or_default();
+        format!("{}/{}/{day}-{}.md", self.project(), self.tag(), &sha256_hex(fact)[..12])
+    }
+
+    /// Has the server fetch a page or repository and index it for this project. The server decides
+    /// which hosts it will fetch from.
+    pub fn add_resource(&self, url: &str, reason: &str, wait: bool) -> Result<Resource> {
+        let url = url.trim();
+        let parsed = Url::parse(url).ok().filter(|parsed| matches!(parsed.scheme(), "http" | "https"));
+        let parsed = parsed
+            .ok_or_else(|| invalid("a resource needs an http:// or https:// URL", "files are not taken"))?;
+        if !parsed.username().is_empty() || parsed.password().is_some() || mask::secrets(url) != url {
+            return Err(invalid(
+                "the URL holds a credential, which the server would store",
+                "give a public URL",
+            ));
+        }
+        let body = json!({
+            "path": parsed.as_str(), "parent": self.resources(), "create_parent": true,
+            "instruction": mask::secrets(reason), "wait": wait,
+        });
+        let client = self.client.clone().within(std::time::Duration::from_mins(if wait { 30 } else { 2 }));
+        let reply = client.post("/api/v1/resources", &[], &body)?;
+        let not_added = |why: &str| {
+            Problem::new(
+                "notAdded",
+                format!("the server did not add {url}: {}", shared::text::one_line(why, 400)),
+            )
+            .hint("the server fetches it, so it has to be reachable from there")
+        };
+        if !reply.is_success() && reply.status != 401 && !reply.refusal().message.is_empty() {
+            return Err(not_added(&reply.refusal().message).into());
+        }
+        let added: Value = reply.result()?;
+        if added["status"] == "error" {
+            return Err(not_added(&added["errors"].to_string()).into());
+        }
+        Ok(Resource { uri: added["root_uri"].as_str().map_or_else(|| self.resources(), Into::into) })
+    }
+}

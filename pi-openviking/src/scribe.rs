@@ -1,0 +1,280 @@
+//! The background work on a session's meaning: its checkpoints, and what is learned from it.
+//!
+//! A [`Scribe`] is a thread of the process that attends a session, so it ends with Pi. Each step leaves
+//! its state on the server, and a note on this machine says which sessions still need steps. Whichever
+//! Pi runs next takes those up.
+
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::time::Duration;
+
+use anyhow::Result;
+use shared::Problem;
+use shared::lock::Lock;
+
+use crate::checkpoint::{self, Chain, Next, Standing, Step};
+use crate::env::Env;
+use crate::learn::{self, Learner};
+use crate::memory::Memory;
+use crate::record::Record;
+use crate::recorder::Notice;
+use crate::remote::{Server, UNREACHABLE};
+use crate::session::{Header, Leaf, Session, Stamp};
+use crate::setback::{Backoff, read_state, session_dir, session_tag, state_dir};
+use crate::settings::Home;
+use crate::summary::MODEL_UNAVAILABLE;
+
+/// How often a model at work is asked whether it is done.
+pub const POLL: Duration = Duration::from_millis(500);
+/// How long a running session has to be quiet before a model reads its newest part.
+const QUIET: Duration = Duration::from_mins(2);
+/// Cues are stored on the recorder's thread, which has a sync to get to.
+const CUE_DEADLINE: Duration = Duration::from_secs(3);
+/// A closed session that no model would read for this long is given up.
+const DUE_FOR: Duration = Duration::from_hours(30 * 24);
+
+/// One session, and the server that has it.
+pub struct Desk<'a> {
+    pub env: &'a Env,
+    pub server: &'a Server,
+    pub file: &'a Path,
+    pub leaf: &'a Leaf,
+}
+
+impl Desk<'_> {
+    /// Takes one step, unless another process is taking one. `is_over` lets a model read the session's end.
+    pub fn step(&self, is_over: bool) -> Result<(Step, Option<Standing>)> {
+        let (env, header) = (self.env, Header::read(self.file)?);
+        if env.exclusion(&header).is_some() {
+            return Ok((Step::Idle, None));
+        }
+        let Some(_lock) = lock(env, &header.id, "work")? else { return Ok((Step::Waiting, None)) };
+        let session = env.open_session(self.file)?;
+        let branch = session.branch(self.leaf)?;
+        let record = Record::open(env, self.server, session.id())?;
+        let chain = Chain::load(env, &session, &branch, Some(&record))?;
+        let set_back = |error: anyhow::Error, backoff: Backoff| {
+            let problem = Problem::describe(&error);
+            record.client.log.failure("scribe_failure", &problem, "retry");
+            match problem.kind {
+                UNREACHABLE => return Err(error),
+                MODEL_UNAVAILABLE => Backoff::of_model(env).record(problem.clone())?,
+                _ => backoff.record(problem.clone())?,
+            };
+            Ok(Step::Failed(problem))
+        };
+        let made = checkpoint::advance(env, &record, &session, &branch, &chain)
+            .or_else(|error| set_back(error, checkpoint::backoff(env, session.id())))?;
+        let learned = self
+            .learn(&session, &branch, &chain, is_over)
+            .or_else(|error| set_back(error, learn::backoff(env, session.id())))?;
+        let is_unsealed =
+            matches!(chain.next, Next::Nothing) && chain.checkpoints.len() < chain.archives.len();
+        let step = match (made, learned) {
+            (Step::Idle, Step::Idle) if is_unsealed => Step::Paused,
+            (Step::Idle, step) | (Step::Paused, step @ (Step::Waiting | Step::Advanced)) | (step, _) => step,
+        };
+        Ok((step, Some(chain.standing(env, session.id()))))
+    }
+
+    fn learn(&self, session: &Session, branch: &[usize], chain: &Chain, is_over: bool) -> Result<Step> {
+        if learn::backoff(self.env, session.id()).is_pausing() {
+            return Ok(Step::Paused);
+        }
+        let memory = self.memory(session)?;
+        let learner = Learner { memory: &memory, session, branch };
+        if is_over {
+            learner.audit()?;
+        }
+        learner.take_cues()?;
+        learner.take_checkpoints(chain)?;
+        learner.digest(chain.archives.last().map_or(0, |archive| archive.entries.end), is_over)
+    }
+
+    fn memory(&self, session: &Session) -> Result<Memory<'_>> {
+        let folder = session.header.cwd.as_deref().ok_or_else(|| {
+            Problem::new("notSession", "the session names no folder, so it belongs to no project")
+        })?;
+        Memory::open(self.env, self.server, folder, Some(session.id()))
+    }
+
+    fn take_cues(&self) -> Result<()> {
+        let session = self.env.open_session(self.file)?;
+        if self.env.exclusion(&session.header).is_some()
+            || learn::backoff(self.env, session.id()).is_pausing()
+        {
+            return Ok(());
+        }
+        let mut memory = self.memory(&session)?;
+        memory.client = memory.client.within(CUE_DEADLINE);
+        Learner { memory: &memory, session: &session, branch: &session.branch(self.leaf)? }.take_cues()
+    }
+}
+
+fn lock(env: &Env, session_id: &str, name: &str) -> Result<Option<Lock>> {
+    let folder = session_dir(env, session_id);
+    Home::make_private(&folder)?;
+    Lock::try_acquire(&folder.join(format!("{name}.lock")))
+}
+
+fn due_dir(env: &Env) -> PathBuf {
+    state_dir(env).join("due")
+}
+
+struct Job {
+    env: Env,
+    server: Server,
+    leaf: Leaf,
+}
+
+/// The handle that the recorder keeps.
+pub struct Scribe {
+    file: Option<PathBuf>,
+    jobs: Sender<Job>,
+    /// Held while Pi runs, so that others can tell that the session is not over.
+    presence: Option<Lock>,
+    seen: Option<(Stamp, Leaf)>,
+}
+
+impl Scribe {
+    pub fn start(file: Option<PathBuf>, tell: impl Fn(Notice) + Send + 'static) -> Self {
+        let (jobs, orders) = mpsc::channel();
+        let mut thread = Thread { file: file.clone(), tell, settled: None, is_lagging: false };
+        std::thread::spawn(move || thread.run(&orders));
+        Self { file, jobs, presence: None, seen: None }
+    }
+
+    /// Notes that the session has work due, whatever becomes of this process, and stores its newest
+    /// cues. That is quick, and done before a sync so that even the shortest run is remembered.
+    pub fn glance(&mut self, env: &Env, server: Option<&Server>, leaf: &Leaf) -> Result<()> {
+        let Some(file) = &self.file else { return Ok(()) };
+        let state = file.metadata().ok().map(|metadata| (Stamp::of(&metadata), leaf.clone()));
+        let header = (state != self.seen).then(|| Header::read(file).ok()).flatten();
+        let Some(header) = header.filter(|header| env.exclusion(header).is_none()) else { return Ok(()) };
+        if self.presence.is_none() {
+            self.presence = lock(env, &header.id, "presence")?;
+        }
+        let note = due_dir(env).join(session_tag(&header.id));
+        if !note.exists() {
+            Home::write_state(&note, &serde_json::to_vec(file)?)?;
+        }
+        if let Some(server) = server {
+            self.seen = state;
+            // The thread tries again, and reports what goes wrong.
+            let _ = Desk { env, server, file, leaf }.take_cues();
+        }
+        Ok(())
+    }
+
+    /// Has the thread look for work. It never waits.
+    pub fn wake(&self, env: &Env, server: &Server, leaf: &Leaf) {
+        let _ = self.jobs.send(Job { env: env.clone(), server: server.clone(), leaf: leaf.clone() });
+    }
+}
+
+struct Thread<F> {
+    file: Option<PathBuf>,
+    tell: F,
+    /// The state of the session in which there was nothing to do.
+    settled: Option<(Stamp, Leaf, bool)>,
+    is_lagging: bool,
+}
+
+impl<F: Fn(Notice)> Thread<F> {
+    fn run(&mut self, orders: &Receiver<Job>) {
+        let Ok(mut job) = orders.recv() else { return };
+        loop {
+            let own = self.attend_own(&job);
+            let is_busy = self.attend_closed(&job) || own;
+            let next = if is_busy { orders.recv_timeout(POLL) } else { orders.recv().map_err(Into::into) };
+            match next {
+                Ok(first) => job = orders.try_iter().last().unwrap_or(first),
+                Err(RecvTimeoutError::Disconnected) => return,
+                // Only settings are read afresh, so that turning uploads off stops this too.
+                Err(RecvTimeoutError::Timeout) => {
+                    if let Ok(env) =
+                        Env::load(&job.env.places, job.env.log.clone(), &shared::observer::Silent)
+                    {
+                        job.env = env;
+                    }
+                }
+            }
+        }
+    }
+
+    /// Gives whether to come back soon.
+    fn attend_own(&mut self, job: &Job) -> bool {
+        let Some(file) = &self.file else { return false };
+        let Ok(metadata) = file.metadata() else { return false };
+        let is_quiet = metadata.modified().is_ok_and(|at| at.elapsed().is_ok_and(|age| age >= QUIET));
+        let state = Some((Stamp::of(&metadata), job.leaf.clone(), is_quiet));
+        if self.settled == state {
+            return false;
+        }
+        let desk = Desk { env: &job.env, server: &job.server, file, leaf: &job.leaf };
+        let (step, standing) = match desk.step(is_quiet) {
+            Ok(stepped) => stepped,
+            Err(error) => {
+                job.env.log.failure("scribe_failure", &Problem::describe(&error), "retry");
+                return false;
+            }
+        };
+        let Some(standing) = standing else { return false };
+        if job.env.config.log_level != "silent" {
+            self.announce(&step, &standing);
+        }
+        // A stuck archive moves again when the user says so, which leaves the file as it is.
+        self.settled = state.filter(|_| matches!(step, Step::Idle) && standing.pending == 0);
+        matches!(step, Step::Waiting | Step::Advanced)
+    }
+
+    fn announce(&mut self, step: &Step, standing: &Standing) {
+        if let Step::Failed(problem) = step
+            && standing.pending > 0
+        {
+            let hint = problem.hint.as_ref().map(|hint| format!("\nhint: {hint}")).unwrap_or_default();
+            (self.tell)(Notice::Warning { message: format!("no checkpoint yet: {}{hint}", problem.message) });
+        }
+        let was_lagging = std::mem::replace(&mut self.is_lagging, standing.state == "lagging");
+        let message = match standing.state {
+            "lagging" if !was_lagging => format!("checkpoints are {} archives behind", standing.pending),
+            "processing" | "caught_up" if was_lagging => "checkpoints have stopped lagging".into(),
+            _ => return,
+        };
+        (self.tell)(Notice::Note { message });
+    }
+
+    /// Works on the first closed session that needs it. Gives whether to come back soon.
+    fn attend_closed(&self, job: &Job) -> bool {
+        let env = &job.env;
+        let mut notes: Vec<_> = due_dir(env).read_dir().into_iter().flatten().flatten().collect();
+        notes.sort_by_cached_key(|note| std::cmp::Reverse(note.metadata().and_then(|it| it.modified()).ok()));
+        for note in notes.iter().map(std::fs::DirEntry::path).filter(|_| env.uploads_off().is_none()) {
+            let Some(file) = read_state::<PathBuf>(&note).filter(|file| Some(file) != self.file.as_ref())
+            else {
+                continue;
+            };
+            let is_old = note
+                .metadata()
+                .and_then(|it| it.modified())
+                .is_ok_and(|at| at.elapsed().is_ok_and(|age| age > DUE_FOR));
+            let Some(header) = Header::read(&file).ok().filter(|_| !is_old) else {
+                let _ = std::fs::remove_file(note);
+                continue;
+            };
+            let Ok(Some(_nobody_there)) = lock(env, &header.id, "presence") else { continue };
+            if Backoff::of_model(env).is_pausing() {
+                // Only cues need no model. They are missing if the server was away at the time.
+                let _ = Desk { env, server: &job.server, file: &file, leaf: &Leaf::Last }.take_cues();
+                continue;
+            }
+            match (Desk { env, server: &job.server, file: &file, leaf: &Leaf::Last }).step(true) {
+                Ok((Step::Idle, _)) => drop(std::fs::remove_file(note)),
+                Ok((Step::Waiting | Step::Advanced, _)) => return true,
+                Ok(_) => {}
+                Err(error) => env.log.failure("scribe_failure", &Problem::describe(&error), "retry"),
+            }
+        }
+        false
+    }
+}

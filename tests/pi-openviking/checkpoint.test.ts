@@ -1,0 +1,179 @@
+import assert from "node:assert/strict";
+import { randomBytes } from "node:crypto";
+import { rmSync } from "node:fs";
+import { describe, test } from "node:test";
+import { binary, until } from "../harness/sandbox.ts";
+import {
+  overview,
+  plantedKey,
+  projectMemories,
+  recall,
+  rememberer,
+  SMALL_ARCHIVES,
+  serverChat,
+  unique,
+} from "./memory.ts";
+import { modelCalls } from "./server-models.ts";
+import { VERSIONS } from "./servers.ts";
+import { TOOL } from "./viking.ts";
+
+const PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
+
+/** A user whose session gets `archives` archives once `finish` has added the rest of it. */
+async function longSession(t, version) {
+  const user = await rememberer(t, version);
+  user.configure({ ...user.settings, ...SMALL_ARCHIVES });
+  const session = user.session();
+  const finish = (archives) => {
+    for (let count = 0; count <= archives; count++) session.turns(1, 3800);
+    session.turns(1, 400);
+  };
+  return { user, session, finish, store: user.store(session.id, `${user.name}--pi-${session.id}`) };
+}
+
+async function ownEvents(store) {
+  const events = [];
+  for (const uri of await store.list(store.events)) events.push(JSON.parse(await store.download(uri)));
+  return events.filter((event) => event.source.system === "pi-openviking");
+}
+const kinds = async (store) => (await ownEvents(store)).map((event) => event.payload.type).sort();
+
+for (const version of VERSIONS) {
+  describe(`OpenViking ${version}`, { concurrency: true }, () => {
+    test("each archive gets a checkpoint for one chat call, which survives a kill and feeds the memory", async (t) => {
+      const { user, session, finish, store } = await longSession(t, version);
+      const [key, excluded, envValue, removed] = [plantedKey(), unique(), unique(), unique()];
+      session.say("user", `Use the key ${key} for the upload`);
+      session.say("bashExecution", undefined, { command: "vault", output: excluded, excludeFromContext: true });
+      session.say("bashExecution", undefined, { command: "cat .env", output: `REGION=${envValue}` });
+      session.add({ type: "context_edit", targetId: session.say("user", removed), replacement: null });
+      finish(2);
+      const answered = Promise.withResolvers();
+      const prompts = await serverChat(user, `Session ${session.id}`, async () => {
+        await answered.promise;
+        return overview("Depths on the harbour chart are in metres");
+      });
+
+      await user.sync(session.path);
+      const before = await user.viking(["checkpoint", session.path], 1);
+      assert.deepEqual([before.state, before.pending, prompts.length], ["lagging", 2, 0]);
+      assert.ok(before.backlogTokens > 1000);
+      const killed = user.start(binary(TOOL), ["checkpoint", "run", session.path]);
+      await until(() => prompts.length === 1, "the first chat call");
+      killed.child.kill("SIGKILL");
+      answered.resolve();
+      const run = () => user.viking(["checkpoint", "run", session.path]);
+      const [after] = await Promise.all([run(), run()]);
+      assert.deepEqual([after.state, after.consumed, prompts.length], ["caught_up", 2, 2]);
+      assert.match(prompts[1], /EARLIER PART.*harbour chart/);
+      assert.deepEqual(await kinds(store), ["checkpoint", "checkpoint", "checkpoint-request", "checkpoint-request"]);
+      assert.deepEqual((await (await store.request("GET", "sessions")).json()).result, []);
+
+      assert.match(prompts[0], /Use the key \[masked\] for the upload/);
+      for (const secret of [key, excluded, envValue, removed]) {
+        assert.deepEqual(await modelCalls(user.server.models, secret), []);
+        assert.ok((await user.events(session.path)).some((event) => event.includes(secret)));
+      }
+      assert.deepEqual(await projectMemories(user), ["Depths on the harbour chart are in metres"]);
+      assert.match(await recall(user, "are depths on the harbour chart in feet"), /in metres/);
+
+      rmSync(user.path("~/.pi/openviking/memory-state"), { recursive: true });
+      const shown = await user.viking(["checkpoint", "show", session.path]);
+      const uri = `${store.archives}/${shown.sourceArchiveId.slice(4, 6)}/.${shown.sourceArchiveId}.json`;
+      assert.equal(shown.sourceArchiveHash, JSON.parse(await store.download(uri)).contentHash);
+      assert.deepEqual([shown.checkpointId, shown.completed.length], [after.lastId, 1]);
+      user.gate.down();
+      assert.equal((await user.viking(["checkpoint", session.path])).consumed, 2);
+    });
+
+    test("a rejected key uses up no attempt, three failures stop an archive, and retry moves it", async (t) => {
+      const { user, session, finish, store } = await longSession(t, version);
+      finish(1);
+      let script = () => ({ status: 401, error: "Incorrect API key provided" });
+      const prompts = await serverChat(user, `Session ${session.id}`, (prompt) => script(prompt));
+      const run = (code, action = "run") => user.viking(["checkpoint", action, session.path], code);
+      const rejected = await run(1);
+      assert.deepEqual(
+        [rejected.state, rejected.attempt, rejected.setback.kind],
+        ["processing", 1, "modelUnavailable"],
+      );
+      assert.match(rejected.cause, /key/);
+      const again = (await run(1)).setback;
+      const pause = ({ at, retryAt }) => Math.round((Date.parse(retryAt) - Date.parse(at)) / 1000);
+      assert.equal(pause(rejected.setback), 10);
+      assert.equal(again.kind, "modelUnavailable");
+      assert.deepEqual(await kinds(store), ["checkpoint-request"]);
+
+      script = (prompt) => (prompt.includes("LOG") ? { status: 400, error: "the input is too long" } : "A summary.");
+      for (let attempt = 1; attempt <= 3; attempt++) await run(1);
+      const calls = prompts.length;
+      assert.equal((await run(1)).state, "failed");
+      assert.equal(prompts.length, calls);
+      const { stdout } = await user.run(TOOL, ["status", session.path]);
+      assert.match(
+        stdout,
+        /Checkpoints +failed: 0 made, backlog 1 archive \(\d+ tokens\)\n +cause: .*input.*\n +hint: .*retry/,
+      );
+
+      script = () => overview();
+      assert.equal((await run(0, "retry")).state, "caught_up");
+      const failures = (await ownEvents(store)).filter((event) => event.payload.error);
+      assert.deepEqual(failures.map((event) => event.payload.attempt).sort(), [1, 2, 3]);
+    });
+
+    test("F5: an image in a tool result reaches the model as a description, and input is bounded", async (t) => {
+      const { user, session } = await longSession(t, version);
+      user.configure({ archive: { chunkTokenBudget: 200_000, rawTailTokenBudget: 1000 } });
+      // Bytes after a PNG's end are ignored, and make this one a test's own.
+      const data = Buffer.concat([Buffer.from(PIXEL, "base64"), randomBytes(3000)]).toString("base64");
+      session.say("user", "look at the screenshot");
+      session.say("assistant", [{ type: "toolCall", id: "c", name: "read", arguments: { path: "a.png" } }]);
+      session.say("toolResult", [{ type: "image", mimeType: "image/png", data }], { toolCallId: "c" });
+      session.turns(1, 700_000).turns(1, 200_000);
+      await serverChat(user, data.slice(0, 200), () => "A red lighthouse on a cliff.");
+      const prompts = await serverChat(user, `Session ${session.id}`, () => overview());
+      await user.viking(["checkpoint", "run", session.path]);
+      assert.match(prompts[0], /TOOL OUTPUT: \[an image: A red lighthouse on a cliff\.\]/);
+      assert.ok(!prompts[0].includes(data.slice(0, 40)) && prompts[0].length < 250_000);
+      const store = user.store(session.id, `${user.name}--pi-${session.id}`);
+      const left = await store.request("GET", "fs/ls", { uri: `${store.root}/checkpoint-inputs/v1` });
+      assert.deepEqual((await left.json()).result, []);
+    });
+  });
+}
+
+test("a short session is learned from, and what it recalled or the user had forgotten is not", async (t) => {
+  const user = await rememberer(t);
+  const recalled = "The job queue runs on Redis streams";
+  const { uri } = await user.viking(["remember", "Invoices are numbered per calendar year"]);
+  await user.viking(["forget", uri]);
+  const session = user.session();
+  session.say("user", "Let's have a look at the slow thumbnails, and tell me how the job queue works.");
+  const block = `<openviking-context>\n- ${recalled} (viking://user/a.md)\n- The mail goes out through Postmark servers\n</openviking-context>`;
+  session.add({ type: "custom_message", customType: "openviking-recall", content: block, display: false });
+  session.say("assistant", [{ type: "text", text: "We decided that the job queue runs on Redis streams." }]);
+  session.say("user", "From now on the mail goes out through Mailgun servers. Put thumbnails on the local disk.");
+  const facts = [
+    "Thumbnails are kept on the local disk",
+    "Job queues run on Redis streams",
+    "Invoices are numbered per calendar year",
+  ];
+  const prompts = await serverChat(user, `Session ${session.id}`, () => overview(...facts));
+  await user.viking(["checkpoint", "run", session.path]);
+  await user.viking(["checkpoint", "run", session.path]);
+  assert.equal(prompts.length, 1);
+  assert.doesNotMatch(prompts[0], /Postmark/);
+  assert.deepEqual(await projectMemories(user), ["From now on the mail goes out through Mailgun servers.", facts[0]]);
+
+  session.add({ type: "context_edit", targetId: session.leaf, replacement: null });
+  await user.viking(["checkpoint", "run", session.path]);
+  assert.deepEqual(await projectMemories(user), [facts[0]]);
+
+  user.configure({ syncTurns: false });
+  user.gate.take();
+  assert.equal((await user.viking(["checkpoint", "run", session.path], 2)).error.kind, "excluded");
+  assert.deepEqual(
+    user.gate.take().map(({ path }) => path),
+    ["/health"],
+  );
+});

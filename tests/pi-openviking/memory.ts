@@ -1,0 +1,70 @@
+/** A user with a memory of their own on a shared server, and a scripted chat model for that server. */
+import { execFileSync } from "node:child_process";
+import { randomBytes } from "node:crypto";
+import { mkdirSync } from "node:fs";
+import { serve } from "../harness/model.ts";
+import { User } from "./viking.ts";
+
+export const unique = (prefix = "w") => prefix + randomBytes(6).toString("hex");
+/** Shaped like a provider's key, and made here so that no scanner takes the source for a leak. */
+export const plantedKey = () => `sk-proj-${randomBytes(24).toString("hex")}`;
+export const SMALL_ARCHIVES = { archive: { chunkTokenBudget: 1000, rawTailTokenBudget: 1000 } };
+
+export async function rememberer(t, version?) {
+  const user = await User.of(t, version);
+  user.name = unique("u");
+  user.env.OPENVIKING_USER = user.name;
+  user.memoryRoot = `viking://user/${user.name}`;
+  // Several tests share two cores, and the default deadline has a test of its own.
+  user.settings = { recallTimeoutMs: 30_000 };
+  user.configure(user.settings);
+  return user;
+}
+
+/** Makes the project a Git repository. Gives a clone of it, a worktree of it, and another repository. */
+export function repositories(user) {
+  const [clone, worktree, other] = ["clone", "worktree", "other/project"].map((name) => `${user.root}/${name}`);
+  const identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"];
+  const git = (cwd, ...args) => execFileSync("git", [...identity, ...args], { cwd, env: user.env, stdio: "pipe" });
+  mkdirSync(other, { recursive: true });
+  for (const folder of [user.project, other]) git(folder, "init");
+  git(user.project, "commit", "--allow-empty", "-m", "first");
+  git(user.project, "clone", ".", clone);
+  git(user.project, "worktree", "add", worktree);
+  return { clone, worktree, other };
+}
+
+export const overview = (...facts) =>
+  `# Working Memory\n\n## Session Title\nWork\n\n## Key Facts & Decisions\n${facts.map((fact) => `- ${fact}\n`).join("")}`;
+
+/**
+ * Answers the server's chat calls that hold `marker` with `script(prompt)`: text, or `{status, error}`.
+ * Gives the list of prompts so far.
+ */
+export async function serverChat(user, marker, script) {
+  const prompts = [];
+  const origin = await serve(user, async (body, _request, response) => {
+    const prompt = JSON.stringify(body.messages);
+    prompts.push(prompt);
+    const reply = await script(prompt);
+    const choices = [{ index: 0, finish_reason: "stop", message: { role: "assistant", content: reply } }];
+    const usage = { prompt_tokens: 1, completion_tokens: 1, total_tokens: 2 };
+    const document = reply.status ? { error: { message: reply.error } } : { id: "c", model: "m", choices, usage };
+    response.writeHead(reply.status ?? 200, { "content-type": "application/json" }).end(JSON.stringify(document));
+  });
+  await fetch(`${user.server.models}/forward`, { method: "POST", body: JSON.stringify({ marker, origin }) });
+  return prompts;
+}
+
+/** The text of every memory of the user's projects, as the server holds it. */
+export async function projectMemories(user) {
+  const store = user.store("", user.name);
+  const query = { uri: `${user.memoryRoot}/memories/projects`, recursive: true, output: "original" };
+  const rows = (await (await store.request("GET", "fs/ls", query)).json()).result ?? [];
+  const read = async ({ uri }) => (await (await store.request("GET", "content/read", { uri })).json()).result;
+  return (await Promise.all(rows.filter((row) => !row.isDir).map(read))).sort();
+}
+
+/** The block that `recall` gives, or null. */
+export const recall = async (user, prompt, ...flags) =>
+  (await user.json("pi-openviking", [...flags, "recall", prompt])).json.block;

@@ -1,0 +1,219 @@
+/** Checkpoints, recall and the tools in real Pi. */
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import { describe, test } from "node:test";
+import { scriptedModel, textOf } from "../harness/model.ts";
+import { extension, RpcPi, runPi } from "../harness/pi.ts";
+import { until } from "../harness/sandbox.ts";
+import { footer } from "./live.ts";
+import {
+  overview,
+  plantedKey,
+  projectMemories,
+  recall,
+  rememberer,
+  repositories,
+  SMALL_ARCHIVES,
+  serverChat,
+  unique,
+} from "./memory.ts";
+import { modelCalls } from "./server-models.ts";
+import { VERSIONS } from "./servers.ts";
+import { parseLines, TOOL, User } from "./viking.ts";
+
+const VIKING = extension(TOOL);
+const FACT = "The staging database listens on port 6543";
+
+/** A model that makes the calls listed for a prompt, one a request, and then says that it is done. */
+const obeying = (user, plans = {}) =>
+  scriptedModel(user, ({ messages }) => {
+    const at = messages.findLastIndex(
+      (message) => message.role === "user" && !textOf(message).startsWith("<openviking"),
+    );
+    const made = messages.slice(at).filter((message) => message.role === "assistant").length;
+    const call = plans[textOf(messages[at])]?.[made];
+    return call
+      ? { calls: [{ name: call[0], args: typeof call[1] === "function" ? call[1](messages) : call[1] }] }
+      : "That is done.";
+  });
+
+async function converse(pi, prompts) {
+  for (const prompt of prompts) {
+    pi.prompt(prompt);
+    await pi.settled();
+  }
+}
+
+for (const version of VERSIONS) {
+  test(`${version}, default settings: a fact and a mere decision reach later sessions of the repository alone`, async (t) => {
+    const user = await User.of(t, version);
+    const { clone, other } = repositories(user);
+    const [key, marker] = [plantedKey(), unique()];
+    const { requests } = await obeying(user, { "note the port": [["viking_remember", { content: FACT }]] });
+    await serverChat(user, marker, (prompt) =>
+      overview(...(prompt.includes("on the local disk") ? ["Thumbnails are cached on the local disk"] : [])),
+    );
+    const first = new RpcPi(user, VIKING);
+    await footer(first, "OV ✓");
+    await converse(first, [
+      `hello, this is ticket ${marker}`,
+      "note the port",
+      "We decided to send the nightly report at dawn.",
+      "Disk is fine then. Cache the thumbnails on the local disk.",
+      `The upload takes the key ${key} and we decided to keep it.`,
+      ...["six", "seven", "eight", "nine", "ten"].map((word) => `carry on with step ${word}`),
+    ]);
+    await first.close();
+
+    // A busy machine may miss the default deadline, which is no wrong answer, so a miss is asked again.
+    const sent = async (pi, prompt) => {
+      for (;;) {
+        const misses = async () => (await user.json(TOOL, ["status"])).json.memory.recallMisses?.total;
+        const before = await misses();
+        await converse(pi, [prompt]);
+        if ((await misses()) === before) return JSON.stringify(requests.at(-1).messages);
+      }
+    };
+    const later = new RpcPi(user, VIKING, { cwd: clone });
+    assert.match(await sent(later, "when do we send the nightly report"), /nightly report at dawn/);
+    assert.match(await sent(later, "which port does the staging database use"), /6543/);
+    await until(() => recall(user, "where are thumbnails cached"), "the closed session to be read");
+    assert.match(await sent(later, "where are thumbnails cached"), /cached on the local disk/);
+    assert.match(await sent(later, "which key does the upload take, did we keep it"), /takes the key \[masked\]/);
+    await later.close();
+
+    const elsewhere = new RpcPi(user, VIKING, { cwd: other });
+    for (const prompt of [
+      "when do we send the nightly report",
+      "which port does the staging database use",
+      "where are thumbnails cached",
+    ]) {
+      assert.doesNotMatch(await sent(elsewhere, prompt), /dawn|6543|local disk/);
+    }
+    await elsewhere.close();
+    assert.deepEqual(await modelCalls(user.server.models, key), []);
+  });
+}
+
+describe("on 0.5.2", { concurrency: true }, () => {
+  test("F12: a block is recorded once, and each request begins with the one before, across a resume too", async (t) => {
+    const user = await rememberer(t);
+    user.write("note.txt", "a line");
+    await user.viking(["remember", FACT]);
+    await user.viking(["remember", "--category=preference", "I like short commit messages"]);
+    const prompt = "which port does the staging database use";
+    const read = ["read", { path: "note.txt" }];
+    const { requests } = await obeying(user, { [prompt]: [read, read] });
+    const pi = new RpcPi(user, VIKING);
+    await converse(pi, [prompt, "paint my bicycle green", `${prompt} again`]);
+    await pi.close();
+    await user.viking(["remember", "--category=preference", "I indent with tabs"]);
+    await runPi(user, [...VIKING, "--continue", "and onwards"]);
+
+    assert.equal(requests.length, 6);
+    for (const [index, { messages, tools }] of requests.slice(1).entries()) {
+      const before = requests[index];
+      assert.equal(
+        JSON.stringify([tools, messages.slice(0, before.messages.length)]),
+        JSON.stringify([before.tools, before.messages]),
+      );
+    }
+    assert.match(textOf(requests[0].messages[0]), /short commit messages/);
+    assert.equal(textOf(requests[0].messages.at(-1)), await recall(user, prompt));
+    const entries = parseLines(readFileSync(user.piSessions()[0], "utf8"));
+    for (const text of ["6543", "short commit messages"]) {
+      assert.equal(entries.filter((entry) => JSON.stringify(entry).includes(text)).length, 1);
+    }
+    assert.deepEqual(await projectMemories(user), [FACT]);
+  });
+
+  test("the tools work for a model, and F11: the guard stops a read and lets a commit message through", async (t) => {
+    const user = await rememberer(t);
+    repositories(user);
+    const uri = (messages) => JSON.stringify(messages).match(/viking:\/\/user\/[\w/-]+\.md/)[0];
+    const commit =
+      "git -c user.name=a -c user.email=a@example.com commit --allow-empty -m 'Explain viking://user paths'";
+    await obeying(user, {
+      go: [
+        ["viking_remember", { content: `-${FACT}`, category: "entity" }],
+        ["viking_search", { query: "staging database port", limit: 2.5 }],
+        ["viking_read", (messages) => ({ uri: uri(messages), level: "abstract" })],
+        ["viking_browse", (messages) => ({ action: "stat", uri: uri(messages) })],
+        ["viking_browse", { action: "list" }],
+        ["read", (messages) => ({ path: uri(messages) })],
+        ["bash", (messages) => ({ command: `cat ${uri(messages)}` })],
+        ["bash", { command: commit }],
+        ["viking_forget", (messages) => ({ uri: uri(messages) })],
+        ["viking_add_resource", { url: "notes.md", reason: "a file" }],
+      ],
+    });
+    const { tools } = await runPi(user, [...VIKING, "go"]);
+    const expected = [
+      /^Remembered for this project/,
+      /^\[0\.\d\d\] viking:.*\n.*6543/,
+      /^-The staging .* 6543$/,
+      /\.md +\d+ bytes/,
+      /memories\/projects\/project-/,
+      /Use viking_read/,
+      /Use viking_read/,
+      /Explain viking:\/\/user paths/,
+      /^Forgotten/,
+      /needs an http/,
+    ];
+    for (const [index, pattern] of expected.entries()) assert.match(tools[index].text, pattern);
+    assert.deepEqual(
+      tools.flatMap(({ isError }, index) => (isError ? [index] : [])),
+      [5, 6, 9],
+    );
+  });
+
+  test("the extension adds at most half of the original's 4,229 characters, and none where it is off", async (t) => {
+    const user = await rememberer(t);
+    const { requests } = await obeying(user);
+    await runPi(user, ["hello"]);
+    await runPi(user, [...VIKING, "hello"]);
+    user.configure({ enabled: false });
+    await runPi(user, [...VIKING, "hello"]);
+    const [alone, added, off] = requests.map(({ messages, tools }) => JSON.stringify([messages, tools]).length);
+    t.diagnostic(`${added - alone} characters`);
+    assert.ok(added - alone <= 4229 / 2, `${added - alone}`);
+    assert.equal(off, alone);
+    assert.equal(requests[1].tools.filter((tool) => tool.function.name.startsWith("viking_")).length, 7);
+  });
+
+  test("checkpoints are made in the background, hold up no prompt, back off, and go on after Pi is killed", async (t) => {
+    const user = await rememberer(t);
+    user.configure({ ...user.settings, ...SMALL_ARCHIVES });
+    const marker = unique();
+    const archiveOf = () => ({ archive_id: user.archiveId });
+    await obeying(user, { expand: [["viking_archive_expand", archiveOf]] });
+    let answer = Promise.withResolvers();
+    const prompts = await serverChat(user, marker, () => answer.promise);
+    const long = (word) => `${marker} ${word} ${"padding ".repeat(450)}`;
+    const pi = new RpcPi(user, VIKING);
+    await converse(pi, ["first", "second", "third", "fourth"].map(long));
+    await until(() => prompts.length === 1, "the chat call");
+    await converse(pi, ["a prompt while the model thinks"]);
+    pi.prompt("/viking");
+    await pi.next((event) => /Checkpoints +lagging: 0 made, backlog 2 archives/.test(event.message));
+
+    answer.resolve({ status: 400, error: "the model is out of sorts" });
+    await pi.next((event) => /no checkpoint yet: .*out of sorts/.test(event.message));
+    const { setback } = await user.viking(["checkpoint"], 1);
+    answer = Promise.withResolvers();
+    await until(() => prompts.length === 2, "the second attempt");
+    assert.ok(Date.now() >= Date.parse(setback.retryAt));
+    pi.process.child.kill("SIGKILL");
+    await pi.process.done;
+    answer.resolve(overview(`Ticket ${marker} is about padding`));
+
+    const [file] = user.piSessions();
+    const next = new RpcPi(user, VIKING);
+    await until(async () => (await user.json(TOOL, ["checkpoint", file])).code === 0, "the checkpoints");
+    await next.close();
+    assert.equal(prompts.filter((prompt) => prompt.includes(`${marker} first`)).length, 2);
+    user.archiveId = (await user.viking(["checkpoint", file])).checkpoints[0].sourceArchiveId;
+    const { tools } = await runPi(user, [...VIKING, "--session", file, "expand"]);
+    assert.match(tools[0].text, new RegExp(`USER: ${marker} first`));
+  });
+});
