@@ -5,6 +5,9 @@ pub trait Observer: Sync {
     /// Something went wrong, and the work goes on.
     fn warn(&self, message: &str);
 
+    /// A long step with no measure begins.
+    fn note(&self, _message: &str) {}
+
     /// `done` of `total` steps of `label` are finished. The step ends when they are equal.
     fn progress(&self, _label: &str, _done: u64, _total: u64) {}
 }

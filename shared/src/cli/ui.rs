@@ -147,6 +147,10 @@ impl Observer for Ui {
         }
     }
 
+    fn note(&self, message: &str) {
+        Self::note(self, message);
+    }
+
     fn progress(&self, label: &str, done: u64, total: u64) {
         if self.event(&json!({ "event": "progress", "label": label, "done": done, "total": total })) {
             return;
