@@ -14,6 +14,7 @@ use shared::observer::Silent;
 use shared::{Observer, Places, Problem};
 
 use crate::env::Env;
+use crate::managed;
 use crate::observe::Log;
 use crate::remote::{Health, Server, UNREACHABLE};
 use crate::scribe::Scribe;
@@ -166,6 +167,8 @@ struct Worker {
     catch_up: Option<JoinHandle<()>>,
     catch_up_due: bool,
     scribe: Scribe,
+    /// When the managed server was last started from here, or that was tried.
+    revived: Option<Instant>,
 }
 
 impl Worker {
@@ -184,6 +187,7 @@ impl Worker {
             retry: None,
             catch_up: None,
             catch_up_due: true,
+            revived: None,
         }
     }
 
@@ -236,7 +240,10 @@ impl Worker {
         let mut syncer = Syncer::connect(&env, PROBE_DEADLINE);
         self.observe(&env, &syncer.server);
         self.scribe.glance(&env, syncer.server.as_ref().ok(), &self.leaf)?;
-        if !uploads || syncer.server.is_err() {
+        if syncer.server.is_err() {
+            return self.revive(&env);
+        }
+        if !uploads {
             return Ok(());
         }
         let result = self.sync(&mut syncer);
@@ -255,6 +262,19 @@ impl Worker {
         result
     }
 
+    /// Brings the managed server back after a reboot or a crash. One that keeps failing is not hounded.
+    fn revive(&mut self, env: &Env) -> Result<()> {
+        if self.revived.is_some_and(|since| since.elapsed() < RETRY_LIMIT) {
+            return Ok(());
+        }
+        let started = managed::revive(env, &self.outbox);
+        if !matches!(started, Ok(false)) {
+            self.log.decision("server_revive", if started.is_ok() { "started" } else { "failed" }, &[]);
+            self.revived = Some(Instant::now());
+        }
+        started.map(drop)
+    }
+
     fn observe(&mut self, env: &Env, server: &Result<Server, Problem>) {
         let was = self.connected.replace(server.is_ok());
         if was == self.connected {
@@ -268,6 +288,11 @@ impl Worker {
         // A server that was away may have come back with less.
         (self.synced, self.catch_up_due) = (None, true);
         match server {
+            Ok(server) if server.health.auth_mode == "dev" && managed::is_in_use(env) => {
+                let message =
+                    "the local server needs no key, so any program or web page can read your sessions";
+                self.outbox.complain(message, Some("`pi-openviking setup` closes it and keeps its data"));
+            }
             Err(problem) if problem.kind != UNREACHABLE => {
                 self.outbox.complain(&problem.message, problem.hint.as_deref());
             }

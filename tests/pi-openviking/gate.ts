@@ -40,7 +40,7 @@ export class Gate {
 
   async #relay(request, response) {
     const bytes = await buffer(request);
-    const { pathname: path, searchParams: query } = new URL(request.url, this.target);
+    const { pathname: path, search, searchParams: query } = new URL(request.url, this.target);
     const { method, headers } = request;
     const seen = { method, path, query, headers, body: bytes.length ? JSON.parse(bytes) : undefined };
     this.requests.push(seen);
@@ -48,7 +48,7 @@ export class Gate {
     if (order === "hang") return;
     if (order?.status) return response.writeHead(order.status, order.headers).end(JSON.stringify(order.body ?? {}));
     const [reply] = await once(
-      forward(this.target + request.url, { method, headers, agent: false }).end(bytes),
+      forward(this.target + path + search, { method, headers, agent: false }).end(bytes),
       "response",
     );
     const body = await buffer(reply);

@@ -2,8 +2,10 @@ use std::io::{self, BufRead};
 use std::path::PathBuf;
 
 use anyhow::Result;
+use pi_openviking::managed::original;
 use pi_openviking::recorder;
 use serde_json::json;
+use shared::Observer;
 use shared::cli::Answer;
 
 use super::Context;
@@ -23,6 +25,7 @@ impl Args {
         let env = cx.env()?;
         let inactive = env.inactive_in(&cx.places.project);
         if inactive.is_none() {
+            original::package_warning(cx.places).inspect(|warning| cx.ui.warn(warning));
             let lines = io::BufReader::new(io::stdin()).lines().map_while(Result::ok);
             let requests = lines.filter_map(|line| serde_json::from_str(&line).ok());
             let file = self.file.map(|file| cx.places.resolve(file));

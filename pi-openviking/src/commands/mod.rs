@@ -1,19 +1,27 @@
 //! The command layer: one file for each command, holding its arguments and how its report reads.
 
 mod add_resource;
+mod archive;
 mod attend;
 mod browse;
 mod checkpoint;
+mod credentials;
 mod events;
 mod forget;
 mod guard;
 mod memory;
+mod models;
 mod read;
 mod recall;
 mod remember;
+mod restore;
 mod search;
+mod server;
+mod setup;
 mod status;
 mod sync;
+mod uninstall;
+mod verify;
 
 use anyhow::Result;
 use pi_openviking::env::Env;
@@ -45,8 +53,11 @@ pub struct Cli {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    Setup(setup::Args),
     Status(status::Args),
     Sync(sync::Args),
+    Verify(verify::Args),
+    Restore(restore::Args),
     Events(events::Args),
     Checkpoint(checkpoint::Args),
     Recall(recall::Args),
@@ -56,6 +67,12 @@ enum Command {
     Remember(remember::Args),
     Forget(forget::Args),
     AddResource(add_resource::Args),
+    #[command(subcommand)]
+    Archive(archive::Command),
+    #[command(subcommand)]
+    Server(server::Command),
+    Credentials(credentials::Args),
+    Uninstall(uninstall::Args),
     /// Print the settings in effect and where each came from
     Config,
     InstallExtension(InstallExtension),
@@ -83,6 +100,7 @@ impl Context<'_> {
 pub fn run(cli: Cli, places: &Places, ui: &Ui) -> Result<Answer> {
     let cx = Context { places, ui, log: Log::open(places) };
     let answer = match cli.command {
+        Command::Setup(args) => args.run(&cx),
         Command::Status(args) => args.run(&cx),
         Command::Sync(args) => args.run(&cx),
         Command::Events(args) => args.run(&cx),
@@ -95,6 +113,12 @@ pub fn run(cli: Cli, places: &Places, ui: &Ui) -> Result<Answer> {
         Command::Forget(args) => args.run(&cx),
         Command::AddResource(args) => args.run(&cx),
         Command::Guard(args) => args.run(&cx),
+        Command::Verify(args) => args.run(&cx),
+        Command::Restore(args) => args.run(&cx),
+        Command::Archive(command) => command.run(&cx),
+        Command::Server(command) => command.run(&cx),
+        Command::Credentials(args) => args.run(&cx),
+        Command::Uninstall(args) => args.run(&cx),
         Command::Config => config(&cx),
         Command::InstallExtension(args) => args.run(&EXTENSION, places, ui),
         Command::Completions(args) => args.run::<Cli>(ui),

@@ -179,8 +179,11 @@ impl Tree {
             self.orphans.entry(missing.into_owned()).or_default().push(index);
         }
         let role = event::role(value);
-        // The order of a system message's sections is the order of the prompt, and canonical JSON sorts it.
-        let verbatim = parsed.lossy || after_damage || role.as_deref() == Some("system");
+        // The order of a system prompt's sections is the prompt's own, and canonical JSON sorts it.
+        let has_sections = ["message", "systemMessage"]
+            .iter()
+            .any(|key| value.get(key).is_some_and(|it| it.get("sections").is_some()));
+        let verbatim = parsed.lossy || after_damage || has_sections;
         let flag = |set: bool, flag: u32| if set { flag } else { 0 };
         let parts = Parts::of(value);
         self.ids.push_str(&id);

@@ -1,0 +1,176 @@
+//! The models of `setup`: from flags, and in a terminal from questions about what the flags leave open.
+
+use anyhow::Result;
+use clap::ValueEnum;
+use dialoguer::{Input, Password, Select};
+use pi_openviking::managed::{Chat, Embedding, Endpoint};
+use shared::Problem;
+use shared::http::Url;
+
+use super::Context;
+
+const OPENAI_URL: &str = "https://api.openai.com/v1";
+const OLLAMA_URL: &str = "http://127.0.0.1:11434/v1";
+const CODEX_MODEL: &str = "gpt-5.6-luna";
+/// Embedding models whose dimension need not be asked for.
+const DIMENSIONS: [(&str, u32); 3] =
+    [("text-embedding-3-small", 1536), ("text-embedding-3-large", 3072), ("nomic-embed-text", 768)];
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum EmbeddingKind {
+    /// A small model on this machine: no key, but its library is compiled, which takes minutes
+    Local,
+    /// OpenAI, or any compatible address
+    Openai,
+    /// Your Ollama
+    Ollama,
+    /// None: record only
+    None,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum ChatKind {
+    /// None: no checkpoints
+    None,
+    /// Your Codex CLI login
+    Codex,
+    /// OpenAI, or any compatible address
+    Openai,
+    /// Your Ollama
+    Ollama,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Models (recording needs none)")]
+pub struct ModelArgs {
+    /// The model that makes memories searchable
+    #[arg(long, value_name = "KIND")]
+    embedding: Option<EmbeddingKind>,
+    /// Its name
+    #[arg(long, value_name = "NAME", requires = "embedding")]
+    embedding_model: Option<String>,
+    /// Its address, up to and including /v1
+    #[arg(long, value_name = "URL", requires = "embedding")]
+    embedding_url: Option<String>,
+    /// The variable that holds its key now [default for OpenAI itself: OPENAI_API_KEY]
+    #[arg(long, value_name = "VAR", requires = "embedding")]
+    #[allow(clippy::doc_markdown)]
+    embedding_key_env: Option<String>,
+    /// The length of its vectors
+    #[arg(long, value_name = "N", requires = "embedding", value_parser = clap::value_parser!(u32).range(1..))]
+    embedding_dimension: Option<u32>,
+    /// The model that writes checkpoints
+    #[arg(long, value_name = "KIND")]
+    chat: Option<ChatKind>,
+    /// Its name
+    #[arg(long, value_name = "NAME", requires = "chat")]
+    chat_model: Option<String>,
+    /// Its address, up to and including /v1
+    #[arg(long, value_name = "URL", requires = "chat")]
+    chat_url: Option<String>,
+    /// The variable that holds its key now [default for OpenAI itself: OPENAI_API_KEY]
+    #[arg(long, value_name = "VAR", requires = "chat")]
+    #[allow(clippy::doc_markdown)]
+    chat_key_env: Option<String>,
+}
+
+impl ModelArgs {
+    /// `None` keeps what there is.
+    pub fn embedding(&self, cx: &Context, may_ask: bool) -> Result<Option<Embedding>> {
+        let source = Source { cx, flag: "embedding", asks: may_ask && self.embedding.is_none() };
+        let (url, model) = match source.kind(self.embedding, "Embedding model, for recall")? {
+            None => return Ok(None),
+            Some(EmbeddingKind::None) => return Ok(Some(Embedding::None)),
+            Some(EmbeddingKind::Local) => return Ok(Some(Embedding::Local)),
+            Some(EmbeddingKind::Openai) => (OPENAI_URL, DIMENSIONS[0].0),
+            Some(EmbeddingKind::Ollama) => (OLLAMA_URL, DIMENSIONS[2].0),
+        };
+        let given = [&self.embedding_url, &self.embedding_model, &self.embedding_key_env];
+        let endpoint = source.endpoint(given.map(Option::as_deref), url, Some(model))?;
+        let known = DIMENSIONS.iter().find(|known| known.0 == endpoint.model).map(|known| known.1);
+        let dimension = match self.embedding_dimension.or(known) {
+            Some(dimension) => dimension,
+            None if source.asks => {
+                Input::<std::num::NonZeroU32>::new().with_prompt("Dimension").interact_text()?.get()
+            }
+            None => return Err(source.missing("dimension").into()),
+        };
+        Ok(Some(Embedding::Remote { endpoint, dimension }))
+    }
+
+    pub fn chat(&self, cx: &Context, may_ask: bool) -> Result<Option<Chat>> {
+        let source = Source { cx, flag: "chat", asks: may_ask && self.chat.is_none() };
+        let given = [&self.chat_url, &self.chat_model, &self.chat_key_env].map(Option::as_deref);
+        Ok(Some(match source.kind(self.chat, "Chat model, for checkpoints")? {
+            None => return Ok(None),
+            Some(ChatKind::None) => Chat::None,
+            Some(ChatKind::Codex) => {
+                Chat::Codex { model: source.text("model", given[1], Some(CODEX_MODEL))? }
+            }
+            Some(ChatKind::Openai) => Chat::Remote(source.endpoint(given, OPENAI_URL, None)?),
+            Some(ChatKind::Ollama) => Chat::Remote(source.endpoint(given, OLLAMA_URL, None)?),
+        }))
+    }
+}
+
+/// Where the facts about one model come from.
+struct Source<'a> {
+    cx: &'a Context<'a>,
+    flag: &'static str,
+    asks: bool,
+}
+
+impl Source<'_> {
+    fn kind<Kind: ValueEnum + Copy>(&self, given: Option<Kind>, question: &str) -> Result<Option<Kind>> {
+        if !self.asks {
+            return Ok(given);
+        }
+        let kinds = Kind::value_variants();
+        let labels = kinds.iter().filter_map(|kind| Some(kind.to_possible_value()?.get_help()?.to_string()));
+        Ok(Some(kinds[Select::new().with_prompt(question).items(labels).default(0).interact()?]))
+    }
+
+    fn text(&self, name: &str, given: Option<&str>, default: Option<&str>) -> Result<String> {
+        if !self.asks {
+            return Ok(given.or(default).ok_or_else(|| self.missing(name))?.trim().into());
+        }
+        let input = Input::<String>::new().with_prompt(format!("Its {name}"));
+        let input = if let Some(default) = default { input.default(default.into()) } else { input };
+        Ok(input.interact_text()?.trim().into())
+    }
+
+    fn endpoint(
+        &self,
+        [url, model, key_env]: [Option<&str>; 3],
+        usual_url: &str,
+        usual_model: Option<&str>,
+    ) -> Result<Endpoint> {
+        let url = self.text("url", url, Some(usual_url))?.trim_end_matches('/').to_owned();
+        if !Url::parse(&url).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
+            let problem = Problem::new("usage", format!("the {} model's address is not a URL", self.flag));
+            return Err(problem.hint(format!("write it like {OLLAMA_URL}")).into());
+        }
+        let model = self.text("model", model, usual_model)?;
+        // OpenAI's own key goes to OpenAI alone.
+        let variable = key_env.or((url == OPENAI_URL).then_some("OPENAI_API_KEY"));
+        let key = match (variable, variable.and_then(|name| self.cx.places.var(name))) {
+            (_, Some(key)) => key.into(),
+            _ if self.asks => {
+                Password::new().with_prompt("Its key, if any").allow_empty_password(true).interact()?
+            }
+            (Some(name), None) => {
+                let problem = Problem::new("usage", format!("the variable {name} is not set"));
+                return Err(problem
+                    .hint(format!("set it, or name another with --{}-key-env", self.flag))
+                    .into());
+            }
+            (None, None) => String::new(),
+        };
+        Ok(Endpoint { url, model, key: Some(key.trim().to_owned()).filter(|key| !key.is_empty()) })
+    }
+
+    fn missing(&self, name: &str) -> Problem {
+        Problem::new("usage", format!("the {} model needs a {name}", self.flag))
+            .hint(format!("add --{}-{name}", self.flag))
+    }
+}

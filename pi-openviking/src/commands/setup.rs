@@ -1,0 +1,87 @@
+use anyhow::Result;
+use pi_openviking::managed::setup::{Ready, Wishes};
+use pi_openviking::managed::{self, Conf, Managed, original};
+use serde_json::json;
+use shared::Observer;
+use shared::cli::Answer;
+
+use super::models::ModelArgs;
+use super::server::{model, started};
+use super::{Context, EXTENSION, confirm};
+
+/// Install and start a local server, and install the Pi extension. It is safe to run again
+#[derive(clap::Args)]
+pub struct Args {
+    /// The port on 127.0.0.1 [default: 1933]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
+    port: Option<u16>,
+    /// Ask nothing. Models that no flag names stay as they are, which at first is none
+    #[arg(long, short)]
+    yes: bool,
+    #[command(flatten)]
+    models: ModelArgs,
+}
+
+impl Args {
+    pub fn run(self, cx: &Context) -> Result<Answer> {
+        let env = cx.env()?;
+        let conf = Conf::read(&env.home)?;
+        let asks =
+            |is_set: fn(&Conf) -> bool| cx.ui.can_prompt() && !self.yes && !conf.as_ref().is_some_and(is_set);
+        let wishes = Wishes {
+            port: self.port,
+            embedding: self.models.embedding(cx, asks(Conf::has_embedding))?,
+            chat: self.models.chat(cx, asks(Conf::has_chat))?,
+        };
+        let managed = Managed::lock(cx.places, cx.ui)?;
+        let plan = managed.plan(&wishes)?;
+        if plan.sets_an_index_aside() && !self.yes {
+            let consequence = "another embedding model needs a new search index: \
+                memories so far stay stored, but searches will not find them";
+            confirm(cx.ui, consequence, "Change the model?")?;
+        }
+        let ready = managed.set_up(&plan, &env.config.proxy)?;
+        let extension = EXTENSION.install(cx.places)?;
+
+        let original = original::package_warning(cx.places);
+        if let Some(warning) = &original {
+            cx.ui.warn(warning);
+        }
+        let env = cx.env()?;
+        if !managed::is_in_use(&env) {
+            let url = env.credentials.shown_url();
+            cx.ui
+                .warn(&format!("sessions go to {url}, not to this server; `pi-openviking config` shows why"));
+        }
+        let is_outdated = managed.outdated_version()?.is_some();
+        let mut report = json!(ready);
+        report["extension"] = json!(extension);
+        report["originalInstalled"] = original.is_some().into();
+        report["upgradeAvailable"] = is_outdated.into();
+        cx.ui.report(&report, |_| render(cx, &ready, is_outdated))?;
+        Ok(Answer::Yes)
+    }
+}
+
+fn render(cx: &Context, ready: &Ready, is_outdated: bool) -> String {
+    let (embedding, chat) = (model(&ready.models.embedding), model(&ready.models.vlm));
+    let mut lines =
+        vec![started(&ready.started), format!("Embedding model: {embedding}. Chat model: {chat}.")];
+    if embedding == "none" || chat == "none" {
+        lines.push(
+            "Recording needs neither. To add them for recall and checkpoints, run `setup` again.".into(),
+        );
+    }
+    lines.extend(
+        ready.old_index.as_ref().map(|path| format!("The old search index is in {}.", cx.places.show(path))),
+    );
+    if is_outdated {
+        let version = managed::VERSION;
+        lines.push(format!(
+            "`pi-openviking server upgrade` moves to {version}, which records without model calls."
+        ));
+    }
+    lines.push("The Pi extension is installed: start Pi and look for `OV ✓`.".into());
+    lines.push("`pi-openviking sync --all` imports your earlier sessions.".into());
+    lines.join("\n")
+}

@@ -1,0 +1,39 @@
+use anyhow::Result;
+use pi_openviking::managed::Managed;
+use shared::cli::Answer;
+
+use super::{Context, confirm};
+
+/// Stop and remove the server and the Pi extension. Data and settings stay unless you say otherwise
+#[derive(clap::Args)]
+pub struct Args {
+    /// Also delete the recorded sessions, memories, backups, keys and settings. Pi's own files stay
+    #[arg(long)]
+    delete_data: bool,
+    /// Do not ask first
+    #[arg(long, short)]
+    yes: bool,
+}
+
+impl Args {
+    pub fn run(self, cx: &Context) -> Result<Answer> {
+        if !self.yes {
+            let consequence = if self.delete_data {
+                "this deletes the server, the extension, and all recorded sessions, memories and settings"
+            } else {
+                "this removes the server and the extension, and keeps the data and settings"
+            };
+            confirm(cx.ui, consequence, "Uninstall?")?;
+        }
+        cx.ui.report(&Managed::lock(cx.places, cx.ui)?.uninstall(self.delete_data)?, |done| {
+            let mut lines: Vec<_> =
+                done.removed.iter().map(|path| format!("Removed {}", cx.places.show(path))).collect();
+            lines.extend(
+                done.kept.as_ref().map(|data| format!("The data is still in {}.", cx.places.show(data))),
+            );
+            lines.push("To remove this program too, run `cargo uninstall pi-openviking`.".into());
+            lines.join("\n")
+        })?;
+        Ok(Answer::Yes)
+    }
+}

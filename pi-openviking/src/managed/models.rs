@@ -1,0 +1,85 @@
+//! The server's two models, as `setup` offers them. Recording needs neither.
+
+use serde_json::{Value, json};
+
+/// The server insists on an embedding model. Without one it is given a path of its own that answers
+/// 404 at once, so that no text leaves the process.
+const NO_MODEL_PATH: &str = "/no-embedding-model/v1";
+const LOCAL_DIMENSION: u32 = 512;
+
+/// A model behind an OpenAI-compatible address.
+#[derive(Clone)]
+pub struct Endpoint {
+    pub url: String,
+    pub model: String,
+    pub key: Option<String>,
+}
+
+impl Endpoint {
+    fn conf(&self) -> Value {
+        // Given no key at all, the server's client would send this host whatever OPENAI_API_KEY holds.
+        let key = self.key.as_deref().unwrap_or("none");
+        json!({ "provider": "openai", "api_base": self.url, "api_key": key, "model": self.model })
+    }
+}
+
+/// The model that makes memories searchable.
+#[derive(Clone)]
+pub enum Embedding {
+    None,
+    /// A small model that the server downloads and runs itself.
+    Local,
+    Remote {
+        endpoint: Endpoint,
+        dimension: u32,
+    },
+}
+
+impl Embedding {
+    /// `embedding.dense` for a server at `server_url`.
+    pub(super) fn conf(&self, server_url: &str) -> Value {
+        match self {
+            Self::None => {
+                let endpoint =
+                    Endpoint { url: format!("{server_url}{NO_MODEL_PATH}"), model: "none".into(), key: None };
+                Self::Remote { endpoint, dimension: LOCAL_DIMENSION }.conf(server_url)
+            }
+            Self::Local => {
+                json!({ "provider": "local", "model": "bge-small-zh-v1.5-f16", "dimension": LOCAL_DIMENSION })
+            }
+            Self::Remote { endpoint, dimension } => {
+                let mut conf = endpoint.conf();
+                conf["dimension"] = (*dimension).into();
+                conf
+            }
+        }
+    }
+}
+
+pub(super) fn is_placeholder(dense: &Value) -> bool {
+    dense["api_base"].as_str().is_some_and(|url| url.ends_with(NO_MODEL_PATH))
+}
+
+/// The model that writes checkpoints.
+#[derive(Clone)]
+pub enum Chat {
+    None,
+    /// Through the user's Codex CLI login.
+    Codex {
+        model: String,
+    },
+    Remote(Endpoint),
+}
+
+impl Chat {
+    /// `vlm`, if there is to be one.
+    pub(super) fn conf(&self) -> Option<Value> {
+        let mut conf = match self {
+            Self::None => return None,
+            Self::Codex { model } => json!({ "provider": "openai-codex", "model": model }),
+            Self::Remote(endpoint) => endpoint.conf(),
+        };
+        (conf["temperature"], conf["max_retries"]) = (0.into(), 2.into());
+        Some(conf)
+    }
+}

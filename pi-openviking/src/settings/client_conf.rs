@@ -1,0 +1,84 @@
+//! Changing `ovcli.conf`, which other OpenViking clients may read too.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use shared::Problem;
+use shared::files::{self, Care};
+
+use super::{Home, same_server};
+
+/// A file that holds one strict JSON object, if it exists.
+pub fn read_object(path: &Path) -> Result<Option<Value>> {
+    let Some(text) = files::read_text(path, 1 << 20)?.filter(|text| !text.trim().is_empty()) else {
+        return Ok(None);
+    };
+    let object = serde_json::from_str(&text).map(Value::Object).map_err(|error| {
+        Problem::new("config", format!("{} is not a JSON object: {error}", path.display()))
+            .hint("correct it; comments and trailing commas are not allowed in this file")
+    })?;
+    Ok(Some(object))
+}
+
+/// Replaces a file that holds keys.
+pub fn write_object(path: &Path, object: &Value) -> Result<()> {
+    path.parent().map(Home::make_private).transpose()?;
+    files::write_atomic(path, format!("{object:#}\n").as_bytes(), Care::Secret)
+}
+
+pub struct ClientConf {
+    pub path: PathBuf,
+    saved: Option<Value>,
+    values: Value,
+}
+
+impl ClientConf {
+    pub fn read(path: PathBuf) -> Result<Self> {
+        let saved = read_object(&path)?;
+        Ok(Self { path, values: saved.clone().unwrap_or_else(|| json!({})), saved })
+    }
+
+    pub fn exists(&self) -> bool {
+        self.saved.is_some()
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.values[name].as_str().map(str::trim).filter(|value| !value.is_empty())
+    }
+
+    /// Sets a value, or removes it along with its older spelling.
+    pub fn set(&mut self, name: &str, value: Option<&str>) {
+        match (value.map(str::trim).filter(|value| !value.is_empty()), self.values.as_object_mut()) {
+            (Some(value), _) => self.values[name] = value.into(),
+            (None, Some(values)) => {
+                values.retain(|key, _| key != name && key.strip_suffix("_id") != Some(name));
+            }
+            (None, None) => {}
+        }
+    }
+
+    /// Moves to the server at `url`, leaving behind a key that was for another. `fallback` is the
+    /// server that a file without an address means.
+    pub fn point_at(&mut self, url: &str, fallback: &str) {
+        if !same_server(url, self.get("url").unwrap_or(fallback)) {
+            self.set("api_key", None);
+        }
+        self.set("url", Some(url.trim().trim_end_matches('/')));
+    }
+
+    /// Saves any change, keeping the file as it was beside it. Gives that copy's path.
+    pub fn write(&self) -> Result<Option<PathBuf>> {
+        if self.saved.as_ref() == Some(&self.values) {
+            return Ok(None);
+        }
+        let backup = self.saved.as_ref().map(|_| {
+            self.path.with_added_extension(format!("bak.{}", jiff::Timestamp::now().as_millisecond()))
+        });
+        if let Some(backup) = &backup {
+            files::write_atomic(backup, &fs_err::read(&self.path)?, Care::Secret)?;
+        }
+        write_object(&self.path, &self.values)?;
+        Ok(backup)
+    }
+}
