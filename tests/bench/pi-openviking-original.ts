@@ -1,0 +1,44 @@
+/** Times one job of the original pi-openviking inside its own process, and prints `{ms, requests, mb}`. */
+import { subscribe } from "node:diagnostics_channel";
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+
+const [checkout, job, file, sessionId, leaf] = process.argv.slice(2);
+const load = (name) => import(join(checkout, name));
+let requests = 0;
+subscribe("undici:request:create", () => requests++);
+
+async function projection() {
+  const { parsePiSessionJsonl } = await load("shared/pi-session-source.mjs");
+  const { projectPiEntries, recordedEventBytes } = await load("shared/recorded-event.mjs");
+  return () => {
+    const { entries } = parsePiSessionJsonl(readFileSync(file, "utf8"));
+    for (const event of projectPiEntries(sessionId, entries)) recordedEventBytes(event);
+  };
+}
+
+async function sync() {
+  const [{ loadConfig }, { OVClient }, { SyncManager }] = await Promise.all(
+    ["config.ts", "client.ts", "sync.ts"].map(load),
+  );
+  const client = new OVClient(loadConfig(checkout));
+  client.bindUser(`default--pi-${sessionId}`);
+  const manager = new SyncManager(client);
+  await manager.ensureSession(sessionId);
+  await client.health();
+  return async () => {
+    const result = await manager.syncSession({
+      isPersisted: () => true,
+      getSessionFile: () => file,
+      getLeafId: () => leaf,
+    });
+    if (!result.allDelivered) throw new Error(JSON.stringify(result));
+  };
+}
+
+const work = await { projection, sync }[job]();
+requests = 0;
+const began = performance.now();
+await work();
+console.log(JSON.stringify({ ms: performance.now() - began, requests, mb: process.resourceUsage().maxRSS / 1024 }));
+process.exit(0);
