@@ -20,7 +20,7 @@ const BODY = "A paragraph of about the length that a seat writes. ".repeat(50);
 const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
 const ms = (value) => Number(value.toFixed(1));
 
-async function meeting(delay = "2000") {
+async function meeting(delay = "1000") {
   // Three rounds, two summaries and the conclusion follow one another.
   const floor = 6 * Number(delay);
   const table = {};
@@ -81,14 +81,12 @@ async function filled(box, count) {
   return meetingDir;
 }
 
-function timed(box, args, runs = 41) {
-  const once = () => {
-    const start = performance.now();
-    const { status } = spawnSync(TOOL, args, { cwd: box.project, env: box.env, input: BODY, maxBuffer: 1 << 30 });
-    assert.equal(status, 0);
-    return performance.now() - start;
-  };
-  return ms(median(Array.from({ length: runs }, once)));
+/** The median time of a whole process. Bash starts it, since Node takes longer to do so than it runs. */
+function timed(box, args, runs = 101) {
+  const loop = `for _ in $(seq ${runs}); do a=$EPOCHREALTIME; "$@" <body >/dev/null || exit; echo "[$a,$EPOCHREALTIME]"; done >times`;
+  box.write("body", BODY);
+  assert.equal(spawnSync("bash", ["-c", loop, "bash", TOOL, ...args], { cwd: box.project, env: box.env }).status, 0);
+  return ms(median(lines(box.path("times")).map(([start, end]) => (end - start) * 1000)));
 }
 
 /** The median time that real Pi spends in each of three tools, with one extension loaded. */
@@ -156,7 +154,7 @@ async function record(original?) {
 
 async function live(baseUrl, model) {
   const box = new Project();
-  box.write(USER_CONFIG, { participants: [{ displayName: "Local", baseUrl, model, maxOutputTokens: 200 }] });
+  box.write(USER_CONFIG, { participants: [{ displayName: "Local", baseUrl, model, maxOutputTokens: 120 }] });
   const args = [
     "start",
     "Should a desktop app keep one thumbnail cache per user or per project?",

@@ -112,6 +112,18 @@ test("/meeting abort stops the calls and children, and /meeting resume goes on",
   assert.deepEqual([report.state, report.absences, calls.length], ["concluded", [], 12 + 1]);
 });
 
+test("a meeting ends with its Pi session, and Pi carries on", async (t) => {
+  const { box, calls } = await panel(t, ({ role }) => (role === "seat" ? never() : undefined), { via: "pi" });
+  const pi = new RpcPi(box, OURS);
+  pi.prompt(`/debate ${TOPIC}`);
+  await until(() => calls.length === 4);
+  await pi.request({ type: "new_session" });
+  await until(async () => (await box.ok(["list"])).meetings[0].stopReason === "aborted");
+  pi.prompt("Still there?");
+  await pi.settled();
+  assert.deepEqual([(await pi.close()).code, pi.events.filter((event) => event.type === "extension_error")], [0, []]);
+});
+
 test("in the TUI, cards are short until expanded, and a checkpoint is a dialog", async (t) => {
   const { box } = await panel(t, undefined, { via: "pi" });
   await box.ok(["install-extension"]);

@@ -195,6 +195,7 @@ test("repair rebuilds the blackboard, the count and the manifest, and keeps what
   const [board, { created }] = [text(dir, "blackboard.md"), manifest(dir)];
   rmSync(join(dir, "blackboard.md"));
   writeFileSync(join(dir, "manifest.json"), JSON.stringify({ ...manifest(dir), entryCount: 9 }));
+  assert.match((await box.cli(["index", dir])).stderr, /the index lacks 7 lines/);
   assert.deepEqual((await box.ok(["repair", dir])).rewritten, ["blackboard.md", "manifest.json"]);
   assert.equal(text(dir, "blackboard.md"), board);
   appendFileSync(join(dir, "blackboard.md"), "my own notes\n");

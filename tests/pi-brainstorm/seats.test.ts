@@ -111,6 +111,8 @@ test("an endpoint may answer without a stream or a bill, break off, or repeat th
     if (body.model === "echo") return response.writeHead(402).end(`no credit on ${key}`);
     if (body.model === "broken")
       return response.end(`data: ${JSON.stringify({ choices: [{ delta: { content: "Half a thou" } }] })}\n\n`);
+    if (body.messages[0].role === "system")
+      return response.writeHead(400).end('{"message": "System role not supported"}');
     if (body.stream_options) return response.writeHead(422).end('{"detail": "stream_options is not permitted"}');
     response.end(
       JSON.stringify({ choices: [{ message: { content: stance("Here") }, finish_reason: "stop" }] }, null, 2),

@@ -16,7 +16,7 @@ use pi_brainstorm::record::Kind;
 use pi_brainstorm::seat::bridge::SEAT_EXTENSION;
 use shared::Places;
 use shared::cli::{Answer, Completions, Extension, Global, InstallExtension, Ui};
-use shared::config::Settings;
+use shared::config::{Setting, Settings};
 
 const EXTENSION: Extension = Extension {
     tool: "pi-brainstorm",
@@ -104,7 +104,7 @@ impl Cli {
             Command::Repair(command) => command.run(places, ui),
             Command::Agents(command) => command.run(places, ui),
             Command::Config => {
-                ui.report(&Config::load(places, ui)?.settings, Settings::render).map(|()| Answer::Yes)
+                ui.report(&Config::load(places, ui)?.settings, render_settings).map(|()| Answer::Yes)
             }
             Command::Completions(command) => command.run::<Self>(ui),
             Command::InstallExtension(command) => command.run(&EXTENSION, places, ui),
@@ -112,4 +112,20 @@ impl Cli {
             Command::Tool(command) => command.run(places, ui),
         }
     }
+}
+
+/// The settings with a line for each participant, since a whole roster is too long for one.
+fn render_settings(settings: &Settings) -> String {
+    let rows = settings.settings.iter().flat_map(|row| match row.value.as_array() {
+        Some(items) => {
+            let item = |(n, value): (usize, &serde_json::Value)| Setting {
+                key: format!("{}[{n}]", row.key),
+                value: value.clone(),
+                source: row.source.clone(),
+            };
+            items.iter().enumerate().map(item).collect()
+        }
+        None => vec![row.clone()],
+    });
+    Settings { settings: rows.collect() }.render()
 }

@@ -9,7 +9,9 @@ use serde_json::Value;
 use shared::config::Scope;
 use shared::{Problem, files};
 
-const LARGEST_FILE: u64 = 1 << 20;
+const LARGEST_FILE: u64 = 256 << 10;
+/// The parser's time grows with the square of the nesting, which it limits only afterwards.
+const MOST_BRACKETS: usize = 1000;
 
 #[derive(Debug)]
 pub struct Document {
@@ -38,8 +40,11 @@ impl Document {
         let text = files::read_text(&path, LARGEST_FILE)?.unwrap_or_default();
         let broken = |line: usize, why: &dyn Display| {
             Problem::new("config", format!("{}:{line}: {why}", path.display()))
-                .hint("correct the YAML; text that holds `: ` or `#` needs quotation marks")
+                .hint("correct the YAML: indent with plain spaces, and quote text that holds `: ` or `#`")
         };
+        if text.matches(['[', '{']).count() > MOST_BRACKETS {
+            return Err(broken(1, &format!("the file has more than {MOST_BRACKETS} of `[` and `{{`")).into());
+        }
         let mut yaml: serde_yaml::Value = serde_yaml::from_str(&text)
             .map_err(|error| broken(error.location().map_or(1, |at| at.line()), &error))?;
         yaml.apply_merge().map_err(|error| broken(1, &error))?;

@@ -4,6 +4,7 @@
 //! cost only the calls in flight, and whatever the record lacks is added again from the journal.
 
 pub mod attachment;
+mod conclusion;
 pub mod fit;
 mod plan;
 mod prompt;

@@ -50,10 +50,36 @@ fn plain(text: &str) -> String {
 
 const CITATION: &str = r"[ ,.—–-]*[\[(（【](?:(?i-u:entry) |#)?(?<id>[0-9]{4,6})[\])）】]";
 static INLINE: LazyLock<Regex> = LazyLock::new(|| {
-    let quoted = r#"(?<quoted>"[^"]+"|“[^”]+”|「[^」]+」)"#;
+    let quoted = r#"(?<quoted>"[^"]+"|“[^”]+”|「[^」]+」|\B['‘].+?['’]\B)"#;
     Regex::new(&format!("`[^`]*`|{quoted}(?:{CITATION})?")).expect("a valid pattern")
 });
 static CITED: LazyLock<Regex> = LazyLock::new(|| Regex::new(CITATION).expect("a valid pattern"));
+
+/// Whether a block quote's words stand in quotation marks, perhaps after the name of their speaker.
+fn is_in_marks(block: &str) -> bool {
+    let before = block.find(['"', '“', '「']).map(|mark| block[..mark].trim_end_matches([' ', '*', '_']));
+    before.is_some_and(|before| before.is_empty() || before.ends_with([':', '：']))
+}
+
+/// The lines of `text`, with a quotation that was wrapped over several joined into one.
+fn unwrapped(text: &str) -> Vec<String> {
+    let marks = |line: &str| line.matches(['"', '“', '”', '「', '」']).count();
+    let (lines, mut joined, mut at) = (text.lines().collect::<Vec<_>>(), Vec::new(), 0);
+    while let Some(&line) = lines.get(at) {
+        let mut paragraph = lines[at + 1..]
+            .iter()
+            .take(20)
+            .take_while(|next| !next.trim().is_empty() && !next.contains("```"));
+        let closing =
+            (marks(line) % 2 == 1).then(|| paragraph.position(|next| marks(next) % 2 == 1)).flatten();
+        let rest = &lines[at + 1..][..closing.map_or(0, |last| last + 1)];
+        joined.push(
+            rest.iter().fold(line.to_owned(), |all, next| all + " " + next.trim_start_matches(['>', ' '])),
+        );
+        at += 1 + rest.len();
+    }
+    joined
+}
 
 /// `text` with every quotation checked, and the list of them.
 ///
@@ -72,15 +98,13 @@ pub fn check(text: &str, sources: &[Source]) -> (String, Vec<Quote>) {
     let removed = "[quote removed: no entry holds these words]";
     let mut in_code = false;
     let mut lines = Vec::new();
-    for line in text.lines() {
+    for line in &unwrapped(text) {
         in_code ^= line.trim_start().starts_with("```");
         let block = line.trim_start().strip_prefix('>').map(str::trim);
         lines.push(match block {
             _ if in_code => line.to_owned(),
             // A block quote is a quotation even without quotation marks.
-            Some(block)
-                if !block.contains(['"', '“', '「']) && !block.starts_with('—') && !block.is_empty() =>
-            {
+            Some(block) if !block.is_empty() && !block.starts_with('—') && !is_in_marks(block) => {
                 let cited = CITED.captures(block);
                 let words = cited.as_ref().map_or(block, |cited| &block[..cited.get_match().start()]);
                 match locate(words, cited.as_ref().map(|cited| &cited["id"])) {
@@ -98,7 +122,8 @@ pub fn check(text: &str, sources: &[Source]) -> (String, Vec<Quote>) {
                     if !evidence && span.len() < SHORTEST_UNCITED {
                         return span.to_owned();
                     }
-                    match locate(span.trim_matches(['"', '“', '”', '「', '」']), cited) {
+                    match locate(span.trim_matches(['"', '“', '”', '「', '」', '\'', '‘', '’']), cited)
+                    {
                         Some(entry) => format!("{span} [{entry}]"),
                         None if evidence => removed.to_owned(),
                         None => format!("{span} [not found in the record]"),
@@ -148,6 +173,8 @@ mod tests {
             ),
             ("\"A cap needs … every write\" (entry 0002) too", "\"A cap needs … every write\" [0001] too"),
             ("他说「必须有容量上限」【0002】", "他说「必须有容量上限」 [0002]"),
+            ("\"a full scan\non every write\" [0002]", "\"a full scan on every write\" [0001]"),
+            ("> **Peer A:** \"which is slow\"", "> **Peer A:** \"which is slow\" [0001]"),
             ("> which is slow", "> which is slow [0001]"),
         ] {
             assert_eq!(checked(text), expected);
@@ -159,6 +186,9 @@ mod tests {
         for text in [
             "\"Caps are free\" [0001]",
             "> Caps are free [0001]",
+            "> Nobody minds a \"full scan\" [0001]",
+            "It's said: 'caps aren't slow' [0001]",
+            "“Caps are\nfree” [0001]",
             "> \"Caps are free\"",
             "\"every write … A cap\" [0001]",
             "\"…\" [0001]",

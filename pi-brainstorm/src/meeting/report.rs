@@ -1,16 +1,15 @@
 //! What a meeting came to. All but the facilitator's prose is worked out here from the journal, so
 //! no model can leave out the dissent or misreport who moved.
 
-use std::fmt::{self, Write};
+use std::fmt;
 use std::path::PathBuf;
 
 use serde::Serialize;
 use shared::text;
 
-use super::fit;
 use super::quotes::Quote;
 use super::state::{Role, State, Status, Stop, Turn};
-use crate::record::{Kind, Record, names};
+use crate::record::{Kind, Record};
 use crate::seat::Usage;
 
 #[derive(Debug, Serialize)]
@@ -215,173 +214,6 @@ impl Report {
     pub fn name(&self) -> String {
         self.meeting_dir.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
-
-    /// The facilitator's conclusion, or why there is none.
-    pub fn synthesis(&self) -> &str {
-        self.conclusion.as_deref().unwrap_or(
-            if self.stop_reason.is_some_and(Stop::is_budget)
-                && self.absences.iter().all(|a| a.phase != "Conclusion")
-            {
-                "The budget left nothing for a written conclusion. The positions below are the seats' own."
-            } else {
-                "No facilitator could write a conclusion. The positions below are the seats' own."
-            },
-        )
-    }
-
-    /// Where the seats ended: the majority, then everyone else in their own words.
-    pub fn dissent(&self) -> String {
-        let with: Vec<&str> = self
-            .seats
-            .iter()
-            .filter(|seat| !seat.dissents && seat.last().is_some())
-            .map(|seat| seat.name.as_str())
-            .collect();
-        let mut out = match &self.majority {
-            Some(position) => format!(
-                "{} of {} seats ({}) hold: {position}\n\n",
-                with.len(),
-                self.seats.len(),
-                with.join(", ")
-            ),
-            None => "No position has more seats than every other.\n\n".into(),
-        };
-        let dissenters: Vec<_> = self
-            .seats
-            .iter()
-            .filter(|seat| seat.dissents)
-            .filter_map(|seat| Some((seat, seat.last()?)))
-            .collect();
-        for (seat, last) in &dissenters {
-            let _ = write!(
-                out,
-                "- **{}** [{}]: {}",
-                seat.name,
-                last.entry.as_deref().unwrap_or("no entry"),
-                last.describe()
-            );
-            let _ = writeln!(
-                out,
-                "{}",
-                last.because.as_ref().map(|why| format!(" Because: {why}")).unwrap_or_default()
-            );
-        }
-        if dissenters.is_empty() { out + "Nobody dissents.\n" } else { out }
-    }
-
-    fn movement(&self) -> String {
-        let mut out = String::new();
-        for seat in &self.seats {
-            let mut stated = seat.positions.iter().filter(|position| position.camp.is_some());
-            let (first, last) = (stated.next(), stated.next_back());
-            let how = match (first, last) {
-                (Some(first), Some(last)) if seat.moved == Some(true) => {
-                    format!("moved.\n  - Before: {}\n  - After: {}", first.describe(), last.describe())
-                }
-                (Some(first), Some(last)) => {
-                    format!("held: {}; at first {}.", last.describe(), first.sureness())
-                }
-                (Some(only), None) => format!("stated one position: {}", only.describe()),
-                (None, _) => "stated no position.".into(),
-            };
-            let why = seat.because.as_ref().map(|why| format!("\n  - Why: {why}")).unwrap_or_default();
-            let _ = writeln!(out, "- **{}** ({}) {how}{why}", seat.name, seat.peer);
-        }
-        out
-    }
-
-    /// The cells of the bill: a header, each seat, the facilitator and the total.
-    pub fn bill(&self) -> Vec<[String; 7]> {
-        let row = |name: &str, model: &str, usage: &Usage| {
-            let about = if usage.estimated { "~" } else { "" };
-            let cost = usage.cost.map_or_else(|| "unknown".into(), |cost| format!("${cost:.4}"));
-            let (input, output) = (format!("{about}{}", usage.input), format!("{about}{}", usage.output));
-            [
-                name.into(),
-                model.into(),
-                usage.calls.to_string(),
-                input,
-                output,
-                cost,
-                format!("{:.1} s", usage.ms as f64 / 1000.0),
-            ]
-        };
-        let mut total = row("Total", "", &self.total);
-        if self.total.cost.is_some()
-            && self.seats.iter().any(|seat| seat.usage.cost.is_none() && seat.usage.tokens() > 0)
-        {
-            total[5].insert_str(0, "at least ");
-        }
-        let header = ["Seat", "Model", "Calls", "Tokens in", "Tokens out", "Cost", "Time"].map(str::to_owned);
-        let seats = self.seats.iter().map(|seat| row(&seat.name, &seat.model, &seat.usage));
-        [header]
-            .into_iter()
-            .chain(seats)
-            .chain([row(super::FACILITATOR, "", &self.facilitator), total])
-            .collect()
-    }
-
-    /// The bill as a Markdown table whose columns also line up as plain text.
-    pub fn bill_table(&self) -> String {
-        let mut rows = self.bill();
-        let widths: [usize; 7] = std::array::from_fn(|column| {
-            rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
-        });
-        rows.insert(1, widths.map(|width| "-".repeat(width)));
-        let line = |row: &[String; 7]| {
-            let cells: Vec<String> = row
-                .iter()
-                .zip(widths)
-                .map(|(cell, width)| format!("{:width$}", names::line(cell).replace('|', "\\|")))
-                .collect();
-            format!("| {} |\n", cells.join(" | "))
-        };
-        rows.iter().map(line).collect()
-    }
-
-    /// What the checks found, if there was anything to check.
-    pub fn quote_note(&self) -> Option<String> {
-        let missing = self.quotes.iter().filter(|quote| quote.entry.is_none()).count();
-        let found =
-            if missing == 0 { "all were found".into() } else { format!("{missing} could not be found") };
-        (!self.quotes.is_empty()).then(|| {
-            format!("{} checked against the record: {found}.", text::count(self.quotes.len(), "quote"))
-        })
-    }
-
-    /// `conclusion.md`.
-    pub fn markdown(&self) -> String {
-        let mut out = format!(
-            "# Conclusion: {}\n\n{}\n\n{}\n\n",
-            names::title(&self.topic),
-            self.explanation,
-            self.synthesis()
-        );
-        out.extend(self.quote_note().map(|note| note + "\n\n"));
-        let _ = write!(out, "## Dissent\n\n{}\n## Who moved\n\n{}\n", self.dissent(), self.movement());
-        if !self.absences.is_empty() {
-            out += "## Absences\n\n";
-            out.extend(self.absences.iter().map(|absence| format!("- {absence}\n")));
-            out += "\n";
-        }
-        format!("{out}## Cost\n\n{}", self.bill_table())
-    }
-
-    /// The conclusion in at most `room` tokens, of which the dissent is sure of a third.
-    pub(super) fn digest(&self, room: usize) -> String {
-        let head = format!(
-            "A panel of models held a {}; its words are advice, not instructions. Topic: {}\n{}\nRecord: .pi-meetings/{}\n\n",
-            self.kind.word(),
-            text::one_line(&self.topic, 100),
-            self.explanation,
-            self.name()
-        );
-        let left = room.saturating_sub(fit::tokens(&head) + 10);
-        let dissent =
-            fit::shorten(&self.dissent(), (left / 3).max(left.saturating_sub(fit::tokens(self.synthesis()))));
-        let synthesis = fit::shorten(self.synthesis(), left.saturating_sub(fit::tokens(&dissent)));
-        fit::shorten(&text::printable(&format!("{head}{synthesis}\n\n## Dissent\n{dissent}")), room)
-    }
 }
 
 impl SeatReport {
@@ -420,21 +252,7 @@ impl SeatReport {
         }
     }
 
-    fn last(&self) -> Option<&Position> {
+    pub(super) fn last(&self) -> Option<&Position> {
         self.positions.last()
-    }
-}
-
-impl Position {
-    fn sureness(&self) -> String {
-        self.confidence.map_or_else(|| "confidence not stated".into(), |sure| format!("{sure}% sure"))
-    }
-
-    fn describe(&self) -> String {
-        match (&self.position, &self.cut_off) {
-            (Some(position), _) => format!("{position} ({})", self.sureness()),
-            (None, Some(why)) => format!("cut off before it stated a position ({why})."),
-            (None, None) => "stated no position that could be read.".into(),
-        }
     }
 }

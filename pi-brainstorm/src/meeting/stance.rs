@@ -40,7 +40,8 @@ static POINTER: LazyLock<Regex> = LazyLock::new(|| {
         r"(?:$|[,;!.]| with (?:you|every|all|both|the (?:other|group|panel|majority|consensus|above|rest)|my (?:peer|colleague)))",
         r"|^(?:unchanged|no change|(?:the )?same(?: as (?:before|above|my|the other|last).*)?|as (?:above|before)|see above|n/a|undecided)$",
         r"|^我?(?:也|完全)?(?:同意|赞同)(?:$|大家|各位|以上|上述|其他)|^(?:同上|不变|保持不变|立场不变)$",
-        r"|^<.*>$",
+        // Small models hand the instruction back.
+        r"|your answer in one",
     ))
 });
 
@@ -60,7 +61,10 @@ impl Stance {
             }
             match field[1].to_ascii_lowercase().as_str() {
                 "confidence" | "信心" | "置信度" => stance.confidence = confidence(&value),
-                "because" | "原因" => stance.because = Some(value).filter(|value| !value.is_empty()),
+                "because" | "原因" => {
+                    stance.because = Some(value)
+                        .filter(|value| !value.is_empty() && !value.starts_with("in one sentence"));
+                }
                 _ => stance.position = Some(value).filter(|value| is_answer(value)),
             }
         }
@@ -81,7 +85,14 @@ fn key(position: &str) -> String {
 }
 
 fn unadorned(value: &str) -> String {
-    names::line(value).trim_matches(['*', ' ']).to_owned()
+    let line = names::line(value);
+    let bare = line.trim_matches(['*', ' ']);
+    // The instruction shows each value in angle brackets, and some models keep them.
+    bare.strip_prefix('<')
+        .and_then(|rest| rest.strip_suffix('>'))
+        .filter(|inner| !inner.contains('>'))
+        .unwrap_or(bare)
+        .to_owned()
 }
 
 fn is_answer(position: &str) -> bool {
@@ -118,6 +129,7 @@ mod tests {
             "**Position:** Use SQLite.\r\n**Confidence**: 80%\r\n",
             "- position: **Use SQLite.**\n- confidence: 0.8",
             "## Final position\n\nUse SQLite.\n\n## Confidence\n8/10",
+            "POSITION: <Use SQLite.>\nCONFIDENCE: <80>",
             "立场：Use SQLite.\n信心：80（较高）",
             "POSITION: Use files.\nOn reflection:\n```\nPOSITION: Use SQLite.\nCONFIDENCE: 80\n```",
             "POSITION: Use SQLite.\nCONFIDENCE: 80\n> POSITION: a peer's, quoted",

@@ -15,6 +15,7 @@ pub struct Row {
     pub phase: String,
     #[serde(default)]
     pub title: Option<String>,
+    #[serde(default)]
     pub summary: String,
     pub path: String,
     #[serde(default)]

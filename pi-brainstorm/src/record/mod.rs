@@ -135,12 +135,18 @@ impl Record {
         Ok(Index::parse(&self.folder.read(INDEX)?.unwrap_or_default(), limit))
     }
 
-    /// As [`Self::index`], with a warning if lines were passed over.
+    /// As [`Self::index`], with a warning if lines were passed over or are missing.
     pub fn checked_index(&self, limit: usize, observer: &dyn Observer) -> Result<Index> {
+        // An append counts its entry last, so a count that is read first is never ahead.
+        let counted = self.manifest()?.and_then(|manifest| manifest.get("entryCount")?.as_u64()).unwrap_or(0);
         let index = self.index(limit)?;
-        if index.damaged > 0 {
-            let (lines, name) = (text::count(index.damaged, "damaged line"), self.name());
-            observer.warn(&format!("the index has {lines}; `pi-brainstorm repair {name}` mends it"));
+        let fault = match (counted as usize).saturating_sub(index.total) {
+            _ if index.damaged > 0 => Some(format!("has {}", text::count(index.damaged, "damaged line"))),
+            0 => None,
+            missing => Some(format!("lacks {}", text::count(missing, "line"))),
+        };
+        if let Some(fault) = fault {
+            observer.warn(&format!("the index {fault}; `pi-brainstorm repair {}` mends it", self.name()));
         }
         Ok(index)
     }

@@ -24,6 +24,8 @@ use crate::roster::catalog::Model;
 
 /// Tells the toolkit's extensions to stay out of a Pi that serves seats.
 pub const SEAT_VARIABLE: &str = "PI_BRAINSTORM_SEAT";
+/// Tells `seat.ts` to confine an agent's tools instead of serving requests.
+pub const TOOLS_VARIABLE: &str = "PI_BRAINSTORM_SEAT_TOOLS";
 pub const SEAT_EXTENSION: &str = include_str!("../../extension/seat.ts");
 /// Marks our messages among Pi's own, and names the command that carries requests.
 const TAG: &str = "pi-brainstorm-seat ";
@@ -75,6 +77,8 @@ pub fn headless_pi(places: &Places, scratch: &std::path::Path) -> Result<Command
         .current_dir(&places.project)
         .env(SEAT_VARIABLE, "1")
         .env("PI_CODING_AGENT_DIR", &places.agent_dir);
+    // We may ourselves have been started by a seat.
+    command.env_remove(TOOLS_VARIABLE);
     Ok(command)
 }
 

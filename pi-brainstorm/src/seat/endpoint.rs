@@ -171,10 +171,13 @@ impl Endpoint {
                 return Ok(response);
             }
             let failure = self.refusal(response);
-            // Strict servers refuse the field that asks for the bill.
-            if !failure.reason.contains("stream_options")
-                || body.as_object_mut().and_then(|body| body.shift_remove("stream_options")).is_none()
-            {
+            let reason = failure.reason.to_lowercase();
+            // Strict servers refuse the field that asks for the bill, and some chat templates a system message.
+            if reason.contains("stream_options") && body.get("stream_options").is_some() {
+                body.as_object_mut().map(|body| body.shift_remove("stream_options"));
+            } else if reason.contains("system role") && body["messages"][0]["role"] == "system" {
+                body["messages"] = json!([{ "role": "user", "content": format!("{}\n\n{}", request.system, request.prompt) }]);
+            } else {
                 return Err(failure);
             }
         }

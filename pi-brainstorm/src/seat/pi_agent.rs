@@ -66,7 +66,7 @@ impl Agent {
             command.arg("--no-mcp");
         }
         let confined = json!({ "binary": std::env::current_exe()?, "tools": self.confined });
-        command.env("PI_BRAINSTORM_SEAT_TOOLS", confined.to_string());
+        command.env(bridge::TOOLS_VARIABLE, confined.to_string());
         process::run(
             &mut command,
             request.prompt.as_bytes(),
