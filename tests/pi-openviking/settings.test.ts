@@ -84,7 +84,7 @@ test("credentials come in the original's order", async (t) => {
   user.write(CLI, { user_id: " ada ", api_key: " " });
   assert.deepEqual(await origins(), ["ov.conf", "default", "ovcli.conf"]);
   assert.deepEqual(await origins({ OPENVIKING_USER: "eve" }), ["ov.conf", "ov.conf", "OPENVIKING_USER"]);
-  user.write(CLI, { url: "https://team.example/ov//", api_key: "team" });
+  user.write(CLI, '\ufeff// saved by hand\r\n{"url": "https://team.example/ov//", "api_key": "team",}');
   assert.equal(values(await settings(user))["server.url"], "https://team.example/ov");
   const env = { OPENVIKING_BASE_URL: "https://b.example", OPENVIKING_API_KEY: "a", OPENVIKING_BEARER_TOKEN: "b" };
   assert.deepEqual(await origins(env), ["OPENVIKING_BASE_URL", "OPENVIKING_BEARER_TOKEN", "default"]);

@@ -3,13 +3,12 @@
 use std::path::PathBuf;
 
 use serde_json::Value;
-use shared::config::Settings;
+use shared::config::{Layer, Scope, Settings};
 use shared::http::{self, Url};
-use shared::{Observer, Places, files};
+use shared::{Observer, Places};
 
 use super::Home;
 
-const FILE_LIMIT: u64 = 1 << 20;
 const VARIABLES: [&str; 8] =
     ["URL", "BASE_URL", "MCP_URL", "BEARER_TOKEN", "API_KEY", "ACCOUNT", "USER", "PEER_ID"];
 const CLIENT_KEYS: [&str; 8] =
@@ -39,14 +38,10 @@ struct File {
 
 impl File {
     fn read(path: PathBuf, observer: &dyn Observer) -> Self {
-        let parsed = files::read_text(&path, FILE_LIMIT)
-            .and_then(|text| Ok(text.map(|text| serde_json::from_str(&text)).transpose()?));
-        let values = parsed.unwrap_or_else(|error| {
-            observer
-                .warn(&format!("{} is ignored, because it cannot be read as JSON: {error}", path.display()));
-            None
-        });
-        Self { path, values: values.unwrap_or_default() }
+        let layer = Layer::read_json(path.clone(), Scope::User);
+        let layer = layer.inspect_err(|error| observer.warn(&format!("{error:#}; it is ignored")));
+        let values = layer.ok().map(|layer| layer.values).filter(|values| !values.is_empty());
+        Self { path, values: values.into() }
     }
 
     fn find(&self, pointers: &[&str]) -> Found {
