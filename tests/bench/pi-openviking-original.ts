@@ -27,12 +27,13 @@ async function sync() {
   await manager.ensureSession(sessionId);
   await client.health();
   return async () => {
-    const result = await manager.syncSession({
-      isPersisted: () => true,
-      getSessionFile: () => file,
-      getLeafId: () => leaf,
-    });
-    if (!result.allDelivered) throw new Error(JSON.stringify(result));
+    const source = { isPersisted: () => true, getSessionFile: () => file, getLeafId: () => leaf };
+    // It gives a round up when a path is busy. Pi's next trigger would begin another; here that is at once.
+    for (;;) {
+      const { allDelivered, failure } = await manager.syncSession(source);
+      if (allDelivered) return;
+      if (!/busy/.test(failure)) throw new Error(failure);
+    }
   };
 }
 

@@ -1,11 +1,12 @@
 /**
  * Times recording against real servers, beside the original if a checkout with its packages is given:
  *
- *     PROFILE=release node tests/bench/pi-openviking.ts [--original DIR] [projection] [first] [turn] [pi]
+ *     PROFILE=release node tests/bench/pi-openviking.ts [--original DIR] [projection] [first] [turn] [check] [pi]
  */
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
 import { cpSync, mkdirSync, statSync, writeFileSync } from "node:fs";
+import { loadavg } from "node:os";
 import { dirname, join } from "node:path";
 import { parseArgs } from "node:util";
 import { scriptedModel } from "../harness/model.ts";
@@ -18,13 +19,16 @@ import { sha256, TOOL, User } from "../pi-openviking/viking.ts";
 const { values, positionals } = parseArgs({ options: { original: { type: "string" } }, allowPositionals: true });
 const all = new Sandbox();
 const median = (numbers) => numbers.toSorted((a, b) => a - b)[numbers.length >> 1];
-const show = (label, { ms, requests, mb }) =>
+const spread = (times) => ({ ms: median(times), fastest: Math.min(...times) });
+const show = (label, { ms, fastest, requests, mb }) =>
   console.log(
     [
       label.padEnd(58),
       `${ms.toFixed(ms < 100 ? 1 : 0)} ms`.padStart(10),
+      fastest && `fastest ${fastest.toFixed(0)} ms`,
       requests && `${requests} requests`,
       mb && `${mb.toFixed(0)} MB`,
+      `load ${loadavg()[0].toFixed(1)}`,
     ]
       .filter(Boolean)
       .join("  "),
@@ -32,15 +36,16 @@ const show = (label, { ms, requests, mb }) =>
 
 const servers = {};
 
-/** A user of a server that nothing else uses. `fresh` gives one with no earlier work still in its queues. */
-async function userOf(version, fresh = false) {
-  const box = new Sandbox();
-  all.defer(() => box.close());
+/** A user of a server that nothing else uses. */
+async function userOf(version) {
+  if (!servers[version]) {
+    const box = new Sandbox();
+    all.defer(() => box.close());
+    servers[version] = await startServer(box, version);
+  }
   const user = new User();
   all.defer(() => user.close());
-  user.server = (!fresh && servers[version]) || (await startServer(box, version));
-  if (!fresh) servers[version] = user.server;
-  user.stopServer = () => box.close();
+  user.server = servers[version];
   Object.assign(user.env, {
     OPENVIKING_URL: user.server.url,
     OPENVIKING_API_KEY: user.server.key,
@@ -116,10 +121,10 @@ async function timed(user, args, { memory = false, env = {} } = {}) {
   return { ms: performance.now() - began, mb: memory && Number(stderr) / 1024 };
 }
 
-async function medianOf(runs, measure) {
+async function repeat(runs, measure) {
   const times = [];
   for (let run = 0; run < runs; run++) times.push((await measure()).ms);
-  return median(times);
+  return spread(times);
 }
 
 async function original(label, user, job, session) {
@@ -137,7 +142,7 @@ async function projection() {
   const session = grow(user.session(), 50_000);
   const label = `Projecting 50,000 entries (${(statSync(session.path).size / 1e6).toFixed(0)} MB)`;
   const { mb } = await timed(user, ["events", session.path], { memory: true });
-  show(label, { ms: await medianOf(5, () => timed(user, ["events", session.path])), mb });
+  show(label, { ...(await repeat(5, () => timed(user, ["events", session.path]))), mb });
   await original(label, user, "projection", session);
 }
 
@@ -175,8 +180,8 @@ async function first() {
       ours.push((await settled((session) => timed(user, ["sync", session.path]))).ms);
       bare.push((await settled((session) => bareWrites(user, session))).ms);
     }
-    show(label, { ms: median(ours) });
-    show(`${label}: bare writes`, { ms: median(bare) });
+    show(label, spread(ours));
+    show(`${label}: bare writes`, spread(bare));
     if (version === "0.4.15" && values.original) {
       await settled(async (session) => {
         await original(label, user, "sync", session);
@@ -188,7 +193,10 @@ async function first() {
   }
 }
 
-/** Records a long session without the minutes that writing it takes: its events go straight onto the server's disk. */
+/**
+ * Records a long session without the minutes that sending it takes. Its events go straight onto the server's disk,
+ * and a gate vouches for them while the archives are sealed.
+ */
 async function plant(user, session) {
   const store = user.store(session.id);
   for (const line of await user.events(session.path)) {
@@ -196,51 +204,60 @@ async function plant(user, session) {
     mkdirSync(dirname(path), { recursive: true });
     writeFileSync(path, line);
   }
-  acknowledge(user, session);
-  await timed(user, ["sync", session.path]);
+  const gate = await Gate.open(user, user.server.url);
+  gate.intercept = ({ body }) =>
+    gate.take() &&
+    body?.skip_conflicts && { status: 200, body: { result: { unchanged: body.operations.map(({ uri }) => uri) } } };
+  await adopt(user, session, gate.url);
 }
 
-function acknowledge(user, session) {
-  const target = { account: "default", endpoint: user.env.OPENVIKING_URL, user: user.store(session.id).user };
+/** Takes up a session that the server holds, as after the original had recorded it. */
+async function adopt(user, session, endpoint = user.server.url) {
+  const target = { account: "default", endpoint, user: user.store(session.id).user };
   const key = sha256(JSON.stringify(["pi-openviking/sync-ack", 1, target, session.id]));
   user.write(`~/.pi/openviking/sync-ack/${key}.json`, { acknowledgedLeaves: [session.leaf] });
+  return timed(user, ["sync", session.path], { env: { OPENVIKING_URL: endpoint } });
 }
 
 async function oneMoreTurn(label, user, session) {
   const turn = (options?) => timed(user, ["sync", grow(session, 4).path], options);
   const idle = () => user.store("idle").request("POST", "system/wait", {}, { timeout: 280 });
-  const ms = await medianOf(15, () => idle().then(() => turn()));
+  const times = await repeat(15, () => idle().then(() => turn()));
   const [{ mb }, counts] = [await turn({ memory: true }), []];
   for (let run = 0; run < 3; run++) {
     const log = user.path(`${randomUUID()}.jsonl`);
     await idle().then(() => turn({ env: { OV_OBSERVE: log } }));
     counts.push(user.read(log).match(/"phase":"begin"/g).length);
   }
-  show(label, { ms, requests: median(counts), mb });
+  show(label, { ...times, requests: median(counts), mb });
 }
 
 async function turn() {
-  const [current, old] = [await userOf("0.5.2"), await userOf("0.4.15", true)];
+  const [current, old] = [await userOf("0.5.2"), await userOf("0.4.15")];
   const session = current.session();
   for (const [entries, more] of [
     ["10,000", 10_000],
     ["50,000", 40_000],
   ]) {
     await plant(current, grow(session, more));
+    show(`Taking over ${entries} recorded entries, 0.5.2`, await adopt(current, session));
     await oneMoreTurn(`One more turn at ${entries} entries, 0.5.2`, current, session);
-    if (more === 10_000) {
-      show(`verify of ${entries} entries, 0.5.2`, await timed(current, ["verify", session.path], { memory: true }));
-      const restore = ["restore", session.id, "--output", "restored.jsonl"];
-      show(`restore of ${entries} entries, 0.5.2`, await timed(current, restore, { memory: true }));
-    }
-    const [from, to] = [current, old].map((user) => user.store(session.id)).map((store) => store.diskPath(store.root));
+    if (more !== 10_000) continue;
+    const [from, to] = [current, old].map((user) => user.store(session.id).diskPath(user.store(session.id).root));
     cpSync(from, to, { recursive: true });
-    acknowledge(old, session);
-    await timed(old, ["sync", session.path]);
+    await adopt(old, session);
     await oneMoreTurn(`One more turn at ${entries} entries, 0.4.15`, old, session);
-    if (more === 10_000) await original(`One more turn at ${entries} entries, 0.4.15`, old, "sync", grow(session, 4));
+    await original(`One more turn at ${entries} entries, 0.4.15`, old, "sync", grow(session, 4));
   }
-  await old.stopServer();
+}
+
+async function check() {
+  const user = await userOf("0.5.2");
+  const session = grow(user.session(), 1000);
+  await user.sync(session.path);
+  show("verify of 1,000 entries, 0.5.2", await timed(user, ["verify", session.path], { memory: true }));
+  const restore = ["restore", session.id, "--output", "restored.jsonl"];
+  show("restore of 1,000 entries, 0.5.2", await timed(user, restore, { memory: true }));
 }
 
 async function pi() {
@@ -268,11 +285,11 @@ async function pi() {
       return { ms: performance.now() - began };
     };
     await run();
-    show(`Pi from start to exit, one prompt, ${state}`, { ms: await medianOf(7, run) });
+    show(`Pi from start to exit, one prompt, ${state}`, await repeat(7, run));
   }
 }
 
-const parts = { projection, first, turn, pi };
+const parts = { projection, first, turn, check, pi };
 try {
   for (const name of positionals.length > 0 ? positionals : Object.keys(parts)) await parts[name]();
 } finally {
