@@ -4,9 +4,8 @@ use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::analysis::{self, Token};
-use super::compound::{self, Piece};
-use super::segment::{BLOCK, Entry};
-use super::{BODY, FIELDS, Posting, Row, Term, spelling, store};
+use super::segment::{Contents, Entry};
+use super::{BODY, FIELDS, Posting, Row, Term, spelling};
 
 /// The list of a stop word, or of a word whose spelling is not kept.
 const NONE: u32 = u32::MAX;
@@ -34,11 +33,10 @@ pub struct Builder {
     records: Vec<u8>,
     spellings: String,
     size: usize,
-    compounds: bool,
 }
 
 /// A token as a number: its own bytes when they fit, which is cheaper to compare than a string.
-fn packed(token: &str) -> [u64; 2] {
+pub(super) fn packed(token: &str) -> [u64; 2] {
     let bytes = token.as_bytes();
     let word = |bytes: &[u8]| u64::from_le_bytes(bytes[..8].try_into().expect("eight bytes"));
     let half = |bytes: &[u8]| u64::from(u32::from_le_bytes(bytes[..4].try_into().expect("four bytes")));
@@ -51,16 +49,6 @@ fn packed(token: &str) -> [u64; 2] {
 }
 
 impl Builder {
-    /// A builder for bodies that hold code: it also keeps their [`compound`]s and single CJK characters.
-    pub fn with_compounds() -> Self {
-        Self { compounds: true, ..Self::default() }
-    }
-
-    /// The row of a document that was added.
-    pub fn row(&self, doc: u32) -> Row {
-        self.rows[doc as usize]
-    }
-
     /// Adds a document and gives its number. `record` comes back whole from [`super::Index::record`].
     pub fn add(&mut self, key: u64, fields: [&str; FIELDS], labels: &[Term], record: &[u8]) -> u32 {
         let lengths = std::array::from_fn(|field| self.add_field(field, fields[field]));
@@ -88,9 +76,6 @@ impl Builder {
     }
 
     fn add_field(&mut self, field: usize, text: &str) -> u16 {
-        if self.compounds && field == BODY {
-            return self.add_compounds(text);
-        }
         let mut length = 0_usize;
         for token in analysis::tokens(text) {
             match token {
@@ -112,28 +97,6 @@ impl Builder {
                 }
             }
         }
-        length.try_into().unwrap_or(u16::MAX)
-    }
-
-    fn add_compounds(&mut self, text: &str) -> u16 {
-        let mut length = 0_usize;
-        compound::pieces(text, |piece| match piece {
-            Piece::Token(Token::Word(word)) | Piece::Hump(word) => {
-                let list = self.token_list(word, || Term::word(&analysis::fold(word)));
-                length += usize::from(list != NONE);
-                self.count(list, BODY);
-            }
-            Piece::Token(Token::Cjk(run)) => {
-                length += self.add_literals(analysis::pairs(run), BODY);
-                if run.chars().nth(1).is_some() {
-                    self.add_literals(analysis::characters(run), BODY);
-                }
-            }
-            Piece::Joined(left, right) => {
-                let list = self.list(Term::joined(left, right));
-                self.count(list, BODY);
-            }
-        });
         length.try_into().unwrap_or(u16::MAX)
     }
 
@@ -185,12 +148,7 @@ impl Builder {
     }
 
     /// The segment's file, to be opened with the same `tag`.
-    pub fn finish(self, tag: u64) -> Vec<u8> {
-        self.finish_with(tag, &[])
-    }
-
-    /// As [`Self::finish`], with data of the owner's that [`super::Segment::annex`] gives back.
-    pub fn finish_with(mut self, tag: u64, annex: &[u8]) -> Vec<u8> {
+    pub fn finish(mut self, tag: u64) -> Vec<u8> {
         self.lists.sort_unstable_by_key(|list| list.term);
         let mut postings = Vec::with_capacity(self.lists.iter().map(|list| list.bytes.len()).sum());
         let mut entries = Vec::with_capacity(self.lists.len());
@@ -198,18 +156,7 @@ impl Builder {
             entries.push(Entry { term: term.0, start: postings.len() as u32, length: bytes.len() as u32 });
             postings.extend(bytes);
         }
-        let fences: Vec<u64> = entries.iter().step_by(BLOCK).map(|entry| entry.term).collect();
-        self.record_ends.insert(0, 0);
-        let sections = [
-            bytemuck::cast_slice(&self.rows),
-            bytemuck::cast_slice(&fences),
-            bytemuck::cast_slice(&entries),
-            &postings[..],
-            bytemuck::cast_slice(&self.record_ends),
-            &self.records,
-            self.spellings.as_bytes(),
-            annex,
-        ];
-        store::pack(tag, &sections)
+        let Self { rows, record_ends, records, spellings, .. } = self;
+        Contents { rows, entries, postings, record_ends, records, spellings }.pack(tag, &[])
     }
 }

@@ -7,6 +7,7 @@
 
 pub mod analysis;
 mod builder;
+mod bulk;
 pub mod compound;
 mod index;
 mod rank;
@@ -16,6 +17,7 @@ pub mod store;
 
 pub use analysis::Term;
 pub use builder::Builder;
+pub use bulk::BulkBuilder;
 pub use index::Index;
 pub use rank::{Bm25f, Concept, Reading, Scores};
 pub use segment::{Posting, Postings, Row, Segment};

@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::store::Store;
+use super::store::{self, Store};
 use super::{BODY, Damaged, FIELDS, Term};
 
-// The sections, in the order that the builder packs them.
+// The sections, in the order that they are packed.
 const ROWS: usize = 0;
 const FENCES: usize = 1;
 const ENTRIES: usize = 2;
@@ -18,7 +18,7 @@ const SPELLINGS: usize = 6;
 const ANNEX: usize = 7;
 
 /// Entries are sorted by term. The first term of each block of this many is kept in memory.
-pub(super) const BLOCK: usize = 128;
+const BLOCK: usize = 128;
 
 /// What every search needs to know of every document.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
@@ -82,6 +82,35 @@ impl Posting {
     }
 }
 
+/// What a builder has gathered. The entries are sorted by term.
+#[derive(Default)]
+pub(super) struct Contents {
+    pub rows: Vec<Row>,
+    pub entries: Vec<Entry>,
+    pub postings: Vec<u8>,
+    pub record_ends: Vec<u32>,
+    pub records: Vec<u8>,
+    pub spellings: String,
+}
+
+impl Contents {
+    pub fn pack(mut self, tag: u64, annex: &[u8]) -> Vec<u8> {
+        let fences: Vec<u64> = self.entries.iter().step_by(BLOCK).map(|entry| entry.term).collect();
+        self.record_ends.insert(0, 0);
+        let sections = [
+            bytemuck::cast_slice(&self.rows),
+            bytemuck::cast_slice(&fences),
+            bytemuck::cast_slice(&self.entries),
+            &self.postings[..],
+            bytemuck::cast_slice(&self.record_ends),
+            &self.records,
+            self.spellings.as_bytes(),
+            annex,
+        ];
+        store::pack(tag, &sections)
+    }
+}
+
 /// A place in a [`Segment::list`]. A copy reads on from the same place.
 #[derive(Debug, Clone)]
 pub struct Postings<'a> {
@@ -129,7 +158,7 @@ impl Segment {
         self.store.read(ROWS, docs)
     }
 
-    /// What [`super::Builder::finish_with`] was given.
+    /// What [`super::BulkBuilder::finish`] was given.
     pub fn annex<T: Pod>(&self) -> Result<Vec<T>, Damaged> {
         self.store.all(ANNEX)
     }

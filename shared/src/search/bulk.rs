@@ -1,0 +1,135 @@
+//! Building segments from gigabytes of code and logs.
+//!
+//! [`super::Builder`] keeps a list for each term, which suits prose. Here most terms are ids that occur once,
+//! and finding their lists would miss the processor's cache each time. So postings are appended to
+//! buckets as they come, and each bucket is sorted at the end.
+
+use foldhash::HashMap;
+
+use super::analysis::{self, Token};
+use super::builder::packed;
+use super::compound::{self, Piece};
+use super::segment::{Contents, Entry};
+use super::{BODY, FIELDS, Posting, Row, Term};
+
+const BUCKET_BITS: u32 = 10;
+
+/// Builds one segment, of less than 4 GiB, from documents of a few KiB.
+/// It keeps [`compound`]s and single CJK characters, and no spellings.
+pub struct BulkBuilder {
+    /// By the first bits of the term, and in the order of the documents.
+    buckets: Vec<Vec<(Term, Posting)>>,
+    stems: HashMap<[u64; 2], Option<Term>>,
+    contents: Contents,
+}
+
+impl Default for BulkBuilder {
+    fn default() -> Self {
+        let (stems, contents) = Default::default();
+        Self { buckets: vec![Vec::new(); 1 << BUCKET_BITS], stems, contents }
+    }
+}
+
+impl BulkBuilder {
+    /// As [`super::Builder::add`], giving the document's row.
+    pub fn add(&mut self, key: u64, fields: [&str; FIELDS], labels: &[Term], record: &[u8]) -> Row {
+        let row = Row { key, lengths: std::array::from_fn(|field| self.add_field(field, fields[field])) };
+        for &label in labels {
+            self.count(label, BODY);
+        }
+        self.contents.rows.push(row);
+        self.contents.records.extend_from_slice(record);
+        self.contents.record_ends.push(self.contents.records.len() as u32);
+        row
+    }
+
+    fn add_field(&mut self, field: usize, text: &str) -> u16 {
+        let mut length = 0_usize;
+        compound::pieces(text, |piece| match piece {
+            Piece::Token(Token::Word(word)) | Piece::Hump(word) => {
+                if let Some(term) = self.term(word) {
+                    self.count(term, field);
+                    length += 1;
+                }
+            }
+            Piece::Token(Token::Cjk(run)) => {
+                for pair in analysis::pairs(run) {
+                    self.count(Term::literal(pair), field);
+                    length += 1;
+                }
+                for character in analysis::characters(run).filter(|character| character.len() < run.len()) {
+                    self.count(Term::literal(character), field);
+                }
+            }
+            Piece::Joined(left, right) => self.count(Term::joined(left, right), field),
+        });
+        length.try_into().unwrap_or(u16::MAX)
+    }
+
+    fn term(&mut self, word: &str) -> Option<Term> {
+        let analyse = || Term::word(&analysis::fold(word));
+        // Numbers and ids have no stem to remember.
+        if word.len() > 3 && word.bytes().any(|byte| byte.is_ascii_digit()) {
+            return analyse();
+        }
+        let key = packed(word);
+        self.stems.get(&key).copied().unwrap_or_else(|| *self.stems.entry(key).or_insert_with(analyse))
+    }
+
+    /// A document has fewer terms than there are buckets, so its postings are found at their ends.
+    #[inline]
+    fn count(&mut self, term: Term, field: usize) {
+        let doc = self.contents.rows.len() as u32;
+        let bucket = &mut self.buckets[(term.0 >> (u64::BITS - BUCKET_BITS)) as usize];
+        let mut own = bucket.iter_mut().rev().take_while(|(_, posting)| posting.doc == doc);
+        match own.find(|posting| posting.0 == term) {
+            Some((_, Posting { counts, .. })) => counts[field] = counts[field].saturating_add(1),
+            None => {
+                bucket.push((term, Posting { doc, counts: std::array::from_fn(|at| u8::from(at == field)) }));
+            }
+        }
+    }
+
+    /// The segment's file. [`super::Segment::annex`] gives `annex` back.
+    pub fn finish(mut self, tag: u64, annex: &[u8]) -> Vec<u8> {
+        let Contents { entries, postings, .. } = &mut self.contents;
+        for mut bucket in self.buckets {
+            bucket.sort_by_key(|posting| posting.0);
+            for list in bucket.chunk_by(|left, right| left.0 == right.0) {
+                let (start, mut previous) = (postings.len() as u32, 0);
+                for (_, posting) in list {
+                    posting.encode(std::mem::replace(&mut previous, posting.doc), postings);
+                }
+                entries.push(Entry { term: list[0].0.0, start, length: postings.len() as u32 - start });
+            }
+        }
+        self.contents.pack(tag, annex)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::super::store::Store;
+    use super::super::{Builder, Segment};
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 32, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #[test]
+        fn plain_text_gets_the_same_lists_from_both_builders(docs in prop::collection::vec("(the |[xy1 ]|视频字 ){0,20}", 1..30)) {
+            let (mut plain, mut bulk) = (Builder::default(), BulkBuilder::default());
+            for doc in &docs {
+                plain.add(0, ["", "", "", doc], &[], b"");
+                bulk.add(0, ["", "", "", doc], &[], b"");
+            }
+            let open = |bytes| Segment::open(Store::in_memory(bytes, 1).unwrap()).unwrap();
+            let (plain, bulk) = (open(plain.finish(1)), open(bulk.finish(1, &[])));
+            for term in analysis::terms(&docs.join(" ")) {
+                prop_assert_eq!(plain.list(term), bulk.list(term));
+            }
+        }
+    }
+}
