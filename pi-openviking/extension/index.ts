@@ -4,6 +4,7 @@ import { IN_SEAT } from "../../shared/extension/binary.ts";
 import { registerCommand } from "./command.ts";
 import { registerRecall } from "./recall.ts";
 import { Recorder } from "./recorder.ts";
+import { registerTakeover } from "./takeover.ts";
 import { registerTools } from "./tools.ts";
 import { Viking } from "./viking.ts";
 
@@ -13,6 +14,7 @@ export default function (pi: ExtensionAPI): void {
   const recorder = new Recorder(pi, viking);
   registerCommand(pi, viking, recorder);
   registerRecall(pi, viking, recorder);
+  registerTakeover(pi, viking, recorder);
   registerTools(pi, viking);
   pi.on("session_shutdown", () => viking.stopAll());
 }

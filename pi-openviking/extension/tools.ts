@@ -32,7 +32,7 @@ const operand = (value: string | undefined): string[] => (value ? ["--", value] 
 const TOOLS: Tool[] = [
   tool({
     name: "viking_search",
-    description: "Search what earlier sessions of this project decided and remembered. scope: a viking:// folder.",
+    description: "Search this project's earlier sessions and memories. scope: a viking:// folder.",
     parameters: Type.Object({ query: Type.String(), scope: text, limit: number, page: number }),
     call: ({ query, scope, limit, page }) => ({
       args: ["search", ...flag("scope", scope), ...count("limit", limit), ...count("page", page), "-"],

@@ -7,6 +7,7 @@ use serde::Serialize;
 use shared::{Observer, Places};
 
 use crate::observe::Log;
+use crate::purge::Ledger;
 use crate::session::{Header, Session};
 use crate::settings::{self, Config, Credentials, Home};
 
@@ -30,6 +31,7 @@ pub enum Exclusion {
     },
     /// There are patterns, and the session does not say where it ran.
     UnknownFolder,
+    Purged,
 }
 
 impl std::fmt::Display for Exclusion {
@@ -38,6 +40,7 @@ impl std::fmt::Display for Exclusion {
             Self::Disabled => f.write_str("`enabled` is false"),
             Self::SyncOff => f.write_str("`syncTurns` is false"),
             Self::Bypassed { pattern } => write!(f, "its folder matches `{pattern}` of `bypassPatterns`"),
+            Self::Purged => f.write_str("it was purged, or forked from a purged session"),
             Self::UnknownFolder => f.write_str("it names no folder to compare with `bypassPatterns`"),
         }
     }
@@ -80,6 +83,10 @@ impl Env {
 
     /// Why this session is not uploaded. Every upload asks here first.
     pub fn exclusion(&self, header: &Header) -> Option<Exclusion> {
+        if Ledger::load(&self.home).covers(&header.id, header.parent.as_deref(), header.timestamp.as_deref())
+        {
+            return Some(Exclusion::Purged);
+        }
         self.uploads_off().or_else(|| match &header.cwd {
             Some(folder) => self.inactive_in(folder),
             None => (!self.config.bypass_patterns.is_empty()).then_some(Exclusion::UnknownFolder),
@@ -93,12 +100,17 @@ impl Env {
 
     /// The server user that holds a session's events. `None` if only the server can say.
     pub fn storage_user(&self, session_id: &str) -> Option<String> {
-        let user = self.credentials.user.as_deref();
         if self.events_are_scoped() {
-            let safe = |text: &str| dashed(text, |c| c.is_ascii_alphanumeric() || "._-".contains(c));
-            return Some(format!("{}--pi-{}", safe(user.unwrap_or("default")), safe(session_id)));
+            Some(self.session_user(session_id))
+        } else {
+            self.credentials.user.clone()
         }
-        user.map(Into::into)
+    }
+
+    /// The server user that is a session's own, where sessions have one.
+    pub fn session_user(&self, session_id: &str) -> String {
+        let safe = |text: &str| dashed(text, |c| c.is_ascii_alphanumeric() || "._-".contains(c));
+        format!("{}--pi-{}", safe(self.credentials.user.as_deref().unwrap_or("default")), safe(session_id))
     }
 
     /// The peer that requests made for work in `folder` name.

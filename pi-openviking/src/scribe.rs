@@ -49,6 +49,10 @@ impl Desk<'_> {
             return Ok((Step::Idle, None));
         }
         let Some(_lock) = lock(env, &header.id, "work")? else { return Ok((Step::Waiting, None)) };
+        // A purge may have come first.
+        if env.exclusion(&header).is_some() {
+            return Ok((Step::Idle, None));
+        }
         let session = env.open_session(self.file)?;
         let branch = session.branch(self.leaf)?;
         let record = Record::open(env, self.server, session.id())?;

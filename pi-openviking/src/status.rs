@@ -14,6 +14,7 @@ use crate::observe;
 use crate::remote::INCOMPATIBLE;
 use crate::session::{Header, Leaf};
 use crate::sync::{Failure, Journal, Report, Syncer};
+use crate::takeover;
 
 /// Someone is waiting at a prompt, and "down" is a fine answer.
 const DEADLINE: Duration = Duration::from_secs(2);
@@ -50,6 +51,7 @@ pub struct Status {
     /// Other sessions that have yet to catch up.
     pub sessions_behind: usize,
     pub checkpoints: Option<Standing>,
+    pub takeover: Option<takeover::Standing>,
     pub memory: memory::Status,
     pub observation: observe::Health,
 }
@@ -77,6 +79,7 @@ impl Status {
             last_failure: None,
             sessions_behind: 0,
             checkpoints: None,
+            takeover: None,
             memory: memory::Status::of(env, None),
             observation: env.log.health(),
         };
@@ -108,6 +111,7 @@ impl Status {
         self.last_failure = journal.failure;
         self.session = Some(syncer.preview(file, leaf)?);
         self.checkpoints = Some(Standing::of(syncer.env, syncer.server.as_ref().ok(), file, leaf)?);
+        self.takeover = Some(takeover::Moment::open(syncer.env, file, leaf)?.standing()?);
         self.memory = memory::Status::of(syncer.env, Some(&header.id));
         Ok(())
     }

@@ -47,8 +47,8 @@ pub struct Image {
 
 /// How the output of a call has to be treated.
 #[derive(Clone, Copy, Default)]
-struct Source {
-    is_env_file: bool,
+pub(crate) struct Source {
+    pub is_env_file: bool,
     is_memory: bool,
 }
 
@@ -62,7 +62,7 @@ impl Source {
         Self { is_env_file: mask::names_env_file(arguments), is_memory }
     }
 
-    fn of_call(call: &Value) -> Self {
+    pub fn of_call(call: &Value) -> Self {
         let arguments = call.get("arguments");
         // A file that merely mentions `.env` is not one.
         let named = ["path", "command"].iter().find_map(|key| arguments?.text(key));
@@ -261,7 +261,7 @@ impl Reader {
     }
 }
 
-fn parts<'v, 'a>(content: Option<&'v Value<'a>>) -> &'v [Value<'a>] {
+pub(crate) fn parts<'v, 'a>(content: Option<&'v Value<'a>>) -> &'v [Value<'a>] {
     match content {
         Some(Value::Array(parts)) => parts,
         other => other.map(std::slice::from_ref).unwrap_or_default(),

@@ -56,7 +56,7 @@ pub fn advance(
         store(record, attempt.request(&clock::now()))?;
     }
     let summary = Summary { client: &record.client, id: &task_id, subject: session.id() };
-    let step = match summary.advance(|| input(record, session, branch, chain, attempt))? {
+    let step = match summary.advance(|| input(env, record, session, branch, chain, attempt))? {
         Progress::Running => return Ok(Step::Waiting),
         Progress::Done(overview) => {
             store(record, attempt.checkpoint(&overview, &clock::now()))?;
@@ -118,6 +118,7 @@ fn switch_task(env: &Env, record: &Record, task_id: Option<&str>) -> Result<()> 
 }
 
 fn input(
+    env: &Env,
     record: &Record,
     session: &Session,
     branch: &[usize],
@@ -126,6 +127,7 @@ fn input(
 ) -> Result<String> {
     let archive = &chain.archives[chain.checkpoints.len()];
     let mut transcript = Transcript::of(session, branch, archive.entries.clone())?;
+    crate::takeover::note_edits(env, session, branch, archive)?;
     images::describe(record, &attempt.task_id(), &mut transcript)?;
     let shrink = (attempt.number - 1) % ATTEMPTS;
     let narratives = chain.checkpoints.iter().map(|stored| &stored.checkpoint.narrative);

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use pi_openviking::managed::original;
-use pi_openviking::recorder;
+use pi_openviking::{past, recorder};
 use serde_json::json;
 use shared::Observer;
 use shared::cli::Answer;
@@ -29,6 +29,7 @@ impl Args {
             let lines = io::BufReader::new(io::stdin()).lines().map_while(Result::ok);
             let requests = lines.filter_map(|line| serde_json::from_str(&line).ok());
             let file = self.file.map(|file| cx.places.resolve(file));
+            past::prepare(&env, &self.session_id);
             recorder::run(env, &self.session_id, file, requests, |notice| {
                 cx.ui.event(notice);
             });

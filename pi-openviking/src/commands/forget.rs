@@ -3,8 +3,8 @@ use pi_openviking::page::Page;
 use shared::Problem;
 use shared::cli::Answer;
 
-use super::Context;
 use super::memory::{Whose, render_hits, report, words_or_stdin};
+use super::{Context, past};
 
 /// Delete a memory or a resource of this project, or a preference. The raw record stays
 #[derive(clap::Args)]
@@ -22,6 +22,7 @@ impl Args {
     pub fn run(self, cx: &Context) -> Result<Answer> {
         let (env, query) = (cx.env()?, words_or_stdin(self.query.as_slice())?);
         let done = match &self.uri {
+            Some(uri) if past::is_hit(uri) => past::forget(&env, uri, cx.ui)?,
             Some(uri) => self.whose.memory(&env)?.forget(uri)?,
             None if !query.trim().is_empty() => self.whose.memory(&env)?.forget_matching(&query)?,
             None => {

@@ -11,6 +11,8 @@ mod forget;
 mod guard;
 mod memory;
 mod models;
+mod past;
+mod purge;
 mod read;
 mod recall;
 mod remember;
@@ -20,6 +22,7 @@ mod server;
 mod setup;
 mod status;
 mod sync;
+mod takeover;
 mod uninstall;
 mod verify;
 
@@ -35,6 +38,7 @@ const EXTENSION: Extension = Extension {
         ("index.ts", include_str!("../../extension/index.ts")),
         ("command.ts", include_str!("../../extension/command.ts")),
         ("recall.ts", include_str!("../../extension/recall.ts")),
+        ("takeover.ts", include_str!("../../extension/takeover.ts")),
         ("tools.ts", include_str!("../../extension/tools.ts")),
         ("recorder.ts", include_str!("../../extension/recorder.ts")),
         ("viking.ts", include_str!("../../extension/viking.ts")),
@@ -73,6 +77,7 @@ enum Command {
     Server(server::Command),
     Credentials(credentials::Args),
     Uninstall(uninstall::Args),
+    Purge(purge::Args),
     /// Print the settings in effect and where each came from
     Config,
     InstallExtension(InstallExtension),
@@ -81,6 +86,9 @@ enum Command {
     Attend(attend::Args),
     #[command(hide = true)]
     Guard(guard::Args),
+    /// For the extension: what a request or a compaction is to be made of. The question is JSON on stdin
+    #[command(hide = true)]
+    Takeover,
 }
 
 /// What every command is handed.
@@ -112,6 +120,8 @@ pub fn run(cli: Cli, places: &Places, ui: &Ui) -> Result<Answer> {
         Command::Remember(args) => args.run(&cx),
         Command::Forget(args) => args.run(&cx),
         Command::AddResource(args) => args.run(&cx),
+        Command::Purge(args) => args.run(&cx),
+        Command::Takeover => takeover::run(&cx),
         Command::Guard(args) => args.run(&cx),
         Command::Verify(args) => args.run(&cx),
         Command::Restore(args) => args.run(&cx),

@@ -9,10 +9,10 @@ use serde_json::json;
 use shared::Problem;
 use shared::cli::Answer;
 
-use super::Context;
 use super::memory::{Paging, Whose};
+use super::{Context, past};
 
-/// Read a memory, a resource or an archive, with credentials masked
+/// Read a memory, a resource, an archive or the turns around a hit in a past session, with credentials masked
 #[derive(clap::Args)]
 pub struct Args {
     /// A viking:// URI, or the id of an archive (arc_…)
@@ -35,6 +35,11 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &Context) -> Result<Answer> {
         let (env, named) = (cx.env()?, self.uri.trim());
+        if past::is_hit(named) {
+            let around = past::around(&env, named, self.whose.id(&env).is_some(), cx.ui)?;
+            let fields = json!({ "uri": named, "session": around });
+            return self.paging.report(cx, &fields, past::render_around(&around)).map(|()| Answer::Yes);
+        }
         let (uri, text) = if named.starts_with("arc_") {
             (named.into(), self.archive(&env, named)?)
         } else {

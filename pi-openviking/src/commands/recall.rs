@@ -40,6 +40,7 @@ impl Args {
             Request {
                 prompt: words_or_stdin(&self.prompt)?,
                 session_id: self.whose.id(&env),
+                is_patient: true,
                 ..Request::default()
             }
         };

@@ -99,6 +99,7 @@ fn render(status: &Status) -> String {
         rows.push(("Catching up", count(status.sessions_behind, "other session")));
     }
     rows.extend(status.checkpoints.iter().flat_map(super::checkpoint::rows));
+    rows.extend(status.takeover.iter().flat_map(super::takeover::rows));
     rows.extend(super::memory::rows(&status.memory));
     let log = &status.observation;
     rows.push(match log.state {

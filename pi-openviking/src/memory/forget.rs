@@ -11,6 +11,7 @@ use super::access::{Access, Place, refused};
 use super::look::not_found;
 use super::{Gist, Memory, is_learned};
 use crate::env::Env;
+use crate::past::{Role, Said};
 use crate::remote::{Hit, Node, is_within};
 use crate::repository::Repository;
 use crate::setback::read_state;
@@ -48,6 +49,20 @@ impl Forgotten {
             let gist = Gist::of(text);
             self.0.iter().any(|gone| gist.restates(gone) || (gone.len() >= 3 && gone.adds_nothing_to(&gist)))
         }
+    }
+
+    /// Whether raw text tells of something that was forgotten. A memory seldom has the very words of its source.
+    pub fn is_told_in(&self, text: &str) -> bool {
+        !self.0.is_empty() && {
+            let gist = Gist::of(text);
+            self.0.iter().any(|gone| gone.is_mostly_in(&gist))
+        }
+    }
+
+    /// Keeps an entry of a past session from being recalled or given to a model's search.
+    pub fn add_past(env: &Env, text: String) -> Result<()> {
+        let (key, said) = (Repository::of(&env.places.project).key, Said { role: Role::Note, text });
+        said.passages().try_for_each(|passage| Self::add(env, &key, Gist::of(passage)))
     }
 
     fn add(env: &Env, key: &str, gist: Gist) -> Result<()> {

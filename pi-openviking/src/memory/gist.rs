@@ -34,6 +34,11 @@ impl Gist {
         self.0.is_subset(&other.0)
     }
 
+    /// Whether `other` has most stems of this.
+    pub fn is_mostly_in(&self, other: &Self) -> bool {
+        !self.is_empty() && self.0.intersection(&other.0).count() * 10 >= self.len() * 6
+    }
+
     pub fn overlaps(&self, other: &Self) -> bool {
         !self.0.is_disjoint(&other.0)
     }

@@ -1,9 +1,10 @@
 //! Finding the memories that bear on a prompt, while the prompt waits.
 //!
-//! It is one search under one deadline. Whatever goes wrong is a miss: the prompt goes on without
-//! memories, and `status` says why.
+//! It is one search under one deadline. Whatever goes wrong is a miss: the prompt goes on with what
+//! Pi's own files give, and `status` says why.
 
 mod block;
+mod fallback;
 mod profile;
 
 use std::path::PathBuf;
@@ -44,6 +45,9 @@ pub struct Request {
     /// The blocks that the model has in its context. Their memories are not sent again.
     pub sent: String,
     pub link: Link,
+    /// No prompt waits, so there is time to index every past session.
+    #[serde(skip)]
+    pub is_patient: bool,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -91,8 +95,11 @@ pub fn for_prompt(env: &Env, request: &Request) -> Recalled {
     if (request.prompt.trim().chars().count() as u64) < env.config.recall.min_query_length {
         return Recalled::default();
     }
-    let recalled = in_time(env, request, "recall", search);
+    let mut recalled = in_time(env, request, "recall", search);
     Misses::note(env, recalled.miss.as_ref());
+    if recalled.miss.is_some() {
+        recalled.block = fallback::search(env, request).unwrap_or_default();
+    }
     recalled
 }
 

@@ -32,6 +32,7 @@ pub const OUR_FOLDER: &str = "/.pi-openviking";
 pub const DATA_LOST: &str = "dataLost";
 /// 0.4 cuts a listing at the limit without saying so, so one that reaches it is refused.
 const LIST_LIMIT: usize = 1_000_000;
+const LIST_DEPTH: usize = 3;
 const LIST_DEADLINE: Duration = Duration::from_mins(5);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -114,6 +115,8 @@ pub enum Expect<'a> {
 pub struct Listing {
     prefix: String,
     sizes: HashMap<Box<str>, u64>,
+    /// The folders at the depth where a listing stops.
+    unopened: Vec<String>,
 }
 
 impl Listing {
@@ -313,7 +316,7 @@ impl Client {
         if reply.is_success() || reply.status == 409 { Ok(()) } else { Err(reply.problem().into()) }
     }
 
-    /// Every file below `folder`, hidden ones too. Empty if there is no such folder.
+    /// Every file up to three levels below `folder`, hidden ones too. Empty if there is no such folder.
     pub fn list(&self, folder: &str) -> Result<Listing> {
         #[derive(Deserialize)]
         struct Row {
@@ -327,7 +330,7 @@ impl Client {
             result: Vec<Row>,
             has_more: Option<bool>,
         }
-        let mut listing = Listing { prefix: format!("{folder}/"), sizes: HashMap::new() };
+        let mut listing = Listing { prefix: format!("{folder}/"), ..Listing::default() };
         let limit = LIST_LIMIT.to_string();
         let options = [
             ("recursive", "true"),
@@ -345,11 +348,27 @@ impl Client {
             let problem = Problem::new("tooLarge", format!("the server does not list all of {folder}"));
             return Err(problem.hint("a session may have up to a million events; go on in a new one").into());
         }
-        for row in page.result.into_iter().filter(|row| !row.is_dir) {
+        for row in page.result {
             let path = row.uri.strip_prefix(&listing.prefix).ok_or_else(|| reply.malformed())?;
-            listing.sizes.insert(path.into(), row.size);
+            if !row.is_dir {
+                listing.sizes.insert(path.into(), row.size);
+            } else if path.split_terminator('/').count() == LIST_DEPTH {
+                listing.unopened.push(row.uri.trim_end_matches('/').into());
+            }
         }
         Ok(listing)
+    }
+
+    /// The URI of every file below `folder`, however deep, sorted.
+    pub fn list_all(&self, folder: &str) -> Result<Vec<String>> {
+        let (mut uris, mut folders) = (Vec::new(), vec![folder.to_owned()]);
+        while let Some(folder) = folders.pop() {
+            let Listing { prefix, sizes, unopened } = self.list(&folder)?;
+            uris.extend(sizes.keys().map(|path| format!("{prefix}{path}")));
+            folders.extend(unopened);
+        }
+        uris.sort();
+        Ok(uris)
     }
 }
 

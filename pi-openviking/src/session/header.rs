@@ -19,10 +19,13 @@ pub struct Header {
     /// The folder that Pi worked in.
     pub cwd: Option<PathBuf>,
     pub timestamp: Option<String>,
+    /// The file of the session that this one was forked from.
+    pub parent: Option<PathBuf>,
+    version: u64,
     /// The line itself, without its ending.
     pub line: String,
     /// Where the line after it begins.
-    pub(super) end: u64,
+    pub(crate) end: u64,
     /// The number of its line.
     pub(super) lines: u64,
 }
@@ -30,6 +33,21 @@ pub struct Header {
 impl Header {
     /// Reads only the header of a file.
     pub fn read(path: &Path) -> Result<Self> {
+        let header = Self::read_any(path)?;
+        let version = header.version;
+        if version < OLDEST_VERSION {
+            let message = format!(
+                "{} is a version {version} session, which Pi rewrites when it opens it",
+                path.display()
+            );
+            let hint = "open it once with `pi --session FILE`, then record it";
+            return Err(Problem::new("oldSession", message).hint(hint).into());
+        }
+        Ok(header)
+    }
+
+    /// As [`Self::read`], for a file that is only looked at, and so may be of an old version.
+    pub fn read_any(path: &Path) -> Result<Self> {
         let not_a_session = |why: &str| {
             Problem::new("notSession", format!("{} is not a Pi session: {why}", path.display()))
                 .hint("give a .jsonl file from Pi's `sessions` folder")
@@ -48,18 +66,12 @@ impl Header {
         let value = value.ok_or_else(|| not_a_session("its first line is not a session header"))?;
         let id = value.text("id").ok_or_else(|| not_a_session("its header has no id"))?;
         let version = value.count("version").unwrap_or(1);
-        if version < OLDEST_VERSION {
-            let message = format!(
-                "{} is a version {version} session, which Pi rewrites when it opens it",
-                path.display()
-            );
-            let hint = "open it once with `pi --session FILE`, then record it";
-            return Err(Problem::new("oldSession", message).hint(hint).into());
-        }
         Ok(Self {
             id: id.into_owned(),
             cwd: value.text("cwd").map(|cwd| PathBuf::from(&*cwd)),
             timestamp: value.text("timestamp").map(Into::into),
+            parent: value.text("parentSession").map(|file| PathBuf::from(&*file)),
+            version,
             line: text.to_string(),
             end: line.end(),
             lines: line.index + 1,

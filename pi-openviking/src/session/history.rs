@@ -1,26 +1,76 @@
 //! Where Pi keeps its sessions.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use shared::config::{Layer, Scope};
 use shared::{Observer, Places};
-use walkdir::WalkDir;
+
+use super::Stamp;
 
 /// Every session file in Pi's own folder and in those that the user moved it to, sorted by path.
 pub fn all(places: &Places, observer: &dyn Observer) -> Vec<PathBuf> {
-    let mut files = Vec::new();
-    for folder in folders(places).into_iter().filter(|folder| folder.is_dir()) {
-        for found in WalkDir::new(folder).follow_links(true) {
-            match found {
-                Ok(entry) if is_session_file(entry.path()) => files.push(entry.into_path()),
-                Ok(_) => {}
-                Err(error) => observer.warn(&format!("some sessions cannot be listed: {error}")),
-            }
+    stamped(places, observer).into_iter().map(|(path, _)| path).collect()
+}
+
+/// As [`all`], with each file's stamp. Every search starts here, so a file costs one system call, and
+/// two threads share the folders.
+pub fn stamped(places: &Places, observer: &dyn Observer) -> Vec<(PathBuf, Stamp)> {
+    let mut walk = Walk::default();
+    for folder in folders(places).iter().filter(|folder| folder.is_dir()) {
+        walk.list(folder, observer);
+    }
+    let other = Walk { pending: walk.pending.split_off(walk.pending.len().div_ceil(2)), ..Walk::default() };
+    let mut files = std::thread::scope(|scope| {
+        let other = (!other.pending.is_empty()).then(|| scope.spawn(|| other.finish(observer)));
+        let mut files = walk.finish(observer);
+        files.extend(other.and_then(|other| other.join().ok()).unwrap_or_default());
+        files
+    });
+    files.sort_by(|left, right| left.0.as_os_str().cmp(right.0.as_os_str()));
+    files.dedup_by(|left, right| left.0.as_os_str() == right.0.as_os_str());
+    files
+}
+
+#[derive(Default)]
+struct Walk {
+    pending: Vec<PathBuf>,
+    files: Vec<(PathBuf, Stamp)>,
+    /// Each link's target is taken once, so that a loop of links ends.
+    linked: HashSet<PathBuf>,
+}
+
+impl Walk {
+    fn finish(mut self, observer: &dyn Observer) -> Vec<(PathBuf, Stamp)> {
+        while let Some(folder) = self.pending.pop() {
+            self.list(&folder, observer);
+        }
+        self.files.sort_unstable_by(|left, right| left.0.as_os_str().cmp(right.0.as_os_str()));
+        self.files
+    }
+
+    fn list(&mut self, folder: &Path, observer: &dyn Observer) {
+        let listed = folder.read_dir().and_then(|mut entries| {
+            entries.try_for_each(|entry| entry.map(|entry| self.add(folder, &entry)))
+        });
+        if let Err(error) = listed {
+            observer.warn(&format!("some sessions cannot be listed: {}: {error}", folder.display()));
         }
     }
-    files.sort();
-    files.dedup();
-    files
+
+    fn add(&mut self, folder: &Path, entry: &std::fs::DirEntry) {
+        let (path, mut metadata) = (entry.path(), entry.metadata().ok());
+        if metadata.as_ref().is_some_and(std::fs::Metadata::is_symlink) {
+            let is_new =
+                path.canonicalize().is_ok_and(|to| !folder.starts_with(&to) && self.linked.insert(to));
+            metadata = path.metadata().ok().filter(|_| is_new);
+        }
+        match metadata {
+            Some(found) if found.is_dir() => self.pending.push(path),
+            Some(found) if found.is_file() && is_jsonl(&path) => self.files.push((path, Stamp::of(&found))),
+            _ => {}
+        }
+    }
 }
 
 /// The session of the project that was written to last.
@@ -46,5 +96,9 @@ fn folders(places: &Places) -> Vec<PathBuf> {
 }
 
 fn is_session_file(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("jsonl")) && path.is_file()
+    is_jsonl(path) && path.is_file()
+}
+
+fn is_jsonl(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("jsonl"))
 }

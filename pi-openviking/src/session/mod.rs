@@ -6,7 +6,8 @@
 mod cache;
 mod header;
 pub mod history;
-mod lines;
+pub(crate) mod lines;
+mod tokens;
 mod tree;
 
 use std::io::{BufReader, Read, Seek, SeekFrom};
@@ -96,7 +97,12 @@ pub struct Session {
 impl Session {
     /// Reads the tree, through a cache in `cache_dir` if one is given.
     pub fn open(path: &Path, cache_dir: Option<&Path>) -> Result<Self> {
-        let mut session = Self::unread(path)?;
+        Self::open_with(path, Header::read(path)?, cache_dir)
+    }
+
+    /// As [`Self::open`], with a header that the caller read.
+    pub fn open_with(path: &Path, header: Header, cache_dir: Option<&Path>) -> Result<Self> {
+        let mut session = Self::unread(path, header)?;
         session.cache = cache_dir.map(|dir| cache::path(dir, path));
         if let Some(file) = session.cache.clone() {
             cache::load(&file, &mut session);
@@ -107,7 +113,7 @@ impl Session {
 
     /// Hands over every event in file order, reading and parsing each line once.
     pub fn stream_events(path: &Path, mut take: impl FnMut(Event) -> Result<()>) -> Result<Self> {
-        let mut session = Self::unread(path)?;
+        let mut session = Self::unread(path, Header::read(path)?)?;
         let mut done = 0;
         session.scan(&mut |session, index, value| {
             // From an entry whose parent may yet come, the rest has to wait for the whole tree.
@@ -123,10 +129,9 @@ impl Session {
         Ok(session)
     }
 
-    fn unread(path: &Path) -> Result<Self> {
+    fn unread(path: &Path, header: Header) -> Result<Self> {
         let file = File::open(path)?;
         let stamp = Stamp::of(&file.metadata()?);
-        let header = Header::read(path)?;
         let scanned = Scanned { end: header.end, lines: header.lines, ..Scanned::default() };
         Ok(Self { path: path.into(), header, tree: Tree::default(), stamp, scanned, file, cache: None })
     }

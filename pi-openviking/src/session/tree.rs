@@ -21,6 +21,8 @@ const OUT_OF_LINE: u32 = 2;
 const VERBATIM: u32 = 4;
 const OPENS_TURN: u32 = 8;
 const OPENS_STEP: u32 = 16;
+const EDIT: u32 = 32;
+const COMPACTION: u32 = 64;
 
 /// One entry. It is plain data, so that 50,000 of them load from the cache in one copy.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
@@ -40,7 +42,8 @@ pub struct Entry {
     first_part: u32,
     last_part: u32,
     flags: u32,
-    spare: u32,
+    /// What it takes of a model's context, in estimated tokens.
+    pub tokens: u32,
 }
 
 fn link(index: u32) -> Option<usize> {
@@ -60,6 +63,23 @@ impl Entry {
     /// The assistant message that opened its step, if its events name one.
     pub fn step(&self) -> Option<usize> {
         link(self.step).filter(|_| self.flags & IN_STEP != 0)
+    }
+
+    pub fn is_reply(&self) -> bool {
+        self.flags & OPENS_STEP != 0
+    }
+
+    pub fn is_tool_result(&self) -> bool {
+        self.flags & (IN_STEP | OPENS_STEP) == IN_STEP
+    }
+
+    /// It removes an earlier entry from the model's context, or replaces its content.
+    pub fn is_edit(&self) -> bool {
+        self.flags & EDIT != 0
+    }
+
+    pub fn is_compaction(&self) -> bool {
+        self.flags & COMPACTION != 0
     }
 
     /// Whether a restored file needs more than its events to put it back as it was.
@@ -164,7 +184,7 @@ impl Tree {
     /// Adds the entry on `line`. As in Pi, one whose parent never comes is a root.
     pub(super) fn push(&mut self, line: &Line, parsed: &Parsed, after_damage: bool) -> Result<usize, Damage> {
         let value = &parsed.value;
-        let (Some(id), Some(_), Some(_)) = (value.text("id"), value.text("type"), value.text("timestamp"))
+        let (Some(id), Some(kind), Some(_)) = (value.text("id"), value.text("type"), value.text("timestamp"))
         else {
             return Err(Damage::Incomplete);
         };
@@ -201,13 +221,15 @@ impl Tree {
             last_part: self.intern(&parts.part_type(parts.count() - 1)),
             flags: flag(!in_line, OUT_OF_LINE)
                 | flag(verbatim, VERBATIM)
+                | flag(kind == "context_edit", EDIT)
+                | flag(kind == "compaction", COMPACTION)
                 | match role.as_deref() {
                     Some("user") => OPENS_TURN,
                     Some("assistant") => OPENS_STEP | IN_STEP,
                     Some("toolResult") => IN_STEP,
                     _ => 0,
                 },
-            spare: 0,
+            tokens: super::tokens::of_entry(value),
         };
         self.entries.push(entry);
         self.register(index);

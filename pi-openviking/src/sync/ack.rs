@@ -39,6 +39,10 @@ impl Ack {
         Self { path, leaves: leaves.filter(|id| !id.is_empty()).map(Into::into).collect() }
     }
 
+    pub fn path(&self) -> &std::path::Path {
+        &self.path
+    }
+
     pub fn leaves(&self) -> &[String] {
         &self.leaves
     }

@@ -89,12 +89,28 @@ impl Journal {
         Home::write_state(&path(env, &self.file), &serde_json::to_vec(self)?)
     }
 
+    pub fn path(&self, env: &Env) -> PathBuf {
+        path(env, &self.file)
+    }
+
+    /// Those of this server, also of files that are gone.
+    pub fn all(env: &Env) -> Vec<Self> {
+        folder(env)
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(|entry| read(&entry.path()))
+            .collect()
+    }
+
     /// Has the next sync compare everything with the server, and the next catch-up include this session.
     pub fn distrust(&mut self) {
         (self.audited, self.complete_at) = (false, None);
     }
 
-    /// The files that were enrolled and that the server may not hold all of. Forgets files long gone.
+    /// The files that were enrolled and that the server may not hold all of. Forgets files that never
+    /// came. One that was recorded stays known, so that a purge can find its record.
     pub fn behind(env: &Env) -> Vec<PathBuf> {
         let mut files = Vec::new();
         for entry in folder(env).read_dir().into_iter().flatten().flatten() {
@@ -103,6 +119,7 @@ impl Journal {
                 files.extend((journal.complete_at != Some(Stamp::of(&metadata))).then_some(journal.file));
             } else if let Ok(Ok(age)) = entry.metadata().and_then(|it| it.modified()).map(|at| at.elapsed())
                 && age > KEPT_WITHOUT_FILE
+                && journal.session_id.is_empty()
             {
                 let _ = std::fs::remove_file(entry.path());
             }

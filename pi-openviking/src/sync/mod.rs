@@ -93,6 +93,10 @@ impl<'e> Syncer<'e> {
         }
         Journal::enrol(self.env, file)?;
         let _lock = lock(self.env, &header.id)?;
+        // A purge may have come first.
+        if let Some(exclusion) = self.env.exclusion(&header) {
+            return Ok(Outcome::Excluded(exclusion));
+        }
         let first = self.pass(file, leaf, true, observer)?;
         // Both of these leave behind what the second pass needs to do better.
         let report = match first.failure.as_ref().map(|failure| failure.kind.as_str()) {

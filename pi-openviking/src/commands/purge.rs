@@ -1,0 +1,129 @@
+use std::path::PathBuf;
+
+use anyhow::Result;
+use pi_openviking::purge::{Counts, Doomed, Needle, Outcome, Plan, Purge, Target};
+use serde::Serialize;
+use shared::Places;
+use shared::cli::Answer;
+use shared::text::count;
+
+use super::memory::words_or_stdin;
+use super::{Context, confirm};
+
+/// Remove a session, or every session that holds a text, from the server and the index, for good
+///
+/// It shows what will go, asks, and checks afterwards. Pi's own files are never changed.
+#[derive(clap::Args)]
+pub struct Args {
+    /// A session's id or file, or the URI of a hit in it
+    #[arg(required_unless_present = "text", conflicts_with = "text")]
+    session: Option<String>,
+    /// The exact text, in any project; `-` reads it from stdin, which keeps it out of the shell's history
+    #[arg(long, allow_hyphen_values = true)]
+    text: Option<String>,
+    /// Only show what would go
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask
+    #[arg(long, short)]
+    yes: bool,
+}
+
+#[derive(Serialize)]
+struct Output<'a> {
+    #[serde(flatten)]
+    plan: &'a Plan,
+    purged: bool,
+    #[serde(flatten)]
+    outcome: Option<Outcome>,
+}
+
+impl Args {
+    pub fn run(self, cx: &Context) -> Result<Answer> {
+        let env = cx.env()?;
+        let target = match self.session {
+            Some(name) => Target::Session(name),
+            None => Target::Text(Needle::new(&words_or_stdin(self.text.as_slice())?)?),
+        };
+        let purge = Purge::new(&env, target, cx.ui);
+        let plan = purge.plan()?;
+        let (is_empty, shown) =
+            (plan.sessions.is_empty() && plan.memories.is_empty(), render_plan(&plan, cx.places));
+        if is_empty || self.dry_run {
+            cx.ui.report(&Output { plan: &plan, purged: false, outcome: None }, |_| shown)?;
+            return Ok((!is_empty).into());
+        }
+        cx.ui.print(&shown)?;
+        if !self.yes {
+            let what = count(plan.sessions.len(), "session");
+            confirm(
+                cx.ui,
+                &format!("This purges {what} and the memories that go with it, and cannot be undone"),
+                "Purge?",
+            )?;
+        }
+        let outcome = purge.carry_out(&plan)?;
+        let (verified, shown) = (outcome.verified, render_outcome(&plan, &outcome, cx.places));
+        cx.ui.report(&Output { plan: &plan, purged: true, outcome: Some(outcome) }, |_| shown)?;
+        Ok(verified.into())
+    }
+}
+
+fn listed(heading: &str, items: impl IntoIterator<Item = String>) -> String {
+    let items: Vec<String> = items.into_iter().collect();
+    if items.is_empty() { String::new() } else { format!("{heading}\n  {}\n", items.join("\n  ")) }
+}
+
+fn files(heading: &str, files: &[PathBuf], places: &Places) -> String {
+    listed(heading, files.iter().map(|file| places.show(file)))
+}
+
+fn render_plan(plan: &Plan, places: &Places) -> String {
+    let session = |doomed: &Doomed| {
+        let day = shared::text::head(doomed.started.as_deref().unwrap_or_default(), 10);
+        let origin = doomed
+            .cwd
+            .as_ref()
+            .map_or("Pi has no file of it".into(), |cwd| format!("{day} in {}", places.show(cwd)));
+        let held = match doomed.server {
+            None => String::new(),
+            Some(counts) if counts == Counts::default() => "\n    not on the server".into(),
+            Some(Counts { events, archives, memories, other }) => {
+                format!(
+                    "\n    events and checkpoints: {events}, archives: {archives}, memories: {memories}, other files: {other}"
+                )
+            }
+        };
+        format!("{}  {origin}{held}", doomed.session_id)
+    };
+    let mut text = listed("Sessions to purge:", plan.sessions.iter().map(session));
+    text += &listed("Memories that hold the text:", plan.memories.clone());
+    if text.is_empty() {
+        text += "Nothing matches, so there is nothing to purge.\n";
+    }
+    text += &files(
+        "These forks hold copies of its entries and stay, unless you purge them too:",
+        &plan.forks,
+        places,
+    );
+    let problem = plan.server_problem.iter().map(|problem| problem.message.clone());
+    text + &listed("The server was not asked:", problem)
+}
+
+fn render_outcome(plan: &Plan, outcome: &Outcome, places: &Places) -> String {
+    let mut text = String::from(match (outcome.verified, &plan.server_problem) {
+        (true, None) => {
+            "Purged and checked: the server and the index hold none of it, and will not get it again.\n"
+        }
+        (true, Some(_)) => {
+            "Purged from the index. Nothing was ever recorded from here, and no server will get it.\n"
+        }
+        (false, _) => "The purge is not complete. Nothing of it is uploaded or indexed any more.\n",
+    });
+    text += &listed(
+        "The server may still hold these; run this again once it answers:",
+        outcome.remaining.clone(),
+    );
+    text += &files("Pi's own files were not changed, and these still hold it:", &outcome.pi_files, places);
+    text + &files("So do these files of the server, which no route serves:", &outcome.other_files, places)
+}

@@ -1,0 +1,134 @@
+//! The part of a passage that shows best why it was found.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use shared::search::Term;
+use shared::search::analysis::{self, Token};
+use shared::search::compound::{self, Piece};
+
+use super::query::Query;
+
+/// Cuts excerpts for one query, analysing each word once.
+pub struct Cutter<'q> {
+    query: &'q Query,
+    worths: &'q [f32],
+    known: HashMap<String, Option<usize>>,
+}
+
+/// One line of text, and the stretches of it that matched, in bytes.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Excerpt {
+    pub text: String,
+    pub matches: Vec<Range<usize>>,
+}
+
+impl<'q> Cutter<'q> {
+    pub fn new(query: &'q Query, worths: &'q [f32]) -> Self {
+        Self { query, worths, known: HashMap::new() }
+    }
+
+    /// About `width` characters of `passage`.
+    pub fn cut(&mut self, passage: &str, width: usize) -> Excerpt {
+        let line = shared::text::one_line(&console::strip_ansi_codes(passage), usize::MAX);
+        let found = self.matches(&line);
+        let reach = width * line.len() / line.chars().count().max(1);
+        let worth = |first: usize| {
+            let inside =
+                found[first..].iter().take_while(|(at, _)| at.end <= found[first].0.start + reach * 3 / 4);
+            let set = inside.fold(0_u64, |set, (_, concept)| set | 1 << concept);
+            (0..self.worths.len())
+                .filter(|concept| set >> concept & 1 == 1)
+                .map(|at| self.worths[at])
+                .sum::<f32>()
+        };
+        let best =
+            (0..found.len()).rev().map(|first| (worth(first), first)).max_by(|a, b| a.0.total_cmp(&b.0));
+        let first = best.map_or(0, |best| found[best.1].0.start);
+        let mut start =
+            line.floor_char_boundary(first.saturating_sub(reach / 4).min(line.len().saturating_sub(reach)));
+        let mut end = line.ceil_char_boundary(start + reach);
+        if start > 0 {
+            start += line[start..first].find(' ').filter(|&at| at < 30).map_or(0, |at| at + 1);
+        }
+        if end < line.len() {
+            end += line[end..].find(' ').filter(|&at| at < 30).unwrap_or(0);
+        }
+        let (opening, closing) = (if start > 0 { "…" } else { "" }, if end < line.len() { "…" } else { "" });
+        let mut matches: Vec<Range<usize>> = Vec::new();
+        for (at, _) in found.iter().filter(|(at, _)| at.start >= start && at.start < end) {
+            let at = at.start - start + opening.len()..at.end.min(end) - start + opening.len();
+            match matches.last_mut() {
+                Some(last) if at.start <= last.end => last.end = last.end.max(at.end),
+                _ => matches.push(at),
+            }
+        }
+        Excerpt { text: format!("{opening}{}{closing}", &line[start..end]), matches }
+    }
+
+    /// Each match and its concept, in order.
+    fn matches(&mut self, line: &str) -> Vec<(Range<usize>, usize)> {
+        let concept =
+            |term: Term| self.query.concepts.iter().position(|concept| concept.terms.contains(&term));
+        let span = |first: &str, last: &str| {
+            compound::offset(line, first)..compound::offset(line, last) + last.len()
+        };
+        let mut found = Vec::new();
+        compound::pieces(line, |piece| match piece {
+            Piece::Token(Token::Word(word)) | Piece::Hump(word) => {
+                let known = self.known.get(word).copied().unwrap_or_else(|| {
+                    let known = Term::word(&analysis::fold(word)).and_then(concept);
+                    self.known.insert(word.into(), known);
+                    known
+                });
+                found.extend(known.map(|concept| (span(word, word), concept)));
+            }
+            Piece::Token(Token::Cjk(run)) => {
+                let parts = analysis::pairs(run).chain(analysis::characters(run));
+                found
+                    .extend(parts.filter_map(|part| Some((span(part, part), concept(Term::literal(part))?))));
+            }
+            Piece::Joined(left, right) => {
+                found.extend(concept(Term::joined(left, right)).map(|concept| (span(left, right), concept)));
+            }
+        });
+        found.sort_by_key(|found| found.0.start);
+        found
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn cut(query: &str, passage: &str, width: usize) -> (String, Vec<String>) {
+        let excerpt = Cutter::new(&Query::parse(query), &[1.0; 64]).cut(passage, width);
+        let marked = excerpt.matches.iter().map(|at| excerpt.text[at.clone()].into()).collect();
+        (excerpt.text, marked)
+    }
+
+    #[test]
+    fn the_densest_stretch_is_shown_and_marked() {
+        let passage = format!(
+            "pool {}\n\x1b[31mthe pools timed out in 连接池超时 {}",
+            "x ".repeat(99),
+            "y ".repeat(99)
+        );
+        let (text, marked) = cut("pool time 接池超", &passage, 60);
+        assert!(text.starts_with("…x") && text.ends_with("y…"), "{text}");
+        assert_eq!(marked, ["pools", "timed", "接池超"]);
+        assert_eq!(cut("parse config", "a parse_config b", 60).1, ["parse_config"]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), ..ProptestConfig::default() })]
+        #[test]
+        fn any_text_is_cut_between_characters(passage in "(kiln|Oven|茶壶|é|🙂|[ _\n]){0,60}", width in 1..40_usize) {
+            let (text, _) = cut("kiln_oven 茶", &passage, width);
+            prop_assert!(text.chars().count() <= 4 * width + 34);
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Whether a match is strong enough to put before a model that did not ask for it.
+//!
+//! A score only orders passages. This asks how much of what is particular to the prompt a passage holds.
+
+use super::query::{Kind, Query};
+use super::rank::{Candidate, Ranking};
+
+/// The share of the prompt that a passage and its neighbours must hold, and that it must hold itself.
+const NEAR_SHARE: f32 = 0.65;
+const OWN_SHARE: f32 = 0.4;
+/// The share that is enough along with a rare identifier, such as an error code.
+const SHARE_WITH_CODE: f32 = 0.3;
+/// A concept is rare if at most this share of the passages hold it, or only a handful.
+const RARE: f32 = 0.005;
+const HANDFUL: usize = 8;
+
+pub struct Standard {
+    /// By concept, and zero for those that prove nothing.
+    weights: Vec<f32>,
+    telling: u64,
+    rare: u64,
+    code: u64,
+}
+
+impl Standard {
+    pub fn new(query: &Query, ranking: &Ranking) -> Self {
+        let telling = query.set_of(|kind| !matches!(kind, Kind::Filler | Kind::Adjacent));
+        let (all, few) = (0..query.concepts.len(), HANDFUL.max((ranking.passages as f32 * RARE) as usize));
+        let rare =
+            all.clone().filter(|&at| ranking.holders[at] <= few).fold(0, |set, at| set | 1 << at) & telling;
+        // A word that no session holds counts as much as the rarest that one does.
+        let held = all.clone().filter(|&at| ranking.holders[at] > 0);
+        let most = held.map(|at| ranking.worths[at]).fold(0.0, f32::max);
+        let weight = |at: usize| match query.concepts[at].kind {
+            _ if telling >> at & 1 == 0 => 0.0,
+            Kind::Pair if ranking.holders[at] == 0 => most * 0.3,
+            _ if ranking.holders[at] == 0 => most,
+            _ => ranking.worths[at],
+        };
+        let code = query.set_of(|kind| matches!(kind, Kind::Code | Kind::Joined)) & rare;
+        Self { weights: all.map(weight).collect(), telling, rare, code }
+    }
+
+    pub fn is_met(&self, candidate: &Candidate) -> bool {
+        let weight = |set: u64| {
+            self.weights.iter().enumerate().filter(|(at, _)| set >> at & 1 == 1).map(|it| it.1).sum::<f32>()
+        };
+        let (own, near) =
+            (weight(candidate.own) / weight(u64::MAX), weight(candidate.near) / weight(u64::MAX));
+        let (words, rare) =
+            ((candidate.own & self.telling).count_ones(), (candidate.own & self.rare).count_ones());
+        (candidate.own & self.code != 0 && near >= SHARE_WITH_CODE)
+            || (words >= 2 && (rare > 0 || words >= 3) && own >= OWN_SHARE && near >= NEAR_SHARE)
+    }
+}

@@ -1,0 +1,244 @@
+//! What a server holds of a session, and removing it.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use shared::Problem;
+
+use super::needle::Needle;
+use crate::env::Env;
+use crate::event::Event;
+use crate::record::{Layout, Record, Shelf};
+use crate::remote::{Client, Server};
+use crate::setback::session_tag;
+
+/// Deleting the folder of a long session takes the server a while.
+const DELETE_DEADLINE: Duration = Duration::from_mins(10);
+/// How long a model that is summarising the session is waited for. It would write its result back.
+const TASK_PATIENCE: Duration = Duration::from_mins(3);
+
+/// On a server that others use, the queue may never be empty.
+const QUEUE_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Whether a file is one that the server keeps of its own accord in every folder.
+fn is_sidecar(uri: &str) -> bool {
+    ["/.abstract.md", "/.overview.md"].iter().any(|name| uri.ends_with(name))
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+pub struct Counts {
+    /// With checkpoints, which are events.
+    pub events: usize,
+    pub archives: usize,
+    pub memories: usize,
+    /// Notes for restoring, and what a summary in progress has uploaded.
+    pub other: usize,
+}
+
+/// Something to delete, and a client that may.
+struct Item {
+    client: Client,
+    uri: String,
+}
+
+#[derive(Default)]
+pub struct Holdings {
+    pub counts: Counts,
+    folders: Vec<Item>,
+    /// 0.4 refuses to delete a file as it would a folder.
+    files: Vec<Item>,
+    /// Sessions of the server, which it has a route of their own for.
+    conversations: Vec<Item>,
+}
+
+/// The user that all sessions share, and its memories, listed once.
+pub struct Shared {
+    client: Client,
+    user: String,
+    memories: Vec<String>,
+    /// The files of its sessions on the server.
+    conversations: Vec<String>,
+}
+
+impl Shared {
+    pub fn survey(server: &Server) -> Result<Self> {
+        let user = server.own_user()?;
+        let client = server.as_user(&user)?.with_peer(None)?;
+        let mut memories = Vec::new();
+        for folder in ["memories", "peers"] {
+            memories.extend(client.list_all(&format!("viking://user/{user}/{folder}"))?);
+        }
+        let conversations = client.list_all(&format!("viking://user/{user}/sessions"))?;
+        Ok(Self { client, user, memories, conversations })
+    }
+
+    /// The memories that hold a text, whichever session they came from.
+    pub fn holding(&self, needle: &Needle) -> Result<Vec<String>> {
+        let mut found = Vec::new();
+        for uri in &self.memories {
+            found.extend(self.client.download(uri)?.filter(|bytes| needle.is_in(bytes)).map(|_| uri.clone()));
+        }
+        Ok(found)
+    }
+
+    /// Gives the server a moment to finish indexing. A memory that is deleted first would still enter its index.
+    pub fn await_indexing(&self) {
+        let _ = self.client.clone().within(QUEUE_PATIENCE).post(
+            "/api/v1/system/wait",
+            &[],
+            &serde_json::json!({}),
+        );
+    }
+
+    pub fn remove(&self, uri: &str) -> Result<()> {
+        self.client.remove(uri, false)
+    }
+}
+
+impl Holdings {
+    /// It looks where `sessionScopedMemory` puts a session either way, since that may have been changed.
+    pub fn survey(env: &Env, server: &Server, shared: &Shared, session_id: &str) -> Result<Self> {
+        let mut holdings = Self::default();
+        holdings.add_shared(shared, session_id)?;
+        match holdings.add_own_user(server, &env.session_user(session_id)) {
+            // A key that belongs to one user has never reached another.
+            Err(error) if !env.events_are_scoped() && Problem::describe(&error).kind == "forbidden" => {}
+            other => other?,
+        }
+        Ok(holdings)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.counts == Counts::default()
+    }
+
+    fn count(&mut self, uri: &str) {
+        let counts = &mut self.counts;
+        let is_event =
+            uri.contains("/recorded-events/") && !uri.contains(".chunk-") && !uri.ends_with(".commit.json");
+        match () {
+            () if is_sidecar(uri) => {}
+            () if is_event => counts.events += 1,
+            () if uri.contains("/.arc_") => counts.archives += 1,
+            () if uri.contains("/memories/") => counts.memories += 1,
+            () => counts.other += 1,
+        }
+    }
+
+    /// A session's own user has nothing but what came from it.
+    fn add_own_user(&mut self, server: &Server, user: &str) -> Result<()> {
+        let (client, root) = (server.as_user(user)?.with_peer(None)?, format!("viking://user/{user}"));
+        let item = |uri: String| Item { client: client.clone(), uri };
+        for top in client.nodes(&root, false)?.into_iter().flatten().filter(|node| node.is_dir) {
+            let top = top.uri.trim_end_matches('/');
+            let mut children = BTreeSet::new();
+            for uri in client.list_all(top)?.iter().filter(|uri| !is_sidecar(uri)) {
+                self.count(uri);
+                children.extend(uri[top.len() + 1..].split('/').next().map(|name| format!("{top}/{name}")));
+            }
+            if top.ends_with("/sessions") {
+                self.conversations.extend(children.into_iter().map(item));
+            } else if !children.is_empty() {
+                // The whole folder, with the server's summaries of it.
+                self.folders.push(item(top.into()));
+            }
+        }
+        Ok(())
+    }
+
+    fn add_shared(&mut self, shared: &Shared, session_id: &str) -> Result<()> {
+        let (client, layout, tag) =
+            (&shared.client, Layout::new(&shared.user, session_id), session_tag(session_id));
+        let item = |uri: String| Item { client: client.clone(), uri };
+        let mut folders = vec![layout.events, layout.notes, layout.archives];
+
+        let sessions = format!("viking://user/{}/sessions/", shared.user);
+        let mut names = BTreeSet::new();
+        for uri in &shared.conversations {
+            let name = uri[sessions.len()..].split('/').next().unwrap_or_default();
+            let is_about_it = || {
+                let bytes = client.download(uri)?.unwrap_or_default();
+                anyhow::Ok(memchr::memmem::find(&bytes, session_id.as_bytes()).is_some())
+            };
+            let is_ours = name == format!("pi-{session_id}") || name.starts_with(&format!("learn_{tag}_"));
+            if is_ours || (name.starts_with("cptask_") && uri.ends_with("/messages.jsonl") && is_about_it()?)
+            {
+                names.insert(name.to_owned());
+            }
+        }
+        for name in names {
+            self.counts.other += 1;
+            self.conversations.push(item(format!("{sessions}{name}")));
+            folders.push(format!("{}/checkpoint-inputs/v1/{name}", layout.root));
+        }
+        for folder in folders {
+            let uris = client.list_all(&folder)?;
+            self.folders.extend((!uris.is_empty()).then(|| item(folder)));
+            for uri in &uris {
+                self.count(uri);
+            }
+        }
+
+        let mut memories = BTreeSet::new();
+        for uri in &shared.memories {
+            if let Some(at) = uri.find(&format!("/{tag}/")) {
+                memories.insert(uri[..=at + tag.len()].to_owned());
+            } else if uri.contains(&format!("/preferences/{tag}-")) {
+                self.files.push(item(uri.clone()));
+            } else {
+                continue;
+            }
+            self.count(uri);
+        }
+        self.folders.extend(memories.into_iter().map(item));
+        Ok(())
+    }
+
+    pub fn remove(&self) -> Result<()> {
+        for Item { client, uri } in &self.conversations {
+            let name = uri.rsplit('/').next().unwrap_or_default();
+            await_tasks(client, name)?;
+            let reply = client.delete("/api/v1/sessions/{}", &[("id", name)])?;
+            if !reply.is_success() && !reply.is_not_found() {
+                return Err(reply.problem().into());
+            }
+        }
+        for Item { client, uri } in &self.folders {
+            client.clone().within(DELETE_DEADLINE).remove(uri, true)?;
+        }
+        self.files.iter().try_for_each(|Item { client, uri }| client.remove(uri, false))
+    }
+}
+
+fn await_tasks(client: &Client, conversation: &str) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Task {
+        status: String,
+    }
+    let began = Instant::now();
+    loop {
+        let query = [("task_type", "session_commit"), ("resource_id", conversation)];
+        let tasks: Vec<Task> = client.get("/api/v1/tasks", &query)?.result()?;
+        if tasks.iter().all(|task| ["completed", "failed", "cancelled"].contains(&&*task.status)) {
+            return Ok(());
+        } else if began.elapsed() > TASK_PATIENCE {
+            let problem = Problem::new("busy", "the server's model is still summarising the session");
+            return Err(problem.hint("run the purge again when it has finished").into());
+        }
+        std::thread::sleep(Duration::from_millis(250));
+    }
+}
+
+/// Whether the server's record of a session holds a text. It is read back, so that the text is not sent.
+pub fn record_holds(record: &Record, needle: &Needle) -> Result<bool> {
+    for shelf in [record.events(), record.notes()] {
+        for id in Shelf::ids(&shelf.list()?) {
+            if shelf.get(id)?.is_some_and(|Event { text, .. }| needle.is_in(text.as_bytes())) {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
+}

@@ -1,0 +1,279 @@
+//! Taking sessions back: from the server, from this machine's index and state, and for good.
+//!
+//! A [`Plan`] changes nothing. Carrying it out first bars each session, so that nothing uploads it
+//! again, then removes what there is and looks again. Pi's files are only read.
+
+mod holdings;
+mod ledger;
+mod needle;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Serialize;
+use shared::lock::Lock;
+use shared::{Observer, Problem};
+use walkdir::WalkDir;
+
+pub use self::holdings::Counts;
+use self::holdings::{Holdings, Shared};
+pub use self::ledger::Ledger;
+pub use self::needle::Needle;
+use crate::env::Env;
+use crate::past::{self, Address};
+use crate::record::Record;
+use crate::remote::{CONNECT_DEADLINE, Server, UNREACHABLE};
+use crate::session::{Header, Stamp, history};
+use crate::setback::{session_dir, session_tag, state_dir};
+use crate::settings::Home;
+use crate::sync::{self, Ack, Journal};
+
+/// A step of a checkpoint may wait for a model to describe images.
+const WORK_PATIENCE: Duration = Duration::from_mins(10);
+/// Work that was under way on the server may write once more after a removal.
+const ROUNDS: usize = 3;
+/// The folders of our home that hold programs, not data.
+const PROGRAMS: [&str; 4] = ["bin", "cache", "python", "venv"];
+
+pub enum Target {
+    /// A session's id, its file, or the URI of a hit in it.
+    Session(String),
+    Text(Needle),
+}
+
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Doomed {
+    pub session_id: String,
+    pub cwd: Option<PathBuf>,
+    pub started: Option<String>,
+    /// Pi's own, which stay.
+    pub files: Vec<PathBuf>,
+    /// What the server has of it. `None` if the server did not answer.
+    pub server: Option<Counts>,
+}
+
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Plan {
+    pub sessions: Vec<Doomed>,
+    /// Memories that hold the text.
+    pub memories: Vec<String>,
+    /// Forks of a named session. They hold copies of its entries, and stay.
+    pub forks: Vec<PathBuf>,
+    /// Why the server was not asked.
+    pub server_problem: Option<Problem>,
+}
+
+/// What the check afterwards found.
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outcome {
+    /// Nothing of it is left on the server or in the index.
+    pub verified: bool,
+    /// Session ids and URIs of which the server still has something, or may have.
+    pub remaining: Vec<String>,
+    /// Pi's files that still hold the session or the text.
+    pub pi_files: Vec<PathBuf>,
+    /// Files of a managed server that hold the text and that no route serves, such as logs and backups.
+    pub other_files: Vec<PathBuf>,
+}
+
+pub struct Purge<'a> {
+    env: &'a Env,
+    target: Target,
+    server: Result<Server, Problem>,
+    observer: &'a dyn Observer,
+}
+
+impl<'a> Purge<'a> {
+    pub fn new(env: &'a Env, target: Target, observer: &'a dyn Observer) -> Self {
+        let server = Server::connect(env, CONNECT_DEADLINE).map_err(|error| Problem::describe(&error));
+        Self { env, target, server, observer }
+    }
+
+    pub fn plan(&self) -> Result<Plan> {
+        let mut plan = Plan { server_problem: self.server.as_ref().err().cloned(), ..Plan::default() };
+        let mut files = history::all(&self.env.places, self.observer);
+        let journals = Journal::all(self.env);
+        files.extend(journals.iter().map(|journal| journal.file.clone()).filter(|file| file.is_file()));
+        if let Target::Session(name) = &self.target {
+            files.extend(Some(self.env.places.resolve(name)).filter(|file| file.is_file()));
+        }
+        files.sort();
+        files.dedup();
+        let headers: Vec<(PathBuf, Header)> = files
+            .into_iter()
+            .filter_map(|file| Header::read_any(&file).ok().map(|header| (file, header)))
+            .collect();
+        let ids = match &self.target {
+            Target::Session(name) => vec![self.id_of(name)?],
+            Target::Text(needle) => self.holders(needle, &headers, &journals)?,
+        };
+        let mut sessions: BTreeMap<String, Doomed> =
+            ids.into_iter().map(|id| (id.clone(), Doomed { session_id: id, ..Doomed::default() })).collect();
+        for (file, header) in &headers {
+            if let Some(doomed) = sessions.get_mut(&header.id) {
+                (doomed.cwd, doomed.started) = (header.cwd.clone(), header.timestamp.clone());
+                doomed.files.push(file.clone());
+            }
+        }
+        plan.sessions = sessions.into_values().collect();
+        if let Ok(server) = &self.server {
+            let shared = Shared::survey(server)?;
+            for doomed in &mut plan.sessions {
+                doomed.server = Some(Holdings::survey(self.env, server, &shared, &doomed.session_id)?.counts);
+            }
+            plan.memories =
+                self.needle().map(|needle| shared.holding(needle)).transpose()?.unwrap_or_default();
+        }
+        if let Target::Session(_) = self.target {
+            let is_journalled = |id: &String| journals.iter().any(|journal| journal.session_id == *id);
+            let is_held = |doomed: &Doomed| doomed.server.is_some_and(|counts| counts != Counts::default());
+            plan.sessions.retain(|it| !it.files.is_empty() || is_held(it) || is_journalled(&it.session_id));
+            let is_purged = |file: &PathBuf| plan.sessions.iter().any(|doomed| doomed.files.contains(file));
+            let forks = headers.iter().filter(|(_, header)| header.parent.as_ref().is_some_and(is_purged));
+            plan.forks = forks.map(|(file, _)| file.clone()).collect();
+        }
+        Ok(plan)
+    }
+
+    fn needle(&self) -> Option<&Needle> {
+        if let Target::Text(needle) = &self.target { Some(needle) } else { None }
+    }
+
+    fn id_of(&self, name: &str) -> Result<String> {
+        let file = self.env.places.resolve(name);
+        Ok(match Address::parse(name) {
+            Some(address) => address.session_id,
+            None if file.is_file() => Header::read_any(&file)?.id,
+            None => name.trim().into(),
+        })
+    }
+
+    /// The sessions whose file holds the text, and those whose record does though the file is gone or was cleaned.
+    fn holders(
+        &self,
+        needle: &Needle,
+        headers: &[(PathBuf, Header)],
+        journals: &[Journal],
+    ) -> Result<Vec<String>> {
+        let mut ids = Vec::new();
+        for (done, (file, header)) in (1..).zip(headers) {
+            ids.extend(needle.is_in_session(file)?.then(|| header.id.clone()));
+            self.observer.progress("Reading sessions", done, headers.len() as u64);
+        }
+        let Ok(server) = &self.server else { return Ok(ids) };
+        for (done, journal) in (1..).zip(journals) {
+            let now = journal.file.metadata().ok().map(|metadata| Stamp::of(&metadata));
+            let is_mirrored = now.is_some() && now == journal.complete_at;
+            if !is_mirrored
+                && !journal.session_id.is_empty()
+                && !ids.contains(&journal.session_id)
+                && holdings::record_holds(&Record::open(self.env, server, &journal.session_id)?, needle)?
+            {
+                ids.push(journal.session_id.clone());
+            }
+            self.observer.progress("Reading records", done, journals.len() as u64);
+        }
+        Ok(ids)
+    }
+
+    pub fn carry_out(&self, plan: &Plan) -> Result<Outcome> {
+        let env = self.env;
+        for doomed in &plan.sessions {
+            Ledger::add(&env.home, &doomed.session_id, &doomed.files)?;
+        }
+        // Whoever holds one of these now began before the session was barred. Nobody takes them after.
+        for Doomed { session_id, .. } in &plan.sessions {
+            drop(sync::lock(env, session_id)?);
+            let folder = session_dir(env, session_id);
+            Home::make_private(&folder)?;
+            drop(Lock::acquire(&folder.join("work.lock"), WORK_PATIENCE)?);
+        }
+        past::erase(env)?;
+        let remaining = match &self.server {
+            Ok(server) => self.clear(server, plan)?,
+            // Nothing was ever recorded from this machine.
+            Err(problem) if problem.kind == UNREACHABLE && !env.home.join("sync-ack").exists() => Vec::new(),
+            Err(_) => plan.sessions.iter().map(|doomed| doomed.session_id.clone()).collect(),
+        };
+        for Doomed { session_id, .. } in &plan.sessions {
+            forget_locally(env, session_id, !remaining.contains(session_id))?;
+        }
+
+        let mut outcome = Outcome { verified: remaining.is_empty(), remaining, ..Outcome::default() };
+        let indexed = past::session_ids(env);
+        outcome.verified &= plan.sessions.iter().all(|doomed| !indexed.contains(&doomed.session_id));
+        for file in plan.sessions.iter().flat_map(|doomed| &doomed.files) {
+            if self.needle().map_or(Ok(true), |needle| needle.is_in_session(file))? {
+                outcome.pi_files.push(file.clone());
+            }
+        }
+        outcome.other_files =
+            self.needle().map(|needle| files_holding(&env.home.dir, needle)).unwrap_or_default();
+        Ok(outcome)
+    }
+
+    /// Removes until a fresh look finds nothing. Gives what the last look found.
+    fn clear(&self, server: &Server, plan: &Plan) -> Result<Vec<String>> {
+        let mut remaining = Vec::new();
+        for round in 0..=ROUNDS {
+            let (shared, removes) = (Shared::survey(server)?, round < ROUNDS);
+            remaining.clear();
+            if round == 0 {
+                shared.await_indexing();
+            }
+            for (done, Doomed { session_id, .. }) in (1..).zip(&plan.sessions) {
+                let holdings = Holdings::survey(self.env, server, &shared, session_id)?;
+                remaining.extend((!holdings.is_empty()).then(|| session_id.clone()));
+                if removes {
+                    holdings.remove()?;
+                }
+                self.observer.progress(
+                    if round == 0 { "Purging" } else { "Checking" },
+                    done,
+                    plan.sessions.len() as u64,
+                );
+            }
+            for uri in self.needle().map(|needle| shared.holding(needle)).transpose()?.unwrap_or_default() {
+                if removes {
+                    shared.remove(&uri)?;
+                }
+                remaining.push(uri);
+            }
+            if remaining.is_empty() {
+                break;
+            }
+        }
+        Ok(remaining)
+    }
+}
+
+/// Deletes the copies of checkpoints and the rest of a session's state. What says that a server has
+/// the session stays for as long as it may.
+fn forget_locally(env: &Env, session_id: &str, is_off_server: bool) -> Result<()> {
+    let own = session_dir(env, session_id);
+    let servers = env.home.join("memory-state").read_dir().into_iter().flatten().flatten();
+    let folders = servers.filter_map(|server| server.path().join(own.file_name()?).read_dir().ok());
+    let mut files: Vec<PathBuf> = folders.flatten().flatten().map(|entry| entry.path()).collect();
+    files.retain(|file| file.extension().is_none_or(|extension| extension != "lock"));
+    files.extend(crate::takeover::paths(env, session_id));
+    files.push(state_dir(env).join("due").join(session_tag(session_id)));
+    for journal in Journal::all(env).iter().filter(|it| is_off_server && it.session_id == session_id) {
+        files.extend(journal.user.as_deref().map(|user| Ack::load(env, user, session_id).path().to_owned()));
+        files.push(journal.path(env));
+    }
+    Ok(files.iter().filter(|file| file.is_file()).try_for_each(fs_err::remove_file)?)
+}
+
+fn files_holding(home: &Path, needle: &Needle) -> Vec<PathBuf> {
+    let is_program = |name: &std::ffi::OsStr| PROGRAMS.iter().any(|program| name == *program);
+    let walk = WalkDir::new(home)
+        .into_iter()
+        .filter_entry(|entry| entry.depth() > 3 || !is_program(entry.file_name()));
+    let files = walk.flatten().filter(|entry| entry.file_type().is_file()).map(walkdir::DirEntry::into_path);
+    files.filter(|file| needle.is_in_file(file).unwrap_or(false)).collect()
+}

@@ -1,0 +1,94 @@
+//! The text that a purge looks for, as it is typed and as JSON writes it. It is never sent or stored.
+
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::Result;
+use memchr::memmem::{self, Finder};
+use shared::Problem;
+
+use crate::canonical;
+use crate::session::lines::{self, Lines};
+
+/// A shorter text is in nearly every session.
+const SHORTEST: usize = 4;
+const BUFFER: usize = 1 << 20;
+
+pub struct Needle {
+    /// As typed, in a JSON string, and in JSON inside a JSON string.
+    forms: Vec<Finder<'static>>,
+}
+
+impl Needle {
+    pub fn new(text: &str) -> Result<Self, Problem> {
+        let text = text.trim();
+        if text.len() < SHORTEST {
+            let problem = Problem::new("invalidInput", format!("the text is shorter than {SHORTEST} bytes"));
+            return Err(problem.hint("give more of it, or name the session"));
+        }
+        let escaped = |text: &String| {
+            let quoted = canonical::to_text(text);
+            Some(quoted[1..quoted.len() - 1].to_owned())
+        };
+        // A pasted key block may have gained or lost carriage returns on its way.
+        let endings = [text.replace("\r\n", "\n"), text.replace("\r\n", "\n").replace('\n', "\r\n")];
+        let forms = endings.into_iter().flat_map(|text| std::iter::successors(Some(text), escaped).take(3));
+        let forms: std::collections::BTreeSet<String> = forms.collect();
+        Ok(Self { forms: forms.iter().map(|form| Finder::new(form).into_owned()).collect() })
+    }
+
+    pub fn is_in(&self, bytes: &[u8]) -> bool {
+        self.forms.iter().any(|form| form.find(bytes).is_some())
+    }
+
+    /// Programs other than Pi escape more than JSON requires, so such lines are read as JSON too.
+    pub fn is_in_session(&self, path: &Path) -> Result<bool> {
+        let mut lines =
+            Lines::new(std::io::BufReader::with_capacity(BUFFER, fs_err::File::open(path)?), 0, path);
+        while let Some(line) = lines.next()? {
+            let is_escaped =
+                || [b"\\u", b"\\/"].iter().any(|escape| memmem::find(line.bytes, *escape).is_some());
+            let in_json = || {
+                canonical::parse(&lines::decode(line.bytes))
+                    .is_ok_and(|it| self.is_in(it.value.to_text().as_bytes()))
+            };
+            if self.is_in(line.bytes) || (is_escaped() && in_json()) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// For a file of any kind and size.
+    pub fn is_in_file(&self, path: &Path) -> std::io::Result<bool> {
+        let (mut file, mut window) = (std::fs::File::open(path)?, Vec::new());
+        let overlap = self.forms.iter().map(|form| form.needle().len()).max().unwrap_or(0);
+        while file.by_ref().take(BUFFER as u64).read_to_end(&mut window)? > 0 {
+            if self.is_in(&window) {
+                return Ok(true);
+            }
+            window.drain(..window.len().saturating_sub(overlap));
+        }
+        Ok(false)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_text_is_found_however_json_wrote_it_and_across_buffers() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let holds = |line: &str, text| {
+            std::fs::write(file.path(), line).unwrap();
+            Needle::new(text).unwrap().is_in_session(file.path()).unwrap()
+        };
+        assert!(
+            holds(r#"{"a":"p\"w\nd"}"#, "p\"w\r\nd\n") && holds(r#"{"a":"{\"b\":\"p\\\"wd\"}"}"#, "p\"wd")
+        );
+        assert!(holds(r#"{"a":"\u5bc6\u7801\/1"}"#, "密码/1") && !holds(r#"{"a":"pass word"}"#, "password"));
+        std::fs::write(file.path(), " ".repeat(BUFFER - 3) + "password").unwrap();
+        assert!(Needle::new("password").unwrap().is_in_file(file.path()).unwrap());
+    }
+}

@@ -1,0 +1,88 @@
+//! Context takeover: near the window's limit, a checkpoint stands in for the history that it covers.
+//!
+//! It works from Pi's file and this machine's copies of the checkpoints, so a request never waits for a
+//! server. It only names entries: the messages themselves stay Pi's, with the user's edits applied.
+
+mod block;
+mod decide;
+mod outline;
+#[cfg(test)]
+mod properties;
+mod state;
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use self::decide::Situation;
+pub use self::decide::{Compacted, Compacting, Standing, View};
+use self::outline::Outline;
+use self::state::State;
+pub use self::state::{Window, paths};
+use crate::archive::Archive;
+use crate::checkpoint::Chain;
+use crate::env::Env;
+use crate::session::{Leaf, Session};
+
+/// A session at one moment.
+pub struct Moment<'a> {
+    env: &'a Env,
+    session: Session,
+    branch: Vec<usize>,
+    state: State,
+}
+
+impl<'a> Moment<'a> {
+    pub fn open(env: &'a Env, file: &Path, leaf: &Leaf) -> Result<Self> {
+        let session = env.open_session(file)?;
+        Ok(Self { env, branch: session.branch(leaf)?, state: State::load(env, session.id()), session })
+    }
+
+    fn with<T>(&self, window: Window, decide: impl FnOnce(&Situation) -> Result<T>) -> Result<T> {
+        let (env, id) = (self.env, self.session.id());
+        let outline = Outline::of(&self.session, &self.branch)?;
+        let chain = Chain::load(env, &self.session, &self.branch, None)?;
+        let (settings, state) =
+            ((env.config.takeover, env.config.archive), State { window, ..self.state.clone() });
+        decide(&Situation::new(&outline, &chain, settings, &state, |archive| {
+            state::summarised_edits(env, id, archive)
+        }))
+    }
+
+    /// The view for the request that Pi is about to make. A move is stored before it is made.
+    pub fn view(&self, window: Window) -> Result<Option<View>> {
+        // Pi's leaf is not on disk, so nothing is known of this request.
+        if self.branch.is_empty() {
+            return Ok(None);
+        }
+        let (view, standing, state) = self.with(window, |situation| {
+            let decided = situation.for_request()?;
+            decided.2.save(self.env, self.session.id(), &self.state).map(|()| decided)
+        })?;
+        let data = [
+            ("eligibility", standing.eligibility.into()),
+            ("moved", (state.epoch != self.state.epoch).into()),
+        ];
+        self.env.log.for_session(self.session.id()).decision("takeover", standing.sees, &data);
+        Ok(view)
+    }
+
+    pub fn compaction(&self, window: Window, compacting: Compacting) -> Result<Option<Compacted>> {
+        let compacted = self.with(window, |it| it.for_compaction(compacting))?;
+        let outcome = if matches!(compacted, Some(Compacted::Answer { .. })) { "checkpoint" } else { "pi" };
+        self.env.log.for_session(self.session.id()).decision("compaction", outcome, &[]);
+        Ok(compacted)
+    }
+
+    /// What the next request would get, with the model of the last one.
+    pub fn standing(&self) -> Result<Standing> {
+        self.with(self.state.window, |it| Ok(it.for_request()?.1))
+    }
+}
+
+/// Notes which of the user's edits a model is about to see an archive with. Its checkpoint stands in
+/// for the archive only on a branch with just those.
+pub fn note_edits(env: &Env, session: &Session, branch: &[usize], archive: &Archive) -> Result<()> {
+    let edits = Outline::of(session, branch)?.edits_of(archive.entries.clone());
+    state::note_summarised_edits(env, session.id(), &archive.id, &edits)
+}

@@ -1,0 +1,271 @@
+/** Search of past sessions, and recall from them, with no server. */
+import assert from "node:assert/strict";
+import { appendFileSync, copyFileSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { test } from "node:test";
+import { inTurn, scriptedModel, textOf } from "../harness/model.ts";
+import { extension, runPi } from "../harness/pi.ts";
+import { plantedKey, recall, rememberer, repositories } from "./memory.ts";
+import { freePort } from "./servers.ts";
+import { TOOL, User } from "./viking.ts";
+
+const INDEX = "~/.cache/pi-openviking/past";
+const ERROR = "Error: ECONNRESET while draining the ledger pool at src/billing/settle_invoice.ts:88";
+const FIX = "Fixed: keepAliveTimeout was below the proxy's, so I raised it to 65 seconds.";
+
+async function offline(t) {
+  const user = new User(t);
+  user.env.OPENVIKING_URL = `http://127.0.0.1:${await freePort()}`;
+  return user;
+}
+
+const search = async (user, ...args) => (await user.json(TOOL, ["search", "--local", ...args])).json.results;
+const found = async (user, ...args) => (await search(user, ...args)).map((hit) => hit.entryId);
+const call = (id, name, args) => [{ type: "toolCall", id, name, arguments: args }];
+
+/** A turn in which an error is met and fixed, among others. */
+function debugging(session) {
+  session.turns(3);
+  const prompt = session.say("user", "the nightly billing job dies");
+  session.say("assistant", call("b", "bash", { command: "npm run settle" }));
+  const noise = "worker started on its queue\n".repeat(400);
+  const error = session.say("toolResult", `${noise}${ERROR}\n${noise}`, { toolCallId: "b", isError: true });
+  for (let step = 0; step < 4; step++) {
+    session.say("assistant", call("r", "read", { path: `module${step}.ts` }));
+    session.say("toolResult", `export const part = ${step};`, { toolCallId: "r" });
+  }
+  const fix = session.say("assistant", FIX);
+  session.turns(3);
+  return { prompt, error, fix };
+}
+
+test("prose, errors, paths, identifiers and Chinese are found, and a hit leads back into its session", async (t) => {
+  const user = await offline(t);
+  const session = user.session();
+  const { error, fix } = debugging(session);
+  const chinese = session.say("user", "数据库连接池在高峰期耗尽了，先喝杯茶");
+  const scattered = session.say("assistant", "invoice: module, settle. Find it, and cannot say more.");
+  const phrase = session.say("assistant", `It printed cannot find module twice. ${"Then more words. ".repeat(5)}`);
+  for (const [query, expected] of [
+    ["why did we raise the timeouts", fix],
+    [ERROR, error],
+    ["econnreset", error],
+    ["billing/settle_invoice.ts", error],
+    ["keep_alive_timeout", fix],
+    ["连接池耗尽", chinese],
+    ["茶", chinese],
+  ]) {
+    assert.equal((await found(user, query))[0], expected, query);
+  }
+  assert.deepEqual(await found(user, "settleInvoice"), [error]);
+  assert.deepEqual((await found(user, "cannot find module")).slice(0, 2), [phrase, scattered]);
+  assert.equal((await user.run(TOOL, ["search", "--local", "zeppelin"])).code, 1);
+
+  const [hit] = await search(user, "ECONNRESET", "ledger");
+  assert.deepEqual(
+    hit.highlights.map((range) => [...hit.text].slice(...range).join("")),
+    ["ECONNRESET", "ledger"],
+  );
+  assert.ok(hit.text.includes(ERROR) && hit.text.length < 320 && hit.sessionId === session.id);
+  const listing = await user.run(TOOL, ["search", "--local", "ECONNRESET"], { env: { TZ: "CST-8" } });
+  assert.match(listing.stdout, /2026-05-01 17:00, error in "读一下 the log"/);
+  const { stdout } = await user.run(TOOL, ["read", hit.uri]);
+  for (const text of ["nightly billing job", ERROR, FIX, `pi --session ${session.path}`]) {
+    assert.ok(stdout.includes(text), text);
+  }
+  assert.ok(listing.stdout.includes(`pi --session ${session.path}`));
+  const coloured = await user.run(TOOL, ["search", "--local", "ECONNRESET"], { env: { CLICOLOR_FORCE: "1" } });
+  assert.ok(coloured.stdout.includes("\x1b[1mECONNRESET\x1b[0m"));
+  assert.equal((await user.viking(["read", `${hit.uri}0`], 2)).error.kind, "notFound");
+});
+
+test("a search covers this repository or all, is narrowed by date, and shows a fork's copy once", async (t) => {
+  const user = await offline(t);
+  const { clone, worktree, other } = repositories(user);
+  const say = (cwd, day) =>
+    user
+      .session({ cwd })
+      .add({ timestamp: `${day}T12:00:00Z`, message: { role: "user", content: "the kiln cracked" } });
+  const ids = [say(user.project, "2026-01-10"), say(clone, "2026-02-10"), say(worktree, "2026-03-10")];
+  const theirs = say(other, "2026-04-10");
+  const sorted = async (...args) => (await found(user, "kiln", ...args)).sort();
+  assert.deepEqual(await sorted(), ids.toSorted());
+  assert.deepEqual(await sorted("--all-projects"), [...ids, theirs].sort());
+  assert.deepEqual(await sorted("--since", "2026-02-10", "--until", "2026-02"), [ids[1]]);
+  assert.deepEqual(await sorted("--until", "2026-01-10"), [ids[0]]);
+  assert.equal((await found(user, "the kiln in February"))[0], ids[1]);
+  assert.equal((await user.viking(["search", "kiln", "--since", "soon"], 2)).error.kind, "usage");
+
+  const [{ file }] = await search(user, "kiln", "--until", "2026-01");
+  appendFileSync(user.session({ parentSession: file }).path, `${readFileSync(file, "utf8").split("\n")[1]}\n`);
+  assert.deepEqual(await sorted(), ids.toSorted());
+  const [{ uri }] = await search(user, "kiln", "--all-projects", "--since", "2026-04");
+  await user.viking(["read", uri]);
+  await user.viking(["read", uri, "--session", "a-model"], 2);
+});
+
+test("the index follows every change to the files, and no state of the cache changes an answer", async (t) => {
+  const user = await offline(t);
+  const sessions = [user.session(), user.session(), user.session({ version: 2 })];
+  for (let turn = 0; turn < 14; turn++) {
+    const id = sessions[turn % 3].say("user", `glaze${turn} for the kiln ${"and its clay ".repeat(turn)}?`);
+    assert.deepEqual(await found(user, `glaze${turn}`), [id]);
+  }
+  const files = () => readdirSync(user.path(INDEX)).map((name) => join(user.path(INDEX), name));
+  assert.ok(files().length <= 6);
+  for (const path of [user.path(INDEX), ...files()]) assert.equal(statSync(path).mode & 0o077, 0);
+
+  const [first, second] = sessions;
+  appendFileSync(first.path, '{"type":"message","id":"torn","timestamp":"2026-05-01T10:00:00Z","mess');
+  assert.deepEqual(await found(user, "porcelain"), []);
+  appendFileSync(first.path, 'age":{"role":"user","content":"porcelain"}}');
+  assert.deepEqual(await found(user, "porcelain"), ["torn"]);
+  writeFileSync(
+    first.path,
+    `\ufeff${user.read(first.path).replace("porcelain", "stoneware").replaceAll("\n", "\r\n")}`,
+  );
+  assert.deepEqual([await found(user, "porcelain"), await found(user, "stoneware")], [[], ["torn"]]);
+  rmSync(second.path);
+  assert.deepEqual(await found(user, "glaze1"), []);
+
+  const answer = () => search(user, "kiln clay glaze3");
+  const expected = await answer();
+  assert.equal(expected.length, 9);
+  const segments = () => files().filter((file) => file.endsWith("segment"));
+  for (const spoil of [
+    () => segments().map((file) => writeFileSync(file, readFileSync(file).fill(7, 99, 200))),
+    () => segments().map((file) => rmSync(file)),
+    () => writeFileSync(join(user.path(INDEX), "catalog"), "nonsense"),
+    () => rmSync(user.path("~/.cache"), { recursive: true }),
+  ]) {
+    spoil();
+    assert.deepEqual(await Promise.all([answer(), answer(), answer()]), [expected, expected, expected]);
+  }
+  user.env.XDG_CACHE_HOME = user.write("a-file-and-no-folder", "");
+  assert.deepEqual(await answer(), expected);
+});
+
+test("secrets, bypassed folders and injected text are neither found nor shown", async (t) => {
+  const user = await offline(t);
+  const [session, key] = [user.session(), plantedKey()];
+  const shown = session.say("user", `deploy with ${key} <openviking-context>\ninjectedword\n</openviking-context>`);
+  session.say("assistant", [
+    ...call("e", "read", { path: ".env" }),
+    ...call("l", "login", { password: "argumentword1" }),
+  ]);
+  // The result is indexed apart from its call.
+  await search(user, "deploy");
+  session.say("toolResult", "REGION=envword", { toolCallId: "e" });
+  session.say("toolResult", "searchword", { toolName: "viking_search" });
+  session.say("bashExecution", undefined, { command: "cat notes", output: "excludedword", excludeFromContext: true });
+  session.say("system", "systemword");
+  session.add({ type: "custom_message", customType: "openviking-recall", content: "recallword", display: true });
+  session.add({ type: "custom", customType: "ov-observation", data: { content: "observedword" } });
+  const hidden = [key.slice(8), "injectedword", "envword", "argumentword1", "searchword", "excludedword", "systemword"];
+  hidden.push("recallword", "observedword");
+  assert.deepEqual(await found(user, ...hidden), []);
+  const [hit] = await search(user, "deploy");
+  assert.deepEqual([hit.entryId, hit.text], [shown, "deploy with [masked]"]);
+  const { stdout } = await user.run(TOOL, ["read", hit.uri]);
+  assert.ok(stdout.includes("REGION=[masked]") && !hidden.some((word) => stdout.includes(word)), stdout);
+
+  user.session({ cwd: user.path("~/clients/acme") }).say("user", "merger plans");
+  const [{ uri }] = await search(user, "merger", "--all-projects");
+  const before = readdirSync(user.path(INDEX));
+  user.configure({ bypassPatterns: ["~/clients"] });
+  assert.deepEqual(await found(user, "merger", "--all-projects"), []);
+  assert.ok(before.some((name) => !readdirSync(user.path(INDEX)).includes(name)));
+  await user.viking(["read", uri], 2);
+});
+
+test("with no server, recall gives strong matches only, and nothing in the context, removed or forgotten", async (t) => {
+  const user = await offline(t);
+  const old = user.session();
+  const { error, fix } = debugging(old);
+  const prompt = "I get ECONNRESET from the ledger pool again, how did we fix it?";
+  const block = await recall(user, prompt);
+  assert.ok(block.startsWith("<openviking-context>") && block.includes(ERROR) && block.includes(FIX), block);
+  for (const weak of [
+    "please fix the error and run the tests",
+    "design a swimming pool for the garden",
+    "read the log",
+  ]) {
+    assert.equal(await recall(user, weak), null, weak);
+  }
+  const asked = async (request) => {
+    const input = JSON.stringify({ prompt, link: "down", ...request });
+    return (await user.json(TOOL, ["recall", "--request"], { input })).json.block;
+  };
+  assert.equal(await asked({ sessionId: "new" }), block);
+  assert.equal(await asked({ sessionId: old.id }), null);
+  assert.equal(await asked({ sent: block }), null);
+  const fork = user.session({ parentSession: old.path });
+  appendFileSync(fork.path, user.read(old.path).replace(/.*\n/, ""));
+  assert.equal(await asked({ sessionId: fork.id }), null);
+  rmSync(fork.path);
+  user.configure({ sessionScopedMemory: true });
+  assert.equal(await asked({ sessionId: "new" }), null);
+  user.configure({});
+
+  copyFileSync(old.path, user.path("unedited"));
+  old.add({ type: "context_edit", targetId: fix, replacement: null });
+  assert.ok(!(await recall(user, prompt)).includes(FIX));
+  old.add({ type: "context_edit", targetId: error, replacement: { content: "gone" } });
+  assert.equal(await recall(user, prompt), null);
+  copyFileSync(user.path("unedited"), old.path);
+  await user.viking(["forget", `viking://past/${old.id}/${error}`]);
+  assert.equal(await recall(user, prompt), null);
+});
+
+test("plain search merges memories and sessions, and a late server leaves recall what was not forgotten", async (t) => {
+  const user = await rememberer(t);
+  const session = user.session();
+  const said = session.say("user", "note that our staging database listens on port 6543 behind pgbouncer");
+  const { uri } = await user.viking(["remember", "The staging database uses port 6543"]);
+  const query = "staging database port";
+  const { results } = await user.viking(["search", query]);
+  assert.deepEqual(results.map((hit) => hit.entryId ?? hit.uri).sort(), [said, uri].sort());
+  assert.ok(results[0].score >= results[1].score);
+  user.gate.take();
+  await search(user, query);
+  assert.deepEqual(user.gate.take(), []);
+
+  const late = async () => {
+    user.configure({ recallTimeoutMs: 300 });
+    user.gate.intercept = ({ path }) => (path.includes("search") ? "hang" : undefined);
+    const block = await recall(user, `which is the ${query}?`);
+    user.gate.intercept = undefined;
+    return block;
+  };
+  assert.match(await late(), /pgbouncer/);
+  await user.viking(["forget", uri]);
+  assert.equal(await late(), null);
+  await user.viking(["search", query, "--session", "a-model"], 1);
+  user.gate.down();
+  const alone = await user.viking(["search", query]);
+  assert.deepEqual([alone.results.length, alone.serverProblem.kind], [1, "unreachable"]);
+});
+
+test("with no server at all, a new Pi session finds an error that an old one fixed, and the old one resumes", async (t) => {
+  const user = await offline(t);
+  user.write("settle.sh", `echo '${ERROR}'; exit 1`);
+  const fixing = inTurn({ calls: [{ name: "bash", args: { command: "sh settle.sh" } }] }, FIX);
+  const read = (body) => {
+    const [uri] = /viking:\/\/past\/\S+/.exec(textOf(body.messages.at(-1)));
+    return { calls: [{ name: "viking_read", args: { uri, level: "full" } }] };
+  };
+  const searching = inTurn({ calls: [{ name: "viking_search", args: { query: "ECONNRESET ledger" } }] }, read);
+  const isNew = (body) => body.messages.some((message) => textOf(message).startsWith("ECONNRESET"));
+  const model = await scriptedModel(user, (body) => (isNew(body) ? searching : fixing)(body));
+  await runPi(user, [...extension(TOOL), "the nightly billing job dies"]);
+  model.requests.length = 0;
+  const { tools } = await runPi(user, [...extension(TOOL), "ECONNRESET from the ledger pool again"]);
+  const recalled = textOf(model.requests[0].messages.at(-1));
+  assert.ok(recalled.includes(ERROR) && recalled.includes(FIX), recalled);
+  assert.ok(tools[0].text.includes(ERROR) && tools[1].text.includes(FIX), JSON.stringify(tools));
+
+  const [, file] = /pi --session (\S+)/.exec(tools[1].text);
+  model.requests.length = 0;
+  await runPi(user, ["--session", file, "go on"]);
+  assert.ok(model.requests[0].messages.some((message) => textOf(message) === FIX));
+});
