@@ -9,7 +9,7 @@ const FOOTER = "openviking";
 /** The process allows itself half a second for its last sync. This is for one that is stuck. */
 const EXIT_LIMIT_MS = 1_000;
 /** The longest delay that a timer takes: 24 days. A process that ends is started again anyway. */
-const LIFETIME_MS = 2 ** 31 - 1;
+export const LIFETIME_MS = 2 ** 31 - 1;
 
 /** What the server said of itself. */
 export interface Health {

@@ -239,7 +239,9 @@ impl Worker {
         }
         let mut syncer = Syncer::connect(&env, PROBE_DEADLINE);
         self.observe(&env, &syncer.server);
-        self.scribe.glance(&env, syncer.server.as_ref().ok(), &self.leaf)?;
+        if let Err(error) = self.scribe.glance(&env, syncer.server.as_ref().ok(), &self.leaf) {
+            self.log.failure("scribe_failure", &Problem::describe(&error), "retry");
+        }
         if syncer.server.is_err() {
             return self.revive(&env);
         }

@@ -4,9 +4,10 @@
 //! its state on the server, and a note on this machine says which sessions still need steps. Whichever
 //! Pi runs next takes those up.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use shared::Problem;
@@ -30,6 +31,8 @@ pub const POLL: Duration = Duration::from_millis(500);
 const QUIET: Duration = Duration::from_mins(2);
 /// Cues are stored on the recorder's thread, which has a sync to get to.
 const CUE_DEADLINE: Duration = Duration::from_secs(3);
+/// How often closed sessions are looked at while none of them can move.
+const CLOSED_POLL: Duration = Duration::from_secs(20);
 /// A closed session that no model would read for this long is given up.
 const DUE_FOR: Duration = Duration::from_hours(30 * 24);
 
@@ -143,7 +146,8 @@ pub struct Scribe {
 impl Scribe {
     pub fn start(file: Option<PathBuf>, tell: impl Fn(Notice) + Send + 'static) -> Self {
         let (jobs, orders) = mpsc::channel();
-        let mut thread = Thread { file: file.clone(), tell, settled: None, is_lagging: false };
+        let mut thread =
+            Thread { file: file.clone(), tell, settled: None, is_lagging: false, cued: HashSet::new() };
         std::thread::spawn(move || thread.run(&orders));
         Self { file, jobs, presence: None, seen: None }
     }
@@ -182,14 +186,23 @@ struct Thread<F> {
     /// The state of the session in which there was nothing to do.
     settled: Option<(Stamp, Leaf, bool)>,
     is_lagging: bool,
+    /// The closed sessions whose cues are stored. Without a chat model they stay due, and may be many.
+    cued: HashSet<PathBuf>,
 }
 
 impl<F: Fn(Notice)> Thread<F> {
     fn run(&mut self, orders: &Receiver<Job>) {
         let Ok(mut job) = orders.recv() else { return };
+        let mut closed_due = Instant::now();
         loop {
-            let own = self.attend_own(&job);
-            let is_busy = self.attend_closed(&job) || own;
+            let mut is_busy = self.attend_own(&job);
+            if Instant::now() >= closed_due {
+                if self.attend_closed(&job) {
+                    is_busy = true;
+                } else {
+                    closed_due = Instant::now() + CLOSED_POLL;
+                }
+            }
             let next = if is_busy { orders.recv_timeout(POLL) } else { orders.recv().map_err(Into::into) };
             match next {
                 Ok(first) => job = orders.try_iter().last().unwrap_or(first),
@@ -249,7 +262,7 @@ impl<F: Fn(Notice)> Thread<F> {
     }
 
     /// Works on the first closed session that needs it. Gives whether to come back soon.
-    fn attend_closed(&self, job: &Job) -> bool {
+    fn attend_closed(&mut self, job: &Job) -> bool {
         let env = &job.env;
         let mut notes: Vec<_> = due_dir(env).read_dir().into_iter().flatten().flatten().collect();
         notes.sort_by_cached_key(|note| std::cmp::Reverse(note.metadata().and_then(|it| it.modified()).ok()));
@@ -267,12 +280,15 @@ impl<F: Fn(Notice)> Thread<F> {
                 continue;
             };
             let Ok(Some(_nobody_there)) = lock(env, &header.id, "presence") else { continue };
+            let desk = Desk { env, server: &job.server, file: &file, leaf: &Leaf::Last };
             if Backoff::of_model(env).is_pausing() {
                 // Only cues need no model. They are missing if the server was away at the time.
-                let _ = Desk { env, server: &job.server, file: &file, leaf: &Leaf::Last }.take_cues();
+                if !self.cued.contains(&file) && desk.take_cues().is_ok() {
+                    self.cued.insert(file);
+                }
                 continue;
             }
-            match (Desk { env, server: &job.server, file: &file, leaf: &Leaf::Last }).step(true) {
+            match desk.step(true) {
                 Ok((Step::Idle, _)) => drop(std::fs::remove_file(note)),
                 Ok((Step::Waiting | Step::Advanced, _)) => return true,
                 Ok(_) => {}

@@ -193,8 +193,11 @@ test("a late or absent server is a miss, which status shows", async (t) => {
   );
   user.gate.down();
   assert.equal((await user.viking(["recall", QUESTION], 1)).miss.kind, "unreachable");
-  user.gate.intercept = undefined;
   await user.gate.up();
+  const error = { code: "NOT_FOUND", message: "Upstream model resource not found (HTTP 404): Not Found" };
+  user.gate.intercept = ({ path }) => path.includes("search") && { status: 404, body: { error } };
+  assert.equal(await kind(user, ["search", QUESTION]), "noEmbedding");
+  user.gate.intercept = undefined;
   user.configure(user.settings);
   assert.match(await recall(user, QUESTION), /6543/);
   assert.match((await user.run(TOOL, ["status"])).stdout, /2 missed, 0 in a row/);

@@ -2,7 +2,9 @@
 import { createHash } from "node:crypto";
 import { serve } from "../harness/model.ts";
 
-export const DIMENSION = 256;
+/** The OpenAI-compatible `/embeddings` address of a real model, to use in place of the scripted one. */
+const REAL_EMBEDDINGS = process.env.TEST_EMBEDDINGS_URL;
+export const DIMENSION = Number(process.env.TEST_EMBEDDINGS_DIMENSION ?? 256);
 
 /** Hashed words: texts are near each other as far as they share words. */
 function embed(text) {
@@ -41,6 +43,9 @@ export async function serverModels(box) {
     const text = JSON.stringify(body);
     const kind = request.url.endsWith("/embeddings") ? "embedding" : "chat";
     calls.push({ kind, text });
+    if (kind === "embedding" && REAL_EMBEDDINGS) {
+      return send(await (await fetch(REAL_EMBEDDINGS, { method: "POST", body: text })).json());
+    }
     const forward = kind === "chat" && forwards.find(({ marker }) => text.includes(marker));
     if (!forward) return send(answer(request.url, body));
     try {

@@ -1,12 +1,12 @@
 //! The server's index: writing what it should know, and finding it by meaning.
 
 use anyhow::Result;
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use shared::{Problem, text};
 
-use super::{Client, Object};
+use super::{Client, Object, Reply};
 
 /// A file that a search found.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -44,7 +44,7 @@ impl Client {
             "query": query, "target_uri": targets, "limit": limit, "level": 2,
             "score_threshold": self.dialect.score_of(least),
         });
-        let found: Found = self.post("/api/v1/search/find", &[], &body)?.result()?;
+        let found: Found = embedded(&self.post("/api/v1/search/find", &[], &body)?)?;
         let mut hits = [found.memories, found.resources, found.skills].concat();
         for hit in &mut hits {
             hit.score = self.dialect.cosine_of(hit.score);
@@ -64,7 +64,7 @@ impl Client {
         if reply.refusal().code == "ALREADY_EXISTS" {
             reply = write("replace")?;
         }
-        let written: Value = reply.result()?;
+        let written: Value = embedded(&reply)?;
         let errors = &written["queue_status"]["Embedding"]["errors"];
         if written["vector_status"] == "failed" || errors.as_array().is_some_and(|errors| !errors.is_empty())
         {
@@ -114,6 +114,18 @@ impl Client {
         }
         Ok(())
     }
+}
+
+/// The result of a request for which the server needs its embedding model.
+fn embedded<T: DeserializeOwned>(reply: &Reply) -> Result<T, Problem> {
+    reply.result().map_err(|problem| {
+        let said = reply.refusal().message;
+        if !said.starts_with("Upstream model") && !said.to_lowercase().contains("embedding") {
+            return problem;
+        }
+        let message = format!("the server has no working embedding model: {}", text::one_line(&said, 200));
+        Problem::new("noEmbedding", message).hint("give it one with `pi-openviking setup`")
+    })
 }
 
 /// Whether an abstract or overview is the server's notice that it has none.
