@@ -24,6 +24,13 @@ impl Problem {
         self
     }
 
+    /// The message and the hint as one text, for a warning or a model.
+    pub fn with_hint(&self) -> String {
+        self.hint
+            .as_ref()
+            .map_or_else(|| self.message.clone(), |hint| format!("{}\nhint: {hint}", self.message))
+    }
+
     /// Describes any error: the whole chain as the message, the kind and hint of its cause.
     pub fn describe(error: &anyhow::Error) -> Self {
         let message = format!("{error:#}");

@@ -36,6 +36,18 @@ impl Root {
         }
         if path == self.0 { Err(outside()) } else { Ok(path) }
     }
+
+    /// Where `path`, which need not exist yet, really is, if its links leave it strictly below the
+    /// root. Both must be absolute, and the root free of links.
+    pub fn follow(&self, path: &Path) -> Option<PathBuf> {
+        let existing = path.ancestors().find(|ancestor| ancestor.symlink_metadata().is_ok())?;
+        let mut real = dunce::canonicalize(existing).ok()?;
+        for part in path.strip_prefix(existing).ok()?.components() {
+            let Component::Normal(name) = part else { return None };
+            real.push(name);
+        }
+        (real.starts_with(&self.0) && real != self.0).then_some(real)
+    }
 }
 
 #[cfg(test)]
