@@ -1,0 +1,66 @@
+/**
+ * How well skill-hub ranks and suggests, on any library and query files.
+ *
+ *   node tests/bench/skill-hub-relevance.ts LIBRARY QUERIES.jsonl... [--config FILE] [--cache DIR]
+ *
+ * A query is `{"set", "query", "relevant": [names]}`; an empty `relevant` is a prompt that needs no skill.
+ * `--config` is a `skill-hub.json`, to measure with embeddings; `--cache` keeps their vectors between runs.
+ */
+import { readFileSync } from "node:fs";
+import { resolve } from "node:path";
+import { parseArgs } from "node:util";
+import { Sandbox } from "../harness/sandbox.ts";
+
+process.env.PROFILE ??= "release";
+const { values, positionals } = parseArgs({
+  allowPositionals: true,
+  options: { config: { type: "string" }, cache: { type: "string" } },
+});
+const [library, ...files] = positionals.map((path) => resolve(path));
+const box = new Sandbox();
+if (values.cache) box.env.XDG_CACHE_HOME = resolve(values.cache);
+if (values.config) box.write("~/.pi/agent/skill-hub.json", readFileSync(values.config));
+
+async function names(...args) {
+  const { json, stderr } = await box.json("skill-hub", ["--library", library, ...args]);
+  if (json.error || stderr) throw new Error(json.error?.message ?? stderr);
+  return [...new Set(json.results?.map((hit) => hit.name))];
+}
+
+const gain = (ranks) => ranks.reduce((sum, rank) => sum + 1 / Math.log2(rank + 2), 0);
+
+/** One query's measures, each from 0 to 1. Only the first result of each name counts. */
+async function measure({ query, relevant }) {
+  const suggested = await names("suggest", "--", query);
+  if (relevant.length === 0) return { "any suggestion": suggested.length > 0 };
+  const found = (await names("search", "--limit", "30", "--", query)).slice(0, 10);
+  const ranks = [...found.keys()].filter((rank) => relevant.includes(found[rank]));
+  return {
+    "nDCG@10": gain(ranks) / gain([...relevant.slice(0, 10).keys()]),
+    "Hit@1": ranks[0] === 0,
+    "Recall@8": ranks.filter((rank) => rank < 8).length / relevant.length,
+    "any suggestion": suggested.length > 0,
+    "right suggestion": suggested.some((name) => relevant.includes(name)),
+  };
+}
+
+await names("reindex");
+for (const file of files) {
+  const queries = readFileSync(file, "utf8")
+    .trim()
+    .split("\n")
+    .map((line) => JSON.parse(line));
+  const table = {};
+  for (const [set, members] of Map.groupBy(queries, (query) => query.set)) {
+    const rows = [];
+    for (const query of members) rows.push(await measure(query));
+    const percent = (key) => Math.round((1000 * rows.reduce((sum, row) => sum + row[key], 0)) / rows.length) / 10;
+    table[set] = {
+      queries: rows.length,
+      ...Object.fromEntries(Object.keys(rows[0]).map((key) => [key, percent(key)])),
+    };
+  }
+  console.log(file);
+  console.table(table);
+}
+await box.close();
