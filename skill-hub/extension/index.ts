@@ -1,0 +1,116 @@
+/** Wires the `skill-hub` binary to Pi: one tool, three commands, the status bar and onboarding. */
+import { readFileSync } from "node:fs";
+import { PassThrough } from "node:stream";
+import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
+import { Binary, IN_SEAT, type Progress } from "../../shared/extension/binary.ts";
+
+const NAME = "skill-hub";
+const START_TIMEOUT_MS = 5_000;
+const SUGGEST_TIMEOUT_MS = 3_000;
+/** Onboarding waits for a person, and a reindex for a whole library's embeddings. */
+const LONG_TIMEOUT_MS = 24 * 3_600_000;
+
+interface Reply {
+  text: string;
+  status?: string | null;
+  /** Where onboarding has just installed skills. */
+  skillPath?: string | null;
+}
+
+export default function skillHub(pi: ExtensionAPI): void {
+  if (IN_SEAT) return;
+  const binary = new Binary(NAME);
+  const { name, description, inputSchema } = JSON.parse(readFileSync(new URL("tool.json", import.meta.url), "utf8"));
+  let justInstalled: string | undefined;
+
+  function showStatus(ctx: ExtensionContext, reply?: Pick<Reply, "status">): void {
+    if (reply?.status) ctx.ui.setStatus(NAME, reply.status);
+  }
+
+  /** Runs one of the user's own commands, with its dialogs, and shows what came of it. */
+  async function command(ctx: ExtensionContext, action: string): Promise<Reply | undefined> {
+    const input = new PassThrough();
+    const onProgress = async (progress: Progress): Promise<void> => {
+      const { event, title, options, label, done, total } = progress;
+      if (event === "warning") ctx.ui.notify(`${NAME}: ${progress.message}`, "warning");
+      if (event === "progress") ctx.ui.setStatus(`${NAME}-progress`, `${label} ${done}/${total}`);
+      if (event !== "dialog") return;
+      const answer = options ? ctx.ui.select(String(title), options as string[]) : ctx.ui.input(String(title));
+      input.write(`${JSON.stringify((await answer) ?? null)}\n`);
+    };
+    const say = (text: string, level: "info" | "error"): void =>
+      ctx.hasUI ? ctx.ui.notify(text, level) : console.error(text);
+    try {
+      const reply = await binary.run<Reply>(["in-pi", action], {
+        cwd: ctx.cwd,
+        input,
+        onProgress,
+        timeoutMs: LONG_TIMEOUT_MS,
+      });
+      showStatus(ctx, reply);
+      say(reply.text, "info");
+      return reply;
+    } catch (error) {
+      say(`${NAME}: ${(error as Error).message}`, "error");
+      return undefined;
+    } finally {
+      ctx.ui.setStatus(`${NAME}-progress`, undefined);
+    }
+  }
+
+  pi.on("session_start", async (_event, ctx) => {
+    if (!ctx.hasUI) return;
+    const greeting = await binary.attempt<{ status: string; onboard: boolean }>(ctx, ["in-pi", "start"], {
+      timeoutMs: START_TIMEOUT_MS,
+    });
+    showStatus(ctx, greeting);
+    if (greeting?.onboard && ctx.mode === "tui") justInstalled = (await command(ctx, "setup"))?.skillPath ?? undefined;
+  });
+
+  // This follows `session_start`, so what onboarding installed is there in the first turn.
+  pi.on("resources_discover", () => (justInstalled ? { skillPaths: [justInstalled] } : undefined));
+
+  pi.on("before_agent_start", async (event, ctx) => {
+    const isLater = ctx.sessionManager
+      .getBranch()
+      .some((entry) => entry.type === "message" && entry.message.role === "user");
+    if (isLater || !("prompt" in event) || !pi.getActiveTools().includes(name)) return undefined;
+    const options = { input: event.prompt, timeoutMs: SUGGEST_TIMEOUT_MS };
+    const content = (await binary.attempt<Partial<Reply>>(ctx, ["in-pi", "suggest"], options))?.text;
+    return content ? { message: { customType: NAME, content, display: true } } : undefined;
+  });
+
+  pi.on("session_shutdown", () => binary.stopAll());
+
+  pi.registerTool({
+    name,
+    label: "Skill Hub",
+    description,
+    parameters: inputSchema,
+    async execute(_id, params, signal, _onUpdate, ctx) {
+      const reply = await binary.run<Reply>(["in-pi", "tool"], { cwd: ctx.cwd, input: JSON.stringify(params), signal });
+      showStatus(ctx, reply);
+      return { content: [{ type: "text", text: reply.text }], details: {} };
+    },
+  });
+
+  pi.registerCommand("skill-hub", {
+    description: "Show the skill libraries and what is installed",
+    handler: async (_args, ctx) => void (await command(ctx, "status")),
+  });
+
+  pi.registerCommand("skill-hub-reindex", {
+    description: "Read the skill libraries again and finish embedding them",
+    handler: async (_args, ctx) => void (await command(ctx, "reindex")),
+  });
+
+  pi.registerCommand("skill-hub-setup", {
+    description: "Say what this project is and choose skills for it",
+    handler: async (_args, ctx) => {
+      if (!ctx.hasUI) return console.error(`${NAME}: there is no UI here; run \`skill-hub setup\` in a shell`);
+      const installed = (await command(ctx, "setup"))?.skillPath;
+      if (installed && (await ctx.ui.confirm(NAME, "Reload now, so that this session has the new skills?")))
+        await ctx.reload();
+    },
+  });
+}

@@ -1,0 +1,143 @@
+//! Advice for a library's keeper: what Pi would drop, which names clash, what cannot be found.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde::Serialize;
+use shared::search::analysis;
+use shared::{Places, Problem, text};
+
+use crate::Hub;
+use crate::library::Library;
+use crate::skill::{self, Skill};
+
+/// A description needs this many different words beyond the skill's name and mere padding.
+const ENOUGH_WORDS: usize = 3;
+const PADDING: &str = "skill use used helper help tool thing stuff various general useful todo tbd description agent task work misc";
+
+#[derive(Debug, Serialize)]
+pub struct Checked {
+    pub files: usize,
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Kind {
+    /// Neither we nor Pi can use it.
+    Unusable,
+    /// Pi drops it as it is. A pull repairs the copy.
+    DroppedByPi,
+    NameClash,
+    WeakDescription,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    pub kind: Kind,
+    pub path: PathBuf,
+    pub message: String,
+}
+
+impl Hub<'_> {
+    /// Checks the library in `dir`, or those in use.
+    pub fn check(&self, dir: Option<&Path>) -> Result<Checked> {
+        let libraries = match dir.map(|dir| self.places.resolve(dir)) {
+            Some(dir) if dir.is_dir() => vec![Library::folder(dir)],
+            Some(dir) => {
+                return Err(Problem::new("noLibrary", format!("{} is not a folder", dir.display()))
+                    .hint("give the folder that holds the skills")
+                    .into());
+            }
+            None => self.libraries()?,
+        };
+        let paths: Vec<PathBuf> = libraries.iter().flat_map(crate::index::skill_files).collect();
+        let mut findings = Vec::new();
+        let mut names: BTreeMap<String, BTreeMap<u64, &PathBuf>> = BTreeMap::new();
+        for path in &paths {
+            let mut find =
+                |kind, message: String| findings.push(Finding { kind, path: path.clone(), message });
+            let bytes = match skill::read(path) {
+                Ok(bytes) => bytes,
+                Err(error) => {
+                    find(Kind::Unusable, format!("{error:#}"));
+                    continue;
+                }
+            };
+            let text = skill::text(&bytes);
+            match Skill::parse(&text, path) {
+                Err(why) => find(Kind::Unusable, why.into()),
+                Ok(skill) => {
+                    let misnamed = (!path.ends_with(skill::FILE_NAME))
+                        .then_some("the file is not named exactly SKILL.md");
+                    let not_utf8 = skill::is_utf16(&bytes).then_some("the file is not UTF-8");
+                    if let Some(why) = misnamed.or(not_utf8).or_else(|| skill::pi_would_drop(&text)) {
+                        find(Kind::DroppedByPi, why.into());
+                    }
+                    if is_weak(&skill) {
+                        find(
+                            Kind::WeakDescription,
+                            format!("\"{}\"", text::one_line(&skill.description, 80)),
+                        );
+                    }
+                    names
+                        .entry(skill.name.to_lowercase())
+                        .or_default()
+                        .entry(skill.fingerprint)
+                        .or_insert(path);
+                }
+            }
+        }
+        for (name, variants) in names.iter().filter(|(_, variants)| variants.len() > 1) {
+            let message = format!("one of {} different skills named \"{name}\"", variants.len());
+            findings.extend(variants.values().map(|&path| Finding {
+                kind: Kind::NameClash,
+                path: path.clone(),
+                message: message.clone(),
+            }));
+        }
+        findings.sort_by_key(|finding| finding.kind);
+        Ok(Checked { files: paths.len(), findings })
+    }
+}
+
+fn is_weak(skill: &Skill) -> bool {
+    let empty = analysis::terms(&format!("{} {PADDING}", skill.name));
+    let mut words = analysis::terms(&skill.description);
+    words.retain(|term| !empty.contains(term));
+    words.sort();
+    words.dedup();
+    words.len() < ENOUGH_WORDS
+}
+
+impl Checked {
+    pub fn render(&self, places: &Places) -> String {
+        let mut out = String::new();
+        for group in self.findings.chunk_by(|a, b| a.kind == b.kind) {
+            let title = match group[0].kind {
+                Kind::Unusable => {
+                    "Unusable, by Pi and by skill-hub; start the file with `---`, `name:`, `description:`, `---`"
+                }
+                Kind::DroppedByPi => {
+                    "Pi would drop these as they are, though a pull repairs its copy; quote values that hold `: `"
+                }
+                Kind::NameClash => "Names that clash; a project can have only one skill of a name",
+                Kind::WeakDescription => {
+                    "Descriptions too weak to be found; say what the skill does and when to use it"
+                }
+            };
+            let _ = writeln!(out, "{title} ({}):", group.len());
+            for Finding { path, message, .. } in group {
+                let _ = writeln!(out, "  {}: {}", places.show(path), text::one_line(message, 300));
+            }
+            out.push('\n');
+        }
+        out + &format!(
+            "Checked {}: {}.",
+            text::count(self.files, "file"),
+            text::count(self.findings.len(), "finding")
+        )
+    }
+}

@@ -1,0 +1,73 @@
+//! What the Pi extension calls. Each answer holds the finished text, so the extension words nothing.
+
+use std::io::stdin;
+
+use anyhow::Result;
+use clap::Subcommand;
+use serde_json::{Value, json};
+use shared::cli::Ui;
+use shared::{Places, files, text};
+use skill_hub::onboarding::{Dialogue, Given};
+use skill_hub::{Hub, tool};
+
+const INPUT_LIMIT: u64 = 64 << 20;
+
+#[derive(Debug, Subcommand)]
+pub enum InPi {
+    Start,
+    /// The tool call's arguments are on stdin.
+    Tool,
+    /// The prompt is on stdin.
+    Suggest,
+    /// Dialogs go out as progress events, and each answer comes back as a line of JSON.
+    Setup,
+    Status,
+    Reindex,
+}
+
+struct Dialogs<'a>(&'a Ui);
+
+impl Dialogs<'_> {
+    fn ask(&self, question: &str, options: Option<&[String]>) -> Result<Option<String>> {
+        self.0.event(
+            &json!({ "event": "dialog", "title": format!("skill-hub: {question}"), "options": options }),
+        );
+        let mut answer = String::new();
+        stdin().read_line(&mut answer)?;
+        Ok(serde_json::from_str(&answer)?)
+    }
+}
+
+impl Dialogue for Dialogs<'_> {
+    fn input(&self, question: &str) -> Result<Option<String>> {
+        self.ask(question, None)
+    }
+
+    fn select(&self, question: &str, options: &[String]) -> Result<Option<usize>> {
+        Ok(self
+            .ask(question, Some(options))?
+            .and_then(|answer| options.iter().position(|option| *option == answer)))
+    }
+}
+
+impl InPi {
+    pub fn run(&self, places: &Places, ui: &Ui) -> Result<()> {
+        let hub = || Hub::open(places, &[], ui);
+        let input = || files::read_limited(stdin(), INPUT_LIMIT, "the input");
+        let shown = |words: String| text::printable(words.trim_end()).into_owned();
+        let answer: Value = match self {
+            Self::Start => serde_json::to_value(hub()?.greet()?)?,
+            Self::Tool => serde_json::to_value(tool::call(places, &[], serde_json::from_slice(&input()?)?)?)?,
+            Self::Suggest => json!({ "text": hub()?.suggest_unasked(&files::decode(&input()?))? }),
+            Self::Setup => {
+                let hub = hub()?;
+                let setup = hub.setup(Given::default(), Some(&Dialogs(ui)))?;
+                let skill_path = setup.pulled.as_ref().map(|_| &setup.install_dir);
+                json!({ "text": shown(setup.render(places, "/skill-hub-setup")), "status": hub.greet()?.status, "skillPath": skill_path })
+            }
+            Self::Status => json!({ "text": shown(hub()?.status()?.render(places)) }),
+            Self::Reindex => json!({ "text": shown(hub()?.reindex()?.render()) }),
+        };
+        ui.report(&answer, Value::to_string)
+    }
+}

@@ -1,0 +1,111 @@
+//! Commands on the skills installed in the project.
+
+use anyhow::Result;
+use clap::Args;
+use shared::cli::{Answer, Ui};
+use skill_hub::Hub;
+use skill_hub::project::diff::Differences;
+use skill_hub::project::install::Restored;
+use skill_hub::project::list::Installed;
+use skill_hub::project::remove::Removed;
+use skill_hub::project::update::Updated;
+
+/// Copy skills into this project, all of them or none
+#[derive(Debug, Args)]
+pub struct Pull {
+    /// Names as `search` shows them, or paths of a library's skills
+    #[arg(required = true, value_name = "NAME")]
+    names: Vec<String>,
+    /// Replace a skill that was edited or made by hand
+    #[arg(long)]
+    force: bool,
+}
+
+impl Pull {
+    pub fn run(&self, hub: &Hub, ui: &Ui) -> Result<()> {
+        ui.report(&hub.pull(&self.names, self.force)?, |pulled| pulled.render(hub.places))
+    }
+}
+
+/// Take skills out of this project, all of them or none
+#[derive(Debug, Args)]
+pub struct Remove {
+    #[arg(required = true, value_name = "NAME")]
+    names: Vec<String>,
+    /// Delete a skill that was edited or made by hand
+    #[arg(long)]
+    force: bool,
+}
+
+impl Remove {
+    pub fn run(&self, hub: &Hub, ui: &Ui) -> Result<()> {
+        ui.report(&hub.remove(&self.names, self.force)?, Removed::render)
+    }
+}
+
+/// Install exactly the skills that this project's manifest pins, as after a clone
+#[derive(Debug, Args)]
+pub struct Install {
+    /// Change nothing; exit with 1 if a skill is missing or differs from its pin
+    #[arg(long, conflicts_with = "force")]
+    check: bool,
+    /// Fetch from sources that you have not added, without asking
+    #[arg(long, short)]
+    yes: bool,
+    /// Replace edited skills with their pinned version
+    #[arg(long)]
+    force: bool,
+}
+
+impl Install {
+    pub fn run(&self, hub: &Hub, ui: &Ui) -> Result<Answer> {
+        if self.check {
+            let installed = hub.list()?;
+            ui.report(&installed, Installed::render_check)?;
+            return Ok(installed.is_clean().into());
+        }
+        let consent = |source: &str| {
+            let question =
+                dialoguer::Confirm::new().with_prompt(format!("Fetch skills from {source}?")).default(false);
+            Ok(self.yes || (ui.can_prompt() && question.interact()?))
+        };
+        let restored = hub.install(self.force, &consent)?;
+        ui.report(&restored, Restored::render)?;
+        Ok(restored.is_complete().into())
+    }
+}
+
+/// Show your edits to installed skills, and what their libraries have changed
+#[derive(Debug, Args)]
+pub struct Diff {
+    /// [default: every installed skill]
+    #[arg(value_name = "NAME")]
+    names: Vec<String>,
+}
+
+impl Diff {
+    pub fn run(&self, hub: &Hub, ui: &Ui) -> Result<()> {
+        ui.report(&hub.diff(&self.names)?, Differences::render)
+    }
+}
+
+/// Take the libraries' changes into installed skills, keeping your edits
+///
+/// It reads the libraries as they are here. Run `skill-hub library update` first to fetch remote ones.
+#[derive(Debug, Args)]
+pub struct Update {
+    /// [default: every installed skill]
+    #[arg(value_name = "NAME")]
+    names: Vec<String>,
+    /// Where both sides changed the same lines, keep your file and update the others
+    #[arg(long)]
+    keep_mine: bool,
+}
+
+impl Update {
+    pub fn run(&self, hub: &Hub, ui: &Ui) -> Result<Answer> {
+        let updated = hub.update(&self.names, self.keep_mine)?;
+        ui.report(&updated, Updated::render)?;
+        Ok(updated.is_complete().into())
+    }
+}

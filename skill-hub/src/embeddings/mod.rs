@@ -1,0 +1,201 @@
+//! Optional search by meaning: how alike each skill is to a query, by an embedding model.
+
+mod endpoint;
+mod vectors;
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use foldhash::HashMap;
+use serde::Serialize;
+use shared::{Problem, text};
+use xxhash_rust::xxh3::xxh3_64;
+
+use self::endpoint::{Endpoint, Failure};
+use self::vectors::{Vector, VectorFile};
+use crate::Hub;
+use crate::index::{Catalog, Record};
+use crate::settings::Embeddings;
+
+/// Several providers take no more texts in one request. One that takes fewer gets halves.
+const BATCH: usize = 32;
+const TEXT_LIMIT: usize = 1500;
+const BATCH_DEADLINE: Duration = Duration::from_mins(2);
+const RETRIES: u32 = 5;
+/// How long a search that nobody watches goes on embedding new skills.
+const SEARCH_BUDGET: Duration = Duration::from_secs(15);
+
+#[derive(Debug, Serialize)]
+pub struct Coverage {
+    pub model: String,
+    pub url: String,
+    pub cached: usize,
+    pub needed: usize,
+}
+
+/// The endpoint's address without anything that could be a secret.
+fn shown_url(settings: &Embeddings) -> String {
+    settings.url.origin().ascii_serialization() + settings.url.path()
+}
+
+fn dir(hub: &Hub, settings: &Embeddings) -> PathBuf {
+    let id = xxh3_64(format!("{} {}", shown_url(settings), settings.model).as_bytes());
+    hub.cache_dir().join("vectors").join(format!("{id:016x}"))
+}
+
+/// One document for each fingerprint.
+fn distinct(catalog: &Catalog) -> HashMap<u64, u32> {
+    catalog.index.docs().map(|doc| (catalog.fingerprint(doc), doc)).collect()
+}
+
+pub fn coverage(hub: &Hub, catalog: &Catalog) -> Option<Coverage> {
+    let settings = hub.settings.embeddings.as_ref()?;
+    let mut missing = distinct(catalog);
+    let needed = missing.len();
+    if let Some(file) = VectorFile::newest(&dir(hub, settings)) {
+        file.scan(|fingerprint, _| _ = missing.remove(&fingerprint));
+    }
+    Some(Coverage {
+        model: settings.model.clone(),
+        url: shown_url(settings),
+        cached: needed - missing.len(),
+        needed,
+    })
+}
+
+/// Embeds every skill that has no vector, however long that takes.
+pub fn complete(hub: &Hub, catalog: &Catalog) -> Result<()> {
+    let Some(settings) = &hub.settings.embeddings else { return Ok(()) };
+    Job::new(hub, settings, None)?.similarities(catalog, "skill", BATCH_DEADLINE).map(drop)
+}
+
+/// The cosine between `query` and each live document, by document number. Skills without a vector
+/// are embedded first: to the end if the caller is `patient`, else for a short while.
+pub fn similarities(
+    hub: &Hub,
+    settings: &Embeddings,
+    catalog: &Catalog,
+    query: &str,
+    patient: bool,
+) -> Result<Vec<f32>> {
+    Job::new(hub, settings, (!patient).then(|| Instant::now() + SEARCH_BUDGET))?.similarities(
+        catalog,
+        query,
+        settings.timeout,
+    )
+}
+
+struct Job<'a> {
+    hub: &'a Hub<'a>,
+    settings: &'a Embeddings,
+    endpoint: Endpoint<'a>,
+    until: Option<Instant>,
+    batch: usize,
+}
+
+impl<'a> Job<'a> {
+    fn new(hub: &'a Hub, settings: &'a Embeddings, until: Option<Instant>) -> Result<Self> {
+        Ok(Self { hub, settings, endpoint: Endpoint::new(settings, hub.places)?, until, batch: BATCH })
+    }
+
+    fn similarities(&mut self, catalog: &Catalog, query: &str, deadline: Duration) -> Result<Vec<f32>> {
+        let query = self.request(&[text::head(query, TEXT_LIMIT)], deadline, 0)?.remove(0);
+        let file = VectorFile::new(&dir(self.hub, self.settings), query.dimensions());
+        let mut cosines =
+            HashMap::with_capacity_and_hasher(catalog.index.count(), foldhash::fast::RandomState::default());
+        file.scan(|fingerprint, vector| _ = cosines.insert(fingerprint, query.cosine(vector)));
+
+        let mut missing: Vec<(u64, u32)> = catalog
+            .index
+            .docs()
+            .map(|doc| (catalog.fingerprint(doc), doc))
+            .filter(|(fingerprint, _)| !cosines.contains_key(fingerprint))
+            .collect();
+        missing.sort_unstable();
+        missing.dedup_by_key(|(fingerprint, _)| *fingerprint);
+        let mut done = 0;
+        while done < missing.len() {
+            self.hub.observer.progress("Embedding", done as u64, missing.len() as u64);
+            if self.until.is_some_and(|until| Instant::now() > until) {
+                let problem = Problem::new(
+                    "embeddings",
+                    format!("{} still to embed", text::count(missing.len() - done, "skill")),
+                );
+                return Err(problem.hint("`skill-hub reindex` finishes that, or later searches will").into());
+            }
+            let batch = &missing[done..missing.len().min(done + self.batch)];
+            let texts = batch
+                .iter()
+                .map(|&(_, doc)| Ok(text_of(&catalog.get(doc)?.record)))
+                .collect::<Result<Vec<_>>>()?;
+            let (deadline, retries) =
+                if self.until.is_some() { (self.settings.timeout * 2, 0) } else { (BATCH_DEADLINE, RETRIES) };
+            let vectors =
+                self.request(&texts.iter().map(String::as_str).collect::<Vec<_>>(), deadline, retries)?;
+            if vectors.iter().any(|vector| vector.dimensions() != query.dimensions()) {
+                return Err(self
+                    .endpoint
+                    .problem(Failure::Other("its vectors differ in length".into()))
+                    .into());
+            }
+            let vectors: Vec<(u64, Vector)> =
+                batch.iter().map(|(fingerprint, _)| *fingerprint).zip(vectors).collect();
+            cosines.extend(
+                vectors.iter().map(|(fingerprint, vector)| (*fingerprint, query.cosine(&vector.stored()))),
+            );
+            // Without a cache the answer is the same.
+            let _ = file.append(&vectors);
+            done += vectors.len();
+        }
+        if done > 0 {
+            self.hub.observer.progress("Embedding", done as u64, done as u64);
+        }
+        Ok(catalog
+            .index
+            .rows()
+            .iter()
+            .map(|row| cosines.get(&row.key).copied().unwrap_or_default())
+            .collect())
+    }
+
+    /// Vectors for the first of `texts`, at least one: an endpoint's limits are learnt from its refusals.
+    fn request(&mut self, texts: &[&str], deadline: Duration, retries: u32) -> Result<Vec<Vector>, Problem> {
+        let (mut texts, mut attempt) = (texts.to_vec(), 0);
+        let mut was_too_long = false;
+        loop {
+            match self.endpoint.embed(&texts, deadline) {
+                Ok(vectors) => {
+                    // A refusal over one long text says nothing about how many the endpoint takes.
+                    self.batch = if was_too_long { BATCH } else { self.batch };
+                    return Ok(vectors.iter().map(|vector| Vector::new(vector)).collect());
+                }
+                Err(Failure::Refused(_)) if texts.len() > 1 => {
+                    texts.truncate(texts.len() / 2);
+                    self.batch = texts.len();
+                }
+                Err(Failure::Refused(_)) if texts[0].len() > 200 => {
+                    texts[0] = text::head(texts[0], texts[0].chars().count() / 2);
+                    was_too_long = true;
+                }
+                Err(Failure::Busy(_, wait)) if attempt < retries => {
+                    std::thread::sleep(
+                        wait.unwrap_or(Duration::from_millis(500 << attempt)).min(Duration::from_mins(1)),
+                    );
+                    attempt += 1;
+                }
+                Err(failure) => return Err(self.endpoint.problem(failure)),
+            }
+        }
+    }
+}
+
+fn text_of(record: &Record) -> String {
+    let text = format!(
+        "{}: {} {}",
+        record.name.replace(['-', '_'], " "),
+        record.description,
+        record.keywords.join(", ")
+    );
+    text::head(text.trim_end(), TEXT_LIMIT).into()
+}

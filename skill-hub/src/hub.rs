@@ -1,0 +1,30 @@
+//! What every operation starts from.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use shared::{Observer, Places};
+
+use crate::settings::Settings;
+
+pub struct Hub<'a> {
+    pub places: &'a Places,
+    pub settings: Settings,
+    pub observer: &'a dyn Observer,
+}
+
+impl<'a> Hub<'a> {
+    /// Loads the settings. `libraries`, unless empty, replaces every configured and added library.
+    pub fn open(places: &'a Places, libraries: &[PathBuf], observer: &'a dyn Observer) -> Result<Self> {
+        Ok(Self { places, settings: Settings::load(places, libraries, observer)?, observer })
+    }
+
+    /// The user's own data: added libraries, the usage log, and skills as they were pulled.
+    pub(crate) fn data_dir(&self) -> PathBuf {
+        self.places.agent_dir.join("skill-hub")
+    }
+
+    pub(crate) fn cache_dir(&self) -> PathBuf {
+        self.places.cache.join("skill-hub")
+    }
+}

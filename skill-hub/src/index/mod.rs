@@ -1,0 +1,215 @@
+//! The libraries as one searchable catalog, which is never stale.
+
+mod cache;
+mod record;
+mod stamp;
+mod tree;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use shared::search::{Damaged, Index};
+use shared::{Observer, Problem, text};
+
+use self::cache::Cache;
+pub(crate) use self::cache::dir_of as cache_dir_of;
+pub use self::record::Record;
+use crate::Hub;
+use crate::library::Library;
+
+pub struct Catalog {
+    pub index: Index,
+    pub libraries: Vec<Library>,
+    /// Where each library's document numbers end.
+    ends: Vec<u32>,
+    /// Skill files without a description.
+    pub skipped: usize,
+}
+
+/// A skill in a library.
+#[derive(Debug, Clone)]
+pub struct Found<'a> {
+    pub record: Record,
+    pub library: &'a Library,
+    pub fingerprint: u64,
+}
+
+impl Found<'_> {
+    /// The skill's file.
+    pub fn path(&self) -> PathBuf {
+        self.record.file.split('/').fold(self.library.root.clone(), |path, part| path.join(part))
+    }
+
+    /// The skill's folder, from the library's root. Empty if it is the root.
+    pub fn folder(&self) -> &str {
+        self.record.file.rsplit_once('/').map_or("", |(folder, _)| folder)
+    }
+
+    /// Those of `namesakes` that differ from this skill, each once.
+    pub fn variants_among<'n, 'c>(
+        &self,
+        namesakes: &'n [Found<'c>],
+    ) -> impl Iterator<Item = &'n Found<'c>> + use<'n, 'c> {
+        let mut seen = foldhash::HashSet::from_iter([self.fingerprint]);
+        namesakes.iter().filter(move |other| seen.insert(other.fingerprint))
+    }
+
+    /// What tells this skill from others of its name.
+    pub fn variant_id(&self) -> String {
+        format!("{}@{:06x}", self.record.name, self.fingerprint >> 40)
+    }
+}
+
+/// Every skill file in a library, usable or not.
+pub(crate) fn skill_files(library: &Library) -> Vec<PathBuf> {
+    let tree = tree::Sweep { root: &library.root, old: &[], observer: &shared::observer::Silent }.run();
+    let with_skill = (0..tree.len()).filter(|&at| tree[at].skill.is_some());
+    with_skill.map(|at| library.root.join(tree::skill_path(&tree, at))).collect()
+}
+
+impl Hub<'_> {
+    /// Runs `work` on the catalog of the libraries in use.
+    pub(crate) fn with_catalog<T>(&self, work: impl Fn(&Catalog) -> Result<T>) -> Result<T> {
+        self.with_catalog_of(&self.libraries()?, work)
+    }
+
+    /// As [`Self::with_catalog`], for work that has an answer without any library.
+    pub(crate) fn with_any_catalog<T>(&self, work: impl Fn(&Catalog) -> Result<T>) -> Result<T> {
+        let mut libraries = self.wanted_libraries()?;
+        libraries.retain(|library| library.root.is_dir());
+        self.with_catalog_of(&libraries, work)
+    }
+
+    /// If `work` finds the index damaged, it is built anew and `work` runs again.
+    pub(crate) fn with_catalog_of<T>(
+        &self,
+        libraries: &[Library],
+        work: impl Fn(&Catalog) -> Result<T>,
+    ) -> Result<T> {
+        let open = |rebuild| Catalog::open(&self.cache_dir(), libraries, rebuild, self.observer);
+        match work(&open(false)?) {
+            Err(error) if error.is::<Damaged>() => work(&open(true)?),
+            result => result,
+        }
+    }
+}
+
+impl Catalog {
+    pub(crate) fn open(
+        cache: &Path,
+        libraries: &[Library],
+        rebuild: bool,
+        observer: &dyn Observer,
+    ) -> Result<Self> {
+        let mut catalog =
+            Self { index: Index::default(), libraries: libraries.to_vec(), ends: Vec::new(), skipped: 0 };
+        for library in libraries {
+            let fresh = Cache::new(cache, library, observer).refresh(rebuild)?;
+            for (segment, removed) in fresh.segments {
+                catalog.index.push(segment, &removed);
+            }
+            catalog.ends.push(catalog.index.rows().len() as u32);
+            catalog.skipped += fresh.skipped;
+        }
+        Ok(catalog)
+    }
+
+    pub fn fingerprint(&self, doc: u32) -> u64 {
+        self.index.rows()[doc as usize].key
+    }
+
+    fn library_of(&self, doc: u32) -> usize {
+        self.ends.partition_point(|&end| end <= doc)
+    }
+
+    pub fn get(&self, doc: u32) -> Result<Found<'_>> {
+        let record = Record::decode(&self.index.record(doc)?)?;
+        Ok(Found {
+            record,
+            library: &self.libraries[self.library_of(doc)],
+            fingerprint: self.fingerprint(doc),
+        })
+    }
+
+    /// Every skill, in no particular order.
+    pub fn all(&self) -> impl Iterator<Item = Result<Found<'_>>> {
+        self.index.docs().map(|doc| self.get(doc))
+    }
+
+    /// How many skills each library holds.
+    pub fn counts(&self) -> Vec<usize> {
+        let mut counts = vec![0; self.libraries.len()];
+        self.index.docs().for_each(|doc| counts[self.library_of(doc)] += 1);
+        counts
+    }
+
+    /// The documents of a name, in any letter case.
+    pub fn docs_named(&self, name: &str) -> Result<Vec<u32>> {
+        Ok(self.index.postings(record::name_label(name))?.iter().map(|posting| posting.doc).collect())
+    }
+
+    /// The exact copies of `doc`, whose name is `name`, itself among them.
+    pub fn copies(&self, doc: u32, name: &str) -> Result<Vec<u32>> {
+        let mut docs = self.docs_named(name)?;
+        docs.retain(|&other| self.fingerprint(other) == self.fingerprint(doc));
+        Ok(docs)
+    }
+
+    /// `docs` in order of precedence: by library, then the shallowest, then by path.
+    pub fn ranked(&self, docs: impl IntoIterator<Item = u32>) -> Result<Vec<Found<'_>>> {
+        let mut found = docs
+            .into_iter()
+            .map(|doc| Ok((self.library_of(doc), self.get(doc)?)))
+            .collect::<Result<Vec<_>>>()?;
+        found.sort_by_cached_key(|(library, skill)| {
+            (*library, skill.record.file.matches('/').count(), skill.record.file.clone())
+        });
+        Ok(found.into_iter().map(|(_, skill)| skill).collect())
+    }
+
+    /// The skills, copies included, that `wanted` can mean: a name, `name@id`, or the path of a
+    /// skill's file or folder. Never empty.
+    pub fn resolve(&self, wanted: &str, hub: &Hub) -> Result<Vec<Found<'_>>> {
+        let wanted = wanted.trim();
+        let mut found = self.ranked(self.docs_named(wanted)?)?;
+        found.sort_by_key(|skill| skill.record.name != wanted);
+        if let Some((name, _)) = wanted.rsplit_once('@').filter(|_| found.is_empty()) {
+            found = self.ranked(self.docs_named(name)?)?;
+            found.retain(|skill| skill.variant_id().to_lowercase() == wanted.to_lowercase());
+        }
+        if !found.is_empty() {
+            return Ok(found);
+        }
+        let path = hub.places.resolve(wanted);
+        let mut names = Vec::new();
+        for skill in self.all() {
+            let skill = skill?;
+            if wanted.contains(['/', '\\']) && (skill.path() == path || skill.path().parent() == Some(&path))
+            {
+                return Ok(vec![skill]);
+            }
+            names.push(skill.record.name);
+        }
+        let near = text::nearest(
+            wanted.rsplit_once('@').map_or(wanted, |(name, _)| name),
+            names.iter().map(String::as_str),
+            3,
+        );
+        let hint = if near.is_empty() {
+            "search for it by what it does".into()
+        } else {
+            format!("did you mean {}?", near.join(", "))
+        };
+        Err(Problem::new(
+            "unknownSkill",
+            format!("no skill is named \"{}\" in {}", text::one_line(wanted, 100), self.describe(hub)),
+        )
+        .hint(hint)
+        .into())
+    }
+
+    /// The libraries, for a message.
+    pub fn describe(&self, hub: &Hub) -> String {
+        self.libraries.iter().map(|library| library.label(hub.places)).collect::<Vec<_>>().join(", ")
+    }
+}

@@ -1,0 +1,45 @@
+//! What the index keeps of one skill.
+
+use std::path::Path;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use shared::search::{Builder, Damaged, Term};
+
+use crate::skill::{self, Skill};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Record {
+    pub name: String,
+    pub description: String,
+    pub keywords: Vec<String>,
+    /// The skill file's path from its library's root, with `/` for separators.
+    pub file: String,
+}
+
+impl Record {
+    pub fn decode(bytes: &[u8]) -> Result<Self, Damaged> {
+        postcard::from_bytes(bytes).map_err(|_| Damaged)
+    }
+}
+
+/// The term that finds every skill of a name, in any letter case.
+pub fn name_label(name: &str) -> Term {
+    Term::label(&name.to_lowercase())
+}
+
+/// Indexes the skill file at `file` below `root`. `None` if it describes no skill.
+pub fn add(builder: &mut Builder, root: &Path, file: &str) -> Result<Option<u32>> {
+    let path = root.join(file);
+    let bytes = skill::read(&path)?;
+    let text = skill::text(&bytes);
+    let Ok(Skill { name, description, keywords, more_descriptions, body, fingerprint }) =
+        Skill::parse(&text, &path)
+    else {
+        return Ok(None);
+    };
+    let descriptions = more_descriptions.iter().fold(description.clone(), |all, more| all + "\n" + more);
+    let record = Record { name, description, keywords, file: file.into() };
+    let fields = [&record.name, &record.keywords.join("\n"), &descriptions, body];
+    Ok(Some(builder.add(fingerprint, fields, &[name_label(&record.name)], &postcard::to_allocvec(&record)?)))
+}

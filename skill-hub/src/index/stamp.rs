@@ -1,0 +1,100 @@
+//! What the file system says of a path, as a number that changes whenever the path does.
+
+use std::io;
+use std::time::{Duration, SystemTime};
+
+use xxhash_rust::xxh3::xxh3_64;
+
+pub use self::platform::Parent;
+
+/// The stamp of something that changed too recently to trust: a second change within the same tick
+/// of the file system's clock would leave the same times. It is read again on the next search.
+pub const UNSETTLED: u64 = 0;
+
+pub struct Status {
+    pub stamp: u64,
+    /// The same for every path to one folder.
+    pub identity: u64,
+    pub is_dir: bool,
+    pub is_file: bool,
+    pub size: u64,
+}
+
+pub fn now() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+fn stamp(facts: &[u64], changed: Duration, now: Duration) -> u64 {
+    let tick = if changed.subsec_nanos() == 0 { Duration::from_secs(2) } else { Duration::from_millis(20) };
+    if changed.abs_diff(now) <= tick { UNSETTLED } else { xxh3_64(bytemuck::cast_slice(facts)) | 1 }
+}
+
+#[cfg(unix)]
+mod platform {
+    use std::os::fd::OwnedFd;
+    use std::path::Path;
+
+    use rustix::fs::{AtFlags, FileType, Mode, OFlags};
+
+    use super::{Duration, Status, io, stamp, xxh3_64};
+
+    /// An open folder. Looking up from it spares the system the long walk from the root.
+    pub struct Parent(OwnedFd);
+
+    impl Parent {
+        pub fn open(path: &Path) -> io::Result<Self> {
+            Ok(Self(rustix::fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?))
+        }
+
+        /// Follows links. The change time is included because no program can set it back.
+        #[allow(clippy::unnecessary_cast, reason = "the types differ between systems")]
+        pub fn status(&self, relative: &str, now: Duration) -> io::Result<Status> {
+            let s = rustix::fs::statat(&self.0, relative, AtFlags::empty())?;
+            let times =
+                [s.st_mtime as u64, s.st_mtime_nsec as u64, s.st_ctime as u64, s.st_ctime_nsec as u64];
+            let facts = [times[0], times[1], times[2], times[3], s.st_size as u64, s.st_ino as u64];
+            let kind = FileType::from_raw_mode(s.st_mode);
+            Ok(Status {
+                stamp: stamp(&facts, Duration::new(times[2], times[3] as u32), now),
+                identity: xxh3_64(bytemuck::cast_slice(&[s.st_dev as u64, s.st_ino as u64])),
+                is_dir: kind == FileType::Directory,
+                is_file: kind == FileType::RegularFile,
+                size: s.st_size as u64,
+            })
+        }
+    }
+}
+
+#[cfg(not(unix))]
+mod platform {
+    use std::path::{Path, PathBuf};
+
+    use super::{Duration, Status, SystemTime, io, stamp, xxh3_64};
+
+    pub struct Parent(PathBuf);
+
+    impl Parent {
+        pub fn open(path: &Path) -> io::Result<Self> {
+            dunce::canonicalize(path).map(Self)
+        }
+
+        pub fn status(&self, relative: &str, now: Duration) -> io::Result<Status> {
+            let path = self.0.join(relative);
+            let real = if path.is_symlink() { dunce::canonicalize(&path)? } else { path };
+            let metadata = real.metadata()?;
+            let since = |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+            let (changed, created) = (since(metadata.modified()?), since(metadata.created()?));
+            Ok(Status {
+                stamp: stamp(
+                    &[changed.as_nanos() as u64, created.as_nanos() as u64, metadata.len()],
+                    changed,
+                    now,
+                ),
+                identity: xxh3_64(real.as_os_str().as_encoded_bytes()),
+                is_dir: metadata.is_dir(),
+                is_file: metadata.is_file(),
+                size: metadata.len(),
+            })
+        }
+    }
+}

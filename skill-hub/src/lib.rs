@@ -1,0 +1,21 @@
+//! Finds skills in large libraries and installs them into a project.
+//!
+//! A [`Hub`] holds the settings of one run. Each operation gives a report, which is data that
+//! serialises as JSON and has a `render` for people and models.
+
+pub mod check;
+mod embeddings;
+mod hub;
+pub mod index;
+pub mod info;
+pub mod library;
+pub mod onboarding;
+pub mod project;
+pub mod search;
+pub mod settings;
+mod skill;
+pub mod status;
+pub mod tool;
+pub mod usage;
+
+pub use hub::Hub;

@@ -1,0 +1,354 @@
+//! The libraries that the user added, in `libraries.json`, and our snapshots of the remote ones.
+
+use std::fmt::Write;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use fs_err as fs;
+use serde::{Deserialize, Serialize};
+use shared::files::{self, Care};
+use shared::lock::Lock;
+use shared::root::Root;
+use shared::{Problem, clock, text};
+
+use super::source::Request;
+use super::{Library, Pin, Snapshot, Source};
+use crate::{Hub, index, project};
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    version: u32,
+    libraries: Vec<Added>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Added {
+    pub name: String,
+    #[serde(flatten)]
+    pub request: Request,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
+    /// The snapshot's folder. Each fetch gets a new one, so that no index of an old one is believed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    snapshot: Option<String>,
+}
+
+impl Added {
+    pub fn library(&self, hub: &Hub) -> Library {
+        let Request { source, subfolder, .. } = self.request.clone();
+        match source {
+            Source::Folder(path) => Library::folder(path),
+            source => Library {
+                root: snapshots(hub)
+                    .join(self.snapshot.as_deref().unwrap_or("missing"))
+                    .join(&subfolder)
+                    .components()
+                    .collect(),
+                pin: Some(Pin { source, revision: self.revision.clone().unwrap_or_default(), subfolder }),
+            },
+        }
+    }
+}
+
+fn file(hub: &Hub) -> PathBuf {
+    hub.data_dir().join("libraries.json")
+}
+
+pub(crate) fn snapshots(hub: &Hub) -> PathBuf {
+    hub.data_dir().join("libraries")
+}
+
+pub fn load(hub: &Hub) -> Result<Vec<Added>> {
+    let path = file(hub);
+    let Some(text) = files::read_text(&path, 16 << 20)? else { return Ok(Vec::new()) };
+    let stored = serde_json::from_str::<Stored>(&text).map_err(|error| error.to_string());
+    let stored = stored.and_then(|stored| {
+        if stored.version == VERSION { Ok(stored) } else { Err("it is from a later release".into()) }
+    });
+    Ok(stored
+        .map_err(|why| {
+            Problem::new("config", format!("cannot read {}: {why}", path.display()))
+                .hint("correct the file, or delete it and add the libraries again")
+        })?
+        .libraries)
+}
+
+/// The list, locked for change.
+struct Registry<'a> {
+    hub: &'a Hub<'a>,
+    libraries: Vec<Added>,
+    _lock: Lock,
+}
+
+impl<'a> Registry<'a> {
+    fn open(hub: &'a Hub) -> Result<Self> {
+        let lock = Lock::acquire(&hub.data_dir().join("libraries.lock"), Duration::from_mins(10))?;
+        Ok(Self { hub, libraries: load(hub)?, _lock: lock })
+    }
+
+    fn position(&self, name: &str) -> Result<usize, Problem> {
+        let typed = Request::parse(name, self.hub.places).ok().map(|request| request.source);
+        let found = self.libraries.iter().position(|added| added.name == name);
+        found.or_else(|| self.libraries.iter().position(|added| Some(&added.request.source) == typed.as_ref())).ok_or_else(|| {
+            Problem::new("unknownLibrary", format!("no added library is named \"{name}\""))
+                .hint("`skill-hub library list` shows the names; a folder from the `library` setting is changed there")
+        })
+    }
+
+    /// Fetches `added` unless it is up to date, and says whether it was not.
+    fn fetch(&self, added: &mut Added) -> Result<bool> {
+        let Request { source, reference, subfolder } = &added.request;
+        let have = added.revision.as_deref().filter(|_| added.library(self.hub).root.is_dir());
+        let parent = snapshots(self.hub);
+        let Some(snapshot) = Snapshot::fetch(source, reference.as_deref(), have, &parent)? else {
+            return Ok(false);
+        };
+        if !subfolder.is_empty() && !Root::new(snapshot.files()).join(subfolder)?.is_dir() {
+            return Err(Problem::new("noLibrary", format!("{} has no folder {subfolder}", source.public()))
+                .hint("check the subfolder")
+                .into());
+        }
+        let name = format!("{}-{}", added.name, clock::now().replace(|c: char| !c.is_ascii_digit(), ""));
+        fs::rename(snapshot.files(), parent.join(&name))?;
+        (added.revision, added.snapshot) = (Some(snapshot.revision.clone()), Some(name));
+        Ok(true)
+    }
+
+    /// Indexes a library ahead of its first search, and counts its skills.
+    fn count(&self, added: &Added) -> Result<usize> {
+        self.hub.with_catalog_of(&[added.library(self.hub)], |catalog| Ok(catalog.index.count()))
+    }
+
+    /// Stores the list, then deletes the snapshots and indexes that it no longer names.
+    fn save(&self, before: &[Added]) -> Result<()> {
+        let stored = Stored { version: VERSION, libraries: self.libraries.clone() };
+        // A git URL may hold a token.
+        files::write_atomic(&file(self.hub), &serde_json::to_vec_pretty(&stored)?, Care::Secret)?;
+        let is_kept =
+            |name: Option<&str>| self.libraries.iter().any(|added| added.snapshot.as_deref() == name);
+        for entry in snapshots(self.hub)
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter(|entry| !is_kept(entry.file_name().to_str()))
+        {
+            let _ = std::fs::remove_dir_all(entry.path());
+        }
+        for old in before.iter().filter(|old| old.snapshot.is_some() && !is_kept(old.snapshot.as_deref())) {
+            let _ = std::fs::remove_dir_all(index::cache_dir_of(
+                &self.hub.cache_dir(),
+                &old.library(self.hub).root,
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// One library as the `library` commands show it.
+#[derive(Debug, Serialize)]
+pub struct Row {
+    /// `None` for a folder from the settings.
+    pub name: Option<String>,
+    pub source: String,
+    #[serde(rename = "ref")]
+    pub reference: Option<String>,
+    pub revision: Option<String>,
+    pub path: PathBuf,
+    /// `None` if its folder is missing.
+    pub skills: Option<usize>,
+    /// What the command did: `added`, `updated`, `unchanged`, `removed` or `failed`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<Problem>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Libraries {
+    pub libraries: Vec<Row>,
+}
+
+impl Row {
+    fn new(hub: &Hub, library: &Library, added: Option<&Added>, skills: Option<usize>) -> Self {
+        let subfolder = library
+            .pin
+            .as_ref()
+            .filter(|pin| !pin.subfolder.is_empty())
+            .map(|pin| format!(" /{}", pin.subfolder));
+        Self {
+            name: added.map(|added| added.name.clone()),
+            source: library.label(hub.places) + &subfolder.unwrap_or_default(),
+            reference: added.and_then(|added| added.request.reference.clone()),
+            revision: added.and_then(|added| added.revision.clone()),
+            path: library.root.clone(),
+            skills,
+            outcome: None,
+            error: None,
+        }
+    }
+
+    fn of(hub: &Hub, added: &Added, skills: Option<usize>, outcome: &'static str) -> Self {
+        Self { outcome: Some(outcome), ..Self::new(hub, &added.library(hub), Some(added), skills) }
+    }
+}
+
+impl Libraries {
+    pub fn render(&self) -> String {
+        let mut out = String::new();
+        for row in &self.libraries {
+            let name = row.name.as_deref().unwrap_or("(settings)");
+            let pin =
+                [row.reference.as_deref(), row.revision.as_deref().map(|revision| text::head(revision, 12))];
+            let pin: String = pin.into_iter().flatten().flat_map(|part| [" ", part]).collect();
+            let skills = match (row.skills, row.outcome) {
+                (Some(count), _) => format!("  {}", text::count(count, "skill")),
+                (None, None) => "  missing".into(),
+                (None, Some(_)) => String::new(),
+            };
+            let outcome = row.outcome.map(|outcome| format!("{outcome} ")).unwrap_or_default();
+            let _ = writeln!(out, "{outcome}{name}  {}{pin}{skills}", row.source);
+            if let Some(Problem { message, hint, .. }) = &row.error {
+                let _ = writeln!(
+                    out,
+                    "  {message}\n  The old copy stays in use. To update it, {}.",
+                    hint.as_deref().unwrap_or("try again")
+                );
+            }
+        }
+        if out.is_empty() { "No libraries. Add one with `skill-hub library add SOURCE`.".into() } else { out }
+    }
+}
+
+/// What `library add` was given.
+pub struct Addition<'a> {
+    pub source: &'a str,
+    pub name: Option<&'a str>,
+    pub reference: Option<&'a str>,
+    pub subfolder: Option<&'a str>,
+}
+
+impl Addition<'_> {
+    fn request(&self, hub: &Hub) -> Result<Request> {
+        let mut request = Request::parse(self.source, hub.places)?;
+        request.reference = self.reference.map(Into::into).or(request.reference);
+        request.subfolder =
+            self.subfolder.unwrap_or(&request.subfolder).trim_start_matches("./").trim_matches('/').into();
+        match &request.source {
+            Source::Folder(path) if request.reference.is_some() => request.source = Request::local_git(path),
+            Source::Folder(path) => {
+                request.source =
+                    Source::Folder(hub.places.resolve(path.join(std::mem::take(&mut request.subfolder))));
+            }
+            _ => {}
+        }
+        Ok(request)
+    }
+}
+
+impl Hub<'_> {
+    /// Adds a library. Adding the same source again replaces it, which is how its ref is changed.
+    pub fn add_library(&self, addition: &Addition) -> Result<Libraries> {
+        let request = addition.request(self)?;
+        let mut registry = Registry::open(self)?;
+        let before = registry.libraries.clone();
+        let same = before.iter().position(|old| {
+            (&old.request.source, &old.request.subfolder) == (&request.source, &request.subfolder)
+        });
+        let is_free =
+            |name: &String| before.iter().enumerate().all(|(at, old)| old.name != *name || Some(at) == same);
+        let chosen = addition
+            .name
+            .map(|name| project::folder_name(name, "library"))
+            .or_else(|| same.map(|at| before[at].name.clone()));
+        let stem = request.source.default_name();
+        let numbered = || {
+            std::iter::once(stem.clone())
+                .chain((2..=before.len() + 1).map(|n| format!("{stem}-{n}")))
+                .find(is_free)
+        };
+        let name = chosen.or_else(numbered).filter(is_free).ok_or_else(|| {
+            Problem::new("conflict", "another library has that name").hint("choose another --name")
+        })?;
+
+        let mut added = Added { name, request, revision: None, snapshot: None };
+        match &added.request.source {
+            Source::Folder(path) if !path.is_dir() => {
+                return Err(Problem::new("noLibrary", format!("{} is not a folder", path.display()))
+                    .hint("check the subfolder")
+                    .into());
+            }
+            Source::Folder(_) => {}
+            _ => drop(registry.fetch(&mut added)?),
+        }
+        let skills = registry.count(&added)?;
+        if skills == 0 {
+            self.observer.warn("it holds no SKILL.md with a description");
+        }
+        let row = Row::of(self, &added, Some(skills), "added");
+        match same {
+            Some(at) => registry.libraries[at] = added,
+            None => registry.libraries.push(added),
+        }
+        registry.save(&before)?;
+        Ok(Libraries { libraries: vec![row] })
+    }
+
+    /// Fetches the named libraries again, or all. One that fails keeps its old copy.
+    pub fn update_libraries(&self, names: &[String]) -> Result<Libraries> {
+        let mut registry = Registry::open(self)?;
+        let before = registry.libraries.clone();
+        let chosen: Vec<usize> =
+            names.iter().map(|name| registry.position(name)).collect::<Result<_, _>>()?;
+        let mut rows = Vec::new();
+        for (at, old) in before.iter().enumerate().filter(|(at, _)| chosen.is_empty() || chosen.contains(at))
+        {
+            let mut new = old.clone();
+            let fetched = if old.snapshot.is_some() { registry.fetch(&mut new) } else { Ok(false) };
+            rows.push(match fetched.and_then(|changed| Ok((changed, registry.count(&new)?))) {
+                Ok((changed, skills)) => {
+                    registry.libraries[at] = new;
+                    Row::of(
+                        self,
+                        &registry.libraries[at],
+                        Some(skills),
+                        if changed { "updated" } else { "unchanged" },
+                    )
+                }
+                Err(error) => {
+                    Row { error: Some(Problem::describe(&error)), ..Row::of(self, old, None, "failed") }
+                }
+            });
+        }
+        registry.save(&before)?;
+        Ok(Libraries { libraries: rows })
+    }
+
+    /// Forgets added libraries and deletes our snapshots of them. A user's own folder is left alone.
+    pub fn remove_libraries(&self, names: &[String]) -> Result<Libraries> {
+        let mut registry = Registry::open(self)?;
+        let before = registry.libraries.clone();
+        let mut rows = Vec::new();
+        for name in names {
+            let at = registry.position(name)?;
+            rows.push(Row::of(self, &registry.libraries.remove(at), None, "removed"));
+        }
+        registry.save(&before)?;
+        Ok(Libraries { libraries: rows })
+    }
+}
+
+/// The libraries of `catalog` with their counts, and those that are missing.
+pub(crate) fn rows(hub: &Hub, catalog: &index::Catalog) -> Result<Libraries> {
+    let (added, counts) = (load(hub)?, catalog.counts());
+    let row = |library: &Library| {
+        let count =
+            catalog.libraries.iter().position(|present| present.root == library.root).map(|at| counts[at]);
+        Row::new(hub, library, added.iter().find(|added| added.library(hub).root == library.root), count)
+    };
+    Ok(Libraries { libraries: hub.wanted_libraries()?.iter().map(row).collect() })
+}

@@ -1,0 +1,151 @@
+//! Copies a repository or a package into a folder, running nothing that it holds.
+
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use fs_err as fs;
+use shared::process::{self, Limits};
+use shared::{Problem, files};
+use tempfile::TempDir;
+
+use super::Source;
+use super::unpack::unpack;
+
+const LIMITS: Limits = Limits { deadline: Duration::from_mins(10), output: 1 << 20 };
+
+/// A source's files, in a folder that is deleted with this value.
+pub struct Snapshot {
+    work: TempDir,
+    pub revision: String,
+}
+
+impl Snapshot {
+    /// Fetches `source` at `reference` into a new folder below `parent`.
+    /// Gives `None`, without unpacking, if that is the revision `unless`.
+    pub fn fetch(
+        source: &Source,
+        reference: Option<&str>,
+        unless: Option<&str>,
+        parent: &Path,
+    ) -> Result<Option<Self>> {
+        fs::create_dir_all(parent)?;
+        let mut snapshot = Self {
+            work: tempfile::Builder::new().prefix(".fetch").tempdir_in(parent)?,
+            revision: String::new(),
+        };
+        let (work, files) = (snapshot.work.path(), snapshot.files());
+        snapshot.revision = match source {
+            Source::Git(url) => {
+                let commit = fetch_commit(url, reference, work)?;
+                if unless != Some(&commit) {
+                    export(&commit, work, &files)?;
+                }
+                commit
+            }
+            Source::Npm(name) => unpack_package(&npm_pack(name, reference, work)?, &files)?,
+            Source::Tarball(path) => unpack_package(path, &files)?,
+            Source::Folder(_) => unreachable!("a folder is read where it is"),
+        };
+        // A file can change and keep its version; a commit or a published version cannot.
+        Ok((matches!(source, Source::Tarball(_)) || unless != Some(&snapshot.revision)).then_some(snapshot))
+    }
+
+    pub fn files(&self) -> std::path::PathBuf {
+        self.work.path().join("files")
+    }
+}
+
+fn git(work: &Path) -> Command {
+    let mut command = Command::new("git");
+    // Inside a git hook these point at the user's own repository.
+    for name in ["GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR"] {
+        command.env_remove(name);
+    }
+    command.current_dir(work).env("GIT_DIR", work.join("git"));
+    // A child in a process group of its own cannot use the terminal, and would wait for ever.
+    command.env("GIT_TERMINAL_PROMPT", "0").env("SSH_ASKPASS_REQUIRE", "force");
+    command.env("GIT_ALLOW_PROTOCOL", "https:http:ssh:git:file");
+    command.args(["-c", "core.hooksPath=none", "-c", "gc.auto=0", "-c", "maintenance.auto=false"]);
+    command.args(["-c", "http.lowSpeedLimit=1", "-c", "http.lowSpeedTime=60"]);
+    command
+}
+
+fn bad_reference(reference: &str) -> Problem {
+    Problem::new("usage", format!("\"{reference}\" is not a branch, tag, commit or version"))
+        .hint("check the ref")
+}
+
+fn fetch_commit(url: &str, reference: Option<&str>, work: &Path) -> Result<String> {
+    let reference = reference.unwrap_or("HEAD");
+    if reference.is_empty() || reference.starts_with(['-', '+']) || reference.contains([':', '*', ' ']) {
+        return Err(bad_reference(reference).into());
+    }
+    let run = |args: &[&str]| -> Result<String> {
+        let output =
+            process::run(git(work).args(args), b"", LIMITS)?.into_stdout(&format!("git {}", args[0]));
+        let hint = "check the address and the ref, and that `git ls-remote` reaches it without asking for a password";
+        Ok(files::decode(&output.map_err(|problem| problem.hint(hint))?).trim().into())
+    };
+    run(&["init", "--bare", "--quiet", "--template="])?;
+    let commit = |name: &str| run(&["rev-parse", "--verify", "--quiet", &format!("{name}^{{commit}}")]);
+    match run(&["fetch", "--quiet", "--depth=1", "--no-tags", "--", url, reference]) {
+        Ok(_) => commit("FETCH_HEAD"),
+        // Not every server gives out a commit by its id, and none by a shortened one.
+        Err(error) if reference.bytes().all(|b| b.is_ascii_hexdigit()) => {
+            run(&["fetch", "--quiet", "--tags", "--", url, "+refs/heads/*:refs/heads/*"])?;
+            commit(reference).map_err(|_| error)
+        }
+        Err(error) => Err(error),
+    }
+}
+
+/// Writes out a commit's files exactly as committed: no filter, substitution or line-end conversion.
+fn export(commit: &str, work: &Path, into: &Path) -> Result<()> {
+    fs::create_dir_all(work.join("git/info"))?;
+    fs::write(
+        work.join("git/info/attributes"),
+        "* -export-ignore -export-subst -filter -text -ident -working-tree-encoding\n",
+    )?;
+    let (group, (_, archive, _errors)) = process::spawn(git(work).args(["archive", "--format=tar", commit]))?;
+    // git is stopped when this function returns, or at the deadline.
+    let (_running, returned) = std::sync::mpsc::channel::<()>();
+    std::thread::spawn(move || drop((returned.recv_timeout(LIMITS.deadline), group)));
+    unpack(archive, 0, into).context("cannot unpack the repository")
+}
+
+/// Downloads with the user's own npm, so that their registry and login apply.
+fn npm_pack(name: &str, version: Option<&str>, work: &Path) -> Result<std::path::PathBuf> {
+    let version = version.unwrap_or("latest");
+    // Anything else could be a git URL or a folder, whose scripts npm runs whatever it is told.
+    let is_range = !version.starts_with('.')
+        && version.bytes().all(|b| b.is_ascii_alphanumeric() || b".-+^~<>=*| ".contains(&b));
+    if !is_range || version.to_lowercase().contains(".t") {
+        return Err(bad_reference(version).into());
+    }
+    // Without this npm looks in the folders above for a project, and reads its `.npmrc`.
+    fs::write(work.join("package.json"), "{}")?;
+    let mut npm = Command::new(if cfg!(windows) { "npm.cmd" } else { "npm" });
+    npm.current_dir(work).args([
+        "pack",
+        "--ignore-scripts",
+        "--loglevel=error",
+        "--prefer-online",
+        "--",
+        &format!("{name}@{version}"),
+    ]);
+    let output = process::run(&mut npm, b"", LIMITS)?.into_stdout("npm pack");
+    let output =
+        output.map_err(|problem| problem.hint(format!("check that `npm view {name}` finds the package")))?;
+    Ok(work.join(files::decode(&output).lines().last().unwrap_or_default().trim()))
+}
+
+/// Unpacks a package and gives its version.
+fn unpack_package(tarball: &Path, into: &Path) -> Result<String> {
+    let archive = flate2::read::MultiGzDecoder::new(fs::File::open(tarball)?);
+    unpack(archive, 1, into).with_context(|| format!("cannot unpack {}", tarball.display()))?;
+    let manifest = files::read_text(&into.join("package.json"), 16 << 20)?.unwrap_or_default();
+    let manifest: serde_json::Value = serde_json::from_str(&manifest).unwrap_or_default();
+    Ok(manifest["version"].as_str().unwrap_or("0.0.0").into())
+}

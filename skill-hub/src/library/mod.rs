@@ -1,0 +1,103 @@
+//! The libraries in use: folders from the settings, then those added with `library add`.
+
+pub mod added;
+mod fetch;
+mod source;
+mod unpack;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use shared::{Places, Problem};
+
+pub use self::fetch::Snapshot;
+pub use self::source::Source;
+use crate::Hub;
+use crate::settings::Origin;
+
+pub const MAX_DEPTH: usize = 12;
+pub const SKIPPED_FOLDERS: [&str; 5] = ["node_modules", ".git", ".svn", ".hg", "__pycache__"];
+
+#[derive(Debug, Clone)]
+pub struct Library {
+    pub root: PathBuf,
+    /// Set if the files are our own copy of a repository or package, which nothing changes.
+    pub pin: Option<Pin>,
+}
+
+/// Where a snapshot came from.
+#[derive(Debug, Clone)]
+pub struct Pin {
+    pub source: Source,
+    /// A commit, or a package's version.
+    pub revision: String,
+    /// The library's root inside the source, with `/` for separators. Empty for all of it.
+    pub subfolder: String,
+}
+
+impl Library {
+    pub fn folder(root: PathBuf) -> Self {
+        Self { root, pin: None }
+    }
+
+    pub fn is_snapshot(&self) -> bool {
+        self.pin.is_some()
+    }
+
+    pub fn label(&self, places: &Places) -> String {
+        self.pin.as_ref().map_or_else(|| places.show(&self.root), |pin| pin.source.public())
+    }
+}
+
+impl Hub<'_> {
+    /// Every library that is asked for, there or not, in order of precedence.
+    pub(crate) fn wanted_libraries(&self) -> Result<Vec<Library>> {
+        let mut libraries: Vec<Library> =
+            self.settings.folders.iter().cloned().map(Library::folder).collect();
+        if self.settings.folders_origin == Origin::Default {
+            libraries.retain(|library| library.root.exists());
+        }
+        if self.settings.folders_origin != Origin::Flag {
+            libraries.extend(added::load(self)?.iter().map(|added| added.library(self)));
+        }
+        let mut seen = foldhash::HashSet::default();
+        libraries.retain(|library| seen.insert(library.root.clone()));
+        Ok(libraries)
+    }
+
+    /// The libraries that are there. One that is missing is a warning; all of them, an error.
+    pub(crate) fn libraries(&self) -> Result<Vec<Library>> {
+        let (present, missing): (Vec<_>, Vec<_>) =
+            self.wanted_libraries()?.into_iter().partition(|library| library.root.is_dir());
+        if present.is_empty() {
+            return Err(missing
+                .first()
+                .map_or_else(|| self.no_library(), |library| self.missing(library))
+                .into());
+        }
+        for library in &missing {
+            self.observer.warn(&self.missing(library).with_hint());
+        }
+        Ok(present)
+    }
+
+    pub(crate) fn no_library(&self) -> Problem {
+        let file = self.places.show(&self.settings.user_file);
+        Problem::new("noLibrary", "there is no skill library yet").hint(format!(
+            "run `skill-hub library add <folder, git URL or owner/repo>`, put skills in ~/.pi/skill-library, or set `library` in {file}"
+        ))
+    }
+
+    fn missing(&self, library: &Library) -> Problem {
+        let hint = match &self.settings.folders_origin {
+            Origin::Flag => "give --library a folder that holds skills".into(),
+            Origin::File(file) if self.settings.folders.contains(&library.root) => {
+                format!("create it, or correct `library` in {}", file.display())
+            }
+            _ if library.is_snapshot() => "run `skill-hub library update` to fetch it again".into(),
+            _ => "create it, or drop it with `skill-hub library remove`".into(),
+        };
+        Problem::new("noLibrary", format!("the library {} is not a folder", library.root.display()))
+            .hint(hint)
+    }
+}

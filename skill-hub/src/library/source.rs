@@ -1,0 +1,226 @@
+//! Where a library comes from, as the user types it and as it is stored.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use shared::{Places, Problem, http};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", tag = "kind", content = "source")]
+pub enum Source {
+    Folder(PathBuf),
+    Git(String),
+    /// A package in the user's npm registry.
+    Npm(String),
+    /// A package's `.tgz` file.
+    Tarball(PathBuf),
+}
+
+/// A source, with what was asked of it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Request {
+    #[serde(flatten)]
+    pub source: Source,
+    /// A branch, tag or commit; or a package's version, range or tag.
+    #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
+    pub reference: Option<String>,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub subfolder: String,
+}
+
+const GIT_SCHEMES: [&str; 5] = ["https://", "http://", "ssh://", "git://", "file://"];
+
+fn is_name(part: &str) -> bool {
+    !part.is_empty()
+        && !part.starts_with(['-', '.'])
+        && part.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
+}
+
+fn is_package(name: &str) -> bool {
+    let unscoped = |name: &str| is_name(name) && !is_tarball(name);
+    name.strip_prefix('@')
+        .and_then(|rest| rest.split_once('/'))
+        .map_or_else(|| unscoped(name), |(scope, name)| is_name(scope) && unscoped(name))
+}
+
+fn is_tarball(text: &str) -> bool {
+    [".tgz", ".tar.gz", ".tar"].iter().any(|end| text.to_lowercase().ends_with(end))
+}
+
+/// A URL of a transport that runs no command of its own choosing, or `user@host:path`.
+fn is_git_url(text: &str) -> bool {
+    let scp = text
+        .split_once(':')
+        .and_then(|(login, _)| login.split_once('@'))
+        .is_some_and(|(user, host)| is_name(user) && is_name(host));
+    scp || GIT_SCHEMES.iter().any(|scheme| text.starts_with(scheme))
+}
+
+impl Source {
+    /// The source as a manifest names it: no credentials, and no folder but by its name.
+    pub fn public(&self) -> String {
+        let file_name = |path: &PathBuf| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        match self {
+            Self::Git(url) => http::without_credentials(url),
+            Self::Npm(name) => format!("npm:{name}"),
+            Self::Folder(path) => format!("folder:{}", file_name(path)),
+            Self::Tarball(path) => format!("tarball:{}", file_name(path)),
+        }
+    }
+
+    /// The source that a manifest names, if it can be fetched from anywhere.
+    pub fn from_public(text: &str) -> Option<Self> {
+        match text.strip_prefix("npm:") {
+            Some(name) => is_package(name).then(|| Self::Npm(name.into())),
+            None => is_git_url(text).then(|| Self::Git(text.into())),
+        }
+    }
+
+    /// A name for a library from this source.
+    pub fn default_name(&self) -> String {
+        let public = self.public();
+        let last = public.trim_end_matches('/').rsplit(['/', ':']).next().unwrap_or_default();
+        crate::project::folder_name(last.trim_end_matches(".git").trim_end_matches(".tgz"), "library")
+    }
+}
+
+impl Request {
+    /// Reads what the user typed: a path, `npm:NAME[@VERSION]`, `URL[#REF]` or `OWNER/REPO[/FOLDER][#REF]`.
+    pub fn parse(typed: &str, places: &Places) -> Result<Self, Problem> {
+        let plain = |source| Self { source, reference: None, subfolder: String::new() };
+        let typed = typed.trim();
+        let local = typed
+            .strip_prefix("npm:")
+            .map_or(typed, |rest| rest.rsplit_once("file:").map_or(rest, |(_, path)| path));
+        let path = places.resolve(local);
+        if is_tarball(local) && path.is_file() {
+            return Ok(plain(Source::Tarball(path)));
+        }
+        if !typed.is_empty() && !typed.starts_with("npm:") && path.is_dir() {
+            let is_bare = path.join("HEAD").is_file() && path.join("objects").is_dir();
+            return Ok(plain(if is_bare { Self::local_git(&path) } else { Source::Folder(path) }));
+        }
+        let remote = typed.strip_prefix("npm:").map_or_else(|| Self::git(typed), Self::npm);
+        remote.ok_or_else(|| {
+            Problem::new(
+                "usage",
+                format!(
+                    "\"{}\" is neither a folder nor a source that can be fetched",
+                    http::without_credentials(typed)
+                ),
+            )
+            .hint("give a folder, a git URL, owner/repo, npm:NAME or a .tgz file")
+        })
+    }
+
+    pub fn local_git(path: &std::path::Path) -> Source {
+        Source::Git(
+            http::Url::from_file_path(path).map_or_else(|()| path.display().to_string(), String::from),
+        )
+    }
+
+    fn npm(spec: &str) -> Option<Self> {
+        let (name, version) = spec
+            .rsplit_once('@')
+            .filter(|(name, _)| !name.is_empty())
+            .map_or((spec, None), |(name, version)| (name, Some(version)));
+        is_package(name).then(|| Self {
+            source: Source::Npm(name.into()),
+            reference: version.map(Into::into),
+            subfolder: String::new(),
+        })
+    }
+
+    fn git(typed: &str) -> Option<Self> {
+        let typed = typed
+            .strip_prefix("git+")
+            .or_else(|| typed.strip_prefix("git:").filter(|rest| !rest.starts_with("//")))
+            .unwrap_or(typed);
+        // `@REF` is Pi's spelling. An `@` before the path belongs to a login.
+        let path_start = typed.find("://").map_or(0, |at| at + 3);
+        let after_at = typed.rsplit_once('@').filter(|(place, _)| {
+            place.get(path_start..).is_some_and(|rest| rest.contains('/') && !rest.ends_with('/'))
+        });
+        let (place, mut reference) = typed
+            .split_once('#')
+            .or(after_at)
+            .map_or((typed, None), |(place, reference)| (place, Some(reference)));
+        let on_github =
+            place.strip_prefix("https://github.com/").or_else(|| place.strip_prefix("github.com/"));
+        if on_github.is_none() && is_git_url(place) {
+            return Some(Self {
+                source: Source::Git(place.into()),
+                reference: reference.map(Into::into),
+                subfolder: String::new(),
+            });
+        }
+        let parts: Vec<&str> = on_github.unwrap_or(place).trim_end_matches('/').split('/').collect();
+        let (owner, repo, folder) = match &parts[..] {
+            [owner, repo, "tree", branch, folder @ ..] if on_github.is_some() => {
+                reference = reference.or(Some(branch));
+                (owner, repo, folder)
+            }
+            [owner, repo, folder @ ..] => (owner, repo, folder),
+            _ => return None,
+        };
+        (is_name(owner) && !owner.contains('.') && is_name(repo.trim_start_matches('.'))).then(|| Self {
+            source: Source::Git(format!("https://github.com/{owner}/{}.git", repo.trim_end_matches(".git"))),
+            reference: reference.map(Into::into),
+            subfolder: folder.join("/"),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(typed: &str) -> Option<String> {
+        let request = Request::parse(typed, &Places::new("/h".into(), "/p".into(), [].into())).ok()?;
+        Some(
+            format!(
+                "{} {} {}",
+                request.source.public(),
+                request.reference.unwrap_or_default(),
+                request.subfolder
+            )
+            .trim()
+            .into(),
+        )
+    }
+
+    #[test]
+    fn sources_are_read_as_people_type_them() {
+        for (typed, expected) in [
+            ("team/skills", "https://github.com/team/skills.git"),
+            ("team/skills/office/pdf#v2", "https://github.com/team/skills.git v2 office/pdf"),
+            ("git:github.com/team/skills@release/2", "https://github.com/team/skills.git release/2"),
+            (
+                "https://github.com/team/skills/tree/main/office",
+                "https://github.com/team/skills.git main office",
+            ),
+            ("git@example.com:team/skills.git", "git@example.com:team/skills.git"),
+            ("https://me:secret@example.com/skills.git#v1", "https://example.com/skills.git v1"),
+            ("https://token@example.com/skills.git", "https://example.com/skills.git"),
+            ("npm:@team/skills@^2", "npm:@team/skills ^2"),
+            ("npm:@team/skills", "npm:@team/skills"),
+        ] {
+            assert_eq!(parse(typed).as_deref(), Some(expected));
+        }
+    }
+
+    #[test]
+    fn nothing_that_could_run_a_command_is_a_source() {
+        for typed in [
+            "",
+            "ext::sh -c x",
+            "--upload-pack=x/y",
+            "npm:../folder",
+            "npm:git+ssh://x/y",
+            "./missing/folder",
+        ] {
+            assert_eq!(parse(typed), None, "{typed}");
+            assert_eq!(Source::from_public(typed), None, "{typed}");
+        }
+    }
+}

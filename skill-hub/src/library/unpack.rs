@@ -1,0 +1,101 @@
+//! Unpacks a stranger's archive: within limits, and with nothing that leads outside the folder.
+
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use fs_err as fs;
+use shared::Problem;
+use shared::root::Root;
+use tar::EntryType;
+
+use crate::skill::bundle::mode;
+
+const SIZE_LIMIT: u64 = 8 << 30;
+const FILE_LIMIT: u64 = 256 << 20;
+const ENTRY_LIMIT: usize = 2_000_000;
+/// Names and other headers are held in memory.
+const HEADER_LIMIT: u64 = 1 << 20;
+
+/// Fails once it has given `allowance` bytes, which the owner raises as it accepts entries.
+struct Rationed<'a, R> {
+    source: R,
+    allowance: &'a std::cell::Cell<u64>,
+}
+
+impl<R: Read> Read for Rationed<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.source.read(buffer)?;
+        // An archive ends with blocks of zeroes, so one that just stops was cut short.
+        if read == 0 && !buffer.is_empty() {
+            return Err(io::Error::other("the archive is cut short"));
+        }
+        let left = self.allowance.get().checked_sub(read as u64);
+        self.allowance.set(left.ok_or_else(|| io::Error::other("a header is larger than 1 MiB"))?);
+        Ok(read)
+    }
+}
+
+/// Unpacks a tar stream into the new folder `into`, dropping `strip` leading parts of each path.
+pub fn unpack(archive: impl Read, strip: usize, into: &Path) -> Result<()> {
+    fs::create_dir_all(into)?;
+    let (root, allowance) = (Root::new(into), std::cell::Cell::new(HEADER_LIMIT));
+    let mut archive = tar::Archive::new(Rationed {
+        source: io::BufReader::with_capacity(1 << 16, archive),
+        allowance: &allowance,
+    });
+    let (mut links, mut total) = (Vec::new(), 0);
+    let unreadable = |error: io::Error| {
+        Problem::new("badArchive", error.to_string())
+            .hint("check that the source is a whole, valid package or repository")
+    };
+    for (count, entry) in archive.entries().map_err(unreadable)?.enumerate() {
+        let mut entry = entry.map_err(unreadable)?;
+        total += entry.size().min(SIZE_LIMIT);
+        if entry.size() > FILE_LIMIT || total > SIZE_LIMIT || count == ENTRY_LIMIT {
+            let problem = Problem::new(
+                "tooLarge",
+                "it holds a file over 256 MiB, over 8 GiB in all, or over 2,000,000 entries",
+            );
+            return Err(problem.hint("get a copy yourself, and add its folder as a library").into());
+        }
+        allowance.set(entry.size() + HEADER_LIMIT);
+        let relative: PathBuf = entry.path()?.iter().skip(strip).collect();
+        match entry.header().entry_type() {
+            _ if relative.as_os_str().is_empty() => {}
+            EntryType::Regular => {
+                let path = root.join(&relative)?;
+                fs::create_dir_all(path.parent().unwrap_or(into))?;
+                // Of two entries with one name the later wins, as with tar itself.
+                let _ = std::fs::remove_file(&path);
+                let executable = entry.header().mode().is_ok_and(|mode| mode & 0o111 != 0);
+                io::copy(&mut entry, &mut mode::create(&path, executable)?)?;
+            }
+            EntryType::Symlink => {
+                links.extend(entry.link_name()?.map(|target| (relative, target.into_owned())));
+            }
+            _ => {}
+        }
+    }
+    link_inside(&root, &links)
+}
+
+/// Makes the links last, so that no file is written through one, and keeps those that stay inside
+/// wherever the folder is moved: relative, with `..` only at the start and not above the root.
+fn link_inside(root: &Root, links: &[(PathBuf, PathBuf)]) -> Result<()> {
+    use std::path::Component::{CurDir, Normal, ParentDir};
+    for (relative, target) in links {
+        let parts: Vec<_> = target.components().filter(|part| *part != CurDir).collect();
+        let up = parts.iter().take_while(|part| **part == ParentDir).count();
+        let depth = relative.components().filter(|part| *part != CurDir).count();
+        if up < depth
+            && parts[up..].iter().all(|part| matches!(part, Normal(_)))
+            && let Ok(path) = root.join(relative)
+        {
+            fs::create_dir_all(path.parent().unwrap_or(root.path()))?;
+            #[cfg(unix)]
+            fs::os::unix::fs::symlink(target, path)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,183 @@
+//! A project's first run: ask what it is, offer skills, install the chosen ones.
+//!
+//! The conversation is written once. A terminal, Pi's dialogs and flags each supply the answers.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde::Serialize;
+use shared::files::{self, Care};
+use shared::root::Root;
+use shared::{Places, Problem, clock, text};
+use walkdir::WalkDir;
+
+use crate::Hub;
+use crate::library::{MAX_DEPTH, SKIPPED_FOLDERS};
+use crate::project::pull::Pulled;
+use crate::project::{Project, folder_name};
+use crate::search::Hit;
+use crate::skill::FILE_NAME;
+
+const STATE_FILE: &str = ".pi/skill-hub.state.json";
+const CANDIDATES: usize = 6;
+const CHOICES: [&str; 3] = ["Install all", "Choose one by one", "Skip"];
+
+/// Someone who can be asked. `None` means that they cancelled.
+pub trait Dialogue {
+    fn input(&self, question: &str) -> Result<Option<String>>;
+    fn select(&self, question: &str, options: &[String]) -> Result<Option<usize>>;
+}
+
+/// Answers given ahead, as flags.
+#[derive(Debug, Default)]
+pub struct Given {
+    pub description: Option<String>,
+    pub all: bool,
+    pub skip: bool,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Setup {
+    /// `done` or `skipped`, as in the state file; `None` if the candidates were only shown.
+    pub onboarding: Option<&'static str>,
+    pub candidates: Vec<Hit>,
+    pub pulled: Option<Pulled>,
+    pub install_dir: PathBuf,
+}
+
+/// What Pi needs to know as a session starts.
+#[derive(Debug, Serialize)]
+pub struct Greeting {
+    /// The text of the status bar.
+    pub status: String,
+    pub onboard: bool,
+}
+
+impl Hub<'_> {
+    /// Reads no index, so that Pi's start never waits for one.
+    pub fn greet(&self) -> Result<Greeting> {
+        let installed = Project::open(self)?.manifest.skills.len();
+        let libraries = self.wanted_libraries()?;
+        let status = match installed {
+            0 if libraries.iter().all(|library| !library.root.is_dir()) => "no library".into(),
+            0 => "ready".into(),
+            count => format!("{count} installed"),
+        };
+        let has_skills = || {
+            libraries.iter().any(|library| {
+                let walk =
+                    WalkDir::new(&library.root).max_depth(MAX_DEPTH + 1).follow_links(true).into_iter();
+                let entries =
+                    walk.filter_entry(|entry| SKIPPED_FOLDERS.iter().all(|name| entry.file_name() != *name));
+                // A library this large holds skills, or is not worth making Pi wait for.
+                entries.take(20_000).flatten().any(|entry| entry.file_name().eq_ignore_ascii_case(FILE_NAME))
+            })
+        };
+        let onboard = self.settings.onboarding
+            && installed == 0
+            && !self.places.project.join(STATE_FILE).exists()
+            && has_skills();
+        Ok(Greeting { status: format!("skill-hub: {status}"), onboard })
+    }
+
+    pub fn setup(&self, given: Given, dialogue: Option<&dyn Dialogue>) -> Result<Setup> {
+        let mut setup = Setup {
+            onboarding: Some("skipped"),
+            candidates: Vec::new(),
+            pulled: None,
+            install_dir: self.settings.install_dir()?.into(),
+        };
+        let description = match (given.description, dialogue) {
+            _ if given.skip => None,
+            (Some(description), _) => Some(description),
+            (None, Some(dialogue)) => {
+                self.libraries()?;
+                dialogue.input(
+                    "What is this project? One line, such as \"a React shop\"; leave it empty to skip",
+                )?
+            }
+            (None, None) => {
+                let problem = Problem::new("usage", "there is no terminal to ask what the project is");
+                return Err(problem
+                    .hint("run `skill-hub setup \"what it is\"`, with --all to install what it finds")
+                    .into());
+            }
+        };
+        if let Some(description) = description.filter(|description| !description.trim().is_empty()) {
+            setup.candidates = self.candidates(&description)?;
+            let chosen = match dialogue {
+                _ if given.all || setup.candidates.is_empty() => setup.candidates.iter().collect(),
+                Some(dialogue) => choose(dialogue, &setup.candidates)?,
+                None => return Ok(Setup { onboarding: None, ..setup }),
+            };
+            let ids: Vec<String> = chosen.iter().map(|hit| hit.id.clone()).collect();
+            setup.pulled = (!ids.is_empty()).then(|| self.pull(&ids, false)).transpose()?;
+            if setup.pulled.is_some() || setup.candidates.is_empty() {
+                setup.onboarding = Some("done");
+            }
+        }
+        if let Err(error) = self.remember(setup.onboarding) {
+            self.observer.warn(&format!("you will be asked again: {error:#}"));
+        }
+        Ok(setup)
+    }
+
+    /// The best skills that can be installed together: one of each name, and none over a folder in use.
+    fn candidates(&self, description: &str) -> Result<Vec<Hit>> {
+        let project = Project::open(self)?;
+        let mut hits = self.find(description, 4 * CANDIDATES, false)?.results;
+        let mut seen = foldhash::HashSet::default();
+        hits.retain(|hit| !project.has_name(&hit.name) && seen.insert(folder_name(&hit.name, "skill")));
+        hits.truncate(CANDIDATES);
+        Ok(hits)
+    }
+
+    fn remember(&self, outcome: Option<&str>) -> Result<()> {
+        let state =
+            serde_json::to_vec_pretty(&serde_json::json!({ "onboarding": outcome, "at": clock::now() }))?;
+        files::write_atomic(&Root::new(&self.places.project).join(STATE_FILE)?, &state, Care::Durable)
+    }
+}
+
+fn line(hit: &Hit) -> String {
+    format!("{}: {}", text::one_line(&hit.id, 80), text::one_line(&hit.description, 70))
+}
+
+fn choose<'h>(dialogue: &dyn Dialogue, candidates: &'h [Hit]) -> Result<Vec<&'h Hit>> {
+    let listed: String =
+        candidates.iter().map(|hit| format!("\n  {}", line(hit))).collect::<Vec<_>>().concat();
+    let mut left: Vec<&Hit> = candidates.iter().collect();
+    let mut chosen = Vec::new();
+    match dialogue.select(&format!("Skills that fit:{listed}"), &CHOICES.map(String::from))? {
+        Some(0) => return Ok(left),
+        Some(1) => {}
+        _ => return Ok(chosen),
+    }
+    while !left.is_empty() {
+        let options: Vec<String> = left.iter().map(|hit| line(hit)).chain(["Done".into()]).collect();
+        let Some(at) = dialogue.select("Choose a skill to install", &options)?.filter(|&at| at < left.len())
+        else {
+            break;
+        };
+        chosen.push(left.remove(at));
+    }
+    Ok(chosen)
+}
+
+impl Setup {
+    /// `again` is how the user runs this once more.
+    pub fn render(&self, places: &Places, again: &str) -> String {
+        match (&self.pulled, self.onboarding) {
+            (Some(pulled), _) => pulled.render(places),
+            (None, None) => {
+                let listed: Vec<String> = self.candidates.iter().map(line).collect();
+                listed.join("\n") + "\nAdd --all to install them, or pull some with `skill-hub pull NAME`."
+            }
+            (None, Some("done")) => {
+                format!("No new skill fits that description. Try other words with {again}.")
+            }
+            (None, Some(_)) => format!("Skipped. You can choose skills later with {again}."),
+        }
+    }
+}

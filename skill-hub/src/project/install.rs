@@ -1,0 +1,201 @@
+//! Reproduces the skills that the manifest pins, as after a clone.
+
+use std::collections::HashMap;
+use std::fmt::Write;
+use std::path::Path;
+
+use anyhow::Result;
+use serde::Serialize;
+use shared::root::Root;
+use shared::{Problem, text};
+
+use super::transaction::Transaction;
+use super::{Entry, Project, State, origin, trust};
+use crate::Hub;
+use crate::index::Catalog;
+use crate::library::{Snapshot, Source, added};
+use crate::skill::FILE_NAME;
+use crate::skill::bundle::{self, Bundle};
+
+#[derive(Debug, Serialize)]
+pub struct Restored {
+    pub skills: Vec<RestoredSkill>,
+    pub trust: Option<&'static str>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct RestoredSkill {
+    pub name: String,
+    /// `installed`, `unchanged`, or `edited` for one that was left as it is.
+    pub status: &'static str,
+}
+
+/// Asks whether a source that the user never added may be fetched.
+pub type Consent<'a> = &'a dyn Fn(&str) -> Result<bool>;
+
+impl Hub<'_> {
+    /// Installs all that is missing, or nothing. Edited skills stay unless `force`.
+    pub fn install(&self, force: bool, consent: Consent) -> Result<Restored> {
+        let project = Project::open(self)?;
+        if project.manifest.skills.is_empty() {
+            return Ok(Restored { skills: Vec::new(), trust: None });
+        }
+        let skills = self.with_any_catalog(|catalog| {
+            let mut pins = Pins::new(self, catalog, consent);
+            let mut change = Transaction::begin(self)?;
+            let mut skills = Vec::new();
+            for entry in change.project.entries(&[])? {
+                let status = match change.project.inspect(&entry)? {
+                    (State::Clean, files) => {
+                        change.record(self, entry.clone(), &files);
+                        "unchanged"
+                    }
+                    (State::Edited | State::Unverified, _) if !force => "edited",
+                    _ => {
+                        let (pinned, files) = pins.files(&entry)?;
+                        change.replace(entry.folder(), Some(&files))?;
+                        change.record(self, pinned, &files);
+                        "installed"
+                    }
+                };
+                skills.push(RestoredSkill { name: entry.name, status });
+            }
+            change.commit()?;
+            Ok(skills)
+        })?;
+        Ok(Restored { skills, trust: trust::advice(self, &project.dir) })
+    }
+}
+
+/// Finds the exact files that entries pin, fetching each source once.
+pub(super) struct Pins<'a> {
+    hub: &'a Hub<'a>,
+    catalog: &'a Catalog,
+    consent: Consent<'a>,
+    allowed: Vec<String>,
+    fetched: HashMap<(String, Option<String>), Snapshot>,
+}
+
+impl<'a> Pins<'a> {
+    pub fn new(hub: &'a Hub, catalog: &'a Catalog, consent: Consent<'a>) -> Self {
+        Self { hub, catalog, consent, allowed: Vec::new(), fetched: HashMap::new() }
+    }
+
+    /// The files of `entry`, and the entry to record for them.
+    pub fn files(&mut self, entry: &Entry) -> Result<(Entry, Bundle)> {
+        let hub = self.hub;
+        let is_pinned =
+            |files: &Bundle| entry.hash.as_ref().is_none_or(|hash| *hash == bundle::digest(&files.hashes()));
+        let named = self.catalog.ranked(self.catalog.docs_named(&entry.name)?)?;
+        for skill in entry.upstream(hub, self.catalog)?.iter().chain(&named) {
+            let (files, _) = origin::prepare(hub, &skill.path(), &skill.library.root)?;
+            if is_pinned(&files) {
+                let pinned = if entry.hash.is_some() {
+                    entry.clone()
+                } else {
+                    Entry::pin(hub, skill, &files, Some(entry))
+                };
+                return Ok((pinned, files));
+            }
+        }
+        let source = text::one_line(&entry.source, 300);
+        let missing = |why: &str, hint: &str| {
+            Problem::new("unavailable", format!("cannot install {} from {source}: {why}", entry.name))
+                .hint(hint)
+        };
+        let Some(root) = self.source_root(entry)? else {
+            return Err(if named.is_empty() {
+                missing(
+                    "none of your libraries has it",
+                    "add that library with `skill-hub library add`, then run this again",
+                )
+            } else {
+                missing(
+                    "your libraries have another version",
+                    "`skill-hub pull` takes that version and pins it",
+                )
+            }
+            .into());
+        };
+        let files = read_pinned(hub, &root, entry)?.filter(is_pinned);
+        let files = files.ok_or_else(|| {
+            missing(
+                "what is there does not match the pinned hash",
+                "`skill-hub pull` takes today's version and pins it",
+            )
+        })?;
+        Ok((entry.clone(), files))
+    }
+
+    /// The folder that holds an entry's source at its revision, if that can be had.
+    fn source_root(&mut self, entry: &Entry) -> Result<Option<std::path::PathBuf>> {
+        let places = self.hub.places;
+        if entry.source.starts_with("./") {
+            return Ok(Root::new(&places.project).follow(&places.resolve(&entry.source)));
+        }
+        let key = (entry.source.clone(), entry.revision.clone());
+        if !self.fetched.contains_key(&key) {
+            let Some(source) = self.permitted(entry)? else { return Ok(None) };
+            let snapshot = Snapshot::fetch(&source, entry.revision.as_deref(), None, &self.hub.data_dir())?;
+            self.fetched.extend(snapshot.map(|snapshot| (key.clone(), snapshot)));
+        }
+        Ok(self.fetched.get(&key).map(Snapshot::files))
+    }
+
+    fn permitted(&mut self, entry: &Entry) -> Result<Option<Source>> {
+        let Some(source) = Source::from_public(&entry.source).filter(|_| entry.hash.is_some()) else {
+            return Ok(None);
+        };
+        let mut own = added::load(self.hub)?.into_iter().map(|added| added.request.source);
+        if let Some(own) = own.find(|own| own.public() == entry.source) {
+            return Ok(Some(own));
+        }
+        let shown = text::one_line(&entry.source, 300);
+        if !self.allowed.contains(&entry.source) && !(self.consent)(&shown)? {
+            let problem = Problem::new(
+                "consent",
+                format!("{} comes from {shown}, which you have not added", entry.name),
+            );
+            return Err(problem.hint("if you trust that source, run `skill-hub install --yes`").into());
+        }
+        self.allowed.push(entry.source.clone());
+        Ok(Some(source))
+    }
+}
+
+/// The skill at an entry's `path` below `root`, if one is there.
+fn read_pinned(hub: &Hub, root: &Path, entry: &Entry) -> Result<Option<Bundle>> {
+    let root = dunce::canonicalize(root)?;
+    let inside = |name: std::ffi::OsString, dir: &Path| {
+        Root::new(&root).follow(&dir.join(&name)).map(|_| dir.join(name))
+    };
+    let dir = root.join(entry.path.as_deref().unwrap_or_default());
+    let names = dir.read_dir().into_iter().flatten().flatten().map(|file| file.file_name());
+    let file =
+        names.filter(|name| name.eq_ignore_ascii_case(FILE_NAME)).min().and_then(|name| inside(name, &dir));
+    file.map(|file| Ok(origin::prepare(hub, &file, &root)?.0)).transpose()
+}
+
+impl Restored {
+    pub fn is_complete(&self) -> bool {
+        self.skills.iter().all(|skill| skill.status != "edited")
+    }
+
+    pub fn render(&self) -> String {
+        let mut out = String::new();
+        for RestoredSkill { name, status } in &self.skills {
+            let _ = match *status {
+                "edited" => writeln!(
+                    out,
+                    "kept {name}, which is not as pinned; `skill-hub diff` shows how, and --force replaces it"
+                ),
+                status => writeln!(out, "{status} {name}"),
+            };
+        }
+        if out.is_empty() {
+            "This project pins no skills. `skill-hub pull NAME` adds one.".into()
+        } else {
+            out + self.trust.unwrap_or_default()
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! What is installed, and in what state.
+
+use std::fmt::Write;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde::Serialize;
+use shared::text;
+
+use super::{Project, State};
+use crate::Hub;
+use crate::skill::FILE_NAME;
+
+#[derive(Debug, Serialize)]
+pub struct Installed {
+    pub skills: Vec<InstalledSkill>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct InstalledSkill {
+    pub name: String,
+    pub state: State,
+    pub source: String,
+    pub revision: Option<String>,
+    pub pulled_at: String,
+    /// The installed `SKILL.md`.
+    pub path: Option<PathBuf>,
+}
+
+impl Hub<'_> {
+    pub fn list(&self) -> Result<Installed> {
+        let project = Project::open(self)?;
+        let skills = project.manifest.skills.iter().map(|entry| {
+            Ok(InstalledSkill {
+                name: entry.name.clone(),
+                state: project.inspect(entry)?.0,
+                source: entry.source.clone(),
+                revision: entry.revision.clone(),
+                pulled_at: entry.pulled_at.clone(),
+                path: project.place(entry).map(|dir| dir.join(FILE_NAME)),
+            })
+        });
+        Ok(Installed { skills: skills.collect::<Result<_>>()? })
+    }
+}
+
+impl State {
+    /// A remark to follow a skill's name.
+    pub fn remark(self) -> &'static str {
+        match self {
+            Self::Clean => "",
+            Self::Edited => " (edited)",
+            Self::Missing => " (missing)",
+            Self::Unverified => " (differs from its source)",
+        }
+    }
+}
+
+impl Installed {
+    /// Whether every skill is exactly as the manifest says.
+    pub fn is_clean(&self) -> bool {
+        self.skills.iter().all(|skill| skill.state == State::Clean)
+    }
+
+    pub fn render(&self) -> String {
+        let mut out = String::new();
+        for skill in &self.skills {
+            let revision = skill.revision.as_deref().map(|revision| format!(" {}", text::head(revision, 12)));
+            let (name, source) = (text::one_line(&skill.name, 100), text::one_line(&skill.source, 200));
+            let _ = writeln!(
+                out,
+                "{name}{}  from {source}{}",
+                skill.state.remark(),
+                revision.unwrap_or_default()
+            );
+        }
+        if out.is_empty() {
+            "No skills are installed in this project. Search for one, then pull it.".into()
+        } else {
+            out
+        }
+    }
+
+    /// The verdict of `install --check`.
+    pub fn render_check(&self) -> String {
+        if self.is_clean() {
+            return format!("Checked {}: as the manifest says.", text::count(self.skills.len(), "skill"));
+        }
+        let drifted = self.skills.iter().filter(|skill| skill.state != State::Clean);
+        let lines: String = drifted.flat_map(|skill| [&skill.name, skill.state.remark(), "\n"]).collect();
+        lines + "`skill-hub install` restores missing skills, and `skill-hub diff` shows edits."
+    }
+}

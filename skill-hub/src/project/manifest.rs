@@ -1,0 +1,101 @@
+//! `.skill-hub.json`: which skills were pulled, from where, and with what content.
+
+use std::path::Path;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use shared::{Problem, files};
+
+use crate::skill::bundle::Hashes;
+
+pub const FILE_NAME: &str = ".skill-hub.json";
+const VERSION: u32 = 1;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    version: u32,
+    pub skills: Vec<Entry>,
+    #[serde(flatten)]
+    other: Map<String, Value>,
+}
+
+/// One pulled skill. pi-skill-hub wrote only the first three fields, with a folder's path as `source`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    pub name: String,
+    #[serde(default)]
+    pub source: String,
+    #[serde(default)]
+    pub pulled_at: String,
+    /// The skill's folder inside its source.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
+    /// The folder that it is installed in, where that is not its name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dir: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hash: Option<String>,
+    #[serde(default, skip_serializing_if = "Hashes::is_empty")]
+    pub files: Hashes,
+    #[serde(flatten)]
+    pub other: Map<String, Value>,
+}
+
+impl Entry {
+    pub fn folder(&self) -> &str {
+        self.dir.as_deref().unwrap_or(&self.name)
+    }
+}
+
+impl Manifest {
+    /// The manifest in `dir`. A missing one is empty; a damaged one is an error, so that it is never overwritten.
+    pub fn read(dir: &Path) -> Result<Self> {
+        let path = dir.join(FILE_NAME);
+        let Some(text) = files::read_text(&path, 64 << 20)? else {
+            return Ok(Self { version: VERSION, skills: Vec::new(), other: Map::new() });
+        };
+        let manifest: Self = serde_json::from_str(&text).map_err(|error| {
+            let hint = if text.contains("\n<<<<<<<") {
+                "resolve the merge conflict in it"
+            } else {
+                "correct it or restore it from git; or delete it and pull the skills again, which keeps their folders"
+            };
+            Problem::new("manifest", format!("{} is damaged: {error}", path.display())).hint(hint)
+        })?;
+        if manifest.version != VERSION {
+            let message = format!(
+                "{} has format version {}, and this release reads {VERSION}",
+                path.display(),
+                manifest.version
+            );
+            return Err(Problem::new("manifest", message).hint("update skill-hub").into());
+        }
+        Ok(manifest)
+    }
+
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        Ok((serde_json::to_string_pretty(self)? + "\n").into_bytes())
+    }
+
+    /// The entry of a name, in any letter case and with or without its `@id`, or of a folder.
+    pub fn find(&self, name: &str) -> Option<&Entry> {
+        let loosely = |name: &str| {
+            self.skills
+                .iter()
+                .find(|entry| entry.name.to_lowercase() == name.to_lowercase() || entry.folder() == name)
+        };
+        let exact = self.skills.iter().find(|entry| entry.name == name);
+        exact.or_else(|| loosely(name)).or_else(|| loosely(name.rsplit_once('@')?.0))
+    }
+
+    /// Adds an entry in place of any with its name or folder. Name order keeps merges simple.
+    pub fn put(&mut self, entry: Entry) {
+        self.skills.retain(|old| old.name != entry.name && old.folder() != entry.folder());
+        let at = self.skills.iter().position(|old| old.name > entry.name).unwrap_or(self.skills.len());
+        self.skills.insert(at, entry);
+    }
+}

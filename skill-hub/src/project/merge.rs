@@ -1,0 +1,72 @@
+//! Three versions of a skill: as pulled, as it is here, and as its library has it now.
+
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+
+use super::install::Pins;
+use super::{Entry, originals};
+use crate::Hub;
+use crate::index::Catalog;
+use crate::skill::bundle::{Bundle, File, Hashes};
+
+/// A skill as it was pulled: every hash, and the content where it can be found.
+pub struct Base<'a> {
+    hub: &'a Hub<'a>,
+    catalog: &'a Catalog,
+    entry: &'a Entry,
+    pinned: OnceCell<Option<Bundle>>,
+}
+
+impl<'a> Base<'a> {
+    pub fn new(hub: &'a Hub, catalog: &'a Catalog, entry: &'a Entry) -> Self {
+        Self { hub, catalog, entry, pinned: OnceCell::new() }
+    }
+
+    pub fn hashes(&self) -> &Hashes {
+        &self.entry.files
+    }
+
+    /// From the user's own store, or else from the pinned revision of a source that they added.
+    pub fn file(&self, path: &str) -> Option<File> {
+        originals::get(self.hub, self.entry.files.get(path)?).or_else(|| {
+            let fetch = || Some(Pins::new(self.hub, self.catalog, &|_| Ok(false)).files(self.entry).ok()?.1);
+            self.pinned.get_or_init(fetch).as_ref()?.files.get(path).cloned()
+        })
+    }
+}
+
+/// A file's text with LF line ends, if it can be compared line by line.
+pub fn lines(file: &File) -> Option<String> {
+    let is_small_text = file.bytes.len() as u64 <= originals::TEXT_LIMIT && file.is_text();
+    is_small_text.then(|| String::from_utf8_lossy(&file.comparable()).into_owned())
+}
+
+/// `local` with the changes from `base` to `upstream`, and the paths where both changed the same
+/// thing. Those keep the local version.
+pub fn merge(base: &Base, local: &Bundle, upstream: &Bundle) -> (Bundle, Vec<String>) {
+    let (was, ours, theirs) = (base.hashes(), local.hashes(), upstream.hashes());
+    let (mut merged, mut conflicts) = (local.clone(), Vec::new());
+    for path in was.keys().chain(theirs.keys()).collect::<BTreeSet<_>>() {
+        if theirs.get(path) == was.get(path) || theirs.get(path) == ours.get(path) {
+            continue;
+        }
+        let by_line = || {
+            let (ours, theirs) = (local.files.get(path)?, upstream.files.get(path)?);
+            let text = diffy::merge(&lines(&base.file(path)?)?, &lines(ours)?, &lines(theirs)?).ok()?;
+            let has_crlf = ours.comparable().len() != ours.bytes.len();
+            Some(File {
+                bytes: if has_crlf { text.replace('\n', "\r\n") } else { text }.into_bytes(),
+                executable: ours.executable,
+            })
+        };
+        if ours.get(path) == was.get(path) {
+            merged.files.remove(path);
+            merged.files.extend(upstream.files.get(path).map(|file| (path.clone(), file.clone())));
+        } else if let Some(file) = by_line() {
+            merged.files.insert(path.clone(), file);
+        } else {
+            conflicts.push(path.clone());
+        }
+    }
+    (merged, conflicts)
+}

@@ -1,0 +1,199 @@
+//! The skills installed in a project, and everything that changes them.
+
+pub mod diff;
+pub mod install;
+pub mod list;
+mod manifest;
+mod merge;
+mod origin;
+mod originals;
+pub mod pull;
+pub mod remove;
+mod transaction;
+pub mod trust;
+pub mod update;
+
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::Result;
+use serde::Serialize;
+use shared::root::Root;
+use shared::{Problem, text};
+
+pub use self::manifest::{Entry, Manifest};
+use crate::Hub;
+use crate::index::{Catalog, Found};
+use crate::skill::bundle::{self, Bundle};
+
+/// The install folder and its manifest, as read at one moment.
+pub struct Project {
+    pub dir: PathBuf,
+    pub manifest: Manifest,
+}
+
+/// How an installed skill compares with what was pulled.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum State {
+    Clean,
+    Edited,
+    Missing,
+    /// Pulled without a hash, and no longer the same as its source: either side may have changed.
+    Unverified,
+}
+
+impl Project {
+    /// Reads the project, first undoing a change that a killed process left half done.
+    pub fn open(hub: &Hub) -> Result<Self> {
+        let dir = hub.settings.install_dir()?;
+        transaction::recover_if_abandoned(dir)?;
+        Self::read(dir)
+    }
+
+    /// For commands that only say whether a skill is installed, and have an answer without that.
+    pub(crate) fn open_or_warn(hub: &Hub) -> Option<Self> {
+        let warn = |error: &anyhow::Error| hub.observer.warn(&Problem::describe(error).with_hint());
+        Self::open(hub).inspect_err(warn).ok()
+    }
+
+    /// Whether the skill of which `copies` are the exact copies is installed.
+    pub(crate) fn has(&self, hub: &Hub, catalog: &Catalog, copies: &[Found]) -> bool {
+        let Some(skill) = copies.first() else { return false };
+        let is_only = || {
+            catalog
+                .docs_named(&skill.record.name)
+                .is_ok_and(|docs| docs.iter().all(|&doc| catalog.fingerprint(doc) == skill.fingerprint))
+        };
+        self.manifest.skills.iter().any(|entry| {
+            entry.name == skill.record.name
+                && self.place(entry).is_some_and(|dir| dir.exists())
+                && (copies.iter().any(|copy| entry.is_from(hub, copy)) || is_only())
+        })
+    }
+
+    /// Whether a skill of this name is there, pulled or made by hand.
+    pub(crate) fn has_name(&self, name: &str) -> bool {
+        self.manifest.find(name).is_some() || self.dir.join(folder_name(name, "skill")).exists()
+    }
+
+    fn read(dir: &Path) -> Result<Self> {
+        Ok(Self { manifest: Manifest::read(dir)?, dir: dir.into() })
+    }
+
+    /// The entries that `names` mean, or all of them if there are none.
+    fn entries(&self, names: &[String]) -> Result<Vec<Entry>, Problem> {
+        let skills = &self.manifest.skills;
+        let mut entries: Vec<Entry> = if names.is_empty() { skills.clone() } else { Vec::new() };
+        for name in names {
+            let entry = self.manifest.find(name).ok_or_else(|| self.not_installed(name))?;
+            if entries.iter().all(|chosen| chosen.name != entry.name) {
+                entries.push(entry.clone());
+            }
+        }
+        Ok(entries)
+    }
+
+    fn not_installed(&self, name: &str) -> Problem {
+        let near = text::nearest(name, self.manifest.skills.iter().map(|entry| entry.name.as_str()), 3);
+        let hint = match place(&self.dir, name).filter(|path| path.exists()) {
+            Some(_) => {
+                "that folder was not pulled by skill-hub; `skill-hub remove --force` deletes it".into()
+            }
+            None if near.is_empty() => "`skill-hub list` shows what is installed".into(),
+            None => format!("did you mean {}?", near.join(", ")),
+        };
+        let manifest = self.dir.join(manifest::FILE_NAME);
+        Problem::new(
+            "unknownSkill",
+            format!("\"{}\" is not in {}", text::one_line(name, 100), manifest.display()),
+        )
+        .hint(hint)
+    }
+
+    /// An entry's folder, unless the manifest names a place where no skill may be.
+    pub fn place(&self, entry: &Entry) -> Option<PathBuf> {
+        place(&self.dir, entry.folder())
+    }
+
+    /// An entry's files as they are now, and how they compare with what was pulled.
+    fn inspect(&self, entry: &Entry) -> Result<(State, Bundle)> {
+        let Some(local) = self.place(entry).map(|path| Bundle::of_installed(&path)).transpose()?.flatten()
+        else {
+            return Ok((State::Missing, Bundle::default()));
+        };
+        let state = match &entry.hash {
+            Some(hash) if *hash == bundle::digest(&local.hashes()) => State::Clean,
+            Some(_) => State::Edited,
+            None if origin::unpinned_source(entry)
+                .is_some_and(|source| source.hashes() == local.hashes()) =>
+            {
+                State::Clean
+            }
+            None => State::Unverified,
+        };
+        Ok((state, local))
+    }
+
+    /// Why a skill in `state` may not be replaced or deleted unasked.
+    fn protect(&self, entry: &Entry, state: State, command: &str) -> Result<(), Problem> {
+        let why = match state {
+            State::Clean | State::Missing => return Ok(()),
+            State::Edited => "has local edits",
+            State::Unverified => "differs from its source and may have local edits",
+        };
+        let hint = format!("`skill-hub diff` shows them; `skill-hub {command} --force` discards them");
+        Err(Problem::new("conflict", format!("{} {why}", self.dir.join(entry.folder()).display())).hint(hint))
+    }
+}
+
+/// `folder` below `dir`, if it stays there and is not hidden. Only its last part may be a link.
+fn place(dir: &Path, folder: &str) -> Option<PathBuf> {
+    let folder = Path::new(folder);
+    let plain = folder
+        .components()
+        .all(|part| matches!(part, Component::Normal(name) if !name.as_encoded_bytes().starts_with(b".")));
+    let parent = folder.parent().filter(|_| plain)?;
+    let parent = if parent.as_os_str().is_empty() { dir.into() } else { Root::new(dir).join(parent).ok()? };
+    Some(parent.join(folder.file_name()?))
+}
+
+/// A name as one safe folder name on every system, in which Pi looks for a skill.
+pub fn folder_name(name: &str, fallback: &str) -> String {
+    let lower = name.to_lowercase();
+    let words = lower.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty());
+    let joined = words.collect::<Vec<_>>().join("-");
+    let slug = joined[..joined.floor_char_boundary(120)].trim_end_matches('-');
+    let is_device = matches!(
+        slug.trim_end_matches(|c: char| c.is_ascii_digit()),
+        "con" | "prn" | "aux" | "nul" | "com" | "lpt"
+    );
+    match slug {
+        "" => fallback.into(),
+        _ if is_device || slug == "node_modules" => format!("{slug}-{fallback}"),
+        _ => slug.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn folder_names_stay_recognisable() {
+        let names = ["pdf-tools", "Nuts / Bolts", "../../src", "盆景养护", "..", "CON"]
+            .map(|name| folder_name(name, "skill"));
+        assert_eq!(names, ["pdf-tools", "nuts-bolts", "src", "盆景养护", "skill", "con-skill"]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #[test]
+        fn any_name_gives_a_folder_directly_inside(name in r"[a./\\: 景\x00]{0,200}") {
+            let path = place(Path::new("/skills"), &folder_name(&name, "skill")).unwrap();
+            prop_assert_eq!(path.parent(), Some(Path::new("/skills")));
+        }
+    }
+}

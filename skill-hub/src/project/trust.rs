@@ -1,0 +1,33 @@
+//! Whether Pi will load the project's skills without asking.
+
+use std::path::Path;
+
+use serde_json::Value;
+use shared::files;
+
+use crate::Hub;
+
+/// What the user should know if Pi does not trust the project whose skills are in `install_dir`.
+pub fn advice(hub: &Hub, install_dir: &Path) -> Option<&'static str> {
+    let project = &hub.places.project;
+    [".pi", ".agents"].iter().find(|dir| install_dir.starts_with(project.join(dir)))?;
+    let read = |name: &str| -> Option<Value> {
+        serde_json::from_str(&files::read_text(&hub.places.agent_dir.join(name), 16 << 20).ok()??).ok()
+    };
+    let saved = read("trust.json")
+        .and_then(|saved| project.ancestors().find_map(|dir| saved.get(dir.to_str()?)?.as_bool()));
+    let fallback = || match read("settings.json")?.get("defaultProjectTrust")?.as_str()? {
+        "always" => Some(true),
+        "never" => Some(false),
+        _ => None,
+    };
+    match saved.or_else(fallback) {
+        Some(true) => None,
+        Some(false) => {
+            Some("Pi is set not to trust this project, so it sees these skills only when run with --approve.")
+        }
+        None => Some(
+            "Pi does not trust this project yet: it will ask, and until then headless runs need --approve to see its skills.",
+        ),
+    }
+}

@@ -1,0 +1,129 @@
+//! Takes a library's changes into installed skills, and never loses an edit.
+
+use std::fmt::Write;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::merge::{self, Base};
+use super::transaction::Transaction;
+use super::{Entry, Project, State, origin};
+use crate::Hub;
+use crate::index::Catalog;
+
+#[derive(Debug, Serialize)]
+pub struct Updated {
+    pub skills: Vec<UpdatedSkill>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Outcome {
+    Unchanged,
+    Updated,
+    /// Updated, with the local edits kept.
+    Merged,
+    /// Left exactly as it was.
+    Conflict,
+    /// No library has it any more.
+    NoUpstream,
+}
+
+#[derive(Debug, Serialize)]
+pub struct UpdatedSkill {
+    pub name: String,
+    pub status: Outcome,
+    /// Files that both sides changed in the same place.
+    pub conflicts: Vec<String>,
+}
+
+impl Hub<'_> {
+    /// Updates the named skills, or all. With `keep_mine`, a file in conflict stays as it is here
+    /// and the rest of its skill is updated.
+    pub fn update(&self, names: &[String], keep_mine: bool) -> Result<Updated> {
+        if Project::open(self)?.entries(names)?.is_empty() {
+            return Ok(Updated { skills: Vec::new() });
+        }
+        self.with_any_catalog(|catalog| {
+            let mut change = Transaction::begin(self)?;
+            let mut skills = Vec::new();
+            for entry in change.project.entries(names)? {
+                let (status, conflicts) = self.plan_update(&mut change, catalog, &entry, keep_mine)?;
+                skills.push(UpdatedSkill { name: entry.name, status, conflicts });
+            }
+            change.commit()?;
+            Ok(Updated { skills })
+        })
+    }
+
+    fn plan_update(
+        &self,
+        change: &mut Transaction,
+        catalog: &Catalog,
+        entry: &Entry,
+        keep_mine: bool,
+    ) -> Result<(Outcome, Vec<String>)> {
+        let Some(skill) = entry.upstream(self, catalog)? else {
+            return Ok((Outcome::NoUpstream, Vec::new()));
+        };
+        let (upstream, _) = origin::prepare(self, &skill.path(), &skill.library.root)?;
+        let next = Entry::pin(self, &skill, &upstream, Some(entry));
+        let (state, local) = change.project.inspect(entry)?;
+        if next.hash == entry.hash && state != State::Missing {
+            return Ok((Outcome::Unchanged, Vec::new()));
+        }
+        let (files, mut conflicts) = match state {
+            State::Clean | State::Missing => (upstream.clone(), Vec::new()),
+            State::Edited | State::Unverified => {
+                merge::merge(&Base::new(self, catalog, entry), &local, &upstream)
+            }
+        };
+        // A link cannot be carried into the new folder, so it stops the update whatever was asked.
+        conflicts.extend(local.others.iter().cloned());
+        if !local.others.is_empty() || !(conflicts.is_empty() || keep_mine) {
+            return Ok((Outcome::Conflict, conflicts));
+        }
+        let (hashes, is_same) = (files.hashes(), files.hashes() == local.hashes());
+        if !is_same {
+            change.replace(entry.folder(), Some(&files))?;
+        }
+        let outcome = match hashes == next.files {
+            true if is_same => Outcome::Unchanged,
+            true => Outcome::Updated,
+            false => Outcome::Merged,
+        };
+        change.record(self, next, &upstream);
+        Ok((outcome, conflicts))
+    }
+}
+
+impl Updated {
+    pub fn is_complete(&self) -> bool {
+        self.skills.iter().all(|skill| !matches!(skill.status, Outcome::Conflict | Outcome::NoUpstream))
+    }
+
+    pub fn render(&self) -> String {
+        let mut out = String::new();
+        for UpdatedSkill { name, status, conflicts } in &self.skills {
+            let files = conflicts.join(", ");
+            let _ = match status {
+                Outcome::Unchanged => writeln!(out, "unchanged {name}"),
+                Outcome::Updated => writeln!(out, "updated {name}"),
+                Outcome::Merged if conflicts.is_empty() => {
+                    writeln!(out, "updated {name}, keeping your edits")
+                }
+                Outcome::Merged => writeln!(out, "updated {name}, keeping your version of {files}"),
+                Outcome::Conflict => writeln!(
+                    out,
+                    "kept {name} as it is: your edits conflict with the library's in {files}\n  \
+                     `skill-hub diff` shows both; `update --keep-mine` keeps your side of those files, `pull --force` the library's"
+                ),
+                Outcome::NoUpstream => writeln!(
+                    out,
+                    "kept {name} as it is: none of your libraries has it; `skill-hub list` shows its source, `library add` adds it"
+                ),
+            };
+        }
+        if out.is_empty() { "No skills are installed in this project.".into() } else { out }
+    }
+}

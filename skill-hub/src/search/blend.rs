@@ -1,0 +1,34 @@
+//! Mixes keyword scores with the embedding model's.
+//!
+//! Vectors help most with a sentence whose words the library lacks. They hurt a list of exact
+//! keywords, and a long task, of which a model reads only the start. The share follows that.
+
+use super::rank::Ranking;
+use crate::index::Catalog;
+
+/// The vectors' share when keywords do well.
+const LEAST: f32 = 0.02;
+/// Keywords do well when the best skill earns this much of what the query is worth.
+const GOOD_FIT: f32 = 0.6;
+/// A best keyword match below this is not scaled up to look like a full one.
+const POOR_FIT: f32 = 0.15;
+
+/// Replaces the scores with blended ones, from 0 to 1. `weight` fixes the vectors' share.
+pub fn blend(ranking: &mut Ranking, catalog: &Catalog, cosines: &[f32], weight: Option<f32>) {
+    let live = || catalog.index.docs().map(|doc| doc as usize);
+    let worth = ranking.worth.max(1e-6);
+    let best = ranking.scores.values.iter().copied().fold(POOR_FIT * worth, f32::max);
+    let shortfall = (GOOD_FIT - best / worth).max(0.0);
+    let weight =
+        weight.unwrap_or(LEAST + shortfall * ranking.sentence.max(0.05) * (1.0 - 0.9 * ranking.length));
+
+    // Each model has its own range of cosines, so they count from the library's mean to the nearest skill.
+    let nearest = live().map(|doc| cosines[doc]).fold(f32::MIN, f32::max);
+    let mean = (live().map(|doc| f64::from(cosines[doc])).sum::<f64>() / catalog.index.count() as f64) as f32;
+    let usual = if nearest - mean > 1e-4 { mean } else { 0.0 };
+    for doc in live() {
+        let meaning = ((cosines[doc] - usual) / (nearest - usual).max(1e-4)).max(0.0);
+        let score = &mut ranking.scores.values[doc];
+        *score = weight * meaning + (1.0 - weight) * *score / best;
+    }
+}

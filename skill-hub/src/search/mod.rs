@@ -1,0 +1,157 @@
+//! From a query to the best skills.
+
+mod blend;
+mod chinese;
+mod correction;
+mod lexicon;
+mod query;
+mod rank;
+mod suggest;
+
+use std::fmt::Write;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde::Serialize;
+use shared::search::Damaged;
+use shared::{Places, Problem, text};
+
+use crate::index::Catalog;
+use crate::project::Project;
+use crate::{Hub, embeddings, usage};
+
+/// Text past this many characters is not searched for.
+const QUERY_LIMIT: usize = 8000;
+const DESCRIPTION_SHOWN: usize = 200;
+/// Each further skill of a name counts this much of the one before, so that one name does not fill the page.
+const NAMESAKE: f32 = 0.6;
+
+#[derive(Debug, Serialize)]
+pub struct Results {
+    pub results: Vec<Hit>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Hit {
+    pub name: String,
+    /// What to pull it by: its name, or `name@id` where different skills share that.
+    pub id: String,
+    pub description: String,
+    pub score: f64,
+    /// The library's skill file.
+    pub path: PathBuf,
+    pub installed: bool,
+}
+
+impl Hub<'_> {
+    /// The `limit` best skills for `query`. A `patient` caller waits for every skill to be embedded.
+    pub fn search(&self, query: &str, limit: usize, patient: bool) -> Result<Results> {
+        if query.trim().is_empty() {
+            return Err(Problem::new("usage", "the query is empty")
+                .hint("say what the skill should do, such as `pdf extract`")
+                .into());
+        }
+        let found = self.find(query, limit, patient)?;
+        usage::record_search(self, query, found.results.iter().map(|hit| hit.name.as_str()));
+        Ok(found)
+    }
+
+    pub(crate) fn find(&self, query: &str, limit: usize, patient: bool) -> Result<Results> {
+        let query = text::head(query, QUERY_LIMIT);
+        let project = Project::open_or_warn(self);
+        self.with_catalog(|catalog| {
+            if catalog.index.count() == 0 {
+                self.observer
+                    .warn(&format!("there is no SKILL.md with a description in {}", catalog.describe(self)));
+                return Ok(Results { results: Vec::new() });
+            }
+            let mut ranking = rank::rank(catalog, query)?;
+            if let Some(settings) =
+                self.settings.embeddings.as_ref().filter(|settings| settings.weight != Some(0.0))
+            {
+                match embeddings::similarities(self, settings, catalog, query, patient) {
+                    Ok(cosines) => blend::blend(&mut ranking, catalog, &cosines, settings.weight),
+                    Err(error) if error.is::<Damaged>() => return Err(error),
+                    Err(error) => self.observer.warn(&format!(
+                        "searched by keywords alone: {}",
+                        Problem::describe(&error).with_hint()
+                    )),
+                }
+            }
+            let best = spread(catalog, &ranking, limit)?;
+            Ok(Results {
+                results: best
+                    .into_iter()
+                    .map(|(doc, score)| self.hit(catalog, project.as_ref(), doc, score))
+                    .collect::<Result<_>>()?,
+            })
+        })
+    }
+
+    fn hit(&self, catalog: &Catalog, project: Option<&Project>, doc: u32, score: f32) -> Result<Hit> {
+        let name = catalog.get(doc)?.record.name;
+        let (namesakes, copies) = (catalog.docs_named(&name)?, catalog.ranked(catalog.copies(doc, &name)?)?);
+        let skill = &copies[0];
+        Ok(Hit {
+            id: if copies.len() < namesakes.len() { skill.variant_id() } else { skill.record.name.clone() },
+            name: skill.record.name.clone(),
+            description: skill.record.description.clone(),
+            score: (f64::from(score) * 1000.0).round() / 1000.0,
+            path: skill.path(),
+            installed: project.is_some_and(|project| project.has(self, catalog, &copies)),
+        })
+    }
+}
+
+/// The `limit` best documents, once namesakes have been marked down.
+fn spread(catalog: &Catalog, ranking: &rank::Ranking, limit: usize) -> Result<Vec<(u32, f32)>> {
+    let mut depth = 4 * limit;
+    loop {
+        let candidates = ranking.scores.best(depth);
+        let mut worth: foldhash::HashMap<String, f32> = foldhash::HashMap::default();
+        let mut best: Vec<(u32, f32)> = Vec::new();
+        for &(doc, score) in &candidates {
+            if best.get(limit - 1).is_some_and(|last| last.1 >= score) {
+                return Ok(best);
+            }
+            let worth = worth.entry(catalog.get(doc)?.record.name.to_lowercase()).or_insert(1.0);
+            let score = score * *worth;
+            *worth *= NAMESAKE;
+            best.insert(best.partition_point(|better| better.1 >= score), (doc, score));
+            best.truncate(limit);
+        }
+        if candidates.len() < depth {
+            return Ok(best);
+        }
+        depth *= 8;
+    }
+}
+
+impl Results {
+    /// Each hit as three lines. `title` and `aside` style the first and the last.
+    pub fn render(
+        &self,
+        places: &Places,
+        title: fn(String) -> String,
+        aside: fn(String) -> String,
+    ) -> String {
+        let mut out = String::new();
+        for hit in &self.results {
+            let installed = if hit.installed { " [installed]" } else { "" };
+            let (id, description) =
+                (title(text::one_line(&hit.id, 120)), text::one_line(&hit.description, DESCRIPTION_SHOWN));
+            let (score, path) =
+                (aside(format!("{:.2}", hit.score)), aside(text::one_line(&places.show(&hit.path), 500)));
+            let _ = writeln!(out, "{id}{installed} {score}\n  {description}\n  {path}");
+        }
+        out
+    }
+
+    pub fn render_for_model(&self, places: &Places) -> String {
+        if self.results.is_empty() {
+            return "No skill matches. Try other words, or go on without one.".into();
+        }
+        self.render(places, std::convert::identity, std::convert::identity)
+            + "Pull what fits, by the name as shown."
+    }
+}

@@ -1,0 +1,118 @@
+//! Keyword ranking: BM25F over the whole library, then a closer look at the best few.
+//!
+//! The constants were chosen on `tests/bench/queries/development.jsonl`, by kind of query.
+
+use anyhow::Result;
+use foldhash::{HashMap, HashSet};
+use shared::search::{BODY, Bm25f, Concept, Index, Scores, Term, analysis};
+
+use super::query::{Query, plain};
+use crate::index::Catalog;
+
+/// For the name, keywords, description and body.
+const MAIN: Bm25f = Bm25f { weights: [3.0, 2.0, 2.0, 0.3], b: [0.75, 0.75, 0.85, 0.9], k1: 3.0 };
+/// For a long text, where it also matters how much of it a skill mentions anywhere.
+const MENTIONS: Bm25f = Bm25f { weights: [1.0; 4], b: [0.5, 0.5, 0.5, 1.0], k1: 1.2 };
+const MENTIONS_SHARE: f32 = 0.3;
+/// For Chinese against Chinese, character pair by pair.
+const NATIVE: Bm25f = Bm25f { weights: [3.0, 3.0, 3.0, 1.0], b: [0.5, 0.5, 0.5, 0.75], k1: 1.2 };
+const NATIVE_SHARE: f32 = 0.55;
+const LOOKED_AT: usize = 30;
+
+pub struct Ranking<'a> {
+    pub scores: Scores<'a>,
+    /// From 0 for a short query to 1 for a long text.
+    pub length: f32,
+    /// From 0 for keywords to 1 for a sentence.
+    pub sentence: f32,
+    /// What the query is worth: the score of a skill that matched all of it fully.
+    pub worth: f32,
+}
+
+fn score<'a>(index: &'a Index, function: Bm25f, concepts: &[Concept]) -> Result<(Scores<'a>, f32)> {
+    let mut scores = Scores::new(index, function);
+    let worth = concepts.iter().map(|concept| scores.add(concept)).sum::<Result<f32, _>>()?;
+    Ok((scores, worth))
+}
+
+pub fn rank<'a>(catalog: &'a Catalog, text: &str) -> Result<Ranking<'a>> {
+    let index = &catalog.index;
+    let query = Query::read(index, text)?;
+    // A long body meets more of a long text by chance, so its length counts in full against it.
+    let mut function = MAIN;
+    function.b[BODY] += (1.0 - MAIN.b[BODY]) * query.length;
+    let (mut scores, worth) = score(index, function, &query.concepts)?;
+    if query.length > 0.0 {
+        let (mentions, _) = score(index, MENTIONS, &query.concepts)?;
+        scores
+            .values
+            .iter_mut()
+            .zip(mentions.values)
+            .for_each(|(sum, more)| *sum += MENTIONS_SHARE * query.length * more);
+    }
+    let mut pairs = Vec::new();
+    for &pair in &query.pairs {
+        pairs.extend((!index.postings(pair)?.is_empty()).then(|| plain(pair, 1.0)));
+    }
+    if !pairs.is_empty() {
+        // Scaled by the share that matched: a few stray pairs must not beat a good translation.
+        let (native, all) = score(index, NATIVE, &pairs)?;
+        scores
+            .values
+            .iter_mut()
+            .zip(native.values)
+            .for_each(|(sum, more)| *sum += NATIVE_SHARE * more * more / all);
+    }
+    let closer = CloserLook::new(&query, text);
+    for (doc, score) in scores.best(LOOKED_AT) {
+        let record = catalog.get(doc)?.record;
+        let lifted = score * (1.0 + closer.bonus(&record.name, &record.description));
+        // Exact copies share a fingerprint, and `best` shows one of them only if they stay equal.
+        for copy in catalog.copies(doc, &record.name)? {
+            scores.values[copy as usize] = lifted;
+        }
+    }
+    Ok(Ranking { scores, length: query.length, sentence: query.sentence, worth })
+}
+
+/// What BM25F cannot see: how much of a skill's name and description was asked for, and in what order.
+struct CloserLook {
+    /// How surely the query asks for each term.
+    asked: HashMap<Term, f32>,
+    words: Vec<Term>,
+    length: f32,
+}
+
+impl CloserLook {
+    fn new(query: &Query, text: &str) -> Self {
+        let mut asked: HashMap<Term, f32> = HashMap::default();
+        for (concept, reading) in query
+            .concepts
+            .iter()
+            .flat_map(|concept| concept.readings.iter().map(move |reading| (concept, reading)))
+        {
+            for &term in &reading.terms {
+                let sureness = asked.entry(term).or_default();
+                *sureness = sureness.max((concept.weight * reading.weight).min(1.0));
+            }
+        }
+        Self { asked, words: analysis::terms(text), length: query.length }
+    }
+
+    fn bonus(&self, name: &str, description: &str) -> f32 {
+        let (name, description) =
+            (analysis::terms(name), analysis::terms(shared::text::head(description, 1024)));
+        let share = |terms: &[Term]| {
+            terms.iter().filter_map(|term| self.asked.get(term)).sum::<f32>() / terms.len().max(1) as f32
+        };
+        let own: HashSet<&[Term]> = name.windows(2).chain(description.windows(2)).collect();
+        let in_order: HashSet<&[Term]> = self.words.windows(2).filter(|pair| own.contains(pair)).collect();
+        let in_order =
+            (in_order.len() as f32 / self.words.len().saturating_sub(1).clamp(1, 10) as f32).min(1.0);
+        let is_named = f32::from(name == self.words);
+        (0.1 + 0.4 * self.length) * share(&name).powi(2)
+            + self.length * share(&description)
+            + 0.1 * in_order
+            + 0.5 * is_named
+    }
+}

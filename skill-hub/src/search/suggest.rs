@@ -1,0 +1,61 @@
+//! Names a skill unasked, only when the evidence is strong.
+
+use anyhow::Result;
+use shared::text;
+
+use super::{QUERY_LIMIT, Results, rank, spread};
+use crate::Hub;
+use crate::project::Project;
+
+const MAX_SUGGESTIONS: usize = 3;
+/// The least evidence, in units that mean the same in a library of any size.
+const ENOUGH: f32 = 0.85;
+/// The best skill must stand this far above the tenth, or the prompt is merely wordy.
+const LEAD: f32 = 1.45;
+/// A further skill must reach this share of the best one's score.
+const NEARLY_AS_GOOD: f32 = 0.6;
+
+impl Hub<'_> {
+    /// Up to three skills that are not installed and would clearly help with `prompt`. It uses no
+    /// endpoint and logs nothing: the prompt was not meant as a search.
+    pub fn suggest(&self, prompt: &str) -> Result<Results> {
+        let project = Project::open_or_warn(self);
+        self.with_catalog(|catalog| {
+            let ranking = rank::rank(catalog, text::head(prompt, QUERY_LIMIT))?;
+            let best = spread(catalog, &ranking, 10)?;
+            let score_at = |rank: usize| best.get(rank).map_or(0.0, |hit| hit.1);
+            // A longer prompt matches more by chance, so it has to match more, though not in proportion.
+            let rarest = ranking.scores.rarity(catalog.index.count().min(1));
+            let floor = (ENOUGH * (ranking.worth * rarest * rarest).cbrt()).max(NEARLY_AS_GOOD * score_at(0));
+            let mut results: Vec<super::Hit> = Vec::new();
+            for &(doc, score) in best
+                .iter()
+                .take(MAX_SUGGESTIONS)
+                .filter(|hit| hit.1 >= floor && score_at(0) >= LEAD * score_at(9))
+            {
+                let hit = self.hit(catalog, project.as_ref(), doc, score)?;
+                let is_there = project.as_ref().is_some_and(|project| project.has_name(&hit.name));
+                if !is_there && results.iter().all(|earlier| earlier.name != hit.name) {
+                    results.push(hit);
+                }
+            }
+            Ok(Results { results })
+        })
+    }
+
+    /// The line that Pi adds to a session's first prompt. Nothing if that is turned off or there is no library.
+    pub fn suggest_unasked(&self, prompt: &str) -> Result<Option<String>> {
+        if !self.settings.suggest || self.wanted_libraries()?.iter().all(|library| !library.root.is_dir()) {
+            return Ok(None);
+        }
+        Ok(self.suggest(prompt)?.suggestion().map(|line| line + " (see skill_hub)"))
+    }
+}
+
+impl Results {
+    /// The suggestions as one line, or nothing.
+    pub fn suggestion(&self) -> Option<String> {
+        let ids: Vec<String> = self.results.iter().map(|hit| text::one_line(&hit.id, 80)).collect();
+        (!ids.is_empty()).then(|| format!("Library skills that may help: {}", ids.join(", ")))
+    }
+}

@@ -1,0 +1,156 @@
+//! Whether Pi would load a skill file, and the least rewriting that makes it.
+//!
+//! Pi's YAML parser is stricter than ours about indentation, tabs and comments. Whatever the two
+//! might read differently is rewritten as JSON, which every YAML parser reads the same way.
+
+use serde_yaml::Value;
+
+use super::{Skill, frontmatter};
+
+/// Why Pi would drop the file that holds `text`, a skill that we can read.
+pub fn pi_would_drop(text: &str) -> Option<&'static str> {
+    let (yaml, _) = frontmatter::split(text).ok()?;
+    if !text.starts_with("---") {
+        return Some("something stands before the frontmatter");
+    }
+    let Some(fields) =
+        frontmatter::strict(yaml).filter(|_| frontmatter::blocks(yaml).into_iter().all(is_indented))
+    else {
+        return Some("the frontmatter is not valid YAML");
+    };
+    (!fields.get("description").is_some_and(Value::is_string))
+        .then_some("`description` is not a plain text value")
+}
+
+/// `text` with frontmatter that Pi loads, or `None` if it has that already.
+pub fn repaired(text: &str, skill: &Skill) -> Option<String> {
+    let (yaml, body) = frontmatter::split(text).ok()?;
+    let blocks = frontmatter::blocks(yaml);
+    let fields = frontmatter::parse(yaml);
+    let name_is_read = super::field(&fields, "name").is_none()
+        || fields.get("name").and_then(Value::as_str).map(str::trim) == Some(&skill.name);
+    if pi_would_drop(text).is_none() && name_is_read && blocks.iter().all(|block| is_unmistakable(block)) {
+        return None;
+    }
+    let mut kept: foldhash::HashMap<Value, (Value, &str)> = foldhash::HashMap::default();
+    for block in blocks.into_iter().filter(|block| is_indented(block) && is_unmistakable(block)) {
+        if let Some(one) = frontmatter::strict(block).filter(|one| one.len() == 1) {
+            kept.extend(one.into_iter().map(|(key, value)| (key, (value, block))));
+        }
+    }
+    let mut out = String::from("---\n");
+    let mut written = foldhash::HashSet::default();
+    for (key, value) in &fields {
+        let (key, value) = match super::prose(key) {
+            key if key.eq_ignore_ascii_case("name") => ("name".into(), skill.name.as_str().into()),
+            key if key.eq_ignore_ascii_case("description") => {
+                ("description".into(), skill.description.as_str().into())
+            }
+            key => (key, value.clone()),
+        };
+        if !written.insert(key.clone()) {
+            continue;
+        }
+        let same = |old: &Value| *old == value || old.as_str().is_some_and(|old| value == old.trim());
+        match kept.get(&key.as_str().into()).filter(|(old, _)| same(old)) {
+            Some((_, block)) => out += block,
+            None if frontmatter::key_of(&format!("{key}: ")).is_some_and(|(bare, _)| bare == key) => {
+                out.extend([&key, ": ", &json(&value), "\n"]);
+            }
+            None => out.extend([&json(&key.into()), ": ", &json(&value), "\n"]),
+        }
+    }
+    Some(format!("{out}---\n{body}"))
+}
+
+fn json(value: &Value) -> String {
+    serde_json::to_string(value).unwrap_or_else(|_| serde_json::Value::from(super::prose(value)).to_string())
+}
+
+/// Whether each quoted or bracketed value stays to the right of its key, as the standard demands.
+fn is_indented(block: &str) -> bool {
+    let indent = |line: &str| line.len() - line.trim_start_matches(' ').len();
+    let lines: Vec<&str> = block.lines().filter(|line| !line.trim().is_empty()).collect();
+    let mut at = 0;
+    while let Some(line) = lines.get(at) {
+        let item = line.trim_start_matches([' ', '-']);
+        let (depth, value) = match item.split_once(": ").filter(|_| !item.starts_with(['[', '{'])) {
+            Some((key, value)) if frontmatter::key_of(&format!("{key}: ")).is_some() => {
+                (line.len() - item.len(), value.trim())
+            }
+            _ if line.trim_start().starts_with("- ") => (indent(line), item),
+            _ => (0, item),
+        };
+        at += 1;
+        if value.starts_with(['"', '\'', '[', '{', '|', '>']) {
+            let closes = |next: &str| indent(next) == depth && next.trim_start().starts_with([']', '}']);
+            let more = lines[at..].iter().take_while(|next| indent(next) > depth || closes(next)).count();
+            let whole = [&[value], &lines[at..at + more]].concat().join("\n ");
+            if !value.starts_with(['|', '>']) && frontmatter::strict(&format!("key: {whole}")).is_none() {
+                return false;
+            }
+            at += more;
+        }
+    }
+    true
+}
+
+/// Whether a block avoids the corners of YAML where parsers disagree.
+fn is_unmistakable(block: &str) -> bool {
+    let odd_character =
+        |c: char| (c.is_control() && c != '\n') || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}');
+    let starts_oddly =
+        |line: &str| line.starts_with("---") || line.starts_with("...") || line.starts_with(['%', '?']);
+    let value = frontmatter::key_of(block).map_or("", |(_, rest)| rest.trim_start());
+    let other_type = value.starts_with(['!', '&', '*'])
+        || (value.starts_with('0') && value.trim_end().parse::<f64>().is_ok());
+    !(block.contains(odd_character)
+        || block.lines().any(starts_oddly)
+        || other_type
+        || ["\"#", "'#", "]#", "}#", "|#", ">#"].iter().any(|tight| {
+            block
+                .lines()
+                .any(|line| line.find(tight).is_some_and(|at| at > 0 && !line[..at].ends_with([' ', '['])))
+        }))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn repair(text: &str) -> Option<String> {
+        repaired(text, &Skill::parse(text, Path::new("a/SKILL.md")).unwrap())
+    }
+
+    #[test]
+    fn only_the_broken_key_is_rewritten() {
+        let text = "---\nname: a # mine\ndescription: Use when: always\ntags:\n- x\n---\nBody\n";
+        assert_eq!(repair(text).unwrap(), text.replace("Use when: always", "\"Use when: always\""));
+        assert_eq!(repair("---\nname: a\ndescription: >\n  \"Fine\": yes\ntags: [\n  x\n]\n---\n"), None);
+    }
+
+    #[test]
+    fn under_indented_values_that_our_parser_forgives_are_noticed() {
+        for yaml in ["description: \"a\nb\"", "description: a\nmetadata:\n  tags: [x,\n  y]"] {
+            assert!(pi_would_drop(&format!("---\n{yaml}\n---\n")).is_some(), "{yaml}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #[test]
+        fn a_repair_keeps_the_meaning(yaml in r#"((name|description|tags): ?[a:#'"\[\]\-&* 中\t\n]{0,12}\n){1,4}"#) {
+            let (text, path) = (format!("---\n{yaml}---\nBody"), Path::new("a/SKILL.md"));
+            if let Ok(before) = Skill::parse(&text, path) && let Some(fixed) = repaired(&text, &before) {
+                let after = Skill::parse(&fixed, path).unwrap();
+                prop_assert_eq!(pi_would_drop(&fixed), None);
+                prop_assert_eq!((after.name, after.description, after.body), (before.name, before.description, before.body));
+            }
+        }
+    }
+}

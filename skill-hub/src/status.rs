@@ -1,0 +1,102 @@
+//! The libraries, the index and the project at a glance, and rebuilding the index.
+
+use std::fmt::Write;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde::Serialize;
+use shared::{Places, text};
+
+use crate::index::Catalog;
+use crate::library::added::{self, Libraries};
+use crate::project::list::InstalledSkill;
+use crate::project::trust;
+use crate::{Hub, embeddings};
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    #[serde(flatten)]
+    pub libraries: Libraries,
+    #[serde(flatten)]
+    pub index: Indexed,
+    pub install_dir: PathBuf,
+    pub installed: Vec<InstalledSkill>,
+    pub trust: Option<&'static str>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Indexed {
+    pub skills: usize,
+    /// Skill files without a description.
+    pub skipped: usize,
+    pub embeddings: Option<embeddings::Coverage>,
+}
+
+impl Indexed {
+    fn of(hub: &Hub, catalog: &Catalog) -> Self {
+        Self {
+            skills: catalog.index.count(),
+            skipped: catalog.skipped,
+            embeddings: embeddings::coverage(hub, catalog),
+        }
+    }
+
+    pub fn render(&self) -> String {
+        let mut out = format!("Indexed {}", text::count(self.skills, "skill"));
+        if self.skipped > 0 {
+            let _ =
+                write!(out, "; skipped {} (`skill-hub check` says why)", text::count(self.skipped, "file"));
+        }
+        match &self.embeddings {
+            Some(embeddings::Coverage { model, url, cached, needed }) => {
+                out + &format!(".\nEmbeddings: {model} at {url}, {cached} of {needed} cached.")
+            }
+            None => out + ". Search is by keywords; embeddings are off.",
+        }
+    }
+}
+
+impl Hub<'_> {
+    pub fn status(&self) -> Result<Status> {
+        let install_dir = self.settings.install_dir()?;
+        if let Err(error) = self.libraries() {
+            self.observer.warn(&shared::Problem::describe(&error).with_hint());
+        }
+        self.with_any_catalog(|catalog| {
+            Ok(Status {
+                libraries: added::rows(self, catalog)?,
+                index: Indexed::of(self, catalog),
+                install_dir: install_dir.into(),
+                installed: self.list()?.skills,
+                trust: trust::advice(self, install_dir),
+            })
+        })
+    }
+
+    pub fn list_libraries(&self) -> Result<Libraries> {
+        self.with_any_catalog(|catalog| added::rows(self, catalog))
+    }
+
+    /// Reads every skill again, and embeds those that have no vector yet.
+    pub fn reindex(&self) -> Result<Indexed> {
+        let catalog = Catalog::open(&self.cache_dir(), &self.libraries()?, true, self.observer)?;
+        embeddings::complete(self, &catalog)?;
+        Ok(Indexed::of(self, &catalog))
+    }
+}
+
+impl Status {
+    pub fn render(&self, places: &Places) -> String {
+        let libraries: String = self.libraries.render().lines().flat_map(|line| ["  ", line, "\n"]).collect();
+        let names: Vec<String> = self
+            .installed
+            .iter()
+            .map(|skill| text::one_line(&skill.name, 100) + skill.state.remark())
+            .collect();
+        let installed = if names.is_empty() { "none".into() } else { names.join(", ") };
+        let (index, dir, trust) =
+            (self.index.render(), places.show(&self.install_dir), self.trust.unwrap_or_default());
+        format!("Libraries:\n{libraries}{index}\nInstalled in {dir}: {installed}\n{trust}").trim_end().into()
+    }
+}

@@ -1,0 +1,119 @@
+//! The `skill_hub` tool that models call, through Pi's extension or over MCP.
+
+use std::fmt::Write;
+use std::sync::Mutex;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use shared::{Observer, Places, Problem, text};
+
+use crate::project::pull::Pulled;
+use crate::{Hub, skill};
+
+/// The tool's name, description and parameters. Every character here is in every request.
+pub const DEFINITION: &str = include_str!("../extension/tool.json");
+
+const INLINE_LIMIT: usize = 12_000;
+const INLINE_TOTAL_LIMIT: usize = 40_000;
+const MAX_HITS: usize = 50;
+const MAX_WARNINGS: usize = 3;
+const REPLY_LIMIT: usize = 50_000;
+
+#[derive(Debug, Deserialize)]
+pub struct Call {
+    action: Action,
+    query: Option<String>,
+    names: Option<Vec<String>>,
+    limit: Option<f64>,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Action {
+    Search,
+    Pull,
+    List,
+    Remove,
+    Info,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Reply {
+    /// What the model reads, warnings included.
+    pub text: String,
+    /// The status bar's new text, if the call changed what is installed.
+    pub status: Option<String>,
+}
+
+#[derive(Default)]
+struct Warnings(Mutex<Vec<String>>);
+
+impl Observer for Warnings {
+    fn warn(&self, message: &str) {
+        self.0.lock().unwrap().push(text::one_line(message, 400));
+    }
+}
+
+/// Runs one call, given as the JSON of its arguments. A model cannot force anything.
+pub fn call(
+    places: &Places,
+    libraries: &[std::path::PathBuf],
+    arguments: serde_json::Value,
+) -> Result<Reply> {
+    let call: Call = serde_json::from_value(arguments)
+        .map_err(|error| Problem::new("usage", format!("bad arguments: {error}")))?;
+    let warnings = Warnings::default();
+    let hub = Hub::open(places, libraries, &warnings)?;
+    let names = || {
+        call.names
+            .as_deref()
+            .filter(|names| !names.is_empty())
+            .ok_or_else(|| Problem::new("usage", "this action needs `names`"))
+    };
+    let text = match call.action {
+        Action::Search => {
+            let query = call.query.as_deref().ok_or_else(|| Problem::new("usage", "search needs `query`"))?;
+            let limit =
+                call.limit.map_or(hub.settings.default_limit, |limit| limit as usize).clamp(1, MAX_HITS);
+            hub.search(query, limit, false)?.render_for_model(places)
+        }
+        Action::Pull => pulled(&hub, &hub.pull(names()?, false)?)?,
+        Action::List => hub.list()?.render(),
+        Action::Remove => hub.remove(names()?, false)?.render(),
+        Action::Info => names()?
+            .iter()
+            .take(5)
+            .map(|name| Ok(hub.info(name)?.render(places)))
+            .collect::<Result<Vec<_>>>()?
+            .join("\n"),
+    };
+    let status = matches!(call.action, Action::Pull | Action::Remove)
+        .then(|| hub.greet())
+        .transpose()?
+        .map(|greeting| greeting.status);
+    let mut text = text::printable(text::head(text.trim_end(), REPLY_LIMIT)).into_owned();
+    for warning in warnings.0.lock().unwrap().iter().take(MAX_WARNINGS) {
+        let _ = write!(text, "\nwarning: {warning}");
+    }
+    Ok(Reply { text, status })
+}
+
+/// The report of a pull, with each skill's text so that it can be used at once.
+fn pulled(hub: &Hub, pulled: &Pulled) -> Result<String> {
+    let mut out = pulled.render(hub.places);
+    let mut budget = if hub.settings.inline_on_pull { INLINE_TOTAL_LIMIT } else { 0 };
+    for skill in &pulled.skills {
+        let (bytes, path) = (skill::read(&skill.path)?, hub.places.show(&skill.path));
+        let whole = skill::text(&bytes);
+        let part = text::head(&whole, budget.min(INLINE_LIMIT));
+        budget -= part.chars().count();
+        let _ = match part.len() {
+            0 => writeln!(out, "Read {path} to use it."),
+            length if length < whole.len() => {
+                writeln!(out, "\n--- {path} ---\n{part}\n--- cut short; read the file for the rest ---")
+            }
+            _ => writeln!(out, "\n--- {path} ---\n{}\n--- end ---", part.trim_end()),
+        };
+    }
+    Ok(out)
+}

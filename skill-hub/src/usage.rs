@@ -1,0 +1,151 @@
+//! A local, bounded log of searches and pulls, and what a library's keeper can learn from it.
+
+use std::collections::BTreeMap;
+use std::fmt::Write as _;
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use shared::files::{self, Care};
+use shared::lock::Lock;
+use shared::{clock, text};
+
+use crate::Hub;
+
+/// Past this size the log becomes the one older log, so both together stay near twice this.
+const LOG_LIMIT: u64 = 512 << 10;
+const QUERY_LIMIT: usize = 200;
+/// A skill further down than this was hardly shown.
+const SHOWN_LIMIT: usize = 8;
+const ROWS: usize = 20;
+
+#[derive(Serialize, Deserialize)]
+struct Line {
+    at: String,
+    /// Absent for a pull.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    query: Option<String>,
+    skills: Vec<String>,
+}
+
+fn logs(hub: &Hub) -> [PathBuf; 2] {
+    ["usage.old.jsonl", "usage.jsonl"].map(|name| hub.data_dir().join(name))
+}
+
+pub(crate) fn record_search<'a>(hub: &Hub, query: &str, shown: impl Iterator<Item = &'a str>) {
+    let skills = shown.take(SHOWN_LIMIT).map(|name| text::head(name, QUERY_LIMIT).into()).collect();
+    let _ = record(hub, Some(text::one_line(query, QUERY_LIMIT)), skills);
+}
+
+pub(crate) fn record_pull(hub: &Hub, skills: Vec<String>) {
+    let _ = record(hub, None, skills);
+}
+
+/// Callers drop the error: a log that cannot be written must not fail a search.
+fn record(hub: &Hub, query: Option<String>, skills: Vec<String>) -> Result<()> {
+    if !hub.settings.stats {
+        return Ok(());
+    }
+    let [old, log] = logs(hub);
+    let needs_new = || log.metadata().map_or(true, |file| file.len() > LOG_LIMIT);
+    if needs_new() {
+        let _lock = Lock::acquire(&hub.data_dir().join("usage.lock"), std::time::Duration::from_millis(100))?;
+        if needs_new() {
+            let _ = std::fs::rename(&log, old);
+            files::write_atomic(&log, b"", Care::Disposable)?;
+        }
+    }
+    let line = serde_json::to_string(&Line { at: clock::now(), query, skills })? + "\n";
+    Ok(std::fs::OpenOptions::new().append(true).open(log)?.write_all(line.as_bytes())?)
+}
+
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Stats {
+    pub enabled: bool,
+    pub since: Option<String>,
+    pub searches: usize,
+    pub pulls: usize,
+    /// Queries that found nothing, most frequent first.
+    pub unanswered: Vec<Counted>,
+    /// Skills that were shown and never pulled, most shown first.
+    pub never_pulled: Vec<Counted>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Counted {
+    pub text: String,
+    pub count: usize,
+}
+
+impl Hub<'_> {
+    pub fn stats(&self) -> Result<Stats> {
+        let mut stats = Stats { enabled: self.settings.stats, ..Stats::default() };
+        let (mut unanswered, mut shown, mut pulled) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
+        for log in logs(self) {
+            let text = files::read_text(&log, 16 * LOG_LIMIT)?.unwrap_or_default();
+            for Line { at, query, mut skills } in
+                text.lines().filter_map(|line| serde_json::from_str(line).ok())
+            {
+                stats.since.get_or_insert(at);
+                let Some(query) = query else {
+                    stats.pulls += skills.len();
+                    pulled.extend(skills);
+                    continue;
+                };
+                stats.searches += 1;
+                if skills.is_empty() {
+                    *unanswered.entry(query.to_lowercase()).or_default() += 1;
+                }
+                skills.sort();
+                skills.dedup();
+                for name in skills {
+                    *shown.entry(name).or_default() += 1;
+                }
+            }
+        }
+        for name in &pulled {
+            shown.remove(name);
+        }
+        Ok(Stats { unanswered: most_frequent(unanswered), never_pulled: most_frequent(shown), ..stats })
+    }
+
+    pub fn clear_stats(&self) -> Result<()> {
+        Ok(logs(self).iter().filter(|log| log.exists()).try_for_each(fs_err::remove_file)?)
+    }
+}
+
+fn most_frequent(counts: BTreeMap<String, usize>) -> Vec<Counted> {
+    let mut rows: Vec<Counted> = counts.into_iter().map(|(text, count)| Counted { text, count }).collect();
+    rows.sort_by_key(|row| std::cmp::Reverse(row.count));
+    rows
+}
+
+impl Stats {
+    pub fn render(&self) -> String {
+        let mut out = match &self.since {
+            Some(since) => format!(
+                "Searches: {}. Skills pulled: {}. Since {}.\n",
+                self.searches,
+                self.pulls,
+                text::head(since, 10)
+            ),
+            None => "Nothing is logged yet.\n".into(),
+        };
+        if !self.enabled {
+            out += "The log is off: `stats` is false in your settings.\n";
+        }
+        let tables = [
+            ("Searches that found nothing (add a skill, or these words to a description):", &self.unanswered),
+            ("Shown but never pulled (make the description more exact):", &self.never_pulled),
+        ];
+        for (title, rows) in tables.into_iter().filter(|(_, rows)| !rows.is_empty()) {
+            let _ = writeln!(out, "\n{title}");
+            for Counted { text, count } in rows.iter().take(ROWS) {
+                let _ = writeln!(out, "{count:5}  {text}");
+            }
+        }
+        out
+    }
+}

@@ -1,0 +1,243 @@
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { createHash } from "node:crypto";
+import { appendFileSync, cpSync, readdirSync, readFileSync, renameSync, rmSync, symlinkSync } from "node:fs";
+import { test } from "node:test";
+import { serve } from "../harness/model.ts";
+import { LIBRARY, MANIFEST, skillText, User } from "./hub.ts";
+
+const STEPS = "one\ntwo\nthree\nfour\nfive\nsix\nseven\neight";
+const KILN = ".pi/skills/kiln/SKILL.md";
+
+/** A repository with the skill `kiln` under `skills/`. */
+function teamRepository(user) {
+  const file = user.write("~/team/skills/kiln/SKILL.md", skillText("kiln", "Fires pots.", STEPS));
+  user.write("~/team/skills/kiln/old.txt", "old");
+  user.write("~/team/drafts/loom/SKILL.md", skillText("loom", "Weaves cloth."));
+  return { url: `file://${user.path("~/team")}`, first: user.commit("~/team"), file };
+}
+
+const edit = (user, path, from, to) => user.write(path, user.read(path).replace(from, to));
+
+/** Another user with a clone of the project that has the manifest and none of the skills. */
+function teammate(t, user) {
+  const other = new User(t);
+  other.write(MANIFEST, user.read(MANIFEST));
+  return other;
+}
+
+test("a git library is added at a ref and subfolder, updated and removed", async (t) => {
+  const user = new User(t);
+  const { url, first, file } = teamRepository(user);
+  user.git("~/team", "tag", "--annotate", "--message=one", "v1");
+  const [added] = (await user.ok("library", "add", url, "--subfolder", "skills")).libraries;
+  assert.deepEqual([added.name, added.revision, added.skills], ["team", first, 1]);
+  assert.equal((await user.ok("library", "update")).libraries[0].outcome, "unchanged");
+
+  edit(user, file, "pots", "tiles");
+  const second = user.commit("~/team");
+  assert.deepEqual(await user.found("tiles"), []);
+  assert.equal((await user.ok("library", "update", "team")).libraries[0].revision, second);
+  assert.deepEqual(await user.found("tiles"), ["kiln"]);
+  for (const ref of ["v1", first, first.slice(0, 8)]) {
+    await user.ok("library", "add", `${url}#${ref}`, "--subfolder", "skills");
+    assert.deepEqual(
+      (await user.ok("library", "list")).libraries.map((library) => library.revision),
+      [first],
+    );
+  }
+  await user.ok("library", "remove", "team");
+  assert.deepEqual(readdirSync(user.path("~/.pi/agent/skill-hub/libraries")), []);
+  assert.equal((await user.fails("search", "kiln")).kind, "noLibrary");
+});
+
+test("owner/repo means GitHub, a folder stays live, and a failed update keeps the old copy", async (t) => {
+  const user = new User(t);
+  teamRepository(user);
+  // git itself sends this address to the local repository.
+  user.git(
+    "~/team",
+    "config",
+    "--global",
+    `url.file://${user.path("~/team")}.insteadOf`,
+    "https://github.com/team/skills.git",
+  );
+  await user.ok("library", "add", "team/skills/skills#main");
+  await user.ok("library", "add", "~/team/drafts");
+  edit(user, "~/team/drafts/loom/SKILL.md", "cloth", "rugs");
+  assert.deepEqual((await user.found("pots rugs")).sort(), ["kiln", "loom"]);
+
+  rmSync(user.path("~/team/skills"), { recursive: true });
+  user.commit("~/team");
+  for (const breakMore of [() => {}, () => rmSync(user.path("~/team/.git"), { recursive: true })]) {
+    breakMore();
+    const { code, json } = await user.hub("library", "update");
+    assert.deepEqual([code, json.libraries[0].outcome], [1, "failed"]);
+    assert.deepEqual(await user.found("pots"), ["kiln"]);
+  }
+  await user.ok("library", "remove", "drafts");
+  assert.ok(user.has("~/team/drafts/loom/SKILL.md"));
+});
+
+test("a repository runs no filter, hides nothing, and links to nothing outside itself", async (t) => {
+  const user = new User(t);
+  const { url } = teamRepository(user);
+  user.write("~/private/SKILL.md", skillText("private", "Mine."));
+  symlinkSync(user.path("~/private"), user.path("~/team/absolute"));
+  symlinkSync("../../../../../private", user.path("~/team/relative"));
+  symlinkSync("../../drafts/loom/SKILL.md", user.path("~/team/skills/kiln/loom.md"));
+  user.write("~/team/.gitattributes", "* filter=run\nskills export-ignore\n");
+  user.commit("~/team");
+  user.git("~/team", "config", "--global", "filter.run.smudge", `touch ${user.path("~/ran")}; cat`);
+  assert.equal((await user.ok("library", "add", url)).libraries[0].skills, 2);
+  await user.ok("pull", "kiln");
+  assert.match(user.read(".pi/skills/kiln/loom.md"), /Weaves/);
+  assert.ok(!user.has("~/ran"));
+});
+
+test("an npm package comes from a tarball or a registry, and none of its scripts runs", async (t) => {
+  const user = new User(t);
+  const run = `touch ${user.path("~/ran")}`;
+  const scripts = { preinstall: run, postinstall: run, prepack: run };
+  const tarballs = {};
+  for (const version of ["1.0.0", "1.1.0"]) {
+    user.write("~/package/package.json", { name: "@team/skills", version, scripts });
+    user.write("~/package/kiln/SKILL.md", skillText("kiln", `Fires pots, in version ${version}.`));
+    await user.exec("npm", ["pack", "--ignore-scripts", "--pack-destination", user.home], {
+      cwd: user.path("~/package"),
+    });
+    tarballs[version] = readFileSync(user.path(`~/team-skills-${version}.tgz`));
+  }
+  assert.equal(
+    (await user.ok("library", "add", "~/team-skills-1.0.0.tgz", "--name", "local")).libraries[0].revision,
+    "1.0.0",
+  );
+  await user.ok("library", "remove", "local");
+  user.write("~/cut.tgz", tarballs["1.0.0"].subarray(0, 120));
+  assert.match((await user.fails("library", "add", "~/cut.tgz")).message, /cannot unpack/);
+
+  let latest = "1.0.0";
+  const registry = await serve(user, (_body, request, response) => {
+    if (request.url.endsWith(".tgz")) return response.end(tarballs[request.url.slice(1, -4)]);
+    const version = (version) => {
+      const integrity = `sha512-${createHash("sha512").update(tarballs[version]).digest("base64")}`;
+      return [version, { name: "@team/skills", version, dist: { tarball: `${registry}/${version}.tgz`, integrity } }];
+    };
+    response.end(
+      JSON.stringify({
+        name: "@team/skills",
+        "dist-tags": { latest },
+        versions: Object.fromEntries(Object.keys(tarballs).map(version)),
+      }),
+    );
+  });
+  const npmrc = `registry=${registry}\nupdate-notifier=false\n`;
+  user.write("~/.npmrc", npmrc);
+  await user.ok("library", "add", "npm:@team/skills");
+  await user.ok("pull", "kiln");
+  latest = "1.1.0";
+  assert.equal((await user.ok("library", "update")).libraries[0].revision, "1.1.0");
+
+  const other = teammate(t, user);
+  other.write("~/.npmrc", npmrc);
+  await other.ok("install", "--yes");
+  assert.match(other.read(KILN), /1\.0\.0/);
+  assert.ok(!user.has("~/ran"));
+});
+
+test("an archive cannot write outside its folder", async (t) => {
+  const user = new User(t);
+  user.write("~/package/file", "x");
+  execFileSync("tar", ["-czPf", "climb.tgz", "package/../package/../package/file"], { cwd: user.home });
+  assert.equal((await user.fails("library", "add", "~/climb.tgz")).kind, "unsafePath");
+});
+
+test("after a clone, install reproduces the pinned skills, asking before an unknown source", async (t) => {
+  const user = new User(t);
+  const { url, first, file } = teamRepository(user);
+  await user.ok("library", "add", url, "--subfolder", "skills");
+  await user.ok("pull", "kiln");
+  const [{ source, revision, path }] = user.manifest().skills;
+  assert.deepEqual([source, revision, path], [url, first, "skills/kiln"]);
+  edit(user, file, "pots", "tiles");
+  user.commit("~/team");
+
+  const other = teammate(t, user);
+  assert.equal((await other.hub("install", "--check")).code, 1);
+  assert.match((await other.fails("install")).hint, /--yes/);
+  await other.ok("install", "--yes");
+  assert.deepEqual(other.files(), user.files());
+  other.write(KILN, other.read(KILN).replaceAll("\n", "\r\n"));
+  await other.ok("install", "--check");
+
+  appendFileSync(other.path(KILN), "mine");
+  assert.deepEqual([(await other.hub("install", "--check")).code, (await other.hub("install")).code], [1, 1]);
+  await other.ok("library", "add", url);
+  await other.ok("install", "--force");
+  assert.deepEqual(other.files(), user.files());
+
+  const misled = teammate(t, user);
+  edit(misled, MANIFEST, /sha256:./, "sha256:x");
+  assert.match((await misled.fails("install", "--yes")).message, /does not match the pinned hash/);
+});
+
+test("a manifest of folder libraries holds no path of this machine, and installs on another", async (t) => {
+  const user = new User(t).withExamples();
+  user.write("team/kiln/SKILL.md", skillText("kiln", "Fires pots."));
+  await user.ok("pull", "pdf-tools", "kiln", "--library", LIBRARY, "--library", "team");
+  assert.ok(!user.read(MANIFEST).includes(user.root));
+
+  const other = teammate(t, user);
+  cpSync(user.path("team"), other.path("team"), { recursive: true });
+  assert.match((await other.fails("install")).hint, /library add/);
+  assert.ok(!other.has(KILN));
+  other.withExamples();
+  renameSync(other.path(LIBRARY), other.path("~/named-otherwise"));
+  await other.ok("install", "--library", "~/named-otherwise");
+  assert.deepEqual(other.files(), user.files());
+});
+
+test("diff shows both sides, and update merges them or changes nothing", async (t) => {
+  const user = new User(t);
+  const { file } = teamRepository(user);
+  await user.ok("library", "add", "~/team/skills");
+  await user.ok("pull", "kiln");
+  edit(user, KILN, "one", "mine");
+  user.write(".pi/skills/kiln/notes.txt", "notes");
+  edit(user, file, "eight", "theirs");
+  renameSync(user.path("~/team/skills/kiln/old.txt"), user.path("~/team/skills/kiln/new.txt"));
+  assert.match(
+    (await user.text("diff")).stdout,
+    /local edits[\s\S]*-one\n\+mine[\s\S]*upstream changes[\s\S]*-eight\n\+theirs/,
+  );
+
+  assert.equal((await user.ok("update")).skills[0].status, "merged");
+  assert.match(user.read(KILN), /mine[\s\S]*theirs/);
+  assert.deepEqual(Object.keys(user.files(".pi/skills/kiln")), ["SKILL.md", "new.txt", "notes.txt"]);
+  assert.deepEqual((await user.ok("diff")).skills[0].upstream, []);
+
+  edit(user, file, "one", "clash");
+  user.write("~/team/skills/kiln/new.txt", "newer");
+  const before = user.files();
+  const { code, json } = await user.hub("update");
+  assert.deepEqual([code, json.skills[0].conflicts, user.files()], [1, ["SKILL.md"], before]);
+  await user.ok("update", "--keep-mine");
+  assert.deepEqual([user.read(KILN), user.read(".pi/skills/kiln/new.txt")], [before["kiln/SKILL.md"], "newer"]);
+});
+
+test("a teammate who never pulled a skill can still merge an update into their edits", async (t) => {
+  const user = new User(t);
+  const { url, file } = teamRepository(user);
+  await user.ok("library", "add", url);
+  await user.ok("pull", "kiln");
+  edit(user, file, "eight", "theirs");
+  user.commit("~/team");
+
+  const other = new User(t);
+  cpSync(user.path(".pi"), other.path(".pi"), { recursive: true });
+  edit(other, KILN, "one", "mine");
+  assert.equal((await other.hub("update")).json.skills[0].status, "noUpstream");
+  await other.ok("library", "add", url);
+  await other.ok("update");
+  assert.match(other.read(KILN), /mine[\s\S]*theirs/);
+});
