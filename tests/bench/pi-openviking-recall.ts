@@ -41,7 +41,7 @@ async function timed(work) {
   return summary(times);
 }
 
-/** From a prompt to its model request, in a Pi with these arguments. */
+/** From a prompt to the end of its recall, in a Pi with these arguments. */
 async function inPi(user, args, env = {}) {
   const file = user.path(unique());
   const stopwatch = ["-e", join(import.meta.dirname, "pi-openviking-stopwatch.ts")];
@@ -100,7 +100,7 @@ async function measure(version, box, user) {
   // With no file, nothing is recorded, so the server does nothing but search.
   const ours = [...extension(TOOL), "--no-session"];
   const alone = await inPi(user, ["--no-session"]);
-  show("Pi alone, from prompt to request", alone);
+  show("Pi alone", alone);
   show("Pi with recall", await inPi(user, ours), alone, own);
   assert.match(JSON.stringify(requests.at(-1)), /uses port 20/);
   show("Pi with recall, server down", await inPi(user, ours, down), alone);
@@ -131,8 +131,10 @@ async function measure(version, box, user) {
   if (values.original) {
     user.configure({ sessionScopedMemory: false, syncTurns: false });
     const original = ["-e", join(values.original, "index.ts"), "--no-session"];
-    show("the original in Pi", await inPi(user, original), alone, own);
-    show("the original in Pi, server down", await inPi(user, original, down), alone);
+    // It searches within `context`, where ours has finished and takeover begins.
+    const later = { STOP_AT: "before_provider_request" };
+    show("the original in Pi", await inPi(user, original, later), alone, own);
+    show("the original in Pi, server down", await inPi(user, original, { ...later, ...down }), alone);
   }
 }
 

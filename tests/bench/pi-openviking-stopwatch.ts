@@ -1,4 +1,4 @@
-/** A Pi extension that notes how long each prompt takes to become a request, whatever is loaded after it. */
+/** A Pi extension, loaded first, that times each prompt up to the `context` event or the one in `STOP_AT`. */
 import { appendFileSync } from "node:fs";
 
 export default function (pi) {
@@ -6,5 +6,7 @@ export default function (pi) {
   pi.on("before_agent_start", () => {
     began = performance.now();
   });
-  pi.on("before_provider_request", () => appendFileSync(process.env.STOPWATCH, `${performance.now() - began}\n`));
+  pi.on(process.env.STOP_AT ?? "context", () =>
+    appendFileSync(process.env.STOPWATCH, `${performance.now() - began}\n`),
+  );
 }
