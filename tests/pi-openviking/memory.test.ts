@@ -196,7 +196,7 @@ test("a late or absent server is a miss, which status shows", async (t) => {
   await user.gate.up();
   const error = { code: "NOT_FOUND", message: "Upstream model resource not found (HTTP 404): Not Found" };
   user.gate.intercept = ({ path }) => path.includes("search") && { status: 404, body: { error } };
-  assert.equal(await kind(user, ["search", QUESTION]), "noEmbedding");
+  assert.equal((await user.viking(["search", QUESTION], 1)).serverProblem.kind, "noEmbedding");
   user.gate.intercept = undefined;
   user.configure(user.settings);
   assert.match(await recall(user, QUESTION), /6543/);
