@@ -8,6 +8,7 @@
 import assert from "node:assert/strict";
 import { execFileSync, spawnSync } from "node:child_process";
 import { appendFileSync, globSync, mkdirSync, readFileSync, rmSync, statSync } from "node:fs";
+import { loadavg } from "node:os";
 import { join } from "node:path";
 import { binary, repo, Sandbox } from "../harness/sandbox.ts";
 import { freePort } from "../pi-openviking/servers.ts";
@@ -82,18 +83,20 @@ try {
   execFileSync("sync");
   const options = { env: box.env, cwd: box.path("project-0"), encoding: "utf8", maxBuffer: 1 << 30 };
   const once = (args) => {
-    const { stdout, stderr } = spawnSync("time", ["-f", "%e %M", TOOL, "--json", ...args], options);
-    const [seconds, peak] = stderr.trim().split("\n").at(-1).split(" ").map(Number);
-    return { seconds, megabytes: Math.round(peak / 1024), json: JSON.parse(stdout) };
+    const { stdout, stderr } = spawnSync("time", ["-f", "%e %M %U %S", TOOL, "--json", ...args], options);
+    const [seconds, peak, user, system] = stderr.trim().split("\n").at(-1).split(" ").map(Number);
+    return { seconds, cpu: Math.round(user + system), megabytes: Math.round(peak / 1024), json: JSON.parse(stdout) };
   };
-  const median = (command, runs, ...flags) => {
+  /** The median time and the mean CPU time, in ms. The second says more on a busy machine. */
+  const timed = (command, runs, ...flags) => {
     const line = command.map((word) => `'${word}'`).join(" ");
     const report = ["--export-json", box.path("times.json")];
     execFileSync("hyperfine", ["-N", "-i", "-w2", `-r${runs}`, ...report, ...flags, line], {
       ...options,
       stdio: "ignore",
     });
-    return Number((JSON.parse(box.read("times.json")).results[0].median * 1000).toFixed(1));
+    const [{ median, user, system }] = JSON.parse(box.read("times.json")).results;
+    return [median, user + system].map((seconds) => Number((seconds * 1000).toFixed(1)));
   };
   const everywhere = ["search", "--local", "--all-projects"];
 
@@ -101,7 +104,7 @@ try {
   const index = execFileSync("du", ["-sm", box.path("~/.cache")], options).split("\t")[0];
   console.log(`${count} sessions, ${Math.round(bytes / 1e6)} MB; the index takes ${index} MiB`);
   console.log(
-    `first search: ${first.seconds} s, ${Math.round(bytes / 1e6 / first.seconds)} MB/s, ${first.megabytes} MB`,
+    `first search: ${first.seconds} s, ${Math.round(bytes / 1e6 / first.seconds)} MB/s, ${first.cpu} s of CPU, ${first.megabytes} MB`,
   );
   execFileSync("sync");
 
@@ -116,15 +119,18 @@ try {
   ]) {
     const { megabytes, json } = once([...everywhere, query]);
     assert.ok(json.results.length > 0 && (!isPlanted || json.results[0].role === "error"), query);
-    const ms = median([TOOL, ...everywhere, query], 30);
-    const rg = median(["rg", "-l", "-F", query, join(box.agent, "sessions")], 5);
-    const here = median([TOOL, "search", "--local", query], 30);
+    const [ms, cpu] = timed([TOOL, ...everywhere, query], 30);
+    const [rg, rgCpu] = timed(["rg", "-l", "-F", query, join(box.agent, "sessions")], 5);
+    const [here] = timed([TOOL, "search", "--local", query], 30);
     table[name] = {
       ms,
+      "CPU ms": cpu,
       MB: megabytes,
       "rg ms": rg,
+      "rg CPU ms": rgCpu,
       "times faster": Math.round((10 * rg) / ms) / 10,
       "one project ms": here,
+      load: Number(loadavg()[0].toFixed(1)),
     };
   }
   console.table(table);
@@ -132,8 +138,12 @@ try {
   const turn = { type: "message", id: hex(), timestamp: new Date(), message: { role: "user", content: prose(5000) } };
   appendFileSync(box.write("turn.jsonl", ""), `${JSON.stringify(turn)}\n`);
   const append = `sh -c 'cat ${box.path("turn.jsonl")} >> ${last.file}'`;
-  console.log(`after a new turn: ${median([TOOL, ...everywhere, "quokka"], 30, "--prepare", append)} ms`);
-  console.log(`recall with the server down: ${median([TOOL, "recall", `I get "${ERROR}" again`], 30)} ms`);
+  console.log(
+    `after a new turn: ${timed([TOOL, ...everywhere, "quokka"], 30, "--prepare", append).join(" ms, CPU ")} ms`,
+  );
+  console.log(
+    `recall with the server down: ${timed([TOOL, "recall", `I get "${ERROR}" again`], 30).join(" ms, CPU ")} ms`,
+  );
   rmSync(box.path("~/.cache"), { recursive: true });
   console.log(`first search of one project: ${once(["search", "--local", "quokka"]).seconds} s`);
 } finally {

@@ -145,6 +145,20 @@ test("the index follows every change to the files, and no state of the cache cha
   assert.deepEqual(await answer(), expected);
 });
 
+test("among hundreds of sessions, and in one too long for a segment, the order is that of the scores", async (t) => {
+  const user = await offline(t);
+  const say = (size) => user.session().say("user", `kiln clay ${"g ".repeat(size)}`);
+  const ids = Array.from({ length: 400 }, (_, number) => say(2 * ((number * 7) % 400)));
+  const long = user.session().turns(60, 100_000);
+  const last = long.say("assistant", "the very last porcelain");
+  const hits = await search(user, "clay kiln", "--limit=1000");
+  assert.deepEqual(
+    hits.map((hit) => (ids.indexOf(hit.entryId) * 7) % 400),
+    ids.map((_, number) => number),
+  );
+  assert.deepEqual(await found(user, "porcelain"), [last]);
+});
+
 test("secrets, bypassed folders and injected text are neither found nor shown", async (t) => {
   const user = await offline(t);
   const [session, key] = [user.session(), plantedKey()];

@@ -4,8 +4,8 @@
 //! Sessions are scored one at a time, in the order of the most that each could earn, and only until the
 //! caller has enough. All statistics are of the searched sessions, so no score depends on the segments.
 
-use std::collections::hash_map::Entry;
 use std::collections::{BinaryHeap, HashMap};
+use std::sync::OnceLock;
 
 use shared::search::{BODY, Bm25f, Damaged, Postings};
 
@@ -28,6 +28,9 @@ const ROUTINE: f32 = 0.85;
 /// Factors for a passage of a time that the query names, and of the days around in which it was spoken of.
 const AT_THE_TIME: f32 = 2.0;
 const NEAR_THE_TIME: f32 = 1.5;
+/// If this many files have not settled the order, the query is of common words and most files will be
+/// needed. Two threads then share the rest.
+const WEIGHED_ALONE: usize = 128;
 const DAY: u32 = 86_400;
 
 /// The ranking function by count and length, worked out once: a common word has a million postings.
@@ -107,6 +110,9 @@ impl Candidate {
     }
 }
 
+/// The most that a file can earn, as [`Candidate`] holds a score, the file, and whether that is exact.
+type Rated = (u32, usize, bool);
+
 pub struct Ranking<'a> {
     index: &'a Index,
     required: u64,
@@ -119,9 +125,10 @@ pub struct Ranking<'a> {
     strengths: Strengths,
     /// By file, in the order of the concepts.
     runs: Vec<Vec<Run<'a>>>,
-    marks: HashMap<u64, Vec<Mark>>,
-    /// Files by the most that they can earn, and whether that is exact.
-    files: BinaryHeap<(u32, usize, bool)>,
+    marks: HashMap<u64, OnceLock<Result<Vec<Mark>, Damaged>>>,
+    /// How many files have been scored only to learn their best.
+    weighed: usize,
+    files: BinaryHeap<Rated>,
     ready: BinaryHeap<Candidate>,
 }
 
@@ -165,7 +172,8 @@ impl<'a> Ranking<'a> {
             passages,
             strengths: Strengths::new(average),
             runs,
-            marks: HashMap::new(),
+            marks: index.segments.keys().map(|&id| (id, OnceLock::new())).collect(),
+            weighed: 0,
             files: BinaryHeap::new(),
             ready: BinaryHeap::new(),
         };
@@ -180,17 +188,38 @@ impl<'a> Ranking<'a> {
             if self.ready.peek().is_some_and(|best| (best.score, best.file) > (most, file)) {
                 break;
             }
-            self.files.pop();
-            let (scores, held) = self.score(file)?;
             if is_exact {
+                self.files.pop();
+                let (scores, held) = self.score(file)?;
                 self.offer(file, &scores, &held)?;
-            } else if let Some(best) =
-                scores.iter().map(|score| score.to_bits()).max().filter(|best| *best > 0)
-            {
-                self.files.push((best, file, true));
+            } else {
+                self.weigh()?;
             }
         }
         Ok(self.ready.pop())
+    }
+
+    /// Replaces the bounds of the next files by their best scores.
+    fn weigh(&mut self) -> Result<(), Damaged> {
+        let count = if self.weighed < WEIGHED_ALONE { 1 } else { self.weighed };
+        let next: Vec<Rated> = std::iter::from_fn(|| self.files.pop()).take(count).collect();
+        self.weighed += next.len();
+        let exactly = |files: &[Rated]| -> Result<Vec<Rated>, Damaged> {
+            let best = |file| Ok(self.score(file)?.0.iter().map(|score| score.to_bits()).max().unwrap_or(0));
+            files
+                .iter()
+                .map(|&(most, file, is_exact)| Ok((if is_exact { most } else { best(file)? }, file, true)))
+                .collect()
+        };
+        let (theirs, ours) = next.split_at(next.len() / 2);
+        let halves = std::thread::scope(|scope| {
+            let other = (!theirs.is_empty()).then(|| scope.spawn(|| exactly(theirs)));
+            [exactly(ours), other.map_or(Ok(Vec::new()), |other| other.join().unwrap_or(Err(Damaged)))]
+        });
+        for half in halves {
+            self.files.extend(half?.into_iter().filter(|file| file.0 > 0));
+        }
+        Ok(())
     }
 
     fn bound(&self, file: usize) -> f32 {
@@ -223,13 +252,11 @@ impl<'a> Ranking<'a> {
     }
 
     /// The score of each passage of a file, and the concepts that each holds.
-    fn score(&mut self, file: usize) -> Result<(Vec<f32>, Vec<u64>), Damaged> {
+    fn score(&self, file: usize) -> Result<(Vec<f32>, Vec<u64>), Damaged> {
         let mut marks = Vec::new();
         for piece in &self.index.files[file].pieces {
-            let all = match self.marks.entry(piece.segment) {
-                Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(slot) => slot.insert(self.index.segments[&piece.segment].annex()?),
-            };
+            let all = self.marks[&piece.segment].get_or_init(|| self.index.segments[&piece.segment].annex());
+            let all = all.as_ref().map_err(|_| Damaged)?;
             marks.extend_from_slice(
                 all.get(piece.docs.start as usize..piece.docs.end as usize).ok_or(Damaged)?,
             );
@@ -238,7 +265,7 @@ impl<'a> Ranking<'a> {
         let passes_on = marks.iter().map(|mark| if mark.asks() { ANSWER } else { NEIGHBOURS[2] });
         let from_previous: Vec<f32> = std::iter::once(0.0).chain(passes_on).collect();
         let (mut scores, mut held, mut factors) =
-            (vec![0.0_f32; count], vec![0_u64; count], vec![1.0; count]);
+            (vec![0.0_f32; count], vec![0_u64; count], vec![1.0_f32; count]);
         // What each passage earns itself from one concept, with two empty places at each end.
         let (mut own, mut session) = (vec![0.0_f32; count + 4], 0.0);
         for runs in self.runs[file].chunk_by(|left, right| left.concept == right.concept) {
@@ -270,9 +297,10 @@ impl<'a> Ranking<'a> {
             }
         }
         for (((score, held), factor), mark) in scores.iter_mut().zip(&held).zip(factors).zip(marks) {
+            // Tables, since the processor could not predict branches here.
             let kind =
-                if mark.asks() { QUESTION } else { 1.0 } * if mark.is_routine() { ROUTINE } else { 1.0 };
-            *score = if held & self.required == 0 { 0.0 } else { (*score + session) * factor * kind };
+                [1.0, QUESTION][usize::from(mark.asks())] * [1.0, ROUTINE][usize::from(mark.is_routine())];
+            *score = (*score + session) * factor * kind * f32::from(u8::from(held & self.required != 0));
         }
         Ok((scores, held))
     }

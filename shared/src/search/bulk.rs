@@ -67,13 +67,15 @@ impl BulkBuilder {
     }
 
     fn term(&mut self, word: &str) -> Option<Term> {
-        let analyse = || Term::word(&analysis::fold(word));
-        // Numbers and ids have no stem to remember.
-        if word.len() > 3 && word.bytes().any(|byte| byte.is_ascii_digit()) {
-            return analyse();
-        }
         let key = packed(word);
-        self.stems.get(&key).copied().unwrap_or_else(|| *self.stems.entry(key).or_insert_with(analyse))
+        self.stems.get(&key).copied().unwrap_or_else(|| {
+            let term = Term::word(&analysis::fold(word));
+            // Numbers and ids have no stem to remember.
+            if word.len() <= 3 || !word.bytes().any(|byte| byte.is_ascii_digit()) {
+                self.stems.insert(key, term);
+            }
+            term
+        })
     }
 
     /// A document has fewer terms than there are buckets, so its postings are found at their ends.
