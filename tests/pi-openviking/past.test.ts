@@ -29,7 +29,10 @@ function debugging(session) {
   const prompt = session.say("user", "the nightly billing job dies");
   session.say("assistant", call("b", "bash", { command: "npm run settle" }));
   const noise = "worker started on its queue\n".repeat(400);
-  const error = session.say("toolResult", `${noise}${ERROR}\n${noise}`, { toolCallId: "b", isError: true });
+  const error = session.say("toolResult", `${noise}${ERROR.replace("ECONNRESET", "\x1b[31m$&\x1b[0m")}\n${noise}`, {
+    toolCallId: "b",
+    isError: true,
+  });
   for (let step = 0; step < 4; step++) {
     session.say("assistant", call("r", "read", { path: `module${step}.ts` }));
     session.say("toolResult", `export const part = ${step};`, { toolCallId: "r" });
@@ -126,6 +129,11 @@ test("the index follows every change to the files, and no state of the cache cha
   );
   assert.deepEqual([await found(user, "porcelain"), await found(user, "stoneware")], [[], ["torn"]]);
   rmSync(second.path);
+  user.write(`${second.path}.jsonl`, "[]\n");
+  assert.match(
+    (await user.run(TOOL, ["search", "--local", "kiln"])).stderr,
+    /1 file cannot be searched: .* not a Pi session/,
+  );
   assert.deepEqual(await found(user, "glaze1"), []);
 
   const answer = () => search(user, "kiln clay glaze3");

@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::session::{Header, Stamp};
 
 /// Raise it whenever what is indexed, or how it is stored, changes.
-const FORMAT: u64 = 1;
+const FORMAT: u64 = 2;
 const NAME: &str = "catalog";
 /// How much of a file's end must be as it was for the file to count as appended to.
 const TAIL_BYTES: u64 = 4096;
@@ -118,14 +118,21 @@ impl Catalog {
         }
         let known = self.files.drain(..).map(|file| (file.path.clone().into_os_string(), file));
         let mut known: HashMap<_, _> = known.collect();
+        let mut problems = Vec::new();
         for (path, stamp) in listed {
             match known.remove(path.as_os_str()) {
                 Some(file) if file.stamp == *stamp => self.files.push(file),
-                before => match File::read(path, *stamp, before) {
+                before => match File::read(path, *stamp, before, &mut problems) {
                     Ok(file) => self.files.push(file),
-                    Err(error) => observer.warn(&format!("a session is left out: {error:#}")),
+                    Err(error) => problems.push(error),
                 },
             }
+        }
+        if let Some(first) = problems.first() {
+            observer.warn(&format!(
+                "{} cannot be searched: {first:#}",
+                shared::text::count(problems.len(), "file")
+            ));
         }
         true
     }
@@ -158,13 +165,22 @@ impl Catalog {
 }
 
 impl File {
-    fn read(path: &Path, stamp: Stamp, before: Option<Self>) -> anyhow::Result<Self> {
+    /// A file that is not a session is added to `problems` when it is first seen.
+    fn read(
+        path: &Path,
+        stamp: Stamp,
+        before: Option<Self>,
+        problems: &mut Vec<anyhow::Error>,
+    ) -> anyhow::Result<Self> {
         let about = match Header::read_any(path) {
             Ok(Header { id, cwd, timestamp, parent, end, .. }) => {
                 Some(About { id, cwd, started: timestamp, parent, body: end })
             }
             Err(error) if shared::error::io_kind(&error).is_some() => return Err(error),
-            Err(_) => None,
+            Err(error) => {
+                problems.extend(Some(error).filter(|_| before.is_none() && stamp.length > 0));
+                None
+            }
         };
         let mut source = fs_err::File::open(path)?;
         let mut tail_at = |end: u64| {

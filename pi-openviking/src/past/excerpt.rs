@@ -30,7 +30,7 @@ impl<'q> Cutter<'q> {
 
     /// About `width` characters of `passage`.
     pub fn cut(&mut self, passage: &str, width: usize) -> Excerpt {
-        let line = shared::text::one_line(&console::strip_ansi_codes(passage), usize::MAX);
+        let line = shared::text::one_line(passage, usize::MAX);
         let found = self.matches(&line);
         let reach = width * line.len() / line.chars().count().max(1);
         let worth = |first: usize| {
@@ -112,11 +112,8 @@ mod tests {
 
     #[test]
     fn the_densest_stretch_is_shown_and_marked() {
-        let passage = format!(
-            "pool {}\n\x1b[31mthe pools timed out in 连接池超时 {}",
-            "x ".repeat(99),
-            "y ".repeat(99)
-        );
+        let passage =
+            format!("pool {}\nthe pools timed out in 连接池超时 {}", "x ".repeat(99), "y ".repeat(99));
         let (text, marked) = cut("pool time 接池超", &passage, 60);
         assert!(text.starts_with("…x") && text.ends_with("y…"), "{text}");
         assert_eq!(marked, ["pools", "timed", "接池超"]);

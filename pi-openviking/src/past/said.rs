@@ -143,7 +143,10 @@ impl Said {
     }
 
     fn add(&mut self, text: &str, from_env_file: bool) {
-        let text = without_injected(text);
+        // A colour code would join the word that follows it.
+        let is_coloured = memchr::memchr(0x1b, text.as_bytes()).is_some();
+        let text = if is_coloured { console::strip_ansi_codes(text) } else { text.into() };
+        let text = without_injected(&text);
         let text = if from_env_file { mask::env_file(&text) } else { mask::secrets(&text) };
         let text = text.trim();
         if !text.is_empty() && !self.text.is_empty() {
