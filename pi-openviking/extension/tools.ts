@@ -73,7 +73,7 @@ const TOOLS: Tool[] = [
   }),
   tool({
     name: "viking_archive_expand",
-    description: "Read an archived part (arc_...) of this session.",
+    description: "Read an archived part (arc_...) of this session. arc_list names them.",
     parameters: Type.Object({ archive_id: Type.String(), page: number }),
     call: ({ archive_id, page }, { sessionManager }) => {
       const branch = [...flag("file", sessionManager.getSessionFile()), ...flag("leaf", sessionManager.getLeafId())];

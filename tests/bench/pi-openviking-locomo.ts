@@ -1,5 +1,5 @@
 /**
- * Evidence recall of `search --local` on LoCoMo. See docs/benchmarks/pi-openviking.md.
+ * Evidence recall of `search --local` on LoCoMo. See docs/benchmarks/pi-openviking-history.md.
  *
  *   PROFILE=release node tests/bench/pi-openviking-locomo.ts CONVERSATIONS.jsonl.gz
  *

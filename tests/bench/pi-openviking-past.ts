@@ -1,5 +1,5 @@
 /**
- * Times `search --local` on generated sessions, beside ripgrep. See docs/benchmarks/pi-openviking.md.
+ * Times `search --local` on generated sessions, beside ripgrep. See docs/benchmarks/pi-openviking-history.md.
  *
  *   PROFILE=release node tests/bench/pi-openviking-past.ts [MEGABYTES=1000] [KB_PER_SESSION=500]
  *

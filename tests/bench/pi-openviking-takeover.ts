@@ -1,5 +1,5 @@
 /**
- * Times the takeover hook inside real Pi, in a long session. See docs/benchmarks/pi-openviking.md.
+ * Times the takeover hook inside real Pi, in a long session. See docs/benchmarks/pi-openviking-history.md.
  *
  *   PROFILE=release node tests/bench/pi-openviking-takeover.ts [ENTRIES=10000]
  *

@@ -222,6 +222,9 @@ test("where the window is too small for the archive budgets, Pi compacts as usua
   await ask();
   assert.ok(requests.some(isSummary) && !requests.some(blockOf));
   assert.equal(compactions(user, session.path)[0].fromHook, false);
+  const read = async (id) => (await user.viking(["read", "--file", session.path, id])).text;
+  const [, first] = /- (arc_\w+) look at mark0x/.exec(await read("arc_list"));
+  assert.match(await read(first), /USER: look at mark1x/);
   assert.match(
     (await status()).text,
     /capacity_mismatch: the window leaves 3500 tokens and the archive budgets need 4000/,

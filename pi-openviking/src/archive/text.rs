@@ -24,6 +24,9 @@ pub fn text(
     let mut edits = Vec::new();
     if let Some((session, leaf)) = file {
         let branch = session.branch(leaf)?;
+        if archive_id == "arc_list" {
+            return crate::takeover::list_archives(env, session, &branch);
+        }
         if let Some(archive) =
             plan(session, &branch, env.config.archive).into_iter().find(|it| it.id == archive_id)
         {

@@ -15,7 +15,7 @@ use super::{Context, past};
 /// Read a memory, a resource, an archive or the turns around a hit in a past session, with credentials masked
 #[derive(clap::Args)]
 pub struct Args {
-    /// A viking:// URI, or the id of an archive (arc_…)
+    /// A viking:// URI, or the id of an archive (arc_…); `arc_list` names the archives
     uri: String,
     /// How much of a resource to give
     #[arg(long, value_enum, default_value = "full")]

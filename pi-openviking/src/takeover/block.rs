@@ -49,7 +49,7 @@ pub fn render(
 }
 
 /// As many of the newest archives as fit in `room` bytes, with their first prompts if those fit too.
-fn listing(outline: &Outline, archives: &[Archive], room: usize) -> Result<String> {
+pub fn listing(outline: &Outline, archives: &[Archive], room: usize) -> Result<String> {
     let fitting = (room.saturating_sub(LIST.len()) / 71).min(archives.len());
     if fitting == 0 {
         return Ok(String::new());

@@ -86,3 +86,10 @@ pub fn note_edits(env: &Env, session: &Session, branch: &[usize], archive: &Arch
     let edits = Outline::of(session, branch)?.edits_of(archive.entries.clone());
     state::note_summarised_edits(env, session.id(), &archive.id, &edits)
 }
+
+/// Every archive of a branch, for a model that has no checkpoint to name them, as after Pi's own compaction.
+pub fn list_archives(env: &Env, session: &Session, branch: &[usize]) -> Result<String> {
+    let archives = crate::archive::plan(session, branch, env.config.archive);
+    let list = block::listing(&Outline::of(session, branch)?, &archives, usize::MAX)?;
+    Ok(if list.is_empty() { "This session has no archive yet.".into() } else { list.trim_start().into() })
+}
