@@ -16,6 +16,7 @@ pub(crate) use self::cache::dir_of as cache_dir_of;
 pub use self::record::Record;
 use crate::Hub;
 use crate::library::Library;
+use crate::skill::{self, Skill};
 
 pub struct Catalog {
     pub index: Index,
@@ -131,11 +132,6 @@ impl Catalog {
         })
     }
 
-    /// Every skill, in no particular order.
-    pub fn all(&self) -> impl Iterator<Item = Result<Found<'_>>> {
-        self.index.docs().map(|doc| self.get(doc))
-    }
-
     /// How many skills each library holds.
     pub fn counts(&self) -> Vec<usize> {
         let mut counts = vec![0; self.libraries.len()];
@@ -177,19 +173,14 @@ impl Catalog {
             found = self.ranked(self.docs_named(name)?)?;
             found.retain(|skill| skill.variant_id().to_lowercase() == wanted.to_lowercase());
         }
+        if found.is_empty() && wanted.contains(['/', '\\']) {
+            found = self.at_path(&hub.places.resolve(wanted))?;
+        }
         if !found.is_empty() {
             return Ok(found);
         }
-        let path = hub.places.resolve(wanted);
-        let mut names = Vec::new();
-        for skill in self.all() {
-            let skill = skill?;
-            if wanted.contains(['/', '\\']) && (skill.path() == path || skill.path().parent() == Some(&path))
-            {
-                return Ok(vec![skill]);
-            }
-            names.push(skill.record.name);
-        }
+        let names =
+            self.index.docs().map(|doc| Ok(self.get(doc)?.record.name)).collect::<Result<Vec<_>>>()?;
         let near = text::nearest(
             wanted.rsplit_once('@').map_or(wanted, |(name, _)| name),
             names.iter().map(String::as_str),
@@ -206,6 +197,20 @@ impl Catalog {
         )
         .hint(hint)
         .into())
+    }
+
+    /// The skill whose file or folder is `path`, if a library has it.
+    fn at_path(&self, path: &Path) -> Result<Vec<Found<'_>>> {
+        let file = skill::file_in(path).unwrap_or_else(|| path.into());
+        let bytes = Some(&file)
+            .filter(|file| file.is_file())
+            .and_then(|file| skill::read(file).ok())
+            .unwrap_or_default();
+        let text = skill::text(&bytes);
+        let Ok(Skill { name, .. }) = Skill::parse(&text, &file) else { return Ok(Vec::new()) };
+        let mut found = self.ranked(self.docs_named(&name)?)?;
+        found.retain(|skill| skill.path() == file);
+        Ok(found)
     }
 
     /// The libraries, for a message.

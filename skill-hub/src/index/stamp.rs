@@ -43,7 +43,15 @@ mod platform {
 
     impl Parent {
         pub fn open(path: &Path) -> io::Result<Self> {
-            Ok(Self(rustix::fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?))
+            #[cfg(target_os = "linux")]
+            const LOOK_UP_ONLY: OFlags = OFlags::PATH;
+            #[cfg(not(target_os = "linux"))]
+            const LOOK_UP_ONLY: OFlags = OFlags::RDONLY;
+            Ok(Self(rustix::fs::open(
+                path,
+                LOOK_UP_ONLY | OFlags::DIRECTORY | OFlags::CLOEXEC,
+                Mode::empty(),
+            )?))
         }
 
         /// Follows links. The change time is included because no program can set it back.

@@ -14,7 +14,7 @@ use super::{Entry, Project, State, origin, trust};
 use crate::Hub;
 use crate::index::Catalog;
 use crate::library::{Snapshot, Source, added};
-use crate::skill::FILE_NAME;
+use crate::skill;
 use crate::skill::bundle::{self, Bundle};
 
 #[derive(Debug, Serialize)]
@@ -166,13 +166,8 @@ impl<'a> Pins<'a> {
 /// The skill at an entry's `path` below `root`, if one is there.
 fn read_pinned(hub: &Hub, root: &Path, entry: &Entry) -> Result<Option<Bundle>> {
     let root = dunce::canonicalize(root)?;
-    let inside = |name: std::ffi::OsString, dir: &Path| {
-        Root::new(&root).follow(&dir.join(&name)).map(|_| dir.join(name))
-    };
-    let dir = root.join(entry.path.as_deref().unwrap_or_default());
-    let names = dir.read_dir().into_iter().flatten().flatten().map(|file| file.file_name());
-    let file =
-        names.filter(|name| name.eq_ignore_ascii_case(FILE_NAME)).min().and_then(|name| inside(name, &dir));
+    let file = skill::file_in(&root.join(entry.path.as_deref().unwrap_or_default()));
+    let file = file.filter(|file| Root::new(&root).follow(file).is_some());
     file.map(|file| Ok(origin::prepare(hub, &file, &root)?.0)).transpose()
 }
 

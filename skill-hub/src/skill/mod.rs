@@ -4,7 +4,7 @@ pub mod bundle;
 mod frontmatter;
 mod loadable;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_yaml::{Mapping, Value};
@@ -40,6 +40,12 @@ pub fn text(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
 /// Pi reads only UTF-8.
 pub fn is_utf16(bytes: &[u8]) -> bool {
     matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..])
+}
+
+/// The skill file of a folder. Capitals sort first, so the exact name wins.
+pub fn file_in(dir: &Path) -> Option<PathBuf> {
+    let names = dir.read_dir().ok()?.flatten().map(|entry| entry.file_name());
+    names.filter(|name| name.eq_ignore_ascii_case(FILE_NAME)).min().map(|name| dir.join(name))
 }
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {
