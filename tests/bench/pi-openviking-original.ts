@@ -1,4 +1,4 @@
-/** Times one job of the original pi-openviking inside its own process, and prints `{ms, requests, mb}`. */
+/** Times one job of the original pi-openviking inside its own process, and prints `{ms, requests, archives, mb}`. */
 import { subscribe } from "node:diagnostics_channel";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
@@ -25,13 +25,12 @@ async function sync() {
   client.bindUser(`default--pi-${sessionId}`);
   const manager = new SyncManager(client);
   await manager.ensureSession(sessionId);
-  await client.health();
   return async () => {
     const source = { isPersisted: () => true, getSessionFile: () => file, getLeafId: () => leaf };
     // It gives a round up when a path is busy. Pi's next trigger would begin another; here that is at once.
     for (;;) {
       const { allDelivered, failure } = await manager.syncSession(source);
-      if (allDelivered) return;
+      if (allDelivered) return manager.status.archive;
       if (!/busy/.test(failure)) throw new Error(failure);
     }
   };
@@ -40,6 +39,8 @@ async function sync() {
 const work = await { projection, sync }[job]();
 requests = 0;
 const began = performance.now();
-await work();
-console.log(JSON.stringify({ ms: performance.now() - began, requests, mb: process.resourceUsage().maxRSS / 1024 }));
+const archives = await work();
+console.log(
+  JSON.stringify({ ms: performance.now() - began, requests, archives, mb: process.resourceUsage().maxRSS / 1024 }),
+);
 process.exit(0);

@@ -133,7 +133,10 @@ async function original(label, user, job, session) {
   const args = ["--experimental-transform-types", script, values.original, job, session.path, session.id, session.leaf];
   const { code, stdout, stderr } = await user.exec(process.execPath, args, { timeout: 3_600_000 });
   assert.equal(code, 0, stderr);
-  show(`${label}: the original`, JSON.parse(stdout));
+  const result = JSON.parse(stdout);
+  if (label)
+    show(`${label}: the original${result.archives?.lastFailure ? ", its archive round cut short" : ""}`, result);
+  return result;
 }
 
 async function projection() {
@@ -186,10 +189,14 @@ async function first() {
       await settled(async (session) => {
         await original(label, user, "sync", session);
         assert.equal((await user.sync(session.path)).sent, 0, "what the original stored is not sent again");
+        user.configure({ archive: { chunkTokenBudget: 8000, rawTailTokenBudget: 1000 } });
+        const { committed } = (await user.sync(session.path)).archives;
+        const { archives } = await original("", user, "sync", session);
+        assert.deepEqual([archives.committed, archives.lastFailure], [committed, null], "it accepts our archives");
         await user.viking(["verify", session.path]);
+        console.log(`Each carries on from the other, and they agree on ${committed} archives.`);
       });
     }
-    await settled(async () => {});
   }
 }
 
@@ -240,7 +247,7 @@ async function turn() {
     ["50,000", 40_000],
   ]) {
     await plant(current, grow(session, more));
-    show(`Taking over ${entries} recorded entries, 0.5.2`, await adopt(current, session));
+    await adopt(current, session);
     await oneMoreTurn(`One more turn at ${entries} entries, 0.5.2`, current, session);
     if (more !== 10_000) continue;
     const [from, to] = [current, old].map((user) => user.store(session.id).diskPath(user.store(session.id).root));
