@@ -3,7 +3,7 @@ import { randomUUID } from "node:crypto";
 import { appendFileSync, mkdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { describe, test } from "node:test";
-import { binary } from "../harness/sandbox.ts";
+import { binary, until } from "../harness/sandbox.ts";
 import { written } from "./gate.ts";
 import { sharedServer, VERSIONS } from "./servers.ts";
 import { parseLines, readJson, sha256, TOOL, User, vector } from "./viking.ts";
@@ -145,7 +145,8 @@ for (const version of VERSIONS) {
       const store = user.store(session.id);
       const archives = await store.list(store.archives);
       assert.ok(archives.length > 0);
-      assert.ok((await store.request("DELETE", "fs", { uri: store.root, recursive: true })).ok);
+      // 0.4.15 is still writing summaries into these folders, which can get in the way of deleting them.
+      await until(async () => (await store.request("DELETE", "fs", { uri: store.root, recursive: true })).ok);
       assert.equal((await user.viking(["status", session.path], 1)).session.pending, 12);
       session.say("user", "one more");
       assert.deepEqual(counts(await user.sync(session.path)), { sent: 13, pending: 0 });

@@ -157,11 +157,14 @@ export class User extends Sandbox {
     return stdout.split("\n").slice(0, -1);
   }
 
-  /** Checks, without the tool's own `verify`, that the server has just the events of a file, byte for byte. */
+  /** Checks, without the tool's own `verify`, that the server has just Pi's events of a file, byte for byte. */
   async assertStored(file, store) {
     const lines = await this.events(file);
     const uris = lines.map((line) => store.eventUri(JSON.parse(line).eventId));
-    assert.deepEqual(await store.list(store.events), uris.toSorted());
+    // Checkpoints are events too, and lie in the same folder.
+    for (const other of (await store.list(store.events)).filter((uri) => !uris.includes(uri))) {
+      assert.equal(JSON.parse(await store.download(other)).source.system, "pi-openviking");
+    }
     for (const [index, uri] of uris.entries()) assert.equal(String(await store.download(uri)), lines[index]);
   }
 
