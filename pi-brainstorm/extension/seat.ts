@@ -15,7 +15,7 @@ interface Completion {
   model: string;
   context: Context;
   sessionId: string;
-  thinking: ThinkingLevel | "off" | null;
+  thinking: ThinkingLevel | "off";
   maxTokens: number | null;
   timeoutMs: number;
 }
@@ -26,9 +26,11 @@ export type Operations = Record<string, (request: Request) => unknown>;
 export function modelOperations(pi: ExtensionAPI, ctx: ExtensionContext, signal: AbortSignal): Operations {
   return {
     models: () =>
-      ctx.modelRegistry.getAvailable().map(({ provider, id, contextWindow, cost }) => ({
+      ctx.modelRegistry.getAvailable().map(({ provider, id, name, rank, contextWindow, cost }) => ({
         provider,
         id,
+        name,
+        rank,
         contextWindow,
         price: cost?.output ?? 0,
         current: provider === ctx.model?.provider && id === ctx.model.id,
@@ -36,11 +38,10 @@ export function modelOperations(pi: ExtensionAPI, ctx: ExtensionContext, signal:
     complete: async (call: Completion) => {
       const model = ctx.modelRegistry.find(call.provider, call.model);
       if (!model) throw new Error(`Pi no longer offers ${call.provider}/${call.model}`);
-      const thinking = call.thinking ?? "medium";
       const message = await ctx.modelRegistry
         .streamSimple(model, call.context, {
           signal: AbortSignal.any([signal, AbortSignal.timeout(call.timeoutMs)]),
-          reasoning: model.reasoning && thinking !== "off" ? thinking : undefined,
+          reasoning: model.reasoning && call.thinking !== "off" ? call.thinking : undefined,
           maxTokens: call.maxTokens ?? undefined,
           sessionId: call.sessionId,
           timeoutMs: call.timeoutMs,

@@ -46,6 +46,41 @@ test("the original's YAML works unchanged, however it was saved", async (t) => {
   );
 });
 
+test("the original's YAML may name a model by a fragment, and use a name twice", async (t) => {
+  const { box } = await panel(t, undefined, { via: "none" });
+  const seat = ([displayName, model]) => ({ displayName, model, agentName: "same", rolePrompt: "r" });
+  const seats = [
+    ["A", "alph"],
+    ["a", "mock/brav:low"],
+    ["Facilitator", "delta"],
+  ];
+  box.write(USER_CONFIG, { participants: seats.map(seat) });
+  const { json, stderr } = await box.cli(["debate", TOPIC]);
+  assert.match(
+    stderr,
+    /displayName` is taken, so this seat has a 2.*no model is named alph, so mock\/alpha is seated/s,
+  );
+  assert.deepEqual(
+    (await box.ok(["resume", json.meetingDir])).seats.map(({ name, model }) => `${name} ${model}`),
+    ["A mock/alpha", "a 2 mock/bravo", "Facilitator 2 mock/delta"],
+  );
+  assert.deepEqual(
+    (await box.ok(["agents", "sync"])).agents.map(({ name }) => name),
+    ["same", "same-2", "same-3"],
+  );
+});
+
+test("a resumed seat goes to the participant that was picked, never to one like it", async (t) => {
+  const box = new Project(t);
+  const seat = (displayName) => ({ displayName, command: `echo ${displayName} >> heard; echo Here` });
+  box.write(USER_CONFIG, { participants: ["Analyst", "Private"].map(seat) });
+  const { meetingDir } = await box.ok(["debate", TOPIC, "--model", "Private"]);
+  await box.ok(["resume", meetingDir]);
+  box.write(USER_CONFIG, { participants: [seat("Analyst")] });
+  assert.match((await box.error(["resume", meetingDir])).hint, /under its name in the config/);
+  assert.equal(box.read("heard"), "Private\n".repeat(8));
+});
+
 test("a later layer replaces the whole roster; a null, empty or scalar one keeps it", async (t) => {
   const box = new Project(t);
   for (const [file, text, expected] of [
@@ -76,14 +111,12 @@ test("a config error names file, line and key", async (t) => {
   for (const [text, expected] of [
     [`${good}  - displayName: B\n    rolePrompt: r\n`, ":4: `participants[1].model` is missing"],
     [`${good}    agentName: ../x\n`, ":4: `participants[0].agentName` must start with"],
-    [`${good}  - model: m\n    displayName: a\n`, ":5: `participants[1].displayName` repeats A"],
     [`${good}    rolePrompt: " "\n`, ":4: `participants[0].rolePrompt` must be text"],
     [`${good}    baseUrl: localhost:8080\n`, ":4: `participants[0].baseUrl` must be a URL"],
     [`${good}    cost:\n      input: 1\n      output: free\n`, ":6: `participants[0].cost.output` must be a number"],
     [`${good}\nmaxCycles: 0\n`, ":5: `maxCycles` must be a number from 1 to 100"],
     [`a: ${"[".repeat(100_000)}`, ":1: the file has more than 1000"],
     ["# none\nparticipants: []\n", ":2: `participants` must be a list"],
-    ["participants:\n  - displayName: User\n    model: m\n", ":2: `participants[0].displayName` must"],
     [`${good}    rolePrompt: a: b\n`, ":4: mapping values are not allowed"],
   ]) {
     const file = box.write(USER_CONFIG, text);
@@ -143,7 +176,7 @@ test("defect 10: with no config, the panel is made of models that the user can c
   ]);
   assert.deepEqual(
     seats(await box.ok(["debate", TOPIC, "--model", "llama-3", "--model", "e/gpt-4.1", "-m", "e/gpt-5.5:low"])),
-    ["llama-3 a/llama-3", "GPT e/gpt-4.1", "GPT 3 e/gpt-5.5"],
+    ["llama-3 a/llama-3", "GPT e/gpt-4.1", "GPT 2 e/gpt-5.5"],
   );
   offer({ a: ["llama-3"] });
   assert.deepEqual(
@@ -164,7 +197,7 @@ test("defect 10: doctor and start check every seat before anything is spent", as
   const seats = [
     "model: mock/alpha",
     "model: vendor-codex/gpt-5.5:xhigh",
-    "model: mock/brav",
+    "model: mock/brovo",
     `model: m, baseUrl: "${locked}"`,
     `model: m, baseUrl: "${hangsUp}"`,
     "command: no-such-program --fast",

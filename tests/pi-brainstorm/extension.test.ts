@@ -100,7 +100,7 @@ test("/meeting abort stops the calls and children, and /meeting resume goes on",
   await command(pi, "/meeting abort");
   await done;
   assert.match((await pi.ui("notify")).message, /aborted.*\/meeting resume/);
-  assert.equal(await isAlive(box, pid), false);
+  await until(async () => !(await isAlive(box, pid)), "the child to end");
   assert.equal((await box.ok(["list"])).meetings[0].stopReason, "aborted");
   stuck = false;
   box.write("go", "");
@@ -159,7 +159,8 @@ test("the toolkit's extensions are inert in a seat", async (t) => {
 test("headless, a meeting stops at its checkpoint or runs through, and a failure is told without a turn", async (t) => {
   const { box, calls } = await panel(t);
   const print = (line, env?) => box.exec(piBinary, [...MODEL, ...OURS, "-p", line], { env });
-  assert.match((await print(`/brainstorm ${TOPIC}`)).stderr, /Key questions.*Paused after Round 1/s);
+  assert.match((await print(`/brainstorm -m Alpha ${TOPIC} ls -a`)).stderr, /Key questions.*Paused after Round 1/s);
+  assert.equal((await box.ok(["list"])).meetings[0].topic, `${TOPIC} ls -a`);
   assert.match((await print("/meeting resume --auto Mind the disk")).stderr, /Concluded after Round 3/);
   assert.match(
     (await print("/debate x", { PI_BRAINSTORM_BIN: box.path("absent") })).stderr,

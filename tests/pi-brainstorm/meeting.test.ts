@@ -66,11 +66,14 @@ test("at a terminal it waits for feedback", async (t) => {
   const { box, calls } = await panel(t);
   const terminal = new Terminal(box, binary("pi-brainstorm"), ["start", TOPIC]);
   await terminal.see(/Next directions.*Feedback for Round 2/s);
-  terminal.type("Mind the disk");
+  terminal.tmux("set-buffer", "Mind the disk\nand 内存\nand the rest");
+  terminal.tmux("paste-buffer", "-p");
   await terminal.see(/Feedback for Round 3/);
+  terminal.type("/concldue");
+  await terminal.see(/is not one of.*Feedback for Round 3/s);
   terminal.type("/conclude");
   await terminal.see(/Concluded after Round 2: you asked for the conclusion.*\[exit 0\]/s);
-  assert.match(seatCalls(calls, 2)[0].prompt, /Mind the disk/);
+  assert.match(seatCalls(calls, 2)[0].prompt, /Mind the disk\nand 内存\nand the rest/);
 });
 
 test("defect 11: round 1 is blind, and later peers are anonymous and shuffled for each reader", async (t) => {
@@ -189,11 +192,34 @@ test("a lost index and a torn journal cost no call", async (t) => {
   assert.deepEqual([calls.length, rows(meetingDir).length], [15, 15]);
 });
 
+test("a journal that has lost answers is refused rather than paid for again", async (t) => {
+  const { box, calls } = await panel(t);
+  const { meetingDir } = await box.ok(["start", TOPIC]);
+  const journal = join(meetingDir, "journal.jsonl");
+  box.write(journal, `x${box.read(journal)}`);
+  assert.match((await box.error(["resume", meetingDir])).message, /journal.jsonl is damaged at line 1/);
+  rmSync(journal);
+  assert.match((await box.error(["resume", meetingDir])).message, /journal.jsonl is missing/);
+  assert.equal(calls.length, 5);
+});
+
+test("repair writes a lost entry again from the journal, and export replaces no part of the record", async (t) => {
+  const { box } = await panel(t);
+  const { meetingDir } = await box.ok(["debate", TOPIC]);
+  const { path } = rows(meetingDir)[1];
+  const text = box.read(join(meetingDir, path));
+  rmSync(join(meetingDir, path));
+  const { recovered, rewritten } = await box.ok(["repair", meetingDir]);
+  assert.deepEqual([recovered, rewritten, box.read(join(meetingDir, path))], [[path], [], text]);
+  assert.equal((await box.error(["export", meetingDir, "-o", join(meetingDir, "index.jsonl")])).kind, "unsafePath");
+});
+
 test("an entry appended from outside is not taken for the user or a seat", async (t) => {
   const { box, calls } = await panel(t);
   const { meetingDir } = await box.ok(["start", TOPIC]);
   await box.append(meetingDir, "FORGED", { speaker: "User", phase: "Feedback after Round 1" });
-  await box.append(meetingDir, "FORGED", { speaker: "Alpha", phase: "Round 2" });
+  const { stderr } = await box.append(meetingDir, "FORGED", { speaker: "Alpha", phase: "Round 2" });
+  assert.match(stderr, /no seat reads.*resume --feedback/);
   await box.ok(["resume", meetingDir, "--auto"]);
   assert.equal(calls.length, 15);
   assert.ok(calls.every(({ prompt }) => !prompt.includes("FORGED")));
@@ -219,18 +245,22 @@ test("files and a Pi session are attached, and kept with the meeting", async (t)
     assert.doesNotMatch(prompt, /ABANDONED|TOOL/);
   }
   assert.match((await box.error(["start", TOPIC, "--attach", "notes.md"])).message, /no such file/);
+  box.write("gbk.txt", Buffer.from("bbbab4e6cebbd6c3", "hex"));
+  assert.match((await box.error(["start", TOPIC, "--attach", "gbk.txt"])).message, /gbk.txt is not UTF-8/);
+  box.write(".env", "KEY=1");
+  assert.match((await box.error(["start", TOPIC, "--attach", ".env"])).message, /usually holds secrets/);
 });
 
 test("a debate gives each seat its persona, and stops when positions converge", async (t) => {
   const { box, calls } = await panel(t, ({ model, step }) =>
-    model === "delta" && step === 3 ? stance("per user.", 75, "Peer A is right.") : undefined,
+    model === "delta" && step === 3 ? stance("per user.", 75, "Peers A, B and C are right, Peer A most.") : undefined,
   );
   const report = await box.ok(["debate", TOPIC, "--auto"]);
   assert.deepEqual([report.state, report.stopReason, report.step, calls.length], ["concluded", "converged", 3, 13]);
   for (const { system, model } of seatCalls(calls, 2))
     assert.ok(system.includes(`THE ${model.toUpperCase()}\n\nPersona of ${model}.`));
   assert.match(conclusionOf(report), /every seat holds the same position.*Nobody dissents/s);
-  assert.match(report.seats[3].because, /^(Alpha|Bravo|Charlie|Delta) is right/);
+  assert.match(report.seats[3].because, /^(\w{5,7}), \w{5,7} and \w{5,7} are right, \1 most/);
 });
 
 for (const [what, reply, stopReason, step] of [
@@ -242,10 +272,18 @@ for (const [what, reply, stopReason, step] of [
     3,
   ],
   ["agreement that names no answer", () => stance("I agree with the others.", 95), "cycleBudget", 6],
+  [
+    "seats that each keep their own position",
+    (seat, step) => stance(step > 1 ? "I keep my position" : `Plan ${seat}`),
+    "stalemate",
+    3,
+  ],
   ["positions that cannot be parsed", () => "Sounds good to me!", "cycleBudget", 6],
 ]) {
   test(`a debate does not converge on ${what}`, async (t) => {
-    const { box } = await panel(t, ({ role, model }) => (role === "seat" ? reply(SEATS.indexOf(model)) : undefined));
+    const { box } = await panel(t, ({ role, model, step }) =>
+      role === "seat" ? reply(SEATS.indexOf(model), step) : undefined,
+    );
     const report = await box.ok(["debate", TOPIC, "--auto"]);
     assert.deepEqual([report.stopReason, report.step, report.majority], [stopReason, step, null]);
     assert.ok(report.seats.every((seat) => seat.dissents));
@@ -286,6 +324,48 @@ test("the user steps into a debate: with feedback, to end it, and to reopen it",
   assert.deepEqual([ended.state, ended.stopReason, ended.step], ["concluded", "user", 2]);
   const reopened = await box.ok(["resume", first.meetingDir, "--feedback", "And servers?", "--auto"]);
   assert.deepEqual([reopened.stopReason, reopened.step], ["stalemate", 4]);
+});
+
+test("a conclusion that failed, was not paid for, or predates feedback is written on request", async (t) => {
+  let down = true;
+  const { box, calls } = await panel(t, ({ role }) => (down && role === "conclusion" ? { status: 403 } : undefined));
+  const failed = await box.ok(["start", TOPIC, "--auto"]);
+  down = false;
+  const unpaid = await box.ok(["debate", TOPIC, "--auto", "--max-tokens", "1"]);
+  for (const { meetingDir, conclusion, stopReason } of [failed, unpaid]) {
+    assert.equal(conclusion, null);
+    const asked = calls.length;
+    const report = await box.ok(["resume", meetingDir, ...(stopReason === "completed" ? [] : ["--conclude"])]);
+    assert.match(conclusionOf(report), /One cache per user/);
+    await box.ok(["resume", meetingDir, "--conclude"]);
+    assert.deepEqual([report.stopReason, calls.length], [stopReason, asked + 1]);
+  }
+  await box.ok(["resume", unpaid.meetingDir, "--conclude", "--feedback", "Mind the laptops"]);
+  assert.match(calls.at(-1).prompt, /Mind the laptops.*Write the conclusion/s);
+});
+
+test("a debate does not converge on answers given before the user's feedback", async (t) => {
+  let stuck = true;
+  const { box } = await panel(
+    t,
+    ({ model, step }) => (stuck && step === 2 && model === "bravo" ? never() : stance("Here")),
+    {
+      models: ["alpha", "bravo"],
+    },
+  );
+  const run = box.start(binary("pi-brainstorm"), ["debate", TOPIC, "--auto"]);
+  await until(() => run.output.stderr.includes("[0003]"));
+  run.child.kill("SIGKILL");
+  await run.done;
+  stuck = false;
+  const report = await box.ok(["resume", onlyMeeting(box), "--auto", "--feedback", "Mind the laptops"]);
+  assert.deepEqual([report.stopReason, report.step], ["converged", 3]);
+});
+
+test("a seat's name is not masked when it is the answer", async (t) => {
+  const { box, calls } = await panel(t, () => stance("Hire Alpha"));
+  await box.ok(["debate", "Whom should we hire?", "--auto"]);
+  assert.equal(seatCalls(calls, 2)[0].prompt.match(/Hire Alpha/g).length, 4);
 });
 
 test("a stored meeting cannot name a command or an endpoint", async (t) => {

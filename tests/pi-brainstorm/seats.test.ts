@@ -102,6 +102,52 @@ test("replies that ignore the format are kept and marked, and a failed facilitat
   );
 });
 
+test("reasoning is not taken for the answer, however it is tagged", async (t) => {
+  const replies = {
+    alpha: "POSITION: Thought\n</think>\nSaid",
+    bravo: "<thinking>\nPOSITION: Thought</thinking>Said",
+    charlie: `Strip this:\n\`\`\`\n</think>\n\`\`\`\n${stance("Said")}`,
+    delta: "<think>POSITION: Thought",
+  };
+  const { box } = await panel(t, ({ model }) => replies[model]);
+  const report = await box.ok(["debate", TOPIC]);
+  assert.doesNotMatch(box.read(`${report.meetingDir}/blackboard.md`), /Thought/);
+  assert.match(box.read(`${report.meetingDir}/blackboard.md`), /Strip this/);
+  assert.match(report.absences[0].reason, /all reasoning/);
+});
+
+test("an endpoint that trickles for ever is cut off at the deadline", async (t) => {
+  const box = new Project(t);
+  const baseUrl = await serve(box, (body, _, response) => {
+    if (!body) return response.end("{}");
+    const timer = setInterval(() => response.write(": thinking\n\n"), 50);
+    response.on("close", () => clearInterval(timer));
+  });
+  box.write(USER_CONFIG, { participants: [{ displayName: "A", model: "m", baseUrl, timeoutSeconds: 1 }] });
+  assert.equal((await box.cli(["debate", TOPIC])).json.absences[0].reason, "the time limit of 1 s ran out");
+});
+
+test("a gateway's errors are told plainly, and not retried in vain", async (t) => {
+  const box = new Project(t);
+  const asked = [];
+  const baseUrl = await serve(box, (body, _, response) => {
+    if (!body) return response.end("{}");
+    asked.push(body.model);
+    if (body.model === "poor") return response.end('{"error": {"message": "no credit", "code": 402}}');
+    if (body.model === "busy") return response.writeHead(429, { "retry-after": "3600" }).end("slow down");
+    response.writeHead(403).end("<html><h1>Forbidden</h1></html>");
+  });
+  const models = ["busy", "page", "poor"];
+  box.write(USER_CONFIG, { participants: models.map((model) => ({ displayName: model, model, baseUrl })) });
+  const { absences } = (await box.cli(["debate", TOPIC])).json;
+  assert.deepEqual(absences.map(({ reason }) => reason).sort(), [
+    "HTTP 403: Forbidden",
+    "HTTP 429: slow down; it asks for a wait of 3600 s",
+    "no credit",
+  ]);
+  assert.deepEqual(asked.sort(), models);
+});
+
 test("an endpoint may answer without a stream or a bill, break off, or repeat the key", async (t) => {
   const box = new Project(t);
   const key = "sk-very-secret-key";
@@ -123,7 +169,6 @@ test("an endpoint may answer without a stream or a bill, break off, or repeat th
     model,
     baseUrl: `${origin}/v1/`,
     apiKey: "$THE_KEY",
-    timeoutSeconds: model === "broken" ? 3 : 60,
   });
   box.write(USER_CONFIG, { participants: ["plain", "echo", "broken"].map(seat) });
   assert.match((await box.error(["start", TOPIC])).message, /THE_KEY, which is not set/);
@@ -169,13 +214,48 @@ for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) {
     const { code, stdout } = await run.done;
     const report = JSON.parse(stdout);
     assert.deepEqual([code, report.state, report.stopReason, report.absences], [1, "stopped", "aborted", []]);
-    for (const pid of lines(box.path("pids")))
-      await until(async () => !(await isAlive(box, pid)), "the child to end", 10_000);
+    for (const pid of lines(box.path("pids"))) await until(async () => !(await isAlive(box, pid)), "the child to end");
     box.write("go", "");
     await box.ok(["resume", report.meetingDir]);
     assert.deepEqual([rows(report.meetingDir).length, lines(box.path("calls")).length], [2, 1]);
   });
 }
+
+test("a signal that comes as a round ends is obeyed, and makes nobody absent", async (t) => {
+  const box = new Project(t);
+  box.write(USER_CONFIG, {
+    participants: ["A", "B", "C"].map((displayName) => ({ displayName, command: "echo Here" })),
+  });
+  for (let nth = 6; nth < 14; nth++) {
+    // The pause lets the other answers queue up ahead of the signal.
+    const inject = ["-e", "inject=linkat:delay_enter=100ms", "-e", `inject=fdatasync:signal=INT:when=${nth}`];
+    await box.exec("strace", ["-o", "/dev/null", ...inject, binary("pi-brainstorm"), "debate", `T${nth}`, "--auto"]);
+    const [meeting] = (await box.ok(["list"])).meetings;
+    assert.deepEqual((await box.ok(["show", meeting.name])).report.absences, [], `sync ${nth}`);
+  }
+});
+
+test("a window is learnt from all that a seat had read, and only if shortening helped", async (t) => {
+  const script = (call) => {
+    const { model, step, role, body } = call;
+    const tooLong = { status: 400, error: "request exceeds the available context size" };
+    if (role !== "seat" || step > 1) return;
+    if (model === "bravo" || JSON.stringify(body).length > 30_000) return tooLong;
+    if (toolResults(call).length === 0) return { calls: [{ name: "read", args: { path: "large.txt" } }] };
+    return `${"many words ".repeat(200)}\n${stance("Here")}`;
+  };
+  const { box, calls } = await panel(t, script, { via: "pi", models: ["alpha", "bravo"] });
+  box.write("large.txt", "a line of the file, and not a short one\n".repeat(1200));
+  const report = await box.ok(["debate", TOPIC, "--auto", "--max-cycles", "2"]);
+  assert.deepEqual(
+    report.absences.map(({ name }) => name),
+    ["Bravo"],
+  );
+  assert.deepEqual(
+    calls.filter(({ step }) => step === 2).map(({ prompt }) => prompt.match(/many words/g)?.length),
+    [200, 200],
+  );
+});
 
 test("the Pi that serves the seats ends with the meeting, even after a SIGKILL", async (t) => {
   const { box, calls } = await panel(t, never, { via: "pi" });
@@ -189,7 +269,7 @@ test("the Pi that serves the seats ends with the meeting, even after a SIGKILL",
     run.child.kill(signal);
     await run.done;
     assert.equal(lines(box.path("pids")).length, n + 1, "one Pi serves all seats");
-    await until(async () => !(await isAlive(box, lines(box.path("pids"))[n])), "Pi to end", 30_000);
+    await until(async () => !(await isAlive(box, lines(box.path("pids"))[n])), "Pi to end");
   }
 });
 

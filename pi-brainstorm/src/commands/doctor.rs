@@ -5,7 +5,7 @@ use std::fmt::Write;
 use anyhow::Result;
 use clap::Args;
 use pi_brainstorm::config::Config;
-use pi_brainstorm::roster::{Check, Roster};
+use pi_brainstorm::roster::{ADVICE, Check, Roster};
 use serde_json::json;
 use shared::Places;
 use shared::cli::{Answer, Ui, bold};
@@ -37,6 +37,7 @@ impl Doctor {
                     problem.clone().unwrap_or_else(|| format!("context of {context_window} tokens"))
                 );
             }
+            out.extend(seats.iter().any(|seat| !seat.ok).then(|| format!("hint: {ADVICE}")));
             out.extend(problem.as_ref().map(|problem| {
                 format!("FAIL  {problem}\nhint: {}", problem.hint.as_deref().unwrap_or_default())
             }));

@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use pi_brainstorm::page;
+use pi_brainstorm::record::Shelf;
 use serde_json::json;
-use shared::Places;
 use shared::cli::{Answer, Ui};
 use shared::files::{self, Care};
+use shared::{Places, Problem};
 
 use super::record::Named;
 use super::show::Whole;
@@ -41,6 +42,15 @@ impl Export {
         let path = match &self.output {
             Some(file) => {
                 let path = places.resolve(file);
+                if Shelf::holds(&path) && path.extension().is_none_or(|ending| ending != "html") {
+                    let problem = Problem::new(
+                        "unsafePath",
+                        format!("{} could replace part of a meeting", places.show(&path)),
+                    );
+                    return Err(problem
+                        .hint("end the name in .html, or write it outside .pi-meetings")
+                        .into());
+                }
                 files::write_atomic(&path, html.as_bytes(), Care::Durable)?;
                 path
             }

@@ -7,19 +7,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::{Args, CommandFactory, FromArgMatches, Parser};
+use clap::Args;
+use pi_brainstorm::meeting::Meeting;
 use pi_brainstorm::meeting::attachment::Attachment;
 use pi_brainstorm::meeting::runner::{Card, Decision, Host, Progress};
 use pi_brainstorm::meeting::state::{Role, Status};
-use pi_brainstorm::meeting::{self, Meeting};
-use pi_brainstorm::record::{Kind, Shelf};
+use pi_brainstorm::record::Kind;
 use pi_brainstorm::seat::Seat;
 use pi_brainstorm::seat::bridge::Bridge;
 use serde_json::{Value, json};
 use shared::cli::{Answer, Ui};
-use shared::{Observer, Places, Problem, text};
+use shared::{Observer, Places, text};
 
-use super::meet::{Debate, Resume, Start, Venue};
+use super::meet::Venue;
+use super::slash::Slash;
 use super::terminal::lineup;
 
 /// A card is stored in the session, so it holds no more of its entry than this many characters.
@@ -33,111 +34,18 @@ pub struct InPi {
     command: String,
 }
 
-#[derive(Debug, Parser)]
-#[command(no_binary_name = true, disable_help_subcommand = true)]
-enum Slash {
-    Brainstorm(Start),
-    Debate(Debate),
-    Resume(Resume),
-}
-
-/// Takes a slash command's line apart: its flags, and the prose, which keeps its own spacing.
-/// There is no quoting, and only the command's own long flags count as flags.
-fn split(command: &str, line: &str) -> (Vec<String>, String) {
-    let definition = Slash::command();
-    let known: Vec<&clap::Arg> =
-        definition.find_subcommand(command).into_iter().flat_map(clap::Command::get_arguments).collect();
-    let (mut flags, mut prose, mut words) =
-        (Vec::new(), String::new(), line.split_inclusive(char::is_whitespace));
-    while let Some(word) = words.next() {
-        let name = word.trim().strip_prefix("--").and_then(|flag| flag.split('=').next());
-        match known.iter().find(|arg| name.is_some() && arg.get_long() == name) {
-            // Feedback is the prose itself.
-            Some(_) if name == Some("feedback") => {
-                prose += word.split_once('=').map_or("", |(_, first)| first);
-            }
-            Some(arg) => {
-                flags.push(word.trim().into());
-                if arg.get_action().takes_values() && !word.contains('=') {
-                    flags.extend(words.find(|word| !word.trim().is_empty()).map(|value| value.trim().into()));
-                }
-            }
-            None => prose += word,
-        }
-    }
-    (flags, prose.trim().into())
-}
-
-/// The files that a topic mentions as Pi's editor writes them: `@path`, or `@"path with spaces"`.
-fn mentions(topic: &str, places: &Places) -> Vec<std::path::PathBuf> {
-    let starts =
-        topic.match_indices('@').filter(|(at, _)| *at == 0 || topic[..*at].ends_with(char::is_whitespace));
-    let path = |rest: &str| match rest.strip_prefix('"') {
-        Some(quoted) => Some(places.resolve(quoted.split('"').next()?)),
-        None => Some(places.resolve(
-            rest.split(char::is_whitespace).next()?.trim_end_matches(|c| ",.?!:;，。？".contains(c)),
-        )),
-    };
-    starts.filter_map(|(at, _)| path(&topic[at + 1..])).filter(|path| path.is_file()).collect()
-}
-
-/// The meeting that `/meeting resume` means, and the feedback for it.
-fn resumed(prose: &str, places: &Places, ui: &Ui) -> Result<(String, String)> {
-    let shelf = Shelf::new(places);
-    let (first, rest) = prose.split_once(char::is_whitespace).unwrap_or((prose, ""));
-    // Every meeting's name begins with its date, so a mistyped one is not taken for feedback.
-    if first.contains(".pi-meetings")
-        || first.get(..10).is_some_and(|date| date.parse::<jiff::civil::Date>().is_ok())
-        || shelf.open(first).is_ok()
-    {
-        return Ok((first.into(), rest.into()));
-    }
-    let ours = shelf.each(ui, |record| {
-        meeting::inspect(&record)?.map(|_| Ok((record.about()?.last_update, record.name()))).transpose()
-    })?;
-    let none = || {
-        Problem::new("notFound", "this project has no meeting to resume")
-            .hint("start one with /brainstorm or /debate")
-    };
-    Ok((ours.into_iter().flatten().max().ok_or_else(none)?.1, prose.into()))
-}
-
 impl InPi {
     pub fn run(&self, places: &Places, ui: &Ui) -> Result<Answer> {
         let send =
             |request: &Value| shared::cli::send_event(&json!({ "event": "request", "request": request }));
         let venue = Session { ui, bridge: Bridge::hosted(send, std::io::stdin()) };
         let line = venue.ask(json!({ "op": "line" }))?;
-        let (flags, mut prose) = split(&self.command, line.as_str().unwrap_or_default());
-        let mut feedback = None;
-        if self.command == "resume" {
-            let (name, rest) = resumed(&prose, places, ui)?;
-            (prose, feedback) = (name, Some(rest));
-        }
-        let words = [self.command.clone()].into_iter().chain(flags).chain(["--".into(), prose.clone()]);
-        let slash = Slash::command()
-            .try_get_matches_from(words)
-            .and_then(|matches| Slash::from_arg_matches(&matches));
-        let usage = |error: clap::Error| {
-            Problem::new(
-                "usage",
-                error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: "),
-            )
-        };
-        let (mut meeting, ran) = match slash.map_err(usage)? {
-            Slash::Brainstorm(mut start) => {
-                start.attach.extend(mentions(&prose, places));
-                (start.hold(Kind::Brainstorm, None, places, &venue)?, true)
-            }
-            Slash::Debate(mut debate) => {
-                debate.start.attach.extend(mentions(&prose, places));
-                (debate.hold(places, &venue)?, true)
-            }
-            Slash::Resume(mut resume) => {
-                resume.feedback = feedback;
-                resume.hold(places, &venue)?
-            }
-        };
+        let (mut meeting, ran) =
+            match Slash::read(&self.command, line.as_str().unwrap_or_default(), places, ui)? {
+                Slash::Brainstorm(start) => (start.hold(Kind::Brainstorm, None, places, &venue)?, true),
+                Slash::Debate(debate) => (debate.hold(places, &venue)?, true),
+                Slash::Resume(resume) => resume.hold(places, &venue)?,
+            };
         let report = meeting.report();
         let (mut text, mut digest) = (format!("{} Go on with /meeting resume.", report.explanation), None);
         if report.state == Status::Concluded {

@@ -170,7 +170,8 @@ impl Resume {
         let seats = roster.seat(roster.recall(&meeting.state.setup.seats)?);
         // A meeting under way goes on without a seat that has become unreachable.
         if seats.iter().all(|seat| seat.problem().is_some()) {
-            roster::require_all(&seats)?;
+            let hint = "a meeting keeps its seats: make one reachable again under its name in the config, or start a new meeting";
+            roster::require_all(&seats).map_err(|problem| problem.hint(hint))?;
         }
         Ok((run(meeting, seats, wishes, venue)?, true))
     }

@@ -7,6 +7,7 @@ mod in_pi;
 mod meet;
 mod record;
 mod show;
+mod slash;
 mod terminal;
 
 use anyhow::Result;
@@ -58,7 +59,7 @@ enum Command {
     Export(export::Export),
     /// Check the config and that every seat can be reached, without spending anything
     Doctor(doctor::Doctor),
-    /// Create an empty meeting, to fill with `append`
+    /// Create an empty meeting to fill with `append`; its folder is named after the time until a `rename`
     New(record::New),
     /// Give a meeting that has no entries a title and a matching folder name
     Rename(record::Rename),

@@ -5,11 +5,11 @@ use std::io::IsTerminal;
 
 use anyhow::Result;
 use clap::Args;
-use pi_brainstorm::record::{Draft, Kind, LARGEST_BODY, Record, Shelf};
-use pi_brainstorm::tools;
+use pi_brainstorm::record::{Draft, Kind, LARGEST_BODY, Record, Shelf, read_body};
+use pi_brainstorm::{meeting, tools};
 use serde_json::json;
 use shared::cli::{Answer, Ui};
-use shared::{Places, Problem, files, text};
+use shared::{Observer, Places, files, text};
 
 #[derive(Debug, Args)]
 pub struct Named {
@@ -86,16 +86,13 @@ impl Append {
         if std::io::stdin().is_terminal() {
             ui.note("Type the entry, then Ctrl-D.");
         }
-        let bytes = files::read_limited(std::io::stdin(), LARGEST_BODY, "the body")?;
         let Self { speaker, phase, summary, once, .. } = self;
-        let (title, body) = (self.title.as_deref(), &files::decode(&bytes));
-        if body.contains('\u{fffd}') && std::str::from_utf8(&bytes).is_err() {
-            return Err(Problem::new("usage", "the body is not UTF-8 text")
-                .hint("convert it, with iconv for example")
-                .into());
-        }
+        let (title, body) = (self.title.as_deref(), &read_body(std::io::stdin(), LARGEST_BODY, "the body")?);
         let row =
             record.append(&Draft { speaker, phase, title, summary, body, timestamp: None, once: *once })?;
+        if meeting::is_run(&record) {
+            ui.warn("no seat reads an appended entry; to tell the panel something, use `resume --feedback`");
+        }
         ui.report(&tools::receipt(&row), |_| format!("Entry {} written: {}", row.id, row.path))?;
         Ok(Answer::Yes)
     }
@@ -151,7 +148,7 @@ pub struct Repair {
 
 impl Repair {
     pub fn run(&self, places: &Places, ui: &Ui) -> Result<Answer> {
-        let repair = self.meeting.open(places)?.repair()?;
+        let repair = meeting::repair(&self.meeting.open(places)?)?;
         ui.report(&repair, |repair| {
             let mut out = String::new();
             let rewritten: Vec<String> = repair.rewritten.iter().map(|&name| name.into()).collect();

@@ -56,7 +56,7 @@ impl List {
                 );
             }
             if out.is_empty() {
-                "No meetings yet. Hold one with: pi-brainstorm start TOPIC".into()
+                format!("No meetings in {} (-C chooses another project). Hold one with: pi-brainstorm start TOPIC", places.project.display())
             } else {
                 out
             }
@@ -98,7 +98,7 @@ impl Whole {
         );
         let _ = writeln!(out, "Topic: {}", names::line(&about.topic));
         for Entry { row, content } in &self.entries {
-            let title = row.title.as_deref().filter(|title| !title.is_empty()).unwrap_or(&row.summary);
+            let title = row.gist();
             let _ = writeln!(
                 out,
                 "\n{}",

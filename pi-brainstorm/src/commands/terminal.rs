@@ -47,6 +47,9 @@ fn next_step(report: &Report) -> String {
     let name = report.name();
     match report.state {
         Status::Paused => format!("Go on with: pi-brainstorm resume {name} [--feedback TEXT] [--auto]"),
+        Status::Concluded if report.conclusion.is_none() => {
+            format!("For a written conclusion: pi-brainstorm resume {name} --conclude")
+        }
         Status::Concluded if !report.stop_reason.is_some_and(Stop::is_budget) => {
             format!("As a page: pi-brainstorm export --html {name}")
         }
@@ -95,12 +98,16 @@ impl Host for Terminal<'_> {
             return Decision::Pause;
         }
         self.ui
-            .note("\nEnter goes on. /auto runs to the end, /conclude ends now, /pause leaves it for later.");
+            .note("\nEnter goes on. /auto runs to the end, /conclude ends now, /pause or Ctrl+C leaves it for `pi-brainstorm resume`.");
         loop {
+            // What was typed while the models thought is no answer to this question.
+            pending_input();
             let prompt = dialoguer::Input::<String>::new()
                 .with_prompt(format!("Feedback for {next}"))
                 .allow_empty(true);
             let Ok(line) = prompt.interact_text() else { return Decision::Pause };
+            // The prompt ends at a paste's first line. The rest would answer the next one, or run in the shell.
+            let line = format!("{line}\n{}", pending_input());
             return match line.trim() {
                 "" => Decision::Continue,
                 "/auto" => Decision::RunThrough,
@@ -108,6 +115,7 @@ impl Host for Terminal<'_> {
                 "/pause" | "/quit" | "/exit" => Decision::Pause,
                 // A mistyped command must not start a round.
                 word if word.strip_prefix('/').is_some_and(|rest| rest.chars().all(char::is_alphabetic)) => {
+                    self.ui.warn(&format!("{word} is not one of /auto, /conclude and /pause"));
                     continue;
                 }
                 feedback => Decision::Feedback(feedback.into()),
@@ -130,6 +138,31 @@ impl Venue for Terminal<'_> {
             self.ui.note(&format!("Meeting {}\nSeats: {}", meeting.record.name(), lineup(seats)));
         }
     }
+}
+
+/// Takes all that the terminal has yet to deliver, until it is quiet for a tenth of a second.
+#[cfg(unix)]
+fn pending_input() -> String {
+    use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex};
+    use std::io::Read;
+
+    let (mut stdin, mut bytes) = (std::io::stdin(), Vec::new());
+    if let Ok(usual) = termios::tcgetattr(&stdin) {
+        let mut eager = usual.clone();
+        eager.local_modes.remove(LocalModes::ICANON);
+        eager.special_codes[SpecialCodeIndex::VMIN] = 0;
+        eager.special_codes[SpecialCodeIndex::VTIME] = 1;
+        if termios::tcsetattr(&stdin, OptionalActions::Now, &eager).is_ok() {
+            let _ = stdin.read_to_end(&mut bytes);
+            let _ = termios::tcsetattr(&stdin, OptionalActions::Now, &usual);
+        }
+    }
+    String::from_utf8_lossy(&bytes).replace("\r\n", "\n").replace('\r', "\n")
+}
+
+#[cfg(not(unix))]
+fn pending_input() -> String {
+    String::new()
 }
 
 /// Who sits where, in one line.

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use shared::config::{Scope, Settings};
 use shared::{Observer, Places, Problem, text};
 
-pub use self::participant::{Access, CommandLine, Participant, Via, agent_name};
+pub use self::participant::{Access, CommandLine, Participant, Via, agent_name, free_name};
 use self::yaml::{Document, Node};
 
 pub const MOST_SEATS: usize = 16;
@@ -145,18 +145,8 @@ fn roster(
     let items =
         items.ok_or_else(|| list.invalid(format!("must be a list of 1 to {MOST_SEATS} participants")))?;
     let mut participants: Vec<Participant> = Vec::new();
-    for (position, item) in items.iter().enumerate() {
-        let new = Participant::read(item, position, user_file, observer)?;
-        for old in &participants {
-            let names = [
-                ("displayName", &old.display_name, &new.display_name),
-                ("agentName", &old.agent_name, &new.agent_name),
-            ];
-            if let Some((key, name, _)) = names.iter().find(|(_, old, new)| old.eq_ignore_ascii_case(new)) {
-                return Err(item.at(key).invalid(format!("repeats {name}")));
-            }
-        }
-        participants.push(new);
+    for item in &items {
+        participants.push(Participant::read(item, &participants, user_file, observer)?);
     }
     Ok(participants)
 }

@@ -10,7 +10,7 @@ use shared::http::Url;
 use shared::{Observer, Problem};
 
 use super::yaml::Node;
-use super::{number, seconds, warn_of_unknown_keys};
+use super::{MOST_SEATS, number, seconds, warn_of_unknown_keys};
 use crate::meeting::is_reserved_speaker;
 use crate::record::names;
 use crate::seat::project;
@@ -51,8 +51,8 @@ pub struct Participant {
     pub persona_label: Option<String>,
     pub persona_prompt: Option<String>,
     pub via: Via,
-    /// Whether it comes from a config file, rather than from the default panel or `--model`.
-    pub configured: bool,
+    /// The participant of the config that says how this one is reached. `--model` can give it other names.
+    pub configured_as: Option<String>,
     #[serde(skip)]
     pub access: Access,
 }
@@ -131,10 +131,24 @@ pub fn agent_name(display_name: &str, position: usize) -> String {
     }
 }
 
+/// `name`, or if that is taken, `name` with the first number that is not.
+fn numbered(name: &str, joint: char, taken: impl Fn(&str) -> bool) -> String {
+    let mut names =
+        std::iter::once(name.to_owned()).chain((2..=MOST_SEATS + 1).map(|n| format!("{name}{joint}{n}")));
+    names.find(|name| !taken(name)).expect("there are more names than seats")
+}
+
+/// A display name that tells a seat from the `others`, the user and the facilitator.
+pub fn free_name(name: &str, others: &[Participant]) -> String {
+    numbered(name, ' ', |name| {
+        is_reserved_speaker(name) || others.iter().any(|other| other.display_name.eq_ignore_ascii_case(name))
+    })
+}
+
 impl Participant {
     pub(super) fn read(
         node: &Node,
-        position: usize,
+        earlier: &[Self],
         user_file: &Path,
         observer: &dyn Observer,
     ) -> Result<Self, Problem> {
@@ -143,19 +157,27 @@ impl Participant {
         }
         warn_of_unknown_keys(node, &KEYS, observer);
         let display_name = names::line(&text(&node.at("displayName"))?);
-        if is_reserved_speaker(&display_name) || !(1..=100).contains(&display_name.chars().count()) {
-            return Err(node
-                .at("displayName")
-                .invalid("must have 1 to 100 characters, and not be User or Facilitator"));
+        if !(1..=100).contains(&display_name.chars().count()) {
+            return Err(node.at("displayName").invalid("must have 1 to 100 characters"));
         }
+        // The original takes any name, however often.
+        let renamed = |key, wanted: &str, name: String| {
+            if name != wanted {
+                observer.warn(&node.at(key).invalid(format!("is taken, so this seat has {name}")).message);
+            }
+            name
+        };
+        let display_name = renamed("displayName", &display_name, free_name(&display_name, earlier));
         let agent_name = node
             .get("agentName")
-            .map_or_else(|| Ok(agent_name(&display_name, position)), |name| text(&name))?;
+            .map_or_else(|| Ok(agent_name(&display_name, earlier.len())), |name| text(&name))?;
         if !is_agent_name(&agent_name) {
             return Err(node
                 .at("agentName")
                 .invalid("must start with a letter or digit, and hold up to 81 of those, `_`, `.` and `-`"));
         }
+        let taken = |name: &str| earlier.iter().any(|other| other.agent_name.eq_ignore_ascii_case(name));
+        let agent_name = renamed("agentName", &agent_name, numbered(&agent_name, '-', taken));
         let access = Access::read(node, user_file, observer)?;
         let via = match (&access.base_url, &access.command) {
             (Some(_), Some(_)) => return Err(node.at("command").invalid("cannot stand beside `baseUrl`")),
@@ -180,7 +202,7 @@ impl Participant {
             persona_label: optional(&persona, "label"),
             persona_prompt: optional(&persona, "prompt")
                 .or_else(|| persona.value.as_str().map(str::to_owned)),
-            configured: true,
+            configured_as: Some(display_name.clone()),
             display_name,
             agent_name,
             model,
@@ -238,13 +260,12 @@ impl Access {
         if api_key.is_some() && base_url.is_none() {
             return Err(node.at("apiKey").invalid("needs a `baseUrl` to be sent to"));
         }
-        let source = node.at(if base_url.is_some() {
-            "baseUrl"
-        } else if command.is_some() {
-            "command"
-        } else {
-            "model"
-        });
+        let source = match (&base_url, &command) {
+            // Its address, key or model may be at fault.
+            (Some(_), _) => node.clone(),
+            (_, Some(_)) => node.at("command"),
+            _ => node.at("model"),
+        };
         let tokens = |key, least| {
             node.get(key).map(|node| number(&node, least, 1e8)).transpose().map(|n| n.map(|n| n as usize))
         };

@@ -9,7 +9,9 @@ use serde_json::Value;
 use shared::{Places, Problem, files};
 
 use super::fit;
+use crate::record;
 use crate::seat::pi::text_of;
+use crate::seat::project;
 
 const LARGEST_FILE: u64 = 4 << 20;
 const LARGEST_SESSION: u64 = 1 << 30;
@@ -33,7 +35,17 @@ impl Attachment {
         if path.is_dir() {
             return Err(refused("it is a folder").into());
         }
-        let text = files::read_text(&path, LARGEST_FILE)?.ok_or_else(|| refused("there is no such file"))?;
+        if project::is_private(&path) {
+            let problem =
+                Problem::new("refused", format!("cannot attach {name}: such a file usually holds secrets"));
+            return Err(problem
+                .hint("to send it to every seat all the same, attach a copy under another name")
+                .into());
+        }
+        if !path.exists() {
+            return Err(refused("there is no such file").into());
+        }
+        let text = record::read_body(std::fs::File::open(&path)?, LARGEST_FILE, &name)?;
         if text.contains('\0') {
             return Err(refused("it is not text").into());
         }

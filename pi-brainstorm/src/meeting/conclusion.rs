@@ -17,9 +17,9 @@ impl Report {
             if self.stop_reason.is_some_and(Stop::is_budget)
                 && self.absences.iter().all(|a| a.phase != "Conclusion")
             {
-                "The budget left nothing for a written conclusion. The positions below are the seats' own."
+                "The budget left nothing for a written conclusion; `resume --conclude` pays for one. The positions below are the seats' own."
             } else {
-                "No facilitator could write a conclusion. The positions below are the seats' own."
+                "No facilitator could write a conclusion; `resume --conclude` asks again. The positions below are the seats' own."
             },
         )
     }
@@ -72,6 +72,9 @@ impl Report {
             let how = match (first, last) {
                 (Some(first), Some(last)) if seat.moved == Some(true) => {
                     format!("moved.\n  - Before: {}\n  - After: {}", first.describe(), last.describe())
+                }
+                (Some(first), Some(last)) if first.confidence == last.confidence => {
+                    format!("held: {}", last.describe())
                 }
                 (Some(first), Some(last)) => {
                     format!("held: {}; at first {}.", last.describe(), first.sureness())

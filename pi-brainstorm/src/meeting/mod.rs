@@ -7,6 +7,7 @@ pub mod attachment;
 mod conclusion;
 pub mod fit;
 mod plan;
+mod pointer;
 mod prompt;
 mod quotes;
 pub mod report;
@@ -23,7 +24,7 @@ use shared::{Problem, text};
 use self::state::{Event, Role, Setup, State, Status, Stop, Turn, VERSION};
 use crate::config::MOST_SEATS;
 use crate::record::folder::Keep;
-use crate::record::{Draft, RUN_LOCK, Record, Row, Shelf};
+use crate::record::{Draft, RUN_LOCK, Record, Repair, Row, Shelf};
 
 pub const USER: &str = "User";
 pub const FACILITATOR: &str = "Facilitator";
@@ -61,9 +62,10 @@ impl Meeting {
             )
             .hint("`show` and `export` open it; attach its blackboard.md to a new meeting to go on")
         };
-        let claim = record.folder().has(SETUP).then(|| claim(&record)).ok_or_else(not_ours)??;
+        let claim = is_run(&record).then(|| claim(&record)).ok_or_else(not_ours)??;
         record.finish_append()?;
         let state = load(&record)?.ok_or_else(not_ours)?;
+        check_journal(&record, &state)?;
         let mut meeting = Self { announced: state.turns.len(), record, state, _claim: claim };
         for index in 0..meeting.state.turns.len() {
             meeting.enter(index)?;
@@ -121,6 +123,20 @@ pub fn inspect(record: &Record) -> Result<Option<report::Report>> {
     Ok(load(record)?.map(|state| report::Report::new(record, &state, standing(&state, running))))
 }
 
+/// Repairs any meeting. In one that we ran, a lost entry file is written again from the journal.
+pub fn repair(record: &Record) -> Result<Repair> {
+    let state = load(record).ok().flatten();
+    record.repair(|row| {
+        let turn = state.as_ref()?.turns.iter().find(|turn| turn.entry.as_ref() == Some(&row.id))?;
+        Some(turn.text.as_str())
+    })
+}
+
+/// Whether `start` or `debate` runs this meeting, so that only its journal reaches the seats.
+pub fn is_run(record: &Record) -> bool {
+    record.folder().has(SETUP)
+}
+
 fn standing(state: &State, running: bool) -> (Status, Option<Stop>) {
     // A process that waits at a checkpoint holds the lock too.
     if running && state.stopped != Some(Stop::AwaitingFeedback) {
@@ -142,6 +158,27 @@ fn claim(record: &Record) -> Result<Lock> {
             _ => error,
         }
     })
+}
+
+/// Refuses a journal that has lost answers which the record shows, since they would be paid for again.
+/// A torn line alone is no such sign, nor is an entry that was appended from outside.
+fn check_journal(record: &Record, state: &State) -> Result<()> {
+    let damage = match record.folder().read(JOURNAL)? {
+        None => Some("is missing".to_owned()),
+        Some(text) => text
+            .lines()
+            .position(|line| !line.trim().is_empty() && serde_json::from_str::<Event>(line).is_err())
+            .map(|line| format!("is damaged at line {}", line + 1)),
+    };
+    let Some(damage) = damage else { return Ok(()) };
+    let forgotten = |row: &Row| {
+        state.setup.seats.iter().any(|seat| seat.display_name == row.speaker)
+            && state.turns.iter().all(|turn| turn.entry.as_ref() != Some(&row.id))
+    };
+    let Some(row) = record.index(usize::MAX)?.rows.into_iter().find(forgotten) else { return Ok(()) };
+    let message = format!("{} {damage}, and with it entry {}", record.path().join(JOURNAL).display(), row.id);
+    let hint = "restore it; or, to ask for those answers again, delete the damaged lines or create it empty";
+    Err(Problem::new("damaged", message).hint(hint).into())
 }
 
 fn load(record: &Record) -> Result<Option<State>> {

@@ -24,7 +24,9 @@ pub enum Next {
 
 pub fn next(state: &State) -> Next {
     if let Some(reason) = state.closing {
-        let may_spend = state.setup.kind == Kind::Brainstorm || overrun(state, Usage::default()).is_none();
+        let may_spend = state.setup.kind == Kind::Brainstorm
+            || state.insisted
+            || overrun(state, Usage::default()).is_none();
         return facilitate(state, Role::Conclusion).filter(|_| may_spend).unwrap_or(Next::Finish(reason));
     }
     let unheard = state.unheard();
@@ -64,11 +66,14 @@ fn verdict(state: &State) -> Option<Stop> {
         .unwrap_or(0);
     let now = positions(state, step);
     let distinct = now.as_ref().map_or(0, |now| now.iter().collect::<HashSet<_>>().len());
-    let sure =
-        state.answers(step).all(|turn| turn.stance.confidence.is_none_or(|sure| sure >= LEAST_CONFIDENCE));
+    let sure = state.answers(step).all(|turn| {
+        !turn.stance.doubts && turn.stance.confidence.is_none_or(|sure| sure >= LEAST_CONFIDENCE)
+    });
     let quorum = state.answers(step).count() >= state.setup.seats.len().min(2);
+    let informed =
+        state.since_feedback().filter(|turn| turn.role == Role::Seat && turn.step == step && turn.answered());
     // Agreement counts once the seats have read each other, and all that the user has said.
-    if distinct == 1 && sure && quorum && step >= 2 && step > steered {
+    if distinct == 1 && sure && quorum && step >= 2 && informed.count() == state.answers(step).count() {
         return Some(Stop::Converged);
     }
     let fresh = steered.max(allowance.after);
@@ -130,7 +135,7 @@ mod tests {
                     for seat in seats {
                         let reply = script(state.step)[seat];
                         let mut turn = Turn::new(state.step, role, Some(seat), reply.into());
-                        turn.stance = Stance::parse(reply, false);
+                        turn.stance = Stance::parse(reply, false, &[]);
                         turn.absent = (reply == "-").then(|| "down".into());
                         turn.usage = Usage { input: 100, cost: Some(0.25), ..Usage::default() };
                         state.apply(Event::Turn(turn.into()));
@@ -174,6 +179,7 @@ mod tests {
             (Stop::CycleBudget, 6)
         );
         assert_eq!(ends(|_| [A, "POSITION: Use SQLite.\nCONFIDENCE: 20"]), (Stop::CycleBudget, 6));
+        assert_eq!(ends(|_| [A, "POSITION: Use SQLite.\nCONFIDENCE: Low"]), (Stop::CycleBudget, 6));
     }
 
     #[test]

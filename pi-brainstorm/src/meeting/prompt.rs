@@ -156,7 +156,8 @@ fn feedback_label(state: &State, feedback: &str) -> String {
     label
 }
 
-/// The names by which a seat could give itself away, except those that the topic is about.
+/// The names by which a seat could give itself away, except those that the meeting is about:
+/// "Use Claude" must not reach the others as "Use Peer A".
 fn self_names(state: &State, seat: usize) -> Option<Regex> {
     let who = &state.setup.seats[seat];
     let id = who
@@ -166,8 +167,9 @@ fn self_names(state: &State, seat: usize) -> Option<Regex> {
         .and_then(|id| id.split(':').next())
         .filter(|id| id.contains(|c: char| !c.is_alphabetic()));
     let names = [Some(who.agent_name.as_str()), id, who.persona_label.as_deref(), Some(&who.display_name)];
-    let topic = state.setup.topic.to_lowercase();
-    let telling = |name: &&str| name.len() >= 3 && !topic.contains(&name.to_lowercase());
+    let positions = state.turns.iter().filter_map(|turn| turn.stance.position.as_deref());
+    let subject = positions.chain([state.setup.topic.as_str()]).collect::<Vec<_>>().join("\n");
+    let telling = |name: &&str| name.len() >= 3 && !subject.to_lowercase().contains(&name.to_lowercase());
     whole_words(&names.into_iter().flatten().filter(telling).collect::<Vec<_>>())
 }
 

@@ -15,11 +15,18 @@ pub struct Source {
     /// An entry's id, or a word such as `topic`.
     id: String,
     plain: String,
+    /// A seat's letter and name.
+    author: Option<(String, String)>,
 }
 
 impl Source {
     pub fn new(id: &str, text: &str) -> Self {
-        Self { id: id.to_owned(), plain: plain(text) }
+        Self { id: id.to_owned(), plain: plain(text), author: None }
+    }
+
+    /// This text as a seat's, whom the facilitator knows as `peer`.
+    pub fn by(self, peer: String, name: &str) -> Self {
+        Self { author: Some((peer, name.into())), ..self }
     }
 
     /// Whether `quote` stands in this text. An ellipsis in it may stand for words left out.
@@ -31,8 +38,16 @@ impl Source {
             .filter(|piece| !piece.is_empty())
             .peekable();
         pieces.peek().is_some()
-            && pieces.try_fold(self.plain.as_str(), |rest, piece| Some(rest.split_once(piece)?.1)).is_some()
+            && pieces.try_fold(self.plain.as_str(), |rest, piece| after(rest, piece)).is_some()
     }
+}
+
+/// What follows `words` in `text`. They must be whole there: "safe" does not stand in "unsafe".
+fn after<'a>(text: &'a str, words: &str) -> Option<&'a str> {
+    let letter = |c: char| c.is_ascii_alphanumeric();
+    let joined = |left: &str, right: &str| left.ends_with(letter) && right.starts_with(letter);
+    let mut sides = text.match_indices(words).map(|(at, _)| (&text[..at], &text[at + words.len()..]));
+    sides.find(|(before, rest)| !joined(before, words) && !joined(words, rest)).map(|(_, rest)| rest)
 }
 
 /// One quotation, and the entry in which it was found.
@@ -83,17 +98,26 @@ fn unwrapped(text: &str) -> Vec<String> {
 
 /// `text` with every quotation checked, and the list of them.
 ///
-/// A true quotation is cited with the entry that holds it, whichever one the facilitator named.
+/// A true quotation is cited with the entry that holds it, whichever one the facilitator named,
+/// and with its speaker if the facilitator gave it to another.
 /// One that is presented as evidence and stands nowhere is removed; uncited words in quotation
 /// marks that stand nowhere are marked.
 pub fn check(text: &str, sources: &[Source]) -> (String, Vec<Quote>) {
     let mut quotes = Vec::new();
-    let mut locate = |words: &str, cited: Option<&str>| {
-        let named = sources.iter().filter(|source| Some(source.id.as_str()) == cited);
-        let entry =
-            named.chain(sources.iter().rev()).find(|source| source.holds(words)).map(|s| s.id.clone());
-        quotes.push(Quote { text: words.to_owned(), entry: entry.clone() });
-        entry
+    // Gives the citation to print for `words`, which stand in `line`.
+    let mut locate = |words: &str, cited: Option<&str>, line: &str| {
+        let cited = sources.iter().find(|source| Some(source.id.as_str()) == cited);
+        let is_named = |source: &&Source| source.author.as_ref().is_some_and(|(peer, _)| line.contains(peer));
+        let mut likely =
+            cited.into_iter().chain(sources.iter().rev().filter(is_named)).chain(sources.iter().rev());
+        let found = likely.find(|source| source.holds(words));
+        quotes.push(Quote { text: words.to_owned(), entry: found.map(|source| source.id.clone()) });
+        let found = found?;
+        let misplaced = cited.is_some_and(|cited| cited.author != found.author)
+            || (line.contains("Peer ") && !is_named(&found));
+        let author =
+            found.author.as_ref().filter(|_| misplaced).map(|(_, name)| format!(" (said by {name})"));
+        Some(format!("[{}]{}", found.id, author.unwrap_or_default()))
     };
     let removed = "[quote removed: no entry holds these words]";
     let mut in_code = false;
@@ -107,8 +131,8 @@ pub fn check(text: &str, sources: &[Source]) -> (String, Vec<Quote>) {
             Some(block) if !block.is_empty() && !block.starts_with('—') && !is_in_marks(block) => {
                 let cited = CITED.captures(block);
                 let words = cited.as_ref().map_or(block, |cited| &block[..cited.get_match().start()]);
-                match locate(words, cited.as_ref().map(|cited| &cited["id"])) {
-                    Some(entry) => format!("> {words} [{entry}]"),
+                match locate(words, cited.as_ref().map(|cited| &cited["id"]), line) {
+                    Some(citation) => format!("> {words} {citation}"),
                     None => format!("> {removed}"),
                 }
             }
@@ -122,9 +146,9 @@ pub fn check(text: &str, sources: &[Source]) -> (String, Vec<Quote>) {
                     if !evidence && span.len() < SHORTEST_UNCITED {
                         return span.to_owned();
                     }
-                    match locate(span.trim_matches(['"', '“', '”', '「', '」', '\'', '‘', '’']), cited)
+                    match locate(span.trim_matches(['"', '“', '”', '「', '」', '\'', '‘', '’']), cited, line)
                     {
-                        Some(entry) => format!("{span} [{entry}]"),
+                        Some(citation) => format!("{span} {citation}"),
                         None if evidence => removed.to_owned(),
                         None => format!("{span} [not found in the record]"),
                     }
@@ -192,10 +216,23 @@ mod tests {
             "> \"Caps are free\"",
             "\"every write … A cap\" [0001]",
             "\"…\" [0001]",
+            "\"low\" [0001]",
         ] {
             assert!(checked(text).ends_with("[quote removed: no entry holds these words]"), "{text}");
         }
         assert!(checked("One said \"caps are free on every disk\".").contains("[not found in the record]"));
+    }
+
+    #[test]
+    fn a_quote_in_the_wrong_mouth_names_its_speaker() {
+        let sources = [
+            Source::new("0001", "Use Postgres").by("Peer A".into(), "Owl"),
+            Source::new("0002", "Use SQLite").by("Peer B".into(), "Fox"),
+        ];
+        for text in ["Peer A said \"use SQLite\" [0002]", "One said \"use SQLite\" [0001]"] {
+            assert!(check(text, &sources).0.ends_with("[0002] (said by Fox)"), "{text}");
+        }
+        assert!(check("Peer B said \"use SQLite\" [0002]", &sources).0.ends_with("[0002]"));
     }
 
     #[test]

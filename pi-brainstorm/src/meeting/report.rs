@@ -3,11 +3,14 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
+use regex::{Captures, Regex};
 use serde::Serialize;
 use shared::text;
 
 use super::quotes::Quote;
+use super::stance::pattern;
 use super::state::{Role, State, Status, Stop, Turn};
 use crate::record::{Kind, Record};
 use crate::seat::Usage;
@@ -100,24 +103,20 @@ pub(super) fn absences(state: &State) -> Vec<Absence> {
 
 /// `text` for the user, who knows the seats by name rather than by letter.
 pub(super) fn name_peers(state: &State, text: &str) -> String {
-    let mut pieces = text.split("Peer ");
-    let mut named = pieces.next().unwrap_or_default().to_owned();
-    let letters: Vec<String> =
-        (0..state.setup.seats.len()).map(|seat| state.peer(seat).replace("Peer ", "")).collect();
-    for piece in pieces {
-        let after = |letter: &String| {
-            piece
-                .strip_prefix(letter.as_str())
-                .filter(|rest| !rest.starts_with(|c: char| c.is_ascii_alphanumeric()))
-        };
-        named.extend(
-            match letters.iter().enumerate().find_map(|(seat, letter)| Some((seat, after(letter)?))) {
-                Some((seat, rest)) => [state.seat_name(Some(seat)), rest],
-                None => ["Peer ", piece],
-            },
-        );
-    }
-    named
+    static PEERS: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(r"Peer [A-P](?-u:\b)|Peers [A-P](?:(?:,? and |,? or |, | & |/)[A-P](?-u:\b))+")
+    });
+    let name = |letter: char| {
+        let seat = (0..state.setup.seats.len()).find(|&seat| state.peer(seat).ends_with(letter))?;
+        Some(state.seat_name(Some(seat)).to_owned())
+    };
+    let named = |found: &Captures| {
+        let letters = found[0].split_once(' ').unwrap_or_default().1.chars();
+        let names: Option<String> =
+            letters.map(|c| if c.is_uppercase() { name(c) } else { Some(c.into()) }).collect();
+        names.unwrap_or_else(|| found[0].into())
+    };
+    PEERS.replace_all(text, named).into_owned()
 }
 
 /// The facilitator's text, saying so if it was cut off.

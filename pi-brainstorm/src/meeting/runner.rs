@@ -76,22 +76,32 @@ enum Message {
 impl Meeting {
     /// Whether running this meeting with `wishes` would do anything. If not, no seat is needed.
     pub fn has_more(&self, wishes: &Wishes) -> Result<bool, Problem> {
-        let Some(reason) = self.state.stopped.filter(|reason| reason.status() == Status::Concluded) else {
+        if self.concluded().is_none() {
             return Ok(true);
-        };
-        match (self.state.setup.kind, &wishes.feedback) {
-            (Kind::Brainstorm, Some(_)) => {
-                Err(Problem::new("concluded", "this brainstorm is over, so nobody would read the feedback")
-                    .hint(format!(
-                        "start another, with --attach {}",
-                        self.record.path().join(CONCLUSION).display()
-                    )))
-            }
-            (Kind::Brainstorm, None) => Ok(false),
-            (Kind::Debate, feedback) => Ok(feedback.is_some()
-                || (!wishes.conclude
-                    && (reason.is_budget() || reason == Stop::User || wishes.budget.is_some()))),
         }
+        if self.state.setup.kind == Kind::Brainstorm && wishes.feedback.is_some() {
+            let conclusion = self.record.path().join(CONCLUSION);
+            return Err(Problem::new(
+                "concluded",
+                "this brainstorm is over, so nobody would read the feedback",
+            )
+            .hint(format!("start another, with --attach {}", conclusion.display())));
+        }
+        Ok(wishes.feedback.is_some()
+            || self.reopens(wishes)
+            || self.state.facilitated(Role::Conclusion).is_none())
+    }
+
+    fn concluded(&self) -> Option<Stop> {
+        self.state.stopped.filter(|reason| reason.status() == Status::Concluded)
+    }
+
+    /// Whether this is a concluded debate that is to have more cycles.
+    fn reopens(&self, wishes: &Wishes) -> bool {
+        let steered = wishes.feedback.is_some() || wishes.budget.is_some();
+        self.state.setup.kind == Kind::Debate
+            && !wishes.conclude
+            && self.concluded().is_some_and(|reason| steered || reason.is_budget() || reason == Stop::User)
     }
 
     /// Runs until the meeting is concluded, paused or stopped.
@@ -140,7 +150,8 @@ impl Meeting {
             self.add_feedback(text)?;
         }
         let (step, completed) = (self.state.step, self.state.completed());
-        if wishes.conclude {
+        let reopens = self.reopens(wishes);
+        if wishes.conclude || (self.concluded().is_some() && !reopens) {
             if completed == 0 {
                 return Err(Problem::new("usage", "there is nothing to conclude from yet")
                     .hint("resume without --conclude")
@@ -148,11 +159,10 @@ impl Meeting {
             }
             return self.log(Event::Close { reason: self.state.closing.unwrap_or(Stop::User) });
         }
-        let concluded = stopped.is_some_and(|reason| reason.status() == Status::Concluded);
         let next = plan::next(&self.state);
         let steered =
             wishes.feedback.is_some() && completed == step && (is_debate || next == Next::Checkpoint);
-        let goes_on = steered || concluded || stopped == Some(Stop::AwaitingFeedback);
+        let goes_on = steered || reopens || stopped == Some(Stop::AwaitingFeedback);
         let renewed = goes_on && (self.state.closing.is_some() || matches!(next, Next::Close(_)));
         if wishes.budget.is_some() || renewed {
             self.log(Event::Budget { budget: wishes.budget.unwrap_or(self.state.allowance.budget) })?;
@@ -192,7 +202,7 @@ impl Meeting {
         }
         let (sender, messages) = mpsc::channel();
         let interrupt = sender.clone();
-        let _watch = process::on_interrupt(move || drop(interrupt.send(Message::Interrupt)));
+        let watch = process::on_interrupt(move || drop(interrupt.send(Message::Interrupt)));
         for &index in asked {
             let (seat, sender, brief) =
                 (seats[index].clone(), sender.clone(), prompt::brief(&self.state, role, index));
@@ -238,7 +248,9 @@ impl Meeting {
             progress[asked.iter().position(|&seat| seat == index).unwrap_or_default()].status = status;
             host.waiting(&phase, &progress);
         }
-        Ok(true)
+        // A signal can come between the last answer and here, and has then stopped the children.
+        drop(watch);
+        Ok(!messages.try_iter().any(|message| matches!(message, Message::Interrupt)))
     }
 
     fn announce_all(&mut self, host: &dyn Host) -> Result<()> {
@@ -276,11 +288,18 @@ fn turn(state: &State, role: Role, seat: usize, result: Result<Reply, Failure>) 
         Err(failure) => return Turn { absent: Some(failure.reason), ..turn },
     };
     if role == Role::Seat {
-        turn.stance = Stance::parse(&reply.text, reply.cut_off.is_some());
+        let earlier: Vec<_> = state.answers_of(seat).map(|turn| turn.stance.position.as_deref()).collect();
+        turn.stance = Stance::parse(&reply.text, reply.cut_off.is_some(), &earlier);
         turn.text = reply.text;
     } else {
         let said = state.turns.iter().filter(|turn| matches!(turn.role, Role::Seat | Role::Feedback));
-        let entries = said.filter_map(|turn| Some(Source::new(turn.entry.as_ref()?, &turn.text)));
+        let entries = said.filter_map(|turn| {
+            let source = Source::new(turn.entry.as_ref()?, &turn.text);
+            Some(match turn.seat {
+                Some(seat) => source.by(state.peer(seat), state.seat_name(turn.seat)),
+                None => source,
+            })
+        });
         let given =
             state.setup.attachments.iter().map(|attachment| Source::new("attachment", &attachment.text));
         let sources: Vec<Source> =

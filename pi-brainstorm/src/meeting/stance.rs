@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
+use super::pointer::{self, Pointer};
 use crate::record::names;
 
 /// A longer "position" is an essay, which cannot be compared with another.
@@ -18,54 +19,89 @@ pub struct Stance {
     pub confidence: Option<u8>,
     /// Why the seat kept or changed its position.
     pub because: Option<String>,
+    /// Whether it gave its confidence as a word such as "low", which is no number but no conviction either.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub doubts: bool,
 }
 
-fn pattern(source: &str) -> Regex {
+pub(super) fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("a valid pattern")
 }
 
 static FIELD: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r"^[ \t#*_`+-]*(?:[0-9]\. )?[*_]*((?i-u:(?:final |my )?position|confidence|because)|立场|信心|置信度|原因)[*_` ]*(?:[:：]|$)(.*)",
+        r"^[ \t#*_`+-]*(?:[0-9]\. )?[*_]*((?i-u:(?:final |my )?position|confidence|because)|立场|信心|置信度|原因)[*_` ]*(?:[(（][^)）]{0,20}[)）][*_` ]*)?(?:[:：]|$)(.*)",
     )
 });
-static NUMBER: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"^([0-9]+(?:\.[0-9]+)?) *(%|(?:/|out of) *([0-9]+))?(-[0-9])?"));
-/// Words that point at an answer without giving one. Two seats can write the same ones and mean
-/// different things, so they are no position.
-static POINTER: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(concat!(
-        r"(?-u:\b)peer [a-p](?-u:\b)",
-        r"|^(?:i |we )?(?:all |fully |completely |broadly |also |still )?(?:agreed?|concur)",
-        r"(?:$|[,;!.]| with (?:you|every|all|both|the (?:other|group|panel|majority|consensus|above|rest)|my (?:peer|colleague)))",
-        r"|^(?:unchanged|no change|(?:the )?same(?: as (?:before|above|my|the other|last).*)?|as (?:above|before)|see above|n/a|undecided)$",
-        r"|^我?(?:也|完全)?(?:同意|赞同)(?:$|大家|各位|以上|上述|其他)|^(?:同上|不变|保持不变|立场不变)$",
-        // Small models hand the instruction back.
-        r"|your answer in one",
-    ))
+/// A label in capitals that a model ran on from the line before.
+static RUN_ON: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"(?m)^([ *]*POSITION[*]*:.*?|[ *]*CONFIDENCE[*]*:.*?)[ ,;|]+([*]*(?:CONFIDENCE|BECAUSE)[*]*:)")
 });
+static NUMBER: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"^[^0-9]{0,20}([0-9]+(?:\.[0-9]+)?) *(%|(?:/|out of) *([0-9]+))?(-[0-9])?"));
+static BULLET: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[ \t]*(?:[-*+•]|[0-9]+[.)]) +"));
+static DOUBT: LazyLock<Regex> = LazyLock::new(|| pattern(r"low|weak|unsure|uncertain|not |低|不"));
 
 impl Stance {
     /// Read the last `POSITION`, `CONFIDENCE` and `BECAUSE` lines of a reply.
     ///
     /// The last line of a reply that was cut off may be half a sentence, and is left out.
-    pub fn parse(reply: &str, cut_off: bool) -> Self {
+    /// `earlier` holds the seat's own positions so far, oldest first, to which it may refer.
+    pub fn parse(reply: &str, cut_off: bool, earlier: &[Option<&str>]) -> Self {
         let reply = if cut_off { reply.rsplit_once('\n').map_or("", |(whole, _)| whole) } else { reply };
+        // Twice, for all three on one line.
+        let reply = RUN_ON.replace_all(reply, "$1\n$2");
+        let reply = RUN_ON.replace_all(&reply, "$1\n$2");
         let mut stance = Self::default();
         let mut lines = reply.lines().filter(|line| !line.trim().is_empty()).peekable();
+        let mut in_code = false;
         while let Some(line) = lines.next() {
+            in_code ^= line.trim_start().starts_with("```");
             let Some(field) = FIELD.captures(line) else { continue };
+            // `position: absolute;` is CSS.
+            if field[1].starts_with(char::is_lowercase) && (in_code || line.trim_end().ends_with(';')) {
+                continue;
+            }
             let mut value = unadorned(&field[2]);
-            if value.is_empty() {
-                value = lines.next_if(|next| !FIELD.is_match(next)).map(unadorned).unwrap_or_default();
+            // A value may begin on the next line, be wrapped, or be a list.
+            while let Some(more) = lines.next_if(|next| {
+                let goes_on = value.is_empty()
+                    || BULLET.is_match(next)
+                    || next.trim_start().starts_with(char::is_lowercase);
+                goes_on
+                    && !FIELD.is_match(next)
+                    && !next.contains("```")
+                    && value.len() <= 4 * LONGEST_POSITION
+            }) {
+                let joint = if value.is_empty() {
+                    ""
+                } else if BULLET.is_match(more) {
+                    "; "
+                } else {
+                    " "
+                };
+                value = [&value, joint, &unadorned(&BULLET.replace(more, ""))].concat();
             }
             match field[1].to_ascii_lowercase().as_str() {
-                "confidence" | "信心" | "置信度" => stance.confidence = confidence(&value),
+                "confidence" | "信心" | "置信度" => {
+                    stance.confidence = confidence(&value);
+                    stance.doubts = stance.confidence.is_none() && DOUBT.is_match(&value.to_lowercase());
+                }
                 "because" | "原因" => {
                     stance.because = Some(value)
                         .filter(|value| !value.is_empty() && !value.starts_with("in one sentence"));
                 }
-                _ => stance.position = Some(value).filter(|value| is_answer(value)),
+                _ => {
+                    let key = key(&value);
+                    let comparable =
+                        key.chars().any(char::is_alphanumeric) && key.chars().count() <= LONGEST_POSITION;
+                    stance.position = match pointer::read(&key) {
+                        None => comparable.then_some(value),
+                        Some(Pointer::OwnFirst) => earlier.first().copied().flatten().map(str::to_owned),
+                        Some(Pointer::OwnLast) => earlier.last().copied().flatten().map(str::to_owned),
+                        Some(Pointer::Elsewhere) => None,
+                    };
+                }
             }
         }
         stance
@@ -95,13 +131,6 @@ fn unadorned(value: &str) -> String {
         .to_owned()
 }
 
-fn is_answer(position: &str) -> bool {
-    let key = key(position);
-    key.chars().any(char::is_alphanumeric)
-        && key.chars().count() <= LONGEST_POSITION
-        && !POINTER.is_match(&key)
-}
-
 fn confidence(value: &str) -> Option<u8> {
     // A range, such as the "0-100" of the instruction echoed back, is not a number.
     let found = NUMBER.captures(value).filter(|found| found.get(4).is_none())?;
@@ -119,7 +148,7 @@ mod tests {
     use super::*;
 
     fn position(reply: &str) -> Option<String> {
-        Stance::parse(reply, false).position
+        Stance::parse(reply, false, &[]).position
     }
 
     #[test]
@@ -129,12 +158,15 @@ mod tests {
             "**Position:** Use SQLite.\r\n**Confidence**: 80%\r\n",
             "- position: **Use SQLite.**\n- confidence: 0.8",
             "## Final position\n\nUse SQLite.\n\n## Confidence\n8/10",
+            "POSITION: Use SQLite. CONFIDENCE: 80, BECAUSE: it is small",
+            "POSITION: Use SQLite.\nCONFIDENCE (0-100): about 80\n```css\nposition: fixed\n```\nposition: absolute;",
+            "POSITION: Use\nSQLite.\nPOSITION:\n1. Use SQLite.\nCONFIDENCE: High (80)",
             "POSITION: <Use SQLite.>\nCONFIDENCE: <80>",
             "立场：Use SQLite.\n信心：80（较高）",
             "POSITION: Use files.\nOn reflection:\n```\nPOSITION: Use SQLite.\nCONFIDENCE: 80\n```",
             "POSITION: Use SQLite.\nCONFIDENCE: 80\n> POSITION: a peer's, quoted",
         ] {
-            let stance = Stance::parse(reply, false);
+            let stance = Stance::parse(reply, false, &[]);
             assert_eq!(
                 (stance.position.as_deref(), stance.confidence),
                 (Some("Use SQLite."), Some(80)),
@@ -145,11 +177,11 @@ mod tests {
 
     #[test]
     fn invents_nothing() {
-        assert_eq!(Stance::parse("My position is that we should wait.", false), Stance::default());
+        assert_eq!(Stance::parse("My position is that we should wait.", false, &[]), Stance::default());
         for bad in ["high", "0-100", "250", "3/0"] {
-            assert_eq!(Stance::parse(&format!("CONFIDENCE: {bad}"), false).confidence, None, "{bad}");
+            assert_eq!(Stance::parse(&format!("CONFIDENCE: {bad}"), false, &[]).confidence, None, "{bad}");
         }
-        assert_eq!(Stance::parse("Text.\nPOSITION: Do not", true).position, None);
+        assert_eq!(Stance::parse("Text.\nPOSITION: Do not", true, &[]).position, None);
     }
 
     #[test]
@@ -163,12 +195,58 @@ mod tests {
             "我同意大家的看法",
             "<your answer in one sentence>",
             "...",
+            "<one line>",
+            "I have changed my position",
+            "I keep my position",
+            "Same as the others",
         ] {
             assert_eq!(position(&format!("POSITION: {pointer}")), None, "{pointer}");
         }
-        for answer in ["Agree on a schema first", "Use peer review", "Same-origin cookies", "No"] {
+        for answer in [
+            "Agree on a schema first",
+            "Use peer review",
+            "Same-origin cookies",
+            "No",
+            "Keep it",
+            "Keep the current view layer",
+            "保持现状",
+        ] {
             assert_eq!(position(&format!("POSITION: {answer}")).as_deref(), Some(answer));
         }
+    }
+
+    #[test]
+    fn keeping_a_position_means_the_seats_own() {
+        let kept = |words| {
+            Stance::parse(&format!("POSITION: {words}"), false, &[Some("first"), Some("last")]).position
+        };
+        for words in [
+            "I maintain my previous position.",
+            "Unchanged",
+            "No change",
+            "My stance has not changed",
+            "维持原立场",
+            "保持不变",
+        ] {
+            assert_eq!(kept(words).as_deref(), Some("last"), "{words}");
+        }
+        assert_eq!(kept("I stand by my original answer").as_deref(), Some("first"));
+        for words in ["I do not maintain my position", "I hold the same view as the others", "我改变立场"]
+        {
+            assert_eq!(kept(words), None, "{words}");
+        }
+    }
+
+    #[test]
+    fn a_position_over_several_lines_is_read_whole() {
+        assert_eq!(
+            position("POSITION:\n- Add a cache\n- never in Redis\n- Confidence: 9").unwrap(),
+            "Add a cache; never in Redis"
+        );
+        assert_eq!(
+            position("POSITION: Add a cache, but\nnever in Redis\n\nThanks!").unwrap(),
+            "Add a cache, but never in Redis"
+        );
     }
 
     #[test]

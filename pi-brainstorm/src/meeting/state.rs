@@ -194,7 +194,11 @@ pub struct State {
     pub step: u32,
     /// How many turns there were when this step was last opened.
     pub opened_at: usize,
+    /// How many turns there were when a new conclusion was last called for.
+    closed_at: usize,
     pub closing: Option<Stop>,
+    /// Whether the user asked for the conclusion after the meeting had closed, and so beyond its budget.
+    pub insisted: bool,
     pub stopped: Option<Stop>,
     pub allowance: Allowance,
     pub told: usize,
@@ -208,7 +212,9 @@ impl State {
             turns: Vec::new(),
             step: 1,
             opened_at: 0,
+            closed_at: 0,
             closing: None,
+            insisted: false,
             stopped: None,
             allowance,
             told: 0,
@@ -228,7 +234,13 @@ impl State {
                 (self.step, self.opened_at, self.closing, self.stopped) =
                     (step, self.turns.len(), None, None);
             }
-            Event::Close { reason } => (self.closing, self.stopped) = (Some(reason), None),
+            Event::Close { reason } => {
+                // A conclusion stands unless the user has spoken since.
+                if !self.since_feedback().any(|turn| turn.role == Role::Conclusion && turn.answered()) {
+                    self.closed_at = self.turns.len();
+                }
+                (self.insisted, self.closing, self.stopped) = (self.closing.is_some(), Some(reason), None);
+            }
             Event::Stop { reason } => self.stopped = Some(reason),
             Event::Budget { budget } => self.allowance = Allowance { budget, after: self.completed() },
             Event::Told { tokens } => self.told = self.told.saturating_add(tokens),
@@ -247,9 +259,15 @@ impl State {
             .filter(move |turn| turn.role == Role::Seat && turn.seat == Some(seat) && turn.answered())
     }
 
-    /// The turns of one role since the present step was opened.
+    /// The turns that came after all of the user's feedback, newest first.
+    pub fn since_feedback(&self) -> impl Iterator<Item = &Turn> {
+        self.turns.iter().rev().take_while(|turn| turn.role != Role::Feedback)
+    }
+
+    /// The turns of one role since the present step was opened, or for a conclusion, closed.
     pub fn current(&self, role: Role) -> impl Iterator<Item = &Turn> {
-        self.turns[self.opened_at..].iter().filter(move |turn| turn.role == role)
+        let from = if role == Role::Conclusion { self.opened_at.max(self.closed_at) } else { self.opened_at };
+        self.turns[from..].iter().filter(move |turn| turn.role == role)
     }
 
     /// The seats that have not been heard in the present step.
@@ -272,7 +290,7 @@ impl State {
 
     /// `Round 2` or `Cycle 2`.
     pub fn step_name(&self, step: u32) -> String {
-        format!("{} {step}", if self.setup.kind == Kind::Debate { "Cycle" } else { "Round" })
+        self.setup.kind.step_name(step)
     }
 
     pub fn seat_name(&self, seat: Option<usize>) -> &str {

@@ -8,7 +8,7 @@ use self::markdown::{escape, prose};
 use crate::meeting::report::{Position, Report, SeatReport};
 use crate::meeting::state::Status;
 use crate::meeting::{FACILITATOR, USER};
-use crate::record::{About, Entry, Kind, names};
+use crate::record::{About, Entry, names};
 
 const STYLE: &str = include_str!("page.css");
 /// As many camps as `page.css` has colours for; later ones reuse them, and keep their numbers.
@@ -60,7 +60,6 @@ fn verdict(report: &Report) -> String {
 
 /// A row for each seat and a column for each step, in which equal positions share a number and a colour.
 fn movement(report: &Report) -> String {
-    let word = if report.kind == Kind::Debate { "Cycle" } else { "Round" };
     let mut html = "<section id=\"positions\"><h2>How positions moved</h2>".to_owned();
     for seat in &report.seats {
         let _ = write!(
@@ -71,7 +70,7 @@ fn movement(report: &Report) -> String {
         );
         let mut before = None;
         for step in 1..=report.step {
-            let phase = format!("{word} {step}");
+            let phase = report.kind.step_name(step);
             if let Some(position) = seat.positions.iter().find(|position| position.step == step) {
                 html += &cell(
                     &phase,
@@ -135,7 +134,7 @@ fn rounds(entries: &[Entry], report: Option<&Report>) -> String {
         let _ = write!(html, "<h3 class=\"phase\">{}</h3><div class=\"round\">", escape(&phase[0].row.phase));
         for Entry { row, content } in phase {
             let class = if [USER, FACILITATOR].contains(&row.speaker.as_str()) { "aside" } else { "seat" };
-            let gist = row.title.as_deref().filter(|title| !title.is_empty()).unwrap_or(&row.summary);
+            let gist = row.gist();
             let gist = if class == "aside" && report.is_some() && !gist.starts_with('[') {
                 String::new()
             } else {

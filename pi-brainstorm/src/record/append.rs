@@ -4,13 +4,13 @@
 //! is known without reading anything. An append first replaces the seal with the row it is about
 //! to write, so a kill at any moment leaves a broken seal, and the next writer finishes the job.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::time::SystemTime;
 
 use anyhow::Result;
 use cap_std::fs::OpenOptions;
 use serde::{Deserialize, Serialize};
-use shared::{Problem, clock};
+use shared::{Problem, clock, files};
 
 use super::folder::{Folder, Keep, LARGEST_FILE};
 use super::{BLACKBOARD, ENTRIES, INDEX, PATIENCE, Record, Row, WRITE_LOCK, blackboard, index, names};
@@ -50,6 +50,17 @@ pub(super) struct Look {
 pub(super) struct Tally {
     pub count: u64,
     pub highest: u64,
+}
+
+/// Text to be stored. Bytes in another encoding are refused, since they would be stored as garbage.
+pub fn read_body(source: impl Read, limit: u64, what: &str) -> Result<String> {
+    let bytes = files::read_limited(source, limit, what)?;
+    let text = files::decode(&bytes);
+    if text.contains('\u{fffd}') && std::str::from_utf8(&bytes).is_err() {
+        let problem = Problem::new("usage", format!("{what} is not UTF-8 text"));
+        return Err(problem.hint("convert it, with iconv for example").into());
+    }
+    Ok(text.into_owned())
 }
 
 fn label(what: &str, text: &str, limit: usize) -> Result<String, Problem> {

@@ -20,6 +20,11 @@ impl Kind {
             Self::Debate => "debate",
         }
     }
+
+    /// `Round 2` or `Cycle 2`.
+    pub fn step_name(self, step: u32) -> String {
+        format!("{} {step}", if self == Self::Debate { "Cycle" } else { "Round" })
+    }
 }
 
 /// The top of a blackboard: in the original's meetings, the only place that holds their kind.

@@ -50,10 +50,14 @@ impl Row {
         serde_json::to_string(self).expect("strings serialize") + "\n"
     }
 
+    /// The title, or else the summary.
+    pub fn gist(&self) -> &str {
+        self.title.as_deref().filter(|title| !title.is_empty()).unwrap_or(&self.summary)
+    }
+
     /// What an entry's file begins with.
     pub fn heading(&self) -> String {
-        let title = self.title.as_deref().filter(|title| !title.is_empty()).unwrap_or(&self.summary);
-        format!("# {} ({}): {title}\n\n", self.speaker, self.phase)
+        format!("# {} ({}): {}\n\n", self.speaker, self.phase, self.gist())
     }
 
     /// The text of this row's file without its heading.

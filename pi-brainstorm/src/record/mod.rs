@@ -20,7 +20,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 use shared::{Observer, Problem, files, text};
 
-pub use self::append::{Draft, LARGEST_BODY};
+pub use self::append::{Draft, LARGEST_BODY, read_body};
 use self::blackboard::Header;
 pub use self::blackboard::Kind;
 use self::folder::Folder;

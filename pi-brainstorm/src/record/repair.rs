@@ -17,7 +17,7 @@ use super::{BLACKBOARD, ENTRIES, INDEX, MANIFEST, Manifest, PATIENCE, Record, Ro
 #[serde(rename_all = "camelCase")]
 pub struct Repair {
     pub entry_count: u64,
-    /// Entry files that the index lacked.
+    /// Entries that lacked their row or their file, and have it again.
     pub recovered: Vec<String>,
     /// Index lines that could not be read.
     pub dropped_lines: usize,
@@ -30,9 +30,21 @@ pub struct Repair {
 
 impl Record {
     /// Rebuilds whatever does not match the stored entries. A sound meeting is left as it is.
-    pub fn repair(&self) -> Result<Repair> {
+    /// `elsewhere` gives the body of a row whose file is gone, if a copy was kept.
+    pub fn repair<'a>(&self, elsewhere: impl Fn(&Row) -> Option<&'a str>) -> Result<Repair> {
         let _lock = self.folder.lock(WRITE_LOCK, PATIENCE)?;
-        Ok(self.settle(&self.folder.ensure_child(ENTRIES)?, true)?.1)
+        let (entries, mut restored) = (self.folder.ensure_child(ENTRIES)?, Vec::new());
+        for row in self.index(usize::MAX)?.rows {
+            if let Some(name) = index::entry_file(&row.path).filter(|name| !entries.has(name))
+                && let Some(body) = elsewhere(&row)
+            {
+                entries.create(name, &(row.heading() + body))?;
+                restored.push(row.path);
+            }
+        }
+        let mut report = self.settle(&entries, true)?.1;
+        report.recovered.extend(restored);
+        Ok(report)
     }
 
     /// Checks the index against the entry files, under the write lock. The blackboard is compared

@@ -23,6 +23,11 @@ impl<'a> Shelf<'a> {
         Self { places }
     }
 
+    /// Whether `path` lies among some project's meetings.
+    pub fn holds(path: &Path) -> bool {
+        path.iter().any(|part| part == ROOT)
+    }
+
     fn root(&self) -> Result<Option<Folder>> {
         Folder::trusted(&self.places.project)?.child(ROOT)
     }

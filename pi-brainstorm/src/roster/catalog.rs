@@ -44,6 +44,10 @@ const PREMIUM_PRICE: f64 = 35.0;
 pub struct Model {
     pub provider: String,
     pub id: String,
+    /// What Pi's model picker shows.
+    pub name: String,
+    /// Pi's order among the models that a fragment matches, lowest first.
+    pub rank: f64,
     pub context_window: Option<usize>,
     /// Dollars per million output tokens.
     pub price: f64,
@@ -68,7 +72,7 @@ impl Model {
     }
 
     /// Greater is better: the user's own choice, else the newest full-size model at a usual price.
-    fn rank(&self) -> impl Ord + use<> {
+    fn merit(&self) -> impl Ord + use<> {
         let id = self.id.to_lowercase();
         let full_size = !id.split(|c: char| !c.is_ascii_alphanumeric()).any(|word| VARIANTS.contains(&word));
         // Dates and parameter counts are not versions.
@@ -81,7 +85,7 @@ impl Model {
 /// Up to four models, each from another provider where there are enough of them.
 pub fn default_panel(models: &[Model]) -> Vec<&Model> {
     let mut ranked: Vec<&Model> = models.iter().collect();
-    ranked.sort_by_cached_key(|model| std::cmp::Reverse(model.rank()));
+    ranked.sort_by_cached_key(|model| std::cmp::Reverse(model.merit()));
     // A gateway offers many families; a provider that offers one should be the one to seat it.
     let breadth = |provider: &str| {
         FAMILIES
@@ -122,37 +126,75 @@ pub fn default_panel(models: &[Model]) -> Vec<&Model> {
     panel
 }
 
-/// The model that `wanted` (`provider/id` or `id`, then perhaps `:thinking`) names exactly, and
-/// the thinking level. Pi would match a fragment, and so run a model that nobody chose.
-pub fn find<'a>(models: &'a [Model], wanted: &str) -> Result<(&'a Model, Option<String>), String> {
-    let named = |name: &str| -> Vec<&Model> {
-        let full: Vec<&Model> =
-            models.iter().filter(|model| model.reference().eq_ignore_ascii_case(name)).collect();
-        if full.is_empty() {
-            models.iter().filter(|model| model.id.eq_ignore_ascii_case(name)).collect()
-        } else {
-            full
-        }
+/// What a participant's `model` comes to.
+#[derive(Debug)]
+pub struct Found<'a> {
+    pub model: &'a Model,
+    pub thinking: Option<String>,
+    /// `false` if only a fragment, such as `sonnet`, was given.
+    pub exact: bool,
+}
+
+fn named<'a>(models: &'a [Model], name: &str) -> Vec<&'a Model> {
+    let full: Vec<&Model> =
+        models.iter().filter(|model| model.reference().eq_ignore_ascii_case(name)).collect();
+    if full.is_empty() {
+        models.iter().filter(|model| model.id.eq_ignore_ascii_case(name)).collect()
+    } else {
+        full
+    }
+}
+
+/// What `pi --model` would take a fragment for, so that a config seats whom it did in the original:
+/// of the models that hold it, those of the lowest rank, undated before dated, then the last by id.
+fn matching<'a>(models: &'a [Model], name: &str) -> Vec<&'a Model> {
+    let name = name.to_lowercase();
+    let holds = |model: &Model, part: &str| {
+        !part.is_empty() && [&model.id, &model.name].iter().any(|text| text.to_lowercase().contains(part))
     };
+    let of_its_provider = |model: &&Model| {
+        name.strip_prefix(&format!("{}/", model.provider.to_lowercase()))
+            .is_some_and(|part| holds(model, part))
+    };
+    let mut matches: Vec<&Model> = models.iter().filter(of_its_provider).collect();
+    if matches.is_empty() {
+        matches.extend(models.iter().filter(|model| holds(model, &name)));
+    }
+    let order = |model: &Model| {
+        let dated =
+            model.id.rsplit_once('-').is_some_and(|(_, end)| end.len() == 8 && end.parse::<u32>().is_ok());
+        (!dated, model.id.to_lowercase())
+    };
+    let best = matches
+        .iter()
+        .copied()
+        .max_by(|a, b| b.rank.total_cmp(&a.rank).then_with(|| order(a).cmp(&order(b))));
+    matches.retain(|model| best.is_some_and(|best| best.id == model.id));
+    matches
+}
+
+/// The model that `wanted` means: `provider/id`, `id` or a fragment of one, then perhaps `:thinking`.
+pub fn find<'a>(models: &'a [Model], wanted: &str) -> Result<Found<'a>, String> {
     let (name, thinking) = match wanted.rsplit_once(':') {
-        Some((name, level)) if THINKING_LEVELS.contains(&level) && named(wanted).is_empty() => {
+        Some((name, level)) if THINKING_LEVELS.contains(&level) && named(models, wanted).is_empty() => {
             (name, Some(level))
         }
         _ => (wanted, None),
     };
+    let candidates = named(models, name);
+    let exact = !candidates.is_empty();
+    let candidates = if exact { candidates } else { matching(models, name) };
     let list =
         |models: &[&Model]| models.iter().take(3).map(|m| m.reference()).collect::<Vec<_>>().join(", ");
-    match named(name).as_slice() {
-        [model] => Ok((model, thinking.map(str::to_owned))),
-        [] if models.is_empty() => Err(format!("Pi cannot call {name}: it is logged in to no provider")),
+    match candidates.as_slice() {
+        [model] => Ok(Found { model, thinking: thinking.map(str::to_owned), exact }),
+        [] if models.is_empty() => {
+            Err(format!("Pi cannot call {name}: it is logged in to no provider; use /login there"))
+        }
         [] => {
             let name = name.to_lowercase();
-            let distance = |model: &Model| {
-                let reference = model.reference().to_lowercase();
-                (!reference.contains(&name), strsim::levenshtein(&reference, &name))
-            };
             let mut nearest: Vec<&Model> = models.iter().collect();
-            nearest.sort_by_cached_key(|model| distance(model));
+            nearest.sort_by_cached_key(|model| strsim::levenshtein(&model.reference().to_lowercase(), &name));
             Err(format!("Pi has no login that offers {wanted}; the nearest are {}", list(&nearest)))
         }
         several => Err(format!("several providers offer {name}; write one of {}", list(several))),
@@ -198,13 +240,22 @@ mod tests {
     }
 
     #[test]
-    fn names_must_be_exact() {
-        let models = catalog("a/alpha-large a/qwen:7b a/twin b/twin gate/z-ai/glm");
-        let found = |wanted| find(&models, wanted).map(|(model, thinking)| (model.reference(), thinking));
+    fn an_exact_name_wins_and_a_fragment_is_read_as_pi_reads_it() {
+        let models = catalog(
+            "a/alpha-large a/qwen:7b a/twin b/twin gate/z-ai/glm c/sonnet-4 c/sonnet-5 c/sonnet-5-20260101",
+        );
+        let found = |wanted| find(&models, wanted).map(|found| (found.model.reference(), found.thinking));
         assert_eq!(found("A/Alpha-Large:xhigh"), Ok(("a/alpha-large".into(), Some("xhigh".into()))));
         assert_eq!(found("qwen:7b"), Ok(("a/qwen:7b".into(), None)));
         assert_eq!(found("z-ai/glm:low"), Ok(("gate/z-ai/glm".into(), Some("low".into()))));
-        assert!(found("alpha").unwrap_err().contains("nearest are a/alpha-large"));
+        assert_eq!(found("Sonnet:high"), Ok(("c/sonnet-5".into(), Some("high".into()))));
+        assert_eq!(found("sonnet-4"), Ok(("c/sonnet-4".into(), None)));
+        assert_eq!(found("b/twi"), Ok(("b/twin".into(), None)));
+        for unknown in ["a/sonnet", "a/", ":high"] {
+            assert!(found(unknown).is_err(), "{unknown}");
+        }
+        assert!(found("a/alpha-lorge").unwrap_err().contains("nearest are a/alpha-large"));
+        assert!(found("twi").unwrap_err().contains("a/twin, b/twin"));
         assert!(found("twin").unwrap_err().contains("a/twin, b/twin"));
     }
 }

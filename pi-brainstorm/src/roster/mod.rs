@@ -12,10 +12,13 @@ use serde::Serialize;
 use shared::{Observer, Places, Problem, observer::Silent};
 
 use self::catalog::Model;
-use crate::config::{Config, MOST_SEATS, Participant, Via};
-use crate::meeting::is_reserved_speaker;
+use crate::config::{Access, Config, MOST_SEATS, Participant, Via, free_name};
 use crate::seat::bridge::Bridge;
 use crate::seat::{Route, Seat, command, endpoint, pi};
+
+/// What to do about a seat that cannot be reached.
+pub const ADVICE: &str =
+    "correct the config, or pick seats with --model; `pi --list-models` shows what Pi can call";
 
 /// A running Pi, and the models that it can call.
 type Connection = (Arc<Bridge>, Vec<Model>);
@@ -107,7 +110,7 @@ impl<'a> Roster<'a> {
         let in_role = |position, name: Option<&str>, wanted: &str| match configured(wanted) {
             Some(known) => Participant {
                 via: known.via,
-                configured: true,
+                configured_as: known.configured_as.clone(),
                 access: known.access.clone(),
                 ..roles::participant(position, name, &known.model)
             },
@@ -120,12 +123,11 @@ impl<'a> Roster<'a> {
         for (position, wanted) in models.iter().enumerate() {
             let mut seat = configured(wanted).cloned().unwrap_or_else(|| {
                 let model = self.pi().ok().and_then(|(_, models)| catalog::find(models, wanted).ok());
-                in_role(position, Some(model.map_or(wanted, |(model, _)| model.short_name())), wanted)
+                in_role(position, Some(model.map_or(wanted, |found| found.model.short_name())), wanted)
             });
-            if is_reserved_speaker(&seat.display_name)
-                || panel.iter().any(|p| p.display_name == seat.display_name)
-            {
-                seat = in_role(position, Some(&format!("{} {}", seat.display_name, position + 1)), wanted);
+            let name = free_name(&seat.display_name, &panel);
+            if name != seat.display_name {
+                seat = in_role(position, Some(&name), wanted);
             }
             panel.push(seat);
         }
@@ -138,18 +140,25 @@ impl<'a> Roster<'a> {
         let own = Config::of_user(self.places, &Silent)?;
         let known = || self.config.participants.iter().chain(&own.participants);
         let today = |old: &Participant| {
-            let named = known().find(|new| new.display_name == old.display_name);
-            match named.or_else(|| known().find(|new| (new.via, &new.model) == (old.via, &old.model))) {
-                Some(new) if old.configured => Participant {
-                    model: new.model.clone(),
-                    via: new.via,
-                    access: new.access.clone(),
-                    ..old.clone()
-                },
-                _ => old.clone(),
-            }
+            let Some(name) = &old.configured_as else { return old.clone() };
+            // By name alone: the same model at another endpoint is another party.
+            let Some(new) = known().find(|new| new.display_name == *name) else {
+                let access = Access { tools: vec!["none".into()], ..Access::default() };
+                return Participant { access, ..old.clone() };
+            };
+            Participant { model: new.model.clone(), via: new.via, access: new.access.clone(), ..old.clone() }
         };
         Ok(stored.iter().map(today).collect())
+    }
+
+    fn through_pi(&self, who: &Participant) -> Result<Box<dyn Route>, String> {
+        let (bridge, models) = self.pi()?;
+        let found = catalog::find(models, &who.model)?;
+        if !found.exact {
+            let (name, model) = (&who.display_name, found.model.reference());
+            self.observer.warn(&format!("{name}: no model is named {}, so {model} is seated", who.model));
+        }
+        pi::route(who, bridge, found, self.places)
     }
 
     /// Checks every participant. One that cannot be reached gets a seat that says why.
@@ -167,7 +176,7 @@ impl<'a> Roster<'a> {
             let routes = participants.iter().zip(asked).map(|(participant, asked)| match asked {
                 Some(thread) => thread.join().expect("the check does not panic"),
                 None if participant.via == Via::Command => command::Program::find(participant, places),
-                None => self.pi().and_then(|(bridge, models)| pi::route(participant, bridge, models, places)),
+                None => self.through_pi(participant),
             });
             routes.collect()
         });
@@ -213,6 +222,5 @@ pub fn require_all(seats: &[Seat]) -> Result<(), Problem> {
         seats.len(),
         problems.join("\n")
     );
-    Err(Problem::new("roster", message)
-        .hint("correct the config, or pick seats with --model; `pi --list-models` shows what Pi can call"))
+    Err(Problem::new("roster", message).hint(ADVICE))
 }

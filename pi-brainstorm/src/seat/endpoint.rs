@@ -130,18 +130,13 @@ impl Endpoint {
         let body = files::read_limited(response, 1 << 20, "the error").unwrap_or_default();
         let body = files::decode(&body);
         let reason = self.complaint(&serde_json::from_str(&body).unwrap_or_else(|_| json!(body)));
-        let remedy = match status.as_u16() {
-            429 if body.contains("insufficient_quota") => Remedy::None,
-            413 => Remedy::Shorten,
-            400 | 422 | 500 if is_overflow(&body) => Remedy::Shorten,
-            408 | 409 | 425 | 429 | 500 | 502.. => Remedy::Wait(wait.map(Duration::from_secs)),
-            _ => Remedy::None,
-        };
+        let remedy = remedy(status.as_u16().into(), &body, wait.map(Duration::from_secs));
         Failure::new(
             format!(
                 "HTTP {}: {}",
                 status.as_u16(),
-                if reason.trim().is_empty() {
+                // A gateway's error page says no more than its status.
+                if reason.trim().is_empty() || reason.trim_start().starts_with('<') {
                     status.canonical_reason().unwrap_or_default()
                 } else {
                     &reason
@@ -215,7 +210,10 @@ impl Endpoint {
     fn absorb(&self, chunk: &Value, received: &mut Received) -> Result<(), Failure> {
         if !chunk["error"].is_null() {
             let reason = self.complaint(chunk);
-            let remedy = if is_overflow(&reason) { Remedy::Shorten } else { Remedy::Wait(None) };
+            // Gateways that have already sent 200 put the real status here.
+            let status =
+                chunk["error"]["code"].as_u64().filter(|code| (400..600).contains(code)).unwrap_or(500);
+            let remedy = remedy(status, &reason, None);
             return Err(Failure::new(reason, remedy));
         }
         let choice = &chunk["choices"][0];
@@ -239,9 +237,16 @@ impl Endpoint {
     }
 }
 
-fn is_overflow(words: &str) -> bool {
+/// What can be done about an error with this status and these words.
+fn remedy(status: u64, words: &str, wait: Option<Duration>) -> Remedy {
     let words = words.to_lowercase();
-    OVERFLOW.iter().any(|sign| words.contains(sign))
+    match status {
+        429 if words.contains("insufficient_quota") => Remedy::None,
+        413 => Remedy::Shorten { read: 0 },
+        400 | 422 | 500 if OVERFLOW.iter().any(|sign| words.contains(sign)) => Remedy::Shorten { read: 0 },
+        408 | 409 | 425 | 429 | 500 | 502.. => Remedy::Wait(wait),
+        _ => Remedy::None,
+    }
 }
 
 #[derive(Default)]

@@ -79,7 +79,10 @@ pub enum Remedy {
     None,
     /// Try again, after the pause that the provider asked for if it did.
     Wait(Option<Duration>),
-    Shorten,
+    /// The prompt was too long, with the `read` tokens that tools had added to it.
+    Shorten {
+        read: usize,
+    },
     /// The Pi that we run inside is gone, which is no fault of the seat.
     Abort,
 }
@@ -183,8 +186,8 @@ impl Seat {
     ) -> Result<Reply, Failure> {
         let route = self.route.as_ref().map_err(|why| Failure::new(why, Remedy::None))?;
         let (mut pauses, mut shortenings, mut partial) = (PAUSES.into_iter(), 0, String::new());
+        let mut window = self.window();
         loop {
-            let window = self.window();
             let for_answer =
                 self.participant.access.max_output_tokens.unwrap_or((window / 4).min(32_000)).min(window / 2);
             let for_tools = if brief.tools { window / 8 } else { 0 };
@@ -196,7 +199,11 @@ impl Seat {
             let request =
                 Request { system: &brief.system, prompt: &prompt, tools: brief.tools, room, deadline };
             let mut failure = match route.call(&request, usage).and_then(tidy) {
-                Ok(reply) => return Ok(reply),
+                Ok(reply) => {
+                    // Only a smaller window that helped is remembered.
+                    self.window.store(window, Ordering::Relaxed);
+                    return Ok(reply);
+                }
                 Err(failure) => failure,
             };
             failure.reason = text::one_line(&failure.reason, 600);
@@ -210,15 +217,19 @@ impl Seat {
                     None
                 }
                 Remedy::Wait(asked) => pauses.next().map(|usual| asked.unwrap_or(usual)),
-                Remedy::Shorten if shortenings < MOST_SHORTENINGS && for_record > 100 => {
+                Remedy::Shorten { read } if shortenings < MOST_SHORTENINGS && for_record > 100 => {
                     shortenings += 1;
-                    self.window
-                        .store((sent + for_answer.min(sent / 3)).min(window) * 3 / 5, Ordering::Relaxed);
+                    let refused = sent + read;
+                    window = (refused + for_answer.min(refused / 3)).min(window) * 3 / 5;
                     Some(Duration::ZERO)
                 }
-                Remedy::Shorten | Remedy::None => None,
+                Remedy::Shorten { .. } | Remedy::None => None,
             };
             let Some(pause) = pause.filter(|pause| *pause < request.time_left()) else {
+                if let (Some(_), Remedy::Wait(Some(asked))) = (pause, failure.remedy) {
+                    failure.reason =
+                        format!("{}; it asks for a wait of {} s", failure.reason, asked.as_secs());
+                }
                 // Words that were paid for are kept, and marked.
                 return tidy(Reply { text: partial, cut_off: Some(failure.reason.clone()), model: None })
                     .map_err(|_| failure);
@@ -229,12 +240,24 @@ impl Seat {
     }
 }
 
+fn without_reasoning(text: &str) -> &str {
+    for (open, close) in [("<think>", "</think>"), ("<thinking>", "</thinking>")] {
+        let (thoughts, answer) = text.split_once(close).unwrap_or((text, ""));
+        // Some chat templates write the opening tag themselves. A reply about these tags has both, or a code block.
+        let opened_for_it =
+            thoughts.ends_with('\n') && !thoughts.contains(open) && thoughts.matches("```").count() % 2 == 0;
+        if text.starts_with(open) || opened_for_it {
+            return answer;
+        }
+    }
+    text
+}
+
 /// A reply without the model's private reasoning, and within the limit. An empty one is a failure.
 fn tidy(mut reply: Reply) -> Result<Reply, Failure> {
     let mut text = reply.text.trim_start_matches('\u{feff}').trim();
-    if let Some(thoughts) = text.strip_prefix("<think>") {
-        text = thoughts.split_once("</think>").map_or("", |(_, answer)| answer.trim());
-    }
+    let spoke = !text.is_empty();
+    text = without_reasoning(text).trim();
     if text.len() > LONGEST_REPLY {
         text = &text[..text.floor_char_boundary(LONGEST_REPLY)];
         reply.cut_off = Some("longer than 1 MiB".into());
@@ -243,6 +266,7 @@ fn tidy(mut reply: Reply) -> Result<Reply, Failure> {
     match &reply.cut_off {
         _ if !reply.text.is_empty() => Ok(reply),
         Some(why) => Err(Failure::new(format!("no answer before it was cut off: {why}"), Remedy::None)),
+        None if spoke => Err(Failure::new("the reply was all reasoning, with no answer", Remedy::Wait(None))),
         None => Err(Failure::new("the reply was empty", Remedy::Wait(None))),
     }
 }

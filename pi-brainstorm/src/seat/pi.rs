@@ -12,7 +12,7 @@ use super::project::{self, Project};
 use super::{Failure, Remedy, Reply, Request, Route, Usage};
 use crate::config::Participant;
 use crate::meeting::fit;
-use crate::roster::catalog::{self, Model};
+use crate::roster::catalog::{Found, Model};
 
 /// How often a seat may call tools before it is told to answer.
 const TOOL_TURNS: usize = 12;
@@ -28,14 +28,13 @@ struct Direct {
     project: Project,
 }
 
-/// The way to a participant's model, if Pi has a login that offers it.
+/// The way to the model that was found for a participant.
 pub fn route(
     participant: &Participant,
     bridge: &Arc<Bridge>,
-    models: &[Model],
+    Found { model, thinking, .. }: Found,
     places: &Places,
 ) -> Result<Box<dyn Route>, String> {
-    let (model, thinking) = catalog::find(models, &participant.model)?;
     let listed = &participant.access.tools;
     let mut tools = if listed.is_empty() { project::TOOLS.map(str::to_owned).into() } else { listed.clone() };
     // The meeting writes the record itself, and decides what a seat may read of it.
@@ -81,7 +80,8 @@ impl Direct {
         let mut tools: Vec<Value> =
             self.tools.iter().filter(|_| request.tools).map(|tool| project::declaration(tool)).collect();
         let mut messages = vec![json!({ "role": "user", "content": request.prompt, "timestamp": now() })];
-        let mut room = request.room.saturating_sub(fit::tokens(&json!(tools).to_string()));
+        let room = request.room.saturating_sub(fit::tokens(&json!(tools).to_string()));
+        let mut read = 0;
         // Providers route by it, which keeps their cache warm between tool calls.
         let session = format!("{:032x}", fastrand::u128(..));
         for turn in 0..TOOL_TURNS + 2 {
@@ -92,7 +92,7 @@ impl Direct {
             let calls: Vec<&Value> = parts(&message, "toolCall").collect();
             if message["stopReason"] != "toolUse" || calls.is_empty() {
                 let remedy = match (result["overflow"].as_bool(), result["retryable"].as_bool()) {
-                    (Some(true), _) => Remedy::Shorten,
+                    (Some(true), _) => Remedy::Shorten { read },
                     (_, Some(true)) => Remedy::Wait(None),
                     _ => Remedy::None,
                 };
@@ -110,10 +110,11 @@ impl Direct {
                 }
                 continue;
             }
-            room = room.saturating_sub(fit::tokens(&message["content"].to_string()));
+            read += fit::tokens(&message["content"].to_string());
             messages.push(message.clone());
             for (done, call) in calls.iter().enumerate() {
                 let name = call["name"].as_str().unwrap_or_default();
+                let room = room.saturating_sub(read);
                 let found = if turn >= TOOL_TURNS || room < 100 {
                     Err("There is no room for more reading. Give your answer now.".into())
                 } else if tools.iter().any(|tool| tool["name"] == name) {
@@ -124,7 +125,7 @@ impl Direct {
                 let failed = found.is_err();
                 let text =
                     found.map_or_else(|why| why, |text| fit::shorten(&text, room / (calls.len() - done + 1)));
-                room = room.saturating_sub(fit::tokens(&text));
+                read += fit::tokens(&text);
                 messages.push(json!({
                     "role": "toolResult", "toolCallId": call["id"], "toolName": name,
                     "content": [{ "type": "text", "text": text }], "isError": failed, "timestamp": now(),
@@ -140,7 +141,7 @@ impl Direct {
         }
         let mut call = json!({
             "op": "complete", "provider": self.model.provider, "model": self.model.id, "sessionId": session,
-            "thinking": self.thinking, "maxTokens": self.max_output_tokens,
+            "thinking": self.thinking.as_deref().unwrap_or("medium"), "maxTokens": self.max_output_tokens,
             "timeoutMs": request.time_left().as_millis() as u64 + 2,
         });
         call["context"] = context;

@@ -15,11 +15,10 @@ use shared::{Places, files, text};
 /// The tools that every Pi seat has unless the config says otherwise.
 pub const TOOLS: [&str; 4] = ["read", "grep", "find", "ls"];
 /// Never shown, ignored or not: other seats' answers, git's history, and the usual homes of keys.
-const PRIVATE: [&str; 13] = [
+const PRIVATE: [&str; 20] = [
     ".pi-meetings",
     ".pi",
     ".git",
-    ".envrc",
     ".ssh",
     ".aws",
     ".gnupg",
@@ -29,7 +28,17 @@ const PRIVATE: [&str; 13] = [
     ".git-credentials",
     ".pi-brainstorm.yaml",
     ".openviking",
+    ".pgpass",
+    ".kube",
+    ".docker",
+    ".dev.vars",
+    "id_rsa",
+    "id_dsa",
+    "id_ecdsa",
+    "id_ed25519",
 ];
+/// Endings of files that hold keys.
+const PRIVATE_ENDINGS: [&str; 6] = ["env", "pem", "key", "p12", "pfx", "tfstate"];
 const LARGEST_FILE: u64 = 8 << 20;
 const LARGEST_OUTPUT: usize = 50_000;
 
@@ -161,17 +170,22 @@ impl Project {
     }
 
     fn shows(&self, entry: &DirEntry) -> bool {
-        let name = entry.file_name().to_string_lossy().to_lowercase();
-        let dotenv =
-            name.starts_with(".env.") || name.rsplit_once('.').is_some_and(|(_, ending)| ending == "env");
         let plain = entry.file_type().is_some_and(|kind| kind.is_file() || kind.is_dir());
-        plain && !dotenv && !PRIVATE.contains(&name.as_str()) && !entry.path().starts_with(&self.agent_dir)
+        plain && !is_private(entry.path()) && !entry.path().starts_with(&self.agent_dir)
     }
 
     fn shown(&self, entry: &DirEntry) -> String {
         let path = entry.path().strip_prefix(self.root()).unwrap_or(entry.path());
         format!("{}{}", path.display(), if is_file(entry) { "" } else { "/" })
     }
+}
+
+/// Whether the last name in `path` is one that usually holds secrets.
+pub fn is_private(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    name.starts_with(".env")
+        || PRIVATE.contains(&name.as_str())
+        || name.rsplit_once('.').is_some_and(|(_, ending)| PRIVATE_ENDINGS.contains(&ending))
 }
 
 fn is_file(entry: &DirEntry) -> bool {
@@ -211,13 +225,17 @@ fn listing(lines: impl Iterator<Item = String>, limit: usize) -> String {
 mod tests {
     use super::*;
 
-    const HIDDEN: [&str; 9] = [
+    const HIDDEN: [&str; 13] = [
+        ".env-production",
+        ".env~",
+        "api/id_ed25519",
+        "api/tls.key",
         ".env",
         "api/.env.local",
         "api/prod.ENV",
         ".pi-meetings/m/entries/0001.md",
         "build/out.txt",
-        "api/key.pem",
+        "api/out.log",
         "agent/auth.json",
         ".git/config",
         "../outside.txt",
@@ -227,7 +245,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let root = dir.path().join("project");
         let visible =
-            [("src/main.rs", "one\nword two\nthree"), (".gitignore", "build/"), ("api/.gitignore", "*.pem")];
+            [("src/main.rs", "one\nword two\nthree"), (".gitignore", "build/"), ("api/.gitignore", "*.log")];
         for (path, text) in HIDDEN.map(|path| (path, "word SECRET")).into_iter().chain(visible) {
             std::fs::create_dir_all(root.join(path).parent().unwrap()).unwrap();
             std::fs::write(root.join(path), text).unwrap();

@@ -1,0 +1,64 @@
+//! Words that point at an answer without giving one. Two seats can write the same ones and mean
+//! different things, so they must never be compared as positions.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::stance::pattern;
+
+pub enum Pointer {
+    /// "I keep my position."
+    OwnLast,
+    /// "I stand by my original answer."
+    OwnFirst,
+    /// "I agree with the others."
+    Elsewhere,
+}
+
+/// Words for a position. A sentence with one of them, and otherwise only the words below, is about
+/// a position instead of being one.
+const NOUNS: &str = "position|stance|view|opinion|answer|recommendation|立场|观点|看法|意见|结论";
+const KEEPING: &str = "maintain(?:s|ed)?|keep(?:s|ing)?|kept|holds?|held|stand(?:s|ing)?|stick(?:ing)?|retain|reaffirm|remains?|stays?\
+                       |same|unchanged|no change|(?:not|hasn't|haven't) changed|维持|保持|坚持|不变|[没未]有?改?变化?|相同|一致";
+const FILLER: &str = "i|i'm|am|we|my|our|the|it|is|has|have|still|firm(?:ly)?|as|by|to|with|in|from|of|before|previous|prior|earlier\
+                      |last|current|stated|original|initial|first|round|cycle|[0-9]|我们?|的|仍然?|依然|继续|原[有来先]?|[之先此]前|上一?轮|[与和]";
+const OTHER: &str = "not|do|don't|no|longer|changed?|revised?|withdraw|concede|adopt|accept|share|support|now|a|new|your|their\
+                     |others?|peers?|panel|group|majority|consensus|above|改变|放弃|接受|支持|同意|不再?|大家|多数|其他人?";
+
+fn made_of(lists: &[&str]) -> Regex {
+    pattern(&format!("^(?:(?:{})[ ,，;:-]*)+$", lists.join("|")))
+}
+
+static NOUN: LazyLock<Regex> = LazyLock::new(|| pattern(NOUNS));
+static KEEPS: LazyLock<Regex> = LazyLock::new(|| pattern(KEEPING));
+static ABOUT_OWN: LazyLock<Regex> = LazyLock::new(|| made_of(&[NOUNS, KEEPING, FILLER]));
+static ABOUT_ANY: LazyLock<Regex> = LazyLock::new(|| made_of(&[NOUNS, KEEPING, FILLER, OTHER]));
+static UNCHANGED: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(concat!(
+        r"^(?:(?:still |remains )?(?:unchanged|no changes?|(?:the )?same)",
+        r"(?: (?:as|from|since) (?:before|(?:in )?(?:the |my )?(?:last|previous) (?:time|round|cycle)|(?:in )?(?:round|cycle) [0-9]+))?",
+        r"|as before|(?:保持|维持)?不变|同前)$",
+    ))
+});
+static ELSEWHERE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(concat!(
+        r"(?-u:\b)peer [a-p](?-u:\b)",
+        r"|^(?:i |we )?(?:all |fully |completely |broadly |also |still )?(?:agreed?|concur)",
+        r"(?:$|[,;!.]| with (?:you|every|all|both|the (?:other|group|panel|majority|consensus|above|rest)|my (?:peer|colleague)))",
+        r"|^(?:(?:the )?same as (?:before|above|my|the other|last).*|as above|see above|n/a|undecided|同上)$",
+        r"|^我?(?:也|完全)?(?:同意|赞同)(?:$|大家|各位|以上|上述|其他)",
+        // Small models hand the instruction back.
+        r"|your answer in one|^(?:in )?(?:one|a) (?:short )?(?:line|sentence)$",
+    ))
+});
+
+/// Where a position points, given in lower case; `None` if it is an answer.
+pub fn read(words: &str) -> Option<Pointer> {
+    let about_one = NOUN.is_match(words);
+    if UNCHANGED.is_match(words) || (about_one && ABOUT_OWN.is_match(words) && KEEPS.is_match(words)) {
+        let first = ["original", "initial", "first"].iter().any(|word| words.contains(word));
+        return Some(if first { Pointer::OwnFirst } else { Pointer::OwnLast });
+    }
+    (ELSEWHERE.is_match(words) || (about_one && ABOUT_ANY.is_match(words))).then_some(Pointer::Elsewhere)
+}
