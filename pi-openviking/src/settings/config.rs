@@ -10,7 +10,7 @@ use shared::config::{Layer, Scope, Settings};
 use shared::http::Url;
 use shared::{Places, Problem, text};
 
-use super::Home;
+use super::{Home, bypass};
 
 const TEMPLATE: &str = include_str!("template.jsonc");
 
@@ -133,6 +133,11 @@ impl Config {
             shown: Settings::default(),
         };
         file.refuse_unknown(&file.layer.values, "")?;
+        for pattern in &config.bypass_patterns {
+            if let Some(flaw) = bypass::flaw(pattern) {
+                return Err(file.layer.invalid("bypassPatterns", format!("cannot use `{pattern}`: {flaw}")));
+            }
+        }
         config.shown = file.shown;
         Ok(config)
     }

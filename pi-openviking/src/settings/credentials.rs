@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde_json::Value;
 use shared::config::{Layer, Scope, Settings};
 use shared::http::{self, Url};
-use shared::{Observer, Places};
+use shared::{Observer, Places, Problem};
 
 use super::Home;
 
@@ -59,6 +59,18 @@ fn filled(text: &str) -> Option<String> {
 }
 
 impl Credentials {
+    /// A mistyped path must not send sessions to the default server in place of the one that was meant.
+    pub fn require_named_files(places: &Places) -> Result<(), Problem> {
+        for name in ["OPENVIKING_CLI_CONFIG_FILE", "OPENVIKING_CONFIG_FILE"] {
+            let path = places.var(name).and_then(filled).map(|path| places.resolve(path));
+            if let Some(path) = path.filter(|path| !path.exists()) {
+                let message = format!("{name} names {}, which does not exist", path.display());
+                return Err(Problem::new("config", message).hint("correct the variable, or unset it"));
+            }
+        }
+        Ok(())
+    }
+
     pub fn resolve(places: &Places, home: &Home, observer: &dyn Observer) -> Self {
         let variable = |names: &[&str]| -> Found {
             let mut names = names.iter().map(|name| format!("OPENVIKING_{name}"));
