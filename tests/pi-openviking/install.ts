@@ -1,6 +1,6 @@
 /** Installs uv and the real OpenViking servers under the build folder, once. */
 import { execFileSync } from "node:child_process";
-import { existsSync, mkdirSync, mkdtempSync, readdirSync, renameSync, rmSync } from "node:fs";
+import { existsSync, mkdirSync, mkdtempSync, renameSync, rmSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { binary } from "../harness/sandbox.ts";
 
@@ -33,19 +33,14 @@ function once(name, build) {
   return folder;
 }
 
-/** The uv that `setup` pins: its wheel, as a mirror would hold it, and the program. */
+/** The version of uv that `setup` pins: the program, and an archive of it laid out as a release is. */
 export function uv() {
-  const version = "0.14.0";
-  const wheelIn = (folder) =>
-    join(
-      folder,
-      readdirSync(folder).find((name) => name.endsWith(".whl")),
-    );
+  const version = "0.12.5";
   const folder = once(`uv-${version}`, (draft) => {
-    run("python3", "-m", "pip", "download", "--no-deps", "--only-binary=:all:", "--dest", draft, `uv==${version}`);
-    run("python3", "-m", "pip", "install", "--no-index", "--target", draft, wheelIn(draft));
+    run("python3", "-m", "pip", "install", "--only-binary=:all:", "--target", draft, `uv==${version}`);
+    run("tar", "-czf", join(draft, "uv.tar.gz"), "-C", draft, "bin");
   });
-  return { wheel: wheelIn(folder), program: join(folder, "bin/uv") };
+  return { archive: join(folder, "uv.tar.gz"), program: join(folder, "bin/uv") };
 }
 
 /** The `openviking-server` of a version. */

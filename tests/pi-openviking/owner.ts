@@ -17,6 +17,8 @@ export class Owner extends User {
     const python = execFileSync("python3", ["-c", "import sys; print(sys.executable)"], { encoding: "utf8" }).trim();
     const path = [dirname(python), ...owner.env.PATH.split(delimiter)].filter((dir) => !existsSync(join(dir, "uv")));
     Object.assign(owner.env, uvEnv, { PATH: path.join(delimiter) });
+    // Compiling the server's Python is most of a first start. Here the result outlasts a reinstall.
+    owner.env.PYTHONPYCACHEPREFIX = join(owner.root, "pycache");
     owner.port = await freePort();
     owner.url = `http://127.0.0.1:${owner.port}`;
     owner.defer(() => execFileSync(binary(TOOL), ["server", "stop"], { env: owner.env }));

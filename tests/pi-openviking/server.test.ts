@@ -2,7 +2,6 @@ import assert from "node:assert/strict";
 import { once } from "node:events";
 import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { createServer } from "node:http";
-import { basename } from "node:path";
 import { after, describe, test } from "node:test";
 import { setTimeout as delay } from "node:timers/promises";
 import { scriptedModel } from "../harness/model.ts";
@@ -15,13 +14,12 @@ import { footer, recorded } from "./live.ts";
 import { HOME, Owner, SLOW } from "./owner.ts";
 import { DIMENSION, modelCalls, serverModels } from "./server-models.ts";
 import { isHealthy } from "./servers.ts";
-import { TOOL } from "./viking.ts";
+import { sha256, TOOL } from "./viking.ts";
 
-/** Serves `bytes` as the pinned wheel, behind a redirect, and gives the mirror's address. */
+/** Serves `bytes` as uv's release archive, behind a redirect, and gives the mirror's address. */
 async function mirror(box, bytes) {
-  const name = basename(uv().wheel);
   const server = createServer((request, response) => {
-    if (request.url === `/mirror/${name}`) response.writeHead(302, { location: "/stored" }).end();
+    if (/^\/mirror\/uv-[\w-]+\.tar\.gz$/.test(request.url)) response.writeHead(302, { location: "/stored" }).end();
     else response.writeHead(request.url === "/stored" ? 200 : 404).end(bytes);
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
@@ -31,7 +29,7 @@ async function mirror(box, bytes) {
 
 test("a uv without the pinned checksum is refused, and a port in use is found before any download", async (t) => {
   const owner = await Owner.create(t);
-  owner.env.PI_OPENVIKING_UV_MIRROR = await mirror(owner, Buffer.from("not the pinned wheel"));
+  owner.env.PI_OPENVIKING_UV_MIRROR = await mirror(owner, Buffer.from("not the pinned archive"));
   assert.equal((await owner.viking(["setup", "--port", owner.port], 2)).error.kind, "checksum");
   assert.equal(owner.has("bin"), false);
   const taken = new URL(owner.env.PI_OPENVIKING_UV_MIRROR).port;
@@ -59,7 +57,9 @@ describe("the life of a managed server", async () => {
   owner.configure(budgets);
 
   test("setup goes from nothing to a healthy 0.5.2 and an extension, and records with no model", async () => {
-    owner.env.PI_OPENVIKING_UV_MIRROR = await mirror(owner, readFileSync(uv().wheel));
+    const archive = readFileSync(uv().archive);
+    owner.env.PI_OPENVIKING_UV_MIRROR = await mirror(owner, archive);
+    owner.env.PI_OPENVIKING_UV_SHA256 = sha256(archive);
     const ready = await owner.viking(["setup", "--port", owner.port], 0, SLOW);
     assert.deepEqual([ready.version, ready.endpoint, ready.originalInstalled], ["0.5.2", owner.url, false]);
     assert.ok(owner.has("bin/uv") && existsSync(`${ready.extension}/index.ts`));
@@ -138,20 +138,12 @@ describe("the life of a managed server", async () => {
     assert.equal((await modelCalls(models)).length, before);
   });
 
-  test("setup takes flags; a new embedding model needs a yes; restart applies changes", async () => {
+  test("a new embedding model needs a yes, and status notices changed settings", async () => {
     const conf = owner.conf();
     assert.equal((await owner.viking(["setup", "--embedding", "none"], 2)).error.kind, "needsConfirmation");
-    const broken = { ...conf, server: { ...conf.server, workers: "several" } };
-    owner.write(`${HOME}/ov.conf`, broken);
+    owner.write(`${HOME}/ov.conf`, { ...conf, server: { ...conf.server, workers: 2 } });
     assert.equal((await owner.viking(["server", "status"], 1)).configChanged, true);
-    const { error } = await owner.viking(["server", "restart"], 2, SLOW);
-    assert.deepEqual([error.kind, /workers/.test(error.message)], ["serverFailed", true]);
-
     owner.write(`${HOME}/ov.conf`, conf);
-    const flags = ["--chat", "openai", "--chat-url", `${models}/v1`, "--chat-model", "m", "--chat-key-env", "MY_KEY"];
-    const ready = await owner.viking(["setup", ...flags], 0, { ...SLOW, env: { MY_KEY: "from-ci" } });
-    assert.deepEqual([ready.models.vlm.model, owner.conf().vlm.api_key, ready.oldIndex], ["m", "from-ci", null]);
-    assert.equal((await owner.viking(["server", "status"])).healthy, true);
   });
 
   test("after a reboot it comes back when Pi needs it, and Pi does not wait for it", async () => {
@@ -184,16 +176,29 @@ describe("the life of a managed server", async () => {
     assert.deepEqual([running, comesBack, await isHealthy(owner.url)], [false, false, false]);
   });
 
-  test("F13: uninstall asks first and keeps the data, unless told otherwise", async () => {
+  test("a restart that the server refuses gives its reason", async () => {
+    const conf = owner.conf();
+    owner.write(`${HOME}/ov.conf`, { ...conf, server: { ...conf.server, workers: "several" } });
+    const { error } = await owner.viking(["server", "restart"], 2, SLOW);
+    owner.write(`${HOME}/ov.conf`, conf);
+    assert.deepEqual([error.kind, /workers/.test(error.message)], ["serverFailed", true]);
+  });
+
+  test("F13: uninstall asks first and keeps the data, which a setup by flags takes up again", async () => {
     assert.equal((await owner.viking(["uninstall"], 2)).error.kind, "needsConfirmation");
     assert.equal((await owner.viking(["uninstall", "--yes"])).kept, owner.path(`${HOME}/data`));
     assert.deepEqual(
       [owner.has("venv"), owner.has("bin"), readdirSync(owner.path("~/.pi/agent/extensions"))],
       [false, false, []],
     );
-    await owner.viking(["setup"], 0, SLOW);
+    const flags = ["--chat", "openai", "--chat-url", `${models}/v1`, "--chat-model", "m", "--chat-key-env", "MY_KEY"];
+    const ready = await owner.viking(["setup", ...flags], 0, { ...SLOW, env: { MY_KEY: "from-ci" } });
+    assert.deepEqual([ready.models.vlm.model, owner.conf().vlm.api_key, ready.oldIndex], ["m", "from-ci", null]);
+    assert.equal((await owner.viking(["server", "status"])).healthy, true);
     await owner.viking(["verify", session.path]);
+  });
 
+  test("uninstall deletes the data when told to, and leaves Pi's own files", async () => {
     await owner.viking(["uninstall", "--yes", "--delete-data"]);
     assert.deepEqual([readdirSync(owner.path("~/.pi")), await isHealthy(owner.url)], [["agent"], false]);
     assert.ok(existsSync(session.path));

@@ -1,8 +1,8 @@
 //! uv, which installs Python and the server. One that is already there is used; otherwise we fetch the
-//! wheel that its makers publish, and accept only the very bytes that are pinned here.
+//! archive that its makers release, and accept only the bytes that are pinned here or by the user.
 
 use std::io::Cursor;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -15,50 +15,30 @@ use shared::process::{self, Limits};
 use super::Managed;
 use crate::identity::sha256_hex;
 
-const VERSION: &str = "0.14.0";
-const PUBLISHED_AT: &str = "https://files.pythonhosted.org/packages";
+const VERSION: &str = "0.12.5";
+const RELEASES: &str = "https://github.com/astral-sh/uv/releases/download";
 const SIZE_LIMIT: u64 = 128 << 20;
 
-/// For this platform: the wheel's folder, its tag and its SHA-256.
-fn pinned() -> Option<[&'static str; 3]> {
-    Some(match (std::env::consts::OS, std::env::consts::ARCH, cfg!(target_env = "musl")) {
-        ("linux", "x86_64", false) => [
-            "82/2e/71128f4d8235d7d82560f0c9ab305f26880a2122e4402f464dff7aae14f1",
-            "manylinux2014_x86_64.manylinux_2_17_x86_64",
-            "db600d1278ae358b79cad74f956e1e147a9d234303dbf67c2749bb9f0446bb66",
-        ],
-        ("linux", "x86_64", true) => [
-            "68/ba/1a01887e40acfd13ac021213936e7d120ff6c3bc938b61a1a6bec2159a3a",
-            "musllinux_1_1_x86_64",
-            "f8931a38a233d76dcd5ce36056d53d5e9cd3d68b0eecbd8a4efdf059abdd731c",
-        ],
-        ("linux", "aarch64", _) => [
-            "c3/9c/539451da25a0501c0512317f41678d73a97601e29693ea0737a4b3967c24",
-            "manylinux2014_aarch64.manylinux_2_17_aarch64.musllinux_1_1_aarch64",
-            "8e0f49f43a6b8dffa1101e53543e751f8ef2b89e2554b820dfd556bc4a4ae3c3",
-        ],
-        ("macos", "x86_64", _) => [
-            "cc/44/25800c67dc2bfc113b878c51d46efb9de2db785315106197530caa393fdf",
-            "macosx_10_12_x86_64",
-            "278b26679b8213678e50c675d44fe374086ae4451c10503021fba1745af1317f",
-        ],
-        ("macos", "aarch64", _) => [
-            "4f/b6/53273f03693939d28b735d44d37dadd578187efefab8f91e1b3fdfb5dbfe",
-            "macosx_11_0_arm64",
-            "facb765f1064d5831935155ff350e181a691aeb57671edac3df03e4fc19c43ee",
-        ],
-        ("windows", "x86_64", _) => [
-            "bf/58/06a44d31faa6c149eb8ff52b5f8788a1a7ab49a99600d648c49c96d0f53d",
-            "win_amd64",
-            "bf2aa77b0798ddc74520593c4a89f37deca603761eec08a792587a934f42ecb3",
-        ],
-        ("windows", "aarch64", _) => [
-            "e6/65/a1ecdbc0a69e69aaa5774e78c91db1574936e6a0c28de130b3e23f28ca23",
-            "win_arm64",
-            "f16a8c333b11056609b5827f2ea7fe863fd73b6110cc8626bcb4ff1e848f34c5",
-        ],
+/// For this platform: the archive's target and its SHA-256, as astral-sh/setup-uv lists it. The musl
+/// builds are static, so they run on any Linux.
+fn pinned() -> Option<(String, &'static str)> {
+    let system = match std::env::consts::OS {
+        "linux" => "unknown-linux-musl",
+        "macos" => "apple-darwin",
+        "windows" => "pc-windows-msvc",
         _ => return None,
-    })
+    };
+    let target = format!("{}-{system}", std::env::consts::ARCH);
+    let checksum = match &*target {
+        "x86_64-unknown-linux-musl" => "a4742988791c9aeae68c78150d6cba762062ad2a47e53738c2779d2b596bfcdb",
+        "aarch64-unknown-linux-musl" => "8767a0e77f2cd45436401b1b42bf7e9ed5a4a91a74a5305d6fe93249d0f6dbc5",
+        "x86_64-apple-darwin" => "b3b2137477cf96c9686ebfb71524614cec780c673fd73e59bce099aef02e70e8",
+        "aarch64-apple-darwin" => "5bb0e5fe008a773c3dbcb97ff79cd89e1241464fe9d2f986d52ad8f1b037bd62",
+        "x86_64-pc-windows-msvc" => "4c4d49d8738847d9b71ba319e49a5688c93eac0fe6204b1df24e98528dddf39a",
+        "aarch64-pc-windows-msvc" => "724279317fee6e5fa8ad1908e4eba2bbe764ef1ece5b3f4597927b62b1fe562a",
+        _ => return None,
+    };
+    Some((target, checksum))
 }
 
 impl Managed<'_> {
@@ -82,27 +62,40 @@ impl Managed<'_> {
     }
 
     fn fetch_uv(&self) -> Result<Vec<u8>> {
-        let [folder, tag, checksum] = pinned().ok_or_else(|| no_uv("no uv is pinned for this platform"))?;
+        let (target, checksum) = pinned().ok_or_else(|| no_uv("no uv is pinned for this platform"))?;
+        let checksum = self.places.var("PI_OPENVIKING_UV_SHA256").map_or(checksum, str::trim);
         let base = match self.places.var("PI_OPENVIKING_UV_MIRROR") {
             Some(mirror) => mirror.trim_end_matches('/').into(),
-            None => format!("{PUBLISHED_AT}/{folder}"),
+            None => format!("{RELEASES}/{VERSION}"),
         };
-        let address = format!("{base}/uv-{VERSION}-py3-none-{tag}.whl");
+        let address = format!("{base}/uv-{target}.{}", if cfg!(windows) { "zip" } else { "tar.gz" });
         let shown = http::without_credentials(&address);
-        let wheel = download(&address)
+        let archive = download(&address)
             .map_err(|error| no_uv(&format!("cannot download {shown}: {}", error.root_cause())))?;
-        if sha256_hex(&wheel) != checksum {
+        if !sha256_hex(&archive).eq_ignore_ascii_case(checksum) {
             let problem = Problem::new(
                 "checksum",
                 format!("{shown} does not have the pinned checksum, and was not run"),
             );
             return Err(problem.hint(format!("its SHA-256 must be {checksum}; check the mirror")).into());
         }
-        let mut archive = zip::ZipArchive::new(Cursor::new(wheel))?;
-        let program =
-            archive.by_name(&format!("uv-{VERSION}.data/scripts/uv{}", std::env::consts::EXE_SUFFIX))?;
-        files::read_limited(program, SIZE_LIMIT, "uv")
+        unpack(&archive)
     }
+}
+
+/// The program in a release archive.
+fn unpack(archive: &[u8]) -> Result<Vec<u8>> {
+    if cfg!(windows) {
+        let mut archive = zip::ZipArchive::new(Cursor::new(archive))?;
+        return files::read_limited(archive.by_name("uv.exe")?, SIZE_LIMIT, "uv");
+    }
+    for entry in tar::Archive::new(flate2::read::GzDecoder::new(archive)).entries()? {
+        let entry = entry?;
+        if entry.header().entry_type().is_file() && entry.path()?.ends_with(Path::new("uv")) {
+            return files::read_limited(entry, SIZE_LIMIT, "uv");
+        }
+    }
+    Err(no_uv("the archive holds no uv").into())
 }
 
 /// Mirrors redirect, and the checksum makes that harmless.
@@ -122,5 +115,5 @@ fn download(address: &str) -> Result<Vec<u8>> {
 
 fn no_uv(message: &str) -> Problem {
     Problem::new("download", message)
-        .hint("install uv yourself and put it on PATH, or set PI_OPENVIKING_UV_MIRROR to a folder that has its wheel")
+        .hint("install uv yourself and put it on PATH, or set PI_OPENVIKING_UV_MIRROR to a folder with its release files")
 }
