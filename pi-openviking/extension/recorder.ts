@@ -74,6 +74,7 @@ export class Recorder {
     const ended = running.then((result) => {
       this.inactive = Boolean(result?.inactive);
       if (!this.inactive) draw(undefined);
+      else if (this.process?.input === input) ctx.ui.setStatus(FOOTER, undefined);
       this.process = undefined;
     });
     return { input, ended };

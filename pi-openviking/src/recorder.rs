@@ -19,14 +19,16 @@ use crate::observe::Log;
 use crate::remote::{Health, Server, UNREACHABLE};
 use crate::scribe::Scribe;
 use crate::session::{Leaf, Stamp};
+use crate::settings::Home;
 use crate::sync::{Journal, Outcome, Syncer};
 
 const POLL: Duration = Duration::from_secs(5);
 const PROBE_DEADLINE: Duration = Duration::from_secs(2);
 /// The longest pause between attempts with a server that answers but refuses.
 const RETRY_LIMIT: Duration = Duration::from_mins(5);
-/// How long the last sync may hold up Pi's exit, with a server that answers and with one that has not.
+/// How long the last sync may hold up Pi's exit.
 const GRACE: Duration = Duration::from_millis(500);
+/// The same while the server is not known to answer. Time that a probe has already gone unanswered counts.
 const GRACE_OFFLINE: Duration = Duration::from_millis(150);
 
 /// The events of Pi that cause a sync. Only these names reach the log.
@@ -77,7 +79,16 @@ enum Message {
     /// `None` is the end of the input.
     Request(Option<Request>),
     Notice(Notice),
-    WorkerEnded,
+    /// Since when the worker has been waiting for the server's health, if it is.
+    Probing(Option<Instant>),
+    WorkerEnded(Ending),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    SessionEnded,
+    /// Our settings and state were deleted while Pi ran. Going on would bring them back, as defaults.
+    Uninstalled,
 }
 
 /// Attends the session `session_id`, whose `file` may not exist yet, or ever.
@@ -87,7 +98,7 @@ pub fn run(
     file: Option<PathBuf>,
     requests: impl Iterator<Item = Request> + Send + 'static,
     tell: impl Fn(&Notice),
-) {
+) -> Ending {
     let log = env.log.for_session(session_id);
     let (sender, messages) = mpsc::channel();
     let (work, orders) = mpsc::channel();
@@ -95,16 +106,18 @@ pub fn run(
     thread::spawn(move || {
         requests.map(Some).chain([None]).try_for_each(|it| input.send(Message::Request(it)))
     });
-    let worker = Worker::new(env, log.clone(), file, Outbox(sender));
-    thread::spawn(move || worker.run(&orders));
+    let worker = Worker::new(env, log.clone(), file, Outbox(sender.clone()));
+    thread::spawn(move || sender.send(Message::WorkerEnded(worker.run(&orders))));
 
     let (mut work, mut connected, mut quit) = (Some(work), false, true);
-    let mut stopped: Option<Instant> = None;
+    let (mut stopped, mut probing) = (None::<Instant>, None::<Instant>);
     loop {
-        let grace = if connected { GRACE } else { GRACE_OFFLINE };
-        let message = match stopped {
+        let deadline = stopped.map(|since| {
+            if connected { since + GRACE } else { since.min(probing.unwrap_or(since)) + GRACE_OFFLINE }
+        });
+        let message = match deadline {
             None => messages.recv().ok(),
-            Some(since) => messages.recv_timeout(grace.saturating_sub(since.elapsed())).ok(),
+            Some(deadline) => messages.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok(),
         };
         match message {
             Some(Message::Notice(notice)) => {
@@ -113,6 +126,7 @@ pub fn run(
                 }
                 tell(&notice);
             }
+            Some(Message::Probing(since)) => probing = since,
             Some(Message::Request(request)) => {
                 if let Some(Request::Stop { quit: pi_quits, .. }) = request {
                     quit = pi_quits;
@@ -127,7 +141,12 @@ pub fn run(
             }
             ended => {
                 log.decision("shutdown_grace", if ended.is_some() { "drained" } else { "abandoned" }, &[]);
-                return log.finish(quit);
+                log.finish(quit);
+                return if let Some(Message::WorkerEnded(ending)) = ended {
+                    ending
+                } else {
+                    Ending::SessionEnded
+                };
             }
         }
     }
@@ -141,8 +160,8 @@ impl Outbox {
         let _ = self.0.send(Message::Notice(notice));
     }
 
-    fn complain(&self, message: &str, hint: Option<&str>) {
-        self.warn(&hint.map_or_else(|| message.into(), |hint| format!("{message}\nhint: {hint}")));
+    fn probing(&self, since: Option<Instant>) {
+        let _ = self.0.send(Message::Probing(since));
     }
 }
 
@@ -191,8 +210,12 @@ impl Worker {
         }
     }
 
-    fn run(mut self, orders: &Receiver<Request>) {
+    fn run(mut self, orders: &Receiver<Request>) -> Ending {
+        let home = Home::new(&self.places);
+        let (has_files, mut was_installed) = (|| home.dir.exists() || home.config_file.exists(), false);
+        let mut attended = None;
         loop {
+            was_installed |= has_files();
             let first = orders.recv_timeout(POLL);
             let mut is_last = matches!(first, Err(RecvTimeoutError::Disconnected));
             // Requests that came during a sync are answered by one more.
@@ -214,15 +237,22 @@ impl Worker {
                 );
                 (self.leaf, self.retry) = (Leaf::Reported(leaf), None);
             }
+            if was_installed && !has_files() {
+                return Ending::Uninstalled;
+            }
+            let state = self.state();
+            if is_last && state.is_some() && state == attended && state == self.synced {
+                return Ending::SessionEnded;
+            }
+            attended = state;
             if let Err(error) = self.attend() {
                 let problem = Problem::describe(&error);
                 self.log.failure("recorder_failure", &problem, "retry");
-                self.outbox.complain(&problem.message, problem.hint.as_deref());
+                self.outbox.warn(&problem.with_hint());
             }
             if is_last {
-                self.catch_up.take().map(JoinHandle::join);
-                let _ = self.outbox.0.send(Message::WorkerEnded);
-                return;
+                // Other sessions do not hold up this one's exit: the next Pi goes on with them.
+                return Ending::SessionEnded;
             }
         }
     }
@@ -237,7 +267,9 @@ impl Worker {
         if let Some(file) = self.file.as_ref().filter(|_| uploads) {
             Journal::enrol(&env, file)?;
         }
+        self.outbox.probing(Some(Instant::now()));
         let mut syncer = Syncer::connect(&env, PROBE_DEADLINE);
+        self.outbox.probing(None);
         self.observe(&env, &syncer.server);
         if let Err(error) = self.scribe.glance(&env, syncer.server.as_ref().ok(), &self.leaf) {
             self.log.failure("scribe_failure", &Problem::describe(&error), "retry");
@@ -291,12 +323,13 @@ impl Worker {
         (self.synced, self.catch_up_due) = (None, true);
         match server {
             Ok(server) if server.health.auth_mode == "dev" && managed::is_in_use(env) => {
-                let message =
-                    "the local server needs no key, so any program or web page can read your sessions";
-                self.outbox.complain(message, Some("`pi-openviking setup` closes it and keeps its data"));
+                self.outbox.warn(
+                    "the local server needs no key, so any program or web page can read your sessions\n\
+                     hint: `pi-openviking setup` closes it and keeps its data",
+                );
             }
             Err(problem) if problem.kind != UNREACHABLE => {
-                self.outbox.complain(&problem.message, problem.hint.as_deref());
+                self.outbox.warn(&problem.with_hint());
             }
             _ if env.config.log_level != "info" => {}
             Err(problem) => self.outbox.tell(Notice::Note { message: problem.message.clone() }),
@@ -308,13 +341,14 @@ impl Worker {
         }
     }
 
+    /// What there is to record. Pi writes the file with the first message.
+    fn state(&self) -> Option<(Stamp, Leaf)> {
+        let metadata = self.file.as_ref()?.metadata().ok().filter(|metadata| metadata.len() > 0)?;
+        Some((Stamp::of(&metadata), self.leaf.clone()))
+    }
+
     fn sync(&mut self, syncer: &mut Syncer) -> Result<()> {
-        let Some(file) = &self.file else { return Ok(()) };
-        // Pi writes the file with the first message.
-        let Some(metadata) = file.metadata().ok().filter(|metadata| metadata.len() > 0) else {
-            return Ok(());
-        };
-        let state = Some((Stamp::of(&metadata), self.leaf.clone()));
+        let (Some(file), state @ Some(_)) = (&self.file, self.state()) else { return Ok(()) };
         if self.synced == state || self.retry.is_some_and(|(since, pause)| since.elapsed() < pause) {
             return Ok(());
         }
@@ -327,7 +361,7 @@ impl Worker {
         match failure {
             None => (self.synced, self.retry) = (state, None),
             Some(failure) if failure.kind == UNREACHABLE || syncer.env.config.log_level == "silent" => {}
-            Some(failure) => self.outbox.complain(&failure.message, failure.hint.as_deref()),
+            Some(failure) => self.outbox.warn(&failure.with_hint()),
         }
         Ok(())
     }

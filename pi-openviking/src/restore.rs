@@ -61,7 +61,8 @@ pub fn restore(record: &Record, project: &Path, observer: &dyn Observer) -> Resu
     if by_entry.is_empty() && headers.is_empty() && gaps.is_empty() {
         let message =
             format!("the server holds nothing of session {} for user {}", record.session_id, record.user);
-        let hint = "check the id, and that the user and `sessionScopedMemory` are as when it was recorded";
+        let hint =
+            "`restore --list` shows ids; the user and `sessionScopedMemory` must be as when it was recorded";
         return Err(Problem::new("notFound", message).hint(hint).into());
     }
 

@@ -64,5 +64,5 @@ test("what is not a session is refused with its cause", async (t) => {
     assert.match((await user.viking(["events", user.write("bad.jsonl", content)], 2)).error.message, cause);
   }
   assert.match((await user.viking(["events", "."], 2)).error.message, /not a regular file/);
-  assert.equal((await user.viking(["events", "absent.jsonl"], 2)).error.kind, "io");
+  assert.equal((await user.viking(["events", "absent.jsonl"], 2)).error.kind, "notFound");
 });

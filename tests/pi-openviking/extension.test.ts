@@ -1,10 +1,10 @@
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { closeSync, openSync, readFileSync, statSync } from "node:fs";
+import { closeSync, existsSync, openSync, readFileSync, statSync } from "node:fs";
 import { test } from "node:test";
 import { inTurn, scriptedModel } from "../harness/model.ts";
 import { extension, MODEL, piBinary, RpcPi, runPi } from "../harness/pi.ts";
-import { until } from "../harness/sandbox.ts";
+import { binary, until } from "../harness/sandbox.ts";
 import { Terminal } from "../harness/terminal.ts";
 import { written } from "./gate.ts";
 import { footer, recorded } from "./live.ts";
@@ -36,12 +36,12 @@ test("the installed extension shows its footer in the terminal, and /viking show
   const terminal = new Terminal(user, piBinary, MODEL);
   await terminal.see(/OV ✓/);
   terminal.type("/viking");
-  await terminal.see(/pending-persistence/);
+  await terminal.see(/recorded from its first message/);
   terminal.type("read the note");
   await terminal.see(/done/);
   await recorded(user, user.piSessions()[0]);
   terminal.type("/viking");
-  const screen = await terminal.see(/Capability\s+ready[\s\S]*Observation/);
+  const screen = await terminal.see(/Archives\s+\d+ committed[\s\S]*Observation/);
   const { stdout } = await user.run(TOOL, ["status"]);
   assert.match(stdout, /Recorded\s+(\d+) of \1 entries, 0 pending/);
   for (const line of stdout.trim().split("\n")) assert.ok(screen.includes(line), `${line}\n${screen}`);
@@ -118,6 +118,47 @@ test("no process outlives a Pi that is killed", async (t) => {
   assert.equal(processesOf(user).length, 1);
   pi.process.child.kill("SIGKILL");
   await until(() => processesOf(user).length === 0, "the recorder to end");
+});
+
+test("with the session recorded, Pi's exit waits for no other session's catch-up", async (t) => {
+  const user = await userWithModel(t);
+  const other = user.session().turns();
+  user.gate.down();
+  await user.sync(other.path, 1);
+  const isOthers = ({ headers }) => headers["x-openviking-user"]?.endsWith(other.id);
+  user.gate.intercept = (request) => isOthers(request) && "hang";
+  await user.gate.up();
+  const own = user.session().turns();
+  await user.sync(own.path);
+  const env = { OV_OBSERVE: "log.jsonl" };
+  const attend = user.start(binary(TOOL), ["attend", "--session-id", own.id, "--file", own.path], { input: null, env });
+  attend.child.stdin.write(`${JSON.stringify({ type: "sync", trigger: "turn_end", leaf: own.leaf })}\n`);
+  await until(() => user.gate.requests.some(isOthers));
+  user.gate.intercept = () => "hang";
+  attend.child.stdin.end(`${JSON.stringify({ type: "stop", leaf: own.leaf, quit: true })}\n`);
+  await attend.done;
+  assert.equal(
+    parseLines(user.read("log.jsonl")).find(({ stage }) => stage === "shutdown_grace").data.branch,
+    "drained",
+  );
+});
+
+test("a Pi that is open while the data is deleted stops recording, and brings nothing back", async (t) => {
+  const user = await userWithModel(t);
+  const pi = new RpcPi(user, VIKING);
+  await footer(pi, "OV ✓");
+  pi.prompt("read the note");
+  await pi.settled();
+  await recorded(user, user.piSessions()[0]);
+  const { stdout } = await user.run(TOOL, ["uninstall", "--yes", "--delete-data"]);
+  assert.match(stdout, /Close or \/reload any Pi/);
+  await pi.next((event) => /no longer recorded/.test(event.message));
+  await footer(pi, undefined);
+  user.gate.take();
+  pi.prompt("read it again");
+  await pi.settled();
+  await pi.close();
+  assert.deepEqual([user.gate.take(), existsSync(user.path("~/.pi/pi-openviking.jsonc"))], [[], false]);
 });
 
 test("a run that Pi keeps no file for is not uploaded", async (t) => {

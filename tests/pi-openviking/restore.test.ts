@@ -181,6 +181,25 @@ test("restore overwrites nothing unasked and writes nothing for an unknown sessi
   assert.equal((await user.viking(["restore", session.id, "-o", "mine.jsonl", "--force"])).entries, 4);
 });
 
+test("every command takes the id that status shows, and restore finds a session whose file is gone", async (t) => {
+  const user = await User.of(t);
+  const session = user.session().turns();
+  const { id } = session;
+  assert.equal((await user.sync(id)).sent, 4);
+  assert.match((await user.run(TOOL, ["status", id])).stdout, new RegExp(`^Session\\s+${session.id}$`, "m"));
+  await user.viking(["verify", id.slice(0, 8)]);
+  assert.equal((await user.viking(["sync", "nonsense"], 2)).error.kind, "notFound");
+  for (const end of ["1", "2"]) user.write(`~/.pi/agent/sessions/--other--/2026_twin${end}.jsonl`, "");
+  assert.equal((await user.viking(["verify", "twin"], 2)).error.kind, "ambiguous");
+
+  const before = rows(session.path);
+  rmSync(session.path);
+  const { sessions } = await user.viking(["restore", "--list"]);
+  assert.deepEqual(sessions, [{ sessionId: id, file: session.path, gone: true }]);
+  assert.deepEqual(parseLines((await user.run(TOOL, ["restore", session.path, "-o", "-"])).stdout), before);
+  assert.equal((await user.viking(["restore", id, "-o", "-"], 2)).error.kind, "usage");
+});
+
 test("verify sends no content of a session that may not be uploaded", async (t) => {
   const user = await User.of(t);
   const session = user.session().turns();

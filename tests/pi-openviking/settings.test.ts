@@ -42,6 +42,7 @@ test("a wrong key, type or range is an error that gives the full dotted path", a
     [{ managedServer: { proxy: 1 } }, /`managedServer\.proxy`: must be an object/],
     [{ "archive.chunkTokenBudget": 2000 }, /nested objects/],
     [{ bypassPatterns: "/srv" }, /`bypassPatterns`: must be a list/],
+    [{ bypassPatterns: ["$WORK/clients"] }, /`bypassPatterns`: cannot use `\$WORK\/clients`/],
     [{ syncTurns: "false" }, /`syncTurns`: must be true or false/],
     [{ logLevel: "loud" }, /`logLevel`: must be one of/],
     ['{"enabled": ', /pi-openviking\.jsonc is not a JSON object/],
@@ -96,6 +97,23 @@ test("credentials come in the original's order", async (t) => {
   assert.deepEqual(await origins({ OPENVIKING_CREDENTIALS_SOURCE: "env" }), ["ov.conf", "ov.conf", "default"]);
   user.write("~/both.conf", { url: "https://c.example", api_key: "c" });
   assert.deepEqual(await origins({ OPENVIKING_CONFIG_FILE: "~/both.conf" }), ["both.conf", "both.conf", "default"]);
+});
+
+test("a credentials file that is named and missing is an error, not a reason to use another server", async (t) => {
+  const user = new User(t);
+  for (const name of ["OPENVIKING_CLI_CONFIG_FILE", "OPENVIKING_CONFIG_FILE"]) {
+    const { error } = await user.viking(["sync", "--all"], 2, { env: { [name]: "~/typo.conf" } });
+    assert.equal(error.message, `${name} names ${user.path("~/typo.conf")}, which does not exist`);
+  }
+});
+
+test("a wrong key is the first thing that status says, and sync says it once", async (t) => {
+  const user = await User.of(t);
+  const sessions = [1, 2, 3].map(() => user.session().turns());
+  await user.sync(sessions[1].path);
+  user.env.OPENVIKING_API_KEY = "wrong";
+  assert.match((await user.run(TOOL, ["status", sessions[0].path])).stdout, /^Server .* answers, but: .*\n\s+hint: /);
+  assert.equal((await user.run(TOOL, ["sync", "--all"])).stderr.match(/hint: /g).length, 1);
 });
 
 test("a team server is reached through ovcli.conf, with the original's headers and past any proxy", async (t) => {

@@ -57,8 +57,10 @@ export class Store {
   /** The URIs of our objects below a folder, sorted. */
   async list(uri) {
     const query = { uri, recursive: true, show_all_hidden: true, output: "original", node_limit: 100_000 };
-    const rows = (await (await this.request("GET", "fs/ls", query)).json()).result ?? [];
-    return rows
+    const reply = await this.request("GET", "fs/ls", query);
+    const page = await reply.json();
+    assert.ok(reply.ok || reply.status === 404, `cannot list ${uri}: ${JSON.stringify(page)}`);
+    return (page.result ?? [])
       .map((row) => row.uri)
       .filter((uri) => /\/\.(evt|arc)_/.test(uri))
       .sort();

@@ -2,7 +2,7 @@ use anyhow::Result;
 use pi_openviking::archive::{self, Expanded, Manifest};
 use pi_openviking::record::Record;
 use pi_openviking::remote::{CONNECT_DEADLINE, Server};
-use pi_openviking::session::Header;
+use pi_openviking::session::name;
 use serde::Serialize;
 use shared::cli::Answer;
 use shared::text::count;
@@ -59,10 +59,7 @@ impl Command {
 }
 
 fn open(cx: &Context, session: &str) -> Result<Record> {
-    let (env, file) = (cx.env()?, cx.places.resolve(session));
-    let is_file =
-        file.is_file() || session.contains(['/', '\\']) || file.extension().is_some_and(|it| it == "jsonl");
-    let id = if is_file { Header::read(&file)?.id } else { session.into() };
+    let (env, id) = (cx.env()?, name::id(cx.places, session)?);
     Record::open(&env, &Server::connect(&env, CONNECT_DEADLINE)?, &id)
 }
 
@@ -106,7 +103,7 @@ fn list(cx: &Context, record: &Record, quick: bool) -> Result<Answer> {
     let report = serde_json::json!({ "sessionId": record.session_id, "archives": archives });
     cx.ui.report(&report, |_| archives.iter().map(line).collect::<Vec<_>>().join("\n"))?;
     if archives.is_empty() {
-        cx.ui.note("The server holds no archive of this session.");
+        cx.ui.note(&format!("The server holds no archive of a session with the id `{}`.", record.session_id));
     }
     Ok((!archives.is_empty() && archives.iter().all(|listed| listed.ok)).into())
 }

@@ -2,6 +2,7 @@ use std::io::{self, BufRead};
 use std::path::PathBuf;
 
 use anyhow::Result;
+use pi_openviking::env::Exclusion;
 use pi_openviking::managed::original;
 use pi_openviking::{past, recorder};
 use serde_json::json;
@@ -23,16 +24,20 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &Context) -> Result<Answer> {
         let env = cx.env()?;
-        let inactive = env.inactive_in(&cx.places.project);
+        let mut inactive = env.inactive_in(&cx.places.project);
         if inactive.is_none() {
             original::package_warning(cx.places).inspect(|warning| cx.ui.warn(warning));
             let lines = io::BufReader::new(io::stdin()).lines().map_while(Result::ok);
             let requests = lines.filter_map(|line| serde_json::from_str(&line).ok());
             let file = self.file.map(|file| cx.places.resolve(file));
             past::prepare(&env, &self.session_id);
-            recorder::run(env, &self.session_id, file, requests, |notice| {
+            let ending = recorder::run(env, &self.session_id, file, requests, |notice| {
                 cx.ui.event(notice);
             });
+            if ending == recorder::Ending::Uninstalled {
+                cx.ui.warn("its settings and data were deleted, so this session is no longer recorded");
+                inactive = Some(Exclusion::Disabled);
+            }
         }
         cx.ui.report(&json!({ "inactive": inactive }), |_| String::new())?;
         Ok(Answer::Yes)

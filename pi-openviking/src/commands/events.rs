@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use pi_openviking::event::Event;
-use pi_openviking::session::{DamagedLine, Session};
+use pi_openviking::session::{DamagedLine, Session, name};
 use shared::Observer;
 use shared::cli::{Answer, Ui};
 
@@ -11,13 +11,13 @@ use super::Context;
 /// Print the stored bytes of each event of a session, a line each. It needs no server
 #[derive(clap::Args)]
 pub struct Args {
-    /// A Pi session file
+    /// A session's file or id
     file: PathBuf,
 }
 
 impl Args {
     pub fn run(self, cx: &Context) -> Result<Answer> {
-        let file = cx.places.resolve(&self.file);
+        let file = name::file(cx.places, &self.file)?;
         let mut printer = Printer::new(cx.ui, "{");
         let session = Session::stream_events(&file, |event| printer.print(&event))?;
         printer.finish()?;

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use pi_openviking::session::{Leaf, history};
+use pi_openviking::session::{Leaf, history, name};
 use pi_openviking::status::{Status, Subject};
 use serde::Serialize;
 use shared::cli::Answer;
@@ -13,7 +13,7 @@ use super::sync::entries;
 /// Show the connection, and how much of a session the server holds
 #[derive(clap::Args)]
 pub struct Args {
-    /// A Pi session file [default: this project's latest]
+    /// A session's file or id [default: this project's latest]
     file: Option<PathBuf>,
     /// The entry that ends the current branch [default: the last]
     #[arg(long, value_name = "ID")]
@@ -33,7 +33,10 @@ struct Output {
 
 impl Args {
     pub fn run(self, cx: &Context) -> Result<Answer> {
-        let subject = match (self.file.map(|file| cx.places.resolve(file)), self.live) {
+        let locate = |file: PathBuf| {
+            if self.live { Ok(cx.places.resolve(file)) } else { name::file(cx.places, &file) }
+        };
+        let subject = match (self.file.map(locate).transpose()?, self.live) {
             (None, true) => Subject::InMemory,
             (Some(file), true) if !file.exists() => Subject::Unwritten,
             (Some(file), true) => Subject::File(file, Leaf::Reported(self.leaf)),
@@ -52,33 +55,35 @@ impl Args {
 fn render(status: &Status) -> String {
     let mut rows: Vec<(&str, String)> = Vec::new();
     let version = status.server_version.as_deref().unwrap_or_default();
-    rows.push(match &status.problem {
-        None => ("Server", format!("connected to {} (OpenViking {version})", status.endpoint)),
-        Some(problem) => ("Server", problem.message.clone()),
-    });
-    rows.extend(
-        status.problem.as_ref().and_then(|problem| Some(("", format!("hint: {}", problem.hint.as_ref()?)))),
-    );
+    let endpoint = format!("{} (OpenViking {version})", status.endpoint);
+    let refusal = status.session.as_ref().and_then(|session| session.failure.as_ref());
+    let (state, hint) = match (&status.problem, refusal) {
+        (Some(problem), _) => (problem.message.clone(), problem.hint.as_ref()),
+        (_, Some(failure)) => {
+            (format!("{endpoint} answers, but: {}", failure.message), failure.hint.as_ref())
+        }
+        _ => (format!("connected to {endpoint}"), None),
+    };
+    rows.push(("Server", state));
+    rows.extend(hint.map(|hint| ("", format!("hint: {hint}"))));
     if status.auth_mode.as_deref() == Some("dev") {
         rows.push((
             "",
             "it needs no key, so any program can read your sessions; run `pi-openviking setup`".into(),
         ));
     }
-    rows.push(match (&status.excluded, &status.server_session_id, status.source) {
+    rows.push(match (&status.excluded, &status.session, status.source) {
         (Some(exclusion), ..) => ("Session", format!("not recorded: {exclusion}")),
-        (_, Some(id), source) => ("Session", format!("{id} ({source})")),
-        (.., "in-memory") => ("Session", "not recorded: Pi keeps no file for it (in-memory)".into()),
+        (_, Some(session), _) => ("Session", session.session_id.clone()),
+        (.., "in-memory") => ("Session", "not recorded: Pi keeps no file for it".into()),
         (.., "none") => ("Session", "none in this project".into()),
-        (.., source) => ("Session", format!("recorded from its first message ({source})")),
+        _ => ("Session", "recorded from its first message".into()),
     });
     if let Some(session) = &status.session {
-        let leaves = session.acknowledged_leaves;
-        let leaves = format!("{leaves} acknowledged {}", if leaves == 1 { "leaf" } else { "leaves" });
         let recorded = session.entries - session.pending;
         rows.push((
             "Recorded",
-            format!("{recorded} of {}, {} pending, {leaves}", entries(session.entries), session.pending),
+            format!("{recorded} of {}, {} pending", entries(session.entries), session.pending),
         ));
         let archives = &session.archives;
         let last = archives.last_id.as_ref().map(|id| format!(", last {id}")).unwrap_or_default();
@@ -86,12 +91,10 @@ fn render(status: &Status) -> String {
             "Archives",
             format!("{} committed, {} pending{last}", archives.committed, archives.pending),
         ));
-        rows.push(("Capability", status.capability.into()));
-        let now = session.failure.as_ref().filter(|_| status.connected);
-        if let Some(failure) = now.or(status.last_failure.as_ref()) {
+        if let Some(failure) = &status.last_failure {
             rows.push(("Last failure", format!("{} ({})", failure.message, failure.at)));
             rows.extend(
-                failure.hint.as_ref().filter(|_| status.connected).map(|hint| ("", format!("hint: {hint}"))),
+                failure.hint.as_ref().filter(|_| hint.is_none()).map(|hint| ("", format!("hint: {hint}"))),
             );
         }
     }

@@ -1,10 +1,11 @@
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use pi_openviking::env::Env;
 use pi_openviking::remote::CONNECT_DEADLINE;
 use pi_openviking::remote::dialect::ModelCalls;
-use pi_openviking::session::{Header, Leaf, history};
+use pi_openviking::session::{Header, Leaf, history, name};
 use pi_openviking::sync::{Journal, Outcome, Report, Syncer};
 use serde::Serialize;
 use shared::cli::{Answer, Ui};
@@ -17,7 +18,7 @@ use super::{Context, confirm, events};
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("which").required(true))]
 pub struct Args {
-    /// Pi session files
+    /// Session files or ids
     #[arg(value_name = "FILE", group = "which")]
     files: Vec<PathBuf>,
     /// Import all of your Pi history
@@ -92,12 +93,12 @@ impl Args {
             let dry = self.dry_run || (self.all && syncer.server.is_err());
             self.each(cx, &mut syncer, &files, dry, &mut output)?;
         }
-        let mut failures: Vec<_> =
-            output.sessions.iter().filter_map(|report| report.failure.as_ref()).collect();
-        failures.dedup_by_key(|failure| &failure.message);
-        for failure in failures {
-            let hint = failure.hint.as_ref().map(|hint| format!("\nhint: {hint}")).unwrap_or_default();
-            cx.ui.warn(&format!("{}{hint}", failure.message));
+        // One cause, such as a wrong key, is worded anew for each route that it fails.
+        let mut causes = HashSet::new();
+        for failure in output.sessions.iter().filter_map(|report| report.failure.as_ref()) {
+            if causes.insert((&failure.kind, &failure.hint)) || failure.kind == "conflict" {
+                cx.ui.warn(&failure.with_hint());
+            }
         }
         output.text = shared::text::printable(&render(cx, &output)).into();
         cx.ui.report(&output, |output| output.text.clone())?;
@@ -114,12 +115,10 @@ impl Args {
         let candidates = match (self.all, self.behind) {
             (true, _) => history::all(cx.places, cx.ui),
             (_, true) => Journal::behind(env),
-            _ => self
-                .files
-                .iter()
-                .map(|file| cx.places.resolve(file))
-                .filter(|it| !self.live || it.exists())
-                .collect(),
+            _ if self.live => {
+                self.files.iter().map(|file| cx.places.resolve(file)).filter(|file| file.exists()).collect()
+            }
+            _ => self.files.iter().map(|file| name::file(cx.places, file)).collect::<Result<_>>()?,
         };
         let mut files = Vec::new();
         for file in candidates {
@@ -239,12 +238,14 @@ fn render(cx: &Context, output: &Output) -> String {
     }
     let calls = output.estimated_model_calls.filter(|calls| *calls != ModelCalls::default());
     lines.extend(calls.map(|calls| format!("The server {}.", estimate(calls))));
-    let mut reasons = std::collections::BTreeMap::new();
+    let mut reasons = BTreeMap::new();
     for skipped in &output.skipped {
         let reason = if skipped.kind == EXCLUDED { &skipped.reason } else { "see the warnings above" };
         *reasons.entry(reason).or_default() += 1;
     }
-    lines
-        .extend(reasons.into_iter().map(|(reason, n)| format!("Skipped {}: {reason}.", count(n, "session"))));
+    for (reason, n) in reasons {
+        let each = if n > 1 && reason.starts_with("it") { ", each because" } else { ":" };
+        lines.push(format!("Skipped {}{each} {reason}.", count(n, "session")));
+    }
     lines.join("\n")
 }

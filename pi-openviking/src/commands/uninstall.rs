@@ -31,6 +31,7 @@ impl Args {
             lines.extend(
                 done.kept.as_ref().map(|data| format!("The data is still in {}.", cx.places.show(data))),
             );
+            lines.push("Close or /reload any Pi that is running, since it has the extension loaded.".into());
             lines.push("To remove this program too, run `cargo uninstall pi-openviking`.".into());
             lines.join("\n")
         })?;

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use pi_openviking::remote::{CONNECT_DEADLINE, Server};
-use pi_openviking::session::{Header, Leaf};
+use pi_openviking::session::{Header, Leaf, name};
 use pi_openviking::verify::{Tally, Verdict, verify};
 use shared::cli::Answer;
 use shared::text::count;
@@ -15,7 +15,7 @@ const LISTED: usize = 5;
 /// Prove that the server holds a session, by comparing every byte
 #[derive(clap::Args)]
 pub struct Args {
-    /// A Pi session file
+    /// A session's file or id
     file: PathBuf,
     /// The entry that ends the branch whose archives are checked [default: the last]
     #[arg(long, value_name = "ID")]
@@ -24,7 +24,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &Context) -> Result<Answer> {
-        let (env, file) = (cx.env()?, cx.places.resolve(&self.file));
+        let (env, file) = (cx.env()?, name::file(cx.places, &self.file)?);
         Header::read(&file)?;
         let server = Server::connect(&env, CONNECT_DEADLINE)?;
         let verdict = verify(&env, &server, &file, &self.leaf.map_or(Leaf::Last, Leaf::Named), cx.ui)?;

@@ -99,6 +99,6 @@ fn is_session_file(path: &Path) -> bool {
     is_jsonl(path) && path.is_file()
 }
 
-fn is_jsonl(path: &Path) -> bool {
+pub(super) fn is_jsonl(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("jsonl"))
 }

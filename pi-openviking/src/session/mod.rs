@@ -7,6 +7,7 @@ mod cache;
 mod header;
 pub mod history;
 pub(crate) mod lines;
+pub mod name;
 mod tokens;
 mod tree;
 

@@ -44,6 +44,13 @@ pub struct Failure {
     pub at: String,
 }
 
+impl Failure {
+    /// The message and the hint as one text, for a warning.
+    pub fn with_hint(&self) -> String {
+        Problem { kind: "", message: self.message.clone(), hint: self.hint.clone() }.with_hint()
+    }
+}
+
 impl From<Problem> for Failure {
     fn from(problem: Problem) -> Self {
         Self {
