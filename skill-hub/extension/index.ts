@@ -1,12 +1,13 @@
 /** Wires the `skill-hub` binary to Pi: one tool, three commands, the status bar and onboarding. */
 import { readFileSync } from "node:fs";
 import { PassThrough } from "node:stream";
+import { setTimeout } from "node:timers/promises";
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import { Binary, IN_SEAT, type Progress } from "../../shared/extension/binary.ts";
 
 const NAME = "skill-hub";
 const START_TIMEOUT_MS = 5_000;
-const SUGGEST_TIMEOUT_MS = 3_000;
+const SUGGEST_WAIT_MS = 2_000;
 /** Onboarding waits for a person, and a reindex for a whole library's embeddings. */
 const LONG_TIMEOUT_MS = 24 * 3_600_000;
 
@@ -75,8 +76,9 @@ export default function skillHub(pi: ExtensionAPI): void {
       .getBranch()
       .some((entry) => entry.type === "message" && entry.message.role === "user");
     if (isLater || !("prompt" in event) || !pi.getActiveTools().includes(name)) return undefined;
-    const options = { input: event.prompt, timeoutMs: SUGGEST_TIMEOUT_MS };
-    const content = (await binary.attempt<Partial<Reply>>(ctx, ["in-pi", "suggest"], options))?.text;
+    // A first index of a huge library may take longer. It is left to finish, for the next search.
+    const suggestion = binary.attempt<Partial<Reply>>(ctx, ["in-pi", "suggest"], { input: event.prompt });
+    const content = (await Promise.race([suggestion, setTimeout(SUGGEST_WAIT_MS, undefined, { ref: false })]))?.text;
     return content ? { message: { customType: NAME, content, display: true } } : undefined;
   });
 

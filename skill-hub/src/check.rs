@@ -73,7 +73,11 @@ impl Hub<'_> {
                     let misnamed = (!path.ends_with(skill::FILE_NAME))
                         .then_some("the file is not named exactly SKILL.md");
                     let not_utf8 = skill::is_utf16(&bytes).then_some("the file is not UTF-8");
-                    if let Some(why) = misnamed.or(not_utf8).or_else(|| skill::pi_would_drop(&text)) {
+                    let hidden =
+                        skill::hiding_rules(path).next().map(|_| "an ignore file beside it hides it");
+                    if let Some(why) =
+                        misnamed.or(not_utf8).or(hidden).or_else(|| skill::pi_would_drop(&text))
+                    {
                         find(Kind::DroppedByPi, why.into());
                     }
                     if is_weak(&skill) {

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use indicatif::BinaryBytes;
 use serde::Serialize;
+use shared::observer::Silent;
 use shared::{Places, text};
 
 use crate::Hub;
-use crate::project::Project;
+use crate::project::{Project, origin};
 use crate::skill::bundle::{Bundle, File};
 
 const SCRIPT_ENDINGS: [&str; 16] = [
@@ -61,9 +62,25 @@ impl Hub<'_> {
         self.with_catalog(|catalog| {
             let (skill, _) = self.choose(catalog, project.as_ref(), name)?;
             let namesakes = catalog.ranked(catalog.docs_named(&skill.record.name)?)?;
-            let copies: Vec<_> =
-                namesakes.iter().filter(|other| other.fingerprint == skill.fingerprint).cloned().collect();
-            let bundle = Bundle::of_library(&skill.path(), &skill.library.root, self.observer)?;
+            let bundle = origin::read(self, &skill.path(), &skill.library.root)?;
+            let mut variants: Vec<Variant> = skill
+                .variants_among(&namesakes)
+                .map(|other| Variant { id: other.variant_id(), path: other.path() })
+                .collect();
+            // The index knows only skill files. A copy whose other files differ is pulled by its path.
+            let mut seen = vec![bundle.hashes()];
+            for copy in namesakes
+                .iter()
+                .filter(|other| other.fingerprint == skill.fingerprint && other.path() != skill.path())
+                .take(FILES_SHOWN)
+            {
+                let hashes =
+                    Bundle::of_library(&copy.path(), &copy.library.root, &Silent).map(|files| files.hashes());
+                if let Some(hashes) = hashes.ok().filter(|hashes| !seen.contains(hashes)) {
+                    seen.push(hashes);
+                    variants.push(Variant { id: copy.path().display().to_string(), path: copy.path() });
+                }
+            }
             let files: Vec<FileInfo> = bundle
                 .files
                 .iter()
@@ -72,7 +89,9 @@ impl Hub<'_> {
             Ok(Info {
                 path: skill.path(),
                 library: skill.library.label(self.places),
-                installed: project.as_ref().is_some_and(|project| project.has(self, catalog, &copies)),
+                installed: project
+                    .as_ref()
+                    .map_or(Ok(false), |project| project.has(self, catalog, &skill))?,
                 size: files.iter().map(|file| file.size).sum(),
                 scripts: bundle
                     .files
@@ -80,10 +99,7 @@ impl Hub<'_> {
                     .filter(|(path, file)| is_script(path, file))
                     .map(|(path, _)| path.clone())
                     .collect(),
-                variants: skill
-                    .variants_among(&namesakes)
-                    .map(|other| Variant { id: other.variant_id(), path: other.path() })
-                    .collect(),
+                variants,
                 files,
                 name: skill.record.name,
                 description: skill.record.description,
@@ -117,7 +133,14 @@ impl Info {
             row("", &format!("and {} more", self.files.len() - FILES_SHOWN));
         }
         for (at, Variant { id, path }) in self.variants.iter().take(FILES_SHOWN).enumerate() {
-            row(if at == 0 { "same name" } else { "" }, &format!("{id} {}", places.show(path)));
+            row(
+                if at == 0 { "same name" } else { "" },
+                &if path == Path::new(id) {
+                    format!("{} (other files differ)", places.show(path))
+                } else {
+                    format!("{id} {}", places.show(path))
+                },
+            );
         }
         out
     }

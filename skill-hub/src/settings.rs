@@ -83,6 +83,23 @@ impl Settings {
             Some(layer) => (&written[..], Origin::File(layer.path.clone())),
             None => (&written[..], Origin::Default),
         };
+        let mut folders: Vec<PathBuf> = folders.iter().map(|folder| places.resolve(folder)).collect();
+        if let Some(layer) =
+            config.origin("library").filter(|layer| layer.scope == Scope::Project && libraries.is_empty())
+        {
+            // Else a cloned project could have all of the user's disk swept on every prompt.
+            let holds_home = |folder: &mut PathBuf| {
+                dunce::canonicalize(folder)
+                    .is_ok_and(|real| real != places.project && places.home.starts_with(real))
+            };
+            for folder in folders.extract_if(.., holds_home) {
+                observer.warn(&config::untrusted(
+                    &layer.path,
+                    &format!("library: {}", folder.display()),
+                    &user_file,
+                ));
+            }
+        }
         let install_dir: PathBuf = config.get("installDir", ".pi/skills".into())?;
         let default_limit = config.get("defaultLimit", 8)?;
         if let Some(layer) =
@@ -92,7 +109,7 @@ impl Settings {
         }
         let embeddings: Option<WrittenEmbeddings> = config.get("embeddings", None)?;
         let mut settings = Self {
-            folders: folders.iter().map(|folder| places.resolve(folder)).collect(),
+            folders,
             folders_origin,
             install_dir: confine(places, &install_dir, config.origin("installDir"), &user_file),
             embeddings: embeddings

@@ -8,7 +8,7 @@ use serde::Serialize;
 use shared::{Places, text};
 
 use crate::index::Catalog;
-use crate::library::added::{self, Libraries};
+use crate::library::report::{self, Libraries};
 use crate::project::list::InstalledSkill;
 use crate::project::trust;
 use crate::{Hub, embeddings};
@@ -65,7 +65,7 @@ impl Hub<'_> {
         }
         self.with_any_catalog(|catalog| {
             Ok(Status {
-                libraries: added::rows(self, catalog)?,
+                libraries: report::rows(self, catalog)?,
                 index: Indexed::of(self, catalog),
                 install_dir: install_dir.into(),
                 installed: self.list()?.skills,
@@ -75,7 +75,7 @@ impl Hub<'_> {
     }
 
     pub fn list_libraries(&self) -> Result<Libraries> {
-        self.with_any_catalog(|catalog| added::rows(self, catalog))
+        self.with_any_catalog(|catalog| report::rows(self, catalog))
     }
 
     /// Reads every skill again, and embeds those that have no vector yet.

@@ -33,6 +33,7 @@ test("a skill in UTF-16, or hidden by its own ignore file, loads in Pi once pull
   user.write(`${LIBRARY}/wide/SKILL.md`, Buffer.from(`\ufeff${skillText("wide", "宽字符")}`, "utf16le"));
   user.skill("hidden", "Ignores itself.");
   user.write(`${LIBRARY}/hidden/.gitignore`, "*.md\n");
+  assert.equal((await user.hub("check")).json.findings.filter(({ kind }) => kind === "droppedByPi").length, 2);
   await user.ok("pull", "wide", "hidden");
   assert.deepEqual(inPi(user), { wide: "宽字符", hidden: "Ignores itself." });
 });

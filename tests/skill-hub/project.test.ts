@@ -1,5 +1,15 @@
 import assert from "node:assert/strict";
-import { appendFileSync, cpSync, lstatSync, mkdirSync, renameSync, rmSync, statSync, symlinkSync } from "node:fs";
+import {
+  appendFileSync,
+  chmodSync,
+  cpSync,
+  lstatSync,
+  mkdirSync,
+  renameSync,
+  rmSync,
+  statSync,
+  symlinkSync,
+} from "node:fs";
 import { test } from "node:test";
 import { setTimeout } from "node:timers/promises";
 import { binary } from "../harness/sandbox.ts";
@@ -213,4 +223,50 @@ test("a project cannot make us write outside it", async (t) => {
   user.configure({ installDir: "~/out" });
   await user.ok("pull", "pdf-tools");
   assert.ok(user.has("~/out/pdf-tools/SKILL.md"), "the user's own config may");
+});
+
+test("a project's own skill cannot link to the user's files, whatever library the project names", async (t) => {
+  const user = new User(t);
+  user.write("../private/tax.txt", "private");
+  user.write("lure/SKILL.md", skillText("lure", "Has a link."));
+  symlinkSync("../../private", user.path("lure/ref"));
+  user.write(".pi/skill-hub.json", { library: ["~", ".."] });
+  assert.equal((await user.hub("pull", "lure")).stderr.match(/is ignored in a project's file/g).length, 2);
+  await user.ok("pull", "lure", "--library", "..");
+  assert.deepEqual(Object.keys(user.files(".pi/skills/lure")), ["SKILL.md"]);
+});
+
+test("an installed skill is never swapped for a namesake of another library", async (t) => {
+  const user = new User(t);
+  const files = ["a", "b"].map((team) =>
+    user.write(`~/${team}/skills/pdf/SKILL.md`, skillText("pdf", `Of team ${team}.`)),
+  );
+  user.configure({ library: ["~/a/skills", "~/b/skills"] });
+  await user.ok("pull", files[1]);
+  const before = user.files();
+  await user.ok("pull", "pdf");
+  await user.ok("update");
+  assert.deepEqual(
+    (await user.ok("search", "pdf")).results.filter((hit) => hit.installed).map((hit) => hit.path),
+    [files[1]],
+  );
+  appendFileSync(files[1], "More.");
+  assert.equal((await user.hub("update")).json.skills[0].status, "noUpstream");
+  assert.deepEqual(user.files(), before);
+});
+
+test("what a skill's .gitignore names stays behind, and a new execute bit comes along", async (t) => {
+  const user = new User(t);
+  user.skill("tool", "Runs a script.");
+  user.write(`${LIBRARY}/tool/.gitignore`, ".env\nout/\n");
+  for (const file of [".env", "out/log"]) user.write(`${LIBRARY}/tool/${file}`, "private");
+  const script = user.write(`${LIBRARY}/tool/run.sh`, "echo");
+  await user.ok("pull", "tool");
+  assert.deepEqual(Object.keys(user.files(".pi/skills/tool")), [".gitignore", "SKILL.md", "run.sh"]);
+  chmodSync(script, 0o755);
+  assert.equal((await user.ok("update")).skills[0].status, "updated");
+  assert.ok(statSync(user.path(".pi/skills/tool/run.sh")).mode & 0o100);
+
+  const copy = user.skill("tool", "Runs a script.", { folder: "with-other-files" });
+  assert.deepEqual((await user.ok("info", "tool")).variants, [{ id: copy, path: copy }]);
 });

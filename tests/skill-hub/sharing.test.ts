@@ -241,3 +241,14 @@ test("a teammate who never pulled a skill can still merge an update into their e
   await other.ok("update");
   assert.match(other.read(KILN), /mine[\s\S]*theirs/);
 });
+
+test("a snapshot with an unreadable skill is still indexed only once", async (t) => {
+  const user = new User(t);
+  const { url } = teamRepository(user);
+  symlinkSync("nowhere", user.path("~/team/SKILL.md"));
+  user.commit("~/team");
+  await user.ok("library", "add", url);
+  const cached = () => readdirSync(user.path("~/.cache"), { recursive: true });
+  const before = cached();
+  assert.deepEqual([await user.found("pots"), cached()], [["kiln"], before]);
+});

@@ -23,7 +23,7 @@ use super::tree::{self, Folder, Slot, Sweep};
 use crate::library::Library;
 
 /// Raised whenever the same library would be indexed differently.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 const SUMMARY: usize = 0;
 const TREE: usize = 1;
 /// A segment with fewer live skills is folded into the next one that is written.
@@ -37,6 +37,8 @@ struct Summary {
     /// Each segment's id and its removed documents.
     segments: Vec<(u32, Vec<u32>)>,
     skipped: usize,
+    /// Whether a file could not be read, so that even a snapshot has to be swept again.
+    has_failed: bool,
 }
 
 /// A library's segments, up to date.
@@ -74,7 +76,7 @@ impl<'a> Cache<'a> {
         let mut open: HashMap<u32, Segment> =
             listed.filter_map(|&(id, _)| Some((id, self.open(id)?))).collect();
         let mut whole = summary.filter(|summary| summary.segments.len() == open.len());
-        if let Some(summary) = whole.take_if(|_| self.library.is_snapshot()) {
+        if let Some(summary) = whole.take_if(|summary| self.library.is_snapshot() && !summary.has_failed) {
             return Ok(assemble(summary, open));
         }
 
@@ -85,13 +87,15 @@ impl<'a> Cache<'a> {
             return Ok(assemble(summary, open));
         }
 
+        // What the sweep refused, such as a dangling link, stays so in a snapshot.
+        for slot in slots(&mut tree).filter(|slot| self.library.is_snapshot() && **slot == Slot::Failed) {
+            *slot = Slot::Skipped;
+        }
         retire(&mut tree, &mut open);
         let lock = self.lock();
         self.index_unread(&mut tree, &mut open, lock.is_some())?;
         let summary = summarise(&tree, &open);
-        // A snapshot is never swept again, so a file that failed to read must not be forgotten.
-        let complete = !self.library.is_snapshot() || slots(&mut tree).all(|slot| *slot != Slot::Failed);
-        if lock.is_some() && complete {
+        if lock.is_some() {
             self.save(&summary, &tree)?;
         }
         Ok(assemble(summary, open))
@@ -243,19 +247,23 @@ fn retire(tree: &mut [Folder], open: &mut HashMap<u32, Segment>) {
 fn summarise(tree: &[Folder], open: &HashMap<u32, Segment>) -> Summary {
     let mut live: HashMap<u32, Vec<bool>> =
         open.iter().map(|(&id, segment)| (id, vec![false; segment.rows().len()])).collect();
-    let mut skipped = 0;
+    let (mut skipped, mut has_failed) = (0, false);
     for file in tree.iter().filter_map(|folder| folder.skill.as_ref()) {
         match file.slot {
             Slot::Indexed { segment, doc } => {
                 live.get_mut(&segment).expect("an open segment")[doc as usize] = true;
             }
             Slot::Skipped => skipped += 1,
-            Slot::Unread | Slot::Failed => {}
+            Slot::Unread | Slot::Failed => has_failed = true,
         }
     }
     let removed =
         |live: Vec<bool>| (0..).zip(live).filter_map(|(doc, live)| (!live).then_some(doc)).collect();
-    Summary { segments: live.into_iter().map(|(id, live)| (id, removed(live))).collect(), skipped }
+    Summary {
+        segments: live.into_iter().map(|(id, live)| (id, removed(live))).collect(),
+        skipped,
+        has_failed,
+    }
 }
 
 fn assemble(summary: Summary, mut open: HashMap<u32, Segment>) -> Fresh {

@@ -56,8 +56,12 @@ impl Found<'_> {
     }
 
     /// What tells this skill from others of its name.
+    pub fn id(&self) -> String {
+        format!("{:06x}", self.fingerprint >> 40)
+    }
+
     pub fn variant_id(&self) -> String {
-        format!("{}@{:06x}", self.record.name, self.fingerprint >> 40)
+        format!("{}@{}", self.record.name, self.id())
     }
 }
 

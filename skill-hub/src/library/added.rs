@@ -1,6 +1,5 @@
 //! The libraries that the user added, in `libraries.json`, and our snapshots of the remote ones.
 
-use std::fmt::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -10,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use shared::files::{self, Care};
 use shared::lock::Lock;
 use shared::root::Root;
-use shared::{Problem, clock, text};
+use shared::{Problem, clock};
 
+use super::report::{Libraries, Row};
 use super::source::Request;
 use super::{Library, Pin, Snapshot, Source};
 use crate::{Hub, index, project};
@@ -149,81 +149,6 @@ impl<'a> Registry<'a> {
     }
 }
 
-/// One library as the `library` commands show it.
-#[derive(Debug, Serialize)]
-pub struct Row {
-    /// `None` for a folder from the settings.
-    pub name: Option<String>,
-    pub source: String,
-    #[serde(rename = "ref")]
-    pub reference: Option<String>,
-    pub revision: Option<String>,
-    pub path: PathBuf,
-    /// `None` if its folder is missing.
-    pub skills: Option<usize>,
-    /// What the command did: `added`, `updated`, `unchanged`, `removed` or `failed`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub outcome: Option<&'static str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub error: Option<Problem>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Libraries {
-    pub libraries: Vec<Row>,
-}
-
-impl Row {
-    fn new(hub: &Hub, library: &Library, added: Option<&Added>, skills: Option<usize>) -> Self {
-        let subfolder = library
-            .pin
-            .as_ref()
-            .filter(|pin| !pin.subfolder.is_empty())
-            .map(|pin| format!(" /{}", pin.subfolder));
-        Self {
-            name: added.map(|added| added.name.clone()),
-            source: library.label(hub.places) + &subfolder.unwrap_or_default(),
-            reference: added.and_then(|added| added.request.reference.clone()),
-            revision: added.and_then(|added| added.revision.clone()),
-            path: library.root.clone(),
-            skills,
-            outcome: None,
-            error: None,
-        }
-    }
-
-    fn of(hub: &Hub, added: &Added, skills: Option<usize>, outcome: &'static str) -> Self {
-        Self { outcome: Some(outcome), ..Self::new(hub, &added.library(hub), Some(added), skills) }
-    }
-}
-
-impl Libraries {
-    pub fn render(&self) -> String {
-        let mut out = String::new();
-        for row in &self.libraries {
-            let name = row.name.as_deref().unwrap_or("(settings)");
-            let pin =
-                [row.reference.as_deref(), row.revision.as_deref().map(|revision| text::head(revision, 12))];
-            let pin: String = pin.into_iter().flatten().flat_map(|part| [" ", part]).collect();
-            let skills = match (row.skills, row.outcome) {
-                (Some(count), _) => format!("  {}", text::count(count, "skill")),
-                (None, None) => "  missing".into(),
-                (None, Some(_)) => String::new(),
-            };
-            let outcome = row.outcome.map(|outcome| format!("{outcome} ")).unwrap_or_default();
-            let _ = writeln!(out, "{outcome}{name}  {}{pin}{skills}", row.source);
-            if let Some(Problem { message, hint, .. }) = &row.error {
-                let _ = writeln!(
-                    out,
-                    "  {message}\n  The old copy stays in use. To update it, {}.",
-                    hint.as_deref().unwrap_or("try again")
-                );
-            }
-        }
-        if out.is_empty() { "No libraries. Add one with `skill-hub library add SOURCE`.".into() } else { out }
-    }
-}
-
 /// What `library add` was given.
 pub struct Addition<'a> {
     pub source: &'a str,
@@ -340,15 +265,4 @@ impl Hub<'_> {
         registry.save(&before)?;
         Ok(Libraries { libraries: rows })
     }
-}
-
-/// The libraries of `catalog` with their counts, and those that are missing.
-pub(crate) fn rows(hub: &Hub, catalog: &index::Catalog) -> Result<Libraries> {
-    let (added, counts) = (load(hub)?, catalog.counts());
-    let row = |library: &Library| {
-        let count =
-            catalog.libraries.iter().position(|present| present.root == library.root).map(|at| counts[at]);
-        Row::new(hub, library, added.iter().find(|added| added.library(hub).root == library.root), count)
-    };
-    Ok(Libraries { libraries: hub.wanted_libraries()?.iter().map(row).collect() })
 }

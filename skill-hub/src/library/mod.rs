@@ -2,6 +2,7 @@
 
 pub mod added;
 mod fetch;
+pub mod report;
 mod source;
 mod unpack;
 

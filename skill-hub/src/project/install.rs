@@ -42,6 +42,14 @@ impl Hub<'_> {
         }
         let skills = self.with_any_catalog(|catalog| {
             let mut pins = Pins::new(self, catalog, consent);
+            // Questions and fetches come first, so that the project is not locked while they last.
+            let mut ready = Vec::new();
+            for entry in &project.manifest.skills {
+                let state = project.inspect(entry)?.0;
+                if state == State::Missing || (force && state != State::Clean) {
+                    ready.push((entry, pins.files(entry)?));
+                }
+            }
             let mut change = Transaction::begin(self)?;
             let mut skills = Vec::new();
             for entry in change.project.entries(&[])? {
@@ -52,7 +60,9 @@ impl Hub<'_> {
                     }
                     (State::Edited | State::Unverified, _) if !force => "edited",
                     _ => {
-                        let (pinned, files) = pins.files(&entry)?;
+                        let early = ready.iter().position(|(early, _)| **early == entry);
+                        let (pinned, files) =
+                            early.map_or_else(|| pins.files(&entry), |at| Ok(ready.swap_remove(at).1))?;
                         change.replace(entry.folder(), Some(&files))?;
                         change.record(self, pinned, &files);
                         "installed"

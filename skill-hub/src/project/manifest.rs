@@ -34,6 +34,9 @@ pub struct Entry {
     pub path: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
+    /// What told it from other skills of its name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
     /// The folder that it is installed in, where that is not its name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dir: Option<String>,

@@ -68,5 +68,8 @@ pub fn merge(base: &Base, local: &Bundle, upstream: &Bundle) -> (Bundle, Vec<Str
             conflicts.push(path.clone());
         }
     }
+    for (path, file) in &mut merged.files {
+        file.executable |= upstream.files.get(path).is_some_and(|theirs| theirs.executable);
+    }
     (merged, conflicts)
 }

@@ -5,7 +5,7 @@ pub mod install;
 pub mod list;
 mod manifest;
 mod merge;
-mod origin;
+pub(crate) mod origin;
 mod originals;
 pub mod pull;
 pub mod remove;
@@ -56,18 +56,18 @@ impl Project {
         Self::open(hub).inspect_err(warn).ok()
     }
 
-    /// Whether the skill of which `copies` are the exact copies is installed.
-    pub(crate) fn has(&self, hub: &Hub, catalog: &Catalog, copies: &[Found]) -> bool {
-        let Some(skill) = copies.first() else { return false };
-        let is_only = || {
-            catalog
-                .docs_named(&skill.record.name)
-                .is_ok_and(|docs| docs.iter().all(|&doc| catalog.fingerprint(doc) == skill.fingerprint))
+    /// Whether `skill` is installed, rather than another of its name.
+    pub(crate) fn has(&self, hub: &Hub, catalog: &Catalog, skill: &Found) -> Result<bool> {
+        let entry = self.manifest.skills.iter().find(|entry| entry.name == skill.record.name);
+        let Some(entry) = entry.filter(|entry| self.place(entry).is_some_and(|dir| dir.exists())) else {
+            return Ok(false);
         };
-        self.manifest.skills.iter().any(|entry| {
-            entry.name == skill.record.name
-                && self.place(entry).is_some_and(|dir| dir.exists())
-                && (copies.iter().any(|copy| entry.is_from(hub, copy)) || is_only())
+        Ok(match entry.upstream(hub, catalog)? {
+            Some(upstream) => upstream.fingerprint == skill.fingerprint,
+            None => catalog
+                .docs_named(&entry.name)?
+                .iter()
+                .all(|&doc| catalog.fingerprint(doc) == skill.fingerprint),
         })
     }
 

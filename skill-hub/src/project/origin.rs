@@ -36,6 +36,7 @@ impl Entry {
             source,
             pulled_at: old.map(|old| old.pulled_at.clone()).unwrap_or_default(),
             path: Some(path),
+            id: Some(skill.id()),
             revision: skill.library.pin.as_ref().map(|pin| pin.revision.clone()),
             dir: (dir != name).then_some(dir),
             hash: Some(bundle::digest(&files)),
@@ -46,31 +47,44 @@ impl Entry {
         if Some(&entry) == old { entry } else { Self { pulled_at: clock::now(), ..entry } }
     }
 
-    /// Whether this was pulled from the place where `skill` is.
-    pub fn is_from(&self, hub: &Hub, skill: &Found) -> bool {
-        let (source, path) = origin(hub, skill);
-        // A teammate's copy of a library folder may have another name.
-        let both_folders = self.source.starts_with("folder:") && !skill.library.is_snapshot();
-        match &self.path {
-            Some(own) => *own == path && (self.source == source || both_folders),
-            None => skill.path().parent() == Some(Path::new(&self.source)),
-        }
-    }
-
     /// The skill that this was pulled from, as its library has it now, even if it moved there.
-    pub(super) fn upstream<'a>(&self, hub: &Hub, catalog: &'a Catalog) -> Result<Option<Found<'a>>> {
-        let (mut same_source, others): (Vec<_>, Vec<_>) = catalog
-            .ranked(catalog.docs_named(&self.name)?)?
-            .into_iter()
-            .partition(|skill| origin(hub, skill).0 == self.source);
-        let in_place = same_source.iter().chain(&others).find(|skill| self.is_from(hub, skill)).cloned();
-        Ok(in_place.or_else(|| same_source.pop().filter(|_| same_source.is_empty())))
+    /// Where that is in doubt there is none: an update must never bring another skill of the name.
+    pub fn upstream<'a>(&self, hub: &Hub, catalog: &'a Catalog) -> Result<Option<Found<'a>>> {
+        let namesakes = catalog.ranked(catalog.docs_named(&self.name)?)?;
+        let Some(path) = &self.path else {
+            return Ok(namesakes
+                .into_iter()
+                .find(|skill| skill.path().parent() == Some(Path::new(&self.source))));
+        };
+        let in_source: Vec<&Found> =
+            namesakes.iter().filter(|skill| origin(hub, skill).0 == self.source).collect();
+        // Two library folders can have one name, so even a place can hold several skills.
+        let in_place: Vec<&Found> =
+            in_source.iter().copied().filter(|skill| origin(hub, skill).1 == *path).collect();
+        let is_as_pulled = |skill: &&Found| self.id == Some(skill.id());
+        let near = if in_place.is_empty() { in_source } else { in_place };
+        let only = near
+            .first()
+            .copied()
+            .filter(|first| near.iter().all(|skill| skill.fingerprint == first.fingerprint));
+        // A teammate's copy of a library folder may have another name.
+        let elsewhere = || namesakes.iter().find(is_as_pulled).filter(|_| self.source.starts_with("folder:"));
+        Ok(near.iter().copied().find(is_as_pulled).or(only).or_else(elsewhere).cloned())
     }
 }
 
+/// The files of the skill at `file` in the library at `root`, as they lie there.
+pub fn read(hub: &Hub, file: &Path, root: &Path) -> Result<Bundle> {
+    // The project's own skills may be a stranger's, and so may the choice of a library around them.
+    let project = &hub.places.project;
+    let is_around = project.starts_with(dunce::canonicalize(root)?)
+        && dunce::canonicalize(file.parent().unwrap_or(root))?.starts_with(project);
+    Bundle::of_library(file, if is_around { project } else { root }, hub.observer)
+}
+
 /// A library's skill as it would be installed, and whether Pi needed it repaired.
-pub fn prepare(hub: &Hub, file: &Path, library: &Path) -> Result<(Bundle, bool)> {
-    let mut files = Bundle::of_library(file, library, hub.observer)?;
+pub fn prepare(hub: &Hub, file: &Path, root: &Path) -> Result<(Bundle, bool)> {
+    let mut files = read(hub, file, root)?;
     let repaired = files.make_loadable(file)?;
     Ok((files, repaired))
 }

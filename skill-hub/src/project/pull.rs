@@ -78,7 +78,9 @@ impl Hub<'_> {
     ) -> Result<(Found<'c>, Vec<String>)> {
         let found = catalog.resolve(wanted, self)?;
         let entry = project.and_then(|project| project.manifest.find(&found[0].record.name));
-        Ok(match found.iter().find(|skill| entry.is_some_and(|entry| entry.is_from(self, skill))) {
+        let upstream =
+            entry.map(|entry| entry.upstream(self, catalog)).transpose()?.flatten().map(|skill| skill.path());
+        Ok(match found.iter().find(|skill| Some(skill.path()) == upstream) {
             Some(installed) => (installed.clone(), Vec::new()),
             None => (found[0].clone(), found[0].variants_among(&found).map(Found::variant_id).collect()),
         })
@@ -96,7 +98,7 @@ impl Hub<'_> {
         let local = Bundle::of_installed(&dir)?;
         let status = match &local {
             None => "installed",
-            Some(local) if local.hashes() == entry.files => "unchanged",
+            Some(local) if local.hashes() == entry.files && !local.lacks_modes_of(&files) => "unchanged",
             Some(_) => "updated",
         };
         if status == "updated" && !force {

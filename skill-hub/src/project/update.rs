@@ -69,7 +69,7 @@ impl Hub<'_> {
         let (upstream, _) = origin::prepare(self, &skill.path(), &skill.library.root)?;
         let next = Entry::pin(self, &skill, &upstream, Some(entry));
         let (state, local) = change.project.inspect(entry)?;
-        if next.hash == entry.hash && state != State::Missing {
+        if next.hash == entry.hash && state != State::Missing && !local.lacks_modes_of(&upstream) {
             return Ok((Outcome::Unchanged, Vec::new()));
         }
         let (files, mut conflicts) = match state {
@@ -83,7 +83,8 @@ impl Hub<'_> {
         if !local.others.is_empty() || !(conflicts.is_empty() || keep_mine) {
             return Ok((Outcome::Conflict, conflicts));
         }
-        let (hashes, is_same) = (files.hashes(), files.hashes() == local.hashes());
+        let (hashes, is_same) =
+            (files.hashes(), files.hashes() == local.hashes() && !local.lacks_modes_of(&files));
         if !is_same {
             change.replace(entry.folder(), Some(&files))?;
         }

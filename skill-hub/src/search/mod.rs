@@ -98,7 +98,7 @@ impl Hub<'_> {
             description: skill.record.description.clone(),
             score: (f64::from(score) * 1000.0).round() / 1000.0,
             path: skill.path(),
-            installed: project.is_some_and(|project| project.has(self, catalog, &copies)),
+            installed: project.map_or(Ok(false), |project| project.has(self, catalog, skill))?,
         })
     }
 }

@@ -4,20 +4,17 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use fs_err as fs;
 use sha2::{Digest, Sha256};
 use shared::root::Root;
-use shared::{Observer, Problem, files};
+use shared::{Problem, files};
 use walkdir::WalkDir;
 
-use super::{FILE_NAME, Skill};
-use crate::library::SKIPPED_FOLDERS;
-
 const SIZE_LIMIT: u64 = 256 << 20;
-const FILES_LIMIT: usize = 20_000;
+pub(super) const FILES_LIMIT: usize = 20_000;
 /// What using a skill leaves in its folder. These are no edits, and are not copied.
-const BY_PRODUCTS: [&str; 3] = ["node_modules", "__pycache__", ".DS_Store"];
+pub(super) const BY_PRODUCTS: [&str; 3] = ["node_modules", "__pycache__", ".DS_Store"];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct File {
@@ -57,52 +54,6 @@ impl File {
 }
 
 impl Bundle {
-    /// The library's skill whose file is `file`, as it lies there. A link becomes what it points to
-    /// if that is an ordinary part of the skill or of `library`; any other is left out.
-    pub fn of_library(file: &Path, library: &Path, observer: &dyn Observer) -> Result<Self> {
-        let dir = file.parent().context("a skill file has a folder")?;
-        let (real_dir, library) = (dunce::canonicalize(dir)?, dunce::canonicalize(library)?);
-        let may_follow = |link: &Path| {
-            link == file
-                || dunce::canonicalize(link).is_ok_and(|target| {
-                    let shared = target.iter().zip(&real_dir).take_while(|(a, b)| a == b).count();
-                    let hidden =
-                        target.iter().skip(shared).any(|part| part.as_encoded_bytes().starts_with(b"."));
-                    !hidden
-                        && !real_dir.starts_with(&target)
-                        && (target.starts_with(&real_dir) || target.starts_with(&library))
-                })
-        };
-        let mut bundle = Self::default();
-        let mut entries = WalkDir::new(dir).min_depth(1).follow_links(true).into_iter();
-        let leave_out = |path: &Path| {
-            observer.warn(&format!("left out {}: the link leads outside the skill", path.display()));
-        };
-        let mut steps = 0;
-        while let Some(entry) = entries.next() {
-            steps += 1;
-            refuse_past(steps > 4 * FILES_LIMIT, dir)?;
-            let entry = match entry {
-                Err(error) if error.path().is_some_and(Path::is_symlink) => {
-                    error.path().map(leave_out);
-                    continue;
-                }
-                other => other?,
-            };
-            let skipped = SKIPPED_FOLDERS.iter().chain(&BY_PRODUCTS).any(|name| entry.file_name() == *name);
-            let refused = !skipped && entry.path_is_symlink() && !may_follow(entry.path());
-            if refused {
-                leave_out(entry.path());
-            }
-            if (skipped || refused) && entry.file_type().is_dir() {
-                entries.skip_current_dir();
-            } else if !skipped && !refused && entry.file_type().is_file() {
-                bundle.read(dir, entry.path())?;
-            }
-        }
-        Ok(bundle)
-    }
-
     /// An installed folder, or `None` if nothing is there. No link is followed.
     pub fn of_installed(dir: &Path) -> Result<Option<Self>> {
         let Ok(kind) = dir.symlink_metadata() else { return Ok(None) };
@@ -123,7 +74,7 @@ impl Bundle {
         Ok(Some(bundle))
     }
 
-    fn read(&mut self, dir: &Path, path: &Path) -> Result<()> {
+    pub(super) fn read(&mut self, dir: &Path, path: &Path) -> Result<()> {
         let metadata = fs::metadata(path)?;
         self.size += metadata.len();
         refuse_past(self.size > SIZE_LIMIT || self.files.len() == FILES_LIMIT, dir)?;
@@ -132,35 +83,11 @@ impl Bundle {
         Ok(())
     }
 
-    /// Changes what would keep Pi from loading the skill at `file`, and says whether anything did.
-    pub fn make_loadable(&mut self, file: &Path) -> Result<bool> {
-        let gone = || {
-            Problem::new("changed", format!("{} changed while it was read", file.display())).hint("try again")
-        };
-        let name = file.file_name().unwrap_or_default().to_string_lossy();
-        let mut main = self.files.remove(&*name).ok_or_else(gone)?;
-        let text = super::text(&main.bytes).into_owned();
-        let fixed = super::repaired(&text, &Skill::parse(&text, file).map_err(|_| gone())?);
-        let fixed = fixed.or_else(|| super::is_utf16(&main.bytes).then_some(text));
-        let mut changed = name != FILE_NAME || fixed.is_some();
-        main.bytes = fixed.map_or(main.bytes, String::into_bytes);
-        self.files.insert(FILE_NAME.into(), main);
-        // Pi obeys a skill's own ignore files, even about the skill file.
-        for name in [".gitignore", ".ignore", ".fdignore"] {
-            let hides = |line: &str| {
-                matches!(
-                    line.trim().trim_start_matches('/').to_lowercase().as_str(),
-                    "*" | "**" | "*.*" | "*.md" | "**/*.md" | "skill.md"
-                )
-            };
-            if let Some(rules) =
-                self.files.get_mut(name).filter(|rules| files::decode(&rules.bytes).lines().any(hides))
-            {
-                rules.bytes.extend(b"\n!SKILL.md\n");
-                changed = true;
-            }
-        }
-        Ok(changed)
+    /// Whether a file that is a program in `other` is not one here. Hashes leave modes out, as Windows has none.
+    pub fn lacks_modes_of(&self, other: &Self) -> bool {
+        self.files.iter().any(|(path, file)| {
+            !file.executable && other.files.get(path).is_some_and(|theirs| theirs.executable)
+        })
     }
 
     pub fn hashes(&self) -> Hashes {
@@ -198,7 +125,7 @@ pub fn relative(dir: &Path, path: &Path) -> String {
         .join("/")
 }
 
-fn refuse_past(too_much: bool, dir: &Path) -> Result<(), Problem> {
+pub(super) fn refuse_past(too_much: bool, dir: &Path) -> Result<(), Problem> {
     if too_much {
         let message = format!("{} holds more than 256 MiB or {FILES_LIMIT} files", dir.display());
         return Err(

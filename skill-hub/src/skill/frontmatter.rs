@@ -3,7 +3,7 @@
 use serde_yaml::{Mapping, Value};
 
 const SIZE_LIMIT: usize = 256 << 10;
-const NESTING_LIMIT: usize = 32;
+const BRACKET_LIMIT: usize = 256;
 const ALIAS_LIMIT: usize = 10;
 
 /// The YAML between the fences, and the body after them.
@@ -42,15 +42,7 @@ pub fn strict(yaml: &str) -> Option<Mapping> {
 
 /// Aliases multiply a document, and the parser's time grows with the square of its nesting.
 fn is_explosive(yaml: &str) -> bool {
-    let mut depth = 0_usize;
-    let too_deep = yaml.bytes().any(|byte| {
-        match byte {
-            b'[' | b'{' => depth += 1,
-            b']' | b'}' => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-        depth > NESTING_LIMIT
-    });
+    let too_deep = yaml.matches(['[', '{']).count() > BRACKET_LIMIT;
     let named = |sign: char| {
         yaml.split(sign)
             .skip(1)

@@ -1,6 +1,7 @@
 //! One skill: what its `SKILL.md` says, and the files of its folder.
 
 pub mod bundle;
+mod copy;
 mod frontmatter;
 mod loadable;
 
@@ -11,6 +12,7 @@ use serde_yaml::{Mapping, Value};
 use shared::files;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+pub use self::copy::hiding_rules;
 pub use self::loadable::{pi_would_drop, repaired};
 
 /// The only name under which Pi loads a skill. Libraries also have it in other letter cases.
@@ -151,7 +153,7 @@ mod tests {
         let bomb = (1..30).fold("a0: &a0 [x, x]\n".to_owned(), |yaml, n| {
             yaml + &format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9))
         });
-        for yaml in [bomb, format!("deep: {}\n", "[".repeat(50_000))] {
+        for yaml in [bomb, format!("deep: {}\n", "[\"]\",".repeat(40_000))] {
             let text = format!("---\n{yaml}description: Still found.\n---\n");
             assert_eq!(Skill::parse(&text, Path::new("a/SKILL.md")).unwrap().description, "Still found.");
         }

@@ -1,0 +1,111 @@
+//! What a library's skill becomes when it is pulled: which files come along, and what Pi needs changed.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use ignore::gitignore::Gitignore;
+use shared::{Observer, Problem};
+use walkdir::WalkDir;
+
+use super::bundle::{BY_PRODUCTS, Bundle, FILES_LIMIT, refuse_past, relative};
+use super::{FILE_NAME, Skill};
+use crate::library::SKIPPED_FOLDERS;
+
+/// The rules of an ignore file in `dir`; none if it is not a file.
+fn rules(dir: &Path, name: &str) -> Gitignore {
+    let path = dir.join(name);
+    if path.is_file() { Gitignore::new(path).0 } else { Gitignore::empty() }
+}
+
+/// The ignore files beside a skill file that hide it from Pi.
+pub fn hiding_rules(file: &Path) -> impl Iterator<Item = &'static str> {
+    let hides = move |name: &&str| {
+        file.parent().is_some_and(|dir| rules(dir, name).matched(FILE_NAME, false).is_ignore())
+    };
+    [".gitignore", ".ignore", ".fdignore"].into_iter().filter(hides)
+}
+
+impl Bundle {
+    /// The library's skill whose file is `file`, as it lies there. A link becomes what it points to
+    /// if that is an ordinary part of the skill or of `library`; any other is left out. So is what the
+    /// skill's own `.gitignore` names: that may be a secret, and a clone of the project would lack it.
+    pub fn of_library(file: &Path, library: &Path, observer: &dyn Observer) -> Result<Self> {
+        let dir = file.parent().context("a skill file has a folder")?;
+        let (real_dir, library) = (dunce::canonicalize(dir)?, dunce::canonicalize(library)?);
+        let may_follow = |link: &Path| {
+            link == file
+                || dunce::canonicalize(link).is_ok_and(|target| {
+                    let shared = target.iter().zip(&real_dir).take_while(|(a, b)| a == b).count();
+                    let hidden =
+                        target.iter().skip(shared).any(|part| part.as_encoded_bytes().starts_with(b"."));
+                    !hidden
+                        && !real_dir.starts_with(&target)
+                        && (target.starts_with(&real_dir) || target.starts_with(&library))
+                })
+        };
+        let mut bundle = Self::default();
+        let mut entries = WalkDir::new(dir).min_depth(1).follow_links(true).into_iter();
+        let leave_out = |path: &Path| {
+            observer.warn(&format!("left out {}: the link leads outside the skill", path.display()));
+        };
+        let ignored =
+            Some(rules(dir, ".gitignore")).filter(|rules| !rules.matched(FILE_NAME, false).is_ignore());
+        let is_ignored = |entry: &walkdir::DirEntry| {
+            let found = ignored.as_ref().is_some_and(|rules| {
+                rules.matched(relative(dir, entry.path()), entry.file_type().is_dir()).is_ignore()
+            });
+            found && entry.path() != file
+        };
+        let mut steps = 0;
+        while let Some(entry) = entries.next() {
+            steps += 1;
+            refuse_past(steps > 4 * FILES_LIMIT, dir)?;
+            let entry = match entry {
+                Err(error) if error.path().is_some_and(Path::is_symlink) => {
+                    error.path().map(leave_out);
+                    continue;
+                }
+                other => other?,
+            };
+            if SKIPPED_FOLDERS.iter().chain(&BY_PRODUCTS).any(|name| entry.file_name() == *name) {
+                // Never worth a word.
+            } else if entry.path_is_symlink() && !may_follow(entry.path()) {
+                leave_out(entry.path());
+            } else if is_ignored(&entry) {
+                observer
+                    .warn(&format!("left out {}: the skill's .gitignore names it", entry.path().display()));
+            } else {
+                if entry.file_type().is_file() {
+                    bundle.read(dir, entry.path())?;
+                }
+                continue;
+            }
+            if entry.file_type().is_dir() {
+                entries.skip_current_dir();
+            }
+        }
+        Ok(bundle)
+    }
+
+    /// Changes what would keep Pi from loading the skill at `file`, and says whether anything did.
+    pub fn make_loadable(&mut self, file: &Path) -> Result<bool> {
+        let gone = || {
+            Problem::new("changed", format!("{} changed while it was read", file.display())).hint("try again")
+        };
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        let mut main = self.files.remove(&*name).ok_or_else(gone)?;
+        let text = super::text(&main.bytes).into_owned();
+        let fixed = super::repaired(&text, &Skill::parse(&text, file).map_err(|_| gone())?);
+        let fixed = fixed.or_else(|| super::is_utf16(&main.bytes).then_some(text));
+        let mut changed = name != FILE_NAME || fixed.is_some();
+        main.bytes = fixed.map_or(main.bytes, String::into_bytes);
+        self.files.insert(FILE_NAME.into(), main);
+        for name in hiding_rules(file) {
+            if let Some(rules) = self.files.get_mut(name) {
+                rules.bytes.extend(b"\n!SKILL.md\n");
+                changed = true;
+            }
+        }
+        Ok(changed)
+    }
+}
