@@ -160,6 +160,9 @@ fn hide_secrets(key: &str, value: &mut Value) {
                 *text = "<hidden>".into();
             } else {
                 *text = crate::http::without_credentials(text);
+                if let Some((address, _query)) = text.split_once('?').filter(|_| text.starts_with("http")) {
+                    *text = format!("{address}?<hidden>");
+                }
             }
         }
         _ => {}

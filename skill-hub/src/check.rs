@@ -66,6 +66,10 @@ impl Hub<'_> {
                     continue;
                 }
             };
+            if str::from_utf8(&bytes).is_err() && !skill::is_utf16(&bytes) {
+                find(Kind::Unusable, "the file is not UTF-8; convert it".into());
+                continue;
+            }
             let text = skill::text(&bytes);
             match Skill::parse(&text, path) {
                 Err(why) => find(Kind::Unusable, why.into()),

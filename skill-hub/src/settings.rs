@@ -55,6 +55,8 @@ struct WrittenEmbeddings {
     api_key: Option<String>,
     weight: Option<f64>,
     timeout_ms: Option<u32>,
+    #[serde(flatten, skip_serializing)]
+    unknown: serde_json::Map<String, serde_json::Value>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -114,7 +116,7 @@ impl Settings {
             install_dir: confine(places, &install_dir, config.origin("installDir"), &user_file),
             embeddings: embeddings
                 .zip(config.origin("embeddings"))
-                .map(|(e, layer)| e.check(layer))
+                .map(|(e, layer)| e.check(layer, observer))
                 .transpose()?,
             default_limit,
             inline_on_pull: config.get("inlineOnPull", true)?,
@@ -167,11 +169,18 @@ fn confine(
 }
 
 impl WrittenEmbeddings {
-    fn check(self, layer: &Layer) -> Result<Embeddings, Problem> {
+    fn check(self, layer: &Layer, observer: &dyn Observer) -> Result<Embeddings, Problem> {
+        for key in self.unknown.keys() {
+            observer
+                .warn(&format!("{}: unknown setting `embeddings.{key}` is ignored", layer.path.display()));
+        }
         let url =
             Url::parse(self.base_url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let mut url =
             url.ok_or_else(|| layer.invalid("embeddings.baseUrl", "must start with http:// or https://"))?;
+        if !url.username().is_empty() || url.password().is_some() {
+            return Err(layer.invalid("embeddings.baseUrl", "must hold no login; a key goes in `apiKey`"));
+        }
         url.set_path(&format!("{}/embeddings", url.path().trim_end_matches('/')));
         if self.weight.is_some_and(|weight| !(0.0..=1.0).contains(&weight)) {
             return Err(layer.invalid("embeddings.weight", "must be from 0 to 1"));

@@ -187,7 +187,7 @@ test("pi-skill-hub's manifest and folders keep working", async (t) => {
   await user.ok("remove", "git-rescue");
   assert.deepEqual(
     (await user.hub("update")).json.skills.map((skill) => skill.status),
-    ["conflict", "unchanged"],
+    ["unverified", "unchanged"],
   );
   const after = Object.fromEntries(user.manifest().skills.map((skill) => [skill.name, skill]));
   assert.deepEqual(after["pdf-tools"], skills[0]);

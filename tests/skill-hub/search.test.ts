@@ -50,6 +50,13 @@ test("the name outweighs the description, and that the body", async (t) => {
   assert.deepEqual(await user.found("kilns"), ["kiln", "beta", "alpha"]);
 });
 
+test("a word as typed outweighs one that only shares its stem", async (t) => {
+  const user = new User(t);
+  user.skill("review-excellence", "Raises the bar.");
+  user.skill("excel-to-markdown", "Converts one workbook.");
+  assert.equal((await user.found("excel"))[0], "excel-to-markdown");
+});
+
 test("skills that share a name are all reachable, and exact copies show once", async (t) => {
   const user = new User(t);
   user.skill("notes", "Keeps meeting notes.", { folder: "a" });

@@ -252,3 +252,38 @@ test("a snapshot with an unreadable skill is still indexed only once", async (t)
   const before = cached();
   assert.deepEqual([await user.found("pots"), cached()], [["kiln"], before]);
 });
+
+test("install follows a teammate's update and removal, and update never goes back", async (t) => {
+  const user = new User(t);
+  const { url, file } = teamRepository(user);
+  await user.ok("library", "add", url);
+  await user.ok("pull", "kiln", "loom");
+  const other = teammate(t, user);
+  await other.ok("library", "add", url);
+  await other.ok("install");
+
+  edit(user, file, "eight", "theirs");
+  user.commit("~/team");
+  for (const args of [["library", "update"], ["update"], ["remove", "loom"]]) await user.ok(...args);
+  other.write(MANIFEST, user.read(MANIFEST));
+  const { code, json } = await other.hub("install", "--check");
+  assert.deepEqual([code, json.skills.map((skill) => skill.state)], [1, ["outdated", "dropped"]]);
+  await other.ok("install");
+  assert.equal((await other.hub("update")).json.skills[0].status, "libraryBehind");
+  assert.deepEqual(other.files(), user.files());
+  await other.ok("library", "update");
+  await other.ok("update");
+});
+
+test("a clone finds a source inside the project, and says what it cannot know", async (t) => {
+  const user = new User(t);
+  user.write("kiln/SKILL.md", skillText("kiln", "Fires pots.", STEPS));
+  await user.ok("pull", "kiln", "--library", ".");
+  const other = teammate(t, user);
+  cpSync(user.path("kiln"), other.path("kiln"), { recursive: true });
+  await other.ok("install");
+  rmSync(other.path("~/.pi/agent/skill-hub/pulled"), { recursive: true });
+  edit(other, KILN, "one", "mine");
+  edit(other, "kiln/SKILL.md", "eight", "theirs");
+  assert.match((await other.text("diff")).stdout, /not on this machine[\s\S]*\+mine[\s\S]*-theirs/);
+});

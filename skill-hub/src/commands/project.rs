@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use clap::Args;
+use shared::Problem;
 use shared::cli::{Answer, Ui};
 use skill_hub::Hub;
 use skill_hub::project::diff::Differences;
@@ -46,6 +47,8 @@ impl Remove {
 /// Install exactly the skills that this project's manifest pins, as after a clone
 #[derive(Debug, Args)]
 pub struct Install {
+    #[arg(hide = true)]
+    names: Vec<String>,
     /// Change nothing; exit with 1 if a skill is missing or differs from its pin
     #[arg(long, conflicts_with = "force")]
     check: bool,
@@ -59,6 +62,11 @@ pub struct Install {
 
 impl Install {
     pub fn run(&self, hub: &Hub, ui: &Ui) -> Result<Answer> {
+        if !self.names.is_empty() {
+            let problem =
+                Problem::new("usage", "`install` takes no names: it restores what the manifest pins");
+            return Err(problem.hint("to add a skill, run `skill-hub pull NAME`").into());
+        }
         if self.check {
             let installed = hub.list()?;
             ui.report(&installed, Installed::render_check)?;

@@ -190,11 +190,14 @@ impl Catalog {
             names.iter().map(String::as_str),
             3,
         );
-        let hint = if near.is_empty() {
+        let mut hint = if near.is_empty() {
             "search for it by what it does".into()
         } else {
             format!("did you mean {}?", near.join(", "))
         };
+        if self.skipped > 0 && near.is_empty() {
+            hint += "; if its file is there, `skill-hub check` says why it was skipped";
+        }
         Err(Problem::new(
             "unknownSkill",
             format!("no skill is named \"{}\" in {}", text::one_line(wanted, 100), self.describe(hub)),

@@ -32,6 +32,8 @@ pub struct Added {
     pub request: Request,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    fetched_at: String,
     /// The snapshot's folder. Each fetch gets a new one, so that no index of an old one is believed.
     #[serde(skip_serializing_if = "Option::is_none")]
     snapshot: Option<String>,
@@ -48,7 +50,12 @@ impl Added {
                     .join(&subfolder)
                     .components()
                     .collect(),
-                pin: Some(Pin { source, revision: self.revision.clone().unwrap_or_default(), subfolder }),
+                pin: Some(Pin {
+                    source,
+                    fetched_at: self.fetched_at.clone(),
+                    revision: self.revision.clone().unwrap_or_default(),
+                    subfolder,
+                }),
             },
         }
     }
@@ -101,6 +108,7 @@ impl<'a> Registry<'a> {
 
     /// Fetches `added` unless it is up to date, and says whether it was not.
     fn fetch(&self, added: &mut Added) -> Result<bool> {
+        added.fetched_at = clock::now();
         let Request { source, reference, subfolder } = &added.request;
         let have = added.revision.as_deref().filter(|_| added.library(self.hub).root.is_dir());
         let parent = snapshots(self.hub);
@@ -200,7 +208,7 @@ impl Hub<'_> {
             Problem::new("conflict", "another library has that name").hint("choose another --name")
         })?;
 
-        let mut added = Added { name, request, revision: None, snapshot: None };
+        let mut added = Added { name, request, revision: None, fetched_at: String::new(), snapshot: None };
         match &added.request.source {
             Source::Folder(path) if !path.is_dir() => {
                 return Err(Problem::new("noLibrary", format!("{} is not a folder", path.display()))
@@ -214,7 +222,7 @@ impl Hub<'_> {
         if skills == 0 {
             self.observer.warn("it holds no SKILL.md with a description");
         }
-        let row = Row::of(self, &added, Some(skills), "added");
+        let row = Row::of(self, &added, Some(skills), if same.is_some() { "replaced" } else { "added" });
         match same {
             Some(at) => registry.libraries[at] = added,
             None => registry.libraries.push(added),

@@ -32,6 +32,8 @@ pub struct Pin {
     pub source: Source,
     /// A commit, or a package's version.
     pub revision: String,
+    /// When the source was last asked for its newest revision.
+    pub fetched_at: String,
     /// The library's root inside the source, with `/` for separators. Empty for all of it.
     pub subfolder: String,
 }

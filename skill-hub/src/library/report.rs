@@ -23,7 +23,7 @@ pub struct Row {
     pub path: PathBuf,
     /// `None` if its folder is missing.
     pub skills: Option<usize>,
-    /// What the command did: `added`, `updated`, `unchanged`, `removed` or `failed`.
+    /// What the command did: `added`, `replaced`, `updated`, `unchanged`, `removed` or `failed`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outcome: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -20,8 +20,10 @@ pub struct Differences {
 pub struct SkillDifference {
     pub name: String,
     pub state: State,
-    /// Since the pull; for an entry without a hash, against the library as it is now.
+    /// Since the pull.
     pub local: Vec<Change>,
+    /// From the library's files to ours, where the version that was pulled is not at hand.
+    pub direct: Vec<Change>,
     /// `None` if no library has the skill.
     pub upstream: Option<Vec<Change>>,
 }
@@ -39,7 +41,7 @@ impl Hub<'_> {
     pub fn diff(&self, names: &[String]) -> Result<Differences> {
         let project = Project::open(self)?;
         let entries = project.entries(names)?;
-        self.with_any_catalog(|catalog| {
+        project.with_sources(self, |catalog| {
             let mut skills = Vec::new();
             for entry in &entries {
                 let (state, here) = project.inspect(entry)?;
@@ -49,16 +51,18 @@ impl Hub<'_> {
                 let there = there.transpose()?.map(|(files, _)| files);
                 let base = Base::new(self, catalog, entry);
                 let since_pull = |now: &Bundle| changes(base.hashes(), &|path| base.file(path), now);
-                let local = match (state, &there) {
-                    (State::Edited, _) => since_pull(&here),
-                    (State::Unverified, Some(there)) => {
-                        changes(&there.hashes(), &|path| there.files.get(path).cloned(), &here)
-                    }
-                    _ => Vec::new(),
-                };
+                let local = if state == State::Edited { since_pull(&here) } else { Vec::new() };
+                let against =
+                    |there: &Bundle| changes(&there.hashes(), &|path| there.files.get(path).cloned(), &here);
+                let mut direct = there.as_ref().map(against).unwrap_or_default();
+                let lacks_base =
+                    |path: &str| local.iter().any(|edit| edit.path == path && edit.patch.is_none());
+                direct.retain(|change| {
+                    state == State::Unverified || (change.patch.is_some() && lacks_base(&change.path))
+                });
                 let upstream =
                     there.map(|there| if entry.hash.is_some() { since_pull(&there) } else { Vec::new() });
-                skills.push(SkillDifference { name: entry.name.clone(), state, local, upstream });
+                skills.push(SkillDifference { name: entry.name.clone(), state, local, direct, upstream });
             }
             Ok(Differences { skills })
         })
@@ -86,11 +90,16 @@ fn changes(before: &Hashes, old_file: &dyn Fn(&str) -> Option<File>, now: &Bundl
 impl Differences {
     pub fn render(&self) -> String {
         let mut out = String::new();
-        for SkillDifference { name, state, local, upstream } in &self.skills {
-            let side = if *state == State::Edited { "local edits" } else { "differences from the library" };
-            for (title, changes) in
-                [(side, &local[..]), ("upstream changes", upstream.as_deref().unwrap_or_default())]
-            {
+        for SkillDifference { name, state, local, direct, upstream } in &self.skills {
+            let sides = [
+                ("local edits", &local[..]),
+                ("upstream changes", upstream.as_deref().unwrap_or_default()),
+                (
+                    "from the library's to yours, as the version that was pulled is not on this machine",
+                    &direct[..],
+                ),
+            ];
+            for (title, changes) in sides {
                 if !changes.is_empty() {
                     let _ = writeln!(out, "== {name}: {title}");
                 }
@@ -98,8 +107,12 @@ impl Differences {
                     out += &patch.clone().unwrap_or_else(|| format!("{change} {path}\n"));
                 }
             }
-            if *state == State::Missing {
-                let _ = writeln!(out, "== {name}: its folder is missing; `skill-hub install` restores it");
+            if matches!(state, State::Missing | State::Outdated) {
+                let _ = writeln!(
+                    out,
+                    "== {name}{}: `skill-hub install` brings the pinned version",
+                    state.remark()
+                );
             }
             if upstream.is_none() {
                 let _ = writeln!(

@@ -26,7 +26,7 @@ pub struct Restored {
 #[derive(Debug, Serialize)]
 pub struct RestoredSkill {
     pub name: String,
-    /// `installed`, `unchanged`, or `edited` for one that was left as it is.
+    /// `installed`, `unchanged`, `removed`, or `edited` for one that was left as it is.
     pub status: &'static str,
 }
 
@@ -37,16 +37,16 @@ impl Hub<'_> {
     /// Installs all that is missing, or nothing. Edited skills stay unless `force`.
     pub fn install(&self, force: bool, consent: Consent) -> Result<Restored> {
         let project = Project::open(self)?;
-        if project.manifest.skills.is_empty() {
+        if project.manifest.skills.is_empty() && project.dropped()?.is_empty() {
             return Ok(Restored { skills: Vec::new(), trust: None });
         }
-        let skills = self.with_any_catalog(|catalog| {
+        let skills = project.with_sources(self, |catalog| {
             let mut pins = Pins::new(self, catalog, consent);
             // Questions and fetches come first, so that the project is not locked while they last.
             let mut ready = Vec::new();
             for entry in &project.manifest.skills {
                 let state = project.inspect(entry)?.0;
-                if state == State::Missing || (force && state != State::Clean) {
+                if matches!(state, State::Missing | State::Outdated) || (force && state != State::Clean) {
                     ready.push((entry, pins.files(entry)?));
                 }
             }
@@ -69,6 +69,10 @@ impl Hub<'_> {
                     }
                 };
                 skills.push(RestoredSkill { name: entry.name, status });
+            }
+            for entry in change.project.dropped()? {
+                change.replace(entry.folder(), None)?;
+                skills.push(RestoredSkill { name: entry.name, status: "removed" });
             }
             change.commit()?;
             Ok(skills)
@@ -139,10 +143,6 @@ impl<'a> Pins<'a> {
 
     /// The folder that holds an entry's source at its revision, if that can be had.
     fn source_root(&mut self, entry: &Entry) -> Result<Option<std::path::PathBuf>> {
-        let places = self.hub.places;
-        if entry.source.starts_with("./") {
-            return Ok(Root::new(&places.project).follow(&places.resolve(&entry.source)));
-        }
         let key = (entry.source.clone(), entry.revision.clone());
         if !self.fetched.contains_key(&key) {
             let Some(source) = self.permitted(entry)? else { return Ok(None) };

@@ -31,10 +31,11 @@ pub struct InstalledSkill {
 impl Hub<'_> {
     pub fn list(&self) -> Result<Installed> {
         let project = Project::open(self)?;
-        let skills = project.manifest.skills.iter().map(|entry| {
+        let dropped = project.dropped()?;
+        let skills = project.manifest.skills.iter().chain(&dropped).map(|entry| {
             Ok(InstalledSkill {
                 name: entry.name.clone(),
-                state: project.inspect(entry)?.0,
+                state: if dropped.contains(entry) { State::Dropped } else { project.inspect(entry)?.0 },
                 source: entry.source.clone(),
                 revision: entry.revision.clone(),
                 pulled_at: entry.pulled_at.clone(),
@@ -52,6 +53,8 @@ impl State {
             Self::Clean => "",
             Self::Edited => " (edited)",
             Self::Missing => " (missing)",
+            Self::Outdated => " (behind its pin)",
+            Self::Dropped => " (no longer in the manifest)",
             Self::Unverified => " (differs from its source)",
         }
     }
@@ -68,12 +71,8 @@ impl Installed {
         for skill in &self.skills {
             let revision = skill.revision.as_deref().map(|revision| format!(" {}", text::head(revision, 12)));
             let (name, source) = (text::one_line(&skill.name, 100), text::one_line(&skill.source, 200));
-            let _ = writeln!(
-                out,
-                "{name}{}  from {source}{}",
-                skill.state.remark(),
-                revision.unwrap_or_default()
-            );
+            let from = if source.is_empty() { source } else { format!("  from {source}") };
+            let _ = writeln!(out, "{name}{}{from}{}", skill.state.remark(), revision.unwrap_or_default());
         }
         if out.is_empty() {
             "No skills are installed in this project. Search for one, then pull it.".into()
@@ -89,6 +88,6 @@ impl Installed {
         }
         let drifted = self.skills.iter().filter(|skill| skill.state != State::Clean);
         let lines: String = drifted.flat_map(|skill| [&skill.name, skill.state.remark(), "\n"]).collect();
-        lines + "`skill-hub install` restores missing skills, and `skill-hub diff` shows edits."
+        lines + "`skill-hub install` brings unedited skills in line, and `skill-hub diff` shows edits."
     }
 }

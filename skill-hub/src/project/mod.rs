@@ -8,6 +8,7 @@ mod merge;
 pub(crate) mod origin;
 mod originals;
 pub mod pull;
+mod receipts;
 pub mod remove;
 mod transaction;
 pub mod trust;
@@ -23,12 +24,14 @@ use shared::{Problem, text};
 pub use self::manifest::{Entry, Manifest};
 use crate::Hub;
 use crate::index::{Catalog, Found};
+use crate::library::Library;
 use crate::skill::bundle::{self, Bundle};
 
 /// The install folder and its manifest, as read at one moment.
 pub struct Project {
     pub dir: PathBuf,
     pub manifest: Manifest,
+    receipts: receipts::Receipts,
 }
 
 /// How an installed skill compares with what was pulled.
@@ -38,6 +41,10 @@ pub enum State {
     Clean,
     Edited,
     Missing,
+    /// Not edited, but the manifest now pins another version.
+    Outdated,
+    /// Not edited, but the manifest no longer has it.
+    Dropped,
     /// Pulled without a hash, and no longer the same as its source: either side may have changed.
     Unverified,
 }
@@ -77,7 +84,7 @@ impl Project {
     }
 
     fn read(dir: &Path) -> Result<Self> {
-        Ok(Self { manifest: Manifest::read(dir)?, dir: dir.into() })
+        Ok(Self { manifest: Manifest::read(dir)?, receipts: receipts::read(dir), dir: dir.into() })
     }
 
     /// The entries that `names` mean, or all of them if there are none.
@@ -121,8 +128,10 @@ impl Project {
         else {
             return Ok((State::Missing, Bundle::default()));
         };
+        let digest = bundle::digest(&local.hashes());
         let state = match &entry.hash {
-            Some(hash) if *hash == bundle::digest(&local.hashes()) => State::Clean,
+            Some(hash) if *hash == digest => State::Clean,
+            Some(_) if self.receipts.get(entry.folder()) == Some(&digest) => State::Outdated,
             Some(_) => State::Edited,
             None if origin::unpinned_source(entry)
                 .is_some_and(|source| source.hashes() == local.hashes()) =>
@@ -134,10 +143,38 @@ impl Project {
         Ok((state, local))
     }
 
+    /// Folders that are as we pulled them, and whose entry someone else has removed.
+    fn dropped(&self) -> Result<Vec<Entry>> {
+        let is_dropped = |folder: &String| {
+            self.dir.join(manifest::FILE_NAME).exists()
+                && self.manifest.skills.iter().all(|entry| entry.folder() != folder)
+        };
+        let mut dropped = Vec::new();
+        for (folder, hash) in self.receipts.iter().filter(|(folder, _)| is_dropped(folder)) {
+            let entry = Entry { name: folder.clone(), hash: Some(hash.clone()), ..Entry::default() };
+            dropped.extend((self.inspect(&entry)?.0 == State::Clean).then_some(entry));
+        }
+        Ok(dropped)
+    }
+
+    /// Runs `work` on the libraries in use, and on the project's own folders that the manifest names.
+    fn with_sources<T>(&self, hub: &Hub, work: impl Fn(&Catalog) -> Result<T>) -> Result<T> {
+        let (mut libraries, project) = (hub.wanted_libraries()?, &hub.places.project);
+        for entry in self.manifest.skills.iter().filter(|entry| entry.source.starts_with("./")) {
+            let root = hub.places.resolve(&entry.source);
+            let is_inside = root == *project || Root::new(project).follow(&root).is_some();
+            if is_inside && libraries.iter().all(|library| library.root != root) {
+                libraries.push(Library::folder(root));
+            }
+        }
+        libraries.retain(|library| library.root.is_dir());
+        hub.with_catalog_of(&libraries, work)
+    }
+
     /// Why a skill in `state` may not be replaced or deleted unasked.
     fn protect(&self, entry: &Entry, state: State, command: &str) -> Result<(), Problem> {
         let why = match state {
-            State::Clean | State::Missing => return Ok(()),
+            State::Clean | State::Missing | State::Outdated | State::Dropped => return Ok(()),
             State::Edited => "has local edits",
             State::Unverified => "differs from its source and may have local edits",
         };
@@ -159,7 +196,7 @@ fn place(dir: &Path, folder: &str) -> Option<PathBuf> {
 
 /// A name as one safe folder name on every system, in which Pi looks for a skill.
 pub fn folder_name(name: &str, fallback: &str) -> String {
-    let lower = name.to_lowercase();
+    let lower = name.to_lowercase().replace("++", "pp").replace('#', "-sharp-");
     let words = lower.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty());
     let joined = words.collect::<Vec<_>>().join("-");
     let slug = joined[..joined.floor_char_boundary(120)].trim_end_matches('-');

@@ -47,7 +47,7 @@ impl Entry {
         if Some(&entry) == old { entry } else { Self { pulled_at: clock::now(), ..entry } }
     }
 
-    /// The skill that this was pulled from, as its library has it now, even if it moved there.
+    /// The skill that this was pulled from, as its library has it now, or unchanged in another place.
     /// Where that is in doubt there is none: an update must never bring another skill of the name.
     pub fn upstream<'a>(&self, hub: &Hub, catalog: &'a Catalog) -> Result<Option<Found<'a>>> {
         let namesakes = catalog.ranked(catalog.docs_named(&self.name)?)?;
@@ -62,14 +62,14 @@ impl Entry {
         let in_place: Vec<&Found> =
             in_source.iter().copied().filter(|skill| origin(hub, skill).1 == *path).collect();
         let is_as_pulled = |skill: &&Found| self.id == Some(skill.id());
-        let near = if in_place.is_empty() { in_source } else { in_place };
-        let only = near
+        let only = in_place
             .first()
             .copied()
-            .filter(|first| near.iter().all(|skill| skill.fingerprint == first.fingerprint));
+            .filter(|first| in_place.iter().all(|skill| skill.fingerprint == first.fingerprint));
         // A teammate's copy of a library folder may have another name.
         let elsewhere = || namesakes.iter().find(is_as_pulled).filter(|_| self.source.starts_with("folder:"));
-        Ok(near.iter().copied().find(is_as_pulled).or(only).or_else(elsewhere).cloned())
+        let moved = || in_source.iter().copied().find(is_as_pulled);
+        Ok(in_place.iter().copied().find(is_as_pulled).or(only).or_else(moved).or_else(elsewhere).cloned())
     }
 }
 
@@ -86,6 +86,10 @@ pub fn read(hub: &Hub, file: &Path, root: &Path) -> Result<Bundle> {
 pub fn prepare(hub: &Hub, file: &Path, root: &Path) -> Result<(Bundle, bool)> {
     let mut files = read(hub, file, root)?;
     let repaired = files.make_loadable(file)?;
+    if files.files.get(FILE_NAME).is_some_and(|main| str::from_utf8(&main.bytes).is_err()) {
+        hub.observer
+            .warn(&format!("{} is not UTF-8, so a model will read it garbled; convert it", file.display()));
+    }
     Ok((files, repaired))
 }
 

@@ -15,7 +15,7 @@ use shared::files::{self, Care};
 use shared::lock::Lock;
 use shared::root::Root;
 
-use super::{Entry, Manifest, Project, manifest, originals, place};
+use super::{Entry, Manifest, Project, manifest, originals, place, receipts};
 use crate::Hub;
 use crate::skill::bundle::{self, Bundle};
 
@@ -33,6 +33,7 @@ struct Step {
 pub struct Transaction {
     pub project: Project,
     next: Manifest,
+    receipts: receipts::Receipts,
     steps: Vec<Step>,
     stage: Stage,
     _lock: Lock,
@@ -49,13 +50,23 @@ impl Transaction {
         let stage = Stage::of(dir)?;
         stage.settle()?;
         let project = Project::read(dir)?;
-        Ok(Self { next: project.manifest.clone(), project, steps: Vec::new(), stage, _lock: lock })
+        Ok(Self {
+            next: project.manifest.clone(),
+            receipts: project.receipts.clone(),
+            project,
+            steps: Vec::new(),
+            stage,
+            _lock: lock,
+        })
     }
 
     /// Plans to record `entry`, and keeps the files that it describes for later merges.
     pub fn record(&mut self, hub: &Hub, entry: Entry, pulled: &Bundle) {
         originals::keep(hub, pulled);
-        self.next.put(entry);
+        self.receipts.extend(entry.hash.clone().map(|hash| (entry.folder().into(), hash)));
+        if !self.next.skills.contains(&entry) {
+            self.next.put(entry);
+        }
     }
 
     /// Plans to drop the entry of `name`.
@@ -73,8 +84,9 @@ impl Transaction {
             );
             return Err(problem.hint("choose one of them").into());
         }
-        if let Some(files) = files {
-            files.write(&self.stage.incoming(self.steps.len())?)?;
+        match files {
+            Some(files) => files.write(&self.stage.incoming(self.steps.len())?)?,
+            None => _ = self.receipts.remove(folder),
         }
         self.steps
             .push(Step { folder: folder.into(), hash: files.map(|files| bundle::digest(&files.hashes())) });
@@ -82,7 +94,16 @@ impl Transaction {
     }
 
     pub fn commit(self) -> Result<()> {
-        let Self { stage, steps, next, project, .. } = &self;
+        self.swap()?;
+        if self.receipts != self.project.receipts {
+            // The change stands without them.
+            let _ = receipts::write(&self.project.dir, &self.receipts);
+        }
+        Ok(())
+    }
+
+    fn swap(&self) -> Result<()> {
+        let Self { stage, steps, next, project, .. } = self;
         if steps.is_empty() && *next == project.manifest {
             return Ok(());
         }
@@ -120,7 +141,7 @@ pub fn recover_if_abandoned(dir: &Path) -> Result<()> {
     Ok(())
 }
 
-fn work(dir: &Path, name: &str) -> Result<PathBuf, Problem> {
+pub(super) fn work(dir: &Path, name: &str) -> Result<PathBuf, Problem> {
     Root::new(dir).join(Path::new(WORK).join(name))
 }
 

@@ -10,6 +10,7 @@ use super::transaction::Transaction;
 use super::{Entry, Project, State, origin};
 use crate::Hub;
 use crate::index::Catalog;
+use crate::library::Pin;
 
 #[derive(Debug, Serialize)]
 pub struct Updated {
@@ -25,6 +26,10 @@ pub enum Outcome {
     Merged,
     /// Left exactly as it was.
     Conflict,
+    /// It differs from its library, and without a hash nothing tells which side changed.
+    Unverified,
+    /// Its library was last fetched before the pin was made, so it may hold an older version.
+    LibraryBehind,
     /// No library has it any more.
     NoUpstream,
 }
@@ -41,10 +46,11 @@ impl Hub<'_> {
     /// Updates the named skills, or all. With `keep_mine`, a file in conflict stays as it is here
     /// and the rest of its skill is updated.
     pub fn update(&self, names: &[String], keep_mine: bool) -> Result<Updated> {
-        if Project::open(self)?.entries(names)?.is_empty() {
+        let project = Project::open(self)?;
+        if project.entries(names)?.is_empty() {
             return Ok(Updated { skills: Vec::new() });
         }
-        self.with_any_catalog(|catalog| {
+        project.with_sources(self, |catalog| {
             let mut change = Transaction::begin(self)?;
             let mut skills = Vec::new();
             for entry in change.project.entries(names)? {
@@ -69,19 +75,32 @@ impl Hub<'_> {
         let (upstream, _) = origin::prepare(self, &skill.path(), &skill.library.root)?;
         let next = Entry::pin(self, &skill, &upstream, Some(entry));
         let (state, local) = change.project.inspect(entry)?;
-        if next.hash == entry.hash && state != State::Missing && !local.lacks_modes_of(&upstream) {
+        let is_behind = |pin: &Pin| next.revision != entry.revision && pin.fetched_at < entry.pulled_at;
+        if next.hash != entry.hash && skill.library.pin.as_ref().is_some_and(is_behind) {
+            return Ok((Outcome::LibraryBehind, Vec::new()));
+        }
+        if next.hash == entry.hash
+            && matches!(state, State::Clean | State::Edited)
+            && !local.lacks_modes_of(&upstream)
+        {
             return Ok((Outcome::Unchanged, Vec::new()));
         }
         let (files, mut conflicts) = match state {
-            State::Clean | State::Missing => (upstream.clone(), Vec::new()),
+            State::Clean | State::Missing | State::Outdated | State::Dropped => {
+                (upstream.clone(), Vec::new())
+            }
             State::Edited | State::Unverified => {
                 merge::merge(&Base::new(self, catalog, entry), &local, &upstream)
             }
         };
         // A link cannot be carried into the new folder, so it stops the update whatever was asked.
-        conflicts.extend(local.others.iter().cloned());
+        conflicts.retain(|path| !local.others.contains(path));
+        conflicts.extend(local.others.iter().map(|path| format!("{path} (a link; replace it with a file)")));
         if !local.others.is_empty() || !(conflicts.is_empty() || keep_mine) {
-            return Ok((Outcome::Conflict, conflicts));
+            return Ok((
+                if state == State::Unverified { Outcome::Unverified } else { Outcome::Conflict },
+                conflicts,
+            ));
         }
         let (hashes, is_same) =
             (files.hashes(), files.hashes() == local.hashes() && !local.lacks_modes_of(&files));
@@ -100,7 +119,9 @@ impl Hub<'_> {
 
 impl Updated {
     pub fn is_complete(&self) -> bool {
-        self.skills.iter().all(|skill| !matches!(skill.status, Outcome::Conflict | Outcome::NoUpstream))
+        self.skills
+            .iter()
+            .all(|skill| matches!(skill.status, Outcome::Unchanged | Outcome::Updated | Outcome::Merged))
     }
 
     pub fn render(&self) -> String {
@@ -121,7 +142,17 @@ impl Updated {
                 ),
                 Outcome::NoUpstream => writeln!(
                     out,
-                    "kept {name} as it is: none of your libraries has it; `skill-hub list` shows its source, `library add` adds it"
+                    "kept {name} as it is: it is no longer where `skill-hub list` says it came from; \
+                     add that library, or search for the skill and pull it again"
+                ),
+                Outcome::LibraryBehind => writeln!(
+                    out,
+                    "kept {name} as it is: its pin is newer than your copy of the library; run `skill-hub library update`"
+                ),
+                Outcome::Unverified => writeln!(
+                    out,
+                    "kept {name} as it is: it differs from the library in {files}, and nothing records which side changed\n  \
+                     `skill-hub diff` shows how; `pull --force` takes the library's, and `update --keep-mine` keeps yours"
                 ),
             };
         }

@@ -4,6 +4,7 @@
 
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
+use shared::search::analysis::Token;
 use shared::search::{BODY, Bm25f, Concept, Index, Scores, Term, analysis};
 
 use super::query::{Query, plain};
@@ -80,6 +81,8 @@ struct CloserLook {
     /// How surely the query asks for each term.
     asked: HashMap<Term, f32>,
     words: Vec<Term>,
+    /// Its words as typed, which a stem can confuse: `excel` and `excellence`.
+    typed: HashSet<String>,
     length: f32,
 }
 
@@ -96,10 +99,13 @@ impl CloserLook {
                 *sureness = sureness.max((concept.weight * reading.weight).min(1.0));
             }
         }
-        Self { asked, words: analysis::terms(text), length: query.length }
+        Self { asked, words: analysis::terms(text), typed: spellings(text).collect(), length: query.length }
     }
 
     fn bonus(&self, name: &str, description: &str) -> f32 {
+        let spelt: HashSet<String> =
+            spellings(name).chain(spellings(shared::text::head(description, 1024))).collect();
+        let as_typed = self.typed.intersection(&spelt).count() as f32 / self.typed.len().max(1).pow(2) as f32;
         let (name, description) =
             (analysis::terms(name), analysis::terms(shared::text::head(description, 1024)));
         let share = |terms: &[Term]| {
@@ -113,6 +119,15 @@ impl CloserLook {
         (0.1 + 0.4 * self.length) * share(&name).powi(2)
             + self.length * share(&description)
             + 0.1 * in_order
+            + 0.3 * as_typed
             + 0.5 * is_named
     }
+}
+
+/// The words of `text`, apart from a plural's `s`.
+fn spellings(text: &str) -> impl Iterator<Item = String> {
+    analysis::tokens(text).filter_map(|token| match token {
+        Token::Word(word) => Some(analysis::fold(word.strip_suffix('s').unwrap_or(word))),
+        Token::Cjk(_) => None,
+    })
 }
