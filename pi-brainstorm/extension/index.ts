@@ -1,11 +1,11 @@
 /** `/brainstorm`, `/debate` and `/meeting`, and the `meeting_*` tools. The binary does the work. */
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
-import { Binary, IN_SEAT } from "../../shared/extension/binary.ts";
+import { Binary, shouldLoad } from "../../shared/extension/binary.ts";
 import { CARD, type Card, CONCLUSION, drawCard, Meeting, tell } from "./meeting.ts";
 import { ALL_TOOLS, activate, READING_TOOLS, registerTools } from "./tools.ts";
 
 export default function (pi: ExtensionAPI): void {
-  if (IN_SEAT) return;
+  if (!shouldLoad("pi-brainstorm")) return;
   const binary = new Binary("pi-brainstorm");
   let running: Meeting | undefined;
 

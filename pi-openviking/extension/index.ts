@@ -1,6 +1,6 @@
 /** Wires Pi to the `pi-openviking` binary, which holds all the logic. */
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
-import { IN_SEAT } from "../../shared/extension/binary.ts";
+import { shouldLoad } from "../../shared/extension/binary.ts";
 import { registerCommand } from "./command.ts";
 import { registerRecall } from "./recall.ts";
 import { Recorder } from "./recorder.ts";
@@ -9,7 +9,7 @@ import { registerTools } from "./tools.ts";
 import { Viking } from "./viking.ts";
 
 export default function (pi: ExtensionAPI): void {
-  if (IN_SEAT) return;
+  if (!shouldLoad("pi-openviking")) return;
   const viking = new Viking();
   const recorder = new Recorder(pi, viking);
   registerCommand(pi, viking, recorder);

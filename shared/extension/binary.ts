@@ -17,7 +17,19 @@ const OUTPUT_LIMIT = 64 << 20;
  * Whether this Pi was started by pi-brainstorm to reach a meeting's models. Every extension of ours
  * returns from its factory at once in such a Pi, so that nothing of the user's reaches a seat's provider.
  */
-export const IN_SEAT: boolean = process.env.PI_BRAINSTORM_SEAT === "1";
+const IN_SEAT: boolean = process.env.PI_BRAINSTORM_SEAT === "1";
+
+/**
+ * Whether this copy of a tool's extension should register anything. Pi does not start if two do, as
+ * they would when the package is installed beside what `install-extension` wrote. The first one wins.
+ */
+export function shouldLoad(tool: string): boolean {
+  const claims = globalThis as Record<symbol, string | undefined>;
+  const [claim, here] = [Symbol.for(`pi-toolkit:${tool}`), fileURLToPath(import.meta.url)];
+  // A reload comes back to the same file, unless that copy has been removed.
+  if (!existsSync(claims[claim] ?? "")) claims[claim] = here;
+  return !IN_SEAT && claims[claim] === here;
+}
 
 /** A line of `--json-progress`: `warning`, `note`, `progress`, or an event of the tool's own. */
 export interface Progress {
@@ -48,7 +60,7 @@ export class BinaryError extends Error {
   }
 }
 
-/** An override, the binary that installed us, a build beside us, Cargo's folder, then `PATH`. */
+/** An override, the binary that installed us, the npm package's, a build beside us, Cargo's folder, then `PATH`. */
 function locate(tool: string): string {
   const override = process.env[`${tool.toUpperCase().replaceAll("-", "_")}_BIN`];
   if (override) return override;
@@ -56,10 +68,19 @@ function locate(tool: string): string {
   const file = process.platform === "win32" ? `${tool}.exe` : tool;
   const candidates = [
     parse<{ path: string }>(readIfPresent(join(here, "binary.json")))?.path,
+    join(here, "..", "..", "binaries", `${process.platform}-${process.arch}`, file),
     join(here, "..", "..", "target", "release", file),
     join(process.env.CARGO_HOME ?? join(homedir(), ".cargo"), "bin", file),
   ];
   return candidates.find((path) => path && existsSync(path)) ?? tool;
+}
+
+/** The one command that gets a missing binary. A checkout that Pi installed has the source at hand. */
+function howToGet(tool: string): string {
+  const crate = fileURLToPath(new URL(`../../${tool}`, import.meta.url));
+  return existsSync(join(crate, "Cargo.toml"))
+    ? `run: cargo install --locked --path "${crate}"`
+    : `in a checkout of the Pi Toolkit, run: cargo install --locked --path ${tool}`;
 }
 
 function readIfPresent(path: string): string {
@@ -133,7 +154,7 @@ export class Binary {
       if (typeof options.input === "object") options.input.pipe(child.stdin);
       else child.stdin.end(options.input);
       child.on("error", (error: Error) => {
-        const hint = `in the Pi Toolkit's folder, run: cargo install --locked --path ${this.tool}`;
+        const hint = howToGet(this.tool);
         failure ??= new BinaryError("missing", `cannot start ${this.path}: ${error.message}`, hint);
       });
       child.on("close", (code: number | null) => {

@@ -10,6 +10,7 @@ pub mod files;
 pub mod http;
 pub mod lock;
 pub mod observer;
+pub mod original;
 pub mod places;
 pub mod process;
 pub mod root;

@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import { PassThrough } from "node:stream";
 import { setTimeout } from "node:timers/promises";
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
-import { Binary, IN_SEAT, type Progress } from "../../shared/extension/binary.ts";
+import { Binary, type Progress, shouldLoad } from "../../shared/extension/binary.ts";
 
 const NAME = "skill-hub";
 const START_TIMEOUT_MS = 5_000;
@@ -19,7 +19,7 @@ interface Reply {
 }
 
 export default function skillHub(pi: ExtensionAPI): void {
-  if (IN_SEAT) return;
+  if (!shouldLoad(NAME)) return;
   const binary = new Binary(NAME);
   const { name, description, inputSchema } = JSON.parse(readFileSync(new URL("tool.json", import.meta.url), "utf8"));
   let justInstalled: string | undefined;

@@ -51,6 +51,9 @@ pub struct InstallExtension {}
 
 impl InstallExtension {
     pub fn run(&self, extension: &Extension, places: &Places, ui: &Ui) -> Result<Answer> {
+        if let Some(problem) = crate::original::installed(extension.tool, places) {
+            return Err(problem.into());
+        }
         let dir = extension.install(places)?;
         let render = |dir: &Path| {
             format!("Installed the extension in {}.\nStart Pi, or type /reload in it.", places.show(dir))
