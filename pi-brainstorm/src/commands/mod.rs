@@ -16,7 +16,7 @@ use pi_brainstorm::config::Config;
 use pi_brainstorm::record::Kind;
 use pi_brainstorm::seat::bridge::SEAT_EXTENSION;
 use shared::Places;
-use shared::cli::{Answer, Completions, Extension, Global, InstallExtension, Ui};
+use shared::cli::{Answer, Completions, Extension, Global, InstallExtension, Manual, Ui};
 use shared::config::{Setting, Settings};
 
 const EXTENSION: Extension = Extension {
@@ -77,6 +77,7 @@ enum Command {
     /// Print the settings in effect, and the file that each came from
     Config,
     Completions(Completions),
+    Manual(Manual),
     InstallExtension(InstallExtension),
     #[command(hide = true)]
     InPi(in_pi::InPi),
@@ -108,6 +109,7 @@ impl Cli {
                 ui.report(&Config::load(places, ui)?.settings, render_settings).map(|()| Answer::Yes)
             }
             Command::Completions(command) => command.run::<Self>(ui),
+            Command::Manual(command) => command.run::<Self>(places, ui),
             Command::InstallExtension(command) => command.run(&EXTENSION, places, ui),
             Command::InPi(command) => command.run(places, ui),
             Command::Tool(command) => command.run(places, ui),

@@ -29,7 +29,7 @@ mod verify;
 use anyhow::Result;
 use pi_openviking::env::Env;
 use pi_openviking::observe::Log;
-use shared::cli::{Answer, Completions, Extension, Global, InstallExtension, Ui};
+use shared::cli::{Answer, Completions, Extension, Global, InstallExtension, Manual, Ui};
 use shared::{Places, Problem};
 
 const EXTENSION: Extension = Extension {
@@ -82,6 +82,7 @@ enum Command {
     Config,
     InstallExtension(InstallExtension),
     Completions(Completions),
+    Manual(Manual),
     #[command(hide = true)]
     Attend(attend::Args),
     #[command(hide = true)]
@@ -132,6 +133,7 @@ pub fn run(cli: Cli, places: &Places, ui: &Ui) -> Result<Answer> {
         Command::Config => config(&cx),
         Command::InstallExtension(args) => args.run(&EXTENSION, places, ui),
         Command::Completions(args) => args.run::<Cli>(ui),
+        Command::Manual(args) => args.run::<Cli>(places, ui),
         Command::Attend(args) => args.run(&cx),
     };
     cx.log.finish(false);

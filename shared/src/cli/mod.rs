@@ -111,3 +111,20 @@ impl Completions {
         Ok(Answer::Yes)
     }
 }
+
+/// Write the manual pages into a folder
+#[derive(Debug, clap::Args)]
+#[command(hide = true)]
+pub struct Manual {
+    dir: PathBuf,
+}
+
+impl Manual {
+    pub fn run<Cli: CommandFactory>(&self, places: &Places, ui: &Ui) -> Result<Answer> {
+        let dir = places.resolve(&self.dir);
+        fs_err::create_dir_all(&dir)?;
+        clap_mangen::generate_to(Cli::command(), &dir)?;
+        ui.report(&serde_json::json!({ "path": dir }), |_| String::new())?;
+        Ok(Answer::Yes)
+    }
+}

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 use shared::Places;
-use shared::cli::{Answer, Completions, Extension, Global, InstallExtension, Ui};
+use shared::cli::{Answer, Completions, Extension, Global, InstallExtension, Manual, Ui};
 use skill_hub::Hub;
 
 const EXTENSION: Extension = Extension {
@@ -48,6 +48,7 @@ enum Command {
     Pull(project::Pull),
     /// List the skills installed in this project
     List,
+    #[command(alias = "uninstall")]
     Remove(project::Remove),
     Install(project::Install),
     Diff(project::Diff),
@@ -67,6 +68,7 @@ enum Command {
     /// Show the settings in effect and where each came from
     Config,
     Completions(Completions),
+    Manual(Manual),
     InstallExtension(InstallExtension),
     #[command(subcommand, hide = true)]
     InPi(in_pi::InPi),
@@ -95,6 +97,7 @@ impl Cli {
             Command::Mcp => yes(mcp::serve(places, &self.libraries)),
             Command::Config => yes(ui.report(&hub()?.settings.shown, shared::config::Settings::render)),
             Command::Completions(command) => command.run::<Self>(ui),
+            Command::Manual(command) => command.run::<Self>(places, ui),
             Command::InstallExtension(command) => command.run(&EXTENSION, places, ui),
             Command::InPi(command) => yes(command.run(places, ui)),
         }
