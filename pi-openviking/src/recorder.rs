@@ -212,7 +212,10 @@ impl Worker {
 
     fn run(mut self, orders: &Receiver<Request>) -> Ending {
         let home = Home::new(&self.places);
-        let (has_files, mut was_installed) = (|| home.dir.exists() || home.config_file.exists(), false);
+        // An uninstall keeps the list of purged sessions.
+        let purged = crate::purge::Ledger::folder(&home);
+        let has_state = || home.dir.read_dir().into_iter().flatten().flatten().any(|it| it.path() != purged);
+        let (has_files, mut was_installed) = (|| home.config_file.exists() || has_state(), false);
         let mut attended = None;
         loop {
             was_installed |= has_files();

@@ -5,9 +5,12 @@
 
 use std::path::{Path, PathBuf};
 
+use anyhow::Result;
 use shared::files;
 
 use crate::identity::hash_of;
+use crate::setback::read_state;
+use crate::settings::Home;
 
 const FILE_LIMIT: u64 = 1 << 20;
 /// How many clones of local clones are followed.
@@ -25,16 +28,39 @@ impl Repository {
     /// A folder that is gone counts as part of the repository above it, if there is one.
     pub fn of(folder: &Path) -> Self {
         let folder = real(folder);
-        let name = match folder.ancestors().find_map(common_dir) {
+        Self::named(match folder.ancestors().find_map(common_dir) {
             Some(git) => name_of(&git, LONGEST_CHAIN),
             None => folder.to_string_lossy().into_owned(),
-        };
+        })
+    }
+
+    /// For the folder of a past session. If it was renamed or deleted since, as worktrees are, it still
+    /// counts for the repository that [`Self::note`] saw there.
+    pub fn of_session(home: &Home, folder: &Path) -> Self {
+        let noted = (!folder.is_dir()).then(|| read_state(&note_path(home, folder))).flatten();
+        noted.map_or_else(|| Self::of(folder), Self::named)
+    }
+
+    /// Keeps which repository a session runs in, since its file names only the folder.
+    pub fn note(home: &Home, folder: &Path) -> Result<()> {
+        let (path, name) = (note_path(home, folder), Self::of(folder).name);
+        if read_state::<String>(&path).unwrap_or_else(|| real(folder).to_string_lossy().into()) == name {
+            return Ok(());
+        }
+        Home::write_state(&path, &serde_json::to_vec(&name)?)
+    }
+
+    fn named(name: String) -> Self {
         let last = name.rsplit(['/', '\\']).next().unwrap_or_default();
         let slug: String = last.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '-').take(32).collect();
         let hash = hash_of(&("pi-openviking/repository", 1, &name));
         let key = format!("{slug}-{}", &hash[..16]).trim_start_matches('-').to_ascii_lowercase();
         Self { name, key }
     }
+}
+
+fn note_path(home: &Home, folder: &Path) -> PathBuf {
+    home.join("folders").join(format!("{}.json", &hash_of(&folder.to_string_lossy())[..32]))
 }
 
 fn real(path: &Path) -> PathBuf {

@@ -16,7 +16,8 @@ use shared::lock::Lock;
 use crate::checkpoint::{self, Chain, Next, Standing, Step};
 use crate::env::Env;
 use crate::learn::{self, Learner};
-use crate::memory::Memory;
+use crate::memory::{self, Memory};
+use crate::recall::Misses;
 use crate::record::Record;
 use crate::recorder::Notice;
 use crate::remote::{Server, UNREACHABLE};
@@ -33,6 +34,8 @@ const QUIET: Duration = Duration::from_mins(2);
 const CUE_DEADLINE: Duration = Duration::from_secs(3);
 /// How often closed sessions are looked at while none of them can move.
 const CLOSED_POLL: Duration = Duration::from_secs(20);
+/// How long the server gets to index a memory by itself.
+const INDEXING: Duration = Duration::from_secs(5);
 /// A closed session that no model would read for this long is given up.
 const DUE_FOR: Duration = Duration::from_hours(30 * 24);
 
@@ -146,8 +149,14 @@ pub struct Scribe {
 impl Scribe {
     pub fn start(file: Option<PathBuf>, tell: impl Fn(Notice) + Send + 'static) -> Self {
         let (jobs, orders) = mpsc::channel();
-        let mut thread =
-            Thread { file: file.clone(), tell, settled: None, is_lagging: false, cued: HashSet::new() };
+        let mut thread = Thread {
+            file: file.clone(),
+            tell,
+            settled: None,
+            is_lagging: false,
+            cued: HashSet::new(),
+            confirmed: None,
+        };
         std::thread::spawn(move || thread.run(&orders));
         Self { file, jobs, presence: None, seen: None }
     }
@@ -188,6 +197,8 @@ struct Thread<F> {
     is_lagging: bool,
     /// The closed sessions whose cues are stored. Without a chat model they stay due, and may be many.
     cued: HashSet<PathBuf>,
+    /// When the index was last looked at for what was learned.
+    confirmed: Option<Instant>,
 }
 
 impl<F: Fn(Notice)> Thread<F> {
@@ -196,6 +207,7 @@ impl<F: Fn(Notice)> Thread<F> {
         let mut closed_due = Instant::now();
         loop {
             let mut is_busy = self.attend_own(&job);
+            self.confirm_memories(&job);
             if Instant::now() >= closed_due {
                 if self.attend_closed(&job) {
                     is_busy = true;
@@ -216,6 +228,18 @@ impl<F: Fn(Notice)> Thread<F> {
                     }
                 }
             }
+        }
+    }
+
+    /// While recall fails, so would this, and it is tried only once.
+    fn confirm_memories(&mut self, job: &Job) {
+        let is_hopeless = || Misses::load(&job.env).is_some_and(|misses| misses.in_a_row > 0);
+        if self.confirmed.is_some_and(|at| at.elapsed() < CLOSED_POLL || is_hopeless()) {
+            return;
+        }
+        self.confirmed = Some(Instant::now());
+        if let Err(error) = memory::confirm(&job.env, &job.server, INDEXING) {
+            job.env.log.failure("scribe_failure", &Problem::describe(&error), "retry");
         }
     }
 

@@ -1,12 +1,13 @@
 //! A stretch of a session as a model may read it: masked, as the user edited it, and without what was recalled.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::Range;
 
 use anyhow::Result;
 
 use crate::canonical::{self, Value};
-use crate::mask;
+use crate::mask::{self, EnvWords};
 use crate::session::Session;
 
 /// What the `customType` of every message that we inject starts with.
@@ -81,7 +82,17 @@ pub struct Transcript {
 impl Transcript {
     /// The entries at `range` of `branch`, with every `context_edit` of the branch applied.
     pub fn of(session: &Session, branch: &[usize], range: Range<usize>) -> Result<Self> {
-        let mut reader = Reader::default();
+        Self::with(env_words(session, branch.iter().copied())?, session, branch, range)
+    }
+
+    /// As [`Self::of`], without reading the rest of the branch. It may hold a value that an earlier entry
+    /// read from a `.env` file, so none of its text may be sent anywhere.
+    pub fn glimpse(session: &Session, branch: &[usize], range: Range<usize>) -> Result<Self> {
+        Self::with(EnvWords::default(), session, branch, range)
+    }
+
+    fn with(env_words: EnvWords, session: &Session, branch: &[usize], range: Range<usize>) -> Result<Self> {
+        let mut reader = Reader { env_words, ..Reader::default() };
         for line in Self::edits(session, &branch[range.start..])? {
             reader.note_edit(&line);
         }
@@ -94,7 +105,7 @@ impl Transcript {
         for &index in &branch[range] {
             reader.read(&session.line(index)?);
         }
-        Ok(Self { pieces: reader.pieces, edited: reader.edits.into_keys().collect() })
+        Ok(reader.finish())
     }
 
     /// The lines of those of `entries` that may be edits.
@@ -112,7 +123,7 @@ impl Transcript {
         for line in lines {
             reader.read(line);
         }
-        Self { pieces: reader.pieces, edited: reader.edits.into_keys().collect() }
+        reader.finish()
     }
 
     /// All of it as text of about `limit` bytes at most. The longest pieces lose their middles, and
@@ -142,6 +153,20 @@ impl Transcript {
     }
 }
 
+/// What some entries of a session read from `.env` files or wrote to them.
+pub fn env_words(session: &Session, entries: impl Iterator<Item = usize>) -> Result<EnvWords> {
+    let (mut reader, mut env_step) = (Reader::default(), None);
+    for index in entries {
+        let (line, step) = (session.line(index)?, session.entries()[index].step());
+        if line.contains(".env") || (step.is_some() && step == env_step) {
+            env_step = step.or(env_step);
+            reader.read(&line);
+            reader.pieces.clear();
+        }
+    }
+    Ok(reader.env_words)
+}
+
 /// The two ends of `text`, in about `limit` bytes.
 pub fn without_middle(text: &str, limit: usize) -> String {
     if text.len() <= limit {
@@ -159,9 +184,19 @@ struct Reader {
     day: String,
     entry_id: String,
     pieces: Vec<Piece>,
+    env_words: EnvWords,
 }
 
 impl Reader {
+    fn finish(mut self) -> Transcript {
+        for piece in &mut self.pieces {
+            if let Cow::Owned(masked) = self.env_words.mask(&piece.text) {
+                piece.text = masked;
+            }
+        }
+        Transcript { pieces: self.pieces, edited: self.edits.into_keys().collect() }
+    }
+
     fn note_edit(&mut self, line: &str) {
         if line.contains(EDIT)
             && let Ok(canonical::Parsed { value: entry, .. }) = canonical::parse(line)
@@ -247,6 +282,9 @@ impl Reader {
     }
 
     fn push(&mut self, kind: Kind, text: &str, source: Source) {
+        if source.is_env_file {
+            self.env_words.collect(text);
+        }
         let text = if source.is_env_file { mask::env_file(text) } else { mask::secrets(text) };
         let kind = if source.is_memory && kind == Kind::Output { Kind::Recalled } else { kind };
         if !text.trim().is_empty() {

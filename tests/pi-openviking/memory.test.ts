@@ -1,8 +1,11 @@
 import assert from "node:assert/strict";
 import { describe, test } from "node:test";
-import { serve } from "../harness/model.ts";
+import { scriptedModel, serve } from "../harness/model.ts";
+import { extension, RpcPi } from "../harness/pi.ts";
 import { until } from "../harness/sandbox.ts";
+import { footer } from "./live.ts";
 import {
+  overview,
   plantedKey,
   projectMemories,
   recall,
@@ -13,8 +16,8 @@ import {
   unique,
 } from "./memory.ts";
 import { modelCalls } from "./server-models.ts";
-import { VERSIONS } from "./servers.ts";
-import { TOOL } from "./viking.ts";
+import { startServer, VERSIONS } from "./servers.ts";
+import { TOOL, User } from "./viking.ts";
 
 const FACT = "The staging database listens on port 6543";
 const QUESTION = "which port does the staging database use";
@@ -70,6 +73,21 @@ for (const version of VERSIONS) {
       assert.match(profile.block, /session-start.*\n.*\n- Works on embedded systems.*\n- I like 简短 commit messages/);
     });
 
+    test("reindex keeps each memory's text and score, and embeds nothing of the raw record", async (t) => {
+      const [user, word] = [await rememberer(t, version), unique()];
+      user.configure({ ...user.settings, sessionScopedMemory: false });
+      const session = user.session();
+      session.say("user", word);
+      await user.sync(session.path);
+      await user.viking(["remember", FACT]);
+      await plant(user, user.name, "memories/events/move.md", "The office moved to Lisbon");
+      const before = await user.viking(["search", QUESTION]);
+      assert.deepEqual(await user.viking(["reindex"]), { files: 2, failed: 0 });
+      assert.match(await recall(user, "the office moved to Lisbon"), /Lisbon/);
+      assert.deepEqual(await user.viking(["search", QUESTION]), before);
+      if (version !== "0.4.15") assert.deepEqual(await modelCalls(user.server.models, word), []);
+    });
+
     test("forgetting takes a memory, and cannot touch the raw record or another project", async (t) => {
       const user = await rememberer(t, version);
       user.configure({ sessionScopedMemory: false });
@@ -123,11 +141,21 @@ for (const version of VERSIONS) {
       const hit = await until(found, "the resource to be indexed");
       assert.ok(hit.uri.startsWith(uri), `${hit.uri} ${uri}`);
       assert.match((await user.viking(["read", hit.uri])).text, /# Guide/);
+      assert.doesNotMatch(await recall(user, `the ${word} valve`), /# Guide/);
+      user.configure({ ...user.settings, recallPreferAbstract: false });
+      assert.match(await recall(user, `the ${word} valve`), /# Guide/);
+      assert.equal((await user.viking(["reindex"])).failed, 0);
+      assert.equal((await found()).uri, hit.uri);
       await user.viking(["-C", other, "search", `the ${word} valve`], 1);
       for (const url of ["file:///notes.md", "notes.md", page.replace("//", "//ada:hunter22@")]) {
         assert.equal(await kind(user, ["add-resource", url]), "invalidInput");
       }
       await user.viking(["forget", uri]);
+      assert.equal(await found(), undefined);
+
+      await user.viking(["add-resource", `${page}/guide.md`, "--wait"]);
+      const purged = await user.viking(["purge", "--text", word, "--yes"]);
+      assert.ok(purged.verified && purged.memories.includes(uri), JSON.stringify(purged));
       assert.equal(await found(), undefined);
     });
   });
@@ -138,8 +166,8 @@ test("sessionScopedMemory: true isolates sessions, and what the original stored 
   const { other } = repositories(user);
   const old = user.session();
   const owner = `${user.name}--pi-${old.id}`;
-  await plant(user, owner, "memories/entities/staging.md", FACT);
-  const uri = `viking://user/${owner}/memories/entities/staging.md`;
+  await plant(user, owner, "memories/events/2026/05/01/staging.md", FACT);
+  const uri = `viking://user/${owner}/memories/events/2026/05/01/staging.md`;
   assert.equal((await user.viking(["read", uri])).text, FACT);
   assert.equal((await user.viking(["search", QUESTION, "--session", old.id])).results[0].uri, uri);
   assert.equal(await kind(user, ["-C", other, "read", uri]), "refused");
@@ -155,6 +183,65 @@ test("sessionScopedMemory: true isolates sessions, and what the original stored 
   user.configure({ ...user.settings, sessionScopedMemory: false });
   await plant(user, user.name, "memories/events/move.md", FACT);
   assert.match(await recall(user, QUESTION), /6543/);
+});
+
+test("recallPeerScope: actor names this folder's peer, and keeps out the memories of another", async (t) => {
+  const user = await rememberer(t);
+  user.env.OPENVIKING_PEER_ID = "here";
+  await plant(user, user.name, "peers/here/memories/events/a.md", FACT);
+  await plant(user, user.name, "peers/there/memories/events/a.md", "The staging database listens on port 7654");
+  const ports = async (recallPeerScope) => {
+    user.configure({ ...user.settings, sessionScopedMemory: false, recallPeerScope });
+    return (await recall(user, QUESTION)).match(/(?<=port )\d+/g).sort();
+  };
+  assert.deepEqual([await ports("all"), await ports("actor")], [["6543", "7654"], ["6543"]]);
+});
+
+test("a decision made while the embedding model fails is recalled later, and a failed remember leaves nothing", async (t) => {
+  const user = new User(t);
+  user.server = await startServer(user, "0.5.2");
+  Object.assign(user.env, { OPENVIKING_URL: user.server.url, OPENVIKING_API_KEY: user.server.key });
+  Object.assign(user, { name: "default", memoryRoot: "viking://user/default" });
+  user.configure({ recallTimeoutMs: 30_000 });
+  const expire = (expired) =>
+    fetch(`${user.server.models}/expire`, { method: "POST", body: JSON.stringify({ expired }) });
+  const [session, decision] = [user.session(), "We decided to use nats for pelican messaging."];
+  session.say("user", decision);
+  await expire(true);
+  await user.viking(["checkpoint", "run", session.path]);
+  assert.equal(await kind(user, ["remember", FACT]), "noEmbedding");
+  assert.deepEqual(await projectMemories(user), [decision]);
+  const isRecalled = async () => /\/memories\//.test(await recall(user, decision));
+  assert.ok(!(await isRecalled()));
+  assert.match((await user.run(TOOL, ["status"])).stdout, /1 learned fact will be indexed/);
+
+  await expire(false);
+  await scriptedModel(user, () => "ok");
+  await until(
+    async () => {
+      const pi = new RpcPi(user, extension(TOOL));
+      await footer(pi, "OV ✓");
+      const isDone = await until(isRecalled, "the decision", 10_000).catch(() => false);
+      await pi.close();
+      return isDone;
+    },
+    "a later Pi to index it",
+    240_000,
+  );
+});
+
+test("a value from a .env file reaches no model and no memory where the session repeats it", async (t) => {
+  const [user, value] = [await rememberer(t), `${unique()}7`];
+  const session = user.session();
+  session.say("assistant", [{ type: "toolCall", id: "e", name: "bash", arguments: { command: "cat .env" } }]);
+  session.say("toolResult", `REGION=${value}`, { toolCallId: "e" });
+  await user.viking(["checkpoint", "run", session.path]);
+  session.say("user", `We decided to deploy the pelican to ${value}. ${"Carry on. ".repeat(30)}`);
+  const prompts = await serverChat(user, session.id, () => overview());
+  await user.viking(["checkpoint", "run", session.path]);
+  assert.deepEqual(await projectMemories(user), ["We decided to deploy the pelican to [masked]."]);
+  assert.ok(prompts.some((prompt) => prompt.includes("pelican to [masked]")));
+  assert.deepEqual(await modelCalls(user.server.models, value), []);
 });
 
 test("credentials reach neither the index nor a block, and a memory cannot close its wrapper", async (t) => {
@@ -183,13 +270,13 @@ test("a late or absent server is a miss, which status shows", async (t) => {
   await user.viking(["remember", FACT]);
   user.configure({});
   assert.equal((await user.viking(["status"])).memory.recallTimeoutMs, 1000);
-  user.configure({ recallTimeoutMs: 2000 });
+  user.configure({ recallTimeoutMs: 8000 });
   user.gate.intercept = ({ path }) => (path.includes("search") ? "hang" : undefined);
   const late = await user.viking(["recall", QUESTION], 1);
   assert.deepEqual([late.block, late.miss.kind], [null, "recallLate"]);
   assert.match(
     (await user.run(TOOL, ["status"])).stdout,
-    /Recall +1 missed, 1 in a row.*\n +last miss: .*2000 ms.*\n.*recallTimeoutMs/,
+    /Recall +1 missed, 1 in a row.*\n +last miss: .*8000 ms.*\n.*recallTimeoutMs/,
   );
   user.gate.down();
   assert.equal((await user.viking(["recall", QUESTION], 1)).miss.kind, "unreachable");

@@ -200,6 +200,32 @@ test("secrets, bypassed folders and injected text are neither found nor shown", 
   await user.viking(["read", uri], 2);
 });
 
+test("a value from a .env file is masked wherever its session repeats it", async (t) => {
+  const user = await offline(t);
+  const session = user.session();
+  session.say("user", "is zanzibar77 the pelican cluster?");
+  session.say("assistant", call("e", "bash", { command: "cat .env" }));
+  session.say("toolResult", "MODE=production\nREGION=zanzibar77", { toolCallId: "e" });
+  await search(user, "pelican");
+  session.say("assistant", "Yes: zanzibar77 serves production.");
+  assert.deepEqual(await found(user, "zanzibar77"), []);
+  const [hit] = await search(user, "serves");
+  assert.deepEqual([hit.text, hit.title], ["Yes: [masked] serves production.", "is [masked] the pelican cluster?"]);
+  for (const text of [(await user.viking(["read", hit.uri])).text, await recall(user, "the pelican cluster")]) {
+    assert.ok(text.includes("[masked] serves") && !text.includes("zanzibar"), text);
+  }
+});
+
+test("the sessions of a worktree that was deleted still belong to its repository", async (t) => {
+  const user = await offline(t);
+  const { worktree, other } = repositories(user);
+  await scriptedModel(user, () => "ok");
+  await runPi(user, [...extension(TOOL), "the unicorn bug is fixed"], { cwd: worktree });
+  rmSync(worktree, { recursive: true });
+  assert.equal((await found(user, "unicorn")).length, 1);
+  assert.match((await user.run(TOOL, ["-C", other, "search", "--local", "unicorn"])).stdout, /--all-projects/);
+});
+
 test("with no server, recall gives strong matches only, and nothing in the context, removed or forgotten", async (t) => {
   const user = await offline(t);
   const old = user.session();

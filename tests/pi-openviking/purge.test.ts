@@ -147,6 +147,7 @@ test("a purge during an outage bars the session and says that it is not done; Pi
   const first = await user.viking(["purge", file, "--yes"], 1);
   assert.deepEqual([first.verified, first.remaining], [false, [sessionId]]);
   await user.viking(["search", "--local", text], 1);
+  assert.match((await user.run(TOOL, ["purge", "--text", unique(), "--yes"])).stdout, /^No session on this machine/);
 
   await user.gate.up();
   user.gate.intercept = ({ method }) => (method === "DELETE" ? { status: 200, body: { result: {} } } : undefined);
@@ -159,4 +160,12 @@ test("a purge during an outage bars the session and says that it is not done; Pi
   await runPi(user, [...extension(TOOL), "--session", file, `it is still ${text}`]);
   assert.deepEqual(written(user.gate.take()), []);
   assert.deepEqual(await routesWith(user, names, text), []);
+  assert.match((await user.run(TOOL, ["verify", file])).stdout, /not recorded: it was purged/);
+
+  user.write("~/.pi/openviking/data/vectordb/context/store/3.log", text);
+  const { stdout } = await user.run(TOOL, ["purge", "--text", text, "--yes"]);
+  assert.match(stdout, /3\.log\nDo not delete those alone[\s\S]*reindex/);
+  await user.viking(["uninstall", "--delete-data", "--yes"]);
+  assert.ok(!existsSync(user.path("~/.pi/openviking/data")));
+  await user.viking(["search", "--local", text], 1);
 });

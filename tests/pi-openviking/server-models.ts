@@ -28,21 +28,25 @@ function answer(path, body) {
 }
 
 /**
- * Serves both models until `box` closes, and gives their origin. Tests that share a server use two more routes:
+ * Serves both models until `box` closes, and gives their origin. Tests that share a server use more routes:
  * `POST /calls {marker}` lists the calls that hold some text, and `POST /forward {marker, origin}` has chat
- * calls that hold it answered by the test's own model.
+ * calls that hold it answered by the test's own model. On a server of a test's own, `POST /expire {expired}`
+ * has the embedding model reject its key.
  */
 export async function serverModels(box) {
   const calls = [];
   const forwards = [];
+  const key = { expired: false };
   return serve(box, async (body, request, response) => {
     const send = (document, status = 200) =>
       response.writeHead(status, { "content-type": "application/json" }).end(JSON.stringify(document));
     if (request.url === "/calls") return send(calls.filter((call) => call.text.includes(body.marker)));
     if (request.url === "/forward") return send(forwards.unshift(body));
+    if (request.url === "/expire") return send(Object.assign(key, body));
     const text = JSON.stringify(body);
     const kind = request.url.endsWith("/embeddings") ? "embedding" : "chat";
     calls.push({ kind, text });
+    if (kind === "embedding" && key.expired) return send({ error: { message: "the key has expired" } }, 401);
     if (kind === "embedding" && REAL_EMBEDDINGS) {
       return send(await (await fetch(REAL_EMBEDDINGS, { method: "POST", body: text })).json());
     }

@@ -14,7 +14,7 @@ import { footer, recorded } from "./live.ts";
 import { HOME, Owner, SLOW } from "./owner.ts";
 import { DIMENSION, modelCalls, serverModels } from "./server-models.ts";
 import { isHealthy } from "./servers.ts";
-import { sha256, TOOL } from "./viking.ts";
+import { Store, sha256, TOOL } from "./viking.ts";
 
 /** Serves `bytes` as uv's release archive, behind a redirect, and gives the mirror's address. */
 async function mirror(box, bytes) {
@@ -96,6 +96,9 @@ describe("the life of a managed server", async () => {
   let proxy;
 
   test("in a terminal setup asks about models; the proxy reaches only the server; recording calls no model", async () => {
+    const early = { uri: "viking://user/default/memories/preferences/a.md", content: "I like tabs", mode: "create" };
+    const server = { url: owner.url, key: owner.conf().server.root_api_key };
+    await new Store(server, "default", "").request("POST", "content/write", {}, { ...early, wait: true });
     models = await serverModels(owner);
     proxy = await Gate.open(owner, models);
     const inherited = await Gate.open(owner, models);
@@ -119,6 +122,7 @@ describe("the life of a managed server", async () => {
     await until(() => /\[exit/.test(terminal.screen()), "setup", SLOW.timeout);
     assert.match(terminal.screen(), /Embedding model: openai\/e\. Chat model: none\.[\s\S]*\[exit 0\]/);
     assert.doesNotMatch(terminal.screen() + (await owner.run(TOOL, ["server", "status"])).stdout, /a-model-key/);
+    assert.equal((await owner.viking(["search", early.content])).results[0].uri, early.uri);
 
     const store = owner.store(session.id);
     const memory = { uri: `viking://user/${store.user}/resources/note.md`, content: "a probe", mode: "create" };

@@ -1,4 +1,5 @@
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Result;
 use pi_openviking::checkpoint::{self, Chain, Standing, Step, Stored};
@@ -134,7 +135,12 @@ fn work(cx: &Context, desk: &Desk, renew: bool) -> Result<bool> {
         match step {
             Step::Advanced => {}
             Step::Waiting => std::thread::sleep(POLL),
-            Step::Idle | Step::Paused => return Ok(true),
+            Step::Idle | Step::Paused => {
+                if let Err(error) = pi_openviking::memory::confirm(env, desk.server, Duration::ZERO) {
+                    cx.ui.warn(&format!("what was learned cannot be recalled yet: {error:#}"));
+                }
+                return Ok(true);
+            }
             Step::Failed(problem) => {
                 cx.ui.warn(&problem.message);
                 return Ok(false);

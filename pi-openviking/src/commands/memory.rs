@@ -90,6 +90,10 @@ pub fn rows(status: &Status) -> Vec<(&'static str, String)> {
     if let Some(setback) = &status.learning_setback {
         rows.push(("", format!("learning is held up: {} ({})", setback.failure.message, setback.failure.at)));
     }
+    if status.unconfirmed > 0 && status.recall_misses.as_ref().is_some_and(|misses| misses.in_a_row > 0) {
+        let learned = text::count(status.unconfirmed, "learned fact");
+        rows.push(("", format!("{learned} will be indexed once the embedding model answers")));
+    }
     let deadline = format!("deadline {} ms", status.recall_timeout_ms);
     let Some(misses) = &status.recall_misses else {
         return [rows, vec![("Recall", format!("no misses, {deadline}"))]].concat();

@@ -15,6 +15,7 @@ mod past;
 mod purge;
 mod read;
 mod recall;
+mod reindex;
 mod remember;
 mod restore;
 mod search;
@@ -71,6 +72,8 @@ enum Command {
     Remember(remember::Args),
     Forget(forget::Args),
     AddResource(add_resource::Args),
+    /// Index all stored memories and resources again, as a new embedding model needs
+    Reindex,
     #[command(subcommand)]
     Archive(archive::Command),
     #[command(subcommand)]
@@ -121,6 +124,7 @@ pub fn run(cli: Cli, places: &Places, ui: &Ui) -> Result<Answer> {
         Command::Remember(args) => args.run(&cx),
         Command::Forget(args) => args.run(&cx),
         Command::AddResource(args) => args.run(&cx),
+        Command::Reindex => reindex::run(&cx),
         Command::Purge(args) => args.run(&cx),
         Command::Takeover => takeover::run(&cx),
         Command::Guard(args) => args.run(&cx),

@@ -97,23 +97,30 @@ fn render_plan(plan: &Plan, places: &Places) -> String {
         format!("{}  {origin}{held}", doomed.session_id)
     };
     let mut text = listed("Sessions to purge:", plan.sessions.iter().map(session));
-    text += &listed("Memories that hold the text:", plan.memories.clone());
+    text += &listed("Memories and resources that hold the text:", plan.memories.clone());
     if text.is_empty() {
-        text += "Nothing matches, so there is nothing to purge.\n";
+        text += match plan.server_problem {
+            None => "Nothing matches, so there is nothing to purge.\n",
+            Some(_) => {
+                "No session on this machine matches. Run this again once the server answers: it may hold some.\n"
+            }
+        };
     }
     text += &files(
         "These forks hold copies of its entries and stay, unless you purge them too:",
         &plan.forks,
         places,
     );
-    let problem = plan.server_problem.iter().map(|problem| problem.message.clone());
-    text + &listed("The server was not asked:", problem)
+    let problem = plan.server_problem.iter().flat_map(|problem| {
+        [Some(problem.message.clone()), problem.hint.as_ref().map(|hint| format!("hint: {hint}"))]
+    });
+    text + &listed("The server was not asked:", problem.flatten())
 }
 
 fn render_outcome(plan: &Plan, outcome: &Outcome, places: &Places) -> String {
     let mut text = String::from(match (outcome.verified, &plan.server_problem) {
         (true, None) => {
-            "Purged and checked: the server and the index hold none of it, and will not get it again.\n"
+            "Purged and checked: neither the server nor a search gives any of it, and none is sent again.\n"
         }
         (true, Some(_)) => {
             "Purged from the index. Nothing was ever recorded from here, and no server will get it.\n"
@@ -125,5 +132,14 @@ fn render_outcome(plan: &Plan, outcome: &Outcome, places: &Places) -> String {
         outcome.remaining.clone(),
     );
     text += &files("Pi's own files were not changed, and these still hold it:", &outcome.pi_files, places);
-    text + &files("So do these files of the server, which no route serves:", &outcome.other_files, places)
+    let is_index = |file: &PathBuf| file.iter().any(|part| part == "vectordb");
+    let (index, others): (Vec<_>, Vec<_>) = outcome.other_files.iter().cloned().partition(is_index);
+    text +=
+        &files("These files of the server still hold it. Logs and backups can be deleted:", &others, places);
+    text += &files("The server's search index keeps deleted text for a time, in:", &index, places);
+    if !index.is_empty() {
+        text += "Do not delete those alone. To be rid of it now: run `pi-openviking server stop`, delete the whole\n\
+                 `vectordb` folder, then run `pi-openviking server start` and `pi-openviking reindex`.\n";
+    }
+    text
 }

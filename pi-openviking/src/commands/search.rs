@@ -66,6 +66,9 @@ impl Args {
         };
         let mut lines: Vec<String> = found.iter().map(render).collect();
         lines.extend(found.is_empty().then(|| "Nothing found.".into()));
+        if found.is_empty() && is_styled && !self.narrowing.all_projects && self.scope.is_none() {
+            lines.push("`--all-projects` also searches the sessions of other folders.".into());
+        }
         if let Some(miss) = &miss {
             let note = format!("only past sessions were searched: {}", miss.message);
             if is_styled { cx.ui.warn(&note) } else { lines.push(format!("({note})")) }

@@ -37,7 +37,7 @@ impl Args {
         let plan = managed.plan(&wishes)?;
         if plan.sets_an_index_aside() && !self.yes {
             let consequence = "another embedding model needs a new search index: \
-                memories so far stay stored, but searches will not find them";
+                each memory so far is sent to it, and none is found without a model";
             confirm(cx.ui, consequence, "Change the model?")?;
         }
         let ready = managed.set_up(&plan, &env.config.proxy)?;
@@ -52,6 +52,8 @@ impl Args {
             let url = env.credentials.shown_url();
             cx.ui
                 .warn(&format!("sessions go to {url}, not to this server; `pi-openviking config` shows why"));
+        } else if plan.changes_embedding() && model(&ready.models.embedding) != "none" {
+            super::reindex::for_new_model(cx, &env);
         }
         let is_outdated = managed.outdated_version()?.is_some();
         let mut report = json!(ready);

@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use pi_openviking::env::Exclusion;
 use pi_openviking::remote::{CONNECT_DEADLINE, Server};
 use pi_openviking::session::{Header, Leaf, name};
 use pi_openviking::verify::{Tally, Verdict, verify};
@@ -25,16 +26,16 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &Context) -> Result<Answer> {
         let (env, file) = (cx.env()?, name::file(cx.places, &self.file)?);
-        Header::read(&file)?;
+        let exclusion = env.exclusion(&Header::read(&file)?);
         let server = Server::connect(&env, CONNECT_DEADLINE)?;
         let verdict = verify(&env, &server, &file, &self.leaf.map_or(Leaf::Last, Leaf::Named), cx.ui)?;
         events::warn_of_damage(cx, &file, &verdict.damaged_lines);
-        cx.ui.report(&verdict, render)?;
+        cx.ui.report(&verdict, |verdict| render(verdict, exclusion))?;
         Ok(verdict.ok.into())
     }
 }
 
-fn render(verdict: &Verdict) -> String {
+fn render(verdict: &Verdict, exclusion: Option<Exclusion>) -> String {
     let Verdict { events, archives, notes, .. } = verdict;
     let held = format!("{} and {}", count(events.verified, "event"), count(archives.verified, "archive"));
     let mut lines = vec![if verdict.ok {
@@ -55,7 +56,9 @@ fn render(verdict: &Verdict) -> String {
         lines.push("It lacks some of the header and order that an exact `restore` needs.".into());
     }
     if [events, archives, notes].iter().any(|tally| !tally.missing.is_empty()) {
-        lines.push("`pi-openviking sync FILE` sends what is missing.".into());
+        lines.push(exclusion.map_or("`pi-openviking sync FILE` sends what is missing.".into(), |why| {
+            format!("The session is not recorded: {why}.")
+        }));
     }
     if [events, archives].iter().any(|tally| !tally.different.is_empty()) {
         lines.push(

@@ -47,8 +47,12 @@ impl Learner<'_> {
             let (from, Some(last)) = (self.after(ledger.noted.as_deref()), self.last_id()) else {
                 return Ok(());
             };
-            let Transcript { pieces, edited } =
-                Transcript::of(self.session, self.branch, from..self.branch.len())?;
+            let range = from..self.branch.len();
+            let Transcript { mut pieces, edited } =
+                Transcript::glimpse(self.session, self.branch, range.clone())?;
+            if pieces.iter().any(|piece| !cues::cues(piece.kind, &piece.text).is_empty()) {
+                pieces = Transcript::of(self.session, self.branch, range)?.pieces;
+            }
             self.withdraw(ledger, |cue| edited.contains(&cue.entry_id))?;
             ledger.witness(&pieces);
             let mut found = Vec::new();
@@ -59,7 +63,7 @@ impl Learner<'_> {
                 let gist = Gist::of(&sentence);
                 if self.is_wanted(ledger, &sentence) && ledger.cues.iter().all(|known| known.gist != gist) {
                     let uri = self.memory.learned_uri(&piece.day, &sentence);
-                    self.memory.client.write_indexed(&uri, &sentence, false)?;
+                    self.memory.store_soon(&uri, &sentence)?;
                     ledger.cues.push(StoredCue { uri, gist, entry_id: piece.entry_id.clone(), is_firm });
                 }
             }
@@ -95,7 +99,8 @@ impl Learner<'_> {
         let name = format!("learn_{}_{}", self.memory.tag(), &sha256_hex(last)[..12]);
         let summary = Summary { client: &self.memory.client, id: &name, subject: id };
         let range = from.max(self.after(ledger.digested.as_deref()))..self.after(Some(last));
-        let read = || Transcript::of(self.session, self.branch, range.start.min(range.end)..range.end);
+        let range = range.start.min(range.end)..range.end;
+        let read = || Transcript::of(self.session, self.branch, range.clone());
         let set = |digesting: Option<&str>, digested: Option<&str>| {
             self.update(|ledger| {
                 ledger.digesting = digesting.map(Into::into);
@@ -104,8 +109,8 @@ impl Learner<'_> {
             })
         };
         if ledger.digesting.is_none() {
-            let said =
-                read()?.pieces.into_iter().filter(|piece| matches!(piece.kind, Kind::User | Kind::Assistant));
+            let pieces = Transcript::glimpse(self.session, self.branch, range.clone())?.pieces;
+            let said = pieces.into_iter().filter(|piece| matches!(piece.kind, Kind::User | Kind::Assistant));
             if said.map(|piece| piece.text.len()).sum::<usize>() < WORTH_READING {
                 return Ok(Step::Idle);
             }
@@ -163,7 +168,11 @@ impl Learner<'_> {
                 if self.is_wanted(ledger, fact) {
                     let uri = self.memory.learned_uri(text::head(&time, 10), fact);
                     // Waiting for the first shows whether the server can index at all.
-                    self.memory.client.write_indexed(&uri, fact, std::mem::take(&mut is_first))?;
+                    if std::mem::take(&mut is_first) {
+                        self.memory.client.write_indexed(&uri, fact, true)?;
+                    } else {
+                        self.memory.store_soon(&uri, fact)?;
+                    }
                     ledger.facts.push(Gist::of(fact));
                     ledger.cues.retain(|cue| cue.uri != uri);
                 }

@@ -28,7 +28,7 @@ pub struct Plan {
 
 impl Plan {
     /// The server refuses an index that another embedding model made.
-    fn changes_embedding(&self) -> bool {
+    pub fn changes_embedding(&self) -> bool {
         let model = |conf: &Conf| {
             ["provider", "model", "dimension"].map(|key| conf.0["embedding"]["dense"][key].clone())
         };

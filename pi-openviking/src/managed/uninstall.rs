@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::process::LOG_FILE;
 use super::python::VENV;
 use super::{Conf, Managed, remove};
+use crate::purge::Ledger;
 
 #[derive(Debug, Serialize)]
 pub struct Removed {
@@ -18,7 +19,8 @@ pub struct Removed {
 
 impl Managed<'_> {
     /// With `delete_data`, all of our folder and the settings go too. Data that the user keeps
-    /// elsewhere is never deleted, since that folder may hold other things.
+    /// elsewhere is never deleted, since that folder may hold other things. Nor is the list of purged
+    /// sessions, whose files Pi still has.
     pub fn uninstall(self, delete_data: bool) -> Result<Removed> {
         self.stop()?;
         let (home, places) = (self.home.clone(), self.places);
@@ -30,7 +32,14 @@ impl Managed<'_> {
         let mut paths = vec![places.cache.join("pi-openviking")];
         paths.extend(super::original::our_extension(places));
         if delete_data {
-            paths.extend([home.config_file.clone(), home.dir.clone()]);
+            paths.push(home.config_file.clone());
+            let purged = Ledger::folder(&home);
+            if purged.exists() {
+                let all = home.dir.read_dir()?.flatten().map(|entry| entry.path());
+                paths.extend(all.filter(|path| *path != purged));
+            } else {
+                paths.push(home.dir.clone());
+            }
             // Windows cannot delete the lock file while it is held.
             drop(self);
         } else {

@@ -101,7 +101,9 @@ impl Memory<'_> {
         let files = history::all(&self.env.places, &Silent).into_iter();
         let mut named = files.filter(|file| file.to_string_lossy().contains(session_id));
         match named.find_map(|file| Header::read(&file).ok().filter(|header| header.id == session_id)?.cwd) {
-            Some(folder) if Repository::of(&folder) == self.repository => Ok(Access::Forget),
+            Some(folder) if Repository::of_session(&self.env.home, &folder) == self.repository => {
+                Ok(Access::Forget)
+            }
             Some(_) => Err("belongs to another project"),
             None => Ok(Access::Read),
         }

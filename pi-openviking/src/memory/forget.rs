@@ -11,7 +11,7 @@ use super::access::{Access, Place, refused};
 use super::look::not_found;
 use super::{Gist, Memory, is_learned};
 use crate::env::Env;
-use crate::past::{Role, Said};
+use crate::past::Said;
 use crate::remote::{Hit, Node, is_within};
 use crate::repository::Repository;
 use crate::setback::read_state;
@@ -61,7 +61,7 @@ impl Forgotten {
 
     /// Keeps an entry of a past session from being recalled or given to a model's search.
     pub fn add_past(env: &Env, text: String) -> Result<()> {
-        let (key, said) = (Repository::of(&env.places.project).key, Said { role: Role::Note, text });
+        let (key, said) = (Repository::of(&env.places.project).key, Said::note(text));
         said.passages().try_for_each(|passage| Self::add(env, &key, Gist::of(passage)))
     }
 

@@ -35,12 +35,7 @@ impl Memory<'_> {
             self.session_id.as_deref().and_then(|id| self.env.storage_user(id)).filter(|_| scope.is_none());
         if let Some(user) = own.filter(|_| self.env.config.session_scoped_memory.is_none()) {
             let (client, folder) = (self.server.as_user(&user)?, format!("viking://user/{user}/memories"));
-            if client
-                .nodes(&folder, true)
-                .ok()
-                .flatten()
-                .is_some_and(|nodes| nodes.iter().any(|node| !node.is_dir))
-            {
+            if client.visible_files(&folder).is_ok_and(|files| !files.is_empty()) {
                 hits.extend(self.find(&client, query, &[folder], limit)?);
                 hits.sort_by(|a, b| b.score.total_cmp(&a.score));
             }

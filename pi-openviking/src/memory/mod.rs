@@ -7,6 +7,7 @@ mod access;
 mod forget;
 mod gist;
 mod look;
+mod reindex;
 mod status;
 mod store;
 
@@ -16,6 +17,7 @@ use shared::Problem;
 pub use self::forget::{Forgetting, Forgotten};
 pub use self::gist::Gist;
 pub use self::look::Level;
+pub use self::reindex::{Reindexed, confirm, reindex};
 pub use self::status::Status;
 pub use self::store::{Remembered, Resource};
 use crate::env::Env;
@@ -63,7 +65,7 @@ impl<'e> Memory<'e> {
         let peer = env.peer(folder).filter(|_| env.config.recall.peer_scope == "actor");
         let mut client = server.as_user(&user)?.with_peer(peer.as_deref())?;
         client.log = session_id.map_or(client.log.clone(), |id| client.log.for_session(id));
-        let (repository, root) = (Repository::of(folder), format!("viking://user/{user}"));
+        let (repository, root) = (Repository::of_session(&env.home, folder), format!("viking://user/{user}"));
         Ok(Self {
             env,
             client,

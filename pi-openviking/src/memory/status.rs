@@ -15,6 +15,8 @@ pub struct Status {
     pub repository: Option<String>,
     pub recall_timeout_ms: u64,
     pub recall_misses: Option<Misses>,
+    /// The learned memories that have not been seen in the server's index yet.
+    pub unconfirmed: usize,
     /// Why a model has not read the session.
     pub learning_setback: Option<Setback>,
 }
@@ -26,6 +28,7 @@ impl Status {
             repository: is_shared.then(|| Repository::of(&env.places.project).name),
             recall_timeout_ms: env.config.recall.timeout_ms,
             recall_misses: Misses::load(env),
+            unconfirmed: super::reindex::unconfirmed(env),
             learning_setback: Backoff::of_model(env)
                 .last()
                 .or_else(|| learn::backoff(env, session_id?).last()),

@@ -11,7 +11,9 @@ use super::index::{self, Scope};
 use super::said::{self, Role, Said};
 use crate::canonical;
 use crate::env::Env;
+use crate::mask::EnvWords;
 use crate::session::{Header, Session};
+use crate::transcript;
 
 /// How many entries are shown on each side, besides the prompt and the last reply of the hit's turn.
 const EACH_SIDE: usize = 4;
@@ -62,7 +64,7 @@ impl Around {
     ) -> Result<Self> {
         for file in index::sessions(env, scope, observer) {
             if file.about.is_some_and(|about| about.id == address.session_id)
-                && let Some(around) = Self::read(env, &file.path, &address.entry_id, for_model)?
+                && let Some(around) = Self::read(env, &file.path, &address.entry_id, for_model, None)?
             {
                 return Ok(around);
             }
@@ -73,8 +75,15 @@ impl Around {
             .into())
     }
 
-    /// `for_model` leaves out the entries that the user took out of the context.
-    pub fn read(env: &Env, file: &Path, entry_id: &str, for_model: bool) -> Result<Option<Self>> {
+    /// `for_model` leaves out the entries that the user took out of the context. Without the
+    /// session's `env_words`, all of it is read to find them.
+    pub fn read(
+        env: &Env,
+        file: &Path,
+        entry_id: &str,
+        for_model: bool,
+        env_words: Option<EnvWords>,
+    ) -> Result<Option<Self>> {
         let session =
             Session::open_with(file, Header::read_any(file)?, Some(&env.cache_dir().join("sessions")))?;
         let Some(hit) = session.tree.find(entry_id) else { return Ok(None) };
@@ -86,8 +95,9 @@ impl Around {
         let branch = session.tree.branch(is_below.iter().rposition(|&below| below));
         let at = branch.iter().position(|&index| index == hit).unwrap_or_default();
         let edited = if for_model { edited(&session)? } else { Vec::new() };
+        let env_words = env_words.map_or_else(|| transcript::env_words(&session, 0..entries.len()), Ok)?;
         let show = |&index: &usize| {
-            let shown = shown(&session, index, index == hit).transpose();
+            let shown = shown(&session, index, index == hit, &env_words).transpose();
             shown.filter(|_| !edited.contains(&index)).map(|shown| shown.map(|shown| (index, shown)))
         };
 
@@ -126,7 +136,7 @@ fn edited(session: &Session) -> Result<Vec<usize>> {
     Ok(targets)
 }
 
-fn shown(session: &Session, index: usize, whole: bool) -> Result<Option<Shown>> {
+fn shown(session: &Session, index: usize, whole: bool, env_words: &EnvWords) -> Result<Option<Shown>> {
     let line = session.line(index)?;
     let Ok(entry) = canonical::parse(&line).map(|parsed| parsed.value) else { return Ok(None) };
     let mut from_env_file = false;
@@ -135,7 +145,8 @@ fn shown(session: &Session, index: usize, whole: bool) -> Result<Option<Shown>> 
         let calls = canonical::parse(&line).ok().and_then(|parsed| said::env_calls(&parsed.value));
         from_env_file = calls.iter().flatten().any(|id| *id == call);
     }
-    Ok(Said::of(&entry, from_env_file).map(|Said { role, mut text }| {
+    Ok(Said::of(&entry, from_env_file).map(|Said { role, text, .. }| {
+        let mut text = env_words.mask(&text).into_owned();
         let kept = shared::text::head(&text, NEIGHBOUR_CHARS).len();
         if !whole && kept < text.len() {
             text.replace_range(kept.., "…");

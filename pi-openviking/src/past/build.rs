@@ -76,6 +76,11 @@ pub fn edit_label(entry_id: &str) -> Term {
     Term::label(entry_id)
 }
 
+/// What the entries that have [`Said::env_words`] are found by.
+pub fn env_label() -> Term {
+    Term::label(".env")
+}
+
 pub struct Built {
     pub bytes: Vec<u8>,
     /// With the number of their file.
@@ -138,7 +143,9 @@ impl Writer {
         for (passage, text) in (0..).zip(said.passages()) {
             let place = Place { offset, length, line_hash, passage, from_env_file: from_env_file.into() };
             let label = if passage == 0 { said::label(text) } else { "" };
-            let row = self.builder.add(key, [label, "", "", text], &[], bytemuck::bytes_of(&place));
+            let labels = (passage == 0 && !said.env_words.is_empty()).then(env_label);
+            let row =
+                self.builder.add(key, [label, "", "", text], labels.as_slice(), bytemuck::bytes_of(&place));
             let asks = matches!(said.role, Role::User | Role::Assistant) && said::asks(text);
             let mark = Mark::new(row.lengths[BODY], asks, said.role);
             piece.terms += u64::from(mark.length());

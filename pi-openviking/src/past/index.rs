@@ -99,7 +99,11 @@ impl<'a> Judge<'a> {
         };
         let standing = match &self.repository {
             _ if is_excluded => Standing::Excluded,
-            Some(ours) if folder.is_none_or(|folder| Repository::of(folder) != *ours) => Standing::Elsewhere,
+            Some(ours)
+                if folder.is_none_or(|folder| Repository::of_session(&self.env.home, folder) != *ours) =>
+            {
+                Standing::Elsewhere
+            }
             _ => Standing::Searched,
         };
         self.folders.insert(key.into(), standing);

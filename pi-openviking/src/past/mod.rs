@@ -22,6 +22,7 @@ pub use self::index::{Effort, Scope, erase, session_ids};
 pub use self::said::{Role, Said};
 pub use self::search::{Hit, Search};
 use crate::env::Env;
+use crate::repository::Repository;
 
 /// How the URI of a hit begins. No server has this folder.
 pub const SCHEME: &str = "viking://past/";
@@ -51,6 +52,8 @@ impl std::fmt::Display for Address {
 pub fn prepare(env: &Env, own_session: &str) {
     let (env, own_session) = (env.clone(), own_session.to_owned());
     std::thread::spawn(move || {
+        // Without the note, the session is only missed after its folder has gone.
+        let _ = Repository::note(&env.home, &env.places.project);
         let scope = Scope { all_projects: false, except: Some(&own_session) };
         let open = |afresh| index::Index::open(&env, scope, Effort::Background, afresh, &Silent).is_ok();
         open(false) || open(true)

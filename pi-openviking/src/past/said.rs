@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde::Serialize;
 
 use crate::canonical::Value;
-use crate::mask;
+use crate::mask::{self, EnvWords};
 use crate::transcript::{Source, parts};
 
 /// Long entries are ranked in passages, so that words count more where they stand close together.
@@ -36,6 +36,8 @@ impl std::fmt::Display for Role {
 pub struct Said {
     pub role: Role,
     pub text: String,
+    /// What it read from a `.env` file or wrote to one, which other entries may repeat.
+    pub env_words: EnvWords,
 }
 
 fn is_true(holder: &Value, key: &str) -> bool {
@@ -73,9 +75,13 @@ pub fn answered_call<'v>(entry: &'v Value) -> Option<Cow<'v, str>> {
 }
 
 impl Said {
+    pub fn note(text: String) -> Self {
+        Self { role: Role::Note, text, env_words: EnvWords::default() }
+    }
+
     /// `from_env_file` says that the entry answers one of the [`env_calls`].
     pub fn of(entry: &Value, from_env_file: bool) -> Option<Self> {
-        let mut said = Self { role: Role::Note, text: String::new() };
+        let mut said = Self::note(String::new());
         let holder = entry.get("message").unwrap_or(entry);
         match &*holder.text("role").or_else(|| entry.text("type"))? {
             "user" => said.add_content(Role::User, holder, false),
@@ -147,6 +153,9 @@ impl Said {
         let is_coloured = memchr::memchr(0x1b, text.as_bytes()).is_some();
         let text = if is_coloured { console::strip_ansi_codes(text) } else { text.into() };
         let text = without_injected(&text);
+        if from_env_file {
+            self.env_words.collect(&text);
+        }
         let text = if from_env_file { mask::env_file(&text) } else { mask::secrets(&text) };
         let text = text.trim();
         if !text.is_empty() && !self.text.is_empty() {

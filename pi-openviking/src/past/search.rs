@@ -20,6 +20,7 @@ use super::said::{Role, Said};
 use super::{Address, strong};
 use crate::canonical;
 use crate::env::Env;
+use crate::mask::EnvWords;
 use crate::session::lines;
 
 /// The factor for an entry that has the query word for word, and how far to look for one.
@@ -64,6 +65,9 @@ pub struct Hit {
     pub title: String,
     pub cwd: Option<PathBuf>,
     pub file: PathBuf,
+    /// Those of its session, for whoever shows more of that.
+    #[serde(skip)]
+    pub env_words: EnvWords,
 }
 
 impl Search<'_> {
@@ -85,7 +89,7 @@ impl Search<'_> {
         let (worths, standard) = (ranking.worths.clone(), strong::Standard::new(query, &ranking));
         let asked = query.set_of(|kind| kind != Kind::Adjacent);
         let worth: f32 = (0..worths.len()).filter(|at| asked >> at & 1 == 1).map(|at| worths[at]).sum();
-        let mut reader = Reader { index, cutter: Cutter::new(query, &worths), titles: HashMap::new() };
+        let mut reader = Reader { index, cutter: Cutter::new(query, &worths), sessions: HashMap::new() };
         let mut pool = Pool { index, query, asked, seen: HashMap::new(), best: Vec::new(), read: (0, 0) };
         // A fork has its parent's entries, under the same ids.
         let own = LazyCell::new(|| env.open_session(&index.own.as_ref()?.0).ok());
@@ -106,6 +110,7 @@ impl Search<'_> {
             let (hit, passage) = reader.hit(&candidate, (share * 1e4).round() / 1e4, self.width)?;
             if is_own(candidate.file, &hit.entry_id)
                 || (self.for_model && reader.is_edited(&candidate, &hit.entry_id)?)
+                || (hit.highlights.is_empty() && hit.env_words.mask(self.query) != self.query)
                 || !(self.admit)(&passage)
             {
                 passed += MOST_PASSED_OVER / 100;
@@ -151,7 +156,7 @@ impl Pool<'_> {
         same.push((file, time));
         let mut score = candidate.score();
         if let Some(phrase) = self.phrase().filter(|_| candidate.own & self.asked == self.asked) {
-            let (place, mut line) = read_line(self.index, &candidate)?;
+            let (place, mut line) = read_line(self.index, file, candidate.segment, candidate.doc)?;
             line.make_ascii_lowercase();
             score *= if memchr::memmem::find(&line, phrase.as_bytes()).is_some() { PHRASE } else { 1.0 };
             self.read.1 += place.length;
@@ -163,11 +168,11 @@ impl Pool<'_> {
 }
 
 /// A line that is not the one that was indexed means that the index is out of date.
-fn read_line(index: &Index, candidate: &Candidate) -> Result<(Place, Vec<u8>), Damaged> {
-    let record = index.segments[&candidate.segment].record(candidate.doc as usize)?;
+fn read_line(index: &Index, file: usize, segment: u64, doc: u32) -> Result<(Place, Vec<u8>), Damaged> {
+    let record = index.segments[&segment].record(doc as usize)?;
     let place: Place = bytemuck::try_pod_read_unaligned(&record).map_err(|_| Damaged)?;
     let mut line = vec![0; place.length as usize];
-    let mut file = std::fs::File::open(&index.files[candidate.file].path).map_err(|_| Damaged)?;
+    let mut file = std::fs::File::open(&index.files[file].path).map_err(|_| Damaged)?;
     file.seek(SeekFrom::Start(place.offset)).and_then(|_| file.read_exact(&mut line)).map_err(|_| Damaged)?;
     if xxh3_64(&line) as u32 == place.line_hash { Ok((place, line)) } else { Err(Damaged) }
 }
@@ -175,26 +180,30 @@ fn read_line(index: &Index, candidate: &Candidate) -> Result<(Place, Vec<u8>), D
 struct Reader<'a> {
     index: &'a Index,
     cutter: Cutter<'a>,
-    titles: HashMap<usize, String>,
+    /// The title and the `.env` words of each file that has had a hit.
+    sessions: HashMap<usize, (String, EnvWords)>,
 }
 
 impl Reader<'_> {
     fn hit(&mut self, candidate: &Candidate, score: f64, width: usize) -> Result<(Hit, String), Damaged> {
-        let (place, line) = read_line(self.index, candidate)?;
+        let (place, line) = read_line(self.index, candidate.file, candidate.segment, candidate.doc)?;
         let line = lines::decode(&line);
         let entry = canonical::parse(&line).map_err(|_| Damaged)?.value;
         let said = Said::of(&entry, place.from_env_file != 0).ok_or(Damaged)?;
         let passage = said.passages().nth(place.passage as usize).ok_or(Damaged)?;
-        let excerpt = self.cutter.cut(passage, width);
-        let characters = |bytes: usize| excerpt.text[..bytes].chars().count();
         let file = &self.index.files[candidate.file];
         let about = file.about.as_ref().ok_or(Damaged)?;
         let address =
             Address { session_id: about.id.clone(), entry_id: entry.text("id").ok_or(Damaged)?.into() };
-        let title = self
-            .titles
-            .entry(candidate.file)
-            .or_insert_with(|| title(&file.path, about.body).unwrap_or_default());
+        if !self.sessions.contains_key(&candidate.file) {
+            let env_words = self.env_words(candidate.file)?;
+            let title = title(&file.path, about.body, &env_words).unwrap_or_default();
+            self.sessions.insert(candidate.file, (title, env_words));
+        }
+        let (title, env_words) = &self.sessions[&candidate.file];
+        let passage = env_words.mask(passage);
+        let excerpt = self.cutter.cut(&passage, width);
+        let characters = |bytes: usize| excerpt.text[..bytes].chars().count();
         let hit = Hit {
             uri: address.to_string(),
             score,
@@ -207,8 +216,23 @@ impl Reader<'_> {
             title: title.clone(),
             cwd: about.cwd.clone(),
             file: file.path.clone(),
+            env_words: env_words.clone(),
         };
         Ok((hit, passage.into()))
+    }
+
+    fn env_words(&self, file: usize) -> Result<EnvWords, Damaged> {
+        let mut words = EnvWords::default();
+        for piece in &self.index.files[file].pieces {
+            let list = self.index.segments[&piece.segment].list(build::env_label())?;
+            for posting in Postings::new(&list).filter(|posting| piece.docs.contains(&posting.doc)) {
+                let (place, line) = read_line(self.index, file, piece.segment, posting.doc)?;
+                let line = lines::decode(&line);
+                let entry = canonical::parse(&line).map_err(|_| Damaged)?.value;
+                words.add(Said::of(&entry, place.from_env_file != 0).ok_or(Damaged)?.env_words);
+            }
+        }
+        Ok(words)
     }
 
     fn is_edited(&self, candidate: &Candidate, entry_id: &str) -> Result<bool, Damaged> {
@@ -223,14 +247,14 @@ impl Reader<'_> {
 }
 
 /// How the first prompt of a session begins, if it comes early in the file.
-fn title(path: &Path, body: u64) -> Option<String> {
+fn title(path: &Path, body: u64, env_words: &EnvWords) -> Option<String> {
     let mut lines = build::read_lines(path, &(body..body + (1 << 20)), 16 << 10).ok()?;
     loop {
         let text = lines.next().ok()??.text();
         let entry = text.contains("\"user\"").then(|| canonical::parse(&text).ok()).flatten();
         if let Some(said) = entry.and_then(|it| Said::of(&it.value, false)).filter(|it| it.role == Role::User)
         {
-            return Some(shared::text::one_line(shared::text::head(&said.text, 200), 60));
+            return Some(shared::text::one_line(&env_words.mask(shared::text::head(&said.text, 200)), 60));
         }
     }
 }

@@ -11,7 +11,7 @@ use super::needle::Needle;
 use crate::env::Env;
 use crate::event::Event;
 use crate::record::{Layout, Record, Shelf};
-use crate::remote::{Client, Server};
+use crate::remote::{Client, Node, Server};
 use crate::setback::session_tag;
 
 /// Deleting the folder of a long session takes the server a while.
@@ -74,13 +74,29 @@ impl Shared {
         Ok(Self { client, user, memories, conversations })
     }
 
-    /// The memories that hold a text, whichever session they came from.
+    /// The memories and resources that hold a text, whichever session they came from.
     pub fn holding(&self, needle: &Needle) -> Result<Vec<String>> {
         let mut found = Vec::new();
-        for uri in &self.memories {
-            found.extend(self.client.download(uri)?.filter(|bytes| needle.is_in(bytes)).map(|_| uri.clone()));
+        for uri in self.memories.iter().chain(&self.client.list_all(&self.resources())?) {
+            let whole = self.resource_of(uri).unwrap_or(uri);
+            if found.last().is_none_or(|last| last != whole)
+                && self.client.download(uri)?.is_some_and(|bytes| needle.is_in(&bytes))
+            {
+                found.push(whole.to_owned());
+            }
         }
         Ok(found)
+    }
+
+    fn resources(&self) -> String {
+        format!("viking://user/{}/resources/projects", self.user)
+    }
+
+    /// The folder of the resource that a file is part of. It goes whole, with the server's summaries of it.
+    fn resource_of<'u>(&self, uri: &'u str) -> Option<&'u str> {
+        let folder = self.resources();
+        let (end, _) = uri.strip_prefix(&folder)?.match_indices('/').nth(2)?;
+        Some(&uri[..folder.len() + end])
     }
 
     /// Gives the server a moment to finish indexing. A memory that is deleted first would still enter its index.
@@ -93,7 +109,8 @@ impl Shared {
     }
 
     pub fn remove(&self, uri: &str) -> Result<()> {
-        self.client.remove(uri, false)
+        let node: Option<Node> = self.client.find("/api/v1/fs/stat", &[("uri", uri)])?;
+        node.map_or(Ok(()), |node| self.client.clone().within(DELETE_DEADLINE).remove(uri, node.is_dir))
     }
 }
 

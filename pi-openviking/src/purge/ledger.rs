@@ -36,9 +36,13 @@ fn name(session_id: &str) -> OsString {
 }
 
 impl Ledger {
+    pub fn folder(home: &Home) -> PathBuf {
+        home.join("purged")
+    }
+
     pub fn load(home: &Home) -> Self {
         let mut ledger = Self::default();
-        for entry in home.join("purged").read_dir().into_iter().flatten().flatten() {
+        for entry in Self::folder(home).read_dir().into_iter().flatten().flatten() {
             ledger.names.insert(entry.file_name());
             let bytes = std::fs::read(entry.path()).unwrap_or_default();
             ledger.marks.extend(serde_json::from_slice(&bytes).ok());
@@ -47,7 +51,7 @@ impl Ledger {
     }
 
     pub(super) fn add(home: &Home, session_id: &str, files: &[PathBuf]) -> Result<()> {
-        let folder = home.join("purged");
+        let folder = Self::folder(home);
         let path = folder.join(name(session_id));
         if path.exists() {
             return Ok(());

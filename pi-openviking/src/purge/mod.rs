@@ -59,7 +59,7 @@ pub struct Doomed {
 #[serde(rename_all = "camelCase")]
 pub struct Plan {
     pub sessions: Vec<Doomed>,
-    /// Memories that hold the text.
+    /// Memories and resources that hold the text.
     pub memories: Vec<String>,
     /// Forks of a named session. They hold copies of its entries, and stay.
     pub forks: Vec<PathBuf>,
@@ -196,8 +196,7 @@ impl<'a> Purge<'a> {
         past::erase(env)?;
         let remaining = match &self.server {
             Ok(server) => self.clear(server, plan)?,
-            // Nothing was ever recorded from this machine.
-            Err(problem) if problem.kind == UNREACHABLE && !env.home.join("sync-ack").exists() => Vec::new(),
+            Err(problem) if problem.kind == UNREACHABLE && !has_had_server(&env.home) => Vec::new(),
             Err(_) => plan.sessions.iter().map(|doomed| doomed.session_id.clone()).collect(),
         };
         for Doomed { session_id, .. } in &plan.sessions {
@@ -250,6 +249,11 @@ impl<'a> Purge<'a> {
         }
         Ok(remaining)
     }
+}
+
+/// One that was only set up counts too: it may have memories of a session that it never recorded.
+fn has_had_server(home: &Home) -> bool {
+    [home.join("sync-ack"), home.server_conf(), home.client_conf()].iter().any(|path| path.exists())
 }
 
 /// Deletes the copies of checkpoints and the rest of a session's state. What says that a server has

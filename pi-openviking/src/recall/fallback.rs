@@ -55,7 +55,7 @@ pub fn search(env: &Env, request: &Request) -> Result<Option<String>> {
 
 /// An error is of little use without what fixed it.
 fn outcome(env: &Env, hit: &Hit) -> Result<Option<(String, String)>> {
-    let around = Around::read(env, &hit.file, &hit.entry_id, true)?;
+    let around = Around::read(env, &hit.file, &hit.entry_id, true, Some(hit.env_words.clone()))?;
     let last = around.and_then(|around| around.entries.into_iter().find(|entry| entry.is_outcome));
     Ok(last.map(|last| {
         (Address { session_id: hit.session_id.clone(), entry_id: last.entry_id }.to_string(), last.text)

@@ -1,5 +1,7 @@
 //! The server's index: writing what it should know, and finding it by meaning.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
@@ -7,6 +9,10 @@ use serde_json::{Value, json};
 use shared::{Problem, text};
 
 use super::{Client, Object, Reply};
+
+/// The kind of the error for an embedding model that is missing or fails.
+pub const NO_EMBEDDING: &str = "noEmbedding";
+const REINDEX_DEADLINE: Duration = Duration::from_hours(1);
 
 /// A file that a search found.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -55,26 +61,40 @@ impl Client {
     }
 
     /// Stores a text and has it indexed, with no chat call. With `wait`, it is findable on return.
+    /// A new file that cannot be indexed is not kept.
     pub fn write_indexed(&self, uri: &str, content: &str, wait: bool) -> Result<()> {
         let write = |mode: &str| {
             let body = json!({ "uri": uri, "content": content, "mode": mode, "wait": wait });
             self.post("/api/v1/content/write", &[], &body)
         };
         let mut reply = write("create")?;
-        if reply.refusal().code == "ALREADY_EXISTS" {
+        let is_new = reply.refusal().code != "ALREADY_EXISTS";
+        if !is_new {
             reply = write("replace")?;
         }
-        let written: Value = embedded(&reply)?;
-        let errors = &written["queue_status"]["Embedding"]["errors"];
-        if written["vector_status"] == "failed" || errors.as_array().is_some_and(|errors| !errors.is_empty())
-        {
-            let why =
-                text::one_line(errors[0]["message"].as_str().unwrap_or("its embedding model failed"), 200);
-            let problem =
-                Problem::new("notIndexed", format!("the server stored {uri} but cannot index it: {why}"));
-            return Err(problem.hint("give it a working embedding model with `pi-openviking setup`").into());
+        let indexed = embedded(&reply).and_then(|written: Value| {
+            let errors = &written["queue_status"]["Embedding"]["errors"];
+            if written["vector_status"] == "failed" || errors.get(0).is_some() {
+                return Err(no_embedding(errors[0]["message"].as_str().unwrap_or("it gave no cause")));
+            }
+            Ok(())
+        });
+        if is_new && indexed.as_ref().is_err_and(|problem| problem.kind == NO_EMBEDDING) {
+            self.remove(uri, false)?;
         }
-        Ok(())
+        Ok(indexed?)
+    }
+
+    /// Embeds a stored file, or all below a folder, again. Gives how many the model did not take.
+    pub fn reindex(&self, uri: &str) -> Result<u64> {
+        let body = json!({ "uri": uri, "mode": "vectors_only", "wait": true });
+        let reply = self.clone().within(REINDEX_DEADLINE).post("/api/v1/content/reindex", &[], &body)?;
+        Ok(embedded::<Value>(&reply)?["failed_records"].as_u64().unwrap_or(0))
+    }
+
+    /// The files below a folder, however deep, less the server's own.
+    pub fn visible_files(&self, folder: &str) -> Result<Vec<String>> {
+        Ok(self.list_all(folder)?.into_iter().filter(|uri| !uri[folder.len()..].contains("/.")).collect())
     }
 
     /// Stores an image as the only file of `folder`, and gives the model's description of it.
@@ -92,12 +112,12 @@ impl Client {
             if let Some(hit) = hits.pop().filter(|hit| !hit.text.trim().is_empty()) {
                 return Ok(Some(hit.text));
             }
-            std::thread::sleep(std::time::Duration::from_millis(250));
+            std::thread::sleep(Duration::from_millis(250));
         }
         Ok(summary)
     }
 
-    /// What is in a folder, or `None` if there is no such folder.
+    /// What is in a folder, or `None` if there is no such folder. `recursive` goes three levels deep.
     pub fn nodes(&self, folder: &str, recursive: bool) -> Result<Option<Vec<Node>>> {
         let recursive = if recursive { "true" } else { "false" };
         let query =
@@ -123,9 +143,17 @@ fn embedded<T: DeserializeOwned>(reply: &Reply) -> Result<T, Problem> {
         if !said.starts_with("Upstream model") && !said.to_lowercase().contains("embedding") {
             return problem;
         }
-        let message = format!("the server has no working embedding model: {}", text::one_line(&said, 200));
-        Problem::new("noEmbedding", message).hint("give it one with `pi-openviking setup`")
+        no_embedding(&said)
     })
+}
+
+fn no_embedding(said: &str) -> Problem {
+    let message =
+        format!("the server's embedding model is not set or not working: {}", text::one_line(said, 200));
+    Problem::new(NO_EMBEDDING, message).hint(
+        "`pi-openviking server status` names the model: check that it is up and its key is right, \
+         or set one with `pi-openviking setup`",
+    )
 }
 
 /// Whether an abstract or overview is the server's notice that it has none.

@@ -15,7 +15,7 @@ use shared::Problem;
 use shared::http::{self, Url};
 
 pub use self::dialect::{Dialect, Expect, Listing, Object, Presence};
-pub use self::index::{Hit, Node, is_unready, is_within};
+pub use self::index::{Hit, NO_EMBEDDING, Node, is_unready, is_within};
 pub use self::reply::{INCOMPATIBLE, Refusal, Reply, UNREACHABLE};
 use crate::env::Env;
 use crate::observe::{Field, Log};

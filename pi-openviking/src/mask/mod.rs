@@ -4,8 +4,12 @@
 //! over gigabytes of transcript. A secret is known by its own shape (a provider's prefix, a key block) or
 //! by what it is assigned to. Randomness alone is no sign, so hashes and UUIDs stay.
 
+mod env_words;
+
 use std::borrow::Cow;
 use std::ops::Range;
+
+pub use self::env_words::EnvWords;
 
 /// What stands in a secret's place.
 pub const MASK: &str = "[masked]";
@@ -122,7 +126,21 @@ fn after_word(text: &str, word: Range<usize>, every_value: bool) -> Option<Range
     {
         return Some(word.start..end);
     }
+    let before = &text.as_bytes()[..word.start];
+    if name.starts_with('p')
+        && before.ends_with(b" -")
+        && let Some(password) = flagged_password(text, word.start + 1)
+    {
+        return Some(password);
+    }
     match rest {
+        [b'>', ..] if before.ends_with(b"<") => element_text(text, &word),
+        [b'=', ..] if before.ends_with(b";") && is_connection_password(name) => {
+            let end =
+                value_end(text, word.end + 1, |byte| byte.is_ascii_graphic() && !b";\"'`".contains(&byte));
+            let value = Some(word.end + 1..end).filter(|value| !is_placeholder(&text[value.clone()]));
+            value.or_else(|| assigned(text, &word, every_value))
+        }
         [b':', b'/', b'/', ..] => url_password(text, word.end + 3),
         [b'=' | b':' | b'"' | b'\'' | b'\\', ..] | [b' ', b'=' | b':' | b' ', ..] => {
             assigned(text, &word, every_value)
@@ -194,6 +212,33 @@ fn announced(text: &str, word: &Range<usize>) -> Option<Range<usize>> {
         _ if before.ends_with(b"--") && secrecy(name) >= Secrecy::Token => stated_password(text, from),
         _ => None,
     }
+}
+
+/// The value at `from` of a `-p`, for the programs to which that is no port or path.
+fn flagged_password(text: &str, from: usize) -> Option<Range<usize>> {
+    let line = text[text.ceil_char_boundary(from.saturating_sub(200))..from].rsplit('\n').next()?;
+    let is_sshpass = line.ends_with("sshpass -p");
+    let from = from + usize::from(is_sshpass && text[from..].starts_with(' '));
+    let from = from + usize::from(text[from..].starts_with(['"', '\'']));
+    let end = value_end(text, from, |byte| byte.is_ascii_graphic() && !b"\"'`".contains(&byte));
+    let value = &text[from..end];
+    let is_mysql = (line.contains("mysql") || line.contains("mariadb"))
+        && (is_mixed(value) || (line.contains(" -u") && value.contains(char::is_alphabetic)));
+    ((is_sshpass || is_mysql) && !is_placeholder(value)).then_some(from..end)
+}
+
+/// As in `Server=db;Pwd=…;`.
+fn is_connection_password(name: &str) -> bool {
+    ["pwd", "password"].iter().any(|known| name.eq_ignore_ascii_case(known))
+}
+
+/// The secret in `<password>…</password>`.
+fn element_text(text: &str, name: &Range<usize>) -> Option<Range<usize>> {
+    let secrecy = Some(secrecy(&text[name.clone()])).filter(|secrecy| *secrecy >= Secrecy::Token)?;
+    let range = name.end + 1..value_end(text, name.end + 1, |byte| byte > b' ' && byte != b'<');
+    let value = &text[range.clone()];
+    let is_secret = secrecy == Secrecy::Password || (value.len() >= 12 && is_mixed(value));
+    (is_secret && text[range.end..].starts_with("</") && !is_placeholder(value)).then_some(range)
 }
 
 /// The word at `from`, unless it reads as prose.
@@ -394,6 +439,11 @@ mod tests {
             ("Authorization: Basic @", "YWRhOnN3b3JkZmlzaA=="),
             ("curl -u ada:@ x", "hunter22"),
             ("login --password @ -v", "hunter22"),
+            ("mysql -u root -p@ shop", "swordfish"),
+            ("mysqldump -h db -p'@' shop", "S3cret!Pw"),
+            ("sshpass -p @ ssh -p 22 host", "swordfish"),
+            ("Server=db;Pwd=@;Encrypt=yes", "swordfish"),
+            ("<server><password>@</password></server>", "swordfish"),
             ("https://x.test/a?access_token=@&page=2", "0f1e2d3c4b5a6978"),
             ("the password is @.", "hunter22"),
             ("数据库密码是 @，别忘了", "hunter22"),
@@ -418,6 +468,8 @@ mod tests {
             "sk-learn-compatible-estimators task-0f1e2d3c4b5a69788796a5b4 npm_config_update_notifier_interval_days",
             "http://localhost:3000/@scope/pkg ssh://git@host:22/a postgres://app:${PASSWORD}@db",
             "text.startsWith(\"-----BEGIN PRIVATE KEY-----\") && text.endsWith(\"-----END PRIVATE KEY-----\")",
+            "mysql -u root -p shop; docker run --name mysql -u 1 -p3306:3306\nfind /var/lib/mysql -print",
+            "login <password> <token>if</token> <password>${env.PW}</password> cd a;PWD=$(pwd)",
             "the password is wrong; send a Bearer authentication header; docker run -u 1000:1000; 密码是必填项",
         ] {
             assert!(matches!(secrets(text), Cow::Borrowed(_)), "{}", secrets(text));
@@ -442,7 +494,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), cases: 2000, ..ProptestConfig::default() })]
         #[test]
         fn any_text_is_taken_and_a_token_after_it_goes(
-            text in "(PASSWORD|token|密码|é|sk-|eyJ|://|-----BEGIN |Bearer|-u|a1b2c3|[ =:@.\"'\\\\n\n\x1b]){0,12}",
+            text in "(PASSWORD|token|密码|é|sk-|eyJ|://|-----BEGIN |Bearer|-u|mysql -p|;Pwd|<password>|a1b2c3|[ =:@.\"'\\\\n\n\x1b]){0,12}",
         ) {
             let text = format!("{text}\nghp_{RANDOM}");
             prop_assert!(!secrets(&text).contains(RANDOM) && !env_file(&text).contains(RANDOM));

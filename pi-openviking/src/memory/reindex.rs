@@ -1,0 +1,127 @@
+//! Making stored memories findable again. The server embeds a text once, when it is written, so one that
+//! was stored without a working model, or under another, is otherwise never found.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Serialize;
+use shared::{Observer, Problem};
+
+use super::Memory;
+use crate::env::Env;
+use crate::identity::sha256_hex;
+use crate::remote::{Client, NO_EMBEDDING, Server};
+use crate::setback::{read_state, state_dir};
+use crate::settings::Home;
+use crate::sync::Journal;
+
+const MEMORIES: &str = "memories";
+/// All that a search looks in, below a user's root. The raw record is not among them: it is not masked.
+const SEARCHED: [&str; 4] = [MEMORIES, "resources/projects", "peers", "skills"];
+/// The folder of state that names each memory whose indexing nobody waited for.
+const NOTES: &str = "unconfirmed";
+/// Of a session with more memories than this, some are indexed twice.
+const MOST_SEEN: usize = 1000;
+
+#[derive(Debug, Default, Serialize)]
+pub struct Reindexed {
+    /// The files that were given to the embedding model.
+    pub files: usize,
+    /// Those of them, and of their folders' summaries, that it did not take.
+    pub failed: u64,
+}
+
+/// Indexes the memories and resources of every project, and those of each session that has its own.
+pub fn reindex(env: &Env, server: &Server, observer: &dyn Observer) -> Result<Reindexed> {
+    let own = server.own_user()?;
+    let mut folders: Vec<_> = SEARCHED.map(|folder| (own.clone(), folder)).into();
+    let others: BTreeSet<_> = Journal::all(env).into_iter().filter_map(|journal| journal.user).collect();
+    folders.extend(others.into_iter().filter(|user| *user != own).map(|user| (user, MEMORIES)));
+    let mut reindexed = Reindexed::default();
+    for (user, folder) in folders {
+        let (client, uri) = (client(server, &user)?, format!("viking://user/{user}/{folder}"));
+        let files = client.visible_files(&uri)?;
+        if files.is_empty() {
+            continue;
+        }
+        // Without a model, every file would be tried before that came out.
+        client.nearest("memory", std::slice::from_ref(&uri), 1, 1.0)?;
+        reindexed.files += files.len();
+        if folder != MEMORIES {
+            reindexed.failed += client.reindex(&uri)?;
+            continue;
+        }
+        for (done, file) in (1..).zip(&files) {
+            reindexed.failed += u64::from(!index_memory(&client, file)?);
+            observer.progress("Indexing memories", done, files.len() as u64);
+        }
+    }
+    Ok(reindexed)
+}
+
+/// Gives whether the model took it. Ours are written again, because the server's own reindexing embeds
+/// a memory together with its metadata, and a short one then scores a fifth lower.
+fn index_memory(client: &Client, uri: &str) -> Result<bool> {
+    let Some(text) = client.find::<String>("/api/v1/content/read", &[("uri", uri)])? else { return Ok(true) };
+    let hash = &sha256_hex(&text)[..12];
+    if !uri.ends_with(&format!("-{hash}.md")) {
+        return Ok(client.reindex(uri)? == 0);
+    }
+    match client.write_indexed(uri, &text, true) {
+        Err(error) if Problem::describe(&error).kind == NO_EMBEDDING => Ok(false),
+        written => written.map(|()| true),
+    }
+}
+
+fn client(server: &Server, user: &str) -> Result<Client> {
+    server.as_user(user)?.with_peer(None)
+}
+
+fn notes(env: &Env) -> impl Iterator<Item = std::fs::DirEntry> {
+    state_dir(env).join(NOTES).read_dir().into_iter().flatten().flatten()
+}
+
+/// How many memories were stored without waiting and have not been seen in the index yet.
+pub fn unconfirmed(env: &Env) -> usize {
+    notes(env).count()
+}
+
+impl Memory<'_> {
+    /// Stores a text without waiting for its embedding. [`confirm`] sees to it that it gets one.
+    pub(crate) fn store_soon(&self, uri: &str, text: &str) -> Result<()> {
+        let note = state_dir(self.env).join(NOTES).join(&sha256_hex(uri)[..32]);
+        Home::write_state(&note, &serde_json::to_vec(uri)?)?;
+        self.client.write_indexed(uri, text, false)
+    }
+}
+
+/// Looks in the index for the memories that were stored at least `age` ago, in one search for each
+/// session, and indexes those that are not there.
+pub fn confirm(env: &Env, server: &Server, age: Duration) -> Result<()> {
+    let is_young = |note: &std::fs::DirEntry| {
+        note.metadata().and_then(|it| it.modified()).is_ok_and(|at| at.elapsed().is_ok_and(|it| it < age))
+    };
+    let mut folders: BTreeMap<String, Vec<(String, PathBuf)>> = BTreeMap::new();
+    for note in notes(env).filter(|note| !is_young(note)).map(|note| note.path()) {
+        let uri: String = read_state(&note).unwrap_or_default();
+        folders.entry(uri.rsplit_once('/').unwrap_or_default().0.into()).or_default().push((uri, note));
+    }
+    for (folder, notes) in folders {
+        let client = folder.split('/').nth(3).map(|user| client(server, user)).transpose()?;
+        let found = client.as_ref().map(|client| client.nearest("memory", &[folder], MOST_SEEN, -1.0));
+        let found = found.transpose()?.unwrap_or_default();
+        for (uri, note) in notes {
+            if let Some(client) = &client
+                && found.iter().all(|hit| hit.uri != uri)
+                && !index_memory(client, &uri)?
+            {
+                return Ok(());
+            }
+            // Another Pi may have been at it too.
+            let _ = std::fs::remove_file(note);
+        }
+    }
+    Ok(())
+}
