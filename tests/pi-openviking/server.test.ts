@@ -39,6 +39,15 @@ test("a uv without the pinned checksum is refused, and a port in use is found be
   assert.match((await owner.viking(flags, 2)).error.message, /OPENAI_API_KEY is not set/);
 });
 
+test("with no mirror, the pinned uv comes through the user's pip", async (t) => {
+  const owner = await Owner.create(t);
+  const pipSettings = Object.entries(process.env).filter(([name]) => name.startsWith("PIP_"));
+  // uv itself is kept offline, so that setup stops once it has one.
+  Object.assign(owner.env, Object.fromEntries(pipSettings), { UV_OFFLINE: "1", UV_CACHE_DIR: owner.path("empty") });
+  await owner.viking(["setup", "--port", owner.port], 2, SLOW);
+  assert.match((await owner.exec(owner.path(`${HOME}/bin/uv`), ["--version"])).stdout, /^uv 0\.12\.5/);
+});
+
 test("F13: a saved pid that is no longer our server is not signalled", async (t) => {
   const owner = await Owner.create(t);
   const idle = owner.write("openviking-server", "setInterval(() => {}, 1000)");

@@ -1,5 +1,5 @@
 //! uv, which installs Python and the server. One that is already there is used; otherwise we fetch the
-//! archive that its makers release, and accept only the bytes that are pinned here or by the user.
+//! wheel or the archive that its makers release, and accept only bytes that are pinned here or by the user.
 
 use std::io::Cursor;
 use std::path::{Path, PathBuf};
@@ -17,6 +17,7 @@ use crate::identity::sha256_hex;
 
 const VERSION: &str = "0.12.5";
 const RELEASES: &str = "https://github.com/astral-sh/uv/releases/download";
+const REQUIREMENTS: &str = include_str!("uv-requirements.txt");
 const SIZE_LIMIT: u64 = 128 << 20;
 
 /// For this platform: the archive's target and its SHA-256, as astral-sh/setup-uv lists it. The musl
@@ -55,10 +56,33 @@ impl Managed<'_> {
             return Ok(found);
         }
         self.observer.note(&format!("Downloading uv {VERSION}"));
-        files::write_atomic(&own, &self.fetch_uv()?, Care::Durable)?;
+        let by_pip =
+            self.places.var("PI_OPENVIKING_UV_MIRROR").is_none().then(|| self.pip_uv().ok()).flatten();
+        files::write_atomic(&own, &by_pip.map_or_else(|| self.fetch_uv(), Ok)?, Care::Durable)?;
         #[cfg(unix)]
         fs_err::set_permissions(&own, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
         if runs(&own) { Ok(own) } else { Err(no_uv("the uv that was downloaded does not run here").into()) }
+    }
+
+    /// The user's own pip reaches their package index, which the server will come from too, even
+    /// where GitHub cannot be reached.
+    fn pip_uv(&self) -> Result<Vec<u8>> {
+        let work = tempfile::tempdir()?;
+        fs_err::write(work.path().join("uv.txt"), REQUIREMENTS)?;
+        let mut pip = Command::new(if cfg!(windows) { "python" } else { "python3" });
+        pip.current_dir(work.path()).args([
+            "-m",
+            "pip",
+            "install",
+            "--quiet",
+            "--no-input",
+            "--target",
+            "uv",
+        ]);
+        pip.args(["--only-binary=:all:", "--require-hashes", "--requirement", "uv.txt"]);
+        process::run(&mut pip, b"", Limits { deadline: Duration::from_mins(10), output: 1 << 20 })?
+            .into_stdout("pip")?;
+        Ok(fs_err::read(work.path().join(format!("uv/bin/uv{}", std::env::consts::EXE_SUFFIX)))?)
     }
 
     fn fetch_uv(&self) -> Result<Vec<u8>> {
