@@ -39,8 +39,7 @@ for (const page of globSync(["README*.md", "docs/*.md"], { cwd: repo }).filter((
 
     for (const { line, output } of commandsOf(page)) {
       const filled = line
-        .replace(/\bFILE(_OR_ID)?\b/, session.path)
-        .replace("SESSION_ID", session.id)
+        .replace(/\b(FILE|SESSION)\b/, session.path)
         .replace(/\d{4}-\d\d-\d\d(-\S+)/, (_, name) => meetingOf(name));
       const { code, stdout, stderr } = await user.exec("bash", [
         "-c",
