@@ -57,7 +57,7 @@ impl Managed<'_> {
         }
         self.observer.note(&format!("Downloading uv {VERSION}"));
         let by_pip =
-            self.places.var("PI_OPENVIKING_UV_MIRROR").is_none().then(|| self.pip_uv().ok()).flatten();
+            self.places.var("PI_OPENVIKING_UV_MIRROR").is_none().then(|| Self::pip_uv().ok()).flatten();
         files::write_atomic(&own, &by_pip.map_or_else(|| self.fetch_uv(), Ok)?, Care::Durable)?;
         #[cfg(unix)]
         fs_err::set_permissions(&own, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
@@ -66,7 +66,7 @@ impl Managed<'_> {
 
     /// The user's own pip reaches their package index, which the server will come from too, even
     /// where GitHub cannot be reached.
-    fn pip_uv(&self) -> Result<Vec<u8>> {
+    fn pip_uv() -> Result<Vec<u8>> {
         let work = tempfile::tempdir()?;
         fs_err::write(work.path().join("uv.txt"), REQUIREMENTS)?;
         let mut pip = Command::new(if cfg!(windows) { "python" } else { "python3" });
