@@ -30,7 +30,7 @@ interface Answer {
   view?: View | null;
   compacted?: {
     answer?: { summary: string; firstKeptEntryId: string; details: unknown };
-    resume?: { previousSummary: string; startEntryId: string | null };
+    resume?: View;
   } | null;
 }
 
@@ -39,29 +39,50 @@ const messagesOf = (entries: Projected): Message[] =>
 const indexOf = (entries: Projected, id: string | null): number =>
   entries.findIndex((entry) => entry.sourceEntry.id === id);
 
-/** The branch as Pi would send it had it never been compacted. */
-function uncompacted(ctx: ExtensionContext): Projected {
+/** The messages from a view's start that Pi's last compaction left out, and its anchor if that is one of those. */
+function compactedAway(ctx: ExtensionContext, view: View, sent: Projected): { anchor: Message[]; rest: Message[] } {
+  if (!view.uncompacted) return { anchor: [], rest: [] };
   const silent = (entry: SessionEntry): SessionEntry =>
     entry.type === "compaction" ? { ...entry, type: "custom", customType: "" } : entry;
-  return buildSessionProjection(ctx.sessionManager.getBranch().map(silent)).entries;
+  const all = buildSessionProjection(ctx.sessionManager.getBranch().map(silent)).entries;
+  const ids = new Set(sent.map((entry) => entry.sourceEntry.id));
+  const unsent = (entries: Projected): Message[] =>
+    structuredClone(messagesOf(entries.filter((entry) => !ids.has(entry.sourceEntry.id))));
+  const anchor = all.filter((entry) => entry.sourceEntry.id === view.anchorEntryId);
+  return { anchor: unsent(anchor), rest: unsent(all.slice(startOf(ctx, all, view))) };
+}
+
+/** Where a view starts. Pi leaves some entries out of its projection, and the next one then stands in. */
+function startOf(ctx: ExtensionContext, entries: Projected, view: View): number {
+  const exact = indexOf(entries, view.startEntryId);
+  if (exact >= 0) return exact;
+  const branch = ctx.sessionManager.getBranch();
+  const later = new Set(branch.slice(branch.findIndex(({ id }) => id === view.startEntryId)).map(({ id }) => id));
+  return entries.findIndex(({ sourceEntry }) => sourceEntry.type !== "compaction" && later.has(sourceEntry.id));
 }
 
 /** `messages` are copies of Pi's, which earlier extensions may have changed or added to. */
-function render(ctx: ExtensionContext, messages: Message[], view: View): Message[] | undefined {
-  const entries = view.uncompacted ? uncompacted(ctx) : ctx.sessionManager.buildSessionProjection().entries;
-  const start = indexOf(entries, view.startEntryId);
+function select(ctx: ExtensionContext, messages: Message[], view: View): Message[] | undefined {
+  const entries = ctx.sessionManager.buildSessionProjection().entries;
+  if (view.uncompacted) {
+    const { anchor, rest } = compactedAway(ctx, view, entries);
+    return [...anchor, ...rest, ...messages.filter((message: Message) => message.role !== "compactionSummary")];
+  }
+  const start = startOf(ctx, entries, view);
   if (start < 0) return undefined;
   const own = messagesOf(entries.slice(start));
   const isCopy = (original: Message | undefined) => (copy: Message | undefined) =>
     copy !== undefined && copy.role === original?.role && copy.timestamp === original.timestamp;
   const expected = messages.length - own.length;
   const first = isCopy(own[0])(messages[expected]) ? expected : messages.findIndex(isCopy(own[0]));
-  if (first < 0 && !view.uncompacted) return undefined;
+  if (first < 0) return undefined;
   const anchor = entries[indexOf(entries, view.anchorEntryId)]?.messages ?? [];
-  const kept = view.uncompacted
-    ? structuredClone([...anchor, ...own])
-    : [...anchor.flatMap((it) => messages.slice(0, first).findLast(isCopy(it)) ?? []), ...messages.slice(first)];
-  if (view.block === null) return kept;
+  return [...anchor.flatMap((it) => messages.slice(0, first).findLast(isCopy(it)) ?? []), ...messages.slice(first)];
+}
+
+function render(ctx: ExtensionContext, messages: Message[], view: View): Message[] | undefined {
+  const kept = select(ctx, messages, view);
+  if (!kept || view.block === null) return kept;
   const timestamp = kept[0]?.timestamp ?? 0;
   return [
     { role: "custom", customType: "openviking-checkpoint", content: view.block, display: false, timestamp },
@@ -69,19 +90,15 @@ function render(ctx: ExtensionContext, messages: Message[], view: View): Message
   ];
 }
 
-/** Has Pi summarise only what follows the entry `start`, going on from `previousSummary`. */
-function resume(
-  ctx: ExtensionContext,
-  event: SessionBeforeCompactEvent,
-  previousSummary: string,
-  start: string | null,
-): void {
+/** Has Pi summarise just the entries of `view`, going on from its block. */
+function resume(ctx: ExtensionContext, event: SessionBeforeCompactEvent, view: View): void {
   const entries = ctx.sessionManager.buildSessionProjection().entries;
-  const before = messagesOf(entries.slice(0, Math.max(indexOf(entries, start), 0)));
+  const before = view.uncompacted ? [] : messagesOf(entries.slice(0, Math.max(startOf(ctx, entries, view), 0)));
   const covered = before.filter((message: Message) => message.role !== "compactionSummary").length;
   const { messagesToSummarize, turnPrefixMessages } = event.preparation;
-  turnPrefixMessages.splice(0, covered - messagesToSummarize.splice(0, covered).length);
-  event.preparation.previousSummary = previousSummary;
+  const removed = messagesToSummarize.splice(0, covered, ...compactedAway(ctx, view, entries).rest);
+  turnPrefixMessages.splice(0, covered - removed.length);
+  event.preparation.previousSummary = view.block ?? undefined;
 }
 
 export function registerTakeover(pi: ExtensionAPI, viking: Viking, recorder: Recorder): void {
@@ -109,7 +126,7 @@ export function registerTakeover(pi: ExtensionAPI, viking: Viking, recorder: Rec
     const { settings, tokensBefore } = event.preparation;
     const [overflow, instructed] = [event.reason === "overflow", Boolean(event.customInstructions?.trim())];
     const compacted = (await ask(ctx, { reserveTokens: settings.reserveTokens, overflow, instructed }))?.compacted;
-    if (compacted?.resume) resume(ctx, event, compacted.resume.previousSummary, compacted.resume.startEntryId);
+    if (compacted?.resume) resume(ctx, event, compacted.resume);
     return compacted?.answer && { compaction: { ...compacted.answer, tokensBefore } };
   });
 }

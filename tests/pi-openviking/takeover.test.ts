@@ -191,6 +191,14 @@ test("what the user removed stays removed (F6), also from a checkpoint that answ
   assertPaired(after);
   assert.deepEqual(missing(after), [1, 8, 15]);
   assert.ok(blockOf(after).includes("mark0x"));
+
+  grow(session, 40);
+  const again = new RpcPi(user, [...VIKING, "--session", session.path]);
+  requests.length = 0;
+  assert.ok((await again.request({ type: "compact" })).success);
+  const asked = JSON.stringify(requests);
+  const given = [0, 8, 9].map((number) => asked.includes(`mark${number}x`));
+  assert.deepEqual(given, [true, false, true], "Pi summarises the entries that stood in for the withheld summary");
 });
 
 test("a long checkpoint is cut to its budget (F7), and when checkpoints stall Pi summarises only the tail", async (t) => {

@@ -17,19 +17,19 @@ const WITHHELD: &str = "\n\nThe notes on the last of the session's earlier parts
 /// A longer prompt is not read just to name its archive.
 const LONGEST_PROMPT_TOKENS: u32 = 4000;
 
-/// At most `budget` tokens. `archives` are all that the model does not see, and `checkpoint` may be that
-/// of an earlier one than the last.
+/// At most `budget` tokens. `archives` are all that the model does not see, and `is_whole` says
+/// whether `checkpoint` covers all that it does not see.
 pub fn render(
     outline: &Outline,
     checkpoint: Option<&Checkpoint>,
     archives: &[Archive],
+    is_whole: bool,
     budget: u64,
 ) -> Result<String> {
     let mut text = checkpoint.map_or("<openviking-checkpoint>\n".into(), |it| {
         format!("<openviking-checkpoint id=\"{}\" archive=\"{}\">\n", it.checkpoint_id, it.source_archive_id)
     });
     let mut room = (budget as usize * 4).saturating_sub(text.len() + CLOSING.len());
-    let is_whole = checkpoint.map(|it| &it.source_archive_id) == archives.last().map(|it| &it.id);
     let mut list = if is_whole || WITHHELD.len() > room / 2 { String::new() } else { WITHHELD.into() };
     // The opening tag names the only archive.
     if archives.len() > 1 || !is_whole {

@@ -60,8 +60,9 @@ pub struct Compacting {
 pub enum Compacted {
     /// No model call is needed.
     Answer { summary: String, first_kept_entry_id: String, details: Value },
-    /// Pi summarises, going on from this. The history before it may be many windows long.
-    Resume { previous_summary: String, start_entry_id: Option<String> },
+    /// Pi summarises the entries from this view's start, going on from its block.
+    /// The history before it may be many windows long.
+    Resume(View),
 }
 
 /// A checkpoint in place of the entries before `start`.
@@ -157,10 +158,7 @@ impl<'a> Situation<'a> {
         if !self.settings.enabled {
             return Ok(None);
         } else if self.summary_is_outdated() {
-            return Ok(Some(Compacted::Resume {
-                previous_summary: self.withholding()?,
-                start_entry_id: None,
-            }));
+            return Ok(Some(Compacted::Resume(self.without_summary()?)));
         }
         let (applied, limit) =
             (self.applied()?, self.state.window.context_window.saturating_sub(compacting.reserve_tokens));
@@ -171,10 +169,8 @@ impl<'a> Situation<'a> {
         };
         let may_answer = !compacting.instructed && self.unfit_window().is_none();
         let Some(offer) = self.newest()?.filter(|newest| may_answer && helps(newest)) else {
-            return Ok(applied.map(|offer| Compacted::Resume {
-                start_entry_id: Some(self.outline.id(offer.start).into()),
-                previous_summary: offer.block,
-            }));
+            let view = applied.map_or_else(|| self.after_removal(), |offer| Ok(Some(self.view(&offer))))?;
+            return Ok(view.map(Compacted::Resume));
         };
         let (stored, session) = (&self.chain.checkpoints[offer.number], self.outline.session);
         let details = json!({
@@ -217,7 +213,7 @@ impl<'a> Situation<'a> {
         let Some(start) = outline.start_for(archives[number].entries.end) else { return Ok(None) };
         let checkpoint = &self.chain.checkpoints[number].checkpoint;
         let block =
-            block::render(outline, Some(checkpoint), archives, self.settings.checkpoint_token_budget)?;
+            block::render(outline, Some(checkpoint), archives, true, self.settings.checkpoint_token_budget)?;
         // The checkpoint covers the anchor too, so one that would crowd out the tail can go.
         let is_wanted = |&at: &usize| {
             let is_sent = at >= outline.kept() || start < outline.kept();
@@ -260,10 +256,31 @@ impl<'a> Situation<'a> {
         }
     }
 
-    /// Whether Pi's summary is a checkpoint that tells of something that the user removed.
+    /// What Pi can summarise when a removal has set checkpoints aside, and left more history than any
+    /// model reads at once: the last faithful checkpoint, and as many archives after it as fit.
+    fn after_removal(&self) -> Result<Option<View>> {
+        let (outline, window) = (self.outline, self.state.window);
+        if self.faithful == self.chain.checkpoints.len() || outline.own_tokens() <= window.context_window {
+            return Ok(None);
+        }
+        if let Some(offer) = self.newest()?.filter(|offer| offer.payload <= window.context_window) {
+            return Ok(Some(self.view(&offer)));
+        }
+        let room = window.usable().saturating_sub(self.settings.checkpoint_token_budget);
+        let mut starts =
+            self.chain.archives.iter().filter_map(|archive| outline.start_for(archive.entries.end));
+        let start = starts.find(|&start| start > outline.kept() && outline.tokens_from(start) < room);
+        start.map(|start| self.withholding(start)).transpose()
+    }
+
+    /// Whether Pi's summary tells of something that the user removed. One that Pi wrote itself may
+    /// have gone on from a checkpoint.
     fn summary_is_outdated(&self) -> bool {
         let Some(compaction) = &self.outline.compaction else { return false };
-        let Some(archive_id) = &compaction.archive_id else { return false };
+        let Some(archive_id) = &compaction.archive_id else {
+            let mut edits = self.outline.edits.range(..compaction.kept);
+            return !self.chain.checkpoints.is_empty() && edits.any(|(_, &edit)| edit > compaction.at);
+        };
         // A tail that begins with a call overlaps its archive.
         let archive = self.chain.archives.iter().find(|archive| archive.id == *archive_id);
         let end = archive.map_or(compaction.kept, |archive| archive.entries.end);
@@ -275,40 +292,40 @@ impl<'a> Situation<'a> {
 
     /// The entries themselves in place of an outdated summary, as far as they fit.
     fn without_summary(&self) -> Result<View> {
-        let (outline, offer) = (
-            self.outline,
-            self.last_before_summary().map(|number| self.offer(number)).transpose()?.flatten(),
-        );
-        let from = |start: usize, block| View {
-            block,
-            anchor_entry_id: None,
-            start_entry_id: outline.id(start).into(),
-            uncompacted: true,
+        let outline = self.outline;
+        let offer = self.last_before(outline.kept()).map(|number| self.offer(number)).transpose()?.flatten();
+        let view = match offer {
+            Some(offer) if self.fits(&offer) => self.view(&offer),
+            None if self.fixed() + outline.tokens_from(0) < self.state.window.usable() => View {
+                block: None,
+                anchor_entry_id: None,
+                start_entry_id: outline.id(0).into(),
+                uncompacted: true,
+            },
+            _ => self.withholding(outline.kept())?,
         };
-        Ok(match offer {
-            Some(offer) if self.fits(&offer) => View { uncompacted: true, ..self.view(&offer) },
-            None if self.fixed() + outline.tokens_from(0) < self.state.window.usable() => from(0, None),
-            _ => from(outline.kept(), Some(self.withholding()?)),
+        Ok(View { uncompacted: true, ..view })
+    }
+
+    /// The last faithful checkpoint that ends by `start`.
+    fn last_before(&self, start: usize) -> Option<usize> {
+        self.chain.archives[..self.faithful].iter().rposition(|archive| archive.entries.end <= start)
+    }
+
+    /// The entries from `start` on, after the last faithful checkpoint and a list that also has the
+    /// archives between the two.
+    fn withholding(&self, start: usize) -> Result<View> {
+        let hidden = &self.chain.archives
+            [..self.chain.archives.partition_point(|archive| archive.entries.start < start)];
+        let checkpoint = self.last_before(start).map(|number| &self.chain.checkpoints[number].checkpoint);
+        let block =
+            block::render(self.outline, checkpoint, hidden, false, self.settings.checkpoint_token_budget)?;
+        Ok(View {
+            block: Some(block),
+            anchor_entry_id: None,
+            start_entry_id: self.outline.id(start).into(),
+            uncompacted: false,
         })
-    }
-
-    fn last_before_summary(&self) -> Option<usize> {
-        self.chain.archives[..self.faithful]
-            .iter()
-            .rposition(|archive| archive.entries.end <= self.outline.kept())
-    }
-
-    /// The last faithful checkpoint, with a list that also has the archives after it.
-    fn withholding(&self) -> Result<String> {
-        let hidden =
-            self.chain.archives.partition_point(|archive| archive.entries.start < self.outline.kept());
-        let checkpoint = self.last_before_summary().map(|number| &self.chain.checkpoints[number].checkpoint);
-        block::render(
-            self.outline,
-            checkpoint,
-            &self.chain.archives[..hidden],
-            self.settings.checkpoint_token_budget,
-        )
     }
 
     fn unfit_window(&self) -> Option<(&'static str, String)> {

@@ -40,7 +40,9 @@ enum Act {
         back: usize,
     },
     Checkpoint,
-    Compact,
+    Compact {
+        instructed: bool,
+    },
 }
 
 fn act() -> impl Strategy<Value = Act> {
@@ -50,7 +52,7 @@ fn act() -> impl Strategy<Value = Act> {
         2 => (0..50_usize, any::<bool>()).prop_map(|(back, removes)| Act::Edit { back, removes }),
         1 => (0..20_usize).prop_map(|back| Act::Branch { back }),
         10 => Just(Act::Checkpoint),
-        2 => Just(Act::Compact),
+        3 => any::<bool>().prop_map(|instructed| Act::Compact { instructed }),
     ]
 }
 
@@ -148,11 +150,30 @@ impl World {
             }
             Act::Branch { back } => self.branch.truncate(self.branch.len().saturating_sub(back).max(1)),
             Act::Checkpoint => self.checkpoint(),
-            Act::Compact => {
-                let compacted = self.with(|it, _, _| it.for_compaction(Compacting::default()).unwrap());
-                if let Some(Compacted::Answer { summary, first_kept_entry_id, details }) = compacted {
-                    self.add(json!({ "type": "compaction", "summary": summary, "firstKeptEntryId": first_kept_entry_id, "details": details }));
-                }
+            Act::Compact { instructed } => {
+                let compacted = self.with(|it, _, _| {
+                    it.for_compaction(Compacting { instructed, ..Compacting::default() }).unwrap()
+                });
+                let (summary, kept, details) = match compacted {
+                    Some(Compacted::Answer { summary, first_kept_entry_id, details }) => {
+                        (summary, first_kept_entry_id.into(), details)
+                    }
+                    // Pi's own summary names all that it is given, and it keeps the last turn.
+                    Some(Compacted::Resume(view)) => {
+                        let (start, before) =
+                            (self.position(&view.start_entry_id), self.with(|_, outline, _| outline.kept()));
+                        let last = self.branch.iter().rposition(|entry| entry["message"]["role"] == "user");
+                        let Some(kept) = last.filter(|&kept| kept > start.max(before)) else { return };
+                        let told = Vec::from_iter(self.said(&self.branch[start..kept])).join(" ");
+                        (
+                            format!("{} {told}", view.block.unwrap_or_default()),
+                            self.branch[kept]["id"].clone(),
+                            Value::Null,
+                        )
+                    }
+                    None => return,
+                };
+                self.add(json!({ "type": "compaction", "summary": summary, "firstKeptEntryId": kept, "details": details }));
             }
         }
     }
@@ -173,6 +194,8 @@ impl World {
         assert!(told.is_subset(&all), "removed, and told: {:?}", told.difference(&all));
         let is_withheld = block.contains("withheld");
         assert!(is_withheld || told == all, "dropped: {:?}", all.difference(&told));
+        let fits = self.with(|_, outline, _| outline.tokens_from(0)) + 100 < self.state.window.usable();
+        assert!(!(is_withheld && fits && view.is_some()), "withheld although everything fits");
         let mut roles = self.branch[start..].iter().filter_map(|entry| entry["message"]["role"].as_str());
         assert_ne!(roles.find(|role| *role != "user"), Some("toolResult"), "a result lost its call");
         if only_grew && state.epoch.is_some() && state.epoch == self.state.epoch {
