@@ -192,7 +192,7 @@ test("what the user removed stays removed (F6), also from a checkpoint that answ
   assert.deepEqual(missing(after), [1, 8, 15]);
   assert.ok(blockOf(after).includes("mark0x"));
 
-  grow(session, 40);
+  grow(session, 3);
   const again = new RpcPi(user, [...VIKING, "--session", session.path]);
   requests.length = 0;
   assert.ok((await again.request({ type: "compact" })).success);

@@ -118,7 +118,7 @@ impl<'a> Situation<'a> {
                 ("takeover_disabled", "`takeover.enabled` is false".into());
             return Ok((None, standing, idle));
         } else if self.summary_is_outdated() {
-            let view = self.without_summary()?;
+            let view = self.without_summary(window.usable())?;
             (standing.sees, standing.eligibility) =
                 (if view.block.is_some() { "checkpoint" } else { "history" }, "facts_unavailable");
             standing.reason =
@@ -158,7 +158,8 @@ impl<'a> Situation<'a> {
         if !self.settings.enabled {
             return Ok(None);
         } else if self.summary_is_outdated() {
-            return Ok(Some(Compacted::Resume(self.without_summary()?)));
+            // The newest entries are kept rather than summarised, so there is more room than in a request.
+            return Ok(Some(Compacted::Resume(self.without_summary(self.state.window.context_window)?)));
         }
         let (applied, limit) =
             (self.applied()?, self.state.window.context_window.saturating_sub(compacting.reserve_tokens));
@@ -290,13 +291,13 @@ impl<'a> Situation<'a> {
         self.outline.edits.range(..end).any(|(&target, &edit)| edit > compaction.at || target >= doubtful)
     }
 
-    /// The entries themselves in place of an outdated summary, as far as they fit.
-    fn without_summary(&self) -> Result<View> {
+    /// The entries themselves in place of an outdated summary, if they fit in `room` tokens.
+    fn without_summary(&self, room: u64) -> Result<View> {
         let outline = self.outline;
         let offer = self.last_before(outline.kept()).map(|number| self.offer(number)).transpose()?.flatten();
         let view = match offer {
-            Some(offer) if self.fits(&offer) => self.view(&offer),
-            None if self.fixed() + outline.tokens_from(0) < self.state.window.usable() => View {
+            Some(offer) if offer.payload < room => self.view(&offer),
+            None if self.fixed() + outline.tokens_from(0) < room => View {
                 block: None,
                 anchor_entry_id: None,
                 start_entry_id: outline.id(0).into(),
