@@ -21,7 +21,15 @@ const COMPLETIONS: Record<string, (tool: string) => string> = {
   fish: (tool) => `${tool}.fish`,
   powershell: (tool) => `${tool}.ps1`,
 };
-const LICENCES = ["LICENSE-APACHE", "LICENSE-MIT"];
+const MANUAL = [
+  "LICENSE-APACHE",
+  "LICENSE-MIT",
+  "README.md",
+  "README.zh-CN.md",
+  "CHANGELOG.md",
+  "docs",
+  "skill-hub/example-library",
+];
 
 const repo = resolve(import.meta.dirname, "..");
 const { version, license, keywords, peerDependencies, peerDependenciesMeta } = JSON.parse(
@@ -51,7 +59,7 @@ function archive(platform: string, binaries: string): void {
   const name = `pi-toolkit-${version}-${platform}`;
   const dir = join(work, name);
   mkdirSync(join(dir, "completions"), { recursive: true });
-  copy(dir, ...LICENCES, "README.md", "README.zh-CN.md", "CHANGELOG.md", "docs", "skill-hub/example-library");
+  copy(dir, ...MANUAL);
   for (const tool of TOOLS) {
     copyBinary(tool, platform, binaries, join(dir, "bin"));
     run(tool, "manual", join(dir, "man/man1"));
@@ -65,8 +73,7 @@ function archive(platform: string, binaries: string): void {
 /** The package keeps the repository's layout, so the extension's imports hold. */
 function npmTarball(tool: string): void {
   const dir = join(work, tool);
-  copy(dir, ...LICENCES, `${tool}/extension`, "shared/extension");
-  cpSync(join(repo, `docs/${tool}.md`), join(dir, "README.md"));
+  copy(dir, ...MANUAL, `${tool}/extension`, "shared/extension");
   cpSync(join(repo, ".ci/npm-launcher.js"), join(dir, "launcher.js"));
   for (const [platform, binaries] of platforms) copyBinary(tool, platform, binaries, join(dir, "binaries", platform));
   const manifest = {
@@ -86,6 +93,9 @@ function npmTarball(tool: string): void {
 }
 
 try {
+  const built = run("skill-hub", "--version").trim();
+  if (built !== `skill-hub ${version}`)
+    throw new Error(`package.json has version ${version}, but the binary is ${built}`);
   mkdirSync(out, { recursive: true });
   for (const [platform, binaries] of platforms) archive(platform, binaries);
   for (const tool of TOOLS) npmTarball(tool);

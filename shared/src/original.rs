@@ -1,7 +1,7 @@
 //! Finds the TypeScript original of a tool among Pi's packages. Pi does not start while two
 //! extensions register one tool, so the original has to go before ours comes.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
@@ -22,11 +22,19 @@ fn is_original(tool: &str, source: &str, folder: &Path, places: &Places) -> bool
         return is_named(tool, &package[..version.unwrap_or(package.len())]);
     }
     if ["git:", "http:", "https:", "ssh:"].iter().any(|scheme| source.starts_with(scheme)) {
-        let last = source.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
-        return is_named(tool, last.split(['@', '#']).next().unwrap_or_default());
+        // The repository is the last part before a ref, which may itself hold a slash.
+        let path = source.split_once("//").map_or(source, |(_, rest)| rest);
+        let path = path.split_once('/').map_or(path, |(_host, path)| path);
+        return is_named(tool, path.split(['@', '#']).next().unwrap_or_default().trim_end_matches('/'));
     }
-    let dir = if source.starts_with('~') { places.resolve(source) } else { folder.join(source) };
-    let name = Layer::read_json(dir.join("package.json"), Scope::Project)
+    let path = if source.starts_with('~') { places.resolve(source) } else { folder.join(source) };
+    // An entry may name a file such as `src/index.ts` inside the package.
+    let package = path.ancestors().take(3).map(|dir| dir.join("package.json")).find(|file| file.is_file());
+    package.is_some_and(|package| names_original(tool, package))
+}
+
+fn names_original(tool: &str, package: PathBuf) -> bool {
+    let name = Layer::read_json(package, Scope::Project)
         .ok()
         .and_then(|package| package.get::<String>("name").ok()?);
     name.is_some_and(|name| is_named(tool, &name))
@@ -34,34 +42,48 @@ fn is_original(tool: &str, source: &str, folder: &Path, places: &Places) -> bool
 
 /// What to tell the user if their own or the project's Pi settings load `tool`'s original.
 pub fn installed(tool: &str, places: &Places) -> Option<Problem> {
-    [(places.agent_dir.clone(), ""), (places.project.join(".pi"), "-l ")].into_iter().find_map(
-        |(folder, flag)| {
-            let settings = Layer::read_json(folder.join("settings.json"), Scope::User).ok()?;
-            let find = |key: &str| {
-                let entries = settings.values.get(key).and_then(Value::as_array)?.iter();
-                let mut sources =
-                    entries.filter_map(|entry| entry.as_str().or_else(|| entry["source"].as_str()));
-                sources.find(|source| is_original(tool, source, &folder, places))
-            };
-            let (source, is_package) = find("packages")
-                .map(|source| (source, true))
-                .or_else(|| Some((find("extensions")?, false)))?;
-            // The source may be a stranger's text, and must not go into a command that the user will paste.
-            let is_plain = source.chars().all(|c| c.is_ascii_alphanumeric() || ":/.@-_".contains(c));
-            let hint = if is_package && is_plain && !source.starts_with('.') {
-                format!("remove it with `pi remove {flag}{source}`")
-            } else {
-                format!("delete its entry from {}", settings.path.display())
-            };
-            Some(
-                Problem::new(
-                    "conflict",
-                    format!("Pi loads the original of {tool}, and cannot start with both"),
-                )
-                .hint(hint),
-            )
-        },
+    let folders = [(places.agent_dir.clone(), ""), (places.project.join(".pi"), "-l ")];
+    let hint = folders.iter().find_map(|(folder, flag)| {
+        in_settings(tool, folder, flag, places).or_else(|| copied(tool, folder))
+    })?;
+    Some(
+        Problem::new("conflict", format!("Pi loads the original of {tool}, and cannot start with both"))
+            .hint(hint),
     )
+}
+
+/// How to remove an original that the settings in `folder` name.
+fn in_settings(tool: &str, folder: &Path, flag: &str, places: &Places) -> Option<String> {
+    let settings = Layer::read_json(folder.join("settings.json"), Scope::User).ok()?;
+    let find = |key: &str| {
+        let entries = settings.values.get(key).and_then(Value::as_array)?.iter();
+        let mut sources = entries.filter_map(|entry| entry.as_str().or_else(|| entry["source"].as_str()));
+        sources.find(|source| is_original(tool, source, folder, places))
+    };
+    // Pi stores a folder relative to its settings, and `pi remove` finds it only by its full path.
+    let in_full = |source: &str| {
+        if source.starts_with('.') {
+            places.resolve(folder.join(source)).display().to_string()
+        } else {
+            source.into()
+        }
+    };
+    // The source may be a stranger's text, and must not go into a command that the user will paste.
+    let is_plain =
+        |source: &String| source.chars().all(|c| c.is_ascii_alphanumeric() || ":/.@-_".contains(c));
+    let command = find("packages")
+        .map(in_full)
+        .filter(is_plain)
+        .map(|source| format!("remove it with `pi remove {flag}{source}`"));
+    let by_hand = |source| format!("delete \"{source}\" from {}", settings.path.display());
+    command.or_else(|| find("packages").or_else(|| find("extensions")).map(by_hand))
+}
+
+/// How to remove an original that was copied into the `extensions` of `folder`.
+fn copied(tool: &str, folder: &Path) -> Option<String> {
+    let mut dirs = folder.join("extensions").read_dir().ok()?.flatten().map(|entry| entry.path());
+    dirs.find(|dir| names_original(tool, dir.join("package.json")))
+        .map(|dir| format!("move {} out of `extensions`", dir.display()))
 }
 
 #[cfg(test)]
@@ -74,7 +96,7 @@ mod tests {
         let is = |tool, source| is_original(tool, source, Path::new("/h"), &places);
         assert!(
             is("skill-hub", "npm:pi-skill-managerhub@0.1.3")
-                && is("skill-hub", "git:example.com/a/pi-skill-hub@v1")
+                && is("skill-hub", "git:example.com/a/pi-skill-hub@feature/x")
         );
         assert!(is("pi-brainstorm", "https://example.com/a/pi-brainstorm.git"));
         assert!(

@@ -12,6 +12,7 @@ use super::Context;
 #[derive(clap::Args)]
 pub struct Args {
     /// A session's file or id
+    #[arg(value_name = "SESSION")]
     file: PathBuf,
 }
 

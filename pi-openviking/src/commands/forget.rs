@@ -27,7 +27,7 @@ impl Args {
             None if !query.trim().is_empty() => self.whose.memory(&env)?.forget_matching(&query)?,
             None => {
                 return Err(Problem::new("invalidInput", "nothing is named")
-                    .hint("give a URI or a query")
+                    .hint("give a URI, or its text with --query")
                     .into());
             }
         };

@@ -59,6 +59,7 @@ pub struct Cli {
 #[derive(clap::Subcommand)]
 enum Command {
     Setup(setup::Args),
+    #[command(alias = "doctor")]
     Status(status::Args),
     Sync(sync::Args),
     Verify(verify::Args),

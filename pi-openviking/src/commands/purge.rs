@@ -14,6 +14,9 @@ use super::{Context, confirm};
 ///
 /// It shows what will go, asks, and checks afterwards. Pi's own files are never changed.
 #[derive(clap::Args)]
+#[command(
+    override_usage = "pi-openviking purge [OPTIONS] SESSION\n       pi-openviking purge [OPTIONS] --text TEXT"
+)]
 pub struct Args {
     /// A session's id or file, or the URI of a hit in it
     #[arg(required_unless_present = "text", conflicts_with = "text")]

@@ -16,6 +16,9 @@ use super::sync::entries;
 
 /// Rebuild a session file from the server, for Pi to resume
 #[derive(clap::Args)]
+#[command(
+    override_usage = "pi-openviking restore SESSION --output FILE\n       pi-openviking restore --list"
+)]
 pub struct Args {
     /// The session's id, or the name that its file had
     #[arg(required_unless_present = "list")]

@@ -21,7 +21,7 @@ pub struct Args {
     #[arg(long, value_name = "URI", conflicts_with_all = ["local", "all_projects", "since", "until"])]
     scope: Option<String>,
     /// How many results to give at most
-    #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..=1000))]
+    #[arg(long, short = 'n', value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..=1000))]
     limit: u16,
     #[command(flatten)]
     narrowing: Narrowing,
@@ -65,7 +65,7 @@ impl Args {
             Found::Past(hit) => render_hit(hit, cx.places, is_styled),
         };
         let mut lines: Vec<String> = found.iter().map(render).collect();
-        lines.extend(found.is_empty().then(|| "Nothing found.".into()));
+        lines.extend(found.is_empty().then(|| "Nothing found. Try other words, or --all-projects.".into()));
         if found.is_empty() && is_styled && !self.narrowing.all_projects && self.scope.is_none() {
             lines.push("`--all-projects` also searches the sessions of other folders.".into());
         }

@@ -14,6 +14,7 @@ use super::sync::entries;
 #[derive(clap::Args)]
 pub struct Args {
     /// A session's file or id [default: this project's latest]
+    #[arg(value_name = "SESSION")]
     file: Option<PathBuf>,
     /// The entry that ends the current branch [default: the last]
     #[arg(long, value_name = "ID")]

@@ -19,7 +19,7 @@ use super::{Context, confirm, events};
 #[command(group = clap::ArgGroup::new("which").required(true))]
 pub struct Args {
     /// Session files or ids
-    #[arg(value_name = "FILE", group = "which")]
+    #[arg(value_name = "SESSION", group = "which")]
     files: Vec<PathBuf>,
     /// Import all of your Pi history
     #[arg(long, group = "which")]
@@ -31,7 +31,7 @@ pub struct Args {
     #[arg(long, value_name = "ID", conflicts_with_all = ["all", "behind"])]
     leaf: Option<String>,
     /// Show what would be sent, and send nothing
-    #[arg(long, short = 'n')]
+    #[arg(long)]
     dry_run: bool,
     /// Import even if the server will call its models for it
     #[arg(long, short)]

@@ -17,6 +17,7 @@ const LISTED: usize = 5;
 #[derive(clap::Args)]
 pub struct Args {
     /// A session's file or id
+    #[arg(value_name = "SESSION")]
     file: PathBuf,
     /// The entry that ends the branch whose archives are checked [default: the last]
     #[arg(long, value_name = "ID")]

@@ -288,7 +288,8 @@ impl Client {
         let problem =
             Problem::new(UNREACHABLE, format!("cannot reach {}: {why}", address.trim_end_matches('/')));
         problem.hint(if http::is_loopback(&self.base) {
-            "run `pi-openviking server start`, or `pi-openviking setup` if there is no server yet"
+            "run `pi-openviking server start`, or `pi-openviking setup` if there is no server yet; \
+             `pi-openviking config` shows where this address comes from"
         } else {
             "check the network, and the address that `pi-openviking config` shows"
         })

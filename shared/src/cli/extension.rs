@@ -55,6 +55,11 @@ impl InstallExtension {
             return Err(problem.into());
         }
         let dir = extension.install(places)?;
+        if std::env::current_exe()?.iter().any(|part| part == "_npx") {
+            ui.warn(
+                "this binary is in npx's cache, which npm may empty; `pi install` of the package keeps it",
+            );
+        }
         let render = |dir: &Path| {
             format!("Installed the extension in {}.\nStart Pi, or type /reload in it.", places.show(dir))
         };

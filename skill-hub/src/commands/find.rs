@@ -37,6 +37,7 @@ impl Search {
 /// Name up to three skills that would clearly help with a prompt, or stay silent
 #[derive(Debug, Args)]
 pub struct Suggest {
+    /// What you would ask the agent
     #[arg(required = true)]
     prompt: Vec<String>,
 }

@@ -35,6 +35,7 @@ pub enum Library {
     },
     /// Stop using added libraries; installed skills and your own folders stay
     Remove {
+        /// Names as `library list` shows them
         #[arg(required = true, value_name = "NAME")]
         names: Vec<String>,
     },

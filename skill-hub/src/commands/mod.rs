@@ -60,6 +60,7 @@ enum Command {
     Check(library::Check),
     Stats(library::Stats),
     /// Show the libraries, the index and what is installed
+    #[command(alias = "doctor")]
     Status,
     /// Read every skill again and finish embedding them; a search is up to date without this
     Reindex,

@@ -31,6 +31,7 @@ impl Pull {
 /// Take skills out of this project, all of them or none
 #[derive(Debug, Args)]
 pub struct Remove {
+    /// Names as `list` shows them
     #[arg(required = true, value_name = "NAME")]
     names: Vec<String>,
     /// Delete a skill that was edited or made by hand

@@ -27,7 +27,7 @@ pub fn advice(hub: &Hub, install_dir: &Path) -> Option<&'static str> {
             Some("Pi is set not to trust this project, so it sees these skills only when run with --approve.")
         }
         None => Some(
-            "Pi does not trust this project yet: it will ask, and until then headless runs need --approve to see its skills.",
+            "Pi has no saved trust for this project yet: it will ask, and until then headless runs need --approve to see its skills.",
         ),
     }
 }
