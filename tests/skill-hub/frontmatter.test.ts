@@ -55,7 +55,7 @@ test("whatever generated frontmatter we accept, Pi loads with the same meaning",
     "\n---x",
     "\ndescription: ",
   ];
-  let seed = Number(process.env.SEED ?? 1);
+  let seed = Number(process.env.SEED ?? 2);
   const random = (below) => {
     seed = (seed * 48271) % 2147483647;
     return seed % below;

@@ -100,10 +100,10 @@ fn prose(value: &Value) -> String {
         Value::Number(number) => number.to_string(),
         Value::Bool(flag) => flag.to_string(),
         Value::Null => String::new(),
-        Value::Sequence(items) => items.iter().map(prose).collect::<Vec<_>>().join(", "),
+        Value::Sequence(items) => items.iter().map(prose).collect::<Vec<_>>().join(", ").trim().into(),
         Value::Mapping(pairs) => pairs
             .iter()
-            .map(|(key, value)| format!("{}: {}", prose(key), prose(value)))
+            .map(|(key, value)| format!("{}: {}", prose(key), prose(value)).trim_end().to_owned())
             .collect::<Vec<_>>()
             .join(", "),
         Value::Tagged(tagged) => prose(&tagged.value),
