@@ -9,10 +9,10 @@ import { cpSync, mkdirSync, statSync, writeFileSync } from "node:fs";
 import { loadavg } from "node:os";
 import { dirname, join } from "node:path";
 import { parseArgs } from "node:util";
+import { Gate } from "../harness/gate.ts";
 import { scriptedModel } from "../harness/model.ts";
 import { extension, runPi } from "../harness/pi.ts";
 import { binary, Sandbox } from "../harness/sandbox.ts";
-import { Gate } from "../pi-openviking/gate.ts";
 import { startServer } from "../pi-openviking/servers.ts";
 import { sha256, TOOL, User } from "../pi-openviking/viking.ts";
 

@@ -6,9 +6,8 @@ import { inTurn, scriptedModel } from "../harness/model.ts";
 import { extension, MODEL, piBinary, RpcPi, runPi } from "../harness/pi.ts";
 import { binary, until } from "../harness/sandbox.ts";
 import { Terminal } from "../harness/terminal.ts";
-import { written } from "./gate.ts";
 import { footer, recorded } from "./live.ts";
-import { parseLines, sha256, TOOL, User } from "./viking.ts";
+import { parseLines, sha256, TOOL, User, written } from "./viking.ts";
 
 const VIKING = extension(TOOL);
 const header = (file) => parseLines(readFileSync(file, "utf8"))[0];

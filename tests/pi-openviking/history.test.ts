@@ -3,8 +3,7 @@ import { existsSync } from "node:fs";
 import { test } from "node:test";
 import { binary } from "../harness/sandbox.ts";
 import { Terminal } from "../harness/terminal.ts";
-import { written } from "./gate.ts";
-import { TOOL, User } from "./viking.ts";
+import { TOOL, User, written } from "./viking.ts";
 
 const totals = ({ sessions }) => ["sent", "pending"].map((key) => sessions.reduce((sum, it) => sum + it[key], 0));
 

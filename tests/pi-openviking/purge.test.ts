@@ -6,10 +6,9 @@ import { scriptedModel } from "../harness/model.ts";
 import { extension, runPi } from "../harness/pi.ts";
 import { binary } from "../harness/sandbox.ts";
 import { Terminal } from "../harness/terminal.ts";
-import { written } from "./gate.ts";
 import { overview, projectMemories, rememberer, SMALL_ARCHIVES, serverChat, unique } from "./memory.ts";
 import { VERSIONS } from "./servers.ts";
-import { TOOL } from "./viking.ts";
+import { TOOL, written } from "./viking.ts";
 
 /** The routes of the server that give `text` back to one of `names`, whichever way it is asked for. */
 async function routesWith(user, names, text) {

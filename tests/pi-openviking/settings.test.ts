@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { existsSync, statSync } from "node:fs";
 import { test } from "node:test";
-import { Gate } from "./gate.ts";
+import { Gate } from "../harness/gate.ts";
 import { parseLines, TOOL, User } from "./viking.ts";
 
 const CONFIG = "~/.pi/pi-openviking.jsonc";

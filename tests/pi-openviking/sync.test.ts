@@ -4,9 +4,8 @@ import { appendFileSync, mkdirSync, readFileSync, rmSync, statSync, writeFileSyn
 import { dirname } from "node:path";
 import { describe, test } from "node:test";
 import { binary, until } from "../harness/sandbox.ts";
-import { written } from "./gate.ts";
 import { sharedServer, VERSIONS } from "./servers.ts";
-import { parseLines, readJson, sha256, TOOL, User, vector } from "./viking.ts";
+import { parseLines, readJson, sha256, TOOL, User, vector, written } from "./viking.ts";
 
 await Promise.all(VERSIONS.map(sharedServer));
 

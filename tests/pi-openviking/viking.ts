@@ -3,8 +3,8 @@ import assert from "node:assert/strict";
 import { createHash, randomBytes, randomUUID } from "node:crypto";
 import { appendFileSync, existsSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
+import { Gate } from "../harness/gate.ts";
 import { Sandbox } from "../harness/sandbox.ts";
-import { Gate } from "./gate.ts";
 import { sharedServer } from "./servers.ts";
 
 export const TOOL = "pi-openviking";
@@ -187,3 +187,7 @@ export class User extends Sandbox {
       .map((name) => join(folder, name));
   }
 }
+
+/** The URIs that some requests asked the server to store, checks left out. */
+export const written = (requests) =>
+  requests.flatMap(({ body }) => (body?.skip_conflicts ? [] : (body?.operations ?? []))).map(({ uri }) => uri);
