@@ -33,6 +33,8 @@ impl Extension {
         let write =
             |name: &str, text: &str| files::write_atomic(&dir.join(name), text.as_bytes(), Care::Durable);
         fs_err::create_dir_all(&dir)?;
+        // The marker comes before any temporary file, so that a folder which a kill left is known as ours.
+        fs_err::OpenOptions::new().create(true).append(true).open(dir.join(MARKER))?;
         write(MARKER, &json!({ "path": std::env::current_exe()? }).to_string())?;
         write("binary.ts", RUNNER)?;
         // Pi loads a folder once it has `index.ts`, so that goes last.
