@@ -13,7 +13,7 @@ pub mod onboarding;
 pub mod project;
 pub mod search;
 pub mod settings;
-mod skill;
+pub mod skill;
 pub mod status;
 pub mod tool;
 pub mod usage;

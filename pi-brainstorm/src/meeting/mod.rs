@@ -9,10 +9,10 @@ pub mod fit;
 mod plan;
 mod pointer;
 mod prompt;
-mod quotes;
+pub mod quotes;
 pub mod report;
 pub mod runner;
-mod stance;
+pub mod stance;
 pub mod state;
 
 use std::time::Duration;

@@ -12,7 +12,8 @@ use anyhow::Result;
 use shared::{Places, Problem};
 
 pub use self::fetch::Snapshot;
-pub use self::source::Source;
+pub use self::source::{Request, Source};
+pub use self::unpack::unpack;
 use crate::Hub;
 use crate::settings::Origin;
 
