@@ -7,18 +7,21 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::json;
 use shared::{Problem, text};
 
 use crate::mask;
-use crate::remote::Client;
+use crate::remote::{Client, INCOMPATIBLE};
 
 /// The kind of the error for a model that is missing, refuses its key or cannot be reached.
 pub const MODEL_UNAVAILABLE: &str = "modelUnavailable";
-/// A task that runs longer than this was lost in a restart of the server.
+/// A task that runs longer than this is stuck.
 const LONGEST_TASK_SECONDS: f64 = 1800.0;
 const PROBE_PATIENCE: Duration = Duration::from_mins(2);
+/// The pauses before an answer that may be a passing state of the server is believed.
+const SECOND_LOOKS: [Duration; 4] =
+    [Duration::from_millis(50), Duration::from_millis(250), Duration::from_secs(1), Duration::from_secs(3)];
 const SESSION: &str = "/api/v1/sessions/{}";
 /// In an error of the model's provider, these say that no input would have done better.
 #[rustfmt::skip]
@@ -47,9 +50,9 @@ pub struct Summary<'c> {
     pub subject: &'c str,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Counts {
+#[derive(Deserialize)]
+struct ServerSession {
+    created_at: String,
     message_count: u64,
     commit_count: u64,
 }
@@ -84,29 +87,30 @@ impl Summary<'_> {
 
     fn step(&self, input: impl FnOnce() -> Result<String>) -> Result<Progress> {
         let id = [("id", self.id)];
-        let found: Option<Counts> = self.client.find(SESSION, &id)?;
-        if found.as_ref().is_none_or(|counts| counts.commit_count == 0) {
-            if found.as_ref().is_none_or(|counts| counts.message_count == 0) {
-                let message = json!({ "role": "user", "content": input()? });
-                if found.is_none() {
-                    // Without these two turned off, a commit makes further calls to extract memories.
-                    let (on, off) = (json!({ "enabled": true }), json!({ "enabled": false }));
-                    let policy = json!({ "working_memory": on, "self": off, "peer": off });
-                    self.post(
-                        "/api/v1/sessions",
-                        &[],
-                        &json!({ "session_id": self.id, "memory_policy": policy }),
-                    )?;
-                }
-                self.post("/api/v1/sessions/{}/messages", &id, &message)?;
+        let found: Option<ServerSession> = self.look(SESSION, &id)?;
+        let Some(session) = found.as_ref().filter(|session| session.commit_count > 0) else {
+            if found.is_none() {
+                // Without these two turned off, a commit makes further calls to extract memories.
+                let (on, off) = (json!({ "enabled": true }), json!({ "enabled": false }));
+                let policy = json!({ "working_memory": on, "self": off, "peer": off });
+                self.post(
+                    "/api/v1/sessions",
+                    &[],
+                    &json!({ "session_id": self.id, "memory_policy": policy }),
+                )?;
+            }
+            if found.is_none_or(|session| session.message_count == 0) {
+                self.post(
+                    "/api/v1/sessions/{}/messages",
+                    &id,
+                    &json!({ "role": "user", "content": input()? }),
+                )?;
             }
             self.post("/api/v1/sessions/{}/commit", &id, &json!({ "keep_recent_count": 0 }))?;
             return Ok(Progress::Running);
-        }
+        };
 
-        let query = [("task_type", "session_commit"), ("resource_id", self.id)];
-        let tasks: Vec<Task> = self.client.get("/api/v1/tasks", &query)?.result()?;
-        let task = tasks.into_iter().max_by(|a, b| a.created_at.total_cmp(&b.created_at));
+        let task = self.task(session)?;
         let failed =
             |code, cause: &str| Progress::Failed { code, cause: text::one_line(&mask::secrets(cause), 300) };
         let now = jiff::Timestamp::now().as_second() as f64;
@@ -119,14 +123,41 @@ impl Summary<'_> {
                 Progress::Running
             }
             // The server forgets its tasks in time, and keeps what they made.
-            other => match self.overview()? {
-                Some(overview) => Progress::Done(overview),
-                None if matches!(other, Some(("completed", _))) => {
-                    failed("empty_output", "the model's answer was empty")
-                }
-                None => self.discard().map(|()| Progress::Running)?,
+            other => match (self.overview()?, other) {
+                (Some(overview), _) => Progress::Done(overview),
+                (None, Some(("completed", _))) => failed("empty_output", "the model's answer was empty"),
+                (None, Some(_)) => failed("task_failed", "the server's task did not end in 30 minutes"),
+                (None, None) => self.discard().map(|()| Progress::Running)?,
             },
         })
+    }
+
+    /// The task of a session's commit. Those of an earlier session of the same name are listed too, and
+    /// 0.5 leaves a task out for the moment in which its state changes.
+    fn task(&self, session: &ServerSession) -> Result<Option<Task>> {
+        let query = [("task_type", "session_commit"), ("resource_id", self.id)];
+        let began = session.created_at.parse().map_or(0, jiff::Timestamp::as_millisecond) as f64 / 1000.0;
+        for pause in SECOND_LOOKS {
+            let tasks: Vec<Task> = self.look("/api/v1/tasks", &query)?.unwrap_or_default();
+            let newest = tasks.into_iter().max_by(|a, b| a.created_at.total_cmp(&b.created_at));
+            if let Some(task) = newest.filter(|task| task.created_at >= began) {
+                return Ok(Some(task));
+            }
+            std::thread::sleep(pause);
+        }
+        Ok(None)
+    }
+
+    /// Reads what a running task may be writing. 0.4 rewrites those files in place, and answers 400
+    /// when it finds one empty.
+    fn look<T: DeserializeOwned>(&self, route: &'static str, query: &[(&str, &str)]) -> Result<Option<T>> {
+        for pause in SECOND_LOOKS {
+            match self.client.find(route, query) {
+                Err(error) if Problem::describe(&error).kind == INCOMPATIBLE => std::thread::sleep(pause),
+                answer => return answer,
+            }
+        }
+        self.client.find(route, query)
     }
 
     fn post(&self, route: &'static str, query: &[(&str, &str)], body: &serde_json::Value) -> Result<()> {
@@ -136,7 +167,8 @@ impl Summary<'_> {
 
     fn overview(&self) -> Result<Option<String>> {
         let query = [("id", self.id), ("token_budget", "128000")];
-        let context: serde_json::Value = self.client.get("/api/v1/sessions/{}/context", &query)?.result()?;
+        let context: serde_json::Value =
+            self.look("/api/v1/sessions/{}/context", &query)?.unwrap_or_default();
         let overview = context["latest_archive_overview"].as_str().filter(|text| !text.trim().is_empty());
         Ok(overview.map(|text| mask::secrets(text).into()))
     }

@@ -74,11 +74,19 @@ for (const version of VERSIONS) {
         if ((await misses()) === before) return JSON.stringify(requests.at(-1).messages);
       }
     };
+    // The server indexes what is learned in its own time.
+    const indexed = (query, text) =>
+      until(async () => {
+        const { json } = await user.json(TOOL, ["search", query, "--scope=viking://user/memories"]);
+        return json.results?.some((hit) => hit.text.includes(text));
+      }, text);
     const later = new RpcPi(user, VIKING, { cwd: clone });
+    await indexed("when do we send the nightly report", "at dawn");
     assert.match(await sent(later, "when do we send the nightly report"), /nightly report at dawn/);
     assert.match(await sent(later, "which port does the staging database use"), /6543/);
-    await until(() => recall(user, "where are thumbnails cached"), "the closed session to be read");
+    await indexed("where are thumbnails cached", "are cached");
     assert.match(await sent(later, "where are thumbnails cached"), /cached on the local disk/);
+    await indexed("which key does the upload take, did we keep it", "takes the key");
     assert.match(await sent(later, "which key does the upload take, did we keep it"), /takes the key \[masked\]/);
     await later.close();
 
