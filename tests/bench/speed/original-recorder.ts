@@ -1,12 +1,9 @@
-/** Times one job of the original pi-openviking inside its own process, and prints `{ms, requests, archives, mb}`. */
-import { subscribe } from "node:diagnostics_channel";
+/** Times one job of the original pi-openviking inside its own process, and prints `{ms, mb}`. */
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 
 const [checkout, job, file, sessionId, leaf] = process.argv.slice(2);
 const load = (name) => import(join(checkout, name));
-let requests = 0;
-subscribe("undici:request:create", () => requests++);
 
 async function projection() {
   const { parsePiSessionJsonl } = await load("shared/pi-session-source.mjs");
@@ -30,17 +27,14 @@ async function sync() {
     // It gives a round up when a path is busy. Pi's next trigger would begin another; here that is at once.
     for (;;) {
       const { allDelivered, failure } = await manager.syncSession(source);
-      if (allDelivered) return manager.status.archive;
+      if (allDelivered) return;
       if (!/busy/.test(failure)) throw new Error(failure);
     }
   };
 }
 
 const work = await { projection, sync }[job]();
-requests = 0;
 const began = performance.now();
-const archives = await work();
-console.log(
-  JSON.stringify({ ms: performance.now() - began, requests, archives, mb: process.resourceUsage().maxRSS / 1024 }),
-);
+await work();
+console.log(JSON.stringify({ ms: performance.now() - began, mb: process.resourceUsage().maxRSS / 1024 }));
 process.exit(0);

@@ -1,16 +1,17 @@
 /**
- * Evidence recall of `search --local` on LoCoMo. See docs/benchmarks/pi-openviking-history.md.
+ * Evidence recall of `search --local` on LoCoMo. See docs/benchmarks/quality.md.
  *
- *   PROFILE=release node tests/bench/pi-openviking-locomo.ts CONVERSATIONS.jsonl.gz
+ *   node tests/bench/quality/locomo.ts CONVERSATIONS.jsonl.gz
  *
  * A line of the file is `{id, sessions: [{date, turns: [{id, speaker, text}]}], questions: [{question, evidence}]}`.
  */
 import { mkdirSync, readFileSync } from "node:fs";
 import { gunzipSync } from "node:zlib";
-import { Sandbox } from "../harness/sandbox.ts";
-import { freePort } from "../pi-openviking/servers.ts";
-import { parseLines, SessionFile, TOOL } from "../pi-openviking/viking.ts";
+import { Sandbox } from "../../harness/sandbox.ts";
+import { freePort } from "../../pi-openviking/servers.ts";
+import { parseLines, SessionFile, TOOL } from "../../pi-openviking/viking.ts";
 
+process.env.PROFILE ??= "release";
 const conversations = parseLines(gunzipSync(readFileSync(process.argv[2])).toString());
 const box = new Sandbox();
 // Nothing listens there, so recall falls back on the sessions.

@@ -1,7 +1,7 @@
 /**
  * How well skill-hub ranks and suggests, on any library and query files.
  *
- *   node tests/bench/skill-hub-relevance.ts LIBRARY QUERIES.jsonl... [--config FILE] [--cache DIR]
+ *   node tests/bench/quality/skills.ts LIBRARY QUERIES.jsonl... [--config FILE] [--cache DIR]
  *
  * A query is `{"set", "query", "relevant": [names]}`; an empty `relevant` is a prompt that needs no skill.
  * `--config` is a `skill-hub.json`, to measure with embeddings; `--cache` keeps their vectors between runs.
@@ -9,7 +9,7 @@
 import { readFileSync } from "node:fs";
 import { resolve } from "node:path";
 import { parseArgs } from "node:util";
-import { Sandbox } from "../harness/sandbox.ts";
+import { Sandbox } from "../../harness/sandbox.ts";
 
 process.env.PROFILE ??= "release";
 const { values, positionals } = parseArgs({

@@ -1,0 +1,164 @@
+/** pi-openviking's memory: recall, the seven tools, and the takeover hook. */
+import assert from "node:assert/strict";
+import { setTimeout as delay } from "node:timers/promises";
+import { Gate } from "../../harness/gate.ts";
+import { scriptedModel, serve } from "../../harness/model.ts";
+import { extension } from "../../harness/pi.ts";
+import { overview, serverChat } from "../../pi-openviking/memory.ts";
+import { freePort } from "../../pi-openviking/servers.ts";
+import { TOOL } from "../../pi-openviking/viking.ts";
+import { ANY_ANSWER, repeat, stopwatch } from "./clock.ts";
+import { grow, hex, prose } from "./inputs.ts";
+import { options, original } from "./options.ts";
+import { Pi, summed, tools } from "./pi.ts";
+import { settled, userOf, viking } from "./server.ts";
+import { plant } from "./sessions.ts";
+
+const subject = (index) => `service${index} database${index} owner${index}`;
+const question = (index) => `which port does ${subject(index)} use`;
+
+/** A user with `size` memories of their own, and the URI of each. */
+async function withMemories(lasting, version, size) {
+  const user = await userOf(lasting, version);
+  const name = `u${hex()}`;
+  user.env.OPENVIKING_USER = name;
+  user.configure({ sessionScopedMemory: false });
+  const folder = (await user.viking(["remember", "The first fact"])).uri.replace(/[^/]+$/, "");
+  const uris = Array.from({ length: size }, (_, index) => `${folder}general-${index}.md`);
+  for (const [index, uri] of uris.entries()) {
+    const body = { uri, content: `${subject(index)} uses port ${index}`, mode: "create", wait: index % 50 === 49 };
+    assert.ok((await user.store("", name).request("POST", "content/write", {}, body)).ok);
+  }
+  await settled(user);
+  return { user, folder, uris };
+}
+
+/** From each of some prompts to its model request. */
+async function prompts(user, size, args, env = {}) {
+  const { requests } = await scriptedModel(user, () => "done");
+  const pi = await Pi.start(user, args, { env });
+  await delay(500);
+  for (let round = 0; round < 11; round++) {
+    await pi.prompt(question(round % size));
+    await delay(120);
+  }
+  const isRecalling = args.includes(extension(TOOL)[1]) && !env.OPENVIKING_URL;
+  if (isRecalling) assert.match(JSON.stringify(requests.at(-1)), /uses port 1/);
+  return summed(await pi.spans("before_agent_start", "before_provider_request"));
+}
+
+/** The very request that recall sends, sent bare on a connection that is already open. */
+async function bareSearch(user, size) {
+  const gate = await Gate.open(user, user.server.url);
+  await user.viking(["recall", question(0)], 0, { env: { OPENVIKING_URL: gate.url } });
+  const [{ path, headers, body }, ...more] = gate.take().filter(({ method }) => method === "POST");
+  assert.deepEqual(more, []);
+  const { "content-length": _, ...rest } = headers;
+  const send = async (run) => {
+    const request = { method: "POST", headers: rest, body: JSON.stringify({ ...body, query: question(run % size) }) };
+    await (await fetch(user.server.url + path, request)).text();
+  };
+  return repeat((run) => stopwatch(() => send(run)));
+}
+
+async function recall(table, user, size) {
+  const { version } = user.server;
+  const inPi = (args) => prompts(user, size, args);
+  await viking(table, user)("recall", (run) => [question(run % size)], { note: version });
+  table.add("Pi", `prompt to request, ${version}`, await inPi([...extension(TOOL), "--no-session"]));
+  table.add("Pi", `the same, while recording, ${version}`, await inPi(extension(TOOL)));
+  table.add("floor", `the bare search, ${version}`, await bareSearch(user, size));
+  table.add("floor", "prompt to request, Pi alone", await inPi(["--no-session"]));
+  if (options.originals) {
+    user.configure({ sessionScopedMemory: false, syncTurns: false });
+    table.add("original", `prompt to request, ${version}`, await inPi([...original(TOOL), "--no-session"]));
+  }
+  await settled(user);
+}
+
+function sixTools(user, load, { folder, uris }, page, doomed) {
+  const calls = doomed.flatMap((uri, round) => [
+    ["viking_search", { query: question(round) }],
+    ["viking_read", { uri: uris[round], level: "full" }],
+    ["viking_browse", { action: "list", uri: folder }],
+    ["viking_remember", { content: `${hex()} is the build's number` }],
+    ["viking_forget", { uri }],
+  ]);
+  calls.push(["viking_add_resource", { url: `${page}/${hex()}.md` }]);
+  return tools(
+    user,
+    load,
+    calls.map(([name, args]) => [name, name, args]),
+  );
+}
+
+export const memories = {
+  title: "pi-openviking: memory",
+  unit: "memories",
+  sizes: [10, 50, 500],
+  async run(table, size, lasting) {
+    await recall(table, (await withMemories(lasting, "0.4.15", size)).user, size);
+    const held = await withMemories(lasting, "0.5.2", size);
+    const { user, folder, uris } = held;
+    await recall(table, user, size);
+
+    const time = viking(table, user);
+    const page = await serve(user, (_body, _request, response) =>
+      response.writeHead(200, { "content-type": "text/markdown" }).end(`# Guide\n\n${prose(2000)}\n`),
+    );
+    const ours = await sixTools(user, extension(TOOL), held, page, uris.slice(-3));
+    const tool = (name) => table.add("Pi", `\`${name}\``, ours[name]);
+    await settled(user);
+    await time("search", (run) => [question(run % 3)]);
+    tool("viking_search");
+    await time("read", [uris[0]]);
+    tool("viking_read");
+    await time("browse", [folder]);
+    tool("viking_browse");
+    await time("remember", () => [`${hex()} is the build's number`], { runs: 5 });
+    tool("viking_remember");
+    await time("forget", (run) => [uris.at(-4 - run)], { runs: 3 });
+    tool("viking_forget");
+    await time("add-resource", () => [`${page}/${hex()}.md`], { runs: 1 });
+    tool("viking_add_resource");
+    await settled(user);
+    await time("reindex", [], { runs: 1 });
+
+    const env = { OPENVIKING_URL: `http://127.0.0.1:${await freePort()}` };
+    await time("recall", [question(0)], { ...ANY_ANSWER, env, note: "server down" });
+    const down = await prompts(user, size, [...extension(TOOL), "--no-session"], env);
+    table.add("Pi", "prompt to request, server down", down);
+    const alone = await prompts(user, size, ["--no-session"]);
+    table.add("floor", "prompt to request, Pi alone", alone);
+  },
+};
+
+export const takeover = {
+  title: "pi-openviking: takeover",
+  unit: "entries",
+  sizes: [100, 1000, 10_000],
+  async run(table, size, lasting) {
+    const user = await userOf(lasting, "0.5.2");
+    const session = grow(user.session(), size);
+    await plant(user, session);
+    await serverChat(user, session.id, () => overview(prose(6000).replaceAll(/\s+/g, " ")));
+    await user.viking(["checkpoint", "run", session.path], 0, { timeout: 0 });
+    user.write("~/.pi/agent/settings.json", { compaction: { enabled: false } });
+    user.write("note.txt", "a note");
+
+    const hook = async (load, contextWindow) => {
+      let count = 0;
+      const script = () => (++count < 15 ? { calls: [{ name: "read", args: { path: "note.txt" } }] } : "done");
+      const { requests } = await scriptedModel(user, script, [{ id: "main", contextWindow }]);
+      const pi = await Pi.start(user, [...load, "--session", session.path]);
+      await pi.prompt("go on");
+      const isTakenOver = JSON.stringify(requests.at(-1).messages[1]).includes("<openviking-checkpoint");
+      assert.equal(isTakenOver, contextWindow < 1e8);
+      return summed(await pi.spans("context", "context"));
+    };
+    table.add("Pi", "the hook, below the high water", await hook(extension(TOOL), 1e8));
+    // The smallest session fits any window.
+    if (size >= 1000) table.add("Pi", "the hook, with a checkpoint in place", await hook(extension(TOOL), 160_000));
+    table.add("floor", "the hook of no extension", await hook([], 1e8));
+  },
+};
