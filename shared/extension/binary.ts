@@ -1,6 +1,7 @@
 /** Finds a tool's binary and runs it. The three extensions have nothing else in common. */
-import { type ChildProcess, type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
+import { type ChildProcessWithoutNullStreams as Child, spawn } from "node:child_process";
 import { existsSync, readFileSync } from "node:fs";
+import type { Socket } from "node:net";
 import { homedir } from "node:os";
 import { dirname, join } from "node:path";
 import { createInterface } from "node:readline";
@@ -12,6 +13,10 @@ const VERSION = "0.1.0";
 const DEFAULT_TIMEOUT_MS = 120_000;
 const KILL_AFTER_MS = 3_000;
 const OUTPUT_LIMIT = 64 << 20;
+/** A prompt runs at most two commands of one tool in a row. */
+const SPARE_LIMIT = 2;
+/** By then Pi has sent its request, and is waiting for the model. */
+const SPARE_AFTER_MS = 50;
 
 /**
  * Whether this Pi was started by pi-brainstorm to reach a meeting's models. Every extension of ours
@@ -95,15 +100,29 @@ function parse<T>(text: string): T | undefined {
   }
 }
 
-function stop(child: ChildProcess): void {
+function stop(child: Child): void {
   child.kill("SIGTERM");
   setTimeout(() => child.kill("SIGKILL"), KILL_AFTER_MS).unref();
 }
 
+/** Says whether a child keeps Pi from exiting. */
+function hold(child: Child, held: boolean): void {
+  for (const handle of [child, ...([child.stdin, child.stdout, child.stderr] as Socket[])]) {
+    if (held) handle.ref();
+    else handle.unref();
+  }
+}
+
+/** What a process keeps from the moment that it was started. */
+const surroundings = (cwd: string): string => JSON.stringify([cwd, process.env]);
+
 export class Binary {
   readonly tool: string;
   private found?: string;
-  private readonly running = new Set<ChildProcess>();
+  private readonly running = new Set<Child>();
+  /** Processes that wait for a command, since starting one from Pi takes longer than most commands run. */
+  private readonly spares = new Map<Child, string>();
+  private stopped = false;
   private readonly told = new Set<string>();
 
   constructor(tool: string) {
@@ -115,16 +134,55 @@ export class Binary {
     return this.found;
   }
 
+  private spawn(args: string[], { cwd, env, descriptor }: RunOptions): Child {
+    const child = spawn(this.path, args, {
+      cwd,
+      env: { ...process.env, ...env, PI_TOOLKIT_EXTENSION_VERSION: VERSION },
+      stdio: ["pipe", "pipe", "pipe", descriptor ?? "ignore"],
+      windowsHide: true,
+    }) as Child;
+    // A command that has no use for its input may exit before reading it.
+    child.on("error", () => {}).stdin.on("error", () => {});
+    return child;
+  }
+
+  private addSpare(cwd: string): void {
+    if (this.stopped || this.spares.size >= SPARE_LIMIT) return;
+    try {
+      const child = this.spawn(["--standby"], { cwd });
+      for (const event of ["error", "exit"]) child.on(event, () => this.spares.delete(child));
+      hold(child, false);
+      this.spares.set(child, surroundings(cwd));
+    } catch {
+      // Thrown from a timer, it would end Pi. The next command meets the same failure and reports it.
+    }
+  }
+
+  private takeSpare(args: string[], { cwd, env = {} }: RunOptions): Child | undefined {
+    for (const [spare, then] of this.spares) {
+      this.spares.delete(spare);
+      if (then === surroundings(cwd)) {
+        hold(spare, true);
+        spare.stdin.write(`${JSON.stringify({ args: args.map((arg) => arg.toWellFormed()), env })}\n`);
+        return spare;
+      }
+      spare.stdin.end();
+    }
+    return undefined;
+  }
+
+  /** Starts a command, in a spare process if one fits. A dialogue gets its own, which `ps` can name. */
+  private start(args: string[], options: RunOptions): Child {
+    if (typeof options.input === "object" || options.descriptor) return this.spawn(args, options);
+    const child = this.takeSpare(args, options) ?? this.spawn(args, options);
+    return child.on("exit", () => setTimeout(() => this.addSpare(options.cwd), SPARE_AFTER_MS).unref());
+  }
+
   /** Runs a command and gives its JSON document. Exit code 1 is an answer, not a failure. */
   run<T>(args: string[], options: RunOptions): Promise<T> {
     return new Promise<T>((resolve, reject) => {
       if (options.signal?.aborted) return reject(new BinaryError("aborted", "aborted"));
-      const child = spawn(this.path, ["--json", "--json-progress", ...args], {
-        cwd: options.cwd,
-        env: { ...process.env, ...options.env, PI_TOOLKIT_EXTENSION_VERSION: VERSION },
-        stdio: ["pipe", "pipe", "pipe", options.descriptor ?? "ignore"],
-        windowsHide: true,
-      }) as ChildProcessWithoutNullStreams;
+      const child = this.start(["--json", "--json-progress", ...args], options);
       this.running.add(child);
       const chunks: Buffer[] = [];
       let size = 0;
@@ -149,8 +207,6 @@ export class Binary {
         if (progress?.event) options.onProgress?.(progress);
         else lastLine = line || lastLine;
       });
-      // A command that has no use for its input may exit before reading it.
-      child.stdin.on("error", () => {});
       if (typeof options.input === "object") options.input.pipe(child.stdin);
       else child.stdin.end(options.input);
       child.on("error", (error: Error) => {
@@ -200,6 +256,8 @@ export class Binary {
 
   /** Stops every command that is still running. Call it on `session_shutdown`. */
   stopAll(): void {
-    for (const child of this.running) stop(child);
+    this.stopped = true;
+    for (const child of [...this.running, ...this.spares.keys()]) stop(child);
+    this.spares.clear();
   }
 }

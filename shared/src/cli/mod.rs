@@ -1,8 +1,10 @@
 //! The command layer that the three binaries share: flags, output and exit codes.
 
 mod extension;
+mod invocation;
 mod ui;
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -10,6 +12,7 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
 
 pub use self::extension::{Extension, InstallExtension};
+use self::invocation::Invocation;
 pub use self::ui::{Ui, bold, dim, send_event, styled};
 use crate::{Places, Problem};
 
@@ -47,13 +50,14 @@ pub fn main<Cli: Parser>(
     global: fn(&Cli) -> &Global,
     run: impl FnOnce(Cli, &Places, &Ui) -> Result<Answer>,
 ) -> ExitCode {
-    let cli = match Cli::try_parse() {
+    let Some(Invocation { args, variables }) = Invocation::receive() else { return ExitCode::SUCCESS };
+    let cli = match Cli::try_parse_from(&args) {
         Ok(cli) => cli,
-        Err(error) => return usage::<Cli>(&error),
+        Err(error) => return usage::<Cli>(&error, args.iter().any(|arg| arg == "--json")),
     };
     let flags = global(&cli);
     let ui = Ui::new(flags.json, flags.json_progress);
-    let result = places(flags).and_then(|places| {
+    let result = places(flags, variables).and_then(|places| {
         extension::check_version(&places, &ui);
         run(cli, &places, &ui)
     });
@@ -69,8 +73,8 @@ pub fn main<Cli: Parser>(
 }
 
 /// Help, the version, or a mistake in the arguments, which `--json` also reports as JSON.
-fn usage<Cli: CommandFactory>(error: &clap::Error) -> ExitCode {
-    if error.use_stderr() && std::env::args_os().any(|arg| arg == "--json") {
+fn usage<Cli: CommandFactory>(error: &clap::Error, json: bool) -> ExitCode {
+    if error.use_stderr() && json {
         let text = error.render().to_string();
         let message = crate::text::one_line(text.split("\n\n").next().unwrap_or_default(), 500);
         let problem = Problem::new("usage", message.trim_start_matches("error: "));
@@ -81,15 +85,12 @@ fn usage<Cli: CommandFactory>(error: &clap::Error) -> ExitCode {
     ExitCode::from(if error.use_stderr() { 2 } else { 0 })
 }
 
-fn places(flags: &Global) -> Result<Places> {
+fn places(flags: &Global, variables: HashMap<String, String>) -> Result<Places> {
     let start = flags.directory.clone().unwrap_or_else(|| ".".into());
     let project = dunce::canonicalize(&start).ok().filter(|dir| dir.is_dir()).ok_or_else(|| {
         Problem::new("usage", format!("{} is not a folder", start.display()))
             .hint("give -C the project's folder")
     })?;
-    let variables = std::env::vars_os()
-        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
-        .collect();
     let home = std::env::home_dir().context("cannot tell the home folder; set HOME")?;
     Ok(Places::new(home, project, variables))
 }

@@ -1,7 +1,7 @@
 /** pi-brainstorm: whole meetings on a scripted model, and the commands on their record. */
 import assert from "node:assert/strict";
 import { cpSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { setTimeout as delay } from "node:timers/promises";
 import { extension } from "../../harness/pi.ts";
 import { Project, panel, SEATS, stance, TOPIC } from "../../pi-brainstorm/panel.ts";
@@ -51,9 +51,11 @@ export const meeting = {
     table.add("Pi", "`/debate`, two cycles", await pi.command(`/debate --auto --max-cycles 2 ${TOPIC}`));
     await floor(4);
 
-    const { meetings } = await direct.box.ok(["list"]);
-    await time("resume", [meetings.at(-1).name, "--auto", "--feedback=Go on"], { ...ONCE, note: "one more round" });
-    await floor(2);
+    const { meetingDir } = (await direct.box.cli(["start", TOPIC])).json;
+    await time("resume", [meetingDir, "--auto", "--feedback=Go on"], { ...ONCE, note: "after round 1" });
+    const paused = (await viaPi.box.cli(["start", TOPIC])).json.meetingDir;
+    table.add("Pi", "`/meeting resume`, after round 1", await pi.command(`/meeting resume --auto ${basename(paused)}`));
+    await floor(4);
     await pi.close();
 
     await time("doctor", [], { note: "endpoint seats" });

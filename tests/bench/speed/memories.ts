@@ -10,7 +10,7 @@ import { TOOL } from "../../pi-openviking/viking.ts";
 import { ANY_ANSWER, repeat, stopwatch } from "./clock.ts";
 import { grow, hex, prose } from "./inputs.ts";
 import { options, original } from "./options.ts";
-import { Pi, summed, tools } from "./pi.ts";
+import { Pi, summed, THINKING_MS, tools } from "./pi.ts";
 import { settled, userOf, viking } from "./server.ts";
 import { plant } from "./sessions.ts";
 
@@ -40,7 +40,7 @@ async function prompts(user, size, args, env = {}) {
   await delay(500);
   for (let round = 0; round < 11; round++) {
     await pi.prompt(question(round % size));
-    await delay(120);
+    await delay(THINKING_MS);
   }
   const isRecalling = args.includes(extension(TOOL)[1]) && !env.OPENVIKING_URL;
   if (isRecalling) assert.match(JSON.stringify(requests.at(-1)), /uses port 1/);
@@ -148,7 +148,8 @@ export const takeover = {
 
     const hook = async (load, contextWindow) => {
       let count = 0;
-      const script = () => (++count < 15 ? { calls: [{ name: "read", args: { path: "note.txt" } }] } : "done");
+      const script = () =>
+        delay(THINKING_MS, ++count < 15 ? { calls: [{ name: "read", args: { path: "note.txt" } }] } : "done");
       const { requests } = await scriptedModel(user, script, [{ id: "main", contextWindow }]);
       const pi = await Pi.start(user, [...load, "--session", session.path]);
       await pi.prompt("go on");

@@ -1,10 +1,14 @@
 /** Times what happens inside real Pi. Memory is Pi's own peak. */
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
+import { setTimeout as delay } from "node:timers/promises";
 import { inTurn, scriptedModel } from "../../harness/model.ts";
 import { MODEL, piBinary } from "../../harness/pi.ts";
 import { median, stopwatch } from "./clock.ts";
 import { hex } from "./inputs.ts";
+
+/** How long a model takes to answer, and a user to type: far less than a real one does. */
+export const THINKING_MS = 100;
 
 const EVENTS = [
   "before_agent_start",
@@ -66,6 +70,7 @@ export class Pi {
 
   /** The figure of one slash command. */
   async command(message) {
+    await delay(THINKING_MS);
     const figure = await stopwatch(() => this.#request({ type: "prompt", message }));
     assert.doesNotMatch(this.process.output.stdout, /"notifyType":"error"|"type":"agent_start"/);
     return { ...figure, mb: this.mb };
@@ -95,9 +100,8 @@ export const summed = (spans) => ({ ms: median(spans.map(({ ms }) => ms)), mb: s
  * tools by name, as some are inactive at first.
  */
 export async function tools(box, load, calls) {
-  await scriptedModel(box, inTurn(...calls.map(([, name, args]) => ({ calls: [{ name, args }] }))), [
-    { id: "main", contextWindow: 1e8 },
-  ]);
+  const script = inTurn(...calls.map(([, name, args]) => ({ calls: [{ name, args }] })));
+  await scriptedModel(box, (body) => delay(THINKING_MS, script(body)), [{ id: "main", contextWindow: 1e8 }]);
   const pi = await Pi.start(box, [...load, "--tools", [...new Set(calls.map(([, name]) => name))].join()]);
   await pi.prompt("go");
   const spans = await pi.spans("tool_execution_start", "tool_execution_end");
