@@ -2,7 +2,8 @@
 //!
 //! Each child leads its own process group, so stopping it also stops what it started. That takes
 //! it out of reach of the terminal's Ctrl-C, so the first start sets up a watch: SIGINT, SIGTERM
-//! or SIGHUP stops every child, and then ends the program as the signal would have.
+//! or SIGHUP stops every child, and then ends the program as the signal would have. A SIGKILL or a
+//! crash gives us no such chance, so on Unix a small shell, the guardian, then stops them for us.
 
 use std::io::{self, Read, Write};
 use std::process::{ChildStderr, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
@@ -146,6 +147,7 @@ impl Drop for Group {
         platform::stop(&[self.0]);
         if let Some(running) = RUNNING.lock().unwrap().as_mut() {
             running.retain(|&id| id != self.0);
+            platform::entrust(running);
         }
     }
 }
@@ -166,12 +168,15 @@ fn start(
     // Held across the start, so that a signal cannot miss the new child.
     let mut running = RUNNING.lock().unwrap();
     let running = running.as_mut().ok_or_else(|| Problem::new("aborted", "interrupted"))?;
+    // The guardian is up before the child is, and hears of it before the child is given any input.
+    platform::entrust(running);
     let mut child = command.spawn().map_err(|error| {
         let program = command.get_program().display();
         Problem::new("missing", format!("cannot start {program}: {error}"))
             .hint(format!("install {program} and put it on PATH"))
     })?;
     running.push(child.id());
+    platform::entrust(running);
     let group = Group(child.id());
     let why = "all three were piped";
     let pipes =
@@ -204,8 +209,14 @@ impl Drop for WindDown {
 
 /// Stops every child and lets none start. For a program about to end while threads still wait.
 pub fn stop_all() {
-    let mut running = RUNNING.lock().unwrap();
-    platform::stop(&running.take().unwrap_or_default());
+    close(&mut RUNNING.lock().unwrap());
+}
+
+fn close(running: &mut Option<Vec<u32>>) {
+    if let Some(groups) = running.take().filter(|groups| !groups.is_empty()) {
+        platform::stop(&groups);
+        platform::entrust(&[]);
+    }
 }
 
 fn watch() {
@@ -215,7 +226,7 @@ fn watch() {
             // The lock keeps other threads from reporting their child's death as a failure.
             let mut running = RUNNING.lock().unwrap();
             let handled = ON_INTERRUPT.lock().unwrap().take().map(|wind_down| wind_down());
-            platform::stop(&running.take().unwrap_or_default());
+            close(&mut running);
             if handled.is_none() {
                 end_program();
             }
@@ -225,8 +236,10 @@ fn watch() {
 
 #[cfg(unix)]
 mod platform {
+    use std::io::Write;
     use std::os::unix::process::CommandExt;
-    use std::process::Command;
+    use std::process::{ChildStdin, Command, Stdio};
+    use std::sync::LazyLock;
     use std::time::{Duration, Instant};
 
     use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
@@ -234,8 +247,28 @@ mod platform {
     /// How long a child has to clean up before it is killed.
     const GRACE: Duration = Duration::from_secs(1);
 
+    /// Each line of its input lists the groups that run. The input ends when we do, however that comes.
+    const GUARDIAN: &str = r#"while read -r line; do groups=$line; done
+        [ -n "$groups" ] || exit 0
+        for group in $groups; do kill -s TERM -- "-$group"; done
+        sleep 1
+        for group in $groups; do kill -s KILL -- "-$group"; done"#;
+
     pub fn isolate(command: &mut Command) {
         command.process_group(0);
+    }
+
+    /// Tells the guardian what to stop if we die now. The first call starts it.
+    pub fn entrust(groups: &[u32]) {
+        static INPUT: LazyLock<Option<ChildStdin>> = LazyLock::new(|| {
+            let mut guardian = Command::new("/bin/sh");
+            guardian.args(["-c", GUARDIAN]).env_clear().current_dir("/").process_group(0);
+            guardian.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok()?.stdin
+        });
+        if let Some(mut input) = INPUT.as_ref() {
+            let line = groups.iter().map(u32::to_string).collect::<Vec<_>>().join(" ") + "\n";
+            let _ = input.write_all(line.as_bytes());
+        }
     }
 
     pub fn shell(line: &str) -> Command {
@@ -289,6 +322,8 @@ mod platform {
     pub fn isolate(_: &mut Command) {}
 
     pub fn on_signal(_: fn(&dyn Fn())) {}
+
+    pub fn entrust(_: &[u32]) {}
 
     pub fn shell(line: &str) -> Command {
         let mut command = Command::new("cmd");

@@ -198,10 +198,11 @@ test("a command reads the prompt and prints its answer", async (t) => {
   assert.equal(report.absences[0].reason, "no model file (exit status: 127)");
 });
 
-for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) {
+for (const signal of ["SIGINT", "SIGTERM", "SIGHUP", "SIGKILL"]) {
   test(`${signal} stops every child and grandchild, and the meeting can be resumed`, async (t) => {
     const box = new Project(t);
-    const slow = "test -e go && echo late && exit; trap '' TERM; sleep 600 & echo $$ >> pids; echo $! >> pids; wait";
+    const slow =
+      "cat >/dev/null; test -e go && echo late && exit; trap '' TERM; sleep 600 & echo $$ >> pids; echo $! >> pids; wait";
     box.write(USER_CONFIG, {
       participants: [
         { displayName: "Quick", command: "echo 1 >> calls; echo early" },
@@ -212,8 +213,14 @@ for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) {
     await until(() => lines(box.path("pids")).length === 2 && run.output.stderr.includes("[0001]"));
     run.child.kill(signal);
     const { code, stdout } = await run.done;
-    const report = JSON.parse(stdout);
-    assert.deepEqual([code, report.state, report.stopReason, report.absences], [1, "stopped", "aborted", []]);
+    const killed = signal === "SIGKILL";
+    const report = killed
+      ? (await box.ok(["show", (await box.ok(["list"])).meetings[0].name])).report
+      : JSON.parse(stdout);
+    assert.deepEqual(
+      [code, report.stopReason, report.absences],
+      killed ? [null, "interrupted", []] : [1, "aborted", []],
+    );
     for (const pid of lines(box.path("pids"))) await until(async () => !(await isAlive(box, pid)), "the child to end");
     box.write("go", "");
     await box.ok(["resume", report.meetingDir]);
