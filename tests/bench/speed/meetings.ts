@@ -49,7 +49,7 @@ export const meeting = {
 
     await time("debate", [TOPIC, "--auto", "--max-cycles=2"], { ...ONCE, note: "two cycles" });
     table.add("Pi", "`/debate`, two cycles", await pi.command(`/debate --auto --max-cycles 2 ${TOPIC}`));
-    await floor(4);
+    await floor(3);
 
     const { meetingDir } = (await direct.box.cli(["start", TOPIC])).json;
     await time("resume", [meetingDir, "--auto", "--feedback=Go on"], { ...ONCE, note: "after round 1" });
