@@ -53,7 +53,8 @@ impl Hub<'_> {
             }
             None => self.libraries()?,
         };
-        let paths: Vec<PathBuf> = libraries.iter().flat_map(crate::index::skill_files).collect();
+        let paths: Vec<PathBuf> =
+            libraries.iter().flat_map(|library| crate::index::skill_files(library, self.observer)).collect();
         let mut findings = Vec::new();
         let mut names: BTreeMap<String, BTreeMap<u64, &PathBuf>> = BTreeMap::new();
         for path in &paths {

@@ -6,12 +6,11 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use indicatif::BinaryBytes;
 use serde::Serialize;
-use shared::observer::Silent;
 use shared::{Places, text};
 
-use crate::Hub;
 use crate::project::{Project, origin};
-use crate::skill::bundle::{Bundle, File};
+use crate::skill::bundle::File;
+use crate::{Hub, index};
 
 const SCRIPT_ENDINGS: [&str; 16] = [
     "sh", "bash", "zsh", "fish", "py", "js", "mjs", "cjs", "ts", "rb", "pl", "php", "ps1", "bat", "cmd",
@@ -61,26 +60,12 @@ impl Hub<'_> {
         let project = Project::open_or_warn(self);
         self.with_catalog(|catalog| {
             let (skill, _) = self.choose(catalog, project.as_ref(), name)?;
-            let namesakes = catalog.ranked(catalog.docs_named(&skill.record.name)?)?;
             let bundle = origin::read(self, &skill.path(), &skill.library.root)?;
-            let mut variants: Vec<Variant> = skill
-                .variants_among(&namesakes)
-                .map(|other| Variant { id: other.variant_id(), path: other.path() })
-                .collect();
-            // The index knows only skill files. A copy whose other files differ is pulled by its path.
-            let mut seen = vec![bundle.hashes()];
-            for copy in namesakes
-                .iter()
-                .filter(|other| other.fingerprint == skill.fingerprint && other.path() != skill.path())
-                .take(FILES_SHOWN)
-            {
-                let hashes =
-                    Bundle::of_library(&copy.path(), &copy.library.root, &Silent).map(|files| files.hashes());
-                if let Some(hashes) = hashes.ok().filter(|hashes| !seen.contains(hashes)) {
-                    seen.push(hashes);
-                    variants.push(Variant { id: copy.path().display().to_string(), path: copy.path() });
-                }
-            }
+            let namesakes = index::Variant::among(catalog.named(&skill.record.name)?).into_iter();
+            let (own, others): (Vec<_>, Vec<_>) =
+                namesakes.partition(|variant| variant.copy(&skill).is_some());
+            let variants =
+                others.iter().map(|other| Variant { id: other.id(), path: other.first().path() }).collect();
             let files: Vec<FileInfo> = bundle
                 .files
                 .iter()
@@ -91,7 +76,7 @@ impl Hub<'_> {
                 library: skill.library.label(self.places),
                 installed: project
                     .as_ref()
-                    .map_or(Ok(false), |project| project.has(self, catalog, &skill))?,
+                    .map_or(Ok(false), |project| project.has(self, catalog, &own[0]))?,
                 size: files.iter().map(|file| file.size).sum(),
                 scripts: bundle
                     .files
@@ -101,9 +86,9 @@ impl Hub<'_> {
                     .collect(),
                 variants,
                 files,
-                name: skill.record.name,
-                description: skill.record.description,
-                keywords: skill.record.keywords,
+                name: skill.record.name.clone(),
+                description: skill.record.description.clone(),
+                keywords: skill.record.keywords.clone(),
             })
         })
     }
@@ -133,14 +118,7 @@ impl Info {
             row("", &format!("and {} more", self.files.len() - FILES_SHOWN));
         }
         for (at, Variant { id, path }) in self.variants.iter().take(FILES_SHOWN).enumerate() {
-            row(
-                if at == 0 { "same name" } else { "" },
-                &if path == Path::new(id) {
-                    format!("{} (other files differ)", places.show(path))
-                } else {
-                    format!("{id} {}", places.show(path))
-                },
-            );
+            row(if at == 0 { "same name" } else { "" }, &format!("{id} {}", places.show(path)));
         }
         out
     }

@@ -181,7 +181,10 @@ impl WrittenEmbeddings {
         if !url.username().is_empty() || url.password().is_some() {
             return Err(layer.invalid("embeddings.baseUrl", "must hold no login; a key goes in `apiKey`"));
         }
-        url.set_path(&format!("{}/embeddings", url.path().trim_end_matches('/')));
+        url.set_path(&format!(
+            "{}/embeddings",
+            url.path().trim_end_matches('/').trim_end_matches("/embeddings")
+        ));
         if self.weight.is_some_and(|weight| !(0.0..=1.0).contains(&weight)) {
             return Err(layer.invalid("embeddings.weight", "must be from 0 to 1"));
         }

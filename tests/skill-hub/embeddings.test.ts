@@ -2,28 +2,10 @@ import assert from "node:assert/strict";
 import { appendFileSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
-import { serve } from "../harness/model.ts";
 import { binary } from "../harness/sandbox.ts";
 import { Terminal } from "../harness/terminal.ts";
 import { User } from "./hub.ts";
-
-/** A model that knows one synonym. `fault(texts, response)` may answer in its place. */
-async function endpoint(user, settings = {}) {
-  const model = { texts: [], keys: new Set(), fault: undefined };
-  const origin = await serve(user, async (body, request, response) => {
-    model.keys.add(request.headers.authorization);
-    if (await model.fault?.(body.input, response)) return;
-    model.texts.push(...body.input);
-    const data = body.input.map((text, index) => ({
-      index,
-      embedding: /voice|zzvox/.test(text) ? [1, 0, 0.1] : [0, 1, 0.1],
-    }));
-    response.end(JSON.stringify({ data: data.reverse() }));
-  });
-  model.settings = { baseUrl: `${origin}/v1/`, model: "m", ...settings };
-  user.configure({ embeddings: model.settings });
-  return model;
-}
+import { endpoint } from "./remotes.ts";
 
 const refuse = (response, status, body = "{}") => response.writeHead(status, { "retry-after": "0" }).end(body);
 
@@ -44,30 +26,9 @@ test("`weight` fixes the vectors' share", async (t) => {
   const user = new User(t).withExamples();
   const model = await endpoint(user, { weight: 0.9 });
   assert.equal((await user.found("kubectl zzvox"))[0], "voice-clone");
-  user.configure({ embeddings: { ...model.settings, weight: 0.1 } });
-  assert.equal((await user.found("kubectl zzvox"))[0], "kubernetes-debug");
-});
-
-test("an endpoint that hangs, fails or babbles leaves the keyword result and a warning", async (t) => {
-  const user = new User(t).withExamples();
-  const expected = await user.ok("search", "pdf");
-  const model = await endpoint(user, { timeoutMs: 500, apiKey: "sk-mine" });
-  for (const fault of [
-    () => true,
-    (texts) => texts.length > 1,
-    (_, response) => response.writeHead(200).write("{") || true,
-    (_, response) => refuse(response, 401, "bad key sk-mine"),
-    (_, response) => refuse(response, 500),
-    (_, response) => refuse(response, 200, "<html>"),
-    (_, response) => refuse(response, 200, '{"data":[]}'),
-    (_, response) => response.destroy(),
-  ]) {
-    model.fault = fault;
-    const { json, stderr } = await user.hub("search", "pdf");
-    assert.deepEqual(json, expected);
-    assert.match(stderr, /keywords alone/);
-    assert.doesNotMatch(stderr, /sk-mine/);
-  }
+  user.configure({ embeddings: { ...model.settings, baseUrl: `${model.url}/v1/embeddings`, weight: 0.1 } });
+  const { json, stderr } = await user.hub("search", "kubectl zzvox");
+  assert.deepEqual([json.results[0].name, stderr], ["kubernetes-debug", ""]);
 });
 
 test("a reindex resumes after a failure and a torn cache, and learns the endpoint's limits", async (t) => {

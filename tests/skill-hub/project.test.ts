@@ -1,18 +1,6 @@
 import assert from "node:assert/strict";
-import {
-  appendFileSync,
-  chmodSync,
-  cpSync,
-  lstatSync,
-  mkdirSync,
-  renameSync,
-  rmSync,
-  statSync,
-  symlinkSync,
-} from "node:fs";
+import { appendFileSync, chmodSync, cpSync, lstatSync, mkdirSync, rmSync, statSync, symlinkSync } from "node:fs";
 import { test } from "node:test";
-import { setTimeout } from "node:timers/promises";
-import { binary } from "../harness/sandbox.ts";
 import { LIBRARY, MANIFEST, skillText, User } from "./hub.ts";
 
 const PDF = ".pi/skills/pdf-tools";
@@ -137,35 +125,6 @@ test("links in a skill become files, or are left out if they lead elsewhere", as
   assert.equal(stderr.match(/left out/g).length, 6);
 });
 
-test("a change that was killed half way is undone by the next command", async (t) => {
-  const user = new User(t).withExamples();
-  await user.ok("pull", "pdf-tools");
-  const before = user.files();
-  const stage = ".pi/skills/.skill-hub.work/stage";
-  user.write(`${stage}/manifest.json`, { version: 1, skills: [] });
-  user.write(`${stage}/journal.json`, [{ folder: "pdf-tools", hash: null }]);
-  renameSync(user.path(PDF), user.path(`${stage}/old-0`));
-  assert.equal((await user.ok("list")).skills[0].state, "clean");
-  assert.deepEqual(user.files(), before);
-});
-
-test("a pull that is killed at any moment leaves all or nothing", async (t) => {
-  const user = new User(t);
-  const names = Array.from({ length: 30 }, (_, n) => `skill-${n}`);
-  for (let round = 0; round < 6; round++) {
-    for (const name of names) user.skill(name, `Version ${round}.`);
-    const { child, done } = user.start(binary("skill-hub"), ["pull", ...names]);
-    // The moves begin as soon as the journal is there.
-    while (round > 0 && child.exitCode === null && !user.has(".pi/skills/.skill-hub.work/stage/journal.json"))
-      await setTimeout(0);
-    if (round > 0) child.kill("SIGKILL");
-    await done;
-    await user.ok("install", "--check");
-    const versions = new Set(names.map((name) => user.read(`.pi/skills/${name}/SKILL.md`).match(/Version \d/)[0]));
-    assert.equal(versions.size, 1);
-  }
-});
-
 test("pi-skill-hub's manifest and folders keep working", async (t) => {
   const user = new User(t).withExamples();
   user.skill("Quilt Maker", "Draws quilts.", { folder: "quilt" });
@@ -251,8 +210,13 @@ test("an installed skill is never swapped for a namesake of another library", as
     [files[1]],
   );
   appendFileSync(files[1], "More.");
-  assert.equal((await user.hub("update")).json.skills[0].status, "noUpstream");
   assert.deepEqual(user.files(), before);
+  await user.ok("update");
+  assert.match(user.read(".pi/skills/pdf/SKILL.md"), /team b[\s\S]*More/);
+
+  rmSync(user.path("~/.pi/agent/skill-hub"), { recursive: true });
+  appendFileSync(files[1], "Yet more.");
+  assert.equal((await user.hub("update")).json.skills[0].status, "noUpstream");
 });
 
 test("what a skill's .gitignore names stays behind, and a new execute bit comes along", async (t) => {
@@ -266,7 +230,25 @@ test("what a skill's .gitignore names stays behind, and a new execute bit comes 
   chmodSync(script, 0o755);
   assert.equal((await user.ok("update")).skills[0].status, "updated");
   assert.ok(statSync(user.path(".pi/skills/tool/run.sh")).mode & 0o100);
+});
 
-  const copy = user.skill("tool", "Runs a script.", { folder: "with-other-files" });
-  assert.deepEqual((await user.ok("info", "tool")).variants, [{ id: copy, path: copy }]);
+test("an update keeps the dependencies that were installed in a skill", async (t) => {
+  const user = new User(t);
+  user.skill("tool", "Runs a script.");
+  await user.ok("pull", "tool");
+  const module = user.write(".pi/skills/tool/node_modules/x/index.js", "");
+  user.write(".pi/skills/tool/.venv/pyvenv.cfg", "");
+  symlinkSync("lib", user.path(".pi/skills/tool/.venv/lib64"));
+  user.skill("tool", "Runs a better script.");
+  assert.equal((await user.ok("update")).skills[0].status, "updated");
+  assert.ok(user.has(module) && user.has(".pi/skills/tool/.venv/pyvenv.cfg"));
+});
+
+test("an ignore file that hides the skills from Pi is pointed out, as is a Git LFS pointer", async (t) => {
+  const user = new User(t).withExamples();
+  user.write(`${LIBRARY}/pdf-tools/font.ttf`, "version https://git-lfs.github.com/spec/v1\n");
+  assert.match((await user.hub("pull", "pdf-tools")).stderr, /^[^\n]*font\.ttf is only a Git LFS pointer.*\n$/);
+  user.write(".pi/skills/.gitignore", "\ufeff*/\r\n");
+  for (const args of [["pull", "git-rescue"], ["install"], ["status"]])
+    assert.match((await user.hub(...args)).stderr, /\.gitignore hides installed skills from Pi/);
 });

@@ -83,6 +83,25 @@ test("skills that share a name are all reachable, and exact copies show once", a
   assert.equal((await user.fails("pull", results[0].id, results[1].id)).kind, "conflict");
 });
 
+test("one SKILL.md with different files beside it is different skills", async (t) => {
+  const user = new User(t);
+  const files = ["bare", "full", "twin"].map((folder) => user.skill("tool", "Runs a script.", { folder }));
+  for (const folder of ["full", "twin"]) user.write(`${LIBRARY}/${folder}/run.sh`, "echo");
+  const hits = async () => (await user.ok("search", "script")).results;
+  const [bare, full, ...more] = await hits();
+  assert.deepEqual([bare.path, full.path, more], [files[0], files[1], []]);
+  assert.deepEqual((await user.ok("info", "tool")).variants, [{ id: full.id, path: full.path }]);
+  await user.ok("pull", full.id);
+  await user.ok("pull", "tool");
+  assert.ok(user.has(".pi/skills/tool/run.sh"));
+  assert.deepEqual(
+    (await hits()).map((hit) => hit.installed),
+    [false, true],
+  );
+  user.write(`${LIBRARY}/twin/run.sh`, "exit");
+  assert.equal((await hits()).length, 3);
+});
+
 test("a skill's text cannot control the terminal, and a closed pipe is a success", async (t) => {
   const user = new User(t);
   user.skill("loud", '"Clears \\e[2J the \\u009b screen"');

@@ -1,20 +1,19 @@
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { createHash } from "node:crypto";
 import { appendFileSync, cpSync, readdirSync, readFileSync, renameSync, rmSync, symlinkSync } from "node:fs";
 import { test } from "node:test";
-import { serve } from "../harness/model.ts";
 import { LIBRARY, MANIFEST, skillText, User } from "./hub.ts";
+import { gitServer, npmRegistry } from "./remotes.ts";
 
 const STEPS = "one\ntwo\nthree\nfour\nfive\nsix\nseven\neight";
 const KILN = ".pi/skills/kiln/SKILL.md";
 
 /** A repository with the skill `kiln` under `skills/`. */
-function teamRepository(user) {
+async function teamRepository(user) {
   const file = user.write("~/team/skills/kiln/SKILL.md", skillText("kiln", "Fires pots.", STEPS));
   user.write("~/team/skills/kiln/old.txt", "old");
   user.write("~/team/drafts/loom/SKILL.md", skillText("loom", "Weaves cloth."));
-  return { url: `file://${user.path("~/team")}`, first: user.commit("~/team"), file };
+  return { url: `${await gitServer(user)}/team`, first: user.commit("~/team"), file };
 }
 
 const edit = (user, path, from, to) => user.write(path, user.read(path).replace(from, to));
@@ -28,7 +27,7 @@ function teammate(t, user) {
 
 test("a git library is added at a ref and subfolder, updated and removed", async (t) => {
   const user = new User(t);
-  const { url, first, file } = teamRepository(user);
+  const { url, first, file } = await teamRepository(user);
   user.git("~/team", "tag", "--annotate", "--message=one", "v1");
   const [added] = (await user.ok("library", "add", url, "--subfolder", "skills")).libraries;
   assert.deepEqual([added.name, added.revision, added.skills], ["team", first, 1]);
@@ -53,7 +52,7 @@ test("a git library is added at a ref and subfolder, updated and removed", async
 
 test("owner/repo means GitHub, a folder stays live, and a failed update keeps the old copy", async (t) => {
   const user = new User(t);
-  teamRepository(user);
+  await teamRepository(user);
   // git itself sends this address to the local repository.
   user.git(
     "~/team",
@@ -81,7 +80,7 @@ test("owner/repo means GitHub, a folder stays live, and a failed update keeps th
 
 test("a repository runs no filter, hides nothing, and links to nothing outside itself", async (t) => {
   const user = new User(t);
-  const { url } = teamRepository(user);
+  const { url } = await teamRepository(user);
   user.write("~/private/SKILL.md", skillText("private", "Mine."));
   symlinkSync(user.path("~/private"), user.path("~/team/absolute"));
   symlinkSync("../../../../../private", user.path("~/team/relative"));
@@ -116,26 +115,12 @@ test("an npm package comes from a tarball or a registry, and none of its scripts
   user.write("~/cut.tgz", tarballs["1.0.0"].subarray(0, 120));
   assert.match((await user.fails("library", "add", "~/cut.tgz")).message, /cannot unpack/);
 
-  let latest = "1.0.0";
-  const registry = await serve(user, (_body, request, response) => {
-    if (request.url.endsWith(".tgz")) return response.end(tarballs[request.url.slice(1, -4)]);
-    const version = (version) => {
-      const integrity = `sha512-${createHash("sha512").update(tarballs[version]).digest("base64")}`;
-      return [version, { name: "@team/skills", version, dist: { tarball: `${registry}/${version}.tgz`, integrity } }];
-    };
-    response.end(
-      JSON.stringify({
-        name: "@team/skills",
-        "dist-tags": { latest },
-        versions: Object.fromEntries(Object.keys(tarballs).map(version)),
-      }),
-    );
-  });
-  const npmrc = `registry=${registry}\nupdate-notifier=false\n`;
+  const registry = await npmRegistry(user, tarballs);
+  const npmrc = `registry=${registry.url}\nupdate-notifier=false\n`;
   user.write("~/.npmrc", npmrc);
   await user.ok("library", "add", "npm:@team/skills");
   await user.ok("pull", "kiln");
-  latest = "1.1.0";
+  registry.latest = "1.1.0";
   assert.equal((await user.ok("library", "update")).libraries[0].revision, "1.1.0");
 
   const other = teammate(t, user);
@@ -154,7 +139,7 @@ test("an archive cannot write outside its folder", async (t) => {
 
 test("after a clone, install reproduces the pinned skills, asking before an unknown source", async (t) => {
   const user = new User(t);
-  const { url, first, file } = teamRepository(user);
+  const { url, first, file } = await teamRepository(user);
   await user.ok("library", "add", url, "--subfolder", "skills");
   await user.ok("pull", "kiln");
   const [{ source, revision, path }] = user.manifest().skills;
@@ -199,7 +184,7 @@ test("a manifest of folder libraries holds no path of this machine, and installs
 
 test("diff shows both sides, and update merges them or changes nothing", async (t) => {
   const user = new User(t);
-  const { file } = teamRepository(user);
+  const { file } = await teamRepository(user);
   await user.ok("library", "add", "~/team/skills");
   await user.ok("pull", "kiln");
   edit(user, KILN, "one", "mine");
@@ -227,7 +212,7 @@ test("diff shows both sides, and update merges them or changes nothing", async (
 
 test("a teammate who never pulled a skill can still merge an update into their edits", async (t) => {
   const user = new User(t);
-  const { url, file } = teamRepository(user);
+  const { url, file } = await teamRepository(user);
   await user.ok("library", "add", url);
   await user.ok("pull", "kiln");
   edit(user, file, "eight", "theirs");
@@ -244,7 +229,7 @@ test("a teammate who never pulled a skill can still merge an update into their e
 
 test("a snapshot with an unreadable skill is still indexed only once", async (t) => {
   const user = new User(t);
-  const { url } = teamRepository(user);
+  const { url } = await teamRepository(user);
   symlinkSync("nowhere", user.path("~/team/SKILL.md"));
   user.commit("~/team");
   await user.ok("library", "add", url);
@@ -255,7 +240,7 @@ test("a snapshot with an unreadable skill is still indexed only once", async (t)
 
 test("install follows a teammate's update and removal, and update never goes back", async (t) => {
   const user = new User(t);
-  const { url, file } = teamRepository(user);
+  const { url, file } = await teamRepository(user);
   await user.ok("library", "add", url);
   await user.ok("pull", "kiln", "loom");
   const other = teammate(t, user);
@@ -286,4 +271,60 @@ test("a clone finds a source inside the project, and says what it cannot know", 
   edit(other, KILN, "one", "mine");
   edit(other, "kiln/SKILL.md", "eight", "theirs");
   assert.match((await other.text("diff")).stdout, /not on this machine[\s\S]*\+mine[\s\S]*-theirs/);
+});
+
+test("a stale folder never takes a skill back, however new its files look", async (t) => {
+  const [user, other] = [new User(t), new User(t)];
+  const version = (who, n) => who.skill("kiln", `Fires pots, in version ${n}.`);
+  const update = async (...flags) => (await other.hub("update", ...flags)).json.skills[0].status;
+  version(user, 2);
+  await user.ok("pull", "kiln");
+  other.write(MANIFEST, user.read(MANIFEST));
+  version(other, 1);
+  assert.match((await other.fails("pull", "kiln")).message, /may be older/);
+  cpSync(user.path(".pi"), other.path(".pi"), { recursive: true });
+  assert.equal(await update(), "libraryBehind");
+  assert.match((await other.hub("pull", "kiln")).stderr, /may be older/);
+  assert.deepEqual(other.files(), user.files());
+
+  for (const [n, status] of [
+    [2, "unchanged"],
+    [3, "updated"],
+    [2, "libraryBehind"],
+  ]) {
+    version(other, n);
+    assert.equal(await update(), status);
+  }
+  assert.equal(await update("--allow-older"), "updated");
+});
+
+test("a library that follows an older tag does not take a skill back", async (t) => {
+  const user = new User(t);
+  const { url, file } = await teamRepository(user);
+  user.git("~/team", "tag", "v1");
+  edit(user, file, "pots", "tiles");
+  user.commit("~/team");
+  await user.ok("library", "add", url);
+  await user.ok("pull", "kiln");
+  const other = teammate(t, user);
+  await other.ok("library", "add", `${url}#v1`);
+  await other.ok("install");
+  assert.equal((await other.hub("update")).json.skills[0].status, "libraryBehind");
+});
+
+test("a repository on this machine is pinned by its name, and a teammate's clone serves its revision", async (t) => {
+  const user = new User(t);
+  const { file } = await teamRepository(user);
+  await user.ok("library", "add", `file://${user.path("~/team")}`);
+  await user.ok("pull", "kiln");
+  assert.equal(user.manifest().skills[0].source, "repository:team");
+  edit(user, file, "pots", "tiles");
+  user.commit("~/team");
+
+  const other = teammate(t, user);
+  assert.match((await other.fails("install", "--yes")).hint, /library add/);
+  other.git(".", "clone", "--quiet", "--bare", user.path("~/team"), other.path("~/我的 库/team"));
+  await other.ok("library", "add", "~/我的 库/team");
+  await other.ok("install");
+  assert.deepEqual(other.files(), user.files());
 });

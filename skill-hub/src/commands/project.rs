@@ -9,7 +9,7 @@ use skill_hub::project::diff::Differences;
 use skill_hub::project::install::Restored;
 use skill_hub::project::list::Installed;
 use skill_hub::project::remove::Removed;
-use skill_hub::project::update::Updated;
+use skill_hub::project::update::{Leave, Updated};
 
 /// Copy skills into this project, all of them or none
 #[derive(Debug, Args)]
@@ -17,7 +17,7 @@ pub struct Pull {
     /// Names as `search` shows them, or paths of a library's skills
     #[arg(required = true, value_name = "NAME")]
     names: Vec<String>,
-    /// Replace a skill that was edited or made by hand
+    /// Replace a skill that was edited or made by hand, or whose pin may be newer than your library
     #[arg(long)]
     force: bool,
 }
@@ -109,11 +109,15 @@ pub struct Update {
     /// Where both sides changed the same lines, keep your file and update the others
     #[arg(long)]
     keep_mine: bool,
+    /// Take the library's version even if it may be older than the pin
+    #[arg(long)]
+    allow_older: bool,
 }
 
 impl Update {
     pub fn run(&self, hub: &Hub, ui: &Ui) -> Result<Answer> {
-        let updated = hub.update(&self.names, self.keep_mine)?;
+        let updated =
+            hub.update(&self.names, Leave { keep_mine: self.keep_mine, allow_older: self.allow_older })?;
         ui.report(&updated, Updated::render)?;
         Ok(updated.is_complete().into())
     }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use reqwest::StatusCode;
 use reqwest::blocking::Client;
-use reqwest::{StatusCode, header};
 use serde::Deserialize;
 use shared::{Places, Problem, files, http, text};
 
@@ -23,7 +23,7 @@ pub struct Endpoint<'a> {
 pub enum Failure {
     /// The endpoint refused this input; fewer or shorter texts may do.
     Refused(String),
-    /// It is overloaded, and may have said how long to wait.
+    /// It is overloaded or the connection broke. It may have said how long to wait.
     Busy(String, Option<Duration>),
     Other(String),
 }
@@ -56,13 +56,25 @@ impl<'a> Endpoint<'a> {
         let request = self.key.iter().fold(request, |request, key| request.bearer_auth(key.trim()));
         let response = request.send().map_err(|error| match error {
             error if error.is_timeout() => Failure::Other(format!("no answer in {deadline:.1?}")),
-            error => Failure::Other(anyhow::Error::from(error.without_url()).root_cause().to_string()),
+            error => {
+                let is_down = error.is_connect() || error.is_builder();
+                let why = anyhow::Error::from(error.without_url()).root_cause().to_string();
+                if is_down { Failure::Other(why) } else { Failure::Busy(why, None) }
+            }
         })?;
         let status = response.status();
-        let wait =
-            response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-        let bytes = files::read_limited(response, REPLY_LIMIT, "the reply")
-            .map_err(|error| Failure::Other(error.to_string()))?;
+        let seconds = |name: &str, scale: f64| {
+            let number: f64 = response.headers().get(name)?.to_str().ok()?.parse().ok()?;
+            Duration::try_from_secs_f64(number / scale).ok()
+        };
+        let wait = seconds("retry-after-ms", 1000.0).or_else(|| seconds("retry-after", 1.0));
+        let bytes = files::read_limited(response, REPLY_LIMIT, "the reply").map_err(|error| {
+            if error.is::<Problem>() {
+                Failure::Other(error.to_string())
+            } else {
+                Failure::Busy("the reply was cut off".into(), None)
+            }
+        })?;
         if !status.is_success() {
             // Some providers repeat the key that they reject.
             let said = self
@@ -76,9 +88,9 @@ impl<'a> Endpoint<'a> {
                 | StatusCode::UNPROCESSABLE_ENTITY => Failure::Refused(why),
                 // llama.cpp reports an input longer than its batch as a server error.
                 _ if status.is_server_error() && said.contains("too large") => Failure::Refused(why),
-                _ if status == StatusCode::TOO_MANY_REQUESTS || status.is_server_error() => {
-                    Failure::Busy(why, wait.map(Duration::from_secs))
-                }
+                // OpenAI answers an empty account with 429 too, and waiting does not fill it.
+                _ if said.contains("insufficient_quota") => Failure::Other(why),
+                _ if matches!(status.as_u16(), 408 | 409 | 429 | 500..) => Failure::Busy(why, wait),
                 _ => Failure::Other(why),
             });
         }

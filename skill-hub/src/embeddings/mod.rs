@@ -67,7 +67,7 @@ pub fn coverage(hub: &Hub, catalog: &Catalog) -> Option<Coverage> {
 /// Embeds every skill that has no vector, however long that takes.
 pub fn complete(hub: &Hub, catalog: &Catalog) -> Result<()> {
     let Some(settings) = &hub.settings.embeddings else { return Ok(()) };
-    Job::new(hub, settings, None)?.similarities(catalog, "skill", BATCH_DEADLINE).map(drop)
+    Job::new(hub, settings, None)?.similarities(catalog, "skill", (BATCH_DEADLINE, RETRIES)).map(drop)
 }
 
 /// The cosine between `query` and each live document, by document number. Skills without a vector
@@ -82,9 +82,12 @@ pub fn similarities(
     Job::new(hub, settings, (!patient).then(|| Instant::now() + SEARCH_BUDGET))?.similarities(
         catalog,
         query,
-        settings.timeout,
+        (settings.timeout, 0),
     )
 }
+
+/// How long one request may take, and how often it is tried again.
+type Patience = (Duration, u32);
 
 struct Job<'a> {
     hub: &'a Hub<'a>,
@@ -99,8 +102,8 @@ impl<'a> Job<'a> {
         Ok(Self { hub, settings, endpoint: Endpoint::new(settings, hub.places)?, until, batch: BATCH })
     }
 
-    fn similarities(&mut self, catalog: &Catalog, query: &str, deadline: Duration) -> Result<Vec<f32>> {
-        let query = self.request(&[text::head(query, TEXT_LIMIT)], deadline, 0)?.remove(0);
+    fn similarities(&mut self, catalog: &Catalog, query: &str, patience: Patience) -> Result<Vec<f32>> {
+        let query = self.request(&[text::head(query, TEXT_LIMIT)], patience)?.remove(0);
         let file = VectorFile::new(&dir(self.hub, self.settings), query.dimensions());
         let mut cosines =
             HashMap::with_capacity_and_hasher(catalog.index.count(), foldhash::fast::RandomState::default());
@@ -125,14 +128,11 @@ impl<'a> Job<'a> {
                 return Err(problem.hint("`skill-hub reindex` finishes that, or later searches will").into());
             }
             let batch = &missing[done..missing.len().min(done + self.batch)];
-            let texts = batch
-                .iter()
-                .map(|&(_, doc)| Ok(text_of(&catalog.get(doc)?.record)))
-                .collect::<Result<Vec<_>>>()?;
-            let (deadline, retries) =
+            let texts =
+                batch.iter().map(|&(_, doc)| Ok(text_of(&catalog.read(doc)?))).collect::<Result<Vec<_>>>()?;
+            let patience =
                 if self.until.is_some() { (self.settings.timeout * 2, 0) } else { (BATCH_DEADLINE, RETRIES) };
-            let vectors =
-                self.request(&texts.iter().map(String::as_str).collect::<Vec<_>>(), deadline, retries)?;
+            let vectors = self.request(&texts.iter().map(String::as_str).collect::<Vec<_>>(), patience)?;
             if vectors.iter().any(|vector| vector.dimensions() != query.dimensions()) {
                 return Err(self
                     .endpoint
@@ -160,7 +160,7 @@ impl<'a> Job<'a> {
     }
 
     /// Vectors for the first of `texts`, at least one: an endpoint's limits are learnt from its refusals.
-    fn request(&mut self, texts: &[&str], deadline: Duration, retries: u32) -> Result<Vec<Vector>, Problem> {
+    fn request(&mut self, texts: &[&str], (deadline, retries): Patience) -> Result<Vec<Vector>, Problem> {
         let (mut texts, mut attempt) = (texts.to_vec(), 0);
         let mut was_too_long = false;
         loop {

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 use shared::Observer;
 use shared::files::{self, Care};
@@ -18,14 +18,15 @@ use shared::search::store::{self, Store};
 use shared::search::{Builder, Segment};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::record;
 use super::tree::{self, Folder, Slot, Sweep};
+use super::{checklist, record};
 use crate::library::Library;
 
 /// Raised whenever the same library would be indexed differently.
-const FORMAT: u32 = 2;
+const FORMAT: u32 = 3;
 const SUMMARY: usize = 0;
 const TREE: usize = 1;
+const CHECKLIST: usize = 2;
 /// A segment with fewer live skills is folded into the next one that is written.
 const SMALL_SEGMENT: usize = 256;
 /// Memory for all builders together.
@@ -80,9 +81,14 @@ impl<'a> Cache<'a> {
             return Ok(assemble(summary, open));
         }
 
+        let changed = section(CHECKLIST).and_then(|list| checklist::changed(&list, &self.library.root));
+        if let Some(summary) = whole.take_if(|_| changed.as_ref().is_some_and(HashSet::is_empty)) {
+            return Ok(assemble(summary, open));
+        }
+
         let bytes = section(TREE).unwrap_or_default();
         let old: Vec<Folder> = postcard::from_bytes(&bytes).unwrap_or_default();
-        let mut tree = Sweep { root: &self.library.root, old: &old, observer: self.observer }.run();
+        let mut tree = Sweep { root: &self.library.root, old: &old, changed, observer: self.observer }.run();
         if let Some(summary) = whole.filter(|_| tree == old) {
             return Ok(assemble(summary, open));
         }
@@ -186,7 +192,8 @@ impl<'a> Cache<'a> {
 
     /// Writes the catalog and deletes what it does not name. A failure only costs the next search time.
     fn save(&self, summary: &Summary, tree: &[Folder]) -> Result<()> {
-        let bytes = store::pack(self.tag, &[&postcard::to_allocvec(summary)?, &postcard::to_allocvec(tree)?]);
+        let sections = [postcard::to_allocvec(summary)?, postcard::to_allocvec(tree)?, checklist::of(tree)?];
+        let bytes = store::pack(self.tag, &sections.each_ref().map(Vec::as_slice));
         if files::write_atomic(&self.dir.join("catalog"), &bytes, Care::Disposable).is_ok() {
             let mut keep: Vec<PathBuf> =
                 summary.segments.iter().map(|&(id, _)| self.segment_file(id).0).collect();

@@ -1,11 +1,16 @@
 //! The libraries as one searchable catalog, which is never stale.
 
 mod cache;
+mod checklist;
 mod record;
 mod stamp;
 mod tree;
+mod variant;
 
+use std::cell::RefCell;
+use std::collections::hash_map::Entry;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use anyhow::Result;
 use shared::search::{Damaged, Index};
@@ -14,10 +19,12 @@ use shared::{Observer, Problem, text};
 use self::cache::Cache;
 pub(crate) use self::cache::dir_of as cache_dir_of;
 pub use self::record::Record;
+pub use self::variant::Variant;
 use crate::Hub;
 use crate::library::Library;
 use crate::skill::{self, Skill};
 
+#[derive(Default)]
 pub struct Catalog {
     pub index: Index,
     pub libraries: Vec<Library>,
@@ -25,12 +32,14 @@ pub struct Catalog {
     ends: Vec<u32>,
     /// Skill files without a description.
     pub skipped: usize,
+    /// Each stage of a search asks for the same few records.
+    records: RefCell<foldhash::HashMap<u32, Rc<Record>>>,
 }
 
 /// A skill in a library.
 #[derive(Debug, Clone)]
 pub struct Found<'a> {
-    pub record: Record,
+    pub record: Rc<Record>,
     pub library: &'a Library,
     pub fingerprint: u64,
 }
@@ -46,28 +55,15 @@ impl Found<'_> {
         self.record.file.rsplit_once('/').map_or("", |(folder, _)| folder)
     }
 
-    /// Those of `namesakes` that differ from this skill, each once.
-    pub fn variants_among<'n, 'c>(
-        &self,
-        namesakes: &'n [Found<'c>],
-    ) -> impl Iterator<Item = &'n Found<'c>> + use<'n, 'c> {
-        let mut seen = foldhash::HashSet::from_iter([self.fingerprint]);
-        namesakes.iter().filter(move |other| seen.insert(other.fingerprint))
-    }
-
-    /// What tells this skill from others of its name.
+    /// What tells its skill file from others of its name.
     pub fn id(&self) -> String {
-        format!("{:06x}", self.fingerprint >> 40)
-    }
-
-    pub fn variant_id(&self) -> String {
-        format!("{}@{}", self.record.name, self.id())
+        variant::short(self.fingerprint)
     }
 }
 
 /// Every skill file in a library, usable or not.
-pub(crate) fn skill_files(library: &Library) -> Vec<PathBuf> {
-    let tree = tree::Sweep { root: &library.root, old: &[], observer: &shared::observer::Silent }.run();
+pub(crate) fn skill_files(library: &Library, observer: &dyn Observer) -> Vec<PathBuf> {
+    let tree = tree::Sweep { root: &library.root, old: &[], changed: None, observer }.run();
     let with_skill = (0..tree.len()).filter(|&at| tree[at].skill.is_some());
     with_skill.map(|at| library.root.join(tree::skill_path(&tree, at))).collect()
 }
@@ -106,8 +102,7 @@ impl Catalog {
         rebuild: bool,
         observer: &dyn Observer,
     ) -> Result<Self> {
-        let mut catalog =
-            Self { index: Index::default(), libraries: libraries.to_vec(), ends: Vec::new(), skipped: 0 };
+        let mut catalog = Self { libraries: libraries.to_vec(), ..Self::default() };
         for library in libraries {
             let fresh = Cache::new(cache, library, observer).refresh(rebuild)?;
             for (segment, removed) in fresh.segments {
@@ -127,8 +122,16 @@ impl Catalog {
         self.ends.partition_point(|&end| end <= doc)
     }
 
+    /// A record that is needed once, among many.
+    pub fn read(&self, doc: u32) -> Result<Record> {
+        Ok(Record::decode(&self.index.record(doc)?)?)
+    }
+
     pub fn get(&self, doc: u32) -> Result<Found<'_>> {
-        let record = Record::decode(&self.index.record(doc)?)?;
+        let record = match self.records.borrow_mut().entry(doc) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(slot) => slot.insert(self.read(doc)?.into()).clone(),
+        };
         Ok(Found {
             record,
             library: &self.libraries[self.library_of(doc)],
@@ -148,9 +151,9 @@ impl Catalog {
         Ok(self.index.postings(record::name_label(name))?.iter().map(|posting| posting.doc).collect())
     }
 
-    /// The exact copies of `doc`, whose name is `name`, itself among them.
-    pub fn copies(&self, doc: u32, name: &str) -> Result<Vec<u32>> {
-        let mut docs = self.docs_named(name)?;
+    /// The documents with the same skill file as `doc`, itself among them.
+    pub fn copies(&self, doc: u32) -> Result<Vec<u32>> {
+        let mut docs = self.docs_named(&self.get(doc)?.record.name)?;
         docs.retain(|&other| self.fingerprint(other) == self.fingerprint(doc));
         Ok(docs)
     }
@@ -167,24 +170,27 @@ impl Catalog {
         Ok(found.into_iter().map(|(_, skill)| skill).collect())
     }
 
-    /// The skills, copies included, that `wanted` can mean: a name, `name@id`, or the path of a
-    /// skill's file or folder. Never empty.
-    pub fn resolve(&self, wanted: &str, hub: &Hub) -> Result<Vec<Found<'_>>> {
+    /// The skills of a name, in any letter case and in order of precedence.
+    pub fn named(&self, name: &str) -> Result<Vec<Found<'_>>> {
+        self.ranked(self.docs_named(name)?)
+    }
+
+    /// The skills that `wanted` can mean: a name, `name@id`, or the path of a skill's file or folder. Never empty.
+    pub fn resolve(&self, wanted: &str, hub: &Hub) -> Result<Vec<Variant<'_>>> {
         let wanted = wanted.trim();
-        let mut found = self.ranked(self.docs_named(wanted)?)?;
-        found.sort_by_key(|skill| skill.record.name != wanted);
+        let mut found = Variant::among(self.named(wanted)?);
+        found.sort_by_key(|variant| variant.first().record.name != wanted);
         if let Some((name, _)) = wanted.rsplit_once('@').filter(|_| found.is_empty()) {
-            found = self.ranked(self.docs_named(name)?)?;
-            found.retain(|skill| skill.variant_id().to_lowercase() == wanted.to_lowercase());
+            found = Variant::among(self.named(name)?);
+            found.retain(|variant| variant.id().to_lowercase() == wanted.to_lowercase());
         }
         if found.is_empty() && wanted.contains(['/', '\\']) {
-            found = self.at_path(&hub.places.resolve(wanted))?;
+            found = Variant::among(self.at_path(&hub.places.resolve(wanted))?);
         }
         if !found.is_empty() {
             return Ok(found);
         }
-        let names =
-            self.index.docs().map(|doc| Ok(self.get(doc)?.record.name)).collect::<Result<Vec<_>>>()?;
+        let names = self.index.docs().map(|doc| Ok(self.read(doc)?.name)).collect::<Result<Vec<_>>>()?;
         let near = text::nearest(
             wanted.rsplit_once('@').map_or(wanted, |(name, _)| name),
             names.iter().map(String::as_str),
@@ -215,7 +221,7 @@ impl Catalog {
             .unwrap_or_default();
         let text = skill::text(&bytes);
         let Ok(Skill { name, .. }) = Skill::parse(&text, &file) else { return Ok(Vec::new()) };
-        let mut found = self.ranked(self.docs_named(&name)?)?;
+        let mut found = self.named(&name)?;
         found.retain(|skill| skill.path() == file);
         Ok(found)
     }

@@ -10,6 +10,8 @@ pub use self::platform::Parent;
 /// The stamp of something that changed too recently to trust: a second change within the same tick
 /// of the file system's clock would leave the same times. It is read again on the next search.
 pub const UNSETTLED: u64 = 0;
+/// The stamp of a path that leads nowhere. Real stamps are odd.
+pub const ABSENT: u64 = 2;
 
 pub struct Status {
     pub stamp: u64,
@@ -60,8 +62,10 @@ mod platform {
             let s = rustix::fs::statat(&self.0, relative, AtFlags::empty())?;
             let times =
                 [s.st_mtime as u64, s.st_mtime_nsec as u64, s.st_ctime as u64, s.st_ctime_nsec as u64];
-            let facts = [times[0], times[1], times[2], times[3], s.st_size as u64, s.st_ino as u64];
             let kind = FileType::from_raw_mode(s.st_mode);
+            // A device can get another number at each mount. That costs a folder its identity, but no file a reading.
+            let size_or_device = if kind == FileType::Directory { s.st_dev as u64 } else { s.st_size as u64 };
+            let facts = [times[0], times[1], times[2], times[3], size_or_device, s.st_ino as u64];
             Ok(Status {
                 stamp: stamp(&facts, Duration::new(times[2], times[3] as u32), now),
                 identity: xxh3_64(bytemuck::cast_slice(&[s.st_dev as u64, s.st_ino as u64])),

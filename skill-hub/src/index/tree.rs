@@ -7,7 +7,7 @@
 use std::borrow::Cow;
 use std::io;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
@@ -15,23 +15,24 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use shared::Observer;
 
-use super::stamp::{self, Parent, Status, UNSETTLED};
+use super::stamp::{self, ABSENT, Parent, UNSETTLED};
 use crate::library::{MAX_DEPTH, SKIPPED_FOLDERS};
 use crate::skill;
 
-/// Siblings that one thread looks at through one open parent.
-const BATCH: usize = 256;
+/// Starting threads costs more than listing fewer folders does.
+const MANY: usize = 128;
 
 /// A folder, or a link that may become one. A tree is a list of them, level by level.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Folder<'a> {
     #[serde(borrow)]
-    name: Cow<'a, str>,
+    pub name: Cow<'a, str>,
     parent: u32,
-    stamp: u64,
+    pub stamp: u64,
+    identity: Option<u64>,
     /// Another path reached the same folder first, so nothing is listed under this one.
     is_alias: bool,
-    children: Range<u32>,
+    pub children: Range<u32>,
     #[serde(borrow)]
     pub skill: Option<SkillFile<'a>>,
 }
@@ -39,8 +40,8 @@ pub struct Folder<'a> {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct SkillFile<'a> {
     #[serde(borrow)]
-    name: Cow<'a, str>,
-    stamp: u64,
+    pub name: Cow<'a, str>,
+    pub stamp: u64,
     pub slot: Slot,
 }
 
@@ -74,192 +75,149 @@ struct Look<'a> {
     stamp: u64,
     identity: Option<u64>,
     skill: Option<SkillFile<'a>>,
-    /// Its subfolders, unless they are as remembered.
-    listed: Option<Vec<String>>,
+    /// Its subfolders, each with its position in the old tree.
+    children: Vec<(Cow<'a, str>, Option<u32>)>,
 }
 
 pub struct Sweep<'a, 'o> {
     pub root: &'o Path,
     pub old: &'o [Folder<'a>],
+    /// Where `old` may be out of date, if that is known.
+    pub changed: Option<HashSet<u32>>,
     pub observer: &'o dyn Observer,
 }
 
 impl<'a> Sweep<'a, '_> {
     /// The tree as it is now. Files that are unchanged keep their slots.
     pub fn run(&self) -> Vec<Folder<'a>> {
-        let now = stamp::now();
+        let (root, now) = (Parent::open(self.root), stamp::now());
         let mut tree = Vec::with_capacity(self.old.len());
         tree.push(Folder { name: ".".into(), ..Folder::default() });
-        // For each folder of the new tree, its entry in the old one.
-        let mut was = vec![self.old.first()];
-        let mut seen =
-            HashSet::with_capacity_and_hasher(self.old.len(), foldhash::fast::RandomState::default());
+        // For each folder of the new tree, its position in the old one.
+        let mut was = vec![self.old.first().map(|_| 0)];
+        let mut seen = HashSet::default();
         let mut level = 0..1;
         for depth in 0..=MAX_DEPTH {
-            let looks = self.look_at_level(&tree, &was, level.clone(), now);
-            for (at, mut look) in level.clone().zip(looks.into_iter().flatten()) {
-                let is_alias = look.identity.is_some_and(|identity| !seen.insert(identity));
-                if !is_alias && was[at].is_some_and(|old| old.is_alias) {
-                    look = self.look_at_batch(&tree, &[None], at..at + 1, now).remove(0);
-                }
+            let stale: Vec<usize> = level.clone().filter(|&at| self.trusted(was[at]).is_none()).collect();
+            let look = |&at: &usize| {
+                let (path, old) = (folder_path(&tree, at), was[at].map(|old| &self.old[old as usize]));
+                let root = root.as_ref().map_err(|error| io::Error::from(error.kind()));
+                root.and_then(|root| self.look(root, &path, old, now))
+                    .unwrap_or_else(|error| self.unreadable(&path, &error))
+            };
+            let looks: Vec<Look> = if stale.len() < MANY {
+                stale.iter().map(look).collect()
+            } else {
+                stale.par_iter().map(look).collect()
+            };
+            let mut looks = looks.into_iter();
+            for at in level.clone() {
+                let look = self.trusted(was[at]).map(|old| self.recall(old)).or_else(|| looks.next());
+                let Look { stamp, identity, skill, children } = look.expect("a look at each stale folder");
+                let is_alias = identity.is_some_and(|identity| !seen.insert(identity));
                 let first = tree.len() as u32;
-                if !is_alias && depth < MAX_DEPTH {
-                    let known = was[at].map_or(&[][..], |old| {
-                        &self.old[old.children.start as usize..old.children.end as usize]
-                    });
-                    for (name, old) in children(known, look.listed) {
-                        tree.push(Folder { name, parent: at as u32, ..Folder::default() });
-                        was.push(old);
-                    }
+                if depth == MAX_DEPTH && !children.is_empty() {
+                    let why = format_args!("it is more than {MAX_DEPTH} folders deep");
+                    self.skip(&(folder_path(&tree, at) + &children[0].0), why);
                 }
-                let children = first..tree.len() as u32;
-                let folder = &mut tree[at];
-                (folder.stamp, folder.is_alias, folder.children) = (look.stamp, is_alias, children);
-                folder.skill = look.skill.filter(|_| !is_alias);
+                for (name, old) in children.into_iter().filter(|_| !is_alias && depth < MAX_DEPTH) {
+                    tree.push(Folder { name, parent: at as u32, ..Folder::default() });
+                    was.push(old);
+                }
+                let (children, skill) = (first..tree.len() as u32, skill.filter(|_| !is_alias));
+                tree[at] =
+                    Folder { stamp, identity, is_alias, children, skill, ..std::mem::take(&mut tree[at]) };
             }
             level = level.end..tree.len();
         }
         tree
     }
 
-    fn look_at_level(
-        &self,
-        tree: &[Folder],
-        was: &[Option<&Folder<'a>>],
-        level: Range<usize>,
-        now: Duration,
-    ) -> Vec<Vec<Look<'a>>> {
-        let mut start = level.start;
-        let batches = tree[level.clone()]
-            .chunk_by(|a, b| a.parent == b.parent)
-            .flat_map(|siblings| siblings.chunks(BATCH));
-        let batches: Vec<Range<usize>> = batches
-            .map(|batch| {
-                start += batch.len();
-                start - batch.len()..start
-            })
-            .collect();
-        let look = |batch: Range<usize>| self.look_at_batch(tree, &was[batch.clone()], batch, now);
-        // Starting threads costs more than a small level does.
-        if level.len() < BATCH {
-            batches.into_iter().map(look).collect()
-        } else {
-            batches.into_par_iter().map(look).collect()
+    /// An old folder that needs no look. An alias does, since it may now be the only way in.
+    fn trusted(&self, old: Option<u32>) -> Option<&Folder<'a>> {
+        let old = old.filter(|old| self.changed.as_ref().is_some_and(|changed| !changed.contains(old)))?;
+        Some(&self.old[old as usize]).filter(|old| !old.is_alias)
+    }
+
+    fn recall(&self, old: &Folder<'a>) -> Look<'a> {
+        let children = old.children.clone().map(|at| (self.old[at as usize].name.clone(), Some(at)));
+        Look {
+            stamp: old.stamp,
+            identity: old.identity,
+            skill: old.skill.clone(),
+            children: children.collect(),
         }
     }
 
-    fn look_at_batch(
-        &self,
-        tree: &[Folder],
-        was: &[Option<&Folder<'a>>],
-        batch: Range<usize>,
-        now: Duration,
-    ) -> Vec<Look<'a>> {
-        let path = self.root.join(folder_path(tree, tree[batch.start].parent as usize));
-        let parent = Parent::open(&path);
-        let look = |(folder, old): (&Folder, Option<&Folder<'a>>)| {
-            let looked = match &parent {
-                Ok(parent) => Place { parent, path: &path, name: &folder.name, now }.look(old, self.observer),
-                Err(error) => Err(error.kind().into()),
-            };
-            looked.unwrap_or_else(|error| {
-                let place = path.join(&*folder.name);
-                if error.kind() != io::ErrorKind::NotFound && (place.is_dir() || !place.is_symlink()) {
-                    self.observer.warn(&format!("skipped {}: {error}", place.display()));
-                }
-                Look { listed: Some(Vec::new()), ..Look::default() }
-            })
-        };
-        tree[batch].iter().zip(was.iter().copied()).map(look).collect()
-    }
-}
-
-/// A folder's subfolders, each with its old entry.
-fn children<'a, 'o>(
-    known: &'o [Folder<'a>],
-    listed: Option<Vec<String>>,
-) -> Vec<(Cow<'a, str>, Option<&'o Folder<'a>>)> {
-    let Some(names) = listed else { return known.iter().map(|old| (old.name.clone(), Some(old))).collect() };
-    let known: HashMap<&str, &Folder> = known.iter().map(|old| (&*old.name, old)).collect();
-    names
-        .into_iter()
-        .map(|name| {
-            let old = known.get(&*name).copied();
-            (name.into(), old)
-        })
-        .collect()
-}
-
-/// One folder about to be looked at: `name` in the open `parent`, which is at `path`.
-struct Place<'p> {
-    parent: &'p Parent,
-    path: &'p Path,
-    name: &'p str,
-    now: Duration,
-}
-
-impl Place<'_> {
-    fn look<'a>(&self, old: Option<&Folder<'a>>, observer: &dyn Observer) -> io::Result<Look<'a>> {
-        let status = self.parent.status(self.name, self.now)?;
+    fn look(&self, root: &Parent, path: &str, old: Option<&Folder>, now: Duration) -> io::Result<Look<'a>> {
+        let status = root.status(path.strip_suffix('/').unwrap_or("."), now)?;
         if !status.is_dir {
-            return Err(io::ErrorKind::NotFound.into());
+            return Ok(Look { stamp: status.stamp, ..Look::default() });
         }
-        let old_file = old.and_then(|old| old.skill.as_ref());
-        let (listed, file_name) =
-            if old.is_some_and(|old| old.stamp == status.stamp && old.stamp != UNSETTLED) {
-                (None, old_file.map(|file| file.name.clone()))
-            } else {
-                let (folders, file_name) = list(&self.path.join(self.name), observer)?;
-                (Some(folders), file_name.map(Cow::Owned))
-            };
-        let skill = file_name.map(|name| {
-            let relative = [self.name, "/", &name].concat();
-            let old = old_file.filter(|old| old.name == name);
-            let found = self.parent.status(&relative, self.now);
-            let (stamp, slot) = found
-                .and_then(|file| slot(&file, old, || self.path.join(&relative)))
-                .unwrap_or_else(|error| {
-                    observer.warn(&format!("skipped {}: {error}", self.path.join(&relative).display()));
-                    (UNSETTLED, Slot::Failed)
-                });
-            SkillFile { name, stamp, slot }
+        let entries = self.root.join(path).read_dir()?.collect::<io::Result<Vec<_>>>()?;
+        let file = skill::file_among(&entries);
+        let known = old.into_iter().flat_map(|old| old.children.clone());
+        let known: HashMap<&str, u32> = known.map(|at| (&*self.old[at as usize].name, at)).collect();
+        let mut children = Vec::new();
+        for entry in entries {
+            let kind = entry.file_type()?;
+            match entry.file_name().into_string() {
+                Ok(name) if SKIPPED_FOLDERS.contains(&&*name) || Some(&name) == file.as_ref() => {}
+                Ok(name) if kind.is_dir() || kind.is_symlink() => {
+                    let old = known.get(&*name).copied();
+                    children.push((name.into(), old));
+                }
+                Err(name) if kind.is_dir() => {
+                    self.skip(&format!("{path}{}", name.display()), "the name is not UTF-8");
+                }
+                _ => {}
+            }
+        }
+        children.sort_unstable();
+        let skill = file.map(|name| {
+            let old = old.and_then(|old| old.skill.as_ref()).filter(|old| old.name == name);
+            let path = [path, &name].concat();
+            let (stamp, slot) = self.look_at_file(root, &path, old, now).unwrap_or_else(|error| {
+                self.skip(&path, error);
+                (UNSETTLED, Slot::Failed)
+            });
+            SkillFile { name: name.into(), stamp, slot }
         });
-        Ok(Look { stamp: status.stamp, identity: Some(status.identity), skill, listed })
+        Ok(Look { stamp: status.stamp, identity: Some(status.identity), skill, children })
     }
-}
 
-fn slot(file: &Status, old: Option<&SkillFile>, path: impl Fn() -> PathBuf) -> io::Result<(u64, Slot)> {
-    if !file.is_file || file.size > skill::FILE_LIMIT {
-        return Err(io::Error::other("not a file of at most 4 MiB"));
-    }
-    let slot = match old {
-        Some(old) if old.slot == Slot::Failed => std::fs::File::open(path()).map(|_| Slot::Unread)?,
-        Some(old) if old.stamp == file.stamp && old.stamp != UNSETTLED => old.slot,
-        _ => Slot::Unread,
-    };
-    Ok((file.stamp, slot))
-}
-
-/// A folder's subfolders and links in name order, and the name of its skill file.
-fn list(path: &Path, observer: &dyn Observer) -> io::Result<(Vec<String>, Option<String>)> {
-    let (mut folders, mut file) = (Vec::new(), None::<String>);
-    for entry in std::fs::read_dir(path)? {
-        let entry = entry?;
-        let kind = entry.file_type()?;
-        match entry.file_name().into_string() {
-            // Capitals sort first, so the exact name wins.
-            Ok(name) if !kind.is_dir() && name.eq_ignore_ascii_case(skill::FILE_NAME) => {
-                file = file.into_iter().chain([name]).min();
-            }
-            Ok(name) if (kind.is_dir() || kind.is_symlink()) && !SKIPPED_FOLDERS.contains(&&*name) => {
-                folders.push(name);
-            }
-            Err(_) if kind.is_dir() => {
-                observer.warn(&format!("skipped {}: the name is not UTF-8", entry.path().display()));
-            }
-            _ => {}
+    fn look_at_file(
+        &self,
+        root: &Parent,
+        path: &str,
+        old: Option<&SkillFile>,
+        now: Duration,
+    ) -> io::Result<(u64, Slot)> {
+        let file = root.status(path, now)?;
+        if !file.is_file || file.size > skill::FILE_LIMIT {
+            return Err(io::Error::other("not a file of at most 4 MiB"));
         }
+        let slot = match old {
+            Some(old) if old.slot == Slot::Failed => {
+                std::fs::File::open(self.root.join(path)).map(|_| Slot::Unread)?
+            }
+            Some(old) if old.stamp == file.stamp && old.stamp != UNSETTLED => old.slot,
+            _ => Slot::Unread,
+        };
+        Ok((file.stamp, slot))
     }
-    folders.sort_unstable();
-    Ok((folders, file))
+
+    /// A link that leads nowhere is not worth a word. Anything else is, and is tried again each time.
+    fn unreadable(&self, path: &str, error: &io::Error) -> Look<'a> {
+        let place = self.root.join(path.trim_end_matches('/'));
+        if error.kind() == io::ErrorKind::NotFound || (place.is_symlink() && !place.is_dir()) {
+            return Look { stamp: ABSENT, ..Look::default() };
+        }
+        self.skip(path, error);
+        Look::default()
+    }
+
+    fn skip(&self, path: &str, why: impl std::fmt::Display) {
+        self.observer.warn(&format!("skipped {}: {why}", self.root.join(path).display()));
+    }
 }

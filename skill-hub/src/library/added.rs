@@ -41,7 +41,7 @@ pub struct Added {
 
 impl Added {
     pub fn library(&self, hub: &Hub) -> Library {
-        let Request { source, subfolder, .. } = self.request.clone();
+        let Request { source, reference, subfolder } = self.request.clone();
         match source {
             Source::Folder(path) => Library::folder(path),
             source => Library {
@@ -52,6 +52,7 @@ impl Added {
                     .collect(),
                 pin: Some(Pin {
                     source,
+                    reference,
                     fetched_at: self.fetched_at.clone(),
                     revision: self.revision.clone().unwrap_or_default(),
                     subfolder,
@@ -116,7 +117,7 @@ impl<'a> Registry<'a> {
             return Ok(false);
         };
         if !subfolder.is_empty() && !Root::new(snapshot.files()).join(subfolder)?.is_dir() {
-            return Err(Problem::new("noLibrary", format!("{} has no folder {subfolder}", source.public()))
+            return Err(Problem::new("noLibrary", format!("{} has no folder {subfolder}", source.shown()))
                 .hint("check the subfolder")
                 .into());
         }

@@ -1,5 +1,6 @@
 //! Copies a repository or a package into a folder, running nothing that it holds.
 
+use std::io::{self, Read};
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
@@ -11,9 +12,13 @@ use shared::{Problem, files};
 use tempfile::TempDir;
 
 use super::Source;
-use super::unpack::unpack;
+use super::unpack::{SIZE_LIMIT, unpack, unreadable};
 
 const LIMITS: Limits = Limits { deadline: Duration::from_mins(10), output: 1 << 20 };
+const WORK_PREFIX: &str = ".fetch";
+/// A package may unpack to this many times its size, or to `SMALL_PACKAGE`. Text shrinks about five times.
+const EXPANSION: u64 = 100;
+const SMALL_PACKAGE: u64 = 300 << 20;
 
 /// A source's files, in a folder that is deleted with this value.
 pub struct Snapshot {
@@ -31,8 +36,9 @@ impl Snapshot {
         parent: &Path,
     ) -> Result<Option<Self>> {
         fs::create_dir_all(parent)?;
+        clear_abandoned(parent);
         let mut snapshot = Self {
-            work: tempfile::Builder::new().prefix(".fetch").tempdir_in(parent)?,
+            work: tempfile::Builder::new().prefix(WORK_PREFIX).tempdir_in(parent)?,
             revision: String::new(),
         };
         let (work, files) = (snapshot.work.path(), snapshot.files());
@@ -54,6 +60,18 @@ impl Snapshot {
 
     pub fn files(&self) -> std::path::PathBuf {
         self.work.path().join("files")
+    }
+}
+
+/// Deletes what killed fetches left behind. No fetch that is still at work is a day old.
+fn clear_abandoned(parent: &Path) {
+    for entry in parent.read_dir().into_iter().flatten().flatten() {
+        let age = entry.metadata().ok().and_then(|found| found.modified().ok()?.elapsed().ok());
+        if entry.file_name().to_string_lossy().starts_with(WORK_PREFIX)
+            && age > Some(Duration::from_hours(24))
+        {
+            let _ = std::fs::remove_dir_all(entry.path());
+        }
     }
 }
 
@@ -112,7 +130,7 @@ fn export(commit: &str, work: &Path, into: &Path) -> Result<()> {
     // git is stopped when this function returns, or at the deadline.
     let (_running, returned) = std::sync::mpsc::channel::<()>();
     std::thread::spawn(move || drop((returned.recv_timeout(LIMITS.deadline), group)));
-    unpack(archive, 0, into).context("cannot unpack the repository")
+    unpack(archive, 0, SIZE_LIMIT, into).context("cannot unpack the repository")
 }
 
 /// Downloads with the user's own npm, so that their registry and login apply.
@@ -121,7 +139,7 @@ fn npm_pack(name: &str, version: Option<&str>, work: &Path) -> Result<std::path:
     // Anything else could be a git URL or a folder, whose scripts npm runs whatever it is told.
     let is_range = !version.starts_with('.')
         && version.bytes().all(|b| b.is_ascii_alphanumeric() || b".-+^~<>=*| ".contains(&b));
-    if !is_range || version.to_lowercase().contains(".t") {
+    if !is_range || [".tgz", ".tar"].iter().any(|end| version.to_lowercase().contains(end)) {
         return Err(bad_reference(version).into());
     }
     // Without this npm looks in the folders above for a project, and reads its `.npmrc`.
@@ -131,7 +149,13 @@ fn npm_pack(name: &str, version: Option<&str>, work: &Path) -> Result<std::path:
         "pack",
         "--ignore-scripts",
         "--loglevel=error",
-        "--prefer-online",
+        // With the user's cache, npm answers a failing registry with stale versions and no sign of it.
+        "--cache=cache",
+        "--update-notifier=false",
+        // The user's settings, or those of an npm script that runs us, could put the file or its name elsewhere.
+        "--json=false",
+        "--dry-run=false",
+        "--pack-destination=.",
         "--",
         &format!("{name}@{version}"),
     ]);
@@ -143,8 +167,18 @@ fn npm_pack(name: &str, version: Option<&str>, work: &Path) -> Result<std::path:
 
 /// Unpacks a package and gives its version.
 fn unpack_package(tarball: &Path, into: &Path) -> Result<String> {
-    let archive = flate2::read::MultiGzDecoder::new(fs::File::open(tarball)?);
-    unpack(archive, 1, into).with_context(|| format!("cannot unpack {}", tarball.display()))?;
+    let file = fs::File::open(tarball)?;
+    let limit = file.metadata()?.len().saturating_mul(EXPANSION).clamp(SMALL_PACKAGE, SIZE_LIMIT);
+    let mut archive = flate2::read::MultiGzDecoder::new(file);
+    let mut unpack_whole = || {
+        unpack(&mut archive, 1, limit, into)?;
+        // The checksum follows the last entry, and is the only sign of a damaged byte. Padding may follow it.
+        match io::copy(&mut (&mut archive).take(1 << 20), &mut io::sink()) {
+            Err(error) if error.to_string().contains("checksum") => Err(unreadable(error).into()),
+            _ => anyhow::Ok(()),
+        }
+    };
+    unpack_whole().with_context(|| format!("cannot unpack {}", tarball.display()))?;
     let manifest = files::read_text(&into.join("package.json"), 16 << 20)?.unwrap_or_default();
     let manifest: serde_json::Value = serde_json::from_str(&manifest).unwrap_or_default();
     Ok(manifest["version"].as_str().unwrap_or("0.0.0").into())

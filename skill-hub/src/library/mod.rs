@@ -31,6 +31,8 @@ pub struct Library {
 #[derive(Debug, Clone)]
 pub struct Pin {
     pub source: Source,
+    /// The branch, tag or range that is followed.
+    pub reference: Option<String>,
     /// A commit, or a package's version.
     pub revision: String,
     /// When the source was last asked for its newest revision.
@@ -49,7 +51,7 @@ impl Library {
     }
 
     pub fn label(&self, places: &Places) -> String {
-        self.pin.as_ref().map_or_else(|| places.show(&self.root), |pin| pin.source.public())
+        self.pin.as_ref().map_or_else(|| places.show(&self.root), |pin| pin.source.shown())
     }
 }
 

@@ -1,6 +1,6 @@
 //! Where a library comes from, as the user types it and as it is stored.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use shared::{Places, Problem, http};
@@ -59,8 +59,14 @@ fn is_git_url(text: &str) -> bool {
 impl Source {
     /// The source as a manifest names it: no credentials, and no folder but by its name.
     pub fn public(&self) -> String {
-        let file_name = |path: &PathBuf| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let file_name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         match self {
+            Self::Git(url) if url.starts_with("file:") => {
+                let path =
+                    http::Url::parse(url).ok().and_then(|url| url.to_file_path().ok()).unwrap_or_default();
+                let named = if path.ends_with(".git") { path.parent().unwrap_or(&path) } else { &path };
+                format!("repository:{}", file_name(named))
+            }
             Self::Git(url) => http::without_credentials(url),
             Self::Npm(name) => format!("npm:{name}"),
             Self::Folder(path) => format!("folder:{}", file_name(path)),
@@ -68,11 +74,16 @@ impl Source {
         }
     }
 
+    /// The source as its own user sees it.
+    pub fn shown(&self) -> String {
+        if let Self::Git(url) = self { http::without_credentials(url) } else { self.public() }
+    }
+
     /// The source that a manifest names, if it can be fetched from anywhere.
     pub fn from_public(text: &str) -> Option<Self> {
         match text.strip_prefix("npm:") {
             Some(name) => is_package(name).then(|| Self::Npm(name.into())),
-            None => is_git_url(text).then(|| Self::Git(text.into())),
+            None => (is_git_url(text) && !text.starts_with("file:")).then(|| Self::Git(text.into())),
         }
     }
 
@@ -113,7 +124,7 @@ impl Request {
         })
     }
 
-    pub fn local_git(path: &std::path::Path) -> Source {
+    pub fn local_git(path: &Path) -> Source {
         Source::Git(
             http::Url::from_file_path(path).map_or_else(|()| path.display().to_string(), String::from),
         )

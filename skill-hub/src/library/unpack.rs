@@ -11,11 +11,13 @@ use tar::EntryType;
 
 use crate::skill::bundle::mode;
 
-const SIZE_LIMIT: u64 = 8 << 30;
+pub const SIZE_LIMIT: u64 = 8 << 30;
 const FILE_LIMIT: u64 = 256 << 20;
 const ENTRY_LIMIT: usize = 2_000_000;
 /// Names and other headers are held in memory.
 const HEADER_LIMIT: u64 = 1 << 20;
+/// So are all links, until the files are written.
+const LINKS_LIMIT: usize = 32 << 20;
 
 /// Fails once it has given `allowance` bytes, which the owner raises as it accepts entries.
 struct Rationed<'a, R> {
@@ -36,31 +38,44 @@ impl<R: Read> Read for Rationed<'_, R> {
     }
 }
 
-/// Unpacks a tar stream into the new folder `into`, dropping `strip` leading parts of each path.
-pub fn unpack(archive: impl Read, strip: usize, into: &Path) -> Result<()> {
+#[expect(clippy::needless_pass_by_value, reason = "it is given to `map_err`")]
+pub fn unreadable(error: io::Error) -> Problem {
+    Problem::new("badArchive", error.to_string())
+        .hint("check that the source is a whole, valid package or repository")
+}
+
+/// Unpacks a tar stream of at most `limit` bytes into the new folder `into`, dropping `strip`
+/// leading parts of each path, which all must share.
+pub fn unpack(archive: impl Read, strip: usize, limit: u64, into: &Path) -> Result<()> {
     fs::create_dir_all(into)?;
     let (root, allowance) = (Root::new(into), std::cell::Cell::new(HEADER_LIMIT));
     let mut archive = tar::Archive::new(Rationed {
         source: io::BufReader::with_capacity(1 << 16, archive),
         allowance: &allowance,
     });
-    let (mut links, mut total) = (Vec::new(), 0);
-    let unreadable = |error: io::Error| {
-        Problem::new("badArchive", error.to_string())
-            .hint("check that the source is a whole, valid package or repository")
+    let (mut links, mut link_bytes, mut top) = (Vec::new(), 0, None);
+    let refuse = |kind, why: String| {
+        Err(Problem::new(kind, why).hint("get a copy yourself, and add its folder as a library").into())
     };
     for (count, entry) in archive.entries().map_err(unreadable)?.enumerate() {
         let mut entry = entry.map_err(unreadable)?;
-        total += entry.size().min(SIZE_LIMIT);
-        if entry.size() > FILE_LIMIT || total > SIZE_LIMIT || count == ENTRY_LIMIT {
-            let problem = Problem::new(
-                "tooLarge",
-                "it holds a file over 256 MiB, over 8 GiB in all, or over 2,000,000 entries",
-            );
-            return Err(problem.hint("get a copy yourself, and add its folder as a library").into());
+        if entry.size() > FILE_LIMIT {
+            return refuse("tooLarge", "it holds a file over 256 MiB".into());
+        }
+        // The position counts headers too, which can be made to expand as well as files.
+        if entry.raw_file_position() + entry.size() > limit {
+            return refuse("tooLarge", format!("it unpacks to more than {}", indicatif::BinaryBytes(limit)));
+        }
+        if count == ENTRY_LIMIT || link_bytes > LINKS_LIMIT {
+            return refuse("tooLarge", "it holds over 2,000,000 entries, or over 32 MiB of links".into());
         }
         allowance.set(entry.size() + HEADER_LIMIT);
-        let relative: PathBuf = entry.path()?.iter().skip(strip).collect();
+        let path = entry.path()?;
+        let (start, relative): (PathBuf, PathBuf) =
+            (path.iter().take(strip).collect(), path.iter().skip(strip).collect());
+        if !relative.as_os_str().is_empty() && *top.get_or_insert_with(|| start.clone()) != start {
+            return refuse("badArchive", "it is no package: its files are not all in one folder".into());
+        }
         match entry.header().entry_type() {
             _ if relative.as_os_str().is_empty() => {}
             EntryType::Regular => {
@@ -71,7 +86,15 @@ pub fn unpack(archive: impl Read, strip: usize, into: &Path) -> Result<()> {
                 let executable = entry.header().mode().is_ok_and(|mode| mode & 0o111 != 0);
                 io::copy(&mut entry, &mut mode::create(&path, executable)?)?;
             }
+            // tar stores a second name of a file this way.
+            EntryType::Link => {
+                let first: PathBuf = entry.link_name()?.unwrap_or_default().iter().skip(strip).collect();
+                let path = root.join(&relative)?;
+                fs::create_dir_all(path.parent().unwrap_or(into))?;
+                fs::hard_link(root.join(first)?, path)?;
+            }
             EntryType::Symlink => {
+                link_bytes += entry.path_bytes().len() + entry.link_name_bytes().map_or(0, |name| name.len());
                 links.extend(entry.link_name()?.map(|target| (relative, target.into_owned())));
             }
             _ => {}

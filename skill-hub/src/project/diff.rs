@@ -6,7 +6,7 @@ use std::fmt::Write;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::merge::{Base, lines};
+use super::merge::{Base, is_quick, lines};
 use super::{Project, State, origin};
 use crate::Hub;
 use crate::skill::bundle::{Bundle, File, Hashes};
@@ -81,7 +81,10 @@ fn changes(before: &Hashes, old_file: &dyn Fn(&str) -> Option<File>, now: &Bundl
         };
         let mut options = diffy::DiffOptions::new();
         options.set_original_filename(format!("a/{path}")).set_modified_filename(format!("b/{path}"));
-        let patch = old.zip(new).map(|(old, new)| options.create_patch(&old, &new).to_string());
+        let patch = old
+            .zip(new)
+            .filter(|(old, new)| is_quick(old, new))
+            .map(|(old, new)| options.create_patch(&old, &new).to_string());
         Change { path: path.clone(), change, patch }
     };
     paths.into_iter().map(describe).collect()

@@ -10,7 +10,7 @@ use shared::root::Root;
 use shared::{Problem, text};
 
 use super::transaction::Transaction;
-use super::{Entry, Project, State, origin, trust};
+use super::{Entry, Project, State, history, origin, trust};
 use crate::Hub;
 use crate::index::Catalog;
 use crate::library::{Snapshot, Source, added};
@@ -42,14 +42,6 @@ impl Hub<'_> {
         }
         let skills = project.with_sources(self, |catalog| {
             let mut pins = Pins::new(self, catalog, consent);
-            // Questions and fetches come first, so that the project is not locked while they last.
-            let mut ready = Vec::new();
-            for entry in &project.manifest.skills {
-                let state = project.inspect(entry)?.0;
-                if matches!(state, State::Missing | State::Outdated) || (force && state != State::Clean) {
-                    ready.push((entry, pins.files(entry)?));
-                }
-            }
             let mut change = Transaction::begin(self)?;
             let mut skills = Vec::new();
             for entry in change.project.entries(&[])? {
@@ -60,9 +52,7 @@ impl Hub<'_> {
                     }
                     (State::Edited | State::Unverified, _) if !force => "edited",
                     _ => {
-                        let early = ready.iter().position(|(early, _)| **early == entry);
-                        let (pinned, files) =
-                            early.map_or_else(|| pins.files(&entry), |at| Ok(ready.swap_remove(at).1))?;
+                        let (pinned, files) = pins.files(&entry)?;
                         change.replace(entry.folder(), Some(&files))?;
                         change.record(self, pinned, &files);
                         "installed"
@@ -74,7 +64,7 @@ impl Hub<'_> {
                 change.replace(entry.folder(), None)?;
                 skills.push(RestoredSkill { name: entry.name, status: "removed" });
             }
-            change.commit()?;
+            change.commit(self)?;
             Ok(skills)
         })?;
         Ok(Restored { skills, trust: trust::advice(self, &project.dir) })
@@ -100,7 +90,7 @@ impl<'a> Pins<'a> {
         let hub = self.hub;
         let is_pinned =
             |files: &Bundle| entry.hash.as_ref().is_none_or(|hash| *hash == bundle::digest(&files.hashes()));
-        let named = self.catalog.ranked(self.catalog.docs_named(&entry.name)?)?;
+        let named = self.catalog.named(&entry.name)?;
         for skill in entry.upstream(hub, self.catalog)?.iter().chain(&named) {
             let (files, _) = origin::prepare(hub, &skill.path(), &skill.library.root)?;
             if is_pinned(&files) {
@@ -109,6 +99,7 @@ impl<'a> Pins<'a> {
                 } else {
                     Entry::pin(hub, skill, &files, Some(entry))
                 };
+                history::note(hub, skill, &pinned);
                 return Ok((pinned, files));
             }
         }
@@ -126,7 +117,7 @@ impl<'a> Pins<'a> {
             } else {
                 missing(
                     "your libraries have another version",
-                    "`skill-hub pull` takes that version and pins it",
+                    "bring the library up to date; or `skill-hub pull --force` takes its version and pins it",
                 )
             }
             .into());
@@ -135,7 +126,7 @@ impl<'a> Pins<'a> {
         let files = files.ok_or_else(|| {
             missing(
                 "what is there does not match the pinned hash",
-                "`skill-hub pull` takes today's version and pins it",
+                "`skill-hub pull --force` takes today's version and pins it",
             )
         })?;
         Ok((entry.clone(), files))
@@ -153,13 +144,16 @@ impl<'a> Pins<'a> {
     }
 
     fn permitted(&mut self, entry: &Entry) -> Result<Option<Source>> {
-        let Some(source) = Source::from_public(&entry.source).filter(|_| entry.hash.is_some()) else {
+        if entry.hash.is_none() {
             return Ok(None);
-        };
+        }
         let mut own = added::load(self.hub)?.into_iter().map(|added| added.request.source);
-        if let Some(own) = own.find(|own| own.public() == entry.source) {
+        if let Some(own) =
+            own.find(|own| matches!(own, Source::Git(_) | Source::Npm(_)) && own.public() == entry.source)
+        {
             return Ok(Some(own));
         }
+        let Some(source) = Source::from_public(&entry.source) else { return Ok(None) };
         let shown = text::one_line(&entry.source, 300);
         if !self.allowed.contains(&entry.source) && !(self.consent)(&shown)? {
             let problem = Problem::new(

@@ -31,6 +31,7 @@ pub struct InstalledSkill {
 impl Hub<'_> {
     pub fn list(&self) -> Result<Installed> {
         let project = Project::open(self)?;
+        super::trust::warn_of_hidden(self, &project.dir, &project.manifest);
         let dropped = project.dropped()?;
         let skills = project.manifest.skills.iter().chain(&dropped).map(|entry| {
             Ok(InstalledSkill {

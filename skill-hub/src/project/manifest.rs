@@ -34,6 +34,9 @@ pub struct Entry {
     pub path: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
+    /// The branch, tag or range that the revision was taken from.
+    #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
+    pub reference: Option<String>,
     /// What told it from other skills of its name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,

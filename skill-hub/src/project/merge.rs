@@ -9,6 +9,8 @@ use crate::Hub;
 use crate::index::Catalog;
 use crate::skill::bundle::{Bundle, File, Hashes};
 
+const CHANGED_LINES_LIMIT: usize = 20_000;
+
 /// A skill as it was pulled: every hash, and the content where it can be found.
 pub struct Base<'a> {
     hub: &'a Hub<'a>,
@@ -41,6 +43,16 @@ pub fn lines(file: &File) -> Option<String> {
     is_small_text.then(|| String::from_utf8_lossy(&file.comparable()).into_owned())
 }
 
+/// Whether two texts can be compared in good time, which grows with the square of the lines that
+/// differ. Lines are counted in pairs, so that moved ones count too.
+pub fn is_quick(old: &str, new: &str) -> bool {
+    let mut surplus: foldhash::HashMap<_, isize> = foldhash::HashMap::default();
+    for (text, sign) in [(old, 1), (new, -1)] {
+        text.lines().zip(text.lines().skip(1)).for_each(|pair| *surplus.entry(pair).or_default() += sign);
+    }
+    surplus.values().map(|count| count.unsigned_abs()).sum::<usize>() <= CHANGED_LINES_LIMIT
+}
+
 /// `local` with the changes from `base` to `upstream`, and the paths where both changed the same
 /// thing. Those keep the local version.
 pub fn merge(base: &Base, local: &Bundle, upstream: &Bundle) -> (Bundle, Vec<String>) {
@@ -52,7 +64,9 @@ pub fn merge(base: &Base, local: &Bundle, upstream: &Bundle) -> (Bundle, Vec<Str
         }
         let by_line = || {
             let (ours, theirs) = (local.files.get(path)?, upstream.files.get(path)?);
-            let text = diffy::merge(&lines(&base.file(path)?)?, &lines(ours)?, &lines(theirs)?).ok()?;
+            let (was, mine, new) = (lines(&base.file(path)?)?, lines(ours)?, lines(theirs)?);
+            (is_quick(&was, &mine) && is_quick(&was, &new)).then_some(())?;
+            let text = diffy::merge(&was, &mine, &new).ok()?;
             let has_crlf = ours.comparable().len() != ours.bytes.len();
             Some(File {
                 bytes: if has_crlf { text.replace('\n', "\r\n") } else { text }.into_bytes(),

@@ -1,6 +1,7 @@
 //! The skills installed in a project, and everything that changes them.
 
 pub mod diff;
+mod history;
 pub mod install;
 pub mod list;
 mod manifest;
@@ -23,7 +24,7 @@ use shared::{Problem, text};
 
 pub use self::manifest::{Entry, Manifest};
 use crate::Hub;
-use crate::index::{Catalog, Found};
+use crate::index::{Catalog, Variant};
 use crate::library::Library;
 use crate::skill::bundle::{self, Bundle};
 
@@ -63,18 +64,15 @@ impl Project {
         Self::open(hub).inspect_err(warn).ok()
     }
 
-    /// Whether `skill` is installed, rather than another of its name.
-    pub(crate) fn has(&self, hub: &Hub, catalog: &Catalog, skill: &Found) -> Result<bool> {
-        let entry = self.manifest.skills.iter().find(|entry| entry.name == skill.record.name);
+    /// Whether `variant` is installed, rather than another of its name.
+    pub(crate) fn has(&self, hub: &Hub, catalog: &Catalog, variant: &Variant) -> Result<bool> {
+        let entry = self.manifest.skills.iter().find(|entry| entry.name == variant.first().record.name);
         let Some(entry) = entry.filter(|entry| self.place(entry).is_some_and(|dir| dir.exists())) else {
             return Ok(false);
         };
         Ok(match entry.upstream(hub, catalog)? {
-            Some(upstream) => upstream.fingerprint == skill.fingerprint,
-            None => catalog
-                .docs_named(&entry.name)?
-                .iter()
-                .all(|&doc| catalog.fingerprint(doc) == skill.fingerprint),
+            Some(upstream) => variant.copy(&upstream).is_some(),
+            None => catalog.docs_named(&entry.name)?.len() == variant.copies.len(),
         })
     }
 

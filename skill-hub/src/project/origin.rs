@@ -6,12 +6,14 @@ use anyhow::Result;
 use shared::clock;
 use shared::observer::Silent;
 
-use super::{Entry, folder_name};
+use super::{Entry, folder_name, history};
 use crate::Hub;
 use crate::index::{Catalog, Found};
 use crate::library::Source;
 use crate::skill::FILE_NAME;
 use crate::skill::bundle::{self, Bundle};
+
+const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
 
 /// A skill's `source` and `path` as a manifest has them.
 fn origin(hub: &Hub, skill: &Found) -> (String, String) {
@@ -38,6 +40,7 @@ impl Entry {
             path: Some(path),
             id: Some(skill.id()),
             revision: skill.library.pin.as_ref().map(|pin| pin.revision.clone()),
+            reference: skill.library.pin.as_ref().and_then(|pin| pin.reference.clone()),
             dir: (dir != name).then_some(dir),
             hash: Some(bundle::digest(&files)),
             other: old.map(|old| old.other.clone()).unwrap_or_default(),
@@ -50,7 +53,7 @@ impl Entry {
     /// The skill that this was pulled from, as its library has it now, or unchanged in another place.
     /// Where that is in doubt there is none: an update must never bring another skill of the name.
     pub fn upstream<'a>(&self, hub: &Hub, catalog: &'a Catalog) -> Result<Option<Found<'a>>> {
-        let namesakes = catalog.ranked(catalog.docs_named(&self.name)?)?;
+        let namesakes = catalog.named(&self.name)?;
         let Some(path) = &self.path else {
             return Ok(namesakes
                 .into_iter()
@@ -61,15 +64,23 @@ impl Entry {
         // Two library folders can have one name, so even a place can hold several skills.
         let in_place: Vec<&Found> =
             in_source.iter().copied().filter(|skill| origin(hub, skill).1 == *path).collect();
+        let witnessed =
+            in_place.iter().copied().find(|skill| in_place.len() > 1 && history::held(hub, skill, self));
         let is_as_pulled = |skill: &&Found| self.id == Some(skill.id());
         let only = in_place
             .first()
             .copied()
             .filter(|first| in_place.iter().all(|skill| skill.fingerprint == first.fingerprint));
-        // A teammate's copy of a library folder may have another name.
-        let elsewhere = || namesakes.iter().find(is_as_pulled).filter(|_| self.source.starts_with("folder:"));
+        // A teammate's copy of a local library may have another name.
+        let is_local = self.source.starts_with("folder:") || self.source.starts_with("repository:");
+        let elsewhere = || namesakes.iter().find(is_as_pulled).filter(|_| is_local);
         let moved = || in_source.iter().copied().find(is_as_pulled);
-        Ok(in_place.iter().copied().find(is_as_pulled).or(only).or_else(moved).or_else(elsewhere).cloned())
+        Ok(witnessed
+            .or(in_place.iter().copied().find(is_as_pulled))
+            .or(only)
+            .or_else(moved)
+            .or_else(elsewhere)
+            .cloned())
     }
 }
 
@@ -89,6 +100,11 @@ pub fn prepare(hub: &Hub, file: &Path, root: &Path) -> Result<(Bundle, bool)> {
     if files.files.get(FILE_NAME).is_some_and(|main| str::from_utf8(&main.bytes).is_err()) {
         hub.observer
             .warn(&format!("{} is not UTF-8, so a model will read it garbled; convert it", file.display()));
+    }
+    for (path, _) in files.files.iter().filter(|(_, file)| file.bytes.starts_with(LFS_POINTER)) {
+        hub.observer.warn(&format!(
+            "{path} is only a Git LFS pointer; clone the library with LFS and add that folder"
+        ));
     }
     Ok((files, repaired))
 }

@@ -8,8 +8,8 @@ use serde::Serialize;
 use shared::{Places, Problem};
 
 use super::transaction::Transaction;
-use super::{Entry, Project, origin, trust};
-use crate::index::{Catalog, Found};
+use super::{Entry, Project, history, origin, trust};
+use crate::index::{Catalog, Found, Variant};
 use crate::skill::FILE_NAME;
 use crate::skill::bundle::Bundle;
 use crate::{Hub, usage};
@@ -39,15 +39,15 @@ impl Hub<'_> {
         let skills = self.with_catalog(|catalog| {
             let mut chosen: Vec<Found> = Vec::new();
             for name in names {
-                let (skill, others) = self.choose(catalog, Some(&project), name)?;
-                if !others.is_empty() {
-                    let (id, count, shown) =
-                        (skill.variant_id(), others.len() + 1, others[..others.len().min(5)].join(", "));
+                let (skill, ids) = self.choose(catalog, Some(&project), name)?;
+                if ids.len() > 1 {
+                    let (count, shown) = (ids.len(), ids[1..ids.len().min(6)].join(", "));
                     self.observer.warn(&format!(
-                        "{count} different skills have this name; taking {id}. Others: {shown}"
+                        "{count} different skills have this name; taking {}. Others: {shown}",
+                        ids[0]
                     ));
                 }
-                if chosen.iter().all(|other| other.fingerprint != skill.fingerprint) {
+                if chosen.iter().all(|other| other.path() != skill.path()) {
                     chosen.push(skill);
                 }
             }
@@ -61,7 +61,7 @@ impl Hub<'_> {
                 }
                 pulled.push(planned);
             }
-            change.commit()?;
+            change.commit(self)?;
             Ok(pulled)
         })?;
         usage::record_pull(self, skills.iter().map(|skill| skill.name.clone()).collect());
@@ -69,7 +69,7 @@ impl Hub<'_> {
     }
 
     /// The skill that `wanted` means: of several, the one that is installed, or else the first.
-    /// In that last case, the ids of the others too.
+    /// In that last case, the ids of all of them too.
     pub(crate) fn choose<'c>(
         &self,
         catalog: &'c Catalog,
@@ -77,12 +77,11 @@ impl Hub<'_> {
         wanted: &str,
     ) -> Result<(Found<'c>, Vec<String>)> {
         let found = catalog.resolve(wanted, self)?;
-        let entry = project.and_then(|project| project.manifest.find(&found[0].record.name));
-        let upstream =
-            entry.map(|entry| entry.upstream(self, catalog)).transpose()?.flatten().map(|skill| skill.path());
-        Ok(match found.iter().find(|skill| Some(skill.path()) == upstream) {
-            Some(installed) => (installed.clone(), Vec::new()),
-            None => (found[0].clone(), found[0].variants_among(&found).map(Found::variant_id).collect()),
+        let entry = project.and_then(|project| project.manifest.find(&found[0].first().record.name));
+        let upstream = entry.map(|entry| entry.upstream(self, catalog)).transpose()?.flatten();
+        Ok(match upstream.filter(|skill| found.iter().any(|variant| variant.copy(skill).is_some())) {
+            Some(installed) => (installed, Vec::new()),
+            None => (found[0].first().clone(), found.iter().map(Variant::id).collect()),
         })
     }
 
@@ -96,6 +95,31 @@ impl Hub<'_> {
         let entry = Entry::pin(self, skill, &files, old);
         let dir = project.dir.join(entry.folder());
         let local = Bundle::of_installed(&dir)?;
+        let is_step_back = |old: &Entry| {
+            (&old.source, &old.path) == (&entry.source, &entry.path)
+                && history::may_go_back(self, skill, old, &entry)
+        };
+        // A model pulls an installed skill just to read it, which must not undo a teammate's update.
+        if !force && old.is_some_and(is_step_back) {
+            let problem = Problem::new(
+                "conflict",
+                format!("your library's {} may be older than the pinned one", entry.name),
+            )
+            .hint(
+                "`skill-hub install` brings the pinned version, and `skill-hub pull --force` the library's",
+            );
+            if !dir.join(FILE_NAME).exists() {
+                return Err(problem.into());
+            }
+            self.observer.warn(&problem.with_hint());
+            return Ok(PulledSkill {
+                name: entry.name,
+                status: "unchanged",
+                path: dir.join(FILE_NAME),
+                repaired: false,
+            });
+        }
+        history::note(self, skill, &entry);
         let status = match &local {
             None => "installed",
             Some(local) if local.hashes() == entry.files && !local.lacks_modes_of(&files) => "unchanged",

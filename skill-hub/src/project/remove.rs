@@ -34,7 +34,7 @@ impl Hub<'_> {
             }
             change.forget(&entry.name);
         }
-        change.commit()?;
+        change.commit(self)?;
         Ok(Removed { removed: entries.into_iter().map(|entry| entry.name).collect() })
     }
 }

@@ -15,7 +15,7 @@ use shared::files::{self, Care};
 use shared::lock::Lock;
 use shared::root::Root;
 
-use super::{Entry, Manifest, Project, manifest, originals, place, receipts};
+use super::{Entry, Manifest, Project, manifest, originals, place, receipts, trust::warn_of_hidden};
 use crate::Hub;
 use crate::skill::bundle::{self, Bundle};
 
@@ -93,12 +93,20 @@ impl Transaction {
         Ok(())
     }
 
-    pub fn commit(self) -> Result<()> {
+    pub fn commit(self, hub: &Hub) -> Result<()> {
         self.swap()?;
+        for (at, step) in self.steps.iter().enumerate().filter(|(_, step)| step.hash.is_some()) {
+            let (old, new) = (self.stage.outgoing(at), self.stage.target(&step.folder)?);
+            // They can be installed again, so the change stands without them.
+            for name in bundle::DEPENDENCIES.iter().filter(|_| !old.is_symlink()) {
+                let _ = std::fs::rename(old.join(name), new.join(name));
+            }
+        }
         if self.receipts != self.project.receipts {
             // The change stands without them.
             let _ = receipts::write(&self.project.dir, &self.receipts);
         }
+        warn_of_hidden(hub, &self.project.dir, &self.next);
         Ok(())
     }
 

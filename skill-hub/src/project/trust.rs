@@ -1,11 +1,12 @@
-//! Whether Pi will load the project's skills without asking.
+//! What may keep Pi from loading the project's skills.
 
 use std::path::Path;
 
 use serde_json::Value;
 use shared::files;
 
-use crate::Hub;
+use super::{Entry, Manifest, place};
+use crate::{Hub, skill};
 
 /// What the user should know if Pi does not trust the project whose skills are in `install_dir`.
 pub fn advice(hub: &Hub, install_dir: &Path) -> Option<&'static str> {
@@ -29,5 +30,17 @@ pub fn advice(hub: &Hub, install_dir: &Path) -> Option<&'static str> {
         None => Some(
             "Pi has no saved trust for this project yet: it will ask, and until then headless runs need --approve to see its skills.",
         ),
+    }
+}
+
+/// Pi obeys an ignore file among the skills, where it is natural to keep their folders out of git.
+pub(super) fn warn_of_hidden(hub: &Hub, dir: &Path, manifest: &Manifest) {
+    let hider =
+        |entry: &Entry| place(dir, entry.folder()).and_then(|_| skill::hider_above(dir, entry.folder()));
+    if let Some(file) = manifest.skills.iter().find_map(hider) {
+        hub.observer.warn(&format!(
+            "{} hides installed skills from Pi; move its rules to the .gitignore at the project's root",
+            file.display()
+        ));
     }
 }

@@ -7,10 +7,9 @@ use serde::Serialize;
 
 use super::merge::{self, Base};
 use super::transaction::Transaction;
-use super::{Entry, Project, State, origin};
+use super::{Entry, Project, State, history, origin};
 use crate::Hub;
 use crate::index::Catalog;
-use crate::library::Pin;
 
 #[derive(Debug, Serialize)]
 pub struct Updated {
@@ -28,7 +27,7 @@ pub enum Outcome {
     Conflict,
     /// It differs from its library, and without a hash nothing tells which side changed.
     Unverified,
-    /// Its library was last fetched before the pin was made, so it may hold an older version.
+    /// Nothing shows that its library's version is later than its pin.
     LibraryBehind,
     /// No library has it any more.
     NoUpstream,
@@ -42,10 +41,18 @@ pub struct UpdatedSkill {
     pub conflicts: Vec<String>,
 }
 
+/// What the user has agreed to.
+#[derive(Debug, Clone, Copy)]
+pub struct Leave {
+    /// A file in conflict stays as it is here, and the rest of its skill is updated.
+    pub keep_mine: bool,
+    /// The library's version is taken even if it may be older than the pin.
+    pub allow_older: bool,
+}
+
 impl Hub<'_> {
-    /// Updates the named skills, or all. With `keep_mine`, a file in conflict stays as it is here
-    /// and the rest of its skill is updated.
-    pub fn update(&self, names: &[String], keep_mine: bool) -> Result<Updated> {
+    /// Updates the named skills, or all.
+    pub fn update(&self, names: &[String], leave: Leave) -> Result<Updated> {
         let project = Project::open(self)?;
         if project.entries(names)?.is_empty() {
             return Ok(Updated { skills: Vec::new() });
@@ -54,10 +61,10 @@ impl Hub<'_> {
             let mut change = Transaction::begin(self)?;
             let mut skills = Vec::new();
             for entry in change.project.entries(names)? {
-                let (status, conflicts) = self.plan_update(&mut change, catalog, &entry, keep_mine)?;
+                let (status, conflicts) = self.plan_update(&mut change, catalog, &entry, leave)?;
                 skills.push(UpdatedSkill { name: entry.name, status, conflicts });
             }
-            change.commit()?;
+            change.commit(self)?;
             Ok(Updated { skills })
         })
     }
@@ -67,7 +74,7 @@ impl Hub<'_> {
         change: &mut Transaction,
         catalog: &Catalog,
         entry: &Entry,
-        keep_mine: bool,
+        leave: Leave,
     ) -> Result<(Outcome, Vec<String>)> {
         let Some(skill) = entry.upstream(self, catalog)? else {
             return Ok((Outcome::NoUpstream, Vec::new()));
@@ -75,10 +82,10 @@ impl Hub<'_> {
         let (upstream, _) = origin::prepare(self, &skill.path(), &skill.library.root)?;
         let next = Entry::pin(self, &skill, &upstream, Some(entry));
         let (state, local) = change.project.inspect(entry)?;
-        let is_behind = |pin: &Pin| next.revision != entry.revision && pin.fetched_at < entry.pulled_at;
-        if next.hash != entry.hash && skill.library.pin.as_ref().is_some_and(is_behind) {
+        if !leave.allow_older && history::may_go_back(self, &skill, entry, &next) {
             return Ok((Outcome::LibraryBehind, Vec::new()));
         }
+        history::note(self, &skill, &next);
         if next.hash == entry.hash
             && matches!(state, State::Clean | State::Edited)
             && !local.lacks_modes_of(&upstream)
@@ -96,7 +103,7 @@ impl Hub<'_> {
         // A link cannot be carried into the new folder, so it stops the update whatever was asked.
         conflicts.retain(|path| !local.others.contains(path));
         conflicts.extend(local.others.iter().map(|path| format!("{path} (a link; replace it with a file)")));
-        if !local.others.is_empty() || !(conflicts.is_empty() || keep_mine) {
+        if !local.others.is_empty() || !(conflicts.is_empty() || leave.keep_mine) {
             return Ok((
                 if state == State::Unverified { Outcome::Unverified } else { Outcome::Conflict },
                 conflicts,
@@ -147,7 +154,8 @@ impl Updated {
                 ),
                 Outcome::LibraryBehind => writeln!(
                     out,
-                    "kept {name} as it is: its pin is newer than your copy of the library; run `skill-hub library update`"
+                    "kept {name} as it is: your copy of the library may be older than its pin\n  \
+                     run `skill-hub library update`, or refresh the folder; if `skill-hub diff` shows that it is newer, `update --allow-older` takes it"
                 ),
                 Outcome::Unverified => writeln!(
                     out,

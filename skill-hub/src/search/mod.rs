@@ -16,7 +16,7 @@ use serde::Serialize;
 use shared::search::Damaged;
 use shared::{Places, Problem, text};
 
-use crate::index::Catalog;
+use crate::index::{Catalog, Variant};
 use crate::project::Project;
 use crate::{Hub, embeddings, usage};
 
@@ -78,28 +78,32 @@ impl Hub<'_> {
                     )),
                 }
             }
-            let best = spread(catalog, &ranking, limit)?;
-            Ok(Results {
-                results: best
-                    .into_iter()
-                    .map(|(doc, score)| self.hit(catalog, project.as_ref(), doc, score))
-                    .collect::<Result<_>>()?,
-            })
+            let mut results = Vec::new();
+            for (doc, score) in spread(catalog, &ranking, limit)? {
+                results.extend(self.hits(catalog, project.as_ref(), doc, score)?);
+            }
+            results.sort_by(|a, b| b.score.total_cmp(&a.score));
+            results.truncate(limit);
+            Ok(Results { results })
         })
     }
 
-    fn hit(&self, catalog: &Catalog, project: Option<&Project>, doc: u32, score: f32) -> Result<Hit> {
-        let name = catalog.get(doc)?.record.name;
-        let (namesakes, copies) = (catalog.docs_named(&name)?, catalog.ranked(catalog.copies(doc, &name)?)?);
-        let skill = &copies[0];
-        Ok(Hit {
-            id: if copies.len() < namesakes.len() { skill.variant_id() } else { skill.record.name.clone() },
-            name: skill.record.name.clone(),
-            description: skill.record.description.clone(),
-            score: (f64::from(score) * 1000.0).round() / 1000.0,
-            path: skill.path(),
-            installed: project.map_or(Ok(false), |project| project.has(self, catalog, skill))?,
-        })
+    /// A hit for each variant with the skill file of `doc`: nearly always one.
+    fn hits(&self, catalog: &Catalog, project: Option<&Project>, doc: u32, score: f32) -> Result<Vec<Hit>> {
+        let namesakes = catalog.docs_named(&catalog.get(doc)?.record.name)?.len();
+        let variants = Variant::among(catalog.ranked(catalog.copies(doc)?)?);
+        let hit = |(variant, at): (&Variant, i32)| {
+            let skill = variant.first();
+            Ok(Hit {
+                id: if variant.copies.len() < namesakes { variant.id() } else { skill.record.name.clone() },
+                name: skill.record.name.clone(),
+                description: skill.record.description.clone(),
+                score: (f64::from(score * NAMESAKE.powi(at)) * 1000.0).round() / 1000.0,
+                path: skill.path(),
+                installed: project.map_or(Ok(false), |project| project.has(self, catalog, variant))?,
+            })
+        };
+        variants.iter().zip(0..).map(hit).collect()
     }
 }
 

@@ -69,7 +69,7 @@ pub fn rank<'a>(catalog: &'a Catalog, text: &str) -> Result<Ranking<'a>> {
         let record = catalog.get(doc)?.record;
         let lifted = score * (1.0 + closer.bonus(&record.name, &record.description));
         // Exact copies share a fingerprint, and `best` shows one of them only if they stay equal.
-        for copy in catalog.copies(doc, &record.name)? {
+        for copy in catalog.copies(doc)? {
             scores.values[copy as usize] = lifted;
         }
     }

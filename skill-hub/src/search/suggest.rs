@@ -33,7 +33,7 @@ impl Hub<'_> {
                 .take(MAX_SUGGESTIONS)
                 .filter(|hit| hit.1 >= floor && score_at(0) >= LEAD * score_at(9))
             {
-                let hit = self.hit(catalog, project.as_ref(), doc, score)?;
+                let hit = self.hits(catalog, project.as_ref(), doc, score)?.swap_remove(0);
                 let is_there = project.as_ref().is_some_and(|project| project.has_name(&hit.name));
                 if !is_there && results.iter().all(|earlier| earlier.name != hit.name) {
                     results.push(hit);

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -11,10 +12,19 @@ use shared::root::Root;
 use shared::{Problem, files};
 use walkdir::WalkDir;
 
-const SIZE_LIMIT: u64 = 256 << 20;
-pub(super) const FILES_LIMIT: usize = 20_000;
+/// What installing a skill's dependencies leaves in its folder. An update carries these over.
+pub const DEPENDENCIES: [&str; 2] = ["node_modules", ".venv"];
 /// What using a skill leaves in its folder. These are no edits, and are not copied.
-pub(super) const BY_PRODUCTS: [&str; 3] = ["node_modules", "__pycache__", ".DS_Store"];
+pub(super) const BY_PRODUCTS: [&str; 4] = [DEPENDENCIES[0], DEPENDENCIES[1], "__pycache__", ".DS_Store"];
+
+/// How much more of a folder may be read.
+#[derive(Clone, Copy)]
+pub(super) struct Room {
+    pub bytes: u64,
+    pub files: usize,
+}
+
+pub(super) const WHOLE_SKILL: Room = Room { bytes: 256 << 20, files: 20_000 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct File {
@@ -30,7 +40,6 @@ pub struct Bundle {
     pub files: BTreeMap<String, File>,
     /// Links and other things that are not plain files, in an installed folder.
     pub others: Vec<String>,
-    size: u64,
 }
 
 impl File {
@@ -57,7 +66,7 @@ impl Bundle {
     /// An installed folder, or `None` if nothing is there. No link is followed.
     pub fn of_installed(dir: &Path) -> Result<Option<Self>> {
         let Ok(kind) = dir.symlink_metadata() else { return Ok(None) };
-        let mut bundle = Self::default();
+        let (mut bundle, mut room) = (Self::default(), WHOLE_SKILL);
         if !kind.is_dir() {
             bundle.others.push(".".into());
             return Ok(Some(bundle));
@@ -66,7 +75,7 @@ impl Bundle {
         for entry in WalkDir::new(dir).min_depth(1).into_iter().filter_entry(wanted) {
             let entry = entry?;
             if entry.file_type().is_file() {
-                bundle.read(dir, entry.path())?;
+                bundle.read(dir, entry.path(), &mut room)?;
             } else if !entry.file_type().is_dir() {
                 bundle.others.push(relative(dir, entry.path()));
             }
@@ -74,11 +83,12 @@ impl Bundle {
         Ok(Some(bundle))
     }
 
-    pub(super) fn read(&mut self, dir: &Path, path: &Path) -> Result<()> {
+    pub(super) fn read(&mut self, dir: &Path, path: &Path, room: &mut Room) -> Result<()> {
         let metadata = fs::metadata(path)?;
-        self.size += metadata.len();
-        refuse_past(self.size > SIZE_LIMIT || self.files.len() == FILES_LIMIT, dir)?;
-        let bytes = files::read_limited(fs::File::open(path)?, SIZE_LIMIT, path.display())?;
+        refuse_past(metadata.len() > room.bytes || room.files == 0, dir)?;
+        let mut bytes = Vec::with_capacity(metadata.len() as usize);
+        fs::File::open(path)?.take(room.bytes).read_to_end(&mut bytes)?;
+        *room = Room { bytes: room.bytes - bytes.len() as u64, files: room.files - 1 };
         self.files.insert(relative(dir, path), File { bytes, executable: mode::is_executable(&metadata) });
         Ok(())
     }
@@ -127,7 +137,7 @@ pub fn relative(dir: &Path, path: &Path) -> String {
 
 pub(super) fn refuse_past(too_much: bool, dir: &Path) -> Result<(), Problem> {
     if too_much {
-        let message = format!("{} holds more than 256 MiB or {FILES_LIMIT} files", dir.display());
+        let message = format!("{} holds more than 256 MiB or 20,000 files", dir.display());
         return Err(
             Problem::new("tooLarge", message).hint("move what the skill does not need out of its folder")
         );

@@ -1,13 +1,14 @@
 //! What a library's skill becomes when it is pulled: which files come along, and what Pi needs changed.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use ignore::gitignore::Gitignore;
+use shared::observer::Silent;
 use shared::{Observer, Problem};
 use walkdir::WalkDir;
 
-use super::bundle::{BY_PRODUCTS, Bundle, FILES_LIMIT, refuse_past, relative};
+use super::bundle::{BY_PRODUCTS, Bundle, Room, WHOLE_SKILL, refuse_past, relative};
 use super::{FILE_NAME, Skill};
 use crate::library::SKIPPED_FOLDERS;
 
@@ -17,12 +18,25 @@ fn rules(dir: &Path, name: &str) -> Gitignore {
     if path.is_file() { Gitignore::new(path).0 } else { Gitignore::empty() }
 }
 
+/// Pi skips whatever one of these names, in a folder of skills or below it.
+const IGNORE_FILES: [&str; 3] = [".gitignore", ".ignore", ".fdignore"];
+
+/// The ignore file in the install folder `dir` that hides the skill in `folder` from Pi.
+pub fn hider_above(dir: &Path, folder: &str) -> Option<PathBuf> {
+    let file = Path::new(folder).join(FILE_NAME);
+    let hides = |name: &&str| {
+        let rules = rules(dir, name);
+        rules.matched(folder, true).is_ignore() || rules.matched(&file, false).is_ignore()
+    };
+    IGNORE_FILES.into_iter().find(hides).map(|name| dir.join(name))
+}
+
 /// The ignore files beside a skill file that hide it from Pi.
 pub fn hiding_rules(file: &Path) -> impl Iterator<Item = &'static str> {
     let hides = move |name: &&str| {
         file.parent().is_some_and(|dir| rules(dir, name).matched(FILE_NAME, false).is_ignore())
     };
-    [".gitignore", ".ignore", ".fdignore"].into_iter().filter(hides)
+    IGNORE_FILES.into_iter().filter(hides)
 }
 
 impl Bundle {
@@ -30,6 +44,17 @@ impl Bundle {
     /// if that is an ordinary part of the skill or of `library`; any other is left out. So is what the
     /// skill's own `.gitignore` names: that may be a secret, and a clone of the project would lack it.
     pub fn of_library(file: &Path, library: &Path, observer: &dyn Observer) -> Result<Self> {
+        Self::within(WHOLE_SKILL, file, library, observer)
+    }
+
+    /// The files that would come along with `file`, unless reading them would hold up a search.
+    pub fn beside(file: &Path, library: &Path) -> Result<Self> {
+        let mut bundle = Self::within(Room { bytes: 8 << 20, files: 1000 }, file, library, &Silent)?;
+        bundle.files.remove(&*file.file_name().unwrap_or_default().to_string_lossy());
+        Ok(bundle)
+    }
+
+    fn within(mut room: Room, file: &Path, library: &Path, observer: &dyn Observer) -> Result<Self> {
         let dir = file.parent().context("a skill file has a folder")?;
         let (real_dir, library) = (dunce::canonicalize(dir)?, dunce::canonicalize(library)?);
         let may_follow = |link: &Path| {
@@ -56,10 +81,10 @@ impl Bundle {
             });
             found && entry.path() != file
         };
-        let mut steps = 0;
+        let (mut steps, most_steps) = (0, 4 * room.files);
         while let Some(entry) = entries.next() {
             steps += 1;
-            refuse_past(steps > 4 * FILES_LIMIT, dir)?;
+            refuse_past(steps > most_steps, dir)?;
             let entry = match entry {
                 Err(error) if error.path().is_some_and(Path::is_symlink) => {
                     error.path().map(leave_out);
@@ -76,7 +101,7 @@ impl Bundle {
                     .warn(&format!("left out {}: the skill's .gitignore names it", entry.path().display()));
             } else {
                 if entry.file_type().is_file() {
-                    bundle.read(dir, entry.path())?;
+                    bundle.read(dir, entry.path(), &mut room)?;
                 }
                 continue;
             }

@@ -5,6 +5,8 @@ use serde_yaml::{Mapping, Value};
 const SIZE_LIMIT: usize = 256 << 10;
 const BRACKET_LIMIT: usize = 256;
 const ALIAS_LIMIT: usize = 10;
+/// Even one alias, inside its own anchor, repeats the text 128 times before the parser gives up.
+const ALIASED_SIZE_LIMIT: usize = 8 << 10;
 
 /// The YAML between the fences, and the body after them.
 pub fn split(text: &str) -> Result<(&str, &str), &'static str> {
@@ -42,13 +44,17 @@ pub fn strict(yaml: &str) -> Option<Mapping> {
 
 /// Aliases multiply a document, and the parser's time grows with the square of its nesting.
 fn is_explosive(yaml: &str) -> bool {
-    let too_deep = yaml.matches(['[', '{']).count() > BRACKET_LIMIT;
-    let named = |sign: char| {
-        yaml.split(sign)
-            .skip(1)
-            .filter(|rest| rest.starts_with(|c: char| c.is_ascii_alphanumeric() || "_-".contains(c)))
+    let count = |sign: char| {
+        let starts_a_name = |&(at, _): &(usize, &str)| {
+            yaml[at + 1..].starts_with(|c: char| c.is_ascii_alphanumeric() || "_-".contains(c))
+                && !yaml[..at].ends_with(|c: char| c.is_alphanumeric() || c == sign)
+        };
+        yaml.match_indices(sign).filter(starts_a_name).count()
     };
-    too_deep || (named('&').next().is_some() && named('*').count() > ALIAS_LIMIT)
+    let aliases = if count('&') > 0 { count('*') } else { 0 };
+    yaml.matches(['[', '{']).count() > BRACKET_LIMIT
+        || aliases > ALIAS_LIMIT
+        || (aliases > 0 && yaml.len() > ALIASED_SIZE_LIMIT)
 }
 
 /// The key that a line starts with, and what follows its colon.

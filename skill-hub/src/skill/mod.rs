@@ -5,6 +5,7 @@ mod copy;
 mod frontmatter;
 mod loadable;
 
+use std::fs::DirEntry;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -12,7 +13,7 @@ use serde_yaml::{Mapping, Value};
 use shared::files;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-pub use self::copy::hiding_rules;
+pub use self::copy::{hider_above, hiding_rules};
 pub use self::loadable::{pi_would_drop, repaired};
 
 /// The only name under which Pi loads a skill. Libraries also have it in other letter cases.
@@ -44,10 +45,19 @@ pub fn is_utf16(bytes: &[u8]) -> bool {
     matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..])
 }
 
-/// The skill file of a folder. Capitals sort first, so the exact name wins.
+/// The name of the skill file among a folder's entries. Capitals sort first, so the exact name wins.
+pub fn file_among(entries: &[DirEntry]) -> Option<String> {
+    let files = entries.iter().filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_dir()));
+    files
+        .map(DirEntry::file_name)
+        .filter(|name| name.eq_ignore_ascii_case(FILE_NAME))
+        .min()?
+        .into_string()
+        .ok()
+}
+
 pub fn file_in(dir: &Path) -> Option<PathBuf> {
-    let names = dir.read_dir().ok()?.flatten().map(|entry| entry.file_name());
-    names.filter(|name| name.eq_ignore_ascii_case(FILE_NAME)).min().map(|name| dir.join(name))
+    file_among(&dir.read_dir().ok()?.flatten().collect::<Vec<_>>()).map(|name| dir.join(name))
 }
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {

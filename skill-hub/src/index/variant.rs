@@ -1,0 +1,71 @@
+//! Which skills of one name are the same skill.
+//!
+//! The index knows only skill files. Collections often copy a `SKILL.md` without its scripts, so
+//! where skill files are equal, the files beside them are compared before two count as one.
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::Found;
+use crate::skill::bundle::{self, Bundle};
+
+/// One skill, and every place where a library has exactly that.
+pub struct Variant<'a> {
+    /// In order of precedence. Never empty.
+    pub copies: Vec<Found<'a>>,
+    identity: u64,
+}
+
+pub fn short(hash: u64) -> String {
+    format!("{:06x}", hash >> 40)
+}
+
+impl<'a> Variant<'a> {
+    /// Sorts `skills` into variants, keeping their order.
+    pub fn among(skills: Vec<Found<'a>>) -> Vec<Self> {
+        let twins = group(skills, |skill| skill.fingerprint).into_iter();
+        let split = twins.flat_map(|twins| {
+            let (fingerprint, is_alone) = (twins.identity, twins.copies.len() == 1);
+            let mut variants = if is_alone { vec![twins] } else { group(twins.copies, whole_identity) };
+            if let [only] = &mut variants[..] {
+                only.identity = fingerprint;
+            }
+            variants
+        });
+        split.collect()
+    }
+
+    pub fn first(&self) -> &Found<'a> {
+        &self.copies[0]
+    }
+
+    /// `name@id`, which means this variant alone.
+    pub fn id(&self) -> String {
+        format!("{}@{}", self.first().record.name, short(self.identity))
+    }
+
+    /// The copy that is `skill`, if one is.
+    pub fn copy(&self, skill: &Found) -> Option<&Found<'a>> {
+        self.copies.iter().find(|copy| copy.path() == skill.path())
+    }
+}
+
+fn group(skills: Vec<Found<'_>>, identity: impl Fn(&Found) -> u64) -> Vec<Variant<'_>> {
+    let (mut variants, mut places) = (Vec::new(), foldhash::HashMap::default());
+    for skill in skills {
+        let identity = identity(&skill);
+        let at = *places.entry(identity).or_insert_with(|| {
+            variants.push(Variant { copies: Vec::new(), identity });
+            variants.len() - 1
+        });
+        variants[at].copies.push(skill);
+    }
+    variants
+}
+
+/// A folder that is too large to compare during a search, or cannot be read, is the same as no other.
+fn whole_identity(skill: &Found) -> u64 {
+    let beside = Bundle::beside(&skill.path(), &skill.library.root);
+    let text =
+        beside.map_or_else(|_| skill.path().display().to_string(), |files| bundle::digest(&files.hashes()));
+    xxh3_64_with_seed(text.as_bytes(), skill.fingerprint)
+}
