@@ -1,0 +1,168 @@
+/** Each writing command when it is killed, out of space, read-only or run twice: nothing is lost, and the next run recovers. */
+import assert from "node:assert/strict";
+import { appendFileSync, readdirSync, rmSync, utimesSync } from "node:fs";
+import { test } from "node:test";
+import { isDeepStrictEqual } from "node:util";
+import { eachFault, snapshot } from "../harness/faults.ts";
+import { LIBRARY, MANIFEST, skillText, User } from "./hub.ts";
+
+const LINES = "one\ntwo\nthree\nfour\nfive\nsix\nseven\neight";
+const STATE = "~/.pi/agent/skill-hub";
+
+function potter(t) {
+  const user = new User(t);
+  user.version = (version) => {
+    for (const name of ["kiln", "glaze"]) user.skill(name, `Makes pots, in version ${version}.`, { body: LINES });
+  };
+  user.version(1);
+  return user;
+}
+
+/** Runs `args` through every fault from the scene as it is now. */
+function withFaults(user, args, check, limit = 8) {
+  const restore = snapshot(user);
+  const prepare = () => {
+    restore();
+    return { args };
+  };
+  return eachFault(user, "skill-hub", prepare, check, { limit });
+}
+
+/** A change to the project is all there or not at all, all there if it said so, and can be made again. */
+async function allOrNothing(user, args, limit?) {
+  const seen = async () => {
+    const { skills } = await user.ok("list");
+    const { ".skill-hub.json": _, ...files } = user.files();
+    return [files, skills.map(({ name, state }) => [name, state])];
+  };
+  const [before, restore] = [await seen(), snapshot(user)];
+  await user.ok(...args);
+  const after = await seen();
+  assert.notDeepEqual(after, before);
+  restore();
+  const check = async ({ results }) => {
+    if (results.every(({ code }) => code !== 0) && isDeepStrictEqual(await seen(), before)) await user.ok(...args);
+    assert.deepEqual(await seen(), after);
+    assert.ok(!user.has(".pi/skills/.skill-hub.work/stage"));
+  };
+  await withFaults(user, args, check, limit);
+}
+
+test("pull", async (t) => {
+  const user = potter(t);
+  await user.ok("pull", "kiln");
+  user.version(2);
+  await allOrNothing(user, ["pull", "kiln", "glaze"], 24);
+});
+
+test("remove", async (t) => {
+  const user = potter(t);
+  await user.ok("pull", "kiln", "glaze");
+  await allOrNothing(user, ["remove", "kiln", "glaze"]);
+});
+
+test("update, with edits to merge", async (t) => {
+  const user = potter(t);
+  await user.ok("pull", "kiln", "glaze");
+  appendFileSync(user.path(".pi/skills/kiln/SKILL.md"), "mine\n");
+  user.version(2);
+  await allOrNothing(user, ["update"], 16);
+});
+
+test("install, which adds, replaces and removes", async (t) => {
+  const user = potter(t);
+  user.skill("loom", "Weaves cloth.");
+  user.version(2);
+  await user.ok("pull", "kiln", "glaze");
+  const theirs = user.read(MANIFEST);
+  rmSync(user.path(".pi"), { recursive: true });
+  user.version(1);
+  await user.ok("pull", "kiln", "loom");
+  user.version(2);
+  user.write(MANIFEST, theirs);
+  await allOrNothing(user, ["install"]);
+});
+
+test("setup", async (t) => {
+  await allOrNothing(potter(t), ["setup", "pots", "--all"]);
+});
+
+test("a first search, and one after an edit, answer rightly even when they can store nothing", async (t) => {
+  const user = potter(t);
+  for (const version of ["otter", "heron"]) {
+    user.version(version);
+    const check = async ({ signal, results }) => {
+      if (!signal) for (const { stdout } of results) assert.match(stdout, new RegExp(`kiln.*\n.*${version}`));
+      assert.deepEqual((await user.found(version)).sort(), ["glaze", "kiln"]);
+      await user.ok("stats");
+    };
+    await withFaults(user, ["search", version], check, 6);
+  }
+});
+
+test("reindex", async (t) => {
+  const user = potter(t);
+  await user.found("pots");
+  user.version("otter");
+  await withFaults(user, ["reindex"], async () => assert.equal((await user.found("otter")).length, 2));
+});
+
+test("library add, update and remove", async (t) => {
+  const user = potter(t);
+  const publish = (word) => {
+    user.write("~/team/loom/SKILL.md", skillText("loom", `Weaves ${word}.`));
+    user.commit("~/team");
+  };
+  const woven = async () => (await user.hub("search", "weaves")).json.results.map((hit) => hit.description).join();
+  const change = (args, before, after, snapshots) =>
+    withFaults(
+      user,
+      ["library", ...args],
+      async ({ results }) => {
+        const now = await woven();
+        assert.ok(now === after || (now === before && results.every(({ code }) => code !== 0)), now);
+        await user.ok("library", ...(now === after ? ["update"] : args));
+        assert.deepEqual([await woven(), readdirSync(user.path(`${STATE}/libraries`)).length], [after, snapshots]);
+      },
+      5,
+    );
+  publish("cloth");
+  await change(["add", `file://${user.path("~/team")}`], "", "Weaves cloth.", 1);
+  publish("rugs");
+  await change(["update"], "Weaves cloth.", "Weaves rugs.", 1);
+  await change(["remove", "team"], "Weaves rugs.", "", 0);
+  assert.ok(user.has(`${LIBRARY}/kiln/SKILL.md`));
+});
+
+test("install-extension", async (t) => {
+  const user = new User(t);
+  await withFaults(
+    user,
+    ["install-extension"],
+    async () => {
+      const has = (name) => user.has(`~/.pi/agent/extensions/skill-hub/${name}`);
+      assert.ok(!has("index.ts") || ["binary.ts", "binary.json", "tool.json"].every(has));
+      await user.ok("install-extension");
+    },
+    4,
+  );
+});
+
+test("what a killed install had fetched is cleared by a later one", async (t) => {
+  const user = new User(t);
+  user.write("~/team/loom/SKILL.md", skillText("loom", "Weaves cloth."));
+  user.commit("~/team");
+  await user.ok("library", "add", "~/team", "--ref", "main");
+  await user.ok("pull", "loom");
+  appendFileSync(user.path("~/team/loom/SKILL.md"), "More.");
+  user.commit("~/team");
+  await user.ok("library", "update");
+  rmSync(user.path(".pi/skills/loom"), { recursive: true });
+  for (const name of ["old", "busy"]) user.write(`${STATE}/.fetch-${name}/git/HEAD`, "");
+  utimesSync(user.path(`${STATE}/.fetch-old`), 1000, 1000);
+  await user.ok("install");
+  assert.deepEqual(
+    readdirSync(user.path(STATE)).filter((name) => name.startsWith(".")),
+    [".fetch-busy"],
+  );
+});
