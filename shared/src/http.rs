@@ -15,10 +15,19 @@ pub fn is_loopback(url: &Url) -> bool {
 
 /// `text` without the user and password, if it is a URL that has them.
 pub fn without_credentials(text: &str) -> String {
-    match Url::parse(text) {
+    let Some((scheme, rest)) = text.split_once("://") else { return text.into() };
+    // A source may begin with its kind, as in `git:https://`.
+    let (kind, address) = text.split_at(scheme.rfind(':').map_or(0, |at| at + 1));
+    match Url::parse(address) {
         Ok(mut url) if url.password().is_some() || (url.scheme() != "ssh" && !url.username().is_empty()) => {
             let _ = (url.set_username(""), url.set_password(None));
-            url.into()
+            format!("{kind}{url}")
+        }
+        // A `/`, `#` or `?` in a password spoils the URL, and the error that follows would show it.
+        Err(_)
+            if !scheme.contains(' ') && rest.split('/').next().is_some_and(|start| start.contains(':')) =>
+        {
+            rest.rsplit_once('@').map_or_else(|| text.into(), |(_, place)| format!("{scheme}://{place}"))
         }
         _ => text.into(),
     }
@@ -44,6 +53,19 @@ pub fn client(base: &Url, deadline: Duration) -> Result<Client> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_password_goes_even_from_a_url_that_it_spoils() {
+        for password in ["word", "p@ss", "p/ss", "p#ss", "p?ss"] {
+            for kind in ["", "npm:", "git+"] {
+                let shown = without_credentials(&format!("{kind}https://ada:{password}@example.org/a"));
+                assert_eq!(shown, format!("{kind}https://example.org/a"));
+            }
+        }
+        for text in ["ssh://git@example.org/a", "https://example.org:8/a@v1", "see https://a.org:8 or b@c"] {
+            assert_eq!(without_credentials(text), text);
+        }
+    }
 
     #[test]
     fn loopback_is_told_by_address_or_exact_name() {

@@ -13,7 +13,8 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 
 /// `text` on one line of at most `limit` characters, ending in `…` if it was cut.
 pub fn one_line(text: &str, limit: usize) -> String {
-    let line = printable(&text.split_whitespace().collect::<Vec<_>>().join(" ")).into_owned();
+    let words = text.split_whitespace().map(printable).filter(|word| !word.is_empty());
+    let line = words.collect::<Vec<_>>().join(" ");
     if line.chars().count() <= limit { line } else { format!("{}…", head(&line, limit.saturating_sub(1))) }
 }
 
@@ -51,6 +52,7 @@ mod tests {
     fn control_codes_go_and_lines_are_cut_by_character() {
         assert_eq!(printable("a\x1b[2J\r\n\u{9b}b\u{202e}"), "a[2J\nb");
         assert_eq!(one_line("视频\n  字幕工具", 5), "视频 字…");
+        assert_eq!(one_line("\0 a \u{202a} b", 9), "a b");
     }
 
     #[test]
