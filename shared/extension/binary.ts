@@ -101,6 +101,8 @@ function parse<T>(text: string): T | undefined {
 }
 
 function stop(child: Child): void {
+  // A second SIGTERM would cut short the orderly end that the first began.
+  if (child.killed) return;
   child.kill("SIGTERM");
   setTimeout(() => child.kill("SIGKILL"), KILL_AFTER_MS).unref();
 }
