@@ -1,7 +1,8 @@
 /** `/brainstorm`, `/debate` and `/meeting`, and the `meeting_*` tools. The binary does the work. */
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import { Binary, shouldLoad } from "../../shared/extension/binary.ts";
-import { CARD, type Card, CONCLUSION, drawCard, Meeting, tell } from "./meeting.ts";
+import { CARD, type Card, CONCLUSION, drawCard, tell } from "./cards.ts";
+import type { Meeting } from "./meeting.ts";
 import { ALL_TOOLS, activate, READING_TOOLS, registerTools } from "./tools.ts";
 
 export default function (pi: ExtensionAPI): void {
@@ -10,6 +11,8 @@ export default function (pi: ExtensionAPI): void {
   let running: Meeting | undefined;
 
   async function hold(command: string, line: string, ctx: ExtensionContext): Promise<void> {
+    // Pi compiles each file that it loads, and most sessions hold no meeting.
+    const { Meeting } = await import("./meeting.ts");
     if (running) return tell(ctx, "A meeting is running. Let it end, or use /meeting abort.", "warning");
     running = new Meeting(pi, ctx);
     const ended = running.run(binary, command, line).then((concluded: boolean) => {

@@ -1,28 +1,13 @@
 /** Runs a meeting in the binary, and draws and asks what it says. `src/commands/in_pi.rs` is the other end. */
 import { PassThrough } from "node:stream";
-import {
-  type ExtensionAPI,
-  type ExtensionContext,
-  getMarkdownTheme,
-  type Theme,
-} from "@earendil-works/pi-coding-agent";
-import { Box, type Component, Markdown, Text } from "@earendil-works/pi-tui";
+import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import type { Binary, BinaryError, Progress } from "../../shared/extension/binary.ts";
+import { CARD, type Card, CONCLUSION, tell } from "./cards.ts";
 import { answer, modelOperations, type Operations, type Request } from "./seat.ts";
 
-export const CARD = "meeting-card";
-export const CONCLUSION = "meeting-conclusion";
 const WIDGET = "pi-brainstorm";
 /** The binary keeps every deadline; this is only the longest that a timer can wait. */
 const NO_TIMEOUT_MS = 2 ** 31 - 1;
-
-export interface Card {
-  heading: string;
-  summary: string;
-  body: string;
-  /** Whether the body shows without being expanded. */
-  open: boolean;
-}
 
 interface Outcome {
   meetingDir: string;
@@ -30,21 +15,6 @@ interface Outcome {
   text: string;
   /** What the main model is told. */
   digest: string | null;
-}
-
-export function drawCard(card: Card, expanded: boolean, theme: Theme): Component {
-  const box = new Box(1, 0, (text: string) => theme.bg("customMessageBg", text));
-  const showsBody = expanded || card.open;
-  const summary = showsBody ? "" : `  ${theme.fg("muted", card.summary)}`;
-  box.addChild(new Text(`${theme.fg("accent", theme.bold(card.heading))}${summary}`, 0, 0));
-  if (showsBody) box.addChild(new Markdown(card.body, 0, 0, getMarkdownTheme()));
-  return box;
-}
-
-export function tell(ctx: ExtensionContext, message: string, level: "info" | "warning" | "error"): void {
-  const clean = message.replace(/[^\P{Cc}\n]/gu, "");
-  if (ctx.hasUI) ctx.ui.notify(clean, level);
-  else console.error(clean);
 }
 
 export class Meeting {

@@ -4,14 +4,25 @@
  * Inside the user's Pi, `meeting.ts` uses `answer`. From a shell, the binary starts a Pi with this
  * file alone added, which is why it imports nothing of ours.
  */
-import { type Context, isContextOverflow, isRetryableAssistantError, type ThinkingLevel } from "@earendil-works/pi-ai";
-import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
+import {
+  type Api,
+  type Context,
+  isContextOverflow,
+  isRetryableAssistantError,
+  type Model,
+  type ThinkingLevel,
+} from "@earendil-works/pi-ai";
+import {
+  type ExtensionAPI,
+  type ExtensionContext,
+  type ModelRuntime,
+  resolveCliModel,
+} from "@earendil-works/pi-coding-agent";
 import type { TSchema } from "typebox";
 
 const TAG = "pi-brainstorm-seat";
 
 interface Completion {
-  provider: string;
   model: string;
   context: Context;
   sessionId: string;
@@ -24,20 +35,31 @@ export type Request = { id: number; op: string; title: string; options: string[]
 export type Operations = Record<string, (request: Request) => unknown>;
 
 export function modelOperations(pi: ExtensionAPI, ctx: ExtensionContext, signal: AbortSignal): Operations {
+  const available = (): Model<Api>[] => ctx.modelRegistry.getAvailable();
+  // Pi reads the name as it reads `--model`. These two methods are all that it asks of its runtime for that.
+  const modelRuntime = { getModels: available, hasConfiguredAuth: () => true } as unknown as ModelRuntime;
+  const resolve = (cliModel: string) => {
+    const { model, thinkingLevel, error } = resolveCliModel({ cliModel, modelRuntime });
+    if (!model) throw new Error(error);
+    return { model, thinkingLevel };
+  };
+  const describe = ({ provider, id, contextWindow, cost }: Model<Api>) => ({
+    provider,
+    id,
+    contextWindow,
+    price: cost?.output ?? 0,
+    current: provider === ctx.model?.provider && id === ctx.model.id,
+    unlisted: !ctx.modelRegistry.find(provider, id),
+  });
   return {
-    models: () =>
-      ctx.modelRegistry.getAvailable().map(({ provider, id, name, rank, contextWindow, cost }) => ({
-        provider,
-        id,
-        name,
-        rank,
-        contextWindow,
-        price: cost?.output ?? 0,
-        current: provider === ctx.model?.provider && id === ctx.model.id,
-      })),
+    models: () => available().map(describe),
+    resolve: (call: Completion) => {
+      const { model, thinkingLevel } = resolve(call.model);
+      return { ...describe(model), thinking: thinkingLevel };
+    },
     complete: async (call: Completion) => {
-      const model = ctx.modelRegistry.find(call.provider, call.model);
-      if (!model) throw new Error(`Pi no longer offers ${call.provider}/${call.model}`);
+      const { model } = resolve(call.model);
+      let headers: Record<string, string> = {};
       const message = await ctx.modelRegistry
         .streamSimple(model, call.context, {
           signal: AbortSignal.any([signal, AbortSignal.timeout(call.timeoutMs)]),
@@ -47,10 +69,13 @@ export function modelOperations(pi: ExtensionAPI, ctx: ExtensionContext, signal:
           timeoutMs: call.timeoutMs,
           // The binary decides what to retry, and counts every call.
           maxRetries: 0,
+          onResponse: (response) => {
+            headers = response.headers;
+          },
         })
         .result();
       pi.appendUsage({ kind: "pi-brainstorm", provider: model.provider, model: model.id, usage: message.usage });
-      return { message, overflow: isContextOverflow(message), retryable: isRetryableAssistantError(message) };
+      return { message, headers, overflow: isContextOverflow(message), retryable: isRetryableAssistantError(message) };
     },
   };
 }

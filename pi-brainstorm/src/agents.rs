@@ -6,11 +6,11 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
 use shared::Places;
+use shared::files::{self, Care};
 
 use crate::config::{Participant, Via};
 use crate::record::folder::Folder;
 use crate::record::names;
-use crate::seat::project;
 
 /// A file that holds this is ours to overwrite; any other is the user's.
 const MARKER: &str = "<!-- managed-by: pi-brainstorm -->";
@@ -50,7 +50,7 @@ pub fn plan(participants: &[Participant], places: &Places) -> Result<Vec<AgentFi
         let action = match folder.as_ref().map(|folder| folder.read(&name)).transpose()?.flatten() {
             None => Action::Create,
             Some(old) if !old.contains(MARKER) => Action::Unmanaged,
-            Some(old) if old == text => Action::Unchanged,
+            Some(old) if old.trim_end().lines().eq(text.trim_end().lines()) => Action::Unchanged,
             Some(_) => Action::Update,
         };
         Ok(AgentFile {
@@ -63,27 +63,14 @@ pub fn plan(participants: &[Participant], places: &Places) -> Result<Vec<AgentFi
     participants.iter().filter(|participant| participant.via == Via::Pi).map(file).collect()
 }
 
-pub fn apply(files: &[AgentFile], places: &Places) -> Result<()> {
-    for file in files.iter().filter(|file| file.is_due()) {
-        std::fs::create_dir_all(&places.agent_dir)?;
-        let (folder, name) =
-            (Folder::trusted(&places.agent_dir)?.ensure_child(AGENTS)?, format!("{}.md", file.name));
-        if file.action == Action::Create {
-            folder.create(&name, &file.text)?;
-        } else {
-            folder.replace(&name, &file.text)?;
-        }
-    }
-    Ok(())
+pub fn apply(files: &[AgentFile]) -> Result<()> {
+    let mut due = files.iter().filter(|file| file.is_due());
+    due.try_for_each(|file| files::write_atomic(&file.path, file.text.as_bytes(), Care::Durable))
 }
 
 fn render(who: &Participant) -> String {
     let name = &who.display_name;
-    let mut tools: Vec<&str> = who.access.tools.iter().map(String::as_str).collect();
-    if tools.is_empty() {
-        tools.extend(project::TOOLS);
-    }
-    tools.retain(|&tool| tool != "none");
+    let mut tools = who.access.tools();
     for tool in ["meeting_append_entry", "meeting_read_index", "meeting_read_entry"] {
         if !tools.contains(&tool) {
             tools.push(tool);

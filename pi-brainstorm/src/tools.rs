@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use shared::{Observer, Places, Problem, text};
 
-use crate::meeting::is_reserved_speaker;
+use crate::config::READING_TOOLS;
 use crate::record::index::Index;
-use crate::record::{Draft, Row, Shelf, names};
-use crate::seat::project::{self, Project};
+use crate::record::{Draft, Row, Shelf, is_reserved_speaker, names};
+use crate::seat::project::Project;
 
 /// Pi passes on whatever an extension returns, so the cap is ours. It is that of Pi's own tools.
 const LONGEST_TEXT: usize = 50_000;
@@ -38,7 +38,7 @@ struct Parameters {
 }
 
 pub fn call(name: &str, parameters: &Value, places: &Places, observer: &dyn Observer) -> Result<Output> {
-    if project::TOOLS.contains(&name) {
+    if READING_TOOLS.contains(&name) {
         let text = Project::new(places).look(name, parameters).map_err(|why| Problem::new("refused", why))?;
         return Ok(Output { text, details: json!({}) });
     }

@@ -70,6 +70,33 @@ test("the original's YAML may name a model by a fragment, and use a name twice",
   );
 });
 
+test("a model that Pi does not list is seated as Pi seats it, after a trial that catches a typo", async (t) => {
+  const unknown = { status: 404, error: "no such model" };
+  const { box, calls } = await panel(t, ({ model }) => (model === "brovo" ? unknown : undefined), { via: "none" });
+  const { json, stderr } = await box.cli(["debate", TOPIC, "-m", "mock/newest:high"]);
+  assert.match(stderr, /Pi does not list mock\/newest/);
+  assert.deepEqual([json.absences, json.seats[3].model, calls.length], [[], "mock/newest", 1 + 4]);
+  const { message } = await box.error(["debate", TOPIC, "-m", "mock/alpha", "-m", "mock/brovo"]);
+  assert.match(message, /^1 of 2 seats.*no such model/s);
+  assert.deepEqual([calls.length, readdirSync(box.path(".pi-meetings")).length], [1 + 4 + 1, 1]);
+});
+
+test("keys, tools and the facilitator's name may be typed in another case", async (t) => {
+  const { box, calls, baseUrl } = await panel(t, undefined, { via: "none" });
+  const seat = (name) => ({
+    DisplayName: name,
+    Model: name.toLowerCase(),
+    baseURL: baseUrl,
+    api_key: "sk-secret",
+    Tools: ["Read"],
+  });
+  box.write(USER_CONFIG, { Participants: [seat("Alpha"), seat("Bravo")], facilitator: "bravo", "max-cycles": 1 });
+  const { json, stderr } = await box.cli(["debate", TOPIC, "--auto"]);
+  assert.doesNotMatch(stderr + (await box.run("pi-brainstorm", ["config"])).stdout, /warning|sk-secret/);
+  const { model, headers } = calls.at(-1);
+  assert.deepEqual([json.step, model, headers.authorization], [1, "bravo", "Bearer sk-secret"]);
+});
+
 test("a resumed seat goes to the participant that was picked, never to one like it", async (t) => {
   const box = new Project(t);
   const seat = (displayName) => ({ displayName, command: `echo ${displayName} >> heard; echo Here` });
@@ -197,7 +224,7 @@ test("defect 10: doctor and start check every seat before anything is spent", as
   const seats = [
     "model: mock/alpha",
     "model: vendor-codex/gpt-5.5:xhigh",
-    "model: mock/brovo",
+    "model: brovo",
     `model: m, baseUrl: "${locked}"`,
     `model: m, baseUrl: "${hangsUp}"`,
     "command: no-such-program --fast",

@@ -73,7 +73,7 @@ test("/debate runs to its conclusion, and however often it does, the main conver
   await done;
   assert.equal((await box.ok(["list"])).meetings[0].stopReason, "cycleBudget");
   for (const feedback of ["More", "And more", "Yet more"]) await command(pi, `/meeting resume --auto ${feedback}`);
-  assert.equal((await box.ok(["list"])).meetings[0].entryCount, 4 * 9 + 3);
+  assert.equal((await box.ok(["list"])).meetings[0].entryCount, 4 * 9 + 3 + 1);
   pi.prompt("After");
   await pi.settled();
   const [before, after] = calls

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { appendFileSync, readdirSync, readFileSync, rmSync } from "node:fs";
+import { appendFileSync, readdirSync, readFileSync, rmSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { binary, until } from "../harness/sandbox.ts";
@@ -159,30 +159,6 @@ test("defect 11: a meeting killed during each call resumes without paying again 
     assert.doesNotMatch(prompt, /argument \d/, "a late seat is still blind");
 });
 
-test("a kill at each write of a meeting loses no stored answer and repeats none", async (t) => {
-  const { box, calls } = await panel(t, undefined, { models: ["alpha"] });
-  const start = ["debate", TOPIC, "--auto", "--max-cycles", "1"];
-  let resumed = 0;
-  for (const call of ["fdatasync", "linkat", "renameat", "ftruncate"]) {
-    for (let nth = 1; ; nth++) {
-      rmSync(box.path(".pi-meetings"), { recursive: true, force: true });
-      calls.length = 0;
-      const strace = ["-o", "/dev/null", "-e", `inject=${call}:signal=KILL:when=${nth}`, binary("pi-brainstorm")];
-      if ((await box.exec("strace", [...strace, ...start])).signal !== "SIGKILL") break;
-      // A meeting exists whole or not at all.
-      const [meeting] = (await box.ok(["list"])).meetings;
-      const report = await box.ok(meeting ? ["resume", meeting.name, "--auto"] : start);
-      assert.deepEqual(
-        [report.state, calls.length, rows(report.meetingDir).length],
-        ["concluded", 2, 2],
-        `${call} ${nth}`,
-      );
-      resumed += meeting ? 1 : 0;
-    }
-  }
-  assert.ok(resumed >= 15, `only ${resumed} kills`);
-});
-
 test("a lost index and a torn journal cost no call", async (t) => {
   const { box, calls } = await panel(t);
   const { meetingDir } = await box.ok(["start", TOPIC]);
@@ -248,7 +224,19 @@ test("files and a Pi session are attached, and kept with the meeting", async (t)
   box.write("gbk.txt", Buffer.from("bbbab4e6cebbd6c3", "hex"));
   assert.match((await box.error(["start", TOPIC, "--attach", "gbk.txt"])).message, /gbk.txt is not UTF-8/);
   box.write(".env", "KEY=1");
-  assert.match((await box.error(["start", TOPIC, "--attach", ".env"])).message, /usually holds secrets/);
+  symlinkSync(".env", box.path("design.md"));
+  for (const file of [".env", "design.md", box.write("~/.aws/credentials", "KEY"), USER_CONFIG])
+    assert.match((await box.error(["start", TOPIC, "--attach", file])).message, /usually holds secrets/, file);
+
+  await box.exec("sh", ["-c", "git init -q && git add .pi-meetings"]);
+  const tracked = async (words) => (await box.exec("git", ["grep", "-q", words])).code === 0;
+  assert.deepEqual(
+    [await tracked("Here is argument"), await tracked("The disk is"), await tracked("ASKED")],
+    [true, false, false],
+  );
+  rmSync(join(meetingDir, "attachments.json"));
+  assert.match((await box.error(["resume", meetingDir])).message, /attachments.json is missing/);
+  assert.equal((await box.ok(["show", meetingDir])).state, "paused");
 });
 
 test("a debate gives each seat its persona, and stops when positions converge", async (t) => {
@@ -256,11 +244,49 @@ test("a debate gives each seat its persona, and stops when positions converge", 
     model === "delta" && step === 3 ? stance("per user.", 75, "Peers A, B and C are right, Peer A most.") : undefined,
   );
   const report = await box.ok(["debate", TOPIC, "--auto"]);
-  assert.deepEqual([report.state, report.stopReason, report.step, calls.length], ["concluded", "converged", 3, 13]);
+  assert.deepEqual([report.state, report.stopReason, report.step, calls.length], ["concluded", "converged", 3, 14]);
   for (const { system, model } of seatCalls(calls, 2))
     assert.ok(system.includes(`THE ${model.toUpperCase()}\n\nPersona of ${model}.`));
   assert.match(conclusionOf(report), /every seat holds the same position.*Nobody dissents/s);
   assert.match(report.seats[3].because, /^(\w{5,7}), \w{5,7} and \w{5,7} are right, \1 most/);
+});
+
+/** A facilitator that finds the numbered positions with `words` in them to be one answer. */
+const grouping = (prompt, words) =>
+  `SAME: ${[...prompt.matchAll(/^(\d+)\. (.*)/gm)].filter(([, , text]) => words.test(text)).map(([, n]) => n)}`;
+const WORDINGS = ["Use SQLite", "SQLite is the right store", "用 SQLite", "Go with SQLite"];
+
+test("a debate converges on one answer in different words, which the conclusion keeps", async (t) => {
+  const { box, calls } = await panel(t, ({ role, model, step, prompt }) => {
+    if (role === "comparison") return grouping(prompt, /SQLite/);
+    const position = model === "delta" && step < 3 ? "Use files" : WORDINGS[SEATS.indexOf(model)];
+    if (role === "seat")
+      return `With all respect.\n${stance(step > 1 && model === "alpha" ? "SQLite it is" : position)}`;
+  });
+  const report = await box.ok(["debate", TOPIC, "--auto"]);
+  assert.deepEqual([report.stopReason, report.step, report.facilitator.calls], ["converged", 3, 3]);
+  assert.deepEqual(
+    report.seats.map(({ moved }) => moved),
+    [false, false, false, true],
+  );
+  assert.match(
+    conclusionOf(report),
+    /4 of 4 seats.*In Charlie's words: 用 SQLite.*Nobody dissents.*Alpha.* held, in other words/s,
+  );
+  assert.doesNotMatch(calls.find(({ role }) => role === "comparison").prompt, /With all respect|Peer|Alpha/);
+  assert.deepEqual((await box.ok(["show", report.meetingDir])).report, report);
+});
+
+test("a brainstorm's conclusion tells rewording from dissent at no further call", async (t) => {
+  const { box, calls } = await panel(t, ({ role, model, prompt }) => {
+    if (role === "conclusion") return `## Recommendation\nSQLite.\n\n${grouping(prompt, /SQLite/)}`;
+    if (role === "seat") return stance(model === "delta" ? "Use files" : WORDINGS[SEATS.indexOf(model)]);
+  });
+  const report = await box.ok(["start", TOPIC, "--auto"]);
+  assert.deepEqual(
+    [calls.length, report.conclusion, report.seats.map(({ dissents }) => dissents)],
+    [15, "## Recommendation\nSQLite.", [false, false, false, true]],
+  );
 });
 
 for (const [what, reply, stopReason, step] of [
@@ -281,8 +307,9 @@ for (const [what, reply, stopReason, step] of [
   ["positions that cannot be parsed", () => "Sounds good to me!", "cycleBudget", 6],
 ]) {
   test(`a debate does not converge on ${what}`, async (t) => {
-    const { box } = await panel(t, ({ role, model, step }) =>
-      role === "seat" ? reply(SEATS.indexOf(model), step) : undefined,
+    // Not even a facilitator that would call anything agreement gets different amounts through.
+    const { box } = await panel(t, ({ role, model, step, prompt }) =>
+      role === "seat" ? reply(SEATS.indexOf(model), step) : grouping(prompt, /./),
     );
     const report = await box.ok(["debate", TOPIC, "--auto"]);
     assert.deepEqual([report.stopReason, report.step, report.majority], [stopReason, step, null]);
@@ -395,6 +422,8 @@ test("export gives one page without scripts or requests: conclusion, positions, 
   );
   assert.doesNotMatch(page, /<script|<img|<link|<b>Per|href="javascript|url\(|@import/);
   for (const [, id] of page.matchAll(/href="#([^"]+)"/g)) assert.ok(page.includes(`id="${id}"`), id);
+  const piped = '"$0" export "$1" -o /dev/fd/3 3>&1 >/dev/null | cat';
+  assert.equal((await box.exec("sh", ["-c", piped, binary("pi-brainstorm"), meetingDir])).stdout, page);
   await box.ok(["export", "--html", box.copyOriginal(), "-o", "old.html"]);
   assert.match(box.read("old.html"), /容量上限.*Night-Owl 2\.5/s);
 });

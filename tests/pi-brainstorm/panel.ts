@@ -1,7 +1,7 @@
 /** A scripted panel of four, and shorthands for the meetings that it holds. */
 import assert from "node:assert/strict";
-import { cpSync, existsSync, readFileSync } from "node:fs";
-import { join } from "node:path";
+import { cpSync, existsSync, readdirSync, readFileSync } from "node:fs";
+import { basename, join } from "node:path";
 import { scriptedModel, textOf } from "../harness/model.ts";
 import { Sandbox } from "../harness/sandbox.ts";
 
@@ -54,14 +54,27 @@ export const lines = (file) =>
     : [];
 export const rows = (dir) => lines(join(dir, "index.jsonl"));
 
+/** Every entry has one row and one section, ids are distinct, and the count is right. Gives the rows. */
+export function assertSound(dir, topic = "The topic") {
+  const [index, text] = [rows(dir), (name) => readFileSync(join(dir, name), "utf8")];
+  assert.equal(new Set(index.map((row) => row.id)).size, index.length);
+  const files = readdirSync(join(dir, "entries")).filter((name) => name.endsWith(".md"));
+  assert.deepEqual(files.sort(), index.map((row) => basename(row.path)).sort());
+  const manifest = JSON.parse(text("manifest.json"));
+  assert.deepEqual([manifest.topic, manifest.entryCount], [topic, index.length]);
+  assert.equal(text("blackboard.md").match(/^## .*\): /gm)?.length ?? 0, index.length);
+  return index;
+}
+
 export const stance = (position, confidence = 80, because = "") =>
   `POSITION: ${position}\nCONFIDENCE: ${confidence}${because && `\nBECAUSE: ${because}`}`;
 
-/** What a request asks: `role` is seat, summary or conclusion. */
+/** What a request asks: `role` is seat, summary, comparison or conclusion. */
 export function callOf(body) {
   const [system, prompt] = body.messages.map(textOf);
   const step = Number(/(?:This is|Summarise) (?:Round|Cycle) (\d+)/.exec(prompt)?.[1]);
-  const role = /You are the facilitator/.test(system) ? (step ? "summary" : "conclusion") : "seat";
+  const task = step ? "summary" : /Write the conclusion/.test(prompt) ? "conclusion" : "comparison";
+  const role = /You are the facilitator/.test(system) ? task : "seat";
   return { model: body.model, role: /panel/.test(system.slice(0, 60)) ? role : "main", step, system, prompt, body };
 }
 
@@ -71,6 +84,7 @@ export const mark = (model, step) => `argument ${SEATS.indexOf(model) + 1} of st
 /** Delta dissents throughout; Charlie comes round in step 2. */
 export function usualReply({ model, role, step, prompt }) {
   if (role === "main") return "Noted.";
+  if (role === "comparison") return "SAME: none";
   if (role === "summary") {
     return `## Consensus\nA cache helps (${step}).\n## Disagreements\nPeer A wants it elsewhere.\n## Key questions\nHow large?\n## Next directions\nMeasure it.`;
   }

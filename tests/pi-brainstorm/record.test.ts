@@ -15,7 +15,7 @@ import { basename, join } from "node:path";
 import { test } from "node:test";
 import { setImmediate as tick } from "node:timers/promises";
 import { binary } from "../harness/sandbox.ts";
-import { ORIGINAL, ORIGINAL_DIR, Project, rows } from "./panel.ts";
+import { assertSound, ORIGINAL, ORIGINAL_DIR, Project, rows } from "./panel.ts";
 
 const text = (...path) => readFileSync(join(...path), "utf8");
 const timeless = (text) => text.replace(/\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z/g, "TIME");
@@ -24,17 +24,6 @@ const manifest = (dir) => JSON.parse(text(dir, "manifest.json"));
 async function fresh(t) {
   const box = new Project(t);
   return { box, dir: (await box.ok(["new", "The topic"])).meetingDir };
-}
-
-/** Every entry has one row and one section, ids are distinct, and the count is right. */
-function assertSound(dir) {
-  const index = rows(dir);
-  assert.equal(new Set(index.map((row) => row.id)).size, index.length);
-  const files = readdirSync(join(dir, "entries")).filter((name) => name.endsWith(".md"));
-  assert.deepEqual(files.sort(), index.map((row) => basename(row.path)).sort());
-  assert.deepEqual([manifest(dir).topic, manifest(dir).entryCount], ["The topic", index.length]);
-  assert.equal(text(dir, "blackboard.md").match(/^## /gm).length, index.length);
-  return index;
 }
 
 test("a meeting of the original opens whole, and reading or repairing changes no byte of it", async (t) => {
@@ -122,55 +111,6 @@ test("defect 1: duplicate ids that the original left are read by path", async (t
   assert.equal((await box.append(dir, "three")).json.id, "0003");
 });
 
-test("an append that is killed at any of its system calls loses nothing", async (t) => {
-  const { box, dir } = await fresh(t);
-  const body = "whole body";
-  const args = [
-    "append",
-    dir,
-    "--speaker",
-    "Killed",
-    "--phase",
-    "P",
-    "--summary",
-    "its summary",
-    "--title",
-    "its title",
-  ];
-  let kills = 0;
-  for (const call of ["openat2", "write", "ftruncate", "fdatasync", "fsync", "linkat", "unlinkat", "renameat"]) {
-    for (let nth = 1; ; nth++) {
-      const strace = [
-        "-o",
-        "/dev/null",
-        "-e",
-        `inject=${call}:signal=KILL:when=${nth}`,
-        binary("pi-brainstorm"),
-        ...args,
-      ];
-      const before = rows(dir).length;
-      const run = await box.exec("strace", strace, { input: body });
-      assert.equal(manifest(dir).topic, "The topic");
-      assert.equal((await box.append(dir, "next")).code, 0);
-      const added = assertSound(dir).length - before;
-      if (run.signal !== "SIGKILL") {
-        assert.deepEqual([run.code, added], [0, 2], run.stderr);
-        break;
-      }
-      kills++;
-    }
-  }
-  assert.ok(kills >= 12, `only ${kills} kills`);
-  for (const entry of (await box.ok(["show", dir])).entries.filter((entry) => entry.speaker === "Killed")) {
-    assert.deepEqual([entry.content, entry.summary, entry.title], [body, "its summary", "its title"]);
-  }
-  assert.deepEqual((await box.ok(["repair", dir])).rewritten, []);
-  assert.deepEqual(
-    readdirSync(dir).filter((name) => name.endsWith(".bak")),
-    [],
-  );
-});
-
 test("defect 3: a torn index line hides nothing else, and an unindexed entry blocks nobody", async (t) => {
   const { box, dir } = await fresh(t);
   for (const body of ["one", "two"]) await box.append(dir, body, { summary: body });
@@ -209,6 +149,23 @@ test("repair rebuilds the blackboard, the count and the manifest, and keeps what
   const { code, json } = await box.cli(["repair", dir]);
   assert.deepEqual([code, json.missing], [1, ["entries/0001-a-round_1.md"]]);
   assert.match(text(dir, json.backups[0]), /\none\n/);
+});
+
+test("a meeting that git or an editor gave CRLF, a BOM or blank lines reads the same, and needs no repair", async (t) => {
+  const { box, dir } = await fresh(t);
+  const resave = (file) => writeFileSync(file, `\ufeff${text(file).replaceAll("\n", "\r\n")}\r\n`);
+  appendFileSync(join(dir, "blackboard.md"), "my own notes\n");
+  resave(join(dir, "blackboard.md"));
+  assert.match(text((await box.ok(["rename", dir, "Title"])).meetingDir, "blackboard.md"), /my own notes/);
+  const old = box.copyOriginal();
+  const read = async () => (await box.run("pi-brainstorm", ["show", old])).stdout;
+  const before = await read();
+  for (const file of ["manifest.json", "index.jsonl", "blackboard.md"]) resave(join(old, file));
+  for (const { path } of rows(ORIGINAL_DIR)) writeFileSync(join(old, path), text(old, path).replaceAll("\n", "\r\n"));
+  assert.deepEqual([await read(), (await box.ok(["repair", old])).rewritten], [before, []]);
+  assert.equal((await box.append(old, "more")).json.id, "0005");
+  const newest = await box.ok(["index", old, "--limit", "2"]);
+  assert.deepEqual([newest.total, newest.entries.map(({ id }) => id)], [5, ["0005", "0004"]]);
 });
 
 test("defect 5: a rename is one move, takes its title literally, and never overwrites", async (t) => {

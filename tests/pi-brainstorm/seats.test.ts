@@ -61,6 +61,23 @@ for (const via of ["endpoint", "pi"]) {
     assert.equal(count(calls, "charlie", 3), 1, "the smaller window is remembered");
   });
 
+  test(`through ${via}, Retry-After is obeyed in each of its forms`, async (t) => {
+    const headers = {
+      alpha: { "retry-after": "3600.5" },
+      bravo: { "retry-after-ms": "3600000" },
+      charlie: { "retry-after": new Date(Date.now() + 3_600_000).toUTCString() },
+      delta: { "retry-after": "Thu, 01 Jan 2015 00:00:00 GMT" },
+    };
+    const script = ({ model }) => ({ status: 429, error: "slow down", headers: headers[model] });
+    const { box, calls } = await panel(t, script, { via });
+    const { absences } = (await box.cli(["debate", TOPIC])).json;
+    assert.equal(absences.filter(({ reason }) => /asks for a wait of 3\d{3} s/.test(reason)).length, 3);
+    assert.deepEqual(
+      Object.keys(headers).map((model) => count(calls, model, 1)),
+      [1, 1, 1, 3],
+    );
+  });
+
   test(`through ${via}, a seat that never answers is absent at its deadline`, async (t) => {
     const seat = (model) => (model === "delta" ? { timeoutSeconds: 0.5 } : {});
     const { box } = await panel(t, ({ model }) => (model === "delta" ? never() : undefined), { via, seat });

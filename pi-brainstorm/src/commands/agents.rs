@@ -26,7 +26,7 @@ impl Agents {
         let config = Config::of_user(places, ui)?;
         let files = agents::plan(&Roster::new(places, &config, None, ui).choose(&[])?, places)?;
         if !check {
-            agents::apply(&files, places)?;
+            agents::apply(&files)?;
         }
         let line = |file: &AgentFile| {
             let what = match (file.action, check) {

@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Args;
 use pi_brainstorm::page;
 use pi_brainstorm::record::Shelf;
@@ -51,11 +51,17 @@ impl Export {
                         .hint("end the name in .html, or write it outside .pi-meetings")
                         .into());
                 }
-                files::write_atomic(&path, html.as_bytes(), Care::Durable)?;
+                if path.exists() && !path.is_file() {
+                    // A pipe or a device is written to, not replaced.
+                    std::fs::write(&path, &html)
+                        .with_context(|| format!("cannot write {}", path.display()))?;
+                } else {
+                    files::write_atomic(&path, html.as_bytes(), Care::Durable)?;
+                }
                 path
             }
             None if ui.is_json() || std::io::stdout().is_terminal() => {
-                record.folder().replace(PAGE, &html)?;
+                record.put(PAGE, &html)?;
                 record.path().join(PAGE)
             }
             None => return ui.raw(html.as_bytes()).map(|()| Answer::Yes),

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 use pi_brainstorm::meeting::Meeting;
-use pi_brainstorm::meeting::attachment::Attachment;
+use pi_brainstorm::meeting::attachment::{Attachment, said};
 use pi_brainstorm::meeting::runner::{Card, Decision, Host, Progress};
 use pi_brainstorm::meeting::state::{Role, Status};
 use pi_brainstorm::record::Kind;
@@ -138,7 +138,9 @@ impl Venue for Session<'_> {
     }
 
     fn conversation(&self) -> Result<Attachment> {
-        Ok(Attachment::conversation(self.ask(json!({ "op": "branch" }))?.as_array().into_iter().flatten())?)
+        Ok(Attachment::conversation(
+            self.ask(json!({ "op": "branch" }))?.as_array().into_iter().flatten().filter_map(said),
+        )?)
     }
 
     fn started(&self, meeting: &Meeting, seats: &[Seat]) {

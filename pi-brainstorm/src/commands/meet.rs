@@ -117,8 +117,8 @@ impl Start {
         attachments.extend(self.conversation.then(|| venue.conversation()).transpose()?);
         let roster = Roster::new(places, &config, venue.pi(), venue);
         let participants = roster.choose(&self.model)?;
-        let seats = roster.seat(participants.clone());
-        roster::require_all(&seats)?;
+        let mut seats = roster.seat(participants.clone());
+        roster::confirm(&mut seats)?;
         let setup = Setup {
             version: VERSION,
             kind,
@@ -126,7 +126,12 @@ impl Start {
             seed: fastrand::u32(..),
             facilitator: participants
                 .iter()
-                .position(|who| Some(&who.display_name) == config.facilitator.as_ref())
+                .position(|who| {
+                    config
+                        .facilitator
+                        .as_ref()
+                        .is_some_and(|name| name.eq_ignore_ascii_case(&who.display_name))
+                })
                 .unwrap_or(0),
             seats: participants,
             budget: limits.and_then(|limits| limits.over(config.budget)).unwrap_or(config.budget),

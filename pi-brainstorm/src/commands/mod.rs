@@ -23,6 +23,7 @@ const EXTENSION: Extension = Extension {
     tool: "pi-brainstorm",
     files: &[
         ("index.ts", include_str!("../../extension/index.ts")),
+        ("cards.ts", include_str!("../../extension/cards.ts")),
         ("meeting.ts", include_str!("../../extension/meeting.ts")),
         ("tools.ts", include_str!("../../extension/tools.ts")),
         ("seat.ts", SEAT_EXTENSION),

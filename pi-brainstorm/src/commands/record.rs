@@ -75,7 +75,7 @@ pub struct Append {
     /// A heading to use in place of the summary
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     title: Option<String>,
-    /// If this speaker has already said exactly this in this phase, give that entry instead
+    /// If this speaker has lately said exactly this in this phase, give that entry instead
     #[arg(long)]
     once: bool,
 }

@@ -27,13 +27,21 @@ pub struct Heading {
     stop_reason: Option<Stop>,
 }
 
-/// A meeting's heading, and its report if we ran it. A damaged state does not hide the record.
-fn open(record: &Record, ui: &Ui) -> Result<(Heading, Option<Report>)> {
-    let report =
-        meeting::inspect(record).inspect_err(|error| ui.warn(&format!("{error:#}"))).unwrap_or_default();
-    let (state, stop_reason) =
-        report.as_ref().map_or((None, None), |report| (Some(report.state), report.stop_reason));
-    Ok((Heading { meeting_dir: record.path().into(), about: record.about()?, state, stop_reason }, report))
+/// A damaged state does not hide the record.
+fn or_warn<T>(state: Result<Option<T>>, ui: &Ui) -> Option<T> {
+    state.inspect_err(|error| ui.warn(&format!("{error:#}"))).unwrap_or_default()
+}
+
+impl Heading {
+    fn new(record: &Record, standing: Option<(Status, Option<Stop>)>) -> Result<Self> {
+        let (state, stop_reason) = standing.unzip();
+        Ok(Self {
+            meeting_dir: record.path().into(),
+            about: record.about()?,
+            state,
+            stop_reason: stop_reason.flatten(),
+        })
+    }
 }
 
 #[derive(Debug, Args)]
@@ -41,7 +49,8 @@ pub struct List {}
 
 impl List {
     pub fn run(places: &Places, ui: &Ui) -> Result<Answer> {
-        let mut meetings = Shelf::new(places).each(ui, |record| Ok(open(&record, ui)?.0))?;
+        let mut meetings = Shelf::new(places)
+            .each(ui, |record| Heading::new(&record, or_warn(meeting::glance(&record), ui)))?;
         meetings.sort_by(|a, b| (&b.about.created, &b.about.name).cmp(&(&a.about.created, &a.about.name)));
         ui.report(&json!({ "meetings": meetings }), |_| {
             let mut out = String::new();
@@ -78,9 +87,9 @@ pub struct Whole {
 
 impl Whole {
     pub fn read(record: &Record, ui: &Ui) -> Result<Self> {
-        let (heading, report) = open(record, ui)?;
+        let report = or_warn(meeting::inspect(record), ui);
         Ok(Self {
-            heading,
+            heading: Heading::new(record, report.as_ref().map(|report| (report.state, report.stop_reason)))?,
             report,
             conclusion: record.folder().read(CONCLUSION)?,
             entries: record.entries(ui)?,

@@ -100,7 +100,7 @@ fn resumed(prose: &str, places: &Places, ui: &Ui) -> Result<(String, String)> {
         return Ok((first.into(), rest.into()));
     }
     let ours = shelf.each(ui, |record| {
-        meeting::inspect(&record)?.map(|_| Ok((record.about()?.last_update, record.name()))).transpose()
+        meeting::is_run(&record).then(|| Ok((record.about()?.last_update, record.name()))).transpose()
     })?;
     let none = || {
         Problem::new("notFound", "this project has no meeting to resume")

@@ -14,9 +14,11 @@ use shared::config::{Scope, Settings};
 use shared::{Observer, Places, Problem, text};
 
 pub use self::participant::{Access, CommandLine, Participant, Via, agent_name, free_name};
-use self::yaml::{Document, Node};
+use self::yaml::{Document, Node, same_key};
 
 pub const MOST_SEATS: usize = 16;
+/// The tools that every Pi seat has unless the config says otherwise.
+pub const READING_TOOLS: [&str; 4] = ["read", "grep", "find", "ls"];
 pub const MOST_CYCLES: u32 = 100;
 const KEYS: [&str; 6] =
     ["participants", "facilitator", "timeoutSeconds", "maxCycles", "maxTokens", "maxCost"];
@@ -101,9 +103,12 @@ impl Config {
             None => Vec::new(),
         };
         let facilitator = get("facilitator", json!("the first participant"));
-        if let Some(name) = &facilitator
-            && !participants.is_empty()
-            && !participants.iter().any(|participant| name.value == &participant.display_name)
+        let named = |name: &Node| {
+            let name = name.value.as_str().unwrap_or_default().trim();
+            participants.iter().find(|participant| participant.display_name.eq_ignore_ascii_case(name))
+        };
+        if let Some(name) =
+            facilitator.as_ref().filter(|name| !participants.is_empty() && named(name).is_none())
         {
             observer.warn(&name.invalid("names no participant, so the first one facilitates").message);
         }
@@ -126,7 +131,7 @@ impl Config {
             settings.push("timeoutSeconds", timeout.as_secs_f64().into(), TIMEOUT_VARIABLE);
         }
         Ok(Self {
-            facilitator: facilitator.and_then(|name| Some(name.value.as_str()?.to_owned())),
+            facilitator: facilitator.and_then(|name| Some(name.value.as_str()?.trim().to_owned())),
             timeout: from_file.or(from_variable).unwrap_or(Duration::from_mins(10)),
             participants,
             budget,
@@ -164,9 +169,10 @@ fn seconds(node: &Node) -> Result<Duration, Problem> {
 
 /// The original ignores unknown keys, and they may hold anchors; so only likely typos are told.
 fn warn_of_unknown_keys(node: &Node, known: &[&str], observer: &dyn Observer) {
-    for key in node.keys().filter(|key| !known.contains(key)) {
-        if let Some(near) = text::nearest(key, known.iter().copied(), 1).first() {
-            observer.warn(&node.at(key).invalid(format!("is not a setting; did you mean `{near}`?")).message);
-        }
+    let unknown = node.keys().filter(|key| !known.iter().any(|known| same_key(key, known)));
+    let typos = unknown.filter_map(|key| Some((key, *text::nearest(key, known.iter().copied(), 1).first()?)));
+    // Finding a key's line takes a pass over the file.
+    for (key, near) in typos.take(3) {
+        observer.warn(&node.at(key).invalid(format!("is not a setting; did you mean `{near}`?")).message);
     }
 }

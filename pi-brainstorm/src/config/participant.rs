@@ -10,10 +10,8 @@ use shared::http::Url;
 use shared::{Observer, Problem};
 
 use super::yaml::Node;
-use super::{MOST_SEATS, number, seconds, warn_of_unknown_keys};
-use crate::meeting::is_reserved_speaker;
-use crate::record::names;
-use crate::seat::project;
+use super::{MOST_SEATS, READING_TOOLS, number, seconds, warn_of_unknown_keys};
+use crate::record::{is_reserved_speaker, names};
 
 const KEYS: [&str; 17] = [
     "displayName",
@@ -218,6 +216,12 @@ impl Participant {
 }
 
 impl Access {
+    /// The tools that the participant has.
+    pub fn tools(&self) -> Vec<&str> {
+        let listed = self.tools.iter().map(String::as_str).filter(|&tool| tool != "none");
+        if self.tools.is_empty() { READING_TOOLS.into() } else { listed.collect() }
+    }
+
     fn read<'a>(node: &Node<'a>, user_file: &Path, observer: &dyn Observer) -> Result<Self, Problem> {
         let from_project = node.document.scope == Scope::Project;
         let refuse =
@@ -232,15 +236,18 @@ impl Access {
         };
 
         let listed = node.get("tools").map(|tools| loose_list(tools.value).join(",")).unwrap_or_default();
+        let built_in = READING_TOOLS.into_iter().chain(["none", "bash", "edit", "write"]);
+        let spelt =
+            |tool| built_in.clone().find(|known| known.eq_ignore_ascii_case(tool)).unwrap_or(tool).to_owned();
         let mut tools: Vec<String> =
-            listed.split([',', ' ']).filter(|tool| !tool.is_empty()).map(str::to_owned).collect();
+            listed.split([',', ' ']).filter(|tool| !tool.is_empty()).map(spelt).collect();
         if tools.iter().any(|tool| {
             !tool.chars().all(|c| c.is_ascii_alphanumeric() || "_-*.".contains(c)) || tool.starts_with('-')
         }) {
             return Err(node.at("tools").invalid("must be a list of tool names"));
         }
         let harmless = |tool: &String| {
-            project::TOOLS.contains(&tool.as_str()) || tool == "none" || tool.starts_with("meeting_")
+            READING_TOOLS.contains(&tool.as_str()) || tool == "none" || tool.starts_with("meeting_")
         };
         if from_project && !tools.iter().all(harmless) {
             refuse(&node.at("tools"));

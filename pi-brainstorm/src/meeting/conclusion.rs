@@ -4,11 +4,11 @@ use std::fmt::Write;
 
 use shared::text;
 
-use super::fit;
 use super::report::{Position, Report};
+use super::stance::key;
 use super::state::Stop;
-use crate::record::names;
-use crate::seat::Usage;
+use crate::record::{FACILITATOR, names};
+use crate::seat::{Usage, fit};
 
 impl Report {
     /// The facilitator's conclusion, or why there is none.
@@ -41,6 +41,13 @@ impl Report {
             ),
             None => "No position has more seats than every other.\n\n".into(),
         };
+        // The facilitator can be wrong about what is one answer, so the reader gets the words too.
+        for seat in self.seats.iter().filter(|seat| !seat.dissents) {
+            let words = seat.last().and_then(|last| last.position.as_deref());
+            if let Some(words) = words.filter(|words| Some(key(words)) != self.majority.as_deref().map(key)) {
+                let _ = write!(out, "In {}'s words: {words}\n\n", seat.name);
+            }
+        }
         let dissenters: Vec<_> = self
             .seats
             .iter()
@@ -72,6 +79,15 @@ impl Report {
             let how = match (first, last) {
                 (Some(first), Some(last)) if seat.moved == Some(true) => {
                     format!("moved.\n  - Before: {}\n  - After: {}", first.describe(), last.describe())
+                }
+                (Some(first), Some(last))
+                    if first.position.as_deref().map(key) != last.position.as_deref().map(key) =>
+                {
+                    format!(
+                        "held, in other words.\n  - Before: {}\n  - After: {}",
+                        first.describe(),
+                        last.describe()
+                    )
                 }
                 (Some(first), Some(last)) if first.confidence == last.confidence => {
                     format!("held: {}", last.describe())
@@ -112,11 +128,7 @@ impl Report {
         }
         let header = ["Seat", "Model", "Calls", "Tokens in", "Tokens out", "Cost", "Time"].map(str::to_owned);
         let seats = self.seats.iter().map(|seat| row(&seat.name, &seat.model, &seat.usage));
-        [header]
-            .into_iter()
-            .chain(seats)
-            .chain([row(super::FACILITATOR, "", &self.facilitator), total])
-            .collect()
+        [header].into_iter().chain(seats).chain([row(FACILITATOR, "", &self.facilitator), total]).collect()
     }
 
     /// The bill as a Markdown table whose columns also line up as plain text.

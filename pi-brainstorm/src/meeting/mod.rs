@@ -4,8 +4,8 @@
 //! cost only the calls in flight, and whatever the record lacks is added again from the journal.
 
 pub mod attachment;
+mod camps;
 mod conclusion;
-pub mod fit;
 mod plan;
 mod pointer;
 mod prompt;
@@ -15,6 +15,7 @@ pub mod runner;
 pub mod stance;
 pub mod state;
 
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -25,17 +26,12 @@ use self::state::{Event, Role, Setup, State, Status, Stop, Turn, VERSION};
 use crate::config::MOST_SEATS;
 use crate::record::folder::Keep;
 use crate::record::{Draft, RUN_LOCK, Record, Repair, Row, Shelf};
+use crate::seat::fit;
 
-pub const USER: &str = "User";
-pub const FACILITATOR: &str = "Facilitator";
 pub const CONCLUSION: &str = "conclusion.md";
 const SETUP: &str = "meeting.json";
 const JOURNAL: &str = "journal.jsonl";
-
-/// Whether only the runner may speak under this name.
-pub fn is_reserved_speaker(name: &str) -> bool {
-    [USER, FACILITATOR].map(str::to_lowercase).contains(&crate::record::names::slug(name))
-}
+const ATTACHED: &str = "attachments.json";
 
 pub struct Meeting {
     pub record: Record,
@@ -49,7 +45,13 @@ pub struct Meeting {
 impl Meeting {
     pub fn create(shelf: &Shelf, setup: Setup) -> Result<Self> {
         let text = serde_json::to_string_pretty(&setup)?;
-        let record = shelf.create(setup.kind, &setup.topic, true, &[(SETUP, &text), (JOURNAL, "")])?;
+        let texts: Vec<&str> = setup.attachments.iter().map(|attachment| &*attachment.text).collect();
+        let attached = serde_json::to_string(&texts)?;
+        let mut files = vec![(SETUP, &*text), (JOURNAL, "")];
+        if !texts.is_empty() {
+            files.extend([(".gitignore", ATTACHED), (ATTACHED, &attached)]);
+        }
+        let record = shelf.create(setup.kind, &setup.topic, true, &files)?;
         Ok(Self { _claim: claim(&record)?, announced: 0, record, state: State::new(setup) })
     }
 
@@ -64,8 +66,11 @@ impl Meeting {
         };
         let claim = is_run(&record).then(|| claim(&record)).ok_or_else(not_ours)??;
         record.finish_append()?;
-        let state = load(&record)?.ok_or_else(not_ours)?;
-        check_journal(&record, &state)?;
+        let (mut state, damage) = load(&record)?.ok_or_else(not_ours)?;
+        if let Some(damage) = damage {
+            check_journal(&record, &state, &damage)?;
+        }
+        reattach(&record, &mut state.setup)?;
         let mut meeting = Self { announced: state.turns.len(), record, state, _claim: claim };
         for index in 0..meeting.state.turns.len() {
             meeting.enter(index)?;
@@ -113,21 +118,36 @@ impl Meeting {
     }
 
     pub fn report(&self) -> report::Report {
-        report::Report::new(&self.record, &self.state, standing(&self.state, false))
+        report::Report::new(&self.record, &self.state, standing(self.state.stopped, false))
     }
 }
 
 /// The report of a meeting that `start` or `debate` ran; `None` for any other. Writes nothing.
 pub fn inspect(record: &Record) -> Result<Option<report::Report>> {
     let running = record.folder().is_locked(RUN_LOCK);
-    Ok(load(record)?.map(|state| report::Report::new(record, &state, standing(&state, running))))
+    Ok(load(record)?.map(|(state, _)| report::Report::new(record, &state, standing(state.stopped, running))))
+}
+
+/// The state of a meeting that we ran, from the end of its journal alone.
+pub fn glance(record: &Record) -> Result<Option<(Status, Option<Stop>)>> {
+    if !is_run(record) {
+        return Ok(None);
+    }
+    let (running, mut stopped) = (record.folder().is_locked(RUN_LOCK), None);
+    for bytes in [1 << 10, u64::MAX] {
+        if stopped.is_none() {
+            let tail = record.folder().tail(JOURNAL, bytes)?.unwrap_or_default();
+            stopped = tail.lines().rev().find_map(|line| serde_json::from_str::<Event>(line).ok()?.stopped());
+        }
+    }
+    Ok(Some(standing(stopped.flatten(), running)))
 }
 
 /// Repairs any meeting. In one that we ran, a lost entry file is written again from the journal.
 pub fn repair(record: &Record) -> Result<Repair> {
     let state = load(record).ok().flatten();
     record.repair(|row| {
-        let turn = state.as_ref()?.turns.iter().find(|turn| turn.entry.as_ref() == Some(&row.id))?;
+        let turn = state.as_ref()?.0.turns.iter().find(|turn| turn.entry.as_ref() == Some(&row.id))?;
         Some(turn.text.as_str())
     })
 }
@@ -137,12 +157,12 @@ pub fn is_run(record: &Record) -> bool {
     record.folder().has(SETUP)
 }
 
-fn standing(state: &State, running: bool) -> (Status, Option<Stop>) {
+fn standing(stopped: Option<Stop>, running: bool) -> (Status, Option<Stop>) {
     // A process that waits at a checkpoint holds the lock too.
-    if running && state.stopped != Some(Stop::AwaitingFeedback) {
+    if running && stopped != Some(Stop::AwaitingFeedback) {
         return (Status::Running, None);
     }
-    let reason = state.stopped.unwrap_or(Stop::Interrupted);
+    let reason = stopped.unwrap_or(Stop::Interrupted);
     (reason.status(), Some(reason))
 }
 
@@ -162,18 +182,10 @@ fn claim(record: &Record) -> Result<Lock> {
 
 /// Refuses a journal that has lost answers which the record shows, since they would be paid for again.
 /// A torn line alone is no such sign, nor is an entry that was appended from outside.
-fn check_journal(record: &Record, state: &State) -> Result<()> {
-    let damage = match record.folder().read(JOURNAL)? {
-        None => Some("is missing".to_owned()),
-        Some(text) => text
-            .lines()
-            .position(|line| !line.trim().is_empty() && serde_json::from_str::<Event>(line).is_err())
-            .map(|line| format!("is damaged at line {}", line + 1)),
-    };
-    let Some(damage) = damage else { return Ok(()) };
+fn check_journal(record: &Record, state: &State, damage: &str) -> Result<()> {
+    let known: HashSet<_> = state.turns.iter().filter_map(|turn| turn.entry.as_ref()).collect();
     let forgotten = |row: &Row| {
-        state.setup.seats.iter().any(|seat| seat.display_name == row.speaker)
-            && state.turns.iter().all(|turn| turn.entry.as_ref() != Some(&row.id))
+        !known.contains(&row.id) && state.setup.seats.iter().any(|seat| seat.display_name == row.speaker)
     };
     let Some(row) = record.index(usize::MAX)?.rows.into_iter().find(forgotten) else { return Ok(()) };
     let message = format!("{} {damage}, and with it entry {}", record.path().join(JOURNAL).display(), row.id);
@@ -181,7 +193,21 @@ fn check_journal(record: &Record, state: &State) -> Result<()> {
     Err(Problem::new("damaged", message).hint(hint).into())
 }
 
-fn load(record: &Record) -> Result<Option<State>> {
+/// Gives the attachments their text again.
+fn reattach(record: &Record, setup: &mut Setup) -> Result<()> {
+    let stored = record.folder().read(ATTACHED)?.unwrap_or_default();
+    let texts: Vec<String> = serde_json::from_str(&stored).unwrap_or_default();
+    if texts.len() < setup.attachments.len() {
+        let message = format!("{} is missing or damaged", record.path().join(ATTACHED).display());
+        let hint = "git leaves that file out; copy it from where the meeting was held";
+        return Err(Problem::new("damaged", message).hint(hint).into());
+    }
+    setup.attachments.iter_mut().zip(texts).for_each(|(attachment, text)| attachment.text = text);
+    Ok(())
+}
+
+/// A meeting's state, and what is wrong with its journal if anything is.
+fn load(record: &Record) -> Result<Option<(State, Option<String>)>> {
     let Some(text) = record.folder().read(SETUP)? else { return Ok(None) };
     let unreadable = |why: &dyn std::fmt::Display| {
         Problem::new("damaged", format!("cannot read {}: {why}", record.path().join(SETUP).display()))
@@ -193,15 +219,16 @@ fn load(record: &Record) -> Result<Option<State>> {
             unreadable(&format!("it is version {} with {} seats", setup.version, setup.seats.len())).into()
         );
     }
-    let mut state = State::new(setup);
-    // A torn line was never acted on, so it is as if it had not been written.
-    for event in record
-        .folder()
-        .read(JOURNAL)?
-        .unwrap_or_default()
-        .lines()
-        .filter_map(|line| serde_json::from_str(line).ok())
+    let (mut state, journal) = (State::new(setup), record.folder().read(JOURNAL)?);
+    let mut damage = journal.is_none().then(|| "is missing".to_owned());
+    for (line, number) in
+        journal.unwrap_or_default().lines().zip(1..).filter(|(line, _)| !line.trim().is_empty())
     {
+        // A torn line was never acted on, so it is as if it had not been written.
+        let Ok(event) = serde_json::from_str(line) else {
+            damage.get_or_insert_with(|| format!("is damaged at line {number}"));
+            continue;
+        };
         let sound = match &event {
             Event::Turn(turn) => {
                 turn.step <= state.step + 1
@@ -214,21 +241,29 @@ fn load(record: &Record) -> Result<Option<State>> {
             state.apply(event);
         }
     }
-    let mut rows = record.index(usize::MAX)?.rows;
+    find_entries(record, &mut state)?;
+    Ok(Some((state, damage)))
+}
+
+/// Tells each answer the id of its entry, if it has one yet.
+fn find_entries(record: &Record, state: &mut State) -> Result<()> {
+    let mut rows: HashMap<(String, String), VecDeque<Row>> = HashMap::new();
+    for row in record.index(usize::MAX)?.rows {
+        rows.entry((row.speaker.clone(), row.phase.clone())).or_default().push_back(row);
+    }
     for index in 0..state.turns.len() {
         let turn = &state.turns[index];
-        let (speaker, phase) = (state.speaker(turn), state.phase(turn.role, turn.step));
-        // A rebuilt index has other timestamps.
+        let alike = rows.get_mut(&(state.speaker(turn).into(), state.phase(turn.role, turn.step)));
+        // A rebuilt index has other timestamps, and git may have changed the line endings.
         let is_its = |row: &Row| {
-            row.speaker == speaker
-                && row.phase == phase
-                && (row.timestamp == turn.timestamp
-                    || record.body(row).is_ok_and(|body| body.as_ref() == Some(&turn.text)))
+            row.timestamp == turn.timestamp
+                || record.body(row).ok().flatten().is_some_and(|body| body.lines().eq(turn.text.lines()))
         };
-        let found = rows.iter().position(is_its).filter(|_| turn.answered());
-        state.turns[index].entry = found.map(|position| rows.remove(position).id);
+        let row =
+            alike.filter(|_| turn.answered()).and_then(|rows| rows.remove(rows.iter().position(is_its)?));
+        state.turns[index].entry = row.map(|row| row.id);
     }
-    Ok(Some(state))
+    Ok(())
 }
 
 /// A turn in one line, marked if it is cut off or not in the form that was asked for.

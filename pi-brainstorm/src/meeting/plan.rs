@@ -37,11 +37,20 @@ pub fn next(state: &State) -> Next {
         _ if state.completed() < state.step => Next::Finish(Stop::NoAnswers),
         Kind::Brainstorm if state.step >= ROUNDS => Next::Close(Stop::Completed),
         Kind::Brainstorm => facilitate(state, Role::Summary).unwrap_or(Next::Checkpoint),
-        Kind::Debate => verdict(state).map_or(Next::Checkpoint, Next::Close),
+        Kind::Debate => {
+            compare(state).or_else(|| verdict(state).map(Next::Close)).unwrap_or(Next::Checkpoint)
+        }
     }
 }
 
-/// The seat to write a summary or the conclusion: the facilitator, unless it has just failed.
+/// Has new wordings compared, where that could change the verdict on a debate.
+fn compare(state: &State) -> Option<Next> {
+    let differ = positions(state, state.step)?.windows(2).any(|pair| pair[0] != pair[1]);
+    let due = differ && state.step >= 2 && state.camps.unsorted && overrun(state, Usage::default()).is_none();
+    facilitate(state, Role::Comparison).filter(|_| due)
+}
+
+/// The seat to write a summary, a comparison or the conclusion: the facilitator, unless it has just failed.
 fn facilitate(state: &State, role: Role) -> Option<Next> {
     let tried: Vec<_> = state.current(role).filter_map(|turn| turn.seat).collect();
     if state.facilitated(role).is_some() || tried.len() >= FACILITATORS {
@@ -92,9 +101,9 @@ fn verdict(state: &State) -> Option<Stop> {
 
 /// Where every seat that has ever spoken stood after `step`; `None` if one of them cannot be read.
 /// An absent seat keeps its last position, so an outage cannot pass for agreement.
-fn positions(state: &State, step: u32) -> Option<Vec<String>> {
+fn positions(state: &State, step: u32) -> Option<Vec<usize>> {
     let latest = |seat| state.answers_of(seat).rfind(|turn: &&Turn| turn.step <= step);
-    (0..state.setup.seats.len()).filter_map(latest).map(|turn| turn.stance.key()).collect()
+    (0..state.setup.seats.len()).filter_map(latest).map(|turn| state.camp(turn)).collect()
 }
 
 /// The budget that spending `more` would reach.
@@ -135,7 +144,9 @@ mod tests {
                     for seat in seats {
                         let reply = script(state.step)[seat];
                         let mut turn = Turn::new(state.step, role, Some(seat), reply.into());
-                        turn.stance = Stance::parse(reply, false, &[]);
+                        if role == Role::Seat {
+                            turn.stance = Stance::parse(reply, false, &[]);
+                        }
                         turn.absent = (reply == "-").then(|| "down".into());
                         turn.usage = Usage { input: 100, cost: Some(0.25), ..Usage::default() };
                         state.apply(Event::Turn(turn.into()));

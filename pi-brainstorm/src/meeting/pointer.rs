@@ -5,8 +5,6 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::stance::pattern;
-
 pub enum Pointer {
     /// "I keep my position."
     OwnLast,
@@ -25,6 +23,10 @@ const FILLER: &str = "i|i'm|am|we|my|our|the|it|is|has|have|still|firm(?:ly)?|as
                       |last|current|stated|original|initial|first|round|cycle|[0-9]|我们?|的|仍然?|依然|继续|原[有来先]?|[之先此]前|上一?轮|[与和]";
 const OTHER: &str = "not|do|don't|no|longer|changed?|revised?|withdraw|concede|adopt|accept|share|support|now|a|new|your|their\
                      |others?|peers?|panel|group|majority|consensus|above|改变|放弃|接受|支持|同意|不再?|大家|多数|其他人?";
+
+fn pattern(source: &str) -> Regex {
+    Regex::new(source).expect("a valid pattern")
+}
 
 fn made_of(lists: &[&str]) -> Regex {
     pattern(&format!("^(?:(?:{})[ ,，;:-]*)+$", lists.join("|")))

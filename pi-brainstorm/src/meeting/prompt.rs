@@ -4,10 +4,12 @@ use std::fmt::Write;
 
 use regex::{NoExpand, Regex};
 
-use super::fit::{Part, Weight};
+use super::camps;
 use super::state::{ROUNDS, Role, State, Turn};
+use crate::config::Participant;
 use crate::record::Kind;
 use crate::seat::Brief;
+use crate::seat::fit::{Part, Weight};
 
 /// Of steps further back than this only the positions are shown, so a long debate's cost stays level.
 const STEPS_IN_FULL: u32 = 3;
@@ -29,7 +31,10 @@ pub fn brief(state: &State, role: Role, seat: usize) -> Brief {
         "You are the facilitator of a panel. Report what its members said, fairly and briefly, and add no opinion \
          of your own. Call them by their letters, as in Peer A. {MANNERS}"
     );
-    let task = if role == Role::Summary {
+    let mut record = if role == Role::Comparison { vec![topic(state)] } else { record(state, None) };
+    let mut task = if role == Role::Comparison {
+        String::new()
+    } else if role == Role::Summary {
         format!(
             "Summarise {} for the user, in at most 300 words, under exactly these four headings:\n## {}",
             state.step_name(state.step),
@@ -45,7 +50,23 @@ pub fn brief(state: &State, role: Role, seat: usize) -> Brief {
          \"the exact words\" [0003]. Every quotation is checked, and one that is not exact is removed."
             .into()
     };
-    Brief { system, record: record(state, None), task, tools: false }
+    let positions = if role == Role::Summary { Vec::new() } else { state.to_compare() };
+    if !positions.is_empty() {
+        let text =
+            positions.iter().zip(1..).map(|(position, n)| format!("{n}. {position}")).collect::<Vec<_>>();
+        record.push(Part {
+            label: "the numbered positions".into(),
+            text: text.join("\n"),
+            weight: Weight::Essential,
+        });
+        let lead = if task.is_empty() { "" } else { "\n\nAfter the conclusion, and under no heading: " };
+        task = format!("{task}{lead}{}", camps::QUESTION);
+    }
+    Brief { system, record, task, tools: false }
+}
+
+fn topic(state: &State) -> Part {
+    Part { label: "the user: the topic".into(), text: state.setup.topic.clone(), weight: Weight::Essential }
 }
 
 fn panelist(state: &State, seat: usize) -> String {
@@ -81,9 +102,8 @@ fn task(state: &State, seat: usize) -> String {
     if state.step > 1 {
         let _ = writeln!(
             text,
-            "You are {}. Change your mind for an argument, never to be agreeable. Positions are compared word for \
-             word: if yours is unchanged, repeat it exactly; if a peer's says the same as yours, copy the shorter \
-             of the two exactly.",
+            "You are {}. Change your mind for an argument, never to be agreeable. If your position is \
+             unchanged, repeat it exactly; if a peer's says the same as yours, copy the shorter of the two.",
             state.peer(seat)
         );
         because = "\nBECAUSE: <in one sentence, what changed your position or why it stands>";
@@ -98,17 +118,24 @@ fn task(state: &State, seat: usize) -> String {
 /// The record as one seat may read it, or as the facilitator may.
 fn record(state: &State, reader: Option<usize>) -> Vec<Part> {
     let part = |label: String, text: &str, weight| Part { label, text: text.into(), weight };
-    let mut parts = vec![part("the user: the topic".into(), &state.setup.topic, Weight::Essential)];
+    let mut parts = vec![topic(state)];
     for attachment in &state.setup.attachments {
         parts.push(part(format!("attachment: {}", attachment.name), &attachment.text, Weight::Current));
     }
     // A seat never sees the step that it is speaking in, whoever has already answered.
     let latest = state.step - u32::from(reader.is_some());
-    let masks: Vec<_> =
-        (0..state.setup.seats.len()).map(|seat| (state.peer(seat), self_names(state, seat))).collect();
+    let positions = state.turns.iter().filter_map(|turn| turn.stance.position.as_deref());
+    let subject = positions.chain([state.setup.topic.as_str()]).collect::<Vec<_>>().join("\n").to_lowercase();
+    let masks: Vec<_> = state
+        .setup
+        .seats
+        .iter()
+        .enumerate()
+        .map(|(seat, who)| (state.peer(seat), self_names(who, &subject)))
+        .collect();
+    let current = latest.min(state.completed());
     for step in 0..=state.step {
-        let weight =
-            if step + 1 > latest.min(state.completed()) { Weight::Current } else { Weight::Background };
+        let weight = if step >= current { Weight::Current } else { Weight::Background };
         let name = state.step_name(step);
         let mut answers: Vec<&Turn> = state.answers(step).filter(|_| step <= latest).collect();
         answers.sort_by_key(|turn| turn.seat);
@@ -156,10 +183,9 @@ fn feedback_label(state: &State, feedback: &str) -> String {
     label
 }
 
-/// The names by which a seat could give itself away, except those that the meeting is about:
+/// The names by which a seat could give itself away, except those in `subject`, which the meeting is about:
 /// "Use Claude" must not reach the others as "Use Peer A".
-fn self_names(state: &State, seat: usize) -> Option<Regex> {
-    let who = &state.setup.seats[seat];
+fn self_names(who: &Participant, subject: &str) -> Option<Regex> {
     let id = who
         .model
         .rsplit('/')
@@ -167,9 +193,7 @@ fn self_names(state: &State, seat: usize) -> Option<Regex> {
         .and_then(|id| id.split(':').next())
         .filter(|id| id.contains(|c: char| !c.is_alphabetic()));
     let names = [Some(who.agent_name.as_str()), id, who.persona_label.as_deref(), Some(&who.display_name)];
-    let positions = state.turns.iter().filter_map(|turn| turn.stance.position.as_deref());
-    let subject = positions.chain([state.setup.topic.as_str()]).collect::<Vec<_>>().join("\n");
-    let telling = |name: &&str| name.len() >= 3 && !subject.to_lowercase().contains(&name.to_lowercase());
+    let telling = |name: &&str| name.len() >= 3 && !subject.contains(&name.to_lowercase());
     whole_words(&names.into_iter().flatten().filter(telling).collect::<Vec<_>>())
 }
 

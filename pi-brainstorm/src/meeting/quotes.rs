@@ -1,8 +1,9 @@
 //! Checking the facilitator's quotations against the entries they claim to come from.
 
+use std::collections::HashSet;
 use std::sync::LazyLock;
 
-use regex::{Captures, Regex};
+use regex::{Captures, Regex, regex};
 use serde::{Deserialize, Serialize};
 
 use crate::record::names;
@@ -29,17 +30,18 @@ impl Source {
         Self { author: Some((peer, name.into())), ..self }
     }
 
-    /// Whether `quote` stands in this text. An ellipsis in it may stand for words left out.
-    fn holds(&self, quote: &str) -> bool {
-        let quote = plain(quote).replace("...", "…");
-        let mut pieces = quote
-            .split('…')
-            .map(|piece| piece.trim_matches([' ', '.', ',', '。', '，', '[', ']']))
-            .filter(|piece| !piece.is_empty())
-            .peekable();
-        pieces.peek().is_some()
-            && pieces.try_fold(self.plain.as_str(), |rest, piece| after(rest, piece)).is_some()
+    /// Whether all [`pieces`] of a quotation stand in this text, in their order.
+    fn holds(&self, pieces: &[String]) -> bool {
+        !pieces.is_empty()
+            && pieces.iter().try_fold(self.plain.as_str(), |rest, piece| after(rest, piece)).is_some()
     }
+}
+
+/// A quotation's words, apart at each ellipsis, which may stand for words left out.
+fn pieces(quote: &str) -> Vec<String> {
+    let quote = plain(quote).replace("...", "…");
+    let pieces = quote.split('…').map(|piece| piece.trim_matches([' ', '.', ',', '。', '，', '[', ']']));
+    pieces.filter(|piece| !piece.is_empty()).map(str::to_owned).collect()
 }
 
 /// What follows `words` in `text`. They must be whole there: "safe" does not stand in "unsafe".
@@ -104,17 +106,19 @@ fn unwrapped(text: &str) -> Vec<String> {
 /// marks that stand nowhere are marked.
 pub fn check(text: &str, sources: &[Source]) -> (String, Vec<Quote>) {
     let mut quotes = Vec::new();
-    // Gives the citation to print for `words`, which stand in `line`.
-    let mut locate = |words: &str, cited: Option<&str>, line: &str| {
+    // Gives the citation to print for `words`, which stand in a line that names `peers`.
+    let mut locate = |words: &str, cited: Option<&str>, peers: &HashSet<&str>| {
         let cited = sources.iter().find(|source| Some(source.id.as_str()) == cited);
-        let is_named = |source: &&Source| source.author.as_ref().is_some_and(|(peer, _)| line.contains(peer));
+        let is_named =
+            |source: &&Source| source.author.as_ref().is_some_and(|(peer, _)| peers.contains(&**peer));
         let mut likely =
             cited.into_iter().chain(sources.iter().rev().filter(is_named)).chain(sources.iter().rev());
-        let found = likely.find(|source| source.holds(words));
+        let pieces = pieces(words);
+        let found = likely.find(|source| source.holds(&pieces));
         quotes.push(Quote { text: words.to_owned(), entry: found.map(|source| source.id.clone()) });
         let found = found?;
         let misplaced = cited.is_some_and(|cited| cited.author != found.author)
-            || (line.contains("Peer ") && !is_named(&found));
+            || (!peers.is_empty() && !is_named(&found));
         let author =
             found.author.as_ref().filter(|_| misplaced).map(|(_, name)| format!(" (said by {name})"));
         Some(format!("[{}]{}", found.id, author.unwrap_or_default()))
@@ -124,6 +128,7 @@ pub fn check(text: &str, sources: &[Source]) -> (String, Vec<Quote>) {
     let mut lines = Vec::new();
     for line in &unwrapped(text) {
         in_code ^= line.trim_start().starts_with("```");
+        let peers = &regex!("Peer [A-Z]").find_iter(line).map(|peer| peer.as_str()).collect();
         let block = line.trim_start().strip_prefix('>').map(str::trim);
         lines.push(match block {
             _ if in_code => line.to_owned(),
@@ -131,7 +136,7 @@ pub fn check(text: &str, sources: &[Source]) -> (String, Vec<Quote>) {
             Some(block) if !block.is_empty() && !block.starts_with('—') && !is_in_marks(block) => {
                 let cited = CITED.captures(block);
                 let words = cited.as_ref().map_or(block, |cited| &block[..cited.get_match().start()]);
-                match locate(words, cited.as_ref().map(|cited| &cited["id"]), line) {
+                match locate(words, cited.as_ref().map(|cited| &cited["id"]), peers) {
                     Some(citation) => format!("> {words} {citation}"),
                     None => format!("> {removed}"),
                 }
@@ -146,7 +151,7 @@ pub fn check(text: &str, sources: &[Source]) -> (String, Vec<Quote>) {
                     if !evidence && span.len() < SHORTEST_UNCITED {
                         return span.to_owned();
                     }
-                    match locate(span.trim_matches(['"', '“', '”', '「', '」', '\'', '‘', '’']), cited, line)
+                    match locate(span.trim_matches(['"', '“', '”', '「', '」', '\'', '‘', '’']), cited, peers)
                     {
                         Some(citation) => format!("{span} {citation}"),
                         None if evidence => removed.to_owned(),

@@ -1,16 +1,15 @@
-//! What a meeting came to. All but the facilitator's prose is worked out here from the journal, so
-//! no model can leave out the dissent or misreport who moved.
+//! What a meeting came to. It is worked out here from the journal, with every seat's last position in
+//! its own words, so no model can leave out the dissent.
 
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::LazyLock;
 
-use regex::{Captures, Regex};
+use regex::{Captures, regex};
 use serde::Serialize;
 use shared::text;
 
 use super::quotes::Quote;
-use super::stance::pattern;
 use super::state::{Role, State, Status, Stop, Turn};
 use crate::record::{Kind, Record};
 use crate::seat::Usage;
@@ -66,7 +65,7 @@ pub struct Position {
     pub position: Option<String>,
     pub confidence: Option<u8>,
     pub because: Option<String>,
-    /// Equal positions have equal numbers, from 1, in the order in which they first came up.
+    /// Positions that are one answer have one number, from 1, in the order in which they first came up.
     pub camp: Option<usize>,
     pub cut_off: Option<String>,
 }
@@ -87,25 +86,21 @@ impl fmt::Display for Absence {
 
 /// Failures that no later answer made good.
 pub(super) fn absences(state: &State) -> Vec<Absence> {
-    let same = |a: &Turn, b: &Turn| (a.role, a.step, a.seat) == (b.role, b.step, b.seat);
-    let last_word =
-        state.turns.iter().enumerate().filter(|(i, turn)| {
-            !turn.answered() && !state.turns[i + 1..].iter().any(|later| same(turn, later))
-        });
+    let mut seen = HashSet::new();
+    let last_words = state.turns.iter().rev().filter(|turn| seen.insert((turn.role, turn.step, turn.seat)));
+    let failures: Vec<&Turn> = last_words.filter(|turn| !turn.answered()).collect();
     let absence = |turn: &Turn| Absence {
         name: state.seat_name(turn.seat).into(),
         step: turn.step,
         phase: state.phase(turn.role, turn.step),
         reason: turn.absent.clone().unwrap_or_default(),
     };
-    last_word.map(|(_, turn)| absence(turn)).collect()
+    failures.into_iter().rev().map(absence).collect()
 }
 
 /// `text` for the user, who knows the seats by name rather than by letter.
 pub(super) fn name_peers(state: &State, text: &str) -> String {
-    static PEERS: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(r"Peer [A-P](?-u:\b)|Peers [A-P](?:(?:,? and |,? or |, | & |/)[A-P](?-u:\b))+")
-    });
+    let peers = regex!(r"Peer [A-P](?-u:\b)|Peers [A-P](?:(?:,? and |,? or |, | & |/)[A-P](?-u:\b))+");
     let name = |letter: char| {
         let seat = (0..state.setup.seats.len()).find(|&seat| state.peer(seat).ends_with(letter))?;
         Some(state.seat_name(Some(seat)).to_owned())
@@ -116,7 +111,7 @@ pub(super) fn name_peers(state: &State, text: &str) -> String {
             letters.map(|c| if c.is_uppercase() { name(c) } else { Some(c.into()) }).collect();
         names.unwrap_or_else(|| found[0].into())
     };
-    PEERS.replace_all(text, named).into_owned()
+    peers.replace_all(text, named).into_owned()
 }
 
 /// The facilitator's text, saying so if it was cut off.
@@ -144,15 +139,11 @@ pub(super) fn overview(state: &State) -> String {
 
 impl Report {
     pub(super) fn new(record: &Record, state: &State, (status, stop_reason): (Status, Option<Stop>)) -> Self {
-        let mut camps: Vec<String> = Vec::new();
-        for step in 1..=state.step {
-            let mut answers: Vec<&Turn> = state.answers(step).collect();
-            answers.sort_by_key(|turn| turn.seat);
-            for key in answers.iter().filter_map(|turn| turn.stance.key()) {
-                if !camps.contains(&key) {
-                    camps.push(key);
-                }
-            }
+        let (mut turns, mut camps) = (state.turns.iter().collect::<Vec<_>>(), HashMap::new());
+        turns.sort_by_key(|turn| (turn.step, turn.seat));
+        for camp in turns.iter().filter_map(|turn| state.camp(turn)) {
+            let next = camps.len() + 1;
+            camps.entry(camp).or_insert(next);
         }
         let mut seats: Vec<SeatReport> =
             (0..state.setup.seats.len()).map(|seat| SeatReport::new(state, seat, &camps)).collect();
@@ -216,14 +207,14 @@ impl Report {
 }
 
 impl SeatReport {
-    fn new(state: &State, seat: usize, camps: &[String]) -> Self {
+    fn new(state: &State, seat: usize, camps: &HashMap<usize, usize>) -> Self {
         let position = |turn: &Turn| Position {
             step: turn.step,
             entry: turn.entry.clone(),
             position: turn.stance.position.clone(),
             confidence: turn.stance.confidence,
             because: turn.stance.because.as_ref().map(|why| name_peers(state, &text::one_line(why, 600))),
-            camp: turn.stance.key().and_then(|key| Some(camps.iter().position(|camp| *camp == key)? + 1)),
+            camp: state.camp(turn).map(|camp| camps[&camp]),
             cut_off: turn.cut_off.clone(),
         };
         let positions: Vec<Position> = state.answers_of(seat).map(position).collect();

@@ -12,7 +12,7 @@ use super::plan::{self, Next};
 use super::quotes::{self, Source};
 use super::stance::Stance;
 use super::state::{Event, Role, State, Status, Stop, Turn};
-use super::{CONCLUSION, Meeting, prompt, report, summary};
+use super::{CONCLUSION, Meeting, camps, prompt, report, summary};
 use crate::config::Budget;
 use crate::record::Kind;
 use crate::seat::{Failure, Remedy, Reply, Seat, Usage};
@@ -138,7 +138,7 @@ impl Meeting {
         self.announce_all(host)?;
         if reason.status() == Status::Concluded {
             let report = report::Report::new(&self.record, &self.state, (Status::Concluded, Some(reason)));
-            self.record.folder().replace(CONCLUSION, &shared::text::printable(&report.markdown()))?;
+            self.record.put(CONCLUSION, &shared::text::printable(&report.markdown()))?;
         }
         self.log(Event::Stop { reason })
     }
@@ -228,6 +228,8 @@ impl Meeting {
             };
             let (index, status) = match message {
                 Message::Interrupt | Message::Answer(_, Err(Failure { remedy: Remedy::Abort, .. }), _) => {
+                    // Pi both closes our input and signals, and the later of the two must not end us first.
+                    std::mem::forget(watch);
                     return Ok(false);
                 }
                 Message::Retrying(index, why) => {
@@ -287,31 +289,42 @@ fn turn(state: &State, role: Role, seat: usize, result: Result<Reply, Failure>) 
         Ok(reply) => reply,
         Err(failure) => return Turn { absent: Some(failure.reason), ..turn },
     };
+    (turn.cut_off, turn.model) = (reply.cut_off, reply.model);
     if role == Role::Seat {
         let earlier: Vec<_> = state.answers_of(seat).map(|turn| turn.stance.position.as_deref()).collect();
-        turn.stance = Stance::parse(&reply.text, reply.cut_off.is_some(), &earlier);
-        turn.text = reply.text;
-    } else {
-        let said = state.turns.iter().filter(|turn| matches!(turn.role, Role::Seat | Role::Feedback));
-        let entries = said.filter_map(|turn| {
-            let source = Source::new(turn.entry.as_ref()?, &turn.text);
-            Some(match turn.seat {
-                Some(seat) => source.by(state.peer(seat), state.seat_name(turn.seat)),
-                None => source,
-            })
-        });
-        let given =
-            state.setup.attachments.iter().map(|attachment| Source::new("attachment", &attachment.text));
-        let sources: Vec<Source> =
-            given.chain([Source::new("topic", &state.setup.topic)]).chain(entries).collect();
-        let (checked, quotes) = quotes::check(&reply.text, &sources);
-        turn.text = quotes::outside(&checked, |text| report::name_peers(state, text));
-        if role == Role::Summary {
-            for absence in report::absences(state).iter().filter(|absence| absence.step == state.step) {
-                let _ = write!(turn.text, "\n\n{absence}");
-            }
-        }
-        (turn.quotes, turn.raw) = (quotes, Some(reply.text));
+        let stance = Stance::parse(&reply.text, turn.cut_off.is_some(), &earlier);
+        return Turn { stance, text: reply.text, ..turn };
     }
-    Turn { cut_off: reply.cut_off, model: reply.model, ..turn }
+    let (groups, prose) = camps::read(&reply.text, &state.to_compare());
+    // Half a list of numbers may name other positions than the whole would.
+    if role != Role::Summary && turn.cut_off.is_none() {
+        turn.same = groups;
+    }
+    if role == Role::Comparison {
+        turn.text = camps::describe(&turn.same);
+    } else {
+        let (checked, quotes) = quotes::check(&prose, &sources(state));
+        (turn.text, turn.quotes) =
+            (quotes::outside(&checked, |text| report::name_peers(state, text)), quotes);
+    }
+    if role == Role::Summary {
+        for absence in report::absences(state).iter().filter(|absence| absence.step == state.step) {
+            let _ = write!(turn.text, "\n\n{absence}");
+        }
+    }
+    Turn { raw: Some(reply.text), ..turn }
+}
+
+/// All that the facilitator may quote.
+fn sources(state: &State) -> Vec<Source> {
+    let said = state.turns.iter().filter(|turn| matches!(turn.role, Role::Seat | Role::Feedback));
+    let entries = said.filter_map(|turn| {
+        let source = Source::new(turn.entry.as_ref()?, &turn.text);
+        Some(match turn.seat {
+            Some(seat) => source.by(state.peer(seat), state.seat_name(turn.seat)),
+            None => source,
+        })
+    });
+    let given = state.setup.attachments.iter().map(|attachment| Source::new("attachment", &attachment.text));
+    given.chain([Source::new("topic", &state.setup.topic)]).chain(entries).collect()
 }

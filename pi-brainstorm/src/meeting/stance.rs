@@ -1,8 +1,6 @@
 //! What a seat says it believes: the closing lines of its reply, read as models really write them.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
+use regex::regex;
 use serde::{Deserialize, Serialize};
 
 use super::pointer::{self, Pointer};
@@ -24,24 +22,6 @@ pub struct Stance {
     pub doubts: bool,
 }
 
-pub(super) fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("a valid pattern")
-}
-
-static FIELD: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
-        r"^[ \t#*_`+-]*(?:[0-9]\. )?[*_]*((?i-u:(?:final |my )?position|confidence|because)|立场|信心|置信度|原因)[*_` ]*(?:[(（][^)）]{0,20}[)）][*_` ]*)?(?:[:：]|$)(.*)",
-    )
-});
-/// A label in capitals that a model ran on from the line before.
-static RUN_ON: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"(?m)^([ *]*POSITION[*]*:.*?|[ *]*CONFIDENCE[*]*:.*?)[ ,;|]+([*]*(?:CONFIDENCE|BECAUSE)[*]*:)")
-});
-static NUMBER: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"^[^0-9]{0,20}([0-9]+(?:\.[0-9]+)?) *(%|(?:/|out of) *([0-9]+))?(-[0-9])?"));
-static BULLET: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[ \t]*(?:[-*+•]|[0-9]+[.)]) +"));
-static DOUBT: LazyLock<Regex> = LazyLock::new(|| pattern(r"low|weak|unsure|uncertain|not |低|不"));
-
 impl Stance {
     /// Read the last `POSITION`, `CONFIDENCE` and `BECAUSE` lines of a reply.
     ///
@@ -49,15 +29,22 @@ impl Stance {
     /// `earlier` holds the seat's own positions so far, oldest first, to which it may refer.
     pub fn parse(reply: &str, cut_off: bool, earlier: &[Option<&str>]) -> Self {
         let reply = if cut_off { reply.rsplit_once('\n').map_or("", |(whole, _)| whole) } else { reply };
-        // Twice, for all three on one line.
-        let reply = RUN_ON.replace_all(reply, "$1\n$2");
-        let reply = RUN_ON.replace_all(&reply, "$1\n$2");
+        let labelled = regex!(
+            r"^[ \t#*_`+-]*(?:[0-9]\. )?[*_]*((?i-u:(?:final |my )?position|confidence|because)|立场|信心|置信度|原因)[*_` ]*(?:[(（][^)）]{0,20}[)）][*_` ]*)?(?:[:：]|$)(.*)"
+        );
+        let bullet = regex!(r"^[ \t]*(?:[-*+•]|[0-9]+[.)]) +");
+        // A label in capitals that a model ran on from the line before; twice, for all three on one line.
+        let run_on = regex!(
+            r"(?m)^([ *]*POSITION[*]*:.*?|[ *]*CONFIDENCE[*]*:.*?)[ ,;|]+([*]*(?:CONFIDENCE|BECAUSE)[*]*:)"
+        );
+        let reply = run_on.replace_all(reply, "$1\n$2");
+        let reply = run_on.replace_all(&reply, "$1\n$2");
         let mut stance = Self::default();
         let mut lines = reply.lines().filter(|line| !line.trim().is_empty()).peekable();
         let mut in_code = false;
         while let Some(line) = lines.next() {
             in_code ^= line.trim_start().starts_with("```");
-            let Some(field) = FIELD.captures(line) else { continue };
+            let Some(field) = labelled.captures(line) else { continue };
             // `position: absolute;` is CSS.
             if field[1].starts_with(char::is_lowercase) && (in_code || line.trim_end().ends_with(';')) {
                 continue;
@@ -66,26 +53,27 @@ impl Stance {
             // A value may begin on the next line, be wrapped, or be a list.
             while let Some(more) = lines.next_if(|next| {
                 let goes_on = value.is_empty()
-                    || BULLET.is_match(next)
+                    || bullet.is_match(next)
                     || next.trim_start().starts_with(char::is_lowercase);
                 goes_on
-                    && !FIELD.is_match(next)
+                    && !labelled.is_match(next)
                     && !next.contains("```")
                     && value.len() <= 4 * LONGEST_POSITION
             }) {
                 let joint = if value.is_empty() {
                     ""
-                } else if BULLET.is_match(more) {
+                } else if bullet.is_match(more) {
                     "; "
                 } else {
                     " "
                 };
-                value = [&value, joint, &unadorned(&BULLET.replace(more, ""))].concat();
+                value = [&value, joint, &unadorned(&bullet.replace(more, ""))].concat();
             }
             match field[1].to_ascii_lowercase().as_str() {
                 "confidence" | "信心" | "置信度" => {
                     stance.confidence = confidence(&value);
-                    stance.doubts = stance.confidence.is_none() && DOUBT.is_match(&value.to_lowercase());
+                    stance.doubts = stance.confidence.is_none()
+                        && regex!("low|weak|unsure|uncertain|not |低|不").is_match(&value.to_lowercase());
                 }
                 "because" | "原因" => {
                     stance.because = Some(value)
@@ -106,16 +94,11 @@ impl Stance {
         }
         stance
     }
-
-    /// The position in the form in which two are compared.
-    pub fn key(&self) -> Option<String> {
-        self.position.as_deref().map(key)
-    }
 }
 
 /// Case, spacing, emphasis, quotation marks and a final full stop do not make another answer.
 /// All other punctuation does: `C`, `C++` and `C#` differ, as do `1.5` and `15`.
-fn key(position: &str) -> String {
+pub(super) fn key(position: &str) -> String {
     let plain = position.to_lowercase().replace(['*', '`', '"', '“', '”', '「', '」'], "").replace('’', "'");
     names::line(&plain).trim_end_matches(['.', '!', '。', '！', ' ']).to_owned()
 }
@@ -132,8 +115,9 @@ fn unadorned(value: &str) -> String {
 }
 
 fn confidence(value: &str) -> Option<u8> {
+    let number = regex!(r"^[^0-9]{0,20}([0-9]+(?:\.[0-9]+)?) *(%|(?:/|out of) *([0-9]+))?(-[0-9])?");
     // A range, such as the "0-100" of the instruction echoed back, is not a number.
-    let found = NUMBER.captures(value).filter(|found| found.get(4).is_none())?;
+    let found = number.captures(value).filter(|found| found.get(4).is_none())?;
     let number: f64 = found[1].parse().ok()?;
     let percent = match (found.get(2), found.get(3)) {
         (_, Some(scale)) => number * 100.0 / scale.as_str().parse::<f64>().ok()?,

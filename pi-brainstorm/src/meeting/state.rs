@@ -3,11 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use super::attachment::Attachment;
+use super::camps::Camps;
 use super::quotes::Quote;
 use super::stance::Stance;
-use super::{FACILITATOR, USER};
 use crate::config::{Budget, Participant};
-use crate::record::Kind;
+use crate::record::{FACILITATOR, Kind, USER};
 use crate::seat::Usage;
 
 pub const VERSION: u32 = 1;
@@ -56,11 +56,26 @@ pub enum Event {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+impl Event {
+    /// Why the meeting stands still after this, or that it does not; `None` if this changes neither.
+    pub fn stopped(&self) -> Option<Option<Stop>> {
+        match self {
+            Self::Stop { reason } => Some(Some(*reason)),
+            // Feedback that a kill left unanswered still says where the meeting stood.
+            Self::Turn(turn) if turn.role == Role::Feedback => None,
+            Self::Turn(_) | Self::Open { .. } | Self::Close { .. } => Some(None),
+            Self::Budget { .. } | Self::Told { .. } => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Role {
     Seat,
     Summary,
+    /// The facilitator says which of a debate's positions are one answer.
+    Comparison,
     Conclusion,
     Feedback,
 }
@@ -90,6 +105,9 @@ pub struct Turn {
     pub stance: Stance,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub quotes: Vec<Quote>,
+    /// Groups of positions that the facilitator found to be one answer.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub same: Vec<Vec<String>>,
     #[serde(default)]
     pub model: Option<String>,
     #[serde(default)]
@@ -112,6 +130,7 @@ impl Turn {
             cut_off: None,
             stance: Stance::default(),
             quotes: Vec::new(),
+            same: Vec::new(),
             model: None,
             usage: Usage::default(),
             entry: None,
@@ -191,6 +210,7 @@ pub struct Allowance {
 pub struct State {
     pub setup: Setup,
     pub turns: Vec<Turn>,
+    pub camps: Camps,
     pub step: u32,
     /// How many turns there were when this step was last opened.
     pub opened_at: usize,
@@ -210,6 +230,7 @@ impl State {
         Self {
             setup,
             turns: Vec::new(),
+            camps: Camps::default(),
             step: 1,
             opened_at: 0,
             closed_at: 0,
@@ -222,26 +243,26 @@ impl State {
     }
 
     pub fn apply(&mut self, event: Event) {
+        self.stopped = event.stopped().unwrap_or(self.stopped);
         match event {
             Event::Turn(turn) => {
-                // Feedback that a kill left unanswered still says where the meeting stood.
-                if turn.role != Role::Feedback {
-                    self.stopped = None;
+                self.camps.hear(&turn.stance);
+                if matches!(turn.role, Role::Comparison | Role::Conclusion) && turn.answered() {
+                    self.camps.join(&turn.same);
                 }
                 self.turns.push(*turn);
             }
             Event::Open { step } => {
-                (self.step, self.opened_at, self.closing, self.stopped) =
-                    (step, self.turns.len(), None, None);
+                (self.step, self.opened_at, self.closing) = (step, self.turns.len(), None);
             }
             Event::Close { reason } => {
                 // A conclusion stands unless the user has spoken since.
                 if !self.since_feedback().any(|turn| turn.role == Role::Conclusion && turn.answered()) {
                     self.closed_at = self.turns.len();
                 }
-                (self.insisted, self.closing, self.stopped) = (self.closing.is_some(), Some(reason), None);
+                (self.insisted, self.closing) = (self.closing.is_some(), Some(reason));
             }
-            Event::Stop { reason } => self.stopped = Some(reason),
+            Event::Stop { .. } => {}
             Event::Budget { budget } => self.allowance = Allowance { budget, after: self.completed() },
             Event::Told { tokens } => self.told = self.told.saturating_add(tokens),
         }
@@ -257,6 +278,21 @@ impl State {
         self.turns
             .iter()
             .filter(move |turn| turn.role == Role::Seat && turn.seat == Some(seat) && turn.answered())
+    }
+
+    /// A number that the turns share whose positions are one answer.
+    pub fn camp(&self, turn: &Turn) -> Option<usize> {
+        self.camps.of(turn.stance.position.as_ref()?)
+    }
+
+    /// The positions that the facilitator has yet to compare: of each seat, the first and the last two.
+    pub fn to_compare(&self) -> Vec<&str> {
+        let telling = |seat| {
+            let stated = self.answers_of(seat).filter_map(|turn| turn.stance.position.as_deref());
+            stated.clone().take(1).chain(stated.rev().take(2))
+        };
+        let positions = self.camps.distinct((0..self.setup.seats.len()).flat_map(telling));
+        if self.camps.unsorted && positions.len() > 1 { positions } else { Vec::new() }
     }
 
     /// The turns that came after all of the user's feedback, newest first.
@@ -299,17 +335,14 @@ impl State {
 
     /// Whom a turn's entry is by. The runner names the speaker; no model does.
     pub fn speaker(&self, turn: &Turn) -> &str {
-        if matches!(turn.role, Role::Summary | Role::Conclusion) {
-            FACILITATOR
-        } else {
-            self.seat_name(turn.seat)
-        }
+        if matches!(turn.role, Role::Seat | Role::Feedback) { self.seat_name(turn.seat) } else { FACILITATOR }
     }
 
     pub fn phase(&self, role: Role, step: u32) -> String {
         match role {
             Role::Seat => self.step_name(step),
             Role::Summary => format!("Summary of {}", self.step_name(step)),
+            Role::Comparison => format!("Comparison after {}", self.step_name(step)),
             Role::Conclusion => "Conclusion".into(),
             Role::Feedback if self.setup.kind == Kind::Debate || step == 0 => "Feedback".into(),
             Role::Feedback => format!("Feedback after {}", self.step_name(step)),

@@ -1,17 +1,12 @@
 //! A model's Markdown as HTML that can only be text: no markup of its own, no images, no odd links.
 
-use std::sync::LazyLock;
-
 use pulldown_cmark::{Event, HeadingLevel, Options, Parser, Tag, TagEnd, TextMergeStream};
-use regex::Regex;
+use regex::regex;
 use shared::text::printable;
 
 pub fn escape(text: &str) -> String {
     printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
-
-static CITATION: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"\[([0-9]{4,6})\]").expect("a valid pattern"));
 
 pub fn prose(markdown: &str) -> String {
     let markdown = printable(markdown);
@@ -37,7 +32,10 @@ pub fn prose(markdown: &str) -> String {
         Event::End(TagEnd::Heading(_)) => Event::End(TagEnd::Heading(HeadingLevel::H4)),
         Event::SoftBreak => Event::HardBreak,
         Event::Text(text) if !in_code => Event::InlineHtml(
-            CITATION.replace_all(&escape(&text), "<a href=\"#entry-$1\">[$1]</a>").into_owned().into(),
+            regex!(r"\[([0-9]{4,6})\]")
+                .replace_all(&escape(&text), "<a href=\"#entry-$1\">[$1]</a>")
+                .into_owned()
+                .into(),
         ),
         other => {
             in_code = matches!(other, Event::Start(Tag::CodeBlock(_)))

@@ -7,8 +7,7 @@ use std::fmt::Write;
 use self::markdown::{escape, prose};
 use crate::meeting::report::{Position, Report, SeatReport};
 use crate::meeting::state::Status;
-use crate::meeting::{FACILITATOR, USER};
-use crate::record::{About, Entry, names};
+use crate::record::{About, Entry, FACILITATOR, USER, names};
 
 const STYLE: &str = include_str!("page.css");
 /// As many camps as `page.css` has colours for; later ones reuse them, and keep their numbers.

@@ -17,6 +17,8 @@ use super::{BLACKBOARD, ENTRIES, INDEX, PATIENCE, Record, Row, WRITE_LOCK, black
 
 pub const LARGEST_BODY: u64 = 8 << 20;
 const SEAL: &str = ".seal";
+/// A repeat follows soon after its first try, so only this much of the index's end is searched for it.
+const RECENT: u64 = 64 << 10;
 
 /// An entry to add.
 #[derive(Clone, Copy, Debug, Default)]
@@ -28,7 +30,7 @@ pub struct Draft<'a> {
     pub body: &'a str,
     /// When it was said, if not now.
     pub timestamp: Option<&'a str>,
-    /// Whether a repeat of a stored entry gives that entry instead of a second one.
+    /// Whether a repeat of a recent entry gives that entry instead of a second one.
     pub once: bool,
 }
 
@@ -100,30 +102,17 @@ impl Record {
         let _lock = self.folder.lock(WRITE_LOCK, PATIENCE)?;
         let entries = self.folder.ensure_child(ENTRIES)?;
         // Whatever will be refused is refused before anything is written.
-        let board = self.folder.about(BLACKBOARD)?;
-        if board.as_ref().is_some_and(|about| about.len() + 2 * LARGEST_BODY > LARGEST_FILE) {
+        if self.folder.about(BLACKBOARD)?.is_some_and(|board| board.len() + 2 * LARGEST_BODY > LARGEST_FILE) {
             return Err(Problem::new("tooLarge", "the meeting has reached 1 GiB")
                 .hint("start a new one")
                 .into());
         }
         let mut manifest = self.manifest_or_rebuilt()?;
-        let tally = match self.seal()? {
-            Some(Seal::Whole { look, tally }) if board.is_some() && look == self.look(&entries)? => tally,
-            _ => self.settle(&entries, board.is_none())?.0,
-        };
-        if draft.once {
-            let text = self.folder.read(INDEX)?.unwrap_or_default();
-            let alike =
-                format!("-{}", index::file_name("", &row.speaker, &row.phase).trim_start_matches('-'));
-            for stored in
-                text.lines().rev().filter(|line| line.contains(&alike)).filter_map(Row::parse).take(20)
-            {
-                if (&stored.speaker, &stored.phase) == (&row.speaker, &row.phase)
-                    && self.body(&stored)?.as_deref() == Some(draft.body)
-                {
-                    return Ok(stored);
-                }
-            }
+        let tally = self.tally(&entries)?;
+        if draft.once
+            && let Some(stored) = self.repeated(&row, draft.body)?
+        {
+            return Ok(stored);
         }
         let tally = Tally { count: tally.count + 1, highest: tally.highest.max(tally.count) + 1 };
         row.id = format!("{:04}", tally.highest);
@@ -142,10 +131,40 @@ impl Record {
         Ok(row)
     }
 
+    /// The recent entry in which this speaker has already said `body` in this phase.
+    fn repeated(&self, row: &Row, body: &str) -> Result<Option<Row>> {
+        let recent = self.folder.tail(INDEX, RECENT)?.unwrap_or_default();
+        let ending = index::file_name("", &row.speaker, &row.phase);
+        let alike = recent.lines().rev().filter(|line| line.contains(&ending)).filter_map(Row::parse);
+        for stored in
+            alike.filter(|stored| (&stored.speaker, &stored.phase) == (&row.speaker, &row.phase)).take(20)
+        {
+            if self.body(&stored)?.as_deref() == Some(body) {
+                return Ok(Some(stored));
+            }
+        }
+        Ok(None)
+    }
+
+    /// How many rows the index has, if it is as the last append left it.
+    pub(super) fn sealed_count(&self) -> Option<usize> {
+        let Seal::Whole { look, tally } = self.seal().ok()?? else { return None };
+        (self.folder.about(INDEX).ok()??.len() == look.index).then_some(tally.count as usize)
+    }
+
     /// Finishes an append that a kill cut short, if there is one.
     pub fn finish_append(&self) -> Result<()> {
         let _lock = self.folder.lock(WRITE_LOCK, PATIENCE)?;
-        self.settle(&self.folder.ensure_child(ENTRIES)?, false).map(drop)
+        self.tally(&self.folder.ensure_child(ENTRIES)?).map(drop)
+    }
+
+    /// The count and the highest id, after mending what a kill or another program left.
+    fn tally(&self, entries: &Folder) -> Result<Tally> {
+        let has_board = self.folder.has(BLACKBOARD);
+        match self.seal()? {
+            Some(Seal::Whole { look, tally }) if has_board && look == self.look(entries)? => Ok(tally),
+            _ => Ok(self.settle(entries, !has_board)?.0),
+        }
     }
 
     fn look(&self, entries: &Folder) -> Result<Look> {

@@ -37,7 +37,8 @@ pub struct Header {
 
 impl Header {
     pub fn parse(text: &str) -> Option<Self> {
-        let mut lines = text.lines();
+        // A last line without its end may be cut short.
+        let mut lines = text.trim_start().rsplit_once('\n')?.0.lines().map(str::trim_end);
         let (word, title) = lines.next()?.strip_prefix("# ")?.split_once(": ")?;
         let kind = if word == "Debate" { Kind::Debate } else { Kind::Brainstorm };
         let created =

@@ -99,16 +99,34 @@ impl Folder {
         Ok(file)
     }
 
+    pub fn reader(&self, name: &str) -> Result<Option<std::fs::File>> {
+        optional(self.open(name, OpenOptions::new().read(true)))
+    }
+
     pub fn about(&self, name: &str) -> Result<Option<std::fs::Metadata>> {
-        Ok(optional(self.open(name, OpenOptions::new().read(true)))?
-            .map(|file| file.metadata())
-            .transpose()?)
+        Ok(self.reader(name)?.map(|file| file.metadata()).transpose()?)
     }
 
     pub fn read(&self, name: &str) -> Result<Option<String>> {
-        let Some(file) = optional(self.open(name, OpenOptions::new().read(true)))? else { return Ok(None) };
-        let bytes = files::read_limited(file, LARGEST_FILE, self.path.join(name).display())?;
-        Ok(Some(files::decode(&bytes).into_owned()))
+        self.tail(name, u64::MAX)
+    }
+
+    /// The whole lines among the last `bytes` of a file.
+    pub fn tail(&self, name: &str, bytes: u64) -> Result<Option<String>> {
+        let Some(mut file) = self.reader(name)? else { return Ok(None) };
+        let length = file.metadata()?.len();
+        if length > LARGEST_FILE {
+            let message = format!("{} is larger than 1 GiB", self.path.join(name).display());
+            return Err(Problem::new("tooLarge", message).hint("move it out of the meeting").into());
+        }
+        let (start, mut read) = (file.seek(SeekFrom::Start(length.saturating_sub(bytes)))?, Vec::new());
+        self.explain(name, file.read_to_end(&mut read))?;
+        let text = files::decode(&read);
+        Ok(Some(if start == 0 {
+            text.into_owned()
+        } else {
+            text.split_once('\n').unwrap_or_default().1.into()
+        }))
     }
 
     pub fn lock(&self, name: &str, patience: Duration) -> Result<Lock> {
@@ -147,6 +165,21 @@ impl Folder {
         let temporary = format!(".{name}.tmp");
         self.stage(&temporary, text)?;
         self.rename(&temporary, name)
+    }
+
+    /// As [`Self::replace`], for a file in which counts and times move on. While only digits change,
+    /// any mix of the old text and the new is well formed, so it is written in place, without a sync.
+    pub fn update(&self, name: &str, text: &str) -> Result<()> {
+        let Ok(mut file) = self.open(name, OpenOptions::new().read(true).write(true)) else {
+            return self.replace(name, text);
+        };
+        let mut old = Vec::new();
+        (&file).take(text.len() as u64 + 1).read_to_end(&mut old)?;
+        let alike = |(old, new): (&u8, u8)| *old == new || (old.is_ascii_digit() && new.is_ascii_digit());
+        if old.len() != text.len() || !old.iter().zip(text.bytes()).all(alike) {
+            return self.replace(name, text);
+        }
+        self.explain(name, file.rewind().and_then(|()| file.write_all(text.as_bytes())))
     }
 
     /// Creates `name` whole, and only if nothing has that name.

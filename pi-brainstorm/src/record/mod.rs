@@ -29,6 +29,8 @@ pub use self::index::Row;
 pub use self::repair::Repair;
 pub use self::shelf::Shelf;
 
+pub const USER: &str = "User";
+pub const FACILITATOR: &str = "Facilitator";
 const MANIFEST: &str = "manifest.json";
 const INDEX: &str = "index.jsonl";
 const BLACKBOARD: &str = "blackboard.md";
@@ -37,6 +39,11 @@ const WRITE_LOCK: &str = ".lock";
 /// Held by the process that runs the meeting, for as long as it does.
 pub const RUN_LOCK: &str = ".run.lock";
 const PATIENCE: Duration = Duration::from_mins(1);
+
+/// Whether only the runner may speak under this name.
+pub fn is_reserved_speaker(name: &str) -> bool {
+    [USER, FACILITATOR].map(str::to_lowercase).contains(&names::slug(name))
+}
 
 /// `manifest.json`, as a map so that unknown keys and their order survive a rewrite.
 type Manifest = Map<String, Value>;
@@ -87,19 +94,26 @@ impl Record {
     }
 
     fn write_manifest(&self, manifest: &Manifest) -> Result<()> {
-        self.folder.replace(MANIFEST, &serde_json::to_string_pretty(manifest)?)
+        self.folder.update(MANIFEST, &serde_json::to_string_pretty(manifest)?)
+    }
+
+    /// Writes a file that follows from the record, such as the conclusion.
+    pub fn put(&self, name: &str, text: &str) -> Result<()> {
+        let _lock = self.folder.lock(WRITE_LOCK, PATIENCE)?;
+        self.folder.replace(name, text)
     }
 
     fn header(&self) -> Result<Option<Header>> {
-        if self.folder.about(BLACKBOARD)?.is_none() {
-            return Ok(None);
-        }
+        let Some(file) = self.folder.reader(BLACKBOARD)? else { return Ok(None) };
         let mut top = Vec::new();
-        self.folder
-            .open(BLACKBOARD, cap_std::fs::OpenOptions::new().read(true))?
-            .take(256 << 10)
-            .read_to_end(&mut top)?;
-        Ok(Header::parse(&files::decode(&top)))
+        // Only a very long topic needs the second helping.
+        for more in [4 << 10, 256 << 10] {
+            (&file).take(more).read_to_end(&mut top)?;
+            if let Some(header) = Header::parse(&files::decode(&top)) {
+                return Ok(Some(header));
+            }
+        }
+        Ok(None)
     }
 
     /// From the manifest, and from the blackboard's header where that fails.
@@ -132,6 +146,14 @@ impl Record {
 
     /// The newest `limit` rows that can be read.
     pub fn index(&self, limit: usize) -> Result<Index> {
+        // While the seal knows the count, the end of the index will do.
+        if let Some(total) = self.sealed_count().filter(|&total| total > limit) {
+            let tail = self.folder.tail(INDEX, 1024 * limit as u64)?.unwrap_or_default();
+            let newest = Index::parse(&tail, limit);
+            if newest.rows.len() == limit {
+                return Ok(Index { total, ..newest });
+            }
+        }
         Ok(Index::parse(&self.folder.read(INDEX)?.unwrap_or_default(), limit))
     }
 

@@ -1,5 +1,6 @@
 //! Bringing the index, the blackboard and the manifest back in line with the entry files.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 
 use anyhow::Result;
@@ -107,7 +108,11 @@ impl Record {
         });
         let mut text = header.render();
         // What is left of the old blackboard after the entries so far, in our form or the original's.
-        let mut rest = old.as_deref().and_then(|old| old.strip_prefix(&text));
+        // Git may have changed its line endings.
+        let unix = old
+            .as_deref()
+            .map(|old| if old.contains('\r') { old.replace('\r', "").into() } else { Cow::from(old) });
+        let mut rest = unix.as_deref().and_then(|old| old.strip_prefix(&text));
         let mut complete = rest.is_some();
         for row in rows {
             let body = if index::entry_file(&row.path).is_some() { self.body(row)? } else { None };
@@ -117,7 +122,7 @@ impl Record {
             });
             let section = blackboard::section(row, &body);
             let after = |rest: &'_ str| {
-                [&section, &blackboard::verbatim_section(row, &body)]
+                [&section, &blackboard::verbatim_section(row, &body).replace('\r', "")]
                     .iter()
                     .find(|form| rest.starts_with(**form))
                     .map(|form| form.len())
@@ -132,10 +137,10 @@ impl Record {
             }
             text += &section;
         }
-        if complete && rest == Some("") {
+        let lost = rest.is_none_or(|rest| !rest.trim().is_empty());
+        if complete && !lost {
             return Ok(());
         }
-        let lost = rest != Some("");
         self.rewrite(BLACKBOARD, old.filter(|old| lost && !old.trim().is_empty()), &text, report)
     }
 

@@ -1,6 +1,7 @@
 //! `.pi-meetings/` itself: finding, creating and renaming meetings.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::json;
@@ -11,6 +12,8 @@ use super::folder::Folder;
 use super::{BLACKBOARD, ENTRIES, INDEX, Kind, MANIFEST, PATIENCE, RUN_LOCK, Record, WRITE_LOCK, names};
 
 const ROOT: &str = ".pi-meetings";
+/// What a meeting's folder is called while it is being created.
+const STAGING: &str = ".new-";
 const LONGEST_TOPIC: usize = 100_000;
 
 /// The meetings of one project.
@@ -94,7 +97,8 @@ impl<'a> Shelf<'a> {
         }
         let header = Header { kind, title: topic.into(), created: now }.render();
         let manifest = serde_json::to_string_pretty(&manifest)?;
-        let staging = format!(".new-{:016x}", fastrand::u64(..));
+        clear_staging(&root);
+        let staging = format!("{STAGING}{:016x}", fastrand::u64(..));
         let build = || {
             let folder = root.ensure_child(&staging)?;
             folder.ensure_child(ENTRIES)?;
@@ -125,6 +129,8 @@ impl<'a> Shelf<'a> {
     pub fn rename(&self, record: Record, title: &str) -> Result<Record> {
         let (title, old) = (names::title(title), record.name());
         let lock = record.folder.lock(WRITE_LOCK, PATIENCE)?;
+        // Another rename may have moved it while we waited.
+        self.open(&old)?;
         let about = record.about()?;
         let files =
             record.folder.child(ENTRIES)?.map(|entries| entries.names()).transpose()?.unwrap_or_default();
@@ -138,7 +144,7 @@ impl<'a> Shelf<'a> {
         let mut manifest = record.manifest_or_rebuilt()?;
         manifest.insert("lastUpdate".into(), clock::now().into());
         manifest.insert("title".into(), title.clone().into());
-        let blackboard = record.folder.read(BLACKBOARD)?.unwrap_or_default();
+        let blackboard = record.folder.read(BLACKBOARD)?.unwrap_or_default().replace("\r\n", "\n");
         let notes = blackboard.split_once("\n---\n").map_or("", |(_, notes)| notes);
         let header = Header { kind: about.kind, title: title.clone(), created: about.created };
         record.folder.replace(BLACKBOARD, &(header.render() + notes))?;
@@ -150,6 +156,16 @@ impl<'a> Shelf<'a> {
         let _held = cfg!(unix).then_some((lock, record));
         let root = Folder::trusted(&self.places.project)?.ensure_child(ROOT)?;
         self.open(&if base == old { old } else { move_to_free_name(&root, &old, &[base])? })
+    }
+}
+
+/// Removes what a killed `create` left, once it is too old to be another process's work in hand.
+fn clear_staging(root: &Folder) {
+    for name in root.names().unwrap_or_default().iter().filter(|name| name.starts_with(STAGING)) {
+        let age = root.child(name).ok().flatten().and_then(|folder| folder.changed()?.elapsed().ok());
+        if age > Some(Duration::from_hours(1)) {
+            let _ = root.remove_tree(name);
+        }
     }
 }
 

@@ -1,9 +1,10 @@
-//! Who sits at a meeting, and whether each can be reached. Nothing here spends a token.
+//! Who sits at a meeting, and whether each can be reached. Only [`confirm`] can spend a token.
 
-pub mod catalog;
+mod catalog;
 mod roles;
 
 use std::cell::OnceCell;
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,9 +12,8 @@ use anyhow::Result;
 use serde::Serialize;
 use shared::{Observer, Places, Problem, observer::Silent};
 
-use self::catalog::Model;
 use crate::config::{Access, Config, MOST_SEATS, Participant, Via, free_name};
-use crate::seat::bridge::Bridge;
+use crate::seat::bridge::{Bridge, Model};
 use crate::seat::{Route, Seat, command, endpoint, pi};
 
 /// What to do about a seat that cannot be reached.
@@ -122,8 +122,8 @@ impl<'a> Roster<'a> {
         let mut panel: Vec<Participant> = Vec::new();
         for (position, wanted) in models.iter().enumerate() {
             let mut seat = configured(wanted).cloned().unwrap_or_else(|| {
-                let model = self.pi().ok().and_then(|(_, models)| catalog::find(models, wanted).ok());
-                in_role(position, Some(model.map_or(wanted, |found| found.model.short_name())), wanted)
+                let model = self.pi().ok().and_then(|(bridge, _)| bridge.resolve(wanted).ok());
+                in_role(position, Some(model.as_ref().map_or(wanted, Model::short_name)), wanted)
             });
             let name = free_name(&seat.display_name, &panel);
             if name != seat.display_name {
@@ -153,12 +153,23 @@ impl<'a> Roster<'a> {
 
     fn through_pi(&self, who: &Participant) -> Result<Box<dyn Route>, String> {
         let (bridge, models) = self.pi()?;
-        let found = catalog::find(models, &who.model)?;
-        if !found.exact {
-            let (name, model) = (&who.display_name, found.model.reference());
-            self.observer.warn(&format!("{name}: no model is named {}, so {model} is seated", who.model));
+        let (name, wanted) = (&who.display_name, &who.model);
+        let nearest = || catalog::nearest(models, wanted);
+        let model = bridge.resolve(wanted).map_err(|why| match models.as_slice() {
+            [] => format!("Pi cannot call {wanted}: it is logged in to no provider; use /login there"),
+            _ if why.to_string().contains("ambiguous") => why.to_string(),
+            _ => format!("Pi has no login that offers {wanted}; the nearest are {}", nearest()),
+        })?;
+        let full = model.with_thinking();
+        if model.unlisted {
+            self.observer.warn(&format!("{name}: Pi does not list {wanted}; the nearest are {}", nearest()));
+        } else if !full.eq_ignore_ascii_case(wanted)
+            && !full[model.provider.len() + 1..].eq_ignore_ascii_case(wanted)
+        {
+            self.observer
+                .warn(&format!("{name}: no model is named {wanted}, so {} is seated", model.reference()));
         }
-        pi::route(who, bridge, found, self.places)
+        pi::route(who, bridge, model, self.places)
     }
 
     /// Checks every participant. One that cannot be reached gets a seat that says why.
@@ -206,6 +217,14 @@ impl Check {
     }
 }
 
+/// As [`require_all`], after a trial call to each model that Pi does not list.
+pub fn confirm(seats: &mut [Seat]) -> Result<(), Problem> {
+    require_all(seats)?;
+    let mut tried = HashSet::new();
+    seats.iter_mut().filter(|seat| tried.insert(seat.participant.model.clone())).for_each(Seat::try_out);
+    require_all(seats)
+}
+
 /// The error for a roster in which some seat cannot be reached.
 pub fn require_all(seats: &[Seat]) -> Result<(), Problem> {
     let problems: Vec<String> = seats
@@ -217,7 +236,7 @@ pub fn require_all(seats: &[Seat]) -> Result<(), Problem> {
         return Ok(());
     }
     let message = format!(
-        "{} of {} seats cannot be reached, so nothing was spent:\n{}",
+        "{} of {} seats cannot be reached, so no round was held:\n{}",
         problems.len(),
         seats.len(),
         problems.join("\n")

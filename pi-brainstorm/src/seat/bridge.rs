@@ -16,11 +16,10 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use serde::Deserialize;
 use serde_json::{Value, json};
 use shared::process::{self, Group};
 use shared::{Places, text};
-
-use crate::roster::catalog::Model;
 
 /// Tells the toolkit's extensions to stay out of a Pi that serves seats.
 pub const SEAT_VARIABLE: &str = "PI_BRAINSTORM_SEAT";
@@ -33,6 +32,37 @@ const START_DEADLINE: Duration = Duration::from_mins(1);
 
 /// Who waits for which reply; `None` once Pi is gone.
 type Waiting = Arc<Mutex<Option<HashMap<u64, Sender<Value>>>>>;
+
+/// A model that Pi has credentials for.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Model {
+    pub provider: String,
+    pub id: String,
+    pub context_window: Option<usize>,
+    /// Dollars per million output tokens.
+    pub price: f64,
+    /// Whether this is the model that the user works with in Pi.
+    pub current: bool,
+    /// Whether Pi lists no such id, and would send it to the provider all the same.
+    pub unlisted: bool,
+    /// The level that followed its name, if one did.
+    pub thinking: Option<String>,
+}
+
+impl Model {
+    /// `provider/id`.
+    pub fn reference(&self) -> String {
+        format!("{}/{}", self.provider, self.id)
+    }
+
+    /// `provider/id`, and then `:thinking` if a level was given.
+    pub fn with_thinking(&self) -> String {
+        self.thinking
+            .as_ref()
+            .map_or_else(|| self.reference(), |level| format!("{}:{level}", self.reference()))
+    }
+}
 
 pub struct Bridge {
     outbox: Sender<Value>,
@@ -193,6 +223,11 @@ impl Bridge {
             Some(why) => Err(Trouble::Refused(why.into())),
             None => Ok(reply["result"].take()),
         }
+    }
+
+    /// The model that `pi --model` would take `name` for.
+    pub fn resolve(&self, name: &str) -> Result<Model> {
+        Ok(serde_json::from_value(self.request(json!({ "op": "resolve", "model": name }), START_DEADLINE)?)?)
     }
 
     /// The models that Pi has credentials for.

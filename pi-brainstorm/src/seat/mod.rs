@@ -2,7 +2,9 @@
 
 pub mod bridge;
 pub mod command;
+mod completion;
 pub mod endpoint;
+pub mod fit;
 pub mod pi;
 mod pi_agent;
 pub mod project;
@@ -14,8 +16,8 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use shared::text;
 
+use self::fit::Part;
 use crate::config::Participant;
-use crate::meeting::fit::{self, Part};
 
 /// The context window of a seat that does not tell its own. One that proves smaller is learnt.
 const ASSUMED_WINDOW: usize = 32_768;
@@ -93,6 +95,18 @@ impl Failure {
     }
 }
 
+/// The pause that a response asks for, given a way to look up its headers.
+fn asked_wait<'a>(header: impl Fn(&str) -> Option<&'a str>) -> Option<Duration> {
+    let number = |name| header(name)?.trim().parse::<f64>().ok();
+    let until = || {
+        let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(header("retry-after")?).ok()?;
+        Some((date.as_millisecond() - jiff::Timestamp::now().as_millisecond()).max(0) as f64 / 1000.0)
+    };
+    let seconds =
+        number("retry-after-ms").map(|ms| ms / 1000.0).or_else(|| number("retry-after")).or_else(until)?;
+    Duration::try_from_secs_f64(seconds).ok()
+}
+
 /// What calls have cost.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -140,6 +154,11 @@ pub trait Route: Send + Sync {
         None
     }
 
+    /// Whether only a call can tell that the model exists.
+    fn is_unlisted(&self) -> bool {
+        false
+    }
+
     /// Makes one attempt, and adds what it cost to `usage` even if it fails.
     fn call(&self, request: &Request, usage: &mut Usage) -> Result<Reply, Failure>;
 }
@@ -164,6 +183,21 @@ impl Seat {
 
     pub fn window(&self) -> usize {
         self.window.load(Ordering::Relaxed)
+    }
+
+    /// Asks a model that no list vouches for to say a word, so that a typo does not cost a round.
+    pub fn try_out(&mut self) {
+        if self.route.as_ref().is_ok_and(|route| route.is_unlisted()) {
+            let brief = Brief {
+                system: "Answer in one word.".into(),
+                record: Vec::new(),
+                task: "Say OK.".into(),
+                tools: false,
+            };
+            if let (Err(failure), _) = self.ask(&brief, |_| {}) {
+                self.route = Err(failure.reason);
+            }
+        }
     }
 
     /// Asks until there is an answer or no point in asking again. `retrying` is told each reason.

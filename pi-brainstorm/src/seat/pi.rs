@@ -6,94 +6,97 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use shared::Places;
 
-use super::bridge::{Bridge, Trouble};
+use super::bridge::{Bridge, Model, Trouble, find_pi};
 use super::pi_agent::Agent;
 use super::project::{self, Project};
-use super::{Failure, Remedy, Reply, Request, Route, Usage};
-use crate::config::Participant;
-use crate::meeting::fit;
-use crate::roster::catalog::{Found, Model};
+use super::{Failure, Remedy, Reply, Request, Route, Usage, asked_wait, fit};
+use crate::config::{Participant, READING_TOOLS};
 
 /// How often a seat may call tools before it is told to answer.
 const TOOL_TURNS: usize = 12;
 /// Pi ends a call at its deadline and hands over what it has; this is its time to do so.
 const GRACE: Duration = Duration::from_secs(5);
 
-struct Direct {
+struct PiSeat {
     bridge: Arc<Bridge>,
     model: Model,
-    thinking: Option<String>,
     max_output_tokens: Option<usize>,
-    tools: Vec<String>,
+    /// The declarations of its reading tools.
+    tools: Vec<Value>,
     project: Project,
-}
-
-/// The way to the model that was found for a participant.
-pub fn route(
-    participant: &Participant,
-    bridge: &Arc<Bridge>,
-    Found { model, thinking, .. }: Found,
-    places: &Places,
-) -> Result<Box<dyn Route>, String> {
-    let listed = &participant.access.tools;
-    let mut tools = if listed.is_empty() { project::TOOLS.map(str::to_owned).into() } else { listed.clone() };
-    // The meeting writes the record itself, and decides what a seat may read of it.
-    tools.retain(|tool| tool != "none" && !tool.starts_with("meeting_"));
-    let (ours, granted): (Vec<_>, Vec<_>) =
-        tools.into_iter().partition(|tool| project::TOOLS.contains(&tool.as_str()));
-    let agent = (!granted.is_empty())
-        .then(|| Agent::new(model, thinking.as_deref(), &ours, granted, places))
-        .transpose()?;
-    let direct = Direct {
-        bridge: bridge.clone(),
-        model: model.clone(),
-        max_output_tokens: participant.access.max_output_tokens,
-        project: Project::new(places),
-        tools: ours,
-        thinking,
-    };
-    Ok(Box::new(PiSeat { direct, agent }))
-}
-
-struct PiSeat {
-    direct: Direct,
     /// For a seat that was granted tools which only Pi's own agent can run.
     agent: Option<Agent>,
 }
 
+/// The way to the model that was found for a participant.
+pub fn route(
+    who: &Participant,
+    bridge: &Arc<Bridge>,
+    model: Model,
+    places: &Places,
+) -> Result<Box<dyn Route>, String> {
+    let mut tools = who.access.tools();
+    // The meeting writes the record itself, and decides what a seat may read of it.
+    tools.retain(|tool| !tool.starts_with("meeting_"));
+    let mut agent = None;
+    if !tools.iter().all(|tool| READING_TOOLS.contains(tool)) {
+        find_pi(places)?;
+        agent = Some(Agent { model: model.with_thinking(), tools: tools.join(","), places: places.clone() });
+    }
+    Ok(Box::new(PiSeat {
+        bridge: bridge.clone(),
+        max_output_tokens: who.access.max_output_tokens,
+        tools: READING_TOOLS
+            .into_iter()
+            .filter(|tool| tools.contains(tool))
+            .map(project::declaration)
+            .collect(),
+        project: Project::new(places),
+        model,
+        agent,
+    }))
+}
+
 impl Route for PiSeat {
     fn window(&self) -> Option<usize> {
-        self.direct.model.context_window.filter(|&window| window > 0)
+        self.model.context_window.filter(|&window| window > 0)
+    }
+
+    fn is_unlisted(&self) -> bool {
+        self.model.unlisted
     }
 
     fn call(&self, request: &Request, usage: &mut Usage) -> Result<Reply, Failure> {
         match &self.agent {
             Some(agent) if request.tools => agent.call(request, usage),
-            _ => self.direct.call(request, usage),
+            _ => self.converse(request, usage),
         }
     }
 }
 
-impl Direct {
-    fn call(&self, request: &Request, usage: &mut Usage) -> Result<Reply, Failure> {
+impl PiSeat {
+    /// Calls the model, and again with what its tools found, until it answers.
+    fn converse(&self, request: &Request, usage: &mut Usage) -> Result<Reply, Failure> {
         let now = || jiff::Timestamp::now().as_millisecond();
-        let mut tools: Vec<Value> =
-            self.tools.iter().filter(|_| request.tools).map(|tool| project::declaration(tool)).collect();
+        let mut tools = if request.tools { &self.tools[..] } else { &[] };
         let mut messages = vec![json!({ "role": "user", "content": request.prompt, "timestamp": now() })];
         let room = request.room.saturating_sub(fit::tokens(&json!(tools).to_string()));
         let mut read = 0;
         // Providers route by it, which keeps their cache warm between tool calls.
         let session = format!("{:032x}", fastrand::u128(..));
         for turn in 0..TOOL_TURNS + 2 {
-            let context = json!({ "systemPrompt": request.system, "messages": messages, "tools": Some(&tools).filter(|tools| !tools.is_empty()) });
-            let mut result = self.complete(context, &session, request)?;
+            let mut context = json!({ "systemPrompt": request.system, "messages": messages });
+            if !tools.is_empty() {
+                context["tools"] = tools.into();
+            }
+            let mut result = self.complete(&context, &session, request)?;
             let message = result["message"].take();
             *usage += bill(&message);
             let calls: Vec<&Value> = parts(&message, "toolCall").collect();
             if message["stopReason"] != "toolUse" || calls.is_empty() {
                 let remedy = match (result["overflow"].as_bool(), result["retryable"].as_bool()) {
                     (Some(true), _) => Remedy::Shorten { read },
-                    (_, Some(true)) => Remedy::Wait(None),
+                    (_, Some(true)) => Remedy::Wait(asked_wait(|name| result["headers"][name].as_str())),
                     _ => Remedy::None,
                 };
                 match outcome(&message, remedy) {
@@ -104,7 +107,7 @@ impl Direct {
                             && remedy == Remedy::None
                             && failure.reason.to_lowercase().contains("tool") =>
                     {
-                        tools.clear();
+                        tools = &[];
                     }
                     other => return other,
                 }
@@ -135,16 +138,12 @@ impl Direct {
         Err(Failure::new("it kept calling tools and gave no answer", Remedy::None))
     }
 
-    fn complete(&self, mut context: Value, session: &str, request: &Request) -> Result<Value, Failure> {
-        if let Some(context) = context.as_object_mut() {
-            context.retain(|_, value| !value.is_null());
-        }
-        let mut call = json!({
-            "op": "complete", "provider": self.model.provider, "model": self.model.id, "sessionId": session,
-            "thinking": self.thinking.as_deref().unwrap_or("medium"), "maxTokens": self.max_output_tokens,
+    fn complete(&self, context: &Value, session: &str, request: &Request) -> Result<Value, Failure> {
+        let call = json!({
+            "op": "complete", "model": self.model.with_thinking(), "context": context, "sessionId": session,
+            "thinking": self.model.thinking.as_deref().unwrap_or("medium"), "maxTokens": self.max_output_tokens,
             "timeoutMs": request.time_left().as_millis() as u64 + 2,
         });
-        call["context"] = context;
         self.bridge.request(call, request.time_left() + GRACE).map_err(|trouble| {
             let gone = matches!(trouble, Trouble::Gone) && self.bridge.is_hosted();
             Failure::new(trouble.to_string(), if gone { Remedy::Abort } else { Remedy::None })

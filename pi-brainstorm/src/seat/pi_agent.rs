@@ -5,40 +5,19 @@ use shared::Places;
 use shared::process::{self, Limits};
 
 use super::{Failure, Remedy, Reply, Request, Usage, bridge, pi, project};
-use crate::roster::catalog::Model;
+use crate::config::READING_TOOLS;
 
 /// Pi's event stream repeats the prompt and every tool result several times.
 const LARGEST_STREAM: usize = 256 << 20;
 
 pub(super) struct Agent {
-    model: String,
-    tools: Vec<String>,
-    /// Our confined tools, which `seat.ts` puts in the place of Pi's.
-    confined: Value,
-    places: Places,
+    pub model: String,
+    /// With commas between.
+    pub tools: String,
+    pub places: Places,
 }
 
 impl Agent {
-    pub(super) fn new(
-        model: &Model,
-        thinking: Option<&str>,
-        ours: &[String],
-        granted: Vec<String>,
-        places: &Places,
-    ) -> Result<Self, String> {
-        bridge::find_pi(places)?;
-        Ok(Self {
-            model: format!(
-                "{}{}",
-                model.reference(),
-                thinking.map(|level| format!(":{level}")).unwrap_or_default()
-            ),
-            tools: ours.iter().cloned().chain(granted).collect(),
-            confined: project::TOOLS.iter().map(|tool| project::declaration(tool)).collect(),
-            places: places.clone(),
-        })
-    }
-
     pub(super) fn call(&self, request: &Request, usage: &mut Usage) -> Result<Reply, Failure> {
         let finished = self.run(request).map_err(|error| Failure::new(format!("{error:#}"), Remedy::None))?;
         let lines = finished
@@ -60,12 +39,14 @@ impl Agent {
         let role = scratch.path().join("role.md");
         std::fs::write(&role, request.system)?;
         let mut command = bridge::headless_pi(&self.places, scratch.path())?;
-        command.args(["-p", "--mode", "json", "--model", &self.model, "-t", &self.tools.join(",")]);
+        command.args(["-p", "--mode", "json", "--model", &self.model, "-t", &self.tools]);
         command.args(["--append-system-prompt", "", "--system-prompt"]).arg(role);
-        if !self.tools.iter().any(|tool| tool.starts_with("mcp__")) {
+        if !self.tools.contains("mcp__") {
             command.arg("--no-mcp");
         }
-        let confined = json!({ "binary": std::env::current_exe()?, "tools": self.confined });
+        // `seat.ts` puts our confined tools in the place of Pi's.
+        let confined =
+            json!({ "binary": std::env::current_exe()?, "tools": READING_TOOLS.map(project::declaration) });
         command.env(bridge::TOOLS_VARIABLE, confined.to_string());
         process::run(
             &mut command,

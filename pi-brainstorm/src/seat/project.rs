@@ -12,12 +12,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use shared::{Places, files, text};
 
-/// The tools that every Pi seat has unless the config says otherwise.
-pub const TOOLS: [&str; 4] = ["read", "grep", "find", "ls"];
-/// Never shown, ignored or not: other seats' answers, git's history, and the usual homes of keys.
-const PRIVATE: [&str; 20] = [
-    ".pi-meetings",
-    ".pi",
+/// Kept from a seat's tools, since they hold other seats' answers and Pi's settings.
+const PIS_OWN: [&str; 2] = [".pi-meetings", ".pi"];
+/// Never shown, ignored or not: git's history, and the usual homes of keys.
+const PRIVATE: [&str; 18] = [
     ".git",
     ".ssh",
     ".aws",
@@ -54,7 +52,7 @@ struct Arguments {
     ignore_case: Option<bool>,
 }
 
-/// The declaration of one of [`TOOLS`], as a model gets it.
+/// The declaration of one of the reading tools, as a model gets it.
 pub fn declaration(name: &str) -> Value {
     let (text, number) = (json!({"type": "string"}), json!({"type": "integer"}));
     let (description, properties, required) = match name {
@@ -88,16 +86,15 @@ pub struct Project {
 
 impl Project {
     pub fn new(places: &Places) -> Self {
-        let real = |path: &Path| dunce::canonicalize(path).unwrap_or_else(|_| path.to_owned());
         let holds_home = real(&places.home).starts_with(&places.project);
         Self { agent_dir: real(&places.agent_dir), holds_home, places: places.clone() }
     }
 
-    pub fn root(&self) -> &Path {
+    fn root(&self) -> &Path {
         &self.places.project
     }
 
-    /// Run one of [`TOOLS`]. Both the answer and the error are text for the model.
+    /// Run one of the reading tools. Both the answer and the error are text for the model.
     pub fn look(&self, tool: &str, arguments: &Value) -> Result<String, String> {
         let arguments =
             Arguments::deserialize(arguments).map_err(|error| format!("Bad arguments: {error}"))?;
@@ -171,7 +168,8 @@ impl Project {
 
     fn shows(&self, entry: &DirEntry) -> bool {
         let plain = entry.file_type().is_some_and(|kind| kind.is_file() || kind.is_dir());
-        plain && !is_private(entry.path()) && !entry.path().starts_with(&self.agent_dir)
+        let is_pis = PIS_OWN.iter().any(|name| entry.file_name().eq_ignore_ascii_case(name));
+        plain && !is_pis && !is_private(entry.path()) && !entry.path().starts_with(&self.agent_dir)
     }
 
     fn shown(&self, entry: &DirEntry) -> String {
@@ -180,12 +178,25 @@ impl Project {
     }
 }
 
+/// Whether a file that the user names, or the one that it links to, usually holds secrets.
+pub fn holds_secrets(path: &Path, places: &Places) -> bool {
+    let of_keys = |folder: &Path| {
+        real(folder) == real(&places.agent_dir)
+            || (folder.file_name().is_some_and(|name| PRIVATE.iter().any(|private| name == *private)))
+    };
+    [path.to_owned(), real(path)].iter().any(|path| is_private(path) || path.parent().is_some_and(of_keys))
+}
+
 /// Whether the last name in `path` is one that usually holds secrets.
-pub fn is_private(path: &Path) -> bool {
+fn is_private(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     name.starts_with(".env")
         || PRIVATE.contains(&name.as_str())
         || name.rsplit_once('.').is_some_and(|(_, ending)| PRIVATE_ENDINGS.contains(&ending))
+}
+
+fn real(path: &Path) -> PathBuf {
+    dunce::canonicalize(path).unwrap_or_else(|_| path.to_owned())
 }
 
 fn is_file(entry: &DirEntry) -> bool {
@@ -290,7 +301,7 @@ mod tests {
                 "..",
                 &outside,
             ]) {
-                for tool in TOOLS {
+                for tool in crate::config::READING_TOOLS {
                     let answer = project.look(tool, &json!({"path": path, "pattern": "."}));
                     assert!(answer.unwrap_err().contains("not available"), "{tool} {path}");
                 }
