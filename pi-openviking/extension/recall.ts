@@ -2,9 +2,8 @@
  * Gives the model its profile and, for each prompt, the memories that bear on it. Both are handed to Pi
  * to save in the session, so each is recorded once and every later request repeats it byte for byte.
  */
-import { PassThrough } from "node:stream";
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
-import { LIFETIME_MS, type Recorder } from "./recorder.ts";
+import type { Recorder } from "./recorder.ts";
 import { TOOL_NAMES } from "./tools.ts";
 import type { Viking } from "./viking.ts";
 
@@ -15,14 +14,7 @@ const RECENT_ENTRIES = 400;
 
 interface Recalled {
   block: string | null;
-  miss: { kind: string } | null;
   inactive: boolean;
-}
-
-/** A `recall` that waits for its request. It keeps its own deadline from then on, and ends with its input. */
-interface Waiting {
-  input: PassThrough;
-  answer: Promise<Recalled | undefined>;
 }
 
 /** The blocks that are in the model's context. */
@@ -50,52 +42,25 @@ function savedProfile(ctx: ExtensionContext): string | undefined {
 
 export function registerRecall(pi: ExtensionAPI, viking: Viking, recorder: Recorder): void {
   let profile = Promise.resolve("");
-  /** Until the recorder has an answer of its own, this keeps a hung server from being waited for twice. */
-  let unreachable = false;
 
-  let spare: Waiting | undefined;
-  let closed = false;
-
-  const start = (ctx: ExtensionContext, ...flags: string[]): Waiting => {
-    const input = new PassThrough();
-    const answer = viking.attempt<Recalled>(ctx, ["recall", "--request", ...flags], { input, timeoutMs: LIFETIME_MS });
-    return { input, answer };
-  };
-
-  /** Starting a process from Pi takes as long as the search, so the next one is started between prompts. */
-  const prepare = (ctx: ExtensionContext): void => {
-    if (!closed && !recorder.inactive) spare ??= start(ctx);
-  };
-
-  const ask = async (ctx: ExtensionContext, waiting: Waiting, request: object): Promise<string> => {
-    const link = recorder.health ? { up: recorder.health } : recorder.probed || unreachable ? "down" : "unknown";
-    waiting.input.end(JSON.stringify({ ...request, sessionId: ctx.sessionManager.getSessionId(), link }));
-    const answer = await waiting.answer;
-    unreachable = answer?.miss?.kind === "unreachable";
+  const ask = async (ctx: ExtensionContext, request: object, ...flags: string[]): Promise<string> => {
+    const link = recorder.health ? { up: recorder.health } : recorder.probed ? "down" : "unknown";
+    const input = JSON.stringify({ ...request, sessionId: ctx.sessionManager.getSessionId(), link });
+    const answer = await viking.attempt<Recalled>(ctx, ["recall", "--request", ...flags], { input });
     if (answer?.inactive) recorder.inactive = true;
     return answer?.block ?? "";
   };
 
   pi.on("session_start", (_event, ctx) => {
     const saved = savedProfile(ctx);
-    profile = saved === undefined ? ask(ctx, start(ctx, "--profile"), {}) : Promise.resolve(saved);
-    prepare(ctx);
-  });
-  pi.on("agent_end", (_event, ctx) => prepare(ctx));
-  pi.on("session_shutdown", () => {
-    closed = true;
+    profile = saved === undefined ? ask(ctx, {}, "--profile") : Promise.resolve(saved);
   });
 
   pi.on("before_agent_start", async (event, ctx) => {
     const prompt = "prompt" in event ? event.prompt : "";
     const section = await profile;
     const request = { prompt: prompt.toWellFormed(), sent: [section, ...recentBlocks(ctx)].join("\n") };
-    let content = "";
-    if (prompt && !recorder.inactive) {
-      const waiting = spare ?? start(ctx);
-      spare = undefined;
-      content = await ask(ctx, waiting, request);
-    }
+    const content = prompt && !recorder.inactive ? await ask(ctx, request) : "";
     if (recorder.inactive) {
       pi.setActiveTools(pi.getActiveTools().filter((name: string) => !TOOL_NAMES.includes(name)));
       return undefined;

@@ -17,13 +17,15 @@ import type { Viking } from "./viking.ts";
 const TIMEOUT_MS = 15_000;
 
 type Message = ContextEvent["messages"][number];
-type Projected = ReturnType<typeof buildSessionProjection>["entries"];
 
+/** What the model is to get, in this order. Each list is of entry ids. */
 interface View {
   block: string | null;
-  anchorEntryId: string | null;
-  startEntryId: string;
-  uncompacted: boolean;
+  /** Entries that Pi's last compaction left out. */
+  restored: string[];
+  /** The prompt that opened the turn in which the tail begins. */
+  anchor: string[];
+  tail: string[];
 }
 
 interface Answer {
@@ -34,55 +36,45 @@ interface Answer {
   } | null;
 }
 
-const messagesOf = (entries: Projected): Message[] =>
-  entries.flatMap((entry) => entry.messages).filter((message: Message) => message.role !== "system");
-const indexOf = (entries: Projected, id: string | null): number =>
-  entries.findIndex((entry) => entry.sourceEntry.id === id);
+interface Resolved {
+  restored: Message[];
+  anchor: Message[];
+  tail: Message[];
+  /** How many of the messages that Pi would send come before the tail. */
+  covered: number;
+}
 
-/** The messages from a view's start that Pi's last compaction left out, and its anchor if that is one of those. */
-function compactedAway(ctx: ExtensionContext, view: View, sent: Projected): { anchor: Message[]; rest: Message[] } {
-  if (!view.uncompacted) return { anchor: [], rest: [] };
+const isSpoken = ({ role }: Message): boolean => role !== "system" && role !== "compactionSummary";
+
+function messagesOf({ entries }: ReturnType<typeof buildSessionProjection>, ids: string[]): Message[] {
+  const wanted = new Set(ids);
+  return entries.flatMap((entry) => (wanted.has(entry.sourceEntry.id) ? entry.messages : [])).filter(isSpoken);
+}
+
+function resolve(ctx: ExtensionContext, view: View): Resolved {
+  const sent = ctx.sessionManager.buildSessionProjection();
+  const [anchor, tail] = [messagesOf(sent, view.anchor), messagesOf(sent, view.tail)];
   const silent = (entry: SessionEntry): SessionEntry =>
     entry.type === "compaction" ? { ...entry, type: "custom", customType: "" } : entry;
-  const all = buildSessionProjection(ctx.sessionManager.getBranch().map(silent)).entries;
-  const ids = new Set(sent.map((entry) => entry.sourceEntry.id));
-  const unsent = (entries: Projected): Message[] =>
-    structuredClone(messagesOf(entries.filter((entry) => !ids.has(entry.sourceEntry.id))));
-  const anchor = all.filter((entry) => entry.sourceEntry.id === view.anchorEntryId);
-  return { anchor: unsent(anchor), rest: unsent(all.slice(startOf(ctx, all, view))) };
+  const branch = view.restored.length > 0 ? ctx.sessionManager.getBranch().map(silent) : [];
+  const restored = structuredClone(messagesOf(buildSessionProjection(branch), view.restored));
+  const covered = sent.entries.flatMap((entry) => entry.messages).filter(isSpoken).length - tail.length;
+  return { restored, anchor, tail, covered };
 }
 
-/** Where a view starts. Pi leaves some entries out of its projection, and the next one then stands in. */
-function startOf(ctx: ExtensionContext, entries: Projected, view: View): number {
-  const exact = indexOf(entries, view.startEntryId);
-  if (exact >= 0) return exact;
-  const branch = ctx.sessionManager.getBranch();
-  const later = new Set(branch.slice(branch.findIndex(({ id }) => id === view.startEntryId)).map(({ id }) => id));
-  return entries.findIndex(({ sourceEntry }) => sourceEntry.type !== "compaction" && later.has(sourceEntry.id));
-}
-
-/** `messages` are copies of Pi's, which earlier extensions may have changed or added to. */
-function select(ctx: ExtensionContext, messages: Message[], view: View): Message[] | undefined {
-  const entries = ctx.sessionManager.buildSessionProjection().entries;
-  if (view.uncompacted) {
-    const { anchor, rest } = compactedAway(ctx, view, entries);
-    return [...anchor, ...rest, ...messages.filter((message: Message) => message.role !== "compactionSummary")];
-  }
-  const start = startOf(ctx, entries, view);
-  if (start < 0) return undefined;
-  const own = messagesOf(entries.slice(start));
-  const isCopy = (original: Message | undefined) => (copy: Message | undefined) =>
+/** Earlier extensions may have changed the `copies` of Pi's messages, or added to them. */
+function render(ctx: ExtensionContext, copies: Message[], view: View): Message[] | undefined {
+  const { restored, anchor, tail, covered } = resolve(ctx, view);
+  const messages = copies.filter(({ role }: Message) => role !== "compactionSummary");
+  const isCopyOf = (original?: Message) => (copy?: Message) =>
     copy !== undefined && copy.role === original?.role && copy.timestamp === original.timestamp;
-  const expected = messages.length - own.length;
-  const first = isCopy(own[0])(messages[expected]) ? expected : messages.findIndex(isCopy(own[0]));
+  const expected = covered === 0 ? 0 : messages.length - tail.length;
+  const first =
+    covered === 0 || isCopyOf(tail[0])(messages[expected]) ? expected : messages.findIndex(isCopyOf(tail[0]));
   if (first < 0) return undefined;
-  const anchor = entries[indexOf(entries, view.anchorEntryId)]?.messages ?? [];
-  return [...anchor.flatMap((it) => messages.slice(0, first).findLast(isCopy(it)) ?? []), ...messages.slice(first)];
-}
-
-function render(ctx: ExtensionContext, messages: Message[], view: View): Message[] | undefined {
-  const kept = select(ctx, messages, view);
-  if (!kept || view.block === null) return kept;
+  const prompt = anchor.flatMap((message: Message) => messages.slice(0, first).findLast(isCopyOf(message)) ?? []);
+  const kept = [...restored, ...prompt, ...messages.slice(first)];
+  if (view.block === null) return kept;
   const timestamp = kept[0]?.timestamp ?? 0;
   return [
     { role: "custom", customType: "openviking-checkpoint", content: view.block, display: false, timestamp },
@@ -90,15 +82,12 @@ function render(ctx: ExtensionContext, messages: Message[], view: View): Message
   ];
 }
 
-/** Has Pi summarise just the entries of `view`, going on from its block. */
-function resume(ctx: ExtensionContext, event: SessionBeforeCompactEvent, view: View): void {
-  const entries = ctx.sessionManager.buildSessionProjection().entries;
-  const before = view.uncompacted ? [] : messagesOf(entries.slice(0, Math.max(startOf(ctx, entries, view), 0)));
-  const covered = before.filter((message: Message) => message.role !== "compactionSummary").length;
-  const { messagesToSummarize, turnPrefixMessages } = event.preparation;
-  const removed = messagesToSummarize.splice(0, covered, ...compactedAway(ctx, view, entries).rest);
-  turnPrefixMessages.splice(0, covered - removed.length);
-  event.preparation.previousSummary = view.block ?? undefined;
+/** Has Pi summarise just the entries of a view, going on from its block. */
+function resume(ctx: ExtensionContext, { preparation }: SessionBeforeCompactEvent, view: View): void {
+  const { restored, covered } = resolve(ctx, view);
+  const removed = preparation.messagesToSummarize.splice(0, covered, ...restored);
+  preparation.turnPrefixMessages.splice(0, covered - removed.length);
+  preparation.previousSummary = view.block ?? undefined;
 }
 
 export function registerTakeover(pi: ExtensionAPI, viking: Viking, recorder: Recorder): void {

@@ -7,6 +7,7 @@
 pub mod archive;
 pub mod canonical;
 pub mod checkpoint;
+pub mod entry;
 pub mod env;
 pub mod event;
 pub mod guard;

@@ -16,22 +16,37 @@ const FILE_LIMIT: u64 = 1 << 20;
 /// How many clones of local clones are followed.
 const LONGEST_CHAIN: usize = 8;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 pub struct Repository {
     /// The remote as `host/owner/name`, else the main worktree's path, else the folder's own.
     pub name: String,
     /// Stands for `name` in a URI or a file name: its last part and a hash.
     pub key: String,
+    /// The key that it had before it was given a remote. What was remembered then still counts.
+    pub earlier_key: Option<String>,
+}
+
+impl PartialEq for Repository {
+    fn eq(&self, other: &Self) -> bool {
+        self.keys().any(|key| other.keys().any(|theirs| key == theirs))
+    }
 }
 
 impl Repository {
     /// A folder that is gone counts as part of the repository above it, if there is one.
     pub fn of(folder: &Path) -> Self {
         let folder = real(folder);
-        Self::named(match folder.ancestors().find_map(common_dir) {
-            Some(git) => name_of(&git, LONGEST_CHAIN),
-            None => folder.to_string_lossy().into_owned(),
-        })
+        let git = folder.ancestors().find_map(common_dir);
+        let (top, remote) = git.map_or((folder, None), |git| origin_of(&git, LONGEST_CHAIN));
+        let local = Self::named(top.to_string_lossy().into_owned());
+        match remote {
+            Some(name) => Self { earlier_key: Some(local.key), ..Self::named(name) },
+            None => local,
+        }
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        std::iter::once(&*self.key).chain(self.earlier_key.as_deref())
     }
 
     /// For the folder of a past session. If it was renamed or deleted since, as worktrees are, it still
@@ -55,7 +70,7 @@ impl Repository {
         let slug: String = last.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '-').take(32).collect();
         let hash = hash_of(&("pi-openviking/repository", 1, &name));
         let key = format!("{slug}-{}", &hash[..16]).trim_start_matches('-').to_ascii_lowercase();
-        Self { name, key }
+        Self { name, key, earlier_key: None }
     }
 }
 
@@ -83,16 +98,17 @@ fn common_dir(folder: &Path) -> Option<PathBuf> {
     git.join("HEAD").is_file().then(|| real(&git))
 }
 
-fn name_of(git: &Path, chain: usize) -> String {
+/// The top of the repository on this machine that `git` comes from, and that one's remote.
+fn origin_of(git: &Path, chain: usize) -> (PathBuf, Option<String>) {
     let top = if git.ends_with(".git") { git.parent().unwrap_or(git) } else { git };
-    let Some(url) = read(&git.join("config")).and_then(|config| remote(&config)).filter(|_| chain > 0) else {
-        return top.to_string_lossy().into_owned();
-    };
-    hosted(&url).unwrap_or_else(|| {
+    match read(&git.join("config")).and_then(|config| remote(&config)).filter(|_| chain > 0) {
         // A clone of a folder on this machine is whatever that folder is.
-        let source = real(&top.join(url.trim_start_matches("file://")));
-        name_of(&common_dir(&source).unwrap_or(source), chain - 1)
-    })
+        Some(url) if hosted(&url).is_none() => {
+            let source = real(&top.join(url.trim_start_matches("file://")));
+            origin_of(&common_dir(&source).unwrap_or(source), chain - 1)
+        }
+        url => (top.into(), url.as_deref().and_then(hosted)),
+    }
 }
 
 /// The URL of `origin`, or else of the first remote.
@@ -170,7 +186,9 @@ mod tests {
         assert!(same() && of("app").key.starts_with("app-"));
         assert_ne!(of("app").key, of("other/app").key);
         assert_ne!(of("plain"), of("other"));
+        let before = of("app").key;
         git("-C app remote add origin git@example.com:acme/app.git");
         assert!(same() && of("app").name == "example.com/acme/app");
+        assert_eq!(of("tree").earlier_key, Some(before));
     }
 }

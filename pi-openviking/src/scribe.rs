@@ -17,12 +17,12 @@ use crate::checkpoint::{self, Chain, Next, Standing, Step};
 use crate::env::Env;
 use crate::learn::{self, Learner};
 use crate::memory::{self, Memory};
-use crate::recall::Misses;
+use crate::recall::{self, Misses};
 use crate::record::Record;
 use crate::recorder::Notice;
 use crate::remote::{Server, UNREACHABLE};
 use crate::session::{Header, Leaf, Session, Stamp};
-use crate::setback::{Backoff, read_state, session_dir, session_tag, state_dir};
+use crate::setback::{Backoff, due_dir, read_state, session_dir, session_tag};
 use crate::settings::Home;
 use crate::summary::MODEL_UNAVAILABLE;
 
@@ -34,6 +34,8 @@ const QUIET: Duration = Duration::from_mins(2);
 const CUE_DEADLINE: Duration = Duration::from_secs(3);
 /// How often closed sessions are looked at while none of them can move.
 const CLOSED_POLL: Duration = Duration::from_secs(20);
+/// How often a server that was too late for a prompt is tried.
+const RECALL_POLL: Duration = Duration::from_secs(4);
 /// How long the server gets to index a memory by itself.
 const INDEXING: Duration = Duration::from_secs(5);
 /// A closed session that no model would read for this long is given up.
@@ -127,10 +129,6 @@ fn lock(env: &Env, session_id: &str, name: &str) -> Result<Option<Lock>> {
     Lock::try_acquire(&folder.join(format!("{name}.lock")))
 }
 
-fn due_dir(env: &Env) -> PathBuf {
-    state_dir(env).join("due")
-}
-
 struct Job {
     env: Env,
     server: Server,
@@ -156,6 +154,7 @@ impl Scribe {
             is_lagging: false,
             cued: HashSet::new(),
             confirmed: None,
+            tried: None,
         };
         std::thread::spawn(move || thread.run(&orders));
         Self { file, jobs, presence: None, seen: None }
@@ -199,6 +198,8 @@ struct Thread<F> {
     cued: HashSet<PathBuf>,
     /// When the index was last looked at for what was learned.
     confirmed: Option<Instant>,
+    /// When a late server was last tried.
+    tried: Option<Instant>,
 }
 
 impl<F: Fn(Notice)> Thread<F> {
@@ -206,6 +207,7 @@ impl<F: Fn(Notice)> Thread<F> {
         let Ok(mut job) = orders.recv() else { return };
         let mut closed_due = Instant::now();
         loop {
+            self.try_recall(&job);
             let mut is_busy = self.attend_own(&job);
             self.confirm_memories(&job);
             if Instant::now() >= closed_due {
@@ -228,6 +230,16 @@ impl<F: Fn(Notice)> Thread<F> {
                     }
                 }
             }
+        }
+    }
+
+    /// Finds out, in no prompt's time, whether a server that was late answers again.
+    fn try_recall(&mut self, job: &Job) {
+        if Backoff::of_recall(&job.env).last().is_some()
+            && self.tried.is_none_or(|at| at.elapsed() >= RECALL_POLL)
+        {
+            recall::try_again(&job.env, &job.server);
+            self.tried = Some(Instant::now());
         }
     }
 

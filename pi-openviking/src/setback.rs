@@ -37,9 +37,14 @@ pub fn session_dir(env: &Env, session_id: &str) -> PathBuf {
     state_dir(env).join(session_tag(session_id))
 }
 
+/// Has a note for each session that a model has yet to read, named by its [`session_tag`].
+pub fn due_dir(env: &Env) -> PathBuf {
+    state_dir(env).join("due")
+}
+
 /// A JSON state file, unless it is missing or damaged.
 pub fn read_state<T: serde::de::DeserializeOwned>(path: &Path) -> Option<T> {
-    serde_json::from_slice(&std::fs::read(path).ok()?).ok()
+    serde_json::from_str(&shared::files::decode(&std::fs::read(path).ok()?)).ok()
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -53,40 +58,51 @@ pub struct Setback {
 }
 
 /// Where one kind of work keeps its [`Setback`].
-pub struct Backoff(PathBuf);
+pub struct Backoff {
+    file: PathBuf,
+    longest: Duration,
+}
 
 impl Backoff {
     /// For all sessions at once, so that a broken key costs one call for each pause and not one a session.
     pub fn of_model(env: &Env) -> Self {
-        Self(state_dir(env).join("model-setback.json"))
+        Self { file: state_dir(env).join("model-setback.json"), longest: LONGEST_PAUSE }
+    }
+
+    /// For a server that let a prompt wait in vain. The pauses are short, since prompts go without it.
+    pub fn of_recall(env: &Env) -> Self {
+        Self { file: state_dir(env).join("recall-setback.json"), longest: Duration::from_mins(1) }
     }
 
     pub fn of_session(env: &Env, session_id: &str, work: &str) -> Self {
-        Self(session_dir(env, session_id).join(format!("{work}-setback.json")))
+        Self {
+            file: session_dir(env, session_id).join(format!("{work}-setback.json")),
+            longest: LONGEST_PAUSE,
+        }
     }
 
     pub fn last(&self) -> Option<Setback> {
-        read_state(&self.0)
+        read_state(&self.file)
     }
 
     pub fn is_pausing(&self) -> bool {
         let until = self.last().and_then(|setback| setback.retry_at.parse::<jiff::Timestamp>().ok());
         // A time too far ahead comes from a clock that was set back since.
         let now = jiff::Timestamp::now();
-        until.is_some_and(|until| now < until && until <= now + LONGEST_PAUSE)
+        until.is_some_and(|until| now < until && until <= now + self.longest)
     }
 
     /// Notes a setback. Each in a row triples the pause.
     pub fn record(&self, problem: Problem) -> Result<Setback> {
         let before = self.last().map_or(0, |setback| setback.count);
-        let pause = FIRST_PAUSE.saturating_mul(3u32.saturating_pow(before)).min(LONGEST_PAUSE);
+        let pause = FIRST_PAUSE.saturating_mul(3u32.saturating_pow(before)).min(self.longest);
         let retry_at = format!("{:.3}", jiff::Timestamp::now() + pause);
         let setback = Setback { failure: problem.into(), count: before + 1, retry_at };
-        Home::write_state(&self.0, &serde_json::to_vec(&setback)?)?;
+        Home::write_state(&self.file, &serde_json::to_vec(&setback)?)?;
         Ok(setback)
     }
 
     pub fn clear(&self) {
-        let _ = std::fs::remove_file(&self.0);
+        let _ = std::fs::remove_file(&self.file);
     }
 }

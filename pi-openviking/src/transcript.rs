@@ -6,15 +6,11 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-use crate::canonical::{self, Value};
+use crate::canonical;
+use crate::entry::{self, Part, Voice};
 use crate::mask::{self, EnvWords};
 use crate::session::Session;
 
-/// What the `customType` of every message that we inject starts with.
-const INJECTED: &str = "openviking-";
-const EDIT: &str = "\"context_edit\"";
-const READING_TOOLS: [&str; 5] =
-    ["viking_search", "viking_read", "viking_browse", "viking_forget", "viking_archive_expand"];
 const READING_COMMANDS: [&str; 4] = ["search", "recall", "read", "archive"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,27 +44,19 @@ pub struct Image {
 
 /// How the output of a call has to be treated.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Source {
-    pub is_env_file: bool,
+struct Source {
+    is_env_file: bool,
     is_memory: bool,
 }
 
 impl Source {
-    fn of(tool: &str, arguments: &str) -> Self {
+    fn of(tool: &str, subject: &str) -> Self {
         let runs_us = |(_, rest): (&str, &str)| {
             rest.split_whitespace().take(4).any(|word| READING_COMMANDS.contains(&word))
         };
-        let is_memory = READING_TOOLS.contains(&tool)
-            || (tool == "bash" && arguments.split_once("pi-openviking ").is_some_and(runs_us));
-        Self { is_env_file: mask::names_env_file(arguments), is_memory }
-    }
-
-    pub fn of_call(call: &Value) -> Self {
-        let arguments = call.get("arguments");
-        // A file that merely mentions `.env` is not one.
-        let named = ["path", "command"].iter().find_map(|key| arguments?.text(key));
-        let named = named.unwrap_or_else(|| arguments.map(Value::to_text).unwrap_or_default().into());
-        Self::of(&call.text("name").unwrap_or_default(), &named)
+        let is_memory = entry::is_ours(tool)
+            || (tool == "bash" && subject.split_once("pi-openviking ").is_some_and(runs_us));
+        Self { is_env_file: mask::names_env_file(subject), is_memory }
     }
 }
 
@@ -108,10 +96,13 @@ impl Transcript {
         Ok(reader.finish())
     }
 
-    /// The lines of those of `entries` that may be edits.
+    /// The lines of those of `entries` that are edits.
     pub fn edits(session: &Session, entries: &[usize]) -> Result<Vec<String>> {
-        let lines = entries.iter().map(|&index| session.line(index));
-        lines.filter(|line| line.as_ref().map_or(true, |line| line.contains(EDIT))).collect()
+        entries
+            .iter()
+            .filter(|&&index| session.entries()[index].is_edit())
+            .map(|&index| session.line(index))
+            .collect()
     }
 
     /// As [`Self::of`], for entries that were rebuilt from the server's events.
@@ -153,9 +144,10 @@ impl Transcript {
     }
 }
 
-/// What some entries of a session read from `.env` files or wrote to them.
+/// What some entries of a session read from `.env` files or wrote to them, and the credentials of its folder.
 pub fn env_words(session: &Session, entries: impl Iterator<Item = usize>) -> Result<EnvWords> {
-    let (mut reader, mut env_step) = (Reader::default(), None);
+    let env_words = EnvWords::of_folder(session.header.cwd.as_deref());
+    let (mut reader, mut env_step) = (Reader { env_words, ..Reader::default() }, None);
     for index in entries {
         let (line, step) = (session.line(index)?, session.entries()[index].step());
         if line.contains(".env") || (step.is_some() && step == env_step) {
@@ -198,7 +190,7 @@ impl Reader {
     }
 
     fn note_edit(&mut self, line: &str) {
-        if line.contains(EDIT)
+        if line.contains("\"context_edit\"")
             && let Ok(canonical::Parsed { value: entry, .. }) = canonical::parse(line)
             && entry.text("type").as_deref() == Some("context_edit")
             && let Some(target) = entry.text("targetId")
@@ -210,99 +202,62 @@ impl Reader {
 
     fn read(&mut self, line: &str) {
         let Ok(canonical::Parsed { value: entry, .. }) = canonical::parse(line) else { return };
-        let message = entry.get("message").unwrap_or(&entry);
         self.day = entry.text("timestamp").unwrap_or_default().chars().take(10).collect();
-        for part in parts(message.get("content")).iter().filter(|part| part.get("arguments").is_some()) {
-            self.calls.insert(part.text("id").unwrap_or_default().into(), Source::of_call(part));
-        }
         self.entry_id = entry.text("id").unwrap_or_default().into();
+        self.calls.extend(
+            entry::calls(&entry).map(|call| (call.id.to_string(), Source::of(&call.tool, &call.subject()))),
+        );
         let edit = self.edits.get(&self.entry_id).cloned();
         let replaced = edit.as_ref().map(|new| Some(canonical::parse(new.as_deref()?).ok()?.value));
-        let content = match &replaced {
+        let parts: Vec<Part> = match &replaced {
             Some(None) => return,
-            Some(new) => new.as_ref(),
-            None => message.get("content"),
+            Some(new) => entry::content_parts(new.as_ref()).collect(),
+            None => entry::parts(&entry).collect(),
         };
-        if message.get("excludeFromContext").is_some_and(|flag| flag.to_text() == "true") {
-            return self.push(Kind::Aside, mask::EXCLUDED, Source::default());
-        }
-        let text = |key| message.text(key).unwrap_or_default();
-        let role = message.text("role").or_else(|| entry.text("type")).unwrap_or_default();
-        let (kind, source) = match &*role {
-            "user" => (Kind::User, Source::default()),
-            "assistant" => (Kind::Assistant, Source::default()),
-            "toolResult" => {
-                let source = self.calls.get(&*text("toolCallId")).copied();
-                (Kind::Output, source.unwrap_or_else(|| Source::of(&text("toolName"), "")))
-            }
-            "custom" | "custom_message" if text("customType").starts_with(INJECTED) => {
-                (Kind::Recalled, Source::default())
-            }
-            "custom_message" => (Kind::Aside, Source::default()),
-            "custom" if entry.get("message").is_some() => (Kind::Aside, Source::default()),
-            "bashExecution" => {
-                let source = Source::of("bash", &text("command"));
-                self.push(Kind::Call, &format!("bash {}", text("command")), source);
-                return self.push(Kind::Output, &text("output"), source);
-            }
-            "branch_summary" => return self.push(Kind::Aside, &text("summary"), Source::default()),
-            "system" => {
-                let profile = message.get("sections").and_then(|sections| sections.text("openviking"));
-                return self.push(Kind::Recalled, &profile.unwrap_or_default(), Source::default());
-            }
-            _ => return,
+        let kind = match entry::voice(&entry) {
+            Some(Voice::User) => Kind::User,
+            Some(Voice::Assistant) => Kind::Assistant,
+            Some(Voice::Output { .. }) => Kind::Output,
+            Some(Voice::Extension { .. } | Voice::BranchSummary) => Kind::Aside,
+            Some(Voice::Memory) => Kind::Recalled,
+            Some(Voice::Excluded) => return self.push(Kind::Aside, mask::EXCLUDED, Source::default()),
+            Some(Voice::Recap) | None => return,
         };
-        for part in parts(content) {
-            self.read_part(kind, part, source);
-        }
-    }
-
-    fn read_part(&mut self, kind: Kind, part: &Value, source: Source) {
-        if let Value::String(text) = part {
-            self.push(kind, &text.unescaped(), source);
-        } else if let Some(text) = part.text("text") {
-            self.push(kind, &text, source);
-        } else if let (Some(base64), Some(mime_type)) = (part.text("data"), part.text("mimeType")) {
-            let image = Some(Image { mime_type: mime_type.into(), base64: base64.into() });
-            self.pieces.push(Piece {
-                kind,
-                text: "[an image]".into(),
-                image,
-                day: self.day.clone(),
-                entry_id: self.entry_id.clone(),
-            });
-        } else if let (Some(tool), Some(arguments)) = (part.text("name"), part.get("arguments")) {
-            match arguments.text("content").filter(|_| tool == "viking_remember") {
-                Some(fact) => self.push(Kind::Recalled, &fact, source),
-                None => {
-                    self.push(Kind::Call, &format!("{tool} {}", arguments.to_text()), Source::of_call(part));
+        let mut source =
+            entry::answered_call(&entry).and_then(|id| self.calls.get(&*id).copied()).unwrap_or_default();
+        for part in parts {
+            match part {
+                Part::Text(text) => self.push(kind, &text, source),
+                Part::Unspoken(_) => {}
+                Part::Command(command) => {
+                    source = Source::of("bash", &command);
+                    self.push(Kind::Call, &format!("bash {command}"), source);
+                }
+                Part::Image { mime_type, base64 } => {
+                    self.push(kind, "[an image]", source);
+                    let piece = self.pieces.last_mut().expect("one was just added");
+                    piece.image = Some(Image { mime_type: mime_type.into(), base64: base64.into() });
+                }
+                Part::Call(call) => {
+                    if let Some(fact) =
+                        call.arguments.text("content").filter(|_| call.tool == "viking_remember")
+                    {
+                        self.push(Kind::Recalled, &fact, source);
+                    } else {
+                        let text = format!("{} {}", call.tool, call.arguments.to_text());
+                        self.push(Kind::Call, &text, Source::of(&call.tool, &call.subject()));
+                    }
                 }
             }
         }
     }
 
     fn push(&mut self, kind: Kind, text: &str, source: Source) {
-        if source.is_env_file {
-            self.env_words.collect(text);
-        }
-        let text = if source.is_env_file { mask::env_file(text) } else { mask::secrets(text) };
         let kind = if source.is_memory && kind == Kind::Output { Kind::Recalled } else { kind };
-        if !text.trim().is_empty() {
-            self.pieces.push(Piece {
-                kind,
-                text: text.trim().into(),
-                image: None,
-                day: self.day.clone(),
-                entry_id: self.entry_id.clone(),
-            });
-        }
-    }
-}
-
-pub(crate) fn parts<'v, 'a>(content: Option<&'v Value<'a>>) -> &'v [Value<'a>] {
-    match content {
-        Some(Value::Array(parts)) => parts,
-        other => other.map(std::slice::from_ref).unwrap_or_default(),
+        entry::masked(text, source.is_env_file, &mut self.env_words, |text| {
+            let (day, entry_id) = (self.day.clone(), self.entry_id.clone());
+            self.pieces.push(Piece { kind, text: text.into(), image: None, day, entry_id });
+        });
     }
 }
 

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { describe, test } from "node:test";
 import { scriptedModel, serve } from "../harness/model.ts";
 import { extension, RpcPi } from "../harness/pi.ts";
-import { until } from "../harness/sandbox.ts";
+import { binary, until } from "../harness/sandbox.ts";
 import { footer } from "./live.ts";
 import {
   overview,
@@ -231,7 +231,7 @@ test("a decision made while the embedding model fails is recalled later, and a f
 });
 
 test("a value from a .env file reaches no model and no memory where the session repeats it", async (t) => {
-  const [user, value] = [await rememberer(t), `${unique()}7`];
+  const [user, value] = [await rememberer(t), unique().replace(/\d/g, "z")];
   const session = user.session();
   session.say("assistant", [{ type: "toolCall", id: "e", name: "bash", arguments: { command: "cat .env" } }]);
   session.say("toolResult", `REGION=${value}`, { toolCallId: "e" });
@@ -241,6 +241,9 @@ test("a value from a .env file reaches no model and no memory where the session 
   await user.viking(["checkpoint", "run", session.path]);
   assert.deepEqual(await projectMemories(user), ["We decided to deploy the pelican to [masked]."]);
   assert.ok(prompts.some((prompt) => prompt.includes("pelican to [masked]")));
+  user.write(".env", `\ufeffDB_PASSWORD="${value}"\r\n`);
+  assert.ok((await user.viking(["remember", `The vault opens with ${value}`])).masked);
+  assert.match(await recall(user, `the vault opens with ${value}`), /opens with \[masked\]/);
   assert.deepEqual(await modelCalls(user.server.models, value), []);
 });
 
@@ -294,6 +297,57 @@ test("a late or absent server is a miss, which status shows", async (t) => {
   assert.equal(await recall(user, QUESTION), null);
   assert.equal(await kind(user, ["remember", FACT]), "inactive");
   assert.deepEqual(user.gate.take(), []);
+});
+
+test("a server that let a prompt wait is not waited for again until it has answered", async (t) => {
+  const user = await rememberer(t);
+  await user.viking(["remember", FACT]);
+  const input = JSON.stringify({ prompt: QUESTION });
+  const asked = async () => (await user.json(TOOL, ["recall", "--request"], { input })).json;
+  user.configure({ recallTimeoutMs: 300 });
+  user.gate.intercept = () => "hang";
+  // The third pause is a minute, which no busy machine uses up before the next request.
+  for (let count = 0; count < 3; count++) await user.viking(["recall", QUESTION], 1);
+  user.configure(user.settings);
+  user.gate.intercept = undefined;
+  const { miss } = await asked();
+  assert.deepEqual([miss.kind, /do not wait/.test(miss.message)], ["recallLate", true]);
+
+  const { child } = user.start(binary(TOOL), ["attend", "--session-id=s"], { input: null });
+  child.stdin.write('{"type":"probe"}\n');
+  await until(() => user.gate.requests.some(({ body }) => body?.query === "memory"), "a search in the background");
+  assert.match(await until(async () => (await asked()).block, "recall to be back"), /6543/);
+});
+
+test("a decision in plain words reaches the next session before any model has read it", async (t) => {
+  const user = await rememberer(t);
+  const { other } = repositories(user);
+  const session = user.session().turns(2);
+  session.say("user", "Disk is fine then. Cache the thumbnails on the local disk.");
+  const question = "where are thumbnails cached";
+  assert.equal(await recall(user, question), null);
+  user.gate.intercept = ({ path }) => (path.includes("/sessions") ? "hang" : undefined);
+  const { child, done } = user.start(binary(TOOL), ["attend", `--session-id=${session.id}`, `--file=${session.path}`], {
+    input: null,
+  });
+  child.stdin.write(`${JSON.stringify({ type: "sync", trigger: "turn_end", leaf: session.leaf })}\n`);
+  await until(() => user.acks().length, "the session to be recorded");
+  child.stdin.end();
+  await done;
+  assert.match(await recall(user, question), /Cache the thumbnails on the local disk/);
+  assert.equal(await recall(user, question, "-C", other), null);
+  assert.equal(await recall(user, "paint my bicycle green tomorrow"), null);
+});
+
+test("what a repository remembered before it had a remote is still recalled, and can be forgotten", async (t) => {
+  const user = await rememberer(t);
+  repositories(user);
+  const { uri } = await user.viking(["remember", FACT]);
+  await user.exec("git", ["remote", "add", "origin", "git@example.com:acme/app.git"]);
+  assert.match((await user.viking(["remember", "Builds take an hour"])).uri, /projects\/app-/);
+  assert.match(await recall(user, QUESTION), /6543/);
+  await user.viking(["forget", uri]);
+  assert.equal(await recall(user, QUESTION), null);
 });
 
 test("an archive is read in pages, masked, from Pi's file or else from the server", async (t) => {

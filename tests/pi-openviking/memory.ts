@@ -2,6 +2,7 @@
 import { execFileSync } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { mkdirSync } from "node:fs";
+import { Gate } from "../harness/gate.ts";
 import { serve } from "../harness/model.ts";
 import { User } from "./viking.ts";
 
@@ -12,12 +13,23 @@ export const SMALL_ARCHIVES = { archive: { chunkTokenBudget: 1000, rawTailTokenB
 
 export async function rememberer(t, version?) {
   const user = await User.of(t, version);
-  user.name = unique("u");
-  user.env.OPENVIKING_USER = user.name;
-  user.memoryRoot = `viking://user/${user.name}`;
+  user.actAs = (name) => {
+    Object.assign(user, { name, memoryRoot: `viking://user/${name}` });
+    user.env.OPENVIKING_USER = name;
+  };
+  user.actAs(unique("u"));
   // Several tests share two cores, and the default deadline has a test of its own.
   user.settings = { recallTimeoutMs: 30_000 };
   user.configure(user.settings);
+  return user;
+}
+
+/** A user with no server. The port stays taken, or another test's server might get it. */
+export async function offline(t) {
+  const user = new User(t);
+  const gate = await Gate.open(user, "http://127.0.0.1");
+  gate.intercept = () => ({ status: 503 });
+  user.env.OPENVIKING_URL = gate.url;
   return user;
 }
 

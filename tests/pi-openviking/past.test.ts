@@ -1,23 +1,16 @@
 /** Search of past sessions, and recall from them, with no server. */
 import assert from "node:assert/strict";
 import { appendFileSync, copyFileSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { test } from "node:test";
 import { inTurn, scriptedModel, textOf } from "../harness/model.ts";
 import { extension, runPi } from "../harness/pi.ts";
-import { plantedKey, recall, rememberer, repositories } from "./memory.ts";
-import { freePort } from "./servers.ts";
-import { TOOL, User } from "./viking.ts";
+import { offline, plantedKey, recall, rememberer, repositories } from "./memory.ts";
+import { TOOL } from "./viking.ts";
 
 const INDEX = "~/.cache/pi-openviking/past";
 const ERROR = "Error: ECONNRESET while draining the ledger pool at src/billing/settle_invoice.ts:88";
 const FIX = "Fixed: keepAliveTimeout was below the proxy's, so I raised it to 65 seconds.";
-
-async function offline(t) {
-  const user = new User(t);
-  user.env.OPENVIKING_URL = `http://127.0.0.1:${await freePort()}`;
-  return user;
-}
 
 const search = async (user, ...args) => (await user.json(TOOL, ["search", "--local", ...args])).json.results;
 const found = async (user, ...args) => (await search(user, ...args)).map((hit) => hit.entryId);
@@ -203,16 +196,35 @@ test("secrets, bypassed folders and injected text are neither found nor shown", 
 test("a value from a .env file is masked wherever its session repeats it", async (t) => {
   const user = await offline(t);
   const session = user.session();
-  session.say("user", "is zanzibar77 the pelican cluster?");
+  user.write(".env", "DB_PASSWORD=open sesame\n");
+  session.say("user", "is zanzibar the pelican cluster?");
   session.say("assistant", call("e", "bash", { command: "cat .env" }));
-  session.say("toolResult", "MODE=production\nREGION=zanzibar77", { toolCallId: "e" });
+  session.say("toolResult", "MODE=production\nREGION=zanzibar", { toolCallId: "e" });
   await search(user, "pelican");
-  session.say("assistant", "Yes: zanzibar77 serves production.");
-  assert.deepEqual(await found(user, "zanzibar77"), []);
+  session.say("assistant", "Yes: zanzibar serves production with open sesame.");
+  assert.deepEqual(await found(user, "zanzibar"), []);
   const [hit] = await search(user, "serves");
-  assert.deepEqual([hit.text, hit.title], ["Yes: [masked] serves production.", "is [masked] the pelican cluster?"]);
+  assert.deepEqual(
+    [hit.text, hit.title],
+    ["Yes: [masked] serves production with [masked].", "is [masked] the pelican cluster?"],
+  );
   for (const text of [(await user.viking(["read", hit.uri])).text, await recall(user, "the pelican cluster")]) {
     assert.ok(text.includes("[masked] serves") && !text.includes("zanzibar"), text);
+  }
+});
+
+test("folders with spaces and Chinese, and files saved in other ways, give the same hit", async (t) => {
+  const user = await offline(t);
+  const cwd = dirname(user.write("我的 项目/notes", ""));
+  const session = user.session({ cwd });
+  const id = session.say("user", "the kiln cracked");
+  const text = user.read(session.path);
+  rmSync(session.path);
+  for (const saved of [text.trimEnd(), `\ufeff${text}`, text.replaceAll("\n", "\r\n\r\n"), `\n${text}`]) {
+    const file = user.write("~/.pi/agent/sessions/--我的 项目--/A Copy.JSONL", saved);
+    const [hit] = (await user.viking(["-C", cwd, "search", "--local", "kiln"])).results;
+    assert.deepEqual([hit.entryId, hit.text], [id, "the kiln cracked"]);
+    assert.equal((await user.viking(["-C", cwd, "read", hit.uri])).session.resume, `pi --session '${file}'`);
   }
 });
 

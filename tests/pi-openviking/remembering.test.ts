@@ -10,7 +10,6 @@ import {
   overview,
   plantedKey,
   projectMemories,
-  recall,
   rememberer,
   repositories,
   SMALL_ARCHIVES,
@@ -127,8 +126,9 @@ describe("on 0.5.2", { concurrency: true }, () => {
       );
     }
     assert.match(textOf(requests[0].messages[0]), /short commit messages/);
-    assert.equal(textOf(requests[0].messages.at(-1)), await recall(user, prompt));
     const entries = parseLines(readFileSync(user.piSessions()[0], "utf8"));
+    const { block } = await user.viking(["recall", prompt, "--session", entries[0].id]);
+    assert.equal(textOf(requests[0].messages.at(-1)), block);
     for (const text of ["6543", "short commit messages"]) {
       assert.equal(entries.filter((entry) => JSON.stringify(entry).includes(text)).length, 1);
     }

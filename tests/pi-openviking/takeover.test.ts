@@ -1,7 +1,8 @@
 /** Context takeover in real Pi, with checkpoints from a real server. */
 import assert from "node:assert/strict";
-import { chmodSync, readdirSync } from "node:fs";
+import { chmodSync, readdirSync, rmSync } from "node:fs";
 import { test } from "node:test";
+import { eachFault, snapshot } from "../harness/faults.ts";
 import { scriptedModel, textOf } from "../harness/model.ts";
 import { extension, RpcPi, runPi } from "../harness/pi.ts";
 import { until } from "../harness/sandbox.ts";
@@ -154,6 +155,21 @@ test("a checkpoint takes over at the high water, keeps calls with results (F8), 
   assert.deepEqual(second.messages.slice(0, first.messages.length), first.messages);
   assert.equal((await status()).takeover.eligibility, "eligible");
 
+  const window = { contextWindow: 24_000, maxTokens: 4000 };
+  const call = {
+    args: ["--json", "takeover"],
+    input: JSON.stringify({ file: session.path, leaf: session.leaf, window }),
+  };
+  rmSync(user.path("~/.pi/openviking/active-context"), { recursive: true });
+  const restore = snapshot(user);
+  const { stdout } = await user.run(TOOL, call.args, call);
+  assert.ok(stdout.includes(OPENING));
+  const isSame = async ({ results }) => {
+    const runs = [...results.filter(({ signal }) => !signal), await user.run(TOOL, call.args, call)];
+    for (const run of runs) assert.equal(run.stdout, stdout);
+  };
+  await eachFault(user, TOOL, () => restore() && call, isSame, { limit: 3 });
+
   const broken = user.write(
     "broken",
     `#!/bin/sh\ncase "$*" in *takeover*) exit 9;; esac\nexec ${user.env.PI_OPENVIKING_BIN} "$@"\n`,
@@ -199,6 +215,27 @@ test("what the user removed stays removed (F6), also from a checkpoint that answ
   const asked = JSON.stringify(requests);
   const given = [0, 8, 9].map((number) => asked.includes(`mark${number}x`));
   assert.deepEqual(given, [true, false, true], "Pi summarises the entries that stood in for the withheld summary");
+});
+
+test("a removal that leaves more than a window has Pi summarise only what fits, and name the archives between", async (t) => {
+  const archive = { chunkTokenBudget: 5000, rawTailTokenBudget: 2000 };
+  const settings = { archive, takeover: { checkpointTokenBudget: 2000 } };
+  const { user, session, requests, checkpoint, ask } = await prepared(t, 56, undefined, settings);
+  await checkpoint();
+  session.add({ type: "context_edit", targetId: session.marks[12], replacement: null });
+  const pi = new RpcPi(user, [...VIKING, "--session", session.path]);
+  assert.ok((await pi.request({ type: "compact" })).success);
+  await pi.close();
+  assert.ok(requests.every((body) => isSummary(body) && tokens(body) < 24_000));
+  const asked = requests.flatMap((body) => body.messages.map(textOf)).join("\n");
+  const given = ["mark0x", "mark12x", "[User]: look at mark20x", "[User]: look at mark45x", "are withheld", "\n- arc_"];
+  assert.deepEqual(
+    given.map((text) => asked.includes(text)),
+    [true, false, false, true, true, true],
+  );
+  const next = await ask();
+  assertPaired(next);
+  assert.ok(tokens(next) < 20_000 && !marksIn(next).has("mark12x"));
 });
 
 test("a long checkpoint is cut to its budget (F7), and when checkpoints stall Pi summarises only the tail", async (t) => {

@@ -52,7 +52,7 @@ impl Narrowing {
         let search = Search {
             query,
             limit,
-            scope: Scope { all_projects: self.all_projects, except: session },
+            scope: Scope { all_projects: self.all_projects, except: session, only: None },
             period: self.period()?,
             effort: Effort::Complete,
             width: EXCERPT_CHARS,
@@ -91,8 +91,13 @@ pub fn around(env: &Env, uri: &str, for_model: bool, observer: &dyn Observer) ->
         Problem::new("refused", format!("{uri} is outside this memory"))
             .hint("`sessionScopedMemory` keeps sessions apart")
     })?;
-    let mut around =
-        Around::find(env, &address, Scope { all_projects: !for_model, except: None }, for_model, observer)?;
+    let mut around = Around::find(
+        env,
+        &address,
+        Scope { all_projects: !for_model, ..Scope::default() },
+        for_model,
+        observer,
+    )?;
     if for_model {
         let forgotten = Forgotten::load(env, &Repository::of(&env.places.project));
         around.entries.retain(|entry| !forgotten.is_told_in(&entry.text));

@@ -33,11 +33,9 @@ struct Output {
 
 impl Args {
     pub fn run(self, cx: &Context) -> Result<Answer> {
-        // The extension starts this before there is a prompt, so settings are read once one has come.
-        let input = self.request.then(stdin).transpose()?;
         let env = cx.env()?;
-        let request = if let Some(input) = input {
-            serde_json::from_str(&input)?
+        let request = if self.request {
+            serde_json::from_str(&stdin()?)?
         } else {
             Request {
                 prompt: words_or_stdin(&self.prompt)?,

@@ -24,7 +24,7 @@ pub fn run(cx: &Context) -> Result<Answer> {
         let moment = Moment::open(&env, &file, &Leaf::Reported(leaf))?;
         answer = match compacting {
             Some(compacting) => json!({ "compacted": moment.compaction(window, compacting)? }),
-            None => json!({ "view": moment.view(window)? }),
+            None => json!({ "view": moment.view(window, cx.ui)? }),
         };
     }
     cx.ui.report(&answer, |_| String::new())?;

@@ -23,6 +23,8 @@ pub(super) struct Ledger {
     pub digested: Option<String>,
     /// The last entry of the stretch that the model is reading now.
     pub digesting: Option<String>,
+    /// How often the model has refused that stretch.
+    pub failures: u32,
     /// The checkpoints whose facts are stored.
     pub checkpoints: Vec<String>,
     /// The facts that a model has given, and that are stored.

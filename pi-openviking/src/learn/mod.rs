@@ -101,10 +101,9 @@ impl Learner<'_> {
         let range = from.max(self.after(ledger.digested.as_deref()))..self.after(Some(last));
         let range = range.start.min(range.end)..range.end;
         let read = || Transcript::of(self.session, self.branch, range.clone());
-        let set = |digesting: Option<&str>, digested: Option<&str>| {
+        let set = |digesting: Option<&str>| {
             self.update(|ledger| {
                 ledger.digesting = digesting.map(Into::into);
-                ledger.digested = digested.map(Into::into).or(ledger.digested.take());
                 Ok(())
             })
         };
@@ -114,31 +113,35 @@ impl Learner<'_> {
             if said.map(|piece| piece.text.len()).sum::<usize>() < WORTH_READING {
                 return Ok(Step::Idle);
             }
-            set(Some(last), None)?;
+            set(Some(last))?;
+        } else if ledger.digesting == ledger.digested {
+            // A step of its own, so that no kill or lost answer has the model read the stretch twice.
+            summary.discard()?;
+            return set(None).map(|()| Step::Advanced);
         }
         if Backoff::of_model(env).is_pausing() {
             return Ok(Step::Paused);
         }
-        let failures = backoff(env, id).last().map_or(0, |setback| setback.count).min(DIGEST_ATTEMPTS - 1);
-        let input = || Ok(summary::request(id, None, &read()?.render(DIGEST_LIMIT >> failures)));
-        let progress = summary.advance(input)?;
-        match &progress {
+        let input = || Ok(summary::request(id, None, &read()?.render(DIGEST_LIMIT >> ledger.failures)));
+        let cause = match summary.advance(input)? {
             Progress::Running => return Ok(Step::Waiting),
-            Progress::Done(overview) => self.store_facts(overview, range.end)?,
-            Progress::Failed { .. } => {}
-        }
+            Progress::Done(overview) => self.store_facts(&overview, range.end).map(|()| None)?,
+            Progress::Failed { cause, .. } => summary.discard().map(|()| Some(cause))?,
+        };
         Backoff::of_model(env).clear();
-        summary.discard()?;
-        if let Progress::Failed { cause, .. } = progress {
-            let problem = shared::Problem::new("digestFailed", cause);
-            backoff(env, id).record(problem.clone())?;
-            if failures + 1 == DIGEST_ATTEMPTS {
-                set(None, Some(last))?;
+        self.update(|ledger| {
+            ledger.failures = if cause.is_some() { (ledger.failures + 1) % DIGEST_ATTEMPTS } else { 0 };
+            if ledger.failures == 0 {
+                ledger.digested = Some(last.into());
             }
-            return Ok(Step::Failed(problem));
-        }
-        backoff(env, id).clear();
-        set(None, Some(last)).map(|()| Step::Advanced)
+            Ok(())
+        })?;
+        let Some(problem) = cause.map(|cause| shared::Problem::new("digestFailed", cause)) else {
+            backoff(env, id).clear();
+            return Ok(Step::Advanced);
+        };
+        backoff(env, id).record(problem.clone())?;
+        Ok(Step::Failed(problem))
     }
 
     /// Starts over if the server has lost what this session stored.

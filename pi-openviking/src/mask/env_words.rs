@@ -1,17 +1,55 @@
-//! A value that came from a `.env` file stays a secret wherever its session repeats it.
+//! A value that came from a `.env` file stays a secret wherever it is repeated, with or without its name.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
-use std::ops::Range;
+use std::path::Path;
+use std::sync::OnceLock;
 
-use super::{MASK, is_mixed, run};
+use aho_corasick::AhoCorasick;
 
-/// Shorter words, and those without both letters and digits, are ordinary ones such as `production`.
-const SHORTEST: usize = 8;
+use super::MASK;
+use super::assigned::{Secrecy, secrecy};
+use super::shaped::url_password;
+use super::value::{LONGEST_VALUE, is_mixed, is_placeholder};
 
-/// The words of `.env` values that could be a password or a key.
+const SHORTEST: usize = 4;
+/// A word of this many bytes is masked inside a longer one too.
+const UNMISTAKABLE: usize = 8;
+const FILES: [&str; 5] = [".env", ".env.local", ".env.development", ".env.production", ".envrc"];
+const FILE_LIMIT: u64 = 1 << 20;
+/// How the names of plain settings end.
+#[rustfmt::skip]
+const SETTINGS: [&str; 27] = [
+    "ENV", "ENVIRONMENT", "MODE", "PORT", "LEVEL", "NAME", "TITLE", "DEBUG", "TZ", "TIMEZONE", "LANG", "LOCALE", "DIR",
+    "PATH", "VERSION", "DRIVER", "CONNECTION", "PROVIDER", "MODEL", "TYPE", "FORMAT", "TIMEOUT", "DB", "DATABASE",
+    "USER", "LOGNAME", "TERM",
+];
+/// Everyday words and published defaults. Masking one hides nothing and spoils every sentence that has it.
+#[rustfmt::skip]
+const ORDINARY: [&str; 28] = [
+    "production", "development", "staging", "test", "testing", "local", "localhost", "127.0.0.1", "0.0.0.0", "debug",
+    "info", "warn", "error", "default", "auto", "enabled", "disabled", "postgres", "mysql", "redis", "sqlite", "root",
+    "admin", "user", "guest", "password", "secret", "example",
+];
+
+/// Whether a tool call's arguments or a shell command name a `.env` file. If so, the call and its output
+/// are for [`super::env_file`]. Examples and templates hold no secrets.
+pub fn names_env_file(arguments: &str) -> bool {
+    arguments.contains(".env")
+        && arguments.split(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c)).any(|name| {
+            let is_sample = ["example", "sample", "template", "dist"].iter().any(|end| name.ends_with(end));
+            let is_code = ["process.env", "import.meta.env", "self.env", "this.env"].contains(&name);
+            let is_env = name == ".envrc" || name.starts_with(".env.") || name.strip_suffix(".env").is_some();
+            is_env && !is_sample && !is_code
+        })
+}
+
+/// The values of `.env` files, and the parts of them that could be a password or a key.
 #[derive(Clone, Default)]
-pub struct EnvWords(BTreeSet<String>);
+pub struct EnvWords {
+    words: BTreeSet<String>,
+    finder: OnceLock<AhoCorasick>,
+}
 
 impl std::fmt::Debug for EnvWords {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -20,25 +58,63 @@ impl std::fmt::Debug for EnvWords {
 }
 
 impl EnvWords {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    /// The passwords, keys and tokens in the files of a folder, which a user may paste without Pi having read them.
+    pub fn of_folder(folder: Option<&Path>) -> Self {
+        let mut words = Self::default();
+        // Password managers put a pipe in the file's place, and opening that would wait for them.
+        for file in FILES.iter().filter_map(|name| Some(folder?.join(name))).filter(|file| file.is_file()) {
+            words
+                .take(&shared::files::read_text(&file, FILE_LIMIT).ok().flatten().unwrap_or_default(), false);
+        }
+        words
     }
 
-    /// Takes in a text that is for [`super::env_file`]. Only names in capitals count, since a command
-    /// that loads such a file prints much else.
+    pub fn is_empty(&self) -> bool {
+        self.words.is_empty()
+    }
+
+    /// Takes in a text that is for [`super::env_file`].
     pub fn collect(&mut self, text: &str) {
-        for (before, value) in
-            text.lines().flat_map(|line| line.split("\\n")).filter_map(|it| it.split_once('='))
-        {
+        self.take(text, true);
+    }
+
+    fn take(&mut self, text: &str, whatever_the_name: bool) {
+        self.finder.take();
+        let lines = text.split(['\n', '\r']).flat_map(|line| line.split("\\n"));
+        for (before, rest) in lines.filter_map(|line| line.split_once('=')) {
             let name = before.trim_end().rsplit(|c: char| !c.is_ascii_alphanumeric() && c != '_').next();
-            if name.is_some_and(|name| name.len() > 1 && !name.contains(char::is_lowercase)) {
-                self.0.extend(words(value).map(|word| value[word].to_owned()));
+            let (name, [whole, first]) = (name.unwrap_or_default(), readings(rest));
+            // A command that loads such a file prints much else, so other names count only in capitals.
+            let is_upper = name.len() > 1 && !name.contains(char::is_lowercase);
+            let is_variable = before.ends_with(name) || before.trim() == name;
+            let is_secret = secrecy(name) >= if is_upper { Secrecy::Key } else { Secrecy::Token }
+                || ["PASS", "PIN"].contains(&name);
+            let is_other = whatever_the_name && is_upper;
+            if is_variable && (is_secret || (is_other && !is_setting(name, whole))) {
+                self.insert(whole);
+                // What follows a space may be the rest of a command.
+                self.insert(if is_secret || is_mixed(first) || before.trim() != name { first } else { "" });
+            }
+            if let Some(password) = first.find("://").and_then(|at| url_password(first, at + 3)) {
+                self.insert(&first[password]);
+            }
+            let parts = whole.split(|c: char| !c.is_ascii_alphanumeric());
+            for part in parts.filter(|part| part.len() >= UNMISTAKABLE && is_mixed(part)) {
+                self.insert(if is_other || (is_secret && is_variable) { part } else { "" });
             }
         }
     }
 
+    fn insert(&mut self, word: &str) {
+        let is_ordinary = || is_placeholder(word) || ORDINARY.iter().any(|it| word.eq_ignore_ascii_case(it));
+        if (SHORTEST..=LONGEST_VALUE).contains(&word.len()) && !is_ordinary() {
+            self.words.insert(word.into());
+        }
+    }
+
     pub fn add(&mut self, other: Self) {
-        self.0.extend(other.0);
+        self.finder.take();
+        self.words.extend(other.words);
     }
 
     /// `text` without these words. Borrowed if it has none.
@@ -46,40 +122,74 @@ impl EnvWords {
         if self.is_empty() {
             return text.into();
         }
+        let finder = self.finder.get_or_init(|| AhoCorasick::new(&self.words).expect("the words are short"));
+        let is_inside = |byte: Option<&u8>| byte.is_some_and(u8::is_ascii_alphanumeric);
+        let mut spans: Vec<std::ops::Range<usize>> = Vec::new();
+        for mut span in finder.find_overlapping_iter(text).map(|found| found.range()) {
+            let (before, after) = (&text.as_bytes()[..span.start], &text.as_bytes()[span.end..]);
+            // An escaped line end is no part of the word that follows it.
+            let begins = !is_inside(before.last()) || before.ends_with(b"\\n");
+            if span.len() >= UNMISTAKABLE || (begins && !is_inside(after.first())) {
+                while let Some(earlier) = spans.pop_if(|earlier| earlier.end >= span.start) {
+                    span.start = span.start.min(earlier.start);
+                }
+                spans.push(span);
+            }
+        }
         let (mut masked, mut copied) = (String::new(), 0);
-        for word in words(text).filter(|word| self.0.contains(&text[word.clone()])) {
-            masked.extend([&text[copied..word.start], MASK]);
-            copied = word.end;
+        for span in spans {
+            masked.extend([&text[copied..span.start], MASK]);
+            copied = span.end;
         }
         if copied == 0 { text.into() } else { (masked + &text[copied..]).into() }
     }
 }
 
-fn words(text: &str) -> impl Iterator<Item = Range<usize>> {
-    let (bytes, mut at) = (text.as_bytes(), 0);
-    let runs = std::iter::from_fn(move || {
-        let mut start = run(bytes, at, |byte| !byte.is_ascii_alphanumeric());
-        // An escaped line end is no part of the word that follows it.
-        start += usize::from(start > 0 && bytes[start - 1..].starts_with(b"\\n"));
-        at = run(bytes, start, |byte| byte.is_ascii_alphanumeric());
-        (start < bytes.len()).then_some(start..at)
-    });
-    runs.filter(|word| word.len() >= SHORTEST && is_mixed(&text[word.clone()]))
+/// What follows a `=`, as a value up to its quote or comment, and as a word of a command.
+fn readings(rest: &str) -> [&str; 2] {
+    let rest = rest.trim();
+    if let Some(quote) = ["\\\"", "\"", "'", "`"].into_iter().find(|quote| rest.starts_with(quote)) {
+        return [rest[quote.len()..].split(quote).next().unwrap_or_default(); 2];
+    }
+    let whole = rest.split(" #").next().unwrap_or_default().trim_end();
+    [whole, whole.split([' ', '\t', '"', '\'']).next().unwrap_or_default().trim_end_matches('\\')]
+}
+
+/// A plain setting, a path, a small number or an address on this machine.
+fn is_setting(name: &str, value: &str) -> bool {
+    name.rsplit('_').next().is_some_and(|end| SETTINGS.contains(&end))
+        || value.starts_with(['/', '.', '~'])
+        || value.parse::<u16>().is_ok()
+        || ["://localhost", "://127.0.0.1"].iter().any(|host| value.contains(host))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    const FILE: &str = "MODE=production\r\nexport DB=\"pg://a:swordfish@h\"\\nZONE=narnia # north\nAPP_NAME=billing\n\
+                        commit=9fceb02d0ae5\nPIN=4711\nWORKERS=1024\napi_secret = 'open sesame'\nDB_PASS=postgres\n\
+                        ADMIN_PASSWORD=p@ss!\nWIFI=芝麻开门\necho \"HOST=vault.internal\" >> .env\nconst ROLE = owner;";
+
     #[test]
-    fn telling_words_of_values_go_and_ordinary_ones_stay() {
+    fn values_of_any_shape_go_and_plain_settings_stay() {
         let mut words = EnvWords::default();
-        words.collect(
-            "MODE=production\r\nexport DB=\"pg://a:hunter2plum@h\"\\nZONE=us-east-1\ncommit=9fceb02d0ae5",
-        );
-        assert_eq!(
-            words.mask("密hunter2plum, \\nhunter2plum in production us-east-1 at 9fceb02d0ae5 \\n"),
-            "密[masked], \\n[masked] in production us-east-1 at 9fceb02d0ae5 \\n"
-        );
+        words.collect(FILE);
+        for value in ["swordfish", "narnia", "4711", "open sesame", "p@ss!", "芝麻开门", "vault.internal"]
+        {
+            assert_eq!(words.mask(&format!("密{value}, \\n{value}")), "密[masked], \\n[masked]");
+        }
+        assert_eq!(words.mask("pg://a:swordfish@h or -pswordfish"), "pg://a:[masked]@h or -p[masked]");
+        let plain =
+            "billing runs 1024 narnian postgres workers in production at 9fceb02d0ae5, 147110 open, owner;";
+        assert_eq!(words.mask(plain), plain);
+    }
+
+    #[test]
+    fn a_folder_gives_only_its_credentials() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join(".env.local"), format!("\u{feff}TOKEN=plumtree\n{FILE}")).unwrap();
+        let words = EnvWords::of_folder(Some(folder.path()));
+        assert_eq!(words.mask("plumtree, swordfish, narnia"), "[masked], [masked], narnia");
     }
 }

@@ -80,7 +80,9 @@ impl Memory<'_> {
         match path.split('/').skip(1).collect::<Vec<_>>()[..] {
             _ if path.contains("/.") => Err("is part of the raw record or of the server's own files"),
             [] | ["memories" | "resources"] | ["memories" | "resources", "projects"] => Ok(Access::List),
-            ["memories" | "resources", "projects", key, ..] if key != self.repository.key => {
+            ["memories" | "resources", "projects", key, ..]
+                if !self.repository.keys().any(|ours| ours == key) =>
+            {
                 Err("belongs to another project")
             }
             ["resources", "projects", _, _, ..] | ["memories", ..] => Ok(Access::Forget),

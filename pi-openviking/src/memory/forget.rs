@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde::Serialize;
+use shared::Problem;
 use shared::lock::Lock;
 
 use super::access::{Access, Place, refused};
@@ -12,13 +13,15 @@ use super::look::not_found;
 use super::{Gist, Memory, is_learned};
 use crate::env::Env;
 use crate::past::Said;
-use crate::remote::{Hit, Node, is_within};
+use crate::remote::{Hit, NO_EMBEDDING, Node, is_within};
 use crate::repository::Repository;
 use crate::setback::read_state;
 use crate::settings::Home;
 
 /// The cosine above which a query is taken to name a memory.
 const SURE: f64 = 0.8;
+/// Below this cosine, a memory does not say the same as another.
+const TWIN: f64 = 0.35;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Forgetting {
@@ -38,9 +41,8 @@ impl Forgotten {
 
     /// With the preferences that were forgotten for all projects.
     pub fn load(env: &Env, repository: &Repository) -> Self {
-        let lists =
-            [&repository.key, "preferences"].map(|key| read_state::<Vec<Gist>>(&Self::path(env, key)));
-        Self(lists.into_iter().flatten().flatten().collect())
+        let keys = repository.keys().chain(["preferences"]);
+        Self(keys.filter_map(|key| read_state::<Vec<Gist>>(&Self::path(env, key))).flatten().collect())
     }
 
     /// Whether `text` holds something that was forgotten, or a part of it.
@@ -70,6 +72,14 @@ impl Forgotten {
         path.parent().map(Home::make_private).transpose()?;
         let _lock = Lock::acquire(&path.with_extension("lock"), Duration::from_secs(10))?;
         let mut gists: Vec<Gist> = read_state(&path).unwrap_or_default();
+        if gists.is_empty() && path.metadata().is_ok_and(|file| file.len() > 8) {
+            let problem = Problem::new("damaged", format!("{} cannot be read", path.display()));
+            return Err(problem
+                .hint("restore it, or delete it and let what it barred be learned again")
+                .into());
+        } else if gists.contains(&gist) {
+            return Ok(());
+        }
         gists.push(gist);
         shared::files::write_atomic(&path, &serde_json::to_vec(&gists)?, shared::files::Care::Secret)
     }
@@ -82,7 +92,7 @@ impl Memory<'_> {
             return Err(refused(&uri, "is not this project's to forget").into());
         }
         let node: Node = client.find("/api/v1/fs/stat", &[("uri", &uri)])?.ok_or_else(|| not_found(&uri))?;
-        if is_within(&uri, &self.resources()) {
+        if is_within(&uri, &format!("{}/resources/projects", self.root)) {
             client.remove(&uri, node.is_dir)?;
             return Ok(Forgetting { forgotten: vec![uri], ..Forgetting::default() });
         } else if node.is_dir {
@@ -91,14 +101,18 @@ impl Memory<'_> {
         let text: String = client.get("/api/v1/content/read", &[("uri", &uri)])?.result()?;
         let gist = Gist::of(&text);
         // Without an embedding model there is no index, and so nothing that would find the others.
-        let near = self.find(&self.client, &text, &[self.project()], 20).unwrap_or_default();
+        let near = match self.client.nearest(&self.query(&text), &self.targets(false), 20, TWIN) {
+            Err(error) if Problem::describe(&error).kind == NO_EMBEDDING => Vec::new(),
+            near => near?,
+        };
         let twins = near.into_iter().filter(|hit| hit.uri != uri && is_learned(&hit.uri));
         let twins: Vec<_> =
             twins.filter(|hit| Gist::of(&hit.text).restates(&gist)).map(|hit| hit.uri).collect();
         let key = if is_within(&uri, &self.preferences()) { "preferences" } else { &self.repository.key };
         Forgotten::add(self.env, key, gist)?;
-        client.remove(&uri, false)?;
+        // The memory itself goes last, so that the same command finishes one that was cut short.
         twins.iter().try_for_each(|twin| self.client.remove(twin, false))?;
+        client.remove(&uri, false)?;
         Ok(Forgetting { forgotten: [vec![uri], twins].concat(), ..Forgetting::default() })
     }
 

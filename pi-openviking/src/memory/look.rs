@@ -5,7 +5,6 @@ use shared::Problem;
 
 use super::Memory;
 use super::access::{Access, Place, refused};
-use crate::mask;
 use crate::remote::{Hit, Node, is_unready, is_within};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -67,7 +66,7 @@ impl Memory<'_> {
             }
             None => client.get("/api/v1/content/read", &query)?.result()?,
         };
-        Ok((uri, mask::secrets(&text).into()))
+        Ok((uri, self.masked(&text)))
     }
 
     /// What a folder holds. With none, it is the folders that this project uses.

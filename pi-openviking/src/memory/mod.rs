@@ -21,7 +21,7 @@ pub use self::reindex::{Reindexed, confirm, reindex};
 pub use self::status::Status;
 pub use self::store::{Remembered, Resource};
 use crate::env::Env;
-use crate::mask;
+use crate::mask::{self, EnvWords};
 use crate::remote::{Client, Hit, Server};
 use crate::repository::Repository;
 use crate::setback::session_tag;
@@ -42,6 +42,7 @@ pub struct Memory<'e> {
     pub root: String,
     pub session_id: Option<String>,
     server: Server,
+    env_words: EnvWords,
 }
 
 impl<'e> Memory<'e> {
@@ -73,6 +74,7 @@ impl<'e> Memory<'e> {
             root,
             session_id: session_id.map(Into::into),
             server: server.clone(),
+            env_words: EnvWords::of_folder(Some(folder)),
         })
     }
 
@@ -109,6 +111,10 @@ impl<'e> Memory<'e> {
     /// Where a search looks. `widely` adds what belongs to no project.
     pub fn targets(&self, widely: bool) -> Vec<String> {
         let mut targets = vec![self.project(), self.resources(), self.preferences()];
+        if let Some(key) = &self.repository.earlier_key {
+            targets
+                .extend(["memories", "resources"].map(|kind| format!("{}/{kind}/projects/{key}", self.root)));
+        }
         if widely {
             targets.extend(EXTRACTED.map(|kind| format!("{}/memories/{kind}", self.root)));
             targets.extend(["skills", "peers"].map(|folder| format!("{}/{folder}", self.root)));
@@ -118,16 +124,25 @@ impl<'e> Memory<'e> {
         targets
     }
 
+    /// `text` without credentials, those of the project's `.env` files among them.
+    pub fn masked(&self, text: &str) -> String {
+        self.env_words.mask(&mask::secrets(text)).into()
+    }
+
+    fn query(&self, text: &str) -> String {
+        without_middle(self.masked(text).trim(), QUERY_LIMIT)
+    }
+
     /// One search. Query and answers are masked, and what the user had forgotten is left out.
     pub fn find(&self, client: &Client, query: &str, targets: &[String], limit: usize) -> Result<Vec<Hit>> {
-        let query = without_middle(mask::secrets(query).trim(), QUERY_LIMIT);
-        let mut hits = client.nearest(&query, targets, limit, self.env.config.recall.score_threshold)?;
+        let mut hits =
+            client.nearest(&self.query(query), targets, limit, self.env.config.recall.score_threshold)?;
         let forgotten = Forgotten::load(self.env, &self.repository);
         hits.retain(|hit| {
             !hit.text.trim().is_empty() && (!is_learned(&hit.uri) || !forgotten.covers(&hit.text))
         });
         for hit in &mut hits {
-            hit.text = mask::secrets(&hit.text).into();
+            hit.text = self.masked(&hit.text);
         }
         Ok(hits)
     }

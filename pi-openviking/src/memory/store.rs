@@ -8,7 +8,6 @@ use shared::http::Url;
 
 use super::Memory;
 use crate::identity::sha256_hex;
-use crate::mask;
 
 /// In characters. An embedding stands for one thought, and models refuse much more.
 const FACT_LIMIT: usize = 8000;
@@ -46,10 +45,10 @@ impl Memory<'_> {
         } else if content.split("<!--").skip(1).any(|rest| rest.trim_start().starts_with(RESERVED)) {
             return Err(invalid("the server keeps `<!-- MEMORY_FIELDS` for itself", "leave out the `<!--`"));
         }
-        let text = mask::secrets(content);
+        let text = self.masked(content);
         let category: String = category.chars().filter(char::is_ascii_alphabetic).take(20).collect();
         let category = if category.is_empty() { "general".into() } else { category.to_lowercase() };
-        let (all_projects, hash) = (category.starts_with("preference"), &sha256_hex(&*text)[..12]);
+        let (all_projects, hash) = (category.starts_with("preference"), &sha256_hex(&text)[..12]);
         let uri = if all_projects {
             format!("{}/{}-{hash}.md", self.preferences(), self.tag())
         } else {
@@ -72,15 +71,19 @@ impl Memory<'_> {
         let parsed = Url::parse(url).ok().filter(|parsed| matches!(parsed.scheme(), "http" | "https"));
         let parsed = parsed
             .ok_or_else(|| invalid("a resource needs an http:// or https:// URL", "files are not taken"))?;
-        if !parsed.username().is_empty() || parsed.password().is_some() || mask::secrets(url) != url {
+        if !parsed.username().is_empty() || parsed.password().is_some() || self.masked(url) != url {
             return Err(invalid(
                 "the URL holds a credential, which the server would store",
                 "give a public URL",
             ));
         }
+        // A URL has one place, so that adding it again, as after a lost answer, updates it.
+        let name = parsed.path().rsplit('/').find(|name| !name.is_empty()).or(parsed.host_str());
+        let name: String =
+            name.unwrap_or_default().chars().filter(char::is_ascii_alphanumeric).take(40).collect();
+        let uri = format!("{}/{name}-{}", self.resources(), &sha256_hex(parsed.as_str())[..12]);
         let body = json!({
-            "path": parsed.as_str(), "parent": self.resources(), "create_parent": true,
-            "instruction": mask::secrets(reason), "wait": wait,
+            "path": parsed.as_str(), "to": uri, "create_parent": true, "instruction": self.masked(reason), "wait": wait,
         });
         let client = self.client.clone().within(std::time::Duration::from_mins(if wait { 30 } else { 2 }));
         let reply = client.post("/api/v1/resources", &[], &body)?;
@@ -91,13 +94,13 @@ impl Memory<'_> {
             )
             .hint("the server fetches it, so it has to be reachable from there")
         };
-        if !reply.is_success() && reply.status != 401 && !reply.refusal().message.is_empty() {
+        if !reply.is_success() && ![401, 429].contains(&reply.status) && !reply.refusal().message.is_empty() {
             return Err(not_added(&reply.refusal().message).into());
         }
         let added: Value = reply.result()?;
         if added["status"] == "error" {
             return Err(not_added(&added["errors"].to_string()).into());
         }
-        Ok(Resource { uri: added["root_uri"].as_str().map_or_else(|| self.resources(), Into::into) })
+        Ok(Resource { uri })
     }
 }

@@ -8,12 +8,12 @@ use shared::{Observer, Problem};
 
 use super::Address;
 use super::index::{self, Scope};
-use super::said::{self, Role, Said};
-use crate::canonical;
+use super::said::{Role, Said};
 use crate::env::Env;
 use crate::mask::EnvWords;
 use crate::session::{Header, Session};
 use crate::transcript;
+use crate::{canonical, entry};
 
 /// How many entries are shown on each side, besides the prompt and the last reply of the hit's turn.
 const EACH_SIDE: usize = 4;
@@ -128,10 +128,7 @@ impl Around {
 fn edited(session: &Session) -> Result<Vec<usize>> {
     let mut targets = Vec::new();
     for index in (0..session.entries().len()).filter(|&index| session.entries()[index].is_edit()) {
-        let line = session.line(index)?;
-        let target =
-            canonical::parse(&line).ok().and_then(|it| session.tree.find(&it.value.text("targetId")?));
-        targets.extend(target);
+        targets.extend(entry::read(session, index, |edit| session.tree.find(&edit.text("targetId")?))?);
     }
     Ok(targets)
 }
@@ -140,10 +137,8 @@ fn shown(session: &Session, index: usize, whole: bool, env_words: &EnvWords) -> 
     let line = session.line(index)?;
     let Ok(entry) = canonical::parse(&line).map(|parsed| parsed.value) else { return Ok(None) };
     let mut from_env_file = false;
-    if let (Some(call), Some(step)) = (said::answered_call(&entry), session.entries()[index].step()) {
-        let line = session.line(step)?;
-        let calls = canonical::parse(&line).ok().and_then(|parsed| said::env_calls(&parsed.value));
-        from_env_file = calls.iter().flatten().any(|id| *id == call);
+    if let (Some(call), Some(step)) = (entry::answered_call(&entry), session.entries()[index].step()) {
+        from_env_file = entry::read(session, step, entry::env_calls)?.iter().flatten().any(|id| *id == call);
     }
     Ok(Said::of(&entry, from_env_file).map(|Said { role, text, .. }| {
         let mut text = env_words.mask(&text).into_owned();

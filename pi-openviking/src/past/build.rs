@@ -14,6 +14,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::catalog::{self, Piece};
 use super::said::{self, Role, Said};
 use crate::canonical::{self, Value};
+use crate::entry;
 use crate::session::lines::{self, Line, Lines};
 
 const BUFFER: usize = 64 << 10;
@@ -117,8 +118,8 @@ impl Writer {
             let text = line.text();
             let Ok(parsed) = canonical::parse(&text) else { continue };
             let entry = &parsed.value;
-            env_calls = said::env_calls(entry).or(env_calls);
-            let call = said::answered_call(entry);
+            env_calls = entry::env_calls(entry).or(env_calls);
+            let call = entry::answered_call(entry);
             if call.is_some() && env_calls.is_none() {
                 env_calls = Some(env_calls_before(&job.path, line.offset)?);
             }
@@ -164,7 +165,7 @@ pub fn read_lines<'p>(
     Ok(Lines::new(BufReader::with_capacity(buffer, file.take(bytes.end - bytes.start)), bytes.start, path))
 }
 
-/// The [`said::env_calls`] of the last assistant message before `offset`, for a stretch that begins in a step.
+/// The [`entry::env_calls`] of the last assistant message before `offset`, for a stretch that begins in a step.
 fn env_calls_before(path: &Path, offset: u64) -> Result<Vec<String>> {
     let mut reach = 64 << 10;
     loop {
@@ -172,7 +173,7 @@ fn env_calls_before(path: &Path, offset: u64) -> Result<Vec<String>> {
         let (mut lines, mut last) = (read_lines(path, &(start..offset), BUFFER)?, None);
         while let Some(line) = lines.next()? {
             let text = lines::decode(line.bytes);
-            last = canonical::parse(&text).ok().and_then(|parsed| said::env_calls(&parsed.value)).or(last);
+            last = canonical::parse(&text).ok().and_then(|parsed| entry::env_calls(&parsed.value)).or(last);
         }
         if last.is_some() || start == 0 {
             return Ok(last.unwrap_or_default());

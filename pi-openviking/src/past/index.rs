@@ -1,6 +1,6 @@
 //! The index as a cache: every search first brings it up to date with the files that it will search.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -20,6 +20,7 @@ use crate::env::Env;
 use crate::purge::Ledger;
 use crate::repository::Repository;
 use crate::session::history;
+use crate::setback::session_tag;
 use crate::settings::Home;
 
 /// A segment is built from at most about this much, which bounds the memory of a thread.
@@ -49,6 +50,8 @@ pub struct Scope<'a> {
     pub all_projects: bool,
     /// The id of a session to leave out.
     pub except: Option<&'a str>,
+    /// If given, just the sessions with these tags.
+    pub only: Option<&'a HashSet<String>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -82,9 +85,13 @@ impl<'a> Judge<'a> {
         if self.purged.covers(&about.id, about.parent.as_deref(), about.started.as_deref()) {
             return Standing::Excluded;
         }
-        match (self.folder(about.cwd.as_deref()), self.scope.except == Some(&about.id)) {
-            (Standing::Searched, true) => Standing::Elsewhere,
-            (standing, _) => standing,
+        let Scope { except, only, .. } = self.scope;
+        match self.folder(about.cwd.as_deref()) {
+            Standing::Searched if except == Some(&about.id) => Standing::Elsewhere,
+            Standing::Searched if only.is_some_and(|tags| !tags.contains(&session_tag(&about.id))) => {
+                Standing::Elsewhere
+            }
+            standing => standing,
         }
     }
 

@@ -54,7 +54,7 @@ pub fn prepare(env: &Env, own_session: &str) {
     std::thread::spawn(move || {
         // Without the note, the session is only missed after its folder has gone.
         let _ = Repository::note(&env.home, &env.places.project);
-        let scope = Scope { all_projects: false, except: Some(&own_session) };
+        let scope = Scope { except: Some(&own_session), ..Scope::default() };
         let open = |afresh| index::Index::open(&env, scope, Effort::Background, afresh, &Silent).is_ok();
         open(false) || open(true)
     });

@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use serde::Serialize;
 
 use crate::canonical::Value;
+use crate::entry::{self, Part, Voice};
 use crate::mask::{self, EnvWords};
-use crate::transcript::{Source, parts};
 
 /// Long entries are ranked in passages, so that words count more where they stand close together.
 const PASSAGE_BYTES: usize = 3000;
@@ -40,128 +40,65 @@ pub struct Said {
     pub env_words: EnvWords,
 }
 
-fn is_true(holder: &Value, key: &str) -> bool {
-    matches!(holder.get(key), Some(Value::Atom(atom)) if atom == "true")
-}
-
-/// Our tools only repeat what is stored elsewhere.
-fn is_ours(name: Option<Cow<str>>) -> bool {
-    name.is_some_and(|name| ["viking_", "openviking", "ov-"].iter().any(|start| name.starts_with(start)))
-}
-
-fn strings(value: &Value, each: &mut dyn FnMut(&str)) {
-    match value {
-        Value::String(text) => each(&text.unescaped()),
-        Value::Array(items) => items.iter().for_each(|item| strings(item, each)),
-        Value::Object(members) => members.iter().for_each(|member| strings(&member.1, each)),
-        Value::Atom(_) => {}
-    }
-}
-
-fn names_env_file(call: &Value) -> bool {
-    call.get("arguments").is_some() && Source::of_call(call).is_env_file
-}
-
-/// The ids of an assistant message's calls that name a `.env` file. `None` for any other entry.
-pub fn env_calls(entry: &Value) -> Option<Vec<String>> {
-    let message = entry.get("message").filter(|it| it.text("role").as_deref() == Some("assistant"))?;
-    let calls = parts(message.get("content")).iter().filter(|part| names_env_file(part));
-    Some(calls.map(|call| call.text("id").unwrap_or_default().into_owned()).collect())
-}
-
-/// The call that a tool result answers.
-pub fn answered_call<'v>(entry: &'v Value) -> Option<Cow<'v, str>> {
-    entry.get("message")?.text("toolCallId")
-}
-
 impl Said {
     pub fn note(text: String) -> Self {
         Self { role: Role::Note, text, env_words: EnvWords::default() }
     }
 
-    /// `from_env_file` says that the entry answers one of the [`env_calls`].
-    pub fn of(entry: &Value, from_env_file: bool) -> Option<Self> {
-        let mut said = Self::note(String::new());
-        let holder = entry.get("message").unwrap_or(entry);
-        match &*holder.text("role").or_else(|| entry.text("type"))? {
-            "user" => said.add_content(Role::User, holder, false),
-            "assistant" => {
-                said.add_content(Role::Assistant, holder, false);
-                said.add(&holder.text("errorMessage").unwrap_or_default(), false);
-            }
-            "toolResult" if !is_ours(holder.text("toolName")) => {
-                let role = if is_true(holder, "isError") { Role::Error } else { Role::Output };
-                said.add_content(role, holder, from_env_file);
-            }
-            "bashExecution" if !is_true(holder, "excludeFromContext") => {
-                let command = holder.text("command").unwrap_or_default();
-                said.role =
-                    if holder.count("exitCode").unwrap_or(0) == 0 { Role::Output } else { Role::Error };
-                for text in [&command, &holder.text("output").unwrap_or_default()] {
-                    said.add(text, mask::names_env_file(&command));
+    /// `from_env_file` says that the entry answers one of the [`entry::env_calls`].
+    pub fn of(entry: &Value, mut from_env_file: bool) -> Option<Self> {
+        let role = match entry::voice(entry)? {
+            Voice::User => Role::User,
+            Voice::Assistant => Role::Assistant,
+            Voice::Output { failed: false } => Role::Output,
+            Voice::Output { failed: true } => Role::Error,
+            Voice::Extension { is_shown: true } | Voice::BranchSummary | Voice::Recap => Role::Note,
+            Voice::Extension { is_shown: false } | Voice::Memory | Voice::Excluded => return None,
+        };
+        let mut said = Self { role, ..Self::note(String::new()) };
+        for part in entry::parts(entry) {
+            match part {
+                Part::Text(text) | Part::Unspoken(text) => said.add(&text, from_env_file),
+                Part::Command(command) => {
+                    from_env_file = mask::names_env_file(&command);
+                    said.add(&command, from_env_file);
                 }
+                Part::Call(call) if !entry::is_ours(&call.tool) => {
+                    said.add(&call.tool, false);
+                    said.add_argument("", call.arguments, call.names_env_file());
+                }
+                Part::Call(_) | Part::Image { .. } => {}
             }
-            "custom_message" if is_true(entry, "display") && !is_ours(entry.text("customType")) => {
-                said.add_content(Role::Note, entry, false);
-            }
-            "compaction" | "branch_summary" => said.add(&entry.text("summary")?, false),
-            "session_info" => said.add(&entry.text("name")?, false),
-            _ => {}
         }
         // Output that names hits is a search of ours, run in a shell.
-        let is_echo = matches!(said.role, Role::Output | Role::Error) && said.text.contains(super::SCHEME);
+        let is_echo = matches!(role, Role::Output | Role::Error) && said.text.contains(super::SCHEME);
         Some(said).filter(|said| !said.text.is_empty() && !is_echo)
     }
 
-    fn add_content(&mut self, role: Role, holder: &Value, from_env_file: bool) {
-        self.role = role;
-        for part in parts(holder.get("content")) {
-            if let Value::String(text) = part {
-                self.add(&text.unescaped(), from_env_file);
-            } else if let Some(text) = part.text("text").or_else(|| part.text("thinking")) {
-                self.add(&text, from_env_file);
-            } else if let Some(arguments) = part.get("arguments").filter(|_| !is_ours(part.text("name"))) {
-                self.add(&part.text("name").unwrap_or_default(), false);
-                self.add_arguments(arguments, names_env_file(part));
-            }
-        }
-    }
-
-    /// Each value follows its name, since that is how a password is known.
-    fn add_arguments(&mut self, arguments: &Value, for_env_file: bool) {
-        match arguments {
-            Value::Array(items) => items.iter().for_each(|item| self.add_arguments(item, for_env_file)),
+    /// A value is judged with its name, since that is how a password is known.
+    fn add_argument(&mut self, name: &str, value: &Value, for_env_file: bool) {
+        match value {
+            Value::Array(items) => items.iter().for_each(|item| self.add_argument(name, item, for_env_file)),
             Value::Object(members) => {
                 for (name, value) in members {
-                    let Value::String(text) = value else {
-                        self.add_arguments(value, for_env_file);
-                        continue;
-                    };
-                    let text = text.unescaped();
-                    let is_secret = text.len() < 512
-                        && mask::secrets(&format!("{name}: \"{text}\""))
-                            .ends_with(&format!(": \"{}\"", mask::MASK));
-                    self.add(if is_secret { mask::MASK } else { &text }, for_env_file);
+                    self.add_argument(name, value, for_env_file);
                 }
             }
-            other => strings(other, &mut |text| self.add(text, for_env_file)),
+            Value::String(text) => {
+                let text = text.unescaped();
+                let is_secret = text.len() < 512
+                    && mask::secrets(&format!("{name}: \"{text}\""))
+                        .ends_with(&format!(": \"{}\"", mask::MASK));
+                self.add(if is_secret { mask::MASK } else { &text }, for_env_file);
+            }
+            Value::Atom(_) => {}
         }
     }
 
     fn add(&mut self, text: &str, from_env_file: bool) {
-        // A colour code would join the word that follows it.
-        let is_coloured = memchr::memchr(0x1b, text.as_bytes()).is_some();
-        let text = if is_coloured { console::strip_ansi_codes(text) } else { text.into() };
-        let text = without_injected(&text);
-        if from_env_file {
-            self.env_words.collect(&text);
-        }
-        let text = if from_env_file { mask::env_file(&text) } else { mask::secrets(&text) };
-        let text = text.trim();
-        if !text.is_empty() && !self.text.is_empty() {
-            self.text.push('\n');
-        }
-        self.text.push_str(text);
+        entry::masked(&without_injected(text), from_env_file, &mut self.env_words, |text| {
+            self.text.extend([if self.text.is_empty() { "" } else { "\n" }, text]);
+        });
     }
 
     /// The text in pieces that end at a line's end where they can.

@@ -222,7 +222,8 @@ impl Reader<'_> {
     }
 
     fn env_words(&self, file: usize) -> Result<EnvWords, Damaged> {
-        let mut words = EnvWords::default();
+        let about = self.index.files[file].about.as_ref();
+        let mut words = EnvWords::of_folder(about.and_then(|about| about.cwd.as_deref()));
         for piece in &self.index.files[file].pieces {
             let list = self.index.segments[&piece.segment].list(build::env_label())?;
             for posting in Postings::new(&list).filter(|posting| piece.docs.contains(&posting.doc)) {
@@ -254,7 +255,7 @@ fn title(path: &Path, body: u64, env_words: &EnvWords) -> Option<String> {
         let entry = text.contains("\"user\"").then(|| canonical::parse(&text).ok()).flatten();
         if let Some(said) = entry.and_then(|it| Said::of(&it.value, false)).filter(|it| it.role == Role::User)
         {
-            return Some(shared::text::one_line(&env_words.mask(shared::text::head(&said.text, 200)), 60));
+            return Some(shared::text::one_line(shared::text::head(&env_words.mask(&said.text), 200), 60));
         }
     }
 }

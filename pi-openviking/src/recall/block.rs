@@ -2,9 +2,12 @@
 
 use shared::text;
 
+use crate::memory::Gist;
+
 /// Lines that fit a budget of tokens.
 pub struct Block {
     lines: Vec<String>,
+    gists: Vec<Gist>,
     /// In quarters of a token.
     room: usize,
 }
@@ -19,7 +22,7 @@ impl Block {
     const FRAME: usize = 260;
 
     pub fn new(tokens: u64) -> Self {
-        Self { lines: Vec::new(), room: (tokens as usize * 4).saturating_sub(Self::FRAME) }
+        Self { lines: Vec::new(), gists: Vec::new(), room: (tokens as usize * 4).saturating_sub(Self::FRAME) }
     }
 
     pub fn len(&self) -> usize {
@@ -30,6 +33,12 @@ impl Block {
         self.lines.is_empty()
     }
 
+    /// Whether a line says most of what some raw text does.
+    pub fn tells_of(&self, text: &str) -> bool {
+        let gist = Gist::of(text);
+        self.gists.iter().any(|known| known.echoes(&gist))
+    }
+
     /// Adds up to `chars` of a masked text as one line, cut further if it is the first and too long.
     /// Gives whether it fitted.
     pub fn add(&mut self, text: &str, uri: &str, mut chars: usize) -> bool {
@@ -38,6 +47,7 @@ impl Block {
             if let Some(room) = self.room.checked_sub(quarters(&line) + 1) {
                 self.room = room;
                 self.lines.push(line);
+                self.gists.push(Gist::of(text::head(text, chars)));
                 return true;
             } else if !self.lines.is_empty() || chars < 20 {
                 return false;

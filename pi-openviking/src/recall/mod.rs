@@ -3,29 +3,25 @@
 //! It is one search under one deadline. Whatever goes wrong is a miss: the prompt goes on with what
 //! Pi's own files give, and `status` says why.
 
+mod asking;
 mod block;
-mod fallback;
+mod local;
 mod profile;
 
 use std::path::PathBuf;
-use std::sync::mpsc;
-use std::time::Duration;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use shared::Problem;
 
+use self::asking::Asking;
 pub use self::block::{Block, defused};
 use crate::env::Env;
-use crate::mask;
 use crate::memory::{Gist, Memory, is_learned};
-use crate::remote::{Health, Server, UNREACHABLE};
+use crate::remote::{Health, Server};
 use crate::setback::{read_state, state_dir};
 use crate::settings::Home;
 use crate::sync::Failure;
-
-/// The kind of a miss for a server that was too slow.
-pub const LATE: &str = "recallLate";
 
 /// What the caller knows of the server already.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -45,7 +41,7 @@ pub struct Request {
     /// The blocks that the model has in its context. Their memories are not sent again.
     pub sent: String,
     pub link: Link,
-    /// No prompt waits, so there is time to index every past session.
+    /// No prompt waits, so there is time to index every past session and to try a server that was late.
     #[serde(skip)]
     pub is_patient: bool,
 }
@@ -92,67 +88,50 @@ impl Misses {
 
 /// The block for a prompt.
 pub fn for_prompt(env: &Env, request: &Request) -> Recalled {
-    if (request.prompt.trim().chars().count() as u64) < env.config.recall.min_query_length {
+    let is_short = (request.prompt.trim().chars().count() as u64) < env.config.recall.min_query_length;
+    if is_short || env.inactive_in(&env.places.project).is_some() {
         return Recalled::default();
     }
-    let mut recalled = in_time(env, request, "recall", search);
-    Misses::note(env, recalled.miss.as_ref());
-    if recalled.miss.is_some() {
-        recalled.block = fallback::search(env, request).unwrap_or_default();
+    let asking = Asking::start(env, request, "recall", search);
+    // What no model has read yet is in no memory, and is looked for while the server works.
+    let unread = local::unread(env, request).unwrap_or_default();
+    let answer = asking.answer();
+    Misses::note(env, answer.as_ref().err());
+    let (mut block, said, miss) = match answer {
+        Ok(block) => (block, unread, None),
+        Err(miss) => {
+            let all = local::search(env, request, None).unwrap_or_default();
+            (Block::new(env.config.recall.token_budget), all, Some(miss))
+        }
+    };
+    for (uri, text) in said {
+        if block.len() < env.config.recall.limit as usize && (miss.is_some() || !block.tells_of(&text)) {
+            block.add(&text, &uri, env.config.recall.max_content_chars as usize);
+        }
     }
-    recalled
+    Recalled { block: block.recalled(), miss }
 }
 
 /// The block for the start of a session.
 pub fn profile(env: &Env, request: &Request) -> Recalled {
-    in_time(env, request, "profile", |memory, _| profile::load(memory))
-}
-
-type Work = fn(&Memory, &Request) -> Result<Option<String>>;
-
-/// Runs `work` on a thread that is left behind at the deadline, however many requests it makes.
-fn in_time(env: &Env, request: &Request, stage: &'static str, work: Work) -> Recalled {
     if env.inactive_in(&env.places.project).is_some() {
         return Recalled::default();
     }
-    let deadline = Duration::from_millis(env.config.recall.timeout_ms);
-    let (sender, answer) = mpsc::channel();
-    let (own_env, own_request) = (env.clone(), request.clone());
-    std::thread::spawn(move || {
-        let (env, request) = (own_env, own_request);
-        let done = connect(&env, &request.link, deadline).and_then(|server| {
-            let mut memory = Memory::open(&env, &server, &env.places.project, request.session_id.as_deref())?;
-            memory.client = memory.client.within(deadline * 2);
-            work(&memory, &request)
-        });
-        sender.send(done.map_err(|error| Problem::describe(&error)))
-    });
-    let answer = answer.recv_timeout(deadline).unwrap_or_else(|_| {
-        let problem = Problem::new(LATE, format!("the server did not answer in {} ms", deadline.as_millis()));
-        Err(problem.hint("raise `recallTimeoutMs` if its embedding model needs longer"))
-    });
-    let log = request.session_id.as_deref().map_or(env.log.clone(), |id| env.log.for_session(id));
-    match &answer {
-        Ok(block) => log.decision(stage, if block.is_some() { "injected" } else { "empty" }, &[]),
-        Err(miss) => log.failure(stage, miss, "ignore"),
-    }
-    Recalled { miss: answer.as_ref().err().cloned(), block: answer.unwrap_or_default() }
-}
-
-fn connect(env: &Env, link: &Link, deadline: Duration) -> Result<Server> {
-    match link {
-        Link::Up(health) => Server::assume(env, health.clone()),
-        // A server that takes half of the time to say that it is there will not search in the rest.
-        Link::Unknown => Server::connect(env, deadline / 2),
-        Link::Down => {
-            Err(Problem::new(UNREACHABLE, format!("{} was not answering", env.credentials.shown_url()))
-                .hint("`pi-openviking status` shows whether it is back")
-                .into())
-        }
+    match Asking::start(env, request, "profile", |memory, _| profile::load(memory)).answer() {
+        Ok(block) => Recalled { block: block.profile(), miss: None },
+        Err(miss) => Recalled { block: None, miss: Some(miss) },
     }
 }
 
-fn search(memory: &Memory, request: &Request) -> Result<Option<String>> {
+/// Makes a search for nobody, which ends or renews the pause after a late one.
+pub fn try_again(env: &Env, server: &Server) {
+    let (link, session_id) = (Link::Up(server.health.clone()), Some("probe".into()));
+    let request =
+        Request { prompt: "memory".into(), link, session_id, is_patient: true, ..Request::default() };
+    let _ = Asking::start(env, &request, "recall_probe", search).answer();
+}
+
+fn search(memory: &Memory, request: &Request) -> Result<Block> {
     let settings = memory.env.config.recall;
     let limit = settings.limit as usize;
     // Some hits are dropped below, and there is no second request.
@@ -172,12 +151,12 @@ fn search(memory: &Memory, request: &Request) -> Result<Option<String>> {
         }
         if !settings.prefer_abstract && !hit.uri.contains("/memories/") {
             let content: Option<String> = memory.client.find("/api/v1/content/read", &[("uri", &hit.uri)])?;
-            hit.text = content.map_or(hit.text, |content| mask::secrets(&content).into());
+            hit.text = content.map_or(hit.text, |content| memory.masked(&content));
         }
         block.add(&hit.text, &hit.uri, settings.max_content_chars as usize);
         if block.len() == limit {
             break;
         }
     }
-    Ok(block.recalled())
+    Ok(block)
 }

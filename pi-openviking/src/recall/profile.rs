@@ -3,7 +3,6 @@
 use anyhow::Result;
 
 use super::Block;
-use crate::mask;
 use crate::memory::Memory;
 use crate::remote::Node;
 
@@ -13,7 +12,7 @@ const READERS: usize = 4;
 const ENTRY_CHARS: usize = 500;
 
 /// The server's profile of the user, and their newest preferences.
-pub(super) fn load(memory: &Memory) -> Result<Option<String>> {
+pub(super) fn load(memory: &Memory) -> Result<Block> {
     let mut files: Vec<Node> = memory.client.nodes(&memory.preferences(), true)?.unwrap_or_default();
     if memory.recalls_extracted() {
         files.extend(
@@ -46,8 +45,8 @@ pub(super) fn load(memory: &Memory) -> Result<Option<String>> {
         // The profile itself may take half of the budget.
         let chars = if uri == profile { budget as usize * 2 } else { ENTRY_CHARS };
         if let Some(text) = text.filter(|text| !text.trim().is_empty()) {
-            block.add(&mask::secrets(&text), uri, chars);
+            block.add(&memory.masked(&text), uri, chars);
         }
     }
-    Ok(block.profile())
+    Ok(block)
 }

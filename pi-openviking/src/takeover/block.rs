@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 
-use super::outline::{self, Outline};
+use super::outline::Outline;
 use crate::archive::Archive;
 use crate::checkpoint::Checkpoint;
-use crate::mask;
 use crate::past::{Role, Said};
 use crate::recall::defused;
+use crate::{entry, mask};
 
 const CLOSING: &str = "\n</openviking-checkpoint>";
 const TRUNCATED: &str = "\n[checkpoint truncated to configured budget]";
@@ -71,7 +71,7 @@ fn first_prompt(outline: &Outline, archive: &Archive) -> Result<Option<String>> 
     let at =
         at.filter(|at| !outline.edits.contains_key(at) && outline.entry(*at).tokens <= LONGEST_PROMPT_TOKENS);
     let Some(at) = at else { return Ok(None) };
-    let said = outline::read(outline.session, outline.branch[at], |entry| Said::of(entry, false))?;
+    let said = entry::read(outline.session, outline.branch[at], |entry| Said::of(entry, false))?;
     let line = |said: Said| defused(&shared::text::one_line(shared::text::head(&said.text, 400), 80));
     Ok(said.filter(|said| said.role == Role::User).map(line))
 }

@@ -11,15 +11,15 @@ use crate::checkpoint::Chain;
 use crate::settings::{Budgets, Takeover};
 use crate::summary::is_placeholder;
 
-/// The messages of a request: the block, the anchor, then every entry from the start on.
+/// The messages of a request, in order: a block, then entries by their ids.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "camelCase")]
 pub struct View {
     pub block: Option<String>,
-    pub anchor_entry_id: Option<String>,
-    pub start_entry_id: String,
-    /// It reaches back before Pi's last compaction.
-    pub uncompacted: bool,
+    /// The entries that Pi's last compaction left out. They come before the anchor, or begin with it.
+    pub restored: Vec<String>,
+    /// At most one: the prompt that opened the turn in which the tail begins.
+    pub anchor: Vec<String>,
+    pub tail: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, Serialize)]
@@ -60,7 +60,7 @@ pub struct Compacting {
 pub enum Compacted {
     /// No model call is needed.
     Answer { summary: String, first_kept_entry_id: String, details: Value },
-    /// Pi summarises the entries from this view's start, going on from its block.
+    /// Pi summarises the entries of this view, going on from its block.
     /// The history before it may be many windows long.
     Resume(View),
 }
@@ -249,11 +249,16 @@ impl<'a> Situation<'a> {
     }
 
     fn view(&self, offer: &Offer) -> View {
+        self.view_from(offer.start, offer.anchor, Some(offer.block.clone()))
+    }
+
+    fn view_from(&self, start: usize, anchor: Option<usize>, block: Option<String>) -> View {
+        let (kept, id) = (self.outline.kept(), |at| self.outline.id(at).to_owned());
         View {
-            block: Some(offer.block.clone()),
-            anchor_entry_id: offer.anchor.map(|at| self.outline.id(at).into()),
-            start_entry_id: self.outline.id(offer.start).into(),
-            uncompacted: offer.start < self.outline.kept(),
+            block,
+            restored: anchor.filter(|&at| at < kept).into_iter().chain(start..kept).map(id).collect(),
+            anchor: anchor.filter(|&at| at >= kept).into_iter().map(id).collect(),
+            tail: (start.max(kept)..self.outline.branch.len()).map(id).collect(),
         }
     }
 
@@ -295,17 +300,11 @@ impl<'a> Situation<'a> {
     fn without_summary(&self, room: u64) -> Result<View> {
         let outline = self.outline;
         let offer = self.last_before(outline.kept()).map(|number| self.offer(number)).transpose()?.flatten();
-        let view = match offer {
-            Some(offer) if offer.payload < room => self.view(&offer),
-            None if self.fixed() + outline.tokens_from(0) < room => View {
-                block: None,
-                anchor_entry_id: None,
-                start_entry_id: outline.id(0).into(),
-                uncompacted: true,
-            },
-            _ => self.withholding(outline.kept())?,
-        };
-        Ok(View { uncompacted: true, ..view })
+        match offer {
+            Some(offer) if offer.payload < room => Ok(self.view(&offer)),
+            None if self.fixed() + outline.tokens_from(0) < room => Ok(self.view_from(0, None, None)),
+            _ => self.withholding(outline.kept()),
+        }
     }
 
     /// The last faithful checkpoint that ends by `start`.
@@ -321,12 +320,7 @@ impl<'a> Situation<'a> {
         let checkpoint = self.last_before(start).map(|number| &self.chain.checkpoints[number].checkpoint);
         let block =
             block::render(self.outline, checkpoint, hidden, false, self.settings.checkpoint_token_budget)?;
-        Ok(View {
-            block: Some(block),
-            anchor_entry_id: None,
-            start_entry_id: self.outline.id(start).into(),
-            uncompacted: false,
-        })
+        Ok(self.view_from(start, None, Some(block)))
     }
 
     fn unfit_window(&self) -> Option<(&'static str, String)> {

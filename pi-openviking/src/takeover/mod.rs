@@ -13,6 +13,7 @@ mod state;
 use std::path::Path;
 
 use anyhow::Result;
+use shared::Observer;
 
 use self::decide::Situation;
 pub use self::decide::{Compacted, Compacting, Standing, View};
@@ -50,15 +51,20 @@ impl<'a> Moment<'a> {
     }
 
     /// The view for the request that Pi is about to make. A move is stored before it is made.
-    pub fn view(&self, window: Window) -> Result<Option<View>> {
+    pub fn view(&self, window: Window, observer: &dyn Observer) -> Result<Option<View>> {
         // Pi's leaf is not on disk, so nothing is known of this request.
         if self.branch.is_empty() {
             return Ok(None);
         }
-        let (view, standing, state) = self.with(window, |situation| {
-            let decided = situation.for_request()?;
-            decided.2.save(self.env, self.session.id(), &self.state).map(|()| decided)
-        })?;
+        #[expect(
+            clippy::redundant_closure_for_method_calls,
+            reason = "the method alone would fix a lifetime"
+        )]
+        let (view, standing, state) = self.with(window, |it| it.for_request())?;
+        // Without its state the next request may move early, which is less harm than the whole history now.
+        if let Err(error) = state.save(self.env, self.session.id(), &self.state) {
+            observer.warn(&format!("{error:#}"));
+        }
         let data = [
             ("eligibility", standing.eligibility.into()),
             ("moved", (state.epoch != self.state.epoch).into()),

@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-use crate::canonical::{self, Value};
+use crate::canonical::Value;
+use crate::entry::read;
 use crate::session::{Entry, Session};
 
 /// The `type` in the details of a compaction that a checkpoint answered.
@@ -29,12 +30,6 @@ pub struct Outline<'a> {
     pub compaction: Option<Compaction>,
     /// The tokens of all entries from each position on, summaries of compactions aside.
     tails: Vec<u64>,
-}
-
-/// Reads something from the entry at `index`.
-pub fn read<T>(session: &Session, index: usize, take: impl FnOnce(&Value) -> Option<T>) -> Result<Option<T>> {
-    let line = session.line(index)?;
-    Ok(canonical::parse(&line).ok().and_then(|parsed| take(&parsed.value)))
 }
 
 impl<'a> Outline<'a> {

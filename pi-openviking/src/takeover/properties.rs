@@ -160,8 +160,7 @@ impl World {
                     }
                     // Pi's own summary names all that it is given, and it keeps the last turn.
                     Some(Compacted::Resume(view)) => {
-                        let (start, before) =
-                            (self.position(&view.start_entry_id), self.with(|_, outline, _| outline.kept()));
+                        let (start, before) = (self.start(&view), self.with(|_, outline, _| outline.kept()));
                         let last = self.branch.iter().rposition(|entry| entry["message"]["role"] == "user");
                         let Some(kept) = last.filter(|&kept| kept > start.max(before)) else { return };
                         let told = Vec::from_iter(self.said(&self.branch[start..kept])).join(" ");
@@ -178,12 +177,19 @@ impl World {
         }
     }
 
+    /// Where the unbroken run of entries begins that a view ends with.
+    fn start(&self, view: &View) -> usize {
+        let ids = view.restored.iter().chain(&view.tail).rev();
+        self.branch.len()
+            - ids.zip(self.branch.iter().rev()).take_while(|(id, entry)| entry["id"] == **id).count()
+    }
+
     /// Makes a request and checks it. Gives what kind of view it had.
     fn request(&mut self, only_grew: bool) -> &'static str {
         let (view, standing, state) = self.with(|it, _, _| it.for_request().unwrap());
         let compaction = self.branch.iter().rfind(|entry| entry["type"] == "compaction");
         let (block, start) = match (&view, compaction) {
-            (Some(view), _) => (view.block.as_deref().unwrap_or(""), self.position(&view.start_entry_id)),
+            (Some(view), _) => (view.block.as_deref().unwrap_or(""), self.start(view)),
             (None, Some(it)) => {
                 (it["summary"].as_str().unwrap(), self.position(it["firstKeptEntryId"].as_str().unwrap()))
             }
@@ -199,11 +205,13 @@ impl World {
         let mut roles = self.branch[start..].iter().filter_map(|entry| entry["message"]["role"].as_str());
         assert_ne!(roles.find(|role| *role != "user"), Some("toolResult"), "a result lost its call");
         if only_grew && state.epoch.is_some() && state.epoch == self.state.epoch {
-            assert_eq!(view, self.last, "the prefix changed without a move");
+            let (mut now, last) = (view.clone().unwrap(), self.last.clone().unwrap());
+            now.tail.truncate(last.tail.len());
+            assert_eq!(now, last, "the prefix changed without a move");
         }
         let kind = match &view {
             _ if is_withheld => "withheld",
-            Some(view) if view.uncompacted => "uncompacted",
+            Some(view) if !view.restored.is_empty() => "uncompacted",
             _ => standing.sees,
         };
         (self.state, self.last) = (state, view);

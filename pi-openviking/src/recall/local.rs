@@ -1,24 +1,41 @@
-//! Recall from Pi's own files, for when the server gives no answer.
+//! Recall from Pi's own files, for what the server does not know yet or when it gives no answer.
+
+use std::collections::HashSet;
 
 use anyhow::Result;
 use shared::observer::Silent;
 use shared::text::head;
 
-use super::{Block, Request};
+use super::{Link, Request};
 use crate::env::Env;
 use crate::memory::Forgotten;
 use crate::past::{Address, Around, Effort, Hit, Scope, Search, dates};
 use crate::repository::Repository;
+use crate::setback::{due_dir, session_tag};
 
 /// Raw transcript is noisier than a memory, so there is less of it.
 const MOST_HITS: usize = 3;
 /// What a waiting prompt indexes at most. The process that attends the session does the rest.
 const INDEXED_FOR_A_PROMPT: u64 = 4 << 20;
 
-/// The strong matches in this repository's other sessions, each with the reply that ended its turn.
-pub fn search(env: &Env, request: &Request) -> Result<Option<String>> {
-    if env.config.session_scoped_memory == Some(true) || env.inactive_in(&env.places.project).is_some() {
-        return Ok(None);
+/// As [`search`], in the sessions that no model has drawn memories from yet.
+pub fn unread(env: &Env, request: &Request) -> Result<Vec<(String, String)>> {
+    let own = request.session_id.as_deref().map(session_tag);
+    let notes = due_dir(env).read_dir().into_iter().flatten().flatten();
+    let tags = notes.filter_map(|note| note.file_name().into_string().ok());
+    let due: HashSet<String> = tags.filter(|tag| Some(tag) != own.as_ref()).collect();
+    // With the server down, all sessions are searched anyway.
+    if due.is_empty() || matches!(request.link, Link::Down) {
+        Ok(Vec::new())
+    } else {
+        search(env, request, Some(&due))
+    }
+}
+
+/// The strong matches in this repository's other sessions, each with the reply that ended its turn, as URI and text.
+pub fn search(env: &Env, request: &Request, only: Option<&HashSet<String>>) -> Result<Vec<(String, String)>> {
+    if env.config.session_scoped_memory == Some(true) {
+        return Ok(Vec::new());
     }
     let (settings, forgotten) =
         (env.config.recall, Forgotten::load(env, &Repository::of(&env.places.project)));
@@ -27,7 +44,7 @@ pub fn search(env: &Env, request: &Request) -> Result<Option<String>> {
     let search = Search {
         query: &crate::mask::secrets(&request.prompt),
         limit: MOST_HITS.min(settings.limit as usize),
-        scope: Scope { all_projects: false, except: request.session_id.as_deref() },
+        scope: Scope { all_projects: false, except: request.session_id.as_deref(), only },
         period: dates::ALWAYS,
         effort: if request.is_patient { Effort::Complete } else { Effort::UpTo(INDEXED_FOR_A_PROMPT) },
         width: chars * 3 / 4,
@@ -35,7 +52,7 @@ pub fn search(env: &Env, request: &Request) -> Result<Option<String>> {
         strong_only: true,
         admit: &|passage| !forgotten.is_told_in(passage),
     };
-    let (mut block, mut said) = (Block::new(settings.token_budget), Vec::new());
+    let (mut lines, mut said) = (Vec::new(), Vec::new());
     // A match that was sent already keeps its place, or each prompt would bring three weaker ones.
     for hit in search.run(env, &Silent)?.into_iter().filter(|hit| !request.sent.contains(&hit.uri)) {
         let day = head(hit.timestamp.as_deref().unwrap_or_default(), 10);
@@ -45,12 +62,12 @@ pub fn search(env: &Env, request: &Request) -> Result<Option<String>> {
             [own].into_iter().chain(ending.map(|(uri, text)| ("that turn ended".into(), uri, text)))
         {
             if !said.contains(&uri) && !said.contains(&text) {
-                block.add(&format!("[{day} {label}] {text}"), &uri, chars);
+                lines.push((uri.clone(), format!("[{day} {label}] {text}")));
                 said.extend([uri, text]);
             }
         }
     }
-    Ok(block.recalled())
+    Ok(lines)
 }
 
 /// An error is of little use without what fixed it.

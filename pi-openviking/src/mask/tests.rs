@@ -1,0 +1,106 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::shaped::PREFIXES;
+use super::*;
+
+const RANDOM: &str = "Zq7Lm2Xc9Vb4Nn1Kd8Hs3Jf6Gw5Tr0Yp2Ue7Ia4Oo9Pl1Mk3Bj8Cv";
+
+#[test]
+fn every_provider_s_token_goes_wherever_it_stands() {
+    for (prefix, _) in PREFIXES {
+        for (before, after) in [("", ""), ("密钥", "。"), ("\"a\\n", "\\n\""), ("\x1b[32m", "."), ("-", " b")]
+        {
+            let text = format!("{before}{prefix}{RANDOM}{after}");
+            assert_eq!(secrets(&text), format!("{before}{MASK}{after}"));
+        }
+    }
+}
+
+#[test]
+fn secrets_go_and_their_surroundings_stay() {
+    for (text, secret) in [
+        ("jwt @.", "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.c2lnbmF0dXJl"),
+        ("postgres://app:@@db.internal:5432/app", "hunter"),
+        ("DATABASE_URL=mysql://root:@@db/app?x=a", "p/ss@w0rd"),
+        ("redis://:@@cache", "opensesame"),
+        ("-----BEGIN RSA PRIVATE KEY-----@-----END RSA PRIVATE KEY-----", "\nMIIEowIBAAKCAQEA7\nab==\n"),
+        ("KEY=\"-----BEGIN PRIVATE KEY-----@-----END PRIVATE KEY-----\"", "\\nMIIEowIBAAKCAQEA7\\n"),
+        ("-----BEGIN OPENSSH PRIVATE KEY-----@[cut]", "\nb3BlbnNzaC1rZXktdjEA\n"),
+        ("PORT=80\r\nDB_PASSWORD=@\r\nDEBUG=1", "swordfish"),
+        ("export SESSION_SECRET='@'", "correct horse"),
+        ("AWS_SECRET_ACCESS_KEY=@", "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY"),
+        ("aws_secret_access_key = @", "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY"),
+        ("MAILER=@", RANDOM),
+        ("token: \"@\" a", &RANDOM.repeat(9)),
+        ("APP_KEY=@", "0f1e2d3c4b5a69788796a5b4c3d2e1f0"),
+        ("ARK_API_KEY=@", "3f2b8c1e-7a4d-4e9b-b1c2-5d6e7f8a9b0c"),
+        ("{\"apiKey\": \"@\", \"n\": 1}", "0f1e2d3c4b5a6978"),
+        ("{\\\"password\\\":\\\"@\\\"}", "swordfish"),
+        ("  POSTGRES_PASSWORD: @\n", "changeme"),
+        ("db_password=@\n", "swordfish"),
+        ("curl -H 'Authorization: Bearer @' x", "0f1e2d3c4b5a6978"),
+        ("Authorization: Basic @", "YWRhOnN3b3JkZmlzaA=="),
+        ("curl -u ada:@ x", "hunter22"),
+        ("login --password @ -v", "hunter22"),
+        ("mysql -u root -p@ shop", "swordfish"),
+        ("mysqldump -h db -p'@' shop", "S3cret!Pw"),
+        ("sshpass -p @ ssh -p 22 host", "swordfish"),
+        ("Server=db;Pwd=@;Encrypt=yes", "swordfish"),
+        ("<server><password>@</password></server>", "swordfish"),
+        ("https://x.test/a?access_token=@&page=2", "0f1e2d3c4b5a6978"),
+        ("the password is @.", "hunter22"),
+        ("数据库密码是 @，别忘了", "hunter22"),
+    ] {
+        let masked = text.replacen('@', MASK, 1);
+        assert_eq!(secrets(&text.replacen('@', secret, 1)), masked);
+        assert_eq!(secrets(&masked), masked);
+    }
+}
+
+#[test]
+fn hashes_ids_and_code_stay() {
+    for text in [
+        "commit 9fceb02d0ae598e95dc970b74767f19372d61af8",
+        "GIT_SHA=9fceb02d0ae598e95dc970b74767f19372d61af8 RUN_ID=3f2b8c1e-7a4d-4e9b-b1c2-5d6e7f8a9b0c",
+        "{\"key\": \"3f2b8c1e-7a4d-4e9b-b1c2-5d6e7f8a9b0c\"}",
+        "let token = lexer.next_token2(); if token == Token::Eof {}",
+        "const API_KEY = process.env.API_KEY; password: string; secret: Option<String>,",
+        "connect(password=password, api_key=settings.api_key_v2)\n  password=db_password\n",
+        "API_KEY=$OPENAI_KEY TOKEN=${TOKEN} SECRET=<yours> PASSWORD= MAX_TOKENS=4096 PWD=/srv/app",
+        "SECRET_KEY=os.environ['SECRET_KEY'] PRIMARY_KEY=id token: \"identifier\"",
+        "sk-learn-compatible-estimators task-0f1e2d3c4b5a69788796a5b4 npm_config_update_notifier_interval_days",
+        "http://localhost:3000/@scope/pkg ssh://git@host:22/a postgres://app:${PASSWORD}@db",
+        "text.startsWith(\"-----BEGIN PRIVATE KEY-----\") && text.endsWith(\"-----END PRIVATE KEY-----\")",
+        "mysql -u root -p shop; docker run --name mysql -u 1 -p3306:3306\nfind /var/lib/mysql -print",
+        "login <password> <token>if</token> <password>${env.PW}</password> cd a;PWD=$(pwd)",
+        "the password is wrong; send a Bearer authentication header; docker run -u 1000:1000; 密码是必填项",
+    ] {
+        assert!(matches!(secrets(text), Cow::Borrowed(_)), "{}", secrets(text));
+    }
+}
+
+#[test]
+fn every_value_of_an_env_file_goes() {
+    assert_eq!(
+        env_file("# db\nhost = a b\r\nX=\"y\"\nZ=\n"),
+        "# db\nhost = [masked]\r\nX=\"[masked]\"\nZ=\n"
+    );
+    assert!(["{\"path\":\"app/.env\"}", "cat .env.local", "prod.env"].into_iter().all(names_env_file));
+    assert!(
+        !["cat .env.example", "rg process.env", "process.env.X", ".environment"]
+            .into_iter()
+            .any(names_env_file)
+    );
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), cases: 2000, ..ProptestConfig::default() })]
+    #[test]
+    fn any_text_is_taken_and_a_token_after_it_goes(
+        text in "(PASSWORD|token|密码|é|sk-|eyJ|://|-----BEGIN |Bearer|-u|mysql -p|;Pwd|<password>|a1b2c3|[ =:@.\"'\\\\n\n\x1b]){0,12}",
+    ) {
+        let text = format!("{text}\nghp_{RANDOM}");
+        prop_assert!(!secrets(&text).contains(RANDOM) && !env_file(&text).contains(RANDOM));
+    }
+}

@@ -1,0 +1,162 @@
+/** What remembering does when the machine or the network fails. `EVERY_STEP=1` tries every step and every fault. */
+import assert from "node:assert/strict";
+import { describe, test } from "node:test";
+import { capped, eachFault, snapshot } from "../harness/faults.ts";
+import { NETWORK_FAULTS } from "../harness/gate.ts";
+import { serve } from "../harness/model.ts";
+import { offline, overview, projectMemories, rememberer, SMALL_ARCHIVES, serverChat, unique } from "./memory.ts";
+import { VERSIONS } from "./servers.ts";
+import { TOOL } from "./viking.ts";
+
+const FACT = "The staging database listens on port 6543";
+const DECISION = "We decided to send the nightly report at dawn.";
+const [FROM_ARCHIVE, FROM_REST] = ["Depths on the chart are in metres", "Thumbnails are kept on the local disk"];
+const { "a hang": _, ...QUICK_FAULTS } = NETWORK_FAULTS;
+/** Each run of a test takes one list, and gives its faults to the requests in turn. */
+const PLANS = process.env.EVERY_STEP
+  ? Object.keys(NETWORK_FAULTS).map((name) => [name])
+  : [["a lost answer"], Object.keys(QUICK_FAULTS)];
+
+/** A synced session with one archive, a rest that is worth a digest and a decision: two chat calls, three memories. */
+async function dueSession(user) {
+  user.configure({ ...user.settings, ...SMALL_ARCHIVES });
+  const session = user.session().turns(2, 3800);
+  session.say("user", `${DECISION} ${"Carry on. ".repeat(30)}`);
+  const prompts = await serverChat(user, `Session ${session.id}`, (prompt) =>
+    overview(prompt.includes(DECISION) ? FROM_REST : FROM_ARCHIVE),
+  );
+  await user.sync(session.path);
+  const assertDone = async () => {
+    assert.equal((await user.viking(["checkpoint", "run", session.path])).consumed, 1);
+    assert.equal(prompts.length, 2);
+    assert.deepEqual(await projectMemories(user), [FROM_ARCHIVE, FROM_REST, DECISION]);
+    for (const name of [user.name, `${user.name}--pi-${session.id}`]) {
+      assert.deepEqual((await (await user.store("", name).request("GET", "sessions")).json()).result, []);
+    }
+  };
+  return { args: ["checkpoint", "run", session.path], assertDone };
+}
+
+/** Fails the first request of each kind, and the first write to each place, and repeats a command until it meets no fault. */
+async function throughFaults(user, plan, args) {
+  const met = new Set();
+  user.gate.intercept = ({ method, path, query, body }) => {
+    const place = method === "GET" ? "" : (body?.operations?.[0].uri ?? body?.uri ?? query.get("uri"));
+    const kind = `${method} ${path} ${place}`;
+    return met.has(kind) ? undefined : NETWORK_FAULTS[plan[met.add(kind).size % plan.length]];
+  };
+  for (let before = -1; met.size > before; ) {
+    before = met.size;
+    const { code, json, stderr } = await user.json(TOOL, args);
+    assert.ok(code < 2 || (json.error.hint && code === 2), `${[...met].at(-1)}: ${JSON.stringify(json)} ${stderr}`);
+  }
+  user.gate.intercept = undefined;
+}
+
+for (const version of VERSIONS) {
+  describe(`OpenViking ${version}`, { concurrency: true }, () => {
+    for (const plan of PLANS.slice(0, version === VERSIONS[0] || process.env.EVERY_STEP ? undefined : 1)) {
+      const faults = plan.length === 1 ? plan[0] : "each fault in turn";
+
+      test(`${faults} at each request costs no further chat call, and leaves nothing behind`, async (t) => {
+        const user = await rememberer(t, version);
+        const { args, assertDone } = await dueSession(user);
+        await throughFaults(user, plan, args);
+        await assertDone();
+      });
+
+      if (plan.includes("a hang")) continue;
+      test(`${faults} at each request duplicates no memory or resource, and loses none`, async (t) => {
+        const user = await rememberer(t, version);
+        await throughFaults(user, plan, ["remember", FACT]);
+        await throughFaults(user, plan, ["reindex"]);
+        assert.deepEqual(await projectMemories(user), [FACT]);
+        const [{ uri }] = (await user.viking(["search", FACT])).results;
+        await throughFaults(user, plan, ["forget", uri]);
+        assert.deepEqual(await projectMemories(user), []);
+
+        const page = await serve(user, (_body, _request, response) =>
+          response.writeHead(200, { "content-type": "text/markdown" }).end("# Guide\n\nThe valve opens left.\n"),
+        );
+        await throughFaults(user, plan, ["add-resource", `${page}/guide.md`, "--wait"]);
+        const [, resources] = (await user.viking(["browse"])).entries;
+        assert.equal((await user.viking(["browse", resources.uri])).entries.length, 1);
+      });
+    }
+  });
+}
+
+test("checkpoint run recovers from a kill, a full disk and a second copy, at no further chat call", async (t) => {
+  const user = await rememberer(t);
+  const restore = snapshot(user);
+  let due;
+  const prepare = async () => {
+    restore();
+    user.actAs(unique("u"));
+    due = await dueSession(user);
+    return { args: due.args };
+  };
+  await eachFault(user, TOOL, prepare, () => due.assertDone(), { limit: 2 });
+});
+
+test("a forget that is cut short keeps what was forgotten before, and can be repeated", async (t) => {
+  const user = await rememberer(t);
+  const session = user.session();
+  session.say("user", FACT);
+  session.say("user", FROM_REST);
+  await user.viking(["forget", (await user.viking(["remember", FROM_REST])).uri]);
+  const restore = snapshot(user);
+  let uri;
+  const prepare = async () => {
+    restore();
+    ({ uri } = await user.viking(["remember", FACT]));
+    return { args: ["forget", uri] };
+  };
+  const check = async () => {
+    await user.run(TOOL, ["forget", uri]);
+    assert.deepEqual(await projectMemories(user), []);
+    await user.viking(["search", "--local", "staging thumbnails", "--session=a-model"], 1);
+  };
+  await eachFault(user, TOOL, prepare, check, { limit: 3 });
+});
+
+test("no fault while the index or recall's state is written changes an answer", async (t) => {
+  const user = await offline(t);
+  const session = user.session().turns(3);
+  session.say("user", "the kiln cracked");
+  await user.viking(["search", "--local", "kiln"]);
+  session.say("assistant", "The porcelain kiln needs a new thermocouple.");
+  const restore = snapshot(user);
+  for (const args of [
+    ["--json", "search", "--local", "kiln"],
+    ["--json", "recall", "the porcelain thermocouple"],
+  ]) {
+    restore();
+    const { stdout } = await user.run(TOOL, args);
+    assert.match(stdout, /needs a new thermocouple/);
+    const check = async ({ results }) => {
+      for (const run of [...results.filter(({ signal }) => !signal), await user.run(TOOL, args)]) {
+        assert.equal(run.stdout, stdout);
+      }
+    };
+    await eachFault(user, TOOL, () => restore() && { args }, check);
+  }
+});
+
+test("sizes just below each limit work under a cap, and those above are refused", async (t) => {
+  const user = await rememberer(t);
+  const run = async (args, input) => {
+    const { stdout, stderr, code } = await capped(user, TOOL, ["--json", ...args], { input, megabytes: 400 });
+    assert.ok([0, 1, 2].includes(code), stderr);
+    return JSON.parse(stdout);
+  };
+  assert.ok((await run(["remember", "-"], "潮".repeat(8000))).uri);
+  assert.match((await run(["remember", "-"], "潮".repeat(8001))).error.message, /8000 characters/);
+  user.session().say("user", "the kiln thermocouple cracked");
+  const words = (bytes) => "kiln ".padEnd(bytes, "\n");
+  assert.equal((await run(["search", "--local", "-"], words(32 << 20))).results.length, 1);
+  assert.equal((await run(["search", "--local", "-"], words((32 << 20) + 1))).error.kind, "tooLarge");
+  const many = Array.from({ length: 20_000 }, (_, number) => `word${number}`).join(" ");
+  assert.equal((await run(["search", "--local", "-"], `thermocouple ${many}`)).results.length, 1);
+  assert.equal((await run(["recall", "-"], many)).miss, null);
+});
