@@ -38,6 +38,8 @@ pub fn without_credentials(text: &str) -> String {
 pub fn client(base: &Url, deadline: Duration) -> Result<Client> {
     let mut builder = Client::builder()
         .timeout(deadline)
+        // Servers close an idle connection after about 5 s, and a request sent just then is lost.
+        .pool_idle_timeout(Duration::from_secs(2))
         .redirect(reqwest::redirect::Policy::none())
         .user_agent(concat!("pi-toolkit/", env!("CARGO_PKG_VERSION")));
     if is_loopback(base) {
