@@ -7,7 +7,7 @@ import type { Viking } from "./viking.ts";
 
 const FOOTER = "openviking";
 /** The process allows itself half a second for its last sync. This is for one that is stuck. */
-const EXIT_LIMIT_MS = 1_000;
+const EXIT_LIMIT_MS = 3_000;
 /** The longest delay that a timer takes: 24 days. A process that ends is started again anyway. */
 export const LIFETIME_MS = 2 ** 31 - 1;
 

@@ -50,8 +50,7 @@ impl Env {
     pub fn load(places: &Places, log: Log, observer: &dyn Observer) -> Result<Self> {
         let home = Home::new(places);
         let config = Config::load(places, &home)?;
-        Credentials::require_named_files(places)?;
-        let credentials = Credentials::resolve(places, &home, observer);
+        let credentials = Credentials::resolve(places, &home, observer)?;
         Ok(Self { places: places.clone(), home, config, credentials, log })
     }
 

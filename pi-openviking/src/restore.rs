@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, HashSet};
 use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
 use serde_json::json;
@@ -13,9 +12,6 @@ use crate::canonical::{self, Value};
 use crate::event::{self, Event};
 use crate::note::Note;
 use crate::record::{Record, Shelf};
-
-/// Downloads in flight. The server has no route that gives many objects at once.
-const DOWNLOADS: usize = 8;
 
 pub struct Restored {
     /// The file.
@@ -97,41 +93,8 @@ pub fn restore(record: &Record, project: &Path, observer: &dyn Observer) -> Resu
 
 /// Every sound event of a folder, in the order of their ids. A damaged one is a gap.
 fn download(shelf: Shelf, gaps: &mut Vec<String>, observer: &dyn Observer) -> Result<Vec<Event>> {
-    let listing = shelf.list()?;
-    let ids: Vec<&str> = Shelf::ids(&listing).into_iter().collect();
-    let next = AtomicUsize::new(0);
-    let work = || {
-        let mut found = Vec::new();
-        loop {
-            let index = next.fetch_add(1, Ordering::Relaxed);
-            let Some(id) = ids.get(index) else { return Ok(found) };
-            if index.is_multiple_of(64) {
-                observer.progress("Downloading", index as u64, ids.len() as u64);
-            }
-            found.push(match shelf.get(id).map_err(|error| Problem::describe(&error)) {
-                Ok(event) => event.ok_or_else(|| format!("{id} is missing")),
-                Err(problem) if problem.kind == "integrity" => Err(problem.message),
-                Err(problem) => {
-                    next.store(ids.len(), Ordering::Relaxed);
-                    return Err(problem);
-                }
-            });
-        }
-    };
-    let shares = std::thread::scope(|scope| {
-        let threads: Vec<_> = (0..DOWNLOADS).map(|_| scope.spawn(work)).collect();
-        threads
-            .into_iter()
-            .map(|thread| thread.join().expect("a download does not panic"))
-            .collect::<Vec<_>>()
-    });
-    observer.progress("Downloading", ids.len() as u64, ids.len() as u64);
-    let mut events = Vec::with_capacity(ids.len());
-    for share in shares {
-        events.extend(share?.into_iter().filter_map(|found| found.map_err(|gap| gaps.push(gap)).ok()));
-    }
-    events.sort_by(|left, right| left.id.cmp(&right.id));
-    Ok(events)
+    let events = shelf.read(|_| true, observer)?.into_iter();
+    Ok(events.filter_map(|event| event.map_err(|gap| gaps.push(gap.to_string())).ok()).collect())
 }
 
 fn row(id: &str, events: &[Event], note: Option<(Option<String>, Vec<String>)>) -> Option<Row> {

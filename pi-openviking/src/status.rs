@@ -1,7 +1,6 @@
 //! How recording stands, for `status` and `/viking`.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::Result;
 use serde::Serialize;
@@ -11,13 +10,10 @@ use crate::checkpoint::Standing;
 use crate::env::{Env, Exclusion};
 use crate::memory;
 use crate::observe;
-use crate::remote::INCOMPATIBLE;
+use crate::remote::{CONNECT_DEADLINE, INCOMPATIBLE};
 use crate::session::{Header, Leaf};
 use crate::sync::{Failure, Journal, Report, Syncer};
 use crate::takeover;
-
-/// Someone is waiting at a prompt, and "down" is a fine answer.
-const DEADLINE: Duration = Duration::from_secs(2);
 
 /// The session that is asked about.
 #[derive(Debug, Clone)]
@@ -58,7 +54,9 @@ pub struct Status {
 
 impl Status {
     pub fn gather(env: &Env, subject: &Subject) -> Result<Self> {
-        let mut syncer = Syncer::connect(env, DEADLINE);
+        let mut syncer = Syncer::connect(env, CONNECT_DEADLINE);
+        // Someone is waiting at a prompt.
+        syncer.server = syncer.server.map(|server| server.within(CONNECT_DEADLINE));
         let health = syncer.server.as_ref().ok().map(|server| server.health.clone());
         let mut status = Self {
             connected: health.is_some(),
@@ -109,7 +107,7 @@ impl Status {
         };
         self.server_session_id = Some(format!("pi-{}", header.id));
         self.last_failure = journal.failure;
-        self.session = Some(syncer.preview(file, leaf)?);
+        self.session = Some(syncer.glance(file, leaf)?);
         self.checkpoints = Some(Standing::of(syncer.env, syncer.server.as_ref().ok(), file, leaf)?);
         self.takeover = Some(takeover::Moment::open(syncer.env, file, leaf)?.standing()?);
         self.memory = memory::Status::of(syncer.env, Some(&header.id));

@@ -1,11 +1,13 @@
-//! Proof that a server holds a session: every object is compared with the file, byte for byte.
+//! Proof that a server holds a session: every object is read back and compared with the file.
 //!
-//! It trusts neither the ACK file nor any cache.
+//! It trusts neither the ACK file nor any cache, and sends no content.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use anyhow::Result;
 use serde::Serialize;
+use sha2::{Digest, Sha256};
 use shared::Observer;
 
 use crate::archive::{self, Manifest};
@@ -13,12 +15,9 @@ use crate::env::Env;
 use crate::event::Event;
 use crate::note::Note;
 use crate::record::{Record, Shelf, stem};
-use crate::remote::dialect::BATCH_OBJECTS;
-use crate::remote::{Listing, Presence, Server};
+use crate::remote::{Presence, Server};
 use crate::session::{DamagedLine, Leaf, Session};
 use crate::sync::{self, Journal};
-
-const GROUP_BYTES: usize = 8 << 20;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -56,54 +55,26 @@ impl Tally {
     }
 }
 
-/// Compares the events of one folder in groups. Only what is listed with the right size is looked at.
+fn hash(bytes: &[u8]) -> [u8; 32] {
+    Sha256::digest(bytes).into()
+}
+
+/// The hashes of what one folder holds, and how the events so far compare with them.
 struct Comparison<'r> {
     shelf: Shelf<'r>,
-    listing: Listing,
-    may_upload: bool,
-    waiting: Vec<Event>,
-    waiting_bytes: usize,
+    hashes: HashMap<String, [u8; 32]>,
     tally: Tally,
 }
 
 impl<'r> Comparison<'r> {
-    fn new(shelf: Shelf<'r>, may_upload: bool) -> Result<Self> {
-        let listing = shelf.list()?;
-        Ok(Self {
-            shelf,
-            listing,
-            may_upload,
-            waiting: Vec::new(),
-            waiting_bytes: 0,
-            tally: Tally::default(),
-        })
+    fn new(shelf: Shelf<'r>, observer: &dyn Observer) -> Result<Self> {
+        let mut hashes = HashMap::new();
+        shelf.each_object(|_| true, observer, |uri, bytes| hashes.extend([(uri, hash(&bytes))]))?;
+        Ok(Self { shelf, hashes, tally: Tally::default() })
     }
 
-    fn add(&mut self, event: Event) -> Result<()> {
-        match self.shelf.listed(&self.listing, &event) {
-            Presence::Same => {
-                self.waiting_bytes += event.text.len();
-                self.waiting.push(event);
-            }
-            presence => self.count(&event, presence),
-        }
-        if self.waiting.len() >= BATCH_OBJECTS || self.waiting_bytes >= GROUP_BYTES {
-            self.flush()
-        } else {
-            Ok(())
-        }
-    }
-
-    fn flush(&mut self) -> Result<()> {
-        let events = std::mem::take(&mut self.waiting);
-        self.waiting_bytes = 0;
-        for (event, presence) in events.iter().zip(self.shelf.compare(&events, self.may_upload)?) {
-            self.count(event, presence);
-        }
-        Ok(())
-    }
-
-    fn count(&mut self, event: &Event, presence: Presence) {
+    fn add(&mut self, event: &Event) {
+        let presence = self.shelf.judge(event, |uri| self.hashes.get(uri).copied(), hash);
         self.tally.add(presence, || format!("{}.json", stem(self.shelf.folder, &event.id)));
     }
 }
@@ -119,27 +90,23 @@ pub fn verify(
     let session = Session::open(file, None)?;
     let branch = session.branch(leaf)?;
     let record = Record::open(env, server, session.id())?;
-    let may_upload = env.exclusion(&session.header).is_none();
-    let mut events = Comparison::new(record.events(), may_upload)?;
-    let mut notes = Comparison::new(record.notes(), may_upload)?;
-    notes.add(Note::of_header(&session.header))?;
+    let mut notes = Comparison::new(record.notes(), observer)?;
+    let mut events = Comparison::new(record.events(), observer)?;
+    notes.add(&Note::of_header(&session.header));
     let entries = session.entries().len();
     for index in 0..entries {
-        if index % 64 == 0 {
-            observer.progress("Verifying", index as u64, entries as u64);
-        }
-        session.events(index)?.into_iter().try_for_each(|event| events.add(event))?;
-        Note::of_entry(&session, index)?.map(|note| notes.add(note)).transpose()?;
+        session.events(index)?.iter().for_each(|event| events.add(event));
+        Note::of_entry(&session, index)?.inspect(|note| notes.add(note));
     }
-    events.flush()?;
-    notes.flush()?;
 
-    let mut archives = Tally::default();
+    let (mut stored, mut archives) = (HashMap::new(), Tally::default());
+    let listing = record.client.list(&record.layout.archives)?;
+    let is_manifest = |name: &str| name.starts_with(".arc_");
+    record.client.read_each(&listing, is_manifest, observer, |uri, bytes| drop(stored.insert(uri, bytes)))?;
     for archive in archive::plan(&session, &branch, env.config.archive) {
         let object = Manifest::of(&session, &branch, &archive)?.object(&record);
-        archives.add(record.client.check_by_download(std::slice::from_ref(&object))?[0], || object.uri);
+        archives.add(Presence::of(stored.get(&object.uri), &object.bytes), || object.uri);
     }
-    observer.progress("Verifying", entries as u64, entries as u64);
 
     let ok = events.tally.is_sound() && archives.is_sound();
     if !(ok && notes.tally.is_sound()) && Journal::load(env, file, session.id()).audited {

@@ -49,3 +49,14 @@ test("bad input changes nothing", async (t) => {
   assert.match((await user.viking(["credentials", "--local"], 2)).error.message, /ovcli\.conf is not a JSON object/);
   assert.equal(user.read(CLI), '{"url": ');
 });
+
+test("a damaged file or a port written 4000.0 does not mean the default server", async (t) => {
+  const user = new User(t);
+  user.write("~/.pi/openviking/ov.conf", '{"server": {"port": 4000.0}}');
+  assert.match((await user.run(TOOL, ["config"])).stdout, /127\.0\.0\.1:4000"/);
+  for (const file of ["~/.pi/openviking/ov.conf", CLI]) {
+    user.write(file, '{"url": "https://team.example"');
+    assert.ok((await user.viking(["config"], 2)).error.message.startsWith(user.path(file)));
+    await user.viking(["config"], 0, { env: { OPENVIKING_URL: "https://team.example" } });
+  }
+});

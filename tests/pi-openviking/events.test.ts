@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
-import { readdirSync, readFileSync } from "node:fs";
+import { appendFileSync, readdirSync, readFileSync, truncateSync } from "node:fs";
 import { test } from "node:test";
+import { capped } from "../harness/faults.ts";
 import { binary } from "../harness/sandbox.ts";
 import { readJson, sha256, TOOL, User, vector } from "./viking.ts";
 
@@ -65,4 +66,25 @@ test("what is not a session is refused with its cause", async (t) => {
   }
   assert.match((await user.viking(["events", "."], 2)).error.message, /not a regular file/);
   assert.equal((await user.viking(["events", "absent.jsonl"], 2)).error.kind, "notFound");
+});
+
+test("a million events and 1,000 levels are taken, and more of either, or a longer line, is refused", async (t) => {
+  const user = await User.of(t);
+  const dryRun = async ({ path }, megabytes = 256) =>
+    JSON.parse((await capped(user, TOOL, ["--json", "sync", "--dry-run", path], { megabytes })).stdout);
+  const many = user.session();
+  many.say("user", Array(1_000_000).fill(0));
+  assert.equal((await dryRun(many)).sessions[0].pendingEvents, 1_000_000);
+  many.say("user", "one more");
+  assert.equal((await dryRun(many)).error.kind, "tooLarge");
+
+  const deep = user.session();
+  for (const levels of [999, 1000]) {
+    const data = "[".repeat(levels) + "]".repeat(levels);
+    appendFileSync(deep.path, `{"type":"custom","id":"${levels}","parentId":null,"timestamp":"t","data":${data}}\n`);
+  }
+  const [{ entries, damagedLines }] = (await dryRun(deep)).sessions;
+  assert.deepEqual([entries, damagedLines], [1, [{ line: 3, reason: "tooDeep" }]]);
+  truncateSync(deep.path, 2 ** 33);
+  assert.match((await dryRun(deep, 1200)).error.message, /a line longer than 512 MiB/);
 });

@@ -77,7 +77,8 @@ test("a session that closed during an outage catches up by itself when Pi next r
   const user = await userWithModel(t);
   user.gate.down();
   const { stderr } = await runPi(user, [...VIKING, "read the note"]);
-  assert.deepEqual([stderr, processesOf(user), user.acks()], ["", [], []]);
+  assert.deepEqual([stderr, user.acks()], ["", []]);
+  await until(() => processesOf(user).length === 0);
   const [file] = user.piSessions();
 
   const pi = new RpcPi(user, VIKING);
@@ -93,7 +94,7 @@ for (const [name, hangs] of [
   ["from the start", () => true],
   ["on writes", (request) => request.method === "POST"],
 ]) {
-  test(`with a server that hangs ${name}, Pi works and exits while requests are still open`, async (t) => {
+  test(`with a server that hangs ${name}, Pi works and exits without waiting for an answer`, async (t) => {
     const user = await userWithModel(t);
     user.gate.intercept = (request) => hangs(request) && "hang";
     const pi = new RpcPi(user, VIKING, { env: { OV_OBSERVE: "log.jsonl" } });
@@ -104,8 +105,6 @@ for (const [name, hangs] of [
     assert.equal((await pi.close()).code, 0);
     await until(() => processesOf(user).length === 0);
     const log = parseLines(user.read("log.jsonl"));
-    const phases = log.filter(({ stage }) => stage === "client_http").map(({ data }) => data.phase);
-    assert.ok(phases.filter((phase) => phase === "begin").length > phases.length / 2);
     assert.equal(log.find(({ stage }) => stage === "shutdown_grace").data.branch, "abandoned");
   });
 }

@@ -44,9 +44,9 @@ test("--all estimates model calls and asks first, then shows a bar", async (t) =
 
   user.session().say("user", "another");
   const { promise: seen, resolve } = Promise.withResolvers();
-  let writes = 0;
+  const writers = new Set();
   user.gate.intercept = (request) =>
-    written([request]).some((uri) => uri.includes("/recorded-events/")) && writes++ > 1 && seen;
+    written([request]).length > 0 && writers.add(request.headers["x-openviking-user"]).size > 1 && seen;
   const terminal = new Terminal(user, binary(TOOL), ["sync", "--all"]);
   await terminal.see(/Import anyway\?/);
   terminal.press("y");

@@ -1,10 +1,11 @@
 /** A user who runs the managed server. */
-import { execFileSync } from "node:child_process";
-import { existsSync } from "node:fs";
+import { execFileSync, spawn } from "node:child_process";
+import { existsSync, symlinkSync } from "node:fs";
 import { delimiter, dirname, join } from "node:path";
-import { binary } from "../harness/sandbox.ts";
-import { uvEnv } from "./install.ts";
-import { freePort, START_TIMEOUT_MS } from "./servers.ts";
+import { binary, until } from "../harness/sandbox.ts";
+import { uv, uvEnv } from "./install.ts";
+import { serverModels } from "./server-models.ts";
+import { freePort, isHealthy, modelConf, START_TIMEOUT_MS } from "./servers.ts";
 import { Store, TOOL, User } from "./viking.ts";
 
 export const HOME = "~/.pi/openviking";
@@ -48,4 +49,28 @@ export class Owner extends User {
     const reply = await fetch(`${this.url}/api/v1/fs/ls?${query}`, { headers });
     return { status: reply.status, granted: reply.headers.has("access-control-allow-origin") };
   }
+}
+
+/** Lays out and starts a server as the original's `setup` does, with scripted models in place of its own. */
+export async function installAsTheOriginal(owner) {
+  const [home, venv] = [owner.path(HOME), owner.path(`${HOME}/venv`)];
+  const conf = owner.write(`${HOME}/ov.conf`, {
+    storage: { workspace: `${home}/data` },
+    server: { host: "127.0.0.1", port: owner.port },
+    ...modelConf(await serverModels(owner)),
+  });
+  owner.write(`${HOME}/ovcli.conf`, { url: owner.url, api_key: "", theme: "dark" });
+  owner.write(`${HOME}/bin/.keep`, "");
+  symlinkSync(uv().program, `${home}/bin/uv`);
+  for (const args of [
+    ["venv", "--python", ">=3.10", venv],
+    ["pip", "install", "--python", venv, "openviking==0.4.15"],
+  ]) {
+    const { code, stderr } = await owner.exec(uv().program, args, SLOW);
+    assert.equal(code, 0, stderr);
+  }
+  const options = { cwd: home, env: { ...owner.env, LITELLM_LOCAL_MODEL_COST_MAP: "True" }, stdio: "ignore" };
+  const child = spawn(`${venv}/bin/openviking-server`, ["--config", conf], options);
+  owner.write(`${HOME}/server.pid`, String(child.pid));
+  await until(() => isHealthy(owner.url), "the original's server", SLOW.timeout);
 }

@@ -135,6 +135,22 @@ test("a purge of one session under a shared user asks first, and leaves the othe
   assert.equal((await user.viking(["purge", "--text", " ", "--yes"], 2)).error.kind, "invalidInput");
 });
 
+test("a purge by text finds what another machine recorded, and a line that was cut from a file", async (t) => {
+  const [user, text] = [await rememberer(t), unique("planted")];
+  const [away, cut] = [user.session().turns(), user.session().turns()];
+  const before = user.read(cut.path);
+  for (const session of [away, cut]) session.say("user", text);
+  await user.viking(["sync", away.path], 0, { env: { HOME: user.path("another home") } });
+  rmSync(away.path);
+  await user.sync(cut.path);
+  writeFileSync(cut.path, before);
+  await user.sync(cut.path);
+  const { sessions } = await user.viking(["purge", "--text", text, "--yes"]);
+  assert.deepEqual(sessions.map((it) => it.sessionId).sort(), [away.id, cut.id].sort());
+  assert.deepEqual(await routesWith(user, [userOf(user, away), userOf(user, cut)], text), []);
+  await user.viking(["restore", "--list"], 1);
+});
+
 test("a purge during an outage bars the session and says that it is not done; Pi then uploads no more of it", async (t) => {
   const [user, text] = [await rememberer(t), unique("planted")];
   await scriptedModel(user, () => "noted");
@@ -161,9 +177,10 @@ test("a purge during an outage bars the session and says that it is not done; Pi
   assert.deepEqual(await routesWith(user, names, text), []);
   assert.match((await user.run(TOOL, ["verify", file])).stdout, /not recorded: it was purged/);
 
-  user.write("~/.pi/openviking/data/vectordb/context/store/3.log", text);
+  user.write("~/.pi/openviking/server.log", text);
+  user.write("~/.pi/openviking/data/file", "");
   const { stdout } = await user.run(TOOL, ["purge", "--text", text, "--yes"]);
-  assert.match(stdout, /3\.log\nDo not delete those alone[\s\S]*reindex/);
+  assert.match(stdout, /still hold it[^\n]*\n[^\n]*server\.log/);
   await user.viking(["uninstall", "--delete-data", "--yes"]);
   assert.ok(!existsSync(user.path("~/.pi/openviking/data")));
   await user.viking(["search", "--local", text], 1);

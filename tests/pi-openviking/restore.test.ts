@@ -185,6 +185,7 @@ test("every command takes the id that status shows, and restore finds a session 
   const user = await User.of(t);
   const session = user.session().turns();
   const { id } = session;
+  user.env.OPENVIKING_USER = randomUUID();
   assert.equal((await user.sync(id)).sent, 4);
   assert.match((await user.run(TOOL, ["status", id])).stdout, new RegExp(`^Session\\s+${session.id}$`, "m"));
   await user.viking(["verify", id.slice(0, 8)]);
@@ -196,6 +197,8 @@ test("every command takes the id that status shows, and restore finds a session 
   rmSync(session.path);
   const { sessions } = await user.viking(["restore", "--list"]);
   assert.deepEqual(sessions, [{ sessionId: id, file: session.path, gone: true }]);
+  const elsewhere = await user.viking(["restore", "--list"], 0, { env: { HOME: user.path("another home") } });
+  assert.deepEqual(elsewhere.sessions, [{ sessionId: id, file: null, gone: true }]);
   assert.deepEqual(parseLines((await user.run(TOOL, ["restore", session.path, "-o", "-"])).stdout), before);
   assert.equal((await user.viking(["restore", id, "-o", "-"], 2)).error.kind, "usage");
 });
@@ -208,4 +211,27 @@ test("verify sends no content of a session that may not be uploaded", async (t) 
   user.gate.take();
   await user.viking(["verify", session.path]);
   assert.ok(user.gate.take().every(({ method }) => method === "GET"));
+});
+
+test("a long session is read in one export, or one event at a time where that is refused", async (t) => {
+  const user = await User.of(t);
+  const session = user.session();
+  session.say("assistant", Array(400).fill({ type: "text", text: "part" }));
+  await user.sync(session.path);
+  const downloads = () => user.gate.take().filter(({ path }) => path.endsWith("/download")).length;
+  downloads();
+  assert.equal((await user.viking(["verify", session.path])).events.verified, 400);
+  assert.deepEqual(rows((await restore(user, session.id)).output), rows(session.path));
+  assert.equal(downloads(), 2);
+
+  const store = user.store(session.id);
+  const [line] = await user.events(session.path);
+  const uri = store.eventUri(JSON.parse(line).eventId);
+  writeFileSync(store.diskPath(uri), line.replace('"text":"part"', '"text":"PART"'));
+  assert.deepEqual((await user.viking(["verify", session.path], 1)).events.different, [uri]);
+  assert.equal((await user.viking(["restore", session.id, "-o", session.path, "--force"], 2)).error.kind, "exists");
+  downloads();
+  user.gate.intercept = ({ path }) => path.endsWith("/export") && { status: 403 };
+  assert.deepEqual((await user.viking(["verify", session.path], 1)).events.different, [uri]);
+  assert.equal(downloads(), 401);
 });

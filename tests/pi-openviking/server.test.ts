@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
-import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, rmSync, statSync } from "node:fs";
 import { createServer } from "node:http";
 import { after, describe, test } from "node:test";
 import { setTimeout as delay } from "node:timers/promises";
@@ -151,6 +151,37 @@ describe("the life of a managed server", async () => {
     assert.equal((await modelCalls(models)).length, before);
   });
 
+  test("a purge leaves the text in none of the server's files, and the other memories findable", async () => {
+    const [leaky, secret] = [owner.session(), "zq7planted9secret"];
+    leaky.say("user", `the phrase is ${secret}`);
+    await owner.sync(leaky.path);
+    await owner.viking(["remember", `The vault phrase is ${secret}`]);
+    // As a session that the original recorded, and whose file is gone: only the server's folders name it.
+    rmSync(leaky.path);
+    for (const name of ["sync-state", "data/viking/default/user/default--pi-roster/resources"]) {
+      rmSync(owner.path(`${HOME}/${name}`), { recursive: true });
+    }
+    const holders = async () => (await owner.exec("grep", ["-rl", secret, owner.path(`${HOME}/data`)])).stdout;
+    assert.match(await holders(), /vectordb/);
+    const purge = ["purge", "--text", secret, "--yes"];
+
+    const expire = (expired) => fetch(`${models}/expire`, { method: "POST", body: JSON.stringify({ expired }) });
+    await expire(true);
+    const pid = owner.pid();
+    const first = await owner.viking(purge, 1, SLOW);
+    assert.deepEqual(
+      [first.sessions[0].sessionId, first.remaining, owner.pid()],
+      [leaky.id, ["its search index"], pid],
+    );
+    await expire(false);
+
+    const second = await owner.viking(purge, 0, SLOW);
+    assert.deepEqual([second.renewsIndex, second.otherFiles, await holders()], [true, [], ""]);
+    assert.match((await owner.viking(["search", "I like tabs"])).results[0].text, /I like tabs/);
+    await owner.viking(["verify", session.path]);
+    await owner.viking(purge, 1);
+  });
+
   test("a new embedding model needs a yes, and status notices changed settings", async () => {
     const conf = owner.conf();
     assert.equal((await owner.viking(["setup", "--embedding", "none"], 2)).error.kind, "needsConfirmation");
@@ -211,9 +242,9 @@ describe("the life of a managed server", async () => {
     await owner.viking(["verify", session.path]);
   });
 
-  test("uninstall deletes the data when told to, and leaves Pi's own files", async () => {
+  test("uninstall deletes the data when told to, and leaves Pi's own files and the list of purged sessions", async () => {
     await owner.viking(["uninstall", "--yes", "--delete-data"]);
-    assert.deepEqual([readdirSync(owner.path("~/.pi")), await isHealthy(owner.url)], [["agent"], false]);
+    assert.deepEqual([readdirSync(owner.path(HOME)), await isHealthy(owner.url)], [["purged"], false]);
     assert.ok(existsSync(session.path));
   });
 });

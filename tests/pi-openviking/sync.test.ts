@@ -1,9 +1,10 @@
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
-import { appendFileSync, mkdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
-import { dirname } from "node:path";
+import { appendFileSync, mkdirSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
 import { describe, test } from "node:test";
-import { binary, until } from "../harness/sandbox.ts";
+import { setTimeout as delay } from "node:timers/promises";
+import { binary } from "../harness/sandbox.ts";
 import { sharedServer, VERSIONS } from "./servers.ts";
 import { parseLines, readJson, sha256, TOOL, User, vector, written } from "./viking.ts";
 
@@ -144,8 +145,8 @@ for (const version of VERSIONS) {
       const store = user.store(session.id);
       const archives = await store.list(store.archives);
       assert.ok(archives.length > 0);
-      // 0.4.15 is still writing summaries into these folders, which can get in the way of deleting them.
-      await until(async () => (await store.request("DELETE", "fs", { uri: store.root, recursive: true })).ok);
+      // In one step, because 0.4.15 is still writing summaries into these folders.
+      renameSync(store.diskPath(store.root), join(user.server.data, `lost-${session.id}`));
       assert.equal((await user.viking(["status", session.path], 1)).session.pending, 12);
       session.say("user", "one more");
       assert.deepEqual(counts(await user.sync(session.path)), { sent: 13, pending: 0 });
@@ -178,6 +179,31 @@ for (const version of VERSIONS) {
     });
   });
 }
+
+test("status does not take a busy server for one that is down", async (t) => {
+  const user = await User.of(t);
+  user.gate.intercept = () => delay(2500);
+  assert.equal((await user.viking(["status"])).connected, true);
+});
+
+test("on 0.4.15 a turn of a long session locks only the folders that it writes to", async (t) => {
+  const user = await User.of(t, "0.4.15");
+  const session = user.session();
+  session.say("assistant", Array(2500).fill({ type: "text", text: "part" }));
+  const store = user.store(session.id);
+  // Sent, these would keep the server summarising.
+  for (const line of await user.events(session.path)) plant(store, store.eventUri(JSON.parse(line).eventId), line);
+  const target = { account: "", endpoint: user.gate.url, user: store.user };
+  const key = sha256(JSON.stringify(["pi-openviking/sync-ack", 1, target, session.id]));
+  user.write(`~/.pi/openviking/sync-ack/${key}.json`, ackOf(session.leaf));
+  await user.sync(session.path);
+  session.say("user", "one more");
+  user.gate.take();
+  assert.deepEqual(counts(await user.sync(session.path)), { sent: 1, pending: 0 });
+  const [{ root_uri, operations }] = user.gate.take().flatMap(({ body }) => body ?? []);
+  assert.equal(root_uri, dirname(operations[0].uri));
+  assert.equal(String(await store.download(operations[0].uri)), (await user.events(session.path)).at(-1));
+});
 
 test("a kill before or after any request is made good by the next sync", async (t) => {
   const user = await User.of(t);
@@ -231,6 +257,9 @@ test("one lost event, or a lost or damaged ACK file, is made good without writin
   await user.sync(session.path);
   const store = user.store(session.id);
   const uri = store.eventUri(JSON.parse((await user.events(session.path))[3]).eventId);
+  user.gate.take();
+  await user.viking(["status", session.path]);
+  assert.equal(user.gate.take().length, 2);
   rmSync(store.diskPath(uri));
   user.gate.take();
   assert.deepEqual(counts(await user.sync(session.path)), { sent: 1, pending: 0 });
@@ -275,7 +304,8 @@ test("a busy path is retried; a malformed answer, a wrong key or a redirect ackn
 
   let refusals = 2;
   const busy = { status: 409, body: { error: { code: "CONFLICT", details: { conflict_type: "path_busy" } } } };
-  user.gate.intercept = (request) => isWrite(request) && refusals-- > 0 && busy;
+  const throttled = { status: 429, headers: { "retry-after": "0" } };
+  user.gate.intercept = (request) => isWrite(request) && refusals-- > 0 && (refusals ? busy : throttled);
   assert.deepEqual(counts(await user.sync(session.path)), { sent: 4, pending: 0 });
 });
 

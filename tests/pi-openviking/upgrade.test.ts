@@ -1,39 +1,10 @@
 import assert from "node:assert/strict";
-import { spawn } from "node:child_process";
-import { existsSync, readFileSync, symlinkSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { after, describe, test } from "node:test";
 import { scriptedModel } from "../harness/model.ts";
 import { extension, RpcPi } from "../harness/pi.ts";
-import { until } from "../harness/sandbox.ts";
-import { uv } from "./install.ts";
-import { HOME, Owner, SLOW } from "./owner.ts";
-import { serverModels } from "./server-models.ts";
-import { isHealthy, modelConf } from "./servers.ts";
+import { HOME, installAsTheOriginal, Owner, SLOW } from "./owner.ts";
 import { parseLines, TOOL } from "./viking.ts";
-
-/** Lays out and starts a server as the original's `setup` does, with scripted models in place of its own. */
-async function installAsTheOriginal(owner) {
-  const [home, venv] = [owner.path(HOME), owner.path(`${HOME}/venv`)];
-  const conf = owner.write(`${HOME}/ov.conf`, {
-    storage: { workspace: `${home}/data` },
-    server: { host: "127.0.0.1", port: owner.port },
-    ...modelConf(await serverModels(owner)),
-  });
-  owner.write(`${HOME}/ovcli.conf`, { url: owner.url, api_key: "", theme: "dark" });
-  owner.write(`${HOME}/bin/.keep`, "");
-  symlinkSync(uv().program, `${home}/bin/uv`);
-  for (const args of [
-    ["venv", "--python", ">=3.10", venv],
-    ["pip", "install", "--python", venv, "openviking==0.4.15"],
-  ]) {
-    const { code, stderr } = await owner.exec(uv().program, args, SLOW);
-    assert.equal(code, 0, stderr);
-  }
-  const options = { cwd: home, env: { ...owner.env, LITELLM_LOCAL_MODEL_COST_MAP: "True" }, stdio: "ignore" };
-  const child = spawn(`${venv}/bin/openviking-server`, ["--config", conf], options);
-  owner.write(`${HOME}/server.pid`, String(child.pid));
-  await until(() => isHealthy(owner.url), "the original's server", SLOW.timeout);
-}
 
 describe("an install of the original", async () => {
   const owner = await Owner.create();

@@ -78,9 +78,9 @@ export class SessionFile {
   leaf = null;
   #clock = Date.parse("2026-05-01T09:00:00Z");
 
-  constructor(box, header = {}) {
+  constructor(box, header = {}, folder = "--project--") {
     const row = { type: "session", version: 3, id: this.id, timestamp: this.#now(), cwd: box.project, ...header };
-    this.path = box.write(`~/.pi/agent/sessions/--project--/${this.id}.jsonl`, `${JSON.stringify(row)}\n`);
+    this.path = box.write(`~/.pi/agent/sessions/${folder}/${this.id}.jsonl`, `${JSON.stringify(row)}\n`);
   }
 
   #now() {
@@ -132,8 +132,8 @@ export class User extends Sandbox {
     this.write("~/.pi/pi-openviking.jsonc", settings);
   }
 
-  session(header?) {
-    return new SessionFile(this, header);
+  session(header?, folder?) {
+    return new SessionFile(this, header, folder);
   }
 
   store(sessionId, user = `default--pi-${sessionId}`) {

@@ -1,7 +1,5 @@
 //! Writing a manifest once its events are proved, and reading an archive back.
 
-use std::slice;
-
 use anyhow::Result;
 use shared::Problem;
 
@@ -76,7 +74,7 @@ pub(crate) fn seal(sealing: &Sealing, archive: &Archive) -> Result<Option<String
     for &index in branch[archive.entries.clone()].iter().filter(|&&index| !sealing.confirmed[index]) {
         events.extend(session.events(index)?);
     }
-    for (event, presence) in events.iter().zip(record.events().compare(&events, true)?) {
+    for (event, presence) in events.iter().zip(record.events().compare(&events)?) {
         match presence {
             Presence::Same => {}
             Presence::Absent => return Err(dialect::lost(&event.id).into()),
@@ -88,13 +86,8 @@ pub(crate) fn seal(sealing: &Sealing, archive: &Archive) -> Result<Option<String
 
     match &old {
         // What a crash left of an earlier attempt.
-        Some(residue) => client.replace(folder, &object, residue)?,
-        None => drop(client.create(folder, slice::from_ref(&object), Expect::Absent)?),
-    }
-    match client.check_by_download(slice::from_ref(&object))?[0] {
-        Presence::Same => Ok(None),
-        Presence::Absent => Err(dialect::lost(&object.uri).into()),
-        Presence::Different => Ok(Some(object.uri)),
+        Some(residue) => client.replace(folder, &object, residue).map(|()| None),
+        None => Ok(client.create(folder, 0, &[object], Expect::Absent)?.pop()),
     }
 }
 

@@ -94,7 +94,7 @@ impl Args {
                 "this address is not https, so the key and your sessions cross the network unencrypted",
             );
         }
-        if !same_server(&Credentials::resolve(cx.places, &home, &Silent).url, &url) {
+        if Credentials::resolve(cx.places, &home, &Silent).is_ok_and(|it| !same_server(&it.url, &url)) {
             cx.ui.warn("an OPENVIKING_ variable overrides this address; `pi-openviking config` shows which");
         }
         cx.ui.report(

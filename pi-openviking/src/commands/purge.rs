@@ -50,8 +50,7 @@ impl Args {
         };
         let purge = Purge::new(&env, target, cx.ui);
         let plan = purge.plan()?;
-        let (is_empty, shown) =
-            (plan.sessions.is_empty() && plan.memories.is_empty(), render_plan(&plan, cx.places));
+        let (is_empty, shown) = (plan.is_empty(), render_plan(&plan, cx.places));
         if is_empty || self.dry_run {
             cx.ui.report(&Output { plan: &plan, purged: false, outcome: None }, |_| shown)?;
             return Ok((!is_empty).into());
@@ -101,6 +100,9 @@ fn render_plan(plan: &Plan, places: &Places) -> String {
     };
     let mut text = listed("Sessions to purge:", plan.sessions.iter().map(session));
     text += &listed("Memories and resources that hold the text:", plan.memories.clone());
+    if plan.renews_index {
+        text += "The local server's search index keeps deleted text, so the server restarts and indexes the rest again.\n";
+    }
     if text.is_empty() {
         text += match plan.server_problem {
             None => "Nothing matches, so there is nothing to purge.\n",
@@ -131,18 +133,13 @@ fn render_outcome(plan: &Plan, outcome: &Outcome, places: &Places) -> String {
         (false, _) => "The purge is not complete. Nothing of it is uploaded or indexed any more.\n",
     });
     text += &listed(
-        "The server may still hold these; run this again once it answers:",
+        "The server may still hold these; run this again when it is well:",
         outcome.remaining.clone(),
     );
     text += &files("Pi's own files were not changed, and these still hold it:", &outcome.pi_files, places);
-    let is_index = |file: &PathBuf| file.iter().any(|part| part == "vectordb");
-    let (index, others): (Vec<_>, Vec<_>) = outcome.other_files.iter().cloned().partition(is_index);
-    text +=
-        &files("These files of the server still hold it. Logs and backups can be deleted:", &others, places);
-    text += &files("The server's search index keeps deleted text for a time, in:", &index, places);
-    if !index.is_empty() {
-        text += "Do not delete those alone. To be rid of it now: run `pi-openviking server stop`, delete the whole\n\
-                 `vectordb` folder, then run `pi-openviking server start` and `pi-openviking reindex`.\n";
-    }
-    text
+    text + &files(
+        "These files of the server still hold it. Logs and backups can be deleted:",
+        &outcome.other_files,
+        places,
+    )
 }

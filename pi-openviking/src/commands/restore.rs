@@ -1,7 +1,8 @@
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use pi_openviking::record::Record;
+use pi_openviking::record::{Record, Roster};
 use pi_openviking::remote::{CONNECT_DEADLINE, Server};
 use pi_openviking::restore::restore;
 use pi_openviking::session::name;
@@ -26,7 +27,7 @@ pub struct Args {
     /// The file to write, or `-` for stdout
     #[arg(long, short, value_name = "FILE", required_unless_present = "list")]
     output: Option<PathBuf>,
-    /// List the sessions that this machine recorded, also those whose file is gone
+    /// List your recorded sessions, also those whose file is gone
     #[arg(long, conflicts_with_all = ["session", "output", "force"])]
     list: bool,
     /// Replace that file if it exists
@@ -63,6 +64,10 @@ impl Args {
             return Ok(is_complete.into());
         }
         require_free()?;
+        if !is_complete && output.exists() {
+            let problem = Problem::new("exists", format!("{shown} is not replaced by a session with gaps"));
+            return Err(problem.hint("name another file").into());
+        }
         files::write_atomic(&output, restored.text.as_bytes(), Care::Secret)?;
         let report = json!({
             "sessionId": id, "output": output, "entries": restored.entries,
@@ -78,21 +83,32 @@ impl Args {
     }
 }
 
-/// Each session has a server user of its own, so it is the journals that know them.
+/// Journals know the files of this machine's sessions, and the roster knows the ids of all.
 fn list(cx: &Context) -> Result<Answer> {
-    let mut journals = Journal::all(&cx.env()?);
+    let env = cx.env()?;
+    let mut journals = Journal::all(&env);
     journals.retain(|journal| !journal.session_id.is_empty());
     journals.sort_by(|left, right| left.file.cmp(&right.file));
-    let row =
-        |it: &Journal| json!({ "sessionId": it.session_id, "file": it.file, "gone": !it.file.exists() });
-    let line = |it: &Journal| {
-        let gone = if it.file.exists() { "" } else { " (gone)" };
-        format!("{}  {}{gone}", it.session_id, cx.places.show(&it.file))
-    };
-    let report = json!({ "sessions": journals.iter().map(row).collect::<Vec<_>>() });
-    cx.ui.report(&report, |_| journals.iter().map(line).collect::<Vec<_>>().join("\n"))?;
-    if journals.is_empty() {
-        cx.ui.note("This machine has recorded no session on this server.");
+    let roster =
+        Server::connect(&env, CONNECT_DEADLINE).and_then(|server| Roster::open(&env, &server)?.ids());
+    let mut elsewhere = roster.unwrap_or_else(|error| {
+        cx.ui.warn(&format!("sessions of other machines are not listed: {error:#}"));
+        BTreeSet::new()
+    });
+    let (mut rows, mut lines) = (Vec::new(), Vec::new());
+    for Journal { session_id, file, .. } in &journals {
+        elsewhere.remove(session_id);
+        let is_gone = !file.exists();
+        rows.push(json!({ "sessionId": session_id, "file": file, "gone": is_gone }));
+        lines.push(format!("{session_id}  {}{}", cx.places.show(file), if is_gone { " (gone)" } else { "" }));
     }
-    Ok((!journals.is_empty()).into())
+    for session_id in elsewhere {
+        rows.push(json!({ "sessionId": session_id, "file": null, "gone": true }));
+        lines.push(format!("{session_id}  (from another machine)"));
+    }
+    cx.ui.report(&json!({ "sessions": rows }), |_| lines.join("\n"))?;
+    if rows.is_empty() {
+        cx.ui.note("No session has been recorded on this server.");
+    }
+    Ok((!rows.is_empty()).into())
 }

@@ -52,8 +52,8 @@ impl Args {
             let url = env.credentials.shown_url();
             cx.ui
                 .warn(&format!("sessions go to {url}, not to this server; `pi-openviking config` shows why"));
-        } else if plan.changes_embedding() && model(&ready.models.embedding) != "none" {
-            super::reindex::for_new_model(cx, &env);
+        } else if model(&ready.models.embedding) != "none" {
+            managed.fill_new_index(|| super::reindex::for_new_model(cx, &env))?;
         }
         let is_outdated = managed.outdated_version()?.is_some();
         let mut report = json!(ready);

@@ -218,7 +218,9 @@ pub fn entries(n: usize) -> String {
 }
 
 fn estimate(ModelCalls { chat, embedding }: ModelCalls) -> String {
-    format!("will make about {chat} chat and {embedding} embedding calls for this import; 0.5.2 makes none")
+    format!(
+        "will make up to about {chat} chat and {embedding} embedding calls for this import; 0.5.2 makes none"
+    )
 }
 
 fn render(cx: &Context, output: &Output) -> String {

@@ -27,6 +27,9 @@ use crate::settings::{Home, Proxy, same_server};
 
 /// The version that a new install gets.
 pub const VERSION: &str = "0.5.2";
+/// The server's search index and its queue of work, below its workspace.
+const INDEX: &str = "vectordb";
+const QUEUE: &str = "_system/queue";
 /// Another command may be in the middle of a start.
 const LOCK_PATIENCE: Duration = Duration::from_mins(5);
 
@@ -62,10 +65,14 @@ impl<'a> Managed<'a> {
     pub fn start(&self, proxy: &Proxy) -> Result<Started> {
         let mut conf = self.installed_conf()?;
         let secured = conf.secure(&self.home)?;
-        if secured {
-            self.stop()?;
+        let mut running = process::running(&self.home);
+        // A command that was killed may have left one without a pid file, or one that it meant to close.
+        let is_known = running.is_none_or(|pid| process::saved_pid(&self.home) == Some(pid));
+        let is_open = || process::probe(&conf.url()).is_ok_and(|health| health.auth_mode == "dev");
+        if running.is_some() && (secured || !is_known || is_open()) {
+            self.halt()?;
+            running = None;
         }
-        let running = process::running(&self.home);
         let pid = running.map_or_else(|| self.launch(&conf, proxy), Ok)?;
         let endpoint =
             state::State::read(&self.home, pid).map_or_else(|| conf.url(), |it| it.summary.endpoint);
@@ -76,8 +83,23 @@ impl<'a> Managed<'a> {
     /// Nothing is stopped unless it can be started again.
     pub fn restart(&self, proxy: &Proxy) -> Result<Started> {
         self.installed_conf()?;
-        self.stop()?;
+        self.halt()?;
         self.start(proxy)
+    }
+
+    /// Restarts with an empty search index. A queue that `is_idle` goes too, for the texts that passed through it.
+    pub fn restart_without_index(&self, proxy: &Proxy, is_idle: bool) -> Result<()> {
+        let workspace = self.installed_conf()?.workspace(&self.home, self.places);
+        self.halt()?;
+        // The server does not start on half of either, so each leaves its place in one step.
+        let discard = |name: &str| {
+            let (path, bin) = (workspace.join(name), workspace.join("discarded"));
+            remove(&bin)?;
+            path.exists().then(|| fs_err::rename(&path, &bin)).transpose()?;
+            remove(&bin).map(drop)
+        };
+        let discarded = [INDEX].into_iter().chain(is_idle.then_some(QUEUE)).try_for_each(discard);
+        self.start(proxy).and(discarded)
     }
 
     fn installed_conf(&self) -> Result<Conf> {
@@ -95,10 +117,30 @@ impl<'a> Managed<'a> {
     }
 }
 
+fn conf_in_use(env: &Env) -> Option<Conf> {
+    Conf::read(&env.home).ok()?.filter(|conf| same_server(&conf.url(), &env.credentials.url))
+}
+
 /// Whether the configured server is the managed one.
 pub fn is_in_use(env: &Env) -> bool {
-    Conf::read(&env.home)
-        .is_ok_and(|conf| conf.is_some_and(|conf| same_server(&conf.url(), &env.credentials.url)))
+    conf_in_use(env).is_some()
+}
+
+/// The folder of the configured server's search index, if we run that server and it indexes anything.
+pub fn index(env: &Env) -> Option<PathBuf> {
+    let conf =
+        conf_in_use(env).filter(|conf| conf.has_embedding() && process::running(&env.home).is_some())?;
+    Some(conf.workspace(&env.home, &env.places).join(INDEX))
+}
+
+/// The users of the configured server, if its data is here. No route lists them.
+pub fn users(env: &Env) -> Vec<String> {
+    let account = env.credentials.account.as_deref().unwrap_or("default");
+    let folder =
+        conf_in_use(env).map(|conf| conf.workspace(&env.home, &env.places).join("viking").join(account));
+    let entries =
+        folder.and_then(|folder| folder.join("user").read_dir().ok()).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
 }
 
 /// Starts the managed server, without waiting for it, if it is the configured one and was running when
@@ -119,9 +161,11 @@ pub fn revive(env: &Env, observer: &dyn Observer) -> Result<bool> {
     Ok(true)
 }
 
-/// Removes a file or a folder that may not be there.
-fn remove(path: &std::path::Path) -> Result<bool> {
+/// Removes a file or a folder, and says whether it was there. Another process may be removing it too.
+pub(crate) fn remove(path: &std::path::Path) -> Result<bool> {
     let Ok(metadata) = path.symlink_metadata() else { return Ok(false) };
-    if metadata.is_dir() { fs_err::remove_dir_all(path) } else { fs_err::remove_file(path) }?;
-    Ok(true)
+    match if metadata.is_dir() { fs_err::remove_dir_all(path) } else { fs_err::remove_file(path) } {
+        Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error.into()),
+        _ => Ok(true),
+    }
 }

@@ -14,7 +14,7 @@ use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate, Signal, Syste
 use super::state::State;
 use super::{Conf, Managed, python, remove};
 use crate::observe::Log;
-use crate::remote::{Client, Health};
+use crate::remote::{CONNECT_DEADLINE, Client, Health};
 use crate::settings::{Home, Proxy};
 
 /// A start takes 10 to 20 seconds, and the first may download a model.
@@ -29,23 +29,29 @@ pub(super) fn saved_pid(home: &Home) -> Option<u32> {
     std::fs::read_to_string(home.join(PID_FILE)).ok()?.trim().parse().ok().filter(|&pid| pid > 0)
 }
 
-/// Applies `act` to the saved process if it is an OpenViking server started with our `ov.conf`.
-/// After a reboot its number may be anyone's.
+/// Applies `act` to the OpenViking server that was started with our `ov.conf`. After a reboot the saved
+/// number may be anyone's, and a start that was killed has saved none.
 fn with_server<T>(home: &Home, act: impl FnOnce(&Process) -> T) -> Option<T> {
-    let pid = Pid::from_u32(saved_pid(home)?);
-    let mut system = System::new().ok()?;
-    let wanted = ProcessRefreshKind::nothing().without_tasks().with_cmd(UpdateKind::Always);
-    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), true, wanted);
-    let process = system.process(pid)?;
-    let conf = home.server_conf();
     let real = |path: &Path| dunce::canonicalize(path).unwrap_or_else(|_| path.into());
-    let is_ours = process.cmd().windows(3).any(|words| {
-        Path::new(&words[0]).file_stem().is_some_and(|name| name == "openviking-server")
-            && words[1] == "--config"
-            && Path::new(&words[2]).is_absolute()
-            && real(Path::new(&words[2])) == real(&conf)
-    });
-    is_ours.then(|| act(process))
+    let is_ours = |process: &&Process| {
+        process.cmd().windows(3).any(|words| {
+            Path::new(&words[0]).file_stem().is_some_and(|name| name == "openviking-server")
+                && words[1] == "--config"
+                && Path::new(&words[2]).is_absolute()
+                && real(Path::new(&words[2])) == real(&home.server_conf())
+        })
+    };
+    let saved: Vec<_> = saved_pid(home).map(Pid::from_u32).into_iter().collect();
+    let everywhere = python::program(home, "openviking-server").exists().then_some(ProcessesToUpdate::All);
+    let mut system = System::new().ok()?;
+    for which in [ProcessesToUpdate::Some(&saved)].into_iter().chain(everywhere) {
+        let wanted = ProcessRefreshKind::nothing().without_tasks().with_cmd(UpdateKind::Always);
+        system.refresh_processes_specifics(which, true, wanted);
+        if let Some(process) = system.processes().values().filter(is_ours).min_by_key(|it| it.pid()) {
+            return Some(act(process));
+        }
+    }
+    None
 }
 
 pub(super) fn running(home: &Home) -> Option<u32> {
@@ -64,7 +70,7 @@ fn eventually(patience: Duration, check: impl Fn() -> bool) -> bool {
 }
 
 pub(super) fn probe(url: &str) -> Result<Health> {
-    Client::anonymous(url, Log::default())?.within(Duration::from_secs(3)).health()
+    Client::anonymous(url, Log::default())?.within(CONNECT_DEADLINE).health()
 }
 
 impl Managed<'_> {
@@ -143,6 +149,13 @@ impl Managed<'_> {
 
     /// Ends the server, and keeps it from coming back by itself. Gives its pid if it was running.
     pub fn stop(&self) -> Result<Option<u32>> {
+        let pid = self.halt()?;
+        self.forget_process()?;
+        Ok(pid)
+    }
+
+    /// Ends the server in order to start it again. If this process gets no further, the next Pi does that.
+    pub(super) fn halt(&self) -> Result<Option<u32>> {
         let (home, pid) = (&self.home, running(&self.home));
         // Windows has no gentle signal.
         with_server(home, |process| process.kill_with(Signal::Term).unwrap_or_else(|| process.kill()));
@@ -154,11 +167,11 @@ impl Managed<'_> {
                 return Err(problem.hint("end it by hand, then run the command again").into());
             }
         }
-        if let Some(state) = pid.and_then(|pid| State::read(home, pid)) {
+        let saved = |pid| State::read(home, pid).map(|state| state.summary.endpoint);
+        if let Some(url) = pid.and_then(|pid| saved(pid).or_else(|| Some(Conf::read(home).ok()??.url()))) {
             // A process loses its name a moment before its port and files.
-            eventually(Duration::from_secs(5), || require_free(&state.summary.endpoint).is_ok());
+            eventually(Duration::from_secs(5), || require_free(&url).is_ok());
         }
-        self.forget_process()?;
         Ok(pid)
     }
 

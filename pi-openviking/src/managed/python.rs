@@ -51,7 +51,12 @@ impl Managed<'_> {
     }
 
     pub(super) fn note_version(&self, version: &str) -> Result<()> {
-        files::write_atomic(&self.home.join(LAST_VERSION), version.as_bytes(), Care::Durable)
+        let path = self.home.join(LAST_VERSION);
+        // An uninstall must work on a full disk.
+        if std::fs::read(&path).is_ok_and(|noted| noted == version.as_bytes()) {
+            return Ok(());
+        }
+        files::write_atomic(&path, version.as_bytes(), Care::Durable)
     }
 
     /// Makes sure of a server of `version` that can run with `conf`.

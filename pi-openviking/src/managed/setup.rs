@@ -5,12 +5,15 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::Serialize;
 use shared::Problem;
+use shared::files::{self, Care};
 
-use super::{Chat, Conf, Embedding, Managed, ServerStatus, Started, Summary, VERSION, process, remove};
+use super::{
+    Chat, Conf, Embedding, INDEX, Managed, ServerStatus, Started, Summary, VERSION, process, remove,
+};
 use crate::settings::{ClientConf, Proxy, same_server};
 
-/// The server's search index, below its workspace.
-const INDEX: &str = "vectordb";
+/// Lies in our folder from when the index is set aside until the memories are in the new one.
+const REINDEX_DUE: &str = "reindex-due";
 
 /// What the user wants changed. `None` keeps what there is.
 #[derive(Default)]
@@ -28,7 +31,7 @@ pub struct Plan {
 
 impl Plan {
     /// The server refuses an index that another embedding model made.
-    pub fn changes_embedding(&self) -> bool {
+    fn changes_embedding(&self) -> bool {
         let model = |conf: &Conf| {
             ["provider", "model", "dimension"].map(|key| conf.0["embedding"]["dense"][key].clone())
         };
@@ -87,19 +90,25 @@ impl Managed<'_> {
 
         let is_changed = before.as_ref() != Some(after);
         if is_changed || ServerStatus::gather(&self.home, proxy)?.needs_restart() {
-            self.stop()?;
+            self.halt()?;
+        }
+        if plan.changes_embedding() {
+            files::write_atomic(&self.home.join(REINDEX_DUE), b"", Care::Durable)?;
         }
         let aside = (plan.changes_embedding() && index.exists()).then(|| {
             index.with_file_name(format!("{INDEX}-until-{}", shared::clock::now().replace(':', "")))
         });
         aside.as_ref().map(|aside| fs_err::rename(index, aside)).transpose()?;
         if is_changed {
+            // First, because the old address is not known afterwards.
+            before.as_ref().map(|before| self.follow_with_client(before, after)).transpose()?;
             after.write(&self.home)?;
         }
         self.observer.note("Waiting for the server");
         let started = match (self.start(proxy), before) {
             (Err(error), Some(before)) if is_changed => {
-                self.stop()?;
+                self.halt()?;
+                self.follow_with_client(after, before)?;
                 before.write(&self.home)?;
                 if let Some(aside) = &aside {
                     remove(index)?;
@@ -111,13 +120,17 @@ impl Managed<'_> {
             }
             (started, _) => started?,
         };
-        if let Some(before) = before {
-            self.follow_with_client(before, after)?;
-        }
         // The index of no model is empty.
         let old_index = aside.clone().filter(|_| keeps_index);
         aside.filter(|_| old_index.is_none()).map(|empty| remove(&empty)).transpose()?;
         Ok(Ready { started, models: Summary::of(after, proxy), old_index })
+    }
+
+    /// Runs `reindex` if this or an earlier setup, which was cut short, began a new index.
+    pub fn fill_new_index(&self, reindex: impl FnOnce()) -> Result<()> {
+        let mark = self.home.join(REINDEX_DUE);
+        mark.exists().then(reindex);
+        remove(&mark).map(drop)
     }
 
     /// After a change was undone: starts the server again if it ran before, and gives the first error.
@@ -136,7 +149,7 @@ impl Managed<'_> {
                 .is_some_and(|url| same_server(url, &before.url()) && !same_server(url, &after.url()))
         {
             client.set("url", Some(&after.url()));
-            client.set("api_key", self.installed_conf()?.key());
+            client.set("api_key", after.key());
             client.write()?;
         }
         Ok(())

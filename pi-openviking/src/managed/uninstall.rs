@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::process::LOG_FILE;
-use super::python::VENV;
+use super::python::{self, VENV};
 use super::{Conf, Managed, remove};
 use crate::purge::Ledger;
 
@@ -29,30 +29,35 @@ impl Managed<'_> {
         let data = dunce::canonicalize(&data).unwrap_or(data);
         self.data_version().map(|version| self.note_version(&version)).transpose()?;
 
+        // Without this, what a kill leaves of the environment is not taken for a whole one.
+        remove(&python::program(&home, "openviking-server"))?;
+
         let mut paths = vec![places.cache.join("pi-openviking")];
-        paths.extend(super::original::our_extension(places));
+        let programs =
+            [VENV, "python", "bin", "cache", LOG_FILE, "server.log.old"].map(|name| home.join(name));
+        let holds_data = |path: &PathBuf| dunce::canonicalize(path).is_ok_and(|path| data.starts_with(path));
+        paths.extend(programs.into_iter().filter(|path| !holds_data(path)));
+        let mut removed = Vec::from_iter(super::original::remove_extension(places)?);
+        removed.extend(remove_all(paths)?);
         if delete_data {
-            paths.push(home.config_file.clone());
+            // A Pi that is open goes on writing state until all of it is gone, so the slow part comes first.
+            removed.extend(remove_all(["data", "backups"].map(|name| home.join(name)))?);
             let purged = Ledger::folder(&home);
+            let mut rest = vec![home.dir.clone()];
             if purged.exists() {
-                let all = home.dir.read_dir()?.flatten().map(|entry| entry.path());
-                paths.extend(all.filter(|path| *path != purged));
-            } else {
-                paths.push(home.dir.clone());
+                rest =
+                    home.dir.read_dir()?.flatten().map(|it| it.path()).filter(|it| *it != purged).collect();
             }
             // Windows cannot delete the lock file while it is held.
             drop(self);
-        } else {
-            let programs =
-                [VENV, "python", "bin", "cache", LOG_FILE, "server.log.old"].map(|name| home.join(name));
-            let holds_data =
-                |path: &PathBuf| dunce::canonicalize(path).is_ok_and(|path| data.starts_with(path));
-            paths.extend(programs.into_iter().filter(|path| !holds_data(path)));
-        }
-        let mut removed = Vec::new();
-        for path in paths {
-            removed.extend(remove(&path)?.then_some(path));
+            removed.retain(|path| !rest.iter().any(|folder| path.starts_with(folder)));
+            removed.extend(remove_all(rest.into_iter().chain([home.config_file]))?);
         }
         Ok(Removed { removed, kept: data.exists().then_some(data) })
     }
+}
+
+/// Gives those that were there.
+fn remove_all(paths: impl IntoIterator<Item = PathBuf>) -> Result<Vec<PathBuf>> {
+    paths.into_iter().filter_map(|path| remove(&path).map(|was| was.then_some(path)).transpose()).collect()
 }

@@ -36,7 +36,7 @@ impl Managed<'_> {
         self.note_version(&from)?;
         let was_running = process::running(&self.home).is_some();
         let backup = self.backup_dir(&from)?;
-        self.stop()?;
+        self.halt()?;
 
         self.observer.note(&format!("Backing up to {}", self.places.show(&backup)));
         let backed_up = copy(&data, &backup.join("data"))
@@ -55,7 +55,7 @@ impl Managed<'_> {
         });
         if let Err(error) = moved {
             let undo = || {
-                self.stop()?;
+                self.halt()?;
                 remove(&venv)?;
                 fs::rename(backup.join(VENV), &venv)?;
                 empty(&data)?;

@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use shared::Problem;
+use shared::observer::Silent;
 
 use super::needle::Needle;
 use crate::env::Env;
-use crate::event::Event;
-use crate::record::{Layout, Record, Shelf};
+use crate::record::{Layout, Roster};
 use crate::remote::{Client, Node, Server};
 use crate::setback::session_tag;
 
@@ -18,9 +18,6 @@ use crate::setback::session_tag;
 const DELETE_DEADLINE: Duration = Duration::from_mins(10);
 /// How long a model that is summarising the session is waited for. It would write its result back.
 const TASK_PATIENCE: Duration = Duration::from_mins(3);
-
-/// On a server that others use, the queue may never be empty.
-const QUEUE_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Whether a file is one that the server keeps of its own accord in every folder.
 fn is_sidecar(uri: &str) -> bool {
@@ -51,19 +48,23 @@ pub struct Holdings {
     files: Vec<Item>,
     /// Sessions of the server, which it has a route of their own for.
     conversations: Vec<Item>,
+    roster: Option<Item>,
 }
 
 /// The user that all sessions share, and its memories, listed once.
 pub struct Shared {
-    client: Client,
-    user: String,
+    pub client: Client,
+    pub user: String,
     memories: Vec<String>,
     /// The files of its sessions on the server.
     conversations: Vec<String>,
+    roster: Roster,
+    /// The sessions in the roster.
+    pub recorded: BTreeSet<String>,
 }
 
 impl Shared {
-    pub fn survey(server: &Server) -> Result<Self> {
+    pub fn survey(env: &Env, server: &Server) -> Result<Self> {
         let user = server.own_user()?;
         let client = server.as_user(&user)?.with_peer(None)?;
         let mut memories = Vec::new();
@@ -71,21 +72,26 @@ impl Shared {
             memories.extend(client.list_all(&format!("viking://user/{user}/{folder}"))?);
         }
         let conversations = client.list_all(&format!("viking://user/{user}/sessions"))?;
-        Ok(Self { client, user, memories, conversations })
+        let roster = Roster::open(env, server)?;
+        Ok(Self { client, user, memories, conversations, recorded: roster.ids()?, roster })
     }
 
     /// The memories and resources that hold a text, whichever session they came from.
     pub fn holding(&self, needle: &Needle) -> Result<Vec<String>> {
-        let mut found = Vec::new();
-        for uri in self.memories.iter().chain(&self.client.list_all(&self.resources())?) {
-            let whole = self.resource_of(uri).unwrap_or(uri);
-            if found.last().is_none_or(|last| last != whole)
-                && self.client.download(uri)?.is_some_and(|bytes| needle.is_in(&bytes))
-            {
-                found.push(whole.to_owned());
-            }
+        let (mut found, root) = (BTreeSet::new(), format!("viking://user/{}", self.user));
+        for folder in [format!("{root}/memories"), format!("{root}/peers"), self.resources()] {
+            self.client.read_each(
+                &self.client.list(&folder)?,
+                |_| true,
+                &Silent,
+                |uri, bytes| {
+                    found.extend(
+                        needle.is_in(&bytes).then(|| self.resource_of(&uri).unwrap_or(&uri).to_owned()),
+                    );
+                },
+            )?;
         }
-        Ok(found)
+        Ok(found.into_iter().collect())
     }
 
     fn resources(&self) -> String {
@@ -99,15 +105,6 @@ impl Shared {
         Some(&uri[..folder.len() + end])
     }
 
-    /// Gives the server a moment to finish indexing. A memory that is deleted first would still enter its index.
-    pub fn await_indexing(&self) {
-        let _ = self.client.clone().within(QUEUE_PATIENCE).post(
-            "/api/v1/system/wait",
-            &[],
-            &serde_json::json!({}),
-        );
-    }
-
     pub fn remove(&self, uri: &str) -> Result<()> {
         let node: Option<Node> = self.client.find("/api/v1/fs/stat", &[("uri", uri)])?;
         node.map_or(Ok(()), |node| self.client.clone().within(DELETE_DEADLINE).remove(uri, node.is_dir))
@@ -119,16 +116,17 @@ impl Holdings {
     pub fn survey(env: &Env, server: &Server, shared: &Shared, session_id: &str) -> Result<Self> {
         let mut holdings = Self::default();
         holdings.add_shared(shared, session_id)?;
-        match holdings.add_own_user(server, &env.session_user(session_id)) {
-            // A key that belongs to one user has never reached another.
-            Err(error) if !env.events_are_scoped() && Problem::describe(&error).kind == "forbidden" => {}
-            other => other?,
+        where_allowed(env, holdings.add_own_user(server, &env.session_user(session_id)))?;
+        // Last, so that a purge that is cut short leaves nothing that could not be found again.
+        if shared.recorded.contains(session_id) {
+            holdings.roster =
+                Some(Item { client: shared.roster.client.clone(), uri: shared.roster.uri(session_id) });
         }
         Ok(holdings)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.counts == Counts::default()
+        self.counts == Counts::default() && self.roster.is_none()
     }
 
     fn count(&mut self, uri: &str) {
@@ -225,7 +223,8 @@ impl Holdings {
         for Item { client, uri } in &self.folders {
             client.clone().within(DELETE_DEADLINE).remove(uri, true)?;
         }
-        self.files.iter().try_for_each(|Item { client, uri }| client.remove(uri, false))
+        self.files.iter().try_for_each(|Item { client, uri }| client.remove(uri, false))?;
+        self.roster.iter().try_for_each(|Item { client, uri }| client.remove(uri, true))
     }
 }
 
@@ -248,14 +247,10 @@ fn await_tasks(client: &Client, conversation: &str) -> Result<()> {
     }
 }
 
-/// Whether the server's record of a session holds a text. It is read back, so that the text is not sent.
-pub fn record_holds(record: &Record, needle: &Needle) -> Result<bool> {
-    for shelf in [record.events(), record.notes()] {
-        for id in Shelf::ids(&shelf.list()?) {
-            if shelf.get(id)?.is_some_and(|Event { text, .. }| needle.is_in(text.as_bytes())) {
-                return Ok(true);
-            }
-        }
-    }
-    Ok(false)
+/// The result of looking at a session's own user. A key that belongs to one user has never reached another.
+pub fn where_allowed<T: Default>(env: &Env, looked: Result<T>) -> Result<T> {
+    looked.or_else(|error| {
+        let is_barred = !env.events_are_scoped() && Problem::describe(&error).kind == "forbidden";
+        if is_barred { Ok(T::default()) } else { Err(error) }
+    })
 }

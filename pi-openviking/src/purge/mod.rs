@@ -3,11 +3,13 @@
 //! A [`Plan`] changes nothing. Carrying it out first bars each session, so that nothing uploads it
 //! again, then removes what there is and looks again. Pi's files are only read.
 
+mod due;
+mod holders;
 mod holdings;
 mod ledger;
 mod needle;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -17,21 +19,26 @@ use shared::lock::Lock;
 use shared::{Observer, Problem};
 use walkdir::WalkDir;
 
+use self::due::Due;
+use self::holders::Records;
 pub use self::holdings::Counts;
 use self::holdings::{Holdings, Shared};
 pub use self::ledger::Ledger;
 pub use self::needle::Needle;
 use crate::env::Env;
+use crate::managed::{self, Managed};
+use crate::memory;
 use crate::past::{self, Address};
-use crate::record::Record;
 use crate::remote::{CONNECT_DEADLINE, Server, UNREACHABLE};
-use crate::session::{Header, Stamp, history};
+use crate::session::{Header, history};
 use crate::setback::{session_dir, session_tag, state_dir};
 use crate::settings::Home;
 use crate::sync::{self, Ack, Journal};
 
 /// A step of a checkpoint may wait for a model to describe images.
 const WORK_PATIENCE: Duration = Duration::from_mins(10);
+/// How long the server's queue is waited for. On a server that others use, it may never be empty.
+const QUEUE_PATIENCE: Duration = Duration::from_secs(5);
 /// Work that was under way on the server may write once more after a removal.
 const ROUNDS: usize = 3;
 /// The folders of our home that hold programs, not data.
@@ -63,8 +70,16 @@ pub struct Plan {
     pub memories: Vec<String>,
     /// Forks of a named session. They hold copies of its entries, and stay.
     pub forks: Vec<PathBuf>,
+    /// The managed server is restarted with a new search index, because its files keep deleted text.
+    pub renews_index: bool,
     /// Why the server was not asked.
     pub server_problem: Option<Problem>,
+}
+
+impl Plan {
+    pub fn is_empty(&self) -> bool {
+        self.sessions.is_empty() && self.memories.is_empty() && !self.renews_index
+    }
 }
 
 /// What the check afterwards found.
@@ -108,10 +123,20 @@ impl<'a> Purge<'a> {
             .into_iter()
             .filter_map(|file| Header::read_any(&file).ok().map(|header| (file, header)))
             .collect();
-        let ids = match &self.target {
-            Target::Session(name) => vec![self.id_of(name)?],
-            Target::Text(needle) => self.holders(needle, &headers, &journals)?,
+        let shared =
+            self.server.as_ref().ok().map(|server| Shared::survey(self.env, server).map(|it| (server, it)));
+        let shared = shared.transpose()?;
+        let mut ids = match &self.target {
+            Target::Session(name) => BTreeSet::from([self.id_of(name)?]),
+            Target::Text(needle) => holders::in_files(needle, &headers, self.observer)?,
         };
+        if let Some((server, shared)) = &shared {
+            ids.extend(Due::sessions(self.env));
+            if let Some(needle) = self.needle() {
+                let records = Records { env: self.env, server, shared, journals: &journals };
+                records.add_holders(needle, &headers, &mut ids, self.observer)?;
+            }
+        }
         let mut sessions: BTreeMap<String, Doomed> =
             ids.into_iter().map(|id| (id.clone(), Doomed { session_id: id, ..Doomed::default() })).collect();
         for (file, header) in &headers {
@@ -121,18 +146,26 @@ impl<'a> Purge<'a> {
             }
         }
         plan.sessions = sessions.into_values().collect();
-        if let Ok(server) = &self.server {
-            let shared = Shared::survey(server)?;
+        if let Some((server, shared)) = &shared {
             for doomed in &mut plan.sessions {
-                doomed.server = Some(Holdings::survey(self.env, server, &shared, &doomed.session_id)?.counts);
+                doomed.server = Some(Holdings::survey(self.env, server, shared, &doomed.session_id)?.counts);
             }
             plan.memories =
                 self.needle().map(|needle| shared.holding(needle)).transpose()?.unwrap_or_default();
         }
+        let is_held = |doomed: &Doomed| doomed.server.is_some_and(|counts| counts != Counts::default());
+        if let Some(index) = managed::index(self.env).filter(|_| shared.is_some()) {
+            plan.renews_index = plan.sessions.iter().any(is_held)
+                || !plan.memories.is_empty()
+                || Due::index(self.env).is_set()
+                || self.needle().is_some_and(|needle| !files_holding(&index, needle).is_empty());
+        }
         if let Target::Session(_) = self.target {
-            let is_journalled = |id: &String| journals.iter().any(|journal| journal.session_id == *id);
-            let is_held = |doomed: &Doomed| doomed.server.is_some_and(|counts| counts != Counts::default());
-            plan.sessions.retain(|it| !it.files.is_empty() || is_held(it) || is_journalled(&it.session_id));
+            let is_known = |id: &String| {
+                journals.iter().any(|journal| journal.session_id == *id)
+                    || Due::session(self.env, id).is_set()
+            };
+            plan.sessions.retain(|it| !it.files.is_empty() || is_held(it) || is_known(&it.session_id));
             let is_purged = |file: &PathBuf| plan.sessions.iter().any(|doomed| doomed.files.contains(file));
             let forks = headers.iter().filter(|(_, header)| header.parent.as_ref().is_some_and(is_purged));
             plan.forks = forks.map(|(file, _)| file.clone()).collect();
@@ -153,38 +186,14 @@ impl<'a> Purge<'a> {
         })
     }
 
-    /// The sessions whose file holds the text, and those whose record does though the file is gone or was cleaned.
-    fn holders(
-        &self,
-        needle: &Needle,
-        headers: &[(PathBuf, Header)],
-        journals: &[Journal],
-    ) -> Result<Vec<String>> {
-        let mut ids = Vec::new();
-        for (done, (file, header)) in (1..).zip(headers) {
-            ids.extend(needle.is_in_session(file)?.then(|| header.id.clone()));
-            self.observer.progress("Reading sessions", done, headers.len() as u64);
-        }
-        let Ok(server) = &self.server else { return Ok(ids) };
-        for (done, journal) in (1..).zip(journals) {
-            let now = journal.file.metadata().ok().map(|metadata| Stamp::of(&metadata));
-            let is_mirrored = now.is_some() && now == journal.complete_at;
-            if !is_mirrored
-                && !journal.session_id.is_empty()
-                && !ids.contains(&journal.session_id)
-                && holdings::record_holds(&Record::open(self.env, server, &journal.session_id)?, needle)?
-            {
-                ids.push(journal.session_id.clone());
-            }
-            self.observer.progress("Reading records", done, journals.len() as u64);
-        }
-        Ok(ids)
-    }
-
     pub fn carry_out(&self, plan: &Plan) -> Result<Outcome> {
         let env = self.env;
         for doomed in &plan.sessions {
             Ledger::add(&env.home, &doomed.session_id, &doomed.files)?;
+            Due::session(env, &doomed.session_id).set(&doomed.session_id)?;
+        }
+        if plan.renews_index {
+            Due::index(env).set("")?;
         }
         // Whoever holds one of these now began before the session was barred. Nobody takes them after.
         for Doomed { session_id, .. } in &plan.sessions {
@@ -194,13 +203,19 @@ impl<'a> Purge<'a> {
             drop(Lock::acquire(&folder.join("work.lock"), WORK_PATIENCE)?);
         }
         past::erase(env)?;
-        let remaining = match &self.server {
+        let mut remaining = match &self.server {
             Ok(server) => self.clear(server, plan)?,
             Err(problem) if problem.kind == UNREACHABLE && !has_had_server(&env.home) => Vec::new(),
             Err(_) => plan.sessions.iter().map(|doomed| doomed.session_id.clone()).collect(),
         };
         for Doomed { session_id, .. } in &plan.sessions {
             forget_locally(env, session_id, !remaining.contains(session_id))?;
+        }
+        if let (true, Ok(server)) = (plan.renews_index && remaining.is_empty(), &self.server)
+            && let Err(error) = self.renew_index(server)
+        {
+            self.observer.warn(&Problem::describe(&error).with_hint());
+            remaining.push("its search index".into());
         }
 
         let mut outcome = Outcome { verified: remaining.is_empty(), remaining, ..Outcome::default() };
@@ -216,14 +231,33 @@ impl<'a> Purge<'a> {
         Ok(outcome)
     }
 
+    /// The server only marks a text as deleted in its index's files, and has no route that rewrites them.
+    fn renew_index(&self, server: &Server) -> Result<()> {
+        let (env, user) = (self.env, server.own_user()?);
+        let client = server.as_user(&user)?;
+        let managed = Managed::lock(&env.places, self.observer)?;
+        // The old index goes only if the embedding model is there to make a new one.
+        client.nearest("memory", &[format!("viking://user/{user}/memories")], 1, 1.0)?;
+        self.observer.note("Restarting the server with a new search index");
+        managed.restart_without_index(&env.config.proxy, client.settles_within(QUEUE_PATIENCE * 12))?;
+        let failed = memory::reindex(env, server, self.observer)?.failed;
+        if failed > 0 {
+            let problem =
+                Problem::new("server", format!("{failed} of the remaining memories were not indexed again"));
+            return Err(problem.hint("the server's log says why").into());
+        }
+        Due::index(env).clear()
+    }
+
     /// Removes until a fresh look finds nothing. Gives what the last look found.
     fn clear(&self, server: &Server, plan: &Plan) -> Result<Vec<String>> {
         let mut remaining = Vec::new();
         for round in 0..=ROUNDS {
-            let (shared, removes) = (Shared::survey(server)?, round < ROUNDS);
+            let (shared, removes) = (Shared::survey(self.env, server)?, round < ROUNDS);
             remaining.clear();
             if round == 0 {
-                shared.await_indexing();
+                // A memory that is deleted while it waits to be indexed would still enter the index.
+                shared.client.settles_within(QUEUE_PATIENCE);
             }
             for (done, Doomed { session_id, .. }) in (1..).zip(&plan.sessions) {
                 let holdings = Holdings::survey(self.env, server, &shared, session_id)?;
@@ -270,7 +304,8 @@ fn forget_locally(env: &Env, session_id: &str, is_off_server: bool) -> Result<()
         files.extend(journal.user.as_deref().map(|user| Ack::load(env, user, session_id).path().to_owned()));
         files.push(journal.path(env));
     }
-    Ok(files.iter().filter(|file| file.is_file()).try_for_each(fs_err::remove_file)?)
+    files.iter().filter(|file| file.is_file()).try_for_each(|file| managed::remove(file).map(drop))?;
+    if is_off_server { Due::session(env, session_id).clear() } else { Ok(()) }
 }
 
 fn files_holding(home: &Path, needle: &Needle) -> Vec<PathBuf> {

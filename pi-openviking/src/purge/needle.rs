@@ -31,7 +31,8 @@ impl Needle {
             Some(quoted[1..quoted.len() - 1].to_owned())
         };
         // A pasted key block may have gained or lost carriage returns on its way.
-        let endings = [text.replace("\r\n", "\n"), text.replace("\r\n", "\n").replace('\n', "\r\n")];
+        let plain = text.replace("\r\n", "\n");
+        let endings = [text.into(), plain.replace('\n', "\r\n"), plain];
         let forms = endings.into_iter().flat_map(|text| std::iter::successors(Some(text), escaped).take(3));
         let forms: std::collections::BTreeSet<String> = forms.collect();
         Ok(Self { forms: forms.iter().map(|form| Finder::new(form).into_owned()).collect() })
@@ -59,15 +60,23 @@ impl Needle {
         Ok(false)
     }
 
+    /// For bytes that come in pieces. `tail` keeps the end of those before.
+    pub fn is_in_next(&self, tail: &mut Vec<u8>, piece: &[u8]) -> bool {
+        tail.extend(piece);
+        let is_in = self.is_in(tail);
+        let overlap = self.forms.iter().map(|form| form.needle().len()).max().unwrap_or(0);
+        tail.drain(..tail.len().saturating_sub(overlap));
+        is_in
+    }
+
     /// For a file of any kind and size.
     pub fn is_in_file(&self, path: &Path) -> std::io::Result<bool> {
-        let (mut file, mut window) = (std::fs::File::open(path)?, Vec::new());
-        let overlap = self.forms.iter().map(|form| form.needle().len()).max().unwrap_or(0);
-        while file.by_ref().take(BUFFER as u64).read_to_end(&mut window)? > 0 {
-            if self.is_in(&window) {
+        let (mut file, mut tail, mut piece) = (std::fs::File::open(path)?, Vec::new(), Vec::new());
+        while file.by_ref().take(BUFFER as u64).read_to_end(&mut piece)? > 0 {
+            if self.is_in_next(&mut tail, &piece) {
                 return Ok(true);
             }
-            window.drain(..window.len().saturating_sub(overlap));
+            piece.clear();
         }
         Ok(false)
     }
@@ -88,6 +97,7 @@ mod tests {
             holds(r#"{"a":"p\"w\nd"}"#, "p\"w\r\nd\n") && holds(r#"{"a":"{\"b\":\"p\\\"wd\"}"}"#, "p\"wd")
         );
         assert!(holds(r#"{"a":"\u5bc6\u7801\/1"}"#, "密码/1") && !holds(r#"{"a":"pass word"}"#, "password"));
+        assert!(holds(r#"{"a":"ab\r\ncd\nef"}"#, "ab\r\ncd\nef"));
         std::fs::write(file.path(), " ".repeat(BUFFER - 3) + "password").unwrap();
         assert!(Needle::new("password").unwrap().is_in_file(file.path()).unwrap());
     }

@@ -1,9 +1,11 @@
 //! One session's place on a server: its events, its notes and its archive manifests.
 
+mod roster;
 mod shelf;
 
 use anyhow::Result;
 
+pub use self::roster::Roster;
 pub use self::shelf::{Shelf, objects};
 use crate::env::Env;
 use crate::identity::hash_of;
@@ -22,7 +24,7 @@ pub struct Layout {
 
 impl Layout {
     pub fn new(user: &str, session_id: &str) -> Self {
-        let root = format!("viking://user/{user}/resources{OUR_FOLDER}");
+        let root = root(user);
         let folder = |name: &str, domain: &str| {
             format!("{root}/{name}/v1/{}", hash_of(&(domain, 1, "session", session_id)))
         };
@@ -33,6 +35,10 @@ impl Layout {
             root,
         }
     }
+}
+
+fn root(user: &str) -> String {
+    format!("viking://user/{user}/resources{OUR_FOLDER}")
 }
 
 /// The URI of `id`, such as `evt_…` or `arc_…`, in `folder`, less its extension. Hidden files are not indexed.
@@ -52,16 +58,21 @@ pub struct Record {
 impl Record {
     pub fn open(env: &Env, server: &Server, session_id: &str) -> Result<Self> {
         let user = env.storage_user(session_id).map_or_else(|| server.own_user(), Ok)?;
+        Self::of(server, user, session_id)
+    }
+
+    /// The place that the server user `user` has for a session.
+    pub fn of(server: &Server, user: String, session_id: &str) -> Result<Self> {
         let mut client = server.as_user(&user)?;
         client.log = client.log.for_session(session_id);
         Ok(Self { session_id: session_id.into(), layout: Layout::new(&user, session_id), user, client })
     }
 
     pub fn events(&self) -> Shelf<'_> {
-        Shelf { client: &self.client, folder: &self.layout.events }
+        Shelf { client: &self.client, folder: &self.layout.events, held: 0 }
     }
 
     pub fn notes(&self) -> Shelf<'_> {
-        Shelf { client: &self.client, folder: &self.layout.notes }
+        Shelf { client: &self.client, folder: &self.layout.notes, held: 0 }
     }
 }

@@ -1,11 +1,11 @@
 //! A folder of events. Each is one object, or above 8 MiB a claim, its chunks and a commit.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::slice;
 
 use anyhow::Result;
 use serde_json::json;
-use shared::Problem;
+use shared::{Observer, Problem};
 
 use super::stem;
 use crate::canonical;
@@ -52,6 +52,8 @@ fn chunk_uri(stem: &str, index: usize) -> String {
 pub struct Shelf<'r> {
     pub client: &'r Client,
     pub folder: &'r str,
+    /// About how many events it has, or 0 if that is not known. It only chooses the fastest way to write.
+    pub held: usize,
 }
 
 impl Shelf<'_> {
@@ -59,27 +61,22 @@ impl Shelf<'_> {
         self.client.list(self.folder)
     }
 
-    /// The ids of the events in a listing, sorted.
-    pub fn ids(listing: &Listing) -> BTreeSet<&str> {
-        let id = |name| {
-            let name = str::strip_prefix(name, '.')?;
-            name.strip_suffix(".commit.json")
-                .or_else(|| name.strip_suffix(".json"))
-                .filter(|id| is_id("evt_", id))
-        };
-        listing.names().filter_map(id).collect()
-    }
-
     /// What a listing says of an event. `Same` here means only the right names and sizes.
     pub fn listed(&self, listing: &Listing, event: &Event) -> Presence {
-        if listing.size(&self.rival(event)).is_some() {
+        self.judge(event, |uri| listing.size(uri), |bytes| bytes.len() as u64)
+    }
+
+    /// Compares an event with the `stored` measures of its objects, such as their sizes or hashes.
+    pub fn judge<T: PartialEq>(
+        &self,
+        event: &Event,
+        stored: impl Fn(&str) -> Option<T>,
+        measure: impl Fn(&[u8]) -> T,
+    ) -> Presence {
+        if stored(&self.rival(event)).is_some() {
             return Presence::Different;
         }
-        let presence = |object: &Object| match listing.size(&object.uri) {
-            None => Presence::Absent,
-            Some(size) if size == object.bytes.len() as u64 => Presence::Same,
-            Some(_) => Presence::Different,
-        };
+        let presence = |object: &Object| Presence::of(stored(&object.uri).as_ref(), &measure(&object.bytes));
         worst(objects(self.folder, event).iter().map(presence))
     }
 
@@ -109,8 +106,13 @@ impl Shelf<'_> {
                 rivals.extend(listing.is_none().then_some(rival));
             }
         }
-        conflicts.extend(self.client.create(self.folder, &absent, Expect::Absent)?);
-        conflicts.extend(self.client.create(self.folder, &unknown, Expect::Unknown { rivals: &rivals })?);
+        conflicts.extend(self.client.create(self.folder, self.held, &absent, Expect::Absent)?);
+        conflicts.extend(self.client.create(
+            self.folder,
+            self.held,
+            &unknown,
+            Expect::Unknown { rivals: &rivals },
+        )?);
         let owner = |uri: String| Some((events.iter().position(|event| uri.contains(&event.id))?, uri));
         Ok(conflicts.into_iter().filter_map(owner).collect())
     }
@@ -123,64 +125,79 @@ impl Shelf<'_> {
             return Ok(Some(rival));
         }
         let unknown = Expect::Unknown { rivals: &[] };
-        let create =
-            |objects, expect| self.client.create(self.folder, objects, expect).map(|mut found| found.pop());
+        let create = |objects, expect| {
+            self.client.create(self.folder, self.held, objects, expect).map(|mut found| found.pop())
+        };
         if let Some(uri) = create(slice::from_ref(claim), if is_free { Expect::Absent } else { unknown })? {
             return Ok(Some(uri));
         }
         if let Some(uri) = create(chunks, unknown)? {
             return Ok(Some(uri));
         }
-        if worst(self.client.check_by_download(chunks)?) != Presence::Same {
+        if worst(self.client.check_by_download(&chunks.iter().collect::<Vec<_>>())?) != Presence::Same {
             return Err(dialect::lost(&format!("the chunks of {}", claim.uri)).into());
         }
         create(slice::from_ref(commit), unknown)
     }
 
-    /// Compares each event with the server's bytes. Unless `may_upload`, no content is sent for it.
-    pub fn compare(&self, events: &[Event], may_upload: bool) -> Result<Vec<Presence>> {
+    /// Compares each event with the server's bytes. It may send them.
+    pub fn compare(&self, events: &[Event]) -> Result<Vec<Presence>> {
         let groups: Vec<_> = events.iter().map(|event| objects(self.folder, event)).collect();
-        let sizes: Vec<_> = groups.iter().map(Vec::len).collect();
-        let all: Vec<_> = groups.into_iter().flatten().collect();
-        let found = if may_upload {
-            self.client.check(self.folder, &all)
-        } else {
-            self.client.check_by_download(&all)
-        };
-        let mut found = found?.into_iter();
-        Ok(sizes.into_iter().map(|size| worst(found.by_ref().take(size))).collect())
+        let mut found =
+            self.client.check(self.folder, &groups.iter().flatten().collect::<Vec<_>>())?.into_iter();
+        Ok(groups.iter().map(|group| worst(found.by_ref().take(group.len()))).collect())
     }
 
     /// Looks for one event in one request.
     pub fn spot_check(&self, event: &Event) -> Result<Presence> {
         let objects = objects(self.folder, event);
-        Ok(worst(self.client.check_by_download(&objects[objects.len() - 1..])?))
+        Ok(worst(self.client.check_by_download(&[&objects[objects.len() - 1]])?))
     }
 
     /// Reads an event and checks it against its id and hashes.
     pub fn get(&self, id: &str) -> Result<Option<Event>> {
-        if !is_id("evt_", id) {
-            return Ok(None);
-        }
+        if is_id("evt_", id) { self.assemble(id, |uri| self.client.download(uri)) } else { Ok(None) }
+    }
+
+    /// Hands over the URI and bytes of each object of the events whose id is `wanted`.
+    pub fn each_object(
+        &self,
+        wanted: impl Fn(&str) -> bool,
+        observer: &dyn Observer,
+        take: impl FnMut(String, Vec<u8>),
+    ) -> Result<()> {
+        self.client.read_each(&self.list()?, |name| owner(name).is_some_and(&wanted), observer, take)
+    }
+
+    /// The events whose id is `wanted`, in the order of their ids. The error says what is wrong with one.
+    pub fn read(&self, wanted: impl Fn(&str) -> bool, observer: &dyn Observer) -> Result<Vec<Result<Event>>> {
+        let (mut ids, mut found) = (BTreeSet::new(), HashMap::new());
+        self.each_object(wanted, observer, |uri, bytes| {
+            ids.extend(uri.rsplit('/').next().and_then(owner).map(String::from));
+            found.insert(uri, bytes);
+        })?;
+        Ok(ids.iter().filter_map(|id| self.assemble(id, |uri| Ok(found.remove(uri))).transpose()).collect())
+    }
+
+    fn assemble(
+        &self,
+        id: &str,
+        mut fetch: impl FnMut(&str) -> Result<Option<Vec<u8>>>,
+    ) -> Result<Option<Event>> {
         let stem = stem(self.folder, id);
         let damaged = |why: &str| {
             Problem::new("integrity", format!("the stored event {stem}.json is damaged: {why}"))
                 .hint("if Pi's file still exists, `pi-openviking verify FILE` shows all that differs")
         };
-        if let Some(bytes) = self.client.download(&format!("{stem}.json"))? {
+        if let Some(bytes) = fetch(&format!("{stem}.json"))? {
             return Ok(Some(Event::check(id, bytes).map_err(damaged)?));
         }
-        let Some(commit) = self.client.download(&format!("{stem}.commit.json"))? else { return Ok(None) };
-        let claim =
-            self.client.download(&format!("{stem}.claim.json"))?.ok_or_else(|| damaged("it has no claim"))?;
+        let Some(commit) = fetch(&format!("{stem}.commit.json"))? else { return Ok(None) };
+        let claim = fetch(&format!("{stem}.claim.json"))?.ok_or_else(|| damaged("it has no claim"))?;
         let described: serde_json::Value = serde_json::from_slice(&claim).unwrap_or_default();
         let mut bytes = Vec::new();
         for index in 0..described["chunks"].as_array().map_or(0, Vec::len) {
-            bytes.extend(
-                self.client
-                    .download(&chunk_uri(&stem, index))?
-                    .ok_or_else(|| damaged("a chunk is missing"))?,
-            );
+            bytes.extend(fetch(&chunk_uri(&stem, index))?.ok_or_else(|| damaged("a chunk is missing"))?);
         }
         let event = Event::check(id, bytes).map_err(damaged)?;
         match &objects(self.folder, &event)[..] {
@@ -188,6 +205,11 @@ impl Shelf<'_> {
             _ => Err(damaged("its claim or commit does not describe it").into()),
         }
     }
+}
+
+/// The id of the event that a file of this name is part of.
+fn owner(name: &str) -> Option<&str> {
+    name.strip_prefix('.')?.split_once('.').map(|(id, _)| id).filter(|id| is_id("evt_", id))
 }
 
 /// The verdict on an event from those on its objects.

@@ -1,17 +1,17 @@
-//! Writing, checking and listing objects: all that differs between OpenViking 0.4 and 0.5.
+//! Writing and checking objects: all that differs between OpenViking 0.4 and 0.5.
 //!
 //! | | 0.4 | 0.5 |
 //! |---|---|---|
 //! | Create if absent | a precondition | none, so check first and write what is absent |
 //! | Check | download each | one batch that expects each object's own hash |
 //! | Make a folder | `mkdir` | an empty file, because `mkdir` calls the embedding model |
+//! | Lock of a batch | its whole root, which is searched for other locks first | its targets |
 //! | Search score | the cosine | (1 + cosine) / 2 |
 //! | Model calls | a summary of each folder touched | none, with `defer_processing` |
 //!
 //! Each version refuses the other's requests outright, so a wrong guess can overwrite nothing.
 
 use std::collections::{HashMap, HashSet};
-use std::time::Duration;
 
 use anyhow::Result;
 use base64::Engine;
@@ -20,20 +20,18 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use shared::Problem;
 
-use super::{Client, Reply};
+use super::{Client, Reply, at_once};
 use crate::identity::{content_hash, sha256_hex};
 
-pub const BATCH_OBJECTS: usize = 128;
+const BATCH_OBJECTS: usize = 128;
 const BATCH_BYTES: usize = 16 << 20;
 const BATCH_WRITE: &str = "/api/v1/content/batch-write";
 /// The folder below a user's `resources` that holds everything of ours.
 pub const OUR_FOLDER: &str = "/.pi-openviking";
 /// The kind of the error for an object or folder that was there and is gone.
 pub const DATA_LOST: &str = "dataLost";
-/// 0.4 cuts a listing at the limit without saying so, so one that reaches it is refused.
-const LIST_LIMIT: usize = 1_000_000;
-const LIST_DEPTH: usize = 3;
-const LIST_DEADLINE: Duration = Duration::from_mins(5);
+/// On 0.4, a request costs as much as looking for locks among this many files.
+const FILES_PER_REQUEST: usize = 1200;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Dialect {
@@ -74,6 +72,12 @@ impl Dialect {
         if self == Self::V0_4 { score } else { 2.0 * score - 1.0 }
     }
 
+    /// How many objects are best handed to [`Client::create`] together. On 0.4, the more there are,
+    /// the fewer batches touch each folder.
+    pub fn group_objects(self) -> usize {
+        if self == Self::V0_4 { 8 * BATCH_OBJECTS } else { BATCH_OBJECTS }
+    }
+
     /// 0.4 summarises each folder that a batch touches, and a session's events spread over 256.
     pub fn model_calls(self, events: usize) -> ModelCalls {
         match self {
@@ -92,6 +96,12 @@ pub struct Object {
     pub bytes: Vec<u8>,
 }
 
+impl Object {
+    fn folder(&self) -> &str {
+        self.uri.rsplit_once('/').unwrap_or_default().0
+    }
+}
+
 /// What the server has at an object's URI, from best to worst.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Presence {
@@ -100,34 +110,20 @@ pub enum Presence {
     Different,
 }
 
+impl Presence {
+    pub fn of<T: PartialEq + ?Sized>(found: Option<&T>, wanted: &T) -> Self {
+        found.map_or(Self::Absent, |found| if found == wanted { Self::Same } else { Self::Different })
+    }
+}
+
 /// What the caller knows of the URIs that it writes to.
 #[derive(Debug, Clone, Copy)]
 pub enum Expect<'a> {
     /// A listing has just shown them to be free. Their folder is made if need be.
     Absent,
     /// Nothing, but their folder exists. `rivals` is empty, or names for each object a URI that must
-    /// be free too. Those are looked at where that costs no further request.
+    /// be free too. Those are looked at only on 0.5, along with the objects.
     Unknown { rivals: &'a [String] },
-}
-
-/// The files below a folder, with their sizes.
-#[derive(Debug, Default)]
-pub struct Listing {
-    prefix: String,
-    sizes: HashMap<Box<str>, u64>,
-    /// The folders at the depth where a listing stops.
-    unopened: Vec<String>,
-}
-
-impl Listing {
-    pub fn size(&self, uri: &str) -> Option<u64> {
-        self.sizes.get(uri.strip_prefix(&self.prefix)?).copied()
-    }
-
-    /// The name of each file, without its folders, in no order.
-    pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.sizes.keys().filter_map(|path| path.rsplit('/').next())
-    }
 }
 
 #[derive(Default, Deserialize)]
@@ -146,41 +142,53 @@ struct Skipped {
 }
 
 impl Client {
-    /// Stores objects below `folder` and never overwrites. Gives the URIs that hold other bytes.
-    pub fn create(&self, folder: &str, objects: &[Object], expect: Expect) -> Result<Vec<String>> {
-        let (mut conflicts, mut done) = (Vec::new(), 0);
-        for batch in batches(objects) {
-            let mut wanted: Vec<&Object> = batch.iter().collect();
-            if let (Dialect::V0_5, Expect::Unknown { rivals }) = (self.dialect, expect) {
-                let rivals = rivals.iter().skip(done).take(batch.len());
-                let rivals: Vec<_> =
-                    rivals.map(|uri| Object { uri: uri.clone(), bytes: Vec::new() }).collect();
-                let found = self.check_batch(folder, &batch.iter().chain(&rivals).collect::<Vec<_>>())?;
-                wanted.clear();
-                for (index, object) in batch.iter().enumerate() {
-                    let contested =
-                        found.get(batch.len() + index).is_some_and(|&rival| rival != Presence::Absent);
-                    match found[index] {
-                        Presence::Absent if !contested => wanted.push(object),
-                        Presence::Same if !contested => {}
-                        _ => conflicts.push(object.uri.clone()),
-                    }
+    /// Stores objects below `folder`, which holds about `held` others, and never overwrites. Gives the
+    /// URIs that hold other bytes.
+    pub fn create(
+        &self,
+        folder: &str,
+        held: usize,
+        objects: &[Object],
+        expect: Expect,
+    ) -> Result<Vec<String>> {
+        let mut wanted: Vec<&Object> = objects.iter().collect();
+        let (mut conflicts, may_make) = (Vec::new(), matches!(expect, Expect::Absent));
+        if let (Dialect::V0_5, Expect::Unknown { rivals }) = (self.dialect, expect) {
+            let rivals: Vec<_> =
+                rivals.iter().map(|uri| Object { uri: uri.clone(), bytes: Vec::new() }).collect();
+            let found = self.check(folder, &objects.iter().chain(&rivals).collect::<Vec<_>>())?;
+            wanted.clear();
+            for (index, object) in objects.iter().enumerate() {
+                let contested = found.get(objects.len() + index).is_some_and(|&it| it != Presence::Absent);
+                match found[index] {
+                    Presence::Absent if !contested => wanted.push(object),
+                    Presence::Same if !contested => {}
+                    _ => conflicts.push(object.uri.clone()),
                 }
             }
-            self.write_new(folder, wanted, matches!(expect, Expect::Absent), &mut conflicts)?;
-            done += batch.len();
+        }
+        if self.dialect == Dialect::V0_4 {
+            let shards: HashSet<&str> = wanted.iter().map(|object| object.folder()).collect();
+            if held > shards.len() * FILES_PER_REQUEST {
+                wanted.sort_by_key(|object| object.folder());
+                let runs = wanted.chunk_by(|left, right| left.folder() == right.folder()).flat_map(batches);
+                let write = |run: &&[&Object]| self.write_new(run[0].folder(), run.to_vec(), may_make);
+                return Ok(at_once(&runs.collect::<Vec<_>>(), write)?.concat());
+            } else if let [sorted @ .., _last] = &mut wanted[..]
+                && sorted.len() >= BATCH_OBJECTS
+            {
+                // The last stays last: the next sync takes it as proof of the others.
+                sorted.sort_by_key(|object| object.folder());
+            }
+        }
+        for batch in batches(&wanted) {
+            conflicts.extend(self.write_new(folder, batch.to_vec(), may_make)?);
         }
         Ok(conflicts)
     }
 
-    fn write_new(
-        &self,
-        folder: &str,
-        mut objects: Vec<&Object>,
-        mut may_make: bool,
-        conflicts: &mut Vec<String>,
-    ) -> Result<()> {
-        let condition = self.dialect.create_condition();
+    fn write_new(&self, folder: &str, mut objects: Vec<&Object>, mut may_make: bool) -> Result<Vec<String>> {
+        let (condition, mut conflicts) = (self.dialect.create_condition(), Vec::new());
         while !objects.is_empty() {
             let reply =
                 self.batch(folder, objects.iter().map(|object| operation(object, condition.clone())), false)?;
@@ -190,7 +198,7 @@ impl Client {
             if let Some(at) = objects.iter().position(|object| named["resource"] == object.uri) {
                 conflicts.push(objects.remove(at).uri.clone());
             } else if reply.is_not_found() && may_make {
-                self.make_root(folder)?;
+                self.make_folder(self.root(folder))?;
                 may_make = false;
             } else if reply.is_not_found() {
                 return Err(lost(folder).into());
@@ -203,13 +211,13 @@ impl Client {
                         || (self.dialect == Dialect::V0_5 && written.updated.contains(uri))
                 };
                 return if objects.iter().all(|object| stored(&object.uri)) {
-                    Ok(())
+                    Ok(conflicts)
                 } else {
                     Err(reply.malformed().into())
                 };
             }
         }
-        Ok(())
+        Ok(conflicts)
     }
 
     /// Stores an object in `folder`, which exists, and waits until the server's models have read it.
@@ -233,27 +241,20 @@ impl Client {
     }
 
     /// Compares objects with what the server holds, changing nothing. It may send their bytes.
-    pub fn check(&self, folder: &str, objects: &[Object]) -> Result<Vec<Presence>> {
+    pub fn check(&self, folder: &str, objects: &[&Object]) -> Result<Vec<Presence>> {
         if self.dialect == Dialect::V0_4 {
             return self.check_by_download(objects);
         }
         let mut found = Vec::with_capacity(objects.len());
         for batch in batches(objects) {
-            found.extend(self.check_batch(folder, &batch.iter().collect::<Vec<_>>())?);
+            found.extend(self.check_batch(folder, batch)?);
         }
         Ok(found)
     }
 
     /// As [`Self::check`], sending nothing but URIs.
-    pub fn check_by_download(&self, objects: &[Object]) -> Result<Vec<Presence>> {
-        let compare = |object: &Object| {
-            Ok(match self.download(&object.uri)? {
-                None => Presence::Absent,
-                Some(bytes) if bytes == object.bytes => Presence::Same,
-                Some(_) => Presence::Different,
-            })
-        };
-        objects.iter().map(compare).collect()
+    pub fn check_by_download(&self, objects: &[&Object]) -> Result<Vec<Presence>> {
+        at_once(objects, |object| Ok(Presence::of(self.download(&object.uri)?.as_ref(), &object.bytes)))
     }
 
     /// A write that expects the very bytes it sends can change nothing.
@@ -272,7 +273,7 @@ impl Client {
             None => Err(reply.malformed().into()),
             Some(why) if why.starts_with("Expected content no longer exists") => Ok(Presence::Absent),
             // Only the wording tells the two apart, so any other is settled by looking.
-            Some(_) => Ok(self.check_by_download(std::slice::from_ref(*object))?[0]),
+            Some(_) => Ok(self.check_by_download(&[*object])?[0]),
         };
         objects.iter().map(presence).collect()
     }
@@ -301,74 +302,21 @@ impl Client {
         }
     }
 
-    fn make_root(&self, folder: &str) -> Result<()> {
-        let root = self.root(folder);
+    /// Makes a folder and those above it, unless it is there, without a model call.
+    pub fn make_folder(&self, folder: &str) -> Result<()> {
         let reply = match self.dialect {
-            Dialect::V0_4 => self.post("/api/v1/fs/mkdir", &[], &json!({ "uri": root }))?,
+            Dialect::V0_4 => self.post("/api/v1/fs/mkdir", &[], &json!({ "uri": folder }))?,
             Dialect::V0_5 => {
-                let uri = format!("{root}/.keep.json");
+                let uri = format!("{folder}/.keep.json");
                 let body =
                     json!({ "uri": uri, "content": "", "mode": "create", "processing_mode": "vectors_only" });
                 self.post("/api/v1/content/write", &[], &body)?
             }
         };
-        // 409: it exists by now.
-        if reply.is_success() || reply.status == 409 { Ok(()) } else { Err(reply.problem().into()) }
-    }
-
-    /// Every file up to three levels below `folder`, hidden ones too. Empty if there is no such folder.
-    pub fn list(&self, folder: &str) -> Result<Listing> {
-        #[derive(Deserialize)]
-        struct Row {
-            uri: String,
-            size: u64,
-            #[serde(rename = "isDir")]
-            is_dir: bool,
+        if reply.status != 409 || reply.is_busy() {
+            reply.result::<Value>()?;
         }
-        #[derive(Deserialize)]
-        struct Page {
-            result: Vec<Row>,
-            has_more: Option<bool>,
-        }
-        let mut listing = Listing { prefix: format!("{folder}/"), ..Listing::default() };
-        let limit = LIST_LIMIT.to_string();
-        let options = [
-            ("recursive", "true"),
-            ("show_all_hidden", "true"),
-            ("output", "original"),
-            ("node_limit", &limit),
-        ];
-        let query = [&[("uri", folder)][..], &options].concat();
-        let reply = self.clone().within(LIST_DEADLINE).get("/api/v1/fs/ls", &query)?;
-        if reply.is_not_found() {
-            return Ok(listing);
-        }
-        let page: Page = reply.document()?;
-        if page.has_more == Some(true) || page.result.len() >= LIST_LIMIT {
-            let problem = Problem::new("tooLarge", format!("the server does not list all of {folder}"));
-            return Err(problem.hint("a session may have up to a million events; go on in a new one").into());
-        }
-        for row in page.result {
-            let path = row.uri.strip_prefix(&listing.prefix).ok_or_else(|| reply.malformed())?;
-            if !row.is_dir {
-                listing.sizes.insert(path.into(), row.size);
-            } else if path.split_terminator('/').count() == LIST_DEPTH {
-                listing.unopened.push(row.uri.trim_end_matches('/').into());
-            }
-        }
-        Ok(listing)
-    }
-
-    /// The URI of every file below `folder`, however deep, sorted.
-    pub fn list_all(&self, folder: &str) -> Result<Vec<String>> {
-        let (mut uris, mut folders) = (Vec::new(), vec![folder.to_owned()]);
-        while let Some(folder) = folders.pop() {
-            let Listing { prefix, sizes, unopened } = self.list(&folder)?;
-            uris.extend(sizes.keys().map(|path| format!("{prefix}{path}")));
-            folders.extend(unopened);
-        }
-        uris.sort();
-        Ok(uris)
+        Ok(())
     }
 }
 
@@ -383,7 +331,7 @@ fn operation(object: &Object, (name, condition): (&str, Value)) -> Value {
 }
 
 /// Runs of objects that fit the limits of 0.4, which 0.5 handles best too.
-fn batches(mut objects: &[Object]) -> impl Iterator<Item = &[Object]> {
+fn batches<'s, 'o>(mut objects: &'s [&'o Object]) -> impl Iterator<Item = &'s [&'o Object]> {
     std::iter::from_fn(move || {
         let mut bytes = 0;
         let fitting = objects.iter().take(BATCH_OBJECTS).take_while(|object| {

@@ -92,6 +92,12 @@ impl Client {
         Ok(embedded::<Value>(&reply)?["failed_records"].as_u64().unwrap_or(0))
     }
 
+    /// Whether the server finished all its queued work within `patience`.
+    pub fn settles_within(&self, patience: Duration) -> bool {
+        let reply = self.clone().within(patience).post("/api/v1/system/wait", &[], &json!({}));
+        reply.is_ok_and(|reply| reply.result::<IgnoredAny>().is_ok())
+    }
+
     /// The files below a folder, however deep, less the server's own.
     pub fn visible_files(&self, folder: &str) -> Result<Vec<String>> {
         Ok(self.list_all(folder)?.into_iter().filter(|uri| !uri[folder.len()..].contains("/.")).collect())

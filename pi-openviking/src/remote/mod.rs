@@ -2,6 +2,7 @@
 
 pub mod dialect;
 mod index;
+mod listing;
 mod reply;
 
 use std::time::{Duration, Instant};
@@ -14,19 +15,36 @@ use serde::{Deserialize, Serialize};
 use shared::Problem;
 use shared::http::{self, Url};
 
-pub use self::dialect::{Dialect, Expect, Listing, Object, Presence};
+pub use self::dialect::{Dialect, Expect, Object, Presence};
 pub use self::index::{Hit, NO_EMBEDDING, Node, is_unready, is_within};
+pub use self::listing::Listing;
 pub use self::reply::{INCOMPATIBLE, Refusal, Reply, UNREACHABLE};
 use crate::env::Env;
 use crate::observe::{Field, Log};
 
-/// How long a command waits to learn that a server is there.
-pub const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
+/// How long a command waits to learn that a server is there. One that is down refuses at once, and
+/// one that is busy summarising can take seconds.
+pub const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 const DEADLINE: Duration = Duration::from_secs(30);
 /// A request gets a further second for each of this many bytes that it sends.
 const SLOWEST_UPLINK: usize = 50_000;
 /// How long a path that another writer holds is waited for.
 const BUSY_PATIENCE: Duration = Duration::from_secs(20);
+
+/// Requests in flight for one job.
+const AT_ONCE: usize = 8;
+
+/// Makes a request for each item, a few at a time, and gives the answers in order.
+fn at_once<T: Sync, R: Send>(items: &[T], request: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
+    let some = |items: &[T]| {
+        std::thread::scope(|scope| {
+            let others: Vec<_> = items[1..].iter().map(|item| scope.spawn(|| request(item))).collect();
+            let others = others.into_iter().map(|thread| thread.join().expect("a request does not panic"));
+            std::iter::once(request(&items[0])).chain(others).collect::<Vec<_>>()
+        })
+    };
+    items.chunks(AT_ONCE).flat_map(some).collect()
+}
 
 /// What `/health` says.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,6 +100,11 @@ impl Server {
             }
         }
         self.health = health;
+    }
+
+    /// The same server with another deadline for each request.
+    pub fn within(self, deadline: Duration) -> Self {
+        Self { client: self.client.within(deadline), ..self }
     }
 
     pub fn dialect(&self) -> Dialect {
@@ -207,7 +230,7 @@ impl Client {
         Ok(self.find::<serde::de::IgnoredAny>("/api/v1/fs/stat", &[("uri", uri)])?.is_some())
     }
 
-    /// Repeats a request for as long as the server says that its path is busy, within reason.
+    /// Repeats a request while the server says that it is busy, within reason.
     fn patiently(
         &self,
         method: &Method,
@@ -215,15 +238,19 @@ impl Client {
         query: &[(&str, &str)],
         body: Option<&[u8]>,
     ) -> Result<Reply> {
-        let began = Instant::now();
+        let (began, mut throttled) = (Instant::now(), 0);
         loop {
             let reply = self.send(method, route, query, body)?;
-            if !reply.is_busy() || began.elapsed() >= BUSY_PATIENCE.min(self.deadline) {
-                return Ok(reply);
+            let pause = if reply.is_busy() {
+                Some((began.elapsed() / 2).clamp(Duration::from_millis(10), Duration::from_secs(1)))
+            } else {
+                throttled += 1;
+                reply.retry_after.filter(|_| throttled <= 2)
+            };
+            match pause.filter(|pause| began.elapsed() + *pause < BUSY_PATIENCE.min(self.deadline)) {
+                Some(pause) => std::thread::sleep(pause),
+                None => return Ok(reply),
             }
-            std::thread::sleep(
-                (began.elapsed() / 2).clamp(Duration::from_millis(10), Duration::from_secs(1)),
-            );
         }
     }
 

@@ -1,6 +1,7 @@
 //! A server's answer, and what a refusal means for the user.
 
 use std::io::Read;
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -20,6 +21,8 @@ const BODY_LIMIT: u64 = 512 << 20;
 pub struct Reply {
     pub status: u16,
     pub(super) trace_id: Option<TraceId>,
+    /// The pause that a 429 or 503 asks for. OpenViking's own 429 is for a batch that is too large, and has none.
+    pub(super) retry_after: Option<Duration>,
     route: &'static str,
     body: Vec<u8>,
     withheld: Option<String>,
@@ -52,11 +55,15 @@ impl Reply {
     ) -> std::io::Result<Self> {
         let status = response.status().as_u16();
         let trace_id = response.headers().get("x-request-id").and_then(|id| TraceId::new(id.to_str().ok()?));
+        let pause =
+            response.headers().get("retry-after").and_then(|it| it.to_str().ok()?.parse::<u32>().ok());
+        let retry_after =
+            pause.filter(|_| matches!(status, 429 | 503)).map(|it| Duration::from_secs(it.into()));
         let mut body = Vec::with_capacity(response.content_length().unwrap_or(0).min(64 << 20) as usize);
         if response.take(BODY_LIMIT).read_to_end(&mut body)? as u64 == BODY_LIMIT {
             return Err(std::io::Error::other("its answer is larger than 512 MiB"));
         }
-        Ok(Self { status, trace_id, route, body, withheld })
+        Ok(Self { status, trace_id, retry_after, route, body, withheld })
     }
 
     pub fn is_success(&self) -> bool {
@@ -68,10 +75,15 @@ impl Reply {
     }
 
     /// A 409 means either other bytes or a path that is locked for now. Only the details tell which.
+    /// A 412 for a folder that is not empty means that a summary was written while it was being deleted.
     pub fn is_busy(&self) -> bool {
-        self.status == 409 && {
-            let details = self.refusal().details;
-            details["conflict_type"] == "path_busy" || details["retryable"] == true
+        match self.status {
+            409 => {
+                let details = self.refusal().details;
+                details["conflict_type"] == "path_busy" || details["retryable"] == true
+            }
+            412 => self.refusal().message.starts_with("Directory not empty"),
+            _ => false,
         }
     }
 
@@ -120,6 +132,7 @@ impl Reply {
                 .hint("redirects are not followed; give the final address to `pi-openviking credentials`"),
             400 | 404 | 405 | 422 => incompatible(message),
             _ if self.is_busy() => Problem::new("busy", message).hint("try again in a moment"),
+            429 => Problem::new("server", message).hint("it limits requests; try again later"),
             502..=504 => Problem::new(UNREACHABLE, message).hint("try again when the server is back"),
             _ => Problem::new("server", message).hint("see the server's log, then try again"),
         }

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use anyhow::Result;
 use serde_json::Value;
 use shared::config::{Layer, Scope, Settings};
 use shared::http::{self, Url};
@@ -34,14 +35,18 @@ type Found = Option<(String, String)>;
 struct File {
     path: PathBuf,
     values: Value,
+    /// Why it could not be read.
+    flaw: Option<anyhow::Error>,
 }
 
 impl File {
-    fn read(path: PathBuf, observer: &dyn Observer) -> Self {
-        let layer = Layer::read_json(path.clone(), Scope::User);
-        let layer = layer.inspect_err(|error| observer.warn(&format!("{error:#}; it is ignored")));
-        let values = layer.ok().map(|layer| layer.values).filter(|values| !values.is_empty());
-        Self { path, values: values.into() }
+    fn read(path: PathBuf) -> Self {
+        match Layer::read_json(path.clone(), Scope::User) {
+            Ok(layer) => {
+                Self { path, values: Some(layer.values).filter(|it| !it.is_empty()).into(), flaw: None }
+            }
+            Err(flaw) => Self { path, values: Value::Null, flaw: Some(flaw) },
+        }
     }
 
     fn find(&self, pointers: &[&str]) -> Found {
@@ -59,28 +64,24 @@ fn filled(text: &str) -> Option<String> {
 }
 
 impl Credentials {
-    /// A mistyped path must not send sessions to the default server in place of the one that was meant.
-    pub fn require_named_files(places: &Places) -> Result<(), Problem> {
-        for name in ["OPENVIKING_CLI_CONFIG_FILE", "OPENVIKING_CONFIG_FILE"] {
-            let path = places.var(name).and_then(filled).map(|path| places.resolve(path));
-            if let Some(path) = path.filter(|path| !path.exists()) {
-                let message = format!("{name} names {}, which does not exist", path.display());
-                return Err(Problem::new("config", message).hint("correct the variable, or unset it"));
-            }
-        }
-        Ok(())
-    }
-
-    pub fn resolve(places: &Places, home: &Home, observer: &dyn Observer) -> Self {
+    /// A mistyped path or a damaged file is an error: it must not send sessions to the default server in
+    /// place of the one that was meant.
+    pub fn resolve(places: &Places, home: &Home, observer: &dyn Observer) -> Result<Self> {
         let variable = |names: &[&str]| -> Found {
             let mut names = names.iter().map(|name| format!("OPENVIKING_{name}"));
             names.find_map(|name| Some((filled(places.var(&name)?)?, name)))
         };
-        let path = |name| variable(&[name]).map(|(path, _)| places.resolve(path));
-        let (cli_path, ov_path) = (path("CLI_CONFIG_FILE"), path("CONFIG_FILE"));
+        let path = |name| match variable(&[name]).map(|(path, name)| (places.resolve(path), name)) {
+            Some((path, name)) if !path.exists() => {
+                let message = format!("{name} names {}, which does not exist", path.display());
+                Err(Problem::new("config", message).hint("correct the variable, or unset it"))
+            }
+            named => Ok(named.map(|(path, _)| path)),
+        };
+        let (cli_path, ov_path) = (path("CLI_CONFIG_FILE")?, path("CONFIG_FILE")?);
         let only_ov_named = ov_path.is_some() && cli_path.is_none();
-        let mut cli = File::read(cli_path.unwrap_or_else(|| home.client_conf()), observer);
-        let mut ov = File::read(ov_path.unwrap_or_else(|| home.server_conf()), observer);
+        let mut cli = File::read(cli_path.unwrap_or_else(|| home.client_conf()));
+        let mut ov = File::read(ov_path.unwrap_or_else(|| home.server_conf()));
         if only_ov_named && !ov.values["server"].is_object() && ov.has_client_keys() {
             cli = std::mem::take(&mut ov);
         }
@@ -98,8 +99,15 @@ impl Credentials {
             let source = if ov.values.is_null() { "default".into() } else { ov.path.display().to_string() };
             (local_url(&ov.values), source)
         });
-        let url =
-            env(&["URL", "BASE_URL"]).or(cli_url.clone().filter(|_| !env_first)).unwrap_or(ov_url.clone());
+        let mut url = env(&["URL", "BASE_URL"]);
+        for (file, own) in [(&mut cli, cli_url.clone().filter(|_| !env_first)), (&mut ov, None)] {
+            match file.flaw.take() {
+                Some(flaw) if url.is_none() => return Err(flaw),
+                Some(flaw) => observer.warn(&format!("{flaw:#}; it is ignored")),
+                None => url = url.or(own),
+            }
+        }
+        let url = url.unwrap_or(ov_url.clone());
         let url = (url.0.trim_end_matches('/').to_owned(), url.1);
 
         // A key in a file goes only to the server that the file describes.
@@ -122,7 +130,7 @@ impl Credentials {
             shown.push(name, value.clone().into(), source);
             value
         };
-        Self {
+        Ok(Self {
             url: keep("server.url", Some(url)).unwrap_or_default(),
             key: keep("server.apiKey", key),
             account: keep("server.account", env(&["ACCOUNT"]).or(cli.find(&["/account", "/account_id"]))),
@@ -130,7 +138,7 @@ impl Credentials {
             peer: keep("server.peer", env(&["PEER_ID"]).or(cli.find(&["/actor_peer_id", "/peer_id"]))),
             withheld,
             shown,
-        }
+        })
     }
 
     /// The address, fit to print.
@@ -148,8 +156,8 @@ pub fn local_url(conf: &Value) -> String {
         Some(host) if host.contains(':') && !host.starts_with('[') => format!("[{host}]"),
         Some(host) => host.to_owned(),
     };
-    let port = server["port"].as_u64().or_else(|| server["port"].as_str()?.trim().parse().ok());
-    format!("http://{host}:{}", port.unwrap_or(1933))
+    let port = server["port"].as_f64().or_else(|| server["port"].as_str()?.trim().parse().ok());
+    format!("http://{host}:{}", port.unwrap_or(1933.0))
 }
 
 /// Whether two addresses have the same scheme, host and port. `localhost` is 127.0.0.1.

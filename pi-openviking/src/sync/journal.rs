@@ -63,7 +63,7 @@ impl From<Problem> for Failure {
 }
 
 /// Each server and identity has a folder, so a session never catches up with a server it was not meant for.
-pub(super) fn folder(env: &Env) -> PathBuf {
+pub fn folder(env: &Env) -> PathBuf {
     let credentials = &env.credentials;
     let key = hash_of(&(&credentials.url, &credentials.account, &credentials.user, env.events_are_scoped()));
     env.home.join("sync-state").join(&key[..32])
@@ -102,13 +102,9 @@ impl Journal {
 
     /// Those of this server, also of files that are gone.
     pub fn all(env: &Env) -> Vec<Self> {
-        folder(env)
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter_map(|entry| read(&entry.path()))
-            .collect()
+        let paths = folder(env).read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        // A kill may have left a draft, which has no extension.
+        paths.filter(|path| path.extension().is_some()).filter_map(|path| read(&path)).collect()
     }
 
     /// Has the next sync compare everything with the server, and the next catch-up include this session.
@@ -120,15 +116,14 @@ impl Journal {
     /// came. One that was recorded stays known, so that a purge can find its record.
     pub fn behind(env: &Env) -> Vec<PathBuf> {
         let mut files = Vec::new();
-        for entry in folder(env).read_dir().into_iter().flatten().flatten() {
-            let Some(journal) = read(&entry.path()) else { continue };
+        for journal in Self::all(env) {
             if let Ok(metadata) = journal.file.metadata() {
                 files.extend((journal.complete_at != Some(Stamp::of(&metadata))).then_some(journal.file));
-            } else if let Ok(Ok(age)) = entry.metadata().and_then(|it| it.modified()).map(|at| at.elapsed())
-                && age > KEPT_WITHOUT_FILE
-                && journal.session_id.is_empty()
+            } else if journal.session_id.is_empty()
+                && let Ok(written) = journal.path(env).metadata().and_then(|it| it.modified())
+                && written.elapsed().is_ok_and(|age| age > KEPT_WITHOUT_FILE)
             {
-                let _ = std::fs::remove_file(entry.path());
+                let _ = std::fs::remove_file(journal.path(env));
             }
         }
         files.sort();

@@ -17,12 +17,12 @@ use shared::observer::Silent;
 use shared::{Observer, Problem, text};
 
 pub use self::ack::{Ack, state_key};
-pub use self::journal::{Failure, Journal};
+pub use self::journal::{Failure, Journal, folder as state_folder};
 use self::round::{Round, Standing};
 use crate::archive::{self, Archive};
 use crate::env::{Env, Exclusion};
 use crate::identity::sha256_hex;
-use crate::record::Record;
+use crate::record::{Record, Roster};
 use crate::remote::dialect::DATA_LOST;
 use crate::remote::{Server, UNREACHABLE};
 use crate::session::{self, DamagedLine, Header, Leaf, Session};
@@ -30,6 +30,8 @@ use crate::settings::Home;
 
 /// How long a sync waits for another of the same session. A first import of a huge one takes minutes.
 const LOCK_PATIENCE: Duration = Duration::from_mins(30);
+/// A larger record could not be listed, and so neither checked nor restored.
+const MOST_EVENTS: u64 = 1_000_000;
 
 /// How one session stands after a sync.
 #[derive(Debug, Clone, Serialize)]
@@ -72,6 +74,14 @@ pub enum Outcome {
     Excluded(Exclusion),
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    Write,
+    DryRun,
+    /// As a dry run, but it lists the record only if there is cause for doubt.
+    Glance,
+}
+
 /// Syncs sessions with one server. With a server that is down it still reports what is pending.
 pub struct Syncer<'e> {
     pub env: &'e Env,
@@ -97,11 +107,11 @@ impl<'e> Syncer<'e> {
         if let Some(exclusion) = self.env.exclusion(&header) {
             return Ok(Outcome::Excluded(exclusion));
         }
-        let first = self.pass(file, leaf, true, observer)?;
+        let first = self.pass(file, leaf, Mode::Write, observer)?;
         // Both of these leave behind what the second pass needs to do better.
         let report = match first.failure.as_ref().map(|failure| failure.kind.as_str()) {
             Some(DATA_LOST | session::CHANGED) => {
-                let second = self.pass(file, leaf, true, observer)?;
+                let second = self.pass(file, leaf, Mode::Write, observer)?;
                 Report { sent: (first.sent + second.sent).min(second.entries), ..second }
             }
             _ => first,
@@ -111,21 +121,31 @@ impl<'e> Syncer<'e> {
 
     /// What a sync would find to do. It writes nothing, here or on the server, and sends no content.
     pub fn preview(&mut self, file: &Path, leaf: &Leaf) -> Result<Report> {
-        self.pass(file, leaf, false, &Silent)
+        self.pass(file, leaf, Mode::DryRun, &Silent)
     }
 
-    fn pass(&mut self, file: &Path, leaf: &Leaf, writes: bool, observer: &dyn Observer) -> Result<Report> {
+    /// As [`Self::preview`], in one request however long the session is.
+    pub fn glance(&mut self, file: &Path, leaf: &Leaf) -> Result<Report> {
+        self.pass(file, leaf, Mode::Glance, &Silent)
+    }
+
+    fn pass(&mut self, file: &Path, leaf: &Leaf, mode: Mode, observer: &dyn Observer) -> Result<Report> {
         let env = self.env;
         let session = env.open_session(file)?;
+        if session.entries().iter().map(|entry| u64::from(entry.event_count)).sum::<u64>() > MOST_EVENTS {
+            let problem =
+                Problem::new("tooLarge", format!("{} has more than a million events", file.display()));
+            return Err(problem.hint("go on in a new session").into());
+        }
         let branch = session.branch(leaf)?;
         let mut journal = Journal::load(env, file, session.id());
         let before = journal.clone();
-        let record = self
+        let opened = self
             .server
             .clone()
             .map_err(Into::into)
-            .and_then(|server| Record::open(env, &server, session.id()));
-        let user = record.as_ref().ok().map(|record| record.user.clone());
+            .and_then(|server| anyhow::Ok((Record::open(env, &server, session.id())?, server)));
+        let user = opened.as_ref().ok().map(|(record, _)| record.user.clone());
         journal.user = user.or_else(|| env.storage_user(session.id())).or(journal.user);
         let ack = Ack::load(env, journal.user.as_deref().unwrap_or("default"), session.id());
         let mut standing = Standing::new(ack, &session);
@@ -134,11 +154,17 @@ impl<'e> Syncer<'e> {
         };
 
         let mut archives = None;
-        let done = record.and_then(|record| {
-            let mut round =
-                Round { session: &session, record: &record, standing: &mut standing, journal: &mut journal };
-            let audit = round.survey()?;
-            if writes {
+        let done = opened.and_then(|(record, server)| {
+            let roster = Roster::beside(env, &server, &record)?;
+            let mut round = Round {
+                session: &session,
+                roster: &roster,
+                record: &record,
+                standing: &mut standing,
+                journal: &mut journal,
+            };
+            let audit = round.survey(mode != Mode::Glance)?;
+            if mode == Mode::Write {
                 round.send(audit.as_ref(), observer)?;
                 round.seal(&branch, archives.insert(plan(round.standing)))?;
             } else if audit.is_some() {
@@ -159,7 +185,7 @@ impl<'e> Syncer<'e> {
             (journal.audited, journal.complete_at) = (true, Some(session.stamp));
         }
         journal.failure = problem.map(Into::into);
-        if writes && journal != before {
+        if mode == Mode::Write && journal != before {
             journal.save(env)?;
         }
         let archives = archives.unwrap_or_else(|| plan(&standing));
@@ -189,7 +215,6 @@ fn conflict(uris: &[String]) -> Option<Problem> {
 fn report(session: &Session, mut standing: Standing, archives: &[Archive], journal: Journal) -> Report {
     standing.ack.set(&session.tree, &standing.stored);
     let covered = standing.ack.covered(&session.tree);
-    let unstored = session.entries().iter().zip(&standing.stored).filter(|(_, stored)| !**stored);
     let committed: Vec<_> =
         archives.iter().filter(|archive| journal.archives.contains(&archive.id)).collect();
     Report {
@@ -198,7 +223,7 @@ fn report(session: &Session, mut standing: Standing, archives: &[Archive], journ
         sent: covered.iter().zip(&standing.confirmed).filter(|(covered, sent)| **covered && **sent).count(),
         pending: covered.iter().filter(|covered| !**covered).count(),
         entries: covered.len(),
-        pending_events: unstored.map(|(entry, _)| entry.event_count as usize).sum(),
+        pending_events: standing.events(session, false),
         acknowledged_leaves: standing.ack.leaves().len(),
         archives: ArchiveCounts {
             committed: committed.len(),

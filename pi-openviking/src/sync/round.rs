@@ -7,13 +7,12 @@ use super::{Ack, Journal};
 use crate::archive::{self, Archive, Sealing};
 use crate::event::Event;
 use crate::note::Note;
-use crate::record::Record;
-use crate::remote::dialect::BATCH_OBJECTS;
+use crate::record::{Record, Roster, Shelf};
 use crate::remote::{Listing, Presence};
 use crate::session::Session;
 
 /// A sync with nothing to send lists a session of up to this many events anyway: it takes 0.1 s.
-const IDLE_AUDIT_EVENTS: u64 = 2000;
+const IDLE_AUDIT_EVENTS: usize = 2000;
 /// Entries are sent and acknowledged in groups of about this size, which bounds memory.
 const GROUP_BYTES: usize = 4 << 20;
 
@@ -34,6 +33,12 @@ impl Standing {
         Self { confirmed: vec![false; stored.len()], stored, ack, conflicts: Vec::new() }
     }
 
+    /// The number of events in the entries that are `stored`, or else in those that are not.
+    pub fn events(&self, session: &Session, stored: bool) -> usize {
+        let entries = session.entries().iter().zip(&self.stored).filter(|(_, is)| **is == stored);
+        entries.map(|(entry, _)| entry.event_count as usize).sum()
+    }
+
     /// The part of a branch that may be archived.
     pub fn stored_prefix<'b>(&self, branch: &'b [usize]) -> &'b [usize] {
         &branch[..branch.iter().position(|&index| !self.stored[index]).unwrap_or(branch.len())]
@@ -50,6 +55,7 @@ pub(super) struct Audit {
 
 pub(super) struct Round<'a> {
     pub session: &'a Session,
+    pub roster: &'a Roster,
     pub record: &'a Record,
     pub standing: &'a mut Standing,
     pub journal: &'a mut Journal,
@@ -61,7 +67,10 @@ impl Round<'_> {
     /// Entries are sent in file order, so a server that lost its data, or went back to a backup, lacks
     /// the last acknowledged event. One look at that is the whole cost for a turn. If it fails, or
     /// there is other cause for doubt, the session's folders are listed and compared by size.
-    pub fn survey(&mut self) -> Result<Option<Audit>> {
+    pub fn survey(&mut self, audits_idle: bool) -> Result<Option<Audit>> {
+        let is_idle = audits_idle
+            && self.standing.events(self.session, false) == 0
+            && self.standing.events(self.session, true) <= IDLE_AUDIT_EVENTS;
         let (session, events, stored) = (self.session, self.record.events(), &mut self.standing.stored);
         let log = &self.record.client.log;
         let last = stored.iter().rposition(|&stored| stored);
@@ -72,12 +81,7 @@ impl Round<'_> {
             intact = events.spot_check(&event)? == Presence::Same;
             stored[last] = intact;
         }
-        let idle = || {
-            stored.iter().all(|&stored| stored)
-                && session.entries().iter().map(|entry| u64::from(entry.event_count)).sum::<u64>()
-                    <= IDLE_AUDIT_EVENTS
-        };
-        let trusted = self.journal.audited && intact && !idle();
+        let trusted = self.journal.audited && intact && !is_idle;
         let data = [("audited", self.journal.audited.into()), ("lastEventIntact", intact.into())];
         log.decision("sync_survey", if trusted { "trust_ack" } else { "audit" }, &data);
         if trusted {
@@ -109,16 +113,21 @@ impl Round<'_> {
         let mut group = Group::default();
         if let Some(audit) = audit {
             let header = Note::of_header(&session.header);
-            group.notes.extend((!self.record.has_note(&audit.notes, &header)).then_some(header));
+            if !self.record.has_note(&audit.notes, &header) {
+                // First, so that nothing is stored that another machine could not find.
+                self.roster.add(session.id())?;
+                group.notes.push(header);
+            }
             for &index in &audit.missing_notes {
                 group.notes.extend(Note::of_entry(session, index)?);
             }
         }
         let pending: Vec<usize> =
             (0..session.entries().len()).filter(|&index| !self.standing.stored[index]).collect();
+        let most = self.record.client.dialect.group_objects();
         for (done, &index) in pending.iter().enumerate() {
             let count = session.entries()[index].event_count as usize;
-            if group.events.len() + count > BATCH_OBJECTS || group.bytes >= GROUP_BYTES {
+            if group.events.len() + count > most || group.bytes >= GROUP_BYTES {
                 self.store(&std::mem::take(&mut group), audit)?;
                 observer.progress("Recording", done as u64, pending.len() as u64);
             }
@@ -135,7 +144,9 @@ impl Round<'_> {
 
     fn store(&mut self, group: &Group, audit: Option<&Audit>) -> Result<()> {
         let blocked_notes = self.record.notes().put(&group.notes, audit.map(|audit| &audit.notes))?;
-        let blocked = self.record.events().put(&group.events, audit.map(|audit| &audit.events))?;
+        let held = self.standing.events(self.session, true);
+        let blocked =
+            Shelf { held, ..self.record.events() }.put(&group.events, audit.map(|audit| &audit.events))?;
         let standing = &mut *self.standing;
         let outcomes = group.owners.iter().map(|&index| (index, true));
         for (index, stored) in outcomes.chain(blocked.iter().map(|&(at, _)| (group.owners[at], false))) {

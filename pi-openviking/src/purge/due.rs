@@ -1,0 +1,46 @@
+//! What a purge has begun and not finished, so that the next one does.
+//!
+//! A session that is half removed may no longer hold the text that it was found by.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use shared::files::{self, Care};
+
+use crate::env::Env;
+use crate::setback::session_tag;
+use crate::sync;
+
+pub struct Due(PathBuf);
+
+fn folder(env: &Env) -> PathBuf {
+    sync::state_folder(env).join("purge-due")
+}
+
+impl Due {
+    pub fn session(env: &Env, session_id: &str) -> Self {
+        Self(folder(env).join(session_tag(session_id)).with_extension("session"))
+    }
+
+    /// The managed server's search index.
+    pub fn index(env: &Env) -> Self {
+        Self(folder(env).join("index"))
+    }
+
+    pub fn sessions(env: &Env) -> impl Iterator<Item = String> {
+        let paths = folder(env).read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        paths.filter(|path| path.extension().is_some()).filter_map(|path| std::fs::read_to_string(path).ok())
+    }
+
+    pub fn is_set(&self) -> bool {
+        self.0.exists()
+    }
+
+    pub fn set(&self, text: &str) -> Result<()> {
+        files::write_atomic(&self.0, text.as_bytes(), Care::Secret)
+    }
+
+    pub fn clear(&self) -> Result<()> {
+        crate::managed::remove(&self.0).map(drop)
+    }
+}
