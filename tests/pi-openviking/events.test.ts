@@ -31,12 +31,12 @@ for (const { file, soundEvents } of readJson(vector("refused/expected.json")).ca
   });
 }
 
-test("a byte order mark, CRLF and blank lines change no event", async (t) => {
+test("a byte order mark, CRLF, blank lines and a remark above the header change no event", async (t) => {
   const user = new User(t);
   const file = vector("sessions/branches.jsonl");
   const saved = user.write(
     "saved.jsonl",
-    `\ufeff\r\n${readFileSync(file, "utf8").replaceAll("\n", "\r\n \r\n").trimEnd()}`,
+    `\ufeff\r\n# mine\r\n${readFileSync(file, "utf8").replaceAll("\n", "\r\n \r\n").trimEnd()}`,
   );
   assert.deepEqual(await user.events(saved), await user.events(file));
 });

@@ -174,6 +174,9 @@ for (const [offset, version] of VERSIONS.entries()) {
       };
       const first = await stage();
       const kinds = await attempt(first);
+      const hang = async (kind) => attempt(await stage(), kind, "a hang");
+      const hangs = process.env.EVERY_STEP && Promise.all(kinds.map(hang));
+      t.diagnostic(`${kinds.length} kinds of request`);
       for (const [index, kind] of kinds.entries()) {
         // Scenes are costly, so usually each version tries a different quarter of the kinds of a writing command.
         const usual = prepare && index % 4 !== 1 + 2 * offset ? [] : [FAULTS[(index + offset * 3) % FAULTS.length]];
@@ -181,7 +184,7 @@ for (const [offset, version] of VERSIONS.entries()) {
           await attempt(prepare ? await stage() : first, kind, fault);
         }
       }
-      if (process.env.EVERY_STEP) await Promise.all(kinds.map(async (kind) => attempt(await stage(), kind, "a hang")));
+      await hangs;
     });
   }
 }

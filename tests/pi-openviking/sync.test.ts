@@ -136,6 +136,15 @@ for (const version of VERSIONS) {
       }
     });
 
+    test("an event that a crash of the server left empty is written again", async (t) => {
+      const user = await User.of(t, version);
+      const session = user.session().turns();
+      const store = user.store(session.id);
+      plant(store, store.eventUri(JSON.parse((await user.events(session.path))[1]).eventId), "");
+      assert.deepEqual(counts(await user.sync(session.path)), { sent: 4, pending: 0 });
+      await user.assertStored(session.path, store);
+    });
+
     test("F9: a server that lost its data gets everything again", async (t) => {
       const user = await User.of(t, version);
       user.configure(SMALL_ARCHIVES);

@@ -151,6 +151,26 @@ impl Client {
         objects: &[Object],
         expect: Expect,
     ) -> Result<Vec<String>> {
+        let mut conflicts = Vec::new();
+        for uri in self.create_absent(folder, held, objects, expect)? {
+            match objects.iter().find(|object| object.uri == uri) {
+                // What a power cut or a full disk on the server leaves of a write.
+                Some(object) if self.download(&uri)?.is_some_and(|bytes| bytes.is_empty()) => {
+                    self.replace(folder, object, b"")?;
+                }
+                _ => conflicts.push(uri),
+            }
+        }
+        Ok(conflicts)
+    }
+
+    fn create_absent(
+        &self,
+        folder: &str,
+        held: usize,
+        objects: &[Object],
+        expect: Expect,
+    ) -> Result<Vec<String>> {
         let mut wanted: Vec<&Object> = objects.iter().collect();
         let (mut conflicts, may_make) = (Vec::new(), matches!(expect, Expect::Absent));
         if let (Dialect::V0_5, Expect::Unknown { rivals }) = (self.dialect, expect) {

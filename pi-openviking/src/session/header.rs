@@ -11,6 +11,8 @@ use crate::canonical;
 
 /// Pi rewrites older files when it opens them, with new ids or bytes, so they cannot be recorded as they are.
 const OLDEST_VERSION: u64 = 3;
+/// How far into a file its header may begin.
+const SEARCHED_BYTES: u64 = 1 << 20;
 
 /// What a session says about itself.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -56,11 +58,19 @@ impl Header {
             return Err(not_a_session("it is not a regular file").into());
         }
         let mut lines = Lines::new(BufReader::new(fs_err::File::open(path)?), 0, path);
-        let line = lines.next()?.ok_or_else(|| not_a_session("it is empty"))?;
-        if line.bytes.starts_with(b"\xff\xfe") || line.bytes.starts_with(b"\xfe\xff") {
-            return Err(not_a_session("it was saved as UTF-16, and Pi reads only UTF-8").into());
+        let (mut why, mut found) = ("it is empty", None);
+        // As Pi does, pass over lines that are not JSON.
+        while let Some(line) = lines.next()?.filter(|line| line.offset < SEARCHED_BYTES) {
+            if line.bytes.starts_with(b"\xff\xfe") || line.bytes.starts_with(b"\xfe\xff") {
+                return Err(not_a_session("it was saved as UTF-16, and Pi reads only UTF-8").into());
+            }
+            why = "it has no line of JSON";
+            if canonical::parse(&line.text()).is_ok() {
+                found = Some((line.text().into_owned(), line.end(), line.index));
+                break;
+            }
         }
-        let text = line.text();
+        let (text, end, index) = found.ok_or_else(|| not_a_session(why))?;
         let value = canonical::parse(&text).ok().map(|parsed| parsed.value);
         let value = value.filter(|value| value.text("type").as_deref() == Some("session"));
         let value = value.ok_or_else(|| not_a_session("its first line is not a session header"))?;
@@ -72,9 +82,9 @@ impl Header {
             timestamp: value.text("timestamp").map(Into::into),
             parent: value.text("parentSession").map(|file| PathBuf::from(&*file)),
             version,
-            line: text.to_string(),
-            end: line.end(),
-            lines: line.index + 1,
+            line: text.clone(),
+            end,
+            lines: index + 1,
         })
     }
 }
