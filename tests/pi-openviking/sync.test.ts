@@ -189,6 +189,24 @@ for (const version of VERSIONS) {
   });
 }
 
+test("a listing or a deletion that collides with the server's summaries is repeated", async (t) => {
+  const user = await User.of(t);
+  const session = user.session().turns();
+  const once = (matches, status, message) => {
+    let isDue = true;
+    user.gate.intercept = (request) => {
+      if (!isDue || !matches(request)) return;
+      isDue = false;
+      return { status, body: { error: { message } } };
+    };
+  };
+  // Both answers are those of 0.4.15.
+  once(({ path }) => path.endsWith("/ls"), 503, "failed to get metadata: No such file or directory (os error 2)");
+  assert.deepEqual(counts(await user.sync(session.path)), { sent: 4, pending: 0 });
+  once(({ method }) => method === "DELETE", 412, "Directory not empty: viking://user/u/resources");
+  assert.equal((await user.viking(["purge", session.path, "--yes"])).verified, true);
+});
+
 test("status does not take a busy server for one that is down", async (t) => {
   const user = await User.of(t);
   user.gate.intercept = () => delay(2500);

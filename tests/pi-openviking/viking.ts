@@ -44,7 +44,9 @@ export class Store {
         headers: { ...headers, "x-openviking-account": "default", "x-openviking-user": this.user },
         body: body && JSON.stringify(body),
       });
-      if (reply.status !== 409 || !/busy/.test(await reply.clone().text())) return reply;
+      // 0.4.15 answers so while it writes summaries into the folder.
+      const passing = { 409: /busy/, 412: /not empty/, 503: /os error 2\)/ }[reply.status];
+      if (!passing?.test(await reply.clone().text())) return reply;
       await new Promise((done) => setTimeout(done, 50));
     }
   }

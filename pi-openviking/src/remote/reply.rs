@@ -76,6 +76,7 @@ impl Reply {
 
     /// A 409 means either other bytes or a path that is locked for now. Only the details tell which.
     /// A 412 for a folder that is not empty means that a summary was written while it was being deleted.
+    /// A 503 for a missing file means that a lock file went away while its folder was being listed.
     pub fn is_busy(&self) -> bool {
         match self.status {
             409 => {
@@ -83,6 +84,7 @@ impl Reply {
                 details["conflict_type"] == "path_busy" || details["retryable"] == true
             }
             412 => self.refusal().message.starts_with("Directory not empty"),
+            503 => self.refusal().message.contains("(os error 2)"),
             _ => false,
         }
     }
