@@ -221,6 +221,7 @@ test("files and a Pi session are attached, and kept with the meeting", async (t)
     assert.doesNotMatch(prompt, /ABANDONED|TOOL/);
   }
   assert.match((await box.error(["start", TOPIC, "--attach", "notes.md"])).message, /no such file/);
+  assert.match((await box.error(["start", TOPIC, "--attach", box.write("blank.md", "\r\n")])).message, /it is empty/);
   box.write("gbk.txt", Buffer.from("bbbab4e6cebbd6c3", "hex"));
   assert.match((await box.error(["start", TOPIC, "--attach", "gbk.txt"])).message, /gbk.txt is not UTF-8/);
   box.write(".env", "KEY=1");
@@ -307,9 +308,9 @@ for (const [what, reply, stopReason, step] of [
   ["positions that cannot be parsed", () => "Sounds good to me!", "cycleBudget", 6],
 ]) {
   test(`a debate does not converge on ${what}`, async (t) => {
-    // Not even a facilitator that would call anything agreement gets different amounts through.
+    // Not even a facilitator that takes them for one answer gets different amounts through.
     const { box } = await panel(t, ({ role, model, step, prompt }) =>
-      role === "seat" ? reply(SEATS.indexOf(model), step) : grouping(prompt, /./),
+      role === "seat" ? reply(SEATS.indexOf(model), step) : grouping(prompt, /Plan|Cap/),
     );
     const report = await box.ok(["debate", TOPIC, "--auto"]);
     assert.deepEqual([report.stopReason, report.step, report.majority], [stopReason, step, null]);

@@ -67,6 +67,9 @@ impl Attachment {
         if text.contains('\0') {
             return Err(refused("it is not text").into());
         }
+        if text.trim().is_empty() {
+            return Err(refused("it is empty").into());
+        }
         Ok(Self { name, text })
     }
 

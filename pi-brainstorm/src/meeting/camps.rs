@@ -16,6 +16,9 @@ pub const QUESTION: &str = "Which of the numbered positions are one answer in di
     SAME: <the group's numbers, with commas between>\n\
     If there is no such group, end with SAME: none";
 
+/// Position 1 in every list, which no seat holds. A model that puts it in a group is not reading.
+const DECOY: &str = "Put the question to another panel next year.";
+
 /// Every wording heard so far, with a number that those of one answer share.
 #[derive(Debug, Default)]
 pub struct Camps {
@@ -55,15 +58,22 @@ impl Camps {
     }
 }
 
-/// The groups that a reply makes of the numbered `positions`, and the reply without those lines.
+/// `positions` as the facilitator is shown them.
+pub fn numbered(positions: &[&str]) -> String {
+    let lines = [DECOY].iter().chain(positions).zip(1..).map(|(position, n)| format!("{n}. {position}"));
+    lines.collect::<Vec<_>>().join("\n")
+}
+
+/// The groups that a reply makes of the [`numbered`] `positions`, and the reply without those lines.
 pub fn read(reply: &str, positions: &[&str]) -> (Vec<Vec<String>>, String) {
     let line = regex!(
         r"(?mR)^[ \t*_`+-]*(?i-u:same)[*_` ]*[:：][*_` <]*((?i-u:none)|(?:[0-9 ,，、=&]|and)+)[*_`>. ]*(?:\(.*\))?$"
     );
-    let mut groups = Vec::new();
+    let (mut groups, mut careless) = (Vec::new(), false);
     for found in line.captures_iter(reply) {
-        let named = |number: &str| positions.get(number.parse::<usize>().ok()?.checked_sub(1)?).copied();
+        let named = |number: &str| positions.get(number.parse::<usize>().ok()?.checked_sub(2)?).copied();
         let members: Option<BTreeSet<&str>> = numbers(&found[1]).map(named).collect();
+        careless |= members.is_none() && numbers(&found[1]).count() > 1;
         // Whatever the facilitator says, 5 GB is not 50 GB.
         let mut by_numbers: BTreeMap<BTreeSet<&str>, Vec<String>> = BTreeMap::new();
         for position in members.unwrap_or_default() {
@@ -71,7 +81,7 @@ pub fn read(reply: &str, positions: &[&str]) -> (Vec<Vec<String>>, String) {
         }
         groups.extend(by_numbers.into_values().filter(|group| group.len() > 1));
     }
-    (groups, line.replace_all(reply, "").trim_end().into())
+    (if careless { Vec::new() } else { groups }, line.replace_all(reply, "").trim_end().into())
 }
 
 fn numbers(text: &str) -> impl Iterator<Item = &str> {
@@ -94,11 +104,11 @@ mod tests {
     #[test]
     fn a_group_is_read_however_it_is_dressed() {
         for line in [
-            "SAME: 1, 2",
-            "**Same:** 2 and 1.\r\n",
-            "- SAME：<1，2>",
-            "SAME: 1=2 (both SQLite)",
-            "SAME: 1,2,3,4",
+            "SAME: 2, 3",
+            "**Same:** 3 and 2.\r\n",
+            "- SAME：<2，3>",
+            "SAME: 2=3 (both SQLite)",
+            "SAME: 2,3,4,5",
         ] {
             let (groups, rest) = read(&format!("Text.\n{line}"), &POSITIONS);
             assert_eq!(
@@ -111,9 +121,16 @@ mod tests {
 
     #[test]
     fn nothing_else_joins_positions() {
-        for reply in
-            ["SAME: none", "SAME: 3, 4", "SAME: 1, 2, 9", "SAME: 1, 1", "SAME: 1 and 2 are not", QUESTION]
-        {
+        for reply in [
+            "SAME: none",
+            "SAME: 1, 2, 3",
+            "SAME: 2, 3\nSAME: 1, 4",
+            "SAME: 4, 5",
+            "SAME: 2, 3, 9",
+            "SAME: 2, 2",
+            "SAME: 2 and 3 are not",
+            QUESTION,
+        ] {
             assert!(read(reply, &POSITIONS).0.is_empty(), "{reply}");
         }
     }

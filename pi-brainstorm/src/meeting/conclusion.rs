@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use console::{Alignment, measure_text_width, pad_str};
 use shared::text;
 
 use super::report::{Position, Report};
@@ -135,14 +136,16 @@ impl Report {
     pub fn bill_table(&self) -> String {
         let mut rows = self.bill();
         let widths: [usize; 7] = std::array::from_fn(|column| {
-            rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
+            rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0)
         });
         rows.insert(1, widths.map(|width| "-".repeat(width)));
         let line = |row: &[String; 7]| {
             let cells: Vec<String> = row
                 .iter()
                 .zip(widths)
-                .map(|(cell, width)| format!("{:width$}", names::line(cell).replace('|', "\\|")))
+                .map(|(cell, width)| {
+                    pad_str(&names::line(cell).replace('|', "\\|"), width, Alignment::Left, None).into_owned()
+                })
                 .collect();
             format!("| {} |\n", cells.join(" | "))
         };

@@ -1,5 +1,6 @@
 //! What each seat is shown and asked. Blindness and anonymity are enforced here, by what is left out.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use regex::{NoExpand, Regex};
@@ -52,11 +53,9 @@ pub fn brief(state: &State, role: Role, seat: usize) -> Brief {
     };
     let positions = if role == Role::Summary { Vec::new() } else { state.to_compare() };
     if !positions.is_empty() {
-        let text =
-            positions.iter().zip(1..).map(|(position, n)| format!("{n}. {position}")).collect::<Vec<_>>();
         record.push(Part {
             label: "the numbered positions".into(),
-            text: text.join("\n"),
+            text: camps::numbered(&positions),
             weight: Weight::Essential,
         });
         let lead = if task.is_empty() { "" } else { "\n\nAfter the conclusion, and under no heading: " };
@@ -134,10 +133,15 @@ fn record(state: &State, reader: Option<usize>) -> Vec<Part> {
         .map(|(seat, who)| (state.peer(seat), self_names(who, &subject)))
         .collect();
     let current = latest.min(state.completed());
-    for step in 0..=state.step {
+    let mut steps: BTreeMap<u32, Vec<&Turn>> = BTreeMap::new();
+    for turn in state.turns.iter().filter(|turn| turn.answered()) {
+        steps.entry(turn.step).or_default().push(turn);
+    }
+    for (step, turns) in steps {
         let weight = if step >= current { Weight::Current } else { Weight::Background };
         let name = state.step_name(step);
-        let mut answers: Vec<&Turn> = state.answers(step).filter(|_| step <= latest).collect();
+        let mut answers: Vec<&Turn> =
+            turns.iter().copied().filter(|turn| turn.role == Role::Seat && step <= latest).collect();
         answers.sort_by_key(|turn| turn.seat);
         let salt =
             u64::from(state.step) << 20 | u64::from(step) << 8 | reader.map_or(0, |seat| seat as u64 + 1);
@@ -157,7 +161,7 @@ fn record(state: &State, reader: Option<usize>) -> Vec<Part> {
                 names.as_ref().map_or(text.as_str().into(), |names| names.replace_all(&text, NoExpand(peer)));
             parts.push(part(label, &masked, weight));
         }
-        for turn in state.turns.iter().filter(|turn| turn.step == step && turn.answered()) {
+        for turn in turns {
             match (turn.role, &turn.raw) {
                 (Role::Summary, Some(raw)) => {
                     parts.push(part(format!("the facilitator, {name}"), raw, Weight::Background));

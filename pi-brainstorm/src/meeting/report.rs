@@ -128,7 +128,7 @@ pub(super) fn overview(state: &State) -> String {
     }
     let answers = state.answers(state.step).map(|turn| {
         let confidence = turn.stance.confidence.map(|sure| format!(" ({sure}%)")).unwrap_or_default();
-        format!("- {}: {}{confidence}\n", state.seat_name(turn.seat), super::summary(turn))
+        format!("- {}: {}{confidence}\n", state.seat_name(turn.seat), turn.summary())
     });
     let absent = absences(state)
         .into_iter()

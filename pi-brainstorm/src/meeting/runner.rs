@@ -1,6 +1,5 @@
 //! Carries out the plan: asks the seats, stores what they say, and turns to the user at checkpoints.
 
-use std::fmt::Write;
 use std::sync::Arc;
 use std::sync::mpsc;
 
@@ -9,10 +8,8 @@ use serde::Serialize;
 use shared::{Observer, Problem, process};
 
 use super::plan::{self, Next};
-use super::quotes::{self, Source};
-use super::stance::Stance;
-use super::state::{Event, Role, State, Status, Stop, Turn};
-use super::{CONCLUSION, Meeting, camps, prompt, report, summary};
+use super::state::{Event, Role, Status, Stop, Turn};
+use super::{CONCLUSION, Meeting, prompt, reply, report};
 use crate::config::Budget;
 use crate::record::Kind;
 use crate::seat::{Failure, Remedy, Reply, Seat, Usage};
@@ -243,7 +240,9 @@ impl Meeting {
                         // Its quotes are checked against the entries.
                         self.announce_all(host)?;
                     }
-                    self.log(Event::Turn(Turn { usage, ..turn(&self.state, role, index, result) }.into()))?;
+                    self.log(Event::Turn(
+                        Turn { usage, ..reply::turn(&self.state, role, index, result) }.into(),
+                    ))?;
                     (index, status)
                 }
             };
@@ -277,54 +276,7 @@ impl Meeting {
             return Ok(true);
         }
         let (id, speaker) = (turn.entry.as_deref(), state.speaker(turn));
-        host.entry(&Card { id, speaker, phase, summary: summary(turn), role: turn.role, text: &turn.text });
+        host.entry(&Card { id, speaker, phase, summary: turn.summary(), role: turn.role, text: &turn.text });
         Ok(true)
     }
-}
-
-/// What a seat's reply, or its failure, comes to.
-fn turn(state: &State, role: Role, seat: usize, result: Result<Reply, Failure>) -> Turn {
-    let mut turn = Turn::new(state.step, role, Some(seat), String::new());
-    let reply = match result {
-        Ok(reply) => reply,
-        Err(failure) => return Turn { absent: Some(failure.reason), ..turn },
-    };
-    (turn.cut_off, turn.model) = (reply.cut_off, reply.model);
-    if role == Role::Seat {
-        let earlier: Vec<_> = state.answers_of(seat).map(|turn| turn.stance.position.as_deref()).collect();
-        let stance = Stance::parse(&reply.text, turn.cut_off.is_some(), &earlier);
-        return Turn { stance, text: reply.text, ..turn };
-    }
-    let (groups, prose) = camps::read(&reply.text, &state.to_compare());
-    // Half a list of numbers may name other positions than the whole would.
-    if role != Role::Summary && turn.cut_off.is_none() {
-        turn.same = groups;
-    }
-    if role == Role::Comparison {
-        turn.text = camps::describe(&turn.same);
-    } else {
-        let (checked, quotes) = quotes::check(&prose, &sources(state));
-        (turn.text, turn.quotes) =
-            (quotes::outside(&checked, |text| report::name_peers(state, text)), quotes);
-    }
-    if role == Role::Summary {
-        for absence in report::absences(state).iter().filter(|absence| absence.step == state.step) {
-            let _ = write!(turn.text, "\n\n{absence}");
-        }
-    }
-    Turn { raw: Some(reply.text), ..turn }
-}
-
-/// All that the facilitator may quote.
-fn sources(state: &State) -> Vec<Source> {
-    let said = state.turns.iter().filter(|turn| matches!(turn.role, Role::Seat | Role::Feedback));
-    let entries = said.filter_map(|turn| {
-        let source = Source::new(turn.entry.as_ref()?, &turn.text);
-        Some(match turn.seat {
-            Some(seat) => source.by(state.peer(seat), state.seat_name(turn.seat)),
-            None => source,
-        })
-    });
-    let given = state.setup.attachments.iter().map(|attachment| Source::new("attachment", &attachment.text));
-    given.chain([Source::new("topic", &state.setup.topic)]).chain(entries).collect()
 }

@@ -140,6 +140,22 @@ impl Turn {
     pub fn answered(&self) -> bool {
         self.absent.is_none()
     }
+
+    /// This in one line, marked if it is cut off or not in the form that was asked for.
+    pub fn summary(&self) -> String {
+        let first_line =
+            self.text.lines().find(|line| !line.starts_with('#') && line.contains(char::is_alphanumeric));
+        let gist = self.stance.position.as_deref().or(first_line).unwrap_or(&self.text);
+        let headings =
+            self.text.lines().filter(|line| line.starts_with('#') || line.starts_with("**")).count();
+        let mark = match self.role {
+            _ if self.cut_off.is_some() => "[cut off] ",
+            Role::Seat if self.stance.position.is_none() => "[no position stated] ",
+            Role::Summary | Role::Conclusion if headings < 2 => "[free form] ",
+            _ => "",
+        };
+        format!("{mark}{}", shared::text::one_line(gist.trim_start_matches(['-', ' ']), 200))
+    }
 }
 
 /// Why a meeting is not running.

@@ -135,7 +135,7 @@ impl Record {
         };
         Ok(About {
             topic: field("topic").or(header.map(|header| header.title)).unwrap_or_else(|| name.clone()),
-            title: field("title"),
+            title: field("title").filter(|title| !title.trim().is_empty()),
             last_update: field("lastUpdate").unwrap_or_else(|| created.clone()),
             name,
             kind,

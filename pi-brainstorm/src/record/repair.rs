@@ -121,14 +121,10 @@ impl Record {
                 "(This entry's file is missing.)".into()
             });
             let section = blackboard::section(row, &body);
-            let after = |rest: &'_ str| {
-                [&section, &blackboard::verbatim_section(row, &body).replace('\r', "")]
-                    .iter()
-                    .find(|form| rest.starts_with(**form))
-                    .map(|form| form.len())
-            };
-            match rest.map(|rest| (rest, after(rest))) {
-                Some((old, Some(length))) => rest = Some(&old[length..]),
+            let verbatim = || blackboard::verbatim_section(row, &body).replace('\r', "");
+            match rest.map(|old| (old, old.strip_prefix(&section).or_else(|| old.strip_prefix(&verbatim()))))
+            {
+                Some((_, Some(after))) => rest = Some(after),
                 // Merely cut short: nothing is lost by writing it again.
                 Some((old, None)) if section.starts_with(old.trim_end_matches('\u{fffd}')) => {
                     (rest, complete) = (Some(""), false);

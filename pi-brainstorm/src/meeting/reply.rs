@@ -1,0 +1,56 @@
+//! From a model's reply to a turn of the meeting.
+
+use std::fmt::Write;
+
+use super::quotes::{self, Source};
+use super::stance::Stance;
+use super::state::{Role, State, Turn};
+use super::{camps, report};
+use crate::seat::{Failure, Reply};
+
+/// What a seat's reply, or its failure, comes to.
+pub fn turn(state: &State, role: Role, seat: usize, result: Result<Reply, Failure>) -> Turn {
+    let mut turn = Turn::new(state.step, role, Some(seat), String::new());
+    let reply = match result {
+        Ok(reply) => reply,
+        Err(failure) => return Turn { absent: Some(failure.reason), ..turn },
+    };
+    (turn.cut_off, turn.model) = (reply.cut_off, reply.model);
+    if role == Role::Seat {
+        let earlier: Vec<_> = state.answers_of(seat).map(|turn| turn.stance.position.as_deref()).collect();
+        let stance = Stance::parse(&reply.text, turn.cut_off.is_some(), &earlier);
+        return Turn { stance, text: reply.text, ..turn };
+    }
+    let (groups, prose) = camps::read(&reply.text, &state.to_compare());
+    // Half a list of numbers may name other positions than the whole would.
+    if role != Role::Summary && turn.cut_off.is_none() {
+        turn.same = groups;
+    }
+    if role == Role::Comparison {
+        turn.text = camps::describe(&turn.same);
+    } else {
+        let (checked, quotes) = quotes::check(&prose, &sources(state));
+        (turn.text, turn.quotes) =
+            (quotes::outside(&checked, |text| report::name_peers(state, text)), quotes);
+    }
+    if role == Role::Summary {
+        for absence in report::absences(state).iter().filter(|absence| absence.step == state.step) {
+            let _ = write!(turn.text, "\n\n{absence}");
+        }
+    }
+    Turn { raw: Some(reply.text), ..turn }
+}
+
+/// All that the facilitator may quote.
+fn sources(state: &State) -> Vec<Source> {
+    let said = state.turns.iter().filter(|turn| matches!(turn.role, Role::Seat | Role::Feedback));
+    let entries = said.filter_map(|turn| {
+        let source = Source::new(turn.entry.as_ref()?, &turn.text);
+        Some(match turn.seat {
+            Some(seat) => source.by(state.peer(seat), state.seat_name(turn.seat)),
+            None => source,
+        })
+    });
+    let given = state.setup.attachments.iter().map(|attachment| Source::new("attachment", &attachment.text));
+    given.chain([Source::new("topic", &state.setup.topic)]).chain(entries).collect()
+}
