@@ -52,6 +52,19 @@ pub fn client(base: &Url, deadline: Duration) -> Result<Client> {
     Ok(builder.build()?)
 }
 
+/// The pause that a response asks for, given a way to look up its headers.
+pub fn asked_wait<'a>(header: impl Fn(&str) -> Option<&'a str>) -> Option<Duration> {
+    let number = |name| header(name)?.trim().parse::<f64>().ok();
+    let until = || {
+        let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(header("retry-after")?).ok()?;
+        Some((date.as_millisecond() - jiff::Timestamp::now().as_millisecond()).max(0) as f64 / 1000.0)
+    };
+    let seconds =
+        number("retry-after-ms").map(|ms| ms / 1000.0).or_else(|| number("retry-after")).or_else(until)?;
+    // Callers add it to the present moment.
+    Duration::try_from_secs_f64(seconds).ok().map(|wait| wait.min(Duration::from_hours(24 * 365)))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

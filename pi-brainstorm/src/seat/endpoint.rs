@@ -11,7 +11,7 @@ use shared::http::{self, Url};
 use shared::{Observer, Places, files, text};
 
 use super::completion::{Completion, LARGEST_DOCUMENT, complaint, remedy};
-use super::{Failure, Remedy, Reply, Request, Route, Usage, asked_wait};
+use super::{Failure, Remedy, Reply, Request, Route, Usage};
 use crate::config::Participant;
 
 const CHECK_DEADLINE: Duration = Duration::from_secs(10);
@@ -110,7 +110,7 @@ impl Endpoint {
 
     fn refusal(&self, response: Response) -> Failure {
         let status = response.status();
-        let wait = asked_wait(|name| response.headers().get(name)?.to_str().ok());
+        let wait = http::asked_wait(|name| response.headers().get(name)?.to_str().ok());
         let body = files::read_limited(response, 1 << 20, "the error").unwrap_or_default();
         let body = files::decode(&body);
         let mut reason =

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use shared::Places;
+use shared::http::asked_wait;
 
 use super::bridge::{Bridge, Model, Trouble, find_pi};
 use super::pi_agent::Agent;
 use super::project::{self, Project};
-use super::{Failure, Remedy, Reply, Request, Route, Usage, asked_wait, fit};
+use super::{Failure, Remedy, Reply, Request, Route, Usage, fit};
 use crate::config::{Participant, READING_TOOLS};
 
 /// How often a seat may call tools before it is told to answer.

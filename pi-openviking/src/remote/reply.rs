@@ -55,10 +55,8 @@ impl Reply {
     ) -> std::io::Result<Self> {
         let status = response.status().as_u16();
         let trace_id = response.headers().get("x-request-id").and_then(|id| TraceId::new(id.to_str().ok()?));
-        let pause =
-            response.headers().get("retry-after").and_then(|it| it.to_str().ok()?.parse::<u32>().ok());
-        let retry_after =
-            pause.filter(|_| matches!(status, 429 | 503)).map(|it| Duration::from_secs(it.into()));
+        let pause = shared::http::asked_wait(|name| response.headers().get(name)?.to_str().ok());
+        let retry_after = pause.filter(|_| matches!(status, 429 | 503));
         let mut body = Vec::with_capacity(response.content_length().unwrap_or(0).min(64 << 20) as usize);
         if response.take(BODY_LIMIT).read_to_end(&mut body)? as u64 == BODY_LIMIT {
             return Err(std::io::Error::other("its answer is larger than 512 MiB"));

@@ -63,11 +63,7 @@ impl<'a> Endpoint<'a> {
             }
         })?;
         let status = response.status();
-        let seconds = |name: &str, scale: f64| {
-            let number: f64 = response.headers().get(name)?.to_str().ok()?.parse().ok()?;
-            Duration::try_from_secs_f64(number / scale).ok()
-        };
-        let wait = seconds("retry-after-ms", 1000.0).or_else(|| seconds("retry-after", 1.0));
+        let wait = shared::http::asked_wait(|name| response.headers().get(name)?.to_str().ok());
         let bytes = files::read_limited(response, REPLY_LIMIT, "the reply").map_err(|error| {
             if error.is::<Problem>() {
                 Failure::Other(error.to_string())
