@@ -89,6 +89,21 @@ impl Desk<'_> {
         Ok((step, Some(chain.standing(env, session.id()))))
     }
 
+    /// Ends the session's pauses, and with `renew` gives a stuck archive new attempts.
+    pub fn hurry(&self, renew: bool) -> Result<()> {
+        let (env, session) = (self.env, self.env.open_session(self.file)?);
+        let _lock = loop {
+            match lock(env, session.id(), "work")? {
+                Some(lock) => break lock,
+                None => std::thread::sleep(POLL),
+            }
+        };
+        let record = Record::open(env, self.server, session.id())?;
+        let chain = Chain::load(env, &session, &session.branch(self.leaf)?, Some(&record))?;
+        learn::backoff(env, session.id()).clear();
+        checkpoint::retry(env, &record, &chain, renew)
+    }
+
     fn learn(&self, session: &Session, branch: &[usize], chain: &Chain, is_over: bool) -> Result<Step> {
         if learn::backoff(self.env, session.id()).is_pausing() {
             return Ok(Step::Paused);

@@ -127,19 +127,20 @@ test("no fault while the index or recall's state is written changes an answer", 
   await user.viking(["search", "--local", "kiln"]);
   session.say("assistant", "The porcelain kiln needs a new thermocouple.");
   const restore = snapshot(user);
+  const input = JSON.stringify({ prompt: "the porcelain thermocouple", link: "down" });
   for (const args of [
     ["--json", "search", "--local", "kiln"],
-    ["--json", "recall", "the porcelain thermocouple"],
+    ["--json", "recall", "--request"],
   ]) {
     restore();
-    const { stdout } = await user.run(TOOL, args);
+    const { stdout } = await user.run(TOOL, args, { input });
     assert.match(stdout, /needs a new thermocouple/);
     const check = async ({ results }) => {
-      for (const run of [...results.filter(({ signal }) => !signal), await user.run(TOOL, args)]) {
+      for (const run of [...results.filter(({ signal }) => !signal), await user.run(TOOL, args, { input })]) {
         assert.equal(run.stdout, stdout);
       }
     };
-    await eachFault(user, TOOL, () => restore() && { args }, check);
+    await eachFault(user, TOOL, () => restore() && { args, input }, check);
   }
 });
 

@@ -90,7 +90,7 @@ for (const version of VERSIONS) {
 
     test("forgetting takes a memory, and cannot touch the raw record or another project", async (t) => {
       const user = await rememberer(t, version);
-      user.configure({ sessionScopedMemory: false });
+      user.configure({ ...user.settings, sessionScopedMemory: false });
       const { other } = repositories(user);
       const session = user.session();
       session.say("user", "hello");
@@ -273,14 +273,15 @@ test("a late or absent server is a miss, which status shows", async (t) => {
   await user.viking(["remember", FACT]);
   user.configure({});
   assert.equal((await user.viking(["status"])).memory.recallTimeoutMs, 1000);
-  user.configure({ recallTimeoutMs: 8000 });
+  user.configure({ recallTimeoutMs: 300 });
   user.gate.intercept = ({ path }) => (path.includes("search") ? "hang" : undefined);
   const late = await user.viking(["recall", QUESTION], 1);
   assert.deepEqual([late.block, late.miss.kind], [null, "recallLate"]);
   assert.match(
     (await user.run(TOOL, ["status"])).stdout,
-    /Recall +1 missed, 1 in a row.*\n +last miss: .*8000 ms.*\n.*recallTimeoutMs/,
+    /Recall +1 missed, 1 in a row.*\n +last miss: .*(300 |150)ms.*\n.*recallTimeoutMs/,
   );
+  user.configure(user.settings);
   user.gate.down();
   assert.equal((await user.viking(["recall", QUESTION], 1)).miss.kind, "unreachable");
   await user.gate.up();
@@ -288,7 +289,6 @@ test("a late or absent server is a miss, which status shows", async (t) => {
   user.gate.intercept = ({ path }) => path.includes("search") && { status: 404, body: { error } };
   assert.equal((await user.viking(["search", QUESTION], 1)).serverProblem.kind, "noEmbedding");
   user.gate.intercept = undefined;
-  user.configure(user.settings);
   assert.match(await recall(user, QUESTION), /6543/);
   assert.match((await user.run(TOOL, ["status"])).stdout, /2 missed, 0 in a row/);
 

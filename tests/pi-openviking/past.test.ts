@@ -1,10 +1,20 @@
 /** Search of past sessions, and recall from them, with no server. */
 import assert from "node:assert/strict";
-import { appendFileSync, copyFileSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import {
+  appendFileSync,
+  copyFileSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  statSync,
+  utimesSync,
+  writeFileSync,
+} from "node:fs";
 import { dirname, join } from "node:path";
 import { test } from "node:test";
 import { inTurn, scriptedModel, textOf } from "../harness/model.ts";
 import { extension, runPi } from "../harness/pi.ts";
+import { binary } from "../harness/sandbox.ts";
 import { offline, plantedKey, recall, rememberer, repositories } from "./memory.ts";
 import { TOOL } from "./viking.ts";
 
@@ -144,6 +154,21 @@ test("the index follows every change to the files, and no state of the cache cha
   }
   user.env.XDG_CACHE_HOME = user.write("a-file-and-no-folder", "");
   assert.deepEqual(await answer(), expected);
+});
+
+test("a quiet folder of another project is not looked into, and still yields what it gains", async (t) => {
+  const user = await offline(t);
+  const theirs = user.session({ cwd: user.path("~/elsewhere") });
+  theirs.say("user", "the kiln cracked");
+  const folder = dirname(theirs.path);
+  utimesSync(folder, 1000, 1000);
+  assert.equal((await found(user, "kiln", "--all-projects")).length, 1);
+  const later = theirs.say("user", "porcelain");
+  const { stderr } = await user.exec("strace", ["-f", "-e", "trace=file", binary(TOOL), "search", "--local", "kiln"]);
+  assert.ok(stderr.includes(folder) && !stderr.includes(theirs.id));
+  assert.deepEqual(await found(user, "porcelain", "--all-projects"), [later]);
+  const ours = user.session().say("user", "more porcelain");
+  assert.deepEqual(await found(user, "porcelain"), [ours]);
 });
 
 test("among hundreds of sessions, and in one too long for a segment, the order is that of the scores", async (t) => {

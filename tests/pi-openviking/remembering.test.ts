@@ -206,9 +206,9 @@ describe("on 0.5.2", { concurrency: true }, () => {
     await pi.next((event) => /Checkpoints +lagging: 0 made, backlog 2 archives/.test(event.message));
 
     answer.resolve({ status: 400, error: "the model is out of sorts" });
+    answer = Promise.withResolvers();
     await pi.next((event) => /no checkpoint yet: .*out of sorts/.test(event.message));
     const { setback } = await user.viking(["checkpoint"], 1);
-    answer = Promise.withResolvers();
     await until(() => prompts.length === 2, "the second attempt");
     assert.ok(Date.now() >= Date.parse(setback.retryAt));
     pi.process.child.kill("SIGKILL");

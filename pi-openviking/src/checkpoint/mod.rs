@@ -122,10 +122,12 @@ impl Chain {
             )
             .hint("another `archive.chunkTokenBudget` makes new archives, with checkpoints of their own")
         };
-        let mut last_failure = None;
+        // Read against the order of writing, so that another process's progress is not taken for damage.
+        let (checkpoint, mut last_failure) = (record.events().get(&attempt.checkpoint_event_id())?, None);
         let is_requested = loop {
+            let failure = record.events().get(&attempt.failure_event_id())?;
             let is_requested = record.events().get(&attempt.request_event_id())?.is_some();
-            let Some(failure) = record.events().get(&attempt.failure_event_id())? else { break is_requested };
+            let Some(failure) = failure else { break is_requested };
             if !is_requested {
                 return Err(damaged("a failure has no request").into());
             }
@@ -134,7 +136,7 @@ impl Chain {
                 value.get("payload").and_then(|it| Some(it.get("error")?.text("message")?.into_owned()));
             attempt.number += 1;
         };
-        if let Some(event) = record.events().get(&attempt.checkpoint_event_id())? {
+        if let Some(event) = checkpoint {
             let stored = Stored::read(&event, &attempt).filter(|_| is_requested);
             return Ok(Some(
                 stored.ok_or_else(|| damaged("the checkpoint does not follow from its request"))?,

@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
-use pi_openviking::checkpoint::{self, Chain, Standing, Step, Stored};
+use pi_openviking::checkpoint::{Chain, Standing, Step, Stored};
 use pi_openviking::env::Env;
 use pi_openviking::record::Record;
 use pi_openviking::remote::{CONNECT_DEADLINE, Server};
@@ -124,9 +124,7 @@ fn work(cx: &Context, desk: &Desk, renew: bool) -> Result<bool> {
             return Err(problem.hint("`pi-openviking config` shows where that is set").into());
         }
     }
-    let (session_id, chain) = load(env, Some(desk.server), desk.file, desk.leaf)?;
-    checkpoint::retry(env, &Record::open(env, desk.server, &session_id)?, &chain, renew)?;
-    pi_openviking::learn::backoff(env, &session_id).clear();
+    desk.hurry(renew)?;
     loop {
         let (step, standing) = desk.step(true)?;
         if let Some(Standing { consumed, pending, .. }) = standing {

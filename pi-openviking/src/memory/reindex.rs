@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -12,7 +13,7 @@ use shared::{Observer, Problem};
 use super::Memory;
 use crate::env::Env;
 use crate::identity::sha256_hex;
-use crate::remote::{Client, NO_EMBEDDING, Server};
+use crate::remote::{Client, NO_EMBEDDING, Server, at_once};
 use crate::setback::{read_state, state_dir};
 use crate::settings::Home;
 use crate::sync::Journal;
@@ -53,10 +54,16 @@ pub fn reindex(env: &Env, server: &Server, observer: &dyn Observer) -> Result<Re
             reindexed.failed += client.reindex(&uri)?;
             continue;
         }
-        for (done, file) in (1..).zip(&files) {
-            reindexed.failed += u64::from(!index_memory(&client, file)?);
-            observer.progress("Indexing memories", done, files.len() as u64);
-        }
+        let done = AtomicU64::new(0);
+        let taken = at_once(&files, |file| {
+            observer.progress(
+                "Indexing memories",
+                done.fetch_add(1, Ordering::Relaxed) + 1,
+                files.len() as u64,
+            );
+            index_memory(&client, file)
+        })?;
+        reindexed.failed += taken.iter().filter(|is_taken| !**is_taken).count() as u64;
     }
     Ok(reindexed)
 }

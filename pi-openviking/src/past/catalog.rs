@@ -6,24 +6,29 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use shared::Observer;
 use shared::files::{self, Care};
 use shared::search::store::{self, Store};
+use shared::{Observer, Places};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::session::{Header, Stamp};
+use crate::session::{Header, Stamp, history};
 
 /// Raise it whenever what is indexed, or how it is stored, changes.
-const FORMAT: u64 = 4;
+const FORMAT: u64 = 5;
 const NAME: &str = "catalog";
 /// How much of a file's end must be as it was for the file to count as appended to.
 const TAIL_BYTES: u64 = 4096;
+/// The coarsest times that a file system keeps, in microseconds.
+const CLOCK_GRAIN: u64 = 2_000_000;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Catalog {
     /// The catalog's own file, as it was when this was loaded.
     #[serde(skip)]
     loaded: Option<Stamp>,
+    /// When the folders were last listed, as [`Stamp::modified`] has a time.
+    listed_at: u64,
+    /// Sorted by the bytes of their paths.
     pub files: Vec<File>,
     /// How many bytes of sessions each segment was built from, by its id.
     pub segments: HashMap<u64, u64>,
@@ -108,18 +113,23 @@ impl Catalog {
         }
     }
 
-    /// Follows the files as they are now, in the order of `listed`. Returns whether anything changed.
-    pub fn reconcile(&mut self, listed: &[(PathBuf, Stamp)], observer: &dyn Observer) -> bool {
-        let same = |(file, (path, stamp)): (&File, &(PathBuf, Stamp))| {
-            file.stamp == *stamp && file.path.as_os_str() == path.as_os_str()
-        };
-        if self.files.len() == listed.len() && self.files.iter().zip(listed).all(same) {
+    /// Follows the files as they are now, and gives whether anything changed. Those that are `wanted` are
+    /// always looked at.
+    pub fn reconcile(&mut self, places: &Places, wanted: &[bool], observer: &dyn Observer) -> bool {
+        let now = jiff::Timestamp::now().as_microsecond() as u64;
+        let (settled, is_kept) = self.settled_folders(wanted);
+        let listed = history::stamped(places, &settled, observer);
+        self.listed_at = now;
+        let checked = self.files.iter().zip(&is_kept).filter(|(_, is_kept)| !**is_kept);
+        let checked = checked.map(|(file, _)| (file.path.as_os_str(), file.stamp));
+        if checked.eq(listed.iter().map(|(path, stamp)| (path.as_os_str(), *stamp))) {
             return false;
         }
-        let known = self.files.drain(..).map(|file| (file.path.clone().into_os_string(), file));
-        let mut known: HashMap<_, _> = known.collect();
+        let mut is_kept = is_kept.into_iter();
+        let known = self.files.extract_if(.., |_| is_kept.next() == Some(false));
+        let mut known: HashMap<_, _> = known.map(|file| (file.path.clone().into_os_string(), file)).collect();
         let mut problems = Vec::new();
-        for (path, stamp) in listed {
+        for (path, stamp) in &listed {
             match known.remove(path.as_os_str()) {
                 Some(file) if file.stamp == *stamp => self.files.push(file),
                 before => match File::read(path, *stamp, before, &mut problems) {
@@ -128,6 +138,8 @@ impl Catalog {
                 },
             }
         }
+        self.files.sort_by(|left, right| left.path.as_os_str().cmp(right.path.as_os_str()));
+        self.files.dedup_by(|left, right| left.path.as_os_str() == right.path.as_os_str());
         if let Some(first) = problems.first() {
             observer.warn(&format!(
                 "{} cannot be searched: {first:#}",
@@ -135,6 +147,36 @@ impl Catalog {
             ));
         }
         true
+    }
+
+    /// Pi's folders that hold only unwanted sessions and have gained no file since they were listed, sorted,
+    /// and which files are in them. A search of one project then costs the same however many others there are.
+    fn settled_folders(&self, wanted: &[bool]) -> (Vec<PathBuf>, Vec<bool>) {
+        let (mut folders, mut is_kept) = (Vec::new(), Vec::with_capacity(wanted.len()));
+        while let Some(first) = self.files.get(is_kept.len()) {
+            let (at, folder) = (is_kept.len(), first.path.parent().unwrap_or(&first.path));
+            let prefix = folder.join("").into_os_string().into_encoded_bytes();
+            let rest = |file: &'_ File| {
+                let rest = file.path.as_os_str().as_encoded_bytes().strip_prefix(&prefix[..]);
+                rest.map(|rest| rest.iter().any(|&byte| std::path::is_separator(byte.into())))
+            };
+            // A folder with one below it is never settled, since its own time says nothing of that.
+            let is_pi_s = folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"--"))
+                && self.files[..at].last().is_none_or(|before| rest(before).is_none());
+            let count =
+                if is_pi_s { self.files[at..].partition_point(|file| rest(file).is_some()) } else { 1 };
+            let is_foreign = |at: usize| {
+                !wanted[at] && self.files[at].about.is_some() && rest(&self.files[at]) == Some(false)
+            };
+            let is_unchanged =
+                |found: std::fs::Metadata| Stamp::of(&found).modified + CLOCK_GRAIN < self.listed_at;
+            let is_settled =
+                is_pi_s && (at..at + count).all(is_foreign) && folder.metadata().is_ok_and(is_unchanged);
+            folders.extend(is_settled.then(|| folder.to_owned()));
+            is_kept.resize(at + count, is_settled);
+        }
+        folders.sort();
+        (folders, is_kept)
     }
 
     /// Takes in a new segment. Each piece comes with the number of its file.

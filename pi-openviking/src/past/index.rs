@@ -19,7 +19,6 @@ use super::catalog::{self, About, Catalog, File};
 use crate::env::Env;
 use crate::purge::Ledger;
 use crate::repository::Repository;
-use crate::session::history;
 use crate::setback::session_tag;
 use crate::settings::Home;
 
@@ -74,6 +73,14 @@ impl<'a> Judge<'a> {
     fn new(env: &'a Env, scope: Scope<'a>) -> Self {
         let repository = (!scope.all_projects).then(|| Repository::of(&env.places.project));
         Self { env, scope, repository, purged: Ledger::load(&env.home), folders: HashMap::new() }
+    }
+
+    /// Brings the catalog up to date. Gives how each file stands, and whether any changed.
+    fn refresh(mut self, catalog: &mut Catalog, observer: &dyn Observer) -> (Vec<Standing>, bool) {
+        let before = self.all(catalog);
+        let wanted: Vec<bool> = before.iter().map(|standing| *standing == Standing::Searched).collect();
+        let changed = catalog.reconcile(&self.env.places, &wanted, observer);
+        (if changed { self.all(catalog) } else { before }, changed)
     }
 
     fn all(&mut self, catalog: &Catalog) -> Vec<Standing> {
@@ -153,14 +160,13 @@ pub fn session_ids(env: &Env) -> Vec<String> {
 /// The files of the sessions in `scope`, without indexing them.
 pub fn sessions(env: &Env, scope: Scope, observer: &dyn Observer) -> Vec<File> {
     let mut catalog = Catalog::load(&folder(env));
-    catalog.reconcile(&history::stamped(&env.places, observer), observer);
-    let standings = Judge::new(env, scope).all(&catalog);
+    let (standings, _) = Judge::new(env, scope).refresh(&mut catalog, observer);
     searched(catalog, &standings)
 }
 
 fn searched(catalog: Catalog, standings: &[Standing]) -> Vec<File> {
-    let files = catalog.files.into_iter().zip(standings).filter(|(_, it)| **it == Standing::Searched);
-    let mut files: Vec<File> = files.map(|(file, _)| file).collect();
+    let (mut files, mut standings) = (catalog.files, standings.iter());
+    files.retain(|_| standings.next() == Some(&Standing::Searched));
     let started = |file: &'_ File| file.about.as_ref().and_then(|about| about.started.clone());
     files.sort_by_cached_key(started);
     files
@@ -178,8 +184,7 @@ impl Index {
         let dir = folder(env);
         let load = || if afresh { Catalog::default() } else { Catalog::load(&dir) };
         let mut catalog = load();
-        let changed = catalog.reconcile(&history::stamped(&env.places, observer), observer);
-        let mut standings = Judge::new(env, scope).all(&catalog);
+        let (mut standings, changed) = Judge::new(env, scope).refresh(&mut catalog, observer);
         let is_due = |(file, standing): (&File, &Standing)| match standing {
             Standing::Searched => file.gaps().next().is_some(),
             Standing::Elsewhere => false,
@@ -195,8 +200,7 @@ impl Index {
             }
             if held.is_ok() && (waits || (!afresh && !catalog.is_latest(&dir))) {
                 catalog = load();
-                catalog.reconcile(&history::stamped(&env.places, observer), observer);
-                standings = Judge::new(env, scope).all(&catalog);
+                (standings, _) = Judge::new(env, scope).refresh(&mut catalog, observer);
             }
             let jobs = plan(&mut catalog, &standings, effort, held.is_ok());
             let dir = held.is_ok().then_some(&*dir);

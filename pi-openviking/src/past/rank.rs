@@ -31,6 +31,9 @@ const NEAR_THE_TIME: f32 = 1.5;
 /// If this many files have not settled the order, the query is of common words and most files will be
 /// needed. Two threads then share the rest.
 const WEIGHED_ALONE: usize = 128;
+/// So they do the reading of more lists than this, and the decoding of more bytes of them.
+const READ_ALONE: usize = 40;
+const DIVIDED_ALONE: usize = 64 << 10;
 const DAY: u32 = 86_400;
 
 /// The ranking function by count and length, worked out once: a common word has a million postings.
@@ -58,16 +61,31 @@ pub struct Lists(Vec<(u64, usize, Vec<u8>)>);
 
 impl Lists {
     pub fn read(index: &Index, query: &Query) -> Result<Self, Damaged> {
-        let mut lists = Vec::new();
+        let mut wanted = Vec::new();
         for (number, concept) in query.concepts.iter().enumerate() {
-            for (&id, segment) in &index.segments {
-                for &term in &concept.terms {
-                    lists.push((id, number, segment.list(term)?));
-                }
+            for &id in index.segments.keys() {
+                wanted.extend(concept.terms.iter().map(|&term| (id, number, term)));
             }
         }
-        Ok(Self(lists))
+        let read = |&(id, number, term): &_| Ok((id, number, index.segments[&id].list(term)?));
+        shared_out(&wanted, wanted.len() > READ_ALONE, read).collect::<Result<_, _>>().map(Self)
     }
+}
+
+/// What `work` gives for each item, in order. If it `is_worth_it`, a second thread takes every other one.
+fn shared_out<'i, T: Sync, R: Send, F: Fn(&'i T) -> R + Sync>(
+    items: &'i [T],
+    is_worth_it: bool,
+    work: F,
+) -> impl Iterator<Item = R> + use<T, R, F> {
+    let step = 1 + usize::from(is_worth_it);
+    let share =
+        |first: usize| items.iter().skip(first).step_by(step).map(&work).collect::<Vec<R>>().into_iter();
+    let mut shares = std::thread::scope(|scope| {
+        let other = is_worth_it.then(|| scope.spawn(|| share(1)));
+        [share(0), other.map(|other| other.join().expect("a panic ends the process")).unwrap_or_default()]
+    });
+    (0..items.len()).map_while(move |at| shares[at % step].next())
 }
 
 /// A piece, and where its documents stand among those of its file.
@@ -152,11 +170,12 @@ impl<'a> Ranking<'a> {
             pieces.sort_unstable_by_key(|placed| (placed.piece.docs.start, placed.piece.docs.end));
         }
         let (mut runs, mut holders) = (vec![Vec::new(); index.files.len()], vec![0; query.concepts.len()]);
-        for (segment, concept, list) in &lists.0 {
-            divide(list, *concept, &by_segment[segment], |run| {
-                holders[*concept] = (holders[*concept] + run.count).min(passages);
-                runs[run.placed.file].push(run);
-            });
+        let is_long = lists.0.iter().map(|list| list.2.len()).sum::<usize>() > DIVIDED_ALONE;
+        let divided =
+            shared_out(&lists.0, is_long, |(id, concept, list)| divide(list, *concept, &by_segment[id]));
+        for run in divided.flatten() {
+            holders[run.concept] = (holders[run.concept] + run.count).min(passages);
+            runs[run.placed.file].push(run);
         }
         let worths = query.concepts.iter().zip(&holders);
         let worths =
@@ -204,21 +223,12 @@ impl<'a> Ranking<'a> {
         let count = if self.weighed < WEIGHED_ALONE { 1 } else { self.weighed };
         let next: Vec<Rated> = std::iter::from_fn(|| self.files.pop()).take(count).collect();
         self.weighed += next.len();
-        let exactly = |files: &[Rated]| -> Result<Vec<Rated>, Damaged> {
-            let best = |file| Ok(self.score(file)?.0.iter().map(|score| score.to_bits()).max().unwrap_or(0));
-            files
-                .iter()
-                .map(|&(most, file, is_exact)| Ok((if is_exact { most } else { best(file)? }, file, true)))
-                .collect()
+        let exactly = |&(most, file, is_exact): &Rated| {
+            let best = || Ok(self.score(file)?.0.iter().map(|score| score.to_bits()).max().unwrap_or(0));
+            Ok((if is_exact { most } else { best()? }, file, true))
         };
-        let (theirs, ours) = next.split_at(next.len() / 2);
-        let halves = std::thread::scope(|scope| {
-            let other = (!theirs.is_empty()).then(|| scope.spawn(|| exactly(theirs)));
-            [exactly(ours), other.map_or(Ok(Vec::new()), |other| other.join().unwrap_or(Err(Damaged)))]
-        });
-        for half in halves {
-            self.files.extend(half?.into_iter().filter(|file| file.0 > 0));
-        }
+        let weighed: Vec<Rated> = shared_out(&next, next.len() > 1, exactly).collect::<Result<_, _>>()?;
+        self.files.extend(weighed.into_iter().filter(|file| file.0 > 0));
         Ok(())
     }
 
@@ -341,9 +351,9 @@ fn larger(left: f32, right: f32) -> f32 {
 }
 
 /// Divides a list among `pieces`, which are in the order of their documents.
-fn divide<'a>(list: &'a [u8], concept: usize, pieces: &[Placed<'a>], mut each: impl FnMut(Run<'a>)) {
-    let mut cursor = Postings::new(list);
-    for &placed in pieces {
+fn divide<'a>(list: &'a [u8], concept: usize, pieces: &[Placed<'a>]) -> Vec<Run<'a>> {
+    let (mut cursor, mut runs) = (Postings::new(list), Vec::new());
+    for &placed in pieces.iter().filter(|_| !list.is_empty()) {
         let mut run = Run { concept, placed, postings: cursor.clone(), count: 0, most: [0; 4] };
         loop {
             let mut ahead = cursor.clone();
@@ -360,7 +370,8 @@ fn divide<'a>(list: &'a [u8], concept: usize, pieces: &[Placed<'a>], mut each: i
             }
         }
         if run.count > 0 {
-            each(run);
+            runs.push(run);
         }
     }
+    runs
 }

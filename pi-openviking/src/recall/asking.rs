@@ -9,6 +9,7 @@ use shared::Problem;
 use super::{Block, Link, Request};
 use crate::env::Env;
 use crate::memory::Memory;
+use crate::recorder::PROBE_DEADLINE;
 use crate::remote::{Server, UNREACHABLE};
 use crate::setback::Backoff;
 
@@ -37,11 +38,14 @@ fn late(message: String) -> Problem {
 
 impl<'a> Asking<'a> {
     pub fn start(env: &'a Env, request: &'a Request, stage: &'static str, work: Work) -> Self {
-        let answer = if matches!(request.link, Link::Down) {
+        let backoff = Backoff::of_recall(env);
+        // To a user who waits longer than the recorder does, a server that it gave up on may just be slow.
+        let is_hopeless = deadline(env) / 2 <= PROBE_DEADLINE || backoff.last().is_some();
+        let answer = if matches!(request.link, Link::Down) && is_hopeless {
             let problem =
                 Problem::new(UNREACHABLE, format!("{} was not answering", env.credentials.shown_url()));
             Err(problem.hint("`pi-openviking status` shows whether it is back"))
-        } else if !request.is_patient && Backoff::of_recall(env).is_pausing() {
+        } else if !request.is_patient && backoff.is_pausing() {
             Err(late(
                 "the server was late a moment ago, and prompts do not wait for it until it answers".into(),
             ))
@@ -54,6 +58,10 @@ impl<'a> Asking<'a> {
             Ok(answer)
         };
         Self { env, request, stage, began: Instant::now(), answer }
+    }
+
+    pub fn is_asked(&self) -> bool {
+        self.answer.is_ok()
     }
 
     pub fn answer(self) -> Result<Block, Problem> {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use shared::observer::Silent;
 use shared::text::head;
 
-use super::{Link, Request};
+use super::Request;
 use crate::env::Env;
 use crate::memory::Forgotten;
 use crate::past::{Address, Around, Effort, Hit, Scope, Search, dates};
@@ -24,12 +24,7 @@ pub fn unread(env: &Env, request: &Request) -> Result<Vec<(String, String)>> {
     let notes = due_dir(env).read_dir().into_iter().flatten().flatten();
     let tags = notes.filter_map(|note| note.file_name().into_string().ok());
     let due: HashSet<String> = tags.filter(|tag| Some(tag) != own.as_ref()).collect();
-    // With the server down, all sessions are searched anyway.
-    if due.is_empty() || matches!(request.link, Link::Down) {
-        Ok(Vec::new())
-    } else {
-        search(env, request, Some(&due))
-    }
+    if due.is_empty() { Ok(Vec::new()) } else { search(env, request, Some(&due)) }
 }
 
 /// The strong matches in this repository's other sessions, each with the reply that ended its turn, as URI and text.

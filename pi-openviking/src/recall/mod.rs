@@ -94,7 +94,7 @@ pub fn for_prompt(env: &Env, request: &Request) -> Recalled {
     }
     let asking = Asking::start(env, request, "recall", search);
     // What no model has read yet is in no memory, and is looked for while the server works.
-    let unread = local::unread(env, request).unwrap_or_default();
+    let unread = if asking.is_asked() { local::unread(env, request).unwrap_or_default() } else { Vec::new() };
     let answer = asking.answer();
     Misses::note(env, answer.as_ref().err());
     let (mut block, said, miss) = match answer {

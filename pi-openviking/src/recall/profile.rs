@@ -4,11 +4,10 @@ use anyhow::Result;
 
 use super::Block;
 use crate::memory::Memory;
-use crate::remote::Node;
+use crate::remote::{Node, at_once};
 
 /// Each file is a request, and a prompt may be waiting. Older ones are still recalled when they apply.
 const MOST_FILES: usize = 24;
-const READERS: usize = 4;
 const ENTRY_CHARS: usize = 500;
 
 /// The server's profile of the user, and their newest preferences.
@@ -27,17 +26,7 @@ pub(super) fn load(memory: &Memory) -> Result<Block> {
     let profile = format!("{}/memories/profile.md", memory.root);
     let uris: Vec<&str> =
         [&*profile].into_iter().chain(files.iter().take(MOST_FILES).map(|file| &*file.uri)).collect();
-    let client = &memory.client;
-    let read = |uri: &&str| client.find::<String>("/api/v1/content/read", &[("uri", uri)]);
-    let texts = std::thread::scope(|scope| {
-        let shares = uris.chunks(uris.len().div_ceil(READERS));
-        let readers: Vec<_> =
-            shares.map(|share| scope.spawn(move || share.iter().map(read).collect::<Vec<_>>())).collect();
-        readers
-            .into_iter()
-            .flat_map(|reader| reader.join().expect("a reader does not panic"))
-            .collect::<Result<Vec<_>>>()
-    })?;
+    let texts = at_once(&uris, |uri| memory.client.find::<String>("/api/v1/content/read", &[("uri", uri)]))?;
 
     let budget = memory.env.config.recall.profile_token_budget;
     let mut block = Block::new(budget);

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use shared::Observer;
 
+pub(crate) use self::worker::PROBE_DEADLINE;
 use self::worker::Worker;
 use crate::env::Env;
 use crate::remote::Health;

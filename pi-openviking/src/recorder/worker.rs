@@ -20,7 +20,7 @@ use crate::settings::Home;
 use crate::sync::{Journal, Outcome, Syncer};
 
 const POLL: Duration = Duration::from_secs(5);
-const PROBE_DEADLINE: Duration = Duration::from_secs(2);
+pub const PROBE_DEADLINE: Duration = Duration::from_secs(2);
 /// The longest pause between attempts with a server that answers but refuses.
 const RETRY_LIMIT: Duration = Duration::from_mins(5);
 

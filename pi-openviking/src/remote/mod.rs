@@ -35,7 +35,10 @@ const BUSY_PATIENCE: Duration = Duration::from_secs(20);
 const AT_ONCE: usize = 8;
 
 /// Makes a request for each item, a few at a time, and gives the answers in order.
-fn at_once<T: Sync, R: Send>(items: &[T], request: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
+pub(crate) fn at_once<T: Sync, R: Send>(
+    items: &[T],
+    request: impl Fn(&T) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
     let some = |items: &[T]| {
         std::thread::scope(|scope| {
             let others: Vec<_> = items[1..].iter().map(|item| scope.spawn(|| request(item))).collect();

@@ -10,20 +10,20 @@ use super::Stamp;
 
 /// Every session file in Pi's own folder and in those that the user moved it to, sorted by path.
 pub fn all(places: &Places, observer: &dyn Observer) -> Vec<PathBuf> {
-    stamped(places, observer).into_iter().map(|(path, _)| path).collect()
+    stamped(places, &[], observer).into_iter().map(|(path, _)| path).collect()
 }
 
 /// As [`all`], with each file's stamp. Every search starts here, so a file costs one system call, and
-/// two threads share the folders.
-pub fn stamped(places: &Places, observer: &dyn Observer) -> Vec<(PathBuf, Stamp)> {
+/// two threads share the folders. Those in `skipped`, which is sorted, are left out.
+pub fn stamped(places: &Places, skipped: &[PathBuf], observer: &dyn Observer) -> Vec<(PathBuf, Stamp)> {
     let mut walk = Walk::default();
     for folder in folders(places).iter().filter(|folder| folder.is_dir()) {
         walk.list(folder, observer);
     }
     let other = Walk { pending: walk.pending.split_off(walk.pending.len().div_ceil(2)), ..Walk::default() };
     let mut files = std::thread::scope(|scope| {
-        let other = (!other.pending.is_empty()).then(|| scope.spawn(|| other.finish(observer)));
-        let mut files = walk.finish(observer);
+        let other = (!other.pending.is_empty()).then(|| scope.spawn(|| other.finish(skipped, observer)));
+        let mut files = walk.finish(skipped, observer);
         files.extend(other.and_then(|other| other.join().ok()).unwrap_or_default());
         files
     });
@@ -41,9 +41,11 @@ struct Walk {
 }
 
 impl Walk {
-    fn finish(mut self, observer: &dyn Observer) -> Vec<(PathBuf, Stamp)> {
+    fn finish(mut self, skipped: &[PathBuf], observer: &dyn Observer) -> Vec<(PathBuf, Stamp)> {
         while let Some(folder) = self.pending.pop() {
-            self.list(&folder, observer);
+            if skipped.binary_search(&folder).is_err() {
+                self.list(&folder, observer);
+            }
         }
         self.files.sort_unstable_by(|left, right| left.0.as_os_str().cmp(right.0.as_os_str()));
         self.files
