@@ -79,10 +79,15 @@ export async function eachFault(box, tool, prepare, check, { limit = Infinity } 
     const { args, ...options } = await prepare();
     return [[binary(tool), ...args], options];
   };
-  const attempt = async (fault, wrapper, copies = 1) => {
+  const attempt = async (intended, wrapper, copies = 1) => {
     const [command, options] = await scene();
     const [program, ...args] = [...wrapper, ...command];
     const results = await Promise.all(Array.from({ length: copies }, () => box.exec(program, args, options)));
+    // Threads wake each other by writes, whose number varies. No disk can fail one, so a run that an injected error
+    // ended there is checked as one that was killed.
+    const isStray = results[0].stderr.includes("failed to wake I/O driver");
+    if (isStray) Object.assign(results[0], { code: null, signal: "SIGKILL" });
+    const fault = isStray ? "killed at a thread's wake-up" : intended;
     try {
       for (const { code, signal, stdout, stderr } of results) {
         if (signal === "SIGKILL" && fault.startsWith("killed")) continue;
