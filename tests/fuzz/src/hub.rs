@@ -1,0 +1,112 @@
+//! The parsers of `skill-hub`.
+
+use std::path::{Path, PathBuf};
+
+use shared::observer::Silent;
+use skill_hub::Hub;
+use skill_hub::library::{self, Request, Source};
+use skill_hub::project::{Manifest, folder_name};
+use skill_hub::skill::{self, Skill};
+
+use crate::{Scratch, from_windows, parts};
+
+/// A skill that we can read is one that Pi loads after its repair, and says the same.
+pub fn skill(input: &[u8]) {
+    let (text, path) = (skill::text(input), Path::new("folder/SKILL.md"));
+    assert_eq!(skill::text(from_windows(&text).as_bytes()), text);
+    let Ok(read) = Skill::parse(&text, path) else { return };
+    let repaired = skill::repaired(&text, &read);
+    // Escapes can take a repair past our own limits on size, brackets and aliases.
+    if text.len() > 32 << 10
+        || text.matches(['[', '{', '*']).count() > 100
+        || (text.contains('&') && text.matches('*').count() > 10)
+    {
+        return;
+    }
+    let repaired = repaired.as_deref().unwrap_or(&text);
+    assert_eq!(skill::pi_would_drop(repaired), None, "{repaired:?}");
+    let again = Skill::parse(repaired, path).expect("a repaired skill is one");
+    assert_eq!((&again.name, &again.description, again.body), (&read.name, &read.description, read.body));
+}
+
+/// What is typed after `library add` never becomes an option of git or npm, nor a folder elsewhere.
+pub fn source(input: &[u8]) {
+    let [typed] = parts(input);
+    let name = folder_name(&typed, "skill");
+    assert!(!name.is_empty() && name.len() < 255 && !name.contains(['/', '\\', '.', ':']));
+    let Ok(request) = Request::parse(&typed, &Scratch::new().places) else { return };
+    if let Source::Git(text) | Source::Npm(text) = &request.source {
+        assert!(!text.starts_with('-'));
+        assert!(
+            Source::from_public(&request.source.public()).is_some(),
+            "{request:?} cannot be fetched again"
+        );
+    }
+    assert_eq!(serde_json::from_value::<Request>(serde_json::to_value(&request).unwrap()).unwrap(), request);
+}
+
+/// Each line is an entry: a file's name, or a link's name and target. Each letter is a part of a path,
+/// and the folder lies so deep that even a faulty unpacker would stay in the scratch home.
+pub fn unpack(input: &[u8]) {
+    const MOST: usize = 4;
+    let scratch = Scratch::new();
+    let deep = scratch.places.project.join("d/".repeat(MOST * MOST));
+    let path = |letters: &[u8]| {
+        let part = |letter: &u8| ["a", "b", "..", ".", "c"][usize::from(*letter) % 5];
+        let root = if letters.starts_with(b"/") { deep.join("c") } else { PathBuf::new() };
+        root.join(letters.iter().take(MOST).map(part).collect::<Vec<_>>().join("/"))
+    };
+    let mut archive = tar::Builder::new(Vec::new());
+    for line in input.split(|&byte| byte == b'\n').take(MOST) {
+        let mut paths =
+            line.split(|&byte| byte == b' ').map(|it| path(it).into_os_string().into_encoded_bytes());
+        let mut header = tar::Header::new_gnu();
+        header.as_old_mut().name.iter_mut().zip(paths.next().unwrap()).for_each(|(slot, byte)| *slot = byte);
+        if let Some(target) = paths.next() {
+            header.set_entry_type(tar::EntryType::Symlink);
+            header.set_link_name_literal(target).unwrap();
+        }
+        header.set_size(0);
+        header.set_cksum();
+        archive.append(&header, std::io::empty()).unwrap();
+    }
+    let into = deep.join("into");
+    let _ = library::unpack(&archive.into_inner().unwrap()[..], input.len() % 2, 1 << 20, &into);
+    for entry in walkdir::WalkDir::new(&scratch.places.home).into_iter().flatten() {
+        let real = entry.path().canonicalize().unwrap_or_else(|_| entry.path().into());
+        assert!(real.starts_with(&into) || into.starts_with(entry.path()), "{entry:?} leads outside");
+    }
+}
+
+/// A query and a skill. The answer is the same from a damaged cache.
+pub fn query(input: &[u8]) {
+    let (scratch, [query, skill]) = (Scratch::new(), parts(input));
+    scratch.write("library/one/SKILL.md", skill);
+    scratch
+        .write("library/two/SKILL.md", "---\nname: pdf-tools\ndescription: Extract tables 表格\n---\nText");
+    let hub = Hub::open(&scratch.places, &[scratch.places.home.join("library")], &Silent).unwrap();
+    let search = || {
+        let hits = hub.search(&query, 5, false).ok()?.results;
+        assert!(hits.iter().all(|hit| hit.score.is_finite()) && hits.is_sorted_by(|a, b| a.score >= b.score));
+        Some(hits.into_iter().map(|hit| (hit.id, hit.score)).collect::<Vec<_>>())
+    };
+    let first = search();
+    assert_eq!(first.is_none(), query.trim().is_empty());
+    scratch.damage_cache(input);
+    assert_eq!(search(), first);
+}
+
+/// A project's manifest survives a rewrite, and its settings give a value or an error.
+pub fn manifest(input: &[u8]) {
+    let (scratch, [manifest, settings]) = (Scratch::new(), parts(input));
+    let read = |bytes: &[u8]| Manifest::read(scratch.write(".skill-hub.json", bytes).parent().unwrap());
+    if let Ok(manifest) = read(manifest.as_bytes()) {
+        let names =
+            |manifest: &Manifest| manifest.skills.iter().map(|it| it.name.clone()).collect::<Vec<_>>();
+        assert_eq!(names(&read(&manifest.to_bytes().unwrap()).unwrap()), names(&manifest));
+    }
+    scratch.write("project/.pi/skill-hub.json", settings);
+    if let Ok(hub) = Hub::open(&scratch.places, &[], &Silent) {
+        assert!(hub.settings.install_dir().ok().is_none_or(|dir| dir.starts_with(&scratch.places.project)));
+    }
+}
