@@ -4,7 +4,7 @@
 //! cost only the calls in flight, and whatever the record lacks is added again from the journal.
 
 pub mod attachment;
-mod camps;
+pub mod camps;
 mod conclusion;
 mod plan;
 mod pointer;

@@ -51,7 +51,8 @@ pub fn stance(input: &[u8]) {
     assert_eq!((closed.position.as_deref(), closed.confidence), (Some("Use a queue"), Some(70)));
 }
 
-/// A summary and the entry that it quotes. No word passes as quoted that the entry lacks.
+/// A summary and the entry that it quotes. No word passes as quoted that the entry lacks, and no
+/// positions with different numbers pass as the same.
 pub fn quotes(input: &[u8]) {
     let [summary, entry] = parts(input);
     let letters = |text: &str| text.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "");
@@ -59,6 +60,10 @@ pub fn quotes(input: &[u8]) {
     let said = letters(&entry);
     for quote in found.iter().filter(|quote| quote.entry.is_some()) {
         assert!(quote.text.split(['.', '…']).all(|piece| said.contains(&letters(piece))), "{quote:?}");
+    }
+    let positions = ["a", "5 GB", "b", "50 GB"];
+    for camp in meeting::camps::read(&summary, &positions).0 {
+        assert!(camp == ["a", "b"], "{camp:?} differ in their numbers");
     }
     assert_eq!(quotes::outside(&summary, str::to_owned), summary.lines().collect::<Vec<_>>().join("\n"));
 }
