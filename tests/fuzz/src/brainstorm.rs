@@ -134,7 +134,8 @@ pub fn meeting(input: &[u8]) {
         assert_inert(&page::render(&about, &entries, report.as_ref(), None));
     }
     report.map(|report| report.markdown());
-    if meeting::repair(&record).is_ok() {
+    // A file that is still missing may come back from the journal once the index is whole.
+    if meeting::repair(&record).is_ok_and(|repair| repair.missing.is_empty()) {
         assert_eq!(meeting::repair(&record).unwrap().rewritten, [""; 0]);
     }
 }
