@@ -85,9 +85,10 @@ impl Hub<'_> {
         let (mut unanswered, mut shown, mut pulled) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
         for log in logs(self) {
             let text = files::read_text(&log, 16 * LOG_LIMIT)?.unwrap_or_default();
-            for Line { at, query, mut skills } in
-                text.lines().filter_map(|line| serde_json::from_str(line).ok())
-            {
+            // A line that a full disk cut short has the next one joined to it.
+            let read =
+                |(start, _)| Line::deserialize(&mut serde_json::Deserializer::from_str(&text[start..])).ok();
+            for Line { at, query, mut skills } in text.match_indices("{\"at\":").filter_map(read) {
                 stats.since.get_or_insert(at);
                 let Some(query) = query else {
                     stats.pulls += skills.len();

@@ -50,6 +50,15 @@ test("a reindex resumes after a failure and a torn cache, and learns the endpoin
   assert.equal(model.texts.filter((text) => text.startsWith("item")).length, 100);
 });
 
+test("a skill that the endpoint will not take holds up no other", async (t) => {
+  const user = new User(t).withExamples();
+  user.skill("rude", "Says forbidden things.");
+  const model = await endpoint(user);
+  model.fault = (texts, response) => texts.join().includes("forbidden") && refuse(response, 400);
+  assert.deepEqual(await user.found("zzvox"), ["voice-clone"]);
+  assert.match((await user.hub("search", "forbidden")).stderr, /keywords alone/);
+});
+
 test("embedding shows a progress bar in a terminal", async (t) => {
   const user = new User(t).withExamples();
   const seen = Promise.withResolvers();

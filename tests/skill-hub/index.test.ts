@@ -133,6 +133,8 @@ test("the walk follows links, survives loops, skips tool folders and stops at tw
   symlinkSync(user.path("~/elsewhere"), user.path(`${LIBRARY}/link`));
   symlinkSync(user.path("~/later"), user.path(`${LIBRARY}/dangling`));
   for (let n = 0; n < 9; n++) symlinkSync(user.path(LIBRARY), user.path(`~/elsewhere/loop-${n}`));
+  user.write("~/unrelated/SKILL.md", skillText("unrelated", "A marker."));
+  symlinkSync(user.home, user.path(`${LIBRARY}/home`));
   execFileSync("mkfifo", [user.path(`${LIBRARY}/d/SKILL.md`)]);
   user.skill("huge", "A marker.", { body: "x".repeat(5 << 20) });
   assert.deepEqual((await user.found("marker")).sort(), ["deepest", "linked"]);
@@ -142,4 +144,17 @@ test("the walk follows links, survives loops, skips tool folders and stops at tw
   rmSync(user.path(`${LIBRARY}/link`));
   user.write("~/later/SKILL.md", skillText("later", "A marker."));
   assert.deepEqual((await user.found("marker")).sort(), ["deepest", "later", "linked"]);
+});
+
+test("a link to a file costs no rewriting, and counts once it leads to a folder", async (t) => {
+  const user = new User(t);
+  fill(user, 600);
+  symlinkSync(user.write("~/target", "a file"), user.path(`${LIBRARY}/g2/item-599/link`));
+  await settle(user);
+  const stamps = () => cacheFiles(user).map((file) => [file, statSync(file).mtimeMs]);
+  const before = stamps();
+  assert.deepEqual([await user.found("otters"), stamps()], [[], before]);
+  rmSync(user.path("~/target"));
+  user.write("~/target/SKILL.md", skillText("linked", "About otters."));
+  assert.deepEqual(await user.found("otters"), ["linked"]);
 });

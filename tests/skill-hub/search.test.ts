@@ -57,6 +57,16 @@ test("a word as typed outweighs one that only shares its stem", async (t) => {
   assert.equal((await user.found("excel"))[0], "excel-to-markdown");
 });
 
+test("one word finds the skill of that subject first, and a title counts beside a name", async (t) => {
+  const user = new User(t);
+  user.skill("finding-malware-hidden-in-pdf-attachments", "Scans a PDF with pdf-parser for PDF exploits.");
+  user.skill("pdf-convert", "Turns a PDF into text, tables or images.");
+  assert.equal((await user.found("pdf"))[0], "pdf-convert");
+  user.skill("jos-a", "Helps with papers.", { body: "# Cover letter\n\nWrite a short rebuttal, and then a long one." });
+  user.skill("jos-b", "Helps with papers.", { body: "# Rebuttal\n\nWrite a cover letter, and a second cover letter." });
+  assert.equal((await user.found("cover letter"))[0], "jos-a");
+});
+
 test("skills that share a name are all reachable, and exact copies show once", async (t) => {
   const user = new User(t);
   user.skill("notes", "Keeps meeting notes.", { folder: "a" });
@@ -134,6 +144,7 @@ test("suggest names a skill for a clear need, and otherwise stays silent", async
 
 test("stats shows what found nothing and what was never pulled; its log is bounded and optional", async (t) => {
   const user = new User(t).withExamples();
+  user.write("~/.pi/agent/skill-hub/usage.jsonl", '{"at":"2027-01-01T","query":"cut sh');
   for (const query of ["zzzqqq", "ZZZQQQ", "kubectl", "ocr"]) await user.hub("search", query);
   await user.ok("pull", "pdf-tools");
   const stats = await user.ok("stats");

@@ -21,6 +21,8 @@ use crate::settings::Embeddings;
 /// Several providers take no more texts in one request. One that takes fewer gets halves.
 const BATCH: usize = 32;
 const TEXT_LIMIT: usize = 1500;
+/// A text that every working endpoint takes.
+const NEUTRAL: &str = "skill";
 const BATCH_DEADLINE: Duration = Duration::from_mins(2);
 const RETRIES: u32 = 5;
 /// How long a search that nobody watches goes on embedding new skills.
@@ -67,7 +69,7 @@ pub fn coverage(hub: &Hub, catalog: &Catalog) -> Option<Coverage> {
 /// Embeds every skill that has no vector, however long that takes.
 pub fn complete(hub: &Hub, catalog: &Catalog) -> Result<()> {
     let Some(settings) = &hub.settings.embeddings else { return Ok(()) };
-    Job::new(hub, settings, None)?.similarities(catalog, "skill", (BATCH_DEADLINE, RETRIES)).map(drop)
+    Job::new(hub, settings, None)?.similarities(catalog, NEUTRAL, (BATCH_DEADLINE, RETRIES)).map(drop)
 }
 
 /// The cosine between `query` and each live document, by document number. Skills without a vector
@@ -103,7 +105,7 @@ impl<'a> Job<'a> {
     }
 
     fn similarities(&mut self, catalog: &Catalog, query: &str, patience: Patience) -> Result<Vec<f32>> {
-        let query = self.request(&[text::head(query, TEXT_LIMIT)], patience)?.remove(0);
+        let query = self.request(&[text::head(query, TEXT_LIMIT)], None, patience)?.remove(0);
         let file = VectorFile::new(&dir(self.hub, self.settings), query.dimensions());
         let mut cosines =
             HashMap::with_capacity_and_hasher(catalog.index.count(), foldhash::fast::RandomState::default());
@@ -132,7 +134,8 @@ impl<'a> Job<'a> {
                 batch.iter().map(|&(_, doc)| Ok(text_of(&catalog.read(doc)?))).collect::<Result<Vec<_>>>()?;
             let patience =
                 if self.until.is_some() { (self.settings.timeout * 2, 0) } else { (BATCH_DEADLINE, RETRIES) };
-            let vectors = self.request(&texts.iter().map(String::as_str).collect::<Vec<_>>(), patience)?;
+            let vectors =
+                self.request(&texts.iter().map(String::as_str).collect::<Vec<_>>(), Some(NEUTRAL), patience)?;
             if vectors.iter().any(|vector| vector.dimensions() != query.dimensions()) {
                 return Err(self
                     .endpoint
@@ -160,14 +163,20 @@ impl<'a> Job<'a> {
     }
 
     /// Vectors for the first of `texts`, at least one: an endpoint's limits are learnt from its refusals.
-    fn request(&mut self, texts: &[&str], (deadline, retries): Patience) -> Result<Vec<Vector>, Problem> {
+    /// A text that is refused for what it says is replaced by `stand_in`, or it would hold up all others for ever.
+    fn request(
+        &mut self,
+        texts: &[&str],
+        mut stand_in: Option<&'static str>,
+        (deadline, retries): Patience,
+    ) -> Result<Vec<Vector>, Problem> {
         let (mut texts, mut attempt) = (texts.to_vec(), 0);
-        let mut was_too_long = false;
+        let mut was_one_text = false;
         loop {
             match self.endpoint.embed(&texts, deadline) {
                 Ok(vectors) => {
-                    // A refusal over one long text says nothing about how many the endpoint takes.
-                    self.batch = if was_too_long { BATCH } else { self.batch };
+                    // A refusal over one text says nothing about how many the endpoint takes.
+                    self.batch = if was_one_text { BATCH } else { self.batch };
                     return Ok(vectors.iter().map(|vector| Vector::new(vector)).collect());
                 }
                 Err(Failure::Refused(_)) if texts.len() > 1 => {
@@ -176,7 +185,11 @@ impl<'a> Job<'a> {
                 }
                 Err(Failure::Refused(_)) if texts[0].len() > 200 => {
                     texts[0] = text::head(texts[0], texts[0].chars().count() / 2);
-                    was_too_long = true;
+                    was_one_text = true;
+                }
+                Err(Failure::Refused(_)) if stand_in.is_some() => {
+                    texts = Vec::from_iter(stand_in.take());
+                    was_one_text = true;
                 }
                 Err(Failure::Busy(_, wait)) if attempt < retries => {
                     std::thread::sleep(

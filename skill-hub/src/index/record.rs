@@ -5,8 +5,11 @@ use std::path::Path;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use shared::search::{Builder, Damaged, Term};
+use shared::text;
 
 use crate::skill::{self, Skill};
+
+const TITLE_LIMIT: usize = 200;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Record {
@@ -40,6 +43,9 @@ pub fn add(builder: &mut Builder, root: &Path, file: &str) -> Result<Option<u32>
     };
     let descriptions = more_descriptions.iter().fold(description.clone(), |all, more| all + "\n" + more);
     let record = Record { name, description, keywords, file: file.into() };
-    let fields = [&record.name, &record.keywords.join("\n"), &descriptions, body];
+    // A name is often an abbreviation, and always English. The title spells it out in the skill's language.
+    let title =
+        body.lines().find(|line| line.starts_with('#')).map_or("", |line| text::head(line, TITLE_LIMIT));
+    let fields = [&record.name, &(record.keywords.join("\n") + "\n" + title), &descriptions, body];
     Ok(Some(builder.add(fingerprint, fields, &[name_label(&record.name)], &postcard::to_allocvec(&record)?)))
 }

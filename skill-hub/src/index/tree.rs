@@ -95,7 +95,10 @@ impl<'a> Sweep<'a, '_> {
         tree.push(Folder { name: ".".into(), ..Folder::default() });
         // For each folder of the new tree, its position in the old one.
         let mut was = vec![self.old.first().map(|_| 0)];
-        let mut seen = HashSet::default();
+        // A link to a folder above the library would bring in the user's whole disk.
+        let real = dunce::canonicalize(self.root).unwrap_or_default();
+        let identity = |dir: &Path| Some(root.as_ref().ok()?.status(dir.to_str()?, now).ok()?.identity);
+        let mut seen: HashSet<u64> = real.ancestors().skip(1).filter_map(identity).collect();
         let mut level = 0..1;
         for depth in 0..=MAX_DEPTH {
             let stale: Vec<usize> = level.clone().filter(|&at| self.trusted(was[at]).is_none()).collect();
@@ -116,7 +119,7 @@ impl<'a> Sweep<'a, '_> {
                 let Look { stamp, identity, skill, children } = look.expect("a look at each stale folder");
                 let is_alias = identity.is_some_and(|identity| !seen.insert(identity));
                 let first = tree.len() as u32;
-                if depth == MAX_DEPTH && !children.is_empty() {
+                if depth == MAX_DEPTH && !is_alias && !children.is_empty() {
                     let why = format_args!("it is more than {MAX_DEPTH} folders deep");
                     self.skip(&(folder_path(&tree, at) + &children[0].0), why);
                 }

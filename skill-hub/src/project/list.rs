@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde::Serialize;
 use shared::text;
 
-use super::{Project, State};
+use super::{Project, State, trust};
 use crate::Hub;
 use crate::skill::FILE_NAME;
 
@@ -31,7 +31,7 @@ pub struct InstalledSkill {
 impl Hub<'_> {
     pub fn list(&self) -> Result<Installed> {
         let project = Project::open(self)?;
-        super::trust::warn_of_hidden(self, &project.dir, &project.manifest);
+        trust::warn_of_hidden(self, &project.dir, &project.manifest);
         let dropped = project.dropped()?;
         let skills = project.manifest.skills.iter().chain(&dropped).map(|entry| {
             Ok(InstalledSkill {

@@ -9,7 +9,8 @@ use crate::Hub;
 use crate::index::Catalog;
 use crate::skill::bundle::{Bundle, File, Hashes};
 
-const CHANGED_LINES_LIMIT: usize = 20_000;
+const RUN: usize = 20;
+const CHANGED_RUNS_LIMIT: usize = 20_000;
 
 /// A skill as it was pulled: every hash, and the content where it can be found.
 pub struct Base<'a> {
@@ -44,13 +45,14 @@ pub fn lines(file: &File) -> Option<String> {
 }
 
 /// Whether two texts can be compared in good time, which grows with the square of the lines that
-/// differ. Lines are counted in pairs, so that moved ones count too.
+/// differ. Lines are counted in runs, so that a table whose few values were shuffled counts as changed.
 pub fn is_quick(old: &str, new: &str) -> bool {
-    let mut surplus: foldhash::HashMap<_, isize> = foldhash::HashMap::default();
-    for (text, sign) in [(old, 1), (new, -1)] {
-        text.lines().zip(text.lines().skip(1)).for_each(|pair| *surplus.entry(pair).or_default() += sign);
+    let (old, new): (Vec<&str>, Vec<&str>) = (old.lines().collect(), new.lines().collect());
+    let mut surplus: foldhash::HashMap<&[&str], isize> = foldhash::HashMap::default();
+    for (lines, sign) in [(&old, 1), (&new, -1)] {
+        lines.windows(RUN).for_each(|run| *surplus.entry(run).or_default() += sign);
     }
-    surplus.values().map(|count| count.unsigned_abs()).sum::<usize>() <= CHANGED_LINES_LIMIT
+    surplus.values().map(|count| count.unsigned_abs()).sum::<usize>() <= CHANGED_RUNS_LIMIT
 }
 
 /// `local` with the changes from `base` to `upstream`, and the paths where both changed the same

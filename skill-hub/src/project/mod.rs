@@ -26,7 +26,7 @@ pub use self::manifest::{Entry, Manifest};
 use crate::Hub;
 use crate::index::{Catalog, Variant};
 use crate::library::Library;
-use crate::skill::bundle::{self, Bundle};
+use crate::skill::bundle::{self, Bundle, Hashes};
 
 /// The install folder and its manifest, as read at one moment.
 pub struct Project {
@@ -126,19 +126,20 @@ impl Project {
         else {
             return Ok((State::Missing, Bundle::default()));
         };
-        let digest = bundle::digest(&local.hashes());
-        let state = match &entry.hash {
+        Ok((self.state_of(entry, &local.hashes()), local))
+    }
+
+    fn state_of(&self, entry: &Entry, local: &Hashes) -> State {
+        let digest = bundle::digest(local);
+        match &entry.hash {
             Some(hash) if *hash == digest => State::Clean,
             Some(_) if self.receipts.get(entry.folder()) == Some(&digest) => State::Outdated,
             Some(_) => State::Edited,
-            None if origin::unpinned_source(entry)
-                .is_some_and(|source| source.hashes() == local.hashes()) =>
-            {
+            None if origin::unpinned_source(entry).is_some_and(|source| source.hashes() == *local) => {
                 State::Clean
             }
             None => State::Unverified,
-        };
-        Ok((state, local))
+        }
     }
 
     /// Folders that are as we pulled them, and whose entry someone else has removed.

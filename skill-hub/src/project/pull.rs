@@ -125,7 +125,7 @@ impl Hub<'_> {
             Some(local) if local.hashes() == entry.files && !local.lacks_modes_of(&files) => "unchanged",
             Some(_) => "updated",
         };
-        if status == "updated" && !force {
+        if let Some(local) = local.filter(|_| status == "updated" && !force) {
             let old = old.ok_or_else(|| {
                 Problem::new(
                     "conflict",
@@ -133,7 +133,7 @@ impl Hub<'_> {
                 )
                 .hint("rename that folder to keep it, or replace it with `skill-hub pull --force`")
             })?;
-            project.protect(old, project.inspect(old)?.0, "pull")?;
+            project.protect(old, project.state_of(old, &local.hashes()), "pull")?;
         }
         if status != "unchanged" {
             change.replace(entry.folder(), Some(&files))?;

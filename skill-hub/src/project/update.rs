@@ -109,8 +109,8 @@ impl Hub<'_> {
                 conflicts,
             ));
         }
-        let (hashes, is_same) =
-            (files.hashes(), files.hashes() == local.hashes() && !local.lacks_modes_of(&files));
+        let hashes = files.hashes();
+        let is_same = hashes == local.hashes() && !local.lacks_modes_of(&files);
         if !is_same {
             change.replace(entry.folder(), Some(&files))?;
         }

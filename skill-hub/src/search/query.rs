@@ -107,7 +107,7 @@ fn english_concepts(index: &Index, words: &[String], is_short: bool) -> Result<V
 fn everyday_concepts(words: &[String], weight: f32) -> Vec<Concept> {
     let mut concepts = Vec::new();
     for (key, list) in
-        (0..words.len()).filter(|_| weight > 0.0).flat_map(|at| lexicon::everyday(&words[at..]))
+        (0..words.len().min(4 * LONG)).filter(|_| weight > 0.0).flat_map(|at| lexicon::everyday(&words[at..]))
     {
         let weight = weight * if key.contains(' ') { TRADE_PHRASE } else { TRADE_WORD };
         let readings = renderings(&list);

@@ -1,6 +1,6 @@
 //! Keyword ranking: BM25F over the whole library, then a closer look at the best few.
 //!
-//! The constants were chosen on `tests/bench/queries/development.jsonl`, by kind of query.
+//! The constants were chosen on `tests/bench/quality/queries/development.jsonl`, by kind of query.
 
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
@@ -10,8 +10,8 @@ use shared::search::{BODY, Bm25f, Concept, Index, Scores, Term, analysis};
 use super::query::{Query, plain};
 use crate::index::Catalog;
 
-/// For the name, keywords, description and body.
-const MAIN: Bm25f = Bm25f { weights: [3.0, 2.0, 2.0, 0.3], b: [0.75, 0.75, 0.85, 0.9], k1: 3.0 };
+/// For the name, keywords and title, description and body.
+const MAIN: Bm25f = Bm25f { weights: [3.0, 2.0, 2.0, 0.3], b: [0.75, 0.5, 0.85, 0.9], k1: 2.5 };
 /// For a long text, where it also matters how much of it a skill mentions anywhere.
 const MENTIONS: Bm25f = Bm25f { weights: [1.0; 4], b: [0.5, 0.5, 0.5, 1.0], k1: 1.2 };
 const MENTIONS_SHARE: f32 = 0.3;
@@ -84,6 +84,7 @@ struct CloserLook {
     /// Its words as typed, which a stem can confuse: `excel` and `excellence`.
     typed: HashSet<String>,
     length: f32,
+    sentence: f32,
 }
 
 impl CloserLook {
@@ -99,13 +100,23 @@ impl CloserLook {
                 *sureness = sureness.max((concept.weight * reading.weight).min(1.0));
             }
         }
-        Self { asked, words: analysis::terms(text), typed: spellings(text).collect(), length: query.length }
+        Self {
+            asked,
+            words: analysis::terms(text),
+            typed: spellings(text).collect(),
+            length: query.length,
+            sentence: query.sentence,
+        }
     }
 
     fn bonus(&self, name: &str, description: &str) -> f32 {
         let spelt: HashSet<String> =
             spellings(name).chain(spellings(shared::text::head(description, 1024))).collect();
         let as_typed = self.typed.intersection(&spelt).count() as f32 / self.typed.len().max(1).pow(2) as f32;
+        // One word asks for the skill of that subject, rather than one that merely involves it.
+        let name_words = || spellings(name).filter(|word| !analysis::is_stop_word(word));
+        let is_subject = self.words.len() == 1 && name_words().any(|word| self.typed.contains(&word));
+        let as_subject = if is_subject { 1.0 / name_words().count() as f32 } else { 0.0 };
         let (name, description) =
             (analysis::terms(name), analysis::terms(shared::text::head(description, 1024)));
         let share = |terms: &[Term]| {
@@ -117,9 +128,10 @@ impl CloserLook {
             (in_order.len() as f32 / self.words.len().saturating_sub(1).clamp(1, 10) as f32).min(1.0);
         let is_named = f32::from(name == self.words);
         (0.1 + 0.4 * self.length) * share(&name).powi(2)
-            + self.length * share(&description)
+            + (self.length + 0.8 * self.sentence * (1.0 - self.length)) * share(&description)
             + 0.1 * in_order
             + 0.3 * as_typed
+            + 2.0 * as_subject
             + 0.5 * is_named
     }
 }

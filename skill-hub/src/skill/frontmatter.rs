@@ -43,7 +43,7 @@ pub fn strict(yaml: &str) -> Option<Mapping> {
 }
 
 /// Aliases multiply a document, and the parser's time grows with the square of its nesting.
-fn is_explosive(yaml: &str) -> bool {
+pub fn is_explosive(yaml: &str) -> bool {
     let count = |sign: char| {
         let starts_a_name = |&(at, _): &(usize, &str)| {
             yaml[at + 1..].starts_with(|c: char| c.is_ascii_alphanumeric() || "_-".contains(c))

@@ -16,7 +16,11 @@ pub fn pi_would_drop(text: &str) -> Option<&'static str> {
     let Some(fields) =
         frontmatter::strict(yaml).filter(|_| frontmatter::blocks(yaml).into_iter().all(is_indented))
     else {
-        return Some("the frontmatter is not valid YAML");
+        return Some(if frontmatter::is_explosive(yaml) {
+            "the frontmatter has too many brackets or aliases to be checked"
+        } else {
+            "the frontmatter is not valid YAML"
+        });
     };
     (!fields.get("description").is_some_and(Value::is_string))
         .then_some("`description` is not a plain text value")
@@ -33,7 +37,10 @@ pub fn repaired(text: &str, skill: &Skill) -> Option<String> {
         return None;
     }
     let mut kept: foldhash::HashMap<Value, (Value, &str)> = foldhash::HashMap::default();
-    for block in blocks.into_iter().filter(|block| is_indented(block) && is_unmistakable(block)) {
+    // The first block may be indented or in braces, and then fits with no other.
+    let can_stay =
+        |block: &&str| frontmatter::key_of(block).is_some() && is_indented(block) && is_unmistakable(block);
+    for block in blocks.into_iter().filter(can_stay) {
         if let Some(one) = frontmatter::strict(block).filter(|one| one.len() == 1) {
             kept.extend(one.into_iter().map(|(key, value)| (key, (value, block))));
         }
@@ -64,26 +71,41 @@ pub fn repaired(text: &str, skill: &Skill) -> Option<String> {
 }
 
 fn json(value: &Value) -> String {
-    serde_json::to_string(value).unwrap_or_else(|_| serde_json::Value::from(super::prose(value)).to_string())
+    let text = serde_json::to_string(value)
+        .unwrap_or_else(|_| serde_json::Value::from(super::prose(value)).to_string());
+    // JSON lets these stand, and YAML refuses them or takes them for line ends.
+    let escaped = |c: char| match c {
+        '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
+            format!("\\u{:04x}", u32::from(c))
+        }
+        _ => c.into(),
+    };
+    text.chars().map(escaped).collect()
 }
 
 /// Whether each quoted or bracketed value stays to the right of its key, as the standard demands.
 fn is_indented(block: &str) -> bool {
     let indent = |line: &str| line.len() - line.trim_start_matches(' ').len();
+    let is_key = |key: &str| match key.chars().next() {
+        Some(quote @ ('"' | '\'')) => key[1..].ends_with(quote),
+        first => first != Some('#') && !key.contains(" #"),
+    };
     let lines: Vec<&str> = block.lines().filter(|line| !line.trim().is_empty()).collect();
     let mut at = 0;
     while let Some(line) = lines.get(at) {
         let item = line.trim_start_matches([' ', '-']);
         let (depth, value) = match item.split_once(": ").filter(|_| !item.starts_with(['[', '{'])) {
-            Some((key, value)) if frontmatter::key_of(&format!("{key}: ")).is_some() => {
-                (line.len() - item.len(), value.trim())
-            }
+            Some((key, value)) if is_key(key) => (line.len() - item.len(), value.trim()),
             _ if line.trim_start().starts_with("- ") => (indent(line), item),
             _ => (0, item),
         };
         at += 1;
         if value.starts_with(['"', '\'', '[', '{', '|', '>']) {
-            let closes = |next: &str| indent(next) == depth && next.trim_start().starts_with([']', '}']);
+            let closes = |next: &str| {
+                value.starts_with(['[', '{'])
+                    && indent(next) == depth
+                    && next.trim_start().starts_with([']', '}'])
+            };
             let more = lines[at..].iter().take_while(|next| indent(next) > depth || closes(next)).count();
             let whole = [&[value], &lines[at..at + more]].concat().join("\n ");
             if !value.starts_with(['|', '>']) && frontmatter::strict(&format!("key: {whole}")).is_none() {
@@ -139,6 +161,20 @@ mod tests {
         for yaml in ["description: \"a\nb\"", "description: a\nmetadata:\n  tags: [x,\n  y]"] {
             assert!(pi_would_drop(&format!("---\n{yaml}\n---\n")).is_some(), "{yaml}");
         }
+    }
+
+    #[test]
+    fn odd_keys_and_characters_are_repaired_for_good() {
+        for yaml in [
+            " name: a\ndescription: b",
+            "description: \"a\n] b\"",
+            "description: a\nmy key: [a,\nb]",
+            "description: a\u{7f}b\u{92}c",
+        ] {
+            let fixed = repair(&format!("---\n{yaml}\n---\n")).expect(yaml);
+            assert_eq!(pi_would_drop(&fixed), None, "{fixed}");
+        }
+        assert_eq!(pi_would_drop("---\n\"my key\": v\ndescription: a\n---\n"), None);
     }
 
     proptest! {
