@@ -5,6 +5,7 @@ import { test } from "node:test";
 import { isDeepStrictEqual } from "node:util";
 import { eachFault, snapshot } from "../harness/faults.ts";
 import { LIBRARY, MANIFEST, skillText, User } from "./hub.ts";
+import { endpoint } from "./remotes.ts";
 
 const LINES = "one\ntwo\nthree\nfour\nfive\nsix\nseven\neight";
 const STATE = "~/.pi/agent/skill-hub";
@@ -100,11 +101,14 @@ test("a first search, and one after an edit, answer rightly even when they can s
   }
 });
 
-test("reindex", async (t) => {
+test("reindex, with embeddings", async (t) => {
   const user = potter(t);
   await user.found("pots");
-  user.version("otter");
-  await withFaults(user, ["reindex"], async () => assert.equal((await user.found("otter")).length, 2));
+  await endpoint(user);
+  await withFaults(user, ["reindex"], async () => {
+    const { json, stderr } = await user.hub("search", "pots");
+    assert.deepEqual([json.results.length, stderr, (await user.ok("status")).embeddings.cached], [2, "", 2]);
+  });
 });
 
 test("library add, update and remove", async (t) => {
