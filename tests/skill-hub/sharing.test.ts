@@ -284,6 +284,7 @@ test("a stale folder never takes a skill back, however new its files look", asyn
   assert.match((await other.fails("pull", "kiln")).message, /may be older/);
   cpSync(user.path(".pi"), other.path(".pi"), { recursive: true });
   assert.equal(await update(), "libraryBehind");
+  assert.match((await other.text("diff")).stdout, /may be older/);
   assert.match((await other.hub("pull", "kiln")).stderr, /may be older/);
   assert.deepEqual(other.files(), user.files());
 
@@ -327,4 +328,34 @@ test("a repository on this machine is pinned by its name, and a teammate's clone
   await other.ok("library", "add", "~/我的 库/team");
   await other.ok("install");
   assert.deepEqual(other.files(), user.files());
+});
+
+test("two local repositories of one name are never taken for each other", async (t) => {
+  const user = new User(t);
+  const url = (team) => `file://${user.path(`~/team ${team}/skills`)}`;
+  const publish = (team, version) => {
+    user.write(`~/team ${team}/skills/kiln/SKILL.md`, skillText("kiln", `Of team ${team}, version ${version}.`));
+    user.commit(`~/team ${team}/skills`);
+  };
+  const update = async () => (await user.hub("update")).json.skills[0].status;
+  for (const team of ["a", "b"]) {
+    publish(team, 1);
+    await user.ok("library", "add", url(team), "--name", team);
+  }
+  assert.equal((await user.ok("library", "add", `${encodeURI(url("b"))}/`)).libraries[0].outcome, "replaced");
+  const { results } = await user.ok("search", "kiln");
+  await user.ok("pull", results.find((hit) => hit.description.includes("team b")).id);
+  await user.ok("library", "update");
+  assert.equal(await update(), "unchanged");
+
+  publish("b", 2);
+  await user.ok("library", "update");
+  rmSync(user.path(".pi/skills/kiln"), { recursive: true });
+  await user.ok("install");
+  assert.equal(await update(), "updated");
+  await user.ok("library", "remove", "b");
+  await user.ok("library", "update");
+  assert.equal(await update(), "libraryBehind");
+  assert.match(user.read(KILN), /team b, version 2/);
+  assert.equal((await user.ok("library", "add", `${url("b")}/kiln`)).libraries[0].skills, 1);
 });

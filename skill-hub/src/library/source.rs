@@ -62,8 +62,7 @@ impl Source {
         let file_name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         match self {
             Self::Git(url) if url.starts_with("file:") => {
-                let path =
-                    http::Url::parse(url).ok().and_then(|url| url.to_file_path().ok()).unwrap_or_default();
+                let path = self.repository().unwrap_or_default();
                 let named = if path.ends_with(".git") { path.parent().unwrap_or(&path) } else { &path };
                 format!("repository:{}", file_name(named))
             }
@@ -74,9 +73,20 @@ impl Source {
         }
     }
 
+    /// The folder of a repository on this machine.
+    fn repository(&self) -> Option<PathBuf> {
+        let Self::Git(url) = self else { return None };
+        let url = http::Url::parse(url).ok().filter(|url| url.scheme() == "file")?;
+        Some(url.to_file_path().ok()?.components().collect())
+    }
+
     /// The source as its own user sees it.
     pub fn shown(&self) -> String {
-        if let Self::Git(url) = self { http::without_credentials(url) } else { self.public() }
+        match self {
+            Self::Git(url) => http::without_credentials(url),
+            Self::Folder(path) | Self::Tarball(path) => path.display().to_string(),
+            Self::Npm(_) => self.public(),
+        }
     }
 
     /// The source that a manifest names, if it can be fetched from anywhere.
@@ -111,7 +121,14 @@ impl Request {
             let is_bare = path.join("HEAD").is_file() && path.join("objects").is_dir();
             return Ok(plain(if is_bare { Self::local_git(&path) } else { Source::Folder(path) }));
         }
-        let remote = typed.strip_prefix("npm:").map_or_else(|| Self::git(typed), Self::npm);
+        let mut remote = typed.strip_prefix("npm:").map_or_else(|| Self::git(typed), Self::npm);
+        if let Some(Self { source, .. }) = &mut remote
+            && let Some(path) = source.repository()
+        {
+            let is_repository = path.join(".git").exists() || path.join("HEAD").is_file();
+            *source =
+                if path.is_dir() && !is_repository { Source::Folder(path) } else { Self::local_git(&path) };
+        }
         remote.ok_or_else(|| {
             Problem::new(
                 "usage",

@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::merge::{Base, is_quick, lines};
-use super::{Project, State, origin};
+use super::{Entry, Project, State, history, origin};
 use crate::Hub;
 use crate::skill::bundle::{Bundle, File, Hashes};
 
@@ -17,6 +17,7 @@ pub struct Differences {
 }
 
 #[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct SkillDifference {
     pub name: String,
     pub state: State,
@@ -26,6 +27,8 @@ pub struct SkillDifference {
     pub direct: Vec<Change>,
     /// `None` if no library has the skill.
     pub upstream: Option<Vec<Change>>,
+    /// Whether `upstream` could be a step back rather than forward.
+    pub may_be_older: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -45,10 +48,13 @@ impl Hub<'_> {
             let mut skills = Vec::new();
             for entry in &entries {
                 let (state, here) = project.inspect(entry)?;
-                let there = entry
-                    .upstream(self, catalog)?
-                    .map(|skill| origin::prepare(self, &skill.path(), &skill.library.root));
+                let skill = entry.upstream(self, catalog)?;
+                let there =
+                    skill.as_ref().map(|skill| origin::prepare(self, &skill.path(), &skill.library.root));
                 let there = there.transpose()?.map(|(files, _)| files);
+                let may_be_older = skill.zip(there.as_ref()).is_some_and(|(skill, files)| {
+                    history::may_go_back(self, &skill, entry, &Entry::pin(self, &skill, files, Some(entry)))
+                });
                 let base = Base::new(self, catalog, entry);
                 let since_pull = |now: &Bundle| changes(base.hashes(), &|path| base.file(path), now);
                 let local = if state == State::Edited { since_pull(&here) } else { Vec::new() };
@@ -62,7 +68,14 @@ impl Hub<'_> {
                 });
                 let upstream =
                     there.map(|there| if entry.hash.is_some() { since_pull(&there) } else { Vec::new() });
-                skills.push(SkillDifference { name: entry.name.clone(), state, local, direct, upstream });
+                skills.push(SkillDifference {
+                    name: entry.name.clone(),
+                    state,
+                    local,
+                    direct,
+                    upstream,
+                    may_be_older,
+                });
             }
             Ok(Differences { skills })
         })
@@ -93,10 +106,15 @@ fn changes(before: &Hashes, old_file: &dyn Fn(&str) -> Option<File>, now: &Bundl
 impl Differences {
     pub fn render(&self) -> String {
         let mut out = String::new();
-        for SkillDifference { name, state, local, direct, upstream } in &self.skills {
+        for SkillDifference { name, state, local, direct, upstream, may_be_older } in &self.skills {
+            let theirs = if *may_be_older {
+                "from the pin to your library's, which may be older"
+            } else {
+                "upstream changes"
+            };
             let sides = [
                 ("local edits", &local[..]),
-                ("upstream changes", upstream.as_deref().unwrap_or_default()),
+                (theirs, upstream.as_deref().unwrap_or_default()),
                 (
                     "from the library's to yours, as the version that was pulled is not on this machine",
                     &direct[..],

@@ -18,7 +18,8 @@ const VERSIONS_KEPT: usize = 200;
 
 fn file(hub: &Hub, skill: &Found) -> PathBuf {
     let place = match &skill.library.pin {
-        Some(pin) => format!("{} {} {}", pin.source.public(), pin.subfolder, skill.folder()),
+        // Not by its public name, which two repositories on this machine can share.
+        Some(pin) => format!("{} {} {}", pin.source.shown(), pin.subfolder, skill.folder()),
         None => format!("{} {}", skill.library.root.display(), skill.folder()),
     };
     hub.data_dir().join("seen").join(format!("{:016x}", xxh3_64(place.as_bytes())))
@@ -52,8 +53,9 @@ pub fn may_go_back(hub: &Hub, skill: &Found, pinned: &Entry, next: &Entry) -> bo
     if pinned.hash.is_none() || pinned.hash == next.hash || pinned.source.starts_with("./") {
         return false;
     }
+    // A source that is known only by a name may be another of that name, or an older copy.
     let is_fetched_since = skill.library.pin.as_ref().is_some_and(|pin| {
-        !matches!(pin.source, Source::Tarball(_))
+        Source::from_public(&pinned.source).is_some()
             && pin.reference == pinned.reference
             && (pin.fetched_at >= pinned.pulled_at || next.revision == pinned.revision)
     });

@@ -136,24 +136,29 @@ impl<'a> Pins<'a> {
     fn source_root(&mut self, entry: &Entry) -> Result<Option<std::path::PathBuf>> {
         let key = (entry.source.clone(), entry.revision.clone());
         if !self.fetched.contains_key(&key) {
-            let Some(source) = self.permitted(entry)? else { return Ok(None) };
-            let snapshot = Snapshot::fetch(&source, entry.revision.as_deref(), None, &self.hub.data_dir())?;
-            self.fetched.extend(snapshot.map(|snapshot| (key.clone(), snapshot)));
+            let mut snapshot = Ok(None);
+            for source in self.permitted(entry)? {
+                snapshot = Snapshot::fetch(&source, entry.revision.as_deref(), None, &self.hub.data_dir());
+                if snapshot.is_ok() {
+                    break;
+                }
+            }
+            self.fetched.extend(snapshot?.map(|snapshot| (key.clone(), snapshot)));
         }
         Ok(self.fetched.get(&key).map(Snapshot::files))
     }
 
-    fn permitted(&mut self, entry: &Entry) -> Result<Option<Source>> {
+    /// The sources that an entry can mean. Local repositories may share a name.
+    fn permitted(&mut self, entry: &Entry) -> Result<Vec<Source>> {
         if entry.hash.is_none() {
-            return Ok(None);
+            return Ok(Vec::new());
         }
-        let mut own = added::load(self.hub)?.into_iter().map(|added| added.request.source);
-        if let Some(own) =
-            own.find(|own| matches!(own, Source::Git(_) | Source::Npm(_)) && own.public() == entry.source)
-        {
-            return Ok(Some(own));
-        }
-        let Some(source) = Source::from_public(&entry.source) else { return Ok(None) };
+        let mut own: Vec<Source> =
+            added::load(self.hub)?.into_iter().map(|added| added.request.source).collect();
+        own.retain(|own| matches!(own, Source::Git(_) | Source::Npm(_)) && own.public() == entry.source);
+        let Some(source) = Source::from_public(&entry.source).filter(|_| own.is_empty()) else {
+            return Ok(own);
+        };
         let shown = text::one_line(&entry.source, 300);
         if !self.allowed.contains(&entry.source) && !(self.consent)(&shown)? {
             let problem = Problem::new(
@@ -163,7 +168,7 @@ impl<'a> Pins<'a> {
             return Err(problem.hint("if you trust that source, run `skill-hub install --yes`").into());
         }
         self.allowed.push(entry.source.clone());
-        Ok(Some(source))
+        Ok(vec![source])
     }
 }
 
