@@ -14,7 +14,7 @@ const [FROM_ARCHIVE, FROM_REST] = ["Depths on the chart are in metres", "Thumbna
 const { "a hang": _, ...QUICK_FAULTS } = NETWORK_FAULTS;
 /** Each run of a test takes one list, and gives its faults to the requests in turn. */
 const PLANS = process.env.EVERY_STEP
-  ? Object.keys(NETWORK_FAULTS).map((name) => [name])
+  ? Object.keys(QUICK_FAULTS).map((name) => [name])
   : [["a lost answer"], Object.keys(QUICK_FAULTS)];
 
 /** A synced session with one archive, a rest that is worth a digest and a decision: two chat calls, three memories. */
@@ -53,8 +53,35 @@ async function throughFaults(user, plan, args) {
   user.gate.intercept = undefined;
 }
 
+/** A hang lasts half a minute, so each of these requests has a session of its own, and they wait together. */
+const HUNG = process.env.EVERY_STEP
+  ? [
+      /POST .*sessions$/,
+      /messages$/,
+      /commit$/,
+      /GET .*sessions\/\w+$/,
+      /tasks$/,
+      /context$/,
+      /DELETE/,
+      /content\/write/,
+      /find$/,
+    ]
+  : [];
+
 for (const version of VERSIONS) {
   describe(`OpenViking ${version}`, { concurrency: true }, () => {
+    for (const request of HUNG) {
+      test(`a hang at ${request} costs no further chat call`, async (t) => {
+        const user = await rememberer(t, version);
+        const { args, assertDone } = await dueSession(user);
+        const hangs = ["hang"];
+        user.gate.intercept = ({ method, path }) => (request.test(`${method} ${path}`) ? hangs.pop() : undefined);
+        await user.json(TOOL, args);
+        assert.deepEqual(hangs, []);
+        await assertDone();
+      });
+    }
+
     for (const plan of PLANS.slice(0, version === VERSIONS[0] || process.env.EVERY_STEP ? undefined : 1)) {
       const faults = plan.length === 1 ? plan[0] : "each fault in turn";
 
@@ -65,7 +92,6 @@ for (const version of VERSIONS) {
         await assertDone();
       });
 
-      if (plan.includes("a hang")) continue;
       test(`${faults} at each request duplicates no memory or resource, and loses none`, async (t) => {
         const user = await rememberer(t, version);
         await throughFaults(user, plan, ["remember", FACT]);
