@@ -63,6 +63,11 @@ export class Meeting {
   }
 
   abort(sessionEnds: boolean): void {
+    if (sessionEnds && !this.aborter.signal.aborted) {
+      // A notice would not outlast a /reload.
+      const summary = "The session was reloaded or closed. Go on with /meeting resume.";
+      this.pi.appendEntry<Card>(CARD, { heading: "Meeting aborted", summary, body: summary, open: false });
+    }
     this.orphaned ||= sessionEnds;
     this.aborter.abort();
     this.replies.end();

@@ -63,7 +63,7 @@ test("/debate runs to its conclusion, and however often it does, the main conver
   // One character to a token, the worst that real text comes to.
   const dense = "缓存".repeat(3000);
   const script = ({ role, model }) =>
-    role === "main" ? undefined : `${dense}\n${stance(`${model} ${dense.slice(0, 400)}`, 80, dense)}`;
+    /main|comparison/.test(role) ? undefined : `${dense}\n${stance(`${model} ${dense.slice(0, 400)}`, 80, dense)}`;
   const { box, calls } = await panel(t, script, { via: "pi" });
   const pi = new RpcPi(box, OURS);
   pi.prompt("Before");
@@ -122,6 +122,25 @@ test("a meeting ends with its Pi session, and Pi carries on", async (t) => {
   pi.prompt("Still there?");
   await pi.settled();
   assert.deepEqual([(await pi.close()).code, pi.events.filter((event) => event.type === "extension_error")], [0, []]);
+});
+
+test("a slip in a slash command is not paid for, and a meeting that /reload ends says so", async (t) => {
+  const { box, calls } = await panel(t, () => never());
+  const terminal = new Terminal(box, piBinary, [...MODEL, ...OURS]);
+  await terminal.see(/\[Extensions\]/);
+  for (const [line, answer] of [
+    ["/debate --help", /debate takes a topic, and the flags .*--max-cost/],
+    ["/debate Which? --max-cycle 1", /debate has no flag --max-cycle\b/],
+    ["/brainstorm --max-cost=1 Which?", /brainstorm has no flag --max-cost/],
+  ]) {
+    terminal.type(line);
+    await terminal.see(answer);
+  }
+  assert.equal(calls.length, 0);
+  terminal.type("/debate Add --mode or `--models`, as @docs/desing.md says?");
+  await terminal.see(/@docs\/desing.md is not a file, so it is not attached.*Cycle 1: Alpha thinking/s);
+  terminal.type("/reload");
+  await terminal.see(/Meeting aborted .*\/meeting resume.*Reloaded/s);
 });
 
 test("in the TUI, cards are short until expanded, and a checkpoint is a dialog", async (t) => {

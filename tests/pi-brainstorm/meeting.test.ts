@@ -278,6 +278,20 @@ test("a debate converges on one answer in different words, which the conclusion 
   assert.deepEqual((await box.ok(["show", report.meetingDir])).report, report);
 });
 
+test("a comparison that is unreadable, careless or cut off is put to a second seat", async (t) => {
+  for (const first of ["They look alike to me.", "SAME: 1, 2, 3", { text: "SAME: 2, 3", finish: "length" }]) {
+    const { box } = await panel(t, ({ role, model, prompt }) => {
+      if (role === "comparison") return model === "alpha" ? first : grouping(prompt, /SQLite/);
+      if (role === "seat") return stance(WORDINGS[SEATS.indexOf(model)]);
+    });
+    const { stopReason, step, absences } = await box.ok(["debate", TOPIC, "--auto"]);
+    assert.deepEqual(
+      [stopReason, step, absences.map(({ reason }) => reason)],
+      ["converged", 2, ["its comparison could not be read"]],
+    );
+  }
+});
+
 test("a brainstorm's conclusion tells rewording from dissent at no further call", async (t) => {
   const { box, calls } = await panel(t, ({ role, model, prompt }) => {
     if (role === "conclusion") return `## Recommendation\nSQLite.\n\n${grouping(prompt, /SQLite/)}`;

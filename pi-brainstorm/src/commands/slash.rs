@@ -5,7 +5,7 @@ use clap::{CommandFactory, Parser};
 use pi_brainstorm::meeting;
 use pi_brainstorm::record::Shelf;
 use shared::cli::Ui;
-use shared::{Places, Problem};
+use shared::{Observer, Places, Problem, text};
 
 use super::meet::{Debate, Resume, Start};
 
@@ -21,6 +21,7 @@ impl Slash {
     /// `line` is what followed `/brainstorm`, `/debate` or `/meeting resume`.
     pub fn read(command: &str, line: &str, places: &Places, ui: &Ui) -> Result<Self> {
         let (flags, mut prose) = split(command, line);
+        refuse_slips(command, &prose)?;
         let mut feedback = None;
         if command == "resume" {
             let (name, rest) = resumed(&prose, places, ui)?;
@@ -35,7 +36,7 @@ impl Slash {
         })?;
         match &mut slash {
             Self::Brainstorm(start) | Self::Debate(Debate { start, .. }) => {
-                start.attach.extend(mentions(&prose, places));
+                start.attach.extend(mentions(&prose, places, ui));
             }
             Self::Resume(resume) => resume.feedback = feedback,
         }
@@ -75,17 +76,49 @@ fn split(command: &str, line: &str) -> (Vec<String>, String) {
     (flags, prose.trim().into())
 }
 
+/// A call for help, or a flag that is mistyped or another command's, must not be paid for as a topic.
+fn refuse_slips(command: &str, prose: &str) -> Result<(), Problem> {
+    let definition = Slash::command();
+    let flags_of = |command: &clap::Command| -> Vec<String> {
+        command.get_arguments().filter_map(clap::Arg::get_long).map(|name| format!("--{name}")).collect()
+    };
+    let all: Vec<String> = definition.get_subcommands().flat_map(flags_of).collect();
+    let own = definition.find_subcommand(command).map(flags_of).unwrap_or_default().join(", ");
+    if ["--help", "-h", "help"].contains(&prose) {
+        let prose = if command == "resume" { "a meeting's name and feedback, if any" } else { "a topic" };
+        return Err(Problem::new("usage", format!("{command} takes {prose}, and the flags {own}")));
+    }
+    // A word as short as `--mode` is more likely some other program's flag.
+    let slip = prose.split_whitespace().filter_map(|word| word.split('=').next()).find(|word| {
+        word.starts_with("--")
+            && word.len() > "--mode".len()
+            && all.iter().any(|flag| strsim::osa_distance(flag, text::head(word, 40)) <= 1)
+    });
+    slip.map_or(Ok(()), |word| {
+        Err(Problem::new("usage", format!("{command} has no flag {word}"))
+            .hint(format!("its flags are {own}; if the word is part of your text, put it in backticks")))
+    })
+}
+
 /// The files that a topic mentions as Pi's editor writes them: `@path`, or `@"path with spaces"`.
-fn mentions(topic: &str, places: &Places) -> Vec<std::path::PathBuf> {
+fn mentions(topic: &str, places: &Places, ui: &Ui) -> Vec<std::path::PathBuf> {
     let starts =
         topic.match_indices('@').filter(|(at, _)| *at == 0 || topic[..*at].ends_with(char::is_whitespace));
-    let path = |rest: &str| match rest.strip_prefix('"') {
-        Some(quoted) => Some(places.resolve(quoted.split('"').next()?)),
-        None => Some(places.resolve(
-            rest.split(char::is_whitespace).next()?.trim_end_matches(|c| ",.?!:;，。？".contains(c)),
-        )),
+    let file = |rest: &str| {
+        let name = match rest.strip_prefix('"') {
+            Some(quoted) => quoted.split('"').next()?,
+            None => {
+                rest.split(char::is_whitespace).next()?.trim_end_matches(|c| ",.?!:;)，。？）".contains(c))
+            }
+        };
+        let found = Some(places.resolve(name)).filter(|path| path.is_file());
+        // Not an error, since `@types/node` is written like a path.
+        if found.is_none() && name.contains(['/', '.']) {
+            ui.warn(&format!("@{} is not a file, so it is not attached", text::one_line(name, 200)));
+        }
+        found
     };
-    starts.filter_map(|(at, _)| path(&topic[at + 1..])).filter(|path| path.is_file()).collect()
+    starts.filter_map(|(at, _)| file(&topic[at + 1..])).collect()
 }
 
 /// The meeting that `/meeting resume` means, and the feedback for it.

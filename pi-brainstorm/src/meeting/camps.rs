@@ -65,9 +65,10 @@ pub fn numbered(positions: &[&str]) -> String {
 }
 
 /// The groups that a reply makes of the [`numbered`] `positions`, and the reply without those lines.
-pub fn read(reply: &str, positions: &[&str]) -> (Vec<Vec<String>>, String) {
+/// `None` if it has no such line, or falls for the decoy: that is no finding that they all differ.
+pub fn read(reply: &str, positions: &[&str]) -> (Option<Vec<Vec<String>>>, String) {
     let line = regex!(
-        r"(?mR)^[ \t*_`+-]*(?i-u:same)[*_` ]*[:：][*_` <]*((?i-u:none)|(?:[0-9 ,，、=&]|and)+)[*_`>. ]*(?:\(.*\))?$"
+        r"(?mR)^[ \t*_`+-]*(?i-u:same)[*_` ]*[:：][*_` <\[]*((?i-u:none)|(?:[0-9 ,，、=&#]|and)+)[*_`>\].。 ]*(?:\(.*\))?$"
     );
     let (mut groups, mut careless) = (Vec::new(), false);
     for found in line.captures_iter(reply) {
@@ -81,7 +82,7 @@ pub fn read(reply: &str, positions: &[&str]) -> (Vec<Vec<String>>, String) {
         }
         groups.extend(by_numbers.into_values().filter(|group| group.len() > 1));
     }
-    (if careless { Vec::new() } else { groups }, line.replace_all(reply, "").trim_end().into())
+    ((line.is_match(reply) && !careless).then_some(groups), line.replace_all(reply, "").trim_end().into())
 }
 
 fn numbers(text: &str) -> impl Iterator<Item = &str> {
@@ -109,11 +110,13 @@ mod tests {
             "- SAME：<2，3>",
             "SAME: 2=3 (both SQLite)",
             "SAME: 2,3,4,5",
+            "SAME: [2, 3]",
+            "SAME: #2、#3。",
         ] {
             let (groups, rest) = read(&format!("Text.\n{line}"), &POSITIONS);
             assert_eq!(
                 (groups, &*rest),
-                (vec![vec![POSITIONS[0].into(), POSITIONS[1].into()]], "Text."),
+                (Some(vec![vec![POSITIONS[0].into(), POSITIONS[1].into()]]), "Text."),
                 "{line}"
             );
         }
@@ -131,7 +134,7 @@ mod tests {
             "SAME: 2 and 3 are not",
             QUESTION,
         ] {
-            assert!(read(reply, &POSITIONS).0.is_empty(), "{reply}");
+            assert!(read(reply, &POSITIONS).0.unwrap_or_default().is_empty(), "{reply}");
         }
     }
 }

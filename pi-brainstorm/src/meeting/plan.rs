@@ -191,6 +191,8 @@ mod tests {
         );
         assert_eq!(ends(|_| [A, "POSITION: Use SQLite.\nCONFIDENCE: 20"]), (Stop::CycleBudget, 6));
         assert_eq!(ends(|_| [A, "POSITION: Use SQLite.\nCONFIDENCE: Low"]), (Stop::CycleBudget, 6));
+        assert_eq!(ends(|_| [A, "POSITION: Use SQLite.\nCONFIDENCE: 20-30%"]), (Stop::CycleBudget, 6));
+        assert_eq!(ends(|_| [A, "POSITION: Use SQLite.\nCONFIDENCE: 7-8/10"]), (Stop::Converged, 2));
     }
 
     #[test]

@@ -23,15 +23,17 @@ pub fn turn(state: &State, role: Role, seat: usize, result: Result<Reply, Failur
     }
     let (groups, prose) = camps::read(&reply.text, &state.to_compare());
     // Half a list of numbers may name other positions than the whole would.
-    if role != Role::Summary && turn.cut_off.is_none() {
-        turn.same = groups;
+    match groups.filter(|_| role != Role::Summary && turn.cut_off.is_none()) {
+        Some(groups) => turn.same = groups,
+        None if role == Role::Comparison => turn.absent = Some("its comparison could not be read".into()),
+        None => {}
     }
-    if role == Role::Comparison {
-        turn.text = camps::describe(&turn.same);
-    } else {
+    if role != Role::Comparison {
         let (checked, quotes) = quotes::check(&prose, &sources(state));
         (turn.text, turn.quotes) =
             (quotes::outside(&checked, |text| report::name_peers(state, text)), quotes);
+    } else if turn.answered() {
+        turn.text = camps::describe(&turn.same);
     }
     if role == Role::Summary {
         for absence in report::absences(state).iter().filter(|absence| absence.step == state.step) {

@@ -17,7 +17,7 @@ pub struct Stance {
     pub confidence: Option<u8>,
     /// Why the seat kept or changed its position.
     pub because: Option<String>,
-    /// Whether it gave its confidence as a word such as "low", which is no number but no conviction either.
+    /// Whether it gave its confidence as "low" or "20-30", which is no number but no conviction either.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub doubts: bool,
 }
@@ -72,8 +72,7 @@ impl Stance {
             match field[1].to_ascii_lowercase().as_str() {
                 "confidence" | "信心" | "置信度" => {
                     stance.confidence = confidence(&value);
-                    stance.doubts = stance.confidence.is_none()
-                        && regex!("low|weak|unsure|uncertain|not |低|不").is_match(&value.to_lowercase());
+                    stance.doubts = stance.confidence.is_none() && is_low(&value);
                 }
                 "because" | "原因" => {
                     stance.because = Some(value)
@@ -125,6 +124,13 @@ fn confidence(value: &str) -> Option<u8> {
         _ => number,
     };
     (0.0..=100.0).contains(&percent).then(|| percent.round() as u8)
+}
+
+/// Whether a confidence that is not one number is a low one: in words, or a range that ends by 50.
+fn is_low(value: &str) -> bool {
+    let top = regex!(r"[0-9%]-([0-9].*)").captures(value).and_then(|range| confidence(&range[1]));
+    top.is_some_and(|top| top <= 50)
+        || regex!("low|weak|unsure|uncertain|not |低|不").is_match(&value.to_lowercase())
 }
 
 #[cfg(test)]

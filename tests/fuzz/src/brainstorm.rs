@@ -62,7 +62,7 @@ pub fn quotes(input: &[u8]) {
         assert!(quote.text.split(['.', '…']).all(|piece| said.contains(&letters(piece))), "{quote:?}");
     }
     let positions = ["a", "5 GB", "b", "50 GB"];
-    for camp in meeting::camps::read(&summary, &positions).0 {
+    for camp in meeting::camps::read(&summary, &positions).0.unwrap_or_default() {
         assert!(camp == ["a", "b"], "{camp:?} differ in their numbers");
     }
     assert_eq!(quotes::outside(&summary, str::to_owned), summary.lines().collect::<Vec<_>>().join("\n"));
