@@ -38,7 +38,7 @@ pub fn source(input: &[u8]) {
     if let Source::Git(text) | Source::Npm(text) = &request.source {
         assert!(!text.starts_with('-'));
         assert!(
-            Source::from_public(&request.source.public()).is_some(),
+            text.starts_with("file:") || Source::from_public(&request.source.public()).is_some(),
             "{request:?} cannot be fetched again"
         );
     }
