@@ -11,6 +11,7 @@ pub mod info;
 pub mod library;
 pub mod onboarding;
 pub mod project;
+pub mod registry;
 pub mod search;
 pub mod settings;
 pub mod skill;

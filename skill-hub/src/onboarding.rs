@@ -12,11 +12,11 @@ use shared::{Places, Problem, clock, text};
 use walkdir::WalkDir;
 
 use crate::Hub;
-use crate::library::{MAX_DEPTH, SKIPPED_FOLDERS};
+use crate::library::MAX_DEPTH;
+use crate::project::Project;
 use crate::project::pull::Pulled;
-use crate::project::{Project, folder_name};
 use crate::search::Hit;
-use crate::skill::FILE_NAME;
+use crate::skill::{FILE_NAME, SKIPPED_FOLDERS, folder_name};
 
 const STATE_FILE: &str = ".pi/skill-hub.state.json";
 const CANDIDATES: usize = 6;

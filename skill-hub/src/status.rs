@@ -8,9 +8,9 @@ use serde::Serialize;
 use shared::{Places, text};
 
 use crate::index::Catalog;
-use crate::library::report::{self, Libraries};
 use crate::project::list::InstalledSkill;
 use crate::project::trust;
+use crate::registry::report::{self, Libraries};
 use crate::{Hub, embeddings};
 
 #[derive(Debug, Serialize)]
@@ -72,10 +72,6 @@ impl Hub<'_> {
                 trust: trust::advice(self, install_dir),
             })
         })
-    }
-
-    pub fn list_libraries(&self) -> Result<Libraries> {
-        self.with_any_catalog(|catalog| report::rows(self, catalog))
     }
 
     /// Reads every skill again, and embeds those that have no vector yet.

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use shared::cli::{Answer, Ui};
-use skill_hub::library::added::Addition;
-use skill_hub::library::report::Libraries;
+use skill_hub::registry::Addition;
+use skill_hub::registry::report::Libraries;
 use skill_hub::{Hub, usage};
 
 #[derive(Debug, Subcommand)]

@@ -16,8 +16,8 @@ use serde::{Deserialize, Serialize};
 use shared::Observer;
 
 use super::stamp::{self, ABSENT, Parent, UNSETTLED};
-use crate::library::{MAX_DEPTH, SKIPPED_FOLDERS};
-use crate::skill;
+use crate::library::MAX_DEPTH;
+use crate::skill::{self, SKIPPED_FOLDERS};
 
 /// Starting threads costs more than listing fewer folders does.
 const MANY: usize = 128;

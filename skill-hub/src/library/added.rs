@@ -1,20 +1,14 @@
 //! The libraries that the user added, in `libraries.json`, and our snapshots of the remote ones.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::Result;
-use fs_err as fs;
 use serde::{Deserialize, Serialize};
+use shared::Problem;
 use shared::files::{self, Care};
-use shared::lock::Lock;
-use shared::root::Root;
-use shared::{Problem, clock};
 
-use super::report::{Libraries, Row};
-use super::source::Request;
-use super::{Library, Pin, Snapshot, Source};
-use crate::{Hub, index, project};
+use super::{Library, Pin, Request, Source};
+use crate::Hub;
 
 const VERSION: u32 = 1;
 
@@ -33,10 +27,10 @@ pub struct Added {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
     #[serde(default, skip_serializing_if = "String::is_empty")]
-    fetched_at: String,
+    pub fetched_at: String,
     /// The snapshot's folder. Each fetch gets a new one, so that no index of an old one is believed.
     #[serde(skip_serializing_if = "Option::is_none")]
-    snapshot: Option<String>,
+    pub snapshot: Option<String>,
 }
 
 impl Added {
@@ -66,7 +60,7 @@ fn file(hub: &Hub) -> PathBuf {
     hub.data_dir().join("libraries.json")
 }
 
-pub(crate) fn snapshots(hub: &Hub) -> PathBuf {
+pub fn snapshots(hub: &Hub) -> PathBuf {
     hub.data_dir().join("libraries")
 }
 
@@ -85,193 +79,8 @@ pub fn load(hub: &Hub) -> Result<Vec<Added>> {
         .libraries)
 }
 
-/// The list, locked for change.
-struct Registry<'a> {
-    hub: &'a Hub<'a>,
-    libraries: Vec<Added>,
-    _lock: Lock,
-}
-
-impl<'a> Registry<'a> {
-    fn open(hub: &'a Hub) -> Result<Self> {
-        let lock = Lock::acquire(&hub.data_dir().join("libraries.lock"), Duration::from_mins(10))?;
-        Ok(Self { hub, libraries: load(hub)?, _lock: lock })
-    }
-
-    fn position(&self, name: &str) -> Result<usize, Problem> {
-        let typed = Request::parse(name, self.hub.places).ok().map(|request| request.source);
-        let found = self.libraries.iter().position(|added| added.name == name);
-        found.or_else(|| self.libraries.iter().position(|added| Some(&added.request.source) == typed.as_ref())).ok_or_else(|| {
-            Problem::new("unknownLibrary", format!("no added library is named \"{name}\""))
-                .hint("`skill-hub library list` shows the names; a folder from the `library` setting is changed there")
-        })
-    }
-
-    /// Fetches `added` unless it is up to date, and says whether it was not.
-    fn fetch(&self, added: &mut Added) -> Result<bool> {
-        added.fetched_at = clock::now();
-        let Request { source, reference, subfolder } = &added.request;
-        let have = added.revision.as_deref().filter(|_| added.library(self.hub).root.is_dir());
-        let parent = snapshots(self.hub);
-        let Some(snapshot) = Snapshot::fetch(source, reference.as_deref(), have, &parent)? else {
-            return Ok(false);
-        };
-        if !subfolder.is_empty() && !Root::new(snapshot.files()).join(subfolder)?.is_dir() {
-            return Err(Problem::new("noLibrary", format!("{} has no folder {subfolder}", source.shown()))
-                .hint("check the subfolder")
-                .into());
-        }
-        let name = format!("{}-{}", added.name, clock::now().replace(|c: char| !c.is_ascii_digit(), ""));
-        fs::rename(snapshot.files(), parent.join(&name))?;
-        (added.revision, added.snapshot) = (Some(snapshot.revision.clone()), Some(name));
-        Ok(true)
-    }
-
-    /// Indexes a library ahead of its first search, and counts its skills.
-    fn count(&self, added: &Added) -> Result<usize> {
-        self.hub.with_catalog_of(&[added.library(self.hub)], |catalog| Ok(catalog.index.count()))
-    }
-
-    /// Stores the list, then deletes the snapshots and indexes that it no longer names.
-    fn save(&self, before: &[Added]) -> Result<()> {
-        let stored = Stored { version: VERSION, libraries: self.libraries.clone() };
-        // A git URL may hold a token.
-        files::write_atomic(&file(self.hub), &serde_json::to_vec_pretty(&stored)?, Care::Secret)?;
-        let is_kept =
-            |name: Option<&str>| self.libraries.iter().any(|added| added.snapshot.as_deref() == name);
-        for entry in snapshots(self.hub)
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter(|entry| !is_kept(entry.file_name().to_str()))
-        {
-            let _ = std::fs::remove_dir_all(entry.path());
-        }
-        for old in before.iter().filter(|old| old.snapshot.is_some() && !is_kept(old.snapshot.as_deref())) {
-            let _ = std::fs::remove_dir_all(index::cache_dir_of(
-                &self.hub.cache_dir(),
-                &old.library(self.hub).root,
-            ));
-        }
-        Ok(())
-    }
-}
-
-/// What `library add` was given.
-pub struct Addition<'a> {
-    pub source: &'a str,
-    pub name: Option<&'a str>,
-    pub reference: Option<&'a str>,
-    pub subfolder: Option<&'a str>,
-}
-
-impl Addition<'_> {
-    fn request(&self, hub: &Hub) -> Result<Request> {
-        let mut request = Request::parse(self.source, hub.places)?;
-        request.reference = self.reference.map(Into::into).or(request.reference);
-        request.subfolder =
-            self.subfolder.unwrap_or(&request.subfolder).trim_start_matches("./").trim_matches('/').into();
-        match &request.source {
-            Source::Folder(path) if request.reference.is_some() => request.source = Request::local_git(path),
-            Source::Folder(path) => {
-                request.source =
-                    Source::Folder(hub.places.resolve(path.join(std::mem::take(&mut request.subfolder))));
-            }
-            _ => {}
-        }
-        Ok(request)
-    }
-}
-
-impl Hub<'_> {
-    /// Adds a library. Adding the same source again replaces it, which is how its ref is changed.
-    pub fn add_library(&self, addition: &Addition) -> Result<Libraries> {
-        let request = addition.request(self)?;
-        let mut registry = Registry::open(self)?;
-        let before = registry.libraries.clone();
-        let same = before.iter().position(|old| {
-            (&old.request.source, &old.request.subfolder) == (&request.source, &request.subfolder)
-        });
-        let is_free =
-            |name: &String| before.iter().enumerate().all(|(at, old)| old.name != *name || Some(at) == same);
-        let chosen = addition
-            .name
-            .map(|name| project::folder_name(name, "library"))
-            .or_else(|| same.map(|at| before[at].name.clone()));
-        let stem = request.source.default_name();
-        let numbered = || {
-            std::iter::once(stem.clone())
-                .chain((2..=before.len() + 1).map(|n| format!("{stem}-{n}")))
-                .find(is_free)
-        };
-        let name = chosen.or_else(numbered).filter(is_free).ok_or_else(|| {
-            Problem::new("conflict", "another library has that name").hint("choose another --name")
-        })?;
-
-        let mut added = Added { name, request, revision: None, fetched_at: String::new(), snapshot: None };
-        match &added.request.source {
-            Source::Folder(path) if !path.is_dir() => {
-                return Err(Problem::new("noLibrary", format!("{} is not a folder", path.display()))
-                    .hint("check the subfolder")
-                    .into());
-            }
-            Source::Folder(_) => {}
-            _ => drop(registry.fetch(&mut added)?),
-        }
-        let skills = registry.count(&added)?;
-        if skills == 0 {
-            self.observer.warn("it holds no SKILL.md with a description");
-        }
-        let row = Row::of(self, &added, Some(skills), if same.is_some() { "replaced" } else { "added" });
-        match same {
-            Some(at) => registry.libraries[at] = added,
-            None => registry.libraries.push(added),
-        }
-        registry.save(&before)?;
-        Ok(Libraries { libraries: vec![row] })
-    }
-
-    /// Fetches the named libraries again, or all. One that fails keeps its old copy.
-    pub fn update_libraries(&self, names: &[String]) -> Result<Libraries> {
-        let mut registry = Registry::open(self)?;
-        let before = registry.libraries.clone();
-        let chosen: Vec<usize> =
-            names.iter().map(|name| registry.position(name)).collect::<Result<_, _>>()?;
-        let mut rows = Vec::new();
-        for (at, old) in before.iter().enumerate().filter(|(at, _)| chosen.is_empty() || chosen.contains(at))
-        {
-            let mut new = old.clone();
-            let fetched = if old.snapshot.is_some() { registry.fetch(&mut new) } else { Ok(false) };
-            rows.push(match fetched.and_then(|changed| Ok((changed, registry.count(&new)?))) {
-                Ok((changed, skills)) => {
-                    registry.libraries[at] = new;
-                    Row::of(
-                        self,
-                        &registry.libraries[at],
-                        Some(skills),
-                        if changed { "updated" } else { "unchanged" },
-                    )
-                }
-                Err(error) => {
-                    Row { error: Some(Problem::describe(&error)), ..Row::of(self, old, None, "failed") }
-                }
-            });
-        }
-        registry.save(&before)?;
-        Ok(Libraries { libraries: rows })
-    }
-
-    /// Forgets added libraries and deletes our snapshots of them. A user's own folder is left alone.
-    pub fn remove_libraries(&self, names: &[String]) -> Result<Libraries> {
-        let mut registry = Registry::open(self)?;
-        let before = registry.libraries.clone();
-        let mut rows = Vec::new();
-        for name in names {
-            let at = registry.position(name)?;
-            rows.push(Row::of(self, &registry.libraries.remove(at), None, "removed"));
-        }
-        registry.save(&before)?;
-        Ok(Libraries { libraries: rows })
-    }
+pub fn save(hub: &Hub, libraries: &[Added]) -> Result<()> {
+    let stored = Stored { version: VERSION, libraries: libraries.into() };
+    // A git URL may hold a token.
+    files::write_atomic(&file(hub), &serde_json::to_vec_pretty(&stored)?, Care::Secret)
 }

@@ -1,8 +1,7 @@
 //! The libraries in use: folders from the settings, then those added with `library add`.
 
-pub mod added;
+pub(crate) mod added;
 mod fetch;
-pub mod report;
 mod source;
 mod unpack;
 
@@ -18,7 +17,6 @@ use crate::Hub;
 use crate::settings::Origin;
 
 pub const MAX_DEPTH: usize = 12;
-pub const SKIPPED_FOLDERS: [&str; 5] = ["node_modules", ".git", ".svn", ".hg", "__pycache__"];
 
 #[derive(Debug, Clone)]
 pub struct Library {
@@ -87,7 +85,7 @@ impl Hub<'_> {
         Ok(present)
     }
 
-    pub(crate) fn no_library(&self) -> Problem {
+    fn no_library(&self) -> Problem {
         let file = self.places.show(&self.settings.user_file);
         Problem::new("noLibrary", "there is no skill library yet").hint(format!(
             "run `skill-hub library add <folder, git URL or owner/repo>`, put skills in ~/.pi/skill-library, or set `library` in {file}"

@@ -101,7 +101,7 @@ impl Source {
     pub fn default_name(&self) -> String {
         let public = self.public();
         let last = public.trim_end_matches('/').rsplit(['/', ':']).next().unwrap_or_default();
-        crate::project::folder_name(last.trim_end_matches(".git").trim_end_matches(".tgz"), "library")
+        crate::skill::folder_name(last.trim_end_matches(".git").trim_end_matches(".tgz"), "library")
     }
 }
 

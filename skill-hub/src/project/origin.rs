@@ -6,12 +6,12 @@ use anyhow::Result;
 use shared::clock;
 use shared::observer::Silent;
 
-use super::{Entry, folder_name, history};
+use super::{Entry, history};
 use crate::Hub;
 use crate::index::{Catalog, Found};
 use crate::library::Source;
-use crate::skill::FILE_NAME;
 use crate::skill::bundle::{self, Bundle};
+use crate::skill::{FILE_NAME, folder_name};
 
 const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
 

@@ -9,8 +9,7 @@ use shared::{Observer, Problem};
 use walkdir::WalkDir;
 
 use super::bundle::{BY_PRODUCTS, Bundle, Room, WHOLE_SKILL, refuse_past, relative};
-use super::{FILE_NAME, Skill};
-use crate::library::SKIPPED_FOLDERS;
+use super::{FILE_NAME, SKIPPED_FOLDERS, Skill};
 
 /// The rules of an ignore file in `dir`; none if it is not a file.
 fn rules(dir: &Path, name: &str) -> Gitignore {

@@ -4,6 +4,7 @@ pub mod bundle;
 mod copy;
 mod frontmatter;
 mod loadable;
+mod name;
 
 use std::fs::DirEntry;
 use std::path::{Path, PathBuf};
@@ -15,10 +16,13 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 pub use self::copy::{hider_above, hiding_rules};
 pub use self::loadable::{pi_would_drop, repaired};
+pub use self::name::folder_name;
 
 /// The only name under which Pi loads a skill. Libraries also have it in other letter cases.
 pub const FILE_NAME: &str = "SKILL.md";
 pub const FILE_LIMIT: u64 = 4 << 20;
+/// These hold no skills, and are no part of one.
+pub const SKIPPED_FOLDERS: [&str; 5] = ["node_modules", ".git", ".svn", ".hg", "__pycache__"];
 
 const KEYWORD_KEYS: [&str; 3] = ["keywords", "tags", "triggers"];
 

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use shared::observer::Silent;
 use skill_hub::Hub;
 use skill_hub::library::{self, Request, Source};
-use skill_hub::project::{Manifest, folder_name};
-use skill_hub::skill::{self, Skill};
+use skill_hub::project::Manifest;
+use skill_hub::skill::{self, Skill, folder_name};
 
 use crate::{Scratch, from_windows, parts};
 

@@ -7,8 +7,8 @@ use anyhow::Result;
 use serde::Serialize;
 use shared::{Problem, text};
 
-use super::Library;
-use super::added::{Added, load};
+use crate::library::Library;
+use crate::library::added::{Added, load};
 use crate::{Hub, index};
 
 /// One library as the `library` commands show it.

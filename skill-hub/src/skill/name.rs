@@ -1,0 +1,30 @@
+//! From what a skill or a library is called to the name of its folder.
+
+/// A name as one safe folder name on every system, in which Pi looks for a skill.
+pub fn folder_name(name: &str, fallback: &str) -> String {
+    let lower = name.to_lowercase().replace("++", "pp").replace('#', "-sharp-");
+    let words = lower.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty());
+    let joined = words.collect::<Vec<_>>().join("-");
+    let slug = joined[..joined.floor_char_boundary(120)].trim_end_matches('-');
+    let is_device = matches!(
+        slug.trim_end_matches(|c: char| c.is_ascii_digit()),
+        "con" | "prn" | "aux" | "nul" | "com" | "lpt"
+    );
+    match slug {
+        "" => fallback.into(),
+        _ if is_device || slug == "node_modules" => format!("{slug}-{fallback}"),
+        _ => slug.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn folder_names_stay_recognisable() {
+        let names = ["pdf-tools", "Nuts / Bolts", "../../src", "盆景养护", "..", "CON"]
+            .map(|name| folder_name(name, "skill"));
+        assert_eq!(names, ["pdf-tools", "nuts-bolts", "src", "盆景养护", "skill", "con-skill"]);
+    }
+}
