@@ -85,10 +85,11 @@ impl State {
         (state.version == 1 && state.pid == pid).then_some(state)
     }
 
-    /// Writes the pid file too. Both must survive a power cut, for the server to come back after it.
+    /// Writes the pid file too, last: a server without one is started anew. Both must survive a power
+    /// cut, for the server to come back after it.
     pub fn save(&self, home: &Home) -> Result<()> {
-        files::write_atomic(&home.join(PID_FILE), self.pid.to_string().as_bytes(), Care::Secret)?;
-        files::write_atomic(&home.join(Self::FILE), format!("{:#}\n", json!(self)).as_bytes(), Care::Secret)
+        files::write_atomic(&home.join(Self::FILE), format!("{:#}\n", json!(self)).as_bytes(), Care::Secret)?;
+        files::write_atomic(&home.join(PID_FILE), self.pid.to_string().as_bytes(), Care::Secret)
     }
 }
 
