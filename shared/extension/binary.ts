@@ -1,6 +1,6 @@
 /** Finds a tool's binary and runs it. The three extensions have nothing else in common. */
 import { type ChildProcessWithoutNullStreams as Child, spawn } from "node:child_process";
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync, readFileSync, statSync } from "node:fs";
 import type { Socket } from "node:net";
 import { homedir } from "node:os";
 import { dirname, join } from "node:path";
@@ -115,8 +115,11 @@ function hold(child: Child, held: boolean): void {
   }
 }
 
-/** What a process keeps from the moment that it was started. */
-const surroundings = (cwd: string): string => JSON.stringify([cwd, process.env]);
+/** What a process keeps from the moment that it was started. A folder or program may be replaced under its name. */
+function surroundings(program: string, cwd: string): string {
+  const identity = (path: string): number | undefined => statSync(path, { throwIfNoEntry: false })?.ino;
+  return JSON.stringify([identity(program), identity(cwd), cwd, process.env]);
+}
 
 export class Binary {
   readonly tool: string;
@@ -151,10 +154,11 @@ export class Binary {
   private addSpare(cwd: string): void {
     if (this.stopped || this.spares.size >= SPARE_LIMIT) return;
     try {
+      const then = surroundings(this.path, cwd);
       const child = this.spawn(["--standby"], { cwd });
       for (const event of ["error", "exit"]) child.on(event, () => this.spares.delete(child));
       hold(child, false);
-      this.spares.set(child, surroundings(cwd));
+      this.spares.set(child, then);
     } catch {
       // Thrown from a timer, it would end Pi. The next command meets the same failure and reports it.
     }
@@ -163,7 +167,7 @@ export class Binary {
   private takeSpare(args: string[], { cwd, env = {} }: RunOptions): Child | undefined {
     for (const [spare, then] of this.spares) {
       this.spares.delete(spare);
-      if (then === surroundings(cwd)) {
+      if (then === surroundings(this.path, cwd)) {
         hold(spare, true);
         spare.stdin.write(`${JSON.stringify({ args: args.map((arg) => arg.toWellFormed()), env })}\n`);
         return spare;
