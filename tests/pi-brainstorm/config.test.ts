@@ -132,6 +132,16 @@ test("a later layer replaces the whole roster; a null, empty or scalar one keeps
   assert.equal((await setting(box, "timeoutSeconds")).value, 90);
 });
 
+test("a config named .yml, or a topic on standard input, is not passed over in silence", async (t) => {
+  const { box } = await panel(t);
+  box.write(".pi-brainstorm.yml", "maxCost: 1");
+  assert.match(
+    (await box.run("pi-brainstorm", ["config"])).stderr,
+    /\.yml: ignored, since its name must end in \.yaml/,
+  );
+  assert.match((await box.error(["start", "-"], { input: "Which?" })).message, /not read from standard input/);
+});
+
 test("a config error names file, line and key", async (t) => {
   const box = new Project(t);
   const good = "participants:\n  - displayName: A\n    model: m\n";

@@ -147,6 +147,9 @@ for (const [name, before, args, entries] of [
       assert.ok(found.length >= Math.min(succeeded(run), 1));
       for (const { meetingDir, state } of found) {
         const stored = lines(join(meetingDir, "journal.jsonl")).filter(({ event }) => event === "turn");
+        // To run `start` again would pay for these once more.
+        if (stored.length && !before && state !== "concluded")
+          assert.doesNotMatch(run.stdout + run.stderr, /run the command again/);
         const heard = stored.some(({ role }) => role === "feedback");
         const env = { CALLS: box.write("calls", "") };
         const again = before && !heard ? command : ["resume", meetingDir, "--auto"];

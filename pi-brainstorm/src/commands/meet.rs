@@ -200,5 +200,15 @@ fn run(mut meeting: Meeting, seats: Vec<Seat>, wishes: Wishes, venue: &dyn Venue
     let result = meeting.run(seats, wishes, venue);
     // After an abort or an error, threads still wait for their children.
     process::stop_all();
-    result.map(|()| meeting)
+    if let Err(error) = result {
+        // The usual advice, to run the command again, would start another meeting and pay twice.
+        let resume = if venue.pi().is_some() { "/meeting resume" } else { "pi-brainstorm resume" };
+        let name = meeting.record.name();
+        let problem = Problem::describe(&error);
+        return Err(match problem.kind {
+            "io" => problem.hint(format!("put that right, then go on with: {resume} {name}")).into(),
+            _ => error,
+        });
+    }
+    Ok(meeting)
 }

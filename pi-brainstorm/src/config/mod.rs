@@ -64,12 +64,18 @@ impl Config {
 
     fn read(places: &Places, project_files: &[&str], observer: &dyn Observer) -> Result<Self> {
         let user_file = places.agent_dir.join("pi-brainstorm.yaml");
-        let mut documents = vec![Document::read(user_file.clone(), Scope::User)?];
-        for path in project_files
+        let project_files: Vec<_> = project_files
             .iter()
             .map(|name| places.project.join(name))
-            .filter(|path| path.is_file() && *path != user_file)
-        {
+            .filter(|path| *path != user_file)
+            .collect();
+        for misnamed in project_files.iter().chain([&user_file]).map(|path| path.with_extension("yml")) {
+            if misnamed.is_file() {
+                observer.warn(&format!("{}: ignored, since its name must end in .yaml", misnamed.display()));
+            }
+        }
+        let mut documents = vec![Document::read(user_file.clone(), Scope::User)?];
+        for path in project_files.into_iter().filter(|path| path.is_file()) {
             documents.push(Document::read(path, Scope::Project)?);
         }
         for root in documents.iter().map(Document::root) {

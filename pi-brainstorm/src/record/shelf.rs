@@ -117,6 +117,8 @@ impl<'a> Shelf<'a> {
     pub fn topic(text: &str) -> Result<&str, Problem> {
         match text.trim() {
             "" => Err(Problem::new("usage", "the topic is empty").hint("say what the meeting is about")),
+            "-" => Err(Problem::new("usage", "the topic is not read from standard input")
+                .hint("give it as an argument, and a file with --attach")),
             topic if topic.len() > LONGEST_TOPIC => {
                 Err(Problem::new("tooLarge", "the topic is longer than 100 kB")
                     .hint("attach the details as a file"))
