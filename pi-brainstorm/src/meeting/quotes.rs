@@ -67,7 +67,7 @@ fn plain(text: &str) -> String {
 
 const CITATION: &str = r"[ ,.—–-]*[\[(（【](?:(?i-u:entry) |#)?(?<id>[0-9]{4,6})[\])）】]";
 static INLINE: LazyLock<Regex> = LazyLock::new(|| {
-    let quoted = r#"(?<quoted>"[^"]+"|“[^”]+”|「[^」]+」|\B['‘].+?['’]\B)"#;
+    let quoted = r#"(?<quoted>"[^"]+"|“[^“”]+”|「[^「」]+」|\B['‘].+?['’]\B)"#;
     Regex::new(&format!("`[^`]*`|{quoted}(?:{CITATION})?")).expect("a valid pattern")
 });
 static CITED: LazyLock<Regex> = LazyLock::new(|| Regex::new(CITATION).expect("a valid pattern"));
@@ -204,6 +204,7 @@ mod tests {
             ("他说「必须有容量上限」【0002】", "他说「必须有容量上限」 [0002]"),
             ("\"a full scan\non every write\" [0002]", "\"a full scan on every write\" [0001]"),
             ("> **Peer A:** \"which is slow\"", "> **Peer A:** \"which is slow\" [0001]"),
+            ("「他说「必须有容量上限」【0002】", "「他说「必须有容量上限」 [0002]"),
             ("> which is slow", "> which is slow [0001]"),
         ] {
             assert_eq!(checked(text), expected);

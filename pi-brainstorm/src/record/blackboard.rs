@@ -39,11 +39,13 @@ impl Header {
     pub fn parse(text: &str) -> Option<Self> {
         // A last line without its end may be cut short.
         let mut lines = text.trim_start().rsplit_once('\n')?.0.lines().map(str::trim_end);
-        let (word, title) = lines.next()?.strip_prefix("# ")?.split_once(": ")?;
+        let (word, title) = lines.next()?.strip_prefix("# ")?.split_once(':')?;
         let kind = if word == "Debate" { Kind::Debate } else { Kind::Brainstorm };
-        let created =
-            lines.take_while(|line| *line != "---").find_map(|line| line.strip_prefix("> Created: "))?;
-        Some(Self { kind, title: title.into(), created: created.into() })
+        let created = lines
+            .take_while(|line| *line != "---")
+            .find_map(|line| line.strip_prefix("> Created:"))?
+            .trim_start();
+        Some(Self { kind, title: title.trim_start().into(), created: created.into() })
     }
 
     pub fn render(&self) -> String {
@@ -81,4 +83,15 @@ pub fn defused(body: &str) -> String {
         .split_inclusive('\n')
         .flat_map(|line| if imitates(line) { ["\\", line.trim_start()] } else { ["", line] })
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_header_without_a_title_or_date_reads_back() {
+        let text = Header { kind: Kind::Debate, title: String::new(), created: String::new() }.render();
+        assert_eq!(Header::parse(&text).unwrap().render(), text);
+    }
 }
