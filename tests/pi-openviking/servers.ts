@@ -33,7 +33,7 @@ export const isHealthy = (url) =>
     () => false,
   );
 
-/** Starts a server that ends with `box`. Gives `{version, url, key, models, data}`. */
+/** Starts a server that ends with `box`. Gives `{version, url, key, models, data, stop}`. */
 export async function startServer(box, version) {
   const [program, port, models] = [installServer(version), await freePort(), await serverModels(box)];
   const data = box.path("data");
@@ -55,7 +55,7 @@ export async function startServer(box, version) {
     return isHealthy(url);
   };
   await until(started, `OpenViking ${version}`, START_TIMEOUT_MS);
-  return { version, url, key: KEY, models, data };
+  return { version, url, key: KEY, models, data, stop: () => child.kill() && ended };
 }
 
 /**

@@ -1,4 +1,4 @@
-/** Draws how many times faster than its original each row is, at the largest size that both ran. */
+/** Draws how many times faster than its original each job is, at the largest size that both ran. */
 import { number } from "./table.ts";
 
 const [LEFT, DECADE, LINE, TOP] = [430, 90, 19, 46];
@@ -13,11 +13,7 @@ export function chart(tables) {
   const marks = [];
   let y = TOP;
   for (const table of tables) {
-    const bars = table.rows.flatMap((row) => {
-      const ratios = table.ratios(row, "original");
-      const at = ratios.findLastIndex(Boolean);
-      return at < 0 ? [] : [{ ...row, ratio: ratios[at], size: table.sizes[at] }];
-    });
+    const bars = table.comparisons();
     if (bars.length === 0) continue;
     y += LINE + 6;
     marks.push(label(12, y, table.title, 'font-weight="bold"'));

@@ -2,10 +2,10 @@
 import { dirname } from "node:path";
 import { Sandbox } from "../../harness/sandbox.ts";
 import { uv } from "../../pi-openviking/install.ts";
-import { installAsTheOriginal, Owner } from "../../pi-openviking/owner.ts";
+import { installAsTheOriginal, Owner, SLOW } from "../../pi-openviking/owner.ts";
 import { startServer } from "../../pi-openviking/servers.ts";
 import { TOOL } from "../../pi-openviking/viking.ts";
-import { ANY_ANSWER, program, shell, stopwatch } from "./clock.ts";
+import { program, shell, stopwatch } from "./clock.ts";
 
 const ONCE = { runs: 1 };
 
@@ -25,10 +25,19 @@ export const managed = {
     await upgrader.viking(["server", "stop"]);
     table.add("floor", "installing 0.4.15 with uv, and its first start", byHand);
 
-    for (const name of ["server status", "server doctor"]) await time(name, [], { ...ANY_ANSWER, runs: 5 });
+    for (const name of ["server status", "server doctor"]) await time(name, [], { runs: 5 });
     table.add("floor", "`curl` asking for its health", await program(owner, ["curl", "-sf", `${owner.url}/health`]));
-    for (const name of ["server restart", "server stop", "server start"]) await time(name, [], ONCE);
+    await time("server restart", [], ONCE);
+    await owner.viking(["server", "stop"]);
+    await time("server start", [], ONCE);
+    let server = null;
+    const start = async () => {
+      server = await startServer(bare, "0.5.2");
+    };
+    table.add("floor", "the server's own start", await stopwatch(start));
+    await time("server stop", [], ONCE);
+    await owner.viking(["server", "start"], 0, SLOW);
     await time("uninstall", ["--yes"], ONCE);
-    table.add("floor", "the server's own start", await stopwatch(() => startServer(bare, "0.5.2")));
+    table.add("floor", "the server's own exit", await stopwatch(server.stop));
   },
 };

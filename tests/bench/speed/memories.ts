@@ -42,8 +42,7 @@ async function prompts(user, size, args, env = {}) {
     await pi.prompt(question(round % size));
     await delay(THINKING_MS);
   }
-  const isRecalling = args.includes(extension(TOOL)[1]) && !env.OPENVIKING_URL;
-  if (isRecalling) assert.match(JSON.stringify(requests.at(-1)), /uses port 1/);
+  if (args.includes("-e") && !env.OPENVIKING_URL) assert.match(JSON.stringify(requests.at(-1)), /uses port 1/);
   return summed(await pi.spans("before_agent_start", "before_provider_request"));
 }
 
@@ -65,30 +64,35 @@ async function recall(table, user, size) {
   const { version } = user.server;
   const inPi = (args) => prompts(user, size, args);
   await viking(table, user)("recall", (run) => [question(run % size)], { note: version });
+  table.add("Pi", `prompt to request, while recording, ${version}`, await inPi(extension(TOOL)));
   table.add("Pi", `prompt to request, ${version}`, await inPi([...extension(TOOL), "--no-session"]));
-  table.add("Pi", `the same, while recording, ${version}`, await inPi(extension(TOOL)));
   table.add("floor", `the bare search, ${version}`, await bareSearch(user, size));
   table.add("floor", "prompt to request, Pi alone", await inPi(["--no-session"]));
+  // Neither side records in these rows: ours does not without a file, and the original has to be told.
+  user.configure({ sessionScopedMemory: false, syncTurns: false });
   if (options.originals) {
-    user.configure({ sessionScopedMemory: false, syncTurns: false });
     table.add("original", `prompt to request, ${version}`, await inPi([...original(TOOL), "--no-session"]));
   }
+  user.configure({ sessionScopedMemory: false });
   await settled(user);
 }
 
+/** The six tools that need no archive. Each round forgets one of `doomed`. */
 function sixTools(user, load, { folder, uris }, page, doomed) {
   const calls = doomed.flatMap((uri, round) => [
-    ["viking_search", { query: question(round) }],
-    ["viking_read", { uri: uris[round], level: "full" }],
-    ["viking_browse", { action: "list", uri: folder }],
+    ["viking_search", { query: question(round) }, /uses port/],
+    ["viking_read", { uri: uris[round], level: "full" }, /uses port/],
+    ["viking_browse", { action: "list", uri: folder }, /general-/],
     ["viking_remember", { content: `${hex()} is the build's number` }],
     ["viking_forget", { uri }],
   ]);
   calls.push(["viking_add_resource", { url: `${page}/${hex()}.md` }]);
+  // The original's writing tools do other work than ours: it hands a fact to the server's model, for one.
+  const isTimed = ([, , expected]) => expected || load[1] === extension(TOOL)[1];
   return tools(
     user,
     load,
-    calls.map(([name, args]) => [name, name, args]),
+    calls.filter(isTimed).map((call) => [call[0], ...call]),
   );
 }
 
@@ -107,7 +111,13 @@ export const memories = {
       response.writeHead(200, { "content-type": "text/markdown" }).end(`# Guide\n\n${prose(2000)}\n`),
     );
     const ours = await sixTools(user, extension(TOOL), held, page, uris.slice(-3));
-    const tool = (name) => table.add("Pi", `\`${name}\``, ours[name]);
+    user.configure({ sessionScopedMemory: false, syncTurns: false });
+    const theirs = options.originals ? await sixTools(user, original(TOOL), held, page, uris.slice(-3)) : {};
+    user.configure({ sessionScopedMemory: false });
+    const tool = (name) => {
+      table.add("Pi", `\`${name}\``, ours[name]);
+      table.add("original", `\`${name}\``, theirs[name]);
+    };
     await settled(user);
     await time("search", (run) => [question(run % 3)]);
     tool("viking_search");

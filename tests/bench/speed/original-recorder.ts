@@ -1,8 +1,13 @@
-/** Times one job of the original pi-openviking inside its own process, and prints `{ms, mb}`. */
-import { readFileSync } from "node:fs";
+/**
+ * Times one job of the original pi-openviking inside its own process, and prints `{ms, mb}`. With entries on stdin, it
+ * first does the job untimed, as a running Pi would have, and then adds them to the session.
+ */
+import { appendFileSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 
-const [checkout, job, file, sessionId, leaf] = process.argv.slice(2);
+const [checkout, job, file, sessionId] = process.argv.slice(2);
+const lastId = () => JSON.parse(readFileSync(file, "utf8").trimEnd().split("\n").at(-1)).id;
+let leaf = lastId();
 const load = (name) => import(join(checkout, name));
 
 async function projection() {
@@ -34,6 +39,12 @@ async function sync() {
 }
 
 const work = await { projection, sync }[job]();
+const more = readFileSync(0);
+if (more.length > 0) {
+  await work();
+  appendFileSync(file, more);
+  leaf = lastId();
+}
 const began = performance.now();
 await work();
 console.log(JSON.stringify({ ms: performance.now() - began, mb: process.resourceUsage().maxRSS / 1024 }));

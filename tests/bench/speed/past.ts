@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import { appendFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
+import { setTimeout as delay } from "node:timers/promises";
 import { extension } from "../../harness/pi.ts";
 import { freePort } from "../../pi-openviking/servers.ts";
 import { TOOL, User } from "../../pi-openviking/viking.ts";
@@ -61,6 +62,8 @@ export const past = {
     let last = null;
     for (let [bytes, count] = [0, 0]; bytes < megabytes * 1e6; bytes += last.size) last = session(box, count++);
     await box.exec("sync", []);
+    // A folder that changed a moment ago is not trusted to be unchanged.
+    await delay(2500);
     const time = shell(table, box, TOOL);
     const everywhere = (query, note, rest?) => time("search --local", ["--all-projects", query], { note, ...rest });
 
@@ -78,6 +81,10 @@ export const past = {
       before: () => appendFileSync(last.file, `${JSON.stringify(turn())}\n`),
     });
 
+    const rg = async (name, folder) =>
+      table.add("floor", name, await program(box, ["rg", "-l", "-F", ERROR, join(box.agent, "sessions", folder)]));
+    await rg("`rg -l -F` of the error", "");
+
     await time("search --local", [ERROR], { note: "the error, in one project of 20" });
     const [hit] = (await box.viking(["search", "--local", ERROR])).results;
     assert.equal(hit.role, "error");
@@ -85,7 +92,6 @@ export const past = {
     await time("recall", [`I get "${ERROR}" again`], { ...ANY_ANSWER, note: "with no server" });
     const calls = Array(9).fill(["search", "viking_search", { query: ERROR }]);
     table.add("Pi", "`viking_search`, with no server", (await tools(box, extension(TOOL), calls)).search);
-    const rg = ["rg", "--files-with-matches", "--fixed-strings", ERROR, join(box.agent, "sessions")];
-    table.add("floor", "`rg -l -F` of the error", await program(box, rg));
+    await rg("`rg -l -F` of the error, in that project", "--project-0--");
   },
 };

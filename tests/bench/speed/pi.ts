@@ -24,7 +24,7 @@ const clock = (place, file) => `
   const marks = (globalThis.marks ??= []);
   export default (pi) => {
     for (const name of ${JSON.stringify(EVENTS)}) {
-      pi.on(name, (event) => void marks.push(["${place} " + name, performance.now(), event.isError && event.result]));
+      pi.on(name, (event) => void marks.push(["${place} " + name, performance.now(), event.isError, event.result]));
     }
     pi.on("session_shutdown", () => writeFileSync(${JSON.stringify(file)}, JSON.stringify(marks)));
   };`;
@@ -88,7 +88,7 @@ export class Pi {
     const marks = JSON.parse(readFileSync(this.marks, "utf8"));
     return marks.flatMap(([name, began], index) => {
       const end = name === `first ${from}` && marks.slice(index).find(([other]) => other === `last ${to}`);
-      return end ? [{ ms: end[1] - began, mb: this.peak, error: end[2] }] : [];
+      return end ? [{ ms: end[1] - began, mb: this.peak, isError: end[2], result: JSON.stringify(end[3]) }] : [];
     });
   }
 }
@@ -96,7 +96,7 @@ export class Pi {
 export const summed = (spans) => ({ ms: median(spans.map(({ ms }) => ms)), mb: spans[0].mb });
 
 /**
- * Has the model make `calls`, each `[label, tool, arguments]`, and gives the figure of each label. Pi must be given the
+ * Has the model make `calls`, each `[label, tool, arguments, expected]`, and gives the figure of each label. Pi must be given the
  * tools by name, as some are inactive at first.
  */
 export async function tools(box, load, calls) {
@@ -106,7 +106,9 @@ export async function tools(box, load, calls) {
   await pi.prompt("go");
   const spans = await pi.spans("tool_execution_start", "tool_execution_end");
   assert.equal(spans.length, calls.length);
-  assert.equal(JSON.stringify(spans.find(({ error }) => error)), undefined);
+  for (const [index, { isError, result }] of spans.entries()) {
+    assert.ok(!isError && (calls[index][3]?.test(result) ?? true), `${calls[index][0]}: ${result}`);
+  }
   const groups = Object.groupBy(spans, (_, index) => calls[index][0]);
   return Object.fromEntries(Object.entries(groups).map(([label, group]) => [label, summed(group)]));
 }

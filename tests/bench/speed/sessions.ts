@@ -1,13 +1,13 @@
 /** pi-openviking's recording: one more turn of a long session, and the jobs on a whole session. */
 import assert from "node:assert/strict";
-import { cpSync, mkdirSync, writeFileSync } from "node:fs";
+import { cpSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { Gate } from "../../harness/gate.ts";
 import { scriptedModel } from "../../harness/model.ts";
 import { extension } from "../../harness/pi.ts";
 import { overview, serverChat } from "../../pi-openviking/memory.ts";
 import { sha256, TOOL } from "../../pi-openviking/viking.ts";
-import { ANY_ANSWER, program, repeat, shell, stopwatch } from "./clock.ts";
+import { program, repeat, shell, stopwatch } from "./clock.ts";
 import { grow } from "./inputs.ts";
 import { checkout } from "./options.ts";
 import { Pi, tools } from "./pi.ts";
@@ -16,11 +16,11 @@ import { settled, userOf, viking } from "./server.ts";
 const ONCE = { runs: 1 };
 
 /** The figure of a job of the original, which times itself inside its process. */
-async function theOriginal(user, job, session) {
+async function theOriginal(user, job, session, input = "") {
   if (!checkout(TOOL)) return undefined;
   const script = join(import.meta.dirname, "original-recorder.ts");
-  const args = ["--experimental-transform-types", script, checkout(TOOL), job, session.path, session.id, session.leaf];
-  const { code, stdout, stderr } = await user.exec(process.execPath, args, { timeout: 0 });
+  const args = ["--experimental-transform-types", script, checkout(TOOL), job, session.path, session.id];
+  const { code, stdout, stderr } = await user.exec(process.execPath, args, { input, timeout: 0 });
   assert.equal(code, 0, stderr);
   return JSON.parse(stdout);
 }
@@ -73,7 +73,12 @@ export const turn = {
       await viking(table, user)("sync", [session.path], { before, note: `one more turn, ${user.server.version}` });
     }
     // It takes minutes on the largest session.
-    if (size < 50_000) table.add("original", "one more turn, 0.4.15", await theOriginal(old, "sync", grow(session, 4)));
+    if (size < 50_000) {
+      const before = readFileSync(grow(session, 4).path);
+      const more = readFileSync(grow(session, 4).path).subarray(before.length);
+      writeFileSync(session.path, before);
+      table.add("original", "one more turn, 0.4.15", await theOriginal(old, "sync", session, more));
+    }
     await current.sync(session.path);
     await viking(table, current)("sync", [session.path], { note: "nothing new" });
     await viking(table, current)("status", [session.path]);
@@ -155,6 +160,6 @@ export const session = {
     await pi.close();
     const health = ["curl", "--silent", "--fail", `${user.server.url}/health`];
     table.add("floor", "`curl` asking for the server's health", await program(user, health));
-    await time("purge", [id, "--yes"], { ...ONCE, ...ANY_ANSWER });
+    await time("purge", [id, "--yes"], ONCE);
   },
 };

@@ -75,17 +75,17 @@ export const folder = {
     const theirs = options.originals ? await viaPi(original(TOOL)) : {};
     const [pi, mcp] = [await viaPi(extension(TOOL)), await throughMcp(box, calls(names))];
     const action = (name) => {
-      table.add("Pi", `\`skill_hub\` ${name}`, pi[name]);
       table.add("MCP", `\`skill_hub\` ${name}`, mcp[name], `${TOOL} mcp`);
+      table.add("Pi", `\`skill_hub\` ${name}`, pi[name]);
       table.add("original", name, theirs[name]);
     };
 
     await time("search", query, { ...ANY_ANSWER, note: "no cache", runs: 5, before: () => remove(box, "~/.cache") });
-    table.add("original", "first search", theirs.first);
-    await time("reindex", [], { runs: 5 });
-    table.add("Pi", "`/skill-hub-reindex`", pi.reindex);
+    table.add("original", "the first search", theirs.first);
     const edit = (run) => appendFileSync(all[run][1], "More.\n");
     await time("search", query, { ...ANY_ANSWER, note: "after one edit", before: edit });
+    await time("reindex", [], { runs: 5 });
+    table.add("Pi", "`/skill-hub-reindex`", pi.reindex);
     table.add("original", "`/skill-hub-reindex`", theirs.reindex);
     await time("check", [], { ...ANY_ANSWER, runs: 3 });
     const grep = ["grep", "-rc", "name", box.path(LIBRARY)];

@@ -25,14 +25,14 @@ export class Table {
     console.error(`${this.title}, ${this.sizes[this.#column]}: ${via}: ${name}: ${cell(figure)}`);
   }
 
-  /** How many times longer the nearest baseline of a kind takes than a row, at each size. */
-  ratios(row, kind) {
-    const after = this.rows.slice(this.rows.indexOf(row));
-    const baselines = after.slice(after.findIndex(({ via }) => BASELINES.includes(via)));
-    const end = baselines.findIndex(({ via }) => !BASELINES.includes(via));
-    const base = baselines.slice(0, end < 0 ? undefined : end).find(({ via }) => via === kind);
-    if (BASELINES.includes(row.via) || !base) return [];
-    return this.sizes.map((_, at) => row.cells[at] && base.cells[at] && base.cells[at].ms / row.cells[at].ms);
+  /** Each job of an original with the last row of ours above it, which is the same job done the same way. */
+  comparisons() {
+    return this.rows.flatMap((theirs, index) => {
+      if (theirs.via !== "original") return [];
+      const ours = this.rows.slice(0, index).findLast(({ via }) => !BASELINES.includes(via));
+      const at = theirs.cells.findLastIndex(Boolean);
+      return { ...ours, ratio: theirs.cells[at].ms / ours.cells[at].ms, size: this.sizes[at] };
+    });
   }
 
   render() {
