@@ -5,7 +5,9 @@ import { json } from "node:stream/consumers";
 /** Serves `handle(body, request, response)` on a free loopback port until the sandbox closes. */
 export async function serve(box, handle) {
   const server = createServer(async (request, response) => {
-    await handle(await json(request).catch(() => undefined), request, response);
+    const body = await json(request).catch(() => undefined);
+    // A client that is stopped in the middle of a request has asked nothing.
+    if (request.complete) await handle(body, request, response);
   });
   await new Promise((ready) => server.listen(0, "127.0.0.1", ready));
   box.defer(() => {

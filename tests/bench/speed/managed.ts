@@ -25,8 +25,9 @@ export const managed = {
     await upgrader.viking(["server", "stop"]);
     table.add("floor", "installing 0.4.15 with uv, and its first start", byHand);
 
-    for (const name of ["server status", "server doctor"]) await time(name, [], { runs: 5 });
+    await time("server status");
     table.add("floor", "`curl` asking for its health", await program(owner, ["curl", "-sf", `${owner.url}/health`]));
+    await time("server doctor", [], ONCE);
     await time("server restart", [], ONCE);
     await owner.viking(["server", "stop"]);
     await time("server start", [], ONCE);

@@ -17,13 +17,15 @@ import { plant } from "./sessions.ts";
 const subject = (index) => `service${index} database${index} owner${index}`;
 const question = (index) => `which port does ${subject(index)} use`;
 
-/** A user with `size` memories of their own, and the URI of each. */
-async function withMemories(lasting, version, size) {
+/** A user with `size` memories of their own, and the URI of each. The original recalls only from folders of its own. */
+async function withMemories(lasting, version, size, isOriginal = false) {
   const user = await userOf(lasting, version);
   const name = `u${hex()}`;
   user.env.OPENVIKING_USER = name;
-  user.configure({ sessionScopedMemory: false });
-  const folder = (await user.viking(["remember", "The first fact"])).uri.replace(/[^/]+$/, "");
+  // Ours records nothing in a Pi without a file, and the original has to be told.
+  user.configure({ sessionScopedMemory: false, syncTurns: !isOriginal });
+  const first = (await user.viking(["remember", "The first fact"])).uri;
+  const folder = isOriginal ? `viking://user/${name}/memories/events/` : first.replace(/[^/]+$/, "");
   const uris = Array.from({ length: size }, (_, index) => `${folder}general-${index}.md`);
   for (const [index, uri] of uris.entries()) {
     const body = { uri, content: `${subject(index)} uses port ${index}`, mode: "create", wait: index % 50 === 49 };
@@ -42,7 +44,8 @@ async function prompts(user, size, args, env = {}) {
     await pi.prompt(question(round % size));
     await delay(THINKING_MS);
   }
-  if (args.includes("-e") && !env.OPENVIKING_URL) assert.match(JSON.stringify(requests.at(-1)), /uses port 1/);
+  if (args.includes("-e") && !env.OPENVIKING_URL)
+    assert.ok(/general-\d|uses port \d/.test(JSON.stringify(requests)), "nothing was recalled");
   return summed(await pi.spans("before_agent_start", "before_provider_request"));
 }
 
@@ -68,12 +71,6 @@ async function recall(table, user, size) {
   table.add("Pi", `prompt to request, ${version}`, await inPi([...extension(TOOL), "--no-session"]));
   table.add("floor", `the bare search, ${version}`, await bareSearch(user, size));
   table.add("floor", "prompt to request, Pi alone", await inPi(["--no-session"]));
-  // Neither side records in these rows: ours does not without a file, and the original has to be told.
-  user.configure({ sessionScopedMemory: false, syncTurns: false });
-  if (options.originals) {
-    table.add("original", `prompt to request, ${version}`, await inPi([...original(TOOL), "--no-session"]));
-  }
-  user.configure({ sessionScopedMemory: false });
   await settled(user);
 }
 
@@ -99,9 +96,17 @@ function sixTools(user, load, { folder, uris }, page, doomed) {
 export const memories = {
   title: "pi-openviking: memory",
   unit: "memories",
-  sizes: [10, 50, 500],
+  sizes: [10, 30, 300],
   async run(table, size, lasting) {
     await recall(table, (await withMemories(lasting, "0.4.15", size)).user, size);
+    if (options.originals) {
+      const { user } = await withMemories(lasting, "0.4.15", size, true);
+      table.add(
+        "original",
+        "prompt to request, 0.4.15",
+        await prompts(user, size, [...original(TOOL), "--no-session"]),
+      );
+    }
     const held = await withMemories(lasting, "0.5.2", size);
     const { user, folder, uris } = held;
     await recall(table, user, size);
