@@ -7,6 +7,8 @@ use super::value::{is_mixed, is_placeholder, is_word, run, value_end};
 
 /// A value is judged by this many bytes, or minified code would be read again from each name in it.
 const JUDGED: usize = 128;
+/// What may follow a variable's telling word, as in `API_KEY_PROD`.
+const VARIANTS: [&str; 9] = ["PROD", "PRODUCTION", "STAGING", "DEV", "TEST", "LIVE", "LOCAL", "OLD", "NEW"];
 
 /// How surely a name stands for a secret.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,6 +22,7 @@ pub(super) enum Secrecy {
 }
 
 pub(super) fn secrecy(name: &str) -> Secrecy {
+    let name = name.rsplit_once('_').filter(|(_, end)| VARIANTS.contains(end)).map_or(name, |(stem, _)| stem);
     let name = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_').as_bytes();
     let ends = |end: &str| {
         name.len() >= end.len() && name[name.len() - end.len()..].eq_ignore_ascii_case(end.as_bytes())

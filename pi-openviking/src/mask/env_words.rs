@@ -59,10 +59,14 @@ impl std::fmt::Debug for EnvWords {
 
 impl EnvWords {
     /// The passwords, keys and tokens in the files of a folder, which a user may paste without Pi having read them.
+    /// In a repository, the folders above it count too.
     pub fn of_folder(folder: Option<&Path>) -> Self {
         let mut words = Self::default();
+        let folders = || folder.into_iter().flat_map(Path::ancestors);
+        let depth = folders().position(|folder| folder.join(".git").exists()).unwrap_or(0);
+        let files = folders().take(depth + 1).flat_map(|folder| FILES.map(|name| folder.join(name)));
         // Password managers put a pipe in the file's place, and opening that would wait for them.
-        for file in FILES.iter().filter_map(|name| Some(folder?.join(name))).filter(|file| file.is_file()) {
+        for file in files.filter(|file| file.is_file()) {
             words
                 .take(&shared::files::read_text(&file, FILE_LIMIT).ok().flatten().unwrap_or_default(), false);
         }
@@ -191,5 +195,10 @@ mod tests {
         std::fs::write(folder.path().join(".env.local"), format!("\u{feff}TOKEN=plumtree\n{FILE}")).unwrap();
         let words = EnvWords::of_folder(Some(folder.path()));
         assert_eq!(words.mask("plumtree, swordfish, narnia"), "[masked], [masked], narnia");
+        let below = || EnvWords::of_folder(Some(&folder.path().join("packages/api")));
+        std::fs::create_dir(folder.path().join(".git")).unwrap();
+        assert_eq!(below().mask("plumtree"), "[masked]");
+        std::fs::create_dir_all(folder.path().join("packages/.git")).unwrap();
+        assert!(below().is_empty());
     }
 }

@@ -38,6 +38,7 @@ fn secrets_go_and_their_surroundings_stay() {
         ("{\"apiKey\": \"@\", \"n\": 1}", "0f1e2d3c4b5a6978"),
         ("{\\\"password\\\":\\\"@\\\"}", "swordfish"),
         ("  POSTGRES_PASSWORD: @\n", "changeme"),
+        ("DB_PASSWORD_PROD=@\n", "swordfish"),
         ("db_password=@\n", "swordfish"),
         ("curl -H 'Authorization: Bearer @' x", "0f1e2d3c4b5a6978"),
         ("Authorization: Basic @", "YWRhOnN3b3JkZmlzaA=="),
