@@ -318,14 +318,17 @@ impl<F: Fn(Notice)> Thread<F> {
         let mut notes: Vec<_> = due_dir(env).read_dir().into_iter().flatten().flatten().collect();
         notes.sort_by_cached_key(|note| std::cmp::Reverse(note.metadata().and_then(|it| it.modified()).ok()));
         for note in notes.iter().map(std::fs::DirEntry::path).filter(|_| env.uploads_off().is_none()) {
-            let Some(file) = read_state::<PathBuf>(&note).filter(|file| Some(file) != self.file.as_ref())
-            else {
-                continue;
-            };
             let is_old = note
                 .metadata()
                 .and_then(|it| it.modified())
                 .is_ok_and(|at| at.elapsed().is_ok_and(|age| age > DUE_FOR));
+            if is_old && note.extension().is_some() {
+                let _ = std::fs::remove_file(&note);
+            }
+            let Some(file) = read_state::<PathBuf>(&note).filter(|file| Some(file) != self.file.as_ref())
+            else {
+                continue;
+            };
             let Some(header) = Header::read(&file).ok().filter(|_| !is_old) else {
                 let _ = std::fs::remove_file(note);
                 continue;

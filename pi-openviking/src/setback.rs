@@ -42,6 +42,11 @@ pub fn due_dir(env: &Env) -> PathBuf {
     state_dir(env).join("due")
 }
 
+/// Lies among those notes while a session ends in something said that is too short for a model call.
+pub fn short_note(env: &Env, session_id: &str) -> PathBuf {
+    due_dir(env).join(session_tag(session_id)).with_extension("short")
+}
+
 /// A JSON state file, unless it is missing or damaged.
 pub fn read_state<T: serde::de::DeserializeOwned>(path: &Path) -> Option<T> {
     serde_json::from_str(&shared::files::decode(&std::fs::read(path).ok()?)).ok()

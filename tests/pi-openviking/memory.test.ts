@@ -372,3 +372,12 @@ test("an archive is read in pages, masked, from Pi's file or else from the serve
   assert.ok(user.gate.take().length > 2);
   assert.equal(await kind(user, ["read", "--file", session.path, `arc_${"0".repeat(64)}`]), "notFound");
 });
+
+test("what is too short for a model to read is still recalled", async (t) => {
+  const user = await rememberer(t);
+  const session = user.session();
+  session.say("user", "Invoices get bankers rounding in settle_invoice");
+  session.say("assistant", [{ type: "text", text: "Noted." }]);
+  await user.viking(["checkpoint", "run", session.path]);
+  assert.match(await recall(user, "which rounding do invoices get in settle_invoice?"), /bankers rounding/);
+});

@@ -120,7 +120,7 @@ test("a purge of one session under a shared user asks first, and leaves the othe
   await user.sync(innocent.path);
   const fork = user.session({ parentSession: session.path });
   const ask = async (answer, end) => {
-    const terminal = new Terminal(user, binary(TOOL), ["purge", session.id]);
+    const terminal = new Terminal(user, binary(TOOL), ["purge", session.id.slice(0, 13)]);
     const screen = await terminal.see(/Purge\?/);
     assert.ok(screen.includes("archives: 1") && screen.includes(fork.id.slice(0, 8)), screen);
     terminal.type(answer);

@@ -65,7 +65,7 @@ impl Args {
             Found::Past(hit) => render_hit(hit, cx.places, is_styled),
         };
         let mut lines: Vec<String> = found.iter().map(render).collect();
-        lines.extend(found.is_empty().then(|| "Nothing found. Try other words, or --all-projects.".into()));
+        lines.extend(found.is_empty().then(|| "Nothing found. Try other words.".into()));
         if found.is_empty() && is_styled && !self.narrowing.all_projects && self.scope.is_none() {
             lines.push("`--all-projects` also searches the sessions of other folders.".into());
         }

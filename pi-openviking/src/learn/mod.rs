@@ -16,7 +16,8 @@ use crate::identity::sha256_hex;
 use crate::mask;
 use crate::memory::{Forgotten, Gist, Memory};
 use crate::session::Session;
-use crate::setback::Backoff;
+use crate::setback::{Backoff, short_note};
+use crate::settings::Home;
 use crate::summary::{self, Progress, Summary};
 use crate::transcript::{Kind, Transcript};
 
@@ -109,10 +110,14 @@ impl Learner<'_> {
         };
         if ledger.digesting.is_none() {
             let pieces = Transcript::glimpse(self.session, self.branch, range.clone())?.pieces;
-            let said = pieces.into_iter().filter(|piece| matches!(piece.kind, Kind::User | Kind::Assistant));
+            let said = pieces.iter().filter(|piece| matches!(piece.kind, Kind::User | Kind::Assistant));
             if said.map(|piece| piece.text.len()).sum::<usize>() < WORTH_READING {
+                if pieces.iter().any(|piece| matches!(piece.kind, Kind::User)) {
+                    Home::write_state(&short_note(env, id), b"")?;
+                }
                 return Ok(Step::Idle);
             }
+            let _ = std::fs::remove_file(short_note(env, id));
             set(Some(last))?;
         } else if ledger.digesting == ledger.digested {
             // A step of its own, so that no kill or lost answer has the model read the stretch twice.

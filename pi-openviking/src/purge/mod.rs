@@ -30,7 +30,7 @@ use crate::managed::{self, Managed};
 use crate::memory;
 use crate::past::{self, Address};
 use crate::remote::{CONNECT_DEADLINE, Server, UNREACHABLE};
-use crate::session::{Header, history};
+use crate::session::{self, Header, history};
 use crate::setback::{session_dir, session_tag, state_dir};
 use crate::settings::Home;
 use crate::sync::{self, Ack, Journal};
@@ -182,7 +182,7 @@ impl<'a> Purge<'a> {
         Ok(match Address::parse(name) {
             Some(address) => address.session_id,
             None if file.is_file() => Header::read_any(&file)?.id,
-            None => name.trim().into(),
+            None => session::name::id(&self.env.places, name)?,
         })
     }
 
@@ -300,6 +300,7 @@ fn forget_locally(env: &Env, session_id: &str, is_off_server: bool) -> Result<()
     files.retain(|file| file.extension().is_none_or(|extension| extension != "lock"));
     files.extend(crate::takeover::paths(env, session_id));
     files.push(state_dir(env).join("due").join(session_tag(session_id)));
+    files.push(crate::setback::short_note(env, session_id));
     for journal in Journal::all(env).iter().filter(|it| is_off_server && it.session_id == session_id) {
         files.extend(journal.user.as_deref().map(|user| Ack::load(env, user, session_id).path().to_owned()));
         files.push(journal.path(env));

@@ -22,7 +22,7 @@ const INDEXED_FOR_A_PROMPT: u64 = 4 << 20;
 pub fn unread(env: &Env, request: &Request) -> Result<Vec<(String, String)>> {
     let own = request.session_id.as_deref().map(session_tag);
     let notes = due_dir(env).read_dir().into_iter().flatten().flatten();
-    let tags = notes.filter_map(|note| note.file_name().into_string().ok());
+    let tags = notes.filter_map(|note| Some(note.path().file_stem()?.to_str()?.to_owned()));
     let due: HashSet<String> = tags.filter(|tag| Some(tag) != own.as_ref()).collect();
     if due.is_empty() { Ok(Vec::new()) } else { search(env, request, Some(&due)) }
 }
