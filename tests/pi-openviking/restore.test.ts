@@ -199,6 +199,7 @@ test("every command takes the id that status shows, and restore finds a session 
   assert.deepEqual(sessions, [{ sessionId: id, file: session.path, gone: true }]);
   const elsewhere = await user.viking(["restore", "--list"], 0, { env: { HOME: user.path("another home") } });
   assert.deepEqual(elsewhere.sessions, [{ sessionId: id, file: null, gone: true }]);
+  await user.viking(["restore", "--list"], 2, { env: { HOME: user.path("another home"), OPENVIKING_API_KEY: "no" } });
   assert.deepEqual(parseLines((await user.run(TOOL, ["restore", session.path, "-o", "-"])).stdout), before);
   assert.equal((await user.viking(["restore", id, "-o", "-"], 2)).error.kind, "usage");
 });

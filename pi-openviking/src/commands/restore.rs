@@ -75,8 +75,9 @@ impl Args {
         });
         let how = if is_complete { "" } else { ", but not the whole session" };
         let text = format!(
-            "Restored {} to {shown}{how}.\nResume it with `pi --session {shown}`.",
-            entries(restored.entries)
+            "Restored {} to {shown}{how}.\nResume it with `{}`.",
+            entries(restored.entries),
+            pi_openviking::past::resume_command(&output)
         );
         cx.ui.report(&report, |_| text)?;
         Ok(is_complete.into())
@@ -91,6 +92,9 @@ fn list(cx: &Context) -> Result<Answer> {
     journals.sort_by(|left, right| left.file.cmp(&right.file));
     let roster =
         Server::connect(&env, CONNECT_DEADLINE).and_then(|server| Roster::open(&env, &server)?.ids());
+    if journals.is_empty() && roster.is_err() {
+        return roster.map(|_| Answer::Yes);
+    }
     let mut elsewhere = roster.unwrap_or_else(|error| {
         cx.ui.warn(&format!("sessions of other machines are not listed: {error:#}"));
         BTreeSet::new()
