@@ -180,6 +180,14 @@ describe("the life of a managed server", async () => {
     assert.match((await owner.viking(["search", "I like tabs"])).results[0].text, /I like tabs/);
     await owner.viking(["verify", session.path]);
     await owner.viking(purge, 1);
+
+    // As a purge leaves it that is interrupted while the server starts.
+    assert.ok(!owner.has("reindex-due"));
+    owner.write(`${HOME}/reindex-due`, "");
+    const embedded = (await modelCalls(models, "I like tabs")).length;
+    assert.equal((await owner.json(TOOL, ["status", session.path])).json.memory.reindexDue, true);
+    await owner.json(TOOL, ["checkpoint", "run", owner.session().path], SLOW);
+    assert.ok(!owner.has("reindex-due") && (await modelCalls(models, "I like tabs")).length > embedded);
   });
 
   test("a new embedding model needs a yes, and status notices changed settings", async () => {

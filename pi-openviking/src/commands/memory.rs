@@ -94,6 +94,9 @@ pub fn rows(status: &Status) -> Vec<(&'static str, String)> {
         let learned = text::count(status.unconfirmed, "learned fact");
         rows.push(("", format!("{learned} will be indexed once the embedding model answers")));
     }
+    if status.reindex_due {
+        rows.push(("", "some are not found until Pi or `pi-openviking reindex` has indexed them".into()));
+    }
     let deadline = format!("deadline {} ms", status.recall_timeout_ms);
     let Some(misses) = &status.recall_misses else {
         return [rows, vec![("Recall", format!("no misses, {deadline}"))]].concat();

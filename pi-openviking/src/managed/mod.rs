@@ -30,6 +30,8 @@ pub const VERSION: &str = "0.5.2";
 /// The server's search index and its queue of work, below its workspace.
 const INDEX: &str = "vectordb";
 const QUEUE: &str = "_system/queue";
+/// Lies in our folder from when the index is set aside until the memories are in the new one.
+const REINDEX_DUE: &str = "reindex-due";
 /// Another command may be in the middle of a start.
 const LOCK_PATIENCE: Duration = Duration::from_mins(5);
 
@@ -90,6 +92,7 @@ impl<'a> Managed<'a> {
     /// Restarts with an empty search index. A queue that `is_idle` goes too, for the texts that passed through it.
     pub fn restart_without_index(&self, proxy: &Proxy, is_idle: bool) -> Result<()> {
         let workspace = self.installed_conf()?.workspace(&self.home, self.places);
+        shared::files::write_atomic(&self.home.join(REINDEX_DUE), b"", shared::files::Care::Durable)?;
         self.halt()?;
         // The server does not start on half of either, so each leaves its place in one step.
         let discard = |name: &str| {
@@ -131,6 +134,18 @@ pub fn index(env: &Env) -> Option<PathBuf> {
     let conf =
         conf_in_use(env).filter(|conf| conf.has_embedding() && process::running(&env.home).is_some())?;
     Some(conf.workspace(&env.home, &env.places).join(INDEX))
+}
+
+/// Whether a setup or a purge began a new index, and ended before the memories were in it.
+pub fn is_index_unfilled(env: &Env) -> bool {
+    env.home.join(REINDEX_DUE).exists()
+        && index(env).is_some()
+        && Lock::try_acquire(&env.home.join("server.lock")).is_ok_and(|lock| lock.is_some())
+}
+
+/// Notes that the configured server's index has been given every memory.
+pub(crate) fn note_index_filled(env: &Env) -> Result<()> {
+    if is_in_use(env) { remove(&env.home.join(REINDEX_DUE)).map(drop) } else { Ok(()) }
 }
 
 /// The users of the configured server, if its data is here. No route lists them.

@@ -8,12 +8,10 @@ use shared::Problem;
 use shared::files::{self, Care};
 
 use super::{
-    Chat, Conf, Embedding, INDEX, Managed, ServerStatus, Started, Summary, VERSION, process, remove,
+    Chat, Conf, Embedding, INDEX, Managed, REINDEX_DUE, ServerStatus, Started, Summary, VERSION, process,
+    remove,
 };
 use crate::settings::{ClientConf, Proxy, same_server};
-
-/// Lies in our folder from when the index is set aside until the memories are in the new one.
-const REINDEX_DUE: &str = "reindex-due";
 
 /// What the user wants changed. `None` keeps what there is.
 #[derive(Default)]

@@ -13,6 +13,7 @@ use shared::{Observer, Problem};
 use super::Memory;
 use crate::env::Env;
 use crate::identity::sha256_hex;
+use crate::managed;
 use crate::remote::{Client, NO_EMBEDDING, Server, at_once};
 use crate::setback::{read_state, state_dir};
 use crate::settings::Home;
@@ -65,6 +66,7 @@ pub fn reindex(env: &Env, server: &Server, observer: &dyn Observer) -> Result<Re
         })?;
         reindexed.failed += taken.iter().filter(|is_taken| !**is_taken).count() as u64;
     }
+    managed::note_index_filled(env)?;
     Ok(reindexed)
 }
 
@@ -105,8 +107,11 @@ impl Memory<'_> {
 }
 
 /// Looks in the index for the memories that were stored at least `age` ago, in one search for each
-/// session, and indexes those that are not there.
+/// session, and indexes those that are not there. An index that was left empty is filled first.
 pub fn confirm(env: &Env, server: &Server, age: Duration) -> Result<()> {
+    if managed::is_index_unfilled(env) {
+        reindex(env, server, &shared::observer::Silent)?;
+    }
     let is_young = |note: &std::fs::DirEntry| {
         note.metadata().and_then(|it| it.modified()).is_ok_and(|at| at.elapsed().is_ok_and(|it| it < age))
     };

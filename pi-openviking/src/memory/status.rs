@@ -17,6 +17,8 @@ pub struct Status {
     pub recall_misses: Option<Misses>,
     /// The learned memories that have not been seen in the server's index yet.
     pub unconfirmed: usize,
+    /// A setup or a purge was cut short before it had filled the new search index.
+    pub reindex_due: bool,
     /// Why a model has not read the session.
     pub learning_setback: Option<Setback>,
 }
@@ -29,6 +31,7 @@ impl Status {
             recall_timeout_ms: env.config.recall.timeout_ms,
             recall_misses: Misses::load(env),
             unconfirmed: super::reindex::unconfirmed(env),
+            reindex_due: crate::managed::is_index_unfilled(env),
             learning_setback: Backoff::of_model(env)
                 .last()
                 .or_else(|| learn::backoff(env, session_id?).last()),
