@@ -146,6 +146,11 @@ for (const version of VERSIONS) {
       assert.match(await recall(user, `the ${word} valve`), /# Guide/);
       assert.equal((await user.viking(["reindex"])).failed, 0);
       assert.equal((await found()).uri, hit.uri);
+      // As the server answers once a purge or another model has given it a new index.
+      const body = { status: "ok", result: { resources: [{ uri: hit.uri, level: 2, score: 0.93, abstract: "" }] } };
+      user.gate.intercept = ({ path }) => (path.endsWith("/search/find") ? { status: 200, body } : undefined);
+      assert.match((await found()).text, /valve opens left/);
+      user.gate.intercept = undefined;
       await user.viking(["-C", other, "search", `the ${word} valve`], 1);
       for (const url of ["file:///notes.md", "notes.md", page.replace("//", "//ada:hunter22@")]) {
         assert.equal(await kind(user, ["add-resource", url]), "invalidInput");

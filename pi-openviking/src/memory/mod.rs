@@ -137,6 +137,13 @@ impl<'e> Memory<'e> {
     pub fn find(&self, client: &Client, query: &str, targets: &[String], limit: usize) -> Result<Vec<Hit>> {
         let mut hits =
             client.nearest(&self.query(query), targets, limit, self.env.config.recall.score_threshold)?;
+        // The server keeps a file's summary in the index, so a new index may have none.
+        for hit in hits.iter_mut().filter(|hit| hit.text.trim().is_empty() && hit.uri.contains("/resources/"))
+        {
+            let content: Option<String> = client.find("/api/v1/content/read", &[("uri", &hit.uri)])?;
+            let chars = self.env.config.recall.max_content_chars as usize;
+            hit.text = shared::text::one_line(&self.masked(&content.unwrap_or_default()), chars);
+        }
         let forgotten = Forgotten::load(self.env, &self.repository);
         hits.retain(|hit| {
             !hit.text.trim().is_empty() && (!is_learned(&hit.uri) || !forgotten.covers(&hit.text))
