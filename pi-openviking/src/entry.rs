@@ -1,4 +1,4 @@
-//! What an entry of Pi's file says, and who says it. A [`crate::transcript`] and a [`crate::past::Said`]
+//! What an entry of Pi's file says, and who says it. A transcript and the index of past sessions
 //! each take their own choice of that.
 
 use std::borrow::Cow;

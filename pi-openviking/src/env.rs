@@ -7,7 +7,7 @@ use serde::Serialize;
 use shared::{Observer, Places};
 
 use crate::observe::Log;
-use crate::purge::Ledger;
+use crate::purged::Ledger;
 use crate::session::{Header, Session};
 use crate::settings::{self, Config, Credentials, Home};
 

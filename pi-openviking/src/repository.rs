@@ -9,8 +9,8 @@ use anyhow::Result;
 use shared::files;
 
 use crate::identity::hash_of;
-use crate::setback::read_state;
 use crate::settings::Home;
+use crate::state::read_state;
 
 const FILE_LIMIT: u64 = 1 << 20;
 /// How many clones of local clones are followed.

@@ -10,8 +10,8 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use shared::Problem;
 use shared::lock::Lock;
+use shared::{Observer, Problem};
 
 use crate::checkpoint::{self, Chain, Next, Standing, Step};
 use crate::env::Env;
@@ -19,11 +19,11 @@ use crate::learn::{self, Learner};
 use crate::memory::{self, Memory};
 use crate::recall::{self, Misses};
 use crate::record::Record;
-use crate::recorder::Notice;
 use crate::remote::{Server, UNREACHABLE};
 use crate::session::{Header, Leaf, Session, Stamp};
-use crate::setback::{Backoff, due_dir, read_state, session_dir, session_tag};
+use crate::setback::Backoff;
 use crate::settings::Home;
+use crate::state::{due_dir, read_state, session_dir, session_tag};
 use crate::summary::MODEL_UNAVAILABLE;
 
 /// How often a model at work is asked whether it is done.
@@ -160,11 +160,11 @@ pub struct Scribe {
 }
 
 impl Scribe {
-    pub fn start(file: Option<PathBuf>, tell: impl Fn(Notice) + Send + 'static) -> Self {
+    pub fn start(file: Option<PathBuf>, observer: impl Observer + Send + 'static) -> Self {
         let (jobs, orders) = mpsc::channel();
         let mut thread = Thread {
             file: file.clone(),
-            tell,
+            observer,
             settled: None,
             is_lagging: false,
             cued: HashSet::new(),
@@ -203,9 +203,9 @@ impl Scribe {
     }
 }
 
-struct Thread<F> {
+struct Thread<O> {
     file: Option<PathBuf>,
-    tell: F,
+    observer: O,
     /// The state of the session in which there was nothing to do.
     settled: Option<(Stamp, Leaf, bool)>,
     is_lagging: bool,
@@ -217,7 +217,7 @@ struct Thread<F> {
     tried: Option<Instant>,
 }
 
-impl<F: Fn(Notice)> Thread<F> {
+impl<O: Observer> Thread<O> {
     fn run(&mut self, orders: &Receiver<Job>) {
         let Ok(mut job) = orders.recv() else { return };
         let mut closed_due = Instant::now();
@@ -300,8 +300,7 @@ impl<F: Fn(Notice)> Thread<F> {
         if let Step::Failed(problem) = step
             && standing.pending > 0
         {
-            let hint = problem.hint.as_ref().map(|hint| format!("\nhint: {hint}")).unwrap_or_default();
-            (self.tell)(Notice::Warning { message: format!("no checkpoint yet: {}{hint}", problem.message) });
+            self.observer.warn(&format!("no checkpoint yet: {}", problem.with_hint()));
         }
         let was_lagging = std::mem::replace(&mut self.is_lagging, standing.state == "lagging");
         let message = match standing.state {
@@ -309,7 +308,7 @@ impl<F: Fn(Notice)> Thread<F> {
             "processing" | "caught_up" if was_lagging => "checkpoints have stopped lagging".into(),
             _ => return,
         };
-        (self.tell)(Notice::Note { message });
+        self.observer.note(&message);
     }
 
     /// Works on the first closed session that needs it. Gives whether to come back soon.

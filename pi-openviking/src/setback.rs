@@ -1,6 +1,6 @@
 //! Why background work stopped, and when it may try again. Kept on disk, so that a restart does not hurry it.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -8,48 +8,37 @@ use serde::{Deserialize, Serialize};
 use shared::Problem;
 
 use crate::env::Env;
-use crate::identity::{hash_of, sha256_hex};
 use crate::settings::Home;
-use crate::sync::Failure;
+use crate::state::{read_state, session_dir, state_dir};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_mins(15);
 
-/// This machine's state of the remembering half, for one server and identity.
-pub fn state_dir(env: &Env) -> PathBuf {
-    let credentials = &env.credentials;
-    let key = hash_of(&(
-        &credentials.url,
-        &credentials.account,
-        &credentials.user,
-        env.config.session_scoped_memory,
-    ));
-    env.home.join("memory-state").join(&key[..32])
+/// A problem as it is stored, with its time.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub kind: String,
+    pub message: String,
+    pub hint: Option<String>,
+    pub at: String,
 }
 
-/// Stands for a session in URIs and file names.
-pub fn session_tag(session_id: &str) -> String {
-    sha256_hex(session_id)[..16].into()
+impl Failure {
+    /// The message and the hint as one text, for a warning.
+    pub fn with_hint(&self) -> String {
+        Problem { kind: "", message: self.message.clone(), hint: self.hint.clone() }.with_hint()
+    }
 }
 
-/// Everything in [`state_dir`] that comes from one session.
-pub fn session_dir(env: &Env, session_id: &str) -> PathBuf {
-    state_dir(env).join(session_tag(session_id))
-}
-
-/// Has a note for each session that a model has yet to read, named by its [`session_tag`].
-pub fn due_dir(env: &Env) -> PathBuf {
-    state_dir(env).join("due")
-}
-
-/// Lies among those notes while a session ends in something said that is too short for a model call.
-pub fn short_note(env: &Env, session_id: &str) -> PathBuf {
-    due_dir(env).join(session_tag(session_id)).with_extension("short")
-}
-
-/// A JSON state file, unless it is missing or damaged.
-pub fn read_state<T: serde::de::DeserializeOwned>(path: &Path) -> Option<T> {
-    serde_json::from_str(&shared::files::decode(&std::fs::read(path).ok()?)).ok()
+impl From<Problem> for Failure {
+    fn from(problem: Problem) -> Self {
+        Self {
+            kind: problem.kind.into(),
+            message: problem.message,
+            hint: problem.hint,
+            at: shared::clock::now(),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

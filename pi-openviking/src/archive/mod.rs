@@ -2,14 +2,12 @@
 
 mod manifest;
 mod store;
-mod text;
 
 use std::ops::Range;
 
 pub use self::manifest::Manifest;
 pub use self::store::{Expanded, expand, stored_ids};
 pub(crate) use self::store::{Sealing, seal};
-pub use self::text::text;
 use crate::session::Session;
 use crate::settings::Budgets;
 

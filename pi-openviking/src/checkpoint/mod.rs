@@ -3,6 +3,7 @@
 //! How far they have come follows from the events on the server alone. A copy of each is kept on this
 //! machine, which spares reading them again and serves while the server is away.
 
+mod edits;
 mod facts;
 mod images;
 mod work;
@@ -13,6 +14,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use shared::Problem;
 
+pub use self::edits::summarised_edits;
 pub use self::facts::{Attempt, Checkpoint, Sections};
 pub use self::work::{Step, advance, backoff, retry};
 use crate::archive::{self, Archive, Manifest};
@@ -21,8 +23,9 @@ use crate::event::Event;
 use crate::record::Record;
 use crate::remote::Server;
 use crate::session::{Leaf, Session};
-use crate::setback::{Backoff, Setback, read_state, session_dir};
+use crate::setback::{Backoff, Setback};
 use crate::settings::Home;
+use crate::state::{read_state, session_dir};
 
 /// After this many failures in a row an archive waits for the user.
 pub const ATTEMPTS: u32 = 3;

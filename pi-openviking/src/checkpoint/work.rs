@@ -3,13 +3,14 @@
 use anyhow::Result;
 use shared::{Problem, clock};
 
-use super::{ATTEMPTS, Attempt, Chain, Next, images};
+use super::{ATTEMPTS, Attempt, Chain, Next, edits, images};
 use crate::env::Env;
 use crate::event::Event;
 use crate::record::Record;
 use crate::session::Session;
-use crate::setback::{Backoff, read_state, session_dir};
+use crate::setback::Backoff;
 use crate::settings::Home;
+use crate::state::{read_state, session_dir};
 use crate::summary::{self, Progress, Summary};
 use crate::transcript::{Transcript, without_middle};
 
@@ -127,7 +128,7 @@ fn input(
 ) -> Result<String> {
     let archive = &chain.archives[chain.checkpoints.len()];
     let mut transcript = Transcript::of(session, branch, archive.entries.clone())?;
-    crate::takeover::note_edits(env, session, branch, archive)?;
+    edits::note(env, session, branch, archive)?;
     images::describe(record, &attempt.task_id(), &mut transcript)?;
     let shrink = (attempt.number - 1) % ATTEMPTS;
     let narratives = chain.checkpoints.iter().map(|stored| &stored.checkpoint.narrative);

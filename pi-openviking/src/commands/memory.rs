@@ -4,10 +4,11 @@ use std::io;
 
 use anyhow::Result;
 use pi_openviking::env::Env;
-use pi_openviking::memory::{Memory, Status};
+use pi_openviking::memory::Memory;
 use pi_openviking::page::Page;
 use pi_openviking::remote::{CONNECT_DEADLINE, Hit, Server};
 use pi_openviking::session::{Header, history};
+use pi_openviking::status::memory::Status;
 use serde::Serialize;
 use shared::{files, text};
 

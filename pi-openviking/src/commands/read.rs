@@ -1,10 +1,10 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use pi_openviking::archive;
 use pi_openviking::env::Env;
 use pi_openviking::memory::{Level, Memory};
 use pi_openviking::session::{Leaf, history};
+use pi_openviking::takeover::archive_text;
 use serde_json::json;
 use shared::Problem;
 use shared::cli::Answer;
@@ -62,6 +62,6 @@ impl Args {
                     .hint("name one with --file or --session")
             })?;
         let leaf = self.leaf.clone().map_or(Leaf::Last, Leaf::Named);
-        archive::text(env, &session_id, session.as_ref().map(|session| (session, &leaf)), archive_id)
+        archive_text(env, &session_id, session.as_ref().map(|session| (session, &leaf)), archive_id)
     }
 }

@@ -47,8 +47,7 @@ impl Args {
         let recalled =
             if self.profile { recall::profile(&env, &request) } else { recall::for_prompt(&env, &request) };
         if let Some(miss) = recalled.miss.as_ref().filter(|_| !self.request) {
-            let hint = miss.hint.as_ref().map(|hint| format!("\nhint: {hint}")).unwrap_or_default();
-            cx.ui.warn(&format!("{}{hint}", miss.message));
+            cx.ui.warn(&miss.with_hint());
         }
         let output = Output { recalled, inactive: env.inactive_in(&cx.places.project).is_some() };
         cx.ui.report(&output, |output| output.recalled.block.clone().unwrap_or_default())?;

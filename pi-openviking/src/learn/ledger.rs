@@ -10,8 +10,8 @@ use shared::lock::Lock;
 use super::cues;
 use crate::env::Env;
 use crate::memory::Gist;
-use crate::setback::{read_state, session_dir};
 use crate::settings::Home;
+use crate::state::{read_state, session_dir};
 use crate::transcript::{Kind, Piece};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -16,8 +16,9 @@ use crate::identity::sha256_hex;
 use crate::mask;
 use crate::memory::{Forgotten, Gist, Memory};
 use crate::session::Session;
-use crate::setback::{Backoff, short_note};
+use crate::setback::Backoff;
 use crate::settings::Home;
+use crate::state::short_note;
 use crate::summary::{self, Progress, Summary};
 use crate::transcript::{Kind, Transcript};
 

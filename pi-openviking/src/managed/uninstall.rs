@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::process::LOG_FILE;
 use super::python::{self, VENV};
 use super::{Conf, Managed, remove};
-use crate::purge::Ledger;
+use crate::purged::Ledger;
 
 #[derive(Debug, Serialize)]
 pub struct Removed {

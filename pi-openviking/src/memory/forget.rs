@@ -15,8 +15,8 @@ use crate::env::Env;
 use crate::past::Said;
 use crate::remote::{Hit, NO_EMBEDDING, Node, is_within};
 use crate::repository::Repository;
-use crate::setback::read_state;
 use crate::settings::Home;
+use crate::state::read_state;
 
 /// The cosine above which a query is taken to name a memory.
 const SURE: f64 = 0.8;

@@ -8,7 +8,6 @@ mod forget;
 mod gist;
 mod look;
 mod reindex;
-mod status;
 mod store;
 
 use anyhow::Result;
@@ -17,14 +16,13 @@ use shared::Problem;
 pub use self::forget::{Forgetting, Forgotten};
 pub use self::gist::Gist;
 pub use self::look::Level;
-pub use self::reindex::{Reindexed, confirm, reindex};
-pub use self::status::Status;
+pub use self::reindex::{Reindexed, confirm, reindex, unconfirmed};
 pub use self::store::{Remembered, Resource};
 use crate::env::Env;
 use crate::mask::{self, EnvWords};
 use crate::remote::{Client, Hit, Server};
 use crate::repository::Repository;
-use crate::setback::session_tag;
+use crate::state::session_tag;
 use crate::transcript::without_middle;
 
 /// Embedding models read little more than this many bytes, and some refuse the rest.

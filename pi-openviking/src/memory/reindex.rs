@@ -15,8 +15,8 @@ use crate::env::Env;
 use crate::identity::sha256_hex;
 use crate::managed;
 use crate::remote::{Client, NO_EMBEDDING, Server, at_once};
-use crate::setback::{read_state, state_dir};
 use crate::settings::Home;
+use crate::state::{read_state, state_dir};
 use crate::sync::Journal;
 
 const MEMORIES: &str = "memories";

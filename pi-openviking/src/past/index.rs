@@ -17,10 +17,10 @@ use shared::search::{Damaged, Segment};
 use super::build::{self, Job};
 use super::catalog::{self, About, Catalog, File};
 use crate::env::Env;
-use crate::purge::Ledger;
+use crate::purged::Ledger;
 use crate::repository::Repository;
-use crate::setback::session_tag;
 use crate::settings::Home;
+use crate::state::session_tag;
 
 /// A segment is built from at most about this much, which bounds the memory of a thread.
 const LARGEST_BATCH: u64 = 64 << 20;

@@ -8,7 +8,7 @@ use anyhow::Result;
 use shared::files::{self, Care};
 
 use crate::env::Env;
-use crate::setback::session_tag;
+use crate::state::session_tag;
 use crate::sync;
 
 pub struct Due(PathBuf);

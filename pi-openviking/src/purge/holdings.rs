@@ -12,7 +12,7 @@ use super::needle::Needle;
 use crate::env::Env;
 use crate::record::{Layout, Roster};
 use crate::remote::{Client, Node, Server};
-use crate::setback::session_tag;
+use crate::state::session_tag;
 
 /// Deleting the folder of a long session takes the server a while.
 const DELETE_DEADLINE: Duration = Duration::from_mins(10);

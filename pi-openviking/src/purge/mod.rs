@@ -6,7 +6,6 @@
 mod due;
 mod holders;
 mod holdings;
-mod ledger;
 mod needle;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,16 +22,16 @@ use self::due::Due;
 use self::holders::Records;
 pub use self::holdings::Counts;
 use self::holdings::{Holdings, Shared};
-pub use self::ledger::Ledger;
 pub use self::needle::Needle;
 use crate::env::Env;
 use crate::managed::{self, Managed};
 use crate::memory;
 use crate::past::{self, Address};
+use crate::purged::Ledger;
 use crate::remote::{CONNECT_DEADLINE, Server, UNREACHABLE};
 use crate::session::{self, Header, history};
-use crate::setback::{session_dir, session_tag, state_dir};
 use crate::settings::Home;
+use crate::state::{due_dir, session_dir, session_tag, short_note};
 use crate::sync::{self, Ack, Journal};
 
 /// A step of a checkpoint may wait for a model to describe images.
@@ -299,8 +298,7 @@ fn forget_locally(env: &Env, session_id: &str, is_off_server: bool) -> Result<()
     let mut files: Vec<PathBuf> = folders.flatten().flatten().map(|entry| entry.path()).collect();
     files.retain(|file| file.extension().is_none_or(|extension| extension != "lock"));
     files.extend(crate::takeover::paths(env, session_id));
-    files.push(state_dir(env).join("due").join(session_tag(session_id)));
-    files.push(crate::setback::short_note(env, session_id));
+    files.extend([due_dir(env).join(session_tag(session_id)), short_note(env, session_id)]);
     for journal in Journal::all(env).iter().filter(|it| is_off_server && it.session_id == session_id) {
         files.extend(journal.user.as_deref().map(|user| Ack::load(env, user, session_id).path().to_owned()));
         files.push(journal.path(env));

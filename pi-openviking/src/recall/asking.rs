@@ -9,8 +9,7 @@ use shared::Problem;
 use super::{Block, Link, Request};
 use crate::env::Env;
 use crate::memory::Memory;
-use crate::recorder::PROBE_DEADLINE;
-use crate::remote::{Server, UNREACHABLE};
+use crate::remote::{PROBE_DEADLINE, Server, UNREACHABLE};
 use crate::setback::Backoff;
 
 /// The kind of a miss for a server that was too slow.

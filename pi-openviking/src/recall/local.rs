@@ -11,7 +11,7 @@ use crate::env::Env;
 use crate::memory::Forgotten;
 use crate::past::{Address, Around, Effort, Hit, Scope, Search, dates};
 use crate::repository::Repository;
-use crate::setback::{due_dir, session_tag};
+use crate::state::{due_dir, session_tag};
 
 /// Raw transcript is noisier than a memory, so there is less of it.
 const MOST_HITS: usize = 3;

@@ -19,9 +19,9 @@ pub use self::block::{Block, defused};
 use crate::env::Env;
 use crate::memory::{Gist, Memory, is_learned};
 use crate::remote::{Health, Server};
-use crate::setback::{read_state, state_dir};
+use crate::setback::Failure;
 use crate::settings::Home;
-use crate::sync::Failure;
+use crate::state::{read_state, state_dir};
 
 /// What the caller knows of the server already.
 #[derive(Debug, Clone, Default, Deserialize)]

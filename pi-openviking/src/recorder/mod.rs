@@ -13,7 +13,6 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use shared::Observer;
 
-pub(crate) use self::worker::PROBE_DEADLINE;
 use self::worker::Worker;
 use crate::env::Env;
 use crate::remote::Health;
@@ -170,5 +169,9 @@ impl Outbox {
 impl Observer for Outbox {
     fn warn(&self, message: &str) {
         self.tell(Notice::Warning { message: message.into() });
+    }
+
+    fn note(&self, message: &str) {
+        self.tell(Notice::Note { message: message.into() });
     }
 }

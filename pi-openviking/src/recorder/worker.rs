@@ -13,14 +13,13 @@ use super::{Ending, Notice, Outbox, Request};
 use crate::env::Env;
 use crate::managed;
 use crate::observe::Log;
-use crate::remote::{Server, UNREACHABLE};
+use crate::remote::{PROBE_DEADLINE, Server, UNREACHABLE};
 use crate::scribe::Scribe;
 use crate::session::{Leaf, Stamp};
 use crate::settings::Home;
 use crate::sync::{Journal, Outcome, Syncer};
 
 const POLL: Duration = Duration::from_secs(5);
-pub const PROBE_DEADLINE: Duration = Duration::from_secs(2);
 /// The longest pause between attempts with a server that answers but refuses.
 const RETRY_LIMIT: Duration = Duration::from_mins(5);
 
@@ -46,9 +45,8 @@ pub(super) struct Worker {
 impl Worker {
     pub fn new(env: Env, log: Log, file: Option<PathBuf>, outbox: Outbox) -> Self {
         let (places, leaf) = (env.places, Leaf::Last);
-        let notices = outbox.clone();
         Self {
-            scribe: Scribe::start(file.clone(), move |notice| notices.tell(notice)),
+            scribe: Scribe::start(file.clone(), outbox.clone()),
             places,
             log,
             file,
@@ -66,7 +64,7 @@ impl Worker {
     pub fn run(mut self, orders: &Receiver<Request>) -> Ending {
         let home = Home::new(&self.places);
         // An uninstall keeps the list of purged sessions.
-        let purged = crate::purge::Ledger::folder(&home);
+        let purged = crate::purged::Ledger::folder(&home);
         let has_state = || home.dir.read_dir().into_iter().flatten().flatten().any(|it| it.path() != purged);
         let (has_files, mut was_installed) = (|| home.config_file.exists() || has_state(), false);
         let mut attended = None;
@@ -175,12 +173,8 @@ impl Worker {
                 self.outbox.warn(&problem.with_hint());
             }
             _ if env.config.log_level != "info" => {}
-            Err(problem) => self.outbox.tell(Notice::Note { message: problem.message.clone() }),
-            Ok(server) => {
-                self.outbox.tell(Notice::Note {
-                    message: format!("connected to OpenViking {}", server.health.version),
-                });
-            }
+            Err(problem) => self.outbox.note(&problem.message),
+            Ok(server) => self.outbox.note(&format!("connected to OpenViking {}", server.health.version)),
         }
     }
 

@@ -25,6 +25,8 @@ use crate::observe::{Field, Log};
 /// How long a command waits to learn that a server is there. One that is down refuses at once, and
 /// one that is busy summarising can take seconds.
 pub const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
+/// The same for the recorder, which asks again every few seconds.
+pub const PROBE_DEADLINE: Duration = Duration::from_secs(2);
 const DEADLINE: Duration = Duration::from_secs(30);
 /// A request gets a further second for each of this many bytes that it sends.
 const SLOWEST_UPLINK: usize = 50_000;

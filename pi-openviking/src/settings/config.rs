@@ -172,11 +172,6 @@ impl Config {
         });
         self.shown = shown;
     }
-
-    /// Whether the user chose the value of `key`, in the file or by a variable.
-    pub fn is_set(&self, key: &str) -> bool {
-        self.shown.settings.iter().any(|setting| setting.key == key && setting.source != "default")
-    }
 }
 
 fn write_template(home: &Home) -> Result<()> {

@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use shared::Problem;
 
 use crate::env::Env;
 use crate::identity::{hash_of, sha256_hex};
 use crate::session::Stamp;
+use crate::setback::Failure;
 use crate::settings::Home;
+use crate::state::read_state;
 
 const VERSION: u8 = 1;
 /// Pi names a file before it writes it, so a journal may wait this long for its file.
@@ -36,32 +37,6 @@ pub struct Journal {
     pub failure: Option<Failure>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Failure {
-    pub kind: String,
-    pub message: String,
-    pub hint: Option<String>,
-    pub at: String,
-}
-
-impl Failure {
-    /// The message and the hint as one text, for a warning.
-    pub fn with_hint(&self) -> String {
-        Problem { kind: "", message: self.message.clone(), hint: self.hint.clone() }.with_hint()
-    }
-}
-
-impl From<Problem> for Failure {
-    fn from(problem: Problem) -> Self {
-        Self {
-            kind: problem.kind.into(),
-            message: problem.message,
-            hint: problem.hint,
-            at: shared::clock::now(),
-        }
-    }
-}
-
 /// Each server and identity has a folder, so a session never catches up with a server it was not meant for.
 pub fn folder(env: &Env) -> PathBuf {
     let credentials = &env.credentials;
@@ -74,9 +49,7 @@ fn path(env: &Env, file: &Path) -> PathBuf {
 }
 
 fn read(path: &Path) -> Option<Journal> {
-    serde_json::from_slice(&std::fs::read(path).ok()?)
-        .ok()
-        .filter(|journal: &Journal| journal.version == VERSION)
+    read_state(path).filter(|journal: &Journal| journal.version == VERSION)
 }
 
 impl Journal {

@@ -17,7 +17,7 @@ use shared::observer::Silent;
 use shared::{Observer, Problem, text};
 
 pub use self::ack::{Ack, state_key};
-pub use self::journal::{Failure, Journal, folder as state_folder};
+pub use self::journal::{Journal, folder as state_folder};
 use self::round::{Round, Standing};
 use crate::archive::{self, Archive};
 use crate::env::{Env, Exclusion};
@@ -26,6 +26,7 @@ use crate::record::{Record, Roster};
 use crate::remote::dialect::DATA_LOST;
 use crate::remote::{Server, UNREACHABLE};
 use crate::session::{self, DamagedLine, Header, Leaf, Session};
+use crate::setback::Failure;
 use crate::settings::Home;
 
 /// How long a sync waits for another of the same session. A first import of a huge one takes minutes.

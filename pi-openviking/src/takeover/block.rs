@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use super::outline::Outline;
 use crate::archive::Archive;
 use crate::checkpoint::Checkpoint;
+use crate::outline::Outline;
 use crate::past::{Role, Said};
 use crate::recall::defused;
 use crate::{entry, mask};

@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::block;
-use super::outline::{OUR_COMPACTION, Outline};
 use super::state::{Context, Epoch, State};
 use crate::checkpoint::Chain;
+use crate::outline::{OUR_COMPACTION, Outline};
 use crate::settings::{Budgets, Takeover};
 use crate::summary::is_placeholder;
 

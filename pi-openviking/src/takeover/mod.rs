@@ -3,9 +3,9 @@
 //! It works from Pi's file and this machine's copies of the checkpoints, so a request never waits for a
 //! server. It only names entries: the messages themselves stay Pi's, with the user's edits applied.
 
+mod archives;
 mod block;
 mod decide;
-mod outline;
 #[cfg(test)]
 mod properties;
 mod state;
@@ -15,14 +15,14 @@ use std::path::Path;
 use anyhow::Result;
 use shared::Observer;
 
+pub use self::archives::archive_text;
 use self::decide::Situation;
 pub use self::decide::{Compacted, Compacting, Standing, View};
-use self::outline::Outline;
 use self::state::State;
 pub use self::state::{Window, paths};
-use crate::archive::Archive;
-use crate::checkpoint::Chain;
+use crate::checkpoint::{Chain, summarised_edits};
 use crate::env::Env;
+use crate::outline::Outline;
 use crate::session::{Leaf, Session};
 
 /// A session at one moment.
@@ -46,7 +46,7 @@ impl<'a> Moment<'a> {
         let (settings, state) =
             ((env.config.takeover, env.config.archive), State { window, ..self.state.clone() });
         decide(&Situation::new(&outline, &chain, settings, &state, |archive| {
-            state::summarised_edits(env, id, archive)
+            summarised_edits(env, id, archive)
         }))
     }
 
@@ -84,18 +84,4 @@ impl<'a> Moment<'a> {
     pub fn standing(&self) -> Result<Standing> {
         self.with(self.state.window, |it| Ok(it.for_request()?.1))
     }
-}
-
-/// Notes which of the user's edits a model is about to see an archive with. Its checkpoint stands in
-/// for the archive only on a branch with just those.
-pub fn note_edits(env: &Env, session: &Session, branch: &[usize], archive: &Archive) -> Result<()> {
-    let edits = Outline::of(session, branch)?.edits_of(archive.entries.clone());
-    state::note_summarised_edits(env, session.id(), &archive.id, &edits)
-}
-
-/// Every archive of a branch, for a model that has no checkpoint to name them, as after Pi's own compaction.
-pub fn list_archives(env: &Env, session: &Session, branch: &[usize]) -> Result<String> {
-    let archives = crate::archive::plan(session, branch, env.config.archive);
-    let list = block::listing(&Outline::of(session, branch)?, &archives, usize::MAX)?;
-    Ok(if list.is_empty() { "This session has no archive yet.".into() } else { list.trim_start().into() })
 }

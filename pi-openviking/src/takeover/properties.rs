@@ -11,10 +11,10 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::decide::{Compacted, Compacting, Situation, View};
-use super::outline::Outline;
 use super::state::{State, Window};
 use crate::archive;
 use crate::checkpoint::{Chain, Next, Stored};
+use crate::outline::Outline;
 use crate::session::{Leaf, Session};
 use crate::settings::{Budgets, Takeover};
 

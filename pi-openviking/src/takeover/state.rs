@@ -6,8 +6,8 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::env::Env;
-use crate::setback::{read_state, session_dir};
 use crate::settings::Home;
+use crate::state::read_state;
 use crate::sync::state_key;
 
 /// The model's limits, and what the system prompt and the tools take of them.
@@ -77,20 +77,4 @@ impl State {
         }
         if (self.window, &self.epoch) == (before.window, &before.epoch) { Ok(()) } else { write(&own, self) }
     }
-}
-
-fn edits_path(env: &Env, session_id: &str, archive_id: &str) -> PathBuf {
-    session_dir(env, session_id).join(format!("{archive_id}.edits.json"))
-}
-
-/// The edits that were applied to an archive before a model summarised it. The original applied none.
-pub fn summarised_edits(env: &Env, session_id: &str, archive_id: &str) -> Vec<String> {
-    read_state(&edits_path(env, session_id, archive_id)).unwrap_or_default()
-}
-
-pub fn note_summarised_edits(env: &Env, session_id: &str, archive_id: &str, edits: &[String]) -> Result<()> {
-    if summarised_edits(env, session_id, archive_id) == edits {
-        return Ok(());
-    }
-    write(&edits_path(env, session_id, archive_id), &edits)
 }

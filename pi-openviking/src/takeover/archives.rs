@@ -1,10 +1,12 @@
-//! An archive as a model may read it.
+//! Archives as a model may read them, to get back what a checkpoint left out.
 
 use anyhow::Result;
 
-use super::{expand, plan};
+use super::block;
+use crate::archive::{expand, plan};
 use crate::env::Env;
 use crate::event;
+use crate::outline::Outline;
 use crate::record::Record;
 use crate::remote::{CONNECT_DEADLINE, Server};
 use crate::session::{Leaf, Session};
@@ -12,7 +14,7 @@ use crate::transcript::Transcript;
 
 /// The masked transcript of an archive of `session_id`. Pi's file serves if it has the archive on its
 /// branch, which takes no request; any other is read from the server and proved by its hashes.
-pub fn text(
+pub fn archive_text(
     env: &Env,
     session_id: &str,
     file: Option<(&Session, &Leaf)>,
@@ -25,7 +27,7 @@ pub fn text(
     if let Some((session, leaf)) = file {
         let branch = session.branch(leaf)?;
         if archive_id == "arc_list" {
-            return crate::takeover::list_archives(env, session, &branch);
+            return list(env, session, &branch);
         }
         if let Some(archive) =
             plan(session, &branch, env.config.archive).into_iter().find(|it| it.id == archive_id)
@@ -41,4 +43,11 @@ pub fn text(
     let lines: Vec<String> =
         entries.filter_map(event::rebuild).map(|entry| entry.to_text()).chain(edits).collect();
     Ok(show(expanded.manifest.event_count, Transcript::of_lines(&lines)))
+}
+
+/// Every archive of a branch, for a model that has no checkpoint to name them, as after Pi's own compaction.
+fn list(env: &Env, session: &Session, branch: &[usize]) -> Result<String> {
+    let archives = plan(session, branch, env.config.archive);
+    let list = block::listing(&Outline::of(session, branch)?, &archives, usize::MAX)?;
+    Ok(if list.is_empty() { "This session has no archive yet.".into() } else { list.trim_start().into() })
 }

@@ -3,10 +3,10 @@
 use serde::Serialize;
 
 use crate::env::Env;
-use crate::learn;
 use crate::recall::Misses;
 use crate::repository::Repository;
 use crate::setback::{Backoff, Setback};
+use crate::{learn, memory};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -30,7 +30,7 @@ impl Status {
             repository: is_shared.then(|| Repository::of(&env.places.project).name),
             recall_timeout_ms: env.config.recall.timeout_ms,
             recall_misses: Misses::load(env),
-            unconfirmed: super::reindex::unconfirmed(env),
+            unconfirmed: memory::unconfirmed(env),
             reindex_due: crate::managed::is_index_unfilled(env),
             learning_setback: Backoff::of_model(env)
                 .last()

@@ -1,5 +1,7 @@
 //! How recording stands, for `status` and `/viking`.
 
+pub mod memory;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -8,11 +10,11 @@ use shared::Problem;
 
 use crate::checkpoint::Standing;
 use crate::env::{Env, Exclusion};
-use crate::memory;
 use crate::observe;
 use crate::remote::{CONNECT_DEADLINE, INCOMPATIBLE};
 use crate::session::{Header, Leaf};
-use crate::sync::{Failure, Journal, Report, Syncer};
+use crate::setback::Failure;
+use crate::sync::{Journal, Report, Syncer};
 use crate::takeover;
 
 /// The session that is asked about.

@@ -50,7 +50,7 @@ impl Ledger {
         ledger
     }
 
-    pub(super) fn add(home: &Home, session_id: &str, files: &[PathBuf]) -> Result<()> {
+    pub fn add(home: &Home, session_id: &str, files: &[PathBuf]) -> Result<()> {
         let folder = Self::folder(home);
         let path = folder.join(name(session_id));
         if path.exists() {
