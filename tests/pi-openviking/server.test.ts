@@ -161,6 +161,15 @@ describe("the life of a managed server", async () => {
     for (const name of ["sync-state", "data/viking/default/user/default--pi-roster/resources"]) {
       rmSync(owner.path(`${HOME}/${name}`), { recursive: true });
     }
+    // What the original stored: a resource, and a memory of one session.
+    const theirs = [
+      [owner.store("old"), "viking://resources/guide", "The valve opens left"],
+      [owner.store("old"), `viking://user/${owner.store("old").user}/memories/events`, "The office moved to Lisbon"],
+    ];
+    for (const [store, folder, content] of theirs) {
+      const body = { uri: `${folder}/a.md`, content, mode: "create", wait: true };
+      assert.ok((await store.request("POST", "content/write", {}, body)).ok);
+    }
     const holders = async () => (await owner.exec("grep", ["-rl", secret, owner.path(`${HOME}/data`)])).stdout;
     assert.match(await holders(), /vectordb/);
     const purge = ["purge", "--text", secret, "--yes"];
@@ -178,6 +187,13 @@ describe("the life of a managed server", async () => {
     const second = await owner.viking(purge, 0, SLOW);
     assert.deepEqual([second.renewsIndex, second.otherFiles, await holders()], [true, [], ""]);
     assert.match((await owner.viking(["search", "I like tabs"])).results[0].text, /I like tabs/);
+    for (const [store, folder, query] of theirs) {
+      const { result } = await (await store.request("POST", "search/find", {}, { query, target_uri: folder })).json();
+      assert.ok(
+        [...result.memories, ...result.resources].some(({ uri }) => uri === `${folder}/a.md`),
+        folder,
+      );
+    }
     await owner.viking(["verify", session.path]);
     await owner.viking(purge, 1);
 

@@ -11,6 +11,7 @@ use serde::Serialize;
 use shared::{Observer, Problem};
 
 use super::Memory;
+use super::access::SHARED;
 use crate::env::Env;
 use crate::identity::sha256_hex;
 use crate::managed;
@@ -35,15 +36,26 @@ pub struct Reindexed {
     pub failed: u64,
 }
 
+/// Each folder that a search may look in, with its server user.
+fn folders(env: &Env, own: &str) -> Vec<(String, String)> {
+    let mut others: BTreeSet<_> = Journal::all(env).into_iter().filter_map(|journal| journal.user).collect();
+    // A session that the original recorded has no journal.
+    others.extend(managed::users(env).into_iter().filter(|user| user.starts_with(&env.session_user(""))));
+    others.remove(own);
+    let below = |user: &str, folder: &str| (user.to_owned(), format!("viking://user/{user}/{folder}"));
+    let mut folders: Vec<_> = SEARCHED.map(|folder| below(own, folder)).into();
+    let theirs = if env.config.session_scoped_memory == Some(true) { &SEARCHED[..] } else { &[MEMORIES] };
+    folders.extend(others.iter().flat_map(|user| theirs.iter().map(|folder| below(user, folder))));
+    // The original's resources are there. On another's server, so are everyone's.
+    folders.extend(managed::is_in_use(env).then(|| (own.into(), SHARED.into())));
+    folders
+}
+
 /// Indexes the memories and resources of every project, and those of each session that has its own.
 pub fn reindex(env: &Env, server: &Server, observer: &dyn Observer) -> Result<Reindexed> {
-    let own = server.own_user()?;
-    let mut folders: Vec<_> = SEARCHED.map(|folder| (own.clone(), folder)).into();
-    let others: BTreeSet<_> = Journal::all(env).into_iter().filter_map(|journal| journal.user).collect();
-    folders.extend(others.into_iter().filter(|user| *user != own).map(|user| (user, MEMORIES)));
     let mut reindexed = Reindexed::default();
-    for (user, folder) in folders {
-        let (client, uri) = (client(server, &user)?, format!("viking://user/{user}/{folder}"));
+    for (user, uri) in folders(env, &server.own_user()?) {
+        let client = client(server, &user)?;
         let files = client.visible_files(&uri)?;
         if files.is_empty() {
             continue;
@@ -51,7 +63,9 @@ pub fn reindex(env: &Env, server: &Server, observer: &dyn Observer) -> Result<Re
         // Without a model, every file would be tried before that came out.
         client.nearest("memory", std::slice::from_ref(&uri), 1, 1.0)?;
         reindexed.files += files.len();
-        if folder != MEMORIES {
+        if !uri.ends_with(MEMORIES) {
+            // A user may reindex only their own folders.
+            let client = if uri == SHARED { client.into_admin() } else { client };
             reindexed.failed += client.reindex(&uri)?;
             continue;
         }

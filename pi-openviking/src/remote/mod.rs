@@ -143,6 +143,7 @@ impl Server {
 
 const ACCOUNT: &str = "x-openviking-account";
 const USER: &str = "x-openviking-user";
+const ROLE: &str = "x-openviking-role";
 const PEER: &str = "x-openviking-actor-peer";
 
 /// Sends requests as one user. Clones share their connections.
@@ -178,6 +179,12 @@ impl Client {
     pub fn with_peer(mut self, peer: Option<&str>) -> Result<Self> {
         self.set_header(PEER, peer)?;
         Ok(self)
+    }
+
+    /// The same client as the account's administrator, which a server grants to its root key.
+    pub fn into_admin(mut self) -> Self {
+        self.headers.insert(ROLE, HeaderValue::from_static("admin"));
+        self
     }
 
     fn set_header(&mut self, name: &'static str, value: Option<&str>) -> Result<(), Problem> {
