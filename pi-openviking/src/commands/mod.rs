@@ -159,9 +159,5 @@ fn confirm(ui: &Ui, consequence: &str, question: &str) -> Result<()> {
         return Err(Problem::new("needsConfirmation", consequence).hint("add --yes to go ahead").into());
     }
     ui.note(&format!("{consequence}."));
-    if dialoguer::Confirm::new().with_prompt(question).default(false).interact()? {
-        Ok(())
-    } else {
-        Err(Problem::new("declined", "nothing was changed").into())
-    }
+    if ui.confirm(question)? { Ok(()) } else { Err(Problem::new("declined", "nothing was changed").into()) }
 }

@@ -72,6 +72,12 @@ impl Ui {
         !self.json && io::stdin().is_terminal() && io::stderr().is_terminal()
     }
 
+    /// Asks a question whose default is no. So is the answer where nobody can be asked.
+    pub fn confirm(&self, question: &str) -> Result<bool> {
+        let prompt = dialoguer::Confirm::new().with_prompt(question).default(false);
+        Ok(self.can_prompt() && prompt.interact()?)
+    }
+
     /// Prints a command's result: as JSON, or as the text that `render` makes of it.
     pub fn report<T: Serialize>(&self, report: &T, render: impl FnOnce(&T) -> String) -> Result<()> {
         if self.json {

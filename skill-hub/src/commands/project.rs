@@ -73,11 +73,7 @@ impl Install {
             ui.report(&installed, Installed::render_check)?;
             return Ok(installed.is_clean().into());
         }
-        let consent = |source: &str| {
-            let question =
-                dialoguer::Confirm::new().with_prompt(format!("Fetch skills from {source}?")).default(false);
-            Ok(self.yes || (ui.can_prompt() && question.interact()?))
-        };
+        let consent = |source: &str| Ok(self.yes || ui.confirm(&format!("Fetch skills from {source}?"))?);
         let restored = hub.install(self.force, &consent)?;
         ui.report(&restored, Restored::render)?;
         Ok(restored.is_complete().into())
