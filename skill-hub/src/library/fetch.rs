@@ -1,5 +1,6 @@
 //! Copies a repository or a package into a folder, running nothing that it holds.
 
+use std::collections::HashMap;
 use std::io::{self, Read};
 use std::path::Path;
 use std::process::Command;
@@ -44,7 +45,7 @@ impl Snapshot {
         let (work, files) = (snapshot.work.path(), snapshot.files());
         snapshot.revision = match source {
             Source::Git(url) => {
-                let commit = fetch_commit(url, reference, work)?;
+                let commit = fetch_commit(url, reference, unless, work)?;
                 if unless != Some(&commit) {
                     export(&commit, work, &files)?;
                 }
@@ -95,7 +96,8 @@ fn bad_reference(reference: &str) -> Problem {
         .hint("check the ref")
 }
 
-fn fetch_commit(url: &str, reference: Option<&str>, work: &Path) -> Result<String> {
+/// Gives the commit of `reference`, and fetches it unless it is the one that we `have`.
+fn fetch_commit(url: &str, reference: Option<&str>, have: Option<&str>, work: &Path) -> Result<String> {
     let reference = reference.unwrap_or("HEAD");
     if reference.is_empty() || reference.starts_with(['-', '+']) || reference.contains([':', '*', ' ']) {
         return Err(bad_reference(reference).into());
@@ -107,6 +109,12 @@ fn fetch_commit(url: &str, reference: Option<&str>, work: &Path) -> Result<Strin
         Ok(files::decode(&output.map_err(|problem| problem.hint(hint))?).trim().into())
     };
     run(&["init", "--bare", "--quiet", "--template="])?;
+    if let Some(have) = have
+        && (have == reference
+            || names_only(&run(&["ls-remote", "--", url, reference, &format!("{reference}^{{}}")])?, have))
+    {
+        return Ok(have.into());
+    }
     let commit = |name: &str| run(&["rev-parse", "--verify", "--quiet", &format!("{name}^{{commit}}")]);
     match run(&["fetch", "--quiet", "--depth=1", "--no-tags", "--", url, reference]) {
         Ok(_) => commit("FETCH_HEAD"),
@@ -117,6 +125,13 @@ fn fetch_commit(url: &str, reference: Option<&str>, work: &Path) -> Result<Strin
         }
         Err(error) => Err(error),
     }
+}
+
+/// Whether `git ls-remote` listed `commit` and no other. An annotated tag is followed by its commit, as `NAME^{}`.
+fn names_only(listing: &str, commit: &str) -> bool {
+    let refs = listing.lines().filter_map(|line| line.split_once('\t'));
+    let commits: HashMap<_, _> = refs.map(|(id, name)| (name.trim_end_matches("^{}"), id)).collect();
+    !commits.is_empty() && commits.values().all(|id| *id == commit)
 }
 
 /// Writes out a commit's files exactly as committed: no filter, substitution or line-end conversion.
@@ -182,4 +197,16 @@ fn unpack_package(tarball: &Path, into: &Path) -> Result<String> {
     let manifest = files::read_text(&into.join("package.json"), 16 << 20)?.unwrap_or_default();
     let manifest: serde_json::Value = serde_json::from_str(&manifest).unwrap_or_default();
     Ok(manifest["version"].as_str().unwrap_or("0.0.0").into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ref_is_unchanged_only_if_every_match_is_our_commit() {
+        let tag = "t1\trefs/tags/v1\nc1\trefs/tags/v1^{}";
+        assert!(names_only(tag, "c1") && names_only("c1\tHEAD", "c1"));
+        assert!(!names_only(&format!("c2\trefs/heads/v1\n{tag}"), "c1") && !names_only("", "c1"));
+    }
 }
