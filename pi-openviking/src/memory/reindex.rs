@@ -69,33 +69,31 @@ pub fn reindex(env: &Env, server: &Server, observer: &dyn Observer) -> Result<Re
             reindexed.failed += client.reindex(&uri)?;
             continue;
         }
-        let done = AtomicU64::new(0);
-        let taken = at_once(&files, |file| {
-            observer.progress(
-                "Indexing memories",
-                done.fetch_add(1, Ordering::Relaxed) + 1,
-                files.len() as u64,
-            );
-            index_memory(&client, file)
-        })?;
-        reindexed.failed += taken.iter().filter(|is_taken| !**is_taken).count() as u64;
+        reindexed.failed += index_memories(&client, &files, observer)?;
     }
     managed::note_index_filled(env)?;
     Ok(reindexed)
 }
 
-/// Gives whether the model took it. Ours are written again, because the server's own reindexing embeds
-/// a memory together with its metadata, and a short one then scores a fifth lower.
-fn index_memory(client: &Client, uri: &str) -> Result<bool> {
-    let Some(text) = client.find::<String>("/api/v1/content/read", &[("uri", uri)])? else { return Ok(true) };
-    let hash = &sha256_hex(&text)[..12];
-    if !uri.ends_with(&format!("-{hash}.md")) {
-        return Ok(client.reindex(uri)? == 0);
-    }
-    match client.write_indexed(uri, &text, true) {
-        Err(error) if Problem::describe(&error).kind == NO_EMBEDDING => Ok(false),
-        written => written.map(|()| true),
-    }
+/// Gives how many the model did not take. Ours are written again, because the server's own reindexing
+/// embeds a memory together with its metadata, and a short one then scores a fifth lower.
+fn index_memories(client: &Client, uris: &[String], observer: &dyn Observer) -> Result<u64> {
+    let texts = at_once(uris, |uri| client.find::<String>("/api/v1/content/read", &[("uri", uri)]))?;
+    let held = uris.iter().zip(texts).filter_map(|(uri, text)| Some((uri, text?)));
+    let (ours, others): (Vec<_>, Vec<_>) =
+        held.partition(|(uri, text)| uri.ends_with(&format!("-{}.md", &sha256_hex(text)[..12])));
+    // A request for each file takes the server time in proportion to the file's folder.
+    let folders: BTreeSet<_> = others.iter().filter_map(|(uri, _)| Some(uri.rsplit_once('/')?.0)).collect();
+    let failed = folders.into_iter().map(|folder| client.reindex(folder)).sum::<Result<u64>>()?;
+    let done = AtomicU64::new(0);
+    let refused = at_once(&ours, |(uri, text)| {
+        observer.progress("Indexing memories", done.fetch_add(1, Ordering::Relaxed) + 1, ours.len() as u64);
+        match client.write_indexed(uri, text, true) {
+            Err(error) if Problem::describe(&error).kind == NO_EMBEDDING => Ok(1),
+            written => written.map(|()| 0),
+        }
+    })?;
+    Ok(failed + refused.iter().sum::<u64>())
 }
 
 fn client(server: &Server, user: &str) -> Result<Client> {
@@ -141,7 +139,7 @@ pub fn confirm(env: &Env, server: &Server, age: Duration) -> Result<()> {
         for (uri, note) in notes {
             if let Some(client) = &client
                 && found.iter().all(|hit| hit.uri != uri)
-                && !index_memory(client, &uri)?
+                && index_memories(client, &[uri], &shared::observer::Silent)? > 0
             {
                 return Ok(());
             }
