@@ -23,6 +23,8 @@ pub fn read_limited(source: impl Read, limit: u64, what: impl std::fmt::Display)
         let message = format!("{what} is larger than {}", indicatif::BinaryBytes(limit));
         return Err(Problem::new("tooLarge", message).hint("make it smaller, or split it").into());
     }
+    // A caller may keep thousands of small ones.
+    bytes.shrink_to_fit();
     Ok(bytes)
 }
 
