@@ -13,7 +13,7 @@ import { userOf } from "./server.ts";
 const IDLE = {
   "skill-hub": ["list", "install", "diff", "update", "stats", "library list", "library update"],
   "pi-brainstorm": ["list", "agents sync"],
-  "pi-openviking": ["sync --behind", "restore --list", "server stop"],
+  "pi-openviking": ["sync --behind", "server stop"],
 };
 const TOOLS = Object.keys(IDLE);
 

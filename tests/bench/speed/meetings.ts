@@ -6,7 +6,7 @@ import { setTimeout as delay } from "node:timers/promises";
 import { extension } from "../../harness/pi.ts";
 import { Project, panel, SEATS, stance, TOPIC } from "../../pi-brainstorm/panel.ts";
 import { bareProcess, program, shell, stopwatch } from "./clock.ts";
-import { prose } from "./inputs.ts";
+import { below, prose } from "./inputs.ts";
 import { options, original } from "./options.ts";
 import { Pi, tools } from "./pi.ts";
 
@@ -20,7 +20,8 @@ export const meeting = {
   sizes: [260, 2600, 26_000],
   async run(table, size, lasting) {
     // Prose could leave a code fence open, and so swallow the position.
-    const answer = () => prose(size).replaceAll(/[`~]/g, "");
+    const answers = Array.from({ length: 16 }, () => prose(size).replaceAll(/[`~]/g, ""));
+    const answer = () => answers[below(answers.length)];
     const script = async ({ role, model }) => {
       const reply = role === "seat" ? `${answer()}\n\n${stance(`Keep it in ${model.toUpperCase()}_DIR`)}` : undefined;
       return await delay(DELAY_MS, reply);
@@ -49,7 +50,7 @@ export const meeting = {
 
     await time("debate", [TOPIC, "--auto", "--max-cycles=2"], { ...ONCE, note: "two cycles" });
     table.add("Pi", "`/debate`, two cycles", await pi.command(`/debate --auto --max-cycles 2 ${TOPIC}`));
-    await floor(3);
+    await floor(4);
 
     const { meetingDir } = (await direct.box.cli(["start", TOPIC])).json;
     await time("resume", [meetingDir, "--auto", "--feedback=Go on"], { ...ONCE, note: "after round 1" });

@@ -6,7 +6,7 @@ import { scriptedModel, serve } from "../../harness/model.ts";
 import { extension } from "../../harness/pi.ts";
 import { overview, serverChat } from "../../pi-openviking/memory.ts";
 import { freePort } from "../../pi-openviking/servers.ts";
-import { TOOL } from "../../pi-openviking/viking.ts";
+import { sha256, TOOL } from "../../pi-openviking/viking.ts";
 import { ANY_ANSWER, repeat, stopwatch } from "./clock.ts";
 import { grow, hex, prose } from "./inputs.ts";
 import { options, original } from "./options.ts";
@@ -26,9 +26,14 @@ async function withMemories(lasting, version, size, isOriginal = false) {
   user.configure({ sessionScopedMemory: false, syncTurns: !isOriginal });
   const first = (await user.viking(["remember", "The first fact"])).uri;
   const folder = isOriginal ? `viking://user/${name}/memories/events/` : first.replace(/[^/]+$/, "");
-  const uris = Array.from({ length: size }, (_, index) => `${folder}general-${index}.md`);
+  const fact = (index) => `${subject(index)} uses port ${index}`;
+  // Half are named after their text, as ours are, and half as another program's might be.
+  const uris = Array.from(
+    { length: size },
+    (_, n) => `${folder}general-${n % 2 ? n : sha256(fact(n)).slice(0, 12)}.md`,
+  );
   for (const [index, uri] of uris.entries()) {
-    const body = { uri, content: `${subject(index)} uses port ${index}`, mode: "create", wait: index % 50 === 49 };
+    const body = { uri, content: fact(index), mode: "create", wait: index % 50 === 49 };
     assert.ok((await user.store("", name).request("POST", "content/write", {}, body)).ok);
   }
   await settled(user);

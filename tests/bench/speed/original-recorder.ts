@@ -29,11 +29,11 @@ async function sync() {
   await manager.ensureSession(sessionId);
   return async () => {
     const source = { isPersisted: () => true, getSessionFile: () => file, getLeafId: () => leaf };
-    // It gives a round up when a path is busy. Pi's next trigger would begin another; here that is at once.
-    for (;;) {
+    // It gives a round up when a path is busy or a write fails. Pi's next trigger would begin another; here that is at once.
+    for (let failures = 0; ; ) {
       const { allDelivered, failure } = await manager.syncSession(source);
       if (allDelivered) return;
-      if (!/busy/.test(failure)) throw new Error(failure);
+      if (!/busy/.test(failure) && ++failures > 5) throw new Error(failure);
     }
   };
 }
