@@ -12,6 +12,7 @@ use shared::{Observer, Problem};
 
 use super::Memory;
 use super::access::SHARED;
+use super::store::text_hash;
 use crate::env::Env;
 use crate::identity::sha256_hex;
 use crate::managed;
@@ -81,7 +82,7 @@ fn index_memories(client: &Client, uris: &[String], observer: &dyn Observer) -> 
     let texts = at_once(uris, |uri| client.find::<String>("/api/v1/content/read", &[("uri", uri)]))?;
     let held = uris.iter().zip(texts).filter_map(|(uri, text)| Some((uri, text?)));
     let (ours, others): (Vec<_>, Vec<_>) =
-        held.partition(|(uri, text)| uri.ends_with(&format!("-{}.md", &sha256_hex(text)[..12])));
+        held.partition(|(uri, text)| uri.ends_with(&format!("-{}.md", text_hash(text))));
     // A request for each file takes the server time in proportion to the file's folder.
     let folders: BTreeSet<_> = others.iter().filter_map(|(uri, _)| Some(uri.rsplit_once('/')?.0)).collect();
     let failed = folders.into_iter().map(|folder| client.reindex(folder)).sum::<Result<u64>>()?;

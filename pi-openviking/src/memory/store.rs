@@ -33,6 +33,11 @@ fn invalid(message: &str, hint: &str) -> anyhow::Error {
     Problem::new("invalidInput", message).hint(hint).into()
 }
 
+/// What the name of a memory of ours ends in, which tells it from another program's.
+pub(super) fn text_hash(text: &str) -> String {
+    sha256_hex(text)[..12].into()
+}
+
 impl Memory<'_> {
     /// Stores `content` as it is, and returns once a search can find it.
     pub fn remember(&self, content: &str, category: &str) -> Result<Remembered> {
@@ -48,7 +53,7 @@ impl Memory<'_> {
         let text = self.masked(content);
         let category: String = category.chars().filter(char::is_ascii_alphabetic).take(20).collect();
         let category = if category.is_empty() { "general".into() } else { category.to_lowercase() };
-        let (all_projects, hash) = (category.starts_with("preference"), &sha256_hex(&text)[..12]);
+        let (all_projects, hash) = (category.starts_with("preference"), text_hash(&text));
         let uri = if all_projects {
             format!("{}/{}-{hash}.md", self.preferences(), self.tag())
         } else {
@@ -61,7 +66,7 @@ impl Memory<'_> {
     /// Where a fact that this session gave on `day` belongs.
     pub(crate) fn learned_uri(&self, day: &str, fact: &str) -> String {
         let day = day.parse::<jiff::civil::Date>().unwrap_or_default();
-        format!("{}/{}/{day}-{}.md", self.project(), self.tag(), &sha256_hex(fact)[..12])
+        format!("{}/{}/{day}-{}.md", self.project(), self.tag(), text_hash(fact))
     }
 
     /// Has the server fetch a page or repository and index it for this project. The server decides
