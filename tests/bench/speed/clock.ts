@@ -1,5 +1,6 @@
 /** Times processes and calls. A figure is `{ms, mb}`: the median time and the highest peak of resident memory. */
 import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
 import { binary } from "../../harness/sandbox.ts";
 
 export const median = (numbers) => numbers.toSorted((a, b) => a - b)[numbers.length >> 1];
@@ -51,3 +52,11 @@ export const shell =
 
 export const bareProcess = async (table, box) =>
   table.add("floor", "a process that does nothing", await program(box, ["/bin/true"]));
+
+export async function syncedWrite(table, box) {
+  const write = ["dd", "if=/dev/zero", "of=file", "bs=4k", "count=1", "conv=fsync", "status=none"];
+  table.add("floor", "one file written and synced", await program(box, write));
+}
+
+/** The peak memory so far of a process that is still running. */
+export const peakMb = (pid) => Number(/VmHWM:\s+(\d+)/.exec(readFileSync(`/proc/${pid}/status`, "utf8"))[1]) / 1024;

@@ -5,7 +5,7 @@ import { scriptedModel } from "../../harness/model.ts";
 import { extension, runPi } from "../../harness/pi.ts";
 import { panel } from "../../pi-brainstorm/panel.ts";
 import { freePort } from "../../pi-openviking/servers.ts";
-import { ANY_ANSWER, bareProcess, program, repeat, shell, stopwatch } from "./clock.ts";
+import { ANY_ANSWER, bareProcess, repeat, shell, stopwatch, syncedWrite } from "./clock.ts";
 import { options, original } from "./options.ts";
 import { Pi, summed } from "./pi.ts";
 import { userOf } from "./server.ts";
@@ -33,8 +33,7 @@ export const idle = {
     await bareProcess(table, box);
     for (const tool of TOOLS) await named(tool)("install-extension");
     await named("pi-openviking")("credentials", (run) => ["--user", `user-${run}`]);
-    const write = ["dd", "if=/dev/zero", "of=file", "bs=4k", "count=1", "conv=fsync", "status=none"];
-    table.add("floor", "one file written and synced", await program(box, write));
+    await syncedWrite(table, box);
   },
 };
 

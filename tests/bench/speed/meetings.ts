@@ -5,7 +5,7 @@ import { basename, join } from "node:path";
 import { setTimeout as delay } from "node:timers/promises";
 import { extension } from "../../harness/pi.ts";
 import { Project, panel, SEATS, stance, TOPIC } from "../../pi-brainstorm/panel.ts";
-import { bareProcess, program, shell, stopwatch } from "./clock.ts";
+import { bareProcess, program, shell, stopwatch, syncedWrite } from "./clock.ts";
 import { below, prose } from "./inputs.ts";
 import { options, original } from "./options.ts";
 import { Pi, tools } from "./pi.ts";
@@ -135,7 +135,6 @@ export const record = {
     await time("rename", (run) => [empty, `Title ${run}`], { before });
     tool("meeting_rename");
     await time("new", (run) => [`Topic ${run}`]);
-    const write = ["dd", "if=/dev/zero", "of=file", "bs=4k", "count=1", "conv=fsync", "status=none"];
-    table.add("floor", "one file written and synced", await program(box, write));
+    await syncedWrite(table, box);
   },
 };

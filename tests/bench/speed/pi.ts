@@ -4,7 +4,7 @@ import { readFileSync } from "node:fs";
 import { setTimeout as delay } from "node:timers/promises";
 import { inTurn, scriptedModel } from "../../harness/model.ts";
 import { MODEL, piBinary } from "../../harness/pi.ts";
-import { median, stopwatch } from "./clock.ts";
+import { median, peakMb, stopwatch } from "./clock.ts";
 import { hex } from "./inputs.ts";
 
 /** How long a model takes to answer, and a user to type: far less than a real one does. */
@@ -61,7 +61,7 @@ export class Pi {
   }
 
   get mb() {
-    return Number(/VmHWM:\s+(\d+)/.exec(readFileSync(`/proc/${this.process.child.pid}/status`, "utf8"))[1]) / 1024;
+    return peakMb(this.process.child.pid);
   }
 
   prompt(message) {

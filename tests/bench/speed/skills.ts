@@ -2,14 +2,14 @@
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { appendFileSync, readFileSync, rmSync } from "node:fs";
+import { appendFileSync, rmSync } from "node:fs";
 import { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
 import { serve } from "../../harness/model.ts";
 import { extension } from "../../harness/pi.ts";
 import { binary } from "../../harness/sandbox.ts";
 import { LIBRARY, User } from "../../skill-hub/hub.ts";
-import { ANY_ANSWER, bareProcess, program, repeat, shell, stopwatch } from "./clock.ts";
+import { ANY_ANSWER, bareProcess, peakMb, program, repeat, shell, stopwatch } from "./clock.ts";
 import { queries, skills } from "./inputs.ts";
 import { options, original } from "./options.ts";
 import { Pi, summed, tools } from "./pi.ts";
@@ -36,7 +36,7 @@ async function throughMcp(box, calls) {
     const call = async () => assert.ok(!(await client.callTool({ name, arguments: args })).isError);
     figures[label] = [...(figures[label] ?? []), await stopwatch(call)];
   }
-  const mb = Number(/VmHWM:\s+(\d+)/.exec(readFileSync(`/proc/${transport.pid}/status`, "utf8"))[1]) / 1024;
+  const mb = peakMb(transport.pid);
   await client.close();
   return Object.fromEntries(Object.entries(figures).map(([label, all]) => [label, { ...summed(all), mb }]));
 }
