@@ -5,6 +5,7 @@ mod common;
 pub mod growth;
 mod hub;
 mod openviking;
+mod server;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -32,6 +33,9 @@ pub fn target(name: &str) -> Option<Target> {
         "stream" => brainstorm::stream,
         "canonical" => openviking::canonical,
         "session" => openviking::session,
+        "tree" => openviking::tree,
+        "replies" => server::replies,
+        "export" => server::export,
         "stored" => openviking::stored,
         "state" => openviking::state,
         "mask" => openviking::mask,

@@ -88,6 +88,28 @@ pub fn session(input: &[u8]) {
     assert!(Transcript::of(&session, &branch, 0..branch.len()).unwrap().render(500).len() <= 520);
 }
 
+/// A session, and what is appended to it. The tree is the same with no cache, a sound one and a damaged one.
+pub fn tree(input: &[u8]) {
+    let (scratch, [first, appended]) = (Scratch::new(), parts(input));
+    // Only a long file is cached.
+    let start = format!("{{\"type\":\"session\",\"version\":3,\"id\":\"s\"}}\n{{{}\n", "x".repeat(256 << 10));
+    let cache = &scratch.places.cache;
+    for text in [format!("{start}{first}"), format!("{start}{first}{appended}")] {
+        let path = scratch.write("session.jsonl", text);
+        let read = |cache| {
+            let session = Session::open(&path, cache).unwrap();
+            let events: Vec<_> = (0..session.entries().len()).map(|at| session.events(at).unwrap()).collect();
+            (session.entries().to_vec(), session.damaged_lines().to_vec(), events)
+        };
+        let uncached = read(None);
+        assert_eq!(read(Some(cache)), uncached);
+        assert_eq!(cache.read_dir().unwrap().count(), 1);
+        assert_eq!(read(Some(cache)), uncached);
+        scratch.damage_cache(&input[input.len().saturating_sub(4)..]);
+        assert_eq!(read(Some(cache)), uncached);
+    }
+}
+
 /// An event or an archive's manifest from a server is accepted only in its one exact form.
 pub fn stored(input: &[u8]) {
     let [event, manifest] = parts(input);
