@@ -52,6 +52,12 @@ pub fn client(base: &Url, deadline: Duration) -> Result<Client> {
     Ok(builder.build()?)
 }
 
+/// Whether an OpenAI-compatible endpoint that failed with this status and body may do better later.
+pub fn is_passing(status: u64, body: &str) -> bool {
+    // OpenAI answers an empty account with 429 too, and waiting does not fill it.
+    matches!(status, 408 | 409 | 425 | 429 | 500 | 502..) && !body.contains("insufficient_quota")
+}
+
 /// The pause that a response asks for, given a way to look up its headers.
 pub fn asked_wait<'a>(header: impl Fn(&str) -> Option<&'a str>) -> Option<Duration> {
     let number = |name| header(name)?.trim().parse::<f64>().ok();

@@ -16,6 +16,8 @@ pub mod process;
 pub mod root;
 pub mod search;
 pub mod text;
+pub mod threads;
+pub mod yaml;
 
 pub use error::Problem;
 pub use observer::Observer;

@@ -36,7 +36,7 @@ test("the limits of a config", async (t) => {
     [`${"- ".repeat(100)}x`, `${"- ".repeat(100_000)}x`, /recursion limit/],
     [copies(40), copies(30_000), /aliases expand to more than 4 MiB/],
     [laughs(4), laughs(30), /aliases expand/],
-    ["a: &a [1]\nb: *a", "a: &a [*a]", /recursion limit/],
+    ["a: &a [1]\nb: *a", "a: &a [*a]", /100 times the text/],
     [seats(16), seats(17), /1 to 16/],
     ["maxCycles: 100", "maxCycles: 101", /1 to 100/],
   ]) {

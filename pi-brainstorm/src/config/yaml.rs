@@ -1,23 +1,15 @@
 //! A YAML file whose values know their key and line. The only module that sees the YAML parser.
 
-use std::cell::Cell;
 use std::fmt::{self, Display};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use serde::de::{
-    DeserializeSeed, Deserializer, EnumAccess, Error, IgnoredAny, MapAccess, SeqAccess, VariantAccess,
-    Visitor,
-};
+use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use shared::config::Scope;
 use shared::{Problem, files};
 
 const LARGEST_FILE: u64 = 256 << 10;
-/// The parser's time grows with the square of the nesting, which it limits only afterwards.
-const MOST_BRACKETS: usize = 1000;
-/// How large a file may become when its aliases are written out. The parser counts only their number.
-const LARGEST_EXPANSION: usize = 4 << 20;
 
 #[derive(Debug)]
 pub struct Document {
@@ -54,14 +46,8 @@ impl Document {
             Problem::new("config", format!("{}:{line}: {why}", path.display()))
                 .hint("correct the YAML: indent with plain spaces, and quote text that holds `: ` or `#`")
         };
-        if text.matches(['[', '{']).count() > MOST_BRACKETS {
-            return Err(broken(1, &format!("the file has more than {MOST_BRACKETS} of `[` and `{{`")).into());
-        }
         let located = |error: serde_yaml::Error| broken(error.location().map_or(1, |at| at.line()), &error);
-        if text.contains('*') {
-            Weigh(&Cell::new(0)).deserialize(serde_yaml::Deserializer::from_str(&text)).map_err(located)?;
-        }
-        let mut yaml: serde_yaml::Value = serde_yaml::from_str(&text).map_err(located)?;
+        let mut yaml: serde_yaml::Value = shared::yaml::parse(&text).map_err(located)?;
         yaml.apply_merge().map_err(|error| broken(1, &error))?;
         let value = serde_json::to_value(yaml).map_err(|error| broken(1, &error))?;
         Ok(Self { path, scope, text, value })
@@ -129,57 +115,6 @@ impl<'a> Node<'a> {
     pub fn invalid(&self, why: impl Display) -> Problem {
         Problem::new("config", format!("{}: `{}` {why}", self.place(), self.key()))
             .hint("correct that line; `pi-brainstorm doctor` checks the result")
-    }
-}
-
-/// Adds up the size of a document without building it, and fails past [`LARGEST_EXPANSION`].
-#[derive(Clone, Copy)]
-struct Weigh<'a>(&'a Cell<usize>);
-
-impl<'de> DeserializeSeed<'de> for Weigh<'_> {
-    type Value = ();
-
-    fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<(), D::Error> {
-        self.0.update(|size| size + 16);
-        if self.0.get() > LARGEST_EXPANSION {
-            return Err(D::Error::custom("the aliases expand to more than 4 MiB"));
-        }
-        parser.deserialize_any(self)
-    }
-}
-
-macro_rules! weightless {
-    ($($visit:ident($($value:ty)?)),*) => {
-        $(fn $visit<E>(self $(, _: $value)?) -> Result<(), E> { Ok(()) })*
-    };
-}
-
-impl<'de> Visitor<'de> for Weigh<'_> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a value")
-    }
-
-    weightless!(visit_none(), visit_unit(), visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64));
-
-    fn visit_str<E>(self, text: &str) -> Result<(), E> {
-        self.0.update(|size| size + text.len());
-        Ok(())
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
-        while list.next_element_seed(self)?.is_some() {}
-        Ok(())
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        while map.next_entry_seed(self, self)?.is_some() {}
-        Ok(())
-    }
-
-    fn visit_enum<A: EnumAccess<'de>>(self, tagged: A) -> Result<(), A::Error> {
-        tagged.variant_seed(self)?.1.newtype_variant_seed(self)
     }
 }
 

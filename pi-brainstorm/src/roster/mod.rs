@@ -175,22 +175,19 @@ impl<'a> Roster<'a> {
     /// Checks every participant. One that cannot be reached gets a seat that says why.
     pub fn seat(&self, participants: Vec<Participant>) -> Vec<Seat> {
         let (places, observer) = (self.places, self.observer);
-        let routes: Vec<_> = std::thread::scope(|scope| {
-            // Endpoints are asked side by side, and while Pi starts.
-            let asked: Vec<_> = participants
-                .iter()
-                .map(|p| {
-                    (p.via == Via::Endpoint)
-                        .then(|| scope.spawn(move || endpoint::Endpoint::connect(p, places, observer)))
-                })
-                .collect();
-            let routes = participants.iter().zip(asked).map(|(participant, asked)| match asked {
-                Some(thread) => thread.join().expect("the check does not panic"),
-                None if participant.via == Via::Command => command::Program::find(participant, places),
-                None => self.through_pi(participant),
-            });
-            routes.collect()
-        });
+        let locally = |participant: &Participant| match participant.via {
+            Via::Endpoint => None,
+            Via::Command => Some(command::Program::find(participant, places)),
+            Via::Pi => Some(self.through_pi(participant)),
+        };
+        let endpoints = participants.iter().filter(|participant| participant.via == Via::Endpoint);
+        // Endpoints are asked side by side, and while Pi starts.
+        let (local, asked): (Vec<_>, _) = shared::threads::both(
+            || participants.iter().map(locally).collect(),
+            || shared::threads::each(endpoints, |who| endpoint::Endpoint::connect(who, places, observer)),
+        );
+        let mut asked = asked.into_iter();
+        let routes = local.into_iter().filter_map(|route| route.or_else(|| asked.next()));
         let seat = |(participant, route): (Participant, Result<Box<dyn Route>, String>)| {
             let timeout: Duration = participant.access.timeout.unwrap_or(self.config.timeout);
             Seat::new(participant, route, timeout)

@@ -40,10 +40,9 @@ pub fn complaint(body: &Value) -> String {
 pub fn remedy(status: u64, words: &str, wait: Option<Duration>) -> Remedy {
     let words = words.to_lowercase();
     match status {
-        429 if words.contains("insufficient_quota") => Remedy::None,
         413 => Remedy::Shorten { read: 0 },
         400 | 422 | 500 if OVERFLOW.iter().any(|sign| words.contains(sign)) => Remedy::Shorten { read: 0 },
-        408 | 409 | 425 | 429 | 500 | 502.. => Remedy::Wait(wait),
+        _ if shared::http::is_passing(status, &words) => Remedy::Wait(wait),
         _ => Remedy::None,
     }
 }

@@ -92,11 +92,8 @@ impl Args {
         if !in_past {
             return Ok((ask()?.into_iter().map(Found::Memory).collect(), None));
         }
-        let (memories, hits) = std::thread::scope(|threads| {
-            let asking = threads.spawn(ask);
-            let hits = self.narrowing.search(env, query, limit, session.as_deref(), cx.ui);
-            (asking.join().expect("a panic ends the process"), hits)
-        });
+        let in_past = || self.narrowing.search(env, query, limit, session.as_deref(), cx.ui);
+        let (hits, memories) = shared::threads::both(in_past, ask);
         let miss = memories.as_ref().err().map(Problem::describe);
         let (mut memories, mut hits) = (memories.unwrap_or_default(), hits?);
         // The two scores are alike but not the same, so neither kind may crowd the other out.

@@ -335,11 +335,6 @@ fn run(
             }
         }
     };
-    std::thread::scope(|scope| {
-        for _ in 0..helpers {
-            scope.spawn(work);
-        }
-        work();
-    });
+    shared::threads::each(0..=helpers, |_| work());
     state.into_inner().unwrap().1
 }

@@ -81,10 +81,7 @@ fn shared_out<'i, T: Sync, R: Send, F: Fn(&'i T) -> R + Sync>(
     let step = 1 + usize::from(is_worth_it);
     let share =
         |first: usize| items.iter().skip(first).step_by(step).map(&work).collect::<Vec<R>>().into_iter();
-    let mut shares = std::thread::scope(|scope| {
-        let other = is_worth_it.then(|| scope.spawn(|| share(1)));
-        [share(0), other.map(|other| other.join().expect("a panic ends the process")).unwrap_or_default()]
-    });
+    let mut shares = shared::threads::each(0..step, share);
     (0..items.len()).map_while(move |at| shares[at % step].next())
 }
 

@@ -41,14 +41,7 @@ pub(crate) fn at_once<T: Sync, R: Send>(
     items: &[T],
     request: impl Fn(&T) -> Result<R> + Sync,
 ) -> Result<Vec<R>> {
-    let some = |items: &[T]| {
-        std::thread::scope(|scope| {
-            let others: Vec<_> = items[1..].iter().map(|item| scope.spawn(|| request(item))).collect();
-            let others = others.into_iter().map(|thread| thread.join().expect("a request does not panic"));
-            std::iter::once(request(&items[0])).chain(others).collect::<Vec<_>>()
-        })
-    };
-    items.chunks(AT_ONCE).flat_map(some).collect()
+    items.chunks(AT_ONCE).flat_map(|some| shared::threads::each(some, &request)).collect()
 }
 
 /// What `/health` says.

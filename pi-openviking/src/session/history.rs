@@ -21,12 +21,9 @@ pub fn stamped(places: &Places, skipped: &[PathBuf], observer: &dyn Observer) ->
         walk.list(folder, observer);
     }
     let other = Walk { pending: walk.pending.split_off(walk.pending.len().div_ceil(2)), ..Walk::default() };
-    let mut files = std::thread::scope(|scope| {
-        let other = (!other.pending.is_empty()).then(|| scope.spawn(|| other.finish(skipped, observer)));
-        let mut files = walk.finish(skipped, observer);
-        files.extend(other.and_then(|other| other.join().ok()).unwrap_or_default());
-        files
-    });
+    let walks = std::iter::once(walk).chain(Some(other).filter(|other| !other.pending.is_empty()));
+    let files = shared::threads::each(walks, |walk| walk.finish(skipped, observer));
+    let mut files: Vec<_> = files.into_iter().flatten().collect();
     files.sort_by(|left, right| left.0.as_os_str().cmp(right.0.as_os_str()));
     files.dedup_by(|left, right| left.0.as_os_str() == right.0.as_os_str());
     files

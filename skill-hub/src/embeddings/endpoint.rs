@@ -84,9 +84,7 @@ impl<'a> Endpoint<'a> {
                 | StatusCode::UNPROCESSABLE_ENTITY => Failure::Refused(why),
                 // llama.cpp reports an input longer than its batch as a server error.
                 _ if status.is_server_error() && said.contains("too large") => Failure::Refused(why),
-                // OpenAI answers an empty account with 429 too, and waiting does not fill it.
-                _ if said.contains("insufficient_quota") => Failure::Other(why),
-                _ if matches!(status.as_u16(), 408 | 409 | 429 | 500..) => Failure::Busy(why, wait),
+                _ if http::is_passing(status.as_u16().into(), &said) => Failure::Busy(why, wait),
                 _ => Failure::Other(why),
             });
         }

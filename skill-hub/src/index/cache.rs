@@ -11,11 +11,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
-use shared::Observer;
 use shared::files::{self, Care};
 use shared::lock::Lock;
 use shared::search::store::{self, Store};
 use shared::search::{Builder, Segment};
+use shared::{Observer, threads};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::tree::{self, Folder, Slot, Sweep};
@@ -139,18 +139,12 @@ impl<'a> Cache<'a> {
             }
             unread.get(done).map(|&at| (at, tree::skill_path(tree, at)))
         };
-        let built = std::thread::scope(|scope| {
-            let work = || self.build(&take, BUILD_MEMORY / builders, on_disk);
-            let threads: Vec<_> = (0..builders).map(|_| scope.spawn(work)).collect();
-            threads
-                .into_iter()
-                .map(|thread| thread.join().expect("a builder's result"))
-                .collect::<Result<Vec<_>>>()
-        })?;
+        let built = threads::each(0..builders, |_| self.build(&take, BUILD_MEMORY / builders, on_disk));
         if unread.len() > 2048 {
             self.observer.progress("Indexing", unread.len() as u64, unread.len() as u64);
         }
-        for Built { slots, segments } in built {
+        for built in built {
+            let Built { slots, segments } = built?;
             open.extend(segments);
             for (at, slot) in slots {
                 tree[at].skill.as_mut().expect("an unread file").slot = slot;

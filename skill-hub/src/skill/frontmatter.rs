@@ -3,10 +3,6 @@
 use serde_yaml::{Mapping, Value};
 
 const SIZE_LIMIT: usize = 256 << 10;
-const BRACKET_LIMIT: usize = 256;
-const ALIAS_LIMIT: usize = 10;
-/// Even one alias, inside its own anchor, repeats the text 128 times before the parser gives up.
-const ALIASED_SIZE_LIMIT: usize = 8 << 10;
 
 /// The YAML between the fences, and the body after them.
 pub fn split(text: &str) -> Result<(&str, &str), &'static str> {
@@ -39,22 +35,7 @@ pub fn parse(yaml: &str) -> Mapping {
 
 /// The fields of `yaml`, if it is a valid mapping that is safe to expand.
 pub fn strict(yaml: &str) -> Option<Mapping> {
-    if is_explosive(yaml) { None } else { serde_yaml::from_str(yaml).ok() }
-}
-
-/// Aliases multiply a document, and the parser's time grows with the square of its nesting.
-pub fn is_explosive(yaml: &str) -> bool {
-    let count = |sign: char| {
-        let starts_a_name = |&(at, _): &(usize, &str)| {
-            yaml[at + 1..].starts_with(|c: char| c.is_ascii_alphanumeric() || "_-".contains(c))
-                && !yaml[..at].ends_with(|c: char| c.is_alphanumeric() || c == sign)
-        };
-        yaml.match_indices(sign).filter(starts_a_name).count()
-    };
-    let aliases = if count('&') > 0 { count('*') } else { 0 };
-    yaml.matches(['[', '{']).count() > BRACKET_LIMIT
-        || aliases > ALIAS_LIMIT
-        || (aliases > 0 && yaml.len() > ALIASED_SIZE_LIMIT)
+    shared::yaml::parse(yaml).ok()
 }
 
 /// The key that a line starts with, and what follows its colon.

@@ -13,17 +13,25 @@ pub fn pi_would_drop(text: &str) -> Option<&'static str> {
     if !text.starts_with("---") {
         return Some("something stands before the frontmatter");
     }
-    let Some(fields) =
-        frontmatter::strict(yaml).filter(|_| frontmatter::blocks(yaml).into_iter().all(is_indented))
-    else {
-        return Some(if frontmatter::is_explosive(yaml) {
-            "the frontmatter has too many brackets or aliases to be checked"
-        } else {
-            "the frontmatter is not valid YAML"
-        });
-    };
+    if has_many_aliases(yaml) {
+        return Some("the frontmatter has too many aliases");
+    }
+    let fields = frontmatter::strict(yaml).filter(|_| frontmatter::blocks(yaml).into_iter().all(is_indented));
+    let Some(fields) = fields else { return Some("the frontmatter is not valid YAML") };
     (!fields.get("description").is_some_and(Value::is_string))
         .then_some("`description` is not a plain text value")
+}
+
+/// Pi's parser gives up once aliases repeat a value 100 times, which a dozen of them can do.
+fn has_many_aliases(yaml: &str) -> bool {
+    let count = |sign: char| {
+        let starts_a_name = |&(at, _): &(usize, &str)| {
+            yaml[at + 1..].starts_with(|c: char| c.is_ascii_alphanumeric() || "_-".contains(c))
+                && !yaml[..at].ends_with(|c: char| c.is_alphanumeric() || c == sign)
+        };
+        yaml.match_indices(sign).filter(starts_a_name).count()
+    };
+    count('&') > 0 && count('*') > 10
 }
 
 /// `text` with frontmatter that Pi loads, or `None` if it has that already.
@@ -37,9 +45,14 @@ pub fn repaired(text: &str, skill: &Skill) -> Option<String> {
         return None;
     }
     let mut kept: foldhash::HashMap<Value, (Value, &str)> = foldhash::HashMap::default();
+    let is_aliased = has_many_aliases(yaml);
     // The first block may be indented or in braces, and then fits with no other.
-    let can_stay =
-        |block: &&str| frontmatter::key_of(block).is_some() && is_indented(block) && is_unmistakable(block);
+    let can_stay = |block: &&str| {
+        frontmatter::key_of(block).is_some()
+            && is_indented(block)
+            && is_unmistakable(block)
+            && !(is_aliased && block.contains('*'))
+    };
     for block in blocks.into_iter().filter(can_stay) {
         if let Some(one) = frontmatter::strict(block).filter(|one| one.len() == 1) {
             kept.extend(one.into_iter().map(|(key, value)| (key, (value, block))));
