@@ -244,10 +244,24 @@ test("an update keeps the dependencies that were installed in a skill", async (t
   assert.ok(user.has(module) && user.has(".pi/skills/tool/.venv/pyvenv.cfg"));
 });
 
-test("an ignore file that hides the skills from Pi is pointed out, as is a Git LFS pointer", async (t) => {
+test("a Git LFS pointer is never taken for the file unasked", async (t) => {
   const user = new User(t).withExamples();
-  user.write(`${LIBRARY}/pdf-tools/font.ttf`, "version https://git-lfs.github.com/spec/v1\n");
-  assert.match((await user.hub("pull", "pdf-tools")).stderr, /^[^\n]*font\.ttf is only a Git LFS pointer.*\n$/);
+  const [font, pointer] = [`${LIBRARY}/pdf-tools/font.ttf`, "version https://git-lfs.github.com/spec/v1\n"];
+  user.write(font, "glyphs");
+  await user.ok("pull", "pdf-tools");
+  user.write(font, pointer);
+  assert.match((await user.fails("pull", "pdf-tools")).message, /font\.ttf is only a Git LFS pointer/);
+  const { code, json } = await user.hub("update");
+  assert.deepEqual([code, json.skills[0].status, json.skills[0].conflicts], [1, "incomplete", ["font.ttf"]]);
+  assert.equal(user.read(".pi/skills/pdf-tools/font.ttf"), "glyphs");
+  await user.ok("pull", "pdf-tools", "--force");
+  for (const args of [["pull", "pdf-tools"], ["update"], ["install"]])
+    assert.equal((await user.ok(...args)).skills[0].status, "unchanged");
+});
+
+test("an ignore file that hides the skills from Pi is pointed out", async (t) => {
+  const user = new User(t).withExamples();
+  assert.equal((await user.hub("pull", "pdf-tools")).stderr, "");
   user.write(".pi/skills/.gitignore", "\ufeff*/\r\n");
   for (const args of [["pull", "git-rescue"], ["install"], ["status"]])
     assert.match((await user.hub(...args)).stderr, /\.gitignore hides installed skills from Pi/);

@@ -2,6 +2,8 @@ import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { appendFileSync, cpSync, readdirSync, readFileSync, renameSync, rmSync, symlinkSync } from "node:fs";
 import { test } from "node:test";
+import { binary } from "../harness/sandbox.ts";
+import { Terminal } from "../harness/terminal.ts";
 import { LIBRARY, MANIFEST, skillText, User } from "./hub.ts";
 import { gitServer, npmRegistry } from "./remotes.ts";
 
@@ -164,6 +166,19 @@ test("after a clone, install reproduces the pinned skills, asking before an unkn
   const misled = teammate(t, user);
   edit(misled, MANIFEST, /sha256:./, "sha256:x");
   assert.match((await misled.fails("install", "--yes")).message, /does not match the pinned hash/);
+});
+
+test("while install waits for an answer, the project is not locked", async (t) => {
+  const user = new User(t);
+  await user.ok("library", "add", (await teamRepository(user)).url, "--subfolder", "skills");
+  await user.ok("pull", "kiln");
+  const other = teammate(t, user).withExamples();
+  const terminal = new Terminal(other, binary("skill-hub"), ["install"]);
+  await terminal.see(/\[y\/n\]/i);
+  await other.ok("pull", "pdf-tools");
+  terminal.press("y", "Enter");
+  await terminal.see(/installed kiln[\s\S]*\[exit 0\]/);
+  assert.equal((await other.ok("install", "--check")).skills.length, 2);
 });
 
 test("a manifest of folder libraries holds no path of this machine, and installs on another", async (t) => {

@@ -8,9 +8,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use fs_err as fs;
+use rayon::prelude::*;
 use shared::process::{self, Limits};
 use shared::{Problem, files};
 use tempfile::TempDir;
+use walkdir::WalkDir;
 
 use super::Source;
 use super::unpack::{SIZE_LIMIT, unpack, unreadable};
@@ -62,6 +64,23 @@ impl Snapshot {
     pub fn files(&self) -> std::path::PathBuf {
         self.work.path().join("files")
     }
+
+    /// Moves the files to `place`, on the disk: nothing checks a snapshot later, so a power cut must not empty it.
+    pub fn keep(&self, place: &Path) -> Result<()> {
+        let entries = WalkDir::new(self.files()).into_iter().collect::<Result<Vec<_>, _>>()?;
+        match entries.len() {
+            // One call for the whole disk is then quicker than one for each file.
+            #[cfg(target_os = "linux")]
+            500.. => rustix::fs::syncfs(std::fs::File::open(self.files())?)?,
+            _ => entries.par_iter().try_for_each(|entry| match entry.file_type() {
+                kind if kind.is_file() => fs::OpenOptions::new().write(true).open(entry.path())?.sync_all(),
+                kind if kind.is_dir() => files::sync_dir(entry.path()),
+                _ => Ok(()),
+            })?,
+        }
+        fs::rename(self.files(), place)?;
+        Ok(files::sync_dir(place.parent().unwrap_or(place))?)
+    }
 }
 
 /// Deletes what killed fetches left behind. No fetch that is still at work is a day old.
@@ -108,13 +127,13 @@ fn fetch_commit(url: &str, reference: Option<&str>, have: Option<&str>, work: &P
         let hint = "check the address and the ref, and that `git ls-remote` reaches it without asking for a password";
         Ok(files::decode(&output.map_err(|problem| problem.hint(hint))?).trim().into())
     };
-    run(&["init", "--bare", "--quiet", "--template="])?;
     if let Some(have) = have
         && (have == reference
             || names_only(&run(&["ls-remote", "--", url, reference, &format!("{reference}^{{}}")])?, have))
     {
         return Ok(have.into());
     }
+    run(&["init", "--bare", "--quiet", "--template="])?;
     let commit = |name: &str| run(&["rev-parse", "--verify", "--quiet", &format!("{name}^{{commit}}")]);
     match run(&["fetch", "--quiet", "--depth=1", "--no-tags", "--", url, reference]) {
         Ok(_) => commit("FETCH_HEAD"),

@@ -12,7 +12,7 @@ use shared::{Problem, text};
 use super::transaction::Transaction;
 use super::{Entry, Project, State, history, origin, trust};
 use crate::Hub;
-use crate::index::Catalog;
+use crate::index::{Catalog, Found};
 use crate::library::{Snapshot, Source, added};
 use crate::skill;
 use crate::skill::bundle::{self, Bundle};
@@ -40,8 +40,19 @@ impl Hub<'_> {
         if project.manifest.skills.is_empty() && project.dropped()?.is_empty() {
             return Ok(Restored { skills: Vec::new(), trust: None });
         }
+        let is_due = |state| match state {
+            State::Clean => false,
+            State::Edited | State::Unverified => force,
+            State::Missing | State::Outdated | State::Dropped => true,
+        };
         let skills = project.with_sources(self, |catalog| {
             let mut pins = Pins::new(self, catalog, consent);
+            // Asking and fetching can take minutes, in which others may change the project.
+            for entry in &project.manifest.skills {
+                if is_due(project.inspect(entry)?.0) && pins.in_libraries(entry)?.is_none() {
+                    pins.source_root(entry)?;
+                }
+            }
             let mut change = Transaction::begin(self)?;
             let mut skills = Vec::new();
             for entry in change.project.entries(&[])? {
@@ -50,7 +61,7 @@ impl Hub<'_> {
                         change.record(self, entry.clone(), &files);
                         "unchanged"
                     }
-                    (State::Edited | State::Unverified, _) if !force => "edited",
+                    (state, _) if !is_due(state) => "edited",
                     _ => {
                         let (pinned, files) = pins.files(&entry)?;
                         change.replace(entry.folder(), Some(&files))?;
@@ -85,23 +96,29 @@ impl<'a> Pins<'a> {
         Self { hub, catalog, consent, allowed: Vec::new(), fetched: HashMap::new() }
     }
 
+    /// The skill of the libraries in use that is as `entry` pins it, and its files.
+    fn in_libraries(&self, entry: &Entry) -> Result<Option<(Found<'a>, Bundle)>> {
+        let upstream = entry.upstream(self.hub, self.catalog)?;
+        for skill in upstream.into_iter().chain(self.catalog.named(&entry.name)?) {
+            let (files, _) = origin::prepare(self.hub, &skill.path(), &skill.library.root)?;
+            if is_pinned(entry, &files) {
+                return Ok(Some((skill, files)));
+            }
+        }
+        Ok(None)
+    }
+
     /// The files of `entry`, and the entry to record for them.
     pub fn files(&mut self, entry: &Entry) -> Result<(Entry, Bundle)> {
         let hub = self.hub;
-        let is_pinned =
-            |files: &Bundle| entry.hash.as_ref().is_none_or(|hash| *hash == bundle::digest(&files.hashes()));
-        let named = self.catalog.named(&entry.name)?;
-        for skill in entry.upstream(hub, self.catalog)?.iter().chain(&named) {
-            let (files, _) = origin::prepare(hub, &skill.path(), &skill.library.root)?;
-            if is_pinned(&files) {
-                let pinned = if entry.hash.is_some() {
-                    entry.clone()
-                } else {
-                    Entry::pin(hub, skill, &files, Some(entry))
-                };
-                history::note(hub, skill, &pinned);
-                return Ok((pinned, files));
-            }
+        if let Some((skill, files)) = self.in_libraries(entry)? {
+            let pinned = if entry.hash.is_some() {
+                entry.clone()
+            } else {
+                Entry::pin(hub, &skill, &files, Some(entry))
+            };
+            history::note(hub, &skill, &pinned);
+            return Ok((pinned, files));
         }
         let source = text::one_line(&entry.source, 300);
         let missing = |why: &str, hint: &str| {
@@ -109,7 +126,7 @@ impl<'a> Pins<'a> {
                 .hint(hint)
         };
         let Some(root) = self.source_root(entry)? else {
-            return Err(if named.is_empty() {
+            return Err(if self.catalog.named(&entry.name)?.is_empty() {
                 missing(
                     "none of your libraries has it",
                     "add that library with `skill-hub library add`, then run this again",
@@ -122,7 +139,7 @@ impl<'a> Pins<'a> {
             }
             .into());
         };
-        let files = read_pinned(hub, &root, entry)?.filter(is_pinned);
+        let files = read_pinned(hub, &root, entry)?.filter(|files| is_pinned(entry, files));
         let files = files.ok_or_else(|| {
             missing(
                 "what is there does not match the pinned hash",
@@ -170,6 +187,10 @@ impl<'a> Pins<'a> {
         self.allowed.push(entry.source.clone());
         Ok(vec![source])
     }
+}
+
+fn is_pinned(entry: &Entry, files: &Bundle) -> bool {
+    entry.hash.as_ref().is_none_or(|hash| *hash == bundle::digest(&files.hashes()))
 }
 
 /// The skill at an entry's `path` below `root`, if one is there.

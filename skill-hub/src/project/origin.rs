@@ -13,8 +13,6 @@ use crate::library::Source;
 use crate::skill::bundle::{self, Bundle};
 use crate::skill::{FILE_NAME, folder_name};
 
-const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
-
 /// A skill's `source` and `path` as a manifest has them.
 fn origin(hub: &Hub, skill: &Found) -> (String, String) {
     let root = &skill.library.root;
@@ -101,12 +99,16 @@ pub fn prepare(hub: &Hub, file: &Path, root: &Path) -> Result<(Bundle, bool)> {
         hub.observer
             .warn(&format!("{} is not UTF-8, so a model will read it garbled; convert it", file.display()));
     }
-    for (path, _) in files.files.iter().filter(|(_, file)| file.bytes.starts_with(LFS_POINTER)) {
-        hub.observer.warn(&format!(
-            "{path} is only a Git LFS pointer; clone the library with LFS and add that folder"
-        ));
-    }
     Ok((files, repaired))
+}
+
+/// The files that Git LFS left as stand-ins for their content, apart from those that `pinned` has accepted.
+pub fn lfs_pointers<'a>(files: &'a Bundle, pinned: Option<&Entry>) -> Vec<&'a str> {
+    let is_new = |(path, file): &(&String, &bundle::File)| {
+        file.bytes.starts_with(b"version https://git-lfs.github.com/spec/")
+            && pinned.is_none_or(|pinned| pinned.files.get(*path) != Some(&file.hash()))
+    };
+    files.files.iter().filter(is_new).map(|(path, _)| &**path).collect()
 }
 
 /// The folder that pi-skill-hub copied for `entry`, as it is now. Only to compare with.

@@ -29,6 +29,8 @@ pub enum Outcome {
     Unverified,
     /// Nothing shows that its library's version is later than its pin.
     LibraryBehind,
+    /// Its library has only Git LFS pointers for some files.
+    Incomplete,
     /// No library has it any more.
     NoUpstream,
 }
@@ -37,7 +39,7 @@ pub enum Outcome {
 pub struct UpdatedSkill {
     pub name: String,
     pub status: Outcome,
-    /// Files that both sides changed in the same place.
+    /// Files that both sides changed in the same place, or that are only pointers.
     pub conflicts: Vec<String>,
 }
 
@@ -84,6 +86,10 @@ impl Hub<'_> {
         let (state, local) = change.project.inspect(entry)?;
         if !leave.allow_older && history::may_go_back(self, &skill, entry, &next) {
             return Ok((Outcome::LibraryBehind, Vec::new()));
+        }
+        let pointers = origin::lfs_pointers(&upstream, Some(entry));
+        if !pointers.is_empty() {
+            return Ok((Outcome::Incomplete, pointers.into_iter().map(Into::into).collect()));
         }
         history::note(self, &skill, &next);
         if next.hash == entry.hash
@@ -147,6 +153,11 @@ impl Updated {
                     "kept {name} as it is: your edits conflict with the library's in {files}\n  \
                      `skill-hub diff` shows both; `update --keep-mine` keeps your side of those files, `pull --force` the library's"
                 ),
+                Outcome::Incomplete => writeln!(
+                    out,
+                    "kept {name} as it is: the library has only Git LFS pointers for {files}\n  \
+                     clone it with Git LFS and add that folder; `pull --force` takes the pointers"
+                ),
                 Outcome::NoUpstream => writeln!(
                     out,
                     "kept {name} as it is: it is no longer where `skill-hub list` says it came from; \
@@ -154,8 +165,8 @@ impl Updated {
                 ),
                 Outcome::LibraryBehind => writeln!(
                     out,
-                    "kept {name} as it is: your copy of the library may be older than its pin\n  \
-                     run `skill-hub library update`, or refresh the folder; if `skill-hub diff` shows that it is newer, `update --allow-older` takes it"
+                    "kept {name} as it is: your library may be older than its pin, or another of the same name\n  \
+                     run `skill-hub library update`, or refresh the folder; if `skill-hub diff` shows a newer version of this skill, `update --allow-older` takes it"
                 ),
                 Outcome::Unverified => writeln!(
                     out,

@@ -5,7 +5,6 @@ pub mod report;
 use std::time::Duration;
 
 use anyhow::Result;
-use fs_err as fs;
 use shared::lock::Lock;
 use shared::root::Root;
 use shared::{Problem, clock};
@@ -52,7 +51,7 @@ impl<'a> Registry<'a> {
                 .into());
         }
         let name = format!("{}-{}", added.name, clock::now().replace(|c: char| !c.is_ascii_digit(), ""));
-        fs::rename(snapshot.files(), parent.join(&name))?;
+        snapshot.keep(&parent.join(&name))?;
         (added.revision, added.snapshot) = (Some(snapshot.revision.clone()), Some(name));
         Ok(true)
     }
