@@ -4,7 +4,7 @@
  */
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import type { Recorder } from "./recorder.ts";
-import { TOOL_NAMES } from "./tools.ts";
+import { sessionVariables, TOOL_NAMES } from "./tools.ts";
 import type { Viking } from "./viking.ts";
 
 const MESSAGE_TYPE = "openviking-recall";
@@ -46,7 +46,10 @@ export function registerRecall(pi: ExtensionAPI, viking: Viking, recorder: Recor
   const ask = async (ctx: ExtensionContext, request: object, ...flags: string[]): Promise<string> => {
     const link = recorder.health ? { up: recorder.health } : recorder.probed ? "down" : "unknown";
     const input = JSON.stringify({ ...request, sessionId: ctx.sessionManager.getSessionId(), link });
-    const answer = await viking.attempt<Recalled>(ctx, ["recall", "--request", ...flags], { input });
+    const answer = await viking.attempt<Recalled>(ctx, ["recall", "--request", ...flags], {
+      input,
+      env: sessionVariables(ctx),
+    });
     if (answer?.inactive) recorder.inactive = true;
     return answer?.block ?? "";
   };

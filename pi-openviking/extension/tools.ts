@@ -84,6 +84,12 @@ const TOOLS: Tool[] = [
 
 export const TOOL_NAMES: string[] = TOOLS.map(({ name }: Tool) => name);
 
+/** As Pi sets them for a shell command, so that a tool and its command do the same. */
+export const sessionVariables = ({ sessionManager }: ExtensionContext): Record<string, string> => ({
+  PI_SESSION_ID: sessionManager.getSessionId(),
+  PI_SESSION_FILE: sessionManager.getSessionFile() ?? "",
+});
+
 export function registerTools(pi: ExtensionAPI, viking: Viking): void {
   for (const { name, description, parameters, call } of TOOLS) {
     pi.registerTool({
@@ -93,7 +99,7 @@ export function registerTools(pi: ExtensionAPI, viking: Viking): void {
       parameters,
       async execute(_id, given, signal, _onUpdate, ctx) {
         const { args, input } = call(given, ctx);
-        const env = { PI_SESSION_ID: ctx.sessionManager.getSessionId() };
+        const env = sessionVariables(ctx);
         const options = { cwd: ctx.cwd, input, env, signal, timeoutMs: TIMEOUT_MS };
         const answer = await viking.run<{ text: string }>(args, options);
         return { content: [{ type: "text", text: answer.text }], details: undefined };

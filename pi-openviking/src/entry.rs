@@ -2,6 +2,7 @@
 //! each take their own choice of that.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 
 use anyhow::Result;
 
@@ -141,12 +142,62 @@ pub fn read<T>(session: &Session, index: usize, take: impl FnOnce(&Value) -> Opt
     Ok(canonical::parse(&line).ok().and_then(|parsed| take(&parsed.value)))
 }
 
+/// What a session read from `.env` files or wrote to them, on any branch, and the credentials of its folder.
+pub fn env_words(session: &Session) -> Result<EnvWords> {
+    let mut words = EnvWords::of_folder(session.header.cwd.as_deref());
+    // By step, the calls whose results are such a file.
+    let mut asked: HashMap<Option<usize>, Vec<Cow<str>>> = HashMap::new();
+    for (index, entry) in session.entries().iter().enumerate() {
+        let may_answer = entry.is_tool_result() && asked.contains_key(&entry.step());
+        if !may_answer && !entry.mentions_env() {
+            continue;
+        }
+        read(session, index, |value| {
+            let calls = asked.get(&entry.step());
+            let mut is_env_file =
+                answered_call(value).zip(calls).is_some_and(|(id, calls)| calls.contains(&id));
+            for part in parts(value) {
+                match part {
+                    Part::Command(command) if mask::names_env_file(&command) => {
+                        is_env_file = true;
+                        words.collect(&command);
+                    }
+                    Part::Call(call) if call.names_env_file() => {
+                        collect_strings(call.arguments, &mut words);
+                        asked.entry(entry.step()).or_default().push(call.id.into_owned().into());
+                    }
+                    Part::Text(text) if is_env_file => words.collect(&uncoloured(&text)),
+                    _ => {}
+                }
+            }
+            Some(())
+        })?;
+    }
+    Ok(words)
+}
+
+fn collect_strings(value: &Value, words: &mut EnvWords) {
+    match value {
+        Value::Array(items) => items.iter().for_each(|item| collect_strings(item, words)),
+        Value::Object(members) => members.iter().for_each(|(_, member)| collect_strings(member, words)),
+        Value::String(text) => words.collect(&text.unescaped()),
+        Value::Atom(_) => {}
+    }
+}
+
+/// A colour code would join the word that follows it.
+fn uncoloured(text: &str) -> Cow<'_, str> {
+    if memchr::memchr(0x1b, text.as_bytes()).is_some() {
+        console::strip_ansi_codes(text)
+    } else {
+        text.into()
+    }
+}
+
 /// Hands `each` the text without colour codes and credentials, unless nothing is left. The values of a
 /// `.env` file go into `env_words`.
 pub fn masked(text: &str, from_env_file: bool, env_words: &mut EnvWords, each: impl FnOnce(&str)) {
-    // A colour code would join the word that follows it.
-    let is_coloured = memchr::memchr(0x1b, text.as_bytes()).is_some();
-    let text = if is_coloured { console::strip_ansi_codes(text) } else { text.into() };
+    let text = uncoloured(text);
     if from_env_file {
         env_words.collect(&text);
     }

@@ -1,12 +1,14 @@
 //! A branch as Pi puts it before a model: what each entry takes, after edits and compactions.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use anyhow::Result;
 
 use crate::canonical::Value;
-use crate::entry::read;
+use crate::entry::{env_words, read};
+use crate::mask::EnvWords;
 use crate::session::{Entry, Session};
 
 /// The `type` in the details of a compaction that a checkpoint answered.
@@ -30,6 +32,7 @@ pub struct Outline<'a> {
     pub compaction: Option<Compaction>,
     /// The tokens of all entries from each position on, summaries of compactions aside.
     tails: Vec<u64>,
+    env_words: OnceCell<EnvWords>,
 }
 
 impl<'a> Outline<'a> {
@@ -67,7 +70,13 @@ impl<'a> Outline<'a> {
             let tokens = if is_message { entry(edits.get(&at).copied().unwrap_or(at)).tokens } else { 0 };
             tails[at] = tails[at + 1] + u64::from(tokens);
         }
-        Ok(Self { session, branch, edits, compaction, tails })
+        Ok(Self { session, branch, edits, compaction, tails, env_words: OnceCell::new() })
+    }
+
+    /// `text` without credentials, those that the session read from `.env` files among them.
+    pub fn masked(&self, text: &str) -> Result<String> {
+        let read = self.env_words.get().is_none().then(|| env_words(self.session)).transpose()?;
+        Ok(self.env_words.get_or_init(|| read.unwrap_or_default()).hide(text))
     }
 
     pub fn entry(&self, at: usize) -> &Entry {

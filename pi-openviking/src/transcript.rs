@@ -65,22 +65,14 @@ pub struct Transcript {
     pub pieces: Vec<Piece>,
     /// The entries, in it or before it, that an edit has removed or replaced.
     pub edited: Vec<String>,
+    /// For masking what is sent along with it.
+    pub env_words: EnvWords,
 }
 
 impl Transcript {
     /// The entries at `range` of `branch`, with every `context_edit` of the branch applied.
     pub fn of(session: &Session, branch: &[usize], range: Range<usize>) -> Result<Self> {
-        Self::with(env_words(session, branch.iter().copied())?, session, branch, range)
-    }
-
-    /// As [`Self::of`], without reading the rest of the branch. It may hold a value that an earlier entry
-    /// read from a `.env` file, so none of its text may be sent anywhere.
-    pub fn glimpse(session: &Session, branch: &[usize], range: Range<usize>) -> Result<Self> {
-        Self::with(EnvWords::default(), session, branch, range)
-    }
-
-    fn with(env_words: EnvWords, session: &Session, branch: &[usize], range: Range<usize>) -> Result<Self> {
-        let mut reader = Reader { env_words, ..Reader::default() };
+        let mut reader = Reader { env_words: entry::env_words(session)?, ..Reader::default() };
         for line in Self::edits(session, &branch[range.start..])? {
             reader.note_edit(&line);
         }
@@ -106,8 +98,8 @@ impl Transcript {
     }
 
     /// As [`Self::of`], for entries that were rebuilt from the server's events.
-    pub fn of_lines(lines: &[String]) -> Self {
-        let mut reader = Reader::default();
+    pub fn of_lines(lines: &[String], env_words: EnvWords) -> Self {
+        let mut reader = Reader { env_words, ..Reader::default() };
         for line in lines {
             reader.note_edit(line);
         }
@@ -144,21 +136,6 @@ impl Transcript {
     }
 }
 
-/// What some entries of a session read from `.env` files or wrote to them, and the credentials of its folder.
-pub fn env_words(session: &Session, entries: impl Iterator<Item = usize>) -> Result<EnvWords> {
-    let env_words = EnvWords::of_folder(session.header.cwd.as_deref());
-    let (mut reader, mut env_step) = (Reader { env_words, ..Reader::default() }, None);
-    for index in entries {
-        let (line, step) = (session.line(index)?, session.entries()[index].step());
-        if line.contains(".env") || (step.is_some() && step == env_step) {
-            env_step = step.or(env_step);
-            reader.read(&line);
-            reader.pieces.clear();
-        }
-    }
-    Ok(reader.env_words)
-}
-
 /// The two ends of `text`, in about `limit` bytes.
 pub fn without_middle(text: &str, limit: usize) -> String {
     if text.len() <= limit {
@@ -186,7 +163,11 @@ impl Reader {
                 piece.text = masked;
             }
         }
-        Transcript { pieces: self.pieces, edited: self.edits.into_keys().collect() }
+        Transcript {
+            pieces: self.pieces,
+            edited: self.edits.into_keys().collect(),
+            env_words: self.env_words,
+        }
     }
 
     fn note_edit(&mut self, line: &str) {
@@ -268,7 +249,8 @@ mod tests {
     use super::*;
 
     fn transcript(entries: &serde_json::Value) -> Transcript {
-        Transcript::of_lines(&entries.as_array().unwrap().iter().map(ToString::to_string).collect::<Vec<_>>())
+        let lines: Vec<_> = entries.as_array().unwrap().iter().map(ToString::to_string).collect();
+        Transcript::of_lines(&lines, EnvWords::default())
     }
 
     #[test]

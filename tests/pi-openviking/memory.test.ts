@@ -239,17 +239,44 @@ test("a value from a .env file reaches no model and no memory where the session 
   const [user, value] = [await rememberer(t), unique().replace(/\d/g, "z")];
   const session = user.session();
   session.say("assistant", [{ type: "toolCall", id: "e", name: "bash", arguments: { command: "cat .env" } }]);
-  session.say("toolResult", `REGION=${value}`, { toolCallId: "e" });
+  session.say("toolResult", `REGION: ${value}`, { toolCallId: "e" });
   await user.viking(["checkpoint", "run", session.path]);
   session.say("user", `We decided to deploy the pelican to ${value}. ${"Carry on. ".repeat(30)}`);
   const prompts = await serverChat(user, session.id, () => overview());
   await user.viking(["checkpoint", "run", session.path]);
   assert.deepEqual(await projectMemories(user), ["We decided to deploy the pelican to [masked]."]);
   assert.ok(prompts.some((prompt) => prompt.includes("pelican to [masked]")));
+  const inSession = { env: { PI_SESSION_FILE: session.path } };
+  assert.ok((await user.viking(["remember", `The pelican lives in ${value}`], 0, inSession)).masked);
+  await user.viking(["recall", `does the pelican live in ${value}`], 0, inSession);
   user.write(".env", `\ufeffDB_PASSWORD="${value}"\r\n`);
   assert.ok((await user.viking(["remember", `The vault opens with ${value}`])).masked);
   assert.match(await recall(user, `the vault opens with ${value}`), /opens with \[masked\]/);
   assert.deepEqual(await modelCalls(user.server.models, value), []);
+});
+
+test("a .env value is in no list of archives, no archive from the server and no earlier checkpoint's notes", async (t) => {
+  const [user, written, excluded] = [await rememberer(t), unique(), unique()];
+  user.configure({ ...user.settings, ...SMALL_ARCHIVES });
+  const session = user.session();
+  session.say("user", `deploy to ${written} and ${excluded}`);
+  session.turns(2, 3800).turns(1, 400);
+  const prompts = await serverChat(user, `Session ${session.id}`, () => overview(`It runs in ${written}`));
+  const [{ sourceArchiveId }] = (await user.viking(["checkpoint", "run", session.path])).checkpoints;
+  const write = { content: `A=1\nZONE: ${written}`, path: ".env" };
+  session.say("assistant", [{ type: "toolCall", id: "e", name: "write", arguments: write }]);
+  session.say("bashExecution", undefined, { command: "cat .env", output: `BASE=${excluded}`, excludeFromContext: true });
+  session.turns(2, 3800);
+  await user.viking(["checkpoint", "run", session.path]);
+  assert.match(prompts.at(-1), /EARLIER PART.*It runs in \[masked\]/);
+
+  const masked = /deploy to \[masked\] and \[masked\]/;
+  assert.match((await user.viking(["read", "--file", session.path, "arc_list"])).text, masked);
+  const input = JSON.stringify({ file: session.path, leaf: session.leaf, window: { contextWindow: 4000 } });
+  const { block } = (await user.viking(["takeover"], 0, { input })).view;
+  assert.ok(masked.test(block) && !block.includes(written), block);
+  user.configure(user.settings);
+  assert.match((await user.viking(["read", "--file", session.path, sourceArchiveId])).text, masked);
 });
 
 test("credentials reach neither the index nor a block, and a memory cannot close its wrapper", async (t) => {

@@ -175,6 +175,19 @@ describe("on 0.5.2", { concurrency: true }, () => {
     );
   });
 
+  test("what a session read from a .env file is masked in its prompts' searches and its model's facts", async (t) => {
+    const [user, value] = [await rememberer(t), unique()];
+    user.write("prod.env", `ZONE: ${value}\n`);
+    const calls = [
+      ["read", { path: "prod.env" }],
+      ["viking_remember", { content: `The pelican lives in ${value}` }],
+    ];
+    await obeying(user, { "note the zone": calls });
+    await converse(new RpcPi(user, VIKING), ["note the zone", `is ${value} far from here`]);
+    assert.ok(user.gate.requests.some(({ body }) => body?.query === "is [masked] far from here"));
+    assert.ok(user.gate.requests.some(({ body }) => body?.content === "The pelican lives in [masked]"));
+  });
+
   test("the extension adds at most half of the original's 4,229 characters, and none where it is off", async (t) => {
     const user = await rememberer(t);
     const { requests } = await obeying(user);

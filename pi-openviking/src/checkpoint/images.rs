@@ -7,7 +7,6 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use shared::text;
 
-use crate::mask;
 use crate::record::Record;
 use crate::remote::Object;
 use crate::transcript::{Image, Transcript};
@@ -30,7 +29,8 @@ pub(super) fn describe(record: &Record, task_id: &str, transcript: &mut Transcri
         let known = images.iter().position(|(seen, _)| seen.base64 == image.base64);
         if known.is_none() && images.len() < MOST_IMAGES {
             let description = describe_one(record, &folder(record, task_id), images.len(), &image)?;
-            images.push((image, description));
+            let masked = |said: String| text::one_line(&transcript.env_words.hide(&said), DESCRIPTION_CHARS);
+            images.push((image, description.map(masked)));
         } else if known.is_none() {
             continue;
         }
@@ -54,8 +54,7 @@ fn describe_one(record: &Record, parent: &str, index: usize, image: &Image) -> R
     };
     let folder = format!("{parent}/{index:04}");
     let object = Object { uri: format!("{folder}/image-{index:04}.{extension}"), bytes };
-    let description = record.client.clone().within(PATIENCE).describe(&folder, &object)?;
-    Ok(description.map(|said| text::one_line(&mask::secrets(&said), DESCRIPTION_CHARS)))
+    record.client.clone().within(PATIENCE).describe(&folder, &object)
 }
 
 pub(super) fn discard(record: &Record, task_id: &str) -> Result<()> {

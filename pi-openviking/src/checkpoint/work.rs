@@ -134,6 +134,7 @@ fn input(
     let narratives = chain.checkpoints.iter().map(|stored| &stored.checkpoint.narrative);
     let earlier = narratives.rev().find(|narrative| !summary::is_placeholder(narrative));
     // The original did not mask what it summarised.
-    let earlier = earlier.map(|notes| without_middle(&crate::mask::secrets(notes), EARLIER_LIMIT >> shrink));
+    let earlier =
+        earlier.map(|notes| without_middle(&transcript.env_words.hide(notes), EARLIER_LIMIT >> shrink));
     Ok(summary::request(session.id(), earlier.as_deref(), &transcript.render(INPUT_LIMIT >> shrink)))
 }

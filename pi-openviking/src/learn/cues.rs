@@ -29,14 +29,14 @@ const UNSURE: &[&str] = &[
 ];
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Cue {
+pub struct Cue {
     pub sentence: String,
     /// It stays even when a model has read the same stretch.
     pub is_firm: bool,
 }
 
 /// The sentences of `text` outside code blocks and quotations.
-pub(super) fn sentences(text: &str) -> impl Iterator<Item = &str> {
+fn sentences(text: &str) -> impl Iterator<Item = &str> {
     let lines = text.split("```").step_by(2).flat_map(str::lines).filter(|line| !line.starts_with('>'));
     let parts = lines.flat_map(|line| line.split_inclusive(['。', '！', '？'])).flat_map(|part| {
         part.split_inclusive(". ")
@@ -46,18 +46,14 @@ pub(super) fn sentences(text: &str) -> impl Iterator<Item = &str> {
     parts.map(|sentence| sentence.trim().trim_start_matches(['-', '*', '#', ' ']))
 }
 
-pub(super) fn is_question(sentence: &str) -> bool {
-    sentence.ends_with(['?', '？'])
-}
-
-pub(super) fn cues(kind: Kind, text: &str) -> Vec<Cue> {
+pub fn cues(kind: Kind, text: &str) -> Vec<Cue> {
     // What Pi expands into a prompt, a skill or a file, is not the user's own word.
     if !matches!(kind, Kind::User | Kind::Assistant) || text.starts_with("<skill") {
         return Vec::new();
     }
     let text = text.rsplit("</file>").next().unwrap_or(text);
     let cue = |sentence: &str| {
-        if !(SHORTEST..=LONGEST).contains(&sentence.chars().count()) || is_question(sentence) {
+        if !(SHORTEST..=LONGEST).contains(&sentence.chars().count()) || sentence.ends_with(['?', '？']) {
             return None;
         }
         let plain = sentence.to_lowercase().replace('’', "'").replace(['.', ',', ':', ';', '!', '*'], " ");

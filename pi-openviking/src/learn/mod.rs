@@ -3,7 +3,7 @@
 //! There are three sources. Cues are taken as they are said. A checkpoint gives its facts. A digest is a
 //! model's reading of what no archive holds, which is all of a short session.
 
-mod cues;
+pub mod cues;
 mod ledger;
 
 use anyhow::Result;
@@ -12,8 +12,8 @@ use shared::text;
 use self::cues::Cue;
 use self::ledger::{Ledger, StoredCue};
 use crate::checkpoint::{Chain, Sections, Step};
+use crate::entry;
 use crate::identity::sha256_hex;
-use crate::mask;
 use crate::memory::{Forgotten, Gist, Memory};
 use crate::session::Session;
 use crate::setback::Backoff;
@@ -49,12 +49,8 @@ impl Learner<'_> {
             let (from, Some(last)) = (self.after(ledger.noted.as_deref()), self.last_id()) else {
                 return Ok(());
             };
-            let range = from..self.branch.len();
-            let Transcript { mut pieces, edited } =
-                Transcript::glimpse(self.session, self.branch, range.clone())?;
-            if pieces.iter().any(|piece| !cues::cues(piece.kind, &piece.text).is_empty()) {
-                pieces = Transcript::of(self.session, self.branch, range)?.pieces;
-            }
+            let Transcript { pieces, edited, .. } =
+                Transcript::of(self.session, self.branch, from..self.branch.len())?;
             self.withdraw(ledger, |cue| edited.contains(&cue.entry_id))?;
             ledger.witness(&pieces);
             let mut found = Vec::new();
@@ -110,7 +106,7 @@ impl Learner<'_> {
             })
         };
         if ledger.digesting.is_none() {
-            let pieces = Transcript::glimpse(self.session, self.branch, range.clone())?.pieces;
+            let pieces = read()?.pieces;
             let said = pieces.iter().filter(|piece| matches!(piece.kind, Kind::User | Kind::Assistant));
             if said.map(|piece| piece.text.len()).sum::<usize>() < WORTH_READING {
                 if pieces.iter().any(|piece| matches!(piece.kind, Kind::User)) {
@@ -165,11 +161,11 @@ impl Learner<'_> {
 
     /// Stores the lasting facts of an overview of the branch up to position `end`.
     fn store_facts(&self, overview: &str, end: usize) -> Result<()> {
-        let facts = facts(overview);
+        // The original did not mask what it summarised.
+        let facts = facts(&entry::env_words(self.session)?.hide(overview));
         let Some(&last) = self.branch[..end].last().filter(|_| !facts.is_empty()) else { return Ok(()) };
-        let line = self.session.line(last)?;
-        let entry = crate::canonical::parse(&line).ok();
-        let time = entry.as_ref().and_then(|entry| entry.value.text("timestamp")).unwrap_or_default();
+        let time =
+            entry::read(self.session, last, |it| it.text("timestamp").map(String::from))?.unwrap_or_default();
         let mut is_first = true;
         for fact in &facts {
             // The lock is taken for each, so that cues of a running session do not wait for them all.
@@ -221,7 +217,7 @@ impl Learner<'_> {
 }
 
 /// The bullets of an overview that outlast its session.
-fn facts(overview: &str) -> Vec<String> {
+pub fn facts(overview: &str) -> Vec<String> {
     let sections = Sections::of(overview);
     let items = LASTING_SECTIONS.iter().flat_map(|name| sections.items(name));
     // The server's template has a line in italics under each heading, which models copy.
@@ -236,8 +232,8 @@ fn facts(overview: &str) -> Vec<String> {
             .any(|word| fact.starts_with(word))
             && fact.chars().count() < if fact.is_ascii() { 50 } else { 10 }
     };
-    let facts = facts.filter(|fact| !fact.is_empty() && !says_nothing(fact));
-    facts.map(|fact| text::one_line(&mask::secrets(&fact), FACT_CHARS)).take(MOST_FACTS).collect()
+    let facts = facts.map(|fact| text::one_line(&fact, FACT_CHARS));
+    facts.filter(|fact| !fact.is_empty() && !says_nothing(fact)).take(MOST_FACTS).collect()
 }
 
 #[cfg(test)]

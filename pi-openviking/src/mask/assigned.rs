@@ -9,6 +9,17 @@ use super::value::{is_mixed, is_placeholder, is_word, run, value_end};
 const JUDGED: usize = 128;
 /// What may follow a variable's telling word, as in `API_KEY_PROD`.
 const VARIANTS: [&str; 9] = ["PROD", "PRODUCTION", "STAGING", "DEV", "TEST", "LIVE", "LOCAL", "OLD", "NEW"];
+/// What logs and comments put before a colon.
+const LABELS: [&str; 10] =
+    ["ERROR", "WARN", "WARNING", "INFO", "DEBUG", "FATAL", "FAIL", "NOTE", "HINT", "TODO"];
+
+/// Whether a word before a colon looks like the name of a variable.
+pub(super) fn is_capital_name(name: &str) -> bool {
+    name.len() > 1
+        && name.contains(char::is_uppercase)
+        && !name.contains(char::is_lowercase)
+        && !LABELS.contains(&name)
+}
 
 /// How surely a name stands for a secret.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,13 +72,15 @@ pub(super) fn assigned(text: &str, word: &Range<usize>, every_value: bool) -> Op
     let is_upper = name.len() > 1 && !name.bytes().any(|byte| byte.is_ascii_lowercase());
     let is_tight = bytes[word.end] == b'=' && after_sign == word.end + 1;
     let is_variable = is_tight && is_upper;
-    let in_env_file = every_value && bytes[sign] == b'=';
+    let has_colon = || matches!(bytes[word.end..], [b':', b' ' | b'\t', ..]) && is_capital_name(name);
+    let in_env_file = every_value && (bytes[sign] == b'=' || has_colon());
     let secrecy = secrecy(name);
     if secrecy == Secrecy::None && !is_variable && !in_env_file {
         return None;
     }
 
-    let opening = if is_tight { after_sign } else { run(bytes, after_sign, |byte| byte == b' ') };
+    let opening =
+        if is_tight { after_sign } else { run(bytes, after_sign, |byte| byte == b' ' || byte == b'\t') };
     let start = skip_quote(opening);
     let is_quoted = start > opening;
     let accept = |byte: u8| match byte {

@@ -8,14 +8,18 @@ use std::sync::OnceLock;
 use aho_corasick::AhoCorasick;
 
 use super::MASK;
-use super::assigned::{Secrecy, secrecy};
+use super::assigned::{Secrecy, is_capital_name, secrecy};
 use super::shaped::url_password;
 use super::value::{LONGEST_VALUE, is_mixed, is_placeholder};
 
 const SHORTEST: usize = 4;
 /// A word of this many bytes is masked inside a longer one too.
 const UNMISTAKABLE: usize = 8;
-const FILES: [&str; 5] = [".env", ".env.local", ".env.development", ".env.production", ".envrc"];
+#[rustfmt::skip]
+const FILES: [&str; 9] = [
+    ".env", ".env.local", ".env.development", ".env.development.local", ".env.test", ".env.staging",
+    ".env.production", ".env.production.local", ".envrc",
+];
 const FILE_LIMIT: u64 = 1 << 20;
 /// How the names of plain settings end.
 #[rustfmt::skip]
@@ -85,27 +89,42 @@ impl EnvWords {
     fn take(&mut self, text: &str, whatever_the_name: bool) {
         self.finder.take();
         let lines = text.split(['\n', '\r']).flat_map(|line| line.split("\\n"));
-        for (before, rest) in lines.filter_map(|line| line.split_once('=')) {
-            let name = before.trim_end().rsplit(|c: char| !c.is_ascii_alphanumeric() && c != '_').next();
-            let (name, [whole, first]) = (name.unwrap_or_default(), readings(rest));
-            // A command that loads such a file prints much else, so other names count only in capitals.
-            let is_upper = name.len() > 1 && !name.contains(char::is_lowercase);
-            let is_variable = before.ends_with(name) || before.trim() == name;
-            let is_secret = secrecy(name) >= if is_upper { Secrecy::Key } else { Secrecy::Token }
-                || ["PASS", "PIN"].contains(&name);
-            let is_other = whatever_the_name && is_upper;
-            if is_variable && (is_secret || (is_other && !is_setting(name, whole))) {
-                self.insert(whole);
-                // What follows a space may be the rest of a command.
-                self.insert(if is_secret || is_mixed(first) || before.trim() != name { first } else { "" });
+        for line in lines {
+            if let Some((before, rest)) = line.split_once('=') {
+                self.take_value(before, rest, whatever_the_name);
             }
-            if let Some(password) = first.find("://").and_then(|at| url_password(first, at + 3)) {
-                self.insert(&first[password]);
+            // Dotenv takes `NAME: value` too, but a command also prints prose and code in that form.
+            let mut colons = line.match_indices(':').map(|(at, _)| (&line[..at], &line[at + 1..]));
+            if let Some((before, rest)) = colons.find(|(_, rest)| rest.starts_with([' ', '\t'])) {
+                let name = name_ending(before);
+                let lead = before.trim_end().trim_end_matches(name).trim_end().trim_end_matches("export");
+                let is_likely = !whatever_the_name || is_capital_name(name) || is_mixed(readings(rest)[1]);
+                if is_likely && before.ends_with(name) && !lead.ends_with(char::is_alphabetic) {
+                    self.take_value(name, rest, whatever_the_name && is_capital_name(name));
+                }
             }
-            let parts = whole.split(|c: char| !c.is_ascii_alphanumeric());
-            for part in parts.filter(|part| part.len() >= UNMISTAKABLE && is_mixed(part)) {
-                self.insert(if is_other || (is_secret && is_variable) { part } else { "" });
-            }
+        }
+    }
+
+    fn take_value(&mut self, before: &str, rest: &str, whatever_the_name: bool) {
+        let (name, [whole, first]) = (name_ending(before), readings(rest));
+        // A command that loads such a file prints much else, so other names count only in capitals.
+        let is_upper = name.len() > 1 && !name.contains(char::is_lowercase);
+        let is_variable = before.ends_with(name) || before.trim().trim_start_matches("export ") == name;
+        let is_secret = secrecy(name) >= if is_upper { Secrecy::Key } else { Secrecy::Token }
+            || ["PASS", "PIN"].contains(&name);
+        let is_other = whatever_the_name && is_upper;
+        if is_variable && (is_secret || (is_other && !is_setting(name, whole))) {
+            self.insert(whole);
+            // What follows a space may be the rest of a command.
+            self.insert(if is_secret || is_mixed(first) || before.trim() != name { first } else { "" });
+        }
+        if let Some(password) = first.find("://").and_then(|at| url_password(first, at + 3)) {
+            self.insert(&first[password]);
+        }
+        let parts = whole.split(|c: char| !c.is_ascii_alphanumeric());
+        for part in parts.filter(|part| part.len() >= UNMISTAKABLE && is_mixed(part)) {
+            self.insert(if is_other || (is_secret && is_variable) { part } else { "" });
         }
     }
 
@@ -119,6 +138,11 @@ impl EnvWords {
     pub fn add(&mut self, other: Self) {
         self.finder.take();
         self.words.extend(other.words);
+    }
+
+    /// `text` without these words or any other credential.
+    pub fn hide(&self, text: &str) -> String {
+        self.mask(&super::secrets(text)).into()
     }
 
     /// `text` without these words. Borrowed if it has none.
@@ -149,7 +173,11 @@ impl EnvWords {
     }
 }
 
-/// What follows a `=`, as a value up to its quote or comment, and as a word of a command.
+fn name_ending(text: &str) -> &str {
+    text.trim_end().rsplit(|c: char| !c.is_ascii_alphanumeric() && c != '_').next().unwrap_or_default()
+}
+
+/// What follows a name, as a value up to its quote or comment, and as a word of a command.
 fn readings(rest: &str) -> [&str; 2] {
     let rest = rest.trim();
     if let Some(quote) = ["\\\"", "\"", "'", "`"].into_iter().find(|quote| rest.starts_with(quote)) {
@@ -190,9 +218,21 @@ mod tests {
     }
 
     #[test]
+    fn a_colon_assigns_as_in_dotenv_and_not_in_prose() {
+        let mut words = EnvWords::default();
+        words.collect(
+            "ZONE: narnia\n.env:2:export DB_PASS:\t'a=b c'\nsecret: plum7\nERROR: no such file\n\
+             set API_KEY: please\n  token: string\n12: twelve",
+        );
+        assert_eq!(words.mask("narnia, a=b c, plum7"), "[masked], [masked], [masked]");
+        let plain = "no such file, please, string, twelve";
+        assert_eq!(words.mask(plain), plain);
+    }
+
+    #[test]
     fn a_folder_gives_only_its_credentials() {
         let folder = tempfile::tempdir().unwrap();
-        std::fs::write(folder.path().join(".env.local"), format!("\u{feff}TOKEN=plumtree\n{FILE}")).unwrap();
+        std::fs::write(folder.path().join(".env.local"), format!("\u{feff}token: plumtree\n{FILE}")).unwrap();
         let words = EnvWords::of_folder(Some(folder.path()));
         assert_eq!(words.mask("plumtree, swordfish, narnia"), "[masked], [masked], narnia");
         let below = || EnvWords::of_folder(Some(&folder.path().join("packages/api")));

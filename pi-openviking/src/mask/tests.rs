@@ -84,8 +84,8 @@ fn hashes_ids_and_code_stay() {
 #[test]
 fn every_value_of_an_env_file_goes() {
     assert_eq!(
-        env_file("# db\nhost = a b\r\nX=\"y\"\nZ=\n"),
-        "# db\nhost = [masked]\r\nX=\"[masked]\"\nZ=\n"
+        env_file("# db\nhost = a b\r\nX=\"y\"\nZ=\nZONE: c\ncat: d"),
+        "# db\nhost = [masked]\r\nX=\"[masked]\"\nZ=\nZONE: [masked]\ncat: d"
     );
     assert!(["{\"path\":\"app/.env\"}", "cat .env.local", "prod.env"].into_iter().all(names_env_file));
     assert!(

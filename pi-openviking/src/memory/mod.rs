@@ -10,6 +10,8 @@ mod look;
 mod reindex;
 mod store;
 
+use std::path::Path;
+
 use anyhow::Result;
 use shared::Problem;
 
@@ -19,7 +21,7 @@ pub use self::look::Level;
 pub use self::reindex::{Reindexed, confirm, reindex, unconfirmed};
 pub use self::store::{Remembered, Resource};
 use crate::env::Env;
-use crate::mask::{self, EnvWords};
+use crate::mask::EnvWords;
 use crate::remote::{Client, Hit, Server};
 use crate::repository::Repository;
 use crate::state::session_tag;
@@ -45,12 +47,7 @@ pub struct Memory<'e> {
 
 impl<'e> Memory<'e> {
     /// The memory of the project in `folder`.
-    pub fn open(
-        env: &'e Env,
-        server: &Server,
-        folder: &std::path::Path,
-        session_id: Option<&str>,
-    ) -> Result<Self> {
+    pub fn open(env: &'e Env, server: &Server, folder: &Path, session_id: Option<&str>) -> Result<Self> {
         Self::check_active(env, folder)?;
         let user = if env.config.session_scoped_memory == Some(true) {
             session_id.and_then(|id| env.storage_user(id)).ok_or_else(|| {
@@ -65,6 +62,13 @@ impl<'e> Memory<'e> {
         let mut client = server.as_user(&user)?.with_peer(peer.as_deref())?;
         client.log = session_id.map_or(client.log.clone(), |id| client.log.for_session(id));
         let (repository, root) = (Repository::of_session(&env.home, folder), format!("viking://user/{user}"));
+        let mut env_words = EnvWords::of_folder(Some(folder));
+        // A prompt or a model's call may repeat what its session read. Pi writes the file with the first reply.
+        if let Some(session) =
+            env.places.var("PI_SESSION_FILE").map(Path::new).and_then(|file| env.open_session(file).ok())
+        {
+            env_words.add(crate::entry::env_words(&session)?);
+        }
         Ok(Self {
             env,
             client,
@@ -72,11 +76,11 @@ impl<'e> Memory<'e> {
             root,
             session_id: session_id.map(Into::into),
             server: server.clone(),
-            env_words: EnvWords::of_folder(Some(folder)),
+            env_words,
         })
     }
 
-    pub fn check_active(env: &Env, folder: &std::path::Path) -> Result<(), Problem> {
+    pub fn check_active(env: &Env, folder: &Path) -> Result<(), Problem> {
         env.inactive_in(folder).map_or(Ok(()), |exclusion| {
             let problem = Problem::new("inactive", format!("memory is off here: {exclusion}"));
             Err(problem.hint("`pi-openviking config` shows where that is set"))
@@ -122,9 +126,9 @@ impl<'e> Memory<'e> {
         targets
     }
 
-    /// `text` without credentials, those of the project's `.env` files among them.
+    /// `text` without credentials, those of the project's and the session's `.env` files among them.
     pub fn masked(&self, text: &str) -> String {
-        self.env_words.mask(&mask::secrets(text)).into()
+        self.env_words.hide(text)
     }
 
     fn query(&self, text: &str) -> String {

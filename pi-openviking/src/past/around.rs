@@ -12,7 +12,6 @@ use super::said::{Role, Said};
 use crate::env::Env;
 use crate::mask::EnvWords;
 use crate::session::{Header, Session};
-use crate::transcript;
 use crate::{canonical, entry};
 
 /// How many entries are shown on each side, besides the prompt and the last reply of the hit's turn.
@@ -95,7 +94,7 @@ impl Around {
         let branch = session.tree.branch(is_below.iter().rposition(|&below| below));
         let at = branch.iter().position(|&index| index == hit).unwrap_or_default();
         let edited = if for_model { edited(&session)? } else { Vec::new() };
-        let env_words = env_words.map_or_else(|| transcript::env_words(&session, 0..entries.len()), Ok)?;
+        let env_words = env_words.map_or_else(|| entry::env_words(&session), Ok)?;
         let show = |&index: &usize| {
             let shown = shown(&session, index, index == hit, &env_words).transpose();
             shown.filter(|_| !edited.contains(&index)).map(|shown| shown.map(|shown| (index, shown)))

@@ -23,6 +23,7 @@ const OPENS_TURN: u32 = 8;
 const OPENS_STEP: u32 = 16;
 const EDIT: u32 = 32;
 const COMPACTION: u32 = 64;
+const MENTIONS_ENV: u32 = 128;
 
 /// One entry. It is plain data, so that 50,000 of them load from the cache in one copy.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
@@ -80,6 +81,11 @@ impl Entry {
 
     pub fn is_compaction(&self) -> bool {
         self.flags & COMPACTION != 0
+    }
+
+    /// It is a reply or a shell command, and may name a `.env` file. Masking reads only these.
+    pub fn mentions_env(&self) -> bool {
+        self.flags & MENTIONS_ENV != 0
     }
 
     /// Whether a restored file needs more than its events to put it back as it was.
@@ -204,6 +210,8 @@ impl Tree {
             .iter()
             .any(|key| value.get(key).is_some_and(|it| it.get("sections").is_some()));
         let verbatim = parsed.lossy || after_damage || has_sections;
+        let mentions_env = matches!(role.as_deref(), Some("assistant" | "bashExecution"))
+            && memchr::memmem::find(line.bytes, b".env").is_some();
         let flag = |set: bool, flag: u32| if set { flag } else { 0 };
         let parts = Parts::of(value);
         self.ids.push_str(&id);
@@ -222,6 +230,7 @@ impl Tree {
             flags: flag(!in_line, OUT_OF_LINE)
                 | flag(verbatim, VERBATIM)
                 | flag(kind == "context_edit", EDIT)
+                | flag(mentions_env, MENTIONS_ENV)
                 | flag(kind == "compaction", COMPACTION)
                 | match role.as_deref() {
                     Some("user") => OPENS_TURN,

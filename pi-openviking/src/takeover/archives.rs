@@ -5,12 +5,13 @@ use anyhow::Result;
 use super::block;
 use crate::archive::{expand, plan};
 use crate::env::Env;
-use crate::event;
+use crate::mask::EnvWords;
 use crate::outline::Outline;
 use crate::record::Record;
 use crate::remote::{CONNECT_DEADLINE, Server};
 use crate::session::{Leaf, Session};
 use crate::transcript::Transcript;
+use crate::{entry, event};
 
 /// The masked transcript of an archive of `session_id`. Pi's file serves if it has the archive on its
 /// branch, which takes no request; any other is read from the server and proved by its hashes.
@@ -23,7 +24,7 @@ pub fn archive_text(
     let show = |events: u64, transcript: Transcript| {
         format!("Archive {archive_id}, {events} events\n\n{}", transcript.render(usize::MAX))
     };
-    let mut edits = Vec::new();
+    let (mut edits, mut env_words) = (Vec::new(), EnvWords::of_folder(Some(&env.places.project)));
     if let Some((session, leaf)) = file {
         let branch = session.branch(leaf)?;
         if archive_id == "arc_list" {
@@ -35,6 +36,7 @@ pub fn archive_text(
             return Ok(show(archive.event_count, Transcript::of(session, &branch, archive.entries)?));
         }
         edits = Transcript::edits(session, &branch)?;
+        env_words.add(entry::env_words(session)?);
     }
     let record = Record::open(env, &Server::connect(env, CONNECT_DEADLINE)?, session_id)?;
     let expanded = expand(&record, archive_id)?;
@@ -42,7 +44,7 @@ pub fn archive_text(
     let entries = expanded.events.chunk_by(|a, b| entry_of(a) == entry_of(b));
     let lines: Vec<String> =
         entries.filter_map(event::rebuild).map(|entry| entry.to_text()).chain(edits).collect();
-    Ok(show(expanded.manifest.event_count, Transcript::of_lines(&lines)))
+    Ok(show(expanded.manifest.event_count, Transcript::of_lines(&lines, env_words)))
 }
 
 /// Every archive of a branch, for a model that has no checkpoint to name them, as after Pi's own compaction.

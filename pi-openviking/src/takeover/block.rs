@@ -4,10 +4,10 @@ use anyhow::Result;
 
 use crate::archive::Archive;
 use crate::checkpoint::Checkpoint;
+use crate::entry;
 use crate::outline::Outline;
 use crate::past::{Role, Said};
 use crate::recall::defused;
-use crate::{entry, mask};
 
 const CLOSING: &str = "\n</openviking-checkpoint>";
 const TRUNCATED: &str = "\n[checkpoint truncated to configured budget]";
@@ -36,7 +36,7 @@ pub fn render(
         list += &listing(outline, archives, room / 3)?;
     }
     room -= list.len();
-    let narrative = defused(&mask::secrets(checkpoint.map_or("", |it| &it.narrative)));
+    let narrative = defused(&outline.masked(checkpoint.map_or("", |it| &it.narrative))?);
     if narrative.len() <= room {
         text += &narrative;
     } else {
@@ -72,6 +72,7 @@ fn first_prompt(outline: &Outline, archive: &Archive) -> Result<Option<String>> 
         at.filter(|at| !outline.edits.contains_key(at) && outline.entry(*at).tokens <= LONGEST_PROMPT_TOKENS);
     let Some(at) = at else { return Ok(None) };
     let said = entry::read(outline.session, outline.branch[at], |entry| Said::of(entry, false))?;
-    let line = |said: Said| defused(&shared::text::one_line(shared::text::head(&said.text, 400), 80));
-    Ok(said.filter(|said| said.role == Role::User).map(line))
+    let prompt =
+        said.filter(|said| said.role == Role::User).map(|said| outline.masked(&said.text)).transpose()?;
+    Ok(prompt.map(|text| defused(&shared::text::one_line(shared::text::head(&text, 400), 80))))
 }

@@ -4,6 +4,7 @@ mod brainstorm;
 mod common;
 pub mod growth;
 mod hub;
+mod memory;
 mod openviking;
 mod server;
 
@@ -39,6 +40,9 @@ pub fn target(name: &str) -> Option<Target> {
         "stored" => openviking::stored,
         "state" => openviking::state,
         "mask" => openviking::mask,
+        "learn" => memory::learn,
+        "notes" => memory::notes,
+        "dotenv" => memory::dotenv,
         "prose" => openviking::prose,
         "dates" => openviking::dates,
         "past" => openviking::past,
