@@ -52,11 +52,21 @@ pub enum Care {
 
 /// Replaces `path` with `bytes` in one step, creating its folder if needed.
 pub fn write_atomic(path: &Path, bytes: &[u8], care: Care) -> Result<()> {
+    write_atomic_with(path, care, |file| file.write_all(bytes))
+}
+
+/// As [`write_atomic`], with what `content` writes.
+pub fn write_atomic_with(
+    path: &Path,
+    care: Care,
+    content: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<()> {
     let write = || -> io::Result<()> {
         let dir = path.parent().unwrap_or(Path::new("."));
         fs::create_dir_all(dir)?;
-        let mut file = temporary(dir, care)?;
-        file.write_all(bytes)?;
+        let mut file = io::BufWriter::with_capacity(64 << 10, temporary(dir, care)?);
+        content(&mut file)?;
+        let file = file.into_inner()?;
         if care == Care::Disposable {
             file.persist(path)?;
             return Ok(());

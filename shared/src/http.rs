@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 pub use reqwest::Url;
-use reqwest::blocking::Client;
+use reqwest::blocking::{Client, ClientBuilder};
 
 /// Whether `url` points at this machine.
 pub fn is_loopback(url: &Url) -> bool {
@@ -36,8 +36,14 @@ pub fn without_credentials(text: &str) -> String {
 /// A client for the one service at `base`. Every request ends by `deadline`, loopback skips any
 /// proxy, and redirects are not followed, so a key goes only to the host it was meant for.
 pub fn client(base: &Url, deadline: Duration) -> Result<Client> {
-    let mut builder = Client::builder()
-        .timeout(deadline)
+    streaming_client(base, deadline, deadline)
+}
+
+/// As [`client`], and a request also ends once nothing has arrived for as long as `silence`.
+pub fn streaming_client(base: &Url, deadline: Duration, silence: Duration) -> Result<Client> {
+    // The blocking client's own timeout is for each read, and the inner one's for the whole request.
+    let mut builder = ClientBuilder::from(reqwest::Client::builder().timeout(deadline))
+        .timeout(silence)
         // Servers close an idle connection after about 5 s, and a request sent just then is lost.
         .pool_idle_timeout(Duration::from_secs(2))
         .redirect(reqwest::redirect::Policy::none())

@@ -8,7 +8,13 @@ pub fn printable(text: &str) -> Cow<'_, str> {
         (c.is_control() && c != '\n' && c != '\t')
             || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     };
-    if text.contains(obeyed) { text.replace(obeyed, "").into() } else { text.into() }
+    // Each of those begins with one of these bytes. With no early exit, the look becomes vector code.
+    let suspect = |byte: u8| matches!(byte, ..0x09 | 0x0b..0x20 | 0x7f | 0xc2 | 0xe2);
+    if text.bytes().fold(false, |any, byte| any | suspect(byte)) && text.contains(obeyed) {
+        text.replace(obeyed, "").into()
+    } else {
+        text.into()
+    }
 }
 
 /// `text` on one line of at most `limit` characters, ending in `…` if it was cut.

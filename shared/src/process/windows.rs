@@ -1,0 +1,38 @@
+//! Each child is put in a job of its own, with all that it starts. The system ends a job's processes
+//! when its handle closes, which it does however we end.
+
+use std::collections::BTreeMap;
+use std::os::windows::io::AsRawHandle;
+use std::os::windows::process::CommandExt;
+use std::process::{Child, Command};
+use std::sync::Mutex;
+
+use win32job::{ExtendedLimitInfo, Job};
+
+static JOBS: Mutex<BTreeMap<u32, Job>> = Mutex::new(BTreeMap::new());
+
+/// Children stay on our console, where Ctrl-C reaches them without our help.
+pub fn isolate(_: &mut Command) {}
+
+pub fn on_signal(_: fn(&dyn Fn())) {}
+
+pub fn entrust(_: &[u32]) {}
+
+/// It fails for a child that has already ended.
+pub fn adopt(child: &Child) {
+    if let Ok(job) = Job::create_with_limit_info(ExtendedLimitInfo::new().limit_kill_on_job_close())
+        && job.assign_process(child.as_raw_handle() as isize).is_ok()
+    {
+        JOBS.lock().unwrap().insert(child.id(), job);
+    }
+}
+
+pub fn shell(line: &str) -> Command {
+    let mut command = Command::new("cmd");
+    command.arg("/C").raw_arg(line);
+    command
+}
+
+pub fn stop(groups: &[u32]) {
+    JOBS.lock().unwrap().retain(|id, _| !groups.contains(id));
+}
