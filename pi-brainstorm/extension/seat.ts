@@ -47,7 +47,7 @@ export function modelOperations(pi: ExtensionAPI, ctx: ExtensionContext, signal:
     provider,
     id,
     contextWindow,
-    price: cost?.output ?? 0,
+    price: cost?.output,
     current: provider === ctx.model?.provider && id === ctx.model.id,
     unlisted: !ctx.modelRegistry.find(provider, id),
   });

@@ -11,4 +11,5 @@ pub mod page;
 pub mod record;
 pub mod roster;
 pub mod seat;
+pub mod slash;
 pub mod tools;

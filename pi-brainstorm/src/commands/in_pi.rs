@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::Args;
+use clap::{Args, Parser};
 use pi_brainstorm::meeting::Meeting;
 use pi_brainstorm::meeting::attachment::{Attachment, said};
 use pi_brainstorm::meeting::runner::{Card, Decision, Host, Progress};
@@ -15,12 +15,12 @@ use pi_brainstorm::meeting::state::{Role, Status};
 use pi_brainstorm::record::Kind;
 use pi_brainstorm::seat::Seat;
 use pi_brainstorm::seat::bridge::Bridge;
+use pi_brainstorm::slash;
 use serde_json::{Value, json};
 use shared::cli::{Answer, Ui};
 use shared::{Observer, Places, text};
 
-use super::meet::Venue;
-use super::slash::Slash;
+use super::meet::{Debate, Resume, Start, Venue};
 use super::terminal::lineup;
 
 /// A card is stored in the session, so it holds no more of its entry than this many characters.
@@ -34,18 +34,24 @@ pub struct InPi {
     command: String,
 }
 
+#[derive(Debug, Parser)]
+enum Slash {
+    Brainstorm(Start),
+    Debate(Debate),
+    Resume(Resume),
+}
+
 impl InPi {
     pub fn run(&self, places: &Places, ui: &Ui) -> Result<Answer> {
         let send =
-            |request: &Value| shared::cli::send_event(&json!({ "event": "request", "request": request }));
+            |request: Value| shared::cli::send_event(&json!({ "event": "request", "request": request }));
         let venue = Session { ui, bridge: Bridge::hosted(send, std::io::stdin()) };
-        let line = venue.ask(json!({ "op": "line" }))?;
-        let (mut meeting, ran) =
-            match Slash::read(&self.command, line.as_str().unwrap_or_default(), places, ui)? {
-                Slash::Brainstorm(start) => (start.hold(Kind::Brainstorm, None, places, &venue)?, true),
-                Slash::Debate(debate) => (debate.hold(places, &venue)?, true),
-                Slash::Resume(resume) => resume.hold(places, &venue)?,
-            };
+        let line: String = venue.bridge.ask(json!({ "op": "line" }))?;
+        let (mut meeting, ran) = match slash::read(&self.command, &line, places, ui)? {
+            Slash::Brainstorm(start) => (start.hold(Kind::Brainstorm, None, places, &venue)?, true),
+            Slash::Debate(debate) => (debate.hold(places, &venue)?, true),
+            Slash::Resume(resume) => resume.hold(places, &venue)?,
+        };
         let report = meeting.report();
         let (mut text, mut digest) = (format!("{} Go on with /meeting resume.", report.explanation), None);
         if report.state == Status::Concluded {
@@ -71,7 +77,7 @@ struct Session<'a> {
 
 impl Session<'_> {
     fn ask(&self, request: Value) -> Result<Value> {
-        Ok(self.bridge.request(request, PATIENCE)?)
+        self.bridge.request(request, PATIENCE).map_err(|failure| anyhow::anyhow!(failure.reason))
     }
 
     fn card(&self, heading: &str, summary: &str, body: &str, open: bool) {

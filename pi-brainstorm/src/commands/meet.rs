@@ -28,7 +28,7 @@ pub trait Venue: Host {
 pub struct Start {
     /// The question for the panel
     #[arg(required = true)]
-    pub topic: Vec<String>,
+    topic: Vec<String>,
     /// Run to the end without pausing
     #[arg(long)]
     auto: bool,
@@ -37,7 +37,7 @@ pub struct Start {
     model: Vec<String>,
     /// Show the panel this text file; may be repeated
     #[arg(long, short, value_name = "FILE")]
-    pub attach: Vec<PathBuf>,
+    attach: Vec<PathBuf>,
     /// Show the panel the current Pi conversation
     #[arg(long)]
     conversation: bool,
@@ -46,7 +46,7 @@ pub struct Start {
 #[derive(Debug, Args)]
 pub struct Debate {
     #[command(flatten)]
-    pub start: Start,
+    start: Start,
     #[command(flatten)]
     limits: Limits,
 }
@@ -71,7 +71,7 @@ pub struct Resume {
     meeting: String,
     /// What the panel should hear before it goes on
     #[arg(long, short, value_name = "TEXT", allow_hyphen_values = true)]
-    pub feedback: Option<String>,
+    feedback: Option<String>,
     /// Run to the end without pausing
     #[arg(long)]
     auto: bool,

@@ -7,7 +7,6 @@ mod in_pi;
 mod meet;
 mod record;
 mod show;
-mod slash;
 mod terminal;
 
 use anyhow::Result;

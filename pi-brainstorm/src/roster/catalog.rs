@@ -55,7 +55,7 @@ impl Model {
         // Dates and parameter counts are not versions.
         let numbers = id.split(|c: char| !c.is_ascii_digit()).filter(|n| n.len() == 1);
         let version: Vec<String> = numbers.take(2).map(str::to_owned).collect();
-        (self.current, full_size, self.price <= PREMIUM_PRICE, version, std::cmp::Reverse(id.len()))
+        (self.current, full_size, self.price <= Some(PREMIUM_PRICE), version, std::cmp::Reverse(id.len()))
     }
 }
 
@@ -119,12 +119,7 @@ mod tests {
         let model = |word: &str| {
             let (reference, price) = word.split_once('$').unwrap_or((word, "1"));
             let (provider, id) = reference.split_once('/').unwrap();
-            Model {
-                provider: provider.into(),
-                id: id.into(),
-                price: price.parse().unwrap(),
-                ..Model::default()
-            }
+            Model { provider: provider.into(), id: id.into(), price: price.parse().ok(), ..Model::default() }
         };
         list.split_whitespace().map(model).collect()
     }

@@ -1,6 +1,6 @@
 //! Who sits at a meeting, and whether each can be reached. Only [`confirm`] can spend a token.
 
-mod catalog;
+pub mod catalog;
 mod roles;
 
 use std::cell::OnceCell;

@@ -6,11 +6,11 @@
 //! `extension/seat.ts` is the other end.
 
 use std::collections::HashMap;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
@@ -21,6 +21,8 @@ use serde_json::{Value, json};
 use shared::process::{self, Group};
 use shared::{Places, text};
 
+use super::{Failure, Remedy};
+
 /// Tells the toolkit's extensions to stay out of a Pi that serves seats.
 pub const SEAT_VARIABLE: &str = "PI_BRAINSTORM_SEAT";
 /// Tells `seat.ts` to confine an agent's tools instead of serving requests.
@@ -30,18 +32,15 @@ pub const SEAT_EXTENSION: &str = include_str!("../../extension/seat.ts");
 const TAG: &str = "pi-brainstorm-seat ";
 const START_DEADLINE: Duration = Duration::from_mins(1);
 
-/// Who waits for which reply; `None` once Pi is gone.
-type Waiting = Arc<Mutex<Option<HashMap<u64, Sender<Value>>>>>;
-
-/// A model that Pi has credentials for.
+/// A model that Pi has credentials for. An extension can give one any JavaScript number, and NaN comes as null.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Model {
     pub provider: String,
     pub id: String,
-    pub context_window: Option<usize>,
+    pub context_window: Option<f64>,
     /// Dollars per million output tokens.
-    pub price: f64,
+    pub price: Option<f64>,
     /// Whether this is the model that the user works with in Pi.
     pub current: bool,
     /// Whether Pi lists no such id, and would send it to the provider all the same.
@@ -64,32 +63,16 @@ impl Model {
     }
 }
 
+/// Who waits for which reply; `None` once Pi is gone.
+type Waiting = Option<HashMap<u64, Sender<Value>>>;
+
 pub struct Bridge {
     outbox: Sender<Value>,
-    waiting: Waiting,
+    waiting: Arc<Mutex<Waiting>>,
     next_id: AtomicU64,
     /// The Pi that we started, if we did.
     child: Option<Group>,
 }
-
-#[derive(Debug)]
-pub enum Trouble {
-    TimedOut,
-    Gone,
-    Refused(String),
-}
-
-impl std::fmt::Display for Trouble {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(match self {
-            Self::TimedOut => "Pi did not answer in time",
-            Self::Gone => "Pi has stopped",
-            Self::Refused(why) => why,
-        })
-    }
-}
-
-impl std::error::Error for Trouble {}
 
 /// The `pi` program.
 pub fn find_pi(places: &Places) -> Result<PathBuf, String> {
@@ -112,37 +95,56 @@ pub fn headless_pi(places: &Places, scratch: &std::path::Path) -> Result<Command
     Ok(command)
 }
 
-/// Calls `each` with every line of `source` that is JSON.
-fn each_record(source: impl BufRead, each: impl FnMut(Value)) {
-    source
-        .split(b'\n')
-        .map_while(Result::ok)
-        .filter_map(|line| serde_json::from_slice(&line).ok())
-        .for_each(each);
+fn lines(source: impl Read) -> impl Iterator<Item = Vec<u8>> {
+    BufReader::new(source).split(b'\n').map_while(Result::ok)
 }
 
-fn deliver(waiting: &Waiting, reply: Value) {
-    let sender = reply["id"].as_u64().and_then(|id| waiting.lock().unwrap().as_mut()?.remove(&id));
-    if let Some(sender) = sender {
-        let _ = sender.send(reply);
-    }
+fn records(source: impl Read) -> impl Iterator<Item = Value> {
+    lines(source).filter_map(|line| serde_json::from_slice(&line).ok())
+}
+
+/// Our replies among the output of a Pi in RPC mode. Nobody is there to answer another extension's
+/// dialog, so `outbox` is sent its cancellation.
+pub fn rpc_replies(output: impl Read, outbox: Sender<Value>) -> impl Iterator<Item = Value> {
+    records(output).filter_map(move |record| match record["method"].as_str()? {
+        "notify" => serde_json::from_str(record["message"].as_str()?.strip_prefix(TAG)?).ok(),
+        "select" | "confirm" | "input" | "editor" => {
+            let _ = outbox
+                .send(json!({ "type": "extension_ui_response", "id": record["id"], "cancelled": true }));
+            None
+        }
+        _ => None,
+    })
 }
 
 impl Bridge {
+    /// A bridge that hands out `replies` by their ids, and the way to reply 0, which is the extension's greeting.
+    fn new(
+        outbox: Sender<Value>,
+        replies: impl Iterator<Item = Value> + Send + 'static,
+        child: Option<Group>,
+    ) -> (Arc<Self>, Receiver<Value>) {
+        let (greeted, greeting) = mpsc::channel();
+        let waiting = Arc::new(Mutex::new(Some(HashMap::from([(0, greeted)]))));
+        let bridge = Self { outbox, waiting: waiting.clone(), next_id: 1.into(), child };
+        thread::spawn(move || {
+            for reply in replies {
+                let asker = reply["id"].as_u64().and_then(|id| waiting.lock().unwrap().as_mut()?.remove(&id));
+                let _ = asker.map(|asker| asker.send(reply));
+            }
+            waiting.lock().unwrap().take();
+        });
+        (Arc::new(bridge), greeting)
+    }
+
     /// The Pi that started us: `send` carries a request to it, and `replies` brings its answers.
     pub fn hosted(
-        send: impl Fn(&Value) + Send + 'static,
-        replies: impl std::io::Read + Send + 'static,
+        send: impl FnMut(Value) + Send + 'static,
+        replies: impl Read + Send + 'static,
     ) -> Arc<Self> {
         let (outbox, requests) = mpsc::channel();
-        let waiting: Waiting = Arc::new(Mutex::new(Some(HashMap::new())));
-        thread::spawn(move || requests.iter().for_each(|request| send(&request)));
-        let theirs = waiting.clone();
-        thread::spawn(move || {
-            each_record(BufReader::new(replies), |reply| deliver(&theirs, reply));
-            theirs.lock().unwrap().take();
-        });
-        Arc::new(Self { outbox, waiting, next_id: 1.into(), child: None })
+        thread::spawn(move || requests.iter().for_each(send));
+        Self::new(outbox, records(replies), None).0
     }
 
     /// Starts a Pi in RPC mode. It ends with its stdin, so even a SIGKILL of ours leaves none behind.
@@ -153,85 +155,61 @@ impl Bridge {
             process::spawn(command.args(["--mode", "rpc", "--no-mcp", "-nt"]))?;
         let (outbox, requests) = mpsc::channel::<Value>();
         thread::spawn(move || {
-            requests.iter().try_for_each(|request| {
-                let is_ours = request.get("op").is_some();
-                let record = if is_ours {
-                    json!({ "type": "prompt", "message": format!("/{TAG}{request}") })
-                } else {
-                    request
-                };
+            requests.iter().try_for_each(|mut record| {
+                if record.get("op").is_some() {
+                    record = json!({ "type": "prompt", "message": format!("/{TAG}{record}") });
+                }
                 stdin.write_all(format!("{record}\n").as_bytes())
             })
         });
         let (told, last_words) = mpsc::channel();
         thread::spawn(move || {
-            let lines = BufReader::new(stderr).split(b'\n').map_while(Result::ok);
-            told.send(lines.fold(String::new(), |said, line| {
+            told.send(lines(stderr).fold(String::new(), |said, line| {
                 text::one_line(&format!("{said} {}", String::from_utf8_lossy(&line)), 600)
             }))
         });
-        // Reply 0 is the extension's greeting. Sent any earlier, a request would be a prompt to a model.
-        let (greeted, greeting) = mpsc::channel();
-        let waiting: Waiting = Arc::new(Mutex::new(Some([(0, greeted)].into())));
-        let (theirs, answer) = (waiting.clone(), outbox.clone());
-        thread::spawn(move || {
-            each_record(BufReader::new(stdout), |record| match record["method"].as_str() {
-                Some("notify") => {
-                    let ours = record["message"].as_str().and_then(|message| message.strip_prefix(TAG));
-                    deliver(
-                        &theirs,
-                        ours.and_then(|reply| serde_json::from_str(reply).ok()).unwrap_or_default(),
-                    );
-                }
-                // Nobody is there to answer another extension's dialog.
-                Some("select" | "confirm" | "input" | "editor") => {
-                    let _ = answer.send(
-                        json!({ "type": "extension_ui_response", "id": record["id"], "cancelled": true }),
-                    );
-                }
-                _ => {}
-            });
-            theirs.lock().unwrap().take();
-        });
-        if greeting.recv_timeout(START_DEADLINE).is_err() {
-            drop(child);
-            let said = last_words.recv_timeout(Duration::from_secs(2)).unwrap_or_default();
-            return Err(anyhow!(
-                "Pi did not start: {}",
-                if said.is_empty() { "it said nothing" } else { &said }
-            ));
+        let (bridge, greeting) = Self::new(outbox.clone(), rpc_replies(stdout, outbox), Some(child));
+        // Sent before the greeting, a request would be a prompt to a model.
+        if greeting.recv_timeout(START_DEADLINE).is_ok() {
+            return Ok(bridge);
         }
-        Ok(Arc::new(Self { outbox, waiting, next_id: 1.into(), child: Some(child) }))
-    }
-
-    /// Whether the other end is the Pi that the user works in.
-    pub fn is_hosted(&self) -> bool {
-        self.child.is_none()
+        drop(bridge);
+        let said = last_words.recv_timeout(Duration::from_secs(2)).ok().filter(|said| !said.is_empty());
+        Err(anyhow!("Pi did not start: {}", said.as_deref().unwrap_or("it said nothing")))
     }
 
     /// Sends an object with an `op` key, and waits for its result.
-    pub fn request(&self, mut request: Value, patience: Duration) -> Result<Value, Trouble> {
+    pub fn request(&self, mut request: Value, patience: Duration) -> Result<Value, Failure> {
+        let gone = || {
+            Failure::new("Pi has stopped", if self.child.is_none() { Remedy::Abort } else { Remedy::None })
+        };
         let (id, (sender, reply)) = (self.next_id.fetch_add(1, Ordering::Relaxed), mpsc::channel());
-        self.waiting.lock().unwrap().as_mut().ok_or(Trouble::Gone)?.insert(id, sender);
+        self.waiting.lock().unwrap().as_mut().ok_or_else(gone)?.insert(id, sender);
         request["id"] = id.into();
-        self.outbox.send(request).map_err(|_| Trouble::Gone)?;
+        self.outbox.send(request).map_err(|_| gone())?;
         let mut reply = reply.recv_timeout(patience).map_err(|error| match error {
-            RecvTimeoutError::Timeout => Trouble::TimedOut,
-            RecvTimeoutError::Disconnected => Trouble::Gone,
+            RecvTimeoutError::Timeout => Failure::new("Pi did not answer in time", Remedy::None),
+            RecvTimeoutError::Disconnected => gone(),
         })?;
         match reply["error"].as_str() {
-            Some(why) => Err(Trouble::Refused(why.into())),
+            Some(why) => Err(Failure::new(why, Remedy::None)),
             None => Ok(reply["result"].take()),
         }
     }
 
+    /// The result of a request that Pi answers at once.
+    pub fn ask<T: serde::de::DeserializeOwned>(&self, request: Value) -> Result<T> {
+        let result = self.request(request, START_DEADLINE).map_err(|failure| anyhow!(failure.reason))?;
+        Ok(serde_json::from_value(result)?)
+    }
+
     /// The model that `pi --model` would take `name` for.
     pub fn resolve(&self, name: &str) -> Result<Model> {
-        Ok(serde_json::from_value(self.request(json!({ "op": "resolve", "model": name }), START_DEADLINE)?)?)
+        self.ask(json!({ "op": "resolve", "model": name }))
     }
 
     /// The models that Pi has credentials for.
     pub fn models(&self) -> Result<Vec<Model>> {
-        Ok(serde_json::from_value(self.request(json!({ "op": "models" }), START_DEADLINE)?)?)
+        self.ask(json!({ "op": "models" }))
     }
 }

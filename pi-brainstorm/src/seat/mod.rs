@@ -6,7 +6,7 @@ mod completion;
 pub mod endpoint;
 pub mod fit;
 pub mod pi;
-mod pi_agent;
+pub mod pi_agent;
 pub mod project;
 
 use std::ops::AddAssign;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use shared::Places;
 use shared::http::asked_wait;
 
-use super::bridge::{Bridge, Model, Trouble, find_pi};
+use super::bridge::{Bridge, Model, find_pi};
 use super::pi_agent::Agent;
 use super::project::{self, Project};
 use super::{Failure, Remedy, Reply, Request, Route, Usage, fit};
@@ -60,7 +60,7 @@ pub fn route(
 
 impl Route for PiSeat {
     fn window(&self) -> Option<usize> {
-        self.model.context_window.filter(|&window| window > 0)
+        self.model.context_window.map(|window| window as usize).filter(|&window| window > 0)
     }
 
     fn is_unlisted(&self) -> bool {
@@ -90,17 +90,17 @@ impl PiSeat {
             if !tools.is_empty() {
                 context["tools"] = tools.into();
             }
-            let mut result = self.complete(&context, &session, request)?;
-            let message = result["message"].take();
-            *usage += bill(&message);
-            let calls: Vec<&Value> = parts(&message, "toolCall").collect();
+            let result = self.complete(&context, &session, request)?;
+            let message = &result["message"];
+            *usage += bill(message);
+            let calls: Vec<&Value> = parts(message, "toolCall").collect();
             if message["stopReason"] != "toolUse" || calls.is_empty() {
                 let remedy = match (result["overflow"].as_bool(), result["retryable"].as_bool()) {
                     (Some(true), _) => Remedy::Shorten { read },
                     (_, Some(true)) => Remedy::Wait(asked_wait(|name| result["headers"][name].as_str())),
                     _ => Remedy::None,
                 };
-                match outcome(&message, remedy) {
+                match outcome(message, remedy) {
                     // Many local models take no tools, and can still give an opinion.
                     Err(failure)
                         if turn == 0
@@ -145,10 +145,7 @@ impl PiSeat {
             "thinking": self.model.thinking.as_deref().unwrap_or("medium"), "maxTokens": self.max_output_tokens,
             "timeoutMs": request.time_left().as_millis() as u64 + 2,
         });
-        self.bridge.request(call, request.time_left() + GRACE).map_err(|trouble| {
-            let gone = matches!(trouble, Trouble::Gone) && self.bridge.is_hosted();
-            Failure::new(trouble.to_string(), if gone { Remedy::Abort } else { Remedy::None })
-        })
+        self.bridge.request(call, request.time_left() + GRACE)
     }
 }
 
@@ -168,7 +165,7 @@ pub(super) fn bill(message: &Value) -> Usage {
     let tokens = |key: &str| message["usage"][key].as_u64().unwrap_or(0);
     Usage {
         calls: 1,
-        input: tokens("input") + tokens("cacheRead") + tokens("cacheWrite"),
+        input: ["input", "cacheRead", "cacheWrite"].map(tokens).into_iter().fold(0, u64::saturating_add),
         output: tokens("output"),
         // Pi says 0 for a model whose price it does not know.
         cost: message["usage"]["cost"]["total"].as_f64().filter(|&cost| cost > 0.0),

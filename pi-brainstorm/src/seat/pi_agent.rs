@@ -17,21 +17,29 @@ pub(super) struct Agent {
     pub places: Places,
 }
 
+/// What the last assistant message among Pi's `events` comes to. All of them are billed.
+pub fn last_answer(events: &[u8], usage: &mut Usage) -> Option<Result<Reply, Failure>> {
+    let lines =
+        events.split(|&byte| byte == b'\n').filter(|line| line.starts_with(br#"{"type":"message_end""#));
+    let answers = lines.filter_map(|line| match serde_json::from_slice::<Value>(line) {
+        Ok(event) => (event["message"]["role"] == "assistant").then(|| {
+            *usage += pi::bill(&event["message"]);
+            // Pi's agent has already retried what can be retried.
+            pi::outcome(&event["message"], Remedy::None)
+        }),
+        // To pass over it would make an earlier remark the answer.
+        Err(error) => {
+            Some(Err(Failure::new(format!("Pi's answer could not be read: {error}"), Remedy::None)))
+        }
+    });
+    answers.last()
+}
+
 impl Agent {
     pub(super) fn call(&self, request: &Request, usage: &mut Usage) -> Result<Reply, Failure> {
         let finished = self.run(request).map_err(|error| Failure::new(format!("{error:#}"), Remedy::None))?;
-        let lines = finished
-            .stdout
-            .split(|&byte| byte == b'\n')
-            .filter(|line| line.starts_with(br#"{"type":"message_end""#));
-        let events = lines.filter_map(|line| serde_json::from_slice::<Value>(line).ok());
-        let messages =
-            events.map(|mut event| event["message"].take()).filter(|message| message["role"] == "assistant");
-        match messages.inspect(|message| *usage += pi::bill(message)).last() {
-            // Pi's agent has already retried what can be retried.
-            Some(last) if finished.success() => pi::outcome(&last, Remedy::None),
-            _ => Err(Failure::new(finished.describe(), Remedy::None)),
-        }
+        let answer = last_answer(&finished.stdout, usage).filter(|_| finished.success());
+        answer.unwrap_or_else(|| Err(Failure::new(finished.describe(), Remedy::None)))
     }
 
     fn run(&self, request: &Request) -> anyhow::Result<process::Finished> {

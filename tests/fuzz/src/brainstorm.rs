@@ -1,8 +1,10 @@
 //! The parsers of `pi-brainstorm`.
 
+use std::collections::HashSet;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
-use std::sync::{LazyLock, Mutex};
+use std::path::PathBuf;
+use std::sync::{Arc, LazyLock, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 use pi_brainstorm::config::{Config, Participant};
@@ -11,9 +13,11 @@ use pi_brainstorm::meeting::quotes::{self, Source};
 use pi_brainstorm::meeting::stance::Stance;
 use pi_brainstorm::page;
 use pi_brainstorm::record::{Draft, Kind, Record, Shelf};
+use pi_brainstorm::roster::catalog;
+use pi_brainstorm::seat::bridge::{self, Bridge, Model};
 use pi_brainstorm::seat::endpoint::Endpoint;
-use pi_brainstorm::seat::{Request, Route, Usage};
-use serde_json::json;
+use pi_brainstorm::seat::{Remedy, Request, Route, Usage, pi, pi_agent};
+use serde_json::{Value, json};
 use shared::observer::Silent;
 
 use crate::{Scratch, assert_printable, from_windows, parts};
@@ -170,14 +174,18 @@ fn answer(mut socket: &std::net::TcpStream) -> Option<()> {
     socket.write_all(&[head.as_bytes(), &body].concat()).ok()
 }
 
+const PATIENCE: Duration = Duration::from_mins(1);
+
+fn request() -> Request<'static> {
+    Request { system: "", prompt: "", tools: true, room: 2000, deadline: Instant::now() + PATIENCE }
+}
+
 /// Any bytes as a reply; then the same text sent in events, which must arrive whole.
 pub fn stream(input: &[u8]) {
     let call = |body: &[u8]| {
         let endpoint = &*ENDPOINT;
         *BODY.lock().unwrap() = body.into();
-        let deadline = Instant::now() + Duration::from_mins(1);
-        let request = Request { system: "", prompt: "", tools: false, room: 0, deadline };
-        endpoint.call(&request, &mut Usage::default()).ok().map(|reply| reply.text)
+        endpoint.call(&request(), &mut Usage::default()).ok().map(|reply| reply.text)
     };
     call(input);
     let [text] = parts(input);
@@ -185,4 +193,148 @@ pub fn stream(input: &[u8]) {
     let events = text.split_inclusive('\n').map(event).collect::<String>() + "data: [DONE]\n\n";
     let events = if input.len().is_multiple_of(2) { events } else { from_windows(&events) };
     assert_eq!(call(events.as_bytes()), Some(text));
+}
+
+/// A Pi that writes what `reply` makes of each request, and stops when that is `None`.
+fn scripted_pi(mut reply: impl FnMut(&Value) -> Option<Vec<u8>> + Send + 'static) -> Arc<Bridge> {
+    let (reader, writer) = std::io::pipe().unwrap();
+    let mut writer = Some(writer);
+    let send = move |request| match (reply(&request), &mut writer) {
+        (Some(bytes), Some(writer)) => writer.write_all(&bytes).unwrap(),
+        _ => writer = None,
+    };
+    Bridge::hosted(send, reader)
+}
+
+fn result(request: &Value, result: &Value) -> Vec<u8> {
+    format!("\n{}\n", json!({ "id": request["id"], "result": result })).into()
+}
+
+/// A line of `provider id price window` for each model. No number spoils the list, and the panel is
+/// as large as the providers allow, with no model twice.
+pub fn catalog(input: &[u8]) {
+    let [list, wanted] = parts(input);
+    let model = |line: &str| {
+        let mut words = line.split(' ');
+        let [provider, id, price, window] = std::array::from_fn(|_| words.next().unwrap_or_default());
+        let [price, window] = [price, window].map(|number| number.parse().unwrap_or(f64::NAN));
+        json!({ "provider": provider, "id": id, "price": price, "contextWindow": window, "current": line.ends_with('!') })
+    };
+    let listed: Value = list.lines().map(model).collect();
+    let models = scripted_pi(move |request| Some(result(request, &listed))).models().unwrap();
+    assert_eq!(models.len(), list.lines().count());
+    let panel = catalog::default_panel(&models);
+    let providers: HashSet<_> = models.iter().map(|model| &model.provider).collect();
+    assert!((providers.len().min(4)..=4).contains(&panel.len()), "{panel:?}");
+    assert_eq!(
+        panel.iter().map(|model| (&model.provider, &model.id)).collect::<HashSet<_>>().len(),
+        panel.len()
+    );
+    if let Some(model) = models.iter().find(|model| model.reference() == wanted && wanted.len() <= 100) {
+        assert!(
+            catalog::nearest(&models, &wanted).to_lowercase().starts_with(&model.reference().to_lowercase())
+        );
+    }
+}
+
+/// Whatever else Pi writes, a request gets its own reply, and the end of Pi is no seat's fault.
+/// Then each line is the result of a seat's call: its tools show no secret, and its calls end.
+pub fn bridge(input: &[u8]) {
+    let [text] = parts(input);
+    let records: Vec<Value> = text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
+    let notice =
+        json!({ "method": "notify", "message": format!("pi-brainstorm-seat {}", json!({ "result": text })) });
+    let (output, (outbox, answers)) = ([input, format!("\n{notice}\n").as_bytes()].concat(), mpsc::channel());
+    assert_eq!(bridge::rpc_replies(&*output, outbox).last(), Some(json!({ "result": text })));
+    assert!(answers.iter().all(|record| record["cancelled"] == true && record.get("op").is_none()));
+
+    let noise = if records.iter().any(|record| record["id"] == 1) { Vec::new() } else { input.to_owned() };
+    let echo =
+        scripted_pi(move |request| Some([noise.clone(), result(request, request.get("say")?)].concat()));
+    assert_eq!(echo.request(json!({ "say": text }), PATIENCE).unwrap(), text);
+    assert_eq!(echo.request(json!({}), PATIENCE).unwrap_err().remedy, Remedy::Abort);
+
+    let (scratch, (asked, calls)) = (Scratch::new(), mpsc::channel());
+    let secret = scratch.places.home.to_string_lossy().replace(|c: char| !c.is_alphanumeric(), "");
+    for path in ["project/.env", "outside"] {
+        scratch.write(path, &secret);
+    }
+    scratch.write("project/notes.md", "one\ntwo");
+    let mut results = records.into_iter().cycle();
+    let host = scripted_pi(move |request| {
+        asked.send(request.to_string()).unwrap();
+        Some(result(request, &results.next()?))
+    });
+    let seat = pi::route(&Participant::default(), &host, Model::default(), &scratch.places).unwrap();
+    let _ = seat.call(&request(), &mut Usage::default());
+    let calls: Vec<String> = calls.try_iter().collect();
+    assert!(calls.len() <= 14 && calls.iter().all(|call| !call.contains(&secret)), "{calls:?}");
+}
+
+/// The events of a Pi agent. Its last message is the answer, and never an earlier one in its place.
+pub fn agent(input: &[u8]) {
+    let read = |more: &str| {
+        let mut usage = Usage::default();
+        let answer = pi_agent::last_answer(&[input, b"\n", more.as_bytes()].concat(), &mut usage);
+        (answer.and_then(Result::ok).map(|reply| reply.text), usage.calls)
+    };
+    let ([text], (answer, calls)) = (parts(input), read(""));
+    let said = |role| {
+        json!({ "type": "message_end", "message": { "role": role, "content": [{ "type": "text", "text": text }] } })
+            .to_string()
+    };
+    assert_eq!(read(&said("toolResult")), (answer, calls));
+    assert_eq!(read(&said("assistant")), (Some(text.clone()), calls + 1));
+    assert_eq!(read(said("assistant").trim_end_matches('}')), (None, calls));
+}
+
+/// Flags of each kind that the slash commands have.
+#[derive(Debug, clap::Parser)]
+enum Slash {
+    Debate {
+        topic: String,
+        #[arg(long)]
+        auto: bool,
+        #[arg(long, short)]
+        model: Vec<String>,
+        #[arg(long, short)]
+        attach: Vec<PathBuf>,
+    },
+    Resume {
+        meeting: String,
+        #[arg(long, short)]
+        feedback: Option<String>,
+        #[arg(long)]
+        conclude: bool,
+    },
+}
+
+/// A slash command's line. No word is lost or made up, prose keeps its spacing, and a file is attached
+/// only if it is named.
+pub fn slash(input: &[u8]) {
+    let (scratch, [line]) = (Scratch::new(), parts(input));
+    scratch.write("project/a b.md", "text");
+    let newest =
+        Shelf::new(&scratch.places).create(Kind::Debate, "T", true, &[("meeting.json", "")]).unwrap();
+    let read = |command| pi_brainstorm::slash::read(command, &line, &scratch.places, &Silent).ok();
+    let plain = !line.split_whitespace().any(|word| word.starts_with('-')) && line.trim() != "help";
+    let assert_kept = |kept: String| {
+        let typed: HashSet<&str> = line.split_whitespace().collect();
+        let mut words = line.split_whitespace().filter(|word| !word.starts_with('-'));
+        assert!(words.all(|word| kept.contains(word)), "{kept:?}");
+        assert!(!plain || kept.split_whitespace().all(|word| typed.contains(word)), "{kept:?}");
+    };
+    if let Some(Slash::Debate { topic, auto, model, attach }) = read("debate") {
+        assert!(!plain || (topic == line.trim() && model.is_empty()));
+        assert!(!auto || line.split_whitespace().any(|word| word == "--auto"));
+        assert!(!plain || attach.iter().all(|path| path.is_file() && line.contains('@')));
+        let files = attach.iter().filter(|_| !plain).map(|path| path.display().to_string());
+        assert_kept([topic].into_iter().chain(model).chain(files).collect::<Vec<_>>().join(" "));
+    } else {
+        assert!(!plain);
+    }
+    if let Some(Slash::Resume { meeting, feedback, .. }) = read("resume") {
+        let named = if meeting == newest.name() && !line.contains(&meeting) { "" } else { &meeting };
+        assert_kept(format!("{named} {}", feedback.unwrap_or_default()));
+    }
 }

@@ -1,68 +1,49 @@
 //! What the user typed after a slash command, as the arguments of `start`, `debate` or `resume`.
 
+use std::ffi::OsString;
+
 use anyhow::Result;
-use clap::{CommandFactory, Parser};
-use pi_brainstorm::meeting;
-use pi_brainstorm::record::Shelf;
-use shared::cli::Ui;
+use clap::{Arg, Command, Parser};
 use shared::{Observer, Places, Problem, text};
 
-use super::meet::{Debate, Resume, Start};
+use crate::meeting;
+use crate::record::Shelf;
 
-#[derive(Debug, Parser)]
-#[command(no_binary_name = true, disable_help_subcommand = true)]
-pub enum Slash {
-    Brainstorm(Start),
-    Debate(Debate),
-    Resume(Resume),
-}
-
-impl Slash {
-    /// `line` is what followed `/brainstorm`, `/debate` or `/meeting resume`.
-    pub fn read(command: &str, line: &str, places: &Places, ui: &Ui) -> Result<Self> {
-        let (flags, mut prose) = split(command, line);
-        refuse_slips(command, &prose)?;
-        let mut feedback = None;
-        if command == "resume" {
-            let (name, rest) = resumed(&prose, places, ui)?;
-            (prose, feedback) = (name, Some(rest));
-        }
-        let words = [command.to_owned()].into_iter().chain(flags).chain(["--".into(), prose.clone()]);
-        let mut slash = Self::try_parse_from(words).map_err(|error| {
-            Problem::new(
-                "usage",
-                error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: "),
-            )
-        })?;
-        match &mut slash {
-            Self::Brainstorm(start) | Self::Debate(Debate { start, .. }) => {
-                start.attach.extend(mentions(&prose, places, ui));
-            }
-            Self::Resume(resume) => resume.feedback = feedback,
-        }
-        Ok(slash)
+/// `line` is what followed `/brainstorm`, `/debate` or `/meeting resume`, and `command` a subcommand of `T`.
+pub fn read<T: Parser>(command: &str, line: &str, places: &Places, observer: &dyn Observer) -> Result<T> {
+    let definition = T::command();
+    let own = definition.find_subcommand(command).expect("a command of the extension");
+    let (flags, mut prose) = split(own, line);
+    refuse_slips(&definition, own, &prose)?;
+    let mut words: Vec<OsString> =
+        ["/".into(), command.into()].into_iter().chain(flags).map(String::into).collect();
+    if command == "resume" {
+        let (name, feedback) = resumed(&prose, places, observer)?;
+        words.push(format!("--feedback={feedback}").into());
+        prose = name;
+    } else {
+        words.extend(mentions(&prose, places, observer).flat_map(|path| ["--attach".into(), path.into()]));
     }
+    T::try_parse_from(words.into_iter().chain(["--".into(), prose.into()])).map_err(|error| {
+        let message = error.to_string();
+        Problem::new("usage", message.lines().next().unwrap_or_default().trim_start_matches("error: ")).into()
+    })
 }
 
 /// Takes a slash command's line apart: its flags, and the prose, which keeps its own spacing.
 /// There is no quoting, and only the command's own flags count as flags: short ones only before the prose.
-fn split(command: &str, line: &str) -> (Vec<String>, String) {
-    let definition = Slash::command();
-    let known: Vec<&clap::Arg> =
-        definition.find_subcommand(command).into_iter().flat_map(clap::Command::get_arguments).collect();
+fn split(command: &Command, line: &str) -> (Vec<String>, String) {
     let (mut flags, mut prose, mut words) =
         (Vec::new(), String::new(), line.split_inclusive(char::is_whitespace));
     while let Some(word) = words.next() {
         let name = word.trim().strip_prefix("--").and_then(|flag| flag.split('=').next());
-        let short =
-            |arg: &clap::Arg| arg.get_short().is_some_and(|letter| word.trim() == format!("-{letter}"));
-        let meant = |arg: &&&clap::Arg| {
-            (name.is_some() && arg.get_long() == name) || (prose.trim().is_empty() && short(arg))
-        };
-        match known.iter().find(meant) {
+        let short = |arg: &Arg| arg.get_short().is_some_and(|letter| word.trim() == format!("-{letter}"));
+        let meant =
+            |arg: &&Arg| (name.is_some() && arg.get_long() == name) || (prose.is_empty() && short(arg));
+        match command.get_arguments().find(meant) {
             // Feedback is the prose itself.
             Some(arg) if arg.get_long() == Some("feedback") => {
-                prose += word.split_once('=').map_or("", |(_, first)| first);
+                prose += word.split_once('=').map_or("", |(_, first)| first.trim_start());
             }
             Some(arg) => {
                 flags.push(word.trim().into());
@@ -70,6 +51,7 @@ fn split(command: &str, line: &str) -> (Vec<String>, String) {
                     flags.extend(words.find(|word| !word.trim().is_empty()).map(|value| value.trim().into()));
                 }
             }
+            None if prose.is_empty() => prose += word.trim_start(),
             None => prose += word,
         }
     }
@@ -77,13 +59,12 @@ fn split(command: &str, line: &str) -> (Vec<String>, String) {
 }
 
 /// A call for help, or a flag that is mistyped or another command's, must not be paid for as a topic.
-fn refuse_slips(command: &str, prose: &str) -> Result<(), Problem> {
-    let definition = Slash::command();
-    let flags_of = |command: &clap::Command| -> Vec<String> {
-        command.get_arguments().filter_map(clap::Arg::get_long).map(|name| format!("--{name}")).collect()
+fn refuse_slips(definition: &Command, command: &Command, prose: &str) -> Result<(), Problem> {
+    let flags_of = |command: &Command| -> Vec<String> {
+        command.get_arguments().filter_map(Arg::get_long).map(|name| format!("--{name}")).collect()
     };
     let all: Vec<String> = definition.get_subcommands().flat_map(flags_of).collect();
-    let own = definition.find_subcommand(command).map(flags_of).unwrap_or_default().join(", ");
+    let (own, command) = (flags_of(command).join(", "), command.get_name());
     if ["--help", "-h", "help"].contains(&prose) {
         let prose = if command == "resume" { "a meeting's name and feedback, if any" } else { "a topic" };
         return Err(Problem::new("usage", format!("{command} takes {prose}, and the flags {own}")));
@@ -101,10 +82,14 @@ fn refuse_slips(command: &str, prose: &str) -> Result<(), Problem> {
 }
 
 /// The files that a topic mentions as Pi's editor writes them: `@path`, or `@"path with spaces"`.
-fn mentions(topic: &str, places: &Places, ui: &Ui) -> Vec<std::path::PathBuf> {
+fn mentions(
+    topic: &str,
+    places: &Places,
+    observer: &dyn Observer,
+) -> impl Iterator<Item = std::path::PathBuf> {
     let starts =
         topic.match_indices('@').filter(|(at, _)| *at == 0 || topic[..*at].ends_with(char::is_whitespace));
-    let file = |rest: &str| {
+    let file = move |rest: &str| {
         let name = match rest.strip_prefix('"') {
             Some(quoted) => quoted.split('"').next()?,
             None => {
@@ -114,15 +99,15 @@ fn mentions(topic: &str, places: &Places, ui: &Ui) -> Vec<std::path::PathBuf> {
         let found = Some(places.resolve(name)).filter(|path| path.is_file());
         // Not an error, since `@types/node` is written like a path.
         if found.is_none() && name.contains(['/', '.']) {
-            ui.warn(&format!("@{} is not a file, so it is not attached", text::one_line(name, 200)));
+            observer.warn(&format!("@{} is not a file, so it is not attached", text::one_line(name, 200)));
         }
         found
     };
-    starts.filter_map(|(at, _)| file(&topic[at + 1..])).collect()
+    starts.filter_map(move |(at, _)| file(&topic[at + 1..]))
 }
 
 /// The meeting that `/meeting resume` means, and the feedback for it.
-fn resumed(prose: &str, places: &Places, ui: &Ui) -> Result<(String, String)> {
+fn resumed(prose: &str, places: &Places, observer: &dyn Observer) -> Result<(String, String)> {
     let shelf = Shelf::new(places);
     let (first, rest) = prose.split_once(char::is_whitespace).unwrap_or((prose, ""));
     // Every meeting's name begins with its date, so a mistyped one is not taken for feedback.
@@ -132,7 +117,7 @@ fn resumed(prose: &str, places: &Places, ui: &Ui) -> Result<(String, String)> {
     {
         return Ok((first.into(), rest.into()));
     }
-    let ours = shelf.each(ui, |record| {
+    let ours = shelf.each(observer, |record| {
         meeting::is_run(&record).then(|| Ok((record.about()?.last_update, record.name()))).transpose()
     })?;
     let none = || {
