@@ -15,6 +15,6 @@ export default function (pi: ExtensionAPI): void {
   registerCommand(pi, viking, recorder);
   registerRecall(pi, viking, recorder);
   registerTakeover(pi, viking, recorder);
-  registerTools(pi, viking);
+  registerTools(pi, viking, recorder);
   pi.on("session_shutdown", () => viking.stopAll());
 }

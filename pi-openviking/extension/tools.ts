@@ -1,6 +1,7 @@
 /** The seven tools, each a command of the binary, and the guard on `viking://` paths. */
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import { type Static, type TObject, Type } from "typebox";
+import type { Recorder } from "./recorder.ts";
 import type { Viking } from "./viking.ts";
 
 /** The server may fetch for two minutes before it answers. */
@@ -90,7 +91,7 @@ export const sessionVariables = ({ sessionManager }: ExtensionContext): Record<s
   PI_SESSION_FILE: sessionManager.getSessionFile() ?? "",
 });
 
-export function registerTools(pi: ExtensionAPI, viking: Viking): void {
+export function registerTools(pi: ExtensionAPI, viking: Viking, recorder: Recorder): void {
   for (const { name, description, parameters, call } of TOOLS) {
     pi.registerTool({
       name,
@@ -99,7 +100,7 @@ export function registerTools(pi: ExtensionAPI, viking: Viking): void {
       parameters,
       async execute(_id, given, signal, _onUpdate, ctx) {
         const { args, input } = call(given, ctx);
-        const env = sessionVariables(ctx);
+        const env = { ...sessionVariables(ctx), PI_OPENVIKING_HEALTH: JSON.stringify(recorder.health ?? null) };
         const options = { cwd: ctx.cwd, input, env, signal, timeoutMs: TIMEOUT_MS };
         const answer = await viking.run<{ text: string }>(args, options);
         return { content: [{ type: "text", text: answer.text }], details: undefined };

@@ -3,12 +3,14 @@
 //! Git's own files are read directly: this runs before every prompt, and starting `git` in a stranger's
 //! folder would take longer than the search it serves.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use shared::files;
 
 use crate::identity::hash_of;
+use crate::session::Stamp;
 use crate::settings::Home;
 use crate::state::read_state;
 
@@ -16,49 +18,83 @@ const FILE_LIMIT: u64 = 1 << 20;
 /// How many clones of local clones are followed.
 const LONGEST_CHAIN: usize = 8;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Repository {
     /// The remote as `host/owner/name`, else the main worktree's path, else the folder's own.
     pub name: String,
     /// Stands for `name` in a URI or a file name: its last part and a hash.
     pub key: String,
-    /// The key that it had before it was given a remote. What was remembered then still counts.
-    pub earlier_key: Option<String>,
-}
-
-impl PartialEq for Repository {
-    fn eq(&self, other: &Self) -> bool {
-        self.keys().any(|key| other.keys().any(|theirs| key == theirs))
-    }
+    /// The keys that it had before its remote or its place changed. What was remembered then still counts.
+    earlier_keys: BTreeSet<String>,
+    /// Tells this checkout from one that was made at the same path later, and stays when it is moved.
+    birth: Option<Stamp>,
 }
 
 impl Repository {
-    /// A folder that is gone counts as part of the repository above it, if there is one.
+    /// As Git alone has it. A folder that is gone counts as part of the repository above it, if there is one.
     pub fn of(folder: &Path) -> Self {
         let folder = real(folder);
         let git = folder.ancestors().find_map(common_dir);
-        let (top, remote) = git.map_or((folder, None), |git| origin_of(&git, LONGEST_CHAIN));
-        let local = Self::named(top.to_string_lossy().into_owned());
+        let Some((git, remote)) = git.map(|git| origin_of(git, LONGEST_CHAIN)) else {
+            return Self::named(folder.to_string_lossy().into());
+        };
+        let local = Self::named(top(&git).to_string_lossy().into());
+        // Git writes this file when it makes a repository, and never again.
+        let birth = git.join("description").metadata().ok().map(|file| Stamp::of(&file));
         match remote {
-            Some(name) => Self { earlier_key: Some(local.key), ..Self::named(name) },
-            None => local,
+            Some(name) => Self { earlier_keys: [local.key].into(), birth, ..Self::named(name) },
+            None => Self { birth, ..local },
         }
-    }
-
-    pub fn keys(&self) -> impl Iterator<Item = &str> {
-        std::iter::once(&*self.key).chain(self.earlier_key.as_deref())
     }
 
     /// For the folder of a past session. If it was renamed or deleted since, as worktrees are, it still
     /// counts for the repository that [`Self::note`] saw there.
     pub fn of_session(home: &Home, folder: &Path) -> Self {
-        let noted = (!folder.is_dir()).then(|| read_state(&note_path(home, folder))).flatten();
+        let noted =
+            (!folder.is_dir()).then(|| read_state(&note_path(home, &folder.to_string_lossy()))).flatten();
         noted.map_or_else(|| Self::of(folder), Self::named)
+    }
+
+    /// As [`Self::of_session`], with its earlier names. It notes the present one, for when that changes.
+    ///
+    /// A checkout keeps all the names that it had. It hands them on to other clones only if its new name is
+    /// new on this machine, as after a rename or a fork, and not when it was pointed at another project.
+    pub fn at(home: &Home, folder: &Path) -> Self {
+        let mut repository = Self::of_session(home, folder);
+        let read = |path: PathBuf| (read_state::<BTreeSet<String>>(&path), path);
+        let (shared, of_name) = read(note_path(home, &("name", &repository.name)));
+        let own = repository.birth.map(|birth| read(note_path(home, &birth)));
+        let mut names = BTreeSet::from([repository.name.clone()]);
+        names.extend(shared.iter().chain(own.iter().flat_map(|own| &own.0)).flatten().cloned());
+        if let Some((_, of_checkout)) = own.filter(|own| own.0.as_ref() != Some(&names)) {
+            // A home that cannot be written to must not hold up a prompt.
+            for path in shared.is_none().then_some(of_name).into_iter().chain([of_checkout]) {
+                let _ = Home::write_state(&path, &serde_json::to_vec(&names).unwrap_or_default());
+            }
+        }
+        names.retain(|name| *name != repository.name && !repository.has_lost(Path::new(name)));
+        repository.earlier_keys.extend(names.into_iter().map(|name| Self::named(name).key));
+        repository
+    }
+
+    /// Whether a path that was its name is now another repository's.
+    fn has_lost(&self, path: &Path) -> bool {
+        let there = (path.is_absolute() && path.join(".git").exists()).then(|| Self::of(path));
+        there.is_some_and(|there| there.birth != self.birth && there.name != self.name)
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        std::iter::once(&self.key).chain(&self.earlier_keys).map(String::as_str)
+    }
+
+    /// Whether what belongs to `other` belongs to this too.
+    pub fn includes(&self, other: &Self) -> bool {
+        self.keys().any(|key| key == other.key)
     }
 
     /// Keeps which repository a session runs in, since its file names only the folder.
     pub fn note(home: &Home, folder: &Path) -> Result<()> {
-        let (path, name) = (note_path(home, folder), Self::of(folder).name);
+        let (path, name) = (note_path(home, &folder.to_string_lossy()), Self::of(folder).name);
         if read_state::<String>(&path).unwrap_or_else(|| real(folder).to_string_lossy().into()) == name {
             return Ok(());
         }
@@ -70,12 +106,12 @@ impl Repository {
         let slug: String = last.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '-').take(32).collect();
         let hash = hash_of(&("pi-openviking/repository", 1, &name));
         let key = format!("{slug}-{}", &hash[..16]).trim_start_matches('-').to_ascii_lowercase();
-        Self { name, key, earlier_key: None }
+        Self { name, key, earlier_keys: BTreeSet::new(), birth: None }
     }
 }
 
-fn note_path(home: &Home, folder: &Path) -> PathBuf {
-    home.join("folders").join(format!("{}.json", &hash_of(&folder.to_string_lossy())[..32]))
+fn note_path(home: &Home, subject: &impl serde::Serialize) -> PathBuf {
+    home.join("folders").join(format!("{}.json", &hash_of(subject)[..32]))
 }
 
 fn real(path: &Path) -> PathBuf {
@@ -98,16 +134,19 @@ fn common_dir(folder: &Path) -> Option<PathBuf> {
     git.join("HEAD").is_file().then(|| real(&git))
 }
 
-/// The top of the repository on this machine that `git` comes from, and that one's remote.
-fn origin_of(git: &Path, chain: usize) -> (PathBuf, Option<String>) {
-    let top = if git.ends_with(".git") { git.parent().unwrap_or(git) } else { git };
+fn top(git: &Path) -> &Path {
+    git.parent().filter(|_| git.ends_with(".git")).unwrap_or(git)
+}
+
+/// The Git folder on this machine that `git` comes from, and that one's remote.
+fn origin_of(git: PathBuf, chain: usize) -> (PathBuf, Option<String>) {
     match read(&git.join("config")).and_then(|config| remote(&config)).filter(|_| chain > 0) {
         // A clone of a folder on this machine is whatever that folder is.
         Some(url) if hosted(&url).is_none() => {
-            let source = real(&top.join(url.trim_start_matches("file://")));
-            origin_of(&common_dir(&source).unwrap_or(source), chain - 1)
+            let source = real(&top(&git).join(url.trim_start_matches("file://")));
+            origin_of(common_dir(&source).unwrap_or(source), chain - 1)
         }
-        url => (top.into(), url.as_deref().and_then(hosted)),
+        url => (git, url.as_deref().and_then(hosted)),
     }
 }
 
@@ -186,9 +225,17 @@ mod tests {
         assert!(same() && of("app").key.starts_with("app-"));
         assert_ne!(of("app").key, of("other/app").key);
         assert_ne!(of("plain"), of("other"));
-        let before = of("app").key;
+        let before = of("app");
         git("-C app remote add origin git@example.com:acme/app.git");
         assert!(same() && of("app").name == "example.com/acme/app");
-        assert_eq!(of("tree").earlier_key, Some(before));
+        assert!(of("tree").includes(&before));
+
+        let home = Home::new(&shared::Places::new(dir.path().into(), dir.path().into(), [].into()));
+        let at = |folder: &str| Repository::at(&home, &dir.path().join(folder));
+        let before = at("other/app");
+        std::fs::rename(dir.path().join("other/app"), dir.path().join("moved")).unwrap();
+        assert!(at("moved").includes(&before));
+        git("init other/app");
+        assert!(!at("moved").includes(&at("other/app")) && !at("other/app").includes(&at("moved")));
     }
 }

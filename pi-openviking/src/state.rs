@@ -1,6 +1,7 @@
 //! Where this machine keeps the state of remembering, and how a state file is read.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use crate::env::Env;
 use crate::identity::{hash_of, sha256_hex};
@@ -35,6 +36,12 @@ pub fn due_dir(env: &Env) -> PathBuf {
 /// Lies among those notes while a session ends in something said that is too short for a model call.
 pub fn short_note(env: &Env, session_id: &str) -> PathBuf {
     due_dir(env).join(session_tag(session_id)).with_extension("short")
+}
+
+/// Whether a file was last written at least `age` ago.
+pub fn is_older(path: &Path, age: Duration) -> bool {
+    let written = path.metadata().and_then(|file| file.modified());
+    written.is_ok_and(|at| at.elapsed().map_or(age.is_zero(), |elapsed| elapsed >= age))
 }
 
 /// A JSON state file, unless it is missing or damaged.

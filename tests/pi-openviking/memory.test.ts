@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { rmSync } from "node:fs";
 import { describe, test } from "node:test";
 import { scriptedModel, serve } from "../harness/model.ts";
 import { extension, RpcPi } from "../harness/pi.ts";
@@ -53,6 +54,8 @@ for (const version of VERSIONS) {
       assert.equal(await recall(user, QUESTION, "-C", other), null);
       assert.equal(await recall(user, "paint my bicycle green tomorrow"), null);
       assert.equal((await user.viking(["read", uri])).text, FACT);
+      assert.equal((await user.viking(["read", uri.replace(/\/[^/]+$/, "")])).text, `${uri}\n`);
+      assert.equal(await kind(user, ["read", `${uri}x`]), "notFound");
 
       // Four of the seven words of each are shared, on either version.
       const [hit] = (await user.viking(["search", QUESTION])).results;
@@ -82,7 +85,11 @@ for (const version of VERSIONS) {
       await user.viking(["remember", FACT]);
       await plant(user, user.name, "memories/events/move.md", "The office moved to Lisbon");
       const before = await user.viking(["search", QUESTION]);
-      assert.deepEqual(await user.viking(["reindex"]), { files: 2, failed: 0 });
+      const stored = () => user.store("", user.name).download(before.results[0].uri);
+      const [bytes, liked] = [await stored(), unique()];
+      await user.viking(["remember", "--category=preference", liked]);
+      assert.deepEqual(await user.viking(["reindex"]), { files: 3, failed: 0 });
+      assert.deepEqual([await stored(), (await modelCalls(user.server.models, liked)).length], [bytes, 2]);
       assert.match(await recall(user, "the office moved to Lisbon"), /Lisbon/);
       assert.deepEqual(await user.viking(["search", QUESTION]), before);
       if (version !== "0.4.15") assert.deepEqual(await modelCalls(user.server.models, word), []);
@@ -265,7 +272,11 @@ test("a .env value is in no list of archives, no archive from the server and no 
   const [{ sourceArchiveId }] = (await user.viking(["checkpoint", "run", session.path])).checkpoints;
   const write = { content: `A=1\nZONE: ${written}`, path: ".env" };
   session.say("assistant", [{ type: "toolCall", id: "e", name: "write", arguments: write }]);
-  session.say("bashExecution", undefined, { command: "cat .env", output: `BASE=${excluded}`, excludeFromContext: true });
+  session.say("bashExecution", undefined, {
+    command: "cat .env",
+    output: `BASE=${excluded}`,
+    excludeFromContext: true,
+  });
   session.turns(2, 3800);
   await user.viking(["checkpoint", "run", session.path]);
   assert.match(prompts.at(-1), /EARLIER PART.*It runs in \[masked\]/);
@@ -311,7 +322,7 @@ test("a late or absent server is a miss, which status shows", async (t) => {
   assert.deepEqual([late.block, late.miss.kind], [null, "recallLate"]);
   assert.match(
     (await user.run(TOOL, ["status"])).stdout,
-    /Recall +1 missed, 1 in a row.*\n +last miss: .*(300 |150)ms.*\n.*recallTimeoutMs/,
+    /Recall +1 missed, 1 in a row.*\n +last miss: .*(300 |45)ms.*\n.*recallTimeoutMs/,
   );
   user.configure(user.settings);
   user.gate.down();
@@ -371,15 +382,54 @@ test("a decision in plain words reaches the next session before any model has re
   assert.equal(await recall(user, "paint my bicycle green tomorrow"), null);
 });
 
-test("what a repository remembered before it had a remote is still recalled, and can be forgotten", async (t) => {
+test("what a repository remembered follows it through changes of its remote, and reaches no other project", async (t) => {
   const user = await rememberer(t);
-  repositories(user);
-  const { uri } = await user.viking(["remember", FACT]);
-  await user.exec("git", ["remote", "add", "origin", "git@example.com:acme/app.git"]);
-  assert.match((await user.viking(["remember", "Builds take an hour"])).uri, /projects\/app-/);
+  const { worktree, other } = repositories(user);
+  const git = (...args) => user.exec("git", args);
+  const remote = (folder, verb, name) =>
+    git("-C", folder, "remote", verb, "origin", `git@example.com:acme/${name}.git`);
+  const cloneOf = async (name, folder = `${user.root}/${unique()}`) => {
+    rmSync(folder, { recursive: true, force: true });
+    await git("init", folder);
+    await remote(folder, "add", name);
+    return folder;
+  };
+  const [builds, before] = ["Builds take an hour", await user.viking(["remember", FACT])];
+  await remote(user.project, "add", "app");
   assert.match(await recall(user, QUESTION), /6543/);
-  await user.viking(["forget", uri]);
+  assert.match((await user.viking(["remember", builds])).uri, /projects\/app-/);
+  await remote(user.project, "set-url", "renamed");
+  for (const folder of [worktree, await cloneOf("renamed")]) {
+    for (const prompt of [QUESTION, builds]) assert.ok(await recall(user, prompt, "-C", folder), prompt);
+  }
+
+  // A checkout that is pointed at a known project hands it nothing, and neither does a folder that is used again.
+  await remote(other, "add", "other");
+  assert.equal(await recall(user, builds, "-C", other), null);
+  const reused = await cloneOf("renamed");
+  assert.ok(await recall(user, builds, "-C", reused));
+  await remote(reused, "set-url", "other");
+  assert.ok(await recall(user, builds, "-C", reused));
+  for (const folder of [other, await cloneOf("third", reused)]) {
+    assert.equal(await recall(user, builds, "-C", folder), null);
+  }
+
+  await git("remote", "remove", "origin");
+  assert.match(await recall(user, builds), /an hour/);
+  await user.viking(["forget", before.uri]);
   assert.equal(await recall(user, QUESTION), null);
+});
+
+test("a frozen server is given up early by a prompt, and by a search that has hits of its own", async (t) => {
+  const user = await rememberer(t);
+  user.session().say("user", FACT);
+  user.gate.intercept = () => "hang";
+  user.configure({ recallTimeoutMs: 20_000 });
+  const input = JSON.stringify({ prompt: QUESTION, link: { up: { version: "0.5.2" } } });
+  assert.match((await user.json(TOOL, ["recall", "--request"], { input })).json.miss.message, /no answer in 3s/);
+  user.configure({});
+  const { results, serverProblem } = await user.viking(["search", QUESTION]);
+  assert.deepEqual([results.length, serverProblem.message], [1, "the server did not answer in 1000 ms"]);
 });
 
 test("an archive is read in pages, masked, from Pi's file or else from the server", async (t) => {

@@ -175,6 +175,27 @@ describe("on 0.5.2", { concurrency: true }, () => {
     );
   });
 
+  test("a search, a read and a listing take one request each", async (t) => {
+    const user = await rememberer(t);
+    const { uri } = await user.viking(["remember", FACT]);
+    const search = ["viking_search", { query: "staging database port" }];
+    const browse = ["viking_browse", { action: "list", uri: `${user.memoryRoot}/memories/projects` }];
+    await obeying(user, { a: [search], b: [search, ["viking_read", { uri, level: "full" }], browse] });
+    user.configure({ ...user.settings, syncTurns: false });
+    const pi = new RpcPi(user, VIKING);
+    await footer(pi, "OV ✓");
+    await converse(pi, ["a"]);
+    user.gate.take();
+    await converse(pi, ["b"]);
+    // The recorder asks for the server's health on its own.
+    const paths = user.gate.take().flatMap(({ path }) => path.split("/api/v1/").slice(1));
+    assert.deepEqual(paths, ["search/find", "content/read", "fs/ls"]);
+    const env = { PI_OPENVIKING_HEALTH: JSON.stringify({ version: "0.5.2", auth_mode: "trusted" }) };
+    await pi.close();
+    user.gate.intercept = ({ path }) => (path === "/health" ? { status: 503 } : undefined);
+    assert.equal((await user.viking(["read", uri], 0, { env })).text, FACT);
+  });
+
   test("what a session read from a .env file is masked in its prompts' searches and its model's facts", async (t) => {
     const [user, value] = [await rememberer(t), unique()];
     user.write("prod.env", `ZONE: ${value}\n`);

@@ -1,12 +1,11 @@
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::Result;
-use pi_openviking::checkpoint::{Chain, Standing, Step, Stored};
+use pi_openviking::checkpoint::{Chain, Standing, Stored};
 use pi_openviking::env::Env;
 use pi_openviking::record::Record;
 use pi_openviking::remote::{CONNECT_DEADLINE, Server};
-use pi_openviking::scribe::{Desk, POLL};
+use pi_openviking::scribe::Desk;
 use pi_openviking::session::{Leaf, history};
 use pi_openviking::sync::{Outcome, Syncer};
 use serde::Serialize;
@@ -114,7 +113,7 @@ fn load(env: &Env, server: Option<&Server>, file: &Path, leaf: &Leaf) -> Result<
     Ok((session.id().into(), Chain::load(env, &session, &session.branch(leaf)?, record.as_ref())?))
 }
 
-/// Steps until nothing is left or something fails. Gives whether nothing failed.
+/// Syncs, then does all that is due. Gives whether nothing failed.
 fn work(cx: &Context, desk: &Desk, renew: bool) -> Result<bool> {
     let env = desk.env;
     match (Syncer { env, server: Ok(desk.server.clone()) }).sync(desk.file, desk.leaf, cx.ui)? {
@@ -124,27 +123,7 @@ fn work(cx: &Context, desk: &Desk, renew: bool) -> Result<bool> {
             return Err(problem.hint("`pi-openviking config` shows where that is set").into());
         }
     }
-    desk.hurry(renew)?;
-    loop {
-        let (step, standing) = desk.step(true)?;
-        if let Some(Standing { consumed, pending, .. }) = standing {
-            cx.ui.progress("Checkpoints", consumed as u64, (consumed + pending) as u64);
-        }
-        match step {
-            Step::Advanced => {}
-            Step::Waiting => std::thread::sleep(POLL),
-            Step::Idle | Step::Paused => {
-                if let Err(error) = pi_openviking::memory::confirm(env, desk.server, Duration::ZERO) {
-                    cx.ui.warn(&format!("what was learned cannot be recalled yet: {error:#}"));
-                }
-                return Ok(true);
-            }
-            Step::Failed(problem) => {
-                cx.ui.warn(&problem.message);
-                return Ok(false);
-            }
-        }
-    }
+    desk.finish(renew, cx.ui)
 }
 
 fn show(cx: &Context, chain: &Chain, id: &str) -> Result<Answer> {

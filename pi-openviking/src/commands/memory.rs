@@ -17,7 +17,7 @@ use super::Context;
 /// Above any prompt that a model takes.
 const INPUT_LIMIT: u64 = 32 << 20;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Whose {
     /// Act as this Pi session [default: the one that runs the command, if any]
     #[arg(long, value_name = "ID")]
@@ -33,12 +33,13 @@ impl Whose {
 
     pub fn memory<'e>(&self, env: &'e Env) -> Result<Memory<'e>> {
         Memory::check_active(env, &env.places.project)?;
-        Memory::open(
-            env,
-            &Server::connect(env, CONNECT_DEADLINE)?,
-            &env.places.project,
-            self.id(env).as_deref(),
-        )
+        // The extension hands on what the server last said of itself, which spares a request.
+        let server = match env.places.var("PI_OPENVIKING_HEALTH").and_then(|it| serde_json::from_str(it).ok())
+        {
+            Some(health) => Server::assume(env, health)?,
+            None => Server::connect(env, CONNECT_DEADLINE)?,
+        };
+        Memory::open(env, &server, &env.places.project, self.id(env).as_deref())
     }
 }
 

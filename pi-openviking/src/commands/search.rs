@@ -1,7 +1,10 @@
+use std::sync::mpsc;
+use std::time::Duration;
+
 use anyhow::Result;
 use pi_openviking::env::Env;
 use pi_openviking::memory::Memory;
-use pi_openviking::{past, remote};
+use pi_openviking::{past, recall, remote};
 use serde::Serialize;
 use serde_json::json;
 use shared::cli::Answer;
@@ -87,15 +90,28 @@ impl Args {
             || scope.map(|it| it.trim_end_matches('/')) == past::SCHEME.strip_suffix('/');
         let is_isolated = env.config.session_scoped_memory == Some(true) && !self.narrowing.is_local();
         let in_past = (is_local || scope.is_none_or(|it| it == "viking://")) && !is_isolated;
-        let ask =
-            || if is_local { Ok(Vec::new()) } else { self.whose.memory(env)?.search(query, scope, limit) };
-        if !in_past {
-            return Ok((ask()?.into_iter().map(Found::Memory).collect(), None));
-        }
-        let in_past = || self.narrowing.search(env, query, limit, session.as_deref(), cx.ui);
-        let (hits, memories) = shared::threads::both(in_past, ask);
+        let local = || self.narrowing.search(env, query, limit, session.as_deref(), cx.ui);
+        let ask = {
+            let (env, whose, query, scope) =
+                (env.clone(), self.whose.clone(), query.to_owned(), scope.map(String::from));
+            move || whose.memory(&env)?.search(&query, scope.as_deref(), limit)
+        };
+        let (hits, memories) = match (in_past, is_local) {
+            (false, true) => (Vec::new(), Ok(Vec::new())),
+            (false, false) => (Vec::new(), Ok(ask()?)),
+            (true, true) => (local()?, Ok(Vec::new())),
+            (true, false) => {
+                let (sender, answer) = mpsc::channel();
+                std::thread::spawn(move || sender.send(ask()));
+                let hits = local()?;
+                // With something to show, the server gets only as long as a prompt gives it.
+                let millis = if hits.is_empty() { u64::MAX } else { env.config.recall.timeout_ms };
+                let answer = answer.recv_timeout(Duration::from_millis(millis));
+                (hits, answer.unwrap_or_else(|_| Err(recall::too_late(env).into())))
+            }
+        };
         let miss = memories.as_ref().err().map(Problem::describe);
-        let (mut memories, mut hits) = (memories.unwrap_or_default(), hits?);
+        let (mut memories, mut hits) = (memories.unwrap_or_default(), hits);
         // The two scores are alike but not the same, so neither kind may crowd the other out.
         hits.truncate(limit - memories.len().min(limit.div_ceil(2)));
         memories.truncate(limit - hits.len());

@@ -148,10 +148,15 @@ impl Learner<'_> {
 
     /// Starts over if the server has lost what this session stored.
     pub fn audit(&self) -> Result<()> {
-        let folder = format!("{}/{}", self.memory.project(), self.memory.tag());
-        let ledger = Ledger::load(self.memory.env, self.session.id());
-        if (ledger.facts.is_empty() && ledger.cues.is_empty()) || self.memory.client.exists(&folder)? {
+        let Memory { env, client, root, repository, .. } = self.memory;
+        let ledger = Ledger::load(env, self.session.id());
+        if ledger.facts.is_empty() && ledger.cues.is_empty() {
             return Ok(());
+        }
+        for key in repository.keys() {
+            if client.exists(&format!("{root}/memories/projects/{key}/{}", self.memory.tag()))? {
+                return Ok(());
+            }
         }
         self.update(|ledger| {
             *ledger = Ledger::default();
@@ -166,18 +171,12 @@ impl Learner<'_> {
         let Some(&last) = self.branch[..end].last().filter(|_| !facts.is_empty()) else { return Ok(()) };
         let time =
             entry::read(self.session, last, |it| it.text("timestamp").map(String::from))?.unwrap_or_default();
-        let mut is_first = true;
         for fact in &facts {
             // The lock is taken for each, so that cues of a running session do not wait for them all.
             self.update(|ledger| {
                 if self.is_wanted(ledger, fact) {
                     let uri = self.memory.learned_uri(text::head(&time, 10), fact);
-                    // Waiting for the first shows whether the server can index at all.
-                    if std::mem::take(&mut is_first) {
-                        self.memory.client.write_indexed(&uri, fact, true)?;
-                    } else {
-                        self.memory.store_soon(&uri, fact)?;
-                    }
+                    self.memory.store_soon(&uri, fact)?;
                     ledger.facts.push(Gist::of(fact));
                     ledger.cues.retain(|cue| cue.uri != uri);
                 }

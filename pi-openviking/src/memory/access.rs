@@ -103,7 +103,7 @@ impl Memory<'_> {
         let files = history::all(&self.env.places, &Silent).into_iter();
         let mut named = files.filter(|file| file.to_string_lossy().contains(session_id));
         match named.find_map(|file| Header::read(&file).ok().filter(|header| header.id == session_id)?.cwd) {
-            Some(folder) if Repository::of_session(&self.env.home, &folder) == self.repository => {
+            Some(folder) if self.repository.includes(&Repository::of_session(&self.env.home, &folder)) => {
                 Ok(Access::Forget)
             }
             Some(_) => Err("belongs to another project"),

@@ -9,11 +9,11 @@ use shared::Problem;
 use shared::lock::Lock;
 
 use super::access::{Access, Place, refused};
-use super::look::not_found;
-use super::{Gist, Memory, is_learned};
+use super::look::stat;
+use super::{Gist, Memory, READ, is_learned};
 use crate::env::Env;
 use crate::past::Said;
-use crate::remote::{Hit, NO_EMBEDDING, Node, is_within};
+use crate::remote::{Hit, NO_EMBEDDING, is_within};
 use crate::repository::Repository;
 use crate::settings::Home;
 use crate::state::read_state;
@@ -63,7 +63,7 @@ impl Forgotten {
 
     /// Keeps an entry of a past session from being recalled or given to a model's search.
     pub fn add_past(env: &Env, text: String) -> Result<()> {
-        let (key, said) = (Repository::of(&env.places.project).key, Said::note(text));
+        let (key, said) = (Repository::at(&env.home, &env.places.project).key, Said::note(text));
         said.passages().try_for_each(|passage| Self::add(env, &key, Gist::of(passage)))
     }
 
@@ -91,14 +91,14 @@ impl Memory<'_> {
         if access < Access::Forget {
             return Err(refused(&uri, "is not this project's to forget").into());
         }
-        let node: Node = client.find("/api/v1/fs/stat", &[("uri", &uri)])?.ok_or_else(|| not_found(&uri))?;
+        let node = stat(&client, &uri)?;
         if is_within(&uri, &format!("{}/resources/projects", self.root)) {
             client.remove(&uri, node.is_dir)?;
             return Ok(Forgetting { forgotten: vec![uri], ..Forgetting::default() });
         } else if node.is_dir {
             return Err(refused(&uri, "is a folder, and memories are forgotten one at a time").into());
         }
-        let text: String = client.get("/api/v1/content/read", &[("uri", &uri)])?.result()?;
+        let text: String = client.get(READ, &[("uri", &uri)])?.result()?;
         let gist = Gist::of(&text);
         // Without an embedding model there is no index, and so nothing that would find the others.
         let near = match self.client.nearest(&self.query(&text), &self.targets(false), 20, TWIN) {

@@ -3,9 +3,11 @@
 use anyhow::Result;
 use shared::Problem;
 
-use super::Memory;
 use super::access::{Access, Place, refused};
-use crate::remote::{Hit, Node, is_unready, is_within};
+use super::{Memory, READ};
+use crate::remote::{Client, Hit, Node, is_unready, is_within};
+use crate::settings::Home;
+use crate::state::session_dir;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Level {
@@ -14,8 +16,12 @@ pub enum Level {
     Full,
 }
 
-pub(super) fn not_found(uri: &str) -> Problem {
+fn not_found(uri: &str) -> Problem {
     Problem::new("notFound", format!("there is nothing at {uri}")).hint("search or browse for the right URI")
+}
+
+pub(super) fn stat(client: &Client, uri: &str) -> Result<Node> {
+    Ok(client.find("/api/v1/fs/stat", &[("uri", uri)])?.ok_or_else(|| not_found(uri))?)
 }
 
 impl Memory<'_> {
@@ -29,18 +35,26 @@ impl Memory<'_> {
             return Err(refused(&uri, "holds nothing of this project").into());
         }
         let mut hits = self.find(&client, query, &targets, limit + 10)?;
-        // A session that the original began has memories under its own user.
-        let own =
-            self.session_id.as_deref().and_then(|id| self.env.storage_user(id)).filter(|_| scope.is_none());
-        if let Some(user) = own.filter(|_| self.env.config.session_scoped_memory.is_none()) {
-            let (client, folder) = (self.server.as_user(&user)?, format!("viking://user/{user}/memories"));
-            if client.visible_files(&folder).is_ok_and(|files| !files.is_empty()) {
-                hits.extend(self.find(&client, query, &[folder], limit)?);
-                hits.sort_by(|a, b| b.score.total_cmp(&a.score));
-            }
+        if let Some((client, folder)) = scope.is_none().then(|| self.left_by_original()).flatten() {
+            hits.extend(self.find(&client, query, &[folder], limit)?);
+            hits.sort_by(|a, b| b.score.total_cmp(&a.score));
         }
         hits.truncate(limit);
         Ok(hits)
+    }
+
+    /// The folder of the session's own user, if the original began the session and put memories there.
+    /// We put none there, so one that is empty is looked at only once.
+    fn left_by_original(&self) -> Option<(Client, String)> {
+        let id = self.session_id.as_deref().filter(|_| self.env.config.session_scoped_memory.is_none())?;
+        let note = Some(session_dir(self.env, id).join("no-own-memories")).filter(|note| !note.exists())?;
+        let user = self.env.storage_user(id)?;
+        let (client, folder) = (self.server.as_user(&user).ok()?, format!("viking://user/{user}/memories"));
+        if client.visible_files(&folder).ok()?.is_empty() {
+            let _ = Home::write_state(&note, b"");
+            return None;
+        }
+        Some((client, folder))
     }
 
     /// The URI in full, and its text. A file has one level, since the server only summarises folders.
@@ -50,21 +64,23 @@ impl Memory<'_> {
             return Err(refused(&uri, "is a folder above several projects").into());
         }
         let query = [("uri", &*uri)];
-        let node: Node = client.find("/api/v1/fs/stat", &query)?.ok_or_else(|| not_found(&uri))?;
-        let summary = match level {
-            Level::Abstract => "/api/v1/content/abstract",
-            Level::Overview | Level::Full => "/api/v1/content/overview",
-        };
-        let mut text = None;
-        if node.is_dir || (level != Level::Full && !uri.contains("/memories/")) {
-            text = client.find::<String>(summary, &query)?.filter(|text| !is_unready(text));
+        let wants_summary = level != Level::Full && !uri.contains("/memories/");
+        // Most are files that are wanted whole, and take this one request. A folder is refused.
+        let whole = client.get(READ, &query)?;
+        let is_dir = !whole.is_success() && stat(&client, &uri)?.is_dir;
+        let mut summary = None;
+        if is_dir || wants_summary {
+            let route = if level == Level::Abstract {
+                "/api/v1/content/abstract"
+            } else {
+                "/api/v1/content/overview"
+            };
+            summary = client.find::<String>(route, &query)?.filter(|text| !is_unready(text));
         }
-        let text = match text {
+        let text = match summary {
             Some(text) => text,
-            None if node.is_dir => {
-                self.list(Some(&uri))?.iter().map(|node| node.uri.clone() + "\n").collect()
-            }
-            None => client.get("/api/v1/content/read", &query)?.result()?,
+            None if is_dir => self.list(Some(&uri))?.iter().map(|node| node.uri.clone() + "\n").collect(),
+            None => whole.result()?,
         };
         Ok((uri, self.masked(&text)))
     }
@@ -89,7 +105,7 @@ impl Memory<'_> {
 
     pub fn stat(&self, uri: &str) -> Result<Node> {
         let Place { uri, client, .. } = self.locate(uri)?;
-        let node: Node = client.find("/api/v1/fs/stat", &[("uri", &uri)])?.ok_or_else(|| not_found(&uri))?;
+        let node = stat(&client, &uri)?;
         Ok(Node { uri, ..node })
     }
 }

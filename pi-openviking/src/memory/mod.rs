@@ -29,6 +29,7 @@ use crate::transcript::without_middle;
 
 /// Embedding models read little more than this many bytes, and some refuse the rest.
 const QUERY_LIMIT: usize = 1500;
+const READ: &str = "/api/v1/content/read";
 /// Where the server's own extraction puts memories, as it did for the original. They name no project.
 const EXTRACTED: [&str; 8] =
     ["entities", "events", "cases", "patterns", "experiences", "trajectories", "tools", "skills"];
@@ -61,7 +62,7 @@ impl<'e> Memory<'e> {
         let peer = env.peer(folder).filter(|_| env.config.recall.peer_scope == "actor");
         let mut client = server.as_user(&user)?.with_peer(peer.as_deref())?;
         client.log = session_id.map_or(client.log.clone(), |id| client.log.for_session(id));
-        let (repository, root) = (Repository::of_session(&env.home, folder), format!("viking://user/{user}"));
+        let (repository, root) = (Repository::at(&env.home, folder), format!("viking://user/{user}"));
         let mut env_words = EnvWords::of_folder(Some(folder));
         // A prompt or a model's call may repeat what its session read. Pi writes the file with the first reply.
         if let Some(session) =
@@ -112,11 +113,10 @@ impl<'e> Memory<'e> {
 
     /// Where a search looks. `widely` adds what belongs to no project.
     pub fn targets(&self, widely: bool) -> Vec<String> {
-        let mut targets = vec![self.project(), self.resources(), self.preferences()];
-        if let Some(key) = &self.repository.earlier_key {
-            targets
-                .extend(["memories", "resources"].map(|kind| format!("{}/{kind}/projects/{key}", self.root)));
-        }
+        let folders =
+            |key| ["memories", "resources"].map(|kind| format!("{}/{kind}/projects/{key}", self.root));
+        let mut targets: Vec<_> =
+            self.repository.keys().flat_map(folders).chain([self.preferences()]).collect();
         if widely {
             targets.extend(EXTRACTED.map(|kind| format!("{}/memories/{kind}", self.root)));
             targets.extend(["skills", "peers"].map(|folder| format!("{}/{folder}", self.root)));
@@ -131,6 +131,11 @@ impl<'e> Memory<'e> {
         self.env_words.hide(text)
     }
 
+    /// The text of a file, masked, if there is one.
+    pub fn text(&self, client: &Client, uri: &str) -> Result<Option<String>> {
+        Ok(client.find::<String>(READ, &[("uri", uri)])?.map(|text| self.masked(&text)))
+    }
+
     fn query(&self, text: &str) -> String {
         without_middle(self.masked(text).trim(), QUERY_LIMIT)
     }
@@ -142,9 +147,8 @@ impl<'e> Memory<'e> {
         // The server keeps a file's summary in the index, so a new index may have none.
         for hit in hits.iter_mut().filter(|hit| hit.text.trim().is_empty() && hit.uri.contains("/resources/"))
         {
-            let content: Option<String> = client.find("/api/v1/content/read", &[("uri", &hit.uri)])?;
             let chars = self.env.config.recall.max_content_chars as usize;
-            hit.text = shared::text::one_line(&self.masked(&content.unwrap_or_default()), chars);
+            hit.text = shared::text::one_line(&self.text(client, &hit.uri)?.unwrap_or_default(), chars);
         }
         let forgotten = Forgotten::load(self.env, &self.repository);
         hits.retain(|hit| {

@@ -3,12 +3,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
 use serde::Serialize;
-use shared::{Observer, Problem};
+use shared::Observer;
+use shared::observer::Silent;
 
 use super::Memory;
 use super::access::SHARED;
@@ -16,9 +16,9 @@ use super::store::text_hash;
 use crate::env::Env;
 use crate::identity::sha256_hex;
 use crate::managed;
-use crate::remote::{Client, NO_EMBEDDING, Server, at_once};
+use crate::remote::{Client, Server, at_once};
 use crate::settings::Home;
-use crate::state::{read_state, state_dir};
+use crate::state::{is_older, read_state, state_dir};
 use crate::sync::Journal;
 
 const MEMORIES: &str = "memories";
@@ -28,6 +28,8 @@ const SEARCHED: [&str; 4] = [MEMORIES, "resources/projects", "peers", "skills"];
 const NOTES: &str = "unconfirmed";
 /// Of a session with more memories than this, some are indexed twice.
 const MOST_SEEN: usize = 1000;
+/// Memories in one request. The server embeds ten at each turn of its queue, and waits between batches.
+const BATCH: usize = 100;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Reindexed {
@@ -79,22 +81,30 @@ pub fn reindex(env: &Env, server: &Server, observer: &dyn Observer) -> Result<Re
 /// Gives how many the model did not take. Ours are written again, because the server's own reindexing
 /// embeds a memory together with its metadata, and a short one then scores a fifth lower.
 fn index_memories(client: &Client, uris: &[String], observer: &dyn Observer) -> Result<u64> {
-    let texts = at_once(uris, |uri| client.find::<String>("/api/v1/content/read", &[("uri", uri)]))?;
-    let held = uris.iter().zip(texts).filter_map(|(uri, text)| Some((uri, text?)));
-    let (ours, others): (Vec<_>, Vec<_>) =
-        held.partition(|(uri, text)| uri.ends_with(&format!("-{}.md", text_hash(text))));
-    // A request for each file takes the server time in proportion to the file's folder.
-    let folders: BTreeSet<_> = others.iter().filter_map(|(uri, _)| Some(uri.rsplit_once('/')?.0)).collect();
-    let failed = folders.into_iter().map(|folder| client.reindex(folder)).sum::<Result<u64>>()?;
-    let done = AtomicU64::new(0);
-    let refused = at_once(&ours, |(uri, text)| {
-        observer.progress("Indexing memories", done.fetch_add(1, Ordering::Relaxed) + 1, ours.len() as u64);
-        match client.write_indexed(uri, text, true) {
-            Err(error) if Problem::describe(&error).kind == NO_EMBEDDING => Ok(1),
-            written => written.map(|()| 0),
+    let files = at_once(uris, |uri| client.download(uri))?;
+    let (mut ours, mut others) = (BTreeMap::<_, Vec<_>>::new(), BTreeSet::new());
+    for (uri, file) in uris.iter().zip(&files).filter_map(|(uri, file)| Some((&**uri, file.as_deref()?))) {
+        let stored = str::from_utf8(file).unwrap_or_default();
+        let text = stored.split("\n\n<!-- MEMORY_FIELDS").next().unwrap_or_default();
+        if uri.ends_with(&format!("-{}.md", text_hash(text))) {
+            // A batch stays within one folder of `memories`.
+            let folder = uri.split('/').take(6).collect::<Vec<_>>().join("/");
+            ours.entry(folder).or_default().push((uri, stored, text));
+        } else {
+            // A request for each file takes the server time in proportion to the file's folder.
+            others.insert(uri.rsplit_once('/').unwrap_or_default().0);
         }
-    })?;
-    Ok(failed + refused.iter().sum::<u64>())
+    }
+    let mut failed = others.into_iter().map(|folder| client.reindex(folder)).sum::<Result<u64>>()?;
+    let (mut done, total) = (0, ours.values().map(Vec::len).sum::<usize>());
+    for (folder, memories) in &ours {
+        for batch in memories.chunks(BATCH) {
+            failed += client.embed_again(folder, batch)?;
+            done += batch.len();
+            observer.progress("Indexing memories", done as u64, total as u64);
+        }
+    }
+    Ok(failed)
 }
 
 fn client(server: &Server, user: &str) -> Result<Client> {
@@ -123,27 +133,24 @@ impl Memory<'_> {
 /// session, and indexes those that are not there. An index that was left empty is filled first.
 pub fn confirm(env: &Env, server: &Server, age: Duration) -> Result<()> {
     if managed::is_index_unfilled(env) {
-        reindex(env, server, &shared::observer::Silent)?;
+        reindex(env, server, &Silent)?;
     }
-    let is_young = |note: &std::fs::DirEntry| {
-        note.metadata().and_then(|it| it.modified()).is_ok_and(|at| at.elapsed().is_ok_and(|it| it < age))
-    };
     let mut folders: BTreeMap<String, Vec<(String, PathBuf)>> = BTreeMap::new();
-    for note in notes(env).filter(|note| !is_young(note)).map(|note| note.path()) {
+    for note in notes(env).map(|note| note.path()).filter(|note| is_older(note, age)) {
         let uri: String = read_state(&note).unwrap_or_default();
         folders.entry(uri.rsplit_once('/').unwrap_or_default().0.into()).or_default().push((uri, note));
     }
     for (folder, notes) in folders {
-        let client = folder.split('/').nth(3).map(|user| client(server, user)).transpose()?;
-        let found = client.as_ref().map(|client| client.nearest("memory", &[folder], MOST_SEEN, -1.0));
-        let found = found.transpose()?.unwrap_or_default();
-        for (uri, note) in notes {
-            if let Some(client) = &client
-                && found.iter().all(|hit| hit.uri != uri)
-                && index_memories(client, &[uri], &shared::observer::Silent)? > 0
-            {
+        if let Some(user) = folder.split('/').nth(3) {
+            let client = client(server, user)?;
+            let found = client.nearest("memory", &[folder], MOST_SEEN, -1.0)?;
+            let uris = notes.iter().map(|(uri, _)| uri.clone());
+            let missing: Vec<_> = uris.filter(|uri| found.iter().all(|hit| hit.uri != *uri)).collect();
+            if index_memories(&client, &missing, &Silent)? > 0 {
                 return Ok(());
             }
+        }
+        for (_, note) in notes {
             // Another Pi may have been at it too.
             let _ = std::fs::remove_file(note);
         }

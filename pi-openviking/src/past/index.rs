@@ -71,7 +71,7 @@ struct Judge<'a> {
 
 impl<'a> Judge<'a> {
     fn new(env: &'a Env, scope: Scope<'a>) -> Self {
-        let repository = (!scope.all_projects).then(|| Repository::of(&env.places.project));
+        let repository = (!scope.all_projects).then(|| Repository::at(&env.home, &env.places.project));
         Self { env, scope, repository, purged: Ledger::load(&env.home), folders: HashMap::new() }
     }
 
@@ -114,7 +114,8 @@ impl<'a> Judge<'a> {
         let standing = match &self.repository {
             _ if is_excluded => Standing::Excluded,
             Some(ours)
-                if folder.is_none_or(|folder| Repository::of_session(&self.env.home, folder) != *ours) =>
+                if folder
+                    .is_none_or(|folder| !ours.includes(&Repository::of_session(&self.env.home, folder))) =>
             {
                 Standing::Elsewhere
             }

@@ -1,10 +1,11 @@
 //! Asking the server under one deadline, and not asking one that has just let a prompt wait in vain.
 
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use shared::Problem;
+use shared::http::{Url, is_loopback};
 
 use super::{Block, Link, Request};
 use crate::env::Env;
@@ -15,6 +16,7 @@ use crate::setback::Backoff;
 /// The kind of a miss for a server that was too slow.
 const LATE: &str = "recallLate";
 
+type Answer = Result<Block, Problem>;
 type Work = fn(&Memory, &Request) -> Result<Block>;
 
 /// Work on a thread that is left behind at the deadline, however many requests it makes.
@@ -24,7 +26,7 @@ pub(super) struct Asking<'a> {
     stage: &'static str,
     began: Instant,
     /// The error says why the server is not asked.
-    answer: Result<Receiver<Result<Block, Problem>>, Problem>,
+    answer: Result<(Sender<Answer>, Receiver<Answer>), Problem>,
 }
 
 fn deadline(env: &Env) -> Duration {
@@ -33,6 +35,11 @@ fn deadline(env: &Env) -> Duration {
 
 fn late(message: String) -> Problem {
     Problem::new(LATE, message).hint("raise `recallTimeoutMs` if its embedding model needs longer")
+}
+
+/// The miss for a server that used up the deadline.
+pub fn too_late(env: &Env) -> Problem {
+    late(format!("the server did not answer in {} ms", env.config.recall.timeout_ms))
 }
 
 impl<'a> Asking<'a> {
@@ -50,11 +57,11 @@ impl<'a> Asking<'a> {
             ))
         } else {
             let (sender, answer) = mpsc::channel();
-            let (env, request) = (env.clone(), request.clone());
+            let (env, request, own) = (env.clone(), request.clone(), sender.clone());
             std::thread::spawn(move || {
-                sender.send(ask(&env, &request, work).map_err(|it| Problem::describe(&it)))
+                own.send(ask(&env, &request, work).map_err(|it| Problem::describe(&it)))
             });
-            Ok(answer)
+            Ok((sender, answer))
         };
         Self { env, request, stage, began: Instant::now(), answer }
     }
@@ -63,13 +70,16 @@ impl<'a> Asking<'a> {
         self.answer.is_ok()
     }
 
-    pub fn answer(self) -> Result<Block, Problem> {
+    pub fn answer(self) -> Answer {
         let (env, deadline) = (self.env, deadline(self.env));
-        let answer = self.answer.and_then(|answer| {
-            let answer = answer.recv_timeout(deadline.saturating_sub(self.began.elapsed()));
-            let answer = answer.unwrap_or_else(|_| {
-                Err(late(format!("the server did not answer in {} ms", deadline.as_millis())))
+        let answer = self.answer.and_then(|(sender, answer)| {
+            let until = |time: Duration| answer.recv_timeout(time.saturating_sub(self.began.elapsed()));
+            let answer = until(deadline / 10).or_else(|_| {
+                let env = env.clone();
+                std::thread::spawn(move || check_pulse(&env).map_err(|miss| sender.send(Err(miss)).is_ok()));
+                until(deadline)
             });
+            let answer = answer.unwrap_or_else(|_| Err(too_late(env)));
             match &answer {
                 // A home that cannot be written to must not hold up a prompt.
                 Err(miss) if miss.kind == LATE => drop(Backoff::of_recall(env).record(miss.clone())),
@@ -86,15 +96,21 @@ impl<'a> Asking<'a> {
     }
 }
 
+/// A search may take the whole deadline, since it waits for a model. A server that does not even say that it
+/// is there is given up much sooner, and soonest on this machine, where that takes a millisecond.
+fn check_pulse(env: &Env) -> Result<(), Problem> {
+    let is_near = Url::parse(&env.credentials.url).is_ok_and(|url| is_loopback(&url));
+    let (began, patience) = (Instant::now(), deadline(env) * if is_near { 3 } else { 8 } / 20);
+    match Server::connect(env, patience) {
+        Err(error) if began.elapsed() >= patience => Err(late(error.to_string())),
+        _ => Ok(()),
+    }
+}
+
 fn ask(env: &Env, request: &Request, work: Work) -> Result<Block> {
-    // A server that takes half of the time to say that it is there will not search in the rest.
-    let (began, half) = (Instant::now(), deadline(env) / 2);
     let server = match &request.link {
         Link::Up(health) => Server::assume(env, health.clone())?,
-        _ => match Server::connect(env, half) {
-            Err(error) if began.elapsed() >= half => return Err(late(error.to_string()).into()),
-            server => server?,
-        },
+        _ => Server::connect(env, deadline(env) * 2)?,
     };
     let mut memory = Memory::open(env, &server, &env.places.project, request.session_id.as_deref())?;
     memory.client = memory.client.within(deadline(env) * 2);

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use shared::Problem;
 
 use self::asking::Asking;
+pub use self::asking::too_late;
 pub use self::block::{Block, defused};
 use crate::env::Env;
 use crate::memory::{Gist, Memory, is_learned};
@@ -150,8 +151,7 @@ fn search(memory: &Memory, request: &Request) -> Result<Block> {
             continue;
         }
         if !settings.prefer_abstract && !hit.uri.contains("/memories/") {
-            let content: Option<String> = memory.client.find("/api/v1/content/read", &[("uri", &hit.uri)])?;
-            hit.text = content.map_or(hit.text, |content| memory.masked(&content));
+            hit.text = memory.text(&memory.client, &hit.uri)?.unwrap_or(hit.text);
         }
         block.add(&hit.text, &hit.uri, settings.max_content_chars as usize);
         if block.len() == limit {

@@ -26,7 +26,7 @@ pub(super) fn load(memory: &Memory) -> Result<Block> {
     let profile = format!("{}/memories/profile.md", memory.root);
     let uris: Vec<&str> =
         [&*profile].into_iter().chain(files.iter().take(MOST_FILES).map(|file| &*file.uri)).collect();
-    let texts = at_once(&uris, |uri| memory.client.find::<String>("/api/v1/content/read", &[("uri", uri)]))?;
+    let texts = at_once(&uris, |uri| memory.text(&memory.client, uri))?;
 
     let budget = memory.env.config.recall.profile_token_budget;
     let mut block = Block::new(budget);
@@ -34,7 +34,7 @@ pub(super) fn load(memory: &Memory) -> Result<Block> {
         // The profile itself may take half of the budget.
         let chars = if uri == profile { budget as usize * 2 } else { ENTRY_CHARS };
         if let Some(text) = text.filter(|text| !text.trim().is_empty()) {
-            block.add(&memory.masked(&text), uri, chars);
+            block.add(&text, uri, chars);
         }
     }
     Ok(block)

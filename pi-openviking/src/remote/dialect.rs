@@ -63,6 +63,15 @@ impl Dialect {
         }
     }
 
+    fn replace_condition(self, old: &[u8]) -> (&'static str, Value) {
+        match self {
+            Self::V0_4 => {
+                ("precondition", json!({ "kind": "replace_if_hash", "base_hash": content_hash(old) }))
+            }
+            Self::V0_5 => ("expected_sha256", json!(sha256_hex(old))),
+        }
+    }
+
     /// The search score that stands for a cosine.
     pub fn score_of(self, cosine: f64) -> f64 {
         if self == Self::V0_4 { cosine } else { f64::midpoint(1.0, cosine) }
@@ -250,14 +259,20 @@ impl Client {
 
     /// Replaces an object only if it still holds `old`.
     pub fn replace(&self, folder: &str, object: &Object, old: &[u8]) -> Result<()> {
-        let condition = match self.dialect {
-            Dialect::V0_4 => {
-                ("precondition", json!({ "kind": "replace_if_hash", "base_hash": content_hash(old) }))
-            }
-            Dialect::V0_5 => ("expected_sha256", json!(sha256_hex(old))),
-        };
+        let condition = self.dialect.replace_condition(old);
         self.batch(folder, [operation(object, condition)].into_iter(), false)?.result::<Written>()?;
         Ok(())
+    }
+
+    /// Writes memories below `folder` again as they are, so that they are embedded anew, and waits for that.
+    /// Each is a URI, what is stored there, and the text of that without the server's fields, which 0.5 adds.
+    pub(super) fn rewrite(&self, folder: &str, memories: &[(&str, &str, &str)]) -> Result<Reply> {
+        let operation = |(uri, stored, text): &(&str, &str, &str)| {
+            let (name, condition) = self.dialect.replace_condition(stored.as_bytes());
+            json!({ "uri": uri, "content": if self.dialect == Dialect::V0_4 { stored } else { text }, name: condition })
+        };
+        let operations: Vec<_> = memories.iter().map(operation).collect();
+        self.post(BATCH_WRITE, &[], &json!({ "root_uri": folder, "wait": true, "operations": operations }))
     }
 
     /// Compares objects with what the server holds, changing nothing. It may send their bytes.

@@ -92,6 +92,15 @@ impl Client {
         Ok(embedded::<Value>(&reply)?["failed_records"].as_u64().unwrap_or(0))
     }
 
+    /// As [`Self::reindex`], by the text alone, for one batch of memories as [`Self::rewrite`] takes them.
+    pub fn embed_again(&self, folder: &str, memories: &[(&str, &str, &str)]) -> Result<u64> {
+        let reply = self.clone().within(REINDEX_DEADLINE / 12).rewrite(folder, memories)?;
+        match reply.refusal().details["queue_status"]["Embedding"]["error_count"].as_u64() {
+            Some(failed @ 1..) => Ok(failed),
+            _ => Ok(embedded::<IgnoredAny>(&reply).map(|_| 0)?),
+        }
+    }
+
     /// Whether the server finished all its queued work within `patience`.
     pub fn settles_within(&self, patience: Duration) -> bool {
         let reply = self.clone().within(patience).post("/api/v1/system/wait", &[], &json!({}));

@@ -4,8 +4,10 @@
 //! its state on the server, and a note on this machine says which sessions still need steps. Whichever
 //! Pi runs next takes those up.
 
+mod desk;
+
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
@@ -13,25 +15,20 @@ use anyhow::Result;
 use shared::lock::Lock;
 use shared::{Observer, Problem};
 
-use crate::checkpoint::{self, Chain, Next, Standing, Step};
+pub use self::desk::Desk;
+use self::desk::{POLL, lock};
+use crate::checkpoint::{Standing, Step};
 use crate::env::Env;
-use crate::learn::{self, Learner};
-use crate::memory::{self, Memory};
+use crate::memory;
 use crate::recall::{self, Misses};
-use crate::record::Record;
-use crate::remote::{Server, UNREACHABLE};
-use crate::session::{Header, Leaf, Session, Stamp};
+use crate::remote::Server;
+use crate::session::{Header, Leaf, Stamp};
 use crate::setback::Backoff;
 use crate::settings::Home;
-use crate::state::{due_dir, read_state, session_dir, session_tag};
-use crate::summary::MODEL_UNAVAILABLE;
+use crate::state::{due_dir, is_older, read_state, session_tag};
 
-/// How often a model at work is asked whether it is done.
-pub const POLL: Duration = Duration::from_millis(500);
 /// How long a running session has to be quiet before a model reads its newest part.
 const QUIET: Duration = Duration::from_mins(2);
-/// Cues are stored on the recorder's thread, which has a sync to get to.
-const CUE_DEADLINE: Duration = Duration::from_secs(3);
 /// How often closed sessions are looked at while none of them can move.
 const CLOSED_POLL: Duration = Duration::from_secs(20);
 /// How often a server that was too late for a prompt is tried.
@@ -40,109 +37,6 @@ const RECALL_POLL: Duration = Duration::from_secs(4);
 const INDEXING: Duration = Duration::from_secs(5);
 /// A closed session that no model would read for this long is given up.
 const DUE_FOR: Duration = Duration::from_hours(30 * 24);
-
-/// One session, and the server that has it.
-pub struct Desk<'a> {
-    pub env: &'a Env,
-    pub server: &'a Server,
-    pub file: &'a Path,
-    pub leaf: &'a Leaf,
-}
-
-impl Desk<'_> {
-    /// Takes one step, unless another process is taking one. `is_over` lets a model read the session's end.
-    pub fn step(&self, is_over: bool) -> Result<(Step, Option<Standing>)> {
-        let (env, header) = (self.env, Header::read(self.file)?);
-        if env.exclusion(&header).is_some() {
-            return Ok((Step::Idle, None));
-        }
-        let Some(_lock) = lock(env, &header.id, "work")? else { return Ok((Step::Waiting, None)) };
-        // A purge may have come first.
-        if env.exclusion(&header).is_some() {
-            return Ok((Step::Idle, None));
-        }
-        let session = env.open_session(self.file)?;
-        let branch = session.branch(self.leaf)?;
-        let record = Record::open(env, self.server, session.id())?;
-        let chain = Chain::load(env, &session, &branch, Some(&record))?;
-        let set_back = |error: anyhow::Error, backoff: Backoff| {
-            let problem = Problem::describe(&error);
-            record.client.log.failure("scribe_failure", &problem, "retry");
-            match problem.kind {
-                UNREACHABLE => return Err(error),
-                MODEL_UNAVAILABLE => Backoff::of_model(env).record(problem.clone())?,
-                _ => backoff.record(problem.clone())?,
-            };
-            Ok(Step::Failed(problem))
-        };
-        let made = checkpoint::advance(env, &record, &session, &branch, &chain)
-            .or_else(|error| set_back(error, checkpoint::backoff(env, session.id())))?;
-        let learned = self
-            .learn(&session, &branch, &chain, is_over)
-            .or_else(|error| set_back(error, learn::backoff(env, session.id())))?;
-        let is_unsealed =
-            matches!(chain.next, Next::Nothing) && chain.checkpoints.len() < chain.archives.len();
-        let step = match (made, learned) {
-            (Step::Idle, Step::Idle) if is_unsealed => Step::Paused,
-            (Step::Idle, step) | (Step::Paused, step @ (Step::Waiting | Step::Advanced)) | (step, _) => step,
-        };
-        Ok((step, Some(chain.standing(env, session.id()))))
-    }
-
-    /// Ends the session's pauses, and with `renew` gives a stuck archive new attempts.
-    pub fn hurry(&self, renew: bool) -> Result<()> {
-        let (env, session) = (self.env, self.env.open_session(self.file)?);
-        let _lock = loop {
-            match lock(env, session.id(), "work")? {
-                Some(lock) => break lock,
-                None => std::thread::sleep(POLL),
-            }
-        };
-        let record = Record::open(env, self.server, session.id())?;
-        let chain = Chain::load(env, &session, &session.branch(self.leaf)?, Some(&record))?;
-        learn::backoff(env, session.id()).clear();
-        checkpoint::retry(env, &record, &chain, renew)
-    }
-
-    fn learn(&self, session: &Session, branch: &[usize], chain: &Chain, is_over: bool) -> Result<Step> {
-        if learn::backoff(self.env, session.id()).is_pausing() {
-            return Ok(Step::Paused);
-        }
-        let memory = self.memory(session)?;
-        let learner = Learner { memory: &memory, session, branch };
-        if is_over {
-            learner.audit()?;
-        }
-        learner.take_cues()?;
-        learner.take_checkpoints(chain)?;
-        learner.digest(chain.archives.last().map_or(0, |archive| archive.entries.end), is_over)
-    }
-
-    fn memory(&self, session: &Session) -> Result<Memory<'_>> {
-        let folder = session.header.cwd.as_deref().ok_or_else(|| {
-            Problem::new("notSession", "the session names no folder, so it belongs to no project")
-        })?;
-        Memory::open(self.env, self.server, folder, Some(session.id()))
-    }
-
-    fn take_cues(&self) -> Result<()> {
-        let session = self.env.open_session(self.file)?;
-        if self.env.exclusion(&session.header).is_some()
-            || learn::backoff(self.env, session.id()).is_pausing()
-        {
-            return Ok(());
-        }
-        let mut memory = self.memory(&session)?;
-        memory.client = memory.client.within(CUE_DEADLINE);
-        Learner { memory: &memory, session: &session, branch: &session.branch(self.leaf)? }.take_cues()
-    }
-}
-
-fn lock(env: &Env, session_id: &str, name: &str) -> Result<Option<Lock>> {
-    let folder = session_dir(env, session_id);
-    Home::make_private(&folder)?;
-    Lock::try_acquire(&folder.join(format!("{name}.lock")))
-}
 
 struct Job {
     env: Env,
@@ -274,7 +168,7 @@ impl<O: Observer> Thread<O> {
     fn attend_own(&mut self, job: &Job) -> bool {
         let Some(file) = &self.file else { return false };
         let Ok(metadata) = file.metadata() else { return false };
-        let is_quiet = metadata.modified().is_ok_and(|at| at.elapsed().is_ok_and(|age| age >= QUIET));
+        let is_quiet = is_older(file, QUIET);
         let state = Some((Stamp::of(&metadata), job.leaf.clone(), is_quiet));
         if self.settled == state {
             return false;
@@ -317,10 +211,7 @@ impl<O: Observer> Thread<O> {
         let mut notes: Vec<_> = due_dir(env).read_dir().into_iter().flatten().flatten().collect();
         notes.sort_by_cached_key(|note| std::cmp::Reverse(note.metadata().and_then(|it| it.modified()).ok()));
         for note in notes.iter().map(std::fs::DirEntry::path).filter(|_| env.uploads_off().is_none()) {
-            let is_old = note
-                .metadata()
-                .and_then(|it| it.modified())
-                .is_ok_and(|at| at.elapsed().is_ok_and(|age| age > DUE_FOR));
+            let is_old = is_older(&note, DUE_FOR);
             if is_old && note.extension().is_some() {
                 let _ = std::fs::remove_file(&note);
             }
