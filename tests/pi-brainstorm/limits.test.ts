@@ -1,6 +1,6 @@
 /** Each stated limit, just below and just above, under a cap on memory and processor time. */
 import assert from "node:assert/strict";
-import { symlinkSync, truncateSync } from "node:fs";
+import { appendFileSync, statSync, symlinkSync, truncateSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { capped } from "../harness/faults.ts";
@@ -67,6 +67,35 @@ test("the limits of a record", async (t) => {
   await refuses(box, append({}), /reached 1 GiB/);
   truncateSync(join(meetingDir, "index.jsonl"), 2 ** 30 + 1);
   await refuses(box, ["index", meetingDir], /index.jsonl is larger than 1 GiB/);
+});
+
+test("an entry that is too long or too deeply nested for Markdown is exported as plain text", async (t) => {
+  const box = new Project(t);
+  const { meetingDir } = await takes(box, ["new", "T"]);
+  const nested = (depth, lines) => `${"- ".repeat(depth)}*a* <b>${"\nmore".repeat(lines)}`;
+  const long = (size) => "*a* <b>".padEnd(size, " word");
+  for (const body of [nested(200, 10_000), long(1 << 20), nested(201, 1), nested(100_000, 100_000), long(8 << 20)])
+    await box.append(meetingDir, body);
+  const page = box.read((await takes(box, ["export", meetingDir], { seconds: 20 })).path);
+  assert.deepEqual(
+    page.match(/(<em>a<\/em>|\*a\*) &lt;b&gt;/g).map((found) => found[0]),
+    ["<", "<", "*", "*", "*"],
+  );
+});
+
+test("show, export and repair need no room for a whole meeting", async (t) => {
+  const box = new Project(t);
+  const { meetingDir } = await takes(box, ["new", "T"]);
+  for (let n = 1; n <= 200; n++)
+    box.write(join(meetingDir, `entries/${`${n}`.padStart(4, "0")}-a-p.md`), `# A (P): s\n\n${"x".repeat(100_000)}`);
+  // Its entries hold 20 MB.
+  const small = { megabytes: 12 };
+  assert.equal((await takes(box, ["repair", meetingDir], small)).entryCount, 200);
+  appendFileSync(join(meetingDir, "blackboard.md"), "my own notes");
+  assert.deepEqual((await takes(box, ["repair", meetingDir], small)).backups, ["blackboard.md.1.bak"]);
+  assert.equal((await takes(box, ["show", meetingDir], small)).entries[199].content.length, 100_000);
+  assert.match((await capped(box, "pi-brainstorm", ["show", meetingDir], small)).stdout, /x\n\n\[0200\] A/);
+  assert.ok(statSync((await takes(box, ["export", meetingDir, "-o", "page.html"], small)).path).size > 20e6);
 });
 
 test("the limits of what a meeting is given, in a project with spaces and Chinese in its path", async (t) => {

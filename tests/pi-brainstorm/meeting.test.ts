@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { appendFileSync, readdirSync, readFileSync, rmSync, symlinkSync } from "node:fs";
+import { appendFileSync, readdirSync, readFileSync, renameSync, rmSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { binary, until } from "../harness/sandbox.ts";
@@ -74,6 +74,16 @@ test("at a terminal it waits for feedback", async (t) => {
   terminal.type("/conclude");
   await terminal.see(/Concluded after Round 2: you asked for the conclusion.*\[exit 0\]/s);
   assert.match(seatCalls(calls, 2)[0].prompt, /Mind the disk\nand 内存\nand the rest/);
+});
+
+test("at a terminal, Enter goes on and Ctrl+D pauses", async (t) => {
+  const { box } = await panel(t);
+  const terminal = new Terminal(box, binary("pi-brainstorm"), ["start", TOPIC]);
+  await terminal.see(/Feedback for Round 2/);
+  terminal.press("Enter");
+  await terminal.see(/Feedback for Round 3/);
+  terminal.press("C-d");
+  await terminal.see(/Paused after Round 2.*pi-brainstorm resume.*\[exit 0\]/s);
 });
 
 test("defect 11: round 1 is blind, and later peers are anonymous and shuffled for each reader", async (t) => {
@@ -188,6 +198,25 @@ test("repair writes a lost entry again from the journal, and export replaces no 
   const { recovered, rewritten } = await box.ok(["repair", meetingDir]);
   assert.deepEqual([recovered, rewritten, box.read(join(meetingDir, path))], [[path], [], text]);
   assert.equal((await box.error(["export", meetingDir, "-o", join(meetingDir, "index.jsonl")])).kind, "unsafePath");
+});
+
+test("one repair settles a lost entry and an unindexed file that has its id", async (t) => {
+  const { box } = await panel(t);
+  const { meetingDir } = await box.ok(["debate", TOPIC]);
+  const [renamed, lost, unindexed, last] = rows(meetingDir);
+  const at = (path) => join(meetingDir, path);
+  const text = box.read(at(lost.path));
+  renameSync(at(renamed.path), at("entries/0001-renamed.md"));
+  rmSync(at(lost.path));
+  box.write(at("entries/0002-other-cycle_1.md"), "# Other (Cycle 1): s\n\nwords");
+  // Nothing has a copy of this one, and the words of the seat that shares its id are not its own.
+  const stranger = { ...unindexed, speaker: "Stranger", path: "entries/0003-stranger-cycle_1.md" };
+  box.write(at("index.jsonl"), [renamed, lost, stranger, last].map((row) => `${JSON.stringify(row)}\n`).join(""));
+  const first = (await box.cli(["repair", meetingDir])).json;
+  assert.deepEqual([first.entryCount, first.missing, box.read(at(lost.path))], [6, [stranger.path], text]);
+  assert.deepEqual(rows(meetingDir)[0], { ...renamed, path: "entries/0001-renamed.md" });
+  const second = (await box.cli(["repair", meetingDir])).json;
+  assert.deepEqual(second, { ...first, recovered: [], rewritten: [], backups: [] });
 });
 
 test("an entry appended from outside is not taken for the user or a seat", async (t) => {

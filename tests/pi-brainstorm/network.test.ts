@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { Gate, NETWORK_FAULTS } from "../harness/gate.ts";
 import { serve } from "../harness/model.ts";
+import { until } from "../harness/sandbox.ts";
 import { Project, panel, rows, stance, TOPIC, USER_CONFIG } from "./panel.ts";
 
 /** What became of each seat in the first cycle: its entry's summary, or why it is absent. */
@@ -12,6 +13,9 @@ const outcomes = ({ seats, absences, meetingDir }) =>
       absences.find((absence) => absence.name === name)?.reason ??
       rows(meetingDir).find((row) => row.speaker === name).summary,
   );
+
+/** One second leaves no time to ask again. */
+const SILENT = /sent nothing|time limit of 1 s/;
 
 async function behindGate(t) {
   const { box, baseUrl } = await panel(t, () => `${"Some words. ".repeat(100)}\n${stance("Whole")}`, { via: "none" });
@@ -30,10 +34,9 @@ async function behindGate(t) {
 test("a seat outlives each network fault that passes", async (t) => {
   const { box, gate, asked } = await behindGate(t);
   gate.intercept = ({ body }) => (body && asked(body.model) === 1 ? NETWORK_FAULTS[body.model] : undefined);
-  assert.deepEqual(
-    outcomes(await box.ok(["debate", TOPIC])),
-    Object.keys(NETWORK_FAULTS).map((fault) => (fault === "a hang" ? "the time limit of 1 s ran out" : "Whole")),
-  );
+  const faults = Object.keys(NETWORK_FAULTS);
+  for (const [n, outcome] of outcomes(await box.ok(["debate", TOPIC])).entries())
+    assert.match(outcome, faults[n] === "a hang" ? SILENT : /^Whole$/);
 });
 
 test("a fault that stays makes the seat absent, with its cause, after three tries", async (t) => {
@@ -42,7 +45,7 @@ test("a fault that stays makes the seat absent, with its cause, after three trie
   const { code, json } = await box.cli(["debate", TOPIC]);
   const expected = [
     /^cannot reach/,
-    /time limit/,
+    SILENT,
     /429: slow down/,
     /500: something broke/,
     /broke off/,
@@ -68,6 +71,27 @@ const event = (chunk) => `data: ${JSON.stringify(chunk)}\n\n`;
 const piece = (content, finish_reason = null) => event({ choices: [{ delta: { content }, finish_reason }] });
 const DONE = "data: [DONE]\n\n";
 const WHOLE = piece("POSITION: Whole", "stop") + DONE;
+
+test("a server that is silent for half of a seat's time is asked again, unless it shows signs of life", async (t) => {
+  const box = new Project(t);
+  const asked = [];
+  const baseUrl = await serve(box, async (body, _, response) => {
+    if (!body || asked.push(body.model) > 3) return response.end(WHOLE);
+    if (body.model === "headers") response.flushHeaders();
+    if (body.model !== "thinking") return;
+    const pulse = setInterval(() => response.write(": keep-alive\n\n"), 200);
+    response.on("close", () => clearInterval(pulse));
+    await until(
+      () => asked.length >= 5,
+      () => `two more calls after ${asked}`,
+    );
+    clearInterval(pulse);
+    response.end(piece("POSITION: First", "stop") + DONE);
+  });
+  const participants = ["nothing", "headers", "thinking"].map((model) => ({ displayName: model, model, baseUrl }));
+  box.write(USER_CONFIG, { participants, timeoutSeconds: 20 });
+  assert.deepEqual(outcomes(await box.ok(["debate", TOPIC])), ["Whole", "Whole", "First"]);
+});
 
 test("no way of ending a reply passes half an answer off as whole", async (t) => {
   const half = "Half\nPOSITION: Do";

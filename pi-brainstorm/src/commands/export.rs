@@ -1,6 +1,6 @@
 //! `export`.
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -13,7 +13,7 @@ use shared::files::{self, Care};
 use shared::{Places, Problem};
 
 use super::record::Named;
-use super::show::Whole;
+use super::show::{Whole, batched};
 
 const PAGE: &str = "meeting.html";
 
@@ -32,39 +32,34 @@ pub struct Export {
 impl Export {
     pub fn run(&self, places: &Places, ui: &Ui) -> Result<Answer> {
         let record = self.meeting.open(places)?;
-        let whole = Whole::read(&record, ui)?;
-        let html = page::render(
-            &whole.heading.about,
-            &whole.entries,
-            whole.report.as_ref(),
-            whole.conclusion.as_deref(),
-        );
+        let (Whole { heading, conclusion, report, rows }, body) =
+            (Whole::read(&record, ui)?, record.bodies(ui)?);
+        let mut html =
+            batched(page::render(&heading.about, &rows, &body, report.as_ref(), conclusion.as_deref()));
         let path = match &self.output {
             Some(file) => {
                 let path = places.resolve(file);
                 if Shelf::holds(&path) && path.extension().is_none_or(|ending| ending != "html") {
-                    let problem = Problem::new(
-                        "unsafePath",
-                        format!("{} could replace part of a meeting", places.show(&path)),
-                    );
-                    return Err(problem
-                        .hint("end the name in .html, or write it outside .pi-meetings")
-                        .into());
+                    let message = format!("{} could replace part of a meeting", places.show(&path));
+                    let hint = "end the name in .html, or write it outside .pi-meetings";
+                    return Err(Problem::new("unsafePath", message).hint(hint).into());
                 }
+                let mut write =
+                    |out: &mut dyn Write| html.try_for_each(|piece| out.write_all(piece.as_bytes()));
                 if path.exists() && !path.is_file() {
                     // A pipe or a device is written to, not replaced.
-                    std::fs::write(&path, &html)
-                        .with_context(|| format!("cannot write {}", path.display()))?;
+                    let written = std::fs::File::create(&path).and_then(|mut device| write(&mut device));
+                    written.with_context(|| format!("cannot write {}", path.display()))?;
                 } else {
-                    files::write_atomic(&path, html.as_bytes(), Care::Durable)?;
+                    files::write_atomic_with(&path, Care::Durable, write)?;
                 }
                 path
             }
             None if ui.is_json() || std::io::stdout().is_terminal() => {
-                record.put(PAGE, &html)?;
+                record.put(PAGE, html)?;
                 record.path().join(PAGE)
             }
-            None => return ui.raw(html.as_bytes()).map(|()| Answer::Yes),
+            None => return html.try_for_each(|piece| ui.raw(piece.as_bytes())).map(|()| Answer::Yes),
         };
         ui.report(&json!({ "path": path }), |_| path.display().to_string())?;
         Ok(Answer::Yes)

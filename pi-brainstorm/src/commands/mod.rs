@@ -52,9 +52,9 @@ enum Command {
     /// Go on with a meeting that was paused, aborted, killed or out of budget
     Resume(meet::Resume),
     /// List this project's meetings, newest first
-    List(show::List),
+    List,
     /// Print a whole meeting
-    Show(show::Show),
+    Show(record::Named),
     /// Write a meeting as one self-contained page
     Export(export::Export),
     /// Check the config and that every seat can be reached, without spending anything
@@ -70,7 +70,7 @@ enum Command {
     /// Print one entry
     Read(record::Read),
     /// Rebuild a meeting's index, blackboard and count from its stored entries
-    Repair(record::Repair),
+    Repair(record::Named),
     /// Manage the agent files that subagent extensions use
     #[command(subcommand)]
     Agents(agents::Agents),
@@ -94,8 +94,8 @@ impl Cli {
             }
             Command::Debate(debate) => terminal.close(&debate.hold(places, &terminal)?),
             Command::Resume(resume) => terminal.close(&resume.hold(places, &terminal)?.0),
-            Command::List(_) => show::List::run(places, ui),
-            Command::Show(command) => command.run(places, ui),
+            Command::List => show::list(places, ui),
+            Command::Show(meeting) => show::show(&meeting, places, ui),
             Command::Export(command) => command.run(places, ui),
             Command::Doctor(command) => command.run(places, ui),
             Command::New(command) => command.run(places, ui),
@@ -103,7 +103,7 @@ impl Cli {
             Command::Append(command) => command.run(places, ui),
             Command::Index(command) => command.run(places, ui),
             Command::Read(command) => command.run(places, ui),
-            Command::Repair(command) => command.run(places, ui),
+            Command::Repair(meeting) => record::repair(&meeting, places, ui),
             Command::Agents(command) => command.run(places, ui),
             Command::Config => {
                 ui.report(&Config::load(places, ui)?.settings, render_settings).map(|()| Answer::Yes)

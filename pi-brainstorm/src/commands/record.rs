@@ -1,6 +1,5 @@
 //! The commands that work on a meeting's record and call no model.
 
-use std::fmt::Write;
 use std::io::IsTerminal;
 
 use anyhow::Result;
@@ -140,37 +139,28 @@ impl Read {
     }
 }
 
-#[derive(Debug, Args)]
-pub struct Repair {
-    #[command(flatten)]
-    meeting: Named,
-}
-
-impl Repair {
-    pub fn run(&self, places: &Places, ui: &Ui) -> Result<Answer> {
-        let repair = meeting::repair(&self.meeting.open(places)?)?;
-        ui.report(&repair, |repair| {
-            let mut out = String::new();
-            let rewritten: Vec<String> = repair.rewritten.iter().map(|&name| name.into()).collect();
-            let lists = [
-                ("Recovered", &repair.recovered),
-                ("Rebuilt", &rewritten),
-                ("Kept the old text in", &repair.backups),
-                ("Cannot find", &repair.missing),
-            ];
-            for (what, name) in
-                lists.iter().flat_map(|(what, names)| names.iter().map(move |name| (what, name)))
-            {
-                let _ = writeln!(out, "{what} {}", text::one_line(name, 300));
-            }
-            format!(
-                "{}Entries: {}",
-                if out.is_empty() { "Nothing to repair. " } else { &out },
-                repair.entry_count
-            )
-        })?;
-        Ok(repair.missing.is_empty().into())
-    }
+pub fn repair(meeting: &Named, places: &Places, ui: &Ui) -> Result<Answer> {
+    let repair = meeting::repair(&meeting.open(places)?)?;
+    ui.report(&repair, |repair| {
+        let lists = [
+            ("Recovered", &repair.recovered),
+            ("Rebuilt", &repair.rewritten),
+            ("Kept the old text in", &repair.backups),
+            ("Cannot find", &repair.missing),
+        ];
+        let done: String = lists
+            .iter()
+            .flat_map(|(what, names)| {
+                names.iter().map(move |name| format!("{what} {}\n", text::one_line(name, 300)))
+            })
+            .collect();
+        format!(
+            "{}Entries: {}",
+            if done.is_empty() { "Nothing to repair. " } else { &done },
+            repair.entry_count
+        )
+    })?;
+    Ok(repair.missing.is_empty().into())
 }
 
 /// Runs a tool for a model, on behalf of the extension.

@@ -1,14 +1,12 @@
 //! `list` and `show`.
 
-use std::fmt::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::Args;
 use pi_brainstorm::meeting::report::Report;
 use pi_brainstorm::meeting::state::{Status, Stop};
 use pi_brainstorm::meeting::{self, CONCLUSION};
-use pi_brainstorm::record::{About, Entry, Record, Shelf, blackboard, names};
+use pi_brainstorm::record::{About, Record, Row, Shelf, names};
 use serde::Serialize;
 use serde_json::json;
 use shared::cli::{Answer, Ui, bold, dim};
@@ -44,37 +42,26 @@ impl Heading {
     }
 }
 
-#[derive(Debug, Args)]
-pub struct List {}
-
-impl List {
-    pub fn run(places: &Places, ui: &Ui) -> Result<Answer> {
-        let mut meetings = Shelf::new(places)
-            .each(ui, |record| Heading::new(&record, or_warn(meeting::glance(&record), ui)))?;
-        meetings.sort_by(|a, b| (&b.about.created, &b.about.name).cmp(&(&a.about.created, &a.about.name)));
-        ui.report(&json!({ "meetings": meetings }), |_| {
-            let mut out = String::new();
-            for Heading { about, state, .. } in &meetings {
-                let state = state.map(|state| format!(", {state:?}").to_lowercase()).unwrap_or_default();
-                let facts = dim(format!("{}{state}, entries: {}", about.kind.word(), about.entry_count));
-                let _ = writeln!(
-                    out,
-                    "{}  {facts}\n  {}",
-                    bold(names::line(&about.name)),
-                    text::one_line(&about.topic, 100)
-                );
-            }
-            if out.is_empty() {
-                format!("No meetings in {} (-C chooses another project). Hold one with: pi-brainstorm start TOPIC", places.project.display())
-            } else {
-                out
-            }
-        })?;
-        Ok(Answer::Yes)
-    }
+pub fn list(places: &Places, ui: &Ui) -> Result<Answer> {
+    let mut meetings =
+        Shelf::new(places).each(ui, |record| Heading::new(&record, or_warn(meeting::glance(&record), ui)))?;
+    meetings.sort_by(|a, b| (&b.about.created, &b.about.name).cmp(&(&a.about.created, &a.about.name)));
+    let lines = |Heading { about, state, .. }: &Heading| {
+        let state = state.map(|state| format!(", {state:?}").to_lowercase()).unwrap_or_default();
+        let facts = dim(format!("{}{state}, entries: {}", about.kind.word(), about.entry_count));
+        format!("{}  {facts}\n  {}\n", bold(names::line(&about.name)), text::one_line(&about.topic, 100))
+    };
+    ui.report(&json!({ "meetings": meetings }), |_| match meetings.as_slice() {
+        [] => format!(
+            "No meetings in {} (-C chooses another project). Hold one with: pi-brainstorm start TOPIC",
+            places.project.display()
+        ),
+        all => all.iter().map(lines).collect(),
+    })?;
+    Ok(Answer::Yes)
 }
 
-/// All that a meeting holds.
+/// All that a meeting holds but the texts of its entries, which are read one at a time.
 #[derive(Serialize)]
 pub struct Whole {
     #[serde(flatten)]
@@ -82,7 +69,8 @@ pub struct Whole {
     /// The text of `conclusion.md`.
     pub conclusion: Option<String>,
     pub report: Option<Report>,
-    pub entries: Vec<Entry>,
+    #[serde(skip)]
+    pub rows: Vec<Row>,
 }
 
 impl Whole {
@@ -92,53 +80,73 @@ impl Whole {
             heading: Heading::new(record, report.as_ref().map(|report| (report.state, report.stop_reason)))?,
             report,
             conclusion: record.folder().read(CONCLUSION)?,
-            entries: record.entries(ui)?,
+            rows: record.checked_index(usize::MAX, ui)?.rows,
         })
     }
 
-    fn render(&self) -> String {
-        let about = &self.heading.about;
-        let mut out =
-            format!("{}\n", bold(about.title.clone().unwrap_or_else(|| names::title(&about.topic))));
-        let _ = writeln!(
-            out,
-            "{}",
-            dim(names::line(&format!("{} · {} · {}", about.name, about.kind.word(), about.created)))
-        );
-        let _ = writeln!(out, "Topic: {}", names::line(&about.topic));
-        for Entry { row, content } in &self.entries {
-            let title = row.gist();
-            let _ = writeln!(
-                out,
-                "\n{}",
-                bold(names::line(&format!("[{}] {} · {} — {title}", row.id, row.speaker, row.phase)))
-            );
-            // Indented, so that no line of a body stands where an entry's first line does.
-            for line in blackboard::defused(content).lines() {
-                let _ = writeln!(out, "{}", format!("    {line}").trim_end());
-            }
+    fn json(&self, body: impl Fn(&Row) -> String) -> impl Iterator<Item = String> {
+        fn open_object(value: &impl Serialize) -> String {
+            let mut text = serde_json::to_string(value).expect("plain data serializes");
+            text.pop();
+            text
         }
-        let _ = match &self.report {
-            Some(report) if report.state == Status::Concluded => write!(out, "\n{}", report.markdown()),
-            Some(report) => {
-                out.extend(report.absences.iter().map(|absence| format!("\n{absence}")));
-                write!(out, "\n{}\n\n{}", report.explanation, report.bill_table())
+        let entries = self.rows.iter().enumerate().map(move |(n, row)| {
+            format!(
+                "{}{},\"content\":{}}}",
+                if n == 0 { "" } else { "," },
+                open_object(row),
+                json!(body(row))
+            )
+        });
+        [open_object(self) + ",\"entries\":["].into_iter().chain(entries).chain(["]}\n".into()])
+    }
+
+    fn text(&self, body: impl Fn(&Row) -> String) -> impl Iterator<Item = String> {
+        let about = &self.heading.about;
+        let facts = dim(names::line(&format!("{} · {} · {}", about.name, about.kind.word(), about.created)));
+        let start = format!("{}\n{facts}\nTopic: {}\n", bold(about.heading()), names::line(&about.topic));
+        let entry = move |row: &Row| {
+            let first =
+                names::line(&format!("[{}] {} · {} — {}", row.id, row.speaker, row.phase, row.gist()));
+            let mut out = format!("\n{}\n", bold(first));
+            // Indented, so that no line of a body stands where an entry's first line does.
+            for line in body(row).trim_end().lines().map(str::trim_end) {
+                out.extend([if line.is_empty() { "" } else { "    " }, line, "\n"]);
             }
-            None => write!(out, "\n{}", self.conclusion.as_deref().unwrap_or_default()),
+            out
         };
-        out
+        let end = match &self.report {
+            Some(report) if report.state == Status::Concluded => format!("\n{}", report.markdown()),
+            Some(report) => {
+                let absences: Vec<_> = report.absences.iter().map(|absence| format!("\n{absence}")).collect();
+                format!("{}\n{}\n\n{}", absences.concat(), report.explanation, report.bill_table())
+            }
+            None => self.conclusion.as_ref().map(|text| format!("\n{text}")).unwrap_or_default(),
+        };
+        [start].into_iter().chain(self.rows.iter().map(entry)).chain([end])
     }
 }
 
-#[derive(Debug, Args)]
-pub struct Show {
-    #[command(flatten)]
-    meeting: Named,
+/// `pieces` joined into fewer, each worth a write.
+pub fn batched(mut pieces: impl Iterator<Item = String>) -> impl Iterator<Item = String> {
+    std::iter::from_fn(move || {
+        let mut batch = pieces.next()?;
+        while batch.len() < 64 << 10
+            && let Some(piece) = pieces.next()
+        {
+            batch += &piece;
+        }
+        Some(batch)
+    })
 }
 
-impl Show {
-    pub fn run(&self, places: &Places, ui: &Ui) -> Result<Answer> {
-        ui.report(&Whole::read(&self.meeting.open(places)?, ui)?, Whole::render)?;
-        Ok(Answer::Yes)
+pub fn show(meeting: &Named, places: &Places, ui: &Ui) -> Result<Answer> {
+    let record = meeting.open(places)?;
+    let (whole, body) = (Whole::read(&record, ui)?, record.bodies(ui)?);
+    if ui.is_json() {
+        batched(whole.json(body)).try_for_each(|piece| ui.raw(piece.as_bytes()))?;
+    } else {
+        batched(whole.text(body)).try_for_each(|piece| ui.print(&piece))?;
     }
+    Ok(Answer::Yes)
 }

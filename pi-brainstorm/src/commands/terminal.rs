@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use console::{Key, Term};
 use pi_brainstorm::meeting::Meeting;
 use pi_brainstorm::meeting::attachment::Attachment;
 use pi_brainstorm::meeting::report::Report;
@@ -98,14 +99,11 @@ impl Host for Terminal<'_> {
             return Decision::Pause;
         }
         self.ui
-            .note("\nEnter goes on. /auto runs to the end, /conclude ends now, /pause or Ctrl+C leaves it for `pi-brainstorm resume`.");
+            .note("\nEnter goes on. /auto runs to the end, /conclude ends now, /pause or Ctrl+D leaves it for `pi-brainstorm resume`.");
         loop {
             // What was typed while the models thought is no answer to this question.
             pending_input();
-            let prompt = dialoguer::Input::<String>::new()
-                .with_prompt(format!("Feedback for {next}"))
-                .allow_empty(true);
-            let Ok(line) = prompt.interact_text() else { return Decision::Pause };
+            let Some(line) = read_line(&format!("Feedback for {next}")) else { return Decision::Pause };
             // The prompt ends at a paste's first line. The rest would answer the next one, or run in the shell.
             let line = format!("{line}\n{}", pending_input());
             return match line.trim() {
@@ -138,6 +136,28 @@ impl Venue for Terminal<'_> {
             self.ui.note(&format!("Meeting {}\nSeats: {}", meeting.record.name(), lineup(seats)));
         }
     }
+}
+
+/// A line that the user can edit; `None` for Ctrl+D, or if the terminal is gone.
+fn read_line(prompt: &str) -> Option<String> {
+    // dialoguer passes over Ctrl+D, so the first key is read here.
+    let terminal = Term::stderr();
+    terminal.write_str(&format!("{prompt}: ")).ok()?;
+    let first = loop {
+        match terminal.read_key() {
+            Ok(Key::Char('\x04')) | Err(_) => return terminal.write_line("").ok().and(None),
+            Ok(Key::Enter) => return terminal.write_line("").ok().map(|()| String::new()),
+            Ok(Key::Char(first)) if !first.is_control() => break first,
+            Ok(_) => {}
+        }
+    };
+    terminal.clear_line().ok()?;
+    dialoguer::Input::new()
+        .with_prompt(prompt)
+        .with_initial_text(first)
+        .allow_empty(true)
+        .interact_text()
+        .ok()
 }
 
 /// Takes all that the terminal has yet to deliver, until it is quiet for a tenth of a second.

@@ -125,9 +125,11 @@ pub fn glance(record: &Record) -> Result<Option<(Status, Option<Stop>)>> {
 /// Repairs any meeting. In one that we ran, a lost entry file is written again from the journal.
 pub fn repair(record: &Record) -> Result<Repair> {
     let state = stored::load(record).ok().flatten();
-    record.repair(|row| {
-        let turn = state.as_ref()?.turns.iter().find(|turn| turn.entry.as_ref() == Some(&row.id))?;
-        Some(turn.text.as_str())
+    record.repair(&|row| {
+        // Not by its id, which another entry may have too.
+        let state = state.as_ref()?;
+        let mut turns = state.turns.iter().filter(|turn| turn.answered() && turn.timestamp == row.timestamp);
+        Some(turns.find(|turn| state.speaker(turn) == row.speaker)?.text.clone())
     })
 }
 

@@ -135,7 +135,7 @@ impl Meeting {
         self.announce_all(host)?;
         if reason.status() == Status::Concluded {
             let report = report::Report::new(&self.record, &self.state, (Status::Concluded, Some(reason)));
-            self.record.put(CONCLUSION, &shared::text::printable(&report.markdown()))?;
+            self.record.put(CONCLUSION, [shared::text::printable(&report.markdown())])?;
         }
         self.log(Event::Stop { reason })
     }

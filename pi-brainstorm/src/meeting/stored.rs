@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 
 use anyhow::Result;
 use shared::Problem;
+use shared::observer::Silent;
 
 use super::state::{Event, Role, Setup, State, Stop, VERSION};
 use crate::config::MOST_SEATS;
@@ -123,14 +124,12 @@ fn find_entries(record: &Record, state: &mut State) -> Result<()> {
     for row in record.index(usize::MAX)?.rows {
         rows.entry((row.speaker.clone(), row.phase.clone())).or_default().push_back(row);
     }
+    let body = record.bodies(&Silent)?;
     for index in 0..state.turns.len() {
         let turn = &state.turns[index];
         let alike = rows.get_mut(&(state.speaker(turn).into(), state.phase(turn.role, turn.step)));
         // A rebuilt index has other timestamps, and git may have changed the line endings.
-        let is_its = |row: &Row| {
-            row.timestamp == turn.timestamp
-                || record.body(row).ok().flatten().is_some_and(|body| body.lines().eq(turn.text.lines()))
-        };
+        let is_its = |row: &Row| row.timestamp == turn.timestamp || body(row).lines().eq(turn.text.lines());
         let row =
             alike.filter(|_| turn.answered()).and_then(|rows| rows.remove(rows.iter().position(is_its)?));
         state.turns[index].entry = row.map(|row| row.id);

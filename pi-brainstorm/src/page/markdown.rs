@@ -4,12 +4,26 @@ use pulldown_cmark::{Event, HeadingLevel, Options, Parser, Tag, TagEnd, TextMerg
 use regex::regex;
 use shared::text::printable;
 
+/// The parser takes some fifty times a text's size in memory. No model's reply is longer than this.
+const LONGEST: usize = 1 << 20;
+/// The parser walks through every open list and quote for each line of a paragraph inside them.
+const DEEPEST: usize = 200;
+
+/// About how many lists and quotes a line can be in: each takes a blank or a `>` before its words.
+fn depth(line: &str) -> usize {
+    let marks = line.bytes().take_while(|byte| b" \t>*+-.)0123456789".contains(byte));
+    marks.filter(|byte| b" \t>".contains(byte)).count()
+}
+
 pub fn escape(text: &str) -> String {
     printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
 
 pub fn prose(markdown: &str) -> String {
     let markdown = printable(markdown);
+    if markdown.len() > LONGEST || markdown.lines().any(|line| depth(line) > DEEPEST) {
+        return format!("<p class=\"plain\">{}</p>", escape(&markdown));
+    }
     let parser = Parser::new_ext(&markdown, Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH);
     let mut in_code = false;
     let events = TextMergeStream::new(parser).map(|event| match event {

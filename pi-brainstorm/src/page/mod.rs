@@ -7,15 +7,22 @@ use std::fmt::Write;
 use self::markdown::{escape, prose};
 use crate::meeting::report::{Position, Report, SeatReport};
 use crate::meeting::state::Status;
-use crate::record::{About, Entry, FACILITATOR, USER, names};
+use crate::record::{About, FACILITATOR, Row, USER};
 
 const STYLE: &str = include_str!("page.css");
 /// As many camps as `page.css` has colours for; later ones reuse them, and keep their numbers.
 const COLOURS: usize = 6;
 
-/// `report` is there for a meeting that we ran; `conclusion` is the `conclusion.md` of any other.
-pub fn render(about: &About, entries: &[Entry], report: Option<&Report>, conclusion: Option<&str>) -> String {
-    let title = about.title.clone().unwrap_or_else(|| names::title(&about.topic));
+/// The page in pieces, none of which holds more than one entry. `report` is there for a meeting that
+/// we ran; `conclusion` is the `conclusion.md` of any other.
+pub fn render(
+    about: &About,
+    rows: &[Row],
+    body: &dyn Fn(&Row) -> String,
+    report: Option<&Report>,
+    conclusion: Option<&str>,
+) -> impl Iterator<Item = String> {
+    let title = about.heading();
     let mut page = format!(
         "<!doctype html>\n<html><head><meta charset=\"utf-8\">\
          <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\
@@ -24,7 +31,7 @@ pub fn render(about: &About, entries: &[Entry], report: Option<&Report>, conclus
         escape(&title),
         about.kind.word(),
         escape(shared::text::head(&about.created, 10)),
-        entries.len(),
+        rows.len(),
     );
     if title != about.topic {
         let _ = write!(page, "<p class=\"topic\">{}</p>", escape(&about.topic));
@@ -37,9 +44,10 @@ pub fn render(about: &About, entries: &[Entry], report: Option<&Report>, conclus
     };
     page += "</section>\n";
     page.extend(report.map(movement));
-    page += &rounds(entries, report);
-    page.extend(report.map(bill));
-    page + "</main></body></html>\n"
+    page += "<section id=\"record\"><h2>The record</h2>";
+    let phases = rows.chunk_by(|a, b| a.phase == b.phase).flat_map(move |rows| phase(rows, body, report));
+    let end = format!("</section>\n{}</main></body></html>\n", report.map(bill).unwrap_or_default());
+    [page].into_iter().chain(phases).chain([end])
 }
 
 fn verdict(report: &Report) -> String {
@@ -120,35 +128,28 @@ fn cell(phase: &str, position: &Position, moved: bool) -> String {
     )
 }
 
-/// Each phase with its entries side by side, every speaker in the same place in each.
-fn rounds(entries: &[Entry], report: Option<&Report>) -> String {
-    let seats: Vec<&str> =
-        report.iter().flat_map(|report| &report.seats).map(|seat| seat.name.as_str()).collect();
-    let mut html = "<section id=\"record\"><h2>The record</h2>".to_owned();
-    for phase in entries.chunk_by(|a, b| a.row.phase == b.row.phase) {
-        let mut phase: Vec<&Entry> = phase.iter().collect();
-        phase.sort_by_key(|entry| {
-            seats.iter().position(|seat| *seat == entry.row.speaker).unwrap_or(seats.len())
-        });
-        let _ = write!(html, "<h3 class=\"phase\">{}</h3><div class=\"round\">", escape(&phase[0].row.phase));
-        for Entry { row, content } in phase {
-            let class = if [USER, FACILITATOR].contains(&row.speaker.as_str()) { "aside" } else { "seat" };
-            let gist = row.gist();
-            let gist = if class == "aside" && report.is_some() && !gist.starts_with('[') {
-                String::new()
-            } else {
-                format!("<p class=\"gist\">{}</p>", escape(gist))
-            };
-            let (id, speaker) = (escape(&row.id), escape(&row.speaker));
-            let _ = write!(
-                html,
-                "<article class=\"{class}\" id=\"entry-{id}\"><header><b>{speaker}</b> <span class=\"meta\">{id}</span></header>{gist}{}</article>",
-                prose(content)
-            );
-        }
-        html += "</div>\n";
-    }
-    html + "</section>\n"
+/// The entries of one phase side by side, every speaker in the same place as in the other phases.
+fn phase(
+    rows: &[Row],
+    body: &dyn Fn(&Row) -> String,
+    report: Option<&Report>,
+) -> impl Iterator<Item = String> {
+    let seats = report.map_or(&[][..], |report| &report.seats);
+    let mut rows: Vec<&Row> = rows.iter().collect();
+    rows.sort_by_key(|row| seats.iter().position(|seat| seat.name == row.speaker).unwrap_or(seats.len()));
+    let start = format!("<h3 class=\"phase\">{}</h3><div class=\"round\">", escape(&rows[0].phase));
+    let article = move |row: &Row| {
+        let class = if [USER, FACILITATOR].contains(&row.speaker.as_str()) { "aside" } else { "seat" };
+        let is_telling = class == "seat" || report.is_none() || row.gist().starts_with('[');
+        let gist =
+            if is_telling { format!("<p class=\"gist\">{}</p>", escape(row.gist())) } else { String::new() };
+        let (id, speaker) = (escape(&row.id), escape(&row.speaker));
+        format!(
+            "<article class=\"{class}\" id=\"entry-{id}\"><header><b>{speaker}</b> <span class=\"meta\">{id}</span></header>{gist}{}</article>",
+            prose(&body(row))
+        )
+    };
+    [start].into_iter().chain(rows.into_iter().map(article)).chain(["</div>\n".into()])
 }
 
 fn bill(report: &Report) -> String {

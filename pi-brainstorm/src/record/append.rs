@@ -110,7 +110,7 @@ impl Record {
         let mut manifest = self.manifest_or_rebuilt()?;
         let tally = self.tally(&entries)?;
         if draft.once
-            && let Some(stored) = self.repeated(&row, draft.body)?
+            && let Some(stored) = self.repeated(&row, draft.body, &entries)?
         {
             return Ok(stored);
         }
@@ -121,7 +121,7 @@ impl Record {
         row.path = format!("{ENTRIES}/{name}");
 
         self.write_seal(&Seal::Writing(row.clone()))?;
-        entries.create(&name, &(row.heading() + draft.body))?;
+        entries.create(&name, (row.heading() + draft.body).as_bytes())?;
         self.folder.append(INDEX, &row.to_line(), Keep::Durable)?;
         self.folder.append(BLACKBOARD, &blackboard::section(&row, draft.body), Keep::Buffered)?;
         manifest.insert("lastUpdate".into(), clock::now().into());
@@ -132,14 +132,14 @@ impl Record {
     }
 
     /// The recent entry in which this speaker has already said `body` in this phase.
-    fn repeated(&self, row: &Row, body: &str) -> Result<Option<Row>> {
+    fn repeated(&self, row: &Row, body: &str, entries: &Folder) -> Result<Option<Row>> {
         let recent = self.folder.tail(INDEX, RECENT)?.unwrap_or_default();
         let ending = index::file_name("", &row.speaker, &row.phase);
         let alike = recent.lines().rev().filter(|line| line.contains(&ending)).filter_map(Row::parse);
         for stored in
             alike.filter(|stored| (&stored.speaker, &stored.phase) == (&row.speaker, &row.phase)).take(20)
         {
-            if self.body(&stored)?.as_deref() == Some(body) {
+            if stored.body(entries)?.as_deref() == Some(body) {
                 return Ok(Some(stored));
             }
         }
@@ -160,10 +160,13 @@ impl Record {
 
     /// The count and the highest id, after mending what a kill or another program left.
     fn tally(&self, entries: &Folder) -> Result<Tally> {
-        let has_board = self.folder.has(BLACKBOARD);
         match self.seal()? {
-            Some(Seal::Whole { look, tally }) if has_board && look == self.look(entries)? => Ok(tally),
-            _ => Ok(self.settle(entries, !has_board)?.0),
+            Some(Seal::Whole { look, tally })
+                if self.folder.has(BLACKBOARD) && look == self.look(entries)? =>
+            {
+                Ok(tally)
+            }
+            _ => Ok(self.settle(entries, None)?.0),
         }
     }
 

@@ -6,9 +6,10 @@ use shared::text::printable;
 use super::index::Row;
 use super::names::line;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Kind {
+    #[default]
     Brainstorm,
     Debate,
 }
@@ -73,7 +74,7 @@ pub fn section(row: &Row, body: &str) -> String {
 }
 
 /// `body` without control codes, and with a backslash before each heading shaped like an entry's.
-pub fn defused(body: &str) -> String {
+fn defused(body: &str) -> String {
     let imitates = |line: &str| {
         let heading = line.trim_start().strip_prefix("##").filter(|rest| rest.starts_with([' ', '\t']));
         heading.and_then(|rest| rest.split_once('(')).is_some_and(|(_, rest)| rest.contains("):"))

@@ -3,7 +3,7 @@
 //! Checking a path and then opening it leaves a moment in which it can change. Here the open is
 //! the check: it starts from the folder's handle, and the system refuses to follow a link.
 
-use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufWriter, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -119,8 +119,12 @@ impl Folder {
             let message = format!("{} is larger than 1 GiB", self.path.join(name).display());
             return Err(Problem::new("tooLarge", message).hint("move it out of the meeting").into());
         }
-        let (start, mut read) = (file.seek(SeekFrom::Start(length.saturating_sub(bytes)))?, Vec::new());
-        self.explain(name, file.read_to_end(&mut read))?;
+        let (start, wanted) = (length.saturating_sub(bytes), length.min(bytes));
+        if start > 0 {
+            file.seek(SeekFrom::Start(start))?;
+        }
+        let mut read = Vec::with_capacity(wanted as usize);
+        self.explain(name, file.take(wanted).read_to_end(&mut read))?;
         let text = files::decode(&read);
         Ok(Some(if start == 0 {
             text.into_owned()
@@ -151,19 +155,22 @@ impl Folder {
         if keep == Keep::Durable { self.explain(name, file.sync_data()) } else { Ok(()) }
     }
 
-    /// Writes `text` under a temporary name. Callers hold the lock that guards the real name, so
+    /// Writes a file under a temporary name. Callers hold the lock that guards the real name, so
     /// one fixed name serves, and what a killed writer left is cleared by the next.
-    fn stage(&self, temporary: &str, text: &str) -> Result<()> {
+    fn stage(&self, temporary: &str, content: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
         let _ = self.dir.remove_file(temporary);
-        let mut file = self.open(temporary, OpenOptions::new().write(true).create_new(true))?;
-        self.explain(temporary, file.write_all(text.as_bytes()).and_then(|()| file.sync_data()))
+        let file = self.open(temporary, OpenOptions::new().write(true).create_new(true))?;
+        let mut out = BufWriter::with_capacity(64 << 10, file);
+        self.explain(temporary, content(&mut out).and_then(|()| out.into_inner()?.sync_data()))
     }
 
     /// Replaces `name` in one step: a reader sees the old text or the new.
-    pub fn replace(&self, name: &str, text: &str) -> Result<()> {
+    pub fn replace(&self, name: &str, pieces: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
         self.about(name)?;
         let temporary = format!(".{name}.tmp");
-        self.stage(&temporary, text)?;
+        self.stage(&temporary, |out| {
+            pieces.into_iter().try_for_each(|piece| out.write_all(piece.as_ref().as_bytes()))
+        })?;
         self.rename(&temporary, name)
     }
 
@@ -171,21 +178,21 @@ impl Folder {
     /// any mix of the old text and the new is well formed, so it is written in place, without a sync.
     pub fn update(&self, name: &str, text: &str) -> Result<()> {
         let Ok(mut file) = self.open(name, OpenOptions::new().read(true).write(true)) else {
-            return self.replace(name, text);
+            return self.replace(name, [text]);
         };
         let mut old = Vec::new();
         (&file).take(text.len() as u64 + 1).read_to_end(&mut old)?;
         let alike = |(old, new): (&u8, u8)| *old == new || (old.is_ascii_digit() && new.is_ascii_digit());
         if old.len() != text.len() || !old.iter().zip(text.bytes()).all(alike) {
-            return self.replace(name, text);
+            return self.replace(name, [text]);
         }
         self.explain(name, file.rewind().and_then(|()| file.write_all(text.as_bytes())))
     }
 
     /// Creates `name` whole, and only if nothing has that name.
-    pub fn create(&self, name: &str, text: &str) -> Result<()> {
+    pub fn create(&self, name: &str, mut content: impl Read) -> Result<()> {
         const TEMPORARY: &str = ".new.tmp";
-        self.stage(TEMPORARY, text)?;
+        self.stage(TEMPORARY, |out| io::copy(&mut content, out).map(drop))?;
         match self.dir.hard_link(TEMPORARY, &self.dir, name) {
             // FAT and some network drives have no hard links.
             Err(_) if !self.has(name) => self.rename(TEMPORARY, name)?,

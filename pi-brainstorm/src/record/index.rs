@@ -2,9 +2,11 @@
 
 use std::collections::HashSet;
 
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::folder::Folder;
 use super::names::slug;
 
 /// One line of the index. The original can give two rows the same id, so `path` is the key.
@@ -60,13 +62,15 @@ impl Row {
         format!("# {} ({}): {}\n\n", self.speaker, self.phase, self.gist())
     }
 
-    /// The text of this row's file without its heading.
-    pub fn body<'a>(&self, file: &'a str) -> &'a str {
+    /// What the speaker wrote: this row's file without its heading, unless that is not among the `entries`.
+    pub(super) fn body(&self, entries: &Folder) -> Result<Option<String>> {
+        let Some(name) = entry_file(&self.path) else { return Ok(None) };
+        let Some(file) = entries.read(name)? else { return Ok(None) };
         let after_first_line = || {
             let rest = file.strip_prefix("# ")?.split_once('\n')?.1;
             Some(rest.strip_prefix("\r\n").or_else(|| rest.strip_prefix('\n')).unwrap_or(rest))
         };
-        file.strip_prefix(&self.heading()).or_else(after_first_line).unwrap_or(file)
+        Ok(Some(file.strip_prefix(&self.heading()).or_else(after_first_line).unwrap_or(&file).into()))
     }
 
     /// The row for a file that the index lacks, from its heading. Speakers and phases may hold

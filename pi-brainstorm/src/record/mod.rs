@@ -15,7 +15,7 @@ use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::{Map, Value};
 use shared::{Observer, Problem, files, text};
@@ -67,12 +67,11 @@ pub struct About {
     pub entry_count: u64,
 }
 
-/// A row of the index with its text.
-#[derive(Debug, Serialize)]
-pub struct Entry {
-    #[serde(flatten)]
-    pub row: Row,
-    pub content: String,
+impl About {
+    /// The title, or else one made from the topic.
+    pub fn heading(&self) -> String {
+        self.title.clone().unwrap_or_else(|| names::title(&self.topic))
+    }
 }
 
 impl Record {
@@ -98,9 +97,9 @@ impl Record {
     }
 
     /// Writes a file that follows from the record, such as the conclusion.
-    pub fn put(&self, name: &str, text: &str) -> Result<()> {
+    pub fn put(&self, name: &str, pieces: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
         let _lock = self.folder.lock(WRITE_LOCK, PATIENCE)?;
-        self.folder.replace(name, text)
+        self.folder.replace(name, pieces)
     }
 
     fn header(&self) -> Result<Option<Header>> {
@@ -173,33 +172,14 @@ impl Record {
         Ok(index)
     }
 
-    /// The whole file of the entry at `path`, which may come from a stranger's index.
-    fn entry_text(&self, path: &str) -> Result<Option<String>> {
-        let Some(name) = index::entry_file(path) else {
-            let problem = Problem::new("unsafePath", format!("\"{path}\" is not an entry of this meeting"));
-            return Err(problem
-                .hint("give an id such as 0001, or a path such as entries/0001-gpt-round_1.md")
-                .into());
-        };
-        Ok(self.folder.child(ENTRIES)?.map(|entries| entries.read(name)).transpose()?.flatten())
-    }
-
-    /// What the speaker wrote, unless the file is gone.
-    pub fn body(&self, row: &Row) -> Result<Option<String>> {
-        Ok(self.entry_text(&row.path)?.map(|text| row.body(&text).to_owned()))
-    }
-
-    /// Every entry, oldest first. One that cannot be read is reported and shown empty.
-    pub fn entries(&self, observer: &dyn Observer) -> Result<Vec<Entry>> {
-        let with_text = |row: Row| {
-            let content = self
-                .body(&row)
-                .and_then(|body| body.ok_or_else(|| anyhow::anyhow!("{} is missing", row.path)));
-            let content =
-                content.inspect_err(|error| observer.warn(&format!("{error:#}"))).unwrap_or_default();
-            Entry { row, content }
-        };
-        Ok(self.checked_index(usize::MAX, observer)?.rows.into_iter().map(with_text).collect())
+    /// Reads what a row's speaker wrote. An entry that cannot be read is reported, and is empty.
+    pub fn bodies(&self, observer: &dyn Observer) -> Result<impl Fn(&Row) -> String> {
+        let entries = self.folder.child(ENTRIES)?;
+        Ok(move |row: &Row| {
+            let body = entries.as_ref().map_or(Ok(None), |entries| row.body(entries));
+            let body = body.and_then(|body| body.with_context(|| format!("{} is missing", row.path)));
+            body.inspect_err(|error| observer.warn(&format!("{error:#}"))).unwrap_or_default()
+        })
     }
 
     /// The path and whole file of the entry that an id or a path names.
@@ -225,7 +205,12 @@ impl Record {
                 .find_map(|base| Path::new(wanted).strip_prefix(base).ok());
             inside.map_or_else(|| wanted.to_owned(), |path| path.to_string_lossy().into_owned())
         };
-        let text = self.entry_text(&path)?.ok_or_else(missing)?;
+        // The path may come from a stranger's index.
+        let name = index::entry_file(&path).ok_or_else(|| {
+            Problem::new("unsafePath", format!("\"{path}\" is not an entry of this meeting"))
+                .hint("give an id such as 0001, or a path such as entries/0001-gpt-round_1.md")
+        })?;
+        let text = self.folder.child(ENTRIES)?.ok_or_else(missing)?.read(name)?.ok_or_else(missing)?;
         Ok((path, text))
     }
 }

@@ -1,10 +1,12 @@
 //! Bringing the index, the blackboard and the manifest back in line with the entry files.
 
-use std::borrow::Cow;
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashMap};
+use std::fs::File;
+use std::io::{BufReader, Read};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::Serialize;
+use serde_json::json;
 use shared::clock;
 
 use super::append::{Seal, Tally};
@@ -24,144 +26,136 @@ pub struct Repair {
     pub dropped_lines: usize,
     /// Rows whose file is gone. They stay in the index.
     pub missing: Vec<String>,
-    pub rewritten: Vec<&'static str>,
+    pub rewritten: Vec<String>,
     /// Copies of rewritten files that held something which the new ones do not.
     pub backups: Vec<String>,
 }
 
+/// Gives the body of a row whose file is gone, if a copy was kept.
+type Copies<'a> = &'a dyn Fn(&Row) -> Option<String>;
+
 impl Record {
     /// Rebuilds whatever does not match the stored entries. A sound meeting is left as it is.
-    /// `elsewhere` gives the body of a row whose file is gone, if a copy was kept.
-    pub fn repair<'a>(&self, elsewhere: impl Fn(&Row) -> Option<&'a str>) -> Result<Repair> {
+    pub fn repair(&self, copies: Copies) -> Result<Repair> {
         let _lock = self.folder.lock(WRITE_LOCK, PATIENCE)?;
-        let (entries, mut restored) = (self.folder.ensure_child(ENTRIES)?, Vec::new());
-        for row in self.index(usize::MAX)?.rows {
-            if let Some(name) = index::entry_file(&row.path).filter(|name| !entries.has(name))
-                && let Some(body) = elsewhere(&row)
-            {
-                entries.create(name, &(row.heading() + body))?;
-                restored.push(row.path);
-            }
-        }
-        let mut report = self.settle(&entries, true)?.1;
-        report.recovered.extend(restored);
-        Ok(report)
+        Ok(self.settle(&self.folder.ensure_child(ENTRIES)?, Some(copies))?.1)
     }
 
     /// Checks the index against the entry files, under the write lock. The blackboard is compared
-    /// only if `thorough` or if an append was cut short, since that means reading every entry.
-    pub(super) fn settle(&self, entries: &Folder, thorough: bool) -> Result<(Tally, Repair)> {
-        let mut report = Repair::default();
+    /// only in a `repair` or after some fault, since that means reading every entry.
+    pub(super) fn settle(&self, entries: &Folder, repair: Option<Copies>) -> Result<(Tally, Repair)> {
         let unfinished = match self.seal()? {
             Some(Seal::Writing(row)) => Some(row),
             _ => None,
         };
-        let old_index = self.folder.read(INDEX)?;
-        let Index { mut rows, damaged, .. } =
-            Index::parse(old_index.as_deref().unwrap_or_default(), usize::MAX);
-        let mut files = entries.names()?;
-        files.retain(|name| index::file_number(name).is_some());
-        let indexed: HashSet<&str> = rows.iter().filter_map(|row| index::entry_file(&row.path)).collect();
-        let mut orphans: Vec<&String> =
-            files.iter().filter(|name| !indexed.contains(name.as_str())).collect();
-        orphans.sort();
-        for name in orphans {
+        let Index { mut rows, damaged, .. } = self.index(usize::MAX)?;
+        let mut report = Repair { dropped_lines: damaged, ..Repair::default() };
+        let mut orphans: BTreeSet<String> = entries.names()?.into_iter().collect();
+        let mut has_file = |row: &Row| {
+            index::entry_file(&row.path).is_some_and(|name| orphans.remove(name) || entries.has(name))
+        };
+        let lost: Vec<usize> = (0..rows.len()).filter(|&at| !has_file(&rows[at])).collect();
+        let mark = |row: &Row| (row.id.clone(), row.heading());
+        let mut renamed: HashMap<_, _> = lost.iter().map(|&at| (mark(&rows[at]), at)).collect();
+        for name in orphans.iter().filter(|name| index::file_number(name).is_some()) {
             let row = match unfinished.as_ref().filter(|row| index::entry_file(&row.path) == Some(name)) {
                 Some(row) => row.clone(),
                 None => recover(entries, name)?,
             };
             report.recovered.push(row.path.clone());
-            rows.push(row);
+            match renamed.remove(&mark(&row)) {
+                Some(at) => rows[at].path = row.path,
+                None => rows.push(row),
+            }
+        }
+        let mended = damaged > 0 || !report.recovered.is_empty() || !self.folder.has(INDEX);
+        for row in lost.into_iter().map(|at| &rows[at]) {
+            match (index::entry_file(&row.path), repair.and_then(|copies| copies(row))) {
+                (Some(name), _) if entries.has(name) => {}
+                (Some(name), Some(body)) => {
+                    entries.create(name, (row.heading() + &body).as_bytes())?;
+                    report.recovered.push(row.path.clone());
+                }
+                _ => report.missing.push(row.path.clone()),
+            }
         }
         let number = |row: &Row| row.id.parse::<u32>().map_or(0, u64::from);
-        report.dropped_lines = damaged;
-        let mended = damaged > 0 || !report.recovered.is_empty() || old_index.is_none();
         if mended {
             rows.sort_by_key(number);
-            let text: String = rows.iter().map(Row::to_line).collect();
-            self.rewrite(INDEX, old_index.filter(|_| damaged > 0), &text, &mut report)?;
+            self.rewrite(INDEX, damaged > 0, rows.iter().map(Row::to_line), &mut report)?;
         }
-        let highest =
-            rows.iter().map(number).chain(files.iter().filter_map(|name| index::file_number(name))).max();
-        let tally = Tally { count: rows.len() as u64, highest: highest.unwrap_or(0) };
+        let of_files = rows.iter().filter_map(|row| index::file_number(index::entry_file(&row.path)?));
+        let tally = Tally {
+            count: rows.len() as u64,
+            highest: rows.iter().map(number).chain(of_files).max().unwrap_or(0),
+        };
         report.entry_count = tally.count;
 
-        if thorough || mended || unfinished.is_some() {
-            self.rebuild_blackboard(&rows, &mut report)?;
+        if repair.is_some() || mended || unfinished.is_some() || !self.folder.has(BLACKBOARD) {
+            self.rebuild_blackboard(&rows, entries, &mut report)?;
         }
         let mut manifest = self.manifest_or_rebuilt()?;
         manifest.insert("entryCount".into(), tally.count.into());
         if self.manifest()?.as_ref() != Some(&manifest) {
             self.write_manifest(&manifest)?;
-            report.rewritten.push(MANIFEST);
+            report.rewritten.push(MANIFEST.into());
         }
         self.close_seal(entries, tally)?;
         Ok((tally, report))
     }
 
-    fn rebuild_blackboard(&self, rows: &[Row], report: &mut Repair) -> Result<()> {
-        let (old, about) = (self.folder.read(BLACKBOARD)?, self.about()?);
-        let header = self.header()?.unwrap_or(Header {
-            kind: about.kind,
-            title: about.title.unwrap_or(about.topic),
-            created: about.created,
-        });
-        let mut text = header.render();
-        // What is left of the old blackboard after the entries so far, in our form or the original's.
-        // Git may have changed its line endings.
-        let unix = old
-            .as_deref()
-            .map(|old| if old.contains('\r') { old.replace('\r', "").into() } else { Cow::from(old) });
-        let mut rest = unix.as_deref().and_then(|old| old.strip_prefix(&text));
-        let mut complete = rest.is_some();
+    /// Compares, and if need be writes, one entry at a time.
+    fn rebuild_blackboard(&self, rows: &[Row], entries: &Folder, report: &mut Repair) -> Result<()> {
+        let about = self.about()?;
+        let header =
+            Header { kind: about.kind, title: about.title.unwrap_or(about.topic), created: about.created };
+        let header = self.header()?.unwrap_or(header).render();
+        let body = |row: &Row| {
+            anyhow::Ok(row.body(entries)?.unwrap_or_else(|| "(This entry's file is missing.)".into()))
+        };
+        let mut old = Unread { file: self.folder.reader(BLACKBOARD)?, ahead: Vec::new() };
+        old.skip("\u{feff}")?;
+        let mut lacking = (!old.skip(&header)?).then(|| header.clone());
         for row in rows {
-            let body = if index::entry_file(&row.path).is_some() { self.body(row)? } else { None };
-            let body = body.unwrap_or_else(|| {
-                report.missing.push(row.path.clone());
-                "(This entry's file is missing.)".into()
-            });
-            let section = blackboard::section(row, &body);
-            let verbatim = || blackboard::verbatim_section(row, &body).replace('\r', "");
-            match rest.map(|old| (old, old.strip_prefix(&section).or_else(|| old.strip_prefix(&verbatim()))))
-            {
-                Some((_, Some(after))) => rest = Some(after),
-                // Merely cut short: nothing is lost by writing it again.
-                Some((old, None)) if section.starts_with(old.trim_end_matches('\u{fffd}')) => {
-                    (rest, complete) = (Some(""), false);
-                }
-                _ => (rest, complete) = (None, false),
+            // Read even past a difference, so that nothing is replaced if an entry cannot be read.
+            let body = body(row)?;
+            if lacking.is_none() && !old.skip(&blackboard::verbatim_section(row, &body).replace('\r', ""))? {
+                let section = blackboard::section(row, &body);
+                lacking = (!old.skip(&section)?).then_some(section);
             }
-            text += &section;
         }
-        let lost = rest.is_none_or(|rest| !rest.trim().is_empty());
-        if complete && !lost {
+        // Of one that was merely cut short, nothing is lost by writing it again.
+        let holds_more = !old.is_start_of(lacking.as_deref().unwrap_or_default())?;
+        if lacking.is_none() && !holds_more {
             return Ok(());
         }
-        self.rewrite(BLACKBOARD, old.filter(|old| lost && !old.trim().is_empty()), &text, report)
+        let sections = rows.iter().map(|row| blackboard::section(row, &body(row).unwrap_or_default()));
+        self.rewrite(BLACKBOARD, holds_more, [header].into_iter().chain(sections), report)
     }
 
-    /// Replaces a file, keeping `old` beside it if that is given.
     fn rewrite(
         &self,
-        name: &'static str,
-        old: Option<String>,
-        text: &str,
+        name: &str,
+        keep_old: bool,
+        pieces: impl Iterator<Item = String>,
         report: &mut Repair,
     ) -> Result<()> {
-        if let Some(old) = old {
-            report.backups.push(self.back_up(name, &old)?);
-        }
-        report.rewritten.push(name);
-        self.folder.replace(name, text)
+        report.backups.extend(keep_old.then(|| self.back_up(name)).transpose()?);
+        report.rewritten.push(name.into());
+        self.folder.replace(name, pieces)
     }
 
-    fn back_up(&self, name: &str, text: &str) -> Result<String> {
-        for n in 1.. {
-            let backup = format!("{name}.{n}.bak");
-            match self.folder.read(&backup)? {
-                Some(other) if other != text => continue,
+    /// The name of a copy of this file, which is made unless there is one.
+    fn back_up(&self, name: &str) -> Result<String> {
+        fn bytes(file: &File) -> impl Iterator<Item = u8> {
+            BufReader::new(file).bytes().map_while(Result::ok)
+        }
+        for backup in (1..).map(|n| format!("{name}.{n}.bak")) {
+            let file = self.folder.reader(name)?.with_context(|| format!("{name} vanished"))?;
+            match self.folder.reader(&backup)? {
+                Some(other) if bytes(&other).ne(bytes(&file)) => continue,
                 Some(_) => {}
-                None => self.folder.create(&backup, text)?,
+                None => self.folder.create(&backup, file)?,
             }
             return Ok(backup);
         }
@@ -173,18 +167,48 @@ impl Record {
         if let Some(manifest) = self.manifest()? {
             return Ok(manifest);
         }
-        if let Some(damaged) = self.folder.read(MANIFEST)?.filter(|text| !text.trim().is_empty()) {
-            self.back_up(MANIFEST, &damaged)?;
+        if self.folder.read(MANIFEST)?.is_some_and(|damaged| !damaged.trim().is_empty()) {
+            self.back_up(MANIFEST)?;
         }
         let about = self.about()?;
         let created = if about.created.is_empty() { clock::now() } else { about.created };
-        let fields = [
-            ("topic", about.topic.into()),
-            ("created", created.into()),
-            ("lastUpdate", clock::now().into()),
-            ("entryCount", about.entry_count.into()),
-        ];
-        Ok(fields.into_iter().map(|(key, value)| (key.to_owned(), value)).collect())
+        let (topic, now, count) = (about.topic, clock::now(), about.entry_count);
+        Ok(serde_json::from_value(
+            json!({ "topic": topic, "created": created, "lastUpdate": now, "entryCount": count }),
+        )?)
+    }
+}
+
+/// What is left of the old blackboard, without the carriage returns that git may have added.
+struct Unread {
+    file: Option<File>,
+    ahead: Vec<u8>,
+}
+
+impl Unread {
+    /// Reads a little more. `false` at the end.
+    fn read_on(&mut self) -> Result<bool> {
+        let (Some(mut file), mut piece) = (self.file.as_ref(), [0; 16 << 10]) else { return Ok(false) };
+        let length = file.read(&mut piece)?;
+        piece[..length].split(|&byte| byte == b'\r').for_each(|part| self.ahead.extend_from_slice(part));
+        Ok(length > 0)
+    }
+
+    /// Passes over `text`, if that comes next.
+    fn skip(&mut self, text: &str) -> Result<bool> {
+        while self.ahead.len() < text.len() && self.read_on()? {}
+        Ok(self.ahead.starts_with(text.as_bytes()).then(|| self.ahead.drain(..text.len())).is_some())
+    }
+
+    /// Whether all that is left is the start of `text`, and then blank.
+    fn is_start_of(&mut self, text: &str) -> Result<bool> {
+        while text.as_bytes().starts_with(self.ahead.trim_ascii_end()) {
+            self.ahead.truncate(text.len());
+            if !self.read_on()? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 }
 

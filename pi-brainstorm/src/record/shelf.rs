@@ -105,7 +105,7 @@ impl<'a> Shelf<'a> {
             for (name, text) in
                 [(MANIFEST, &*manifest), (INDEX, ""), (BLACKBOARD, &header)].iter().chain(files)
             {
-                folder.replace(name, text)?;
+                folder.replace(name, [text])?;
             }
             folder.sync()
         };
@@ -149,7 +149,7 @@ impl<'a> Shelf<'a> {
         let blackboard = record.folder.read(BLACKBOARD)?.unwrap_or_default().replace("\r\n", "\n");
         let notes = blackboard.split_once("\n---\n").map_or("", |(_, notes)| notes);
         let header = Header { kind: about.kind, title: title.clone(), created: about.created };
-        record.folder.replace(BLACKBOARD, &(header.render() + notes))?;
+        record.folder.replace(BLACKBOARD, [&header.render(), notes])?;
         record.write_manifest(&manifest)?;
 
         let date = old.get(..10).filter(|date| date.parse::<jiff::civil::Date>().is_ok());

@@ -70,7 +70,10 @@ impl Completion {
         while self.text.len() <= LONGEST_REPLY {
             let mut bytes = Vec::new();
             let read = (&mut reader).take(LARGEST_DOCUMENT + 1).read_until(b'\n', &mut bytes);
-            if read.map_err(|error| again(format!("the reply broke off: {error}")))? == 0 {
+            if read.map_err(|error| {
+                again(format!("the reply broke off: {}", anyhow::Error::from(error).root_cause()))
+            })? == 0
+            {
                 break;
             }
             if (document.len() + bytes.len()) as u64 > LARGEST_DOCUMENT {

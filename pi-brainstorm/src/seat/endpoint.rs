@@ -5,7 +5,7 @@
 use std::io::{BufReader, Read};
 use std::time::Duration;
 
-use reqwest::blocking::{Client, RequestBuilder, Response};
+use reqwest::blocking::{RequestBuilder, Response};
 use serde_json::{Value, json};
 use shared::http::{self, Url};
 use shared::{Observer, Places, files, text};
@@ -17,7 +17,6 @@ use crate::config::Participant;
 const CHECK_DEADLINE: Duration = Duration::from_secs(10);
 
 pub struct Endpoint {
-    client: Client,
     base: Url,
     key: Option<String>,
     model: String,
@@ -39,14 +38,13 @@ impl Endpoint {
             key: key
                 .map_err(|name| format!("`apiKey` names the variable {name}, which is not set"))?
                 .map(|key| key.trim().into()),
-            client: http::client(&base, CHECK_DEADLINE).map_err(|error| format!("{error:#}"))?,
             model: participant.model.clone(),
             max_output_tokens: access.max_output_tokens,
             window: None,
             base,
         };
-        let response =
-            endpoint.send(endpoint.client.get(endpoint.url("models"))).map_err(|failure| failure.reason)?;
+        let client = http::client(&endpoint.base, CHECK_DEADLINE).map_err(|error| format!("{error:#}"))?;
+        let response = endpoint.send(client.get(endpoint.url("models"))).map_err(|failure| failure.reason)?;
         if response.status() == 401 || response.status().is_redirection() {
             return Err(endpoint.refusal(response).reason);
         }
@@ -94,11 +92,14 @@ impl Endpoint {
             request = request.bearer_auth(key);
         }
         request.send().map_err(|error| {
+            let (server, silent) = (self.base.origin().ascii_serialization(), error.is_timeout());
             let cause = anyhow::Error::from(error.without_url()).root_cause().to_string();
-            Failure::new(
-                format!("cannot reach {}: {cause}", self.base.origin().ascii_serialization()),
-                Remedy::Wait(None),
-            )
+            let reason = if silent {
+                format!("{server} sent nothing")
+            } else {
+                format!("cannot reach {server}: {cause}")
+            };
+            Failure::new(reason, Remedy::Wait(None))
         })
     }
 
@@ -132,9 +133,9 @@ impl Endpoint {
             body["max_tokens"] = limit.into();
         }
         loop {
-            let response = self.send(
-                self.client.post(self.url("chat/completions")).json(&body).timeout(request.time_left()),
-            )?;
+            let client = http::streaming_client(&self.base, request.time_left(), request.silence)
+                .map_err(|error| Failure::new(format!("{error:#}"), Remedy::None))?;
+            let response = self.send(client.post(self.url("chat/completions")).json(&body))?;
             if response.status().is_success() {
                 return Ok(response);
             }

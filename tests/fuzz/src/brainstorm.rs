@@ -99,7 +99,7 @@ pub fn page(input: &[u8]) {
     static ABOUT: LazyLock<pi_brainstorm::record::About> =
         LazyLock::new(|| new_record(&Scratch::new()).about().unwrap());
     let [markdown] = parts(input);
-    assert_inert(&page::render(&ABOUT, &[], None, Some(&markdown)));
+    assert_inert(&page::render(&ABOUT, &[], &|_| String::new(), None, Some(&markdown)).collect::<String>());
 }
 
 /// An entry reads back as it was written, also through an index that was made again from the files.
@@ -109,7 +109,9 @@ pub fn entry(input: &[u8]) {
     let draft =
         Draft { speaker: &speaker, phase: &phase, summary: &summary, body: &body, ..Draft::default() };
     let Ok(row) = record.append(&draft) else { return };
-    let bodies = || record.entries(&Silent).unwrap().into_iter().map(|it| it.content).collect::<Vec<_>>();
+    let bodies = || {
+        record.index(usize::MAX).unwrap().rows.iter().map(record.bodies(&Silent).unwrap()).collect::<Vec<_>>()
+    };
     assert_eq!(bodies(), [&*body]);
     assert_printable(&std::fs::read_to_string(record.path().join("blackboard.md")).unwrap());
     assert_eq!(meeting::repair(&record).unwrap().rewritten, [""; 0]);
@@ -134,13 +136,16 @@ pub fn meeting(input: &[u8]) {
         scratch.write(record.path().join(name), text);
     }
     let report = meeting::inspect(&record).ok().flatten();
-    if let (Ok(about), Ok(entries)) = (record.about(), record.entries(&Silent)) {
-        assert_inert(&page::render(&about, &entries, report.as_ref(), None));
+    if let (Ok(about), Ok(index), Ok(body)) =
+        (record.about(), record.index(usize::MAX), record.bodies(&Silent))
+    {
+        assert_inert(&page::render(&about, &index.rows, &body, report.as_ref(), None).collect::<String>());
     }
     report.map(|report| report.markdown());
-    // A file that is still missing may come back from the journal once the index is whole.
-    if meeting::repair(&record).is_ok_and(|repair| repair.missing.is_empty()) {
-        assert_eq!(meeting::repair(&record).unwrap().rewritten, [""; 0]);
+    if let Ok(first) = meeting::repair(&record) {
+        let second = meeting::repair(&record).unwrap();
+        assert!(second.rewritten.is_empty() && second.recovered.is_empty(), "{second:?}");
+        assert_eq!(second.missing.len(), first.missing.len());
     }
 }
 
@@ -177,7 +182,14 @@ fn answer(mut socket: &std::net::TcpStream) -> Option<()> {
 const PATIENCE: Duration = Duration::from_mins(1);
 
 fn request() -> Request<'static> {
-    Request { system: "", prompt: "", tools: true, room: 2000, deadline: Instant::now() + PATIENCE }
+    Request {
+        system: "",
+        prompt: "",
+        tools: true,
+        room: 2000,
+        deadline: Instant::now() + PATIENCE,
+        silence: PATIENCE,
+    }
 }
 
 /// Any bytes as a reply; then the same text sent in events, which must arrive whole.
