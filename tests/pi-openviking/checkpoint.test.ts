@@ -5,6 +5,7 @@ import { describe, test } from "node:test";
 import { binary, until } from "../harness/sandbox.ts";
 import {
   overview,
+  PIXEL,
   plantedKey,
   projectMemories,
   recall,
@@ -16,8 +17,6 @@ import {
 import { modelCalls } from "./server-models.ts";
 import { VERSIONS } from "./servers.ts";
 import { TOOL } from "./viking.ts";
-
-const PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
 
 /** A user whose session gets `archives` archives once `finish` has added the rest of it. */
 async function longSession(t, version) {

@@ -1,10 +1,12 @@
 /** What remembering does when the machine or the network fails. `EVERY_STEP=1` tries every step and every fault. */
 import assert from "node:assert/strict";
+import { randomBytes } from "node:crypto";
+import { rmSync } from "node:fs";
 import { describe, test } from "node:test";
 import { capped, eachFault, snapshot } from "../harness/faults.ts";
 import { NETWORK_FAULTS } from "../harness/gate.ts";
 import { serve } from "../harness/model.ts";
-import { offline, overview, projectMemories, rememberer, SMALL_ARCHIVES, serverChat, unique } from "./memory.ts";
+import { offline, overview, PIXEL, projectMemories, rememberer, SMALL_ARCHIVES, serverChat, unique } from "./memory.ts";
 import { VERSIONS } from "./servers.ts";
 import { TOOL } from "./viking.ts";
 
@@ -123,6 +125,70 @@ test("checkpoint run recovers from a kill, a full disk and a second copy, at no 
     return { args: due.args };
   };
   await eachFault(user, TOOL, prepare, () => due.assertDone(), { limit: 2 });
+});
+
+test("checkpoint retry recovers from a kill, a full disk and a second copy, and uses one further attempt", async (t) => {
+  const user = await rememberer(t);
+  user.configure({ ...user.settings, ...SMALL_ARCHIVES });
+  const session = user.session().turns(2, 3800).turns(1, 400);
+  let isFixed = false;
+  const refusal = { status: 400, error: "the input is too long" };
+  const prompts = await serverChat(user, `Session ${session.id}`, () => (isFixed ? overview(FROM_ARCHIVE) : refusal));
+  for (let attempt = 0; attempt < 3; attempt++) await user.viking(["checkpoint", "run", session.path], 1);
+  assert.equal((await user.viking(["checkpoint", session.path], 1)).state, "failed");
+  const store = user.store(session.id, `${user.name}--pi-${session.id}`);
+  const [restore, stuck, args] = [
+    snapshot(user),
+    await store.list(store.events),
+    ["checkpoint", "retry", session.path],
+  ];
+  const added = async () => (await store.list(store.events)).filter((uri) => !stuck.includes(uri));
+  isFixed = true;
+  const prepare = async () => {
+    restore();
+    for (const uri of await added()) rmSync(store.diskPath(uri));
+    await user.store("", user.name).request("DELETE", "fs", { uri: `${user.memoryRoot}/memories`, recursive: true });
+    prompts.length = 0;
+    return { args };
+  };
+  const check = async () => {
+    assert.equal((await user.viking(args)).state, "caught_up");
+    // The fourth request, and its checkpoint.
+    assert.deepEqual([prompts.length, (await added()).length], [1, 2]);
+    assert.deepEqual(await projectMemories(user), [FROM_ARCHIVE]);
+  };
+  await eachFault(user, TOOL, prepare, check, { limit: 2 });
+});
+
+test("images and transcripts just within their limits reach the model under a cap, and what is beyond is left out", async (t) => {
+  const user = await rememberer(t);
+  user.configure(SMALL_ARCHIVES);
+  /** The model's input for an archive that holds what `fill` adds. */
+  const input = async (fill) => {
+    const session = user.session();
+    fill(session);
+    session.turns(1, 8000);
+    const prompts = await serverChat(user, `Session ${session.id}`, () => overview());
+    const { stderr, code } = await capped(user, TOOL, ["checkpoint", "run", session.path], {
+      megabytes: 400,
+      seconds: 120,
+    });
+    assert.equal(code, 0, stderr);
+    return prompts.find((prompt) => /w w w|an image/.test(prompt));
+  };
+  const isWhole = async (bytes) => !(await input((it) => it.say("user", "w ".repeat(bytes / 2)))).includes("[…]");
+  assert.deepEqual([await isWhole(239_980), await isWhole(240_002)], [true, false]);
+
+  const shown = (sizes) => (session) => {
+    const data = (size) => Buffer.concat([Buffer.from(PIXEL, "base64"), randomBytes(size)], size).toString("base64");
+    const images = sizes.map((size) => ({ type: "image", mimeType: "image/png", data: data(size) }));
+    session.say("user", images);
+  };
+  const described = async (sizes) => (await input(shown(sizes))).match(/\[an image./g).map((it) => it.endsWith(":"));
+  await t.test("8 MiB and twelve images", { skip: !process.env.EVERY_STEP && "needs EVERY_STEP=1" }, async () => {
+    assert.deepEqual(await described([8 << 20, (8 << 20) + 1]), [true, false]);
+    assert.deepEqual(await described(Array(13).fill(400)), [false, ...Array(12).fill(true)]);
+  });
 });
 
 test("a forget that is cut short keeps what was forgotten before, and can be repeated", async (t) => {

@@ -9,6 +9,7 @@ import { User } from "./viking.ts";
 export const unique = (prefix = "w") => prefix + randomBytes(6).toString("hex");
 /** Shaped like a provider's key, and made here so that no scanner takes the source for a leak. */
 export const plantedKey = () => `sk-proj-${randomBytes(24).toString("hex")}`;
+export const PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
 export const SMALL_ARCHIVES = { archive: { chunkTokenBudget: 1000, rawTailTokenBudget: 1000 } };
 
 export async function rememberer(t, version?) {

@@ -54,8 +54,8 @@ async function prepared(t, turns, model = { contextWindow: 24_000, maxTokens: 40
     await user.viking(["checkpoint", "run", session.path]);
   };
   /** Runs one prompt and gives its request. */
-  const ask = async (options?) => {
-    await runPi(user, [...VIKING, "--session", session.path, "go on"], options);
+  const ask = async (options?, before = []) => {
+    await runPi(user, [...before, ...VIKING, "--session", session.path, "go on"], options);
     session.leaf = parseLines(user.read(session.path)).at(-1).id;
     return requests.at(-1);
   };
@@ -178,6 +178,22 @@ test("a checkpoint takes over at the high water, keeps calls with results (F8), 
   const untouched = await ask({ env: { PI_OPENVIKING_BIN: broken } });
   assert.equal(blockOf(untouched), undefined);
   assert.equal(textOf(untouched.messages[1]), "look at mark0x");
+});
+
+test("the tail is found among messages of one millisecond, and after another extension added one", async (t) => {
+  const { user, session, checkpoint, ask } = await prepared(t, 30);
+  await checkpoint();
+  const [entries, plain] = [user.read(session.path), await ask()];
+  user.write(session.path, entries.replace(/"timestamp":\d+/g, '"timestamp":1'));
+  const adding = user.write(
+    "adding.ts",
+    `export default (pi) => pi.on("context", ({ messages }) => ({
+      messages: [...messages, { role: "user", content: "added", timestamp: 1 }],
+    }));`,
+  );
+  const tied = await ask({}, ["-e", adding]);
+  assert.ok(blockOf(plain));
+  assert.deepEqual(tied.messages.map(textOf).slice(1), [...plain.messages.map(textOf).slice(1), "added"]);
 });
 
 test("what the user removed stays removed (F6), also from a checkpoint that answered a compaction", async (t) => {

@@ -5,9 +5,12 @@
 
 mod archives;
 mod block;
-mod decide;
+mod compaction;
 #[cfg(test)]
 mod properties;
+mod request;
+mod situation;
+mod splice;
 mod state;
 
 use std::path::Path;
@@ -16,8 +19,10 @@ use anyhow::Result;
 use shared::Observer;
 
 pub use self::archives::archive_text;
-use self::decide::Situation;
-pub use self::decide::{Compacted, Compacting, Standing, View};
+pub use self::compaction::{Compacted, Compacting};
+pub use self::request::Standing;
+use self::situation::Situation;
+pub use self::splice::Splice;
 use self::state::State;
 pub use self::state::{Window, paths};
 use crate::checkpoint::{Chain, summarised_edits};
@@ -51,16 +56,15 @@ impl<'a> Moment<'a> {
     }
 
     /// The view for the request that Pi is about to make. A move is stored before it is made.
-    pub fn view(&self, window: Window, observer: &dyn Observer) -> Result<Option<View>> {
+    pub fn view(&self, window: Window, observer: &dyn Observer) -> Result<Option<Splice>> {
         // Pi's leaf is not on disk, so nothing is known of this request.
         if self.branch.is_empty() {
             return Ok(None);
         }
-        #[expect(
-            clippy::redundant_closure_for_method_calls,
-            reason = "the method alone would fix a lifetime"
-        )]
-        let (view, standing, state) = self.with(window, |it| it.for_request())?;
+        let (view, standing, state) = self.with(window, |it| {
+            let (view, standing, state) = it.for_request()?;
+            Ok((view.map(|view| Splice::of(it.outline, view)).transpose()?, standing, state))
+        })?;
         // Without its state the next request may move early, which is less harm than the whole history now.
         if let Err(error) = state.save(self.env, self.session.id(), &self.state) {
             observer.warn(&format!("{error:#}"));
@@ -73,9 +77,15 @@ impl<'a> Moment<'a> {
         Ok(view)
     }
 
-    pub fn compaction(&self, window: Window, compacting: Compacting) -> Result<Option<Compacted>> {
-        let compacted = self.with(window, |it| it.for_compaction(compacting))?;
-        let outcome = if matches!(compacted, Some(Compacted::Answer { .. })) { "checkpoint" } else { "pi" };
+    pub fn compaction(&self, window: Window, compacting: Compacting) -> Result<Option<Compacted<Splice>>> {
+        let compacted = self.with(window, |it| {
+            Ok(match it.for_compaction(compacting)? {
+                Some(Compacted::Resume(view)) => Some(Compacted::Resume(Splice::of(it.outline, view)?)),
+                Some(Compacted::Answer(answer)) => Some(Compacted::Answer(answer)),
+                None => None,
+            })
+        })?;
+        let outcome = if matches!(compacted, Some(Compacted::Answer(_))) { "checkpoint" } else { "pi" };
         self.env.log.for_session(self.session.id()).decision("compaction", outcome, &[]);
         Ok(compacted)
     }

@@ -10,7 +10,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
-use super::decide::{Compacted, Compacting, Situation, View};
+use super::compaction::{Compacted, Compacting};
+use super::situation::{Situation, View};
 use super::state::{State, Window};
 use crate::archive;
 use crate::checkpoint::{Chain, Next, Stored};
@@ -155,17 +156,17 @@ impl World {
                     it.for_compaction(Compacting { instructed, ..Compacting::default() }).unwrap()
                 });
                 let (summary, kept, details) = match compacted {
-                    Some(Compacted::Answer { summary, first_kept_entry_id, details }) => {
-                        (summary, first_kept_entry_id.into(), details)
+                    Some(Compacted::Answer(it)) => {
+                        (it["summary"].clone(), it["firstKeptEntryId"].clone(), it["details"].clone())
                     }
                     // Pi's own summary names all that it is given, and it keeps the last turn.
                     Some(Compacted::Resume(view)) => {
-                        let (start, before) = (self.start(&view), self.with(|_, outline, _| outline.kept()));
+                        let (start, before) = (view.start, self.with(|_, outline, _| outline.kept()));
                         let last = self.branch.iter().rposition(|entry| entry["message"]["role"] == "user");
                         let Some(kept) = last.filter(|&kept| kept > start.max(before)) else { return };
                         let told = Vec::from_iter(self.said(&self.branch[start..kept])).join(" ");
                         (
-                            format!("{} {told}", view.block.unwrap_or_default()),
+                            format!("{} {told}", view.block.unwrap_or_default()).into(),
                             self.branch[kept]["id"].clone(),
                             Value::Null,
                         )
@@ -177,19 +178,12 @@ impl World {
         }
     }
 
-    /// Where the unbroken run of entries begins that a view ends with.
-    fn start(&self, view: &View) -> usize {
-        let ids = view.restored.iter().chain(&view.tail).rev();
-        self.branch.len()
-            - ids.zip(self.branch.iter().rev()).take_while(|(id, entry)| entry["id"] == **id).count()
-    }
-
     /// Makes a request and checks it. Gives what kind of view it had.
     fn request(&mut self, only_grew: bool) -> &'static str {
         let (view, standing, state) = self.with(|it, _, _| it.for_request().unwrap());
         let compaction = self.branch.iter().rfind(|entry| entry["type"] == "compaction");
         let (block, start) = match (&view, compaction) {
-            (Some(view), _) => (view.block.as_deref().unwrap_or(""), self.start(view)),
+            (Some(view), _) => (view.block.as_deref().unwrap_or(""), view.start),
             (None, Some(it)) => {
                 (it["summary"].as_str().unwrap(), self.position(it["firstKeptEntryId"].as_str().unwrap()))
             }
@@ -205,13 +199,11 @@ impl World {
         let mut roles = self.branch[start..].iter().filter_map(|entry| entry["message"]["role"].as_str());
         assert_ne!(roles.find(|role| *role != "user"), Some("toolResult"), "a result lost its call");
         if only_grew && state.epoch.is_some() && state.epoch == self.state.epoch {
-            let (mut now, last) = (view.clone().unwrap(), self.last.clone().unwrap());
-            now.tail.truncate(last.tail.len());
-            assert_eq!(now, last, "the prefix changed without a move");
+            assert_eq!(view, self.last, "the prefix changed without a move");
         }
         let kind = match &view {
             _ if is_withheld => "withheld",
-            Some(view) if !view.restored.is_empty() => "uncompacted",
+            Some(view) if view.start < self.with(|_, outline, _| outline.kept()) => "uncompacted",
             _ => standing.sees,
         };
         (self.state, self.last) = (state, view);
