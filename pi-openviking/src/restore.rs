@@ -11,16 +11,29 @@ use shared::{Observer, Problem};
 use crate::canonical::{self, Value};
 use crate::event::{self, Event};
 use crate::note::Note;
-use crate::record::{Record, Shelf};
+use crate::record::{Download, Record, Span, Spool};
 
 pub struct Restored {
-    /// The file.
-    pub text: String,
-    pub entries: usize,
+    header: String,
+    spool: Spool,
+    /// The lines of each entry, in file order.
+    lines: Vec<Span>,
     /// The header is the session's own. One that only the original recorded gets a new header.
     pub has_own_header: bool,
     /// What the server lacks or holds damaged, and so the file lacks too.
     pub gaps: Vec<String>,
+}
+
+impl Restored {
+    pub fn entries(&self) -> usize {
+        self.lines.len()
+    }
+
+    /// Hands over the file, piece by piece.
+    pub fn write(&mut self, mut write: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        write(format!("{}\n", self.header).as_bytes())?;
+        self.lines.iter().try_for_each(|&span| write(&self.spool.get(span)?))
+    }
 }
 
 /// An entry's place in the file, and its lines.
@@ -31,29 +44,26 @@ struct Row {
     after: Option<String>,
     /// Its parent, if that was in the file.
     parent: Option<String>,
-    lines: String,
+    lines: Span,
 }
 
 /// Reads every event of a session. `project` is the folder for a header that has to be made up.
 pub fn restore(record: &Record, project: &Path, observer: &dyn Observer) -> Result<Restored> {
-    let mut gaps = Vec::new();
-    let mut headers = Vec::new();
-    let mut notes = HashMap::new();
-    for note in download(record.notes(), &mut gaps, observer)?.iter().filter_map(Note::read) {
-        match note {
-            Note::Header { line } => headers.push(line),
-            Note::Entry { entry_id, after, lines } => drop(notes.insert(entry_id, (after, lines))),
+    let (mut gaps, mut headers) = (Vec::new(), Vec::new());
+    // The ids of the note and the events of each entry.
+    let (mut note_ids, mut by_entry) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
+    let mut notes = Download::of(record.notes(), observer)?;
+    each_sound(&mut notes, &mut gaps, |event| match Note::read(&event) {
+        Some(Note::Header { line }) => headers.push(line),
+        Some(Note::Entry { entry_id, .. }) => drop(note_ids.insert(entry_id, event.id)),
+        None => {}
+    })?;
+    let mut events = Download::of(record.events(), observer)?;
+    each_sound(&mut events, &mut gaps, |event| {
+        if let Some(id) = event.entry_in(&record.session_id) {
+            by_entry.entry(id).or_default().push(event.id);
         }
-    }
-    let mut by_entry: HashMap<String, Vec<Event>> = HashMap::new();
-    for event in download(record.events(), &mut gaps, observer)? {
-        let value = event.value();
-        let source =
-            value.get("source").filter(|it| it.text("sessionId").as_deref() == Some(&record.session_id));
-        if let Some(id) = source.and_then(|source| source.text("entryId")).map(String::from) {
-            by_entry.entry(id).or_default().push(event);
-        }
-    }
+    })?;
     if by_entry.is_empty() && headers.is_empty() && gaps.is_empty() {
         let message =
             format!("the server holds nothing of session {} for user {}", record.session_id, record.user);
@@ -62,16 +72,19 @@ pub fn restore(record: &Record, project: &Path, observer: &dyn Observer) -> Resu
         return Err(Problem::new("notFound", message).hint(hint).into());
     }
 
-    let mut rows = Vec::new();
-    for (id, events) in by_entry {
-        match row(&id, &events, notes.remove(&id)) {
+    let (mut rows, mut spool) = (Vec::new(), Spool::default());
+    for (id, parts) in by_entry {
+        let parts: Vec<_> =
+            parts.iter().filter_map(|id| events.get(id).transpose()).collect::<Result<_>>()?;
+        let note = note_ids.remove(&id).map(|id| notes.get(&id)).transpose()?.flatten();
+        match row(&id, &parts, note.as_ref().and_then(Note::read), &mut spool)? {
             Some(row) => rows.push(row),
             None => gaps.push(format!("entry {id} lacks some of its parts")),
         }
     }
     rows.sort_by(|left, right| (&left.timestamp, &left.id).cmp(&(&right.timestamp, &right.id)));
     let ids: HashSet<&str> = rows.iter().map(|row| &*row.id).collect();
-    let named = rows.iter().flat_map(|row| &row.parent).chain(notes.keys());
+    let named = rows.iter().flat_map(|row| &row.parent).chain(note_ids.keys());
     gaps.extend(named.filter(|id| !ids.contains(id.as_str())).map(|id| format!("entry {id} is missing")));
     gaps.sort();
     gaps.dedup();
@@ -80,37 +93,41 @@ pub fn restore(record: &Record, project: &Path, observer: &dyn Observer) -> Resu
     let began = |line: &String| Some(canonical::parse(line).ok()?.value.text("timestamp")?.into_owned());
     let header = headers.into_iter().min_by_key(began);
     let has_own_header = header.is_some();
-    let mut text = header.unwrap_or_else(|| {
+    let header = header.unwrap_or_else(|| {
         let began = rows.first().map_or_else(shared::clock::now, |row| row.timestamp.clone());
         let cwd = project.to_string_lossy();
         json!({ "type": "session", "version": 3, "id": record.session_id, "timestamp": began, "cwd": cwd })
             .to_string()
     });
-    text.push('\n');
-    text.extend(file_order(&rows).into_iter().flat_map(|index| [&rows[index].lines, "\n"]));
-    Ok(Restored { text, entries: rows.len(), has_own_header, gaps })
+    let lines = file_order(&rows).into_iter().map(|index| rows[index].lines).collect();
+    Ok(Restored { header, spool, lines, has_own_header, gaps })
 }
 
-/// Every sound event of a folder, in the order of their ids. A damaged one is a gap.
-fn download(shelf: Shelf, gaps: &mut Vec<String>, observer: &dyn Observer) -> Result<Vec<Event>> {
-    let events = shelf.read(|_| true, observer)?.into_iter();
-    Ok(events.filter_map(|event| event.map_err(|gap| gaps.push(gap.to_string())).ok()).collect())
+/// Hands over every sound event, in the order of their ids. A damaged one is a gap.
+fn each_sound(download: &mut Download, gaps: &mut Vec<String>, mut take: impl FnMut(Event)) -> Result<()> {
+    for id in download.ids() {
+        match download.get(&id) {
+            Ok(event) => event.into_iter().for_each(&mut take),
+            Err(damage) => gaps.push(damage.downcast::<Problem>()?.message),
+        }
+    }
+    Ok(())
 }
 
-fn row(id: &str, events: &[Event], note: Option<(Option<String>, Vec<String>)>) -> Option<Row> {
-    let entry = event::rebuild(events)?;
+fn row(id: &str, events: &[Event], note: Option<Note>, spool: &mut Spool) -> Result<Option<Row>> {
+    let Some(entry) = event::rebuild(events) else { return Ok(None) };
     let named_parent = entry.text("parentId").map(String::from);
+    let timestamp = entry.text("timestamp").unwrap_or_default().into();
     let is_root = events.iter().any(|event| event.value().text("parentId").is_none());
-    let (after, lines) = note.unwrap_or_else(|| (named_parent.clone(), Vec::new()));
+    let (after, lines) = match note {
+        Some(Note::Entry { after, lines, .. }) => (after, lines),
+        _ => (named_parent.clone(), Vec::new()),
+    };
     // A noted line counts only if it is the entry that the events prove.
     let is_proved = lines.last().is_some_and(|line| canonical::parse(line).is_ok_and(|it| it.value == entry));
-    Some(Row {
-        id: id.into(),
-        timestamp: entry.text("timestamp").unwrap_or_default().into(),
-        after,
-        parent: named_parent.filter(|_| !is_root),
-        lines: if is_proved { lines.join("\n") } else { line(entry) },
-    })
+    let text = if is_proved { lines.join("\n") } else { line(entry) } + "\n";
+    let lines = spool.put(text.as_bytes())?;
+    Ok(Some(Row { id: id.into(), timestamp, after, parent: named_parent.filter(|_| !is_root), lines }))
 }
 
 /// An entry with Pi's four leading keys first, as people and `grep` expect them.

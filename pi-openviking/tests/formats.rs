@@ -172,7 +172,7 @@ fn boundaries_by_definition(events: &[Event], budgets: Budgets) -> Vec<String> {
     let mut total = 0;
     let running = values.iter().map(|value| {
         let payload = value.get("payload").unwrap();
-        total += event::weight(
+        total += pi_openviking::session::weight(
             payload.get("part").map_or(payload.get("entry"), |part| part.get("value")).unwrap(),
         );
         total

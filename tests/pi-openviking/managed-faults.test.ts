@@ -1,15 +1,17 @@
 /**
  * The file and process steps of the managed server against each fault of the machine. A real start takes
- * too long to repeat so often, so the server here answers only `/health`; server.test.ts runs the real one.
+ * too long to repeat so often, so the server here answers only `/health`. `EVERY_STEP=1` adds the real one.
  */
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { chmodSync, existsSync } from "node:fs";
+import { chmodSync, copyFileSync, cpSync, existsSync } from "node:fs";
 import { test } from "node:test";
 import { eachFault, snapshot } from "../harness/faults.ts";
 import { until } from "../harness/sandbox.ts";
-import { HOME, Owner } from "./owner.ts";
-import { freePort } from "./servers.ts";
+import { installServer } from "./install.ts";
+import { HOME, Owner, SLOW } from "./owner.ts";
+import { serverModels } from "./server-models.ts";
+import { freePort, modelConf } from "./servers.ts";
 import { TOOL } from "./viking.ts";
 
 const SERVER = `#!${process.execPath}
@@ -109,5 +111,46 @@ for (const flags of [[], ["--delete-data"]]) {
       assert.equal(existsSync(owner.path("~/.pi/agent/extensions/pi-openviking")), false);
     };
     await eachFault(owner, TOOL, () => reset() && { args }, check, { limit: 4 });
+  });
+}
+
+for (const name of ["setup", "server start", "server restart", "server stop", "uninstall --yes"]) {
+  const skip = !process.env.EVERY_STEP && "it takes minutes; set EVERY_STEP=1";
+  test(`the real server still holds a session after a sample of faults in ${name}`, { skip }, async (t) => {
+    const owner = await installed(t);
+    // What the interpreter compiles would be most of each snapshot.
+    delete owner.env.PYTHONPYCACHEPREFIX;
+    const program = owner.path(`${HOME}/venv/bin/openviking-server`);
+    copyFileSync(installServer("0.5.2"), program);
+    const storage = { workspace: owner.path(`${HOME}/data`) };
+    owner.write(`${HOME}/ov.conf`, { storage, server: { port: owner.port }, ...modelConf(await serverModels(owner)) });
+    const start = () => owner.viking(["server", "start"], 0, SLOW);
+    await start();
+    const { path } = owner.session().turns();
+    await owner.sync(path);
+    await owner.viking(["server", "stop"]);
+
+    const args = name === "setup" ? ["setup", "--port", await freePort()] : name.split(" ");
+    const venv = owner.path(`${HOME}/venv`);
+    cpSync(venv, owner.path("venv"), { recursive: true });
+    const reset = rewind(owner);
+    const prepare = async () => {
+      await reset();
+      if (name !== "server start") await start();
+      return { args, ...SLOW };
+    };
+    const check = async () => {
+      await owner.viking(args, 0, SLOW);
+      assert.equal(servers(owner).length, /stop|uninstall/.test(name) ? 0 : 1);
+      if (!existsSync(venv)) cpSync(owner.path("venv"), venv, { recursive: true });
+      await start();
+      await assertWell(owner);
+      await owner.viking(["verify", path]);
+    };
+    // Each step costs two starts of the server, so even here they are thinned out.
+    const { EVERY_STEP } = process.env;
+    delete process.env.EVERY_STEP;
+    t.after(() => Object.assign(process.env, { EVERY_STEP }));
+    await eachFault(owner, TOOL, prepare, check, { limit: 3 });
   });
 }

@@ -185,3 +185,17 @@ test("a purge during an outage bars the session and says that it is not done; Pi
   assert.ok(!existsSync(user.path("~/.pi/openviking/data")));
   await user.viking(["search", "--local", text], 1);
 });
+
+test("the beginning of an id names a session of another machine, and the roster is no session", async (t) => {
+  const user = await rememberer(t, "0.5.2");
+  const [doomed, kept] = [user.session().turns(), user.session().turns()];
+  for (const { path } of [doomed, kept]) await user.sync(path);
+  const elsewhere = { env: { HOME: user.path("another home") } };
+  for (const name of ["roster", ""]) {
+    assert.deepEqual((await user.viking(["purge", name, "--yes"], 1, elsewhere)).sessions, []);
+  }
+  const { sessions, verified } = await user.viking(["purge", doomed.id.slice(0, 8), "--yes"], 0, elsewhere);
+  assert.deepEqual([sessions.map(({ sessionId }) => sessionId), verified], [[doomed.id], true]);
+  const listed = await user.viking(["restore", "--list"], 0, elsewhere);
+  assert.deepEqual(listed.sessions, [{ sessionId: kept.id, file: null, gone: true }]);
+});

@@ -2,12 +2,13 @@ import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
 import { appendFileSync, copyFileSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { describe, test } from "node:test";
+import { capped } from "../harness/faults.ts";
 import { inTurn, scriptedModel } from "../harness/model.ts";
 import { extension, RpcPi } from "../harness/pi.ts";
 import { until } from "../harness/sandbox.ts";
 import { footer, recorded } from "./live.ts";
 import { sharedServer, VERSIONS } from "./servers.ts";
-import { parseLines, TOOL, User, vector } from "./viking.ts";
+import { parseLines, plant, TOOL, User, vector } from "./viking.ts";
 
 await Promise.all(VERSIONS.map(sharedServer));
 
@@ -201,6 +202,7 @@ test("every command takes the id that status shows, and restore finds a session 
   assert.deepEqual(elsewhere.sessions, [{ sessionId: id, file: null, gone: true }]);
   await user.viking(["restore", "--list"], 2, { env: { HOME: user.path("another home"), OPENVIKING_API_KEY: "no" } });
   assert.deepEqual(parseLines((await user.run(TOOL, ["restore", session.path, "-o", "-"])).stdout), before);
+  assert.equal((await restore(user, id.slice(0, 8))).sessionId, id);
   assert.equal((await user.viking(["restore", id, "-o", "-"], 2)).error.kind, "usage");
 });
 
@@ -218,10 +220,14 @@ test("a long session is read in one export, or one event at a time where that is
   const user = await User.of(t);
   const session = user.session();
   session.say("assistant", Array(400).fill({ type: "text", text: "part" }));
+  session.say("user", "x".repeat(8000));
+  user.configure(SMALL_ARCHIVES);
   await user.sync(session.path);
-  const downloads = () => user.gate.take().filter(({ path }) => path.endsWith("/download")).length;
+  const downloads = () => user.gate.take().filter(({ query }) => query.get("uri")?.includes("/.evt_")).length;
   downloads();
-  assert.equal((await user.viking(["verify", session.path])).events.verified, 400);
+  const [{ archiveId }] = (await user.viking(["archive", "list", session.id])).archives;
+  assert.equal((await user.viking(["archive", "expand", session.id, archiveId])).events.length, 400);
+  assert.equal((await user.viking(["verify", session.path])).events.verified, 401);
   assert.deepEqual(rows((await restore(user, session.id)).output), rows(session.path));
   assert.equal(downloads(), 2);
 
@@ -234,5 +240,15 @@ test("a long session is read in one export, or one event at a time where that is
   downloads();
   user.gate.intercept = ({ path }) => path.endsWith("/export") && { status: 403 };
   assert.deepEqual((await user.viking(["verify", session.path], 1)).events.different, [uri]);
-  assert.equal(downloads(), 401);
+  assert.equal(downloads(), 402);
+});
+
+test("restore needs less memory than the session has bytes", async (t) => {
+  const user = await User.of(t);
+  const session = user.session().turns(96, 500_000);
+  const store = user.store(session.id);
+  for (const line of await user.events(session.path)) plant(store, store.eventUri(JSON.parse(line).eventId), line);
+  const { code, stderr } = await capped(user, TOOL, ["restore", session.id, "-o", "back.jsonl"], { megabytes: 44 });
+  assert.equal(code, 0, stderr);
+  assert.deepEqual(rows(user.path("back.jsonl")).slice(1), rows(session.path).slice(1));
 });

@@ -158,7 +158,7 @@ describe("the life of a managed server", async () => {
     await owner.viking(["remember", `The vault phrase is ${secret}`]);
     // As a session that the original recorded, and whose file is gone: only the server's folders name it.
     rmSync(leaky.path);
-    for (const name of ["sync-state", "data/viking/default/user/default--pi-roster/resources"]) {
+    for (const name of ["sync-state", "data/viking/default/user/default--pi/resources"]) {
       rmSync(owner.path(`${HOME}/${name}`), { recursive: true });
     }
     // What the original stored: a resource, and a memory of one session.

@@ -17,6 +17,7 @@ const values = (rows) => Object.fromEntries(Object.values(rows).map(({ key, valu
 
 test("the first run writes a private template that names every key with its default", async (t) => {
   const user = new User(t);
+  delete user.env.OPENVIKING_STATUS_TIMEOUT_MS;
   const defaults = await settings(user);
   assert.equal(statSync(user.path(CONFIG)).mode & 0o777, 0o600);
   user.write(

@@ -1,12 +1,11 @@
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
-import { appendFileSync, mkdirSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { appendFileSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { describe, test } from "node:test";
-import { setTimeout as delay } from "node:timers/promises";
 import { binary } from "../harness/sandbox.ts";
 import { sharedServer, VERSIONS } from "./servers.ts";
-import { parseLines, readJson, sha256, TOOL, User, vector, written } from "./viking.ts";
+import { parseLines, plant, readJson, sha256, TOOL, User, vector, written } from "./viking.ts";
 
 await Promise.all(VERSIONS.map(sharedServer));
 
@@ -14,11 +13,6 @@ const SMALL_ARCHIVES = { archive: { chunkTokenBudget: 1000, rawTailTokenBudget: 
 const ackOf = (...leaves) => `${JSON.stringify({ acknowledgedLeaves: leaves.sort() })}\n`;
 const counts = ({ sent, pending }) => ({ sent, pending });
 const isWrite = (request) => written([request]).some((uri) => uri.includes("/recorded-events/"));
-
-function plant(store, uri, bytes) {
-  mkdirSync(dirname(store.diskPath(uri)), { recursive: true });
-  writeFileSync(store.diskPath(uri), bytes);
-}
 
 for (const version of VERSIONS) {
   describe(`OpenViking ${version}`, () => {
@@ -207,10 +201,44 @@ test("a listing or a deletion that collides with the server's summaries is repea
   assert.equal((await user.viking(["purge", session.path, "--yes"])).verified, true);
 });
 
-test("status does not take a busy server for one that is down", async (t) => {
+test("status gives a frozen server two seconds, and says that it may be busy", async (t) => {
   const user = await User.of(t);
-  user.gate.intercept = () => delay(2500);
-  assert.equal((await user.viking(["status"])).connected, true);
+  user.gate.intercept = () => "hang";
+  const { problem } = await user.viking(["status"], 1, { env: { OPENVIKING_STATUS_TIMEOUT_MS: "" } });
+  assert.match(`${problem.message}: ${problem.hint}`, /no answer in 2s: it may be busy/);
+});
+
+test("on 0.5.2, what another machine stores between our look and our write is not overwritten", async (t) => {
+  for (const [isFirstSync, theirWord] of [
+    [true, "theirs"],
+    [false, "theirs"],
+    [false, "ours"],
+  ]) {
+    const user = await User.of(t);
+    const session = user.session().turns();
+    if (!isFirstSync) await user.sync(session.path);
+    session.say("user", "ours");
+    const copy = user.write("copy.jsonl", readFileSync(session.path, "utf8").replace("ours", theirWord));
+    user.gate.intercept = async (request) => {
+      if (!isWrite(request)) return;
+      user.gate.intercept = undefined;
+      await user.viking(["sync", copy], 0, { env: { HOME: user.path("another home") } });
+    };
+    const { conflicts } = await user.sync(session.path, theirWord === "ours" ? 0 : 1);
+    assert.equal(conflicts.length, theirWord === "ours" ? 0 : 1);
+    await user.assertStored(copy, user.store(session.id));
+  }
+});
+
+test("a record that is too large for one listing is listed a folder at a time", async (t) => {
+  const user = await User.of(t);
+  const session = user.session().turns();
+  await user.sync(session.path);
+  const { events } = user.store(session.id);
+  user.gate.intercept = ({ query }) =>
+    query.get("uri") === events &&
+    query.get("recursive") === "true" && { status: 200, body: { result: [], has_more: true } };
+  assert.equal((await user.viking(["verify", session.path])).events.verified, 5);
 });
 
 test("on 0.4.15 a turn of a long session locks only the folders that it writes to", async (t) => {

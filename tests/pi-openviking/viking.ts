@@ -1,8 +1,8 @@
 /** A user of pi-openviking: a sandbox, a gate to a real server, and sessions to record. */
 import assert from "node:assert/strict";
 import { createHash, randomBytes, randomUUID } from "node:crypto";
-import { appendFileSync, existsSync, readdirSync, readFileSync } from "node:fs";
-import { join } from "node:path";
+import { appendFileSync, existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
 import { Gate } from "../harness/gate.ts";
 import { Sandbox } from "../harness/sandbox.ts";
 import { sharedServer } from "./servers.ts";
@@ -74,6 +74,12 @@ export class Store {
   }
 }
 
+/** Writes to the server's disk, past its routes. */
+export function plant(store, uri, bytes) {
+  mkdirSync(dirname(store.diskPath(uri)), { recursive: true });
+  writeFileSync(store.diskPath(uri), bytes);
+}
+
 /** A session file that grows as Pi's do. */
 export class SessionFile {
   id = randomUUID();
@@ -121,6 +127,12 @@ export class SessionFile {
 }
 
 export class User extends Sandbox {
+  constructor(t?) {
+    super(t);
+    // A server on a loaded machine may be slower than a person would wait for.
+    this.env.OPENVIKING_STATUS_TIMEOUT_MS = "60000";
+  }
+
   /** A sandbox whose pi-openviking talks to the shared server of `version`, through `gate`. */
   static async of(t, version = "0.5.2") {
     const user = new User(t);
@@ -190,6 +202,9 @@ export class User extends Sandbox {
   }
 }
 
-/** The URIs that some requests asked the server to store, checks left out. */
+/** The URIs that some requests asked the server to store, checks and the writer's mark left out. */
 export const written = (requests) =>
-  requests.flatMap(({ body }) => (body?.skip_conflicts ? [] : (body?.operations ?? []))).map(({ uri }) => uri);
+  requests
+    .flatMap(({ body }) => (body?.skip_conflicts ? [] : (body?.operations ?? [])))
+    .map(({ uri }) => uri)
+    .filter((uri) => !uri.endsWith("/.writer.bin"));

@@ -6,8 +6,8 @@ mod store;
 use std::ops::Range;
 
 pub use self::manifest::Manifest;
+pub(crate) use self::store::seal;
 pub use self::store::{Expanded, expand, stored_ids};
-pub(crate) use self::store::{Sealing, seal};
 use crate::session::Session;
 use crate::settings::Budgets;
 

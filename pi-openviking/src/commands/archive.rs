@@ -1,12 +1,10 @@
 use anyhow::Result;
 use pi_openviking::archive::{self, Expanded, Manifest};
-use pi_openviking::record::Record;
-use pi_openviking::remote::{CONNECT_DEADLINE, Server};
-use pi_openviking::session::name;
+use pi_openviking::record::{Download, Record};
 use serde::Serialize;
+use shared::Problem;
 use shared::cli::Answer;
 use shared::text::count;
-use shared::{Observer, Problem};
 
 use super::Context;
 use super::events::Printer;
@@ -46,9 +44,10 @@ struct Listed {
 impl Command {
     pub fn run(self, cx: &Context) -> Result<Answer> {
         match self {
-            Self::List { session, quick } => list(cx, &open(cx, &session)?, quick),
+            Self::List { session, quick } => list(cx, &Record::named(&cx.env()?, &session)?, quick),
             Self::Expand { session, archive_id } => {
-                let Expanded { manifest, events } = archive::expand(&open(cx, &session)?, &archive_id)?;
+                let Expanded { manifest, events } =
+                    archive::expand(&Record::named(&cx.env()?, &session)?, &archive_id)?;
                 let mut printer = Printer::new(cx.ui, &format!("{{\"manifest\":{},", manifest.to_text()));
                 events.iter().try_for_each(|event| printer.print(event))?;
                 printer.finish()?;
@@ -58,21 +57,16 @@ impl Command {
     }
 }
 
-fn open(cx: &Context, session: &str) -> Result<Record> {
-    let (env, id) = (cx.env()?, name::id(cx.places, session)?);
-    Record::open(&env, &Server::connect(&env, CONNECT_DEADLINE)?, &id)
-}
-
 fn list(cx: &Context, record: &Record, quick: bool) -> Result<Answer> {
-    let ids = archive::stored_ids(&record.client.list(&record.layout.archives)?);
+    let ids = archive::stored_ids(record)?;
+    let mut download =
+        (!quick && !ids.is_empty()).then(|| Download::of(record.events(), cx.ui)).transpose()?;
     let mut archives = Vec::new();
-    for (done, id) in ids.iter().enumerate() {
-        cx.ui.progress("Checking", done as u64, ids.len() as u64);
-        let read = if quick {
-            Manifest::read(record, id).map(|manifest| Expanded { manifest, events: Vec::new() })
-        } else {
-            archive::expand(record, id)
-        };
+    for id in &ids {
+        let read = Manifest::read(record, id).and_then(|manifest| match &mut download {
+            Some(download) => manifest.expand(|id| download.get(id)),
+            None => Ok(Expanded { manifest, events: Vec::new() }),
+        });
         let mut listed = Listed {
             archive_id: id.clone(),
             ok: read.is_ok(),

@@ -1,15 +1,14 @@
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use pi_openviking::record::{Record, Roster};
 use pi_openviking::remote::{CONNECT_DEADLINE, Server};
-use pi_openviking::restore::restore;
-use pi_openviking::session::name;
+use pi_openviking::restore::{Restored, restore};
 use pi_openviking::sync::Journal;
 use serde_json::json;
 use shared::cli::Answer;
-use shared::files::{self, Care};
 use shared::{Observer, Problem};
 
 use super::Context;
@@ -21,7 +20,7 @@ use super::sync::entries;
     override_usage = "pi-openviking restore SESSION --output FILE\n       pi-openviking restore --list"
 )]
 pub struct Args {
-    /// The session's id, or the name that its file had
+    /// The session's id, the beginning of it, or the name that its file had
     #[arg(required_unless_present = "list")]
     session: Option<String>,
     /// The file to write, or `-` for stdout
@@ -43,7 +42,7 @@ impl Args {
             let problem = Problem::new("usage", "--json and `--output -` both need stdout");
             return Err(problem.hint("name a file").into());
         }
-        let (env, id, output) = (cx.env()?, name::id(cx.places, &session)?, cx.places.resolve(output));
+        let output = cx.places.resolve(output);
         let shown = cx.places.show(&output);
         let require_free =
             || match output.symlink_metadata() {
@@ -52,15 +51,15 @@ impl Args {
                 _ => Ok(()),
             };
         require_free()?;
-        let record = Record::open(&env, &Server::connect(&env, CONNECT_DEADLINE)?, &id)?;
-        let restored = restore(&record, &cx.places.project, cx.ui)?;
+        let record = Record::named(&cx.env()?, &session)?;
+        let mut restored = restore(&record, &cx.places.project, cx.ui)?;
         restored.gaps.iter().take(20).for_each(|gap| cx.ui.warn(gap));
         if !restored.has_own_header {
             cx.ui.warn("the server has no header for this session, so its folder is now this project");
         }
         let is_complete = restored.gaps.is_empty();
         if is_piped {
-            cx.ui.raw(restored.text.as_bytes())?;
+            restored.write(|bytes| cx.ui.raw(bytes))?;
             return Ok(is_complete.into());
         }
         require_free()?;
@@ -68,20 +67,31 @@ impl Args {
             let problem = Problem::new("exists", format!("{shown} is not replaced by a session with gaps"));
             return Err(problem.hint("name another file").into());
         }
-        files::write_atomic(&output, restored.text.as_bytes(), Care::Secret)?;
+        save(&mut restored, &output).with_context(|| format!("cannot write {shown}"))?;
         let report = json!({
-            "sessionId": id, "output": output, "entries": restored.entries,
+            "sessionId": record.session_id, "output": output, "entries": restored.entries(),
             "complete": is_complete, "ownHeader": restored.has_own_header, "gaps": restored.gaps,
         });
         let how = if is_complete { "" } else { ", but not the whole session" };
         let text = format!(
             "Restored {} to {shown}{how}.\nResume it with `{}`.",
-            entries(restored.entries),
+            entries(restored.entries()),
             pi_openviking::past::resume_command(&output)
         );
         cx.ui.report(&report, |_| text)?;
         Ok(is_complete.into())
     }
+}
+
+/// The file is private, and appears whole or not at all.
+fn save(restored: &mut Restored, output: &Path) -> Result<()> {
+    let folder = output.parent().unwrap_or(output);
+    fs_err::create_dir_all(folder)?;
+    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+    restored.write(|bytes| Ok(draft.write_all(bytes)?))?;
+    draft.as_file().sync_all()?;
+    draft.persist(output)?;
+    Ok(shared::files::sync_dir(folder)?)
 }
 
 /// Journals know the files of this machine's sessions, and the roster knows the ids of all.

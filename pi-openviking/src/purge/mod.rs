@@ -126,7 +126,11 @@ impl<'a> Purge<'a> {
             self.server.as_ref().ok().map(|server| Shared::survey(self.env, server).map(|it| (server, it)));
         let shared = shared.transpose()?;
         let mut ids = match &self.target {
-            Target::Session(name) => BTreeSet::from([self.id_of(name)?]),
+            Target::Session(name) => {
+                let mut recorded = shared.as_ref().map(|(_, it)| it.recorded.clone()).unwrap_or_default();
+                recorded.extend(journals.iter().map(|journal| journal.session_id.clone()));
+                BTreeSet::from([self.id_of(name, recorded)?])
+            }
             Target::Text(needle) => holders::in_files(needle, &headers, self.observer)?,
         };
         if let Some((server, shared)) = &shared {
@@ -176,12 +180,12 @@ impl<'a> Purge<'a> {
         if let Target::Text(needle) = &self.target { Some(needle) } else { None }
     }
 
-    fn id_of(&self, name: &str) -> Result<String> {
+    fn id_of(&self, name: &str, recorded: BTreeSet<String>) -> Result<String> {
         let file = self.env.places.resolve(name);
         Ok(match Address::parse(name) {
             Some(address) => address.session_id,
             None if file.is_file() => Header::read_any(&file)?.id,
-            None => session::name::id(&self.env.places, name)?,
+            None => session::name::id(&self.env.places, name, || Ok(recorded))?,
         })
     }
 

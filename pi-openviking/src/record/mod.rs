@@ -2,15 +2,18 @@
 
 mod roster;
 mod shelf;
+mod spool;
 
 use anyhow::Result;
 
 pub use self::roster::Roster;
-pub use self::shelf::{Shelf, objects};
+pub use self::shelf::{Download, Shelf, objects};
+pub use self::spool::{Span, Spool};
 use crate::env::Env;
 use crate::identity::hash_of;
 use crate::remote::dialect::OUR_FOLDER;
-use crate::remote::{Client, Server};
+use crate::remote::{CONNECT_DEADLINE, Client, Server};
+use crate::session::name;
 
 /// The folders of a session.
 #[derive(Debug, Clone)]
@@ -61,11 +64,19 @@ impl Record {
         Self::of(server, user, session_id)
     }
 
+    /// The record of the session that a user names, whose file may be gone.
+    pub fn named(env: &Env, name: &str) -> Result<Self> {
+        let server = Server::connect(env, CONNECT_DEADLINE)?;
+        Self::open(env, &server, &name::id(&env.places, name, || Roster::open(env, &server)?.ids())?)
+    }
+
     /// The place that the server user `user` has for a session.
     pub fn of(server: &Server, user: String, session_id: &str) -> Result<Self> {
         let mut client = server.as_user(&user)?;
         client.log = client.log.for_session(session_id);
-        Ok(Self { session_id: session_id.into(), layout: Layout::new(&user, session_id), user, client })
+        let layout = Layout::new(&user, session_id);
+        client.mark_uri = format!("{}/.writer.bin", layout.notes);
+        Ok(Self { session_id: session_id.into(), user, layout, client })
     }
 
     pub fn events(&self) -> Shelf<'_> {

@@ -11,8 +11,10 @@ use super::Record;
 use crate::env::Env;
 use crate::remote::{Client, Server};
 
-/// The roster lies where a session with this id would.
-const NAME: &str = "roster";
+/// Its own user, where sessions have theirs. Theirs all go on with a dash, so no session is taken for it.
+fn own_user(env: &Env) -> Option<String> {
+    env.events_are_scoped().then(|| env.session_user("").trim_end_matches('-').into())
+}
 
 pub struct Roster {
     pub client: Client,
@@ -21,13 +23,13 @@ pub struct Roster {
 
 impl Roster {
     pub fn open(env: &Env, server: &Server) -> Result<Self> {
-        let user = env.storage_user(NAME).map_or_else(|| server.own_user(), Ok)?;
+        let user = own_user(env).map_or_else(|| server.own_user(), Ok)?;
         Self::of(server, &user)
     }
 
     /// As [`Self::open`], without asking the server what the record already knows.
     pub fn beside(env: &Env, server: &Server, record: &Record) -> Result<Self> {
-        Self::of(server, env.storage_user(NAME).as_ref().unwrap_or(&record.user))
+        Self::of(server, own_user(env).as_ref().unwrap_or(&record.user))
     }
 
     fn of(server: &Server, user: &str) -> Result<Self> {

@@ -1,17 +1,17 @@
 //! A folder of events. Each is one object, or above 8 MiB a claim, its chunks and a commit.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeMap;
 use std::slice;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::json;
 use shared::{Observer, Problem};
 
-use super::stem;
+use super::{Span, Spool, stem};
 use crate::canonical;
 use crate::event::Event;
 use crate::identity::{content_hash, is_id};
-use crate::remote::{Client, Expect, Listing, Object, Presence, dialect};
+use crate::remote::{Client, Expect, Listing, Object, Presence, dialect, file_name};
 
 const DIRECT_LIMIT: usize = 8 << 20;
 const CHUNK_BYTES: usize = 4 << 20;
@@ -169,16 +169,6 @@ impl Shelf<'_> {
         self.client.read_each(&self.list()?, |name| owner(name).is_some_and(&wanted), observer, take)
     }
 
-    /// The events whose id is `wanted`, in the order of their ids. The error says what is wrong with one.
-    pub fn read(&self, wanted: impl Fn(&str) -> bool, observer: &dyn Observer) -> Result<Vec<Result<Event>>> {
-        let (mut ids, mut found) = (BTreeSet::new(), HashMap::new());
-        self.each_object(wanted, observer, |uri, bytes| {
-            ids.extend(uri.rsplit('/').next().and_then(owner).map(String::from));
-            found.insert(uri, bytes);
-        })?;
-        Ok(ids.iter().filter_map(|id| self.assemble(id, |uri| Ok(found.remove(uri))).transpose()).collect())
-    }
-
     fn assemble(
         &self,
         id: &str,
@@ -204,6 +194,44 @@ impl Shelf<'_> {
             [first, .., last] if first.bytes == claim && last.bytes == commit => Ok(Some(event)),
             _ => Err(damaged("its claim or commit does not describe it").into()),
         }
+    }
+}
+
+/// All that a shelf held, read in as few requests as the server allows.
+pub struct Download<'r> {
+    shelf: Shelf<'r>,
+    spool: Spool,
+    /// By file name.
+    spans: BTreeMap<Box<str>, Span>,
+}
+
+impl<'r> Download<'r> {
+    pub fn of(shelf: Shelf<'r>, observer: &dyn Observer) -> Result<Self> {
+        let (mut spool, mut spans) = (Spool::default(), Ok(BTreeMap::new()));
+        shelf.each_object(
+            |_| true,
+            observer,
+            |uri, bytes| match (&mut spans, spool.put(&bytes)) {
+                (Ok(spans), Ok(span)) => drop(spans.insert(file_name(&uri).into(), span)),
+                (_, Err(error)) => spans = Err(error),
+                _ => {}
+            },
+        )?;
+        Ok(Self { shelf, spool, spans: spans.context("cannot write a temporary file")? })
+    }
+
+    /// The id of each event that has an object, sorted.
+    pub fn ids(&self) -> Vec<String> {
+        let mut ids: Vec<_> = self.spans.keys().filter_map(|name| owner(name)).map(String::from).collect();
+        ids.dedup();
+        ids
+    }
+
+    /// As [`Shelf::get`].
+    pub fn get(&mut self, id: &str) -> Result<Option<Event>> {
+        self.shelf.assemble(id, |uri| {
+            Ok(self.spans.get(file_name(uri)).map(|&span| self.spool.get(span)).transpose()?)
+        })
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! | | 0.4 | 0.5 |
 //! |---|---|---|
-//! | Create if absent | a precondition | none, so check first and write what is absent |
+//! | Create if absent | a precondition | none, so look first, and write what is absent unless another writer has looked since |
 //! | Check | download each | one batch that expects each object's own hash |
 //! | Make a folder | `mkdir` | an empty file, because `mkdir` calls the embedding model |
 //! | Lock of a batch | its whole root, which is searched for other locks first | its targets |
@@ -12,6 +12,7 @@
 //! Each version refuses the other's requests outright, so a wrong guess can overwrite nothing.
 
 use std::collections::{HashMap, HashSet};
+use std::time::Duration;
 
 use anyhow::Result;
 use base64::Engine;
@@ -25,6 +26,8 @@ use crate::identity::{content_hash, sha256_hex};
 
 const BATCH_OBJECTS: usize = 128;
 const BATCH_BYTES: usize = 16 << 20;
+/// How often a writer that others overtake looks again.
+const LOOKS: u64 = 8;
 const BATCH_WRITE: &str = "/api/v1/content/batch-write";
 /// The folder below a user's `resources` that holds everything of ours.
 pub const OUR_FOLDER: &str = "/.pi-openviking";
@@ -53,13 +56,6 @@ impl Dialect {
         match (numbers.next().flatten(), numbers.next().flatten()) {
             (Some(0), Some(0..=4)) => Self::V0_4,
             _ => Self::V0_5,
-        }
-    }
-
-    fn create_condition(self) -> (&'static str, Value) {
-        match self {
-            Self::V0_4 => ("precondition", json!({ "kind": "create_if_absent" })),
-            Self::V0_5 => ("mode", json!("create")),
         }
     }
 
@@ -111,6 +107,10 @@ impl Object {
     }
 }
 
+/// Random bytes at a record's [`Client::mark_uri`]. While they are there, nobody else has written to it.
+#[derive(Clone)]
+pub(super) struct Mark(Object);
+
 /// What the server has at an object's URI, from best to worst.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Presence {
@@ -161,7 +161,12 @@ impl Client {
         expect: Expect,
     ) -> Result<Vec<String>> {
         let mut conflicts = Vec::new();
-        for uri in self.create_absent(folder, held, objects, expect)? {
+        let taken = match self.dialect {
+            _ if objects.is_empty() => Vec::new(),
+            Dialect::V0_4 => self.create_if_absent(folder, held, objects, expect)?,
+            Dialect::V0_5 => self.create_after_look(folder, objects, expect)?,
+        };
+        for uri in taken {
             match objects.iter().find(|object| object.uri == uri) {
                 // What a power cut or a full disk on the server leaves of a write.
                 Some(object) if self.download(&uri)?.is_some_and(|bytes| bytes.is_empty()) => {
@@ -173,20 +178,56 @@ impl Client {
         Ok(conflicts)
     }
 
-    fn create_absent(
+    fn create_if_absent(
         &self,
         folder: &str,
         held: usize,
         objects: &[Object],
         expect: Expect,
     ) -> Result<Vec<String>> {
+        let write = |folder: &str, objects: &[&Object]| {
+            let (mut objects, mut conflicts) = (objects.to_vec(), Vec::new());
+            // The server refuses the whole batch and names the first object in the way.
+            while let Some(refusal) = self.write_new(folder, &objects, None, expect)? {
+                let named = objects.iter().position(|it| refusal.refusal().details["resource"] == it.uri);
+                conflicts.push(objects.remove(named.ok_or_else(|| refusal.problem())?).uri.clone());
+            }
+            Ok(conflicts)
+        };
         let mut wanted: Vec<&Object> = objects.iter().collect();
-        let (mut conflicts, may_make) = (Vec::new(), matches!(expect, Expect::Absent));
-        if let (Dialect::V0_5, Expect::Unknown { rivals }) = (self.dialect, expect) {
-            let rivals: Vec<_> =
-                rivals.iter().map(|uri| Object { uri: uri.clone(), bytes: Vec::new() }).collect();
-            let found = self.check(folder, &objects.iter().chain(&rivals).collect::<Vec<_>>())?;
-            wanted.clear();
+        let shards: HashSet<&str> = wanted.iter().map(|object| object.folder()).collect();
+        if held > shards.len() * FILES_PER_REQUEST {
+            wanted.sort_by_key(|object| object.folder());
+            let runs = wanted.chunk_by(|left, right| left.folder() == right.folder()).flat_map(batches);
+            return Ok(at_once(&runs.collect::<Vec<_>>(), |run| write(run[0].folder(), run))?.concat());
+        } else if let [sorted @ .., _last] = &mut wanted[..]
+            && sorted.len() >= BATCH_OBJECTS
+        {
+            // The last stays last: the next sync takes it as proof of the others.
+            sorted.sort_by_key(|object| object.folder());
+        }
+        Ok(batches(&wanted).map(|batch| write(folder, batch)).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    /// 0.5 overwrites what it is asked to create. But it refuses a whole batch if one object in it has
+    /// changed. So each look also leaves a new [`Mark`], and each write expects the mark of its look.
+    fn create_after_look(&self, folder: &str, objects: &[Object], expect: Expect) -> Result<Vec<String>> {
+        let rivals = if let Expect::Unknown { rivals } = expect { rivals } else { &[] };
+        let rivals: Vec<_> =
+            rivals.iter().map(|uri| Object { uri: uri.clone(), bytes: Vec::new() }).collect();
+        let (all, mut standing) = (objects.iter().chain(&rivals).collect::<Vec<_>>(), self.mark.clone());
+        'look: for attempt in 0..LOOKS {
+            let (found, mark) = match (standing.take(), expect) {
+                (Some(mark), Expect::Absent) => (vec![Presence::Absent; all.len()], mark),
+                (Some(mark), _) => (self.look(folder, &all, None)?, mark),
+                (None, _) => {
+                    let mark = self.new_mark()?;
+                    // A pause of its own length, or two writers could overtake each other for ever.
+                    std::thread::sleep(Duration::from_millis(u64::from(mark.0.bytes[0]) * (attempt / 2 * 4)));
+                    (self.look(folder, &all, Some(&mark))?, mark)
+                }
+            };
+            let (mut wanted, mut conflicts) = (Vec::new(), Vec::new());
             for (index, object) in objects.iter().enumerate() {
                 let contested = found.get(objects.len() + index).is_some_and(|&it| it != Presence::Absent);
                 match found[index] {
@@ -195,63 +236,83 @@ impl Client {
                     _ => conflicts.push(object.uri.clone()),
                 }
             }
-        }
-        if self.dialect == Dialect::V0_4 {
-            let shards: HashSet<&str> = wanted.iter().map(|object| object.folder()).collect();
-            if held > shards.len() * FILES_PER_REQUEST {
-                wanted.sort_by_key(|object| object.folder());
-                let runs = wanted.chunk_by(|left, right| left.folder() == right.folder()).flat_map(batches);
-                let write = |run: &&[&Object]| self.write_new(run[0].folder(), run.to_vec(), may_make);
-                return Ok(at_once(&runs.collect::<Vec<_>>(), write)?.concat());
-            } else if let [sorted @ .., _last] = &mut wanted[..]
-                && sorted.len() >= BATCH_OBJECTS
-            {
-                // The last stays last: the next sync takes it as proof of the others.
-                sorted.sort_by_key(|object| object.folder());
+            for batch in batches(&wanted) {
+                if self.write_new(folder, batch, Some(&mark), expect)?.is_some() {
+                    continue 'look;
+                }
             }
+            return Ok(conflicts);
         }
-        for batch in batches(&wanted) {
-            conflicts.extend(self.write_new(folder, batch.to_vec(), may_make)?);
-        }
-        Ok(conflicts)
+        Err(Problem::new("busy", "another machine is recording this session")
+            .hint("try again in a moment")
+            .into())
     }
 
-    fn write_new(&self, folder: &str, mut objects: Vec<&Object>, mut may_make: bool) -> Result<Vec<String>> {
-        let (condition, mut conflicts) = (self.dialect.create_condition(), Vec::new());
-        while !objects.is_empty() {
-            let reply =
-                self.batch(folder, objects.iter().map(|object| operation(object, condition.clone())), false)?;
-            // 0.4 refuses the whole batch and names the first object in the way.
-            let named =
-                if reply.status == 409 && !reply.is_busy() { reply.refusal().details } else { Value::Null };
-            if let Some(at) = objects.iter().position(|object| named["resource"] == object.uri) {
-                conflicts.push(objects.remove(at).uri.clone());
-            } else if reply.is_not_found() && may_make {
-                self.make_folder(self.root(folder))?;
-                may_make = false;
-            } else if reply.is_not_found() {
-                return Err(lost(folder).into());
-            } else {
-                let written: Written = reply.result()?;
-                // On 0.5 an update is another writer's copy of the same event, stored since the check.
-                let stored = |uri: &String| {
-                    written.created.contains(uri)
-                        || written.unchanged.contains(uri)
-                        || (self.dialect == Dialect::V0_5 && written.updated.contains(uri))
-                };
-                return if objects.iter().all(|object| stored(&object.uri)) {
-                    Ok(conflicts)
-                } else {
-                    Err(reply.malformed().into())
-                };
-            }
+    /// Call it before a listing whose free URIs are to be written to. On 0.5 it saves a look at each.
+    pub fn mark(&mut self, folder: &str) -> Result<()> {
+        if self.dialect == Dialect::V0_5 {
+            let mark = self.new_mark()?;
+            self.write_new(folder, &[&mark.0], None, Expect::Absent)?;
+            self.mark = Some(mark);
         }
-        Ok(conflicts)
+        Ok(())
+    }
+
+    fn new_mark(&self) -> Result<Mark> {
+        let mut bytes = vec![0; 16];
+        getrandom::fill(&mut bytes).map_err(|error| anyhow::anyhow!("cannot get random bytes: {error}"))?;
+        Ok(Mark(Object { uri: self.mark_uri.clone(), bytes }))
+    }
+
+    /// Sends one batch. Gives the answer if a condition failed, and so nothing was written.
+    fn write_new(
+        &self,
+        folder: &str,
+        objects: &[&Object],
+        mark: Option<&Mark>,
+        expect: Expect,
+    ) -> Result<Option<Reply>> {
+        if objects.is_empty() {
+            return Ok(None);
+        }
+        let send = || {
+            let creations = objects.iter().map(|object| self.creation(object));
+            self.batch(folder, creations.chain(mark.map(|mark| expecting_itself(&mark.0))), false)
+        };
+        let mut reply = send()?;
+        if reply.is_not_found() && matches!(expect, Expect::Absent) {
+            self.make_folder(self.root(folder))?;
+            reply = send()?;
+        }
+        if reply.is_not_found() {
+            return Err(lost(folder).into());
+        } else if reply.status == 409 && !reply.is_busy() {
+            return Ok(Some(reply));
+        }
+        let Written { created, updated, unchanged, .. } = reply.result()?;
+        // On 0.5, a request that is repeated updates what it created.
+        let is_stored = |uri| {
+            created.contains(uri)
+                || unchanged.contains(uri)
+                || (self.dialect == Dialect::V0_5 && updated.contains(uri))
+        };
+        if objects.iter().all(|object| is_stored(&object.uri)) {
+            Ok(None)
+        } else {
+            Err(reply.malformed().into())
+        }
+    }
+
+    fn creation(&self, object: &Object) -> Value {
+        match self.dialect {
+            Dialect::V0_4 => operation(object, ("precondition", json!({ "kind": "create_if_absent" }))),
+            Dialect::V0_5 => operation(object, ("mode", json!("create"))),
+        }
     }
 
     /// Stores an object in `folder`, which exists, and waits until the server's models have read it.
     pub(super) fn write_processed(&self, folder: &str, object: &Object) -> Result<()> {
-        let operations = [operation(object, self.dialect.create_condition())];
+        let operations = [self.creation(object)];
         let body = json!({ "root_uri": folder, "wait": true, "operations": operations });
         self.post(BATCH_WRITE, &[], &body)?.result::<Written>()?;
         Ok(())
@@ -278,11 +339,20 @@ impl Client {
     /// Compares objects with what the server holds, changing nothing. It may send their bytes.
     pub fn check(&self, folder: &str, objects: &[&Object]) -> Result<Vec<Presence>> {
         if self.dialect == Dialect::V0_4 {
-            return self.check_by_download(objects);
+            self.check_by_download(objects)
+        } else {
+            self.look(folder, objects, None)
         }
+    }
+
+    /// A write that expects the very bytes it sends can change nothing. The first also leaves `mark`.
+    fn look(&self, folder: &str, objects: &[&Object], mut mark: Option<&Mark>) -> Result<Vec<Presence>> {
         let mut found = Vec::with_capacity(objects.len());
         for batch in batches(objects) {
-            found.extend(self.check_batch(folder, batch)?);
+            let marking = mark.take().map(|mark| self.creation(&mark.0));
+            let reply =
+                self.batch(folder, batch.iter().map(|it| expecting_itself(it)).chain(marking), true)?;
+            found.extend(self.read_look(&reply, batch)?);
         }
         Ok(found)
     }
@@ -292,11 +362,7 @@ impl Client {
         at_once(objects, |object| Ok(Presence::of(self.download(&object.uri)?.as_ref(), &object.bytes)))
     }
 
-    /// A write that expects the very bytes it sends can change nothing.
-    fn check_batch(&self, folder: &str, objects: &[&Object]) -> Result<Vec<Presence>> {
-        let expecting =
-            |object: &&Object| operation(object, ("expected_sha256", json!(sha256_hex(&object.bytes))));
-        let reply = self.batch(folder, objects.iter().map(expecting), true)?;
+    fn read_look(&self, reply: &Reply, objects: &[&Object]) -> Result<Vec<Presence>> {
         if reply.is_not_found() {
             return Ok(vec![Presence::Absent; objects.len()]);
         }
@@ -363,6 +429,10 @@ fn operation(object: &Object, (name, condition): (&str, Value)) -> Value {
     let mut operation = json!({ "uri": object.uri, name: condition });
     operation["content_base64"] = STANDARD.encode(&object.bytes).into();
     operation
+}
+
+fn expecting_itself(object: &Object) -> Value {
+    operation(object, ("expected_sha256", json!(sha256_hex(&object.bytes))))
 }
 
 /// Runs of objects that fit the limits of 0.4, which 0.5 handles best too.

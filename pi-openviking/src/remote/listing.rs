@@ -11,15 +11,14 @@ use zip::ZipArchive;
 
 use super::{AT_ONCE, Client, at_once};
 
-/// Above the largest session with its folders. 0.4 cuts a listing at the limit without saying so,
-/// so one that reaches it is refused.
-const LIST_LIMIT: usize = 1_100_000;
+/// The most rows of one answer, at about 500 bytes each. A larger folder is listed one subfolder at a time.
+const LIST_LIMIT: usize = 50_000;
 const LIST_DEPTH: usize = 3;
 /// A listing or an export may take this many times as long as another request.
 const PATIENCE: u32 = 10;
 /// An export is held in memory. A folder with more than this is read one subfolder at a time.
 const EXPORT_FILES: usize = 8000;
-const EXPORT_BYTES: u64 = 64 << 20;
+const EXPORT_BYTES: u64 = 16 << 20;
 
 /// The files below a folder, with their sizes.
 #[derive(Debug, Default)]
@@ -37,7 +36,7 @@ impl Listing {
 
     /// The name of each file, without its folders.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.sizes.keys().map(|path| name(path))
+        self.sizes.keys().map(|path| file_name(path))
     }
 
     fn uri(&self, path: &str) -> String {
@@ -45,7 +44,7 @@ impl Listing {
     }
 }
 
-fn name(path: &str) -> &str {
+pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
@@ -65,26 +64,31 @@ impl Client {
             has_more: Option<bool>,
         }
         let mut listing = Listing { folder: folder.into(), ..Listing::default() };
-        let (limit, prefix, mut unopened) =
-            (LIST_LIMIT.to_string(), listing.uri(""), vec![folder.to_owned()]);
-        let options = [
-            ("recursive", "true"),
-            ("show_all_hidden", "true"),
-            ("output", "original"),
-            ("node_limit", &limit),
-        ];
-        while let Some(opened) = unopened.pop() {
-            let reply =
-                self.patient().get("/api/v1/fs/ls", &[&[("uri", &*opened)][..], &options].concat())?;
+        let (limit, prefix) = (LIST_LIMIT.to_string(), listing.uri(""));
+        // Each with the number of levels to ask for.
+        let mut unopened = vec![(folder.to_owned(), LIST_DEPTH)];
+        while let Some((opened, levels)) = unopened.pop() {
+            let query = [
+                ("uri", &*opened),
+                ("recursive", if levels > 1 { "true" } else { "false" }),
+                ("show_all_hidden", "true"),
+                ("output", "original"),
+                ("node_limit", &limit),
+            ];
+            let reply = self.patient().get("/api/v1/fs/ls", &query)?;
             if reply.is_not_found() {
                 continue;
             }
             let page: Page = reply.document()?;
+            // 0.4 cuts a listing at the limit without saying so.
             if page.has_more == Some(true) || page.result.len() >= LIST_LIMIT {
-                let problem = Problem::new("tooLarge", format!("the server does not list all of {folder}"));
-                return Err(problem
-                    .hint("a session may have up to a million events; go on in a new one")
-                    .into());
+                if levels == 1 {
+                    let problem =
+                        Problem::new("tooLarge", format!("the server does not list all of {opened}"));
+                    return Err(problem.hint("move some of its files into subfolders").into());
+                }
+                unopened.push((opened, 1));
+                continue;
             }
             for row in page.result {
                 let below = row.uri.strip_prefix(&opened).filter(|_| row.uri.starts_with(&prefix));
@@ -93,8 +97,8 @@ impl Client {
                 listing.subfolders += usize::from(row.is_dir);
                 if !row.is_dir {
                     listing.sizes.insert(row.uri[prefix.len()..].into(), row.size);
-                } else if depth == LIST_DEPTH {
-                    unopened.push(row.uri.trim_end_matches('/').into());
+                } else if depth == levels {
+                    unopened.push((row.uri.trim_end_matches('/').into(), LIST_DEPTH));
                 }
             }
         }
@@ -121,7 +125,7 @@ impl Client {
         };
         let is_whole = fits(&files);
         let part = |path: &str| if is_whole { 0 } else { path.find('/').map_or(0, |at| at + 1) };
-        let total = files.iter().filter(|file| wanted(name(file.0))).count() as u64;
+        let total = files.iter().filter(|file| wanted(file_name(file.0))).count() as u64;
         let (mut done, mut may_export) = (0, true);
         let mut take = |path: &str, bytes: Option<Vec<u8>>| {
             if let Some(bytes) = bytes {
@@ -133,7 +137,7 @@ impl Client {
             }
         };
         for group in files.chunk_by(|left, right| left.0[..part(left.0)] == right.0[..part(right.0)]) {
-            let mut left: Vec<_> = group.iter().filter(|file| wanted(name(file.0))).collect();
+            let mut left: Vec<_> = group.iter().filter(|file| wanted(file_name(file.0))).collect();
             let (at, subfolders) = (part(group[0].0), if is_whole { listing.subfolders } else { 0 });
             // To the server, a download or an exported folder is as much work as three exported files.
             let pays = left.len() > group.len() / 3 + subfolders + 4;
@@ -143,7 +147,8 @@ impl Client {
                 match self.export(folder)? {
                     None => may_export = false,
                     Some(mut zip) => left.retain(|(path, _)| {
-                        let member = zip.by_name(&format!("{}/files/{}", name(folder), &path[at..])).ok();
+                        let member =
+                            zip.by_name(&format!("{}/files/{}", file_name(folder), &path[at..])).ok();
                         let bytes =
                             member.and_then(|it| shared::files::read_limited(it, EXPORT_BYTES, "").ok());
                         bytes.map(|bytes| take(path, Some(bytes))).is_none()

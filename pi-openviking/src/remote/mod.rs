@@ -17,7 +17,7 @@ use shared::http::{self, Url};
 
 pub use self::dialect::{Dialect, Expect, Object, Presence};
 pub use self::index::{Hit, NO_EMBEDDING, Node, is_unready, is_within};
-pub use self::listing::Listing;
+pub use self::listing::{Listing, file_name};
 pub use self::reply::{INCOMPATIBLE, Refusal, Reply, UNREACHABLE};
 use crate::env::Env;
 use crate::observe::{Field, Log};
@@ -144,6 +144,10 @@ const PEER: &str = "x-openviking-actor-peer";
 pub struct Client {
     pub dialect: Dialect,
     pub log: Log,
+    /// The object by which the writers of one record take turns on 0.5.
+    pub mark_uri: String,
+    /// What it left there before the listings that it writes by.
+    mark: Option<dialect::Mark>,
     http: reqwest::blocking::Client,
     base: Url,
     headers: HeaderMap,
@@ -160,7 +164,17 @@ impl Client {
                 .hint("`pi-openviking config` shows where it is set")
         })?;
         let (http, dialect) = (http::client(&base, DEADLINE)?, Dialect::of(""));
-        Ok(Self { dialect, log, http, base, headers: HeaderMap::new(), deadline: DEADLINE, withheld: None })
+        Ok(Self {
+            dialect,
+            log,
+            mark_uri: String::new(),
+            mark: None,
+            http,
+            base,
+            headers: HeaderMap::new(),
+            deadline: DEADLINE,
+            withheld: None,
+        })
     }
 
     /// The same client with another deadline for each request.
@@ -291,7 +305,9 @@ impl Client {
             }
             Err(error) if error.downcast_ref().is_some_and(reqwest::Error::is_timeout) => {
                 operation.end("timeout", &[]);
-                Err(self.unreachable(&format!("no answer in {:.0?}", self.deadline)).into())
+                let problem = self.unreachable(&format!("no answer in {:.0?}", self.deadline));
+                let hint = "it may be busy, so try again; `pi-openviking server restart` cures a local one that is frozen";
+                Err(if http::is_loopback(&self.base) { problem.hint(hint) } else { problem }.into())
             }
             Err(error) => {
                 operation.end("network_error", &[]);

@@ -14,7 +14,7 @@ use crate::observe::TraceId;
 pub const UNREACHABLE: &str = "unreachable";
 /// The kind of the error for a server that answers, but not as a known OpenViking does.
 pub const INCOMPATIBLE: &str = "incompatible";
-/// Above the listing of a session of a million events.
+/// Far above any listing, export or object of ours.
 const BODY_LIMIT: u64 = 512 << 20;
 
 #[derive(Debug)]

@@ -8,6 +8,8 @@ mod header;
 pub mod history;
 pub(crate) mod lines;
 pub mod name;
+mod parts;
+mod project;
 mod tokens;
 mod tree;
 
@@ -22,9 +24,11 @@ use shared::Problem;
 
 pub use self::header::Header;
 use self::lines::{Line, Lines};
+pub use self::parts::weight;
+use self::project::project;
 pub use self::tree::{Damage, Entry, Tree};
 use crate::canonical::{self, SyntaxError, Value};
-use crate::event::{self, Event};
+use crate::event::Event;
 
 /// The kind of the error for a file that was rewritten after it was opened. Opening it again cures it.
 pub const CHANGED: &str = "sessionChanged";
@@ -122,7 +126,7 @@ impl Session {
                 return Ok(());
             }
             done += 1;
-            event::project(session.id(), &session.tree, index, value).try_for_each(&mut take)
+            project(session.id(), &session.tree, index, value).try_for_each(&mut take)
         })?;
         for index in done..session.entries().len() {
             session.events(index)?.into_iter().try_for_each(&mut take)?;
@@ -231,7 +235,7 @@ impl Session {
         let bytes = self.read_checked(&self.entries()[index])?;
         let text = lines::decode(&bytes);
         let value = canonical::parse(&text).map_err(|_| self.changed())?.value;
-        Ok(event::project(self.id(), &self.tree, index, value).collect())
+        Ok(project(self.id(), &self.tree, index, value).collect())
     }
 
     fn read_checked(&self, entry: &Entry) -> Result<Vec<u8>> {

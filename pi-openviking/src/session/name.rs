@@ -1,5 +1,6 @@
 //! The ways that a user names a session: by its file, its id, or the beginning of its id.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -18,14 +19,18 @@ pub fn file(places: &Places, name: &Path) -> Result<PathBuf> {
     })?)
 }
 
-/// The id that `name` means. Its file may be gone, and then its whole id or its file's name is needed.
-pub fn id(places: &Places, name: &str) -> Result<String> {
-    let (path, name) = (places.resolve(name), Path::new(name.trim()));
-    let found = if path.is_file() { Some(path) } else { in_history(places, name)? };
+/// The id that `name` means. If no file has it, it is looked for among the `recorded` ones.
+pub fn id(
+    places: &Places,
+    name: &str,
+    recorded: impl FnOnce() -> Result<BTreeSet<String>>,
+) -> Result<String> {
+    let (path, name) = (places.resolve(name), name.trim());
+    let found = if path.is_file() { Some(path) } else { in_history(places, Path::new(name))? };
     Ok(match found.and_then(|file| Header::read_any(&file).ok()) {
         Some(header) => header.id,
-        None if history::is_jsonl(name) => id_in_name(name).into(),
-        None => name.to_string_lossy().into(),
+        None if history::is_jsonl(Path::new(name)) => id_in_name(Path::new(name)).into(),
+        None => only(name, recorded()?, |id| id)?.unwrap_or_else(|| name.into()),
     })
 }
 
@@ -36,15 +41,19 @@ fn id_in_name(file: &Path) -> &str {
 }
 
 fn in_history(places: &Places, name: &Path) -> Result<Option<PathBuf>, Problem> {
-    let Some(name) = name.to_str().filter(|name| !name.is_empty()) else { return Ok(None) };
-    let mut files = history::all(places, &Silent);
-    files.retain(|file| id_in_name(file).starts_with(name));
-    if let Some(exact) = files.iter().position(|file| id_in_name(file) == name) {
-        return Ok(Some(files.swap_remove(exact)));
+    only(name.to_str().unwrap_or_default(), history::all(places, &Silent), |file| id_in_name(file))
+}
+
+/// The one of `all` whose id is `name`, or else begins with it.
+fn only<T>(name: &str, all: impl IntoIterator<Item = T>, id: fn(&T) -> &str) -> Result<Option<T>, Problem> {
+    let mut found: Vec<T> =
+        all.into_iter().filter(|it| !name.is_empty() && id(it).starts_with(name)).collect();
+    if let Some(exact) = found.iter().position(|it| id(it) == name) {
+        return Ok(Some(found.swap_remove(exact)));
     }
-    if files.len() > 1 {
-        let problem = Problem::new("ambiguous", format!("{} session ids begin with `{name}`", files.len()));
+    if found.len() > 1 {
+        let problem = Problem::new("ambiguous", format!("{} session ids begin with `{name}`", found.len()));
         return Err(problem.hint("give more of the id, or the file"));
     }
-    Ok(files.pop())
+    Ok(found.pop())
 }

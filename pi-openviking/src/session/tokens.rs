@@ -3,8 +3,8 @@
 //! That is not its weight, which the stored format fixes: an image is not sent as text, and much that a
 //! session holds is not sent at all.
 
+use super::parts::weight;
 use crate::canonical::Value;
-use crate::event::weight;
 
 /// What Pi reckons for an image.
 const IMAGE: u64 = 1200;

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::lines::Line;
+use super::parts::{self, Parts};
 use crate::canonical::Parsed;
-use crate::event::{self, Parts};
 
 const NONE: u32 = u32::MAX;
 
@@ -204,7 +204,7 @@ impl Tree {
         if let Some(missing) = named_parent.filter(|_| parent.is_none()) {
             self.orphans.entry(missing.into_owned()).or_default().push(index);
         }
-        let role = event::role(value);
+        let role = parts::role(value);
         // The order of a system prompt's sections is the prompt's own, and canonical JSON sorts it.
         let has_sections = ["message", "systemMessage"]
             .iter()

@@ -13,6 +13,7 @@ use shared::{Places, Problem, text};
 use super::{Home, bypass};
 
 const TEMPLATE: &str = include_str!("template.jsonc");
+const STATUS_TIMEOUTS: std::ops::RangeInclusive<u64> = 10..=600_000;
 
 #[derive(Debug, Clone)]
 pub struct Config {
@@ -27,6 +28,7 @@ pub struct Config {
     /// `None` if the user did not choose. Events then go to a user of the session's own, as with `true`.
     pub session_scoped_memory: Option<bool>,
     pub workspace_peer: bool,
+    pub status_timeout_ms: u64,
     pub proxy: Proxy,
     /// Every setting and where it came from.
     pub shown: Settings,
@@ -120,6 +122,7 @@ impl Config {
             session_scoped_memory: file
                 .get("sessionScopedMemory", None, "true or false", |value| value.as_bool().map(Some))?,
             workspace_peer: file.flag("workspacePeer", true)?,
+            status_timeout_ms: file.whole("statusTimeoutMs", 2000, STATUS_TIMEOUTS)?,
             proxy: Proxy {
                 http: file.proxy("managedServer.proxy.http")?,
                 https: file.proxy("managedServer.proxy.https")?,
@@ -156,6 +159,10 @@ impl Config {
                 _ => return None,
             };
             Some(self.workspace_peer.into())
+        });
+        apply("statusTimeoutMs", "OPENVIKING_STATUS_TIMEOUT_MS", &mut |text| {
+            self.status_timeout_ms = text.parse().ok().filter(|ms| STATUS_TIMEOUTS.contains(ms))?;
+            Some(self.status_timeout_ms.into())
         });
         apply("recallPeerScope", "OPENVIKING_RECALL_PEER_SCOPE", &mut |text| {
             self.recall.peer_scope = if text == "actor" { "actor" } else { "all" };

@@ -3,6 +3,7 @@
 pub mod memory;
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Result;
 use serde::Serialize;
@@ -11,7 +12,7 @@ use shared::Problem;
 use crate::checkpoint::Standing;
 use crate::env::{Env, Exclusion};
 use crate::observe;
-use crate::remote::{CONNECT_DEADLINE, INCOMPATIBLE};
+use crate::remote::INCOMPATIBLE;
 use crate::session::{Header, Leaf};
 use crate::setback::Failure;
 use crate::sync::{Journal, Report, Syncer};
@@ -56,9 +57,10 @@ pub struct Status {
 
 impl Status {
     pub fn gather(env: &Env, subject: &Subject) -> Result<Self> {
-        let mut syncer = Syncer::connect(env, CONNECT_DEADLINE);
-        // Someone is waiting at a prompt.
-        syncer.server = syncer.server.map(|server| server.within(CONNECT_DEADLINE));
+        // Someone is waiting at a prompt, and that the server is slow is itself an answer.
+        let deadline = Duration::from_millis(env.config.status_timeout_ms);
+        let mut syncer = Syncer::connect(env, deadline);
+        syncer.server = syncer.server.map(|server| server.within(deadline));
         let health = syncer.server.as_ref().ok().map(|server| server.health.clone());
         let mut status = Self {
             connected: health.is_some(),

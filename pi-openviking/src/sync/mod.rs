@@ -31,7 +31,7 @@ use crate::settings::Home;
 
 /// How long a sync waits for another of the same session. A first import of a huge one takes minutes.
 const LOCK_PATIENCE: Duration = Duration::from_mins(30);
-/// A larger record could not be listed, and so neither checked nor restored.
+/// Checking or restoring a record holds the name of each of its events in memory.
 const MOST_EVENTS: u64 = 1_000_000;
 
 /// How one session stands after a sync.
@@ -155,21 +155,21 @@ impl<'e> Syncer<'e> {
         };
 
         let mut archives = None;
-        let done = opened.and_then(|(record, server)| {
+        let done = opened.and_then(|(mut record, server)| {
             let roster = Roster::beside(env, &server, &record)?;
             let mut round = Round {
                 session: &session,
                 roster: &roster,
-                record: &record,
+                record: &mut record,
                 standing: &mut standing,
                 journal: &mut journal,
             };
-            let audit = round.survey(mode != Mode::Glance)?;
+            let audit = round.survey(mode)?;
             if mode == Mode::Write {
                 round.send(audit.as_ref(), observer)?;
                 round.seal(&branch, archives.insert(plan(round.standing)))?;
             } else if audit.is_some() {
-                journal.archives.extend(archive::stored_ids(&record.client.list(&record.layout.archives)?));
+                journal.archives.extend(archive::stored_ids(&record)?);
             }
             Ok(())
         });

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use shared::Observer;
 
-use super::{Ack, Journal};
-use crate::archive::{self, Archive, Sealing};
+use super::{Ack, Journal, Mode};
+use crate::archive::{self, Archive};
 use crate::event::Event;
 use crate::note::Note;
 use crate::record::{Record, Roster, Shelf};
@@ -56,29 +56,29 @@ pub(super) struct Audit {
 pub(super) struct Round<'a> {
     pub session: &'a Session,
     pub roster: &'a Roster,
-    pub record: &'a Record,
+    pub record: &'a mut Record,
     pub standing: &'a mut Standing,
     pub journal: &'a mut Journal,
 }
 
 impl Round<'_> {
-    /// Corrects the standing where the server has less than the ACK file says. It writes nothing.
+    /// Corrects the standing where the server has less than the ACK file says.
     ///
     /// Entries are sent in file order, so a server that lost its data, or went back to a backup, lacks
     /// the last acknowledged event. One look at that is the whole cost for a turn. If it fails, or
     /// there is other cause for doubt, the session's folders are listed and compared by size.
-    pub fn survey(&mut self, audits_idle: bool) -> Result<Option<Audit>> {
-        let is_idle = audits_idle
-            && self.standing.events(self.session, false) == 0
-            && self.standing.events(self.session, true) <= IDLE_AUDIT_EVENTS;
-        let (session, events, stored) = (self.session, self.record.events(), &mut self.standing.stored);
+    pub fn survey(&mut self, mode: Mode) -> Result<Option<Audit>> {
+        let (session, has_news) = (self.session, self.standing.stored.contains(&false));
+        let is_idle =
+            mode != Mode::Glance && !has_news && self.standing.events(session, true) <= IDLE_AUDIT_EVENTS;
+        let stored = &mut self.standing.stored;
         let log = &self.record.client.log;
         let last = stored.iter().rposition(|&stored| stored);
         let mut intact = false;
         if let Some(last) = last
             && let Some(event) = session.events(last)?.pop()
         {
-            intact = events.spot_check(&event)? == Presence::Same;
+            intact = self.record.events().spot_check(&event)? == Presence::Same;
             stored[last] = intact;
         }
         let trusted = self.journal.audited && intact && !is_idle;
@@ -88,6 +88,10 @@ impl Round<'_> {
             return Ok(None);
         }
 
+        if mode == Mode::Write && (has_news || !intact) {
+            self.record.client.mark(&self.record.layout.notes)?;
+        }
+        let events = self.record.events();
         let mut audit =
             Audit { events: events.list()?, notes: self.record.notes().list()?, missing_notes: Vec::new() };
         let is_empty = audit.events.names().next().is_none();
@@ -175,12 +179,9 @@ impl Round<'_> {
         if due.is_empty() {
             return Ok(());
         }
-        let (record, session) = (self.record, self.session);
-        let listing = record.client.list(&record.layout.archives)?;
-        let sealing =
-            Sealing { record, session, branch, listing: &listing, confirmed: &self.standing.confirmed };
-        for archive in due {
-            let blocked = archive::seal(&sealing, archive)?;
+        let record = &self.record;
+        let blocked = archive::seal(record, self.session, branch, &self.standing.confirmed, &due)?;
+        for (archive, blocked) in due.into_iter().zip(blocked) {
             let events = [("events", (archive.event_count as usize).into())];
             record.client.log.decision(
                 "archive_commit",
