@@ -10,6 +10,7 @@ import {
   overview,
   plantedKey,
   projectMemories,
+  recall,
   rememberer,
   repositories,
   SMALL_ARCHIVES,
@@ -43,7 +44,37 @@ async function converse(pi, prompts) {
   }
 }
 
+/** Each fact, and a prompt that asks for it in other words. */
+const REWORDED = {
+  [FACT]: "how do I connect to the pre-production DB",
+  "Thumbnails are cached on the local disk": "where do we keep the small preview images",
+  "We decided to send the nightly report at dawn": "what time does the daily summary go out",
+};
+const UNRELATED = [
+  "paint my bicycle green",
+  "rename this variable",
+  "write a haiku about rain",
+  "fix the failing test",
+];
+
 for (const version of VERSIONS) {
+  const skip = !process.env.TEST_EMBEDDINGS_URL && "needs a real model at TEST_EMBEDDINGS_URL";
+  test(`${version}, default settings: other words recall a fact, and unrelated ones do not`, { skip }, async (t) => {
+    const user = await rememberer(t, version);
+    for (const fact of Object.keys(REWORDED)) await user.viking(["remember", fact]);
+    for (const when of ["as stored", "after reindex"]) {
+      for (const [fact, prompt] of Object.entries(REWORDED)) {
+        user.configure({ ...user.settings, scoreThreshold: 0 });
+        const { results } = await user.viking(["search", prompt]);
+        t.diagnostic(`${when}: ${results.find(({ text }) => text === fact).score.toFixed(3)} for "${prompt}"`);
+        user.configure(user.settings);
+        assert.ok((await recall(user, prompt))?.includes(fact), prompt);
+      }
+      for (const prompt of UNRELATED) assert.equal(await recall(user, prompt), null);
+      await user.viking(["reindex"]);
+    }
+  });
+
   test(`${version}, default settings: a fact and a mere decision reach later sessions of the repository alone`, async (t) => {
     const user = await User.of(t, version);
     const { clone, other } = repositories(user);

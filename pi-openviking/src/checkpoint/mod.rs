@@ -109,6 +109,13 @@ impl Chain {
         Ok(chain)
     }
 
+    /// As [`Self::load`] for a session's file, with the session's id.
+    pub fn of_file(env: &Env, server: Option<&Server>, file: &Path, leaf: &Leaf) -> Result<(String, Self)> {
+        let session = env.open_session(file)?;
+        let record = server.map(|server| Record::open(env, server, session.id())).transpose()?;
+        Ok((session.id().into(), Self::load(env, &session, &session.branch(leaf)?, record.as_ref())?))
+    }
+
     /// The checkpoint of the next archive, if the server has a valid one. If not, it sets `next`.
     fn read_next(&mut self, record: &Record) -> Result<Option<Stored>> {
         let Some(archive) = self.archives.get(self.checkpoints.len()) else { return Ok(None) };
@@ -201,14 +208,11 @@ pub struct Standing {
 impl Standing {
     /// As the server has it, or else as it was last known.
     pub fn of(env: &Env, server: Option<&Server>, file: &Path, leaf: &Leaf) -> Result<Self> {
-        let session = env.open_session(file)?;
-        let branch = session.branch(leaf)?;
-        let record = server.and_then(|server| Record::open(env, server, session.id()).ok());
-        let (chain, problem) = match Chain::load(env, &session, &branch, record.as_ref()) {
-            Ok(chain) => (chain, None),
-            Err(error) => (Chain::load(env, &session, &branch, None)?, Some(format!("{error:#}"))),
+        let ((id, chain), problem) = match Chain::of_file(env, server, file, leaf) {
+            Ok(loaded) => (loaded, None),
+            Err(error) => (Chain::of_file(env, None, file, leaf)?, Some(format!("{error:#}"))),
         };
-        let standing = chain.standing(env, session.id());
+        let standing = chain.standing(env, &id);
         Ok(Self { cause: problem.or(standing.cause), ..standing })
     }
 }

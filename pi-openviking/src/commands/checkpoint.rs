@@ -1,9 +1,7 @@
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use pi_openviking::checkpoint::{Chain, Standing, Stored};
-use pi_openviking::env::Env;
-use pi_openviking::record::Record;
 use pi_openviking::remote::{CONNECT_DEADLINE, Server};
 use pi_openviking::scribe::Desk;
 use pi_openviking::session::{Leaf, history};
@@ -88,7 +86,7 @@ impl Args {
                 matches!(action, Action::Retry(_)),
             )?;
         }
-        let (session_id, chain) = load(&env, server.as_ref(), &file, &leaf)?;
+        let (session_id, chain) = Chain::of_file(&env, server.as_ref(), &file, &leaf)?;
         if let Action::Show { id, .. } = &action {
             return show(cx, &chain, id.as_deref().unwrap_or_default().trim());
         }
@@ -105,12 +103,6 @@ impl Args {
         cx.ui.report(&output, |output| output.text.clone())?;
         Ok((is_well && output.standing.pending == 0).into())
     }
-}
-
-fn load(env: &Env, server: Option<&Server>, file: &Path, leaf: &Leaf) -> Result<(String, Chain)> {
-    let session = env.open_session(file)?;
-    let record = server.map(|server| Record::open(env, server, session.id())).transpose()?;
-    Ok((session.id().into(), Chain::load(env, &session, &session.branch(leaf)?, record.as_ref())?))
 }
 
 /// Syncs, then does all that is due. Gives whether nothing failed.

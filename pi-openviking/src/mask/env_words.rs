@@ -131,7 +131,8 @@ impl EnvWords {
     fn insert(&mut self, word: &str) {
         let is_ordinary = || is_placeholder(word) || ORDINARY.iter().any(|it| word.eq_ignore_ascii_case(it));
         if (SHORTEST..=LONGEST_VALUE).contains(&word.len()) && !is_ordinary() {
-            self.words.insert(word.into());
+            // A transcript gives a call's arguments as JSON.
+            self.words.extend([word.into(), word.replace('\\', "\\\\").replace('"', "\\\"")]);
         }
     }
 
@@ -225,6 +226,8 @@ mod tests {
              set API_KEY: please\n  token: string\n12: twelve",
         );
         assert_eq!(words.mask("narnia, a=b c, plum7"), "[masked], [masked], [masked]");
+        words.collect("TOKEN='say \"a\\b\"'");
+        assert_eq!(words.mask(&serde_json::json!("say \"a\\b\"").to_string()), "\"[masked]\"");
         let plain = "no such file, please, string, twelve";
         assert_eq!(words.mask(plain), plain);
     }

@@ -210,8 +210,10 @@ impl Tree {
             .iter()
             .any(|key| value.get(key).is_some_and(|it| it.get("sections").is_some()));
         let verbatim = parsed.lossy || after_damage || has_sections;
+        let is_code =
+            |at: usize| line.bytes[..at].ends_with(b"process") && line.bytes[at..].starts_with(b".env.");
         let mentions_env = matches!(role.as_deref(), Some("assistant" | "bashExecution"))
-            && memchr::memmem::find(line.bytes, b".env").is_some();
+            && memchr::memmem::find_iter(line.bytes, b".env").any(|at| !is_code(at));
         let flag = |set: bool, flag: u32| if set { flag } else { 0 };
         let parts = Parts::of(value);
         self.ids.push_str(&id);
