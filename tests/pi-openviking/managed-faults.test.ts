@@ -4,7 +4,7 @@
  */
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { chmodSync, copyFileSync, cpSync, existsSync } from "node:fs";
+import { chmodSync, cpSync, existsSync, writeFileSync } from "node:fs";
 import { test } from "node:test";
 import { eachFault, snapshot } from "../harness/faults.ts";
 import { until } from "../harness/sandbox.ts";
@@ -121,7 +121,7 @@ for (const name of ["setup", "server start", "server restart", "server stop", "u
     // What the interpreter compiles would be most of each snapshot.
     delete owner.env.PYTHONPYCACHEPREFIX;
     const program = owner.path(`${HOME}/venv/bin/openviking-server`);
-    copyFileSync(installServer("0.5.2"), program);
+    writeFileSync(program, `#!/bin/sh\nexec "${installServer("0.5.2")}" "$@"\n`);
     const storage = { workspace: owner.path(`${HOME}/data`) };
     owner.write(`${HOME}/ov.conf`, { storage, server: { port: owner.port }, ...modelConf(await serverModels(owner)) });
     const start = () => owner.viking(["server", "start"], 0, SLOW);

@@ -41,7 +41,7 @@ impl Command {
             }
             Self::Status => {
                 let env = cx.env()?;
-                let status = ServerStatus::gather(&env.home, &env.config.proxy)?;
+                let status = ServerStatus::gather(&env.home, &env.config.proxy, env.config.status_timeout())?;
                 cx.ui.report(&status, |status| render_status(cx, status))?;
                 return Ok(status.is_well().into());
             }

@@ -35,7 +35,7 @@ fn check(name: &'static str, found: Result<&str, String>) -> Check {
 impl Managed<'_> {
     pub fn doctor(&self, env: &Env) -> Result<Diagnosis> {
         let conf = self.installed_conf()?;
-        let status = ServerStatus::gather(&self.home, &env.config.proxy)?;
+        let status = ServerStatus::gather(&self.home, &env.config.proxy, CONNECT_DEADLINE)?;
         let fault = |is_so: bool, fault: &str| if is_so { Err(fault.to_owned()) } else { Ok(()) };
         let running = fault(!status.healthy, "not running or not healthy; run `pi-openviking server start`")
             .and(fault(status.needs_restart(), "its settings changed; run `pi-openviking server restart`"));

@@ -23,6 +23,7 @@ pub use self::conf::Conf;
 pub use self::models::{Chat, Embedding, Endpoint};
 pub use self::state::{ServerStatus, Summary};
 use crate::env::Env;
+use crate::remote::CONNECT_DEADLINE;
 use crate::settings::{Home, Proxy, same_server};
 
 /// The version that a new install gets.
@@ -70,7 +71,8 @@ impl<'a> Managed<'a> {
         let mut running = process::running(&self.home);
         // A command that was killed may have left one without a pid file, or one that it meant to close.
         let is_known = running.is_none_or(|pid| process::saved_pid(&self.home) == Some(pid));
-        let is_open = || process::probe(&conf.url()).is_ok_and(|health| health.auth_mode == "dev");
+        let is_open =
+            || process::probe(&conf.url(), CONNECT_DEADLINE).is_ok_and(|health| health.auth_mode == "dev");
         if running.is_some() && (secured || !is_known || is_open()) {
             self.halt()?;
             running = None;

@@ -69,8 +69,8 @@ fn eventually(patience: Duration, check: impl Fn() -> bool) -> bool {
     true
 }
 
-pub(super) fn probe(url: &str) -> Result<Health> {
-    Client::anonymous(url, Log::default())?.within(CONNECT_DEADLINE).health()
+pub(super) fn probe(url: &str, deadline: Duration) -> Result<Health> {
+    Client::anonymous(url, Log::default())?.within(deadline).health()
 }
 
 impl Managed<'_> {
@@ -130,7 +130,7 @@ impl Managed<'_> {
         let (began, log) = (Instant::now(), self.home.join(LOG_FILE));
         let mut misses = 0;
         while began.elapsed() < START_DEADLINE {
-            if let Ok(health) = probe(url) {
+            if let Ok(health) = probe(url, CONNECT_DEADLINE) {
                 return Ok(health);
             }
             misses = if running(&self.home).is_some() { 0 } else { misses + 1 };

@@ -87,7 +87,9 @@ impl Managed<'_> {
         self.note_version(&version)?;
 
         let is_changed = before.as_ref() != Some(after);
-        if is_changed || ServerStatus::gather(&self.home, proxy)?.needs_restart() {
+        if is_changed
+            || ServerStatus::gather(&self.home, proxy, crate::remote::CONNECT_DEADLINE)?.needs_restart()
+        {
             self.halt()?;
         }
         if plan.changes_embedding() {

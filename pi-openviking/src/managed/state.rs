@@ -1,6 +1,7 @@
 //! `server-state.json`: what the running server was started with, so that a later change shows.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -117,7 +118,7 @@ pub struct ServerStatus {
 }
 
 impl ServerStatus {
-    pub fn gather(home: &Home, proxy: &Proxy) -> Result<Self> {
+    pub fn gather(home: &Home, proxy: &Proxy, deadline: Duration) -> Result<Self> {
         let (conf, pid) = (Conf::read(home)?, process::running(home));
         let state = pid.and_then(|pid| State::read(home, pid));
         let now = conf.as_ref().map(|conf| State::new(0, conf, proxy));
@@ -125,7 +126,7 @@ impl ServerStatus {
             pid.is_some() && state.as_ref().map(field) != now.as_ref().map(field)
         };
         let summary = state.as_ref().or(now.as_ref()).map(|state| state.summary.clone()).unwrap_or_default();
-        let health = pid.and_then(|_| process::probe(&summary.endpoint).ok());
+        let health = pid.and_then(|_| process::probe(&summary.endpoint, deadline).ok());
         Ok(Self {
             installed_version: python::installed_version(home),
             running: pid.is_some(),

@@ -1,13 +1,15 @@
 //! One session's place on a server: its events, its notes and its archive manifests.
 
+mod download;
 mod roster;
 mod shelf;
 mod spool;
 
 use anyhow::Result;
 
+pub use self::download::Download;
 pub use self::roster::Roster;
-pub use self::shelf::{Download, Shelf, objects};
+pub use self::shelf::{Shelf, objects};
 pub use self::spool::{Span, Spool};
 use crate::env::Env;
 use crate::identity::hash_of;

@@ -1,17 +1,16 @@
 //! A folder of events. Each is one object, or above 8 MiB a claim, its chunks and a commit.
 
-use std::collections::BTreeMap;
 use std::slice;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::json;
 use shared::{Observer, Problem};
 
-use super::{Span, Spool, stem};
+use super::stem;
 use crate::canonical;
 use crate::event::Event;
 use crate::identity::{content_hash, is_id};
-use crate::remote::{Client, Expect, Listing, Object, Presence, dialect, file_name};
+use crate::remote::{Client, Expect, Listing, Object, Presence, dialect};
 
 const DIRECT_LIMIT: usize = 8 << 20;
 const CHUNK_BYTES: usize = 4 << 20;
@@ -169,7 +168,7 @@ impl Shelf<'_> {
         self.client.read_each(&self.list()?, |name| owner(name).is_some_and(&wanted), observer, take)
     }
 
-    fn assemble(
+    pub(super) fn assemble(
         &self,
         id: &str,
         mut fetch: impl FnMut(&str) -> Result<Option<Vec<u8>>>,
@@ -197,46 +196,8 @@ impl Shelf<'_> {
     }
 }
 
-/// All that a shelf held, read in as few requests as the server allows.
-pub struct Download<'r> {
-    shelf: Shelf<'r>,
-    spool: Spool,
-    /// By file name.
-    spans: BTreeMap<Box<str>, Span>,
-}
-
-impl<'r> Download<'r> {
-    pub fn of(shelf: Shelf<'r>, observer: &dyn Observer) -> Result<Self> {
-        let (mut spool, mut spans) = (Spool::default(), Ok(BTreeMap::new()));
-        shelf.each_object(
-            |_| true,
-            observer,
-            |uri, bytes| match (&mut spans, spool.put(&bytes)) {
-                (Ok(spans), Ok(span)) => drop(spans.insert(file_name(&uri).into(), span)),
-                (_, Err(error)) => spans = Err(error),
-                _ => {}
-            },
-        )?;
-        Ok(Self { shelf, spool, spans: spans.context("cannot write a temporary file")? })
-    }
-
-    /// The id of each event that has an object, sorted.
-    pub fn ids(&self) -> Vec<String> {
-        let mut ids: Vec<_> = self.spans.keys().filter_map(|name| owner(name)).map(String::from).collect();
-        ids.dedup();
-        ids
-    }
-
-    /// As [`Shelf::get`].
-    pub fn get(&mut self, id: &str) -> Result<Option<Event>> {
-        self.shelf.assemble(id, |uri| {
-            Ok(self.spans.get(file_name(uri)).map(|&span| self.spool.get(span)).transpose()?)
-        })
-    }
-}
-
 /// The id of the event that a file of this name is part of.
-fn owner(name: &str) -> Option<&str> {
+pub(super) fn owner(name: &str) -> Option<&str> {
     name.strip_prefix('.')?.split_once('.').map(|(id, _)| id).filter(|id| is_id("evt_", id))
 }
 

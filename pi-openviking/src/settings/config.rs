@@ -28,7 +28,7 @@ pub struct Config {
     /// `None` if the user did not choose. Events then go to a user of the session's own, as with `true`.
     pub session_scoped_memory: Option<bool>,
     pub workspace_peer: bool,
-    pub status_timeout_ms: u64,
+    status_timeout_ms: u64,
     pub proxy: Proxy,
     /// Every setting and where it came from.
     pub shown: Settings,
@@ -72,6 +72,11 @@ pub struct Proxy {
 }
 
 impl Config {
+    /// How long a status waits for the server. Someone is at a prompt, and that it is slow is itself an answer.
+    pub fn status_timeout(&self) -> std::time::Duration {
+        std::time::Duration::from_millis(self.status_timeout_ms)
+    }
+
     /// Reads the user's file, writing the commented template if there is none.
     pub fn load(places: &Places, home: &Home) -> Result<Self> {
         if !home.config_file.exists() {

@@ -3,7 +3,6 @@
 pub mod memory;
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::Result;
 use serde::Serialize;
@@ -57,8 +56,7 @@ pub struct Status {
 
 impl Status {
     pub fn gather(env: &Env, subject: &Subject) -> Result<Self> {
-        // Someone is waiting at a prompt, and that the server is slow is itself an answer.
-        let deadline = Duration::from_millis(env.config.status_timeout_ms);
+        let deadline = env.config.status_timeout();
         let mut syncer = Syncer::connect(env, deadline);
         syncer.server = syncer.server.map(|server| server.within(deadline));
         let health = syncer.server.as_ref().ok().map(|server| server.health.clone());
