@@ -93,6 +93,12 @@ for (const version of VERSIONS) {
       assert.match(await recall(user, "the office moved to Lisbon"), /Lisbon/);
       assert.deepEqual(await user.viking(["search", QUESTION]), before);
       if (version !== "0.4.15") assert.deepEqual(await modelCalls(user.server.models, word), []);
+
+      await user.viking(["remember", "Builds take an hour"]);
+      const refusal = { status: 500, body: { error: { message: "Batch write embedding refresh failed" } } };
+      user.gate.intercept = ({ body }) =>
+        body?.operations?.some((it) => it.content?.includes(FACT)) ? refusal : undefined;
+      assert.deepEqual(await user.viking(["reindex"], 1), { files: 4, failed: 1 });
     });
 
     test("forgetting takes a memory, and cannot touch the raw record or another project", async (t) => {

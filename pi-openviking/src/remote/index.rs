@@ -95,9 +95,13 @@ impl Client {
     /// As [`Self::reindex`], by the text alone, for one batch of memories as [`Self::rewrite`] takes them.
     pub fn embed_again(&self, folder: &str, memories: &[(&str, &str, &str)]) -> Result<u64> {
         let reply = self.clone().within(REINDEX_DEADLINE / 12).rewrite(folder, memories)?;
-        match reply.refusal().details["queue_status"]["Embedding"]["error_count"].as_u64() {
-            Some(failed @ 1..) => Ok(failed),
-            _ => Ok(embedded::<IgnoredAny>(&reply).map(|_| 0)?),
+        match embedded::<IgnoredAny>(&reply) {
+            Err(problem) if problem.kind == NO_EMBEDDING && memories.len() == 1 => Ok(1),
+            // The answer does not always say how many were refused.
+            Err(problem) if problem.kind == NO_EMBEDDING => {
+                memories.chunks(1).map(|one| self.embed_again(folder, one)).sum()
+            }
+            written => Ok(written.map(|_| 0)?),
         }
     }
 
