@@ -1,8 +1,15 @@
 //! Text to terms: words are folded and stemmed, and Chinese, which has no spaces, becomes pairs.
 
+use std::borrow::Cow;
+
 use rust_stemmers::{Algorithm, Stemmer};
 use unicode_normalization::UnicodeNormalization;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+// Seeds that keep the kinds of term apart. XXH3 combines its seed with a short text before it mixes
+// them, so with seeds 0 and 1 the stem `usb` would be the spelling `use`.
+const SPELLING: u64 = 0x6a09_e667_f3bc_c908;
+const LABEL: u64 = 0xbb67_ae85_84ca_a73b;
 
 /// What an index looks up: the hash of a stem, of a spelling, or of a label.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -11,15 +18,7 @@ pub struct Term(pub(super) u64);
 impl Term {
     /// The term of a folded word. A stop word has none.
     pub fn word(folded: &str) -> Option<Self> {
-        if is_stop_word(folded) {
-            return None;
-        }
-        let stemmed = folded.len() <= 40 && folded.bytes().all(|b| b.is_ascii_lowercase());
-        Some(Self::literal(&if stemmed {
-            Stemmer::create(Algorithm::English).stem(folded)
-        } else {
-            folded.into()
-        }))
+        (!is_stop_word(folded)).then(|| Self::literal(&stem(folded)))
     }
 
     /// One or two CJK characters, or a stem.
@@ -29,12 +28,12 @@ impl Term {
 
     /// A folded word exactly as some document's head has it.
     pub fn spelling(folded: &str) -> Self {
-        Self(xxh3_64_with_seed(folded.as_bytes(), 1))
+        Self(xxh3_64_with_seed(folded.as_bytes(), SPELLING))
     }
 
     /// A value to find documents by, such as a name. No text matches it.
     pub fn label(value: &str) -> Self {
-        Self(xxh3_64_with_seed(value.as_bytes(), 2))
+        Self(xxh3_64_with_seed(value.as_bytes(), LABEL))
     }
 }
 
@@ -98,6 +97,12 @@ pub fn fold(word: &str) -> String {
     word.nfkd().filter(|&c| !is_accent(c)).flat_map(char::to_lowercase).collect()
 }
 
+/// What the inflections of a folded word have in common.
+pub fn stem(folded: &str) -> Cow<'_, str> {
+    let is_english = folded.len() <= 40 && folded.bytes().all(|b| b.is_ascii_lowercase());
+    if is_english { Stemmer::create(Algorithm::English).stem(folded) } else { folded.into() }
+}
+
 /// Each character of a CJK run.
 pub fn characters(run: &str) -> impl Iterator<Item = &str> {
     run.char_indices().map(|(at, c)| &run[at..at + c.len_utf8()])
@@ -114,10 +119,15 @@ pub fn pairs(run: &str) -> impl Iterator<Item = &str> {
 
 /// The terms of `text`, in order.
 pub fn terms(text: &str) -> Vec<Term> {
+    terms_with(text, |word| Term::word(&word))
+}
+
+/// As [`terms`], for a caller that remembers the term of each folded word.
+pub fn terms_with(text: &str, mut term: impl FnMut(String) -> Option<Term>) -> Vec<Term> {
     let mut terms = Vec::new();
     for token in tokens(text) {
         match token {
-            Token::Word(word) => terms.extend(Term::word(&fold(word))),
+            Token::Word(word) => terms.extend(term(fold(word))),
             Token::Cjk(run) => terms.extend(pairs(run).map(Term::literal)),
         }
     }
@@ -160,6 +170,14 @@ mod tests {
     fn forms_of_a_word_are_one_term() {
         assert_eq!(terms("The Résumés, extracted ＰＤＦ"), terms("resume extracting pdf"));
         assert_ne!(terms("c++"), terms("c"));
+    }
+
+    #[test]
+    fn no_short_word_is_another_kind_of_term() {
+        let words = || ('a'..='z').flat_map(|last| [format!("{last}"), format!("us{last}")]);
+        let all =
+            words().flat_map(|word| [Term::literal, Term::spelling, Term::label].map(|kind| kind(&word)));
+        assert_eq!(all.collect::<foldhash::HashSet<_>>().len(), 3 * words().count());
     }
 
     proptest! {

@@ -23,7 +23,7 @@ use super::{checklist, record};
 use crate::library::Library;
 
 /// Raised whenever the same library would be indexed differently.
-const FORMAT: u32 = 5;
+const FORMAT: u32 = 6;
 const SUMMARY: usize = 0;
 const TREE: usize = 1;
 const CHECKLIST: usize = 2;
