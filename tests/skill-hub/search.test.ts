@@ -18,10 +18,35 @@ test("the example library answers in English and Chinese, misspelt or in everyda
     ["数据库查询太慢了", "postgres-tuning"],
     ["写周报", "weekly-report"],
     ["my site is sluggish", "web-performance"],
+    ["optical character recognition", "pdf-tools"],
+    ["汇报用的片子", "slide-deck"],
     ["reflog", "git-rescue"],
   ]) {
     assert.equal((await user.found(query, "--library", EXAMPLES))[0], expected, query);
   }
+});
+
+test("words that mean little alone find a topic together", async (t) => {
+  const user = new User(t).withExamples();
+  user.skill("lora-sft", "Fine tuning with LoRA.");
+  assert.equal((await user.found("how do I adapt it to my own examples"))[0], "lora-sft");
+  assert.deepEqual(await user.found("adapt"), []);
+});
+
+test("an abbreviation finds its words, but not one of them alone", async (t) => {
+  const user = new User(t);
+  user.skill("spelt", "Stops cross-site scripting.");
+  user.skill("short", "Stops XSS.");
+  user.skill("part", "Builds a site.");
+  assert.deepEqual((await user.found("xss")).sort(), ["short", "spelt"]);
+  assert.deepEqual(await user.found("cross site scripting"), ["spelt", "short", "part"]);
+});
+
+test("a word of three letters is not taken for another", async (t) => {
+  const user = new User(t);
+  user.skill("drives", "Blocks USB sticks.");
+  user.skill("notes", "Use for notes.");
+  assert.deepEqual(await user.found("usb"), ["drives"]);
 });
 
 test("a hit has the fixed fields, and nothing found is exit code 1", async (t) => {

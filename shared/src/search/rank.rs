@@ -39,12 +39,16 @@ pub struct Reading {
     pub weight: f32,
 }
 
-/// One thing that a query asks for. A document earns its best reading only, so that a word with
+/// One thing that a query asks for. A document earns its best reading, so that a word with
 /// many readings does not outweigh a word with one.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Concept {
     pub readings: Vec<Reading>,
     pub weight: f32,
+    /// The share that every reading earns besides, where more of them are more evidence.
+    pub each: f32,
+    /// Whether some of a reading's terms earn their share without the rest.
+    pub partial: bool,
 }
 
 /// A score for each document number, zero where nothing matched.
@@ -53,6 +57,9 @@ pub struct Scores<'a> {
     function: Bm25f,
     /// `b` over the field's average length.
     slopes: [f32; FIELDS],
+    /// How much of a term's rarity is its rarity in heads. A word that many bodies mention in passing
+    /// may still be the subject of few documents.
+    pub by_heads: f32,
     pub values: Vec<f32>,
 }
 
@@ -60,7 +67,7 @@ impl<'a> Scores<'a> {
     pub fn new(index: &'a Index, function: Bm25f) -> Self {
         let averages = index.average_lengths();
         let slopes = std::array::from_fn(|field| function.b[field] / averages[field]);
-        Self { index, function, slopes, values: vec![0.0; index.rows().len()] }
+        Self { index, function, slopes, by_heads: 0.0, values: vec![0.0; index.rows().len()] }
     }
 
     /// What a term that `docs` documents hold is worth.
@@ -74,23 +81,48 @@ impl<'a> Scores<'a> {
 
     /// Adds what each document earns from `concept`, and gives the most that one could.
     pub fn add(&mut self, concept: &Concept) -> Result<f32, Damaged> {
-        let (mut best, mut ceiling) = (Vec::new(), 0.0_f32);
+        let (mut best, mut ceiling, mut further) = (Vec::new(), 0.0_f32, 0.0);
         for reading in &concept.readings {
-            let (mut sum, mut most) = (Vec::new(), 0.0);
-            for &term in &reading.terms {
-                let postings = self.index.postings(term)?;
-                let worth = concept.weight * reading.weight * self.rarity(postings.len());
-                most += worth;
-                let earned = postings.iter().map(|&posting| (posting.doc, worth * self.strength(posting)));
-                sum = merge(sum, earned.collect(), |a, b| a + b);
+            let (earned, most) = self.read(reading, concept)?;
+            if concept.each > 0.0 {
+                for &(doc, score) in &earned {
+                    self.values[doc as usize] += concept.each * score;
+                }
             }
-            ceiling = ceiling.max(most);
-            best = merge(best, sum, f32::max);
+            (ceiling, further) = (ceiling.max(most), further + concept.each * most);
+            best = merge(best, earned, f32::max);
         }
         for (doc, score) in best {
             self.values[doc as usize] += score;
         }
-        Ok(ceiling)
+        Ok(ceiling + further)
+    }
+
+    /// What documents earn from one reading of `concept`, and the most that one could.
+    fn read(&self, reading: &Reading, concept: &Concept) -> Result<(Vec<(u32, f32)>, f32), Damaged> {
+        let (mut sum, mut most) = (Vec::new(), 0.0);
+        for (at, &term) in reading.terms.iter().enumerate() {
+            let postings = self.index.postings(term)?;
+            let mut rarity = self.rarity(postings.len());
+            if self.by_heads > 0.0 {
+                let heads = postings.iter().filter(|posting| posting.in_head()).count();
+                rarity += self.by_heads * (self.rarity(heads) - rarity);
+            }
+            let worth = concept.weight * reading.weight * rarity;
+            most += worth;
+            let earned = |posting: Posting| worth * self.strength(posting);
+            if at == 0 || concept.partial {
+                let earned = postings.iter().map(|&posting| (posting.doc, earned(posting)));
+                sum = merge(sum, earned.collect(), |a, b| a + b);
+            } else {
+                let mut rest = postings.iter().peekable();
+                sum.retain_mut(|(doc, score)| {
+                    while rest.next_if(|earlier| earlier.doc < *doc).is_some() {}
+                    rest.next_if(|same| same.doc == *doc).map(|&same| *score += earned(same)).is_some()
+                });
+            }
+        }
+        Ok((sum, most))
     }
 
     /// The `limit` best documents that matched, best first; of those with one key, only the first.
@@ -153,7 +185,7 @@ mod tests {
         let mut scores = Scores::new(index, Bm25f { weights: [4.0, 2.0, 2.0, 0.3], b: [0.75; 4], k1: 4.0 });
         let readings =
             readings.iter().map(|text| Reading { terms: analysis::terms(text), weight: 1.0 }).collect();
-        scores.add(&Concept { readings, weight: 1.0 }).unwrap();
+        scores.add(&Concept { readings, weight: 1.0, ..Concept::default() }).unwrap();
         let head = |doc| String::from_utf8(index.record(doc).unwrap()).unwrap();
         scores.best(3).into_iter().map(|(doc, score)| (head(doc), score)).collect()
     }
@@ -168,6 +200,7 @@ mod tests {
             ["kiln oven", "notes"]
         );
         assert_eq!(search(&index, &["kiln", "oven"])[0], search(&index, &["oven"])[0]);
+        assert_eq!(search(&index, &["kiln oven"]).len(), 1, "a reading needs all of its terms");
     }
 
     proptest! {

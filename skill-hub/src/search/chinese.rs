@@ -15,6 +15,7 @@ type Word<'a> = (&'a str, Option<Vec<&'static str>>);
 
 /// What a run of CJK characters asks for.
 pub fn concepts(run: &str) -> Vec<Concept> {
+    let concept = |readings, weight| Concept { readings, weight, each: 0.0, partial: true };
     let (mut concepts, mut at) = (Vec::new(), 0);
     // The offsets of characters that the glossary does not know.
     let mut unknown = Vec::new();
@@ -24,11 +25,11 @@ pub fn concepts(run: &str) -> Vec<Concept> {
         match english.as_deref() {
             None => unknown.push(at),
             Some([]) if is_single && word.len() < run.len() => {}
-            Some([]) => concepts.push(Concept { readings: vec![phrase(pairs(), 1.0)], weight: FILLER }),
-            Some(english) => concepts.push(Concept {
-                readings: [vec![phrase(pairs(), AS_WRITTEN)], renderings(english)].concat(),
-                weight: if is_single { ONE_CHARACTER } else { 1.0 },
-            }),
+            Some([]) => concepts.push(concept(vec![phrase(pairs(), 1.0)], FILLER)),
+            Some(english) => {
+                let readings = [vec![phrase(pairs(), AS_WRITTEN)], renderings(english)].concat();
+                concepts.push(concept(readings, if is_single { ONE_CHARACTER } else { 1.0 }));
+            }
         }
         at += word.len();
     }

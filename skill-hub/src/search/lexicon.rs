@@ -1,8 +1,8 @@
 //! Word lists that are embedded in the binary, and cost nothing until a query needs them.
 //!
-//! Each file of `lexicon/` is sorted lines of `key<TAB>rendering,rendering`, searched where it lies.
+//! Each of these files is sorted lines of `key<TAB>rendering,rendering`, searched where it lies.
 
-use shared::search::Term;
+use shared::search::analysis;
 
 macro_rules! lists {
     ($($name:literal),*) => { [$(include_str!(concat!("../../lexicon/", $name, ".txt"))),*] };
@@ -22,7 +22,9 @@ const CHINESE: [&str; 10] = lists!(
     "zh/filler"
 );
 /// Everyday English, and the words of the trade for it.
-const EVERYDAY: &str = include_str!("../../lexicon/everyday.txt");
+pub const EVERYDAY: &str = include_str!("../../lexicon/everyday.txt");
+/// Abbreviations and what they stand for, in both directions.
+pub const ABBREVIATIONS: &str = include_str!("../../lexicon/abbreviations.txt");
 
 type Entry = (&'static str, Vec<&'static str>);
 
@@ -39,23 +41,31 @@ pub fn begins_chinese(start: &str) -> bool {
 }
 
 /// The entries whose key is how `words` begin, in any inflection. Of those with one meaning, the nearest in form.
-pub fn everyday(words: &[String]) -> Vec<Entry> {
+pub fn english(list: &'static str, words: &[String]) -> Vec<Entry> {
     let same = |key: &str, word: &str| {
-        key == word || Term::word(key).is_some_and(|term| Some(term) == Term::word(word))
+        key == word
+            || key.bytes().next() == word.bytes().next() && analysis::stem(key) == analysis::stem(word)
     };
-    let start = shared::text::head(&words[0], 3);
-    let near = from(EVERYDAY, start).lines().take_while(|line| line.starts_with(start));
+    let stem = analysis::stem(&words[0]);
+    let start = beginning(&stem);
+    let near = from(list, start).lines().take_while(|line| line.starts_with(start));
     let mut found: Vec<Entry> = near
-        .map(entry)
-        .filter(|(key, _)| {
+        .filter(|line| {
+            let key = line.split('\t').next().unwrap_or_default();
             key.split(' ').enumerate().all(|(at, part)| words.get(at).is_some_and(|word| same(part, word)))
         })
+        .map(entry)
         .collect();
     found.sort_by_key(|(key, _)| {
         (key.split(' ').count(), key.split(' ').zip(words).any(|(part, word)| part != word))
     });
     found.dedup_by_key(|(key, _)| key.split(' ').count());
     found
+}
+
+/// How the words of a stem begin: the stemmer may have changed its last letter.
+pub fn beginning(stem: &str) -> &str {
+    stem.strip_suffix(['e', 'i', 'l']).filter(|start| start.len() > 1).unwrap_or(stem)
 }
 
 fn entry(line: &'static str) -> Entry {
@@ -87,14 +97,16 @@ mod tests {
         for (key, renderings) in CHINESE.iter().flat_map(|list| list.lines()).map(entry) {
             assert_eq!(chinese(key), Some(renderings), "{key}");
         }
-        for found in EVERYDAY.lines().map(entry) {
-            assert!(everyday(&words(found.0)).contains(&found), "{found:?}");
+        for list in [EVERYDAY, ABBREVIATIONS] {
+            for found in list.lines().map(entry) {
+                assert!(english(list, &words(found.0)).contains(&found), "{found:?}");
+            }
         }
         assert_eq!(chinese("幕字"), None);
     }
 
     #[test]
     fn everyday_words_match_in_any_inflection() {
-        assert_eq!(everyday(&words("hackers")), everyday(&words("hacker")));
+        assert_eq!(english(EVERYDAY, &words("hackers")), english(EVERYDAY, &words("hacker")));
     }
 }

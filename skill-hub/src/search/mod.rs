@@ -7,6 +7,7 @@ mod lexicon;
 mod query;
 mod rank;
 mod suggest;
+mod topics;
 
 use std::fmt::Write;
 use std::path::PathBuf;

@@ -4,7 +4,7 @@ use anyhow::Result;
 use shared::search::analysis::{self, Token};
 use shared::search::{Concept, Index, Reading, Term};
 
-use super::{chinese, correction, lexicon};
+use super::{chinese, correction, lexicon, topics};
 
 /// Up to this many words, a query is keywords or one sentence. In a longer one an unknown word is
 /// a name rather than a typo.
@@ -15,11 +15,24 @@ const LONG: usize = 36;
 const REPEAT: f32 = 0.8;
 /// The numbers in a long text are mostly its data.
 const NUMBER_IN_TEXT: f32 = 0.3;
+/// Each term of a phrase counts less, by this power of their number.
+const PHRASE: f32 = 0.4;
 /// Two words read as one: `power point`.
 const JOINED: f32 = 0.8;
 /// The trade's words for an everyday word, and for an everyday phrase.
 const TRADE_WORD: f32 = 0.45;
 const TRADE_PHRASE: f32 = 0.7;
+const EACH_TRADE_WORD: f32 = 0.85;
+/// An abbreviation for its words, or the reverse.
+const ABBREVIATED: f32 = 0.9;
+/// A topic's terms. Keywords already name their topic, and the glossary gives most of a Chinese request's.
+const TOPIC_OF_SENTENCE: f32 = 0.55;
+const TOPIC_OF_CHINESE: f32 = 0.3;
+const EACH_TOPIC_TERM: f32 = 0.5;
+/// A Chinese term is several pairs, each rarer than it deserves.
+const CHINESE_TOPIC_TERM: f32 = 0.3;
+/// A guess that would weigh less than this is not worth its time.
+const FAINT: f32 = 0.2;
 
 pub struct Query {
     pub concepts: Vec<Concept>,
@@ -49,27 +62,26 @@ impl Query {
         let mut concepts = english_concepts(index, &words, english <= SHORT)?;
         concepts.extend(everyday_concepts(&words, prose * (1.0 - length)));
         concepts.extend(runs.iter().flat_map(|run| chinese::concepts(run)));
-        let mut pairs: Vec<Term> =
-            runs.iter().flat_map(|run| analysis::pairs(run)).map(Term::literal).collect();
+        let mut concepts = merge_repeats(concepts);
+        let topic = if runs.is_empty() { TOPIC_OF_SENTENCE * prose } else { TOPIC_OF_CHINESE };
+        let written = || runs.iter().flat_map(|run| analysis::pairs(run));
+        let cues = words.iter().map(String::as_str).chain(written());
+        concepts.extend(topic_concepts(cues, topic * (1.0 - length)));
+        let mut pairs: Vec<Term> = written().map(Term::literal).collect();
         pairs.sort_unstable();
         pairs.dedup();
-        Ok(Self {
-            concepts: merge_repeats(concepts),
-            length,
-            sentence: if runs.is_empty() { prose } else { 1.0 },
-            pairs,
-        })
+        Ok(Self { concepts, length, sentence: if runs.is_empty() { prose } else { 1.0 }, pairs })
     }
 }
 
 /// A concept with one reading of one term.
 pub fn plain(term: Term, weight: f32) -> Concept {
-    Concept { readings: vec![Reading { terms: vec![term], weight: 1.0 }], weight }
+    Concept { readings: vec![Reading { terms: vec![term], weight: 1.0 }], weight, ..Concept::default() }
 }
 
 /// A reading of several terms. Together they earn more than one word, and less than each alone would.
 pub fn phrase(terms: Vec<Term>, weight: f32) -> Reading {
-    Reading { weight: weight / (terms.len().max(1) as f32).powf(0.4), terms }
+    Reading { weight: weight / (terms.len().max(1) as f32).powf(PHRASE), terms }
 }
 
 /// The readings of a lexicon's renderings, which stand likeliest first.
@@ -82,6 +94,8 @@ pub fn renderings(list: &[&str]) -> Vec<Reading> {
 
 fn english_concepts(index: &Index, words: &[String], is_short: bool) -> Result<Vec<Concept>> {
     let mut concepts = Vec::new();
+    // Other ways to write a phrase, which each of its words shares, and where it ends.
+    let mut abbreviated: Vec<(Reading, usize)> = Vec::new();
     for (at, word) in words.iter().enumerate() {
         let Some(term) = Term::word(word) else { continue };
         let is_data = !is_short && word.bytes().all(|b| b.is_ascii_digit());
@@ -97,6 +111,15 @@ fn english_concepts(index: &Index, words: &[String], is_short: bool) -> Result<V
                 }
             }
             concept.readings.extend(correction::readings(index, word, term)?);
+            for (key, others) in lexicon::english(lexicon::ABBREVIATIONS, &words[at..]) {
+                let length = key.split(' ').count();
+                let weight = ABBREVIATED / (length as f32).powf(PHRASE);
+                abbreviated
+                    .extend(others.iter().map(|other| (phrase(analysis::terms(other), weight), at + length)));
+            }
+            concept
+                .readings
+                .extend(abbreviated.iter().filter(|other| at < other.1).map(|other| other.0.clone()));
         }
         concepts.push(concept);
     }
@@ -105,18 +128,28 @@ fn english_concepts(index: &Index, words: &[String], is_short: bool) -> Result<V
 
 /// A skill earns something for having any of the trade's words, and more for each that it has.
 fn everyday_concepts(words: &[String], weight: f32) -> Vec<Concept> {
-    let mut concepts = Vec::new();
-    for (key, list) in
-        (0..words.len().min(4 * LONG)).filter(|_| weight > 0.0).flat_map(|at| lexicon::everyday(&words[at..]))
-    {
-        let weight = weight * if key.contains(' ') { TRADE_PHRASE } else { TRADE_WORD };
-        let readings = renderings(&list);
-        concepts.extend(
-            readings.iter().map(|one| Concept { readings: vec![one.clone()], weight: weight * 0.85 }),
-        );
-        concepts.push(Concept { readings, weight });
-    }
-    concepts
+    (0..words.len().min(4 * LONG))
+        .filter(|_| weight > FAINT)
+        .flat_map(|at| lexicon::english(lexicon::EVERYDAY, &words[at..]))
+        .map(|(key, list)| {
+            let weight = weight * if key.contains(' ') { TRADE_PHRASE } else { TRADE_WORD };
+            Concept { readings: renderings(&list), weight, each: EACH_TRADE_WORD, partial: false }
+        })
+        .collect()
+}
+
+fn topic_concepts<'a>(cues: impl Iterator<Item = &'a str>, weight: f32) -> Vec<Concept> {
+    let topics = if weight > FAINT { topics::find(cues) } else { Vec::new() };
+    let concept = |(terms, evidence): (&str, f32)| {
+        let (english, chinese): (Vec<_>, Vec<_>) = terms.split(',').partition(|term| term.is_ascii());
+        let mut readings = renderings(&chinese);
+        for reading in &mut readings {
+            reading.weight *= CHINESE_TOPIC_TERM;
+        }
+        readings.extend(renderings(&english));
+        Concept { readings, weight: weight * evidence, each: EACH_TOPIC_TERM, partial: false }
+    };
+    topics.into_iter().filter(|topic| weight * topic.1 > FAINT).map(concept).collect()
 }
 
 fn merge_repeats(concepts: Vec<Concept>) -> Vec<Concept> {

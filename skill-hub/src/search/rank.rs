@@ -18,6 +18,8 @@ const MENTIONS_SHARE: f32 = 0.3;
 /// For Chinese against Chinese, character pair by pair.
 const NATIVE: Bm25f = Bm25f { weights: [3.0, 3.0, 3.0, 1.0], b: [0.5, 0.5, 0.5, 0.75], k1: 1.2 };
 const NATIVE_SHARE: f32 = 0.55;
+/// How far a short English query's words count by their rarity in heads.
+const BY_HEADS: f32 = 0.4;
 const LOOKED_AT: usize = 30;
 
 pub struct Ranking<'a> {
@@ -30,8 +32,14 @@ pub struct Ranking<'a> {
     pub worth: f32,
 }
 
-fn score<'a>(index: &'a Index, function: Bm25f, concepts: &[Concept]) -> Result<(Scores<'a>, f32)> {
+fn score<'a>(
+    index: &'a Index,
+    function: Bm25f,
+    by_heads: f32,
+    concepts: &[Concept],
+) -> Result<(Scores<'a>, f32)> {
     let mut scores = Scores::new(index, function);
+    scores.by_heads = by_heads;
     let worth = concepts.iter().map(|concept| scores.add(concept)).sum::<Result<f32, _>>()?;
     Ok((scores, worth))
 }
@@ -42,9 +50,10 @@ pub fn rank<'a>(catalog: &'a Catalog, text: &str) -> Result<Ranking<'a>> {
     // A long body meets more of a long text by chance, so its length counts in full against it.
     let mut function = MAIN;
     function.b[BODY] += (1.0 - MAIN.b[BODY]) * query.length;
-    let (mut scores, worth) = score(index, function, &query.concepts)?;
+    let by_heads = if query.pairs.is_empty() { BY_HEADS * (1.0 - query.length) } else { 0.0 };
+    let (mut scores, worth) = score(index, function, by_heads, &query.concepts)?;
     if query.length > 0.0 {
-        let (mentions, _) = score(index, MENTIONS, &query.concepts)?;
+        let (mentions, _) = score(index, MENTIONS, 0.0, &query.concepts)?;
         scores
             .values
             .iter_mut()
@@ -57,14 +66,14 @@ pub fn rank<'a>(catalog: &'a Catalog, text: &str) -> Result<Ranking<'a>> {
     }
     if !pairs.is_empty() {
         // Scaled by the share that matched: a few stray pairs must not beat a good translation.
-        let (native, all) = score(index, NATIVE, &pairs)?;
+        let (native, all) = score(index, NATIVE, 0.0, &pairs)?;
         scores
             .values
             .iter_mut()
             .zip(native.values)
             .for_each(|(sum, more)| *sum += NATIVE_SHARE * more * more / all);
     }
-    let closer = CloserLook::new(&query, text);
+    let mut closer = CloserLook::new(&query, text);
     for (doc, score) in scores.best(LOOKED_AT) {
         let record = catalog.get(doc)?.record;
         let lifted = score * (1.0 + closer.bonus(&record.name, &record.description));
@@ -81,10 +90,14 @@ struct CloserLook {
     /// How surely the query asks for each term.
     asked: HashMap<Term, f32>,
     words: Vec<Term>,
+    /// Each two of them that are neighbours.
+    pairs: HashSet<Vec<Term>>,
     /// Its words as typed, which a stem can confuse: `excel` and `excellence`.
     typed: HashSet<String>,
     length: f32,
     sentence: f32,
+    /// Stemming is most of the work, and the best skills share most of their words.
+    stems: HashMap<String, Option<Term>>,
 }
 
 impl CloserLook {
@@ -100,30 +113,37 @@ impl CloserLook {
                 *sureness = sureness.max((concept.weight * reading.weight).min(1.0));
             }
         }
+        let words = analysis::terms(text);
         Self {
             asked,
-            words: analysis::terms(text),
+            pairs: words.windows(2).map(Vec::from).collect(),
+            words,
+            stems: HashMap::default(),
             typed: spellings(text).collect(),
             length: query.length,
             sentence: query.sentence,
         }
     }
 
-    fn bonus(&self, name: &str, description: &str) -> f32 {
-        let spelt: HashSet<String> =
-            spellings(name).chain(spellings(shared::text::head(description, 1024))).collect();
-        let as_typed = self.typed.intersection(&spelt).count() as f32 / self.typed.len().max(1).pow(2) as f32;
+    fn terms(&mut self, text: &str) -> Vec<Term> {
+        analysis::terms_with(text, |word| *self.stems.entry(word).or_insert_with_key(|word| Term::word(word)))
+    }
+
+    fn bonus(&mut self, name: &str, description: &str) -> f32 {
+        let description = shared::text::head(description, 1024);
+        let spelt: HashSet<&String> =
+            spellings(name).chain(spellings(description)).filter_map(|word| self.typed.get(&word)).collect();
+        let as_typed = spelt.len() as f32 / self.typed.len().max(1).pow(2) as f32;
         // One word asks for the skill of that subject, rather than one that merely involves it.
         let name_words = || spellings(name).filter(|word| !analysis::is_stop_word(word));
         let is_subject = self.words.len() == 1 && name_words().any(|word| self.typed.contains(&word));
         let as_subject = if is_subject { 1.0 / name_words().count() as f32 } else { 0.0 };
-        let (name, description) =
-            (analysis::terms(name), analysis::terms(shared::text::head(description, 1024)));
+        let (name, description) = (self.terms(name), self.terms(description));
         let share = |terms: &[Term]| {
             terms.iter().filter_map(|term| self.asked.get(term)).sum::<f32>() / terms.len().max(1) as f32
         };
-        let own: HashSet<&[Term]> = name.windows(2).chain(description.windows(2)).collect();
-        let in_order: HashSet<&[Term]> = self.words.windows(2).filter(|pair| own.contains(pair)).collect();
+        let pairs = name.windows(2).chain(description.windows(2));
+        let in_order: HashSet<&[Term]> = pairs.filter(|pair| self.pairs.contains(*pair)).collect();
         let in_order =
             (in_order.len() as f32 / self.words.len().saturating_sub(1).clamp(1, 10) as f32).min(1.0);
         let is_named = f32::from(name == self.words);

@@ -9,9 +9,9 @@ use crate::project::Project;
 
 const MAX_SUGGESTIONS: usize = 3;
 /// The least evidence, in units that mean the same in a library of any size.
-const ENOUGH: f32 = 0.85;
+const ENOUGH: f32 = 1.0;
 /// The best skill must stand this far above the tenth, or the prompt is merely wordy.
-const LEAD: f32 = 1.45;
+const LEAD: f32 = 1.35;
 /// A further skill must reach this share of the best one's score.
 const NEARLY_AS_GOOD: f32 = 0.6;
 
