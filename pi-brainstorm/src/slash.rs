@@ -14,7 +14,7 @@ pub fn read<T: Parser>(command: &str, line: &str, places: &Places, observer: &dy
     let definition = T::command();
     let own = definition.find_subcommand(command).expect("a command of the extension");
     let (flags, mut prose) = split(own, line);
-    refuse_slips(&definition, own, &prose)?;
+    refuse_slips(&definition, command, &prose)?;
     let mut words: Vec<OsString> =
         ["/".into(), command.into()].into_iter().chain(flags).map(String::into).collect();
     if command == "resume" {
@@ -59,12 +59,12 @@ fn split(command: &Command, line: &str) -> (Vec<String>, String) {
 }
 
 /// A call for help, or a flag that is mistyped or another command's, must not be paid for as a topic.
-fn refuse_slips(definition: &Command, command: &Command, prose: &str) -> Result<(), Problem> {
+fn refuse_slips(definition: &Command, command: &str, prose: &str) -> Result<(), Problem> {
     let flags_of = |command: &Command| -> Vec<String> {
         command.get_arguments().filter_map(Arg::get_long).map(|name| format!("--{name}")).collect()
     };
     let all: Vec<String> = definition.get_subcommands().flat_map(flags_of).collect();
-    let (own, command) = (flags_of(command).join(", "), command.get_name());
+    let own = definition.find_subcommand(command).map(flags_of).unwrap_or_default().join(", ");
     if ["--help", "-h", "help"].contains(&prose) {
         let prose = if command == "resume" { "a meeting's name and feedback, if any" } else { "a topic" };
         return Err(Problem::new("usage", format!("{command} takes {prose}, and the flags {own}")));

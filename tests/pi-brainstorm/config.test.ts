@@ -152,7 +152,7 @@ test("a config error names file, line and key", async (t) => {
     [`${good}    baseUrl: localhost:8080\n`, ":4: `participants[0].baseUrl` must be a URL"],
     [`${good}    cost:\n      input: 1\n      output: free\n`, ":6: `participants[0].cost.output` must be a number"],
     [`${good}\nmaxCycles: 0\n`, ":5: `maxCycles` must be a number from 1 to 100"],
-    [`a: ${"[".repeat(100_000)}`, ":1: the file has more than 1000"],
+    [`a: ${"[".repeat(100_000)}`, ":1: there are more than 1000"],
     ["# none\nparticipants: []\n", ":2: `participants` must be a list"],
     [`${good}    rolePrompt: a: b\n`, ":4: mapping values are not allowed"],
   ]) {

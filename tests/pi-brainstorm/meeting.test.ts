@@ -439,6 +439,14 @@ test("a seat's name is not masked when it is the answer", async (t) => {
   assert.equal(seatCalls(calls, 2)[0].prompt.match(/Hire Alpha/g).length, 4);
 });
 
+test("a seat is asked for no more words than its output limit holds", async (t) => {
+  const seat = (model) => (model === "alpha" ? { maxOutputTokens: 200 } : {});
+  const { box, calls } = await panel(t, undefined, { seat, models: ["alpha", "bravo"] });
+  await box.ok(["start", TOPIC, "--auto"]);
+  const asked = calls.map(({ model, prompt }) => `${model} ${/(?:about|at most) (\d+) words/.exec(prompt)[1]}`);
+  assert.deepEqual(new Set(asked), new Set(["alpha 100", "bravo 400"]));
+});
+
 test("a stored meeting cannot name a command or an endpoint", async (t) => {
   const { box, calls, baseUrl } = await panel(t);
   const { meetingDir } = await box.ok(["start", TOPIC]);

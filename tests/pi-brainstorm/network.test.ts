@@ -14,17 +14,14 @@ const outcomes = ({ seats, absences, meetingDir }) =>
       rows(meetingDir).find((row) => row.speaker === name).summary,
   );
 
-/** One second leaves no time to ask again. */
-const SILENT = /sent nothing|time limit of 1 s/;
-
-async function behindGate(t) {
+async function behindGate(t, patience) {
   const { box, baseUrl } = await panel(t, () => `${"Some words. ".repeat(100)}\n${stance("Whole")}`, { via: "none" });
   const gate = await Gate.open(box, new URL(baseUrl).origin);
   const seat = (model) => ({
     displayName: model,
     model,
     baseUrl: `${gate.url}/v1`,
-    timeoutSeconds: model === "a hang" ? 1 : 600,
+    timeoutSeconds: model === "a hang" ? patience : 600,
   });
   box.write(USER_CONFIG, { participants: Object.keys(NETWORK_FAULTS).map(seat) });
   const asked = (model) => gate.requests.filter(({ body }) => body?.model === model).length;
@@ -32,20 +29,21 @@ async function behindGate(t) {
 }
 
 test("a seat outlives each network fault that passes", async (t) => {
-  const { box, gate, asked } = await behindGate(t);
+  const { box, gate, asked } = await behindGate(t, 20);
   gate.intercept = ({ body }) => (body && asked(body.model) === 1 ? NETWORK_FAULTS[body.model] : undefined);
-  const faults = Object.keys(NETWORK_FAULTS);
-  for (const [n, outcome] of outcomes(await box.ok(["debate", TOPIC])).entries())
-    assert.match(outcome, faults[n] === "a hang" ? SILENT : /^Whole$/);
+  assert.deepEqual(
+    outcomes(await box.ok(["debate", TOPIC])),
+    Object.keys(NETWORK_FAULTS).map(() => "Whole"),
+  );
 });
 
 test("a fault that stays makes the seat absent, with its cause, after three tries", async (t) => {
-  const { box, gate, asked } = await behindGate(t);
+  const { box, gate, asked } = await behindGate(t, 1);
   gate.intercept = ({ body }) => NETWORK_FAULTS[body?.model];
   const { code, json } = await box.cli(["debate", TOPIC]);
   const expected = [
     /^cannot reach/,
-    SILENT,
+    /time limit/,
     /429: slow down/,
     /500: something broke/,
     /broke off/,

@@ -1,12 +1,11 @@
 //! `doctor`.
 
-use std::fmt::Write;
-
 use anyhow::Result;
 use clap::Args;
 use pi_brainstorm::config::Config;
-use pi_brainstorm::roster::{ADVICE, Check, Roster};
-use serde_json::json;
+use pi_brainstorm::roster::{ADVICE, Roster};
+use pi_brainstorm::seat::Seat;
+use serde_json::{Value, json};
 use shared::Places;
 use shared::cli::{Answer, Ui, bold};
 
@@ -21,28 +20,34 @@ impl Doctor {
     pub fn run(&self, places: &Places, ui: &Ui) -> Result<Answer> {
         let config = Config::load(places, ui)?;
         let roster = Roster::new(places, &config, None, ui);
-        let (seats, problem): (Vec<Check>, _) = match roster.choose(&self.model) {
-            Ok(participants) => (roster.seat(participants).iter().map(Check::of).collect(), None),
+        let (seats, problem) = match roster.choose(&self.model) {
+            Ok(participants) => (roster.seat(participants), None),
             Err(problem) => (Vec::new(), Some(problem)),
         };
-        let ok = problem.is_none() && seats.iter().all(|seat| seat.ok);
-        ui.report(&json!({ "ok": ok, "seats": seats, "problem": problem }), |_| {
-            let mut out = String::new();
-            for Check { name, model, via, role, context_window, ok, problem } in &seats {
-                let (mark, via) = (if *ok { "ok  " } else { "FAIL" }, format!("{via:?}").to_lowercase());
-                let _ = writeln!(out, "{mark}  {}: {model} ({via}), {role}", bold(name));
-                let _ = writeln!(
-                    out,
-                    "      {}",
-                    problem.clone().unwrap_or_else(|| format!("context of {context_window} tokens"))
-                );
-            }
-            out.extend(seats.iter().any(|seat| !seat.ok).then(|| format!("hint: {ADVICE}")));
-            out.extend(problem.as_ref().map(|problem| {
+        let ok = problem.is_none() && seats.iter().all(|seat| seat.problem().is_none());
+        let checks: Vec<Value> = seats.iter().map(check).collect();
+        ui.report(&json!({ "ok": ok, "seats": checks, "problem": problem }), |_| match &problem {
+            Some(problem) => {
                 format!("FAIL  {problem}\nhint: {}", problem.hint.as_deref().unwrap_or_default())
-            }));
-            out
+            }
+            None => seats.iter().map(lines).chain((!ok).then(|| format!("hint: {ADVICE}"))).collect(),
         })?;
         Ok(ok.into())
     }
+}
+
+fn check(seat: &Seat) -> Value {
+    let (who, problem) = (&seat.participant, seat.problem());
+    json!({
+        "name": who.display_name, "model": who.model, "via": who.via, "role": who.role(),
+        "contextWindow": seat.window(), "ok": problem.is_none(), "problem": problem,
+    })
+}
+
+fn lines(seat: &Seat) -> String {
+    let (who, problem) = (&seat.participant, seat.problem());
+    let (mark, via) =
+        (if problem.is_none() { "ok  " } else { "FAIL" }, format!("{:?}", who.via).to_lowercase());
+    let finding = problem.unwrap_or_else(|| format!("context of {} tokens", seat.window()));
+    format!("{mark}  {}: {} ({via}), {}\n      {finding}\n", bold(&who.display_name), who.model, who.role())
 }

@@ -7,21 +7,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::{Args, Parser};
+use clap::Args;
 use pi_brainstorm::meeting::Meeting;
 use pi_brainstorm::meeting::attachment::{Attachment, said};
-use pi_brainstorm::meeting::runner::{Card, Decision, Host, Progress};
+use pi_brainstorm::meeting::runner::{Card, Decision, Host};
 use pi_brainstorm::meeting::state::{Role, Status};
-use pi_brainstorm::record::Kind;
-use pi_brainstorm::seat::Seat;
 use pi_brainstorm::seat::bridge::Bridge;
 use pi_brainstorm::slash;
 use serde_json::{Value, json};
 use shared::cli::{Answer, Ui};
 use shared::{Observer, Places, text};
 
-use super::meet::{Debate, Resume, Start, Venue};
-use super::terminal::lineup;
+use super::meet::{Meet, Venue};
 
 /// A card is stored in the session, so it holds no more of its entry than this many characters.
 const LONGEST_CARD: usize = 20_000;
@@ -34,33 +31,21 @@ pub struct InPi {
     command: String,
 }
 
-#[derive(Debug, Parser)]
-enum Slash {
-    Brainstorm(Start),
-    Debate(Debate),
-    Resume(Resume),
-}
-
 impl InPi {
     pub fn run(&self, places: &Places, ui: &Ui) -> Result<Answer> {
         let send =
             |request: Value| shared::cli::send_event(&json!({ "event": "request", "request": request }));
         let venue = Session { ui, bridge: Bridge::hosted(send, std::io::stdin()) };
         let line: String = venue.bridge.ask(json!({ "op": "line" }))?;
-        let (mut meeting, ran) = match slash::read(&self.command, &line, places, ui)? {
-            Slash::Brainstorm(start) => (start.hold(Kind::Brainstorm, None, places, &venue)?, true),
-            Slash::Debate(debate) => (debate.hold(places, &venue)?, true),
-            Slash::Resume(resume) => resume.hold(places, &venue)?,
-        };
+        let (mut meeting, ran) =
+            slash::read::<Meet>(&self.command, &line, places, ui)?.hold(places, &venue)?;
         let report = meeting.report();
         let (mut text, mut digest) = (format!("{} Go on with /meeting resume.", report.explanation), None);
         if report.state == Status::Concluded {
             text = report.markdown();
             digest = if ran || meeting.state.told == 0 { meeting.digest()? } else { None };
-        } else if let Some(summary) = report
-            .summary
-            .as_ref()
-            .filter(|_| venue.ask(json!({ "op": "hasUI" })).is_ok_and(|has| has == false))
+        } else if let Some(summary) = &report.summary
+            && !venue.bridge.ask(json!({ "op": "hasUI" })).unwrap_or(true)
         {
             text = format!("{summary}\n\n{text}");
         }
@@ -76,8 +61,9 @@ struct Session<'a> {
 }
 
 impl Session<'_> {
-    fn ask(&self, request: Value) -> Result<Value> {
-        self.bridge.request(request, PATIENCE).map_err(|failure| anyhow::anyhow!(failure.reason))
+    /// What the user answers in a dialog, unless it is cancelled.
+    fn dialog(&self, request: Value) -> Option<String> {
+        Some(self.bridge.request(request, PATIENCE).ok()?.as_str()?.into())
     }
 
     fn card(&self, heading: &str, summary: &str, body: &str, open: bool) {
@@ -97,20 +83,15 @@ impl Observer for Session<'_> {
 }
 
 impl Host for Session<'_> {
-    fn waiting(&self, phase: &str, seats: &[Progress]) {
-        let seats: Vec<String> = seats.iter().map(|seat| format!("{} {}", seat.name, seat.status)).collect();
+    fn waiting(&self, phase: &str, seats: &[(&str, &str)]) {
+        let seats: Vec<String> = seats.iter().map(|(name, status)| format!("{name} {status}")).collect();
         self.ui.event(&json!({ "event": "status", "message": text::one_line(&format!("{phase}: {}", seats.join(" · ")), 400) }));
     }
 
-    fn entry(&self, card: &Card) {
+    fn entry(&self, Card { speaker, phase, summary, role, text, .. }: &Card) {
         // The conclusion comes whole at the end, with its dissent.
-        if card.role != Role::Conclusion {
-            self.card(
-                &format!("{} · {}", card.speaker, card.phase),
-                &card.summary,
-                card.text,
-                card.role == Role::Summary,
-            );
+        if *role != Role::Conclusion {
+            self.card(&format!("{speaker} · {phase}"), summary, text, *role == Role::Summary);
         }
     }
 
@@ -119,14 +100,14 @@ impl Host for Session<'_> {
         let go_on = format!("Continue to {next}");
         let options = [go_on.as_str(), "Give feedback", "Run to the end", "Conclude now", "Pause"];
         loop {
-            let chosen = self
-                .ask(json!({ "op": "select", "title": format!("{finished} is over"), "options": options }))
-                .unwrap_or_default();
-            return match options.iter().position(|option| chosen == *option) {
+            let chosen = self.dialog(
+                json!({ "op": "select", "title": format!("{finished} is over"), "options": options }),
+            );
+            return match options.iter().position(|&option| chosen.as_deref() == Some(option)) {
                 Some(0) => Decision::Continue,
                 Some(1) => {
-                    match self.ask(json!({ "op": "input", "title": format!("Feedback for {next}") })) {
-                        Ok(Value::String(text)) if !text.trim().is_empty() => Decision::Feedback(text),
+                    match self.dialog(json!({ "op": "input", "title": format!("Feedback for {next}") })) {
+                        Some(text) if !text.trim().is_empty() => Decision::Feedback(text),
                         _ => continue,
                     }
                 }
@@ -144,17 +125,14 @@ impl Venue for Session<'_> {
     }
 
     fn conversation(&self) -> Result<Attachment> {
-        Ok(Attachment::conversation(
-            self.ask(json!({ "op": "branch" }))?.as_array().into_iter().flatten().filter_map(said),
-        )?)
+        let branch: Vec<Value> = self.bridge.ask(json!({ "op": "branch" }))?;
+        Ok(Attachment::conversation(branch.iter().filter_map(said))?)
     }
 
-    fn started(&self, meeting: &Meeting, seats: &[Seat]) {
+    fn started(&self, meeting: &Meeting, lineup: &str) {
         let setup = &meeting.state.setup;
-        let attached =
-            setup.attachments.iter().map(|attachment| format!("\n\nAttached: {}", attachment.name));
-        let body =
-            format!("{}\n\nSeats: {}{}", setup.topic, lineup(seats), attached.collect::<Vec<_>>().concat());
-        self.card(&format!("Meeting {}", meeting.record.name()), &lineup(seats), &body, false);
+        let mut body = format!("{}\n\nSeats: {lineup}", setup.topic);
+        body.extend(setup.attachments.iter().map(|attachment| format!("\n\nAttached: {}", attachment.name)));
+        self.card(&format!("Meeting {}", meeting.record.name()), lineup, &body, false);
     }
 }

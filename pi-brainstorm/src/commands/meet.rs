@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use clap::Args;
-use pi_brainstorm::config::{Budget, Config, MOST_CYCLES, Via};
+use clap::{Args, Parser};
+use pi_brainstorm::config::{Budget, Config, MOST_CYCLES, Participant, Via};
 use pi_brainstorm::meeting::Meeting;
 use pi_brainstorm::meeting::attachment::Attachment;
 use pi_brainstorm::meeting::runner::{Host, Wishes};
@@ -21,7 +21,24 @@ pub trait Venue: Host {
     /// The Pi that we run inside, if we do.
     fn pi(&self) -> Option<Arc<Bridge>>;
     fn conversation(&self) -> Result<Attachment>;
-    fn started(&self, meeting: &Meeting, seats: &[Seat]);
+    /// `lineup` says who sits where, in one line.
+    fn started(&self, meeting: &Meeting, lineup: &str);
+}
+
+#[derive(Debug, Parser)]
+pub enum Meet {
+    /// Hold a three-round brainstorm, pausing for your feedback after rounds 1 and 2
+    #[command(alias = "brainstorm")]
+    Start(Start),
+    /// Hold a debate until positions converge, you step in, or its budget is reached
+    Debate {
+        #[command(flatten)]
+        start: Start,
+        #[command(flatten)]
+        limits: Limits,
+    },
+    /// Go on with a meeting that was paused, aborted, killed or out of budget
+    Resume(Resume),
 }
 
 #[derive(Debug, Args)]
@@ -41,14 +58,6 @@ pub struct Start {
     /// Show the panel the current Pi conversation
     #[arg(long)]
     conversation: bool,
-}
-
-#[derive(Debug, Args)]
-pub struct Debate {
-    #[command(flatten)]
-    start: Start,
-    #[command(flatten)]
-    limits: Limits,
 }
 
 #[derive(Debug, Args)]
@@ -102,14 +111,19 @@ impl Limits {
     }
 }
 
+impl Meet {
+    /// The meeting, and whether there was anything left to run.
+    pub fn hold(&self, places: &Places, venue: &dyn Venue) -> Result<(Meeting, bool)> {
+        match self {
+            Self::Start(start) => start.hold(None, places, venue),
+            Self::Debate { start, limits } => start.hold(Some(limits), places, venue),
+            Self::Resume(resume) => resume.hold(places, venue),
+        }
+    }
+}
+
 impl Start {
-    pub fn hold(
-        &self,
-        kind: Kind,
-        limits: Option<&Limits>,
-        places: &Places,
-        venue: &dyn Venue,
-    ) -> Result<Meeting> {
+    fn hold(&self, debate: Option<&Limits>, places: &Places, venue: &dyn Venue) -> Result<(Meeting, bool)> {
         let topic = Shelf::topic(&self.topic.join(" "))?.to_owned();
         let config = Config::load(places, venue)?;
         let mut attachments =
@@ -119,48 +133,30 @@ impl Start {
         let participants = roster.choose(&self.model)?;
         let mut seats = roster.seat(participants.clone());
         roster::confirm(&mut seats)?;
+        let facilitates = |who: &Participant| who.display_name.eq_ignore_ascii_case(&config.facilitator);
         let setup = Setup {
             version: VERSION,
-            kind,
+            kind: if debate.is_some() { Kind::Debate } else { Kind::Brainstorm },
             topic,
             seed: fastrand::u32(..),
-            facilitator: participants
-                .iter()
-                .position(|who| {
-                    config
-                        .facilitator
-                        .as_ref()
-                        .is_some_and(|name| name.eq_ignore_ascii_case(&who.display_name))
-                })
-                .unwrap_or(0),
+            facilitator: participants.iter().position(facilitates).unwrap_or(0),
             seats: participants,
-            budget: limits.and_then(|limits| limits.over(config.budget)).unwrap_or(config.budget),
+            budget: debate.and_then(|limits| limits.over(config.budget)).unwrap_or(config.budget),
             attachments,
         };
-        run(
-            Meeting::create(&Shelf::new(places), setup)?,
-            seats,
-            Wishes { auto: self.auto, ..Wishes::default() },
-            venue,
-        )
-    }
-}
-
-impl Debate {
-    pub fn hold(&self, places: &Places, venue: &dyn Venue) -> Result<Meeting> {
-        self.start.hold(Kind::Debate, Some(&self.limits), places, venue)
+        let wishes = Wishes { auto: self.auto, ..Wishes::default() };
+        Ok((run(Meeting::create(&Shelf::new(places), setup)?, seats, wishes, venue)?, true))
     }
 }
 
 impl Resume {
-    /// The meeting, and whether there was anything left to run.
-    pub fn hold(&self, places: &Places, venue: &dyn Venue) -> Result<(Meeting, bool)> {
+    fn hold(&self, places: &Places, venue: &dyn Venue) -> Result<(Meeting, bool)> {
         let meeting = Meeting::resume(Shelf::new(places).open(&self.meeting)?)?;
         let wishes = Wishes {
             auto: self.auto,
             feedback: self.feedback.clone().filter(|text| !text.trim().is_empty()),
             conclude: self.conclude,
-            budget: self.limits.over(meeting.state.allowance.budget),
+            budget: self.limits.over(meeting.state.budget),
         };
         if wishes.budget.is_some() && meeting.state.setup.kind == Kind::Brainstorm {
             return Err(Problem::new("usage", "a brainstorm has three rounds and no budget")
@@ -183,20 +179,19 @@ impl Resume {
 }
 
 fn run(mut meeting: Meeting, seats: Vec<Seat>, wishes: Wishes, venue: &dyn Venue) -> Result<Meeting> {
-    let budget = wishes.budget.unwrap_or(meeting.state.allowance.budget);
-    if meeting.state.setup.kind == Kind::Debate && budget.cost.is_some() {
-        for who in seats
-            .iter()
-            .map(|seat| &seat.participant)
-            .filter(|who| who.via != Via::Pi && who.access.cost.is_none())
-        {
-            venue.warn(&format!(
-                "{} has no `cost` in the config, so the budget of cost may not count it",
-                who.display_name
-            ));
+    let budget = wishes.budget.unwrap_or(meeting.state.budget);
+    let counts_cost = meeting.state.setup.kind == Kind::Debate && budget.cost.is_some();
+    let mut lineup = Vec::new();
+    for Participant { display_name: name, model, via, access, .. } in
+        seats.iter().map(|seat| &seat.participant)
+    {
+        if counts_cost && *via != Via::Pi && access.cost.is_none() {
+            venue
+                .warn(&format!("{name} has no `cost` in the config, so the budget of cost may not count it"));
         }
+        lineup.push(format!("{name} ({model})"));
     }
-    venue.started(&meeting, &seats);
+    venue.started(&meeting, &lineup.join(", "));
     let result = meeting.run(seats, wishes, venue);
     // After an abort or an error, threads still wait for their children.
     process::stop_all();

@@ -12,8 +12,8 @@ mod terminal;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 use pi_brainstorm::config::Config;
-use pi_brainstorm::record::Kind;
 use pi_brainstorm::seat::bridge::SEAT_EXTENSION;
+use serde_json::Value;
 use shared::Places;
 use shared::cli::{Answer, Completions, Extension, Global, InstallExtension, Manual, Ui};
 use shared::config::{Setting, Settings};
@@ -45,12 +45,8 @@ pub struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
-    /// Hold a three-round brainstorm, pausing for your feedback after rounds 1 and 2
-    Start(meet::Start),
-    /// Hold a debate until positions converge, you step in, or its budget is reached
-    Debate(meet::Debate),
-    /// Go on with a meeting that was paused, aborted, killed or out of budget
-    Resume(meet::Resume),
+    #[command(flatten)]
+    Meet(meet::Meet),
     /// List this project's meetings, newest first
     List,
     /// Print a whole meeting
@@ -87,13 +83,8 @@ enum Command {
 
 impl Cli {
     pub fn run(self, places: &Places, ui: &Ui) -> Result<Answer> {
-        let terminal = terminal::Terminal::new(places, ui);
         match self.command {
-            Command::Start(start) => {
-                terminal.close(&start.hold(Kind::Brainstorm, None, places, &terminal)?)
-            }
-            Command::Debate(debate) => terminal.close(&debate.hold(places, &terminal)?),
-            Command::Resume(resume) => terminal.close(&resume.hold(places, &terminal)?.0),
+            Command::Meet(meet) => terminal::hold(&meet, places, ui),
             Command::List => show::list(places, ui),
             Command::Show(meeting) => show::show(&meeting, places, ui),
             Command::Export(command) => command.run(places, ui),
@@ -121,12 +112,12 @@ impl Cli {
 fn render_settings(settings: &Settings) -> String {
     let rows = settings.settings.iter().flat_map(|row| match row.value.as_array() {
         Some(items) => {
-            let item = |(n, value): (usize, &serde_json::Value)| Setting {
+            let item = |(value, n): (&Value, usize)| Setting {
                 key: format!("{}[{n}]", row.key),
                 value: value.clone(),
-                source: row.source.clone(),
+                ..row.clone()
             };
-            items.iter().enumerate().map(item).collect()
+            items.iter().zip(0..).map(item).collect()
         }
         None => vec![row.clone()],
     });

@@ -31,20 +31,17 @@ fn or_warn<T>(state: Result<Option<T>>, ui: &Ui) -> Option<T> {
 }
 
 impl Heading {
-    fn new(record: &Record, standing: Option<(Status, Option<Stop>)>) -> Result<Self> {
-        let (state, stop_reason) = standing.unzip();
-        Ok(Self {
-            meeting_dir: record.path().into(),
-            about: record.about()?,
-            state,
-            stop_reason: stop_reason.flatten(),
-        })
+    fn new(record: &Record, stop_reason: Option<Stop>, ran: bool) -> Result<Self> {
+        let state = ran.then(|| Status::of(stop_reason));
+        Ok(Self { meeting_dir: record.path().into(), about: record.about()?, state, stop_reason })
     }
 }
 
 pub fn list(places: &Places, ui: &Ui) -> Result<Answer> {
-    let mut meetings =
-        Shelf::new(places).each(ui, |record| Heading::new(&record, or_warn(meeting::glance(&record), ui)))?;
+    let mut meetings = Shelf::new(places).each(ui, |record| {
+        let stop = or_warn(meeting::is_run(&record).then(|| meeting::glance(&record)).transpose(), ui);
+        Heading::new(&record, stop.flatten(), stop.is_some())
+    })?;
     meetings.sort_by(|a, b| (&b.about.created, &b.about.name).cmp(&(&a.about.created, &a.about.name)));
     let lines = |Heading { about, state, .. }: &Heading| {
         let state = state.map(|state| format!(", {state:?}").to_lowercase()).unwrap_or_default();
@@ -77,7 +74,11 @@ impl Whole {
     pub fn read(record: &Record, ui: &Ui) -> Result<Self> {
         let report = or_warn(meeting::inspect(record), ui);
         Ok(Self {
-            heading: Heading::new(record, report.as_ref().map(|report| (report.state, report.stop_reason)))?,
+            heading: Heading::new(
+                record,
+                report.as_ref().and_then(|report| report.stop_reason),
+                report.is_some(),
+            )?,
             report,
             conclusion: record.folder().read(CONCLUSION)?,
             rows: record.checked_index(usize::MAX, ui)?.rows,

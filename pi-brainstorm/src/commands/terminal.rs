@@ -7,41 +7,32 @@ use console::{Key, Term};
 use pi_brainstorm::meeting::Meeting;
 use pi_brainstorm::meeting::attachment::Attachment;
 use pi_brainstorm::meeting::report::Report;
-use pi_brainstorm::meeting::runner::{Card, Decision, Host, Progress};
+use pi_brainstorm::meeting::runner::{Card, Decision, Host};
 use pi_brainstorm::meeting::state::{Status, Stop};
-use pi_brainstorm::seat::Seat;
 use pi_brainstorm::seat::bridge::Bridge;
 use serde_json::json;
 use shared::cli::{Answer, Ui, bold};
 use shared::{Observer, Places};
 
-use super::meet::Venue;
+use super::meet::{Meet, Venue};
 
-pub struct Terminal<'a> {
+struct Terminal<'a> {
     places: &'a Places,
     ui: &'a Ui,
 }
 
-impl<'a> Terminal<'a> {
-    pub fn new(places: &'a Places, ui: &'a Ui) -> Self {
-        Self { places, ui }
+/// Holds the meeting, and says how the run ended and what can be done next.
+pub fn hold(meet: &Meet, places: &Places, ui: &Ui) -> Result<Answer> {
+    let report = meet.hold(places, &Terminal { places, ui })?.0.report();
+    ui.report(&report, |report| match (report.state, &report.summary) {
+        (Status::Concluded, _) => report.markdown(),
+        (_, Some(summary)) if !ui.can_prompt() => format!("{}\n\n{}", summary.trim_end(), report.explanation),
+        _ => report.explanation.clone(),
+    })?;
+    if !ui.is_json() {
+        ui.note(&next_step(&report));
     }
-
-    /// Says how the run ended, and what can be done next.
-    pub fn close(&self, meeting: &Meeting) -> Result<Answer> {
-        let report = meeting.report();
-        self.ui.report(&report, |report| match (report.state, &report.summary) {
-            (Status::Concluded, _) => report.markdown(),
-            (_, Some(summary)) if !self.ui.can_prompt() => {
-                format!("{}\n\n{}", summary.trim_end(), report.explanation)
-            }
-            _ => report.explanation.clone(),
-        })?;
-        if !self.ui.is_json() {
-            self.ui.note(&next_step(&report));
-        }
-        Ok((report.state != Status::Stopped).into())
-    }
+    Ok((report.state != Status::Stopped).into())
 }
 
 fn next_step(report: &Report) -> String {
@@ -65,30 +56,17 @@ impl Observer for Terminal<'_> {
 }
 
 impl Host for Terminal<'_> {
-    fn waiting(&self, phase: &str, seats: &[Progress]) {
-        let busy: Vec<&str> = seats
-            .iter()
-            .filter(|seat| !["done", "absent"].contains(&seat.status))
-            .map(|seat| seat.name.as_str())
-            .collect();
-        self.ui.progress(
-            &format!("{phase}: {}", busy.join(", ")),
-            (seats.len() - busy.len()) as u64,
-            seats.len() as u64,
-        );
+    fn waiting(&self, phase: &str, seats: &[(&str, &str)]) {
+        let busy = seats.iter().filter(|(_, status)| !["done", "absent"].contains(status));
+        let (busy, all) = (busy.map(|(name, _)| *name).collect::<Vec<_>>(), seats.len() as u64);
+        self.ui.progress(&format!("{phase}: {}", busy.join(", ")), all - busy.len() as u64, all);
     }
 
-    fn entry(&self, card: &Card) {
-        let mut event = json!(card);
-        event["event"] = "entry".into();
-        if !self.ui.event(&event) {
-            self.ui.note(&format!(
-                "[{}] {} · {} — {}",
-                card.id.unwrap_or_default(),
-                card.speaker,
-                card.phase,
-                card.summary
-            ));
+    fn entry(&self, Card { id, speaker, phase, summary, .. }: &Card) {
+        if !self.ui.event(
+            &json!({ "event": "entry", "id": id, "speaker": speaker, "phase": phase, "summary": summary }),
+        ) {
+            self.ui.note(&format!("[{id}] {speaker} · {phase} — {summary}"));
         }
     }
 
@@ -131,9 +109,9 @@ impl Venue for Terminal<'_> {
         Attachment::session(self.places)
     }
 
-    fn started(&self, meeting: &Meeting, seats: &[Seat]) {
+    fn started(&self, meeting: &Meeting, lineup: &str) {
         if !self.ui.event(&json!({ "event": "started", "meetingDir": meeting.record.path() })) {
-            self.ui.note(&format!("Meeting {}\nSeats: {}", meeting.record.name(), lineup(seats)));
+            self.ui.note(&format!("Meeting {}\nSeats: {lineup}", meeting.record.name()));
         }
     }
 }
@@ -183,13 +161,4 @@ fn pending_input() -> String {
 #[cfg(not(unix))]
 fn pending_input() -> String {
     String::new()
-}
-
-/// Who sits where, in one line.
-pub fn lineup(seats: &[Seat]) -> String {
-    seats
-        .iter()
-        .map(|seat| format!("{} ({})", seat.participant.display_name, seat.participant.model))
-        .collect::<Vec<_>>()
-        .join(", ")
 }

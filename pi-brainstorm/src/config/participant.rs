@@ -10,9 +10,11 @@ use shared::http::Url;
 use shared::{Observer, Problem};
 
 use super::yaml::Node;
-use super::{MOST_SEATS, READING_TOOLS, number, seconds, warn_of_unknown_keys};
 use crate::record::{is_reserved_speaker, names};
 
+pub const MOST_SEATS: usize = 16;
+/// The tools that every Pi seat has unless the config says otherwise.
+pub const READING_TOOLS: [&str; 4] = ["read", "grep", "find", "ls"];
 const KEYS: [&str; 17] = [
     "displayName",
     "agentName",
@@ -106,13 +108,6 @@ fn loose_list(value: &Value) -> Vec<String> {
     value.as_array().map_or_else(|| vec![loose(value)], |items| items.iter().map(loose).collect())
 }
 
-fn text(node: &Node) -> Result<String, Problem> {
-    let text = node.value.as_str().filter(|text| !text.trim().is_empty());
-    text.map(str::to_owned).ok_or_else(|| {
-        node.invalid(if node.value.is_null() { "is missing" } else { "must be text that is not blank" })
-    })
-}
-
 fn is_agent_name(name: &str) -> bool {
     name.len() <= 81
         && name.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -153,8 +148,8 @@ impl Participant {
         if !node.value.is_object() {
             return Err(node.invalid("must be a map with `displayName` and `model`"));
         }
-        warn_of_unknown_keys(node, &KEYS, observer);
-        let display_name = names::line(&text(&node.at("displayName"))?);
+        node.warn_of_typos(&KEYS, observer);
+        let display_name = names::line(&node.at("displayName").text()?);
         if !(1..=100).contains(&display_name.chars().count()) {
             return Err(node.at("displayName").invalid("must have 1 to 100 characters"));
         }
@@ -168,7 +163,7 @@ impl Participant {
         let display_name = renamed("displayName", &display_name, free_name(&display_name, earlier));
         let agent_name = node
             .get("agentName")
-            .map_or_else(|| Ok(agent_name(&display_name, earlier.len())), |name| text(&name))?;
+            .map_or_else(|| Ok(agent_name(&display_name, earlier.len())), |name| name.text())?;
         if !is_agent_name(&agent_name) {
             return Err(node
                 .at("agentName")
@@ -185,7 +180,7 @@ impl Participant {
         };
         let model = match node.get("model") {
             None if via == Via::Command => "command".into(),
-            _ => names::line(&text(&node.at("model"))?),
+            _ => names::line(&node.at("model").text()?),
         };
         let optional = |node: &Node, key| {
             node.get(key).map(|node| loose(node.value)).filter(|text| !text.trim().is_empty())
@@ -195,7 +190,7 @@ impl Participant {
             description: optional(node, "description"),
             role_title: optional(node, "roleTitle"),
             brainstorm_role: optional(node, "brainstormRole"),
-            role_prompt: node.get("rolePrompt").map(|prompt| text(&prompt)).transpose()?.unwrap_or_default(),
+            role_prompt: node.get("rolePrompt").map(|prompt| prompt.text()).transpose()?.unwrap_or_default(),
             what_you_do: node.get("whatYouDo").map(|list| loose_list(list.value)).unwrap_or_default(),
             persona_label: optional(&persona, "label"),
             persona_prompt: optional(&persona, "prompt")
@@ -227,12 +222,11 @@ impl Access {
         let refuse =
             |value: &Node| observer.warn(&untrusted(Path::new(&value.place()), &value.key(), user_file));
         let user_only = |key: &'a str| {
-            node.get(key).filter(|value| {
-                !from_project || {
-                    refuse(value);
-                    false
-                }
-            })
+            let value = node.get(key)?;
+            if from_project {
+                refuse(&value);
+            }
+            (!from_project).then_some(value)
         };
 
         let listed = node.get("tools").map(|tools| loose_list(tools.value).join(",")).unwrap_or_default();
@@ -255,12 +249,12 @@ impl Access {
         }
         let base_url = user_only("baseUrl").map(|url| {
             let parsed =
-                Url::parse(text(&url)?.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+                Url::parse(url.text()?.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
             parsed.ok_or_else(|| url.invalid("must be a URL such as http://localhost:8080/v1"))
         });
         let command = user_only("command").map(|command| match command.value.as_array() {
             Some(words) if !words.is_empty() => Ok(CommandLine::Words(words.iter().map(loose).collect())),
-            _ => text(&command).map(CommandLine::Shell),
+            _ => command.text().map(CommandLine::Shell),
         });
         let api_key =
             user_only("apiKey").map(|key| loose(key.value).trim().to_owned()).filter(|key| !key.is_empty());
@@ -274,15 +268,15 @@ impl Access {
             _ => node.at("model"),
         };
         let tokens = |key, least| {
-            node.get(key).map(|node| number(&node, least, 1e8)).transpose().map(|n| n.map(|n| n as usize))
+            node.get(key).map(|node| node.number(least, 1e8)).transpose().map(|n| n.map(|n| n as usize))
         };
-        let price = |cost: &Node<'a>, key| number(&cost.at(key), 0.0, 1e6);
+        let price = |cost: &Node<'a>, key| cost.at(key).number(0.0, 1e6);
         Ok(Self {
             base_url: base_url.transpose()?,
             command: command.transpose()?,
             context_window: tokens("contextWindow", 1024.0)?,
             max_output_tokens: tokens("maxOutputTokens", 1.0)?,
-            timeout: node.get("timeoutSeconds").map(|node| seconds(&node)).transpose()?,
+            timeout: node.get("timeoutSeconds").map(|node| node.seconds()).transpose()?,
             cost: user_only("cost")
                 .map(|cost| Ok((price(&cost, "input")?, price(&cost, "output")?)))
                 .transpose()?,

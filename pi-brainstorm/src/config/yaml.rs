@@ -2,12 +2,13 @@
 
 use std::fmt::{self, Display};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use shared::config::Scope;
-use shared::{Problem, files};
+use shared::{Observer, Problem, files, text};
 
 const LARGEST_FILE: u64 = 256 << 10;
 
@@ -34,7 +35,7 @@ pub struct Node<'a> {
 }
 
 /// Whether two keys differ only as `baseUrl`, `baseURL` and `base_url` do.
-pub fn same_key(a: &str, b: &str) -> bool {
+fn same_key(a: &str, b: &str) -> bool {
     let letters = |key: &str| key.to_ascii_lowercase().replace(['_', '-'], "");
     letters(a) == letters(b)
 }
@@ -75,19 +76,13 @@ impl<'a> Node<'a> {
         self.child(Step::Key(key), &self.value[key])
     }
 
-    pub fn keys(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+    fn keys(&self) -> impl Iterator<Item = &'a str> + use<'a> {
         self.value.as_object().into_iter().flat_map(|map| map.keys().map(String::as_str))
     }
 
     pub fn items(&self) -> Option<Vec<Self>> {
-        Some(
-            self.value
-                .as_array()?
-                .iter()
-                .enumerate()
-                .map(|(i, item)| self.child(Step::Item(i), item))
-                .collect(),
-        )
+        let items = self.value.as_array()?.iter().enumerate();
+        Some(items.map(|(i, item)| self.child(Step::Item(i), item)).collect())
     }
 
     /// The key in full, such as `participants[1].model`.
@@ -105,11 +100,38 @@ impl<'a> Node<'a> {
             let parser = serde_yaml::Deserializer::from_str(&self.document.text);
             Some(Seek(&self.way[..depth]).deserialize(parser).err()?.location()?.line())
         };
-        format!(
-            "{}:{}",
-            self.document.path.display(),
-            (1..=self.way.len()).rev().find_map(line_of).unwrap_or(1)
-        )
+        let line = (1..=self.way.len()).rev().find_map(line_of).unwrap_or(1);
+        format!("{}:{line}", self.document.path.display())
+    }
+
+    pub fn text(&self) -> Result<String, Problem> {
+        let why = if self.value.is_null() { "is missing" } else { "must be text that is not blank" };
+        self.value
+            .as_str()
+            .filter(|text| !text.trim().is_empty())
+            .map(str::to_owned)
+            .ok_or_else(|| self.invalid(why))
+    }
+
+    pub fn number(&self, least: f64, most: f64) -> Result<f64, Problem> {
+        let number = self.value.as_f64().or_else(|| self.value.as_str()?.trim().parse().ok());
+        let wrong = || self.invalid(format!("must be a number from {least} to {most}"));
+        number.filter(|n| (least..=most).contains(n)).ok_or_else(wrong)
+    }
+
+    pub fn seconds(&self) -> Result<Duration, Problem> {
+        self.number(0.1, 86_400.0).map(Duration::from_secs_f64)
+    }
+
+    /// The original ignores unknown keys, and they may hold anchors; so only likely typos are told.
+    pub fn warn_of_typos(&self, known: &[&str], observer: &dyn Observer) {
+        let unknown = self.keys().filter(|key| !known.iter().any(|known| same_key(key, known)));
+        let typos =
+            unknown.filter_map(|key| Some((key, *text::nearest(key, known.iter().copied(), 1).first()?)));
+        // Finding a key's line takes a pass over the file.
+        for (key, near) in typos.take(3) {
+            observer.warn(&self.at(key).invalid(format!("is not a setting; did you mean `{near}`?")).message);
+        }
     }
 
     pub fn invalid(&self, why: impl Display) -> Problem {

@@ -11,7 +11,7 @@ use serde_json::Value;
 use shared::{Places, Problem, files};
 
 use crate::record;
-use crate::seat::pi::text_of;
+use crate::seat::message::text_of;
 use crate::seat::{fit, project};
 
 const LARGEST_FILE: u64 = 4 << 20;

@@ -27,49 +27,36 @@ impl Report {
 
     /// Where the seats ended: the majority, then everyone else in their own words.
     pub fn dissent(&self) -> String {
-        let with: Vec<&str> = self
-            .seats
-            .iter()
-            .filter(|seat| !seat.dissents && seat.last().is_some())
-            .map(|seat| seat.name.as_str())
-            .collect();
+        let spoke = self.seats.iter().filter_map(|seat| Some((seat, seat.last()?)));
+        let (against, with): (Vec<_>, Vec<_>) = spoke.partition(|(seat, _)| seat.dissents);
+        let names: Vec<&str> = with.iter().map(|(seat, _)| seat.name.as_str()).collect();
         let mut out = match &self.majority {
-            Some(position) => format!(
-                "{} of {} seats ({}) hold: {position}\n\n",
-                with.len(),
-                self.seats.len(),
-                with.join(", ")
-            ),
+            Some(position) => {
+                format!(
+                    "{} of {} seats ({}) hold: {position}\n\n",
+                    with.len(),
+                    self.seats.len(),
+                    names.join(", ")
+                )
+            }
             None => "No position has more seats than every other.\n\n".into(),
         };
         // The facilitator can be wrong about what is one answer, so the reader gets the words too.
-        for seat in self.seats.iter().filter(|seat| !seat.dissents) {
-            let words = seat.last().and_then(|last| last.position.as_deref());
-            if let Some(words) = words.filter(|words| Some(key(words)) != self.majority.as_deref().map(key)) {
-                let _ = write!(out, "In {}'s words: {words}\n\n", seat.name);
-            }
+        for (seat, last) in with.iter().filter(|(_, last)| last.key() != self.majority.as_deref().map(key)) {
+            let _ =
+                write!(out, "In {}'s words: {}\n\n", seat.name, last.position.as_deref().unwrap_or_default());
         }
-        let dissenters: Vec<_> = self
-            .seats
-            .iter()
-            .filter(|seat| seat.dissents)
-            .filter_map(|seat| Some((seat, seat.last()?)))
-            .collect();
-        for (seat, last) in &dissenters {
-            let _ = write!(
-                out,
-                "- **{}** [{}]: {}",
-                seat.name,
-                last.entry.as_deref().unwrap_or("no entry"),
-                last.describe()
-            );
+        for (seat, last) in &against {
+            let entry = last.entry.as_deref().unwrap_or("no entry");
             let _ = writeln!(
                 out,
-                "{}",
-                last.because.as_ref().map(|why| format!("\n  - Why: {why}")).unwrap_or_default()
+                "- **{}** [{entry}]: {}{}",
+                seat.name,
+                last.describe(),
+                why(last.because.as_ref())
             );
         }
-        if dissenters.is_empty() { out + "Nobody dissents.\n" } else { out }
+        if against.is_empty() { out + "Nobody dissents.\n" } else { out }
     }
 
     fn movement(&self) -> String {
@@ -78,17 +65,9 @@ impl Report {
             let mut stated = seat.positions.iter().filter(|position| position.camp.is_some());
             let (first, last) = (stated.next(), stated.next_back());
             let how = match (first, last) {
-                (Some(first), Some(last)) if seat.moved == Some(true) => {
-                    format!("moved.\n  - Before: {}\n  - After: {}", first.describe(), last.describe())
-                }
-                (Some(first), Some(last))
-                    if first.position.as_deref().map(key) != last.position.as_deref().map(key) =>
-                {
-                    format!(
-                        "held, in other words.\n  - Before: {}\n  - After: {}",
-                        first.describe(),
-                        last.describe()
-                    )
+                (Some(first), Some(last)) if first.key() != last.key() => {
+                    let verb = if seat.moved == Some(true) { "moved" } else { "held, in other words" };
+                    format!("{verb}.\n  - Before: {}\n  - After: {}", first.describe(), last.describe())
                 }
                 (Some(first), Some(last)) if first.confidence == last.confidence => {
                     format!("held: {}", last.describe())
@@ -99,8 +78,7 @@ impl Report {
                 (Some(only), None) => format!("stated one position: {}", only.describe()),
                 (None, _) => "stated no position.".into(),
             };
-            let why = seat.because.as_ref().map(|why| format!("\n  - Why: {why}")).unwrap_or_default();
-            let _ = writeln!(out, "- **{}** ({}) {how}{why}", seat.name, seat.peer);
+            let _ = writeln!(out, "- **{}** ({}) {how}{}", seat.name, seat.peer, why(seat.because.as_ref()));
         }
         out
     }
@@ -111,15 +89,8 @@ impl Report {
             let about = if usage.estimated { "~" } else { "" };
             let cost = usage.cost.map_or_else(|| "unknown".into(), |cost| format!("${cost:.4}"));
             let (input, output) = (format!("{about}{}", usage.input), format!("{about}{}", usage.output));
-            [
-                name.into(),
-                model.into(),
-                usage.calls.to_string(),
-                input,
-                output,
-                cost,
-                format!("{:.1} s", usage.ms as f64 / 1000.0),
-            ]
+            let time = format!("{:.1} s", usage.ms as f64 / 1000.0);
+            [name.into(), model.into(), usage.calls.to_string(), input, output, cost, time]
         };
         let mut total = row("Total", "", &self.total);
         if self.total.cost.is_some()
@@ -139,16 +110,10 @@ impl Report {
             rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0)
         });
         rows.insert(1, widths.map(|width| "-".repeat(width)));
-        let line = |row: &[String; 7]| {
-            let cells: Vec<String> = row
-                .iter()
-                .zip(widths)
-                .map(|(cell, width)| {
-                    pad_str(&names::line(cell).replace('|', "\\|"), width, Alignment::Left, None).into_owned()
-                })
-                .collect();
-            format!("| {} |\n", cells.join(" | "))
+        let cell = |(text, width): (&String, usize)| {
+            format!("| {} ", pad_str(&names::line(text).replace('|', "\\|"), width, Alignment::Left, None))
         };
+        let line = |row: &[String; 7]| row.iter().zip(widths).map(cell).collect::<String>() + "|\n";
         rows.iter().map(line).collect()
     }
 
@@ -197,7 +162,15 @@ impl Report {
     }
 }
 
+fn why(because: Option<&String>) -> String {
+    because.map(|why| format!("\n  - Why: {why}")).unwrap_or_default()
+}
+
 impl Position {
+    fn key(&self) -> Option<String> {
+        self.position.as_deref().map(key)
+    }
+
     fn sureness(&self) -> String {
         self.confidence.map_or_else(|| "confidence not stated".into(), |sure| format!("{sure}% sure"))
     }

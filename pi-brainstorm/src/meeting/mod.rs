@@ -23,7 +23,7 @@ use anyhow::Result;
 use shared::Problem;
 use shared::lock::Lock;
 
-use self::state::{Event, Setup, State, Status, Stop};
+use self::state::{Event, Setup, State, Stop};
 use self::stored::{JOURNAL, SETUP};
 use crate::record::folder::Keep;
 use crate::record::{Draft, RUN_LOCK, Record, Repair, Shelf};
@@ -105,7 +105,7 @@ impl Meeting {
     }
 
     pub fn report(&self) -> report::Report {
-        report::Report::new(&self.record, &self.state, standing(self.state.stopped, false))
+        report::Report::new(&self.record, &self.state, self.state.stopped.or(Some(Stop::Interrupted)))
     }
 }
 
@@ -116,10 +116,10 @@ pub fn inspect(record: &Record) -> Result<Option<report::Report>> {
         .map(|state| report::Report::new(record, &state, standing(state.stopped, running))))
 }
 
-/// The state of a meeting that we ran, without the cost of a report.
-pub fn glance(record: &Record) -> Result<Option<(Status, Option<Stop>)>> {
+/// Why a meeting that we ran stands still, without the cost of a report; `None` while it runs.
+pub fn glance(record: &Record) -> Result<Option<Stop>> {
     let running = record.folder().is_locked(RUN_LOCK);
-    is_run(record).then(|| Ok(standing(stored::stopped(record)?, running))).transpose()
+    Ok(standing(stored::stopped(record)?, running))
 }
 
 /// Repairs any meeting. In one that we ran, a lost entry file is written again from the journal.
@@ -138,13 +138,9 @@ pub fn is_run(record: &Record) -> bool {
     record.folder().has(SETUP)
 }
 
-fn standing(stopped: Option<Stop>, running: bool) -> (Status, Option<Stop>) {
+fn standing(stopped: Option<Stop>, running: bool) -> Option<Stop> {
     // A process that waits at a checkpoint holds the lock too.
-    if running && stopped != Some(Stop::AwaitingFeedback) {
-        return (Status::Running, None);
-    }
-    let reason = stopped.unwrap_or(Stop::Interrupted);
-    (reason.status(), Some(reason))
+    (!running || stopped == Some(Stop::AwaitingFeedback)).then_some(stopped.unwrap_or(Stop::Interrupted))
 }
 
 fn claim(record: &Record) -> Result<Lock> {

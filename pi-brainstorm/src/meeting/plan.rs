@@ -65,14 +65,8 @@ fn facilitate(state: &State, role: Role) -> Option<Next> {
 
 /// Why a debate ends after the present cycle, if it does.
 fn verdict(state: &State) -> Option<Stop> {
-    let (step, allowance) = (state.step, state.allowance);
-    let steered = state
-        .turns
-        .iter()
-        .filter(|turn| turn.role == Role::Feedback)
-        .map(|turn| turn.step)
-        .max()
-        .unwrap_or(0);
+    let step = state.step;
+    let steered = state.turns.iter().rfind(|turn| turn.role == Role::Feedback).map_or(0, |turn| turn.step);
     let now = positions(state, step);
     let distinct = now.as_ref().map_or(0, |now| now.iter().collect::<HashSet<_>>().len());
     let sure = state.answers(step).all(|turn| {
@@ -85,7 +79,7 @@ fn verdict(state: &State) -> Option<Stop> {
     if distinct == 1 && sure && quorum && step >= 2 && informed.count() == state.answers(step).count() {
         return Some(Stop::Converged);
     }
-    let fresh = steered.max(allowance.after);
+    let fresh = steered.max(state.budget_after);
     if distinct > 1
         && step >= 3
         && step - 2 >= fresh
@@ -93,10 +87,9 @@ fn verdict(state: &State) -> Option<Stop> {
     {
         return Some(Stop::Stalemate);
     }
-    let out_of_cycles = step.saturating_sub(allowance.after) >= allowance.budget.cycles.min(MOST_CYCLES);
+    let out_of_cycles = step.saturating_sub(state.budget_after) >= state.budget.cycles.min(MOST_CYCLES);
     // The next cycle reads more than this one did, so it will cost at least as much.
-    let last_cycle = state.turns.iter().filter(|turn| turn.step == step).map(|turn| turn.usage).sum();
-    overrun(state, last_cycle).or(out_of_cycles.then_some(Stop::CycleBudget))
+    overrun(state, state.spent(|turn| turn.step == step)).or(out_of_cycles.then_some(Stop::CycleBudget))
 }
 
 /// Where every seat that has ever spoken stood after `step`; `None` if one of them cannot be read.
@@ -108,9 +101,7 @@ fn positions(state: &State, step: u32) -> Option<Vec<usize>> {
 
 /// The budget that spending `more` would reach.
 fn overrun(state: &State, more: Usage) -> Option<Stop> {
-    let counted = state.turns.iter().filter(|turn| turn.step > state.allowance.after);
-    let spent: Usage = counted.map(|turn| turn.usage).chain([more]).sum();
-    let budget = state.allowance.budget;
+    let (spent, budget) = (state.spent(|turn| turn.step > state.budget_after).plus(more), state.budget);
     if budget.tokens.is_some_and(|limit| spent.tokens() >= limit) {
         return Some(Stop::TokenBudget);
     }
@@ -120,24 +111,14 @@ fn overrun(state: &State, more: Usage) -> Option<Stop> {
 #[cfg(test)]
 mod tests {
     use super::super::stance::Stance;
-    use super::super::state::{Event, Setup, VERSION};
+    use super::super::state::{Event, Setup};
     use super::*;
     use crate::config::{Budget, Participant};
 
     /// Plays a debate in which seat `s` replies `script(cycle)[s]`, where `-` is an absence.
     fn play<const N: usize>(budget: Budget, script: impl Fn(u32) -> [&'static str; N]) -> (Stop, u32) {
         let seats = vec![Participant::default(); N];
-        let (topic, attachments) = (String::new(), Vec::new());
-        let mut state = State::new(Setup {
-            version: VERSION,
-            kind: Kind::Debate,
-            topic,
-            seed: 1,
-            seats,
-            facilitator: 0,
-            budget,
-            attachments,
-        });
+        let mut state = State::new(Setup { kind: Kind::Debate, seats, budget, ..Setup::default() });
         loop {
             match next(&state) {
                 Next::Ask(role, seats) => {

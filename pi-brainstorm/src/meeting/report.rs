@@ -130,15 +130,13 @@ pub(super) fn overview(state: &State) -> String {
         let confidence = turn.stance.confidence.map(|sure| format!(" ({sure}%)")).unwrap_or_default();
         format!("- {}: {}{confidence}\n", state.seat_name(turn.seat), turn.summary())
     });
-    let absent = absences(state)
-        .into_iter()
-        .filter(|absence| absence.step == state.step)
-        .map(|absence| format!("- {absence}\n"));
-    answers.chain(absent).collect()
+    let absent = absences(state).into_iter().filter(|absence| absence.step == state.step);
+    answers.chain(absent.map(|absence| format!("- {absence}\n"))).collect()
 }
 
 impl Report {
-    pub(super) fn new(record: &Record, state: &State, (status, stop_reason): (Status, Option<Stop>)) -> Self {
+    pub(super) fn new(record: &Record, state: &State, stop_reason: Option<Stop>) -> Self {
+        let status = Status::of(stop_reason);
         let (mut turns, mut camps) = (state.turns.iter().collect::<Vec<_>>(), HashMap::new());
         turns.sort_by_key(|turn| (turn.step, turn.seat));
         for camp in turns.iter().filter_map(|turn| state.camp(turn)) {
@@ -163,15 +161,13 @@ impl Report {
         let (at, done) = (state.step_name(state.step), state.step_name(state.completed()));
         let why = stop_reason.map(Stop::explain).unwrap_or_default();
         let unreadable =
-            seats.iter().filter(|seat| seat.last().is_some_and(|last| last.camp.is_none())).count();
-        let unreadable = if unreadable == 0 {
-            String::new()
-        } else {
-            format!(
-                " The last reply of {} stated no position that could be read.",
-                text::count(unreadable, "seat")
-            )
-        };
+            match seats.iter().filter_map(SeatReport::last).filter(|last| last.camp.is_none()).count() {
+                0 => String::new(),
+                n => format!(
+                    " The last reply of {} stated no position that could be read.",
+                    text::count(n, "seat")
+                ),
+            };
         Self {
             meeting_dir: record.path().into(),
             state: status,
@@ -191,13 +187,8 @@ impl Report {
             majority,
             seats,
             absences: absences(state),
-            facilitator: state
-                .turns
-                .iter()
-                .filter(|turn| turn.role != Role::Seat)
-                .map(|turn| turn.usage)
-                .sum(),
-            total: state.turns.iter().map(|turn| turn.usage).sum(),
+            facilitator: state.spent(|turn| turn.role != Role::Seat),
+            total: state.spent(|_| true),
         }
     }
 
@@ -220,24 +211,16 @@ impl SeatReport {
         let positions: Vec<Position> = state.answers_of(seat).map(position).collect();
         let stated: Vec<&Position> = positions.iter().filter(|position| position.camp.is_some()).collect();
         let last_move = stated.windows(2).rfind(|pair| pair[0].camp != pair[1].camp).map(|pair| pair[1]);
-        let who = &state.setup.seats[seat];
+        let (who, model) =
+            (&state.setup.seats[seat], state.answers_of(seat).rev().find_map(|turn| turn.model.as_ref()));
         Self {
             name: who.display_name.clone(),
             peer: state.peer(seat),
-            model: state
-                .answers_of(seat)
-                .rev()
-                .find_map(|turn| turn.model.clone())
-                .unwrap_or_else(|| who.model.clone()),
+            model: model.unwrap_or(&who.model).clone(),
             moved: stated.first().zip(stated.last()).map(|(first, last)| first.camp != last.camp),
             because: last_move.or(stated.last().copied()).and_then(|position| position.because.clone()),
             dissents: false,
-            usage: state
-                .turns
-                .iter()
-                .filter(|turn| turn.role == Role::Seat && turn.seat == Some(seat))
-                .map(|turn| turn.usage)
-                .sum(),
+            usage: state.spent(|turn| turn.role == Role::Seat && turn.seat == Some(seat)),
             positions,
         }
     }

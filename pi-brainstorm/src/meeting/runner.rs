@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::sync::mpsc;
 
 use anyhow::Result;
-use serde::Serialize;
 use shared::{Observer, Problem, process};
 
 use super::plan::{self, Next};
@@ -18,29 +17,20 @@ const LONGEST_FEEDBACK: usize = 100_000;
 
 /// Whoever the meeting is held for: a terminal, a script or Pi.
 pub trait Host: Observer {
-    /// Who is still speaking in `phase`.
-    fn waiting(&self, phase: &str, seats: &[Progress]);
+    /// The name and status of each seat that is asked in `phase`.
+    fn waiting(&self, phase: &str, seats: &[(&str, &str)]);
     fn entry(&self, card: &Card);
     /// `overview` is the facilitator's summary of the step, or its positions.
     fn decide(&self, finished: &str, next: &str, overview: &str) -> Decision;
 }
 
-#[derive(Debug, Serialize)]
-pub struct Progress {
-    pub name: String,
-    pub status: &'static str,
-}
-
 /// An entry as it is announced.
-#[derive(Debug, Serialize)]
 pub struct Card<'a> {
-    pub id: Option<&'a str>,
+    pub id: &'a str,
     pub speaker: &'a str,
     pub phase: String,
     pub summary: String,
-    #[serde(skip)]
     pub role: Role,
-    #[serde(skip)]
     pub text: &'a str,
 }
 
@@ -134,7 +124,7 @@ impl Meeting {
         };
         self.announce_all(host)?;
         if reason.status() == Status::Concluded {
-            let report = report::Report::new(&self.record, &self.state, (Status::Concluded, Some(reason)));
+            let report = report::Report::new(&self.record, &self.state, Some(reason));
             self.record.put(CONCLUSION, [shared::text::printable(&report.markdown())])?;
         }
         self.log(Event::Stop { reason })
@@ -162,7 +152,7 @@ impl Meeting {
         let goes_on = steered || reopens || stopped == Some(Stop::AwaitingFeedback);
         let renewed = goes_on && (self.state.closing.is_some() || matches!(next, Next::Close(_)));
         if wishes.budget.is_some() || renewed {
-            self.log(Event::Budget { budget: wishes.budget.unwrap_or(self.state.allowance.budget) })?;
+            self.log(Event::Budget { budget: wishes.budget.unwrap_or(self.state.budget) })?;
         }
         match next {
             _ if goes_on => self.log(Event::Open { step: completed + 1 }),
@@ -179,16 +169,11 @@ impl Meeting {
                 .into());
         }
         // The same command, run again after a kill, says nothing new.
-        let repeated = self
-            .state
-            .turns
-            .iter()
-            .any(|turn| turn.role == Role::Feedback && turn.step == step && turn.text == text);
-        if text.is_empty() || repeated {
-            Ok(())
-        } else {
-            self.log(Event::Turn(Turn::new(step, Role::Feedback, None, text.into()).into()))
+        let is_it = |turn: &Turn| turn.role == Role::Feedback && turn.step == step && turn.text == text;
+        if text.is_empty() || self.state.turns.iter().any(is_it) {
+            return Ok(());
         }
+        self.log(Event::Turn(Turn::new(step, Role::Feedback, None, text.into()).into()))
     }
 
     /// Asks seats side by side, storing each answer as it comes. `false` means aborted.
@@ -201,8 +186,8 @@ impl Meeting {
         let interrupt = sender.clone();
         let watch = process::on_interrupt(move || drop(interrupt.send(Message::Interrupt)));
         for &index in asked {
-            let (seat, sender, brief) =
-                (seats[index].clone(), sender.clone(), prompt::brief(&self.state, role, index));
+            let (seat, sender) = (seats[index].clone(), sender.clone());
+            let brief = prompt::brief(&self.state, role, index, seat.participant.access.max_output_tokens);
             // Not scoped: an abort must not wait for a model that is still thinking.
             std::thread::spawn(move || {
                 let (result, usage) =
@@ -211,9 +196,8 @@ impl Meeting {
             });
         }
         let phase = self.state.phase(role, self.state.step);
-        let name = |index: usize| seats[index].participant.display_name.clone();
-        let mut progress: Vec<_> =
-            asked.iter().map(|&index| Progress { name: name(index), status: "thinking" }).collect();
+        let name = |index: usize| seats[index].participant.display_name.as_str();
+        let mut progress: Vec<_> = asked.iter().map(|&index| (name(index), "thinking")).collect();
         let mut left = asked.len();
         host.waiting(&phase, &progress);
         while left > 0 {
@@ -240,13 +224,12 @@ impl Meeting {
                         // Its quotes are checked against the entries.
                         self.announce_all(host)?;
                     }
-                    self.log(Event::Turn(
-                        Turn { usage, ..reply::turn(&self.state, role, index, result) }.into(),
-                    ))?;
+                    let turn = Turn { usage, ..reply::turn(&self.state, role, index, result) };
+                    self.log(Event::Turn(turn.into()))?;
                     (index, status)
                 }
             };
-            progress[asked.iter().position(|&seat| seat == index).unwrap_or_default()].status = status;
+            progress[asked.iter().position(|&seat| seat == index).unwrap_or_default()].1 = status;
             host.waiting(&phase, &progress);
         }
         // A signal can come between the last answer and here, and has then stopped the children.
@@ -275,7 +258,7 @@ impl Meeting {
             host.warn(&format!("{name} is absent from {phase} ({why}){again}"));
             return Ok(true);
         }
-        let (id, speaker) = (turn.entry.as_deref(), state.speaker(turn));
+        let (id, speaker) = (turn.entry.as_deref().unwrap_or_default(), state.speaker(turn));
         host.entry(&Card { id, speaker, phase, summary: turn.summary(), role: turn.role, text: &turn.text });
         Ok(true)
     }

@@ -33,9 +33,9 @@ impl Stance {
             r"^[ \t#*_`+-]*(?:[0-9]\. )?[*_]*((?i-u:(?:final |my )?position|confidence|because)|立场|信心|置信度|原因)[*_` ]*(?:[(（][^)）]{0,20}[)）][*_` ]*)?(?:[:：]|$)(.*)"
         );
         let bullet = regex!(r"^[ \t]*(?:[-*+•]|[0-9]+[.)]) +");
-        // A label in capitals that a model ran on from the line before; twice, for all three on one line.
+        // A label with a capital that a model ran on from the line before; twice, for all three on one line.
         let run_on = regex!(
-            r"(?m)^([ *]*POSITION[*]*:.*?|[ *]*CONFIDENCE[*]*:.*?)[ ,;|]+([*]*(?:CONFIDENCE|BECAUSE)[*]*:)"
+            r"(?m)^([ *]*(?:POSITION|Position|CONFIDENCE|Confidence)[*]*:.*?)[ ,;|]+([*]*(?:CONFIDENCE|Confidence|BECAUSE|Because)[*]*:)"
         );
         let reply = run_on.replace_all(reply, "$1\n$2");
         let reply = run_on.replace_all(&reply, "$1\n$2");
@@ -151,6 +151,7 @@ mod tests {
             "POSITION: Use SQLite. CONFIDENCE: 80, BECAUSE: it is small",
             "POSITION: Use SQLite.\nCONFIDENCE (0-100): about 80\n```css\nposition: fixed\n```\nposition: absolute;",
             "POSITION: Use\nSQLite.\nPOSITION:\n1. Use SQLite.\nCONFIDENCE: High (80)",
+            "Position: Use SQLite. Confidence: 80% In this case",
             "POSITION: <Use SQLite.>\nCONFIDENCE: <80>",
             "立场：Use SQLite.\n信心：80（较高）",
             "POSITION: Use files.\nOn reflection:\n```\nPOSITION: Use SQLite.\nCONFIDENCE: 80\n```",

@@ -14,7 +14,7 @@ pub const VERSION: u32 = 1;
 pub const ROUNDS: u32 = 3;
 
 /// `meeting.json`, which never changes.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Setup {
     pub version: u32,
@@ -69,9 +69,10 @@ impl Event {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Role {
+    #[default]
     Seat,
     Summary,
     /// The facilitator says which of a debate's positions are one answer.
@@ -81,7 +82,7 @@ pub enum Role {
 }
 
 /// Something said, or a seat's failure to say it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Turn {
     /// The round or cycle, from 1. Feedback has the last one that was complete.
@@ -93,13 +94,13 @@ pub struct Turn {
     /// The entry's body.
     pub text: String,
     /// The facilitator's text as it came, before quotes were checked and peers named.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub raw: Option<String>,
     /// Why there is no answer.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub absent: Option<String>,
     /// Why the answer ends early.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub cut_off: Option<String>,
     #[serde(default)]
     pub stance: Stance,
@@ -108,7 +109,6 @@ pub struct Turn {
     /// Groups of positions that the facilitator found to be one answer.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub same: Vec<Vec<String>>,
-    #[serde(default)]
     pub model: Option<String>,
     #[serde(default)]
     pub usage: Usage,
@@ -119,22 +119,7 @@ pub struct Turn {
 
 impl Turn {
     pub fn new(step: u32, role: Role, seat: Option<usize>, text: String) -> Self {
-        Self {
-            step,
-            role,
-            seat,
-            text,
-            timestamp: shared::clock::now(),
-            raw: None,
-            absent: None,
-            cut_off: None,
-            stance: Stance::default(),
-            quotes: Vec::new(),
-            same: Vec::new(),
-            model: None,
-            usage: Usage::default(),
-            entry: None,
-        }
+        Self { step, role, seat, text, timestamp: shared::clock::now(), ..Self::default() }
     }
 
     pub fn answered(&self) -> bool {
@@ -143,8 +128,11 @@ impl Turn {
 
     /// This in one line, marked if it is cut off or not in the form that was asked for.
     pub fn summary(&self) -> String {
-        let first_line =
-            self.text.lines().find(|line| !line.starts_with('#') && line.contains(char::is_alphanumeric));
+        // Small models begin by copying the tags around the record.
+        let first_line = self
+            .text
+            .lines()
+            .find(|line| !line.starts_with(['#', '<']) && line.contains(char::is_alphanumeric));
         let gist = self.stance.position.as_deref().or(first_line).unwrap_or(&self.text);
         let headings =
             self.text.lines().filter(|line| line.starts_with('#') || line.starts_with("**")).count();
@@ -185,6 +173,13 @@ pub enum Status {
     Concluded,
 }
 
+impl Status {
+    /// The status of a meeting that stands still for this reason, or for none.
+    pub fn of(stop: Option<Stop>) -> Self {
+        stop.map_or(Self::Running, Stop::status)
+    }
+}
+
 impl Stop {
     pub fn status(self) -> Status {
         match self {
@@ -215,14 +210,7 @@ impl Stop {
     }
 }
 
-/// A debate's budget, and the step after which it began to count.
-#[derive(Clone, Copy, Debug)]
-pub struct Allowance {
-    pub budget: Budget,
-    pub after: u32,
-}
-
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct State {
     pub setup: Setup,
     pub turns: Vec<Turn>,
@@ -236,26 +224,15 @@ pub struct State {
     /// Whether the user asked for the conclusion after the meeting had closed, and so beyond its budget.
     pub insisted: bool,
     pub stopped: Option<Stop>,
-    pub allowance: Allowance,
+    /// What a debate may spend after the step `budget_after`.
+    pub budget: Budget,
+    pub budget_after: u32,
     pub told: usize,
 }
 
 impl State {
     pub fn new(setup: Setup) -> Self {
-        let allowance = Allowance { budget: setup.budget, after: 0 };
-        Self {
-            setup,
-            turns: Vec::new(),
-            camps: Camps::default(),
-            step: 1,
-            opened_at: 0,
-            closed_at: 0,
-            closing: None,
-            insisted: false,
-            stopped: None,
-            allowance,
-            told: 0,
-        }
+        Self { budget: setup.budget, setup, step: 1, ..Self::default() }
     }
 
     pub fn apply(&mut self, event: Event) {
@@ -279,7 +256,7 @@ impl State {
                 (self.insisted, self.closing) = (self.closing.is_some(), Some(reason));
             }
             Event::Stop { .. } => {}
-            Event::Budget { budget } => self.allowance = Allowance { budget, after: self.completed() },
+            Event::Budget { budget } => (self.budget, self.budget_after) = (budget, self.completed()),
             Event::Told { tokens } => self.told = self.told.saturating_add(tokens),
         }
     }
@@ -294,6 +271,11 @@ impl State {
         self.turns
             .iter()
             .filter(move |turn| turn.role == Role::Seat && turn.seat == Some(seat) && turn.answered())
+    }
+
+    /// What the turns cost that `counts` picks.
+    pub fn spent(&self, counts: impl Fn(&Turn) -> bool) -> Usage {
+        self.turns.iter().filter(|turn| counts(turn)).fold(Usage::default(), |sum, turn| sum.plus(turn.usage))
     }
 
     /// A number that the turns share whose positions are one answer.

@@ -79,21 +79,13 @@ fn movement(report: &Report) -> String {
         for step in 1..=report.step {
             let phase = report.kind.step_name(step);
             if let Some(position) = seat.positions.iter().find(|position| position.step == step) {
-                html += &cell(
-                    &phase,
-                    position,
-                    before.is_some() && position.camp.is_some() && before != position.camp,
-                );
+                let moved = before.zip(position.camp).is_some_and(|(before, now)| before != now);
+                html += &cell(&phase, position, moved);
                 before = position.camp.or(before);
             } else {
-                let absence = report
-                    .absences
-                    .iter()
-                    .find(|absence| absence.name == seat.name && absence.phase == phase);
-                let why = absence.map_or_else(
-                    || "Not asked yet.".into(),
-                    |absence| format!("Absent: {}", escape(&absence.reason)),
-                );
+                let absence = report.absences.iter().find(|it| it.name == seat.name && it.phase == phase);
+                let why =
+                    absence.map_or("Not asked yet.".into(), |it| format!("Absent: {}", escape(&it.reason)));
                 let _ = write!(html, "<li class=\"none\"><p class=\"meta\">{phase}</p><p>{why}</p></li>");
             }
         }
@@ -115,11 +107,8 @@ fn cell(phase: &str, position: &Position, moved: bool) -> String {
         return format!("<li class=\"none\"><p class=\"meta\">{link}</p><p>{why}</p></li>");
     };
     let sure = position.confidence.map(|sure| format!(" · {sure}% sure")).unwrap_or_default();
-    let why = position
-        .because
-        .as_ref()
-        .filter(|_| moved)
-        .map(|why| format!("<p class=\"why\">Moved: {}</p>", escape(why)));
+    let why = position.because.as_ref().filter(|_| moved);
+    let why = why.map(|why| format!("<p class=\"why\">Moved: {}</p>", escape(why)));
     format!(
         "<li class=\"camp-{}\"><p class=\"meta\">{link} · position {camp}{sure}</p><p>{}</p>{}</li>",
         (camp - 1) % COLOURS,

@@ -6,10 +6,8 @@ mod roles;
 use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Result;
-use serde::Serialize;
 use shared::{Observer, Places, Problem, observer::Silent};
 
 use crate::config::{Access, Config, MOST_SEATS, Participant, Via, free_name};
@@ -30,19 +28,6 @@ pub struct Roster<'a> {
     observer: &'a dyn Observer,
     host: Option<Arc<Bridge>>,
     pi: OnceCell<Result<Connection, String>>,
-}
-
-/// What the check found out about one seat.
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Check {
-    pub name: String,
-    pub model: String,
-    pub via: Via,
-    pub role: String,
-    pub context_window: usize,
-    pub ok: bool,
-    pub problem: Option<String>,
 }
 
 impl<'a> Roster<'a> {
@@ -92,20 +77,16 @@ impl<'a> Roster<'a> {
             Problem::new("roster", format!("there is no model to seat: {why}"))
                 .hint(format!("log in to a provider with /login in Pi, or list `participants` in {file}"))
         };
-        let models: Vec<String> = catalog::default_panel(&self.pi().map_err(nobody)?.1)
-            .iter()
-            .map(|model| model.reference())
-            .collect();
+        let panel = catalog::default_panel(&self.pi().map_err(nobody)?.1);
+        let models: Vec<String> = panel.into_iter().map(Model::reference).collect();
         if models.is_empty() { Err(nobody("Pi is logged in to no provider".into())) } else { Ok(models) }
     }
 
     /// Seats for `models`, each of which may also name a configured participant. One takes all four roles.
     fn cast(&self, models: &[String]) -> Vec<Participant> {
+        let known = &self.config.participants;
         let configured = |wanted: &str| {
-            self.config
-                .participants
-                .iter()
-                .find(|p| p.display_name.eq_ignore_ascii_case(wanted) || p.model == wanted)
+            known.iter().find(|p| p.display_name.eq_ignore_ascii_case(wanted) || p.model == wanted)
         };
         let in_role = |position, name: Option<&str>, wanted: &str| match configured(wanted) {
             Some(known) => Participant {
@@ -188,29 +169,8 @@ impl<'a> Roster<'a> {
         );
         let mut asked = asked.into_iter();
         let routes = local.into_iter().filter_map(|route| route.or_else(|| asked.next()));
-        let seat = |(participant, route): (Participant, Result<Box<dyn Route>, String>)| {
-            let timeout: Duration = participant.access.timeout.unwrap_or(self.config.timeout);
-            Seat::new(participant, route, timeout)
-        };
-        participants.into_iter().zip(routes).map(seat).collect()
-    }
-}
-
-impl Check {
-    pub fn of(seat: &Seat) -> Self {
-        let who = &seat.participant;
-        let located = |why: &str| {
-            who.access.origin.as_ref().map_or_else(|| why.into(), |origin| format!("{origin}: {why}"))
-        };
-        Self {
-            name: who.display_name.clone(),
-            model: who.model.clone(),
-            via: who.via,
-            role: who.role().into(),
-            context_window: seat.window(),
-            ok: seat.problem().is_none(),
-            problem: seat.problem().map(located),
-        }
+        let timeout = self.config.timeout;
+        participants.into_iter().zip(routes).map(|(who, route)| Seat::new(who, route, timeout)).collect()
     }
 }
 
@@ -224,11 +184,8 @@ pub fn confirm(seats: &mut [Seat]) -> Result<(), Problem> {
 
 /// The error for a roster in which some seat cannot be reached.
 pub fn require_all(seats: &[Seat]) -> Result<(), Problem> {
-    let problems: Vec<String> = seats
-        .iter()
-        .map(Check::of)
-        .filter_map(|check| Some(format!("  {}: {}", check.name, check.problem?)))
-        .collect();
+    let problem = |seat: &Seat| Some(format!("  {}: {}", seat.participant.display_name, seat.problem()?));
+    let problems: Vec<String> = seats.iter().filter_map(problem).collect();
     if problems.is_empty() {
         return Ok(());
     }

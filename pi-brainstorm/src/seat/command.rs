@@ -57,7 +57,7 @@ impl Route for Program {
         let finished = process::run(&mut command, input.as_bytes(), limits)
             .map_err(|error| Failure::new(format!("{error:#}"), Remedy::None))?;
         let text = files::decode(&finished.stdout).into_owned();
-        *usage += Usage { calls: 1, ..request.estimate(&text) };
+        *usage = usage.plus(Usage { calls: 1, ..request.estimate(&text) });
         match finished.end {
             _ if finished.success() => Ok(Reply { text, ..Reply::default() }),
             End::TimedOut | End::TooLarge => {

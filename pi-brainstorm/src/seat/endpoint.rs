@@ -92,14 +92,12 @@ impl Endpoint {
             request = request.bearer_auth(key);
         }
         request.send().map_err(|error| {
-            let (server, silent) = (self.base.origin().ascii_serialization(), error.is_timeout());
+            let server = self.base.origin().ascii_serialization();
+            if error.is_timeout() {
+                return Failure::new(format!("{server} sent nothing"), Remedy::Wait(Some(Duration::ZERO)));
+            }
             let cause = anyhow::Error::from(error.without_url()).root_cause().to_string();
-            let reason = if silent {
-                format!("{server} sent nothing")
-            } else {
-                format!("cannot reach {server}: {cause}")
-            };
-            Failure::new(reason, Remedy::Wait(None))
+            Failure::new(format!("cannot reach {server}: {cause}"), Remedy::Wait(None))
         })
     }
 
@@ -171,7 +169,7 @@ impl Route for Endpoint {
         let mut completion = Completion::default();
         let outcome = completion.read(self.post(request)?);
         let estimate = request.estimate(&completion.text);
-        *usage += completion.usage.unwrap_or(estimate);
+        *usage = usage.plus(completion.usage.unwrap_or(estimate));
         completion
             .into_reply(outcome, estimate.input)
             .map_err(|failure| Failure { reason: self.without_key(&failure.reason), ..failure })

@@ -5,11 +5,11 @@ pub mod command;
 mod completion;
 pub mod endpoint;
 pub mod fit;
+pub mod message;
 pub mod pi;
 pub mod pi_agent;
 pub mod project;
 
-use std::ops::AddAssign;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
@@ -28,6 +28,7 @@ const PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(4)];
 const MOST_SHORTENINGS: usize = 6;
 
 /// What a seat is asked, before it is fitted to the seat's window.
+#[derive(Default)]
 pub struct Brief {
     pub system: String,
     pub record: Vec<Part>,
@@ -115,25 +116,17 @@ impl Usage {
     pub fn tokens(&self) -> u64 {
         self.input.saturating_add(self.output)
     }
-}
 
-impl AddAssign for Usage {
-    fn add_assign(&mut self, other: Self) {
-        self.calls = self.calls.saturating_add(other.calls);
-        self.input = self.input.saturating_add(other.input);
-        self.output = self.output.saturating_add(other.output);
-        self.cost = self.cost.into_iter().chain(other.cost).reduce(|a, b| a + b);
-        self.ms = self.ms.saturating_add(other.ms);
-        self.estimated = self.estimated || other.estimated;
-    }
-}
-
-impl std::iter::Sum for Usage {
-    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
-        all.fold(Self::default(), |mut sum, usage| {
-            sum += usage;
-            sum
-        })
+    /// The numbers come from providers, and may be absurd.
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            calls: self.calls.saturating_add(other.calls),
+            input: self.input.saturating_add(other.input),
+            output: self.output.saturating_add(other.output),
+            cost: self.cost.into_iter().chain(other.cost).reduce(|a, b| a + b),
+            ms: self.ms.saturating_add(other.ms),
+            estimated: self.estimated || other.estimated,
+        }
     }
 }
 
@@ -162,13 +155,23 @@ pub struct Seat {
 }
 
 impl Seat {
+    /// `timeout` holds unless the participant has its own.
     pub fn new(participant: Participant, route: Result<Box<dyn Route>, String>, timeout: Duration) -> Self {
         let window = participant.access.context_window.or_else(|| route.as_ref().ok()?.window());
+        let timeout = participant.access.timeout.unwrap_or(timeout);
         Self { window: window.unwrap_or(ASSUMED_WINDOW).into(), participant, route, timeout }
     }
 
-    pub fn problem(&self) -> Option<&str> {
-        self.route.as_ref().err().map(String::as_str)
+    /// Why it cannot be reached, after the place in the config that says how.
+    pub fn problem(&self) -> Option<String> {
+        let why = self.route.as_ref().err()?;
+        Some(
+            self.participant
+                .access
+                .origin
+                .as_ref()
+                .map_or_else(|| why.clone(), |origin| format!("{origin}: {why}")),
+        )
     }
 
     pub fn window(&self) -> usize {
@@ -178,12 +181,8 @@ impl Seat {
     /// Asks a model that no list vouches for to say a word, so that a typo does not cost a round.
     pub fn try_out(&mut self) {
         if self.route.as_ref().is_ok_and(|route| route.is_unlisted()) {
-            let brief = Brief {
-                system: "Answer in one word.".into(),
-                record: Vec::new(),
-                task: "Say OK.".into(),
-                tools: false,
-            };
+            let brief =
+                Brief { system: "Answer in one word.".into(), task: "Say OK.".into(), ..Brief::default() };
             if let (Err(failure), _) = self.ask(&brief, |_| {}) {
                 self.route = Err(failure.reason);
             }

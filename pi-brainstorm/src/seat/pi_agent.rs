@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use shared::Places;
 use shared::process::{self, Limits};
 
-use super::{Failure, Remedy, Reply, Request, Usage, bridge, pi, project};
+use super::{Failure, Remedy, Reply, Request, Usage, bridge, message, project};
 use crate::config::READING_TOOLS;
 
 /// Pi's event stream repeats the prompt and every tool result several times.
@@ -23,9 +23,9 @@ pub fn last_answer(events: &[u8], usage: &mut Usage) -> Option<Result<Reply, Fai
         events.split(|&byte| byte == b'\n').filter(|line| line.starts_with(br#"{"type":"message_end""#));
     let answers = lines.filter_map(|line| match serde_json::from_slice::<Value>(line) {
         Ok(event) => (event["message"]["role"] == "assistant").then(|| {
-            *usage += pi::bill(&event["message"]);
+            *usage = usage.plus(message::bill(&event["message"]));
             // Pi's agent has already retried what can be retried.
-            pi::outcome(&event["message"], Remedy::None)
+            message::outcome(&event["message"], Remedy::None)
         }),
         // To pass over it would make an earlier remark the answer.
         Err(error) => {

@@ -1,0 +1,49 @@
+//! Reading the messages that Pi gives: their words, their bill and how they ended.
+
+use serde_json::Value;
+
+use super::{Failure, Remedy, Reply, Usage};
+
+pub(super) fn parts<'a>(message: &'a Value, kind: &'a str) -> impl Iterator<Item = &'a Value> {
+    message["content"].as_array().into_iter().flatten().filter(move |part| part["type"] == kind)
+}
+
+/// The words of one of Pi's messages, without thinking, images and tool calls.
+pub fn text_of(message: &Value) -> String {
+    let pieces =
+        || parts(message, "text").filter_map(|part| part["text"].as_str()).collect::<Vec<_>>().join("\n");
+    message["content"].as_str().map_or_else(pieces, str::to_owned)
+}
+
+/// What one of Pi's assistant messages cost.
+pub(super) fn bill(message: &Value) -> Usage {
+    let tokens = |key: &str| message["usage"][key].as_u64().unwrap_or(0);
+    Usage {
+        calls: 1,
+        input: ["input", "cacheRead", "cacheWrite"].map(tokens).into_iter().fold(0, u64::saturating_add),
+        output: tokens("output"),
+        // Pi says 0 for a model whose price it does not know.
+        cost: message["usage"]["cost"]["total"].as_f64().filter(|&cost| cost > 0.0),
+        ..Usage::default()
+    }
+}
+
+/// A seat's last assistant message, as a reply or a failure.
+pub(super) fn outcome(message: &Value, remedy: Remedy) -> Result<Reply, Failure> {
+    let (text, field) = (text_of(message), |key: &str| message[key].as_str());
+    if matches!(field("stopReason"), Some("error" | "aborted")) {
+        return Err(Failure {
+            reason: field("errorMessage").unwrap_or("the provider gave no reason").into(),
+            remedy,
+            partial: text,
+        });
+    }
+    let model = field("provider")
+        .zip(field("responseModel").or(field("model")))
+        .map(|(provider, id)| format!("{provider}/{id}"));
+    Ok(Reply {
+        text,
+        model,
+        cut_off: (field("stopReason") == Some("length")).then(|| "the model's output limit".into()),
+    })
+}
