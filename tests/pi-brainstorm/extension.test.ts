@@ -131,6 +131,7 @@ test("a slip in a slash command is not paid for, and a meeting that /reload ends
   for (const [line, answer] of [
     ["/debate --help", /debate takes a topic, and the flags .*--max-cost/],
     ["/debate Which? --max-cycle 1", /debate has no flag --max-cycle\b/],
+    ["/meeting resume see2027-01-02-x", /no meeting to resume/],
     ["/brainstorm --max-cost=1 Which?", /brainstorm has no flag --max-cost/],
   ]) {
     terminal.type(line);

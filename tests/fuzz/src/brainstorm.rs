@@ -346,7 +346,8 @@ pub fn slash(input: &[u8]) {
         assert!(!plain);
     }
     if let Some(Slash::Resume { meeting, feedback, .. }) = read("resume") {
-        let named = if meeting == newest.name() && !line.contains(&meeting) { "" } else { &meeting };
+        let is_typed = line.split_whitespace().any(|word| word == meeting);
+        let named = if meeting == newest.name() && !is_typed { "" } else { &meeting };
         assert_kept(format!("{named} {}", feedback.unwrap_or_default()));
     }
 }
