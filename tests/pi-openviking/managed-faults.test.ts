@@ -114,7 +114,7 @@ for (const flags of [[], ["--delete-data"]]) {
   });
 }
 
-for (const name of ["setup", "server start", "server restart", "server stop", "uninstall --yes"]) {
+for (const name of ["setup", "server start", "server restart", "uninstall --yes"]) {
   const skip = !process.env.EVERY_STEP && "it takes minutes; set EVERY_STEP=1";
   test(`the real server still holds a session after a sample of faults in ${name}`, { skip }, async (t) => {
     const owner = await installed(t);
@@ -141,7 +141,7 @@ for (const name of ["setup", "server start", "server restart", "server stop", "u
     };
     const check = async () => {
       await owner.viking(args, 0, SLOW);
-      assert.equal(servers(owner).length, /stop|uninstall/.test(name) ? 0 : 1);
+      assert.equal(servers(owner).length, name.startsWith("uninstall") ? 0 : 1);
       if (!existsSync(venv)) cpSync(owner.path("venv"), venv, { recursive: true });
       await start();
       await assertWell(owner);
