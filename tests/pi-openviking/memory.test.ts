@@ -328,7 +328,7 @@ test("a late or absent server is a miss, which status shows", async (t) => {
   assert.deepEqual([late.block, late.miss.kind], [null, "recallLate"]);
   assert.match(
     (await user.run(TOOL, ["status"])).stdout,
-    /Recall +1 missed, 1 in a row.*\n +last miss: .*(300 |45)ms.*\n.*recallTimeoutMs/,
+    /Recall +1 missed, 1 in a row.*\n +last miss: .*(300 |150)ms.*\n.*recallTimeoutMs/,
   );
   user.configure(user.settings);
   user.gate.down();
@@ -426,13 +426,10 @@ test("what a repository remembered follows it through changes of its remote, and
   assert.equal(await recall(user, QUESTION), null);
 });
 
-test("a frozen server is given up early by a prompt, and by a search that has hits of its own", async (t) => {
+test("a frozen server is given up early by a search that has hits of its own", async (t) => {
   const user = await rememberer(t);
   user.session().say("user", FACT);
   user.gate.intercept = () => "hang";
-  user.configure({ recallTimeoutMs: 20_000 });
-  const input = JSON.stringify({ prompt: QUESTION, link: { up: { version: "0.5.2" } } });
-  assert.match((await user.json(TOOL, ["recall", "--request"], { input })).json.miss.message, /no answer in 3s/);
   user.configure({});
   const { results, serverProblem } = await user.viking(["search", QUESTION]);
   assert.deepEqual([results.length, serverProblem.message], [1, "the server did not answer in 1000 ms"]);

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::MASK;
-use super::value::{is_mixed, is_placeholder, is_word, run, value_end};
+use super::value::{closing, is_mixed, is_placeholder, is_word, run, value_end};
 
 /// A value is judged by this many bytes, or minified code would be read again from each name in it.
 const JUDGED: usize = 128;
@@ -83,6 +83,15 @@ pub(super) fn assigned(text: &str, word: &Range<usize>, every_value: bool) -> Op
         if is_tight { after_sign } else { run(bytes, after_sign, |byte| byte == b' ' || byte == b'\t') };
     let start = skip_quote(opening);
     let is_quoted = start > opening;
+    // After `grep 'NAME='`, the quote closes something.
+    if in_env_file
+        && is_upper
+        && is_quoted
+        && !text[start..].starts_with(' ')
+        && let Some(end) = closing(text, start, &text[opening..start]).filter(|&end| end > start)
+    {
+        return Some(start..end);
+    }
     let accept = |byte: u8| match byte {
         b'\n' => false,
         _ if is_quoted => byte != bytes[start - 1],

@@ -6,11 +6,12 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use aho_corasick::AhoCorasick;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::MASK;
 use super::assigned::{Secrecy, is_capital_name, secrecy};
 use super::shaped::url_password;
-use super::value::{LONGEST_VALUE, is_mixed, is_placeholder};
+use super::value::{LONGEST_VALUE, closing, is_mixed, is_placeholder};
 
 const SHORTEST: usize = 4;
 /// A word of this many bytes is masked inside a longer one too.
@@ -20,6 +21,10 @@ const FILES: [&str; 9] = [
     ".env", ".env.local", ".env.development", ".env.development.local", ".env.test", ".env.staging",
     ".env.production", ".env.production.local", ".envrc",
 ];
+const QUOTES: [&str; 4] = ["\\\"", "\"", "'", "`"];
+/// What is escaped in a URL's password or query. JavaScript leaves five more signs as they are.
+const IN_URL: AsciiSet = NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+const IN_JS_URL: AsciiSet = IN_URL.remove(b'!').remove(b'*').remove(b'\'').remove(b'(').remove(b')');
 const FILE_LIMIT: u64 = 1 << 20;
 /// How the names of plain settings end.
 #[rustfmt::skip]
@@ -88,6 +93,17 @@ impl EnvWords {
 
     fn take(&mut self, text: &str, whatever_the_name: bool) {
         self.finder.take();
+        // A quoted value may run over several lines.
+        for (at, _) in text.match_indices('=') {
+            let Some(quote) = QUOTES.into_iter().find(|quote| text[at + 1..].starts_with(quote)) else {
+                continue;
+            };
+            let (name, start) = (name_ending(&text[..at]), at + 1 + quote.len());
+            if is_capital_name(name) && (whatever_the_name || secrecy(name) >= Secrecy::Key) {
+                let value = closing(text, start, quote).map_or("", |end| &text[start..end]);
+                value.split("\\n").for_each(|line| self.insert_parts(line));
+            }
+        }
         let lines = text.split(['\n', '\r']).flat_map(|line| line.split("\\n"));
         for line in lines {
             if let Some((before, rest)) = line.split_once('=') {
@@ -122,10 +138,14 @@ impl EnvWords {
         if let Some(password) = first.find("://").and_then(|at| url_password(first, at + 3)) {
             self.insert(&first[password]);
         }
-        let parts = whole.split(|c: char| !c.is_ascii_alphanumeric());
-        for part in parts.filter(|part| part.len() >= UNMISTAKABLE && is_mixed(part)) {
-            self.insert(if is_other || (is_secret && is_variable) { part } else { "" });
+        if is_other || (is_secret && is_variable) {
+            self.insert_parts(whole);
         }
+    }
+
+    fn insert_parts(&mut self, value: &str) {
+        let parts = value.split(|c: char| !c.is_ascii_alphanumeric());
+        parts.filter(|part| part.len() >= UNMISTAKABLE && is_mixed(part)).for_each(|part| self.insert(part));
     }
 
     fn insert(&mut self, word: &str) {
@@ -133,6 +153,8 @@ impl EnvWords {
         if (SHORTEST..=LONGEST_VALUE).contains(&word.len()) && !is_ordinary() {
             // A transcript gives a call's arguments as JSON.
             self.words.extend([word.into(), word.replace('\\', "\\\\").replace('"', "\\\"")]);
+            self.words
+                .extend([&IN_URL, &IN_JS_URL].map(|signs| utf8_percent_encode(word, signs).to_string()));
         }
     }
 
@@ -181,7 +203,7 @@ fn name_ending(text: &str) -> &str {
 /// What follows a name, as a value up to its quote or comment, and as a word of a command.
 fn readings(rest: &str) -> [&str; 2] {
     let rest = rest.trim();
-    if let Some(quote) = ["\\\"", "\"", "'", "`"].into_iter().find(|quote| rest.starts_with(quote)) {
+    if let Some(quote) = QUOTES.into_iter().find(|quote| rest.starts_with(quote)) {
         return [rest[quote.len()..].split(quote).next().unwrap_or_default(); 2];
     }
     let whole = rest.split(" #").next().unwrap_or_default().trim_end();
@@ -230,6 +252,18 @@ mod tests {
         assert_eq!(words.mask(&serde_json::json!("say \"a\\b\"").to_string()), "\"[masked]\"");
         let plain = "no such file, please, string, twelve";
         assert_eq!(words.mask(plain), plain);
+    }
+
+    #[test]
+    fn a_value_goes_on_all_its_lines_and_in_a_url() {
+        let file = "CERT=\"first1line\r\nsecond2line\\nthird3line\"\nMODE=fast\nDB_PASS='p@ss w!'";
+        for text in [file.into(), serde_json::json!(file).to_string()] {
+            assert!(!super::super::env_file(&text).contains("line"), "{text}");
+            let mut words = EnvWords::default();
+            words.collect(&text);
+            assert_eq!(words.mask("second2line third3line, fast"), "[masked] [masked], fast");
+            assert_eq!(words.mask("p%40ss%20w! p%40ss%20w%21"), "[masked] [masked]");
+        }
     }
 
     #[test]

@@ -27,6 +27,12 @@ pub(super) fn value_end(text: &str, from: usize, accept: impl Fn(u8) -> bool) ->
     (from..limit).find(|&at| !accept(bytes[at]) || is_escape(at)).unwrap_or(limit)
 }
 
+/// Where `quote` closes the value that begins at `from`, on whatever line.
+pub(super) fn closing(text: &str, from: usize, quote: &str) -> Option<usize> {
+    let rest = &text[from..text.floor_char_boundary(from + LONGEST_VALUE)];
+    rest.match_indices(quote).map(|(at, _)| from + at).find(|&at| !text[..at].ends_with('\\'))
+}
+
 pub(super) fn is_mixed(value: &str) -> bool {
     value.bytes().any(|byte| byte.is_ascii_digit()) && value.bytes().any(|byte| byte.is_ascii_alphabetic())
 }

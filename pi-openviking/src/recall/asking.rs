@@ -1,11 +1,10 @@
 //! Asking the server under one deadline, and not asking one that has just let a prompt wait in vain.
 
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use shared::Problem;
-use shared::http::{Url, is_loopback};
 
 use super::{Block, Link, Request};
 use crate::env::Env;
@@ -16,7 +15,6 @@ use crate::setback::Backoff;
 /// The kind of a miss for a server that was too slow.
 const LATE: &str = "recallLate";
 
-type Answer = Result<Block, Problem>;
 type Work = fn(&Memory, &Request) -> Result<Block>;
 
 /// Work on a thread that is left behind at the deadline, however many requests it makes.
@@ -26,7 +24,7 @@ pub(super) struct Asking<'a> {
     stage: &'static str,
     began: Instant,
     /// The error says why the server is not asked.
-    answer: Result<(Sender<Answer>, Receiver<Answer>), Problem>,
+    answer: Result<Receiver<Result<Block, Problem>>, Problem>,
 }
 
 fn deadline(env: &Env) -> Duration {
@@ -57,11 +55,11 @@ impl<'a> Asking<'a> {
             ))
         } else {
             let (sender, answer) = mpsc::channel();
-            let (env, request, own) = (env.clone(), request.clone(), sender.clone());
+            let (env, request) = (env.clone(), request.clone());
             std::thread::spawn(move || {
-                own.send(ask(&env, &request, work).map_err(|it| Problem::describe(&it)))
+                sender.send(ask(&env, &request, work).map_err(|it| Problem::describe(&it)))
             });
-            Ok((sender, answer))
+            Ok(answer)
         };
         Self { env, request, stage, began: Instant::now(), answer }
     }
@@ -70,15 +68,10 @@ impl<'a> Asking<'a> {
         self.answer.is_ok()
     }
 
-    pub fn answer(self) -> Answer {
+    pub fn answer(self) -> Result<Block, Problem> {
         let (env, deadline) = (self.env, deadline(self.env));
-        let answer = self.answer.and_then(|(sender, answer)| {
-            let until = |time: Duration| answer.recv_timeout(time.saturating_sub(self.began.elapsed()));
-            let answer = until(deadline / 10).or_else(|_| {
-                let env = env.clone();
-                std::thread::spawn(move || check_pulse(&env).map_err(|miss| sender.send(Err(miss)).is_ok()));
-                until(deadline)
-            });
+        let answer = self.answer.and_then(|answer| {
+            let answer = answer.recv_timeout(deadline.saturating_sub(self.began.elapsed()));
             let answer = answer.unwrap_or_else(|_| Err(too_late(env)));
             match &answer {
                 // A home that cannot be written to must not hold up a prompt.
@@ -96,21 +89,15 @@ impl<'a> Asking<'a> {
     }
 }
 
-/// A search may take the whole deadline, since it waits for a model. A server that does not even say that it
-/// is there is given up much sooner, and soonest on this machine, where that takes a millisecond.
-fn check_pulse(env: &Env) -> Result<(), Problem> {
-    let is_near = Url::parse(&env.credentials.url).is_ok_and(|url| is_loopback(&url));
-    let (began, patience) = (Instant::now(), deadline(env) * if is_near { 3 } else { 8 } / 20);
-    match Server::connect(env, patience) {
-        Err(error) if began.elapsed() >= patience => Err(late(error.to_string())),
-        _ => Ok(()),
-    }
-}
-
 fn ask(env: &Env, request: &Request, work: Work) -> Result<Block> {
+    // A server that takes half of the time to say that it is there will not search in the rest.
+    let (began, half) = (Instant::now(), deadline(env) / 2);
     let server = match &request.link {
         Link::Up(health) => Server::assume(env, health.clone())?,
-        _ => Server::connect(env, deadline(env) * 2)?,
+        _ => match Server::connect(env, half) {
+            Err(error) if began.elapsed() >= half => return Err(late(error.to_string()).into()),
+            server => server?,
+        },
     };
     let mut memory = Memory::open(env, &server, &env.places.project, request.session_id.as_deref())?;
     memory.client = memory.client.within(deadline(env) * 2);
