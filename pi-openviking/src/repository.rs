@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 use shared::files;
 
 use crate::identity::hash_of;
@@ -24,10 +25,18 @@ pub struct Repository {
     pub name: String,
     /// Stands for `name` in a URI or a file name: its last part and a hash.
     pub key: String,
-    /// The keys that it had before its remote or its place changed. What was remembered then still counts.
+    /// What it was called before its remote or its place changed. What was remembered then still counts.
+    pub earlier_names: BTreeSet<String>,
     earlier_keys: BTreeSet<String>,
-    /// Tells this checkout from one that was made at the same path later, and stays when it is moved.
-    birth: Option<Stamp>,
+    /// Its Git folder, and what tells that from one that was made at the same path later.
+    checkout: Option<(PathBuf, Stamp)>,
+}
+
+/// What is noted of a checkout: where its Git folder was last seen, and each name that it has had.
+#[derive(Default, Serialize, Deserialize)]
+struct Checkout {
+    git: PathBuf,
+    names: BTreeSet<String>,
 }
 
 impl Repository {
@@ -35,16 +44,15 @@ impl Repository {
     pub fn of(folder: &Path) -> Self {
         let folder = real(folder);
         let git = folder.ancestors().find_map(common_dir);
-        let Some((git, remote)) = git.map(|git| origin_of(git, LONGEST_CHAIN)) else {
-            return Self::named(folder.to_string_lossy().into());
-        };
-        let local = Self::named(top(&git).to_string_lossy().into());
+        git.map_or_else(|| Self::named(folder.to_string_lossy().into()), Self::of_git)
+    }
+
+    fn of_git(git: PathBuf) -> Self {
+        let (git, remote) = origin_of(git, LONGEST_CHAIN);
+        let name = remote.unwrap_or_else(|| top(&git).to_string_lossy().into());
         // Git writes this file when it makes a repository, and never again.
         let birth = git.join("description").metadata().ok().map(|file| Stamp::of(&file));
-        match remote {
-            Some(name) => Self { earlier_keys: [local.key].into(), birth, ..Self::named(name) },
-            None => Self { birth, ..local },
-        }
+        Self { checkout: birth.map(|birth| (git, birth)), ..Self::named(name) }
     }
 
     /// For the folder of a past session. If it was renamed or deleted since, as worktrees are, it still
@@ -57,30 +65,35 @@ impl Repository {
 
     /// As [`Self::of_session`], with its earlier names. It notes the present one, for when that changes.
     ///
-    /// A checkout keeps all the names that it had. It hands them on to other clones only if its new name is
-    /// new on this machine, as after a rename or a fork, and not when it was pointed at another project.
+    /// An earlier name counts unless another checkout that has had it is now a different project, as a
+    /// template is to its fork. Memories under that name may be the other's, and so they stay with it.
     pub fn at(home: &Home, folder: &Path) -> Self {
         let mut repository = Self::of_session(home, folder);
-        let read = |path: PathBuf| (read_state::<BTreeSet<String>>(&path), path);
-        let (shared, of_name) = read(note_path(home, &("name", &repository.name)));
-        let own = repository.birth.map(|birth| read(note_path(home, &birth)));
-        let mut names = BTreeSet::from([repository.name.clone()]);
-        names.extend(shared.iter().chain(own.iter().flat_map(|own| &own.0)).flatten().cloned());
-        if let Some((_, of_checkout)) = own.filter(|own| own.0.as_ref() != Some(&names)) {
+        let Some((git, birth)) = repository.checkout.clone() else { return repository };
+        let note = note_path(home, &birth);
+        // It has an empty file for each checkout that has had the name, called as that one's note is.
+        let bearers = |name: &str| note_path(home, &("name", name)).with_extension("");
+        let mut noted: Checkout = read_state(&note).unwrap_or_default();
+        if noted.names.insert(repository.name.clone()) || noted.git != git {
+            noted.git = git;
+            let mark = bearers(&repository.name).join(note.file_name().unwrap_or_default());
             // A home that cannot be written to must not hold up a prompt.
-            for path in shared.is_none().then_some(of_name).into_iter().chain([of_checkout]) {
-                let _ = Home::write_state(&path, &serde_json::to_vec(&names).unwrap_or_default());
-            }
+            let _ = Home::write_state(&mark, b"")
+                .and_then(|()| Home::write_state(&note, &serde_json::to_vec(&noted)?));
         }
-        names.retain(|name| *name != repository.name && !repository.has_lost(Path::new(name)));
-        repository.earlier_keys.extend(names.into_iter().map(|name| Self::named(name).key));
+        let is_rival = |mark: std::fs::DirEntry| {
+            let theirs = note.with_file_name(mark.file_name());
+            read_state(&theirs).map(|Checkout { git, .. }| Self::of_git(git)).is_some_and(|now| {
+                now.name != repository.name && now.checkout.is_some_and(|it| note_path(home, &it.1) == theirs)
+            })
+        };
+        noted.names.retain(|name| {
+            *name != repository.name
+                && !bearers(name).read_dir().into_iter().flatten().flatten().any(is_rival)
+        });
+        repository.earlier_keys = noted.names.iter().map(|name| Self::named(name.clone()).key).collect();
+        repository.earlier_names = noted.names;
         repository
-    }
-
-    /// Whether a path that was its name is now another repository's.
-    fn has_lost(&self, path: &Path) -> bool {
-        let there = (path.is_absolute() && path.join(".git").exists()).then(|| Self::of(path));
-        there.is_some_and(|there| there.birth != self.birth && there.name != self.name)
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &str> {
@@ -106,11 +119,11 @@ impl Repository {
         let slug: String = last.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '-').take(32).collect();
         let hash = hash_of(&("pi-openviking/repository", 1, &name));
         let key = format!("{slug}-{}", &hash[..16]).trim_start_matches('-').to_ascii_lowercase();
-        Self { name, key, earlier_keys: BTreeSet::new(), birth: None }
+        Self { name, key, earlier_names: BTreeSet::new(), earlier_keys: BTreeSet::new(), checkout: None }
     }
 }
 
-fn note_path(home: &Home, subject: &impl serde::Serialize) -> PathBuf {
+fn note_path(home: &Home, subject: &impl Serialize) -> PathBuf {
     home.join("folders").join(format!("{}.json", &hash_of(subject)[..32]))
 }
 
@@ -225,17 +238,24 @@ mod tests {
         assert!(same() && of("app").key.starts_with("app-"));
         assert_ne!(of("app").key, of("other/app").key);
         assert_ne!(of("plain"), of("other"));
-        let before = of("app");
-        git("-C app remote add origin git@example.com:acme/app.git");
-        assert!(same() && of("app").name == "example.com/acme/app");
-        assert!(of("tree").includes(&before));
 
         let home = Home::new(&shared::Places::new(dir.path().into(), dir.path().into(), [].into()));
         let at = |folder: &str| Repository::at(&home, &dir.path().join(folder));
-        let before = at("other/app");
-        std::fs::rename(dir.path().join("other/app"), dir.path().join("moved")).unwrap();
-        assert!(at("moved").includes(&before));
-        git("init other/app");
-        assert!(!at("moved").includes(&at("other/app")) && !at("other/app").includes(&at("moved")));
+        let before = at("app");
+        git("-C app remote add origin git@example.com:acme/app.git");
+        assert!(same() && of("app").name == "example.com/acme/app");
+        assert!(at("tree").includes(&before));
+
+        // A folder that is used again gets nothing of the remote that was there.
+        let before = at("app");
+        git("-C app remote remove origin");
+        assert!(at("app").includes(&before));
+        std::fs::rename(dir.path().join("app"), dir.path().join("first")).unwrap();
+        assert_eq!(at("first").earlier_names.len(), 2);
+        git("init app");
+        assert!(!at("app").includes(&before) && !at("first").includes(&at("app")));
+        let shared_once = at("app");
+        std::fs::rename(dir.path().join("app"), dir.path().join("later")).unwrap();
+        assert!(!at("later").includes(&shared_once) && !at("first").includes(&shared_once));
     }
 }

@@ -405,19 +405,18 @@ test("what a repository remembered follows it through changes of its remote, and
   assert.match(await recall(user, QUESTION), /6543/);
   assert.match((await user.viking(["remember", builds])).uri, /projects\/app-/);
   await remote(user.project, "set-url", "renamed");
-  for (const folder of [worktree, await cloneOf("renamed")]) {
-    for (const prompt of [QUESTION, builds]) assert.ok(await recall(user, prompt, "-C", folder), prompt);
-  }
+  for (const prompt of [QUESTION, builds]) assert.ok(await recall(user, prompt, "-C", worktree), prompt);
+  assert.match((await user.run(TOOL, ["status"])).stdout, /remembered as example\.com\/acme\/app\n/);
 
-  // A checkout that is pointed at a known project hands it nothing, and neither does a folder that is used again.
-  await remote(other, "add", "other");
-  assert.equal(await recall(user, builds, "-C", other), null);
-  const reused = await cloneOf("renamed");
-  assert.ok(await recall(user, builds, "-C", reused));
-  await remote(reused, "set-url", "other");
-  assert.ok(await recall(user, builds, "-C", reused));
-  for (const folder of [other, await cloneOf("third", reused)]) {
-    assert.equal(await recall(user, builds, "-C", folder), null);
+  // A fork has nothing of its template, nor has a checkout that was pointed at it by mistake.
+  const { uri } = await user.viking(["remember", "Releases are signed with cosign"]);
+  const fork = await cloneOf("renamed");
+  await remote(other, "add", "renamed");
+  for (const folder of [fork, other]) {
+    assert.ok(await recall(user, "Releases are signed with cosign", "-C", folder));
+    await remote(folder, "set-url", unique());
+    assert.equal(await recall(user, "Releases are signed with cosign", "-C", folder), null);
+    await user.viking(["forget", uri, "-C", folder], 2);
   }
 
   await git("remote", "remove", "origin");

@@ -179,7 +179,10 @@ test("a purge during an outage bars the session and says that it is not done; Pi
 
   user.write("~/.pi/openviking/server.log", text);
   user.write("~/.pi/openviking/data/file", "");
-  const { stdout } = await user.run(TOOL, ["purge", "--text", text, "--yes"]);
+  user.write("~/tmp/pi-bash-0a.log", text);
+  const env = { TMPDIR: user.path("~/tmp") };
+  const { stdout } = await user.run(TOOL, ["purge", "--text", text, "--yes"], { env });
+  assert.match(stdout, /these still hold it[\s\S]*pi-bash-0a\.log/);
   assert.match(stdout, /still hold it[^\n]*\n[^\n]*server\.log/);
   await user.viking(["uninstall", "--delete-data", "--yes"]);
   assert.ok(!existsSync(user.path("~/.pi/openviking/data")));
@@ -194,6 +197,12 @@ test("the beginning of an id names a session of another machine, and the roster 
   for (const name of ["roster", ""]) {
     assert.deepEqual((await user.viking(["purge", name, "--yes"], 1, elsewhere)).sessions, []);
   }
+  const sibling = `${doomed.id.slice(0, 9)}0000-7000-8000-000000000000`;
+  const header = { type: "session", version: 3, id: sibling, timestamp: new Date(), cwd: user.project };
+  const agent = user.path("another agent");
+  user.write(`${agent}/sessions/--a--/0_${sibling}.jsonl`, `${JSON.stringify(header)}\n`);
+  const beside = { env: { ...elsewhere.env, PI_CODING_AGENT_DIR: agent } };
+  assert.equal((await user.viking(["purge", doomed.id.slice(0, 8), "--yes"], 2, beside)).error.kind, "ambiguous");
   const { sessions, verified } = await user.viking(["purge", doomed.id.slice(0, 8), "--yes"], 0, elsewhere);
   assert.deepEqual([sessions.map(({ sessionId }) => sessionId), verified], [[doomed.id], true]);
   const listed = await user.viking(["restore", "--list"], 0, elsewhere);

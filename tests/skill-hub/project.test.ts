@@ -254,6 +254,12 @@ test("a Git LFS pointer is never taken for the file unasked", async (t) => {
   const { code, json } = await user.hub("update");
   assert.deepEqual([code, json.skills[0].status, json.skills[0].conflicts], [1, "incomplete", ["font.ttf"]]);
   assert.equal(user.read(".pi/skills/pdf-tools/font.ttf"), "glyphs");
+  const pinned = user.read(MANIFEST);
+  rmSync(user.path(".pi/skills/pdf-tools"), { recursive: true });
+  for (const manifest of [{ version: 1, skills: [{ name: "pdf-tools", source: "/gone", pulledAt: "" }] }, pinned]) {
+    user.write(MANIFEST, manifest);
+    assert.match((await user.fails("install")).message, /font\.ttf is only a Git LFS pointer/);
+  }
   await user.ok("pull", "pdf-tools", "--force");
   for (const args of [["pull", "pdf-tools"], ["update"], ["install"]])
     assert.equal((await user.ok(...args)).skills[0].status, "unchanged");

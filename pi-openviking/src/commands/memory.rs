@@ -89,6 +89,7 @@ pub fn render_hits(hits: &[Hit], env: &Env) -> String {
 pub fn rows(status: &Status) -> Vec<(&'static str, String)> {
     let reach = status.repository.as_ref().map(|name| format!("shared by the sessions of {name}"));
     let mut rows = vec![("Memory", reach.unwrap_or("this session's own".into()))];
+    rows.extend(status.earlier_names.iter().map(|name| ("", format!("with what it remembered as {name}"))));
     if let Some(setback) = &status.learning_setback {
         rows.push(("", format!("learning is held up: {} ({})", setback.failure.message, setback.failure.at)));
     }

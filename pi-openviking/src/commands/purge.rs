@@ -44,6 +44,7 @@ struct Output<'a> {
 impl Args {
     pub fn run(self, cx: &Context) -> Result<Answer> {
         let env = cx.env()?;
+        let is_by_name = self.session.is_some();
         let target = match self.session {
             Some(name) => Target::Session(name),
             None => Target::Text(Needle::new(&words_or_stdin(self.text.as_slice())?)?),
@@ -67,6 +68,11 @@ impl Args {
         let outcome = purge.carry_out(&plan)?;
         let (verified, shown) = (outcome.verified, render_outcome(&plan, &outcome, cx.places));
         cx.ui.report(&Output { plan: &plan, purged: true, outcome: Some(outcome) }, |_| shown)?;
+        if is_by_name {
+            cx.ui.note(
+                "What another session recalled or repeated from it stays there; `purge --text` finds that.",
+            );
+        }
         Ok(verified.into())
     }
 }

@@ -1,14 +1,14 @@
 use std::collections::BTreeSet;
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use pi_openviking::record::{Record, Roster};
 use pi_openviking::remote::{CONNECT_DEADLINE, Server};
-use pi_openviking::restore::{Restored, restore};
+use pi_openviking::restore::restore;
 use pi_openviking::sync::Journal;
 use serde_json::json;
 use shared::cli::Answer;
+use shared::files::{self, Care};
 use shared::{Observer, Problem};
 
 use super::Context;
@@ -67,7 +67,11 @@ impl Args {
             let problem = Problem::new("exists", format!("{shown} is not replaced by a session with gaps"));
             return Err(problem.hint("name another file").into());
         }
-        save(&mut restored, &output).with_context(|| format!("cannot write {shown}"))?;
+        files::write_atomic_with(&output, Care::Secret, |file| {
+            restored
+                .write(|bytes| Ok(file.write_all(bytes)?))
+                .map_err(|error| error.downcast::<std::io::Error>().unwrap_or_else(std::io::Error::other))
+        })?;
         let report = json!({
             "sessionId": record.session_id, "output": output, "entries": restored.entries(),
             "complete": is_complete, "ownHeader": restored.has_own_header, "gaps": restored.gaps,
@@ -81,17 +85,6 @@ impl Args {
         cx.ui.report(&report, |_| text)?;
         Ok(is_complete.into())
     }
-}
-
-/// The file is private, and appears whole or not at all.
-fn save(restored: &mut Restored, output: &Path) -> Result<()> {
-    let folder = output.parent().unwrap_or(output);
-    fs_err::create_dir_all(folder)?;
-    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-    restored.write(|bytes| Ok(draft.write_all(bytes)?))?;
-    draft.as_file().sync_all()?;
-    draft.persist(output)?;
-    Ok(shared::files::sync_dir(folder)?)
 }
 
 /// Journals know the files of this machine's sessions, and the roster knows the ids of all.

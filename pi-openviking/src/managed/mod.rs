@@ -8,6 +8,7 @@ mod process;
 mod python;
 pub mod setup;
 mod state;
+mod status;
 pub mod uninstall;
 pub mod upgrade;
 mod uv;
@@ -21,7 +22,8 @@ use shared::{Observer, Places, Problem};
 
 pub use self::conf::Conf;
 pub use self::models::{Chat, Embedding, Endpoint};
-pub use self::state::{ServerStatus, Summary};
+pub use self::state::Summary;
+pub use self::status::ServerStatus;
 use crate::env::Env;
 use crate::remote::CONNECT_DEADLINE;
 use crate::settings::{Home, Proxy, same_server};

@@ -11,7 +11,7 @@ use shared::http::Url;
 use shared::{Problem, text};
 use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate, Signal, System, UpdateKind};
 
-use super::state::State;
+use super::state::{PID_FILE, State};
 use super::{Conf, Managed, python, remove};
 use crate::observe::Log;
 use crate::remote::{CONNECT_DEADLINE, Client, Health};
@@ -22,7 +22,6 @@ const START_DEADLINE: Duration = Duration::from_mins(4);
 const STOP_PATIENCE: Duration = Duration::from_secs(15);
 /// A longer log is set aside at the next start.
 const LOG_LIMIT: u64 = 16 << 20;
-pub(super) const PID_FILE: &str = "server.pid";
 pub(super) const LOG_FILE: &str = "server.log";
 
 pub(super) fn saved_pid(home: &Home) -> Option<u32> {

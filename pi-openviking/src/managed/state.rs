@@ -1,17 +1,15 @@
 //! `server-state.json`: what the running server was started with, so that a later change shows.
 
-use std::path::PathBuf;
-use std::time::Duration;
-
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use shared::files::{self, Care};
 
-use super::process::{self, LOG_FILE, PID_FILE};
-use super::{Conf, python};
+use super::Conf;
 use crate::identity::hash_of;
 use crate::settings::{Home, Proxy};
+
+pub(super) const PID_FILE: &str = "server.pid";
 
 /// A configuration without its secrets.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -59,9 +57,9 @@ impl Summary {
 pub(super) struct State {
     version: u8,
     pid: u32,
-    started_at: String,
-    config_fingerprint: String,
-    proxy_fingerprint: String,
+    pub started_at: String,
+    pub config_fingerprint: String,
+    pub proxy_fingerprint: String,
     #[serde(flatten)]
     pub summary: Summary,
 }
@@ -91,65 +89,5 @@ impl State {
     pub fn save(&self, home: &Home) -> Result<()> {
         files::write_atomic(&home.join(Self::FILE), format!("{:#}\n", json!(self)).as_bytes(), Care::Secret)?;
         files::write_atomic(&home.join(PID_FILE), self.pid.to_string().as_bytes(), Care::Secret)
-    }
-}
-
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ServerStatus {
-    pub installed_version: Option<String>,
-    pub running: bool,
-    pub pid: Option<u32>,
-    pub started_at: Option<String>,
-    /// It went away unasked, so Pi starts it again.
-    pub comes_back: bool,
-    pub healthy: bool,
-    pub version: Option<String>,
-    pub auth_mode: Option<String>,
-    /// Any local program or web page is let in.
-    pub open: bool,
-    /// The files no longer say what it was started with.
-    pub config_changed: bool,
-    pub proxy_changed: bool,
-    /// What it runs with, or else what it would.
-    #[serde(flatten)]
-    pub summary: Summary,
-    pub log: PathBuf,
-}
-
-impl ServerStatus {
-    pub fn gather(home: &Home, proxy: &Proxy, deadline: Duration) -> Result<Self> {
-        let (conf, pid) = (Conf::read(home)?, process::running(home));
-        let state = pid.and_then(|pid| State::read(home, pid));
-        let now = conf.as_ref().map(|conf| State::new(0, conf, proxy));
-        let changed = |field: fn(&State) -> &String| {
-            pid.is_some() && state.as_ref().map(field) != now.as_ref().map(field)
-        };
-        let summary = state.as_ref().or(now.as_ref()).map(|state| state.summary.clone()).unwrap_or_default();
-        let health = pid.and_then(|_| process::probe(&summary.endpoint, deadline).ok());
-        Ok(Self {
-            installed_version: python::installed_version(home),
-            running: pid.is_some(),
-            pid,
-            started_at: state.as_ref().map(|state| state.started_at.clone()),
-            comes_back: pid.is_none() && process::saved_pid(home).is_some(),
-            healthy: health.is_some(),
-            open: conf.is_some_and(|conf| conf.is_open())
-                || health.as_ref().is_some_and(|it| it.auth_mode == "dev"),
-            version: health.as_ref().map(|health| health.version.clone()),
-            auth_mode: health.map(|health| health.auth_mode),
-            config_changed: changed(|state| &state.config_fingerprint),
-            proxy_changed: changed(|state| &state.proxy_fingerprint),
-            summary,
-            log: home.join(LOG_FILE),
-        })
-    }
-
-    pub fn needs_restart(&self) -> bool {
-        self.config_changed || self.proxy_changed
-    }
-
-    pub fn is_well(&self) -> bool {
-        self.healthy && !self.open && !self.needs_restart()
     }
 }

@@ -229,6 +229,7 @@ impl<'a> Purge<'a> {
                 outcome.pi_files.push(file.clone());
             }
         }
+        outcome.pi_files.extend(self.needle().into_iter().flat_map(|needle| outputs_holding(env, needle)));
         outcome.other_files =
             self.needle().map(|needle| files_holding(&env.home.dir, needle)).unwrap_or_default();
         Ok(outcome)
@@ -318,4 +319,16 @@ fn files_holding(home: &Path, needle: &Needle) -> Vec<PathBuf> {
         .filter_entry(|entry| entry.depth() > 3 || !is_program(entry.file_name()));
     let files = walk.flatten().filter(|entry| entry.file_type().is_file()).map(walkdir::DirEntry::into_path);
     files.filter(|file| needle.is_in_file(file).unwrap_or(false)).collect()
+}
+
+/// Pi saves a long output of a command in the folder for temporary files.
+fn outputs_holding(env: &Env, needle: &Needle) -> Vec<PathBuf> {
+    let folder =
+        ["TMPDIR", "TMP", "TEMP"].into_iter().find_map(|name| env.places.var(name)).unwrap_or("/tmp");
+    let is_output = |entry: &std::fs::DirEntry| {
+        ["pi-bash-", "pi-output-"].iter().any(|start| entry.file_name().to_string_lossy().starts_with(start))
+            && entry.file_type().is_ok_and(|kind| kind.is_file())
+    };
+    let outputs = Path::new(folder).read_dir().into_iter().flatten().flatten().filter(is_output);
+    outputs.map(|entry| entry.path()).filter(|file| needle.is_in_file(file).unwrap_or(false)).collect()
 }

@@ -19,18 +19,23 @@ pub fn file(places: &Places, name: &Path) -> Result<PathBuf> {
     })?)
 }
 
-/// The id that `name` means. If no file has it, it is looked for among the `recorded` ones.
+/// The id that `name` means. The beginning of one must fit no other, here or among the `recorded` ones.
 pub fn id(
     places: &Places,
     name: &str,
     recorded: impl FnOnce() -> Result<BTreeSet<String>>,
 ) -> Result<String> {
     let (path, name) = (places.resolve(name), name.trim());
-    let found = if path.is_file() { Some(path) } else { in_history(places, Path::new(name))? };
-    Ok(match found.and_then(|file| Header::read_any(&file).ok()) {
-        Some(header) => header.id,
+    let found = if path.is_file() { Some(path.clone()) } else { in_history(places, Path::new(name))? };
+    let local = found.and_then(|file| Header::read_any(&file).ok()).map(|header| header.id);
+    Ok(match local {
+        Some(id) if path.is_file() || id == name || !id.starts_with(name) => id,
         None if history::is_jsonl(Path::new(name)) => id_in_name(Path::new(name)).into(),
-        None => only(name, recorded()?, |id| id)?.unwrap_or_else(|| name.into()),
+        _ => {
+            let mut ids = recorded()?;
+            ids.extend(local);
+            only(name, ids, |id| id)?.unwrap_or_else(|| name.into())
+        }
     })
 }
 

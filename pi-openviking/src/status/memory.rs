@@ -1,5 +1,7 @@
 //! How remembering stands, as far as this machine knows.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
 use crate::env::Env;
@@ -13,6 +15,8 @@ use crate::{learn, memory};
 pub struct Status {
     /// The repository whose sessions share memory. `None` if each session has its own.
     pub repository: Option<String>,
+    /// Its earlier names, whose memories it still has.
+    pub earlier_names: BTreeSet<String>,
     pub recall_timeout_ms: u64,
     pub recall_misses: Option<Misses>,
     /// The learned memories that have not been seen in the server's index yet.
@@ -26,8 +30,11 @@ pub struct Status {
 impl Status {
     pub fn of(env: &Env, session_id: Option<&str>) -> Self {
         let is_shared = env.config.session_scoped_memory != Some(true);
+        let repository = is_shared.then(|| Repository::at(&env.home, &env.places.project));
+        let (repository, earlier_names) = repository.map(|it| (it.name, it.earlier_names)).unzip();
         Self {
-            repository: is_shared.then(|| Repository::of(&env.places.project).name),
+            repository,
+            earlier_names: earlier_names.unwrap_or_default(),
             recall_timeout_ms: env.config.recall.timeout_ms,
             recall_misses: Misses::load(env),
             unconfirmed: memory::unconfirmed(env),

@@ -93,8 +93,7 @@ impl Journal {
             if let Ok(metadata) = journal.file.metadata() {
                 files.extend((journal.complete_at != Some(Stamp::of(&metadata))).then_some(journal.file));
             } else if journal.session_id.is_empty()
-                && let Ok(written) = journal.path(env).metadata().and_then(|it| it.modified())
-                && written.elapsed().is_ok_and(|age| age > KEPT_WITHOUT_FILE)
+                && crate::state::is_older(&journal.path(env), KEPT_WITHOUT_FILE)
             {
                 let _ = std::fs::remove_file(journal.path(env));
             }

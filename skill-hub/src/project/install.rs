@@ -49,7 +49,9 @@ impl Hub<'_> {
             let mut pins = Pins::new(self, catalog, consent);
             // Asking and fetching can take minutes, in which others may change the project.
             for entry in &project.manifest.skills {
-                if is_due(project.inspect(entry)?.0) && pins.in_libraries(entry)?.is_none() {
+                let is_wanted = Source::from_public(&entry.source).is_some()
+                    && project.inspect(entry).is_ok_and(|(state, _)| is_due(state));
+                if is_wanted && pins.in_libraries(entry)?.is_none() {
                     pins.source_root(entry)?;
                 }
             }
@@ -112,6 +114,7 @@ impl<'a> Pins<'a> {
     pub fn files(&mut self, entry: &Entry) -> Result<(Entry, Bundle)> {
         let hub = self.hub;
         if let Some((skill, files)) = self.in_libraries(entry)? {
+            origin::refuse_pointers(&entry.name, &files, Some(entry))?;
             let pinned = if entry.hash.is_some() {
                 entry.clone()
             } else {
@@ -126,7 +129,12 @@ impl<'a> Pins<'a> {
                 .hint(hint)
         };
         let Some(root) = self.source_root(entry)? else {
-            return Err(if self.catalog.named(&entry.name)?.is_empty() {
+            let named = self.catalog.named(&entry.name)?;
+            for skill in &named {
+                let files = origin::read(hub, &skill.path(), &skill.library.root)?;
+                origin::refuse_pointers(&entry.name, &files, Some(entry))?;
+            }
+            return Err(if named.is_empty() {
                 missing(
                     "none of your libraries has it",
                     "add that library with `skill-hub library add`, then run this again",

@@ -29,6 +29,9 @@ use crate::library::Library;
 use crate::skill::bundle::{self, Bundle, Hashes};
 use crate::skill::folder_name;
 
+/// Pi does not look into a folder whose name starts with a dot.
+const WORK: &str = ".skill-hub.work";
+
 /// The install folder and its manifest, as read at one moment.
 pub struct Project {
     pub dir: PathBuf,
@@ -181,6 +184,10 @@ impl Project {
         let hint = format!("`skill-hub diff` shows them; `skill-hub {command} --force` discards them");
         Err(Problem::new("conflict", format!("{} {why}", self.dir.join(entry.folder()).display())).hint(hint))
     }
+}
+
+fn work(dir: &Path, name: &str) -> Result<PathBuf, Problem> {
+    Root::new(dir).join(Path::new(WORK).join(name))
 }
 
 /// `folder` below `dir`, if it stays there and is not hidden. Only its last part may be a link.

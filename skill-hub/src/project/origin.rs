@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use anyhow::Result;
-use shared::clock;
 use shared::observer::Silent;
+use shared::{Problem, clock};
 
 use super::{Entry, history};
 use crate::Hub;
@@ -109,6 +109,14 @@ pub fn lfs_pointers<'a>(files: &'a Bundle, pinned: Option<&Entry>) -> Vec<&'a st
             && pinned.is_none_or(|pinned| pinned.files.get(*path) != Some(&file.hash()))
     };
     files.files.iter().filter(is_new).map(|(path, _)| &**path).collect()
+}
+
+/// Refuses the files of the skill `name` if they have such a stand-in.
+pub fn refuse_pointers(name: &str, files: &Bundle, pinned: Option<&Entry>) -> Result<(), Problem> {
+    let Some(path) = lfs_pointers(files, pinned).into_iter().next() else { return Ok(()) };
+    Err(Problem::new("unavailable", format!("{name} is incomplete: {path} is only a Git LFS pointer")).hint(
+        "clone the library with Git LFS, and add that folder in its place; `skill-hub pull --force` takes the pointer",
+    ))
 }
 
 /// The folder that pi-skill-hub copied for `entry`, as it is now. Only to compare with.

@@ -119,10 +119,8 @@ impl Hub<'_> {
                 repaired: false,
             });
         }
-        if let Some(path) = origin::lfs_pointers(&files, old).first().filter(|_| !force) {
-            let message = format!("{} is incomplete: {path} is only a Git LFS pointer", entry.name);
-            let hint = "clone the library with Git LFS and add that folder; `skill-hub pull --force` takes it as it is";
-            return Err(Problem::new("unavailable", message).hint(hint).into());
+        if !force {
+            origin::refuse_pointers(&entry.name, &files, old)?;
         }
         history::note(self, skill, &entry);
         let status = match &local {

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use shared::files::{self, Care};
 
-use super::transaction::work;
+use super::work;
 
 /// A digest for each folder.
 pub type Receipts = BTreeMap<String, String>;

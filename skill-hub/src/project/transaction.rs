@@ -15,12 +15,11 @@ use shared::files::{self, Care};
 use shared::lock::Lock;
 use shared::root::Root;
 
-use super::{Entry, Manifest, Project, manifest, originals, place, receipts, trust::warn_of_hidden};
+use super::{
+    Entry, Manifest, Project, WORK, manifest, originals, place, receipts, trust::warn_of_hidden, work,
+};
 use crate::Hub;
 use crate::skill::bundle::{self, Bundle};
-
-/// Pi does not look into a folder whose name starts with a dot.
-const WORK: &str = ".skill-hub.work";
 
 #[derive(Serialize, Deserialize)]
 struct Step {
@@ -147,10 +146,6 @@ pub fn recover_if_abandoned(dir: &Path) -> Result<()> {
         Stage::of(dir)?.settle()?;
     }
     Ok(())
-}
-
-pub(super) fn work(dir: &Path, name: &str) -> Result<PathBuf, Problem> {
-    Root::new(dir).join(Path::new(WORK).join(name))
 }
 
 fn is_there(path: &Path) -> bool {

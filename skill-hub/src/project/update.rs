@@ -156,12 +156,12 @@ impl Updated {
                 Outcome::Incomplete => writeln!(
                     out,
                     "kept {name} as it is: the library has only Git LFS pointers for {files}\n  \
-                     clone it with Git LFS and add that folder; `pull --force` takes the pointers"
+                     clone it with Git LFS, add that folder in its place, and pull the skill again"
                 ),
                 Outcome::NoUpstream => writeln!(
                     out,
-                    "kept {name} as it is: it is no longer where `skill-hub list` says it came from; \
-                     add that library, or search for the skill and pull it again"
+                    "kept {name} as it is: none of your libraries has it where `skill-hub list` says it came from; \
+                     add that source with `skill-hub library add`, or search for the skill and pull it again"
                 ),
                 Outcome::LibraryBehind => writeln!(
                     out,

@@ -2,8 +2,8 @@
 
 use shared::search::{Concept, Term, analysis};
 
+use super::concept::{phrase, plain, renderings};
 use super::lexicon;
-use super::query::{phrase, plain, renderings};
 
 /// A word as written, beside its English. In a mostly English library it is rarer than it deserves.
 const AS_WRITTEN: f32 = 0.65;

@@ -2,6 +2,7 @@
 
 mod blend;
 mod chinese;
+mod concept;
 mod correction;
 mod lexicon;
 mod query;

@@ -4,6 +4,7 @@ use anyhow::Result;
 use shared::search::analysis::{self, Token};
 use shared::search::{Concept, Index, Reading, Term};
 
+use super::concept::{PHRASE, phrase, plain, renderings};
 use super::{chinese, correction, lexicon, topics};
 
 /// Up to this many words, a query is keywords or one sentence. In a longer one an unknown word is
@@ -15,8 +16,6 @@ const LONG: usize = 36;
 const REPEAT: f32 = 0.8;
 /// The numbers in a long text are mostly its data.
 const NUMBER_IN_TEXT: f32 = 0.3;
-/// Each term of a phrase counts less, by this power of their number.
-const PHRASE: f32 = 0.4;
 /// Two words read as one: `power point`.
 const JOINED: f32 = 0.8;
 /// The trade's words for an everyday word, and for an everyday phrase.
@@ -72,24 +71,6 @@ impl Query {
         pairs.dedup();
         Ok(Self { concepts, length, sentence: if runs.is_empty() { prose } else { 1.0 }, pairs })
     }
-}
-
-/// A concept with one reading of one term.
-pub fn plain(term: Term, weight: f32) -> Concept {
-    Concept { readings: vec![Reading { terms: vec![term], weight: 1.0 }], weight, ..Concept::default() }
-}
-
-/// A reading of several terms. Together they earn more than one word, and less than each alone would.
-pub fn phrase(terms: Vec<Term>, weight: f32) -> Reading {
-    Reading { weight: weight / (terms.len().max(1) as f32).powf(PHRASE), terms }
-}
-
-/// The readings of a lexicon's renderings, which stand likeliest first.
-pub fn renderings(list: &[&str]) -> Vec<Reading> {
-    list.iter()
-        .zip(0..)
-        .map(|(rendering, at)| phrase(analysis::terms(rendering), 0.92_f32.powi(at)))
-        .collect()
 }
 
 fn english_concepts(index: &Index, words: &[String], is_short: bool) -> Result<Vec<Concept>> {

@@ -7,7 +7,8 @@ use foldhash::{HashMap, HashSet};
 use shared::search::analysis::Token;
 use shared::search::{BODY, Bm25f, Concept, Index, Scores, Term, analysis};
 
-use super::query::{Query, plain};
+use super::concept::plain;
+use super::query::Query;
 use crate::index::Catalog;
 
 /// For the name, keywords and title, description and body.
