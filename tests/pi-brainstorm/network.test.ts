@@ -3,7 +3,6 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { Gate, NETWORK_FAULTS } from "../harness/gate.ts";
 import { serve } from "../harness/model.ts";
-import { until } from "../harness/sandbox.ts";
 import { Project, panel, rows, stance, TOPIC, USER_CONFIG } from "./panel.ts";
 
 /** What became of each seat in the first cycle: its entry's summary, or why it is absent. */
@@ -14,36 +13,33 @@ const outcomes = ({ seats, absences, meetingDir }) =>
       rows(meetingDir).find((row) => row.speaker === name).summary,
   );
 
-async function behindGate(t, patience) {
+/** A hang lasts for all of a seat's time, so it has a test of its own. */
+const FAULTS = Object.keys(NETWORK_FAULTS).filter((fault) => fault !== "a hang");
+
+async function behindGate(t) {
   const { box, baseUrl } = await panel(t, () => `${"Some words. ".repeat(100)}\n${stance("Whole")}`, { via: "none" });
   const gate = await Gate.open(box, new URL(baseUrl).origin);
-  const seat = (model) => ({
-    displayName: model,
-    model,
-    baseUrl: `${gate.url}/v1`,
-    timeoutSeconds: model === "a hang" ? patience : 600,
-  });
-  box.write(USER_CONFIG, { participants: Object.keys(NETWORK_FAULTS).map(seat) });
+  const seat = (model) => ({ displayName: model, model, baseUrl: `${gate.url}/v1` });
+  box.write(USER_CONFIG, { participants: FAULTS.map(seat) });
   const asked = (model) => gate.requests.filter(({ body }) => body?.model === model).length;
   return { box, gate, asked };
 }
 
 test("a seat outlives each network fault that passes", async (t) => {
-  const { box, gate, asked } = await behindGate(t, 20);
+  const { box, gate, asked } = await behindGate(t);
   gate.intercept = ({ body }) => (body && asked(body.model) === 1 ? NETWORK_FAULTS[body.model] : undefined);
   assert.deepEqual(
     outcomes(await box.ok(["debate", TOPIC])),
-    Object.keys(NETWORK_FAULTS).map(() => "Whole"),
+    FAULTS.map(() => "Whole"),
   );
 });
 
 test("a fault that stays makes the seat absent, with its cause, after three tries", async (t) => {
-  const { box, gate, asked } = await behindGate(t, 1);
+  const { box, gate, asked } = await behindGate(t);
   gate.intercept = ({ body }) => NETWORK_FAULTS[body?.model];
   const { code, json } = await box.cli(["debate", TOPIC]);
   const expected = [
     /^cannot reach/,
-    /time limit/,
     /429: slow down/,
     /500: something broke/,
     /broke off/,
@@ -52,15 +48,7 @@ test("a fault that stays makes the seat absent, with its cause, after three trie
     /^cannot reach/,
   ];
   for (const [n, outcome] of outcomes(json).entries()) assert.match(outcome, expected[n]);
-  assert.deepEqual(
-    [
-      code,
-      Object.keys(NETWORK_FAULTS)
-        .filter((fault) => fault !== "a hang")
-        .map(asked),
-    ],
-    [1, Array(7).fill(3)],
-  );
+  assert.deepEqual([code, FAULTS.map(asked)], [1, Array(7).fill(3)]);
   gate.intercept = undefined;
   assert.equal(outcomes(await box.ok(["resume", json.meetingDir]))[0], "Whole");
 });
@@ -70,25 +58,19 @@ const piece = (content, finish_reason = null) => event({ choices: [{ delta: { co
 const DONE = "data: [DONE]\n\n";
 const WHOLE = piece("POSITION: Whole", "stop") + DONE;
 
-test("a server that is silent for half of a seat's time is asked again, unless it shows signs of life", async (t) => {
+test("a silent model has all of its seat's time, and is not paid for twice", async (t) => {
   const box = new Project(t);
   const asked = [];
-  const baseUrl = await serve(box, async (body, _, response) => {
-    if (!body || asked.push(body.model) > 3) return response.end(WHOLE);
+  const baseUrl = await serve(box, (body, _, response) => {
+    if (!body) return response.end();
+    asked.push(body.model);
     if (body.model === "headers") response.flushHeaders();
-    if (body.model !== "thinking") return;
-    const pulse = setInterval(() => response.write(": keep-alive\n\n"), 200);
-    response.on("close", () => clearInterval(pulse));
-    await until(
-      () => asked.length >= 5,
-      () => `two more calls after ${asked}`,
-    );
-    clearInterval(pulse);
-    response.end(piece("POSITION: First", "stop") + DONE);
   });
-  const participants = ["nothing", "headers", "thinking"].map((model) => ({ displayName: model, model, baseUrl }));
-  box.write(USER_CONFIG, { participants, timeoutSeconds: 20 });
-  assert.deepEqual(outcomes(await box.ok(["debate", TOPIC])), ["Whole", "Whole", "First"]);
+  const participants = ["nothing", "headers"].map((model) => ({ displayName: model, model, baseUrl }));
+  box.write(USER_CONFIG, { participants, timeoutSeconds: 3 });
+  const { json } = await box.cli(["debate", TOPIC]);
+  assert.deepEqual(outcomes(json), Array(2).fill("the time limit of 3 s ran out"));
+  assert.deepEqual(asked, [...new Set(asked)]);
 });
 
 test("no way of ending a reply passes half an answer off as whole", async (t) => {

@@ -93,9 +93,6 @@ impl Endpoint {
         }
         request.send().map_err(|error| {
             let server = self.base.origin().ascii_serialization();
-            if error.is_timeout() {
-                return Failure::new(format!("{server} sent nothing"), Remedy::Wait(Some(Duration::ZERO)));
-            }
             let cause = anyhow::Error::from(error.without_url()).root_cause().to_string();
             Failure::new(format!("cannot reach {server}: {cause}"), Remedy::Wait(None))
         })
@@ -131,7 +128,7 @@ impl Endpoint {
             body["max_tokens"] = limit.into();
         }
         loop {
-            let client = http::streaming_client(&self.base, request.time_left(), request.silence)
+            let client = http::client(&self.base, request.time_left())
                 .map_err(|error| Failure::new(format!("{error:#}"), Remedy::None))?;
             let response = self.send(client.post(self.url("chat/completions")).json(&body))?;
             if response.status().is_success() {

@@ -45,8 +45,6 @@ pub struct Request<'a> {
     /// Tokens that tool results may add to the prompt.
     pub room: usize,
     pub deadline: Instant,
-    /// How long a server may send nothing before it is asked again.
-    pub silence: Duration,
 }
 
 impl Request<'_> {
@@ -219,17 +217,8 @@ impl Seat {
             let prompt = fit::fit(&brief.record, for_record) + &brief.task;
             let sent = fit::tokens(&brief.system) + fit::tokens(&prompt);
             let room = window.saturating_sub(for_answer + sent);
-            // Reasoning models and busy local servers are silent for minutes. By default this is the
-            // five that Pi allows, and it leaves as long again for another attempt.
-            let silence = self.timeout / 2;
-            let request = Request {
-                system: &brief.system,
-                prompt: &prompt,
-                tools: brief.tools,
-                room,
-                deadline,
-                silence,
-            };
+            let request =
+                Request { system: &brief.system, prompt: &prompt, tools: brief.tools, room, deadline };
             let mut failure = match route.call(&request, usage).and_then(tidy) {
                 Ok(reply) => {
                     // Only a smaller window that helped is remembered.
