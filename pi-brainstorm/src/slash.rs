@@ -64,21 +64,27 @@ fn refuse_slips(definition: &Command, command: &str, prose: &str) -> Result<(), 
         command.get_arguments().filter_map(Arg::get_long).map(|name| format!("--{name}")).collect()
     };
     let all: Vec<String> = definition.get_subcommands().flat_map(flags_of).collect();
-    let own = definition.find_subcommand(command).map(flags_of).unwrap_or_default().join(", ");
+    let own = definition.find_subcommand(command).map(flags_of).unwrap_or_default();
+    let listed = own.join(", ");
     if ["--help", "-h", "help"].contains(&prose) {
         let prose = if command == "resume" { "a meeting's name and feedback, if any" } else { "a topic" };
-        return Err(Problem::new("usage", format!("{command} takes {prose}, and the flags {own}")));
+        return Err(Problem::new("usage", format!("{command} takes {prose}, and the flags {listed}")));
     }
-    // A word as short as `--mode` is more likely some other program's flag.
-    let slip = prose.split_whitespace().filter_map(|word| word.split('=').next()).find(|word| {
-        word.starts_with("--")
-            && word.len() > "--mode".len()
-            && all.iter().any(|flag| strsim::osa_distance(flag, text::head(word, 40)) <= 1)
-    });
-    slip.map_or(Ok(()), |word| {
-        Err(Problem::new("usage", format!("{command} has no flag {word}"))
-            .hint(format!("its flags are {own}; if the word is part of your text, put it in backticks")))
-    })
+    let words = prose.split_whitespace().filter_map(|word| word.split('=').next());
+    for (at, word) in words.enumerate().filter(|(_, word)| word.starts_with('-')) {
+        let typed = text::head(word, 40).to_lowercase();
+        let is_near = |flag: &&String| strsim::osa_distance(flag, &typed) <= 1;
+        // Within the text, a word as short as `--mode` or `--auth` is more likely some other program's flag.
+        let is_suspect = at == 0 || (word.starts_with("--") && word.len() > "--mode".len());
+        if is_suspect && all.iter().any(|flag| is_near(&flag)) {
+            let near =
+                own.iter().find(is_near).map(|flag| format!("; did you mean {flag}?")).unwrap_or_default();
+            return Err(Problem::new("usage", format!("{command} has no flag {word}{near}")).hint(format!(
+                "its flags are {listed}; if the word is part of your text, put it in backticks"
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// The files that a topic mentions as Pi's editor writes them: `@path`, or `@"path with spaces"`.

@@ -131,6 +131,8 @@ test("a slip in a slash command is not paid for, and a meeting that /reload ends
   for (const [line, answer] of [
     ["/debate --help", /debate takes a topic, and the flags .*--max-cost/],
     ["/debate Which? --max-cycle 1", /debate has no flag --max-cycle\b/],
+    ["/brainstorm --auot x", /no flag --auot; did you mean --auto\?/],
+    ["/brainstorm -auto x", /no flag -auto; did you mean --auto\?/],
     ["/meeting resume see2027-01-02-x", /no meeting to resume/],
     ["/brainstorm --max-cost=1 Which?", /brainstorm has no flag --max-cost/],
   ]) {
@@ -138,7 +140,7 @@ test("a slip in a slash command is not paid for, and a meeting that /reload ends
     await terminal.see(answer);
   }
   assert.equal(calls.length, 0);
-  terminal.type("/debate Add --mode or `--models`, as @docs/desing.md says?");
+  terminal.type("/debate --force, --auth, --mode or `--models`, as @docs/desing.md says?");
   await terminal.see(/@docs\/desing.md is not a file, so it is not attached.*Cycle 1: Alpha thinking/s);
   terminal.type("/reload");
   await terminal.see(/Meeting aborted .*\/meeting resume.*Reloaded/s);
