@@ -174,19 +174,50 @@ test("a lost index and a torn journal cost no call", async (t) => {
   const { meetingDir } = await box.ok(["start", TOPIC]);
   rmSync(join(meetingDir, "index.jsonl"));
   appendFileSync(join(meetingDir, "journal.jsonl"), '{"event":"tu');
+  assert.equal((await box.ok(["show", meetingDir])).state, "paused");
   assert.equal((await box.ok(["resume", meetingDir, "--auto"])).state, "concluded");
   assert.deepEqual([calls.length, rows(meetingDir).length], [15, 15]);
+  assert.deepEqual(
+    [(await box.cli(["show", meetingDir])).stderr, (await box.ok(["repair", meetingDir])).damage],
+    ["", null],
+  );
 });
 
 test("a journal that has lost answers is refused rather than paid for again", async (t) => {
   const { box, calls } = await panel(t);
   const { meetingDir } = await box.ok(["start", TOPIC]);
   const journal = join(meetingDir, "journal.jsonl");
-  box.write(journal, `x${box.read(journal)}`);
-  assert.match((await box.error(["resume", meetingDir])).message, /journal.jsonl is damaged at line 1/);
+  box.write(journal, box.read(journal).slice(0, 100));
+  assert.match((await box.error(["resume", meetingDir])).message, /journal.jsonl is cut short, and lacks entry 0001/);
   rmSync(journal);
   assert.match((await box.error(["resume", meetingDir])).message, /journal.jsonl is missing/);
   assert.equal(calls.length, 5);
+});
+
+test("a damaged line of the journal is named, and no state or bill is made up from the rest", async (t) => {
+  const { box, calls } = await panel(t);
+  const { meetingDir } = await box.ok(["start", TOPIC, "--auto"]);
+  const journal = join(meetingDir, "journal.jsonl");
+  const sound = box.read(journal).split("\n");
+  const last = sound.length - 2;
+  for (const [at, line] of [
+    [last, `${sound[last]},`],
+    [2, sound[2].slice(0, -1)],
+  ]) {
+    const damaged = sound.with(at, line).join("\n");
+    box.write(journal, damaged);
+    const named = new RegExp(`journal.jsonl is damaged at line ${at + 1}\\b`);
+    const [show, repair] = [
+      await box.cli(["show", meetingDir]),
+      await box.run("pi-brainstorm", ["repair", meetingDir]),
+    ];
+    for (const text of [show.stderr, repair.stdout, (await box.error(["resume", meetingDir])).message])
+      assert.match(text, named);
+    assert.deepEqual([show.json.report, show.json.entries.length, repair.code], [null, 15, 1]);
+    if (at === last) assert.match((await box.cli(["list"])).stderr, named);
+    assert.match(show.json.conclusion, /One cache per user/);
+    assert.deepEqual([box.read(journal), calls.length], [damaged, 15]);
+  }
 });
 
 test("repair writes a lost entry again from the journal, and export replaces no part of the record", async (t) => {
@@ -194,9 +225,13 @@ test("repair writes a lost entry again from the journal, and export replaces no 
   const { meetingDir } = await box.ok(["debate", TOPIC]);
   const { path } = rows(meetingDir)[1];
   const text = box.read(join(meetingDir, path));
-  rmSync(join(meetingDir, path));
-  const { recovered, rewritten } = await box.ok(["repair", meetingDir]);
-  assert.deepEqual([recovered, rewritten, box.read(join(meetingDir, path))], [[path], [], text]);
+  for (const left of [undefined, "", "\ufeff \r\n", "\0\0"]) {
+    if (left === undefined) rmSync(join(meetingDir, path));
+    else box.write(join(meetingDir, path), left);
+    assert.match((await box.cli(["show", meetingDir])).stderr, /0002-.* is missing or empty/);
+    const { recovered, rewritten } = await box.ok(["repair", meetingDir]);
+    assert.deepEqual([recovered, rewritten, box.read(join(meetingDir, path))], [[path], [], text]);
+  }
   assert.equal((await box.error(["export", meetingDir, "-o", join(meetingDir, "index.jsonl")])).kind, "unsafePath");
 });
 

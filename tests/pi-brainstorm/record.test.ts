@@ -149,6 +149,8 @@ test("repair rebuilds the blackboard, the count and the manifest, and keeps what
   const { code, json } = await box.cli(["repair", dir]);
   assert.deepEqual([code, json.missing], [1, ["entries/0001-a-round_1.md"]]);
   assert.match(text(dir, json.backups[0]), /\none\n/);
+  truncateSync(join(dir, "entries/0002-a-round_1.md"));
+  assert.equal((await box.cli(["repair", dir])).json.missing.length, 2);
 });
 
 test("a meeting that git or an editor gave CRLF, a BOM or blank lines reads the same, and needs no repair", async (t) => {

@@ -143,15 +143,16 @@ pub fn repair(meeting: &Named, places: &Places, ui: &Ui) -> Result<Answer> {
     let repair = meeting::repair(&meeting.open(places)?)?;
     ui.report(&repair, |repair| {
         let lists = [
-            ("Recovered", &repair.recovered),
+            ("Recovered", repair.recovered.as_slice()),
             ("Rebuilt", &repair.rewritten),
             ("Kept the old text in", &repair.backups),
-            ("Cannot find", &repair.missing),
+            ("Cannot find the text of", &repair.missing),
+            ("Cannot mend this:", repair.damage.as_slice()),
         ];
         let done: String = lists
             .iter()
             .flat_map(|(what, names)| {
-                names.iter().map(move |name| format!("{what} {}\n", text::one_line(name, 300)))
+                names.iter().map(move |name| format!("{what} {}\n", text::one_line(name, 1000)))
             })
             .collect();
         format!(
@@ -160,7 +161,7 @@ pub fn repair(meeting: &Named, places: &Places, ui: &Ui) -> Result<Answer> {
             repair.entry_count
         )
     })?;
-    Ok(repair.missing.is_empty().into())
+    Ok((repair.missing.is_empty() && repair.damage.is_none()).into())
 }
 
 /// Runs a tool for a model, on behalf of the extension.

@@ -24,7 +24,7 @@ use shared::Problem;
 use shared::lock::Lock;
 
 use self::state::{Event, Setup, State, Stop};
-use self::stored::{JOURNAL, SETUP};
+use self::stored::{JOURNAL, SETUP, Stored};
 use crate::record::folder::Keep;
 use crate::record::{Draft, RUN_LOCK, Record, Repair, Shelf};
 use crate::seat::fit;
@@ -113,7 +113,7 @@ impl Meeting {
 pub fn inspect(record: &Record) -> Result<Option<report::Report>> {
     let running = record.folder().is_locked(RUN_LOCK);
     Ok(stored::load(record)?
-        .map(|state| report::Report::new(record, &state, standing(state.stopped, running))))
+        .map(|Stored { state, .. }| report::Report::new(record, &state, standing(state.stopped, running))))
 }
 
 /// Why a meeting that we ran stands still, without the cost of a report; `None` while it runs.
@@ -124,13 +124,17 @@ pub fn glance(record: &Record) -> Result<Option<Stop>> {
 
 /// Repairs any meeting. In one that we ran, a lost entry file is written again from the journal.
 pub fn repair(record: &Record) -> Result<Repair> {
-    let state = stored::load(record).ok().flatten();
-    record.repair(&|row| {
+    let (state, damage) = match stored::fold(record) {
+        Ok(Some(Stored { state, damage, .. })) => (Some(state), damage.map(anyhow::Error::from)),
+        other => (None, other.err()),
+    };
+    let repair = record.repair(&|row| {
         // Not by its id, which another entry may have too.
         let state = state.as_ref()?;
         let mut turns = state.turns.iter().filter(|turn| turn.answered() && turn.timestamp == row.timestamp);
         Some(turns.find(|turn| state.speaker(turn) == row.speaker)?.text.clone())
-    })
+    })?;
+    Ok(Repair { damage: damage.map(|error| format!("{error:#}")), ..repair })
 }
 
 /// Whether `start` or `debate` runs this meeting, so that only its journal reaches the seats.

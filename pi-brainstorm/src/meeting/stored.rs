@@ -29,41 +29,61 @@ pub fn create(shelf: &Shelf, setup: &Setup) -> Result<Record> {
 pub fn stopped(record: &Record) -> Result<Option<Stop>> {
     for bytes in [1 << 10, u64::MAX] {
         let tail = record.folder().tail(JOURNAL, bytes)?.unwrap_or_default();
-        if let Some(stop) =
-            tail.lines().rev().find_map(|line| serde_json::from_str::<Event>(line).ok()?.stopped())
-        {
-            return Ok(stop);
+        for line in tail.lines().rev() {
+            match serde_json::from_str::<Event>(line).map(|event| event.stopped()) {
+                Ok(Some(stop)) => return Ok(stop),
+                Ok(None) => {}
+                // Torn, blank or damaged: a full reading tells which.
+                Err(_) => return Ok(load(record)?.and_then(|stored| stored.state.stopped)),
+            }
         }
     }
     Ok(None)
 }
 
-/// The state as far as it can be read; `None` for a meeting that we did not run.
-pub fn load(record: &Record) -> Result<Option<State>> {
-    Ok(fold(record)?.map(|(state, _)| state))
+/// What a meeting's files say of its state.
+pub struct Stored {
+    /// As far as it can be read.
+    pub state: State,
+    /// Why `state` is not to be trusted.
+    pub damage: Option<Problem>,
+    /// The journal without its last line, if a kill left that unfinished.
+    untorn: Option<String>,
 }
 
-/// As [`load`], with all that seats are to read, and refusing what would cost money to get back.
-pub fn load_to_run(record: &Record) -> Result<Option<State>> {
-    let Some((mut state, damage)) = fold(record)? else { return Ok(None) };
-    if let Some(damage) = damage {
-        check_journal(record, &state, &damage)?;
+/// The state, unless its files are damaged; `None` for a meeting that we did not run.
+pub fn load(record: &Record) -> Result<Option<Stored>> {
+    match fold(record)? {
+        Some(Stored { damage: Some(damage), .. }) => Err(damage.into()),
+        sound => Ok(sound),
     }
+}
+
+/// As [`load`], with all that seats are to read, for the holder of the run lock.
+pub fn load_to_run(record: &Record) -> Result<Option<State>> {
+    let Some(Stored { mut state, untorn, .. }) = load(record)? else { return Ok(None) };
     reattach(record, &mut state.setup)?;
+    if let Some(journal) = untorn {
+        refuse_lost_answers(record, &state)?;
+        // With more lines after it, the torn one would look like damage.
+        record.folder().replace(JOURNAL, [journal])?;
+    }
     Ok(Some(state))
 }
 
-/// Refuses a journal that has lost answers which the record shows, since they would be paid for again.
-/// A torn line alone is no such sign, nor is an entry that was appended from outside.
-fn check_journal(record: &Record, state: &State, damage: &str) -> Result<()> {
+/// A kill tears only a line that the record does not show yet. Any other would be paid for again.
+fn refuse_lost_answers(record: &Record, state: &State) -> Result<()> {
     let known: HashSet<_> = state.turns.iter().filter_map(|turn| turn.entry.as_ref()).collect();
     let forgotten = |row: &Row| {
         !known.contains(&row.id) && state.setup.seats.iter().any(|seat| seat.display_name == row.speaker)
     };
     let Some(row) = record.index(usize::MAX)?.rows.into_iter().find(forgotten) else { return Ok(()) };
-    let message = format!("{} {damage}, and with it entry {}", record.path().join(JOURNAL).display(), row.id);
-    let hint = "restore it; or, to ask for those answers again, delete the damaged lines or create it empty";
-    Err(Problem::new("damaged", message).hint(hint).into())
+    Err(damaged_journal(record, &format!("is cut short, and lacks entry {}", row.id)).into())
+}
+
+fn damaged_journal(record: &Record, how: &str) -> Problem {
+    Problem::new("damaged", format!("{} {how}", record.path().join(JOURNAL).display()))
+        .hint("correct or restore it; or, to ask for those answers again, delete the damaged lines or create it empty")
 }
 
 /// Gives the attachments their text again.
@@ -79,8 +99,8 @@ fn reattach(record: &Record, setup: &mut Setup) -> Result<()> {
     Ok(())
 }
 
-/// A meeting's state, and what is wrong with its journal if anything is.
-fn fold(record: &Record) -> Result<Option<(State, Option<String>)>> {
+/// As [`load`], passing over damaged lines.
+pub fn fold(record: &Record) -> Result<Option<Stored>> {
     let Some(text) = record.folder().read(SETUP)? else { return Ok(None) };
     let unreadable = |why: &dyn std::fmt::Display| {
         Problem::new("damaged", format!("cannot read {}: {why}", record.path().join(SETUP).display()))
@@ -93,13 +113,17 @@ fn fold(record: &Record) -> Result<Option<(State, Option<String>)>> {
         );
     }
     let (mut state, journal) = (State::new(setup), record.folder().read(JOURNAL)?);
-    let mut damage = journal.is_none().then(|| "is missing".to_owned());
-    for (line, number) in
-        journal.unwrap_or_default().lines().zip(1..).filter(|(line, _)| !line.trim().is_empty())
-    {
-        // A torn line was never acted on, so it is as if it had not been written.
+    let mut damage = journal.is_none().then(|| damaged_journal(record, "is missing"));
+    let (journal, mut untorn) = (journal.unwrap_or_default(), None);
+    for (line, number) in journal.split_inclusive('\n').zip(1..).filter(|(line, _)| !line.trim().is_empty()) {
         let Ok(event) = serde_json::from_str(line) else {
-            damage.get_or_insert_with(|| format!("is damaged at line {number}"));
+            if line.ends_with('\n') {
+                damage
+                    .get_or_insert_with(|| damaged_journal(record, &format!("is damaged at line {number}")));
+            } else {
+                // A torn line was never acted on, so it is as if it had not been written.
+                untorn = journal.strip_suffix(line).map(str::to_owned);
+            }
             continue;
         };
         let sound = match &event {
@@ -115,7 +139,7 @@ fn fold(record: &Record) -> Result<Option<(State, Option<String>)>> {
         }
     }
     find_entries(record, &mut state)?;
-    Ok(Some((state, damage)))
+    Ok(Some(Stored { state, damage, untorn }))
 }
 
 /// Tells each answer the id of its entry, if it has one yet.

@@ -32,6 +32,11 @@ pub fn entry_file(path: &str) -> Option<&str> {
     (name.strip_suffix(".md").is_some() && !name.contains(['/', '\\', ':'])).then_some(name)
 }
 
+/// An entry's file, unless it is lost. Even an entry without a body has its heading, so a blank file is lost too.
+pub(super) fn entry_text(entries: &Folder, name: &str) -> Result<Option<String>> {
+    Ok(entries.read(name)?.filter(|text| text.contains(|c: char| c != '\0' && !c.is_whitespace())))
+}
+
 /// The number that an entry file's name begins with.
 pub fn file_number(name: &str) -> Option<u64> {
     name.strip_suffix(".md")?.split_once('-')?.0.parse::<u32>().ok().map(u64::from)
@@ -62,10 +67,10 @@ impl Row {
         format!("# {} ({}): {}\n\n", self.speaker, self.phase, self.gist())
     }
 
-    /// What the speaker wrote: this row's file without its heading, unless that is not among the `entries`.
+    /// What the speaker wrote: this row's file without its heading, unless that is lost.
     pub(super) fn body(&self, entries: &Folder) -> Result<Option<String>> {
         let Some(name) = entry_file(&self.path) else { return Ok(None) };
-        let Some(file) = entries.read(name)? else { return Ok(None) };
+        let Some(file) = entry_text(entries, name)? else { return Ok(None) };
         let after_first_line = || {
             let rest = file.strip_prefix("# ")?.split_once('\n')?.1;
             Some(rest.strip_prefix("\r\n").or_else(|| rest.strip_prefix('\n')).unwrap_or(rest))

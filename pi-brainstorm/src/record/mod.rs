@@ -177,7 +177,8 @@ impl Record {
         let entries = self.folder.child(ENTRIES)?;
         Ok(move |row: &Row| {
             let body = entries.as_ref().map_or(Ok(None), |entries| row.body(entries));
-            let body = body.and_then(|body| body.with_context(|| format!("{} is missing", row.path)));
+            let body =
+                body.and_then(|body| body.with_context(|| format!("{} is missing or empty", row.path)));
             body.inspect_err(|error| observer.warn(&format!("{error:#}"))).unwrap_or_default()
         })
     }
@@ -210,7 +211,8 @@ impl Record {
             Problem::new("unsafePath", format!("\"{path}\" is not an entry of this meeting"))
                 .hint("give an id such as 0001, or a path such as entries/0001-gpt-round_1.md")
         })?;
-        let text = self.folder.child(ENTRIES)?.ok_or_else(missing)?.read(name)?.ok_or_else(missing)?;
+        let entries = self.folder.child(ENTRIES)?.ok_or_else(missing)?;
+        let text = index::entry_text(&entries, name)?.ok_or_else(missing)?;
         Ok((path, text))
     }
 }

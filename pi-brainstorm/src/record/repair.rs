@@ -24,14 +24,16 @@ pub struct Repair {
     pub recovered: Vec<String>,
     /// Index lines that could not be read.
     pub dropped_lines: usize,
-    /// Rows whose file is gone. They stay in the index.
+    /// Rows whose file is gone or blank. They stay in the index.
     pub missing: Vec<String>,
     pub rewritten: Vec<String>,
     /// Copies of rewritten files that held something which the new ones do not.
     pub backups: Vec<String>,
+    /// What is wrong with the files of the meeting's state, which nothing can rebuild.
+    pub damage: Option<String>,
 }
 
-/// Gives the body of a row whose file is gone, if a copy was kept.
+/// Gives the body of a row whose file is lost, if a copy was kept.
 type Copies<'a> = &'a dyn Fn(&Row) -> Option<String>;
 
 impl Record {
@@ -54,9 +56,9 @@ impl Record {
         let mut has_file = |row: &Row| {
             index::entry_file(&row.path).is_some_and(|name| orphans.remove(name) || entries.has(name))
         };
-        let lost: Vec<usize> = (0..rows.len()).filter(|&at| !has_file(&rows[at])).collect();
         let mark = |row: &Row| (row.id.clone(), row.heading());
-        let mut renamed: HashMap<_, _> = lost.iter().map(|&at| (mark(&rows[at]), at)).collect();
+        let lost = rows.iter().enumerate().filter(|(_, row)| !has_file(row));
+        let mut renamed: HashMap<_, _> = lost.map(|(at, row)| (mark(row), at)).collect();
         for name in orphans.iter().filter(|name| index::file_number(name).is_some()) {
             let row = match unfinished.as_ref().filter(|row| index::entry_file(&row.path) == Some(name)) {
                 Some(row) => row.clone(),
@@ -69,11 +71,13 @@ impl Record {
             }
         }
         let mended = damaged > 0 || !report.recovered.is_empty() || !self.folder.has(INDEX);
-        for row in lost.into_iter().map(|at| &rows[at]) {
+        for row in &rows {
+            if repair.is_none() || row.body(entries)?.is_some() {
+                continue;
+            }
             match (index::entry_file(&row.path), repair.and_then(|copies| copies(row))) {
-                (Some(name), _) if entries.has(name) => {}
                 (Some(name), Some(body)) => {
-                    entries.create(name, (row.heading() + &body).as_bytes())?;
+                    entries.replace(name, [row.heading(), body])?;
                     report.recovered.push(row.path.clone());
                 }
                 _ => report.missing.push(row.path.clone()),
