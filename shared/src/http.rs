@@ -36,14 +36,9 @@ pub fn without_credentials(text: &str) -> String {
 /// A client for the one service at `base`. Every request ends by `deadline`, loopback skips any
 /// proxy, and redirects are not followed, so a key goes only to the host it was meant for.
 pub fn client(base: &Url, deadline: Duration) -> Result<Client> {
-    streaming_client(base, deadline, deadline)
-}
-
-/// As [`client`], and a request also ends once nothing has arrived for as long as `silence`.
-pub fn streaming_client(base: &Url, deadline: Duration, silence: Duration) -> Result<Client> {
     // The blocking client's own timeout is for each read, and the inner one's for the whole request.
     let mut builder = ClientBuilder::from(reqwest::Client::builder().timeout(deadline))
-        .timeout(silence)
+        .timeout(deadline)
         // Servers close an idle connection after about 5 s, and a request sent just then is lost.
         .pool_idle_timeout(Duration::from_secs(2))
         .redirect(reqwest::redirect::Policy::none())
@@ -92,6 +87,24 @@ mod tests {
         for text in ["ssh://git@example.org/a", "https://example.org:8/a@v1", "see https://a.org:8 or b@c"] {
             assert_eq!(without_credentials(text), text);
         }
+    }
+
+    #[test]
+    fn a_reply_that_trickles_ends_at_the_deadline() {
+        use std::io::{Read, Write};
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let url: Url = format!("http://{}", listener.local_addr().unwrap()).parse().unwrap();
+        std::thread::spawn(move || -> std::io::Result<()> {
+            let (mut peer, _) = listener.accept()?;
+            peer.read_exact(&mut [0])?;
+            peer.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 1000\r\n\r\n")?;
+            (0..1000).try_for_each(|_| {
+                std::thread::sleep(Duration::from_millis(10));
+                peer.write_all(b"x")
+            })
+        });
+        let reply = client(&url, Duration::from_millis(300)).unwrap().get(url).send();
+        assert!(!reply.is_ok_and(|mut reply| reply.read_exact(&mut [0; 1000]).is_ok()));
     }
 
     #[test]
