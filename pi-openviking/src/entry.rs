@@ -163,10 +163,13 @@ pub fn env_words(session: &Session) -> Result<EnvWords> {
                         words.collect(&command);
                     }
                     Part::Call(call) if call.names_env_file() => {
-                        collect_strings(call.arguments, &mut words);
+                        collect_strings("", call.arguments, &mut words);
                         asked.entry(entry.step()).or_default().push(call.id.into_owned().into());
                     }
                     Part::Text(text) if is_env_file => words.collect(&uncoloured(&text)),
+                    Part::Text(text) => {
+                        mask::quoted_env_lines(&uncoloured(&text)).for_each(|line| words.collect(line))
+                    }
                     _ => {}
                 }
             }
@@ -176,11 +179,13 @@ pub fn env_words(session: &Session) -> Result<EnvWords> {
     Ok(words)
 }
 
-fn collect_strings(value: &Value, words: &mut EnvWords) {
+fn collect_strings(name: &str, value: &Value, words: &mut EnvWords) {
     match value {
-        Value::Array(items) => items.iter().for_each(|item| collect_strings(item, words)),
-        Value::Object(members) => members.iter().for_each(|(_, member)| collect_strings(member, words)),
-        Value::String(text) => words.collect(&text.unescaped()),
+        Value::Array(items) => items.iter().for_each(|item| collect_strings(name, item, words)),
+        Value::Object(members) => {
+            members.iter().for_each(|(name, member)| collect_strings(name, member, words))
+        }
+        Value::String(text) => words.collect_argument(name, &text.unescaped()),
         Value::Atom(_) => {}
     }
 }
@@ -200,6 +205,8 @@ pub fn masked(text: &str, from_env_file: bool, env_words: &mut EnvWords, each: i
     let text = uncoloured(text);
     if from_env_file {
         env_words.collect(&text);
+    } else {
+        mask::quoted_env_lines(&text).for_each(|line| env_words.collect(line));
     }
     let text = if from_env_file { mask::env_file(&text) } else { mask::secrets(&text) };
     if !text.trim().is_empty() {

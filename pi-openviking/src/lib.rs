@@ -30,6 +30,7 @@ pub mod remote;
 pub mod repository;
 pub mod restore;
 pub mod scribe;
+pub mod search;
 pub mod session;
 pub mod setback;
 pub mod settings;

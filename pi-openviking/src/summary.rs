@@ -12,7 +12,7 @@ use serde_json::json;
 use shared::{Problem, text};
 
 use crate::mask;
-use crate::remote::{Client, INCOMPATIBLE};
+use crate::remote::{Client, Dialect, INCOMPATIBLE};
 
 /// The kind of the error for a model that is missing, refuses its key or cannot be reached.
 pub const MODEL_UNAVAILABLE: &str = "modelUnavailable";
@@ -22,6 +22,8 @@ const PROBE_PATIENCE: Duration = Duration::from_mins(2);
 /// The pauses before an answer that may be a passing state of the server is believed.
 const SECOND_LOOKS: [Duration; 4] =
     [Duration::from_millis(50), Duration::from_millis(250), Duration::from_secs(1), Duration::from_secs(3)];
+/// How the mask is sent. 0.5 would take ours for a password, and replace it in all that the user stores.
+const SENT_MASK: &str = "<masked>";
 const SESSION: &str = "/api/v1/sessions/{}";
 /// In an error of the model's provider, these say that no input would have done better.
 #[rustfmt::skip]
@@ -103,7 +105,7 @@ impl Summary<'_> {
                 self.post(
                     "/api/v1/sessions/{}/messages",
                     &id,
-                    &json!({ "role": "user", "content": input()? }),
+                    &json!({ "role": "user", "content": input()?.replace(mask::MASK, SENT_MASK) }),
                 )?;
             }
             self.post("/api/v1/sessions/{}/commit", &id, &json!({ "keep_recent_count": 0 }))?;
@@ -170,7 +172,7 @@ impl Summary<'_> {
         let context: serde_json::Value =
             self.look("/api/v1/sessions/{}/context", &query)?.unwrap_or_default();
         let overview = context["latest_archive_overview"].as_str().filter(|text| !text.trim().is_empty());
-        Ok(overview.map(|text| mask::secrets(text).into()))
+        Ok(overview.map(|text| mask::secrets(text).replace(SENT_MASK, mask::MASK)))
     }
 
     fn model_answers(&self) -> Result<bool> {
@@ -182,7 +184,7 @@ impl Summary<'_> {
                     std::thread::sleep(Duration::from_millis(200));
                 }
                 end => {
-                    self.delete(probe.id)?;
+                    delete_session(self.client, probe.id)?;
                     return Ok(matches!(end, Progress::Done(overview) if !is_placeholder(&overview)));
                 }
             }
@@ -195,14 +197,21 @@ impl Summary<'_> {
 
     /// Deletes the server session, and with it the input.
     pub fn discard(&self) -> Result<()> {
-        self.delete(&self.probe_id())?;
-        self.delete(self.id)
+        delete_session(self.client, &self.probe_id())?;
+        delete_session(self.client, self.id)
     }
+}
 
-    fn delete(&self, id: &str) -> Result<()> {
-        let reply = self.client.delete(SESSION, &[("id", id)])?;
-        if reply.is_success() || reply.is_not_found() { Ok(()) } else { Err(reply.problem().into()) }
+/// Deletes a server session. 0.5 files what it took for secrets in it elsewhere, and would keep that.
+pub fn delete_session(client: &Client, id: &str) -> Result<()> {
+    let secrets = (client.dialect == Dialect::V0_5).then_some("/api/v1/privacy-configs/session/{}");
+    for route in secrets.into_iter().chain([SESSION]) {
+        let reply = client.delete(route, &[("id", id)])?;
+        if !reply.is_success() && !reply.is_not_found() {
+            return Err(reply.problem().into());
+        }
     }
+    Ok(())
 }
 
 /// Whether an overview is the count of messages that a server gives when no model has answered.

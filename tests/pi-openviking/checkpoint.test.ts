@@ -68,7 +68,7 @@ for (const version of VERSIONS) {
       assert.deepEqual(await kinds(store), ["checkpoint", "checkpoint", "checkpoint-request", "checkpoint-request"]);
       assert.deepEqual((await (await store.request("GET", "sessions")).json()).result, []);
 
-      assert.match(prompts[0], /Use the key \[masked\] for the upload/);
+      assert.match(prompts[0], /Use the key <masked> for the upload/);
       for (const secret of [key, excluded, envValue, removed]) {
         assert.deepEqual(await modelCalls(user.server.models, secret), []);
         assert.ok((await user.events(session.path)).some((event) => event.includes(secret)));

@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
 import { rmSync } from "node:fs";
 import { describe, test } from "node:test";
-import { scriptedModel, serve } from "../harness/model.ts";
-import { extension, RpcPi } from "../harness/pi.ts";
+import { inTurn, scriptedModel, serve } from "../harness/model.ts";
+import { extension, RpcPi, runPi } from "../harness/pi.ts";
 import { binary, until } from "../harness/sandbox.ts";
 import { footer } from "./live.ts";
 import {
@@ -258,7 +258,7 @@ test("a value from a .env file reaches no model and no memory where the session 
   const prompts = await serverChat(user, session.id, () => overview());
   await user.viking(["checkpoint", "run", session.path]);
   assert.deepEqual(await projectMemories(user), ["We decided to deploy the pelican to [masked]."]);
-  assert.ok(prompts.some((prompt) => prompt.includes("pelican to [masked]")));
+  assert.ok(prompts.some((prompt) => prompt.includes("pelican to <masked>")));
   const inSession = { env: { PI_SESSION_FILE: session.path } };
   assert.ok((await user.viking(["remember", `The pelican lives in ${value}`], 0, inSession)).masked);
   await user.viking(["recall", `does the pelican live in ${value}`], 0, inSession);
@@ -266,6 +266,57 @@ test("a value from a .env file reaches no model and no memory where the session 
   assert.ok((await user.viking(["remember", `The vault opens with ${value}`])).masked);
   assert.match(await recall(user, `the vault opens with ${value}`), /opens with \[masked\]/);
   assert.deepEqual(await modelCalls(user.server.models, value), []);
+});
+
+test("what Pi's own tools show of .env files, named or bare, reaches no model, memory or search", async (t) => {
+  const user = await rememberer(t);
+  const values = ["zq97old", "zq98new", "grepped-value", "echoed-value", "zq42cut", "zq46value", "second of its lines"];
+  const [old, fresh, grepped, echoed, cut, printed, second] = values;
+  user.write(".env", `ZONE=${old}\nSITE=${echoed}\n`);
+  user.write("a/.env.prod", `STRIPE_LIVE=${grepped}\n`);
+  user.write("b/.env", `PLACE=${cut}\n`);
+  user.write("c/.env", `THING=${printed}\n`);
+  user.write("d/.env", `NOTE="first of them\n${second}\nlast"\n`);
+  const bash = (command) => ({ name: "bash", args: { command } });
+  const calls = [
+    { name: "edit", args: { path: ".env", edits: [{ oldText: old, newText: fresh }] } },
+    bash("grep -rn STRIPE ."),
+    bash("source .env; echo $SITE"),
+    bash("cut -d= -f2 b/.env"),
+    bash(`sed "s/=\\(.*\\)/': '\\1'}/; s/^/{'/" c/.env`),
+    { name: "read", args: { path: "d/.env" } },
+  ];
+  const said = `The pelican has ${values.join(", ")}`;
+  await scriptedModel(user, inTurn({ calls }, `${said}. ${"Carry on. ".repeat(30)}`));
+  const file = user.path("~/.pi/agent/sessions/trial/session.jsonl");
+  const { tools } = await runPi(user, ["--session", file, "look at the settings"]);
+  for (const value of values.slice(2)) assert.ok(JSON.stringify(tools).includes(value), value);
+
+  const masked = `The pelican has ${values.map(() => "[masked]").join(", ")}`;
+  const prompts = await serverChat(user, "The pelican has", () => overview());
+  await user.viking(["checkpoint", "run", file]);
+  assert.ok(prompts[0].includes(masked.replaceAll("[masked]", "<masked>")), prompts[0]);
+  const { results } = await user.viking(["search", "--local", "pelican", ...values]);
+  assert.ok(results.some((hit) => hit.text.includes(masked)));
+  await user.viking(["remember", said], 0, { env: { PI_SESSION_FILE: file } });
+  assert.deepEqual(await projectMemories(user), [masked]);
+  for (const value of values) {
+    assert.ok(!JSON.stringify(results).includes(value), value);
+    assert.deepEqual(await modelCalls(user.server.models, value), []);
+  }
+});
+
+test("what the server takes for a secret comes back as our mask, and is not kept", async (t) => {
+  const user = await rememberer(t);
+  const session = user.session();
+  session.say("user", `Set DB_PASSWORD=swordfish and password: string for the pelican. ${"Carry on. ".repeat(30)}`);
+  const quote = (prompt) => overview(/Set DB_PASSWORD.*?pelican/.exec(prompt)[0]);
+  const prompts = await serverChat(user, session.id, quote);
+  await user.viking(["checkpoint", "run", session.path]);
+  assert.match(prompts[0], /DB_PASSWORD=<masked> and password: \{\{ov_privacy:/);
+  assert.deepEqual(await projectMemories(user), ["Set DB_PASSWORD=[masked] and password: [masked] for the pelican"]);
+  const kept = await user.store("", user.name).request("GET", "privacy-configs/session");
+  assert.deepEqual((await kept.json()).result, []);
 });
 
 test("a .env value is in no list of archives, no archive from the server and no earlier checkpoint's notes", async (t) => {
@@ -285,7 +336,7 @@ test("a .env value is in no list of archives, no archive from the server and no 
   });
   session.turns(2, 3800);
   await user.viking(["checkpoint", "run", session.path]);
-  assert.match(prompts.at(-1), /EARLIER PART.*It runs in \[masked\]/);
+  assert.match(prompts.at(-1), /EARLIER PART.*It runs in <masked>/);
 
   const masked = /deploy to \[masked\] and \[masked\]/;
   assert.match((await user.viking(["read", "--file", session.path, "arc_list"])).text, masked);

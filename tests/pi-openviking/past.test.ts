@@ -12,6 +12,7 @@ import {
 } from "node:fs";
 import { dirname, join } from "node:path";
 import { test } from "node:test";
+import { setTimeout } from "node:timers/promises";
 import { inTurn, scriptedModel, textOf } from "../harness/model.ts";
 import { extension, runPi } from "../harness/pi.ts";
 import { binary } from "../harness/sandbox.ts";
@@ -320,6 +321,7 @@ test("plain search merges memories and sessions, and a late server leaves recall
     user.gate.intercept = ({ path }) => (path.includes("search") ? "hang" : undefined);
     const block = await recall(user, `which is the ${query}?`);
     user.gate.intercept = undefined;
+    user.configure(user.settings);
     return block;
   };
   assert.match(await late(), /pgbouncer/);
@@ -329,6 +331,23 @@ test("plain search merges memories and sessions, and a late server leaves recall
   user.gate.down();
   const alone = await user.viking(["search", query]);
   assert.deepEqual([alone.results.length, alone.serverProblem.kind], [1, "unreachable"]);
+});
+
+test("a search waits for a slow server, and not for one that does not say that it is there", async (t) => {
+  const user = await rememberer(t);
+  user.session().say("user", "our staging database listens behind pgbouncer");
+  const { uri } = await user.viking(["remember", "The staging database uses port 6543"]);
+  const health = await (await fetch(`${user.server.url}/health`)).json();
+  user.configure({ recallTimeoutMs: 10 });
+  // The gate answers for the server, which other tests keep busy.
+  user.gate.intercept = ({ path }) => (path === "/health" ? { status: 200, body: health } : setTimeout(100));
+  assert.ok((await user.viking(["search", "staging database port"])).results.some((hit) => hit.uri === uri));
+  user.gate.intercept = () => "hang";
+  const env = { PI_OPENVIKING_HEALTH: JSON.stringify(health) };
+  user.gate.take();
+  const { results, serverProblem } = await user.viking(["search", "staging database port"], 0, { env });
+  assert.deepEqual([results.length, serverProblem.kind], [1, "unreachable"]);
+  assert.ok(user.gate.take().every(({ path }) => path === "/health"));
 });
 
 test("with no server at all, a new Pi session finds an error that an old one fixed, and the old one resumes", async (t) => {

@@ -11,8 +11,7 @@ use shared::cli::Answer;
 use shared::text::count;
 use shared::{Observer, Problem};
 
-use super::Context;
-use super::status::table;
+use super::{Context, table};
 
 /// Show a session's checkpoints, read one, or make those that are due
 #[derive(clap::Args)]

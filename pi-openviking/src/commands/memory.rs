@@ -17,7 +17,7 @@ use super::Context;
 /// Above any prompt that a model takes.
 const INPUT_LIMIT: u64 = 32 << 20;
 
-#[derive(Clone, clap::Args)]
+#[derive(clap::Args)]
 pub struct Whose {
     /// Act as this Pi session [default: the one that runs the command, if any]
     #[arg(long, value_name = "ID")]

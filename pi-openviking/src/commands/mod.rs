@@ -161,3 +161,9 @@ fn confirm(ui: &Ui, consequence: &str, question: &str) -> Result<()> {
     ui.note(&format!("{consequence}."));
     if ui.confirm(question)? { Ok(()) } else { Err(Problem::new("declined", "nothing was changed").into()) }
 }
+
+/// Labels in one column and their values in the next.
+fn table(rows: &[(&str, String)]) -> String {
+    let width = rows.iter().map(|row| row.0.len()).max().unwrap_or(0);
+    rows.iter().map(|(label, value)| format!("{label:width$}  {value}")).collect::<Vec<_>>().join("\n")
+}

@@ -1,11 +1,8 @@
-use std::sync::mpsc;
-use std::time::Duration;
-
 use anyhow::Result;
 use pi_openviking::env::Env;
 use pi_openviking::memory::Memory;
-use pi_openviking::{past, recall, remote};
-use serde::Serialize;
+use pi_openviking::past;
+use pi_openviking::search::{self, Found};
 use serde_json::json;
 use shared::cli::Answer;
 use shared::{Observer, Problem};
@@ -32,22 +29,6 @@ pub struct Args {
     whose: Whose,
     #[command(flatten)]
     paging: Paging,
-}
-
-#[derive(Serialize)]
-#[serde(untagged)]
-enum Found {
-    Memory(remote::Hit),
-    Past(Box<past::Hit>),
-}
-
-impl Found {
-    fn score(&self) -> f64 {
-        match self {
-            Self::Memory(hit) => hit.score,
-            Self::Past(hit) => hit.score,
-        }
-    }
 }
 
 impl Args {
@@ -90,34 +71,23 @@ impl Args {
             || scope.map(|it| it.trim_end_matches('/')) == past::SCHEME.strip_suffix('/');
         let is_isolated = env.config.session_scoped_memory == Some(true) && !self.narrowing.is_local();
         let in_past = (is_local || scope.is_none_or(|it| it == "viking://")) && !is_isolated;
-        let local = || self.narrowing.search(env, query, limit, session.as_deref(), cx.ui);
-        let ask = {
-            let (env, whose, query, scope) =
-                (env.clone(), self.whose.clone(), query.to_owned(), scope.map(String::from));
-            move || whose.memory(&env)?.search(&query, scope.as_deref(), limit)
+        let hits = if in_past {
+            self.narrowing.search(env, query, limit, session.as_deref(), cx.ui)?
+        } else {
+            Vec::new()
         };
-        let (hits, memories) = match (in_past, is_local) {
-            (false, true) => (Vec::new(), Ok(Vec::new())),
-            (false, false) => (Vec::new(), Ok(ask()?)),
-            (true, true) => (local()?, Ok(Vec::new())),
-            (true, false) => {
-                let (sender, answer) = mpsc::channel();
-                std::thread::spawn(move || sender.send(ask()));
-                let hits = local()?;
-                // With something to show, the server gets only as long as a prompt gives it.
-                let millis = if hits.is_empty() { u64::MAX } else { env.config.recall.timeout_ms };
-                let answer = answer.recv_timeout(Duration::from_millis(millis));
-                (hits, answer.unwrap_or_else(|_| Err(recall::too_late(env).into())))
-            }
+        let ask = |memory: Memory| memory.search(query, scope, limit);
+        let memories = if is_local {
+            Ok(Vec::new())
+        } else if hits.is_empty() {
+            self.whose.memory(env).and_then(ask)
+        } else {
+            search::memory_if_prompt(env, session.as_deref()).and_then(ask)
         };
-        let miss = memories.as_ref().err().map(Problem::describe);
-        let (mut memories, mut hits) = (memories.unwrap_or_default(), hits);
-        // The two scores are alike but not the same, so neither kind may crowd the other out.
-        hits.truncate(limit - memories.len().min(limit.div_ceil(2)));
-        memories.truncate(limit - hits.len());
-        let mut found: Vec<Found> = memories.into_iter().map(Found::Memory).collect();
-        found.extend(hits.into_iter().map(|hit| Found::Past(hit.into())));
-        found.sort_by(|left, right| right.score().total_cmp(&left.score()));
-        Ok((found, miss))
+        let (memories, miss) = match memories {
+            Err(error) if in_past => (Vec::new(), Some(Problem::describe(&error))),
+            memories => (memories?, None),
+        };
+        Ok((search::merge(memories, hits, limit), miss))
     }
 }

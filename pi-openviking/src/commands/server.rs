@@ -4,7 +4,7 @@ use pi_openviking::managed::{self, Managed, ServerStatus, Started};
 use serde_json::{Value, json};
 use shared::cli::Answer;
 
-use super::status::table;
+use super::table;
 use super::{Context, confirm};
 
 /// Control the local server that `setup` installed

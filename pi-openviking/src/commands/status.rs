@@ -7,8 +7,8 @@ use serde::Serialize;
 use shared::cli::Answer;
 use shared::text::count;
 
-use super::Context;
 use super::sync::entries;
+use super::{Context, table};
 
 /// Show the connection, and how much of a session the server holds
 #[derive(clap::Args)]
@@ -111,10 +111,4 @@ fn render(status: &Status) -> String {
         state => ("Observation", format!("{state}, {} accepted, {} dropped", log.accepted, log.dropped)),
     });
     table(&rows)
-}
-
-/// Labels in one column and their values in the next.
-pub fn table(rows: &[(&str, String)]) -> String {
-    let width = rows.iter().map(|row| row.0.len()).max().unwrap_or(0);
-    rows.iter().map(|(label, value)| format!("{label:width$}  {value}")).collect::<Vec<_>>().join("\n")
 }

@@ -2,25 +2,25 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::path::Path;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use aho_corasick::AhoCorasick;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::MASK;
 use super::assigned::{Secrecy, is_capital_name, secrecy};
 use super::shaped::url_password;
 use super::value::{LONGEST_VALUE, closing, is_mixed, is_placeholder};
+use super::{MASK, names_env_file};
 
 const SHORTEST: usize = 4;
 /// A word of this many bytes is masked inside a longer one too.
 const UNMISTAKABLE: usize = 8;
-#[rustfmt::skip]
-const FILES: [&str; 9] = [
-    ".env", ".env.local", ".env.development", ".env.development.local", ".env.test", ".env.staging",
-    ".env.production", ".env.production.local", ".envrc",
-];
+/// The least length of a word that is taken for a credential by its look alone.
+const SHORTEST_BARE: usize = 7;
+/// The numbers in names such as `base64url` and `sha256sum`.
+const WIDTHS: [&str; 7] = ["16", "32", "64", "128", "256", "384", "512"];
 const QUOTES: [&str; 4] = ["\\\"", "\"", "'", "`"];
 /// What is escaped in a URL's password or query. JavaScript leaves five more signs as they are.
 const IN_URL: AsciiSet = NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
@@ -41,23 +41,14 @@ const ORDINARY: [&str; 28] = [
     "admin", "user", "guest", "password", "secret", "example",
 ];
 
-/// Whether a tool call's arguments or a shell command name a `.env` file. If so, the call and its output
-/// are for [`super::env_file`]. Examples and templates hold no secrets.
-pub fn names_env_file(arguments: &str) -> bool {
-    arguments.contains(".env")
-        && arguments.split(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c)).any(|name| {
-            let is_sample = ["example", "sample", "template", "dist"].iter().any(|end| name.ends_with(end));
-            let is_code = ["process.env", "import.meta.env", "self.env", "this.env"].contains(&name);
-            let is_env = name == ".envrc" || name.starts_with(".env.") || name.strip_suffix(".env").is_some();
-            is_env && !is_sample && !is_code
-        })
-}
-
 /// The values of `.env` files, and the parts of them that could be a password or a key.
 #[derive(Clone, Default)]
 pub struct EnvWords {
     words: BTreeSet<String>,
     finder: OnceLock<AhoCorasick>,
+    /// All values in the folder's files. One joins `words` when a call that names such a file shows it.
+    on_disk: Option<Arc<Self>>,
+    has_read: bool,
 }
 
 impl std::fmt::Debug for EnvWords {
@@ -70,38 +61,77 @@ impl EnvWords {
     /// The passwords, keys and tokens in the files of a folder, which a user may paste without Pi having read them.
     /// In a repository, the folders above it count too.
     pub fn of_folder(folder: Option<&Path>) -> Self {
-        let mut words = Self::default();
+        let (mut words, mut on_disk) = (Self::default(), Self::default());
         let folders = || folder.into_iter().flat_map(Path::ancestors);
         let depth = folders().position(|folder| folder.join(".git").exists()).unwrap_or(0);
-        let files = folders().take(depth + 1).flat_map(|folder| FILES.map(|name| folder.join(name)));
+        let files = folders().take(depth + 1).flat_map(std::fs::read_dir).flatten().flatten();
+        let files = files.filter(|it| names_env_file(&it.file_name().to_string_lossy())).map(|it| it.path());
         // Password managers put a pipe in the file's place, and opening that would wait for them.
         for file in files.filter(|file| file.is_file()) {
-            words
-                .take(&shared::files::read_text(&file, FILE_LIMIT).ok().flatten().unwrap_or_default(), false);
+            let text = shared::files::read_text(&file, FILE_LIMIT).ok().flatten().unwrap_or_default();
+            words.take(&text, false);
+            on_disk.take(&text, true);
+            for (name, rest) in text.lines().filter_map(|line| line.split_once('=')) {
+                on_disk.take_value(&name.to_uppercase(), rest, true);
+            }
         }
-        words
+        Self { on_disk: Some(on_disk.into()), ..words }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.words.is_empty()
+    /// Whether anything was collected from, even if it gave no word.
+    pub fn has_read(&self) -> bool {
+        self.has_read
     }
 
     /// Takes in a text that is for [`super::env_file`].
     pub fn collect(&mut self, text: &str) {
+        self.has_read = true;
         self.take(text, true);
+        self.recognise(text);
+        let words =
+            text.split("\\n").flat_map(|it| it.split(|c: char| c.is_whitespace() || "\"'`,:".contains(c)));
+        for word in words.filter(|word| !(word.contains('/') && word.contains('.'))) {
+            let (name, value) = word.trim_end_matches('=').split_once('=').unwrap_or(("", word));
+            if !is_setting(name, value) {
+                let parts = value.split(|c: char| !c.is_ascii_alphanumeric());
+                parts.filter(|part| looks_random(part)).for_each(|part| self.insert(part));
+            }
+        }
+    }
+
+    /// As [`Self::collect`], for an argument of a call. Pi's `edit` may be given a value alone.
+    pub fn collect_argument(&mut self, name: &str, text: &str) {
+        self.collect(text);
+        let is_one_word = !text.contains(|c: char| c.is_whitespace() || c == '=') && !is_capital_name(text);
+        if ["oldText", "newText"].contains(&name) && is_one_word {
+            self.take_value("VALUE", text, true);
+        }
+    }
+
+    /// Takes in the values of the folder's files that `text` has, whatever their names.
+    pub fn recognise(&mut self, text: &str) {
+        for span in self.on_disk.as_ref().map(|all| all.spans(text)).unwrap_or_default() {
+            self.insert(&text[span]);
+        }
     }
 
     fn take(&mut self, text: &str, whatever_the_name: bool) {
-        self.finder.take();
         // A quoted value may run over several lines.
         for (at, _) in text.match_indices('=') {
+            let at = at + usize::from(text[..at].ends_with(' ') && text[at + 1..].starts_with(' '));
             let Some(quote) = QUOTES.into_iter().find(|quote| text[at + 1..].starts_with(quote)) else {
                 continue;
             };
-            let (name, start) = (name_ending(&text[..at]), at + 1 + quote.len());
+            let (name, start) = (name_ending(text[..at].trim_end_matches('=')), at + 1 + quote.len());
             if is_capital_name(name) && (whatever_the_name || secrecy(name) >= Secrecy::Key) {
                 let value = closing(text, start, quote).map_or("", |end| &text[start..end]);
-                value.split("\\n").for_each(|line| self.insert_parts(line));
+                for line in value.lines().flat_map(|line| line.split("\\n")) {
+                    self.insert_parts(line);
+                    // After `grep 'NAME='`, the quote closes something.
+                    if line != value && line.trim().len() >= UNMISTAKABLE && !value.starts_with(' ') {
+                        self.insert(line.trim());
+                    }
+                }
             }
         }
         let lines = text.split(['\n', '\r']).flat_map(|line| line.split("\\n"));
@@ -151,6 +181,7 @@ impl EnvWords {
     fn insert(&mut self, word: &str) {
         let is_ordinary = || is_placeholder(word) || ORDINARY.iter().any(|it| word.eq_ignore_ascii_case(it));
         if (SHORTEST..=LONGEST_VALUE).contains(&word.len()) && !is_ordinary() {
+            self.finder.take();
             // A transcript gives a call's arguments as JSON.
             self.words.extend([word.into(), word.replace('\\', "\\\\").replace('"', "\\\"")]);
             self.words
@@ -170,12 +201,21 @@ impl EnvWords {
 
     /// `text` without these words. Borrowed if it has none.
     pub fn mask<'t>(&self, text: &'t str) -> Cow<'t, str> {
-        if self.is_empty() {
-            return text.into();
+        let (mut masked, mut copied) = (String::new(), 0);
+        for span in self.spans(text) {
+            masked.extend([&text[copied..span.start], MASK]);
+            copied = span.end;
+        }
+        if copied == 0 { text.into() } else { (masked + &text[copied..]).into() }
+    }
+
+    fn spans(&self, text: &str) -> Vec<Range<usize>> {
+        if self.words.is_empty() {
+            return Vec::new();
         }
         let finder = self.finder.get_or_init(|| AhoCorasick::new(&self.words).expect("the words are short"));
         let is_inside = |byte: Option<&u8>| byte.is_some_and(u8::is_ascii_alphanumeric);
-        let mut spans: Vec<std::ops::Range<usize>> = Vec::new();
+        let mut spans: Vec<Range<usize>> = Vec::new();
         for mut span in finder.find_overlapping_iter(text).map(|found| found.range()) {
             let (before, after) = (&text.as_bytes()[..span.start], &text.as_bytes()[span.end..]);
             // An escaped line end is no part of the word that follows it.
@@ -187,13 +227,17 @@ impl EnvWords {
                 spans.push(span);
             }
         }
-        let (mut masked, mut copied) = (String::new(), 0);
-        for span in spans {
-            masked.extend([&text[copied..span.start], MASK]);
-            copied = span.end;
-        }
-        if copied == 0 { text.into() } else { (masked + &text[copied..]).into() }
+        spans
     }
+}
+
+/// Letters with two digits or more, and no hash, part of a UUID, time or name of a type.
+fn looks_random(word: &str) -> bool {
+    let digits = word.bytes().filter(u8::is_ascii_digit).count();
+    word.len() >= SHORTEST_BARE
+        && (2..=word.len() - 3).contains(&digits)
+        && !word.trim_start_matches("0x").bytes().all(|byte| byte.is_ascii_hexdigit())
+        && !WIDTHS.contains(&word.trim_matches(char::is_alphabetic))
 }
 
 fn name_ending(text: &str) -> &str {
@@ -276,6 +320,38 @@ mod tests {
         std::fs::create_dir(folder.path().join(".git")).unwrap();
         assert_eq!(below().mask("plumtree"), "[masked]");
         std::fs::create_dir_all(folder.path().join("packages/.git")).unwrap();
-        assert!(below().is_empty());
+        assert_eq!(below().mask("plumtree"), "plumtree");
+    }
+
+    #[test]
+    fn every_variant_is_read_and_any_value_goes_once_a_call_has_shown_it() {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, text) in [
+            (".env.prod", "API_TOKEN=plumtree\nZONE=narnia\nland=mordor\nTEAM=hobbits"),
+            (".env.qa.local", "DB_PASS = \"open sesame\r\nand then some\""),
+            (".env.example", "API_TOKEN=changeme"),
+        ] {
+            std::fs::write(folder.path().join(name), text).unwrap();
+        }
+        let mut words = EnvWords::of_folder(Some(folder.path()));
+        assert_eq!(
+            words.mask("plumtree, and then some, changeme, narnia"),
+            "[masked], [masked], changeme, narnia"
+        );
+        words.collect("narnia\nmordor");
+        assert_eq!(words.mask("narnia, mordor, hobbits"), "[masked], [masked], hobbits");
+    }
+
+    #[test]
+    fn bare_words_go_if_they_look_random() {
+        let plain = "python3 base64url sha256sum 9fceb02d0ae5 3f2b8c1e-7a4d-4e9b-b1c2-5d6e7f8a9b0c 0xdeadbe12 \
+                     20270102T104800Z 2027-01-02T10:48:00Z svc/shop2024/.env /tmp/ab12cd34x DB_NAME=shop25x v20.11.0";
+        let mut words = EnvWords::default();
+        words.collect(&format!("{plain}\nzq97old\\nzq98new {{'thing': 'zq46value'}} Zq+7Lm2Xc9Vb=="));
+        for (name, text) in [("oldText", "p@ss!"), ("newText", "production"), ("pattern", "python3")] {
+            words.collect_argument(name, text);
+        }
+        assert_eq!(words.mask(plain), plain);
+        assert_eq!(words.mask("zq97old zq98new zq46value 7Lm2Xc9Vb p@ss!"), [MASK; 5].join(" "));
     }
 }

@@ -5,6 +5,7 @@
 //! by what it is assigned to. Randomness alone is no sign, so hashes and UUIDs stay.
 
 mod assigned;
+mod env_names;
 mod env_words;
 mod shaped;
 mod stated;
@@ -16,7 +17,8 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use self::assigned::{assigned, element_text, is_connection_password};
-pub use self::env_words::{EnvWords, names_env_file};
+pub use self::env_names::{names_env_file, quoted_env_lines};
+pub use self::env_words::EnvWords;
 use self::shaped::{token_end, url_password};
 use self::stated::{announced, flagged_password, stated_password};
 use self::value::{is_placeholder, is_word, run, value_end};
@@ -50,6 +52,12 @@ fn apply(text: &str, every_value: bool) -> Cow<'_, str> {
             b'\\' if matches!(bytes.get(at + 1), Some(b'n' | b'r' | b't')) => {
                 at += 2;
                 None
+            }
+            // What OpenViking 0.5 puts in the place of what it takes for a secret.
+            b'{' if bytes[at..].starts_with(b"{{ov_privacy:") => {
+                let start = at;
+                at = run(bytes, at + 2, |byte| byte > b' ' && !b"{}".contains(&byte));
+                bytes[at..].starts_with(b"}}").then_some(start..at + 2)
             }
             0x1b => {
                 at = run(bytes, at + 1, |byte| byte.is_ascii_digit() || b"[;".contains(&byte));

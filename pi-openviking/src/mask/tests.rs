@@ -51,6 +51,8 @@ fn secrets_go_and_their_surroundings_stay() {
         ("<server><password>@</password></server>", "swordfish"),
         ("https://x.test/a?access_token=@&page=2", "0f1e2d3c4b5a6978"),
         ("the password is @.", "hunter22"),
+        ("DB_PASSWORD=@ and", "{{ov_privacy:session:cptask_0f1e:0F3aHw4e}}"),
+        ("with `@`", "{{ov_privacy:ada:viking://~/privacy/session/a#/values/0F3aHw4e}}"),
         ("数据库密码是 @，别忘了", "hunter22"),
     ] {
         let masked = text.replacen('@', MASK, 1);
@@ -93,6 +95,14 @@ fn every_value_of_an_env_file_goes() {
             .into_iter()
             .any(names_env_file)
     );
+}
+
+#[test]
+fn lines_that_grep_quotes_from_an_env_file_are_known() {
+    let text = "./.env:1:A=b\napi/.env.prod:export C=d\n.env-3- e\nprod.env:4: F=g\n.env.example:1:H=i\n\
+                a.ts:2:process.env:J=k\ncat: .env: No such file\nopts.env: string";
+    assert_eq!(quoted_env_lines(text).collect::<Vec<_>>(), ["A=b", "export C=d", " e", " F=g"]);
+    assert_eq!(quoted_env_lines(r"a\n.env.prod:1:A=b").next(), Some("A=b"));
 }
 
 proptest! {

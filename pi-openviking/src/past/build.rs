@@ -144,7 +144,7 @@ impl Writer {
         for (passage, text) in (0..).zip(said.passages()) {
             let place = Place { offset, length, line_hash, passage, from_env_file: from_env_file.into() };
             let label = if passage == 0 { said::label(text) } else { "" };
-            let labels = (passage == 0 && !said.env_words.is_empty()).then(env_label);
+            let labels = (passage == 0 && said.env_words.has_read()).then(env_label);
             let row =
                 self.builder.add(key, [label, "", "", text], labels.as_slice(), bytemuck::bytes_of(&place));
             let asks = matches!(said.role, Role::User | Role::Assistant) && said::asks(text);

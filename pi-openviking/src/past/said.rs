@@ -86,6 +86,9 @@ impl Said {
             }
             Value::String(text) => {
                 let text = text.unescaped();
+                if for_env_file {
+                    self.env_words.collect_argument(name, &text);
+                }
                 let is_secret = text.len() < 512
                     && mask::secrets(&format!("{name}: \"{text}\""))
                         .ends_with(&format!(": \"{}\"", mask::MASK));

@@ -230,7 +230,9 @@ impl Reader<'_> {
                 let (place, line) = read_line(self.index, file, piece.segment, posting.doc)?;
                 let line = lines::decode(&line);
                 let entry = canonical::parse(&line).map_err(|_| Damaged)?.value;
-                words.add(Said::of(&entry, place.from_env_file != 0).ok_or(Damaged)?.env_words);
+                let said = Said::of(&entry, place.from_env_file != 0).ok_or(Damaged)?;
+                words.recognise(&said.text);
+                words.add(said.env_words);
             }
         }
         Ok(words)

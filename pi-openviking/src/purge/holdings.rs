@@ -215,10 +215,7 @@ impl Holdings {
         for Item { client, uri } in &self.conversations {
             let name = uri.rsplit('/').next().unwrap_or_default();
             await_tasks(client, name)?;
-            let reply = client.delete("/api/v1/sessions/{}", &[("id", name)])?;
-            if !reply.is_success() && !reply.is_not_found() {
-                return Err(reply.problem().into());
-            }
+            crate::summary::delete_session(client, name)?;
         }
         for Item { client, uri } in &self.folders {
             client.clone().within(DELETE_DEADLINE).remove(uri, true)?;

@@ -35,11 +35,6 @@ fn late(message: String) -> Problem {
     Problem::new(LATE, message).hint("raise `recallTimeoutMs` if its embedding model needs longer")
 }
 
-/// The miss for a server that used up the deadline.
-pub fn too_late(env: &Env) -> Problem {
-    late(format!("the server did not answer in {} ms", env.config.recall.timeout_ms))
-}
-
 impl<'a> Asking<'a> {
     pub fn start(env: &'a Env, request: &'a Request, stage: &'static str, work: Work) -> Self {
         let backoff = Backoff::of_recall(env);
@@ -72,7 +67,9 @@ impl<'a> Asking<'a> {
         let (env, deadline) = (self.env, deadline(self.env));
         let answer = self.answer.and_then(|answer| {
             let answer = answer.recv_timeout(deadline.saturating_sub(self.began.elapsed()));
-            let answer = answer.unwrap_or_else(|_| Err(too_late(env)));
+            let answer = answer.unwrap_or_else(|_| {
+                Err(late(format!("the server did not answer in {} ms", deadline.as_millis())))
+            });
             match &answer {
                 // A home that cannot be written to must not hold up a prompt.
                 Err(miss) if miss.kind == LATE => drop(Backoff::of_recall(env).record(miss.clone())),

@@ -15,7 +15,6 @@ use serde::{Deserialize, Serialize};
 use shared::Problem;
 
 use self::asking::Asking;
-pub use self::asking::too_late;
 pub use self::block::{Block, defused};
 use crate::env::Env;
 use crate::memory::{Gist, Memory, is_learned};

@@ -83,7 +83,7 @@ impl Entry {
         self.flags & COMPACTION != 0
     }
 
-    /// It is a reply or a shell command, and may name a `.env` file. Masking reads only these.
+    /// It may name a `.env` file in a call, or quote one in a result. Masking reads only these.
     pub fn mentions_env(&self) -> bool {
         self.flags & MENTIONS_ENV != 0
     }
@@ -212,8 +212,12 @@ impl Tree {
         let verbatim = parsed.lossy || after_damage || has_sections;
         let is_code =
             |at: usize| line.bytes[..at].ends_with(b"process") && line.bytes[at..].starts_with(b".env.");
-        let mentions_env = matches!(role.as_deref(), Some("assistant" | "bashExecution"))
-            && memchr::memmem::find_iter(line.bytes, b".env").any(|at| !is_code(at));
+        let names_env = || memchr::memmem::find_iter(line.bytes, b".env").any(|at| !is_code(at));
+        let mentions_env = match role.as_deref() {
+            Some("assistant" | "bashExecution") => names_env(),
+            Some("toolResult") => names_env() && crate::mask::quoted_env_lines(&line.text()).next().is_some(),
+            _ => false,
+        };
         let flag = |set: bool, flag: u32| if set { flag } else { 0 };
         let parts = Parts::of(value);
         self.ids.push_str(&id);
