@@ -168,7 +168,7 @@ pub fn env_words(session: &Session) -> Result<EnvWords> {
                     }
                     Part::Text(text) if is_env_file => words.collect(&uncoloured(&text)),
                     Part::Text(text) => {
-                        mask::quoted_env_lines(&uncoloured(&text)).for_each(|line| words.collect(line))
+                        mask::quoted_env_lines(&uncoloured(&text)).for_each(|line| words.collect(line));
                     }
                     _ => {}
                 }
@@ -183,7 +183,9 @@ fn collect_strings(name: &str, value: &Value, words: &mut EnvWords) {
     match value {
         Value::Array(items) => items.iter().for_each(|item| collect_strings(name, item, words)),
         Value::Object(members) => {
-            members.iter().for_each(|(name, member)| collect_strings(name, member, words))
+            for (name, member) in members {
+                collect_strings(name, member, words);
+            }
         }
         Value::String(text) => words.collect_argument(name, &text.unescaped()),
         Value::Atom(_) => {}

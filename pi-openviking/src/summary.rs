@@ -25,6 +25,7 @@ const SECOND_LOOKS: [Duration; 4] =
 /// How the mask is sent. 0.5 would take ours for a password, and replace it in all that the user stores.
 const SENT_MASK: &str = "<masked>";
 const SESSION: &str = "/api/v1/sessions/{}";
+const SECRETS: &str = "/api/v1/privacy-configs/session/{}";
 /// In an error of the model's provider, these say that no input would have done better.
 #[rustfmt::skip]
 const NOT_THE_INPUT: [&str; 20] = [
@@ -204,8 +205,9 @@ impl Summary<'_> {
 
 /// Deletes a server session. 0.5 files what it took for secrets in it elsewhere, and would keep that.
 pub fn delete_session(client: &Client, id: &str) -> Result<()> {
-    let secrets = (client.dialect == Dialect::V0_5).then_some("/api/v1/privacy-configs/session/{}");
-    for route in secrets.into_iter().chain([SESSION]) {
+    // Deleting what is not there would leave an empty folder.
+    let has_secrets = client.dialect == Dialect::V0_5 && client.get(SECRETS, &[("id", id)])?.is_success();
+    for route in has_secrets.then_some(SECRETS).into_iter().chain([SESSION]) {
         let reply = client.delete(route, &[("id", id)])?;
         if !reply.is_success() && !reply.is_not_found() {
             return Err(reply.problem().into());

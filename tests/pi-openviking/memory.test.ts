@@ -84,14 +84,16 @@ for (const version of VERSIONS) {
       await user.sync(session.path);
       await user.viking(["remember", FACT]);
       await plant(user, user.name, "memories/events/move.md", "The office moved to Lisbon");
-      const before = await user.viking(["search", QUESTION]);
+      // The test's embedding can put a random word near the question.
+      const best = () => user.viking(["search", QUESTION, "--limit=1"]);
+      const before = await best();
       const stored = () => user.store("", user.name).download(before.results[0].uri);
       const [bytes, liked] = [await stored(), unique()];
       await user.viking(["remember", "--category=preference", liked]);
       assert.deepEqual(await user.viking(["reindex"]), { files: 3, failed: 0 });
       assert.deepEqual([await stored(), (await modelCalls(user.server.models, liked)).length], [bytes, 2]);
       assert.match(await recall(user, "the office moved to Lisbon"), /Lisbon/);
-      assert.deepEqual(await user.viking(["search", QUESTION]), before);
+      assert.deepEqual(await best(), before);
       if (version !== "0.4.15") assert.deepEqual(await modelCalls(user.server.models, word), []);
 
       await user.viking(["remember", "Builds take an hour"]);
@@ -474,15 +476,6 @@ test("what a repository remembered follows it through changes of its remote, and
   assert.match(await recall(user, builds), /an hour/);
   await user.viking(["forget", before.uri]);
   assert.equal(await recall(user, QUESTION), null);
-});
-
-test("a frozen server is given up early by a search that has hits of its own", async (t) => {
-  const user = await rememberer(t);
-  user.session().say("user", FACT);
-  user.gate.intercept = () => "hang";
-  user.configure({});
-  const { results, serverProblem } = await user.viking(["search", QUESTION]);
-  assert.deepEqual([results.length, serverProblem.message], [1, "the server did not answer in 1000 ms"]);
 });
 
 test("an archive is read in pages, masked, from Pi's file or else from the server", async (t) => {

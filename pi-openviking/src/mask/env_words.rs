@@ -123,7 +123,8 @@ impl EnvWords {
                 continue;
             };
             let (name, start) = (name_ending(text[..at].trim_end_matches('=')), at + 1 + quote.len());
-            if is_capital_name(name) && (whatever_the_name || secrecy(name) >= Secrecy::Key) {
+            let is_upper = name.len() > 1 && !name.contains(char::is_lowercase);
+            if is_upper && (whatever_the_name || secrecy(name) >= Secrecy::Key) {
                 let value = closing(text, start, quote).map_or("", |end| &text[start..end]);
                 for line in value.lines().flat_map(|line| line.split("\\n")) {
                     self.insert_parts(line);
