@@ -69,7 +69,7 @@ export const meeting = {
 /** A meeting of `count` entries as the original would have left it, on a shelf with one meeting for every 20. */
 async function filled(box, count) {
   const { meetingDir } = await box.ok(["new", TOPIC]);
-  for (let copy = 1; copy < count / 20; copy++) cpSync(meetingDir, `${meetingDir}-${copy}`, { recursive: true });
+  for (let copy = 1; copy < count / 20; copy++) cpSync(meetingDir, `${meetingDir}_${copy}`, { recursive: true });
   const index = Array.from({ length: count }, (_, n) => {
     const id = String(n + 1).padStart(4, "0");
     const [speaker, phase, summary] = [`Seat ${n % 4}`, "Round 1", `The one-sentence summary of entry ${id}.`];
