@@ -30,8 +30,11 @@ impl Extension {
             let problem = Problem::new("conflict", format!("{} holds another extension", dir.display()));
             return Err(problem.hint("move that folder out of `extensions`, then run this again").into());
         }
-        let write =
-            |name: &str, text: &str| files::write_atomic(&dir.join(name), text.as_bytes(), Care::Durable);
+        let write = |name: &str, text: &str| {
+            let path = dir.join(name);
+            let is_there = std::fs::read(&path).is_ok_and(|old| old == text.as_bytes());
+            if is_there { Ok(()) } else { files::write_atomic(&path, text.as_bytes(), Care::Durable) }
+        };
         fs_err::create_dir_all(&dir)?;
         // The marker comes before any temporary file, so that a folder which a kill left is known as ours.
         fs_err::OpenOptions::new().create(true).append(true).open(dir.join(MARKER))?;

@@ -30,8 +30,8 @@ export const idle = {
     for (const tool of TOOLS) {
       for (const name of [...IDLE[tool], "config", "completions bash"]) await named(tool)(name, [], ANY_ANSWER);
     }
+    for (const tool of TOOLS) await named(tool)("install-extension", [], { note: "installed already" });
     await bareProcess(table, box);
-    for (const tool of TOOLS) await named(tool)("install-extension");
     await named("pi-openviking")("credentials", (run) => ["--user", `user-${run}`]);
     await syncedWrite(table, box);
   },
