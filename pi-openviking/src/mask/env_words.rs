@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::assigned::{Secrecy, is_capital_name, secrecy};
@@ -214,7 +214,9 @@ impl EnvWords {
         if self.words.is_empty() {
             return Vec::new();
         }
-        let finder = self.finder.get_or_init(|| AhoCorasick::new(&self.words).expect("the words are short"));
+        // The default kind takes time that grows with the square of a word that repeats itself.
+        let build = || AhoCorasick::builder().kind(Some(AhoCorasickKind::ContiguousNFA)).build(&self.words);
+        let finder = self.finder.get_or_init(|| build().expect("the words are short"));
         let is_inside = |byte: Option<&u8>| byte.is_some_and(u8::is_ascii_alphanumeric);
         let mut spans: Vec<Range<usize>> = Vec::new();
         for mut span in finder.find_overlapping_iter(text).map(|found| found.range()) {

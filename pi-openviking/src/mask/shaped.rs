@@ -47,7 +47,11 @@ pub(super) fn url_password(text: &str, from: usize) -> Option<Range<usize>> {
             from + hook.len()..value_end(text, from + hook.len(), |byte| is_word(byte) || byte == b'/');
         return Some(path).filter(|path| path.len() >= 20);
     }
-    memchr::memchr(b'@', &text.as_bytes()[from..text.len().min(from + LONGEST_VALUE)])?;
+    // A URL ends where the next begins, or a run of them would be read again from each.
+    let text = &text[..text.floor_char_boundary(from + LONGEST_VALUE)];
+    let text =
+        &text[..memchr::memmem::find(&text.as_bytes()[from..], b"://").map_or(text.len(), |at| from + at)];
+    memchr::memchr(b'@', &text.as_bytes()[from..])?;
     let url = &text[from..value_end(text, from, |byte| byte > b' ' && !b"\"'`<>".contains(&byte))];
     let colon = url.find([':', '/']).filter(|&at| url.as_bytes()[at] == b':')? + 1;
     // People leave `/` and `@` unescaped in passwords, so only a port rules one out.

@@ -115,3 +115,8 @@ proptest! {
         prop_assert!(!secrets(&text).contains(RANDOM) && !env_file(&text).contains(RANDOM));
     }
 }
+
+#[test]
+fn each_url_of_a_run_loses_its_password() {
+    assert_eq!(secrets(&"ps://p:made@".repeat(3000)), "ps://p:[masked]@".repeat(3000));
+}
