@@ -5,7 +5,7 @@
 use std::io::{BufReader, Read};
 use std::time::Duration;
 
-use reqwest::blocking::{RequestBuilder, Response};
+use reqwest::blocking::{Client, RequestBuilder, Response};
 use serde_json::{Value, json};
 use shared::http::{self, Url};
 use shared::{Observer, Places, files, text};
@@ -17,6 +17,7 @@ use crate::config::Participant;
 const CHECK_DEADLINE: Duration = Duration::from_secs(10);
 
 pub struct Endpoint {
+    client: Client,
     base: Url,
     key: Option<String>,
     model: String,
@@ -38,13 +39,14 @@ impl Endpoint {
             key: key
                 .map_err(|name| format!("`apiKey` names the variable {name}, which is not set"))?
                 .map(|key| key.trim().into()),
+            client: http::client(&base, CHECK_DEADLINE).map_err(|error| format!("{error:#}"))?,
             model: participant.model.clone(),
             max_output_tokens: access.max_output_tokens,
             window: None,
             base,
         };
-        let client = http::client(&endpoint.base, CHECK_DEADLINE).map_err(|error| format!("{error:#}"))?;
-        let response = endpoint.send(client.get(endpoint.url("models"))).map_err(|failure| failure.reason)?;
+        let response =
+            endpoint.send(endpoint.client.get(endpoint.url("models"))).map_err(|failure| failure.reason)?;
         if response.status() == 401 || response.status().is_redirection() {
             return Err(endpoint.refusal(response).reason);
         }
@@ -128,9 +130,8 @@ impl Endpoint {
             body["max_tokens"] = limit.into();
         }
         loop {
-            let client = http::client(&self.base, request.time_left())
-                .map_err(|error| Failure::new(format!("{error:#}"), Remedy::None))?;
-            let response = self.send(client.post(self.url("chat/completions")).json(&body))?;
+            let post = self.client.post(self.url("chat/completions")).timeout(request.time_left());
+            let response = self.send(post.json(&body))?;
             if response.status().is_success() {
                 return Ok(response);
             }
