@@ -25,9 +25,8 @@ pub struct Repository {
     pub name: String,
     /// Stands for `name` in a URI or a file name: its last part and a hash.
     pub key: String,
-    /// What it was called before its remote or its place changed. What was remembered then still counts.
-    pub earlier_names: BTreeSet<String>,
-    earlier_keys: BTreeSet<String>,
+    /// What it was before its remote or its place changed. What was remembered then still counts.
+    pub earlier: Vec<Self>,
     /// Its Git folder, and what tells that from one that was made at the same path later.
     checkout: Option<(PathBuf, Stamp)>,
 }
@@ -91,13 +90,12 @@ impl Repository {
             *name != repository.name
                 && !bearers(name).read_dir().into_iter().flatten().flatten().any(is_rival)
         });
-        repository.earlier_keys = noted.names.iter().map(|name| Self::named(name.clone()).key).collect();
-        repository.earlier_names = noted.names;
+        repository.earlier = noted.names.into_iter().map(Self::named).collect();
         repository
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &str> {
-        std::iter::once(&self.key).chain(&self.earlier_keys).map(String::as_str)
+        std::iter::once(self).chain(&self.earlier).map(|it| it.key.as_str())
     }
 
     /// Whether what belongs to `other` belongs to this too.
@@ -119,7 +117,7 @@ impl Repository {
         let slug: String = last.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '-').take(32).collect();
         let hash = hash_of(&("pi-openviking/repository", 1, &name));
         let key = format!("{slug}-{}", &hash[..16]).trim_start_matches('-').to_ascii_lowercase();
-        Self { name, key, earlier_names: BTreeSet::new(), earlier_keys: BTreeSet::new(), checkout: None }
+        Self { name, key, earlier: Vec::new(), checkout: None }
     }
 }
 
@@ -251,7 +249,7 @@ mod tests {
         git("-C app remote remove origin");
         assert!(at("app").includes(&before));
         std::fs::rename(dir.path().join("app"), dir.path().join("first")).unwrap();
-        assert_eq!(at("first").earlier_names.len(), 2);
+        assert_eq!(at("first").earlier.len(), 2);
         git("init app");
         assert!(!at("app").includes(&before) && !at("first").includes(&at("app")));
         let shared_once = at("app");

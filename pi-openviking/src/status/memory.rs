@@ -31,10 +31,10 @@ impl Status {
     pub fn of(env: &Env, session_id: Option<&str>) -> Self {
         let is_shared = env.config.session_scoped_memory != Some(true);
         let repository = is_shared.then(|| Repository::at(&env.home, &env.places.project));
-        let (repository, earlier_names) = repository.map(|it| (it.name, it.earlier_names)).unzip();
+        let (repository, earlier) = repository.map(|it| (it.name, it.earlier)).unzip();
         Self {
             repository,
-            earlier_names: earlier_names.unwrap_or_default(),
+            earlier_names: earlier.into_iter().flatten().map(|it| it.name).collect(),
             recall_timeout_ms: env.config.recall.timeout_ms,
             recall_misses: Misses::load(env),
             unconfirmed: memory::unconfirmed(env),
