@@ -13,6 +13,8 @@ export const nameOf = (model) => model[0].toUpperCase() + model.slice(1);
 /** A meeting that v0.4.3 wrote. */
 export const ORIGINAL = "2026-06-29-thumbnail_cache_缓存位置";
 export const ORIGINAL_DIR = join(import.meta.dirname, "vectors", ORIGINAL);
+/** Meetings that version 0.1.0 of this tool wrote. */
+export const RELEASED = join(import.meta.dirname, "../released/pi-brainstorm");
 
 export class Project extends Sandbox {
   cli(args, options?) {
@@ -37,6 +39,11 @@ export class Project extends Sandbox {
     return this.cli(["append", meeting, "--speaker", speaker, "--phase", phase, "--summary", summary, ...more], {
       input: body,
     });
+  }
+
+  copyReleased(name) {
+    cpSync(join(RELEASED, name), this.path(`.pi-meetings/${name}`), { recursive: true });
+    return this.path(`.pi-meetings/${name}`);
   }
 
   copyOriginal() {
