@@ -1,9 +1,9 @@
 /** Runs a writing command against each thing that can go wrong on its machine. */
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
 import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { runSync } from "./deadline.ts";
 import { binary } from "./sandbox.ts";
 
 const TAKES_SPACE = /^(open|creat|p?write|copy_file_range|sendfile|mkdir|rename|(sym)?link|ftruncate|f(data)?sync)/;
@@ -22,8 +22,8 @@ function scratch(box) {
 /** Copies the sandbox as it is now. The function that this gives puts the copy back. */
 export function snapshot(box) {
   const copy = scratch(box);
-  execFileSync("cp", ["-a", `${box.root}/.`, copy]);
-  return () => execFileSync("sh", ["-c", 'find "$1" -mindepth 1 -delete && cp -a "$2/." "$1"', "sh", box.root, copy]);
+  runSync("cp", ["-a", `${box.root}/.`, copy]);
+  return () => runSync("sh", ["-c", 'find "$1" -mindepth 1 -delete && cp -a "$2/." "$1"', "sh", box.root, copy]);
 }
 
 /**

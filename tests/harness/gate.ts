@@ -2,6 +2,7 @@
 import { once } from "node:events";
 import { createServer, request as forward } from "node:http";
 import { buffer } from "node:stream/consumers";
+import { listen } from "./model.ts";
 
 /** What can go wrong with one request, as orders for `Gate.intercept`. The last four reach the server first. */
 export const NETWORK_FAULTS = {
@@ -24,9 +25,11 @@ export class Gate {
   /**
    * May be set to a function of a request. It gives nothing to let it through, `{status, headers, body}` to answer in
    * the server's place, `"hang"` never to answer, or `"reset"`. Once the server has answered, `{after}` runs a function,
-   * `{rewrite}` maps the reply's body, `"cut"` sends half of it, and `"lose"` sends none.
+   * `{rewrite}` maps the reply's body, `"cut"` sends half of it, and `"lose"` sends none. Under these four the
+   * server may finish even if the client leaves. Any other request is dropped with its client, as on a direct line.
    */
   intercept;
+  #closed = new AbortController();
 
   static async open(box, target) {
     const gate = new Gate();
@@ -34,13 +37,15 @@ export class Gate {
     gate.server = createServer((request, response) => gate.#relay(request, response).catch(() => response.destroy()));
     await gate.up();
     gate.url = `http://127.0.0.1:${gate.port}`;
-    box.defer(() => gate.down());
+    box.defer(() => {
+      gate.down();
+      gate.#closed.abort();
+    });
     return gate;
   }
 
   async up() {
-    await once(this.server.listen(this.port ?? 0, "127.0.0.1"), "listening");
-    this.port = this.server.address().port;
+    this.port = await listen(this.server, this.port);
   }
 
   /** Refuses connections, as a server that is not running does. */
@@ -55,6 +60,8 @@ export class Gate {
   }
 
   async #relay(request, response) {
+    const clientLeft = new AbortController();
+    response.on("close", () => clientLeft.abort());
     const bytes = await buffer(request);
     const { pathname: path, search, searchParams: query } = new URL(request.url, this.target);
     const { method, headers } = request;
@@ -64,10 +71,9 @@ export class Gate {
     if (order === "hang") return;
     if (order === "reset") return request.socket.resetAndDestroy();
     if (order?.status) return response.writeHead(order.status, order.headers).end(JSON.stringify(order.body ?? {}));
-    const [reply] = await once(
-      forward(this.target + path + search, { method, headers, agent: false }).end(bytes),
-      "response",
-    );
+    const signal = order ? this.#closed.signal : clientLeft.signal;
+    const forwarded = forward(this.target + path + search, { method, headers, agent: false, signal });
+    const [reply] = await once(forwarded.on("error", () => response.destroy()).end(bytes), "response");
     const whole = await buffer(reply);
     await order?.after?.();
     if (order === "lose") return response.destroy();

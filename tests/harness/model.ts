@@ -1,6 +1,14 @@
 /** A scripted OpenAI-compatible chat model on loopback. */
+import { once } from "node:events";
 import { createServer } from "node:http";
 import { json } from "node:stream/consumers";
+import { within } from "./deadline.ts";
+
+/** Makes a server listen on loopback, and gives its port. */
+export async function listen(server, port = 0) {
+  await within(once(server.listen(port, "127.0.0.1"), "listening"), "a test's server to listen");
+  return server.address().port;
+}
 
 /** Serves `handle(body, request, response)` on a free loopback port until the sandbox closes. */
 export async function serve(box, handle) {
@@ -9,12 +17,12 @@ export async function serve(box, handle) {
     // A client that is stopped in the middle of a request has asked nothing.
     if (request.complete) await handle(body, request, response);
   });
-  await new Promise((ready) => server.listen(0, "127.0.0.1", ready));
+  const port = await listen(server);
   box.defer(() => {
     server.closeAllConnections();
     server.close();
   });
-  return `http://127.0.0.1:${server.address().port}`;
+  return `http://127.0.0.1:${port}`;
 }
 
 /** The text of a chat message, whichever shape its content has. */

@@ -53,7 +53,8 @@ export class RpcPi {
   request(command) {
     const id = `request-${++this.#requests}`;
     this.send({ ...command, id });
-    return until(() => this.events.find((event) => event.type === "response" && event.id === id), command.type);
+    const response = () => this.events.find((event) => event.type === "response" && event.id === id);
+    return until(response, () => `Pi's response to ${command.type}\n${this.process.output.stderr}`);
   }
 
   prompt(message) {
@@ -64,7 +65,7 @@ export class RpcPi {
   async next(matches) {
     const { output } = this.process;
     const found = () => this.events.findIndex((event, index) => index >= this.#seen && matches(event)) + 1;
-    this.#seen = await until(found, () => `${matches}\n${output.stdout.slice(-3000)}\n${output.stderr}`);
+    this.#seen = await until(found, () => `Pi's event ${matches}\n${output.stdout.slice(-3000)}\n${output.stderr}`);
     return this.events[this.#seen - 1];
   }
 

@@ -3,6 +3,9 @@ import { spawn } from "node:child_process";
 import { mkdirSync, mkdtempSync, readFileSync, realpathSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { delimiter, dirname, join, resolve } from "node:path";
+import { within } from "./deadline.ts";
+
+export { until } from "./deadline.ts";
 
 export const repo = resolve(import.meta.dirname, "../..");
 const target = process.env.CARGO_TARGET_DIR ?? join(repo, "target");
@@ -10,17 +13,6 @@ const TOOLS = ["skill-hub", "pi-brainstorm", "pi-openviking"];
 
 /** The built binary of a tool. Benchmarks set `PROFILE=release`. */
 export const binary = (tool) => join(target, process.env.PROFILE ?? "debug", tool);
-
-/** Polls until `check` gives something truthy, and returns that. */
-export async function until(check, what = "the condition", timeoutMs = 90_000) {
-  const deadline = Date.now() + timeoutMs;
-  for (;;) {
-    const value = await check();
-    if (value) return value;
-    if (Date.now() > deadline) throw new Error(`gave up waiting for ${typeof what === "function" ? what() : what}`);
-    await new Promise((done) => setTimeout(done, 25));
-  }
-}
 
 export class Sandbox {
   root = realpathSync(mkdtempSync(join(tmpdir(), "pi-toolkit-")));
@@ -49,9 +41,14 @@ export class Sandbox {
     this.#cleanups.unshift(cleanup);
   }
 
+  /** Runs every cleanup even if one fails, since a skipped one leaves a server or a child that keeps the file alive. */
   async close() {
-    for (const cleanup of this.#cleanups) await cleanup();
+    const errors = [];
+    for (const cleanup of this.#cleanups) {
+      await within(Promise.try(cleanup), `the cleanup ${cleanup}`).catch((error) => errors.push(error));
+    }
     rmSync(this.root, { recursive: true, force: true, maxRetries: 5 });
+    if (errors.length) throw errors[0];
   }
 
   /** A path relative to the project, or from `~/`. */
@@ -71,9 +68,12 @@ export class Sandbox {
     return readFileSync(this.path(path), "utf8");
   }
 
-  /** Starts a program. `done` gives `{code, signal, stdout, stderr}`; `input: null` leaves stdin open. */
+  /**
+   * Starts a program. `done` gives `{code, signal, stdout, stderr}`, or fails once the program has outlasted `timeout`
+   * and is killed. `input: null` leaves stdin open, and benchmarks lift the deadline with `timeout: 0`.
+   */
   start(command, args, { input = "", env = {}, cwd = this.project, timeout = 180_000, ...rest } = {}) {
-    const child = spawn(command, args, { cwd, env: { ...this.env, ...env }, timeout, ...rest });
+    const child = spawn(command, args, { cwd, env: { ...this.env, ...env }, ...rest });
     const output = { stdout: "", stderr: "" };
     for (const name of ["stdout", "stderr"]) {
       child[name].setEncoding("utf8").on("data", (text) => {
@@ -82,10 +82,18 @@ export class Sandbox {
     }
     child.stdin.on("error", () => {});
     if (input !== null) child.stdin.end(input);
-    const done = new Promise((resolve, reject) => {
+    const closed = new Promise((resolve, reject) => {
       child.on("error", reject).on("close", (code, signal) => resolve({ code, signal, ...output }));
     });
-    this.defer(() => child.kill("SIGKILL"));
+    const stop = () => {
+      child.kill("SIGKILL");
+      // The program's own children may still hold its pipes.
+      for (const pipe of child.stdio) pipe?.destroy();
+    };
+    const what = () => `\`${command} ${args.join(" ")}\` to end and close its output:\n${output.stderr.slice(-3000)}`;
+    const done = timeout ? within(closed, what, timeout) : closed;
+    done.catch(stop);
+    this.defer(stop);
     return { child, output, done };
   }
 

@@ -1,7 +1,6 @@
 /** A program in a real terminal, through tmux. */
-import { execFileSync } from "node:child_process";
 import { join } from "node:path";
-import { until } from "./sandbox.ts";
+import { runSync, until } from "./deadline.ts";
 
 let terminals = 0;
 
@@ -9,7 +8,7 @@ export class Terminal {
   constructor(box, command, args) {
     const socket = join(box.root, `tmux-${++terminals}`);
     this.tmux = (...words) =>
-      execFileSync("tmux", ["-u", "-S", socket, ...words], { cwd: box.project, env: box.env, encoding: "utf8" });
+      runSync("tmux", ["-u", "-S", socket, ...words], { cwd: box.project, env: box.env, encoding: "utf8" });
     // The shell outlives the program, so that its last screen and exit code can be read.
     const script = '"$@"; echo "[exit $?]"; exec cat';
     this.tmux("new-session", "-d", "-x", "160", "-y", "50", "sh", "-c", script, "sh", command, ...args);

@@ -94,7 +94,7 @@ function cargoInstall(user, ...args) {
     "--target-dir",
     join(dirname(built), "install"),
   ];
-  return succeeds(user.exec("cargo", ["install", ...flags, ...args], { env: process.env, timeout: 0 }));
+  return succeeds(user.exec("cargo", ["install", ...flags, ...args], { env: process.env, timeout: 1_100_000 }));
 }
 
 const inCargoBin =

@@ -1,7 +1,7 @@
 /** Installs uv and the real OpenViking servers under the build folder, once. */
-import { execFileSync } from "node:child_process";
 import { existsSync, mkdirSync, mkdtempSync, renameSync, rmSync } from "node:fs";
 import { dirname, join } from "node:path";
+import { runSync } from "../harness/deadline.ts";
 import { binary } from "../harness/sandbox.ts";
 
 const root = join(dirname(dirname(binary("pi-openviking"))), "openviking");
@@ -15,7 +15,8 @@ export const uvEnv = {
   UV_PYTHON_DOWNLOADS: "never",
 };
 
-const run = (command, ...args) => execFileSync(command, args, { env: { ...process.env, ...uvEnv }, stdio: "pipe" });
+const run = (command, ...args) =>
+  runSync(command, args, { env: { ...process.env, ...uvEnv }, stdio: "pipe", timeout: 480_000 });
 
 /** Builds a folder under another name first, so that an interrupted or a parallel install does no harm. */
 function once(name, build) {

@@ -1,7 +1,7 @@
 /** A user with a memory of their own on a shared server, and a scripted chat model for that server. */
-import { execFileSync } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { mkdirSync } from "node:fs";
+import { fetchWithin, runSync } from "../harness/deadline.ts";
 import { Gate } from "../harness/gate.ts";
 import { serve } from "../harness/model.ts";
 import { User } from "./viking.ts";
@@ -38,7 +38,7 @@ export async function offline(t) {
 export function repositories(user) {
   const [clone, worktree, other] = ["clone", "worktree", "other/project"].map((name) => `${user.root}/${name}`);
   const identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"];
-  const git = (cwd, ...args) => execFileSync("git", [...identity, ...args], { cwd, env: user.env, stdio: "pipe" });
+  const git = (cwd, ...args) => runSync("git", [...identity, ...args], { cwd, env: user.env, stdio: "pipe" });
   mkdirSync(other, { recursive: true });
   for (const folder of [user.project, other]) git(folder, "init");
   git(user.project, "commit", "--allow-empty", "-m", "first");
@@ -65,7 +65,7 @@ export async function serverChat(user, marker, script) {
     const document = reply.status ? { error: { message: reply.error } } : { id: "c", model: "m", choices, usage };
     response.writeHead(reply.status ?? 200, { "content-type": "application/json" }).end(JSON.stringify(document));
   });
-  await fetch(`${user.server.models}/forward`, { method: "POST", body: JSON.stringify({ marker, origin }) });
+  await fetchWithin(`${user.server.models}/forward`, { method: "POST", body: JSON.stringify({ marker, origin }) });
   return prompts;
 }
 

@@ -1,9 +1,10 @@
 /** A user who runs the managed server. */
 import assert from "node:assert/strict";
-import { execFileSync, spawn } from "node:child_process";
+import { spawn } from "node:child_process";
 import { existsSync, symlinkSync } from "node:fs";
 import { delimiter, dirname, join } from "node:path";
-import { binary, until } from "../harness/sandbox.ts";
+import { fetchWithin, runSync, until } from "../harness/deadline.ts";
+import { binary } from "../harness/sandbox.ts";
 import { uv, uvEnv } from "./install.ts";
 import { serverModels } from "./server-models.ts";
 import { freePort, isHealthy, modelConf, START_TIMEOUT_MS } from "./servers.ts";
@@ -16,14 +17,14 @@ export class Owner extends User {
   /** A sandbox with Python and no uv, and a port for its server. Whatever it starts is stopped when it closes. */
   static async create(t?) {
     const owner = new Owner(t);
-    const python = execFileSync("python3", ["-c", "import sys; print(sys.executable)"], { encoding: "utf8" }).trim();
+    const python = runSync("python3", ["-c", "import sys; print(sys.executable)"], { encoding: "utf8" }).trim();
     const path = [dirname(python), ...owner.env.PATH.split(delimiter)].filter((dir) => !existsSync(join(dir, "uv")));
     Object.assign(owner.env, uvEnv, { PATH: path.join(delimiter) });
     // Compiling the server's Python is most of a first start. Here the result outlasts a reinstall.
     owner.env.PYTHONPYCACHEPREFIX = join(owner.root, "pycache");
     owner.port = await freePort();
     owner.url = `http://127.0.0.1:${owner.port}`;
-    owner.defer(() => execFileSync(binary(TOOL), ["server", "stop"], { env: owner.env }));
+    owner.defer(() => runSync(binary(TOOL), ["server", "stop"], { env: owner.env }));
     return owner;
   }
 
@@ -47,7 +48,7 @@ export class Owner extends User {
   async intrude(sessionId) {
     const headers = { origin: "https://page.example", "x-openviking-user": `default--pi-${sessionId}` };
     const query = new URLSearchParams({ uri: this.store(sessionId).events });
-    const reply = await fetch(`${this.url}/api/v1/fs/ls?${query}`, { headers });
+    const reply = await fetchWithin(`${this.url}/api/v1/fs/ls?${query}`, { headers });
     return { status: reply.status, granted: reply.headers.has("access-control-allow-origin") };
   }
 }
@@ -72,6 +73,8 @@ export async function installAsTheOriginal(owner) {
   }
   const options = { cwd: home, env: { ...owner.env, LITELLM_LOCAL_MODEL_COST_MAP: "True" }, stdio: "ignore" };
   const child = spawn(`${venv}/bin/openviking-server`, ["--config", conf], options);
+  // `server stop` ends it by the pid file. Should that fail, it must not keep the test file alive.
+  child.unref();
   owner.write(`${HOME}/server.pid`, String(child.pid));
   await until(() => isHealthy(owner.url), "the original's server", SLOW.timeout);
 }

@@ -1,5 +1,6 @@
 /** The scripted embedding and chat models that a server under test is given. */
 import { createHash } from "node:crypto";
+import { fetchWithin } from "../harness/deadline.ts";
 import { serve } from "../harness/model.ts";
 
 /** The OpenAI-compatible `/embeddings` address of a real model, to use in place of the scripted one. */
@@ -48,12 +49,12 @@ export async function serverModels(box) {
     calls.push({ kind, text });
     if (kind === "embedding" && key.expired) return send({ error: { message: "the key has expired" } }, 401);
     if (kind === "embedding" && REAL_EMBEDDINGS) {
-      return send(await (await fetch(REAL_EMBEDDINGS, { method: "POST", body: text })).json());
+      return send(await (await fetchWithin(REAL_EMBEDDINGS, { method: "POST", body: text })).json());
     }
     const forward = kind === "chat" && forwards.find(({ marker }) => text.includes(marker));
     if (!forward) return send(answer(request.url, body));
     try {
-      const reply = await fetch(forward.origin + request.url, { method: "POST", body: text });
+      const reply = await fetchWithin(forward.origin + request.url, { method: "POST", body: text }, 300_000);
       send(await reply.json(), reply.status);
     } catch {
       send({ error: { message: "the test's model is gone" } }, 400);
@@ -63,5 +64,5 @@ export async function serverModels(box) {
 
 /** The calls to the models at `origin` whose body holds `marker`, as `{kind, text}`. */
 export async function modelCalls(origin, marker = "") {
-  return (await fetch(`${origin}/calls`, { method: "POST", body: JSON.stringify({ marker }) })).json();
+  return (await fetchWithin(`${origin}/calls`, { method: "POST", body: JSON.stringify({ marker }) })).json();
 }

@@ -5,7 +5,8 @@ import { existsSync, mkdirSync, openSync, readFileSync } from "node:fs";
 import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { until } from "../harness/sandbox.ts";
+import { fetchWithin, until, within } from "../harness/deadline.ts";
+import { listen } from "../harness/model.ts";
 import { installServer } from "./install.ts";
 import { DIMENSION, serverModels } from "./server-models.ts";
 
@@ -14,10 +15,9 @@ export const KEY = "key-of-the-test-server";
 export const START_TIMEOUT_MS = 480_000;
 
 export async function freePort() {
-  const server = createServer().listen(0, "127.0.0.1");
-  await once(server, "listening");
-  const { port } = server.address();
-  await once(server.close(), "close");
+  const server = createServer();
+  const port = await listen(server);
+  await within(once(server.close(), "close"), `port ${port} to be free again`);
   return port;
 }
 
@@ -28,7 +28,7 @@ export function modelConf(origin) {
 }
 
 export const isHealthy = (url) =>
-  fetch(`${url}/health`).then(
+  fetchWithin(`${url}/health`).then(
     (reply) => reply.ok,
     () => false,
   );
@@ -48,14 +48,19 @@ export async function startServer(box, version) {
   const env = { ...box.env, LITELLM_LOCAL_MODEL_COST_MAP: "True" };
   const child = spawn(program, ["--config", conf], { cwd: box.project, env, stdio: ["ignore", log, log] });
   const ended = once(child, "exit");
-  box.defer(() => child.kill("SIGKILL") && ended);
+  const stop = (signal = "SIGTERM") => child.kill(signal) && within(ended, `OpenViking ${version} to end on ${signal}`);
+  box.defer(() => stop("SIGKILL"));
   const url = `http://127.0.0.1:${port}`;
   const started = () => {
     if (child.exitCode !== null) throw new Error(`OpenViking ${version} ended:\n${box.read("server.log")}`);
     return isHealthy(url);
   };
-  await until(started, `OpenViking ${version}`, START_TIMEOUT_MS);
-  return { version, url, key: KEY, models, data, stop: () => child.kill() && ended };
+  await until(
+    started,
+    () => `OpenViking ${version} to start:\n${box.read("server.log").slice(-3000)}`,
+    START_TIMEOUT_MS,
+  );
+  return { version, url, key: KEY, models, data, stop };
 }
 
 /**
@@ -70,7 +75,7 @@ export async function sharedServer(version) {
     spawn(process.execPath, keeper, { detached: true, stdio: "ignore" }).unref();
   }
   const file = join(folder, "server.json");
-  await until(() => existsSync(file), `OpenViking ${version}`, START_TIMEOUT_MS);
+  await until(() => existsSync(file), `the keeper of OpenViking ${version} to write ${file}`, START_TIMEOUT_MS);
   const server = JSON.parse(readFileSync(file, "utf8"));
   if (server.error) throw new Error(server.error);
   return server;

@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import { createHash, randomBytes, randomUUID } from "node:crypto";
 import { appendFileSync, existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
+import { fetchWithin, until } from "../harness/deadline.ts";
 import { Gate } from "../harness/gate.ts";
 import { Sandbox } from "../harness/sandbox.ts";
 import { sharedServer } from "./servers.ts";
@@ -16,6 +17,9 @@ export const parseLines = (text) =>
     .split("\n")
     .filter(Boolean)
     .map((line) => JSON.parse(line));
+
+/** Longer than any `timeout` that a test gives to `system/wait`. */
+const REQUEST_TIMEOUT_MS = 300_000;
 
 /** Talks to a server directly as one user, to see what it holds or to tamper with it. */
 export class Store {
@@ -38,17 +42,19 @@ export class Store {
       "content-type": "application/json",
       connection: "close",
     };
-    for (;;) {
-      const reply = await fetch(`${this.server.url}/api/v1/${route}?${new URLSearchParams(query)}`, {
-        method,
-        headers: { ...headers, "x-openviking-account": "default", "x-openviking-user": this.user },
-        body: body && JSON.stringify(body),
-      });
+    const url = `${this.server.url}/api/v1/${route}?${new URLSearchParams(query)}`;
+    const options = {
+      method,
+      headers: { ...headers, "x-openviking-account": "default", "x-openviking-user": this.user },
+      body: body && JSON.stringify(body),
+    };
+    const settledReply = async () => {
+      const reply = await fetchWithin(url, options, REQUEST_TIMEOUT_MS);
       // 0.4.15 answers so while it writes summaries into the folder.
       const passing = { 409: /busy/, 412: /not empty/, 503: /os error 2\)/ }[reply.status];
-      if (!passing?.test(await reply.clone().text())) return reply;
-      await new Promise((done) => setTimeout(done, 50));
-    }
+      return !passing?.test(await reply.clone().text()) && reply;
+    };
+    return until(settledReply, `an answer other than "busy" to ${method} ${url}`, REQUEST_TIMEOUT_MS);
   }
 
   async download(uri) {

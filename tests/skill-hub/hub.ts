@@ -1,8 +1,8 @@
 /** A user of skill-hub: a sandbox with the default library folder to fill. */
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
 import { cpSync, existsSync, readdirSync, readFileSync } from "node:fs";
 import { join, relative } from "node:path";
+import { runSync } from "../harness/deadline.ts";
 import { repo, Sandbox } from "../harness/sandbox.ts";
 
 export const EXAMPLES = join(repo, "skill-hub/example-library");
@@ -74,7 +74,7 @@ export class User extends Sandbox {
 
   git(dir, ...args) {
     const identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"];
-    return execFileSync("git", [...identity, ...args], { cwd: this.path(dir), env: this.env, encoding: "utf8" }).trim();
+    return runSync("git", [...identity, ...args], { cwd: this.path(dir), env: this.env, encoding: "utf8" }).trim();
   }
 
   /** Commits all of a folder, making it a repository first, and gives the commit. */
@@ -90,7 +90,7 @@ export class User extends Sandbox {
     if (process.getuid() !== 0) return;
     const copy = join(this.root, "skill-hub");
     cpSync(this.env.SKILL_HUB_BIN, copy);
-    execFileSync("chown", ["-R", "65534:65534", this.root]);
+    runSync("chown", ["-R", "65534:65534", this.root]);
     this.run = (_tool, args, options) => this.exec(copy, args, { ...options, uid: 65534, gid: 65534 });
   }
 }

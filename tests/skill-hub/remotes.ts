@@ -1,10 +1,9 @@
 /** The servers that skill-hub talks to: git's own HTTP backend, an npm registry and an embeddings endpoint. */
-import { execFileSync } from "node:child_process";
 import { createHash } from "node:crypto";
-import { once } from "node:events";
 import { createServer } from "node:http";
 import { buffer } from "node:stream/consumers";
-import { serve } from "../harness/model.ts";
+import { runSync } from "../harness/deadline.ts";
+import { listen, serve } from "../harness/model.ts";
 
 /** Serves the repositories in a user's home, and gives the origin. */
 export async function gitServer(user) {
@@ -20,15 +19,15 @@ export async function gitServer(user) {
       QUERY_STRING: search.slice(1),
       CONTENT_TYPE: request.headers["content-type"],
     };
-    const reply = execFileSync("git", ["http-backend"], { env, input: await buffer(request), stdio: "pipe" });
+    const reply = runSync("git", ["http-backend"], { env, input: await buffer(request), stdio: "pipe" });
     const end = reply.indexOf("\r\n\r\n");
     const lines = reply.toString("latin1", 0, end).split("\r\n");
     const { Status = "200", ...headers } = Object.fromEntries(lines.map((line) => line.split(": ")));
     response.writeHead(Number.parseInt(Status, 10), headers).end(reply.subarray(end + 4));
   });
-  await once(server.listen(0, "127.0.0.1"), "listening");
+  const port = await listen(server);
   user.defer(() => server.close().closeAllConnections());
-  return `http://127.0.0.1:${server.address().port}`;
+  return `http://127.0.0.1:${port}`;
 }
 
 /** A registry with the package `@team/skills`, whose `tarballs` are by version. Its `latest` may be changed. */
