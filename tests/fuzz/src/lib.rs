@@ -15,47 +15,48 @@ use shared::Places;
 
 pub type Target = fn(&[u8]);
 
+const TARGETS: &[(&str, Target)] = &[
+    ("text", common::text),
+    ("config", common::config),
+    ("segment", common::segment),
+    ("skill", hub::skill),
+    ("source", hub::source),
+    ("unpack", hub::unpack),
+    ("query", hub::query),
+    ("manifest", hub::manifest),
+    ("yaml", brainstorm::yaml),
+    ("stance", brainstorm::stance),
+    ("quotes", brainstorm::quotes),
+    ("page", brainstorm::page),
+    ("entry", brainstorm::entry),
+    ("meeting", brainstorm::meeting),
+    ("stream", brainstorm::stream),
+    ("catalog", brainstorm::catalog),
+    ("bridge", brainstorm::bridge),
+    ("agent", brainstorm::agent),
+    ("slash", brainstorm::slash),
+    ("canonical", openviking::canonical),
+    ("session", openviking::session),
+    ("tree", openviking::tree),
+    ("replies", server::replies),
+    ("export", server::export),
+    ("stored", openviking::stored),
+    ("state", openviking::state),
+    ("mask", openviking::mask),
+    ("learn", memory::learn),
+    ("notes", memory::notes),
+    ("dotenv", memory::dotenv),
+    ("prose", openviking::prose),
+    ("dates", openviking::dates),
+    ("past", openviking::past),
+    ("bypass", openviking::bypass),
+    ("git", openviking::git),
+    ("needle", openviking::needle),
+    ("guard", openviking::guard),
+];
+
 pub fn target(name: &str) -> Option<Target> {
-    Some(match name {
-        "text" => common::text,
-        "config" => common::config,
-        "segment" => common::segment,
-        "skill" => hub::skill,
-        "source" => hub::source,
-        "unpack" => hub::unpack,
-        "query" => hub::query,
-        "manifest" => hub::manifest,
-        "yaml" => brainstorm::yaml,
-        "stance" => brainstorm::stance,
-        "quotes" => brainstorm::quotes,
-        "page" => brainstorm::page,
-        "entry" => brainstorm::entry,
-        "meeting" => brainstorm::meeting,
-        "stream" => brainstorm::stream,
-        "catalog" => brainstorm::catalog,
-        "bridge" => brainstorm::bridge,
-        "agent" => brainstorm::agent,
-        "slash" => brainstorm::slash,
-        "canonical" => openviking::canonical,
-        "session" => openviking::session,
-        "tree" => openviking::tree,
-        "replies" => server::replies,
-        "export" => server::export,
-        "stored" => openviking::stored,
-        "state" => openviking::state,
-        "mask" => openviking::mask,
-        "learn" => memory::learn,
-        "notes" => memory::notes,
-        "dotenv" => memory::dotenv,
-        "prose" => openviking::prose,
-        "dates" => openviking::dates,
-        "past" => openviking::past,
-        "bypass" => openviking::bypass,
-        "git" => openviking::git,
-        "needle" => openviking::needle,
-        "guard" => openviking::guard,
-        _ => return None,
-    })
+    TARGETS.iter().find(|(known, _)| *known == name).map(|(_, target)| *target)
 }
 
 /// An input as several texts, with a line of `%%` between them. Those that it lacks are empty.
@@ -114,4 +115,21 @@ fn damaged(mut bytes: Vec<u8>, dice: &[u8]) -> Vec<u8> {
         if change.is_multiple_of(8) { bytes.truncate(at) } else { bytes[at] ^= change }
     }
     bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_target_has_a_seed_and_passes_on_it() {
+        let seeds = Path::new(env!("CARGO_MANIFEST_DIR")).join("seeds");
+        for (name, target) in TARGETS {
+            let seed = std::fs::read(seeds.join(name)).unwrap_or_default();
+            assert!(!seed.is_empty(), "the target `{name}` needs a file in tests/fuzz/seeds/");
+            assert!(include_str!("../run").contains(&format!("\n{name} ")), "tests/fuzz/run lacks `{name}`");
+            assert!(std::panic::catch_unwind(|| target(&seed)).is_ok(), "`{name}` fails on its seed");
+        }
+        assert_eq!(std::fs::read_dir(seeds).unwrap().count(), TARGETS.len(), "a seed has no target");
+    }
 }
