@@ -9,7 +9,7 @@ use shared::Places;
 use shared::files::{self, Care};
 
 use crate::config::{Participant, Via};
-use crate::record::folder::Folder;
+use crate::record::folder::LARGEST_FILE;
 use crate::record::names;
 
 /// A file that holds this is ours to overwrite; any other is the user's.
@@ -43,29 +43,23 @@ impl AgentFile {
 
 /// What a sync would do. Only a seat that Pi reaches can be an agent of Pi's.
 pub fn plan(participants: &[Participant], places: &Places) -> Result<Vec<AgentFile>> {
-    let folder =
-        if places.agent_dir.exists() { Folder::trusted(&places.agent_dir)?.child(AGENTS)? } else { None };
     let file = |participant: &Participant| {
-        let (name, text) = (format!("{}.md", participant.agent_name), render(participant));
-        let action = match folder.as_ref().map(|folder| folder.read(&name)).transpose()?.flatten() {
+        let path = places.agent_dir.join(AGENTS).join(format!("{}.md", participant.agent_name));
+        let text = render(participant);
+        let action = match files::read_text(&path, LARGEST_FILE)? {
             None => Action::Create,
             Some(old) if !old.contains(MARKER) => Action::Unmanaged,
             Some(old) if old.trim_end().lines().eq(text.trim_end().lines()) => Action::Unchanged,
             Some(_) => Action::Update,
         };
-        Ok(AgentFile {
-            path: places.agent_dir.join(AGENTS).join(name),
-            name: participant.agent_name.clone(),
-            action,
-            text,
-        })
+        Ok(AgentFile { path, name: participant.agent_name.clone(), action, text })
     };
     participants.iter().filter(|participant| participant.via == Via::Pi).map(file).collect()
 }
 
 pub fn apply(files: &[AgentFile]) -> Result<()> {
     let mut due = files.iter().filter(|file| file.is_due());
-    due.try_for_each(|file| files::write_atomic(&file.path, file.text.as_bytes(), Care::Durable))
+    due.try_for_each(|file| files::write_through_link(&file.path, file.text.as_bytes(), Care::Durable))
 }
 
 fn render(who: &Participant) -> String {

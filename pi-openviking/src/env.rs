@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::Serialize;
-use shared::{Observer, Places};
+use shared::{Observer, Places, links};
 
 use crate::observe::Log;
 use crate::purged::Ledger;
@@ -51,6 +51,9 @@ impl Env {
         let home = Home::new(places);
         let config = Config::load(places, &home)?;
         let credentials = Credentials::resolve(places, &home, observer)?;
+        // Behind a broken link these lists would read as empty, and let through what they bar.
+        links::check_folder(&Ledger::folder(&home))?;
+        links::check_folder(&home.forgotten())?;
         Ok(Self { places: places.clone(), home, config, credentials, log })
     }
 

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use fs_err as fs;
 use tempfile::NamedTempFile;
 
-use crate::Problem;
+use crate::{Problem, links};
 
 /// Bytes as text: UTF-8, or what a byte order mark says. The mark is dropped.
 pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
@@ -28,21 +28,22 @@ pub fn read_limited(source: impl Read, limit: u64, what: impl std::fmt::Display)
     Ok(bytes)
 }
 
-/// The text of a file of at most `limit` bytes, or `None` if there is no such file.
+/// The text of a file of at most `limit` bytes, or `None` if there is no such file. A broken link is an error.
 pub fn read_text(path: &Path, limit: u64) -> Result<Option<String>> {
     match fs::File::open(path) {
         Ok(file) => Ok(Some(decode(&read_limited(file, limit, path.display())?).into_owned())),
-        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
-            Ok(None)
+        Err(error) => {
+            links::exists(path)?;
+            let is_absent = matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory);
+            if is_absent { Ok(None) } else { Err(error.into()) }
         }
-        Err(error) => Err(error.into()),
     }
 }
 
 /// How much care a written file needs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Care {
-    /// The user's data: on disk before the call returns, with ordinary permissions.
+    /// The user's data: on disk before the call returns, with the permissions that the file had.
     Durable,
     /// As `Durable`, and only the user can read it.
     Secret,
@@ -50,7 +51,12 @@ pub enum Care {
     Disposable,
 }
 
-/// Replaces `path` with `bytes` in one step, creating its folder if needed.
+/// As [`write_atomic`], for the user's own settings and state: a link stays, and its target is replaced.
+pub fn write_through_link(path: &Path, bytes: &[u8], care: Care) -> Result<()> {
+    write_atomic(&links::destination(path)?, bytes, care)
+}
+
+/// Replaces `path` with `bytes` in one step, creating its folder if needed. A link at `path` is not followed.
 pub fn write_atomic(path: &Path, bytes: &[u8], care: Care) -> Result<()> {
     write_atomic_with(path, care, |file| file.write_all(bytes))
 }
@@ -64,7 +70,11 @@ pub fn write_atomic_with(
     let write = || -> io::Result<()> {
         let dir = path.parent().unwrap_or(Path::new("."));
         fs::create_dir_all(dir)?;
-        let mut file = io::BufWriter::with_capacity(64 << 10, temporary(dir, care)?);
+        let file = temporary(dir, care)?;
+        if care != Care::Disposable {
+            inherit_access(file.as_file(), path, care)?;
+        }
+        let mut file = io::BufWriter::with_capacity(64 << 10, file);
         content(&mut file)?;
         let file = file.into_inner()?;
         if care == Care::Disposable {
@@ -86,6 +96,23 @@ fn temporary(dir: &Path, care: Care) -> io::Result<NamedTempFile> {
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
     }
     builder.tempfile_in(dir)
+}
+
+/// Gives `new` the owner and mode of the file at `old`, if there is one, less what `care` forbids.
+#[cfg_attr(not(unix), expect(unused_variables))]
+pub fn inherit_access(new: &std::fs::File, old: &Path, care: Care) -> io::Result<()> {
+    #[cfg(unix)]
+    if let Some(old) = old.symlink_metadata().ok().filter(std::fs::Metadata::is_file) {
+        use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+        // Only root may give a file away, and anyone else may set a group that they are in.
+        let _ = fchown(new, Some(old.uid()), Some(old.gid())).or_else(|_| fchown(new, None, Some(old.gid())));
+        let mode = old.mode() & if care == Care::Durable { 0o777 } else { 0o700 };
+        // A file system without modes may refuse to set one, but then both files have the same.
+        if new.metadata()?.mode() != old.mode() {
+            new.set_permissions(PermissionsExt::from_mode(mode))?;
+        }
+    }
+    Ok(())
 }
 
 /// Makes the renames in a folder durable. Windows has no such call.

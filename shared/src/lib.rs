@@ -8,6 +8,7 @@ pub mod config;
 pub mod error;
 pub mod files;
 pub mod http;
+pub mod links;
 pub mod lock;
 pub mod observer;
 pub mod original;

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::Serialize;
 use shared::files::{self, Care};
+use shared::links;
 use shared::root::Root;
 use shared::{Places, Problem, clock, text};
 use walkdir::WalkDir;
@@ -136,7 +137,10 @@ impl Hub<'_> {
     fn remember(&self, outcome: Option<&str>) -> Result<()> {
         let state =
             serde_json::to_vec_pretty(&serde_json::json!({ "onboarding": outcome, "at": clock::now() }))?;
-        files::write_atomic(&Root::new(&self.places.project).join(STATE_FILE)?, &state, Care::Durable)
+        let project = &self.places.project;
+        let file = links::confined_destination(&project.join(STATE_FILE), project)?;
+        let file = Root::new(project).join(file.strip_prefix(project)?)?;
+        files::write_atomic(&file, &state, Care::Durable)
     }
 }
 

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use shared::files::{self, Care};
+use shared::links;
 use shared::lock::Lock;
 use shared::{clock, text};
 
@@ -52,7 +53,9 @@ fn record(hub: &Hub, query: Option<String>, skills: Vec<String>) -> Result<()> {
     if needs_new() {
         let _lock = Lock::acquire(&hub.data_dir().join("usage.lock"), std::time::Duration::from_millis(100))?;
         if needs_new() {
-            let _ = std::fs::rename(&log, old);
+            let (log, old) = (links::destination(&log)?, links::destination(&old)?);
+            // A link may lead to another file system, which a rename cannot reach.
+            let _ = std::fs::rename(&log, &old).or_else(|_| std::fs::copy(&log, &old).map(drop));
             files::write_atomic(&log, b"", Care::Disposable)?;
         }
     }

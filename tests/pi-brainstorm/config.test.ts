@@ -291,6 +291,6 @@ test("agents sync keeps the original's marker rules", async (t) => {
   box.write(USER_CONFIG, named("Linked"));
   mkdirSync(box.path("elsewhere"));
   symlinkSync(box.write("elsewhere/a.md", marker), box.path(file("a")));
-  assert.equal((await box.error(["agents", "sync"])).kind, "unsafePath");
-  assert.equal(box.read("elsewhere/a.md"), marker);
+  await box.ok(["agents", "sync"]);
+  assert.match(box.read("elsewhere/a.md"), /# Linked Brainstormer/);
 });

@@ -10,7 +10,7 @@ use pi_brainstorm::record::Shelf;
 use serde_json::json;
 use shared::cli::{Answer, Ui};
 use shared::files::{self, Care};
-use shared::{Places, Problem};
+use shared::{Places, Problem, links};
 
 use super::record::Named;
 use super::show::{Whole, batched};
@@ -39,19 +39,25 @@ impl Export {
         let path = match &self.output {
             Some(file) => {
                 let path = places.resolve(file);
-                if Shelf::holds(&path) && path.extension().is_none_or(|ending| ending != "html") {
+                let is_device = path.exists() && !path.is_file();
+                let file = if is_device {
+                    path.clone()
+                } else {
+                    links::confined_destination(&path, &places.project)?
+                };
+                if Shelf::holds(&file) && file.extension().is_none_or(|ending| ending != "html") {
                     let message = format!("{} could replace part of a meeting", places.show(&path));
                     let hint = "end the name in .html, or write it outside .pi-meetings";
                     return Err(Problem::new("unsafePath", message).hint(hint).into());
                 }
                 let mut write =
                     |out: &mut dyn Write| html.try_for_each(|piece| out.write_all(piece.as_bytes()));
-                if path.exists() && !path.is_file() {
+                if is_device {
                     // A pipe or a device is written to, not replaced.
                     let written = std::fs::File::create(&path).and_then(|mut device| write(&mut device));
                     written.with_context(|| format!("cannot write {}", path.display()))?;
                 } else {
-                    files::write_atomic_with(&path, Care::Durable, write)?;
+                    files::write_atomic_with(&file, Care::Durable, write)?;
                 }
                 path
             }

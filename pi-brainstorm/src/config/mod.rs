@@ -74,8 +74,10 @@ impl Config {
             }
         }
         let mut documents = vec![Document::read(user_file.clone(), Scope::User)?];
-        for path in project_files.into_iter().filter(|path| path.is_file()) {
-            documents.push(Document::read(path, Scope::Project)?);
+        for path in project_files {
+            if shared::links::exists(&path)? && path.is_file() {
+                documents.push(Document::read(path, Scope::Project)?);
+            }
         }
         for root in documents.iter().map(Document::root) {
             if !root.value.is_object() && !root.value.is_null() {

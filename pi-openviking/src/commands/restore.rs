@@ -67,7 +67,8 @@ impl Args {
             let problem = Problem::new("exists", format!("{shown} is not replaced by a session with gaps"));
             return Err(problem.hint("name another file").into());
         }
-        files::write_atomic_with(&output, Care::Secret, |file| {
+        let destination = shared::links::confined_destination(&output, &cx.places.project)?;
+        files::write_atomic_with(&destination, Care::Secret, |file| {
             restored
                 .write(|bytes| Ok(file.write_all(bytes)?))
                 .map_err(|error| error.downcast::<std::io::Error>().unwrap_or_else(std::io::Error::other))

@@ -36,7 +36,7 @@ pub struct Forgotten(Vec<Gist>);
 
 impl Forgotten {
     fn path(env: &Env, key: &str) -> PathBuf {
-        env.home.join("forgotten").join(format!("{key}.json"))
+        env.home.forgotten().join(format!("{key}.json"))
     }
 
     /// With the preferences that were forgotten for all projects.
@@ -81,7 +81,7 @@ impl Forgotten {
             return Ok(());
         }
         gists.push(gist);
-        shared::files::write_atomic(&path, &serde_json::to_vec(&gists)?, shared::files::Care::Secret)
+        shared::files::write_through_link(&path, &serde_json::to_vec(&gists)?, shared::files::Care::Secret)
     }
 }
 

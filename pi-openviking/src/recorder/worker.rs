@@ -66,7 +66,9 @@ impl Worker {
         // An uninstall keeps the list of purged sessions.
         let purged = crate::purged::Ledger::folder(&home);
         let has_state = || home.dir.read_dir().into_iter().flatten().flatten().any(|it| it.path() != purged);
-        let (has_files, mut was_installed) = (|| home.config_file.exists() || has_state(), false);
+        // A broken link is no uninstall: `attend` reports it, and recording resumes once it is mended.
+        let has_files = || shared::links::exists(&home.config_file).unwrap_or(true) || has_state();
+        let mut was_installed = false;
         let mut attended = None;
         loop {
             was_installed |= has_files();

@@ -136,6 +136,10 @@ impl<O: Observer> Thread<O> {
                         Env::load(&job.env.places, job.env.log.clone(), &shared::observer::Silent)
                     {
                         job.env = env;
+                    } else {
+                        // The recorder sends the next job once the settings can be read again.
+                        let Ok(next) = orders.recv() else { return };
+                        job = next;
                     }
                 }
             }

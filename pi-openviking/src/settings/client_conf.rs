@@ -24,7 +24,7 @@ pub fn read_object(path: &Path) -> Result<Option<Value>> {
 /// Replaces a file that holds keys.
 pub fn write_object(path: &Path, object: &Value) -> Result<()> {
     path.parent().map(Home::make_private).transpose()?;
-    files::write_atomic(path, format!("{object:#}\n").as_bytes(), Care::Secret)
+    files::write_through_link(path, format!("{object:#}\n").as_bytes(), Care::Secret)
 }
 
 pub struct ClientConf {

@@ -79,7 +79,7 @@ impl Config {
 
     /// Reads the user's file, writing the commented template if there is none.
     pub fn load(places: &Places, home: &Home) -> Result<Self> {
-        if !home.config_file.exists() {
+        if !shared::links::exists(&home.config_file)? {
             // A home that cannot be written to only goes without the template.
             let _ = write_template(home);
         }

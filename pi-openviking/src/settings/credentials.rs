@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::Value;
 use shared::config::{Layer, Scope, Settings};
 use shared::http::{self, Url};
-use shared::{Observer, Places, Problem};
+use shared::{Observer, Places, Problem, links};
 
 use super::Home;
 
@@ -72,7 +72,7 @@ impl Credentials {
             names.find_map(|name| Some((filled(places.var(&name)?)?, name)))
         };
         let path = |name| match variable(&[name]).map(|(path, name)| (places.resolve(path), name)) {
-            Some((path, name)) if !path.exists() => {
+            Some((path, name)) if !links::exists(&path)? => {
                 let message = format!("{name} names {}, which does not exist", path.display());
                 Err(Problem::new("config", message).hint("correct the variable, or unset it"))
             }
@@ -102,7 +102,9 @@ impl Credentials {
         let mut url = env(&["URL", "BASE_URL"]);
         for (file, own) in [(&mut cli, cli_url.clone().filter(|_| !env_first)), (&mut ov, None)] {
             match file.flaw.take() {
-                Some(flaw) if url.is_none() => return Err(flaw),
+                Some(flaw) if url.is_none() || Problem::describe(&flaw).kind == links::BROKEN => {
+                    return Err(flaw);
+                }
                 Some(flaw) => observer.warn(&format!("{flaw:#}; it is ignored")),
                 None => url = url.or(own),
             }

@@ -33,6 +33,11 @@ impl Home {
         self.join("ovcli.conf")
     }
 
+    /// The lists of what the user had each project forget.
+    pub fn forgotten(&self) -> PathBuf {
+        self.join("forgotten")
+    }
+
     /// Makes a folder, and any above it, that only the user can enter.
     pub fn make_private(dir: &Path) -> Result<()> {
         let mut builder = std::fs::DirBuilder::new();

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{Answer, Ui};
 use crate::files::{self, Care};
-use crate::{Observer, Places, Problem};
+use crate::{Observer, Places, Problem, links};
 
 const RUNNER: &str = include_str!("../../extension/binary.ts");
 /// How extensions import the runner in this repository. Installed, it lies beside them.
@@ -26,6 +26,7 @@ impl Extension {
     /// Writes the extension into Pi's folder and gives its path.
     pub fn install(&self, places: &Places) -> Result<std::path::PathBuf> {
         let dir = places.agent_dir.join("extensions").join(self.tool);
+        links::check_folder(&dir)?;
         if dir.read_dir().is_ok_and(|mut entries| entries.next().is_some()) && !dir.join(MARKER).exists() {
             let problem = Problem::new("conflict", format!("{} holds another extension", dir.display()));
             return Err(problem.hint("move that folder out of `extensions`, then run this again").into());
@@ -33,7 +34,7 @@ impl Extension {
         let write = |name: &str, text: &str| {
             let path = dir.join(name);
             let is_there = std::fs::read(&path).is_ok_and(|old| old == text.as_bytes());
-            if is_there { Ok(()) } else { files::write_atomic(&path, text.as_bytes(), Care::Durable) }
+            if is_there { Ok(()) } else { files::write_through_link(&path, text.as_bytes(), Care::Durable) }
         };
         fs_err::create_dir_all(&dir)?;
         // The marker comes before any temporary file, so that a folder which a kill left is known as ours.

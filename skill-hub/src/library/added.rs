@@ -82,5 +82,5 @@ pub fn load(hub: &Hub) -> Result<Vec<Added>> {
 pub fn save(hub: &Hub, libraries: &[Added]) -> Result<()> {
     let stored = Stored { version: VERSION, libraries: libraries.into() };
     // A git URL may hold a token.
-    files::write_atomic(&file(hub), &serde_json::to_vec_pretty(&stored)?, Care::Secret)
+    files::write_through_link(&file(hub), &serde_json::to_vec_pretty(&stored)?, Care::Secret)
 }
