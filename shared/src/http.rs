@@ -53,11 +53,8 @@ pub fn client(base: &Url, deadline: Duration) -> Result<Client> {
     Ok(builder.build()?)
 }
 
-/// Whether an OpenAI-compatible endpoint that failed with this status and body may do better later.
-pub fn is_passing(status: u64, body: &str) -> bool {
-    // OpenAI answers an empty account with 429 too, and waiting does not fill it.
-    matches!(status, 408 | 409 | 425 | 429 | 500 | 502..) && !body.contains("insufficient_quota")
-}
+/// Caps a pause that a server asks for, since callers add it to the present moment.
+pub(crate) const LONGEST_WAIT: Duration = Duration::from_hours(24 * 365);
 
 /// The pause that a response asks for, given a way to look up its headers.
 pub fn asked_wait<'a>(header: impl Fn(&str) -> Option<&'a str>) -> Option<Duration> {
@@ -68,8 +65,7 @@ pub fn asked_wait<'a>(header: impl Fn(&str) -> Option<&'a str>) -> Option<Durati
     };
     let seconds =
         number("retry-after-ms").map(|ms| ms / 1000.0).or_else(|| number("retry-after")).or_else(until)?;
-    // Callers add it to the present moment.
-    Duration::try_from_secs_f64(seconds).ok().map(|wait| wait.min(Duration::from_hours(24 * 365)))
+    Duration::try_from_secs_f64(seconds).ok().map(|wait| wait.min(LONGEST_WAIT))
 }
 
 #[cfg(test)]

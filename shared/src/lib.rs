@@ -14,6 +14,7 @@ pub mod observer;
 pub mod original;
 pub mod places;
 pub mod process;
+pub mod provider_error;
 pub mod root;
 pub mod search;
 pub mod text;

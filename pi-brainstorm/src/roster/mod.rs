@@ -174,11 +174,15 @@ impl<'a> Roster<'a> {
     }
 }
 
-/// As [`require_all`], after a trial call to each model that Pi does not list.
+/// As [`require_all`], after a trial call to each model that neither Pi nor its endpoint lists.
 pub fn confirm(seats: &mut [Seat]) -> Result<(), Problem> {
     require_all(seats)?;
     let mut tried = HashSet::new();
-    seats.iter_mut().filter(|seat| tried.insert(seat.participant.model.clone())).for_each(Seat::try_out);
+    let is_new = |seat: &&mut Seat| {
+        let Participant { model, access, .. } = &seat.participant;
+        tried.insert((model.clone(), access.base_url.clone(), access.api_key.clone()))
+    };
+    seats.iter_mut().filter(is_new).for_each(Seat::try_out);
     require_all(seats)
 }
 

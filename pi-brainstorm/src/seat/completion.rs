@@ -1,51 +1,17 @@
 //! Reading what an OpenAI-compatible server answers, in the dialects that servers speak.
 
 use std::io::{BufRead, BufReader, Read};
-use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use shared::files;
+use shared::provider_error::ProviderError;
 
-use super::{Failure, LONGEST_REPLY, Remedy, Reply, Usage};
+use super::{Failure, LONGEST_REPLY, Remedy, Reply, Usage, truncation};
 
 /// The most that is held of one JSON document, or of one line of a stream.
 pub const LARGEST_DOCUMENT: u64 = 8 << 20;
 /// A stream spends some 250 bytes on each token, reasoning included.
 const LARGEST_STREAM: u64 = 128 << 20;
-/// How OpenAI, Gemini, xAI, Qwen, GLM, local servers and the large gateways say "too long".
-const OVERFLOW: [&str; 12] = [
-    "context length",
-    "context_length",
-    "context size",
-    "context window",
-    "too long",
-    "too many tokens",
-    "reduce the length",
-    "token limit",
-    "input token count",
-    "input length",
-    "prompt length",
-    "exceeds max length",
-];
-
-/// The server's own words for an error.
-pub fn complaint(body: &Value) -> String {
-    ["/error/message", "/0/error/message", "/error", "/message", "/detail", "/base_resp/status_msg", ""]
-        .iter()
-        .find_map(|place| body.pointer(place)?.as_str())
-        .map_or_else(|| body.to_string(), str::to_owned)
-}
-
-/// What can be done about an error with this status and these words.
-pub fn remedy(status: u64, words: &str, wait: Option<Duration>) -> Remedy {
-    let words = words.to_lowercase();
-    match status {
-        413 => Remedy::Shorten { read: 0 },
-        400 | 422 | 500 if OVERFLOW.iter().any(|sign| words.contains(sign)) => Remedy::Shorten { read: 0 },
-        _ if shared::http::is_passing(status, &words) => Remedy::Wait(wait),
-        _ => Remedy::None,
-    }
-}
 
 fn again(reason: impl Into<String>) -> Failure {
     Failure::new(reason, Remedy::Wait(None))
@@ -56,6 +22,8 @@ fn again(reason: impl Into<String>) -> Failure {
 pub struct Completion {
     pub text: String,
     pub usage: Option<Usage>,
+    /// The context window that the model runs with, if the server is Ollama and told it.
+    window: Option<usize>,
     refusal: String,
     finish: Option<String>,
     model: Option<String>,
@@ -64,7 +32,11 @@ pub struct Completion {
 
 impl Completion {
     /// Reads a stream of events, or the single document of a server that does not stream.
-    pub fn read(&mut self, response: impl Read) -> Result<(), Failure> {
+    pub fn read(
+        &mut self,
+        response: impl Read,
+        ollama_window: &dyn Fn() -> Option<usize>,
+    ) -> Result<(), Failure> {
         let mut reader = BufReader::new(response.take(LARGEST_STREAM));
         let (mut document, mut streamed) = (String::new(), false);
         while self.text.len() <= LONGEST_REPLY {
@@ -82,10 +54,11 @@ impl Completion {
             let line = files::decode(&bytes);
             match line.strip_prefix("data:").map(str::trim) {
                 Some("[DONE]") => return Ok(()),
-                Some(data) if data.starts_with('{') => {
+                Some(data) if data.starts_with('{') || data.starts_with("[{") => {
                     streamed = true;
                     // To pass over a piece would lose words from the middle of the answer.
-                    self.absorb(&serde_json::from_str(data).map_err(|_| again("the reply broke off"))?)?;
+                    let chunk = serde_json::from_str(data).map_err(|_| again("the reply broke off"))?;
+                    self.absorb(&chunk, ollama_window)?;
                 }
                 None if !streamed && !line.starts_with(':') => document += &line,
                 _ => {}
@@ -94,22 +67,19 @@ impl Completion {
         if streamed {
             return if self.text.len() > LONGEST_REPLY { Ok(()) } else { Err(again("the reply broke off")) };
         }
-        let whole = serde_json::from_str(&document).unwrap_or_else(|_| json!(document));
-        self.absorb(&whole)?;
+        let whole = serde_json::from_str(&document).unwrap_or(Value::Null);
+        self.absorb(&whole, ollama_window)?;
         if whole["choices"].is_array() {
             Ok(())
         } else {
-            Err(again(format!("not a chat reply: {}", complaint(&whole))))
+            let failure = Failure::from(ProviderError::new(500, &document, None));
+            Err(Failure { reason: format!("not a chat reply: {}", failure.reason), ..failure })
         }
     }
 
-    fn absorb(&mut self, chunk: &Value) -> Result<(), Failure> {
-        if !chunk["error"].is_null() {
-            let reason = complaint(chunk);
-            // Gateways that have already sent 200 put the real status here.
-            let status =
-                chunk["error"]["code"].as_u64().filter(|code| (400..600).contains(code)).unwrap_or(500);
-            return Err(Failure::new(&reason, remedy(status, &reason, None)));
+    fn absorb(&mut self, chunk: &Value, ollama_window: &dyn Fn() -> Option<usize>) -> Result<(), Failure> {
+        if let Some(error) = ProviderError::in_reply(chunk) {
+            return Err(error.into());
         }
         let choice = &chunk["choices"][0];
         let message = if choice["delta"].is_null() { &choice["message"] } else { &choice["delta"] };
@@ -121,30 +91,36 @@ impl Completion {
         let field = |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(str::to_owned);
         self.finish = field(&choice["finish_reason"]).or(self.finish.take());
         self.model = self.model.take().or_else(|| field(&chunk["model"]));
-        self.is_ollama |= chunk["system_fingerprint"] == "fp_ollama";
         let bill = &chunk["usage"];
         // Servers that do not count say 0.
-        if let (Some(input @ 1..), Some(output)) =
-            (bill["prompt_tokens"].as_u64(), bill["completion_tokens"].as_u64())
-        {
-            self.usage = Some(Usage { input, output, cost: bill["cost"].as_f64(), ..Usage::default() });
+        if let Some(input @ 1..) = bill["prompt_tokens"].as_u64() {
+            // Gemini counts thinking only in the total.
+            let rest = bill["total_tokens"].as_u64().map(|total| total.saturating_sub(input));
+            if let Some(output) = bill["completion_tokens"].as_u64().max(rest) {
+                self.usage = Some(Usage { input, output, cost: bill["cost"].as_f64(), ..Usage::default() });
+            }
+        }
+        if chunk["system_fingerprint"] == "fp_ollama" && !self.is_ollama {
+            self.is_ollama = true;
+            // Asked now, because Ollama may unload the model as soon as it has answered.
+            self.window = ollama_window();
         }
         Ok(())
     }
 
-    /// Ollama drops the start of a prompt that exceeds its window. The only sign is that it then bills
-    /// about the window, or half of it, which is a power of two unless the user chose otherwise.
-    fn lost_its_start(&self, sent: u64) -> bool {
-        let read = self.usage.map_or(0, |usage| usage.input);
-        self.is_ollama && (1024..sent * 4 / 5).contains(&read) && (read + 1) - (1 << (read + 1).ilog2()) <= 5
+    fn prompt_was_cut(&self, sent: u64) -> bool {
+        match self.window {
+            Some(window) => truncation::was_cut(window as u64, sent, self.usage),
+            None => self.is_ollama && self.usage.is_some_and(|bill| truncation::looks_cut(sent, bill.input)),
+        }
     }
 
     /// What it comes to, given how [`Self::read`] ended and an estimate of the tokens that were `sent`.
     pub fn into_reply(self, outcome: Result<(), Failure>, sent: u64) -> Result<Reply, Failure> {
+        if self.prompt_was_cut(sent) {
+            return Err(truncation::failure());
+        }
         let cut_off = match (outcome, self.finish.as_deref()) {
-            _ if self.lost_its_start(sent) => {
-                Err(Failure::new("the server read only the end of the prompt", Remedy::Shorten { read: 0 }))
-            }
             _ if self.text.is_empty() && !self.refusal.is_empty() => {
                 Err(Failure::new(format!("it refused: {}", self.refusal), Remedy::None))
             }

@@ -3,14 +3,16 @@
 //! Replies are streamed, since gateways drop a connection that is silent while a model thinks.
 
 use std::io::{BufReader, Read};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use reqwest::blocking::{Client, RequestBuilder, Response};
 use serde_json::{Value, json};
 use shared::http::{self, Url};
-use shared::{Observer, Places, files, text};
+use shared::provider_error::{Cause, ProviderError};
+use shared::{Observer, Places, text};
 
-use super::completion::{Completion, LARGEST_DOCUMENT, complaint, remedy};
+use super::completion::{Completion, LARGEST_DOCUMENT};
 use super::{Failure, Remedy, Reply, Request, Route, Usage};
 use crate::config::Participant;
 
@@ -23,6 +25,9 @@ pub struct Endpoint {
     model: String,
     max_output_tokens: Option<usize>,
     window: Option<usize>,
+    ollama_window: Mutex<Option<usize>>,
+    /// Whether the server would not show its list to this key.
+    is_unlisted: bool,
 }
 
 impl Endpoint {
@@ -43,43 +48,90 @@ impl Endpoint {
             model: participant.model.clone(),
             max_output_tokens: access.max_output_tokens,
             window: None,
+            ollama_window: Mutex::new(None),
+            is_unlisted: false,
             base,
         };
         let response =
             endpoint.send(endpoint.client.get(endpoint.url("models"))).map_err(|failure| failure.reason)?;
-        if response.status() == 401 || response.status().is_redirection() {
-            return Err(endpoint.refusal(response).reason);
+        let status = response.status();
+        if status.is_success() {
+            endpoint.find_model(response, participant, observer);
+            return Ok(Box::new(endpoint));
         }
+        let error = ProviderError::of_response(response);
+        if status.is_redirection() || (status == 400 && error.cause == Cause::BadKey) {
+            return Err(endpoint.without_key(&error.message));
+        }
+        // Anthropic's list takes a key only in another header, and a key may be limited to chat.
+        if error.cause == Cause::BadKey {
+            endpoint.check_key_for_chat()?;
+            endpoint.is_unlisted = true;
+        }
+        Ok(Box::new(endpoint))
+    }
+
+    /// Sends a chat request without messages, which costs nothing. A server that takes the key
+    /// complains of the request instead.
+    fn check_key_for_chat(&self) -> Result<(), String> {
+        let post = self.client.post(self.url("chat/completions"));
+        let response = self.send(post.json(&json!({ "model": self.model, "messages": [] })));
+        let error = ProviderError::of_response(response.map_err(|failure| failure.reason)?);
+        match error.cause {
+            Cause::BadKey | Cause::Exhausted => Err(self.without_key(&error.message)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Takes the model's window from the server's list, or warns that the list lacks the model.
+    fn find_model(&mut self, response: Response, participant: &Participant, observer: &dyn Observer) {
         // The list is optional, and a server of one model takes any name for it.
         let list: Value =
             serde_json::from_reader(BufReader::new(response.take(LARGEST_DOCUMENT))).unwrap_or_default();
         let models = list["data"].as_array().map(Vec::as_slice).unwrap_or_default();
-        let named = |model: &&Value| {
-            model["id"]
-                .as_str()
-                .is_some_and(|id| id == endpoint.model || id.strip_suffix(":latest") == Some(&endpoint.model))
-        };
+        let named =
+            |model: &&Value| model["id"].as_str().is_some_and(|id| bare_id(id) == bare_id(&self.model));
         match (models.iter().find(named), models) {
             (Some(model), _) | (None, [model]) => {
                 let places = ["/meta/n_ctx", "/max_model_len", "/context_length", "/context_window"];
-                endpoint.window = places
+                self.window = places
                     .iter()
                     .find_map(|place| model.pointer(place)?.as_u64())
                     .filter(|&n| n > 0)
                     .map(|n| n as usize);
+                // Ollama lists the models of its own library under this owner.
+                if model["owned_by"] == "library" {
+                    self.learn_ollama_window();
+                }
             }
             (None, []) => {}
             (None, _) => {
-                let near =
-                    text::nearest(&endpoint.model, models.iter().filter_map(|model| model["id"].as_str()), 1);
+                let ids = models.iter().filter_map(|model| model["id"].as_str()).map(bare_id);
+                let near = text::nearest(bare_id(&self.model), ids, 1);
                 let near = near.first().map(|near| format!("; did you mean {near}?")).unwrap_or_default();
                 observer.warn(&format!(
                     "{}: the endpoint does not list {}{near}",
-                    participant.display_name, endpoint.model
+                    participant.display_name, self.model
                 ));
             }
         }
-        Ok(Box::new(endpoint))
+    }
+
+    /// Asks Ollama for the window that it runs the model with. It tells only while the model is loaded.
+    fn learn_ollama_window(&self) -> Option<usize> {
+        let loaded = self.send(self.client.get(self.url("../api/ps"))).ok().and_then(|response| {
+            let list: Value =
+                serde_json::from_reader(BufReader::new(response.take(LARGEST_DOCUMENT))).ok()?;
+            let is_ours = |model: &&Value| {
+                model["name"]
+                    .as_str()
+                    .is_some_and(|name| bare_id(name).eq_ignore_ascii_case(bare_id(&self.model)))
+            };
+            list["models"].as_array()?.iter().find(is_ours)?["context_length"].as_u64().filter(|&n| n > 0)
+        });
+        let mut known = self.ollama_window.lock().unwrap();
+        *known = loaded.map(|window| window as usize).or(*known);
+        *known
     }
 
     fn url(&self, path: &str) -> Url {
@@ -106,25 +158,11 @@ impl Endpoint {
         key.map_or_else(|| words.into(), |key| words.replace(key, "<hidden>"))
     }
 
-    fn refusal(&self, response: Response) -> Failure {
-        let status = response.status();
-        let wait = http::asked_wait(|name| response.headers().get(name)?.to_str().ok());
-        let body = files::read_limited(response, 1 << 20, "the error").unwrap_or_default();
-        let body = files::decode(&body);
-        let mut reason =
-            self.without_key(&complaint(&serde_json::from_str(&body).unwrap_or_else(|_| json!(body))));
-        // A gateway's error page says no more than its status.
-        if reason.trim().is_empty() || reason.trim_start().starts_with('<') {
-            reason = status.canonical_reason().unwrap_or_default().into();
-        }
-        Failure::new(
-            format!("HTTP {}: {reason}", status.as_u16()),
-            remedy(status.as_u16().into(), &body, wait),
-        )
-    }
-
     fn post(&self, request: &Request) -> Result<Response, Failure> {
-        let messages = json!([{ "role": "system", "content": request.system }, { "role": "user", "content": request.prompt }]);
+        let mut messages = vec![json!({ "role": "user", "content": request.prompt })];
+        if !request.system.is_empty() {
+            messages.insert(0, json!({ "role": "system", "content": request.system }));
+        }
         let mut body = json!({ "model": self.model, "messages": messages, "stream": true, "stream_options": { "include_usage": true } });
         if let Some(limit) = self.max_output_tokens {
             body["max_tokens"] = limit.into();
@@ -135,11 +173,11 @@ impl Endpoint {
             if response.status().is_success() {
                 return Ok(response);
             }
-            let failure = self.refusal(response);
+            let failure = Failure::from(ProviderError::of_response(response));
             let reason = failure.reason.to_lowercase();
             let mut take = |key: &str| body.as_object_mut()?.shift_remove(key);
-            // Strict servers refuse the field that asks for the bill, OpenAI's reasoning models the
-            // only name for the limit that most others know, and some chat templates a system message.
+            // Strict servers refuse the field that asks for the bill, and OpenAI's reasoning models
+            // the only name for the limit that most others know.
             if reason.contains("stream_options") && take("stream_options").is_some() {
                 continue;
             }
@@ -148,8 +186,6 @@ impl Endpoint {
                 && let Some(limit) = take("max_tokens")
             {
                 body["max_completion_tokens"] = limit;
-            } else if reason.contains("system role") && body["messages"][0]["role"] == "system" {
-                body["messages"] = json!([{ "role": "user", "content": format!("{}\n\n{}", request.system, request.prompt) }]);
             } else {
                 return Err(failure);
             }
@@ -159,17 +195,30 @@ impl Endpoint {
 
 impl Route for Endpoint {
     fn window(&self) -> Option<usize> {
-        self.window
+        self.window.or_else(|| self.enforced_window())
+    }
+
+    fn enforced_window(&self) -> Option<usize> {
+        *self.ollama_window.lock().unwrap()
+    }
+
+    fn is_unlisted(&self) -> bool {
+        self.is_unlisted
     }
 
     fn call(&self, request: &Request, usage: &mut Usage) -> Result<Reply, Failure> {
         usage.calls += 1;
+        let without_key = |failure: Failure| Failure { reason: self.without_key(&failure.reason), ..failure };
         let mut completion = Completion::default();
-        let outcome = completion.read(self.post(request)?);
+        let response = self.post(request).map_err(without_key)?;
+        let outcome = completion.read(response, &|| self.learn_ollama_window());
         let estimate = request.estimate(&completion.text);
         *usage = usage.plus(completion.usage.unwrap_or(estimate));
-        completion
-            .into_reply(outcome, estimate.input)
-            .map_err(|failure| Failure { reason: self.without_key(&failure.reason), ..failure })
+        completion.into_reply(outcome, estimate.input).map_err(without_key)
     }
+}
+
+/// A model's id without what Gemini's list puts before it and Ollama's after it.
+fn bare_id(id: &str) -> &str {
+    id.trim_start_matches("models/").trim_end_matches(":latest")
 }

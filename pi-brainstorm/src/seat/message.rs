@@ -1,6 +1,8 @@
 //! Reading the messages that Pi gives: their words, their bill and how they ended.
 
 use serde_json::Value;
+use shared::http::asked_wait;
+use shared::provider_error::{Cause, ProviderError};
 
 use super::{Failure, Remedy, Reply, Usage};
 
@@ -25,6 +27,27 @@ pub(super) fn bill(message: &Value) -> Usage {
         // Pi says 0 for a model whose price it does not know.
         cost: message["usage"]["cost"]["total"].as_f64().filter(|&cost| cost > 0.0),
         ..Usage::default()
+    }
+}
+
+/// What can be done about a call through Pi that failed after tools had `read` so many tokens.
+///
+/// Pi's own verdict holds where ours has nothing to add. Pi takes any mention of billing for an empty
+/// account, though rate limits link to that page too, and any other 429 or 500 for a passing fault.
+pub(super) fn remedy(result: &Value, read: usize) -> Remedy {
+    let wait = asked_wait(|name| result["headers"][name].as_str());
+    let text = result["message"]["errorMessage"].as_str().unwrap_or_default();
+    let error = ProviderError::in_text(text, wait);
+    let (cause, wait) = error.as_ref().map_or((Cause::Other, wait), |error| (error.cause, error.wait));
+    let is_retryable = result["retryable"] == true;
+    match cause {
+        Cause::BadKey | Cause::Exhausted => Remedy::None,
+        Cause::SystemMessage => Remedy::MoveSystemMessage,
+        Cause::RateLimit if wait.is_some() => Remedy::Wait(wait),
+        Cause::RateLimit if is_retryable => Remedy::WaitOutRateLimit,
+        _ if cause == Cause::TooLong || result["overflow"] == true => Remedy::Shorten { read },
+        _ if is_retryable => Remedy::Wait(wait),
+        _ => Remedy::None,
     }
 }
 

@@ -9,11 +9,13 @@ pub mod message;
 pub mod pi;
 pub mod pi_agent;
 pub mod project;
+mod truncation;
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
+use shared::provider_error::{Cause, ProviderError};
 use shared::text;
 
 use self::fit::Part;
@@ -24,6 +26,8 @@ const ASSUMED_WINDOW: usize = 32_768;
 /// A reply is cut here, and marked.
 const LONGEST_REPLY: usize = 1 << 20;
 const PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(4)];
+/// The second outlasts a limit that is counted by the minute.
+const RATE_LIMIT_PAUSES: [Duration; 2] = [Duration::from_secs(4), Duration::from_mins(1)];
 /// A prompt refused as too long costs nothing, so it is shortened more often than a call is retried.
 const MOST_SHORTENINGS: usize = 6;
 
@@ -82,6 +86,10 @@ pub enum Remedy {
     None,
     /// Try again, after the pause that the provider asked for if it did.
     Wait(Option<Duration>),
+    /// Try again after a rate limit that did not say how long it lasts.
+    WaitOutRateLimit,
+    /// The model takes no system message, so its text must open the prompt.
+    MoveSystemMessage,
     /// The prompt was too long, with the `read` tokens that tools had added to it.
     Shorten {
         read: usize,
@@ -93,6 +101,19 @@ pub enum Remedy {
 impl Failure {
     fn new(reason: impl Into<String>, remedy: Remedy) -> Self {
         Self { reason: reason.into(), remedy, partial: String::new() }
+    }
+}
+
+impl From<ProviderError> for Failure {
+    fn from(error: ProviderError) -> Self {
+        let remedy = match error.cause {
+            Cause::TooLong => Remedy::Shorten { read: 0 },
+            Cause::SystemMessage => Remedy::MoveSystemMessage,
+            Cause::RateLimit if error.wait.is_none() => Remedy::WaitOutRateLimit,
+            Cause::RateLimit | Cause::Busy => Remedy::Wait(error.wait),
+            Cause::BadKey | Cause::Exhausted | Cause::Other => Remedy::None,
+        };
+        Self::new(error.message, remedy)
     }
 }
 
@@ -135,6 +156,11 @@ pub trait Route: Send + Sync {
         None
     }
 
+    /// The window that the server is known to cut prompts to, whatever the config says.
+    fn enforced_window(&self) -> Option<usize> {
+        None
+    }
+
     /// Whether only a call can tell that the model exists.
     fn is_unlisted(&self) -> bool {
         false
@@ -150,6 +176,7 @@ pub struct Seat {
     route: Result<Box<dyn Route>, String>,
     timeout: Duration,
     window: AtomicUsize,
+    refuses_system_message: AtomicBool,
 }
 
 impl Seat {
@@ -157,7 +184,8 @@ impl Seat {
     pub fn new(participant: Participant, route: Result<Box<dyn Route>, String>, timeout: Duration) -> Self {
         let window = participant.access.context_window.or_else(|| route.as_ref().ok()?.window());
         let timeout = participant.access.timeout.unwrap_or(timeout);
-        Self { window: window.unwrap_or(ASSUMED_WINDOW).into(), participant, route, timeout }
+        let window = window.unwrap_or(ASSUMED_WINDOW).into();
+        Self { participant, route, timeout, window, refuses_system_message: false.into() }
     }
 
     /// Why it cannot be reached, after the place in the config that says how.
@@ -173,7 +201,8 @@ impl Seat {
     }
 
     pub fn window(&self) -> usize {
-        self.window.load(Ordering::Relaxed)
+        let enforced = self.route.as_ref().ok().and_then(|route| route.enforced_window());
+        self.window.load(Ordering::Relaxed).min(enforced.unwrap_or(usize::MAX))
     }
 
     /// Asks a model that no list vouches for to say a word, so that a typo does not cost a round.
@@ -206,7 +235,7 @@ impl Seat {
         retrying: impl Fn(&str),
     ) -> Result<Reply, Failure> {
         let route = self.route.as_ref().map_err(|why| Failure::new(why, Remedy::None))?;
-        let (mut pauses, mut shortenings, mut partial) = (PAUSES.into_iter(), 0, String::new());
+        let (mut retries, mut shortenings, mut partial) = (0, 0, String::new());
         let mut window = self.window();
         loop {
             let for_answer =
@@ -217,8 +246,12 @@ impl Seat {
             let prompt = fit::fit(&brief.record, for_record) + &brief.task;
             let sent = fit::tokens(&brief.system) + fit::tokens(&prompt);
             let room = window.saturating_sub(for_answer + sent);
-            let request =
-                Request { system: &brief.system, prompt: &prompt, tools: brief.tools, room, deadline };
+            let (system, prompt) = if self.refuses_system_message.load(Ordering::Relaxed) {
+                ("", format!("{}\n\n{prompt}", brief.system))
+            } else {
+                (brief.system.as_str(), prompt)
+            };
+            let request = Request { system, prompt: &prompt, tools: brief.tools, room, deadline };
             let mut failure = match route.call(&request, usage).and_then(tidy) {
                 Ok(reply) => {
                     // Only a smaller window that helped is remembered.
@@ -237,14 +270,26 @@ impl Seat {
                     failure.reason = format!("the time limit of {} s ran out", self.timeout.as_secs_f64());
                     None
                 }
-                Remedy::Wait(asked) => pauses.next().map(|usual| asked.unwrap_or(usual)),
+                Remedy::Wait(asked) => {
+                    retries += 1;
+                    PAUSES.get(retries - 1).map(|&usual| asked.unwrap_or(usual))
+                }
+                Remedy::WaitOutRateLimit => {
+                    retries += 1;
+                    RATE_LIMIT_PAUSES.get(retries - 1).copied()
+                }
+                Remedy::MoveSystemMessage if !system.is_empty() => {
+                    self.refuses_system_message.store(true, Ordering::Relaxed);
+                    continue;
+                }
                 Remedy::Shorten { read } if shortenings < MOST_SHORTENINGS && for_record > 100 => {
                     shortenings += 1;
                     let refused = sent + read;
                     window = (refused + for_answer.min(refused / 3)).min(window) * 3 / 5;
+                    window = window.min(self.window());
                     Some(Duration::ZERO)
                 }
-                Remedy::Shorten { .. } | Remedy::None => None,
+                Remedy::Shorten { .. } | Remedy::MoveSystemMessage | Remedy::None => None,
             };
             let Some(pause) = pause.filter(|pause| *pause < request.time_left()) else {
                 if let (Some(_), Remedy::Wait(Some(asked))) = (pause, failure.remedy) {

@@ -5,13 +5,12 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use shared::Places;
-use shared::http::asked_wait;
 
 use super::bridge::{Bridge, Model, find_pi};
-use super::message::{bill, outcome, parts};
+use super::message::{bill, outcome, parts, remedy};
 use super::pi_agent::Agent;
 use super::project::{self, Project};
-use super::{Failure, Remedy, Reply, Request, Route, Usage, fit};
+use super::{Failure, Remedy, Reply, Request, Route, Usage, fit, truncation};
 use crate::config::{Participant, READING_TOOLS};
 
 /// How often a seat may call tools before it is told to answer.
@@ -93,21 +92,25 @@ impl PiSeat {
             }
             let result = self.complete(&context, &session, request)?;
             let message = &result["message"];
-            *usage = usage.plus(bill(message));
+            let billed = bill(message);
+            *usage = usage.plus(billed);
+            // Pi passes on no sign of the server but the name that the user gave to its provider.
+            let is_ollama = self.model.provider.to_lowercase().contains("ollama");
+            if is_ollama && truncation::looks_cut(request.estimate("").input, billed.input) {
+                return Err(truncation::failure());
+            }
             let calls: Vec<&Value> = parts(message, "toolCall").collect();
             if message["stopReason"] != "toolUse" || calls.is_empty() {
-                let remedy = match (result["overflow"].as_bool(), result["retryable"].as_bool()) {
-                    (Some(true), _) => Remedy::Shorten { read },
-                    (_, Some(true)) => Remedy::Wait(asked_wait(|name| result["headers"][name].as_str())),
-                    _ => Remedy::None,
-                };
+                let remedy = remedy(&result, read);
                 match outcome(message, remedy) {
                     // Many local models take no tools, and can still give an opinion.
                     Err(failure)
                         if turn == 0
                             && !tools.is_empty()
                             && remedy == Remedy::None
-                            && failure.reason.to_lowercase().contains("tool") =>
+                            && ["tool", "function calling"]
+                                .iter()
+                                .any(|word| failure.reason.to_lowercase().contains(word)) =>
                     {
                         tools = &[];
                     }

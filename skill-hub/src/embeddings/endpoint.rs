@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use reqwest::StatusCode;
 use reqwest::blocking::Client;
 use serde::Deserialize;
+use shared::provider_error::{Cause, ProviderError};
 use shared::{Places, Problem, files, http, text};
 
 use crate::settings::Embeddings;
@@ -25,6 +25,8 @@ pub enum Failure {
     Refused(String),
     /// It is overloaded or the connection broke. It may have said how long to wait.
     Busy(String, Option<Duration>),
+    /// The account has sent too much just now. It may have been told how long to wait.
+    RateLimited(String, Option<Duration>),
     Other(String),
 }
 
@@ -63,7 +65,11 @@ impl<'a> Endpoint<'a> {
             }
         })?;
         let status = response.status();
-        let wait = shared::http::asked_wait(|name| response.headers().get(name)?.to_str().ok());
+        if !status.is_success() {
+            return Err(
+                self.failure(ProviderError::of_response(response), matches!(status.as_u16(), 400 | 422))
+            );
+        }
         let bytes = files::read_limited(response, REPLY_LIMIT, "the reply").map_err(|error| {
             if error.is::<Problem>() {
                 Failure::Other(error.to_string())
@@ -71,25 +77,13 @@ impl<'a> Endpoint<'a> {
                 Failure::Busy("the reply was cut off".into(), None)
             }
         })?;
-        if !status.is_success() {
-            // Some providers repeat the key that they reject.
-            let said = self
-                .key
-                .iter()
-                .fold(files::decode(&bytes).into_owned(), |said, key| said.replace(key.trim(), "<key>"));
-            let why = format!("HTTP {} {}", status.as_u16(), text::one_line(&said, 200));
-            return Err(match status {
-                StatusCode::BAD_REQUEST
-                | StatusCode::PAYLOAD_TOO_LARGE
-                | StatusCode::UNPROCESSABLE_ENTITY => Failure::Refused(why),
-                // llama.cpp reports an input longer than its batch as a server error.
-                _ if status.is_server_error() && said.contains("too large") => Failure::Refused(why),
-                _ if http::is_passing(status.as_u16().into(), &said) => Failure::Busy(why, wait),
-                _ => Failure::Other(why),
-            });
-        }
-        let Reply { mut data } = serde_json::from_slice(&bytes)
-            .map_err(|error| Failure::Other(format!("the reply holds no embeddings: {error}")))?;
+        let Reply { mut data } =
+            serde_json::from_slice(&bytes).map_err(|error| {
+                match serde_json::from_slice(&bytes).ok().and_then(|reply| ProviderError::in_reply(&reply)) {
+                    Some(error) => self.failure(error, false),
+                    None => Failure::Other(format!("the reply holds no embeddings: {error}")),
+                }
+            })?;
         data.sort_by_key(|item| item.index);
         let is_sound = |item: &Item| {
             (1..=MAX_DIMENSIONS).contains(&item.embedding.len())
@@ -104,8 +98,24 @@ impl<'a> Endpoint<'a> {
         Ok(data.into_iter().map(|item| item.embedding).collect())
     }
 
+    fn failure(&self, error: ProviderError, is_bad_request: bool) -> Failure {
+        // Some providers repeat the key that they reject.
+        let said = self.key.iter().fold(error.message, |said, key| said.replace(key.trim(), "<key>"));
+        let why = text::one_line(&said, 300);
+        match error.cause {
+            Cause::RateLimit => Failure::RateLimited(why, error.wait),
+            Cause::Busy => Failure::Busy(why, error.wait),
+            Cause::TooLong => Failure::Refused(why),
+            Cause::Other if is_bad_request => Failure::Refused(why),
+            _ => Failure::Other(why),
+        }
+    }
+
     pub fn problem(&self, failure: Failure) -> Problem {
-        let (Failure::Refused(why) | Failure::Busy(why, _) | Failure::Other(why)) = failure;
+        let (Failure::Refused(why)
+        | Failure::Busy(why, _)
+        | Failure::RateLimited(why, _)
+        | Failure::Other(why)) = failure;
         Problem::new("embeddings", format!("{}: {why}", super::shown_url(self.settings)))
             .hint("check `embeddings` in your settings; vectors that were fetched are kept")
     }

@@ -24,7 +24,11 @@ const TEXT_LIMIT: usize = 1500;
 /// A text that every working endpoint takes.
 const NEUTRAL: &str = "skill";
 const BATCH_DEADLINE: Duration = Duration::from_mins(2);
-const RETRIES: u32 = 5;
+const BUSY_RETRIES: u32 = 5;
+/// Their pauses add up to more than a minute even without the last, since most limits are by the minute.
+const RATE_LIMIT_RETRIES: u32 = 8;
+/// An endpoint that asks for a longer wait is left for a later `reindex`.
+const LONGEST_PAUSE: Duration = Duration::from_mins(5);
 /// How long a search that nobody watches goes on embedding new skills.
 const SEARCH_BUDGET: Duration = Duration::from_secs(15);
 
@@ -69,7 +73,7 @@ pub fn coverage(hub: &Hub, catalog: &Catalog) -> Option<Coverage> {
 /// Embeds every skill that has no vector, however long that takes.
 pub fn complete(hub: &Hub, catalog: &Catalog) -> Result<()> {
     let Some(settings) = &hub.settings.embeddings else { return Ok(()) };
-    Job::new(hub, settings, None)?.similarities(catalog, NEUTRAL, (BATCH_DEADLINE, RETRIES)).map(drop)
+    Job::new(hub, settings, None)?.similarities(catalog, NEUTRAL, (BATCH_DEADLINE, true)).map(drop)
 }
 
 /// The cosine between `query` and each live document, by document number. Skills without a vector
@@ -84,12 +88,16 @@ pub fn similarities(
     Job::new(hub, settings, (!patient).then(|| Instant::now() + SEARCH_BUDGET))?.similarities(
         catalog,
         query,
-        (settings.timeout, 0),
+        (settings.timeout, false),
     )
 }
 
-/// How long one request may take, and how often it is tried again.
-type Patience = (Duration, u32);
+/// How long one request may take, and whether it is tried again.
+type Patience = (Duration, bool);
+
+fn backoff(attempt: u32) -> Duration {
+    Duration::from_millis(500 << attempt).min(Duration::from_mins(1))
+}
 
 struct Job<'a> {
     hub: &'a Hub<'a>,
@@ -132,8 +140,11 @@ impl<'a> Job<'a> {
             let batch = &missing[done..missing.len().min(done + self.batch)];
             let texts =
                 batch.iter().map(|&(_, doc)| Ok(text_of(&catalog.read(doc)?))).collect::<Result<Vec<_>>>()?;
-            let patience =
-                if self.until.is_some() { (self.settings.timeout * 2, 0) } else { (BATCH_DEADLINE, RETRIES) };
+            let patience = if self.until.is_some() {
+                (self.settings.timeout * 2, false)
+            } else {
+                (BATCH_DEADLINE, true)
+            };
             let vectors =
                 self.request(&texts.iter().map(String::as_str).collect::<Vec<_>>(), Some(NEUTRAL), patience)?;
             if vectors.iter().any(|vector| vector.dimensions() != query.dimensions()) {
@@ -191,11 +202,31 @@ impl<'a> Job<'a> {
                     texts = Vec::from_iter(stand_in.take());
                     was_one_text = true;
                 }
-                Err(Failure::Busy(_, wait)) if attempt < retries => {
-                    std::thread::sleep(
-                        wait.unwrap_or(Duration::from_millis(500 << attempt)).min(Duration::from_mins(1)),
-                    );
+                Err(Failure::Busy(why, Some(wait)) | Failure::RateLimited(why, Some(wait)))
+                    if wait > LONGEST_PAUSE =>
+                {
+                    let why = format!("{why}; it asks for a wait of {} s", wait.as_secs());
+                    return Err(self.endpoint.problem(Failure::Other(why)));
+                }
+                Err(Failure::Busy(_, wait)) if retries && attempt < BUSY_RETRIES => {
+                    std::thread::sleep(wait.unwrap_or(backoff(attempt)));
                     attempt += 1;
+                }
+                Err(Failure::RateLimited(_, wait)) if retries && attempt < RATE_LIMIT_RETRIES => {
+                    // A short wait that is asked for again and again must not use up the retries.
+                    let pause = backoff(attempt).max(wait.unwrap_or_default());
+                    if pause >= Duration::from_secs(5) {
+                        self.hub
+                            .observer
+                            .note(&format!("Waiting {} s for the endpoint's rate limit", pause.as_secs()));
+                    }
+                    std::thread::sleep(pause);
+                    attempt += 1;
+                    // A batch that a whole minute did not let through may exceed the minute's allowance.
+                    if attempt == RATE_LIMIT_RETRIES {
+                        texts.truncate(texts.len().div_ceil(4));
+                        self.batch = texts.len();
+                    }
                 }
                 Err(failure) => return Err(self.endpoint.problem(failure)),
             }
