@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use shared::files;
+use shared::git::{holds_home, repository_roots};
 
 use crate::identity::hash_of;
 use crate::session::Stamp;
@@ -27,6 +28,9 @@ pub struct Repository {
     pub key: String,
     /// What it was before its remote or its place changed. What was remembered then still counts.
     pub earlier: Vec<Self>,
+    /// For a plain folder, the repository at home or above it that the first release took it to be part of.
+    /// What the user forgot in the folder back then is listed under that one's key.
+    pub mistaken_for: Option<Box<Self>>,
     /// Its Git folder, and what tells that from one that was made at the same path later.
     checkout: Option<(PathBuf, Stamp)>,
 }
@@ -39,10 +43,10 @@ struct Checkout {
 }
 
 impl Repository {
-    /// As Git alone has it. A folder that is gone counts as part of the repository above it, if there is one.
-    pub fn of(folder: &Path) -> Self {
+    /// Without our notes. A folder that is gone counts as part of the repository above it, if there is one.
+    pub fn of(home: &Home, folder: &Path) -> Self {
         let folder = real(folder);
-        let git = folder.ancestors().find_map(common_dir);
+        let git = repository_roots(&folder, &home.user_home).find_map(common_dir);
         git.map_or_else(|| Self::named(folder.to_string_lossy().into()), Self::of_git)
     }
 
@@ -59,7 +63,16 @@ impl Repository {
     pub fn of_session(home: &Home, folder: &Path) -> Self {
         let noted =
             (!folder.is_dir()).then(|| read_state(&note_path(home, &folder.to_string_lossy()))).flatten();
-        noted.map_or_else(|| Self::of(folder), Self::named)
+        let is_mistaken = |noted: &Self| Self::around_home(home, folder).is_some_and(|it| it.includes(noted));
+        noted.map(Self::named).filter(|noted| !is_mistaken(noted)).unwrap_or_else(|| Self::of(home, folder))
+    }
+
+    /// The repository at home or above it, if that is the nearest one around `folder`. The first release
+    /// noted its name for such a folder.
+    fn around_home(home: &Home, folder: &Path) -> Option<Self> {
+        let folder = real(folder);
+        let root = folder.ancestors().find(|root| common_dir(root).is_some())?;
+        (root != folder && holds_home(root, &home.user_home)).then(|| Self::at(home, root))
     }
 
     /// As [`Self::of_session`], with its earlier names. It notes the present one, for when that changes.
@@ -68,7 +81,9 @@ impl Repository {
     /// template is to its fork. Memories under that name may be the other's, and so they stay with it.
     pub fn at(home: &Home, folder: &Path) -> Self {
         let mut repository = Self::of_session(home, folder);
-        let Some((git, birth)) = repository.checkout.clone() else { return repository };
+        let Some((git, birth)) = repository.checkout.clone() else {
+            return Self { mistaken_for: Self::around_home(home, folder).map(Box::new), ..repository };
+        };
         let note = note_path(home, &birth);
         // It has an empty file for each checkout that has had the name, called as that one's note is.
         let bearers = |name: &str| note_path(home, &("name", name)).with_extension("");
@@ -105,7 +120,7 @@ impl Repository {
 
     /// Keeps which repository a session runs in, since its file names only the folder.
     pub fn note(home: &Home, folder: &Path) -> Result<()> {
-        let (path, name) = (note_path(home, &folder.to_string_lossy()), Self::of(folder).name);
+        let (path, name) = (note_path(home, &folder.to_string_lossy()), Self::of(home, folder).name);
         if read_state::<String>(&path).unwrap_or_else(|| real(folder).to_string_lossy().into()) == name {
             return Ok(());
         }
@@ -117,7 +132,7 @@ impl Repository {
         let slug: String = last.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '-').take(32).collect();
         let hash = hash_of(&("pi-openviking/repository", 1, &name));
         let key = format!("{slug}-{}", &hash[..16]).trim_start_matches('-').to_ascii_lowercase();
-        Self { name, key, earlier: Vec::new(), checkout: None }
+        Self { name, key, earlier: Vec::new(), mistaken_for: None, checkout: None }
     }
 }
 
@@ -223,7 +238,10 @@ mod tests {
             command.env_clear().envs(std::env::vars().filter(|(name, _)| name == "PATH"));
             assert!(command.current_dir(dir.path()).output().unwrap().status.success(), "{line}");
         };
-        let of = |folder: &str| Repository::of(&dir.path().join(folder));
+        let home = Home::new(&shared::Places::new(dir.path().into(), dir.path().into(), [].into()));
+        let of = |folder: &str| Repository::of(&home, &dir.path().join(folder));
+        // A repository at home, as for dotfiles, takes in no folder below it.
+        git("init .");
         git("init app");
         git("init other/app");
         git("-C app commit --allow-empty -m first");
@@ -237,7 +255,6 @@ mod tests {
         assert_ne!(of("app").key, of("other/app").key);
         assert_ne!(of("plain"), of("other"));
 
-        let home = Home::new(&shared::Places::new(dir.path().into(), dir.path().into(), [].into()));
         let at = |folder: &str| Repository::at(&home, &dir.path().join(folder));
         let before = at("app");
         git("-C app remote add origin git@example.com:acme/app.git");

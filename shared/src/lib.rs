@@ -7,6 +7,7 @@ pub mod clock;
 pub mod config;
 pub mod error;
 pub mod files;
+pub mod git;
 pub mod http;
 pub mod links;
 pub mod lock;

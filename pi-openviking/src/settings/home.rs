@@ -11,12 +11,18 @@ pub struct Home {
     pub dir: PathBuf,
     /// `~/.pi/pi-openviking.jsonc`.
     pub config_file: PathBuf,
+    /// `~` itself.
+    pub user_home: PathBuf,
 }
 
 impl Home {
     pub fn new(places: &Places) -> Self {
         let pi = places.home.join(".pi");
-        Self { dir: pi.join("openviking"), config_file: pi.join("pi-openviking.jsonc") }
+        Self {
+            dir: pi.join("openviking"),
+            config_file: pi.join("pi-openviking.jsonc"),
+            user_home: places.home.clone(),
+        }
     }
 
     pub fn join(&self, name: impl AsRef<Path>) -> PathBuf {

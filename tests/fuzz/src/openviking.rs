@@ -219,7 +219,7 @@ pub fn git(input: &[u8]) {
     scratch.write("project/.git/HEAD", "");
     let of = |config: &str| {
         scratch.write("project/.git/config", config);
-        Repository::of(&scratch.places.project)
+        Repository::of(&pi_openviking::settings::Home::new(&scratch.places), &scratch.places.project)
     };
     let repository = of(&config);
     assert!(repository.key.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-'));

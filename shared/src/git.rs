@@ -1,0 +1,59 @@
+//! Which Git repository a folder is part of, without starting `git`.
+
+use std::path::Path;
+
+/// The root of the repository that `folder` is part of: the nearest folder with a `.git`, itself included.
+///
+/// A repository at `home` or above it, such as one for dotfiles, is the repository of its own root only.
+/// The folders below it hold unrelated work.
+pub fn repository_root<'f>(folder: &'f Path, home: &Path) -> Option<&'f Path> {
+    repository_roots(folder, home).next()
+}
+
+/// [`repository_root`], and then the root of each repository around that one.
+pub fn repository_roots<'f>(folder: &'f Path, home: &Path) -> impl Iterator<Item = &'f Path> {
+    let roots = folder.ancestors().filter(|root| root.join(".git").exists());
+    roots.take_while(move |root| *root == folder || !holds_home(root, home))
+}
+
+/// Whether `folder` is `home` or lies above it, however links lead to either.
+pub fn holds_home(folder: &Path, home: &Path) -> bool {
+    let real = |path: &Path| dunce::canonicalize(path).unwrap_or_else(|_| path.into());
+    let folder = real(folder);
+    home.ancestors().any(|above| real(above).starts_with(&folder))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_repository_at_home_or_above_it_has_only_its_own_root() {
+        for (holder, is_file) in [("users/home", false), ("users/home", true), ("users", false), ("", false)]
+        {
+            let dir = tempfile::tempdir().unwrap();
+            let at = |path: &str| dir.path().join(path);
+            std::fs::create_dir_all(at("users/home/app/.git")).unwrap();
+            let git = at(holder).join(".git");
+            if is_file { std::fs::write(git, "gitdir: elsewhere") } else { std::fs::create_dir(git) }
+                .unwrap();
+            let root = |folder: &str| repository_root(&at(folder), &at("users/home")).map(Path::to_owned);
+            assert_eq!(root("users/home/clients/first"), None);
+            assert_eq!(root("users/other"), None);
+            assert_eq!(root("users/home/app/src"), Some(at("users/home/app")));
+            assert_eq!(root(holder), Some(at(holder)));
+        }
+    }
+
+    #[cfg(unix)]
+    #[test]
+    fn a_link_to_home_changes_nothing() {
+        let dir = tempfile::tempdir().unwrap();
+        let (real, link) = (dir.path().join("disk/home"), dir.path().join("link"));
+        std::fs::create_dir_all(real.join(".git")).unwrap();
+        std::os::unix::fs::symlink(&real, &link).unwrap();
+        for (folder, home) in [(&real, &link), (&link, &real), (&link, &link)] {
+            assert_eq!(repository_root(&folder.join("gone"), home), None);
+        }
+    }
+}
