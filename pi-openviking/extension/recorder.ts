@@ -57,13 +57,14 @@ export class Recorder {
     const file = ctx.sessionManager.getSessionFile();
     const args = ["attend", `--session-id=${ctx.sessionManager.getSessionId()}`, ...(file ? [`--file=${file}`] : [])];
     const input = new PassThrough();
-    const draw = (health: Health | undefined): void => {
+    const draw = (health: Health | undefined, unsupported?: unknown): void => {
       this.health = health;
       this.probed = true;
-      if (this.process?.input === input) ctx.ui.setStatus(FOOTER, health ? "OV ✓" : "OV ✗");
+      const down = unsupported ? `OV ✗ ${unsupported}` : "OV ✗";
+      if (this.process?.input === input) ctx.ui.setStatus(FOOTER, health ? "OV ✓" : down);
     };
     const onProgress = (progress: Progress): void => {
-      if (progress.event === "connection") draw((progress.health as Health | null) ?? undefined);
+      if (progress.event === "connection") draw((progress.health as Health | null) ?? undefined, progress.unsupported);
       if (progress.event === "note" && this.process) ctx.ui.notify(`pi-openviking: ${progress.message}`, "info");
     };
     const running = this.viking.attempt<{ inactive: unknown }>(ctx, args, {

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde::Serialize;
-use shared::Observer;
 use shared::observer::Silent;
+use shared::{Observer, Problem};
 
 use super::Memory;
 use super::access::SHARED;
@@ -16,7 +16,7 @@ use super::store::text_hash;
 use crate::env::Env;
 use crate::identity::sha256_hex;
 use crate::managed;
-use crate::remote::{Client, Server, at_once};
+use crate::remote::{Client, Refused, Server, at_once};
 use crate::settings::Home;
 use crate::state::{is_older, read_state, state_dir};
 use crate::sync::Journal;
@@ -30,6 +30,9 @@ const NOTES: &str = "unconfirmed";
 const MOST_SEEN: usize = 1000;
 /// Memories in one request. The server embeds ten at each turn of its queue, and waits between batches.
 const BATCH: usize = 100;
+/// The seconds to wait before each new try while a rate limit lets nothing through. They outlast a limit
+/// for each minute, and not one for each day.
+const PAUSES: &[u64] = &[5, 15, 45, 60, 60];
 
 #[derive(Debug, Default, Serialize)]
 pub struct Reindexed {
@@ -63,16 +66,18 @@ pub fn reindex(env: &Env, server: &Server, observer: &dyn Observer) -> Result<Re
         if files.is_empty() {
             continue;
         }
-        // Without a model, every file would be tried before that came out.
-        client.nearest("memory", std::slice::from_ref(&uri), 1, 1.0)?;
+        if reindexed.files == 0 {
+            // Without a model, every file would be tried before that came out.
+            client.check_embedding(&uri)?;
+        }
         reindexed.files += files.len();
         if !uri.ends_with(MEMORIES) {
             // A user may reindex only their own folders.
             let client = if uri == SHARED { client.into_admin() } else { client };
-            reindexed.failed += client.reindex(&uri)?;
+            reindexed.failed += index_folder(&client, &uri, PAUSES, observer)?;
             continue;
         }
-        reindexed.failed += index_memories(&client, &files, observer)?;
+        reindexed.failed += index_memories(&client, &files, PAUSES, observer)?;
     }
     managed::note_index_filled(env)?;
     Ok(reindexed)
@@ -80,7 +85,7 @@ pub fn reindex(env: &Env, server: &Server, observer: &dyn Observer) -> Result<Re
 
 /// Gives how many the model did not take. Ours are written again, because the server's own reindexing
 /// embeds a memory together with its metadata, and a short one then scores a fifth lower.
-fn index_memories(client: &Client, uris: &[String], observer: &dyn Observer) -> Result<u64> {
+fn index_memories(client: &Client, uris: &[String], pauses: &[u64], observer: &dyn Observer) -> Result<u64> {
     let files = at_once(uris, |uri| client.download(uri))?;
     let (mut ours, mut others) = (BTreeMap::<_, Vec<_>>::new(), BTreeSet::new());
     for (uri, file) in uris.iter().zip(&files).filter_map(|(uri, file)| Some((&**uri, file.as_deref()?))) {
@@ -95,14 +100,51 @@ fn index_memories(client: &Client, uris: &[String], observer: &dyn Observer) -> 
             others.insert(uri.rsplit_once('/').unwrap_or_default().0);
         }
     }
-    let mut failed = others.into_iter().map(|folder| client.reindex(folder)).sum::<Result<u64>>()?;
+    let mut failed = others
+        .into_iter()
+        .map(|folder| index_folder(client, folder, pauses, observer))
+        .sum::<Result<u64>>()?;
     let (mut done, total) = (0, ours.values().map(Vec::len).sum::<usize>());
     for (folder, memories) in &ours {
         for batch in memories.chunks(BATCH) {
-            failed += client.embed_again(folder, batch)?;
+            failed += outlast_rate_limit(client.embed_again(folder, batch)?, pauses, observer, |uris| {
+                let again: Vec<_> = batch.iter().filter(|memory| uris.contains(memory.0)).copied().collect();
+                client.embed_again(folder, &again)
+            })?;
             done += batch.len();
             observer.progress("Indexing memories", done as u64, total as u64);
         }
+    }
+    Ok(failed)
+}
+
+fn index_folder(client: &Client, folder: &str, pauses: &[u64], observer: &dyn Observer) -> Result<u64> {
+    outlast_rate_limit(client.reindex(folder, true)?, pauses, observer, |uris| {
+        uris.iter().map(|uri| client.reindex(uri, false)).sum()
+    })
+}
+
+/// Sends again what met the rate limit, for as long as some of it gets through. Gives how many failed otherwise.
+fn outlast_rate_limit(
+    first: Refused,
+    pauses: &[u64],
+    observer: &dyn Observer,
+    send: impl Fn(&BTreeSet<String>) -> Result<Refused>,
+) -> Result<u64> {
+    let (Refused { mut limited, mut failed }, mut fruitless) = (first, 0);
+    while !limited.is_empty() {
+        let pause = pauses.get(fruitless).ok_or_else(|| {
+            Problem::new(
+                "rateLimited",
+                "the provider of the embedding model keeps refusing with its rate limit",
+            )
+            .hint("run `pi-openviking reindex` when your quota there is renewed")
+        })?;
+        observer.note(&format!("The embedding model is at its rate limit; trying again in {pause} s"));
+        std::thread::sleep(Duration::from_secs(*pause));
+        let refused = send(&limited)?;
+        fruitless = if refused.limited.len() < limited.len() { 0 } else { fruitless + 1 };
+        (limited, failed) = (refused.limited, failed + refused.failed);
     }
     Ok(failed)
 }
@@ -146,7 +188,7 @@ pub fn confirm(env: &Env, server: &Server, age: Duration) -> Result<()> {
             let found = client.nearest("memory", &[folder], MOST_SEEN, -1.0)?;
             let uris = notes.iter().map(|(uri, _)| uri.clone());
             let missing: Vec<_> = uris.filter(|uri| found.iter().all(|hit| hit.uri != *uri)).collect();
-            if index_memories(&client, &missing, &Silent)? > 0 {
+            if index_memories(&client, &missing, &[], &Silent)? > 0 {
                 return Ok(());
             }
         }
@@ -156,4 +198,22 @@ pub fn confirm(env: &Env, server: &Server, age: Duration) -> Result<()> {
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rate_limit_is_waited_for_while_it_lets_something_through() {
+        let refused = |from: usize, to: usize| Refused {
+            limited: (from..to).map(|n| n.to_string()).collect(),
+            failed: 0,
+        };
+        let one_at_a_time = |uris: &BTreeSet<String>| Ok(refused(1, uris.len()));
+        assert_eq!(outlast_rate_limit(refused(0, 9), &[0], &Silent, one_at_a_time).unwrap(), 0);
+        let error = outlast_rate_limit(refused(0, 9), &[0, 0], &Silent, |_| Ok(refused(0, 9))).unwrap_err();
+        assert_eq!(Problem::describe(&error).kind, "rateLimited");
+        assert!(PAUSES.iter().sum::<u64>() > 120);
+    }
 }

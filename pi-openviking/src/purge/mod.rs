@@ -28,7 +28,7 @@ use crate::managed::{self, Managed};
 use crate::memory;
 use crate::past::{self, Address};
 use crate::purged::Ledger;
-use crate::remote::{CONNECT_DEADLINE, Server, UNREACHABLE};
+use crate::remote::{CONNECT_DEADLINE, Dialect, Server, UNREACHABLE};
 use crate::session::{self, Header, history};
 use crate::settings::Home;
 use crate::state::{due_dir, session_dir, session_tag, short_note};
@@ -78,6 +78,14 @@ pub struct Plan {
 impl Plan {
     pub fn is_empty(&self) -> bool {
         self.sessions.is_empty() && self.memories.is_empty() && !self.renews_index
+    }
+
+    /// Whether the server's queue may hold work on what is to go, which would bring some of it back. A memory
+    /// enters the index even if it was deleted while it waited, and 0.4 also summarises a record's folders.
+    fn may_be_queued(&self, dialect: Dialect) -> bool {
+        let is_processed =
+            |counts: Counts| counts.memories > 0 || (dialect == Dialect::V0_4 && counts != Counts::default());
+        !self.memories.is_empty() || self.sessions.iter().filter_map(|doomed| doomed.server).any(is_processed)
     }
 }
 
@@ -259,8 +267,7 @@ impl<'a> Purge<'a> {
         for round in 0..=ROUNDS {
             let (shared, removes) = (Shared::survey(self.env, server)?, round < ROUNDS);
             remaining.clear();
-            if round == 0 {
-                // A memory that is deleted while it waits to be indexed would still enter the index.
+            if round == 0 && plan.may_be_queued(server.dialect()) {
                 shared.client.settles_within(QUEUE_PATIENCE);
             }
             for (done, Doomed { session_id, .. }) in (1..).zip(&plan.sessions) {

@@ -57,6 +57,8 @@ pub enum Notice {
     /// At the start and on each change. `health` spares other commands the asking.
     Connection {
         health: Option<Health>,
+        /// For the footer: the server's version and what to do, if that is why it is not used.
+        unsupported: Option<String>,
     },
     Warning {
         message: String,
@@ -112,7 +114,7 @@ pub fn run(
         };
         match message {
             Some(Message::Notice(notice)) => {
-                if let Notice::Connection { health } = &notice {
+                if let Notice::Connection { health, .. } = &notice {
                     connected = health.is_some();
                 }
                 tell(&notice);

@@ -13,7 +13,7 @@ use super::{Ending, Notice, Outbox, Request};
 use crate::env::Env;
 use crate::managed;
 use crate::observe::Log;
-use crate::remote::{PROBE_DEADLINE, Server, UNREACHABLE};
+use crate::remote::{PROBE_DEADLINE, Server, UNREACHABLE, UNSUPPORTED};
 use crate::scribe::Scribe;
 use crate::session::{Leaf, Stamp};
 use crate::settings::Home;
@@ -31,6 +31,8 @@ pub(super) struct Worker {
     leaf: Leaf,
     /// `None` before the first probe.
     connected: Option<bool>,
+    /// What Pi was last told about a release of the server that does not work.
+    unsupported: Option<String>,
     /// The file and leaf that the server is known to have.
     synced: Option<(Stamp, Leaf)>,
     /// When a refused sync may be tried again unasked, and the pause before that.
@@ -53,6 +55,7 @@ impl Worker {
             outbox,
             leaf,
             connected: None,
+            unsupported: None,
             synced: None,
             retry: None,
             catch_up: None,
@@ -154,14 +157,17 @@ impl Worker {
 
     fn observe(&mut self, env: &Env, server: &Result<Server, Problem>) {
         let was = self.connected.replace(server.is_ok());
-        if was == self.connected {
+        let unsupported =
+            server.as_ref().err().filter(|it| it.kind == UNSUPPORTED).map(|it| it.message.clone());
+        if was == self.connected && unsupported == self.unsupported {
             return;
         }
+        self.unsupported.clone_from(&unsupported);
         let change =
             [("mode", "change".into()), ("from", (was == Some(true)).into()), ("to", server.is_ok().into())];
         self.log.state("client_connection", &change);
-        self.outbox
-            .tell(Notice::Connection { health: server.as_ref().ok().map(|server| server.health.clone()) });
+        let health = server.as_ref().ok().map(|server| server.health.clone());
+        self.outbox.tell(Notice::Connection { health, unsupported });
         // A server that was away may have come back with less.
         (self.synced, self.catch_up_due) = (None, true);
         match server {

@@ -1,5 +1,7 @@
 //! The server's index: writing what it should know, and finding it by meaning.
 
+use std::collections::BTreeSet;
+use std::iter::Sum;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -33,6 +35,44 @@ pub struct Node {
     pub is_dir: bool,
     pub size: u64,
     pub mod_time: String,
+}
+
+/// What the embedding model did not take.
+#[derive(Debug, Default)]
+pub struct Refused {
+    /// The URIs that met the provider's rate limit. 0.4 queues those again by itself, and 0.5 drops them.
+    pub limited: BTreeSet<String>,
+    /// How many failed for another reason.
+    pub failed: u64,
+}
+
+impl Refused {
+    /// From the server's count of failures and its messages, each of which ends in `(uri=URI)`.
+    fn of<'m>(count: &Value, messages: impl Iterator<Item = &'m Value>) -> Self {
+        let named = messages.filter_map(|message| message.as_str()?.strip_suffix(')')?.rsplit_once("(uri="));
+        let limited: Vec<_> =
+            named.filter(|(cause, _)| is_rate_limit(cause)).map(|(_, uri)| uri.into()).collect();
+        let failed = count.as_u64().unwrap_or(0).saturating_sub(limited.len() as u64);
+        Self { limited: limited.into_iter().collect(), failed }
+    }
+}
+
+impl Sum for Refused {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), |mut all, part| {
+            all.limited.extend(part.limited);
+            all.failed += part.failed;
+            all
+        })
+    }
+}
+
+/// The server passes on its provider's error only as text.
+fn is_rate_limit(cause: &str) -> bool {
+    let cause = cause.to_lowercase();
+    let letters: String = cause.chars().filter(char::is_ascii_alphabetic).collect();
+    cause.split(|c: char| !c.is_ascii_alphanumeric() && c != '-').any(|word| word == "429")
+        || ["ratelimit", "toomanyrequests", "resourceexhausted"].iter().any(|name| letters.contains(name))
 }
 
 impl Client {
@@ -85,30 +125,48 @@ impl Client {
         Ok(indexed?)
     }
 
-    /// Embeds a stored file, or all below a folder, again. Gives how many the model did not take.
-    pub fn reindex(&self, uri: &str) -> Result<u64> {
-        let body = json!({ "uri": uri, "mode": "vectors_only", "wait": true });
+    /// Fails if the embedding model is missing or broken. One that is only at its rate limit passes.
+    pub fn check_embedding(&self, folder: &str) -> Result<()> {
+        let Err(error) = self.nearest("memory", &[folder.into()], 1, 1.0) else { return Ok(()) };
+        let problem = Problem::describe(&error);
+        // After five refusals 0.5 leaves the model alone for a minute, and answers each search with a bare 500.
+        if problem.kind == "server" || is_rate_limit(&problem.message) { Ok(()) } else { Err(error) }
+    }
+
+    /// Embeds a stored file or folder again, and if `recursive` all that is below it.
+    pub fn reindex(&self, uri: &str, recursive: bool) -> Result<Refused> {
+        let mut body = json!({ "uri": uri, "mode": "vectors_only", "wait": true });
+        if !recursive {
+            body["recursive"] = false.into();
+        }
         let reply = self.clone().within(REINDEX_DEADLINE).post("/api/v1/content/reindex", &[], &body)?;
-        Ok(embedded::<Value>(&reply)?["failed_records"].as_u64().unwrap_or(0))
+        if reply.status == 400 && !recursive {
+            // The server takes a root such as `skills` only whole.
+            return self.reindex(uri, true);
+        }
+        let done: Value = embedded(&reply)?;
+        let warnings = done["warnings"].as_array().into_iter().flatten();
+        Ok(Refused::of(&done["failed_records"], warnings))
     }
 
     /// As [`Self::reindex`], by the text alone, for one batch of memories as [`Self::rewrite`] takes them.
-    pub fn embed_again(&self, folder: &str, memories: &[(&str, &str, &str)]) -> Result<u64> {
-        let reply = self.clone().within(REINDEX_DEADLINE / 12).rewrite(folder, memories)?;
+    pub fn embed_again(&self, folder: &str, memories: &[(&str, &str, &str)]) -> Result<Refused> {
+        let reply = self.clone().within(REINDEX_DEADLINE).rewrite(folder, memories)?;
         match embedded::<IgnoredAny>(&reply) {
-            Err(problem) if problem.kind == NO_EMBEDDING && memories.len() == 1 => Ok(1),
-            // The answer does not always say how many were refused.
-            Err(problem) if problem.kind == NO_EMBEDDING => {
-                memories.chunks(1).map(|one| self.embed_again(folder, one)).sum()
-            }
-            written => Ok(written.map(|_| 0)?),
+            Err(problem) if problem.kind == NO_EMBEDDING => {}
+            written => return Ok(written.map(|_| Refused::default())?),
         }
-    }
-
-    /// Whether the server finished all its queued work within `patience`.
-    pub fn settles_within(&self, patience: Duration) -> bool {
-        let reply = self.clone().within(patience).post("/api/v1/system/wait", &[], &json!({}));
-        reply.is_ok_and(|reply| reply.result::<IgnoredAny>().is_ok())
+        let queue = &reply.refusal().details["queue_status"]["Embedding"];
+        let errors = queue["errors"].as_array().into_iter().flatten().map(|error| &error["message"]);
+        let refused = Refused::of(&queue["error_count"], errors);
+        if !refused.limited.is_empty() {
+            Ok(refused)
+        } else if memories.len() == 1 {
+            Ok(Refused { failed: 1, ..refused })
+        } else {
+            // The answer does not always say how many were refused.
+            memories.chunks(1).map(|one| self.embed_again(folder, one)).sum()
+        }
     }
 
     /// The files below a folder, however deep, less the server's own.

@@ -15,8 +15,8 @@ use serde::{Deserialize, Serialize};
 use shared::Problem;
 use shared::http::{self, Url};
 
-pub use self::dialect::{Dialect, Expect, Object, Presence};
-pub use self::index::{Hit, NO_EMBEDDING, Node, is_unready, is_within};
+pub use self::dialect::{Dialect, Expect, Object, Presence, UNSUPPORTED};
+pub use self::index::{Hit, NO_EMBEDDING, Node, Refused, is_unready, is_within};
 pub use self::listing::{Listing, file_name};
 pub use self::reply::{INCOMPATIBLE, Refusal, Reply, UNREACHABLE};
 use crate::env::Env;
@@ -62,7 +62,7 @@ pub struct Server {
 }
 
 impl Server {
-    /// Asks the configured server for its health.
+    /// Asks the configured server for its health, and refuses a release that does not work.
     pub fn connect(env: &Env, deadline: Duration) -> Result<Self> {
         let mut server = Self::assume(env, Health::default())?;
         let mut probe = server.client.clone().within(deadline);
@@ -70,7 +70,9 @@ impl Server {
             // The route needs no key, and a trusted server logs a warning for a key without a user.
             probe.headers.clear();
         }
-        server.adopt(probe.health()?);
+        let health = probe.health()?;
+        dialect::check_version(&health.version)?;
+        server.adopt(health);
         Ok(server)
     }
 
