@@ -62,7 +62,7 @@ const TOOLS: Tool[] = [
   }),
   tool({
     name: "viking_forget",
-    description: "Delete a memory by uri, or by a query that matches it closely.",
+    description: "Delete a memory by uri, or by its exact text as query.",
     parameters: Type.Object({ uri: text, query: text }),
     call: ({ uri, query }) => ({ args: ["forget", "--query=-", ...operand(uri)], input: query }),
   }),

@@ -11,7 +11,7 @@ use super::{Context, past};
 pub struct Args {
     /// Its viking:// URI
     uri: Option<String>,
-    /// Without a URI: delete the memory that says nearly this; `-` reads it from stdin
+    /// Without a URI: delete the memory that has these words; `-` reads it from stdin
     #[arg(long, value_name = "TEXT")]
     query: Option<String>,
     #[command(flatten)]
@@ -37,7 +37,12 @@ impl Args {
                 "Nothing was forgotten. To forget one of these, give its URI:\n{}",
                 render_hits(near, &env)
             ),
-            (gone, _) => format!("Forgotten: {}", gone.join("\nForgotten: ")),
+            (gone, []) => format!("Forgotten: {}", gone.join("\nForgotten: ")),
+            (gone, near) => format!(
+                "Forgotten: {}\nThese say much the same and were kept. To forget one, give its URI:\n{}",
+                gone.join("\nForgotten: "),
+                render_hits(near, &env)
+            ),
         };
         report(cx, &done, &Page::whole(text))?;
         Ok((!done.forgotten.is_empty()).into())

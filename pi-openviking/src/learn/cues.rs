@@ -43,7 +43,14 @@ fn sentences(text: &str) -> impl Iterator<Item = &str> {
             .flat_map(|it| it.split_inclusive("? "))
             .flat_map(|it| it.split_inclusive("! "))
     });
-    parts.map(|sentence| sentence.trim().trim_start_matches(['-', '*', '#', ' ']))
+    parts.map(|sentence| {
+        let mut rest = sentence.trim();
+        // A dash is a bullet only before a space. In `-1` and `--force` it belongs to the sentence.
+        while let Some(shorter) = rest.strip_prefix(['*', '#', ' ']).or_else(|| rest.strip_prefix("- ")) {
+            rest = shorter;
+        }
+        rest
+    })
 }
 
 pub fn cues(kind: Kind, text: &str) -> Vec<Cue> {
@@ -84,6 +91,7 @@ mod tests {
         ];
         assert_eq!(picked(Kind::User, text), expected);
         assert_eq!(picked(Kind::Assistant, text).len(), 2);
+        assert_eq!(picked(Kind::User, "- -1 must mean no limit")[0].0, "-1 must mean no limit");
         assert!(picked(Kind::Output, text).is_empty());
         assert!(picked(Kind::User, "Tell me what we decided about the cache.").is_empty());
     }

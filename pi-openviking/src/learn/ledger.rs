@@ -10,6 +10,7 @@ use shared::lock::Lock;
 use super::cues;
 use crate::env::Env;
 use crate::memory::Gist;
+use crate::recall::without_label;
 use crate::settings::Home;
 use crate::state::{read_state, session_dir};
 use crate::transcript::{Kind, Piece};
@@ -77,7 +78,8 @@ impl Ledger {
     pub fn witness(&mut self, pieces: &[Piece]) {
         let of = |kind| pieces.iter().filter(move |piece| piece.kind == kind);
         for line in of(Kind::Recalled).flat_map(|piece| piece.text.lines()) {
-            let words: Vec<_> = line.split_whitespace().filter(|word| !word.contains("viking://")).collect();
+            let words = without_label(line.trim_start_matches("- ")).split_whitespace();
+            let words: Vec<_> = words.filter(|word| !word.contains("viking://")).collect();
             let gist = Gist::of(&words.join(" "));
             if gist.len() >= 2 && self.recalled.iter().all(|known| known.gist != gist) {
                 self.recalled.push(Recalled { gist, answers: Vec::new() });
@@ -100,7 +102,7 @@ impl Ledger {
         };
         let firm = self.cues.iter().filter(|cue| cue.is_firm).map(|cue| &cue.gist);
         fact.len() >= 2
-            && !self.facts.iter().chain(firm).any(|known| fact.adds_nothing_to(known))
+            && !self.facts.iter().chain(firm).any(|known| fact.repeats(known))
             && !self.recalled.iter().any(is_echo)
     }
 }

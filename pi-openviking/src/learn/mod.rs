@@ -59,7 +59,9 @@ impl Learner<'_> {
             }
             for (Cue { sentence, is_firm }, piece) in found.split_off(found.len().saturating_sub(MOST_CUES)) {
                 let gist = Gist::of(&sentence);
-                if self.is_wanted(ledger, &sentence) && ledger.cues.iter().all(|known| known.gist != gist) {
+                if self.is_wanted(ledger, &sentence)
+                    && ledger.cues.iter().all(|known| !gist.repeats(&known.gist))
+                {
                     let uri = self.memory.learned_uri(&piece.day, &sentence);
                     self.memory.store_soon(&uri, &sentence)?;
                     ledger.cues.push(StoredCue { uri, gist, entry_id: piece.entry_id.clone(), is_firm });
@@ -197,7 +199,7 @@ impl Learner<'_> {
 
     fn is_wanted(&self, ledger: &Ledger, fact: &str) -> bool {
         ledger.is_new(&Gist::of(fact))
-            && !Forgotten::load(self.memory.env, &self.memory.repository).covers(fact)
+            && !Forgotten::load(self.memory.env, &self.memory.repository).bars(fact)
     }
 
     fn update(&self, change: impl FnOnce(&mut Ledger) -> Result<()>) -> Result<()> {

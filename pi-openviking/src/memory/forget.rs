@@ -10,24 +10,25 @@ use shared::lock::Lock;
 
 use super::access::{Access, Place, refused};
 use super::look::stat;
-use super::{Gist, Memory, READ, is_learned};
+use super::wording::Wording;
+use super::{Gist, Memory, READ};
 use crate::env::Env;
 use crate::past::Said;
-use crate::remote::{Hit, NO_EMBEDDING, is_within};
+use crate::remote::{Hit, is_within};
 use crate::repository::Repository;
 use crate::settings::Home;
 use crate::state::read_state;
 
-/// The cosine above which a query is taken to name a memory.
-const SURE: f64 = 0.8;
 /// Below this cosine, a memory does not say the same as another.
-const TWIN: f64 = 0.35;
+const SIMILAR: f64 = 0.35;
+/// How many memories a query is compared with. An embedding may rank those with the same words in any order.
+const COMPARED: usize = 50;
+const MOST_CANDIDATES: usize = 5;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Forgetting {
-    /// The memory asked for, then any that were learned from sessions and say the same.
     pub forgotten: Vec<String>,
-    /// What a query came near without naming one.
+    /// Memories that are close to what was named, and were kept.
     pub candidates: Vec<Hit>,
 }
 
@@ -41,23 +42,32 @@ impl Forgotten {
 
     /// With the preferences that were forgotten for all projects.
     pub fn load(env: &Env, repository: &Repository) -> Self {
-        let keys = repository.keys().chain(["preferences"]);
-        Self(keys.filter_map(|key| read_state::<Vec<Gist>>(&Self::path(env, key))).flatten().collect())
+        let read = |key: &str| read_state::<Vec<Gist>>(&Self::path(env, key)).unwrap_or_default();
+        let own = repository.keys().chain(["preferences"]).flat_map(read);
+        // Only the entries without a wording date from when the folder shared that repository's list.
+        let inherited = repository.mistaken_for.iter().flat_map(|it| it.keys()).flat_map(read);
+        Self(own.chain(inherited.filter(|gist| !gist.has_wording())).collect())
     }
 
-    /// Whether `text` holds something that was forgotten, or a part of it.
-    pub fn covers(&self, text: &str) -> bool {
-        !self.0.is_empty() && {
-            let gist = Gist::of(text);
-            self.0.iter().any(|gone| gist.restates(gone) || (gone.len() >= 3 && gone.adds_nothing_to(&gist)))
-        }
+    /// Whether a learned memory is a copy of something that was forgotten, and so is left out of searches.
+    pub fn hides(&self, text: &str) -> bool {
+        self.any(text, |gist, gone| if gone.has_wording() { gist.repeats(gone) } else { retells(gist, gone) })
+    }
+
+    /// Whether a new fact would bring back something that was forgotten, perhaps in other words.
+    pub fn bars(&self, text: &str) -> bool {
+        self.any(text, retells)
     }
 
     /// Whether raw text tells of something that was forgotten. A memory seldom has the very words of its source.
     pub fn is_told_in(&self, text: &str) -> bool {
+        self.any(text, |gist, gone| gone.is_told_in(text, gist))
+    }
+
+    fn any(&self, text: &str, matches: impl Fn(&Gist, &Gist) -> bool) -> bool {
         !self.0.is_empty() && {
             let gist = Gist::of(text);
-            self.0.iter().any(|gone| gone.is_mostly_in(&gist))
+            self.0.iter().any(|gone| matches(&gist, gone))
         }
     }
 
@@ -85,7 +95,12 @@ impl Forgotten {
     }
 }
 
+fn retells(gist: &Gist, gone: &Gist) -> bool {
+    gist.repeats(gone) || gist.restates(gone) || gist.includes(gone)
+}
+
 impl Memory<'_> {
+    /// Deletes what `uri` names and nothing else.
     pub fn forget(&self, uri: &str) -> Result<Forgetting> {
         let Place { uri, access, client } = self.locate(uri)?;
         if access < Access::Forget {
@@ -100,29 +115,42 @@ impl Memory<'_> {
         }
         let text: String = client.get(READ, &[("uri", &uri)])?.result()?;
         let gist = Gist::of(&text);
-        // Without an embedding model there is no index, and so nothing that would find the others.
-        let near = match self.client.nearest(&self.query(&text), &self.targets(false), 20, TWIN) {
-            Err(error) if Problem::describe(&error).kind == NO_EMBEDDING => Vec::new(),
-            near => near?,
-        };
-        let twins = near.into_iter().filter(|hit| hit.uri != uri && is_learned(&hit.uri));
-        let twins: Vec<_> =
-            twins.filter(|hit| Gist::of(&hit.text).restates(&gist)).map(|hit| hit.uri).collect();
         let key = if is_within(&uri, &self.preferences()) { "preferences" } else { &self.repository.key };
-        Forgotten::add(self.env, key, gist)?;
         // The memory itself goes last, so that the same command finishes one that was cut short.
-        twins.iter().try_for_each(|twin| self.client.remove(twin, false))?;
+        Forgotten::add(self.env, key, gist.clone())?;
         client.remove(&uri, false)?;
-        Ok(Forgetting { forgotten: [vec![uri], twins].concat(), ..Forgetting::default() })
+        // The memory is gone whether or not the search for similar ones works.
+        let near = self.client.nearest(&self.query(&text), &self.targets(false), MOST_CANDIDATES, SIMILAR);
+        let mut candidates = near.unwrap_or_default();
+        candidates.retain(|hit| hit.uri != uri && retells(&Gist::of(&hit.text), &gist));
+        for hit in &mut candidates {
+            hit.text = self.masked(&hit.text);
+        }
+        Ok(Forgetting { forgotten: vec![uri], candidates })
     }
 
-    /// Forgets the best match, if it is close enough to be meant.
+    /// Forgets the memories whose text is `query`. A score cannot decide that: an embedding is much the same
+    /// for a statement and its opposite.
     pub fn forget_matching(&self, query: &str) -> Result<Forgetting> {
-        let mut candidates = self.search(query, None, 5)?;
+        let mut candidates = self.search(query, None, COMPARED)?;
         candidates.retain(|hit| self.locate(&hit.uri).is_ok_and(|place| place.access == Access::Forget));
-        match candidates.first() {
-            Some(best) if best.score > SURE => self.forget(&best.uri),
-            _ => Ok(Forgetting { candidates, ..Forgetting::default() }),
+        let query = self.masked(query.trim());
+        let mut named: Vec<_> = candidates.iter().filter(|hit| hit.text.trim() == query).collect();
+        if named.is_empty() {
+            let wording = Wording::of(&query);
+            named.extend(
+                candidates.iter().filter(|hit| !wording.is_empty() && Wording::of(&hit.text) == wording),
+            );
         }
+        let mut done = Forgetting::default();
+        for hit in named {
+            let Forgetting { forgotten, candidates } = self.forget(&hit.uri)?;
+            done.forgotten.extend(forgotten);
+            done.candidates = candidates;
+        }
+        if done.forgotten.is_empty() {
+            done.candidates = candidates.into_iter().take(MOST_CANDIDATES).collect();
+        }
+        Ok(done)
     }
 }

@@ -9,6 +9,7 @@ mod gist;
 mod look;
 mod reindex;
 mod store;
+mod wording;
 
 use std::path::Path;
 
@@ -152,7 +153,7 @@ impl<'e> Memory<'e> {
         }
         let forgotten = Forgotten::load(self.env, &self.repository);
         hits.retain(|hit| {
-            !hit.text.trim().is_empty() && (!is_learned(&hit.uri) || !forgotten.covers(&hit.text))
+            !hit.text.trim().is_empty() && (!is_learned(&hit.uri) || !forgotten.hides(&hit.text))
         });
         for hit in &mut hits {
             hit.text = self.masked(&hit.text);

@@ -33,10 +33,10 @@ impl Block {
         self.lines.is_empty()
     }
 
-    /// Whether a line says most of what some raw text does.
+    /// Whether a line says what some raw text does.
     pub fn tells_of(&self, text: &str) -> bool {
-        let gist = Gist::of(text);
-        self.gists.iter().any(|known| known.echoes(&gist))
+        let gist = Gist::of(without_label(text));
+        self.gists.iter().any(|known| gist.repeats(known) || known.restates(&gist))
     }
 
     /// Adds up to `chars` of a masked text as one line, cut further if it is the first and too long.
@@ -47,7 +47,7 @@ impl Block {
             if let Some(room) = self.room.checked_sub(quarters(&line) + 1) {
                 self.room = room;
                 self.lines.push(line);
-                self.gists.push(Gist::of(text::head(text, chars)));
+                self.gists.push(Gist::of(without_label(text::head(text, chars))));
                 return true;
             } else if !self.lines.is_empty() || chars < 20 {
                 return false;
@@ -73,6 +73,11 @@ impl Block {
         (!self.is_empty())
             .then(|| format!("{opening}\n{note}\n{}\n</openviking-context>", self.lines.join("\n")))
     }
+}
+
+/// `text` less the day and speaker, such as `[2026-05-01 user]`, that precede a hit in a past session.
+pub fn without_label(text: &str) -> &str {
+    text.strip_prefix('[').and_then(|rest| rest.split_once("] ")).map_or(text, |(_, said)| said)
 }
 
 /// `text` with the `<` of anything like one of our tags escaped.
@@ -103,6 +108,15 @@ mod tests {
         let text = block.recalled().unwrap();
         assert_eq!((text.lines().count(), text.matches('<').count()), (4, 3));
         assert!(text.contains("Vec<u8>"));
+    }
+
+    #[test]
+    fn a_past_session_is_left_out_only_if_a_memory_says_the_same() {
+        let mut block = Block::new(2000);
+        block.add("Use npm instead of pnpm", "viking://a", 500);
+        assert!(block.tells_of("[2026-05-01 user] We decided to use npm instead of pnpm."));
+        assert!(!block.tells_of("[2026-05-02 user] Use pnpm instead of npm."));
+        assert!(!block.tells_of("[2026-05-02 user] Use yarn instead of pnpm."));
     }
 
     #[test]

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use shared::Problem;
 
 use self::asking::Asking;
-pub use self::block::{Block, defused};
+pub use self::block::{Block, defused, without_label};
 use crate::env::Env;
 use crate::memory::{Gist, Memory, is_learned};
 use crate::remote::{Health, Server};
@@ -143,7 +143,7 @@ fn search(memory: &Memory, request: &Request) -> Result<Block> {
     let mut said: Vec<Gist> = Vec::new();
     for mut hit in hits {
         let gist = Gist::of(&hit.text);
-        let is_repeat = !gist.is_empty() && said.iter().any(|known| gist.adds_nothing_to(known));
+        let is_repeat = said.iter().any(|known| gist.repeats(known));
         said.push(gist);
         // What was learned from this very session is in its context, or in its checkpoint.
         if is_repeat || request.sent.contains(&hit.uri) || (is_learned(&hit.uri) && hit.uri.contains(&own)) {
