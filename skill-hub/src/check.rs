@@ -1,4 +1,4 @@
-//! Advice for a library's keeper: what Pi would drop, which names clash, what cannot be found.
+//! Advice for a library's keeper: what Pi would drop, what breaks the specification, which names clash, what cannot be found.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -30,6 +30,8 @@ pub enum Kind {
     Unusable,
     /// Pi drops it as it is. A pull repairs the copy.
     DroppedByPi,
+    /// It breaks the Agent Skills specification, which other agents may enforce.
+    Invalid,
     NameClash,
     WeakDescription,
 }
@@ -85,6 +87,16 @@ impl Hub<'_> {
                     {
                         find(Kind::DroppedByPi, why.into());
                     }
+                    // A snapshot's root has a name of our making.
+                    let is_snapshot_root = |dir: &&Path| {
+                        libraries.iter().any(|it| {
+                            it.root == *dir && it.pin.as_ref().is_some_and(|pin| pin.subfolder.is_empty())
+                        })
+                    };
+                    let folder = path.parent().filter(|dir| !is_snapshot_root(dir)).and_then(Path::file_name);
+                    for why in skill::violations(&text, folder.and_then(|name| name.to_str())) {
+                        find(Kind::Invalid, why);
+                    }
                     if is_weak(&skill) {
                         find(
                             Kind::WeakDescription,
@@ -132,6 +144,7 @@ impl Checked {
                 Kind::DroppedByPi => {
                     "Pi would drop these as they are, though a pull repairs its copy; quote values that hold `: `"
                 }
+                Kind::Invalid => "Against the Agent Skills specification, which some agents enforce",
                 Kind::NameClash => "Names that clash; a project can have only one skill of a name",
                 Kind::WeakDescription => {
                     "Descriptions too weak to be found; say what the skill does and when to use it"

@@ -50,7 +50,7 @@ pub struct Variant {
 fn is_script(path: &str, file: &File) -> bool {
     let ending = Path::new(path).extension().unwrap_or_default();
     let is_prose = ending.eq_ignore_ascii_case("md");
-    (file.executable && !is_prose)
+    (file.is_executable() && !is_prose)
         || file.bytes.starts_with(b"#!")
         || SCRIPT_ENDINGS.iter().any(|known| ending.eq_ignore_ascii_case(known))
 }
@@ -60,7 +60,7 @@ impl Hub<'_> {
         let project = Project::open_or_warn(self);
         self.with_catalog(|catalog| {
             let (skill, _) = self.choose(catalog, project.as_ref(), name)?;
-            let bundle = origin::read(self, &skill.path(), &skill.library.root)?;
+            let bundle = origin::read(self, &skill.path(), &skill.library.root, skill.ignores())?;
             let namesakes = index::Variant::among(catalog.named(&skill.record.name)?).into_iter();
             let (own, others): (Vec<_>, Vec<_>) =
                 namesakes.partition(|variant| variant.copy(&skill).is_some());

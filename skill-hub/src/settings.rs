@@ -15,6 +15,8 @@ pub const MAX_LIMIT: usize = 1000;
 pub struct Settings {
     pub folders: Vec<PathBuf>,
     pub folders_origin: Origin,
+    /// The configured folders that `--library` replaces.
+    pub set_aside: Vec<PathBuf>,
     /// Where skills are installed, or why the project may not have them there. Searching works either way.
     install_dir: Result<PathBuf, Problem>,
     pub inline_on_pull: bool,
@@ -113,6 +115,11 @@ impl Settings {
         let mut settings = Self {
             folders,
             folders_origin,
+            set_aside: written
+                .iter()
+                .filter(|_| !libraries.is_empty())
+                .map(|it| places.resolve(it))
+                .collect(),
             install_dir: confine(places, &install_dir, config.origin("installDir"), &user_file),
             embeddings: embeddings
                 .zip(config.origin("embeddings"))

@@ -4,6 +4,7 @@ import { appendFileSync, readdirSync, rmSync, utimesSync } from "node:fs";
 import { test } from "node:test";
 import { isDeepStrictEqual } from "node:util";
 import { eachFault, snapshot } from "../harness/faults.ts";
+import { moveAndLink } from "../harness/links.ts";
 import { LIBRARY, MANIFEST, skillText, User } from "./hub.ts";
 import { endpoint } from "./remotes.ts";
 
@@ -68,6 +69,18 @@ test("update, with edits to merge", async (t) => {
   appendFileSync(user.path(".pi/skills/kiln/SKILL.md"), "mine\n");
   user.version(2);
   await allOrNothing(user, ["update"], 16);
+});
+
+test("update, with files that come, go and become folders, and a linked manifest", async (t) => {
+  const user = potter(t);
+  for (const path of ["gone/a", "turns"]) user.write(`${LIBRARY}/kiln/${path}`, "old");
+  await user.ok("pull", "kiln", "glaze");
+  user.write(".pi/skills/kiln/gone/node_modules/x.js", "mine");
+  moveAndLink(user, MANIFEST, 0o644, "config");
+  for (const path of ["gone", "turns"]) rmSync(user.path(`${LIBRARY}/kiln/${path}`), { recursive: true });
+  for (const path of ["new/deep/b", "turns/c"]) user.write(`${LIBRARY}/kiln/${path}`, "new");
+  user.version(2);
+  await allOrNothing(user, ["update"], 24);
 });
 
 test("install, which adds, replaces and removes", async (t) => {

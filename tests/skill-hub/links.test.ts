@@ -42,3 +42,27 @@ test("a project's state is written through a link only within the project", asyn
     assert.equal(user.read(target).includes("skipped"), isWritten, target);
   }
 });
+
+test("a manifest is written through its link, unless a project's link leads out of the project", async (t) => {
+  for (const [installDir, folder, isWritten] of [
+    [".pi/skills", "config", true],
+    [".pi/skills", "~/dotfiles", false],
+    ["~/skills", "~/dotfiles", true],
+  ]) {
+    const user = new User(t).withExamples();
+    user.configure({ installDir });
+    await assertBrokenLinkRefused(user, `${installDir}/.skill-hub.json`, () => user.fails("pull", "pdf-tools"));
+    await user.ok("pull", "pdf-tools");
+    const isKept = moveAndLink(user, `${installDir}/.skill-hub.json`, 0o640, folder);
+    const { json } = await user.hub("pull", "git-rescue");
+    isKept();
+    assert.deepEqual(
+      [
+        json.error?.kind,
+        user.read(`${folder}/.skill-hub.json`).includes("git-rescue"),
+        user.has(`${installDir}/git-rescue`),
+      ],
+      [isWritten ? undefined : "unsafePath", isWritten, isWritten],
+    );
+  }
+});

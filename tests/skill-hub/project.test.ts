@@ -26,7 +26,7 @@ test("pull copies the whole folder, and remove takes it away", async (t) => {
 test("edits and hand-made skills survive without --force, and dropped files do not", async (t) => {
   const user = new User(t).withExamples();
   await user.ok("pull", "pdf-tools");
-  user.write(`${PDF}/scripts/__pycache__/x.pyc`, "left by running it");
+  user.write(`${PDF}/__pycache__/x.pyc`, "left by running it");
   rmSync(user.path(`${LIBRARY}/pdf-tools/scripts`), { recursive: true });
   assert.equal((await user.ok("pull", "pdf-tools")).skills[0].status, "updated");
   assert.ok(!user.has(`${PDF}/scripts`));
@@ -40,7 +40,7 @@ test("edits and hand-made skills survive without --force, and dropped files do n
   assert.deepEqual(user.files(), before);
   await user.ok("pull", "--force", "pdf-tools");
   await user.ok("remove", "--force", "git-rescue");
-  assert.deepEqual(Object.keys(user.files()), [".skill-hub.json", "pdf-tools/SKILL.md"]);
+  assert.deepEqual(Object.keys(user.files()), [".skill-hub.json", "pdf-tools/SKILL.md", "pdf-tools/__pycache__/x.pyc"]);
 });
 
 test("pull and remove do all or nothing", async (t) => {

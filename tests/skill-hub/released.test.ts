@@ -1,7 +1,7 @@
 /**
  * What the first release stored still opens. Its binary wrote `tests/released/skill-hub`: it added a git library and a
  * folder, and pulled `kiln` and `glaze`. Then the user edited `kiln`, and its library moved on. Only the home's path in
- * `libraries.json` was changed afterwards.
+ * `libraries.json` was changed afterwards. `killed-update` is what its `update kiln` had changed when it was killed.
  */
 import assert from "node:assert/strict";
 import { cpSync, rmSync } from "node:fs";
@@ -59,4 +59,20 @@ test("a pin is installed again as it was, and a receipt shows a dropped skill", 
   const other = upgrader(t);
   other.write(MANIFEST, { ...manifest, skills: manifest.skills.slice(1) });
   assert.equal(column((await other.ok("list")).skills, "state").glaze, "dropped");
+});
+
+test("an update takes back a file that was pulled although the library ignores it", async (t) => {
+  const user = upgrader(t);
+  assert.equal((await user.ok("update", "glaze")).skills[0].status, "updated");
+  assert.deepEqual(Object.keys(user.files(".pi/skills/glaze")), ["SKILL.md"]);
+  assert.ok(user.has("~/studio/glaze/.env") && !user.read(MANIFEST).includes(".env"));
+});
+
+test("an update that was killed half way is undone", async (t) => {
+  const user = upgrader(t);
+  const before = user.files();
+  cpSync(join(repo, "tests/released/skill-hub/killed-update"), user.path(".pi/skills"), { recursive: true });
+  assert.notDeepEqual(user.files(), before);
+  await user.ok("list");
+  assert.deepEqual(user.files(), before);
 });

@@ -106,16 +106,16 @@ test("skills that share a name are all reachable, and exact copies show once", a
   const byName = await user.hub("pull", "notes");
   assert.match(user.read(".pi/skills/notes/SKILL.md"), /meeting/);
   assert.ok(byName.stderr.includes(`Others: ${results[0].id}`));
-  await user.ok("pull", results[0].id);
+  await user.ok("pull", "--force", results[0].id);
   await user.ok("pull", "notes");
   assert.match(user.read(".pi/skills/notes/SKILL.md"), /lecture/, "a bare name keeps the installed variant");
   assert.deepEqual(
     (await user.ok("search", "lecture notes")).results.map((hit) => hit.installed),
     [true, false],
   );
-  await user.ok("pull", results[1].path);
+  await user.ok("pull", "--force", results[1].path);
   assert.match(user.read(".pi/skills/notes/SKILL.md"), /meeting/);
-  assert.equal((await user.fails("pull", results[0].id, results[1].id)).kind, "conflict");
+  assert.equal((await user.fails("pull", "--force", results[0].id, results[1].id)).kind, "conflict");
 });
 
 test("one SKILL.md with different files beside it is different skills", async (t) => {
@@ -201,6 +201,8 @@ test("check reports what Pi would drop, clashing names and weak descriptions", a
   assert.equal(code, 1);
   assert.deepEqual(json.findings.map(({ kind, path }) => `${kind} ${path.split("/").at(-2)}`).sort(), [
     "droppedByPi colon",
+    "invalid one",
+    "invalid two",
     "nameClash one",
     "nameClash two",
     "unusable plain",

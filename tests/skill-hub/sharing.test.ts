@@ -190,7 +190,7 @@ test("a manifest of folder libraries holds no path of this machine, and installs
   const other = teammate(t, user);
   cpSync(user.path("team"), other.path("team"), { recursive: true });
   assert.match((await other.fails("install")).hint, /library add/);
-  assert.ok(!other.has(KILN));
+  assert.ok(other.has(KILN), "the skill that can be had is installed all the same");
   other.withExamples();
   renameSync(other.path(LIBRARY), other.path("~/named-otherwise"));
   await other.ok("install", "--library", "~/named-otherwise");

@@ -59,7 +59,7 @@ impl Library {
     }
 }
 
-/// Check a library for skills that Pi would drop, names that clash and weak descriptions
+/// Check a library for skills that Pi would drop or that break the specification, clashing names and weak descriptions
 #[derive(Debug, Args)]
 pub struct Check {
     /// [default: the libraries in use]

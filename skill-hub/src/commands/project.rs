@@ -17,7 +17,7 @@ pub struct Pull {
     /// Names as `search` shows them, or paths of a library's skills
     #[arg(required = true, value_name = "NAME")]
     names: Vec<String>,
-    /// Replace a skill that was edited or made by hand, or whose pin may be newer than your library
+    /// Replace an edited or hand-made skill, another of the same name, or a pin that may be newer than your library
     #[arg(long)]
     force: bool,
 }

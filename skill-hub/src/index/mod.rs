@@ -22,7 +22,7 @@ pub use self::record::Record;
 pub use self::variant::Variant;
 use crate::Hub;
 use crate::library::Library;
-use crate::skill::{self, Skill};
+use crate::skill::{self, Ignores, Skill};
 
 #[derive(Default)]
 pub struct Catalog {
@@ -53,6 +53,14 @@ impl Found<'_> {
     /// The skill's folder, from the library's root. Empty if it is the root.
     pub fn folder(&self) -> &str {
         self.record.file.rsplit_once('/').map_or("", |(folder, _)| folder)
+    }
+
+    /// The `.gitignore` files that apply to it.
+    pub fn ignores(&self) -> Ignores {
+        let Library { root, pin } = self.library;
+        let Some(pin) = pin else { return Ignores::in_folder(&self.path(), root) };
+        let source = root.ancestors().nth(Path::new(&pin.subfolder).components().count());
+        Ignores::in_snapshot(&self.path(), source.unwrap_or(root))
     }
 
     /// What tells its skill file from others of its name.

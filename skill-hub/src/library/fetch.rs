@@ -18,7 +18,7 @@ use super::Source;
 use super::unpack::{SIZE_LIMIT, unpack, unreadable};
 
 const LIMITS: Limits = Limits { deadline: Duration::from_mins(10), output: 1 << 20 };
-const WORK_PREFIX: &str = ".fetch";
+pub const WORK_PREFIX: &str = ".fetch";
 /// A package may unpack to this many times its size, or to `SMALL_PACKAGE`. Text shrinks about five times.
 const EXPANSION: u64 = 100;
 const SMALL_PACKAGE: u64 = 300 << 20;

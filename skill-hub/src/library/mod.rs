@@ -2,6 +2,7 @@
 
 pub(crate) mod added;
 mod fetch;
+pub(crate) mod known;
 mod source;
 mod unpack;
 
@@ -10,7 +11,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use shared::{Places, Problem};
 
-pub use self::fetch::Snapshot;
+pub use self::fetch::{Snapshot, WORK_PREFIX};
 pub use self::source::{Request, Source};
 pub use self::unpack::unpack;
 use crate::Hub;

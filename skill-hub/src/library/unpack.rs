@@ -84,7 +84,7 @@ pub fn unpack(archive: impl Read, strip: usize, limit: u64, into: &Path) -> Resu
                 // Of two entries with one name the later wins, as with tar itself.
                 let _ = std::fs::remove_file(&path);
                 let executable = entry.header().mode().is_ok_and(|mode| mode & 0o111 != 0);
-                io::copy(&mut entry, &mut mode::create(&path, executable)?)?;
+                io::copy(&mut entry, &mut mode::create(&path, if executable { 0o777 } else { 0o666 })?)?;
             }
             // tar stores a second name of a file this way.
             EntryType::Link => {

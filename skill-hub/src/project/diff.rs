@@ -5,6 +5,7 @@ use std::fmt::Write;
 
 use anyhow::Result;
 use serde::Serialize;
+use shared::Problem;
 
 use super::merge::{Base, is_quick, lines};
 use super::{Entry, Project, State, history, origin};
@@ -25,10 +26,12 @@ pub struct SkillDifference {
     pub local: Vec<Change>,
     /// From the library's files to ours, where the version that was pulled is not at hand.
     pub direct: Vec<Change>,
-    /// `None` if no library has the skill.
+    /// `None` if no library has the skill, or it cannot be read there.
     pub upstream: Option<Vec<Change>>,
     /// Whether `upstream` could be a step back rather than forward.
     pub may_be_older: bool,
+    /// Why the library's version could not be read.
+    pub error: Option<Problem>,
 }
 
 #[derive(Debug, Serialize)]
@@ -47,11 +50,13 @@ impl Hub<'_> {
         project.with_sources(self, |catalog| {
             let mut skills = Vec::new();
             for entry in &entries {
-                let (state, here) = project.inspect(entry)?;
+                let (state, here) = project.inspect(entry);
                 let skill = entry.upstream(self, catalog)?;
-                let there =
-                    skill.as_ref().map(|skill| origin::prepare(self, &skill.path(), &skill.library.root));
-                let there = there.transpose()?.map(|(files, _)| files);
+                let (there, error) =
+                    match skill.as_ref().map(|skill| origin::prepare(self, skill)).transpose() {
+                        Ok(there) => (there.map(|(files, _)| files), None),
+                        Err(error) => (None, Some(Problem::describe(&error))),
+                    };
                 let may_be_older = skill.zip(there.as_ref()).is_some_and(|(skill, files)| {
                     history::may_go_back(self, &skill, entry, &Entry::pin(self, &skill, files, Some(entry)))
                 });
@@ -75,6 +80,7 @@ impl Hub<'_> {
                     direct,
                     upstream,
                     may_be_older,
+                    error,
                 });
             }
             Ok(Differences { skills })
@@ -106,7 +112,7 @@ fn changes(before: &Hashes, old_file: &dyn Fn(&str) -> Option<File>, now: &Bundl
 impl Differences {
     pub fn render(&self) -> String {
         let mut out = String::new();
-        for SkillDifference { name, state, local, direct, upstream, may_be_older } in &self.skills {
+        for SkillDifference { name, state, local, direct, upstream, may_be_older, error } in &self.skills {
             let theirs = if *may_be_older {
                 "from the pin to your library's, which may be older"
             } else {
@@ -135,7 +141,9 @@ impl Differences {
                     state.remark()
                 );
             }
-            if upstream.is_none() {
+            if let Some(error) = error {
+                let _ = writeln!(out, "== {name}: upstream changes are unknown: {}", error.with_hint());
+            } else if upstream.is_none() {
                 let _ = writeln!(
                     out,
                     "== {name}: none of your libraries has it, so upstream changes are unknown"

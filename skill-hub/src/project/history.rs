@@ -4,7 +4,8 @@
 //! or a tarball has no history to ask. File times do not help: a stale copy made today looks new.
 //! So the versions that each place was seen to hold are noted, in order, in the user's own folder.
 
-use std::path::PathBuf;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
 
 use shared::files::{self, Care};
 use xxhash_rust::xxh3::xxh3_64;
@@ -17,18 +18,35 @@ use crate::library::Source;
 const VERSIONS_KEPT: usize = 200;
 
 fn file(hub: &Hub, skill: &Found) -> PathBuf {
-    let place = match &skill.library.pin {
+    match &skill.library.pin {
         // Not by its public name, which two repositories on this machine can share.
-        Some(pin) => format!("{} {} {}", pin.source.shown(), pin.subfolder, skill.folder()),
-        None => format!("{} {}", skill.library.root.display(), skill.folder()),
-    };
-    hub.data_dir().join("seen").join(format!("{:016x}", xxh3_64(place.as_bytes())))
+        Some(pin) => file_of(hub, format_args!("{} {}", pin.source.shown(), pin.subfolder), skill.folder()),
+        None => file_of(hub, skill.library.root.display(), skill.folder()),
+    }
+}
+
+fn file_of(hub: &Hub, library: impl Display, folder: &str) -> PathBuf {
+    hub.data_dir().join("seen").join(format!("{:016x}", xxh3_64(format!("{library} {folder}").as_bytes())))
+}
+
+fn read(file: &Path) -> Vec<String> {
+    let text = files::read_text(file, 1 << 20).ok().flatten().unwrap_or_default();
+    text.lines().map(Into::into).collect()
 }
 
 /// The hashes that the place of `skill` has held, oldest first.
 fn seen(hub: &Hub, skill: &Found) -> Vec<String> {
-    let text = files::read_text(&file(hub, skill), 1 << 20).ok().flatten().unwrap_or_default();
-    text.lines().map(Into::into).collect()
+    read(&file(hub, skill))
+}
+
+/// Whether a skill was ever pulled from `folder` of the library folder `root`.
+pub fn knows(hub: &Hub, root: &Path, folder: &str) -> bool {
+    file_of(hub, root.display(), folder).exists()
+}
+
+/// Whether `folder` of the library folder `root` ever held what `entry` pins.
+pub fn folder_held(hub: &Hub, root: &Path, folder: &str, entry: &Entry) -> bool {
+    entry.hash.as_ref().is_some_and(|hash| read(&file_of(hub, root.display(), folder)).contains(hash))
 }
 
 /// Notes that `skill` is now as `entry` pins it. A note that is lost only makes an update ask.
@@ -51,6 +69,13 @@ pub fn held(hub: &Hub, skill: &Found, entry: &Entry) -> bool {
 pub fn may_go_back(hub: &Hub, skill: &Found, pinned: &Entry, next: &Entry) -> bool {
     // A folder inside the project travels with the manifest.
     if pinned.hash.is_none() || pinned.hash == next.hash || pinned.source.starts_with("./") {
+        return false;
+    }
+    // The pinned version is still there if all that `next` lacks of it is files that a `.gitignore` names.
+    let dir = skill.library.root.join(skill.folder());
+    let lacks_only_ignored = next.files.iter().all(|(path, hash)| pinned.files.get(path) == Some(hash))
+        && pinned.files.keys().all(|path| next.files.contains_key(path) || dir.join(path).exists());
+    if lacks_only_ignored {
         return false;
     }
     // A source that is known only by a name may be another of that name, or an older copy.

@@ -10,12 +10,12 @@ use shared::root::Root;
 use shared::{Problem, text};
 
 use super::transaction::Transaction;
-use super::{Entry, Project, State, history, origin, trust};
+use super::{Entry, Project, State, history, origin, ownership, stops_all, trust};
 use crate::Hub;
 use crate::index::{Catalog, Found};
 use crate::library::{Snapshot, Source, added};
-use crate::skill;
 use crate::skill::bundle::{self, Bundle};
+use crate::skill::{self, Ignores};
 
 #[derive(Debug, Serialize)]
 pub struct Restored {
@@ -34,51 +34,59 @@ pub struct RestoredSkill {
 pub type Consent<'a> = &'a dyn Fn(&str) -> Result<bool>;
 
 impl Hub<'_> {
-    /// Installs all that is missing, or nothing. Edited skills stay unless `force`.
+    /// Installs all that is missing. Edited skills stay unless `force`. A skill that cannot be installed is an
+    /// error, given after the others are in place.
     pub fn install(&self, force: bool, consent: Consent) -> Result<Restored> {
         let project = Project::open(self)?;
-        if project.manifest.skills.is_empty() && project.dropped()?.is_empty() {
+        if project.manifest.skills.is_empty() && project.dropped().is_empty() {
             return Ok(Restored { skills: Vec::new(), trust: None });
         }
-        let is_due = |state| match state {
-            State::Clean => false,
-            State::Edited | State::Unverified => force,
-            State::Missing | State::Outdated | State::Dropped => true,
-        };
+        let is_due = |state: State| state != State::Clean && (force || !state.may_be_edited());
         let skills = project.with_sources(self, |catalog| {
             let mut pins = Pins::new(self, catalog, consent);
             // Asking and fetching can take minutes, in which others may change the project.
             for entry in &project.manifest.skills {
-                let is_wanted = Source::from_public(&entry.source).is_some()
-                    && project.inspect(entry).is_ok_and(|(state, _)| is_due(state));
-                if is_wanted && pins.in_libraries(entry)?.is_none() {
-                    pins.source_root(entry)?;
+                let is_wanted =
+                    Source::from_public(&entry.source).is_some() && is_due(project.inspect(entry).0);
+                if is_wanted && !matches!(pins.in_libraries(entry), Ok(Some(_))) {
+                    // A failure is kept, and comes back below.
+                    let _ = pins.source_root(entry);
                 }
             }
-            let mut change = Transaction::begin(self)?;
-            let mut skills = Vec::new();
-            for entry in change.project.entries(&[])? {
-                let status = match change.project.inspect(&entry)? {
-                    (State::Clean, files) => {
-                        change.record(self, entry.clone(), &files);
-                        "unchanged"
-                    }
-                    (state, _) if !is_due(state) => "edited",
-                    _ => {
-                        let (pinned, files) = pins.files(&entry)?;
-                        change.replace(entry.folder(), Some(&files))?;
+            let mut change = Transaction::begin(self, catalog)?;
+            let (mut skills, mut failures) = (Vec::new(), Vec::new());
+            let (entries, dropped) = (change.project.entries(&[])?, change.project.dropped());
+            for entry in entries.iter().chain(&dropped) {
+                let (state, local) = change.project.inspect(entry);
+                let planned = if dropped.contains(entry) {
+                    change.delete(entry.folder(), &local, false).map(|()| "removed")
+                } else if state == State::Clean {
+                    change.record(self, entry.clone(), &local);
+                    Ok("unchanged")
+                } else if is_due(state) {
+                    pins.files(entry).and_then(|(pinned, files)| {
+                        change.write(entry.folder(), &local, &files, state.may_be_edited())?;
                         change.record(self, pinned, &files);
-                        "installed"
-                    }
+                        Ok("installed")
+                    })
+                } else {
+                    Ok("edited")
                 };
-                skills.push(RestoredSkill { name: entry.name, status });
-            }
-            for entry in change.project.dropped()? {
-                change.replace(entry.folder(), None)?;
-                skills.push(RestoredSkill { name: entry.name, status: "removed" });
+                match planned {
+                    Ok(status) => skills.push(RestoredSkill { name: entry.name.clone(), status }),
+                    Err(error) if stops_all(&error) => return Err(error),
+                    Err(error) => failures.push(error),
+                }
             }
             change.commit(self)?;
-            Ok(skills)
+            let Some(last) = failures.pop() else { return Ok(skills) };
+            for failure in &failures {
+                self.observer.warn(&Problem::describe(failure).with_hint());
+            }
+            for RestoredSkill { name, status } in skills.iter().filter(|skill| skill.status != "unchanged") {
+                self.observer.note(&format!("{status} {name}"));
+            }
+            Err(last)
         })?;
         Ok(Restored { skills, trust: trust::advice(self, &project.dir) })
     }
@@ -89,25 +97,30 @@ pub(super) struct Pins<'a> {
     hub: &'a Hub<'a>,
     catalog: &'a Catalog,
     consent: Consent<'a>,
-    allowed: Vec<String>,
-    fetched: HashMap<(String, Option<String>), Snapshot>,
+    /// The user's answer for each source that they were asked about.
+    allowed: HashMap<String, bool>,
+    fetched: HashMap<(String, Option<String>), Result<Option<Snapshot>, Problem>>,
 }
 
 impl<'a> Pins<'a> {
     pub fn new(hub: &'a Hub, catalog: &'a Catalog, consent: Consent<'a>) -> Self {
-        Self { hub, catalog, consent, allowed: Vec::new(), fetched: HashMap::new() }
+        Self { hub, catalog, consent, allowed: HashMap::new(), fetched: HashMap::new() }
     }
 
     /// The skill of the libraries in use that is as `entry` pins it, and its files.
     fn in_libraries(&self, entry: &Entry) -> Result<Option<(Found<'a>, Bundle)>> {
         let upstream = entry.upstream(self.hub, self.catalog)?;
+        let mut failure = None;
         for skill in upstream.into_iter().chain(self.catalog.named(&entry.name)?) {
-            let (files, _) = origin::prepare(self.hub, &skill.path(), &skill.library.root)?;
-            if is_pinned(entry, &files) {
-                return Ok(Some((skill, files)));
+            let ignores = skill.ignores().except(&entry.files);
+            match origin::prepare_at(self.hub, &skill.path(), &skill.library.root, ignores) {
+                Ok((files, _)) if is_pinned(entry, &files) => return Ok(Some((skill, files))),
+                Ok(_) => {}
+                Err(error) => failure = failure.or(Some(error)),
             }
         }
-        Ok(None)
+        // A copy that cannot be read matters only if the pinned revision cannot be fetched either.
+        failure.filter(|_| entry.revision.is_none()).map_or(Ok(None), Err)
     }
 
     /// The files of `entry`, and the entry to record for them.
@@ -121,6 +134,7 @@ impl<'a> Pins<'a> {
                 Entry::pin(hub, &skill, &files, Some(entry))
             };
             history::note(hub, &skill, &pinned);
+            ownership::note_source(hub, &skill);
             return Ok((pinned, files));
         }
         let source = text::one_line(&entry.source, 300);
@@ -131,7 +145,7 @@ impl<'a> Pins<'a> {
         let Some(root) = self.source_root(entry)? else {
             let named = self.catalog.named(&entry.name)?;
             for skill in &named {
-                let files = origin::read(hub, &skill.path(), &skill.library.root)?;
+                let files = origin::read(hub, &skill.path(), &skill.library.root, skill.ignores())?;
                 origin::refuse_pointers(&entry.name, &files, Some(entry))?;
             }
             return Err(if named.is_empty() {
@@ -161,16 +175,21 @@ impl<'a> Pins<'a> {
     fn source_root(&mut self, entry: &Entry) -> Result<Option<std::path::PathBuf>> {
         let key = (entry.source.clone(), entry.revision.clone());
         if !self.fetched.contains_key(&key) {
-            let mut snapshot = Ok(None);
-            for source in self.permitted(entry)? {
-                snapshot = Snapshot::fetch(&source, entry.revision.as_deref(), None, &self.hub.data_dir());
-                if snapshot.is_ok() {
-                    break;
-                }
-            }
-            self.fetched.extend(snapshot?.map(|snapshot| (key.clone(), snapshot)));
+            let snapshot = self.fetch(entry).map_err(|error| Problem::describe(&error));
+            self.fetched.insert(key.clone(), snapshot);
         }
-        Ok(self.fetched.get(&key).map(Snapshot::files))
+        Ok(self.fetched[&key].as_ref().map_err(Problem::clone)?.as_ref().map(Snapshot::files))
+    }
+
+    fn fetch(&mut self, entry: &Entry) -> Result<Option<Snapshot>> {
+        let mut snapshot = Ok(None);
+        for source in self.permitted(entry)? {
+            snapshot = Snapshot::fetch(&source, entry.revision.as_deref(), None, &self.hub.data_dir());
+            if snapshot.is_ok() {
+                break;
+            }
+        }
+        snapshot
     }
 
     /// The sources that an entry can mean. Local repositories may share a name.
@@ -185,14 +204,16 @@ impl<'a> Pins<'a> {
             return Ok(own);
         };
         let shown = text::one_line(&entry.source, 300);
-        if !self.allowed.contains(&entry.source) && !(self.consent)(&shown)? {
+        if !self.allowed.contains_key(&entry.source) {
+            self.allowed.insert(entry.source.clone(), (self.consent)(&shown)?);
+        }
+        if !self.allowed[&entry.source] {
             let problem = Problem::new(
                 "consent",
                 format!("{} comes from {shown}, which you have not added", entry.name),
             );
             return Err(problem.hint("if you trust that source, run `skill-hub install --yes`").into());
         }
-        self.allowed.push(entry.source.clone());
         Ok(vec![source])
     }
 }
@@ -206,7 +227,8 @@ fn read_pinned(hub: &Hub, root: &Path, entry: &Entry) -> Result<Option<Bundle>> 
     let root = dunce::canonicalize(root)?;
     let file = skill::file_in(&root.join(entry.path.as_deref().unwrap_or_default()));
     let file = file.filter(|file| Root::new(&root).follow(file).is_some());
-    file.map(|file| Ok(origin::prepare(hub, &file, &root)?.0)).transpose()
+    let ignores = |file: &Path| Ignores::in_snapshot(file, &root).except(&entry.files);
+    file.map(|file| Ok(origin::prepare_at(hub, &file, &root, ignores(&file))?.0)).transpose()
 }
 
 impl Restored {

@@ -32,18 +32,16 @@ impl Hub<'_> {
     pub fn list(&self) -> Result<Installed> {
         let project = Project::open(self)?;
         trust::warn_of_hidden(self, &project.dir, &project.manifest);
-        let dropped = project.dropped()?;
-        let skills = project.manifest.skills.iter().chain(&dropped).map(|entry| {
-            Ok(InstalledSkill {
-                name: entry.name.clone(),
-                state: if dropped.contains(entry) { State::Dropped } else { project.inspect(entry)?.0 },
-                source: entry.source.clone(),
-                revision: entry.revision.clone(),
-                pulled_at: entry.pulled_at.clone(),
-                path: project.place(entry).map(|dir| dir.join(FILE_NAME)),
-            })
+        let dropped = project.dropped();
+        let skills = project.manifest.skills.iter().chain(&dropped).map(|entry| InstalledSkill {
+            name: entry.name.clone(),
+            state: if dropped.contains(entry) { State::Dropped } else { project.inspect(entry).0 },
+            source: entry.source.clone(),
+            revision: entry.revision.clone(),
+            pulled_at: entry.pulled_at.clone(),
+            path: project.place(entry).map(|dir| dir.join(FILE_NAME)),
         });
-        Ok(Installed { skills: skills.collect::<Result<_>>()? })
+        Ok(Installed { skills: skills.collect() })
     }
 }
 

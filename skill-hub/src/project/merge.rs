@@ -72,7 +72,7 @@ pub fn merge(base: &Base, local: &Bundle, upstream: &Bundle) -> (Bundle, Vec<Str
             let has_crlf = ours.comparable().len() != ours.bytes.len();
             Some(File {
                 bytes: if has_crlf { text.replace('\n', "\r\n") } else { text }.into_bytes(),
-                executable: ours.executable,
+                mode: ours.mode,
             })
         };
         if ours.get(path) == was.get(path) {
@@ -85,7 +85,7 @@ pub fn merge(base: &Base, local: &Bundle, upstream: &Bundle) -> (Bundle, Vec<Str
         }
     }
     for (path, file) in &mut merged.files {
-        file.executable |= upstream.files.get(path).is_some_and(|theirs| theirs.executable);
+        file.mode |= upstream.files.get(path).map_or(0, |theirs| theirs.mode & 0o111);
     }
     (merged, conflicts)
 }

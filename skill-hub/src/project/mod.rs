@@ -8,9 +8,12 @@ mod manifest;
 mod merge;
 pub(crate) mod origin;
 mod originals;
+mod ownership;
 pub mod pull;
 mod receipts;
 pub mod remove;
+mod rewrite;
+mod stage;
 mod transaction;
 pub mod trust;
 pub mod update;
@@ -27,7 +30,7 @@ use crate::Hub;
 use crate::index::{Catalog, Variant};
 use crate::library::Library;
 use crate::skill::bundle::{self, Bundle, Hashes};
-use crate::skill::folder_name;
+use crate::skill::{FILE_NAME, Ignores, folder_name};
 
 /// Pi does not look into a folder whose name starts with a dot.
 const WORK: &str = ".skill-hub.work";
@@ -54,11 +57,17 @@ pub enum State {
     Unverified,
 }
 
+impl State {
+    fn may_be_edited(self) -> bool {
+        matches!(self, Self::Edited | Self::Unverified)
+    }
+}
+
 impl Project {
     /// Reads the project, first undoing a change that a killed process left half done.
     pub fn open(hub: &Hub) -> Result<Self> {
         let dir = hub.settings.install_dir()?;
-        transaction::recover_if_abandoned(dir)?;
+        stage::recover_if_abandoned(hub)?;
         Self::read(dir)
     }
 
@@ -125,12 +134,25 @@ impl Project {
     }
 
     /// An entry's files as they are now, and how they compare with what was pulled.
-    fn inspect(&self, entry: &Entry) -> Result<(State, Bundle)> {
-        let Some(local) = self.place(entry).map(|path| Bundle::of_installed(&path)).transpose()?.flatten()
-        else {
-            return Ok((State::Missing, Bundle::default()));
+    fn inspect(&self, entry: &Entry) -> (State, Bundle) {
+        self.inspect_for(entry, &Hashes::new())
+    }
+
+    /// As [`Self::inspect`], also reading the ignored files that `incoming` would replace.
+    fn inspect_for(&self, entry: &Entry, incoming: &Hashes) -> (State, Bundle) {
+        let read = |dir: &Path, ignores| {
+            Bundle::of_installed(dir, ignores).map(|local| (self.state_of(entry, &local.hashes()), local))
         };
-        Ok((self.state_of(entry, &local.hashes()), local))
+        let found = self.place(entry).and_then(|dir| {
+            let ignores =
+                Ignores::in_folder(&dir.join(FILE_NAME), &self.dir).except(&entry.files).except(incoming);
+            let (state, local) = read(&dir, Some(ignores))?;
+            // An earlier pin, of which a receipt keeps only the digest, may have had files that are ignored here.
+            let is_in_doubt = state.may_be_edited() && !local.unmanaged.is_empty();
+            let whole = is_in_doubt.then(|| read(&dir, None)).flatten();
+            whole.filter(|(state, _)| !state.may_be_edited()).or(Some((state, local)))
+        });
+        found.unwrap_or((State::Missing, Bundle::default()))
     }
 
     fn state_of(&self, entry: &Entry, local: &Hashes) -> State {
@@ -139,15 +161,15 @@ impl Project {
             Some(hash) if *hash == digest => State::Clean,
             Some(_) if self.receipts.get(entry.folder()) == Some(&digest) => State::Outdated,
             Some(_) => State::Edited,
-            None if origin::unpinned_source(entry).is_some_and(|source| source.hashes() == *local) => {
+            None if origin::unpinned_source(entry, local).is_some_and(|source| source.hashes() == *local) => {
                 State::Clean
             }
             None => State::Unverified,
         }
     }
 
-    /// Folders that are as we pulled them, and whose entry someone else has removed.
-    fn dropped(&self) -> Result<Vec<Entry>> {
+    /// Folders that hold just what we pulled, and whose entry someone else has removed.
+    fn dropped(&self) -> Vec<Entry> {
         let is_dropped = |folder: &String| {
             self.dir.join(manifest::FILE_NAME).exists()
                 && self.manifest.skills.iter().all(|entry| entry.folder() != folder)
@@ -155,9 +177,10 @@ impl Project {
         let mut dropped = Vec::new();
         for (folder, hash) in self.receipts.iter().filter(|(folder, _)| is_dropped(folder)) {
             let entry = Entry { name: folder.clone(), hash: Some(hash.clone()), ..Entry::default() };
-            dropped.extend((self.inspect(&entry)?.0 == State::Clean).then_some(entry));
+            let (state, local) = self.inspect(&entry);
+            dropped.extend((state == State::Clean && local.unmanaged.is_empty()).then_some(entry));
         }
-        Ok(dropped)
+        dropped
     }
 
     /// Runs `work` on the libraries in use, and on the project's own folders that the manifest names.
@@ -184,6 +207,11 @@ impl Project {
         let hint = format!("`skill-hub diff` shows them; `skill-hub {command} --force` discards them");
         Err(Problem::new("conflict", format!("{} {why}", self.dir.join(entry.folder()).display())).hint(hint))
     }
+}
+
+/// Whether an error ends a command, where any other costs only the skill that it came from.
+fn stops_all(error: &anyhow::Error) -> bool {
+    error.is::<shared::search::Damaged>() || error.is::<transaction::CannotStage>()
 }
 
 fn work(dir: &Path, name: &str) -> Result<PathBuf, Problem> {

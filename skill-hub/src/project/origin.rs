@@ -1,17 +1,17 @@
 //! The link between a library's skill and a manifest's entry, in terms that hold on any machine.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use shared::observer::Silent;
-use shared::{Problem, clock};
+use shared::{Problem, clock, text};
 
 use super::{Entry, history};
 use crate::Hub;
 use crate::index::{Catalog, Found};
-use crate::library::Source;
-use crate::skill::bundle::{self, Bundle};
-use crate::skill::{FILE_NAME, folder_name};
+use crate::library::{Source, known};
+use crate::skill::bundle::{self, Bundle, Hashes};
+use crate::skill::{FILE_NAME, Ignores, folder_name};
 
 /// A skill's `source` and `path` as a manifest has them.
 fn origin(hub: &Hub, skill: &Found) -> (String, String) {
@@ -24,6 +24,14 @@ fn origin(hub: &Hub, skill: &Found) -> (String, String) {
             (format!("./{}", bundle::relative(&hub.places.project, root)), skill.folder().into())
         }
         None => (Source::Folder(root.clone()).public(), skill.folder().into()),
+    }
+}
+
+/// Where a library has `skill`, for a message.
+pub fn shown_origin(hub: &Hub, skill: &Found) -> String {
+    match &skill.library.pin {
+        Some(pin) => format!("{} ({})", pin.source.shown(), origin(hub, skill).1),
+        None => hub.places.show(&skill.library.root.join(skill.folder())),
     }
 }
 
@@ -46,6 +54,41 @@ impl Entry {
             name,
         };
         if Some(&entry) == old { entry } else { Self { pulled_at: clock::now(), ..entry } }
+    }
+
+    /// Whether `skill`, which `next` pins, is this entry's skill in some version, and not another of its name.
+    pub(super) fn continues_as(
+        &self,
+        hub: &Hub,
+        catalog: &Catalog,
+        skill: &Found,
+        next: &Self,
+    ) -> Result<bool> {
+        let is_in_place = self.path.is_none() || (&self.source, &self.path) == (&next.source, &next.path);
+        Ok(self.hash == next.hash
+            || (is_in_place
+                && self.upstream(hub, catalog)?.is_some_and(|upstream| upstream.path() == skill.path())
+                && (history::held(hub, skill, self) || self.known_folder(hub).is_none())))
+    }
+
+    /// The library folder on this machine that was seen to hold what this pins.
+    fn known_folder(&self, hub: &Hub) -> Option<PathBuf> {
+        let path = self.path.as_deref().filter(|_| self.source.starts_with("folder:"))?;
+        let is_named = |root: &PathBuf| Source::Folder(root.clone()).public() == self.source;
+        let mut roots = known::noted(hub).into_iter().filter(is_named);
+        Some(roots.find(|root| history::folder_held(hub, root, path, self))?.join(path))
+            .filter(|dir| dir.exists())
+    }
+
+    /// Where this was pulled from, for a message.
+    pub(super) fn shown_origin(&self, hub: &Hub, catalog: &Catalog) -> Result<String> {
+        let upstream = self.upstream(hub, catalog)?.filter(|skill| history::held(hub, skill, self));
+        let path = self.path.as_deref().filter(|path| !path.is_empty()).map(|path| format!(" ({path})"));
+        Ok(match (upstream, self.known_folder(hub)) {
+            (Some(skill), _) => shown_origin(hub, &skill),
+            (_, Some(dir)) => hub.places.show(&dir),
+            _ => text::one_line(&format!("{}{}", self.source, path.unwrap_or_default()), 300),
+        })
     }
 
     /// The skill that this was pulled from, as its library has it now, or unchanged in another place.
@@ -83,17 +126,22 @@ impl Entry {
 }
 
 /// The files of the skill at `file` in the library at `root`, as they lie there.
-pub fn read(hub: &Hub, file: &Path, root: &Path) -> Result<Bundle> {
+pub fn read(hub: &Hub, file: &Path, root: &Path, ignores: Ignores) -> Result<Bundle> {
     // The project's own skills may be a stranger's, and so may the choice of a library around them.
     let project = &hub.places.project;
     let is_around = project.starts_with(dunce::canonicalize(root)?)
         && dunce::canonicalize(file.parent().unwrap_or(root))?.starts_with(project);
-    Bundle::of_library(file, if is_around { project } else { root }, hub.observer)
+    Bundle::of_library(file, if is_around { project } else { root }, ignores, hub.observer)
 }
 
 /// A library's skill as it would be installed, and whether Pi needed it repaired.
-pub fn prepare(hub: &Hub, file: &Path, root: &Path) -> Result<(Bundle, bool)> {
-    let mut files = read(hub, file, root)?;
+pub fn prepare(hub: &Hub, skill: &Found) -> Result<(Bundle, bool)> {
+    prepare_at(hub, &skill.path(), &skill.library.root, skill.ignores())
+}
+
+/// As [`prepare`], for the skill at `file` in the library at `root`.
+pub fn prepare_at(hub: &Hub, file: &Path, root: &Path, ignores: Ignores) -> Result<(Bundle, bool)> {
+    let mut files = read(hub, file, root, ignores)?;
     let repaired = files.make_loadable(file)?;
     if files.files.get(FILE_NAME).is_some_and(|main| str::from_utf8(&main.bytes).is_err()) {
         hub.observer
@@ -119,9 +167,9 @@ pub fn refuse_pointers(name: &str, files: &Bundle, pinned: Option<&Entry>) -> Re
     ))
 }
 
-/// The folder that pi-skill-hub copied for `entry`, as it is now. Only to compare with.
-pub fn unpinned_source(entry: &Entry) -> Option<Bundle> {
+/// The folder that pi-skill-hub copied for `entry`, as it is now. Only to compare with `local`.
+pub fn unpinned_source(entry: &Entry, local: &Hashes) -> Option<Bundle> {
     let dir = Path::new(&entry.source);
     let file = Some(dir.join(FILE_NAME)).filter(|file| dir.is_absolute() && file.is_file())?;
-    Bundle::of_library(&file, dir, &Silent).ok()
+    Bundle::of_library(&file, dir, Ignores::in_folder(&file, dir).except(local), &Silent).ok()
 }

@@ -25,6 +25,6 @@ pub fn keep(hub: &Hub, bundle: &Bundle) {
 }
 
 pub fn get(hub: &Hub, hash: &str) -> Option<File> {
-    let file = File { bytes: std::fs::read(root(hub).join(hash).ok()?).ok()?, executable: false };
+    let file = File { bytes: std::fs::read(root(hub).join(hash).ok()?).ok()?, mode: 0o666 };
     (file.hash() == hash).then_some(file)
 }

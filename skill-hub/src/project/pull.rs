@@ -8,10 +8,9 @@ use serde::Serialize;
 use shared::{Places, Problem};
 
 use super::transaction::Transaction;
-use super::{Entry, Project, history, origin, trust};
+use super::{Entry, Project, State, history, origin, ownership, trust};
 use crate::index::{Catalog, Found, Variant};
-use crate::skill::FILE_NAME;
-use crate::skill::bundle::Bundle;
+use crate::skill::{self, FILE_NAME, folder_name};
 use crate::{Hub, usage};
 
 #[derive(Debug, Serialize)]
@@ -24,7 +23,7 @@ pub struct Pulled {
 #[derive(Debug, Serialize)]
 pub struct PulledSkill {
     pub name: String,
-    /// `installed`, `updated` or `unchanged`.
+    /// `installed`, `updated`, `unchanged`, or `replaced` if it took the place of another skill of its name.
     pub status: &'static str,
     /// The installed `SKILL.md`.
     pub path: PathBuf,
@@ -51,10 +50,10 @@ impl Hub<'_> {
                     chosen.push(skill);
                 }
             }
-            let mut change = Transaction::begin(self)?;
+            let mut change = Transaction::begin(self, catalog)?;
             let mut pulled: Vec<PulledSkill> = Vec::new();
             for skill in &chosen {
-                let planned = self.plan_pull(&mut change, skill, force)?;
+                let planned = self.plan_pull(&mut change, catalog, skill, force)?;
                 if pulled.iter().any(|other| other.path == planned.path) {
                     let message = format!("two of these skills belong in {}", planned.path.display());
                     return Err(Problem::new("conflict", message).hint("choose one of them").into());
@@ -85,50 +84,76 @@ impl Hub<'_> {
         })
     }
 
-    fn plan_pull(&self, change: &mut Transaction, skill: &Found, force: bool) -> Result<PulledSkill> {
+    fn plan_pull(
+        &self,
+        change: &mut Transaction,
+        catalog: &Catalog,
+        skill: &Found,
+        force: bool,
+    ) -> Result<PulledSkill> {
+        ownership::note_source(self, skill);
         let project = &change.project;
-        let (files, repaired) = origin::prepare(self, &skill.path(), &skill.library.root)?;
-        let same_name = |old: &&Entry| {
-            old.name.to_lowercase() == skill.record.name.to_lowercase() && project.place(old).is_some()
-        };
-        let old = project.manifest.skills.iter().find(same_name);
-        let entry = Entry::pin(self, skill, &files, old);
-        let dir = project.dir.join(entry.folder());
-        let local = Bundle::of_installed(&dir)?;
-        let is_step_back = |old: &Entry| {
-            (&old.source, &old.path) == (&entry.source, &entry.path)
-                && history::may_go_back(self, skill, old, &entry)
-        };
-        // A model pulls an installed skill just to read it, which must not undo a teammate's update.
-        if !force && old.is_some_and(is_step_back) {
-            let problem = Problem::new(
-                "conflict",
-                format!("your library's {} may be older than the pinned one", entry.name),
-            )
-            .hint(
-                "`skill-hub install` brings the pinned version, and `skill-hub pull --force` the library's",
-            );
-            if !dir.join(FILE_NAME).exists() {
-                return Err(problem.into());
-            }
-            self.observer.warn(&problem.with_hint());
-            return Ok(PulledSkill {
-                name: entry.name,
-                status: "unchanged",
-                path: dir.join(FILE_NAME),
-                repaired: false,
-            });
+        let (name, folder) = (&skill.record.name, folder_name(&skill.record.name, "skill"));
+        let placed = || project.manifest.skills.iter().filter(|old| project.place(old).is_some());
+        let old = placed().find(|old| old.name.to_lowercase() == name.to_lowercase());
+        let old = old.or_else(|| placed().find(|old| old.folder() == folder));
+        let dir = project.dir.join(old.map_or(&*folder, Entry::folder));
+        let path = skill::file_in(&dir).unwrap_or_else(|| dir.join(FILE_NAME));
+        let untouched = PulledSkill { name: name.clone(), status: "unchanged", path, repaired: false };
+        // The skill is already where Pi loads it. An entry would mark the original as a copy.
+        if ownership::is_folder_of(&dir, skill) {
+            return Ok(untouched);
         }
+        let (files, repaired) = origin::prepare(self, skill)?;
+        let entry = Entry::pin(self, skill, &files, old);
+        let unpinned = Entry { name: folder, ..Entry::default() };
+        let (state, local) = project.inspect_for(old.unwrap_or(&unpinned), &entry.files);
+        let has_same_files = local.hashes() == entry.files;
+        let other = match old {
+            // An entry without a hash can be compared only by its files.
+            Some(old) if old.hash.is_none() && has_same_files => None,
+            Some(old) if !old.continues_as(self, catalog, skill, &entry)? => Some(old),
+            _ => None,
+        };
         if !force {
-            origin::refuse_pointers(&entry.name, &files, old)?;
+            if let Some(other) = other {
+                let (theirs, ours) = (other.shown_origin(self, catalog)?, origin::shown_origin(self, skill));
+                let message = format!(
+                    "{} is installed from {theirs}, and {name} from {ours} is another skill",
+                    other.name
+                );
+                let hint =
+                    "a project has one skill of a name: keep it, or replace it with `skill-hub pull --force`";
+                return Err(Problem::new("conflict", message).hint(hint).into());
+            }
+            // A model pulls an installed skill just to read it, which must not undo a teammate's update.
+            let is_step_back = |old: &Entry| {
+                (&old.source, &old.path) == (&entry.source, &entry.path)
+                    && history::may_go_back(self, skill, old, &entry)
+            };
+            if old.is_some_and(is_step_back) {
+                let problem = Problem::new("conflict", format!("your library's {name} may be older than the pinned one"))
+                    .hint("`skill-hub install` brings the pinned version, and `skill-hub pull --force` the library's");
+                if !untouched.path.exists() {
+                    return Err(problem.into());
+                }
+                self.observer.warn(&problem.with_hint());
+                return Ok(untouched);
+            }
+            origin::refuse_pointers(name, &files, old)?;
         }
         history::note(self, skill, &entry);
-        let status = match &local {
-            None => "installed",
-            Some(local) if local.hashes() == entry.files && !local.lacks_modes_of(&files) => "unchanged",
-            Some(_) => "updated",
+        let status = match state {
+            _ if other.is_some() => "replaced",
+            State::Missing => "installed",
+            _ if has_same_files && !local.lacks_modes_of(&files) => "unchanged",
+            _ => "updated",
         };
-        if let Some(local) = local.filter(|_| status == "updated" && !force) {
+        if status == "unchanged" && old.is_none() && change.owner(entry.folder(), &local, force)?.is_some() {
+            return Ok(untouched);
+        }
+        if status != "unchanged" && state != State::Missing && !force {
+            change.refuse_library_folder(entry.folder(), &local, force)?;
             let old = old.ok_or_else(|| {
                 Problem::new(
                     "conflict",
@@ -136,14 +161,13 @@ impl Hub<'_> {
                 )
                 .hint("rename that folder to keep it, or replace it with `skill-hub pull --force`")
             })?;
-            project.protect(old, project.state_of(old, &local.hashes()), "pull")?;
+            project.protect(old, state, "pull")?;
         }
         if status != "unchanged" {
-            change.replace(entry.folder(), Some(&files))?;
+            change.write(entry.folder(), &local, &files, force)?;
         }
-        let name = entry.name.clone();
         change.record(self, entry, &files);
-        Ok(PulledSkill { name, status, path: dir.join(FILE_NAME), repaired })
+        Ok(PulledSkill { name: name.clone(), status, path: dir.join(FILE_NAME), repaired })
     }
 }
 

@@ -1,12 +1,16 @@
 //! Takes skills out of the project.
 
+use std::path::Path;
+
 use anyhow::Result;
 use serde::Serialize;
+use shared::Problem;
 
 use super::transaction::Transaction;
 use super::{Entry, Project, place};
 use crate::Hub;
 use crate::skill::FILE_NAME;
+use crate::skill::bundle::Bundle;
 
 #[derive(Debug, Serialize)]
 pub struct Removed {
@@ -14,29 +18,40 @@ pub struct Removed {
 }
 
 impl Hub<'_> {
-    /// Removes all of `names` or none. Only with `force` do edits or a hand-made skill go.
+    /// Removes all of `names` or none. Only with `force` does anything of the user's go.
     pub fn remove(&self, names: &[String], force: bool) -> Result<Removed> {
         // Checked before the lock is taken, which would create the install folder.
-        targets(&Project::open(self)?, names, force)?;
-        let mut change = Transaction::begin(self)?;
-        let entries = targets(&change.project, names, force)?;
-        for entry in &entries {
-            if !force {
-                change.project.protect(entry, change.project.inspect(entry)?.0, "remove")?;
+        let project = Project::open(self)?;
+        targets(&project, names, force)?;
+        project.with_sources(self, |catalog| {
+            let mut change = Transaction::begin(self, catalog)?;
+            let entries = targets(&change.project, names, force)?;
+            for entry in &entries {
+                let (state, local) = change.project.inspect(entry);
+                if change.project.place(entry).is_some() {
+                    change.delete(entry.folder(), &local, force)?;
+                } else {
+                    self.observer.warn(&format!(
+                        "\"{}\" names no folder among the skills; only its entry is removed",
+                        entry.folder()
+                    ));
+                }
+                if !force {
+                    change.project.protect(entry, state, "remove")?;
+                    refuse_unmanaged(&change.project.dir.join(entry.folder()), &local)?;
+                }
+                change.forget(&entry.name);
             }
-            if change.project.place(entry).is_some() {
-                change.replace(entry.folder(), None)?;
-            } else {
-                self.observer.warn(&format!(
-                    "\"{}\" names no folder among the skills; only its entry is removed",
-                    entry.folder()
-                ));
-            }
-            change.forget(&entry.name);
-        }
-        change.commit(self)?;
-        Ok(Removed { removed: entries.into_iter().map(|entry| entry.name).collect() })
+            change.commit(self)?;
+            Ok(Removed { removed: entries.into_iter().map(|entry| entry.name).collect() })
+        })
     }
+}
+
+fn refuse_unmanaged(dir: &Path, local: &Bundle) -> Result<(), Problem> {
+    let Some(path) = local.unmanaged.first() else { return Ok(()) };
+    let problem = Problem::new("conflict", format!("{} holds {path}, which was not pulled", dir.display()));
+    Err(problem.hint("move that away, or delete it too with `skill-hub remove --force`"))
 }
 
 fn targets(project: &Project, names: &[String], force: bool) -> Result<Vec<Entry>> {

@@ -4,12 +4,15 @@ use std::fmt::Write;
 
 use anyhow::Result;
 use serde::Serialize;
+use shared::Problem;
 
 use super::merge::{self, Base};
+use super::rewrite::Rewrite;
 use super::transaction::Transaction;
-use super::{Entry, Project, State, history, origin};
+use super::{Entry, Project, State, history, origin, ownership, stops_all};
 use crate::Hub;
 use crate::index::Catalog;
+use crate::skill::WHOLE_FOLDER;
 
 #[derive(Debug, Serialize)]
 pub struct Updated {
@@ -33,6 +36,8 @@ pub enum Outcome {
     Incomplete,
     /// No library has it any more.
     NoUpstream,
+    /// Left as it was, because of an error that concerns it alone.
+    Failed,
 }
 
 #[derive(Debug, Serialize)]
@@ -41,6 +46,7 @@ pub struct UpdatedSkill {
     pub status: Outcome,
     /// Files that both sides changed in the same place, or that are only pointers.
     pub conflicts: Vec<String>,
+    pub error: Option<Problem>,
 }
 
 /// What the user has agreed to.
@@ -60,11 +66,16 @@ impl Hub<'_> {
             return Ok(Updated { skills: Vec::new() });
         }
         project.with_sources(self, |catalog| {
-            let mut change = Transaction::begin(self)?;
+            let mut change = Transaction::begin(self, catalog)?;
             let mut skills = Vec::new();
             for entry in change.project.entries(names)? {
-                let (status, conflicts) = self.plan_update(&mut change, catalog, &entry, leave)?;
-                skills.push(UpdatedSkill { name: entry.name, status, conflicts });
+                let ((status, conflicts), error) = match self.plan_update(&mut change, catalog, &entry, leave)
+                {
+                    Ok(planned) => (planned, None),
+                    Err(error) if stops_all(&error) => return Err(error),
+                    Err(error) => ((Outcome::Failed, Vec::new()), Some(Problem::describe(&error))),
+                };
+                skills.push(UpdatedSkill { name: entry.name, status, conflicts, error });
             }
             change.commit(self)?;
             Ok(Updated { skills })
@@ -81,9 +92,14 @@ impl Hub<'_> {
         let Some(skill) = entry.upstream(self, catalog)? else {
             return Ok((Outcome::NoUpstream, Vec::new()));
         };
-        let (upstream, _) = origin::prepare(self, &skill.path(), &skill.library.root)?;
+        let (upstream, _) = origin::prepare(self, &skill)?;
         let next = Entry::pin(self, &skill, &upstream, Some(entry));
-        let (state, local) = change.project.inspect(entry)?;
+        let dir = change.project.dir.join(entry.folder());
+        if ownership::is_folder_of(&dir, &skill) {
+            change.record(self, next, &upstream);
+            return Ok((Outcome::Unchanged, Vec::new()));
+        }
+        let (state, local) = change.project.inspect_for(entry, &next.files);
         if !leave.allow_older && history::may_go_back(self, &skill, entry, &next) {
             return Ok((Outcome::LibraryBehind, Vec::new()));
         }
@@ -98,7 +114,7 @@ impl Hub<'_> {
         {
             return Ok((Outcome::Unchanged, Vec::new()));
         }
-        let (files, mut conflicts) = match state {
+        let (mut files, mut conflicts) = match state {
             State::Clean | State::Missing | State::Outdated | State::Dropped => {
                 (upstream.clone(), Vec::new())
             }
@@ -106,10 +122,16 @@ impl Hub<'_> {
                 merge::merge(&Base::new(self, catalog, entry), &local, &upstream)
             }
         };
-        // A link cannot be carried into the new folder, so it stops the update whatever was asked.
-        conflicts.retain(|path| !local.others.contains(path));
-        conflicts.extend(local.others.iter().map(|path| format!("{path} (a link; replace it with a file)")));
-        if !local.others.is_empty() || !(conflicts.is_empty() || leave.keep_mine) {
+        let is_unread = local.unread.iter().any(|path| path == WHOLE_FOLDER);
+        if is_unread {
+            conflicts = vec![format!("{} (not a folder that can be read)", entry.folder())];
+        } else {
+            for path in Rewrite::new(&dir, &local, &files).blocked() {
+                files.files.remove(&path);
+                conflicts.push(path);
+            }
+        }
+        if is_unread || !(conflicts.is_empty() || leave.keep_mine) {
             return Ok((
                 if state == State::Unverified { Outcome::Unverified } else { Outcome::Conflict },
                 conflicts,
@@ -118,7 +140,7 @@ impl Hub<'_> {
         let hashes = files.hashes();
         let is_same = hashes == local.hashes() && !local.lacks_modes_of(&files);
         if !is_same {
-            change.replace(entry.folder(), Some(&files))?;
+            change.write(entry.folder(), &local, &files, false)?;
         }
         let outcome = match hashes == next.files {
             true if is_same => Outcome::Unchanged,
@@ -139,7 +161,7 @@ impl Updated {
 
     pub fn render(&self) -> String {
         let mut out = String::new();
-        for UpdatedSkill { name, status, conflicts } in &self.skills {
+        for UpdatedSkill { name, status, conflicts, error } in &self.skills {
             let files = conflicts.join(", ");
             let _ = match status {
                 Outcome::Unchanged => writeln!(out, "unchanged {name}"),
@@ -153,15 +175,22 @@ impl Updated {
                     "kept {name} as it is: your edits conflict with the library's in {files}\n  \
                      `skill-hub diff` shows both; `update --keep-mine` keeps your side of those files, `pull --force` the library's"
                 ),
+                Outcome::Failed => {
+                    writeln!(
+                        out,
+                        "kept {name} as it is: {}",
+                        error.as_ref().map(Problem::with_hint).unwrap_or_default()
+                    )
+                }
                 Outcome::Incomplete => writeln!(
                     out,
                     "kept {name} as it is: the library has only Git LFS pointers for {files}\n  \
-                     clone it with Git LFS, add that folder in its place, and pull the skill again"
+                     clone it with Git LFS, add that folder in its place, and run `skill-hub pull --force`"
                 ),
                 Outcome::NoUpstream => writeln!(
                     out,
                     "kept {name} as it is: none of your libraries has it where `skill-hub list` says it came from; \
-                     add that source with `skill-hub library add`, or search for the skill and pull it again"
+                     add that source with `skill-hub library add`, or search for the skill and pull it with --force"
                 ),
                 Outcome::LibraryBehind => writeln!(
                     out,

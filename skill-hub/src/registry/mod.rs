@@ -11,7 +11,7 @@ use shared::{Problem, clock};
 
 use self::report::{Libraries, Row};
 use crate::library::added::{self, Added, snapshots};
-use crate::library::{Request, Snapshot, Source};
+use crate::library::{Request, Snapshot, Source, WORK_PREFIX, known};
 use crate::{Hub, index, skill};
 
 /// The list, locked for change.
@@ -64,6 +64,19 @@ impl<'a> Registry<'a> {
     /// Stores the list, then deletes the snapshots and indexes that it no longer names.
     fn save(&self, before: &[Added]) -> Result<()> {
         added::save(self.hub, &self.libraries)?;
+        for added in before.iter().chain(&self.libraries) {
+            if let Source::Folder(root) = &added.request.source {
+                known::note(self.hub, root);
+            }
+        }
+        let mut roots = [known::current(self.hub)?, known::noted(self.hub)].concat();
+        roots = roots.iter().filter_map(|root| dunce::canonicalize(root).ok()).collect();
+        // The user may have put a folder here, or made a snapshot a library of their own.
+        let is_ours = |entry: &std::fs::DirEntry| {
+            is_snapshot_name(&entry.file_name().to_string_lossy())
+                && dunce::canonicalize(entry.path())
+                    .is_ok_and(|dir| roots.iter().all(|root| !root.starts_with(&dir)))
+        };
         let is_kept =
             |name: Option<&str>| self.libraries.iter().any(|added| added.snapshot.as_deref() == name);
         for entry in snapshots(self.hub)
@@ -71,7 +84,7 @@ impl<'a> Registry<'a> {
             .into_iter()
             .flatten()
             .flatten()
-            .filter(|entry| !is_kept(entry.file_name().to_str()))
+            .filter(|entry| !is_kept(entry.file_name().to_str()) && is_ours(entry))
         {
             let _ = std::fs::remove_dir_all(entry.path());
         }
@@ -83,6 +96,14 @@ impl<'a> Registry<'a> {
         }
         Ok(())
     }
+}
+
+/// Whether `name` is that of a fetch in progress, or a library's name with the time of its fetch.
+fn is_snapshot_name(name: &str) -> bool {
+    name.starts_with(WORK_PREFIX)
+        || name
+            .rsplit_once('-')
+            .is_some_and(|(_, time)| time.len() >= 14 && time.bytes().all(|b| b.is_ascii_digit()))
 }
 
 /// What `library add` was given.

@@ -10,12 +10,9 @@ use fs_err as fs;
 use sha2::{Digest, Sha256};
 use shared::root::Root;
 use shared::{Problem, files};
-use walkdir::WalkDir;
 
-/// What installing a skill's dependencies leaves in its folder. An update carries these over.
-pub const DEPENDENCIES: [&str; 2] = ["node_modules", ".venv"];
-/// What using a skill leaves in its folder. These are no edits, and are not copied.
-pub(super) const BY_PRODUCTS: [&str; 4] = [DEPENDENCIES[0], DEPENDENCIES[1], "__pycache__", ".DS_Store"];
+/// What installing a skill's dependencies and using it leave in its folder. These are no edits, and are not copied.
+pub(super) const BY_PRODUCTS: [&str; 4] = ["node_modules", ".venv", "__pycache__", ".DS_Store"];
 
 /// How much more of a folder may be read.
 #[derive(Clone, Copy)]
@@ -29,7 +26,8 @@ pub(super) const WHOLE_SKILL: Room = Room { bytes: 256 << 20, files: 20_000 };
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct File {
     pub bytes: Vec<u8>,
-    pub executable: bool,
+    /// The permission bits.
+    pub mode: u32,
 }
 
 /// Each file's hash by its path, which has `/` for separators.
@@ -38,11 +36,26 @@ pub type Hashes = BTreeMap<String, String>;
 #[derive(Debug, Default, Clone)]
 pub struct Bundle {
     pub files: BTreeMap<String, File>,
-    /// Links and other things that are not plain files, in an installed folder.
-    pub others: Vec<String>,
+    /// In an installed folder, the files that are too large or cannot be read. They count as edits.
+    pub unread: Vec<String>,
+    /// In an installed folder, what is the user's but no edit: links, `.git` and the like, and ignored files.
+    pub unmanaged: Vec<String>,
+    /// The mode of the folder around an installed one, which shows what the user's umask allows.
+    pub(super) usual_mode: u32,
 }
 
 impl File {
+    pub fn is_executable(&self) -> bool {
+        self.mode & 0o111 != 0
+    }
+
+    /// Writes the new file `path`, durably. As with `cp`, it is no more open than its source, but its owner can edit it.
+    pub fn write(&self, path: &Path) -> Result<()> {
+        let mut out = mode::create(path, self.mode | 0o600)?;
+        std::io::Write::write_all(&mut out, &self.bytes)?;
+        Ok(out.sync_all()?)
+    }
+
     pub fn is_text(&self) -> bool {
         !self.bytes.contains(&0) && str::from_utf8(&self.bytes).is_ok()
     }
@@ -63,46 +76,37 @@ impl File {
 }
 
 impl Bundle {
-    /// An installed folder, or `None` if nothing is there. No link is followed.
-    pub fn of_installed(dir: &Path) -> Result<Option<Self>> {
-        let Ok(kind) = dir.symlink_metadata() else { return Ok(None) };
-        let (mut bundle, mut room) = (Self::default(), WHOLE_SKILL);
-        if !kind.is_dir() {
-            bundle.others.push(".".into());
-            return Ok(Some(bundle));
-        }
-        let wanted = |entry: &walkdir::DirEntry| !BY_PRODUCTS.iter().any(|name| entry.file_name() == *name);
-        for entry in WalkDir::new(dir).min_depth(1).into_iter().filter_entry(wanted) {
-            let entry = entry?;
-            if entry.file_type().is_file() {
-                bundle.read(dir, entry.path(), &mut room)?;
-            } else if !entry.file_type().is_dir() {
-                bundle.others.push(relative(dir, entry.path()));
-            }
-        }
-        Ok(Some(bundle))
-    }
-
     pub(super) fn read(&mut self, dir: &Path, path: &Path, room: &mut Room) -> Result<()> {
         let metadata = fs::metadata(path)?;
         refuse_past(metadata.len() > room.bytes || room.files == 0, dir)?;
         let mut bytes = Vec::with_capacity(metadata.len() as usize);
         fs::File::open(path)?.take(room.bytes).read_to_end(&mut bytes)?;
         *room = Room { bytes: room.bytes - bytes.len() as u64, files: room.files - 1 };
-        self.files.insert(relative(dir, path), File { bytes, executable: mode::is_executable(&metadata) });
+        self.files.insert(relative(dir, path), File { bytes, mode: mode::of(&metadata) });
         Ok(())
     }
 
-    /// Whether a file that is a program in `other` is not one here. Hashes leave modes out, as Windows has none.
+    /// The execute bits that `ours`, a file of this installed folder, needs to be a program like `theirs`.
+    /// It needs none if the user has restricted it: that mode is their choice.
+    pub fn execute_bits_due(&self, ours: &File, theirs: &File) -> u32 {
+        let is_restricted = self.usual_mode & !ours.mode & 0o244 != 0;
+        if theirs.is_executable() && !ours.is_executable() && !is_restricted {
+            (ours.mode & 0o444) >> 2
+        } else {
+            0
+        }
+    }
+
+    /// Whether a file here is due execute bits from `other`. Hashes leave modes out, as Windows has none.
     pub fn lacks_modes_of(&self, other: &Self) -> bool {
-        self.files.iter().any(|(path, file)| {
-            !file.executable && other.files.get(path).is_some_and(|theirs| theirs.executable)
+        self.files.iter().any(|(path, ours)| {
+            other.files.get(path).is_some_and(|theirs| self.execute_bits_due(ours, theirs) != 0)
         })
     }
 
     pub fn hashes(&self) -> Hashes {
-        let others = self.others.iter().map(|path| (path.clone(), "not a file".into()));
-        self.files.iter().map(|(path, file)| (path.clone(), file.hash())).chain(others).collect()
+        let unread = self.unread.iter().map(|path| (path.clone(), "not read".into()));
+        self.files.iter().map(|(path, file)| (path.clone(), file.hash())).chain(unread).collect()
     }
 
     /// Writes the files into the new folder `dir`, durably.
@@ -110,9 +114,7 @@ impl Bundle {
         for (path, file) in &self.files {
             let path: PathBuf = Root::new(dir).join(path)?;
             fs::create_dir_all(path.parent().unwrap_or(dir))?;
-            let mut out = mode::create(&path, file.executable)?;
-            std::io::Write::write_all(&mut out, &file.bytes)?;
-            out.sync_all()?;
+            file.write(&path)?;
         }
         Ok(files::sync_dir(dir)?)
     }
@@ -148,29 +150,46 @@ pub(super) fn refuse_past(too_much: bool, dir: &Path) -> Result<(), Problem> {
 #[cfg(unix)]
 pub mod mode {
     use std::os::unix::fs::PermissionsExt;
+    use std::path::Path;
 
     use fs_err::os::unix::fs::OpenOptionsExt;
 
-    pub fn is_executable(metadata: &std::fs::Metadata) -> bool {
-        metadata.permissions().mode() & 0o111 != 0
+    pub fn of(metadata: &std::fs::Metadata) -> u32 {
+        metadata.permissions().mode() & 0o777
     }
 
-    pub fn create(path: &std::path::Path, executable: bool) -> std::io::Result<fs_err::File> {
-        fs_err::OpenOptions::new()
-            .write(true)
-            .create_new(true)
-            .mode(if executable { 0o777 } else { 0o666 })
-            .open(path)
+    /// A new file with `mode`, less what the umask takes.
+    pub fn create(path: &Path, mode: u32) -> std::io::Result<fs_err::File> {
+        fs_err::OpenOptions::new().write(true).create_new(true).mode(mode).open(path)
+    }
+
+    /// Adds `bits` to the mode of what is at `path`.
+    pub fn grant(path: &Path, bits: u32) -> std::io::Result<()> {
+        fs_err::set_permissions(path, PermissionsExt::from_mode(of(&fs_err::metadata(path)?) | bits))
+    }
+
+    pub fn is_writable(folder: &Path) -> bool {
+        rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).is_ok()
     }
 }
 
 #[cfg(not(unix))]
 pub mod mode {
-    pub fn is_executable(_: &std::fs::Metadata) -> bool {
-        false
+    use std::path::Path;
+
+    pub fn of(_: &std::fs::Metadata) -> u32 {
+        0o666
     }
 
-    pub fn create(path: &std::path::Path, _executable: bool) -> std::io::Result<fs_err::File> {
+    pub fn create(path: &Path, _mode: u32) -> std::io::Result<fs_err::File> {
         fs_err::File::create_new(path)
+    }
+
+    pub fn grant(_: &Path, _bits: u32) -> std::io::Result<()> {
+        Ok(())
+    }
+
+    pub fn is_writable(_: &Path) -> bool {
+        true
     }
 }

@@ -8,8 +8,8 @@ use shared::observer::Silent;
 use shared::{Observer, Problem};
 use walkdir::WalkDir;
 
-use super::bundle::{BY_PRODUCTS, Bundle, Room, WHOLE_SKILL, refuse_past, relative};
-use super::{FILE_NAME, SKIPPED_FOLDERS, Skill};
+use super::bundle::{BY_PRODUCTS, Bundle, Room, WHOLE_SKILL, refuse_past};
+use super::{FILE_NAME, Ignores, SKIPPED_FOLDERS, Skill};
 
 /// The rules of an ignore file in `dir`; none if it is not a file.
 fn rules(dir: &Path, name: &str) -> Gitignore {
@@ -40,20 +40,31 @@ pub fn hiding_rules(file: &Path) -> impl Iterator<Item = &'static str> {
 
 impl Bundle {
     /// The library's skill whose file is `file`, as it lies there. A link becomes what it points to
-    /// if that is an ordinary part of the skill or of `library`; any other is left out. So is what the
-    /// skill's own `.gitignore` names: that may be a secret, and a clone of the project would lack it.
-    pub fn of_library(file: &Path, library: &Path, observer: &dyn Observer) -> Result<Self> {
-        Self::within(WHOLE_SKILL, file, library, observer)
+    /// if that is an ordinary part of the skill or of `library`; any other is left out. So is what
+    /// `ignores` excludes: that may be a secret, and a clone of the project would lack it.
+    pub fn of_library(
+        file: &Path,
+        library: &Path,
+        ignores: Ignores,
+        observer: &dyn Observer,
+    ) -> Result<Self> {
+        Self::within(WHOLE_SKILL, file, library, ignores, observer)
     }
 
     /// The files that would come along with `file`, unless reading them would hold up a search.
-    pub fn beside(file: &Path, library: &Path) -> Result<Self> {
-        let mut bundle = Self::within(Room { bytes: 8 << 20, files: 1000 }, file, library, &Silent)?;
+    pub fn beside(file: &Path, library: &Path, ignores: Ignores) -> Result<Self> {
+        let mut bundle = Self::within(Room { bytes: 8 << 20, files: 1000 }, file, library, ignores, &Silent)?;
         bundle.files.remove(&*file.file_name().unwrap_or_default().to_string_lossy());
         Ok(bundle)
     }
 
-    fn within(mut room: Room, file: &Path, library: &Path, observer: &dyn Observer) -> Result<Self> {
+    fn within(
+        mut room: Room,
+        file: &Path,
+        library: &Path,
+        mut ignores: Ignores,
+        observer: &dyn Observer,
+    ) -> Result<Self> {
         let dir = file.parent().context("a skill file has a folder")?;
         let (real_dir, library) = (dunce::canonicalize(dir)?, dunce::canonicalize(library)?);
         let may_follow = |link: &Path| {
@@ -72,14 +83,7 @@ impl Bundle {
         let leave_out = |path: &Path| {
             observer.warn(&format!("left out {}: the link leads outside the skill", path.display()));
         };
-        let ignored =
-            Some(rules(dir, ".gitignore")).filter(|rules| !rules.matched(FILE_NAME, false).is_ignore());
-        let is_ignored = |entry: &walkdir::DirEntry| {
-            let found = ignored.as_ref().is_some_and(|rules| {
-                rules.matched(relative(dir, entry.path()), entry.file_type().is_dir()).is_ignore()
-            });
-            found && entry.path() != file
-        };
+        let mut has_links = false;
         let (mut steps, most_steps) = (0, 4 * room.files);
         while let Some(entry) = entries.next() {
             steps += 1;
@@ -91,13 +95,15 @@ impl Bundle {
                 }
                 other => other?,
             };
+            has_links |= entry.path_is_symlink();
             if SKIPPED_FOLDERS.iter().chain(&BY_PRODUCTS).any(|name| entry.file_name() == *name) {
                 // Never worth a word.
             } else if entry.path_is_symlink() && !may_follow(entry.path()) {
                 leave_out(entry.path());
-            } else if is_ignored(&entry) {
-                observer
-                    .warn(&format!("left out {}: the skill's .gitignore names it", entry.path().display()));
+            } else if entry.path() != file
+                && let Some(rules) = ignores.excluding(entry.path(), entry.file_type().is_dir(), has_links)
+            {
+                observer.warn(&format!("left out {}: {} names it", entry.path().display(), rules.display()));
             } else {
                 if entry.file_type().is_file() {
                     bundle.read(dir, entry.path(), &mut room)?;

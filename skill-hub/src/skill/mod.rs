@@ -3,8 +3,11 @@
 pub mod bundle;
 mod copy;
 mod frontmatter;
+mod ignores;
+mod installed;
 mod loadable;
 mod name;
+mod specification;
 
 use std::fs::DirEntry;
 use std::path::{Path, PathBuf};
@@ -15,8 +18,11 @@ use shared::files;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 pub use self::copy::{hider_above, hiding_rules};
+pub use self::ignores::Ignores;
+pub use self::installed::WHOLE_FOLDER;
 pub use self::loadable::{pi_would_drop, repaired};
 pub use self::name::folder_name;
+pub use self::specification::violations;
 
 /// The only name under which Pi loads a skill. Libraries also have it in other letter cases.
 pub const FILE_NAME: &str = "SKILL.md";

@@ -1,0 +1,53 @@
+//! Reading an installed skill's folder, which may hold anything that its user put there.
+
+use std::path::Path;
+
+use walkdir::WalkDir;
+
+use super::bundle::{BY_PRODUCTS, Bundle, WHOLE_SKILL, mode, relative};
+use super::{Ignores, SKIPPED_FOLDERS};
+
+/// In [`Bundle::unread`], a skill's folder that is a link or a file, or cannot be listed.
+pub const WHOLE_FOLDER: &str = ".";
+
+impl Bundle {
+    /// An installed folder, or `None` if nothing is there. No link is followed. Nothing in it is an error, so
+    /// that one skill cannot stop a command for all.
+    pub fn of_installed(dir: &Path, mut ignores: Option<Ignores>) -> Option<Self> {
+        let kind = dir.symlink_metadata().ok()?;
+        let (mut bundle, mut room) = (Self::default(), WHOLE_SKILL);
+        if !kind.is_dir() || dir.read_dir().is_err() {
+            bundle.unread.push(WHOLE_FOLDER.into());
+            return Some(bundle);
+        }
+        bundle.usual_mode = dir.parent()?.metadata().map_or(0, |skills| mode::of(&skills));
+        let mut entries = WalkDir::new(dir).min_depth(1).into_iter();
+        while let Some(entry) = entries.next() {
+            let entry = match entry {
+                Ok(entry) => entry,
+                Err(error) => {
+                    bundle.unmanaged.push(relative(dir, error.path().unwrap_or(dir)));
+                    continue;
+                }
+            };
+            let (path, kind) = (entry.path(), entry.file_type());
+            let is_among = |names: &[&str]| names.iter().any(|name| entry.file_name() == *name);
+            if !is_among(&BY_PRODUCTS) {
+                let is_managed = (kind.is_file() || kind.is_dir())
+                    && !is_among(&SKIPPED_FOLDERS)
+                    && ignores.as_mut().is_none_or(|it| it.excluding(path, kind.is_dir(), false).is_none());
+                if is_managed {
+                    if kind.is_file() && bundle.read(dir, path, &mut room).is_err() {
+                        bundle.unread.push(relative(dir, path));
+                    }
+                    continue;
+                }
+                bundle.unmanaged.push(relative(dir, path));
+            }
+            if kind.is_dir() {
+                entries.skip_current_dir();
+            }
+        }
+        Some(bundle)
+    }
+}
