@@ -7,8 +7,10 @@ use std::collections::HashMap;
 use anyhow::Result;
 
 use crate::canonical::{self, Value};
-use crate::mask::{self, EnvWords};
+use crate::mask::{self, EnvWords, Topic, uncoloured};
 use crate::session::Session;
+
+const READING_COMMANDS: [&str; 4] = ["search", "recall", "read", "archive"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Voice {
@@ -51,13 +53,41 @@ pub struct Call<'v, 'a> {
 
 impl Call<'_, '_> {
     /// What it acts on. A file whose content merely mentions `.env` is not one.
-    pub fn subject(&self) -> Cow<'_, str> {
+    fn subject(&self) -> Cow<'_, str> {
         let named = ["path", "command"].iter().find_map(|key| self.arguments.text(key));
         named.unwrap_or_else(|| self.arguments.to_text().into())
     }
 
-    pub fn names_env_file(&self) -> bool {
-        mask::names_env_file(&self.subject())
+    pub fn source(&self) -> Source {
+        let source = Source::of_command(&self.subject());
+        Source { is_memory: is_ours(&self.tool) || (self.tool == "bash" && source.is_memory), ..source }
+    }
+}
+
+/// Where an output comes from, which decides how it is treated.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Source {
+    pub topic: Topic,
+    /// It is what our own tools found or recalled, which is stored elsewhere.
+    pub is_memory: bool,
+}
+
+impl Source {
+    pub fn of_command(command: &str) -> Self {
+        // Only a command that is run counts: `grep 'pi-openviking search' docs` merely mentions one.
+        let runs_us = |part: &str| {
+            let mut words = part.split_whitespace().skip_while(|word| word.contains('=') || *word == "npx");
+            words.next().is_some_and(|program| program.rsplit('/').next() == Some("pi-openviking"))
+                && words.take(4).any(|word| READING_COMMANDS.contains(&word))
+        };
+        let is_memory =
+            command.contains("pi-openviking") && command.split([';', '&', '|', '(', '\n']).any(runs_us);
+        Self { topic: Topic::of(command), is_memory }
+    }
+
+    /// The topic of the call itself. Only its output can be a secret with no name beside it.
+    pub fn call_topic(self) -> Topic {
+        if self.topic == Topic::EnvFile { Topic::EnvFile } else { Topic::Ordinary }
     }
 }
 
@@ -125,10 +155,10 @@ pub fn calls<'v, 'a>(entry: &'v Value<'a>) -> impl Iterator<Item = Call<'v, 'a>>
     parts(entry).filter_map(|part| if let Part::Call(call) = part { Some(call) } else { None })
 }
 
-/// The ids of an assistant message's calls that name a `.env` file. `None` for any other entry.
-pub fn env_calls(entry: &Value) -> Option<Vec<String>> {
-    let ids = || calls(entry).filter(Call::names_env_file).map(|call| call.id.into_owned()).collect();
-    (voice(entry) == Some(Voice::Assistant)).then(ids)
+/// The source of each call of an assistant's message, by the call's id. `None` for any other entry.
+pub fn sources(entry: &Value) -> Option<HashMap<String, Source>> {
+    let by_id = || calls(entry).map(|call| (call.id.to_string(), call.source())).collect();
+    (voice(entry) == Some(Voice::Assistant)).then(by_id)
 }
 
 /// The call that a tool result answers.
@@ -162,8 +192,8 @@ pub fn env_words(session: &Session) -> Result<EnvWords> {
                         is_env_file = true;
                         words.collect(&command);
                     }
-                    Part::Call(call) if call.names_env_file() => {
-                        collect_strings("", call.arguments, &mut words);
+                    Part::Call(call) if call.source().topic == Topic::EnvFile => {
+                        each_string("", call.arguments, &mut |name, text| words.collect_argument(name, text));
                         asked.entry(entry.step()).or_default().push(call.id.into_owned().into());
                     }
                     Part::Text(text) if is_env_file => words.collect(&uncoloured(&text)),
@@ -179,39 +209,45 @@ pub fn env_words(session: &Session) -> Result<EnvWords> {
     Ok(words)
 }
 
-fn collect_strings(name: &str, value: &Value, words: &mut EnvWords) {
+/// Hands `each` every string in `value`, unescaped, with the name that it stands under.
+pub fn each_string(name: &str, value: &Value, each: &mut impl FnMut(&str, &str)) {
     match value {
-        Value::Array(items) => items.iter().for_each(|item| collect_strings(name, item, words)),
+        Value::Array(items) => items.iter().for_each(|item| each_string(name, item, each)),
         Value::Object(members) => {
-            for (name, member) in members {
-                collect_strings(name, member, words);
+            for (key, member) in members {
+                each_string(&member_name(value, key), member, each);
             }
         }
-        Value::String(text) => words.collect_argument(name, &text.unescaped()),
+        Value::String(text) => each(name, &text.unescaped()),
         Value::Atom(_) => {}
     }
 }
 
-/// A colour code would join the word that follows it.
-fn uncoloured(text: &str) -> Cow<'_, str> {
-    if memchr::memchr(0x1b, text.as_bytes()).is_some() {
-        console::strip_ansi_codes(text)
-    } else {
-        text.into()
-    }
+/// The name of the member `key`. In `{"name": "DB_PASSWORD", "value": "x"}`, the value's is `DB_PASSWORD`.
+pub fn member_name<'v>(object: &'v Value, key: &'v str) -> Cow<'v, str> {
+    let label = (key == "value").then(|| object.text("name").or_else(|| object.text("key")));
+    label.flatten().unwrap_or(key.into())
 }
 
-/// Hands `each` the text without colour codes and credentials, unless nothing is left. The values of a
-/// `.env` file go into `env_words`.
-pub fn masked(text: &str, from_env_file: bool, env_words: &mut EnvWords, each: impl FnOnce(&str)) {
-    let text = uncoloured(text);
-    if from_env_file {
-        env_words.collect(&text);
+/// `text` without colour codes and credentials. The values of a `.env` file go into `env_words`.
+pub fn masked<'t>(text: &'t str, topic: Topic, env_words: &mut EnvWords) -> Cow<'t, str> {
+    if topic == Topic::EnvFile {
+        env_words.collect(&uncoloured(text));
     } else {
-        mask::quoted_env_lines(&text).for_each(|line| env_words.collect(line));
+        mask::quoted_env_lines(&uncoloured(text)).for_each(|line| env_words.collect(line));
     }
-    let text = if from_env_file { mask::env_file(&text) } else { mask::secrets(&text) };
-    if !text.trim().is_empty() {
-        each(text.trim());
+    mask::about(topic, text)
+}
+
+/// As [`masked`], for the string under `name` in a call's arguments.
+pub fn masked_argument<'t>(
+    name: &str,
+    text: &'t str,
+    topic: Topic,
+    env_words: &mut EnvWords,
+) -> Cow<'t, str> {
+    if topic == Topic::EnvFile {
+        env_words.collect_argument(name, text);
     }
+    if mask::is_secret_member(name, text) { mask::MASK.into() } else { masked(text, topic, env_words) }
 }

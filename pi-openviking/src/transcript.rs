@@ -6,12 +6,10 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-use crate::canonical;
-use crate::entry::{self, Part, Voice};
-use crate::mask::{self, EnvWords};
+use crate::canonical::{self, Value};
+use crate::entry::{self, Part, Source, Voice};
+use crate::mask::{self, EnvWords, Topic};
 use crate::session::Session;
-
-const READING_COMMANDS: [&str; 4] = ["search", "recall", "read", "archive"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -40,24 +38,6 @@ pub struct Piece {
 pub struct Image {
     pub mime_type: String,
     pub base64: String,
-}
-
-/// How the output of a call has to be treated.
-#[derive(Clone, Copy, Default)]
-struct Source {
-    is_env_file: bool,
-    is_memory: bool,
-}
-
-impl Source {
-    fn of(tool: &str, subject: &str) -> Self {
-        let runs_us = |(_, rest): (&str, &str)| {
-            rest.split_whitespace().take(4).any(|word| READING_COMMANDS.contains(&word))
-        };
-        let is_memory = entry::is_ours(tool)
-            || (tool == "bash" && subject.split_once("pi-openviking ").is_some_and(runs_us));
-        Self { is_env_file: mask::names_env_file(subject), is_memory }
-    }
 }
 
 #[derive(Debug, Default)]
@@ -185,9 +165,7 @@ impl Reader {
         let Ok(canonical::Parsed { value: entry, .. }) = canonical::parse(line) else { return };
         self.day = entry.text("timestamp").unwrap_or_default().chars().take(10).collect();
         self.entry_id = entry.text("id").unwrap_or_default().into();
-        self.calls.extend(
-            entry::calls(&entry).map(|call| (call.id.to_string(), Source::of(&call.tool, &call.subject()))),
-        );
+        self.calls.extend(entry::sources(&entry).unwrap_or_default());
         let edit = self.edits.get(&self.entry_id).cloned();
         let replaced = edit.as_ref().map(|new| Some(canonical::parse(new.as_deref()?).ok()?.value));
         let parts: Vec<Part> = match &replaced {
@@ -211,8 +189,9 @@ impl Reader {
                 Part::Text(text) => self.push(kind, &text, source),
                 Part::Unspoken(_) => {}
                 Part::Command(command) => {
-                    source = Source::of("bash", &command);
-                    self.push(Kind::Call, &format!("bash {command}"), source);
+                    source = Source::of_command(&command);
+                    let command = entry::masked(&command, source.call_topic(), &mut self.env_words);
+                    self.push_masked(Kind::Call, &format!("bash {command}"));
                 }
                 Part::Image { mime_type, base64 } => {
                     self.push(kind, "[an image]", source);
@@ -225,8 +204,8 @@ impl Reader {
                     {
                         self.push(Kind::Recalled, &fact, source);
                     } else {
-                        let text = format!("{} {}", call.tool, call.arguments.to_text());
-                        self.push(Kind::Call, &text, Source::of(&call.tool, &call.subject()));
+                        let arguments = self.masked_json("", call.arguments, call.source().call_topic());
+                        self.push_masked(Kind::Call, &format!("{} {arguments}", call.tool));
                     }
                 }
             }
@@ -235,10 +214,39 @@ impl Reader {
 
     fn push(&mut self, kind: Kind, text: &str, source: Source) {
         let kind = if source.is_memory && kind == Kind::Output { Kind::Recalled } else { kind };
-        entry::masked(text, source.is_env_file, &mut self.env_words, |text| {
+        let text = entry::masked(text, source.topic, &mut self.env_words);
+        self.push_masked(kind, &text);
+    }
+
+    fn push_masked(&mut self, kind: Kind, text: &str) {
+        if !text.trim().is_empty() {
             let (day, entry_id) = (self.day.clone(), self.entry_id.clone());
-            self.pieces.push(Piece { kind, text: text.into(), image: None, day, entry_id });
-        });
+            self.pieces.push(Piece { kind, text: text.trim().into(), image: None, day, entry_id });
+        }
+    }
+
+    /// A call's arguments as JSON. Each string is masked before it is escaped, so that it reads as in a file.
+    fn masked_json(&mut self, name: &str, value: &Value, topic: Topic) -> String {
+        match value {
+            Value::Array(items) => {
+                let items: Vec<_> = items.iter().map(|item| self.masked_json(name, item, topic)).collect();
+                format!("[{}]", items.join(","))
+            }
+            Value::Object(members) => {
+                let member = |(key, member): &(Cow<str>, Value)| {
+                    let text = self.masked_json(&entry::member_name(value, key), member, topic);
+                    format!("{}:{text}", serde_json::json!(mask::secrets(key)))
+                };
+                format!("{{{}}}", members.iter().map(member).collect::<Vec<_>>().join(","))
+            }
+            Value::String(text) => {
+                let text = text.unescaped();
+                serde_json::json!(entry::masked_argument(name, &text, topic, &mut self.env_words)).to_string()
+            }
+            Value::Atom(atom) => {
+                entry::masked_argument(name, atom, Topic::Ordinary, &mut self.env_words).into()
+            }
+        }
     }
 }
 
@@ -263,7 +271,7 @@ mod tests {
             { "type": "custom_message", "customType": "openviking-recall", "content": "recalled" },
             { "type": "custom", "customType": "ov-observation", "data": { "content": "recalled" } },
             { "message": { "role": "assistant", "content": calls } },
-            { "message": { "role": "toolResult", "toolCallId": "e", "content": [{ "text": "HOST=inner" }] } },
+            { "message": { "role": "toolResult", "toolCallId": "e", "content": [{ "text": "HOST=db.inner" }] } },
             { "message": { "role": "toolResult", "toolCallId": "v", "content": [{ "text": "recalled" }] } },
             { "message": { "role": "bashExecution", "command": "a", "output": "b", "excludeFromContext": true } },
             { "type": "context_edit", "targetId": "1", "replacement": { "content": "second wording" } },

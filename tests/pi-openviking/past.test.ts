@@ -196,19 +196,27 @@ test("secrets, bypassed folders and injected text are neither found nor shown", 
   ]);
   // The result is indexed apart from its call.
   await search(user, "deploy");
-  session.say("toolResult", "REGION=envword", { toolCallId: "e" });
+  session.say("toolResult", "ZONE=env4word", { toolCallId: "e" });
   session.say("toolResult", "searchword", { toolName: "viking_search" });
   session.say("bashExecution", undefined, { command: "cat notes", output: "excludedword", excludeFromContext: true });
   session.say("system", "systemword");
   session.add({ type: "custom_message", customType: "openviking-recall", content: "recallword", display: true });
   session.add({ type: "custom", customType: "ov-observation", data: { content: "observedword" } });
-  const hidden = [key.slice(8), "injectedword", "envword", "argumentword1", "searchword", "excludedword", "systemword"];
+  const hidden = [
+    key.slice(8),
+    "injectedword",
+    "env4word",
+    "argumentword1",
+    "searchword",
+    "excludedword",
+    "systemword",
+  ];
   hidden.push("recallword", "observedword");
   assert.deepEqual(await found(user, ...hidden), []);
   const [hit] = await search(user, "deploy");
   assert.deepEqual([hit.entryId, hit.text], [shown, "deploy with [masked]"]);
   const { stdout } = await user.run(TOOL, ["read", hit.uri]);
-  assert.ok(stdout.includes("REGION=[masked]") && !hidden.some((word) => stdout.includes(word)), stdout);
+  assert.ok(stdout.includes("ZONE=[masked]") && !hidden.some((word) => stdout.includes(word)), stdout);
 
   user.session({ cwd: user.path("~/clients/acme") }).say("user", "merger plans");
   const [{ uri }] = await search(user, "merger", "--all-projects");
@@ -223,19 +231,19 @@ test("a value from a .env file is masked wherever its session repeats it", async
   const user = await offline(t);
   const session = user.session();
   user.write(".env", "DB_PASSWORD=open sesame\n");
-  session.say("user", "is zanzibar the pelican cluster?");
+  session.say("user", "is zanzibar7 the pelican cluster?");
   session.say("assistant", call("e", "bash", { command: "cat .env" }));
-  session.say("toolResult", "MODE=production\nREGION=zanzibar", { toolCallId: "e" });
+  session.say("toolResult", "MODE=production\nQUEUE=kafka\nREGION=zanzibar7", { toolCallId: "e" });
   await search(user, "pelican");
-  session.say("assistant", "Yes: zanzibar serves production with open sesame.");
-  assert.deepEqual(await found(user, "zanzibar"), []);
+  session.say("assistant", "Yes: zanzibar7 serves production by kafka with open sesame.");
+  assert.deepEqual(await found(user, "zanzibar7"), []);
   const [hit] = await search(user, "serves");
   assert.deepEqual(
     [hit.text, hit.title],
-    ["Yes: [masked] serves production with [masked].", "is [masked] the pelican cluster?"],
+    ["Yes: [masked] serves production by kafka with [masked].", "is [masked] the pelican cluster?"],
   );
   for (const text of [(await user.viking(["read", hit.uri])).text, await recall(user, "the pelican cluster")]) {
-    assert.ok(text.includes("[masked] serves") && !text.includes("zanzibar"), text);
+    assert.ok(text.includes("[masked] serves") && !text.includes("zanzibar7"), text);
   }
 });
 

@@ -9,30 +9,18 @@ use std::sync::{Arc, OnceLock};
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::assigned::{Secrecy, is_capital_name, secrecy};
-use super::shaped::url_password;
-use super::value::{LONGEST_VALUE, closing, is_mixed, is_placeholder};
-use super::{MASK, names_env_file};
+use super::dotenv::{is_plain_setting, names_env_file, secret_values};
+use super::names::is_capitals;
+use super::scan::LONGEST_VALUE;
+use super::{MASK, words};
 
 const SHORTEST: usize = 4;
 /// A word of this many bytes is masked inside a longer one too.
 const UNMISTAKABLE: usize = 8;
-/// The least length of a word that is taken for a credential by its look alone.
-const SHORTEST_BARE: usize = 7;
-/// The numbers in names such as `base64url` and `sha256sum`.
-const WIDTHS: [&str; 7] = ["16", "32", "64", "128", "256", "384", "512"];
-const QUOTES: [&str; 4] = ["\\\"", "\"", "'", "`"];
 /// What is escaped in a URL's password or query. JavaScript leaves five more signs as they are.
 const IN_URL: AsciiSet = NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 const IN_JS_URL: AsciiSet = IN_URL.remove(b'!').remove(b'*').remove(b'\'').remove(b'(').remove(b')');
 const FILE_LIMIT: u64 = 1 << 20;
-/// How the names of plain settings end.
-#[rustfmt::skip]
-const SETTINGS: [&str; 27] = [
-    "ENV", "ENVIRONMENT", "MODE", "PORT", "LEVEL", "NAME", "TITLE", "DEBUG", "TZ", "TIMEZONE", "LANG", "LOCALE", "DIR",
-    "PATH", "VERSION", "DRIVER", "CONNECTION", "PROVIDER", "MODEL", "TYPE", "FORMAT", "TIMEOUT", "DB", "DATABASE",
-    "USER", "LOGNAME", "TERM",
-];
 /// Everyday words and published defaults. Masking one hides nothing and spoils every sentence that has it.
 #[rustfmt::skip]
 const ORDINARY: [&str; 28] = [
@@ -69,10 +57,15 @@ impl EnvWords {
         // Password managers put a pipe in the file's place, and opening that would wait for them.
         for file in files.filter(|file| file.is_file()) {
             let text = shared::files::read_text(&file, FILE_LIMIT).ok().flatten().unwrap_or_default();
-            words.take(&text, false);
-            on_disk.take(&text, true);
-            for (name, rest) in text.lines().filter_map(|line| line.split_once('=')) {
-                on_disk.take_value(&name.to_uppercase(), rest, true);
+            for value in secret_values(&text) {
+                on_disk.insert_value(&text[value.span.clone()]);
+                if value.is_credential {
+                    words.insert_value(&text[value.span]);
+                }
+            }
+            // These are the passwords in URLs, and whatever else has the shape of a secret.
+            for span in super::find(&text) {
+                words.insert_value(&text[span]);
             }
         }
         Self { on_disk: Some(on_disk.into()), ..words }
@@ -83,28 +76,21 @@ impl EnvWords {
         self.has_read
     }
 
-    /// Takes in a text that is for [`super::env_file`].
+    /// Takes in a call that names a `.env` file, or its output.
     pub fn collect(&mut self, text: &str) {
         self.has_read = true;
-        self.take(text, true);
         self.recognise(text);
-        let words =
-            text.split("\\n").flat_map(|it| it.split(|c: char| c.is_whitespace() || "\"'`,:".contains(c)));
-        for word in words.filter(|word| !(word.contains('/') && word.contains('.'))) {
-            let (name, value) = word.trim_end_matches('=').split_once('=').unwrap_or(("", word));
-            if !is_setting(name, value) {
-                let parts = value.split(|c: char| !c.is_ascii_alphanumeric());
-                parts.filter(|part| looks_random(part)).for_each(|part| self.insert(part));
-            }
+        for span in secret_values(text).map(|value| value.span).chain(super::find(text)) {
+            self.insert_value(&text[span]);
         }
     }
 
     /// As [`Self::collect`], for an argument of a call. Pi's `edit` may be given a value alone.
     pub fn collect_argument(&mut self, name: &str, text: &str) {
         self.collect(text);
-        let is_one_word = !text.contains(|c: char| c.is_whitespace() || c == '=') && !is_capital_name(text);
-        if ["oldText", "newText"].contains(&name) && is_one_word {
-            self.take_value("VALUE", text, true);
+        let is_one_word = !text.contains(|c: char| c.is_whitespace() || c == '=') && !is_capitals(text);
+        if ["oldText", "newText"].contains(&name) && is_one_word && !is_plain_setting("", text) {
+            self.insert_value(text);
         }
     }
 
@@ -115,72 +101,20 @@ impl EnvWords {
         }
     }
 
-    fn take(&mut self, text: &str, whatever_the_name: bool) {
-        // A quoted value may run over several lines.
-        for (at, _) in text.match_indices('=') {
-            let at = at + usize::from(text[..at].ends_with(' ') && text[at + 1..].starts_with(' '));
-            let Some(quote) = QUOTES.into_iter().find(|quote| text[at + 1..].starts_with(quote)) else {
-                continue;
-            };
-            let (name, start) = (name_ending(text[..at].trim_end_matches('=')), at + 1 + quote.len());
-            let is_upper = name.len() > 1 && !name.contains(char::is_lowercase);
-            if is_upper && (whatever_the_name || secrecy(name) >= Secrecy::Key) {
-                let value = closing(text, start, quote).map_or("", |end| &text[start..end]);
-                for line in value.lines().flat_map(|line| line.split("\\n")) {
-                    self.insert_parts(line);
-                    // After `grep 'NAME='`, the quote closes something.
-                    if line != value && line.trim().len() >= UNMISTAKABLE && !value.starts_with(' ') {
-                        self.insert(line.trim());
-                    }
-                }
-            }
-        }
-        let lines = text.split(['\n', '\r']).flat_map(|line| line.split("\\n"));
-        for line in lines {
-            if let Some((before, rest)) = line.split_once('=') {
-                self.take_value(before, rest, whatever_the_name);
-            }
-            // Dotenv takes `NAME: value` too, but a command also prints prose and code in that form.
-            let mut colons = line.match_indices(':').map(|(at, _)| (&line[..at], &line[at + 1..]));
-            if let Some((before, rest)) = colons.find(|(_, rest)| rest.starts_with([' ', '\t'])) {
-                let name = name_ending(before);
-                let lead = before.trim_end().trim_end_matches(name).trim_end().trim_end_matches("export");
-                let is_likely = !whatever_the_name || is_capital_name(name) || is_mixed(readings(rest)[1]);
-                if is_likely && before.ends_with(name) && !lead.ends_with(char::is_alphabetic) {
-                    self.take_value(name, rest, whatever_the_name && is_capital_name(name));
-                }
-            }
-        }
-    }
-
-    fn take_value(&mut self, before: &str, rest: &str, whatever_the_name: bool) {
-        let (name, [whole, first]) = (name_ending(before), readings(rest));
-        // A command that loads such a file prints much else, so other names count only in capitals.
-        let is_upper = name.len() > 1 && !name.contains(char::is_lowercase);
-        let is_variable = before.ends_with(name) || before.trim().trim_start_matches("export ") == name;
-        let is_secret = secrecy(name) >= if is_upper { Secrecy::Key } else { Secrecy::Token }
-            || ["PASS", "PIN"].contains(&name);
-        let is_other = whatever_the_name && is_upper;
-        if is_variable && (is_secret || (is_other && !is_setting(name, whole))) {
-            self.insert(whole);
-            // What follows a space may be the rest of a command.
-            self.insert(if is_secret || is_mixed(first) || before.trim() != name { first } else { "" });
-        }
-        if let Some(password) = first.find("://").and_then(|at| url_password(first, at + 3)) {
-            self.insert(&first[password]);
-        }
-        if is_other || (is_secret && is_variable) {
-            self.insert_parts(whole);
-        }
-    }
-
-    fn insert_parts(&mut self, value: &str) {
-        let parts = value.split(|c: char| !c.is_ascii_alphanumeric());
-        parts.filter(|part| part.len() >= UNMISTAKABLE && is_mixed(part)).for_each(|part| self.insert(part));
+    /// Inserts a value, and the lines and random parts of it, which may be repeated alone.
+    fn insert_value(&mut self, value: &str) {
+        self.insert(value);
+        let lines = value
+            .lines()
+            .flat_map(|line| line.split("\\n"))
+            .map(|line| line.trim_end_matches("\\r").trim_end_matches('\\').trim());
+        let parts = words::runs(value)
+            .filter(|part| !words::is_plain(part.trim_end_matches(|c: char| c.is_ascii_digit())));
+        lines.chain(parts).filter(|part| part.len() >= UNMISTAKABLE).for_each(|part| self.insert(part));
     }
 
     fn insert(&mut self, word: &str) {
-        let is_ordinary = || is_placeholder(word) || ORDINARY.iter().any(|it| word.eq_ignore_ascii_case(it));
+        let is_ordinary = || word == MASK || ORDINARY.iter().any(|it| word.eq_ignore_ascii_case(it));
         if (SHORTEST..=LONGEST_VALUE).contains(&word.len()) && !is_ordinary() {
             self.finder.take();
             // A transcript gives a call's arguments as JSON.
@@ -202,12 +136,8 @@ impl EnvWords {
 
     /// `text` without these words. Borrowed if it has none.
     pub fn mask<'t>(&self, text: &'t str) -> Cow<'t, str> {
-        let (mut masked, mut copied) = (String::new(), 0);
-        for span in self.spans(text) {
-            masked.extend([&text[copied..span.start], MASK]);
-            copied = span.end;
-        }
-        if copied == 0 { text.into() } else { (masked + &text[copied..]).into() }
+        let spans = self.spans(text);
+        if spans.is_empty() { text.into() } else { super::replace(text, spans).into() }
     }
 
     fn spans(&self, text: &str) -> Vec<Range<usize>> {
@@ -234,56 +164,28 @@ impl EnvWords {
     }
 }
 
-/// Letters with two digits or more, and no hash, part of a UUID, time or name of a type.
-fn looks_random(word: &str) -> bool {
-    let digits = word.bytes().filter(u8::is_ascii_digit).count();
-    word.len() >= SHORTEST_BARE
-        && (2..=word.len() - 3).contains(&digits)
-        && !word.trim_start_matches("0x").bytes().all(|byte| byte.is_ascii_hexdigit())
-        && !WIDTHS.contains(&word.trim_matches(char::is_alphabetic))
-}
-
-fn name_ending(text: &str) -> &str {
-    text.trim_end().rsplit(|c: char| !c.is_ascii_alphanumeric() && c != '_').next().unwrap_or_default()
-}
-
-/// What follows a name, as a value up to its quote or comment, and as a word of a command.
-fn readings(rest: &str) -> [&str; 2] {
-    let rest = rest.trim();
-    if let Some(quote) = QUOTES.into_iter().find(|quote| rest.starts_with(quote)) {
-        return [rest[quote.len()..].split(quote).next().unwrap_or_default(); 2];
-    }
-    let whole = rest.split(" #").next().unwrap_or_default().trim_end();
-    [whole, whole.split([' ', '\t', '"', '\'']).next().unwrap_or_default().trim_end_matches('\\')]
-}
-
-/// A plain setting, a path, a small number or an address on this machine.
-fn is_setting(name: &str, value: &str) -> bool {
-    name.rsplit('_').next().is_some_and(|end| SETTINGS.contains(&end))
-        || value.starts_with(['/', '.', '~'])
-        || value.parse::<u16>().is_ok()
-        || ["://localhost", "://127.0.0.1"].iter().any(|host| value.contains(host))
-}
-
 #[cfg(test)]
 mod tests {
+    use super::super::{Topic, about};
     use super::*;
 
-    const FILE: &str = "MODE=production\r\nexport DB=\"pg://a:swordfish@h\"\\nZONE=narnia # north\nAPP_NAME=billing\n\
-                        commit=9fceb02d0ae5\nPIN=4711\nWORKERS=1024\napi_secret = 'open sesame'\nDB_PASS=postgres\n\
-                        ADMIN_PASSWORD=p@ss!\nWIFI=芝麻开门\necho \"HOST=vault.internal\" >> .env\nconst ROLE = owner;";
+    const FILE: &str = "MODE=production\r\nexport DB=\"pg://a:swordfish@h\"\\nZONE=north-narnia # far\nAPP_NAME=billing\n\
+                        QUEUE=kafka\nPIN=4711\nWORKERS=1024\napi_secret = 'open sesame'\nDB_PASS=postgres\n\
+                        ADMIN_PASSWORD=p@ss!\nWIFI=芝麻开门\necho \"HOST=vault.internal\" >> .env\nconst ROLE = owner;\n\
+                        DB_NAME=shop25x\nCODE=abc123\nSEED=qzkxhwptvb\nAWS_REGION=us-east-1\nUPLOADS=/srv/uploads";
 
     #[test]
-    fn values_of_any_shape_go_and_plain_settings_stay() {
+    fn values_of_any_name_go_and_plain_words_numbers_and_paths_stay() {
         let mut words = EnvWords::default();
         words.collect(FILE);
-        for value in ["swordfish", "narnia", "4711", "open sesame", "p@ss!", "芝麻开门", "vault.internal"]
-        {
+        let values =
+            "swordfish,north-narnia,4711,open sesame,p@ss!,芝麻开门,vault.internal,shop25x,abc123,qzkxhwptvb";
+        for value in values.split(',') {
             assert_eq!(words.mask(&format!("密{value}, \\n{value}")), "密[masked], \\n[masked]");
         }
-        assert_eq!(words.mask("pg://a:swordfish@h or -pswordfish"), "pg://a:[masked]@h or -p[masked]");
-        let plain =
-            "billing runs 1024 narnian postgres workers in production at 9fceb02d0ae5, 147110 open, owner;";
+        assert_eq!(words.mask("pg://b:swordfish@h or -pswordfish"), "pg://b:[masked]@h or -p[masked]");
+        let plain = "billing runs 1024 kafka and postgres workers in production in us-east-1, 147110 open, \
+                     owner; /srv/uploads";
         assert_eq!(words.mask(plain), plain);
     }
 
@@ -291,13 +193,13 @@ mod tests {
     fn a_colon_assigns_as_in_dotenv_and_not_in_prose() {
         let mut words = EnvWords::default();
         words.collect(
-            "ZONE: narnia\n.env:2:export DB_PASS:\t'a=b c'\nsecret: plum7\nERROR: no such file\n\
-             set API_KEY: please\n  token: string\n12: twelve",
+            "ZONE: north-narnia\n.env:2:export DB_PASS:\t'a=b c'\nsecret: plum7\nERROR: no such file\n\
+             ENOENT: no such folder\nFAIL: test_login\n  token: string\n12: twelve",
         );
-        assert_eq!(words.mask("narnia, a=b c, plum7"), "[masked], [masked], [masked]");
+        assert_eq!(words.mask("north-narnia, a=b c, plum7"), "[masked], [masked], [masked]");
         words.collect("TOKEN='say \"a\\b\"'");
         assert_eq!(words.mask(&serde_json::json!("say \"a\\b\"").to_string()), "\"[masked]\"");
-        let plain = "no such file, please, string, twelve";
+        let plain = "no such file, no such folder, test_login, string, twelve";
         assert_eq!(words.mask(plain), plain);
     }
 
@@ -305,7 +207,7 @@ mod tests {
     fn a_value_goes_on_all_its_lines_and_in_a_url() {
         let file = "CERT=\"first1line\r\nsecond2line\\nthird3line\"\nMODE=fast\nDB_PASS='p@ss w!'";
         for text in [file.into(), serde_json::json!(file).to_string()] {
-            assert!(!super::super::env_file(&text).contains("line"), "{text}");
+            assert!(!about(Topic::EnvFile, &text).contains("line"), "{text}");
             let mut words = EnvWords::default();
             words.collect(&text);
             assert_eq!(words.mask("second2line third3line, fast"), "[masked] [masked], fast");
@@ -318,7 +220,10 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join(".env.local"), format!("\u{feff}token: plumtree\n{FILE}")).unwrap();
         let words = EnvWords::of_folder(Some(folder.path()));
-        assert_eq!(words.mask("plumtree, swordfish, narnia"), "[masked], [masked], narnia");
+        assert_eq!(
+            words.mask("plumtree, swordfish, shop25x, north-narnia"),
+            "[masked], [masked], [masked], north-narnia"
+        );
         let below = || EnvWords::of_folder(Some(&folder.path().join("packages/api")));
         std::fs::create_dir(folder.path().join(".git")).unwrap();
         assert_eq!(below().mask("plumtree"), "[masked]");
@@ -330,7 +235,7 @@ mod tests {
     fn every_variant_is_read_and_any_value_goes_once_a_call_has_shown_it() {
         let folder = tempfile::tempdir().unwrap();
         for (name, text) in [
-            (".env.prod", "API_TOKEN=plumtree\nZONE=narnia\nland=mordor\nTEAM=hobbits"),
+            (".env.prod", "API_TOKEN=plumtree\nZONE=north-narnia\nland=far mordor\nTEAM=the-hobbits"),
             (".env.qa.local", "DB_PASS = \"open sesame\r\nand then some\""),
             (".env.example", "API_TOKEN=changeme"),
         ] {
@@ -338,23 +243,27 @@ mod tests {
         }
         let mut words = EnvWords::of_folder(Some(folder.path()));
         assert_eq!(
-            words.mask("plumtree, and then some, changeme, narnia"),
-            "[masked], [masked], changeme, narnia"
+            words.mask("plumtree, and then some, changeme, north-narnia"),
+            "[masked], [masked], changeme, north-narnia"
         );
-        words.collect("narnia\nmordor");
-        assert_eq!(words.mask("narnia, mordor, hobbits"), "[masked], [masked], hobbits");
+        words.collect("north-narnia\nfar mordor");
+        assert_eq!(words.mask("north-narnia, far mordor, the-hobbits"), "[masked], [masked], the-hobbits");
     }
 
     #[test]
-    fn bare_words_go_if_they_look_random() {
-        let plain = "python3 base64url sha256sum 9fceb02d0ae5 3f2b8c1e-7a4d-4e9b-b1c2-5d6e7f8a9b0c 0xdeadbe12 \
-                     20270102T104800Z 2027-01-02T10:48:00Z svc/shop2024/.env /tmp/ab12cd34x DB_NAME=shop25x v20.11.0";
+    fn a_word_alone_on_its_line_goes_if_it_looks_random() {
+        let plain = "python3 base64url sha256sum 9fceb02d0ae5 3f2b8c1e-7a4d-4e9b-b1c2-5d6e7f8a9b0c 0xdeadbe12 postgres14 \
+                     20270102T104800Z 2027-01-02T10:48:00Z svc/shop2024/.env /tmp/ab12cd34x v20.11.0";
         let mut words = EnvWords::default();
-        words.collect(&format!("{plain}\nzq97old\\nzq98new {{'thing': 'zq46value'}} Zq+7Lm2Xc9Vb=="));
+        words.collect(&format!(
+            "{}\nzq97old\n{{'THING': 'zq46value'}}\nZq+7Lm2Xc9Vb==",
+            plain.replace(' ', "\n")
+        ));
+        words.collect("job ab12cd34x failed");
         for (name, text) in [("oldText", "p@ss!"), ("newText", "production"), ("pattern", "python3")] {
             words.collect_argument(name, text);
         }
         assert_eq!(words.mask(plain), plain);
-        assert_eq!(words.mask("zq97old zq98new zq46value 7Lm2Xc9Vb p@ss!"), [MASK; 5].join(" "));
+        assert_eq!(words.mask("zq97old zq46value 7Lm2Xc9Vb p@ss!"), [MASK; 4].join(" "));
     }
 }

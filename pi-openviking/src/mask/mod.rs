@@ -1,116 +1,169 @@
 //! Hides credentials in text that goes to a model, an index or a recall block. The raw record is never masked.
 //!
-//! One pass over the words of a text, with nothing to compile first: this runs before every prompt and
-//! over gigabytes of transcript. A secret is known by its own shape (a provider's prefix, a key block) or
-//! by what it is assigned to. Randomness alone is no sign, so hashes and UUIDs stay.
+//! A secret is known in one of four ways: by the name that it stands under (`named`), by its place in a
+//! command (`commands`), by its own shape (`shapes`), or by coming from a `.env` file (`dotenv`). Randomness
+//! alone is no sign, so hashes and UUIDs stay.
+//!
+//! It is one pass over the words of a text, with nothing to compile first, because it runs before every
+//! prompt and over gigabytes of transcript. Each rule reads a bounded stretch, which keeps the pass linear.
 
-mod assigned;
-mod env_names;
+mod code;
+mod commands;
+mod dotenv;
 mod env_words;
-mod shaped;
-mod stated;
+mod named;
+mod names;
+mod scan;
+mod shapes;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod value;
+mod words;
 
 use std::borrow::Cow;
+use std::cell::LazyCell;
 use std::ops::Range;
 
-use self::assigned::{assigned, element_text, is_connection_password};
-pub use self::env_names::{names_env_file, quoted_env_lines};
+pub use self::dotenv::{names_env_file, quoted_env_lines};
 pub use self::env_words::EnvWords;
-use self::shaped::{token_end, url_password};
-use self::stated::{announced, flagged_password, stated_password};
-use self::value::{is_placeholder, is_word, run, value_end};
+use self::names::{Secrecy, secrecy};
+use self::scan::{is_name_byte, run};
+use self::value::Found;
 
 /// What stands in a secret's place.
 pub const MASK: &str = "[masked]";
 /// What stands in place of an entry that Pi marks `excludeFromContext`.
 pub const EXCLUDED: &str = "[masked: kept out of the context by the user]";
 
-/// `text` with each credential replaced by [`MASK`]. Borrowed if there is none.
+/// What a tool call or a shell command is about, which decides how much of it and its output is masked.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Topic {
+    #[default]
+    Ordinary,
+    /// It names a secret, as `gh auth token` and `cat master.key` do, so a lone or random word is that secret.
+    Secret,
+    /// It names a `.env` file, whose values are secrets under any name.
+    EnvFile,
+}
+
+impl Topic {
+    /// The topic of a command, or of the path that a tool is given.
+    pub fn of(subject: &str) -> Self {
+        let mut words = subject.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        if names_env_file(subject) {
+            Self::EnvFile
+        } else if words.any(|word| secrecy(word) >= Some(Secrecy::Key)) {
+            Self::Secret
+        } else {
+            Self::Ordinary
+        }
+    }
+}
+
+/// `text` without colour codes, and with each credential replaced by [`MASK`]. Borrowed if it has neither.
 pub fn secrets(text: &str) -> Cow<'_, str> {
-    apply(text, false)
+    about(Topic::Ordinary, text)
 }
 
-/// As [`secrets`], for what was read from or written to a `.env` file: every value goes, whatever its name.
-pub fn env_file(text: &str) -> Cow<'_, str> {
-    apply(text, true)
+/// As [`secrets`], for a call with this topic or for its output.
+pub fn about(topic: Topic, text: &str) -> Cow<'_, str> {
+    let text = uncoloured(text);
+    let mut spans = find(&text);
+    match topic {
+        Topic::Ordinary => {}
+        Topic::Secret => {
+            let mut found = Found { text: &text, spans };
+            named::nearby(&mut found, &text);
+            spans = found.spans;
+            spans.extend(lone_word(&text));
+        }
+        Topic::EnvFile => spans.extend(dotenv::secret_values(&text).map(|value| value.span)),
+    }
+    if spans.is_empty() { text } else { replace(&text, spans).into() }
 }
 
-fn apply(text: &str, every_value: bool) -> Cow<'_, str> {
-    let bytes = text.as_bytes();
-    let (mut masked, mut copied, mut at) = (String::new(), 0, 0);
+/// Whether all of `value` is a secret when it is the argument or the member `name`.
+pub fn is_secret_member(name: &str, value: &str) -> bool {
+    secrecy(name).is_some_and(|secrecy| value::is_secret(secrecy, value))
+}
+
+/// `text` without colour codes, which would join the word that follows them.
+pub fn uncoloured(text: &str) -> Cow<'_, str> {
+    if memchr::memchr(0x1b, text.as_bytes()).is_some() {
+        console::strip_ansi_codes(text)
+    } else {
+        text.into()
+    }
+}
+
+/// Where the secrets of `text` are, in no order. They may overlap.
+fn find(text: &str) -> Vec<Range<usize>> {
+    let (bytes, mut found, mut at) = (text.as_bytes(), Found { text, spans: Vec::new() }, 0);
+    let is_manifest = LazyCell::new(|| shapes::is_kubernetes_secret(text));
     while at < bytes.len() {
-        let found = match bytes[at] {
+        let (start, known) = (at, found.spans.len());
+        at += 1;
+        match bytes[start] {
             first if first.is_ascii_alphanumeric() => {
-                let word = at..run(bytes, at, is_word);
-                at = word.end;
-                after_word(text, word, every_value)
+                at = run(bytes, at, is_name_byte);
+                let word = &text[start..at];
+                if let Some(span) = shapes::at_word(text, start..at) {
+                    found.spans.push(span);
+                } else if let Some(secrecy) = secrecy(word) {
+                    named::find(&mut found, word, secrecy);
+                } else if let Some((value, secrecy)) = commands::at_word(text, word) {
+                    found.judge(value, secrecy);
+                } else if matches!(word, "data" | "stringData") && *is_manifest {
+                    at = shapes::kubernetes_data(&mut found, at);
+                }
             }
-            // An escaped line end or a colour code is no part of the word that follows it.
-            b'\\' if matches!(bytes.get(at + 1), Some(b'n' | b'r' | b't')) => {
-                at += 2;
-                None
+            // An escaped line end is no part of the word that follows it.
+            b'\\' if matches!(bytes.get(at), Some(b'n' | b'r' | b't')) => at += 1,
+            b'{' | b'$' | b'*' => found.spans.extend(shapes::at_sign(text, start)),
+            0xe4..=0xe7 => {
+                if let Some((name, secrecy)) = names::chinese(&text[start..]) {
+                    named::find(&mut found, name, secrecy);
+                }
             }
-            // What OpenViking 0.5 puts in the place of what it takes for a secret.
-            b'{' if bytes[at..].starts_with(b"{{ov_privacy:") => {
-                let start = at;
-                at = run(bytes, at + 2, |byte| byte > b' ' && !b"{}".contains(&byte));
-                bytes[at..].starts_with(b"}}").then_some(start..at + 2)
+            _ => continue,
+        }
+        // A rule stops reading at `REACH`. A secret that long goes on to the next blank or quote, and is then
+        // passed over, or each name inside it would read the rest again.
+        for span in found.spans[known..].iter_mut().filter(|span| span.len() >= scan::REACH / 2) {
+            if !text[span.clone()].contains('\n') {
+                let rest = &text[span.end..run(bytes, span.end, shapes::is_token_byte)];
+                span.end += rest.trim_end_matches('.').len();
             }
-            0x1b => {
-                at = run(bytes, at + 1, |byte| byte.is_ascii_digit() || b"[;".contains(&byte));
-                at += usize::from(bytes.get(at) == Some(&b'm'));
-                None
-            }
-            0xe5 if bytes[at..].starts_with("密码".as_bytes()) => {
-                at += "密码".len();
-                let rest = text[at..].trim_start_matches(['是', '为', '：', ':', ' ']);
-                stated_password(text, text.len() - rest.len())
-            }
-            _ => {
-                at += 1;
-                None
-            }
-        };
-        if let Some(secret) = found {
-            masked.push_str(&text[copied..secret.start]);
-            masked.push_str(MASK);
-            (copied, at) = (secret.end, secret.end);
+            at = if span.start <= at + scan::REACH { at.max(span.end) } else { at };
         }
     }
-    if copied == 0 { text.into() } else { (masked + &text[copied..]).into() }
+    found.spans
 }
 
-/// The secret that `word` begins or announces.
-fn after_word(text: &str, word: Range<usize>, every_value: bool) -> Option<Range<usize>> {
-    let (name, rest) = (&text[word.clone()], &text.as_bytes()[word.end..]);
-    if (name.len() >= 16 || (name.len() <= 4 && rest.first() == Some(&b'.')))
-        && let Some(end) = token_end(text, &word)
-    {
-        return Some(word.start..end);
-    }
-    let before = &text.as_bytes()[..word.start];
-    if name.starts_with('p')
-        && before.ends_with(b" -")
-        && let Some(password) = flagged_password(text, word.start + 1)
-    {
-        return Some(password);
-    }
-    match rest {
-        [b'>', ..] if before.ends_with(b"<") => element_text(text, &word),
-        [b'=', ..] if before.ends_with(b";") && is_connection_password(name) => {
-            let end =
-                value_end(text, word.end + 1, |byte| byte.is_ascii_graphic() && !b";\"'`".contains(&byte));
-            let value = Some(word.end + 1..end).filter(|value| !is_placeholder(&text[value.clone()]));
-            value.or_else(|| assigned(text, &word, every_value))
+/// The span of a text that is a single word, unless that is an ordinary word, a number or a file's name.
+fn lone_word(text: &str) -> Option<Range<usize>> {
+    let word = text.trim().trim_matches('"');
+    let is_file = || words::is_plain(word) && word.contains(['.', '/']);
+    let is_secret = word.len() >= 8
+        && word.bytes().all(|byte| byte.is_ascii_graphic())
+        && !word.starts_with(['{', '[', '<'])
+        && !word.contains("://")
+        && !dotenv::is_plain_setting("", word)
+        && !is_file()
+        && find(word).is_empty();
+    is_secret.then(|| scan::span_of(text, word))
+}
+
+/// `text` with one [`MASK`] for each run of spans that touch.
+fn replace(text: &str, mut spans: Vec<Range<usize>>) -> String {
+    spans.sort_unstable_by_key(|span| span.start);
+    let (mut masked, mut copied) = (String::with_capacity(text.len()), 0);
+    for span in spans {
+        if span.start > copied || masked.is_empty() {
+            masked.extend([&text[copied..span.start], MASK]);
         }
-        [b':', b'/', b'/', ..] => url_password(text, word.end + 3),
-        [b'=' | b':' | b'"' | b'\'' | b'\\', ..] | [b' ', b'=' | b':' | b' ', ..] => {
-            assigned(text, &word, every_value)
-        }
-        [b' ', ..] => announced(text, &word),
-        _ => None,
+        copied = copied.max(span.end);
     }
+    masked + &text[copied..]
 }

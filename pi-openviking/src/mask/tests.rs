@@ -1,19 +1,23 @@
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
+use proptest::test_runner::{RngAlgorithm, RngSeed, TestRng};
 
-use super::shaped::PREFIXES;
+use super::shapes::PREFIXES;
 use super::*;
 
 const RANDOM: &str = "Zq7Lm2Xc9Vb4Nn1Kd8Hs3Jf6Gw5Tr0Yp2Ue7Ia4Oo9Pl1Mk3Bj8Cv";
 
 #[test]
 fn every_provider_s_token_goes_wherever_it_stands() {
-    for (prefix, _) in PREFIXES {
-        for (before, after) in [("", ""), ("密钥", "。"), ("\"a\\n", "\\n\""), ("\x1b[32m", "."), ("-", " b")]
-        {
-            let text = format!("{before}{prefix}{RANDOM}{after}");
-            assert_eq!(secrets(&text), format!("{before}{MASK}{after}"));
+    assert!(
+        PREFIXES.is_sorted_by_key(|(prefix, _)| prefix.as_bytes()[0]),
+        "they are searched by first letter"
+    );
+    for (prefix, least) in PREFIXES {
+        let token = format!("{prefix}{}", RANDOM.repeat(least / RANDOM.len() + 1));
+        for (before, after) in [("", ""), ("密钥", "。"), ("\"a\\n", "\\n\""), ("(", ")."), ("-", " b")] {
+            assert_eq!(secrets(&format!("{before}{token}{after}")), format!("{before}{MASK}{after}"));
         }
+        assert_eq!(secrets(&format!("\x1b[32m{token}\x1b[m.")), "[masked].");
     }
 }
 
@@ -54,6 +58,13 @@ fn secrets_go_and_their_surroundings_stay() {
         ("DB_PASSWORD=@ and", "{{ov_privacy:session:cptask_0f1e:0F3aHw4e}}"),
         ("with `@`", "{{ov_privacy:ada:viking://~/privacy/session/a#/values/0F3aHw4e}}"),
         ("数据库密码是 @，别忘了", "hunter22"),
+        ("db:\n  password: @ # rotated\n  host: a", "correct horse battery"),
+        ("login failed user=ada password=@ ip=10.0.0.1", "p&ss;w,rd"),
+        ("docker run -e \"DB_PASSWORD=@\" db", "Xk9(v2Lq"),
+        ("const pw = process.env.DB_PASSWORD ?? \"@\";", "swordfish"),
+        ("kind: Secret\ndata:\n  url: @\ntype: Opaque", "cGc6Ly9h"),
+        ("name,password\nada,@\n", "swordfish"),
+        ("api_token: @\nnext: line", &RANDOM.repeat(400)),
     ] {
         let masked = text.replacen('@', MASK, 1);
         assert_eq!(secrets(&text.replacen('@', secret, 1)), masked);
@@ -77,6 +88,9 @@ fn hashes_ids_and_code_stay() {
         "text.startsWith(\"-----BEGIN PRIVATE KEY-----\") && text.endsWith(\"-----END PRIVATE KEY-----\")",
         "mysql -u root -p shop; docker run --name mysql -u 1 -p3306:3306\nfind /var/lib/mysql -print",
         "login <password> <token>if</token> <password>${env.PW}</password> cd a;PWD=$(pwd)",
+        "input(\"Password: \"); log(\"bad password: too short\"); secret \"db-creds\" not found",
+        "--- PASS: TestLogin (0.00s)\nPASS src/auth.test.ts\n# pass 120\nproxy_pass http://app;\nMAX_TOKEN=4096",
+        "headers = {\"Authorization\": f\"Bearer {token}\"}\n  password: ${{ secrets.DB }}\n  --token TOKEN",
         "the password is wrong; send a Bearer authentication header; docker run -u 1000:1000; 密码是必填项",
     ] {
         assert!(matches!(secrets(text), Cow::Borrowed(_)), "{}", secrets(text));
@@ -84,10 +98,13 @@ fn hashes_ids_and_code_stay() {
 }
 
 #[test]
-fn every_value_of_an_env_file_goes() {
+fn the_values_of_an_env_file_go_unless_they_are_plain() {
     assert_eq!(
-        env_file("# db\nhost = a b\r\nX=\"y\"\nZ=\nZONE: c\ncat: d"),
-        "# db\nhost = [masked]\r\nX=\"[masked]\"\nZ=\nZONE: [masked]\ncat: d"
+        about(
+            Topic::EnvFile,
+            "# db\nhost = a b\r\nX_1=\"y.z\"\nZ=\nZONE: c-d\ncat: d-e\nQUEUE=kafka\nPORT=80"
+        ),
+        "# db\nhost = [masked]\r\nX_1=\"[masked]\"\nZ=\nZONE: [masked]\ncat: d-e\nQUEUE=kafka\nPORT=80"
     );
     assert!(["{\"path\":\"app/.env\"}", "cat .env.local", "prod.env"].into_iter().all(names_env_file));
     assert!(
@@ -105,6 +122,32 @@ fn lines_that_grep_quotes_from_an_env_file_are_known() {
     assert_eq!(quoted_env_lines(r"a\n.env.prod:1:A=b").next(), Some("A=b"));
 }
 
+/// How many of 2,000 seeded passwords of these characters leave four of them in a row to be read.
+fn leaks(form: &str, characters: &[u8]) -> usize {
+    let mut random = TestRng::deterministic_rng(RngAlgorithm::ChaCha);
+    let leaks = |_: &usize| {
+        let length = 8 + random.next_u32() % 17;
+        let draw = |_| char::from(characters[random.next_u32() as usize % characters.len()]);
+        let password: String = (0..length).map(draw).collect();
+        let masked = secrets(&form.replace('@', &password)).into_owned();
+        (4..=password.len())
+            .map(|end| &password[end - 4..end])
+            .any(|part| masked.contains(part) && !form.contains(part))
+    };
+    (0..2000).filter(leaks).count()
+}
+
+#[test]
+fn all_but_one_in_two_hundred_random_passwords_go_to_their_end() {
+    let printable: Vec<u8> = (b'!'..=b'~').collect();
+    let usual: Vec<u8> =
+        printable.iter().copied().filter(|c| c.is_ascii_alphanumeric() || b"!@#$%^&*".contains(c)).collect();
+    for form in ["password: @", "db:\n  password: @\n  host: a", "DB_PASSWORD=@\n", "password = @\n"] {
+        assert!(leaks(form, &printable) <= 10, "{form}: {}", leaks(form, &printable));
+        assert!(leaks(form, &usual) <= 2, "{form}: {}", leaks(form, &usual));
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), cases: 2000, ..ProptestConfig::default() })]
     #[test]
@@ -112,7 +155,7 @@ proptest! {
         text in "(PASSWORD|token|密码|é|sk-|eyJ|://|-----BEGIN |Bearer|-u|mysql -p|;Pwd|<password>|a1b2c3|[ =:@.\"'\\\\n\n\x1b]){0,12}",
     ) {
         let text = format!("{text}\nghp_{RANDOM}");
-        prop_assert!(!secrets(&text).contains(RANDOM) && !env_file(&text).contains(RANDOM));
+        prop_assert!(!secrets(&text).contains(RANDOM) && !about(Topic::EnvFile, &text).contains(RANDOM));
     }
 }
 

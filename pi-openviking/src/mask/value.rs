@@ -1,48 +1,160 @@
-//! Where a value ends, and what it looks like.
+//! Where the value under a secret's name ends, and whether it is the secret.
 
-/// No value is looked at beyond this, which keeps the pass linear.
-pub(super) const LONGEST_VALUE: usize = 8192;
+use std::ops::Range;
 
-pub(super) fn is_word(byte: u8) -> bool {
-    const WORD: [bool; 256] = {
-        let (mut table, mut byte) = ([false; 256], 0u8);
-        while byte < 128 {
-            table[byte as usize] = byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-';
-            byte += 1;
+use super::MASK;
+use super::code::{self, is_placeholder};
+use super::names::{Secrecy, is_capitals, secrecy};
+use super::scan::{self, REACH, begins_line, line_after, line_before, span_of};
+use super::words::{self, is_number, is_path, is_plain, is_prose};
+
+/// Whether a whole value, without its quotes, is a secret under a name of this secrecy.
+pub(super) fn is_secret(secrecy: Secrecy, value: &str) -> bool {
+    let value = scan::ahead(value, 0, REACH);
+    let is_one_word = || !value.contains(' ') && !value.contains("://") && !is_path(value);
+    let has_sign_and_digit =
+        || value.contains(['!', '#', '$', '%', '&', '@']) && value.contains(|c: char| c.is_ascii_digit());
+    !is_placeholder(value)
+        && match secrecy {
+            Secrecy::Hint | Secrecy::Key => {
+                words::is_random(value) && !words::is_uuid(value) && is_one_word()
+            }
+            Secrecy::Token => {
+                value.len() >= 7 && (words::has_non_word(value) || has_sign_and_digit()) && is_one_word()
+            }
+            Secrecy::Credential => !is_caption(value) && (value.len() >= 8 || !is_number(value)),
+            Secrecy::Password => !is_caption(value) && value.len() >= 3,
         }
-        table
+}
+
+/// Text about a secret, such as `Password`, `Enter your password` or the path of its file.
+fn is_caption(value: &str) -> bool {
+    let names_secret = || value.contains(' ') && words::runs(value).any(|word| secrecy(word).is_some());
+    let is_sentence = value.starts_with(char::is_uppercase) && (is_prose(value) || names_secret());
+    is_plain(value) && (is_sentence || value == "Password" || is_path(value) || !value.is_ascii())
+}
+
+/// The secrets that have been found in a text.
+pub(super) struct Found<'t> {
+    pub text: &'t str,
+    pub spans: Vec<Range<usize>>,
+}
+
+impl Found<'_> {
+    /// Takes `value`, a slice of the text, if it is a secret. Of `${NAME:-default}`, that is the default.
+    pub fn judge(&mut self, value: &str, secrecy: Secrecy) {
+        let value = code::shell_default(value).unwrap_or(value);
+        if is_secret(secrecy, value) {
+            self.spans.push(span_of(self.text, value));
+        }
+    }
+
+    /// Takes the strings in the code `line` that could be the secret. An argument is more often the name
+    /// under which the secret is looked up, so plain words stay there.
+    pub fn judge_literals(&mut self, line: &str, secrecy: Secrecy) {
+        for literal in code::literals(self.text, line) {
+            self.judge(
+                literal.inside,
+                if literal.is_assigned { secrecy } else { secrecy.min(Secrecy::Token) },
+            );
+        }
+    }
+
+    /// Takes the value that is assigned to `name`, and begins at `start`.
+    pub fn judge_assigned(&mut self, name: &str, start: usize, secrecy: Secrecy) {
+        let text = self.text;
+        let enclosing = scan::open_quote(line_before(text, start));
+        // In `print("password: ", x)`, the quote closes the string that the name is in.
+        if enclosing.is_some() && text.as_bytes().get(start) == enclosing.as_ref() {
+            return;
+        }
+        let has_prefix =
+            matches!(text.as_bytes()[start..], [b'b' | b'f' | b'r' | b'u' | b'@', b'"' | b'\'', ..]);
+        if let Some(literal) = scan::literal(text, start + usize::from(has_prefix), false) {
+            if !repeats(name, literal.inside) {
+                self.judge(literal.inside, secrecy);
+            }
+            return;
+        }
+        if let Some(block) = yaml_block(text, start) {
+            return self.judge(block, secrecy);
+        }
+
+        let before = line_before(text, span_of(text, name).start);
+        let is_escaped = enclosing.is_some() || before.ends_with("\\n");
+        let line = line_after(text, start);
+        let line = if is_escaped { line.split("\\n").next().unwrap_or_default() } else { line };
+        // A shell's `NAME=value` takes one word, and a bare word there is never a variable.
+        let is_tight = text[..start].ends_with('=');
+        let in_statement =
+            enclosing.is_none() && !(is_tight && is_capitals(name)) && code::is_statement(before, line);
+        if code::shell_default(line).is_some() {
+            return self.judge(line, secrecy);
+        }
+        if code::is_code(line, in_statement) || (line.trim_end() == name && !is_capitals(name)) {
+            return self.judge_literals(line, secrecy);
+        }
+
+        let word = unquoted_word(text, start, before.bytes().last(), enclosing, is_escaped);
+        let phrase = line.split(" #").next().unwrap_or_default().trim_end();
+        let more =
+            phrase.get(word.len()..).filter(|more| more.starts_with(' ') && !is_tight).unwrap_or_default();
+        let is_setting = begins_line(before) && enclosing.is_none();
+        if is_setting && !more.is_empty() && !is_prose(phrase) && !more.contains(['=', ':', '(']) {
+            // A passphrase.
+            self.judge(if secrecy >= Secrecy::Credential { phrase } else { word }, secrecy);
+        } else if !is_sentence(word, more) {
+            self.judge(if is_setting && !in_statement { word } else { without_closers(word) }, secrecy);
+        }
+    }
+}
+
+/// Whether a constant only spells its own name, as `RESET_PASSWORD = "auth/resetPassword"` does.
+fn repeats(name: &str, value: &str) -> bool {
+    let letters = |text: &str| text.replace(['_', '-'], "").to_ascii_lowercase();
+    value.len() < REACH && letters(value.rsplit('/').next().unwrap_or_default()) == letters(name)
+}
+
+/// Whether a word and what follows it are a message, as in `bad password: too short`.
+fn is_sentence(word: &str, more: &str) -> bool {
+    let next = more.split_whitespace().next().unwrap_or_default();
+    next.starts_with(char::is_alphabetic) && !next.contains(['=', ':']) && is_plain(word)
+}
+
+/// An unquoted value. It ends at a blank, or at the sign that opened its pair, as `&` does in a query.
+fn unquoted_word(
+    text: &str,
+    start: usize,
+    opener: Option<u8>,
+    enclosing: Option<u8>,
+    is_escaped: bool,
+) -> &str {
+    let separator =
+        opener.map(|sign| if sign == b'?' { b'&' } else { sign }).filter(|sign| b"&;,".contains(sign));
+    let ends = |&(at, c): &(usize, char)| {
+        let is_escape =
+            is_escaped && matches!(text.as_bytes()[start + at..], [b'\\', b'n' | b'r' | b'"', ..]);
+        // From U+2000 on come quotation marks and Chinese, which needs no blank before it.
+        c.is_whitespace() || c >= '\u{2000}' || [separator, enclosing].contains(&Some(c as u8)) || is_escape
     };
-    WORD[usize::from(byte)]
+    let head = scan::ahead(text, start, REACH);
+    let end = head.char_indices().find(ends).map(|(at, _)| start + at);
+    &text[start..end.unwrap_or(start + head.len())]
 }
 
-/// Where the bytes from `from` stop being accepted.
-pub(super) fn run(bytes: &[u8], from: usize, accept: impl Fn(u8) -> bool) -> usize {
-    bytes[from..].iter().position(|&byte| !accept(byte)).map_or(bytes.len(), |length| from + length)
+/// `value` without the punctuation of the sentence or the list around it.
+pub(super) fn without_closers(value: &str) -> &str {
+    let bare = value.trim_end_matches(['.', ',', ';', ')', ']', '}', '"', '\'', '`']);
+    // A text is often masked twice, and must come out the same.
+    if value.starts_with(MASK) && bare.len() < MASK.len() { &value[..MASK.len()] } else { bare }
 }
 
-/// As [`run`], but it also ends before an escaped line end or quote, and within [`LONGEST_VALUE`].
-pub(super) fn value_end(text: &str, from: usize, accept: impl Fn(u8) -> bool) -> usize {
-    let (bytes, limit) = (text.as_bytes(), text.floor_char_boundary(from + LONGEST_VALUE));
-    let is_escape = |at: usize| bytes[at] == b'\\' && matches!(bytes.get(at + 1), Some(b'n' | b'r' | b'"'));
-    (from..limit).find(|&at| !accept(bytes[at]) || is_escape(at)).unwrap_or(limit)
-}
-
-/// Where `quote` closes the value that begins at `from`, on whatever line.
-pub(super) fn closing(text: &str, from: usize, quote: &str) -> Option<usize> {
-    let rest = &text[from..text.floor_char_boundary(from + LONGEST_VALUE)];
-    rest.match_indices(quote).map(|(at, _)| from + at).find(|&at| !text[..at].ends_with('\\'))
-}
-
-pub(super) fn is_mixed(value: &str) -> bool {
-    value.bytes().any(|byte| byte.is_ascii_digit()) && value.bytes().any(|byte| byte.is_ascii_alphabetic())
-}
-
-/// A reference to a secret, or a blank to fill in.
-pub(super) fn is_placeholder(value: &str) -> bool {
-    let is_reference = |rest: &str| rest.starts_with(['{', '(']) || rest.bytes().all(is_word);
-    value.strip_prefix('$').is_some_and(is_reference)
-        || value.starts_with(['<', '{', '['])
-        || value.starts_with("%s")
-        || value.bytes().all(|byte| b"*x.".contains(&byte))
-        || ["true", "false", "none", "null", "undefined"].iter().any(|word| value.eq_ignore_ascii_case(word))
+/// The lines of the YAML block whose `|` or `>` is at `at`.
+fn yaml_block(text: &str, at: usize) -> Option<&str> {
+    if !matches!(line_after(text, at).trim_end(), "|" | "|-" | "|+" | ">" | ">-" | ">+") {
+        return None;
+    }
+    let mut lines = scan::indented_below(text, at).map(|line| span_of(text, line.trim()));
+    let first = lines.next()?;
+    Some(&text[first.start..lines.last().unwrap_or(first).end])
 }

@@ -135,11 +135,11 @@ fn edited(session: &Session) -> Result<Vec<usize>> {
 fn shown(session: &Session, index: usize, whole: bool, env_words: &EnvWords) -> Result<Option<Shown>> {
     let line = session.line(index)?;
     let Ok(entry) = canonical::parse(&line).map(|parsed| parsed.value) else { return Ok(None) };
-    let mut from_env_file = false;
+    let mut source = None;
     if let (Some(call), Some(step)) = (entry::answered_call(&entry), session.entries()[index].step()) {
-        from_env_file = entry::read(session, step, entry::env_calls)?.iter().flatten().any(|id| *id == call);
+        source = entry::read(session, step, |step| entry::sources(step)?.remove(&*call))?;
     }
-    Ok(Said::of(&entry, from_env_file).map(|Said { role, text, .. }| {
+    Ok(Said::of(&entry, source.unwrap_or_default()).map(|Said { role, text, .. }| {
         let mut text = env_words.mask(&text).into_owned();
         let kept = shared::text::head(&text, NEIGHBOUR_CHARS).len();
         if !whole && kept < text.len() {

@@ -1,5 +1,6 @@
 //! Stretches of session files to a segment. A document is a passage of an entry; its text stays in Pi's file.
 
+use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -14,7 +15,8 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::catalog::{self, Piece};
 use super::said::{self, Role, Said};
 use crate::canonical::{self, Value};
-use crate::entry;
+use crate::entry::{self, Source};
+use crate::mask::Topic;
 use crate::session::lines::{self, Line, Lines};
 
 const BUFFER: usize = 64 << 10;
@@ -35,7 +37,17 @@ pub struct Place {
     pub length: u32,
     pub line_hash: u32,
     pub passage: u32,
-    pub from_env_file: u32,
+    /// The [`Topic`] of the call that the entry answers, as its place in [`TOPICS`].
+    topic: u32,
+}
+
+const TOPICS: [Topic; 3] = [Topic::Ordinary, Topic::Secret, Topic::EnvFile];
+
+impl Place {
+    /// What our own tools gave is not indexed, so no place has that source.
+    pub fn source(&self) -> Source {
+        Source { topic: TOPICS.get(self.topic as usize).copied().unwrap_or(Topic::EnvFile), is_memory: false }
+    }
 }
 
 /// What ranking needs to know of every document, in two bytes.
@@ -113,36 +125,36 @@ impl Writer {
         let bytes = job.bytes.clone();
         let mut piece = Piece { bytes, segment, docs: first..first, terms: 0, earliest: u32::MAX, latest: 0 };
         let mut lines = read_lines(&job.path, &job.bytes, BUFFER)?;
-        let mut env_calls = None;
+        let mut sources = None;
         while let Some(line) = lines.next()? {
             let text = line.text();
             let Ok(parsed) = canonical::parse(&text) else { continue };
             let entry = &parsed.value;
-            env_calls = entry::env_calls(entry).or(env_calls);
+            sources = entry::sources(entry).or(sources);
             let call = entry::answered_call(entry);
-            if call.is_some() && env_calls.is_none() {
-                env_calls = Some(env_calls_before(&job.path, line.offset)?);
+            if call.is_some() && sources.is_none() {
+                sources = Some(sources_before(&job.path, line.offset)?);
             }
-            let from_env_file = call.is_some_and(|call| env_calls.iter().flatten().any(|id| *id == call));
-            self.add_entry(&line, entry, from_env_file, &mut piece);
+            let source = call.and_then(|call| sources.as_ref()?.get(&*call).copied());
+            self.add_entry(&line, entry, source.unwrap_or_default(), &mut piece);
         }
         piece.docs.end = self.marks.len() as u32;
         Ok(piece)
     }
 
-    fn add_entry(&mut self, line: &Line, entry: &Value, from_env_file: bool, piece: &mut Piece) {
+    fn add_entry(&mut self, line: &Line, entry: &Value, source: Source, piece: &mut Piece) {
         if let Some(target) = entry.text("targetId").filter(|_| entry.get("replacement").is_some()) {
             self.builder.add(0, [""; 4], &[edit_label(&target)], &[]);
             return self.marks.push(Mark::zeroed());
         }
-        let Some(said) = entry.text("id").and_then(|_| Said::of(entry, from_env_file)) else { return };
+        let Some(said) = entry.text("id").and_then(|_| Said::of(entry, source)) else { return };
         let time = entry.text("timestamp").and_then(|text| text.parse::<jiff::Timestamp>().ok());
         let seconds = time.and_then(|time| u32::try_from(time.as_second()).ok()).unwrap_or(0);
         (piece.earliest, piece.latest) = (piece.earliest.min(seconds), piece.latest.max(seconds));
         let key = xxh3_64(said.text.as_bytes()) << 32 | u64::from(seconds);
         let (offset, length, line_hash) = (line.offset, line.bytes.len() as u32, xxh3_64(line.bytes) as u32);
         for (passage, text) in (0..).zip(said.passages()) {
-            let place = Place { offset, length, line_hash, passage, from_env_file: from_env_file.into() };
+            let place = Place { offset, length, line_hash, passage, topic: source.topic as u32 };
             let label = if passage == 0 { said::label(text) } else { "" };
             let labels = (passage == 0 && said.env_words.has_read()).then(env_label);
             let row =
@@ -165,15 +177,15 @@ pub fn read_lines<'p>(
     Ok(Lines::new(BufReader::with_capacity(buffer, file.take(bytes.end - bytes.start)), bytes.start, path))
 }
 
-/// The [`entry::env_calls`] of the last assistant message before `offset`, for a stretch that begins in a step.
-fn env_calls_before(path: &Path, offset: u64) -> Result<Vec<String>> {
+/// The [`entry::sources`] of the last assistant message before `offset`, for a stretch that begins in a step.
+fn sources_before(path: &Path, offset: u64) -> Result<HashMap<String, Source>> {
     let mut reach = 64 << 10;
     loop {
         let start = offset.saturating_sub(reach);
         let (mut lines, mut last) = (read_lines(path, &(start..offset), BUFFER)?, None);
         while let Some(line) = lines.next()? {
             let text = lines::decode(line.bytes);
-            last = canonical::parse(&text).ok().and_then(|parsed| entry::env_calls(&parsed.value)).or(last);
+            last = canonical::parse(&text).ok().and_then(|parsed| entry::sources(&parsed.value)).or(last);
         }
         if last.is_some() || start == 0 {
             return Ok(last.unwrap_or_default());

@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::session::{Header, Stamp, history};
 
 /// Raise it whenever what is indexed, or how it is stored, changes.
-const FORMAT: u64 = 8;
+const FORMAT: u64 = 9;
 const NAME: &str = "catalog";
 /// How much of a file's end must be as it was for the file to count as appended to.
 const TAIL_BYTES: u64 = 4096;

@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use serde::Serialize;
 
 use crate::canonical::Value;
-use crate::entry::{self, Part, Voice};
-use crate::mask::{self, EnvWords};
+use crate::entry::{self, Part, Source, Voice};
+use crate::mask::{EnvWords, Topic};
 
 /// Long entries are ranked in passages, so that words count more where they stand close together.
 const PASSAGE_BYTES: usize = 3000;
@@ -45,8 +45,8 @@ impl Said {
         Self { role: Role::Note, text, env_words: EnvWords::default() }
     }
 
-    /// `from_env_file` says that the entry answers one of the [`entry::env_calls`].
-    pub fn of(entry: &Value, mut from_env_file: bool) -> Option<Self> {
+    /// `source` is that of the call which the entry answers.
+    pub fn of(entry: &Value, mut source: Source) -> Option<Self> {
         let role = match entry::voice(entry)? {
             Voice::User => Role::User,
             Voice::Assistant => Role::Assistant,
@@ -58,50 +58,35 @@ impl Said {
         let mut said = Self { role, ..Self::note(String::new()) };
         for part in entry::parts(entry) {
             match part {
-                Part::Text(text) | Part::Unspoken(text) => said.add(&text, from_env_file),
+                Part::Text(_) if source.is_memory => {}
+                Part::Text(text) | Part::Unspoken(text) => said.add(None, &text, source.topic),
                 Part::Command(command) => {
-                    from_env_file = mask::names_env_file(&command);
-                    said.add(&command, from_env_file);
+                    source = Source::of_command(&command);
+                    said.add(None, &command, source.call_topic());
                 }
                 Part::Call(call) if !entry::is_ours(&call.tool) => {
-                    said.add(&call.tool, false);
-                    said.add_argument("", call.arguments, call.names_env_file());
+                    said.add(None, &call.tool, Topic::Ordinary);
+                    let topic = call.source().call_topic();
+                    entry::each_string("", call.arguments, &mut |name, text| {
+                        said.add(Some(name), text, topic);
+                    });
                 }
                 Part::Call(_) | Part::Image { .. } => {}
             }
         }
-        // Output that names hits is a search of ours, run in a shell.
-        let is_echo = matches!(role, Role::Output | Role::Error) && said.text.contains(super::SCHEME);
-        Some(said).filter(|said| !said.text.is_empty() && !is_echo)
+        Some(said).filter(|said| !said.text.is_empty())
     }
 
-    /// A value is judged with its name, since that is how a password is known.
-    fn add_argument(&mut self, name: &str, value: &Value, for_env_file: bool) {
-        match value {
-            Value::Array(items) => items.iter().for_each(|item| self.add_argument(name, item, for_env_file)),
-            Value::Object(members) => {
-                for (name, value) in members {
-                    self.add_argument(name, value, for_env_file);
-                }
-            }
-            Value::String(text) => {
-                let text = text.unescaped();
-                if for_env_file {
-                    self.env_words.collect_argument(name, &text);
-                }
-                let is_secret = text.len() < 512
-                    && mask::secrets(&format!("{name}: \"{text}\""))
-                        .ends_with(&format!(": \"{}\"", mask::MASK));
-                self.add(if is_secret { mask::MASK } else { &text }, for_env_file);
-            }
-            Value::Atom(_) => {}
+    /// Adds a text, or the argument of a call that has this name.
+    fn add(&mut self, argument: Option<&str>, text: &str, topic: Topic) {
+        let text = without_injected(text);
+        let text = match argument {
+            Some(name) => entry::masked_argument(name, &text, topic, &mut self.env_words),
+            None => entry::masked(&text, topic, &mut self.env_words),
+        };
+        if !text.trim().is_empty() {
+            self.text.extend([if self.text.is_empty() { "" } else { "\n" }, text.trim()]);
         }
-    }
-
-    fn add(&mut self, text: &str, from_env_file: bool) {
-        entry::masked(&without_injected(text), from_env_file, &mut self.env_words, |text| {
-            self.text.extend([if self.text.is_empty() { "" } else { "\n" }, text]);
-        });
     }
 
     /// The text in pieces that end at a line's end where they can.

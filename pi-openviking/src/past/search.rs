@@ -19,6 +19,7 @@ use super::rank::{Candidate, Lists, Ranking};
 use super::said::{Role, Said};
 use super::{Address, strong};
 use crate::canonical;
+use crate::entry::Source;
 use crate::env::Env;
 use crate::mask::EnvWords;
 use crate::session::lines;
@@ -189,7 +190,7 @@ impl Reader<'_> {
         let (place, line) = read_line(self.index, candidate.file, candidate.segment, candidate.doc)?;
         let line = lines::decode(&line);
         let entry = canonical::parse(&line).map_err(|_| Damaged)?.value;
-        let said = Said::of(&entry, place.from_env_file != 0).ok_or(Damaged)?;
+        let said = Said::of(&entry, place.source()).ok_or(Damaged)?;
         let passage = said.passages().nth(place.passage as usize).ok_or(Damaged)?;
         let file = &self.index.files[candidate.file];
         let about = file.about.as_ref().ok_or(Damaged)?;
@@ -230,7 +231,7 @@ impl Reader<'_> {
                 let (place, line) = read_line(self.index, file, piece.segment, posting.doc)?;
                 let line = lines::decode(&line);
                 let entry = canonical::parse(&line).map_err(|_| Damaged)?.value;
-                let said = Said::of(&entry, place.from_env_file != 0).ok_or(Damaged)?;
+                let said = Said::of(&entry, place.source()).ok_or(Damaged)?;
                 words.recognise(&said.text);
                 words.add(said.env_words);
             }
@@ -255,7 +256,8 @@ fn title(path: &Path, body: u64, env_words: &EnvWords) -> Option<String> {
     loop {
         let text = lines.next().ok()??.text();
         let entry = text.contains("\"user\"").then(|| canonical::parse(&text).ok()).flatten();
-        if let Some(said) = entry.and_then(|it| Said::of(&it.value, false)).filter(|it| it.role == Role::User)
+        if let Some(said) =
+            entry.and_then(|it| Said::of(&it.value, Source::default())).filter(|it| it.role == Role::User)
         {
             return Some(shared::text::one_line(shared::text::head(&env_words.mask(&said.text), 200), 60));
         }

@@ -71,7 +71,8 @@ fn first_prompt(outline: &Outline, archive: &Archive) -> Result<Option<String>> 
     let at =
         at.filter(|at| !outline.edits.contains_key(at) && outline.entry(*at).tokens <= LONGEST_PROMPT_TOKENS);
     let Some(at) = at else { return Ok(None) };
-    let said = entry::read(outline.session, outline.branch[at], |entry| Said::of(entry, false))?;
+    let said =
+        entry::read(outline.session, outline.branch[at], |entry| Said::of(entry, entry::Source::default()))?;
     let prompt =
         said.filter(|said| said.role == Role::User).map(|said| outline.masked(&said.text)).transpose()?;
     Ok(prompt.map(|text| defused(&shared::text::one_line(shared::text::head(&text, 400), 80))))

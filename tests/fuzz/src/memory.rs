@@ -68,5 +68,5 @@ pub fn dotenv(input: &[u8]) {
     for words in [read, EnvWords::of_folder(Some(&scratch.places.project))] {
         assert_eq!(words.mask(&value), MASK);
     }
-    assert!(!mask::env_file(&line).contains("tide4"));
+    assert!(!mask::about(mask::Topic::EnvFile, &line).contains("tide4"));
 }

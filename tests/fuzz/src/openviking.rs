@@ -7,7 +7,7 @@ use pi_openviking::canonical::{self, SyntaxError};
 use pi_openviking::checkpoint::Sections;
 use pi_openviking::env::Env;
 use pi_openviking::event::{self, Event};
-use pi_openviking::mask::{self, EnvWords};
+use pi_openviking::mask::{self, EnvWords, Topic};
 use pi_openviking::observe::Log;
 use pi_openviking::past::{Effort, Scope, Search, dates};
 use pi_openviking::purge::Needle;
@@ -143,7 +143,7 @@ pub fn state(input: &[u8]) {
 pub fn mask(input: &[u8]) {
     let [before, after] = parts(input);
     let text = format!("{before} {KEY} {after}");
-    for masked in [mask::secrets(&text), mask::env_file(&text)] {
+    for masked in [Topic::Ordinary, Topic::Secret, Topic::EnvFile].map(|topic| mask::about(topic, &text)) {
         assert!(!masked.contains(&format!(" {KEY} ")), "{masked:?}");
     }
     let mut words = EnvWords::default();

@@ -1,0 +1,170 @@
+//! `.env` files: where a text names one, and which of the values that it shows are secrets.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+
+use super::code::{is_placeholder, shell_default};
+use super::names::{Secrecy, is_capitals, secrecy};
+use super::scan::{self, after_quote, begins_line, is_blank, is_name_byte, line_before, run, span_of};
+use super::value::is_secret;
+use super::words::{self, is_number, is_path, is_plain};
+
+/// How the names of settings end whose plain values have several parts, as `us-east-1` and `My App` do.
+#[rustfmt::skip]
+const SETTINGS: [&str; 20] = [
+    "ENV", "MODE", "NAME", "TITLE", "TZ", "TIMEZONE", "LANG", "LOCALE", "REGION", "DIR", "PATH", "VERSION", "DRIVER",
+    "PROVIDER", "MODEL", "TYPE", "FORMAT", "DB", "DATABASE", "USER",
+];
+/// The numbers in names such as `base64url` and `sha256sum`.
+const WIDTHS: [&str; 7] = ["16", "32", "64", "128", "256", "384", "512"];
+/// What logs and test runners put before a colon.
+#[rustfmt::skip]
+const LOG_LABELS: [&str; 12] =
+    ["ERROR", "WARN", "WARNING", "INFO", "DEBUG", "FATAL", "FAIL", "FAILED", "PASS", "NOTE", "HINT", "TODO"];
+
+/// Whether a tool call's arguments or a shell command name a `.env` file. Examples and templates hold no secrets.
+pub fn names_env_file(arguments: &str) -> bool {
+    arguments.contains(".env")
+        && arguments.split(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c)).any(|name| {
+            let is_sample = ["example", "sample", "template", "dist"].iter().any(|end| name.ends_with(end));
+            let is_code = ["process.env", "import.meta.env", "self.env", "this.env"].contains(&name);
+            let is_env = name == ".envrc" || name.starts_with(".env.") || name.strip_suffix(".env").is_some();
+            is_env && !is_sample && !is_code
+        })
+}
+
+/// What `grep` quotes from `.env` files: the rest of each line after `.env:`, `.env:7:` or `.env-7-`.
+pub fn quoted_env_lines(text: &str) -> impl Iterator<Item = &str> {
+    static FINDER: LazyLock<Finder> = LazyLock::new(|| Finder::new(".env"));
+    let is_name = |byte: u8| is_name_byte(byte) || byte == b'.';
+    let (bytes, mut at) = (text.as_bytes(), 0);
+    std::iter::from_fn(move || {
+        loop {
+            let found = at + FINDER.find(&bytes[at..])?;
+            let start = found - bytes[at..found].iter().rev().take_while(|&&byte| is_name(byte)).count();
+            // An escaped line end is no part of the name.
+            let start = start + usize::from(start < found && bytes[..start].ends_with(b"\\"));
+            at = run(bytes, found, |byte| is_name(byte) && byte != b'-');
+            let Some(&sign @ (b':' | b'-')) = bytes.get(at) else { continue };
+            let digits = run(bytes, at + 1, |byte| byte.is_ascii_digit());
+            let is_numbered = digits > at + 1 && bytes.get(digits) == Some(&sign);
+            let from = if is_numbered { digits + 1 } else { at + 1 };
+            let name = text[from..].strip_prefix("export ").unwrap_or(&text[from..]).as_bytes();
+            let assigns = || name.get(run(name, 0, |byte| is_name_byte(byte) && byte != b'-')) == Some(&b'=');
+            if (is_numbered || assigns()) && names_env_file(&text[start..at]) {
+                at = run(bytes, from, |byte| byte != b'\n');
+                return Some(&text[from..at]);
+            }
+        }
+    })
+}
+
+/// A value that must be masked wherever it is repeated.
+pub(super) struct EnvValue {
+    pub span: Range<usize>,
+    /// Its name or its look marks it as a credential. Others may be the address of a bucket or a host.
+    pub is_credential: bool,
+}
+
+/// The values in what a `.env` file holds, or in what a command that names one prints: all but plain ones.
+///
+/// Such a command may print anything else too, so only three things count: a variable in capitals, a line
+/// that is one assignment and nothing more, and a line that is one random word.
+pub(super) fn secret_values(text: &str) -> impl Iterator<Item = EnvValue> {
+    let (bytes, mut at) = (text.as_bytes(), 0);
+    let assigned = std::iter::from_fn(move || {
+        loop {
+            let start = run(bytes, at, |byte| !byte.is_ascii_alphabetic());
+            at = run(bytes, start, |byte| byte.is_ascii_alphanumeric() || byte == b'_');
+            let name = Some(&text[start..at]).filter(|name| !name.is_empty())?;
+            // An escaped line end is no part of the name that follows it.
+            let name = name.strip_prefix('n').filter(|_| text[..start].ends_with('\\')).unwrap_or(name);
+            let Some(value) = value_of(text, name) else { continue };
+            at = span_of(text, value).end;
+            let value = shell_default(value).unwrap_or(value);
+            let is_named = secrecy_in_file(name).is_some_and(|secrecy| is_secret(secrecy, value));
+            if is_named || !is_plain_setting(name, value) {
+                let is_credential = is_named || looks_random(value);
+                return Some(EnvValue { span: span_of(text, value), is_credential });
+            }
+        }
+    });
+    let is_bare = |line: &&str| !line.trim_end_matches('=').contains('=') && looks_random(line);
+    let bare = text.lines().map(|line| line.trim().trim_matches('"')).filter(is_bare);
+    assigned.chain(bare.map(|word| EnvValue { span: span_of(text, word), is_credential: true }))
+}
+
+/// A `.env` file has no lexer's tokens, lookup keys or tests that pass, so those names are surer there.
+fn secrecy_in_file(name: &str) -> Option<Secrecy> {
+    let name = name.to_ascii_uppercase();
+    match secrecy(&name) {
+        _ if ["PASS", "PIN"].contains(&&*name) => Some(Secrecy::Password),
+        Some(_) if name.ends_with("KEY") => Some(Secrecy::Credential),
+        other => other,
+    }
+}
+
+/// The value that is assigned to `name`, in any form that a dotenv library reads or that a script prints.
+fn value_of<'t>(text: &'t str, name: &str) -> Option<&'t str> {
+    let (bytes, span) = (text.as_bytes(), span_of(text, name));
+    let sign = run(bytes, after_quote(text, span.end).unwrap_or(span.end), is_blank);
+    let is_colon = match bytes[sign..] {
+        [b'=', b'=', b' ', ..] => return None,
+        [b'=', ..] => false,
+        [b':', b' ' | b'\t', ..] if !LOG_LABELS.contains(&name) => true,
+        _ => return None,
+    };
+    let before = line_before(text, span.start);
+    let (is_line, is_variable) = (begins_line(before), is_capitals(name));
+    // YAML and prose have a lower-case word before a colon on every other line.
+    if !is_variable && (!is_line || (is_colon && secrecy(name).is_none())) {
+        return None;
+    }
+    let start = if is_line || is_colon { run(bytes, sign + 1, is_blank) } else { sign + 1 };
+    let closes_quote =
+        scan::open_quote(line_before(text, start)).is_some_and(|quote| bytes.get(start) == Some(&quote));
+    if let Some(literal) = scan::literal(text, start, true).filter(|_| !closes_quote) {
+        return Some(literal.inside);
+    }
+    if !is_line && !is_colon {
+        return Some(scan::argument(text, start));
+    }
+    let line = scan::ahead(text, start, scan::LONGEST_VALUE).split(['\n', '\r']).next()?;
+    let line = if before.ends_with("\\n") { line.split("\\n").next()? } else { line };
+    let value = line.split(" #").next()?.trim_end();
+    // `ENOENT: no such file` is a message, and `total = add(a, b)` is code.
+    let is_message = is_colon && value.contains(' ');
+    let is_code = !is_variable
+        && (value.contains('(') || (value.contains(' ') && (value.contains('=') || !before.is_empty())));
+    (!is_message && !is_code).then_some(value)
+}
+
+/// Whether a value is a plain word, a number, a path or an address on this machine. Masking one would hide
+/// nothing, and spoil every sentence that repeats it.
+pub(super) fn is_plain_setting(name: &str, value: &str) -> bool {
+    let is_setting = name.rsplit('_').next().is_some_and(|end| SETTINGS.contains(&end));
+    let is_local = ["://localhost", "://127.0.0.1", "://0.0.0.0"].iter().any(|host| value.contains(host));
+    let is_word = |item: &str| {
+        item.bytes().all(|byte| byte.is_ascii_alphabetic() || (byte.is_ascii_digit() && item.len() <= 5))
+    };
+    is_placeholder(value)
+        || is_number(value)
+        || is_path(value)
+        || (is_plain(value) && (value.split(',').all(is_word) || is_setting || is_local))
+}
+
+/// One word that mixes letters with digits, and is no hash, UUID, time, path or file name.
+fn looks_random(word: &str) -> bool {
+    let is_noise = |run: &str| {
+        let digits = run.bytes().filter(u8::is_ascii_digit).count();
+        let is_numbered = is_plain(run.trim_end_matches(|c: char| c.is_ascii_digit()))
+            || WIDTHS.contains(&run.trim_matches(char::is_alphabetic));
+        run.len() >= 7
+            && (2..=run.len() - 3).contains(&digits)
+            && !words::is_hex(run.trim_start_matches("0x"))
+            && !is_numbered
+    };
+    !word.contains(' ') && !is_path(word) && !word.contains("://") && words::runs(word).any(is_noise)
+}
