@@ -78,7 +78,7 @@ test("a model that Pi does not list is seated as Pi seats it, after a trial that
   assert.deepEqual([json.absences, json.seats[3].model, calls.length], [[], "mock/newest", 1 + 4]);
   const { message } = await box.error(["debate", TOPIC, "-m", "mock/alpha", "-m", "mock/brovo"]);
   assert.match(message, /^1 of 2 seats.*no such model/s);
-  assert.deepEqual([calls.length, readdirSync(box.path(".pi-meetings")).length], [1 + 4 + 1, 1]);
+  assert.deepEqual([calls.length, box.meetings().length], [1 + 4 + 1, 1]);
 });
 
 test("keys, tools and the facilitator's name may be typed in another case", async (t) => {

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { readdirSync, readFileSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { inTurn, scriptedModel, textOf } from "../harness/model.ts";
@@ -108,7 +108,7 @@ test("/meeting abort stops the calls and children, and /meeting resume goes on",
   await pi.answer("select", { cancelled: true });
   await resumed;
   await command(pi, "/meeting resume --auto");
-  const { report } = await box.ok(["show", readdirSync(box.path(".pi-meetings"))[0]]);
+  const { report } = await box.ok(["show", box.meetings()[0]]);
   assert.deepEqual([report.state, report.absences, calls.length], ["concluded", [], 12 + 1]);
 });
 

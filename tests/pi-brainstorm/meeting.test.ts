@@ -8,7 +8,7 @@ import { mark, nameOf, never, panel, rows, SEATS, stance, TOPIC, USER_CONFIG } f
 
 const conclusionOf = (report) => readFileSync(join(report.meetingDir, "conclusion.md"), "utf8");
 const seatCalls = (calls, step) => calls.filter((call) => call.role === "seat" && call.step === step);
-const onlyMeeting = (box) => box.path(`.pi-meetings/${readdirSync(box.path(".pi-meetings"))[0]}`);
+const onlyMeeting = (box) => box.path(`.pi-meetings/${box.meetings()[0]}`);
 
 test("four seats and three rounds take 15 calls, with the seats of a round side by side", async (t) => {
   const { box, calls } = await panel(

@@ -41,6 +41,11 @@ export class Project extends Sandbox {
     });
   }
 
+  /** The names of the meetings' folders. */
+  meetings() {
+    return readdirSync(this.path(".pi-meetings")).filter((name) => !name.startsWith("."));
+  }
+
   copyReleased(name) {
     cpSync(join(RELEASED, name), this.path(`.pi-meetings/${name}`), { recursive: true });
     return this.path(`.pi-meetings/${name}`);

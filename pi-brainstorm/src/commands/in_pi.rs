@@ -9,7 +9,8 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 use pi_brainstorm::meeting::Meeting;
-use pi_brainstorm::meeting::attachment::{Attachment, said};
+use pi_brainstorm::meeting::attachment::Attachment;
+use pi_brainstorm::meeting::conversation;
 use pi_brainstorm::meeting::runner::{Card, Decision, Host};
 use pi_brainstorm::meeting::state::{Role, Status};
 use pi_brainstorm::seat::bridge::Bridge;
@@ -126,7 +127,7 @@ impl Venue for Session<'_> {
 
     fn conversation(&self) -> Result<Attachment> {
         let branch: Vec<Value> = self.bridge.ask(json!({ "op": "branch" }))?;
-        Ok(Attachment::conversation(branch.iter().filter_map(said))?)
+        Ok(Attachment::conversation(&conversation::of_branch(&branch))?)
     }
 
     fn started(&self, meeting: &Meeting, lineup: &str) {

@@ -145,7 +145,7 @@ impl Start {
             attachments,
         };
         let wishes = Wishes { auto: self.auto, ..Wishes::default() };
-        Ok((run(Meeting::create(&Shelf::new(places), setup)?, seats, wishes, venue)?, true))
+        Ok((run(Meeting::create(&Shelf::new(places), setup)?, seats, wishes, places, venue)?, true))
     }
 }
 
@@ -174,11 +174,17 @@ impl Resume {
             let hint = "a meeting keeps its seats: make one reachable again under its name in the config, or start a new meeting";
             roster::require_all(&seats).map_err(|problem| problem.hint(hint))?;
         }
-        Ok((run(meeting, seats, wishes, venue)?, true))
+        Ok((run(meeting, seats, wishes, places, venue)?, true))
     }
 }
 
-fn run(mut meeting: Meeting, seats: Vec<Seat>, wishes: Wishes, venue: &dyn Venue) -> Result<Meeting> {
+fn run(
+    mut meeting: Meeting,
+    seats: Vec<Seat>,
+    wishes: Wishes,
+    places: &Places,
+    venue: &dyn Venue,
+) -> Result<Meeting> {
     let budget = wishes.budget.unwrap_or(meeting.state.budget);
     let counts_cost = meeting.state.setup.kind == Kind::Debate && budget.cost.is_some();
     let mut lineup = Vec::new();
@@ -192,7 +198,7 @@ fn run(mut meeting: Meeting, seats: Vec<Seat>, wishes: Wishes, venue: &dyn Venue
         lineup.push(format!("{name} ({model})"));
     }
     venue.started(&meeting, &lineup.join(", "));
-    let result = meeting.run(seats, wishes, venue);
+    let result = meeting.run(seats, wishes, places, venue);
     // After an abort or an error, threads still wait for their children.
     process::stop_all();
     if let Err(error) = result {

@@ -40,7 +40,7 @@ pub struct New {
 impl New {
     pub fn run(&self, places: &Places, ui: &Ui) -> Result<Answer> {
         let kind = if self.debate { Kind::Debate } else { Kind::Brainstorm };
-        report_folder(&Shelf::new(places).create(kind, &self.topic.join(" "), false, &[])?, ui)
+        report_folder(&Shelf::new(places).create(kind, &self.topic.join(" "), false, |_| Ok(()))?, ui)
     }
 }
 

@@ -6,6 +6,7 @@ use anyhow::Result;
 use console::{Key, Term};
 use pi_brainstorm::meeting::Meeting;
 use pi_brainstorm::meeting::attachment::Attachment;
+use pi_brainstorm::meeting::conversation;
 use pi_brainstorm::meeting::report::Report;
 use pi_brainstorm::meeting::runner::{Card, Decision, Host};
 use pi_brainstorm::meeting::state::{Status, Stop};
@@ -106,7 +107,7 @@ impl Venue for Terminal<'_> {
     }
 
     fn conversation(&self) -> Result<Attachment> {
-        Attachment::session(self.places)
+        Ok(Attachment::conversation(&conversation::of_session_file(self.places)?)?)
     }
 
     fn started(&self, meeting: &Meeting, lineup: &str) {

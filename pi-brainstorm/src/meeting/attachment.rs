@@ -1,41 +1,26 @@
 //! Files, or a Pi conversation, attached to the topic. A meeting keeps its own copy of each.
 
-use std::collections::HashMap;
 use std::fs::File;
-use std::io::{BufRead, BufReader};
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use shared::{Places, Problem, files};
+use shared::{Places, Problem};
 
 use crate::record;
-use crate::seat::message::text_of;
-use crate::seat::{fit, project};
+use crate::seat::{fit, project, secrets};
 
 const LARGEST_FILE: u64 = 4 << 20;
 /// A conversation is cut to this many tokens, more than any seat could read beside the record.
 const LONGEST_CONVERSATION: usize = 500_000;
+const CONVERSATION: &str = "the user's conversation so far";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Attachment {
     pub name: String,
-    /// Stored apart, where git passes it over: the user showed it to a panel, not to a repository.
+    /// Stored apart, readable by the user alone and ignored by git: the user showed it to a panel, not to a repository.
     #[serde(skip)]
     pub text: String,
-}
-
-/// What the user or the assistant said in one entry of a Pi session. Tool results, thinking, the
-/// system prompt and whatever extensions injected, such as memories, are left out.
-pub fn said(entry: &Value) -> Option<String> {
-    let speaker = match entry["message"]["role"].as_str().filter(|_| entry["type"] == "message")? {
-        "user" => "User",
-        "assistant" => "Assistant",
-        _ => return None,
-    };
-    let text = text_of(&entry["message"]);
-    (!text.trim().is_empty()).then(|| format!("{speaker}: {}\n\n", text.trim()))
 }
 
 impl Attachment {
@@ -70,42 +55,32 @@ impl Attachment {
         if text.trim().is_empty() {
             return Err(refused("it is empty").into());
         }
-        Ok(Self { name, text })
+        if secrets::is_secret_text(&text) {
+            let message = format!("cannot attach {name}: it holds a private key or Terraform's state");
+            return Err(Problem::new("refused", message).hint("attach a copy without the secrets").into());
+        }
+        Ok(Self { name: public_name(&name).into(), text })
     }
 
-    /// What was [`said`] on one branch of a Pi session.
-    pub fn conversation(branch: impl Iterator<Item = String>) -> Result<Self, Problem> {
-        let text: String = branch.collect();
+    /// `text` is what [`super::conversation`] made of a Pi session.
+    pub fn conversation(text: &str) -> Result<Self, Problem> {
         if text.is_empty() {
             return Err(
                 Problem::new("usage", "the Pi conversation is still empty").hint("leave out --conversation")
             );
         }
-        Ok(Self {
-            name: "the user's conversation so far".into(),
-            text: fit::shorten(&text, LONGEST_CONVERSATION),
-        })
+        Ok(Self { name: CONVERSATION.into(), text: fit::shorten(text, LONGEST_CONVERSATION) })
     }
 
-    /// The conversation of the Pi whose `bash` tool runs us. Its last entry is then its leaf.
-    pub fn session(places: &Places) -> Result<Self> {
-        let file = places.var("PI_SESSION_FILE").and_then(|path| File::open(path).ok()).ok_or_else(|| {
-            Problem::new("usage", "there is no Pi conversation to attach")
-                .hint("use --conversation from inside Pi, or set PI_SESSION_FILE to a session's file")
-        })?;
-        // A line at a time, since most of a long session is tool output and images.
-        let (mut entries, mut leaf) = (HashMap::new(), None);
-        for line in BufReader::new(file).split(b'\n') {
-            let entry: Value = serde_json::from_str(&files::decode(&line?)).unwrap_or_default();
-            let field = |key: &str| entry[key].as_str().map(str::to_owned);
-            if let Some(id) = field("id") {
-                entries.insert(id.clone(), (field("parentId"), said(&entry)));
-                leaf = Some(id);
-            }
-        }
-        let last = leaf.and_then(|id| entries.remove(&id));
-        let branch: Vec<_> =
-            std::iter::successors(last, |(parent, _)| entries.remove(parent.as_ref()?)).collect();
-        Ok(Self::conversation(branch.into_iter().rev().filter_map(|(_, said)| said))?)
+    pub fn is_conversation(&self) -> bool {
+        self.name == CONVERSATION
     }
+}
+
+/// The name under which a file is stored and shown to seats, given its path as [`Places::show`] writes it.
+/// Where a file outside the project lies is the user's own business, so only its last name is kept.
+pub fn public_name(shown: &str) -> &str {
+    let path = Path::new(shown);
+    let is_outside = path.has_root() || path.starts_with("~");
+    path.file_name().and_then(|name| name.to_str()).filter(|_| is_outside).unwrap_or(shown)
 }

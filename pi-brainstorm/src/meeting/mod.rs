@@ -6,6 +6,7 @@
 pub mod attachment;
 pub mod camps;
 mod conclusion;
+pub mod conversation;
 mod plan;
 mod pointer;
 mod prompt;
@@ -149,14 +150,12 @@ fn standing(stopped: Option<Stop>, running: bool) -> Option<Stop> {
 
 fn claim(record: &Record) -> Result<Lock> {
     // A moment's patience, since a reader tries this lock to see whether the meeting runs.
-    record.folder().lock(RUN_LOCK, Duration::from_millis(300)).map_err(|error| {
-        match error.downcast_ref::<Problem>() {
-            Some(problem) if problem.kind == "busy" => {
-                Problem::new("busy", format!("{} is being run by another process", record.name()))
-                    .hint("let it finish, or abort it there")
-                    .into()
-            }
-            _ => error,
+    record.lock(RUN_LOCK, Duration::from_millis(300)).map_err(|error| match error.downcast_ref::<Problem>() {
+        Some(problem) if problem.kind == "busy" => {
+            Problem::new("busy", format!("{} is being run by another process", record.name()))
+                .hint("let it finish, or abort it there")
+                .into()
         }
+        _ => error,
     })
 }

@@ -2,6 +2,8 @@
 
 use std::fmt::Write;
 
+use shared::Places;
+
 use super::quotes::{self, Source};
 use super::stance::Stance;
 use super::state::{Role, State, Turn};
@@ -41,6 +43,33 @@ pub fn turn(state: &State, role: Role, seat: usize, result: Result<Reply, Failur
         }
     }
     Turn { raw: Some(reply.text), ..turn }
+}
+
+/// `turn` without the user's folders in what was reported about the call, since a meeting may be shared.
+/// A program's errors and a local model's name are often paths.
+pub fn without_paths(mut turn: Turn, places: &Places) -> Turn {
+    let mut folders = [(&places.project, "."), (&places.agent_dir, "<agent dir>"), (&places.home, "~")];
+    // One may lie inside another.
+    folders.sort_by_key(|(folder, _)| std::cmp::Reverse(folder.as_os_str().len()));
+    for text in [&mut turn.absent, &mut turn.cut_off, &mut turn.model].into_iter().flatten() {
+        for (folder, short) in folders.iter().filter(|(folder, _)| folder.parent().is_some()) {
+            *text = replace_folder(text, &folder.to_string_lossy(), short);
+        }
+    }
+    turn
+}
+
+/// `text` with `short` for each `folder` that is not part of a longer name, as `/app` is of `/apple`.
+fn replace_folder(text: &str, folder: &str, short: &str) -> String {
+    let (mut replaced, mut done) = (String::new(), 0);
+    for (at, _) in text.match_indices(folder) {
+        let end = at + folder.len();
+        if !text[..at].ends_with(char::is_alphanumeric) && !text[end..].starts_with(char::is_alphanumeric) {
+            replaced.extend([&text[done..at], short]);
+            done = end;
+        }
+    }
+    replaced + &text[done..]
 }
 
 /// All that the facilitator may quote.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::mpsc;
 
 use anyhow::Result;
-use shared::{Observer, Problem, process};
+use shared::{Observer, Places, Problem, process};
 
 use super::plan::{self, Next};
 use super::state::{Event, Role, Status, Stop, Turn};
@@ -92,12 +92,20 @@ impl Meeting {
     }
 
     /// Runs until the meeting is concluded, paused or stopped.
-    pub fn run(&mut self, seats: Vec<Seat>, mut wishes: Wishes, host: &dyn Host) -> Result<()> {
+    pub fn run(
+        &mut self,
+        seats: Vec<Seat>,
+        mut wishes: Wishes,
+        places: &Places,
+        host: &dyn Host,
+    ) -> Result<()> {
         let seats: Vec<Arc<Seat>> = seats.into_iter().map(Arc::new).collect();
         self.take_up(&wishes)?;
         let reason = loop {
             match plan::next(&self.state) {
-                Next::Ask(role, asked) if !self.ask(role, &asked, &seats, host)? => break Stop::Aborted,
+                Next::Ask(role, asked) if !self.ask(role, &asked, &seats, places, host)? => {
+                    break Stop::Aborted;
+                }
                 Next::Ask(..) => {}
                 Next::Close(reason) => self.log(Event::Close { reason })?,
                 Next::Finish(reason) => break reason,
@@ -177,7 +185,14 @@ impl Meeting {
     }
 
     /// Asks seats side by side, storing each answer as it comes. `false` means aborted.
-    fn ask(&mut self, role: Role, asked: &[usize], seats: &[Arc<Seat>], host: &dyn Host) -> Result<bool> {
+    fn ask(
+        &mut self,
+        role: Role,
+        asked: &[usize],
+        seats: &[Arc<Seat>],
+        places: &Places,
+        host: &dyn Host,
+    ) -> Result<bool> {
         if role == Role::Conclusion {
             // It cites entries by their ids.
             self.announce_all(host)?;
@@ -225,7 +240,7 @@ impl Meeting {
                         self.announce_all(host)?;
                     }
                     let turn = Turn { usage, ..reply::turn(&self.state, role, index, result) };
-                    self.log(Event::Turn(turn.into()))?;
+                    self.log(Event::Turn(reply::without_paths(turn, places).into()))?;
                     (index, status)
                 }
             };

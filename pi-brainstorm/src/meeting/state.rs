@@ -13,7 +13,7 @@ use crate::seat::Usage;
 pub const VERSION: u32 = 1;
 pub const ROUNDS: u32 = 3;
 
-/// `meeting.json`, which never changes.
+/// `meeting.json`: what is fixed at the start.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Setup {

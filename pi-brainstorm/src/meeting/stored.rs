@@ -6,23 +6,48 @@ use anyhow::Result;
 use shared::Problem;
 use shared::observer::Silent;
 
+use super::attachment::{Attachment, public_name};
 use super::state::{Event, Role, Setup, State, Stop, VERSION};
 use crate::config::MOST_SEATS;
-use crate::record::{Record, Row, Shelf};
+use crate::record::folder::Folder;
+use crate::record::{ATTACHMENTS, Record, Row, Shelf};
 
 pub const SETUP: &str = "meeting.json";
 pub const JOURNAL: &str = "journal.jsonl";
-const ATTACHED: &str = "attachments.json";
 
 pub fn create(shelf: &Shelf, setup: &Setup) -> Result<Record> {
-    let text = serde_json::to_string_pretty(setup)?;
-    let texts: Vec<&str> = setup.attachments.iter().map(|attachment| &*attachment.text).collect();
-    let attached = serde_json::to_string(&texts)?;
-    let mut files = vec![(SETUP, &*text), (JOURNAL, "")];
-    if !texts.is_empty() {
-        files.extend([(".gitignore", ATTACHED), (ATTACHED, &attached)]);
+    shelf.create(setup.kind, &setup.topic, true, |folder| {
+        let texts: Vec<&str> = setup.attachments.iter().map(|attachment| &*attachment.text).collect();
+        if !texts.is_empty() {
+            // The shelf's .gitignore has this line too, but does not go along when a meeting is copied.
+            folder.replace(".gitignore", [ATTACHMENTS])?;
+            folder.create_private(ATTACHMENTS, &serde_json::to_string(&texts)?)?;
+        }
+        hide_conversation(folder, setup)?;
+        folder.replace(SETUP, [serde_json::to_string_pretty(setup)?])?;
+        folder.replace(JOURNAL, [""])
+    })
+}
+
+/// Seats quote the conversation that they were shown, so the whole folder is as private as it is.
+fn hide_conversation(folder: &Folder, setup: &Setup) -> Result<()> {
+    if setup.attachments.iter().any(Attachment::is_conversation) { folder.make_private(".") } else { Ok(()) }
+}
+
+/// Version 0.1.0 left attachments readable by all, and named those outside the project by their whole paths.
+fn protect_attachments(folder: &Folder, setup: &mut Setup) -> Result<()> {
+    if setup.attachments.is_empty() {
+        return Ok(());
     }
-    shelf.create(setup.kind, &setup.topic, true, &files)
+    folder.make_private(ATTACHMENTS)?;
+    hide_conversation(folder, setup)?;
+    if setup.attachments.iter().any(|attachment| public_name(&attachment.name) != attachment.name) {
+        for attachment in &mut setup.attachments {
+            attachment.name = public_name(&attachment.name).to_owned();
+        }
+        folder.replace(SETUP, [serde_json::to_string_pretty(setup)?])?;
+    }
+    Ok(())
 }
 
 /// Why the meeting last stood still, if it did, from the end of its journal alone.
@@ -63,6 +88,7 @@ pub fn load(record: &Record) -> Result<Option<Stored>> {
 pub fn load_to_run(record: &Record) -> Result<Option<State>> {
     let Some(Stored { mut state, untorn, .. }) = load(record)? else { return Ok(None) };
     reattach(record, &mut state.setup)?;
+    protect_attachments(record.folder(), &mut state.setup)?;
     if let Some(journal) = untorn {
         refuse_lost_answers(record, &state)?;
         // With more lines after it, the torn one would look like damage.
@@ -88,10 +114,10 @@ fn damaged_journal(record: &Record, how: &str) -> Problem {
 
 /// Gives the attachments their text again.
 fn reattach(record: &Record, setup: &mut Setup) -> Result<()> {
-    let stored = record.folder().read(ATTACHED)?.unwrap_or_default();
+    let stored = record.folder().read(ATTACHMENTS)?.unwrap_or_default();
     let texts: Vec<String> = serde_json::from_str(&stored).unwrap_or_default();
     if texts.len() < setup.attachments.len() {
-        let message = format!("{} is missing or damaged", record.path().join(ATTACHED).display());
+        let message = format!("{} is missing or damaged", record.path().join(ATTACHMENTS).display());
         let hint = "git leaves that file out; copy it from where the meeting was held";
         return Err(Problem::new("damaged", message).hint(hint).into());
     }

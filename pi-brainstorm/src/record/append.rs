@@ -16,7 +16,7 @@ use super::folder::{Folder, Keep, LARGEST_FILE};
 use super::{BLACKBOARD, ENTRIES, INDEX, PATIENCE, Record, Row, WRITE_LOCK, blackboard, index, names};
 
 pub const LARGEST_BODY: u64 = 8 << 20;
-const SEAL: &str = ".seal";
+pub(super) const SEAL: &str = ".seal";
 /// A repeat follows soon after its first try, so only this much of the index's end is searched for it.
 const RECENT: u64 = 64 << 10;
 
@@ -99,7 +99,7 @@ impl Record {
     /// Adds an entry, which is on disk when this returns.
     pub fn append(&self, draft: &Draft) -> Result<Row> {
         let mut row = draft.row()?;
-        let _lock = self.folder.lock(WRITE_LOCK, PATIENCE)?;
+        let _lock = self.lock(WRITE_LOCK, PATIENCE)?;
         let entries = self.folder.ensure_child(ENTRIES)?;
         // Whatever will be refused is refused before anything is written.
         if self.folder.about(BLACKBOARD)?.is_some_and(|board| board.len() + 2 * LARGEST_BODY > LARGEST_FILE) {
@@ -154,7 +154,7 @@ impl Record {
 
     /// Finishes an append that a kill cut short, if there is one.
     pub fn finish_append(&self) -> Result<()> {
-        let _lock = self.folder.lock(WRITE_LOCK, PATIENCE)?;
+        let _lock = self.lock(WRITE_LOCK, PATIENCE)?;
         self.tally(&self.folder.ensure_child(ENTRIES)?).map(drop)
     }
 

@@ -201,6 +201,32 @@ impl Folder {
         self.sync()
     }
 
+    /// Leaves a file, or with `.` this folder, to its owner alone. On Windows the folder's own rules apply.
+    #[cfg_attr(not(unix), expect(unused_variables))]
+    pub fn make_private(&self, name: &str) -> Result<()> {
+        #[cfg(unix)]
+        {
+            use std::os::unix::fs::PermissionsExt;
+            let file = match name {
+                "." => self.explain(name, self.dir.open(name))?.into_std(),
+                _ => self.open(name, OpenOptions::new().read(true))?,
+            };
+            let mode = file.metadata()?.permissions().mode();
+            // FAT and some network drives have no permissions to set.
+            let _ = file.set_permissions(std::fs::Permissions::from_mode(mode & !0o077));
+        }
+        Ok(())
+    }
+
+    /// Creates a file that is private before anything is written to it.
+    pub fn create_private(&self, name: &str, text: &str) -> Result<()> {
+        let mut options = OpenOptions::new();
+        #[cfg(unix)]
+        cap_std::fs::OpenOptionsExt::mode(&mut options, 0o600);
+        let mut file = self.open(name, options.write(true).create_new(true))?;
+        self.explain(name, file.write_all(text.as_bytes()).and_then(|()| file.sync_data()))
+    }
+
     pub fn rename(&self, from: &str, to: &str) -> Result<()> {
         self.explain(to, self.dir.rename(from, &self.dir, to))
     }

@@ -6,6 +6,7 @@
 mod append;
 pub mod blackboard;
 pub mod folder;
+mod gitignore;
 pub mod index;
 pub mod names;
 mod repair;
@@ -18,6 +19,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::{Map, Value};
+use shared::lock::Lock;
 use shared::{Observer, Problem, files, text};
 
 pub use self::append::{Draft, LARGEST_BODY, read_body};
@@ -38,6 +40,8 @@ const ENTRIES: &str = "entries";
 const WRITE_LOCK: &str = ".lock";
 /// Held by the process that runs the meeting, for as long as it does.
 pub const RUN_LOCK: &str = ".run.lock";
+/// The texts of a meeting's attachments.
+pub const ATTACHMENTS: &str = "attachments.json";
 const PATIENCE: Duration = Duration::from_mins(1);
 
 /// Whether only the runner may speak under this name.
@@ -87,6 +91,14 @@ impl Record {
         self.path().file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
+    /// Takes one of the meeting's locks. Every writer begins here, so git is told to ignore them here.
+    pub fn lock(&self, name: &str, patience: Duration) -> Result<Lock> {
+        if let Some(shelf) = self.path().parent() {
+            gitignore::complete(&Folder::trusted(shelf)?);
+        }
+        self.folder.lock(name, patience)
+    }
+
     /// The manifest, unless it is missing or damaged.
     fn manifest(&self) -> Result<Option<Manifest>> {
         Ok(self.folder.read(MANIFEST)?.and_then(|text| serde_json::from_str(&text).ok()))
@@ -98,7 +110,7 @@ impl Record {
 
     /// Writes a file that follows from the record, such as the conclusion.
     pub fn put(&self, name: &str, pieces: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
-        let _lock = self.folder.lock(WRITE_LOCK, PATIENCE)?;
+        let _lock = self.lock(WRITE_LOCK, PATIENCE)?;
         self.folder.replace(name, pieces)
     }
 

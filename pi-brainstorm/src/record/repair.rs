@@ -39,7 +39,7 @@ type Copies<'a> = &'a dyn Fn(&Row) -> Option<String>;
 impl Record {
     /// Rebuilds whatever does not match the stored entries. A sound meeting is left as it is.
     pub fn repair(&self, copies: Copies) -> Result<Repair> {
-        let _lock = self.folder.lock(WRITE_LOCK, PATIENCE)?;
+        let _lock = self.lock(WRITE_LOCK, PATIENCE)?;
         Ok(self.settle(&self.folder.ensure_child(ENTRIES)?, Some(copies))?.1)
     }
 

@@ -9,7 +9,9 @@ use shared::{Observer, Places, Problem, clock, text};
 
 use super::blackboard::Header;
 use super::folder::Folder;
-use super::{BLACKBOARD, ENTRIES, INDEX, Kind, MANIFEST, PATIENCE, RUN_LOCK, Record, WRITE_LOCK, names};
+use super::{
+    BLACKBOARD, ENTRIES, INDEX, Kind, MANIFEST, PATIENCE, RUN_LOCK, Record, WRITE_LOCK, gitignore, names,
+};
 
 const ROOT: &str = ".pi-meetings";
 /// What a meeting's folder is called while it is being created.
@@ -82,10 +84,16 @@ impl<'a> Shelf<'a> {
             .collect())
     }
 
-    /// Creates a meeting, with `files` in it from the first moment that it exists.
+    /// Creates a meeting. `prepare` is given its empty folder, before anyone else can see it.
     ///
     /// `titled` names the folder after the topic, as a rename would; otherwise after the time.
-    pub fn create(&self, kind: Kind, topic: &str, titled: bool, files: &[(&str, &str)]) -> Result<Record> {
+    pub fn create(
+        &self,
+        kind: Kind,
+        topic: &str,
+        titled: bool,
+        prepare: impl Fn(&Folder) -> Result<()>,
+    ) -> Result<Record> {
         let topic = Self::topic(topic)?;
         let root = Folder::trusted(&self.places.project)?.ensure_child(ROOT)?;
         let now = clock::now();
@@ -97,14 +105,14 @@ impl<'a> Shelf<'a> {
         }
         let header = Header { kind, title: topic.into(), created: now }.render();
         let manifest = serde_json::to_string_pretty(&manifest)?;
+        gitignore::complete(&root);
         clear_staging(&root);
         let staging = format!("{STAGING}{:016x}", fastrand::u64(..));
         let build = || {
             let folder = root.ensure_child(&staging)?;
+            prepare(&folder)?;
             folder.ensure_child(ENTRIES)?;
-            for (name, text) in
-                [(MANIFEST, &*manifest), (INDEX, ""), (BLACKBOARD, &header)].iter().chain(files)
-            {
+            for (name, text) in [(MANIFEST, &*manifest), (INDEX, ""), (BLACKBOARD, &header)] {
                 folder.replace(name, [text])?;
             }
             folder.sync()
@@ -130,7 +138,7 @@ impl<'a> Shelf<'a> {
     /// Gives a meeting that has no entries yet a title, and a folder name made from it.
     pub fn rename(&self, record: Record, title: &str) -> Result<Record> {
         let (title, old) = (names::title(title), record.name());
-        let lock = record.folder.lock(WRITE_LOCK, PATIENCE)?;
+        let lock = record.lock(WRITE_LOCK, PATIENCE)?;
         // Another rename may have moved it while we waited.
         self.open(&old)?;
         let about = record.about()?;

@@ -9,6 +9,7 @@ pub mod message;
 pub mod pi;
 pub mod pi_agent;
 pub mod project;
+pub mod secrets;
 mod truncation;
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};

@@ -12,31 +12,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use shared::{Places, files, text};
 
+use super::secrets;
+
 /// Kept from a seat's tools, since they hold other seats' answers and Pi's settings.
 const PIS_OWN: [&str; 2] = [".pi-meetings", ".pi"];
-/// Never shown, ignored or not: git's history, and the usual homes of keys.
-const PRIVATE: [&str; 18] = [
-    ".git",
-    ".ssh",
-    ".aws",
-    ".gnupg",
-    ".netrc",
-    ".npmrc",
-    ".pypirc",
-    ".git-credentials",
-    ".pi-brainstorm.yaml",
-    ".openviking",
-    ".pgpass",
-    ".kube",
-    ".docker",
-    ".dev.vars",
-    "id_rsa",
-    "id_dsa",
-    "id_ecdsa",
-    "id_ed25519",
-];
-/// Endings of files that hold keys.
-const PRIVATE_ENDINGS: [&str; 6] = ["env", "pem", "key", "p12", "pfx", "tfstate"];
 const LARGEST_FILE: u64 = 8 << 20;
 const LARGEST_OUTPUT: usize = 50_000;
 
@@ -79,7 +58,8 @@ pub fn declaration(name: &str) -> Value {
 #[derive(Clone, Debug)]
 pub struct Project {
     places: Places,
-    agent_dir: PathBuf,
+    /// Pi's agent folder, and what links with a secret's name lead to.
+    hidden: Vec<PathBuf>,
     /// A home folder's dot files are settings and keys, not a project's source.
     holds_home: bool,
 }
@@ -87,7 +67,8 @@ pub struct Project {
 impl Project {
     pub fn new(places: &Places) -> Self {
         let holds_home = real(&places.home).starts_with(&places.project);
-        Self { agent_dir: real(&places.agent_dir), holds_home, places: places.clone() }
+        let hidden = linked_secrets(places).into_iter().chain([real(&places.agent_dir)]).collect();
+        Self { hidden, holds_home, places: places.clone() }
     }
 
     fn root(&self) -> &Path {
@@ -113,7 +94,7 @@ impl Project {
             _ => None,
         };
         let mut walk = self.walk(&target, depth).peekable();
-        walk.peek().ok_or_else(refusal)?;
+        walk.peek().filter(|entry| !has_secret_text(entry)).ok_or_else(refusal)?;
         let pattern = arguments.pattern.as_deref().unwrap_or_default();
         match tool {
             "read" => {
@@ -123,9 +104,10 @@ impl Project {
                 Ok(listing(lines.map(str::to_owned), arguments.limit.unwrap_or(2000)))
             }
             "ls" => {
-                Ok(listing(walk.filter(|e| e.path() != target || is_file(e)).map(|e| self.shown(&e)), 500))
+                let inside = walk.filter(|entry| entry.path() != target || is_file(entry));
+                Ok(self.list(inside))
             }
-            "find" => Ok(listing(matching(walk, &target, pattern)?.map(|entry| self.shown(&entry)), 500)),
+            "find" => Ok(self.list(matching(walk, &target, pattern)?)),
             "grep" => {
                 let regex = regex::RegexBuilder::new(pattern)
                     .case_insensitive(arguments.ignore_case.unwrap_or(false))
@@ -133,7 +115,9 @@ impl Project {
                     .map_err(|error| error.to_string())?;
                 let hits =
                     matching(walk, &target, arguments.glob.as_deref().unwrap_or("*"))?.flat_map(|entry| {
-                        let text = text_of(entry.path()).unwrap_or_default();
+                        let text = text_of(entry.path())
+                            .filter(|text| !secrets::is_secret_text(text))
+                            .unwrap_or_default();
                         let hits = text.lines().zip(1..).filter(|(line, _)| regex.is_match(line)).take(101);
                         hits.map(|(line, n)| {
                             format!("{}:{n}: {}", self.shown(&entry), text::one_line(line, 300))
@@ -169,7 +153,14 @@ impl Project {
     fn shows(&self, entry: &DirEntry) -> bool {
         let plain = entry.file_type().is_some_and(|kind| kind.is_file() || kind.is_dir());
         let is_pis = PIS_OWN.iter().any(|name| entry.file_name().eq_ignore_ascii_case(name));
-        plain && !is_pis && !is_private(entry.path()) && !entry.path().starts_with(&self.agent_dir)
+        let path = entry.path().strip_prefix(self.root()).unwrap_or(entry.path());
+        let is_secret =
+            if is_file(entry) { secrets::is_secret_file(path) } else { secrets::is_secret_folder(path) };
+        plain && !is_pis && !is_secret && !self.hidden.iter().any(|hidden| entry.path().starts_with(hidden))
+    }
+
+    fn list(&self, entries: impl Iterator<Item = DirEntry>) -> String {
+        listing(entries.filter(|entry| !has_secret_text(entry)).map(|entry| self.shown(&entry)), 500)
     }
 
     fn shown(&self, entry: &DirEntry) -> String {
@@ -180,19 +171,27 @@ impl Project {
 
 /// Whether a file that the user names, or the one that it links to, usually holds secrets.
 pub fn holds_secrets(path: &Path, places: &Places) -> bool {
-    let of_keys = |folder: &Path| {
-        real(folder) == real(&places.agent_dir)
-            || (folder.file_name().is_some_and(|name| PRIVATE.iter().any(|private| name == *private)))
-    };
-    [path.to_owned(), real(path)].iter().any(|path| is_private(path) || path.parent().is_some_and(of_keys))
+    let (agent_dir, linked) = (real(&places.agent_dir), linked_secrets(places));
+    [path.to_owned(), real(path)].iter().any(|path| {
+        // The project may itself lie in a folder named `secrets`.
+        secrets::is_secret_file(path.strip_prefix(&places.project).unwrap_or(path))
+            || path
+                .parent()
+                .is_some_and(|folder| real(folder) == agent_dir || secrets::is_secret_folder(folder))
+            || linked.iter().any(|secret| path.starts_with(secret))
+    })
 }
 
-/// Whether the last name in `path` is one that usually holds secrets.
-fn is_private(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    name.starts_with(".env")
-        || PRIVATE.contains(&name.as_str())
-        || name.rsplit_once('.').is_some_and(|(_, ending)| PRIVATE_ENDINGS.contains(&ending))
+/// Where the links with a secret's name in the project's folder and the home folder lead. A repository of
+/// dot files holds `~/.netrc` under a harmless name, and `.env` is often a link to one of several files.
+fn linked_secrets(places: &Places) -> Vec<PathBuf> {
+    let entries = [&places.project, &places.home].into_iter().flat_map(std::fs::read_dir).flatten().flatten();
+    entries
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()))
+        .filter(|link| secrets::is_secret_file(link.file_name().as_ref()))
+        .map(|link| real(&link.path()))
+        .filter(|target| !places.project.starts_with(target))
+        .collect()
 }
 
 fn real(path: &Path) -> PathBuf {
@@ -214,6 +213,11 @@ fn matching(
         glob.is_match(entry.file_name())
             || entry.path().strip_prefix(base).is_ok_and(|path| glob.is_match(path))
     }))
+}
+
+/// The walk leaves this check to each tool, so that only the files about to be shown are read.
+fn has_secret_text(entry: &DirEntry) -> bool {
+    is_file(entry) && text_of(entry.path()).is_some_and(|text| secrets::is_secret_text(&text))
 }
 
 fn text_of(path: &Path) -> Option<String> {

@@ -73,7 +73,7 @@ pub fn quotes(input: &[u8]) {
 }
 
 fn new_record(scratch: &Scratch) -> Record {
-    Shelf::new(&scratch.places).create(Kind::Brainstorm, "Topic", true, &[]).unwrap()
+    Shelf::new(&scratch.places).create(Kind::Brainstorm, "Topic", true, |_| Ok(())).unwrap()
 }
 
 /// The page has no element that runs or fetches anything, and no link but to the web or to itself.
@@ -319,8 +319,9 @@ enum Slash {
 pub fn slash(input: &[u8]) {
     let (scratch, [line]) = (Scratch::new(), parts(input));
     scratch.write("project/a b.md", "text");
-    let newest =
-        Shelf::new(&scratch.places).create(Kind::Debate, "T", true, &[("meeting.json", "")]).unwrap();
+    let newest = Shelf::new(&scratch.places)
+        .create(Kind::Debate, "T", true, |folder| folder.replace("meeting.json", [""]))
+        .unwrap();
     let read = |command| pi_brainstorm::slash::read(command, &line, &scratch.places, &Silent).ok();
     let plain = !line.split_whitespace().any(|word| word.starts_with('-')) && line.trim() != "help";
     let assert_kept = |kept: String| {

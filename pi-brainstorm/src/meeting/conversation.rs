@@ -1,0 +1,129 @@
+//! A Pi conversation as a panel may read it: never more than Pi's own model would be sent.
+//!
+//! A session file also keeps what the model no longer gets: other branches, what a compaction
+//! replaced, messages that a `context_edit` removed or replaced, and answers that failed or were aborted.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::sync::LazyLock;
+
+use anyhow::Result;
+use regex::Regex;
+use serde_json::Value;
+use shared::{Places, Problem, files};
+
+use crate::seat::message::text_of;
+
+/// What one entry of a session adds to the conversation, or changes in it.
+enum Content {
+    Message {
+        speaker: &'static str,
+        text: String,
+    },
+    /// `text` replaces that of the entry `target`, and is empty if the entry was removed.
+    Edit {
+        target: String,
+        text: String,
+    },
+    Compaction {
+        summary: String,
+        first_kept: String,
+    },
+    /// Tool results, shell commands, the system prompt, and what extensions injected, such as memories.
+    Other,
+}
+
+struct Entry {
+    id: String,
+    parent: String,
+    content: Content,
+}
+
+impl Entry {
+    fn read(entry: &Value) -> Self {
+        let field = |key: &str| entry[key].as_str().unwrap_or_default().to_owned();
+        let message = &entry["message"];
+        let failed = matches!(message["stopReason"].as_str(), Some("error" | "aborted"));
+        let content = match (entry["type"].as_str(), message["role"].as_str()) {
+            (Some("message"), Some("user")) => Content::Message { speaker: "User", text: text_of(message) },
+            (Some("message"), Some("assistant")) if !failed => {
+                Content::Message { speaker: "Assistant", text: text_of(message) }
+            }
+            (Some("context_edit"), _) => {
+                Content::Edit { target: field("targetId"), text: text_of(&entry["replacement"]) }
+            }
+            (Some("compaction"), _) => {
+                Content::Compaction { summary: field("summary"), first_kept: field("firstKeptEntryId") }
+            }
+            _ => Content::Other,
+        };
+        Self { id: field("id"), parent: field("parentId"), content }
+    }
+}
+
+/// The conversation on a branch, whose entries Pi gave from its root to its leaf.
+pub fn of_branch(entries: &[Value]) -> String {
+    render(&entries.iter().map(Entry::read).collect::<Vec<_>>())
+}
+
+/// The conversation of the Pi whose `bash` tool runs us. The last entry of its file is then its leaf.
+pub fn of_session_file(places: &Places) -> Result<String> {
+    let file = places.var("PI_SESSION_FILE").and_then(|path| File::open(path).ok()).ok_or_else(|| {
+        Problem::new("usage", "there is no Pi conversation to attach")
+            .hint("use --conversation from inside Pi, or set PI_SESSION_FILE to a session's file")
+    })?;
+    // A line at a time, since most of a long session is tool output and images.
+    let (mut entries, mut leaf) = (HashMap::new(), String::new());
+    for line in BufReader::new(file).split(b'\n') {
+        let entry = Entry::read(&parse(&files::decode(&line?)));
+        if !entry.id.is_empty() {
+            leaf.clone_from(&entry.id);
+            entries.insert(entry.id.clone(), entry);
+        }
+    }
+    let mut branch: Vec<Entry> =
+        std::iter::successors(entries.remove(&leaf), |entry| entries.remove(&entry.parent)).collect();
+    branch.reverse();
+    Ok(render(&branch))
+}
+
+/// One line of a session file; null if Pi would skip it too.
+fn parse(line: &str) -> Value {
+    // JavaScript writes and reads half of a surrogate pair, which serde refuses. Such a line may be an edit.
+    static SURROGATE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\\ud[89a-f][0-9a-f]{2}").unwrap());
+    serde_json::from_str(line)
+        .or_else(|_| serde_json::from_str(&SURROGATE.replace_all(line, r"\ufffd")))
+        .unwrap_or_default()
+}
+
+/// The last compaction's summary, then the messages that it kept and all later ones, each as last edited.
+fn render(branch: &[Entry]) -> String {
+    let compaction = branch.iter().enumerate().rev().find_map(|(at, entry)| match &entry.content {
+        Content::Compaction { summary, first_kept } => Some((
+            summary.as_str(),
+            branch[..at].iter().position(|kept| kept.id == *first_kept).unwrap_or(at),
+        )),
+        _ => None,
+    });
+    let (summary, first_kept) = compaction.unwrap_or_default();
+    let kept = &branch[first_kept..];
+    let edits: HashMap<&String, &String> = kept
+        .iter()
+        .filter_map(|entry| match &entry.content {
+            Content::Edit { target, text } => Some((target, text)),
+            _ => None,
+        })
+        .collect();
+    let messages = kept.iter().filter_map(|entry| match &entry.content {
+        Content::Message { speaker, text } => {
+            Some((*speaker, edits.get(&entry.id).unwrap_or(&text).as_str()))
+        }
+        _ => None,
+    });
+    std::iter::once(("Summary of the earlier conversation", summary))
+        .chain(messages)
+        .filter(|(_, text)| !text.trim().is_empty())
+        .map(|(speaker, text)| [speaker, ": ", text.trim(), "\n\n"].concat())
+        .collect()
+}

@@ -1,0 +1,172 @@
+//! Telling a file of keys or passwords by its name or its content, so that no seat is shown it.
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use globset::{Glob, GlobSet};
+use regex::Regex;
+
+/// Files and folders that are secret whatever they hold: git's history, and where tools keep their logins.
+static ALWAYS: LazyLock<GlobSet> = LazyLock::new(|| {
+    globs(&[
+        ".{git,ssh,aws,azure,gnupg,kube,docker,oci,gcloud,terraform,terraform.d,password-store,openviking}",
+        ".{env*,flaskenv,dev.vars*,secret,secrets}",
+        "{.,_}netrc",
+        ".{npmrc,yarnrc,yarnrc.yml,pypirc,git-credentials,dockercfg,terraformrc,authinfo,boto,s3cfg}",
+        ".{pgpass,my.cnf,mylogin.cnf,htpasswd,htdigest,vault-token,vault?pass*,sentryclirc,databrickscfg}",
+        ".{pi-brainstorm.yaml,mcp.json,claude.json,*_history}",
+        "wp-config.php",
+    ])
+});
+/// Files that are secret unless they end as source code does, like `id_rsa_parser.py` or `cache.key.ts`.
+static UNLESS_SOURCE: LazyLock<GlobSet> = LazyLock::new(|| {
+    globs(&[
+        "*id[_-]{rsa,dsa,ecdsa,ed25519,ed448}*",
+        "*[_-]{rsa,dsa,ecdsa,ed25519}",
+        "*{deploy,private,ssh,api,secret}{,_,-}key{,s}{,.txt,.json,.der,.asc}",
+        "*.{env,pem,key,p8,p12,pfx,pkcs8,pkcs12,ppk,jks,keystore,keytab,kdbx,ovpn,gpg,secret,token}{,.*}",
+        "*.{tfstate,tfvars,tfplan,kubeconfig,publishsettings}{,.*}",
+        "{,*[._-]}{credential,secret}{,s}{,.*}",
+        "{client_secret,service{,_,-}account}*.json",
+        "*firebase-adminsdk*.json",
+        "{,.}{auth,token,tokens}.{json,toml,pickle}",
+        "{password,passwords,token}.txt",
+        "{kubeconfig,htpasswd,pgpass.conf,ov.conf,ovcli.conf,rclone.conf,local.settings.json}{,.*}",
+    ])
+});
+/// Folders whose files are secret unless they are source code, as Docker's `secrets/db_password` is.
+const FOLDERS: [&str; 2] = ["secrets", "credentials"];
+/// Endings of source code, documents and public keys.
+const SOURCE: &str = "c cc cjs clj cpp cs css dart ex exs go h hpp hs html java js jsx kt lua m md mdx mjs php \
+                      proto pub py pyi rb rs rst scala scss sh sql svelte swift tf ts tsx vue zig";
+
+/// What editors, file managers and people add to the name of a copy: `~`, `.bak`, ` copy 2`, `-2026-01-31`.
+static COPY_MARK: LazyLock<Regex> = LazyLock::new(|| {
+    let words = "bak|bkp|backup|old|orig|original|copy|save|saved|prev|new|sw[op]|te?mp|副本|[0-9][0-9t:z]*";
+    Regex::new(&format!(r"^copy of |^\.?#|[~#]+$|(?:[ ._(~-]+(?:{words})[0-9]*[)~#]*)+(\.|$)")).unwrap()
+});
+
+static SECRET_CONTENT: LazyLock<Regex> = LazyLock::new(|| {
+    let patterns = [
+        // A key's header on a line of its own, or in a string before the key. A parser has the header alone.
+        r#"^[ \t]*-{4,5} ?BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-{4,5}[ \t\r]*$"#,
+        r#"PRIVATE KEY( BLOCK)?-----(\\+[rn]|[ \t\r\n"'+,])*([A-Za-z0-9+/]{40}|Proc-Type:)"#,
+        // The headers of a plain, RSA, EC and OpenSSH key in base64, as Kubernetes stores them.
+        "LS0tLS1CRUdJTiB(QUklWQVRF|SU0EgUFJJVkFURS|FQyBQUklWQVRF|PUEVOU1NIIFBSSVZBVEU)",
+        "^PuTTY-User-Key-File-[0-9]+: ",
+        "AGE-SECRET-KEY-1[A-Z0-9]{50}",
+        // Terraform's state.
+        r#""serial": ?[0-9]+,[ \r\n]*"lineage": ?""#,
+    ];
+    Regex::new(&format!("(?m){}", patterns.join("|"))).unwrap()
+});
+
+fn globs(patterns: &[&str]) -> GlobSet {
+    let glob = |pattern| globset::GlobBuilder::new(pattern).empty_alternates(true).build().unwrap();
+    GlobSet::new(patterns.iter().copied().map(glob).collect::<Vec<Glob>>()).unwrap()
+}
+
+/// The last name in `path` in lower case, and the name of the file that it would be a copy of.
+fn names(path: &Path) -> [String; 2] {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    [COPY_MARK.replace_all(&name, "$1").into_owned(), name]
+}
+
+/// Whether all that is in a folder of this name is secret.
+pub fn is_secret_folder(path: &Path) -> bool {
+    names(path).iter().any(|name| ALWAYS.is_match(name))
+}
+
+/// Whether a file's name, or the name of a folder in `path`, says that it holds secrets.
+pub fn is_secret_file(path: &Path) -> bool {
+    let names = names(path);
+    let ending = names[0].rsplit_once('.').map(|(_, ending)| ending);
+    let is_source = SOURCE.split(' ').any(|source| ending == Some(source));
+    let among_secrets = || {
+        let mut folders = path.ancestors().skip(1).flat_map(self::names);
+        folders.any(|folder| FOLDERS.contains(&folder.as_str()))
+    };
+    path.ancestors().any(is_secret_folder)
+        || (!is_source && (names.iter().any(|name| UNLESS_SOURCE.is_match(name)) || among_secrets()))
+}
+
+/// Whether `text` holds a private key or Terraform's state, which are secret under any name.
+pub fn is_secret_text(text: &str) -> bool {
+    SECRET_CONTENT.is_match(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_file_is_known_in_any_case_and_as_any_copy() {
+        let secret = "id_rsa id_ed25519_deploy id_ecdsa-work github_id_rsa deploy_key ci_rsa terraform.tfstate \
+                      prod.tfvars prod.auto.tfvars.json tls.key tls.key.enc site.pem AuthKey.p8 release.jks \
+                      putty.ppk .env .env.local prod.env .envrc .netrc _netrc .npmrc .pgpass .htpasswd .my.cnf \
+                      .git-credentials .vault-token .bash_history credentials credentials.json aws-credentials.csv \
+                      secrets.yaml secrets.prod.toml client_secret_42.apps.json serviceAccountKey.json auth.json \
+                      kubeconfig wp-config.php secrets/db_password .ssh/config .aws.old/config .docker/config.json";
+        let copies = [
+            "{}",
+            "{}~",
+            "{}.bak",
+            "{}.backup",
+            "{}.1767225600.backup",
+            "{}.orig",
+            "{}.old2",
+            "{}_old",
+            "{}.1",
+            "{}-2026-01-31",
+            "{} copy",
+            "{} copy 2",
+            "{} (1)",
+            "{}.~1~",
+            "{}.swp",
+        ];
+        for (name, copy) in secret.split(' ').flat_map(|name| copies.map(|copy| (name, copy))) {
+            for path in [copy.replace("{}", name), copy.replace("{}", name).to_uppercase()] {
+                assert!(is_secret_file(Path::new(&path)), "{path}");
+            }
+        }
+        for path in
+            ["credentials (1).json", "auth.old.json", "Copy of auth.json", "#.netrc#", "auth - 副本.json"]
+        {
+            assert!(is_secret_file(Path::new(path)), "{path}");
+        }
+    }
+
+    #[test]
+    fn source_and_public_keys_are_not_secret() {
+        let plain = "id_generator.rs id_map.json id_rsa.pub id_ed25519_deploy.pub id_rsa.pub.bak id_rsa_parser.py \
+                     cache.key.ts env.rs environment.yml keyboard.json keys.json credentials.rs secrets.md main.tf \
+                     src/credentials/mod.rs tokenizer.json secret-scanning.yml .gitignore .github/ci.yml \
+                     .dockerignore .terraform.lock.hcl main.rs.bak package.json site.crt Dockerfile";
+        for path in plain.split(' ') {
+            assert!(!is_secret_file(Path::new(path)), "{path}");
+        }
+    }
+
+    #[test]
+    fn a_key_is_known_by_its_content_and_code_that_reads_keys_is_not() {
+        let (header, body) = (|kind| format!("-----BEGIN {kind}-----"), "Ab1+".repeat(16));
+        for text in [
+            format!("{}\r\n{body}\r\n", header("OPENSSH PRIVATE KEY")),
+            format!("key: |\n  {}\n\n  {body}", header("PGP PRIVATE KEY BLOCK")),
+            format!(r#"{{"private_key": "{}\n{body}\n"}}"#, header("PRIVATE KEY")),
+            format!("KEY = \"{}\\n\" +\n  \"{body}\"", header("RSA PRIVATE KEY")),
+            format!("client-key-data: LS0tLS1CRUdJTiBSU0EgUFJJVkFURSBLRVk{body}"),
+            "PuTTY-User-Key-File-3: ssh-ed25519".into(),
+            "{\n  \"serial\": 7,\n  \"lineage\": \"a\"\n}".into(),
+        ] {
+            assert!(is_secret_text(&text), "{text}");
+        }
+        for text in [
+            format!("if line == \"{}\" {{ parse(rest) }}", header("RSA PRIVATE KEY")),
+            format!("{}\n{body}", header("PUBLIC KEY")),
+            format!("{}\n{body}", header("CERTIFICATE")),
+        ] {
+            assert!(!is_secret_text(&text), "{text}");
+        }
+    }
+}

@@ -1,0 +1,213 @@
+/** What must not reach a seat, another user of the machine, or a repository. */
+import assert from "node:assert/strict";
+import { generateKeyPairSync } from "node:crypto";
+import { chmodSync, statSync, symlinkSync } from "node:fs";
+import { join } from "node:path";
+import { test } from "node:test";
+import { textOf } from "../harness/model.ts";
+import { extension, piBinary } from "../harness/pi.ts";
+import { Project, panel, TOPIC, USER_CONFIG } from "./panel.ts";
+
+const modeOf = (...path) => statSync(join(...path)).mode & 0o777;
+const tracked = async (box) =>
+  (await box.exec("sh", ["-c", "git init -q && git add .pi-meetings && git ls-files"])).stdout.trim().split("\n");
+
+/** A session in which every message is a word in capitals, and each entry follows the one before unless it says otherwise. */
+function session(box, entries) {
+  const timestamp = "2026-01-01T00:00:00.000Z";
+  const header = { type: "session", version: 3, id: "session", timestamp, cwd: box.project };
+  const linked = entries.map((entry, n) => ({
+    id: `e${n}`,
+    parentId: entries[n - 1]?.id ?? (n ? `e${n - 1}` : null),
+    timestamp,
+    ...entry,
+  }));
+  return box.write("~/session.jsonl", [header, ...linked].map((entry) => `${JSON.stringify(entry)}\n`).join(""));
+}
+const usage = { input: 1, output: 1, cacheRead: 0, cacheWrite: 0, totalTokens: 2, cost: { total: 0 } };
+const message = (id, fields) => ({ type: "message", id, message: { timestamp: 0, ...fields } });
+const user = (word) => message(word, { role: "user", content: `${word}_WORD` });
+const assistant = (word, stopReason = "stop") =>
+  message(word, { role: "assistant", content: [{ type: "text", text: `${word}_WORD` }], stopReason, usage });
+const edit = (targetId, content) => ({ type: "context_edit", targetId, replacement: content && { content } });
+const compaction = (word, firstKeptEntryId) => ({
+  type: "compaction",
+  summary: `${word}_WORD`,
+  firstKeptEntryId,
+  tokensBefore: 9,
+});
+
+for (const [name, entries, expected] of [
+  [
+    "edits, branches and failed answers",
+    [
+      user("ASKED"),
+      assistant("ABANDONED"),
+      edit("ASKED", null),
+      { ...assistant("REPLACED"), parentId: "ASKED" },
+      user("REMOVED"),
+      assistant("FAILED", "error"),
+      assistant("ABORTED", "aborted"),
+      message("shell", { role: "bashExecution", command: "EXCLUDED_WORD", output: "", excludeFromContext: true }),
+      user("TWICE"),
+      edit("TWICE", "FIRST_WORD"),
+      edit("TWICE", [{ type: "text", text: "SECOND_WORD" }]),
+      edit("REMOVED", null),
+      edit("REPLACED", "INSTEAD_WORD and half a pair \ud83d"),
+    ],
+    ["ASKED", "INSTEAD", "SECOND"],
+  ],
+  [
+    "compactions",
+    [
+      user("COMPACTED"),
+      assistant("KEPT"),
+      compaction("OLDER", "COMPACTED"),
+      user("REMOVED"),
+      edit("REMOVED", null),
+      compaction("SUMMARY", "KEPT"),
+      user("LATER"),
+    ],
+    ["SUMMARY", "KEPT", "LATER"],
+  ],
+  ["a compaction that keeps nothing", [user("COMPACTED"), compaction("SUMMARY", "none")], ["SUMMARY"]],
+]) {
+  test(`seats get of a conversation what Pi's own model gets: ${name}`, async (t) => {
+    const { box, calls } = await panel(t, undefined, { models: ["alpha"] });
+    const file = session(box, entries);
+    const pi = (line) =>
+      box.exec(piBinary, ["--model", "mock/main", ...extension("pi-brainstorm"), "--session", file, "-p", line]);
+    await box.ok(["debate", TOPIC, "--conversation"], { env: { PI_SESSION_FILE: file } });
+    await pi(`/debate ${TOPIC} --conversation`);
+    await pi("Go on.");
+    const words = (text) => text.match(/[A-Z]+(?=_WORD)/g);
+    assert.deepEqual(
+      calls.map(({ role, body }) => [role, words(JSON.stringify(body))]),
+      ["seat", "seat", "main"].map((role) => [role, expected]),
+    );
+    for (const meeting of box.meetings()) {
+      const dir = box.path(`.pi-meetings/${meeting}`);
+      assert.deepEqual(words(box.read(join(dir, "attachments.json"))), expected);
+      assert.deepEqual([modeOf(dir), modeOf(dir, "attachments.json")], [0o700, 0o600]);
+    }
+  });
+}
+
+test("no tool shows a seat a secret file, a copy of one, or a key under a harmless name", async (t) => {
+  const { privateKey } = generateKeyPairSync("ed25519");
+  const key = privateKey.export({ type: "pkcs8", format: "pem" });
+  const secret = {
+    id_ed25519_deploy: "",
+    "infra/terraform.tfstate.backup": "",
+    "infra/Credentials copy.JSON": "",
+    "secrets/db_password": "",
+    "notes.txt": key,
+    "utf16.txt": key,
+    "gcp.json": JSON.stringify({ private_key: key }),
+    "config/production": "",
+    "dotfiles/logins": "",
+  };
+  const plain = ["id_ed25519_deploy.pub", "secrets/mod.rs", "src/id_generator.rs"];
+  const attempts = [
+    { name: "grep", args: { pattern: "MARK" } },
+    { name: "find", args: { pattern: "*" } },
+    { name: "ls", args: { path: "infra" } },
+    ...[...Object.keys(secret), "link.txt"].flatMap((path) =>
+      ["read", "grep"].map((name) => ({ name, args: { path, pattern: "." } })),
+    ),
+  ];
+  const results = ({ body }) => body.messages.filter(({ role }) => role === "tool").map(textOf);
+  const script = (call) => (results(call).length === 0 ? { calls: attempts } : undefined);
+  const { box, calls } = await panel(t, script, { via: "pi", models: ["alpha"] });
+  for (const [path, text] of Object.entries(secret)) box.write(path, `MARK\n${text}`);
+  box.write("utf16.txt", Buffer.from(`\ufeffMARK\r\n${key.replaceAll("\n", "\r\n")}`, "utf16le"));
+  for (const path of plain) box.write(path, "MARK");
+  symlinkSync("notes.txt", box.path("link.txt"));
+  symlinkSync("config/production", box.path(".env"));
+  symlinkSync(box.path("dotfiles/logins"), box.path("~/.netrc"));
+
+  await box.ok(["debate", TOPIC]);
+  const [grep, find, ls, ...refused] = results(calls[1]).map((text) => text.trim());
+  assert.deepEqual(
+    [grep, find, ls],
+    [plain.map((path) => `${path}:1: MARK`).join("\n"), plain.join("\n"), "(nothing)"],
+  );
+  assert.deepEqual(
+    refused.map((text) => /not available/.test(text)),
+    attempts.slice(3).map(() => true),
+  );
+  for (const path of [...Object.keys(secret), "link.txt"])
+    assert.equal((await box.error(["debate", TOPIC, "--attach", path])).kind, "refused", path);
+  await box.ok(["debate", TOPIC, ...plain.flatMap((path) => ["--attach", path])]);
+});
+
+test("git takes a meeting's record, and no lock, attachment or leftover, of old meetings either", async (t) => {
+  const { box } = await panel(t, undefined, { models: ["alpha", "bravo"] });
+  box.write("notes.md", "The disk is small.");
+  const commands = [
+    ["start", TOPIC, "--attach", "notes.md"],
+    ["new", "By hand"],
+    ["resume", "paused"],
+    ["append", "debate", "--speaker", "A", "--phase", "P", "--summary", "s"],
+    ["repair", "review"],
+  ];
+  for (const command of commands) {
+    await box.exec("rm", ["-rf", ".git", ".pi-meetings"]);
+    for (const name of ["paused", "debate", "review"]) box.copyReleased(name);
+    for (const left of ["paused/.manifest.json.tmp", ".new-1/meeting.json"]) box.write(`.pi-meetings/${left}`, "");
+    await box.ok(command, { input: "A body" });
+    const files = await tracked(box);
+    assert.ok(files.includes(".pi-meetings/paused/journal.jsonl"));
+    assert.deepEqual(
+      files.filter((file) => /\/\.(?!gitignore)|attachments/.test(file)),
+      [],
+      command[0],
+    );
+  }
+});
+
+test("the user's own lines in the meetings' .gitignore stay, and ours are added once", async (t) => {
+  const box = new Project(t);
+  box.write(".pi-meetings/.gitignore", "\ufeff.lock\r\n!.seal\r\n*.html");
+  for (const topic of ["One", "Two"]) await box.ok(["new", topic]);
+  assert.equal(
+    box.read(".pi-meetings/.gitignore"),
+    "\ufeff.lock\r\n!.seal\r\n*.html\n.run.lock\nattachments.json\n.*.tmp\n/.new-*/\n",
+  );
+});
+
+test("no file of a meeting, and no prompt, holds the user's folders", async (t) => {
+  const { box, calls } = await panel(t, undefined, { models: ["alpha"] });
+  const { participants } = JSON.parse(box.read(USER_CONFIG));
+  const failing = { displayName: "Failing", command: 'echo "$PWD/run.py, $HOME/lib.py" >&2; exit 127' };
+  const withGone = (command) => ({ participants: [...participants, failing, { displayName: "Gone", command }] });
+  box.write(USER_CONFIG, withGone("echo Here"));
+  const files = [
+    box.write("../clients/acme/brief.md", "One"),
+    box.write("~/clients/plan.md", "Two"),
+    box.write("docs/in.md", "Three"),
+  ];
+  const { meetingDir } = await box.ok(["start", TOPIC, ...files.flatMap((file) => ["--attach", file])]);
+  box.write(USER_CONFIG, withGone(["~/bin/gone"]));
+  const { absences } = await box.ok(["resume", meetingDir, "--auto"]);
+  await box.ok(["export", meetingDir]);
+
+  const { attachments } = JSON.parse(box.read(join(meetingDir, "meeting.json")));
+  assert.deepEqual(attachments, [{ name: "brief.md" }, { name: "plan.md" }, { name: "docs/in.md" }]);
+  assert.match(absences[0].reason, /\.\/run\.py, ~\/lib\.py/);
+  assert.match(absences.find(({ name }) => name === "Gone").reason, /no program ~\/bin\/gone/);
+  assert.equal((await box.exec("grep", ["-rlE", `${box.root}|clients`, ".pi-meetings"])).stdout, "");
+  assert.doesNotMatch(JSON.stringify(calls), new RegExp(`${box.root}|clients`));
+  assert.equal(modeOf(meetingDir, "attachments.json"), 0o600);
+});
+
+test("resuming a released meeting makes its attachments private, and drops their absolute paths", async (t) => {
+  const { box, calls } = await panel(t, undefined, { models: ["alpha", "bravo"] });
+  const dir = box.copyReleased("paused");
+  const [file, released] = [join(dir, "meeting.json"), box.read(join(dir, "meeting.json"))];
+  box.write(file, released.replace("docs/cache.md", "/srv/clients/cache.md"));
+  chmodSync(join(dir, "attachments.json"), 0o644);
+  await box.ok(["resume", "paused"]);
+  assert.match(calls[0].prompt, /attachment: cache\.md">\n# Cache/);
+  assert.deepEqual([box.read(file), modeOf(dir, "attachments.json")], [released.replace("docs/", ""), 0o600]);
+});
