@@ -215,11 +215,16 @@ impl Meeting {
         let mut progress: Vec<_> = asked.iter().map(|&index| (name(index), "thinking")).collect();
         let mut left = asked.len();
         host.waiting(&phase, &progress);
+        // If the record cannot be written, the answers in flight still go to the journal before we stop.
+        let mut recording = Ok(());
         while left > 0 {
             // The record is written while the models think, so its syncs hold up no call.
             let message = match messages.try_recv() {
                 Ok(message) => message,
-                Err(_) if self.announce_next(host)? => continue,
+                Err(_) if recording.is_ok() && self.announced < self.state.turns.len() => {
+                    recording = self.announce_next(host);
+                    continue;
+                }
                 Err(_) => messages.recv()?,
             };
             let (index, status) = match message {
@@ -237,7 +242,7 @@ impl Meeting {
                     let status = if result.is_ok() { "done" } else { "absent" };
                     if role != Role::Seat {
                         // Its quotes are checked against the entries.
-                        self.announce_all(host)?;
+                        recording = recording.and_then(|()| self.announce_all(host));
                     }
                     let turn = Turn { usage, ..reply::turn(&self.state, role, index, result) };
                     self.log(Event::Turn(reply::without_paths(turn, places).into()))?;
@@ -249,19 +254,19 @@ impl Meeting {
         }
         // A signal can come between the last answer and here, and has then stopped the children.
         drop(watch);
+        recording?;
         Ok(!messages.try_iter().any(|message| matches!(message, Message::Interrupt)))
     }
 
     fn announce_all(&mut self, host: &dyn Host) -> Result<()> {
-        while self.announce_next(host)? {}
+        while self.announced < self.state.turns.len() {
+            self.announce_next(host)?;
+        }
         Ok(())
     }
 
-    /// Enters the oldest turn that is only in the journal, and tells the host. `false` if there is none.
-    fn announce_next(&mut self, host: &dyn Host) -> Result<bool> {
-        if self.announced == self.state.turns.len() {
-            return Ok(false);
-        }
+    /// Enters the oldest turn that is only in the journal, and tells the host.
+    fn announce_next(&mut self, host: &dyn Host) -> Result<()> {
         self.enter(self.announced)?;
         let (state, turn) = (&self.state, &self.state.turns[self.announced]);
         self.announced += 1;
@@ -271,10 +276,10 @@ impl Meeting {
                 turn.step > 1 && state.answers(turn.step - 1).all(|other| other.seat != turn.seat);
             let again = if missed_before { " again; check it with `pi-brainstorm doctor`" } else { "" };
             host.warn(&format!("{name} is absent from {phase} ({why}){again}"));
-            return Ok(true);
+            return Ok(());
         }
         let (id, speaker) = (turn.entry.as_deref().unwrap_or_default(), state.speaker(turn));
         host.entry(&Card { id, speaker, phase, summary: turn.summary(), role: turn.role, text: &turn.text });
-        Ok(true)
+        Ok(())
     }
 }
