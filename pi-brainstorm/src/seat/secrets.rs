@@ -15,7 +15,7 @@ static ALWAYS: LazyLock<GlobSet> = LazyLock::new(|| {
         ".{npmrc,yarnrc,yarnrc.yml,pypirc,git-credentials,dockercfg,terraformrc,authinfo,boto,s3cfg}",
         ".{pgpass,my.cnf,mylogin.cnf,htpasswd,htdigest,vault-token,vault?pass*,sentryclirc,databrickscfg}",
         ".{pi-brainstorm.yaml,mcp.json,claude.json,*_history}",
-        "wp-config.php",
+        "{wp-config.php,secrets.sh,credentials.sh,key.properties,keystore.properties}",
     ])
 });
 /// Files that are secret unless they end as source code does, like `id_rsa_parser.py` or `cache.key.ts`.
@@ -29,7 +29,7 @@ static UNLESS_SOURCE: LazyLock<GlobSet> = LazyLock::new(|| {
         "{,*[._-]}{credential,secret}{,s}{,.*}",
         "{client_secret,service{,_,-}account}*.json",
         "*firebase-adminsdk*.json",
-        "{,.}{auth,token,tokens}.{json,toml,pickle}",
+        "{,.}{auth,token}.{json,toml,pickle}",
         "{password,passwords,token}.txt",
         "{kubeconfig,htpasswd,pgpass.conf,ov.conf,ovcli.conf,rclone.conf,local.settings.json}{,.*}",
     ])
