@@ -46,7 +46,8 @@ export default function (pi: ExtensionAPI): void {
     },
   });
 
-  pi.registerEntryRenderer<Card>(CARD, ({ data }, { expanded }, theme) => data && drawCard(data, expanded, theme));
+  // A Pi that lacks this must still start, to be told that it is too old.
+  pi.registerEntryRenderer?.<Card>(CARD, ({ data }, { expanded }, theme) => data && drawCard(data, expanded, theme));
   pi.registerMessageRenderer<Card>(
     CONCLUSION,
     ({ details }, _options, theme) => details && drawCard(details, true, theme),

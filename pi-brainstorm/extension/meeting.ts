@@ -66,17 +66,26 @@ export class Meeting {
     if (sessionEnds && !this.aborter.signal.aborted) {
       // A notice would not outlast a /reload.
       const summary = "The session was reloaded or closed. Go on with /meeting resume.";
-      this.pi.appendEntry<Card>(CARD, { heading: "Meeting aborted", summary, body: summary, open: false });
+      this.show({ heading: "Meeting aborted", summary, body: summary, open: false });
     }
     this.orphaned ||= sessionEnds;
     this.aborter.abort();
     this.replies.end();
   }
 
+  /** A session file that cannot be written must not end Pi, and with it the calls in flight. */
+  private show(card: Card): void {
+    try {
+      this.pi.appendEntry(CARD, card);
+    } catch (error) {
+      tell(this.ctx, `pi-brainstorm: cannot save "${card.heading}" in the session: ${error}`, "warning");
+    }
+  }
+
   private follow(progress: Progress, operations: Operations): void {
     if (this.aborter.signal.aborted) return;
     const { event, message } = progress;
-    if (event === "card") this.pi.appendEntry(CARD, progress.card);
+    if (event === "card") this.show(progress.card as Card);
     if (event === "warning") tell(this.ctx, `pi-brainstorm: ${message}`, "warning");
     if (event === "status") this.ctx.ui.setWidget(WIDGET, message ? [`${message}  (/meeting abort)`] : undefined);
     if (event === "request") {
@@ -91,7 +100,7 @@ export class Meeting {
     if (state !== "concluded" || !this.ctx.hasUI) tell(this.ctx, text, "info");
     if (state !== "concluded") return false;
     const card: Card = { heading: "Meeting concluded", summary: meetingDir, body: text, open: true };
-    if (!digest) this.pi.appendEntry(CARD, card);
+    if (!digest) this.show(card);
     else
       this.pi.sendMessage(
         { customType: CONCLUSION, content: digest, display: true, details: card },

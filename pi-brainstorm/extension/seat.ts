@@ -7,6 +7,7 @@
 import {
   type Api,
   type Context,
+  cleanupSessionResources,
   isContextOverflow,
   isRetryableAssistantError,
   type Model,
@@ -17,6 +18,7 @@ import {
   type ExtensionContext,
   type ModelRuntime,
   resolveCliModel,
+  VERSION,
 } from "@earendil-works/pi-coding-agent";
 import type { TSchema } from "typebox";
 
@@ -28,11 +30,30 @@ interface Completion {
   sessionId: string;
   thinking: ThinkingLevel | "off";
   maxTokens: number | null;
+  /** Limits that replace the model's own, so that Pi leaves room for the answer. */
+  limits: { contextWindow: number; maxTokens: number } | null;
   timeoutMs: number;
 }
 
 export type Request = { id: number; op: string; title: string; options: string[] } & Completion;
 export type Operations = Record<string, (request: Request) => unknown>;
+
+/** Runs a step that follows a paid call. If it fails, the answer must still reach the binary. */
+function optional(step: () => void): void {
+  try {
+    step();
+  } catch {
+    // The meeting keeps its own bill.
+  }
+}
+
+/** Pi's default provider, and those that have answered in this session. The current model may be Pi's own pick. */
+function chosenProviders(pi: ExtensionAPI, ctx: ExtensionContext): Set<string | undefined> {
+  const answered = ctx.sessionManager
+    .getBranch()
+    .flatMap((entry) => (entry.type === "message" && entry.message.role === "assistant" ? entry.message.provider : []));
+  return new Set([pi.getSettings().defaultProvider, ...answered]);
+}
 
 export function modelOperations(pi: ExtensionAPI, ctx: ExtensionContext, signal: AbortSignal): Operations {
   const available = (): Model<Api>[] => ctx.modelRegistry.getAvailable();
@@ -52,20 +73,33 @@ export function modelOperations(pi: ExtensionAPI, ctx: ExtensionContext, signal:
     unlisted: !ctx.modelRegistry.find(provider, id),
   });
   return {
-    models: () => available().map(describe),
+    version: () => VERSION,
+    models: () => {
+      const chosen = chosenProviders(pi, ctx);
+      return available().map((model) => {
+        const { source, label } = ctx.modelRegistry.getProviderAuthStatus(model.provider);
+        const keyVariable = source === "environment" ? label : undefined;
+        return { ...describe(model), keyVariable, chosen: chosen.has(model.provider) };
+      });
+    },
     resolve: (call: Completion) => {
       const { model, thinkingLevel } = resolve(call.model);
       return { ...describe(model), thinking: thinkingLevel };
     },
     complete: async (call: Completion) => {
       const { model } = resolve(call.model);
+      const limits = call.limits && { ...call.limits, maxTokens: Math.min(model.maxTokens, call.limits.maxTokens) };
+      const { transport, websocketConnectTimeoutMs, thinkingBudgets } = pi.getSettings();
       let headers: Record<string, string> = {};
       const message = await ctx.modelRegistry
-        .streamSimple(model, call.context, {
+        .streamSimple({ ...model, ...limits }, call.context, {
           signal: AbortSignal.any([signal, AbortSignal.timeout(call.timeoutMs)]),
           reasoning: model.reasoning && call.thinking !== "off" ? call.thinking : undefined,
           maxTokens: call.maxTokens ?? undefined,
           sessionId: call.sessionId,
+          transport,
+          websocketConnectTimeoutMs: websocketConnectTimeoutMs === "disabled" ? 0 : websocketConnectTimeoutMs,
+          thinkingBudgets,
           timeoutMs: call.timeoutMs,
           // The binary decides what to retry, and counts every call.
           maxRetries: 0,
@@ -74,7 +108,12 @@ export function modelOperations(pi: ExtensionAPI, ctx: ExtensionContext, signal:
           },
         })
         .result();
-      pi.appendUsage({ kind: "pi-brainstorm", provider: model.provider, model: model.id, usage: message.usage });
+      // Pi keeps a Codex WebSocket open for each session id for five minutes, and `pi -p` would wait for it.
+      optional(() => cleanupSessionResources(call.sessionId));
+      // Pi before 1.8 has no such method.
+      optional(() =>
+        pi.appendUsage({ kind: "pi-brainstorm", provider: model.provider, model: model.id, usage: message.usage }),
+      );
       return { message, headers, overflow: isContextOverflow(message), retryable: isRetryableAssistantError(message) };
     },
   };
@@ -109,6 +148,8 @@ function confine(pi: ExtensionAPI, given: string): void {
 }
 
 export default function (pi: ExtensionAPI): void {
+  // The binary passes this flag, which Pi before 1.0.4 would refuse as unknown.
+  pi.registerFlag("no-mcp", { type: "boolean" });
   if (process.env.PI_BRAINSTORM_SEAT_TOOLS) {
     confine(pi, process.env.PI_BRAINSTORM_SEAT_TOOLS);
     return;

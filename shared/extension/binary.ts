@@ -7,7 +7,7 @@ import { dirname, join } from "node:path";
 import { createInterface } from "node:readline";
 import type { Readable } from "node:stream";
 import { fileURLToPath } from "node:url";
-import type { ExtensionContext } from "@earendil-works/pi-coding-agent";
+import { type ExtensionContext, VERSION as PI_VERSION } from "@earendil-works/pi-coding-agent";
 
 const VERSION = "0.1.0";
 const DEFAULT_TIMEOUT_MS = 120_000;
@@ -142,7 +142,7 @@ export class Binary {
   private spawn(args: string[], { cwd, env, descriptor }: RunOptions): Child {
     const child = spawn(this.path, args, {
       cwd,
-      env: { ...process.env, ...env, PI_TOOLKIT_EXTENSION_VERSION: VERSION },
+      env: { ...process.env, ...env, PI_TOOLKIT_EXTENSION_VERSION: VERSION, PI_TOOLKIT_PI_VERSION: PI_VERSION },
       stdio: ["pipe", "pipe", "pipe", descriptor ?? "ignore"],
       windowsHide: true,
     }) as Child;

@@ -13,6 +13,7 @@ pub mod links;
 pub mod lock;
 pub mod observer;
 pub mod original;
+pub mod pi_version;
 pub mod places;
 pub mod process;
 pub mod provider_error;

@@ -2,6 +2,7 @@
 
 pub mod catalog;
 mod roles;
+mod shared_keys;
 
 use std::cell::OnceCell;
 use std::collections::HashSet;
@@ -44,6 +45,7 @@ impl<'a> Roster<'a> {
     fn pi(&self) -> Result<&Connection, String> {
         let connect = || {
             let bridge = self.host.clone().map_or_else(|| Bridge::start(self.places), Ok)?;
+            bridge.check_version()?;
             let models = bridge.models()?;
             anyhow::Ok((bridge, models))
         };
@@ -77,7 +79,8 @@ impl<'a> Roster<'a> {
             Problem::new("roster", format!("there is no model to seat: {why}"))
                 .hint(format!("log in to a provider with /login in Pi, or list `participants` in {file}"))
         };
-        let panel = catalog::default_panel(&self.pi().map_err(nobody)?.1);
+        let seatable = shared_keys::seatable(&self.pi().map_err(nobody)?.1, self.observer);
+        let panel = catalog::default_panel(&seatable);
         let models: Vec<String> = panel.into_iter().map(Model::reference).collect();
         if models.is_empty() { Err(nobody("Pi is logged in to no provider".into())) } else { Ok(models) }
     }

@@ -18,8 +18,8 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use shared::process::{self, Group};
-use shared::{Places, text};
+use shared::process::{self, Group, Limits};
+use shared::{Places, pi_version, text};
 
 use super::{Failure, Remedy};
 
@@ -43,6 +43,10 @@ pub struct Model {
     pub price: Option<f64>,
     /// Whether this is the model that the user works with in Pi.
     pub current: bool,
+    /// Whether the user chose its provider: as Pi's default, or by working with it in this session.
+    pub chosen: bool,
+    /// The environment variable that its key comes from, if it comes from one.
+    pub key_variable: Option<String>,
     /// Whether Pi lists no such id, and would send it to the provider all the same.
     pub unlisted: bool,
     /// The level that followed its name, if one did.
@@ -50,6 +54,11 @@ pub struct Model {
 }
 
 impl Model {
+    /// The context window in tokens, if Pi knows it.
+    pub fn window(&self) -> Option<usize> {
+        self.context_window.map(|window| window as usize).filter(|&window| window > 0)
+    }
+
     /// `provider/id`.
     pub fn reference(&self) -> String {
         format!("{}/{}", self.provider, self.id)
@@ -174,6 +183,12 @@ impl Bridge {
             return Ok(bridge);
         }
         drop(bridge);
+        // A very old Pi stops at a flag that it does not know, which would not tell the user what to do.
+        let limits = Limits { deadline: Duration::from_secs(10), output: 1 << 10 };
+        if let Ok(run) = process::run(Command::new(command.get_program()).arg("--version"), b"", limits) {
+            let version = format!("{}{}", String::from_utf8_lossy(&run.stdout), run.stderr);
+            pi_version::check(version.trim()).map_err(|why| anyhow!(why))?;
+        }
         let said = last_words.recv_timeout(Duration::from_secs(2)).ok().filter(|said| !said.is_empty());
         Err(anyhow!("Pi did not start: {}", said.as_deref().unwrap_or("it said nothing")))
     }
@@ -201,6 +216,12 @@ impl Bridge {
     pub fn ask<T: serde::de::DeserializeOwned>(&self, request: Value) -> Result<T> {
         let result = self.request(request, START_DEADLINE).map_err(|failure| anyhow!(failure.reason))?;
         Ok(serde_json::from_value(result)?)
+    }
+
+    /// Fails if Pi is too old to serve seats.
+    pub fn check_version(&self) -> Result<()> {
+        let version: String = self.ask(json!({ "op": "version" })).unwrap_or_default();
+        pi_version::check(&version).map_err(|why| anyhow!(why))
     }
 
     /// The model that `pi --model` would take `name` for.

@@ -162,6 +162,11 @@ pub trait Route: Send + Sync {
         None
     }
 
+    /// The tokens of the window that neither the prompt nor the answer may use.
+    fn reserved(&self) -> usize {
+        0
+    }
+
     /// Whether only a call can tell that the model exists.
     fn is_unlisted(&self) -> bool {
         false
@@ -184,9 +189,11 @@ impl Seat {
     /// `timeout` holds unless the participant has its own.
     pub fn new(participant: Participant, route: Result<Box<dyn Route>, String>, timeout: Duration) -> Self {
         let window = participant.access.context_window.or_else(|| route.as_ref().ok()?.window());
+        let window = window
+            .unwrap_or(ASSUMED_WINDOW)
+            .saturating_sub(route.as_ref().map_or(0, |route| route.reserved()));
         let timeout = participant.access.timeout.unwrap_or(timeout);
-        let window = window.unwrap_or(ASSUMED_WINDOW).into();
-        Self { participant, route, timeout, window, refuses_system_message: false.into() }
+        Self { participant, route, timeout, window: window.into(), refuses_system_message: false.into() }
     }
 
     /// Why it cannot be reached, after the place in the config that says how.

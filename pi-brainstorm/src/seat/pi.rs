@@ -17,10 +17,16 @@ use crate::config::{Participant, READING_TOOLS};
 const TOOL_TURNS: usize = 12;
 /// Pi ends a call at its deadline and hands over what it has; this is its time to do so.
 const GRACE: Duration = Duration::from_secs(5);
+/// Pi lets a model write only what is left of its window after the prompt and this many tokens.
+const PI_RESERVE: usize = 4096;
+/// What Pi's agent needs beside that reserve, for its tools, a short prompt and an answer.
+const SMALLEST_AGENT_WINDOW: usize = 3072;
 
 struct PiSeat {
     bridge: Arc<Bridge>,
     model: Model,
+    /// The larger of the windows that Pi and the config give the model.
+    largest_window: Option<usize>,
     max_output_tokens: Option<usize>,
     /// The declarations of its reading tools.
     tools: Vec<Value>,
@@ -42,10 +48,17 @@ pub fn route(
     let mut agent = None;
     if !tools.iter().all(|tool| READING_TOOLS.contains(tool)) {
         find_pi(places)?;
+        let needed = PI_RESERVE + SMALLEST_AGENT_WINDOW;
+        if [model.window(), who.access.context_window].into_iter().flatten().any(|window| window < needed) {
+            return Err(format!(
+                "Pi's agent needs a context window of {needed} tokens to answer; give this seat only the reading tools"
+            ));
+        }
         agent = Some(Agent { model: model.with_thinking(), tools: tools.join(","), places: places.clone() });
     }
     Ok(Box::new(PiSeat {
         bridge: bridge.clone(),
+        largest_window: model.window().max(who.access.context_window),
         max_output_tokens: who.access.max_output_tokens,
         tools: READING_TOOLS
             .into_iter()
@@ -60,7 +73,12 @@ pub fn route(
 
 impl Route for PiSeat {
     fn window(&self) -> Option<usize> {
-        self.model.context_window.map(|window| window as usize).filter(|&window| window > 0)
+        self.model.window()
+    }
+
+    /// An agent makes its own calls, so [`PiSeat::limits`] cannot lift Pi's reserve for it.
+    fn reserved(&self) -> usize {
+        if self.agent.is_some() { PI_RESERVE } else { 0 }
     }
 
     fn is_unlisted(&self) -> bool {
@@ -81,7 +99,9 @@ impl PiSeat {
         let now = || jiff::Timestamp::now().as_millisecond();
         let mut tools = if request.tools { &self.tools[..] } else { &[] };
         let mut messages = vec![json!({ "role": "user", "content": request.prompt, "timestamp": now() })];
-        let room = request.room.saturating_sub(fit::tokens(&json!(tools).to_string()));
+        let declared = fit::tokens(&json!(tools).to_string());
+        let room = request.room.saturating_sub(declared);
+        let asked = fit::tokens(request.system) + fit::tokens(request.prompt) + declared;
         let mut read = 0;
         // Providers route by it, which keeps their cache warm between tool calls.
         let session = format!("{:032x}", fastrand::u128(..));
@@ -90,7 +110,7 @@ impl PiSeat {
             if !tools.is_empty() {
                 context["tools"] = tools.into();
             }
-            let result = self.complete(&context, &session, request)?;
+            let result = self.complete(&context, asked + read, &session, request)?;
             let message = &result["message"];
             let billed = bill(message);
             *usage = usage.plus(billed);
@@ -143,10 +163,33 @@ impl PiSeat {
         Err(Failure::new("it kept calling tools and gave no answer", Remedy::None))
     }
 
-    fn complete(&self, context: &Value, session: &str, request: &Request) -> Result<Value, Failure> {
+    /// The output limit and the window to tell Pi, for a context of `tokens` by our estimate.
+    ///
+    /// The context has been fitted to leave room for the answer. Pi would take its reserve out of that room, and
+    /// allow a small model one token. So it is told a window that holds the reserve too, and we set the limit.
+    fn limits(&self, context: &Value, tokens: usize) -> Option<(usize, usize)> {
+        let window = self.largest_window?;
+        // An eighth of the room is kept back, in case the provider counts more tokens than we do.
+        let output = (window.saturating_sub(tokens) / 8 * 7).max(window / 8);
+        // Pi counts a token for every 3.5 characters, which is more than we do where there is much white space.
+        let counted_by_pi = tokens.max(context.to_string().len() * 2 / 7);
+        Some((output, window.max(output.saturating_add(counted_by_pi + PI_RESERVE))))
+    }
+
+    fn complete(
+        &self,
+        context: &Value,
+        tokens: usize,
+        session: &str,
+        request: &Request,
+    ) -> Result<Value, Failure> {
+        let limits = self.limits(context, tokens);
+        let max_tokens =
+            self.max_output_tokens.map(|most| limits.map_or(most, |(output, _)| most.min(output)));
         let call = json!({
             "op": "complete", "model": self.model.with_thinking(), "context": context, "sessionId": session,
-            "thinking": self.model.thinking.as_deref().unwrap_or("medium"), "maxTokens": self.max_output_tokens,
+            "thinking": self.model.thinking.as_deref().unwrap_or("medium"), "maxTokens": max_tokens,
+            "limits": limits.map(|(output, window)| json!({ "maxTokens": output, "contextWindow": window })),
             "timeoutMs": request.time_left().as_millis() as u64 + 2,
         });
         self.bridge.request(call, request.time_left() + GRACE)

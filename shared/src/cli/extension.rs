@@ -74,8 +74,11 @@ impl InstallExtension {
     }
 }
 
-/// Warns when the extension that started us belongs to another release.
+/// Warns when the extension that started us belongs to another release, or runs in a Pi that is too old.
 pub(super) fn check_version(places: &Places, ui: &Ui) {
+    if let Some(Err(why)) = places.var("PI_TOOLKIT_PI_VERSION").map(crate::pi_version::check) {
+        ui.warn(&why);
+    }
     if let Some(theirs) = places.var("PI_TOOLKIT_EXTENSION_VERSION").filter(|theirs| *theirs != VERSION) {
         ui.warn(&format!(
             "the extension is version {theirs} but its binary is {VERSION}; \

@@ -1,0 +1,37 @@
+//! Providers to which Pi gives the key of one variable, though the user may have an account with only one.
+
+use shared::Observer;
+
+use crate::seat::bridge::Model;
+
+/// Each variable, and its providers with the one to seat first. OpenCode Go is a plan, and `opencode` is paid
+/// by use. Cloudflare's gateway is offered only to a user who has named one.
+const SHARED: [(&str, [&str; 2]); 5] = [
+    ("OPENCODE_API_KEY", ["opencode-go", "opencode"]),
+    ("MOONSHOT_API_KEY", ["moonshotai", "moonshotai-cn"]),
+    ("CLOUDFLARE_API_KEY", ["cloudflare-ai-gateway", "cloudflare-workers-ai"]),
+    ("QWEN_TOKEN_PLAN_API_KEY", ["qwen-token-plan", "qwen-token-plan-individual"]),
+    ("QWEN_TOKEN_PLAN_CN_API_KEY", ["qwen-token-plan-cn", "qwen-token-plan-individual-cn"]),
+];
+
+/// The models from which a default panel may be picked. Of two providers that share a variable, those stay
+/// that the user chose in Pi or gave a key of their own; if there are none, the first does.
+pub fn seatable(models: &[Model], observer: &dyn Observer) -> Vec<Model> {
+    let mut left_out = Vec::new();
+    for (variable, providers) in SHARED {
+        let offered = providers.map(|provider| models.iter().find(|model| model.provider == provider));
+        let [Some(first), Some(second)] = offered else { continue };
+        let is_wanted = |model: &Model| model.chosen || model.key_variable.as_deref() != Some(variable);
+        let (kept, other) = match (is_wanted(first), is_wanted(second)) {
+            (true, true) => continue,
+            (false, true) => (&second.provider, &first.provider),
+            (_, false) => (&first.provider, &second.provider),
+        };
+        observer.warn(&format!(
+            "{other} is not seated, since {variable} may be meant for {kept} alone; \
+             to seat it, use --model or make it your default provider in Pi"
+        ));
+        left_out.push(other);
+    }
+    models.iter().filter(|model| !left_out.contains(&&model.provider)).cloned().collect()
+}
