@@ -104,7 +104,7 @@ fn words(sentence: &str) -> Vec<Word> {
         match c {
             '’' => spaced.push('\''),
             '\u{feff}' | '，' | '、' | '：' | '（' | '）' | '“' | '”' | '「' | '」' | '"' | '`' => {
-                spaced.push(' ')
+                spaced.push(' ');
             }
             // The full-width forms of ASCII.
             '！'..='～' => spaced.extend(char::from_u32(c as u32 - 0xfee0)),
