@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::{Arg, Command, Parser};
 use shared::{Observer, Places, Problem, text};
 
-use crate::meeting;
+use crate::meeting::{self, attachment::public_name};
 use crate::record::Shelf;
 
 /// `line` is what followed `/brainstorm`, `/debate` or `/meeting resume`, and `command` a subcommand of `T`.
@@ -22,7 +22,13 @@ pub fn read<T: Parser>(command: &str, line: &str, places: &Places, observer: &dy
         words.push(format!("--feedback={feedback}").into());
         prose = name;
     } else {
-        words.extend(mentions(&prose, places, observer).flat_map(|path| ["--attach".into(), path.into()]));
+        for (typed, path) in mentions(&prose.clone(), places, observer) {
+            // The topic is stored and sent, so it names the file as the attachment does.
+            if public_name(typed) != typed {
+                prose = prose.replacen(typed, public_name(&places.show(&path)), 1);
+            }
+            words.extend(["--attach".into(), path.into()]);
+        }
     }
     T::try_parse_from(words.into_iter().chain(["--".into(), prose.into()])).map_err(|error| {
         let message = error.to_string();
@@ -88,14 +94,15 @@ fn refuse_slips(definition: &Command, command: &str, prose: &str) -> Result<(), 
 }
 
 /// The files that a topic mentions as Pi's editor writes them: `@path`, or `@"path with spaces"`.
-fn mentions(
-    topic: &str,
+/// Each comes as it was typed, and as a whole path.
+fn mentions<'a>(
+    topic: &'a str,
     places: &Places,
     observer: &dyn Observer,
-) -> impl Iterator<Item = std::path::PathBuf> {
+) -> impl Iterator<Item = (&'a str, std::path::PathBuf)> {
     let starts =
         topic.match_indices('@').filter(|(at, _)| *at == 0 || topic[..*at].ends_with(char::is_whitespace));
-    let file = move |rest: &str| {
+    let file = move |rest: &'a str| {
         let name = match rest.strip_prefix('"') {
             Some(quoted) => quoted.split('"').next()?,
             None => {
@@ -107,7 +114,7 @@ fn mentions(
         if found.is_none() && name.contains(['/', '.']) {
             observer.warn(&format!("@{} is not a file, so it is not attached", text::one_line(name, 200)));
         }
-        found
+        Some((name, found?))
     };
     starts.filter_map(move |(at, _)| file(&topic[at + 1..]))
 }

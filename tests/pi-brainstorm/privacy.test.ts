@@ -211,3 +211,14 @@ test("resuming a released meeting makes its attachments private, and drops their
   assert.match(calls[0].prompt, /attachment: cache\.md">\n# Cache/);
   assert.deepEqual([box.read(file), modeOf(dir, "attachments.json")], [released.replace("docs/", ""), 0o600]);
 });
+
+test("a topic typed in Pi names a file that it mentions by its whole path as the attachment does", async (t) => {
+  const { box, calls } = await panel(t, undefined, { models: ["alpha"] });
+  const [outside, inside] = [box.write("../clients/the brief.md", "One"), box.write("docs/in.md", "Two")];
+  box.write("~/clients/plan.md", "Three");
+  const line = `/debate Compare @"${outside}", @${inside} and @~/clients/plan.md.`;
+  await box.exec(piBinary, ["--model", "mock/main", ...extension("pi-brainstorm"), "-p", line]);
+  assert.equal((await box.ok(["list"])).meetings[0].topic, 'Compare @"the brief.md", @docs/in.md and @plan.md.');
+  assert.match(calls[0].prompt, /One.*Two.*Three/s);
+  assert.equal((await box.exec("grep", ["-rlE", `${box.root}|clients`, ".pi-meetings"])).stdout, "");
+});

@@ -4,7 +4,7 @@ use shared::Observer;
 
 use crate::seat::bridge::Model;
 
-/// Each variable, and its providers with the one to seat first. OpenCode Go is a plan, and `opencode` is paid
+/// Each variable, and its providers with the one to seat first. `opencode-go` is a plan, and `opencode` is paid
 /// by use. Cloudflare's gateway is offered only to a user who has named one.
 const SHARED: [(&str, [&str; 2]); 5] = [
     ("OPENCODE_API_KEY", ["opencode-go", "opencode"]),

@@ -49,7 +49,7 @@ static COPY_MARK: LazyLock<Regex> = LazyLock::new(|| {
 static SECRET_CONTENT: LazyLock<Regex> = LazyLock::new(|| {
     let patterns = [
         // A key's header on a line of its own, or in a string before the key. A parser has the header alone.
-        r#"^[ \t]*-{4,5} ?BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-{4,5}[ \t\r]*$"#,
+        r"^[ \t]*-{4,5} ?BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-{4,5}[ \t\r]*$",
         r#"PRIVATE KEY( BLOCK)?-----(\\+[rn]|[ \t\r\n"'+,])*([A-Za-z0-9+/]{40}|Proc-Type:)"#,
         // The headers of a plain, RSA, EC and OpenSSH key in base64, as Kubernetes stores them.
         "LS0tLS1CRUdJTiB(QUklWQVRF|SU0EgUFJJVkFURS|FQyBQUklWQVRF|PUEVOU1NIIFBSSVZBVEU)",

@@ -330,7 +330,9 @@ pub fn slash(input: &[u8]) {
         assert!(words.all(|word| kept.contains(word)), "{kept:?}");
         assert!(!plain || kept.split_whitespace().all(|word| typed.contains(word)), "{kept:?}");
     };
-    if let Some(Slash::Debate { topic, auto, model, attach }) = read("debate") {
+    // The topic keeps only the name of a file that is mentioned by its whole path.
+    let has_path = ["@/", "@~", "@\"/", "@\"~"].iter().any(|start| line.contains(start));
+    if let Some(Slash::Debate { topic, auto, model, attach }) = read("debate").filter(|_| !has_path) {
         assert!(!plain || (topic == line.trim() && model.is_empty()));
         assert!(!auto || line.split_whitespace().any(|word| word == "--auto"));
         assert!(!plain || attach.iter().all(|path| path.is_file() && line.contains('@')));
