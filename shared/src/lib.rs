@@ -12,6 +12,7 @@ pub mod http;
 pub mod links;
 pub mod lock;
 pub mod observer;
+pub mod ollama;
 pub mod original;
 pub mod pi_version;
 pub mod places;
