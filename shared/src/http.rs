@@ -36,6 +36,11 @@ pub fn without_credentials(text: &str) -> String {
 /// A client for the one service at `base`. Every request ends by `deadline`, loopback skips any
 /// proxy, and redirects are not followed, so a key goes only to the host it was meant for.
 pub fn client(base: &Url, deadline: Duration) -> Result<Client> {
+    Ok(builder(base, deadline).build()?)
+}
+
+/// The settings of [`client`], for a caller that adds to them.
+pub fn builder(base: &Url, deadline: Duration) -> ClientBuilder {
     // The blocking client's own timeout is for each read, and the inner one's for the whole request.
     let mut builder = ClientBuilder::from(reqwest::Client::builder().timeout(deadline))
         .timeout(deadline)
@@ -50,7 +55,7 @@ pub fn client(base: &Url, deadline: Duration) -> Result<Client> {
             builder = builder.tls_certs_only([]);
         }
     }
-    Ok(builder.build()?)
+    builder
 }
 
 /// Caps a pause that a server asks for, since callers add it to the present moment.

@@ -115,7 +115,7 @@ describe("the life of a managed server", async () => {
     assert.equal((await owner.viking(["server", "status"], 1)).proxyChanged, true);
 
     const terminal = new Terminal(owner, "env", [`http_proxy=${inherited.url}`, "no_proxy=*", binary(TOOL), "setup"]);
-    await terminal.see(/Embedding model, for recall[\s\S]*None: record only/);
+    await terminal.see(/Embedding model, for recall.*\n.*> None: record only[\s\S]*For Chinese text only/);
     terminal.press("Down", "Enter");
     for (const [question, answer] of [
       [/Its url/, `${models}/v1`],

@@ -1,6 +1,8 @@
 use anyhow::Result;
+use pi_openviking::managed;
 use pi_openviking::page::Page;
 use shared::cli::Answer;
+use shared::{Observer, Problem};
 
 use super::Context;
 use super::memory::{Whose, report, words_or_stdin};
@@ -23,6 +25,10 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &Context) -> Result<Answer> {
         let (env, reason) = (cx.env()?, words_or_stdin(self.reason.as_slice())?);
+        // The server's chat model summarises the resource. It is stored without that too.
+        if let Err(error) = managed::renew_login(&env) {
+            cx.ui.warn(&Problem::describe(&error).with_hint());
+        }
         let added = self.whose.memory(&env)?.add_resource(&self.url, &reason, self.wait)?;
         let later = if self.wait { "" } else { "\nThe server indexes it in the background." };
         report(cx, &added, &Page::whole(format!("Added: {}{later}", added.uri)))?;

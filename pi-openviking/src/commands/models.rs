@@ -16,23 +16,24 @@ const CODEX_MODEL: &str = "gpt-5.6-luna";
 const DIMENSIONS: [(&str, u32); 3] =
     [("text-embedding-3-small", 1536), ("text-embedding-3-large", 3072), ("nomic-embed-text", 768)];
 
+// A terminal preselects the first kind of each model, so that Enter costs and downloads nothing.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum EmbeddingKind {
-    /// A small model on this machine: no key, but its library is compiled, which takes minutes
-    Local,
+    /// None: record only
+    None,
     /// OpenAI, or any compatible address
     Openai,
     /// Your Ollama
     Ollama,
-    /// None: record only
-    None,
+    /// For Chinese text only: a small model on this machine, whose library takes minutes to compile
+    Local,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum ChatKind {
     /// None: no checkpoints
     None,
-    /// Your Codex CLI login
+    /// Your Codex CLI login, which is renewed in its own file when it runs out
     Codex,
     /// OpenAI, or any compatible address
     Openai,

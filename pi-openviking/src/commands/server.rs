@@ -26,6 +26,9 @@ pub enum Command {
         #[arg(long, short)]
         yes: bool,
     },
+    /// Renew the Codex login that it uses, if that is about to end
+    #[command(hide = true)]
+    RenewLogin,
 }
 
 impl Command {
@@ -51,6 +54,11 @@ impl Command {
                 return Ok(diagnosis.ok.into());
             }
             Self::Upgrade { yes } => upgrade(cx, &managed()?, yes)?,
+            Self::RenewLogin => {
+                let env = cx.env()?;
+                managed::codex::renew(&env.home, cx.places, &env.config.proxy)?;
+                cx.ui.report(&json!({}), |_| String::new())?;
+            }
         }
         Ok(Answer::Yes)
     }
@@ -90,6 +98,7 @@ pub fn started(started: &Started) -> String {
 /// `provider/model`, or `none`.
 pub fn model(summary: &Value) -> String {
     match (summary["provider"].as_str(), summary["model"].as_str()) {
+        (Some("local"), Some(model)) => format!("local/{model} (for Chinese text only)"),
         (Some(provider), Some(model)) if !model.is_empty() => format!("{provider}/{model}"),
         _ => "none".into(),
     }

@@ -55,6 +55,12 @@ impl Args {
         } else if model(&ready.models.embedding) != "none" {
             managed.fill_new_index(|| super::reindex::for_new_model(cx, &env))?;
         }
+        if Conf::read(&env.home)?.is_some_and(|conf| conf.embeds_locally()) {
+            cx.ui.warn(
+                "the local embedding model is made for Chinese text only, and recalls other languages poorly; \
+                 `pi-openviking setup --embedding ollama` or `--embedding openai` replaces it",
+            );
+        }
         let is_outdated = managed.outdated_version()?.is_some();
         let mut report = json!(ready);
         report["extension"] = json!(extension);

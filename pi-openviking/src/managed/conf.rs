@@ -48,9 +48,13 @@ impl Conf {
         self.0["server"]["root_api_key"].as_str().map(str::trim).filter(|key| !key.is_empty())
     }
 
-    /// Where the server keeps its data. It runs in our folder, so a relative path starts there.
+    /// Where the server keeps its data.
     pub fn workspace(&self, home: &Home, places: &Places) -> PathBuf {
-        let path = self.0["storage"]["workspace"].as_str().unwrap_or("data");
+        Self::resolve(self.0["storage"]["workspace"].as_str().unwrap_or("data"), home, places)
+    }
+
+    /// A path as the server reads it. It runs in our folder, so a relative one starts there.
+    pub(super) fn resolve(path: &str, home: &Home, places: &Places) -> PathBuf {
         if path.starts_with('~') { places.resolve(path) } else { places.resolve(home.join(path)) }
     }
 
@@ -62,8 +66,14 @@ impl Conf {
         self.0["vlm"].is_object()
     }
 
+    pub(super) fn uses_codex_login(&self) -> bool {
+        let vlm = &self.0["vlm"];
+        vlm["provider"].as_str().is_some_and(|name| name.trim().eq_ignore_ascii_case("openai-codex"))
+            && vlm["api_key"].as_str().is_none_or(|key| key.trim().is_empty())
+    }
+
     /// The server's default is a model that it runs itself.
-    pub(super) fn embeds_locally(&self) -> bool {
+    pub fn embeds_locally(&self) -> bool {
         let embedding = &self.0["embedding"];
         embedding["dense"]["provider"] == "local"
             || ["dense", "sparse", "hybrid"].iter().all(|it| embedding[it].is_null())

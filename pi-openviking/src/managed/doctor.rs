@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 use shared::process::{self, Limits};
 
-use super::{Managed, ServerStatus, original};
+use super::{Managed, ServerStatus, codex, original};
 use crate::env::Env;
 use crate::record::Record;
 use crate::remote::{CONNECT_DEADLINE, Server};
@@ -42,6 +42,10 @@ impl Managed<'_> {
         let access = fault(status.open, "open to any local program or web page; run `pi-openviking setup`");
         let extension = original::package_warning(self.places).map_or(Ok(()), Err);
 
+        // The server's own check of an expired login only says to run Codex.
+        if let Err(error) = codex::keep_valid(&conf, &self.home, self.places) {
+            self.observer.warn(&shared::Problem::describe(&error).with_hint());
+        }
         self.observer.note("Running the server's own checks");
         let mut command = self.server_command(&env.config.proxy);
         command.arg("doctor").arg("--config").arg(self.home.server_conf()).env("NO_COLOR", "1");

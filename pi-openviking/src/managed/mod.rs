@@ -1,8 +1,11 @@
 //! The local server that `setup` installs under `~/.pi/openviking`, and its life.
 
+pub mod codex;
 mod conf;
 pub mod doctor;
+mod local_model;
 mod models;
+mod network;
 pub mod original;
 mod process;
 mod python;
@@ -69,6 +72,7 @@ impl<'a> Managed<'a> {
     /// Starts the server unless it runs, and waits until it is healthy. An open one is closed first.
     pub fn start(&self, proxy: &Proxy) -> Result<Started> {
         let mut conf = self.installed_conf()?;
+        self.fetch_local_model(&conf, proxy)?;
         let secured = conf.secure(&self.home)?;
         let mut running = process::running(&self.home);
         // A command that was killed may have left one without a pid file, or one that it meant to close.
@@ -88,7 +92,7 @@ impl<'a> Managed<'a> {
 
     /// Nothing is stopped unless it can be started again.
     pub fn restart(&self, proxy: &Proxy) -> Result<Started> {
-        self.installed_conf()?;
+        self.fetch_local_model(&self.installed_conf()?, proxy)?;
         self.halt()?;
         self.start(proxy)
     }
@@ -131,6 +135,20 @@ fn conf_in_use(env: &Env) -> Option<Conf> {
 /// Whether the configured server is the managed one.
 pub fn is_in_use(env: &Env) -> bool {
     conf_in_use(env).is_some()
+}
+
+/// Call this before the configured server uses its chat model. It matters if we run that server with
+/// the Codex login.
+pub fn renew_login(env: &Env) -> Result<()> {
+    conf_in_use(env).map_or(Ok(()), |conf| codex::keep_valid(&conf, &env.home, &env.places))
+}
+
+/// The tokens that the chat model can hold, if we run the server and that model is in an Ollama.
+pub fn chat_window(env: &Env) -> Option<u64> {
+    let conf = conf_in_use(env)?;
+    // Other providers may ask Ollama for another window than it gives by default.
+    let vlm = Some(&conf.0["vlm"]).filter(|vlm| vlm["provider"] == "openai")?;
+    shared::ollama::window(&vlm["api_base"].as_str()?.parse().ok()?, vlm["model"].as_str()?)
 }
 
 /// The folder of the configured server's search index, if we run that server and it indexes anything.

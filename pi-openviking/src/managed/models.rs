@@ -2,9 +2,13 @@
 
 use serde_json::{Value, json};
 
+use super::local_model::MODELS;
+
 /// The server insists on an embedding model. Without one it is given a path of its own that answers
 /// 404 at once, so that no text leaves the process.
 const NO_MODEL_PATH: &str = "/no-embedding-model/v1";
+/// The only model that the server can run itself.
+pub(super) const LOCAL_MODEL: &str = "bge-small-zh-v1.5-f16";
 const LOCAL_DIMENSION: u32 = 512;
 
 /// A model behind an OpenAI-compatible address.
@@ -27,7 +31,7 @@ impl Endpoint {
 #[derive(Clone)]
 pub enum Embedding {
     None,
-    /// A small model that the server downloads and runs itself.
+    /// A small model for Chinese text, which the server runs itself.
     Local,
     Remote {
         endpoint: Endpoint,
@@ -45,7 +49,7 @@ impl Embedding {
                 Self::Remote { endpoint, dimension: LOCAL_DIMENSION }.conf(server_url)
             }
             Self::Local => {
-                json!({ "provider": "local", "model": "bge-small-zh-v1.5-f16", "dimension": LOCAL_DIMENSION })
+                json!({ "provider": "local", "model": LOCAL_MODEL, "dimension": LOCAL_DIMENSION, "cache_dir": MODELS })
             }
             Self::Remote { endpoint, dimension } => {
                 let mut conf = endpoint.conf();

@@ -12,12 +12,12 @@ use shared::{Problem, text};
 use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate, Signal, System, UpdateKind};
 
 use super::state::{PID_FILE, State};
-use super::{Conf, Managed, python, remove};
+use super::{Conf, Managed, codex, network, python, remove};
 use crate::observe::Log;
 use crate::remote::{CONNECT_DEADLINE, Client, Health};
 use crate::settings::{Home, Proxy};
 
-/// A start takes 10 to 20 seconds, and the first may download a model.
+/// A start takes 10 to 20 seconds, and the first much longer.
 const START_DEADLINE: Duration = Duration::from_mins(4);
 const STOP_PATIENCE: Duration = Duration::from_secs(15);
 /// A longer log is set aside at the next start.
@@ -84,12 +84,12 @@ impl Managed<'_> {
         for name in ["OV_OBSERVE", "OV_OBSERVE_FD", "PI_OPENVIKING_OBSERVE_RUN", "PYTHONPATH", "PYTHONHOME"] {
             command.env_remove(name);
         }
-        let proxies =
-            [("HTTP_PROXY", &proxy.http), ("HTTPS_PROXY", &proxy.https), ("NO_PROXY", &proxy.no_proxy)];
+        // An empty list is the one way to ask that loopback go through the proxy too.
+        let spared =
+            if proxy.no_proxy.is_empty() { String::new() } else { network::with_loopback(&proxy.no_proxy) };
+        let proxies = [("HTTP_PROXY", &proxy.http), ("HTTPS_PROXY", &proxy.https), ("NO_PROXY", &spared)];
         command.envs(proxies.into_iter().filter(|(_, value)| !value.is_empty()));
-        if self.places.var("OPENVIKING_CODEX_AUTH_PATH").is_none() {
-            command.env("OPENVIKING_CODEX_AUTH_PATH", self.home.join("codex_auth.json"));
-        }
+        command.env("OPENVIKING_CODEX_AUTH_PATH", codex::server_copy(&self.home, self.places));
         // Otherwise a library of the server's fetches a price list at every start.
         command.env("LITELLM_LOCAL_MODEL_COST_MAP", "True");
         command
@@ -106,13 +106,7 @@ impl Managed<'_> {
         let mut command = self.server_command(proxy);
         command.arg("--config").arg(self.home.server_conf());
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
-        // Out of reach of the terminal's Ctrl-C.
-        #[cfg(unix)]
-        std::os::unix::process::CommandExt::process_group(&mut command, 0);
-        // CREATE_NO_WINDOW and CREATE_NEW_PROCESS_GROUP.
-        #[cfg(windows)]
-        std::os::windows::process::CommandExt::creation_flags(&mut command, 0x0800_0200);
-        let mut child = command.spawn().context("cannot start the server")?;
+        let mut child = detach(&mut command).spawn().context("cannot start the server")?;
         let pid = child.id();
         if let Err(error) = State::new(pid, conf, proxy).save(&self.home) {
             // A server that nobody could find again must not run.
@@ -177,6 +171,16 @@ impl Managed<'_> {
     fn forget_process(&self) -> Result<()> {
         [PID_FILE, State::FILE].into_iter().try_for_each(|name| remove(&self.home.join(name)).map(drop))
     }
+}
+
+/// Puts a child out of reach of the terminal's Ctrl-C, and of whatever stops our process group.
+pub(super) fn detach(command: &mut Command) -> &mut Command {
+    #[cfg(unix)]
+    std::os::unix::process::CommandExt::process_group(command, 0);
+    // CREATE_NO_WINDOW and CREATE_NEW_PROCESS_GROUP.
+    #[cfg(windows)]
+    std::os::windows::process::CommandExt::creation_flags(command, 0x0800_0200);
+    command
 }
 
 /// Another program on the port would be taken for our server, and be sent its key.

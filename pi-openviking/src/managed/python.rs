@@ -8,7 +8,7 @@ use anyhow::Result;
 use shared::files::{self, Care};
 use shared::process::{self, Limits};
 
-use super::{Conf, Managed, remove};
+use super::{Conf, Managed, network, remove};
 use crate::settings::Home;
 
 pub(super) const VENV: &str = "venv";
@@ -105,7 +105,8 @@ impl Managed<'_> {
         if self.places.var("UV_CACHE_DIR").is_none() {
             command.env("UV_CACHE_DIR", self.home.join("cache").join("uv"));
         }
-        let hint = "check the network (UV_DEFAULT_INDEX and UV_PYTHON_INSTALL_MIRROR name mirrors), then run this again";
+        network::spare_loopback(&mut command, self.places);
+        let hint = "check the network (HTTPS_PROXY names a proxy, and UV_DEFAULT_INDEX and UV_PYTHON_INSTALL_MIRROR name mirrors), then run this again";
         process::run(&mut command, b"", LIMITS)?.into_stdout("uv").map_err(|problem| problem.hint(hint))?;
         Ok(())
     }

@@ -83,6 +83,8 @@ impl Managed<'_> {
             process::require_free(&after.url())?;
         }
         let version = self.data_version().unwrap_or(VERSION.into());
+        // Before the install, which compiles for minutes, so that a blocked download shows at once.
+        self.fetch_local_model(after, proxy)?;
         self.install(&version, after)?;
         self.note_version(&version)?;
 

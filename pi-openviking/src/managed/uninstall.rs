@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::Serialize;
 
+use super::local_model::MODELS;
 use super::process::LOG_FILE;
 use super::python::{self, VENV};
 use super::{Conf, Managed, remove};
@@ -34,7 +35,7 @@ impl Managed<'_> {
 
         let mut paths = vec![places.cache.join("pi-openviking")];
         let programs =
-            [VENV, "python", "bin", "cache", LOG_FILE, "server.log.old"].map(|name| home.join(name));
+            [VENV, "python", "bin", "cache", MODELS, LOG_FILE, "server.log.old"].map(|name| home.join(name));
         let holds_data = |path: &PathBuf| dunce::canonicalize(path).is_ok_and(|path| data.starts_with(path));
         paths.extend(programs.into_iter().filter(|path| !holds_data(path)));
         let mut removed = Vec::from_iter(super::original::remove_extension(places)?);

@@ -9,10 +9,10 @@ use std::time::Duration;
 use anyhow::Result;
 use shared::Problem;
 use shared::files::{self, Care};
-use shared::http::{self, Url};
+use shared::http;
 use shared::process::{self, Limits};
 
-use super::Managed;
+use super::{Managed, network};
 use crate::identity::sha256_hex;
 
 const VERSION: &str = "0.12.5";
@@ -57,7 +57,7 @@ impl Managed<'_> {
         }
         self.observer.note(&format!("Downloading uv {VERSION}"));
         let by_pip =
-            self.places.var("PI_OPENVIKING_UV_MIRROR").is_none().then(|| Self::pip_uv().ok()).flatten();
+            self.places.var("PI_OPENVIKING_UV_MIRROR").is_none().then(|| self.pip_uv().ok()).flatten();
         files::write_atomic(&own, &by_pip.map_or_else(|| self.fetch_uv(), Ok)?, Care::Durable)?;
         #[cfg(unix)]
         fs_err::set_permissions(&own, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
@@ -66,7 +66,7 @@ impl Managed<'_> {
 
     /// The user's own pip reaches their package index, which the server will come from too, even
     /// where GitHub cannot be reached.
-    fn pip_uv() -> Result<Vec<u8>> {
+    fn pip_uv(&self) -> Result<Vec<u8>> {
         let work = tempfile::tempdir()?;
         fs_err::write(work.path().join("uv.txt"), REQUIREMENTS)?;
         let mut pip = Command::new(if cfg!(windows) { "python" } else { "python3" });
@@ -80,6 +80,7 @@ impl Managed<'_> {
             "uv",
         ]);
         pip.args(["--only-binary=:all:", "--require-hashes", "--requirement", "uv.txt"]);
+        network::spare_loopback(&mut pip, self.places);
         process::run(&mut pip, b"", Limits { deadline: Duration::from_mins(10), output: 1 << 20 })?
             .into_stdout("pip")?;
         Ok(fs_err::read(work.path().join(format!("uv/bin/uv{}", std::env::consts::EXE_SUFFIX)))?)
@@ -94,7 +95,7 @@ impl Managed<'_> {
         };
         let address = format!("{base}/uv-{target}.{}", if cfg!(windows) { "zip" } else { "tar.gz" });
         let shown = http::without_credentials(&address);
-        let archive = download(&address)
+        let archive = network::download(&address, None)
             .map_err(|error| no_uv(&format!("cannot download {shown}: {}", error.root_cause())))?;
         if !sha256_hex(&archive).eq_ignore_ascii_case(checksum) {
             let problem = Problem::new(
@@ -120,21 +121,6 @@ fn unpack(archive: &[u8]) -> Result<Vec<u8>> {
         }
     }
     Err(no_uv("the archive holds no uv").into())
-}
-
-/// Mirrors redirect, and the checksum makes that harmless.
-fn download(address: &str) -> Result<Vec<u8>> {
-    let mut url = Url::parse(address)?;
-    for _ in 0..5 {
-        let client = http::client(&url, Duration::from_mins(10))?;
-        let response = client.get(url.clone()).send().and_then(reqwest::blocking::Response::error_for_status);
-        let response = response.map_err(reqwest::Error::without_url)?;
-        match response.headers().get("location").filter(|_| response.status().is_redirection()) {
-            Some(location) => url = url.join(location.to_str()?)?,
-            None => return files::read_limited(response, SIZE_LIMIT, "the download"),
-        }
-    }
-    anyhow::bail!("it redirects without end")
 }
 
 fn no_uv(message: &str) -> Problem {
