@@ -103,13 +103,14 @@ for (const version of VERSIONS) {
       assert.equal(again.kind, "modelUnavailable");
       assert.deepEqual(await kinds(store), ["checkpoint-request"]);
 
-      script = (prompt) => (prompt.includes("LOG") ? { status: 400, error: "the input is too long" } : "A summary.");
+      script = (prompt) => (prompt.includes("LOG") ? { status: 400, error: "the input is not allowed" } : "A summary.");
       // 0.4 answers so while its task rewrites a session's files, and 0.5 leaves out a task whose state is changing.
       const torn = { status: 400, body: { error: { message: "Expecting value: line 1 column 1 (char 0)" } } };
       const passing = [torn, { status: 200, body: { result: [] } }];
       user.gate.intercept = ({ path }) => (path.endsWith("/tasks") ? passing.shift() : undefined);
       for (const attempt of [2, 3, 3]) assert.equal((await run(1)).attempt, attempt);
-      assert.equal(prompts.filter((prompt) => prompt.includes("LOG")).length, 5);
+      // 0.4 does not say why, so each attempt also tries a half and a quarter of the log.
+      assert.equal(prompts.filter((prompt) => prompt.includes("LOG")).length, version === "0.4.15" ? 11 : 5);
       const calls = prompts.length;
       assert.equal((await run(1)).state, "failed");
       assert.equal(prompts.length, calls);

@@ -174,10 +174,11 @@ test("images and transcripts just within their limits reach the model under a ca
       seconds: 120,
     });
     assert.equal(code, 0, stderr);
-    return prompts.find((prompt) => /w w w|an image/.test(prompt));
+    return prompts.filter((prompt) => /w w w|an image/.test(prompt)).join("");
   };
-  const isWhole = async (bytes) => !(await input((it) => it.say("user", "w ".repeat(bytes / 2)))).includes("[…]");
-  assert.deepEqual([await isWhole(239_980), await isWhole(240_002)], [true, false]);
+  const words = async (role, count) => (await input((it) => it.say(role, "w ".repeat(count)))).match(/\bw\b/g).length;
+  assert.deepEqual([await words("user", 300_000), await words("toolResult", 50_000)], [300_000, 50_000]);
+  assert.ok((await words("toolResult", 60_000)) < 51_000);
 
   const shown = (sizes) => (session) => {
     const data = (size) => Buffer.concat([Buffer.from(PIXEL, "base64"), randomBytes(size)], size).toString("base64");

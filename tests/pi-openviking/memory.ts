@@ -51,7 +51,7 @@ export const overview = (...facts) =>
   `# Working Memory\n\n## Session Title\nWork\n\n## Key Facts & Decisions\n${facts.map((fact) => `- ${fact}\n`).join("")}`;
 
 /**
- * Answers the server's chat calls that hold `marker` with `script(prompt)`: text, or `{status, error}`.
+ * Answers the server's chat calls that hold `marker` with `script(prompt)`: text, `{text, usage}` or `{status, error}`.
  * Gives the list of prompts so far.
  */
 export async function serverChat(user, marker, script) {
@@ -60,8 +60,8 @@ export async function serverChat(user, marker, script) {
     const prompt = JSON.stringify(body.messages);
     prompts.push(prompt);
     const reply = await script(prompt);
-    const choices = [{ index: 0, finish_reason: "stop", message: { role: "assistant", content: reply } }];
-    const usage = { prompt_tokens: 1, completion_tokens: 1, total_tokens: 2 };
+    const choices = [{ index: 0, finish_reason: "stop", message: { role: "assistant", content: reply.text ?? reply } }];
+    const usage = reply.usage ?? { prompt_tokens: 1, completion_tokens: 1, total_tokens: 2 };
     const document = reply.status ? { error: { message: reply.error } } : { id: "c", model: "m", choices, usage };
     response.writeHead(reply.status ?? 200, { "content-type": "application/json" }).end(JSON.stringify(document));
   });

@@ -42,6 +42,7 @@ export async function serverModels(box) {
   return serve(box, async (body, request, response) => {
     const send = (document, status = 200) =>
       response.writeHead(status, { "content-type": "application/json" }).end(JSON.stringify(document));
+    if (request.method !== "POST") return send({}, 404);
     if (request.url === "/calls") return send(calls.filter((call) => call.text.includes(body.marker)));
     if (request.url === "/forward") return send(forwards.unshift(body));
     if (request.url === "/expire") return send(Object.assign(key, body));

@@ -1,5 +1,7 @@
 //! Having the server's model describe an archive's images, so that no base64 goes into a prompt.
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -7,8 +9,12 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use shared::text;
 
+use crate::env::Env;
+use crate::identity::sha256_hex;
 use crate::record::Record;
 use crate::remote::Object;
+use crate::settings::Home;
+use crate::state::{read_state, session_dir};
 use crate::transcript::{Image, Transcript};
 
 /// Each costs a model call, so only this many of an archive's last images are described.
@@ -21,24 +27,45 @@ fn folder(record: &Record, task_id: &str) -> String {
     format!("{}/checkpoint-inputs/v1/{task_id}", record.layout.root)
 }
 
-/// Puts descriptions in the place of images. One that the model cannot describe stays a bare mention.
-pub(super) fn describe(record: &Record, task_id: &str, transcript: &mut Transcript) -> Result<()> {
-    let mut images: Vec<(Image, Option<String>)> = Vec::new();
+/// What the model said of each image, by the image's hash.
+type Descriptions = BTreeMap<String, Option<String>>;
+
+/// The descriptions are kept until the checkpoint is made, because the log is rendered anew for each part.
+fn descriptions_path(env: &Env, record: &Record) -> PathBuf {
+    session_dir(env, &record.session_id).join("images.json")
+}
+
+/// Puts descriptions in the place of images. One that the model cannot describe stays a bare mention, and
+/// is not asked about again once the model `has_begun` to read the log.
+pub(super) fn describe(
+    env: &Env,
+    record: &Record,
+    task_id: &str,
+    transcript: &mut Transcript,
+    has_begun: bool,
+) -> Result<()> {
+    let path = descriptions_path(env, record);
+    let (kept, mut described) = (read_state::<Descriptions>(&path).unwrap_or_default(), Descriptions::new());
     for piece in transcript.pieces.iter_mut().rev() {
         let Some(image) = piece.image.take() else { continue };
-        let known = images.iter().position(|(seen, _)| seen.base64 == image.base64);
-        if known.is_none() && images.len() < MOST_IMAGES {
-            let description = describe_one(record, &folder(record, task_id), images.len(), &image)?;
+        let hash = sha256_hex(&image.base64);
+        if !described.contains_key(&hash) && described.len() < MOST_IMAGES {
+            let description = match kept.get(&hash).filter(|said| said.is_some() || has_begun) {
+                Some(said) => said.clone(),
+                None => describe_one(record, &folder(record, task_id), described.len(), &image)?,
+            };
             let masked = |said: String| text::one_line(&transcript.env_words.hide(&said), DESCRIPTION_CHARS);
-            images.push((image, description.map(masked)));
-        } else if known.is_none() {
-            continue;
+            described.insert(hash.clone(), description.map(masked));
         }
-        if let Some(description) = &images[known.unwrap_or(images.len() - 1)].1 {
+        if let Some(Some(description)) = described.get(&hash) {
             piece.text = format!("[an image: {description}]");
         }
     }
-    Ok(())
+    if described == kept { Ok(()) } else { Home::write_state(&path, &serde_json::to_vec(&described)?) }
+}
+
+pub(super) fn forget(env: &Env, record: &Record) {
+    let _ = std::fs::remove_file(descriptions_path(env, record));
 }
 
 /// Each has a folder of its own, because the server's abstract of a file is that of its folder.

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use shared::{Problem, clock};
 
-use super::{ATTEMPTS, Attempt, Chain, Next, edits, images};
+use super::{ATTEMPTS, Chain, Next, edits, images};
 use crate::env::Env;
 use crate::event::Event;
 use crate::record::Record;
@@ -11,13 +11,8 @@ use crate::session::Session;
 use crate::setback::Backoff;
 use crate::settings::Home;
 use crate::state::{read_state, session_dir};
-use crate::summary::{self, Progress, Summary};
-use crate::transcript::{Transcript, without_middle};
-
-/// Bytes of transcript in a first attempt: a default archive fits. Each further attempt gets half as
-/// many, in case the size was what the model refused.
-const INPUT_LIMIT: usize = 240_000;
-const EARLIER_LIMIT: usize = 64_000;
+use crate::summary::{self, Input, Progress, Summary};
+use crate::transcript::Transcript;
 
 /// What a step of background work came to.
 #[derive(Debug)]
@@ -56,11 +51,12 @@ pub fn advance(
     if !is_requested {
         store(record, attempt.request(&clock::now()))?;
     }
-    let summary = Summary { client: &record.client, id: &task_id, subject: session.id() };
-    let step = match summary.advance(|| input(env, record, session, branch, chain, attempt))? {
+    let read = |has_begun| input(env, record, session, branch, chain, &task_id, has_begun);
+    let step = match summary_of(env, record, &task_id).advance(read)? {
         Progress::Running => return Ok(Step::Waiting),
         Progress::Done(overview) => {
             store(record, attempt.checkpoint(&overview, &clock::now()))?;
+            images::forget(env, record);
             backoff.clear();
             Step::Advanced
         }
@@ -112,10 +108,14 @@ fn switch_task(env: &Env, record: &Record, task_id: Option<&str>) -> Result<()> 
         return Ok(());
     }
     if let Some(id) = &open {
-        Summary { client: &record.client, id, subject: &record.session_id }.discard()?;
+        summary_of(env, record, id).discard()?;
         images::discard(record, id)?;
     }
     Home::write_state(&path, &serde_json::to_vec(&task_id)?)
+}
+
+fn summary_of<'a>(env: &'a Env, record: &'a Record, task_id: &'a str) -> Summary<'a> {
+    Summary { env, client: &record.client, purpose: "checkpoint", id: task_id, subject: &record.session_id }
 }
 
 fn input(
@@ -124,17 +124,15 @@ fn input(
     session: &Session,
     branch: &[usize],
     chain: &Chain,
-    attempt: &Attempt,
-) -> Result<String> {
+    task_id: &str,
+    has_begun: bool,
+) -> Result<Input> {
     let archive = &chain.archives[chain.checkpoints.len()];
     let mut transcript = Transcript::of(session, branch, archive.entries.clone())?;
     edits::note(env, session, branch, archive)?;
-    images::describe(record, &attempt.task_id(), &mut transcript)?;
-    let shrink = (attempt.number - 1) % ATTEMPTS;
+    images::describe(env, record, task_id, &mut transcript, has_begun)?;
     let narratives = chain.checkpoints.iter().map(|stored| &stored.checkpoint.narrative);
     let earlier = narratives.rev().find(|narrative| !summary::is_placeholder(narrative));
     // The original did not mask what it summarised.
-    let earlier =
-        earlier.map(|notes| without_middle(&transcript.env_words.hide(notes), EARLIER_LIMIT >> shrink));
-    Ok(summary::request(session.id(), earlier.as_deref(), &transcript.render(INPUT_LIMIT >> shrink)))
+    Ok(Input::new(earlier.map(|notes| transcript.env_words.hide(notes)).unwrap_or_default(), transcript))
 }

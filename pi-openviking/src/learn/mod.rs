@@ -19,14 +19,13 @@ use crate::session::Session;
 use crate::setback::Backoff;
 use crate::settings::Home;
 use crate::state::short_note;
-use crate::summary::{self, Progress, Summary};
+use crate::summary::{Input, Progress, Summary};
 use crate::transcript::{Kind, Transcript};
 
 /// At most this many memories come from one stretch, checkpoint or digest.
 const MOST_CUES: usize = 20;
 const MOST_FACTS: usize = 60;
 const FACT_CHARS: usize = 1000;
-const DIGEST_LIMIT: usize = 120_000;
 /// A stretch with fewer bytes of conversation is not worth a model call.
 const WORTH_READING: usize = 200;
 const DIGEST_ATTEMPTS: u32 = 3;
@@ -97,7 +96,7 @@ impl Learner<'_> {
             return Ok(Step::Idle);
         };
         let name = format!("learn_{}_{}", self.memory.tag(), &sha256_hex(last)[..12]);
-        let summary = Summary { client: &self.memory.client, id: &name, subject: id };
+        let summary = Summary { env, client: &self.memory.client, purpose: "digest", id: &name, subject: id };
         let range = from.max(self.after(ledger.digested.as_deref()))..self.after(Some(last));
         let range = range.start.min(range.end)..range.end;
         let read = || Transcript::of(self.session, self.branch, range.clone());
@@ -126,7 +125,7 @@ impl Learner<'_> {
         if Backoff::of_model(env).is_pausing() {
             return Ok(Step::Paused);
         }
-        let input = || Ok(summary::request(id, None, &read()?.render(DIGEST_LIMIT >> ledger.failures)));
+        let input = |_| Ok(Input::new(String::new(), read()?));
         let cause = match summary.advance(input)? {
             Progress::Running => return Ok(Step::Waiting),
             Progress::Done(overview) => self.store_facts(&overview, range.end).map(|()| None)?,

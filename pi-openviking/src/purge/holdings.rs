@@ -186,7 +186,7 @@ impl Holdings {
         for name in names {
             self.counts.other += 1;
             self.conversations.push(item(format!("{sessions}{name}")));
-            folders.push(format!("{}/checkpoint-inputs/v1/{name}", layout.root));
+            folders.push(format!("{}/checkpoint-inputs/v1/{}", layout.root, crate::summary::id_of(&name)));
         }
         for folder in folders {
             let uris = client.list_all(&folder)?;

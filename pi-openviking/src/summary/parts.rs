@@ -1,0 +1,314 @@
+//! Reading a log in parts that fit a model's window. Each part is sent with the notes on all before it,
+//! and the notes on the last part are the summary. Nothing here knows how a model is reached.
+
+use serde::{Deserialize, Serialize};
+
+use super::input::{Input, POSTSCRIPT, request};
+use super::window::{Sent, Usage, Verdict, Window};
+
+/// The model is asked to keep its notes to about a third of a request: one word for this many bytes.
+const BYTES_PER_WORD_OF_NOTES: usize = 22;
+/// With room for this many words, the length of the notes is left to the model.
+const AMPLE_WORDS: usize = 4000;
+/// A failure that names no size does not make the parts shorter than this.
+const SHORTEST_AFTER_FAILURE: usize = 12_000;
+const LARGER_WINDOW: &str =
+    "give it a larger one (for Ollama, with OLLAMA_CONTEXT_LENGTH) or use another model";
+
+/// What came of one call.
+pub enum Outcome {
+    Answered {
+        notes: String,
+        usage: Usage,
+    },
+    /// The model refused the request for its size.
+    TooLong {
+        cause: String,
+    },
+    Failed {
+        code: &'static str,
+        cause: String,
+    },
+}
+
+#[derive(Debug)]
+pub enum Progress {
+    Running,
+    /// The notes on the whole log.
+    Done(String),
+    /// The model was asked and this input came to nothing. `code` is as in a stored failure.
+    Failed {
+        code: &'static str,
+        cause: String,
+    },
+}
+
+/// How far a model has read an input.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Reading {
+    input_hash: String,
+    window: Window,
+    /// A limit for this input alone, after a failure that may have been for size.
+    cautious_limit: Option<usize>,
+    /// The bytes of the log that are read.
+    offset: usize,
+    notes: String,
+    /// Notes that left too little room for the log. The model reads them like a log, to write shorter ones.
+    long_notes: String,
+    /// The notes have been shortened since the last part of the log, so doing it again would not end.
+    is_shortened: bool,
+    /// The count of tokens that made the last answer doubtful.
+    doubted_count: Option<u64>,
+    awaited: Option<Part>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Part {
+    /// The bytes that it takes of `long_notes`, or else of the log.
+    length: usize,
+    is_last: bool,
+    sent: Sent,
+}
+
+impl Reading {
+    /// Starts over unless `input` is what has been read so far. The user may have edited the session.
+    pub fn follow(&mut self, input: &Input, window: impl FnOnce() -> Window) {
+        let input_hash = input.hash();
+        if input_hash != self.input_hash {
+            *self = Self { input_hash, window: window(), notes: input.earlier.clone(), ..Self::default() };
+        }
+    }
+
+    /// The request for the next part of the input that was given to [`Self::follow`].
+    pub fn next_request(&mut self, subject: &str, input: &Input) -> Result<String, Progress> {
+        let limit = self.window.limit.min(self.cautious_limit.unwrap_or(usize::MAX));
+        let most_words = Some(limit / BYTES_PER_WORD_OF_NOTES).filter(|&words| words < AMPLE_WORDS);
+        let ask = |notes: &str, part: &str| request(subject, notes, part, most_words);
+        let (lead_in, rest) = match self.long_notes.as_str() {
+            "" => (input.lead_in(self.offset), &input.log[self.offset..]),
+            long_notes => ("NOTE: ".into(), long_notes),
+        };
+        let room = limit.saturating_sub(ask(&self.notes, &lead_in).len());
+        if room < rest.len().min(self.notes.len() / 3).max(4) {
+            if self.is_shortened {
+                return Err(self.give_up(format!("the model's notes fill its window; {LARGER_WINDOW}")));
+            }
+            self.long_notes.insert_str(0, &(std::mem::take(&mut self.notes) + "\n\n"));
+            self.is_shortened = true;
+            return self.next_request(subject, input);
+        }
+        let part = first_part(rest, room);
+        let mut request = ask(&self.notes, &(lead_in + part.trim_end_matches('\n')));
+        request += self.doubted_count.map_or("", |_| POSTSCRIPT);
+        let is_last = self.long_notes.is_empty() && part.len() == rest.len();
+        self.awaited =
+            Some(Part { length: part.len(), is_last, sent: Sent::of(&request, self.doubted_count) });
+        Ok(request)
+    }
+
+    /// Takes in what came of the last request. `Running` asks for another.
+    pub fn take(&mut self, outcome: Outcome) -> Progress {
+        let Some(part) = self.awaited.take() else { return Progress::Running };
+        self.doubted_count = None;
+        let cause = match outcome {
+            Outcome::Answered { notes, usage } => match self.window.judge(part.sent, usage) {
+                Verdict::Read if part.is_last => return Progress::Done(notes),
+                Verdict::Read => {
+                    self.pass(&part, notes);
+                    return Progress::Running;
+                }
+                Verdict::Doubtful => {
+                    self.doubted_count = Some(usage.prompt_tokens);
+                    return Progress::Running;
+                }
+                Verdict::TooLong => {
+                    format!(
+                        "even the shortest input and its answer overflow the model's window; {LARGER_WINDOW}"
+                    )
+                }
+            },
+            Outcome::TooLong { cause } => cause,
+            Outcome::Failed { code, cause } => {
+                self.cautious_limit = Some((part.sent.bytes / 4).max(SHORTEST_AFTER_FAILURE));
+                return Progress::Failed { code, cause };
+            }
+        };
+        self.is_shortened = false;
+        if self.window.shrink(part.sent.bytes) { Progress::Running } else { self.give_up(cause) }
+    }
+
+    fn pass(&mut self, part: &Part, notes: String) {
+        self.notes = notes;
+        if self.long_notes.is_empty() {
+            self.offset += part.length;
+            self.is_shortened = false;
+        } else {
+            self.long_notes.drain(..part.length);
+        }
+    }
+
+    /// Forgets all, since the next attempt may meet another model.
+    fn give_up(&mut self, cause: String) -> Progress {
+        *self = Self::default();
+        Progress::Failed { code: "task_failed", cause }
+    }
+
+    pub fn is_awaiting(&self) -> bool {
+        self.awaited.is_some()
+    }
+
+    pub fn has_input(&self) -> bool {
+        !self.input_hash.is_empty()
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.offset > 0
+    }
+
+    pub fn window(&self) -> Window {
+        self.window
+    }
+}
+
+/// The start of `text` in at most `room` bytes, ending with a paragraph, a line or a word if one ends near.
+fn first_part(text: &str, room: usize) -> &str {
+    if text.len() <= room {
+        return text;
+    }
+    let most = &text[..text.floor_char_boundary(room)];
+    let end_of = |gap: &&str| most.rfind(gap).map(|at| at + gap.len()).filter(|&end| end > room / 2);
+    &most[..["\n\n", "\n", " "].iter().find_map(end_of).unwrap_or(most.len())]
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const TEMPLATE: usize = 3600;
+
+    #[derive(Debug, Clone, Copy)]
+    enum Overflow {
+        Refuses,
+        /// As Ollama 0.24 does.
+        CutsToWindow,
+        /// As Ollama 0.33 does.
+        CutsToHalf,
+    }
+
+    struct Model {
+        tokens: u64,
+        overflow: Overflow,
+        bytes_per_token: f64,
+        notes_bytes: usize,
+    }
+
+    impl Model {
+        /// Its notes name the last of the numbered lines that it knows to follow on from the first.
+        fn answer(&self, request: &str) -> Outcome {
+            let count = |bytes: usize| (bytes as f64 / self.bytes_per_token) as u64;
+            let whole = count(request.len() + TEMPLATE);
+            let kept = match self.overflow {
+                _ if whole <= self.tokens => whole,
+                Overflow::Refuses => return Outcome::TooLong { cause: "too long".into() },
+                Overflow::CutsToWindow => self.tokens,
+                Overflow::CutsToHalf => self.tokens / 2 + 2,
+            };
+            let seen = if kept == whole { request } else { "" };
+            let number = |word: &str, mark| word.strip_prefix(mark)?.parse::<usize>().ok();
+            let known = seen.split_whitespace().filter_map(|word| number(word, "upto")).max().unwrap_or(0);
+            let lines = seen.split_whitespace().filter_map(|word| number(word, "line"));
+            let upto = lines.fold(known, |last, line| if line == last + 1 { line } else { last });
+            let notes = format!("upto{upto} {}", "n ".repeat(self.notes_bytes / 2));
+            Outcome::Answered {
+                usage: Usage { prompt_tokens: kept, completion_tokens: count(notes.len()) },
+                notes,
+            }
+        }
+
+        /// Gives how it ended, and the requests.
+        fn read(&self, earlier: &str, lines: usize) -> (Progress, Vec<String>) {
+            let lines: Vec<_> =
+                (1..=lines).map(|n| format!("line{n} of the 日志 that goes on and on\n")).collect();
+            let paragraphs = lines.chunks(150).map(|lines| format!("TOOL OUTPUT: {}", lines.concat()));
+            let (input, mut reading) = (Input::of_paragraphs(earlier.into(), paragraphs), Reading::default());
+            reading.follow(&input, Window::default);
+            let mut requests = Vec::new();
+            loop {
+                assert!(requests.len() < 1000, "the reading does not end");
+                match reading.next_request("s", &input) {
+                    Ok(request) => requests.push(request),
+                    Err(failed) => return (failed, requests),
+                }
+                match reading.take(self.answer(&requests[requests.len() - 1])) {
+                    Progress::Running => {}
+                    end => return (end, requests),
+                }
+            }
+        }
+    }
+
+    fn model(tokens: u64, overflow: Overflow) -> Model {
+        Model { tokens, overflow, bytes_per_token: 3.7, notes_bytes: 800 }
+    }
+
+    fn covers(end: &Progress, lines: usize) -> bool {
+        matches!(end, Progress::Done(notes) if notes.starts_with(&format!("upto{lines} ")))
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(64))]
+        #[test]
+        fn every_line_reaches_the_summary_whatever_the_model_does_with_too_much(
+            tokens in prop::sample::select(vec![4096, 6000, 8192, 10_000, 16_384, 32_768, 131_072]),
+            overflow in prop::sample::select(vec![Overflow::Refuses, Overflow::CutsToWindow, Overflow::CutsToHalf]),
+            bytes_per_token in 2.2..6.0,
+            lines in 1..4000usize,
+            earlier in 0..20_000usize,
+        ) {
+            let model = Model { bytes_per_token, ..model(tokens, overflow) };
+            let (end, _) = model.read(&"e ".repeat(earlier), lines);
+            prop_assert!(covers(&end, lines), "{end:?}");
+        }
+    }
+
+    #[test]
+    fn a_model_with_room_gets_one_call_and_no_word_limit() {
+        let (end, requests) = model(200_000, Overflow::Refuses).read("", 4000);
+        assert!(covers(&end, 4000) && requests.len() == 1 && !requests[0].contains("words in all"));
+    }
+
+    #[test]
+    fn a_window_of_no_round_size_is_found_by_its_low_count() {
+        assert!(covers(&model(5321, Overflow::CutsToWindow).read("", 2000).0, 2000));
+    }
+
+    #[test]
+    fn a_part_that_begins_inside_a_paragraph_names_its_speaker() {
+        let (_, requests) = model(4096, Overflow::Refuses).read("", 300);
+        assert!(requests.iter().all(|request| request.contains("LOG\n\nTOOL OUTPUT")));
+        assert!(requests.iter().any(|request| request.contains("LOG\n\nTOOL OUTPUT (continued): line")));
+    }
+
+    #[test]
+    fn long_earlier_notes_are_read_whole() {
+        let earlier: Vec<_> = (0..3000).map(|n| format!("fact{n}.")).collect();
+        let (end, requests) = model(4096, Overflow::Refuses).read(&earlier.join(" "), 10);
+        let read =
+            requests.iter().filter(|request| request.len() + TEMPLATE < 15_000).cloned().collect::<String>();
+        assert!(covers(&end, 10) && earlier.iter().all(|fact| read.contains(fact)));
+    }
+
+    #[test]
+    fn a_window_that_cannot_hold_a_part_and_its_notes_gives_no_summary() {
+        let wordy = Model { notes_bytes: 9000, ..model(4096, Overflow::CutsToWindow) };
+        for model in [model(1024, Overflow::CutsToWindow), model(2048, Overflow::CutsToHalf), wordy] {
+            let model = Model { notes_bytes: model.notes_bytes.max(3000), ..model };
+            let (end, _) = model.read("", 2000);
+            assert!(matches!(&end, Progress::Failed { cause, .. } if cause.contains("window")), "{end:?}");
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! How long a request a model really reads.
+//!
+//! Most providers refuse a request that is too long. Ollama cuts it and answers as if nothing had
+//! happened, but it reports the tokens that it kept, and that count is the same for every request it cuts.
+
+use serde::{Deserialize, Serialize};
+
+/// The bytes of a request when nothing is known: a default archive fits, with the notes before it.
+const LONGEST_REQUEST: usize = 280_000;
+/// A shorter request would hold little but the instructions.
+pub const SHORTEST_REQUEST: usize = 1500;
+/// What OpenViking wraps around a request.
+const TEMPLATE_TOKENS: u64 = 1000;
+/// About right for code and for Chinese. Denser text is noticed, and sent again in shorter parts.
+const BYTES_PER_TOKEN: u64 = 3;
+/// A count below this is made up: the instructions and the template alone are longer.
+const LEAST_REAL_COUNT: u64 = 256;
+/// A model that has read the postscript counts at least this many tokens more.
+pub const POSTSCRIPT_TOKENS: u64 = 10;
+/// People choose windows that are multiples of 1024 or 1000, and these steps cover their halves too. With
+/// each is how many tokens from the start of a cut request Ollama may count on top.
+const ROUND_STEPS: [(u64, u64); 2] = [(1024, 16), (500, 3)];
+
+/// The tokens that a provider reports for a call, or zeros.
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    pub prompt_tokens: u64,
+    pub completion_tokens: u64,
+}
+
+/// What is known of a request once its text is gone.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Sent {
+    pub bytes: usize,
+    /// Few tokenizers would count less.
+    least_tokens: u64,
+    /// If it was sent again with a postscript, what the model had counted without.
+    doubted_count: Option<u64>,
+}
+
+impl Sent {
+    pub fn of(request: &str, doubted_count: Option<u64>) -> Self {
+        let tenths = request.chars().map(|c| if c.len_utf8() < 3 { 2 } else { 5 }).sum::<u64>();
+        Self { bytes: request.len(), least_tokens: tenths / 10 + TEMPLATE_TOKENS * 3 / 4, doubted_count }
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Read,
+    /// The count looks like that of a cut request. Sending the request again with a postscript settles it.
+    Doubtful,
+    /// The model cut the request, or had no room left to answer.
+    TooLong,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Window {
+    /// The most bytes that a request may have.
+    pub limit: usize,
+    /// How many tokens the request and the answer may have together.
+    pub tokens: Option<u64>,
+    /// What the model counts for a request that it has cut.
+    cut_count: Option<u64>,
+}
+
+impl Default for Window {
+    fn default() -> Self {
+        Self { limit: LONGEST_REQUEST, tokens: None, cut_count: None }
+    }
+}
+
+impl Window {
+    /// A quarter is left for the answer.
+    fn of(tokens: u64) -> Self {
+        let bytes = (tokens - tokens / 4).saturating_sub(TEMPLATE_TOKENS).saturating_mul(BYTES_PER_TOKEN);
+        let limit = usize::try_from(bytes).unwrap_or(usize::MAX).clamp(SHORTEST_REQUEST, LONGEST_REQUEST);
+        Self { limit, tokens: Some(tokens), cut_count: None }
+    }
+
+    /// A size that the provider states replaces what was found out about another size.
+    pub fn with_stated(self, tokens: Option<u64>) -> Self {
+        tokens.filter(|_| tokens != self.tokens).map_or(self, Self::of)
+    }
+
+    /// Whether the model read all of a request, by the tokens that it reports.
+    pub fn judge(&mut self, sent: Sent, usage: Usage) -> Verdict {
+        let count = usage.prompt_tokens;
+        if count < LEAST_REAL_COUNT {
+            return Verdict::Read;
+        }
+        if sent.doubted_count.is_some_and(|before| count < before.saturating_add(POSTSCRIPT_TOKENS)) {
+            // Newer versions of Ollama cut to half of the window and the few tokens that they always keep.
+            let kept = past_round(count).filter(|&kept| kept > 0);
+            *self =
+                Self { cut_count: Some(count), ..Self::of(kept.map_or(count, |kept| 2 * (count - kept))) };
+            return Verdict::TooLong;
+        }
+        // At the end of the window an answer is broken off, or goes on without the start of the request.
+        let total = count.saturating_add(usage.completion_tokens);
+        let is_full =
+            self.tokens.map_or(total >= 4095 && matches!(total % 1024, 0 | 1023), |all| total >= all);
+        if is_full || self.cut_count == Some(count) {
+            return Verdict::TooLong;
+        }
+        let looks_cut = count < sent.least_tokens || past_round(count).is_some();
+        if looks_cut && sent.doubted_count.is_none() { Verdict::Doubtful } else { Verdict::Read }
+    }
+
+    /// Lowers the limit after a request of `bytes` was too long. Gives whether a shorter one can be made.
+    pub fn shrink(&mut self, bytes: usize) -> bool {
+        let shorter = if self.tokens.is_some() { bytes / 3 * 2 } else { bytes / 2 };
+        self.limit = self.limit.min(shorter).max(SHORTEST_REQUEST);
+        self.limit < bytes
+    }
+}
+
+/// If a count is within a few tokens of a round number, by how many it is above it.
+fn past_round(count: u64) -> Option<u64> {
+    ROUND_STEPS.iter().find_map(|&(step, most)| match count % step {
+        above if above <= most => Some(above),
+        above => (above == step - 1).then_some(0),
+    })
+}
