@@ -25,14 +25,16 @@ pub fn window(base: &Url, model: &str) -> Option<u64> {
         let answer: Value = client.get(format!("{root}/api/ps")).timeout(ASKING).send().ok()?.json().ok()?;
         answer["models"].as_array().cloned()
     };
-    let window_in = |models: Vec<Value>| {
-        let name = |name: &str| name.to_lowercase().trim_end_matches(":latest").to_owned();
-        let found = models.iter().find(|it| it["name"].as_str().map(name) == Some(name(model)))?;
-        found["context_length"].as_u64().filter(|&tokens| tokens > 0)
-    };
     // Another program may have loaded the model with another window, so the first answer only shows that
     // this is an Ollama. A request without a prompt loads the model with its usual one, and generates nothing.
     loaded()?;
     client.post(format!("{root}/api/generate")).json(&json!({ "model": model })).send().ok()?;
-    window_in(loaded()?)
+    window_in(&loaded()?, model)
+}
+
+/// The window of `model` among the loaded `models` that `/api/ps` lists.
+pub fn window_in(models: &[Value], model: &str) -> Option<u64> {
+    let name = |name: &str| name.to_lowercase().trim_end_matches(":latest").to_owned();
+    let found = models.iter().find(|it| it["name"].as_str().map(name) == Some(name(model)))?;
+    found["context_length"].as_u64().filter(|&tokens| tokens > 0)
 }

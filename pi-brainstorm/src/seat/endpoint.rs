@@ -122,12 +122,7 @@ impl Endpoint {
         let loaded = self.send(self.client.get(self.url("../api/ps"))).ok().and_then(|response| {
             let list: Value =
                 serde_json::from_reader(BufReader::new(response.take(LARGEST_DOCUMENT))).ok()?;
-            let is_ours = |model: &&Value| {
-                model["name"]
-                    .as_str()
-                    .is_some_and(|name| bare_id(name).eq_ignore_ascii_case(bare_id(&self.model)))
-            };
-            list["models"].as_array()?.iter().find(is_ours)?["context_length"].as_u64().filter(|&n| n > 0)
+            shared::ollama::window_in(list["models"].as_array()?, &self.model)
         });
         let mut known = self.ollama_window.lock().unwrap();
         *known = loaded.map(|window| window as usize).or(*known);
