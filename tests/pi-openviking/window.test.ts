@@ -129,6 +129,14 @@ describe("parts", { concurrency: true }, () => {
     assert.equal(known, sent);
   });
 
+  test("a remote server's expired Codex login is not taken for a fault of the input", async (t) => {
+    const { user, session } = await archived(t);
+    const error = "Externally managed Codex auth is expiring. Refresh it via Codex CLI.";
+    await serverChat(user, `Session ${session.id}`, () => ({ status: 400, error }));
+    const { attempt, setback } = await user.viking(["checkpoint", "run", session.path], 1);
+    assert.deepEqual([attempt, setback.kind], [1, "modelUnavailable"]);
+  });
+
   test("a window too small for any part makes no checkpoint, and says what to do", async (t) => {
     const { user, session } = await archived(t);
     await serverChat(

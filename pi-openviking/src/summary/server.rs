@@ -29,10 +29,10 @@ const SESSION: &str = "/api/v1/sessions/{}";
 const SECRETS: &str = "/api/v1/privacy-configs/session/{}";
 /// In an error of the model's provider, these say that no input would have done better.
 #[rustfmt::skip]
-const NOT_THE_INPUT: [&str; 20] = [
+const NOT_THE_INPUT: [&str; 21] = [
     "code: 401", "code: 402", "code: 403", "code: 404", "code: 429", "code: 502", "code: 503", "code: 529",
     "api key", "api_key", "unauthorized", "authenticat", "oauth", "credential", "log in", "login", "quota",
-    "rate limit", "connection error", "not configured",
+    "rate limit", "connection error", "not configured", "codex auth",
 ];
 
 pub enum State {
