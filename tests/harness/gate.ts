@@ -20,7 +20,7 @@ const parsed = (bytes, headers) =>
   bytes.length && headers["content-type"]?.includes("json") ? JSON.parse(bytes) : undefined;
 
 export class Gate {
-  /** `{method, path, query, headers, body}` of each request, in order. */
+  /** `{method, path, query, headers, body}` of each request, in order, and the server's `status` once it answers. */
   requests = [];
   /**
    * May be set to a function of a request. It gives nothing to let it through, `{status, headers, body}` to answer in
@@ -74,6 +74,7 @@ export class Gate {
     const signal = order ? this.#closed.signal : clientLeft.signal;
     const forwarded = forward(this.target + path + search, { method, headers, agent: false, signal });
     const [reply] = await once(forwarded.on("error", () => response.destroy()).end(bytes), "response");
+    seen.status = reply.statusCode;
     const whole = await buffer(reply);
     await order?.after?.();
     if (order === "lose") return response.destroy();

@@ -96,13 +96,17 @@ for (const version of VERSIONS) {
       user.configure({ archive: { chunkTokenBudget: 40_000, rawTailTokenBudget: 1000 } });
       const session = user.session().turns(4, 90_000);
       assert.equal((await user.sync(session.path)).archives.committed, 2);
-      user.gate.take();
-      assert.deepEqual(counts(await user.sync(session.turns().path)), { sent: 4, pending: 0 });
-      // 0.4.15 may find a path busy with its summaries of the first sync, and the same request is repeated.
-      const requests = [
-        ...new Map(user.gate.take().map((it) => [JSON.stringify([it.path, `${it.query}`, it.body]), it])).values(),
-      ];
-      assert.ok(requests.length <= 4, requests.map(({ path }) => path).join(" "));
+      const turn = async () => {
+        user.gate.take();
+        assert.deepEqual(counts(await user.sync(session.turns().path)), { sent: 4, pending: 0 });
+        return user.gate.take();
+      };
+      // While 0.4.15 summarises the first sync, it may answer a write with 404, and sync then checks the whole record.
+      // It may also find a path busy, and the same request is repeated.
+      let sent = await turn();
+      if (sent.some(({ method, status }) => method === "POST" && status === 404)) sent = await turn();
+      const requests = [...new Map(sent.map((it) => [JSON.stringify([it.path, `${it.query}`, it.body]), it])).values()];
+      assert.ok(requests.length <= 4, requests.map(({ path, status }) => `${path} ${status}`).join(", "));
       assert.equal(written(requests).length, 5);
       assert.deepEqual(user.acks(), [ackOf(session.leaf)]);
     });
