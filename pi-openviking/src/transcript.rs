@@ -89,30 +89,24 @@ impl Transcript {
         reader.finish()
     }
 
-    /// All of it as text of about `limit` bytes at most. The longest pieces lose their middles, and
-    /// what the user and the assistant said is cut last.
-    pub fn render(&self, limit: usize) -> String {
-        let shown = || self.pieces.iter().filter(|piece| piece.kind != Kind::Recalled);
-        let room = |piece: &Piece, cap: usize| match piece.kind {
-            Kind::User | Kind::Assistant => cap.saturating_mul(8),
-            _ => cap,
+    /// All of it as text, a paragraph for each piece.
+    pub fn render(&self) -> String {
+        self.pieces.iter().filter_map(Piece::paragraph).collect::<Vec<_>>().join("\n\n")
+    }
+}
+
+impl Piece {
+    /// Its speaker, a colon and its text. `None` for what memory already holds.
+    pub fn paragraph(&self) -> Option<String> {
+        let speaker = match self.kind {
+            Kind::User => "USER",
+            Kind::Assistant => "ASSISTANT",
+            Kind::Call => "TOOL CALL",
+            Kind::Output => "TOOL OUTPUT",
+            Kind::Aside => "NOTE",
+            Kind::Recalled => return None,
         };
-        let size = |cap| shown().map(|piece| piece.text.len().min(room(piece, cap)) + 16).sum::<usize>();
-        let mut cap = limit;
-        while cap > 40 && size(cap) > limit {
-            cap -= cap / 8;
-        }
-        let paragraph = |piece: &Piece| {
-            let label = match piece.kind {
-                Kind::User => "USER",
-                Kind::Assistant => "ASSISTANT",
-                Kind::Call => "TOOL CALL",
-                Kind::Output => "TOOL OUTPUT",
-                Kind::Aside | Kind::Recalled => "NOTE",
-            };
-            format!("{label}: {}", without_middle(&piece.text, room(piece, cap)))
-        };
-        without_middle(&shown().map(paragraph).collect::<Vec<_>>().join("\n\n"), limit)
+        Some(format!("{speaker}: {}", self.text))
     }
 }
 
@@ -284,17 +278,6 @@ mod tests {
             "TOOL OUTPUT: HOST=[masked]",
             &format!("NOTE: {}", mask::EXCLUDED),
         ];
-        assert_eq!(transcript(&entries).render(usize::MAX), expected.join("\n\n"));
-    }
-
-    #[test]
-    fn a_limit_cuts_tool_output_before_what_was_said() {
-        let said = "said ".repeat(200);
-        let entries = json!([
-            { "message": { "role": "toolResult", "content": "潮".repeat(100_000) } },
-            { "message": { "role": "user", "content": said } },
-        ]);
-        let text = transcript(&entries).render(2000);
-        assert!(text.len() <= 2000 && text.ends_with(said.trim()));
+        assert_eq!(transcript(&entries).render(), expected.join("\n\n"));
     }
 }

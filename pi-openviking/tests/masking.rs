@@ -40,7 +40,7 @@ fn masked(command: &str, output: &str) -> [String; 2] {
     let source = entry::sources(&call).unwrap()["c"];
     let indexed = [Said::of(&call, entry::Source::default()), Said::of(&result, source)];
     let indexed: Vec<_> = indexed.into_iter().flatten().map(|said| said.text).collect();
-    [Transcript::of_lines(&lines, EnvWords::default()).render(usize::MAX), indexed.join("\n")]
+    [Transcript::of_lines(&lines, EnvWords::default()).render(), indexed.join("\n")]
 }
 
 impl Case {

@@ -246,4 +246,11 @@ mod tests {
                         - 无人机只在白天起飞，夜间不飞\n## Errors & Corrections\n_Mistakes._\nNone so far.";
         assert_eq!(facts(overview), ["Depths are metres", "无人机只在白天起飞，夜间不飞"]);
     }
+
+    #[test]
+    fn a_capable_model_s_notes_give_a_fact_for_each_decision_and_fix() {
+        let facts = facts(include_str!("../../tests/replies/notes-in-a-small-window.md"));
+        assert_eq!((facts.len(), &*facts[5]), (14, "Cabin holds last 8 minutes."));
+        assert!(facts[13].starts_with("PgBouncer transaction mode caused"));
+    }
 }

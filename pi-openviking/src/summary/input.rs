@@ -20,11 +20,11 @@ pub struct Input {
 
 impl Input {
     pub fn new(earlier: String, transcript: Transcript) -> Self {
-        let paragraphs = transcript.pieces.into_iter().map(|mut piece| {
+        let paragraphs = transcript.pieces.into_iter().filter_map(|mut piece| {
             if piece.kind == Kind::Output {
                 piece.text = without_middle(&piece.text, LONGEST_OUTPUT);
             }
-            Transcript { pieces: vec![piece], ..Transcript::default() }.render(usize::MAX)
+            piece.paragraph()
         });
         Self::of_paragraphs(earlier, paragraphs)
     }
@@ -32,7 +32,7 @@ impl Input {
     /// Each paragraph begins with its speaker and a colon.
     pub(super) fn of_paragraphs(earlier: String, paragraphs: impl Iterator<Item = String>) -> Self {
         let (mut log, mut starts) = (String::new(), Vec::new());
-        for paragraph in paragraphs.filter(|paragraph| !paragraph.is_empty()) {
+        for paragraph in paragraphs {
             log += if log.is_empty() { "" } else { "\n\n" };
             starts.push(log.len());
             log += &paragraph;

@@ -22,7 +22,7 @@ pub fn archive_text(
     archive_id: &str,
 ) -> Result<String> {
     let show = |events: u64, transcript: Transcript| {
-        format!("Archive {archive_id}, {events} events\n\n{}", transcript.render(usize::MAX))
+        format!("Archive {archive_id}, {events} events\n\n{}", transcript.render())
     };
     let (mut edits, mut env_words) = (Vec::new(), EnvWords::of_folder(Some(&env.places.project)));
     if let Some((session, leaf)) = file {

@@ -15,7 +15,7 @@ use pi_openviking::recall::Block;
 use pi_openviking::repository::Repository;
 use pi_openviking::session::{Leaf, Session};
 use pi_openviking::sync::{Ack, Journal};
-use pi_openviking::transcript::Transcript;
+use pi_openviking::transcript::{Transcript, without_middle};
 use pi_openviking::{guard, settings};
 use serde_json::{Value, json};
 use shared::observer::Silent;
@@ -85,7 +85,8 @@ pub fn session(input: &[u8]) {
     }
     assert_eq!(streamed, all);
     let branch = session.branch(&Leaf::Last).unwrap();
-    assert!(Transcript::of(&session, &branch, 0..branch.len()).unwrap().render(500).len() <= 520);
+    let transcript = Transcript::of(&session, &branch, 0..branch.len()).unwrap();
+    assert!(without_middle(&transcript.render(), 500).len() <= 520);
 }
 
 /// A session, and what is appended to it. The tree is the same with no cache, a sound one and a damaged one.
