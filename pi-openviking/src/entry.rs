@@ -10,6 +10,8 @@ use crate::canonical::{self, Value};
 use crate::mask::{self, EnvWords, Topic, uncoloured};
 use crate::session::Session;
 
+/// Programs that take a command as text, and do not run it.
+const TEXT_PROGRAMS: [&str; 8] = ["grep", "rg", "git", "gh", "echo", "printf", "sed", "awk"];
 const READING_COMMANDS: [&str; 4] = ["search", "recall", "read", "archive"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -74,11 +76,11 @@ pub struct Source {
 
 impl Source {
     pub fn of_command(command: &str) -> Self {
-        // Only a command that is run counts: `grep 'pi-openviking search' docs` merely mentions one.
         let runs_us = |part: &str| {
-            let mut words = part.split_whitespace().skip_while(|word| word.contains('=') || *word == "npx");
-            words.next().is_some_and(|program| program.rsplit('/').next() == Some("pi-openviking"))
-                && words.take(4).any(|word| READING_COMMANDS.contains(&word))
+            let Some((before, after)) = part.split_once("pi-openviking ") else { return false };
+            // `grep 'pi-openviking search' docs` merely mentions us.
+            !before.split_whitespace().next().is_some_and(|program| TEXT_PROGRAMS.contains(&program))
+                && after.split_whitespace().take(4).any(|word| READING_COMMANDS.contains(&word))
         };
         let is_memory =
             command.contains("pi-openviking") && command.split([';', '&', '|', '(', '\n']).any(runs_us);

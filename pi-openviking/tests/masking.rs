@@ -83,9 +83,11 @@ fn nine_in_ten_forms_that_the_rules_were_not_written_for_are_right() {
 #[test]
 fn only_the_output_of_our_own_search_is_left_out() {
     let hit = "[0.69] viking://past/a/b\n  ECONNRESET while draining";
-    for command in
-        ["pi-openviking search --local reset", "cd api && ~/bin/pi-openviking --json read viking://past/a/b"]
-    {
+    for command in [
+        "pi-openviking search --local reset",
+        "timeout 30 sh -c 'pi-openviking recall reset'",
+        "cd api && ~/bin/pi-openviking --json read viking://past/a/b",
+    ] {
         assert!(masked(command, hit).iter().all(|text| !text.contains("ECONNRESET")), "{command}");
     }
     for command in

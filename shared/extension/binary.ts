@@ -9,7 +9,7 @@ import type { Readable } from "node:stream";
 import { fileURLToPath } from "node:url";
 import { type ExtensionContext, VERSION as PI_VERSION } from "@earendil-works/pi-coding-agent";
 
-const VERSION = "0.1.0";
+const VERSION = "0.2.0";
 const DEFAULT_TIMEOUT_MS = 120_000;
 const KILL_AFTER_MS = 3_000;
 const OUTPUT_LIMIT = 64 << 20;

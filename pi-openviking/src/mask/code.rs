@@ -30,7 +30,17 @@ pub(super) fn is_keyword(word: &str) -> bool {
     KEYWORDS.iter().any(|keyword| word.eq_ignore_ascii_case(keyword))
 }
 
-/// Whether the line around a name is a statement or part of a call, where a bare word is a variable.
+/// What the line around a value shows, which decides whether a bare word there is a variable.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Syntax {
+    /// A statement or the arguments of a call.
+    Statement,
+    /// YAML, a shell's variable, a query or a connection string.
+    Data,
+    Unclear,
+}
+
+/// Whether the line around a name is a statement or part of a call.
 pub(super) fn is_statement(before: &str, after: &str) -> bool {
     let count = |signs: [char; 2]| before.matches(signs).count();
     count(['(', '{']) > count([')', '}'])
@@ -108,7 +118,8 @@ fn is_written(word: &str) -> bool {
 }
 
 /// Whether `line`, the rest of a line after a secret's name and its sign, begins with code.
-pub(super) fn is_code(line: &str, in_statement: bool) -> bool {
+pub(super) fn is_code(line: &str, syntax: Syntax) -> bool {
+    let in_statement = syntax == Syntax::Statement;
     let line = line.strip_prefix("[]").filter(|rest| rest.starts_with(char::is_alphabetic)).unwrap_or(line);
     let Some(Expression { path, has_brackets, end }) = expression(line) else { return false };
     let tail = line[end..].split([' ', '\t']).next().unwrap_or_default();
@@ -118,8 +129,9 @@ pub(super) fn is_code(line: &str, in_statement: bool) -> bool {
         return false;
     }
     let is_word = |name: &str| is_plain(name) && !name.contains(|c: char| c.is_ascii_digit());
-    // `db_password` and `newToken` say where a secret is, while `secret` and `password123` are secrets.
-    let names_secret = |name: &str| is_word(name) && secrecy(name).is_some();
+    // `db_password` and `newToken` say where a secret is, while `secret` and `mySuperSecret` are secrets.
+    let is_boast = ["my", "super"].iter().any(|start| line.to_ascii_lowercase().starts_with(start));
+    let names_secret = |name: &str| is_word(name) && secrecy(name).is_some() && !is_boast;
     match path[..] {
         _ if has_brackets => true,
         [] => false,
@@ -128,7 +140,9 @@ pub(super) fn is_code(line: &str, in_statement: bool) -> bool {
         [_] if line.starts_with('!') => line[end..].starts_with(' '),
         [name] => {
             let is_compound = name.contains('_') || name[1..].contains(char::is_uppercase);
-            is_keyword(name) || (in_statement && is_word(name)) || (is_compound && names_secret(name))
+            is_keyword(name)
+                || (in_statement && is_word(name))
+                || (syntax == Syntax::Unclear && is_compound && names_secret(name))
         }
         [first, ..] => {
             in_statement
@@ -153,7 +167,7 @@ pub(super) fn is_placeholder(value: &str) -> bool {
     let is_invitation =
         ["your_", "your-", "YOUR_"].iter().any(|start| value.starts_with(start)) && is_plain(value);
     let is_variable_name = is_capitals(value) && value.contains('_') && secrecy(value).is_some();
-    let is_reference = || value.starts_with(['$', '{', '[', '<', '(']) && is_code(value, false);
+    let is_reference = || value.starts_with(['$', '{', '[', '<', '(']) && is_code(value, Syntax::Unclear);
     is_blanked
         || is_format
         || is_template
@@ -172,15 +186,15 @@ pub(super) fn shell_default(value: &str) -> Option<&str> {
     (!default.starts_with(['?', '+']) && !default.starts_with("${")).then_some(default)
 }
 
-/// A string in code.
-pub(super) struct Literal<'t> {
+/// A string in a statement.
+pub(super) struct Operand<'t> {
     pub inside: &'t str,
     /// It is assigned or is a default, and so is the value itself rather than an argument.
     pub is_assigned: bool,
 }
 
 /// The strings in the statement that `line`, a slice of `text`, begins.
-pub(super) fn literals<'t>(text: &'t str, line: &str) -> impl Iterator<Item = Literal<'t>> + use<'t> {
+pub(super) fn literals<'t>(text: &'t str, line: &str) -> impl Iterator<Item = Operand<'t>> + use<'t> {
     let Range { start, end } = span_of(text, line);
     let (mut at, mut depth) = (start, 0);
     std::iter::from_fn(move || {
@@ -194,7 +208,7 @@ pub(super) fn literals<'t>(text: &'t str, line: &str) -> impl Iterator<Item = Li
                     .iter()
                     .any(|it| lead.ends_with(it));
                 at = literal.end;
-                return Some(Literal {
+                return Some(Operand {
                     inside: literal.inside,
                     is_assigned: is_default || (depth == 0 && lead.ends_with(" =")),
                 });

@@ -73,7 +73,7 @@ pub fn about(topic: Topic, text: &str) -> Cow<'_, str> {
     match topic {
         Topic::Ordinary => {}
         Topic::Secret => {
-            let mut found = Found { text: &text, spans };
+            let mut found = Found { spans, ..Found::new(&text) };
             named::nearby(&mut found, &text);
             spans = found.spans;
             spans.extend(lone_word(&text));
@@ -99,7 +99,7 @@ pub fn uncoloured(text: &str) -> Cow<'_, str> {
 
 /// Where the secrets of `text` are, in no order. They may overlap.
 fn find(text: &str) -> Vec<Range<usize>> {
-    let (bytes, mut found, mut at) = (text.as_bytes(), Found { text, spans: Vec::new() }, 0);
+    let (bytes, mut found, mut at) = (text.as_bytes(), Found::new(text), 0);
     let is_manifest = LazyCell::new(|| shapes::is_kubernetes_secret(text));
     while at < bytes.len() {
         let (start, known) = (at, found.spans.len());

@@ -1,5 +1,6 @@
 //! The ways in which a text ties a value to a secret's name.
 
+use super::code::Syntax;
 use super::names::{Secrecy, is_capitals};
 use super::scan::{
     self, REACH, after_quote, begins_line, is_blank, is_name_byte, line_after, line_before, run, span_of,
@@ -119,7 +120,7 @@ fn assigned(found: &mut Found, name: &str, start: usize, secrecy: Secrecy) {
     let text = found.text;
     let (line, header) = (line_after(text, start), name.to_ascii_lowercase());
     let inside = after_quote(text, start + usize::from(line.starts_with('f'))).unwrap_or(start);
-    if header.ends_with("cookie") && line.contains('=') && !code::is_code(line, true) {
+    if header.ends_with("cookie") && line.contains('=') && !code::is_code(line, Syntax::Statement) {
         let cookies =
             scan::ahead(text, inside, scan::LONGEST_VALUE).split(['\n', '\r', '"', '\'', '\\', ':']).next();
         for (_, value) in cookies.unwrap_or_default().split(';').filter_map(|pair| pair.split_once('=')) {
@@ -178,7 +179,7 @@ fn spaced(found: &mut Found, name: &str, start: usize, secrecy: Secrecy) {
     let is_quoted = line.starts_with(['"', '\'']);
     // A help text shows `--token TOKEN`.
     let is_metavariable = is_capitals(value) && words::is_plain(value);
-    let is_text = || !is_metavariable && !code::is_code(value, false);
+    let is_text = || !is_metavariable && !code::is_code(value, Syntax::Unclear);
     // `secret "db" not found` gives a secret's name.
     let is_password = secrecy == Secrecy::Password && !name.eq_ignore_ascii_case("secret");
 
@@ -194,7 +195,7 @@ fn spaced(found: &mut Found, name: &str, start: usize, secrecy: Secrecy) {
         // `Password for root@localhost: x` and `Unseal Key 1: x`.
         if let Some((_, last)) = whole
             .split_once(": ")
-            .filter(|(label, last)| !label.contains([',', '(']) && !code::is_code(last, false))
+            .filter(|(label, last)| !label.contains([',', '(']) && !code::is_code(last, Syntax::Unclear))
         {
             found.judge(last.trim(), secrecy.min(Secrecy::Token));
         }

@@ -9,6 +9,9 @@ use super::words;
 pub(super) fn column(found: &mut Found, name: &str, secrecy: Secrecy) {
     let text = found.text;
     let span = span_of(text, name);
+    if found.table_rows.contains(&span.start) {
+        return;
+    }
     let (before, after) = (line_before(text, span.start), line_after(text, span.end));
     if let Some((_, columns)) =
         before.split_once('(').filter(|split| split.0.to_uppercase().contains("INSERT INTO"))
@@ -32,10 +35,9 @@ pub(super) fn column(found: &mut Found, name: &str, secrecy: Secrecy) {
     }
     let (index, width) = (before.matches(separator).count(), headings().count() - 1);
     let is_rule = |line: &&str| line.chars().all(|c| !c.is_alphanumeric());
-    // A heading that repeats its name reads only as far as its next copy, which reads on from there.
-    let rows =
-        text[span.end..].lines().skip(1).take_while(|line| !line.trim().is_empty() && !line.contains(name));
+    let rows = text[span.end..].lines().skip(1).take_while(|line| !line.trim().is_empty());
     for row in rows.filter(|line| !is_rule(line)).take_while(|row| row.split(separator).count() == width) {
+        found.table_rows = span.end + after.len()..span_of(text, row).end;
         let cell = row.split(separator).nth(index).unwrap_or_default();
         found.judge(cell.trim().trim_matches(['"', '`']), secrecy);
     }

@@ -64,6 +64,15 @@ fn secrets_go_and_their_surroundings_stay() {
         ("const pw = process.env.DB_PASSWORD ?? \"@\";", "swordfish"),
         ("kind: Secret\ndata:\n  url: @\ntype: Opaque", "cGc6Ly9h"),
         ("name,password\nada,@\n", "swordfish"),
+        ("export JWT_SECRET=@", "aLongSecretKey"),
+        ("  POSTGRES_PASSWORD: @\n", "the_secret_password"),
+        ("password = @\n", "mySecretPassword"),
+        ("Server=db;Uid=sa;Password=@;", "swordfish"),
+        ("DB_PASSWORD=@\n", "contraseña"),
+        ("password: \"@\"", "Müller-Straße"),
+        ("password: @\n", "abc€def"),
+        ("密码：@，别忘了", "芝麻开门"),
+        ("id,password\n1,@\n", "password123"),
         ("api_token: @\nnext: line", &RANDOM.repeat(400)),
     ] {
         let masked = text.replacen('@', MASK, 1);
@@ -91,6 +100,7 @@ fn hashes_ids_and_code_stay() {
         "input(\"Password: \"); log(\"bad password: too short\"); secret \"db-creds\" not found",
         "--- PASS: TestLogin (0.00s)\nPASS src/auth.test.ts\n# pass 120\nproxy_pass http://app;\nMAX_TOKEN=4096",
         "headers = {\"Authorization\": f\"Bearer {token}\"}\n  password: ${{ secrets.DB }}\n  --token TOKEN",
+        "password: '请输入密码'\n密码：不能为空",
         "the password is wrong; send a Bearer authentication header; docker run -u 1000:1000; 密码是必填项",
     ] {
         assert!(matches!(secrets(text), Cow::Borrowed(_)), "{}", secrets(text));

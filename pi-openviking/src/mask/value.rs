@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::MASK;
-use super::code::{self, is_placeholder};
+use super::code::{self, Syntax, is_placeholder};
 use super::names::{Secrecy, is_capitals, secrecy};
 use super::scan::{self, REACH, begins_line, line_after, line_before, span_of};
 use super::words::{self, is_number, is_path, is_plain, is_prose};
@@ -31,16 +31,23 @@ pub(super) fn is_secret(secrecy: Secrecy, value: &str) -> bool {
 fn is_caption(value: &str) -> bool {
     let names_secret = || value.contains(' ') && words::runs(value).any(|word| secrecy(word).is_some());
     let is_sentence = value.starts_with(char::is_uppercase) && (is_prose(value) || names_secret());
-    is_plain(value) && (is_sentence || value == "Password" || is_path(value) || !value.is_ascii())
+    let is_chinese_prompt = value.contains(['密', '请', '請', '不', '必', '错', '无']);
+    is_plain(value) && (is_sentence || value == "Password" || is_path(value) || is_chinese_prompt)
 }
 
 /// The secrets that have been found in a text.
 pub(super) struct Found<'t> {
     pub text: &'t str,
     pub spans: Vec<Range<usize>>,
+    /// The rows of the last table. A cell there is no heading, or each would read the rest again.
+    pub table_rows: Range<usize>,
 }
 
-impl Found<'_> {
+impl<'t> Found<'t> {
+    pub fn new(text: &'t str) -> Self {
+        Self { text, spans: Vec::new(), table_rows: 0..0 }
+    }
+
     /// Takes `value`, a slice of the text, if it is a secret. Of `${NAME:-default}`, that is the default.
     pub fn judge(&mut self, value: &str, secrecy: Secrecy) {
         let value = code::shell_default(value).unwrap_or(value);
@@ -84,14 +91,21 @@ impl Found<'_> {
         let is_escaped = enclosing.is_some() || before.ends_with("\\n");
         let line = line_after(text, start);
         let line = if is_escaped { line.split("\\n").next().unwrap_or_default() } else { line };
-        // A shell's `NAME=value` takes one word, and a bare word there is never a variable.
+        let sign = text[..start].trim_end_matches([' ', '\t']);
         let is_tight = text[..start].ends_with('=');
-        let in_statement =
-            enclosing.is_none() && !(is_tight && is_capitals(name)) && code::is_statement(before, line);
+        let syntax = if is_tight && (is_capitals(name) || before.ends_with([';', '&', '?'])) {
+            Syntax::Data
+        } else if enclosing.is_none() && code::is_statement(before, line) {
+            Syntax::Statement
+        } else if sign.ends_with(':') || is_capitals(name) {
+            Syntax::Data
+        } else {
+            Syntax::Unclear
+        };
         if code::shell_default(line).is_some() {
             return self.judge(line, secrecy);
         }
-        if code::is_code(line, in_statement) || (line.trim_end() == name && !is_capitals(name)) {
+        if code::is_code(line, syntax) || (line.trim_end() == name && !is_capitals(name)) {
             return self.judge_literals(line, secrecy);
         }
 
@@ -104,7 +118,10 @@ impl Found<'_> {
             // A passphrase.
             self.judge(if secrecy >= Secrecy::Credential { phrase } else { word }, secrecy);
         } else if !is_sentence(word, more) {
-            self.judge(if is_setting && !in_statement { word } else { without_closers(word) }, secrecy);
+            self.judge(
+                if is_setting && syntax != Syntax::Statement { word } else { without_closers(word) },
+                secrecy,
+            );
         }
     }
 }
@@ -131,11 +148,19 @@ fn unquoted_word(
 ) -> &str {
     let separator =
         opener.map(|sign| if sign == b'?' { b'&' } else { sign }).filter(|sign| b"&;,".contains(sign));
+    // Chinese needs no blank before it, so it ends a value that began in other letters, and any after "is".
+    let is_chinese = |c: char| ('\u{4e00}'..='\u{9fff}').contains(&c);
+    let may_be_chinese =
+        text[start..].starts_with(is_chinese) && !text[..start].trim_end_matches(' ').ends_with(['是', '为']);
     let ends = |&(at, c): &(usize, char)| {
         let is_escape =
             is_escaped && matches!(text.as_bytes()[start + at..], [b'\\', b'n' | b'r' | b'"', ..]);
-        // From U+2000 on come quotation marks and Chinese, which needs no blank before it.
-        c.is_whitespace() || c >= '\u{2000}' || [separator, enclosing].contains(&Some(c as u8)) || is_escape
+        let is_closer = u8::try_from(c).is_ok_and(|byte| [separator, enclosing].contains(&Some(byte)));
+        c.is_whitespace()
+            || "，。；、！？（）“”「」".contains(c)
+            || (is_chinese(c) && !may_be_chinese)
+            || is_closer
+            || is_escape
     };
     let head = scan::ahead(text, start, REACH);
     let end = head.char_indices().find(ends).map(|(at, _)| start + at);
