@@ -190,7 +190,7 @@ pub fn env_words(session: &Session) -> Result<EnvWords> {
                 answered_call(value).zip(calls).is_some_and(|(id, calls)| calls.contains(&id));
             for part in parts(value) {
                 match part {
-                    Part::Command(command) if mask::names_env_file(&command) => {
+                    Part::Command(command) if Topic::of(&command) == Topic::EnvFile => {
                         is_env_file = true;
                         words.collect(&command);
                     }
@@ -200,7 +200,7 @@ pub fn env_words(session: &Session) -> Result<EnvWords> {
                     }
                     Part::Text(text) if is_env_file => words.collect(&uncoloured(&text)),
                     Part::Text(text) => {
-                        mask::quoted_env_lines(&uncoloured(&text)).for_each(|line| words.collect(line));
+                        mask::quoted_env_text(&uncoloured(&text)).for_each(|quoted| words.collect(quoted));
                     }
                     _ => {}
                 }
@@ -236,7 +236,7 @@ pub fn masked<'t>(text: &'t str, topic: Topic, env_words: &mut EnvWords) -> Cow<
     if topic == Topic::EnvFile {
         env_words.collect(&uncoloured(text));
     } else {
-        mask::quoted_env_lines(&uncoloured(text)).for_each(|line| env_words.collect(line));
+        mask::quoted_env_text(&uncoloured(text)).for_each(|quoted| env_words.collect(quoted));
     }
     mask::about(topic, text)
 }

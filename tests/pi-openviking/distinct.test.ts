@@ -52,11 +52,25 @@ describe("texts that differ in order, negation, a number or a sign", { concurren
       const { uri } = await user.viking(["remember", first]);
       assert.equal((await user.viking(["forget", "--query", second], 1)).candidates[0].uri, uri);
       const other = await user.viking(["remember", second]);
-      assert.deepEqual((await user.viking(["forget", "--query", `${first.toUpperCase()}.`])).forgotten, [uri]);
+      assert.deepEqual((await user.viking(["forget", "--query", ` ${first}.\r\n`])).forgotten, [uri]);
       assert.equal((await user.viking(["read", other.uri])).text, second);
     }
     await learn(user, PAIRS.flat());
     assert.deepEqual(await projectMemories(user), sorted(SECONDS, SECONDS));
+  });
+
+  test("are kept apart even by one letter or its case, if the user stored them", async (t) => {
+    const user = await rememberer(t);
+    for (const pair of [
+      ["The table is named order", "The table is named orders"],
+      ["Run git branch -d for cleanup", "Run git branch -D for cleanup"],
+    ]) {
+      await user.viking(["remember", pair[0]]);
+      await user.viking(["forget", "--query", pair[1]], 1);
+      const { uri } = await user.viking(["remember", pair[1]]);
+      assert.deepEqual(sorted(memoriesIn(await recall(user, pair[0])).filter((it) => pair.includes(it))), sorted(pair));
+      assert.deepEqual((await user.viking(["forget", "--query", `${pair[1]}.`])).forgotten, [uri]);
+    }
   });
 
   test("are no echo of a recalled memory", async (t) => {
@@ -75,7 +89,7 @@ describe("texts that differ in order, negation, a number or a sign", { concurren
     for (const decision of decisions) session.say("user", decision);
     await user.viking(["checkpoint", "run", session.path]);
     assert.deepEqual(await projectMemories(user), decisions);
-    await user.viking(["forget", "--query", PAIRS[0][0]]);
+    await user.viking(["forget", "--query", decisions[0]]);
     const { results } = await user.viking(["search", "--local", "pnpm", "--session=a-model"]);
     assert.deepEqual([await projectMemories(user), results.map(({ text }) => text)], [[decisions[1]], [decisions[1]]]);
   });

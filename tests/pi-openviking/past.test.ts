@@ -247,6 +247,19 @@ test("a value from a .env file is masked wherever its session repeats it", async
   }
 });
 
+test("a .env file that is attached or diffed is masked, and so are repeats of its values", async (t) => {
+  const user = await offline(t);
+  const session = user.session();
+  session.say("user", '<file name="/srv/app/.env">\nACCOUNT=north-narnia\nQUEUE=kafka\n</file>\nwhy does it fail?');
+  session.say("assistant", call("d", "bash", { command: "git diff" }));
+  session.say("toolResult", "--- a/.env.prod\n+++ b/.env.prod\n@@ -1 +1 @@\n+TILES=far-mordor", { toolCallId: "d" });
+  session.say("assistant", "The pelican sends north-narnia and far-mordor to kafka.");
+  const [hit] = await search(user, "pelican");
+  assert.equal(hit.text, "The pelican sends [masked] and [masked] to kafka.");
+  assert.doesNotMatch((await user.viking(["read", hit.uri])).text, /narnia|mordor/);
+  assert.deepEqual(await found(user, "north-narnia", "far-mordor"), []);
+});
+
 test("folders with spaces and Chinese, and files saved in other ways, give the same hit", async (t) => {
   const user = await offline(t);
   const cwd = dirname(user.write("我的 项目/notes", ""));

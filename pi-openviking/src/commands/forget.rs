@@ -11,7 +11,7 @@ use super::{Context, past};
 pub struct Args {
     /// Its viking:// URI
     uri: Option<String>,
-    /// Without a URI: delete the memory that has these words; `-` reads it from stdin
+    /// Without a URI: delete the memory that has this text; `-` reads it from stdin
     #[arg(long, value_name = "TEXT")]
     query: Option<String>,
     #[command(flatten)]

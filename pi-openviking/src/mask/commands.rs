@@ -6,13 +6,14 @@ use super::words;
 
 /// A short flag, and the programs or subcommands to which it gives a password. To others `-p` is a port.
 #[rustfmt::skip]
-const FLAGS: [(&str, &[&str]); 6] = [
+const FLAGS: [(&str, &[&str]); 7] = [
     ("p", &["login", "sshpass", "mongo", "mongosh", "mongodump", "mongorestore", "cqlsh", "cypher-shell"]),
     ("P", &["sqlcmd", "bcp", "zip", "unzip", "mosquitto_pub", "mosquitto_sub", "ipmitool", "security"]),
     ("a", &["redis-cli", "valkey-cli", "redis-benchmark"]),
     ("w", &["ldapsearch", "ldapadd", "ldapmodify", "ldapwhoami", "add-generic-password"]),
     ("k", &["openssl", "nuget"]),
     ("N", &["ssh-keygen"]),
+    ("b", &["secret"]),
 ];
 /// Programs whose password follows `-p` with no blank.
 const GLUED: [&str; 8] =
@@ -25,7 +26,7 @@ const PIPED: [&str; 6] =
 
 /// Whether the command that has reached `at` has one of these words.
 fn has_word(text: &str, at: usize, wanted: &[&str]) -> bool {
-    let lines = behind(text, at).replace("\\\n", " ");
+    let lines = behind(text, at).replace("\\\r\n", " ").replace("\\\n", " ");
     let command = lines.rsplit(['\n', ';', '|', '&']).next().unwrap_or_default();
     // `sshpass -p x ssh -p 22` gives only its first `-p` a password.
     let mut words =
@@ -71,6 +72,10 @@ pub(super) fn at_word<'t>(text: &'t str, word: &str) -> Option<(&'t str, Secrecy
                 && has_word(text, span.start, &["IDENTIFIED", "identified"]) =>
         {
             next(span.end)
+        }
+        (_, "from-literal") if has_word(text, span.start, &["secret"]) => {
+            let pair = next(span.end + usize::from(text[span.end..].starts_with('=')));
+            return Some((pair.split_once('=')?.1.trim_matches(['"', '\'']), Secrecy::Token));
         }
         (_, "echo" | "printf") => {
             let (said, program) = line_after(text, span.end).split_once(" | ")?;

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use memchr::memmem::Finder;
 
 use super::code::{is_placeholder, shell_default};
+use super::named;
 use super::names::{Secrecy, is_capitals, secrecy};
 use super::scan::{self, after_quote, begins_line, is_blank, is_name_byte, line_before, run, span_of};
 use super::value::is_secret;
@@ -17,6 +18,10 @@ const SETTINGS: [&str; 20] = [
     "ENV", "MODE", "NAME", "TITLE", "TZ", "TIMEZONE", "LANG", "LOCALE", "REGION", "DIR", "PATH", "VERSION", "DRIVER",
     "PROVIDER", "MODEL", "TYPE", "FORMAT", "DB", "DATABASE", "USER",
 ];
+/// What tells a file's name from a host's.
+#[rustfmt::skip]
+const EXTENSIONS: [&str; 16] =
+    ["js", "ts", "py", "rb", "json", "yaml", "yml", "toml", "ini", "conf", "txt", "log", "csv", "pem", "db", "sqlite"];
 /// The numbers in names such as `base64url` and `sha256sum`.
 const WIDTHS: [&str; 7] = ["16", "32", "64", "128", "256", "384", "512"];
 /// What logs and test runners put before a colon.
@@ -24,19 +29,44 @@ const WIDTHS: [&str; 7] = ["16", "32", "64", "128", "256", "384", "512"];
 const LOG_LABELS: [&str; 12] =
     ["ERROR", "WARN", "WARNING", "INFO", "DEBUG", "FATAL", "FAIL", "FAILED", "PASS", "NOTE", "HINT", "TODO"];
 
-/// Whether a tool call's arguments or a shell command name a `.env` file. Examples and templates hold no secrets.
-pub fn names_env_file(arguments: &str) -> bool {
-    arguments.contains(".env")
-        && arguments.split(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c)).any(|name| {
+/// Programs that handle a file without showing or loading what it holds.
+const HANDLERS: [&str; 15] = [
+    "git", "gh", "ls", "stat", "test", "[", "touch", "chmod", "rm", "cp", "mv", "ln", "wc", "echo", "printf",
+];
+/// What makes one of those show or write it after all.
+const SHOWING: [&str; 5] = [" diff", " show", " log", " grep", " blame"];
+
+/// Whether a text has the name of a `.env` file. Examples and templates hold no secrets.
+pub fn names_env_file(text: &str) -> bool {
+    text.contains(".env")
+        && text.split(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c)).any(|name| {
             let is_sample = ["example", "sample", "template", "dist"].iter().any(|end| name.ends_with(end));
             let is_code = ["process.env", "import.meta.env", "self.env", "this.env"].contains(&name);
-            let is_env = name == ".envrc" || name.starts_with(".env.") || name.strip_suffix(".env").is_some();
-            is_env && !is_sample && !is_code
+            let is_variant = name
+                .strip_prefix(".env")
+                .is_some_and(|rest| rest == "rc" || rest.starts_with(['.', '-', '_']));
+            (is_variant || name.strip_suffix(".env").is_some()) && !is_sample && !is_code
         })
 }
 
-/// What `grep` quotes from `.env` files: the rest of each line after `.env:`, `.env:7:` or `.env-7-`.
-pub fn quoted_env_lines(text: &str) -> impl Iterator<Item = &str> {
+/// Whether a command or a tool's path reads, writes or loads a `.env` file. `ls .env && make` only mentions one.
+pub(super) fn uses_env_file(subject: &str) -> bool {
+    let only_mentions = |command: &str| {
+        let is_written = command.rsplit_once('>').is_some_and(|(_, file)| names_env_file(file));
+        let runs_more = command.contains(['|', '`']) || command.contains("$(");
+        let shows =
+            SHOWING.iter().any(|word| command.split(['"', '\'']).next().is_some_and(|it| it.contains(word)));
+        command.split_whitespace().next().is_some_and(|program| HANDLERS.contains(&program))
+            && !is_written
+            && !runs_more
+            && !shows
+    };
+    subject.contains(".env")
+        && subject.split([';', '&', '\n']).any(|command| names_env_file(command) && !only_mentions(command))
+}
+
+/// What a text quotes from `.env` files: `grep`'s lines, a diff of one, and one that is attached to a prompt.
+pub fn quoted_env_text(text: &str) -> impl Iterator<Item = &str> {
     static FINDER: LazyLock<Finder> = LazyLock::new(|| Finder::new(".env"));
     let is_name = |byte: u8| is_name_byte(byte) || byte == b'.';
     let (bytes, mut at) = (text.as_bytes(), 0);
@@ -44,21 +74,51 @@ pub fn quoted_env_lines(text: &str) -> impl Iterator<Item = &str> {
         loop {
             let found = at + FINDER.find(&bytes[at..])?;
             let start = found - bytes[at..found].iter().rev().take_while(|&&byte| is_name(byte)).count();
-            // An escaped line end is no part of the name.
-            let start = start + usize::from(start < found && bytes[..start].ends_with(b"\\"));
             at = run(bytes, found, |byte| is_name(byte) && byte != b'-');
-            let Some(&sign @ (b':' | b'-')) = bytes.get(at) else { continue };
-            let digits = run(bytes, at + 1, |byte| byte.is_ascii_digit());
-            let is_numbered = digits > at + 1 && bytes.get(digits) == Some(&sign);
-            let from = if is_numbered { digits + 1 } else { at + 1 };
-            let name = text[from..].strip_prefix("export ").unwrap_or(&text[from..]).as_bytes();
-            let assigns = || name.get(run(name, 0, |byte| is_name_byte(byte) && byte != b'-')) == Some(&b'=');
-            if (is_numbered || assigns()) && names_env_file(&text[start..at]) {
-                at = run(bytes, from, |byte| byte != b'\n');
-                return Some(&text[from..at]);
+            if names_env_file(&text[start..at])
+                && let Some(quoted) = grep_line(text, at).or_else(|| section(text, at))
+            {
+                at = span_of(text, quoted).end;
+                return Some(quoted);
             }
         }
     })
+}
+
+/// The rest of the line after `.env:`, `.env:7:` or `.env-7-`, where the file's name ends at `at`.
+fn grep_line(text: &str, at: usize) -> Option<&str> {
+    let bytes = text.as_bytes();
+    let sign = bytes.get(at).filter(|sign| b":-".contains(sign))?;
+    let digits = run(bytes, at + 1, |byte| byte.is_ascii_digit());
+    let is_numbered = digits > at + 1 && bytes.get(digits) == Some(sign);
+    let from = if is_numbered { digits + 1 } else { at + 1 };
+    let name = text[from..].strip_prefix("export ").unwrap_or(&text[from..]).as_bytes();
+    let assigns = name.get(run(name, 0, |byte| is_name_byte(byte) && byte != b'-')) == Some(&b'=');
+    (is_numbered || assigns).then(|| &text[from..run(bytes, from, |byte| byte != b'\n')])
+}
+
+/// The lines below a heading that names the file, where that name ends at `at`.
+fn section(text: &str, at: usize) -> Option<&str> {
+    let (before, after) = (line_before(text, at), scan::line_after(text, at));
+    let below = text[at + after.len()..].trim_start_matches('\r').strip_prefix('\n')?;
+    let digits = run(below.as_bytes(), 0, |byte| byte.is_ascii_digit());
+    let is_numbered = digits > 0 && below[digits..].starts_with(':');
+    let ends = |line: &str| match before {
+        _ if before.starts_with("+++ ") || before.starts_with("--- ") => {
+            line.starts_with("diff ") || line.starts_with("commit ")
+        }
+        _ if before.starts_with("==> ") => line.starts_with("==> "),
+        _ if before.contains("<file name=") => line.starts_with("</file>"),
+        // `rg --heading` puts a blank line after each file's matches.
+        _ => line.is_empty() || !is_numbered || !after.is_empty(),
+    };
+    // `lines` would read a long line to its end even where no section begins.
+    let last = Some(below)
+        .filter(|below| !ends(scan::line_after(below, 0)))?
+        .lines()
+        .take_while(|line| !ends(line))
+        .last()?;
+    Some(&below[..span_of(below, last).end])
 }
 
 /// A value that must be masked wherever it is repeated.
@@ -71,7 +131,7 @@ pub(super) struct EnvValue {
 /// The values in what a `.env` file holds, or in what a command that names one prints: all but plain ones.
 ///
 /// Such a command may print anything else too, so only three things count: a variable in capitals, a line
-/// that is one assignment and nothing more, and a line that is one random word.
+/// that is one assignment and nothing more, and a word that looks random.
 pub(super) fn secret_values(text: &str) -> impl Iterator<Item = EnvValue> {
     let (bytes, mut at) = (text.as_bytes(), 0);
     let assigned = std::iter::from_fn(move || {
@@ -91,8 +151,8 @@ pub(super) fn secret_values(text: &str) -> impl Iterator<Item = EnvValue> {
             }
         }
     });
-    let is_bare = |line: &&str| !line.trim_end_matches('=').contains('=') && looks_random(line);
-    let bare = text.lines().map(|line| line.trim().trim_matches('"')).filter(is_bare);
+    let words = text.split(|c: char| c.is_whitespace() || "\"'`,;:=?&()[]{}<>".contains(c));
+    let bare = words.filter(|word| looks_random(word) && !named::is_labelled_public(text, word));
     assigned.chain(bare.map(|word| EnvValue { span: span_of(text, word), is_credential: true }))
 }
 
@@ -101,7 +161,7 @@ fn secrecy_in_file(name: &str) -> Option<Secrecy> {
     let name = name.to_ascii_uppercase();
     match secrecy(&name) {
         _ if ["PASS", "PIN"].contains(&&*name) => Some(Secrecy::Password),
-        Some(_) if name.ends_with("KEY") => Some(Secrecy::Credential),
+        Some(_) if name.ends_with("KEY") => Some(Secrecy::Password),
         other => other,
     }
 }
@@ -145,14 +205,17 @@ fn value_of<'t>(text: &'t str, name: &str) -> Option<&'t str> {
 /// nothing, and spoil every sentence that repeats it.
 pub(super) fn is_plain_setting(name: &str, value: &str) -> bool {
     let is_setting = name.rsplit('_').next().is_some_and(|end| SETTINGS.contains(&end));
-    let is_local = ["://localhost", "://127.0.0.1", "://0.0.0.0"].iter().any(|host| value.contains(host));
+    let address = value.split_once("://").map_or(value, |url| url.1);
+    let is_local = ["localhost", "127.0.0.1", "0.0.0.0"].iter().any(|host| address.starts_with(host));
+    let is_file =
+        value.rsplit_once('.').is_some_and(|(name, end)| EXTENSIONS.contains(&end) && !name.contains(':'));
     let is_word = |item: &str| {
         item.bytes().all(|byte| byte.is_ascii_alphabetic() || (byte.is_ascii_digit() && item.len() <= 5))
     };
     is_placeholder(value)
         || is_number(value)
         || is_path(value)
-        || (is_plain(value) && (value.split(',').all(is_word) || is_setting || is_local))
+        || (is_plain(value) && (value.split(',').all(is_word) || is_setting || is_local || is_file))
 }
 
 /// One word that mixes letters with digits, and is no hash, UUID, time, path or file name.
@@ -166,5 +229,6 @@ fn looks_random(word: &str) -> bool {
             && !words::is_hex(run.trim_start_matches("0x"))
             && !is_numbered
     };
-    !word.contains(' ') && !is_path(word) && !word.contains("://") && words::runs(word).any(is_noise)
+    let is_address = || word.contains("//") || is_path(word) || (word.contains('/') && word.contains('.'));
+    words::runs(word).any(is_noise) && !word.contains(' ') && !is_address()
 }

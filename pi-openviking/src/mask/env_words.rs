@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::dotenv::{is_plain_setting, names_env_file, secret_values};
 use super::names::is_capitals;
@@ -23,10 +23,11 @@ const IN_JS_URL: AsciiSet = IN_URL.remove(b'!').remove(b'*').remove(b'\'').remov
 const FILE_LIMIT: u64 = 1 << 20;
 /// Everyday words and published defaults. Masking one hides nothing and spoils every sentence that has it.
 #[rustfmt::skip]
-const ORDINARY: [&str; 28] = [
+const ORDINARY: [&str; 35] = [
     "production", "development", "staging", "test", "testing", "local", "localhost", "127.0.0.1", "0.0.0.0", "debug",
     "info", "warn", "error", "default", "auto", "enabled", "disabled", "postgres", "mysql", "redis", "sqlite", "root",
-    "admin", "user", "guest", "password", "secret", "example",
+    "admin", "user", "guest", "password", "secret", "example", "rabbitmq", "mongo", "mariadb", "minio",
+    "elastic", "python3", "utf8mb4",
 ];
 
 /// The values of `.env` files, and the parts of them that could be a password or a key.
@@ -104,6 +105,7 @@ impl EnvWords {
     /// Inserts a value, and the lines and random parts of it, which may be repeated alone.
     fn insert_value(&mut self, value: &str) {
         self.insert(value);
+        self.insert(&percent_decode_str(value).decode_utf8_lossy());
         let lines = value
             .lines()
             .flat_map(|line| line.split("\\n"))
@@ -251,15 +253,15 @@ mod tests {
     }
 
     #[test]
-    fn a_word_alone_on_its_line_goes_if_it_looks_random() {
+    fn a_bare_word_goes_if_it_looks_random() {
         let plain = "python3 base64url sha256sum 9fceb02d0ae5 3f2b8c1e-7a4d-4e9b-b1c2-5d6e7f8a9b0c 0xdeadbe12 postgres14 \
                      20270102T104800Z 2027-01-02T10:48:00Z svc/shop2024/.env /tmp/ab12cd34x v20.11.0";
         let mut words = EnvWords::default();
         words.collect(&format!(
-            "{}\nzq97old\n{{'THING': 'zq46value'}}\nZq+7Lm2Xc9Vb==",
+            "{}\nit is zq97old\n{{'THING': 'zq46value'}}\nZq+7Lm2Xc9Vb==",
             plain.replace(' ', "\n")
         ));
-        words.collect("job ab12cd34x failed");
+        words.collect("job request_id=ab12cd34x failed");
         for (name, text) in [("oldText", "p@ss!"), ("newText", "production"), ("pattern", "python3")] {
             words.collect_argument(name, text);
         }

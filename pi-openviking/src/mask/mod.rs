@@ -25,7 +25,7 @@ use std::borrow::Cow;
 use std::cell::LazyCell;
 use std::ops::Range;
 
-pub use self::dotenv::{names_env_file, quoted_env_lines};
+pub use self::dotenv::{names_env_file, quoted_env_text};
 pub use self::env_words::EnvWords;
 use self::names::{Secrecy, secrecy};
 use self::scan::{is_name_byte, run};
@@ -43,7 +43,7 @@ pub enum Topic {
     Ordinary,
     /// It names a secret, as `gh auth token` and `cat master.key` do, so a lone or random word is that secret.
     Secret,
-    /// It names a `.env` file, whose values are secrets under any name.
+    /// It reads, writes or loads a `.env` file, whose values are secrets under any name.
     EnvFile,
 }
 
@@ -51,7 +51,7 @@ impl Topic {
     /// The topic of a command, or of the path that a tool is given.
     pub fn of(subject: &str) -> Self {
         let mut words = subject.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-        if names_env_file(subject) {
+        if dotenv::uses_env_file(subject) {
             Self::EnvFile
         } else if words.any(|word| secrecy(word) >= Some(Secrecy::Key)) {
             Self::Secret

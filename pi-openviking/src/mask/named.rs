@@ -1,7 +1,7 @@
 //! The ways in which a text ties a value to a secret's name.
 
 use super::code::Syntax;
-use super::names::{Secrecy, is_capitals};
+use super::names::{self, Secrecy, is_capitals};
 use super::scan::{
     self, REACH, after_quote, begins_line, is_blank, is_name_byte, line_after, line_before, run, span_of,
 };
@@ -32,6 +32,7 @@ const PUBLIC_LABELS: [&str; 11] = [
 /// Takes the secrets that stand under `name`, a slice of the text.
 pub(super) fn find(found: &mut Found, name: &str, secrecy: Secrecy) {
     let span = span_of(found.text, name);
+    let secrecy = names::with_word_before(line_before(found.text, span.start), secrecy);
     value_after(found, name, secrecy);
     let rest = line_after(found.text, span.end).trim_start_matches(['"', '\'', '\\', ':', '=', ' ']);
     let opens_record = rest.starts_with('{') || (rest.is_empty() && found.text[span.end..].starts_with(':'));
@@ -58,17 +59,20 @@ pub(super) fn nearby(found: &mut Found, part: &str) {
     {
         let is_one_word =
             word.trim_end_matches('=').bytes().all(|byte| is_name_byte(byte) || b"+/".contains(&byte));
-        if is_one_word
-            && ((word.len() == 32 && words::is_hex(word))
-                || words::is_base62(&word.replace(['-', '_', '+'], "")))
-        {
-            let before = line_before(found.text, span_of(found.text, word).start);
-            let label = before.trim_end_matches([' ', '"', '\'', ':', '=']).to_ascii_lowercase();
-            if !PUBLIC_LABELS.iter().any(|public| label.ends_with(public)) {
-                found.judge(word, Secrecy::Key);
-            }
+        let is_key =
+            (word.len() == 32 && words::is_hex(word)) || words::is_base62(&word.replace(['-', '_', '+'], ""));
+        if is_one_word && is_key && !is_labelled_public(found.text, word) {
+            found.judge(word, Secrecy::Key);
         }
     }
+}
+
+/// Whether `word`, a slice of `text`, follows a label such as `request_id=`.
+pub(super) fn is_labelled_public(text: &str, word: &str) -> bool {
+    let label = line_before(text, span_of(text, word).start)
+        .trim_end_matches([' ', '"', '\'', ':', '='])
+        .to_ascii_lowercase();
+    PUBLIC_LABELS.iter().any(|public| label.ends_with(public))
 }
 
 /// The value that follows `name` on its line.
@@ -128,8 +132,27 @@ fn assigned(found: &mut Found, name: &str, start: usize, secrecy: Secrecy) {
         }
     } else if let Some(scheme) = scheme(&header, line_after(text, inside)) {
         found.judge_assigned(name, inside + scheme.len() + 1, Secrecy::Credential);
-    } else if !matches!(line.trim_end().as_bytes(), [] | [b'{'] | [b'{', b' ' | b'"', ..]) {
+    } else if matches!(line.trim_end(), "" | "(") {
+        wrapped(found, start + line.len(), secrecy);
+    } else if !matches!(line.trim_end().as_bytes(), [b'{'] | [b'{', b' ' | b'"', ..]) {
         found.judge_assigned(name, start, secrecy);
+    }
+}
+
+/// A value that a formatter has moved to the line after `at`. In YAML that line may be a key instead.
+fn wrapped(found: &mut Found, at: usize, secrecy: Secrecy) {
+    let text = found.text;
+    let is_line_end = text[at..].starts_with(['\r', '\n']);
+    let Some(line) = is_line_end.then(|| scan::indented_below(text, at).next()).flatten().map(str::trim)
+    else {
+        return;
+    };
+    match scan::literal(text, span_of(text, line).start, false) {
+        Some(literal) if !text[literal.end..].starts_with(':') => found.judge(literal.inside, secrecy),
+        None if !line.contains(':') && !code::is_code(line, Syntax::Unclear) => {
+            found.judge(line, secrecy.min(Secrecy::Token));
+        }
+        _ => {}
     }
 }
 

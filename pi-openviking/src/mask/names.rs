@@ -134,6 +134,13 @@ pub(super) fn secrecy(name: &str) -> Option<Secrecy> {
     })
 }
 
+/// The secrecy of a name that follows `line`, where `API key` is two words.
+pub(super) fn with_word_before(line: &str, secrecy: Secrecy) -> Secrecy {
+    let is_kind =
+        line.strip_suffix(' ').is_some_and(|line| KINDS.iter().any(|kind| before_word(line, kind).is_some()));
+    if is_kind && secrecy == Key { Token } else { secrecy }
+}
+
 /// The Chinese name that `text` begins with.
 pub(super) fn chinese(text: &str) -> Option<(&str, Secrecy)> {
     let names = [

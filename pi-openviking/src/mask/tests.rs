@@ -73,6 +73,12 @@ fn secrets_go_and_their_surroundings_stay() {
         ("password: @\n", "abc€def"),
         ("密码：@，别忘了", "芝麻开门"),
         ("id,password\n1,@\n", "password123"),
+        ("const apiKey =\n  \"@\";", "swordfish"),
+        ("password:\r\n  @\r\n", "Zq8vLm3xTr7w"),
+        ("mysql -u root \\\r\n -p@", "swordfish"),
+        ("the API key is @", "Zq8vLm3xTr7w"),
+        ("gh secret set DB -b \"@\"", "swordfish"),
+        ("kubectl create secret generic a --from-literal=db=@", "Zq8vLm3xTr7w"),
         ("api_token: @\nnext: line", &RANDOM.repeat(400)),
     ] {
         let masked = text.replacen('@', MASK, 1);
@@ -125,11 +131,35 @@ fn the_values_of_an_env_file_go_unless_they_are_plain() {
 }
 
 #[test]
-fn lines_that_grep_quotes_from_an_env_file_are_known() {
+fn what_a_text_quotes_from_an_env_file_is_known() {
     let text = "./.env:1:A=b\napi/.env.prod:export C=d\n.env-3- e\nprod.env:4: F=g\n.env.example:1:H=i\n\
                 a.ts:2:process.env:J=k\ncat: .env: No such file\nopts.env: string";
-    assert_eq!(quoted_env_lines(text).collect::<Vec<_>>(), ["A=b", "export C=d", " e", " F=g"]);
-    assert_eq!(quoted_env_lines(r"a\n.env.prod:1:A=b").next(), Some("A=b"));
+    assert_eq!(quoted_env_text(text).collect::<Vec<_>>(), ["A=b", "export C=d", " e", " F=g"]);
+    for text in [
+        "+++ b/.env.production\r\nA=b\r\ndiff --git a/x b/x\n+C=d",
+        "look: <file name=\"/p/.env\">\nA=b\n</file>\nC=d",
+        "==> api/.env <==\nA=b\n==> Makefile <==\nC=d",
+    ] {
+        assert_eq!(quoted_env_text(text).collect::<Vec<_>>(), ["A=b"]);
+    }
+    assert_eq!(
+        quoted_env_text(".env\n1:A=b\n\nMakefile\n2:C=d\n.env\nREADME").collect::<Vec<_>>(),
+        ["1:A=b"]
+    );
+}
+
+#[test]
+fn a_command_that_only_mentions_an_env_file_is_ordinary() {
+    for command in
+        ["git commit -m \"do not show .env\" && make", "echo .env >> .gitignore; npm test", "ls -la .env"]
+    {
+        assert_eq!(Topic::of(command), Topic::Ordinary, "{command}");
+    }
+    for command in
+        ["ls .env && cat .env", "echo A=b >> api/.env", "git diff .env", "ls .env | xargs cat", ". .env-prod"]
+    {
+        assert_eq!(Topic::of(command), Topic::EnvFile, "{command}");
+    }
 }
 
 /// How many of 2,000 seeded passwords of these characters leave four of them in a row to be read.

@@ -10,7 +10,6 @@ use shared::lock::Lock;
 
 use super::access::{Access, Place, refused};
 use super::look::stat;
-use super::wording::Wording;
 use super::{Gist, Memory, READ};
 use crate::env::Env;
 use crate::past::Said;
@@ -95,6 +94,13 @@ impl Forgotten {
     }
 }
 
+/// `text` without what two people would type differently: blanks, the first capital and the full stop.
+fn sentence(text: &str) -> String {
+    let words = text.trim().trim_end_matches(['.', '。']).split_whitespace().collect::<Vec<_>>().join(" ");
+    let (first, rest) = words.split_at(words.ceil_char_boundary(1));
+    first.to_lowercase() + rest
+}
+
 fn retells(gist: &Gist, gone: &Gist) -> bool {
     gist.repeats(gone) || gist.restates(gone) || gist.includes(gone)
 }
@@ -134,14 +140,8 @@ impl Memory<'_> {
     pub fn forget_matching(&self, query: &str) -> Result<Forgetting> {
         let mut candidates = self.search(query, None, COMPARED)?;
         candidates.retain(|hit| self.locate(&hit.uri).is_ok_and(|place| place.access == Access::Forget));
-        let query = self.masked(query.trim());
-        let mut named: Vec<_> = candidates.iter().filter(|hit| hit.text.trim() == query).collect();
-        if named.is_empty() {
-            let wording = Wording::of(&query);
-            named.extend(
-                candidates.iter().filter(|hit| !wording.is_empty() && Wording::of(&hit.text) == wording),
-            );
-        }
+        let query = self.masked(query);
+        let named = candidates.iter().filter(|hit| sentence(&hit.text) == sentence(&query));
         let mut done = Forgetting::default();
         for hit in named {
             let Forgetting { forgotten, candidates } = self.forget(&hit.uri)?;

@@ -140,11 +140,14 @@ fn search(memory: &Memory, request: &Request) -> Result<Block> {
         memory.find(&memory.client, &request.prompt, &memory.targets(memory.recalls_extracted()), asked)?;
     let own = format!("/{}/", memory.tag());
     let mut block = Block::new(settings.token_budget);
-    let mut said: Vec<Gist> = Vec::new();
+    let mut said: Vec<(String, Gist)> = Vec::new();
     for mut hit in hits {
         let gist = Gist::of(&hit.text);
-        let is_repeat = said.iter().any(|known| gist.repeats(known));
-        said.push(gist);
+        // What the user stored may differ from another memory in one letter, as `order` does from `orders`.
+        let is_repeat = said
+            .iter()
+            .any(|(text, known)| *text == hit.text || (is_learned(&hit.uri) && gist.repeats(known)));
+        said.push((hit.text.clone(), gist));
         // What was learned from this very session is in its context, or in its checkpoint.
         if is_repeat || request.sent.contains(&hit.uri) || (is_learned(&hit.uri) && hit.uri.contains(&own)) {
             continue;

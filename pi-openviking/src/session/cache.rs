@@ -16,7 +16,7 @@ use super::{Entry, Scanned, Session, Stamp, Tree};
 use crate::identity::sha256_hex;
 
 /// Raise it whenever [`Entry`], or what is computed into it, changes.
-const FORMAT: u32 = 4;
+const FORMAT: u32 = 5;
 const SAMPLES: usize = 16;
 /// Room for the entries that follow the cached ones, so that adding them moves nothing.
 const HEADROOM: usize = 1024;

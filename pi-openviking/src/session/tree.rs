@@ -83,7 +83,7 @@ impl Entry {
         self.flags & COMPACTION != 0
     }
 
-    /// It may name a `.env` file in a call, or quote one in a result. Masking reads only these.
+    /// It may name a `.env` file in a call, or quote one in a result or a prompt. Masking reads only these.
     pub fn mentions_env(&self) -> bool {
         self.flags & MENTIONS_ENV != 0
     }
@@ -215,7 +215,7 @@ impl Tree {
         let names_env = || memchr::memmem::find_iter(line.bytes, b".env").any(|at| !is_code(at));
         let mentions_env = match role.as_deref() {
             Some("assistant" | "bashExecution") => names_env(),
-            Some("toolResult") => names_env() && crate::mask::quoted_env_lines(&line.text()).next().is_some(),
+            Some("toolResult" | "user") => names_env() && crate::mask::names_env_file(&line.text()),
             _ => false,
         };
         let flag = |set: bool, flag: u32| if set { flag } else { 0 };
