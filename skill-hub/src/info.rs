@@ -60,7 +60,7 @@ impl Hub<'_> {
         let project = Project::open_or_warn(self);
         self.with_catalog(|catalog| {
             let (skill, _) = self.choose(catalog, project.as_ref(), name)?;
-            let bundle = origin::read(self, &skill.path(), &skill.library.root, skill.ignores())?;
+            let bundle = origin::read(self, &skill.path(), &skill.library.root, skill.ignores(self))?;
             let namesakes = index::Variant::among(catalog.named(&skill.record.name)?).into_iter();
             let (own, others): (Vec<_>, Vec<_>) =
                 namesakes.partition(|variant| variant.copy(&skill).is_some());

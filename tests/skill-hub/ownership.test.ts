@@ -1,6 +1,6 @@
 /** A library's own folders, and skills that only share a name, are never replaced or deleted. */
 import assert from "node:assert/strict";
-import { appendFileSync, cpSync, readdirSync, rmSync } from "node:fs";
+import { appendFileSync, cpSync, mkdirSync, readdirSync, renameSync, rmSync } from "node:fs";
 import { test } from "node:test";
 import { link } from "../harness/links.ts";
 import { LIBRARY, MANIFEST, skillText, User } from "./hub.ts";
@@ -61,7 +61,9 @@ for (const [layout, arrange] of Object.entries(LAYOUTS)) {
       if (given === "added") await user.ok("library", "add", library, "--name", "own");
       if (given === "settings") user.configure({ library: [library] });
       if (given === "flag") await assertUntouchable(user, ...flags);
-      else assert.match((await user.fails("remove", "--force", "mine")).message, /holds files of the library/);
+      for (const force of [[], ["--force"]]) {
+        assert.match((await user.fails("remove", "mine", ...force, ...flags)).message, /holds files of the library/);
+      }
       for (const force of [[], ["--force"]]) {
         assert.equal((await user.ok("pull", "mine", ...force, ...flags)).skills[0].status, "unchanged");
       }
@@ -155,4 +157,109 @@ test("the same SKILL.md with other scripts is another skill, and an exact copy i
   assert.equal((await user.ok("pull", "pdf-tools", "--library", "~/copy")).skills[0].status, "unchanged");
   user.write(`${LIBRARY}/pdf-tools/scripts/has-text.sh`, "other");
   assert.match((await user.fails("pull", "pdf-tools")).message, /is another skill/);
+});
+
+test("a pulled copy in a library stays once its source is gone", async (t) => {
+  const user = new User(t);
+  user.write("~/lib/mine/SKILL.md", TEXT);
+  await user.ok("pull", "mine", "--library", "~/lib");
+  await user.ok("library", "add", ".pi/skills");
+  await user.ok("remove", "mine");
+  await user.ok("pull", "mine", "--library", "~/lib");
+  rmSync(user.path("~/lib"), { recursive: true });
+  await assertUntouchable(user);
+  await user.ok("library", "remove", "skills");
+  await assertUntouchable(user);
+});
+
+test("--force keeps a folder with anything in it that a library links to", async (t) => {
+  for (const isPulled of [true, false]) {
+    const user = new User(t);
+    user.write(`${isPulled ? `${LIBRARY}/mine` : MINE}/SKILL.md`, TEXT);
+    if (isPulled) await user.ok("pull", "mine");
+    user.write(`${MINE}/shared/only.txt`, "the only copy");
+    user.skill("loom", "Weaves cloth.");
+    link(user, `${LIBRARY}/loom/shared`, user.path(`${MINE}/shared`));
+    for (const args of [["remove"], ["remove", "--force"], ...(isPulled ? [["pull", "--force"]] : [])]) {
+      assert.match((await user.fails(...args, "mine")).message, /holds files of the library/);
+    }
+    assert.equal(user.read(`${LIBRARY}/loom/shared/only.txt`), "the only copy");
+    rmSync(user.path(`${LIBRARY}/loom`), { recursive: true });
+    assert.match((await user.fails("remove", "mine")).hint, /remove --force/);
+    await user.ok("remove", "--force", "mine");
+  }
+});
+
+test("a skill that moved and changed, or whose library did, is still the same skill", async (t) => {
+  for (const kind of ["folder", "repository", "renamed library"]) {
+    for (const command of [["update"], ["pull", "kiln"]]) {
+      const user = new User(t);
+      user.write("~/team/kiln/SKILL.md", skillText("kiln", "Fires pots."));
+      if (kind === "repository") user.commit("~/team");
+      await user.ok("library", "add", "~/team", ...(kind === "repository" ? ["--ref", "main"] : []));
+      await user.ok("pull", "kiln");
+      const firstPin = user.read(MANIFEST);
+      let folder = "~/team/skills/kiln";
+      if (kind === "renamed library") {
+        folder = "~/crew/kiln";
+        renameSync(user.path("~/team"), user.path("~/crew"));
+        await user.ok("library", "remove", "team");
+        await user.ok("library", "add", "~/crew");
+      } else {
+        mkdirSync(user.path("~/team/skills"));
+        renameSync(user.path("~/team/kiln"), user.path(folder));
+      }
+      user.write(`${folder}/SKILL.md`, skillText("kiln", "Bakes tiles."));
+      if (kind === "repository") {
+        user.commit("~/team");
+        await user.ok("library", "update");
+      }
+      for (const project of ["the first", "another with the same pin"]) {
+        assert.equal((await user.ok(...command)).skills[0].status, "updated", `${kind}, ${project}`);
+        assert.match(user.read(".pi/skills/kiln/SKILL.md"), /Bakes tiles/);
+        user.write(MANIFEST, firstPin);
+        user.write(".pi/skills/kiln/SKILL.md", skillText("kiln", "Fires pots."));
+      }
+    }
+  }
+});
+
+test("a namesake in a library that merely replaced the first is another skill, and --force names its cost", async (t) => {
+  for (const [scheme, second] of [
+    ["", "b/skills/pdf"],
+    ["", "b/skills/office/pdf"],
+    ["", "b/other/pdf"],
+    ["file://", "b/skills/pdf"],
+  ]) {
+    const user = new User(t);
+    const add = (folder) => {
+      const root = `~/${folder.split("/").slice(0, 2).join("/")}`;
+      user.write(`~/${folder}/SKILL.md`, skillText("pdf", `From ${folder}.`));
+      user.commit(root);
+      return user.ok("library", "add", scheme + user.path(root));
+    };
+    await add("a/skills/pdf");
+    await user.ok("pull", "pdf");
+    await user.ok("library", "remove", "skills");
+    rmSync(user.path("~/a"), { recursive: true });
+    await add(second);
+    user.write(".pi/skills/pdf/notes.md", "mine");
+    const before = user.files();
+    const { message, hint } = await user.fails("pull", "pdf");
+    assert.match(message, /from \S*a\/skills.* from \S*b\/.* is another skill/);
+    assert.match(hint, /discards your edits in notes\.md/);
+    assert.equal((await user.hub("update")).code, 1);
+    assert.deepEqual(user.files(), before);
+  }
+});
+
+test("update names every edit that the pull --force in its hint would discard", async (t) => {
+  const user = new User(t);
+  user.skill("kiln", "Fires pots.");
+  await user.ok("pull", "kiln");
+  user.skill("kiln", "Bakes tiles.");
+  user.write(".pi/skills/kiln/SKILL.md", skillText("kiln", "Dries clay."));
+  user.write(".pi/skills/kiln/notes.md", "mine");
+  assert.match((await user.text("update")).stdout, /discards your edits in SKILL\.md, notes\.md/);
+  assert.match((await user.fails("pull", "kiln")).message, /local edits in SKILL\.md, notes\.md/);
 });

@@ -14,17 +14,26 @@ import {
 import { User } from "./hub.ts";
 import { endpoint } from "./remotes.ts";
 
-test("a reindex outlasts a per-minute limit that names no wait", async (t) => {
+// That the pauses add up to more than a minute is a unit test of the schedule.
+test("a reindex waits out a rate limit that names no wait", async (t) => {
   const user = new User(t).withExamples();
-  let minuteEnds;
-  (await endpoint(user)).fault = (texts, response) => {
-    if (texts.length === 1) return false;
-    minuteEnds ??= Date.now() + 60_000;
-    return Date.now() < minuteEnds && sendError(response, { status: 429, body: { message: "Too many requests" } });
-  };
-  const { json, stderr } = await user.hub("reindex");
-  assert.equal(json.embeddings?.cached, 10, JSON.stringify(json));
-  assert.match(stderr, /Waiting \d+ s for the endpoint's rate limit/);
+  let refused = 0;
+  (await endpoint(user)).fault = (texts, response) =>
+    texts.length > 1 && ++refused <= 2 && sendError(response, { status: 429, body: { message: "Too many requests" } });
+  assert.deepEqual([(await user.ok("reindex")).embeddings.cached, refused], [10, 3]);
+});
+
+test("a key is hidden in an error, and a short one not inside other words", async (t) => {
+  for (const [apiKey, message, shown] of [
+    ["k", "bad key k: check your plan", "bad key <key>: check your plan"],
+    ["sk-12345678", "bad Bearer%20sk-12345678", "bad Bearer%20<key>"],
+  ]) {
+    const user = new User(t).withExamples();
+    (await endpoint(user, { apiKey })).fault = (_texts, response) =>
+      sendError(response, { status: 401, body: { message } });
+    const error = await user.fails("reindex");
+    assert.ok(error.message.endsWith(shown), error.message);
+  }
 });
 
 test("a batch that no minute's allowance covers is made smaller", async (t) => {

@@ -1,9 +1,9 @@
-/** What a command keeps when it rewrites an installed skill, what it leaves in the library, and broken skills. */
+/** What a command keeps when it rewrites an installed skill, and broken skills. */
 import assert from "node:assert/strict";
 import { chmodSync, lstatSync, mkdirSync, readlinkSync, rmSync, statSync, truncateSync } from "node:fs";
 import { test } from "node:test";
 import { link, modeOf } from "../harness/links.ts";
-import { LIBRARY, MANIFEST, skillText, User } from "./hub.ts";
+import { LIBRARY, MANIFEST, User } from "./hub.ts";
 
 const TOOL = ".pi/skills/tool";
 const column = (rows, field) => Object.fromEntries(rows.map((row) => [row.name, row[field]]));
@@ -123,53 +123,17 @@ test("a huge, unreadable or read-only skill stops no other", async (t) => {
   assert.match(user.read(".pi/skills/sound/SKILL.md"), /version 2/);
 });
 
-test("what any .gitignore from the repository's root down names stays in the library", async (t) => {
-  const user = new User(t);
-  const skill = "~/repo/lib/group/tool";
-  const taken = [".gitignore", "SKILL.md", "keep.log", "scripts/.gitignore", "scripts/run.sh"];
-  const left = [
-    ".env",
-    "scripts/.env",
-    "a.log",
-    "anchored.txt",
-    "b.key",
-    "cache/deep/c",
-    "own.txt",
-    "scripts/nested.txt",
-  ];
-  for (const path of [...taken, ...left]) user.write(`${skill}/${path}`, "text");
-  user.write(`${skill}/SKILL.md`, skillText("tool", "Runs a script."));
-  user.write("~/repo/.gitignore", "\ufeff.env\r\n*.log\r\n/lib/group/tool/anchored.txt\r\n");
-  user.write("~/repo/lib/.gitignore", "*.key\n");
-  user.write("~/repo/lib/group/.gitignore", "cache/\n!keep.log\n");
-  user.write(`${skill}/.gitignore`, "own.txt\n");
-  user.write(`${skill}/scripts/.gitignore`, "nested.txt\n");
-  user.write("~/.gitignore", "run.sh\n");
-  user.commit("~/repo");
-  assert.deepEqual(user.git(skill, "ls-files").split("\n"), taken);
-  user.git("~/repo", "add", "--force", "--all");
-  user.commit("~/repo");
-  user.write("~/repo/lib/shared.key", "text");
-  link(user, `${skill}/innocent.txt`, "../../shared.key");
-  link(user, "~/linked", user.path("~/repo/lib"));
-  link(user, "~/farm/tool", user.path(skill));
-
-  await user.ok("library", "add", "~/repo", "--ref", "main", "--subfolder", "lib");
-  for (const library of [undefined, "~/repo", "~/repo/lib", skill, "~/linked", "~/farm"]) {
-    await user.ok("pull", "tool", ...(library ? ["--library", library] : []));
-    assert.deepEqual(Object.keys(user.files(TOOL)), taken, library);
-    await user.ok("remove", "tool");
+test("an empty folder of the user's does not give way to a library's new file", async (t) => {
+  for (const folder of ["out", "out/empty", "conf/empty"]) {
+    const user = new User(t);
+    publish(user, 1);
+    await user.ok("pull", "tool");
+    mkdirSync(user.path(`${TOOL}/${folder}`), { recursive: true });
+    const [file] = folder.split("/");
+    rmSync(user.path(`${LIBRARY}/tool/${file}`), { recursive: true, force: true });
+    user.write(`${LIBRARY}/tool/${file}`, "theirs");
+    assert.deepEqual((await user.hub("update")).json.skills[0].conflicts, [file]);
+    assert.match((await user.fails("pull", "tool")).message, /is in the way/);
+    assert.ok(user.has(`${TOOL}/${folder}`));
   }
-});
-
-test("a pattern that keeps the whole skill out of git excludes nothing, and the others still do", async (t) => {
-  const user = new User(t);
-  publish(user, 1);
-  const whole = user.files(`${LIBRARY}/tool`);
-  user.write(`${LIBRARY}/tool/.env`, "private");
-  user.git("~/", "init", "--quiet");
-  user.write("~/.gitignore", "*\n");
-  user.write(`${LIBRARY}/.gitignore`, ".env\ntool/\ntool/**\n");
-  await user.ok("pull", "tool");
-  assert.deepEqual(user.files(TOOL), whole);
 });

@@ -100,7 +100,7 @@ impl<'a> Endpoint<'a> {
 
     fn failure(&self, error: ProviderError, is_bad_request: bool) -> Failure {
         // Some providers repeat the key that they reject.
-        let said = self.key.iter().fold(error.message, |said, key| said.replace(key.trim(), "<key>"));
+        let said = self.key.iter().fold(error.message, |said, key| without_key(&said, key.trim()));
         let why = text::one_line(&said, 300);
         match error.cause {
             Cause::RateLimit => Failure::RateLimited(why, error.wait),
@@ -119,4 +119,18 @@ impl<'a> Endpoint<'a> {
         Problem::new("embeddings", format!("{}: {why}", super::shown_url(self.settings)))
             .hint("check `embeddings` in your settings; vectors that were fetched are kept")
     }
+}
+
+/// `text` with `key` hidden. A short key is hidden only as a whole word, since other words hold it by chance.
+fn without_key(text: &str, key: &str) -> String {
+    let (mut shown, mut done) = (String::new(), 0);
+    for (start, _) in text.match_indices(key).filter(|_| !key.is_empty()) {
+        let end = start + key.len();
+        let is_letter = |c: char| c.is_ascii_alphanumeric();
+        if key.len() >= 8 || !(text[..start].ends_with(is_letter) || text[end..].starts_with(is_letter)) {
+            shown.extend([&text[done..start], "<key>"]);
+            done = end;
+        }
+    }
+    shown + &text[done..]
 }

@@ -243,3 +243,14 @@ fn text_of(record: &Record) -> String {
     );
     text::head(text.trim_end(), TEXT_LIMIT).into()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_per_minute_limit_has_ended_before_the_last_retry() {
+        let waited: Duration = (0..RATE_LIMIT_RETRIES - 1).map(backoff).sum();
+        assert!(waited > Duration::from_mins(1), "{waited:?}");
+    }
+}

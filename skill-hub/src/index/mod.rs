@@ -21,7 +21,8 @@ pub(crate) use self::cache::dir_of as cache_dir_of;
 pub use self::record::Record;
 pub use self::variant::Variant;
 use crate::Hub;
-use crate::library::Library;
+use crate::library::{Library, Source};
+use crate::skill::bundle::Hashes;
 use crate::skill::{self, Ignores, Skill};
 
 #[derive(Default)]
@@ -55,12 +56,25 @@ impl Found<'_> {
         self.record.file.rsplit_once('/').map_or("", |(folder, _)| folder)
     }
 
-    /// The `.gitignore` files that apply to it.
-    pub fn ignores(&self) -> Ignores {
-        let Library { root, pin } = self.library;
-        let Some(pin) = pin else { return Ignores::in_folder(&self.path(), root) };
-        let source = root.ancestors().nth(Path::new(&pin.subfolder).components().count());
-        Ignores::in_snapshot(&self.path(), source.unwrap_or(root))
+    /// What a pull leaves out of it.
+    pub fn ignores<'h>(&self, hub: &Hub<'h>) -> Ignores<'h> {
+        match self.library.pin.as_ref().map(|pin| &pin.source) {
+            None => Ignores::in_library(&self.path(), &self.library.root, &hub.places.home, hub.observer),
+            // A commit holds only tracked files.
+            Some(Source::Git(_)) => Ignores::default(),
+            Some(_) => Ignores::in_snapshot(&self.path(), self.library.source_root()),
+        }
+    }
+
+    /// What a pin of the files `pinned` left out of it, whatever git tracks or ignores on this machine.
+    pub fn ignores_except(&self, hub: &Hub, pinned: &Hashes) -> Ignores<'static> {
+        let (file, root) = (self.path(), self.library.source_root());
+        let ignores = if self.library.is_snapshot() {
+            Ignores::in_snapshot(&file, root)
+        } else {
+            Ignores::in_folder(&file, root, &hub.places.home)
+        };
+        ignores.except(pinned)
     }
 
     /// What tells its skill file from others of its name.

@@ -64,7 +64,7 @@ fn group(skills: Vec<Found<'_>>, identity: impl Fn(&Found) -> u64) -> Vec<Varian
 
 /// A folder that is too large to compare during a search, or cannot be read, is the same as no other.
 fn whole_identity(skill: &Found) -> u64 {
-    let beside = Bundle::beside(&skill.path(), &skill.library.root, skill.ignores());
+    let beside = Bundle::beside(&skill.path(), &skill.library.root);
     let text =
         beside.map_or_else(|_| skill.path().display().to_string(), |files| bundle::digest(&files.hashes()));
     xxh3_64_with_seed(text.as_bytes(), skill.fingerprint)

@@ -3,6 +3,7 @@
 //! Its skills may be their only copies, also after it has left the list or when `--library` named it just once.
 
 use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
 use anyhow::Result;
 use shared::files::{self, Care};
@@ -18,8 +19,9 @@ fn folder(hub: &Hub) -> PathBuf {
 /// Notes `root`, and where it leads if it is a link. Each has a file of its own, so no lock is needed.
 pub fn note(hub: &Hub, root: &Path) {
     let real = dunce::canonicalize(root).ok();
+    let identity = identity(root).unwrap_or_default();
     for path in std::iter::once(root).chain(real.as_deref()).filter_map(Path::to_str) {
-        let file = folder(hub).join(format!("{:016x}", xxh3_64(path.as_bytes())));
+        let file = folder(hub).join(format!("{:016x}{identity}", xxh3_64(path.as_bytes())));
         if !file.exists() {
             // A home that cannot be written to must not stop a pull.
             let _ = files::write_atomic(&file, path.as_bytes(), Care::Secret);
@@ -27,9 +29,30 @@ pub fn note(hub: &Hub, root: &Path) {
     }
 }
 
+/// What a folder keeps when it is renamed. An inode number alone is given out again once its folder is deleted.
+fn identity(root: &Path) -> Option<String> {
+    let about = root.metadata().ok()?;
+    #[cfg(unix)]
+    let inode = std::os::unix::fs::MetadataExt::ino(&about);
+    #[cfg(not(unix))]
+    let inode = 0;
+    Some(format!("-{inode:x}-{:x}", about.created().ok()?.duration_since(UNIX_EPOCH).ok()?.as_nanos()))
+}
+
 /// The folders that were noted.
 pub fn noted(hub: &Hub) -> Vec<PathBuf> {
+    read(hub, "")
+}
+
+/// Every path under which the folder that is now at `root` was noted.
+pub fn paths_of(hub: &Hub, root: &Path) -> Vec<PathBuf> {
+    identity(root).map(|identity| read(hub, &identity)).unwrap_or_default()
+}
+
+/// The paths in the files whose names have this `ending`.
+fn read(hub: &Hub, ending: &str) -> Vec<PathBuf> {
     let files = folder(hub).read_dir().into_iter().flatten().flatten();
+    let files = files.filter(|file| file.file_name().to_string_lossy().ends_with(ending));
     let paths = files.filter_map(|file| std::fs::read_to_string(file.path()).ok()).map(PathBuf::from);
     paths.filter(|path| path.is_absolute()).collect()
 }

@@ -6,7 +6,7 @@ pub(crate) mod known;
 mod source;
 mod unpack;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use shared::{Places, Problem};
@@ -47,6 +47,12 @@ impl Library {
 
     pub fn is_snapshot(&self) -> bool {
         self.pin.is_some()
+    }
+
+    /// The folder that a manifest's `path` starts from: for a snapshot, that of the whole source.
+    pub fn source_root(&self) -> &Path {
+        let depth = self.pin.as_ref().map_or(0, |pin| Path::new(&pin.subfolder).components().count());
+        self.root.ancestors().nth(depth).unwrap_or(&self.root)
     }
 
     pub fn label(&self, places: &Places) -> String {

@@ -10,19 +10,28 @@ use std::path::{Path, PathBuf};
 use shared::files::{self, Care};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Entry;
+use super::{Entry, origin};
 use crate::Hub;
 use crate::index::Found;
-use crate::library::Source;
+use crate::library::{Library, Pin, Source, known};
 
 const VERSIONS_KEPT: usize = 200;
 
 fn file(hub: &Hub, skill: &Found) -> PathBuf {
     match &skill.library.pin {
-        // Not by its public name, which two repositories on this machine can share.
-        Some(pin) => file_of(hub, format_args!("{} {}", pin.source.shown(), pin.subfolder), skill.folder()),
+        Some(pin) => snapshot_file(hub, pin, skill.folder()),
         None => file_of(hub, skill.library.root.display(), skill.folder()),
     }
+}
+
+fn snapshot_file(hub: &Hub, pin: &Pin, folder: &str) -> PathBuf {
+    // Not by its public name, which two repositories on this machine can share.
+    file_of(hub, format_args!("{} {}", pin.source.shown(), pin.subfolder), folder)
+}
+
+fn location_file(hub: &Hub, entry: &Entry) -> Option<PathBuf> {
+    let pin = format!("{} {}", entry.path.as_ref()?, entry.hash.as_ref()?);
+    Some(file_of(hub, &entry.source, &pin).with_extension("from"))
 }
 
 fn file_of(hub: &Hub, library: impl Display, folder: &str) -> PathBuf {
@@ -44,15 +53,45 @@ pub fn knows(hub: &Hub, root: &Path, folder: &str) -> bool {
     file_of(hub, root.display(), folder).exists()
 }
 
-/// Whether `folder` of the library folder `root` ever held what `entry` pins.
-pub fn folder_held(hub: &Hub, root: &Path, folder: &str, entry: &Entry) -> bool {
-    entry.hash.as_ref().is_some_and(|hash| read(&file_of(hub, root.display(), folder)).contains(hash))
+/// Where on this machine the files that `entry` pins were last taken from.
+pub fn last_location(hub: &Hub, entry: &Entry) -> Option<String> {
+    files::read_text(&location_file(hub, entry)?, 1 << 20).ok()?
 }
 
-/// Notes that `skill` is now as `entry` pins it. A note that is lost only makes an update ask.
-pub fn note(hub: &Hub, skill: &Found, entry: &Entry) {
-    let mut hashes = seen(hub, skill);
-    if let Some(hash) = entry.hash.as_ref().filter(|&hash| hashes.last() != Some(hash)) {
+/// The hashes that `library` has held at the path of `entry`, while it was named as that entry's source.
+/// `None` unless the pinned one is among them.
+pub fn at_recorded_path(hub: &Hub, library: &Library, entry: &Entry) -> Option<Vec<String>> {
+    let (path, hash) = entry.path.as_ref().zip(entry.hash.as_ref())?;
+    let files = if let Some(pin) = &library.pin {
+        let folder = path.strip_prefix(&pin.subfolder).filter(|_| pin.source.public() == entry.source)?;
+        vec![snapshot_file(hub, pin, folder.trim_start_matches('/'))]
+    } else {
+        let roots = std::iter::once(library.root.clone()).chain(known::paths_of(hub, &library.root));
+        let named = roots.filter(|root| origin::folder_source(hub, root) == entry.source);
+        named.map(|root| file_of(hub, root.display(), path)).collect()
+    };
+    files.iter().map(|file| read(file)).find(|hashes| hashes.contains(hash))
+}
+
+/// The hashes that `skill` has had, here or before it moved. `None` unless `entry` pins one of them.
+fn including(hub: &Hub, skill: &Found, entry: &Entry) -> Option<Vec<String>> {
+    let here =
+        Some(seen(hub, skill)).filter(|hashes| entry.hash.as_ref().is_some_and(|it| hashes.contains(it)));
+    here.or_else(|| at_recorded_path(hub, skill.library, entry))
+}
+
+/// Notes that `skill` is now as `entry` pins it, and was as `earlier` pins it if that is the same skill.
+/// A note that is lost only makes an update ask.
+pub fn note(hub: &Hub, skill: &Found, entry: &Entry, earlier: Option<&Entry>) {
+    let location = origin::location(hub, skill);
+    if let Some(file) =
+        location_file(hub, entry).filter(|_| last_location(hub, entry).as_ref() != Some(&location))
+    {
+        let _ = files::write_atomic(&file, location.as_bytes(), Care::Disposable);
+    }
+    let here = seen(hub, skill);
+    if let Some(hash) = entry.hash.as_ref().filter(|&hash| here.last() != Some(hash)) {
+        let mut hashes = earlier.and_then(|earlier| including(hub, skill, earlier)).unwrap_or(here);
         hashes.retain(|old| old != hash);
         hashes.push(hash.clone());
         let kept = &hashes[hashes.len().saturating_sub(VERSIONS_KEPT)..];
@@ -71,7 +110,12 @@ pub fn may_go_back(hub: &Hub, skill: &Found, pinned: &Entry, next: &Entry) -> bo
     if pinned.hash.is_none() || pinned.hash == next.hash || pinned.source.starts_with("./") {
         return false;
     }
-    // The pinned version is still there if all that `next` lacks of it is files that a `.gitignore` names.
+    // Two pins of one commit differ only in the files that were left out.
+    let is_git = skill.library.pin.as_ref().is_some_and(|pin| matches!(pin.source, Source::Git(_)));
+    if is_git && pinned.revision == next.revision {
+        return false;
+    }
+    // The pinned version is still there if all that `next` lacks of it is ignored files.
     let dir = skill.library.root.join(skill.folder());
     let lacks_only_ignored = next.files.iter().all(|(path, hash)| pinned.files.get(path) == Some(hash))
         && pinned.files.keys().all(|path| next.files.contains_key(path) || dir.join(path).exists());
@@ -84,7 +128,7 @@ pub fn may_go_back(hub: &Hub, skill: &Found, pinned: &Entry, next: &Entry) -> bo
             && pin.reference == pinned.reference
             && (pin.fetched_at >= pinned.pulled_at || next.revision == pinned.revision)
     });
-    let hashes = seen(hub, skill);
+    let hashes = including(hub, skill, pinned).unwrap_or_default();
     let when = |entry: &Entry| hashes.iter().position(|hash| Some(hash) == entry.hash.as_ref());
     !is_fetched_since && when(pinned).is_none_or(|pinned| when(next).is_some_and(|next| next < pinned))
 }

@@ -112,11 +112,13 @@ impl<'a> Pins<'a> {
         let upstream = entry.upstream(self.hub, self.catalog)?;
         let mut failure = None;
         for skill in upstream.into_iter().chain(self.catalog.named(&entry.name)?) {
-            let ignores = skill.ignores().except(&entry.files);
-            match origin::prepare_at(self.hub, &skill.path(), &skill.library.root, ignores) {
-                Ok((files, _)) if is_pinned(entry, &files) => return Ok(Some((skill, files))),
-                Ok(_) => {}
-                Err(error) => failure = failure.or(Some(error)),
+            let by_pin = entry.hash.is_some().then(|| skill.ignores_except(self.hub, &entry.files));
+            for ignores in by_pin.into_iter().chain(std::iter::once_with(|| skill.ignores(self.hub))) {
+                match origin::prepare_at(self.hub, &skill.path(), &skill.library.root, ignores) {
+                    Ok((files, _)) if is_pinned(entry, &files) => return Ok(Some((skill, files))),
+                    Ok(_) => {}
+                    Err(error) => failure = failure.or(Some(error)),
+                }
             }
         }
         // A copy that cannot be read matters only if the pinned revision cannot be fetched either.
@@ -133,7 +135,7 @@ impl<'a> Pins<'a> {
             } else {
                 Entry::pin(hub, &skill, &files, Some(entry))
             };
-            history::note(hub, &skill, &pinned);
+            history::note(hub, &skill, &pinned, None);
             ownership::note_source(hub, &skill);
             return Ok((pinned, files));
         }
@@ -145,7 +147,7 @@ impl<'a> Pins<'a> {
         let Some(root) = self.source_root(entry)? else {
             let named = self.catalog.named(&entry.name)?;
             for skill in &named {
-                let files = origin::read(hub, &skill.path(), &skill.library.root, skill.ignores())?;
+                let files = origin::read(hub, &skill.path(), &skill.library.root, skill.ignores(hub))?;
                 origin::refuse_pointers(&entry.name, &files, Some(entry))?;
             }
             return Err(if named.is_empty() {

@@ -18,6 +18,7 @@ mod transaction;
 pub mod trust;
 pub mod update;
 
+use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::Result;
@@ -40,6 +41,7 @@ pub struct Project {
     pub dir: PathBuf,
     pub manifest: Manifest,
     receipts: receipts::Receipts,
+    home: PathBuf,
 }
 
 /// How an installed skill compares with what was pulled.
@@ -66,9 +68,8 @@ impl State {
 impl Project {
     /// Reads the project, first undoing a change that a killed process left half done.
     pub fn open(hub: &Hub) -> Result<Self> {
-        let dir = hub.settings.install_dir()?;
         stage::recover_if_abandoned(hub)?;
-        Self::read(dir)
+        Self::read(hub)
     }
 
     /// For commands that only say whether a skill is installed, and have an answer without that.
@@ -83,7 +84,7 @@ impl Project {
         let Some(entry) = entry.filter(|entry| self.place(entry).is_some_and(|dir| dir.exists())) else {
             return Ok(false);
         };
-        Ok(match entry.upstream(hub, catalog)? {
+        Ok(match entry.recorded_skill(hub, &catalog.named(&entry.name)?) {
             Some(upstream) => variant.copy(&upstream).is_some(),
             None => catalog.docs_named(&entry.name)?.len() == variant.copies.len(),
         })
@@ -94,8 +95,9 @@ impl Project {
         self.manifest.find(name).is_some() || self.dir.join(folder_name(name, "skill")).exists()
     }
 
-    fn read(dir: &Path) -> Result<Self> {
-        Ok(Self { manifest: Manifest::read(dir)?, receipts: receipts::read(dir), dir: dir.into() })
+    fn read(hub: &Hub) -> Result<Self> {
+        let (dir, home) = (hub.settings.install_dir()?, hub.places.home.clone());
+        Ok(Self { manifest: Manifest::read(dir)?, receipts: receipts::read(dir), dir: dir.into(), home })
     }
 
     /// The entries that `names` mean, or all of them if there are none.
@@ -114,9 +116,7 @@ impl Project {
     fn not_installed(&self, name: &str) -> Problem {
         let near = text::nearest(name, self.manifest.skills.iter().map(|entry| entry.name.as_str()), 3);
         let hint = match place(&self.dir, name).filter(|path| path.exists()) {
-            Some(_) => {
-                "that folder was not pulled by skill-hub; `skill-hub remove --force` deletes it".into()
-            }
+            Some(_) => "that folder was not pulled by skill-hub".into(),
             None if near.is_empty() => "`skill-hub list` shows what is installed".into(),
             None => format!("did you mean {}?", near.join(", ")),
         };
@@ -144,8 +144,9 @@ impl Project {
             Bundle::of_installed(dir, ignores).map(|local| (self.state_of(entry, &local.hashes()), local))
         };
         let found = self.place(entry).and_then(|dir| {
-            let ignores =
-                Ignores::in_folder(&dir.join(FILE_NAME), &self.dir).except(&entry.files).except(incoming);
+            let ignores = Ignores::in_folder(&dir.join(FILE_NAME), &self.dir, &self.home)
+                .except(&entry.files)
+                .except(incoming);
             let (state, local) = read(&dir, Some(ignores))?;
             // An earlier pin, of which a receipt keeps only the digest, may have had files that are ignored here.
             let is_in_doubt = state.may_be_edited() && !local.unmanaged.is_empty();
@@ -161,7 +162,9 @@ impl Project {
             Some(hash) if *hash == digest => State::Clean,
             Some(_) if self.receipts.get(entry.folder()) == Some(&digest) => State::Outdated,
             Some(_) => State::Edited,
-            None if origin::unpinned_source(entry, local).is_some_and(|source| source.hashes() == *local) => {
+            None if origin::unpinned_source(entry, local, &self.home)
+                .is_some_and(|source| source.hashes() == *local) =>
+            {
                 State::Clean
             }
             None => State::Unverified,
@@ -197,15 +200,34 @@ impl Project {
         hub.with_catalog_of(&libraries, work)
     }
 
-    /// Why a skill in `state` may not be replaced or deleted unasked.
-    fn protect(&self, entry: &Entry, state: State, command: &str) -> Result<(), Problem> {
+    /// Why a skill in `state`, whose files are `local`, may not be replaced or deleted unasked.
+    fn protect(&self, entry: &Entry, state: State, local: &Bundle, command: &str) -> Result<(), Problem> {
         let why = match state {
             State::Clean | State::Missing | State::Outdated | State::Dropped => return Ok(()),
-            State::Edited => "has local edits",
-            State::Unverified => "differs from its source and may have local edits",
+            State::Edited => format!("has local edits in {}", changed_files(entry, local)),
+            State::Unverified => "differs from its source and may have local edits".into(),
         };
         let hint = format!("`skill-hub diff` shows them; `skill-hub {command} --force` discards them");
         Err(Problem::new("conflict", format!("{} {why}", self.dir.join(entry.folder()).display())).hint(hint))
+    }
+}
+
+/// The files of `local` that are not as `entry` pins them, for a message.
+fn changed_files(entry: &Entry, local: &Bundle) -> String {
+    let now = local.hashes();
+    let paths: BTreeSet<&String> = now.keys().chain(entry.files.keys()).collect();
+    let changed = paths.into_iter().filter(|path| now.get(*path) != entry.files.get(*path));
+    text::one_line(&changed.map(String::as_str).collect::<Vec<_>>().join(", "), 300)
+}
+
+/// What follows a hint at `pull --force`, if that would cost the user an edit.
+fn loss_by_force(entry: &Entry, state: State, local: &Bundle) -> Option<String> {
+    match state {
+        State::Edited => {
+            Some(format!("`pull --force` discards your edits in {}", changed_files(entry, local)))
+        }
+        State::Unverified => Some("`pull --force` discards any edits of yours".into()),
+        _ => None,
     }
 }
 

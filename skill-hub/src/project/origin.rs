@@ -1,6 +1,6 @@
 //! The link between a library's skill and a manifest's entry, in terms that hold on any machine.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
 use shared::observer::Silent;
@@ -9,9 +9,9 @@ use shared::{Problem, clock, text};
 use super::{Entry, history};
 use crate::Hub;
 use crate::index::{Catalog, Found};
-use crate::library::{Source, known};
+use crate::library::Source;
 use crate::skill::bundle::{self, Bundle, Hashes};
-use crate::skill::{FILE_NAME, Ignores, folder_name};
+use crate::skill::{self, FILE_NAME, Ignores, folder_name};
 
 /// A skill's `source` and `path` as a manifest has them.
 fn origin(hub: &Hub, skill: &Found) -> (String, String) {
@@ -20,19 +20,30 @@ fn origin(hub: &Hub, skill: &Found) -> (String, String) {
         Some(pin) => {
             (pin.source.public(), format!("{}/{}", pin.subfolder, skill.folder()).trim_matches('/').into())
         }
-        None if root.starts_with(&hub.places.project) => {
-            (format!("./{}", bundle::relative(&hub.places.project, root)), skill.folder().into())
-        }
-        None => (Source::Folder(root.clone()).public(), skill.folder().into()),
+        None => (folder_source(hub, root), skill.folder().into()),
+    }
+}
+
+/// The library folder `root` as a manifest's `source`.
+pub fn folder_source(hub: &Hub, root: &Path) -> String {
+    if root.starts_with(&hub.places.project) {
+        format!("./{}", bundle::relative(&hub.places.project, root))
+    } else {
+        Source::Folder(root.into()).public()
+    }
+}
+
+/// Where a library has `skill`: a folder's full path, or a source with the path in it.
+pub fn location(hub: &Hub, skill: &Found) -> String {
+    match &skill.library.pin {
+        Some(pin) => format!("{} ({})", pin.source.shown(), origin(hub, skill).1),
+        None => skill.path().parent().unwrap_or(&skill.library.root).display().to_string(),
     }
 }
 
 /// Where a library has `skill`, for a message.
 pub fn shown_origin(hub: &Hub, skill: &Found) -> String {
-    match &skill.library.pin {
-        Some(pin) => format!("{} ({})", pin.source.shown(), origin(hub, skill).1),
-        None => hub.places.show(&skill.library.root.join(skill.folder())),
-    }
+    hub.places.show(Path::new(&location(hub, skill)))
 }
 
 impl Entry {
@@ -64,41 +75,58 @@ impl Entry {
         skill: &Found,
         next: &Self,
     ) -> Result<bool> {
-        let is_in_place = self.path.is_none() || (&self.source, &self.path) == (&next.source, &next.path);
         Ok(self.hash == next.hash
-            || (is_in_place
-                && self.upstream(hub, catalog)?.is_some_and(|upstream| upstream.path() == skill.path())
-                && (history::held(hub, skill, self) || self.known_folder(hub).is_none())))
+            || ((self.path.is_none() || self.is_placed_at(hub, skill))
+                && self.upstream(hub, catalog)?.is_some_and(|upstream| upstream.path() == skill.path())))
     }
 
-    /// The library folder on this machine that was seen to hold what this pins.
-    fn known_folder(&self, hub: &Hub) -> Option<PathBuf> {
-        let path = self.path.as_deref().filter(|_| self.source.starts_with("folder:"))?;
-        let is_named = |root: &PathBuf| Source::Folder(root.clone()).public() == self.source;
-        let mut roots = known::noted(hub).into_iter().filter(is_named);
-        Some(roots.find(|root| history::folder_held(hub, root, path, self))?.join(path))
-            .filter(|dir| dir.exists())
+    /// Whether `skill` is in this entry's library, and at its path unless no skill is there any more.
+    pub(super) fn is_placed_at(&self, hub: &Hub, skill: &Found) -> bool {
+        let ((source, path), Some(recorded)) = (origin(hub, skill), &self.path) else { return false };
+        let is_at_path = path == *recorded;
+        // Several libraries can have a name such as `folder:skills`. That name is believed only for a pin
+        // that was not made on this machine.
+        let is_named = || {
+            let is_unique = source.starts_with("./") || Source::from_public(&source).is_some();
+            source == self.source
+                && (is_unique || (is_at_path && history::last_location(hub, self).is_none()))
+        };
+        (is_at_path || skill::file_in(&skill.library.source_root().join(recorded)).is_none())
+            && (is_named() || history::at_recorded_path(hub, skill.library, self).is_some())
     }
 
     /// Where this was pulled from, for a message.
     pub(super) fn shown_origin(&self, hub: &Hub, catalog: &Catalog) -> Result<String> {
         let upstream = self.upstream(hub, catalog)?.filter(|skill| history::held(hub, skill, self));
         let path = self.path.as_deref().filter(|path| !path.is_empty()).map(|path| format!(" ({path})"));
-        Ok(match (upstream, self.known_folder(hub)) {
-            (Some(skill), _) => shown_origin(hub, &skill),
-            (_, Some(dir)) => hub.places.show(&dir),
-            _ => text::one_line(&format!("{}{}", self.source, path.unwrap_or_default()), 300),
+        Ok(match upstream.map(|skill| location(hub, &skill)).or_else(|| history::last_location(hub, self)) {
+            Some(location) => hub.places.show(Path::new(&location)),
+            None => text::one_line(&format!("{}{}", self.source, path.unwrap_or_default()), 300),
         })
     }
 
-    /// The skill that this was pulled from, as its library has it now, or unchanged in another place.
+    /// The skill that this was pulled from, as its library has it now, even if it or the library has moved.
     /// Where that is in doubt there is none: an update must never bring another skill of the name.
     pub fn upstream<'a>(&self, hub: &Hub, catalog: &'a Catalog) -> Result<Option<Found<'a>>> {
-        let namesakes = catalog.named(&self.name)?;
+        let (namesakes, installed) =
+            (catalog.named(&self.name)?, hub.settings.install_dir()?.join(self.folder()));
+        let moved = || {
+            let is_candidate =
+                |skill: &&Found| !skill.path().starts_with(&installed) && self.is_placed_at(hub, skill);
+            let mut candidates = namesakes.iter().filter(is_candidate);
+            let first = candidates.next()?;
+            candidates.all(|other| other.fingerprint == first.fingerprint).then(|| first.clone())
+        };
+        Ok(self.recorded_skill(hub, &namesakes).or_else(moved))
+    }
+
+    /// The one of `namesakes` that is in the recorded place, or whose skill file is still as it was pulled.
+    pub(super) fn recorded_skill<'a>(&self, hub: &Hub, namesakes: &[Found<'a>]) -> Option<Found<'a>> {
         let Some(path) = &self.path else {
-            return Ok(namesakes
-                .into_iter()
-                .find(|skill| skill.path().parent() == Some(Path::new(&self.source))));
+            return namesakes
+                .iter()
+                .find(|skill| skill.path().parent() == Some(Path::new(&self.source)))
+                .cloned();
         };
         let in_source: Vec<&Found> =
             namesakes.iter().filter(|skill| origin(hub, skill).0 == self.source).collect();
@@ -116,12 +144,12 @@ impl Entry {
         let is_local = self.source.starts_with("folder:") || self.source.starts_with("repository:");
         let elsewhere = || namesakes.iter().find(is_as_pulled).filter(|_| is_local);
         let moved = || in_source.iter().copied().find(is_as_pulled);
-        Ok(witnessed
+        witnessed
             .or(in_place.iter().copied().find(is_as_pulled))
             .or(only)
             .or_else(moved)
             .or_else(elsewhere)
-            .cloned())
+            .cloned()
     }
 }
 
@@ -136,7 +164,7 @@ pub fn read(hub: &Hub, file: &Path, root: &Path, ignores: Ignores) -> Result<Bun
 
 /// A library's skill as it would be installed, and whether Pi needed it repaired.
 pub fn prepare(hub: &Hub, skill: &Found) -> Result<(Bundle, bool)> {
-    prepare_at(hub, &skill.path(), &skill.library.root, skill.ignores())
+    prepare_at(hub, &skill.path(), &skill.library.root, skill.ignores(hub))
 }
 
 /// As [`prepare`], for the skill at `file` in the library at `root`.
@@ -168,8 +196,8 @@ pub fn refuse_pointers(name: &str, files: &Bundle, pinned: Option<&Entry>) -> Re
 }
 
 /// The folder that pi-skill-hub copied for `entry`, as it is now. Only to compare with `local`.
-pub fn unpinned_source(entry: &Entry, local: &Hashes) -> Option<Bundle> {
+pub fn unpinned_source(entry: &Entry, local: &Hashes, home: &Path) -> Option<Bundle> {
     let dir = Path::new(&entry.source);
     let file = Some(dir.join(FILE_NAME)).filter(|file| dir.is_absolute() && file.is_file())?;
-    Bundle::of_library(&file, dir, Ignores::in_folder(&file, dir).except(local), &Silent).ok()
+    Bundle::of_library(&file, dir, Ignores::in_folder(&file, dir, home).except(local), &Silent).ok()
 }

@@ -1,18 +1,20 @@
 //! Whether a folder among the project's skills is a library's own, which no command may change.
 //!
-//! It is if it holds a library, or a skill that a library links to, or if it lies inside a library. A copy that
-//! was pulled from elsewhere stays ours even there, since a project may itself be a library.
+//! It is if it holds a library, or something that a library links to, or if it lies inside a library. A copy that
+//! was pulled from elsewhere stays ours even there while its source exists, since a project may itself be a library.
 
+use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use walkdir::WalkDir;
 
 use super::{Entry, Project, history};
 use crate::Hub;
 use crate::index::{Catalog, Found};
-use crate::library::{Source, known};
+use crate::library::{MAX_DEPTH, Source, known};
 use crate::skill::bundle::{self, Bundle};
-use crate::skill::{self, FILE_NAME, Skill};
+use crate::skill::{self, FILE_NAME, SKIPPED_FOLDERS, Skill};
 
 fn real(path: &Path) -> Option<PathBuf> {
     dunce::canonicalize(path).ok()
@@ -38,18 +40,26 @@ pub fn note_source(hub: &Hub, skill: &Found) {
     }
 }
 
+fn link_targets(root: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = WalkDir::new(root).max_depth(2 * MAX_DEPTH).into_iter();
+    let entries = entries.filter_entry(|entry| SKIPPED_FOLDERS.iter().all(|name| entry.file_name() != *name));
+    entries.flatten().filter(walkdir::DirEntry::path_is_symlink).filter_map(|link| real(link.path()))
+}
+
 pub struct Ownership<'a> {
     hub: &'a Hub<'a>,
     catalog: &'a Catalog,
     current: Vec<PathBuf>,
     noted: Vec<PathBuf>,
+    /// The target of each link in a library folder, with that library.
+    links: OnceCell<Vec<(PathBuf, PathBuf)>>,
 }
 
 impl<'a> Ownership<'a> {
     pub fn new(hub: &'a Hub, catalog: &'a Catalog) -> Result<Self> {
         let mut current = known::current(hub)?;
         current.extend(catalog.libraries.iter().map(|library| library.root.clone()));
-        Ok(Self { hub, catalog, current, noted: known::noted(hub) })
+        Ok(Self { hub, catalog, current, noted: known::noted(hub), links: OnceCell::new() })
     }
 
     /// The library that owns `folder`, whose files are `local`, against a change that may be `forced`.
@@ -66,7 +76,9 @@ impl<'a> Ownership<'a> {
         if let Some(root) = self.pulled_onto_itself(&place, &dir, entry) {
             return Ok(Some(root));
         }
-        let is_copy = !place.is_symlink() && (entry.is_some() || project.receipts.contains_key(folder));
+        let is_copy = !place.is_symlink()
+            && (entry.is_some() || project.receipts.contains_key(folder))
+            && self.source_exists(&dir, folder, entry)?;
         let owns_now = |root: &Path| {
             // The edits that --force discards may be work on the library, unless that is just the whole project.
             let stays_ours = is_copy && (!forced || self.hub.places.project.starts_with(root));
@@ -76,10 +88,39 @@ impl<'a> Ownership<'a> {
         let first = |roots: &[PathBuf], owns: &dyn Fn(&Path) -> bool| {
             roots.iter().find(|root| real(root).is_some_and(|root| owns(&root))).cloned()
         };
-        match first(&self.current, &owns_now).or_else(|| first(&self.noted, &owned_once)) {
-            None => self.linking_to(&dir, local),
-            root => Ok(root),
+        if let Some(root) = first(&self.current, &owns_now).or_else(|| first(&self.noted, &owned_once)) {
+            return Ok(Some(root));
         }
+        // Finding every link means walking the libraries, so it is done only if files of the user's could go.
+        let is_as_pulled =
+            || local.unmanaged.is_empty() && entry.is_some_and(|it| it.files == local.hashes());
+        let may_lose_files = forced && !place.is_symlink() && !is_as_pulled();
+        Ok(self.linking_to(&dir, local)?.or_else(|| may_lose_files.then(|| self.linking_into(&dir))?))
+    }
+
+    /// Whether the skill that was pulled into `dir` can still be had from somewhere else.
+    fn source_exists(&self, dir: &Path, folder: &str, entry: Option<&Entry>) -> Result<bool> {
+        let mut others = self.catalog.named(entry.map_or(folder, |entry| &entry.name))?;
+        others.retain(|skill| !is_folder_of(dir, skill));
+        let Some(entry) = entry else { return Ok(!others.is_empty()) };
+        let location = PathBuf::from(history::last_location(self.hub, entry).unwrap_or(entry.source.clone()));
+        Ok(Source::from_public(&entry.source).is_some()
+            || others.iter().any(|skill| entry.id == Some(skill.id()) || entry.is_placed_at(self.hub, skill))
+            || (location.is_absolute()
+                && skill::file_in(&location)
+                    .and_then(|file| real(&file))
+                    .is_some_and(|it| !it.starts_with(dir))))
+    }
+
+    /// The library outside `dir` that has a link to anything in it.
+    fn linking_into(&self, dir: &Path) -> Option<PathBuf> {
+        let links = self.links.get_or_init(|| {
+            let folders = self.catalog.libraries.iter().filter(|library| !library.is_snapshot());
+            let roots = folders.filter_map(|library| real(&library.root));
+            roots.flat_map(|root| link_targets(&root).map(move |target| (target, root.clone()))).collect()
+        });
+        let link = links.iter().find(|(target, root)| target.starts_with(dir) && !dir.starts_with(root));
+        link.map(|(_, root)| root.clone())
     }
 
     /// The library in which `dir` is its own entry's source. The first release made such entries.

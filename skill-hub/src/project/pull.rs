@@ -8,7 +8,7 @@ use serde::Serialize;
 use shared::{Places, Problem};
 
 use super::transaction::Transaction;
-use super::{Entry, Project, State, history, origin, ownership, trust};
+use super::{Entry, Project, State, history, loss_by_force, origin, ownership, trust};
 use crate::index::{Catalog, Found, Variant};
 use crate::skill::{self, FILE_NAME, folder_name};
 use crate::{Hub, usage};
@@ -116,6 +116,14 @@ impl Hub<'_> {
             _ => None,
         };
         if !force {
+            let loss = old.and_then(|old| loss_by_force(old, state, &local));
+            let with_loss = |problem: Problem| match (&problem.hint, &loss) {
+                (Some(hint), Some(loss)) => {
+                    let hint = format!("{hint}; {loss}");
+                    problem.hint(hint)
+                }
+                _ => problem,
+            };
             if let Some(other) = other {
                 let (theirs, ours) = (other.shown_origin(self, catalog)?, origin::shown_origin(self, skill));
                 let message = format!(
@@ -124,25 +132,22 @@ impl Hub<'_> {
                 );
                 let hint =
                     "a project has one skill of a name: keep it, or replace it with `skill-hub pull --force`";
-                return Err(Problem::new("conflict", message).hint(hint).into());
+                return Err(with_loss(Problem::new("conflict", message).hint(hint)).into());
             }
             // A model pulls an installed skill just to read it, which must not undo a teammate's update.
-            let is_step_back = |old: &Entry| {
-                (&old.source, &old.path) == (&entry.source, &entry.path)
-                    && history::may_go_back(self, skill, old, &entry)
-            };
-            if old.is_some_and(is_step_back) {
-                let problem = Problem::new("conflict", format!("your library's {name} may be older than the pinned one"))
+            if old.is_some_and(|old| history::may_go_back(self, skill, old, &entry)) {
+                let problem = Problem::new("conflict", format!("your library's {name} may be older than the pinned one, or another skill"))
                     .hint("`skill-hub install` brings the pinned version, and `skill-hub pull --force` the library's");
+                let problem = with_loss(problem);
                 if !untouched.path.exists() {
                     return Err(problem.into());
                 }
                 self.observer.warn(&problem.with_hint());
                 return Ok(untouched);
             }
-            origin::refuse_pointers(name, &files, old)?;
+            origin::refuse_pointers(name, &files, old).map_err(with_loss)?;
         }
-        history::note(self, skill, &entry);
+        history::note(self, skill, &entry, old.filter(|_| other.is_none()));
         let status = match state {
             _ if other.is_some() => "replaced",
             State::Missing => "installed",
@@ -153,7 +158,8 @@ impl Hub<'_> {
             return Ok(untouched);
         }
         if status != "unchanged" && state != State::Missing && !force {
-            change.refuse_library_folder(entry.folder(), &local, force)?;
+            // The errors below hint at --force, so what even that cannot do is refused first.
+            change.refuse_library_folder(entry.folder(), &local, old.is_none() || state.may_be_edited())?;
             let old = old.ok_or_else(|| {
                 Problem::new(
                     "conflict",
@@ -161,7 +167,7 @@ impl Hub<'_> {
                 )
                 .hint("rename that folder to keep it, or replace it with `skill-hub pull --force`")
             })?;
-            project.protect(old, state, "pull")?;
+            project.protect(old, state, &local, "pull")?;
         }
         if status != "unchanged" {
             change.write(entry.folder(), &local, &files, force)?;

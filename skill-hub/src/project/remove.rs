@@ -1,13 +1,11 @@
 //! Takes skills out of the project.
 
-use std::path::Path;
-
 use anyhow::Result;
 use serde::Serialize;
 use shared::Problem;
 
 use super::transaction::Transaction;
-use super::{Entry, Project, place};
+use super::{Entry, Project, State, place};
 use crate::Hub;
 use crate::skill::FILE_NAME;
 use crate::skill::bundle::Bundle;
@@ -22,10 +20,10 @@ impl Hub<'_> {
     pub fn remove(&self, names: &[String], force: bool) -> Result<Removed> {
         // Checked before the lock is taken, which would create the install folder.
         let project = Project::open(self)?;
-        targets(&project, names, force)?;
+        targets(&project, names)?;
         project.with_sources(self, |catalog| {
             let mut change = Transaction::begin(self, catalog)?;
-            let entries = targets(&change.project, names, force)?;
+            let entries = targets(&change.project, names)?;
             for entry in &entries {
                 let (state, local) = change.project.inspect(entry);
                 if change.project.place(entry).is_some() {
@@ -36,9 +34,10 @@ impl Hub<'_> {
                         entry.folder()
                     ));
                 }
-                if !force {
-                    change.project.protect(entry, state, "remove")?;
-                    refuse_unmanaged(&change.project.dir.join(entry.folder()), &local)?;
+                if !force && let Err(problem) = refuse_loss(&change.project, entry, state, &local) {
+                    // The problem hints at --force, so what even that cannot do is refused first.
+                    change.refuse_library_folder(entry.folder(), &local, true)?;
+                    return Err(problem.into());
                 }
                 change.forget(&entry.name);
             }
@@ -48,19 +47,25 @@ impl Hub<'_> {
     }
 }
 
-fn refuse_unmanaged(dir: &Path, local: &Bundle) -> Result<(), Problem> {
+/// Refuses to delete the folder of `entry` if it holds anything of the user's.
+fn refuse_loss(project: &Project, entry: &Entry, state: State, local: &Bundle) -> Result<(), Problem> {
+    if project.manifest.find(&entry.name).is_none() {
+        let hint = "that folder was not pulled by skill-hub; `skill-hub remove --force` deletes it";
+        return Err(project.not_installed(&entry.name).hint(hint));
+    }
+    project.protect(entry, state, local, "remove")?;
+    let dir = project.dir.join(entry.folder());
     let Some(path) = local.unmanaged.first() else { return Ok(()) };
     let problem = Problem::new("conflict", format!("{} holds {path}, which was not pulled", dir.display()));
     Err(problem.hint("move that away, or delete it too with `skill-hub remove --force`"))
 }
 
-fn targets(project: &Project, names: &[String], force: bool) -> Result<Vec<Entry>> {
+fn targets(project: &Project, names: &[String]) -> Result<Vec<Entry>> {
     let is_hand_made = |name: &String| {
         project.manifest.find(name).is_none()
             && place(&project.dir, name).is_some_and(|dir| dir.join(FILE_NAME).exists())
     };
-    let (hand_made, pulled): (Vec<String>, Vec<String>) =
-        names.iter().cloned().partition(|name| force && is_hand_made(name));
+    let (hand_made, pulled): (Vec<String>, Vec<String>) = names.iter().cloned().partition(is_hand_made);
     let mut entries = if pulled.is_empty() { Vec::new() } else { project.entries(&pulled)? };
     entries.extend(hand_made.into_iter().map(|name| Entry { name, ..Entry::default() }));
     Ok(entries)

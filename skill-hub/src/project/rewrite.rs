@@ -110,7 +110,7 @@ impl<'a> Rewrite<'a> {
         Way::Free(path)
     }
 
-    /// Whether every file at and below `path` is leaving.
+    /// Whether all at and below `path` is leaving. An empty folder never is: it can only be the user's.
     fn empties(&self, path: &str) -> bool {
         // Where letter case does not count, a file that the library renamed is found under its new name.
         let is_renamed = |path: &str| {
@@ -120,7 +120,9 @@ impl<'a> Rewrite<'a> {
         let is_leaving = |path: &str| self.leaving.contains(path) || is_renamed(path);
         WalkDir::new(self.dir.join(path)).follow_root_links(false).into_iter().all(|entry| {
             entry.is_ok_and(|entry| {
-                entry.file_type().is_dir() || is_leaving(&bundle::relative(self.dir, entry.path()))
+                let has_content = || entry.path().read_dir().is_ok_and(|mut inside| inside.next().is_some());
+                (entry.file_type().is_dir() && has_content())
+                    || is_leaving(&bundle::relative(self.dir, entry.path()))
             })
         })
     }

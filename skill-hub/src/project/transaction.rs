@@ -49,7 +49,7 @@ impl<'a> Transaction<'a> {
         }
         let stage = Stage::of(hub)?;
         stage.settle()?;
-        let project = Project::read(dir)?;
+        let project = Project::read(hub)?;
         Ok(Self {
             ownership: Ownership::new(hub, catalog)?,
             next: project.manifest.clone(),

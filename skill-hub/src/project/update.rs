@@ -9,7 +9,7 @@ use shared::Problem;
 use super::merge::{self, Base};
 use super::rewrite::Rewrite;
 use super::transaction::Transaction;
-use super::{Entry, Project, State, history, origin, ownership, stops_all};
+use super::{Entry, Project, State, history, loss_by_force, origin, ownership, stops_all};
 use crate::Hub;
 use crate::index::Catalog;
 use crate::skill::WHOLE_FOLDER;
@@ -47,6 +47,9 @@ pub struct UpdatedSkill {
     /// Files that both sides changed in the same place, or that are only pointers.
     pub conflicts: Vec<String>,
     pub error: Option<Problem>,
+    /// What `pull --force` would cost, where the outcome hints at it.
+    #[serde(skip)]
+    loss: Option<String>,
 }
 
 /// What the user has agreed to.
@@ -75,7 +78,14 @@ impl Hub<'_> {
                     Err(error) if stops_all(&error) => return Err(error),
                     Err(error) => ((Outcome::Failed, Vec::new()), Some(Problem::describe(&error))),
                 };
-                skills.push(UpdatedSkill { name: entry.name, status, conflicts, error });
+                let hints_at_force = matches!(
+                    status,
+                    Outcome::Conflict | Outcome::Unverified | Outcome::Incomplete | Outcome::NoUpstream
+                );
+                let incoming = conflicts.iter().map(|path| (path.clone(), String::new())).collect();
+                let installed = hints_at_force.then(|| change.project.inspect_for(&entry, &incoming));
+                let loss = installed.and_then(|(state, local)| loss_by_force(&entry, state, &local));
+                skills.push(UpdatedSkill { name: entry.name, status, conflicts, error, loss });
             }
             change.commit(self)?;
             Ok(Updated { skills })
@@ -107,7 +117,8 @@ impl Hub<'_> {
         if !pointers.is_empty() {
             return Ok((Outcome::Incomplete, pointers.into_iter().map(Into::into).collect()));
         }
-        history::note(self, &skill, &next);
+        history::note(self, &skill, &next, Some(entry));
+        ownership::note_source(self, &skill);
         if next.hash == entry.hash
             && matches!(state, State::Clean | State::Edited)
             && !local.lacks_modes_of(&upstream)
@@ -161,7 +172,7 @@ impl Updated {
 
     pub fn render(&self) -> String {
         let mut out = String::new();
-        for UpdatedSkill { name, status, conflicts, error } in &self.skills {
+        for UpdatedSkill { name, status, conflicts, error, loss } in &self.skills {
             let files = conflicts.join(", ");
             let _ = match status {
                 Outcome::Unchanged => writeln!(out, "unchanged {name}"),
@@ -203,6 +214,9 @@ impl Updated {
                      `skill-hub diff` shows how; `pull --force` takes the library's, and `update --keep-mine` keeps yours"
                 ),
             };
+            if let Some(loss) = loss {
+                let _ = writeln!(out, "  {loss}");
+            }
         }
         if out.is_empty() { "No skills are installed in this project.".into() } else { out }
     }

@@ -8,7 +8,7 @@ use shared::observer::Silent;
 use shared::{Observer, Problem};
 use walkdir::WalkDir;
 
-use super::bundle::{BY_PRODUCTS, Bundle, Room, WHOLE_SKILL, refuse_past};
+use super::bundle::{BY_PRODUCTS, Bundle, Room, WHOLE_SKILL, refuse_past, relative};
 use super::{FILE_NAME, Ignores, SKIPPED_FOLDERS, Skill};
 
 /// The rules of an ignore file in `dir`; none if it is not a file.
@@ -45,15 +45,23 @@ impl Bundle {
     pub fn of_library(
         file: &Path,
         library: &Path,
-        ignores: Ignores,
+        mut ignores: Ignores,
         observer: &dyn Observer,
     ) -> Result<Self> {
-        Self::within(WHOLE_SKILL, file, library, ignores, observer)
+        let excluding = |path: &Path, is_dir, is_linked| ignores.excluding(path, is_dir, is_linked);
+        Self::within(WHOLE_SKILL, file, library, excluding, observer)
     }
 
-    /// The files that would come along with `file`, unless reading them would hold up a search.
-    pub fn beside(file: &Path, library: &Path, ignores: Ignores) -> Result<Self> {
-        let mut bundle = Self::within(Room { bytes: 8 << 20, files: 1000 }, file, library, ignores, &Silent)?;
+    /// The files beside `file`, unless reading them would hold up a search. For the same reason, the only
+    /// ignore file that is read is the skill's own `.gitignore`.
+    pub fn beside(file: &Path, library: &Path) -> Result<Self> {
+        let dir = file.parent().context("a skill file has a folder")?;
+        let own = Some(rules(dir, ".gitignore")).filter(|own| !own.matched(FILE_NAME, false).is_ignore());
+        let excluding = |path: &Path, is_dir, _| {
+            own.as_ref()?.matched(relative(dir, path), is_dir).is_ignore().then(|| dir.join(".gitignore"))
+        };
+        let mut bundle =
+            Self::within(Room { bytes: 8 << 20, files: 1000 }, file, library, excluding, &Silent)?;
         bundle.files.remove(&*file.file_name().unwrap_or_default().to_string_lossy());
         Ok(bundle)
     }
@@ -62,7 +70,7 @@ impl Bundle {
         mut room: Room,
         file: &Path,
         library: &Path,
-        mut ignores: Ignores,
+        mut excluding: impl FnMut(&Path, bool, bool) -> Option<PathBuf>,
         observer: &dyn Observer,
     ) -> Result<Self> {
         let dir = file.parent().context("a skill file has a folder")?;
@@ -101,7 +109,7 @@ impl Bundle {
             } else if entry.path_is_symlink() && !may_follow(entry.path()) {
                 leave_out(entry.path());
             } else if entry.path() != file
-                && let Some(rules) = ignores.excluding(entry.path(), entry.file_type().is_dir(), has_links)
+                && let Some(rules) = excluding(entry.path(), entry.file_type().is_dir(), has_links)
             {
                 observer.warn(&format!("left out {}: {} names it", entry.path().display(), rules.display()));
             } else {

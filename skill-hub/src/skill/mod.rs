@@ -3,11 +3,13 @@
 pub mod bundle;
 mod copy;
 mod frontmatter;
+mod ignore_rules;
 mod ignores;
 mod installed;
 mod loadable;
 mod name;
 mod specification;
+mod tracked;
 
 use std::fs::DirEntry;
 use std::path::{Path, PathBuf};

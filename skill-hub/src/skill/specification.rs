@@ -37,7 +37,7 @@ pub fn violations(text: &str, folder: Option<&str>) -> Vec<String> {
     if let Some(name) = fields.get("name").and_then(Value::as_str).filter(|name| !name.trim().is_empty()) {
         found.extend(name_violations(name, folder));
     }
-    // The specification's own validator reads every scalar as a string, so `version: 1.0` passes.
+    // The specification's validator, skills-ref, turns each value of `metadata` into a string, so `version: 1.0` passes.
     let is_scalar = |value: &Value| !value.is_mapping() && !value.is_sequence();
     let is_flat = |value: &Value| value.as_mapping().is_some_and(|map| map.values().all(is_scalar));
     if fields.get("metadata").is_some_and(|metadata| !is_flat(metadata)) {

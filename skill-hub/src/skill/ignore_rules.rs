@@ -1,0 +1,109 @@
+//! Git's ignore files in a folder and below it, matched as git matches them.
+
+use std::path::{Path, PathBuf};
+
+use foldhash::HashMap;
+use ignore::Match;
+use ignore::gitignore::{Gitignore, GitignoreBuilder, gitconfig_excludes_path};
+use shared::files;
+
+use super::bundle::relative;
+
+/// Where a repository's `info/exclude` and the user's global ignore file apply.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Excludes {
+    Nowhere,
+    InRepositories,
+    Everywhere,
+}
+
+/// An ignore file, and the text of one of its patterns.
+type Pattern = (PathBuf, String);
+
+/// The rules in the folders at and below `top`, each read once.
+pub struct Rules {
+    top: PathBuf,
+    excludes: Excludes,
+    by_folder: HashMap<PathBuf, Gitignore>,
+    /// A file that is not ignored, and nor are the folders around it.
+    spared: PathBuf,
+    disregarded: Vec<Pattern>,
+}
+
+impl Rules {
+    pub fn new(top: &Path, excludes: Excludes) -> Self {
+        let (by_folder, spared, disregarded) = Default::default();
+        Self { top: top.into(), excludes, by_folder, spared, disregarded }
+    }
+
+    /// Disregards the patterns that ignore `file` or a folder around it.
+    pub fn spare(&mut self, file: &Path) {
+        self.spared = file.into();
+        while let Some(hider) = self.pattern_for(file, false).filter(|it| !self.disregarded.contains(it)) {
+            self.by_folder.clear();
+            self.disregarded.push(hider);
+        }
+    }
+
+    /// The ignore file that names `path` or a folder around it.
+    pub fn excluding(&mut self, path: &Path, is_dir: bool) -> Option<PathBuf> {
+        for place in path.ancestors() {
+            if self.spared.starts_with(place) {
+                break;
+            }
+            if let Some((file, _)) = self.pattern_for(place, is_dir || place != path) {
+                return Some(file);
+            }
+        }
+        None
+    }
+
+    /// The pattern that ignores `path` itself. The nearest folder with a match decides.
+    fn pattern_for(&mut self, path: &Path, is_dir: bool) -> Option<Pattern> {
+        for dir in path.ancestors().skip(1) {
+            if !dir.starts_with(&self.top) {
+                break;
+            }
+            if !self.by_folder.contains_key(dir) {
+                self.by_folder.insert(dir.into(), self.read(dir));
+            }
+            match self.by_folder[dir].matched(relative(dir, path), is_dir) {
+                Match::Ignore(glob) => return Some((glob.from()?.into(), glob.original().trim_end().into())),
+                Match::Whitelist(_) => return None,
+                Match::None => {}
+            }
+        }
+        None
+    }
+
+    /// The rules that start at `dir`. A later file overrides an earlier one.
+    fn read(&self, dir: &Path) -> Gitignore {
+        let has_excludes = (self.excludes != Excludes::Nowhere && dir.join(".git").exists())
+            || (self.excludes == Excludes::Everywhere && dir == self.top);
+        let excludes = has_excludes.then(|| [gitconfig_excludes_path(), Some(exclude_file(dir))]);
+        let mut builder = GitignoreBuilder::new(".");
+        for file in excludes.into_iter().flatten().flatten().chain([dir.join(".gitignore")]) {
+            for line in text_of(&file).unwrap_or_default().lines() {
+                if !self.disregarded.iter().any(|(from, text)| *from == file && text == line.trim_end()) {
+                    // Git, too, skips a pattern that it cannot read.
+                    let _ = builder.add_line(Some(file.clone()), line);
+                }
+            }
+        }
+        builder.build().unwrap_or_else(|_| Gitignore::empty())
+    }
+}
+
+/// The `info/exclude` of the repository at `root`. In a worktree or a submodule, `.git` is a file that leads to it.
+fn exclude_file(root: &Path) -> PathBuf {
+    let mut git = root.join(".git");
+    if let Some(text) = text_of(&git) {
+        git = root.join(text.trim_start_matches("gitdir:").trim());
+        git.push(text_of(&git.join("commondir")).unwrap_or_default().trim());
+    }
+    git.join("info").join("exclude")
+}
+
+fn text_of(file: &Path) -> Option<String> {
+    files::read_text(file.is_file().then_some(file)?, 16 << 20).ok()?
+}

@@ -1,0 +1,53 @@
+//! Which files git tracks.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::Result;
+use foldhash::{HashMap, HashSet};
+use shared::Observer;
+use shared::process::{self, Limits};
+
+const LIMITS: Limits = Limits { deadline: Duration::from_mins(1), output: 64 << 20 };
+
+/// Asks git once for each folder that is asked about.
+pub struct Tracked<'a> {
+    observer: &'a dyn Observer,
+    names: HashMap<PathBuf, HashSet<Vec<u8>>>,
+}
+
+impl<'a> Tracked<'a> {
+    pub fn new(observer: &'a dyn Observer) -> Self {
+        Self { observer, names: HashMap::default() }
+    }
+
+    /// Whether `path` is a tracked file, or a folder that holds one.
+    pub fn contains(&mut self, path: &Path) -> bool {
+        let Some((dir, name)) = path.parent().zip(path.file_name()) else { return false };
+        let names = self.names.entry(dir.into()).or_insert_with(|| {
+            names_in(dir).unwrap_or_else(|error| {
+                self.observer.warn(&format!("cannot tell what git tracks in {}: {error}", dir.display()));
+                HashSet::default()
+            })
+        });
+        names.contains(name.as_encoded_bytes())
+    }
+}
+
+fn names_in(dir: &Path) -> Result<HashSet<Vec<u8>>> {
+    if !dunce::canonicalize(dir)?.ancestors().any(|above| above.join(".git").exists()) {
+        return Ok(HashSet::default());
+    }
+    let mut git = Command::new("git");
+    // Inside a git hook these point at the user's own repository.
+    for name in ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR"] {
+        git.env_remove(name);
+    }
+    // A repository's settings can name a program as its file monitor or as the way to its remote. Neither may run.
+    git.env("GIT_ALLOW_PROTOCOL", "").args(["-c", "core.fsmonitor="]);
+    let listing = process::run(git.arg("-C").arg(dir).args(["ls-files", "-z"]), b"", LIMITS)?;
+    let listing = listing.into_stdout("git ls-files")?;
+    let paths = listing.split(|&byte| byte == 0);
+    Ok(paths.filter_map(|path| path.split(|&byte| byte == b'/').next()).map(Into::into).collect())
+}
