@@ -1,7 +1,6 @@
 /** Nothing in the harness waits for ever. */
 import assert from "node:assert/strict";
 import { once } from "node:events";
-import { join } from "node:path";
 import { test } from "node:test";
 import { fetchWithin, runSync, until, within } from "./deadline.ts";
 import { Gate } from "./gate.ts";
@@ -64,16 +63,23 @@ test("a stuck test file fails the run with its cause, and a slow one does not", 
   const box = new Sandbox(t);
   const files = {
     leak: ['test("leaks", () => { net.createServer().listen(0, "127.0.0.1"); });', /still has a server on port \d+/],
-    blocked: ['test("blocks", () => { Atomics.wait(cell, 0, 0); });', /blocked in "blocks"/],
-    outside: ["await new Promise(() => setInterval(() => {}, 1000));", /has run no test/],
-    slow: ['test("takes its time", () => new Promise((done) => setTimeout(done, 18_000)));', /pass 1/],
+    blocked: ['test("blocks", () => { skipAhead(600); Atomics.wait(cell, 0, 0); });', /blocked in "blocks"/],
+    outside: ["skipAhead(600); await new Promise(() => setInterval(() => {}, 1000));", /has run no test/],
+    // Timers fire in the order in which they are due, so a sign of life is sent in each pause.
+    slow: [
+      'test("takes its time", async () => { for (const _ of "12345") await pause(300, skipAhead(300)); });',
+      /pass 1/,
+    ],
   };
+  const watchdog = import.meta.resolve("./watchdog.ts");
   const head = `import net from "node:net"; import { test } from "node:test";
+    import { setTimeout as pause } from "node:timers/promises"; import { skipAhead } from "${watchdog}";
     const cell = new Int32Array(new SharedArrayBuffer(4));`;
-  const flags = ["--import", join(import.meta.dirname, "watchdog.ts"), "--test", "--test-reporter=spec"];
+  const flags = ["--import", watchdog, "--test", "--test-reporter=spec"];
   const check = async ([name, [source, expected]]) => {
     const file = box.write(`${name}.test.mjs`, head + source);
-    const { code, stdout } = await box.exec(process.execPath, [...flags, file], { env: { WATCHDOG_SECONDS: "15" } });
+    const env = name === "leak" ? { WATCHDOG_LINGER_SECONDS: "0" } : {};
+    const { code, stdout } = await box.exec(process.execPath, [...flags, file], { env });
     assert.match(stdout, expected);
     assert.equal(code, name === "slow" ? 0 : 1, stdout);
   };

@@ -8,8 +8,14 @@ import { writeSync } from "node:fs";
 import { after, afterEach, beforeEach } from "node:test";
 import { isMainThread, parentPort, Worker, workerData } from "node:worker_threads";
 
-/** How long a file may go on after its last test, and be stuck in any other way. The variable sets both. */
-const [LINGER_SECONDS, STUCK_SECONDS] = [120, 600].map((usual) => Number(process.env.WATCHDOG_SECONDS ?? usual));
+/** How long a file may go on after its last test, and be stuck in any other way. */
+const LINGER_SECONDS = Number(process.env.WATCHDOG_LINGER_SECONDS ?? 120);
+const STUCK_SECONDS = 600;
+
+let watcher;
+
+/** For the watchdog's own test: has it count `seconds` as passed, so that the test need not race a real clock. */
+export const skipAhead = (seconds) => watcher.postMessage(seconds);
 
 function end(file, why) {
   writeSync(2, `error: ${file} is stuck: ${why}\n`);
@@ -31,7 +37,7 @@ function openHandles() {
 /** Sends the watching thread a sign of life for as long as a test runs, since a test has its own timeout. */
 function reportTests() {
   const file = process.argv[1];
-  const watcher = new Worker(import.meta.filename, { workerData: file, execArgv: [] });
+  watcher = new Worker(import.meta.filename, { workerData: file, execArgv: [] });
   watcher.unref();
   const running = new Set();
   const report = () => watcher.postMessage([...running].map((test) => test.name));
@@ -55,15 +61,17 @@ function reportTests() {
 
 function watch() {
   let tests = [];
-  const giveUp = () => {
+  let silentSeconds = 0;
+  const count = (seconds) => {
+    silentSeconds += seconds;
+    if (silentSeconds < STUCK_SECONDS) return;
     const where = tests.length ? `its thread has been blocked in "${tests.join('", "')}"` : "it has run no test";
     end(workerData, `${where} for ${STUCK_SECONDS} s`);
   };
-  // The extra second lets the main thread speak first, since only it can name the open handles.
-  const timer = setTimeout(giveUp, (STUCK_SECONDS + 1) * 1000);
-  parentPort.on("message", (running) => {
-    tests = running;
-    timer.refresh();
+  setInterval(count, 1000, 1);
+  parentPort.on("message", (message) => {
+    if (typeof message === "number") count(message);
+    else [tests, silentSeconds] = [message, 0];
   });
 }
 
