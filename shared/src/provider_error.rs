@@ -25,7 +25,12 @@ const TOO_LONG: &[&str] = &[
     "input length",
     "prompt length",
     "exceeds max length",
+    "maximum model length",
+    "input tokens exceed",
+    "prompt token count",
+    "超长",
 ];
+const TOO_SLOW: &[&str] = &["took too long", "taking too long"];
 const SYSTEM_MESSAGE: &[&str] = &[
     "system role",
     "system message",
@@ -36,8 +41,10 @@ const SYSTEM_MESSAGE: &[&str] = &[
     "developer instruction",
     "roles must alternate",
 ];
-const KEY: &[&str] = &["api key", "apikey", "auth key", "authorization header"];
-const WRONG: &[&str] = &["valid", "invalid", "incorrect", "expired"];
+const KEY: &[&str] = &["api key", "apikey", "auth key", "authorization header", "codex auth"];
+const WRONG: &[&str] = &["valid", "invalid", "incorrect", "expired", "expiring"];
+/// MiniMax refuses a key with these, and with status 200.
+const LOGIN_FAILED: &[&str] = &["login fail", "status code 1004"];
 const MONEY: &[&str] = &["balance", "credit", "credits", "funds", "余额", "额度"];
 const LACKING: &[&str] =
     &["insufficient", "not enough", "too low", "exhausted", "depleted", "out of", "used all", "不足", "用尽"];
@@ -48,8 +55,20 @@ const ALLOWANCE_SPENT: &[&str] = &[
     "spending limit",
     "usage limit",
     "arrearage",
+    "arrears",
+    "package has expired",
+    "套餐已到期",
     "欠费",
     "使用上限",
+];
+/// The status that an error without one stands for, by its class or its sentence. The first match counts.
+const IMPLIED_STATUSES: [(u16, &[&str]); 6] = [
+    (429, &["rate limit", "ratelimit", "too many requests", "resource exhausted", "quota"]),
+    (400, TOO_LONG),
+    (401, KEY),
+    (401, &["unauthorized", "authentication", "oauth", "credential", "credentials", "log in", "login"]),
+    (404, &["not configured"]),
+    (503, &["connection error", "apiconnection error", "service unavailable"]),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -75,6 +94,7 @@ pub struct ProviderError {
     pub cause: Cause,
     /// The pause that the provider asks for.
     pub wait: Option<Duration>,
+    status: u16,
 }
 
 impl ProviderError {
@@ -90,7 +110,7 @@ impl ProviderError {
         let account = if matches!(status, 400 | 422) { &said } else { &all };
         let cause = if status == 413
             || all.has(&["request too large"])
-            || (may_be_about_input && all.has(TOO_LONG))
+            || (may_be_about_input && all.has(TOO_LONG) && !all.has(TOO_SLOW))
         {
             Cause::TooLong
         } else if status == 402
@@ -98,14 +118,14 @@ impl ProviderError {
             || (account.has(MONEY) && account.has(LACKING))
         {
             Cause::Exhausted
-        } else if status == 429 && all.has(&["per day", "daily"]) && header_wait.is_none() {
+        } else if status == 429 && all.has(&["per day", "daily", "今日"]) && header_wait.is_none() {
             // Gemini names the day only in a quota's id, and still gives a `retryDelay` of seconds.
             // Where a daily limit does come back bit by bit, a header says when.
             message = format!("the daily quota is used up: {message}");
             Cause::Exhausted
         } else if status == 429 || (status >= 500 && said.has(&["rate limit"])) {
             Cause::RateLimit
-        } else if status == 401 || (said.has(KEY) && said.has(WRONG)) {
+        } else if status == 401 || (said.has(KEY) && said.has(WRONG)) || account.has(LOGIN_FAILED) {
             Cause::BadKey
         } else if may_be_about_input && said.has(SYSTEM_MESSAGE) {
             Cause::SystemMessage
@@ -114,7 +134,7 @@ impl ProviderError {
         } else {
             Cause::Other
         };
-        Self { message, cause, wait: header_wait.or_else(|| stated_wait(&whole)) }
+        Self { message, cause, wait: header_wait.or_else(|| stated_wait(&whole)), status }
     }
 
     /// The error in a reply, or in a piece of a stream, that came with status 200.
@@ -134,8 +154,8 @@ impl ProviderError {
         Some(Self::new(status_in(&error).unwrap_or(500), &error.to_string(), None))
     }
 
-    /// Reads an error that a client library has put into one text, such as `429: {"message": …}`.
-    /// It is `None` if the text gives no status.
+    /// Reads an error that a client library has put into one text, such as `429: {"message": …}` or
+    /// `Error code: 429 - …`. It is `None` if the text gives no status.
     pub fn in_text(text: &str, header_wait: Option<Duration>) -> Option<Self> {
         let (head, rest) = text.split_at(text.find(['{', '[']).unwrap_or(text.len()));
         let document = serde_json::Deserializer::from_str(rest).into_iter::<Value>().next();
@@ -143,9 +163,30 @@ impl ProviderError {
             document.and_then(Result::ok).filter(|document| document.get(0).unwrap_or(document).is_object());
         let leading = head.split([' ', ':']).next().and_then(error_status);
         let bracketed = || head.split(['(', ')']).nth(1).and_then(error_status);
-        let status = leading.or_else(bracketed).or_else(|| status_in(document.as_ref()?))?;
+        let after = |label: &str| error_status(text.split_once(label)?.1.get(..3)?);
+        let labelled = || ["Error code: ", "(HTTP "].into_iter().find_map(after);
+        let status =
+            leading.or_else(bracketed).or_else(labelled).or_else(|| status_in(document.as_ref()?))?;
         let body = document.map_or_else(|| text.to_owned(), |document| document.to_string());
         Some(Self::new(status, &body, header_wait))
+    }
+
+    /// Reads the text of an exception that a server passes on from its model, with or without a status.
+    pub fn relayed(text: &str) -> Self {
+        Self::in_text(text, None).unwrap_or_else(|| {
+            let words = Words::of(text);
+            let implied = IMPLIED_STATUSES.iter().find(|(_, phrases)| words.has(phrases));
+            Self::new(implied.map_or(400, |(status, _)| *status), text, None)
+        })
+    }
+
+    /// Whether another input might have done better. A bare 500 or a timeout may come from the input.
+    pub fn may_be_caused_by_input(&self) -> bool {
+        match self.cause {
+            Cause::TooLong | Cause::SystemMessage => true,
+            Cause::BadKey | Cause::Exhausted | Cause::RateLimit => false,
+            Cause::Busy | Cause::Other => !matches!(self.status, 403 | 404 | 502 | 503 | 529),
+        }
     }
 
     /// Reads a failed response's status, headers and body.
@@ -198,7 +239,7 @@ fn message_of(error: &Value) -> String {
 fn stated_wait(body: &str) -> Option<Duration> {
     let body = body.to_lowercase();
     let after = |lead: &str| {
-        let rest = body.split_once(lead)?.1.trim_start_matches(['\\', '"', ':', ' ']);
+        let rest = body.split_once(lead)?.1.trim_start_matches(['\\', '"', '\'', ':', ' ']);
         let phrase = rest.split(|c: char| !c.is_ascii_alphanumeric() && c != '.' && c != ' ').next()?;
         let words: Vec<&str> = phrase.split(' ').take(2).collect();
         let parse =
@@ -273,6 +314,19 @@ mod tests {
             (400, "Developer instruction is not enabled for models/gemma-3-27b-it", Cause::SystemMessage),
             (400, "'messages[0].role' does not support 'system' with this model.", Cause::SystemMessage),
             (404, "no such model", Cause::Other),
+            (
+                400,
+                "The decoder prompt (length 5951) is longer than the maximum model length of 4096.",
+                Cause::TooLong,
+            ),
+            (400, "Input tokens exceed the configured limit of 272000 tokens.", Cause::TooLong),
+            (500, "the request exceeds the available context size, try increasing it", Cause::TooLong),
+            (500, "The request took too long", Cause::Busy),
+            (400, "Prompt 超长", Cause::TooLong),
+            (429, "该 API 已达今日调用次数限额，如有更多需求，请联系客服购买", Cause::Exhausted),
+            (429, "Daily call limit for this API reached.", Cause::Exhausted),
+            (429, "Your account is in arrears, please recharge and try again", Cause::Exhausted),
+            (429, "您当前使用该 API 的并发数过高，请降低并发，或联系客服增加限额", Cause::RateLimit),
         ] {
             assert_eq!(error(status, message).cause, cause, "{message}");
         }
@@ -309,6 +363,47 @@ mod tests {
         assert_eq!(cause(json!({ "choices": choices, "error": { "message": "oops" } })), Some(Cause::Busy));
         assert_eq!(cause(json!({ "choices": [{ "error": { "code": 402 } }] })), Some(Cause::Exhausted));
         assert_eq!(cause(json!([{ "error": { "code": "429" } }])), Some(Cause::RateLimit));
+        for said in ["login fail: Please carry the API secret key", "token not match group"] {
+            let reply = json!({ "base_resp": { "status_code": 1004, "status_msg": said } });
+            assert_eq!(cause(reply), Some(Cause::BadKey), "{said}");
+        }
+    }
+
+    #[test]
+    fn a_relayed_exception_is_read_as_its_response_would_be() {
+        let python = |status: u16, fields: &str| {
+            format!("OpenAI API error: Error code: {status} - {{'error': {{{fields}}}}}")
+        };
+        for (text, cause, may_be_input) in [
+            (python(429, "'message': 'Request too large for m on tokens per min'"), Cause::TooLong, true),
+            (
+                python(429, "'message': 'Check your plan', 'code': 'insufficient_quota'"),
+                Cause::Exhausted,
+                false,
+            ),
+            (
+                python(429, "'code': '1113', 'message': '余额不足或无可用资源包,请充值。'"),
+                Cause::Exhausted,
+                false,
+            ),
+            (python(500, "'message': 'insufficient balance (1008)'"), Cause::Exhausted, false),
+            (python(429, "'message': 'Too many tokens'"), Cause::RateLimit, false),
+            (python(400, "'message': 'Flagged: how to log in'"), Cause::Other, true),
+            (python(500, "'message': 'Oops'"), Cause::Busy, true),
+            (python(503, "'message': 'Oops'"), Cause::Busy, false),
+            (python(404, "'message': 'No such model'"), Cause::Other, false),
+            ("Upstream model error (HTTP 402): pay".into(), Cause::Exhausted, false),
+            ("litellm.RateLimitError: too many tokens".into(), Cause::RateLimit, false),
+            ("litellm.ContextWindowExceededError: no".into(), Cause::TooLong, true),
+            ("litellm.AuthenticationError: no".into(), Cause::BadKey, false),
+            ("Connection error.".into(), Cause::Busy, false),
+            ("list index out of range".into(), Cause::Other, true),
+        ] {
+            let error = ProviderError::relayed(&text);
+            assert_eq!((error.cause, error.may_be_caused_by_input()), (cause, may_be_input), "{text}");
+        }
+        let gemini = "Error code: 429 - [{'error': {'details': [{'retryDelay': '7s'}]}}]";
+        assert_eq!(ProviderError::relayed(gemini).wait, Some(Duration::from_secs(7)));
     }
 
     #[test]
