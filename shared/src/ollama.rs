@@ -1,4 +1,7 @@
-//! Asking an Ollama how many tokens a model can hold.
+//! Asking an Ollama how many tokens a model can hold, and telling that it cut a prompt to them.
+//!
+//! Ollama cuts without an error. It keeps the first few tokens and the end, and counts what it kept: the whole
+//! window or, in newer versions, half of the window and half of those first tokens.
 
 use std::time::Duration;
 
@@ -9,6 +12,11 @@ use crate::http::{self, Url};
 const PORT: u16 = 11434;
 const ASKING: Duration = Duration::from_secs(5);
 const LOADING: Duration = Duration::from_mins(5);
+/// The most tokens that a cut prompt counts above half of the window. Models keep up to 32 from the start.
+pub const MOST_ABOVE_HALF: u64 = 16;
+/// People choose windows that are multiples of 1024 or 1000, and these steps cover their halves too. With
+/// each is how far above it a count may lie. The rarer step allows only for the usual 4 or 5 first tokens.
+const ROUND_STEPS: [(u64, u64); 2] = [(1024, MOST_ABOVE_HALF), (500, 3)];
 
 /// The window that requests to the OpenAI-compatible address `base` get for `model`, if an Ollama is there.
 ///
@@ -37,4 +45,35 @@ pub fn window_in(models: &[Value], model: &str) -> Option<u64> {
     let name = |name: &str| name.to_lowercase().trim_end_matches(":latest").to_owned();
     let found = models.iter().find(|it| it["name"].as_str().map(name) == Some(name(model)))?;
     found["context_length"].as_u64().filter(|&tokens| tokens > 0)
+}
+
+/// Whether `tokens` leave no room in `window`. Ollama may stop one token before its end.
+pub fn fills(window: u64, tokens: u64) -> bool {
+    tokens >= window.saturating_sub(1)
+}
+
+/// If a prompt's `count` of tokens looks like that of a cut one, the window that it was cut to.
+/// About 3% of whole prompts look so too.
+pub fn window_if_cut(count: u64) -> Option<u64> {
+    let window = ROUND_STEPS.iter().find_map(|&(step, most)| match count % step {
+        0 => Some(count),
+        above if above <= most => (count - above).checked_mul(2),
+        above => count.checked_add(1).filter(|_| above == step - 1),
+    });
+    window.filter(|&window| window > 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cut_count_gives_its_window() {
+        for (count, window) in [(4096, 4096), (4095, 4096), (2050, 4096), (2064, 4096), (5002, 10_000)] {
+            assert_eq!(window_if_cut(count), Some(window), "{count}");
+        }
+        for count in [0, 3, 2065, 4094, 5004, 5321] {
+            assert_eq!(window_if_cut(count), None, "{count}");
+        }
+    }
 }
