@@ -51,9 +51,10 @@ impl Env {
         let home = Home::new(places);
         let config = Config::load(places, &home)?;
         let credentials = Credentials::resolve(places, &home, observer)?;
-        // Behind a broken link these lists would read as empty, and let through what they bar.
-        links::check_folder(&Ledger::folder(&home))?;
-        links::check_folder(&home.forgotten())?;
+        // Behind a broken link, the lists that hold for all projects would read as empty and bar nothing.
+        // This lists no folder: the files in those are checked where they are read.
+        links::exists(&Ledger::folder(&home))?;
+        links::exists(&home.forgotten().join("preferences.json"))?;
         Ok(Self { places: places.clone(), home, config, credentials, log })
     }
 
@@ -85,15 +86,15 @@ impl Env {
     }
 
     /// Why this session is not uploaded. Every upload asks here first.
-    pub fn exclusion(&self, header: &Header) -> Option<Exclusion> {
-        if Ledger::load(&self.home).covers(&header.id, header.parent.as_deref(), header.timestamp.as_deref())
-        {
-            return Some(Exclusion::Purged);
+    pub fn exclusion(&self, header: &Header) -> Result<Option<Exclusion>> {
+        let purged = Ledger::load(&self.home).checked()?;
+        if purged.covers(&header.id, header.parent.as_deref(), header.timestamp.as_deref()) {
+            return Ok(Some(Exclusion::Purged));
         }
-        self.uploads_off().or_else(|| match &header.cwd {
+        Ok(self.uploads_off().or_else(|| match &header.cwd {
             Some(folder) => self.inactive_in(folder),
             None => (!self.config.bypass_patterns.is_empty()).then_some(Exclusion::UnknownFolder),
-        })
+        }))
     }
 
     /// Whether each session's events belong to a server user of its own.

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use shared::files::{self, Care};
+use shared::{Problem, links};
 
 use crate::identity::sha256_hex;
 use crate::session::Header;
@@ -29,6 +30,8 @@ struct Mark {
 pub struct Ledger {
     names: HashSet<OsString>,
     marks: Vec<Mark>,
+    /// A mark behind a broken link cannot say which forks it bars, so it bars them all.
+    broken_link: Option<Problem>,
 }
 
 fn name(session_id: &str) -> OsString {
@@ -44,10 +47,17 @@ impl Ledger {
         let mut ledger = Self::default();
         for entry in Self::folder(home).read_dir().into_iter().flatten().flatten() {
             ledger.names.insert(entry.file_name());
-            let bytes = std::fs::read(entry.path()).unwrap_or_default();
-            ledger.marks.extend(serde_json::from_slice(&bytes).ok());
+            match std::fs::read(entry.path()) {
+                Ok(bytes) => ledger.marks.extend(serde_json::from_slice(&bytes).ok()),
+                Err(_) => ledger.broken_link = links::exists(&entry.path()).err().or(ledger.broken_link),
+            }
         }
         ledger
+    }
+
+    /// Fails if one of the marks is a broken link.
+    pub fn checked(self) -> Result<Self, Problem> {
+        self.broken_link.clone().map_or(Ok(self), Err)
     }
 
     pub fn add(home: &Home, session_id: &str, files: &[PathBuf]) -> Result<()> {
@@ -73,6 +83,7 @@ impl Ledger {
                 .take(LONGEST_CHAIN);
         let earlier = || self.marks.iter().filter(is_later);
         self.names.contains(&name(session_id))
+            || (parent.is_some() && self.broken_link.is_some())
             || (earlier().next().is_some()
                 && ancestors.any(|file| earlier().any(|mark| mark.files.contains(&file))))
     }

@@ -24,6 +24,18 @@ test("a broken link in place of settings, credentials or a list of what is barre
   assert.deepEqual(user.gate.take(), []);
 });
 
+test("a broken link in place of a project's forgotten memories stops what would bring them back", async (t) => {
+  const user = await User.of(t);
+  await user.viking(["forget", (await user.viking(["remember", "The kiln is rented"])).uri]);
+  const list = `${HOME}/forgotten/${readdirSync(user.path(`${HOME}/forgotten`)).find((name) => name.endsWith(".json"))}`;
+  rmSync(user.path(list));
+  const search = async () => (await user.viking(["search", "--local", "kiln", "--session=a-model"], 2)).error;
+  await assertBrokenLinkRefused(user, list, search);
+  link(user, list, user.path("~/gone"));
+  user.session().say("user", "The kiln is rented");
+  assert.equal((await user.viking(["recall", "Is the kiln rented?"], 1)).block, null);
+});
+
 test("with a dangling settings link Pi carries on, uploads nothing and says why once", async (t) => {
   const user = await User.of(t);
   await scriptedModel(user, inTurn());

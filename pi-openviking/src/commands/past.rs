@@ -48,8 +48,9 @@ impl Narrowing {
         session: Option<&str>,
         observer: &dyn Observer,
     ) -> Result<Vec<Hit>> {
-        let forgotten =
-            session.map(|_| Forgotten::load(env, &Repository::at(&env.home, &env.places.project)));
+        let forgotten = session
+            .map(|_| Forgotten::load(env, &Repository::at(&env.home, &env.places.project)))
+            .transpose()?;
         let search = Search {
             query,
             limit,
@@ -100,7 +101,7 @@ pub fn around(env: &Env, uri: &str, for_model: bool, observer: &dyn Observer) ->
         observer,
     )?;
     if for_model {
-        let forgotten = Forgotten::load(env, &Repository::at(&env.home, &env.places.project));
+        let forgotten = Forgotten::load(env, &Repository::at(&env.home, &env.places.project))?;
         around.entries.retain(|entry| !forgotten.is_told_in(&entry.text));
     }
     Ok(around)

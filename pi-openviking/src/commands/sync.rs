@@ -122,9 +122,11 @@ impl Args {
         };
         let mut files = Vec::new();
         for file in candidates {
-            match Header::read(&file).map(|header| env.exclusion(&header)) {
-                Ok(None) => files.push(file),
-                Ok(Some(exclusion)) => output.skip(&file, EXCLUDED, exclusion.to_string()),
+            match Header::read(&file) {
+                Ok(header) => match env.exclusion(&header)? {
+                    None => files.push(file),
+                    Some(exclusion) => output.skip(&file, EXCLUDED, exclusion.to_string()),
+                },
                 Err(error) if self.files.is_empty() => output.skip_unreadable(&file, &error, cx.ui),
                 Err(error) => return Err(error),
             }

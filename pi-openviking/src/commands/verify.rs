@@ -27,7 +27,7 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &Context) -> Result<Answer> {
         let (env, file) = (cx.env()?, name::file(cx.places, &self.file)?);
-        let exclusion = env.exclusion(&Header::read(&file)?);
+        let exclusion = env.exclusion(&Header::read(&file)?)?;
         let server = Server::connect(&env, CONNECT_DEADLINE)?;
         let verdict = verify(&env, &server, &file, &self.leaf.map_or(Leaf::Last, Leaf::Named), cx.ui)?;
         events::warn_of_damage(cx, &file, &verdict.damaged_lines);

@@ -30,6 +30,11 @@ const FACT_CHARS: usize = 1000;
 const WORTH_READING: usize = 200;
 const DIGEST_ATTEMPTS: u32 = 3;
 const LASTING_SECTIONS: [&str; 2] = ["Key Facts & Decisions", "Errors & Corrections"];
+/// A bullet of these words alone, or of these Chinese characters, says that its section is empty.
+const FILLER_WORDS: &str = "none nothing no n a errors corrections mistakes or and were was have been so far yet \
+    to report note in at this the time point session log new notable significant applicable encountered occurred \
+    recorded reported observed identified noted found made needed";
+const FILLER_CHARACTERS: &str = "暂无没有目前明显错误修纠更正记录内容或与和";
 
 pub fn backoff(env: &crate::env::Env, session_id: &str) -> Backoff {
     Backoff::of_session(env, session_id, "learning")
@@ -58,7 +63,7 @@ impl Learner<'_> {
             }
             for (Cue { sentence, is_firm }, piece) in found.split_off(found.len().saturating_sub(MOST_CUES)) {
                 let gist = Gist::of(&sentence);
-                if self.is_wanted(ledger, &sentence)
+                if self.is_wanted(ledger, &sentence)?
                     && ledger.cues.iter().all(|known| !gist.repeats(&known.gist))
                 {
                     let uri = self.memory.learned_uri(&piece.day, &sentence);
@@ -175,7 +180,7 @@ impl Learner<'_> {
         for fact in &facts {
             // The lock is taken for each, so that cues of a running session do not wait for them all.
             self.update(|ledger| {
-                if self.is_wanted(ledger, fact) {
+                if self.is_wanted(ledger, fact)? {
                     let uri = self.memory.learned_uri(text::head(&time, 10), fact);
                     self.memory.store_soon(&uri, fact)?;
                     ledger.facts.push(Gist::of(fact));
@@ -196,9 +201,9 @@ impl Learner<'_> {
         Ok(())
     }
 
-    fn is_wanted(&self, ledger: &Ledger, fact: &str) -> bool {
-        ledger.is_new(&Gist::of(fact))
-            && !Forgotten::load(self.memory.env, &self.memory.repository).bars(fact)
+    fn is_wanted(&self, ledger: &Ledger, fact: &str) -> Result<bool> {
+        Ok(ledger.is_new(&Gist::of(fact))
+            && !Forgotten::load(self.memory.env, &self.memory.repository)?.bars(fact))
     }
 
     fn update(&self, change: impl FnOnce(&mut Ledger) -> Result<()>) -> Result<()> {
@@ -225,15 +230,13 @@ pub fn facts(overview: &str) -> Vec<String> {
     let facts = items.map(|item| {
         item.lines().map(str::trim).filter(|line| !is_caption(line)).collect::<Vec<_>>().join(" ")
     });
-    let says_nothing = |fact: &str| {
-        let fact = fact.trim_start_matches(['(', '_']).to_lowercase();
-        ["none", "n/a", "no errors", "no corrections", "nothing", "无", "暂无"]
-            .iter()
-            .any(|word| fact.starts_with(word))
-            && fact.chars().count() < if fact.is_ascii() { 50 } else { 10 }
+    let is_filler = |word: &str| {
+        FILLER_WORDS.split(' ').any(|it| it.eq_ignore_ascii_case(word))
+            || word.chars().all(|c| FILLER_CHARACTERS.contains(c))
     };
+    let says_nothing = |fact: &str| fact.split(|c: char| !c.is_alphanumeric()).all(is_filler);
     let facts = facts.map(|fact| text::one_line(&fact, FACT_CHARS));
-    facts.filter(|fact| !fact.is_empty() && !says_nothing(fact)).take(MOST_FACTS).collect()
+    facts.filter(|fact| !says_nothing(fact)).take(MOST_FACTS).collect()
 }
 
 #[cfg(test)]

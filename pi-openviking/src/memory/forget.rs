@@ -1,12 +1,12 @@
 //! Deleting a memory, and keeping it from being learned again.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
 use serde::Serialize;
-use shared::Problem;
 use shared::lock::Lock;
+use shared::{Problem, links};
 
 use super::access::{Access, Place, refused};
 use super::look::stat;
@@ -40,12 +40,21 @@ impl Forgotten {
     }
 
     /// With the preferences that were forgotten for all projects.
-    pub fn load(env: &Env, repository: &Repository) -> Self {
-        let read = |key: &str| read_state::<Vec<Gist>>(&Self::path(env, key)).unwrap_or_default();
-        let own = repository.keys().chain(["preferences"]).flat_map(read);
+    pub fn load(env: &Env, repository: &Repository) -> Result<Self> {
+        let mut gists = Vec::new();
+        for key in repository.keys().chain(["preferences"]) {
+            gists.extend(Self::read(&Self::path(env, key))?);
+        }
         // Only the entries without a wording date from when the folder shared that repository's list.
-        let inherited = repository.mistaken_for.iter().flat_map(|it| it.keys()).flat_map(read);
-        Self(own.chain(inherited.filter(|gist| !gist.has_wording())).collect())
+        for key in repository.mistaken_for.iter().flat_map(|it| it.keys()) {
+            gists.extend(Self::read(&Self::path(env, key))?.into_iter().filter(|gist| !gist.has_wording()));
+        }
+        Ok(Self(gists))
+    }
+
+    /// A broken link is an error, since an empty list would let through what was forgotten.
+    fn read(path: &Path) -> Result<Vec<Gist>> {
+        Ok(links::exists(path)?.then(|| read_state(path)).flatten().unwrap_or_default())
     }
 
     /// Whether a learned memory is a copy of something that was forgotten, and so is left out of searches.
@@ -80,7 +89,7 @@ impl Forgotten {
         let path = Self::path(env, key);
         path.parent().map(Home::make_private).transpose()?;
         let _lock = Lock::acquire(&path.with_extension("lock"), Duration::from_secs(10))?;
-        let mut gists: Vec<Gist> = read_state(&path).unwrap_or_default();
+        let mut gists = Self::read(&path)?;
         if gists.is_empty() && path.metadata().is_ok_and(|file| file.len() > 8) {
             let problem = Problem::new("damaged", format!("{} cannot be read", path.display()));
             return Err(problem

@@ -151,7 +151,7 @@ impl<'e> Memory<'e> {
             let chars = self.env.config.recall.max_content_chars as usize;
             hit.text = shared::text::one_line(&self.text(client, &hit.uri)?.unwrap_or_default(), chars);
         }
-        let forgotten = Forgotten::load(self.env, &self.repository);
+        let forgotten = Forgotten::load(self.env, &self.repository)?;
         hits.retain(|hit| {
             !hit.text.trim().is_empty() && (!is_learned(&hit.uri) || !forgotten.hides(&hit.text))
         });

@@ -33,7 +33,7 @@ pub fn search(env: &Env, request: &Request, only: Option<&HashSet<String>>) -> R
         return Ok(Vec::new());
     }
     let (settings, forgotten) =
-        (env.config.recall, Forgotten::load(env, &Repository::at(&env.home, &env.places.project)));
+        (env.config.recall, Forgotten::load(env, &Repository::at(&env.home, &env.places.project))?);
     let chars = settings.max_content_chars as usize;
     let is_new = |uri: &str, text: &str| !request.sent.contains(uri) && !forgotten.is_told_in(text);
     let search = Search {

@@ -38,12 +38,12 @@ impl Desk<'_> {
     /// Takes one step, unless another process is taking one. `is_over` lets a model read the session's end.
     pub(super) fn step(&self, is_over: bool) -> Result<(Step, Option<Standing>)> {
         let (env, header) = (self.env, Header::read(self.file)?);
-        if env.exclusion(&header).is_some() {
+        if env.exclusion(&header)?.is_some() {
             return Ok((Step::Idle, None));
         }
         let Some(_lock) = lock(env, &header.id, "work")? else { return Ok((Step::Waiting, None)) };
         // A purge may have come first.
-        if env.exclusion(&header).is_some() {
+        if env.exclusion(&header)?.is_some() {
             return Ok((Step::Idle, None));
         }
         let session = env.open_session(self.file)?;
@@ -133,7 +133,7 @@ impl Desk<'_> {
 
     pub(super) fn take_cues(&self) -> Result<()> {
         let session = self.env.open_session(self.file)?;
-        if self.env.exclusion(&session.header).is_some()
+        if self.env.exclusion(&session.header)?.is_some()
             || learn::backoff(self.env, session.id()).is_pausing()
         {
             return Ok(());

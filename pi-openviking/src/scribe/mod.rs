@@ -75,7 +75,10 @@ impl Scribe {
         let Some(file) = &self.file else { return Ok(()) };
         let state = file.metadata().ok().map(|metadata| (Stamp::of(&metadata), leaf.clone()));
         let header = (state != self.seen).then(|| Header::read(file).ok()).flatten();
-        let Some(header) = header.filter(|header| env.exclusion(header).is_none()) else { return Ok(()) };
+        let Some(header) = header else { return Ok(()) };
+        if env.exclusion(&header)?.is_some() {
+            return Ok(());
+        }
         if self.presence.is_none() {
             self.presence = lock(env, &header.id, "presence")?;
         }

@@ -88,8 +88,9 @@ impl Status {
             status.describe(&mut syncer, file, leaf)?;
             own = Some(file);
         }
-        let is_due =
-            |file: &&PathBuf| Header::read(file).is_ok_and(|header| env.exclusion(&header).is_none());
+        let is_due = |file: &&PathBuf| {
+            Header::read(file).is_ok_and(|header| matches!(env.exclusion(&header), Ok(None)))
+        };
         status.sessions_behind =
             Journal::behind(env).iter().filter(|file| Some(*file) != own).filter(is_due).count();
         Ok(status)
@@ -97,7 +98,7 @@ impl Status {
 
     fn describe(&mut self, syncer: &mut Syncer, file: &Path, leaf: &Leaf) -> Result<()> {
         let header = Header::read(file)?;
-        self.excluded = syncer.env.exclusion(&header);
+        self.excluded = syncer.env.exclusion(&header)?;
         if self.excluded.is_some() {
             return Ok(());
         }

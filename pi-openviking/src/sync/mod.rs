@@ -98,14 +98,14 @@ impl<'e> Syncer<'e> {
     /// server is part of the report; the error is trouble with the file or this machine.
     pub fn sync(&mut self, file: &Path, leaf: &Leaf, observer: &dyn Observer) -> Result<Outcome> {
         let header = Header::read(file)?;
-        if let Some(exclusion) = self.env.exclusion(&header) {
+        if let Some(exclusion) = self.env.exclusion(&header)? {
             self.env.log.for_session(&header.id).decision("sync_schedule", "skip_excluded", &[]);
             return Ok(Outcome::Excluded(exclusion));
         }
         Journal::enrol(self.env, file)?;
         let _lock = lock(self.env, &header.id)?;
         // A purge may have come first.
-        if let Some(exclusion) = self.env.exclusion(&header) {
+        if let Some(exclusion) = self.env.exclusion(&header)? {
             return Ok(Outcome::Excluded(exclusion));
         }
         let first = self.pass(file, leaf, Mode::Write, observer)?;
