@@ -68,6 +68,11 @@ impl Backoff {
         Self { file: state_dir(env).join("recall-setback.json"), longest: Duration::from_mins(1) }
     }
 
+    /// For an embedding model whose provider takes no more for now.
+    pub fn of_indexing(env: &Env) -> Self {
+        Self { file: state_dir(env).join("indexing-setback.json"), longest: LONGEST_PAUSE }
+    }
+
     pub fn of_session(env: &Env, session_id: &str, work: &str) -> Self {
         Self {
             file: session_dir(env, session_id).join(format!("{work}-setback.json")),

@@ -1,15 +1,19 @@
 /** Servers that are of the wrong release, have a long queue, or meet their provider's rate limit. */
 import assert from "node:assert/strict";
+import { mkdirSync, readdirSync, symlinkSync } from "node:fs";
+import { dirname } from "node:path";
 import { test } from "node:test";
 import { fetchWithin, until } from "../harness/deadline.ts";
 import { Gate } from "../harness/gate.ts";
 import { scriptedModel, serve } from "../harness/model.ts";
 import { extension, RpcPi } from "../harness/pi.ts";
 import { binary } from "../harness/sandbox.ts";
+import { installServer } from "./install.ts";
 import { footer, recorded } from "./live.ts";
 import { recall, rememberer, serverChat, unique } from "./memory.ts";
-import { modelCalls } from "./server-models.ts";
-import { startServer, VERSIONS } from "./servers.ts";
+import { HOME, Owner, SLOW } from "./owner.ts";
+import { modelCalls, serverModels } from "./server-models.ts";
+import { modelConf, startServer, VERSIONS } from "./servers.ts";
 import { TOOL, User } from "./viking.ts";
 
 const asRelease =
@@ -115,4 +119,51 @@ test("reindex waits for a rate limit to end, and sends again only what was refus
   assert.deepEqual([code, stdout], [0, "Indexed 3 files of memories and resources.\n"], stderr);
   assert.equal((await modelCalls(user.server.models, taken)).length, 2);
   for (const fact of [refused, extracted]) assert.ok((await recall(user, fact)).includes(fact));
+});
+
+test("a limited reindexing goes on where it stopped, and in the background it backs off", async (t) => {
+  const owner = await Owner.create(t);
+  // The installed server is shared with other tests, and so is its compiled Python.
+  delete owner.env.PYTHONPYCACHEPREFIX;
+  const models = await serverModels(owner);
+  const limit = (texts, message?) =>
+    fetchWithin(`${models}/limit`, { method: "POST", body: JSON.stringify({ texts, message }) });
+  mkdirSync(owner.path(HOME), { recursive: true });
+  symlinkSync(dirname(dirname(installServer("0.5.2"))), owner.path(`${HOME}/venv`));
+  const conf = { server: { host: "127.0.0.1", port: owner.port }, ...modelConf(models) };
+  owner.write(`${HOME}/ov.conf`, { ...conf, embedding: { ...conf.embedding, max_retries: 0 } });
+  owner.configure({ recallTimeoutMs: 30_000 });
+  await owner.viking(["setup", "--yes"], 0, SLOW);
+  const [taken, refused] = ["Builds take an hour", "The kiln is rented"];
+  for (const fact of [taken, refused]) await owner.viking(["remember", fact]);
+  const calls = async (fact) => (await modelCalls(models, fact)).length;
+  const before = await calls(taken);
+
+  await limit([refused]);
+  owner.write(`${HOME}/reindex-due`, "");
+  const session = owner.session().turns();
+  const args = ["--json-progress", "attend", `--session-id=${session.id}`, `--file=${session.path}`];
+  const { child, done } = owner.start(binary(TOOL), args, { input: null, ...SLOW });
+  child.stdin.write(`${JSON.stringify({ type: "sync", trigger: "turn_end", leaf: session.leaf })}\n`);
+  const state = () =>
+    owner.has("memory-state") ? readdirSync(owner.path(`${HOME}/memory-state`), { recursive: true }) : [];
+  await until(() => state().some((name) => name.endsWith("indexing-setback.json")), "the recorder to back off");
+  child.stdin.end();
+  await done;
+
+  await limit([refused], "该 API 已达今日调用次数限额");
+  const { json, stderr } = await owner.json(TOOL, ["reindex"], SLOW);
+  assert.deepEqual([json.error.kind, owner.has("reindex-due")], ["rateLimited", true]);
+  assert.match(json.error.message, /daily quota/);
+  assert.doesNotMatch(stderr, /trying again/);
+
+  await limit([]);
+  const tried = await calls(refused);
+  assert.deepEqual(await owner.viking(["reindex"], 0, SLOW), { files: 2, failed: 0 });
+  assert.deepEqual(
+    [await calls(taken), await calls(refused), owner.has("reindex-due")],
+    [before + 1, tried + 1, false],
+  );
+  await owner.viking(["reindex"], 0, SLOW);
+  assert.equal(await calls(taken), before + 2);
 });

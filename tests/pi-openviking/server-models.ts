@@ -32,7 +32,8 @@ function answer(path, body) {
  * Serves both models until `box` closes, and gives their origin. Tests that share a server use more routes:
  * `POST /calls {marker}` lists the calls that hold some text, and `POST /forward {marker, origin}` has chat
  * calls that hold it answered by the test's own model. On a server of a test's own, `POST /expire {expired}`
- * has the embedding model reject its key, and `POST /limit {texts}` has it answer 429 to calls that hold one of those.
+ * has the embedding model reject its key, and `POST /limit {texts, message?}` has it answer 429 to calls that hold one of
+ * those texts.
  */
 export async function serverModels(box) {
   const calls = [];
@@ -46,13 +47,14 @@ export async function serverModels(box) {
     if (request.url === "/calls") return send(calls.filter((call) => call.text.includes(body.marker)));
     if (request.url === "/forward") return send(forwards.unshift(body));
     if (request.url === "/expire") return send(Object.assign(key, body));
-    if (request.url === "/limit") return send(Object.assign(limit, body));
+    if (request.url === "/limit") return send(Object.assign(limit, { message: undefined }, body));
     const text = JSON.stringify(body);
     const kind = request.url.endsWith("/embeddings") ? "embedding" : "chat";
     calls.push({ kind, text });
     if (kind === "embedding" && key.expired) return send({ error: { message: "the key has expired" } }, 401);
     if (kind === "embedding" && limit.texts.some((limited) => text.includes(limited))) {
-      return send({ error: { message: "Rate limit reached for requests per min", code: "rate_limit_exceeded" } }, 429);
+      const message = limit.message ?? "Rate limit reached for requests per min";
+      return send({ error: { message, code: "rate_limit_exceeded" } }, 429);
     }
     if (kind === "embedding" && REAL_EMBEDDINGS) {
       return send(await (await fetchWithin(REAL_EMBEDDINGS, { method: "POST", body: text })).json());

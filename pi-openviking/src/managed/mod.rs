@@ -38,6 +38,8 @@ const INDEX: &str = "vectordb";
 const QUEUE: &str = "_system/queue";
 /// Lies in our folder from when the index is set aside until the memories are in the new one.
 const REINDEX_DUE: &str = "reindex-due";
+/// Notes how far an unfinished reindexing has come.
+pub(crate) const REINDEX_PROGRESS: &str = "reindex-progress.json";
 /// Another command may be in the middle of a start.
 const LOCK_PATIENCE: Duration = Duration::from_mins(5);
 
@@ -97,10 +99,16 @@ impl<'a> Managed<'a> {
         self.start(proxy)
     }
 
+    /// Notes that every memory has to be indexed, whatever an earlier reindexing has done.
+    fn note_new_index(&self) -> Result<()> {
+        remove(&self.home.join(REINDEX_PROGRESS))?;
+        shared::files::write_atomic(&self.home.join(REINDEX_DUE), b"", shared::files::Care::Durable)
+    }
+
     /// Restarts with an empty search index. A queue that `is_idle` goes too, for the texts that passed through it.
     pub fn restart_without_index(&self, proxy: &Proxy, is_idle: bool) -> Result<()> {
         let workspace = self.installed_conf()?.workspace(&self.home, self.places);
-        shared::files::write_atomic(&self.home.join(REINDEX_DUE), b"", shared::files::Care::Durable)?;
+        self.note_new_index()?;
         self.halt()?;
         // The server does not start on half of either, so each leaves its place in one step.
         let discard = |name: &str| {
@@ -156,6 +164,11 @@ pub fn index(env: &Env) -> Option<PathBuf> {
     let conf =
         conf_in_use(env).filter(|conf| conf.has_embedding() && process::running(&env.home).is_some())?;
     Some(conf.workspace(&env.home, &env.places).join(INDEX))
+}
+
+/// The settings of the configured server's embedding model, if we run that server.
+pub(crate) fn embedding_settings(env: &Env) -> Option<serde_json::Value> {
+    Some(conf_in_use(env)?.0["embedding"].clone())
 }
 
 /// Whether a setup or a purge began a new index, and ended before the memories were in it.

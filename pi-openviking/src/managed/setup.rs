@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::Serialize;
 use shared::Problem;
-use shared::files::{self, Care};
 
 use super::{
     Chat, Conf, Embedding, INDEX, Managed, REINDEX_DUE, ServerStatus, Started, Summary, VERSION, process,
@@ -95,7 +94,7 @@ impl Managed<'_> {
             self.halt()?;
         }
         if plan.changes_embedding() {
-            files::write_atomic(&self.home.join(REINDEX_DUE), b"", Care::Durable)?;
+            self.note_new_index()?;
         }
         let aside = (plan.changes_embedding() && index.exists()).then(|| {
             index.with_file_name(format!("{INDEX}-until-{}", shared::clock::now().replace(':', "")))

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+use shared::Observer;
 use shared::observer::Silent;
-use shared::{Observer, Problem};
 
 use super::Memory;
 use super::access::SHARED;
@@ -17,6 +17,7 @@ use crate::env::Env;
 use crate::identity::sha256_hex;
 use crate::managed;
 use crate::remote::{Client, Refused, Server, at_once};
+use crate::setback::Backoff;
 use crate::settings::Home;
 use crate::state::{is_older, read_state, state_dir};
 use crate::sync::Journal;
@@ -33,6 +34,8 @@ const BATCH: usize = 100;
 /// The seconds to wait before each new try while a rate limit lets nothing through. They outlast a limit
 /// for each minute, and not one for each day.
 const PAUSES: &[u64] = &[5, 15, 45, 60, 60];
+/// If the provider asks for a longer pause, the rest is left for the next run.
+const LONGEST_PAUSE: Duration = Duration::from_mins(5);
 
 #[derive(Debug, Default, Serialize)]
 pub struct Reindexed {
@@ -40,6 +43,28 @@ pub struct Reindexed {
     pub files: usize,
     /// Those of them, and of their folders' summaries, that it did not take.
     pub failed: u64,
+}
+
+/// What has been indexed so far. It is saved, so that a quota smaller than the store is no obstacle.
+#[derive(Default, Serialize, Deserialize)]
+struct Progress {
+    /// A hash of the server and, as far as it is known, its embedding model.
+    index: String,
+    /// Our own memories that need not be sent again.
+    memories: BTreeSet<String>,
+    /// Each folder that the server has gone through, with the URIs in it that are still limited.
+    folders: BTreeMap<String, BTreeSet<String>>,
+    failed: u64,
+}
+
+struct Indexer<'a> {
+    env: &'a Env,
+    /// Empty in the background, where nothing may wait.
+    pauses: &'a [u64],
+    observer: &'a dyn Observer,
+    progress: Progress,
+    /// Where `progress` is saved, if it is.
+    file: Option<PathBuf>,
 }
 
 /// Each folder that a search may look in, with its server user.
@@ -58,95 +83,146 @@ fn folders(env: &Env, own: &str) -> Vec<(String, String)> {
 }
 
 /// Indexes the memories and resources of every project, and those of each session that has its own.
+/// It goes on from where an unfinished run stopped.
 pub fn reindex(env: &Env, server: &Server, observer: &dyn Observer) -> Result<Reindexed> {
-    let mut reindexed = Reindexed::default();
-    for (user, uri) in folders(env, &server.own_user()?) {
-        let client = client(server, &user)?;
-        let files = client.visible_files(&uri)?;
-        if files.is_empty() {
-            continue;
-        }
-        if reindexed.files == 0 {
-            // Without a model, every file would be tried before that came out.
-            client.check_embedding(&uri)?;
-        }
-        reindexed.files += files.len();
-        if !uri.ends_with(MEMORIES) {
-            // A user may reindex only their own folders.
-            let client = if uri == SHARED { client.into_admin() } else { client };
-            reindexed.failed += index_folder(&client, &uri, PAUSES, observer)?;
-            continue;
-        }
-        reindexed.failed += index_memories(&client, &files, PAUSES, observer)?;
-    }
-    managed::note_index_filled(env)?;
-    Ok(reindexed)
+    Indexer::resume(env, PAUSES, observer).index_all(server)
 }
 
-/// Gives how many the model did not take. Ours are written again, because the server's own reindexing
-/// embeds a memory together with its metadata, and a short one then scores a fifth lower.
-fn index_memories(client: &Client, uris: &[String], pauses: &[u64], observer: &dyn Observer) -> Result<u64> {
-    let files = at_once(uris, |uri| client.download(uri))?;
-    let (mut ours, mut others) = (BTreeMap::<_, Vec<_>>::new(), BTreeSet::new());
-    for (uri, file) in uris.iter().zip(&files).filter_map(|(uri, file)| Some((&**uri, file.as_deref()?))) {
-        let stored = str::from_utf8(file).unwrap_or_default();
-        let text = stored.split("\n\n<!-- MEMORY_FIELDS").next().unwrap_or_default();
-        if uri.ends_with(&format!("-{}.md", text_hash(text))) {
-            // A batch stays within one folder of `memories`.
-            let folder = uri.split('/').take(6).collect::<Vec<_>>().join("/");
-            ours.entry(folder).or_default().push((uri, stored, text));
-        } else {
-            // A request for each file takes the server time in proportion to the file's folder.
-            others.insert(uri.rsplit_once('/').unwrap_or_default().0);
+impl<'a> Indexer<'a> {
+    fn resume(env: &'a Env, pauses: &'a [u64], observer: &'a dyn Observer) -> Self {
+        let file = env.home.join(managed::REINDEX_PROGRESS);
+        let index =
+            sha256_hex(format!("{} {:?}", state_dir(env).display(), managed::embedding_settings(env)));
+        let earlier = read_state::<Progress>(&file).filter(|earlier| earlier.index == index);
+        if earlier.is_some() {
+            observer.note("Going on from where the last reindexing stopped");
         }
+        let progress = earlier.unwrap_or(Progress { index, ..Progress::default() });
+        Self { env, pauses, observer, progress, file: Some(file) }
     }
-    let mut failed = others
-        .into_iter()
-        .map(|folder| index_folder(client, folder, pauses, observer))
-        .sum::<Result<u64>>()?;
-    let (mut done, total) = (0, ours.values().map(Vec::len).sum::<usize>());
-    for (folder, memories) in &ours {
-        for batch in memories.chunks(BATCH) {
-            failed += outlast_rate_limit(client.embed_again(folder, batch)?, pauses, observer, |uris| {
-                let again: Vec<_> = batch.iter().filter(|memory| uris.contains(memory.0)).copied().collect();
-                client.embed_again(folder, &again)
-            })?;
-            done += batch.len();
-            observer.progress("Indexing memories", done as u64, total as u64);
+
+    fn index_all(mut self, server: &Server) -> Result<Reindexed> {
+        let mut count = 0;
+        for (user, uri) in folders(self.env, &server.own_user()?) {
+            let client = client(server, &user)?;
+            let files = client.visible_files(&uri)?;
+            if files.is_empty() {
+                continue;
+            }
+            if count == 0 {
+                // Without a model, every file would be tried before that came out.
+                client.check_embedding(&uri)?;
+            }
+            count += files.len();
+            if uri.ends_with(MEMORIES) {
+                self.index_memories(&client, &files)?;
+            } else {
+                // A user may reindex only their own folders.
+                self.index_folder(&if uri == SHARED { client.into_admin() } else { client }, &uri)?;
+            }
         }
+        self.file.as_deref().map(managed::remove).transpose()?;
+        managed::note_index_filled(self.env)?;
+        Ok(Reindexed { files: count, failed: self.progress.failed })
     }
-    Ok(failed)
+
+    /// Ours are written again, because the server's own reindexing embeds a memory together with its
+    /// metadata, and a short one then scores a fifth lower.
+    fn index_memories(&mut self, client: &Client, uris: &[String]) -> Result<()> {
+        let uris: Vec<_> = uris.iter().filter(|uri| !self.progress.memories.contains(*uri)).collect();
+        let files = at_once(&uris, |uri| client.download(uri))?;
+        let (mut ours, mut others) = (BTreeMap::<_, Vec<_>>::new(), BTreeSet::new());
+        for (uri, file) in
+            uris.iter().zip(&files).filter_map(|(uri, file)| Some((uri.as_str(), file.as_deref()?)))
+        {
+            let stored = str::from_utf8(file).unwrap_or_default();
+            let text = stored.split("\n\n<!-- MEMORY_FIELDS").next().unwrap_or_default();
+            if uri.ends_with(&format!("-{}.md", text_hash(text))) {
+                // A batch stays within one folder of `memories`.
+                let folder = uri.split('/').take(6).collect::<Vec<_>>().join("/");
+                ours.entry(folder).or_default().push((uri, stored, text));
+            } else {
+                // A request for each file takes the server time in proportion to the file's folder.
+                others.insert(uri.rsplit_once('/').unwrap_or_default().0);
+            }
+        }
+        others.into_iter().try_for_each(|folder| self.index_folder(client, folder))?;
+        let (mut done, total) = (0, ours.values().map(Vec::len).sum::<usize>());
+        for (folder, memories) in &ours {
+            for batch in memories.chunks(BATCH) {
+                outlast_rate_limit(self.pauses, self.observer, || {
+                    let mut due = batch.to_vec();
+                    due.retain(|memory| !self.progress.memories.contains(memory.0));
+                    let refused = client.embed_again(folder, &due)?;
+                    due.retain(|memory| !refused.limited.contains(memory.0));
+                    self.progress.memories.extend(due.iter().map(|memory| memory.0.to_owned()));
+                    self.save(refused, !due.is_empty())
+                })?;
+                done += batch.len();
+                self.observer.progress("Indexing memories", done as u64, total as u64);
+            }
+        }
+        Ok(())
+    }
+
+    fn index_folder(&mut self, client: &Client, folder: &str) -> Result<()> {
+        outlast_rate_limit(self.pauses, self.observer, || {
+            // A file may have been deleted since an earlier run noted it.
+            let again = |uri: &String| {
+                if client.exists(uri)? { client.reindex(uri, false) } else { Ok(Refused::default()) }
+            };
+            let due = self.progress.folders.get(folder);
+            let refused = match due {
+                Some(uris) => uris.iter().map(again).sum::<Result<Refused>>()?,
+                None => client.reindex(folder, true)?,
+            };
+            let has_moved = due.is_none_or(|uris| refused.limited.len() < uris.len());
+            self.progress.folders.insert(folder.into(), refused.limited.clone());
+            self.save(refused, has_moved)
+        })
+    }
+
+    /// Notes what came of one try, and hands it back.
+    fn save(&mut self, refused: Refused, has_moved: bool) -> Result<Refused> {
+        self.progress.failed += refused.failed;
+        if has_moved {
+            // The pauses of the background work grow only while nothing gets through.
+            Backoff::of_indexing(self.env).clear();
+            if let Some(file) = &self.file {
+                Home::write_state(file, &serde_json::to_vec(&self.progress)?)?;
+            }
+        }
+        Ok(refused)
+    }
 }
 
-fn index_folder(client: &Client, folder: &str, pauses: &[u64], observer: &dyn Observer) -> Result<u64> {
-    outlast_rate_limit(client.reindex(folder, true)?, pauses, observer, |uris| {
-        uris.iter().map(|uri| client.reindex(uri, false)).sum()
-    })
-}
-
-/// Sends again what met the rate limit, for as long as some of it gets through. Gives how many failed otherwise.
+/// Repeats `send_rest` until nothing meets the rate limit, for as long as some of it gets through.
 fn outlast_rate_limit(
-    first: Refused,
     pauses: &[u64],
     observer: &dyn Observer,
-    send: impl Fn(&BTreeSet<String>) -> Result<Refused>,
-) -> Result<u64> {
-    let (Refused { mut limited, mut failed }, mut fruitless) = (first, 0);
-    while !limited.is_empty() {
-        let pause = pauses.get(fruitless).ok_or_else(|| {
-            Problem::new(
-                "rateLimited",
-                "the provider of the embedding model keeps refusing with its rate limit",
-            )
-            .hint("run `pi-openviking reindex` when your quota there is renewed")
-        })?;
-        observer.note(&format!("The embedding model is at its rate limit; trying again in {pause} s"));
-        std::thread::sleep(Duration::from_secs(*pause));
-        let refused = send(&limited)?;
-        fruitless = if refused.limited.len() < limited.len() { 0 } else { fruitless + 1 };
-        (limited, failed) = (refused.limited, failed + refused.failed);
+    mut send_rest: impl FnMut() -> Result<Refused>,
+) -> Result<()> {
+    let (mut left, mut fruitless) = (usize::MAX, 0);
+    loop {
+        let refused = send_rest()?;
+        if refused.limited.is_empty() {
+            return Ok(());
+        }
+        fruitless = if refused.limited.len() < left { 0 } else { fruitless + 1 };
+        left = refused.limited.len();
+        let pause = pause_after(&refused, pauses.get(fruitless)).ok_or_else(|| refused.problem())?;
+        observer.note(&format!(
+            "The embedding model is at its rate limit; trying again in {} s",
+            pause.as_secs()
+        ));
+        std::thread::sleep(pause);
     }
-    Ok(failed)
+}
+
+/// Our own pause of `seconds`, or a longer one that the provider asks for. `None` if waiting is of no use.
+fn pause_after(refused: &Refused, seconds: Option<&u64>) -> Option<Duration> {
+    let pause = Duration::from_secs(*seconds?).max(refused.wait.unwrap_or_default());
+    (refused.exhausted.is_none() && pause <= LONGEST_PAUSE).then_some(pause)
 }
 
 fn client(server: &Server, user: &str) -> Result<Client> {
@@ -173,9 +249,10 @@ impl Memory<'_> {
 
 /// Looks in the index for the memories that were stored at least `age` ago, in one search for each
 /// session, and indexes those that are not there. An index that was left empty is filled first.
+/// It does not wait for a rate limit to end.
 pub fn confirm(env: &Env, server: &Server, age: Duration) -> Result<()> {
     if managed::is_index_unfilled(env) {
-        reindex(env, server, &Silent)?;
+        Indexer::resume(env, &[], &Silent).index_all(server)?;
     }
     let mut folders: BTreeMap<String, Vec<(String, PathBuf)>> = BTreeMap::new();
     for note in notes(env).map(|note| note.path()).filter(|note| is_older(note, age)) {
@@ -188,7 +265,10 @@ pub fn confirm(env: &Env, server: &Server, age: Duration) -> Result<()> {
             let found = client.nearest("memory", &[folder], MOST_SEEN, -1.0)?;
             let uris = notes.iter().map(|(uri, _)| uri.clone());
             let missing: Vec<_> = uris.filter(|uri| found.iter().all(|hit| hit.uri != *uri)).collect();
-            if index_memories(&client, &missing, &[], &Silent)? > 0 {
+            let mut indexer =
+                Indexer { env, pauses: &[], observer: &Silent, progress: Progress::default(), file: None };
+            indexer.index_memories(&client, &missing)?;
+            if indexer.progress.failed > 0 {
                 return Ok(());
             }
         }
@@ -206,14 +286,25 @@ mod tests {
 
     #[test]
     fn a_rate_limit_is_waited_for_while_it_lets_something_through() {
-        let refused = |from: usize, to: usize| Refused {
-            limited: (from..to).map(|n| n.to_string()).collect(),
-            failed: 0,
+        let limited = |count: usize| Refused {
+            limited: (0..count).map(|n| n.to_string()).collect(),
+            ..Refused::default()
         };
-        let one_at_a_time = |uris: &BTreeSet<String>| Ok(refused(1, uris.len()));
-        assert_eq!(outlast_rate_limit(refused(0, 9), &[0], &Silent, one_at_a_time).unwrap(), 0);
-        let error = outlast_rate_limit(refused(0, 9), &[0, 0], &Silent, |_| Ok(refused(0, 9))).unwrap_err();
-        assert_eq!(Problem::describe(&error).kind, "rateLimited");
+        let mut left = (0..9).rev();
+        outlast_rate_limit(&[0], &Silent, || Ok(limited(left.next().unwrap()))).unwrap();
+        assert_eq!(left.next(), None);
+        let error = outlast_rate_limit(&[0, 0], &Silent, || Ok(limited(9))).unwrap_err();
+        assert_eq!(shared::Problem::describe(&error).kind, "rateLimited");
         assert!(PAUSES.iter().sum::<u64>() > 120);
+    }
+
+    #[test]
+    fn the_provider_can_lengthen_a_pause_or_rule_it_out() {
+        let pause = |wait: u64, exhausted: Option<&str>| {
+            let (wait, exhausted) = (Some(Duration::from_secs(wait)), exhausted.map(Into::into));
+            pause_after(&Refused { wait, exhausted, ..Refused::default() }, Some(&5)).map(|it| it.as_secs())
+        };
+        assert_eq!([pause(1, None), pause(41, None)], [Some(5), Some(41)]);
+        assert_eq!([pause(3600, None), pause(1, Some("no balance"))], [None, None]);
     }
 }

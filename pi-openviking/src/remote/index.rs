@@ -8,12 +8,15 @@ use anyhow::Result;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use shared::provider_error::{Cause, ProviderError};
 use shared::{Problem, text};
 
 use super::{Client, Object, Reply};
 
 /// The kind of the error for an embedding model that is missing or fails.
 pub const NO_EMBEDDING: &str = "noEmbedding";
+/// The kind of the error for an embedding model whose provider takes no more for now.
+pub const RATE_LIMITED: &str = "rateLimited";
 const REINDEX_DEADLINE: Duration = Duration::from_hours(1);
 
 /// A file that a search found.
@@ -40,8 +43,12 @@ pub struct Node {
 /// What the embedding model did not take.
 #[derive(Debug, Default)]
 pub struct Refused {
-    /// The URIs that met the provider's rate limit. 0.4 queues those again by itself, and 0.5 drops them.
+    /// The URIs that met the provider's rate limit or quota. 0.4 queues those again by itself, and 0.5 drops them.
     pub limited: BTreeSet<String>,
+    /// The longest pause that the provider asked for.
+    pub wait: Option<Duration>,
+    /// The provider's words, if it has run out of something that no pause of minutes brings back.
+    pub exhausted: Option<String>,
     /// How many failed for another reason.
     pub failed: u64,
 }
@@ -49,11 +56,27 @@ pub struct Refused {
 impl Refused {
     /// From the server's count of failures and its messages, each of which ends in `(uri=URI)`.
     fn of<'m>(count: &Value, messages: impl Iterator<Item = &'m Value>) -> Self {
+        let mut refused = Self { failed: count.as_u64().unwrap_or(0), ..Self::default() };
         let named = messages.filter_map(|message| message.as_str()?.strip_suffix(')')?.rsplit_once("(uri="));
-        let limited: Vec<_> =
-            named.filter(|(cause, _)| is_rate_limit(cause)).map(|(_, uri)| uri.into()).collect();
-        let failed = count.as_u64().unwrap_or(0).saturating_sub(limited.len() as u64);
-        Self { limited: limited.into_iter().collect(), failed }
+        for (said, uri) in named {
+            let error = ProviderError::relayed(said);
+            match error.cause {
+                Cause::RateLimit => refused.wait = refused.wait.max(error.wait),
+                Cause::Exhausted => refused.exhausted = Some(error.message),
+                _ => continue,
+            }
+            refused.limited.insert(uri.into());
+            refused.failed = refused.failed.saturating_sub(1);
+        }
+        refused
+    }
+
+    /// The error with which to stop while some are still limited.
+    pub fn problem(&self) -> Problem {
+        let why = self.exhausted.as_deref().unwrap_or("its rate limit is reached");
+        let why = text::one_line(&crate::mask::secrets(why), 300);
+        Problem::new(RATE_LIMITED, format!("the provider of the embedding model takes no more: {why}"))
+            .hint("when your quota or balance there allows, `pi-openviking reindex` goes on with the rest")
     }
 }
 
@@ -61,18 +84,12 @@ impl Sum for Refused {
     fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
         parts.fold(Self::default(), |mut all, part| {
             all.limited.extend(part.limited);
+            all.wait = all.wait.max(part.wait);
+            all.exhausted = all.exhausted.or(part.exhausted);
             all.failed += part.failed;
             all
         })
     }
-}
-
-/// The server passes on its provider's error only as text.
-fn is_rate_limit(cause: &str) -> bool {
-    let cause = cause.to_lowercase();
-    let letters: String = cause.chars().filter(char::is_ascii_alphabetic).collect();
-    cause.split(|c: char| !c.is_ascii_alphanumeric() && c != '-').any(|word| word == "429")
-        || ["ratelimit", "toomanyrequests", "resourceexhausted"].iter().any(|name| letters.contains(name))
 }
 
 impl Client {
@@ -129,8 +146,16 @@ impl Client {
     pub fn check_embedding(&self, folder: &str) -> Result<()> {
         let Err(error) = self.nearest("memory", &[folder.into()], 1, 1.0) else { return Ok(()) };
         let problem = Problem::describe(&error);
-        // After five refusals 0.5 leaves the model alone for a minute, and answers each search with a bare 500.
-        if problem.kind == "server" || is_rate_limit(&problem.message) { Ok(()) } else { Err(error) }
+        let said = ProviderError::relayed(&problem.message);
+        match said.cause {
+            Cause::RateLimit => Ok(()),
+            Cause::Exhausted => {
+                Err(Refused { exhausted: Some(said.message), ..Refused::default() }.problem().into())
+            }
+            // After five refusals 0.5 leaves the model alone for a minute, and answers each search with a bare 500.
+            _ if problem.kind == "server" => Ok(()),
+            _ => Err(error),
+        }
     }
 
     /// Embeds a stored file or folder again, and if `recursive` all that is below it.
@@ -242,4 +267,23 @@ pub fn is_unready(summary: &str) -> bool {
 pub fn is_within(uri: &str, folder: &str) -> bool {
     uri.strip_prefix(folder)
         .is_some_and(|rest| rest.is_empty() || rest.starts_with('/') || folder.ends_with('/'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_is_waited_for_kept_for_later_or_a_failure_by_its_cause() {
+        let refused = |fields: &str| {
+            let said =
+                format!("Failed to generate embedding: Error code: 429 - {{'error': {{{fields}}}}} (uri=a)");
+            let Refused { limited, wait, exhausted, failed } = Refused::of(&json!(1), [json!(said)].iter());
+            (limited.len(), wait.map(|wait| wait.as_secs()), exhausted.is_some(), failed)
+        };
+        assert_eq!(refused("'retryDelay': '41s'"), (1, Some(41), false, 0));
+        assert_eq!(refused("'code': 'insufficient_quota'"), (1, None, true, 0));
+        assert_eq!(refused("'message': '余额不足或无可用资源包'"), (1, None, true, 0));
+        assert_eq!(refused("'message': 'Request too large'"), (0, None, false, 1));
+    }
 }

@@ -16,9 +16,9 @@ use shared::Problem;
 use shared::http::{self, Url};
 
 pub use self::dialect::{Dialect, Expect, Object, Presence, UNSUPPORTED};
-pub use self::index::{Hit, NO_EMBEDDING, Node, Refused, is_unready, is_within};
+pub use self::index::{Hit, NO_EMBEDDING, Node, RATE_LIMITED, Refused, is_unready, is_within};
 pub use self::listing::{Listing, file_name};
-pub use self::reply::{INCOMPATIBLE, Refusal, Reply, UNREACHABLE};
+pub use self::reply::{INCOMPATIBLE, MODEL_UNAVAILABLE, Refusal, Reply, UNREACHABLE};
 use crate::env::Env;
 use crate::observe::{Field, Log};
 

@@ -12,6 +12,8 @@ use crate::observe::TraceId;
 
 /// The kind of the error for a server that gives no answer.
 pub const UNREACHABLE: &str = "unreachable";
+/// The kind of the error for a chat model that is missing, refuses its key or cannot be reached.
+pub const MODEL_UNAVAILABLE: &str = "modelUnavailable";
 /// The kind of the error for a server that answers, but not as a known OpenViking does.
 pub const INCOMPATIBLE: &str = "incompatible";
 /// Far above any listing, export or object of ours.

@@ -12,12 +12,11 @@ use crate::env::Env;
 use crate::learn::{self, Learner};
 use crate::memory::{self, Memory};
 use crate::record::Record;
-use crate::remote::{Server, UNREACHABLE};
+use crate::remote::{MODEL_UNAVAILABLE, Server, UNREACHABLE};
 use crate::session::{Header, Leaf, Session};
 use crate::setback::Backoff;
 use crate::settings::Home;
 use crate::state::session_dir;
-use crate::summary::MODEL_UNAVAILABLE;
 
 /// How often a model at work is asked whether it is done.
 pub(super) const POLL: Duration = Duration::from_millis(500);

@@ -21,7 +21,7 @@ use crate::checkpoint::{Standing, Step};
 use crate::env::Env;
 use crate::memory;
 use crate::recall::{self, Misses};
-use crate::remote::Server;
+use crate::remote::{RATE_LIMITED, Server};
 use crate::session::{Header, Leaf, Stamp};
 use crate::setback::Backoff;
 use crate::settings::Home;
@@ -166,8 +166,15 @@ impl<O: Observer> Thread<O> {
             return;
         }
         self.confirmed = Some(Instant::now());
-        if let Err(error) = memory::confirm(&job.env, &job.server, INDEXING) {
-            job.env.log.failure("scribe_failure", &Problem::describe(&error), "retry");
+        let backoff = Backoff::of_indexing(&job.env);
+        if !backoff.is_pausing()
+            && let Err(error) = memory::confirm(&job.env, &job.server, INDEXING)
+        {
+            let problem = Problem::describe(&error);
+            job.env.log.failure("scribe_failure", &problem, "retry");
+            if problem.kind == RATE_LIMITED {
+                let _ = backoff.record(problem);
+            }
         }
     }
 
