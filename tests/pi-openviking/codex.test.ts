@@ -1,6 +1,6 @@
 /** A server that uses the Codex CLI's login goes on working when its token ends, and Codex keeps the login. */
 import assert from "node:assert/strict";
-import { existsSync, lstatSync, mkdirSync, statSync, symlinkSync } from "node:fs";
+import { chmodSync, existsSync, lstatSync, mkdirSync, rmdirSync, statSync, symlinkSync } from "node:fs";
 import { dirname } from "node:path";
 import { after, before, describe, test } from "node:test";
 import { until, within } from "../harness/deadline.ts";
@@ -93,18 +93,21 @@ for (const version of VERSIONS) {
 
     test("an expired token is renewed once, in Codex's own file, and the running server takes it up", async () => {
       logIn(-DAY);
+      const more = { added_later: { by: "Codex" } };
+      owner.write(AUTH, { ...saved(), ...more });
+      chmodSync(owner.path(AUTH), 0o640);
       const pid = owner.pid();
       for (const { checkpoints } of await Promise.all([checkpoint(), checkpoint()])) {
         assert.match(checkpoints[0].narrative, /The login works/);
       }
       const { last_refresh, ...rest } = saved();
       const tokens = { ...provider.tokens, account_id: "acct" };
-      assert.deepEqual(rest, { auth_mode: "chatgpt", OPENAI_API_KEY: null, tokens });
+      assert.deepEqual(rest, { auth_mode: "chatgpt", OPENAI_API_KEY: null, tokens, ...more });
       assert.ok(Date.parse(last_refresh) > Date.parse("2026-01-02"));
       assert.deepEqual([provider.renewals, owner.pid(), owner.read(PI_AUTH)], [1, pid, "Pi's own login"]);
       assert.deepEqual(
         [lstatSync(owner.path(AUTH)).isSymbolicLink(), statSync(owner.path(AUTH)).mode & 0o777],
-        [true, 0o600],
+        [true, 0o640],
       );
     });
 
@@ -130,3 +133,13 @@ for (const version of VERSIONS) {
     });
   });
 }
+
+test("setup names the file of Codex's that it will rewrite, before it changes anything", async (t) => {
+  const owner = await Owner.create(t);
+  // Setup cannot take this lock, and so stops before it starts a server that would call OpenAI itself.
+  mkdirSync(owner.path(`${HOME}/server.lock`), { recursive: true });
+  const { code, stderr } = await owner.exec(binary(TOOL), ["setup", "--yes", "--chat", "codex"]);
+  rmdirSync(owner.path(`${HOME}/server.lock`));
+  assert.match(stderr, /will rewrite Codex's ~\/\.codex\/auth\.json.*`pi-openviking setup --chat none`/);
+  assert.deepEqual([code, owner.has("ov.conf")], [2, false]);
+});

@@ -33,7 +33,7 @@ enum EmbeddingKind {
 enum ChatKind {
     /// None: no checkpoints
     None,
-    /// Your Codex CLI login, which is renewed in its own file when it runs out
+    /// Your Codex CLI login. Renewing it rewrites the tokens in Codex's auth.json
     Codex,
     /// OpenAI, or any compatible address
     Openai,

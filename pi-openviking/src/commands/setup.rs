@@ -1,6 +1,6 @@
 use anyhow::Result;
 use pi_openviking::managed::setup::{Ready, Wishes};
-use pi_openviking::managed::{self, Conf, Managed, original};
+use pi_openviking::managed::{self, Chat, Conf, Managed, original};
 use serde_json::json;
 use shared::Observer;
 use shared::cli::Answer;
@@ -33,6 +33,11 @@ impl Args {
             embedding: self.models.embedding(cx, asks(Conf::has_embedding))?,
             chat: self.models.chat(cx, asks(Conf::has_chat))?,
         };
+        if matches!(wishes.chat, Some(Chat::Codex { .. }))
+            && let Some(notice) = managed::codex::notice(&env.home, cx.places)
+        {
+            cx.ui.warn(&notice);
+        }
         let managed = Managed::lock(cx.places, cx.ui)?;
         let plan = managed.plan(&wishes)?;
         if plan.sets_an_index_aside() && !self.yes {

@@ -18,9 +18,9 @@ use shared::lock::Lock;
 use shared::{Places, Problem};
 
 use super::{Conf, process};
+use crate::remote::MODEL_UNAVAILABLE;
 use crate::settings::{Home, Proxy};
 use crate::state::read_state;
-use crate::summary::MODEL_UNAVAILABLE;
 
 const TOKEN_URL: &str = "https://auth.openai.com/oauth/token";
 /// The variables with which Codex and the server are given another address for it.
@@ -48,6 +48,15 @@ fn borrowed_file(home: &Home, places: &Places) -> Option<PathBuf> {
     }
     let usual = || places.resolve(places.var("CODEX_HOME").unwrap_or("~/.codex")).join("auth.json");
     Some(places.var("OPENVIKING_CODEX_BOOTSTRAP_PATH").map_or_else(usual, |path| places.resolve(path)))
+}
+
+/// What the user is told before the server is set up with the login.
+pub fn notice(home: &Home, places: &Places) -> Option<String> {
+    Some(format!(
+        "pi-openviking will rewrite Codex's {} whenever the login in it is about to expire. Only the tokens and \
+         `last_refresh` change, and Codex stays logged in. `pi-openviking setup --chat none` ends this.",
+        places.show(&borrowed_file(home, places)?)
+    ))
 }
 
 /// The login in `file`, if its access token ends within `margin` seconds.
@@ -100,7 +109,10 @@ pub fn renew(home: &Home, places: &Places, proxy: &Proxy) -> Result<()> {
         }
     }
     login["last_refresh"] = shared::clock::now().into();
-    files::write_atomic(&file, format!("{login:#}").as_bytes(), Care::Secret)
+    // A secret is written for its owner alone, so any wider mode that the user chose is put back.
+    let permissions = fs_err::metadata(&file)?.permissions();
+    files::write_atomic(&file, format!("{login:#}").as_bytes(), Care::Secret)?;
+    Ok(fs_err::set_permissions(&file, permissions)?)
 }
 
 fn require_room(file: &Path) -> std::io::Result<()> {
