@@ -157,6 +157,24 @@ describe("a repository at home or above it", { concurrency: true }, () => {
     });
   }
 
+  test("keeps the memories made while it was their project, and `checkpoint run` brings them to their folder", async (t) => {
+    const user = await rememberer(t);
+    await checkOut(user, user.home);
+    const client = user.path("~/client");
+    mkdirSync(client);
+    const fact = "The porcelain kiln is rented";
+    const session = user.session({ cwd: user.home });
+    session.say("user", `Tell me about the kiln. ${"It needs another careful look. ".repeat(10)}`);
+    await serverChat(user, `Session ${session.id}`, () => overview(fact));
+    await user.viking(["checkpoint", "run", session.path]);
+    // It is now as if the session had run in the client's folder while that counted as part of the repository.
+    user.write(session.path, user.read(session.path).replace(JSON.stringify(user.home), JSON.stringify(client)));
+    const found = async (folder) => memoriesIn((await recall(user, fact, "-C", folder)) ?? "").includes(fact);
+    assert.deepEqual([await found(user.home), await found(client)], [true, false]);
+    await user.viking(["checkpoint", "run", session.path]);
+    assert.equal(await found(client), true);
+  });
+
   test("keeps no session that c43157c noted for it, and what was forgotten below it stays forgotten", async (t) => {
     const user = await rememberer(t);
     await checkOut(user, user.home);

@@ -85,7 +85,8 @@ for (const version of VERSIONS) {
           [],
         );
 
-        // The window is known by now.
+        // The window is known by now, unless 0.4 has hidden why the model refused.
+        if (version === "0.4.15" && overflow(0).status) return;
         prompts.length = 0;
         work(session, STEPS + 1, 2 * STEPS);
         assert.equal((await user.viking(["checkpoint", "run", session.path], 0, SLOW)).consumed, 2);
@@ -105,6 +106,23 @@ for (const version of VERSIONS) {
       await user.viking(["checkpoint", "run", session.path]);
       assert.ok(tokensOf(prompts[0]) > 8192 && tokensOf(prompts[0]) < 9500);
       assert.deepEqual(await projectMemories(user), ["Steps 1 to 30 are done"]);
+    });
+
+    test("one passing failure does not shorten the requests of another session", async (t) => {
+      const { user, session } = await archived(t, version);
+      const short = user.session();
+      work(short, 1, 10);
+      // The server repeats a failed call, so the first request fails each time.
+      let first;
+      await serverChat(user, `Session ${short.id}`, (prompt) => {
+        first ??= prompt;
+        return prompt === first ? { status: 500, error: "something went wrong" } : notesOn(prompt);
+      });
+      await user.json("pi-openviking", ["checkpoint", "run", short.path], SLOW);
+      assert.ok(first.includes("step10."));
+      const prompts = await serverChat(user, `Session ${session.id}`, model(128_000, assert.fail));
+      const { sent, known } = await coverage(user, session, prompts);
+      assert.ok(sent > 30 && known === sent, `${sent} steps in the first request`);
     });
 
     test("a model with room reads an archive in one call", async (t) => {
@@ -129,13 +147,21 @@ describe("parts", { concurrency: true }, () => {
     assert.equal(known, sent);
   });
 
-  test("a remote server's expired Codex login is not taken for a fault of the input", async (t) => {
-    const { user, session } = await archived(t);
-    const error = "Externally managed Codex auth is expiring. Refresh it via Codex CLI.";
-    await serverChat(user, `Session ${session.id}`, () => ({ status: 400, error }));
-    const { attempt, setback } = await user.viking(["checkpoint", "run", session.path], 1);
-    assert.deepEqual([attempt, setback.kind], [1, "modelUnavailable"]);
-  });
+  for (const [fault, status, error] of [
+    [
+      "a remote server's expired Codex login",
+      400,
+      "Externally managed Codex auth is expiring. Refresh it via Codex CLI.",
+    ],
+    ["MiniMax's empty balance", 500, "insufficient balance (1008)"],
+  ]) {
+    test(`${fault} is not taken for a fault of the input`, async (t) => {
+      const { user, session } = await archived(t);
+      await serverChat(user, `Session ${session.id}`, () => ({ status, error }));
+      const { attempt, setback } = await user.viking(["checkpoint", "run", session.path], 1);
+      assert.deepEqual([attempt, setback.kind], [1, "modelUnavailable"]);
+    });
+  }
 
   test("a window too small for any part makes no checkpoint, and says what to do", async (t) => {
     const { user, session } = await archived(t);

@@ -27,8 +27,6 @@ use crate::remote::Client;
 use crate::settings::Home;
 use crate::state::{is_older, read_state, session_dir, state_dir};
 
-/// The kind of the error for a model that is missing, refuses its key or cannot be reached.
-pub const MODEL_UNAVAILABLE: &str = "modelUnavailable";
 /// How long a window that was found by trial is believed. The server may be given another model.
 const WINDOW_KEPT_FOR: Duration = Duration::from_hours(24);
 

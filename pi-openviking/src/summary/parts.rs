@@ -21,8 +21,12 @@ pub enum Outcome {
         notes: String,
         usage: Usage,
     },
-    /// The model refused the request for its size.
+    /// The model refused the request, and said that it is too long.
     TooLong {
+        cause: String,
+    },
+    /// The call failed for a hidden reason, which may be its size or a passing fault.
+    MaybeTooLong {
         cause: String,
     },
     Failed {
@@ -48,6 +52,7 @@ pub enum Progress {
 #[serde(rename_all = "camelCase")]
 pub struct Reading {
     input_hash: String,
+    /// Only what is certain goes in here, since later summaries of all sessions start from it.
     window: Window,
     /// A limit for this input alone, after a failure that may have been for size.
     cautious_limit: Option<usize>,
@@ -112,7 +117,7 @@ impl Reading {
     pub fn take(&mut self, outcome: Outcome) -> Progress {
         let Some(part) = self.awaited.take() else { return Progress::Running };
         self.doubted_count = None;
-        let cause = match outcome {
+        let (cause, is_certain) = match outcome {
             Outcome::Answered { notes, usage } => match self.window.judge(part.sent, usage) {
                 Verdict::Read if part.is_last => return Progress::Done(notes),
                 Verdict::Read => {
@@ -123,20 +128,30 @@ impl Reading {
                     self.doubted_count = Some(usage.prompt_tokens);
                     return Progress::Running;
                 }
-                Verdict::TooLong => {
-                    format!(
-                        "even the shortest input and its answer overflow the model's window; {LARGER_WINDOW}"
-                    )
+                verdict @ (Verdict::Cut | Verdict::Full) => {
+                    let cause = "even the shortest input and its answer overflow the model's window";
+                    (format!("{cause}; {LARGER_WINDOW}"), verdict == Verdict::Cut)
                 }
             },
-            Outcome::TooLong { cause } => cause,
+            Outcome::TooLong { cause } => (cause, true),
+            Outcome::MaybeTooLong { cause } => (cause, false),
             Outcome::Failed { code, cause } => {
-                self.cautious_limit = Some((part.sent.bytes / 4).max(SHORTEST_AFTER_FAILURE));
+                self.limit_this_input((part.sent.bytes / 4).max(SHORTEST_AFTER_FAILURE));
                 return Progress::Failed { code, cause };
             }
         };
         self.is_shortened = false;
-        if self.window.shrink(part.sent.bytes) { Progress::Running } else { self.give_up(cause) }
+        let limit = self.window.shorter_than(part.sent.bytes);
+        if is_certain {
+            self.window.limit = limit;
+        } else {
+            self.limit_this_input(limit);
+        }
+        if limit < part.sent.bytes { Progress::Running } else { self.give_up(cause) }
+    }
+
+    fn limit_this_input(&mut self, limit: usize) {
+        self.cautious_limit = Some(limit.min(self.cautious_limit.unwrap_or(usize::MAX)));
     }
 
     fn pass(&mut self, part: &Part, notes: String) {
@@ -193,6 +208,8 @@ mod tests {
     #[derive(Debug, Clone, Copy)]
     enum Overflow {
         Refuses,
+        /// As any refusal looks through OpenViking 0.4.
+        Fails,
         /// As Ollama 0.24 does.
         CutsToWindow,
         /// As Ollama 0.33 does.
@@ -214,6 +231,7 @@ mod tests {
             let kept = match self.overflow {
                 _ if whole <= self.tokens => whole,
                 Overflow::Refuses => return Outcome::TooLong { cause: "too long".into() },
+                Overflow::Fails => return Outcome::MaybeTooLong { cause: "unknown".into() },
                 Overflow::CutsToWindow => self.tokens,
                 Overflow::CutsToHalf => self.tokens / 2 + 2,
             };
@@ -264,7 +282,9 @@ mod tests {
         #[test]
         fn every_line_reaches_the_summary_whatever_the_model_does_with_too_much(
             tokens in prop::sample::select(vec![4096, 6000, 8192, 10_000, 16_384, 32_768, 131_072]),
-            overflow in prop::sample::select(vec![Overflow::Refuses, Overflow::CutsToWindow, Overflow::CutsToHalf]),
+            overflow in prop::sample::select(vec![
+                Overflow::Refuses, Overflow::Fails, Overflow::CutsToWindow, Overflow::CutsToHalf,
+            ]),
             bytes_per_token in 2.2..6.0,
             lines in 1..4000usize,
             earlier in 0..20_000usize,
@@ -279,6 +299,29 @@ mod tests {
     fn a_model_with_room_gets_one_call_and_no_word_limit() {
         let (end, requests) = model(200_000, Overflow::Refuses).read("", 4000);
         assert!(covers(&end, 4000) && requests.len() == 1 && !requests[0].contains("words in all"));
+    }
+
+    #[test]
+    fn a_guess_shortens_the_parts_of_one_input_and_leaves_the_window_alone() {
+        let answer = |prompt_tokens, completion_tokens| Outcome::Answered {
+            notes: "notes".into(),
+            usage: Usage { prompt_tokens, completion_tokens },
+        };
+        let (unknown, stated) = (Window::default(), Window::default().with_stated(Some(32_768)));
+        for (window, outcome, is_kept) in [
+            (unknown, Outcome::MaybeTooLong { cause: "unknown".into() }, true),
+            (unknown, answer(3700, 396), true),
+            (stated, answer(3700, 32_768 - 3700), true),
+            (unknown, Outcome::TooLong { cause: "too long".into() }, false),
+        ] {
+            let input = Input::of_paragraphs(String::new(), ["word ".repeat(2000)].into_iter());
+            let mut reading = Reading::default();
+            reading.follow(&input, || window);
+            let first = reading.next_request("s", &input).unwrap();
+            assert!(matches!(reading.take(outcome), Progress::Running));
+            assert!(reading.next_request("s", &input).unwrap().len() <= first.len() / 3 * 2);
+            assert_eq!(reading.window() == window, is_kept);
+        }
     }
 
     #[test]

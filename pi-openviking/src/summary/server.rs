@@ -11,11 +11,10 @@ use serde_json::json;
 use shared::provider_error::{Cause, ProviderError};
 use shared::{Problem, text};
 
-use super::MODEL_UNAVAILABLE;
 use super::parts::Outcome;
 use super::window::Usage;
 use crate::mask;
-use crate::remote::{Client, Dialect, INCOMPATIBLE};
+use crate::remote::{Client, Dialect, INCOMPATIBLE, MODEL_UNAVAILABLE};
 
 /// A task that runs longer than this is stuck.
 const LONGEST_TASK_SECONDS: f64 = 1800.0;
@@ -27,13 +26,6 @@ const SECOND_LOOKS: [Duration; 4] =
 const SENT_MASK: &str = "<masked>";
 const SESSION: &str = "/api/v1/sessions/{}";
 const SECRETS: &str = "/api/v1/privacy-configs/session/{}";
-/// In an error of the model's provider, these say that no input would have done better.
-#[rustfmt::skip]
-const NOT_THE_INPUT: [&str; 21] = [
-    "code: 401", "code: 402", "code: 403", "code: 404", "code: 429", "code: 502", "code: 503", "code: 529",
-    "api key", "api_key", "unauthorized", "authenticat", "oauth", "credential", "log in", "login", "quota",
-    "rate limit", "connection error", "not configured", "codex auth",
-];
 
 pub enum State {
     /// The server does not have all of the request, or has lost it.
@@ -93,15 +85,20 @@ impl Call<'_> {
             State::Over(Outcome::Answered { notes, .. }) if is_placeholder(&notes) => {
                 if self.model_answers()? {
                     let cause = "the model answers, but not for this input; the server's log says why".into();
-                    return Ok(State::Over(Outcome::TooLong { cause }));
+                    return Ok(State::Over(Outcome::MaybeTooLong { cause }));
                 }
                 "the server has no chat model, or its key is missing or rejected".into()
             }
-            // Size comes first, because OpenAI refuses a large request with the status of a rate limit.
-            State::Over(Outcome::Failed { cause, .. }) if is_too_long(&cause) => {
-                return Ok(State::Over(Outcome::TooLong { cause }));
+            State::Over(Outcome::Failed { code, cause }) => {
+                let error = ProviderError::relayed(&cause);
+                let cause = text::one_line(&mask::secrets(&cause), 300);
+                if error.cause == Cause::TooLong {
+                    return Ok(State::Over(Outcome::TooLong { cause }));
+                } else if error.may_be_caused_by_input() {
+                    return Ok(State::Over(Outcome::Failed { code, cause }));
+                }
+                cause
             }
-            State::Over(Outcome::Failed { cause, .. }) if is_not_the_input(&cause) => cause,
             state => return Ok(state),
         };
         self.discard()?;
@@ -109,13 +106,13 @@ impl Call<'_> {
         Err(Problem::new(MODEL_UNAVAILABLE, cause).hint(hint).into())
     }
 
+    /// The cause of a failure is the server's whole text, not yet masked.
     fn reported_state(&self) -> Result<State> {
         let Some(session) = self.session()?.filter(|session| session.commit_count > 0) else {
             return Ok(State::Unsent);
         };
         let task = self.task(&session)?;
-        let failed =
-            |code, cause: &str| Outcome::Failed { code, cause: text::one_line(&mask::secrets(cause), 300) };
+        let failed = |code, cause: &str| Outcome::Failed { code, cause: cause.into() };
         let now = jiff::Timestamp::now().as_second() as f64;
         Ok(State::Over(match task.as_ref().map(|task| (&*task.status, task)) {
             Some(("failed", task)) => {
@@ -231,16 +228,4 @@ pub fn delete_session(client: &Client, id: &str) -> Result<()> {
 pub fn is_placeholder(overview: &str) -> bool {
     let counts = overview.trim().strip_prefix("# Session Summary\n\n**Overview**: ");
     counts.is_some_and(|counts| counts.ends_with(" messages") && !counts.contains('\n'))
-}
-
-/// The server passes a provider's error on as text, in which a rate limit shows by its status or its class.
-fn is_too_long(cause: &str) -> bool {
-    let is_rate_limit = cause.contains("code: 429") || cause.contains("RateLimit");
-    cause.contains("code: 413")
-        || ProviderError::new(if is_rate_limit { 429 } else { 400 }, cause, None).cause == Cause::TooLong
-}
-
-fn is_not_the_input(cause: &str) -> bool {
-    let cause = cause.to_lowercase();
-    NOT_THE_INPUT.iter().any(|sign| cause.contains(sign))
 }

@@ -4,6 +4,7 @@
 //! happened, but it reports the tokens that it kept, and that count is the same for every request it cuts.
 
 use serde::{Deserialize, Serialize};
+use shared::ollama;
 
 /// The bytes of a request when nothing is known: a default archive fits, with the notes before it.
 const LONGEST_REQUEST: usize = 280_000;
@@ -17,9 +18,6 @@ const BYTES_PER_TOKEN: u64 = 3;
 const LEAST_REAL_COUNT: u64 = 256;
 /// A model that has read the postscript counts at least this many tokens more.
 pub const POSTSCRIPT_TOKENS: u64 = 10;
-/// People choose windows that are multiples of 1024 or 1000, and these steps cover their halves too. With
-/// each is how many tokens from the start of a cut request Ollama may count on top.
-const ROUND_STEPS: [(u64, u64); 2] = [(1024, 16), (500, 3)];
 
 /// The tokens that a provider reports for a call, or zeros.
 #[derive(Debug, Clone, Copy, Default, Deserialize)]
@@ -52,8 +50,10 @@ pub enum Verdict {
     Read,
     /// The count looks like that of a cut request. Sending the request again with a postscript settles it.
     Doubtful,
-    /// The model cut the request, or had no room left to answer.
-    TooLong,
+    /// The model cut the request.
+    Cut,
+    /// The answer seems to have reached the end of the window. That may be chance, or one wordy answer.
+    Full,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -93,35 +93,25 @@ impl Window {
             return Verdict::Read;
         }
         if sent.doubted_count.is_some_and(|before| count < before.saturating_add(POSTSCRIPT_TOKENS)) {
-            // Newer versions of Ollama cut to half of the window and the few tokens that they always keep.
-            let kept = past_round(count).filter(|&kept| kept > 0);
             *self =
-                Self { cut_count: Some(count), ..Self::of(kept.map_or(count, |kept| 2 * (count - kept))) };
-            return Verdict::TooLong;
+                Self { cut_count: Some(count), ..Self::of(ollama::window_if_cut(count).unwrap_or(count)) };
+        }
+        if self.cut_count == Some(count) {
+            return Verdict::Cut;
         }
         // At the end of the window an answer is broken off, or goes on without the start of the request.
         let total = count.saturating_add(usage.completion_tokens);
-        let is_full =
-            self.tokens.map_or(total >= 4095 && matches!(total % 1024, 0 | 1023), |all| total >= all);
-        if is_full || self.cut_count == Some(count) {
-            return Verdict::TooLong;
+        let may_be_a_window = total >= 4095 && matches!(total % 1024, 0 | 1023);
+        if self.tokens.map_or(may_be_a_window, |window| ollama::fills(window, total)) {
+            return Verdict::Full;
         }
-        let looks_cut = count < sent.least_tokens || past_round(count).is_some();
+        let looks_cut = count < sent.least_tokens || ollama::window_if_cut(count).is_some();
         if looks_cut && sent.doubted_count.is_none() { Verdict::Doubtful } else { Verdict::Read }
     }
 
-    /// Lowers the limit after a request of `bytes` was too long. Gives whether a shorter one can be made.
-    pub fn shrink(&mut self, bytes: usize) -> bool {
+    /// The limit to try after a request of `bytes` was too long.
+    pub fn shorter_than(&self, bytes: usize) -> usize {
         let shorter = if self.tokens.is_some() { bytes / 3 * 2 } else { bytes / 2 };
-        self.limit = self.limit.min(shorter).max(SHORTEST_REQUEST);
-        self.limit < bytes
+        self.limit.min(shorter).max(SHORTEST_REQUEST)
     }
-}
-
-/// If a count is within a few tokens of a round number, by how many it is above it.
-fn past_round(count: u64) -> Option<u64> {
-    ROUND_STEPS.iter().find_map(|&(step, most)| match count % step {
-        above if above <= most => Some(above),
-        above => (above == step - 1).then_some(0),
-    })
 }
