@@ -28,6 +28,7 @@ const TOO_LONG: &[&str] = &[
     "maximum model length",
     "input tokens exceed",
     "prompt token count",
+    "max new tokens must be",
     "超长",
 ];
 const TOO_SLOW: &[&str] = &["took too long", "taking too long"];
@@ -317,6 +318,11 @@ mod tests {
             (
                 400,
                 "The decoder prompt (length 5951) is longer than the maximum model length of 4096.",
+                Cause::TooLong,
+            ),
+            (
+                422,
+                "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 6000",
                 Cause::TooLong,
             ),
             (400, "Input tokens exceed the configured limit of 272000 tokens.", Cause::TooLong),
