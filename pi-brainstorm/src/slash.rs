@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::{Arg, Command, Parser};
 use shared::{Observer, Places, Problem, text};
 
-use crate::meeting::{self, attachment::public_name};
+use crate::meeting;
 use crate::record::Shelf;
 
 /// `line` is what followed `/brainstorm`, `/debate` or `/meeting resume`, and `command` a subcommand of `T`.
@@ -22,13 +22,7 @@ pub fn read<T: Parser>(command: &str, line: &str, places: &Places, observer: &dy
         words.push(format!("--feedback={feedback}").into());
         prose = name;
     } else {
-        for (typed, path) in mentions(&prose.clone(), places, observer) {
-            // The topic is stored and sent, so it names the file as the attachment does.
-            if public_name(typed) != typed {
-                prose = prose.replacen(typed, public_name(&places.show(&path)), 1);
-            }
-            words.extend(["--attach".into(), path.into()]);
-        }
+        words.extend(mentions(&prose, places, observer).map(|path| format!("--attach={path}").into()));
     }
     T::try_parse_from(words.into_iter().chain(["--".into(), prose.into()])).map_err(|error| {
         let message = error.to_string();
@@ -94,12 +88,7 @@ fn refuse_slips(definition: &Command, command: &str, prose: &str) -> Result<(), 
 }
 
 /// The files that a topic mentions as Pi's editor writes them: `@path`, or `@"path with spaces"`.
-/// Each comes as it was typed, and as a whole path.
-fn mentions<'a>(
-    topic: &'a str,
-    places: &Places,
-    observer: &dyn Observer,
-) -> impl Iterator<Item = (&'a str, std::path::PathBuf)> {
+fn mentions<'a>(topic: &'a str, places: &Places, observer: &dyn Observer) -> impl Iterator<Item = &'a str> {
     let starts =
         topic.match_indices('@').filter(|(at, _)| *at == 0 || topic[..*at].ends_with(char::is_whitespace));
     let file = move |rest: &'a str| {
@@ -109,12 +98,12 @@ fn mentions<'a>(
                 rest.split(char::is_whitespace).next()?.trim_end_matches(|c| ",.?!:;)，。？）".contains(c))
             }
         };
-        let found = Some(places.resolve(name)).filter(|path| path.is_file());
+        let is_file = places.resolve(name).is_file();
         // Not an error, since `@types/node` is written like a path.
-        if found.is_none() && name.contains(['/', '.']) {
+        if !is_file && name.contains(['/', '.']) {
             observer.warn(&format!("@{} is not a file, so it is not attached", text::one_line(name, 200)));
         }
-        Some((name, found?))
+        is_file.then_some(name)
     };
     starts.filter_map(move |(at, _)| file(&topic[at + 1..]))
 }

@@ -104,10 +104,15 @@ test("no tool shows a seat a secret file, a copy of one, or a key under a harmle
     "notes.txt": key,
     "utf16.txt": key,
     "gcp.json": JSON.stringify({ private_key: key }),
+    "ci_accessKeys.csv": "",
+    "env.production": "",
+    "admin.conf": "apiVersion: v1\nkind: Config\nusers:\n- user:\n    token: abc\n",
     "config/production": "",
     "dotfiles/logins": "",
   };
-  const plain = ["id_ed25519_deploy.pub", "secrets/mod.rs", "src/id_generator.rs"];
+  // `ls` and `find` open no file, so they name those that only their content gives away.
+  const named = ["admin.conf", "gcp.json", "notes.txt", "utf16.txt"];
+  const plain = ["README.md", "i18n/en.key.json", "id_ed25519_deploy.pub", "secrets/mod.rs", "src/id_generator.rs"];
   const attempts = [
     { name: "grep", args: { pattern: "MARK" } },
     { name: "find", args: { pattern: "*" } },
@@ -119,9 +124,10 @@ test("no tool shows a seat a secret file, a copy of one, or a key under a harmle
   const results = ({ body }) => body.messages.filter(({ role }) => role === "tool").map(textOf);
   const script = (call) => (results(call).length === 0 ? { calls: attempts } : undefined);
   const { box, calls } = await panel(t, script, { via: "pi", models: ["alpha"] });
-  for (const [path, text] of Object.entries(secret)) box.write(path, `MARK\n${text}`);
+  for (const [path, text] of Object.entries(secret)) box.write(path, `# MARK\n${text}`);
   box.write("utf16.txt", Buffer.from(`\ufeffMARK\r\n${key.replaceAll("\n", "\r\n")}`, "utf16le"));
   for (const path of plain) box.write(path, "MARK");
+  box.write("README.md", `MARK\n${key.replace(/\n.+\n/, "\n...\n")}`);
   symlinkSync("notes.txt", box.path("link.txt"));
   symlinkSync("config/production", box.path(".env"));
   symlinkSync(box.path("dotfiles/logins"), box.path("~/.netrc"));
@@ -130,15 +136,30 @@ test("no tool shows a seat a secret file, a copy of one, or a key under a harmle
   const [grep, find, ls, ...refused] = results(calls[1]).map((text) => text.trim());
   assert.deepEqual(
     [grep, find, ls],
-    [plain.map((path) => `${path}:1: MARK`).join("\n"), plain.join("\n"), "(nothing)"],
+    [plain.map((path) => `${path}:1: MARK`).join("\n"), [...plain, ...named].sort().join("\n"), "(nothing)"],
   );
   assert.deepEqual(
-    refused.map((text) => /not available/.test(text)),
-    attempts.slice(3).map(() => true),
+    refused.map((text) => (/not available/.test(text) ? "refused" : text)),
+    attempts.slice(3).map(({ name, args }) => (name === "grep" && named.includes(args.path) ? "(nothing)" : "refused")),
   );
   for (const path of [...Object.keys(secret), "link.txt"])
     assert.equal((await box.error(["debate", TOPIC, "--attach", path])).kind, "refused", path);
   await box.ok(["debate", TOPIC, ...plain.flatMap((path) => ["--attach", path])]);
+});
+
+test("a dotfiles repository's ignore rules do not reach a plain folder below it, and the folder's own do", async (t) => {
+  const box = new Project(t);
+  box.write("~/.gitignore", "*\n!.env\n");
+  box.write("~/work/.gitignore", "/app/above.txt\n");
+  box.write("~/work/app/.gitignore", "own.txt\n");
+  for (const name of ["a.txt", "above.txt", "own.txt", ".env", "id_rsa"]) box.write(`~/work/app/${name}`, "Text");
+  const listed = async () => (await box.ok(["-C", box.path("~/work/app"), "tool", "ls", "{}"])).text;
+  // Dotfiles are also kept in a bare repository elsewhere, which leaves no `.git` at home.
+  assert.equal(await listed(), ".gitignore\na.txt\n");
+  for (const repository of ["~", "~/work"]) {
+    await box.exec("git", ["init", "-q", box.path(repository)]);
+    assert.equal(await listed(), ".gitignore\na.txt\n", repository);
+  }
 });
 
 test("git takes a meeting's record, and no lock, attachment or leftover, of old meetings either", async (t) => {
@@ -220,5 +241,23 @@ test("a topic typed in Pi names a file that it mentions by its whole path as the
   await box.exec(piBinary, ["--model", "mock/main", ...extension("pi-brainstorm"), "-p", line]);
   assert.equal((await box.ok(["list"])).meetings[0].topic, 'Compare @"the brief.md", @docs/in.md and @plan.md.');
   assert.match(calls[0].prompt, /One.*Two.*Three/s);
+  assert.equal((await box.exec("grep", ["-rlE", `${box.root}|clients`, ".pi-meetings"])).stdout, "");
+});
+
+test("a topic given in the shell names its attachments in the same way, and attaches nothing by itself", async (t) => {
+  const { box, calls } = await panel(t, undefined, { models: ["alpha"] });
+  const [outside, inside] = [box.write("../clients/the brief.md", "One"), box.write("docs/in.md", "Two")];
+  const atHome = box.write("~/clients/plan.md", "Three");
+  box.write("../clients/near.md", "Four");
+  box.write("other.md", "UNATTACHED");
+  const topic = `Compare @${outside}, ${inside}, @~/clients/plan.md, @../clients/near.md and @other.md`;
+  const attached = [outside, "docs/in.md", atHome, "../clients/near.md"].flatMap((file) => ["-a", file]);
+  const { meetingDir } = await box.ok(["start", topic, ...attached]);
+  assert.equal(
+    (await box.ok(["list"])).meetings[0].topic,
+    "Compare @the brief.md, docs/in.md, @plan.md, @near.md and @other.md",
+  );
+  assert.match(meetingDir, /-compare_the_brief/);
+  assert.doesNotMatch(JSON.stringify(calls), /clients|UNATTACHED/);
   assert.equal((await box.exec("grep", ["-rlE", `${box.root}|clients`, ".pi-meetings"])).stdout, "");
 });

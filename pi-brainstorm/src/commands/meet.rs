@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::{Args, Parser};
 use pi_brainstorm::config::{Budget, Config, MOST_CYCLES, Participant, Via};
 use pi_brainstorm::meeting::Meeting;
-use pi_brainstorm::meeting::attachment::Attachment;
+use pi_brainstorm::meeting::attachment::{Attachment, with_public_names};
 use pi_brainstorm::meeting::runner::{Host, Wishes};
 use pi_brainstorm::meeting::state::{Setup, VERSION};
 use pi_brainstorm::record::{Kind, Shelf};
@@ -137,7 +137,7 @@ impl Start {
         let setup = Setup {
             version: VERSION,
             kind: if debate.is_some() { Kind::Debate } else { Kind::Brainstorm },
-            topic,
+            topic: with_public_names(&topic, &self.attach, places),
             seed: fastrand::u32(..),
             facilitator: participants.iter().position(facilitates).unwrap_or(0),
             seats: participants,

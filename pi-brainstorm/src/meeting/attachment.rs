@@ -1,7 +1,7 @@
 //! Files, or a Pi conversation, attached to the topic. A meeting keeps its own copy of each.
 
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -56,7 +56,8 @@ impl Attachment {
             return Err(refused("it is empty").into());
         }
         if secrets::is_secret_text(&text) {
-            let message = format!("cannot attach {name}: it holds a private key or Terraform's state");
+            let message =
+                format!("cannot attach {name}: it holds keys, a cluster's logins or Terraform's state");
             return Err(Problem::new("refused", message).hint("attach a copy without the secrets").into());
         }
         Ok(Self { name: public_name(&name).into(), text })
@@ -83,4 +84,26 @@ pub fn public_name(shown: &str) -> &str {
     let path = Path::new(shown);
     let is_outside = path.has_root() || path.starts_with("~");
     path.file_name().and_then(|name| name.to_str()).filter(|_| is_outside).unwrap_or(shown)
+}
+
+/// `topic` with each path of an `attached` file replaced by its [`public_name`], since the topic is stored and sent too.
+pub fn with_public_names(topic: &str, attached: &[PathBuf], places: &Places) -> String {
+    let mut spellings = Vec::new();
+    for typed in attached {
+        let whole = places.resolve(typed);
+        let shown = places.show(&whole);
+        let name = public_name(&shown).to_owned();
+        let paths = [typed.display().to_string(), whole.display().to_string(), shown];
+        spellings.extend(paths.map(|path| (path, name.clone())));
+    }
+    spellings.sort_by_key(|(path, _)| std::cmp::Reverse(path.len()));
+    spellings.iter().fold(topic.to_owned(), |topic, (path, name)| {
+        let mut pieces = topic.split(path.as_str());
+        let first = pieces.next().unwrap_or_default().to_owned();
+        pieces.fold(first, |before, after| {
+            let ends_another_path =
+                before.ends_with(|c: char| c.is_ascii_alphanumeric() || "._-~".contains(c));
+            before + if ends_another_path { path } else { name } + after
+        })
+    })
 }

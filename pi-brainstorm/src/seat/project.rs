@@ -2,7 +2,8 @@
 //!
 //! Pi's own tools read any path, so a seat gets these instead. All four see the project through
 //! one walk, which starts at its root, follows no link and skips what is ignored or private. A
-//! path that the walk does not reach does not exist for the seat.
+//! path that the walk does not reach does not exist for the seat. `read` and `grep` also withhold
+//! a file whose content is secret; `ls` and `find` open no file, so they still give its name.
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
@@ -10,7 +11,7 @@ use std::path::{Path, PathBuf};
 use ignore::{DirEntry, WalkBuilder};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use shared::{Places, files, text};
+use shared::{Places, files, git, text};
 
 use super::secrets;
 
@@ -94,12 +95,15 @@ impl Project {
             _ => None,
         };
         let mut walk = self.walk(&target, depth).peekable();
-        walk.peek().filter(|entry| !has_secret_text(entry)).ok_or_else(refusal)?;
+        walk.peek().ok_or_else(refusal)?;
         let pattern = arguments.pattern.as_deref().unwrap_or_default();
         match tool {
             "read" => {
                 let text =
                     text_of(&target).ok_or_else(|| format!("{asked} is not a text file of at most 8 MB."))?;
+                if secrets::is_secret_text(&text) {
+                    return Err(refusal());
+                }
                 let lines = text.lines().skip(arguments.offset.unwrap_or(1).saturating_sub(1));
                 Ok(listing(lines.map(str::to_owned), arguments.limit.unwrap_or(2000)))
             }
@@ -134,11 +138,8 @@ impl Project {
     fn walk(&self, target: &Path, depth: Option<usize>) -> impl Iterator<Item = DirEntry> + use<> {
         let above = target.components().count() - self.root().components().count();
         let (project, toward, below) = (self.clone(), target.to_owned(), target.to_owned());
-        WalkBuilder::new(self.root())
+        self.walk_builder()
             .hidden(self.holds_home)
-            // An unpacked archive has a .gitignore but no repository.
-            .require_git(self.root().ancestors().any(|folder| folder.join(".git").exists()))
-            .current_dir(self.root())
             .max_depth(depth.map(|depth| above + depth))
             .sort_by_file_name(Ord::cmp)
             .filter_entry(move |entry| {
@@ -148,6 +149,26 @@ impl Project {
             .build()
             .flatten()
             .filter(move |entry| entry.path().starts_with(&below))
+    }
+
+    /// A walk from the project's root that obeys the ignore files which are about this project.
+    fn walk_builder(&self) -> WalkBuilder {
+        let (mut builder, home) = (WalkBuilder::new(self.root()), &self.places.home);
+        if git::repository_root(self.root(), home).is_none() {
+            // An unpacked archive has a .gitignore but no repository. One in the home folder or above it
+            // belongs to the user's dotfiles, and often ignores everything.
+            builder.require_git(false).parents(false);
+            let above: Vec<&Path> = self.root().ancestors().skip(1).collect();
+            for folder in above.into_iter().rev() {
+                builder.current_dir(folder);
+                if !git::holds_home(folder, home) {
+                    builder.add_ignore(folder.join(".gitignore"));
+                }
+                builder.add_ignore(folder.join(".ignore"));
+            }
+        }
+        builder.current_dir(self.root());
+        builder
     }
 
     fn shows(&self, entry: &DirEntry) -> bool {
@@ -160,7 +181,7 @@ impl Project {
     }
 
     fn list(&self, entries: impl Iterator<Item = DirEntry>) -> String {
-        listing(entries.filter(|entry| !has_secret_text(entry)).map(|entry| self.shown(&entry)), 500)
+        listing(entries.map(|entry| self.shown(&entry)), 500)
     }
 
     fn shown(&self, entry: &DirEntry) -> String {
@@ -213,11 +234,6 @@ fn matching(
         glob.is_match(entry.file_name())
             || entry.path().strip_prefix(base).is_ok_and(|path| glob.is_match(path))
     }))
-}
-
-/// The walk leaves this check to each tool, so that only the files about to be shown are read.
-fn has_secret_text(entry: &DirEntry) -> bool {
-    is_file(entry) && text_of(entry.path()).is_some_and(|text| secrets::is_secret_text(&text))
 }
 
 fn text_of(path: &Path) -> Option<String> {

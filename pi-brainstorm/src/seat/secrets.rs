@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use globset::{Glob, GlobSet};
 use regex::Regex;
+use shared::text;
 
 /// Files and folders that are secret whatever they hold: git's history, and where tools keep their logins.
 static ALWAYS: LazyLock<GlobSet> = LazyLock::new(|| {
@@ -23,8 +24,9 @@ static UNLESS_SOURCE: LazyLock<GlobSet> = LazyLock::new(|| {
     globs(&[
         "*id[_-]{rsa,dsa,ecdsa,ed25519,ed448}*",
         "*[_-]{rsa,dsa,ecdsa,ed25519}",
-        "*{deploy,private,ssh,api,secret}{,_,-}key{,s}{,.txt,.json,.der,.asc}",
-        "*.{env,pem,key,p8,p12,pfx,pkcs8,pkcs12,ppk,jks,keystore,keytab,kdbx,ovpn,gpg,secret,token}{,.*}",
+        "*{deploy,private,ssh,api,secret,access,root}{,.,_,-}key{,s}{,.txt,.json,.csv,.der,.asc}",
+        "*.{env,pem,p8,p12,pfx,pkcs8,pkcs12,ppk,jks,keystore,keytab,kdbx,ovpn,gpg,secret,token}{,.*}",
+        "env{,[._-]{prod,production,dev,development,local,staging}{,.*}}",
         "*.{tfstate,tfvars,tfplan,kubeconfig,publishsettings}{,.*}",
         "{,*[._-]}{credential,secret}{,s}{,.*}",
         "{client_secret,service{,_,-}account}*.json",
@@ -34,6 +36,9 @@ static UNLESS_SOURCE: LazyLock<GlobSet> = LazyLock::new(|| {
         "{kubeconfig,htpasswd,pgpass.conf,ov.conf,ovcli.conf,rclone.conf,local.settings.json}{,.*}",
     ])
 });
+/// Files that are secret unless they end as source code or data does, like `en.key.json` or Conda's `env.yml`.
+static UNLESS_SOURCE_OR_DATA: LazyLock<GlobSet> = LazyLock::new(|| globs(&["*.key{,.*}", "env.*"]));
+const DATA: &str = "json yaml yml toml xml po";
 /// Folders whose files are secret unless they are source code, as Docker's `secrets/db_password` is.
 const FOLDERS: [&str; 2] = ["secrets", "credentials"];
 /// Endings of source code, documents and public keys.
@@ -46,19 +51,34 @@ static COPY_MARK: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!(r"^copy of |^\.?#|[~#]+$|(?:[ ._(~-]+(?:{words})[0-9]*[)~#]*)+(\.|$)")).unwrap()
 });
 
-static SECRET_CONTENT: LazyLock<Regex> = LazyLock::new(|| {
+/// How a private key begins: in PEM, in PuTTY's format, and as Kubernetes stores PEM, in base64.
+static KEY_HEADER: LazyLock<Regex> = LazyLock::new(|| {
     let patterns = [
-        // A key's header on a line of its own, or in a string before the key. A parser has the header alone.
-        r"^[ \t]*-{4,5} ?BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-{4,5}[ \t\r]*$",
-        r#"PRIVATE KEY( BLOCK)?-----(\\+[rn]|[ \t\r\n"'+,])*([A-Za-z0-9+/]{40}|Proc-Type:)"#,
-        // The headers of a plain, RSA, EC and OpenSSH key in base64, as Kubernetes stores them.
+        "BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-{4,5}",
+        "PuTTY-User-Key-File-[0-9]+: ",
         "LS0tLS1CRUdJTiB(QUklWQVRF|SU0EgUFJJVkFURS|FQyBQUklWQVRF|PUEVOU1NIIFBSSVZBVEU)",
-        "^PuTTY-User-Key-File-[0-9]+: ",
-        "AGE-SECRET-KEY-1[A-Z0-9]{50}",
-        // Terraform's state.
-        r#""serial": ?[0-9]+,[ \r\n]*"lineage": ?""#,
     ];
-    Regex::new(&format!("(?m){}", patterns.join("|"))).unwrap()
+    Regex::new(&patterns.join("|")).unwrap()
+});
+
+/// Kinds of secret content, each known by patterns that must all be found.
+static SECRET_CONTENT: LazyLock<Vec<Vec<Regex>>> = LazyLock::new(|| {
+    let kinds: [&[&str]; 5] = [
+        &["AGE-SECRET-KEY-1[A-Z0-9]{50}"],
+        // A private JSON Web Key.
+        &[r#""kty" ?:"#, r#""d" ?: ?"[A-Za-z0-9_-]{40}"#],
+        // The keys that AWS offers for download.
+        &[r"\A(.*Access key ID,Secret access key|AWSAccessKeyId=)"],
+        // Terraform's state.
+        &[r#""serial": ?[0-9]+,[ \r\n]*"lineage": ?""#],
+        // A kubeconfig. Its first key opens the file, which tells it from a page that shows an example.
+        &[
+            r#"kind"?: *["']?Config["',\r\n]"#,
+            r#"users"?:"#,
+            r#"\A(#.*\n|[-{" \t\r\n])*(apiVersion|kind|clusters|contexts|current-context|preferences|users)"?:"#,
+        ],
+    ];
+    kinds.map(|patterns| patterns.iter().map(|pattern| Regex::new(pattern).unwrap()).collect()).into()
 });
 
 fn globs(patterns: &[&str]) -> GlobSet {
@@ -81,18 +101,32 @@ pub fn is_secret_folder(path: &Path) -> bool {
 pub fn is_secret_file(path: &Path) -> bool {
     let names = names(path);
     let ending = names[0].rsplit_once('.').map(|(_, ending)| ending);
-    let is_source = SOURCE.split(' ').any(|source| ending == Some(source));
+    let ends_as = |endings: &str| endings.split(' ').any(|known| ending == Some(known));
+    let is_among = |globs: &GlobSet| names.iter().any(|name| globs.is_match(name));
+    let is_named_so = is_among(&UNLESS_SOURCE) || (is_among(&UNLESS_SOURCE_OR_DATA) && !ends_as(DATA));
     let among_secrets = || {
         let mut folders = path.ancestors().skip(1).flat_map(self::names);
         folders.any(|folder| FOLDERS.contains(&folder.as_str()))
     };
-    path.ancestors().any(is_secret_folder)
-        || (!is_source && (names.iter().any(|name| UNLESS_SOURCE.is_match(name)) || among_secrets()))
+    path.ancestors().any(is_secret_folder) || (!ends_as(SOURCE) && (is_named_so || among_secrets()))
 }
 
-/// Whether `text` holds a private key or Terraform's state, which are secret under any name.
+/// Whether `text` is secret under any name: a private key, AWS's keys, a kubeconfig or Terraform's state.
 pub fn is_secret_text(text: &str) -> bool {
-    SECRET_CONTENT.is_match(text)
+    KEY_HEADER.find_iter(text).any(|header| is_key_body(&text[header.end()..]))
+        || SECRET_CONTENT.iter().any(|patterns| patterns.iter().all(|pattern| pattern.is_match(text)))
+}
+
+/// Whether a real key follows a header. A parser has the header alone, and a manual has a placeholder.
+fn is_key_body(after_header: &str) -> bool {
+    // Without its backslashes, a key in a string is base64 too.
+    let block = text::head(after_header, 1000).split("----").next().unwrap_or_default().replace('\\', "");
+    let classes = [char::is_ascii_digit, char::is_ascii_lowercase, char::is_ascii_uppercase];
+    let looks_random = |run: &&str| run.len() >= 32 && classes.iter().all(|is| run.chars().any(|c| is(&c)));
+    let runs = block.split(|c: char| !c.is_ascii_alphanumeric() && c != '+' && c != '/');
+    let length: usize = runs.filter(looks_random).map(str::len).sum();
+    // The shortest key has 64 characters. A manual may show a line or two, and then an ellipsis.
+    length >= if block.contains("...") || block.contains('…') { 200 } else { 50 }
 }
 
 #[cfg(test)]
@@ -106,7 +140,8 @@ mod tests {
                       putty.ppk .env .env.local prod.env .envrc .netrc _netrc .npmrc .pgpass .htpasswd .my.cnf \
                       .git-credentials .vault-token .bash_history credentials credentials.json aws-credentials.csv \
                       secrets.yaml secrets.prod.toml client_secret_42.apps.json serviceAccountKey.json auth.json \
-                      kubeconfig wp-config.php secrets/db_password .ssh/config .aws.old/config .docker/config.json";
+                      accessKeys.csv ci_accessKeys.csv rootkey.csv api.key.json master.key.production \
+                      env.production env.uat env-local env.prod.json kubeconfig wp-config.php secrets/db_password .ssh/config .aws.old/config .docker/config.json";
         let copies = [
             "{}",
             "{}~",
@@ -139,6 +174,7 @@ mod tests {
     #[test]
     fn source_and_public_keys_are_not_secret() {
         let plain = "id_generator.rs id_map.json id_rsa.pub id_ed25519_deploy.pub id_rsa.pub.bak id_rsa_parser.py \
+                     i18n/en.key.json fr.key.yml env.yml env.d.ts env-vars.txt \
                      cache.key.ts env.rs environment.yml keyboard.json keys.json credentials.rs secrets.md main.tf \
                      src/credentials/mod.rs tokenizer.json secret-scanning.yml .gitignore .github/ci.yml \
                      .dockerignore .terraform.lock.hcl main.rs.bak package.json site.crt Dockerfile";
@@ -150,13 +186,23 @@ mod tests {
     #[test]
     fn a_key_is_known_by_its_content_and_code_that_reads_keys_is_not() {
         let (header, body) = (|kind| format!("-----BEGIN {kind}-----"), "Ab1+".repeat(16));
+        let placeholder =
+            |inside: &str| format!("{}\n{inside}\n-----END PRIVATE KEY-----\n{body}", header("PRIVATE KEY"));
         for text in [
             format!("{}\r\n{body}\r\n", header("OPENSSH PRIVATE KEY")),
             format!("key: |\n  {}\n\n  {body}", header("PGP PRIVATE KEY BLOCK")),
             format!(r#"{{"private_key": "{}\n{body}\n"}}"#, header("PRIVATE KEY")),
             format!("KEY = \"{}\\n\" +\n  \"{body}\"", header("RSA PRIVATE KEY")),
             format!("client-key-data: LS0tLS1CRUdJTiBSU0EgUFJJVkFURSBLRVk{body}"),
-            "PuTTY-User-Key-File-3: ssh-ed25519".into(),
+            format!("PuTTY-User-Key-File-3: ssh-ed25519\nPublic-Lines: 1\n{body}"),
+            format!("{}\nVersion: 2\nComment: mine\n\n{body}", header("PGP PRIVATE KEY BLOCK")),
+            format!("---- BEGIN SSH2 ENCRYPTED PRIVATE KEY ----\nComment: \"mine\"\n{body}"),
+            format!("# {}\n# {body}\n# {body}\n# {body}\n# {body}\n# ...", header("RSA PRIVATE KEY")),
+            format!(r#"{{"kty": "EC", "d": "{}"}}"#, "Ab1-".repeat(11)),
+            "Access key ID,Secret access key\r\nAKIA,x".into(),
+            "AWSAccessKeyId=AKIA\nAWSSecretKey=x".into(),
+            "# Ours\r\n---\r\napiVersion: v1\r\nkind: Config\r\nusers:\r\n- user:\r\n    token: x".into(),
+            r#"{"users":[{"user":{"password":"x"}}],"kind":"Config"}"#.into(),
             "{\n  \"serial\": 7,\n  \"lineage\": \"a\"\n}".into(),
         ] {
             assert!(is_secret_text(&text), "{text}");
@@ -165,6 +211,15 @@ mod tests {
             format!("if line == \"{}\" {{ parse(rest) }}", header("RSA PRIVATE KEY")),
             format!("{}\n{body}", header("PUBLIC KEY")),
             format!("{}\n{body}", header("CERTIFICATE")),
+            placeholder("..."),
+            placeholder("<paste your key here>"),
+            placeholder(&"X".repeat(70)),
+            placeholder(&format!("{body}\n...")),
+            placeholder(&format!("{body}…")).replace('\n', "\\n"),
+            "tls.key: LS0tLS1CRUdJTiBSU0EgUFJJVkFURSBLRVktLS0tLQo=".into(),
+            "apiVersion: skaffold/v4\nkind: Config\nbuild: {}".into(),
+            "apiVersion: v1\nkind: ConfigMap\ndata:\n  users: all".into(),
+            "# Setup\n\n```yaml\napiVersion: v1\nkind: Config\nusers: []\n```".into(),
         ] {
             assert!(!is_secret_text(&text), "{text}");
         }
