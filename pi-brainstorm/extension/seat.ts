@@ -4,9 +4,12 @@
  * Inside the user's Pi, `meeting.ts` uses `answer`. From a shell, the binary starts a Pi with this
  * file alone added, which is why it imports nothing of ours.
  */
+import { execFileSync } from "node:child_process";
 import {
   type Api,
+  type AssistantMessage,
   type Context,
+  calculateCost,
   cleanupSessionResources,
   isContextOverflow,
   isRetryableAssistantError,
@@ -47,6 +50,24 @@ function optional(step: () => void): void {
   }
 }
 
+/** Gemini's OpenAI-compatible route counts thinking only in `total_tokens`, which Pi drops. */
+class ThinkingCount {
+  private total = 0;
+
+  watch(chunk: unknown): void {
+    this.total = (chunk as { usage?: { total_tokens?: number } } | null)?.usage?.total_tokens ?? this.total;
+  }
+
+  /** Leaves `totalTokens` alone, since Pi takes it for the size of the next prompt. */
+  addTo({ api, usage }: AssistantMessage, model: Model<Api>): void {
+    const uncounted = this.total - usage.totalTokens;
+    this.total = 0;
+    if (api !== "openai-completions" || !(uncounted > 0)) return;
+    usage.output += uncounted;
+    if (!usage.cost.totalFromProvider) calculateCost(model, usage);
+  }
+}
+
 /** Pi's default provider, and those that have answered in this session. The current model may be Pi's own pick. */
 function chosenProviders(pi: ExtensionAPI, ctx: ExtensionContext): Set<string | undefined> {
   const answered = ctx.sessionManager
@@ -64,10 +85,11 @@ export function modelOperations(pi: ExtensionAPI, ctx: ExtensionContext, signal:
     if (!model) throw new Error(error);
     return { model, thinkingLevel };
   };
-  const describe = ({ provider, id, contextWindow, cost }: Model<Api>) => ({
+  const describe = ({ provider, id, contextWindow, maxTokens, cost }: Model<Api>) => ({
     provider,
     id,
     contextWindow,
+    maxTokens,
     price: cost?.output,
     current: provider === ctx.model?.provider && id === ctx.model.id,
     unlisted: !ctx.modelRegistry.find(provider, id),
@@ -91,6 +113,7 @@ export function modelOperations(pi: ExtensionAPI, ctx: ExtensionContext, signal:
       const limits = call.limits && { ...call.limits, maxTokens: Math.min(model.maxTokens, call.limits.maxTokens) };
       const { transport, websocketConnectTimeoutMs, thinkingBudgets } = pi.getSettings();
       let headers: Record<string, string> = {};
+      const thinking = new ThinkingCount();
       const message = await ctx.modelRegistry
         .streamSimple({ ...model, ...limits }, call.context, {
           signal: AbortSignal.any([signal, AbortSignal.timeout(call.timeoutMs)]),
@@ -103,11 +126,13 @@ export function modelOperations(pi: ExtensionAPI, ctx: ExtensionContext, signal:
           timeoutMs: call.timeoutMs,
           // The binary decides what to retry, and counts every call.
           maxRetries: 0,
+          onProviderStreamEvent: (chunk) => thinking.watch(chunk),
           onResponse: (response) => {
             headers = response.headers;
           },
         })
         .result();
+      optional(() => thinking.addTo(message, model));
       // Pi keeps a Codex WebSocket open for each session id for five minutes, and `pi -p` would wait for it.
       optional(() => cleanupSessionResources(call.sessionId));
       // Pi before 1.8 has no such method.
@@ -129,10 +154,60 @@ export async function answer(request: Request, operations: Operations): Promise<
   }
 }
 
-/** For a seat with granted tools, which runs as Pi's own agent: the binary's confined tools replace Pi's. */
-function confine(pi: ExtensionAPI, given: string): void {
-  type Declaration = { name: string; description: string; parameters: TSchema };
-  const { binary, tools } = JSON.parse(given) as { binary: string; tools: Declaration[] };
+/** What `src/seat/pi_agent.rs` says to a seat with granted tools, which runs as Pi's own agent. */
+interface AgentSeat {
+  binary: string;
+  tools: { name: string; description: string; parameters: TSchema }[];
+  contextWindow: number | null;
+  maxTokens: number | null;
+  /** The size of the context, in tokens, up to which tools may add to it. */
+  readUntil: number;
+  /** The size of the context beyond which no call is made. */
+  stopAt: number | null;
+  stopReason: string;
+}
+
+/** Leaves the agent room to answer: Pi would let tools fill the window, and then allow one token. */
+function keepWithinWindow(pi: ExtensionAPI, seat: AgentSeat): void {
+  const used = (ctx: ExtensionContext) => ctx.getContextUsage()?.tokens ?? 0;
+  let room: number | undefined;
+  let isFull = false;
+  pi.on("context", (_event, ctx) => {
+    // This Pi ends with the answer, so its copy of the model can take the seat's limits.
+    if (ctx.model && seat.contextWindow) ctx.model.contextWindow = seat.contextWindow;
+    if (ctx.model && seat.maxTokens) ctx.model.maxTokens = seat.maxTokens;
+    room = undefined;
+    isFull = used(ctx) > (seat.stopAt ?? Infinity);
+    if (isFull) ctx.abort();
+  });
+  pi.on("tool_result", ({ content, parentToolCallId }, ctx) => {
+    // The result of a call that another tool made goes to that tool, and not to the model.
+    if (parentToolCallId) return;
+    const text = content.flatMap((part) => (part.type === "text" ? part.text : [])).join("\n");
+    room ??= Math.max(0, Math.floor(seat.readUntil - used(ctx)));
+    // The call blocks, so that tools which end together share the room in turn.
+    const input = JSON.stringify({ text: text.toWellFormed(), room });
+    const options = { input, encoding: "utf8", maxBuffer: Infinity, timeout: 60_000 } as const;
+    const fitted = JSON.parse(execFileSync(seat.binary, ["--json", "fit-tool-output"], options));
+    room = fitted.room;
+    if (fitted.text === text) return;
+    return { content: [{ type: "text", text: fitted.text }, ...content.filter((part) => part.type !== "text")] };
+  });
+  pi.on("message_end", ({ message }) => {
+    if (isFull && message.role === "assistant") return { message: { ...message, errorMessage: seat.stopReason } };
+  });
+}
+
+function countThinking(pi: ExtensionAPI): void {
+  const thinking = new ThinkingCount();
+  pi.on("provider_stream_event", ({ data }) => thinking.watch(data));
+  pi.on("message_end", ({ message }, ctx) => {
+    if (message.role === "assistant" && ctx.model) thinking.addTo(message, ctx.model);
+  });
+}
+
+/** The binary's confined tools replace Pi's. */
+function confine(pi: ExtensionAPI, { binary, tools }: AgentSeat): void {
   for (const tool of tools) {
     pi.registerTool({
       ...tool,
@@ -151,7 +226,10 @@ export default function (pi: ExtensionAPI): void {
   // The binary passes this flag, which Pi before 1.0.4 would refuse as unknown.
   pi.registerFlag("no-mcp", { type: "boolean" });
   if (process.env.PI_BRAINSTORM_SEAT_TOOLS) {
-    confine(pi, process.env.PI_BRAINSTORM_SEAT_TOOLS);
+    const seat = JSON.parse(process.env.PI_BRAINSTORM_SEAT_TOOLS) as AgentSeat;
+    confine(pi, seat);
+    keepWithinWindow(pi, seat);
+    countThinking(pi);
     return;
   }
   const ended = new AbortController();

@@ -40,10 +40,18 @@ async function seated(t, models, { via = "endpoint", get = {}, seat = {}, provid
     response.end(`${reply.events.map((event) => `data: ${JSON.stringify(event)}\n\n`).join("")}data: [DONE]\n\n`);
   });
   const baseUrl = `${origin}/v1`;
+  const cost = { input: 0, output: 1e6, cacheRead: 0, cacheWrite: 0 };
+  // An agent would repeat a refused request for 14 seconds before it gave up.
+  box.write("~/.pi/agent/settings.json", { retry: { enabled: false } });
   box.write("~/.pi/agent/models.json", {
-    providers: { [provider]: { baseUrl, api: "openai-completions", apiKey: "x", models: names.map((id) => ({ id })) } },
+    providers: {
+      [provider]: { baseUrl, api: "openai-completions", apiKey: "x", models: names.map((id) => ({ id, cost })) },
+    },
   });
-  const route = (model) => (via === "pi" ? { model: `${provider}/${model}` } : { model, baseUrl });
+  const route = (model) =>
+    via === "endpoint"
+      ? { model, baseUrl }
+      : { model: `${provider}/${model}`, ...(via === "agent" && { tools: ["bash"] }) };
   const configure = (more) =>
     box.write(USER_CONFIG, { participants: names.map((name) => ({ displayName: name, ...route(name), ...more })) });
   configure(seat);
@@ -76,7 +84,7 @@ for (const via of ["endpoint", "pi"]) {
     };
     const { asked, debate } = await seated(t, always(errors), { via });
     for (const [name, reason] of Object.entries((await debate()).said)) {
-      assert.match(reason, /insufficient balance|余额不足|daily quota|PerDay/, name);
+      assert.match(reason, /insufficient balance|余额不足|daily quota/, name);
       assert.equal(asked[name].length, 1, name);
     }
   });
@@ -129,18 +137,46 @@ for (const via of ["endpoint", "pi"]) {
   });
 }
 
-test("a gateway's error names its provider's cause", async (t) => {
-  const error = throughOpenRouter({ status: 403, body: { error: { message: "not offered in your region" } } });
-  const { debate } = await seated(t, always({ Gateway: error }));
-  assert.equal((await debate()).said.Gateway, "HTTP 403: Provider returned error: not offered in your region");
-});
+for (const via of ["endpoint", "pi", "agent"]) {
+  test(`through ${via}, an error is its status and the provider's sentence`, async (t) => {
+    const region = { status: 403, body: { error: { message: "not offered in your region" } } };
+    const raw = { error: { message: "Provider returned error", code: 403, metadata: { raw: region.body } } };
+    const errors = {
+      Plain: region,
+      Gateway: throughOpenRouter(region),
+      Nested: { status: 403, body: raw },
+      Daily: GEMINI_PER_DAY,
+    };
+    const { debate } = await seated(t, always(errors), { via });
+    assert.deepEqual((await debate()).said, {
+      Plain: "HTTP 403: not offered in your region",
+      Gateway: "HTTP 403: Provider returned error: not offered in your region",
+      Nested: "HTTP 403: Provider returned error: not offered in your region",
+      Daily: `HTTP 429: the daily quota is used up: ${GEMINI_PER_DAY.body[0].error.message}`,
+    });
+  });
 
-test("thinking that is only in the total is counted", async (t) => {
-  const usage = { prompt_tokens: 20, completion_tokens: 100, total_tokens: 620 };
-  const { debate } = await seated(t, always({ Gemini: answer("Here", { usage }) }));
-  const { calls, input, output } = (await debate()).seats[0].usage;
-  assert.deepEqual([input, output], [20 * calls, 600 * calls]);
-});
+  test(`through ${via}, thinking that is only in the total is counted`, async (t) => {
+    const usage = { prompt_tokens: 20, completion_tokens: 100, total_tokens: 620 };
+    const { debate } = await seated(t, always({ Gemini: answer("Here", { usage }) }), { via });
+    const { input, output, cost } = (await debate()).seats[0].usage;
+    assert.deepEqual([input, output, cost], [20, 600, via === "endpoint" ? null : 600]);
+  });
+
+  for (const flags of [[], ["-a", "long.md"]]) {
+    test(`through ${via}, the output limit falls where it counts towards a minute's tokens (${flags.length ? "long" : "short"} prompt)`, async (t) => {
+      const limitOf = (body) => body.max_completion_tokens ?? body.max_tokens;
+      const OpenAI = (body) => (lengthOf(body) / 4 + limitOf(body) > 8000 ? OPENAI_TOO_LARGE : answer("Here"));
+      const seat = via === "endpoint" ? { maxOutputTokens: 16_384 } : {};
+      const { asked, debate } = await seated(t, { OpenAI }, { via, seat });
+      assert.equal((await debate(...flags)).said.OpenAI, "Here");
+      const limits = asked.OpenAI.map(limitOf);
+      assert.ok(limits.slice(1).every((limit, n) => limit < limits[n]) && limits.at(-1) > 1000, `${limits}`);
+      if (!flags.length)
+        assert.equal(lengthOf(asked.OpenAI.at(-1)), lengthOf(asked.OpenAI[0]), "the prompt stays whole");
+    });
+  }
+}
 
 test("Gemini's list names a model under `models/`, and refuses a bad key with 400", async (t) => {
   let list = { status: 200, body: { data: [{ id: "models/flash" }, { id: "models/pro" }] } };

@@ -46,20 +46,64 @@ test("a seat's own output limit and its model's still hold, and Pi's agent gets 
     { id: "limited", contextWindow: 8192 },
     { id: "brief", contextWindow: 8192, maxTokens: 700 },
     { id: "agent", contextWindow: 8192 },
+    { id: "capped", contextWindow: 8192 },
     { id: "tiny", contextWindow: 4096 },
   ]);
   const seat = (id, more = {}) => ({ displayName: id, model: `mock/${id}`, ...more });
   const tools = ["read", "bash"];
   box.write(USER_CONFIG, {
-    participants: [seat("limited", { maxOutputTokens: 500 }), seat("brief"), seat("agent", { tools })],
+    participants: [
+      seat("limited", { maxOutputTokens: 500 }),
+      seat("brief"),
+      seat("agent", { tools }),
+      seat("capped", { tools, maxOutputTokens: 300 }),
+    ],
   });
   box.write("long.txt", "The cache grows by a few files with every build. ".repeat(2000));
   await box.ok(["debate", TOPIC, "--attach", "long.txt"]);
   const limits = Object.fromEntries(requests.map((body) => [body.model, outputLimit(body)]));
-  assert.deepEqual([limits.limited, limits.brief], [500, 700]);
+  assert.deepEqual([limits.limited, limits.brief, limits.capped], [500, 700, 300]);
   assert.ok(limits.agent >= 800, `the agent may write ${limits.agent}`);
   box.write(USER_CONFIG, { participants: [seat("tiny", { tools })] });
   assert.match((await box.error(["debate", TOPIC])).message, /needs a context window of 7168 tokens/);
+});
+
+test("an agent's tools leave it room to answer, and one that never stops is ended before a call without room", async (t) => {
+  const box = new Project(t);
+  const uses = ["prose.txt", "indented.txt"].flatMap((path) => [
+    { name: "read", args: { path } },
+    { name: "bash", args: { command: `cat ${path}` } },
+  ]);
+  const script = ({ model, messages }) =>
+    model === "endless" || messages.length === 2 ? { calls: uses } : stance("Here");
+  const windows = { small: 8192, medium: 32_768, endless: 8192 };
+  const models = Object.entries(windows).map(([id, contextWindow]) => ({ id, contextWindow }));
+  const { requests } = await scriptedModel(box, script, models);
+  const participants = models.map(({ id }) => ({ displayName: id, model: `mock/${id}`, tools: ["read", "bash"] }));
+  box.write(USER_CONFIG, { participants });
+  box.write("prose.txt", "The cache grows by a few files with every build.\n".repeat(3000));
+  box.write("indented.txt", `${" ".repeat(60)}key: value\n`.repeat(3000));
+  const { absences } = await box.ok(["debate", TOPIC]);
+  assert.deepEqual(
+    absences.map(({ name, reason }) => [name, /no room in its context window/.test(reason)]),
+    [["endless", true]],
+  );
+  for (const body of requests) {
+    const [window, limit] = [windows[body.model], outputLimit(body)];
+    assert.ok(limit >= 400 && inputTokens(body) + limit <= window, `${body.model} may write ${limit}`);
+  }
+  const small = requests.filter(({ model }) => model === "small");
+  assert.equal(small.length, 2);
+  assert.match(JSON.stringify(small[1]), /The cache grows.*shortened to fit/);
+});
+
+test("an extension that is too old to tell Pi's version is refused before anything is spent", async (t) => {
+  const { box, calls } = await panel(t, undefined, { via: "pi" });
+  const seat = join((await box.ok(["install-extension"])).path, "seat.ts");
+  box.write(seat, box.read(seat).replace("version: () => VERSION,", ""));
+  const { stderr } = await box.exec(piBinary, ["--model", "mock/main", "-p", `/brainstorm ${TOPIC}`]);
+  assert.match(stderr, /run `pi-brainstorm install-extension`/);
+  assert.equal(calls.length, 0);
 });
 
 for (const [settings, transport] of [

@@ -13,6 +13,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 use pi_brainstorm::config::Config;
 use pi_brainstorm::seat::bridge::SEAT_EXTENSION;
+use pi_brainstorm::seat::pi_agent::ToolOutput;
 use serde_json::Value;
 use shared::Places;
 use shared::cli::{Answer, Completions, Extension, Global, InstallExtension, Manual, Ui};
@@ -79,6 +80,9 @@ enum Command {
     InPi(in_pi::InPi),
     #[command(hide = true)]
     Tool(record::Tool),
+    /// Shortens the output of a seat's tool, on behalf of the extension
+    #[command(hide = true)]
+    FitToolOutput,
 }
 
 impl Cli {
@@ -104,6 +108,10 @@ impl Cli {
             Command::InstallExtension(command) => command.run(&EXTENSION, places, ui),
             Command::InPi(command) => command.run(places, ui),
             Command::Tool(command) => command.run(places, ui),
+            Command::FitToolOutput => {
+                let output: ToolOutput = serde_json::from_reader(std::io::stdin().lock())?;
+                ui.report(&output.fitted(), |output| output.text.clone()).map(|()| Answer::Yes)
+            }
         }
     }
 }

@@ -39,6 +39,8 @@ pub struct Model {
     pub provider: String,
     pub id: String,
     pub context_window: Option<f64>,
+    /// The most that it may write in one answer.
+    pub max_tokens: Option<f64>,
     /// Dollars per million output tokens.
     pub price: Option<f64>,
     /// Whether this is the model that the user works with in Pi.
@@ -57,6 +59,11 @@ impl Model {
     /// The context window in tokens, if Pi knows it.
     pub fn window(&self) -> Option<usize> {
         self.context_window.map(|window| window as usize).filter(|&window| window > 0)
+    }
+
+    /// The output limit that Pi sends unless it is given a lower one.
+    pub fn output_limit(&self) -> Option<usize> {
+        self.max_tokens.map(|limit| limit as usize).filter(|&limit| limit > 0)
     }
 
     /// `provider/id`.
@@ -218,9 +225,15 @@ impl Bridge {
         Ok(serde_json::from_value(result)?)
     }
 
-    /// Fails if Pi is too old to serve seats.
+    /// Fails if Pi, or our extension in it, is too old to serve seats.
     pub fn check_version(&self) -> Result<()> {
-        let version: String = self.ask(json!({ "op": "version" })).unwrap_or_default();
+        let version: String = self.ask(json!({ "op": "version" })).map_err(|error| match self.child {
+            Some(_) => error,
+            // The extension of version 0.1.0 cannot answer this, and loses paid answers in a Pi before 1.8.
+            None => anyhow!(
+                "the Pi extension is older than its binary; run `pi-brainstorm install-extension`, then /reload"
+            ),
+        })?;
         pi_version::check(&version).map_err(|why| anyhow!(why))
     }
 

@@ -61,7 +61,7 @@ impl Route for Program {
         match finished.end {
             _ if finished.success() => Ok(Reply { text, ..Reply::default() }),
             End::TimedOut | End::TooLarge => {
-                Err(Failure { reason: finished.describe(), remedy: Remedy::None, partial: text })
+                Err(Failure { partial: text, ..Failure::new(finished.describe(), Remedy::None) })
             }
             // What a failed program printed is its complaint, not its answer.
             End::Exited(status) => {

@@ -159,7 +159,8 @@ impl Endpoint {
             messages.insert(0, json!({ "role": "system", "content": request.system }));
         }
         let mut body = json!({ "model": self.model, "messages": messages, "stream": true, "stream_options": { "include_usage": true } });
-        if let Some(limit) = self.max_output_tokens {
+        let output_limit = self.max_output_tokens.map(|limit| request.output_limit(limit));
+        if let Some(limit) = output_limit {
             body["max_tokens"] = limit.into();
         }
         loop {
@@ -182,7 +183,7 @@ impl Endpoint {
             {
                 body["max_completion_tokens"] = limit;
             } else {
-                return Err(failure);
+                return Err(Failure { output_limit: output_limit.unwrap_or(0), ..failure });
             }
         }
     }

@@ -4,6 +4,9 @@
 const GAP: &str = "\n[… shortened to fit …]\n";
 /// An excerpt shorter than this says nothing.
 const SMALLEST_EXCERPT: usize = 40;
+/// With fewer tokens than this left for tools, a seat is told [`NO_ROOM`] in place of their output.
+pub const SMALLEST_READING: usize = 100;
+pub const NO_ROOM: &str = "There is no room for more reading. Give your answer now.";
 
 /// What a character costs, in tenths of a token. Every seat has its own tokenizer, so these err
 /// on the high side of the common ones: about 3.5 letters to a token, a token for each digit or

@@ -30,7 +30,7 @@ const PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(4)];
 /// The second outlasts a limit that is counted by the minute.
 const RATE_LIMIT_PAUSES: [Duration; 2] = [Duration::from_secs(4), Duration::from_mins(1)];
 /// A prompt refused as too long costs nothing, so it is shortened more often than a call is retried.
-const MOST_SHORTENINGS: usize = 6;
+const MOST_SHORTENINGS: usize = 10;
 
 /// What a seat is asked, before it is fitted to the seat's window.
 #[derive(Default)]
@@ -49,12 +49,21 @@ pub struct Request<'a> {
     pub tools: bool,
     /// Tokens that tool results may add to the prompt.
     pub room: usize,
+    /// Tokens that are kept free for the answer.
+    pub for_answer: usize,
+    /// The window, if it has proved smaller than it was said to be. The output limit must fit in it too.
+    pub narrowed_window: Option<usize>,
     pub deadline: Instant,
 }
 
 impl Request<'_> {
     fn time_left(&self) -> Duration {
         self.deadline.saturating_duration_since(Instant::now())
+    }
+
+    /// `limit`, lowered to what the prompt leaves of a narrowed window.
+    fn output_limit(&self, limit: usize) -> usize {
+        if self.narrowed_window.is_some() { limit.min(self.room + self.for_answer) } else { limit }
     }
 
     /// The bill for a route that sends none.
@@ -80,6 +89,8 @@ pub struct Failure {
     pub remedy: Remedy,
     /// What had arrived when it failed.
     pub partial: String,
+    /// The output limit of a request that was refused, or 0. Providers count it towards the request's size.
+    pub output_limit: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -101,7 +112,7 @@ pub enum Remedy {
 
 impl Failure {
     fn new(reason: impl Into<String>, remedy: Remedy) -> Self {
-        Self { reason: reason.into(), remedy, partial: String::new() }
+        Self { reason: reason.into(), remedy, partial: String::new(), output_limit: 0 }
     }
 }
 
@@ -181,6 +192,7 @@ pub struct Seat {
     pub participant: Participant,
     route: Result<Box<dyn Route>, String>,
     timeout: Duration,
+    stated_window: usize,
     window: AtomicUsize,
     refuses_system_message: AtomicBool,
 }
@@ -193,7 +205,14 @@ impl Seat {
             .unwrap_or(ASSUMED_WINDOW)
             .saturating_sub(route.as_ref().map_or(0, |route| route.reserved()));
         let timeout = participant.access.timeout.unwrap_or(timeout);
-        Self { participant, route, timeout, window: window.into(), refuses_system_message: false.into() }
+        Self {
+            participant,
+            route,
+            timeout,
+            stated_window: window,
+            window: window.into(),
+            refuses_system_message: false.into(),
+        }
     }
 
     /// Why it cannot be reached, after the place in the config that says how.
@@ -259,7 +278,16 @@ impl Seat {
             } else {
                 (brief.system.as_str(), prompt)
             };
-            let request = Request { system, prompt: &prompt, tools: brief.tools, room, deadline };
+            let narrowed_window = Some(window).filter(|&window| window < self.stated_window);
+            let request = Request {
+                system,
+                prompt: &prompt,
+                tools: brief.tools,
+                room,
+                for_answer,
+                narrowed_window,
+                deadline,
+            };
             let mut failure = match route.call(&request, usage).and_then(tidy) {
                 Ok(reply) => {
                     // Only a smaller window that helped is remembered.
@@ -293,7 +321,8 @@ impl Seat {
                 Remedy::Shorten { read } if shortenings < MOST_SHORTENINGS && for_record > 100 => {
                     shortenings += 1;
                     let refused = sent + read;
-                    window = (refused + for_answer.min(refused / 3)).min(window) * 3 / 5;
+                    let answer = failure.output_limit.max(for_answer.min(refused / 3));
+                    window = refused.saturating_add(answer).min(window) * 3 / 5;
                     window = window.min(self.window());
                     Some(Duration::ZERO)
                 }

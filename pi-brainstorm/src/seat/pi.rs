@@ -8,7 +8,7 @@ use shared::Places;
 
 use super::bridge::{Bridge, Model, find_pi};
 use super::message::{bill, outcome, parts, remedy};
-use super::pi_agent::Agent;
+use super::pi_agent::{Agent, PI_RESERVE, counted_by_pi};
 use super::project::{self, Project};
 use super::{Failure, Remedy, Reply, Request, Route, Usage, fit, truncation};
 use crate::config::{Participant, READING_TOOLS};
@@ -17,9 +17,7 @@ use crate::config::{Participant, READING_TOOLS};
 const TOOL_TURNS: usize = 12;
 /// Pi ends a call at its deadline and hands over what it has; this is its time to do so.
 const GRACE: Duration = Duration::from_secs(5);
-/// Pi lets a model write only what is left of its window after the prompt and this many tokens.
-const PI_RESERVE: usize = 4096;
-/// What Pi's agent needs beside that reserve, for its tools, a short prompt and an answer.
+/// What Pi's agent needs beside Pi's reserve, for its tools, a short prompt and an answer.
 const SMALLEST_AGENT_WINDOW: usize = 3072;
 
 struct PiSeat {
@@ -45,7 +43,7 @@ pub fn route(
     let mut tools = who.access.tools();
     // The meeting writes the record itself, and decides what a seat may read of it.
     tools.retain(|tool| !tool.starts_with("meeting_"));
-    let mut agent = None;
+    let (mut agent, largest_window) = (None, model.window().max(who.access.context_window));
     if !tools.iter().all(|tool| READING_TOOLS.contains(tool)) {
         find_pi(places)?;
         let needed = PI_RESERVE + SMALLEST_AGENT_WINDOW;
@@ -54,11 +52,17 @@ pub fn route(
                 "Pi's agent needs a context window of {needed} tokens to answer; give this seat only the reading tools"
             ));
         }
-        agent = Some(Agent { model: model.with_thinking(), tools: tools.join(","), places: places.clone() });
+        agent = Some(Agent {
+            model: model.with_thinking(),
+            tools: tools.join(","),
+            window: largest_window,
+            output_limit: who.access.max_output_tokens.into_iter().chain(model.output_limit()).min(),
+            places: places.clone(),
+        });
     }
     Ok(Box::new(PiSeat {
         bridge: bridge.clone(),
-        largest_window: model.window().max(who.access.context_window),
+        largest_window,
         max_output_tokens: who.access.max_output_tokens,
         tools: READING_TOOLS
             .into_iter()
@@ -110,7 +114,8 @@ impl PiSeat {
             if !tools.is_empty() {
                 context["tools"] = tools.into();
             }
-            let result = self.complete(&context, asked + read, &session, request)?;
+            let limits = self.limits(&context, asked + read, request);
+            let result = self.complete(&context, limits, &session, request)?;
             let message = &result["message"];
             let billed = bill(message);
             *usage = usage.plus(billed);
@@ -122,19 +127,29 @@ impl PiSeat {
             let calls: Vec<&Value> = parts(message, "toolCall").collect();
             if message["stopReason"] != "toolUse" || calls.is_empty() {
                 let remedy = remedy(&result, read);
+                let error = message["errorMessage"].as_str().unwrap_or_default().to_lowercase();
                 match outcome(message, remedy) {
                     // Many local models take no tools, and can still give an opinion.
-                    Err(failure)
+                    Err(_)
                         if turn == 0
                             && !tools.is_empty()
                             && remedy == Remedy::None
-                            && ["tool", "function calling"]
-                                .iter()
-                                .any(|word| failure.reason.to_lowercase().contains(word)) =>
+                            && ["tool", "function calling"].iter().any(|word| error.contains(word)) =>
                     {
                         tools = &[];
                     }
-                    other => return other,
+                    Err(failure) => {
+                        let all = [
+                            limits.map(|(output, _)| output),
+                            self.max_output_tokens,
+                            self.model.output_limit(),
+                        ];
+                        return Err(Failure {
+                            output_limit: all.into_iter().flatten().min().unwrap_or(0),
+                            ..failure
+                        });
+                    }
+                    reply => return reply,
                 }
                 continue;
             }
@@ -143,8 +158,8 @@ impl PiSeat {
             for (done, call) in calls.iter().enumerate() {
                 let name = call["name"].as_str().unwrap_or_default();
                 let room = room.saturating_sub(read);
-                let found = if turn >= TOOL_TURNS || room < 100 {
-                    Err("There is no room for more reading. Give your answer now.".into())
+                let found = if turn >= TOOL_TURNS || room < fit::SMALLEST_READING {
+                    Err(fit::NO_ROOM.into())
                 } else if tools.iter().any(|tool| tool["name"] == name) {
                     self.project.look(name, &call["arguments"])
                 } else {
@@ -167,23 +182,21 @@ impl PiSeat {
     ///
     /// The context has been fitted to leave room for the answer. Pi would take its reserve out of that room, and
     /// allow a small model one token. So it is told a window that holds the reserve too, and we set the limit.
-    fn limits(&self, context: &Value, tokens: usize) -> Option<(usize, usize)> {
-        let window = self.largest_window?;
+    fn limits(&self, context: &Value, tokens: usize, request: &Request) -> Option<(usize, usize)> {
+        let window = request.narrowed_window.or(self.largest_window)?;
         // An eighth of the room is kept back, in case the provider counts more tokens than we do.
         let output = (window.saturating_sub(tokens) / 8 * 7).max(window / 8);
-        // Pi counts a token for every 3.5 characters, which is more than we do where there is much white space.
-        let counted_by_pi = tokens.max(context.to_string().len() * 2 / 7);
-        Some((output, window.max(output.saturating_add(counted_by_pi + PI_RESERVE))))
+        let counted = tokens.max(counted_by_pi(&context.to_string()));
+        Some((output, window.max(output.saturating_add(counted + PI_RESERVE))))
     }
 
     fn complete(
         &self,
         context: &Value,
-        tokens: usize,
+        limits: Option<(usize, usize)>,
         session: &str,
         request: &Request,
     ) -> Result<Value, Failure> {
-        let limits = self.limits(context, tokens);
         let max_tokens =
             self.max_output_tokens.map(|most| limits.map_or(most, |(output, _)| most.min(output)));
         let call = json!({

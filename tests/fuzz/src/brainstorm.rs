@@ -182,7 +182,15 @@ fn answer(mut socket: &std::net::TcpStream) -> Option<()> {
 const PATIENCE: Duration = Duration::from_mins(1);
 
 fn request() -> Request<'static> {
-    Request { system: "", prompt: "", tools: true, room: 2000, deadline: Instant::now() + PATIENCE }
+    Request {
+        system: "",
+        prompt: "",
+        tools: true,
+        room: 2000,
+        for_answer: 500,
+        narrowed_window: None,
+        deadline: Instant::now() + PATIENCE,
+    }
 }
 
 /// Any bytes as a reply; then the same text sent in events, which must arrive whole.
