@@ -13,15 +13,23 @@ import { rememberer } from "../pi-openviking/memory.ts";
 import { EXAMPLES } from "../skill-hub/hub.ts";
 
 const [OLDEST, TOO_OLD] = ["0.99.1", "0.87.1"];
+/**
+ * Nothing published after this day is installed. Both releases ship a shrinkwrap, but npm obeys one
+ * only if the registry announces it, which not every mirror does.
+ */
+const PUBLISHED_BEFORE = "2026-10-01";
 const ALL = ["skill-hub", "pi-brainstorm", "pi-openviking"].flatMap(extension);
 
 /** The program of a Pi release, installed under the build folder the first time. */
 function installPi(version) {
-  const folder = join(dirname(dirname(binary("pi-brainstorm"))), "pi", version);
+  const folder = join(dirname(dirname(binary("pi-brainstorm"))), "pi", `${version}-${PUBLISHED_BEFORE}`);
   // npm writes this file last.
   if (!existsSync(join(folder, "node_modules/.package-lock.json"))) {
     const args = ["install", "--prefix", folder, "--ignore-scripts", "--omit=optional", "--no-audit", "--no-fund"];
-    runSync("npm", [...args, `@earendil-works/pi-coding-agent@${version}`], { stdio: "pipe", timeout: 480_000 });
+    runSync("npm", [...args, "--before", PUBLISHED_BEFORE, `@earendil-works/pi-coding-agent@${version}`], {
+      stdio: "pipe",
+      timeout: 480_000,
+    });
   }
   return join(folder, "node_modules/.bin/pi");
 }
@@ -32,16 +40,19 @@ test("the docs name the oldest Pi that is tested", () => {
 });
 
 test("the oldest Pi serves a meeting's seats, from the shell and from inside", async (t) => {
-  const seat = (model) => (model === "bravo" ? { tools: ["read", "bash"] } : {});
-  const { box, calls } = await panel(t, undefined, { via: "pi", seat, models: ["alpha", "bravo"] });
+  const seat = (model) => (model === "bravo" ? { tools: ["read", "bash"], contextWindow: 16_384 } : {});
+  const reads = { calls: [{ name: "bash", args: { command: "seq 100000" } }] };
+  const script = ({ model, body }) => (model === "bravo" && body.messages.length === 2 ? reads : undefined);
+  const { box, calls } = await panel(t, script, { via: "pi", seat, models: ["alpha", "bravo"] });
   const pi = installPi(OLDEST);
   box.env.PI_BRAINSTORM_PI = pi;
   const { meetingDir, absences } = await box.ok(["start", TOPIC]);
-  assert.deepEqual([absences, calls.length], [[], 3]);
+  assert.deepEqual([absences, calls.length], [[], 4]);
+  assert.ok(calls.some(({ body }) => JSON.stringify(body).includes("shortened to fit")));
   const inside = await box.exec(pi, [...MODEL, ...extension("pi-brainstorm"), "-p", "/meeting resume --conclude"]);
   assert.match(inside.stderr, /One cache per user/);
   const { report } = await box.ok(["show", meetingDir]);
-  assert.deepEqual([report.state, report.absences, report.total.calls], ["concluded", [], 4]);
+  assert.deepEqual([report.state, report.absences, report.total.calls], ["concluded", [], 5]);
 });
 
 test("in the oldest Pi a model finds a skill and is given a memory, and its session is recorded", async (t) => {
