@@ -51,7 +51,7 @@ static COPY_MARK: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!(r"^copy of |^\.?#|[~#]+$|(?:[ ._(~-]+(?:{words})[0-9]*[)~#]*)+(\.|$)")).unwrap()
 });
 
-/// How a private key begins: in PEM, in PuTTY's format, and as Kubernetes stores PEM, in base64.
+/// How a private key begins: in PEM, in a `.ppk` file, and as Kubernetes stores PEM, in base64.
 static KEY_HEADER: LazyLock<Regex> = LazyLock::new(|| {
     let patterns = [
         "BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-{4,5}",
