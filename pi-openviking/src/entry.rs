@@ -198,10 +198,7 @@ pub fn env_words(session: &Session) -> Result<EnvWords> {
                         each_string("", call.arguments, &mut |name, text| words.collect_argument(name, text));
                         asked.entry(entry.step()).or_default().push(call.id.into_owned().into());
                     }
-                    Part::Text(text) if is_env_file => words.collect(&uncoloured(&text)),
-                    Part::Text(text) => {
-                        mask::quoted_env_text(&uncoloured(&text)).for_each(|quoted| words.collect(quoted));
-                    }
+                    Part::Text(text) => collect_env_values(&text, is_env_file, &mut words),
                     _ => {}
                 }
             }
@@ -231,13 +228,19 @@ pub fn member_name<'v>(object: &'v Value, key: &'v str) -> Cow<'v, str> {
     label.flatten().unwrap_or(key.into())
 }
 
+/// Takes in all of a text that comes from a `.env` file, or else what it quotes from one.
+fn collect_env_values(text: &str, is_env_file: bool, env_words: &mut EnvWords) {
+    let text = uncoloured(text);
+    if is_env_file {
+        env_words.collect(&text);
+    } else {
+        mask::quoted_env_text(&text).for_each(|quoted| env_words.collect(quoted));
+    }
+}
+
 /// `text` without colour codes and credentials. The values of a `.env` file go into `env_words`.
 pub fn masked<'t>(text: &'t str, topic: Topic, env_words: &mut EnvWords) -> Cow<'t, str> {
-    if topic == Topic::EnvFile {
-        env_words.collect(&uncoloured(text));
-    } else {
-        mask::quoted_env_text(&uncoloured(text)).for_each(|quoted| env_words.collect(quoted));
-    }
+    collect_env_values(text, topic == Topic::EnvFile, env_words);
     mask::about(topic, text)
 }
 

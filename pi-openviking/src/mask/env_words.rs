@@ -65,7 +65,7 @@ impl EnvWords {
                 }
             }
             // These are the passwords in URLs, and whatever else has the shape of a secret.
-            for span in super::find(&text) {
+            for span in super::find(&text).spans {
                 words.insert_value(&text[span]);
             }
         }
@@ -81,7 +81,7 @@ impl EnvWords {
     pub fn collect(&mut self, text: &str) {
         self.has_read = true;
         self.recognise(text);
-        for span in secret_values(text).map(|value| value.span).chain(super::find(text)) {
+        for span in secret_values(text).map(|value| value.span).chain(super::find(text).spans) {
             self.insert_value(&text[span]);
         }
     }

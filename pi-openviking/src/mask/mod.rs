@@ -69,17 +69,16 @@ pub fn secrets(text: &str) -> Cow<'_, str> {
 /// As [`secrets`], for a call with this topic or for its output.
 pub fn about(topic: Topic, text: &str) -> Cow<'_, str> {
     let text = uncoloured(text);
-    let mut spans = find(&text);
+    let mut found = find(&text);
     match topic {
         Topic::Ordinary => {}
         Topic::Secret => {
-            let mut found = Found { spans, ..Found::new(&text) };
             named::nearby(&mut found, &text);
-            spans = found.spans;
-            spans.extend(lone_word(&text));
+            found.spans.extend(lone_word(&text));
         }
-        Topic::EnvFile => spans.extend(dotenv::secret_values(&text).map(|value| value.span)),
+        Topic::EnvFile => found.spans.extend(dotenv::secret_values(&text).map(|value| value.span)),
     }
+    let spans = found.spans;
     if spans.is_empty() { text } else { replace(&text, spans).into() }
 }
 
@@ -98,7 +97,7 @@ pub fn uncoloured(text: &str) -> Cow<'_, str> {
 }
 
 /// Where the secrets of `text` are, in no order. They may overlap.
-fn find(text: &str) -> Vec<Range<usize>> {
+fn find(text: &str) -> Found<'_> {
     let (bytes, mut found, mut at) = (text.as_bytes(), Found::new(text), 0);
     let is_manifest = LazyCell::new(|| shapes::is_kubernetes_secret(text));
     while at < bytes.len() {
@@ -138,7 +137,7 @@ fn find(text: &str) -> Vec<Range<usize>> {
             at = if span.start <= at + scan::REACH { at.max(span.end) } else { at };
         }
     }
-    found.spans
+    found
 }
 
 /// The span of a text that is a single word, unless that is an ordinary word, a number or a file's name.
@@ -151,7 +150,7 @@ fn lone_word(text: &str) -> Option<Range<usize>> {
         && !word.contains("://")
         && !dotenv::is_plain_setting("", word)
         && !is_file()
-        && find(word).is_empty();
+        && find(word).spans.is_empty();
     is_secret.then(|| scan::span_of(text, word))
 }
 

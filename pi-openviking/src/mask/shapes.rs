@@ -157,7 +157,7 @@ fn pgpass(text: &str, at: usize) -> Option<Range<usize>> {
         name == "*"
             || (name.starts_with(char::is_alphabetic)
                 && name.bytes().all(is_name_byte)
-                && !name.bytes().all(|byte| byte.is_ascii_hexdigit()))
+                && !words::is_hex(name))
     };
     let is_port = port == "*" || port.parse::<u16>().is_ok_and(|port| port >= 1024);
     let password = password.split([' ', '"', '\'']).next()?;
