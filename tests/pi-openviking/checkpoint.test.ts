@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
 import { rmSync } from "node:fs";
 import { describe, test } from "node:test";
+import { fetchWithin } from "../harness/deadline.ts";
 import { binary, until } from "../harness/sandbox.ts";
 import {
   overview,
@@ -126,7 +127,7 @@ for (const version of VERSIONS) {
       assert.deepEqual(failures.map((event) => event.payload.attempt).sort(), [1, 2, 3]);
     });
 
-    test("F5: an image in a tool result reaches the model as a description, and input is bounded", async (t) => {
+    test("an image in a tool result reaches the model as a description, and input is bounded", async (t) => {
       const { user, session } = await longSession(t, version);
       user.configure({ archive: { chunkTokenBudget: 200_000, rawTailTokenBudget: 1000 } });
       // Bytes after a PNG's end are ignored, and make this one a test's own.
@@ -135,10 +136,14 @@ for (const version of VERSIONS) {
       session.say("assistant", [{ type: "toolCall", id: "c", name: "read", arguments: { path: "a.png" } }]);
       session.say("toolResult", [{ type: "image", mimeType: "image/png", data }], { toolCallId: "c" });
       session.turns(1, 700_000).turns(1, 200_000);
-      await serverChat(user, data.slice(0, 200), () => "A red lighthouse on a cliff.");
+      const description = `A red lighthouse on a cliff, signed ${unique()}.`;
+      await serverChat(user, data.slice(0, 200), () => description);
+      // The description comes from the index, which a busy server fills late.
+      const slow = JSON.stringify({ marker: description, ms: 12_000 });
+      await fetchWithin(`${user.server.models}/delay`, { method: "POST", body: slow });
       const prompts = await serverChat(user, `Session ${session.id}`, () => overview());
       await user.viking(["checkpoint", "run", session.path]);
-      assert.match(prompts[0], /TOOL OUTPUT: \[an image: A red lighthouse on a cliff\.\]/);
+      assert.ok(prompts[0].includes(`TOOL OUTPUT: [an image: ${description}]`), prompts[0].slice(0, 1500));
       assert.ok(!prompts[0].includes(data.slice(0, 40)) && prompts[0].length < 250_000);
       const store = user.store(session.id, `${user.name}--pi-${session.id}`);
       const left = await store.request("GET", "fs/ls", { uri: `${store.root}/checkpoint-inputs/v1` });
@@ -146,6 +151,19 @@ for (const version of VERSIONS) {
     });
   });
 }
+
+test("a commit that 0.4 drops is sent again, and uses up no attempt", async (t) => {
+  const { user, session, finish, store } = await longSession(t, "0.4.15");
+  finish(1);
+  await serverChat(user, `Session ${session.id}`, () => overview());
+  // As after a drop, the first commit's task stays pending while the real queue empties.
+  const commits = () => user.gate.requests.filter(({ path }) => path.endsWith("/commit"));
+  const rewrite = (body) => `${body}`.replace(/"status":"(running|completed)"/, '"status":"pending"');
+  user.gate.intercept = ({ path }) => (path.endsWith("/tasks") && commits().length === 1 ? { rewrite } : undefined);
+  assert.equal((await user.viking(["checkpoint", "run", session.path])).state, "caught_up");
+  assert.equal(commits()[1].path, commits()[0].path);
+  assert.deepEqual(await kinds(store), ["checkpoint", "checkpoint-request"]);
+});
 
 test("a short session is learned from, and what it recalled or the user had forgotten is not", async (t) => {
   const user = await rememberer(t);

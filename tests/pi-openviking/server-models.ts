@@ -1,5 +1,6 @@
 /** The scripted embedding and chat models that a server under test is given. */
 import { createHash } from "node:crypto";
+import { setTimeout as delay } from "node:timers/promises";
 import { fetchWithin } from "../harness/deadline.ts";
 import { serve } from "../harness/model.ts";
 
@@ -30,14 +31,18 @@ function answer(path, body) {
 
 /**
  * Serves both models until `box` closes, and gives their origin. Tests that share a server use more routes:
- * `POST /calls {marker}` lists the calls that hold some text, and `POST /forward {marker, origin}` has chat
- * calls that hold it answered by the test's own model. On a server of a test's own, `POST /expire {expired}`
- * has the embedding model reject its key, and `POST /limit {texts, message?}` has it answer 429 to calls that hold one of
- * those texts.
+ * - `POST /calls {marker}` lists the calls that hold some text.
+ * - `POST /delay {marker, ms}` makes the embedding of that text slow.
+ * - `POST /forward {marker, origin}` has chat calls that hold it answered by the test's own model.
+ *
+ * On a server of a test's own:
+ * - `POST /expire {expired}` has the embedding model reject its key.
+ * - `POST /limit {texts, message?}` has it answer 429 to calls that hold one of those texts.
  */
 export async function serverModels(box) {
   const calls = [];
   const forwards = [];
+  const delays = [];
   const key = { expired: false };
   const limit = { texts: [] };
   return serve(box, async (body, request, response) => {
@@ -46,11 +51,14 @@ export async function serverModels(box) {
     if (request.method !== "POST") return send({}, 404);
     if (request.url === "/calls") return send(calls.filter((call) => call.text.includes(body.marker)));
     if (request.url === "/forward") return send(forwards.unshift(body));
+    if (request.url === "/delay") return send(delays.push(body));
     if (request.url === "/expire") return send(Object.assign(key, body));
     if (request.url === "/limit") return send(Object.assign(limit, { message: undefined }, body));
     const text = JSON.stringify(body);
     const kind = request.url.endsWith("/embeddings") ? "embedding" : "chat";
     calls.push({ kind, text });
+    const slow = kind === "embedding" && delays.find(({ marker }) => text.includes(marker));
+    if (slow) await delay(slow.ms);
     if (kind === "embedding" && key.expired) return send({ error: { message: "the key has expired" } }, 401);
     if (kind === "embedding" && limit.texts.some((limited) => text.includes(limited))) {
       const message = limit.message ?? "Rate limit reached for requests per min";

@@ -208,13 +208,18 @@ impl Client {
         self.write_processed(folder, image)?;
         let summary = self.find::<String>("/api/v1/content/abstract", &[("uri", folder)])?;
         let summary = summary.filter(|said| !said.trim().is_empty() && !is_unready(said));
-        // That only summarises the description, which the index has, though on 0.4 a moment later.
-        for _ in 0..if summary.is_some() { 20 } else { 1 } {
-            let Ok(mut hits) = self.nearest("image", &[folder.into()], 1, -1.0) else { break };
+        // The folder's abstract only summarises the description, which is in the index. 0.4 answers the
+        // write while the image may still be in its queue, behind the work of other sessions.
+        let (mut pause, mut is_queued) = (Duration::from_millis(250), summary.is_some());
+        while let Ok(mut hits) = self.nearest("image", &[folder.into()], 1, -1.0) {
             if let Some(hit) = hits.pop().filter(|hit| !hit.text.trim().is_empty()) {
                 return Ok(Some(hit.text));
             }
-            std::thread::sleep(Duration::from_millis(250));
+            if !is_queued || pause > self.deadline / 2 {
+                break;
+            }
+            is_queued = !self.settles_within(pause);
+            pause *= 2;
         }
         Ok(summary)
     }

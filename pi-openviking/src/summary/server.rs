@@ -18,6 +18,8 @@ use crate::remote::{Client, Dialect, INCOMPATIBLE, MODEL_UNAVAILABLE};
 
 /// A task that runs longer than this is stuck.
 const LONGEST_TASK_SECONDS: f64 = 1800.0;
+/// A worker that has taken a task from the queue starts it well within this time.
+const LONGEST_START_SECONDS: f64 = 10.0;
 const PROBE_PATIENCE: Duration = Duration::from_mins(2);
 /// The pauses before an answer that may be a passing state of the server is believed.
 const SECOND_LOOKS: [Duration; 4] =
@@ -119,6 +121,11 @@ impl Call<'_> {
                 failed("task_failed", task.error.as_deref().unwrap_or("no reason given"))
             }
             Some(("cancelled", _)) => failed("task_cancelled", "the server's task was cancelled"),
+            Some(("pending", task))
+                if now - task.created_at > LONGEST_START_SECONDS && !self.client.may_start_commits() =>
+            {
+                return delete_session(self.client, self.id).map(|()| State::Unsent);
+            }
             Some((status, task)) if status != "completed" && now - task.created_at < LONGEST_TASK_SECONDS => {
                 return Ok(State::Running);
             }
@@ -184,9 +191,11 @@ impl Call<'_> {
     fn model_answers(&self) -> Result<bool> {
         let probe = Call { id: &self.probe_id(), ..*self };
         let began = Instant::now();
-        probe.send(&format!("Session {}. Nothing has happened in it yet.", self.subject))?;
+        let request = format!("Session {}. Nothing has happened in it yet.", self.subject);
+        probe.send(&request)?;
         loop {
             match probe.reported_state()? {
+                State::Unsent if began.elapsed() < PROBE_PATIENCE => probe.send(&request)?,
                 State::Running if began.elapsed() < PROBE_PATIENCE => {
                     std::thread::sleep(Duration::from_millis(200));
                 }

@@ -29,6 +29,18 @@ impl Client {
         false
     }
 
+    /// Whether the server may yet start a commit whose task is pending. A worker of 0.4 drops a commit if it
+    /// reads the session while that is being rewritten, and the task then stays pending with nothing queued.
+    pub fn may_start_commits(&self) -> bool {
+        if self.dialect != Dialect::V0_4 {
+            return true;
+        }
+        // 0.4 reports its queues only as a text table, whose first two columns are the name and `Pending`.
+        let queues: Value = self.find("/api/v1/observer/queue", &[]).ok().flatten().unwrap_or_default();
+        let mut cells = queues["status"].as_str().unwrap_or_default().split('|').map(str::trim);
+        cells.find(|cell| *cell == "SessionCommit").and(cells.next()) != Some("0")
+    }
+
     fn queue_length(&self) -> Option<u64> {
         let queue: Value = self.find("/api/v1/observer/queue", &[("format", "json")]).ok()??;
         // A server that cannot read its queue gives zeros beside an `error`.
