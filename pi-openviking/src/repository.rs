@@ -10,6 +10,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use shared::files;
 use shared::git::{holds_home, repository_roots};
+use shared::links::real;
 
 use crate::identity::hash_of;
 use crate::session::Stamp;
@@ -138,10 +139,6 @@ impl Repository {
 
 fn note_path(home: &Home, subject: &impl Serialize) -> PathBuf {
     home.join("folders").join(format!("{}.json", &hash_of(subject)[..32]))
-}
-
-fn real(path: &Path) -> PathBuf {
-    dunce::canonicalize(path).unwrap_or_else(|_| path.into())
 }
 
 fn read(path: &Path) -> Option<String> {

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use crate::links::real;
+
 /// The root of the repository that `folder` is part of: the nearest folder with a `.git`, itself included.
 ///
 /// A repository at `home` or above it, such as one for dotfiles, is the repository of its own root only.
@@ -18,7 +20,6 @@ pub fn repository_roots<'f>(folder: &'f Path, home: &Path) -> impl Iterator<Item
 
 /// Whether `folder` is `home` or lies above it, however links lead to either.
 pub fn holds_home(folder: &Path, home: &Path) -> bool {
-    let real = |path: &Path| dunce::canonicalize(path).unwrap_or_else(|_| path.into());
     let folder = real(folder);
     home.ancestors().any(|above| real(above).starts_with(&folder))
 }

@@ -12,6 +12,11 @@ use crate::Problem;
 /// The kind of the error for a link that leads nowhere, or in a circle.
 pub const BROKEN: &str = "brokenLink";
 
+/// `path` with its links resolved, or as it is if nothing is there.
+pub fn real(path: &Path) -> PathBuf {
+    dunce::canonicalize(path).unwrap_or_else(|_| path.into())
+}
+
 /// Whether something is at `path`. It is an error if `path`, or a folder above it, is a broken link.
 pub fn exists(path: &Path) -> Result<bool, Problem> {
     let nearest = path.ancestors().find_map(|place| Some((place, place.symlink_metadata().ok()?)));

@@ -29,6 +29,19 @@ pub fn head(text: &str, limit: usize) -> &str {
     text.char_indices().nth(limit).map_or(text, |(end, _)| &text[..end])
 }
 
+/// `text` with `new` for each `old` that has no letter beside it, as `/app` has in `/apple`.
+pub fn replace_word(text: &str, old: &str, new: &str, is_letter: fn(char) -> bool) -> String {
+    let (mut replaced, mut done) = (String::new(), 0);
+    for (start, _) in text.match_indices(old).filter(|_| !old.is_empty()) {
+        let end = start + old.len();
+        if !text[..start].ends_with(is_letter) && !text[end..].starts_with(is_letter) {
+            replaced.extend([&text[done..start], new]);
+            done = end;
+        }
+    }
+    replaced + &text[done..]
+}
+
 /// `3 skills`, `1 skill`.
 pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })

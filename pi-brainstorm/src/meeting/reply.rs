@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use shared::Places;
+use shared::text::replace_word;
 
 use super::quotes::{self, Source};
 use super::stance::Stance;
@@ -53,23 +54,10 @@ pub fn without_paths(mut turn: Turn, places: &Places) -> Turn {
     folders.sort_by_key(|(folder, _)| std::cmp::Reverse(folder.as_os_str().len()));
     for text in [&mut turn.absent, &mut turn.cut_off, &mut turn.model].into_iter().flatten() {
         for (folder, short) in folders.iter().filter(|(folder, _)| folder.parent().is_some()) {
-            *text = replace_folder(text, &folder.to_string_lossy(), short);
+            *text = replace_word(text, &folder.to_string_lossy(), short, char::is_alphanumeric);
         }
     }
     turn
-}
-
-/// `text` with `short` for each `folder` that is not part of a longer name, as `/app` is of `/apple`.
-fn replace_folder(text: &str, folder: &str, short: &str) -> String {
-    let (mut replaced, mut done) = (String::new(), 0);
-    for (at, _) in text.match_indices(folder) {
-        let end = at + folder.len();
-        if !text[..at].ends_with(char::is_alphanumeric) && !text[end..].starts_with(char::is_alphanumeric) {
-            replaced.extend([&text[done..at], short]);
-            done = end;
-        }
-    }
-    replaced + &text[done..]
 }
 
 /// All that the facilitator may quote.

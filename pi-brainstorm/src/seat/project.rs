@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use ignore::{DirEntry, WalkBuilder};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use shared::links::real;
 use shared::{Places, files, git, text};
 
 use super::secrets;
@@ -213,10 +214,6 @@ fn linked_secrets(places: &Places) -> Vec<PathBuf> {
         .map(|link| real(&link.path()))
         .filter(|target| !places.project.starts_with(target))
         .collect()
-}
-
-fn real(path: &Path) -> PathBuf {
-    dunce::canonicalize(path).unwrap_or_else(|_| path.to_owned())
 }
 
 fn is_file(entry: &DirEntry) -> bool {

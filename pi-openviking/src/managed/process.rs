@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use shared::http::Url;
+use shared::links::real;
 use shared::{Problem, text};
 use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate, Signal, System, UpdateKind};
 
@@ -31,7 +32,6 @@ pub(super) fn saved_pid(home: &Home) -> Option<u32> {
 /// Applies `act` to the OpenViking server that was started with our `ov.conf`. After a reboot the saved
 /// number may be anyone's, and a start that was killed has saved none.
 fn with_server<T>(home: &Home, act: impl FnOnce(&Process) -> T) -> Option<T> {
-    let real = |path: &Path| dunce::canonicalize(path).unwrap_or_else(|_| path.into());
     let is_ours = |process: &&Process| {
         process.cmd().windows(3).any(|words| {
             Path::new(&words[0]).file_stem().is_some_and(|name| name == "openviking-server")

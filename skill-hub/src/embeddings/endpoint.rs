@@ -123,14 +123,9 @@ impl<'a> Endpoint<'a> {
 
 /// `text` with `key` hidden. A short key is hidden only as a whole word, since other words hold it by chance.
 fn without_key(text: &str, key: &str) -> String {
-    let (mut shown, mut done) = (String::new(), 0);
-    for (start, _) in text.match_indices(key).filter(|_| !key.is_empty()) {
-        let end = start + key.len();
-        let is_letter = |c: char| c.is_ascii_alphanumeric();
-        if key.len() >= 8 || !(text[..start].ends_with(is_letter) || text[end..].starts_with(is_letter)) {
-            shown.extend([&text[done..start], "<key>"]);
-            done = end;
-        }
+    if key.len() >= 8 {
+        text.replace(key, "<key>")
+    } else {
+        text::replace_word(text, key, "<key>", |c| c.is_ascii_alphanumeric())
     }
-    shown + &text[done..]
 }

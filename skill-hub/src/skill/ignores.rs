@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use shared::links::real;
 use shared::{Observer, git};
 
 use super::bundle::{Hashes, relative};
@@ -57,7 +58,6 @@ impl<'a> Ignores<'a> {
             }
             rules
         };
-        let real = |path: &Path| dunce::canonicalize(path).unwrap_or_else(|_| path.into());
         let dir = file.parent().unwrap_or(root);
         let mut rules = vec![rules_for(file, root)];
         let real_dir = real(dir);
