@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use pi_openviking::archive::{self, Manifest};
-use pi_openviking::checkpoint::Attempt;
+use pi_openviking::config::Budgets;
+use pi_openviking::context::checkpoint::Attempt;
+use pi_openviking::recording::archive::{self, Manifest};
 use pi_openviking::session::{Leaf, Session};
-use pi_openviking::settings::Budgets;
 use serde_json::Value;
 
 #[test]

@@ -1,6 +1,6 @@
 //! Which bullets of a model's notes become memories.
 
-use pi_openviking::learn::facts;
+use pi_openviking::memory::learn::facts;
 
 #[test]
 fn a_bullet_is_dropped_only_if_all_of_it_says_that_there_is_nothing() {

@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use pi_openviking::archive::{self, Manifest};
-use pi_openviking::canonical::{self, MAX_DEPTH, SyntaxError};
-use pi_openviking::event::{self, Event};
-use pi_openviking::identity::sha256_hex;
-use pi_openviking::record::{self, Layout};
+use pi_openviking::config::Budgets;
+use pi_openviking::recording::archive::{self, Manifest};
+use pi_openviking::recording::canonical::{self, MAX_DEPTH, SyntaxError};
+use pi_openviking::recording::event::{self, Event};
+use pi_openviking::recording::identity::sha256_hex;
+use pi_openviking::recording::record::{self, Layout};
 use pi_openviking::session::{Leaf, Session};
-use pi_openviking::settings::Budgets;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};

@@ -6,10 +6,11 @@
 
 use std::path::PathBuf;
 
+use pi_openviking::history::Said;
 use pi_openviking::mask::{self, EnvWords};
-use pi_openviking::past::Said;
-use pi_openviking::transcript::Transcript;
-use pi_openviking::{canonical, entry};
+use pi_openviking::recording::canonical;
+use pi_openviking::session::entry;
+use pi_openviking::session::transcript::Transcript;
 use serde::Deserialize;
 use serde_json::json;
 

@@ -1,6 +1,6 @@
 use anyhow::Result;
-use pi_openviking::managed;
-use pi_openviking::page::Page;
+use pi_openviking::openviking::managed_server;
+use pi_openviking::tools::pagination::Page;
 use shared::cli::Answer;
 use shared::{Observer, Problem};
 
@@ -26,7 +26,7 @@ impl Args {
     pub fn run(self, cx: &Context) -> Result<Answer> {
         let (env, reason) = (cx.env()?, words_or_stdin(self.reason.as_slice())?);
         // The server's chat model summarises the resource. It is stored without that too.
-        if let Err(error) = managed::renew_login(&env) {
+        if let Err(error) = managed_server::renew_login(&env) {
             cx.ui.warn(&Problem::describe(&error).with_hint());
         }
         let added = self.whose.memory(&env)?.add_resource(&self.url, &reason, self.wait)?;

@@ -1,6 +1,6 @@
 use anyhow::Result;
-use pi_openviking::archive::{self, Expanded, Manifest};
-use pi_openviking::record::{Download, Record};
+use pi_openviking::recording::archive::{self, Expanded, Manifest};
+use pi_openviking::recording::record::{Download, Record};
 use serde::Serialize;
 use shared::Problem;
 use shared::cli::Answer;

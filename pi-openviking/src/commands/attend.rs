@@ -2,9 +2,10 @@ use std::io::{self, BufRead};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use pi_openviking::env::Exclusion;
-use pi_openviking::managed::original;
-use pi_openviking::{past, recorder};
+use pi_openviking::background::recorder;
+use pi_openviking::config::env::Exclusion;
+use pi_openviking::history;
+use pi_openviking::openviking::managed_server::original;
 use serde_json::json;
 use shared::Observer;
 use shared::cli::Answer;
@@ -30,7 +31,7 @@ impl Args {
             let lines = io::BufReader::new(io::stdin()).lines().map_while(Result::ok);
             let requests = lines.filter_map(|line| serde_json::from_str(&line).ok());
             let file = self.file.map(|file| cx.places.resolve(file));
-            past::prepare(&env, &self.session_id);
+            history::prepare(&env, &self.session_id);
             let ending = recorder::run(env, &self.session_id, file, requests, |notice| {
                 cx.ui.event(notice);
             });

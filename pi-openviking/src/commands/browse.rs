@@ -1,5 +1,5 @@
 use anyhow::Result;
-use pi_openviking::remote::Node;
+use pi_openviking::openviking::client::Node;
 use serde_json::json;
 use shared::cli::Answer;
 

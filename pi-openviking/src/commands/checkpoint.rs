@@ -1,11 +1,11 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use pi_openviking::checkpoint::{Chain, Standing, Stored};
-use pi_openviking::remote::{CONNECT_DEADLINE, Server};
-use pi_openviking::scribe::Desk;
-use pi_openviking::session::{Leaf, history};
-use pi_openviking::sync::{Outcome, Syncer};
+use pi_openviking::background::memory_worker::Desk;
+use pi_openviking::context::checkpoint::{Chain, Standing, Stored};
+use pi_openviking::openviking::client::{CONNECT_DEADLINE, Server};
+use pi_openviking::recording::sync::{Outcome, Syncer};
+use pi_openviking::session::{Leaf, discovery};
 use serde::Serialize;
 use shared::cli::Answer;
 use shared::text::count;
@@ -67,7 +67,7 @@ impl Args {
         | Action::Run(branch)
         | Action::Retry(branch)) = &action;
         let file =
-            branch.file.as_ref().map(|file| cx.places.resolve(file)).or_else(|| history::latest(cx.places));
+            branch.file.as_ref().map(|file| cx.places.resolve(file)).or_else(|| discovery::latest(cx.places));
         let file =
             file.ok_or_else(|| Problem::new("noSession", "this project has no session").hint("name a file"))?;
         let leaf = branch.leaf.clone().map_or(Leaf::Last, Leaf::Named);

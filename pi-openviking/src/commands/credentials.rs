@@ -1,7 +1,7 @@
 use anyhow::Result;
 use dialoguer::{Input, Password, Select};
-use pi_openviking::managed::Conf;
-use pi_openviking::settings::{ClientConf, Credentials, Home, local_url, same_server};
+use pi_openviking::config::{ClientConf, Credentials, Home, local_url, same_server};
+use pi_openviking::openviking::managed_server::Conf;
 use serde_json::{Value, json};
 use shared::cli::Answer;
 use shared::http::{self, Url};

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use pi_openviking::event::Event;
+use pi_openviking::recording::event::Event;
 use pi_openviking::session::{DamagedLine, Session, name};
 use shared::Observer;
 use shared::cli::{Answer, Ui};

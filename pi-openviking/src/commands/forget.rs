@@ -1,5 +1,5 @@
 use anyhow::Result;
-use pi_openviking::page::Page;
+use pi_openviking::tools::pagination::Page;
 use shared::Problem;
 use shared::cli::Answer;
 

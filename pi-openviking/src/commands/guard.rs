@@ -1,5 +1,5 @@
 use anyhow::Result;
-use pi_openviking::guard;
+use pi_openviking::tools::guard;
 use serde_json::json;
 use shared::cli::Answer;
 

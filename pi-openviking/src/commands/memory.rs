@@ -3,12 +3,12 @@
 use std::io;
 
 use anyhow::Result;
-use pi_openviking::env::Env;
+use pi_openviking::config::env::Env;
 use pi_openviking::memory::Memory;
-use pi_openviking::page::Page;
-use pi_openviking::remote::{CONNECT_DEADLINE, Hit, Server};
-use pi_openviking::session::{Header, history};
+use pi_openviking::openviking::client::{CONNECT_DEADLINE, Hit, Server};
+use pi_openviking::session::{Header, discovery};
 use pi_openviking::status::memory::Status;
+use pi_openviking::tools::pagination::Page;
 use serde::Serialize;
 use shared::{files, text};
 
@@ -26,7 +26,7 @@ pub struct Whose {
 
 impl Whose {
     pub fn id(&self, env: &Env) -> Option<String> {
-        let latest = || Some(Header::read(&history::latest(&env.places)?).ok()?.id);
+        let latest = || Some(Header::read(&discovery::latest(&env.places)?).ok()?.id);
         let named = self.session.clone().or_else(|| env.places.var("PI_SESSION_ID").map(Into::into));
         named.or_else(|| (env.config.session_scoped_memory == Some(true)).then(latest)?)
     }

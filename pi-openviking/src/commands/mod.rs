@@ -28,8 +28,8 @@ mod uninstall;
 mod verify;
 
 use anyhow::Result;
-use pi_openviking::env::Env;
-use pi_openviking::observe::Log;
+use pi_openviking::config::env::Env;
+use pi_openviking::config::observation_log::Log;
 use shared::cli::{Answer, Completions, Extension, Global, InstallExtension, Manual, Ui};
 use shared::{Places, Problem};
 

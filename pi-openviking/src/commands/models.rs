@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::ValueEnum;
 use dialoguer::{Input, Password, Select};
-use pi_openviking::managed::{Chat, Embedding, Endpoint};
+use pi_openviking::openviking::managed_server::{Chat, Embedding, Endpoint};
 use shared::Problem;
 use shared::http::Url;
 

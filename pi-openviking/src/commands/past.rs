@@ -6,11 +6,11 @@ use anyhow::Result;
 use console::Style;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
-use pi_openviking::env::Env;
+use pi_openviking::config::env::Env;
+use pi_openviking::config::repository::Repository;
+use pi_openviking::history::dates::{self, Period};
+use pi_openviking::history::{Address, Around, Effort, Hit, Scope, Search};
 use pi_openviking::memory::{Forgetting, Forgotten, Memory};
-use pi_openviking::past::dates::{self, Period};
-use pi_openviking::past::{Address, Around, Effort, Hit, Scope, Search};
-use pi_openviking::repository::Repository;
 use shared::cli::styled;
 use shared::{Observer, Places, Problem};
 
@@ -140,7 +140,7 @@ pub fn render_hit(hit: &Hit, places: &Places, is_styled: bool) -> String {
 
 /// What to do with the best hit.
 pub fn render_advice(hit: &Hit) -> String {
-    let resume = pi_openviking::past::resume_command(&hit.file);
+    let resume = pi_openviking::history::resume_command(&hit.file);
     format!("\nRead around a hit:  pi-openviking read {}\nResume its session: {resume}", hit.uri)
 }
 

@@ -1,10 +1,10 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use pi_openviking::env::Env;
+use pi_openviking::config::env::Env;
+use pi_openviking::context::takeover::archive_text;
 use pi_openviking::memory::{Level, Memory};
-use pi_openviking::session::{Leaf, history};
-use pi_openviking::takeover::archive_text;
+use pi_openviking::session::{Leaf, discovery};
 use serde_json::json;
 use shared::Problem;
 use shared::cli::Answer;
@@ -51,8 +51,11 @@ impl Args {
 
     fn archive(&self, env: &Env, archive_id: &str) -> Result<String> {
         Memory::check_active(env, &env.places.project)?;
-        let file =
-            self.file.as_ref().map(|file| env.places.resolve(file)).or_else(|| history::latest(&env.places));
+        let file = self
+            .file
+            .as_ref()
+            .map(|file| env.places.resolve(file))
+            .or_else(|| discovery::latest(&env.places));
         let session = file.map(|file| env.open_session(&file)).transpose()?;
         let named = self.whose.id(env).filter(|_| self.file.is_none());
         let session = session.filter(|session| named.as_deref().is_none_or(|id| id == session.id()));

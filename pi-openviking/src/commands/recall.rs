@@ -1,5 +1,5 @@
 use anyhow::Result;
-use pi_openviking::recall::{self, Recalled, Request};
+use pi_openviking::memory::recall::{self, Recalled, Request};
 use serde::Serialize;
 use shared::Observer;
 use shared::cli::Answer;

@@ -1,7 +1,7 @@
 use anyhow::Result;
-use pi_openviking::env::Env;
+use pi_openviking::config::env::Env;
 use pi_openviking::memory::{self, Reindexed};
-use pi_openviking::remote::{CONNECT_DEADLINE, Server};
+use pi_openviking::openviking::client::{CONNECT_DEADLINE, Server};
 use shared::Observer;
 use shared::cli::Answer;
 use shared::text::count;

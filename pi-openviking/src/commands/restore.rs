@@ -2,10 +2,10 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use pi_openviking::record::{Record, Roster};
-use pi_openviking::remote::{CONNECT_DEADLINE, Server};
-use pi_openviking::restore::restore;
-use pi_openviking::sync::Journal;
+use pi_openviking::openviking::client::{CONNECT_DEADLINE, Server};
+use pi_openviking::recording::record::{Record, Roster};
+use pi_openviking::recording::restore::restore;
+use pi_openviking::recording::sync::Journal;
 use serde_json::json;
 use shared::cli::Answer;
 use shared::files::{self, Care};
@@ -81,7 +81,7 @@ impl Args {
         let text = format!(
             "Restored {} to {shown}{how}.\nResume it with `{}`.",
             entries(restored.entries()),
-            pi_openviking::past::resume_command(&output)
+            pi_openviking::history::resume_command(&output)
         );
         cx.ui.report(&report, |_| text)?;
         Ok(is_complete.into())

@@ -1,8 +1,8 @@
 use anyhow::Result;
-use pi_openviking::env::Env;
+use pi_openviking::config::env::Env;
+use pi_openviking::history;
 use pi_openviking::memory::Memory;
-use pi_openviking::past;
-use pi_openviking::search::{self, Found};
+use pi_openviking::memory::search::{self, Found};
 use serde_json::json;
 use shared::cli::Answer;
 use shared::{Observer, Problem};
@@ -68,7 +68,7 @@ impl Args {
         let (limit, session) = (usize::from(self.limit), self.whose.id(env));
         let scope = self.scope.as_deref().map(str::trim);
         let is_local = self.narrowing.is_local()
-            || scope.map(|it| it.trim_end_matches('/')) == past::SCHEME.strip_suffix('/');
+            || scope.map(|it| it.trim_end_matches('/')) == history::SCHEME.strip_suffix('/');
         let is_isolated = env.config.session_scoped_memory == Some(true) && !self.narrowing.is_local();
         let in_past = (is_local || scope.is_none_or(|it| it == "viking://")) && !is_isolated;
         let hits = if in_past {

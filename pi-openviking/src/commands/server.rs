@@ -1,6 +1,6 @@
 use anyhow::Result;
-use pi_openviking::managed::doctor::Diagnosis;
-use pi_openviking::managed::{self, Managed, ServerStatus, Started};
+use pi_openviking::openviking::managed_server::doctor::Diagnosis;
+use pi_openviking::openviking::managed_server::{self, Managed, ServerStatus, Started};
 use serde_json::{Value, json};
 use shared::cli::Answer;
 
@@ -56,7 +56,7 @@ impl Command {
             Self::Upgrade { yes } => upgrade(cx, &managed()?, yes)?,
             Self::RenewLogin => {
                 let env = cx.env()?;
-                managed::codex::renew(&env.home, cx.places, &env.config.proxy)?;
+                managed_server::codex::renew(&env.home, cx.places, &env.config.proxy)?;
                 cx.ui.report(&json!({}), |_| String::new())?;
             }
         }
@@ -65,7 +65,7 @@ impl Command {
 }
 
 fn upgrade(cx: &Context, managed: &Managed, yes: bool) -> Result<()> {
-    let (proxy, to) = (cx.env()?.config.proxy, managed::VERSION);
+    let (proxy, to) = (cx.env()?.config.proxy, managed_server::VERSION);
     let Some(from) = managed.outdated_version()? else {
         return cx.ui.report(&json!({ "backup": null }), |_| format!("The server is {to} or newer already."));
     };

@@ -1,6 +1,6 @@
 use anyhow::Result;
-use pi_openviking::managed::setup::{Ready, Wishes};
-use pi_openviking::managed::{self, Chat, Conf, Managed, original};
+use pi_openviking::openviking::managed_server::setup::{Ready, Wishes};
+use pi_openviking::openviking::managed_server::{self, Chat, Conf, Managed, original};
 use serde_json::json;
 use shared::Observer;
 use shared::cli::Answer;
@@ -34,7 +34,7 @@ impl Args {
             chat: self.models.chat(cx, asks(Conf::has_chat))?,
         };
         if matches!(wishes.chat, Some(Chat::Codex { .. }))
-            && let Some(notice) = managed::codex::notice(&env.home, cx.places)
+            && let Some(notice) = managed_server::codex::notice(&env.home, cx.places)
         {
             cx.ui.warn(&notice);
         }
@@ -53,7 +53,7 @@ impl Args {
             cx.ui.warn(warning);
         }
         let env = cx.env()?;
-        if !managed::is_in_use(&env) {
+        if !managed_server::is_in_use(&env) {
             let url = env.credentials.shown_url();
             cx.ui
                 .warn(&format!("sessions go to {url}, not to this server; `pi-openviking config` shows why"));
@@ -89,7 +89,7 @@ fn render(cx: &Context, ready: &Ready, is_outdated: bool) -> String {
         ready.old_index.as_ref().map(|path| format!("The old search index is in {}.", cx.places.show(path))),
     );
     if is_outdated {
-        let version = managed::VERSION;
+        let version = managed_server::VERSION;
         lines.push(format!(
             "`pi-openviking server upgrade` moves to {version}, which records without model calls."
         ));

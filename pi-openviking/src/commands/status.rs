@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use pi_openviking::session::{Leaf, history, name};
+use pi_openviking::session::{Leaf, discovery, name};
 use pi_openviking::status::{Status, Subject};
 use serde::Serialize;
 use shared::cli::Answer;
@@ -41,7 +41,7 @@ impl Args {
             (None, true) => Subject::InMemory,
             (Some(file), true) if !file.exists() => Subject::Unwritten,
             (Some(file), true) => Subject::File(file, Leaf::Reported(self.leaf)),
-            (file, false) => match file.or_else(|| history::latest(cx.places)) {
+            (file, false) => match file.or_else(|| discovery::latest(cx.places)) {
                 Some(file) => Subject::File(file, self.leaf.map_or(Leaf::Last, Leaf::Named)),
                 None => Subject::None,
             },

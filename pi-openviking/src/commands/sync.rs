@@ -2,11 +2,11 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use pi_openviking::env::Env;
-use pi_openviking::remote::CONNECT_DEADLINE;
-use pi_openviking::remote::dialect::ModelCalls;
-use pi_openviking::session::{Header, Leaf, history, name};
-use pi_openviking::sync::{Journal, Outcome, Report, Syncer};
+use pi_openviking::config::env::Env;
+use pi_openviking::openviking::client::CONNECT_DEADLINE;
+use pi_openviking::openviking::client::dialect::ModelCalls;
+use pi_openviking::recording::sync::{Journal, Outcome, Report, Syncer};
+use pi_openviking::session::{Header, Leaf, discovery, name};
 use serde::Serialize;
 use shared::cli::{Answer, Ui};
 use shared::text::count;
@@ -113,7 +113,7 @@ impl Args {
             return Err(Problem::new("usage", "--leaf belongs to one session").hint("give one FILE").into());
         }
         let candidates = match (self.all, self.behind) {
-            (true, _) => history::all(cx.places, cx.ui),
+            (true, _) => discovery::all(cx.places, cx.ui),
             (_, true) => Journal::behind(env),
             _ if self.live => {
                 self.files.iter().map(|file| cx.places.resolve(file)).filter(|file| file.exists()).collect()

@@ -1,8 +1,8 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use pi_openviking::context::takeover::{Compacting, Moment, Standing, Window};
 use pi_openviking::session::Leaf;
-use pi_openviking::takeover::{Compacting, Moment, Standing, Window};
 use serde::Deserialize;
 use serde_json::json;
 use shared::cli::Answer;

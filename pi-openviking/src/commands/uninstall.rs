@@ -1,5 +1,5 @@
 use anyhow::Result;
-use pi_openviking::managed::Managed;
+use pi_openviking::openviking::managed_server::Managed;
 use shared::cli::Answer;
 
 use super::{Context, confirm};

@@ -1,10 +1,10 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use pi_openviking::env::Exclusion;
-use pi_openviking::remote::{CONNECT_DEADLINE, Server};
+use pi_openviking::config::env::Exclusion;
+use pi_openviking::openviking::client::{CONNECT_DEADLINE, Server};
+use pi_openviking::recording::verify::{Tally, Verdict, verify};
 use pi_openviking::session::{Header, Leaf, name};
-use pi_openviking::verify::{Tally, Verdict, verify};
 use shared::cli::Answer;
 use shared::text::count;
 

@@ -5,9 +5,9 @@ use shared::Problem;
 use shared::observer::Silent;
 
 use super::Memory;
-use crate::remote::{Client, is_within};
-use crate::repository::Repository;
-use crate::session::{Header, history};
+use crate::config::repository::Repository;
+use crate::openviking::client::{Client, is_within};
+use crate::session::{Header, discovery};
 
 /// The resources that all users of an account share.
 pub(super) const SHARED: &str = "viking://resources";
@@ -100,7 +100,7 @@ impl Memory<'_> {
         if self.session_id.as_deref() == Some(session_id) {
             return Ok(Access::Forget);
         }
-        let files = history::all(&self.env.places, &Silent).into_iter();
+        let files = discovery::all(&self.env.places, &Silent).into_iter();
         let mut named = files.filter(|file| file.to_string_lossy().contains(session_id));
         match named.find_map(|file| Header::read(&file).ok().filter(|header| header.id == session_id)?.cwd) {
             Some(folder) if self.repository.includes(&Repository::of_session(&self.env.home, &folder)) => {

@@ -11,12 +11,12 @@ use shared::{Problem, links};
 use super::access::{Access, Place, refused};
 use super::look::stat;
 use super::{Gist, Memory, READ};
-use crate::env::Env;
-use crate::past::Said;
-use crate::remote::{Hit, is_within};
-use crate::repository::Repository;
-use crate::settings::Home;
-use crate::state::read_state;
+use crate::config::Home;
+use crate::config::env::Env;
+use crate::config::repository::Repository;
+use crate::config::state::read_state;
+use crate::history::Said;
+use crate::openviking::client::{Hit, is_within};
 
 /// Below this cosine, a memory does not say the same as another.
 const SIMILAR: f64 = 0.35;

@@ -5,9 +5,9 @@ use shared::Problem;
 
 use super::access::{Access, Place, refused};
 use super::{Memory, READ};
-use crate::remote::{Client, Hit, Node, is_unready, is_within};
-use crate::settings::Home;
-use crate::state::session_dir;
+use crate::config::Home;
+use crate::config::state::session_dir;
+use crate::openviking::client::{Client, Hit, Node, is_unready, is_within};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Level {

@@ -6,8 +6,11 @@
 mod access;
 mod forget;
 mod gist;
+pub mod learn;
 mod look;
+pub mod recall;
 mod reindex;
+pub mod search;
 mod store;
 mod wording;
 
@@ -21,12 +24,12 @@ pub use self::gist::Gist;
 pub use self::look::Level;
 pub use self::reindex::{Reindexed, confirm, reindex, unconfirmed};
 pub use self::store::{Remembered, Resource};
-use crate::env::Env;
+use crate::config::env::Env;
+use crate::config::repository::Repository;
+use crate::config::state::session_tag;
 use crate::mask::EnvWords;
-use crate::remote::{Client, Hit, Server};
-use crate::repository::Repository;
-use crate::state::session_tag;
-use crate::transcript::without_middle;
+use crate::openviking::client::{Client, Hit, Server};
+use crate::session::transcript::without_middle;
 
 /// Embedding models read little more than this many bytes, and some refuse the rest.
 const QUERY_LIMIT: usize = 1500;
@@ -69,7 +72,7 @@ impl<'e> Memory<'e> {
         if let Some(session) =
             env.places.var("PI_SESSION_FILE").map(Path::new).and_then(|file| env.open_session(file).ok())
         {
-            env_words.add(crate::entry::env_words(&session)?);
+            env_words.add(crate::session::entry::env_words(&session)?);
         }
         Ok(Self {
             env,

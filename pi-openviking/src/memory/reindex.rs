@@ -13,14 +13,14 @@ use shared::observer::Silent;
 use super::Memory;
 use super::access::SHARED;
 use super::store::text_hash;
-use crate::env::Env;
-use crate::identity::sha256_hex;
-use crate::managed;
-use crate::remote::{Client, Refused, Server, at_once};
-use crate::setback::Backoff;
-use crate::settings::Home;
-use crate::state::{is_older, read_state, state_dir};
-use crate::sync::Journal;
+use crate::background::retry::Backoff;
+use crate::config::Home;
+use crate::config::env::Env;
+use crate::config::state::{is_older, read_state, state_dir};
+use crate::openviking::client::{Client, Refused, Server, at_once};
+use crate::openviking::managed_server;
+use crate::recording::identity::sha256_hex;
+use crate::recording::sync::Journal;
 
 const MEMORIES: &str = "memories";
 /// All that a search looks in, below a user's root. The raw record is not among them: it is not masked.
@@ -71,14 +71,16 @@ struct Indexer<'a> {
 fn folders(env: &Env, own: &str) -> Vec<(String, String)> {
     let mut others: BTreeSet<_> = Journal::all(env).into_iter().filter_map(|journal| journal.user).collect();
     // A session that the original recorded has no journal.
-    others.extend(managed::users(env).into_iter().filter(|user| user.starts_with(&env.session_user(""))));
+    others.extend(
+        managed_server::users(env).into_iter().filter(|user| user.starts_with(&env.session_user(""))),
+    );
     others.remove(own);
     let below = |user: &str, folder: &str| (user.to_owned(), format!("viking://user/{user}/{folder}"));
     let mut folders: Vec<_> = SEARCHED.map(|folder| below(own, folder)).into();
     let theirs = if env.config.session_scoped_memory == Some(true) { &SEARCHED[..] } else { &[MEMORIES] };
     folders.extend(others.iter().flat_map(|user| theirs.iter().map(|folder| below(user, folder))));
     // The original's resources are there. On another's server, so are everyone's.
-    folders.extend(managed::is_in_use(env).then(|| (own.into(), SHARED.into())));
+    folders.extend(managed_server::is_in_use(env).then(|| (own.into(), SHARED.into())));
     folders
 }
 
@@ -90,9 +92,9 @@ pub fn reindex(env: &Env, server: &Server, observer: &dyn Observer) -> Result<Re
 
 impl<'a> Indexer<'a> {
     fn resume(env: &'a Env, pauses: &'a [u64], observer: &'a dyn Observer) -> Self {
-        let file = env.home.join(managed::REINDEX_PROGRESS);
+        let file = env.home.join(managed_server::REINDEX_PROGRESS);
         let index =
-            sha256_hex(format!("{} {:?}", state_dir(env).display(), managed::embedding_settings(env)));
+            sha256_hex(format!("{} {:?}", state_dir(env).display(), managed_server::embedding_settings(env)));
         let earlier = read_state::<Progress>(&file).filter(|earlier| earlier.index == index);
         if earlier.is_some() {
             observer.note("Going on from where the last reindexing stopped");
@@ -121,8 +123,8 @@ impl<'a> Indexer<'a> {
                 self.index_folder(&if uri == SHARED { client.into_admin() } else { client }, &uri)?;
             }
         }
-        self.file.as_deref().map(managed::remove).transpose()?;
-        managed::note_index_filled(self.env)?;
+        self.file.as_deref().map(managed_server::remove).transpose()?;
+        managed_server::note_index_filled(self.env)?;
         Ok(Reindexed { files: count, failed: self.progress.failed })
     }
 
@@ -251,7 +253,7 @@ impl Memory<'_> {
 /// session, and indexes those that are not there. An index that was left empty is filled first.
 /// It does not wait for a rate limit to end.
 pub fn confirm(env: &Env, server: &Server, age: Duration) -> Result<()> {
-    if managed::is_index_unfilled(env) {
+    if managed_server::is_index_unfilled(env) {
         Indexer::resume(env, &[], &Silent).index_all(server)?;
     }
     let mut folders: BTreeMap<String, Vec<(String, PathBuf)>> = BTreeMap::new();

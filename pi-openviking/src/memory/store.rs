@@ -7,7 +7,7 @@ use shared::Problem;
 use shared::http::Url;
 
 use super::Memory;
-use crate::identity::sha256_hex;
+use crate::recording::identity::sha256_hex;
 
 /// In characters. An embedding stands for one thought, and models refuse much more.
 const FACT_LIMIT: usize = 8000;

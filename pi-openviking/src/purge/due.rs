@@ -7,9 +7,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use shared::files::{self, Care};
 
-use crate::env::Env;
-use crate::state::session_tag;
-use crate::sync;
+use crate::config::env::Env;
+use crate::config::state::session_tag;
+use crate::recording::sync;
 
 pub struct Due(PathBuf);
 
@@ -41,6 +41,6 @@ impl Due {
     }
 
     pub fn clear(&self) -> Result<()> {
-        crate::managed::remove(&self.0).map(drop)
+        crate::openviking::managed_server::remove(&self.0).map(drop)
     }
 }

@@ -9,12 +9,12 @@ use shared::observer::Silent;
 
 use super::Needle;
 use super::holdings::{Shared, where_allowed};
-use crate::env::Env;
-use crate::managed;
-use crate::record::Record;
-use crate::remote::Server;
+use crate::config::env::Env;
+use crate::openviking::client::Server;
+use crate::openviking::managed_server;
+use crate::recording::record::Record;
+use crate::recording::sync::Journal;
 use crate::session::{Header, Session, Stamp};
-use crate::sync::Journal;
 
 /// The sessions whose file holds the text.
 pub fn in_files(
@@ -52,7 +52,9 @@ impl Records<'_> {
         others.extend(self.journals.iter().map(|journal| journal.session_id.clone()));
         let prefix = self.env.session_user("");
         others.extend(
-            managed::users(self.env).iter().filter_map(|user| Some(user.strip_prefix(&prefix)?.into())),
+            managed_server::users(self.env)
+                .iter()
+                .filter_map(|user| Some(user.strip_prefix(&prefix)?.into())),
         );
         others.retain(|id| !id.is_empty() && !ids.contains(id));
         for (done, id) in (1..).zip(&others) {

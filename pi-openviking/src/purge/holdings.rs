@@ -9,10 +9,10 @@ use shared::Problem;
 use shared::observer::Silent;
 
 use super::needle::Needle;
-use crate::env::Env;
-use crate::record::{Layout, Roster};
-use crate::remote::{Client, Node, Server};
-use crate::state::session_tag;
+use crate::config::env::Env;
+use crate::config::state::session_tag;
+use crate::openviking::client::{Client, Node, Server};
+use crate::recording::record::{Layout, Roster};
 
 /// Deleting the folder of a long session takes the server a while.
 const DELETE_DEADLINE: Duration = Duration::from_mins(10);
@@ -186,7 +186,11 @@ impl Holdings {
         for name in names {
             self.counts.other += 1;
             self.conversations.push(item(format!("{sessions}{name}")));
-            folders.push(format!("{}/checkpoint-inputs/v1/{}", layout.root, crate::summary::id_of(&name)));
+            folders.push(format!(
+                "{}/checkpoint-inputs/v1/{}",
+                layout.root,
+                crate::openviking::summary::id_of(&name)
+            ));
         }
         for folder in folders {
             let uris = client.list_all(&folder)?;
@@ -215,7 +219,7 @@ impl Holdings {
         for Item { client, uri } in &self.conversations {
             let name = uri.rsplit('/').next().unwrap_or_default();
             await_tasks(client, name)?;
-            crate::summary::delete_session(client, name)?;
+            crate::openviking::summary::delete_session(client, name)?;
         }
         for Item { client, uri } in &self.folders {
             client.clone().within(DELETE_DEADLINE).remove(uri, true)?;

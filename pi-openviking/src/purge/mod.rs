@@ -23,16 +23,16 @@ use self::holders::Records;
 pub use self::holdings::Counts;
 use self::holdings::{Holdings, Shared};
 pub use self::needle::Needle;
-use crate::env::Env;
-use crate::managed::{self, Managed};
+use crate::config::Home;
+use crate::config::env::Env;
+use crate::config::purged::Ledger;
+use crate::config::state::{due_dir, session_dir, session_tag, short_note};
+use crate::history::{self, Address};
 use crate::memory;
-use crate::past::{self, Address};
-use crate::purged::Ledger;
-use crate::remote::{CONNECT_DEADLINE, Dialect, Server, UNREACHABLE};
-use crate::session::{self, Header, history};
-use crate::settings::Home;
-use crate::state::{due_dir, session_dir, session_tag, short_note};
-use crate::sync::{self, Ack, Journal};
+use crate::openviking::client::{CONNECT_DEADLINE, Dialect, Server, UNREACHABLE};
+use crate::openviking::managed_server::{self, Managed};
+use crate::recording::sync::{self, Ack, Journal};
+use crate::session::{self, Header, discovery};
 
 /// A step of a checkpoint may wait for a model to describe images.
 const WORK_PATIENCE: Duration = Duration::from_mins(10);
@@ -118,7 +118,7 @@ impl<'a> Purge<'a> {
 
     pub fn plan(&self) -> Result<Plan> {
         let mut plan = Plan { server_problem: self.server.as_ref().err().cloned(), ..Plan::default() };
-        let mut files = history::all(&self.env.places, self.observer);
+        let mut files = discovery::all(&self.env.places, self.observer);
         let journals = Journal::all(self.env);
         files.extend(journals.iter().map(|journal| journal.file.clone()).filter(|file| file.is_file()));
         if let Target::Session(name) = &self.target {
@@ -165,7 +165,7 @@ impl<'a> Purge<'a> {
                 self.needle().map(|needle| shared.holding(needle)).transpose()?.unwrap_or_default();
         }
         let is_held = |doomed: &Doomed| doomed.server.is_some_and(|counts| counts != Counts::default());
-        if let Some(index) = managed::index(self.env).filter(|_| shared.is_some()) {
+        if let Some(index) = managed_server::index(self.env).filter(|_| shared.is_some()) {
             plan.renews_index = plan.sessions.iter().any(is_held)
                 || !plan.memories.is_empty()
                 || Due::index(self.env).is_set()
@@ -213,7 +213,7 @@ impl<'a> Purge<'a> {
             Home::make_private(&folder)?;
             drop(Lock::acquire(&folder.join("work.lock"), WORK_PATIENCE)?);
         }
-        past::erase(env)?;
+        history::erase(env)?;
         let mut remaining = match &self.server {
             Ok(server) => self.clear(server, plan)?,
             Err(problem) if problem.kind == UNREACHABLE && !has_had_server(&env.home) => Vec::new(),
@@ -230,7 +230,7 @@ impl<'a> Purge<'a> {
         }
 
         let mut outcome = Outcome { verified: remaining.is_empty(), remaining, ..Outcome::default() };
-        let indexed = past::session_ids(env);
+        let indexed = history::session_ids(env);
         outcome.verified &= plan.sessions.iter().all(|doomed| !indexed.contains(&doomed.session_id));
         for file in plan.sessions.iter().flat_map(|doomed| &doomed.files) {
             if self.needle().map_or(Ok(true), |needle| needle.is_in_session(file))? {
@@ -309,13 +309,13 @@ fn forget_locally(env: &Env, session_id: &str, is_off_server: bool) -> Result<()
     let folders = servers.filter_map(|server| server.path().join(own.file_name()?).read_dir().ok());
     let mut files: Vec<PathBuf> = folders.flatten().flatten().map(|entry| entry.path()).collect();
     files.retain(|file| file.extension().is_none_or(|extension| extension != "lock"));
-    files.extend(crate::takeover::paths(env, session_id));
+    files.extend(crate::context::takeover::paths(env, session_id));
     files.extend([due_dir(env).join(session_tag(session_id)), short_note(env, session_id)]);
     for journal in Journal::all(env).iter().filter(|it| is_off_server && it.session_id == session_id) {
         files.extend(journal.user.as_deref().map(|user| Ack::load(env, user, session_id).path().to_owned()));
         files.push(journal.path(env));
     }
-    files.iter().filter(|file| file.is_file()).try_for_each(|file| managed::remove(file).map(drop))?;
+    files.iter().filter(|file| file.is_file()).try_for_each(|file| managed_server::remove(file).map(drop))?;
     if is_off_server { Due::session(env, session_id).clear() } else { Ok(()) }
 }
 

@@ -7,7 +7,7 @@ use anyhow::Result;
 use memchr::memmem::{self, Finder};
 use shared::Problem;
 
-use crate::canonical;
+use crate::recording::canonical;
 use crate::session::lines::{self, Lines};
 
 /// A shorter text is in nearly every session.

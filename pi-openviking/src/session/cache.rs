@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::tree::Orphans;
 use super::{Entry, Scanned, Session, Stamp, Tree};
-use crate::identity::sha256_hex;
+use crate::recording::identity::sha256_hex;
 
 /// Raise it whenever [`Entry`], or what is computed into it, changes.
 const FORMAT: u32 = 5;

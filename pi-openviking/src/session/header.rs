@@ -7,7 +7,7 @@ use anyhow::Result;
 use shared::Problem;
 
 use super::lines::Lines;
-use crate::canonical;
+use crate::recording::canonical;
 
 /// Pi rewrites older files when it opens them, with new ids or bytes, so they cannot be recorded as they are.
 const OLDEST_VERSION: u64 = 3;

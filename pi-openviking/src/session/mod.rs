@@ -4,13 +4,16 @@
 //! number of entries, not their bytes.
 
 mod cache;
+pub mod discovery;
+pub mod entry;
 mod header;
-pub mod history;
 pub(crate) mod lines;
 pub mod name;
+pub(crate) mod outline;
 mod parts;
 mod project;
 mod tokens;
+pub mod transcript;
 mod tree;
 
 use std::io::{BufReader, Read, Seek, SeekFrom};
@@ -27,8 +30,8 @@ use self::lines::{Line, Lines};
 pub use self::parts::weight;
 use self::project::project;
 pub use self::tree::{Damage, Entry, Tree};
-use crate::canonical::{self, SyntaxError, Value};
-use crate::event::Event;
+use crate::recording::canonical::{self, SyntaxError, Value};
+use crate::recording::event::Event;
 
 /// The kind of the error for a file that was rewritten after it was opened. Opening it again cures it.
 pub const CHANGED: &str = "sessionChanged";

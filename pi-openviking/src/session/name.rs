@@ -7,7 +7,7 @@ use anyhow::Result;
 use shared::observer::Silent;
 use shared::{Places, Problem};
 
-use super::{Header, history};
+use super::{Header, discovery};
 
 /// The file that `name` means.
 pub fn file(places: &Places, name: &Path) -> Result<PathBuf> {
@@ -30,7 +30,7 @@ pub fn id(
     let local = found.and_then(|file| Header::read_any(&file).ok()).map(|header| header.id);
     Ok(match local {
         Some(id) if path.is_file() || id == name || !id.starts_with(name) => id,
-        None if history::is_jsonl(Path::new(name)) => id_in_name(Path::new(name)).into(),
+        None if discovery::is_jsonl(Path::new(name)) => id_in_name(Path::new(name)).into(),
         _ => {
             let mut ids = recorded()?;
             ids.extend(local);
@@ -46,7 +46,7 @@ fn id_in_name(file: &Path) -> &str {
 }
 
 fn in_history(places: &Places, name: &Path) -> Result<Option<PathBuf>, Problem> {
-    only(name.to_str().unwrap_or_default(), history::all(places, &Silent), |file| id_in_name(file))
+    only(name.to_str().unwrap_or_default(), discovery::all(places, &Silent), |file| id_in_name(file))
 }
 
 /// The one of `all` whose id is `name`, or else begins with it.

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::canonical::Value;
+use crate::recording::canonical::Value;
 
 /// The role of an entry. Only messages have one.
 pub fn role<'v>(entry: &'v Value) -> Option<Cow<'v, str>> {

@@ -2,9 +2,9 @@
 
 use super::Tree;
 use super::parts::Parts;
-use crate::canonical::{Value, write_string};
-use crate::event::Event;
-use crate::identity::{self, content_hash};
+use crate::recording::canonical::{Value, write_string};
+use crate::recording::event::Event;
+use crate::recording::identity::{self, content_hash};
 
 /// The events of the entry at `index` of `tree`, whose parsed line is `entry`.
 pub fn project<'a>(

@@ -4,7 +4,7 @@
 //! session holds is not sent at all.
 
 use super::parts::weight;
-use crate::canonical::Value;
+use crate::recording::canonical::Value;
 
 /// What Pi reckons for an image.
 const IMAGE: u64 = 1200;

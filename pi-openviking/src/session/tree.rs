@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::lines::Line;
 use super::parts::{self, Parts};
-use crate::canonical::Parsed;
+use crate::recording::canonical::Parsed;
 
 const NONE: u32 = u32::MAX;
 
@@ -116,7 +116,9 @@ impl std::fmt::Display for Damage {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::NotJson => f.write_str("it is torn, or not JSON"),
-            Self::TooDeep => write!(f, "it nests deeper than {} levels", crate::canonical::MAX_DEPTH),
+            Self::TooDeep => {
+                write!(f, "it nests deeper than {} levels", crate::recording::canonical::MAX_DEPTH)
+            }
             Self::Incomplete => f.write_str("it lacks an id, a type or a timestamp"),
             Self::DuplicateId => f.write_str("an earlier entry has its id"),
         }
@@ -178,13 +180,18 @@ impl Tree {
 
     pub fn first_event_id(&self, session: &str, index: usize) -> String {
         let part_type = &self.part_types[self.entries[index].first_part as usize];
-        crate::identity::event_id(session, self.id(index), part_type, 0)
+        crate::recording::identity::event_id(session, self.id(index), part_type, 0)
     }
 
     pub fn last_event_id(&self, session: &str, index: usize) -> String {
         let entry = &self.entries[index];
         let part_type = &self.part_types[entry.last_part as usize];
-        crate::identity::event_id(session, self.id(index), part_type, u64::from(entry.event_count) - 1)
+        crate::recording::identity::event_id(
+            session,
+            self.id(index),
+            part_type,
+            u64::from(entry.event_count) - 1,
+        )
     }
 
     /// Adds the entry on `line`. As in Pi, one whose parent never comes is a root.

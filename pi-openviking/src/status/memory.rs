@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use crate::env::Env;
-use crate::recall::Misses;
-use crate::repository::Repository;
-use crate::setback::{Backoff, Setback};
-use crate::{learn, memory};
+use crate::background::retry::{Backoff, Setback};
+use crate::config::env::Env;
+use crate::config::repository::Repository;
+use crate::memory;
+use crate::memory::learn;
+use crate::memory::recall::Misses;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -38,7 +39,7 @@ impl Status {
             recall_timeout_ms: env.config.recall.timeout_ms,
             recall_misses: Misses::load(env),
             unconfirmed: memory::unconfirmed(env),
-            reindex_due: crate::managed::is_index_unfilled(env),
+            reindex_due: crate::openviking::managed_server::is_index_unfilled(env),
             learning_setback: Backoff::of_model(env)
                 .last()
                 .or_else(|| learn::backoff(env, session_id?).last()),

@@ -8,14 +8,14 @@ use anyhow::Result;
 use serde::Serialize;
 use shared::Problem;
 
-use crate::checkpoint::Standing;
-use crate::env::{Env, Exclusion};
-use crate::observe;
-use crate::remote::INCOMPATIBLE;
+use crate::background::retry::Failure;
+use crate::config::env::{Env, Exclusion};
+use crate::config::observation_log;
+use crate::context::checkpoint::Standing;
+use crate::context::takeover;
+use crate::openviking::client::INCOMPATIBLE;
+use crate::recording::sync::{Journal, Report, Syncer};
 use crate::session::{Header, Leaf};
-use crate::setback::Failure;
-use crate::sync::{Journal, Report, Syncer};
-use crate::takeover;
 
 /// The session that is asked about.
 #[derive(Debug, Clone)]
@@ -51,7 +51,7 @@ pub struct Status {
     pub checkpoints: Option<Standing>,
     pub takeover: Option<takeover::Standing>,
     pub memory: memory::Status,
-    pub observation: observe::Health,
+    pub observation: observation_log::Health,
 }
 
 impl Status {

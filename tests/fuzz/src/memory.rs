@@ -1,11 +1,11 @@
 //! What `pi-openviking` reads in order to remember: conversation, a model's notes and `.env` files.
 
-use pi_openviking::learn::cues::cues;
-use pi_openviking::learn::facts;
 use pi_openviking::mask::{self, EnvWords, MASK};
 use pi_openviking::memory::Gist;
-use pi_openviking::page::Page;
-use pi_openviking::transcript::Kind;
+use pi_openviking::memory::learn::cues::cues;
+use pi_openviking::memory::learn::facts;
+use pi_openviking::session::transcript::Kind;
+use pi_openviking::tools::pagination::Page;
 
 use crate::{Scratch, assert_printable, from_windows, parts};
 

@@ -2,21 +2,22 @@
 
 use std::path::Path;
 
-use pi_openviking::archive::Manifest;
-use pi_openviking::canonical::{self, SyntaxError};
-use pi_openviking::checkpoint::Sections;
-use pi_openviking::env::Env;
-use pi_openviking::event::{self, Event};
+use pi_openviking::config;
+use pi_openviking::config::env::Env;
+use pi_openviking::config::observation_log::Log;
+use pi_openviking::config::repository::Repository;
+use pi_openviking::context::checkpoint::Sections;
+use pi_openviking::history::{Effort, Scope, Search, dates};
 use pi_openviking::mask::{self, EnvWords, Topic};
-use pi_openviking::observe::Log;
-use pi_openviking::past::{Effort, Scope, Search, dates};
+use pi_openviking::memory::recall::Block;
 use pi_openviking::purge::Needle;
-use pi_openviking::recall::Block;
-use pi_openviking::repository::Repository;
+use pi_openviking::recording::archive::Manifest;
+use pi_openviking::recording::canonical::{self, SyntaxError};
+use pi_openviking::recording::event::{self, Event};
+use pi_openviking::recording::sync::{Ack, Journal};
+use pi_openviking::session::transcript::{Transcript, without_middle};
 use pi_openviking::session::{Leaf, Session};
-use pi_openviking::sync::{Ack, Journal};
-use pi_openviking::transcript::{Transcript, without_middle};
-use pi_openviking::{guard, settings};
+use pi_openviking::tools::guard;
 use serde_json::{Value, json};
 use shared::observer::Silent;
 use shared::text::head;
@@ -207,7 +208,7 @@ pub fn bypass(input: &[u8]) {
     let (pattern, folder) = (head(&pattern, 1000), head(&folder, 1000));
     let (home, folder) = (Path::new("/people/ada"), Path::new("/people/ada").join(folder.replace("..", "")));
     let covers =
-        |pattern: &str, folder: &Path| settings::matching_pattern(&[pattern.into()], folder, home).is_some();
+        |pattern: &str, folder: &Path| config::matching_pattern(&[pattern.into()], folder, home).is_some();
     let below = folder.join("below");
     assert!(!covers(pattern, &folder) || covers(pattern, &below));
     let own = folder.to_string_lossy();
@@ -220,7 +221,7 @@ pub fn git(input: &[u8]) {
     scratch.write("project/.git/HEAD", "");
     let of = |config: &str| {
         scratch.write("project/.git/config", config);
-        Repository::of(&pi_openviking::settings::Home::new(&scratch.places), &scratch.places.project)
+        Repository::of(&pi_openviking::config::Home::new(&scratch.places), &scratch.places.project)
     };
     let repository = of(&config);
     assert!(repository.key.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-'));

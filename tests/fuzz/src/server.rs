@@ -5,10 +5,10 @@ use std::io::{BufRead, BufReader, Cursor, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{LazyLock, Mutex};
 
-use pi_openviking::event::Event;
-use pi_openviking::observe::Log;
-use pi_openviking::record::{Shelf, objects};
-use pi_openviking::remote::{Client, Dialect, Expect, Object, Presence};
+use pi_openviking::config::observation_log::Log;
+use pi_openviking::openviking::client::{Client, Dialect, Expect, Object, Presence};
+use pi_openviking::recording::event::Event;
+use pi_openviking::recording::record::{Shelf, objects};
 use serde_json::json;
 use shared::Problem;
 use shared::observer::Silent;

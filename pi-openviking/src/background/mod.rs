@@ -1,0 +1,5 @@
+//! The work that goes on beside a Pi session, and its pauses after a failure.
+
+pub mod memory_worker;
+pub mod recorder;
+pub mod retry;

@@ -1,0 +1,130 @@
+//! Everything that a piece of work starts from: places, settings, credentials and the observation log.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde::Serialize;
+use shared::{Observer, Places, links};
+
+use crate::config::observation_log::Log;
+use crate::config::purged::Ledger;
+use crate::config::{self, Config, Credentials, Home};
+use crate::session::{Header, Session};
+
+#[derive(Clone)]
+pub struct Env {
+    pub places: Places,
+    pub home: Home,
+    pub config: Config,
+    pub credentials: Credentials,
+    pub log: Log,
+}
+
+/// Why a session is not uploaded, by the user's own choice.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(tag = "kind", rename_all = "camelCase")]
+pub enum Exclusion {
+    Disabled,
+    SyncOff,
+    Bypassed {
+        pattern: String,
+    },
+    /// There are patterns, and the session does not say where it ran.
+    UnknownFolder,
+    Purged,
+}
+
+impl std::fmt::Display for Exclusion {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Disabled => f.write_str("`enabled` is false"),
+            Self::SyncOff => f.write_str("`syncTurns` is false"),
+            Self::Bypassed { pattern } => write!(f, "its folder matches `{pattern}` of `bypassPatterns`"),
+            Self::Purged => f.write_str("it was purged, or forked from a purged session"),
+            Self::UnknownFolder => f.write_str("it names no folder to compare with `bypassPatterns`"),
+        }
+    }
+}
+
+impl Env {
+    pub fn load(places: &Places, log: Log, observer: &dyn Observer) -> Result<Self> {
+        let home = Home::new(places);
+        let config = Config::load(places, &home)?;
+        let credentials = Credentials::resolve(places, &home, observer)?;
+        // Behind a broken link, the lists that hold for all projects would read as empty and bar nothing.
+        // This lists no folder: the files in those are checked where they are read.
+        links::exists(&Ledger::folder(&home))?;
+        links::exists(&home.forgotten().join("preferences.json"))?;
+        Ok(Self { places: places.clone(), home, config, credentials, log })
+    }
+
+    pub fn cache_dir(&self) -> PathBuf {
+        self.places.cache.join("pi-openviking")
+    }
+
+    /// Opens a session through the cache of trees.
+    pub fn open_session(&self, file: &Path) -> Result<Session> {
+        Session::open(file, Some(&self.cache_dir().join("sessions")))
+    }
+
+    /// Why nothing at all is done for a Pi that works in `folder`.
+    pub fn inactive_in(&self, folder: &Path) -> Option<Exclusion> {
+        if !self.config.enabled {
+            return Some(Exclusion::Disabled);
+        }
+        let pattern = config::matching_pattern(&self.config.bypass_patterns, folder, &self.places.home)?;
+        Some(Exclusion::Bypassed { pattern: pattern.into() })
+    }
+
+    /// Why no session is uploaded.
+    pub fn uploads_off(&self) -> Option<Exclusion> {
+        match (self.config.enabled, self.config.sync_turns) {
+            (false, _) => Some(Exclusion::Disabled),
+            (_, false) => Some(Exclusion::SyncOff),
+            _ => None,
+        }
+    }
+
+    /// Why this session is not uploaded. Every upload asks here first.
+    pub fn exclusion(&self, header: &Header) -> Result<Option<Exclusion>> {
+        let purged = Ledger::load(&self.home).checked()?;
+        if purged.covers(&header.id, header.parent.as_deref(), header.timestamp.as_deref()) {
+            return Ok(Some(Exclusion::Purged));
+        }
+        Ok(self.uploads_off().or_else(|| match &header.cwd {
+            Some(folder) => self.inactive_in(folder),
+            None => (!self.config.bypass_patterns.is_empty()).then_some(Exclusion::UnknownFolder),
+        }))
+    }
+
+    /// Whether each session's events belong to a server user of its own.
+    pub fn events_are_scoped(&self) -> bool {
+        self.config.session_scoped_memory != Some(false)
+    }
+
+    /// The server user that holds a session's events. `None` if only the server can say.
+    pub fn storage_user(&self, session_id: &str) -> Option<String> {
+        if self.events_are_scoped() {
+            Some(self.session_user(session_id))
+        } else {
+            self.credentials.user.clone()
+        }
+    }
+
+    /// The server user that is a session's own, where sessions have one.
+    pub fn session_user(&self, session_id: &str) -> String {
+        let safe = |text: &str| dashed(text, |c| c.is_ascii_alphanumeric() || "._-".contains(c));
+        format!("{}--pi-{}", safe(self.credentials.user.as_deref().unwrap_or("default")), safe(session_id))
+    }
+
+    /// The peer that requests made for work in `folder` name.
+    pub fn peer(&self, folder: &Path) -> Option<String> {
+        let from_folder = || dashed(&folder.to_string_lossy(), |c| c.is_ascii_alphanumeric());
+        self.credentials.peer.clone().or_else(|| self.config.workspace_peer.then(from_folder))
+    }
+}
+
+/// `text` with a dash for each UTF-16 unit of every character that is not kept.
+fn dashed(text: &str, keep: impl Fn(char) -> bool) -> String {
+    text.chars().flat_map(|c| std::iter::repeat_n(if keep(c) { c } else { '-' }, c.len_utf16())).collect()
+}

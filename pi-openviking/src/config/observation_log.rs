@@ -1,0 +1,272 @@
+//! The observation log: JSON lines about what was done, with nothing of what it was done to.
+//!
+//! Redaction is by construction. A [`Field`] can be a number, a flag, a word from this program's own
+//! source or a checked trace id, so no id, URI, prompt, key or outside message has a way in.
+//!
+//! One run of Pi starts many of our processes. They share its run id and its file, and take turns
+//! under a file lock, so `seq` stays unbroken. The log never affects behaviour: if it cannot be
+//! written, its state becomes `incomplete`.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use shared::Places;
+
+use crate::recording::identity::hash_of;
+
+const RUN_START: &str = "observe_run_start";
+const RUN_END: &str = "observe_run_end";
+/// More than the longest line.
+const TAIL_BYTES: u64 = 2048;
+
+/// A value that may be logged.
+#[derive(Debug, Clone, Serialize)]
+#[serde(untagged)]
+pub enum Field {
+    Count(u64),
+    Flag(bool),
+    Word(&'static str),
+    Trace(TraceId),
+}
+
+/// A server's id for a request. Only hex digits and dashes pass.
+#[derive(Debug, Clone, Serialize)]
+pub struct TraceId(String);
+
+impl TraceId {
+    pub fn new(text: &str) -> Option<Self> {
+        let plain = text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
+        (plain && (8..=64).contains(&text.len())).then(|| Self(text.into()))
+    }
+}
+
+impl From<usize> for Field {
+    fn from(count: usize) -> Self {
+        Self::Count(count as u64)
+    }
+}
+
+impl From<bool> for Field {
+    fn from(flag: bool) -> Self {
+        Self::Flag(flag)
+    }
+}
+
+impl From<&'static str> for Field {
+    fn from(word: &'static str) -> Self {
+        Self::Word(word)
+    }
+}
+
+type Data<'a> = &'a [(&'static str, Field)];
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Health {
+    /// `disabled`, `ready` or `incomplete`.
+    pub state: &'static str,
+    pub accepted: u64,
+    pub dropped: u64,
+}
+
+/// A handle on the log. The default one is off.
+#[derive(Debug, Clone, Default)]
+pub struct Log {
+    sink: Option<Arc<Mutex<Sink>>>,
+    session: Option<String>,
+}
+
+#[derive(Debug)]
+struct Sink {
+    /// `None` once it has failed.
+    file: Option<File>,
+    run: String,
+    /// Whether the run belongs to a Pi, and so outlives this process.
+    joined: bool,
+    accepted: u64,
+    dropped: u64,
+}
+
+/// An operation whose `begin` is logged and whose `end` is owed.
+#[must_use]
+pub struct Operation<'l> {
+    log: &'l Log,
+    stage: &'static str,
+    op: Option<u64>,
+    began: Instant,
+}
+
+impl Log {
+    /// Opens what `OV_OBSERVE` or `OV_OBSERVE_FD` names, if either is set.
+    pub fn open(places: &Places) -> Self {
+        let (path, fd) = (places.var("OV_OBSERVE"), places.var("OV_OBSERVE_FD"));
+        if path.is_none() && fd.is_none() {
+            return Self::default();
+        }
+        let joined = places.var("PI_OPENVIKING_OBSERVE_RUN").and_then(TraceId::new);
+        let file = match (path, fd) {
+            (Some(path), None) => open_path(&places.resolve(path), joined.is_some()),
+            (None, Some(fd)) => open_descriptor(fd),
+            _ => None,
+        };
+        let sink = Sink {
+            file,
+            joined: joined.is_some(),
+            run: joined.map_or_else(random_uuid, |run| run.0),
+            accepted: 0,
+            dropped: 0,
+        };
+        let log = Self { sink: Some(Arc::new(Mutex::new(sink))), session: None };
+        log.state(RUN_START, &[("mode", "snapshot".into())]);
+        log
+    }
+
+    /// A handle whose lines name a session, by a hash of its id.
+    pub fn for_session(&self, id: &str) -> Self {
+        let session = self.sink.as_ref().map(|_| hash_of(&("pi-openviking/observation-session", 1, id)));
+        Self { sink: self.sink.clone(), session }
+    }
+
+    pub fn begin(&self, stage: &'static str, data: Data) -> Operation<'_> {
+        let op = self.write("boundary", stage, None, &[&[("phase", "begin".into())], data]);
+        Operation { log: self, stage, op, began: Instant::now() }
+    }
+
+    pub fn decision(&self, stage: &'static str, branch: &'static str, data: Data) {
+        self.write("decision", stage, None, &[&[("branch", branch.into())], data]);
+    }
+
+    pub fn state(&self, stage: &'static str, data: Data) {
+        self.write("state", stage, None, &[data]);
+    }
+
+    /// An error that was absorbed. Only its kind is logged.
+    pub fn failure(&self, stage: &'static str, problem: &shared::Problem, disposition: &'static str) {
+        let data = [("errorClass", problem.kind.into()), ("disposition", disposition.into())];
+        self.write("failure", stage, None, &[&data]);
+    }
+
+    pub fn health(&self) -> Health {
+        let Some(sink) = &self.sink else { return Health { state: "disabled", accepted: 0, dropped: 0 } };
+        let sink = sink.lock().unwrap();
+        let state = if sink.file.is_some() { "ready" } else { "incomplete" };
+        Health { state, accepted: sink.accepted, dropped: sink.dropped }
+    }
+
+    /// Ends a run that this process began. `pi_quit` also ends one that it joined.
+    pub fn finish(&self, pi_quit: bool) {
+        if self.sink.as_ref().is_some_and(|sink| pi_quit || !sink.lock().unwrap().joined) {
+            Self { session: None, ..self.clone() }.state(RUN_END, &[("mode", "snapshot".into())]);
+        }
+    }
+
+    fn write(&self, kind: &'static str, stage: &'static str, op: Option<u64>, data: &[Data]) -> Option<u64> {
+        let mut sink = self.sink.as_ref()?.lock().unwrap();
+        let data: Map<_, _> =
+            data.concat().into_iter().map(|(name, field)| (name.into(), json!(field))).collect();
+        let mut line = json!({
+            "schemaVersion": 1, "ts": shared::clock::now(), "run": sink.run, "seq": 0,
+            "session": self.session, "kind": kind, "stage": stage,
+        });
+        let written = sink.append(stage, |seq, dropped| {
+            line["seq"] = seq.into();
+            if kind == "boundary" {
+                line["op"] = op.unwrap_or(seq).into();
+            }
+            line["data"] = Value::Object(data);
+            if stage == RUN_END {
+                line["data"]["accepted"] = (seq - 1).into();
+                line["data"]["dropped"] = dropped.into();
+            }
+            format!("{line}\n")
+        });
+        if written.is_err() {
+            (sink.file, sink.dropped) = (None, sink.dropped + 1);
+        }
+        written.ok()
+    }
+}
+
+impl Operation<'_> {
+    pub fn end(self, outcome: &'static str, data: Data) {
+        let took = Field::Count(self.began.elapsed().as_millis() as u64);
+        let ending = [("phase", "end".into()), ("outcome", outcome.into()), ("durationMs", took)];
+        self.log.write("boundary", self.stage, self.op, &[&ending, data]);
+    }
+}
+
+#[derive(Deserialize)]
+struct Last {
+    run: String,
+    seq: u64,
+    stage: String,
+}
+
+impl Sink {
+    /// Appends the line that `make` gives for the next number, and returns that number.
+    fn append(&mut self, stage: &str, make: impl FnOnce(u64, u64) -> String) -> io::Result<u64> {
+        let mut file = self.file.as_ref().ok_or(io::ErrorKind::NotFound)?;
+        file.lock()?;
+        let appended = last_line(file).and_then(|last| match last {
+            Some(last) if last.run != self.run || last.stage == RUN_END => {
+                Err(io::ErrorKind::AlreadyExists.into())
+            }
+            Some(last) if stage == RUN_START => Ok(last.seq),
+            _ => {
+                let seq = last.map_or(1, |last| last.seq + 1);
+                file.write_all(make(seq, self.dropped).as_bytes()).map(|()| seq)
+            }
+        });
+        file.unlock()?;
+        self.accepted = appended?;
+        Ok(self.accepted)
+    }
+}
+
+fn last_line(mut file: &File) -> io::Result<Option<Last>> {
+    let mut tail = String::new();
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL_BYTES)))?;
+    file.read_to_string(&mut tail)?;
+    Ok(tail.lines().last().map(serde_json::from_str).transpose()?)
+}
+
+/// A new file, or the one that another process of the same run made.
+fn open_path(path: &std::path::Path, joined: bool) -> Option<File> {
+    let mut options = OpenOptions::new();
+    options.read(true).append(true);
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.clone().create_new(true).open(path).ok().or_else(|| {
+        let ours = joined && path.symlink_metadata().is_ok_and(|metadata| is_private_file(&metadata));
+        ours.then(|| options.open(path).ok())?
+    })
+}
+
+fn open_descriptor(fd: &str) -> Option<File> {
+    let path = format!("/dev/fd/{}", fd.trim().parse::<u32>().ok().filter(|fd| *fd >= 3)?);
+    std::fs::metadata(&path).ok().filter(is_private_file)?;
+    OpenOptions::new().read(true).append(true).open(path).ok()
+}
+
+fn is_private_file(metadata: &std::fs::Metadata) -> bool {
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::MetadataExt;
+        let for_others = metadata.mode() & 0o077;
+        if for_others != 0 || metadata.uid() != rustix::process::geteuid().as_raw() {
+            return false;
+        }
+    }
+    metadata.is_file()
+}
+
+fn random_uuid() -> String {
+    let mut bytes = [0; 16];
+    // Without randomness the id is merely not unique.
+    let _ = getrandom::fill(&mut bytes);
+    (bytes[6], bytes[8]) = (bytes[6] & 0x0f | 0x40, bytes[8] & 0x3f | 0x80);
+    [0..4, 4..6, 6..8, 8..10, 10..16].map(|range| hex::encode(&bytes[range])).join("-")
+}

@@ -1,0 +1,273 @@
+//! Which project a folder belongs to. Clones and worktrees of one repository are one project.
+//!
+//! Git's own files are read directly: this runs before every prompt, and starting `git` in a stranger's
+//! folder would take longer than the search it serves.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use shared::files;
+use shared::git::{holds_home, repository_roots};
+use shared::links::real;
+
+use crate::config::Home;
+use crate::config::state::read_state;
+use crate::recording::identity::hash_of;
+use crate::session::Stamp;
+
+const FILE_LIMIT: u64 = 1 << 20;
+/// How many clones of local clones are followed.
+const LONGEST_CHAIN: usize = 8;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Repository {
+    /// The remote as `host/owner/name`, else the main worktree's path, else the folder's own.
+    pub name: String,
+    /// Stands for `name` in a URI or a file name: its last part and a hash.
+    pub key: String,
+    /// What it was before its remote or its place changed. What was remembered then still counts.
+    pub earlier: Vec<Self>,
+    /// For a plain folder, the repository at home or above it that the first release took it to be part of.
+    /// What the user forgot in the folder back then is listed under that one's key.
+    pub mistaken_for: Option<Box<Self>>,
+    /// Its Git folder, and what tells that from one that was made at the same path later.
+    checkout: Option<(PathBuf, Stamp)>,
+}
+
+/// What is noted of a checkout: where its Git folder was last seen, and each name that it has had.
+#[derive(Default, Serialize, Deserialize)]
+struct Checkout {
+    git: PathBuf,
+    names: BTreeSet<String>,
+}
+
+impl Repository {
+    /// Without our notes. A folder that is gone counts as part of the repository above it, if there is one.
+    pub fn of(home: &Home, folder: &Path) -> Self {
+        let folder = real(folder);
+        let git = repository_roots(&folder, &home.user_home).find_map(common_dir);
+        git.map_or_else(|| Self::named(folder.to_string_lossy().into()), Self::of_git)
+    }
+
+    fn of_git(git: PathBuf) -> Self {
+        let (git, remote) = origin_of(git, LONGEST_CHAIN);
+        let name = remote.unwrap_or_else(|| top(&git).to_string_lossy().into());
+        // Git writes this file when it makes a repository, and never again.
+        let birth = git.join("description").metadata().ok().map(|file| Stamp::of(&file));
+        Self { checkout: birth.map(|birth| (git, birth)), ..Self::named(name) }
+    }
+
+    /// For the folder of a past session. If it was renamed or deleted since, as worktrees are, it still
+    /// counts for the repository that [`Self::note`] saw there.
+    pub fn of_session(home: &Home, folder: &Path) -> Self {
+        let noted =
+            (!folder.is_dir()).then(|| read_state(&note_path(home, &folder.to_string_lossy()))).flatten();
+        let is_mistaken = |noted: &Self| Self::around_home(home, folder).is_some_and(|it| it.includes(noted));
+        noted.map(Self::named).filter(|noted| !is_mistaken(noted)).unwrap_or_else(|| Self::of(home, folder))
+    }
+
+    /// The repository at home or above it, if that is the nearest one around `folder`. The first release
+    /// noted its name for such a folder.
+    fn around_home(home: &Home, folder: &Path) -> Option<Self> {
+        let folder = real(folder);
+        let root = folder.ancestors().find(|root| common_dir(root).is_some())?;
+        (root != folder && holds_home(root, &home.user_home)).then(|| Self::at(home, root))
+    }
+
+    /// As [`Self::of_session`], with its earlier names. It notes the present one, for when that changes.
+    ///
+    /// An earlier name counts unless another checkout that has had it is now a different project, as a
+    /// template is to its fork. Memories under that name may be the other's, and so they stay with it.
+    pub fn at(home: &Home, folder: &Path) -> Self {
+        let mut repository = Self::of_session(home, folder);
+        let Some((git, birth)) = repository.checkout.clone() else {
+            return Self { mistaken_for: Self::around_home(home, folder).map(Box::new), ..repository };
+        };
+        let note = note_path(home, &birth);
+        // It has an empty file for each checkout that has had the name, called as that one's note is.
+        let bearers = |name: &str| note_path(home, &("name", name)).with_extension("");
+        let mut noted: Checkout = read_state(&note).unwrap_or_default();
+        if noted.names.insert(repository.name.clone()) || noted.git != git {
+            noted.git = git;
+            let mark = bearers(&repository.name).join(note.file_name().unwrap_or_default());
+            // A home that cannot be written to must not hold up a prompt.
+            let _ = Home::write_state(&mark, b"")
+                .and_then(|()| Home::write_state(&note, &serde_json::to_vec(&noted)?));
+        }
+        let is_rival = |mark: std::fs::DirEntry| {
+            let theirs = note.with_file_name(mark.file_name());
+            read_state(&theirs).map(|Checkout { git, .. }| Self::of_git(git)).is_some_and(|now| {
+                now.name != repository.name && now.checkout.is_some_and(|it| note_path(home, &it.1) == theirs)
+            })
+        };
+        noted.names.retain(|name| {
+            *name != repository.name
+                && !bearers(name).read_dir().into_iter().flatten().flatten().any(is_rival)
+        });
+        repository.earlier = noted.names.into_iter().map(Self::named).collect();
+        repository
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        std::iter::once(self).chain(&self.earlier).map(|it| it.key.as_str())
+    }
+
+    /// Whether what belongs to `other` belongs to this too.
+    pub fn includes(&self, other: &Self) -> bool {
+        self.keys().any(|key| key == other.key)
+    }
+
+    /// Keeps which repository a session runs in, since its file names only the folder.
+    pub fn note(home: &Home, folder: &Path) -> Result<()> {
+        let (path, name) = (note_path(home, &folder.to_string_lossy()), Self::of(home, folder).name);
+        if read_state::<String>(&path).unwrap_or_else(|| real(folder).to_string_lossy().into()) == name {
+            return Ok(());
+        }
+        Home::write_state(&path, &serde_json::to_vec(&name)?)
+    }
+
+    fn named(name: String) -> Self {
+        let last = name.rsplit(['/', '\\']).next().unwrap_or_default();
+        let slug: String = last.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '-').take(32).collect();
+        let hash = hash_of(&("pi-openviking/repository", 1, &name));
+        let key = format!("{slug}-{}", &hash[..16]).trim_start_matches('-').to_ascii_lowercase();
+        Self { name, key, earlier: Vec::new(), mistaken_for: None, checkout: None }
+    }
+}
+
+fn note_path(home: &Home, subject: &impl Serialize) -> PathBuf {
+    home.join("folders").join(format!("{}.json", &hash_of(subject)[..32]))
+}
+
+fn read(path: &Path) -> Option<String> {
+    path.is_file().then(|| files::read_text(path, FILE_LIMIT).ok())??
+}
+
+/// The Git folder that all worktrees share, if `folder` is the top of one.
+fn common_dir(folder: &Path) -> Option<PathBuf> {
+    let mut git = folder.join(".git");
+    if let Some(link) = read(&git) {
+        git = folder.join(link.strip_prefix("gitdir:")?.trim());
+    }
+    if let Some(common) = read(&git.join("commondir")) {
+        git = git.join(common.trim());
+    }
+    git.join("HEAD").is_file().then(|| real(&git))
+}
+
+fn top(git: &Path) -> &Path {
+    git.parent().filter(|_| git.ends_with(".git")).unwrap_or(git)
+}
+
+/// The Git folder on this machine that `git` comes from, and that one's remote.
+fn origin_of(git: PathBuf, chain: usize) -> (PathBuf, Option<String>) {
+    match read(&git.join("config")).and_then(|config| remote(&config)).filter(|_| chain > 0) {
+        // A clone of a folder on this machine is whatever that folder is.
+        Some(url) if hosted(&url).is_none() => {
+            let source = real(&top(&git).join(url.trim_start_matches("file://")));
+            origin_of(common_dir(&source).unwrap_or(source), chain - 1)
+        }
+        url => (git, url.as_deref().and_then(hosted)),
+    }
+}
+
+/// The URL of `origin`, or else of the first remote.
+fn remote(config: &str) -> Option<String> {
+    let (mut section, mut first) = (String::new(), None);
+    for line in config.lines().map(str::trim) {
+        if line.starts_with('[') {
+            section = line.to_ascii_lowercase();
+        } else if let Some((key, value)) = line.split_once('=')
+            && section.starts_with("[remote ")
+            && key.trim().eq_ignore_ascii_case("url")
+        {
+            let url = value.trim().trim_matches('"').replace("\\\\", "\\");
+            if section.starts_with("[remote \"origin\"") {
+                return Some(url);
+            }
+            first = first.or(Some(url));
+        }
+    }
+    first
+}
+
+/// `host/path` of a remote on a network, the same for HTTPS and SSH and without any credentials.
+fn hosted(url: &str) -> Option<String> {
+    let (authority, path) = match url.split_once("://") {
+        Some(("file", _)) => return None,
+        Some((_, rest)) => rest.split_once('/')?,
+        // One letter before the colon is a Windows drive.
+        None => url.split_once(':').filter(|(host, _)| host.len() > 1 && !host.contains('/'))?,
+    };
+    let host = authority.rsplit('@').next()?;
+    let host =
+        host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(host, |split| split.0);
+    Some(format!("{host}/{}", path.trim_matches('/').trim_end_matches(".git")).to_lowercase())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_of_a_remote_is_one_name() {
+        for url in [
+            "https://Example.com/Acme/app.git",
+            "https://ada:secret@example.com/acme/app/",
+            "git@example.com:acme/app.git",
+            "ssh://git@example.com:2222/acme/app",
+        ] {
+            assert_eq!(hosted(url).as_deref(), Some("example.com/acme/app"));
+        }
+        assert!(
+            ["../app", "/srv/a:b", "C:\\app", "file:///srv/app"].into_iter().all(|url| hosted(url).is_none())
+        );
+    }
+
+    #[test]
+    fn clones_worktrees_and_subfolders_are_one_project() {
+        let dir = tempfile::tempdir().unwrap();
+        let git = |line: &str| {
+            let mut command = std::process::Command::new("git");
+            command.args(["-c", "user.name=test", "-c", "user.email=test@example.com"]).args(line.split(' '));
+            command.env_clear().envs(std::env::vars().filter(|(name, _)| name == "PATH"));
+            assert!(command.current_dir(dir.path()).output().unwrap().status.success(), "{line}");
+        };
+        let home = Home::new(&shared::Places::new(dir.path().into(), dir.path().into(), [].into()));
+        let of = |folder: &str| Repository::of(&home, &dir.path().join(folder));
+        // A repository at home, as for dotfiles, takes in no folder below it.
+        git("init .");
+        git("init app");
+        git("init other/app");
+        git("-C app commit --allow-empty -m first");
+        git("-C app worktree add ../tree");
+        git("clone app clone");
+        git("clone --bare clone bare.git");
+        git("clone bare.git second");
+        let same =
+            || ["tree", "clone", "second", "app/gone/deep"].into_iter().all(|folder| of(folder) == of("app"));
+        assert!(same() && of("app").key.starts_with("app-"));
+        assert_ne!(of("app").key, of("other/app").key);
+        assert_ne!(of("plain"), of("other"));
+
+        let at = |folder: &str| Repository::at(&home, &dir.path().join(folder));
+        let before = at("app");
+        git("-C app remote add origin git@example.com:acme/app.git");
+        assert!(same() && of("app").name == "example.com/acme/app");
+        assert!(at("tree").includes(&before));
+
+        // A folder that is used again gets nothing of the remote that was there.
+        let before = at("app");
+        git("-C app remote remove origin");
+        assert!(at("app").includes(&before));
+        std::fs::rename(dir.path().join("app"), dir.path().join("first")).unwrap();
+        assert_eq!(at("first").earlier.len(), 2);
+        git("init app");
+        assert!(!at("app").includes(&before) && !at("first").includes(&at("app")));
+        let shared_once = at("app");
+        std::fs::rename(dir.path().join("app"), dir.path().join("later")).unwrap();
+        assert!(!at("later").includes(&shared_once) && !at("first").includes(&shared_once));
+    }
+}

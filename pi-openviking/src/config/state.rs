@@ -1,0 +1,50 @@
+//! Where this machine keeps the state of remembering, and how a state file is read.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::config::env::Env;
+use crate::recording::identity::{hash_of, sha256_hex};
+
+/// This machine's state of the remembering half, for one server and identity.
+pub fn state_dir(env: &Env) -> PathBuf {
+    let credentials = &env.credentials;
+    let key = hash_of(&(
+        &credentials.url,
+        &credentials.account,
+        &credentials.user,
+        env.config.session_scoped_memory,
+    ));
+    env.home.join("memory-state").join(&key[..32])
+}
+
+/// Stands for a session in URIs and file names.
+pub fn session_tag(session_id: &str) -> String {
+    sha256_hex(session_id)[..16].into()
+}
+
+/// Everything in [`state_dir`] that comes from one session.
+pub fn session_dir(env: &Env, session_id: &str) -> PathBuf {
+    state_dir(env).join(session_tag(session_id))
+}
+
+/// Has a note for each session that a model has yet to read, named by its [`session_tag`].
+pub fn due_dir(env: &Env) -> PathBuf {
+    state_dir(env).join("due")
+}
+
+/// Lies among those notes while a session ends in something said that is too short for a model call.
+pub fn short_note(env: &Env, session_id: &str) -> PathBuf {
+    due_dir(env).join(session_tag(session_id)).with_extension("short")
+}
+
+/// Whether a file was last written at least `age` ago.
+pub fn is_older(path: &Path, age: Duration) -> bool {
+    let written = path.metadata().and_then(|file| file.modified());
+    written.is_ok_and(|at| at.elapsed().map_or(age.is_zero(), |elapsed| elapsed >= age))
+}
+
+/// A JSON state file, unless it is missing or damaged.
+pub fn read_state<T: serde::de::DeserializeOwned>(path: &Path) -> Option<T> {
+    serde_json::from_str(&shared::files::decode(&std::fs::read(path).ok()?)).ok()
+}

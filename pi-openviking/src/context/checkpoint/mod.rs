@@ -1,0 +1,218 @@
+//! Checkpoints: a model's notes on a session, one for each archive, each going on from the one before.
+//!
+//! How far they have come follows from the events on the server alone. A copy of each is kept on this
+//! machine, which spares reading them again and serves while the server is away.
+
+mod edits;
+mod facts;
+mod images;
+mod work;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use shared::Problem;
+
+pub use self::edits::summarised_edits;
+pub use self::facts::{Attempt, Checkpoint, Sections};
+pub use self::work::{Step, advance, backoff, retry};
+use crate::background::retry::{Backoff, Setback};
+use crate::config::Home;
+use crate::config::env::Env;
+use crate::config::state::{read_state, session_dir};
+use crate::openviking::client::Server;
+use crate::recording::archive::{self, Archive, Manifest};
+use crate::recording::event::Event;
+use crate::recording::record::Record;
+use crate::session::{Leaf, Session};
+
+/// After this many failures in a row an archive waits for the user.
+pub const ATTEMPTS: u32 = 3;
+
+/// A checkpoint, and the stored event that holds it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Stored {
+    #[serde(flatten)]
+    pub checkpoint: Checkpoint,
+    pub event_id: String,
+    /// The event's `contentHash`.
+    pub checkpoint_hash: String,
+    pub completed_at: String,
+}
+
+impl Stored {
+    /// This machine's copy of an archive's checkpoint. It asks no server.
+    pub fn kept(env: &Env, session_id: &str, archive_id: &str) -> Option<Self> {
+        read_state(&copy_path(env, session_id, archive_id))
+    }
+
+    fn read(event: &Event, attempt: &Attempt) -> Option<Self> {
+        let value = event.value();
+        let checkpoint: Checkpoint =
+            serde_json::from_str(&value.get("payload")?.get("checkpoint")?.to_text()).ok()?;
+        let fits = value.text("parentId")? == attempt.request_event_id()
+            && checkpoint.checkpoint_id == attempt.checkpoint_id()
+            && checkpoint.source_archive_id == attempt.manifest.archive_id
+            && checkpoint.source_archive_hash == attempt.manifest.content_hash;
+        let (checkpoint_hash, completed_at) =
+            (value.text("contentHash")?.into(), value.text("occurredAt")?.into());
+        fits.then(|| Self { checkpoint, event_id: event.id.clone(), checkpoint_hash, completed_at })
+    }
+}
+
+fn copy_path(env: &Env, session_id: &str, archive_id: &str) -> PathBuf {
+    session_dir(env, session_id).join(format!("{archive_id}.json"))
+}
+
+/// What the first archive without a checkpoint needs.
+#[derive(Debug, Clone)]
+pub enum Next {
+    /// There is none, it is not on the server yet, or the server is away.
+    Nothing,
+    /// `is_requested` says that its request is stored.
+    Open { attempt: Attempt, is_requested: bool },
+    /// The attempts are used up. It holds the one that a retry would make, and the last stored failure.
+    Stuck { attempt: Attempt, failure: String },
+}
+
+/// The archives of a branch, and the checkpoints of the first so many.
+#[derive(Debug)]
+pub struct Chain {
+    pub archives: Vec<Archive>,
+    pub checkpoints: Vec<Stored>,
+    pub next: Next,
+}
+
+impl Chain {
+    /// Without a `record`, it is as far as this machine knows.
+    pub fn load(env: &Env, session: &Session, branch: &[usize], record: Option<&Record>) -> Result<Self> {
+        let archives = archive::plan(session, branch, env.config.archive);
+        let checkpoints = archives.iter().map_while(|it| Stored::kept(env, session.id(), &it.id)).collect();
+        let mut chain = Self { archives, checkpoints, next: Next::Nothing };
+        let Some(record) = record else { return Ok(chain) };
+        if let Some(last) = chain.checkpoints.last()
+            && record.events().get(&last.event_id)?.is_none()
+        {
+            // The server has lost its data.
+            for lost in chain.checkpoints.drain(..) {
+                let _ =
+                    std::fs::remove_file(copy_path(env, session.id(), &lost.checkpoint.source_archive_id));
+            }
+        }
+        while let Some(stored) = chain.read_next(record)? {
+            let path = copy_path(env, session.id(), &stored.checkpoint.source_archive_id);
+            Home::write_state(&path, &serde_json::to_vec(&stored)?)?;
+            chain.checkpoints.push(stored);
+        }
+        Ok(chain)
+    }
+
+    /// As [`Self::load`] for a session's file, with the session's id.
+    pub fn of_file(env: &Env, server: Option<&Server>, file: &Path, leaf: &Leaf) -> Result<(String, Self)> {
+        let session = env.open_session(file)?;
+        let record = server.map(|server| Record::open(env, server, session.id())).transpose()?;
+        Ok((session.id().into(), Self::load(env, &session, &session.branch(leaf)?, record.as_ref())?))
+    }
+
+    /// The checkpoint of the next archive, if the server has a valid one. If not, it sets `next`.
+    fn read_next(&mut self, record: &Record) -> Result<Option<Stored>> {
+        let Some(archive) = self.archives.get(self.checkpoints.len()) else { return Ok(None) };
+        let manifest = match Manifest::read(record, &archive.id) {
+            Err(error) if Problem::describe(&error).kind == "notFound" => return Ok(None),
+            other => other?,
+        };
+        let previous = self.checkpoints.last().map(|stored| stored.checkpoint.checkpoint_id.clone());
+        let mut attempt = Attempt { manifest, previous, number: 1 };
+        let damaged = |why: &str| {
+            Problem::new(
+                "integrity",
+                format!("the checkpoint events of archive {} are damaged: {why}", archive.id),
+            )
+            .hint("another `archive.chunkTokenBudget` makes new archives, with checkpoints of their own")
+        };
+        // Read against the order of writing, so that another process's progress is not taken for damage.
+        let (checkpoint, mut last_failure) = (record.events().get(&attempt.checkpoint_event_id())?, None);
+        let is_requested = loop {
+            let failure = record.events().get(&attempt.failure_event_id())?;
+            let is_requested = record.events().get(&attempt.request_event_id())?.is_some();
+            let Some(failure) = failure else { break is_requested };
+            if !is_requested {
+                return Err(damaged("a failure has no request").into());
+            }
+            let value = failure.value();
+            last_failure =
+                value.get("payload").and_then(|it| Some(it.get("error")?.text("message")?.into_owned()));
+            attempt.number += 1;
+        };
+        if let Some(event) = checkpoint {
+            let stored = Stored::read(&event, &attempt).filter(|_| is_requested);
+            return Ok(Some(
+                stored.ok_or_else(|| damaged("the checkpoint does not follow from its request"))?,
+            ));
+        }
+        self.next = match last_failure {
+            Some(failure) if !is_requested && attempt.number % ATTEMPTS == 1 => {
+                Next::Stuck { attempt, failure }
+            }
+            _ => Next::Open { attempt, is_requested },
+        };
+        Ok(None)
+    }
+
+    pub fn standing(&self, env: &Env, session_id: &str) -> Standing {
+        let backlog = &self.archives[self.checkpoints.len()..];
+        let (attempt, stored_failure) = match &self.next {
+            Next::Nothing => (None, None),
+            Next::Open { attempt, .. } => (Some(attempt.number), None),
+            Next::Stuck { attempt, failure } => (Some(attempt.number - 1), Some(failure.clone())),
+        };
+        let setback = Backoff::of_model(env).last().or_else(|| backoff(env, session_id).last());
+        let setback = setback.filter(|_| !backlog.is_empty());
+        Standing {
+            state: match backlog.len() {
+                0 => "caught_up",
+                _ if stored_failure.is_some() => "failed",
+                1 => "processing",
+                _ => "lagging",
+            },
+            consumed: self.checkpoints.len(),
+            pending: backlog.len(),
+            backlog_tokens: backlog.iter().map(|archive| archive.tokens).sum(),
+            last_id: self.checkpoints.last().map(|stored| stored.checkpoint.checkpoint_id.clone()),
+            attempt,
+            cause: setback.as_ref().map(|setback| setback.failure.message.clone()).or(stored_failure),
+            setback,
+        }
+    }
+}
+
+/// How the checkpoints of a branch stand.
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Standing {
+    /// `caught_up`, `processing`, `lagging` or `failed`.
+    pub state: &'static str,
+    pub consumed: usize,
+    pub pending: usize,
+    pub backlog_tokens: u64,
+    pub last_id: Option<String>,
+    /// The number of the attempt at the first pending archive.
+    pub attempt: Option<u32>,
+    /// Why the last attempt gave no checkpoint.
+    pub cause: Option<String>,
+    pub setback: Option<Setback>,
+}
+
+impl Standing {
+    /// As the server has it, or else as it was last known.
+    pub fn of(env: &Env, server: Option<&Server>, file: &Path, leaf: &Leaf) -> Result<Self> {
+        let ((id, chain), problem) = match Chain::of_file(env, server, file, leaf) {
+            Ok(loaded) => (loaded, None),
+            Err(error) => (Chain::of_file(env, None, file, leaf)?, Some(format!("{error:#}"))),
+        };
+        let standing = chain.standing(env, &id);
+        Ok(Self { cause: problem.or(standing.cause), ..standing })
+    }
+}

@@ -1,0 +1,138 @@
+//! Making the next checkpoint, a step at a time. The caller holds the session's work lock.
+
+use anyhow::Result;
+use shared::{Problem, clock};
+
+use super::{ATTEMPTS, Chain, Next, edits, images};
+use crate::background::retry::Backoff;
+use crate::config::Home;
+use crate::config::env::Env;
+use crate::config::state::{read_state, session_dir};
+use crate::openviking::summary::{self, Input, Progress, Summary};
+use crate::recording::event::Event;
+use crate::recording::record::Record;
+use crate::session::Session;
+use crate::session::transcript::Transcript;
+
+/// What a step of background work came to.
+#[derive(Debug)]
+pub enum Step {
+    /// There is nothing to do.
+    Idle,
+    /// There is work that has to wait.
+    Paused,
+    /// The model is at work.
+    Waiting,
+    /// Something was finished, and there may be more.
+    Advanced,
+    /// An attempt was used up.
+    Failed(Problem),
+}
+
+pub fn backoff(env: &Env, session_id: &str) -> Backoff {
+    Backoff::of_session(env, session_id, "checkpoint")
+}
+
+pub fn advance(
+    env: &Env,
+    record: &Record,
+    session: &Session,
+    branch: &[usize],
+    chain: &Chain,
+) -> Result<Step> {
+    let Next::Open { attempt, is_requested } = &chain.next else {
+        return switch_task(env, record, None).map(|()| Step::Idle);
+    };
+    let (task_id, backoff) = (attempt.task_id(), backoff(env, session.id()));
+    if backoff.is_pausing() || Backoff::of_model(env).is_pausing() {
+        return Ok(Step::Paused);
+    }
+    switch_task(env, record, Some(&task_id))?;
+    if !is_requested {
+        store(record, attempt.request(&clock::now()))?;
+    }
+    let read = |has_begun| input(env, record, session, branch, chain, &task_id, has_begun);
+    let step = match summary_of(env, record, &task_id).advance(read)? {
+        Progress::Running => return Ok(Step::Waiting),
+        Progress::Done(overview) => {
+            store(record, attempt.checkpoint(&overview, &clock::now()))?;
+            images::forget(env, record);
+            backoff.clear();
+            Step::Advanced
+        }
+        Progress::Failed { code, cause } => {
+            let problem = Problem::new("checkpointFailed", cause).hint(if attempt.number % ATTEMPTS == 0 {
+                "fix the cause, then run `pi-openviking checkpoint retry`"
+            } else {
+                "it is tried again by itself; `pi-openviking checkpoint run` does so now"
+            });
+            backoff.record(problem.clone())?;
+            store(record, attempt.failure(code, &clock::now()))?;
+            Step::Failed(problem)
+        }
+    };
+    Backoff::of_model(env).clear();
+    let outcome = if matches!(step, Step::Advanced) { "completed" } else { "failed" };
+    record.client.log.decision(
+        "checkpoint_attempt",
+        outcome,
+        &[("attempt", (attempt.number as usize).into())],
+    );
+    switch_task(env, record, None)?;
+    Ok(step)
+}
+
+/// Ends any pause, and with `renew` gives a stuck archive new attempts by storing the next request.
+pub fn retry(env: &Env, record: &Record, chain: &Chain, renew: bool) -> Result<()> {
+    Backoff::of_model(env).clear();
+    match &chain.next {
+        Next::Stuck { .. } if !renew => return Ok(()),
+        Next::Stuck { attempt, .. } => store(record, attempt.request(&clock::now()))?,
+        _ => {}
+    }
+    backoff(env, &record.session_id).clear();
+    Ok(())
+}
+
+/// These events hold a time, so another machine's may differ. Whichever is stored counts.
+fn store(record: &Record, event: Event) -> Result<()> {
+    record.events().put(&[event], None).map(drop)
+}
+
+/// Notes which task has things on the server, first removing those of any other: one that is over, or
+/// whose branch was left.
+fn switch_task(env: &Env, record: &Record, task_id: Option<&str>) -> Result<()> {
+    let path = session_dir(env, &record.session_id).join("task.json");
+    let open: Option<String> = read_state(&path).flatten();
+    if open.as_deref() == task_id {
+        return Ok(());
+    }
+    if let Some(id) = &open {
+        summary_of(env, record, id).discard()?;
+        images::discard(record, id)?;
+    }
+    Home::write_state(&path, &serde_json::to_vec(&task_id)?)
+}
+
+fn summary_of<'a>(env: &'a Env, record: &'a Record, task_id: &'a str) -> Summary<'a> {
+    Summary { env, client: &record.client, purpose: "checkpoint", id: task_id, subject: &record.session_id }
+}
+
+fn input(
+    env: &Env,
+    record: &Record,
+    session: &Session,
+    branch: &[usize],
+    chain: &Chain,
+    task_id: &str,
+    has_begun: bool,
+) -> Result<Input> {
+    let archive = &chain.archives[chain.checkpoints.len()];
+    let mut transcript = Transcript::of(session, branch, archive.entries.clone())?;
+    edits::note(env, session, branch, archive)?;
+    images::describe(env, record, task_id, &mut transcript, has_begun)?;
+    let narratives = chain.checkpoints.iter().map(|stored| &stored.checkpoint.narrative);
+    let earlier = narratives.rev().find(|narrative| !summary::is_placeholder(narrative));
+    // The original did not mask what it summarised.
+    Ok(Input::new(earlier.map(|notes| transcript.env_words.hide(notes)).unwrap_or_default(), transcript))
+}

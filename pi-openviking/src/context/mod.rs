@@ -1,0 +1,4 @@
+//! Keeping a long session inside the model's window: checkpoints, and the takeover that uses them.
+
+pub mod checkpoint;
+pub mod takeover;

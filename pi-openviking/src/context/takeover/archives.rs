@@ -1,0 +1,56 @@
+//! Archives as a model may read them, to get back what a checkpoint left out.
+
+use anyhow::Result;
+
+use super::block;
+use crate::config::env::Env;
+use crate::mask::EnvWords;
+use crate::openviking::client::{CONNECT_DEADLINE, Server};
+use crate::recording::archive::{expand, plan};
+use crate::recording::event;
+use crate::recording::record::Record;
+use crate::session::entry;
+use crate::session::outline::Outline;
+use crate::session::transcript::Transcript;
+use crate::session::{Leaf, Session};
+
+/// The masked transcript of an archive of `session_id`. Pi's file serves if it has the archive on its
+/// branch, which takes no request; any other is read from the server and proved by its hashes.
+pub fn archive_text(
+    env: &Env,
+    session_id: &str,
+    file: Option<(&Session, &Leaf)>,
+    archive_id: &str,
+) -> Result<String> {
+    let show = |events: u64, transcript: Transcript| {
+        format!("Archive {archive_id}, {events} events\n\n{}", transcript.render())
+    };
+    let (mut edits, mut env_words) = (Vec::new(), EnvWords::of_folder(Some(&env.places.project)));
+    if let Some((session, leaf)) = file {
+        let branch = session.branch(leaf)?;
+        if archive_id == "arc_list" {
+            return list(env, session, &branch);
+        }
+        if let Some(archive) =
+            plan(session, &branch, env.config.archive).into_iter().find(|it| it.id == archive_id)
+        {
+            return Ok(show(archive.event_count, Transcript::of(session, &branch, archive.entries)?));
+        }
+        edits = Transcript::edits(session, &branch)?;
+        env_words.add(entry::env_words(session)?);
+    }
+    let record = Record::open(env, &Server::connect(env, CONNECT_DEADLINE)?, session_id)?;
+    let expanded = expand(&record, archive_id)?;
+    let entry_of = |event: &event::Event| Some(event.value().get("source")?.text("entryId")?.into_owned());
+    let entries = expanded.events.chunk_by(|a, b| entry_of(a) == entry_of(b));
+    let lines: Vec<String> =
+        entries.filter_map(event::rebuild).map(|entry| entry.to_text()).chain(edits).collect();
+    Ok(show(expanded.manifest.event_count, Transcript::of_lines(&lines, env_words)))
+}
+
+/// Every archive of a branch, for a model that has no checkpoint to name them, as after Pi's own compaction.
+fn list(env: &Env, session: &Session, branch: &[usize]) -> Result<String> {
+    let archives = plan(session, branch, env.config.archive);
+    let list = block::listing(&Outline::of(session, branch)?, &archives, usize::MAX)?;
+    Ok(if list.is_empty() { "This session has no archive yet.".into() } else { list.trim_start().into() })
+}

@@ -1,0 +1,79 @@
+//! A checkpoint as the model gets it, with the archives that it can expand.
+
+use anyhow::Result;
+
+use crate::context::checkpoint::Checkpoint;
+use crate::history::{Role, Said};
+use crate::memory::recall::defused;
+use crate::recording::archive::Archive;
+use crate::session::entry;
+use crate::session::outline::Outline;
+
+const CLOSING: &str = "\n</openviking-checkpoint>";
+const TRUNCATED: &str = "\n[checkpoint truncated to configured budget]";
+const LIST: &str = "\n\nviking_archive_expand gives any of these parts of the session in full:";
+const WITHHELD: &str = "\n\nThe notes on the last of the session's earlier parts are withheld, since the user removed \
+                        something from it.";
+/// A longer prompt is not read just to name its archive.
+const LONGEST_PROMPT_TOKENS: u32 = 4000;
+
+/// At most `budget` tokens. `archives` are all that the model does not see, and `is_whole` says
+/// whether `checkpoint` covers all that it does not see.
+pub fn render(
+    outline: &Outline,
+    checkpoint: Option<&Checkpoint>,
+    archives: &[Archive],
+    is_whole: bool,
+    budget: u64,
+) -> Result<String> {
+    let mut text = checkpoint.map_or("<openviking-checkpoint>\n".into(), |it| {
+        format!("<openviking-checkpoint id=\"{}\" archive=\"{}\">\n", it.checkpoint_id, it.source_archive_id)
+    });
+    let mut room = (budget as usize * 4).saturating_sub(text.len() + CLOSING.len());
+    let mut list = if is_whole || WITHHELD.len() > room / 2 { String::new() } else { WITHHELD.into() };
+    // The opening tag names the only archive.
+    if archives.len() > 1 || !is_whole {
+        list += &listing(outline, archives, room / 3)?;
+    }
+    room -= list.len();
+    let narrative = defused(&outline.masked(checkpoint.map_or("", |it| &it.narrative))?);
+    if narrative.len() <= room {
+        text += &narrative;
+    } else {
+        text.extend([
+            &narrative[..narrative.floor_char_boundary(room.saturating_sub(TRUNCATED.len()))],
+            TRUNCATED,
+        ]);
+    }
+    Ok(text + &list + CLOSING)
+}
+
+/// As many of the newest archives as fit in `room` bytes, with their first prompts if those fit too.
+pub fn listing(outline: &Outline, archives: &[Archive], room: usize) -> Result<String> {
+    let fitting = (room.saturating_sub(LIST.len()) / 71).min(archives.len());
+    if fitting == 0 {
+        return Ok(String::new());
+    }
+    let spare = (room - LIST.len()) / fitting - 71;
+    let mut text = String::from(LIST);
+    for archive in &archives[archives.len() - fitting..] {
+        text.extend(["\n- ", &archive.id]);
+        if let Some(prompt) = first_prompt(outline, archive)?.filter(|_| spare > 20) {
+            text.extend([" ", &prompt[..prompt.floor_char_boundary(spare - 1)]]);
+        }
+    }
+    Ok(text)
+}
+
+fn first_prompt(outline: &Outline, archive: &Archive) -> Result<Option<String>> {
+    let is_prompt = |&at: &usize| outline.entry(at).turn() == Some(outline.branch[at]);
+    let at = archive.entries.clone().find(is_prompt);
+    let at =
+        at.filter(|at| !outline.edits.contains_key(at) && outline.entry(*at).tokens <= LONGEST_PROMPT_TOKENS);
+    let Some(at) = at else { return Ok(None) };
+    let said =
+        entry::read(outline.session, outline.branch[at], |entry| Said::of(entry, entry::Source::default()))?;
+    let prompt =
+        said.filter(|said| said.role == Role::User).map(|said| outline.masked(&said.text)).transpose()?;
+    Ok(prompt.map(|text| defused(&shared::text::one_line(shared::text::head(&text, 400), 80))))
+}

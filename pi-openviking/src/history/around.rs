@@ -1,0 +1,152 @@
+//! The turns around a hit, read from Pi's file.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde::Serialize;
+use shared::{Observer, Problem};
+
+use super::Address;
+use super::index::{self, Scope};
+use super::said::{Role, Said};
+use crate::config::env::Env;
+use crate::mask::EnvWords;
+use crate::recording::canonical;
+use crate::session::entry;
+use crate::session::{Header, Session};
+
+/// How many entries are shown on each side, besides the prompt and the last reply of the hit's turn.
+const EACH_SIDE: usize = 4;
+/// Entries other than the hit are cut to this many characters.
+const NEIGHBOUR_CHARS: usize = 1500;
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Around {
+    pub session_id: String,
+    pub entry_id: String,
+    pub file: PathBuf,
+    pub cwd: Option<PathBuf>,
+    /// The shell command that opens the session in Pi.
+    pub resume: String,
+    pub entries: Vec<Shown>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Shown {
+    pub entry_id: String,
+    pub timestamp: Option<String>,
+    pub role: Role,
+    pub text: String,
+    /// It is the last reply of the hit's turn, which tells how that ended.
+    pub is_outcome: bool,
+}
+
+/// The command that opens a session file in Pi.
+pub fn resume_command(file: &Path) -> String {
+    let path = file.to_string_lossy();
+    match path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) {
+        true => format!("pi --session {path}"),
+        false if cfg!(windows) => format!("pi --session \"{path}\""),
+        false => format!("pi --session '{}'", path.replace('\'', "'\\''")),
+    }
+}
+
+impl Around {
+    /// Finds the entry among the sessions of `scope`.
+    pub fn find(
+        env: &Env,
+        address: &Address,
+        scope: Scope,
+        for_model: bool,
+        observer: &dyn Observer,
+    ) -> Result<Self> {
+        for file in index::sessions(env, scope, observer) {
+            if file.about.is_some_and(|about| about.id == address.session_id)
+                && let Some(around) = Self::read(env, &file.path, &address.entry_id, for_model, None)?
+            {
+                return Ok(around);
+            }
+        }
+        let problem = Problem::new("notFound", format!("no past session has {address}"));
+        Err(problem
+            .hint("give a URI that `search` printed; its session may have been deleted or purged")
+            .into())
+    }
+
+    /// `for_model` leaves out the entries that the user took out of the context. Without the
+    /// session's `env_words`, all of it is read to find them.
+    pub fn read(
+        env: &Env,
+        file: &Path,
+        entry_id: &str,
+        for_model: bool,
+        env_words: Option<EnvWords>,
+    ) -> Result<Option<Self>> {
+        let session =
+            Session::open_with(file, Header::read_any(file)?, Some(&env.cache_dir().join("sessions")))?;
+        let Some(hit) = session.tree.find(entry_id) else { return Ok(None) };
+        let entries = session.entries();
+        let mut is_below = vec![false; entries.len()];
+        for index in session.tree.parents_first() {
+            is_below[index] = index == hit || entries[index].parent().is_some_and(|parent| is_below[parent]);
+        }
+        let branch = session.tree.branch(is_below.iter().rposition(|&below| below));
+        let at = branch.iter().position(|&index| index == hit).unwrap_or_default();
+        let edited = if for_model { edited(&session)? } else { Vec::new() };
+        let env_words = env_words.map_or_else(|| entry::env_words(&session), Ok)?;
+        let show = |&index: &usize| {
+            let shown = shown(&session, index, index == hit, &env_words).transpose();
+            shown.filter(|_| !edited.contains(&index)).map(|shown| shown.map(|shown| (index, shown)))
+        };
+
+        let Some(own) = show(&hit).transpose()? else { return Ok(None) };
+        let mut all = vec![own];
+        let before = branch[..at].iter().rev().filter_map(show).take(EACH_SIDE);
+        let after = branch[at + 1..].iter().filter_map(show).take(EACH_SIDE);
+        let turn = entries[hit].turn();
+        let rest = branch[at + 1..].iter().take_while(|&&index| entries[index].turn() == turn);
+        let outcome = rest.filter(|&&index| entries[index].step() == Some(index)).last();
+        for shown in before.chain(after).chain(turn.iter().chain(outcome).filter_map(show)) {
+            all.push(shown?);
+        }
+        all.sort_by_cached_key(|shown| branch.iter().position(|&index| index == shown.0));
+        all.dedup_by_key(|shown| shown.0);
+        let mark = |(index, shown): (usize, Shown)| Shown { is_outcome: Some(&index) == outcome, ..shown };
+        Ok(Some(Self {
+            session_id: session.id().into(),
+            entry_id: entry_id.into(),
+            file: file.into(),
+            cwd: session.header.cwd.clone(),
+            resume: resume_command(file),
+            entries: all.into_iter().map(mark).collect(),
+        }))
+    }
+}
+
+fn edited(session: &Session) -> Result<Vec<usize>> {
+    let mut targets = Vec::new();
+    for index in (0..session.entries().len()).filter(|&index| session.entries()[index].is_edit()) {
+        targets.extend(entry::read(session, index, |edit| session.tree.find(&edit.text("targetId")?))?);
+    }
+    Ok(targets)
+}
+
+fn shown(session: &Session, index: usize, whole: bool, env_words: &EnvWords) -> Result<Option<Shown>> {
+    let line = session.line(index)?;
+    let Ok(entry) = canonical::parse(&line).map(|parsed| parsed.value) else { return Ok(None) };
+    let mut source = None;
+    if let (Some(call), Some(step)) = (entry::answered_call(&entry), session.entries()[index].step()) {
+        source = entry::read(session, step, |step| entry::sources(step)?.remove(&*call))?;
+    }
+    Ok(Said::of(&entry, source.unwrap_or_default()).map(|Said { role, text, .. }| {
+        let mut text = env_words.mask(&text).into_owned();
+        let kept = shared::text::head(&text, NEIGHBOUR_CHARS).len();
+        if !whole && kept < text.len() {
+            text.replace_range(kept.., "…");
+        }
+        let timestamp = entry.text("timestamp").map(Into::into);
+        Shown { entry_id: session.tree.id(index).into(), timestamp, role, text, is_outcome: false }
+    }))
+}

@@ -1,0 +1,217 @@
+//! Stretches of session files to a segment. A document is a passage of an entry; its text stays in Pi's file.
+
+use std::collections::HashMap;
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use bytemuck::{Pod, Zeroable};
+use fs_err::File;
+use shared::Observer;
+use shared::search::{BODY, BulkBuilder, Term};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::catalog::{self, Piece};
+use super::said::{self, Role, Said};
+use crate::mask::Topic;
+use crate::recording::canonical::{self, Value};
+use crate::session::entry::{self, Source};
+use crate::session::lines::{self, Line, Lines};
+
+const BUFFER: usize = 64 << 10;
+
+/// Whole lines of the catalog's file number `file`.
+#[derive(Debug, Clone)]
+pub struct Job {
+    pub file: usize,
+    pub path: PathBuf,
+    pub bytes: Range<u64>,
+}
+
+/// Where a document's text is.
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Place {
+    pub offset: u64,
+    pub length: u32,
+    pub line_hash: u32,
+    pub passage: u32,
+    /// The [`Topic`] of the call that the entry answers, as its place in [`TOPICS`].
+    topic: u32,
+}
+
+const TOPICS: [Topic; 3] = [Topic::Ordinary, Topic::Secret, Topic::EnvFile];
+
+impl Place {
+    /// What our own tools gave is not indexed, so no place has that source.
+    pub fn source(&self) -> Source {
+        Source { topic: TOPICS.get(self.topic as usize).copied().unwrap_or(Topic::EnvFile), is_memory: false }
+    }
+}
+
+/// What ranking needs to know of every document, in two bytes.
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Mark(u16);
+
+impl Mark {
+    fn new(length: u16, asks: bool, role: Role) -> Self {
+        let is_routine = matches!(role, Role::Output | Role::Note);
+        Self(length.min(0xfff) << 2 | u16::from(asks) << 1 | u16::from(is_routine))
+    }
+
+    pub fn length(self) -> u16 {
+        self.0 >> 2
+    }
+
+    pub fn asks(self) -> bool {
+        self.0 & 2 != 0
+    }
+
+    /// Output that is no error, or a summary: there is much of it, and it is seldom what is sought.
+    pub fn is_routine(self) -> bool {
+        self.0 & 1 != 0
+    }
+}
+
+/// A row's key is the hash of its entry's text, then this.
+pub fn seconds_of(key: u64) -> u32 {
+    key as u32
+}
+
+pub fn text_hash_of(key: u64) -> u32 {
+    (key >> 32) as u32
+}
+
+/// What a `context_edit` of an entry is found by.
+pub fn edit_label(entry_id: &str) -> Term {
+    Term::label(entry_id)
+}
+
+/// What the entries that have [`Said::env_words`] are found by.
+pub fn env_label() -> Term {
+    Term::label(".env")
+}
+
+pub struct Built {
+    pub bytes: Vec<u8>,
+    /// With the number of their file.
+    pub pieces: Vec<(usize, Piece)>,
+}
+
+/// Builds the segment `id`. A file that cannot be read gets no piece.
+pub fn segment(id: u64, jobs: &[Job], done: &dyn Fn(u64), observer: &dyn Observer) -> Built {
+    let mut writer = Writer { builder: BulkBuilder::default(), marks: Vec::new() };
+    let mut pieces = Vec::new();
+    for job in jobs {
+        match writer.add_job(id, job) {
+            Ok(piece) => pieces.push((job.file, piece)),
+            Err(error) => observer.warn(&format!("a session is left out: {error:#}")),
+        }
+        done(job.bytes.end - job.bytes.start);
+    }
+    Built { bytes: writer.builder.finish(catalog::tag(id), bytemuck::cast_slice(&writer.marks)), pieces }
+}
+
+struct Writer {
+    builder: BulkBuilder,
+    marks: Vec<Mark>,
+}
+
+impl Writer {
+    fn add_job(&mut self, segment: u64, job: &Job) -> Result<Piece> {
+        let first = self.marks.len() as u32;
+        let bytes = job.bytes.clone();
+        let mut piece = Piece { bytes, segment, docs: first..first, terms: 0, earliest: u32::MAX, latest: 0 };
+        let mut lines = read_lines(&job.path, &job.bytes, BUFFER)?;
+        let mut sources = None;
+        while let Some(line) = lines.next()? {
+            let text = line.text();
+            let Ok(parsed) = canonical::parse(&text) else { continue };
+            let entry = &parsed.value;
+            sources = entry::sources(entry).or(sources);
+            let call = entry::answered_call(entry);
+            if call.is_some() && sources.is_none() {
+                sources = Some(sources_before(&job.path, line.offset)?);
+            }
+            let source = call.and_then(|call| sources.as_ref()?.get(&*call).copied());
+            self.add_entry(&line, entry, source.unwrap_or_default(), &mut piece);
+        }
+        piece.docs.end = self.marks.len() as u32;
+        Ok(piece)
+    }
+
+    fn add_entry(&mut self, line: &Line, entry: &Value, source: Source, piece: &mut Piece) {
+        if let Some(target) = entry.text("targetId").filter(|_| entry.get("replacement").is_some()) {
+            self.builder.add(0, [""; 4], &[edit_label(&target)], &[]);
+            return self.marks.push(Mark::zeroed());
+        }
+        let Some(said) = entry.text("id").and_then(|_| Said::of(entry, source)) else { return };
+        let time = entry.text("timestamp").and_then(|text| text.parse::<jiff::Timestamp>().ok());
+        let seconds = time.and_then(|time| u32::try_from(time.as_second()).ok()).unwrap_or(0);
+        (piece.earliest, piece.latest) = (piece.earliest.min(seconds), piece.latest.max(seconds));
+        let key = xxh3_64(said.text.as_bytes()) << 32 | u64::from(seconds);
+        let (offset, length, line_hash) = (line.offset, line.bytes.len() as u32, xxh3_64(line.bytes) as u32);
+        for (passage, text) in (0..).zip(said.passages()) {
+            let place = Place { offset, length, line_hash, passage, topic: source.topic as u32 };
+            let label = if passage == 0 { said::label(text) } else { "" };
+            let labels = (passage == 0 && said.env_words.has_read()).then(env_label);
+            let row =
+                self.builder.add(key, [label, "", "", text], labels.as_slice(), bytemuck::bytes_of(&place));
+            let asks = matches!(said.role, Role::User | Role::Assistant) && said::asks(text);
+            let mark = Mark::new(row.lengths[BODY], asks, said.role);
+            piece.terms += u64::from(mark.length());
+            self.marks.push(mark);
+        }
+    }
+}
+
+pub fn read_lines<'p>(
+    path: &'p Path,
+    bytes: &Range<u64>,
+    buffer: usize,
+) -> Result<Lines<'p, impl BufRead + use<>>> {
+    let mut file = File::open(path)?;
+    file.seek(SeekFrom::Start(bytes.start))?;
+    Ok(Lines::new(BufReader::with_capacity(buffer, file.take(bytes.end - bytes.start)), bytes.start, path))
+}
+
+/// The [`entry::sources`] of the last assistant message before `offset`, for a stretch that begins in a step.
+fn sources_before(path: &Path, offset: u64) -> Result<HashMap<String, Source>> {
+    let mut reach = 64 << 10;
+    loop {
+        let start = offset.saturating_sub(reach);
+        let (mut lines, mut last) = (read_lines(path, &(start..offset), BUFFER)?, None);
+        while let Some(line) = lines.next()? {
+            let text = lines::decode(line.bytes);
+            last = canonical::parse(&text).ok().and_then(|parsed| entry::sources(&parsed.value)).or(last);
+        }
+        if last.is_some() || start == 0 {
+            return Ok(last.unwrap_or_default());
+        }
+        reach *= 8;
+    }
+}
+
+/// Divides jobs into batches of about `size` bytes, cutting a long file between two lines.
+pub fn batches(jobs: Vec<Job>, size: u64) -> Vec<Vec<Job>> {
+    let (mut batches, mut room) = (Vec::<Vec<Job>>::new(), 0);
+    for mut job in jobs {
+        while !job.bytes.is_empty() {
+            if room == 0 {
+                batches.push(Vec::new());
+                room = size;
+            }
+            let Range { start, end } = job.bytes;
+            let line_end = || {
+                let mut lines = read_lines(&job.path, &(start + room..end), BUFFER).ok()?;
+                Some(lines.next().ok()??.end())
+            };
+            let cut = if end - start > room + size / 4 { line_end().unwrap_or(end) } else { end };
+            batches.last_mut().expect("a batch was opened").push(Job { bytes: start..cut, ..job.clone() });
+            (room, job.bytes.start) = (room.saturating_sub(cut - start), cut);
+        }
+    }
+    batches
+}

@@ -1,0 +1,255 @@
+//! Which session files there are, and which segment holds which stretch of each.
+
+use std::collections::HashMap;
+use std::io::{Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use shared::files::{self, Care};
+use shared::search::store::{self, Store};
+use shared::{Observer, Places};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::session::{Header, Stamp, discovery};
+
+/// Raise it whenever what is indexed, or how it is stored, changes.
+const FORMAT: u64 = 9;
+const NAME: &str = "catalog";
+/// How much of a file's end must be as it was for the file to count as appended to.
+const TAIL_BYTES: u64 = 4096;
+/// The coarsest times that a file system keeps, in microseconds.
+const CLOCK_GRAIN: u64 = 2_000_000;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Catalog {
+    /// The catalog's own file, as it was when this was loaded.
+    #[serde(skip)]
+    loaded: Option<Stamp>,
+    /// When the folders were last listed, as [`Stamp::modified`] has a time.
+    listed_at: u64,
+    /// Sorted by the bytes of their paths.
+    pub files: Vec<File>,
+    /// How many bytes of sessions each segment was built from, by its id.
+    pub segments: HashMap<u64, u64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct File {
+    pub path: PathBuf,
+    pub stamp: Stamp,
+    /// The hash of its last bytes, if they end a line.
+    tail: Option<u64>,
+    /// `None` if it is not a session.
+    pub about: Option<About>,
+    /// In file order.
+    pub pieces: Vec<Piece>,
+}
+
+/// What a session's header says.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct About {
+    pub id: String,
+    pub cwd: Option<PathBuf>,
+    pub started: Option<String>,
+    pub parent: Option<PathBuf>,
+    /// Where its entries begin.
+    pub body: u64,
+}
+
+/// Whole lines of a file, and the documents of one segment that they became.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Piece {
+    pub bytes: Range<u64>,
+    pub segment: u64,
+    pub docs: Range<u32>,
+    /// The sum of the documents' lengths.
+    pub terms: u64,
+    /// In seconds since 1970.
+    pub earliest: u32,
+    pub latest: u32,
+}
+
+/// A new version indexes afresh, since it may mask more.
+pub fn tag(segment: u64) -> u64 {
+    xxh3_64(env!("CARGO_PKG_VERSION").as_bytes()) ^ FORMAT << 56 ^ segment
+}
+
+pub fn segment_path(dir: &Path, segment: u64) -> PathBuf {
+    dir.join(format!("{segment:016x}.segment"))
+}
+
+fn stamp(dir: &Path) -> Option<Stamp> {
+    dir.join(NAME).metadata().ok().as_ref().map(Stamp::of)
+}
+
+impl Catalog {
+    /// A missing or damaged catalog is an empty one.
+    pub fn load(dir: &Path) -> Self {
+        let loaded = stamp(dir);
+        let bytes = Store::open(&dir.join(NAME), tag(0)).and_then(|store| store.all::<u8>(0));
+        Self { loaded, ..bytes.ok().and_then(|bytes| postcard::from_bytes(&bytes).ok()).unwrap_or_default() }
+    }
+
+    /// Whether no other process has saved one since this was loaded.
+    pub fn is_latest(&self, dir: &Path) -> bool {
+        self.loaded == stamp(dir)
+    }
+
+    /// A cache that cannot be written costs only time.
+    pub fn save(&self, dir: &Path) {
+        if let Ok(bytes) = postcard::to_allocvec(self) {
+            let _ = files::write_atomic(&dir.join(NAME), &store::pack(tag(0), &[&bytes]), Care::Disposable);
+        }
+    }
+
+    /// Removes the segments that are no longer used, and what an interrupted run left.
+    pub fn sweep(&self, dir: &Path) {
+        let used: Vec<PathBuf> = self.segments.keys().map(|&id| segment_path(dir, id)).collect();
+        for path in dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
+            if !path.ends_with(NAME) && !used.contains(&path) {
+                let _ = std::fs::remove_file(path);
+            }
+        }
+    }
+
+    /// Follows the files as they are now, and gives whether anything changed. Those that are `wanted` are
+    /// always looked at.
+    pub fn reconcile(&mut self, places: &Places, wanted: &[bool], observer: &dyn Observer) -> bool {
+        let now = jiff::Timestamp::now().as_microsecond() as u64;
+        let (settled, is_kept) = self.settled_folders(wanted);
+        let listed = discovery::stamped(places, &settled, observer);
+        self.listed_at = now;
+        let checked = self.files.iter().zip(&is_kept).filter(|(_, is_kept)| !**is_kept);
+        let checked = checked.map(|(file, _)| (file.path.as_os_str(), file.stamp));
+        if checked.eq(listed.iter().map(|(path, stamp)| (path.as_os_str(), *stamp))) {
+            return false;
+        }
+        let mut is_kept = is_kept.into_iter();
+        let known = self.files.extract_if(.., |_| is_kept.next() == Some(false));
+        let mut known: HashMap<_, _> = known.map(|file| (file.path.clone().into_os_string(), file)).collect();
+        let mut problems = Vec::new();
+        for (path, stamp) in &listed {
+            match known.remove(path.as_os_str()) {
+                Some(file) if file.stamp == *stamp => self.files.push(file),
+                before => match File::read(path, *stamp, before, &mut problems) {
+                    Ok(file) => self.files.push(file),
+                    Err(error) => problems.push(error),
+                },
+            }
+        }
+        self.files.sort_by(|left, right| left.path.as_os_str().cmp(right.path.as_os_str()));
+        self.files.dedup_by(|left, right| left.path.as_os_str() == right.path.as_os_str());
+        if let Some(first) = problems.first() {
+            observer.warn(&format!(
+                "{} cannot be searched: {first:#}",
+                shared::text::count(problems.len(), "file")
+            ));
+        }
+        true
+    }
+
+    /// Pi's folders that hold only unwanted sessions and have gained no file since they were listed, sorted,
+    /// and which files are in them. A search of one project then costs the same however many others there are.
+    fn settled_folders(&self, wanted: &[bool]) -> (Vec<PathBuf>, Vec<bool>) {
+        let (mut folders, mut is_kept) = (Vec::new(), Vec::with_capacity(wanted.len()));
+        while let Some(first) = self.files.get(is_kept.len()) {
+            let (at, folder) = (is_kept.len(), first.path.parent().unwrap_or(&first.path));
+            let prefix = folder.join("").into_os_string().into_encoded_bytes();
+            let rest = |file: &'_ File| {
+                let rest = file.path.as_os_str().as_encoded_bytes().strip_prefix(&prefix[..]);
+                rest.map(|rest| rest.iter().any(|&byte| std::path::is_separator(byte.into())))
+            };
+            // A folder with one below it is never settled, since its own time says nothing of that.
+            let is_pi_s = folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"--"))
+                && self.files[..at].last().is_none_or(|before| rest(before).is_none());
+            let count =
+                if is_pi_s { self.files[at..].partition_point(|file| rest(file).is_some()) } else { 1 };
+            let is_foreign = |at: usize| {
+                !wanted[at] && self.files[at].about.is_some() && rest(&self.files[at]) == Some(false)
+            };
+            let is_unchanged =
+                |found: std::fs::Metadata| Stamp::of(&found).modified + CLOCK_GRAIN < self.listed_at;
+            let is_settled =
+                is_pi_s && (at..at + count).all(is_foreign) && folder.metadata().is_ok_and(is_unchanged);
+            folders.extend(is_settled.then(|| folder.to_owned()));
+            is_kept.resize(at + count, is_settled);
+        }
+        folders.sort();
+        (folders, is_kept)
+    }
+
+    /// Takes in a new segment. Each piece comes with the number of its file.
+    pub fn add(&mut self, segment: u64, pieces: Vec<(usize, Piece)>) {
+        for (file, piece) in pieces {
+            *self.segments.entry(segment).or_default() += piece.bytes.end - piece.bytes.start;
+            let pieces = &mut self.files[file].pieces;
+            pieces.insert(pieces.partition_point(|other| other.bytes.start < piece.bytes.start), piece);
+        }
+    }
+
+    /// Forgets segments, so that what they held is indexed again when it is needed.
+    pub fn drop_segments(&mut self, ids: &[u64]) {
+        self.segments.retain(|id, _| !ids.contains(id));
+        for file in &mut self.files {
+            file.pieces.retain(|piece| !ids.contains(&piece.segment));
+        }
+    }
+
+    /// For each segment, how many of its bytes are still part of a file.
+    pub fn live_bytes(&self) -> HashMap<u64, u64> {
+        let mut live: HashMap<u64, u64> = self.segments.keys().map(|&id| (id, 0)).collect();
+        for piece in self.files.iter().flat_map(|file| &file.pieces) {
+            *live.entry(piece.segment).or_default() += piece.bytes.end - piece.bytes.start;
+        }
+        live
+    }
+}
+
+impl File {
+    /// A file that is not a session is added to `problems` when it is first seen.
+    fn read(
+        path: &Path,
+        stamp: Stamp,
+        before: Option<Self>,
+        problems: &mut Vec<anyhow::Error>,
+    ) -> anyhow::Result<Self> {
+        let about = match Header::read_any(path) {
+            Ok(Header { id, cwd, timestamp, parent, end, .. }) => {
+                Some(About { id, cwd, started: timestamp, parent, body: end })
+            }
+            Err(error) if shared::error::io_kind(&error).is_some() => return Err(error),
+            Err(error) => {
+                problems.extend(Some(error).filter(|_| before.is_none() && stamp.length > 0));
+                None
+            }
+        };
+        let mut source = fs_err::File::open(path)?;
+        let mut tail_at = |end: u64| {
+            let mut bytes = vec![0; end.min(TAIL_BYTES) as usize];
+            source.seek(SeekFrom::Start(end - bytes.len() as u64)).ok()?;
+            source.read_exact(&mut bytes).ok()?;
+            bytes.ends_with(b"\n").then(|| xxh3_64(&bytes))
+        };
+        let only_grew = |old: &Self| {
+            (old.stamp.file, &old.about) == (stamp.file, &about)
+                && old.stamp.length < stamp.length
+                && old.tail.is_some()
+                && old.tail == tail_at(old.stamp.length)
+        };
+        let pieces = before.filter(only_grew).map(|old| old.pieces).unwrap_or_default();
+        Ok(Self { path: path.into(), stamp, tail: tail_at(stamp.length), about, pieces })
+    }
+
+    pub fn is_fork(&self) -> bool {
+        self.about.as_ref().is_some_and(|about| about.parent.is_some())
+    }
+
+    /// The stretches that no piece covers.
+    pub fn gaps(&self) -> impl Iterator<Item = Range<u64>> {
+        let body = self.about.as_ref().map_or(u64::MAX, |about| about.body);
+        let starts = std::iter::once(body).chain(self.pieces.iter().map(|piece| piece.bytes.end));
+        let ends = self.pieces.iter().map(|piece| piece.bytes.start).chain([self.stamp.length]);
+        starts.zip(ends).map(|(start, end)| start..end).filter(|gap| !gap.is_empty())
+    }
+}

@@ -1,0 +1,61 @@
+//! Search of the user's past Pi sessions, with no server, model or key.
+//!
+//! The index is a cache that holds hashes and places. What a hit shows is read from Pi's file, checked
+//! against the index, and masked again.
+
+mod around;
+mod build;
+mod catalog;
+pub mod dates;
+mod excerpt;
+mod index;
+mod query;
+mod rank;
+mod said;
+mod search;
+mod strong;
+
+use shared::observer::Silent;
+
+pub use self::around::{Around, Shown, resume_command};
+pub use self::index::{Effort, Scope, erase, session_ids};
+pub use self::said::{Role, Said};
+pub use self::search::{Hit, Search};
+use crate::config::env::Env;
+use crate::config::repository::Repository;
+
+/// How the URI of a hit begins. No server has this folder.
+pub const SCHEME: &str = "viking://past/";
+
+/// An entry of a past session.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Address {
+    pub session_id: String,
+    pub entry_id: String,
+}
+
+impl Address {
+    pub fn parse(uri: &str) -> Option<Self> {
+        let (session_id, entry_id) = uri.trim().strip_prefix(SCHEME)?.split_once('/')?;
+        Some(Self { session_id: session_id.into(), entry_id: entry_id.into() })
+    }
+}
+
+impl std::fmt::Display for Address {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{SCHEME}{}/{}", self.session_id, self.entry_id)
+    }
+}
+
+/// Indexes this repository's other sessions on a thread of its own, so that the first search or prompt
+/// need not. The process may end at any moment: what is finished by then is kept.
+pub fn prepare(env: &Env, own_session: &str) {
+    let (env, own_session) = (env.clone(), own_session.to_owned());
+    std::thread::spawn(move || {
+        // Without the note, the session is only missed after its folder has gone.
+        let _ = Repository::note(&env.home, &env.places.project);
+        let scope = Scope { except: Some(&own_session), ..Scope::default() };
+        let open = |afresh| index::Index::open(&env, scope, Effort::Background, afresh, &Silent).is_ok();
+        open(false) || open(true)
+    });
+}

@@ -1,0 +1,137 @@
+//! What an entry says, as search may see it: masked, and without what a program injected.
+
+use std::borrow::Cow;
+
+use serde::Serialize;
+
+use crate::mask::{EnvWords, Topic};
+use crate::recording::canonical::Value;
+use crate::session::entry::{self, Part, Source, Voice};
+
+/// Long entries are ranked in passages, so that words count more where they stand close together.
+const PASSAGE_BYTES: usize = 3000;
+/// Elements that we, or Pi, put into a message.
+const INJECTED: [&str; 3] = ["openviking-context", "openviking-checkpoint", "skill name="];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Role {
+    User,
+    Assistant,
+    /// What a tool or a shell command printed.
+    Output,
+    /// The same, where it failed.
+    Error,
+    /// A summary, a session's name, or an extension's card.
+    Note,
+}
+
+impl std::fmt::Display for Role {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(["user", "assistant", "output", "error", "note"][*self as usize])
+    }
+}
+
+#[derive(Debug)]
+pub struct Said {
+    pub role: Role,
+    pub text: String,
+    /// What it read from a `.env` file or wrote to one, which other entries may repeat.
+    pub env_words: EnvWords,
+}
+
+impl Said {
+    pub fn note(text: String) -> Self {
+        Self { role: Role::Note, text, env_words: EnvWords::default() }
+    }
+
+    /// `source` is that of the call which the entry answers.
+    pub fn of(entry: &Value, mut source: Source) -> Option<Self> {
+        let role = match entry::voice(entry)? {
+            Voice::User => Role::User,
+            Voice::Assistant => Role::Assistant,
+            Voice::Output { failed: false } => Role::Output,
+            Voice::Output { failed: true } => Role::Error,
+            Voice::Extension { is_shown: true } | Voice::BranchSummary | Voice::Recap => Role::Note,
+            Voice::Extension { is_shown: false } | Voice::Memory | Voice::Excluded => return None,
+        };
+        let mut said = Self { role, ..Self::note(String::new()) };
+        for part in entry::parts(entry) {
+            match part {
+                Part::Text(_) if source.is_memory => {}
+                Part::Text(text) | Part::Unspoken(text) => said.add(None, &text, source.topic),
+                Part::Command(command) => {
+                    source = Source::of_command(&command);
+                    said.add(None, &command, source.call_topic());
+                }
+                Part::Call(call) if !entry::is_ours(&call.tool) => {
+                    said.add(None, &call.tool, Topic::Ordinary);
+                    let topic = call.source().call_topic();
+                    entry::each_string("", call.arguments, &mut |name, text| {
+                        said.add(Some(name), text, topic);
+                    });
+                }
+                Part::Call(_) | Part::Image { .. } => {}
+            }
+        }
+        Some(said).filter(|said| !said.text.is_empty())
+    }
+
+    /// Adds a text, or the argument of a call that has this name.
+    fn add(&mut self, argument: Option<&str>, text: &str, topic: Topic) {
+        let text = without_injected(text);
+        let text = match argument {
+            Some(name) => entry::masked_argument(name, &text, topic, &mut self.env_words),
+            None => entry::masked(&text, topic, &mut self.env_words),
+        };
+        if !text.trim().is_empty() {
+            self.text.extend([if self.text.is_empty() { "" } else { "\n" }, text.trim()]);
+        }
+    }
+
+    /// The text in pieces that end at a line's end where they can.
+    pub fn passages(&self) -> impl Iterator<Item = &str> {
+        let mut rest = &self.text[..];
+        std::iter::from_fn(move || {
+            let mut end = rest.floor_char_boundary(PASSAGE_BYTES);
+            if end < rest.len() {
+                let last = |byte| memchr::memrchr(byte, &rest.as_bytes()[..end]).filter(|&at| at > end / 2);
+                end = last(b'\n').or_else(|| last(b' ')).map_or(end, |at| at + 1);
+            }
+            let passage;
+            (passage, rest) = rest.split_at(end);
+            Some(passage).filter(|passage| !passage.is_empty())
+        })
+    }
+}
+
+fn without_injected(text: &str) -> Cow<'_, str> {
+    let (mut kept, mut copied) = (String::new(), 0);
+    let mut elements = INJECTED.to_vec();
+    for at in memchr::memchr_iter(b'<', text.as_bytes()) {
+        let rest = &text[at + 1..];
+        let Some(which) = elements.iter().position(|name| at >= copied && rest.starts_with(name)) else {
+            continue;
+        };
+        let closing = format!("</{}>", elements[which].trim_end_matches(" name="));
+        if let Some(end) = rest.find(&closing) {
+            kept.push_str(&text[copied..at]);
+            copied = at + 1 + end + closing.len();
+        } else {
+            elements.remove(which);
+        }
+    }
+    if copied == 0 { text.into() } else { (kept + &text[copied..]).into() }
+}
+
+/// What a passage calls itself, such as `TypeError` or `fix`, before a colon at its very start.
+pub fn label(passage: &str) -> &str {
+    let head = &passage[..passage.floor_char_boundary(40)];
+    let before = head.split_once(": ").or_else(|| head.split_once('：')).map_or("", |split| split.0);
+    if before.contains('\n') || before.matches(' ').count() > 1 { "" } else { before }
+}
+
+/// Whether a passage ends on a question, which the next one then answers.
+pub fn asks(passage: &str) -> bool {
+    passage[passage.ceil_char_boundary(passage.len().saturating_sub(80))..].contains(['?', '？'])
+}

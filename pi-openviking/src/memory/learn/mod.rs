@@ -1,0 +1,259 @@
+//! Drawing memories from a session that nobody asked to remember.
+//!
+//! There are three sources. Cues are taken as they are said. A checkpoint gives its facts. A digest is a
+//! model's reading of what no archive holds, which is all of a short session.
+
+pub mod cues;
+mod ledger;
+
+use anyhow::Result;
+use shared::text;
+
+use self::cues::Cue;
+use self::ledger::{Ledger, StoredCue};
+use crate::background::retry::Backoff;
+use crate::config::Home;
+use crate::config::state::short_note;
+use crate::context::checkpoint::{Chain, Sections, Step};
+use crate::memory::{Forgotten, Gist, Memory};
+use crate::openviking::summary::{Input, Progress, Summary};
+use crate::recording::identity::sha256_hex;
+use crate::session::Session;
+use crate::session::entry;
+use crate::session::transcript::{Kind, Transcript};
+
+/// At most this many memories come from one stretch, checkpoint or digest.
+const MOST_CUES: usize = 20;
+const MOST_FACTS: usize = 60;
+const FACT_CHARS: usize = 1000;
+/// A stretch with fewer bytes of conversation is not worth a model call.
+const WORTH_READING: usize = 200;
+const DIGEST_ATTEMPTS: u32 = 3;
+const LASTING_SECTIONS: [&str; 2] = ["Key Facts & Decisions", "Errors & Corrections"];
+/// A bullet of these words alone, or of these Chinese characters, says that its section is empty.
+const FILLER_WORDS: &str = "none nothing no n a errors corrections mistakes or and were was have been so far yet \
+    to report note in at this the time point session log new notable significant applicable encountered occurred \
+    recorded reported observed identified noted found made needed";
+const FILLER_CHARACTERS: &str = "暂无没有目前明显错误修纠更正记录内容或与和";
+
+pub fn backoff(env: &crate::config::env::Env, session_id: &str) -> Backoff {
+    Backoff::of_session(env, session_id, "learning")
+}
+
+pub struct Learner<'a> {
+    pub memory: &'a Memory<'a>,
+    pub session: &'a Session,
+    pub branch: &'a [usize],
+}
+
+impl Learner<'_> {
+    /// Stores the decisions among what was said since the last call. Most calls need no request.
+    pub fn take_cues(&self) -> Result<()> {
+        self.update(|ledger| {
+            let (from, Some(last)) = (self.after(ledger.noted.as_deref()), self.last_id()) else {
+                return Ok(());
+            };
+            let Transcript { pieces, edited, .. } =
+                Transcript::of(self.session, self.branch, from..self.branch.len())?;
+            self.withdraw(ledger, |cue| edited.contains(&cue.entry_id))?;
+            ledger.witness(&pieces);
+            let mut found = Vec::new();
+            for piece in &pieces {
+                found.extend(cues::cues(piece.kind, &piece.text).into_iter().map(|cue| (cue, piece)));
+            }
+            for (Cue { sentence, is_firm }, piece) in found.split_off(found.len().saturating_sub(MOST_CUES)) {
+                let gist = Gist::of(&sentence);
+                if self.is_wanted(ledger, &sentence)?
+                    && ledger.cues.iter().all(|known| !gist.repeats(&known.gist))
+                {
+                    let uri = self.memory.learned_uri(&piece.day, &sentence);
+                    self.memory.store_soon(&uri, &sentence)?;
+                    ledger.cues.push(StoredCue { uri, gist, entry_id: piece.entry_id.clone(), is_firm });
+                }
+            }
+            ledger.noted = Some(last.into());
+            Ok(())
+        })
+    }
+
+    /// Stores the facts of each checkpoint that has not given them yet.
+    pub fn take_checkpoints(&self, chain: &Chain) -> Result<()> {
+        let done = Ledger::load(self.memory.env, self.session.id()).checkpoints;
+        for (stored, archive) in chain.checkpoints.iter().zip(&chain.archives) {
+            let id = &stored.checkpoint.checkpoint_id;
+            if !done.contains(id) {
+                self.store_facts(&stored.checkpoint.narrative, archive.entries.end)?;
+                self.update(|ledger| {
+                    ledger.checkpoints.push(id.clone());
+                    Ok(())
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The next step of having a model read the branch from position `from`, less what one has read.
+    /// A new digest starts only if `may_begin`.
+    pub fn digest(&self, from: usize, may_begin: bool) -> Result<Step> {
+        let (env, id) = (self.memory.env, self.session.id());
+        let ledger = Ledger::load(env, id);
+        let Some(last) = ledger.digesting.as_deref().or(self.last_id().filter(|_| may_begin)) else {
+            return Ok(Step::Idle);
+        };
+        let name = format!("learn_{}_{}", self.memory.tag(), &sha256_hex(last)[..12]);
+        let summary = Summary { env, client: &self.memory.client, purpose: "digest", id: &name, subject: id };
+        let range = from.max(self.after(ledger.digested.as_deref()))..self.after(Some(last));
+        let range = range.start.min(range.end)..range.end;
+        let read = || Transcript::of(self.session, self.branch, range.clone());
+        let set = |digesting: Option<&str>| {
+            self.update(|ledger| {
+                ledger.digesting = digesting.map(Into::into);
+                Ok(())
+            })
+        };
+        if ledger.digesting.is_none() {
+            let pieces = read()?.pieces;
+            let said = pieces.iter().filter(|piece| matches!(piece.kind, Kind::User | Kind::Assistant));
+            if said.map(|piece| piece.text.len()).sum::<usize>() < WORTH_READING {
+                if pieces.iter().any(|piece| matches!(piece.kind, Kind::User)) {
+                    Home::write_state(&short_note(env, id), b"")?;
+                }
+                return Ok(Step::Idle);
+            }
+            let _ = std::fs::remove_file(short_note(env, id));
+            set(Some(last))?;
+        } else if ledger.digesting == ledger.digested {
+            // A step of its own, so that no kill or lost answer has the model read the stretch twice.
+            summary.discard()?;
+            return set(None).map(|()| Step::Advanced);
+        }
+        if Backoff::of_model(env).is_pausing() {
+            return Ok(Step::Paused);
+        }
+        let input = |_| Ok(Input::new(String::new(), read()?));
+        let cause = match summary.advance(input)? {
+            Progress::Running => return Ok(Step::Waiting),
+            Progress::Done(overview) => self.store_facts(&overview, range.end).map(|()| None)?,
+            Progress::Failed { cause, .. } => summary.discard().map(|()| Some(cause))?,
+        };
+        Backoff::of_model(env).clear();
+        self.update(|ledger| {
+            ledger.failures = if cause.is_some() { (ledger.failures + 1) % DIGEST_ATTEMPTS } else { 0 };
+            if ledger.failures == 0 {
+                ledger.digested = Some(last.into());
+            }
+            Ok(())
+        })?;
+        let Some(problem) = cause.map(|cause| shared::Problem::new("digestFailed", cause)) else {
+            backoff(env, id).clear();
+            return Ok(Step::Advanced);
+        };
+        backoff(env, id).record(problem.clone())?;
+        Ok(Step::Failed(problem))
+    }
+
+    /// Starts over if the server has lost what this session stored.
+    pub fn audit(&self) -> Result<()> {
+        let Memory { env, client, root, repository, .. } = self.memory;
+        let ledger = Ledger::load(env, self.session.id());
+        if ledger.facts.is_empty() && ledger.cues.is_empty() {
+            return Ok(());
+        }
+        for key in repository.keys() {
+            if client.exists(&format!("{root}/memories/projects/{key}/{}", self.memory.tag()))? {
+                return Ok(());
+            }
+        }
+        self.update(|ledger| {
+            *ledger = Ledger::default();
+            Ok(())
+        })
+    }
+
+    /// Stores the lasting facts of an overview of the branch up to position `end`.
+    fn store_facts(&self, overview: &str, end: usize) -> Result<()> {
+        // The original did not mask what it summarised.
+        let facts = facts(&entry::env_words(self.session)?.hide(overview));
+        let Some(&last) = self.branch[..end].last().filter(|_| !facts.is_empty()) else { return Ok(()) };
+        let time =
+            entry::read(self.session, last, |it| it.text("timestamp").map(String::from))?.unwrap_or_default();
+        for fact in &facts {
+            // The lock is taken for each, so that cues of a running session do not wait for them all.
+            self.update(|ledger| {
+                if self.is_wanted(ledger, fact)? {
+                    let uri = self.memory.learned_uri(text::head(&time, 10), fact);
+                    self.memory.store_soon(&uri, fact)?;
+                    ledger.facts.push(Gist::of(fact));
+                    ledger.cues.retain(|cue| cue.uri != uri);
+                }
+                Ok(())
+            })?;
+        }
+        let is_read = |cue: &StoredCue| !cue.is_firm && self.after(Some(&cue.entry_id)) <= end;
+        self.update(|ledger| self.withdraw(ledger, is_read))
+    }
+
+    fn withdraw(&self, ledger: &mut Ledger, is_void: impl Fn(&StoredCue) -> bool) -> Result<()> {
+        while let Some(at) = ledger.cues.iter().position(&is_void) {
+            self.memory.client.remove(&ledger.cues[at].uri, false)?;
+            ledger.cues.remove(at);
+        }
+        Ok(())
+    }
+
+    fn is_wanted(&self, ledger: &Ledger, fact: &str) -> Result<bool> {
+        Ok(ledger.is_new(&Gist::of(fact))
+            && !Forgotten::load(self.memory.env, &self.memory.repository)?.bars(fact))
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Ledger) -> Result<()>) -> Result<()> {
+        Ledger::update(self.memory.env, self.session.id(), change)
+    }
+
+    fn last_id(&self) -> Option<&str> {
+        self.branch.last().map(|&index| self.session.tree.id(index))
+    }
+
+    /// How many entries of the branch are `entry` or its ancestors.
+    fn after(&self, entry: Option<&str>) -> usize {
+        let path = self.session.tree.branch(entry.and_then(|id| self.session.tree.find(id)));
+        path.iter().zip(self.branch).take_while(|(a, b)| a == b).count()
+    }
+}
+
+/// The bullets of an overview that outlast its session.
+pub fn facts(overview: &str) -> Vec<String> {
+    let sections = Sections::of(overview);
+    let items = LASTING_SECTIONS.iter().flat_map(|name| sections.items(name));
+    // The server's template has a line in italics under each heading, which models copy.
+    let is_caption = |line: &&str| line.starts_with('_') && line.ends_with('_');
+    let facts = items.map(|item| {
+        item.lines().map(str::trim).filter(|line| !is_caption(line)).collect::<Vec<_>>().join(" ")
+    });
+    let is_filler = |word: &str| {
+        FILLER_WORDS.split(' ').any(|it| it.eq_ignore_ascii_case(word))
+            || word.chars().all(|c| FILLER_CHARACTERS.contains(c))
+    };
+    let says_nothing = |fact: &str| fact.split(|c: char| !c.is_alphanumeric()).all(is_filler);
+    let facts = facts.map(|fact| text::one_line(&fact, FACT_CHARS));
+    facts.filter(|fact| !says_nothing(fact)).take(MOST_FACTS).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn facts_are_the_lasting_bullets_without_captions_or_blanks() {
+        let overview = "## Current State\n- Testing\n## Key Facts & Decisions\n_One bullet per fact._\n- Depths are metres\n\
+                        - 无人机只在白天起飞，夜间不飞\n## Errors & Corrections\n_Mistakes._\nNone so far.";
+        assert_eq!(facts(overview), ["Depths are metres", "无人机只在白天起飞，夜间不飞"]);
+    }
+
+    #[test]
+    fn a_capable_model_s_notes_give_a_fact_for_each_decision_and_fix() {
+        let facts = facts(include_str!("../../../tests/replies/notes-in-a-small-window.md"));
+        assert_eq!((facts.len(), &*facts[5]), (14, "Cabin holds last 8 minutes."));
+        assert!(facts[13].starts_with("PgBouncer transaction mode caused"));
+    }
+}

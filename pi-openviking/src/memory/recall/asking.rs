@@ -1,0 +1,102 @@
+//! Asking the server under one deadline, and not asking one that has just let a prompt wait in vain.
+
+use std::sync::mpsc::{self, Receiver};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use shared::Problem;
+
+use super::{Block, Link, Request};
+use crate::background::retry::Backoff;
+use crate::config::env::Env;
+use crate::memory::Memory;
+use crate::openviking::client::{PROBE_DEADLINE, Server, UNREACHABLE};
+
+/// The kind of a miss for a server that was too slow.
+const LATE: &str = "recallLate";
+
+type Work = fn(&Memory, &Request) -> Result<Block>;
+
+/// Work on a thread that is left behind at the deadline, however many requests it makes.
+pub(super) struct Asking<'a> {
+    env: &'a Env,
+    request: &'a Request,
+    stage: &'static str,
+    began: Instant,
+    /// The error says why the server is not asked.
+    answer: Result<Receiver<Result<Block, Problem>>, Problem>,
+}
+
+fn deadline(env: &Env) -> Duration {
+    Duration::from_millis(env.config.recall.timeout_ms)
+}
+
+fn late(message: String) -> Problem {
+    Problem::new(LATE, message).hint("raise `recallTimeoutMs` if its embedding model needs longer")
+}
+
+impl<'a> Asking<'a> {
+    pub fn start(env: &'a Env, request: &'a Request, stage: &'static str, work: Work) -> Self {
+        let backoff = Backoff::of_recall(env);
+        // To a user who waits longer than the recorder does, a server that it gave up on may just be slow.
+        let is_hopeless = deadline(env) / 2 <= PROBE_DEADLINE || backoff.last().is_some();
+        let answer = if matches!(request.link, Link::Down) && is_hopeless {
+            let problem =
+                Problem::new(UNREACHABLE, format!("{} was not answering", env.credentials.shown_url()));
+            Err(problem.hint("`pi-openviking status` shows whether it is back"))
+        } else if !request.is_patient && backoff.is_pausing() {
+            Err(late(
+                "the server was late a moment ago, and prompts do not wait for it until it answers".into(),
+            ))
+        } else {
+            let (sender, answer) = mpsc::channel();
+            let (env, request) = (env.clone(), request.clone());
+            std::thread::spawn(move || {
+                sender.send(ask(&env, &request, work).map_err(|it| Problem::describe(&it)))
+            });
+            Ok(answer)
+        };
+        Self { env, request, stage, began: Instant::now(), answer }
+    }
+
+    pub fn is_asked(&self) -> bool {
+        self.answer.is_ok()
+    }
+
+    pub fn answer(self) -> Result<Block, Problem> {
+        let (env, deadline) = (self.env, deadline(self.env));
+        let answer = self.answer.and_then(|answer| {
+            let answer = answer.recv_timeout(deadline.saturating_sub(self.began.elapsed()));
+            let answer = answer.unwrap_or_else(|_| {
+                Err(late(format!("the server did not answer in {} ms", deadline.as_millis())))
+            });
+            match &answer {
+                // A home that cannot be written to must not hold up a prompt.
+                Err(miss) if miss.kind == LATE => drop(Backoff::of_recall(env).record(miss.clone())),
+                _ => Backoff::of_recall(env).clear(),
+            }
+            answer
+        });
+        let log = self.request.session_id.as_deref().map_or(env.log.clone(), |id| env.log.for_session(id));
+        match &answer {
+            Ok(block) => log.decision(self.stage, if block.is_empty() { "empty" } else { "injected" }, &[]),
+            Err(miss) => log.failure(self.stage, miss, "ignore"),
+        }
+        answer
+    }
+}
+
+fn ask(env: &Env, request: &Request, work: Work) -> Result<Block> {
+    // A server that takes half of the time to say that it is there will not search in the rest.
+    let (began, half) = (Instant::now(), deadline(env) / 2);
+    let server = match &request.link {
+        Link::Up(health) => Server::assume(env, health.clone())?,
+        _ => match Server::connect(env, half) {
+            Err(error) if began.elapsed() >= half => return Err(late(error.to_string()).into()),
+            server => server?,
+        },
+    };
+    let mut memory = Memory::open(env, &server, &env.places.project, request.session_id.as_deref())?;
+    memory.client = memory.client.within(deadline(env) * 2);
+    work(&memory, request)
+}

@@ -1,0 +1,164 @@
+//! Finding the memories that bear on a prompt, while the prompt waits.
+//!
+//! It is one search under one deadline. Whatever goes wrong is a miss: the prompt goes on with what
+//! Pi's own files give, and `status` says why.
+
+mod asking;
+mod block;
+mod local;
+mod profile;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use shared::Problem;
+
+use self::asking::Asking;
+pub use self::block::{Block, defused, without_label};
+use crate::background::retry::Failure;
+use crate::config::Home;
+use crate::config::env::Env;
+use crate::config::state::{read_state, state_dir};
+use crate::memory::{Gist, Memory, is_learned};
+use crate::openviking::client::{Health, Server};
+
+/// What the caller knows of the server already.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Link {
+    #[default]
+    Unknown,
+    Down,
+    Up(Health),
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Request {
+    pub prompt: String,
+    pub session_id: Option<String>,
+    /// The blocks that the model has in its context. Their memories are not sent again.
+    pub sent: String,
+    pub link: Link,
+    /// No prompt waits, so there is time to index every past session and to try a server that was late.
+    #[serde(skip)]
+    pub is_patient: bool,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Recalled {
+    /// The text to inject.
+    pub block: Option<String>,
+    /// Why the server gave no answer.
+    pub miss: Option<Problem>,
+}
+
+/// The recalls that the server did not answer, for `status`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Misses {
+    /// Since the last one that it answered.
+    pub in_a_row: u64,
+    pub total: u64,
+    pub last: Failure,
+}
+
+impl Misses {
+    fn path(env: &Env) -> PathBuf {
+        state_dir(env).join("misses.json")
+    }
+
+    pub fn load(env: &Env) -> Option<Self> {
+        read_state(&Self::path(env))
+    }
+
+    fn note(env: &Env, miss: Option<&Problem>) {
+        let before = Self::load(env);
+        let (in_a_row, total) = before.as_ref().map_or((0, 0), |misses| (misses.in_a_row, misses.total));
+        let misses = match (miss, before) {
+            (Some(miss), _) => Self { in_a_row: in_a_row + 1, total: total + 1, last: miss.clone().into() },
+            (None, Some(before)) if in_a_row > 0 => Self { in_a_row: 0, ..before },
+            _ => return,
+        };
+        // A home that cannot be written to must not hold up a prompt.
+        let _ = Home::write_state(&Self::path(env), &serde_json::to_vec(&misses).unwrap_or_default());
+    }
+}
+
+/// The block for a prompt.
+pub fn for_prompt(env: &Env, request: &Request) -> Recalled {
+    let is_short = (request.prompt.trim().chars().count() as u64) < env.config.recall.min_query_length;
+    if is_short || env.inactive_in(&env.places.project).is_some() {
+        return Recalled::default();
+    }
+    let asking = Asking::start(env, request, "recall", search);
+    // What no model has read yet is in no memory, and is looked for while the server works.
+    let unread = if asking.is_asked() { local::unread(env, request).unwrap_or_default() } else { Vec::new() };
+    let answer = asking.answer();
+    Misses::note(env, answer.as_ref().err());
+    let (mut block, said, miss) = match answer {
+        Ok(block) => (block, unread, None),
+        Err(miss) => {
+            let all = local::search(env, request, None).unwrap_or_default();
+            (Block::new(env.config.recall.token_budget), all, Some(miss))
+        }
+    };
+    for (uri, text) in said {
+        if block.len() < env.config.recall.limit as usize && (miss.is_some() || !block.tells_of(&text)) {
+            block.add(&text, &uri, env.config.recall.max_content_chars as usize);
+        }
+    }
+    Recalled { block: block.recalled(), miss }
+}
+
+/// The block for the start of a session.
+pub fn profile(env: &Env, request: &Request) -> Recalled {
+    if env.inactive_in(&env.places.project).is_some() {
+        return Recalled::default();
+    }
+    match Asking::start(env, request, "profile", |memory, _| profile::load(memory)).answer() {
+        Ok(block) => Recalled { block: block.profile(), miss: None },
+        Err(miss) => Recalled { block: None, miss: Some(miss) },
+    }
+}
+
+/// Makes a search for nobody, which ends or renews the pause after a late one.
+pub fn try_again(env: &Env, server: &Server) {
+    let (link, session_id) = (Link::Up(server.health.clone()), Some("probe".into()));
+    let request =
+        Request { prompt: "memory".into(), link, session_id, is_patient: true, ..Request::default() };
+    let _ = Asking::start(env, &request, "recall_probe", search).answer();
+}
+
+fn search(memory: &Memory, request: &Request) -> Result<Block> {
+    let settings = memory.env.config.recall;
+    let limit = settings.limit as usize;
+    // Some hits are dropped below, and there is no second request.
+    let asked = limit * 2 + request.sent.matches("viking://").count().min(50);
+    let hits =
+        memory.find(&memory.client, &request.prompt, &memory.targets(memory.recalls_extracted()), asked)?;
+    let own = format!("/{}/", memory.tag());
+    let mut block = Block::new(settings.token_budget);
+    let mut said: Vec<(String, Gist)> = Vec::new();
+    for mut hit in hits {
+        let gist = Gist::of(&hit.text);
+        // What the user stored may differ from another memory in one letter, as `order` does from `orders`.
+        let is_repeat = said
+            .iter()
+            .any(|(text, known)| *text == hit.text || (is_learned(&hit.uri) && gist.repeats(known)));
+        said.push((hit.text.clone(), gist));
+        // What was learned from this very session is in its context, or in its checkpoint.
+        if is_repeat || request.sent.contains(&hit.uri) || (is_learned(&hit.uri) && hit.uri.contains(&own)) {
+            continue;
+        }
+        if !settings.prefer_abstract && !hit.uri.contains("/memories/") {
+            hit.text = memory.text(&memory.client, &hit.uri)?.unwrap_or(hit.text);
+        }
+        block.add(&hit.text, &hit.uri, settings.max_content_chars as usize);
+        if block.len() == limit {
+            break;
+        }
+    }
+    Ok(block)
+}

@@ -1,0 +1,221 @@
+//! The local server that `setup` installs under `~/.pi/openviking`, and its life.
+
+pub mod codex;
+mod conf;
+pub mod doctor;
+mod local_model;
+mod models;
+mod network;
+pub mod original;
+mod process;
+mod python;
+pub mod setup;
+mod state;
+mod status;
+pub mod uninstall;
+pub mod upgrade;
+mod uv;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use shared::lock::Lock;
+use shared::{Observer, Places, Problem};
+
+pub use self::conf::Conf;
+pub use self::models::{Chat, Embedding, Endpoint};
+pub use self::state::Summary;
+pub use self::status::ServerStatus;
+use crate::config::env::Env;
+use crate::config::{Home, Proxy, same_server};
+use crate::openviking::client::CONNECT_DEADLINE;
+
+/// The version that a new install gets.
+pub const VERSION: &str = "0.5.2";
+/// The server's search index and its queue of work, below its workspace.
+const INDEX: &str = "vectordb";
+const QUEUE: &str = "_system/queue";
+/// Lies in our folder from when the index is set aside until the memories are in the new one.
+const REINDEX_DUE: &str = "reindex-due";
+/// Notes how far an unfinished reindexing has come.
+pub(crate) const REINDEX_PROGRESS: &str = "reindex-progress.json";
+/// Another command may be in the middle of a start.
+const LOCK_PATIENCE: Duration = Duration::from_mins(5);
+
+/// The right to change the managed server. One process has it at a time.
+pub struct Managed<'a> {
+    home: Home,
+    places: &'a Places,
+    observer: &'a dyn Observer,
+    _lock: Lock,
+}
+
+/// What a start came to.
+#[derive(Debug, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Started {
+    pub pid: u32,
+    pub endpoint: String,
+    pub version: String,
+    pub was_running: bool,
+    /// It was open to anyone on this machine, and now needs a key.
+    pub secured: bool,
+}
+
+impl<'a> Managed<'a> {
+    pub fn lock(places: &'a Places, observer: &'a dyn Observer) -> Result<Self> {
+        let home = Home::new(places);
+        Home::make_private(&home.dir)?;
+        let lock = Lock::acquire(&home.join("server.lock"), LOCK_PATIENCE)?;
+        Ok(Self { home, places, observer, _lock: lock })
+    }
+
+    /// Starts the server unless it runs, and waits until it is healthy. An open one is closed first.
+    pub fn start(&self, proxy: &Proxy) -> Result<Started> {
+        let mut conf = self.installed_conf()?;
+        self.fetch_local_model(&conf, proxy)?;
+        let secured = conf.secure(&self.home)?;
+        let mut running = process::running(&self.home);
+        // A command that was killed may have left one without a pid file, or one that it meant to close.
+        let is_known = running.is_none_or(|pid| process::saved_pid(&self.home) == Some(pid));
+        let is_open =
+            || process::probe(&conf.url(), CONNECT_DEADLINE).is_ok_and(|health| health.auth_mode == "dev");
+        if running.is_some() && (secured || !is_known || is_open()) {
+            self.halt()?;
+            running = None;
+        }
+        let pid = running.map_or_else(|| self.launch(&conf, proxy), Ok)?;
+        let endpoint =
+            state::State::read(&self.home, pid).map_or_else(|| conf.url(), |it| it.summary.endpoint);
+        let health = self.await_health(&endpoint)?;
+        Ok(Started { pid, endpoint, version: health.version, was_running: running.is_some(), secured })
+    }
+
+    /// Nothing is stopped unless it can be started again.
+    pub fn restart(&self, proxy: &Proxy) -> Result<Started> {
+        self.fetch_local_model(&self.installed_conf()?, proxy)?;
+        self.halt()?;
+        self.start(proxy)
+    }
+
+    /// Notes that every memory has to be indexed, whatever an earlier reindexing has done.
+    fn note_new_index(&self) -> Result<()> {
+        remove(&self.home.join(REINDEX_PROGRESS))?;
+        shared::files::write_atomic(&self.home.join(REINDEX_DUE), b"", shared::files::Care::Durable)
+    }
+
+    /// Restarts with an empty search index. A queue that `is_idle` goes too, for the texts that passed through it.
+    pub fn restart_without_index(&self, proxy: &Proxy, is_idle: bool) -> Result<()> {
+        let workspace = self.installed_conf()?.workspace(&self.home, self.places);
+        self.note_new_index()?;
+        self.halt()?;
+        // The server does not start on half of either, so each leaves its place in one step.
+        let discard = |name: &str| {
+            let (path, bin) = (workspace.join(name), workspace.join("discarded"));
+            remove(&bin)?;
+            path.exists().then(|| fs_err::rename(&path, &bin)).transpose()?;
+            remove(&bin).map(drop)
+        };
+        let discarded = [INDEX].into_iter().chain(is_idle.then_some(QUEUE)).try_for_each(discard);
+        self.start(proxy).and(discarded)
+    }
+
+    fn installed_conf(&self) -> Result<Conf> {
+        let conf = Conf::read(&self.home)?.filter(|_| python::installed_version(&self.home).is_some());
+        Ok(conf.ok_or_else(|| {
+            Problem::new("notSetUp", "no server is installed").hint("run `pi-openviking setup`")
+        })?)
+    }
+
+    /// A new folder for things that are set aside.
+    fn backup_dir(&self, name: &str) -> Result<PathBuf> {
+        let dir = self.home.join("backups").join(format!("{name}-{}", shared::clock::now().replace(':', "")));
+        Home::make_private(&dir)?;
+        Ok(dir)
+    }
+}
+
+fn conf_in_use(env: &Env) -> Option<Conf> {
+    Conf::read(&env.home).ok()?.filter(|conf| same_server(&conf.url(), &env.credentials.url))
+}
+
+/// Whether the configured server is the managed one.
+pub fn is_in_use(env: &Env) -> bool {
+    conf_in_use(env).is_some()
+}
+
+/// Call this before the configured server uses its chat model. It matters if we run that server with
+/// the Codex login.
+pub fn renew_login(env: &Env) -> Result<()> {
+    conf_in_use(env).map_or(Ok(()), |conf| codex::keep_valid(&conf, &env.home, &env.places))
+}
+
+/// The tokens that the chat model can hold, if we run the server and that model is in an Ollama.
+pub fn chat_window(env: &Env) -> Option<u64> {
+    let conf = conf_in_use(env)?;
+    // Other providers may ask Ollama for another window than it gives by default.
+    let vlm = Some(&conf.0["vlm"]).filter(|vlm| vlm["provider"] == "openai")?;
+    shared::ollama::window(&vlm["api_base"].as_str()?.parse().ok()?, vlm["model"].as_str()?)
+}
+
+/// The folder of the configured server's search index, if we run that server and it indexes anything.
+pub fn index(env: &Env) -> Option<PathBuf> {
+    let conf =
+        conf_in_use(env).filter(|conf| conf.has_embedding() && process::running(&env.home).is_some())?;
+    Some(conf.workspace(&env.home, &env.places).join(INDEX))
+}
+
+/// The settings of the configured server's embedding model, if we run that server.
+pub(crate) fn embedding_settings(env: &Env) -> Option<serde_json::Value> {
+    Some(conf_in_use(env)?.0["embedding"].clone())
+}
+
+/// Whether a setup or a purge began a new index, and ended before the memories were in it.
+pub fn is_index_unfilled(env: &Env) -> bool {
+    env.home.join(REINDEX_DUE).exists()
+        && index(env).is_some()
+        && Lock::try_acquire(&env.home.join("server.lock")).is_ok_and(|lock| lock.is_some())
+}
+
+/// Notes that the configured server's index has been given every memory.
+pub(crate) fn note_index_filled(env: &Env) -> Result<()> {
+    if is_in_use(env) { remove(&env.home.join(REINDEX_DUE)).map(drop) } else { Ok(()) }
+}
+
+/// The users of the configured server, if its data is here. No route lists them.
+pub fn users(env: &Env) -> Vec<String> {
+    let account = env.credentials.account.as_deref().unwrap_or("default");
+    let folder =
+        conf_in_use(env).map(|conf| conf.workspace(&env.home, &env.places).join("viking").join(account));
+    let entries =
+        folder.and_then(|folder| folder.join("user").read_dir().ok()).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
+}
+
+/// Starts the managed server, without waiting for it, if it is the configured one and was running when
+/// it last went away. `stop` removes the pid file, and a crash or a reboot does not. Says whether it did.
+pub fn revive(env: &Env, observer: &dyn Observer) -> Result<bool> {
+    let home = env.home.clone();
+    if process::saved_pid(&home).is_none() || !is_in_use(env) {
+        return Ok(false);
+    }
+    let Some(lock) = Lock::try_acquire(&home.join("server.lock"))? else { return Ok(false) };
+    if process::saved_pid(&home).is_none() || process::running(&home).is_some() {
+        return Ok(false);
+    }
+    let managed = Managed { home, places: &env.places, observer, _lock: lock };
+    let mut conf = managed.installed_conf()?;
+    conf.secure(&managed.home)?;
+    managed.launch(&conf, &env.config.proxy)?;
+    Ok(true)
+}
+
+/// Removes a file or a folder, and says whether it was there. Another process may be removing it too.
+pub(crate) fn remove(path: &std::path::Path) -> Result<bool> {
+    let Ok(metadata) = path.symlink_metadata() else { return Ok(false) };
+    match if metadata.is_dir() { fs_err::remove_dir_all(path) } else { fs_err::remove_file(path) } {
+        Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error.into()),
+        _ => Ok(true),
+    }
+}

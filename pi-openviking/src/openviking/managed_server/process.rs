@@ -1,0 +1,204 @@
+//! The server's process: starting it apart from ours, and signalling it only while it is still ours.
+
+use std::net::TcpListener;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use shared::http::Url;
+use shared::links::real;
+use shared::{Problem, text};
+use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate, Signal, System, UpdateKind};
+
+use super::state::{PID_FILE, State};
+use super::{Conf, Managed, codex, network, python, remove};
+use crate::config::observation_log::Log;
+use crate::config::{Home, Proxy};
+use crate::openviking::client::{CONNECT_DEADLINE, Client, Health};
+
+/// A start takes 10 to 20 seconds, and the first much longer.
+const START_DEADLINE: Duration = Duration::from_mins(4);
+const STOP_PATIENCE: Duration = Duration::from_secs(15);
+/// A longer log is set aside at the next start.
+const LOG_LIMIT: u64 = 16 << 20;
+pub(super) const LOG_FILE: &str = "server.log";
+
+pub(super) fn saved_pid(home: &Home) -> Option<u32> {
+    std::fs::read_to_string(home.join(PID_FILE)).ok()?.trim().parse().ok().filter(|&pid| pid > 0)
+}
+
+/// Applies `act` to the OpenViking server that was started with our `ov.conf`. After a reboot the saved
+/// number may be anyone's, and a start that was killed has saved none.
+fn with_server<T>(home: &Home, act: impl FnOnce(&Process) -> T) -> Option<T> {
+    let is_ours = |process: &&Process| {
+        process.cmd().windows(3).any(|words| {
+            Path::new(&words[0]).file_stem().is_some_and(|name| name == "openviking-server")
+                && words[1] == "--config"
+                && Path::new(&words[2]).is_absolute()
+                && real(Path::new(&words[2])) == real(&home.server_conf())
+        })
+    };
+    let saved: Vec<_> = saved_pid(home).map(Pid::from_u32).into_iter().collect();
+    let everywhere = python::program(home, "openviking-server").exists().then_some(ProcessesToUpdate::All);
+    let mut system = System::new().ok()?;
+    for which in [ProcessesToUpdate::Some(&saved)].into_iter().chain(everywhere) {
+        let wanted = ProcessRefreshKind::nothing().without_tasks().with_cmd(UpdateKind::Always);
+        system.refresh_processes_specifics(which, true, wanted);
+        if let Some(process) = system.processes().values().filter(is_ours).min_by_key(|it| it.pid()) {
+            return Some(act(process));
+        }
+    }
+    None
+}
+
+pub(super) fn running(home: &Home) -> Option<u32> {
+    with_server(home, |process| process.pid().as_u32())
+}
+
+fn eventually(patience: Duration, check: impl Fn() -> bool) -> bool {
+    let began = Instant::now();
+    while !check() {
+        if began.elapsed() >= patience {
+            return false;
+        }
+        thread::sleep(Duration::from_millis(20));
+    }
+    true
+}
+
+pub(super) fn probe(url: &str, deadline: Duration) -> Result<Health> {
+    Client::anonymous(url, Log::default())?.within(deadline).health()
+}
+
+impl Managed<'_> {
+    /// `openviking-server` in the surroundings that it always gets. Only it sees `proxy`, and it sees no other.
+    pub(super) fn server_command(&self, proxy: &Proxy) -> Command {
+        let mut command = Command::new(python::program(&self.home, "openviking-server"));
+        command.current_dir(&self.home.dir);
+        for name in ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"] {
+            command.env_remove(name).env_remove(name.to_lowercase());
+        }
+        // The first three are Pi's alone, and the last two would mix a project's Python into the server's.
+        for name in ["OV_OBSERVE", "OV_OBSERVE_FD", "PI_OPENVIKING_OBSERVE_RUN", "PYTHONPATH", "PYTHONHOME"] {
+            command.env_remove(name);
+        }
+        // An empty list is the one way to ask that loopback go through the proxy too.
+        let spared =
+            if proxy.no_proxy.is_empty() { String::new() } else { network::with_loopback(&proxy.no_proxy) };
+        let proxies = [("HTTP_PROXY", &proxy.http), ("HTTPS_PROXY", &proxy.https), ("NO_PROXY", &spared)];
+        command.envs(proxies.into_iter().filter(|(_, value)| !value.is_empty()));
+        command.env("OPENVIKING_CODEX_AUTH_PATH", codex::server_copy(&self.home, self.places));
+        // Otherwise a library of the server's fetches a price list at every start.
+        command.env("LITELLM_LOCAL_MODEL_COST_MAP", "True");
+        command
+    }
+
+    /// Starts the server so that it outlives us, and does not wait for it.
+    pub(super) fn launch(&self, conf: &Conf, proxy: &Proxy) -> Result<u32> {
+        require_free(&conf.url())?;
+        let path = self.home.join(LOG_FILE);
+        if path.metadata().is_ok_and(|metadata| metadata.len() > LOG_LIMIT) {
+            fs_err::rename(&path, path.with_added_extension("old"))?;
+        }
+        let log = fs_err::OpenOptions::new().create(true).append(true).open(path)?.into_parts().0;
+        let mut command = self.server_command(proxy);
+        command.arg("--config").arg(self.home.server_conf());
+        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+        let mut child = detach(&mut command).spawn().context("cannot start the server")?;
+        let pid = child.id();
+        if let Err(error) = State::new(pid, conf, proxy).save(&self.home) {
+            // A server that nobody could find again must not run.
+            let _ = (child.kill(), child.wait());
+            return Err(error);
+        }
+        // Its launcher hands over to Python, and until then it is not recognised.
+        eventually(Duration::from_secs(2), || running(&self.home).is_some());
+        thread::spawn(move || child.wait());
+        Ok(pid)
+    }
+
+    pub(super) fn await_health(&self, url: &str) -> Result<Health> {
+        let (began, log) = (Instant::now(), self.home.join(LOG_FILE));
+        let mut misses = 0;
+        while began.elapsed() < START_DEADLINE {
+            if let Ok(health) = probe(url, CONNECT_DEADLINE) {
+                return Ok(health);
+            }
+            misses = if running(&self.home).is_some() { 0 } else { misses + 1 };
+            if misses > 1 {
+                self.forget_process()?;
+                let problem =
+                    Problem::new("serverFailed", format!("the server ended at once: {}", last_words(&log)));
+                return Err(problem.hint(format!("see {}", self.places.show(&log))).into());
+            }
+            thread::sleep(Duration::from_millis(100));
+        }
+        let problem =
+            Problem::new("timeout", format!("the server is not healthy after {START_DEADLINE:.0?}"));
+        Err(problem.hint(format!("it is still running; see {}", self.places.show(&log))).into())
+    }
+
+    /// Ends the server, and keeps it from coming back by itself. Gives its pid if it was running.
+    pub fn stop(&self) -> Result<Option<u32>> {
+        let pid = self.halt()?;
+        self.forget_process()?;
+        Ok(pid)
+    }
+
+    /// Ends the server in order to start it again. If this process gets no further, the next Pi does that.
+    pub(super) fn halt(&self) -> Result<Option<u32>> {
+        let (home, pid) = (&self.home, running(&self.home));
+        // Windows has no gentle signal.
+        with_server(home, |process| process.kill_with(Signal::Term).unwrap_or_else(|| process.kill()));
+        if !eventually(STOP_PATIENCE, || running(home).is_none()) {
+            with_server(home, Process::kill);
+            if !eventually(Duration::from_secs(5), || running(home).is_none()) {
+                let problem =
+                    Problem::new("serverFailed", format!("process {} does not end", pid.unwrap_or(0)));
+                return Err(problem.hint("end it by hand, then run the command again").into());
+            }
+        }
+        let saved = |pid| State::read(home, pid).map(|state| state.summary.endpoint);
+        if let Some(url) = pid.and_then(|pid| saved(pid).or_else(|| Some(Conf::read(home).ok()??.url()))) {
+            // A process loses its name a moment before its port and files.
+            eventually(Duration::from_secs(5), || require_free(&url).is_ok());
+        }
+        Ok(pid)
+    }
+
+    fn forget_process(&self) -> Result<()> {
+        [PID_FILE, State::FILE].into_iter().try_for_each(|name| remove(&self.home.join(name)).map(drop))
+    }
+}
+
+/// Puts a child out of reach of the terminal's Ctrl-C, and of whatever stops our process group.
+pub(super) fn detach(command: &mut Command) -> &mut Command {
+    #[cfg(unix)]
+    std::os::unix::process::CommandExt::process_group(command, 0);
+    // CREATE_NO_WINDOW and CREATE_NEW_PROCESS_GROUP.
+    #[cfg(windows)]
+    std::os::windows::process::CommandExt::creation_flags(command, 0x0800_0200);
+    command
+}
+
+/// Another program on the port would be taken for our server, and be sent its key.
+pub(super) fn require_free(url: &str) -> Result<()> {
+    let addresses = Url::parse(url).ok().and_then(|url| url.socket_addrs(|| None).ok()).unwrap_or_default();
+    let is_taken = |address| {
+        TcpListener::bind(address).is_err_and(|error| error.kind() == std::io::ErrorKind::AddrInUse)
+    };
+    if addresses.iter().any(is_taken) {
+        let problem = Problem::new("portInUse", format!("another program listens at {url}"));
+        return Err(problem.hint("stop it, or move the server with `pi-openviking setup --port N`").into());
+    }
+    Ok(())
+}
+
+fn last_words(log: &Path) -> String {
+    let bytes = std::fs::read(log).unwrap_or_default();
+    let tail = String::from_utf8_lossy(&bytes[bytes.len().saturating_sub(4096)..]);
+    let lines: Vec<&str> = tail.lines().filter(|line| !line.trim().is_empty()).collect();
+    text::one_line(&lines[lines.len().saturating_sub(8)..].join(" "), 900)
+}

@@ -1,0 +1,159 @@
+//! From nothing, or from any earlier install, to a healthy server. Each step first looks whether it is needed.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde::Serialize;
+use shared::Problem;
+
+use super::{
+    Chat, Conf, Embedding, INDEX, Managed, REINDEX_DUE, ServerStatus, Started, Summary, VERSION, process,
+    remove,
+};
+use crate::config::{ClientConf, Proxy, same_server};
+
+/// What the user wants changed. `None` keeps what there is.
+#[derive(Default)]
+pub struct Wishes {
+    pub port: Option<u16>,
+    pub embedding: Option<Embedding>,
+    pub chat: Option<Chat>,
+}
+
+pub struct Plan {
+    before: Option<Conf>,
+    after: Conf,
+    index: PathBuf,
+}
+
+impl Plan {
+    /// The server refuses an index that another embedding model made.
+    fn changes_embedding(&self) -> bool {
+        let model = |conf: &Conf| {
+            ["provider", "model", "dimension"].map(|key| conf.0["embedding"]["dense"][key].clone())
+        };
+        self.before.as_ref().is_some_and(|before| model(before) != model(&self.after))
+    }
+
+    /// Whether memories that can be searched now will not be afterwards.
+    pub fn sets_an_index_aside(&self) -> bool {
+        self.changes_embedding()
+            && self.index.exists()
+            && self.before.as_ref().is_some_and(Conf::has_embedding)
+    }
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Ready {
+    #[serde(flatten)]
+    pub started: Started,
+    pub models: Summary,
+    /// Where the index of the earlier embedding model went.
+    pub old_index: Option<PathBuf>,
+}
+
+impl Managed<'_> {
+    pub fn plan(&self, wishes: &Wishes) -> Result<Plan> {
+        let before = Conf::read(&self.home)?;
+        let mut after = before.clone().map_or_else(|| Conf::new(&self.home), Ok)?;
+        if let Some(port) = wishes.port {
+            after.0["server"]["port"] = port.into();
+        }
+        if let Some(embedding) = &wishes.embedding {
+            after.0["embedding"]["dense"] = embedding.conf(&after.url());
+        }
+        match (wishes.chat.as_ref().map(Chat::conf), after.0.as_object_mut()) {
+            (Some(Some(vlm)), Some(conf)) => drop(conf.insert("vlm".into(), vlm)),
+            (Some(None), Some(conf)) => drop(conf.shift_remove("vlm")),
+            _ => {}
+        }
+        after.follow_address();
+        let index = after.workspace(&self.home, self.places).join(INDEX);
+        Ok(Plan { before, after, index })
+    }
+
+    /// Carries a plan out. If the server does not start with the new settings, the old ones are put back.
+    pub fn set_up(&self, plan: &Plan, proxy: &Proxy) -> Result<Ready> {
+        let Plan { before, after, index } = plan;
+        let keeps_index = plan.sets_an_index_aside();
+        let was_running = process::running(&self.home).is_some();
+        if !was_running || before.as_ref().is_none_or(|before| before.url() != after.url()) {
+            process::require_free(&after.url())?;
+        }
+        let version = self.data_version().unwrap_or(VERSION.into());
+        // Before the install, which compiles for minutes, so that a blocked download shows at once.
+        self.fetch_local_model(after, proxy)?;
+        self.install(&version, after)?;
+        self.note_version(&version)?;
+
+        let is_changed = before.as_ref() != Some(after);
+        if is_changed
+            || ServerStatus::gather(&self.home, proxy, crate::openviking::client::CONNECT_DEADLINE)?
+                .needs_restart()
+        {
+            self.halt()?;
+        }
+        if plan.changes_embedding() {
+            self.note_new_index()?;
+        }
+        let aside = (plan.changes_embedding() && index.exists()).then(|| {
+            index.with_file_name(format!("{INDEX}-until-{}", shared::clock::now().replace(':', "")))
+        });
+        aside.as_ref().map(|aside| fs_err::rename(index, aside)).transpose()?;
+        if is_changed {
+            // First, because the old address is not known afterwards.
+            before.as_ref().map(|before| self.follow_with_client(before, after)).transpose()?;
+            after.write(&self.home)?;
+        }
+        self.observer.note("Waiting for the server");
+        let started = match (self.start(proxy), before) {
+            (Err(error), Some(before)) if is_changed => {
+                self.halt()?;
+                self.follow_with_client(after, before)?;
+                before.write(&self.home)?;
+                if let Some(aside) = &aside {
+                    remove(index)?;
+                    fs_err::rename(aside, index)?;
+                }
+                return Err(self
+                    .resume(error, was_running, proxy)
+                    .context("the earlier settings were put back"));
+            }
+            (started, _) => started?,
+        };
+        // The index of no model is empty.
+        let old_index = aside.clone().filter(|_| keeps_index);
+        aside.filter(|_| old_index.is_none()).map(|empty| remove(&empty)).transpose()?;
+        Ok(Ready { started, models: Summary::of(after, proxy), old_index })
+    }
+
+    /// Runs `reindex` if this or an earlier setup, which was cut short, began a new index.
+    pub fn fill_new_index(&self, reindex: impl FnOnce()) -> Result<()> {
+        let mark = self.home.join(REINDEX_DUE);
+        mark.exists().then(reindex);
+        remove(&mark).map(drop)
+    }
+
+    /// After a change was undone: starts the server again if it ran before, and gives the first error.
+    pub(super) fn resume(&self, error: anyhow::Error, was_running: bool, proxy: &Proxy) -> anyhow::Error {
+        if was_running && let Err(second) = self.start(proxy) {
+            self.observer.warn(&format!("the server did not start again: {}", Problem::describe(&second)));
+        }
+        error
+    }
+
+    /// An `ovcli.conf` that names this server moves with it.
+    fn follow_with_client(&self, before: &Conf, after: &Conf) -> Result<()> {
+        if let Ok(mut client) = ClientConf::read(self.home.client_conf())
+            && client
+                .get("url")
+                .is_some_and(|url| same_server(url, &before.url()) && !same_server(url, &after.url()))
+        {
+            client.set("url", Some(&after.url()));
+            client.set("api_key", after.key());
+            client.write()?;
+        }
+        Ok(())
+    }
+}

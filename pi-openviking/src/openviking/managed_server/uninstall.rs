@@ -1,0 +1,64 @@
+//! Removing the server and the extension. The data, and what is needed to use it again, stay unless asked.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::local_model::MODELS;
+use super::process::LOG_FILE;
+use super::python::{self, VENV};
+use super::{Conf, Managed, remove};
+use crate::config::purged::Ledger;
+
+#[derive(Debug, Serialize)]
+pub struct Removed {
+    pub removed: Vec<PathBuf>,
+    /// The server's data, if it is still there.
+    pub kept: Option<PathBuf>,
+}
+
+impl Managed<'_> {
+    /// With `delete_data`, all of our folder and the settings go too. Data that the user keeps
+    /// elsewhere is never deleted, since that folder may hold other things. Nor is the list of purged
+    /// sessions, whose files Pi still has.
+    pub fn uninstall(self, delete_data: bool) -> Result<Removed> {
+        self.stop()?;
+        let (home, places) = (self.home.clone(), self.places);
+        let conf = Conf::read(&home).ok().flatten();
+        let data = conf.map_or_else(|| home.join("data"), |conf| conf.workspace(&home, places));
+        let data = dunce::canonicalize(&data).unwrap_or(data);
+        self.data_version().map(|version| self.note_version(&version)).transpose()?;
+
+        // Without this, what a kill leaves of the environment is not taken for a whole one.
+        remove(&python::program(&home, "openviking-server"))?;
+
+        let mut paths = vec![places.cache.join("pi-openviking")];
+        let programs =
+            [VENV, "python", "bin", "cache", MODELS, LOG_FILE, "server.log.old"].map(|name| home.join(name));
+        let holds_data = |path: &PathBuf| dunce::canonicalize(path).is_ok_and(|path| data.starts_with(path));
+        paths.extend(programs.into_iter().filter(|path| !holds_data(path)));
+        let mut removed = Vec::from_iter(super::original::remove_extension(places)?);
+        removed.extend(remove_all(paths)?);
+        if delete_data {
+            // A Pi that is open goes on writing state until all of it is gone, so the slow part comes first.
+            removed.extend(remove_all(["data", "backups"].map(|name| home.join(name)))?);
+            let purged = Ledger::folder(&home);
+            let mut rest = vec![home.dir.clone()];
+            if purged.exists() {
+                rest =
+                    home.dir.read_dir()?.flatten().map(|it| it.path()).filter(|it| *it != purged).collect();
+            }
+            // Windows cannot delete the lock file while it is held.
+            drop(self);
+            removed.retain(|path| !rest.iter().any(|folder| path.starts_with(folder)));
+            removed.extend(remove_all(rest.into_iter().chain([home.config_file]))?);
+        }
+        Ok(Removed { removed, kept: data.exists().then_some(data) })
+    }
+}
+
+/// Gives those that were there.
+fn remove_all(paths: impl IntoIterator<Item = PathBuf>) -> Result<Vec<PathBuf>> {
+    paths.into_iter().filter_map(|path| remove(&path).map(|was| was.then_some(path)).transpose()).collect()
+}

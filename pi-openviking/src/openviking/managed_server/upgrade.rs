@@ -1,0 +1,97 @@
+//! Moving an install to the current server version: backed up first, and undone if it fails.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use fs_err as fs;
+use serde::Serialize;
+use walkdir::WalkDir;
+
+use super::python::{self, VENV};
+use super::{Managed, VERSION, process, remove};
+use crate::config::Proxy;
+
+#[derive(Debug, Serialize)]
+pub struct Upgraded {
+    pub from: String,
+    pub to: &'static str,
+    /// Holds `data`, `ov.conf` and the old `venv`.
+    pub backup: PathBuf,
+}
+
+impl Managed<'_> {
+    /// The installed version, if it is older than the current one.
+    pub fn outdated_version(&self) -> Result<Option<String>> {
+        self.installed_conf()?;
+        let numbers =
+            |version: &str| version.split('.').map(|part| part.parse().unwrap_or(0)).collect::<Vec<u32>>();
+        Ok(python::installed_version(&self.home).filter(|version| numbers(version) < numbers(VERSION)))
+    }
+
+    /// Leaves the new server running.
+    pub fn upgrade(&self, from: String, proxy: &Proxy) -> Result<Upgraded> {
+        let conf = self.installed_conf()?;
+        let (venv, data) = (self.home.join(VENV), conf.workspace(&self.home, self.places));
+        // Should this be cut short, `setup` installs the old version again.
+        self.note_version(&from)?;
+        let was_running = process::running(&self.home).is_some();
+        let backup = self.backup_dir(&from)?;
+        self.halt()?;
+
+        self.observer.note(&format!("Backing up to {}", self.places.show(&backup)));
+        let backed_up = copy(&data, &backup.join("data"))
+            .and_then(|()| copy(&self.home.server_conf(), &backup.join("ov.conf")))
+            .and_then(|()| Ok(fs::rename(&venv, backup.join(VENV))?));
+        if let Err(error) = backed_up {
+            remove(&backup)?;
+            return Err(self
+                .resume(error, was_running, proxy)
+                .context("the backup failed, so nothing was changed"));
+        }
+
+        let moved = self.install(VERSION, &conf).and_then(|()| {
+            self.observer.note("Waiting for the server");
+            self.start(proxy)
+        });
+        if let Err(error) = moved {
+            let undo = || {
+                self.halt()?;
+                remove(&venv)?;
+                fs::rename(backup.join(VENV), &venv)?;
+                empty(&data)?;
+                copy(&backup.join("data"), &data)?;
+                remove(&backup)
+            };
+            undo().with_context(|| {
+                format!("{error:#}; undoing it failed too, and the data is in {}", backup.display())
+            })?;
+            return Err(self
+                .resume(error, was_running, proxy)
+                .context(format!("OpenViking {from} was put back")));
+        }
+        self.note_version(VERSION)?;
+        Ok(Upgraded { from, to: VERSION, backup })
+    }
+}
+
+/// Copies a file or a folder, if it exists.
+fn copy(from: &Path, to: &Path) -> Result<()> {
+    if !from.is_dir() {
+        return Ok(from.exists().then(|| fs::copy(from, to)).transpose().map(drop)?);
+    }
+    for entry in WalkDir::new(from).follow_links(true) {
+        let entry = entry?;
+        let target = to.join(entry.path().strip_prefix(from)?);
+        if entry.file_type().is_dir() {
+            fs::create_dir_all(target)?;
+        } else if entry.file_type().is_file() {
+            fs::copy(entry.path(), target)?;
+        }
+    }
+    Ok(())
+}
+
+/// The folder itself stays, since it may be a link or a mount.
+fn empty(dir: &Path) -> Result<()> {
+    dir.read_dir().into_iter().flatten().try_for_each(|entry| remove(&entry?.path()).map(drop))
+}

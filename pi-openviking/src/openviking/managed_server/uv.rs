@@ -1,0 +1,129 @@
+//! uv, which installs Python and the server. One that is already there is used; otherwise we fetch the
+//! wheel or the archive that its makers release, and accept only bytes that are pinned here or by the user.
+
+use std::io::Cursor;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::Result;
+use shared::Problem;
+use shared::files::{self, Care};
+use shared::http;
+use shared::process::{self, Limits};
+
+use super::{Managed, network};
+use crate::recording::identity::sha256_hex;
+
+const VERSION: &str = "0.12.5";
+const RELEASES: &str = "https://github.com/astral-sh/uv/releases/download";
+const REQUIREMENTS: &str = include_str!("uv-requirements.txt");
+const SIZE_LIMIT: u64 = 128 << 20;
+
+/// For this platform: the archive's target and its SHA-256, as astral-sh/setup-uv lists it. The musl
+/// builds are static, so they run on any Linux.
+fn pinned() -> Option<(String, &'static str)> {
+    let system = match std::env::consts::OS {
+        "linux" => "unknown-linux-musl",
+        "macos" => "apple-darwin",
+        "windows" => "pc-windows-msvc",
+        _ => return None,
+    };
+    let target = format!("{}-{system}", std::env::consts::ARCH);
+    let checksum = match &*target {
+        "x86_64-unknown-linux-musl" => "a4742988791c9aeae68c78150d6cba762062ad2a47e53738c2779d2b596bfcdb",
+        "aarch64-unknown-linux-musl" => "8767a0e77f2cd45436401b1b42bf7e9ed5a4a91a74a5305d6fe93249d0f6dbc5",
+        "x86_64-apple-darwin" => "b3b2137477cf96c9686ebfb71524614cec780c673fd73e59bce099aef02e70e8",
+        "aarch64-apple-darwin" => "5bb0e5fe008a773c3dbcb97ff79cd89e1241464fe9d2f986d52ad8f1b037bd62",
+        "x86_64-pc-windows-msvc" => "4c4d49d8738847d9b71ba319e49a5688c93eac0fe6204b1df24e98528dddf39a",
+        "aarch64-pc-windows-msvc" => "724279317fee6e5fa8ad1908e4eba2bbe764ef1ece5b3f4597927b62b1fe562a",
+        _ => return None,
+    };
+    Some((target, checksum))
+}
+
+impl Managed<'_> {
+    /// A uv that runs: ours, or the user's, or a new one.
+    pub(super) fn uv(&self) -> Result<PathBuf> {
+        let own = self.home.join("bin").join(format!("uv{}", std::env::consts::EXE_SUFFIX));
+        let limits = Limits { deadline: Duration::from_secs(20), output: 4096 };
+        let runs = |program: &PathBuf| {
+            let mut command = Command::new(program);
+            process::run(command.arg("--version").current_dir(&self.home.dir), b"", limits)
+                .is_ok_and(|it| it.success())
+        };
+        if let Some(found) = [own.clone(), "uv".into()].into_iter().find(runs) {
+            return Ok(found);
+        }
+        self.observer.note(&format!("Downloading uv {VERSION}"));
+        let by_pip =
+            self.places.var("PI_OPENVIKING_UV_MIRROR").is_none().then(|| self.pip_uv().ok()).flatten();
+        files::write_atomic(&own, &by_pip.map_or_else(|| self.fetch_uv(), Ok)?, Care::Durable)?;
+        #[cfg(unix)]
+        fs_err::set_permissions(&own, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
+        if runs(&own) { Ok(own) } else { Err(no_uv("the uv that was downloaded does not run here").into()) }
+    }
+
+    /// The user's own pip reaches their package index, which the server will come from too, even
+    /// where GitHub cannot be reached.
+    fn pip_uv(&self) -> Result<Vec<u8>> {
+        let work = tempfile::tempdir()?;
+        fs_err::write(work.path().join("uv.txt"), REQUIREMENTS)?;
+        let mut pip = Command::new(if cfg!(windows) { "python" } else { "python3" });
+        pip.current_dir(work.path()).args([
+            "-m",
+            "pip",
+            "install",
+            "--quiet",
+            "--no-input",
+            "--target",
+            "uv",
+        ]);
+        pip.args(["--only-binary=:all:", "--require-hashes", "--requirement", "uv.txt"]);
+        network::spare_loopback(&mut pip, self.places);
+        process::run(&mut pip, b"", Limits { deadline: Duration::from_mins(10), output: 1 << 20 })?
+            .into_stdout("pip")?;
+        Ok(fs_err::read(work.path().join(format!("uv/bin/uv{}", std::env::consts::EXE_SUFFIX)))?)
+    }
+
+    fn fetch_uv(&self) -> Result<Vec<u8>> {
+        let (target, checksum) = pinned().ok_or_else(|| no_uv("no uv is pinned for this platform"))?;
+        let checksum = self.places.var("PI_OPENVIKING_UV_SHA256").map_or(checksum, str::trim);
+        let base = match self.places.var("PI_OPENVIKING_UV_MIRROR") {
+            Some(mirror) => mirror.trim_end_matches('/').into(),
+            None => format!("{RELEASES}/{VERSION}"),
+        };
+        let address = format!("{base}/uv-{target}.{}", if cfg!(windows) { "zip" } else { "tar.gz" });
+        let shown = http::without_credentials(&address);
+        let archive = network::download(&address, None)
+            .map_err(|error| no_uv(&format!("cannot download {shown}: {}", error.root_cause())))?;
+        if !sha256_hex(&archive).eq_ignore_ascii_case(checksum) {
+            let problem = Problem::new(
+                "checksum",
+                format!("{shown} does not have the pinned checksum, and was not run"),
+            );
+            return Err(problem.hint(format!("its SHA-256 must be {checksum}; check the mirror")).into());
+        }
+        unpack(&archive)
+    }
+}
+
+/// The program in a release archive.
+fn unpack(archive: &[u8]) -> Result<Vec<u8>> {
+    if cfg!(windows) {
+        let mut archive = zip::ZipArchive::new(Cursor::new(archive))?;
+        return files::read_limited(archive.by_name("uv.exe")?, SIZE_LIMIT, "uv");
+    }
+    for entry in tar::Archive::new(flate2::read::GzDecoder::new(archive)).entries()? {
+        let entry = entry?;
+        if entry.header().entry_type().is_file() && entry.path()?.ends_with(Path::new("uv")) {
+            return files::read_limited(entry, SIZE_LIMIT, "uv");
+        }
+    }
+    Err(no_uv("the archive holds no uv").into())
+}
+
+fn no_uv(message: &str) -> Problem {
+    Problem::new("download", message)
+        .hint("install uv yourself and put it on PATH, or set PI_OPENVIKING_UV_MIRROR to a folder with its release files")
+}

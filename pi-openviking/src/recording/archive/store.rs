@@ -1,0 +1,143 @@
+//! Writing a manifest once its events are proved, and reading an archive back.
+
+use anyhow::Result;
+use shared::Problem;
+use shared::observer::Silent;
+
+use super::{Archive, Manifest, manifest};
+use crate::openviking::client::{Expect, Object, Presence, dialect};
+use crate::recording::event::Event;
+use crate::recording::identity::{content_hash, is_id};
+use crate::recording::record::{Download, Record, stem};
+use crate::session::Session;
+
+/// Only an event names the one before it, so an archive takes a request for each, or else the whole
+/// record is read. That costs the server a third as much for each event, and pays if the archive is
+/// a good part of the record.
+const FEW_ARCHIVES: usize = 4;
+const FEW_EVENTS: u64 = 32;
+
+impl Manifest {
+    /// The manifest as it is stored.
+    pub fn object(&self, record: &Record) -> Object {
+        Object { uri: uri(record, &self.archive_id), bytes: self.to_text().into() }
+    }
+
+    /// The stored manifest of an archive of the record's session.
+    pub fn read(record: &Record, archive_id: &str) -> Result<Self> {
+        let found = is_id("arc_", archive_id).then(|| record.client.download(&uri(record, archive_id)));
+        let bytes = found.transpose()?.flatten().ok_or_else(|| {
+            Problem::new("notFound", format!("session {} has no archive `{archive_id}`", record.session_id))
+                .hint("`pi-openviking archive list` shows those that it has")
+        })?;
+        let fits = |it: &Self| it.archive_id == archive_id && it.session_id == record.session_id;
+        Ok(Self::parse(&bytes)
+            .filter(fits)
+            .ok_or_else(|| damaged(archive_id, "its manifest is not valid"))?)
+    }
+}
+
+fn uri(record: &Record, archive_id: &str) -> String {
+    format!("{}.json", stem(&record.layout.archives, archive_id))
+}
+
+fn damaged(archive_id: &str, why: &str) -> Problem {
+    Problem::new("integrity", format!("archive {archive_id} is damaged: {why}"))
+        .hint("if Pi's file still exists, `pi-openviking verify FILE` shows all that differs")
+}
+
+/// The ids of a session's archives, sorted. Abandoned branches have theirs too.
+pub fn stored_ids(record: &Record) -> Result<Vec<String>> {
+    let listing = record.client.list(&record.layout.archives)?;
+    let ids = listing.names().filter_map(|name| name.strip_prefix('.')?.strip_suffix(".json"));
+    Ok(ids.filter(|id| is_id("arc_", id)).map(Into::into).collect())
+}
+
+/// Stores the manifests of some archives of `branch`. Gives for each the URI whose other bytes stand in
+/// its way, if one does. `confirmed` says by entry that the server has just confirmed its bytes.
+pub(crate) fn seal(
+    record: &Record,
+    session: &Session,
+    branch: &[usize],
+    confirmed: &[bool],
+    archives: &[&Archive],
+) -> Result<Vec<Option<String>>> {
+    let (client, folder) = (&record.client, &record.layout.archives);
+    let (listing, mut blocked, mut absent) = (client.list(folder)?, Vec::new(), Vec::new());
+    for archive in archives {
+        let object = Manifest::of(session, branch, archive)?.object(record);
+        let old = listing.size(&object.uri).map(|_| client.download(&object.uri)).transpose()?.flatten();
+        if let Some(old) = old.as_ref().filter(|old| Manifest::parse(old).is_some()) {
+            blocked.push((*old != object.bytes).then_some(object.uri));
+            continue;
+        }
+        let unconfirmed = branch[archive.entries.clone()].iter().filter(|&&index| !confirmed[index]);
+        let events = unconfirmed.map(|&index| session.events(index)).collect::<Result<Vec<_>>>()?;
+        let different = first_different(record, &events.concat())?;
+        match (&different, old) {
+            (Some(_), _) => {}
+            // What a crash left of an earlier attempt.
+            (None, Some(residue)) => client.replace(folder, &object, &residue)?,
+            (None, None) => absent.push(object),
+        }
+        blocked.push(different);
+    }
+    let taken = client.create(folder, 0, &absent, Expect::Absent)?;
+    let taken = |archive: &Archive| Some(uri(record, &archive.id)).filter(|uri| taken.contains(uri));
+    Ok(blocked
+        .into_iter()
+        .zip(archives)
+        .map(|(blocked, archive)| blocked.or_else(|| taken(archive)))
+        .collect())
+}
+
+/// The URI of the first of some acknowledged events for which the server has other bytes.
+fn first_different(record: &Record, events: &[Event]) -> Result<Option<String>> {
+    match events.iter().zip(record.events().compare(events)?).find(|(_, found)| *found != Presence::Same) {
+        Some((event, Presence::Absent)) => Err(dialect::lost(&event.id).into()),
+        found => Ok(found.map(|(event, _)| format!("{}.json", stem(&record.layout.events, &event.id)))),
+    }
+}
+
+/// An archive's events in order, proved against its manifest.
+#[derive(Debug)]
+pub struct Expanded {
+    pub manifest: Manifest,
+    pub events: Vec<Event>,
+}
+
+/// Reads an archive from the server alone.
+pub fn expand(record: &Record, archive_id: &str) -> Result<Expanded> {
+    let manifest = Manifest::read(record, archive_id)?;
+    if manifest.event_count > FEW_EVENTS && stored_ids(record)?.len() <= FEW_ARCHIVES {
+        let mut download = Download::of(record.events(), &Silent)?;
+        manifest.expand(|id| download.get(id))
+    } else {
+        manifest.expand(|id| record.events().get(id))
+    }
+}
+
+impl Manifest {
+    /// Follows the parents from its last event, taking each from `get`.
+    pub fn expand(self, mut get: impl FnMut(&str) -> Result<Option<Event>>) -> Result<Expanded> {
+        let damaged = |why: &str| damaged(&self.archive_id, why);
+        let (mut events, mut next) = (Vec::<Event>::new(), Some(self.last_event_id.clone()));
+        let mut seen = std::collections::HashSet::new();
+        while (events.len() as u64) < self.event_count {
+            let id = next.filter(|id| seen.insert(id.clone()));
+            let id = id.ok_or_else(|| damaged("its events do not form one chain"))?;
+            let event = get(&id)?.ok_or_else(|| damaged(&format!("{id} is missing")))?;
+            if event.entry_in(&self.session_id).is_none() {
+                return Err(damaged(&format!("{id} belongs to another session")).into());
+            }
+            next = event.value().text("parentId").map(Into::into);
+            events.push(event);
+        }
+        events.reverse();
+        let hashes: Vec<_> = events.iter().map(|event| content_hash(&event.text)).collect();
+        if events[0].id != self.first_event_id || manifest::hash(&hashes) != self.content_hash {
+            return Err(damaged("its events do not match its hash").into());
+        }
+        Ok(Expanded { manifest: self, events })
+    }
+}

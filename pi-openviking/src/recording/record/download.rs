@@ -1,0 +1,49 @@
+//! A copy of a shelf, for reading most of its events.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use shared::Observer;
+
+use super::shelf::owner;
+use super::{Shelf, Span, Spool};
+use crate::openviking::client::file_name;
+use crate::recording::event::Event;
+
+/// All that a shelf held, read in as few requests as the server allows.
+pub struct Download<'r> {
+    shelf: Shelf<'r>,
+    spool: Spool,
+    /// By file name.
+    spans: BTreeMap<Box<str>, Span>,
+}
+
+impl<'r> Download<'r> {
+    pub fn of(shelf: Shelf<'r>, observer: &dyn Observer) -> Result<Self> {
+        let (mut spool, mut spans) = (Spool::default(), Ok(BTreeMap::new()));
+        shelf.each_object(
+            |_| true,
+            observer,
+            |uri, bytes| match (&mut spans, spool.put(&bytes)) {
+                (Ok(spans), Ok(span)) => drop(spans.insert(file_name(&uri).into(), span)),
+                (_, Err(error)) => spans = Err(error),
+                _ => {}
+            },
+        )?;
+        Ok(Self { shelf, spool, spans: spans.context("cannot write a temporary file")? })
+    }
+
+    /// The id of each event that has an object, sorted.
+    pub fn ids(&self) -> Vec<String> {
+        let mut ids: Vec<_> = self.spans.keys().filter_map(|name| owner(name)).map(String::from).collect();
+        ids.dedup();
+        ids
+    }
+
+    /// As [`Shelf::get`].
+    pub fn get(&mut self, id: &str) -> Result<Option<Event>> {
+        self.shelf.assemble(id, |uri| {
+            Ok(self.spans.get(file_name(uri)).map(|&span| self.spool.get(span)).transpose()?)
+        })
+    }
+}

@@ -1,0 +1,91 @@
+//! One session's place on a server: its events, its notes and its archive manifests.
+
+mod download;
+mod roster;
+mod shelf;
+mod spool;
+
+use anyhow::Result;
+
+pub use self::download::Download;
+pub use self::roster::Roster;
+pub use self::shelf::{Shelf, objects};
+pub use self::spool::{Span, Spool};
+use crate::config::env::Env;
+use crate::openviking::client::dialect::OUR_FOLDER;
+use crate::openviking::client::{CONNECT_DEADLINE, Client, Server};
+use crate::recording::identity::hash_of;
+use crate::session::name;
+
+/// The folders of a session.
+#[derive(Debug, Clone)]
+pub struct Layout {
+    /// All that this program stores for the user.
+    pub root: String,
+    pub events: String,
+    pub notes: String,
+    pub archives: String,
+}
+
+impl Layout {
+    pub fn new(user: &str, session_id: &str) -> Self {
+        let root = root(user);
+        let folder = |name: &str, domain: &str| {
+            format!("{root}/{name}/v1/{}", hash_of(&(domain, 1, "session", session_id)))
+        };
+        Self {
+            events: folder("recorded-events", "pi-openviking/recorded-event-storage"),
+            notes: folder("session-notes", "pi-openviking/session-note-storage"),
+            archives: folder("archives", "pi-openviking/archive-storage"),
+            root,
+        }
+    }
+}
+
+fn root(user: &str) -> String {
+    format!("viking://user/{user}/resources{OUR_FOLDER}")
+}
+
+/// The URI of `id`, such as `evt_…` or `arc_…`, in `folder`, less its extension. Hidden files are not indexed.
+pub fn stem(folder: &str, id: &str) -> String {
+    format!("{folder}/{}/.{id}", id.get(4..6).unwrap_or_default())
+}
+
+#[derive(Clone)]
+pub struct Record {
+    pub session_id: String,
+    /// The server user that holds it.
+    pub user: String,
+    pub layout: Layout,
+    pub client: Client,
+}
+
+impl Record {
+    pub fn open(env: &Env, server: &Server, session_id: &str) -> Result<Self> {
+        let user = env.storage_user(session_id).map_or_else(|| server.own_user(), Ok)?;
+        Self::of(server, user, session_id)
+    }
+
+    /// The record of the session that a user names, whose file may be gone.
+    pub fn named(env: &Env, name: &str) -> Result<Self> {
+        let server = Server::connect(env, CONNECT_DEADLINE)?;
+        Self::open(env, &server, &name::id(&env.places, name, || Roster::open(env, &server)?.ids())?)
+    }
+
+    /// The place that the server user `user` has for a session.
+    pub fn of(server: &Server, user: String, session_id: &str) -> Result<Self> {
+        let mut client = server.as_user(&user)?;
+        client.log = client.log.for_session(session_id);
+        let layout = Layout::new(&user, session_id);
+        client.mark_uri = format!("{}/.writer.bin", layout.notes);
+        Ok(Self { session_id: session_id.into(), user, layout, client })
+    }
+
+    pub fn events(&self) -> Shelf<'_> {
+        Shelf { client: &self.client, folder: &self.layout.events, held: 0 }
+    }
+
+    pub fn notes(&self) -> Shelf<'_> {
+        Shelf { client: &self.client, folder: &self.layout.notes, held: 0 }
+    }
+}

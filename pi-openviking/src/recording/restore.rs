@@ -1,0 +1,158 @@
+//! Rebuilding a session file from the server alone.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap, HashSet};
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::json;
+use shared::{Observer, Problem};
+
+use crate::recording::canonical::{self, Value};
+use crate::recording::event::{self, Event};
+use crate::recording::note::Note;
+use crate::recording::record::{Download, Record, Span, Spool};
+
+pub struct Restored {
+    header: String,
+    spool: Spool,
+    /// The lines of each entry, in file order.
+    lines: Vec<Span>,
+    /// The header is the session's own. One that only the original recorded gets a new header.
+    pub has_own_header: bool,
+    /// What the server lacks or holds damaged, and so the file lacks too.
+    pub gaps: Vec<String>,
+}
+
+impl Restored {
+    pub fn entries(&self) -> usize {
+        self.lines.len()
+    }
+
+    /// Hands over the file, piece by piece.
+    pub fn write(&mut self, mut write: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        write(format!("{}\n", self.header).as_bytes())?;
+        self.lines.iter().try_for_each(|&span| write(&self.spool.get(span)?))
+    }
+}
+
+/// An entry's place in the file, and its lines.
+struct Row {
+    id: String,
+    timestamp: String,
+    /// The entry before it in the file: its parent, unless a note says otherwise.
+    after: Option<String>,
+    /// Its parent, if that was in the file.
+    parent: Option<String>,
+    lines: Span,
+}
+
+/// Reads every event of a session. `project` is the folder for a header that has to be made up.
+pub fn restore(record: &Record, project: &Path, observer: &dyn Observer) -> Result<Restored> {
+    let (mut gaps, mut headers) = (Vec::new(), Vec::new());
+    // The ids of the note and the events of each entry.
+    let (mut note_ids, mut by_entry) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
+    let mut notes = Download::of(record.notes(), observer)?;
+    each_sound(&mut notes, &mut gaps, |event| match Note::read(&event) {
+        Some(Note::Header { line }) => headers.push(line),
+        Some(Note::Entry { entry_id, .. }) => drop(note_ids.insert(entry_id, event.id)),
+        None => {}
+    })?;
+    let mut events = Download::of(record.events(), observer)?;
+    each_sound(&mut events, &mut gaps, |event| {
+        if let Some(id) = event.entry_in(&record.session_id) {
+            by_entry.entry(id).or_default().push(event.id);
+        }
+    })?;
+    if by_entry.is_empty() && headers.is_empty() && gaps.is_empty() {
+        let message =
+            format!("the server holds nothing of session {} for user {}", record.session_id, record.user);
+        let hint =
+            "`restore --list` shows ids; the user and `sessionScopedMemory` must be as when it was recorded";
+        return Err(Problem::new("notFound", message).hint(hint).into());
+    }
+
+    let (mut rows, mut spool) = (Vec::new(), Spool::default());
+    for (id, parts) in by_entry {
+        let parts: Vec<_> =
+            parts.iter().filter_map(|id| events.get(id).transpose()).collect::<Result<_>>()?;
+        let note = note_ids.remove(&id).map(|id| notes.get(&id)).transpose()?.flatten();
+        match row(&id, &parts, note.as_ref().and_then(Note::read), &mut spool)? {
+            Some(row) => rows.push(row),
+            None => gaps.push(format!("entry {id} lacks some of its parts")),
+        }
+    }
+    rows.sort_by(|left, right| (&left.timestamp, &left.id).cmp(&(&right.timestamp, &right.id)));
+    let ids: HashSet<&str> = rows.iter().map(|row| &*row.id).collect();
+    let named = rows.iter().flat_map(|row| &row.parent).chain(note_ids.keys());
+    gaps.extend(named.filter(|id| !ids.contains(id.as_str())).map(|id| format!("entry {id} is missing")));
+    gaps.sort();
+    gaps.dedup();
+
+    // There are several only if copies of the file differ. The oldest is the one that Pi wrote.
+    let began = |line: &String| Some(canonical::parse(line).ok()?.value.text("timestamp")?.into_owned());
+    let header = headers.into_iter().min_by_key(began);
+    let has_own_header = header.is_some();
+    let header = header.unwrap_or_else(|| {
+        let began = rows.first().map_or_else(shared::clock::now, |row| row.timestamp.clone());
+        let cwd = project.to_string_lossy();
+        json!({ "type": "session", "version": 3, "id": record.session_id, "timestamp": began, "cwd": cwd })
+            .to_string()
+    });
+    let lines = file_order(&rows).into_iter().map(|index| rows[index].lines).collect();
+    Ok(Restored { header, spool, lines, has_own_header, gaps })
+}
+
+/// Hands over every sound event, in the order of their ids. A damaged one is a gap.
+fn each_sound(download: &mut Download, gaps: &mut Vec<String>, mut take: impl FnMut(Event)) -> Result<()> {
+    for id in download.ids() {
+        match download.get(&id) {
+            Ok(event) => event.into_iter().for_each(&mut take),
+            Err(damage) => gaps.push(damage.downcast::<Problem>()?.message),
+        }
+    }
+    Ok(())
+}
+
+fn row(id: &str, events: &[Event], note: Option<Note>, spool: &mut Spool) -> Result<Option<Row>> {
+    let Some(entry) = event::rebuild(events) else { return Ok(None) };
+    let named_parent = entry.text("parentId").map(String::from);
+    let timestamp = entry.text("timestamp").unwrap_or_default().into();
+    let is_root = events.iter().any(|event| event.value().text("parentId").is_none());
+    let (after, lines) = match note {
+        Some(Note::Entry { after, lines, .. }) => (after, lines),
+        _ => (named_parent.clone(), Vec::new()),
+    };
+    // A noted line counts only if it is the entry that the events prove.
+    let is_proved = lines.last().is_some_and(|line| canonical::parse(line).is_ok_and(|it| it.value == entry));
+    let text = if is_proved { lines.join("\n") } else { line(entry) } + "\n";
+    let lines = spool.put(text.as_bytes())?;
+    Ok(Some(Row { id: id.into(), timestamp, after, parent: named_parent.filter(|_| !is_root), lines }))
+}
+
+/// An entry with Pi's four leading keys first, as people and `grep` expect them.
+fn line(mut entry: Value) -> String {
+    let leading = ["type", "id", "parentId", "timestamp"].map(|key| Some((key.into(), entry.remove(key)?)));
+    let Value::Object(rest) = entry else { return entry.to_text() };
+    Value::Object(leading.into_iter().flatten().chain(rest).collect()).to_text()
+}
+
+/// Puts each row after the one it names. With all notes there is one way; without, the older goes first.
+/// `rows` are sorted by time.
+fn file_order(rows: &[Row]) -> Vec<usize> {
+    let mut waiting: HashMap<Option<&str>, Vec<usize>> = HashMap::new();
+    for (index, row) in rows.iter().enumerate() {
+        waiting.entry(row.after.as_deref()).or_default().push(index);
+    }
+    let mut ready: BinaryHeap<_> = waiting.remove(&None).into_iter().flatten().map(Reverse).collect();
+    let (mut order, mut placed) = (Vec::with_capacity(rows.len()), vec![false; rows.len()]);
+    // Those that follow a missing entry are never ready, and go on from the oldest.
+    let mut stranded = 0..rows.len();
+    while let Some(index) = ready.pop().map(|Reverse(index)| index).or_else(|| stranded.next()) {
+        if !std::mem::replace(&mut placed[index], true) {
+            order.push(index);
+            ready.extend(waiting.remove(&Some(&*rows[index].id)).into_iter().flatten().map(Reverse));
+        }
+    }
+    order
+}

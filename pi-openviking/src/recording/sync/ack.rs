@@ -1,0 +1,89 @@
+//! The ACK file: the leaves of the part of a session's tree that a server holds.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::config::Home;
+use crate::config::env::Env;
+use crate::recording::canonical;
+use crate::recording::identity::hash_of;
+use crate::session::Tree;
+
+/// The name of a state file of one session on one server, without `.json`. `user` is the storage user.
+pub fn state_key(domain: &str, env: &Env, user: &str, session_id: &str) -> String {
+    let account = env.credentials.account.as_deref().unwrap_or_default();
+    hash_of(&(
+        domain,
+        1,
+        json!({ "account": account, "endpoint": env.credentials.url, "user": user }),
+        session_id,
+    ))
+}
+
+#[derive(Debug)]
+pub struct Ack {
+    path: PathBuf,
+    leaves: Vec<String>,
+}
+
+impl Ack {
+    /// A missing or damaged file acknowledges nothing.
+    pub fn load(env: &Env, user: &str, session_id: &str) -> Self {
+        let key = state_key("pi-openviking/sync-ack", env, user, session_id);
+        let path = env.home.join("sync-ack").join(format!("{key}.json"));
+        let bytes = std::fs::read(&path).unwrap_or_default();
+        let file: Value = serde_json::from_str(&shared::files::decode(&bytes)).unwrap_or_default();
+        let leaves = file["acknowledgedLeaves"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        Self { path, leaves: leaves.filter(|id| !id.is_empty()).map(Into::into).collect() }
+    }
+
+    pub fn path(&self) -> &std::path::Path {
+        &self.path
+    }
+
+    pub fn leaves(&self) -> &[String] {
+        &self.leaves
+    }
+
+    /// By entry: whether it is a listed leaf or an ancestor of one.
+    pub fn covered(&self, tree: &Tree) -> Vec<bool> {
+        let mut covered = vec![false; tree.entries().len()];
+        for leaf in &self.leaves {
+            let mut next = tree.find(leaf);
+            while let Some(index) = next.filter(|&index| !covered[index]) {
+                covered[index] = true;
+                next = tree.entries()[index].parent();
+            }
+        }
+        covered
+    }
+
+    /// Acknowledges the entries that are `stored` along with all their ancestors, and no others.
+    /// Ids that this copy of the session does not know stay. Returns whether anything changed.
+    pub fn set(&mut self, tree: &Tree, stored: &[bool]) -> bool {
+        let (mut covered, mut is_leaf) = (stored.to_vec(), vec![false; stored.len()]);
+        for index in tree.parents_first() {
+            let entry = &tree.entries()[index];
+            covered[index] &= entry.parent().is_none_or(|parent| covered[parent]);
+            is_leaf[index] = covered[index];
+            if let Some(parent) = entry.parent().filter(|_| covered[index]) {
+                is_leaf[parent] = false;
+            }
+        }
+        let unknown = self.leaves.iter().map(String::as_str).filter(|id| tree.find(id).is_none());
+        let known = (0..stored.len()).filter(|&index| is_leaf[index]).map(|index| tree.id(index));
+        let mut leaves: Vec<String> = unknown.chain(known).map(Into::into).collect();
+        leaves.sort_by(|left, right| canonical::key_order(left, right));
+        leaves.dedup();
+        std::mem::replace(&mut self.leaves, leaves) != self.leaves
+    }
+
+    pub fn save(&self) -> Result<()> {
+        Home::write_state(
+            &self.path,
+            format!("{}\n", json!({ "acknowledgedLeaves": self.leaves })).as_bytes(),
+        )
+    }
+}

@@ -1,0 +1,104 @@
+//! What is remembered about a session file between syncs: where it is and how the last one went.
+//!
+//! A journal holds no content. It is how a session that closed during an outage is found again.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::background::retry::Failure;
+use crate::config::Home;
+use crate::config::env::Env;
+use crate::config::state::read_state;
+use crate::recording::identity::{hash_of, sha256_hex};
+use crate::session::Stamp;
+
+const VERSION: u8 = 1;
+/// Pi names a file before it writes it, so a journal may wait this long for its file.
+const KEPT_WITHOUT_FILE: Duration = Duration::from_hours(7 * 24);
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Journal {
+    version: u8,
+    pub file: PathBuf,
+    pub session_id: String,
+    /// The storage user.
+    pub user: Option<String>,
+    /// The file as it was when the server last held all of it.
+    pub complete_at: Option<Stamp>,
+    /// A listing has shown that the ACK file is true, and nothing has gone wrong since.
+    pub audited: bool,
+    /// The archives that are known to be stored.
+    pub archives: BTreeSet<String>,
+    pub failure: Option<Failure>,
+}
+
+/// Each server and identity has a folder, so a session never catches up with a server it was not meant for.
+pub fn folder(env: &Env) -> PathBuf {
+    let credentials = &env.credentials;
+    let key = hash_of(&(&credentials.url, &credentials.account, &credentials.user, env.events_are_scoped()));
+    env.home.join("sync-state").join(&key[..32])
+}
+
+fn path(env: &Env, file: &Path) -> PathBuf {
+    folder(env).join(format!("{}.json", &sha256_hex(file.as_os_str().as_encoded_bytes())[..32]))
+}
+
+fn read(path: &Path) -> Option<Journal> {
+    read_state(path).filter(|journal: &Journal| journal.version == VERSION)
+}
+
+impl Journal {
+    /// The journal of `file`, or a blank one if it has none or held another session.
+    pub fn load(env: &Env, file: &Path, session_id: &str) -> Self {
+        let blank =
+            || Self { version: VERSION, file: file.into(), session_id: session_id.into(), ..Self::default() };
+        read(&path(env, file)).filter(|journal| journal.session_id == session_id).unwrap_or_else(blank)
+    }
+
+    /// Makes sure that `file` is caught up later, whatever becomes of this process. It need not exist yet.
+    pub fn enrol(env: &Env, file: &Path) -> Result<()> {
+        if read(&path(env, file)).is_some() { Ok(()) } else { Self::load(env, file, "").save(env) }
+    }
+
+    pub fn save(&self, env: &Env) -> Result<()> {
+        Home::write_state(&path(env, &self.file), &serde_json::to_vec(self)?)
+    }
+
+    pub fn path(&self, env: &Env) -> PathBuf {
+        path(env, &self.file)
+    }
+
+    /// Those of this server, also of files that are gone.
+    pub fn all(env: &Env) -> Vec<Self> {
+        let paths = folder(env).read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        // A kill may have left a draft, which has no extension.
+        paths.filter(|path| path.extension().is_some()).filter_map(|path| read(&path)).collect()
+    }
+
+    /// Has the next sync compare everything with the server, and the next catch-up include this session.
+    pub fn distrust(&mut self) {
+        (self.audited, self.complete_at) = (false, None);
+    }
+
+    /// The files that were enrolled and that the server may not hold all of. Forgets files that never
+    /// came. One that was recorded stays known, so that a purge can find its record.
+    pub fn behind(env: &Env) -> Vec<PathBuf> {
+        let mut files = Vec::new();
+        for journal in Self::all(env) {
+            if let Ok(metadata) = journal.file.metadata() {
+                files.extend((journal.complete_at != Some(Stamp::of(&metadata))).then_some(journal.file));
+            } else if journal.session_id.is_empty()
+                && crate::config::state::is_older(&journal.path(env), KEPT_WITHOUT_FILE)
+            {
+                let _ = std::fs::remove_file(journal.path(env));
+            }
+        }
+        files.sort();
+        files
+    }
+}

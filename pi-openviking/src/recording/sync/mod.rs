@@ -1,0 +1,238 @@
+//! Bringing a server up to date with a session file.
+//!
+//! Every write is create-if-absent and an entry is acknowledged only after its events are stored, so
+//! a sync may be killed at any moment and simply run again.
+
+mod ack;
+mod journal;
+mod round;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Serialize;
+use shared::lock::Lock;
+use shared::observer::Silent;
+use shared::{Observer, Problem, text};
+
+pub use self::ack::{Ack, state_key};
+pub use self::journal::{Journal, folder as state_folder};
+use self::round::{Round, Standing};
+use crate::background::retry::Failure;
+use crate::config::Home;
+use crate::config::env::{Env, Exclusion};
+use crate::openviking::client::dialect::DATA_LOST;
+use crate::openviking::client::{Server, UNREACHABLE};
+use crate::recording::archive::{self, Archive};
+use crate::recording::identity::sha256_hex;
+use crate::recording::record::{Record, Roster};
+use crate::session::{self, DamagedLine, Header, Leaf, Session};
+
+/// How long a sync waits for another of the same session. A first import of a huge one takes minutes.
+const LOCK_PATIENCE: Duration = Duration::from_mins(30);
+/// Checking or restoring a record holds the name of each of its events in memory.
+const MOST_EVENTS: u64 = 1_000_000;
+
+/// How one session stands after a sync.
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub session_id: String,
+    pub file: PathBuf,
+    /// Entries that this sync stored and acknowledged.
+    pub sent: usize,
+    /// Entries that are not acknowledged.
+    pub pending: usize,
+    pub entries: usize,
+    /// Events that are not known to be stored.
+    pub pending_events: usize,
+    pub acknowledged_leaves: usize,
+    pub archives: ArchiveCounts,
+    /// URIs that hold other bytes, which were left alone.
+    pub conflicts: Vec<String>,
+    pub failure: Option<Failure>,
+    pub damaged_lines: Vec<DamagedLine>,
+}
+
+/// Of the current branch.
+#[derive(Debug, Clone, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ArchiveCounts {
+    pub committed: usize,
+    pub pending: usize,
+    pub last_id: Option<String>,
+}
+
+impl Report {
+    pub fn is_complete(&self) -> bool {
+        self.pending == 0 && self.archives.pending == 0 && self.failure.is_none()
+    }
+}
+
+pub enum Outcome {
+    Synced(Box<Report>),
+    Excluded(Exclusion),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    Write,
+    DryRun,
+    /// As a dry run, but it lists the record only if there is cause for doubt.
+    Glance,
+}
+
+/// Syncs sessions with one server. With a server that is down it still reports what is pending.
+pub struct Syncer<'e> {
+    pub env: &'e Env,
+    pub server: Result<Server, Problem>,
+}
+
+impl<'e> Syncer<'e> {
+    pub fn connect(env: &'e Env, deadline: Duration) -> Self {
+        Self { env, server: Server::connect(env, deadline).map_err(|error| Problem::describe(&error)) }
+    }
+
+    /// Stores all of `file`, and the archives of the branch that ends at `leaf`. Trouble with the
+    /// server is part of the report; the error is trouble with the file or this machine.
+    pub fn sync(&mut self, file: &Path, leaf: &Leaf, observer: &dyn Observer) -> Result<Outcome> {
+        let header = Header::read(file)?;
+        if let Some(exclusion) = self.env.exclusion(&header)? {
+            self.env.log.for_session(&header.id).decision("sync_schedule", "skip_excluded", &[]);
+            return Ok(Outcome::Excluded(exclusion));
+        }
+        Journal::enrol(self.env, file)?;
+        let _lock = lock(self.env, &header.id)?;
+        // A purge may have come first.
+        if let Some(exclusion) = self.env.exclusion(&header)? {
+            return Ok(Outcome::Excluded(exclusion));
+        }
+        let first = self.pass(file, leaf, Mode::Write, observer)?;
+        // Both of these leave behind what the second pass needs to do better.
+        let report = match first.failure.as_ref().map(|failure| failure.kind.as_str()) {
+            Some(DATA_LOST | session::CHANGED) => {
+                let second = self.pass(file, leaf, Mode::Write, observer)?;
+                Report { sent: (first.sent + second.sent).min(second.entries), ..second }
+            }
+            _ => first,
+        };
+        Ok(Outcome::Synced(Box::new(report)))
+    }
+
+    /// What a sync would find to do. It writes nothing, here or on the server, and sends no content.
+    pub fn preview(&mut self, file: &Path, leaf: &Leaf) -> Result<Report> {
+        self.pass(file, leaf, Mode::DryRun, &Silent)
+    }
+
+    /// As [`Self::preview`], in one request however long the session is.
+    pub fn glance(&mut self, file: &Path, leaf: &Leaf) -> Result<Report> {
+        self.pass(file, leaf, Mode::Glance, &Silent)
+    }
+
+    fn pass(&mut self, file: &Path, leaf: &Leaf, mode: Mode, observer: &dyn Observer) -> Result<Report> {
+        let env = self.env;
+        let session = env.open_session(file)?;
+        if session.entries().iter().map(|entry| u64::from(entry.event_count)).sum::<u64>() > MOST_EVENTS {
+            let problem =
+                Problem::new("tooLarge", format!("{} has more than a million events", file.display()));
+            return Err(problem.hint("go on in a new session").into());
+        }
+        let branch = session.branch(leaf)?;
+        let mut journal = Journal::load(env, file, session.id());
+        let before = journal.clone();
+        let opened = self
+            .server
+            .clone()
+            .map_err(Into::into)
+            .and_then(|server| anyhow::Ok((Record::open(env, &server, session.id())?, server)));
+        let user = opened.as_ref().ok().map(|(record, _)| record.user.clone());
+        journal.user = user.or_else(|| env.storage_user(session.id())).or(journal.user);
+        let ack = Ack::load(env, journal.user.as_deref().unwrap_or("default"), session.id());
+        let mut standing = Standing::new(ack, &session);
+        let plan = |standing: &Standing| {
+            archive::plan(&session, standing.stored_prefix(&branch), env.config.archive)
+        };
+
+        let mut archives = None;
+        let done = opened.and_then(|(mut record, server)| {
+            let roster = Roster::beside(env, &server, &record)?;
+            let mut round = Round {
+                session: &session,
+                roster: &roster,
+                record: &mut record,
+                standing: &mut standing,
+                journal: &mut journal,
+            };
+            let audit = round.survey(mode)?;
+            if mode == Mode::Write {
+                round.send(audit.as_ref(), observer)?;
+                round.seal(&branch, archives.insert(plan(round.standing)))?;
+            } else if audit.is_some() {
+                journal.archives.extend(archive::stored_ids(&record)?);
+            }
+            Ok(())
+        });
+        let problem =
+            done.err().map(|error| Problem::describe(&error)).or_else(|| conflict(&standing.conflicts));
+        if let Some(problem) = &problem {
+            env.log.for_session(session.id()).failure("sync_failure", problem, "retry");
+            journal.distrust();
+            if problem.kind == UNREACHABLE {
+                // The sessions after this one need not each wait to learn the same.
+                self.server = Err(problem.clone());
+            }
+        } else {
+            (journal.audited, journal.complete_at) = (true, Some(session.stamp));
+        }
+        journal.failure = problem.map(Into::into);
+        if mode == Mode::Write && journal != before {
+            journal.save(env)?;
+        }
+        let archives = archives.unwrap_or_else(|| plan(&standing));
+        Ok(report(&session, standing, &archives, journal))
+    }
+}
+
+/// The lock that every writer of a session's record and ACK file holds.
+pub fn lock(env: &Env, session_id: &str) -> Result<Lock> {
+    let folder = journal::folder(env).join("locks");
+    Home::make_private(&folder)?;
+    Lock::acquire(&folder.join(&sha256_hex(session_id)[..32]), LOCK_PATIENCE)
+}
+
+fn conflict(uris: &[String]) -> Option<Problem> {
+    let others = if uris.len() > 1 {
+        format!(" and {}", text::count(uris.len() - 1, "other URI"))
+    } else {
+        String::new()
+    };
+    let message = format!("the server holds other bytes at {}{others}; they were left alone", uris.first()?);
+    let hint =
+        "Pi's file or the server's copy was changed; to keep the file's, delete those objects and sync again";
+    Some(Problem::new("conflict", message).hint(hint))
+}
+
+fn report(session: &Session, mut standing: Standing, archives: &[Archive], journal: Journal) -> Report {
+    standing.ack.set(&session.tree, &standing.stored);
+    let covered = standing.ack.covered(&session.tree);
+    let committed: Vec<_> =
+        archives.iter().filter(|archive| journal.archives.contains(&archive.id)).collect();
+    Report {
+        session_id: session.id().into(),
+        file: session.path.clone(),
+        sent: covered.iter().zip(&standing.confirmed).filter(|(covered, sent)| **covered && **sent).count(),
+        pending: covered.iter().filter(|covered| !**covered).count(),
+        entries: covered.len(),
+        pending_events: standing.events(session, false),
+        acknowledged_leaves: standing.ack.leaves().len(),
+        archives: ArchiveCounts {
+            committed: committed.len(),
+            pending: archives.len() - committed.len(),
+            last_id: committed.last().map(|archive| archive.id.clone()),
+        },
+        conflicts: standing.conflicts,
+        failure: journal.failure,
+        damaged_lines: session.damaged_lines().into(),
+    }
+}

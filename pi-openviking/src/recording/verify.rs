@@ -1,0 +1,128 @@
+//! Proof that a server holds a session: every object is read back and compared with the file.
+//!
+//! It trusts neither the ACK file nor any cache, and sends no content.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use anyhow::Result;
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+use shared::Observer;
+
+use crate::config::env::Env;
+use crate::openviking::client::{Presence, Server};
+use crate::recording::archive::{self, Manifest};
+use crate::recording::event::Event;
+use crate::recording::note::Note;
+use crate::recording::record::{Record, Shelf, stem};
+use crate::recording::sync::{self, Journal};
+use crate::session::{DamagedLine, Leaf, Session};
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Verdict {
+    pub session_id: String,
+    /// Every event and archive is there.
+    pub ok: bool,
+    pub entries: usize,
+    pub events: Tally,
+    pub archives: Tally,
+    /// What `restore` needs besides the events. The original stores none; a sync adds them.
+    pub notes: Tally,
+    pub damaged_lines: Vec<DamagedLine>,
+}
+
+/// Objects of one kind: how many are right, and the URIs of the others.
+#[derive(Debug, Default, Serialize)]
+pub struct Tally {
+    pub verified: usize,
+    pub missing: Vec<String>,
+    pub different: Vec<String>,
+}
+
+impl Tally {
+    pub fn is_sound(&self) -> bool {
+        self.missing.is_empty() && self.different.is_empty()
+    }
+
+    fn add(&mut self, presence: Presence, uri: impl FnOnce() -> String) {
+        match presence {
+            Presence::Same => self.verified += 1,
+            Presence::Absent => self.missing.push(uri()),
+            Presence::Different => self.different.push(uri()),
+        }
+    }
+}
+
+fn hash(bytes: &[u8]) -> [u8; 32] {
+    Sha256::digest(bytes).into()
+}
+
+/// The hashes of what one folder holds, and how the events so far compare with them.
+struct Comparison<'r> {
+    shelf: Shelf<'r>,
+    hashes: HashMap<String, [u8; 32]>,
+    tally: Tally,
+}
+
+impl<'r> Comparison<'r> {
+    fn new(shelf: Shelf<'r>, observer: &dyn Observer) -> Result<Self> {
+        let mut hashes = HashMap::new();
+        shelf.each_object(|_| true, observer, |uri, bytes| hashes.extend([(uri, hash(&bytes))]))?;
+        Ok(Self { shelf, hashes, tally: Tally::default() })
+    }
+
+    fn add(&mut self, event: &Event) {
+        let presence = self.shelf.judge(event, |uri| self.hashes.get(uri).copied(), hash);
+        self.tally.add(presence, || format!("{}.json", stem(self.shelf.folder, &event.id)));
+    }
+}
+
+/// Checks all of `file`, and the archives of the branch that ends at `leaf`. The server is not changed.
+pub fn verify(
+    env: &Env,
+    server: &Server,
+    file: &Path,
+    leaf: &Leaf,
+    observer: &dyn Observer,
+) -> Result<Verdict> {
+    let session = Session::open(file, None)?;
+    let branch = session.branch(leaf)?;
+    let record = Record::open(env, server, session.id())?;
+    let mut notes = Comparison::new(record.notes(), observer)?;
+    let mut events = Comparison::new(record.events(), observer)?;
+    notes.add(&Note::of_header(&session.header));
+    let entries = session.entries().len();
+    for index in 0..entries {
+        session.events(index)?.iter().for_each(|event| events.add(event));
+        Note::of_entry(&session, index)?.inspect(|note| notes.add(note));
+    }
+
+    let (mut stored, mut archives) = (HashMap::new(), Tally::default());
+    let listing = record.client.list(&record.layout.archives)?;
+    let is_manifest = |name: &str| name.starts_with(".arc_");
+    record.client.read_each(&listing, is_manifest, observer, |uri, bytes| drop(stored.insert(uri, bytes)))?;
+    for archive in archive::plan(&session, &branch, env.config.archive) {
+        let object = Manifest::of(&session, &branch, &archive)?.object(&record);
+        archives.add(Presence::of(stored.get(&object.uri), &object.bytes), || object.uri);
+    }
+
+    let ok = events.tally.is_sound() && archives.is_sound();
+    if !(ok && notes.tally.is_sound()) && Journal::load(env, file, session.id()).audited {
+        // The next sync must not take the ACK file's word.
+        let _lock = sync::lock(env, session.id())?;
+        let mut journal = Journal::load(env, file, session.id());
+        journal.distrust();
+        journal.save(env)?;
+    }
+    Ok(Verdict {
+        session_id: session.id().into(),
+        ok,
+        entries,
+        events: events.tally,
+        archives,
+        notes: notes.tally,
+        damaged_lines: session.damaged_lines().into(),
+    })
+}

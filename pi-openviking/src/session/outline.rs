@@ -1,0 +1,143 @@
+//! A branch as Pi puts it before a model: what each entry takes, after edits and compactions.
+
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+
+use anyhow::Result;
+
+use crate::mask::EnvWords;
+use crate::recording::canonical::Value;
+use crate::session::entry::{env_words, read};
+use crate::session::{Entry, Session};
+
+/// The `type` in the details of a compaction that a checkpoint answered.
+pub const OUR_COMPACTION: &str = "openviking-active-context";
+
+/// The newest compaction. Like all places here, `at` and `kept` are positions in the branch.
+#[derive(Debug)]
+pub struct Compaction {
+    pub at: usize,
+    /// The first entry that it kept.
+    pub kept: usize,
+    /// The archive whose checkpoint is its summary, if one is.
+    pub archive_id: Option<String>,
+}
+
+pub struct Outline<'a> {
+    pub session: &'a Session,
+    pub branch: &'a [usize],
+    /// For each edited entry, its last edit.
+    pub edits: BTreeMap<usize, usize>,
+    pub compaction: Option<Compaction>,
+    /// The tokens of all entries from each position on, summaries of compactions aside.
+    tails: Vec<u64>,
+    env_words: OnceCell<EnvWords>,
+}
+
+impl<'a> Outline<'a> {
+    pub fn of(session: &'a Session, branch: &'a [usize]) -> Result<Self> {
+        let entry = |at: usize| &session.entries()[branch[at]];
+        let mut positions: Option<HashMap<usize, usize>> = None;
+        let mut position = |id: &str| {
+            let positions = positions.get_or_insert_with(|| branch.iter().copied().zip(0..).collect());
+            positions.get(&session.tree.find(id)?).copied()
+        };
+        let mut edits = BTreeMap::new();
+        for at in (0..branch.len()).filter(|&at| entry(at).is_edit()) {
+            let target = read(session, branch[at], |edit| position(&edit.text("targetId")?))?;
+            edits.extend(target.map(|target| (target, at)));
+        }
+        let mut compaction = None;
+        if let Some(at) = (0..branch.len()).rfind(|&at| entry(at).is_compaction()) {
+            compaction = read(session, branch[at], |entry| {
+                let kept = entry
+                    .text("firstKeptEntryId")
+                    .and_then(|id| position(&id))
+                    .map_or(at, |kept| kept.min(at));
+                let ours =
+                    entry.get("details").filter(|it| it.text("type").as_deref() == Some(OUR_COMPACTION));
+                Some(Compaction {
+                    at,
+                    kept,
+                    archive_id: ours.and_then(|it| it.text("sourceArchiveId")).map(Into::into),
+                })
+            })?;
+        }
+        let mut tails = vec![0; branch.len() + 1];
+        for at in (0..branch.len()).rev() {
+            let is_message = !entry(at).is_edit() && !entry(at).is_compaction();
+            let tokens = if is_message { entry(edits.get(&at).copied().unwrap_or(at)).tokens } else { 0 };
+            tails[at] = tails[at + 1] + u64::from(tokens);
+        }
+        Ok(Self { session, branch, edits, compaction, tails, env_words: OnceCell::new() })
+    }
+
+    /// `text` without credentials, those that the session read from `.env` files among them.
+    pub fn masked(&self, text: &str) -> Result<String> {
+        let read = self.env_words.get().is_none().then(|| env_words(self.session)).transpose()?;
+        Ok(self.env_words.get_or_init(|| read.unwrap_or_default()).hide(text))
+    }
+
+    pub fn entry(&self, at: usize) -> &Entry {
+        &self.session.entries()[self.branch[at]]
+    }
+
+    pub fn id(&self, at: usize) -> &str {
+        self.session.tree.id(self.branch[at])
+    }
+
+    /// The first entry that Pi itself would send.
+    pub fn kept(&self) -> usize {
+        self.compaction.as_ref().map_or(0, |compaction| compaction.kept)
+    }
+
+    pub fn tokens(&self, entries: Range<usize>) -> u64 {
+        self.tails[entries.start] - self.tails[entries.end]
+    }
+
+    pub fn tokens_from(&self, start: usize) -> u64 {
+        self.tails[start]
+    }
+
+    /// The tokens of the messages that Pi itself would send.
+    pub fn own_tokens(&self) -> u64 {
+        let summary = self.compaction.as_ref().map_or(0, |compaction| self.entry(compaction.at).tokens);
+        u64::from(summary) + self.tokens_from(self.kept())
+    }
+
+    /// The ids of the edits that are in force on some entries.
+    pub fn edits_of(&self, entries: Range<usize>) -> Vec<String> {
+        self.edits.range(entries).map(|(_, &edit)| self.id(edit).into()).collect()
+    }
+
+    /// Where a tail that must hold everything from `boundary` on begins. An archive may end between a
+    /// call and its result, and the tail then begins with the call.
+    pub fn start_for(&self, boundary: usize) -> Option<usize> {
+        let in_step = |&at: &usize| self.entry(at).is_reply() || self.entry(at).is_tool_result();
+        let is_split =
+            (boundary..self.branch.len()).find(in_step).is_some_and(|at| self.entry(at).is_tool_result());
+        let call = (0..boundary).rfind(|&at| is_split && self.entry(at).is_reply());
+        call.or_else(|| (boundary..self.branch.len()).find(|&at| !self.entry(at).is_compaction()))
+    }
+
+    /// The prompt that opened the turn in which a tail begins.
+    pub fn anchor_for(&self, start: usize) -> Option<usize> {
+        let turn = self.entry(start).turn()?;
+        self.branch[..start].iter().rposition(|&index| index == turn)
+    }
+
+    /// What the provider counted for the last reply after the entry `since`, and what has come since.
+    pub fn reported(&self, since: Option<&str>) -> Result<u64> {
+        for at in (0..self.branch.len()).rev() {
+            if self.entry(at).is_compaction() || Some(self.id(at)) == since {
+                break;
+            } else if self.entry(at).is_reply() {
+                let usage = |entry: &Value| entry.get("message")?.get("usage")?.count("totalTokens");
+                let counted = read(self.session, self.branch[at], usage)?.filter(|&tokens| tokens > 0);
+                return Ok(counted.map_or(0, |tokens| tokens + self.tokens_from(at + 1)));
+            }
+        }
+        Ok(0)
+    }
+}

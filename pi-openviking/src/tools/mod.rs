@@ -1,0 +1,4 @@
+//! What the tools that a model calls may take and give.
+
+pub mod guard;
+pub mod pagination;
