@@ -6,8 +6,8 @@
 
 pub mod agents;
 pub mod config;
+pub mod html;
 pub mod meeting;
-pub mod page;
 pub mod record;
 pub mod roster;
 pub mod seat;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use pi_brainstorm::page;
+use pi_brainstorm::html;
 use pi_brainstorm::record::Shelf;
 use serde_json::json;
 use shared::cli::{Answer, Ui};
@@ -35,7 +35,7 @@ impl Export {
         let (Whole { heading, conclusion, report, rows }, body) =
             (Whole::read(&record, ui)?, record.bodies(ui)?);
         let mut html =
-            batched(page::render(&heading.about, &rows, &body, report.as_ref(), conclusion.as_deref()));
+            batched(html::render(&heading.about, &rows, &body, report.as_ref(), conclusion.as_deref()));
         let path = match &self.output {
             Some(file) => {
                 let path = places.resolve(file);

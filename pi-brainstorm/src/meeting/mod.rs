@@ -4,11 +4,11 @@
 //! cost only the calls in flight, and whatever the record lacks is added again from the journal.
 
 pub mod attachment;
-pub mod camps;
 mod conclusion;
 pub mod conversation;
 mod plan;
 mod pointer;
+pub mod position_groups;
 mod prompt;
 pub mod quotes;
 mod reply;

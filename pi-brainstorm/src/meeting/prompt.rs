@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use regex::{NoExpand, Regex};
 
-use super::camps;
+use super::position_groups;
 use super::state::{ROUNDS, Role, State, Turn};
 use crate::config::Participant;
 use crate::record::Kind;
@@ -52,9 +52,13 @@ pub fn brief(state: &State, role: Role, seat: usize, limit: Option<usize>) -> Br
     };
     let positions = if role == Role::Summary { Vec::new() } else { state.to_compare() };
     if !positions.is_empty() {
-        record.push(Part::new("the numbered positions", &camps::numbered(&positions), Weight::Essential));
+        record.push(Part::new(
+            "the numbered positions",
+            &position_groups::numbered(&positions),
+            Weight::Essential,
+        ));
         let lead = if task.is_empty() { "" } else { "\n\nAfter the conclusion, and under no heading: " };
-        task = format!("{task}{lead}{}", camps::QUESTION);
+        task = format!("{task}{lead}{}", position_groups::QUESTION);
     }
     Brief { system, record, task, tools: false }
 }

@@ -8,7 +8,7 @@ use shared::text::replace_word;
 use super::quotes::{self, Source};
 use super::stance::Stance;
 use super::state::{Role, State, Turn};
-use super::{camps, report};
+use super::{position_groups, report};
 use crate::seat::{Failure, Reply};
 
 /// What a seat's reply, or its failure, comes to.
@@ -24,7 +24,7 @@ pub fn turn(state: &State, role: Role, seat: usize, result: Result<Reply, Failur
         let stance = Stance::parse(&reply.text, turn.cut_off.is_some(), &earlier);
         return Turn { stance, text: reply.text, ..turn };
     }
-    let (groups, prose) = camps::read(&reply.text, &state.to_compare());
+    let (groups, prose) = position_groups::read(&reply.text, &state.to_compare());
     // Half a list of numbers may name other positions than the whole would.
     match groups.filter(|_| role != Role::Summary && turn.cut_off.is_none()) {
         Some(groups) => turn.same = groups,
@@ -36,7 +36,7 @@ pub fn turn(state: &State, role: Role, seat: usize, result: Result<Reply, Failur
         (turn.text, turn.quotes) =
             (quotes::outside(&checked, |text| report::name_peers(state, text)), quotes);
     } else if turn.answered() {
-        turn.text = camps::describe(&turn.same);
+        turn.text = position_groups::describe(&turn.same);
     }
     if role == Role::Summary {
         for absence in report::absences(state).iter().filter(|absence| absence.step == state.step) {

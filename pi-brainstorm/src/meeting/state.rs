@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::attachment::Attachment;
-use super::camps::Camps;
+use super::position_groups::Camps;
 use super::quotes::Quote;
 use super::stance::Stance;
 use crate::config::{Budget, Participant};

@@ -8,9 +8,9 @@ pub mod blackboard;
 pub mod folder;
 mod gitignore;
 pub mod index;
+mod meetings_dir;
 pub mod names;
 mod repair;
-mod shelf;
 
 use std::io::Read;
 use std::path::Path;
@@ -28,8 +28,8 @@ pub use self::blackboard::Kind;
 use self::folder::Folder;
 use self::index::Index;
 pub use self::index::Row;
+pub use self::meetings_dir::Shelf;
 pub use self::repair::Repair;
-pub use self::shelf::Shelf;
 
 pub const USER: &str = "User";
 pub const FACILITATOR: &str = "Facilitator";

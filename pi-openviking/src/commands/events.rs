@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use pi_openviking::recording::event::Event;
-use pi_openviking::session::{DamagedLine, Session, name};
+use pi_openviking::session::{DamagedLine, Session, lookup};
 use shared::Observer;
 use shared::cli::{Answer, Ui};
 
@@ -18,7 +18,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &Context) -> Result<Answer> {
-        let file = name::file(cx.places, &self.file)?;
+        let file = lookup::file(cx.places, &self.file)?;
         let mut printer = Printer::new(cx.ui, "{");
         let session = Session::stream_events(&file, |event| printer.print(&event))?;
         printer.finish()?;

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use pi_openviking::session::{Leaf, discovery, name};
+use pi_openviking::session::{Leaf, discovery, lookup};
 use pi_openviking::status::{Status, Subject};
 use serde::Serialize;
 use shared::cli::Answer;
@@ -35,7 +35,7 @@ struct Output {
 impl Args {
     pub fn run(self, cx: &Context) -> Result<Answer> {
         let locate = |file: PathBuf| {
-            if self.live { Ok(cx.places.resolve(file)) } else { name::file(cx.places, &file) }
+            if self.live { Ok(cx.places.resolve(file)) } else { lookup::file(cx.places, &file) }
         };
         let subject = match (self.file.map(locate).transpose()?, self.live) {
             (None, true) => Subject::InMemory,

@@ -6,7 +6,7 @@ use pi_openviking::config::env::Env;
 use pi_openviking::openviking::client::CONNECT_DEADLINE;
 use pi_openviking::openviking::client::dialect::ModelCalls;
 use pi_openviking::recording::sync::{Journal, Outcome, Report, Syncer};
-use pi_openviking::session::{Header, Leaf, discovery, name};
+use pi_openviking::session::{Header, Leaf, discovery, lookup};
 use serde::Serialize;
 use shared::cli::{Answer, Ui};
 use shared::text::count;
@@ -118,7 +118,7 @@ impl Args {
             _ if self.live => {
                 self.files.iter().map(|file| cx.places.resolve(file)).filter(|file| file.exists()).collect()
             }
-            _ => self.files.iter().map(|file| name::file(cx.places, file)).collect::<Result<_>>()?,
+            _ => self.files.iter().map(|file| lookup::file(cx.places, file)).collect::<Result<_>>()?,
         };
         let mut files = Vec::new();
         for file in candidates {

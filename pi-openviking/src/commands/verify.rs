@@ -4,7 +4,7 @@ use anyhow::Result;
 use pi_openviking::config::env::Exclusion;
 use pi_openviking::openviking::client::{CONNECT_DEADLINE, Server};
 use pi_openviking::recording::verify::{Tally, Verdict, verify};
-use pi_openviking::session::{Header, Leaf, name};
+use pi_openviking::session::{Header, Leaf, lookup};
 use shared::cli::Answer;
 use shared::text::count;
 
@@ -26,7 +26,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &Context) -> Result<Answer> {
-        let (env, file) = (cx.env()?, name::file(cx.places, &self.file)?);
+        let (env, file) = (cx.env()?, lookup::file(cx.places, &self.file)?);
         let exclusion = env.exclusion(&Header::read(&file)?)?;
         let server = Server::connect(&env, CONNECT_DEADLINE)?;
         let verdict = verify(&env, &server, &file, &self.leaf.map_or(Leaf::Last, Leaf::Named), cx.ui)?;

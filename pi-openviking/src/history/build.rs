@@ -13,7 +13,7 @@ use shared::search::{BODY, BulkBuilder, Term};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::catalog::{self, Piece};
-use super::said::{self, Role, Said};
+use super::searchable_text::{self, Role, Said};
 use crate::mask::Topic;
 use crate::recording::canonical::{self, Value};
 use crate::session::entry::{self, Source};
@@ -155,11 +155,11 @@ impl Writer {
         let (offset, length, line_hash) = (line.offset, line.bytes.len() as u32, xxh3_64(line.bytes) as u32);
         for (passage, text) in (0..).zip(said.passages()) {
             let place = Place { offset, length, line_hash, passage, topic: source.topic as u32 };
-            let label = if passage == 0 { said::label(text) } else { "" };
+            let label = if passage == 0 { searchable_text::label(text) } else { "" };
             let labels = (passage == 0 && said.env_words.has_read()).then(env_label);
             let row =
                 self.builder.add(key, [label, "", "", text], labels.as_slice(), bytemuck::bytes_of(&place));
-            let asks = matches!(said.role, Role::User | Role::Assistant) && said::asks(text);
+            let asks = matches!(said.role, Role::User | Role::Assistant) && searchable_text::asks(text);
             let mark = Mark::new(row.lengths[BODY], asks, said.role);
             piece.terms += u64::from(mark.length());
             self.marks.push(mark);

@@ -3,7 +3,6 @@
 //! The index is a cache that holds hashes and places. What a hit shows is read from Pi's file, checked
 //! against the index, and masked again.
 
-mod around;
 mod build;
 mod catalog;
 pub mod dates;
@@ -11,16 +10,17 @@ mod excerpt;
 mod index;
 mod query;
 mod rank;
-mod said;
 mod search;
-mod strong;
+mod searchable_text;
+mod strong_match;
+mod surrounding_turns;
 
 use shared::observer::Silent;
 
-pub use self::around::{Around, Shown, resume_command};
 pub use self::index::{Effort, Scope, erase, session_ids};
-pub use self::said::{Role, Said};
 pub use self::search::{Hit, Search};
+pub use self::searchable_text::{Role, Said};
+pub use self::surrounding_turns::{Around, Shown, resume_command};
 use crate::config::env::Env;
 use crate::config::repository::Repository;
 

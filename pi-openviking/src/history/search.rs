@@ -16,8 +16,8 @@ use super::excerpt::Cutter;
 use super::index::{Effort, Index, Scope};
 use super::query::{Kind, Query};
 use super::rank::{Candidate, Lists, Ranking};
-use super::said::{Role, Said};
-use super::{Address, strong};
+use super::searchable_text::{Role, Said};
+use super::{Address, strong_match};
 use crate::config::env::Env;
 use crate::mask::EnvWords;
 use crate::recording::canonical;
@@ -87,7 +87,7 @@ impl Search<'_> {
     fn within(&self, env: &Env, index: &Index, query: &Query) -> Result<Vec<Hit>, Damaged> {
         let lists = Lists::read(index, query)?;
         let mut ranking = Ranking::new(index, &lists, query, self.query, self.period.clone());
-        let (worths, standard) = (ranking.worths.clone(), strong::Standard::new(query, &ranking));
+        let (worths, standard) = (ranking.worths.clone(), strong_match::Standard::new(query, &ranking));
         let asked = query.set_of(|kind| kind != Kind::Adjacent);
         let worth: f32 = (0..worths.len()).filter(|at| asked >> at & 1 == 1).map(|at| worths[at]).sum();
         let mut reader = Reader { index, cutter: Cutter::new(query, &worths), sessions: HashMap::new() };

@@ -9,7 +9,7 @@ use shared::lock::Lock;
 use shared::{Problem, links};
 
 use super::access::{Access, Place, refused};
-use super::look::stat;
+use super::read::stat;
 use super::{Gist, Memory, READ};
 use crate::config::Home;
 use crate::config::env::Env;

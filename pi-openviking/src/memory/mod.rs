@@ -4,14 +4,14 @@
 //! folder is what keeps projects apart: a search names the folders that it may look in.
 
 mod access;
+mod add;
+mod fingerprint;
 mod forget;
-mod gist;
 pub mod learn;
-mod look;
+mod read;
 pub mod recall;
 mod reindex;
 pub mod search;
-mod store;
 mod wording;
 
 use std::path::Path;
@@ -19,11 +19,11 @@ use std::path::Path;
 use anyhow::Result;
 use shared::Problem;
 
+pub use self::add::{Remembered, Resource};
+pub use self::fingerprint::Gist;
 pub use self::forget::{Forgetting, Forgotten};
-pub use self::gist::Gist;
-pub use self::look::Level;
+pub use self::read::Level;
 pub use self::reindex::{Reindexed, confirm, reindex, unconfirmed};
-pub use self::store::{Remembered, Resource};
 use crate::config::env::Env;
 use crate::config::repository::Repository;
 use crate::config::state::session_tag;

@@ -12,7 +12,7 @@ use shared::observer::Silent;
 
 use super::Memory;
 use super::access::SHARED;
-use super::store::text_hash;
+use super::add::text_hash;
 use crate::background::retry::Backoff;
 use crate::config::Home;
 use crate::config::env::Env;

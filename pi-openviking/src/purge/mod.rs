@@ -3,10 +3,10 @@
 //! A [`Plan`] changes nothing. Carrying it out first bars each session, so that nothing uploads it
 //! again, then removes what there is and looks again. Pi's files are only read.
 
-mod due;
-mod holders;
-mod holdings;
-mod needle;
+mod find_sessions;
+mod search_text;
+mod server_data;
+mod unfinished;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -18,11 +18,11 @@ use shared::lock::Lock;
 use shared::{Observer, Problem};
 use walkdir::WalkDir;
 
-use self::due::Due;
-use self::holders::Records;
-pub use self::holdings::Counts;
-use self::holdings::{Holdings, Shared};
-pub use self::needle::Needle;
+use self::find_sessions::Records;
+pub use self::search_text::Needle;
+pub use self::server_data::Counts;
+use self::server_data::{Holdings, Shared};
+use self::unfinished::Due;
 use crate::config::Home;
 use crate::config::env::Env;
 use crate::config::purged::Ledger;
@@ -139,7 +139,7 @@ impl<'a> Purge<'a> {
                 recorded.extend(journals.iter().map(|journal| journal.session_id.clone()));
                 BTreeSet::from([self.id_of(name, recorded)?])
             }
-            Target::Text(needle) => holders::in_files(needle, &headers, self.observer)?,
+            Target::Text(needle) => find_sessions::in_files(needle, &headers, self.observer)?,
         };
         if let Some((server, shared)) = &shared {
             ids.extend(Due::sessions(self.env));
@@ -193,7 +193,7 @@ impl<'a> Purge<'a> {
         Ok(match Address::parse(name) {
             Some(address) => address.session_id,
             None if file.is_file() => Header::read_any(&file)?.id,
-            None => session::name::id(&self.env.places, name, || Ok(recorded))?,
+            None => session::lookup::id(&self.env.places, name, || Ok(recorded))?,
         })
     }
 

@@ -8,10 +8,10 @@ use std::sync::{Arc, LazyLock, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 use pi_brainstorm::config::{Config, Participant};
+use pi_brainstorm::html;
 use pi_brainstorm::meeting;
 use pi_brainstorm::meeting::quotes::{self, Source};
 use pi_brainstorm::meeting::stance::Stance;
-use pi_brainstorm::page;
 use pi_brainstorm::record::{Draft, Kind, Record, Shelf};
 use pi_brainstorm::roster::catalog;
 use pi_brainstorm::seat::bridge::{self, Bridge, Model};
@@ -66,7 +66,7 @@ pub fn quotes(input: &[u8]) {
         assert!(quote.text.split(['.', '…']).all(|piece| said.contains(&letters(piece))), "{quote:?}");
     }
     let positions = ["a", "5 GB", "b", "50 GB"];
-    for camp in meeting::camps::read(&summary, &positions).0.unwrap_or_default() {
+    for camp in meeting::position_groups::read(&summary, &positions).0.unwrap_or_default() {
         assert!(camp == ["a", "b"], "{camp:?} differ in their numbers");
     }
     assert_eq!(quotes::outside(&summary, str::to_owned), summary.lines().collect::<Vec<_>>().join("\n"));
@@ -99,7 +99,7 @@ pub fn page(input: &[u8]) {
     static ABOUT: LazyLock<pi_brainstorm::record::About> =
         LazyLock::new(|| new_record(&Scratch::new()).about().unwrap());
     let [markdown] = parts(input);
-    assert_inert(&page::render(&ABOUT, &[], &|_| String::new(), None, Some(&markdown)).collect::<String>());
+    assert_inert(&html::render(&ABOUT, &[], &|_| String::new(), None, Some(&markdown)).collect::<String>());
 }
 
 /// An entry reads back as it was written, also through an index that was made again from the files.
@@ -139,7 +139,7 @@ pub fn meeting(input: &[u8]) {
     if let (Ok(about), Ok(index), Ok(body)) =
         (record.about(), record.index(usize::MAX), record.bodies(&Silent))
     {
-        assert_inert(&page::render(&about, &index.rows, &body, report.as_ref(), None).collect::<String>());
+        assert_inert(&html::render(&about, &index.rows, &body, report.as_ref(), None).collect::<String>());
     }
     report.map(|report| report.markdown());
     if let Ok(first) = meeting::repair(&record) {

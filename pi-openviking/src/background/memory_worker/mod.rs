@@ -4,7 +4,7 @@
 //! its state on the server, and a note on this machine says which sessions still need steps. Whichever
 //! Pi runs next takes those up.
 
-mod desk;
+mod steps;
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -15,8 +15,8 @@ use anyhow::Result;
 use shared::lock::Lock;
 use shared::{Observer, Problem};
 
-pub use self::desk::Desk;
-use self::desk::{POLL, lock};
+pub use self::steps::Desk;
+use self::steps::{POLL, lock};
 use crate::background::retry::Backoff;
 use crate::config::Home;
 use crate::config::env::Env;

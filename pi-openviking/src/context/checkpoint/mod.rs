@@ -4,7 +4,7 @@
 //! machine, which spares reading them again and serves while the server is away.
 
 mod edits;
-mod facts;
+mod events;
 mod images;
 mod work;
 
@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use shared::Problem;
 
 pub use self::edits::summarised_edits;
-pub use self::facts::{Attempt, Checkpoint, Sections};
+pub use self::events::{Attempt, Checkpoint, Sections};
 pub use self::work::{Step, advance, backoff, retry};
 use crate::background::retry::{Backoff, Setback};
 use crate::config::Home;

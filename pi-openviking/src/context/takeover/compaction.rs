@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::situation::{Offer, Situation, View};
+use super::candidates::{Offer, Situation, View};
 use crate::session::outline::OUR_COMPACTION;
 
 /// A compaction that Pi is about to make.

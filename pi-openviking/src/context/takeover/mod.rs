@@ -5,11 +5,11 @@
 
 mod archives;
 mod block;
+mod candidates;
 mod compaction;
 #[cfg(test)]
 mod properties;
 mod request;
-mod situation;
 mod splice;
 mod state;
 
@@ -19,9 +19,9 @@ use anyhow::Result;
 use shared::Observer;
 
 pub use self::archives::archive_text;
+use self::candidates::Situation;
 pub use self::compaction::{Compacted, Compacting};
 pub use self::request::Standing;
-use self::situation::Situation;
 pub use self::splice::Splice;
 use self::state::State;
 pub use self::state::{Window, paths};

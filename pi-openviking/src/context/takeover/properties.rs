@@ -10,8 +10,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
+use super::candidates::{Situation, View};
 use super::compaction::{Compacted, Compacting};
-use super::situation::{Situation, View};
 use super::state::{State, Window};
 use crate::config::{Budgets, Takeover};
 use crate::context::checkpoint::{Chain, Next, Stored};

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use super::situation::{Offer, Situation, View};
+use super::candidates::{Offer, Situation, View};
 use super::state::{Context, Epoch, State};
 use crate::openviking::summary::is_placeholder;
 

@@ -6,7 +6,7 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use super::situation::View;
+use super::candidates::View;
 use crate::recording::canonical::Value;
 use crate::session::entry::read;
 use crate::session::outline::Outline;

@@ -4,13 +4,13 @@
 //! model's reading of what no archive holds, which is all of a short session.
 
 pub mod cues;
-mod ledger;
+mod progress;
 
 use anyhow::Result;
 use shared::text;
 
 use self::cues::Cue;
-use self::ledger::{Ledger, StoredCue};
+use self::progress::{Ledger, StoredCue};
 use crate::background::retry::Backoff;
 use crate::config::Home;
 use crate::config::state::short_note;

@@ -3,10 +3,10 @@
 //! It is one search under one deadline. Whatever goes wrong is a miss: the prompt goes on with what
 //! Pi's own files give, and `status` says why.
 
-mod asking;
 mod block;
 mod local;
 mod profile;
+mod server_query;
 
 use std::path::PathBuf;
 
@@ -14,8 +14,8 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use shared::Problem;
 
-use self::asking::Asking;
 pub use self::block::{Block, defused, without_label};
+use self::server_query::Asking;
 use crate::background::retry::Failure;
 use crate::config::Home;
 use crate::config::env::Env;

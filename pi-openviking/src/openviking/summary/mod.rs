@@ -5,7 +5,7 @@
 
 mod input;
 mod parts;
-mod server;
+mod server_call;
 mod window;
 
 use std::path::PathBuf;
@@ -17,8 +17,8 @@ use serde::{Deserialize, Serialize};
 pub use self::input::Input;
 pub use self::parts::Progress;
 use self::parts::Reading;
-use self::server::{Call, State};
-pub use self::server::{delete_session, is_placeholder};
+use self::server_call::{Call, State};
+pub use self::server_call::{delete_session, is_placeholder};
 use self::window::Window;
 use crate::config::Home;
 use crate::config::env::Env;

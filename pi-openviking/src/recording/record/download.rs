@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use shared::Observer;
 
-use super::shelf::owner;
+use super::event_store::owner;
 use super::{Shelf, Span, Spool};
 use crate::openviking::client::file_name;
 use crate::recording::event::Event;

@@ -1,21 +1,21 @@
 //! One session's place on a server: its events, its notes and its archive manifests.
 
 mod download;
-mod roster;
-mod shelf;
+mod event_store;
+mod session_list;
 mod spool;
 
 use anyhow::Result;
 
 pub use self::download::Download;
-pub use self::roster::Roster;
-pub use self::shelf::{Shelf, objects};
+pub use self::event_store::{Shelf, objects};
+pub use self::session_list::Roster;
 pub use self::spool::{Span, Spool};
 use crate::config::env::Env;
 use crate::openviking::client::dialect::OUR_FOLDER;
 use crate::openviking::client::{CONNECT_DEADLINE, Client, Server};
 use crate::recording::identity::hash_of;
-use crate::session::name;
+use crate::session::lookup;
 
 /// The folders of a session.
 #[derive(Debug, Clone)]
@@ -69,7 +69,7 @@ impl Record {
     /// The record of the session that a user names, whose file may be gone.
     pub fn named(env: &Env, name: &str) -> Result<Self> {
         let server = Server::connect(env, CONNECT_DEADLINE)?;
-        Self::open(env, &server, &name::id(&env.places, name, || Roster::open(env, &server)?.ids())?)
+        Self::open(env, &server, &lookup::id(&env.places, name, || Roster::open(env, &server)?.ids())?)
     }
 
     /// The place that the server user `user` has for a session.

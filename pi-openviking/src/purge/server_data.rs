@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use shared::Problem;
 use shared::observer::Silent;
 
-use super::needle::Needle;
+use super::search_text::Needle;
 use crate::config::env::Env;
 use crate::config::state::session_tag;
 use crate::openviking::client::{Client, Node, Server};

@@ -8,7 +8,7 @@ use shared::{Observer, Problem};
 
 use super::Address;
 use super::index::{self, Scope};
-use super::said::{Role, Said};
+use super::searchable_text::{Role, Said};
 use crate::config::env::Env;
 use crate::mask::EnvWords;
 use crate::recording::canonical;

@@ -8,7 +8,7 @@ use shared::Observer;
 use shared::observer::Silent;
 
 use super::Needle;
-use super::holdings::{Shared, where_allowed};
+use super::server_data::{Shared, where_allowed};
 use crate::config::env::Env;
 use crate::openviking::client::Server;
 use crate::openviking::managed_server;
