@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
 use shared::Places;
-use shared::files::{self, Care};
+use shared::files::{self, WriteMode};
 
 use crate::config::{Participant, Via};
 use crate::record::folder::LARGEST_FILE;
@@ -18,7 +18,7 @@ const AGENTS: &str = "agents";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Action {
+pub enum SyncAction {
     Create,
     Update,
     Unchanged,
@@ -30,14 +30,14 @@ pub enum Action {
 pub struct AgentFile {
     pub name: String,
     pub path: PathBuf,
-    pub action: Action,
+    pub action: SyncAction,
     #[serde(skip)]
     text: String,
 }
 
 impl AgentFile {
     pub fn is_due(&self) -> bool {
-        matches!(self.action, Action::Create | Action::Update)
+        matches!(self.action, SyncAction::Create | SyncAction::Update)
     }
 }
 
@@ -47,10 +47,10 @@ pub fn plan(participants: &[Participant], places: &Places) -> Result<Vec<AgentFi
         let path = places.agent_dir.join(AGENTS).join(format!("{}.md", participant.agent_name));
         let text = render(participant);
         let action = match files::read_text(&path, LARGEST_FILE)? {
-            None => Action::Create,
-            Some(old) if !old.contains(MARKER) => Action::Unmanaged,
-            Some(old) if old.trim_end().lines().eq(text.trim_end().lines()) => Action::Unchanged,
-            Some(_) => Action::Update,
+            None => SyncAction::Create,
+            Some(old) if !old.contains(MARKER) => SyncAction::Unmanaged,
+            Some(old) if old.trim_end().lines().eq(text.trim_end().lines()) => SyncAction::Unchanged,
+            Some(_) => SyncAction::Update,
         };
         Ok(AgentFile { path, name: participant.agent_name.clone(), action, text })
     };
@@ -59,7 +59,7 @@ pub fn plan(participants: &[Participant], places: &Places) -> Result<Vec<AgentFi
 
 pub fn apply(files: &[AgentFile]) -> Result<()> {
     let mut due = files.iter().filter(|file| file.is_due());
-    due.try_for_each(|file| files::write_through_link(&file.path, file.text.as_bytes(), Care::Durable))
+    due.try_for_each(|file| files::write_through_link(&file.path, file.text.as_bytes(), WriteMode::Durable))
 }
 
 fn render(who: &Participant) -> String {

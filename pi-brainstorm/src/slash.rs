@@ -7,7 +7,7 @@ use clap::{Arg, Command, Parser};
 use shared::{Observer, Places, Problem, text};
 
 use crate::meeting;
-use crate::record::Shelf;
+use crate::record::MeetingsDir;
 
 /// `line` is what followed `/brainstorm`, `/debate` or `/meeting resume`, and `command` a subcommand of `T`.
 pub fn read<T: Parser>(command: &str, line: &str, places: &Places, observer: &dyn Observer) -> Result<T> {
@@ -110,7 +110,7 @@ fn mentions<'a>(topic: &'a str, places: &Places, observer: &dyn Observer) -> imp
 
 /// The meeting that `/meeting resume` means, and the feedback for it.
 fn resumed(prose: &str, places: &Places, observer: &dyn Observer) -> Result<(String, String)> {
-    let shelf = Shelf::new(places);
+    let shelf = MeetingsDir::new(places);
     let (first, rest) = prose.split_once(char::is_whitespace).unwrap_or((prose, ""));
     // Every meeting's name begins with its date, so a mistyped one is not taken for feedback.
     if first.contains(".pi-meetings")

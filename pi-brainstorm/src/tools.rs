@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use shared::{Observer, Places, Problem, text};
 
 use crate::config::READING_TOOLS;
-use crate::record::index::Index;
-use crate::record::{Draft, Row, Shelf, is_reserved_speaker, names};
-use crate::seat::project::Project;
+use crate::record::index::EntryIndex;
+use crate::record::{IndexRow, MeetingsDir, NewEntry, is_reserved_speaker, names};
+use crate::seat::project::ProjectView;
 
 /// Pi passes on whatever an extension returns, so the cap is ours. It is that of Pi's own tools.
 const LONGEST_TEXT: usize = 50_000;
@@ -39,12 +39,13 @@ struct Parameters {
 
 pub fn call(name: &str, parameters: &Value, places: &Places, observer: &dyn Observer) -> Result<Output> {
     if READING_TOOLS.contains(&name) {
-        let text = Project::new(places).look(name, parameters).map_err(|why| Problem::new("refused", why))?;
+        let text =
+            ProjectView::new(places).look(name, parameters).map_err(|why| Problem::new("refused", why))?;
         return Ok(Output { text, details: json!({}) });
     }
     let given =
         Parameters::deserialize(parameters).map_err(|error| Problem::new("usage", error.to_string()))?;
-    let shelf = Shelf::new(places);
+    let shelf = MeetingsDir::new(places);
     let record = shelf.open(&given.meeting_dir)?;
     let (text, details) = match name {
         "meeting_rename" => {
@@ -62,7 +63,7 @@ pub fn call(name: &str, parameters: &Value, places: &Places, observer: &dyn Obse
             }
             let Parameters { speaker, phase, title, summary, content: body, .. } = &given;
             // A model that did not see its call succeed makes it again.
-            let row = record.append(&Draft {
+            let row = record.append(&NewEntry {
                 speaker,
                 phase,
                 title: title.as_deref(),
@@ -107,11 +108,11 @@ pub fn call(name: &str, parameters: &Value, places: &Places, observer: &dyn Obse
 }
 
 /// What an append answers with.
-pub fn receipt(row: &Row) -> Value {
+pub fn receipt(row: &IndexRow) -> Value {
     json!({ "id": row.id, "path": row.path, "summary": row.summary })
 }
 
-fn row_line(row: &Row) -> String {
+fn row_line(row: &IndexRow) -> String {
     let line = format!(
         "[{}] {} · {} — {} ({})",
         row.id,
@@ -124,7 +125,7 @@ fn row_line(row: &Row) -> String {
 }
 
 /// An index as text, newest first, with one line for each entry whatever its summary holds.
-pub fn listing(index: &Index) -> String {
+pub fn listing(index: &EntryIndex) -> String {
     let rows: String = index.rows.iter().rev().map(row_line).collect();
     format!("Meeting index ({} of {} entries):{rows}", index.rows.len(), index.total)
 }

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use pi_openviking::config::Budgets;
-use pi_openviking::context::checkpoint::Attempt;
-use pi_openviking::recording::archive::{self, Manifest};
+use pi_openviking::config::ArchiveBudgets;
+use pi_openviking::context::checkpoint::CheckpointAttempt;
+use pi_openviking::recording::archive::{self, ArchiveManifest};
 use pi_openviking::session::{Leaf, Session};
 use serde_json::Value;
 
@@ -18,16 +18,20 @@ fn requests_failures_and_checkpoints_match_the_vectors() {
     let session =
         Session::open(&folder.join(format!("sessions/{}.jsonl", text(&vectors["session"]))), None).unwrap();
     let branch = session.branch(&Leaf::Last).unwrap();
-    let budgets = Budgets {
+    let budgets = ArchiveBudgets {
         chunk: number(&vectors["chunkTokenBudget"]),
         raw_tail: number(&vectors["rawTailTokenBudget"]),
     };
     let archives = archive::plan(&session, &branch, budgets);
     let mut previous = None;
     for step in vectors["steps"].as_array().unwrap() {
-        let manifest = Manifest::of(&session, &branch, &archives[number(&step["archive"]) as usize]).unwrap();
-        let attempt =
-            Attempt { manifest, previous: previous.clone(), number: number(&step["attempt"]) as u32 };
+        let manifest =
+            ArchiveManifest::of(&session, &branch, &archives[number(&step["archive"]) as usize]).unwrap();
+        let attempt = CheckpointAttempt {
+            manifest,
+            previous: previous.clone(),
+            number: number(&step["attempt"]) as u32,
+        };
         let at = text(&step["at"]);
         let event = match &*text(&step["kind"]) {
             "request" => attempt.request(&at),

@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use pi_openviking::config::Budgets;
-use pi_openviking::recording::archive::{self, Manifest};
+use pi_openviking::config::ArchiveBudgets;
+use pi_openviking::recording::archive::{self, ArchiveManifest};
 use pi_openviking::recording::canonical::{self, MAX_DEPTH, SyntaxError};
 use pi_openviking::recording::event::{self, Event};
 use pi_openviking::recording::identity::sha256_hex;
-use pi_openviking::recording::record::{self, Layout};
+use pi_openviking::recording::record::{self, RecordLayout};
 use pi_openviking::session::{Leaf, Session};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -108,14 +108,14 @@ fn archives_match_the_vectors() {
         for plan in items(&expected["plans"]) {
             let budget = |key: &str| plan[key].as_u64().unwrap();
             let budgets =
-                Budgets { chunk: budget("chunkTokenBudget"), raw_tail: budget("rawTailTokenBudget") };
+                ArchiveBudgets { chunk: budget("chunkTokenBudget"), raw_tail: budget("rawTailTokenBudget") };
             let archives = archive::plan(&session, &branch, budgets);
             assert_eq!(archives.len(), items(&plan["archives"]).len(), "{name} {budgets:?}");
             for (archive, expected) in archives.iter().zip(items(&plan["archives"])) {
-                let manifest = Manifest::of(&session, &branch, archive).unwrap();
+                let manifest = ArchiveManifest::of(&session, &branch, archive).unwrap();
                 assert_eq!(sha256_hex(manifest.to_text()), text(&expected["sha256"]), "{name} {budgets:?}");
                 assert_eq!(archive.tokens, expected["tokenCount"]);
-                assert_eq!(Manifest::parse(manifest.to_text().as_bytes()), Some(manifest));
+                assert_eq!(ArchiveManifest::parse(manifest.to_text().as_bytes()), Some(manifest));
                 seen += 1;
             }
         }
@@ -132,7 +132,7 @@ fn large_events_are_chunked_as_in_the_vectors() {
         entry["message"]["content"] =
             text(&case["unit"]).repeat(case["repeat"].as_u64().unwrap() as usize).into();
         let event = Session::open(&write(dir.path(), &[entry]), None).unwrap().events(0).unwrap().remove(0);
-        let objects = record::objects(&Layout::new("u", "big-a").events, &event);
+        let objects = record::objects(&RecordLayout::new("u", "big-a").events, &event);
         let found: Vec<_> = objects.iter().map(|object| (&*object.uri, sha256_hex(&object.bytes))).collect();
         let expected =
             items(&case["objects"]).iter().map(|it| (text(&it["uri"]), text(&it["sha256"]).to_owned()));
@@ -167,7 +167,7 @@ fn any_entries() -> impl Strategy<Value = Vec<Value>> {
 }
 
 /// The boundaries as the format defines them, over events and one k at a time.
-fn boundaries_by_definition(events: &[Event], budgets: Budgets) -> Vec<String> {
+fn boundaries_by_definition(events: &[Event], budgets: ArchiveBudgets) -> Vec<String> {
     let values: Vec<_> = events.iter().map(Event::value).collect();
     let mut total = 0;
     let running = values.iter().map(|value| {
@@ -221,7 +221,7 @@ proptest! {
     fn boundaries_follow_the_definition_and_never_move(entries in any_entries(), chunk in 5..150_u64, raw_tail in 1..80_u64) {
         let dir = tempfile::tempdir().unwrap();
         let session = Session::open(&write(dir.path(), &entries), None).unwrap();
-        let (branch, budgets) = (session.branch(&Leaf::Last).unwrap(), Budgets { chunk, raw_tail });
+        let (branch, budgets) = (session.branch(&Leaf::Last).unwrap(), ArchiveBudgets { chunk, raw_tail });
         let archives = archive::plan(&session, &branch, budgets);
         let events: Vec<_> = branch.iter().flat_map(|&index| session.events(index).unwrap()).collect();
         let ends: Vec<_> = archives.iter().map(|archive| archive.last_event_id.clone()).collect();

@@ -6,7 +6,7 @@
 
 use std::path::PathBuf;
 
-use pi_openviking::history::Said;
+use pi_openviking::history::SearchableText;
 use pi_openviking::mask::{self, EnvWords};
 use pi_openviking::recording::canonical;
 use pi_openviking::session::entry;
@@ -39,7 +39,8 @@ fn masked(command: &str, output: &str) -> [String; 2] {
     ];
     let [call, result] = [&lines[0], &lines[1]].map(|line| canonical::parse(line).unwrap().value);
     let source = entry::sources(&call).unwrap()["c"];
-    let indexed = [Said::of(&call, entry::Source::default()), Said::of(&result, source)];
+    let indexed =
+        [SearchableText::of(&call, entry::OutputSource::default()), SearchableText::of(&result, source)];
     let indexed: Vec<_> = indexed.into_iter().flatten().map(|said| said.text).collect();
     [Transcript::of_lines(&lines, EnvWords::default()).render(), indexed.join("\n")]
 }

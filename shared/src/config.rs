@@ -14,7 +14,7 @@ const FILE_LIMIT: u64 = 1 << 20;
 
 /// Who wrote a file. A project's files may come from a stranger.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Scope {
+pub enum ConfigScope {
     User,
     Project,
 }
@@ -23,13 +23,13 @@ pub enum Scope {
 #[derive(Debug, Clone)]
 pub struct Layer {
     pub path: PathBuf,
-    pub scope: Scope,
+    pub scope: ConfigScope,
     pub values: Map<String, Value>,
 }
 
 impl Layer {
     /// Reads a JSON file, comments and trailing commas allowed. A missing or blank one sets nothing.
-    pub fn read_json(path: PathBuf, scope: Scope) -> Result<Self> {
+    pub fn read_json(path: PathBuf, scope: ConfigScope) -> Result<Self> {
         let text = files::read_text(&path, FILE_LIMIT)?.unwrap_or_default();
         let options = jsonc_parser::ParseOptions::default();
         let values: Option<_> = jsonc_parser::parse_to_serde_value(&text, &options).map_err(|error| {
@@ -61,19 +61,19 @@ impl Layer {
 
 /// Layers in which a later top-level key replaces an earlier one. It remembers what was read.
 #[derive(Debug)]
-pub struct Config {
+pub struct LayeredConfig {
     layers: Vec<Layer>,
-    read: Settings,
+    read: ShownSettings,
 }
 
-impl Config {
+impl LayeredConfig {
     pub fn new(layers: Vec<Layer>) -> Self {
-        Self { layers, read: Settings::default() }
+        Self { layers, read: ShownSettings::default() }
     }
 
     /// Drops `key` from project files, with a warning: it counts only from `user_file`.
     pub fn user_only(&mut self, key: &str, user_file: &Path, observer: &dyn Observer) {
-        for layer in self.layers.iter_mut().filter(|layer| layer.scope == Scope::Project) {
+        for layer in self.layers.iter_mut().filter(|layer| layer.scope == ConfigScope::Project) {
             if layer.values.shift_remove(key).is_some() {
                 observer.warn(&untrusted(&layer.path, key, user_file));
             }
@@ -95,7 +95,7 @@ impl Config {
     }
 
     /// Warns of keys that nothing asked for, which are usually typos, and gives what was read.
-    pub fn finish(self, observer: &dyn Observer) -> Settings {
+    pub fn finish(self, observer: &dyn Observer) -> ShownSettings {
         let known = || self.read.settings.iter().map(|setting| setting.key.as_str());
         for layer in &self.layers {
             for key in layer.values.keys().filter(|key| !key.starts_with('$') && known().all(|k| k != *key)) {
@@ -117,23 +117,23 @@ pub fn untrusted(project_file: &Path, key: &str, user_file: &Path) -> String {
 
 /// The settings in effect, as the `config` command shows them.
 #[derive(Debug, Default, Clone, Serialize)]
-pub struct Settings {
-    pub settings: Vec<Setting>,
+pub struct ShownSettings {
+    pub settings: Vec<ShownSetting>,
 }
 
 #[derive(Debug, Clone, Serialize)]
-pub struct Setting {
+pub struct ShownSetting {
     pub key: String,
     pub value: Value,
     /// A file, a variable, a flag, or `default`.
     pub source: String,
 }
 
-impl Settings {
+impl ShownSettings {
     /// Sets a row, with its secrets hidden.
     pub fn push(&mut self, key: &str, mut value: Value, source: impl Into<String>) {
         hide_secrets(key, &mut value);
-        let row = Setting { key: key.into(), value, source: source.into() };
+        let row = ShownSetting { key: key.into(), value, source: source.into() };
         match self.settings.iter_mut().find(|old| old.key == key) {
             Some(old) => *old = row,
             None => self.settings.push(row),
@@ -142,7 +142,7 @@ impl Settings {
 
     pub fn render(&self) -> String {
         let width = self.settings.iter().map(|row| row.key.len()).max().unwrap_or(0);
-        self.settings.iter().fold(String::new(), |mut out, Setting { key, value, source }| {
+        self.settings.iter().fold(String::new(), |mut out, ShownSetting { key, value, source }| {
             let _ = writeln!(out, "{key:width$}  {value}  ({source})");
             out
         })
@@ -187,13 +187,16 @@ mod tests {
         }
     }
 
-    fn config(user: &Value, project: &Value) -> Config {
+    fn config(user: &Value, project: &Value) -> LayeredConfig {
         let layer = |path: &str, scope, values: &Value| Layer {
             path: path.into(),
             scope,
             values: values.as_object().unwrap().clone(),
         };
-        Config::new(vec![layer("user", Scope::User, user), layer("project", Scope::Project, project)])
+        LayeredConfig::new(vec![
+            layer("user", ConfigScope::User, user),
+            layer("project", ConfigScope::Project, project),
+        ])
     }
 
     #[test]

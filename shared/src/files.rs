@@ -42,7 +42,7 @@ pub fn read_text(path: &Path, limit: u64) -> Result<Option<String>> {
 
 /// How much care a written file needs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Care {
+pub enum WriteMode {
     /// The user's data: on disk before the call returns, with the permissions that the file had.
     Durable,
     /// As `Durable`, and only the user can read it.
@@ -52,32 +52,32 @@ pub enum Care {
 }
 
 /// As [`write_atomic`], for the user's own settings and state: a link stays, and its target is replaced.
-pub fn write_through_link(path: &Path, bytes: &[u8], care: Care) -> Result<()> {
+pub fn write_through_link(path: &Path, bytes: &[u8], care: WriteMode) -> Result<()> {
     write_atomic(&links::destination(path)?, bytes, care)
 }
 
 /// Replaces `path` with `bytes` in one step, creating its folder if needed. A link at `path` is not followed.
-pub fn write_atomic(path: &Path, bytes: &[u8], care: Care) -> Result<()> {
+pub fn write_atomic(path: &Path, bytes: &[u8], care: WriteMode) -> Result<()> {
     write_atomic_with(path, care, |file| file.write_all(bytes))
 }
 
 /// As [`write_atomic`], with what `content` writes.
 pub fn write_atomic_with(
     path: &Path,
-    care: Care,
+    care: WriteMode,
     content: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<()> {
     let write = || -> io::Result<()> {
         let dir = path.parent().unwrap_or(Path::new("."));
         fs::create_dir_all(dir)?;
         let file = temporary(dir, care)?;
-        if care != Care::Disposable {
+        if care != WriteMode::Disposable {
             inherit_access(file.as_file(), path, care)?;
         }
         let mut file = io::BufWriter::with_capacity(64 << 10, file);
         content(&mut file)?;
         let file = file.into_inner()?;
-        if care == Care::Disposable {
+        if care == WriteMode::Disposable {
             file.persist(path)?;
             return Ok(());
         }
@@ -89,10 +89,10 @@ pub fn write_atomic_with(
 }
 
 #[cfg_attr(not(unix), expect(unused_mut, unused_variables))]
-fn temporary(dir: &Path, care: Care) -> io::Result<NamedTempFile> {
+fn temporary(dir: &Path, care: WriteMode) -> io::Result<NamedTempFile> {
     let mut builder = tempfile::Builder::new();
     #[cfg(unix)]
-    if care == Care::Durable {
+    if care == WriteMode::Durable {
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
     }
     builder.tempfile_in(dir)
@@ -100,13 +100,13 @@ fn temporary(dir: &Path, care: Care) -> io::Result<NamedTempFile> {
 
 /// Gives `new` the owner and mode of the file at `old`, if there is one, less what `care` forbids.
 #[cfg_attr(not(unix), expect(unused_variables))]
-pub fn inherit_access(new: &std::fs::File, old: &Path, care: Care) -> io::Result<()> {
+pub fn inherit_access(new: &std::fs::File, old: &Path, care: WriteMode) -> io::Result<()> {
     #[cfg(unix)]
     if let Some(old) = old.symlink_metadata().ok().filter(std::fs::Metadata::is_file) {
         use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
         // Only root may give a file away, and anyone else may set a group that they are in.
         let _ = fchown(new, Some(old.uid()), Some(old.gid())).or_else(|_| fchown(new, None, Some(old.gid())));
-        let mode = old.mode() & if care == Care::Durable { 0o777 } else { 0o700 };
+        let mode = old.mode() & if care == WriteMode::Durable { 0o777 } else { 0o700 };
         // A file system without modes may refuse to set one, but then both files have the same.
         if new.metadata()?.mode() != old.mode() {
             new.set_permissions(PermissionsExt::from_mode(mode))?;
@@ -136,9 +136,9 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("new/file");
         assert_eq!(read_text(&path, 3).unwrap(), None);
-        write_atomic(&path, b"first", Care::Durable).unwrap();
+        write_atomic(&path, b"first", WriteMode::Durable).unwrap();
         assert_eq!(Problem::describe(&read_text(&path, 3).unwrap_err()).kind, "tooLarge");
-        write_atomic(&path, b"two", Care::Disposable).unwrap();
+        write_atomic(&path, b"two", WriteMode::Disposable).unwrap();
         assert_eq!(read_text(&path, 3).unwrap().unwrap(), "two");
         assert_eq!(fs::read_dir(dir.path().join("new")).unwrap().count(), 1);
     }

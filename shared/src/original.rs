@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::config::{Layer, Scope};
+use crate::config::{ConfigScope, Layer};
 use crate::{Places, Problem};
 
 /// Whether `name`, of a package or a repository, is that of `tool`'s original.
@@ -34,7 +34,7 @@ fn is_original(tool: &str, source: &str, folder: &Path, places: &Places) -> bool
 }
 
 fn names_original(tool: &str, package: PathBuf) -> bool {
-    let name = Layer::read_json(package, Scope::Project)
+    let name = Layer::read_json(package, ConfigScope::Project)
         .ok()
         .and_then(|package| package.get::<String>("name").ok()?);
     name.is_some_and(|name| is_named(tool, &name))
@@ -54,7 +54,7 @@ pub fn installed(tool: &str, places: &Places) -> Option<Problem> {
 
 /// How to remove an original that the settings in `folder` name.
 fn in_settings(tool: &str, folder: &Path, flag: &str, places: &Places) -> Option<String> {
-    let settings = Layer::read_json(folder.join("settings.json"), Scope::User).ok()?;
+    let settings = Layer::read_json(folder.join("settings.json"), ConfigScope::User).ok()?;
     let find = |key: &str| {
         let entries = settings.values.get(key).and_then(Value::as_array)?.iter();
         let mut sources = entries.filter_map(|entry| entry.as_str().or_else(|| entry["source"].as_str()));

@@ -73,7 +73,7 @@ const IMPLIED_STATUSES: [(u16, &[&str]); 6] = [
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Cause {
+pub enum ErrorCause {
     /// The request exceeds the model's window, or all that the account may send in a minute.
     TooLong,
     /// The model takes no system message.
@@ -92,7 +92,7 @@ pub enum Cause {
 pub struct ProviderError {
     /// In the provider's own words, which may repeat the key.
     pub message: String,
-    pub cause: Cause,
+    pub cause: ErrorCause,
     /// The pause that the provider asks for.
     pub wait: Option<Duration>,
     status: u16,
@@ -105,7 +105,7 @@ impl ProviderError {
         let mut message = message_of(&document);
         // Codes and details count too. Printing the document again undoes any `\u` escapes.
         let whole = document.as_str().map_or_else(|| document.to_string(), str::to_owned);
-        let (said, all) = (Words::of(&message), Words::of(&whole));
+        let (said, all) = (LowercaseWords::of(&message), LowercaseWords::of(&whole));
         let may_be_about_input = matches!(status, 400 | 422 | 500);
         // The details of a bad request may quote it, and its words say nothing about the account.
         let account = if matches!(status, 400 | 422) { &said } else { &all };
@@ -113,27 +113,27 @@ impl ProviderError {
             || all.has(&["request too large"])
             || (may_be_about_input && all.has(TOO_LONG) && !all.has(TOO_SLOW))
         {
-            Cause::TooLong
+            ErrorCause::TooLong
         } else if status == 402
             || account.has(ALLOWANCE_SPENT)
             || (account.has(MONEY) && account.has(LACKING))
         {
-            Cause::Exhausted
+            ErrorCause::Exhausted
         } else if status == 429 && all.has(&["per day", "daily", "今日"]) && header_wait.is_none() {
             // Gemini names the day only in a quota's id, and still gives a `retryDelay` of seconds.
             // Where a daily limit does come back bit by bit, a header says when.
             message = format!("the daily quota is used up: {message}");
-            Cause::Exhausted
+            ErrorCause::Exhausted
         } else if status == 429 || (status >= 500 && said.has(&["rate limit"])) {
-            Cause::RateLimit
+            ErrorCause::RateLimit
         } else if status == 401 || (said.has(KEY) && said.has(WRONG)) || account.has(LOGIN_FAILED) {
-            Cause::BadKey
+            ErrorCause::BadKey
         } else if may_be_about_input && said.has(SYSTEM_MESSAGE) {
-            Cause::SystemMessage
+            ErrorCause::SystemMessage
         } else if matches!(status, 408 | 409 | 425 | 500 | 502..) {
-            Cause::Busy
+            ErrorCause::Busy
         } else {
-            Cause::Other
+            ErrorCause::Other
         };
         Self { message, cause, wait: header_wait.or_else(|| stated_wait(&whole)), status }
     }
@@ -175,7 +175,7 @@ impl ProviderError {
     /// Reads the text of an exception that a server passes on from its model, with or without a status.
     pub fn relayed(text: &str) -> Self {
         Self::in_text(text, None).unwrap_or_else(|| {
-            let words = Words::of(text);
+            let words = LowercaseWords::of(text);
             let implied = IMPLIED_STATUSES.iter().find(|(_, phrases)| words.has(phrases));
             Self::new(implied.map_or(400, |(status, _)| *status), text, None)
         })
@@ -184,9 +184,9 @@ impl ProviderError {
     /// Whether another input might have done better. A bare 500 or a timeout may come from the input.
     pub fn may_be_caused_by_input(&self) -> bool {
         match self.cause {
-            Cause::TooLong | Cause::SystemMessage => true,
-            Cause::BadKey | Cause::Exhausted | Cause::RateLimit => false,
-            Cause::Busy | Cause::Other => !matches!(self.status, 403 | 404 | 502 | 503 | 529),
+            ErrorCause::TooLong | ErrorCause::SystemMessage => true,
+            ErrorCause::BadKey | ErrorCause::Exhausted | ErrorCause::RateLimit => false,
+            ErrorCause::Busy | ErrorCause::Other => !matches!(self.status, 403 | 404 | 502 | 503 | 529),
         }
     }
 
@@ -254,9 +254,9 @@ fn stated_wait(body: &str) -> Option<Duration> {
 }
 
 /// A text as lower-case words between spaces, so that `PerDay`, `per-day` and `PER_DAY` are alike.
-struct Words(String);
+struct LowercaseWords(String);
 
-impl Words {
+impl LowercaseWords {
     fn of(text: &str) -> Self {
         let (mut words, mut previous) = (String::from(" "), ' ');
         for c in text.replace("\\n", " ").chars().chain([' ']) {
@@ -294,57 +294,65 @@ mod tests {
             (
                 429,
                 "Request too large for m on tokens per min (TPM): Limit 30000, Requested 34000.",
-                Cause::TooLong,
+                ErrorCause::TooLong,
             ),
-            (500, "input is too large to process. increase the physical batch size", Cause::TooLong),
-            (429, "Tokens per minute limit exceeded - too many tokens processed.", Cause::RateLimit),
+            (500, "input is too large to process. increase the physical batch size", ErrorCause::TooLong),
+            (429, "Tokens per minute limit exceeded - too many tokens processed.", ErrorCause::RateLimit),
             (
                 429,
                 "You exceeded your current quota, please check your plan and billing details.",
-                Cause::RateLimit,
+                ErrorCause::RateLimit,
             ),
-            (429, "Rate limit exceeded. Add credits to raise it.", Cause::RateLimit),
-            (429, "Rate limit exceeded: free-models-per-day.", Cause::Exhausted),
-            (500, "insufficient balance (1008)", Cause::Exhausted),
-            (429, "余额不足或无可用资源包,请充值。", Cause::Exhausted),
-            (400, "Your credit balance is too low to access the API.", Cause::Exhausted),
-            (429, "Your team has either used all available credits or reached its limit.", Cause::Exhausted),
-            (503, "The load balancer is out of healthy hosts", Cause::Busy),
-            (400, "Please pass a valid API key", Cause::BadKey),
-            (400, "Incorrect API key provided: xa***", Cause::BadKey),
-            (400, "Developer instruction is not enabled for models/gemma-3-27b-it", Cause::SystemMessage),
-            (400, "'messages[0].role' does not support 'system' with this model.", Cause::SystemMessage),
-            (404, "no such model", Cause::Other),
+            (429, "Rate limit exceeded. Add credits to raise it.", ErrorCause::RateLimit),
+            (429, "Rate limit exceeded: free-models-per-day.", ErrorCause::Exhausted),
+            (500, "insufficient balance (1008)", ErrorCause::Exhausted),
+            (429, "余额不足或无可用资源包,请充值。", ErrorCause::Exhausted),
+            (400, "Your credit balance is too low to access the API.", ErrorCause::Exhausted),
+            (
+                429,
+                "Your team has either used all available credits or reached its limit.",
+                ErrorCause::Exhausted,
+            ),
+            (503, "The load balancer is out of healthy hosts", ErrorCause::Busy),
+            (400, "Please pass a valid API key", ErrorCause::BadKey),
+            (400, "Incorrect API key provided: xa***", ErrorCause::BadKey),
+            (
+                400,
+                "Developer instruction is not enabled for models/gemma-3-27b-it",
+                ErrorCause::SystemMessage,
+            ),
+            (400, "'messages[0].role' does not support 'system' with this model.", ErrorCause::SystemMessage),
+            (404, "no such model", ErrorCause::Other),
             (
                 400,
                 "The decoder prompt (length 5951) is longer than the maximum model length of 4096.",
-                Cause::TooLong,
+                ErrorCause::TooLong,
             ),
             (
                 422,
                 "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 6000",
-                Cause::TooLong,
+                ErrorCause::TooLong,
             ),
-            (400, "Input tokens exceed the configured limit of 272000 tokens.", Cause::TooLong),
-            (500, "the request exceeds the available context size, try increasing it", Cause::TooLong),
-            (500, "The request took too long", Cause::Busy),
-            (400, "Prompt 超长", Cause::TooLong),
-            (429, "该 API 已达今日调用次数限额，如有更多需求，请联系客服购买", Cause::Exhausted),
-            (429, "Daily call limit for this API reached.", Cause::Exhausted),
-            (429, "Your account is in arrears, please recharge and try again", Cause::Exhausted),
-            (429, "您当前使用该 API 的并发数过高，请降低并发，或联系客服增加限额", Cause::RateLimit),
+            (400, "Input tokens exceed the configured limit of 272000 tokens.", ErrorCause::TooLong),
+            (500, "the request exceeds the available context size, try increasing it", ErrorCause::TooLong),
+            (500, "The request took too long", ErrorCause::Busy),
+            (400, "Prompt 超长", ErrorCause::TooLong),
+            (429, "该 API 已达今日调用次数限额，如有更多需求，请联系客服购买", ErrorCause::Exhausted),
+            (429, "Daily call limit for this API reached.", ErrorCause::Exhausted),
+            (429, "Your account is in arrears, please recharge and try again", ErrorCause::Exhausted),
+            (429, "您当前使用该 API 的并发数过高，请降低并发，或联系客服增加限额", ErrorCause::RateLimit),
         ] {
             assert_eq!(error(status, message).cause, cause, "{message}");
         }
         let escaped = r#"{"error": {"code": "1113", "message": "\u4f59\u989d\u4e0d\u8db3"}}"#;
-        assert_eq!(ProviderError::new(429, escaped, None).cause, Cause::Exhausted);
+        assert_eq!(ProviderError::new(429, escaped, None).cause, ErrorCause::Exhausted);
     }
 
     #[test]
     fn a_daily_limit_is_waited_for_only_if_a_header_says_how_long() {
         let body = "Rate limit reached on tokens per day (TPD). Please try again in 9s.";
-        assert_eq!(ProviderError::new(429, body, None).cause, Cause::Exhausted);
-        assert_eq!(ProviderError::new(429, body, Some(Duration::from_secs(9))).cause, Cause::RateLimit);
+        assert_eq!(ProviderError::new(429, body, None).cause, ErrorCause::Exhausted);
+        assert_eq!(ProviderError::new(429, body, Some(Duration::from_secs(9))).cause, ErrorCause::RateLimit);
     }
 
     #[test]
@@ -366,12 +374,15 @@ mod tests {
         let cause = |reply: Value| ProviderError::in_reply(&reply).map(|error| error.cause);
         let choices = json!([{ "delta": { "content": "insufficient balance" } }]);
         assert_eq!(cause(json!({ "choices": choices, "base_resp": { "status_code": 0 } })), None);
-        assert_eq!(cause(json!({ "choices": choices, "error": { "message": "oops" } })), Some(Cause::Busy));
-        assert_eq!(cause(json!({ "choices": [{ "error": { "code": 402 } }] })), Some(Cause::Exhausted));
-        assert_eq!(cause(json!([{ "error": { "code": "429" } }])), Some(Cause::RateLimit));
+        assert_eq!(
+            cause(json!({ "choices": choices, "error": { "message": "oops" } })),
+            Some(ErrorCause::Busy)
+        );
+        assert_eq!(cause(json!({ "choices": [{ "error": { "code": 402 } }] })), Some(ErrorCause::Exhausted));
+        assert_eq!(cause(json!([{ "error": { "code": "429" } }])), Some(ErrorCause::RateLimit));
         for said in ["login fail: Please carry the API secret key", "token not match group"] {
             let reply = json!({ "base_resp": { "status_code": 1004, "status_msg": said } });
-            assert_eq!(cause(reply), Some(Cause::BadKey), "{said}");
+            assert_eq!(cause(reply), Some(ErrorCause::BadKey), "{said}");
         }
     }
 
@@ -381,29 +392,33 @@ mod tests {
             format!("OpenAI API error: Error code: {status} - {{'error': {{{fields}}}}}")
         };
         for (text, cause, may_be_input) in [
-            (python(429, "'message': 'Request too large for m on tokens per min'"), Cause::TooLong, true),
+            (
+                python(429, "'message': 'Request too large for m on tokens per min'"),
+                ErrorCause::TooLong,
+                true,
+            ),
             (
                 python(429, "'message': 'Check your plan', 'code': 'insufficient_quota'"),
-                Cause::Exhausted,
+                ErrorCause::Exhausted,
                 false,
             ),
             (
                 python(429, "'code': '1113', 'message': '余额不足或无可用资源包,请充值。'"),
-                Cause::Exhausted,
+                ErrorCause::Exhausted,
                 false,
             ),
-            (python(500, "'message': 'insufficient balance (1008)'"), Cause::Exhausted, false),
-            (python(429, "'message': 'Too many tokens'"), Cause::RateLimit, false),
-            (python(400, "'message': 'Flagged: how to log in'"), Cause::Other, true),
-            (python(500, "'message': 'Oops'"), Cause::Busy, true),
-            (python(503, "'message': 'Oops'"), Cause::Busy, false),
-            (python(404, "'message': 'No such model'"), Cause::Other, false),
-            ("Upstream model error (HTTP 402): pay".into(), Cause::Exhausted, false),
-            ("litellm.RateLimitError: too many tokens".into(), Cause::RateLimit, false),
-            ("litellm.ContextWindowExceededError: no".into(), Cause::TooLong, true),
-            ("litellm.AuthenticationError: no".into(), Cause::BadKey, false),
-            ("Connection error.".into(), Cause::Busy, false),
-            ("list index out of range".into(), Cause::Other, true),
+            (python(500, "'message': 'insufficient balance (1008)'"), ErrorCause::Exhausted, false),
+            (python(429, "'message': 'Too many tokens'"), ErrorCause::RateLimit, false),
+            (python(400, "'message': 'Flagged: how to log in'"), ErrorCause::Other, true),
+            (python(500, "'message': 'Oops'"), ErrorCause::Busy, true),
+            (python(503, "'message': 'Oops'"), ErrorCause::Busy, false),
+            (python(404, "'message': 'No such model'"), ErrorCause::Other, false),
+            ("Upstream model error (HTTP 402): pay".into(), ErrorCause::Exhausted, false),
+            ("litellm.RateLimitError: too many tokens".into(), ErrorCause::RateLimit, false),
+            ("litellm.ContextWindowExceededError: no".into(), ErrorCause::TooLong, true),
+            ("litellm.AuthenticationError: no".into(), ErrorCause::BadKey, false),
+            ("Connection error.".into(), ErrorCause::Busy, false),
+            ("list index out of range".into(), ErrorCause::Other, true),
         ] {
             let error = ProviderError::relayed(&text);
             assert_eq!((error.cause, error.may_be_caused_by_input()), (cause, may_be_input), "{text}");
@@ -416,9 +431,9 @@ mod tests {
     fn a_status_is_found_in_a_client_librarys_text() {
         let cause = |text| ProviderError::in_text(text, None).map(|error| error.cause);
         for text in ["429 slow down", "Some API error (429): {}", r#"{"error": {"code": 429}} and a hint"#] {
-            assert_eq!(cause(text), Some(Cause::RateLimit), "{text}");
+            assert_eq!(cause(text), Some(ErrorCause::RateLimit), "{text}");
         }
-        assert_eq!(cause("429 [1113][余额不足]"), Some(Cause::Exhausted));
+        assert_eq!(cause("429 [1113][余额不足]"), Some(ErrorCause::Exhausted));
         assert_eq!(cause("the socket closed after 429 bytes"), None);
     }
 }

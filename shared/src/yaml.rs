@@ -20,16 +20,16 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, serde_yaml::Error> {
     }
     if text.contains('&') && text.contains('*') {
         let allowance = Cell::new(LARGEST_EXPANSION.min(MOST_GROWTH * text.len()));
-        Weigh(&allowance).deserialize(serde_yaml::Deserializer::from_str(text))?;
+        SizeCheck(&allowance).deserialize(serde_yaml::Deserializer::from_str(text))?;
     }
     serde_yaml::from_str(text)
 }
 
 /// Walks a document without building it, and fails once it has used up this many bytes.
 #[derive(Clone, Copy)]
-struct Weigh<'a>(&'a Cell<usize>);
+struct SizeCheck<'a>(&'a Cell<usize>);
 
-impl<'de> DeserializeSeed<'de> for Weigh<'_> {
+impl<'de> DeserializeSeed<'de> for SizeCheck<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<(), D::Error> {
@@ -45,7 +45,7 @@ macro_rules! weightless {
     };
 }
 
-impl<'de> Visitor<'de> for Weigh<'_> {
+impl<'de> Visitor<'de> for SizeCheck<'_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {

@@ -18,14 +18,14 @@ const ENOUGH_WORDS: usize = 3;
 const PADDING: &str = "skill use used helper help tool thing stuff various general useful todo tbd description agent task work misc";
 
 #[derive(Debug, Serialize)]
-pub struct Checked {
+pub struct CheckReport {
     pub files: usize,
-    pub findings: Vec<Finding>,
+    pub findings: Vec<SkillFinding>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Kind {
+pub enum FindingKind {
     /// Neither we nor Pi can use it.
     Unusable,
     /// Pi drops it as it is. A pull repairs the copy.
@@ -37,15 +37,15 @@ pub enum Kind {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Finding {
-    pub kind: Kind,
+pub struct SkillFinding {
+    pub kind: FindingKind,
     pub path: PathBuf,
     pub message: String,
 }
 
 impl Hub<'_> {
     /// Checks the library in `dir`, or those in use.
-    pub fn check(&self, dir: Option<&Path>) -> Result<Checked> {
+    pub fn check(&self, dir: Option<&Path>) -> Result<CheckReport> {
         let libraries = match dir.map(|dir| self.places.resolve(dir)) {
             Some(dir) if dir.is_dir() => vec![Library::folder(dir)],
             Some(dir) => {
@@ -61,21 +61,21 @@ impl Hub<'_> {
         let mut names: BTreeMap<String, BTreeMap<u64, &PathBuf>> = BTreeMap::new();
         for path in &paths {
             let mut find =
-                |kind, message: String| findings.push(Finding { kind, path: path.clone(), message });
+                |kind, message: String| findings.push(SkillFinding { kind, path: path.clone(), message });
             let bytes = match skill::read(path) {
                 Ok(bytes) => bytes,
                 Err(error) => {
-                    find(Kind::Unusable, format!("{error:#}"));
+                    find(FindingKind::Unusable, format!("{error:#}"));
                     continue;
                 }
             };
             if str::from_utf8(&bytes).is_err() && !skill::is_utf16(&bytes) {
-                find(Kind::Unusable, "the file is not UTF-8; convert it".into());
+                find(FindingKind::Unusable, "the file is not UTF-8; convert it".into());
                 continue;
             }
             let text = skill::text(&bytes);
             match Skill::parse(&text, path) {
-                Err(why) => find(Kind::Unusable, why.into()),
+                Err(why) => find(FindingKind::Unusable, why.into()),
                 Ok(skill) => {
                     let misnamed = (!path.ends_with(skill::FILE_NAME))
                         .then_some("the file is not named exactly SKILL.md");
@@ -85,7 +85,7 @@ impl Hub<'_> {
                     if let Some(why) =
                         misnamed.or(not_utf8).or(hidden).or_else(|| skill::pi_would_drop(&text))
                     {
-                        find(Kind::DroppedByPi, why.into());
+                        find(FindingKind::DroppedByPi, why.into());
                     }
                     // A snapshot's root has a name of our making.
                     let is_snapshot_root = |dir: &&Path| {
@@ -95,11 +95,11 @@ impl Hub<'_> {
                     };
                     let folder = path.parent().filter(|dir| !is_snapshot_root(dir)).and_then(Path::file_name);
                     for why in skill::violations(&text, folder.and_then(|name| name.to_str())) {
-                        find(Kind::Invalid, why);
+                        find(FindingKind::Invalid, why);
                     }
                     if is_weak(&skill) {
                         find(
-                            Kind::WeakDescription,
+                            FindingKind::WeakDescription,
                             format!("\"{}\"", text::one_line(&skill.description, 80)),
                         );
                     }
@@ -113,14 +113,14 @@ impl Hub<'_> {
         }
         for (name, variants) in names.iter().filter(|(_, variants)| variants.len() > 1) {
             let message = format!("one of {} different skills named \"{name}\"", variants.len());
-            findings.extend(variants.values().map(|&path| Finding {
-                kind: Kind::NameClash,
+            findings.extend(variants.values().map(|&path| SkillFinding {
+                kind: FindingKind::NameClash,
                 path: path.clone(),
                 message: message.clone(),
             }));
         }
         findings.sort_by_key(|finding| finding.kind);
-        Ok(Checked { files: paths.len(), findings })
+        Ok(CheckReport { files: paths.len(), findings })
     }
 }
 
@@ -133,25 +133,25 @@ fn is_weak(skill: &Skill) -> bool {
     words.len() < ENOUGH_WORDS
 }
 
-impl Checked {
+impl CheckReport {
     pub fn render(&self, places: &Places) -> String {
         let mut out = String::new();
         for group in self.findings.chunk_by(|a, b| a.kind == b.kind) {
             let title = match group[0].kind {
-                Kind::Unusable => {
+                FindingKind::Unusable => {
                     "Unusable, by Pi and by skill-hub; start the file with `---`, `name:`, `description:`, `---`"
                 }
-                Kind::DroppedByPi => {
+                FindingKind::DroppedByPi => {
                     "Pi would drop these as they are, though a pull repairs its copy; quote values that hold `: `"
                 }
-                Kind::Invalid => "Against the Agent Skills specification, which some agents enforce",
-                Kind::NameClash => "Names that clash; a project can have only one skill of a name",
-                Kind::WeakDescription => {
+                FindingKind::Invalid => "Against the Agent Skills specification, which some agents enforce",
+                FindingKind::NameClash => "Names that clash; a project can have only one skill of a name",
+                FindingKind::WeakDescription => {
                     "Descriptions too weak to be found; say what the skill does and when to use it"
                 }
             };
             let _ = writeln!(out, "{title} ({}):", group.len());
-            for Finding { path, message, .. } in group {
+            for SkillFinding { path, message, .. } in group {
                 let _ = writeln!(out, "  {}: {}", places.show(path), text::one_line(message, 300));
             }
             out.push('\n');

@@ -9,7 +9,7 @@ use serde::Serialize;
 use shared::{Places, text};
 
 use crate::project::{Project, origin};
-use crate::skill::bundle::File;
+use crate::skill::bundle::BundleFile;
 use crate::{Hub, index};
 
 const SCRIPT_ENDINGS: [&str; 16] = [
@@ -19,7 +19,7 @@ const SCRIPT_ENDINGS: [&str; 16] = [
 const FILES_SHOWN: usize = 30;
 
 #[derive(Debug, Serialize)]
-pub struct Info {
+pub struct SkillInfo {
     pub name: String,
     pub description: String,
     pub keywords: Vec<String>,
@@ -32,7 +32,7 @@ pub struct Info {
     /// The files that are programs.
     pub scripts: Vec<String>,
     /// Different skills of the same name.
-    pub variants: Vec<Variant>,
+    pub variants: Vec<VariantInfo>,
 }
 
 #[derive(Debug, Serialize)]
@@ -42,12 +42,12 @@ pub struct FileInfo {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Variant {
+pub struct VariantInfo {
     pub id: String,
     pub path: PathBuf,
 }
 
-fn is_script(path: &str, file: &File) -> bool {
+fn is_script(path: &str, file: &BundleFile) -> bool {
     let ending = Path::new(path).extension().unwrap_or_default();
     let is_prose = ending.eq_ignore_ascii_case("md");
     (file.is_executable() && !is_prose)
@@ -56,7 +56,7 @@ fn is_script(path: &str, file: &File) -> bool {
 }
 
 impl Hub<'_> {
-    pub fn info(&self, name: &str) -> Result<Info> {
+    pub fn info(&self, name: &str) -> Result<SkillInfo> {
         let project = Project::open_or_warn(self);
         self.with_catalog(|catalog| {
             let (skill, _) = self.choose(catalog, project.as_ref(), name)?;
@@ -64,14 +64,16 @@ impl Hub<'_> {
             let namesakes = index::Variant::among(catalog.named(&skill.record.name)?).into_iter();
             let (own, others): (Vec<_>, Vec<_>) =
                 namesakes.partition(|variant| variant.copy(&skill).is_some());
-            let variants =
-                others.iter().map(|other| Variant { id: other.id(), path: other.first().path() }).collect();
+            let variants = others
+                .iter()
+                .map(|other| VariantInfo { id: other.id(), path: other.first().path() })
+                .collect();
             let files: Vec<FileInfo> = bundle
                 .files
                 .iter()
                 .map(|(path, file)| FileInfo { path: path.clone(), size: file.bytes.len() as u64 })
                 .collect();
-            Ok(Info {
+            Ok(SkillInfo {
                 path: skill.path(),
                 library: skill.library.label(self.places),
                 installed: project
@@ -94,7 +96,7 @@ impl Hub<'_> {
     }
 }
 
-impl Info {
+impl SkillInfo {
     pub fn render(&self, places: &Places) -> String {
         let installed = if self.installed { " [installed]" } else { "" };
         let mut out = format!(
@@ -117,7 +119,7 @@ impl Info {
         if self.files.len() > FILES_SHOWN {
             row("", &format!("and {} more", self.files.len() - FILES_SHOWN));
         }
-        for (at, Variant { id, path }) in self.variants.iter().take(FILES_SHOWN).enumerate() {
+        for (at, VariantInfo { id, path }) in self.variants.iter().take(FILES_SHOWN).enumerate() {
             row(if at == 0 { "same name" } else { "" }, &format!("{id} {}", places.show(path)));
         }
         out

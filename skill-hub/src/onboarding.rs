@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use serde::Serialize;
-use shared::files::{self, Care};
+use shared::files::{self, WriteMode};
 use shared::links;
 use shared::root::Root;
 use shared::{Places, Problem, clock, text};
@@ -16,7 +16,7 @@ use crate::Hub;
 use crate::library::MAX_DEPTH;
 use crate::project::Project;
 use crate::project::pull::Pulled;
-use crate::search::Hit;
+use crate::search::SkillHit;
 use crate::skill::{FILE_NAME, SKIPPED_FOLDERS, folder_name};
 
 const STATE_FILE: &str = ".pi/skill-hub.state.json";
@@ -31,7 +31,7 @@ pub trait Dialogue {
 
 /// Answers given ahead, as flags.
 #[derive(Debug, Default)]
-pub struct Given {
+pub struct FlagAnswers {
     pub description: Option<String>,
     pub all: bool,
     pub skip: bool,
@@ -39,10 +39,10 @@ pub struct Given {
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Setup {
+pub struct OnboardingReport {
     /// `done` or `skipped`, as in the state file; `None` if the candidates were only shown.
     pub onboarding: Option<&'static str>,
-    pub candidates: Vec<Hit>,
+    pub candidates: Vec<SkillHit>,
     pub pulled: Option<Pulled>,
     pub install_dir: PathBuf,
 }
@@ -82,8 +82,8 @@ impl Hub<'_> {
         Ok(Greeting { status: format!("skill-hub: {status}"), onboard })
     }
 
-    pub fn setup(&self, given: Given, dialogue: Option<&dyn Dialogue>) -> Result<Setup> {
-        let mut setup = Setup {
+    pub fn setup(&self, given: FlagAnswers, dialogue: Option<&dyn Dialogue>) -> Result<OnboardingReport> {
+        let mut setup = OnboardingReport {
             onboarding: Some("skipped"),
             candidates: Vec::new(),
             pulled: None,
@@ -110,7 +110,7 @@ impl Hub<'_> {
             let chosen = match dialogue {
                 _ if given.all || setup.candidates.is_empty() => setup.candidates.iter().collect(),
                 Some(dialogue) => choose(dialogue, &setup.candidates)?,
-                None => return Ok(Setup { onboarding: None, ..setup }),
+                None => return Ok(OnboardingReport { onboarding: None, ..setup }),
             };
             let ids: Vec<String> = chosen.iter().map(|hit| hit.id.clone()).collect();
             setup.pulled = (!ids.is_empty()).then(|| self.pull(&ids, false)).transpose()?;
@@ -125,7 +125,7 @@ impl Hub<'_> {
     }
 
     /// The best skills that can be installed together: one of each name, and none over a folder in use.
-    fn candidates(&self, description: &str) -> Result<Vec<Hit>> {
+    fn candidates(&self, description: &str) -> Result<Vec<SkillHit>> {
         let project = Project::open(self)?;
         let mut hits = self.find(description, 4 * CANDIDATES, false)?.results;
         let mut seen = foldhash::HashSet::default();
@@ -140,18 +140,18 @@ impl Hub<'_> {
         let project = &self.places.project;
         let file = links::confined_destination(&project.join(STATE_FILE), project)?;
         let file = Root::new(project).join(file.strip_prefix(project)?)?;
-        files::write_atomic(&file, &state, Care::Durable)
+        files::write_atomic(&file, &state, WriteMode::Durable)
     }
 }
 
-fn line(hit: &Hit) -> String {
+fn line(hit: &SkillHit) -> String {
     format!("{}: {}", text::one_line(&hit.id, 80), text::one_line(&hit.description, 70))
 }
 
-fn choose<'h>(dialogue: &dyn Dialogue, candidates: &'h [Hit]) -> Result<Vec<&'h Hit>> {
+fn choose<'h>(dialogue: &dyn Dialogue, candidates: &'h [SkillHit]) -> Result<Vec<&'h SkillHit>> {
     let listed: String =
         candidates.iter().map(|hit| format!("\n  {}", line(hit))).collect::<Vec<_>>().concat();
-    let mut left: Vec<&Hit> = candidates.iter().collect();
+    let mut left: Vec<&SkillHit> = candidates.iter().collect();
     let mut chosen = Vec::new();
     match dialogue.select(&format!("Skills that fit:{listed}"), &CHOICES.map(String::from))? {
         Some(0) => return Ok(left),
@@ -169,7 +169,7 @@ fn choose<'h>(dialogue: &dyn Dialogue, candidates: &'h [Hit]) -> Result<Vec<&'h 
     Ok(chosen)
 }
 
-impl Setup {
+impl OnboardingReport {
     /// `again` is how the user runs this once more.
     pub fn render(&self, places: &Places, again: &str) -> String {
         match (&self.pulled, self.onboarding) {

@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use shared::config::{self, Config, Layer, Scope};
+use shared::config::{self, ConfigScope, Layer, LayeredConfig};
 use shared::http::Url;
 use shared::root::Root;
 use shared::{Observer, Places, Problem};
 
 pub const MAX_LIMIT: usize = 1000;
 
-pub struct Settings {
+pub struct HubSettings {
     pub folders: Vec<PathBuf>,
-    pub folders_origin: Origin,
+    pub folders_origin: FoldersOrigin,
     /// The configured folders that `--library` replaces.
     pub set_aside: Vec<PathBuf>,
     /// Where skills are installed, or why the project may not have them there. Searching works either way.
@@ -24,20 +24,20 @@ pub struct Settings {
     pub onboarding: bool,
     pub suggest: bool,
     pub stats: bool,
-    pub embeddings: Option<Embeddings>,
+    pub embeddings: Option<EmbeddingSettings>,
     pub user_file: PathBuf,
-    pub shown: config::Settings,
+    pub shown: config::ShownSettings,
 }
 
 /// Where the list of library folders came from.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Origin {
+pub enum FoldersOrigin {
     Default,
     File(PathBuf),
     Flag,
 }
 
-pub struct Embeddings {
+pub struct EmbeddingSettings {
     /// The address that requests go to, ending in `/embeddings`.
     pub url: Url,
     pub model: String,
@@ -51,7 +51,7 @@ pub struct Embeddings {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", expecting = "an object with `baseUrl` and `model`")]
-struct WrittenEmbeddings {
+struct RawEmbeddingSettings {
     base_url: String,
     model: String,
     api_key: Option<String>,
@@ -68,12 +68,12 @@ enum Folders {
     One(PathBuf),
 }
 
-impl Settings {
+impl HubSettings {
     pub fn load(places: &Places, libraries: &[PathBuf], observer: &dyn Observer) -> Result<Self> {
         let user_file = places.agent_dir.join("skill-hub.json");
-        let mut config = Config::new(vec![
-            Layer::read_json(user_file.clone(), Scope::User)?,
-            Layer::read_json(places.project.join(".pi").join("skill-hub.json"), Scope::Project)?,
+        let mut config = LayeredConfig::new(vec![
+            Layer::read_json(user_file.clone(), ConfigScope::User)?,
+            Layer::read_json(places.project.join(".pi").join("skill-hub.json"), ConfigScope::Project)?,
         ]);
         config.user_only("embeddings", &user_file, observer);
         config.user_only("stats", &user_file, observer);
@@ -83,13 +83,14 @@ impl Settings {
             Folders::One(folder) => vec![folder],
         };
         let (folders, folders_origin) = match config.origin("library") {
-            _ if !libraries.is_empty() => (libraries, Origin::Flag),
-            Some(layer) => (&written[..], Origin::File(layer.path.clone())),
-            None => (&written[..], Origin::Default),
+            _ if !libraries.is_empty() => (libraries, FoldersOrigin::Flag),
+            Some(layer) => (&written[..], FoldersOrigin::File(layer.path.clone())),
+            None => (&written[..], FoldersOrigin::Default),
         };
         let mut folders: Vec<PathBuf> = folders.iter().map(|folder| places.resolve(folder)).collect();
-        if let Some(layer) =
-            config.origin("library").filter(|layer| layer.scope == Scope::Project && libraries.is_empty())
+        if let Some(layer) = config
+            .origin("library")
+            .filter(|layer| layer.scope == ConfigScope::Project && libraries.is_empty())
         {
             // Else a cloned project could have all of the user's disk swept on every prompt.
             let holds_home = |folder: &mut PathBuf| {
@@ -111,7 +112,7 @@ impl Settings {
         {
             return Err(layer.invalid("defaultLimit", format!("must be from 1 to {MAX_LIMIT}")).into());
         }
-        let embeddings: Option<WrittenEmbeddings> = config.get("embeddings", None)?;
+        let embeddings: Option<RawEmbeddingSettings> = config.get("embeddings", None)?;
         let mut settings = Self {
             folders,
             folders_origin,
@@ -152,7 +153,7 @@ fn confine(
     user_file: &Path,
 ) -> Result<PathBuf, Problem> {
     let dir = places.resolve(written);
-    let from_project = origin.filter(|layer| layer.scope == Scope::Project);
+    let from_project = origin.filter(|layer| layer.scope == ConfigScope::Project);
     if from_project.is_none()
         && (!dir.starts_with(&places.project) || written.is_absolute() || written.starts_with("~"))
     {
@@ -175,8 +176,8 @@ fn confine(
     })
 }
 
-impl WrittenEmbeddings {
-    fn check(self, layer: &Layer, observer: &dyn Observer) -> Result<Embeddings, Problem> {
+impl RawEmbeddingSettings {
+    fn check(self, layer: &Layer, observer: &dyn Observer) -> Result<EmbeddingSettings, Problem> {
         for key in self.unknown.keys() {
             observer
                 .warn(&format!("{}: unknown setting `embeddings.{key}` is ignored", layer.path.display()));
@@ -195,7 +196,7 @@ impl WrittenEmbeddings {
         if self.weight.is_some_and(|weight| !(0.0..=1.0).contains(&weight)) {
             return Err(layer.invalid("embeddings.weight", "must be from 0 to 1"));
         }
-        Ok(Embeddings {
+        Ok(EmbeddingSettings {
             url,
             model: self.model,
             api_key: self.api_key.filter(|key| !key.is_empty()),

@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde::Serialize;
 use shared::{Places, text};
 
-use crate::index::Catalog;
+use crate::index::SkillCatalog;
 use crate::project::list::InstalledSkill;
 use crate::project::trust;
 use crate::registry::report::{self, Libraries};
@@ -15,26 +15,26 @@ use crate::{Hub, embeddings};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Status {
+pub struct HubStatus {
     #[serde(flatten)]
     pub libraries: Libraries,
     #[serde(flatten)]
-    pub index: Indexed,
+    pub index: IndexStatus,
     pub install_dir: PathBuf,
     pub installed: Vec<InstalledSkill>,
     pub trust: Option<&'static str>,
 }
 
 #[derive(Debug, Serialize)]
-pub struct Indexed {
+pub struct IndexStatus {
     pub skills: usize,
     /// Skill files without a description.
     pub skipped: usize,
     pub embeddings: Option<embeddings::Coverage>,
 }
 
-impl Indexed {
-    fn of(hub: &Hub, catalog: &Catalog) -> Self {
+impl IndexStatus {
+    fn of(hub: &Hub, catalog: &SkillCatalog) -> Self {
         Self {
             skills: catalog.index.count(),
             skipped: catalog.skipped,
@@ -58,15 +58,15 @@ impl Indexed {
 }
 
 impl Hub<'_> {
-    pub fn status(&self) -> Result<Status> {
+    pub fn status(&self) -> Result<HubStatus> {
         let install_dir = self.settings.install_dir()?;
         if let Err(error) = self.libraries() {
             self.observer.warn(&shared::Problem::describe(&error).with_hint());
         }
         self.with_any_catalog(|catalog| {
-            Ok(Status {
+            Ok(HubStatus {
                 libraries: report::rows(self, catalog)?,
-                index: Indexed::of(self, catalog),
+                index: IndexStatus::of(self, catalog),
                 install_dir: install_dir.into(),
                 installed: self.list()?.skills,
                 trust: trust::advice(self, install_dir),
@@ -75,14 +75,14 @@ impl Hub<'_> {
     }
 
     /// Reads every skill again, and embeds those that have no vector yet.
-    pub fn reindex(&self) -> Result<Indexed> {
-        let catalog = Catalog::open(&self.cache_dir(), &self.libraries()?, true, self.observer)?;
+    pub fn reindex(&self) -> Result<IndexStatus> {
+        let catalog = SkillCatalog::open(&self.cache_dir(), &self.libraries()?, true, self.observer)?;
         embeddings::complete(self, &catalog)?;
-        Ok(Indexed::of(self, &catalog))
+        Ok(IndexStatus::of(self, &catalog))
     }
 }
 
-impl Status {
+impl HubStatus {
     pub fn render(&self, places: &Places) -> String {
         let libraries: String = self.libraries.render().lines().flat_map(|line| ["  ", line, "\n"]).collect();
         let names: Vec<String> = self

@@ -20,8 +20,8 @@ const MAX_WARNINGS: usize = 3;
 const REPLY_LIMIT: usize = 50_000;
 
 #[derive(Debug, Deserialize)]
-pub struct Call {
-    action: Action,
+pub struct HubCall {
+    action: HubAction,
     query: Option<String>,
     names: Option<Vec<String>>,
     limit: Option<f64>,
@@ -29,7 +29,7 @@ pub struct Call {
 
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Action {
+enum HubAction {
     Search,
     Pull,
     List,
@@ -38,7 +38,7 @@ enum Action {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Reply {
+pub struct HubReply {
     /// What the model reads, warnings included.
     pub text: String,
     /// The status bar's new text, if the call changed what is installed.
@@ -59,8 +59,8 @@ pub fn call(
     places: &Places,
     libraries: &[std::path::PathBuf],
     arguments: serde_json::Value,
-) -> Result<Reply> {
-    let call: Call = serde_json::from_value(arguments)
+) -> Result<HubReply> {
+    let call: HubCall = serde_json::from_value(arguments)
         .map_err(|error| Problem::new("usage", format!("bad arguments: {error}")))?;
     let warnings = Warnings::default();
     let hub = Hub::open(places, libraries, &warnings)?;
@@ -71,23 +71,23 @@ pub fn call(
             .ok_or_else(|| Problem::new("usage", "this action needs `names`"))
     };
     let text = match call.action {
-        Action::Search => {
+        HubAction::Search => {
             let query = call.query.as_deref().ok_or_else(|| Problem::new("usage", "search needs `query`"))?;
             let limit =
                 call.limit.map_or(hub.settings.default_limit, |limit| limit as usize).clamp(1, MAX_HITS);
             hub.search(query, limit, false)?.render_for_model(places)
         }
-        Action::Pull => pulled(&hub, &hub.pull(names()?, false)?)?,
-        Action::List => hub.list()?.render(),
-        Action::Remove => hub.remove(names()?, false)?.render(),
-        Action::Info => names()?
+        HubAction::Pull => pulled(&hub, &hub.pull(names()?, false)?)?,
+        HubAction::List => hub.list()?.render(),
+        HubAction::Remove => hub.remove(names()?, false)?.render(),
+        HubAction::Info => names()?
             .iter()
             .take(5)
             .map(|name| Ok(hub.info(name)?.render(places)))
             .collect::<Result<Vec<_>>>()?
             .join("\n"),
     };
-    let status = matches!(call.action, Action::Pull | Action::Remove)
+    let status = matches!(call.action, HubAction::Pull | HubAction::Remove)
         .then(|| hub.greet())
         .transpose()?
         .map(|greeting| greeting.status);
@@ -95,7 +95,7 @@ pub fn call(
     for warning in warnings.0.lock().unwrap().iter().take(MAX_WARNINGS) {
         let _ = write!(text, "\nwarning: {warning}");
     }
-    Ok(Reply { text, status })
+    Ok(HubReply { text, status })
 }
 
 /// The report of a pull, with each skill's text so that it can be used at once.

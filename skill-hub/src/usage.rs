@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use shared::files::{self, Care};
+use shared::files::{self, WriteMode};
 use shared::links;
 use shared::lock::Lock;
 use shared::{clock, text};
@@ -22,7 +22,7 @@ const SHOWN_LIMIT: usize = 8;
 const ROWS: usize = 20;
 
 #[derive(Serialize, Deserialize)]
-struct Line {
+struct UsageLine {
     at: String,
     /// Absent for a pull.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -56,16 +56,16 @@ fn record(hub: &Hub, query: Option<String>, skills: Vec<String>) -> Result<()> {
             let (log, old) = (links::destination(&log)?, links::destination(&old)?);
             // A link may lead to another file system, which a rename cannot reach.
             let _ = std::fs::rename(&log, &old).or_else(|_| std::fs::copy(&log, &old).map(drop));
-            files::write_atomic(&log, b"", Care::Disposable)?;
+            files::write_atomic(&log, b"", WriteMode::Disposable)?;
         }
     }
-    let line = serde_json::to_string(&Line { at: clock::now(), query, skills })? + "\n";
+    let line = serde_json::to_string(&UsageLine { at: clock::now(), query, skills })? + "\n";
     Ok(std::fs::OpenOptions::new().append(true).open(log)?.write_all(line.as_bytes())?)
 }
 
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Stats {
+pub struct UsageStats {
     pub enabled: bool,
     pub since: Option<String>,
     pub searches: usize,
@@ -83,15 +83,16 @@ pub struct Counted {
 }
 
 impl Hub<'_> {
-    pub fn stats(&self) -> Result<Stats> {
-        let mut stats = Stats { enabled: self.settings.stats, ..Stats::default() };
+    pub fn stats(&self) -> Result<UsageStats> {
+        let mut stats = UsageStats { enabled: self.settings.stats, ..UsageStats::default() };
         let (mut unanswered, mut shown, mut pulled) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
         for log in logs(self) {
             let text = files::read_text(&log, 16 * LOG_LIMIT)?.unwrap_or_default();
             // A line that a full disk cut short has the next one joined to it.
-            let read =
-                |(start, _)| Line::deserialize(&mut serde_json::Deserializer::from_str(&text[start..])).ok();
-            for Line { at, query, mut skills } in text.match_indices("{\"at\":").filter_map(read) {
+            let read = |(start, _)| {
+                UsageLine::deserialize(&mut serde_json::Deserializer::from_str(&text[start..])).ok()
+            };
+            for UsageLine { at, query, mut skills } in text.match_indices("{\"at\":").filter_map(read) {
                 stats.since.get_or_insert(at);
                 let Some(query) = query else {
                     stats.pulls += skills.len();
@@ -112,7 +113,7 @@ impl Hub<'_> {
         for name in &pulled {
             shown.remove(name);
         }
-        Ok(Stats { unanswered: most_frequent(unanswered), never_pulled: most_frequent(shown), ..stats })
+        Ok(UsageStats { unanswered: most_frequent(unanswered), never_pulled: most_frequent(shown), ..stats })
     }
 
     pub fn clear_stats(&self) -> Result<()> {
@@ -126,7 +127,7 @@ fn most_frequent(counts: BTreeMap<String, usize>) -> Vec<Counted> {
     rows
 }
 
-impl Stats {
+impl UsageStats {
     pub fn render(&self) -> String {
         let mut out = match &self.since {
             Some(since) => format!(

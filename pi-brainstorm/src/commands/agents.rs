@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use clap::Subcommand;
-use pi_brainstorm::agents::{self, Action, AgentFile};
-use pi_brainstorm::config::Config;
+use pi_brainstorm::agents::{self, AgentFile, SyncAction};
+use pi_brainstorm::config::BrainstormConfig;
 use pi_brainstorm::roster::Roster;
 use serde_json::json;
 use shared::Places;
@@ -23,19 +23,19 @@ impl Agents {
     pub fn run(&self, places: &Places, ui: &Ui) -> Result<Answer> {
         let &Self::Sync { check } = self;
         // These files apply to every project, so no project's config has a say in them.
-        let config = Config::of_user(places, ui)?;
+        let config = BrainstormConfig::of_user(places, ui)?;
         let files = agents::plan(&Roster::new(places, &config, None, ui).choose(&[])?, places)?;
         if !check {
             agents::apply(&files)?;
         }
         let line = |file: &AgentFile| {
             let what = match (file.action, check) {
-                (Action::Create, true) => "missing",
-                (Action::Create, false) => "created",
-                (Action::Update, true) => "outdated",
-                (Action::Update, false) => "updated",
-                (Action::Unchanged, _) => "unchanged",
-                (Action::Unmanaged, _) => "yours",
+                (SyncAction::Create, true) => "missing",
+                (SyncAction::Create, false) => "created",
+                (SyncAction::Update, true) => "outdated",
+                (SyncAction::Update, false) => "updated",
+                (SyncAction::Unchanged, _) => "unchanged",
+                (SyncAction::Unmanaged, _) => "yours",
             };
             format!("{what:10}{}\n", places.show(&file.path))
         };

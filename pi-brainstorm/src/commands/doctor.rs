@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::Args;
-use pi_brainstorm::config::Config;
+use pi_brainstorm::config::BrainstormConfig;
 use pi_brainstorm::roster::{ADVICE, Roster};
 use pi_brainstorm::seat::Seat;
 use serde_json::{Value, json};
@@ -18,7 +18,7 @@ pub struct Doctor {
 
 impl Doctor {
     pub fn run(&self, places: &Places, ui: &Ui) -> Result<Answer> {
-        let config = Config::load(places, ui)?;
+        let config = BrainstormConfig::load(places, ui)?;
         let roster = Roster::new(places, &config, None, ui);
         let (seats, problem) = match roster.choose(&self.model) {
             Ok(participants) => (roster.seat(participants), None),

@@ -6,21 +6,21 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::Args;
 use pi_brainstorm::html;
-use pi_brainstorm::record::Shelf;
+use pi_brainstorm::record::MeetingsDir;
 use serde_json::json;
 use shared::cli::{Answer, Ui};
-use shared::files::{self, Care};
+use shared::files::{self, WriteMode};
 use shared::{Places, Problem, links};
 
-use super::record::Named;
-use super::show::{Whole, batched};
+use super::record::MeetingArg;
+use super::show::{ShownMeeting, batched};
 
 const PAGE: &str = "meeting.html";
 
 #[derive(Debug, Args)]
 pub struct Export {
     #[command(flatten)]
-    meeting: Named,
+    meeting: MeetingArg,
     /// As HTML, which is the default and the only format
     #[arg(long)]
     html: bool,
@@ -32,8 +32,8 @@ pub struct Export {
 impl Export {
     pub fn run(&self, places: &Places, ui: &Ui) -> Result<Answer> {
         let record = self.meeting.open(places)?;
-        let (Whole { heading, conclusion, report, rows }, body) =
-            (Whole::read(&record, ui)?, record.bodies(ui)?);
+        let (ShownMeeting { heading, conclusion, report, rows }, body) =
+            (ShownMeeting::read(&record, ui)?, record.bodies(ui)?);
         let mut html =
             batched(html::render(&heading.about, &rows, &body, report.as_ref(), conclusion.as_deref()));
         let path = match &self.output {
@@ -45,7 +45,7 @@ impl Export {
                 } else {
                     links::confined_destination(&path, &places.project)?
                 };
-                if Shelf::holds(&file) && file.extension().is_none_or(|ending| ending != "html") {
+                if MeetingsDir::holds(&file) && file.extension().is_none_or(|ending| ending != "html") {
                     let message = format!("{} could replace part of a meeting", places.show(&path));
                     let hint = "end the name in .html, or write it outside .pi-meetings";
                     return Err(Problem::new("unsafePath", message).hint(hint).into());
@@ -57,7 +57,7 @@ impl Export {
                     let written = std::fs::File::create(&path).and_then(|mut device| write(&mut device));
                     written.with_context(|| format!("cannot write {}", path.display()))?;
                 } else {
-                    files::write_atomic_with(&file, Care::Durable, write)?;
+                    files::write_atomic_with(&file, WriteMode::Durable, write)?;
                 }
                 path
             }

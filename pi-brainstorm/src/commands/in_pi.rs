@@ -12,14 +12,14 @@ use pi_brainstorm::meeting::Meeting;
 use pi_brainstorm::meeting::attachment::Attachment;
 use pi_brainstorm::meeting::conversation;
 use pi_brainstorm::meeting::runner::{Card, Decision, Host};
-use pi_brainstorm::meeting::state::{Role, Status};
-use pi_brainstorm::seat::bridge::Bridge;
+use pi_brainstorm::meeting::state::{MeetingStatus, TurnRole};
+use pi_brainstorm::seat::bridge::PiBridge;
 use pi_brainstorm::slash;
 use serde_json::{Value, json};
 use shared::cli::{Answer, Ui};
 use shared::{Observer, Places, text};
 
-use super::meet::{Meet, Venue};
+use super::meet::{Frontend, Meet};
 
 /// A card is stored in the session, so it holds no more of its entry than this many characters.
 const LONGEST_CARD: usize = 20_000;
@@ -36,13 +36,13 @@ impl InPi {
     pub fn run(&self, places: &Places, ui: &Ui) -> Result<Answer> {
         let send =
             |request: Value| shared::cli::send_event(&json!({ "event": "request", "request": request }));
-        let venue = Session { ui, bridge: Bridge::hosted(send, std::io::stdin()) };
+        let venue = PiHost { ui, bridge: PiBridge::hosted(send, std::io::stdin()) };
         let line: String = venue.bridge.ask(json!({ "op": "line" }))?;
         let (mut meeting, ran) =
             slash::read::<Meet>(&self.command, &line, places, ui)?.hold(places, &venue)?;
         let report = meeting.report();
         let (mut text, mut digest) = (format!("{} Go on with /meeting resume.", report.explanation), None);
-        if report.state == Status::Concluded {
+        if report.state == MeetingStatus::Concluded {
             text = report.markdown();
             digest = if ran || meeting.state.told == 0 { meeting.digest()? } else { None };
         } else if let Some(summary) = &report.summary
@@ -56,12 +56,12 @@ impl InPi {
     }
 }
 
-struct Session<'a> {
+struct PiHost<'a> {
     ui: &'a Ui,
-    bridge: Arc<Bridge>,
+    bridge: Arc<PiBridge>,
 }
 
-impl Session<'_> {
+impl PiHost<'_> {
     /// What the user answers in a dialog, unless it is cancelled.
     fn dialog(&self, request: Value) -> Option<String> {
         Some(self.bridge.request(request, PATIENCE).ok()?.as_str()?.into())
@@ -77,13 +77,13 @@ impl Session<'_> {
     }
 }
 
-impl Observer for Session<'_> {
+impl Observer for PiHost<'_> {
     fn warn(&self, message: &str) {
         self.ui.warn(&text::printable(message));
     }
 }
 
-impl Host for Session<'_> {
+impl Host for PiHost<'_> {
     fn waiting(&self, phase: &str, seats: &[(&str, &str)]) {
         let seats: Vec<String> = seats.iter().map(|(name, status)| format!("{name} {status}")).collect();
         self.ui.event(&json!({ "event": "status", "message": text::one_line(&format!("{phase}: {}", seats.join(" · ")), 400) }));
@@ -91,8 +91,8 @@ impl Host for Session<'_> {
 
     fn entry(&self, Card { speaker, phase, summary, role, text, .. }: &Card) {
         // The conclusion comes whole at the end, with its dissent.
-        if *role != Role::Conclusion {
-            self.card(&format!("{speaker} · {phase}"), summary, text, *role == Role::Summary);
+        if *role != TurnRole::Conclusion {
+            self.card(&format!("{speaker} · {phase}"), summary, text, *role == TurnRole::Summary);
         }
     }
 
@@ -120,8 +120,8 @@ impl Host for Session<'_> {
     }
 }
 
-impl Venue for Session<'_> {
-    fn pi(&self) -> Option<Arc<Bridge>> {
+impl Frontend for PiHost<'_> {
+    fn pi(&self) -> Option<Arc<PiBridge>> {
         Some(self.bridge.clone())
     }
 

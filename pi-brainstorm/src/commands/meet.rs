@@ -5,21 +5,21 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use clap::{Args, Parser};
-use pi_brainstorm::config::{Budget, Config, MOST_CYCLES, Participant, Via};
+use pi_brainstorm::config::{BrainstormConfig, Budget, MOST_CYCLES, Participant, Via};
 use pi_brainstorm::meeting::Meeting;
 use pi_brainstorm::meeting::attachment::{Attachment, with_public_names};
-use pi_brainstorm::meeting::runner::{Host, Wishes};
-use pi_brainstorm::meeting::state::{Setup, VERSION};
-use pi_brainstorm::record::{Kind, Shelf};
+use pi_brainstorm::meeting::runner::{Host, RunOptions};
+use pi_brainstorm::meeting::state::{MeetingSetup, VERSION};
+use pi_brainstorm::record::{MeetingKind, MeetingsDir};
 use pi_brainstorm::roster::{self, Roster};
 use pi_brainstorm::seat::Seat;
-use pi_brainstorm::seat::bridge::Bridge;
+use pi_brainstorm::seat::bridge::PiBridge;
 use shared::{Places, Problem, process};
 
 /// Where a meeting is held.
-pub trait Venue: Host {
+pub trait Frontend: Host {
     /// The Pi that we run inside, if we do.
-    fn pi(&self) -> Option<Arc<Bridge>>;
+    fn pi(&self) -> Option<Arc<PiBridge>>;
     fn conversation(&self) -> Result<Attachment>;
     /// `lineup` says who sits where, in one line.
     fn started(&self, meeting: &Meeting, lineup: &str);
@@ -35,7 +35,7 @@ pub enum Meet {
         #[command(flatten)]
         start: Start,
         #[command(flatten)]
-        limits: Limits,
+        limits: BudgetArgs,
     },
     /// Go on with a meeting that was paused, aborted, killed or out of budget
     Resume(Resume),
@@ -62,7 +62,7 @@ pub struct Start {
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Budget of a debate")]
-pub struct Limits {
+pub struct BudgetArgs {
     /// Stop after N cycles [default: 6]
     #[arg(long = "max-cycles", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(MOST_CYCLES)))]
     cycles: Option<u32>,
@@ -88,7 +88,7 @@ pub struct Resume {
     #[arg(long)]
     conclude: bool,
     #[command(flatten)]
-    limits: Limits,
+    limits: BudgetArgs,
 }
 
 fn dollars(text: &str) -> Result<f64, &'static str> {
@@ -99,7 +99,7 @@ fn dollars(text: &str) -> Result<f64, &'static str> {
         .ok_or("expected an amount such as 0.50")
 }
 
-impl Limits {
+impl BudgetArgs {
     /// `budget` with these limits in place of its own; `None` if none was given.
     fn over(&self, budget: Budget) -> Option<Budget> {
         let given = self.cycles.is_some() || self.tokens.is_some() || self.cost.is_some();
@@ -113,7 +113,7 @@ impl Limits {
 
 impl Meet {
     /// The meeting, and whether there was anything left to run.
-    pub fn hold(&self, places: &Places, venue: &dyn Venue) -> Result<(Meeting, bool)> {
+    pub fn hold(&self, places: &Places, venue: &dyn Frontend) -> Result<(Meeting, bool)> {
         match self {
             Self::Start(start) => start.hold(None, places, venue),
             Self::Debate { start, limits } => start.hold(Some(limits), places, venue),
@@ -123,9 +123,14 @@ impl Meet {
 }
 
 impl Start {
-    fn hold(&self, debate: Option<&Limits>, places: &Places, venue: &dyn Venue) -> Result<(Meeting, bool)> {
-        let topic = Shelf::topic(&self.topic.join(" "))?.to_owned();
-        let config = Config::load(places, venue)?;
+    fn hold(
+        &self,
+        debate: Option<&BudgetArgs>,
+        places: &Places,
+        venue: &dyn Frontend,
+    ) -> Result<(Meeting, bool)> {
+        let topic = MeetingsDir::topic(&self.topic.join(" "))?.to_owned();
+        let config = BrainstormConfig::load(places, venue)?;
         let mut attachments =
             self.attach.iter().map(|path| Attachment::file(path, places)).collect::<Result<Vec<_>>>()?;
         attachments.extend(self.conversation.then(|| venue.conversation()).transpose()?);
@@ -134,9 +139,9 @@ impl Start {
         let mut seats = roster.seat(participants.clone());
         roster::confirm(&mut seats)?;
         let facilitates = |who: &Participant| who.display_name.eq_ignore_ascii_case(&config.facilitator);
-        let setup = Setup {
+        let setup = MeetingSetup {
             version: VERSION,
-            kind: if debate.is_some() { Kind::Debate } else { Kind::Brainstorm },
+            kind: if debate.is_some() { MeetingKind::Debate } else { MeetingKind::Brainstorm },
             topic: with_public_names(&topic, &self.attach, places),
             seed: fastrand::u32(..),
             facilitator: participants.iter().position(facilitates).unwrap_or(0),
@@ -144,21 +149,21 @@ impl Start {
             budget: debate.and_then(|limits| limits.over(config.budget)).unwrap_or(config.budget),
             attachments,
         };
-        let wishes = Wishes { auto: self.auto, ..Wishes::default() };
-        Ok((run(Meeting::create(&Shelf::new(places), setup)?, seats, wishes, places, venue)?, true))
+        let wishes = RunOptions { auto: self.auto, ..RunOptions::default() };
+        Ok((run(Meeting::create(&MeetingsDir::new(places), setup)?, seats, wishes, places, venue)?, true))
     }
 }
 
 impl Resume {
-    fn hold(&self, places: &Places, venue: &dyn Venue) -> Result<(Meeting, bool)> {
-        let meeting = Meeting::resume(Shelf::new(places).open(&self.meeting)?)?;
-        let wishes = Wishes {
+    fn hold(&self, places: &Places, venue: &dyn Frontend) -> Result<(Meeting, bool)> {
+        let meeting = Meeting::resume(MeetingsDir::new(places).open(&self.meeting)?)?;
+        let wishes = RunOptions {
             auto: self.auto,
             feedback: self.feedback.clone().filter(|text| !text.trim().is_empty()),
             conclude: self.conclude,
             budget: self.limits.over(meeting.state.budget),
         };
-        if wishes.budget.is_some() && meeting.state.setup.kind == Kind::Brainstorm {
+        if wishes.budget.is_some() && meeting.state.setup.kind == MeetingKind::Brainstorm {
             return Err(Problem::new("usage", "a brainstorm has three rounds and no budget")
                 .hint("leave out the --max flags")
                 .into());
@@ -166,7 +171,7 @@ impl Resume {
         if !meeting.has_more(&wishes)? {
             return Ok((meeting, false));
         }
-        let config = Config::load(places, venue)?;
+        let config = BrainstormConfig::load(places, venue)?;
         let roster = Roster::new(places, &config, venue.pi(), venue);
         let seats = roster.seat(roster.recall(&meeting.state.setup.seats)?);
         // A meeting under way goes on without a seat that has become unreachable.
@@ -181,12 +186,12 @@ impl Resume {
 fn run(
     mut meeting: Meeting,
     seats: Vec<Seat>,
-    wishes: Wishes,
+    wishes: RunOptions,
     places: &Places,
-    venue: &dyn Venue,
+    venue: &dyn Frontend,
 ) -> Result<Meeting> {
     let budget = wishes.budget.unwrap_or(meeting.state.budget);
-    let counts_cost = meeting.state.setup.kind == Kind::Debate && budget.cost.is_some();
+    let counts_cost = meeting.state.setup.kind == MeetingKind::Debate && budget.cost.is_some();
     let mut lineup = Vec::new();
     for Participant { display_name: name, model, via, access, .. } in
         seats.iter().map(|seat| &seat.participant)

@@ -11,13 +11,13 @@ mod terminal;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-use pi_brainstorm::config::Config;
+use pi_brainstorm::config::BrainstormConfig;
 use pi_brainstorm::seat::bridge::SEAT_EXTENSION;
 use pi_brainstorm::seat::pi_agent::ToolOutput;
 use serde_json::Value;
 use shared::Places;
 use shared::cli::{Answer, Completions, Extension, Global, InstallExtension, Manual, Ui};
-use shared::config::{Setting, Settings};
+use shared::config::{ShownSetting, ShownSettings};
 
 const EXTENSION: Extension = Extension {
     tool: "pi-brainstorm",
@@ -51,23 +51,23 @@ enum Command {
     /// List this project's meetings, newest first
     List,
     /// Print a whole meeting
-    Show(record::Named),
+    Show(record::MeetingArg),
     /// Write a meeting as one self-contained page
     Export(export::Export),
     /// Check the config and that every seat can be reached, without spending anything
     Doctor(doctor::Doctor),
     /// Create an empty meeting to fill with `append`; its folder is named after the time until a `rename`
-    New(record::New),
+    New(record::NewArgs),
     /// Give a meeting that has no entries a title and a matching folder name
-    Rename(record::Rename),
+    Rename(record::RenameArgs),
     /// Add an entry, whose body is read from stdin
-    Append(record::Append),
+    Append(record::AppendArgs),
     /// List a meeting's entries, newest first
-    Index(record::Index),
+    Index(record::IndexArgs),
     /// Print one entry
-    Read(record::Read),
+    Read(record::ReadArgs),
     /// Rebuild a meeting's index, blackboard and count from its stored entries
-    Repair(record::Named),
+    Repair(record::MeetingArg),
     /// Manage the agent files that subagent extensions use
     #[command(subcommand)]
     Agents(agents::Agents),
@@ -79,7 +79,7 @@ enum Command {
     #[command(hide = true)]
     InPi(in_pi::InPi),
     #[command(hide = true)]
-    Tool(record::Tool),
+    Tool(record::ToolArgs),
     /// Shortens the output of a seat's tool, on behalf of the extension
     #[command(hide = true)]
     FitToolOutput,
@@ -100,9 +100,9 @@ impl Cli {
             Command::Read(command) => command.run(places, ui),
             Command::Repair(meeting) => record::repair(&meeting, places, ui),
             Command::Agents(command) => command.run(places, ui),
-            Command::Config => {
-                ui.report(&Config::load(places, ui)?.settings, render_settings).map(|()| Answer::Yes)
-            }
+            Command::Config => ui
+                .report(&BrainstormConfig::load(places, ui)?.settings, render_settings)
+                .map(|()| Answer::Yes),
             Command::Completions(command) => command.run::<Self>(ui),
             Command::Manual(command) => command.run::<Self>(places, ui),
             Command::InstallExtension(command) => command.run(&EXTENSION, places, ui),
@@ -117,10 +117,10 @@ impl Cli {
 }
 
 /// The settings with a line for each participant, since a whole roster is too long for one.
-fn render_settings(settings: &Settings) -> String {
+fn render_settings(settings: &ShownSettings) -> String {
     let rows = settings.settings.iter().flat_map(|row| match row.value.as_array() {
         Some(items) => {
-            let item = |(value, n): (&Value, usize)| Setting {
+            let item = |(value, n): (&Value, usize)| ShownSetting {
                 key: format!("{}[{n}]", row.key),
                 value: value.clone(),
                 ..row.clone()
@@ -129,5 +129,5 @@ fn render_settings(settings: &Settings) -> String {
         }
         None => vec![row.clone()],
     });
-    Settings { settings: rows.collect() }.render()
+    ShownSettings { settings: rows.collect() }.render()
 }

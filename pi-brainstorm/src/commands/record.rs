@@ -4,31 +4,31 @@ use std::io::IsTerminal;
 
 use anyhow::Result;
 use clap::Args;
-use pi_brainstorm::record::{Draft, Kind, LARGEST_BODY, Record, Shelf, read_body};
+use pi_brainstorm::record::{LARGEST_BODY, MeetingKind, MeetingRecord, MeetingsDir, NewEntry, read_body};
 use pi_brainstorm::{meeting, tools};
 use serde_json::json;
 use shared::cli::{Answer, Ui};
 use shared::{Observer, Places, files, text};
 
 #[derive(Debug, Args)]
-pub struct Named {
+pub struct MeetingArg {
     /// The meeting's folder name or path
     meeting: String,
 }
 
-impl Named {
-    pub fn open(&self, places: &Places) -> Result<Record> {
-        Shelf::new(places).open(&self.meeting)
+impl MeetingArg {
+    pub fn open(&self, places: &Places) -> Result<MeetingRecord> {
+        MeetingsDir::new(places).open(&self.meeting)
     }
 }
 
-fn report_folder(record: &Record, ui: &Ui) -> Result<Answer> {
+fn report_folder(record: &MeetingRecord, ui: &Ui) -> Result<Answer> {
     ui.report(&json!({ "meetingDir": record.path() }), |_| record.path().display().to_string())?;
     Ok(Answer::Yes)
 }
 
 #[derive(Debug, Args)]
-pub struct New {
+pub struct NewArgs {
     /// What the meeting is about
     #[arg(required = true)]
     topic: Vec<String>,
@@ -37,31 +37,31 @@ pub struct New {
     debate: bool,
 }
 
-impl New {
+impl NewArgs {
     pub fn run(&self, places: &Places, ui: &Ui) -> Result<Answer> {
-        let kind = if self.debate { Kind::Debate } else { Kind::Brainstorm };
-        report_folder(&Shelf::new(places).create(kind, &self.topic.join(" "), false, |_| Ok(()))?, ui)
+        let kind = if self.debate { MeetingKind::Debate } else { MeetingKind::Brainstorm };
+        report_folder(&MeetingsDir::new(places).create(kind, &self.topic.join(" "), false, |_| Ok(()))?, ui)
     }
 }
 
 #[derive(Debug, Args)]
-pub struct Rename {
+pub struct RenameArgs {
     #[command(flatten)]
-    meeting: Named,
+    meeting: MeetingArg,
     /// The new title
     title: String,
 }
 
-impl Rename {
+impl RenameArgs {
     pub fn run(&self, places: &Places, ui: &Ui) -> Result<Answer> {
-        report_folder(&Shelf::new(places).rename(self.meeting.open(places)?, &self.title)?, ui)
+        report_folder(&MeetingsDir::new(places).rename(self.meeting.open(places)?, &self.title)?, ui)
     }
 }
 
 #[derive(Debug, Args)]
-pub struct Append {
+pub struct AppendArgs {
     #[command(flatten)]
-    meeting: Named,
+    meeting: MeetingArg,
     /// Who said it
     #[arg(long)]
     speaker: String,
@@ -79,7 +79,7 @@ pub struct Append {
     once: bool,
 }
 
-impl Append {
+impl AppendArgs {
     pub fn run(&self, places: &Places, ui: &Ui) -> Result<Answer> {
         let record = self.meeting.open(places)?;
         if std::io::stdin().is_terminal() {
@@ -87,8 +87,15 @@ impl Append {
         }
         let Self { speaker, phase, summary, once, .. } = self;
         let (title, body) = (self.title.as_deref(), &read_body(std::io::stdin(), LARGEST_BODY, "the body")?);
-        let row =
-            record.append(&Draft { speaker, phase, title, summary, body, timestamp: None, once: *once })?;
+        let row = record.append(&NewEntry {
+            speaker,
+            phase,
+            title,
+            summary,
+            body,
+            timestamp: None,
+            once: *once,
+        })?;
         if meeting::is_run(&record) {
             ui.warn("no seat reads an appended entry; to tell the panel something, use `resume --feedback`");
         }
@@ -98,24 +105,24 @@ impl Append {
 }
 
 #[derive(Debug, Args)]
-pub struct Index {
+pub struct IndexArgs {
     #[command(flatten)]
-    meeting: Named,
+    meeting: MeetingArg,
     /// List only the newest N; 0 lists all
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
 }
 
-impl Index {
+impl IndexArgs {
     pub fn run(&self, places: &Places, ui: &Ui) -> Result<Answer> {
         #[derive(serde::Serialize)]
-        struct Listing<'a> {
-            entries: Vec<&'a pi_brainstorm::record::Row>,
+        struct IndexOutput<'a> {
+            entries: Vec<&'a pi_brainstorm::record::IndexRow>,
             total: usize,
         }
         let limit = self.limit.filter(|&limit| limit > 0).unwrap_or(usize::MAX);
         let index = self.meeting.open(places)?.checked_index(limit, ui)?;
-        ui.report(&Listing { entries: index.rows.iter().rev().collect(), total: index.total }, |_| {
+        ui.report(&IndexOutput { entries: index.rows.iter().rev().collect(), total: index.total }, |_| {
             tools::listing(&index)
         })?;
         Ok(Answer::Yes)
@@ -123,15 +130,15 @@ impl Index {
 }
 
 #[derive(Debug, Args)]
-pub struct Read {
+pub struct ReadArgs {
     #[command(flatten)]
-    meeting: Named,
+    meeting: MeetingArg,
     /// The entry's id, such as 3 or 0003, or its path in the meeting
     #[arg(value_name = "ID_OR_PATH")]
     entry: String,
 }
 
-impl Read {
+impl ReadArgs {
     pub fn run(&self, places: &Places, ui: &Ui) -> Result<Answer> {
         let (path, content) = self.meeting.open(places)?.read(&self.entry)?;
         ui.report(&json!({ "path": path, "content": content }), |_| content.clone())?;
@@ -139,7 +146,7 @@ impl Read {
     }
 }
 
-pub fn repair(meeting: &Named, places: &Places, ui: &Ui) -> Result<Answer> {
+pub fn repair(meeting: &MeetingArg, places: &Places, ui: &Ui) -> Result<Answer> {
     let repair = meeting::repair(&meeting.open(places)?)?;
     ui.report(&repair, |repair| {
         let lists = [
@@ -166,13 +173,13 @@ pub fn repair(meeting: &Named, places: &Places, ui: &Ui) -> Result<Answer> {
 
 /// Runs a tool for a model, on behalf of the extension.
 #[derive(Debug, Args)]
-pub struct Tool {
+pub struct ToolArgs {
     name: String,
     /// As JSON; read from stdin if left out
     parameters: Option<String>,
 }
 
-impl Tool {
+impl ToolArgs {
     pub fn run(&self, places: &Places, ui: &Ui) -> Result<Answer> {
         let parameters = match &self.parameters {
             Some(text) => serde_json::from_str(text)?,

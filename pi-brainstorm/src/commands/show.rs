@@ -3,26 +3,26 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use pi_brainstorm::meeting::report::Report;
-use pi_brainstorm::meeting::state::{Status, Stop};
+use pi_brainstorm::meeting::report::MeetingReport;
+use pi_brainstorm::meeting::state::{MeetingStatus, StopReason};
 use pi_brainstorm::meeting::{self, CONCLUSION};
-use pi_brainstorm::record::{About, Record, Row, Shelf, names};
+use pi_brainstorm::record::{IndexRow, MeetingInfo, MeetingRecord, MeetingsDir, names};
 use serde::Serialize;
 use serde_json::json;
 use shared::cli::{Answer, Ui, bold, dim};
 use shared::{Observer, Places, text};
 
-use super::record::Named;
+use super::record::MeetingArg;
 
 /// A line of `list`. Only meetings that we ran have a state.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Heading {
+pub struct ListedMeeting {
     meeting_dir: PathBuf,
     #[serde(flatten)]
-    pub about: About,
-    state: Option<Status>,
-    stop_reason: Option<Stop>,
+    pub about: MeetingInfo,
+    state: Option<MeetingStatus>,
+    stop_reason: Option<StopReason>,
 }
 
 /// A damaged state does not hide the record.
@@ -30,20 +30,20 @@ fn or_warn<T>(state: Result<Option<T>>, ui: &Ui) -> Option<T> {
     state.inspect_err(|error| ui.warn(&format!("{error:#}"))).unwrap_or_default()
 }
 
-impl Heading {
-    fn new(record: &Record, stop_reason: Option<Stop>, ran: bool) -> Result<Self> {
-        let state = ran.then(|| Status::of(stop_reason));
+impl ListedMeeting {
+    fn new(record: &MeetingRecord, stop_reason: Option<StopReason>, ran: bool) -> Result<Self> {
+        let state = ran.then(|| MeetingStatus::of(stop_reason));
         Ok(Self { meeting_dir: record.path().into(), about: record.about()?, state, stop_reason })
     }
 }
 
 pub fn list(places: &Places, ui: &Ui) -> Result<Answer> {
-    let mut meetings = Shelf::new(places).each(ui, |record| {
+    let mut meetings = MeetingsDir::new(places).each(ui, |record| {
         let stop = or_warn(meeting::is_run(&record).then(|| meeting::glance(&record)).transpose(), ui);
-        Heading::new(&record, stop.flatten(), stop.is_some())
+        ListedMeeting::new(&record, stop.flatten(), stop.is_some())
     })?;
     meetings.sort_by(|a, b| (&b.about.created, &b.about.name).cmp(&(&a.about.created, &a.about.name)));
-    let lines = |Heading { about, state, .. }: &Heading| {
+    let lines = |ListedMeeting { about, state, .. }: &ListedMeeting| {
         let state = state.map(|state| format!(", {state:?}").to_lowercase()).unwrap_or_default();
         let facts = dim(format!("{}{state}, entries: {}", about.kind.word(), about.entry_count));
         format!("{}  {facts}\n  {}\n", bold(names::line(&about.name)), text::one_line(&about.topic, 100))
@@ -60,21 +60,21 @@ pub fn list(places: &Places, ui: &Ui) -> Result<Answer> {
 
 /// All that a meeting holds but the texts of its entries, which are read one at a time.
 #[derive(Serialize)]
-pub struct Whole {
+pub struct ShownMeeting {
     #[serde(flatten)]
-    pub heading: Heading,
+    pub heading: ListedMeeting,
     /// The text of `conclusion.md`.
     pub conclusion: Option<String>,
-    pub report: Option<Report>,
+    pub report: Option<MeetingReport>,
     #[serde(skip)]
-    pub rows: Vec<Row>,
+    pub rows: Vec<IndexRow>,
 }
 
-impl Whole {
-    pub fn read(record: &Record, ui: &Ui) -> Result<Self> {
+impl ShownMeeting {
+    pub fn read(record: &MeetingRecord, ui: &Ui) -> Result<Self> {
         let report = or_warn(meeting::inspect(record), ui);
         Ok(Self {
-            heading: Heading::new(
+            heading: ListedMeeting::new(
                 record,
                 report.as_ref().and_then(|report| report.stop_reason),
                 report.is_some(),
@@ -85,7 +85,7 @@ impl Whole {
         })
     }
 
-    fn json(&self, body: impl Fn(&Row) -> String) -> impl Iterator<Item = String> {
+    fn json(&self, body: impl Fn(&IndexRow) -> String) -> impl Iterator<Item = String> {
         fn open_object(value: &impl Serialize) -> String {
             let mut text = serde_json::to_string(value).expect("plain data serializes");
             text.pop();
@@ -102,11 +102,11 @@ impl Whole {
         [open_object(self) + ",\"entries\":["].into_iter().chain(entries).chain(["]}\n".into()])
     }
 
-    fn text(&self, body: impl Fn(&Row) -> String) -> impl Iterator<Item = String> {
+    fn text(&self, body: impl Fn(&IndexRow) -> String) -> impl Iterator<Item = String> {
         let about = &self.heading.about;
         let facts = dim(names::line(&format!("{} · {} · {}", about.name, about.kind.word(), about.created)));
         let start = format!("{}\n{facts}\nTopic: {}\n", bold(about.heading()), names::line(&about.topic));
-        let entry = move |row: &Row| {
+        let entry = move |row: &IndexRow| {
             let first =
                 names::line(&format!("[{}] {} · {} — {}", row.id, row.speaker, row.phase, row.gist()));
             let mut out = format!("\n{}\n", bold(first));
@@ -117,7 +117,7 @@ impl Whole {
             out
         };
         let end = match &self.report {
-            Some(report) if report.state == Status::Concluded => format!("\n{}", report.markdown()),
+            Some(report) if report.state == MeetingStatus::Concluded => format!("\n{}", report.markdown()),
             Some(report) => {
                 let absences: Vec<_> = report.absences.iter().map(|absence| format!("\n{absence}")).collect();
                 format!("{}\n{}\n\n{}", absences.concat(), report.explanation, report.bill_table())
@@ -141,9 +141,9 @@ pub fn batched(mut pieces: impl Iterator<Item = String>) -> impl Iterator<Item =
     })
 }
 
-pub fn show(meeting: &Named, places: &Places, ui: &Ui) -> Result<Answer> {
+pub fn show(meeting: &MeetingArg, places: &Places, ui: &Ui) -> Result<Answer> {
     let record = meeting.open(places)?;
-    let (whole, body) = (Whole::read(&record, ui)?, record.bodies(ui)?);
+    let (whole, body) = (ShownMeeting::read(&record, ui)?, record.bodies(ui)?);
     if ui.is_json() {
         batched(whole.json(body)).try_for_each(|piece| ui.raw(piece.as_bytes()))?;
     } else {

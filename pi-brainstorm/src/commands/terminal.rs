@@ -7,56 +7,58 @@ use console::{Key, Term};
 use pi_brainstorm::meeting::Meeting;
 use pi_brainstorm::meeting::attachment::Attachment;
 use pi_brainstorm::meeting::conversation;
-use pi_brainstorm::meeting::report::Report;
+use pi_brainstorm::meeting::report::MeetingReport;
 use pi_brainstorm::meeting::runner::{Card, Decision, Host};
-use pi_brainstorm::meeting::state::{Status, Stop};
-use pi_brainstorm::seat::bridge::Bridge;
+use pi_brainstorm::meeting::state::{MeetingStatus, StopReason};
+use pi_brainstorm::seat::bridge::PiBridge;
 use serde_json::json;
 use shared::cli::{Answer, Ui, bold};
 use shared::{Observer, Places};
 
-use super::meet::{Meet, Venue};
+use super::meet::{Frontend, Meet};
 
-struct Terminal<'a> {
+struct TerminalHost<'a> {
     places: &'a Places,
     ui: &'a Ui,
 }
 
 /// Holds the meeting, and says how the run ended and what can be done next.
 pub fn hold(meet: &Meet, places: &Places, ui: &Ui) -> Result<Answer> {
-    let report = meet.hold(places, &Terminal { places, ui })?.0.report();
+    let report = meet.hold(places, &TerminalHost { places, ui })?.0.report();
     ui.report(&report, |report| match (report.state, &report.summary) {
-        (Status::Concluded, _) => report.markdown(),
+        (MeetingStatus::Concluded, _) => report.markdown(),
         (_, Some(summary)) if !ui.can_prompt() => format!("{}\n\n{}", summary.trim_end(), report.explanation),
         _ => report.explanation.clone(),
     })?;
     if !ui.is_json() {
         ui.note(&next_step(&report));
     }
-    Ok((report.state != Status::Stopped).into())
+    Ok((report.state != MeetingStatus::Stopped).into())
 }
 
-fn next_step(report: &Report) -> String {
+fn next_step(report: &MeetingReport) -> String {
     let name = report.name();
     match report.state {
-        Status::Paused => format!("Go on with: pi-brainstorm resume {name} [--feedback TEXT] [--auto]"),
-        Status::Concluded if report.conclusion.is_none() => {
+        MeetingStatus::Paused => {
+            format!("Go on with: pi-brainstorm resume {name} [--feedback TEXT] [--auto]")
+        }
+        MeetingStatus::Concluded if report.conclusion.is_none() => {
             format!("For a written conclusion: pi-brainstorm resume {name} --conclude")
         }
-        Status::Concluded if !report.stop_reason.is_some_and(Stop::is_budget) => {
+        MeetingStatus::Concluded if !report.stop_reason.is_some_and(StopReason::is_budget) => {
             format!("As a page: pi-brainstorm export --html {name}")
         }
         _ => format!("Go on with: pi-brainstorm resume {name}"),
     }
 }
 
-impl Observer for Terminal<'_> {
+impl Observer for TerminalHost<'_> {
     fn warn(&self, message: &str) {
         self.ui.warn(message);
     }
 }
 
-impl Host for Terminal<'_> {
+impl Host for TerminalHost<'_> {
     fn waiting(&self, phase: &str, seats: &[(&str, &str)]) {
         let busy = seats.iter().filter(|(_, status)| !["done", "absent"].contains(status));
         let (busy, all) = (busy.map(|(name, _)| *name).collect::<Vec<_>>(), seats.len() as u64);
@@ -101,8 +103,8 @@ impl Host for Terminal<'_> {
     }
 }
 
-impl Venue for Terminal<'_> {
-    fn pi(&self) -> Option<Arc<Bridge>> {
+impl Frontend for TerminalHost<'_> {
+    fn pi(&self) -> Option<Arc<PiBridge>> {
         None
     }
 

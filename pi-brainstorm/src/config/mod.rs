@@ -10,13 +10,13 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use shared::config::{Scope, Settings};
+use shared::config::{ConfigScope, ShownSettings};
 use shared::{Observer, Places, Problem};
 
 pub use self::participant::{
-    Access, CommandLine, MOST_SEATS, Participant, READING_TOOLS, Via, agent_name, free_name,
+    CommandLine, MOST_SEATS, ModelAccess, Participant, READING_TOOLS, Via, agent_name, free_name,
 };
-use self::yaml::{Document, Node};
+use self::yaml::{YamlDocument, YamlNode};
 
 pub const MOST_CYCLES: u32 = 100;
 const KEYS: [&str; 6] =
@@ -40,7 +40,7 @@ impl Default for Budget {
 }
 
 #[derive(Debug)]
-pub struct Config {
+pub struct BrainstormConfig {
     /// Empty when no file lists any.
     pub participants: Vec<Participant>,
     /// The display name of the participant that also writes the summaries; may be empty.
@@ -48,10 +48,10 @@ pub struct Config {
     pub timeout: Duration,
     pub budget: Budget,
     pub user_file: PathBuf,
-    pub settings: Settings,
+    pub settings: ShownSettings,
 }
 
-impl Config {
+impl BrainstormConfig {
     pub fn load(places: &Places, observer: &dyn Observer) -> Result<Self> {
         Self::read(places, &[".pi-brainstorm.yaml", ".pi/pi-brainstorm.yaml"], observer)
     }
@@ -73,23 +73,23 @@ impl Config {
                 observer.warn(&format!("{}: ignored, since its name must end in .yaml", misnamed.display()));
             }
         }
-        let mut documents = vec![Document::read(user_file.clone(), Scope::User)?];
+        let mut documents = vec![YamlDocument::read(user_file.clone(), ConfigScope::User)?];
         for path in project_files {
             if shared::links::exists(&path)? && path.is_file() {
-                documents.push(Document::read(path, Scope::Project)?);
+                documents.push(YamlDocument::read(path, ConfigScope::Project)?);
             }
         }
-        for root in documents.iter().map(Document::root) {
+        for root in documents.iter().map(YamlDocument::root) {
             if !root.value.is_object() && !root.value.is_null() {
                 observer.warn(&format!("{}: ignored, since it holds no `key: value` settings", root.place()));
             }
             root.warn_of_typos(&KEYS, observer);
         }
-        let mut settings = Settings::default();
+        let mut settings = ShownSettings::default();
         let mut get = |key: &'static str, default: Value| {
             let mut node = documents.iter().rev().find_map(|document| document.root().get(key));
             // A project may lower what the user allows a debate to spend, but not raise it.
-            let size = |node: &Node| node.number(0.0, f64::MAX).ok();
+            let size = |node: &YamlNode| node.number(0.0, f64::MAX).ok();
             if let (Some(theirs), Some(own)) = (&node, documents[0].root().get(key))
                 && key.starts_with("max")
                 && size(theirs) > size(&own)
@@ -143,7 +143,7 @@ impl Config {
     }
 }
 
-fn roster(list: &Node, user_file: &Path, observer: &dyn Observer) -> Result<Vec<Participant>, Problem> {
+fn roster(list: &YamlNode, user_file: &Path, observer: &dyn Observer) -> Result<Vec<Participant>, Problem> {
     let items = list.items().filter(|items| (1..=MOST_SEATS).contains(&items.len()));
     let items =
         items.ok_or_else(|| list.invalid(format!("must be a list of 1 to {MOST_SEATS} participants")))?;

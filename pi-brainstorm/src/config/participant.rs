@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use shared::config::{Scope, untrusted};
+use shared::config::{ConfigScope, untrusted};
 use shared::http::Url;
 use shared::{Observer, Problem};
 
-use super::yaml::Node;
+use super::yaml::YamlNode;
 use crate::record::{is_reserved_speaker, names};
 
 pub const MOST_SEATS: usize = 16;
@@ -36,7 +36,7 @@ const KEYS: [&str; 17] = [
 ];
 
 /// Who is wanted at a meeting. A meeting stores this, and may come from a stranger, so
-/// [`Access`] is neither written nor read with it.
+/// [`ModelAccess`] is neither written nor read with it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Participant {
@@ -54,7 +54,7 @@ pub struct Participant {
     /// The participant of the config that says how this one is reached. `--model` can give it other names.
     pub configured_as: Option<String>,
     #[serde(skip)]
-    pub access: Access,
+    pub access: ModelAccess,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,7 +68,7 @@ pub enum Via {
 
 /// How a participant is reached, and what it may do.
 #[derive(Clone, Debug, Default)]
-pub struct Access {
+pub struct ModelAccess {
     pub base_url: Option<Url>,
     /// As written: a literal, `$NAME` or `${NAME}`.
     pub api_key: Option<String>,
@@ -140,7 +140,7 @@ pub fn free_name(name: &str, others: &[Participant]) -> String {
 
 impl Participant {
     pub(super) fn read(
-        node: &Node,
+        node: &YamlNode,
         earlier: &[Self],
         user_file: &Path,
         observer: &dyn Observer,
@@ -171,7 +171,7 @@ impl Participant {
         }
         let taken = |name: &str| earlier.iter().any(|other| other.agent_name.eq_ignore_ascii_case(name));
         let agent_name = renamed("agentName", &agent_name, numbered(&agent_name, '-', taken));
-        let access = Access::read(node, user_file, observer)?;
+        let access = ModelAccess::read(node, user_file, observer)?;
         let via = match (&access.base_url, &access.command) {
             (Some(_), Some(_)) => return Err(node.at("command").invalid("cannot stand beside `baseUrl`")),
             (Some(_), None) => Via::Endpoint,
@@ -182,7 +182,7 @@ impl Participant {
             None if via == Via::Command => "command".into(),
             _ => names::line(&node.at("model").text()?),
         };
-        let optional = |node: &Node, key| {
+        let optional = |node: &YamlNode, key| {
             node.get(key).map(|node| loose(node.value)).filter(|text| !text.trim().is_empty())
         };
         let persona = node.at("debatePersona");
@@ -210,17 +210,17 @@ impl Participant {
     }
 }
 
-impl Access {
+impl ModelAccess {
     /// The tools that the participant has.
     pub fn tools(&self) -> Vec<&str> {
         let listed = self.tools.iter().map(String::as_str).filter(|&tool| tool != "none");
         if self.tools.is_empty() { READING_TOOLS.into() } else { listed.collect() }
     }
 
-    fn read<'a>(node: &Node<'a>, user_file: &Path, observer: &dyn Observer) -> Result<Self, Problem> {
-        let from_project = node.document.scope == Scope::Project;
+    fn read<'a>(node: &YamlNode<'a>, user_file: &Path, observer: &dyn Observer) -> Result<Self, Problem> {
+        let from_project = node.document.scope == ConfigScope::Project;
         let refuse =
-            |value: &Node| observer.warn(&untrusted(Path::new(&value.place()), &value.key(), user_file));
+            |value: &YamlNode| observer.warn(&untrusted(Path::new(&value.place()), &value.key(), user_file));
         let user_only = |key: &'a str| {
             let value = node.get(key)?;
             if from_project {
@@ -270,7 +270,7 @@ impl Access {
         let tokens = |key, least| {
             node.get(key).map(|node| node.number(least, 1e8)).transpose().map(|n| n.map(|n| n as usize))
         };
-        let price = |cost: &Node<'a>, key| cost.at(key).number(0.0, 1e6);
+        let price = |cost: &YamlNode<'a>, key| cost.at(key).number(0.0, 1e6);
         Ok(Self {
             base_url: base_url.transpose()?,
             command: command.transpose()?,

@@ -7,31 +7,31 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
-use shared::config::Scope;
+use shared::config::ConfigScope;
 use shared::{Observer, Problem, files, text};
 
 const LARGEST_FILE: u64 = 256 << 10;
 
 #[derive(Debug)]
-pub struct Document {
+pub struct YamlDocument {
     pub path: PathBuf,
-    pub scope: Scope,
+    pub scope: ConfigScope,
     text: String,
     value: Value,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Step<'a> {
+enum PathStep<'a> {
     Key(&'a str),
     Item(usize),
 }
 
-/// A value of a [`Document`], and the way to it.
+/// A value of a [`YamlDocument`], and the way to it.
 #[derive(Clone, Debug)]
-pub struct Node<'a> {
-    pub document: &'a Document,
+pub struct YamlNode<'a> {
+    pub document: &'a YamlDocument,
     pub value: &'a Value,
-    way: Vec<Step<'a>>,
+    way: Vec<PathStep<'a>>,
 }
 
 /// Whether two keys differ only as `baseUrl`, `baseURL` and `base_url` do.
@@ -40,8 +40,8 @@ fn same_key(a: &str, b: &str) -> bool {
     letters(a) == letters(b)
 }
 
-impl Document {
-    pub fn read(path: PathBuf, scope: Scope) -> Result<Self> {
+impl YamlDocument {
+    pub fn read(path: PathBuf, scope: ConfigScope) -> Result<Self> {
         let text = files::read_text(&path, LARGEST_FILE)?.unwrap_or_default();
         let broken = |line: usize, why: &dyn Display| {
             Problem::new("config", format!("{}:{line}: {why}", path.display()))
@@ -54,13 +54,13 @@ impl Document {
         Ok(Self { path, scope, text, value })
     }
 
-    pub fn root(&self) -> Node<'_> {
-        Node { document: self, value: &self.value, way: Vec::new() }
+    pub fn root(&self) -> YamlNode<'_> {
+        YamlNode { document: self, value: &self.value, way: Vec::new() }
     }
 }
 
-impl<'a> Node<'a> {
-    fn child(&self, step: Step<'a>, value: &'a Value) -> Self {
+impl<'a> YamlNode<'a> {
+    fn child(&self, step: PathStep<'a>, value: &'a Value) -> Self {
         Self { document: self.document, value, way: [&self.way[..], &[step]].concat() }
     }
 
@@ -73,7 +73,7 @@ impl<'a> Node<'a> {
     pub fn at(&self, key: &'a str) -> Self {
         let exact = self.value.get(key).is_some();
         let key = self.keys().find(|typed| !exact && same_key(typed, key)).unwrap_or(key);
-        self.child(Step::Key(key), &self.value[key])
+        self.child(PathStep::Key(key), &self.value[key])
     }
 
     fn keys(&self) -> impl Iterator<Item = &'a str> + use<'a> {
@@ -82,14 +82,14 @@ impl<'a> Node<'a> {
 
     pub fn items(&self) -> Option<Vec<Self>> {
         let items = self.value.as_array()?.iter().enumerate();
-        Some(items.map(|(i, item)| self.child(Step::Item(i), item)).collect())
+        Some(items.map(|(i, item)| self.child(PathStep::Item(i), item)).collect())
     }
 
     /// The key in full, such as `participants[1].model`.
     pub fn key(&self) -> String {
-        let step = |step: &Step| match step {
-            Step::Key(key) => format!(".{key}"),
-            Step::Item(index) => format!("[{index}]"),
+        let step = |step: &PathStep| match step {
+            PathStep::Key(key) => format!(".{key}"),
+            PathStep::Item(index) => format!("[{index}]"),
         };
         self.way.iter().map(step).collect::<String>().trim_start_matches('.').into()
     }
@@ -98,7 +98,7 @@ impl<'a> Node<'a> {
     pub fn place(&self) -> String {
         let line_of = |depth: usize| {
             let parser = serde_yaml::Deserializer::from_str(&self.document.text);
-            Some(Seek(&self.way[..depth]).deserialize(parser).err()?.location()?.line())
+            Some(SeekToPath(&self.way[..depth]).deserialize(parser).err()?.location()?.line())
         };
         let line = (1..=self.way.len()).rev().find_map(line_of).unwrap_or(1);
         format!("{}:{line}", self.document.path.display())
@@ -141,12 +141,12 @@ impl<'a> Node<'a> {
 }
 
 /// The parser tells positions only in errors, so this walks to a value and fails there.
-struct Seek<'a>(&'a [Step<'a>]);
+struct SeekToPath<'a>(&'a [PathStep<'a>]);
 
 /// Accepts nothing.
-struct Here;
+struct FailHere;
 
-impl Visitor<'_> for Here {
+impl Visitor<'_> for FailHere {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -154,15 +154,15 @@ impl Visitor<'_> for Here {
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Seek<'_> {
+impl<'de> DeserializeSeed<'de> for SeekToPath<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<(), D::Error> {
-        if self.0.is_empty() { parser.deserialize_any(Here) } else { parser.deserialize_any(self) }
+        if self.0.is_empty() { parser.deserialize_any(FailHere) } else { parser.deserialize_any(self) }
     }
 }
 
-impl<'de> Visitor<'de> for Seek<'_> {
+impl<'de> Visitor<'de> for SeekToPath<'_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -172,7 +172,7 @@ impl<'de> Visitor<'de> for Seek<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
         while let Some(key) = map.next_key::<String>()? {
             match self.0[0] {
-                Step::Key(wanted) if wanted == key => map.next_value_seed(Seek(&self.0[1..]))?,
+                PathStep::Key(wanted) if wanted == key => map.next_value_seed(SeekToPath(&self.0[1..]))?,
                 _ => drop(map.next_value::<IgnoredAny>()?),
             }
         }
@@ -180,11 +180,11 @@ impl<'de> Visitor<'de> for Seek<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
-        if let Step::Item(wanted) = self.0[0] {
+        if let PathStep::Item(wanted) = self.0[0] {
             for _ in 0..wanted {
                 list.next_element::<IgnoredAny>()?;
             }
-            list.next_element_seed(Seek(&self.0[1..]))?;
+            list.next_element_seed(SeekToPath(&self.0[1..]))?;
         }
         while list.next_element::<IgnoredAny>()?.is_some() {}
         Ok(())

@@ -5,9 +5,9 @@ mod markdown;
 use std::fmt::Write;
 
 use self::markdown::{escape, prose};
-use crate::meeting::report::{Position, Report, SeatReport};
-use crate::meeting::state::Status;
-use crate::record::{About, FACILITATOR, Row, USER};
+use crate::meeting::report::{MeetingReport, Position, SeatReport};
+use crate::meeting::state::MeetingStatus;
+use crate::record::{FACILITATOR, IndexRow, MeetingInfo, USER};
 
 const STYLE: &str = include_str!("page.css");
 /// As many camps as `page.css` has colours for; later ones reuse them, and keep their numbers.
@@ -16,10 +16,10 @@ const COLOURS: usize = 6;
 /// The page in pieces, none of which holds more than one entry. `report` is there for a meeting that
 /// we ran; `conclusion` is the `conclusion.md` of any other.
 pub fn render(
-    about: &About,
-    rows: &[Row],
-    body: &dyn Fn(&Row) -> String,
-    report: Option<&Report>,
+    about: &MeetingInfo,
+    rows: &[IndexRow],
+    body: &dyn Fn(&IndexRow) -> String,
+    report: Option<&MeetingReport>,
     conclusion: Option<&str>,
 ) -> impl Iterator<Item = String> {
     let title = about.heading();
@@ -50,9 +50,9 @@ pub fn render(
     [page].into_iter().chain(phases).chain([end])
 }
 
-fn verdict(report: &Report) -> String {
+fn verdict(report: &MeetingReport) -> String {
     let mut html = format!("<p class=\"meta\">{}</p>", escape(&report.explanation));
-    if report.state == Status::Concluded {
+    if report.state == MeetingStatus::Concluded {
         let note =
             report.quote_note().map(|note| format!("<p class=\"meta\">{note}</p>")).unwrap_or_default();
         let _ = write!(
@@ -66,7 +66,7 @@ fn verdict(report: &Report) -> String {
 }
 
 /// A row for each seat and a column for each step, in which equal positions share a number and a colour.
-fn movement(report: &Report) -> String {
+fn movement(report: &MeetingReport) -> String {
     let mut html = "<section id=\"positions\"><h2>How positions moved</h2>".to_owned();
     for seat in &report.seats {
         let _ = write!(
@@ -119,15 +119,15 @@ fn cell(phase: &str, position: &Position, moved: bool) -> String {
 
 /// The entries of one phase side by side, every speaker in the same place as in the other phases.
 fn phase(
-    rows: &[Row],
-    body: &dyn Fn(&Row) -> String,
-    report: Option<&Report>,
+    rows: &[IndexRow],
+    body: &dyn Fn(&IndexRow) -> String,
+    report: Option<&MeetingReport>,
 ) -> impl Iterator<Item = String> {
     let seats = report.map_or(&[][..], |report| &report.seats);
-    let mut rows: Vec<&Row> = rows.iter().collect();
+    let mut rows: Vec<&IndexRow> = rows.iter().collect();
     rows.sort_by_key(|row| seats.iter().position(|seat| seat.name == row.speaker).unwrap_or(seats.len()));
     let start = format!("<h3 class=\"phase\">{}</h3><div class=\"round\">", escape(&rows[0].phase));
-    let article = move |row: &Row| {
+    let article = move |row: &IndexRow| {
         let class = if [USER, FACILITATOR].contains(&row.speaker.as_str()) { "aside" } else { "seat" };
         let is_telling = class == "seat" || report.is_none() || row.gist().starts_with('[');
         let gist =
@@ -141,7 +141,7 @@ fn phase(
     [start].into_iter().chain(rows.into_iter().map(article)).chain(["</div>\n".into()])
 }
 
-fn bill(report: &Report) -> String {
+fn bill(report: &MeetingReport) -> String {
     let mut html = "<section id=\"cost\"><h2>Cost</h2><table>".to_owned();
     for (index, row) in report.bill().iter().enumerate() {
         let tag = if index == 0 { "th" } else { "td" };

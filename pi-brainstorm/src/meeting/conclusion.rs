@@ -5,17 +5,17 @@ use std::fmt::Write;
 use console::{Alignment, measure_text_width, pad_str};
 use shared::text;
 
-use super::report::{Position, Report};
+use super::report::{MeetingReport, Position};
 use super::stance::key;
-use super::state::Stop;
+use super::state::StopReason;
 use crate::record::{FACILITATOR, names};
-use crate::seat::{Usage, fit};
+use crate::seat::{ChatUsage, fit};
 
-impl Report {
+impl MeetingReport {
     /// The facilitator's conclusion, or why there is none.
     pub fn synthesis(&self) -> &str {
         self.conclusion.as_deref().unwrap_or(
-            if self.stop_reason.is_some_and(Stop::is_budget)
+            if self.stop_reason.is_some_and(StopReason::is_budget)
                 && self.absences.iter().all(|a| a.phase != "Conclusion")
             {
                 "The budget left nothing for a written conclusion; `resume --conclude` pays for one. The positions below are the seats' own."
@@ -85,7 +85,7 @@ impl Report {
 
     /// The cells of the bill: a header, each seat, the facilitator and the total.
     pub fn bill(&self) -> Vec<[String; 7]> {
-        let row = |name: &str, model: &str, usage: &Usage| {
+        let row = |name: &str, model: &str, usage: &ChatUsage| {
             let about = if usage.estimated { "~" } else { "" };
             let cost = usage.cost.map_or_else(|| "unknown".into(), |cost| format!("${cost:.4}"));
             let (input, output) = (format!("{about}{}", usage.input), format!("{about}{}", usage.output));

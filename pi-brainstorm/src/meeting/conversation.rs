@@ -16,7 +16,7 @@ use shared::{Places, Problem, files};
 use crate::seat::message::text_of;
 
 /// What one entry of a session adds to the conversation, or changes in it.
-enum Content {
+enum ConversationContent {
     Message {
         speaker: &'static str,
         text: String,
@@ -34,29 +34,32 @@ enum Content {
     Other,
 }
 
-struct Entry {
+struct ConversationEntry {
     id: String,
     parent: String,
-    content: Content,
+    content: ConversationContent,
 }
 
-impl Entry {
+impl ConversationEntry {
     fn read(entry: &Value) -> Self {
         let field = |key: &str| entry[key].as_str().unwrap_or_default().to_owned();
         let message = &entry["message"];
         let failed = matches!(message["stopReason"].as_str(), Some("error" | "aborted"));
         let content = match (entry["type"].as_str(), message["role"].as_str()) {
-            (Some("message"), Some("user")) => Content::Message { speaker: "User", text: text_of(message) },
+            (Some("message"), Some("user")) => {
+                ConversationContent::Message { speaker: "User", text: text_of(message) }
+            }
             (Some("message"), Some("assistant")) if !failed => {
-                Content::Message { speaker: "Assistant", text: text_of(message) }
+                ConversationContent::Message { speaker: "Assistant", text: text_of(message) }
             }
             (Some("context_edit"), _) => {
-                Content::Edit { target: field("targetId"), text: text_of(&entry["replacement"]) }
+                ConversationContent::Edit { target: field("targetId"), text: text_of(&entry["replacement"]) }
             }
-            (Some("compaction"), _) => {
-                Content::Compaction { summary: field("summary"), first_kept: field("firstKeptEntryId") }
-            }
-            _ => Content::Other,
+            (Some("compaction"), _) => ConversationContent::Compaction {
+                summary: field("summary"),
+                first_kept: field("firstKeptEntryId"),
+            },
+            _ => ConversationContent::Other,
         };
         Self { id: field("id"), parent: field("parentId"), content }
     }
@@ -64,7 +67,7 @@ impl Entry {
 
 /// The conversation on a branch, whose entries Pi gave from its root to its leaf.
 pub fn of_branch(entries: &[Value]) -> String {
-    render(&entries.iter().map(Entry::read).collect::<Vec<_>>())
+    render(&entries.iter().map(ConversationEntry::read).collect::<Vec<_>>())
 }
 
 /// The conversation of the Pi whose `bash` tool runs us. The last entry of its file is then its leaf.
@@ -76,13 +79,13 @@ pub fn of_session_file(places: &Places) -> Result<String> {
     // A line at a time, since most of a long session is tool output and images.
     let (mut entries, mut leaf) = (HashMap::new(), String::new());
     for line in BufReader::new(file).split(b'\n') {
-        let entry = Entry::read(&parse(&files::decode(&line?)));
+        let entry = ConversationEntry::read(&parse(&files::decode(&line?)));
         if !entry.id.is_empty() {
             leaf.clone_from(&entry.id);
             entries.insert(entry.id.clone(), entry);
         }
     }
-    let mut branch: Vec<Entry> =
+    let mut branch: Vec<ConversationEntry> =
         std::iter::successors(entries.remove(&leaf), |entry| entries.remove(&entry.parent)).collect();
     branch.reverse();
     Ok(render(&branch))
@@ -98,9 +101,9 @@ fn parse(line: &str) -> Value {
 }
 
 /// The last compaction's summary, then the messages that it kept and all later ones, each as last edited.
-fn render(branch: &[Entry]) -> String {
+fn render(branch: &[ConversationEntry]) -> String {
     let compaction = branch.iter().enumerate().rev().find_map(|(at, entry)| match &entry.content {
-        Content::Compaction { summary, first_kept } => Some((
+        ConversationContent::Compaction { summary, first_kept } => Some((
             summary.as_str(),
             branch[..at].iter().position(|kept| kept.id == *first_kept).unwrap_or(at),
         )),
@@ -111,12 +114,12 @@ fn render(branch: &[Entry]) -> String {
     let edits: HashMap<&String, &String> = kept
         .iter()
         .filter_map(|entry| match &entry.content {
-            Content::Edit { target, text } => Some((target, text)),
+            ConversationContent::Edit { target, text } => Some((target, text)),
             _ => None,
         })
         .collect();
     let messages = kept.iter().filter_map(|entry| match &entry.content {
-        Content::Message { speaker, text } => {
+        ConversationContent::Message { speaker, text } => {
             Some((*speaker, edits.get(&entry.id).unwrap_or(&text).as_str()))
         }
         _ => None,

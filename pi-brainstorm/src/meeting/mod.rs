@@ -24,17 +24,17 @@ use anyhow::Result;
 use shared::Problem;
 use shared::lock::Lock;
 
-use self::state::{Event, Setup, State, Stop};
-use self::stored::{JOURNAL, SETUP, Stored};
-use crate::record::folder::Keep;
-use crate::record::{Draft, RUN_LOCK, Record, Repair, Shelf};
+use self::state::{JournalEvent, MeetingSetup, MeetingState, StopReason};
+use self::stored::{JOURNAL, LoadedState, SETUP};
+use crate::record::folder::Durability;
+use crate::record::{MeetingRecord, MeetingsDir, NewEntry, RUN_LOCK, RepairReport};
 use crate::seat::fit;
 
 pub const CONCLUSION: &str = "conclusion.md";
 
 pub struct Meeting {
-    pub record: Record,
-    pub state: State,
+    pub record: MeetingRecord,
+    pub state: MeetingState,
     /// Held while this process runs the meeting.
     _claim: Lock,
     /// How many turns have been entered in the record and announced.
@@ -42,13 +42,13 @@ pub struct Meeting {
 }
 
 impl Meeting {
-    pub fn create(shelf: &Shelf, setup: Setup) -> Result<Self> {
+    pub fn create(shelf: &MeetingsDir, setup: MeetingSetup) -> Result<Self> {
         let record = stored::create(shelf, &setup)?;
-        Ok(Self { _claim: claim(&record)?, announced: 0, record, state: State::new(setup) })
+        Ok(Self { _claim: claim(&record)?, announced: 0, record, state: MeetingState::new(setup) })
     }
 
     /// Opens a meeting to run it, and brings its record up to date with its journal.
-    pub fn resume(record: Record) -> Result<Self> {
+    pub fn resume(record: MeetingRecord) -> Result<Self> {
         let not_ours = || {
             Problem::new(
                 "notResumable",
@@ -67,8 +67,12 @@ impl Meeting {
     }
 
     /// Appends to the journal. From here on a kill loses nothing; [`Self::enter`] waits for the disk.
-    fn log(&mut self, event: Event) -> Result<()> {
-        self.record.folder().append(JOURNAL, &(serde_json::to_string(&event)? + "\n"), Keep::Buffered)?;
+    fn log(&mut self, event: JournalEvent) -> Result<()> {
+        self.record.folder().append(
+            JOURNAL,
+            &(serde_json::to_string(&event)? + "\n"),
+            Durability::Buffered,
+        )?;
         self.state.apply(event);
         Ok(())
     }
@@ -78,14 +82,14 @@ impl Meeting {
         let (state, turn) = (&self.state, &self.state.turns[index]);
         if turn.answered() && turn.entry.is_none() {
             // The journal reaches the disk first, so the record never holds what it does not.
-            self.record.folder().append(JOURNAL, "", Keep::Durable)?;
-            let row = self.record.append(&Draft {
+            self.record.folder().append(JOURNAL, "", Durability::Durable)?;
+            let row = self.record.append(&NewEntry {
                 speaker: state.speaker(turn),
                 phase: &state.phase(turn.role, turn.step),
                 summary: &turn.summary(),
                 body: &turn.text,
                 timestamp: Some(&turn.timestamp),
-                ..Draft::default()
+                ..NewEntry::default()
             })?;
             self.state.turns[index].entry = Some(row.id);
         }
@@ -101,32 +105,37 @@ impl Meeting {
             return Ok(None);
         }
         let digest = self.report().digest(room);
-        self.log(Event::Told { tokens: fit::tokens(&digest) })?;
+        self.log(JournalEvent::Told { tokens: fit::tokens(&digest) })?;
         Ok(Some(digest))
     }
 
-    pub fn report(&self) -> report::Report {
-        report::Report::new(&self.record, &self.state, self.state.stopped.or(Some(Stop::Interrupted)))
+    pub fn report(&self) -> report::MeetingReport {
+        report::MeetingReport::new(
+            &self.record,
+            &self.state,
+            self.state.stopped.or(Some(StopReason::Interrupted)),
+        )
     }
 }
 
 /// The report of a meeting that `start` or `debate` ran; `None` for any other. Writes nothing.
-pub fn inspect(record: &Record) -> Result<Option<report::Report>> {
+pub fn inspect(record: &MeetingRecord) -> Result<Option<report::MeetingReport>> {
     let running = record.folder().is_locked(RUN_LOCK);
-    Ok(stored::load(record)?
-        .map(|Stored { state, .. }| report::Report::new(record, &state, standing(state.stopped, running))))
+    Ok(stored::load(record)?.map(|LoadedState { state, .. }| {
+        report::MeetingReport::new(record, &state, standing(state.stopped, running))
+    }))
 }
 
 /// Why a meeting that we ran stands still, without the cost of a report; `None` while it runs.
-pub fn glance(record: &Record) -> Result<Option<Stop>> {
+pub fn glance(record: &MeetingRecord) -> Result<Option<StopReason>> {
     let running = record.folder().is_locked(RUN_LOCK);
     Ok(standing(stored::stopped(record)?, running))
 }
 
 /// Repairs any meeting. In one that we ran, a lost entry file is written again from the journal.
-pub fn repair(record: &Record) -> Result<Repair> {
+pub fn repair(record: &MeetingRecord) -> Result<RepairReport> {
     let (state, damage) = match stored::fold(record) {
-        Ok(Some(Stored { state, damage, .. })) => (Some(state), damage.map(anyhow::Error::from)),
+        Ok(Some(LoadedState { state, damage, .. })) => (Some(state), damage.map(anyhow::Error::from)),
         other => (None, other.err()),
     };
     let repair = record.repair(&|row| {
@@ -135,20 +144,21 @@ pub fn repair(record: &Record) -> Result<Repair> {
         let mut turns = state.turns.iter().filter(|turn| turn.answered() && turn.timestamp == row.timestamp);
         Some(turns.find(|turn| state.speaker(turn) == row.speaker)?.text.clone())
     })?;
-    Ok(Repair { damage: damage.map(|error| format!("{error:#}")), ..repair })
+    Ok(RepairReport { damage: damage.map(|error| format!("{error:#}")), ..repair })
 }
 
 /// Whether `start` or `debate` runs this meeting, so that only its journal reaches the seats.
-pub fn is_run(record: &Record) -> bool {
+pub fn is_run(record: &MeetingRecord) -> bool {
     record.folder().has(SETUP)
 }
 
-fn standing(stopped: Option<Stop>, running: bool) -> Option<Stop> {
+fn standing(stopped: Option<StopReason>, running: bool) -> Option<StopReason> {
     // A process that waits at a checkpoint holds the lock too.
-    (!running || stopped == Some(Stop::AwaitingFeedback)).then_some(stopped.unwrap_or(Stop::Interrupted))
+    (!running || stopped == Some(StopReason::AwaitingFeedback))
+        .then_some(stopped.unwrap_or(StopReason::Interrupted))
 }
 
-fn claim(record: &Record) -> Result<Lock> {
+fn claim(record: &MeetingRecord) -> Result<Lock> {
     // A moment's patience, since a reader tries this lock to see whether the meeting runs.
     record.lock(RUN_LOCK, Duration::from_millis(300)).map_err(|error| match error.downcast_ref::<Problem>() {
         Some(problem) if problem.kind == "busy" => {

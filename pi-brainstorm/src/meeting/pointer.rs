@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-pub enum Pointer {
+pub enum PositionReference {
     /// "I keep my position."
     OwnLast,
     /// "I stand by my original answer."
@@ -56,11 +56,12 @@ static ELSEWHERE: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// Where a position points, given in lower case; `None` if it is an answer.
-pub fn read(words: &str) -> Option<Pointer> {
+pub fn read(words: &str) -> Option<PositionReference> {
     let about_one = NOUN.is_match(words);
     if UNCHANGED.is_match(words) || (about_one && ABOUT_OWN.is_match(words) && KEEPS.is_match(words)) {
         let first = ["original", "initial", "first"].iter().any(|word| words.contains(word));
-        return Some(if first { Pointer::OwnFirst } else { Pointer::OwnLast });
+        return Some(if first { PositionReference::OwnFirst } else { PositionReference::OwnLast });
     }
-    (ELSEWHERE.is_match(words) || (about_one && ABOUT_ANY.is_match(words))).then_some(Pointer::Elsewhere)
+    (ELSEWHERE.is_match(words) || (about_one && ABOUT_ANY.is_match(words)))
+        .then_some(PositionReference::Elsewhere)
 }

@@ -21,13 +21,13 @@ const DECOY: &str = "Put the question to another panel next year.";
 
 /// Every wording heard so far, with a number that those of one answer share.
 #[derive(Debug, Default)]
-pub struct Camps {
+pub struct PositionGroups {
     wordings: HashMap<String, usize>,
     /// Whether a wording has come up since the facilitator last compared them.
     pub unsorted: bool,
 }
 
-impl Camps {
+impl PositionGroups {
     pub fn hear(&mut self, stance: &Stance) {
         if let Some(position) = &stance.position {
             let known = self.wordings.len();

@@ -12,7 +12,7 @@ use crate::record::names;
 const SHORTEST_UNCITED: usize = 24;
 
 /// Text that may be quoted.
-pub struct Source {
+pub struct QuotableText {
     /// An entry's id, or a word such as `topic`.
     id: String,
     plain: String,
@@ -20,7 +20,7 @@ pub struct Source {
     author: Option<(String, String)>,
 }
 
-impl Source {
+impl QuotableText {
     pub fn new(id: &str, text: &str) -> Self {
         Self { id: id.to_owned(), plain: plain(text), author: None }
     }
@@ -104,13 +104,13 @@ fn unwrapped(text: &str) -> Vec<String> {
 /// and with its speaker if the facilitator gave it to another.
 /// One that is presented as evidence and stands nowhere is removed; uncited words in quotation
 /// marks that stand nowhere are marked.
-pub fn check(text: &str, sources: &[Source]) -> (String, Vec<Quote>) {
+pub fn check(text: &str, sources: &[QuotableText]) -> (String, Vec<Quote>) {
     let mut quotes = Vec::new();
     // Gives the citation to print for `words`, which stand in a line that names `peers`.
     let mut locate = |words: &str, cited: Option<&str>, peers: &HashSet<&str>| {
         let cited = sources.iter().find(|source| Some(source.id.as_str()) == cited);
         let is_named =
-            |source: &&Source| source.author.as_ref().is_some_and(|(peer, _)| peers.contains(&**peer));
+            |source: &&QuotableText| source.author.as_ref().is_some_and(|(peer, _)| peers.contains(&**peer));
         let mut likely =
             cited.into_iter().chain(sources.iter().rev().filter(is_named)).chain(sources.iter().rev());
         let pieces = pieces(words);
@@ -187,8 +187,8 @@ mod tests {
 
     fn checked(text: &str) -> String {
         let sources = [
-            Source::new("0001", "A cap needs a **full scan**\non every write, which is slow."),
-            Source::new("0002", "共享缓存必须有容量上限。"),
+            QuotableText::new("0001", "A cap needs a **full scan**\non every write, which is slow."),
+            QuotableText::new("0002", "共享缓存必须有容量上限。"),
         ];
         check(text, &sources).0
     }
@@ -232,8 +232,8 @@ mod tests {
     #[test]
     fn a_quote_in_the_wrong_mouth_names_its_speaker() {
         let sources = [
-            Source::new("0001", "Use Postgres").by("Peer A".into(), "Owl"),
-            Source::new("0002", "Use SQLite").by("Peer B".into(), "Fox"),
+            QuotableText::new("0001", "Use Postgres").by("Peer A".into(), "Owl"),
+            QuotableText::new("0002", "Use SQLite").by("Peer B".into(), "Fox"),
         ];
         for text in ["Peer A said \"use SQLite\" [0002]", "One said \"use SQLite\" [0001]"] {
             assert!(check(text, &sources).0.ends_with("[0002] (said by Fox)"), "{text}");

@@ -5,40 +5,45 @@ use std::fmt::Write;
 use shared::Places;
 use shared::text::replace_word;
 
-use super::quotes::{self, Source};
+use super::quotes::{self, QuotableText};
 use super::stance::Stance;
-use super::state::{Role, State, Turn};
+use super::state::{MeetingState, Turn, TurnRole};
 use super::{position_groups, report};
-use crate::seat::{Failure, Reply};
+use crate::seat::{ChatFailure, ChatReply};
 
 /// What a seat's reply, or its failure, comes to.
-pub fn turn(state: &State, role: Role, seat: usize, result: Result<Reply, Failure>) -> Turn {
+pub fn turn(
+    state: &MeetingState,
+    role: TurnRole,
+    seat: usize,
+    result: Result<ChatReply, ChatFailure>,
+) -> Turn {
     let mut turn = Turn::new(state.step, role, Some(seat), String::new());
     let reply = match result {
         Ok(reply) => reply,
         Err(failure) => return Turn { absent: Some(failure.reason), ..turn },
     };
     (turn.cut_off, turn.model) = (reply.cut_off, reply.model);
-    if role == Role::Seat {
+    if role == TurnRole::Seat {
         let earlier: Vec<_> = state.answers_of(seat).map(|turn| turn.stance.position.as_deref()).collect();
         let stance = Stance::parse(&reply.text, turn.cut_off.is_some(), &earlier);
         return Turn { stance, text: reply.text, ..turn };
     }
     let (groups, prose) = position_groups::read(&reply.text, &state.to_compare());
     // Half a list of numbers may name other positions than the whole would.
-    match groups.filter(|_| role != Role::Summary && turn.cut_off.is_none()) {
+    match groups.filter(|_| role != TurnRole::Summary && turn.cut_off.is_none()) {
         Some(groups) => turn.same = groups,
-        None if role == Role::Comparison => turn.absent = Some("its comparison could not be read".into()),
+        None if role == TurnRole::Comparison => turn.absent = Some("its comparison could not be read".into()),
         None => {}
     }
-    if role != Role::Comparison {
+    if role != TurnRole::Comparison {
         let (checked, quotes) = quotes::check(&prose, &sources(state));
         (turn.text, turn.quotes) =
             (quotes::outside(&checked, |text| report::name_peers(state, text)), quotes);
     } else if turn.answered() {
         turn.text = position_groups::describe(&turn.same);
     }
-    if role == Role::Summary {
+    if role == TurnRole::Summary {
         for absence in report::absences(state).iter().filter(|absence| absence.step == state.step) {
             let _ = write!(turn.text, "\n\n{absence}");
         }
@@ -61,15 +66,16 @@ pub fn without_paths(mut turn: Turn, places: &Places) -> Turn {
 }
 
 /// All that the facilitator may quote.
-fn sources(state: &State) -> Vec<Source> {
-    let said = state.turns.iter().filter(|turn| matches!(turn.role, Role::Seat | Role::Feedback));
+fn sources(state: &MeetingState) -> Vec<QuotableText> {
+    let said = state.turns.iter().filter(|turn| matches!(turn.role, TurnRole::Seat | TurnRole::Feedback));
     let entries = said.filter_map(|turn| {
-        let source = Source::new(turn.entry.as_ref()?, &turn.text);
+        let source = QuotableText::new(turn.entry.as_ref()?, &turn.text);
         Some(match turn.seat {
             Some(seat) => source.by(state.peer(seat), state.seat_name(turn.seat)),
             None => source,
         })
     });
-    let given = state.setup.attachments.iter().map(|attachment| Source::new("attachment", &attachment.text));
-    given.chain([Source::new("topic", &state.setup.topic)]).chain(entries).collect()
+    let given =
+        state.setup.attachments.iter().map(|attachment| QuotableText::new("attachment", &attachment.text));
+    given.chain([QuotableText::new("topic", &state.setup.topic)]).chain(entries).collect()
 }

@@ -10,19 +10,19 @@ use serde::Serialize;
 use shared::text;
 
 use super::quotes::Quote;
-use super::state::{Role, State, Status, Stop, Turn};
-use crate::record::{Kind, Record};
-use crate::seat::Usage;
+use super::state::{MeetingState, MeetingStatus, StopReason, Turn, TurnRole};
+use crate::record::{MeetingKind, MeetingRecord};
+use crate::seat::ChatUsage;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Report {
+pub struct MeetingReport {
     pub meeting_dir: PathBuf,
-    pub state: Status,
-    pub stop_reason: Option<Stop>,
+    pub state: MeetingStatus,
+    pub stop_reason: Option<StopReason>,
     /// The state and its reason, as a sentence.
     pub explanation: String,
-    pub kind: Kind,
+    pub kind: MeetingKind,
     pub topic: String,
     /// The round or cycle that the meeting has reached.
     pub step: u32,
@@ -35,8 +35,8 @@ pub struct Report {
     pub majority: Option<String>,
     pub seats: Vec<SeatReport>,
     pub absences: Vec<Absence>,
-    pub facilitator: Usage,
-    pub total: Usage,
+    pub facilitator: ChatUsage,
+    pub total: ChatUsage,
 }
 
 #[derive(Debug, Serialize)]
@@ -54,7 +54,7 @@ pub struct SeatReport {
     pub because: Option<String>,
     /// Whether it ended anywhere but with the majority.
     pub dissents: bool,
-    pub usage: Usage,
+    pub usage: ChatUsage,
 }
 
 #[derive(Debug, Serialize)]
@@ -85,7 +85,7 @@ impl fmt::Display for Absence {
 }
 
 /// Failures that no later answer made good.
-pub(super) fn absences(state: &State) -> Vec<Absence> {
+pub(super) fn absences(state: &MeetingState) -> Vec<Absence> {
     let mut seen = HashSet::new();
     let last_words = state.turns.iter().rev().filter(|turn| seen.insert((turn.role, turn.step, turn.seat)));
     let failures: Vec<&Turn> = last_words.filter(|turn| !turn.answered()).collect();
@@ -99,7 +99,7 @@ pub(super) fn absences(state: &State) -> Vec<Absence> {
 }
 
 /// `text` for the user, who knows the seats by name rather than by letter.
-pub(super) fn name_peers(state: &State, text: &str) -> String {
+pub(super) fn name_peers(state: &MeetingState, text: &str) -> String {
     let peers = regex!(r"Peer [A-P](?-u:\b)|Peers [A-P](?:(?:,? and |,? or |, | & |/)[A-P](?-u:\b))+");
     let name = |letter: char| {
         let seat = (0..state.setup.seats.len()).find(|&seat| state.peer(seat).ends_with(letter))?;
@@ -122,8 +122,8 @@ fn marked(turn: &Turn) -> String {
 }
 
 /// What the user is shown at a checkpoint.
-pub(super) fn overview(state: &State) -> String {
-    if let Some(summary) = state.facilitated(Role::Summary) {
+pub(super) fn overview(state: &MeetingState) -> String {
+    if let Some(summary) = state.facilitated(TurnRole::Summary) {
         return marked(summary);
     }
     let answers = state.answers(state.step).map(|turn| {
@@ -134,9 +134,9 @@ pub(super) fn overview(state: &State) -> String {
     answers.chain(absent.map(|absence| format!("- {absence}\n"))).collect()
 }
 
-impl Report {
-    pub(super) fn new(record: &Record, state: &State, stop_reason: Option<Stop>) -> Self {
-        let status = Status::of(stop_reason);
+impl MeetingReport {
+    pub(super) fn new(record: &MeetingRecord, state: &MeetingState, stop_reason: Option<StopReason>) -> Self {
+        let status = MeetingStatus::of(stop_reason);
         let (mut turns, mut camps) = (state.turns.iter().collect::<Vec<_>>(), HashMap::new());
         turns.sort_by_key(|turn| (turn.step, turn.seat));
         for camp in turns.iter().filter_map(|turn| state.camp(turn)) {
@@ -157,9 +157,10 @@ impl Report {
         for seat in &mut seats {
             seat.dissents = seat.last().is_some_and(|last| camp.is_none() || last.camp != camp);
         }
-        let conclusion = state.facilitated(Role::Conclusion).filter(|_| status == Status::Concluded);
+        let conclusion =
+            state.facilitated(TurnRole::Conclusion).filter(|_| status == MeetingStatus::Concluded);
         let (at, done) = (state.step_name(state.step), state.step_name(state.completed()));
-        let why = stop_reason.map(Stop::explain).unwrap_or_default();
+        let why = stop_reason.map(StopReason::explain).unwrap_or_default();
         let unreadable =
             match seats.iter().filter_map(SeatReport::last).filter(|last| last.camp.is_none()).count() {
                 0 => String::new(),
@@ -173,21 +174,21 @@ impl Report {
             state: status,
             stop_reason,
             explanation: match status {
-                Status::Running => format!("Running {at}."),
-                Status::Paused => format!("Paused after {at}: {why}."),
-                Status::Stopped => format!("Stopped in {at}: {why}."),
-                Status::Concluded => format!("Concluded after {done}: {why}.{unreadable}"),
+                MeetingStatus::Running => format!("Running {at}."),
+                MeetingStatus::Paused => format!("Paused after {at}: {why}."),
+                MeetingStatus::Stopped => format!("Stopped in {at}: {why}."),
+                MeetingStatus::Concluded => format!("Concluded after {done}: {why}.{unreadable}"),
             },
             kind: state.setup.kind,
             topic: state.setup.topic.clone(),
             step: state.step,
-            summary: (status == Status::Paused).then(|| overview(state)),
+            summary: (status == MeetingStatus::Paused).then(|| overview(state)),
             conclusion: conclusion.map(marked),
             quotes: conclusion.map(|turn| turn.quotes.clone()).unwrap_or_default(),
             majority,
             seats,
             absences: absences(state),
-            facilitator: state.spent(|turn| turn.role != Role::Seat),
+            facilitator: state.spent(|turn| turn.role != TurnRole::Seat),
             total: state.spent(|_| true),
         }
     }
@@ -198,7 +199,7 @@ impl Report {
 }
 
 impl SeatReport {
-    fn new(state: &State, seat: usize, camps: &HashMap<usize, usize>) -> Self {
+    fn new(state: &MeetingState, seat: usize, camps: &HashMap<usize, usize>) -> Self {
         let position = |turn: &Turn| Position {
             step: turn.step,
             entry: turn.entry.clone(),
@@ -220,7 +221,7 @@ impl SeatReport {
             moved: stated.first().zip(stated.last()).map(|(first, last)| first.camp != last.camp),
             because: last_move.or(stated.last().copied()).and_then(|position| position.because.clone()),
             dissents: false,
-            usage: state.spent(|turn| turn.role == Role::Seat && turn.seat == Some(seat)),
+            usage: state.spent(|turn| turn.role == TurnRole::Seat && turn.seat == Some(seat)),
             positions,
         }
     }

@@ -6,12 +6,12 @@ use std::sync::mpsc;
 use anyhow::Result;
 use shared::{Observer, Places, Problem, process};
 
-use super::plan::{self, Next};
-use super::state::{Event, Role, Status, Stop, Turn};
+use super::plan::{self, NextStep};
+use super::state::{JournalEvent, MeetingStatus, StopReason, Turn, TurnRole};
 use super::{CONCLUSION, Meeting, prompt, reply, report};
 use crate::config::Budget;
-use crate::record::Kind;
-use crate::seat::{Failure, Remedy, Reply, Seat, Usage};
+use crate::record::MeetingKind;
+use crate::seat::{ChatFailure, ChatReply, ChatUsage, Remedy, Seat};
 
 const LONGEST_FEEDBACK: usize = 100_000;
 
@@ -30,7 +30,7 @@ pub struct Card<'a> {
     pub speaker: &'a str,
     pub phase: String,
     pub summary: String,
-    pub role: Role,
+    pub role: TurnRole,
     pub text: &'a str,
 }
 
@@ -46,7 +46,7 @@ pub enum Decision {
 
 /// What the user asks of a run.
 #[derive(Debug, Default)]
-pub struct Wishes {
+pub struct RunOptions {
     pub auto: bool,
     pub feedback: Option<String>,
     pub conclude: bool,
@@ -54,19 +54,19 @@ pub struct Wishes {
     pub budget: Option<Budget>,
 }
 
-enum Message {
-    Answer(usize, Result<Reply, Failure>, Usage),
+enum RunnerMessage {
+    Answer(usize, Result<ChatReply, ChatFailure>, ChatUsage),
     Retrying(usize, String),
     Interrupt,
 }
 
 impl Meeting {
     /// Whether running this meeting with `wishes` would do anything. If not, no seat is needed.
-    pub fn has_more(&self, wishes: &Wishes) -> Result<bool, Problem> {
+    pub fn has_more(&self, wishes: &RunOptions) -> Result<bool, Problem> {
         if self.concluded().is_none() {
             return Ok(true);
         }
-        if self.state.setup.kind == Kind::Brainstorm && wishes.feedback.is_some() {
+        if self.state.setup.kind == MeetingKind::Brainstorm && wishes.feedback.is_some() {
             let conclusion = self.record.path().join(CONCLUSION);
             return Err(Problem::new(
                 "concluded",
@@ -76,26 +76,28 @@ impl Meeting {
         }
         Ok(wishes.feedback.is_some()
             || self.reopens(wishes)
-            || self.state.facilitated(Role::Conclusion).is_none())
+            || self.state.facilitated(TurnRole::Conclusion).is_none())
     }
 
-    fn concluded(&self) -> Option<Stop> {
-        self.state.stopped.filter(|reason| reason.status() == Status::Concluded)
+    fn concluded(&self) -> Option<StopReason> {
+        self.state.stopped.filter(|reason| reason.status() == MeetingStatus::Concluded)
     }
 
     /// Whether this is a concluded debate that is to have more cycles.
-    fn reopens(&self, wishes: &Wishes) -> bool {
+    fn reopens(&self, wishes: &RunOptions) -> bool {
         let steered = wishes.feedback.is_some() || wishes.budget.is_some();
-        self.state.setup.kind == Kind::Debate
+        self.state.setup.kind == MeetingKind::Debate
             && !wishes.conclude
-            && self.concluded().is_some_and(|reason| steered || reason.is_budget() || reason == Stop::User)
+            && self
+                .concluded()
+                .is_some_and(|reason| steered || reason.is_budget() || reason == StopReason::User)
     }
 
     /// Runs until the meeting is concluded, paused or stopped.
     pub fn run(
         &mut self,
         seats: Vec<Seat>,
-        mut wishes: Wishes,
+        mut wishes: RunOptions,
         places: &Places,
         host: &dyn Host,
     ) -> Result<()> {
@@ -103,17 +105,17 @@ impl Meeting {
         self.take_up(&wishes)?;
         let reason = loop {
             match plan::next(&self.state) {
-                Next::Ask(role, asked) if !self.ask(role, &asked, &seats, places, host)? => {
-                    break Stop::Aborted;
+                NextStep::Ask(role, asked) if !self.ask(role, &asked, &seats, places, host)? => {
+                    break StopReason::Aborted;
                 }
-                Next::Ask(..) => {}
-                Next::Close(reason) => self.log(Event::Close { reason })?,
-                Next::Finish(reason) => break reason,
-                Next::Checkpoint => {
+                NextStep::Ask(..) => {}
+                NextStep::Close(reason) => self.log(JournalEvent::Close { reason })?,
+                NextStep::Finish(reason) => break reason,
+                NextStep::Checkpoint => {
                     let step = self.state.step;
                     if !wishes.auto {
                         self.announce_all(host)?;
-                        self.log(Event::Stop { reason: Stop::AwaitingFeedback })?;
+                        self.log(JournalEvent::Stop { reason: StopReason::AwaitingFeedback })?;
                         let (finished, next) = (self.state.step_name(step), self.state.step_name(step + 1));
                         match host.decide(&finished, &next, &report::overview(&self.state)) {
                             Decision::Continue => {}
@@ -121,26 +123,26 @@ impl Meeting {
                             Decision::RunThrough => wishes.auto = true,
                             Decision::Pause => return Ok(()),
                             Decision::Conclude => {
-                                self.log(Event::Close { reason: Stop::User })?;
+                                self.log(JournalEvent::Close { reason: StopReason::User })?;
                                 continue;
                             }
                         }
                     }
-                    self.log(Event::Open { step: step + 1 })?;
+                    self.log(JournalEvent::Open { step: step + 1 })?;
                 }
             }
         };
         self.announce_all(host)?;
-        if reason.status() == Status::Concluded {
-            let report = report::Report::new(&self.record, &self.state, Some(reason));
+        if reason.status() == MeetingStatus::Concluded {
+            let report = report::MeetingReport::new(&self.record, &self.state, Some(reason));
             self.record.put(CONCLUSION, [shared::text::printable(&report.markdown())])?;
         }
-        self.log(Event::Stop { reason })
+        self.log(JournalEvent::Stop { reason })
     }
 
     /// Acts on what a `resume` asks, before the plan takes over.
-    fn take_up(&mut self, wishes: &Wishes) -> Result<()> {
-        let (stopped, is_debate) = (self.state.stopped, self.state.setup.kind == Kind::Debate);
+    fn take_up(&mut self, wishes: &RunOptions) -> Result<()> {
+        let (stopped, is_debate) = (self.state.stopped, self.state.setup.kind == MeetingKind::Debate);
         if let Some(text) = &wishes.feedback {
             self.add_feedback(text)?;
         }
@@ -152,19 +154,19 @@ impl Meeting {
                     .hint("resume without --conclude")
                     .into());
             }
-            return self.log(Event::Close { reason: self.state.closing.unwrap_or(Stop::User) });
+            return self.log(JournalEvent::Close { reason: self.state.closing.unwrap_or(StopReason::User) });
         }
         let next = plan::next(&self.state);
         let steered =
-            wishes.feedback.is_some() && completed == step && (is_debate || next == Next::Checkpoint);
-        let goes_on = steered || reopens || stopped == Some(Stop::AwaitingFeedback);
-        let renewed = goes_on && (self.state.closing.is_some() || matches!(next, Next::Close(_)));
+            wishes.feedback.is_some() && completed == step && (is_debate || next == NextStep::Checkpoint);
+        let goes_on = steered || reopens || stopped == Some(StopReason::AwaitingFeedback);
+        let renewed = goes_on && (self.state.closing.is_some() || matches!(next, NextStep::Close(_)));
         if wishes.budget.is_some() || renewed {
-            self.log(Event::Budget { budget: wishes.budget.unwrap_or(self.state.budget) })?;
+            self.log(JournalEvent::Budget { budget: wishes.budget.unwrap_or(self.state.budget) })?;
         }
         match next {
-            _ if goes_on => self.log(Event::Open { step: completed + 1 }),
-            Next::Finish(Stop::NoAnswers) => self.log(Event::Open { step }),
+            _ if goes_on => self.log(JournalEvent::Open { step: completed + 1 }),
+            NextStep::Finish(StopReason::NoAnswers) => self.log(JournalEvent::Open { step }),
             _ => Ok(()),
         }
     }
@@ -177,37 +179,37 @@ impl Meeting {
                 .into());
         }
         // The same command, run again after a kill, says nothing new.
-        let is_it = |turn: &Turn| turn.role == Role::Feedback && turn.step == step && turn.text == text;
+        let is_it = |turn: &Turn| turn.role == TurnRole::Feedback && turn.step == step && turn.text == text;
         if text.is_empty() || self.state.turns.iter().any(is_it) {
             return Ok(());
         }
-        self.log(Event::Turn(Turn::new(step, Role::Feedback, None, text.into()).into()))
+        self.log(JournalEvent::Turn(Turn::new(step, TurnRole::Feedback, None, text.into()).into()))
     }
 
     /// Asks seats side by side, storing each answer as it comes. `false` means aborted.
     fn ask(
         &mut self,
-        role: Role,
+        role: TurnRole,
         asked: &[usize],
         seats: &[Arc<Seat>],
         places: &Places,
         host: &dyn Host,
     ) -> Result<bool> {
-        if role == Role::Conclusion {
+        if role == TurnRole::Conclusion {
             // It cites entries by their ids.
             self.announce_all(host)?;
         }
         let (sender, messages) = mpsc::channel();
         let interrupt = sender.clone();
-        let watch = process::on_interrupt(move || drop(interrupt.send(Message::Interrupt)));
+        let watch = process::on_interrupt(move || drop(interrupt.send(RunnerMessage::Interrupt)));
         for &index in asked {
             let (seat, sender) = (seats[index].clone(), sender.clone());
             let brief = prompt::brief(&self.state, role, index, seat.participant.access.max_output_tokens);
             // Not scoped: an abort must not wait for a model that is still thinking.
             std::thread::spawn(move || {
                 let (result, usage) =
-                    seat.ask(&brief, |why| drop(sender.send(Message::Retrying(index, why.into()))));
-                let _ = sender.send(Message::Answer(index, result, usage));
+                    seat.ask(&brief, |why| drop(sender.send(RunnerMessage::Retrying(index, why.into()))));
+                let _ = sender.send(RunnerMessage::Answer(index, result, usage));
             });
         }
         let phase = self.state.phase(role, self.state.step);
@@ -228,24 +230,25 @@ impl Meeting {
                 Err(_) => messages.recv()?,
             };
             let (index, status) = match message {
-                Message::Interrupt | Message::Answer(_, Err(Failure { remedy: Remedy::Abort, .. }), _) => {
+                RunnerMessage::Interrupt
+                | RunnerMessage::Answer(_, Err(ChatFailure { remedy: Remedy::Abort, .. }), _) => {
                     // Pi both closes our input and signals, and the later of the two must not end us first.
                     std::mem::forget(watch);
                     return Ok(false);
                 }
-                Message::Retrying(index, why) => {
+                RunnerMessage::Retrying(index, why) => {
                     host.warn(&format!("{} is asked again: {why}", name(index)));
                     (index, "retrying")
                 }
-                Message::Answer(index, result, usage) => {
+                RunnerMessage::Answer(index, result, usage) => {
                     left -= 1;
                     let status = if result.is_ok() { "done" } else { "absent" };
-                    if role != Role::Seat {
+                    if role != TurnRole::Seat {
                         // Its quotes are checked against the entries.
                         recording = recording.and_then(|()| self.announce_all(host));
                     }
                     let turn = Turn { usage, ..reply::turn(&self.state, role, index, result) };
-                    self.log(Event::Turn(reply::without_paths(turn, places).into()))?;
+                    self.log(JournalEvent::Turn(reply::without_paths(turn, places).into()))?;
                     (index, status)
                 }
             };
@@ -255,7 +258,7 @@ impl Meeting {
         // A signal can come between the last answer and here, and has then stopped the children.
         drop(watch);
         recording?;
-        Ok(!messages.try_iter().any(|message| matches!(message, Message::Interrupt)))
+        Ok(!messages.try_iter().any(|message| matches!(message, RunnerMessage::Interrupt)))
     }
 
     fn announce_all(&mut self, host: &dyn Host) -> Result<()> {

@@ -3,7 +3,7 @@
 use regex::regex;
 use serde::{Deserialize, Serialize};
 
-use super::pointer::{self, Pointer};
+use super::pointer::{self, PositionReference};
 use crate::record::names;
 
 /// A longer "position" is an essay, which cannot be compared with another.
@@ -84,9 +84,13 @@ impl Stance {
                         key.chars().any(char::is_alphanumeric) && key.chars().count() <= LONGEST_POSITION;
                     stance.position = match pointer::read(&key) {
                         None => comparable.then_some(value),
-                        Some(Pointer::OwnFirst) => earlier.first().copied().flatten().map(str::to_owned),
-                        Some(Pointer::OwnLast) => earlier.last().copied().flatten().map(str::to_owned),
-                        Some(Pointer::Elsewhere) => None,
+                        Some(PositionReference::OwnFirst) => {
+                            earlier.first().copied().flatten().map(str::to_owned)
+                        }
+                        Some(PositionReference::OwnLast) => {
+                            earlier.last().copied().flatten().map(str::to_owned)
+                        }
+                        Some(PositionReference::Elsewhere) => None,
                     };
                 }
             }

@@ -3,12 +3,12 @@
 use serde::{Deserialize, Serialize};
 
 use super::attachment::Attachment;
-use super::position_groups::Camps;
+use super::position_groups::PositionGroups;
 use super::quotes::Quote;
 use super::stance::Stance;
 use crate::config::{Budget, Participant};
-use crate::record::{FACILITATOR, Kind, USER};
-use crate::seat::Usage;
+use crate::record::{FACILITATOR, MeetingKind, USER};
+use crate::seat::ChatUsage;
 
 pub const VERSION: u32 = 1;
 pub const ROUNDS: u32 = 3;
@@ -16,9 +16,9 @@ pub const ROUNDS: u32 = 3;
 /// `meeting.json`: what is fixed at the start.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Setup {
+pub struct MeetingSetup {
     pub version: u32,
-    pub kind: Kind,
+    pub kind: MeetingKind,
     pub topic: String,
     /// Decides the peers' letters and every reading order.
     pub seed: u32,
@@ -32,7 +32,7 @@ pub struct Setup {
 /// A line of `journal.jsonl`.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "camelCase")]
-pub enum Event {
+pub enum JournalEvent {
     Turn(Box<Turn>),
     /// A round or cycle begins, or begins again because nobody answered.
     Open {
@@ -40,11 +40,11 @@ pub enum Event {
     },
     /// The talking is over, and the conclusion is next.
     Close {
-        reason: Stop,
+        reason: StopReason,
     },
     /// A run ended.
     Stop {
-        reason: Stop,
+        reason: StopReason,
     },
     /// A debate may spend this much from here on.
     Budget {
@@ -56,13 +56,13 @@ pub enum Event {
     },
 }
 
-impl Event {
+impl JournalEvent {
     /// Why the meeting stands still after this, or that it does not; `None` if this changes neither.
-    pub fn stopped(&self) -> Option<Option<Stop>> {
+    pub fn stopped(&self) -> Option<Option<StopReason>> {
         match self {
             Self::Stop { reason } => Some(Some(*reason)),
             // Feedback that a kill left unanswered still says where the meeting stood.
-            Self::Turn(turn) if turn.role == Role::Feedback => None,
+            Self::Turn(turn) if turn.role == TurnRole::Feedback => None,
             Self::Turn(_) | Self::Open { .. } | Self::Close { .. } => Some(None),
             Self::Budget { .. } | Self::Told { .. } => None,
         }
@@ -71,7 +71,7 @@ impl Event {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Role {
+pub enum TurnRole {
     #[default]
     Seat,
     Summary,
@@ -87,7 +87,7 @@ pub enum Role {
 pub struct Turn {
     /// The round or cycle, from 1. Feedback has the last one that was complete.
     pub step: u32,
-    pub role: Role,
+    pub role: TurnRole,
     /// The seat whose model was asked, counted from 0; none for feedback.
     pub seat: Option<usize>,
     pub timestamp: String,
@@ -111,14 +111,14 @@ pub struct Turn {
     pub same: Vec<Vec<String>>,
     pub model: Option<String>,
     #[serde(default)]
-    pub usage: Usage,
+    pub usage: ChatUsage,
     /// The id of its entry, found again in the index whenever the meeting is opened.
     #[serde(skip)]
     pub entry: Option<String>,
 }
 
 impl Turn {
-    pub fn new(step: u32, role: Role, seat: Option<usize>, text: String) -> Self {
+    pub fn new(step: u32, role: TurnRole, seat: Option<usize>, text: String) -> Self {
         Self { step, role, seat, text, timestamp: shared::clock::now(), ..Self::default() }
     }
 
@@ -138,8 +138,8 @@ impl Turn {
             self.text.lines().filter(|line| line.starts_with('#') || line.starts_with("**")).count();
         let mark = match self.role {
             _ if self.cut_off.is_some() => "[cut off] ",
-            Role::Seat if self.stance.position.is_none() => "[no position stated] ",
-            Role::Summary | Role::Conclusion if headings < 2 => "[free form] ",
+            TurnRole::Seat if self.stance.position.is_none() => "[no position stated] ",
+            TurnRole::Summary | TurnRole::Conclusion if headings < 2 => "[free form] ",
             _ => "",
         };
         format!("{mark}{}", shared::text::one_line(gist.trim_start_matches(['-', ' ']), 200))
@@ -149,7 +149,7 @@ impl Turn {
 /// Why a meeting is not running.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Stop {
+pub enum StopReason {
     AwaitingFeedback,
     Completed,
     Converged,
@@ -166,26 +166,26 @@ pub enum Stop {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Status {
+pub enum MeetingStatus {
     Running,
     Paused,
     Stopped,
     Concluded,
 }
 
-impl Status {
+impl MeetingStatus {
     /// The status of a meeting that stands still for this reason, or for none.
-    pub fn of(stop: Option<Stop>) -> Self {
-        stop.map_or(Self::Running, Stop::status)
+    pub fn of(stop: Option<StopReason>) -> Self {
+        stop.map_or(Self::Running, StopReason::status)
     }
 }
 
-impl Stop {
-    pub fn status(self) -> Status {
+impl StopReason {
+    pub fn status(self) -> MeetingStatus {
         match self {
-            Self::AwaitingFeedback => Status::Paused,
-            Self::Aborted | Self::NoAnswers | Self::Interrupted => Status::Stopped,
-            _ => Status::Concluded,
+            Self::AwaitingFeedback => MeetingStatus::Paused,
+            Self::Aborted | Self::NoAnswers | Self::Interrupted => MeetingStatus::Stopped,
+            _ => MeetingStatus::Concluded,
         }
     }
 
@@ -211,71 +211,76 @@ impl Stop {
 }
 
 #[derive(Debug, Default)]
-pub struct State {
-    pub setup: Setup,
+pub struct MeetingState {
+    pub setup: MeetingSetup,
     pub turns: Vec<Turn>,
-    pub camps: Camps,
+    pub camps: PositionGroups,
     pub step: u32,
     /// How many turns there were when this step was last opened.
     pub opened_at: usize,
     /// How many turns there were when a new conclusion was last called for.
     closed_at: usize,
-    pub closing: Option<Stop>,
+    pub closing: Option<StopReason>,
     /// Whether the user asked for the conclusion after the meeting had closed, and so beyond its budget.
     pub insisted: bool,
-    pub stopped: Option<Stop>,
+    pub stopped: Option<StopReason>,
     /// What a debate may spend after the step `budget_after`.
     pub budget: Budget,
     pub budget_after: u32,
     pub told: usize,
 }
 
-impl State {
-    pub fn new(setup: Setup) -> Self {
+impl MeetingState {
+    pub fn new(setup: MeetingSetup) -> Self {
         Self { budget: setup.budget, setup, step: 1, ..Self::default() }
     }
 
-    pub fn apply(&mut self, event: Event) {
+    pub fn apply(&mut self, event: JournalEvent) {
         self.stopped = event.stopped().unwrap_or(self.stopped);
         match event {
-            Event::Turn(turn) => {
+            JournalEvent::Turn(turn) => {
                 self.camps.hear(&turn.stance);
-                if matches!(turn.role, Role::Comparison | Role::Conclusion) && turn.answered() {
+                if matches!(turn.role, TurnRole::Comparison | TurnRole::Conclusion) && turn.answered() {
                     self.camps.join(&turn.same);
                 }
                 self.turns.push(*turn);
             }
-            Event::Open { step } => {
+            JournalEvent::Open { step } => {
                 (self.step, self.opened_at, self.closing) = (step, self.turns.len(), None);
             }
-            Event::Close { reason } => {
+            JournalEvent::Close { reason } => {
                 // A conclusion stands unless the user has spoken since.
-                if !self.since_feedback().any(|turn| turn.role == Role::Conclusion && turn.answered()) {
+                if !self.since_feedback().any(|turn| turn.role == TurnRole::Conclusion && turn.answered()) {
                     self.closed_at = self.turns.len();
                 }
                 (self.insisted, self.closing) = (self.closing.is_some(), Some(reason));
             }
-            Event::Stop { .. } => {}
-            Event::Budget { budget } => (self.budget, self.budget_after) = (budget, self.completed()),
-            Event::Told { tokens } => self.told = self.told.saturating_add(tokens),
+            JournalEvent::Stop { .. } => {}
+            JournalEvent::Budget { budget } => (self.budget, self.budget_after) = (budget, self.completed()),
+            JournalEvent::Told { tokens } => self.told = self.told.saturating_add(tokens),
         }
     }
 
     /// The answers that seats gave in `step`.
     pub fn answers(&self, step: u32) -> impl Iterator<Item = &Turn> {
-        self.turns.iter().filter(move |turn| turn.role == Role::Seat && turn.step == step && turn.answered())
+        self.turns
+            .iter()
+            .filter(move |turn| turn.role == TurnRole::Seat && turn.step == step && turn.answered())
     }
 
     /// Everything that one seat answered, oldest first.
     pub fn answers_of(&self, seat: usize) -> impl DoubleEndedIterator<Item = &Turn> + Clone {
         self.turns
             .iter()
-            .filter(move |turn| turn.role == Role::Seat && turn.seat == Some(seat) && turn.answered())
+            .filter(move |turn| turn.role == TurnRole::Seat && turn.seat == Some(seat) && turn.answered())
     }
 
     /// What the turns cost that `counts` picks.
-    pub fn spent(&self, counts: impl Fn(&Turn) -> bool) -> Usage {
-        self.turns.iter().filter(|turn| counts(turn)).fold(Usage::default(), |sum, turn| sum.plus(turn.usage))
+    pub fn spent(&self, counts: impl Fn(&Turn) -> bool) -> ChatUsage {
+        self.turns
+            .iter()
+            .filter(|turn| counts(turn))
+            .fold(ChatUsage::default(), |sum, turn| sum.plus(turn.usage))
     }
 
     /// A number that the turns share whose positions are one answer.
@@ -295,19 +300,20 @@ impl State {
 
     /// The turns that came after all of the user's feedback, newest first.
     pub fn since_feedback(&self) -> impl Iterator<Item = &Turn> {
-        self.turns.iter().rev().take_while(|turn| turn.role != Role::Feedback)
+        self.turns.iter().rev().take_while(|turn| turn.role != TurnRole::Feedback)
     }
 
     /// The turns of one role since the present step was opened, or for a conclusion, closed.
-    pub fn current(&self, role: Role) -> impl Iterator<Item = &Turn> {
-        let from = if role == Role::Conclusion { self.opened_at.max(self.closed_at) } else { self.opened_at };
+    pub fn current(&self, role: TurnRole) -> impl Iterator<Item = &Turn> {
+        let from =
+            if role == TurnRole::Conclusion { self.opened_at.max(self.closed_at) } else { self.opened_at };
         self.turns[from..].iter().filter(move |turn| turn.role == role)
     }
 
     /// The seats that have not been heard in the present step.
     pub fn unheard(&self) -> Vec<usize> {
         let heard = |seat| {
-            self.current(Role::Seat).chain(self.answers(self.step)).any(|turn| turn.seat == Some(seat))
+            self.current(TurnRole::Seat).chain(self.answers(self.step)).any(|turn| turn.seat == Some(seat))
         };
         (0..self.setup.seats.len()).filter(|&seat| !heard(seat)).collect()
     }
@@ -318,7 +324,7 @@ impl State {
     }
 
     /// The facilitator's text of one kind for the present step, if there is one.
-    pub fn facilitated(&self, role: Role) -> Option<&Turn> {
+    pub fn facilitated(&self, role: TurnRole) -> Option<&Turn> {
         self.current(role).find(|turn| turn.answered())
     }
 
@@ -333,17 +339,21 @@ impl State {
 
     /// Whom a turn's entry is by. The runner names the speaker; no model does.
     pub fn speaker(&self, turn: &Turn) -> &str {
-        if matches!(turn.role, Role::Seat | Role::Feedback) { self.seat_name(turn.seat) } else { FACILITATOR }
+        if matches!(turn.role, TurnRole::Seat | TurnRole::Feedback) {
+            self.seat_name(turn.seat)
+        } else {
+            FACILITATOR
+        }
     }
 
-    pub fn phase(&self, role: Role, step: u32) -> String {
+    pub fn phase(&self, role: TurnRole, step: u32) -> String {
         match role {
-            Role::Seat => self.step_name(step),
-            Role::Summary => format!("Summary of {}", self.step_name(step)),
-            Role::Comparison => format!("Comparison after {}", self.step_name(step)),
-            Role::Conclusion => "Conclusion".into(),
-            Role::Feedback if self.setup.kind == Kind::Debate || step == 0 => "Feedback".into(),
-            Role::Feedback => format!("Feedback after {}", self.step_name(step)),
+            TurnRole::Seat => self.step_name(step),
+            TurnRole::Summary => format!("Summary of {}", self.step_name(step)),
+            TurnRole::Comparison => format!("Comparison after {}", self.step_name(step)),
+            TurnRole::Conclusion => "Conclusion".into(),
+            TurnRole::Feedback if self.setup.kind == MeetingKind::Debate || step == 0 => "Feedback".into(),
+            TurnRole::Feedback => format!("Feedback after {}", self.step_name(step)),
         }
     }
 

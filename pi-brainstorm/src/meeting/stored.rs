@@ -7,15 +7,15 @@ use shared::Problem;
 use shared::observer::Silent;
 
 use super::attachment::{Attachment, public_name};
-use super::state::{Event, Role, Setup, State, Stop, VERSION};
+use super::state::{JournalEvent, MeetingSetup, MeetingState, StopReason, TurnRole, VERSION};
 use crate::config::MOST_SEATS;
 use crate::record::folder::Folder;
-use crate::record::{ATTACHMENTS, Record, Row, Shelf};
+use crate::record::{ATTACHMENTS, IndexRow, MeetingRecord, MeetingsDir};
 
 pub const SETUP: &str = "meeting.json";
 pub const JOURNAL: &str = "journal.jsonl";
 
-pub fn create(shelf: &Shelf, setup: &Setup) -> Result<Record> {
+pub fn create(shelf: &MeetingsDir, setup: &MeetingSetup) -> Result<MeetingRecord> {
     shelf.create(setup.kind, &setup.topic, true, |folder| {
         let texts: Vec<&str> = setup.attachments.iter().map(|attachment| &*attachment.text).collect();
         if !texts.is_empty() {
@@ -30,12 +30,12 @@ pub fn create(shelf: &Shelf, setup: &Setup) -> Result<Record> {
 }
 
 /// Seats quote the conversation that they were shown, so the whole folder is as private as it is.
-fn hide_conversation(folder: &Folder, setup: &Setup) -> Result<()> {
+fn hide_conversation(folder: &Folder, setup: &MeetingSetup) -> Result<()> {
     if setup.attachments.iter().any(Attachment::is_conversation) { folder.make_private(".") } else { Ok(()) }
 }
 
 /// Version 0.1.0 left attachments readable by all, and named those outside the project by their whole paths.
-fn protect_attachments(folder: &Folder, setup: &mut Setup) -> Result<()> {
+fn protect_attachments(folder: &Folder, setup: &mut MeetingSetup) -> Result<()> {
     if setup.attachments.is_empty() {
         return Ok(());
     }
@@ -51,11 +51,11 @@ fn protect_attachments(folder: &Folder, setup: &mut Setup) -> Result<()> {
 }
 
 /// Why the meeting last stood still, if it did, from the end of its journal alone.
-pub fn stopped(record: &Record) -> Result<Option<Stop>> {
+pub fn stopped(record: &MeetingRecord) -> Result<Option<StopReason>> {
     for bytes in [1 << 10, u64::MAX] {
         let tail = record.folder().tail(JOURNAL, bytes)?.unwrap_or_default();
         for line in tail.lines().rev() {
-            match serde_json::from_str::<Event>(line).map(|event| event.stopped()) {
+            match serde_json::from_str::<JournalEvent>(line).map(|event| event.stopped()) {
                 Ok(Some(stop)) => return Ok(stop),
                 Ok(None) => {}
                 // Torn, blank or damaged: a full reading tells which.
@@ -67,9 +67,9 @@ pub fn stopped(record: &Record) -> Result<Option<Stop>> {
 }
 
 /// What a meeting's files say of its state.
-pub struct Stored {
+pub struct LoadedState {
     /// As far as it can be read.
-    pub state: State,
+    pub state: MeetingState,
     /// Why `state` is not to be trusted.
     pub damage: Option<Problem>,
     /// The journal without its last line, if a kill left that unfinished.
@@ -77,16 +77,16 @@ pub struct Stored {
 }
 
 /// The state, unless its files are damaged; `None` for a meeting that we did not run.
-pub fn load(record: &Record) -> Result<Option<Stored>> {
+pub fn load(record: &MeetingRecord) -> Result<Option<LoadedState>> {
     match fold(record)? {
-        Some(Stored { damage: Some(damage), .. }) => Err(damage.into()),
+        Some(LoadedState { damage: Some(damage), .. }) => Err(damage.into()),
         sound => Ok(sound),
     }
 }
 
 /// As [`load`], with all that seats are to read, for the holder of the run lock.
-pub fn load_to_run(record: &Record) -> Result<Option<State>> {
-    let Some(Stored { mut state, untorn, .. }) = load(record)? else { return Ok(None) };
+pub fn load_to_run(record: &MeetingRecord) -> Result<Option<MeetingState>> {
+    let Some(LoadedState { mut state, untorn, .. }) = load(record)? else { return Ok(None) };
     reattach(record, &mut state.setup)?;
     protect_attachments(record.folder(), &mut state.setup)?;
     if let Some(journal) = untorn {
@@ -98,22 +98,22 @@ pub fn load_to_run(record: &Record) -> Result<Option<State>> {
 }
 
 /// A kill tears only a line that the record does not show yet. Any other would be paid for again.
-fn refuse_lost_answers(record: &Record, state: &State) -> Result<()> {
+fn refuse_lost_answers(record: &MeetingRecord, state: &MeetingState) -> Result<()> {
     let known: HashSet<_> = state.turns.iter().filter_map(|turn| turn.entry.as_ref()).collect();
-    let forgotten = |row: &Row| {
+    let forgotten = |row: &IndexRow| {
         !known.contains(&row.id) && state.setup.seats.iter().any(|seat| seat.display_name == row.speaker)
     };
     let Some(row) = record.index(usize::MAX)?.rows.into_iter().find(forgotten) else { return Ok(()) };
     Err(damaged_journal(record, &format!("is cut short, and lacks entry {}", row.id)).into())
 }
 
-fn damaged_journal(record: &Record, how: &str) -> Problem {
+fn damaged_journal(record: &MeetingRecord, how: &str) -> Problem {
     Problem::new("damaged", format!("{} {how}", record.path().join(JOURNAL).display()))
         .hint("correct or restore it; or, to ask for those answers again, delete the damaged lines or create it empty")
 }
 
 /// Gives the attachments their text again.
-fn reattach(record: &Record, setup: &mut Setup) -> Result<()> {
+fn reattach(record: &MeetingRecord, setup: &mut MeetingSetup) -> Result<()> {
     let stored = record.folder().read(ATTACHMENTS)?.unwrap_or_default();
     let texts: Vec<String> = serde_json::from_str(&stored).unwrap_or_default();
     if texts.len() < setup.attachments.len() {
@@ -126,19 +126,19 @@ fn reattach(record: &Record, setup: &mut Setup) -> Result<()> {
 }
 
 /// As [`load`], passing over damaged lines.
-pub fn fold(record: &Record) -> Result<Option<Stored>> {
+pub fn fold(record: &MeetingRecord) -> Result<Option<LoadedState>> {
     let Some(text) = record.folder().read(SETUP)? else { return Ok(None) };
     let unreadable = |why: &dyn std::fmt::Display| {
         Problem::new("damaged", format!("cannot read {}: {why}", record.path().join(SETUP).display()))
             .hint("the entries are unharmed; update pi-brainstorm, or restore that file")
     };
-    let setup: Setup = serde_json::from_str(&text).map_err(|error| unreadable(&error))?;
+    let setup: MeetingSetup = serde_json::from_str(&text).map_err(|error| unreadable(&error))?;
     if setup.version != VERSION || !(1..=MOST_SEATS).contains(&setup.seats.len()) {
         return Err(
             unreadable(&format!("it is version {} with {} seats", setup.version, setup.seats.len())).into()
         );
     }
-    let (mut state, journal) = (State::new(setup), record.folder().read(JOURNAL)?);
+    let (mut state, journal) = (MeetingState::new(setup), record.folder().read(JOURNAL)?);
     let mut damage = journal.is_none().then(|| damaged_journal(record, "is missing"));
     let (journal, mut untorn) = (journal.unwrap_or_default(), None);
     for (line, number) in journal.split_inclusive('\n').zip(1..).filter(|(line, _)| !line.trim().is_empty()) {
@@ -153,11 +153,13 @@ pub fn fold(record: &Record) -> Result<Option<Stored>> {
             continue;
         };
         let sound = match &event {
-            Event::Turn(turn) => {
+            JournalEvent::Turn(turn) => {
                 turn.step <= state.step + 1
-                    && turn.seat.map_or(turn.role == Role::Feedback, |seat| seat < state.setup.seats.len())
+                    && turn
+                        .seat
+                        .map_or(turn.role == TurnRole::Feedback, |seat| seat < state.setup.seats.len())
             }
-            Event::Open { step } => (1..=state.step + 1).contains(step),
+            JournalEvent::Open { step } => (1..=state.step + 1).contains(step),
             _ => true,
         };
         if sound {
@@ -165,12 +167,12 @@ pub fn fold(record: &Record) -> Result<Option<Stored>> {
         }
     }
     find_entries(record, &mut state)?;
-    Ok(Some(Stored { state, damage, untorn }))
+    Ok(Some(LoadedState { state, damage, untorn }))
 }
 
 /// Tells each answer the id of its entry, if it has one yet.
-fn find_entries(record: &Record, state: &mut State) -> Result<()> {
-    let mut rows: HashMap<(String, String), VecDeque<Row>> = HashMap::new();
+fn find_entries(record: &MeetingRecord, state: &mut MeetingState) -> Result<()> {
+    let mut rows: HashMap<(String, String), VecDeque<IndexRow>> = HashMap::new();
     for row in record.index(usize::MAX)?.rows {
         rows.entry((row.speaker.clone(), row.phase.clone())).or_default().push_back(row);
     }
@@ -179,7 +181,8 @@ fn find_entries(record: &Record, state: &mut State) -> Result<()> {
         let turn = &state.turns[index];
         let alike = rows.get_mut(&(state.speaker(turn).into(), state.phase(turn.role, turn.step)));
         // A rebuilt index has other timestamps, and git may have changed the line endings.
-        let is_its = |row: &Row| row.timestamp == turn.timestamp || body(row).lines().eq(turn.text.lines());
+        let is_its =
+            |row: &IndexRow| row.timestamp == turn.timestamp || body(row).lines().eq(turn.text.lines());
         let row =
             alike.filter(|_| turn.answered()).and_then(|rows| rows.remove(rows.iter().position(is_its)?));
         state.turns[index].entry = row.map(|row| row.id);

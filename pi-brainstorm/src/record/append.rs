@@ -12,8 +12,10 @@ use cap_std::fs::OpenOptions;
 use serde::{Deserialize, Serialize};
 use shared::{Problem, clock, files};
 
-use super::folder::{Folder, Keep, LARGEST_FILE};
-use super::{BLACKBOARD, ENTRIES, INDEX, PATIENCE, Record, Row, WRITE_LOCK, blackboard, index, names};
+use super::folder::{Durability, Folder, LARGEST_FILE};
+use super::{
+    BLACKBOARD, ENTRIES, INDEX, IndexRow, MeetingRecord, PATIENCE, WRITE_LOCK, blackboard, index, names,
+};
 
 pub const LARGEST_BODY: u64 = 8 << 20;
 pub(super) const SEAL: &str = ".seal";
@@ -22,7 +24,7 @@ const RECENT: u64 = 64 << 10;
 
 /// An entry to add.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Draft<'a> {
+pub struct NewEntry<'a> {
     pub speaker: &'a str,
     pub phase: &'a str,
     pub title: Option<&'a str>,
@@ -36,20 +38,20 @@ pub struct Draft<'a> {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) enum Seal {
-    Writing(Row),
-    Whole { look: Look, tally: Tally },
+pub(super) enum AppendState {
+    Writing(IndexRow),
+    Whole { look: RecordFingerprint, tally: EntryCount },
 }
 
 /// What any other writer, the original included, changes by adding an entry.
 #[derive(PartialEq, Serialize, Deserialize)]
-pub(super) struct Look {
+pub(super) struct RecordFingerprint {
     index: u64,
     entries: Option<SystemTime>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Tally {
+pub(super) struct EntryCount {
     pub count: u64,
     pub highest: u64,
 }
@@ -74,17 +76,17 @@ fn label(what: &str, text: &str, limit: usize) -> Result<String, Problem> {
     Ok(line)
 }
 
-impl Draft<'_> {
-    fn row(&self) -> Result<Row, Problem> {
+impl NewEntry<'_> {
+    fn row(&self) -> Result<IndexRow, Problem> {
         if self.body.len() as u64 > LARGEST_BODY {
             return Err(Problem::new("tooLarge", "the body is larger than 8 MiB").hint("split it"));
         }
-        let row = Row {
+        let row = IndexRow {
             speaker: label("speaker", self.speaker, 200)?,
             phase: label("phase", self.phase, 200)?,
             title: self.title.map(|title| label("title", title, 2000)).transpose()?,
             summary: label("summary", self.summary, 2000)?,
-            ..Row::default()
+            ..IndexRow::default()
         };
         if row.speaker.is_empty() || row.phase.is_empty() {
             return Err(
@@ -95,9 +97,9 @@ impl Draft<'_> {
     }
 }
 
-impl Record {
+impl MeetingRecord {
     /// Adds an entry, which is on disk when this returns.
-    pub fn append(&self, draft: &Draft) -> Result<Row> {
+    pub fn append(&self, draft: &NewEntry) -> Result<IndexRow> {
         let mut row = draft.row()?;
         let _lock = self.lock(WRITE_LOCK, PATIENCE)?;
         let entries = self.folder.ensure_child(ENTRIES)?;
@@ -114,16 +116,16 @@ impl Record {
         {
             return Ok(stored);
         }
-        let tally = Tally { count: tally.count + 1, highest: tally.highest.max(tally.count) + 1 };
+        let tally = EntryCount { count: tally.count + 1, highest: tally.highest.max(tally.count) + 1 };
         row.id = format!("{:04}", tally.highest);
         row.timestamp = draft.timestamp.map_or_else(clock::now, str::to_owned);
         let name = index::file_name(&row.id, &row.speaker, &row.phase);
         row.path = format!("{ENTRIES}/{name}");
 
-        self.write_seal(&Seal::Writing(row.clone()))?;
+        self.write_seal(&AppendState::Writing(row.clone()))?;
         entries.create(&name, (row.heading() + draft.body).as_bytes())?;
-        self.folder.append(INDEX, &row.to_line(), Keep::Durable)?;
-        self.folder.append(BLACKBOARD, &blackboard::section(&row, draft.body), Keep::Buffered)?;
+        self.folder.append(INDEX, &row.to_line(), Durability::Durable)?;
+        self.folder.append(BLACKBOARD, &blackboard::section(&row, draft.body), Durability::Buffered)?;
         manifest.insert("lastUpdate".into(), clock::now().into());
         manifest.insert("entryCount".into(), tally.count.into());
         self.write_manifest(&manifest)?;
@@ -132,10 +134,10 @@ impl Record {
     }
 
     /// The recent entry in which this speaker has already said `body` in this phase.
-    fn repeated(&self, row: &Row, body: &str, entries: &Folder) -> Result<Option<Row>> {
+    fn repeated(&self, row: &IndexRow, body: &str, entries: &Folder) -> Result<Option<IndexRow>> {
         let recent = self.folder.tail(INDEX, RECENT)?.unwrap_or_default();
         let ending = index::file_name("", &row.speaker, &row.phase);
-        let alike = recent.lines().rev().filter(|line| line.contains(&ending)).filter_map(Row::parse);
+        let alike = recent.lines().rev().filter(|line| line.contains(&ending)).filter_map(IndexRow::parse);
         for stored in
             alike.filter(|stored| (&stored.speaker, &stored.phase) == (&row.speaker, &row.phase)).take(20)
         {
@@ -148,7 +150,7 @@ impl Record {
 
     /// How many rows the index has, if it is as the last append left it.
     pub(super) fn sealed_count(&self) -> Option<usize> {
-        let Seal::Whole { look, tally } = self.seal().ok()?? else { return None };
+        let AppendState::Whole { look, tally } = self.seal().ok()?? else { return None };
         (self.folder.about(INDEX).ok()??.len() == look.index).then_some(tally.count as usize)
     }
 
@@ -159,9 +161,9 @@ impl Record {
     }
 
     /// The count and the highest id, after mending what a kill or another program left.
-    fn tally(&self, entries: &Folder) -> Result<Tally> {
+    fn tally(&self, entries: &Folder) -> Result<EntryCount> {
         match self.seal()? {
-            Some(Seal::Whole { look, tally })
+            Some(AppendState::Whole { look, tally })
                 if self.folder.has(BLACKBOARD) && look == self.look(entries)? =>
             {
                 Ok(tally)
@@ -170,25 +172,25 @@ impl Record {
         }
     }
 
-    fn look(&self, entries: &Folder) -> Result<Look> {
-        Ok(Look {
+    fn look(&self, entries: &Folder) -> Result<RecordFingerprint> {
+        Ok(RecordFingerprint {
             index: self.folder.about(INDEX)?.map_or(0, |about| about.len()),
             entries: entries.changed(),
         })
     }
 
-    pub(super) fn seal(&self) -> Result<Option<Seal>> {
+    pub(super) fn seal(&self) -> Result<Option<AppendState>> {
         // A kill can come between writing the seal and trimming what a longer one left after it.
         let text = self.folder.read(SEAL)?.unwrap_or_default();
         Ok(serde_json::Deserializer::from_str(&text).into_iter().next().and_then(Result::ok))
     }
 
-    pub(super) fn close_seal(&self, entries: &Folder, tally: Tally) -> Result<()> {
-        self.write_seal(&Seal::Whole { look: self.look(entries)?, tally })
+    pub(super) fn close_seal(&self, entries: &Folder, tally: EntryCount) -> Result<()> {
+        self.write_seal(&AppendState::Whole { look: self.look(entries)?, tally })
     }
 
     /// In place and without a sync: a seal that is lost only costs the next writer a full check.
-    fn write_seal(&self, seal: &Seal) -> Result<()> {
+    fn write_seal(&self, seal: &AppendState) -> Result<()> {
         let bytes = serde_json::to_vec(seal)?;
         let mut file = self.folder.open(SEAL, OpenOptions::new().write(true).create(true))?;
         file.write_all(&bytes)?;

@@ -3,18 +3,18 @@
 use serde::{Deserialize, Serialize};
 use shared::text::printable;
 
-use super::index::Row;
+use super::index::IndexRow;
 use super::names::line;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Kind {
+pub enum MeetingKind {
     #[default]
     Brainstorm,
     Debate,
 }
 
-impl Kind {
+impl MeetingKind {
     pub fn word(self) -> &'static str {
         match self {
             Self::Brainstorm => "brainstorm",
@@ -30,18 +30,18 @@ impl Kind {
 
 /// The top of a blackboard: in the original's meetings, the only place that holds their kind.
 #[derive(Debug)]
-pub struct Header {
-    pub kind: Kind,
+pub struct BlackboardHeader {
+    pub kind: MeetingKind,
     pub title: String,
     pub created: String,
 }
 
-impl Header {
+impl BlackboardHeader {
     pub fn parse(text: &str) -> Option<Self> {
         // A last line without its end may be cut short.
         let mut lines = text.trim_start().rsplit_once('\n')?.0.lines().map(str::trim_end);
         let (word, title) = lines.next()?.strip_prefix("# ")?.split_once(':')?;
-        let kind = if word == "Debate" { Kind::Debate } else { Kind::Brainstorm };
+        let kind = if word == "Debate" { MeetingKind::Debate } else { MeetingKind::Brainstorm };
         let created = lines
             .take_while(|line| *line != "---")
             .find_map(|line| line.strip_prefix("> Created:"))?
@@ -51,8 +51,8 @@ impl Header {
 
     pub fn render(&self) -> String {
         let (word, about) = match self.kind {
-            Kind::Brainstorm => ("Meeting", "Brainstorming (3 rounds)"),
-            Kind::Debate => ("Debate", "Open-ended debate (until convergence)"),
+            MeetingKind::Brainstorm => ("Meeting", "Brainstorming (3 rounds)"),
+            MeetingKind::Debate => ("Debate", "Open-ended debate (until convergence)"),
         };
         format!(
             "# {word}: {}\n> Created: {}\n> Type: {about}\n\n---\n",
@@ -63,13 +63,13 @@ impl Header {
 }
 
 /// An entry as the original adds it, with its body as it stands.
-pub fn verbatim_section(row: &Row, body: &str) -> String {
+pub fn verbatim_section(row: &IndexRow, body: &str) -> String {
     let title = row.title.as_deref().unwrap_or(&row.summary);
     format!("\n## {} ({}): {}\n\n{body}\n\n---\n", line(&row.speaker), line(&row.phase), line(title))
 }
 
 /// An entry as we add it: without control codes, and with no line that passes for another entry.
-pub fn section(row: &Row, body: &str) -> String {
+pub fn section(row: &IndexRow, body: &str) -> String {
     verbatim_section(row, &defused(body))
 }
 
@@ -92,7 +92,9 @@ mod tests {
 
     #[test]
     fn a_header_without_a_title_or_date_reads_back() {
-        let text = Header { kind: Kind::Debate, title: String::new(), created: String::new() }.render();
-        assert_eq!(Header::parse(&text).unwrap().render(), text);
+        let text =
+            BlackboardHeader { kind: MeetingKind::Debate, title: String::new(), created: String::new() }
+                .render();
+        assert_eq!(BlackboardHeader::parse(&text).unwrap().render(), text);
     }
 }

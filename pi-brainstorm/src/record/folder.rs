@@ -24,7 +24,7 @@ pub struct Folder {
 
 /// Whether a write waits for the disk.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Keep {
+pub enum Durability {
     Durable,
     Buffered,
 }
@@ -144,7 +144,7 @@ impl Folder {
     }
 
     /// Adds whole lines. A last line that a crash left unfinished is ended first, and so stays apart.
-    pub fn append(&self, name: &str, text: &str, keep: Keep) -> Result<()> {
+    pub fn append(&self, name: &str, text: &str, keep: Durability) -> Result<()> {
         let mut file = self.open(name, OpenOptions::new().read(true).append(true).create(true))?;
         let mut last = [b'\n'];
         if file.seek(SeekFrom::End(-1)).is_ok() {
@@ -152,7 +152,7 @@ impl Folder {
         }
         let text = if last == [b'\n'] { text.into() } else { format!("\n{text}") };
         self.explain(name, file.write_all(text.as_bytes()))?;
-        if keep == Keep::Durable { self.explain(name, file.sync_data()) } else { Ok(()) }
+        if keep == Durability::Durable { self.explain(name, file.sync_data()) } else { Ok(()) }
     }
 
     /// Writes a file under a temporary name. Callers hold the lock that guards the real name, so

@@ -1,7 +1,7 @@
 //! `.pi-meetings/.gitignore`, which keeps out of git what is not part of any meeting's record.
 
 use super::append::SEAL;
-use super::folder::{Folder, Keep};
+use super::folder::{Durability, Folder};
 use super::{ATTACHMENTS, RUN_LOCK, WRITE_LOCK};
 
 const FILE: &str = ".gitignore";
@@ -15,6 +15,6 @@ pub fn complete(shelf: &Folder) {
     let is_there = |pattern: &str| text.lines().any(|line| line.trim().trim_start_matches('!') == pattern);
     let missing: Vec<&str> = PATTERNS.into_iter().filter(|pattern| !is_there(pattern)).collect();
     if !missing.is_empty() {
-        let _ = shelf.append(FILE, &(missing.join("\n") + "\n"), Keep::Buffered);
+        let _ = shelf.append(FILE, &(missing.join("\n") + "\n"), Durability::Buffered);
     }
 }

@@ -11,7 +11,7 @@ use super::names::slug;
 
 /// One line of the index. The original can give two rows the same id, so `path` is the key.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Row {
+pub struct IndexRow {
     pub id: String,
     pub speaker: String,
     pub phase: String,
@@ -48,7 +48,7 @@ pub fn file_name(id: &str, speaker: &str, phase: &str) -> String {
     format!("{}.md", &stem[..stem.floor_char_boundary(252)])
 }
 
-impl Row {
+impl IndexRow {
     pub fn parse(line: &str) -> Option<Self> {
         serde_json::from_str(line).ok()
     }
@@ -107,16 +107,16 @@ impl Row {
 
 /// What can be read of an index.
 #[derive(Debug, Default)]
-pub struct Index {
+pub struct EntryIndex {
     /// Oldest first.
-    pub rows: Vec<Row>,
+    pub rows: Vec<IndexRow>,
     /// Lines that are torn, or that repeat a path.
     pub damaged: usize,
     /// Entries in all, counting those that were not asked for.
     pub total: usize,
 }
 
-impl Index {
+impl EntryIndex {
     /// The newest `limit` rows of `text`. Older lines are counted but not parsed.
     pub fn parse(text: &str, limit: usize) -> Self {
         let mut index = Self::default();
@@ -125,7 +125,7 @@ impl Index {
         while index.rows.len() < limit
             && let Some(line) = lines.next()
         {
-            match Row::parse(line).filter(|row| seen.insert(row.path.clone())) {
+            match IndexRow::parse(line).filter(|row| seen.insert(row.path.clone())) {
                 Some(row) => index.rows.push(row),
                 None => index.damaged += 1,
             }
@@ -142,7 +142,7 @@ mod tests {
 
     #[test]
     fn a_heading_with_brackets_is_read_by_its_file_name() {
-        let row = Row::recover(
+        let row = IndexRow::recover(
             "0007-gpt_fast-round_2_late.md",
             "# GPT (fast) (Round 2 (late)): a (b): c\n\nx",
             String::new(),

@@ -7,10 +7,11 @@ use anyhow::Result;
 use serde_json::json;
 use shared::{Observer, Places, Problem, clock, text};
 
-use super::blackboard::Header;
+use super::blackboard::BlackboardHeader;
 use super::folder::Folder;
 use super::{
-    BLACKBOARD, ENTRIES, INDEX, Kind, MANIFEST, PATIENCE, RUN_LOCK, Record, WRITE_LOCK, gitignore, names,
+    BLACKBOARD, ENTRIES, INDEX, MANIFEST, MeetingKind, MeetingRecord, PATIENCE, RUN_LOCK, WRITE_LOCK,
+    gitignore, names,
 };
 
 const ROOT: &str = ".pi-meetings";
@@ -19,11 +20,11 @@ const STAGING: &str = ".new-";
 const LONGEST_TOPIC: usize = 100_000;
 
 /// The meetings of one project.
-pub struct Shelf<'a> {
+pub struct MeetingsDir<'a> {
     places: &'a Places,
 }
 
-impl<'a> Shelf<'a> {
+impl<'a> MeetingsDir<'a> {
     pub fn new(places: &'a Places) -> Self {
         Self { places }
     }
@@ -58,10 +59,10 @@ impl<'a> Shelf<'a> {
     }
 
     /// Opens the meeting that a folder name or a path stands for.
-    pub fn open(&self, wanted: &str) -> Result<Record> {
+    pub fn open(&self, wanted: &str) -> Result<MeetingRecord> {
         let (name, root) = (self.name_of(wanted)?, self.root()?);
         if let Some(folder) = root.as_ref().map(|root| root.child(&name)).transpose()?.flatten() {
-            return Ok(Record { folder });
+            return Ok(MeetingRecord { folder });
         }
         let known = root.map(|root| root.names()).transpose()?.unwrap_or_default();
         let hint = match text::nearest(&name, known.iter().map(String::as_str), 1).first() {
@@ -72,13 +73,18 @@ impl<'a> Shelf<'a> {
     }
 
     /// Calls `read` on every meeting. One that fails is reported, and the rest are still read.
-    pub fn each<T>(&self, observer: &dyn Observer, read: impl Fn(Record) -> Result<T>) -> Result<Vec<T>> {
+    pub fn each<T>(
+        &self,
+        observer: &dyn Observer,
+        read: impl Fn(MeetingRecord) -> Result<T>,
+    ) -> Result<Vec<T>> {
         let Some(root) = self.root()? else { return Ok(Vec::new()) };
         let names = root
             .names()?
             .into_iter()
             .filter(|name| !name.starts_with('.') && !root.path().join(name).is_file());
-        let results = names.map(|name| root.child(&name)?.map(|folder| read(Record { folder })).transpose());
+        let results =
+            names.map(|name| root.child(&name)?.map(|folder| read(MeetingRecord { folder })).transpose());
         Ok(results
             .filter_map(|result| result.inspect_err(|error| observer.warn(&format!("{error:#}"))).ok()?)
             .collect())
@@ -89,11 +95,11 @@ impl<'a> Shelf<'a> {
     /// `titled` names the folder after the topic, as a rename would; otherwise after the time.
     pub fn create(
         &self,
-        kind: Kind,
+        kind: MeetingKind,
         topic: &str,
         titled: bool,
         prepare: impl Fn(&Folder) -> Result<()>,
-    ) -> Result<Record> {
+    ) -> Result<MeetingRecord> {
         let topic = Self::topic(topic)?;
         let root = Folder::trusted(&self.places.project)?.ensure_child(ROOT)?;
         let now = clock::now();
@@ -103,7 +109,7 @@ impl<'a> Shelf<'a> {
             manifest["title"] = names::title(topic).into();
             bases.insert(0, names::titled_folder(&names::local_now("%F"), &names::title(topic)));
         }
-        let header = Header { kind, title: topic.into(), created: now }.render();
+        let header = BlackboardHeader { kind, title: topic.into(), created: now }.render();
         let manifest = serde_json::to_string_pretty(&manifest)?;
         gitignore::complete(&root);
         clear_staging(&root);
@@ -136,7 +142,7 @@ impl<'a> Shelf<'a> {
     }
 
     /// Gives a meeting that has no entries yet a title, and a folder name made from it.
-    pub fn rename(&self, record: Record, title: &str) -> Result<Record> {
+    pub fn rename(&self, record: MeetingRecord, title: &str) -> Result<MeetingRecord> {
         let (title, old) = (names::title(title), record.name());
         let lock = record.lock(WRITE_LOCK, PATIENCE)?;
         // Another rename may have moved it while we waited.
@@ -156,7 +162,7 @@ impl<'a> Shelf<'a> {
         manifest.insert("title".into(), title.clone().into());
         let blackboard = record.folder.read(BLACKBOARD)?.unwrap_or_default().replace("\r\n", "\n");
         let notes = blackboard.split_once("\n---\n").map_or("", |(_, notes)| notes);
-        let header = Header { kind: about.kind, title: title.clone(), created: about.created };
+        let header = BlackboardHeader { kind: about.kind, title: title.clone(), created: about.created };
         record.folder.replace(BLACKBOARD, [&header.render(), notes])?;
         record.write_manifest(&manifest)?;
 

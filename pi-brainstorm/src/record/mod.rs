@@ -22,14 +22,14 @@ use serde_json::{Map, Value};
 use shared::lock::Lock;
 use shared::{Observer, Problem, files, text};
 
-pub use self::append::{Draft, LARGEST_BODY, read_body};
-use self::blackboard::Header;
-pub use self::blackboard::Kind;
+pub use self::append::{LARGEST_BODY, NewEntry, read_body};
+use self::blackboard::BlackboardHeader;
+pub use self::blackboard::MeetingKind;
 use self::folder::Folder;
-use self::index::Index;
-pub use self::index::Row;
-pub use self::meetings_dir::Shelf;
-pub use self::repair::Repair;
+use self::index::EntryIndex;
+pub use self::index::IndexRow;
+pub use self::meetings_dir::MeetingsDir;
+pub use self::repair::RepairReport;
 
 pub const USER: &str = "User";
 pub const FACILITATOR: &str = "Facilitator";
@@ -50,20 +50,20 @@ pub fn is_reserved_speaker(name: &str) -> bool {
 }
 
 /// `manifest.json`, as a map so that unknown keys and their order survive a rewrite.
-type Manifest = Map<String, Value>;
+type MeetingManifest = Map<String, Value>;
 
 /// One meeting's folder.
 #[derive(Debug)]
-pub struct Record {
+pub struct MeetingRecord {
     folder: Folder,
 }
 
 /// What a meeting is, without its entries.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct About {
+pub struct MeetingInfo {
     pub name: String,
-    pub kind: Kind,
+    pub kind: MeetingKind,
     pub topic: String,
     pub title: Option<String>,
     pub created: String,
@@ -71,14 +71,14 @@ pub struct About {
     pub entry_count: u64,
 }
 
-impl About {
+impl MeetingInfo {
     /// The title, or else one made from the topic.
     pub fn heading(&self) -> String {
         self.title.clone().unwrap_or_else(|| names::title(&self.topic))
     }
 }
 
-impl Record {
+impl MeetingRecord {
     pub fn folder(&self) -> &Folder {
         &self.folder
     }
@@ -100,11 +100,11 @@ impl Record {
     }
 
     /// The manifest, unless it is missing or damaged.
-    fn manifest(&self) -> Result<Option<Manifest>> {
+    fn manifest(&self) -> Result<Option<MeetingManifest>> {
         Ok(self.folder.read(MANIFEST)?.and_then(|text| serde_json::from_str(&text).ok()))
     }
 
-    fn write_manifest(&self, manifest: &Manifest) -> Result<()> {
+    fn write_manifest(&self, manifest: &MeetingManifest) -> Result<()> {
         self.folder.update(MANIFEST, &serde_json::to_string_pretty(manifest)?)
     }
 
@@ -114,13 +114,13 @@ impl Record {
         self.folder.replace(name, pieces)
     }
 
-    fn header(&self) -> Result<Option<Header>> {
+    fn header(&self) -> Result<Option<BlackboardHeader>> {
         let Some(file) = self.folder.reader(BLACKBOARD)? else { return Ok(None) };
         let mut top = Vec::new();
         // Only a very long topic needs the second helping.
         for more in [4 << 10, 256 << 10] {
             (&file).take(more).read_to_end(&mut top)?;
-            if let Some(header) = Header::parse(&files::decode(&top)) {
+            if let Some(header) = BlackboardHeader::parse(&files::decode(&top)) {
                 return Ok(Some(header));
             }
         }
@@ -128,23 +128,23 @@ impl Record {
     }
 
     /// From the manifest, and from the blackboard's header where that fails.
-    pub fn about(&self) -> Result<About> {
+    pub fn about(&self) -> Result<MeetingInfo> {
         let (manifest, header, name) = (self.manifest()?.unwrap_or_default(), self.header()?, self.name());
         let field = |key: &str| Some(manifest.get(key)?.as_str()?.to_owned());
         let created = field("created").or_else(|| Some(header.as_ref()?.created.clone())).unwrap_or_default();
         let kind = match &header {
             Some(header) => header.kind,
             None if self.index(usize::MAX)?.rows.iter().any(|row| row.phase.starts_with("Cycle ")) => {
-                Kind::Debate
+                MeetingKind::Debate
             }
-            None if name.get(10..18) == Some("-debate-") => Kind::Debate,
-            None => Kind::Brainstorm,
+            None if name.get(10..18) == Some("-debate-") => MeetingKind::Debate,
+            None => MeetingKind::Brainstorm,
         };
         let entry_count = match manifest.get("entryCount").and_then(Value::as_u64) {
             Some(count) => count,
             None => self.index(0)?.total as u64,
         };
-        Ok(About {
+        Ok(MeetingInfo {
             topic: field("topic").or(header.map(|header| header.title)).unwrap_or_else(|| name.clone()),
             title: field("title").filter(|title| !title.trim().is_empty()),
             last_update: field("lastUpdate").unwrap_or_else(|| created.clone()),
@@ -156,20 +156,20 @@ impl Record {
     }
 
     /// The newest `limit` rows that can be read.
-    pub fn index(&self, limit: usize) -> Result<Index> {
+    pub fn index(&self, limit: usize) -> Result<EntryIndex> {
         // While the seal knows the count, the end of the index will do.
         if let Some(total) = self.sealed_count().filter(|&total| total > limit) {
             let tail = self.folder.tail(INDEX, 1024 * limit as u64)?.unwrap_or_default();
-            let newest = Index::parse(&tail, limit);
+            let newest = EntryIndex::parse(&tail, limit);
             if newest.rows.len() == limit {
-                return Ok(Index { total, ..newest });
+                return Ok(EntryIndex { total, ..newest });
             }
         }
-        Ok(Index::parse(&self.folder.read(INDEX)?.unwrap_or_default(), limit))
+        Ok(EntryIndex::parse(&self.folder.read(INDEX)?.unwrap_or_default(), limit))
     }
 
     /// As [`Self::index`], with a warning if lines were passed over or are missing.
-    pub fn checked_index(&self, limit: usize, observer: &dyn Observer) -> Result<Index> {
+    pub fn checked_index(&self, limit: usize, observer: &dyn Observer) -> Result<EntryIndex> {
         // An append counts its entry last, so a count that is read first is never ahead.
         let counted = self.manifest()?.and_then(|manifest| manifest.get("entryCount")?.as_u64()).unwrap_or(0);
         let index = self.index(limit)?;
@@ -185,9 +185,9 @@ impl Record {
     }
 
     /// Reads what a row's speaker wrote. An entry that cannot be read is reported, and is empty.
-    pub fn bodies(&self, observer: &dyn Observer) -> Result<impl Fn(&Row) -> String> {
+    pub fn bodies(&self, observer: &dyn Observer) -> Result<impl Fn(&IndexRow) -> String> {
         let entries = self.folder.child(ENTRIES)?;
-        Ok(move |row: &Row| {
+        Ok(move |row: &IndexRow| {
             let body = entries.as_ref().map_or(Ok(None), |entries| row.body(entries));
             let body =
                 body.and_then(|body| body.with_context(|| format!("{} is missing or empty", row.path)));
@@ -204,7 +204,7 @@ impl Record {
         let path = if let Ok(number) = wanted.parse::<u64>() {
             let (id, text) = (format!("{number:04}"), self.folder.read(INDEX)?.unwrap_or_default());
             let quoted = format!("\"{id}\"");
-            let rows = text.lines().filter(|line| line.contains(&quoted)).filter_map(Row::parse);
+            let rows = text.lines().filter(|line| line.contains(&quoted)).filter_map(IndexRow::parse);
             let mut paths: Vec<String> = rows.filter(|row| row.id == id).map(|row| row.path).collect();
             paths.dedup();
             if paths.len() > 1 {

@@ -9,16 +9,18 @@ use serde::Serialize;
 use serde_json::json;
 use shared::clock;
 
-use super::append::{Seal, Tally};
-use super::blackboard::{self, Header};
+use super::append::{AppendState, EntryCount};
+use super::blackboard::{self, BlackboardHeader};
 use super::folder::Folder;
-use super::index::{self, Index};
-use super::{BLACKBOARD, ENTRIES, INDEX, MANIFEST, Manifest, PATIENCE, Record, Row, WRITE_LOCK};
+use super::index::{self, EntryIndex};
+use super::{
+    BLACKBOARD, ENTRIES, INDEX, IndexRow, MANIFEST, MeetingManifest, MeetingRecord, PATIENCE, WRITE_LOCK,
+};
 
 /// What a repair found and did.
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Repair {
+pub struct RepairReport {
     pub entry_count: u64,
     /// Entries that lacked their row or their file, and have it again.
     pub recovered: Vec<String>,
@@ -34,29 +36,33 @@ pub struct Repair {
 }
 
 /// Gives the body of a row whose file is lost, if a copy was kept.
-type Copies<'a> = &'a dyn Fn(&Row) -> Option<String>;
+type BackupLookup<'a> = &'a dyn Fn(&IndexRow) -> Option<String>;
 
-impl Record {
+impl MeetingRecord {
     /// Rebuilds whatever does not match the stored entries. A sound meeting is left as it is.
-    pub fn repair(&self, copies: Copies) -> Result<Repair> {
+    pub fn repair(&self, copies: BackupLookup) -> Result<RepairReport> {
         let _lock = self.lock(WRITE_LOCK, PATIENCE)?;
         Ok(self.settle(&self.folder.ensure_child(ENTRIES)?, Some(copies))?.1)
     }
 
     /// Checks the index against the entry files, under the write lock. The blackboard is compared
     /// only in a `repair` or after some fault, since that means reading every entry.
-    pub(super) fn settle(&self, entries: &Folder, repair: Option<Copies>) -> Result<(Tally, Repair)> {
+    pub(super) fn settle(
+        &self,
+        entries: &Folder,
+        repair: Option<BackupLookup>,
+    ) -> Result<(EntryCount, RepairReport)> {
         let unfinished = match self.seal()? {
-            Some(Seal::Writing(row)) => Some(row),
+            Some(AppendState::Writing(row)) => Some(row),
             _ => None,
         };
-        let Index { mut rows, damaged, .. } = self.index(usize::MAX)?;
-        let mut report = Repair { dropped_lines: damaged, ..Repair::default() };
+        let EntryIndex { mut rows, damaged, .. } = self.index(usize::MAX)?;
+        let mut report = RepairReport { dropped_lines: damaged, ..RepairReport::default() };
         let mut orphans: BTreeSet<String> = entries.names()?.into_iter().collect();
-        let mut has_file = |row: &Row| {
+        let mut has_file = |row: &IndexRow| {
             index::entry_file(&row.path).is_some_and(|name| orphans.remove(name) || entries.has(name))
         };
-        let mark = |row: &Row| (row.id.clone(), row.heading());
+        let mark = |row: &IndexRow| (row.id.clone(), row.heading());
         let lost = rows.iter().enumerate().filter(|(_, row)| !has_file(row));
         let mut renamed: HashMap<_, _> = lost.map(|(at, row)| (mark(row), at)).collect();
         for name in orphans.iter().filter(|name| index::file_number(name).is_some()) {
@@ -83,13 +89,13 @@ impl Record {
                 _ => report.missing.push(row.path.clone()),
             }
         }
-        let number = |row: &Row| row.id.parse::<u32>().map_or(0, u64::from);
+        let number = |row: &IndexRow| row.id.parse::<u32>().map_or(0, u64::from);
         if mended {
             rows.sort_by_key(number);
-            self.rewrite(INDEX, damaged > 0, rows.iter().map(Row::to_line), &mut report)?;
+            self.rewrite(INDEX, damaged > 0, rows.iter().map(IndexRow::to_line), &mut report)?;
         }
         let of_files = rows.iter().filter_map(|row| index::file_number(index::entry_file(&row.path)?));
-        let tally = Tally {
+        let tally = EntryCount {
             count: rows.len() as u64,
             highest: rows.iter().map(number).chain(of_files).max().unwrap_or(0),
         };
@@ -109,15 +115,23 @@ impl Record {
     }
 
     /// Compares, and if need be writes, one entry at a time.
-    fn rebuild_blackboard(&self, rows: &[Row], entries: &Folder, report: &mut Repair) -> Result<()> {
+    fn rebuild_blackboard(
+        &self,
+        rows: &[IndexRow],
+        entries: &Folder,
+        report: &mut RepairReport,
+    ) -> Result<()> {
         let about = self.about()?;
-        let header =
-            Header { kind: about.kind, title: about.title.unwrap_or(about.topic), created: about.created };
+        let header = BlackboardHeader {
+            kind: about.kind,
+            title: about.title.unwrap_or(about.topic),
+            created: about.created,
+        };
         let header = self.header()?.unwrap_or(header).render();
-        let body = |row: &Row| {
+        let body = |row: &IndexRow| {
             anyhow::Ok(row.body(entries)?.unwrap_or_else(|| "(This entry's file is missing.)".into()))
         };
-        let mut old = Unread { file: self.folder.reader(BLACKBOARD)?, ahead: Vec::new() };
+        let mut old = OldBlackboard { file: self.folder.reader(BLACKBOARD)?, ahead: Vec::new() };
         old.skip("\u{feff}")?;
         let mut lacking = (!old.skip(&header)?).then(|| header.clone());
         for row in rows {
@@ -142,7 +156,7 @@ impl Record {
         name: &str,
         keep_old: bool,
         pieces: impl Iterator<Item = String>,
-        report: &mut Repair,
+        report: &mut RepairReport,
     ) -> Result<()> {
         report.backups.extend(keep_old.then(|| self.back_up(name)).transpose()?);
         report.rewritten.push(name.into());
@@ -167,7 +181,7 @@ impl Record {
     }
 
     /// The manifest, or one made from the blackboard's header. A damaged one is kept beside it.
-    pub(super) fn manifest_or_rebuilt(&self) -> Result<Manifest> {
+    pub(super) fn manifest_or_rebuilt(&self) -> Result<MeetingManifest> {
         if let Some(manifest) = self.manifest()? {
             return Ok(manifest);
         }
@@ -184,12 +198,12 @@ impl Record {
 }
 
 /// What is left of the old blackboard, without the carriage returns that git may have added.
-struct Unread {
+struct OldBlackboard {
     file: Option<File>,
     ahead: Vec<u8>,
 }
 
-impl Unread {
+impl OldBlackboard {
     /// Reads a little more. `false` at the end.
     fn read_on(&mut self) -> Result<bool> {
         let (Some(mut file), mut piece) = (self.file.as_ref(), [0; 16 << 10]) else { return Ok(false) };
@@ -216,9 +230,9 @@ impl Unread {
     }
 }
 
-fn recover(entries: &Folder, name: &str) -> Result<Row> {
+fn recover(entries: &Folder, name: &str) -> Result<IndexRow> {
     let written =
         entries.about(name)?.and_then(|about| jiff::Timestamp::try_from(about.modified().ok()?).ok());
     let timestamp = written.map_or_else(clock::now, |moment| format!("{moment:.3}"));
-    Ok(Row::recover(name, &entries.read(name)?.unwrap_or_default(), timestamp))
+    Ok(IndexRow::recover(name, &entries.read(name)?.unwrap_or_default(), timestamp))
 }

@@ -2,7 +2,7 @@
 //!
 //! Model ids go stale within months, so none is built in: the choice is made from names and prices.
 
-use crate::seat::bridge::Model;
+use crate::seat::bridge::PiModel;
 
 /// Model families, best first for a default panel. The first four are the original's roster.
 const FAMILIES: [&str; 10] =
@@ -37,7 +37,7 @@ const VARIANTS: [&str; 24] = [
 /// Dollars per million output tokens above which a model is seated only on request.
 const PREMIUM_PRICE: f64 = 35.0;
 
-impl Model {
+impl PiModel {
     fn family(&self) -> Option<&'static str> {
         let id = self.id.to_lowercase();
         FAMILIES.into_iter().find(|family| id.contains(&family.to_lowercase()))
@@ -60,8 +60,8 @@ impl Model {
 }
 
 /// Up to four models, each from another provider where there are enough of them.
-pub fn default_panel(models: &[Model]) -> Vec<&Model> {
-    let mut ranked: Vec<&Model> = models.iter().collect();
+pub fn default_panel(models: &[PiModel]) -> Vec<&PiModel> {
+    let mut ranked: Vec<&PiModel> = models.iter().collect();
     ranked.sort_by_cached_key(|model| std::cmp::Reverse(model.merit()));
     // A gateway offers many families; a provider that offers one should be the one to seat it.
     let breadth = |provider: &str| {
@@ -70,12 +70,12 @@ pub fn default_panel(models: &[Model]) -> Vec<&Model> {
             .filter(|&&f| models.iter().any(|m| m.provider == provider && m.family() == Some(f)))
             .count()
     };
-    let mut panel: Vec<&Model> = Vec::new();
+    let mut panel: Vec<&PiModel> = Vec::new();
     let unseated =
-        |panel: &[&Model], model: &Model| panel.iter().all(|seated| seated.provider != model.provider);
+        |panel: &[&PiModel], model: &PiModel| panel.iter().all(|seated| seated.provider != model.provider);
     let of_family = |family| ranked.iter().copied().filter(move |model| model.family() == Some(family));
     for family in FAMILIES {
-        let mut offers: Vec<&Model> = Vec::new();
+        let mut offers: Vec<&PiModel> = Vec::new();
         for model in of_family(family) {
             if unseated(&panel, model) && unseated(&offers, model) {
                 offers.push(model);
@@ -104,8 +104,8 @@ pub fn default_panel(models: &[Model]) -> Vec<&Model> {
 }
 
 /// The three models whose names are most like `wanted`.
-pub fn nearest(models: &[Model], wanted: &str) -> String {
-    let mut names: Vec<String> = models.iter().map(Model::reference).collect();
+pub fn nearest(models: &[PiModel], wanted: &str) -> String {
+    let mut names: Vec<String> = models.iter().map(PiModel::reference).collect();
     let wanted = shared::text::head(wanted, 200).to_lowercase();
     names.sort_by_cached_key(|name| strsim::levenshtein(&name.to_lowercase(), &wanted));
     names[..names.len().min(3)].join(", ")
@@ -115,11 +115,16 @@ pub fn nearest(models: &[Model], wanted: &str) -> String {
 mod tests {
     use super::*;
 
-    fn catalog(list: &str) -> Vec<Model> {
+    fn catalog(list: &str) -> Vec<PiModel> {
         let model = |word: &str| {
             let (reference, price) = word.split_once('$').unwrap_or((word, "1"));
             let (provider, id) = reference.split_once('/').unwrap();
-            Model { provider: provider.into(), id: id.into(), price: price.parse().ok(), ..Model::default() }
+            PiModel {
+                provider: provider.into(),
+                id: id.into(),
+                price: price.parse().ok(),
+                ..PiModel::default()
+            }
         };
         list.split_whitespace().map(model).collect()
     }

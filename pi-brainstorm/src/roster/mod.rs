@@ -11,8 +11,8 @@ use std::sync::Arc;
 use anyhow::Result;
 use shared::{Observer, Places, Problem, observer::Silent};
 
-use crate::config::{Access, Config, MOST_SEATS, Participant, Via, free_name};
-use crate::seat::bridge::{Bridge, Model};
+use crate::config::{BrainstormConfig, MOST_SEATS, ModelAccess, Participant, Via, free_name};
+use crate::seat::bridge::{PiBridge, PiModel};
 use crate::seat::{Route, Seat, command, endpoint, pi};
 
 /// What to do about a seat that cannot be reached.
@@ -20,31 +20,31 @@ pub const ADVICE: &str =
     "correct the config, or pick seats with --model; `pi --list-models` shows what Pi can call";
 
 /// A running Pi, and the models that it can call.
-type Connection = (Arc<Bridge>, Vec<Model>);
+type PiConnection = (Arc<PiBridge>, Vec<PiModel>);
 
 /// Turns participants into seats. Pi is started only if one of them needs it, and then only once.
 pub struct Roster<'a> {
     places: &'a Places,
-    config: &'a Config,
+    config: &'a BrainstormConfig,
     observer: &'a dyn Observer,
-    host: Option<Arc<Bridge>>,
-    pi: OnceCell<Result<Connection, String>>,
+    host: Option<Arc<PiBridge>>,
+    pi: OnceCell<Result<PiConnection, String>>,
 }
 
 impl<'a> Roster<'a> {
     /// `host` is the Pi that we run inside, if we do.
     pub fn new(
         places: &'a Places,
-        config: &'a Config,
-        host: Option<Arc<Bridge>>,
+        config: &'a BrainstormConfig,
+        host: Option<Arc<PiBridge>>,
         observer: &'a dyn Observer,
     ) -> Self {
         Self { places, config, observer, host, pi: OnceCell::new() }
     }
 
-    fn pi(&self) -> Result<&Connection, String> {
+    fn pi(&self) -> Result<&PiConnection, String> {
         let connect = || {
-            let bridge = self.host.clone().map_or_else(|| Bridge::start(self.places), Ok)?;
+            let bridge = self.host.clone().map_or_else(|| PiBridge::start(self.places), Ok)?;
             bridge.check_version()?;
             let models = bridge.models()?;
             anyhow::Ok((bridge, models))
@@ -81,7 +81,7 @@ impl<'a> Roster<'a> {
         };
         let seatable = shared_keys::seatable(&self.pi().map_err(nobody)?.1, self.observer);
         let panel = catalog::default_panel(&seatable);
-        let models: Vec<String> = panel.into_iter().map(Model::reference).collect();
+        let models: Vec<String> = panel.into_iter().map(PiModel::reference).collect();
         if models.is_empty() { Err(nobody("Pi is logged in to no provider".into())) } else { Ok(models) }
     }
 
@@ -107,7 +107,7 @@ impl<'a> Roster<'a> {
         for (position, wanted) in models.iter().enumerate() {
             let mut seat = configured(wanted).cloned().unwrap_or_else(|| {
                 let model = self.pi().ok().and_then(|(bridge, _)| bridge.resolve(wanted).ok());
-                in_role(position, Some(model.as_ref().map_or(wanted, Model::short_name)), wanted)
+                in_role(position, Some(model.as_ref().map_or(wanted, PiModel::short_name)), wanted)
             });
             let name = free_name(&seat.display_name, &panel);
             if name != seat.display_name {
@@ -121,13 +121,13 @@ impl<'a> Roster<'a> {
     /// The participants of a stored meeting, reached as the config says today. A seat's model can
     /// so be corrected between runs, and nothing stored can name an endpoint, a command or a tool.
     pub fn recall(&self, stored: &[Participant]) -> Result<Vec<Participant>> {
-        let own = Config::of_user(self.places, &Silent)?;
+        let own = BrainstormConfig::of_user(self.places, &Silent)?;
         let known = || self.config.participants.iter().chain(&own.participants);
         let today = |old: &Participant| {
             let Some(name) = &old.configured_as else { return old.clone() };
             // By name alone: the same model at another endpoint is another party.
             let Some(new) = known().find(|new| new.display_name == *name) else {
-                let access = Access { tools: vec!["none".into()], ..Access::default() };
+                let access = ModelAccess { tools: vec!["none".into()], ..ModelAccess::default() };
                 return Participant { access, ..old.clone() };
             };
             Participant { model: new.model.clone(), via: new.via, access: new.access.clone(), ..old.clone() }
@@ -161,14 +161,14 @@ impl<'a> Roster<'a> {
         let (places, observer) = (self.places, self.observer);
         let locally = |participant: &Participant| match participant.via {
             Via::Endpoint => None,
-            Via::Command => Some(command::Program::find(participant, places)),
+            Via::Command => Some(command::CommandRoute::find(participant, places)),
             Via::Pi => Some(self.through_pi(participant)),
         };
         let endpoints = participants.iter().filter(|participant| participant.via == Via::Endpoint);
         // Endpoints are asked side by side, and while Pi starts.
         let (local, asked): (Vec<_>, _) = shared::threads::both(
             || participants.iter().map(locally).collect(),
-            || shared::threads::each(endpoints, |who| endpoint::Endpoint::connect(who, places, observer)),
+            || shared::threads::each(endpoints, |who| endpoint::ChatEndpoint::connect(who, places, observer)),
         );
         let mut asked = asked.into_iter();
         let routes = local.into_iter().filter_map(|route| route.or_else(|| asked.next()));

@@ -2,29 +2,29 @@
 
 use crate::config::{Participant, agent_name};
 
-struct Role {
+struct SeatRole {
     name: &'static str,
     prompt: &'static str,
     persona: &'static str,
 }
 
-const ROLES: [Role; 4] = [
-    Role {
+const ROLES: [SeatRole; 4] = [
+    SeatRole {
         name: "Strategist",
         prompt: "Look at the goal behind the question. Say which direction pays off over time, and what it gives up.",
         persona: "Cross-examine the other positions: name the claim that each rests on, and ask for its evidence.",
     },
-    Role {
+    SeatRole {
         name: "Analyst",
         prompt: "Think in systems. Trace what depends on what, and find where a proposal breaks under load or failure.",
         persona: "Take each position to its worst realistic case, and show what happens there.",
     },
-    Role {
+    SeatRole {
         name: "Inventor",
         prompt: "Question the framing. Offer the option that the others are least likely to think of, and make it concrete.",
         persona: "Put the strongest case against whatever most of the panel believes, for as long as that case stands.",
     },
-    Role {
+    SeatRole {
         name: "Builder",
         prompt: "Think of the work. Estimate effort, cost and risk, and look for the smallest version that is worth doing.",
         persona: "Demand a price and a first step for every position, and press for the cheaper one.",

@@ -2,7 +2,7 @@
 
 use shared::Observer;
 
-use crate::seat::bridge::Model;
+use crate::seat::bridge::PiModel;
 
 /// Each variable, and its providers with the one to seat first. `opencode-go` is a plan, and `opencode` is paid
 /// by use. Cloudflare's gateway is offered only to a user who has named one.
@@ -16,12 +16,12 @@ const SHARED: [(&str, [&str; 2]); 5] = [
 
 /// The models from which a default panel may be picked. Of two providers that share a variable, those stay
 /// that the user chose in Pi or gave a key of their own; if there are none, the first does.
-pub fn seatable(models: &[Model], observer: &dyn Observer) -> Vec<Model> {
+pub fn seatable(models: &[PiModel], observer: &dyn Observer) -> Vec<PiModel> {
     let mut left_out = Vec::new();
     for (variable, providers) in SHARED {
         let offered = providers.map(|provider| models.iter().find(|model| model.provider == provider));
         let [Some(first), Some(second)] = offered else { continue };
-        let is_wanted = |model: &Model| model.chosen || model.key_variable.as_deref() != Some(variable);
+        let is_wanted = |model: &PiModel| model.chosen || model.key_variable.as_deref() != Some(variable);
         let (kept, other) = match (is_wanted(first), is_wanted(second)) {
             (true, true) => continue,
             (false, true) => (&second.provider, &first.provider),

@@ -18,10 +18,10 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use shared::process::{self, Group, Limits};
+use shared::process::{self, ProcessGroup, ProcessLimits};
 use shared::{Places, pi_version, text};
 
-use super::{Failure, Remedy};
+use super::{ChatFailure, Remedy};
 
 /// Tells the toolkit's extensions to stay out of a Pi that serves seats.
 pub const SEAT_VARIABLE: &str = "PI_BRAINSTORM_SEAT";
@@ -35,7 +35,7 @@ const START_DEADLINE: Duration = Duration::from_mins(1);
 /// A model that Pi has credentials for. An extension can give one any JavaScript number, and NaN comes as null.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Model {
+pub struct PiModel {
     pub provider: String,
     pub id: String,
     pub context_window: Option<f64>,
@@ -55,7 +55,7 @@ pub struct Model {
     pub thinking: Option<String>,
 }
 
-impl Model {
+impl PiModel {
     /// The context window in tokens, if Pi knows it.
     pub fn window(&self) -> Option<usize> {
         self.context_window.map(|window| window as usize).filter(|&window| window > 0)
@@ -80,14 +80,14 @@ impl Model {
 }
 
 /// Who waits for which reply; `None` once Pi is gone.
-type Waiting = Option<HashMap<u64, Sender<Value>>>;
+type PendingReplies = Option<HashMap<u64, Sender<Value>>>;
 
-pub struct Bridge {
+pub struct PiBridge {
     outbox: Sender<Value>,
-    waiting: Arc<Mutex<Waiting>>,
+    waiting: Arc<Mutex<PendingReplies>>,
     next_id: AtomicU64,
     /// The Pi that we started, if we did.
-    child: Option<Group>,
+    child: Option<ProcessGroup>,
 }
 
 /// The `pi` program.
@@ -133,12 +133,12 @@ pub fn rpc_replies(output: impl Read, outbox: Sender<Value>) -> impl Iterator<It
     })
 }
 
-impl Bridge {
+impl PiBridge {
     /// A bridge that hands out `replies` by their ids, and the way to reply 0, which is the extension's greeting.
     fn new(
         outbox: Sender<Value>,
         replies: impl Iterator<Item = Value> + Send + 'static,
-        child: Option<Group>,
+        child: Option<ProcessGroup>,
     ) -> (Arc<Self>, Receiver<Value>) {
         let (greeted, greeting) = mpsc::channel();
         let waiting = Arc::new(Mutex::new(Some(HashMap::from([(0, greeted)]))));
@@ -191,7 +191,7 @@ impl Bridge {
         }
         drop(bridge);
         // A very old Pi stops at a flag that it does not know, which would not tell the user what to do.
-        let limits = Limits { deadline: Duration::from_secs(10), output: 1 << 10 };
+        let limits = ProcessLimits { deadline: Duration::from_secs(10), output: 1 << 10 };
         if let Ok(run) = process::run(Command::new(command.get_program()).arg("--version"), b"", limits) {
             let version = format!("{}{}", String::from_utf8_lossy(&run.stdout), run.stderr);
             pi_version::check(version.trim()).map_err(|why| anyhow!(why))?;
@@ -201,20 +201,23 @@ impl Bridge {
     }
 
     /// Sends an object with an `op` key, and waits for its result.
-    pub fn request(&self, mut request: Value, patience: Duration) -> Result<Value, Failure> {
+    pub fn request(&self, mut request: Value, patience: Duration) -> Result<Value, ChatFailure> {
         let gone = || {
-            Failure::new("Pi has stopped", if self.child.is_none() { Remedy::Abort } else { Remedy::None })
+            ChatFailure::new(
+                "Pi has stopped",
+                if self.child.is_none() { Remedy::Abort } else { Remedy::None },
+            )
         };
         let (id, (sender, reply)) = (self.next_id.fetch_add(1, Ordering::Relaxed), mpsc::channel());
         self.waiting.lock().unwrap().as_mut().ok_or_else(gone)?.insert(id, sender);
         request["id"] = id.into();
         self.outbox.send(request).map_err(|_| gone())?;
         let mut reply = reply.recv_timeout(patience).map_err(|error| match error {
-            RecvTimeoutError::Timeout => Failure::new("Pi did not answer in time", Remedy::None),
+            RecvTimeoutError::Timeout => ChatFailure::new("Pi did not answer in time", Remedy::None),
             RecvTimeoutError::Disconnected => gone(),
         })?;
         match reply["error"].as_str() {
-            Some(why) => Err(Failure::new(why, Remedy::None)),
+            Some(why) => Err(ChatFailure::new(why, Remedy::None)),
             None => Ok(reply["result"].take()),
         }
     }
@@ -238,12 +241,12 @@ impl Bridge {
     }
 
     /// The model that `pi --model` would take `name` for.
-    pub fn resolve(&self, name: &str) -> Result<Model> {
+    pub fn resolve(&self, name: &str) -> Result<PiModel> {
         self.ask(json!({ "op": "resolve", "model": name }))
     }
 
     /// The models that Pi has credentials for.
-    pub fn models(&self) -> Result<Vec<Model>> {
+    pub fn models(&self) -> Result<Vec<PiModel>> {
         self.ask(json!({ "op": "models" }))
     }
 }

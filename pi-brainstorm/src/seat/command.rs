@@ -3,19 +3,19 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use shared::process::{self, End, Limits};
+use shared::process::{self, ProcessEnd, ProcessLimits};
 use shared::{Places, files};
 
 use super::bridge::SEAT_VARIABLE;
-use super::{Failure, LONGEST_REPLY, Remedy, Reply, Request, Route, Usage};
+use super::{ChatFailure, ChatReply, ChatRequest, ChatUsage, LONGEST_REPLY, Remedy, Route};
 use crate::config::{CommandLine, Participant};
 
-pub struct Program {
+pub struct CommandRoute {
     line: CommandLine,
     project: PathBuf,
 }
 
-impl Program {
+impl CommandRoute {
     /// Checks that the participant's program exists, without running it.
     pub fn find(participant: &Participant, places: &Places) -> Result<Box<dyn Route>, String> {
         let mut line =
@@ -40,8 +40,8 @@ impl Program {
     }
 }
 
-impl Route for Program {
-    fn call(&self, request: &Request, usage: &mut Usage) -> Result<Reply, Failure> {
+impl Route for CommandRoute {
+    fn call(&self, request: &ChatRequest, usage: &mut ChatUsage) -> Result<ChatReply, ChatFailure> {
         let mut command = match &self.line {
             CommandLine::Shell(line) => process::shell(line),
             CommandLine::Words(words) => {
@@ -53,23 +53,23 @@ impl Route for Program {
         // The command may itself be Pi.
         command.current_dir(&self.project).env(SEAT_VARIABLE, "1");
         let input = format!("{}\n\n{}\n", request.system, request.prompt);
-        let limits = Limits { deadline: request.time_left(), output: LONGEST_REPLY };
+        let limits = ProcessLimits { deadline: request.time_left(), output: LONGEST_REPLY };
         let finished = process::run(&mut command, input.as_bytes(), limits)
-            .map_err(|error| Failure::new(format!("{error:#}"), Remedy::None))?;
+            .map_err(|error| ChatFailure::new(format!("{error:#}"), Remedy::None))?;
         let text = files::decode(&finished.stdout).into_owned();
-        *usage = usage.plus(Usage { calls: 1, ..request.estimate(&text) });
+        *usage = usage.plus(ChatUsage { calls: 1, ..request.estimate(&text) });
         match finished.end {
-            _ if finished.success() => Ok(Reply { text, ..Reply::default() }),
-            End::TimedOut | End::TooLarge => {
-                Err(Failure { partial: text, ..Failure::new(finished.describe(), Remedy::None) })
+            _ if finished.success() => Ok(ChatReply { text, ..ChatReply::default() }),
+            ProcessEnd::TimedOut | ProcessEnd::TooLarge => {
+                Err(ChatFailure { partial: text, ..ChatFailure::new(finished.describe(), Remedy::None) })
             }
             // What a failed program printed is its complaint, not its answer.
-            End::Exited(status) => {
+            ProcessEnd::Exited(status) => {
                 let said =
                     if finished.stderr.trim().is_empty() { shared::text::head(&text, 400) } else { "" };
                 let cannot_run = matches!(status.code(), Some(126 | 127));
                 let remedy = if cannot_run { Remedy::None } else { Remedy::Wait(None) };
-                Err(Failure::new(format!("{said} {}", finished.describe()), remedy))
+                Err(ChatFailure::new(format!("{said} {}", finished.describe()), remedy))
             }
         }
     }

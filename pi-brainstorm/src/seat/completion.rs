@@ -6,22 +6,22 @@ use serde_json::Value;
 use shared::files;
 use shared::provider_error::ProviderError;
 
-use super::{Failure, LONGEST_REPLY, Remedy, Reply, Usage, truncation};
+use super::{ChatFailure, ChatReply, ChatUsage, LONGEST_REPLY, Remedy, truncation};
 
 /// The most that is held of one JSON document, or of one line of a stream.
 pub const LARGEST_DOCUMENT: u64 = 8 << 20;
 /// A stream spends some 250 bytes on each token, reasoning included.
 const LARGEST_STREAM: u64 = 128 << 20;
 
-fn again(reason: impl Into<String>) -> Failure {
-    Failure::new(reason, Remedy::Wait(None))
+fn again(reason: impl Into<String>) -> ChatFailure {
+    ChatFailure::new(reason, Remedy::Wait(None))
 }
 
 /// What has arrived of one reply.
 #[derive(Default)]
 pub struct Completion {
     pub text: String,
-    pub usage: Option<Usage>,
+    pub usage: Option<ChatUsage>,
     /// The context window that the model runs with, if the server is Ollama and told it.
     window: Option<usize>,
     refusal: String,
@@ -36,7 +36,7 @@ impl Completion {
         &mut self,
         response: impl Read,
         ollama_window: &dyn Fn() -> Option<usize>,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), ChatFailure> {
         let mut reader = BufReader::new(response.take(LARGEST_STREAM));
         let (mut document, mut streamed) = (String::new(), false);
         while self.text.len() <= LONGEST_REPLY {
@@ -49,7 +49,7 @@ impl Completion {
                 break;
             }
             if (document.len() + bytes.len()) as u64 > LARGEST_DOCUMENT {
-                return Err(Failure::new("the reply holds more than 8 MiB in one piece", Remedy::None));
+                return Err(ChatFailure::new("the reply holds more than 8 MiB in one piece", Remedy::None));
             }
             let line = files::decode(&bytes);
             match line.strip_prefix("data:").map(str::trim) {
@@ -72,12 +72,16 @@ impl Completion {
         if whole["choices"].is_array() {
             Ok(())
         } else {
-            let failure = Failure::from(ProviderError::new(500, &document, None));
-            Err(Failure { reason: format!("not a chat reply: {}", failure.reason), ..failure })
+            let failure = ChatFailure::from(ProviderError::new(500, &document, None));
+            Err(ChatFailure { reason: format!("not a chat reply: {}", failure.reason), ..failure })
         }
     }
 
-    fn absorb(&mut self, chunk: &Value, ollama_window: &dyn Fn() -> Option<usize>) -> Result<(), Failure> {
+    fn absorb(
+        &mut self,
+        chunk: &Value,
+        ollama_window: &dyn Fn() -> Option<usize>,
+    ) -> Result<(), ChatFailure> {
         if let Some(error) = ProviderError::in_reply(chunk) {
             return Err(error.into());
         }
@@ -97,7 +101,8 @@ impl Completion {
             // Gemini counts thinking only in the total.
             let rest = bill["total_tokens"].as_u64().map(|total| total.saturating_sub(input));
             if let Some(output) = bill["completion_tokens"].as_u64().max(rest) {
-                self.usage = Some(Usage { input, output, cost: bill["cost"].as_f64(), ..Usage::default() });
+                self.usage =
+                    Some(ChatUsage { input, output, cost: bill["cost"].as_f64(), ..ChatUsage::default() });
             }
         }
         if chunk["system_fingerprint"] == "fp_ollama" && !self.is_ollama {
@@ -116,13 +121,13 @@ impl Completion {
     }
 
     /// What it comes to, given how [`Self::read`] ended and an estimate of the tokens that were `sent`.
-    pub fn into_reply(self, outcome: Result<(), Failure>, sent: u64) -> Result<Reply, Failure> {
+    pub fn into_reply(self, outcome: Result<(), ChatFailure>, sent: u64) -> Result<ChatReply, ChatFailure> {
         if self.prompt_was_cut(sent) {
             return Err(truncation::failure());
         }
         let cut_off = match (outcome, self.finish.as_deref()) {
             _ if self.text.is_empty() && !self.refusal.is_empty() => {
-                Err(Failure::new(format!("it refused: {}", self.refusal), Remedy::None))
+                Err(ChatFailure::new(format!("it refused: {}", self.refusal), Remedy::None))
             }
             (Err(failure), None) => Err(failure),
             (
@@ -132,7 +137,7 @@ impl Completion {
                 ),
             ) => Err(again(format!("the provider failed while answering ({why})"))),
             (_, Some("model_context_window_exceeded")) if self.text.is_empty() => {
-                Err(Failure::new("the prompt exceeds the context window", Remedy::Shorten { read: 0 }))
+                Err(ChatFailure::new("the prompt exceeds the context window", Remedy::Shorten { read: 0 }))
             }
             (_, Some("length" | "max_tokens" | "model_length" | "model_context_window_exceeded")) => {
                 Ok(Some("the model's output limit".into()))
@@ -141,8 +146,8 @@ impl Completion {
             _ => Ok(None),
         };
         match cut_off {
-            Ok(cut_off) => Ok(Reply { text: self.text, cut_off, model: self.model }),
-            Err(failure) => Err(Failure { partial: self.text, ..failure }),
+            Ok(cut_off) => Ok(ChatReply { text: self.text, cut_off, model: self.model }),
+            Err(failure) => Err(ChatFailure { partial: self.text, ..failure }),
         }
     }
 }

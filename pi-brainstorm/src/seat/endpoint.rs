@@ -9,16 +9,16 @@ use std::time::Duration;
 use reqwest::blocking::{Client, RequestBuilder, Response};
 use serde_json::{Value, json};
 use shared::http::{self, Url};
-use shared::provider_error::{Cause, ProviderError};
+use shared::provider_error::{ErrorCause, ProviderError};
 use shared::{Observer, Places, text};
 
 use super::completion::{Completion, LARGEST_DOCUMENT};
-use super::{Failure, Remedy, Reply, Request, Route, Usage};
+use super::{ChatFailure, ChatReply, ChatRequest, ChatUsage, Remedy, Route};
 use crate::config::Participant;
 
 const CHECK_DEADLINE: Duration = Duration::from_secs(10);
 
-pub struct Endpoint {
+pub struct ChatEndpoint {
     client: Client,
     base: Url,
     key: Option<String>,
@@ -30,7 +30,7 @@ pub struct Endpoint {
     is_unlisted: bool,
 }
 
-impl Endpoint {
+impl ChatEndpoint {
     /// Asks the server for its models, which tells whether it is up and takes the key.
     pub fn connect(
         participant: &Participant,
@@ -60,11 +60,11 @@ impl Endpoint {
             return Ok(Box::new(endpoint));
         }
         let error = ProviderError::of_response(response);
-        if status.is_redirection() || (status == 400 && error.cause == Cause::BadKey) {
+        if status.is_redirection() || (status == 400 && error.cause == ErrorCause::BadKey) {
             return Err(endpoint.without_key(&error.message));
         }
         // Anthropic's list takes a key only in another header, and a key may be limited to chat.
-        if error.cause == Cause::BadKey {
+        if error.cause == ErrorCause::BadKey {
             endpoint.check_key_for_chat()?;
             endpoint.is_unlisted = true;
         }
@@ -78,7 +78,7 @@ impl Endpoint {
         let response = self.send(post.json(&json!({ "model": self.model, "messages": [] })));
         let error = ProviderError::of_response(response.map_err(|failure| failure.reason)?);
         match error.cause {
-            Cause::BadKey | Cause::Exhausted => Err(self.without_key(&error.message)),
+            ErrorCause::BadKey | ErrorCause::Exhausted => Err(self.without_key(&error.message)),
             _ => Ok(()),
         }
     }
@@ -136,14 +136,14 @@ impl Endpoint {
         url
     }
 
-    fn send(&self, mut request: RequestBuilder) -> Result<Response, Failure> {
+    fn send(&self, mut request: RequestBuilder) -> Result<Response, ChatFailure> {
         if let Some(key) = &self.key {
             request = request.bearer_auth(key);
         }
         request.send().map_err(|error| {
             let server = self.base.origin().ascii_serialization();
             let cause = anyhow::Error::from(error.without_url()).root_cause().to_string();
-            Failure::new(format!("cannot reach {server}: {cause}"), Remedy::Wait(None))
+            ChatFailure::new(format!("cannot reach {server}: {cause}"), Remedy::Wait(None))
         })
     }
 
@@ -153,7 +153,7 @@ impl Endpoint {
         key.map_or_else(|| words.into(), |key| words.replace(key, "<hidden>"))
     }
 
-    fn post(&self, request: &Request) -> Result<Response, Failure> {
+    fn post(&self, request: &ChatRequest) -> Result<Response, ChatFailure> {
         let mut messages = vec![json!({ "role": "user", "content": request.prompt })];
         if !request.system.is_empty() {
             messages.insert(0, json!({ "role": "system", "content": request.system }));
@@ -169,7 +169,7 @@ impl Endpoint {
             if response.status().is_success() {
                 return Ok(response);
             }
-            let failure = Failure::from(ProviderError::of_response(response));
+            let failure = ChatFailure::from(ProviderError::of_response(response));
             let reason = failure.reason.to_lowercase();
             let mut take = |key: &str| body.as_object_mut()?.shift_remove(key);
             // Strict servers refuse the field that asks for the bill, and OpenAI's reasoning models
@@ -183,13 +183,13 @@ impl Endpoint {
             {
                 body["max_completion_tokens"] = limit;
             } else {
-                return Err(Failure { output_limit: output_limit.unwrap_or(0), ..failure });
+                return Err(ChatFailure { output_limit: output_limit.unwrap_or(0), ..failure });
             }
         }
     }
 }
 
-impl Route for Endpoint {
+impl Route for ChatEndpoint {
     fn window(&self) -> Option<usize> {
         self.window.or_else(|| self.enforced_window())
     }
@@ -202,9 +202,10 @@ impl Route for Endpoint {
         self.is_unlisted
     }
 
-    fn call(&self, request: &Request, usage: &mut Usage) -> Result<Reply, Failure> {
+    fn call(&self, request: &ChatRequest, usage: &mut ChatUsage) -> Result<ChatReply, ChatFailure> {
         usage.calls += 1;
-        let without_key = |failure: Failure| Failure { reason: self.without_key(&failure.reason), ..failure };
+        let without_key =
+            |failure: ChatFailure| ChatFailure { reason: self.without_key(&failure.reason), ..failure };
         let mut completion = Completion::default();
         let response = self.post(request).map_err(without_key)?;
         let outcome = completion.read(response, &|| self.learn_ollama_window());

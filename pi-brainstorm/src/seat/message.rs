@@ -6,9 +6,9 @@ use regex::Regex;
 use reqwest::StatusCode;
 use serde_json::Value;
 use shared::http::asked_wait;
-use shared::provider_error::{Cause, ProviderError};
+use shared::provider_error::{ErrorCause, ProviderError};
 
-use super::{Failure, Remedy, Reply, Usage};
+use super::{ChatFailure, ChatReply, ChatUsage, Remedy};
 
 /// How Pi's error texts begin: `429 `, `429: ` or `Some API error (429): `.
 static STATUS: LazyLock<Regex> =
@@ -26,15 +26,15 @@ pub fn text_of(message: &Value) -> String {
 }
 
 /// What one of Pi's assistant messages cost.
-pub(super) fn bill(message: &Value) -> Usage {
+pub(super) fn bill(message: &Value) -> ChatUsage {
     let tokens = |key: &str| message["usage"][key].as_u64().unwrap_or(0);
-    Usage {
+    ChatUsage {
         calls: 1,
         input: ["input", "cacheRead", "cacheWrite"].map(tokens).into_iter().fold(0, u64::saturating_add),
         output: tokens("output"),
         // Pi says 0 for a model whose price it does not know.
         cost: message["usage"]["cost"]["total"].as_f64().filter(|&cost| cost > 0.0),
-        ..Usage::default()
+        ..ChatUsage::default()
     }
 }
 
@@ -46,14 +46,14 @@ pub(super) fn remedy(result: &Value, read: usize) -> Remedy {
     let wait = asked_wait(|name| result["headers"][name].as_str());
     let text = result["message"]["errorMessage"].as_str().unwrap_or_default();
     let error = ProviderError::in_text(text, wait);
-    let (cause, wait) = error.as_ref().map_or((Cause::Other, wait), |error| (error.cause, error.wait));
+    let (cause, wait) = error.as_ref().map_or((ErrorCause::Other, wait), |error| (error.cause, error.wait));
     let is_retryable = result["retryable"] == true;
     match cause {
-        Cause::BadKey | Cause::Exhausted => Remedy::None,
-        Cause::SystemMessage => Remedy::MoveSystemMessage,
-        Cause::RateLimit if wait.is_some() => Remedy::Wait(wait),
-        Cause::RateLimit if is_retryable => Remedy::WaitOutRateLimit,
-        _ if cause == Cause::TooLong || result["overflow"] == true => Remedy::Shorten { read },
+        ErrorCause::BadKey | ErrorCause::Exhausted => Remedy::None,
+        ErrorCause::SystemMessage => Remedy::MoveSystemMessage,
+        ErrorCause::RateLimit if wait.is_some() => Remedy::Wait(wait),
+        ErrorCause::RateLimit if is_retryable => Remedy::WaitOutRateLimit,
+        _ if cause == ErrorCause::TooLong || result["overflow"] == true => Remedy::Shorten { read },
         _ if is_retryable => Remedy::Wait(wait),
         _ => Remedy::None,
     }
@@ -77,16 +77,16 @@ fn readable(error: &str) -> String {
 }
 
 /// A seat's last assistant message, as a reply or a failure.
-pub(super) fn outcome(message: &Value, remedy: Remedy) -> Result<Reply, Failure> {
+pub(super) fn outcome(message: &Value, remedy: Remedy) -> Result<ChatReply, ChatFailure> {
     let (text, field) = (text_of(message), |key: &str| message[key].as_str());
     if matches!(field("stopReason"), Some("error" | "aborted")) {
         let reason = field("errorMessage").map_or_else(|| "the provider gave no reason".into(), readable);
-        return Err(Failure { partial: text, ..Failure::new(reason, remedy) });
+        return Err(ChatFailure { partial: text, ..ChatFailure::new(reason, remedy) });
     }
     let model = field("provider")
         .zip(field("responseModel").or(field("model")))
         .map(|(provider, id)| format!("{provider}/{id}"));
-    Ok(Reply {
+    Ok(ChatReply {
         text,
         model,
         cut_off: (field("stopReason") == Some("length")).then(|| "the model's output limit".into()),

@@ -16,10 +16,10 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use shared::provider_error::{Cause, ProviderError};
+use shared::provider_error::{ErrorCause, ProviderError};
 use shared::text;
 
-use self::fit::Part;
+use self::fit::PromptPart;
 use crate::config::Participant;
 
 /// The context window of a seat that does not tell its own. One that proves smaller is learnt.
@@ -34,16 +34,16 @@ const MOST_SHORTENINGS: usize = 10;
 
 /// What a seat is asked, before it is fitted to the seat's window.
 #[derive(Default)]
-pub struct Brief {
+pub struct Prompt {
     pub system: String,
-    pub record: Vec<Part>,
+    pub record: Vec<PromptPart>,
     pub task: String,
     /// Whether the seat may use its tools.
     pub tools: bool,
 }
 
 /// One attempt, as a [`Route`] gets it.
-pub struct Request<'a> {
+pub struct ChatRequest<'a> {
     pub system: &'a str,
     pub prompt: &'a str,
     pub tools: bool,
@@ -56,7 +56,7 @@ pub struct Request<'a> {
     pub deadline: Instant,
 }
 
-impl Request<'_> {
+impl ChatRequest<'_> {
     fn time_left(&self) -> Duration {
         self.deadline.saturating_duration_since(Instant::now())
     }
@@ -67,14 +67,14 @@ impl Request<'_> {
     }
 
     /// The bill for a route that sends none.
-    fn estimate(&self, reply: &str) -> Usage {
+    fn estimate(&self, reply: &str) -> ChatUsage {
         let (input, output) = (fit::tokens(self.system) + fit::tokens(self.prompt), fit::tokens(reply));
-        Usage { input: input as u64, output: output as u64, estimated: true, ..Usage::default() }
+        ChatUsage { input: input as u64, output: output as u64, estimated: true, ..ChatUsage::default() }
     }
 }
 
 #[derive(Debug, Default)]
-pub struct Reply {
+pub struct ChatReply {
     pub text: String,
     /// Why it ends before the model meant it to.
     pub cut_off: Option<String>,
@@ -83,7 +83,7 @@ pub struct Reply {
 }
 
 #[derive(Debug)]
-pub struct Failure {
+pub struct ChatFailure {
     /// In the provider's own words.
     pub reason: String,
     pub remedy: Remedy,
@@ -110,20 +110,20 @@ pub enum Remedy {
     Abort,
 }
 
-impl Failure {
+impl ChatFailure {
     fn new(reason: impl Into<String>, remedy: Remedy) -> Self {
         Self { reason: reason.into(), remedy, partial: String::new(), output_limit: 0 }
     }
 }
 
-impl From<ProviderError> for Failure {
+impl From<ProviderError> for ChatFailure {
     fn from(error: ProviderError) -> Self {
         let remedy = match error.cause {
-            Cause::TooLong => Remedy::Shorten { read: 0 },
-            Cause::SystemMessage => Remedy::MoveSystemMessage,
-            Cause::RateLimit if error.wait.is_none() => Remedy::WaitOutRateLimit,
-            Cause::RateLimit | Cause::Busy => Remedy::Wait(error.wait),
-            Cause::BadKey | Cause::Exhausted | Cause::Other => Remedy::None,
+            ErrorCause::TooLong => Remedy::Shorten { read: 0 },
+            ErrorCause::SystemMessage => Remedy::MoveSystemMessage,
+            ErrorCause::RateLimit if error.wait.is_none() => Remedy::WaitOutRateLimit,
+            ErrorCause::RateLimit | ErrorCause::Busy => Remedy::Wait(error.wait),
+            ErrorCause::BadKey | ErrorCause::Exhausted | ErrorCause::Other => Remedy::None,
         };
         Self::new(error.message, remedy)
     }
@@ -132,7 +132,7 @@ impl From<ProviderError> for Failure {
 /// What calls have cost.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Usage {
+pub struct ChatUsage {
     pub calls: u64,
     pub input: u64,
     pub output: u64,
@@ -143,7 +143,7 @@ pub struct Usage {
     pub estimated: bool,
 }
 
-impl Usage {
+impl ChatUsage {
     pub fn tokens(&self) -> u64 {
         self.input.saturating_add(self.output)
     }
@@ -184,7 +184,7 @@ pub trait Route: Send + Sync {
     }
 
     /// Makes one attempt, and adds what it cost to `usage` even if it fails.
-    fn call(&self, request: &Request, usage: &mut Usage) -> Result<Reply, Failure>;
+    fn call(&self, request: &ChatRequest, usage: &mut ChatUsage) -> Result<ChatReply, ChatFailure>;
 }
 
 /// A participant, and the way to its model or the reason that there is none.
@@ -236,7 +236,7 @@ impl Seat {
     pub fn try_out(&mut self) {
         if self.route.as_ref().is_ok_and(|route| route.is_unlisted()) {
             let brief =
-                Brief { system: "Answer in one word.".into(), task: "Say OK.".into(), ..Brief::default() };
+                Prompt { system: "Answer in one word.".into(), task: "Say OK.".into(), ..Prompt::default() };
             if let (Err(failure), _) = self.ask(&brief, |_| {}) {
                 self.route = Err(failure.reason);
             }
@@ -244,8 +244,12 @@ impl Seat {
     }
 
     /// Asks until there is an answer or no point in asking again. `retrying` is told each reason.
-    pub fn ask(&self, brief: &Brief, retrying: impl Fn(&str)) -> (Result<Reply, Failure>, Usage) {
-        let (start, mut usage) = (Instant::now(), Usage::default());
+    pub fn ask(
+        &self,
+        brief: &Prompt,
+        retrying: impl Fn(&str),
+    ) -> (Result<ChatReply, ChatFailure>, ChatUsage) {
+        let (start, mut usage) = (Instant::now(), ChatUsage::default());
         let result = self.persist(brief, start + self.timeout, &mut usage, retrying);
         usage.ms = start.elapsed().as_millis() as u64;
         if let Some((input, output)) = self.participant.access.cost {
@@ -256,12 +260,12 @@ impl Seat {
 
     fn persist(
         &self,
-        brief: &Brief,
+        brief: &Prompt,
         deadline: Instant,
-        usage: &mut Usage,
+        usage: &mut ChatUsage,
         retrying: impl Fn(&str),
-    ) -> Result<Reply, Failure> {
-        let route = self.route.as_ref().map_err(|why| Failure::new(why, Remedy::None))?;
+    ) -> Result<ChatReply, ChatFailure> {
+        let route = self.route.as_ref().map_err(|why| ChatFailure::new(why, Remedy::None))?;
         let (mut retries, mut shortenings, mut partial) = (0, 0, String::new());
         let mut window = self.window();
         loop {
@@ -279,7 +283,7 @@ impl Seat {
                 (brief.system.as_str(), prompt)
             };
             let narrowed_window = Some(window).filter(|&window| window < self.stated_window);
-            let request = Request {
+            let request = ChatRequest {
                 system,
                 prompt: &prompt,
                 tools: brief.tools,
@@ -334,7 +338,7 @@ impl Seat {
                         format!("{}; it asks for a wait of {} s", failure.reason, asked.as_secs());
                 }
                 // Words that were paid for are kept, and marked.
-                return tidy(Reply { text: partial, cut_off: Some(failure.reason.clone()), model: None })
+                return tidy(ChatReply { text: partial, cut_off: Some(failure.reason.clone()), model: None })
                     .map_err(|_| failure);
             };
             retrying(&failure.reason);
@@ -357,7 +361,7 @@ fn without_reasoning(text: &str) -> &str {
 }
 
 /// A reply without the model's private reasoning, and within the limit. An empty one is a failure.
-fn tidy(mut reply: Reply) -> Result<Reply, Failure> {
+fn tidy(mut reply: ChatReply) -> Result<ChatReply, ChatFailure> {
     let mut text = reply.text.trim_start_matches('\u{feff}').trim();
     let spoke = !text.is_empty();
     text = without_reasoning(text).trim();
@@ -368,8 +372,10 @@ fn tidy(mut reply: Reply) -> Result<Reply, Failure> {
     reply.text = text.into();
     match &reply.cut_off {
         _ if !reply.text.is_empty() => Ok(reply),
-        Some(why) => Err(Failure::new(format!("no answer before it was cut off: {why}"), Remedy::None)),
-        None if spoke => Err(Failure::new("the reply was all reasoning, with no answer", Remedy::Wait(None))),
-        None => Err(Failure::new("the reply was empty", Remedy::Wait(None))),
+        Some(why) => Err(ChatFailure::new(format!("no answer before it was cut off: {why}"), Remedy::None)),
+        None if spoke => {
+            Err(ChatFailure::new("the reply was all reasoning, with no answer", Remedy::Wait(None)))
+        }
+        None => Err(ChatFailure::new("the reply was empty", Remedy::Wait(None))),
     }
 }

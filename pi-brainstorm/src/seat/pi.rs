@@ -6,11 +6,11 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use shared::Places;
 
-use super::bridge::{Bridge, Model, find_pi};
+use super::bridge::{PiBridge, PiModel, find_pi};
 use super::message::{bill, outcome, parts, remedy};
-use super::pi_agent::{Agent, PI_RESERVE, counted_by_pi};
-use super::project::{self, Project};
-use super::{Failure, Remedy, Reply, Request, Route, Usage, fit, truncation};
+use super::pi_agent::{PI_RESERVE, PiAgent, counted_by_pi};
+use super::project::{self, ProjectView};
+use super::{ChatFailure, ChatReply, ChatRequest, ChatUsage, Remedy, Route, fit, truncation};
 use crate::config::{Participant, READING_TOOLS};
 
 /// How often a seat may call tools before it is told to answer.
@@ -20,24 +20,24 @@ const GRACE: Duration = Duration::from_secs(5);
 /// What Pi's agent needs beside Pi's reserve, for its tools, a short prompt and an answer.
 const SMALLEST_AGENT_WINDOW: usize = 3072;
 
-struct PiSeat {
-    bridge: Arc<Bridge>,
-    model: Model,
+struct PiRoute {
+    bridge: Arc<PiBridge>,
+    model: PiModel,
     /// The larger of the windows that Pi and the config give the model.
     largest_window: Option<usize>,
     max_output_tokens: Option<usize>,
     /// The declarations of its reading tools.
     tools: Vec<Value>,
-    project: Project,
+    project: ProjectView,
     /// For a seat that was granted tools which only Pi's own agent can run.
-    agent: Option<Agent>,
+    agent: Option<PiAgent>,
 }
 
 /// The way to the model that was found for a participant.
 pub fn route(
     who: &Participant,
-    bridge: &Arc<Bridge>,
-    model: Model,
+    bridge: &Arc<PiBridge>,
+    model: PiModel,
     places: &Places,
 ) -> Result<Box<dyn Route>, String> {
     let mut tools = who.access.tools();
@@ -52,7 +52,7 @@ pub fn route(
                 "Pi's agent needs a context window of {needed} tokens to answer; give this seat only the reading tools"
             ));
         }
-        agent = Some(Agent {
+        agent = Some(PiAgent {
             model: model.with_thinking(),
             tools: tools.join(","),
             window: largest_window,
@@ -60,7 +60,7 @@ pub fn route(
             places: places.clone(),
         });
     }
-    Ok(Box::new(PiSeat {
+    Ok(Box::new(PiRoute {
         bridge: bridge.clone(),
         largest_window,
         max_output_tokens: who.access.max_output_tokens,
@@ -69,18 +69,18 @@ pub fn route(
             .filter(|tool| tools.contains(tool))
             .map(project::declaration)
             .collect(),
-        project: Project::new(places),
+        project: ProjectView::new(places),
         model,
         agent,
     }))
 }
 
-impl Route for PiSeat {
+impl Route for PiRoute {
     fn window(&self) -> Option<usize> {
         self.model.window()
     }
 
-    /// An agent makes its own calls, so [`PiSeat::limits`] cannot lift Pi's reserve for it.
+    /// An agent makes its own calls, so [`PiRoute::limits`] cannot lift Pi's reserve for it.
     fn reserved(&self) -> usize {
         if self.agent.is_some() { PI_RESERVE } else { 0 }
     }
@@ -89,7 +89,7 @@ impl Route for PiSeat {
         self.model.unlisted
     }
 
-    fn call(&self, request: &Request, usage: &mut Usage) -> Result<Reply, Failure> {
+    fn call(&self, request: &ChatRequest, usage: &mut ChatUsage) -> Result<ChatReply, ChatFailure> {
         match &self.agent {
             Some(agent) if request.tools => agent.call(request, usage),
             _ => self.converse(request, usage),
@@ -97,9 +97,9 @@ impl Route for PiSeat {
     }
 }
 
-impl PiSeat {
+impl PiRoute {
     /// Calls the model, and again with what its tools found, until it answers.
-    fn converse(&self, request: &Request, usage: &mut Usage) -> Result<Reply, Failure> {
+    fn converse(&self, request: &ChatRequest, usage: &mut ChatUsage) -> Result<ChatReply, ChatFailure> {
         let now = || jiff::Timestamp::now().as_millisecond();
         let mut tools = if request.tools { &self.tools[..] } else { &[] };
         let mut messages = vec![json!({ "role": "user", "content": request.prompt, "timestamp": now() })];
@@ -144,7 +144,7 @@ impl PiSeat {
                             self.max_output_tokens,
                             self.model.output_limit(),
                         ];
-                        return Err(Failure {
+                        return Err(ChatFailure {
                             output_limit: all.into_iter().flatten().min().unwrap_or(0),
                             ..failure
                         });
@@ -175,14 +175,14 @@ impl PiSeat {
                 }));
             }
         }
-        Err(Failure::new("it kept calling tools and gave no answer", Remedy::None))
+        Err(ChatFailure::new("it kept calling tools and gave no answer", Remedy::None))
     }
 
     /// The output limit and the window to tell Pi, for a context of `tokens` by our estimate.
     ///
     /// The context has been fitted to leave room for the answer. Pi would take its reserve out of that room, and
     /// allow a small model one token. So it is told a window that holds the reserve too, and we set the limit.
-    fn limits(&self, context: &Value, tokens: usize, request: &Request) -> Option<(usize, usize)> {
+    fn limits(&self, context: &Value, tokens: usize, request: &ChatRequest) -> Option<(usize, usize)> {
         let window = request.narrowed_window.or(self.largest_window)?;
         // An eighth of the room is kept back, in case the provider counts more tokens than we do.
         let output = (window.saturating_sub(tokens) / 8 * 7).max(window / 8);
@@ -195,8 +195,8 @@ impl PiSeat {
         context: &Value,
         limits: Option<(usize, usize)>,
         session: &str,
-        request: &Request,
-    ) -> Result<Value, Failure> {
+        request: &ChatRequest,
+    ) -> Result<Value, ChatFailure> {
         let max_tokens =
             self.max_output_tokens.map(|most| limits.map_or(most, |(output, _)| most.min(output)));
         let call = json!({

@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use shared::Places;
-use shared::process::{self, Limits};
+use shared::process::{self, ProcessLimits};
 
-use super::{Failure, Remedy, Reply, Request, Usage, bridge, fit, message, project};
+use super::{ChatFailure, ChatReply, ChatRequest, ChatUsage, Remedy, bridge, fit, message, project};
 use crate::config::READING_TOOLS;
 
 /// Pi's event stream repeats the prompt and every tool result several times.
@@ -43,7 +43,7 @@ impl ToolOutput {
     }
 }
 
-pub(super) struct Agent {
+pub(super) struct PiAgent {
     pub model: String,
     /// With commas between.
     pub tools: String,
@@ -57,7 +57,7 @@ fn lines(events: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 /// What the last assistant message among Pi's `events` comes to. All of them are billed.
-pub fn last_answer(events: &[u8], usage: &mut Usage) -> Option<Result<Reply, Failure>> {
+pub fn last_answer(events: &[u8], usage: &mut ChatUsage) -> Option<Result<ChatReply, ChatFailure>> {
     let lines = lines(events).filter(|line| line.starts_with(br#"{"type":"message_end""#));
     let answers = lines.filter_map(|line| match serde_json::from_slice::<Value>(line) {
         Ok(event) => (event["message"]["role"] == "assistant").then(|| {
@@ -72,31 +72,35 @@ pub fn last_answer(events: &[u8], usage: &mut Usage) -> Option<Result<Reply, Fai
         }),
         // To pass over it would make an earlier remark the answer.
         Err(error) => {
-            Some(Err(Failure::new(format!("Pi's answer could not be read: {error}"), Remedy::None)))
+            Some(Err(ChatFailure::new(format!("Pi's answer could not be read: {error}"), Remedy::None)))
         }
     });
     answers.last()
 }
 
-impl Agent {
-    pub(super) fn call(&self, request: &Request, usage: &mut Usage) -> Result<Reply, Failure> {
+impl PiAgent {
+    pub(super) fn call(
+        &self,
+        request: &ChatRequest,
+        usage: &mut ChatUsage,
+    ) -> Result<ChatReply, ChatFailure> {
         let output_limit = self.output_limit.map(|limit| request.output_limit(limit));
         let finished = self
             .run(request, output_limit)
-            .map_err(|error| Failure::new(format!("{error:#}"), Remedy::None))?;
+            .map_err(|error| ChatFailure::new(format!("{error:#}"), Remedy::None))?;
         let answer = last_answer(&finished.stdout, usage).filter(|_| finished.success());
-        let answer = answer.unwrap_or_else(|| Err(Failure::new(finished.describe(), Remedy::None)));
+        let answer = answer.unwrap_or_else(|| Err(ChatFailure::new(finished.describe(), Remedy::None)));
         // To start again would repeat what its tools have done.
         let has_acted =
             lines(&finished.stdout).any(|line| line.starts_with(br#"{"type":"tool_execution_start""#));
-        answer.map_err(|failure| Failure {
+        answer.map_err(|failure| ChatFailure {
             remedy: if has_acted { Remedy::None } else { failure.remedy },
             output_limit: output_limit.unwrap_or(0),
             ..failure
         })
     }
 
-    fn run(&self, request: &Request, output_limit: Option<usize>) -> anyhow::Result<process::Finished> {
+    fn run(&self, request: &ChatRequest, output_limit: Option<usize>) -> anyhow::Result<process::Finished> {
         let scratch = tempfile::tempdir()?;
         let role = scratch.path().join("role.md");
         std::fs::write(&role, request.system)?;
@@ -118,7 +122,7 @@ impl Agent {
         process::run(
             &mut command,
             request.prompt.as_bytes(),
-            Limits { deadline: request.time_left(), output: LARGEST_STREAM },
+            ProcessLimits { deadline: request.time_left(), output: LARGEST_STREAM },
         )
     }
 }

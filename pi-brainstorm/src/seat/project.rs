@@ -24,7 +24,7 @@ const LARGEST_OUTPUT: usize = 50_000;
 /// The arguments of all four tools, named as in Pi's, which models know.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-struct Arguments {
+struct ProjectToolArguments {
     path: Option<String>,
     pattern: Option<String>,
     glob: Option<String>,
@@ -58,7 +58,7 @@ pub fn declaration(name: &str) -> Value {
 
 /// A project, and what to keep from a seat in it.
 #[derive(Clone, Debug)]
-pub struct Project {
+pub struct ProjectView {
     places: Places,
     /// Pi's agent folder, and what links with a secret's name lead to.
     hidden: Vec<PathBuf>,
@@ -66,7 +66,7 @@ pub struct Project {
     holds_home: bool,
 }
 
-impl Project {
+impl ProjectView {
     pub fn new(places: &Places) -> Self {
         let holds_home = real(&places.home).starts_with(&places.project);
         let hidden = linked_secrets(places).into_iter().chain([real(&places.agent_dir)]).collect();
@@ -79,8 +79,8 @@ impl Project {
 
     /// Run one of the reading tools. Both the answer and the error are text for the model.
     pub fn look(&self, tool: &str, arguments: &Value) -> Result<String, String> {
-        let arguments =
-            Arguments::deserialize(arguments).map_err(|error| format!("Bad arguments: {error}"))?;
+        let arguments = ProjectToolArguments::deserialize(arguments)
+            .map_err(|error| format!("Bad arguments: {error}"))?;
         let asked = arguments.path.as_deref().unwrap_or(".");
         let refusal = || {
             format!(
@@ -269,7 +269,7 @@ mod tests {
         "../outside.txt",
     ];
 
-    fn project() -> (tempfile::TempDir, Project) {
+    fn project() -> (tempfile::TempDir, ProjectView) {
         let dir = tempfile::tempdir().unwrap();
         let root = dir.path().join("project");
         let visible =
@@ -283,7 +283,7 @@ mod tests {
             std::os::unix::fs::symlink(target, root.join(link)).unwrap();
         }
         let variables = [("PI_CODING_AGENT_DIR".into(), "agent".into())].into();
-        let project = Project::new(&Places::new(
+        let project = ProjectView::new(&Places::new(
             dir.path().join("home"),
             dunce::canonicalize(root).unwrap(),
             variables,

@@ -4,10 +4,10 @@
 
 use shared::ollama;
 
-use super::{Failure, Remedy, Usage};
+use super::{ChatFailure, ChatUsage, Remedy};
 
 /// Whether a prompt that we estimated at `sent` tokens lost text to a known `window`.
-pub fn was_cut(window: u64, sent: u64, bill: Option<Usage>) -> bool {
+pub fn was_cut(window: u64, sent: u64, bill: Option<ChatUsage>) -> bool {
     let Some(bill) = bill else { return sent > window };
     let beyond_half = bill.input.checked_sub(window / 2);
     if sent <= window - window / 4 {
@@ -27,8 +27,8 @@ pub fn looks_cut(sent: u64, billed: u64) -> bool {
 }
 
 /// It holds no partial answer, since those words answer a prompt that we did not write.
-pub fn failure() -> Failure {
+pub fn failure() -> ChatFailure {
     let reason =
         "the server cut the prompt to its context window, which OLLAMA_CONTEXT_LENGTH sets in Ollama";
-    Failure::new(reason, Remedy::Shorten { read: 0 })
+    ChatFailure::new(reason, Remedy::Shorten { read: 0 })
 }

@@ -16,21 +16,21 @@ const LONGEST_PAUSE: Duration = Duration::from_mins(15);
 
 /// A problem as it is stored, with its time.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Failure {
+pub struct StoredFailure {
     pub kind: String,
     pub message: String,
     pub hint: Option<String>,
     pub at: String,
 }
 
-impl Failure {
+impl StoredFailure {
     /// The message and the hint as one text, for a warning.
     pub fn with_hint(&self) -> String {
         Problem { kind: "", message: self.message.clone(), hint: self.hint.clone() }.with_hint()
     }
 }
 
-impl From<Problem> for Failure {
+impl From<Problem> for StoredFailure {
     fn from(problem: Problem) -> Self {
         Self {
             kind: problem.kind.into(),
@@ -43,21 +43,21 @@ impl From<Problem> for Failure {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Setback {
+pub struct RetryState {
     #[serde(flatten)]
-    pub failure: Failure,
+    pub failure: StoredFailure,
     /// How many there have been in a row.
     pub count: u32,
     pub retry_at: String,
 }
 
-/// Where one kind of work keeps its [`Setback`].
-pub struct Backoff {
+/// Where one kind of work keeps its [`RetryState`].
+pub struct RetryFile {
     file: PathBuf,
     longest: Duration,
 }
 
-impl Backoff {
+impl RetryFile {
     /// For all sessions at once, so that a broken key costs one call for each pause and not one a session.
     pub fn of_model(env: &Env) -> Self {
         Self { file: state_dir(env).join("model-setback.json"), longest: LONGEST_PAUSE }
@@ -80,7 +80,7 @@ impl Backoff {
         }
     }
 
-    pub fn last(&self) -> Option<Setback> {
+    pub fn last(&self) -> Option<RetryState> {
         read_state(&self.file)
     }
 
@@ -92,11 +92,11 @@ impl Backoff {
     }
 
     /// Notes a setback. Each in a row triples the pause.
-    pub fn record(&self, problem: Problem) -> Result<Setback> {
+    pub fn record(&self, problem: Problem) -> Result<RetryState> {
         let before = self.last().map_or(0, |setback| setback.count);
         let pause = FIRST_PAUSE.saturating_mul(3u32.saturating_pow(before)).min(self.longest);
         let retry_at = format!("{:.3}", jiff::Timestamp::now() + pause);
-        let setback = Setback { failure: problem.into(), count: before + 1, retry_at };
+        let setback = RetryState { failure: problem.into(), count: before + 1, retry_at };
         Home::write_state(&self.file, &serde_json::to_vec(&setback)?)?;
         Ok(setback)
     }

@@ -5,7 +5,7 @@ use shared::cli::Answer;
 use shared::{Observer, Problem};
 
 use super::Context;
-use super::memory::{Whose, report, words_or_stdin};
+use super::memory::{SessionArg, report, words_or_stdin};
 
 /// Have the server fetch a page or repository and index it for this project
 #[derive(clap::Args)]
@@ -19,7 +19,7 @@ pub struct Args {
     #[arg(long)]
     wait: bool,
     #[command(flatten)]
-    whose: Whose,
+    whose: SessionArg,
 }
 
 impl Args {

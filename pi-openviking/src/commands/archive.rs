@@ -1,13 +1,13 @@
 use anyhow::Result;
-use pi_openviking::recording::archive::{self, Expanded, Manifest};
-use pi_openviking::recording::record::{Download, Record};
+use pi_openviking::recording::archive::{self, ArchiveManifest, ExpandedArchive};
+use pi_openviking::recording::record::{Download, SessionRecord};
 use serde::Serialize;
 use shared::Problem;
 use shared::cli::Answer;
 use shared::text::count;
 
 use super::Context;
-use super::events::Printer;
+use super::events::EventPrinter;
 
 /// List and read a session's archives, checking their hashes
 #[derive(clap::Subcommand)]
@@ -31,10 +31,10 @@ pub enum Command {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Listed {
+struct ListedArchive {
     archive_id: String,
     ok: bool,
-    manifest: Option<Manifest>,
+    manifest: Option<ArchiveManifest>,
     /// The times of its first and last event.
     from: Option<String>,
     to: Option<String>,
@@ -44,11 +44,12 @@ struct Listed {
 impl Command {
     pub fn run(self, cx: &Context) -> Result<Answer> {
         match self {
-            Self::List { session, quick } => list(cx, &Record::named(&cx.env()?, &session)?, quick),
+            Self::List { session, quick } => list(cx, &SessionRecord::named(&cx.env()?, &session)?, quick),
             Self::Expand { session, archive_id } => {
-                let Expanded { manifest, events } =
-                    archive::expand(&Record::named(&cx.env()?, &session)?, &archive_id)?;
-                let mut printer = Printer::new(cx.ui, &format!("{{\"manifest\":{},", manifest.to_text()));
+                let ExpandedArchive { manifest, events } =
+                    archive::expand(&SessionRecord::named(&cx.env()?, &session)?, &archive_id)?;
+                let mut printer =
+                    EventPrinter::new(cx.ui, &format!("{{\"manifest\":{},", manifest.to_text()));
                 events.iter().try_for_each(|event| printer.print(event))?;
                 printer.finish()?;
                 Ok(Answer::Yes)
@@ -57,17 +58,17 @@ impl Command {
     }
 }
 
-fn list(cx: &Context, record: &Record, quick: bool) -> Result<Answer> {
+fn list(cx: &Context, record: &SessionRecord, quick: bool) -> Result<Answer> {
     let ids = archive::stored_ids(record)?;
     let mut download =
         (!quick && !ids.is_empty()).then(|| Download::of(record.events(), cx.ui)).transpose()?;
     let mut archives = Vec::new();
     for id in &ids {
-        let read = Manifest::read(record, id).and_then(|manifest| match &mut download {
+        let read = ArchiveManifest::read(record, id).and_then(|manifest| match &mut download {
             Some(download) => manifest.expand(|id| download.get(id)),
-            None => Ok(Expanded { manifest, events: Vec::new() }),
+            None => Ok(ExpandedArchive { manifest, events: Vec::new() }),
         });
-        let mut listed = Listed {
+        let mut listed = ListedArchive {
             archive_id: id.clone(),
             ok: read.is_ok(),
             manifest: None,
@@ -76,7 +77,7 @@ fn list(cx: &Context, record: &Record, quick: bool) -> Result<Answer> {
             problem: None,
         };
         match read.map_err(|error| Problem::describe(&error)) {
-            Ok(Expanded { manifest, events }) => {
+            Ok(ExpandedArchive { manifest, events }) => {
                 [listed.from, listed.to] = [events.first(), events.last()]
                     .map(|event| Some(event?.value().text("occurredAt")?.into()));
                 listed.manifest = Some(manifest);
@@ -87,7 +88,8 @@ fn list(cx: &Context, record: &Record, quick: bool) -> Result<Answer> {
         archives.push(listed);
     }
     archives.sort_by(|left, right| (&left.from, &left.to).cmp(&(&right.from, &right.to)));
-    let line = |listed: &Listed| match (&listed.manifest, listed.from.as_ref().zip(listed.to.as_ref())) {
+    let line = |listed: &ListedArchive| match (&listed.manifest, listed.from.as_ref().zip(listed.to.as_ref()))
+    {
         (Some(manifest), times) => {
             let times = times.map(|(from, to)| format!("  {from} to {to}")).unwrap_or_default();
             format!("{}  {}{times}", listed.archive_id, count(manifest.event_count as usize, "event"))

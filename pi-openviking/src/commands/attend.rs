@@ -35,7 +35,7 @@ impl Args {
             let ending = recorder::run(env, &self.session_id, file, requests, |notice| {
                 cx.ui.event(notice);
             });
-            if ending == recorder::Ending::Uninstalled {
+            if ending == recorder::ExitReason::Uninstalled {
                 cx.ui.warn("its settings and data were deleted, so this session is no longer recorded");
                 inactive = Some(Exclusion::Disabled);
             }

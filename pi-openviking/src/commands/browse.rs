@@ -1,10 +1,10 @@
 use anyhow::Result;
-use pi_openviking::openviking::client::Node;
+use pi_openviking::openviking::client::RemoteFile;
 use serde_json::json;
 use shared::cli::Answer;
 
 use super::Context;
-use super::memory::{Paging, Whose};
+use super::memory::{PageArgs, SessionArg};
 
 /// List a folder of the memory, or describe one file
 #[derive(clap::Args)]
@@ -15,9 +15,9 @@ pub struct Args {
     #[arg(long)]
     stat: bool,
     #[command(flatten)]
-    whose: Whose,
+    whose: SessionArg,
     #[command(flatten)]
-    paging: Paging,
+    paging: PageArgs,
 }
 
 impl Args {
@@ -26,7 +26,7 @@ impl Args {
         let (memory, uri) = (self.whose.memory(&env)?, self.uri.as_deref());
         let nodes =
             if self.stat { vec![memory.stat(uri.unwrap_or("viking://"))?] } else { memory.list(uri)? };
-        let line = |node: &Node| {
+        let line = |node: &RemoteFile| {
             let size = format!("  {} bytes  {}", node.size, node.mod_time);
             format!("{}{}", node.uri.trim_end_matches('/'), if node.is_dir { "/" } else { &size })
         };

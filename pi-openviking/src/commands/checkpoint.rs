@@ -1,10 +1,10 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use pi_openviking::background::memory_worker::Desk;
-use pi_openviking::context::checkpoint::{Chain, Standing, Stored};
+use pi_openviking::background::memory_worker::SessionSteps;
+use pi_openviking::context::checkpoint::{CheckpointChain, CheckpointStatus, StoredCheckpoint};
 use pi_openviking::openviking::client::{CONNECT_DEADLINE, Server};
-use pi_openviking::recording::sync::{Outcome, Syncer};
+use pi_openviking::recording::sync::{SyncOutcome, Syncer};
 use pi_openviking::session::{Leaf, discovery};
 use serde::Serialize;
 use shared::cli::Answer;
@@ -18,31 +18,31 @@ use super::{Context, table};
 #[command(args_conflicts_with_subcommands = true)]
 pub struct Args {
     #[command(subcommand)]
-    action: Option<Action>,
+    action: Option<CheckpointAction>,
     #[command(flatten)]
-    branch: Branch,
+    branch: BranchArgs,
 }
 
 #[derive(clap::Subcommand)]
-enum Action {
+enum CheckpointAction {
     /// Show how they stand, and the archive of each (the default)
-    List(Branch),
+    List(BranchArgs),
     /// Print a checkpoint, with the archive and hash that it comes from
     Show {
         /// The start of its id or of its archive's [default: the newest]
         #[arg(long)]
         id: Option<String>,
         #[command(flatten)]
-        branch: Branch,
+        branch: BranchArgs,
     },
     /// Sync the session, make its checkpoints and learn from it now. This calls the server's model
-    Run(Branch),
+    Run(BranchArgs),
     /// As `run`, with three more attempts for an archive that has used up its own
-    Retry(Branch),
+    Retry(BranchArgs),
 }
 
 #[derive(clap::Args)]
-struct Branch {
+struct BranchArgs {
     /// A Pi session file [default: this project's latest]
     file: Option<PathBuf>,
     /// The entry that ends the current branch [default: the last]
@@ -53,44 +53,44 @@ struct Branch {
 #[derive(Serialize)]
 struct Output {
     #[serde(flatten)]
-    standing: Standing,
-    checkpoints: Vec<Stored>,
+    standing: CheckpointStatus,
+    checkpoints: Vec<StoredCheckpoint>,
     /// What `/viking retry` shows.
     text: String,
 }
 
 impl Args {
     pub fn run(self, cx: &Context) -> Result<Answer> {
-        let (env, action) = (cx.env()?, self.action.unwrap_or(Action::List(self.branch)));
-        let (Action::List(branch)
-        | Action::Show { branch, .. }
-        | Action::Run(branch)
-        | Action::Retry(branch)) = &action;
+        let (env, action) = (cx.env()?, self.action.unwrap_or(CheckpointAction::List(self.branch)));
+        let (CheckpointAction::List(branch)
+        | CheckpointAction::Show { branch, .. }
+        | CheckpointAction::Run(branch)
+        | CheckpointAction::Retry(branch)) = &action;
         let file =
             branch.file.as_ref().map(|file| cx.places.resolve(file)).or_else(|| discovery::latest(cx.places));
         let file =
             file.ok_or_else(|| Problem::new("noSession", "this project has no session").hint("name a file"))?;
         let leaf = branch.leaf.clone().map_or(Leaf::Last, Leaf::Named);
         let server = match (Server::connect(&env, CONNECT_DEADLINE), &action) {
-            (server, Action::Run(_) | Action::Retry(_)) => Some(server?),
+            (server, CheckpointAction::Run(_) | CheckpointAction::Retry(_)) => Some(server?),
             (server, _) => {
                 server.inspect_err(|error| cx.ui.warn(&format!("{error}; this is what was last known"))).ok()
             }
         };
         let mut is_well = true;
-        if let (Some(server), Action::Run(_) | Action::Retry(_)) = (&server, &action) {
+        if let (Some(server), CheckpointAction::Run(_) | CheckpointAction::Retry(_)) = (&server, &action) {
             is_well = work(
                 cx,
-                &Desk { env: &env, server, file: &file, leaf: &leaf },
-                matches!(action, Action::Retry(_)),
+                &SessionSteps { env: &env, server, file: &file, leaf: &leaf },
+                matches!(action, CheckpointAction::Retry(_)),
             )?;
         }
-        let (session_id, chain) = Chain::of_file(&env, server.as_ref(), &file, &leaf)?;
-        if let Action::Show { id, .. } = &action {
+        let (session_id, chain) = CheckpointChain::of_file(&env, server.as_ref(), &file, &leaf)?;
+        if let CheckpointAction::Show { id, .. } = &action {
             return show(cx, &chain, id.as_deref().unwrap_or_default().trim());
         }
         let standing = chain.standing(&env, &session_id);
-        let line = |it: &Stored| {
+        let line = |it: &StoredCheckpoint| {
             format!(
                 "\n{}  {}  {}",
                 it.completed_at, it.checkpoint.checkpoint_id, it.checkpoint.source_archive_id
@@ -105,11 +105,11 @@ impl Args {
 }
 
 /// Syncs, then does all that is due. Gives whether nothing failed.
-fn work(cx: &Context, desk: &Desk, renew: bool) -> Result<bool> {
+fn work(cx: &Context, desk: &SessionSteps, renew: bool) -> Result<bool> {
     let env = desk.env;
     match (Syncer { env, server: Ok(desk.server.clone()) }).sync(desk.file, desk.leaf, cx.ui)? {
-        Outcome::Synced(report) => report.failure.iter().for_each(|failure| cx.ui.warn(&failure.message)),
-        Outcome::Excluded(why) => {
+        SyncOutcome::Synced(report) => report.failure.iter().for_each(|failure| cx.ui.warn(&failure.message)),
+        SyncOutcome::Excluded(why) => {
             let problem = Problem::new("excluded", format!("this session is not recorded: {why}"));
             return Err(problem.hint("`pi-openviking config` shows where that is set").into());
         }
@@ -117,8 +117,8 @@ fn work(cx: &Context, desk: &Desk, renew: bool) -> Result<bool> {
     desk.finish(renew, cx.ui)
 }
 
-fn show(cx: &Context, chain: &Chain, id: &str) -> Result<Answer> {
-    let is_named = |it: &&Stored| {
+fn show(cx: &Context, chain: &CheckpointChain, id: &str) -> Result<Answer> {
+    let is_named = |it: &&StoredCheckpoint| {
         it.checkpoint.checkpoint_id.starts_with(id) || it.checkpoint.source_archive_id.starts_with(id)
     };
     let stored = chain.checkpoints.iter().rfind(is_named).ok_or_else(|| {
@@ -140,7 +140,7 @@ fn show(cx: &Context, chain: &Chain, id: &str) -> Result<Answer> {
 }
 
 /// As `status` shows them too.
-pub fn rows(standing: &Standing) -> Vec<(&'static str, String)> {
+pub fn rows(standing: &CheckpointStatus) -> Vec<(&'static str, String)> {
     let (state, backlog) = (standing.state.replace('_', " "), count(standing.pending, "archive"));
     let summary = format!(
         "{state}: {} made, backlog {backlog} ({} tokens)",

@@ -1,7 +1,7 @@
 use anyhow::Result;
 use dialoguer::{Input, Password, Select};
 use pi_openviking::config::{ClientConf, Credentials, Home, local_url, same_server};
-use pi_openviking::openviking::managed_server::Conf;
+use pi_openviking::openviking::managed_server::ServerConf;
 use serde_json::{Value, json};
 use shared::cli::Answer;
 use shared::http::{self, Url};
@@ -40,8 +40,8 @@ impl Args {
         let home = Home::new(cx.places);
         let path = cx.places.var("OPENVIKING_CLI_CONFIG_FILE").map(|path| cx.places.resolve(path.trim()));
         let mut client = ClientConf::read(path.unwrap_or_else(|| home.client_conf()))?;
-        let conf = Conf::read(&home).ok().flatten();
-        let local = conf.as_ref().map_or_else(|| local_url(&Value::Null), Conf::url);
+        let conf = ServerConf::read(&home).ok().flatten();
+        let local = conf.as_ref().map_or_else(|| local_url(&Value::Null), ServerConf::url);
         let current = client.get("url").unwrap_or(&local).to_owned();
         let asks = self == Self::default();
         if asks && !cx.ui.can_prompt() {
@@ -60,7 +60,7 @@ impl Args {
                 .hint("write it like https://ov.example.com")
         })?;
         client.point_at(&url, &local);
-        let local_key = conf.as_ref().and_then(Conf::key).filter(|_| same_server(&url, &local));
+        let local_key = conf.as_ref().and_then(ServerConf::key).filter(|_| same_server(&url, &local));
         if self.key_stdin {
             client.set(
                 "api_key",

@@ -19,7 +19,7 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &Context) -> Result<Answer> {
         let file = lookup::file(cx.places, &self.file)?;
-        let mut printer = Printer::new(cx.ui, "{");
+        let mut printer = EventPrinter::new(cx.ui, "{");
         let session = Session::stream_events(&file, |event| printer.print(&event))?;
         printer.finish()?;
         warn_of_damage(cx, &file, session.damaged_lines());
@@ -34,13 +34,13 @@ pub fn warn_of_damage(cx: &Context, file: &std::path::Path, lines: &[DamagedLine
 }
 
 /// Prints events as they are stored: as lines, or under `--json` as the member `events`.
-pub struct Printer<'u> {
+pub struct EventPrinter<'u> {
     ui: &'u Ui,
     buffer: String,
     separator: &'static str,
 }
 
-impl<'u> Printer<'u> {
+impl<'u> EventPrinter<'u> {
     const BUFFER_BYTES: usize = 64 << 10;
 
     /// `opening` is the JSON document up to where its last member begins.

@@ -3,7 +3,7 @@ use pi_openviking::tools::pagination::Page;
 use shared::Problem;
 use shared::cli::Answer;
 
-use super::memory::{Whose, render_hits, report, words_or_stdin};
+use super::memory::{SessionArg, render_hits, report, words_or_stdin};
 use super::{Context, past};
 
 /// Delete a memory or a resource of this project, or a preference. The raw record stays
@@ -15,7 +15,7 @@ pub struct Args {
     #[arg(long, value_name = "TEXT")]
     query: Option<String>,
     #[command(flatten)]
-    whose: Whose,
+    whose: SessionArg,
 }
 
 impl Args {

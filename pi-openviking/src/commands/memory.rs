@@ -5,9 +5,9 @@ use std::io;
 use anyhow::Result;
 use pi_openviking::config::env::Env;
 use pi_openviking::memory::Memory;
-use pi_openviking::openviking::client::{CONNECT_DEADLINE, Hit, Server};
-use pi_openviking::session::{Header, discovery};
-use pi_openviking::status::memory::Status;
+use pi_openviking::openviking::client::{CONNECT_DEADLINE, Server, ServerHit};
+use pi_openviking::session::{SessionHeader, discovery};
+use pi_openviking::status::memory::MemoryStatus;
 use pi_openviking::tools::pagination::Page;
 use serde::Serialize;
 use shared::{files, text};
@@ -18,15 +18,15 @@ use super::Context;
 const INPUT_LIMIT: u64 = 32 << 20;
 
 #[derive(clap::Args)]
-pub struct Whose {
+pub struct SessionArg {
     /// Act as this Pi session [default: the one that runs the command, if any]
     #[arg(long, value_name = "ID")]
     session: Option<String>,
 }
 
-impl Whose {
+impl SessionArg {
     pub fn id(&self, env: &Env) -> Option<String> {
-        let latest = || Some(Header::read(&discovery::latest(&env.places)?).ok()?.id);
+        let latest = || Some(SessionHeader::read(&discovery::latest(&env.places)?).ok()?.id);
         let named = self.session.clone().or_else(|| env.places.var("PI_SESSION_ID").map(Into::into));
         named.or_else(|| (env.config.session_scoped_memory == Some(true)).then(latest)?)
     }
@@ -44,7 +44,7 @@ impl Whose {
 }
 
 #[derive(clap::Args)]
-pub struct Paging {
+pub struct PageArgs {
     /// Which page of a long answer to print
     #[arg(long, value_name = "N", default_value_t = 1)]
     page: usize,
@@ -53,7 +53,7 @@ pub struct Paging {
     all_pages: bool,
 }
 
-impl Paging {
+impl PageArgs {
     pub fn report(&self, cx: &Context, fields: &impl Serialize, text: String) -> Result<()> {
         report(cx, fields, &if self.all_pages { Page::whole(text) } else { Page::of(&text, self.page)? })
     }
@@ -79,14 +79,15 @@ pub fn stdin() -> Result<String> {
     Ok(files::decode(&files::read_limited(io::stdin(), INPUT_LIMIT, "the input")?).into_owned())
 }
 
-pub fn render_hits(hits: &[Hit], env: &Env) -> String {
+pub fn render_hits(hits: &[ServerHit], env: &Env) -> String {
     let chars = env.config.recall.max_content_chars as usize;
-    let line = |hit: &Hit| format!("[{:.2}] {}\n  {}", hit.score, hit.uri, text::one_line(&hit.text, chars));
+    let line =
+        |hit: &ServerHit| format!("[{:.2}] {}\n  {}", hit.score, hit.uri, text::one_line(&hit.text, chars));
     hits.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
 /// For `status`.
-pub fn rows(status: &Status) -> Vec<(&'static str, String)> {
+pub fn rows(status: &MemoryStatus) -> Vec<(&'static str, String)> {
     let reach = status.repository.as_ref().map(|name| format!("shared by the sessions of {name}"));
     let mut rows = vec![("Memory", reach.unwrap_or("this session's own".into()))];
     rows.extend(status.earlier_names.iter().map(|name| ("", format!("with what it remembered as {name}"))));

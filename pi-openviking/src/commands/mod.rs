@@ -29,7 +29,7 @@ mod verify;
 
 use anyhow::Result;
 use pi_openviking::config::env::Env;
-use pi_openviking::config::observation_log::Log;
+use pi_openviking::config::observation_log::ObservationLog;
 use shared::cli::{Answer, Completions, Extension, Global, InstallExtension, Manual, Ui};
 use shared::{Places, Problem};
 
@@ -100,7 +100,7 @@ enum Command {
 pub struct Context<'a> {
     pub places: &'a Places,
     pub ui: &'a Ui,
-    log: Log,
+    log: ObservationLog,
 }
 
 impl Context<'_> {
@@ -111,7 +111,7 @@ impl Context<'_> {
 }
 
 pub fn run(cli: Cli, places: &Places, ui: &Ui) -> Result<Answer> {
-    let cx = Context { places, ui, log: Log::open(places) };
+    let cx = Context { places, ui, log: ObservationLog::open(places) };
     let answer = match cli.command {
         Command::Setup(args) => args.run(&cx),
         Command::Status(args) => args.run(&cx),
@@ -149,7 +149,7 @@ fn config(cx: &Context) -> Result<Answer> {
     let env = cx.env()?;
     let mut settings = env.config.shown;
     settings.settings.extend(env.credentials.shown.settings);
-    cx.ui.report(&settings, shared::config::Settings::render)?;
+    cx.ui.report(&settings, shared::config::ShownSettings::render)?;
     Ok(Answer::Yes)
 }
 

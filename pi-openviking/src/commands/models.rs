@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::ValueEnum;
 use dialoguer::{Input, Password, Select};
-use pi_openviking::openviking::managed_server::{Chat, Embedding, Endpoint};
+use pi_openviking::openviking::managed_server::{ModelEndpoint, ServerChatModel, ServerEmbeddingModel};
 use shared::Problem;
 use shared::http::Url;
 
@@ -77,12 +77,12 @@ pub struct ModelArgs {
 
 impl ModelArgs {
     /// `None` keeps what there is.
-    pub fn embedding(&self, cx: &Context, may_ask: bool) -> Result<Option<Embedding>> {
-        let source = Source { cx, flag: "embedding", asks: may_ask && self.embedding.is_none() };
+    pub fn embedding(&self, cx: &Context, may_ask: bool) -> Result<Option<ServerEmbeddingModel>> {
+        let source = ModelAnswers { cx, flag: "embedding", asks: may_ask && self.embedding.is_none() };
         let (url, model) = match source.kind(self.embedding, "Embedding model, for recall")? {
             None => return Ok(None),
-            Some(EmbeddingKind::None) => return Ok(Some(Embedding::None)),
-            Some(EmbeddingKind::Local) => return Ok(Some(Embedding::Local)),
+            Some(EmbeddingKind::None) => return Ok(Some(ServerEmbeddingModel::None)),
+            Some(EmbeddingKind::Local) => return Ok(Some(ServerEmbeddingModel::Local)),
             Some(EmbeddingKind::Openai) => (OPENAI_URL, DIMENSIONS[0].0),
             Some(EmbeddingKind::Ollama) => (OLLAMA_URL, DIMENSIONS[2].0),
         };
@@ -96,32 +96,32 @@ impl ModelArgs {
             }
             None => return Err(source.missing("dimension").into()),
         };
-        Ok(Some(Embedding::Remote { endpoint, dimension }))
+        Ok(Some(ServerEmbeddingModel::Remote { endpoint, dimension }))
     }
 
-    pub fn chat(&self, cx: &Context, may_ask: bool) -> Result<Option<Chat>> {
-        let source = Source { cx, flag: "chat", asks: may_ask && self.chat.is_none() };
+    pub fn chat(&self, cx: &Context, may_ask: bool) -> Result<Option<ServerChatModel>> {
+        let source = ModelAnswers { cx, flag: "chat", asks: may_ask && self.chat.is_none() };
         let given = [&self.chat_url, &self.chat_model, &self.chat_key_env].map(Option::as_deref);
         Ok(Some(match source.kind(self.chat, "Chat model, for checkpoints")? {
             None => return Ok(None),
-            Some(ChatKind::None) => Chat::None,
+            Some(ChatKind::None) => ServerChatModel::None,
             Some(ChatKind::Codex) => {
-                Chat::Codex { model: source.text("model", given[1], Some(CODEX_MODEL))? }
+                ServerChatModel::Codex { model: source.text("model", given[1], Some(CODEX_MODEL))? }
             }
-            Some(ChatKind::Openai) => Chat::Remote(source.endpoint(given, OPENAI_URL, None)?),
-            Some(ChatKind::Ollama) => Chat::Remote(source.endpoint(given, OLLAMA_URL, None)?),
+            Some(ChatKind::Openai) => ServerChatModel::Remote(source.endpoint(given, OPENAI_URL, None)?),
+            Some(ChatKind::Ollama) => ServerChatModel::Remote(source.endpoint(given, OLLAMA_URL, None)?),
         }))
     }
 }
 
 /// Where the facts about one model come from.
-struct Source<'a> {
+struct ModelAnswers<'a> {
     cx: &'a Context<'a>,
     flag: &'static str,
     asks: bool,
 }
 
-impl Source<'_> {
+impl ModelAnswers<'_> {
     fn kind<Kind: ValueEnum + Copy>(&self, given: Option<Kind>, question: &str) -> Result<Option<Kind>> {
         if !self.asks {
             return Ok(given);
@@ -145,7 +145,7 @@ impl Source<'_> {
         [url, model, key_env]: [Option<&str>; 3],
         usual_url: &str,
         usual_model: Option<&str>,
-    ) -> Result<Endpoint> {
+    ) -> Result<ModelEndpoint> {
         let url = self.text("url", url, Some(usual_url))?.trim_end_matches('/').to_owned();
         if !Url::parse(&url).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
             let problem = Problem::new("usage", format!("the {} model's address is not a URL", self.flag));
@@ -167,7 +167,7 @@ impl Source<'_> {
             }
             (None, None) => String::new(),
         };
-        Ok(Endpoint { url, model, key: Some(key.trim().to_owned()).filter(|key| !key.is_empty()) })
+        Ok(ModelEndpoint { url, model, key: Some(key.trim().to_owned()).filter(|key| !key.is_empty()) })
     }
 
     fn missing(&self, name: &str) -> Problem {

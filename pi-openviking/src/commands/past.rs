@@ -9,8 +9,10 @@ use jiff::{Timestamp, ZonedDateTime};
 use pi_openviking::config::env::Env;
 use pi_openviking::config::repository::Repository;
 use pi_openviking::history::dates::{self, Period};
-use pi_openviking::history::{Address, Around, Effort, Hit, Scope, Search};
-use pi_openviking::memory::{Forgetting, Forgotten, Memory};
+use pi_openviking::history::{
+    EntryAddress, HistoryHit, HistorySearch, IndexingBudget, SearchScope, SurroundingTurns,
+};
+use pi_openviking::memory::{ForgetReport, ForgottenList, Memory};
 use shared::cli::styled;
 use shared::{Observer, Places, Problem};
 
@@ -18,7 +20,7 @@ const EXCERPT_CHARS: usize = 240;
 const LONG_HIT_BYTES: usize = 6000;
 
 #[derive(clap::Args)]
-pub struct Narrowing {
+pub struct SearchFilters {
     /// Search only Pi's session files on this machine: no server, model or key is needed
     #[arg(long)]
     pub local: bool,
@@ -33,7 +35,7 @@ pub struct Narrowing {
     until: Option<String>,
 }
 
-impl Narrowing {
+impl SearchFilters {
     /// The server's memories carry no dates, so a search by date leaves them out.
     pub fn is_local(&self) -> bool {
         self.local || self.since.is_some() || self.until.is_some()
@@ -47,16 +49,16 @@ impl Narrowing {
         limit: usize,
         session: Option<&str>,
         observer: &dyn Observer,
-    ) -> Result<Vec<Hit>> {
+    ) -> Result<Vec<HistoryHit>> {
         let forgotten = session
-            .map(|_| Forgotten::load(env, &Repository::at(&env.home, &env.places.project)))
+            .map(|_| ForgottenList::load(env, &Repository::at(&env.home, &env.places.project)))
             .transpose()?;
-        let search = Search {
+        let search = HistorySearch {
             query,
             limit,
-            scope: Scope { all_projects: self.all_projects, except: session, only: None },
+            scope: SearchScope { all_projects: self.all_projects, except: session, only: None },
             period: self.period()?,
-            effort: Effort::Complete,
+            effort: IndexingBudget::Complete,
             width: EXCERPT_CHARS,
             for_model: session.is_some(),
             strong_only: false,
@@ -80,40 +82,40 @@ impl Narrowing {
 }
 
 pub fn is_hit(uri: &str) -> bool {
-    Address::parse(uri).is_some()
+    EntryAddress::parse(uri).is_some()
 }
 
 /// A model reads only this repository's sessions, and nothing that was removed or forgotten.
-pub fn around(env: &Env, uri: &str, for_model: bool, observer: &dyn Observer) -> Result<Around> {
+pub fn around(env: &Env, uri: &str, for_model: bool, observer: &dyn Observer) -> Result<SurroundingTurns> {
     if for_model || !env.config.enabled {
         Memory::check_active(env, &env.places.project)?;
     }
     let is_isolated = for_model && env.config.session_scoped_memory == Some(true);
-    let address = Address::parse(uri).filter(|_| !is_isolated).ok_or_else(|| {
+    let address = EntryAddress::parse(uri).filter(|_| !is_isolated).ok_or_else(|| {
         Problem::new("refused", format!("{uri} is outside this memory"))
             .hint("`sessionScopedMemory` keeps sessions apart")
     })?;
-    let mut around = Around::find(
+    let mut around = SurroundingTurns::find(
         env,
         &address,
-        Scope { all_projects: !for_model, ..Scope::default() },
+        SearchScope { all_projects: !for_model, ..SearchScope::default() },
         for_model,
         observer,
     )?;
     if for_model {
-        let forgotten = Forgotten::load(env, &Repository::at(&env.home, &env.places.project))?;
+        let forgotten = ForgottenList::load(env, &Repository::at(&env.home, &env.places.project))?;
         around.entries.retain(|entry| !forgotten.is_told_in(&entry.text));
     }
     Ok(around)
 }
 
 /// Pi's file keeps the entry, and the user's own searches still find it.
-pub fn forget(env: &Env, uri: &str, observer: &dyn Observer) -> Result<Forgetting> {
-    let Around { entry_id, entries, .. } = around(env, uri, true, observer)?;
+pub fn forget(env: &Env, uri: &str, observer: &dyn Observer) -> Result<ForgetReport> {
+    let SurroundingTurns { entry_id, entries, .. } = around(env, uri, true, observer)?;
     if let Some(entry) = entries.into_iter().find(|entry| entry.entry_id == entry_id) {
-        Forgotten::add_past(env, entry.text)?;
+        ForgottenList::add_past(env, entry.text)?;
     }
-    Ok(Forgetting { forgotten: vec![uri.trim().into()], ..Forgetting::default() })
+    Ok(ForgetReport { forgotten: vec![uri.trim().into()], ..ForgetReport::default() })
 }
 
 fn when(timestamp: Option<&str>) -> String {
@@ -123,7 +125,7 @@ fn when(timestamp: Option<&str>) -> String {
     })
 }
 
-pub fn render_hit(hit: &Hit, places: &Places, is_styled: bool) -> String {
+pub fn render_hit(hit: &HistoryHit, places: &Places, is_styled: bool) -> String {
     let paint = |text: &str, style: Style| if is_styled { styled(text, &style) } else { text.into() };
     let folder = hit.cwd.as_deref().filter(|cwd| *cwd != places.project);
     let folder = folder.map(|cwd| format!(" in {}", places.show(cwd))).unwrap_or_default();
@@ -139,12 +141,12 @@ pub fn render_hit(hit: &Hit, places: &Places, is_styled: bool) -> String {
 }
 
 /// What to do with the best hit.
-pub fn render_advice(hit: &Hit) -> String {
+pub fn render_advice(hit: &HistoryHit) -> String {
     let resume = pi_openviking::history::resume_command(&hit.file);
     format!("\nRead around a hit:  pi-openviking read {}\nResume its session: {resume}", hit.uri)
 }
 
-pub fn render_around(around: &Around) -> String {
+pub fn render_around(around: &SurroundingTurns) -> String {
     let folder = around.cwd.as_ref().map(|cwd| format!(", in {}", cwd.display())).unwrap_or_default();
     let mut text = format!("Session {}{folder}\nResume it with: {}\n", around.session_id, around.resume);
     let mut long_hit = None;

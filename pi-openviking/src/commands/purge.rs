@@ -1,7 +1,9 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use pi_openviking::purge::{Counts, Doomed, Needle, Outcome, Plan, Purge, Target};
+use pi_openviking::purge::{
+    Purge, PurgeCounts, PurgeOutcome, PurgePlan, PurgeTarget, SessionToPurge, TextMatcher,
+};
 use serde::Serialize;
 use shared::Places;
 use shared::cli::Answer;
@@ -35,10 +37,10 @@ pub struct Args {
 #[derive(Serialize)]
 struct Output<'a> {
     #[serde(flatten)]
-    plan: &'a Plan,
+    plan: &'a PurgePlan,
     purged: bool,
     #[serde(flatten)]
-    outcome: Option<Outcome>,
+    outcome: Option<PurgeOutcome>,
 }
 
 impl Args {
@@ -46,8 +48,8 @@ impl Args {
         let env = cx.env()?;
         let is_by_name = self.session.is_some();
         let target = match self.session {
-            Some(name) => Target::Session(name),
-            None => Target::Text(Needle::new(&words_or_stdin(self.text.as_slice())?)?),
+            Some(name) => PurgeTarget::Session(name),
+            None => PurgeTarget::Text(TextMatcher::new(&words_or_stdin(self.text.as_slice())?)?),
         };
         let purge = Purge::new(&env, target, cx.ui);
         let plan = purge.plan()?;
@@ -86,8 +88,8 @@ fn files(heading: &str, files: &[PathBuf], places: &Places) -> String {
     listed(heading, files.iter().map(|file| places.show(file)))
 }
 
-fn render_plan(plan: &Plan, places: &Places) -> String {
-    let session = |doomed: &Doomed| {
+fn render_plan(plan: &PurgePlan, places: &Places) -> String {
+    let session = |doomed: &SessionToPurge| {
         let day = shared::text::head(doomed.started.as_deref().unwrap_or_default(), 10);
         let origin = doomed
             .cwd
@@ -95,8 +97,8 @@ fn render_plan(plan: &Plan, places: &Places) -> String {
             .map_or("Pi has no file of it".into(), |cwd| format!("{day} in {}", places.show(cwd)));
         let held = match doomed.server {
             None => String::new(),
-            Some(counts) if counts == Counts::default() => "\n    not on the server".into(),
-            Some(Counts { events, archives, memories, other }) => {
+            Some(counts) if counts == PurgeCounts::default() => "\n    not on the server".into(),
+            Some(PurgeCounts { events, archives, memories, other }) => {
                 format!(
                     "\n    events and checkpoints: {events}, archives: {archives}, memories: {memories}, other files: {other}"
                 )
@@ -128,7 +130,7 @@ fn render_plan(plan: &Plan, places: &Places) -> String {
     text + &listed("The server was not asked:", problem.flatten())
 }
 
-fn render_outcome(plan: &Plan, outcome: &Outcome, places: &Places) -> String {
+fn render_outcome(plan: &PurgePlan, outcome: &PurgeOutcome, places: &Places) -> String {
     let mut text = String::from(match (outcome.verified, &plan.server_problem) {
         (true, None) => {
             "Purged and checked: neither the server nor a search gives any of it, and none is sent again.\n"

@@ -3,13 +3,13 @@ use std::path::PathBuf;
 use anyhow::Result;
 use pi_openviking::config::env::Env;
 use pi_openviking::context::takeover::archive_text;
-use pi_openviking::memory::{Level, Memory};
+use pi_openviking::memory::{DetailLevel, Memory};
 use pi_openviking::session::{Leaf, discovery};
 use serde_json::json;
 use shared::Problem;
 use shared::cli::Answer;
 
-use super::memory::{Paging, Whose};
+use super::memory::{PageArgs, SessionArg};
 use super::{Context, past};
 
 /// Read a memory, a resource, an archive or the turns around a hit in a past session, with credentials masked
@@ -19,7 +19,7 @@ pub struct Args {
     uri: String,
     /// How much of a resource to give
     #[arg(long, value_enum, default_value = "full")]
-    level: Level,
+    level: DetailLevel,
     /// The Pi session file that an archive is of [default: this project's latest]
     #[arg(long)]
     file: Option<PathBuf>,
@@ -27,9 +27,9 @@ pub struct Args {
     #[arg(long, value_name = "ID")]
     leaf: Option<String>,
     #[command(flatten)]
-    whose: Whose,
+    whose: SessionArg,
     #[command(flatten)]
-    paging: Paging,
+    paging: PageArgs,
 }
 
 impl Args {

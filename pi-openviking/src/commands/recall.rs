@@ -1,11 +1,11 @@
 use anyhow::Result;
-use pi_openviking::memory::recall::{self, Recalled, Request};
+use pi_openviking::memory::recall::{self, RecallRequest, RecallResult};
 use serde::Serialize;
 use shared::Observer;
 use shared::cli::Answer;
 
 use super::Context;
-use super::memory::{Whose, stdin, words_or_stdin};
+use super::memory::{SessionArg, stdin, words_or_stdin};
 
 /// Print exactly what would be injected for a prompt
 #[derive(clap::Args)]
@@ -17,7 +17,7 @@ pub struct Args {
     #[arg(long, conflicts_with = "prompt")]
     profile: bool,
     #[command(flatten)]
-    whose: Whose,
+    whose: SessionArg,
     /// For the extension: read the request as JSON from stdin
     #[arg(long, hide = true)]
     request: bool,
@@ -26,7 +26,7 @@ pub struct Args {
 #[derive(Serialize)]
 struct Output {
     #[serde(flatten)]
-    recalled: Recalled,
+    recalled: RecallResult,
     /// The user has turned the extension off, altogether or for this folder.
     inactive: bool,
 }
@@ -37,11 +37,11 @@ impl Args {
         let request = if self.request {
             serde_json::from_str(&stdin()?)?
         } else {
-            Request {
+            RecallRequest {
                 prompt: words_or_stdin(&self.prompt)?,
                 session_id: self.whose.id(&env),
                 is_patient: true,
-                ..Request::default()
+                ..RecallRequest::default()
             }
         };
         let recalled =

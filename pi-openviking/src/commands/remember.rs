@@ -3,7 +3,7 @@ use pi_openviking::tools::pagination::Page;
 use shared::cli::Answer;
 
 use super::Context;
-use super::memory::{Whose, report, words_or_stdin};
+use super::memory::{SessionArg, report, words_or_stdin};
 
 /// Store a fact for later sessions of this repository
 #[derive(clap::Args)]
@@ -15,7 +15,7 @@ pub struct Args {
     #[arg(long, default_value = "general")]
     category: String,
     #[command(flatten)]
-    whose: Whose,
+    whose: SessionArg,
 }
 
 impl Args {

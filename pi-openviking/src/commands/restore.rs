@@ -3,12 +3,12 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use pi_openviking::openviking::client::{CONNECT_DEADLINE, Server};
-use pi_openviking::recording::record::{Record, Roster};
+use pi_openviking::recording::record::{SessionList, SessionRecord};
 use pi_openviking::recording::restore::restore;
-use pi_openviking::recording::sync::Journal;
+use pi_openviking::recording::sync::SyncJournal;
 use serde_json::json;
 use shared::cli::Answer;
-use shared::files::{self, Care};
+use shared::files::{self, WriteMode};
 use shared::{Observer, Problem};
 
 use super::Context;
@@ -51,7 +51,7 @@ impl Args {
                 _ => Ok(()),
             };
         require_free()?;
-        let record = Record::named(&cx.env()?, &session)?;
+        let record = SessionRecord::named(&cx.env()?, &session)?;
         let mut restored = restore(&record, &cx.places.project, cx.ui)?;
         restored.gaps.iter().take(20).for_each(|gap| cx.ui.warn(gap));
         if !restored.has_own_header {
@@ -68,7 +68,7 @@ impl Args {
             return Err(problem.hint("name another file").into());
         }
         let destination = shared::links::confined_destination(&output, &cx.places.project)?;
-        files::write_atomic_with(&destination, Care::Secret, |file| {
+        files::write_atomic_with(&destination, WriteMode::Secret, |file| {
             restored
                 .write(|bytes| Ok(file.write_all(bytes)?))
                 .map_err(|error| error.downcast::<std::io::Error>().unwrap_or_else(std::io::Error::other))
@@ -91,11 +91,11 @@ impl Args {
 /// Journals know the files of this machine's sessions, and the roster knows the ids of all.
 fn list(cx: &Context) -> Result<Answer> {
     let env = cx.env()?;
-    let mut journals = Journal::all(&env);
+    let mut journals = SyncJournal::all(&env);
     journals.retain(|journal| !journal.session_id.is_empty());
     journals.sort_by(|left, right| left.file.cmp(&right.file));
     let roster =
-        Server::connect(&env, CONNECT_DEADLINE).and_then(|server| Roster::open(&env, &server)?.ids());
+        Server::connect(&env, CONNECT_DEADLINE).and_then(|server| SessionList::open(&env, &server)?.ids());
     if journals.is_empty() && roster.is_err() {
         return roster.map(|_| Answer::Yes);
     }
@@ -104,7 +104,7 @@ fn list(cx: &Context) -> Result<Answer> {
         BTreeSet::new()
     });
     let (mut rows, mut lines) = (Vec::new(), Vec::new());
-    for Journal { session_id, file, .. } in &journals {
+    for SyncJournal { session_id, file, .. } in &journals {
         elsewhere.remove(session_id);
         let is_gone = !file.exists();
         rows.push(json!({ "sessionId": session_id, "file": file, "gone": is_gone }));

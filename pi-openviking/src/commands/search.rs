@@ -2,14 +2,14 @@ use anyhow::Result;
 use pi_openviking::config::env::Env;
 use pi_openviking::history;
 use pi_openviking::memory::Memory;
-use pi_openviking::memory::search::{self, Found};
+use pi_openviking::memory::search::{self, SearchResult};
 use serde_json::json;
 use shared::cli::Answer;
 use shared::{Observer, Problem};
 
 use super::Context;
-use super::memory::{Paging, Whose, render_hits, words_or_stdin};
-use super::past::{Narrowing, render_advice, render_hit};
+use super::memory::{PageArgs, SessionArg, render_hits, words_or_stdin};
+use super::past::{SearchFilters, render_advice, render_hit};
 
 /// Search this project's past sessions, memories and resources, and your preferences
 #[derive(clap::Args)]
@@ -24,11 +24,11 @@ pub struct Args {
     #[arg(long, short = 'n', value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..=1000))]
     limit: u16,
     #[command(flatten)]
-    narrowing: Narrowing,
+    narrowing: SearchFilters,
     #[command(flatten)]
-    whose: Whose,
+    whose: SessionArg,
     #[command(flatten)]
-    paging: Paging,
+    paging: PageArgs,
 }
 
 impl Args {
@@ -44,9 +44,9 @@ impl Args {
         }
         let (found, miss) = self.find(cx, &env, &query)?;
         let is_styled = !cx.ui.is_json();
-        let render = |found: &Found| match found {
-            Found::Memory(hit) => render_hits(std::slice::from_ref(hit), &env),
-            Found::Past(hit) => render_hit(hit, cx.places, is_styled),
+        let render = |found: &SearchResult| match found {
+            SearchResult::Memory(hit) => render_hits(std::slice::from_ref(hit), &env),
+            SearchResult::Past(hit) => render_hit(hit, cx.places, is_styled),
         };
         let mut lines: Vec<String> = found.iter().map(render).collect();
         lines.extend(found.is_empty().then(|| "Nothing found. Try other words.".into()));
@@ -57,14 +57,15 @@ impl Args {
             let note = format!("only past sessions were searched: {}", miss.message);
             if is_styled { cx.ui.warn(&note) } else { lines.push(format!("({note})")) }
         }
-        let best = found.iter().find_map(|found| if let Found::Past(hit) = found { Some(hit) } else { None });
+        let best =
+            found.iter().find_map(|found| if let SearchResult::Past(hit) = found { Some(hit) } else { None });
         lines.extend(best.filter(|_| is_styled).map(|hit| render_advice(hit)));
         self.paging.report(cx, &json!({ "results": found, "serverProblem": miss }), lines.join("\n"))?;
         Ok((!found.is_empty()).into())
     }
 
     /// Both kinds of hit, best first, and why the server gave none.
-    fn find(&self, cx: &Context, env: &Env, query: &str) -> Result<(Vec<Found>, Option<Problem>)> {
+    fn find(&self, cx: &Context, env: &Env, query: &str) -> Result<(Vec<SearchResult>, Option<Problem>)> {
         let (limit, session) = (usize::from(self.limit), self.whose.id(env));
         let scope = self.scope.as_deref().map(str::trim);
         let is_local = self.narrowing.is_local()

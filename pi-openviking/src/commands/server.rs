@@ -1,6 +1,6 @@
 use anyhow::Result;
 use pi_openviking::openviking::managed_server::doctor::Diagnosis;
-use pi_openviking::openviking::managed_server::{self, Managed, ServerStatus, Started};
+use pi_openviking::openviking::managed_server::{self, ManagedServer, ServerStatus, Started};
 use serde_json::{Value, json};
 use shared::cli::Answer;
 
@@ -33,7 +33,7 @@ pub enum Command {
 
 impl Command {
     pub fn run(self, cx: &Context) -> Result<Answer> {
-        let managed = || Managed::lock(cx.places, cx.ui);
+        let managed = || ManagedServer::lock(cx.places, cx.ui);
         match self {
             Self::Start => cx.ui.report(&managed()?.start(&cx.env()?.config.proxy)?, started)?,
             Self::Restart => cx.ui.report(&managed()?.restart(&cx.env()?.config.proxy)?, started)?,
@@ -64,7 +64,7 @@ impl Command {
     }
 }
 
-fn upgrade(cx: &Context, managed: &Managed, yes: bool) -> Result<()> {
+fn upgrade(cx: &Context, managed: &ManagedServer, yes: bool) -> Result<()> {
     let (proxy, to) = (cx.env()?.config.proxy, managed_server::VERSION);
     let Some(from) = managed.outdated_version()? else {
         return cx.ui.report(&json!({ "backup": null }), |_| format!("The server is {to} or newer already."));

@@ -1,6 +1,6 @@
 use anyhow::Result;
-use pi_openviking::openviking::managed_server::setup::{Ready, Wishes};
-use pi_openviking::openviking::managed_server::{self, Chat, Conf, Managed, original};
+use pi_openviking::openviking::managed_server::setup::{SetupOptions, SetupReport};
+use pi_openviking::openviking::managed_server::{self, ManagedServer, ServerChatModel, ServerConf, original};
 use serde_json::json;
 use shared::Observer;
 use shared::cli::Answer;
@@ -25,20 +25,21 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &Context) -> Result<Answer> {
         let env = cx.env()?;
-        let conf = Conf::read(&env.home)?;
-        let asks =
-            |is_set: fn(&Conf) -> bool| cx.ui.can_prompt() && !self.yes && !conf.as_ref().is_some_and(is_set);
-        let wishes = Wishes {
-            port: self.port,
-            embedding: self.models.embedding(cx, asks(Conf::has_embedding))?,
-            chat: self.models.chat(cx, asks(Conf::has_chat))?,
+        let conf = ServerConf::read(&env.home)?;
+        let asks = |is_set: fn(&ServerConf) -> bool| {
+            cx.ui.can_prompt() && !self.yes && !conf.as_ref().is_some_and(is_set)
         };
-        if matches!(wishes.chat, Some(Chat::Codex { .. }))
+        let wishes = SetupOptions {
+            port: self.port,
+            embedding: self.models.embedding(cx, asks(ServerConf::has_embedding))?,
+            chat: self.models.chat(cx, asks(ServerConf::has_chat))?,
+        };
+        if matches!(wishes.chat, Some(ServerChatModel::Codex { .. }))
             && let Some(notice) = managed_server::codex::notice(&env.home, cx.places)
         {
             cx.ui.warn(&notice);
         }
-        let managed = Managed::lock(cx.places, cx.ui)?;
+        let managed = ManagedServer::lock(cx.places, cx.ui)?;
         let plan = managed.plan(&wishes)?;
         if plan.sets_an_index_aside() && !self.yes {
             let consequence = "another embedding model needs a new search index: \
@@ -60,7 +61,7 @@ impl Args {
         } else if model(&ready.models.embedding) != "none" {
             managed.fill_new_index(|| super::reindex::for_new_model(cx, &env))?;
         }
-        if Conf::read(&env.home)?.is_some_and(|conf| conf.embeds_locally()) {
+        if ServerConf::read(&env.home)?.is_some_and(|conf| conf.embeds_locally()) {
             cx.ui.warn(
                 "the local embedding model is made for Chinese text only, and recalls other languages poorly; \
                  `pi-openviking setup --embedding ollama` or `--embedding openai` replaces it",
@@ -76,7 +77,7 @@ impl Args {
     }
 }
 
-fn render(cx: &Context, ready: &Ready, is_outdated: bool) -> String {
+fn render(cx: &Context, ready: &SetupReport, is_outdated: bool) -> String {
     let (embedding, chat) = (model(&ready.models.embedding), model(&ready.models.vlm));
     let mut lines =
         vec![started(&ready.started), format!("Embedding model: {embedding}. Chat model: {chat}.")];

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use pi_openviking::session::{Leaf, discovery, lookup};
-use pi_openviking::status::{Status, Subject};
+use pi_openviking::status::{StatusSubject, VikingStatus};
 use serde::Serialize;
 use shared::cli::Answer;
 use shared::text::count;
@@ -27,7 +27,7 @@ pub struct Args {
 #[derive(Serialize)]
 struct Output {
     #[serde(flatten)]
-    status: Status,
+    status: VikingStatus,
     /// What `/viking` shows.
     text: String,
 }
@@ -38,22 +38,22 @@ impl Args {
             if self.live { Ok(cx.places.resolve(file)) } else { lookup::file(cx.places, &file) }
         };
         let subject = match (self.file.map(locate).transpose()?, self.live) {
-            (None, true) => Subject::InMemory,
-            (Some(file), true) if !file.exists() => Subject::Unwritten,
-            (Some(file), true) => Subject::File(file, Leaf::Reported(self.leaf)),
+            (None, true) => StatusSubject::InMemory,
+            (Some(file), true) if !file.exists() => StatusSubject::Unwritten,
+            (Some(file), true) => StatusSubject::File(file, Leaf::Reported(self.leaf)),
             (file, false) => match file.or_else(|| discovery::latest(cx.places)) {
-                Some(file) => Subject::File(file, self.leaf.map_or(Leaf::Last, Leaf::Named)),
-                None => Subject::None,
+                Some(file) => StatusSubject::File(file, self.leaf.map_or(Leaf::Last, Leaf::Named)),
+                None => StatusSubject::None,
             },
         };
-        let status = Status::gather(&cx.env()?, &subject)?;
+        let status = VikingStatus::gather(&cx.env()?, &subject)?;
         let output = Output { text: shared::text::printable(&render(&status)).into(), status };
         cx.ui.report(&output, |output| output.text.clone())?;
         Ok(output.status.is_well().into())
     }
 }
 
-fn render(status: &Status) -> String {
+fn render(status: &VikingStatus) -> String {
     let mut rows: Vec<(&str, String)> = Vec::new();
     let version = status.server_version.as_deref().unwrap_or_default();
     let endpoint = format!("{} (OpenViking {version})", status.endpoint);

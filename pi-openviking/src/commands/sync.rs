@@ -5,8 +5,8 @@ use anyhow::Result;
 use pi_openviking::config::env::Env;
 use pi_openviking::openviking::client::CONNECT_DEADLINE;
 use pi_openviking::openviking::client::dialect::ModelCalls;
-use pi_openviking::recording::sync::{Journal, Outcome, Report, Syncer};
-use pi_openviking::session::{Header, Leaf, discovery, lookup};
+use pi_openviking::recording::sync::{SyncJournal, SyncOutcome, SyncReport, Syncer};
+use pi_openviking::session::{Leaf, SessionHeader, discovery, lookup};
 use serde::Serialize;
 use shared::cli::{Answer, Ui};
 use shared::text::count;
@@ -44,8 +44,8 @@ pub struct Args {
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Output {
-    sessions: Vec<Report>,
-    skipped: Vec<Skipped>,
+    sessions: Vec<SyncReport>,
+    skipped: Vec<SkippedFile>,
     dry_run: bool,
     /// In a dry run with a server that answers: what the real one would cause.
     estimated_model_calls: Option<ModelCalls>,
@@ -54,7 +54,7 @@ struct Output {
 }
 
 #[derive(Serialize)]
-struct Skipped {
+struct SkippedFile {
     file: PathBuf,
     /// `excluded` by the user's settings, or the kind of the error.
     kind: &'static str,
@@ -65,7 +65,7 @@ const EXCLUDED: &str = "excluded";
 
 impl Output {
     fn skip(&mut self, file: &Path, kind: &'static str, reason: impl Into<String>) {
-        self.skipped.push(Skipped { file: file.into(), kind, reason: reason.into() });
+        self.skipped.push(SkippedFile { file: file.into(), kind, reason: reason.into() });
     }
 
     fn skip_unreadable(&mut self, file: &Path, error: &anyhow::Error, ui: &Ui) {
@@ -83,7 +83,7 @@ impl Args {
         if !files.is_empty() {
             if !self.dry_run && !self.all {
                 // Before the first wait, so that these catch up even if this run is cut short.
-                files.iter().try_for_each(|file| Journal::enrol(&env, file))?;
+                files.iter().try_for_each(|file| SyncJournal::enrol(&env, file))?;
             }
             let mut syncer = Syncer::connect(&env, CONNECT_DEADLINE);
             if self.all && !self.dry_run && !self.yes {
@@ -103,7 +103,7 @@ impl Args {
         output.text = shared::text::printable(&render(cx, &output)).into();
         cx.ui.report(&output, |output| output.text.clone())?;
         let fine =
-            |report: &Report| if self.dry_run { report.failure.is_none() } else { report.is_complete() };
+            |report: &SyncReport| if self.dry_run { report.failure.is_none() } else { report.is_complete() };
         Ok((output.sessions.iter().all(fine) && output.skipped.iter().all(|it| it.kind == EXCLUDED)).into())
     }
 
@@ -114,7 +114,7 @@ impl Args {
         }
         let candidates = match (self.all, self.behind) {
             (true, _) => discovery::all(cx.places, cx.ui),
-            (_, true) => Journal::behind(env),
+            (_, true) => SyncJournal::behind(env),
             _ if self.live => {
                 self.files.iter().map(|file| cx.places.resolve(file)).filter(|file| file.exists()).collect()
             }
@@ -122,7 +122,7 @@ impl Args {
         };
         let mut files = Vec::new();
         for file in candidates {
-            match Header::read(&file) {
+            match SessionHeader::read(&file) {
                 Ok(header) => match env.exclusion(&header)? {
                     None => files.push(file),
                     Some(exclusion) => output.skip(&file, EXCLUDED, exclusion.to_string()),
@@ -163,22 +163,23 @@ impl Args {
         };
         let size = |file: &PathBuf| file.metadata().map_or(0, |metadata| metadata.len().div_ceil(1024));
         let label = if dry { "Comparing (KiB)" } else { "Recording (KiB)" };
-        let mut bar = Share { ui: cx.ui, label, before: 0, size: 0, total: files.iter().map(size).sum() };
+        let mut bar =
+            FileProgress { ui: cx.ui, label, before: 0, size: 0, total: files.iter().map(size).sum() };
         for file in files {
             (bar.before, bar.size) = (bar.before + bar.size, size(file));
             let outcome = if dry {
-                syncer.preview(file, &leaf).map(|report| Outcome::Synced(report.into()))
+                syncer.preview(file, &leaf).map(|report| SyncOutcome::Synced(report.into()))
             } else {
                 syncer.sync(file, &leaf, &bar)
             };
             match outcome {
-                Ok(Outcome::Synced(report)) => {
+                Ok(SyncOutcome::Synced(report)) => {
                     if dry == self.dry_run && !self.live {
                         events::warn_of_damage(cx, file, &report.damaged_lines);
                     }
                     output.sessions.push(*report);
                 }
-                Ok(Outcome::Excluded(exclusion)) => output.skip(file, EXCLUDED, exclusion.to_string()),
+                Ok(SyncOutcome::Excluded(exclusion)) => output.skip(file, EXCLUDED, exclusion.to_string()),
                 Err(error) if files.len() > 1 => output.skip_unreadable(file, &error, cx.ui),
                 Err(error) => return Err(error),
             }
@@ -193,7 +194,7 @@ impl Args {
 }
 
 /// One file's share of a bar that spans them all.
-struct Share<'u> {
+struct FileProgress<'u> {
     ui: &'u Ui,
     label: &'static str,
     before: u64,
@@ -201,7 +202,7 @@ struct Share<'u> {
     total: u64,
 }
 
-impl Observer for Share<'_> {
+impl Observer for FileProgress<'_> {
     fn warn(&self, message: &str) {
         self.ui.warn(message);
     }
@@ -226,7 +227,7 @@ fn estimate(ModelCalls { chat, embedding }: ModelCalls) -> String {
 }
 
 fn render(cx: &Context, output: &Output) -> String {
-    let sum = |of: fn(&Report) -> usize| output.sessions.iter().map(of).sum::<usize>();
+    let sum = |of: fn(&SyncReport) -> usize| output.sessions.iter().map(of).sum::<usize>();
     let (sent, pending) = (sum(|report| report.sent), sum(|report| report.pending));
     let mut lines = Vec::new();
     for report in output.sessions.iter().filter(|report| output.sessions.len() > 1 && report.pending > 0) {

@@ -1,5 +1,5 @@
 use anyhow::Result;
-use pi_openviking::openviking::managed_server::Managed;
+use pi_openviking::openviking::managed_server::ManagedServer;
 use shared::cli::Answer;
 
 use super::{Context, confirm};
@@ -25,7 +25,7 @@ impl Args {
             };
             confirm(cx.ui, consequence, "Uninstall?")?;
         }
-        cx.ui.report(&Managed::lock(cx.places, cx.ui)?.uninstall(self.delete_data)?, |done| {
+        cx.ui.report(&ManagedServer::lock(cx.places, cx.ui)?.uninstall(self.delete_data)?, |done| {
             let mut lines: Vec<_> =
                 done.removed.iter().map(|path| format!("Removed {}", cx.places.show(path))).collect();
             lines.extend(

@@ -3,8 +3,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use pi_openviking::config::env::Exclusion;
 use pi_openviking::openviking::client::{CONNECT_DEADLINE, Server};
-use pi_openviking::recording::verify::{Tally, Verdict, verify};
-use pi_openviking::session::{Header, Leaf, lookup};
+use pi_openviking::recording::verify::{VerifyCounts, VerifyReport, verify};
+use pi_openviking::session::{Leaf, SessionHeader, lookup};
 use shared::cli::Answer;
 use shared::text::count;
 
@@ -27,7 +27,7 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &Context) -> Result<Answer> {
         let (env, file) = (cx.env()?, lookup::file(cx.places, &self.file)?);
-        let exclusion = env.exclusion(&Header::read(&file)?)?;
+        let exclusion = env.exclusion(&SessionHeader::read(&file)?)?;
         let server = Server::connect(&env, CONNECT_DEADLINE)?;
         let verdict = verify(&env, &server, &file, &self.leaf.map_or(Leaf::Last, Leaf::Named), cx.ui)?;
         events::warn_of_damage(cx, &file, &verdict.damaged_lines);
@@ -36,15 +36,15 @@ impl Args {
     }
 }
 
-fn render(verdict: &Verdict, exclusion: Option<Exclusion>) -> String {
-    let Verdict { events, archives, notes, .. } = verdict;
+fn render(verdict: &VerifyReport, exclusion: Option<Exclusion>) -> String {
+    let VerifyReport { events, archives, notes, .. } = verdict;
     let held = format!("{} and {}", count(events.verified, "event"), count(archives.verified, "archive"));
     let mut lines = vec![if verdict.ok {
         format!("The server holds all {}: {held}, byte for byte.", entries(verdict.entries))
     } else {
         format!("The server does not hold all of this session. {held} are right.")
     }];
-    for (noun, Tally { missing, different, .. }) in [("event", events), ("archive", archives)] {
+    for (noun, VerifyCounts { missing, different, .. }) in [("event", events), ("archive", archives)] {
         for (state, uris) in [("missing", missing), ("with other bytes", different)] {
             if !uris.is_empty() {
                 lines.push(format!("{} {state}:", count(uris.len(), noun)));

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde_json::{Value, json};
 use shared::Problem;
-use shared::files::{self, Care};
+use shared::files::{self, WriteMode};
 
 use super::{Home, same_server};
 
@@ -24,7 +24,7 @@ pub fn read_object(path: &Path) -> Result<Option<Value>> {
 /// Replaces a file that holds keys.
 pub fn write_object(path: &Path, object: &Value) -> Result<()> {
     path.parent().map(Home::make_private).transpose()?;
-    files::write_through_link(path, format!("{object:#}\n").as_bytes(), Care::Secret)
+    files::write_through_link(path, format!("{object:#}\n").as_bytes(), WriteMode::Secret)
 }
 
 pub struct ClientConf {
@@ -76,7 +76,7 @@ impl ClientConf {
             self.path.with_added_extension(format!("bak.{}", jiff::Timestamp::now().as_millisecond()))
         });
         if let Some(backup) = &backup {
-            files::write_atomic(backup, &fs_err::read(&self.path)?, Care::Secret)?;
+            files::write_atomic(backup, &fs_err::read(&self.path)?, WriteMode::Secret)?;
         }
         write_object(&self.path, &self.values)?;
         Ok(backup)

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::Value;
-use shared::config::{Layer, Scope, Settings};
+use shared::config::{ConfigScope, Layer, ShownSettings};
 use shared::http::{self, Url};
 use shared::{Observer, Places, Problem, links};
 
@@ -25,23 +25,23 @@ pub struct Credentials {
     pub peer: Option<String>,
     /// The file with a key that is not sent, because it belongs to another server.
     pub withheld: Option<String>,
-    pub shown: Settings,
+    pub shown: ShownSettings,
 }
 
 /// A value, and the variable or file that gave it.
-type Found = Option<(String, String)>;
+type SourcedValue = Option<(String, String)>;
 
 #[derive(Default)]
-struct File {
+struct CredentialsFile {
     path: PathBuf,
     values: Value,
     /// Why it could not be read.
     flaw: Option<anyhow::Error>,
 }
 
-impl File {
+impl CredentialsFile {
     fn read(path: PathBuf) -> Self {
-        match Layer::read_json(path.clone(), Scope::User) {
+        match Layer::read_json(path.clone(), ConfigScope::User) {
             Ok(layer) => {
                 Self { path, values: Some(layer.values).filter(|it| !it.is_empty()).into(), flaw: None }
             }
@@ -49,7 +49,7 @@ impl File {
         }
     }
 
-    fn find(&self, pointers: &[&str]) -> Found {
+    fn find(&self, pointers: &[&str]) -> SourcedValue {
         let value = pointers.iter().find_map(|pointer| filled(self.values.pointer(pointer)?.as_str()?))?;
         Some((value, self.path.display().to_string()))
     }
@@ -67,7 +67,7 @@ impl Credentials {
     /// A mistyped path or a damaged file is an error: it must not send sessions to the default server in
     /// place of the one that was meant.
     pub fn resolve(places: &Places, home: &Home, observer: &dyn Observer) -> Result<Self> {
-        let variable = |names: &[&str]| -> Found {
+        let variable = |names: &[&str]| -> SourcedValue {
             let mut names = names.iter().map(|name| format!("OPENVIKING_{name}"));
             names.find_map(|name| Some((filled(places.var(&name)?)?, name)))
         };
@@ -80,8 +80,8 @@ impl Credentials {
         };
         let (cli_path, ov_path) = (path("CLI_CONFIG_FILE")?, path("CONFIG_FILE")?);
         let only_ov_named = ov_path.is_some() && cli_path.is_none();
-        let mut cli = File::read(cli_path.unwrap_or_else(|| home.client_conf()));
-        let mut ov = File::read(ov_path.unwrap_or_else(|| home.server_conf()));
+        let mut cli = CredentialsFile::read(cli_path.unwrap_or_else(|| home.client_conf()));
+        let mut ov = CredentialsFile::read(ov_path.unwrap_or_else(|| home.server_conf()));
         if only_ov_named && !ov.values["server"].is_object() && ov.has_client_keys() {
             cli = std::mem::take(&mut ov);
         }
@@ -126,8 +126,8 @@ impl Credentials {
         let key = env(&["BEARER_TOKEN", "API_KEY"]).or(in_files().find(|key| key.1).map(|key| key.0.clone()));
         let withheld = in_files().next().filter(|_| key.is_none()).map(|((_, file), _)| file.clone());
 
-        let mut shown = Settings::default();
-        let mut keep = |name: &str, found: Found| {
+        let mut shown = ShownSettings::default();
+        let mut keep = |name: &str, found: SourcedValue| {
             let (value, source) = found.map_or((None, "default".into()), |(value, from)| (Some(value), from));
             shown.push(name, value.clone().into(), source);
             value

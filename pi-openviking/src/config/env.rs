@@ -6,18 +6,18 @@ use anyhow::Result;
 use serde::Serialize;
 use shared::{Observer, Places, links};
 
-use crate::config::observation_log::Log;
-use crate::config::purged::Ledger;
-use crate::config::{self, Config, Credentials, Home};
-use crate::session::{Header, Session};
+use crate::config::observation_log::ObservationLog;
+use crate::config::purged::PurgedSessions;
+use crate::config::{self, Credentials, Home, VikingConfig};
+use crate::session::{Session, SessionHeader};
 
 #[derive(Clone)]
 pub struct Env {
     pub places: Places,
     pub home: Home,
-    pub config: Config,
+    pub config: VikingConfig,
     pub credentials: Credentials,
-    pub log: Log,
+    pub log: ObservationLog,
 }
 
 /// Why a session is not uploaded, by the user's own choice.
@@ -47,13 +47,13 @@ impl std::fmt::Display for Exclusion {
 }
 
 impl Env {
-    pub fn load(places: &Places, log: Log, observer: &dyn Observer) -> Result<Self> {
+    pub fn load(places: &Places, log: ObservationLog, observer: &dyn Observer) -> Result<Self> {
         let home = Home::new(places);
-        let config = Config::load(places, &home)?;
+        let config = VikingConfig::load(places, &home)?;
         let credentials = Credentials::resolve(places, &home, observer)?;
         // Behind a broken link, the lists that hold for all projects would read as empty and bar nothing.
         // This lists no folder: the files in those are checked where they are read.
-        links::exists(&Ledger::folder(&home))?;
+        links::exists(&PurgedSessions::folder(&home))?;
         links::exists(&home.forgotten().join("preferences.json"))?;
         Ok(Self { places: places.clone(), home, config, credentials, log })
     }
@@ -86,8 +86,8 @@ impl Env {
     }
 
     /// Why this session is not uploaded. Every upload asks here first.
-    pub fn exclusion(&self, header: &Header) -> Result<Option<Exclusion>> {
-        let purged = Ledger::load(&self.home).checked()?;
+    pub fn exclusion(&self, header: &SessionHeader) -> Result<Option<Exclusion>> {
+        let purged = PurgedSessions::load(&self.home).checked()?;
         if purged.covers(&header.id, header.parent.as_deref(), header.timestamp.as_deref()) {
             return Ok(Some(Exclusion::Purged));
         }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use shared::Places;
-use shared::files::{self, Care};
+use shared::files::{self, WriteMode};
 
 #[derive(Debug, Clone)]
 pub struct Home {
@@ -56,6 +56,6 @@ impl Home {
     /// Replaces a small private file whose loss only repeats some work.
     pub fn write_state(path: &Path, bytes: &[u8]) -> Result<()> {
         path.parent().map(Self::make_private).transpose()?;
-        files::write_atomic(path, bytes, Care::Disposable)
+        files::write_atomic(path, bytes, WriteMode::Disposable)
     }
 }

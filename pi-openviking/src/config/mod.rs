@@ -15,4 +15,4 @@ pub use self::bypass::matching_pattern;
 pub use self::client_conf::{ClientConf, read_object, write_object};
 pub use self::credentials::{Credentials, local_url, same_server};
 pub use self::home::Home;
-pub use self::settings::{Budgets, Config, Proxy, Recall, Takeover};
+pub use self::settings::{ArchiveBudgets, Proxy, RecallSettings, TakeoverSettings, VikingConfig};

@@ -1,6 +1,6 @@
 //! The observation log: JSON lines about what was done, with nothing of what it was done to.
 //!
-//! Redaction is by construction. A [`Field`] can be a number, a flag, a word from this program's own
+//! Redaction is by construction. A [`LogValue`] can be a number, a flag, a word from this program's own
 //! source or a checked trace id, so no id, URI, prompt, key or outside message has a way in.
 //!
 //! One run of Pi starts many of our processes. They share its run id and its file, and take turns
@@ -26,7 +26,7 @@ const TAIL_BYTES: u64 = 2048;
 /// A value that may be logged.
 #[derive(Debug, Clone, Serialize)]
 #[serde(untagged)]
-pub enum Field {
+pub enum LogValue {
     Count(u64),
     Flag(bool),
     Word(&'static str),
@@ -44,28 +44,28 @@ impl TraceId {
     }
 }
 
-impl From<usize> for Field {
+impl From<usize> for LogValue {
     fn from(count: usize) -> Self {
         Self::Count(count as u64)
     }
 }
 
-impl From<bool> for Field {
+impl From<bool> for LogValue {
     fn from(flag: bool) -> Self {
         Self::Flag(flag)
     }
 }
 
-impl From<&'static str> for Field {
+impl From<&'static str> for LogValue {
     fn from(word: &'static str) -> Self {
         Self::Word(word)
     }
 }
 
-type Data<'a> = &'a [(&'static str, Field)];
+type LogFields<'a> = &'a [(&'static str, LogValue)];
 
 #[derive(Debug, Clone, Serialize)]
-pub struct Health {
+pub struct LogStatus {
     /// `disabled`, `ready` or `incomplete`.
     pub state: &'static str,
     pub accepted: u64,
@@ -74,13 +74,13 @@ pub struct Health {
 
 /// A handle on the log. The default one is off.
 #[derive(Debug, Clone, Default)]
-pub struct Log {
-    sink: Option<Arc<Mutex<Sink>>>,
+pub struct ObservationLog {
+    sink: Option<Arc<Mutex<LogFile>>>,
     session: Option<String>,
 }
 
 #[derive(Debug)]
-struct Sink {
+struct LogFile {
     /// `None` once it has failed.
     file: Option<File>,
     run: String,
@@ -92,14 +92,14 @@ struct Sink {
 
 /// An operation whose `begin` is logged and whose `end` is owed.
 #[must_use]
-pub struct Operation<'l> {
-    log: &'l Log,
+pub struct LoggedOperation<'l> {
+    log: &'l ObservationLog,
     stage: &'static str,
     op: Option<u64>,
     began: Instant,
 }
 
-impl Log {
+impl ObservationLog {
     /// Opens what `OV_OBSERVE` or `OV_OBSERVE_FD` names, if either is set.
     pub fn open(places: &Places) -> Self {
         let (path, fd) = (places.var("OV_OBSERVE"), places.var("OV_OBSERVE_FD"));
@@ -112,7 +112,7 @@ impl Log {
             (None, Some(fd)) => open_descriptor(fd),
             _ => None,
         };
-        let sink = Sink {
+        let sink = LogFile {
             file,
             joined: joined.is_some(),
             run: joined.map_or_else(random_uuid, |run| run.0),
@@ -130,16 +130,16 @@ impl Log {
         Self { sink: self.sink.clone(), session }
     }
 
-    pub fn begin(&self, stage: &'static str, data: Data) -> Operation<'_> {
+    pub fn begin(&self, stage: &'static str, data: LogFields) -> LoggedOperation<'_> {
         let op = self.write("boundary", stage, None, &[&[("phase", "begin".into())], data]);
-        Operation { log: self, stage, op, began: Instant::now() }
+        LoggedOperation { log: self, stage, op, began: Instant::now() }
     }
 
-    pub fn decision(&self, stage: &'static str, branch: &'static str, data: Data) {
+    pub fn decision(&self, stage: &'static str, branch: &'static str, data: LogFields) {
         self.write("decision", stage, None, &[&[("branch", branch.into())], data]);
     }
 
-    pub fn state(&self, stage: &'static str, data: Data) {
+    pub fn state(&self, stage: &'static str, data: LogFields) {
         self.write("state", stage, None, &[data]);
     }
 
@@ -149,11 +149,11 @@ impl Log {
         self.write("failure", stage, None, &[&data]);
     }
 
-    pub fn health(&self) -> Health {
-        let Some(sink) = &self.sink else { return Health { state: "disabled", accepted: 0, dropped: 0 } };
+    pub fn health(&self) -> LogStatus {
+        let Some(sink) = &self.sink else { return LogStatus { state: "disabled", accepted: 0, dropped: 0 } };
         let sink = sink.lock().unwrap();
         let state = if sink.file.is_some() { "ready" } else { "incomplete" };
-        Health { state, accepted: sink.accepted, dropped: sink.dropped }
+        LogStatus { state, accepted: sink.accepted, dropped: sink.dropped }
     }
 
     /// Ends a run that this process began. `pi_quit` also ends one that it joined.
@@ -163,7 +163,13 @@ impl Log {
         }
     }
 
-    fn write(&self, kind: &'static str, stage: &'static str, op: Option<u64>, data: &[Data]) -> Option<u64> {
+    fn write(
+        &self,
+        kind: &'static str,
+        stage: &'static str,
+        op: Option<u64>,
+        data: &[LogFields],
+    ) -> Option<u64> {
         let mut sink = self.sink.as_ref()?.lock().unwrap();
         let data: Map<_, _> =
             data.concat().into_iter().map(|(name, field)| (name.into(), json!(field))).collect();
@@ -190,22 +196,22 @@ impl Log {
     }
 }
 
-impl Operation<'_> {
-    pub fn end(self, outcome: &'static str, data: Data) {
-        let took = Field::Count(self.began.elapsed().as_millis() as u64);
+impl LoggedOperation<'_> {
+    pub fn end(self, outcome: &'static str, data: LogFields) {
+        let took = LogValue::Count(self.began.elapsed().as_millis() as u64);
         let ending = [("phase", "end".into()), ("outcome", outcome.into()), ("durationMs", took)];
         self.log.write("boundary", self.stage, self.op, &[&ending, data]);
     }
 }
 
 #[derive(Deserialize)]
-struct Last {
+struct LastLogLine {
     run: String,
     seq: u64,
     stage: String,
 }
 
-impl Sink {
+impl LogFile {
     /// Appends the line that `make` gives for the next number, and returns that number.
     fn append(&mut self, stage: &str, make: impl FnOnce(u64, u64) -> String) -> io::Result<u64> {
         let mut file = self.file.as_ref().ok_or(io::ErrorKind::NotFound)?;
@@ -226,7 +232,7 @@ impl Sink {
     }
 }
 
-fn last_line(mut file: &File) -> io::Result<Option<Last>> {
+fn last_line(mut file: &File) -> io::Result<Option<LastLogLine>> {
     let mut tail = String::new();
     file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL_BYTES)))?;
     file.read_to_string(&mut tail)?;

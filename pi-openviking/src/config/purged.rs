@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use shared::files::{self, Care};
+use shared::files::{self, WriteMode};
 use shared::{Problem, links};
 
 use crate::config::Home;
 use crate::recording::identity::sha256_hex;
-use crate::session::Header;
+use crate::session::SessionHeader;
 
 /// How many forks of forks are followed.
 const LONGEST_CHAIN: usize = 64;
@@ -19,7 +19,7 @@ const LONGEST_CHAIN: usize = 64;
 /// One file for each session. Its name alone bars the session, so damage to it lets nothing through.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Mark {
+struct Tombstone {
     version: u8,
     session_id: String,
     files: Vec<PathBuf>,
@@ -27,9 +27,9 @@ struct Mark {
 }
 
 #[derive(Debug, Default)]
-pub struct Ledger {
+pub struct PurgedSessions {
     names: HashSet<OsString>,
-    marks: Vec<Mark>,
+    marks: Vec<Tombstone>,
     /// A mark behind a broken link cannot say which forks it bars, so it bars them all.
     broken_link: Option<Problem>,
 }
@@ -38,7 +38,7 @@ fn name(session_id: &str) -> OsString {
     format!("{}.json", sha256_hex(session_id)).into()
 }
 
-impl Ledger {
+impl PurgedSessions {
     pub fn folder(home: &Home) -> PathBuf {
         home.join("purged")
     }
@@ -67,9 +67,13 @@ impl Ledger {
             return Ok(());
         }
         Home::make_private(&folder)?;
-        let mark =
-            Mark { version: 1, session_id: session_id.into(), files: files.into(), at: shared::clock::now() };
-        files::write_atomic(&path, &serde_json::to_vec(&mark)?, Care::Secret)
+        let mark = Tombstone {
+            version: 1,
+            session_id: session_id.into(),
+            files: files.into(),
+            at: shared::clock::now(),
+        };
+        files::write_atomic(&path, &serde_json::to_vec(&mark)?, WriteMode::Secret)
     }
 
     /// Whether a session was purged, or was forked from one since then and so carries a copy of it.
@@ -77,10 +81,11 @@ impl Ledger {
         if self.names.is_empty() {
             return false;
         }
-        let is_later = |mark: &&Mark| started.is_some_and(|started| *started >= *mark.at);
-        let mut ancestors =
-            std::iter::successors(parent.map(PathBuf::from), |file| Header::read_any(file).ok()?.parent)
-                .take(LONGEST_CHAIN);
+        let is_later = |mark: &&Tombstone| started.is_some_and(|started| *started >= *mark.at);
+        let mut ancestors = std::iter::successors(parent.map(PathBuf::from), |file| {
+            SessionHeader::read_any(file).ok()?.parent
+        })
+        .take(LONGEST_CHAIN);
         let earlier = || self.marks.iter().filter(is_later);
         self.names.contains(&name(session_id))
             || (parent.is_some() && self.broken_link.is_some())

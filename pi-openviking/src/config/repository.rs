@@ -15,7 +15,7 @@ use shared::links::real;
 use crate::config::Home;
 use crate::config::state::read_state;
 use crate::recording::identity::hash_of;
-use crate::session::Stamp;
+use crate::session::FileStamp;
 
 const FILE_LIMIT: u64 = 1 << 20;
 /// How many clones of local clones are followed.
@@ -33,7 +33,7 @@ pub struct Repository {
     /// What the user forgot in the folder back then is listed under that one's key.
     pub mistaken_for: Option<Box<Self>>,
     /// Its Git folder, and what tells that from one that was made at the same path later.
-    checkout: Option<(PathBuf, Stamp)>,
+    checkout: Option<(PathBuf, FileStamp)>,
 }
 
 /// What is noted of a checkout: where its Git folder was last seen, and each name that it has had.
@@ -55,7 +55,7 @@ impl Repository {
         let (git, remote) = origin_of(git, LONGEST_CHAIN);
         let name = remote.unwrap_or_else(|| top(&git).to_string_lossy().into());
         // Git writes this file when it makes a repository, and never again.
-        let birth = git.join("description").metadata().ok().map(|file| Stamp::of(&file));
+        let birth = git.join("description").metadata().ok().map(|file| FileStamp::of(&file));
         Self { checkout: birth.map(|birth| (git, birth)), ..Self::named(name) }
     }
 

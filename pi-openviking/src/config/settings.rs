@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Map, Value};
-use shared::config::{Layer, Scope, Settings};
+use shared::config::{ConfigScope, Layer, ShownSettings};
 use shared::http::Url;
 use shared::{Places, Problem, text};
 
@@ -16,40 +16,40 @@ const TEMPLATE: &str = include_str!("template.jsonc");
 const STATUS_TIMEOUTS: std::ops::RangeInclusive<u64> = 10..=600_000;
 
 #[derive(Debug, Clone)]
-pub struct Config {
+pub struct VikingConfig {
     pub enabled: bool,
     pub sync_turns: bool,
     pub bypass_patterns: Vec<String>,
     /// `silent`, `error` or `info`.
     pub log_level: &'static str,
-    pub archive: Budgets,
-    pub takeover: Takeover,
-    pub recall: Recall,
+    pub archive: ArchiveBudgets,
+    pub takeover: TakeoverSettings,
+    pub recall: RecallSettings,
     /// `None` if the user did not choose. Events then go to a user of the session's own, as with `true`.
     pub session_scoped_memory: Option<bool>,
     pub workspace_peer: bool,
     status_timeout_ms: u64,
     pub proxy: Proxy,
     /// Every setting and where it came from.
-    pub shown: Settings,
+    pub shown: ShownSettings,
 }
 
 /// Sizes in estimated tokens: of an archive, and of the end of a branch that stays outside any.
 #[derive(Debug, Clone, Copy)]
-pub struct Budgets {
+pub struct ArchiveBudgets {
     pub chunk: u64,
     pub raw_tail: u64,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Takeover {
+pub struct TakeoverSettings {
     pub enabled: bool,
     pub context_token_threshold: u64,
     pub checkpoint_token_budget: u64,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Recall {
+pub struct RecallSettings {
     pub token_budget: u64,
     pub max_content_chars: u64,
     pub prefer_abstract: bool,
@@ -71,7 +71,7 @@ pub struct Proxy {
     pub no_proxy: String,
 }
 
-impl Config {
+impl VikingConfig {
     /// How long a status waits for the server. Someone is at a prompt, and that it is slow is itself an answer.
     pub fn status_timeout(&self) -> std::time::Duration {
         std::time::Duration::from_millis(self.status_timeout_ms)
@@ -83,13 +83,13 @@ impl Config {
             // A home that cannot be written to only goes without the template.
             let _ = write_template(home);
         }
-        let layer = Layer::read_json(home.config_file.clone(), Scope::User)?;
-        let mut config = Self::read(Reader { layer, shown: Settings::default() })?;
+        let layer = Layer::read_json(home.config_file.clone(), ConfigScope::User)?;
+        let mut config = Self::read(SettingsReader { layer, shown: ShownSettings::default() })?;
         config.apply_variables(places);
         Ok(config)
     }
 
-    fn read(mut file: Reader) -> Result<Self, Problem> {
+    fn read(mut file: SettingsReader) -> Result<Self, Problem> {
         let mut config = Self {
             enabled: file.flag("enabled", true)?,
             sync_turns: file.flag("syncTurns", true)?,
@@ -97,11 +97,11 @@ impl Config {
                 value.as_array()?.iter().map(|item| item.as_str().map(Into::into)).collect()
             })?,
             log_level: file.choice("logLevel", &["error", "silent", "info"])?,
-            archive: Budgets {
+            archive: ArchiveBudgets {
                 chunk: file.whole("archive.chunkTokenBudget", 50_000, 1000..=1_000_000)?,
                 raw_tail: file.whole("archive.rawTailTokenBudget", 20_000, 1000..=1_000_000)?,
             },
-            takeover: Takeover {
+            takeover: TakeoverSettings {
                 enabled: file.flag("takeover.enabled", true)?,
                 context_token_threshold: file.whole("takeover.contextTokenThreshold", 0, 0..=1_000_000)?,
                 checkpoint_token_budget: file.whole(
@@ -110,7 +110,7 @@ impl Config {
                     100..=100_000,
                 )?,
             },
-            recall: Recall {
+            recall: RecallSettings {
                 token_budget: file.whole("recallTokenBudget", 2000, 200..=32_000)?,
                 max_content_chars: file.whole("recallMaxContentChars", 500, 100..=5000)?,
                 prefer_abstract: file.flag("recallPreferAbstract", true)?,
@@ -138,7 +138,7 @@ impl Config {
                     |value| value.as_str().filter(|text| !text.contains('\0')).map(|text| text.trim().into()),
                 )?,
             },
-            shown: Settings::default(),
+            shown: ShownSettings::default(),
         };
         file.refuse_unknown(&file.layer.values, "")?;
         for pattern in &config.bypass_patterns {
@@ -196,12 +196,12 @@ fn write_template(home: &Home) -> Result<()> {
 }
 
 /// Reads values by dotted path, and remembers which paths exist.
-struct Reader {
+struct SettingsReader {
     layer: Layer,
-    shown: Settings,
+    shown: ShownSettings,
 }
 
-impl Reader {
+impl SettingsReader {
     fn get<T: Serialize>(
         &mut self,
         path: &str,

@@ -12,18 +12,18 @@ use shared::Observer;
 use shared::search::{BODY, BulkBuilder, Term};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::catalog::{self, Piece};
-use super::searchable_text::{self, Role, Said};
-use crate::mask::Topic;
+use super::catalog::{self, IndexedChunk};
+use super::searchable_text::{self, SearchableText, TextRole};
+use crate::mask::Sensitivity;
 use crate::recording::canonical::{self, Value};
-use crate::session::entry::{self, Source};
+use crate::session::entry::{self, OutputSource};
 use crate::session::lines::{self, Line, Lines};
 
 const BUFFER: usize = 64 << 10;
 
 /// Whole lines of the catalog's file number `file`.
 #[derive(Debug, Clone)]
-pub struct Job {
+pub struct IndexJob {
     pub file: usize,
     pub path: PathBuf,
     pub bytes: Range<u64>,
@@ -32,32 +32,35 @@ pub struct Job {
 /// Where a document's text is.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Place {
+pub struct PassageLocation {
     pub offset: u64,
     pub length: u32,
     pub line_hash: u32,
     pub passage: u32,
-    /// The [`Topic`] of the call that the entry answers, as its place in [`TOPICS`].
+    /// The [`Sensitivity`] of the call that the entry answers, as its place in [`TOPICS`].
     topic: u32,
 }
 
-const TOPICS: [Topic; 3] = [Topic::Ordinary, Topic::Secret, Topic::EnvFile];
+const TOPICS: [Sensitivity; 3] = [Sensitivity::Ordinary, Sensitivity::Secret, Sensitivity::EnvFile];
 
-impl Place {
+impl PassageLocation {
     /// What our own tools gave is not indexed, so no place has that source.
-    pub fn source(&self) -> Source {
-        Source { topic: TOPICS.get(self.topic as usize).copied().unwrap_or(Topic::EnvFile), is_memory: false }
+    pub fn source(&self) -> OutputSource {
+        OutputSource {
+            topic: TOPICS.get(self.topic as usize).copied().unwrap_or(Sensitivity::EnvFile),
+            is_memory: false,
+        }
     }
 }
 
 /// What ranking needs to know of every document, in two bytes.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]
-pub struct Mark(u16);
+pub struct PassageFlags(u16);
 
-impl Mark {
-    fn new(length: u16, asks: bool, role: Role) -> Self {
-        let is_routine = matches!(role, Role::Output | Role::Note);
+impl PassageFlags {
+    fn new(length: u16, asks: bool, role: TextRole) -> Self {
+        let is_routine = matches!(role, TextRole::Output | TextRole::Note);
         Self(length.min(0xfff) << 2 | u16::from(asks) << 1 | u16::from(is_routine))
     }
 
@@ -89,20 +92,20 @@ pub fn edit_label(entry_id: &str) -> Term {
     Term::label(entry_id)
 }
 
-/// What the entries that have [`Said::env_words`] are found by.
+/// What the entries that have [`SearchableText::env_words`] are found by.
 pub fn env_label() -> Term {
     Term::label(".env")
 }
 
-pub struct Built {
+pub struct BuiltSegment {
     pub bytes: Vec<u8>,
     /// With the number of their file.
-    pub pieces: Vec<(usize, Piece)>,
+    pub pieces: Vec<(usize, IndexedChunk)>,
 }
 
 /// Builds the segment `id`. A file that cannot be read gets no piece.
-pub fn segment(id: u64, jobs: &[Job], done: &dyn Fn(u64), observer: &dyn Observer) -> Built {
-    let mut writer = Writer { builder: BulkBuilder::default(), marks: Vec::new() };
+pub fn segment(id: u64, jobs: &[IndexJob], done: &dyn Fn(u64), observer: &dyn Observer) -> BuiltSegment {
+    let mut writer = SegmentWriter { builder: BulkBuilder::default(), marks: Vec::new() };
     let mut pieces = Vec::new();
     for job in jobs {
         match writer.add_job(id, job) {
@@ -111,19 +114,23 @@ pub fn segment(id: u64, jobs: &[Job], done: &dyn Fn(u64), observer: &dyn Observe
         }
         done(job.bytes.end - job.bytes.start);
     }
-    Built { bytes: writer.builder.finish(catalog::tag(id), bytemuck::cast_slice(&writer.marks)), pieces }
+    BuiltSegment {
+        bytes: writer.builder.finish(catalog::tag(id), bytemuck::cast_slice(&writer.marks)),
+        pieces,
+    }
 }
 
-struct Writer {
+struct SegmentWriter {
     builder: BulkBuilder,
-    marks: Vec<Mark>,
+    marks: Vec<PassageFlags>,
 }
 
-impl Writer {
-    fn add_job(&mut self, segment: u64, job: &Job) -> Result<Piece> {
+impl SegmentWriter {
+    fn add_job(&mut self, segment: u64, job: &IndexJob) -> Result<IndexedChunk> {
         let first = self.marks.len() as u32;
         let bytes = job.bytes.clone();
-        let mut piece = Piece { bytes, segment, docs: first..first, terms: 0, earliest: u32::MAX, latest: 0 };
+        let mut piece =
+            IndexedChunk { bytes, segment, docs: first..first, terms: 0, earliest: u32::MAX, latest: 0 };
         let mut lines = read_lines(&job.path, &job.bytes, BUFFER)?;
         let mut sources = None;
         while let Some(line) = lines.next()? {
@@ -142,25 +149,26 @@ impl Writer {
         Ok(piece)
     }
 
-    fn add_entry(&mut self, line: &Line, entry: &Value, source: Source, piece: &mut Piece) {
+    fn add_entry(&mut self, line: &Line, entry: &Value, source: OutputSource, piece: &mut IndexedChunk) {
         if let Some(target) = entry.text("targetId").filter(|_| entry.get("replacement").is_some()) {
             self.builder.add(0, [""; 4], &[edit_label(&target)], &[]);
-            return self.marks.push(Mark::zeroed());
+            return self.marks.push(PassageFlags::zeroed());
         }
-        let Some(said) = entry.text("id").and_then(|_| Said::of(entry, source)) else { return };
+        let Some(said) = entry.text("id").and_then(|_| SearchableText::of(entry, source)) else { return };
         let time = entry.text("timestamp").and_then(|text| text.parse::<jiff::Timestamp>().ok());
         let seconds = time.and_then(|time| u32::try_from(time.as_second()).ok()).unwrap_or(0);
         (piece.earliest, piece.latest) = (piece.earliest.min(seconds), piece.latest.max(seconds));
         let key = xxh3_64(said.text.as_bytes()) << 32 | u64::from(seconds);
         let (offset, length, line_hash) = (line.offset, line.bytes.len() as u32, xxh3_64(line.bytes) as u32);
         for (passage, text) in (0..).zip(said.passages()) {
-            let place = Place { offset, length, line_hash, passage, topic: source.topic as u32 };
+            let place = PassageLocation { offset, length, line_hash, passage, topic: source.topic as u32 };
             let label = if passage == 0 { searchable_text::label(text) } else { "" };
             let labels = (passage == 0 && said.env_words.has_read()).then(env_label);
             let row =
                 self.builder.add(key, [label, "", "", text], labels.as_slice(), bytemuck::bytes_of(&place));
-            let asks = matches!(said.role, Role::User | Role::Assistant) && searchable_text::asks(text);
-            let mark = Mark::new(row.lengths[BODY], asks, said.role);
+            let asks =
+                matches!(said.role, TextRole::User | TextRole::Assistant) && searchable_text::asks(text);
+            let mark = PassageFlags::new(row.lengths[BODY], asks, said.role);
             piece.terms += u64::from(mark.length());
             self.marks.push(mark);
         }
@@ -178,7 +186,7 @@ pub fn read_lines<'p>(
 }
 
 /// The [`entry::sources`] of the last assistant message before `offset`, for a stretch that begins in a step.
-fn sources_before(path: &Path, offset: u64) -> Result<HashMap<String, Source>> {
+fn sources_before(path: &Path, offset: u64) -> Result<HashMap<String, OutputSource>> {
     let mut reach = 64 << 10;
     loop {
         let start = offset.saturating_sub(reach);
@@ -195,8 +203,8 @@ fn sources_before(path: &Path, offset: u64) -> Result<HashMap<String, Source>> {
 }
 
 /// Divides jobs into batches of about `size` bytes, cutting a long file between two lines.
-pub fn batches(jobs: Vec<Job>, size: u64) -> Vec<Vec<Job>> {
-    let (mut batches, mut room) = (Vec::<Vec<Job>>::new(), 0);
+pub fn batches(jobs: Vec<IndexJob>, size: u64) -> Vec<Vec<IndexJob>> {
+    let (mut batches, mut room) = (Vec::<Vec<IndexJob>>::new(), 0);
     for mut job in jobs {
         while !job.bytes.is_empty() {
             if room == 0 {
@@ -209,7 +217,10 @@ pub fn batches(jobs: Vec<Job>, size: u64) -> Vec<Vec<Job>> {
                 Some(lines.next().ok()??.end())
             };
             let cut = if end - start > room + size / 4 { line_end().unwrap_or(end) } else { end };
-            batches.last_mut().expect("a batch was opened").push(Job { bytes: start..cut, ..job.clone() });
+            batches
+                .last_mut()
+                .expect("a batch was opened")
+                .push(IndexJob { bytes: start..cut, ..job.clone() });
             (room, job.bytes.start) = (room.saturating_sub(cut - start), cut);
         }
     }

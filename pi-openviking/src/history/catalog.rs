@@ -6,12 +6,12 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use shared::files::{self, Care};
-use shared::search::store::{self, Store};
+use shared::files::{self, WriteMode};
+use shared::search::store::{self, PackedFile};
 use shared::{Observer, Places};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::session::{Header, Stamp, discovery};
+use crate::session::{FileStamp, SessionHeader, discovery};
 
 /// Raise it whenever what is indexed, or how it is stored, changes.
 const FORMAT: u64 = 9;
@@ -22,33 +22,33 @@ const TAIL_BYTES: u64 = 4096;
 const CLOCK_GRAIN: u64 = 2_000_000;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Catalog {
+pub struct SessionCatalog {
     /// The catalog's own file, as it was when this was loaded.
     #[serde(skip)]
-    loaded: Option<Stamp>,
-    /// When the folders were last listed, as [`Stamp::modified`] has a time.
+    loaded: Option<FileStamp>,
+    /// When the folders were last listed, as [`FileStamp::modified`] has a time.
     listed_at: u64,
     /// Sorted by the bytes of their paths.
-    pub files: Vec<File>,
+    pub files: Vec<IndexedFile>,
     /// How many bytes of sessions each segment was built from, by its id.
     pub segments: HashMap<u64, u64>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct File {
+pub struct IndexedFile {
     pub path: PathBuf,
-    pub stamp: Stamp,
+    pub stamp: FileStamp,
     /// The hash of its last bytes, if they end a line.
     tail: Option<u64>,
     /// `None` if it is not a session.
-    pub about: Option<About>,
+    pub about: Option<SessionInfo>,
     /// In file order.
-    pub pieces: Vec<Piece>,
+    pub pieces: Vec<IndexedChunk>,
 }
 
 /// What a session's header says.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct About {
+pub struct SessionInfo {
     pub id: String,
     pub cwd: Option<PathBuf>,
     pub started: Option<String>,
@@ -59,7 +59,7 @@ pub struct About {
 
 /// Whole lines of a file, and the documents of one segment that they became.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Piece {
+pub struct IndexedChunk {
     pub bytes: Range<u64>,
     pub segment: u64,
     pub docs: Range<u32>,
@@ -79,15 +79,15 @@ pub fn segment_path(dir: &Path, segment: u64) -> PathBuf {
     dir.join(format!("{segment:016x}.segment"))
 }
 
-fn stamp(dir: &Path) -> Option<Stamp> {
-    dir.join(NAME).metadata().ok().as_ref().map(Stamp::of)
+fn stamp(dir: &Path) -> Option<FileStamp> {
+    dir.join(NAME).metadata().ok().as_ref().map(FileStamp::of)
 }
 
-impl Catalog {
+impl SessionCatalog {
     /// A missing or damaged catalog is an empty one.
     pub fn load(dir: &Path) -> Self {
         let loaded = stamp(dir);
-        let bytes = Store::open(&dir.join(NAME), tag(0)).and_then(|store| store.all::<u8>(0));
+        let bytes = PackedFile::open(&dir.join(NAME), tag(0)).and_then(|store| store.all::<u8>(0));
         Self { loaded, ..bytes.ok().and_then(|bytes| postcard::from_bytes(&bytes).ok()).unwrap_or_default() }
     }
 
@@ -99,7 +99,8 @@ impl Catalog {
     /// A cache that cannot be written costs only time.
     pub fn save(&self, dir: &Path) {
         if let Ok(bytes) = postcard::to_allocvec(self) {
-            let _ = files::write_atomic(&dir.join(NAME), &store::pack(tag(0), &[&bytes]), Care::Disposable);
+            let _ =
+                files::write_atomic(&dir.join(NAME), &store::pack(tag(0), &[&bytes]), WriteMode::Disposable);
         }
     }
 
@@ -132,7 +133,7 @@ impl Catalog {
         for (path, stamp) in &listed {
             match known.remove(path.as_os_str()) {
                 Some(file) if file.stamp == *stamp => self.files.push(file),
-                before => match File::read(path, *stamp, before, &mut problems) {
+                before => match IndexedFile::read(path, *stamp, before, &mut problems) {
                     Ok(file) => self.files.push(file),
                     Err(error) => problems.push(error),
                 },
@@ -156,7 +157,7 @@ impl Catalog {
         while let Some(first) = self.files.get(is_kept.len()) {
             let (at, folder) = (is_kept.len(), first.path.parent().unwrap_or(&first.path));
             let prefix = folder.join("").into_os_string().into_encoded_bytes();
-            let rest = |file: &'_ File| {
+            let rest = |file: &'_ IndexedFile| {
                 let rest = file.path.as_os_str().as_encoded_bytes().strip_prefix(&prefix[..]);
                 rest.map(|rest| rest.iter().any(|&byte| std::path::is_separator(byte.into())))
             };
@@ -169,7 +170,7 @@ impl Catalog {
                 !wanted[at] && self.files[at].about.is_some() && rest(&self.files[at]) == Some(false)
             };
             let is_unchanged =
-                |found: std::fs::Metadata| Stamp::of(&found).modified + CLOCK_GRAIN < self.listed_at;
+                |found: std::fs::Metadata| FileStamp::of(&found).modified + CLOCK_GRAIN < self.listed_at;
             let is_settled =
                 is_pi_s && (at..at + count).all(is_foreign) && folder.metadata().is_ok_and(is_unchanged);
             folders.extend(is_settled.then(|| folder.to_owned()));
@@ -180,7 +181,7 @@ impl Catalog {
     }
 
     /// Takes in a new segment. Each piece comes with the number of its file.
-    pub fn add(&mut self, segment: u64, pieces: Vec<(usize, Piece)>) {
+    pub fn add(&mut self, segment: u64, pieces: Vec<(usize, IndexedChunk)>) {
         for (file, piece) in pieces {
             *self.segments.entry(segment).or_default() += piece.bytes.end - piece.bytes.start;
             let pieces = &mut self.files[file].pieces;
@@ -206,17 +207,17 @@ impl Catalog {
     }
 }
 
-impl File {
+impl IndexedFile {
     /// A file that is not a session is added to `problems` when it is first seen.
     fn read(
         path: &Path,
-        stamp: Stamp,
+        stamp: FileStamp,
         before: Option<Self>,
         problems: &mut Vec<anyhow::Error>,
     ) -> anyhow::Result<Self> {
-        let about = match Header::read_any(path) {
-            Ok(Header { id, cwd, timestamp, parent, end, .. }) => {
-                Some(About { id, cwd, started: timestamp, parent, body: end })
+        let about = match SessionHeader::read_any(path) {
+            Ok(SessionHeader { id, cwd, timestamp, parent, end, .. }) => {
+                Some(SessionInfo { id, cwd, started: timestamp, parent, body: end })
             }
             Err(error) if shared::error::io_kind(&error).is_some() => return Err(error),
             Err(error) => {

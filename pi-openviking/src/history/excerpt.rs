@@ -5,13 +5,13 @@ use std::ops::Range;
 
 use shared::search::Term;
 use shared::search::analysis::{self, Token};
-use shared::search::compound::{self, Piece};
+use shared::search::compound::{self, WordPiece};
 
-use super::query::Query;
+use super::query::HistoryQuery;
 
 /// Cuts excerpts for one query, analysing each word once.
-pub struct Cutter<'q> {
-    query: &'q Query,
+pub struct Excerpter<'q> {
+    query: &'q HistoryQuery,
     worths: &'q [f32],
     known: HashMap<String, Option<usize>>,
 }
@@ -23,8 +23,8 @@ pub struct Excerpt {
     pub matches: Vec<Range<usize>>,
 }
 
-impl<'q> Cutter<'q> {
-    pub fn new(query: &'q Query, worths: &'q [f32]) -> Self {
+impl<'q> Excerpter<'q> {
+    pub fn new(query: &'q HistoryQuery, worths: &'q [f32]) -> Self {
         Self { query, worths, known: HashMap::new() }
     }
 
@@ -75,7 +75,7 @@ impl<'q> Cutter<'q> {
         };
         let mut found = Vec::new();
         compound::pieces(line, |piece| match piece {
-            Piece::Token(Token::Word(word)) | Piece::Hump(word) => {
+            WordPiece::Token(Token::Word(word)) | WordPiece::Hump(word) => {
                 let known = self.known.get(word).copied().unwrap_or_else(|| {
                     let known = Term::word(&analysis::fold(word)).and_then(concept);
                     self.known.insert(word.into(), known);
@@ -83,12 +83,12 @@ impl<'q> Cutter<'q> {
                 });
                 found.extend(known.map(|concept| (span(word, word), concept)));
             }
-            Piece::Token(Token::Cjk(run)) => {
+            WordPiece::Token(Token::Cjk(run)) => {
                 let parts = analysis::pairs(run).chain(analysis::characters(run));
                 found
                     .extend(parts.filter_map(|part| Some((span(part, part), concept(Term::literal(part))?))));
             }
-            Piece::Joined(left, right) => {
+            WordPiece::Joined(left, right) => {
                 found.extend(concept(Term::joined(left, right)).map(|concept| (span(left, right), concept)));
             }
         });
@@ -105,7 +105,7 @@ mod tests {
     use super::*;
 
     fn cut(query: &str, passage: &str, width: usize) -> (String, Vec<String>) {
-        let excerpt = Cutter::new(&Query::parse(query), &[1.0; 64]).cut(passage, width);
+        let excerpt = Excerpter::new(&HistoryQuery::parse(query), &[1.0; 64]).cut(passage, width);
         let marked = excerpt.matches.iter().map(|at| excerpt.text[at.clone()].into()).collect();
         (excerpt.text, marked)
     }

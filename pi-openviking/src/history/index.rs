@@ -9,16 +9,16 @@ use std::time::Duration;
 
 use anyhow::Result;
 use shared::Observer;
-use shared::files::{self, Care};
+use shared::files::{self, WriteMode};
 use shared::lock::Lock;
-use shared::search::store::Store;
+use shared::search::store::PackedFile;
 use shared::search::{Damaged, Segment};
 
-use super::build::{self, Job};
-use super::catalog::{self, About, Catalog, File};
+use super::build::{self, IndexJob};
+use super::catalog::{self, IndexedFile, SessionCatalog, SessionInfo};
 use crate::config::Home;
 use crate::config::env::Env;
-use crate::config::purged::Ledger;
+use crate::config::purged::PurgedSessions;
 use crate::config::repository::Repository;
 use crate::config::state::session_tag;
 
@@ -34,7 +34,7 @@ const LOCK_PATIENCE: Duration = Duration::from_mins(2);
 
 /// How much time there is for indexing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Effort {
+pub enum IndexingBudget {
     /// A prompt waits: index at most this many bytes, of the newest sessions, and wait for no lock.
     UpTo(u64),
     /// A person waits for the whole answer.
@@ -45,7 +45,7 @@ pub enum Effort {
 
 /// Which sessions are searched. Bypassed and purged ones never are.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Scope<'a> {
+pub struct SearchScope<'a> {
     pub all_projects: bool,
     /// The id of a session to leave out.
     pub except: Option<&'a str>,
@@ -54,55 +54,56 @@ pub struct Scope<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Standing {
+enum Visibility {
     Searched,
     Elsewhere,
     Excluded,
 }
 
 /// Tells how each session stands, looking at each folder once.
-struct Judge<'a> {
+struct SessionFilter<'a> {
     env: &'a Env,
-    scope: Scope<'a>,
+    scope: SearchScope<'a>,
     repository: Option<Repository>,
-    purged: Ledger,
-    folders: HashMap<OsString, Standing>,
+    purged: PurgedSessions,
+    folders: HashMap<OsString, Visibility>,
 }
 
-impl<'a> Judge<'a> {
-    fn new(env: &'a Env, scope: Scope<'a>) -> Self {
+impl<'a> SessionFilter<'a> {
+    fn new(env: &'a Env, scope: SearchScope<'a>) -> Self {
         let repository = (!scope.all_projects).then(|| Repository::at(&env.home, &env.places.project));
-        Self { env, scope, repository, purged: Ledger::load(&env.home), folders: HashMap::new() }
+        Self { env, scope, repository, purged: PurgedSessions::load(&env.home), folders: HashMap::new() }
     }
 
     /// Brings the catalog up to date. Gives how each file stands, and whether any changed.
-    fn refresh(mut self, catalog: &mut Catalog, observer: &dyn Observer) -> (Vec<Standing>, bool) {
+    fn refresh(mut self, catalog: &mut SessionCatalog, observer: &dyn Observer) -> (Vec<Visibility>, bool) {
         let before = self.all(catalog);
-        let wanted: Vec<bool> = before.iter().map(|standing| *standing == Standing::Searched).collect();
+        let wanted: Vec<bool> = before.iter().map(|standing| *standing == Visibility::Searched).collect();
         let changed = catalog.reconcile(&self.env.places, &wanted, observer);
         (if changed { self.all(catalog) } else { before }, changed)
     }
 
-    fn all(&mut self, catalog: &Catalog) -> Vec<Standing> {
-        let of = |file: &File| file.about.as_ref().map_or(Standing::Excluded, |about| self.one(about));
+    fn all(&mut self, catalog: &SessionCatalog) -> Vec<Visibility> {
+        let of =
+            |file: &IndexedFile| file.about.as_ref().map_or(Visibility::Excluded, |about| self.one(about));
         catalog.files.iter().map(of).collect()
     }
 
-    fn one(&mut self, about: &About) -> Standing {
+    fn one(&mut self, about: &SessionInfo) -> Visibility {
         if self.purged.covers(&about.id, about.parent.as_deref(), about.started.as_deref()) {
-            return Standing::Excluded;
+            return Visibility::Excluded;
         }
-        let Scope { except, only, .. } = self.scope;
+        let SearchScope { except, only, .. } = self.scope;
         match self.folder(about.cwd.as_deref()) {
-            Standing::Searched if except == Some(&about.id) => Standing::Elsewhere,
-            Standing::Searched if only.is_some_and(|tags| !tags.contains(&session_tag(&about.id))) => {
-                Standing::Elsewhere
+            Visibility::Searched if except == Some(&about.id) => Visibility::Elsewhere,
+            Visibility::Searched if only.is_some_and(|tags| !tags.contains(&session_tag(&about.id))) => {
+                Visibility::Elsewhere
             }
             standing => standing,
         }
     }
 
-    fn folder(&mut self, folder: Option<&Path>) -> Standing {
+    fn folder(&mut self, folder: Option<&Path>) -> Visibility {
         let key = folder.map(Path::as_os_str).unwrap_or_default();
         if let Some(&known) = self.folders.get(key) {
             return known;
@@ -112,14 +113,14 @@ impl<'a> Judge<'a> {
             None => !self.env.config.bypass_patterns.is_empty(),
         };
         let standing = match &self.repository {
-            _ if is_excluded => Standing::Excluded,
+            _ if is_excluded => Visibility::Excluded,
             Some(ours)
                 if folder
                     .is_none_or(|folder| !ours.includes(&Repository::of_session(&self.env.home, folder))) =>
             {
-                Standing::Elsewhere
+                Visibility::Elsewhere
             }
-            _ => Standing::Searched,
+            _ => Visibility::Searched,
         };
         self.folders.insert(key.into(), standing);
         standing
@@ -127,8 +128,8 @@ impl<'a> Judge<'a> {
 }
 
 /// The sessions of a scope, oldest first, and their segments.
-pub struct Index {
-    pub files: Vec<File>,
+pub struct HistoryIndex {
+    pub files: Vec<IndexedFile>,
     pub segments: HashMap<u64, Segment>,
     /// The file of the session that the scope leaves out, and whether it is a fork.
     pub own: Option<(PathBuf, bool)>,
@@ -154,54 +155,55 @@ pub fn erase(env: &Env) -> Result<()> {
 
 /// The sessions of which the index holds anything.
 pub fn session_ids(env: &Env) -> Vec<String> {
-    let indexed = Catalog::load(&folder(env)).files.into_iter().filter(|file| !file.pieces.is_empty());
+    let indexed = SessionCatalog::load(&folder(env)).files.into_iter().filter(|file| !file.pieces.is_empty());
     indexed.filter_map(|file| Some(file.about?.id)).collect()
 }
 
 /// The files of the sessions in `scope`, without indexing them.
-pub fn sessions(env: &Env, scope: Scope, observer: &dyn Observer) -> Vec<File> {
-    let mut catalog = Catalog::load(&folder(env));
-    let (standings, _) = Judge::new(env, scope).refresh(&mut catalog, observer);
+pub fn sessions(env: &Env, scope: SearchScope, observer: &dyn Observer) -> Vec<IndexedFile> {
+    let mut catalog = SessionCatalog::load(&folder(env));
+    let (standings, _) = SessionFilter::new(env, scope).refresh(&mut catalog, observer);
     searched(catalog, &standings)
 }
 
-fn searched(catalog: Catalog, standings: &[Standing]) -> Vec<File> {
+fn searched(catalog: SessionCatalog, standings: &[Visibility]) -> Vec<IndexedFile> {
     let (mut files, mut standings) = (catalog.files, standings.iter());
-    files.retain(|_| standings.next() == Some(&Standing::Searched));
-    let started = |file: &'_ File| file.about.as_ref().and_then(|about| about.started.clone());
+    files.retain(|_| standings.next() == Some(&Visibility::Searched));
+    let started = |file: &'_ IndexedFile| file.about.as_ref().and_then(|about| about.started.clone());
     files.sort_by_cached_key(started);
     files
 }
 
-impl Index {
+impl HistoryIndex {
     /// With `afresh`, nothing that the cache holds is believed.
     pub fn open(
         env: &Env,
-        scope: Scope,
-        effort: Effort,
+        scope: SearchScope,
+        effort: IndexingBudget,
         afresh: bool,
         observer: &dyn Observer,
     ) -> Result<Self, Damaged> {
         let dir = folder(env);
-        let load = || if afresh { Catalog::default() } else { Catalog::load(&dir) };
+        let load = || if afresh { SessionCatalog::default() } else { SessionCatalog::load(&dir) };
         let mut catalog = load();
-        let (mut standings, changed) = Judge::new(env, scope).refresh(&mut catalog, observer);
-        let is_due = |(file, standing): (&File, &Standing)| match standing {
-            Standing::Searched => file.gaps().next().is_some(),
-            Standing::Elsewhere => false,
-            Standing::Excluded => !file.pieces.is_empty(),
+        let (mut standings, changed) = SessionFilter::new(env, scope).refresh(&mut catalog, observer);
+        let is_due = |(file, standing): (&IndexedFile, &Visibility)| match standing {
+            Visibility::Searched => file.gaps().next().is_some(),
+            Visibility::Elsewhere => false,
+            Visibility::Excluded => !file.pieces.is_empty(),
         };
         let mut unsaved = HashMap::new();
-        if changed || effort == Effort::Background || catalog.files.iter().zip(&standings).any(is_due) {
+        if changed || effort == IndexingBudget::Background || catalog.files.iter().zip(&standings).any(is_due)
+        {
             let mut held = lock(env, Duration::ZERO);
             // Another process may have done the work, or purged a session, since the first look.
-            let waits = held.is_err() && !matches!(effort, Effort::UpTo(_));
+            let waits = held.is_err() && !matches!(effort, IndexingBudget::UpTo(_));
             if waits {
                 held = lock(env, LOCK_PATIENCE);
             }
             if held.is_ok() && (waits || (!afresh && !catalog.is_latest(&dir))) {
                 catalog = load();
-                (standings, _) = Judge::new(env, scope).refresh(&mut catalog, observer);
+                (standings, _) = SessionFilter::new(env, scope).refresh(&mut catalog, observer);
             }
             let jobs = plan(&mut catalog, &standings, effort, held.is_ok());
             let dir = held.is_ok().then_some(&*dir);
@@ -221,8 +223,8 @@ impl Index {
         for id in files.iter().flat_map(|file| &file.pieces).map(|piece| piece.segment) {
             if let std::collections::hash_map::Entry::Vacant(slot) = segments.entry(id) {
                 slot.insert(Segment::open_without_rows(match unsaved.remove(&id) {
-                    Some(bytes) => Store::in_memory(bytes, catalog::tag(id))?,
-                    None => Store::open(&catalog::segment_path(&dir, id), catalog::tag(id))?,
+                    Some(bytes) => PackedFile::in_memory(bytes, catalog::tag(id))?,
+                    None => PackedFile::open(&catalog::segment_path(&dir, id), catalog::tag(id))?,
                 })?);
             }
         }
@@ -231,26 +233,31 @@ impl Index {
 }
 
 /// Drops the segments that should go, and gives what is to be indexed.
-fn plan(catalog: &mut Catalog, standings: &[Standing], effort: Effort, can_save: bool) -> Vec<Job> {
-    let with = |wanted: Standing| move |(_, standing): &(&File, &Standing)| **standing == wanted;
-    let excluded = catalog.files.iter().zip(standings).filter(with(Standing::Excluded));
+fn plan(
+    catalog: &mut SessionCatalog,
+    standings: &[Visibility],
+    effort: IndexingBudget,
+    can_save: bool,
+) -> Vec<IndexJob> {
+    let with = |wanted: Visibility| move |(_, standing): &(&IndexedFile, &Visibility)| **standing == wanted;
+    let excluded = catalog.files.iter().zip(standings).filter(with(Visibility::Excluded));
     let mut doomed: Vec<u64> =
         excluded.flat_map(|(file, _)| &file.pieces).map(|piece| piece.segment).collect();
     doomed.extend(catalog.live_bytes().into_iter().filter(|live| live.1 == 0).map(|live| live.0));
     catalog.drop_segments(&doomed);
 
-    let new = catalog.files.iter().zip(standings).filter(with(Standing::Searched));
+    let new = catalog.files.iter().zip(standings).filter(with(Visibility::Searched));
     let new = new.flat_map(|(file, _)| file.gaps()).map(|gap| gap.end - gap.start).sum();
     let merged = if can_save { to_merge(catalog, new, effort) } else { Vec::new() };
-    let is_wanted = |(file, standing): (&File, &Standing)| {
-        *standing == Standing::Searched || file.pieces.iter().any(|piece| merged.contains(&piece.segment))
+    let is_wanted = |(file, standing): (&IndexedFile, &Visibility)| {
+        *standing == Visibility::Searched || file.pieces.iter().any(|piece| merged.contains(&piece.segment))
     };
     let mut wanted: Vec<usize> =
         (0..standings.len()).filter(|&at| is_wanted((&catalog.files[at], &standings[at]))).collect();
     catalog.drop_segments(&merged);
 
     let mut room = u64::MAX;
-    if let Effort::UpTo(bytes) = effort {
+    if let IndexingBudget::UpTo(bytes) = effort {
         wanted.sort_by_key(|&at| std::cmp::Reverse(catalog.files[at].stamp.modified));
         room = bytes;
     }
@@ -259,7 +266,7 @@ fn plan(catalog: &mut Catalog, standings: &[Standing], effort: Effort, can_save:
         let file = &catalog.files[at];
         for bytes in file.gaps() {
             if let Some(left) = room.checked_sub(bytes.end - bytes.start) {
-                jobs.push(Job { file: at, path: file.path.clone(), bytes });
+                jobs.push(IndexJob { file: at, path: file.path.clone(), bytes });
                 room = left;
             }
         }
@@ -269,14 +276,14 @@ fn plan(catalog: &mut Catalog, standings: &[Standing], effort: Effort, can_save:
 
 /// The segments to build again along with `new` bytes. Each joins at least half its own size, so a byte
 /// is indexed a logarithmic number of times.
-fn to_merge(catalog: &Catalog, new: u64, effort: Effort) -> Vec<u64> {
+fn to_merge(catalog: &SessionCatalog, new: u64, effort: IndexingBudget) -> Vec<u64> {
     let mut live: Vec<(u64, u64)> = catalog.live_bytes().into_iter().map(|(id, bytes)| (bytes, id)).collect();
     live.sort_unstable();
     let small = live.iter().filter(|segment| segment.0 < LARGEST_BATCH / 4).count();
     let is_thorough = match effort {
-        Effort::UpTo(_) => return Vec::new(),
-        Effort::Complete => small > MOST_SMALL_SEGMENTS,
-        Effort::Background => true,
+        IndexingBudget::UpTo(_) => return Vec::new(),
+        IndexingBudget::Complete => small > MOST_SMALL_SEGMENTS,
+        IndexingBudget::Background => true,
     };
     let limit = if is_thorough { LARGEST_BATCH } else { MERGED_IN_A_SEARCH };
     let (mut total, mut merged) = (new, Vec::new());
@@ -297,14 +304,14 @@ fn to_merge(catalog: &Catalog, new: u64, effort: Effort) -> Vec<u64> {
 /// Builds the segments, saving the catalog after each so that an interrupted run is not lost.
 /// Gives the bytes of those that could not be written to `dir`.
 fn run(
-    catalog: &mut Catalog,
-    jobs: Vec<Job>,
-    effort: Effort,
+    catalog: &mut SessionCatalog,
+    jobs: Vec<IndexJob>,
+    effort: IndexingBudget,
     dir: Option<&Path>,
     observer: &dyn Observer,
 ) -> HashMap<u64, Vec<u8>> {
     let total: u64 = jobs.iter().map(|job| job.bytes.end - job.bytes.start).sum();
-    let threads = if effort == Effort::Background || total < SMALLEST_BATCH {
+    let threads = if effort == IndexingBudget::Background || total < SMALLEST_BATCH {
         1
     } else {
         std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_THREADS))
@@ -324,8 +331,9 @@ fn run(
         while let Some(batch) = { batches.lock().unwrap().next() } {
             let id = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0);
             let built = build::segment(id, &batch, &report, observer);
-            let write =
-                |dir| files::write_atomic(&catalog::segment_path(dir, id), &built.bytes, Care::Disposable);
+            let write = |dir| {
+                files::write_atomic(&catalog::segment_path(dir, id), &built.bytes, WriteMode::Disposable)
+            };
             let is_saved = dir.is_some_and(|dir| write(dir).is_ok());
             let (catalog, unsaved) = &mut *state.lock().unwrap();
             catalog.add(id, built.pieces);

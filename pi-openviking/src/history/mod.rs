@@ -17,10 +17,10 @@ mod surrounding_turns;
 
 use shared::observer::Silent;
 
-pub use self::index::{Effort, Scope, erase, session_ids};
-pub use self::search::{Hit, Search};
-pub use self::searchable_text::{Role, Said};
-pub use self::surrounding_turns::{Around, Shown, resume_command};
+pub use self::index::{IndexingBudget, SearchScope, erase, session_ids};
+pub use self::search::{HistoryHit, HistorySearch};
+pub use self::searchable_text::{SearchableText, TextRole};
+pub use self::surrounding_turns::{ShownEntry, SurroundingTurns, resume_command};
 use crate::config::env::Env;
 use crate::config::repository::Repository;
 
@@ -29,19 +29,19 @@ pub const SCHEME: &str = "viking://past/";
 
 /// An entry of a past session.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Address {
+pub struct EntryAddress {
     pub session_id: String,
     pub entry_id: String,
 }
 
-impl Address {
+impl EntryAddress {
     pub fn parse(uri: &str) -> Option<Self> {
         let (session_id, entry_id) = uri.trim().strip_prefix(SCHEME)?.split_once('/')?;
         Some(Self { session_id: session_id.into(), entry_id: entry_id.into() })
     }
 }
 
-impl std::fmt::Display for Address {
+impl std::fmt::Display for EntryAddress {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{SCHEME}{}/{}", self.session_id, self.entry_id)
     }
@@ -54,8 +54,10 @@ pub fn prepare(env: &Env, own_session: &str) {
     std::thread::spawn(move || {
         // Without the note, the session is only missed after its folder has gone.
         let _ = Repository::note(&env.home, &env.places.project);
-        let scope = Scope { except: Some(&own_session), ..Scope::default() };
-        let open = |afresh| index::Index::open(&env, scope, Effort::Background, afresh, &Silent).is_ok();
+        let scope = SearchScope { except: Some(&own_session), ..SearchScope::default() };
+        let open = |afresh| {
+            index::HistoryIndex::open(&env, scope, IndexingBudget::Background, afresh, &Silent).is_ok()
+        };
         open(false) || open(true)
     });
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use shared::search::Term;
 use shared::search::analysis::{self, Token};
-use shared::search::compound::{self, Piece};
+use shared::search::compound::{self, WordPiece};
 
 /// As many as a set of them has bits.
 const MOST_CONCEPTS: usize = 64;
@@ -36,7 +36,7 @@ const FILLER: &str = "add ahead already back bug call change check code commit c
 const FILLER_CHARACTERS: &str = "的了是我你他她它们吗呢吧啊怎么什这那个在和就都也又请帮";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum QueryPartKind {
     Word,
     /// A word or a pair of characters that says little.
     Filler,
@@ -51,47 +51,48 @@ pub enum Kind {
 }
 
 #[derive(Debug, Clone)]
-pub struct Concept {
+pub struct QueryPart {
     /// A document earns the best of these.
     pub terms: Vec<Term>,
-    pub kind: Kind,
+    pub kind: QueryPartKind,
     /// Of its text. Where there are too many concepts, the long ones are the likelier to be rare.
     length: usize,
 }
 
-impl Concept {
+impl QueryPart {
     pub fn weight(&self) -> f32 {
         match self.kind {
-            Kind::Adjacent => 0.3,
-            Kind::Pair => 0.7,
+            QueryPartKind::Adjacent => 0.3,
+            QueryPartKind::Pair => 0.7,
             _ => 1.0,
         }
     }
 }
 
 #[derive(Debug)]
-pub struct Query {
-    pub concepts: Vec<Concept>,
+pub struct HistoryQuery {
+    pub concepts: Vec<QueryPart>,
     /// The concepts of which a hit must hold one. An identifier is not found by one of its words alone.
     pub required: u64,
     /// The query in lower case, as a session file would write it, if it has several words.
     pub phrase: Option<String>,
 }
 
-impl Query {
+impl HistoryQuery {
     pub fn parse(text: &str) -> Self {
         let text = text[..text.floor_char_boundary(LONGEST_QUERY)].trim();
         let mut concepts = concepts(text);
         let mut seen = HashSet::new();
-        concepts.sort_by_key(|concept| concept.kind == Kind::Adjacent);
+        concepts.sort_by_key(|concept| concept.kind == QueryPartKind::Adjacent);
         concepts.retain(|concept| seen.insert(concept.terms[0]));
         if concepts.len() > MOST_CONCEPTS {
-            let is_minor = |concept: &Concept| matches!(concept.kind, Kind::Adjacent | Kind::Filler);
+            let is_minor =
+                |concept: &QueryPart| matches!(concept.kind, QueryPartKind::Adjacent | QueryPartKind::Filler);
             concepts.sort_by_key(|concept| (is_minor(concept), std::cmp::Reverse(concept.length)));
             concepts.truncate(MOST_CONCEPTS);
         }
         let mut query = Self { concepts, required: u64::MAX, phrase: None };
-        let joined = query.set_of(|kind| kind == Kind::Joined);
+        let joined = query.set_of(|kind| kind == QueryPartKind::Joined);
         if joined != 0 && text.is_ascii() && !text.contains(char::is_whitespace) {
             query.required = joined | u64::from(analysis::tokens(text).count() == 1);
         }
@@ -103,48 +104,48 @@ impl Query {
     }
 
     /// The concepts of some kinds, a bit each.
-    pub fn set_of(&self, wanted: impl Fn(Kind) -> bool) -> u64 {
+    pub fn set_of(&self, wanted: impl Fn(QueryPartKind) -> bool) -> u64 {
         let bits = self.concepts.iter().enumerate().filter(|(_, concept)| wanted(concept.kind));
         bits.fold(0, |set, (at, _)| set | 1 << at)
     }
 }
 
-fn concepts(text: &str) -> Vec<Concept> {
+fn concepts(text: &str) -> Vec<QueryPart> {
     let filler = analysis::terms(FILLER);
     let irregular: Vec<Vec<Term>> =
         IRREGULAR.iter().map(|forms| forms.iter().filter_map(|form| Term::word(form)).collect()).collect();
     let (mut concepts, mut previous) = (Vec::new(), None);
     compound::pieces(text, |piece| {
-        let mut add = |terms: Vec<Term>, kind, length| concepts.push(Concept { terms, kind, length });
+        let mut add = |terms: Vec<Term>, kind, length| concepts.push(QueryPart { terms, kind, length });
         match piece {
-            Piece::Token(Token::Word(word)) | Piece::Hump(word) => {
+            WordPiece::Token(Token::Word(word)) | WordPiece::Hump(word) => {
                 let term = Term::word(&analysis::fold(word));
                 let before = std::mem::replace(&mut previous, term.map(|_| word));
                 let Some(term) = term else { return };
                 let terms =
                     irregular.iter().find(|forms| forms.contains(&term)).cloned().unwrap_or(vec![term]);
                 let kind = match () {
-                    () if filler.contains(&terms[0]) || word.len() == 1 => Kind::Filler,
-                    () if is_code(word) => Kind::Code,
-                    () => Kind::Word,
+                    () if filler.contains(&terms[0]) || word.len() == 1 => QueryPartKind::Filler,
+                    () if is_code(word) => QueryPartKind::Code,
+                    () => QueryPartKind::Word,
                 };
                 add(terms, kind, word.len());
-                if let Some(before) = before.filter(|_| matches!(piece, Piece::Token(_))) {
-                    add(vec![Term::joined(before, word)], Kind::Adjacent, 0);
+                if let Some(before) = before.filter(|_| matches!(piece, WordPiece::Token(_))) {
+                    add(vec![Term::joined(before, word)], QueryPartKind::Adjacent, 0);
                 }
             }
-            Piece::Token(Token::Cjk(run)) => {
+            WordPiece::Token(Token::Cjk(run)) => {
                 for pair in analysis::pairs(run) {
                     let is_filler = pair.contains(|c| FILLER_CHARACTERS.contains(c));
                     add(
                         vec![Term::literal(pair)],
-                        if is_filler { Kind::Filler } else { Kind::Pair },
+                        if is_filler { QueryPartKind::Filler } else { QueryPartKind::Pair },
                         pair.len(),
                     );
                 }
             }
-            Piece::Joined(left, right) => {
-                add(vec![Term::joined(left, right)], Kind::Joined, left.len() + right.len());
+            WordPiece::Joined(left, right) => {
+                add(vec![Term::joined(left, right)], QueryPartKind::Joined, left.len() + right.len());
             }
         }
     });

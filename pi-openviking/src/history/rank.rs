@@ -9,11 +9,11 @@ use std::sync::OnceLock;
 
 use shared::search::{BODY, Bm25f, Damaged, Postings};
 
-use super::build::{self, Mark};
-use super::catalog::Piece;
+use super::build::{self, PassageFlags};
+use super::catalog::IndexedChunk;
 use super::dates::{self, Period};
-use super::index::Index;
-use super::query::Query;
+use super::index::HistoryIndex;
+use super::query::HistoryQuery;
 
 const FUNCTION: Bm25f = Bm25f { weights: [0.0, 0.0, 0.0, 1.0], b: [0.0, 0.0, 0.0, 0.4], k1: 1.0 };
 /// The share of a match that counts for the passage two before, one before, one after and two after it.
@@ -37,9 +37,9 @@ const DIVIDED_ALONE: usize = 64 << 10;
 const DAY: u32 = 86_400;
 
 /// The ranking function by count and length, worked out once: a common word has a million postings.
-struct Strengths(Vec<[f32; 16]>);
+struct ScoreTable(Vec<[f32; 16]>);
 
-impl Strengths {
+impl ScoreTable {
     /// Lengths are rounded down to a multiple of this.
     const STEP: u16 = 2;
     const LONGEST: u16 = 1023;
@@ -57,10 +57,10 @@ impl Strengths {
 }
 
 /// The postings of a query's terms, read once.
-pub struct Lists(Vec<(u64, usize, Vec<u8>)>);
+pub struct PostingLists(Vec<(u64, usize, Vec<u8>)>);
 
-impl Lists {
-    pub fn read(index: &Index, query: &Query) -> Result<Self, Damaged> {
+impl PostingLists {
+    pub fn read(index: &HistoryIndex, query: &HistoryQuery) -> Result<Self, Damaged> {
         let mut wanted = Vec::new();
         for (number, concept) in query.concepts.iter().enumerate() {
             for &id in index.segments.keys() {
@@ -87,17 +87,17 @@ fn shared_out<'i, T: Sync, R: Send, F: Fn(&'i T) -> R + Sync>(
 
 /// A piece, and where its documents stand among those of its file.
 #[derive(Clone, Copy)]
-struct Placed<'a> {
+struct PlacedChunk<'a> {
     file: usize,
     base: usize,
-    piece: &'a Piece,
+    piece: &'a IndexedChunk,
 }
 
 /// The postings of one term in one piece.
 #[derive(Clone)]
-struct Run<'a> {
+struct TermPostings<'a> {
     concept: usize,
-    placed: Placed<'a>,
+    placed: PlacedChunk<'a>,
     postings: Postings<'a>,
     count: usize,
     /// The highest count of each field.
@@ -126,10 +126,10 @@ impl Candidate {
 }
 
 /// The most that a file can earn, as [`Candidate`] holds a score, the file, and whether that is exact.
-type Rated = (u32, usize, bool);
+type FileUpperBound = (u32, usize, bool);
 
-pub struct Ranking<'a> {
-    index: &'a Index,
+pub struct PassageRanking<'a> {
+    index: &'a HistoryIndex,
     required: u64,
     period: Period,
     mentioned: Vec<Period>,
@@ -137,25 +137,31 @@ pub struct Ranking<'a> {
     pub holders: Vec<usize>,
     pub worths: Vec<f32>,
     pub passages: usize,
-    strengths: Strengths,
+    strengths: ScoreTable,
     /// By file, in the order of the concepts.
-    runs: Vec<Vec<Run<'a>>>,
-    marks: HashMap<u64, OnceLock<Result<Vec<Mark>, Damaged>>>,
+    runs: Vec<Vec<TermPostings<'a>>>,
+    marks: HashMap<u64, OnceLock<Result<Vec<PassageFlags>, Damaged>>>,
     /// How many files have been scored only to learn their best.
     weighed: usize,
-    files: BinaryHeap<Rated>,
+    files: BinaryHeap<FileUpperBound>,
     ready: BinaryHeap<Candidate>,
 }
 
-fn placed(index: &Index, file: usize) -> impl Iterator<Item = Placed<'_>> {
+fn placed(index: &HistoryIndex, file: usize) -> impl Iterator<Item = PlacedChunk<'_>> {
     index.files[file].pieces.iter().scan(0, move |next, piece| {
-        Some(Placed { file, base: std::mem::replace(next, *next + piece.docs.len()), piece })
+        Some(PlacedChunk { file, base: std::mem::replace(next, *next + piece.docs.len()), piece })
     })
 }
 
-impl<'a> Ranking<'a> {
-    pub fn new(index: &'a Index, lists: &'a Lists, query: &Query, text: &str, period: Period) -> Self {
-        let mut by_segment: HashMap<u64, Vec<Placed>> = HashMap::new();
+impl<'a> PassageRanking<'a> {
+    pub fn new(
+        index: &'a HistoryIndex,
+        lists: &'a PostingLists,
+        query: &HistoryQuery,
+        text: &str,
+        period: Period,
+    ) -> Self {
+        let mut by_segment: HashMap<u64, Vec<PlacedChunk>> = HashMap::new();
         let (mut passages, mut terms, mut earliest, mut latest) = (0, 0, u32::MAX, 0);
         for placed in (0..index.files.len()).flat_map(|file| placed(index, file)) {
             let piece = placed.piece;
@@ -186,7 +192,7 @@ impl<'a> Ranking<'a> {
             holders,
             worths,
             passages,
-            strengths: Strengths::new(average),
+            strengths: ScoreTable::new(average),
             runs,
             marks: index.segments.keys().map(|&id| (id, OnceLock::new())).collect(),
             weighed: 0,
@@ -218,13 +224,14 @@ impl<'a> Ranking<'a> {
     /// Replaces the bounds of the next files by their best scores.
     fn weigh(&mut self) -> Result<(), Damaged> {
         let count = if self.weighed < WEIGHED_ALONE { 1 } else { self.weighed };
-        let next: Vec<Rated> = std::iter::from_fn(|| self.files.pop()).take(count).collect();
+        let next: Vec<FileUpperBound> = std::iter::from_fn(|| self.files.pop()).take(count).collect();
         self.weighed += next.len();
-        let exactly = |&(most, file, is_exact): &Rated| {
+        let exactly = |&(most, file, is_exact): &FileUpperBound| {
             let best = || Ok(self.score(file)?.0.iter().map(|score| score.to_bits()).max().unwrap_or(0));
             Ok((if is_exact { most } else { best()? }, file, true))
         };
-        let weighed: Vec<Rated> = shared_out(&next, next.len() > 1, exactly).collect::<Result<_, _>>()?;
+        let weighed: Vec<FileUpperBound> =
+            shared_out(&next, next.len() > 1, exactly).collect::<Result<_, _>>()?;
         self.files.extend(weighed.into_iter().filter(|file| file.0 > 0));
         Ok(())
     }
@@ -314,7 +321,7 @@ impl<'a> Ranking<'a> {
 
     fn keys(&self, file: usize) -> Result<Vec<u64>, Damaged> {
         let mut keys = Vec::new();
-        for Piece { segment, docs, .. } in &self.index.files[file].pieces {
+        for IndexedChunk { segment, docs, .. } in &self.index.files[file].pieces {
             let rows = self.index.segments[segment].read_rows(docs.start as usize..docs.end as usize)?;
             keys.extend(rows.iter().map(|row| row.key));
         }
@@ -323,7 +330,7 @@ impl<'a> Ranking<'a> {
 
     fn offer(&mut self, file: usize, scores: &[f32], held: &[u64]) -> Result<(), Damaged> {
         let keys = self.keys(file)?;
-        for Placed { base, piece, .. } in placed(self.index, file) {
+        for PlacedChunk { base, piece, .. } in placed(self.index, file) {
             for (position, doc) in (base..).zip(piece.docs.clone()).filter(|(at, _)| scores[*at] > 0.0) {
                 let around = &held[position.saturating_sub(2)..held.len().min(position + 3)];
                 self.ready.push(Candidate {
@@ -348,10 +355,10 @@ fn larger(left: f32, right: f32) -> f32 {
 }
 
 /// Divides a list among `pieces`, which are in the order of their documents.
-fn divide<'a>(list: &'a [u8], concept: usize, pieces: &[Placed<'a>]) -> Vec<Run<'a>> {
+fn divide<'a>(list: &'a [u8], concept: usize, pieces: &[PlacedChunk<'a>]) -> Vec<TermPostings<'a>> {
     let (mut cursor, mut runs) = (Postings::new(list), Vec::new());
     for &placed in pieces.iter().filter(|_| !list.is_empty()) {
-        let mut run = Run { concept, placed, postings: cursor.clone(), count: 0, most: [0; 4] };
+        let mut run = TermPostings { concept, placed, postings: cursor.clone(), count: 0, most: [0; 4] };
         loop {
             let mut ahead = cursor.clone();
             let Some(posting) = ahead.next().filter(|posting| posting.doc < placed.piece.docs.end) else {

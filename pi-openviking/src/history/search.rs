@@ -10,18 +10,18 @@ use shared::Observer;
 use shared::search::{Damaged, Postings};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::build::{self, Place};
+use super::build::{self, PassageLocation};
 use super::dates::Period;
-use super::excerpt::Cutter;
-use super::index::{Effort, Index, Scope};
-use super::query::{Kind, Query};
-use super::rank::{Candidate, Lists, Ranking};
-use super::searchable_text::{Role, Said};
-use super::{Address, strong_match};
+use super::excerpt::Excerpter;
+use super::index::{HistoryIndex, IndexingBudget, SearchScope};
+use super::query::{HistoryQuery, QueryPartKind};
+use super::rank::{Candidate, PassageRanking, PostingLists};
+use super::searchable_text::{SearchableText, TextRole};
+use super::{EntryAddress, strong_match};
 use crate::config::env::Env;
 use crate::mask::EnvWords;
 use crate::recording::canonical;
-use crate::session::entry::Source;
+use crate::session::entry::OutputSource;
 use crate::session::lines;
 
 /// The factor for an entry that has the query word for word, and how far to look for one.
@@ -33,12 +33,12 @@ const MOST_PASSED_OVER: usize = 2000;
 /// The share of a query's worth that scores 0.5. A full match comes to about 0.7, as a close cosine does.
 const HALF_SCORE: f32 = 0.3;
 
-pub struct Search<'a> {
+pub struct HistorySearch<'a> {
     pub query: &'a str,
     pub limit: usize,
-    pub scope: Scope<'a>,
+    pub scope: SearchScope<'a>,
     pub period: Period,
-    pub effort: Effort,
+    pub effort: IndexingBudget,
     /// About how many characters an excerpt has.
     pub width: usize,
     /// Leave out the entries that the user took out of a model's context.
@@ -51,7 +51,7 @@ pub struct Search<'a> {
 
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Hit {
+pub struct HistoryHit {
     pub uri: String,
     /// From 0 to 1.
     pub score: f64,
@@ -61,7 +61,7 @@ pub struct Hit {
     pub session_id: String,
     pub entry_id: String,
     pub timestamp: Option<String>,
-    pub role: Role,
+    pub role: TextRole,
     /// How the session's first prompt begins.
     pub title: String,
     pub cwd: Option<PathBuf>,
@@ -71,27 +71,35 @@ pub struct Hit {
     pub env_words: EnvWords,
 }
 
-impl Search<'_> {
+impl HistorySearch<'_> {
     /// The best entries, best first.
-    pub fn run(&self, env: &Env, observer: &dyn Observer) -> anyhow::Result<Vec<Hit>> {
-        let query = Query::parse(self.query);
+    pub fn run(&self, env: &Env, observer: &dyn Observer) -> anyhow::Result<Vec<HistoryHit>> {
+        let query = HistoryQuery::parse(self.query);
         if query.concepts.is_empty() || self.limit == 0 || !env.config.enabled {
             return Ok(Vec::new());
         }
-        let attempt =
-            |afresh| self.within(env, &Index::open(env, self.scope, self.effort, afresh, observer)?, &query);
+        let attempt = |afresh| {
+            self.within(env, &HistoryIndex::open(env, self.scope, self.effort, afresh, observer)?, &query)
+        };
         // The first failure may only be another process replacing a segment.
         Ok(attempt(false).or_else(|_| attempt(false)).or_else(|_| attempt(true))?)
     }
 
-    fn within(&self, env: &Env, index: &Index, query: &Query) -> Result<Vec<Hit>, Damaged> {
-        let lists = Lists::read(index, query)?;
-        let mut ranking = Ranking::new(index, &lists, query, self.query, self.period.clone());
-        let (worths, standard) = (ranking.worths.clone(), strong_match::Standard::new(query, &ranking));
-        let asked = query.set_of(|kind| kind != Kind::Adjacent);
+    fn within(
+        &self,
+        env: &Env,
+        index: &HistoryIndex,
+        query: &HistoryQuery,
+    ) -> Result<Vec<HistoryHit>, Damaged> {
+        let lists = PostingLists::read(index, query)?;
+        let mut ranking = PassageRanking::new(index, &lists, query, self.query, self.period.clone());
+        let (worths, standard) = (ranking.worths.clone(), strong_match::MatchThreshold::new(query, &ranking));
+        let asked = query.set_of(|kind| kind != QueryPartKind::Adjacent);
         let worth: f32 = (0..worths.len()).filter(|at| asked >> at & 1 == 1).map(|at| worths[at]).sum();
-        let mut reader = Reader { index, cutter: Cutter::new(query, &worths), sessions: HashMap::new() };
-        let mut pool = Pool { index, query, asked, seen: HashMap::new(), best: Vec::new(), read: (0, 0) };
+        let mut reader =
+            HitReader { index, cutter: Excerpter::new(query, &worths), sessions: HashMap::new() };
+        let mut pool =
+            TopCandidates { index, query, asked, seen: HashMap::new(), best: Vec::new(), read: (0, 0) };
         // A fork has its parent's entries, under the same ids.
         let own = LazyCell::new(|| env.open_session(&index.own.as_ref()?.0).ok());
         let is_own = |file: usize, entry_id: &str| {
@@ -124,9 +132,9 @@ impl Search<'_> {
 }
 
 /// Candidates with their final scores, the best last.
-struct Pool<'a> {
-    index: &'a Index,
-    query: &'a Query,
+struct TopCandidates<'a> {
+    index: &'a HistoryIndex,
+    query: &'a HistoryQuery,
     asked: u64,
     /// The file and time of each candidate so far, by the hash of its text.
     seen: HashMap<u32, Vec<(usize, u32)>>,
@@ -135,7 +143,7 @@ struct Pool<'a> {
     read: (usize, u32),
 }
 
-impl Pool<'_> {
+impl TopCandidates<'_> {
     fn phrase(&self) -> Option<&str> {
         self.query.phrase.as_deref().filter(|_| self.read.0 < PHRASE_CANDIDATES && self.read.1 < PHRASE_BYTES)
     }
@@ -169,33 +177,43 @@ impl Pool<'_> {
 }
 
 /// A line that is not the one that was indexed means that the index is out of date.
-fn read_line(index: &Index, file: usize, segment: u64, doc: u32) -> Result<(Place, Vec<u8>), Damaged> {
+fn read_line(
+    index: &HistoryIndex,
+    file: usize,
+    segment: u64,
+    doc: u32,
+) -> Result<(PassageLocation, Vec<u8>), Damaged> {
     let record = index.segments[&segment].record(doc as usize)?;
-    let place: Place = bytemuck::try_pod_read_unaligned(&record).map_err(|_| Damaged)?;
+    let place: PassageLocation = bytemuck::try_pod_read_unaligned(&record).map_err(|_| Damaged)?;
     let mut line = vec![0; place.length as usize];
     let mut file = std::fs::File::open(&index.files[file].path).map_err(|_| Damaged)?;
     file.seek(SeekFrom::Start(place.offset)).and_then(|_| file.read_exact(&mut line)).map_err(|_| Damaged)?;
     if xxh3_64(&line) as u32 == place.line_hash { Ok((place, line)) } else { Err(Damaged) }
 }
 
-struct Reader<'a> {
-    index: &'a Index,
-    cutter: Cutter<'a>,
+struct HitReader<'a> {
+    index: &'a HistoryIndex,
+    cutter: Excerpter<'a>,
     /// The title and the `.env` words of each file that has had a hit.
     sessions: HashMap<usize, (String, EnvWords)>,
 }
 
-impl Reader<'_> {
-    fn hit(&mut self, candidate: &Candidate, score: f64, width: usize) -> Result<(Hit, String), Damaged> {
+impl HitReader<'_> {
+    fn hit(
+        &mut self,
+        candidate: &Candidate,
+        score: f64,
+        width: usize,
+    ) -> Result<(HistoryHit, String), Damaged> {
         let (place, line) = read_line(self.index, candidate.file, candidate.segment, candidate.doc)?;
         let line = lines::decode(&line);
         let entry = canonical::parse(&line).map_err(|_| Damaged)?.value;
-        let said = Said::of(&entry, place.source()).ok_or(Damaged)?;
+        let said = SearchableText::of(&entry, place.source()).ok_or(Damaged)?;
         let passage = said.passages().nth(place.passage as usize).ok_or(Damaged)?;
         let file = &self.index.files[candidate.file];
         let about = file.about.as_ref().ok_or(Damaged)?;
         let address =
-            Address { session_id: about.id.clone(), entry_id: entry.text("id").ok_or(Damaged)?.into() };
+            EntryAddress { session_id: about.id.clone(), entry_id: entry.text("id").ok_or(Damaged)?.into() };
         if !self.sessions.contains_key(&candidate.file) {
             let env_words = self.env_words(candidate.file)?;
             let title = title(&file.path, about.body, &env_words).unwrap_or_default();
@@ -205,7 +223,7 @@ impl Reader<'_> {
         let passage = env_words.mask(passage);
         let excerpt = self.cutter.cut(&passage, width);
         let characters = |bytes: usize| excerpt.text[..bytes].chars().count();
-        let hit = Hit {
+        let hit = HistoryHit {
             uri: address.to_string(),
             score,
             highlights: excerpt.matches.iter().map(|at| [at.start, at.end].map(characters)).collect(),
@@ -231,7 +249,7 @@ impl Reader<'_> {
                 let (place, line) = read_line(self.index, file, piece.segment, posting.doc)?;
                 let line = lines::decode(&line);
                 let entry = canonical::parse(&line).map_err(|_| Damaged)?.value;
-                let said = Said::of(&entry, place.source()).ok_or(Damaged)?;
+                let said = SearchableText::of(&entry, place.source()).ok_or(Damaged)?;
                 words.recognise(&said.text);
                 words.add(said.env_words);
             }
@@ -256,8 +274,9 @@ fn title(path: &Path, body: u64, env_words: &EnvWords) -> Option<String> {
     loop {
         let text = lines.next().ok()??.text();
         let entry = text.contains("\"user\"").then(|| canonical::parse(&text).ok()).flatten();
-        if let Some(said) =
-            entry.and_then(|it| Said::of(&it.value, Source::default())).filter(|it| it.role == Role::User)
+        if let Some(said) = entry
+            .and_then(|it| SearchableText::of(&it.value, OutputSource::default()))
+            .filter(|it| it.role == TextRole::User)
         {
             return Some(shared::text::one_line(shared::text::head(&env_words.mask(&said.text), 200), 60));
         }

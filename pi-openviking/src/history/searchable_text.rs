@@ -4,9 +4,9 @@ use std::borrow::Cow;
 
 use serde::Serialize;
 
-use crate::mask::{EnvWords, Topic};
+use crate::mask::{EnvWords, Sensitivity};
 use crate::recording::canonical::Value;
-use crate::session::entry::{self, Part, Source, Voice};
+use crate::session::entry::{self, EntryPart, OutputSource, Speaker};
 
 /// Long entries are ranked in passages, so that words count more where they stand close together.
 const PASSAGE_BYTES: usize = 3000;
@@ -15,7 +15,7 @@ const INJECTED: [&str; 3] = ["openviking-context", "openviking-checkpoint", "ski
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Role {
+pub enum TextRole {
     User,
     Assistant,
     /// What a tool or a shell command printed.
@@ -26,59 +26,59 @@ pub enum Role {
     Note,
 }
 
-impl std::fmt::Display for Role {
+impl std::fmt::Display for TextRole {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(["user", "assistant", "output", "error", "note"][*self as usize])
     }
 }
 
 #[derive(Debug)]
-pub struct Said {
-    pub role: Role,
+pub struct SearchableText {
+    pub role: TextRole,
     pub text: String,
     /// What it read from a `.env` file or wrote to one, which other entries may repeat.
     pub env_words: EnvWords,
 }
 
-impl Said {
+impl SearchableText {
     pub fn note(text: String) -> Self {
-        Self { role: Role::Note, text, env_words: EnvWords::default() }
+        Self { role: TextRole::Note, text, env_words: EnvWords::default() }
     }
 
     /// `source` is that of the call which the entry answers.
-    pub fn of(entry: &Value, mut source: Source) -> Option<Self> {
+    pub fn of(entry: &Value, mut source: OutputSource) -> Option<Self> {
         let role = match entry::voice(entry)? {
-            Voice::User => Role::User,
-            Voice::Assistant => Role::Assistant,
-            Voice::Output { failed: false } => Role::Output,
-            Voice::Output { failed: true } => Role::Error,
-            Voice::Extension { is_shown: true } | Voice::BranchSummary | Voice::Recap => Role::Note,
-            Voice::Extension { is_shown: false } | Voice::Memory | Voice::Excluded => return None,
+            Speaker::User => TextRole::User,
+            Speaker::Assistant => TextRole::Assistant,
+            Speaker::Output { failed: false } => TextRole::Output,
+            Speaker::Output { failed: true } => TextRole::Error,
+            Speaker::Extension { is_shown: true } | Speaker::BranchSummary | Speaker::Recap => TextRole::Note,
+            Speaker::Extension { is_shown: false } | Speaker::Memory | Speaker::Excluded => return None,
         };
         let mut said = Self { role, ..Self::note(String::new()) };
         for part in entry::parts(entry) {
             match part {
-                Part::Text(_) if source.is_memory => {}
-                Part::Text(text) | Part::Unspoken(text) => said.add(None, &text, source.topic),
-                Part::Command(command) => {
-                    source = Source::of_command(&command);
+                EntryPart::Text(_) if source.is_memory => {}
+                EntryPart::Text(text) | EntryPart::Unspoken(text) => said.add(None, &text, source.topic),
+                EntryPart::Command(command) => {
+                    source = OutputSource::of_command(&command);
                     said.add(None, &command, source.call_topic());
                 }
-                Part::Call(call) if !entry::is_ours(&call.tool) => {
-                    said.add(None, &call.tool, Topic::Ordinary);
+                EntryPart::Call(call) if !entry::is_ours(&call.tool) => {
+                    said.add(None, &call.tool, Sensitivity::Ordinary);
                     let topic = call.source().call_topic();
                     entry::each_string("", call.arguments, &mut |name, text| {
                         said.add(Some(name), text, topic);
                     });
                 }
-                Part::Call(_) | Part::Image { .. } => {}
+                EntryPart::Call(_) | EntryPart::Image { .. } => {}
             }
         }
         Some(said).filter(|said| !said.text.is_empty())
     }
 
     /// Adds a text, or the argument of a call that has this name.
-    fn add(&mut self, argument: Option<&str>, text: &str, topic: Topic) {
+    fn add(&mut self, argument: Option<&str>, text: &str, topic: Sensitivity) {
         let text = without_injected(text);
         let text = match argument {
             Some(name) => entry::masked_argument(name, &text, topic, &mut self.env_words),

@@ -2,8 +2,8 @@
 //!
 //! A score only orders passages. This asks how much of what is particular to the prompt a passage holds.
 
-use super::query::{Kind, Query};
-use super::rank::{Candidate, Ranking};
+use super::query::{HistoryQuery, QueryPartKind};
+use super::rank::{Candidate, PassageRanking};
 
 /// The share of the prompt that a passage and its neighbours must hold, and that it must hold itself.
 const NEAR_SHARE: f32 = 0.65;
@@ -14,7 +14,7 @@ const SHARE_WITH_CODE: f32 = 0.3;
 const RARE: f32 = 0.005;
 const HANDFUL: usize = 8;
 
-pub struct Standard {
+pub struct MatchThreshold {
     /// By concept, and zero for those that prove nothing.
     weights: Vec<f32>,
     telling: u64,
@@ -22,9 +22,9 @@ pub struct Standard {
     code: u64,
 }
 
-impl Standard {
-    pub fn new(query: &Query, ranking: &Ranking) -> Self {
-        let telling = query.set_of(|kind| !matches!(kind, Kind::Filler | Kind::Adjacent));
+impl MatchThreshold {
+    pub fn new(query: &HistoryQuery, ranking: &PassageRanking) -> Self {
+        let telling = query.set_of(|kind| !matches!(kind, QueryPartKind::Filler | QueryPartKind::Adjacent));
         let (all, few) = (0..query.concepts.len(), HANDFUL.max((ranking.passages as f32 * RARE) as usize));
         let rare =
             all.clone().filter(|&at| ranking.holders[at] <= few).fold(0, |set, at| set | 1 << at) & telling;
@@ -33,11 +33,11 @@ impl Standard {
         let most = held.map(|at| ranking.worths[at]).fold(0.0, f32::max);
         let weight = |at: usize| match query.concepts[at].kind {
             _ if telling >> at & 1 == 0 => 0.0,
-            Kind::Pair if ranking.holders[at] == 0 => most * 0.3,
+            QueryPartKind::Pair if ranking.holders[at] == 0 => most * 0.3,
             _ if ranking.holders[at] == 0 => most,
             _ => ranking.worths[at],
         };
-        let code = query.set_of(|kind| matches!(kind, Kind::Code | Kind::Joined)) & rare;
+        let code = query.set_of(|kind| matches!(kind, QueryPartKind::Code | QueryPartKind::Joined)) & rare;
         Self { weights: all.map(weight).collect(), telling, rare, code }
     }
 

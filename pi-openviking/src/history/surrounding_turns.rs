@@ -6,14 +6,14 @@ use anyhow::Result;
 use serde::Serialize;
 use shared::{Observer, Problem};
 
-use super::Address;
-use super::index::{self, Scope};
-use super::searchable_text::{Role, Said};
+use super::EntryAddress;
+use super::index::{self, SearchScope};
+use super::searchable_text::{SearchableText, TextRole};
 use crate::config::env::Env;
 use crate::mask::EnvWords;
 use crate::recording::canonical;
 use crate::session::entry;
-use crate::session::{Header, Session};
+use crate::session::{Session, SessionHeader};
 
 /// How many entries are shown on each side, besides the prompt and the last reply of the hit's turn.
 const EACH_SIDE: usize = 4;
@@ -22,22 +22,22 @@ const NEIGHBOUR_CHARS: usize = 1500;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Around {
+pub struct SurroundingTurns {
     pub session_id: String,
     pub entry_id: String,
     pub file: PathBuf,
     pub cwd: Option<PathBuf>,
     /// The shell command that opens the session in Pi.
     pub resume: String,
-    pub entries: Vec<Shown>,
+    pub entries: Vec<ShownEntry>,
 }
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Shown {
+pub struct ShownEntry {
     pub entry_id: String,
     pub timestamp: Option<String>,
-    pub role: Role,
+    pub role: TextRole,
     pub text: String,
     /// It is the last reply of the hit's turn, which tells how that ended.
     pub is_outcome: bool,
@@ -53,12 +53,12 @@ pub fn resume_command(file: &Path) -> String {
     }
 }
 
-impl Around {
+impl SurroundingTurns {
     /// Finds the entry among the sessions of `scope`.
     pub fn find(
         env: &Env,
-        address: &Address,
-        scope: Scope,
+        address: &EntryAddress,
+        scope: SearchScope,
         for_model: bool,
         observer: &dyn Observer,
     ) -> Result<Self> {
@@ -84,8 +84,11 @@ impl Around {
         for_model: bool,
         env_words: Option<EnvWords>,
     ) -> Result<Option<Self>> {
-        let session =
-            Session::open_with(file, Header::read_any(file)?, Some(&env.cache_dir().join("sessions")))?;
+        let session = Session::open_with(
+            file,
+            SessionHeader::read_any(file)?,
+            Some(&env.cache_dir().join("sessions")),
+        )?;
         let Some(hit) = session.tree.find(entry_id) else { return Ok(None) };
         let entries = session.entries();
         let mut is_below = vec![false; entries.len()];
@@ -113,7 +116,8 @@ impl Around {
         }
         all.sort_by_cached_key(|shown| branch.iter().position(|&index| index == shown.0));
         all.dedup_by_key(|shown| shown.0);
-        let mark = |(index, shown): (usize, Shown)| Shown { is_outcome: Some(&index) == outcome, ..shown };
+        let mark =
+            |(index, shown): (usize, ShownEntry)| ShownEntry { is_outcome: Some(&index) == outcome, ..shown };
         Ok(Some(Self {
             session_id: session.id().into(),
             entry_id: entry_id.into(),
@@ -133,20 +137,20 @@ fn edited(session: &Session) -> Result<Vec<usize>> {
     Ok(targets)
 }
 
-fn shown(session: &Session, index: usize, whole: bool, env_words: &EnvWords) -> Result<Option<Shown>> {
+fn shown(session: &Session, index: usize, whole: bool, env_words: &EnvWords) -> Result<Option<ShownEntry>> {
     let line = session.line(index)?;
     let Ok(entry) = canonical::parse(&line).map(|parsed| parsed.value) else { return Ok(None) };
     let mut source = None;
     if let (Some(call), Some(step)) = (entry::answered_call(&entry), session.entries()[index].step()) {
         source = entry::read(session, step, |step| entry::sources(step)?.remove(&*call))?;
     }
-    Ok(Said::of(&entry, source.unwrap_or_default()).map(|Said { role, text, .. }| {
+    Ok(SearchableText::of(&entry, source.unwrap_or_default()).map(|SearchableText { role, text, .. }| {
         let mut text = env_words.mask(&text).into_owned();
         let kept = shared::text::head(&text, NEIGHBOUR_CHARS).len();
         if !whole && kept < text.len() {
             text.replace_range(kept.., "…");
         }
         let timestamp = entry.text("timestamp").map(Into::into);
-        Shown { entry_id: session.tree.id(index).into(), timestamp, role, text, is_outcome: false }
+        ShownEntry { entry_id: session.tree.id(index).into(), timestamp, role, text, is_outcome: false }
     }))
 }

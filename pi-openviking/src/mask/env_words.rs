@@ -168,7 +168,7 @@ impl EnvWords {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Topic, about};
+    use super::super::{Sensitivity, about};
     use super::*;
 
     const FILE: &str = "MODE=production\r\nexport DB=\"pg://a:swordfish@h\"\\nZONE=north-narnia # far\nAPP_NAME=billing\n\
@@ -209,7 +209,7 @@ mod tests {
     fn a_value_goes_on_all_its_lines_and_in_a_url() {
         let file = "CERT=\"first1line\r\nsecond2line\\nthird3line\"\nMODE=fast\nDB_PASS='p@ss w!'";
         for text in [file.into(), serde_json::json!(file).to_string()] {
-            assert!(!about(Topic::EnvFile, &text).contains("line"), "{text}");
+            assert!(!about(Sensitivity::EnvFile, &text).contains("line"), "{text}");
             let mut words = EnvWords::default();
             words.collect(&text);
             assert_eq!(words.mask("second2line third3line, fast"), "[masked] [masked], fast");

@@ -29,7 +29,7 @@ pub use self::dotenv::{names_env_file, quoted_env_text};
 pub use self::env_words::EnvWords;
 use self::names::{Secrecy, secrecy};
 use self::scan::{is_name_byte, run};
-use self::value::Found;
+use self::value::SecretSpans;
 
 /// What stands in a secret's place.
 pub const MASK: &str = "[masked]";
@@ -38,7 +38,7 @@ pub const EXCLUDED: &str = "[masked: kept out of the context by the user]";
 
 /// What a tool call or a shell command is about, which decides how much of it and its output is masked.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Topic {
+pub enum Sensitivity {
     #[default]
     Ordinary,
     /// It names a secret, as `gh auth token` and `cat master.key` do, so a lone or random word is that secret.
@@ -47,7 +47,7 @@ pub enum Topic {
     EnvFile,
 }
 
-impl Topic {
+impl Sensitivity {
     /// The topic of a command, or of the path that a tool is given.
     pub fn of(subject: &str) -> Self {
         let mut words = subject.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
@@ -63,20 +63,20 @@ impl Topic {
 
 /// `text` without colour codes, and with each credential replaced by [`MASK`]. Borrowed if it has neither.
 pub fn secrets(text: &str) -> Cow<'_, str> {
-    about(Topic::Ordinary, text)
+    about(Sensitivity::Ordinary, text)
 }
 
 /// As [`secrets`], for a call with this topic or for its output.
-pub fn about(topic: Topic, text: &str) -> Cow<'_, str> {
+pub fn about(topic: Sensitivity, text: &str) -> Cow<'_, str> {
     let text = uncoloured(text);
     let mut found = find(&text);
     match topic {
-        Topic::Ordinary => {}
-        Topic::Secret => {
+        Sensitivity::Ordinary => {}
+        Sensitivity::Secret => {
             named::nearby(&mut found, &text);
             found.spans.extend(lone_word(&text));
         }
-        Topic::EnvFile => found.spans.extend(dotenv::secret_values(&text).map(|value| value.span)),
+        Sensitivity::EnvFile => found.spans.extend(dotenv::secret_values(&text).map(|value| value.span)),
     }
     let spans = found.spans;
     if spans.is_empty() { text } else { replace(&text, spans).into() }
@@ -97,8 +97,8 @@ pub fn uncoloured(text: &str) -> Cow<'_, str> {
 }
 
 /// Where the secrets of `text` are, in no order. They may overlap.
-fn find(text: &str) -> Found<'_> {
-    let (bytes, mut found, mut at) = (text.as_bytes(), Found::new(text), 0);
+fn find(text: &str) -> SecretSpans<'_> {
+    let (bytes, mut found, mut at) = (text.as_bytes(), SecretSpans::new(text), 0);
     let is_manifest = LazyCell::new(|| shapes::is_kubernetes_secret(text));
     while at < bytes.len() {
         let (start, known) = (at, found.spans.len());

@@ -5,7 +5,7 @@ use super::names::{self, Secrecy, is_capitals};
 use super::scan::{
     self, REACH, after_quote, begins_line, is_blank, is_name_byte, line_after, line_before, run, span_of,
 };
-use super::value::{Found, without_closers};
+use super::value::{SecretSpans, without_closers};
 use super::{code, tables, words};
 
 /// Signs that assign. A longer one comes before the shorter one that it begins with.
@@ -30,7 +30,7 @@ const PUBLIC_LABELS: [&str; 11] = [
 ];
 
 /// Takes the secrets that stand under `name`, a slice of the text.
-pub(super) fn find(found: &mut Found, name: &str, secrecy: Secrecy) {
+pub(super) fn find(found: &mut SecretSpans, name: &str, secrecy: Secrecy) {
     let span = span_of(found.text, name);
     let secrecy = names::with_word_before(line_before(found.text, span.start), secrecy);
     value_after(found, name, secrecy);
@@ -53,7 +53,7 @@ pub(super) fn find(found: &mut Found, name: &str, secrecy: Secrecy) {
 
 /// Takes the long random words in `part` of a text that is about a secret, in whatever form they stand.
 /// One that is labelled as an id or a hash stays, and so does one of the length of Git's or of SHA-256.
-pub(super) fn nearby(found: &mut Found, part: &str) {
+pub(super) fn nearby(found: &mut SecretSpans, part: &str) {
     for word in
         part.split([' ', '\t', '\r', '\n', '"', '\'', '`', '(', ')', ',']).filter(|word| word.len() >= 20)
     {
@@ -76,7 +76,7 @@ pub(super) fn is_labelled_public(text: &str, word: &str) -> bool {
 }
 
 /// The value that follows `name` on its line.
-fn value_after(found: &mut Found, name: &str, secrecy: Secrecy) {
+fn value_after(found: &mut SecretSpans, name: &str, secrecy: Secrecy) {
     let (text, bytes) = (found.text, found.text.as_bytes());
     let span = span_of(text, name);
     let quoted_end = after_quote(text, span.end);
@@ -120,7 +120,7 @@ fn value_after(found: &mut Found, name: &str, secrecy: Secrecy) {
 }
 
 /// The value at `start`, after a sign.
-fn assigned(found: &mut Found, name: &str, start: usize, secrecy: Secrecy) {
+fn assigned(found: &mut SecretSpans, name: &str, start: usize, secrecy: Secrecy) {
     let text = found.text;
     let (line, header) = (line_after(text, start), name.to_ascii_lowercase());
     let inside = after_quote(text, start + usize::from(line.starts_with('f'))).unwrap_or(start);
@@ -140,7 +140,7 @@ fn assigned(found: &mut Found, name: &str, start: usize, secrecy: Secrecy) {
 }
 
 /// A value that a formatter has moved to the line after `at`. In YAML that line may be a key instead.
-fn wrapped(found: &mut Found, at: usize, secrecy: Secrecy) {
+fn wrapped(found: &mut SecretSpans, at: usize, secrecy: Secrecy) {
     let text = found.text;
     let is_line_end = text[at..].starts_with(['\r', '\n']);
     let Some(line) = is_line_end.then(|| scan::indented_below(text, at).next()).flatten().map(str::trim)
@@ -174,7 +174,7 @@ fn scheme<'v>(header: &str, value: &'v str) -> Option<&'v str> {
 }
 
 /// The arguments at `at`. `setPassword("x")` is given the secret, while `getSecret("db")` is given its name.
-fn call(found: &mut Found, name: &str, at: usize, secrecy: Secrecy) {
+fn call(found: &mut SecretSpans, name: &str, at: usize, secrecy: Secrecy) {
     let name = name.to_ascii_lowercase();
     let is_setter =
         secrecy == Secrecy::Password && ["set", "with", "password"].iter().any(|it| name.starts_with(it));
@@ -186,7 +186,7 @@ fn call(found: &mut Found, name: &str, at: usize, secrecy: Secrecy) {
 
 /// The value at `start`, which only blanks part from its name. Sentences look the same, so a plain word
 /// counts only after a flag, in quotes, or where it ends a line that sets something.
-fn spaced(found: &mut Found, name: &str, start: usize, secrecy: Secrecy) {
+fn spaced(found: &mut SecretSpans, name: &str, start: usize, secrecy: Secrecy) {
     let text = found.text;
     let (before, whole) = (line_before(text, span_of(text, name).start), line_after(text, start));
     // `the password is x`, and Go's `password string = "x"`.
@@ -237,7 +237,7 @@ fn is_value_of_name(before: &str) -> bool {
 }
 
 /// The `value` or `default` that follows a name in the same record, as in Kubernetes, Terraform and XML.
-fn paired(found: &mut Found, from: usize, secrecy: Secrecy) {
+fn paired(found: &mut SecretSpans, from: usize, secrecy: Secrecy) {
     let text = found.text;
     let ends = ["}", ";", "\n\n", "/>"];
     let record = ends

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::code::is_placeholder;
 use super::names::Secrecy;
 use super::scan::{self, LONGEST_VALUE, ahead, is_name_byte, line_after, line_before, run, span_of};
-use super::value::Found;
+use super::value::SecretSpans;
 use super::words::{self, is_base62, is_random};
 
 /// Providers' prefixes, and how many characters follow at least.
@@ -187,7 +187,7 @@ pub(super) fn is_kubernetes_secret(text: &str) -> bool {
 
 /// Takes the values below the `data` of a Kubernetes Secret, which ends at `at`, whatever their names.
 /// Gives where they end.
-pub(super) fn kubernetes_data(found: &mut Found, at: usize) -> usize {
+pub(super) fn kubernetes_data(found: &mut SecretSpans, at: usize) -> usize {
     let (text, mut end) = (found.text, at);
     if matches!(line_after(text, at).trim_end(), ":" | "\": {") {
         for line in scan::indented_below(text, at) {

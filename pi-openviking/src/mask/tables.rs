@@ -2,11 +2,11 @@
 
 use super::names::Secrecy;
 use super::scan::{self, line_after, line_before, span_of};
-use super::value::Found;
+use super::value::SecretSpans;
 use super::words;
 
 /// Takes the cells below `name`, if that is the heading of a column.
-pub(super) fn column(found: &mut Found, name: &str, secrecy: Secrecy) {
+pub(super) fn column(found: &mut SecretSpans, name: &str, secrecy: Secrecy) {
     let text = found.text;
     let span = span_of(text, name);
     if found.table_rows.contains(&span.start) {
@@ -44,7 +44,7 @@ pub(super) fn column(found: &mut Found, name: &str, secrecy: Secrecy) {
 }
 
 /// Takes value number `index` of each row in the `VALUES` that follow `from`.
-fn inserted(found: &mut Found, from: usize, index: usize, secrecy: Secrecy) {
+fn inserted(found: &mut SecretSpans, from: usize, index: usize, secrecy: Secrecy) {
     let text = found.text;
     let head = scan::ahead(text, from, scan::REACH).to_ascii_uppercase();
     let Some(mut at) = head.find("VALUES").map(|length| from + length) else { return };

@@ -117,7 +117,7 @@ fn hashes_ids_and_code_stay() {
 fn the_values_of_an_env_file_go_unless_they_are_plain() {
     assert_eq!(
         about(
-            Topic::EnvFile,
+            Sensitivity::EnvFile,
             "# db\nhost = a b\r\nX_1=\"y.z\"\nZ=\nZONE: c-d\ncat: d-e\nQUEUE=kafka\nPORT=80"
         ),
         "# db\nhost = [masked]\r\nX_1=\"[masked]\"\nZ=\nZONE: [masked]\ncat: d-e\nQUEUE=kafka\nPORT=80"
@@ -153,12 +153,12 @@ fn a_command_that_only_mentions_an_env_file_is_ordinary() {
     for command in
         ["git commit -m \"do not show .env\" && make", "echo .env >> .gitignore; npm test", "ls -la .env"]
     {
-        assert_eq!(Topic::of(command), Topic::Ordinary, "{command}");
+        assert_eq!(Sensitivity::of(command), Sensitivity::Ordinary, "{command}");
     }
     for command in
         ["ls .env && cat .env", "echo A=b >> api/.env", "git diff .env", "ls .env | xargs cat", ". .env-prod"]
     {
-        assert_eq!(Topic::of(command), Topic::EnvFile, "{command}");
+        assert_eq!(Sensitivity::of(command), Sensitivity::EnvFile, "{command}");
     }
 }
 
@@ -195,7 +195,7 @@ proptest! {
         text in "(PASSWORD|token|密码|é|sk-|eyJ|://|-----BEGIN |Bearer|-u|mysql -p|;Pwd|<password>|a1b2c3|[ =:@.\"'\\\\n\n\x1b]){0,12}",
     ) {
         let text = format!("{text}\nghp_{RANDOM}");
-        prop_assert!(!secrets(&text).contains(RANDOM) && !about(Topic::EnvFile, &text).contains(RANDOM));
+        prop_assert!(!secrets(&text).contains(RANDOM) && !about(Sensitivity::EnvFile, &text).contains(RANDOM));
     }
 }
 

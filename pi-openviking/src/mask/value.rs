@@ -36,14 +36,14 @@ fn is_caption(value: &str) -> bool {
 }
 
 /// The secrets that have been found in a text.
-pub(super) struct Found<'t> {
+pub(super) struct SecretSpans<'t> {
     pub text: &'t str,
     pub spans: Vec<Range<usize>>,
     /// The rows of the last table. A cell there is no heading, or each would read the rest again.
     pub table_rows: Range<usize>,
 }
 
-impl<'t> Found<'t> {
+impl<'t> SecretSpans<'t> {
     pub fn new(text: &'t str) -> Self {
         Self { text, spans: Vec::new(), table_rows: 0..0 }
     }

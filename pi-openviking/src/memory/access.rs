@@ -7,23 +7,23 @@ use shared::observer::Silent;
 use super::Memory;
 use crate::config::repository::Repository;
 use crate::openviking::client::{Client, is_within};
-use crate::session::{Header, discovery};
+use crate::session::{SessionHeader, discovery};
 
 /// The resources that all users of an account share.
 pub(super) const SHARED: &str = "viking://resources";
 const SHORT_FORMS: [&str; 6] = ["memories", "resources", "skills", "peers", "privacy", "sessions"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Access {
+pub(super) enum Permission {
     /// A folder above several projects. Its summary would tell of them all.
     List,
     Read,
     Forget,
 }
 
-pub(super) struct Place {
+pub(super) struct CheckedUri {
     pub uri: String,
-    pub access: Access,
+    pub access: Permission,
     /// Acts as the user that owns it.
     pub client: Client,
 }
@@ -35,7 +35,7 @@ pub(super) fn refused(uri: &str, why: &str) -> Problem {
 
 impl Memory<'_> {
     /// Checks a URI as someone typed it. `viking://` is the user's root.
-    pub(super) fn locate(&self, typed: &str) -> Result<Place> {
+    pub(super) fn locate(&self, typed: &str) -> Result<CheckedUri> {
         let typed = typed.trim();
         let path =
             typed.get(..9).filter(|scheme| scheme.eq_ignore_ascii_case("viking://")).map(|_| &typed[9..]);
@@ -57,57 +57,59 @@ impl Memory<'_> {
             _ => format!("viking://{}", segments.join("/")),
         };
         let isolated = self.env.config.session_scoped_memory == Some(true);
-        let own = |access| Place { uri: uri.clone(), access, client: self.client.clone() };
+        let own = |access| CheckedUri { uri: uri.clone(), access, client: self.client.clone() };
         match segments[..] {
             _ if is_within(&uri, &self.root) => {
                 Ok(own(self.access(&uri).map_err(|why| refused(&uri, why))?))
             }
-            ["resources", ..] if !isolated && !uri.contains("/.") => Ok(own(Access::Read)),
+            ["resources", ..] if !isolated && !uri.contains("/.") => Ok(own(Permission::Read)),
             ["user", user, "memories" | "peers", ..] if !isolated && !uri.contains("/.") => {
                 let access = self.access_to_session_user(user).map_err(|why| refused(&uri, why))?;
-                let access = if uri.to_lowercase().contains("/projects") { Access::List } else { access };
-                Ok(Place { client: self.server.as_user(user)?, ..own(access) })
+                let access = if uri.to_lowercase().contains("/projects") { Permission::List } else { access };
+                Ok(CheckedUri { client: self.server.as_user(user)?, ..own(access) })
             }
             _ => Err(refused(&uri, "is outside this memory").into()),
         }
     }
 
     /// For a URI within the root. The error completes a sentence about it.
-    pub(super) fn access(&self, uri: &str) -> Result<Access, &'static str> {
+    pub(super) fn access(&self, uri: &str) -> Result<Permission, &'static str> {
         // Some file systems ignore case.
         let path = uri[self.root.len()..].to_lowercase();
         let peer = self.env.peer(&self.env.places.project).map(|peer| peer.to_lowercase());
         match path.split('/').skip(1).collect::<Vec<_>>()[..] {
             _ if path.contains("/.") => Err("is part of the raw record or of the server's own files"),
-            [] | ["memories" | "resources"] | ["memories" | "resources", "projects"] => Ok(Access::List),
+            [] | ["memories" | "resources"] | ["memories" | "resources", "projects"] => Ok(Permission::List),
             ["memories" | "resources", "projects", key, ..]
                 if !self.repository.keys().any(|ours| ours == key) =>
             {
                 Err("belongs to another project")
             }
-            ["resources", "projects", _, _, ..] | ["memories", ..] => Ok(Access::Forget),
-            ["peers", name, ..] if Some(name) == peer.as_deref() => Ok(Access::Forget),
-            ["resources" | "skills" | "peers", ..] => Ok(Access::Read),
+            ["resources", "projects", _, _, ..] | ["memories", ..] => Ok(Permission::Forget),
+            ["peers", name, ..] if Some(name) == peer.as_deref() => Ok(Permission::Forget),
+            ["resources" | "skills" | "peers", ..] => Ok(Permission::Read),
             _ => Err("is outside this memory"),
         }
     }
 
     /// The original gave each session a user of its own, and put what it remembered there.
-    fn access_to_session_user(&self, user: &str) -> Result<Access, &'static str> {
+    fn access_to_session_user(&self, user: &str) -> Result<Permission, &'static str> {
         let prefix = self.env.storage_user("").filter(|_| self.env.events_are_scoped());
         let prefix = prefix.unwrap_or_else(|| format!("{}--pi-", &self.root["viking://user/".len()..]));
         let session_id = user.strip_prefix(&prefix).ok_or("belongs to another user")?;
         if self.session_id.as_deref() == Some(session_id) {
-            return Ok(Access::Forget);
+            return Ok(Permission::Forget);
         }
         let files = discovery::all(&self.env.places, &Silent).into_iter();
         let mut named = files.filter(|file| file.to_string_lossy().contains(session_id));
-        match named.find_map(|file| Header::read(&file).ok().filter(|header| header.id == session_id)?.cwd) {
+        match named
+            .find_map(|file| SessionHeader::read(&file).ok().filter(|header| header.id == session_id)?.cwd)
+        {
             Some(folder) if self.repository.includes(&Repository::of_session(&self.env.home, &folder)) => {
-                Ok(Access::Forget)
+                Ok(Permission::Forget)
             }
             Some(_) => Err("belongs to another project"),
-            None => Ok(Access::Read),
+            None => Ok(Permission::Read),
         }
     }
 }

@@ -11,8 +11,8 @@ use super::wording::{Wording, sentences};
 
 /// A text as hashes. Its stems say what it is about, and its wording says what it states about that.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "Stored")]
-pub struct Gist {
+#[serde(from = "StoredFingerprint")]
+pub struct TextFingerprint {
     stems: BTreeSet<u32>,
     wording: Wording,
 }
@@ -20,16 +20,16 @@ pub struct Gist {
 /// The first release stored the stems alone.
 #[derive(Deserialize)]
 #[serde(untagged)]
-enum Stored {
+enum StoredFingerprint {
     Stems(BTreeSet<u32>),
     Whole { stems: BTreeSet<u32>, wording: Wording },
 }
 
-impl From<Stored> for Gist {
-    fn from(stored: Stored) -> Self {
+impl From<StoredFingerprint> for TextFingerprint {
+    fn from(stored: StoredFingerprint) -> Self {
         match stored {
-            Stored::Stems(stems) => Self { stems, wording: Wording::default() },
-            Stored::Whole { stems, wording } => Self { stems, wording },
+            StoredFingerprint::Stems(stems) => Self { stems, wording: Wording::default() },
+            StoredFingerprint::Whole { stems, wording } => Self { stems, wording },
         }
     }
 }
@@ -38,7 +38,7 @@ fn hash(term: Term) -> u32 {
     Xxh3DefaultBuilder.hash_one(term) as u32
 }
 
-impl Gist {
+impl TextFingerprint {
     pub fn of(text: &str) -> Self {
         let mut terms = analysis::terms(text);
         // An index drops these words, and here they make a statement its opposite.
@@ -126,18 +126,21 @@ mod tests {
     use super::*;
 
     fn is_told(fact: &str, text: &str) -> bool {
-        Gist::of(fact).is_told_in(text, &Gist::of(text))
+        TextFingerprint::of(fact).is_told_in(text, &TextFingerprint::of(text))
     }
 
     #[test]
     fn a_rewording_restates_and_a_change_does_not() {
-        let said = Gist::of("The job queue runs on Redis streams");
-        assert!(Gist::of("Our job queues now run on Redis streams.").restates(&said));
-        let changed = Gist::of("The job queue runs on Kafka streams");
+        let said = TextFingerprint::of("The job queue runs on Redis streams");
+        assert!(TextFingerprint::of("Our job queues now run on Redis streams.").restates(&said));
+        let changed = TextFingerprint::of("The job queue runs on Kafka streams");
         assert!(changed.echoes(&said) && !changed.restates(&said));
-        assert!(changed.departs_from(&said, &Gist::of("switch to Kafka")));
-        assert!(!Gist::of("Thumbnails are cached in Redis").echoes(&said));
-        assert!(Gist::of("任务队列使用消息流").restates(&Gist::of("我们决定任务队列使用消息流")));
+        assert!(changed.departs_from(&said, &TextFingerprint::of("switch to Kafka")));
+        assert!(!TextFingerprint::of("Thumbnails are cached in Redis").echoes(&said));
+        assert!(
+            TextFingerprint::of("任务队列使用消息流")
+                .restates(&TextFingerprint::of("我们决定任务队列使用消息流"))
+        );
     }
 
     #[test]
@@ -148,11 +151,11 @@ mod tests {
             ("超时设为30秒，不重试", "我们决定：超时设为 ３０ 秒, 不重试。"),
             ("Builds take 2 hours", "Tests never retry. Builds take 2 hours."),
         ] {
-            assert!(Gist::of(text).repeats(&Gist::of(other)), "{text}");
+            assert!(TextFingerprint::of(text).repeats(&TextFingerprint::of(other)), "{text}");
             assert!(is_told(text, other), "{text}");
         }
-        assert!(!Gist::of("Lint it. Test it.").repeats(&Gist::of("Test it. Lint it.")));
-        assert!(!Gist::of("Use npm").repeats(&Gist::of("On Windows use npm")));
+        assert!(!TextFingerprint::of("Lint it. Test it.").repeats(&TextFingerprint::of("Test it. Lint it.")));
+        assert!(!TextFingerprint::of("Use npm").repeats(&TextFingerprint::of("On Windows use npm")));
     }
 
     #[test]
@@ -188,7 +191,7 @@ mod tests {
             ("剩余空间＜10时报警", "剩余空间＞10时报警"),
         ] {
             for (text, other) in [(one, two), (two, one)] {
-                let (a, b) = (Gist::of(text), Gist::of(other));
+                let (a, b) = (TextFingerprint::of(text), TextFingerprint::of(other));
                 assert!(!a.repeats(&b) && !a.echoes(&b) && !a.restates(&b) && !a.includes(&b), "{text}");
                 assert!(a.repeats(&a) && a.restates(&a) && is_told(text, text), "{text}");
             }
@@ -212,11 +215,11 @@ mod tests {
 
     #[test]
     fn a_gist_is_read_back_and_so_are_stems_alone() {
-        let gist = Gist::of("Invoices are numbered per calendar year");
-        assert_eq!(serde_json::from_value::<Gist>(serde_json::json!(gist)).unwrap(), gist);
-        let stems: Gist =
+        let gist = TextFingerprint::of("Invoices are numbered per calendar year");
+        assert_eq!(serde_json::from_value::<TextFingerprint>(serde_json::json!(gist)).unwrap(), gist);
+        let stems: TextFingerprint =
             serde_json::from_str("[1419272597,1698523665,2072185409,2878721794,4047857783]").unwrap();
         assert!(gist.restates(&stems) && !gist.repeats(&stems));
-        assert!(!Gist::of("Invoices are not numbered per calendar year").includes(&stems));
+        assert!(!TextFingerprint::of("Invoices are not numbered per calendar year").includes(&stems));
     }
 }

@@ -8,15 +8,15 @@ use serde::Serialize;
 use shared::lock::Lock;
 use shared::{Problem, links};
 
-use super::access::{Access, Place, refused};
+use super::access::{CheckedUri, Permission, refused};
 use super::read::stat;
-use super::{Gist, Memory, READ};
+use super::{Memory, READ, TextFingerprint};
 use crate::config::Home;
 use crate::config::env::Env;
 use crate::config::repository::Repository;
 use crate::config::state::read_state;
-use crate::history::Said;
-use crate::openviking::client::{Hit, is_within};
+use crate::history::SearchableText;
+use crate::openviking::client::{ServerHit, is_within};
 
 /// Below this cosine, a memory does not say the same as another.
 const SIMILAR: f64 = 0.35;
@@ -25,16 +25,16 @@ const COMPARED: usize = 50;
 const MOST_CANDIDATES: usize = 5;
 
 #[derive(Debug, Default, Serialize)]
-pub struct Forgetting {
+pub struct ForgetReport {
     pub forgotten: Vec<String>,
     /// Memories that are close to what was named, and were kept.
-    pub candidates: Vec<Hit>,
+    pub candidates: Vec<ServerHit>,
 }
 
 /// What the user had a project forget. The sessions that said it still exist, so it could come back.
-pub struct Forgotten(Vec<Gist>);
+pub struct ForgottenList(Vec<TextFingerprint>);
 
-impl Forgotten {
+impl ForgottenList {
     fn path(env: &Env, key: &str) -> PathBuf {
         env.home.forgotten().join(format!("{key}.json"))
     }
@@ -53,7 +53,7 @@ impl Forgotten {
     }
 
     /// A broken link is an error, since an empty list would let through what was forgotten.
-    fn read(path: &Path) -> Result<Vec<Gist>> {
+    fn read(path: &Path) -> Result<Vec<TextFingerprint>> {
         Ok(links::exists(path)?.then(|| read_state(path)).flatten().unwrap_or_default())
     }
 
@@ -72,20 +72,20 @@ impl Forgotten {
         self.any(text, |gist, gone| gone.is_told_in(text, gist))
     }
 
-    fn any(&self, text: &str, matches: impl Fn(&Gist, &Gist) -> bool) -> bool {
+    fn any(&self, text: &str, matches: impl Fn(&TextFingerprint, &TextFingerprint) -> bool) -> bool {
         !self.0.is_empty() && {
-            let gist = Gist::of(text);
+            let gist = TextFingerprint::of(text);
             self.0.iter().any(|gone| matches(&gist, gone))
         }
     }
 
     /// Keeps an entry of a past session from being recalled or given to a model's search.
     pub fn add_past(env: &Env, text: String) -> Result<()> {
-        let (key, said) = (Repository::at(&env.home, &env.places.project).key, Said::note(text));
-        said.passages().try_for_each(|passage| Self::add(env, &key, Gist::of(passage)))
+        let (key, said) = (Repository::at(&env.home, &env.places.project).key, SearchableText::note(text));
+        said.passages().try_for_each(|passage| Self::add(env, &key, TextFingerprint::of(passage)))
     }
 
-    fn add(env: &Env, key: &str, gist: Gist) -> Result<()> {
+    fn add(env: &Env, key: &str, gist: TextFingerprint) -> Result<()> {
         let path = Self::path(env, key);
         path.parent().map(Home::make_private).transpose()?;
         let _lock = Lock::acquire(&path.with_extension("lock"), Duration::from_secs(10))?;
@@ -99,7 +99,11 @@ impl Forgotten {
             return Ok(());
         }
         gists.push(gist);
-        shared::files::write_through_link(&path, &serde_json::to_vec(&gists)?, shared::files::Care::Secret)
+        shared::files::write_through_link(
+            &path,
+            &serde_json::to_vec(&gists)?,
+            shared::files::WriteMode::Secret,
+        )
     }
 }
 
@@ -110,50 +114,50 @@ fn sentence(text: &str) -> String {
     first.to_lowercase() + rest
 }
 
-fn retells(gist: &Gist, gone: &Gist) -> bool {
+fn retells(gist: &TextFingerprint, gone: &TextFingerprint) -> bool {
     gist.repeats(gone) || gist.restates(gone) || gist.includes(gone)
 }
 
 impl Memory<'_> {
     /// Deletes what `uri` names and nothing else.
-    pub fn forget(&self, uri: &str) -> Result<Forgetting> {
-        let Place { uri, access, client } = self.locate(uri)?;
-        if access < Access::Forget {
+    pub fn forget(&self, uri: &str) -> Result<ForgetReport> {
+        let CheckedUri { uri, access, client } = self.locate(uri)?;
+        if access < Permission::Forget {
             return Err(refused(&uri, "is not this project's to forget").into());
         }
         let node = stat(&client, &uri)?;
         if is_within(&uri, &format!("{}/resources/projects", self.root)) {
             client.remove(&uri, node.is_dir)?;
-            return Ok(Forgetting { forgotten: vec![uri], ..Forgetting::default() });
+            return Ok(ForgetReport { forgotten: vec![uri], ..ForgetReport::default() });
         } else if node.is_dir {
             return Err(refused(&uri, "is a folder, and memories are forgotten one at a time").into());
         }
         let text: String = client.get(READ, &[("uri", &uri)])?.result()?;
-        let gist = Gist::of(&text);
+        let gist = TextFingerprint::of(&text);
         let key = if is_within(&uri, &self.preferences()) { "preferences" } else { &self.repository.key };
         // The memory itself goes last, so that the same command finishes one that was cut short.
-        Forgotten::add(self.env, key, gist.clone())?;
+        ForgottenList::add(self.env, key, gist.clone())?;
         client.remove(&uri, false)?;
         // The memory is gone whether or not the search for similar ones works.
         let near = self.client.nearest(&self.query(&text), &self.targets(false), MOST_CANDIDATES, SIMILAR);
         let mut candidates = near.unwrap_or_default();
-        candidates.retain(|hit| hit.uri != uri && retells(&Gist::of(&hit.text), &gist));
+        candidates.retain(|hit| hit.uri != uri && retells(&TextFingerprint::of(&hit.text), &gist));
         for hit in &mut candidates {
             hit.text = self.masked(&hit.text);
         }
-        Ok(Forgetting { forgotten: vec![uri], candidates })
+        Ok(ForgetReport { forgotten: vec![uri], candidates })
     }
 
     /// Forgets the memories whose text is `query`. A score cannot decide that: an embedding is much the same
     /// for a statement and its opposite.
-    pub fn forget_matching(&self, query: &str) -> Result<Forgetting> {
+    pub fn forget_matching(&self, query: &str) -> Result<ForgetReport> {
         let mut candidates = self.search(query, None, COMPARED)?;
-        candidates.retain(|hit| self.locate(&hit.uri).is_ok_and(|place| place.access == Access::Forget));
+        candidates.retain(|hit| self.locate(&hit.uri).is_ok_and(|place| place.access == Permission::Forget));
         let query = self.masked(query);
         let named = candidates.iter().filter(|hit| sentence(&hit.text) == sentence(&query));
-        let mut done = Forgetting::default();
+        let mut done = ForgetReport::default();
         for hit in named {
-            let Forgetting { forgotten, candidates } = self.forget(&hit.uri)?;
+            let ForgetReport { forgotten, candidates } = self.forget(&hit.uri)?;
             done.forgotten.extend(forgotten);
             done.candidates = candidates;
         }

@@ -20,15 +20,15 @@ use anyhow::Result;
 use shared::Problem;
 
 pub use self::add::{Remembered, Resource};
-pub use self::fingerprint::Gist;
-pub use self::forget::{Forgetting, Forgotten};
-pub use self::read::Level;
+pub use self::fingerprint::TextFingerprint;
+pub use self::forget::{ForgetReport, ForgottenList};
+pub use self::read::DetailLevel;
 pub use self::reindex::{Reindexed, confirm, reindex, unconfirmed};
 use crate::config::env::Env;
 use crate::config::repository::Repository;
 use crate::config::state::session_tag;
 use crate::mask::EnvWords;
-use crate::openviking::client::{Client, Hit, Server};
+use crate::openviking::client::{Client, Server, ServerHit};
 use crate::session::transcript::without_middle;
 
 /// Embedding models read little more than this many bytes, and some refuse the rest.
@@ -145,7 +145,13 @@ impl<'e> Memory<'e> {
     }
 
     /// One search. Query and answers are masked, and what the user had forgotten is left out.
-    pub fn find(&self, client: &Client, query: &str, targets: &[String], limit: usize) -> Result<Vec<Hit>> {
+    pub fn find(
+        &self,
+        client: &Client,
+        query: &str,
+        targets: &[String],
+        limit: usize,
+    ) -> Result<Vec<ServerHit>> {
         let mut hits =
             client.nearest(&self.query(query), targets, limit, self.env.config.recall.score_threshold)?;
         // The server keeps a file's summary in the index, so a new index may have none.
@@ -154,7 +160,7 @@ impl<'e> Memory<'e> {
             let chars = self.env.config.recall.max_content_chars as usize;
             hit.text = shared::text::one_line(&self.text(client, &hit.uri)?.unwrap_or_default(), chars);
         }
-        let forgotten = Forgotten::load(self.env, &self.repository)?;
+        let forgotten = ForgottenList::load(self.env, &self.repository)?;
         hits.retain(|hit| {
             !hit.text.trim().is_empty() && (!is_learned(&hit.uri) || !forgotten.hides(&hit.text))
         });

@@ -3,14 +3,14 @@
 use anyhow::Result;
 use shared::Problem;
 
-use super::access::{Access, Place, refused};
+use super::access::{CheckedUri, Permission, refused};
 use super::{Memory, READ};
 use crate::config::Home;
 use crate::config::state::session_dir;
-use crate::openviking::client::{Client, Hit, Node, is_unready, is_within};
+use crate::openviking::client::{Client, RemoteFile, ServerHit, is_unready, is_within};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Level {
+pub enum DetailLevel {
     Abstract,
     Overview,
     Full,
@@ -20,16 +20,19 @@ fn not_found(uri: &str) -> Problem {
     Problem::new("notFound", format!("there is nothing at {uri}")).hint("search or browse for the right URI")
 }
 
-pub(super) fn stat(client: &Client, uri: &str) -> Result<Node> {
+pub(super) fn stat(client: &Client, uri: &str) -> Result<RemoteFile> {
     Ok(client.find("/api/v1/fs/stat", &[("uri", uri)])?.ok_or_else(|| not_found(uri))?)
 }
 
 impl Memory<'_> {
     /// The best matches within `scope`, or else in all that this project can reach.
-    pub fn search(&self, query: &str, scope: Option<&str>, limit: usize) -> Result<Vec<Hit>> {
-        let Place { uri, access, client } = self.locate(scope.unwrap_or("viking://"))?;
-        let mut targets =
-            if uri == self.root || access == Access::List { self.targets(true) } else { vec![uri.clone()] };
+    pub fn search(&self, query: &str, scope: Option<&str>, limit: usize) -> Result<Vec<ServerHit>> {
+        let CheckedUri { uri, access, client } = self.locate(scope.unwrap_or("viking://"))?;
+        let mut targets = if uri == self.root || access == Permission::List {
+            self.targets(true)
+        } else {
+            vec![uri.clone()]
+        };
         targets.retain(|target| uri == self.root || is_within(target, &uri));
         if targets.is_empty() {
             return Err(refused(&uri, "holds nothing of this project").into());
@@ -58,19 +61,19 @@ impl Memory<'_> {
     }
 
     /// The URI in full, and its text. A file has one level, since the server only summarises folders.
-    pub fn read(&self, uri: &str, level: Level) -> Result<(String, String)> {
-        let Place { uri, access, client } = self.locate(uri)?;
-        if access == Access::List {
+    pub fn read(&self, uri: &str, level: DetailLevel) -> Result<(String, String)> {
+        let CheckedUri { uri, access, client } = self.locate(uri)?;
+        if access == Permission::List {
             return Err(refused(&uri, "is a folder above several projects").into());
         }
         let query = [("uri", &*uri)];
-        let wants_summary = level != Level::Full && !uri.contains("/memories/");
+        let wants_summary = level != DetailLevel::Full && !uri.contains("/memories/");
         // Most are files that are wanted whole, and take this one request. A folder is refused.
         let whole = client.get(READ, &query)?;
         let is_dir = !whole.is_success() && stat(&client, &uri)?.is_dir;
         let mut summary = None;
         if is_dir || wants_summary {
-            let route = if level == Level::Abstract {
+            let route = if level == DetailLevel::Abstract {
                 "/api/v1/content/abstract"
             } else {
                 "/api/v1/content/overview"
@@ -86,12 +89,12 @@ impl Memory<'_> {
     }
 
     /// What a folder holds. With none, it is the folders that this project uses.
-    pub fn list(&self, folder: Option<&str>) -> Result<Vec<Node>> {
+    pub fn list(&self, folder: Option<&str>) -> Result<Vec<RemoteFile>> {
         let Some(folder) = folder else {
             let folders = [self.project(), self.resources(), self.preferences(), self.root.clone()];
-            return Ok(folders.map(|uri| Node { uri, is_dir: true, ..Node::default() }).into());
+            return Ok(folders.map(|uri| RemoteFile { uri, is_dir: true, ..RemoteFile::default() }).into());
         };
-        let Place { uri, client, .. } = self.locate(folder)?;
+        let CheckedUri { uri, client, .. } = self.locate(folder)?;
         // These are made with their first file.
         let is_ours = self.targets(false).iter().any(|target| is_within(target, &uri));
         let nodes = client.nodes(&uri, false)?.or_else(|| is_ours.then(Vec::new));
@@ -103,9 +106,9 @@ impl Memory<'_> {
         Ok(nodes)
     }
 
-    pub fn stat(&self, uri: &str) -> Result<Node> {
-        let Place { uri, client, .. } = self.locate(uri)?;
+    pub fn stat(&self, uri: &str) -> Result<RemoteFile> {
+        let CheckedUri { uri, client, .. } = self.locate(uri)?;
         let node = stat(&client, &uri)?;
-        Ok(Node { uri, ..node })
+        Ok(RemoteFile { uri, ..node })
     }
 }

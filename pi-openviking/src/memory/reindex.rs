@@ -13,14 +13,14 @@ use shared::observer::Silent;
 use super::Memory;
 use super::access::SHARED;
 use super::add::text_hash;
-use crate::background::retry::Backoff;
+use crate::background::retry::RetryFile;
 use crate::config::Home;
 use crate::config::env::Env;
 use crate::config::state::{is_older, read_state, state_dir};
-use crate::openviking::client::{Client, Refused, Server, at_once};
+use crate::openviking::client::{Client, EmbeddingFailures, Server, at_once};
 use crate::openviking::managed_server;
 use crate::recording::identity::sha256_hex;
-use crate::recording::sync::Journal;
+use crate::recording::sync::SyncJournal;
 
 const MEMORIES: &str = "memories";
 /// All that a search looks in, below a user's root. The raw record is not among them: it is not masked.
@@ -47,7 +47,7 @@ pub struct Reindexed {
 
 /// What has been indexed so far. It is saved, so that a quota smaller than the store is no obstacle.
 #[derive(Default, Serialize, Deserialize)]
-struct Progress {
+struct ReindexProgress {
     /// A hash of the server and, as far as it is known, its embedding model.
     index: String,
     /// Our own memories that need not be sent again.
@@ -57,19 +57,20 @@ struct Progress {
     failed: u64,
 }
 
-struct Indexer<'a> {
+struct Reindexer<'a> {
     env: &'a Env,
     /// Empty in the background, where nothing may wait.
     pauses: &'a [u64],
     observer: &'a dyn Observer,
-    progress: Progress,
+    progress: ReindexProgress,
     /// Where `progress` is saved, if it is.
     file: Option<PathBuf>,
 }
 
 /// Each folder that a search may look in, with its server user.
 fn folders(env: &Env, own: &str) -> Vec<(String, String)> {
-    let mut others: BTreeSet<_> = Journal::all(env).into_iter().filter_map(|journal| journal.user).collect();
+    let mut others: BTreeSet<_> =
+        SyncJournal::all(env).into_iter().filter_map(|journal| journal.user).collect();
     // A session that the original recorded has no journal.
     others.extend(
         managed_server::users(env).into_iter().filter(|user| user.starts_with(&env.session_user(""))),
@@ -87,19 +88,19 @@ fn folders(env: &Env, own: &str) -> Vec<(String, String)> {
 /// Indexes the memories and resources of every project, and those of each session that has its own.
 /// It goes on from where an unfinished run stopped.
 pub fn reindex(env: &Env, server: &Server, observer: &dyn Observer) -> Result<Reindexed> {
-    Indexer::resume(env, PAUSES, observer).index_all(server)
+    Reindexer::resume(env, PAUSES, observer).index_all(server)
 }
 
-impl<'a> Indexer<'a> {
+impl<'a> Reindexer<'a> {
     fn resume(env: &'a Env, pauses: &'a [u64], observer: &'a dyn Observer) -> Self {
         let file = env.home.join(managed_server::REINDEX_PROGRESS);
         let index =
             sha256_hex(format!("{} {:?}", state_dir(env).display(), managed_server::embedding_settings(env)));
-        let earlier = read_state::<Progress>(&file).filter(|earlier| earlier.index == index);
+        let earlier = read_state::<ReindexProgress>(&file).filter(|earlier| earlier.index == index);
         if earlier.is_some() {
             observer.note("Going on from where the last reindexing stopped");
         }
-        let progress = earlier.unwrap_or(Progress { index, ..Progress::default() });
+        let progress = earlier.unwrap_or(ReindexProgress { index, ..ReindexProgress::default() });
         Self { env, pauses, observer, progress, file: Some(file) }
     }
 
@@ -171,11 +172,15 @@ impl<'a> Indexer<'a> {
         outlast_rate_limit(self.pauses, self.observer, || {
             // A file may have been deleted since an earlier run noted it.
             let again = |uri: &String| {
-                if client.exists(uri)? { client.reindex(uri, false) } else { Ok(Refused::default()) }
+                if client.exists(uri)? {
+                    client.reindex(uri, false)
+                } else {
+                    Ok(EmbeddingFailures::default())
+                }
             };
             let due = self.progress.folders.get(folder);
             let refused = match due {
-                Some(uris) => uris.iter().map(again).sum::<Result<Refused>>()?,
+                Some(uris) => uris.iter().map(again).sum::<Result<EmbeddingFailures>>()?,
                 None => client.reindex(folder, true)?,
             };
             let has_moved = due.is_none_or(|uris| refused.limited.len() < uris.len());
@@ -185,11 +190,11 @@ impl<'a> Indexer<'a> {
     }
 
     /// Notes what came of one try, and hands it back.
-    fn save(&mut self, refused: Refused, has_moved: bool) -> Result<Refused> {
+    fn save(&mut self, refused: EmbeddingFailures, has_moved: bool) -> Result<EmbeddingFailures> {
         self.progress.failed += refused.failed;
         if has_moved {
             // The pauses of the background work grow only while nothing gets through.
-            Backoff::of_indexing(self.env).clear();
+            RetryFile::of_indexing(self.env).clear();
             if let Some(file) = &self.file {
                 Home::write_state(file, &serde_json::to_vec(&self.progress)?)?;
             }
@@ -202,7 +207,7 @@ impl<'a> Indexer<'a> {
 fn outlast_rate_limit(
     pauses: &[u64],
     observer: &dyn Observer,
-    mut send_rest: impl FnMut() -> Result<Refused>,
+    mut send_rest: impl FnMut() -> Result<EmbeddingFailures>,
 ) -> Result<()> {
     let (mut left, mut fruitless) = (usize::MAX, 0);
     loop {
@@ -222,7 +227,7 @@ fn outlast_rate_limit(
 }
 
 /// Our own pause of `seconds`, or a longer one that the provider asks for. `None` if waiting is of no use.
-fn pause_after(refused: &Refused, seconds: Option<&u64>) -> Option<Duration> {
+fn pause_after(refused: &EmbeddingFailures, seconds: Option<&u64>) -> Option<Duration> {
     let pause = Duration::from_secs(*seconds?).max(refused.wait.unwrap_or_default());
     (refused.exhausted.is_none() && pause <= LONGEST_PAUSE).then_some(pause)
 }
@@ -254,7 +259,7 @@ impl Memory<'_> {
 /// It does not wait for a rate limit to end.
 pub fn confirm(env: &Env, server: &Server, age: Duration) -> Result<()> {
     if managed_server::is_index_unfilled(env) {
-        Indexer::resume(env, &[], &Silent).index_all(server)?;
+        Reindexer::resume(env, &[], &Silent).index_all(server)?;
     }
     let mut folders: BTreeMap<String, Vec<(String, PathBuf)>> = BTreeMap::new();
     for note in notes(env).map(|note| note.path()).filter(|note| is_older(note, age)) {
@@ -267,8 +272,13 @@ pub fn confirm(env: &Env, server: &Server, age: Duration) -> Result<()> {
             let found = client.nearest("memory", &[folder], MOST_SEEN, -1.0)?;
             let uris = notes.iter().map(|(uri, _)| uri.clone());
             let missing: Vec<_> = uris.filter(|uri| found.iter().all(|hit| hit.uri != *uri)).collect();
-            let mut indexer =
-                Indexer { env, pauses: &[], observer: &Silent, progress: Progress::default(), file: None };
+            let mut indexer = Reindexer {
+                env,
+                pauses: &[],
+                observer: &Silent,
+                progress: ReindexProgress::default(),
+                file: None,
+            };
             indexer.index_memories(&client, &missing)?;
             if indexer.progress.failed > 0 {
                 return Ok(());
@@ -288,9 +298,9 @@ mod tests {
 
     #[test]
     fn a_rate_limit_is_waited_for_while_it_lets_something_through() {
-        let limited = |count: usize| Refused {
+        let limited = |count: usize| EmbeddingFailures {
             limited: (0..count).map(|n| n.to_string()).collect(),
-            ..Refused::default()
+            ..EmbeddingFailures::default()
         };
         let mut left = (0..9).rev();
         outlast_rate_limit(&[0], &Silent, || Ok(limited(left.next().unwrap()))).unwrap();
@@ -304,7 +314,8 @@ mod tests {
     fn the_provider_can_lengthen_a_pause_or_rule_it_out() {
         let pause = |wait: u64, exhausted: Option<&str>| {
             let (wait, exhausted) = (Some(Duration::from_secs(wait)), exhausted.map(Into::into));
-            pause_after(&Refused { wait, exhausted, ..Refused::default() }, Some(&5)).map(|it| it.as_secs())
+            pause_after(&EmbeddingFailures { wait, exhausted, ..EmbeddingFailures::default() }, Some(&5))
+                .map(|it| it.as_secs())
         };
         assert_eq!([pause(1, None), pause(41, None)], [Some(5), Some(41)]);
         assert_eq!([pause(3600, None), pause(1, Some("no balance"))], [None, None]);

@@ -12,12 +12,12 @@ use crate::openviking::client::{self, PROBE_DEADLINE, Server};
 
 #[derive(Serialize)]
 #[serde(untagged)]
-pub enum Found {
-    Memory(client::Hit),
-    Past(Box<history::Hit>),
+pub enum SearchResult {
+    Memory(client::ServerHit),
+    Past(Box<history::HistoryHit>),
 }
 
-impl Found {
+impl SearchResult {
     fn score(&self) -> f64 {
         match self {
             Self::Memory(hit) => hit.score,
@@ -35,12 +35,16 @@ pub fn memory_if_prompt<'e>(env: &'e Env, session_id: Option<&str>) -> Result<Me
 }
 
 /// Up to `limit` of both kinds, best first.
-pub fn merge(mut memories: Vec<client::Hit>, mut hits: Vec<history::Hit>, limit: usize) -> Vec<Found> {
+pub fn merge(
+    mut memories: Vec<client::ServerHit>,
+    mut hits: Vec<history::HistoryHit>,
+    limit: usize,
+) -> Vec<SearchResult> {
     // The two scores are alike but not the same, so neither kind may crowd the other out.
     hits.truncate(limit - memories.len().min(limit.div_ceil(2)));
     memories.truncate(limit - hits.len());
-    let mut found: Vec<Found> = memories.into_iter().map(Found::Memory).collect();
-    found.extend(hits.into_iter().map(|hit| Found::Past(hit.into())));
+    let mut found: Vec<SearchResult> = memories.into_iter().map(SearchResult::Memory).collect();
+    found.extend(hits.into_iter().map(|hit| SearchResult::Past(hit.into())));
     found.sort_by(|left, right| right.score().total_cmp(&left.score()));
     found
 }

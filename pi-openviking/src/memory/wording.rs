@@ -28,9 +28,9 @@ const EXACT_WORDS: &[&str] = &[
 
 /// The hash of a word, with its kind in the lowest two bits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-struct Word(u32);
+struct WordHash(u32);
 
-impl Word {
+impl WordHash {
     const PLAIN: u32 = 0;
     const NEGATION: u32 = 1;
     /// A number, a word with a sign such as `C++`, or one of [`EXACT_WORDS`]. No rewording changes it.
@@ -60,7 +60,7 @@ impl Word {
 
 /// The words of each sentence.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Wording(Vec<Vec<Word>>);
+pub struct Wording(Vec<Vec<WordHash>>);
 
 impl Wording {
     pub fn of(text: &str) -> Self {
@@ -80,15 +80,16 @@ impl Wording {
     /// two share in the same order.
     pub fn is_upheld_by(&self, other: &Self) -> bool {
         let (ours, theirs) = (self.0.concat(), other.0.concat());
-        let negations = |words: &[Word]| words.iter().filter(|word| word.kind() == Word::NEGATION).count();
+        let negations =
+            |words: &[WordHash]| words.iter().filter(|word| word.kind() == WordHash::NEGATION).count();
         negations(&ours) == negations(&theirs)
-            && ours.iter().all(|word| word.kind() != Word::EXACT || theirs.contains(word))
+            && ours.iter().all(|word| word.kind() != WordHash::EXACT || theirs.contains(word))
             && (keeps_order(&ours, &theirs) || keeps_order(&theirs, &ours))
     }
 }
 
 /// Whether the words of `words` that `other` has too come in the same order there.
-fn keeps_order(words: &[Word], other: &[Word]) -> bool {
+fn keeps_order(words: &[WordHash], other: &[WordHash]) -> bool {
     let mut rest = other.iter();
     words.iter().filter(|word| other.contains(word)).all(|word| rest.any(|next| next == word))
 }
@@ -98,7 +99,7 @@ pub fn sentences(text: &str) -> impl Iterator<Item = &str> {
     parts.flat_map(|part| part.split(". ")).flat_map(|part| part.split("; "))
 }
 
-fn words(sentence: &str) -> Vec<Word> {
+fn words(sentence: &str) -> Vec<WordHash> {
     let mut spaced = String::new();
     for c in sentence.replace("**", "").chars().flat_map(char::to_lowercase) {
         match c {
@@ -128,5 +129,5 @@ fn words(sentence: &str) -> Vec<Word> {
     while let Some(rest) = OPENINGS.iter().find_map(|opening| statement.strip_prefix(opening)) {
         statement = rest;
     }
-    statement.split_whitespace().map(Word::of).collect()
+    statement.split_whitespace().map(WordHash::of).collect()
 }

@@ -7,19 +7,19 @@ use anyhow::Result;
 use shared::Observer;
 use shared::observer::Silent;
 
-use super::Needle;
-use super::server_data::{Shared, where_allowed};
+use super::TextMatcher;
+use super::server_data::{SharedUser, where_allowed};
 use crate::config::env::Env;
 use crate::openviking::client::Server;
 use crate::openviking::managed_server;
-use crate::recording::record::Record;
-use crate::recording::sync::Journal;
-use crate::session::{Header, Session, Stamp};
+use crate::recording::record::SessionRecord;
+use crate::recording::sync::SyncJournal;
+use crate::session::{FileStamp, Session, SessionHeader};
 
 /// The sessions whose file holds the text.
 pub fn in_files(
-    needle: &Needle,
-    files: &[(PathBuf, Header)],
+    needle: &TextMatcher,
+    files: &[(PathBuf, SessionHeader)],
     observer: &dyn Observer,
 ) -> Result<BTreeSet<String>> {
     let mut ids = BTreeSet::new();
@@ -30,20 +30,20 @@ pub fn in_files(
     Ok(ids)
 }
 
-pub struct Records<'a> {
+pub struct SessionFinder<'a> {
     pub env: &'a Env,
     pub server: &'a Server,
-    pub shared: &'a Shared,
-    pub journals: &'a [Journal],
+    pub shared: &'a SharedUser,
+    pub journals: &'a [SyncJournal],
 }
 
-impl Records<'_> {
+impl SessionFinder<'_> {
     /// Adds to `ids` the sessions whose record holds the text though no file here does: it was cleaned
     /// or deleted, or is on another machine.
     pub fn add_holders(
         &self,
-        needle: &Needle,
-        files: &[(PathBuf, Header)],
+        needle: &TextMatcher,
+        files: &[(PathBuf, SessionHeader)],
         ids: &mut BTreeSet<String>,
         observer: &dyn Observer,
     ) -> Result<()> {
@@ -69,11 +69,11 @@ impl Records<'_> {
         Ok(())
     }
 
-    fn holds(&self, user: &str, id: &str, needle: &Needle) -> Result<bool> {
-        let record = Record::of(self.server, user.into(), id)?;
-        let is_current = |journal: &&Journal| {
+    fn holds(&self, user: &str, id: &str, needle: &TextMatcher) -> Result<bool> {
+        let record = SessionRecord::of(self.server, user.into(), id)?;
+        let is_current = |journal: &&SyncJournal| {
             (&*journal.session_id, journal.user.as_deref()) == (id, Some(user))
-                && journal.file.metadata().is_ok_and(|it| journal.complete_at == Some(Stamp::of(&it)))
+                && journal.file.metadata().is_ok_and(|it| journal.complete_at == Some(FileStamp::of(&it)))
         };
         // What the server has from a file that was just searched need not be read again.
         let searched = self.journals.iter().find(is_current).map(|journal| event_ids(&journal.file));

@@ -14,12 +14,12 @@ use crate::session::lines::{self, Lines};
 const SHORTEST: usize = 4;
 const BUFFER: usize = 1 << 20;
 
-pub struct Needle {
+pub struct TextMatcher {
     /// As typed, in a JSON string, and in JSON inside a JSON string.
     forms: Vec<Finder<'static>>,
 }
 
-impl Needle {
+impl TextMatcher {
     pub fn new(text: &str) -> Result<Self, Problem> {
         let text = text.trim();
         if text.len() < SHORTEST {
@@ -91,7 +91,7 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         let holds = |line: &str, text| {
             std::fs::write(file.path(), line).unwrap();
-            Needle::new(text).unwrap().is_in_session(file.path()).unwrap()
+            TextMatcher::new(text).unwrap().is_in_session(file.path()).unwrap()
         };
         assert!(
             holds(r#"{"a":"p\"w\nd"}"#, "p\"w\r\nd\n") && holds(r#"{"a":"{\"b\":\"p\\\"wd\"}"}"#, "p\"wd")
@@ -99,6 +99,6 @@ mod tests {
         assert!(holds(r#"{"a":"\u5bc6\u7801\/1"}"#, "密码/1") && !holds(r#"{"a":"pass word"}"#, "password"));
         assert!(holds(r#"{"a":"ab\r\ncd\nef"}"#, "ab\r\ncd\nef"));
         std::fs::write(file.path(), " ".repeat(BUFFER - 3) + "password").unwrap();
-        assert!(Needle::new("password").unwrap().is_in_file(file.path()).unwrap());
+        assert!(TextMatcher::new("password").unwrap().is_in_file(file.path()).unwrap());
     }
 }

@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use shared::Problem;
 use shared::observer::Silent;
 
-use super::search_text::Needle;
+use super::search_text::TextMatcher;
 use crate::config::env::Env;
 use crate::config::state::session_tag;
-use crate::openviking::client::{Client, Node, Server};
-use crate::recording::record::{Layout, Roster};
+use crate::openviking::client::{Client, RemoteFile, Server};
+use crate::recording::record::{RecordLayout, SessionList};
 
 /// Deleting the folder of a long session takes the server a while.
 const DELETE_DEADLINE: Duration = Duration::from_mins(10);
@@ -25,7 +25,7 @@ fn is_sidecar(uri: &str) -> bool {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
-pub struct Counts {
+pub struct PurgeCounts {
     /// With checkpoints, which are events.
     pub events: usize,
     pub archives: usize,
@@ -35,35 +35,35 @@ pub struct Counts {
 }
 
 /// Something to delete, and a client that may.
-struct Item {
+struct Deletion {
     client: Client,
     uri: String,
 }
 
 #[derive(Default)]
-pub struct Holdings {
-    pub counts: Counts,
-    folders: Vec<Item>,
+pub struct ServerData {
+    pub counts: PurgeCounts,
+    folders: Vec<Deletion>,
     /// 0.4 refuses to delete a file as it would a folder.
-    files: Vec<Item>,
+    files: Vec<Deletion>,
     /// Sessions of the server, which it has a route of their own for.
-    conversations: Vec<Item>,
-    roster: Option<Item>,
+    conversations: Vec<Deletion>,
+    roster: Option<Deletion>,
 }
 
 /// The user that all sessions share, and its memories, listed once.
-pub struct Shared {
+pub struct SharedUser {
     pub client: Client,
     pub user: String,
     memories: Vec<String>,
     /// The files of its sessions on the server.
     conversations: Vec<String>,
-    roster: Roster,
+    roster: SessionList,
     /// The sessions in the roster.
     pub recorded: BTreeSet<String>,
 }
 
-impl Shared {
+impl SharedUser {
     pub fn survey(env: &Env, server: &Server) -> Result<Self> {
         let user = server.own_user()?;
         let client = server.as_user(&user)?.with_peer(None)?;
@@ -72,12 +72,12 @@ impl Shared {
             memories.extend(client.list_all(&format!("viking://user/{user}/{folder}"))?);
         }
         let conversations = client.list_all(&format!("viking://user/{user}/sessions"))?;
-        let roster = Roster::open(env, server)?;
+        let roster = SessionList::open(env, server)?;
         Ok(Self { client, user, memories, conversations, recorded: roster.ids()?, roster })
     }
 
     /// The memories and resources that hold a text, whichever session they came from.
-    pub fn holding(&self, needle: &Needle) -> Result<Vec<String>> {
+    pub fn holding(&self, needle: &TextMatcher) -> Result<Vec<String>> {
         let (mut found, root) = (BTreeSet::new(), format!("viking://user/{}", self.user));
         for folder in [format!("{root}/memories"), format!("{root}/peers"), self.resources()] {
             self.client.read_each(
@@ -106,27 +106,27 @@ impl Shared {
     }
 
     pub fn remove(&self, uri: &str) -> Result<()> {
-        let node: Option<Node> = self.client.find("/api/v1/fs/stat", &[("uri", uri)])?;
+        let node: Option<RemoteFile> = self.client.find("/api/v1/fs/stat", &[("uri", uri)])?;
         node.map_or(Ok(()), |node| self.client.clone().within(DELETE_DEADLINE).remove(uri, node.is_dir))
     }
 }
 
-impl Holdings {
+impl ServerData {
     /// It looks where `sessionScopedMemory` puts a session either way, since that may have been changed.
-    pub fn survey(env: &Env, server: &Server, shared: &Shared, session_id: &str) -> Result<Self> {
+    pub fn survey(env: &Env, server: &Server, shared: &SharedUser, session_id: &str) -> Result<Self> {
         let mut holdings = Self::default();
         holdings.add_shared(shared, session_id)?;
         where_allowed(env, holdings.add_own_user(server, &env.session_user(session_id)))?;
         // Last, so that a purge that is cut short leaves nothing that could not be found again.
         if shared.recorded.contains(session_id) {
             holdings.roster =
-                Some(Item { client: shared.roster.client.clone(), uri: shared.roster.uri(session_id) });
+                Some(Deletion { client: shared.roster.client.clone(), uri: shared.roster.uri(session_id) });
         }
         Ok(holdings)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.counts == Counts::default() && self.roster.is_none()
+        self.counts == PurgeCounts::default() && self.roster.is_none()
     }
 
     fn count(&mut self, uri: &str) {
@@ -145,7 +145,7 @@ impl Holdings {
     /// A session's own user has nothing but what came from it.
     fn add_own_user(&mut self, server: &Server, user: &str) -> Result<()> {
         let (client, root) = (server.as_user(user)?.with_peer(None)?, format!("viking://user/{user}"));
-        let item = |uri: String| Item { client: client.clone(), uri };
+        let item = |uri: String| Deletion { client: client.clone(), uri };
         for top in client.nodes(&root, false)?.into_iter().flatten().filter(|node| node.is_dir) {
             let top = top.uri.trim_end_matches('/');
             let mut children = BTreeSet::new();
@@ -163,10 +163,10 @@ impl Holdings {
         Ok(())
     }
 
-    fn add_shared(&mut self, shared: &Shared, session_id: &str) -> Result<()> {
+    fn add_shared(&mut self, shared: &SharedUser, session_id: &str) -> Result<()> {
         let (client, layout, tag) =
-            (&shared.client, Layout::new(&shared.user, session_id), session_tag(session_id));
-        let item = |uri: String| Item { client: client.clone(), uri };
+            (&shared.client, RecordLayout::new(&shared.user, session_id), session_tag(session_id));
+        let item = |uri: String| Deletion { client: client.clone(), uri };
         let mut folders = vec![layout.events, layout.notes, layout.archives];
 
         let sessions = format!("viking://user/{}/sessions/", shared.user);
@@ -216,28 +216,28 @@ impl Holdings {
     }
 
     pub fn remove(&self) -> Result<()> {
-        for Item { client, uri } in &self.conversations {
+        for Deletion { client, uri } in &self.conversations {
             let name = uri.rsplit('/').next().unwrap_or_default();
             await_tasks(client, name)?;
             crate::openviking::summary::delete_session(client, name)?;
         }
-        for Item { client, uri } in &self.folders {
+        for Deletion { client, uri } in &self.folders {
             client.clone().within(DELETE_DEADLINE).remove(uri, true)?;
         }
-        self.files.iter().try_for_each(|Item { client, uri }| client.remove(uri, false))?;
-        self.roster.iter().try_for_each(|Item { client, uri }| client.remove(uri, true))
+        self.files.iter().try_for_each(|Deletion { client, uri }| client.remove(uri, false))?;
+        self.roster.iter().try_for_each(|Deletion { client, uri }| client.remove(uri, true))
     }
 }
 
 fn await_tasks(client: &Client, conversation: &str) -> Result<()> {
     #[derive(Deserialize)]
-    struct Task {
+    struct PendingTask {
         status: String,
     }
     let began = Instant::now();
     loop {
         let query = [("task_type", "session_commit"), ("resource_id", conversation)];
-        let tasks: Vec<Task> = client.get("/api/v1/tasks", &query)?.result()?;
+        let tasks: Vec<PendingTask> = client.get("/api/v1/tasks", &query)?.result()?;
         if tasks.iter().all(|task| ["completed", "failed", "cancelled"].contains(&&*task.status)) {
             return Ok(());
         } else if began.elapsed() > TASK_PATIENCE {

@@ -5,19 +5,19 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use shared::files::{self, Care};
+use shared::files::{self, WriteMode};
 
 use crate::config::env::Env;
 use crate::config::state::session_tag;
 use crate::recording::sync;
 
-pub struct Due(PathBuf);
+pub struct UnfinishedPurge(PathBuf);
 
 fn folder(env: &Env) -> PathBuf {
     sync::state_folder(env).join("purge-due")
 }
 
-impl Due {
+impl UnfinishedPurge {
     pub fn session(env: &Env, session_id: &str) -> Self {
         Self(folder(env).join(session_tag(session_id)).with_extension("session"))
     }
@@ -37,7 +37,7 @@ impl Due {
     }
 
     pub fn set(&self, text: &str) -> Result<()> {
-        files::write_atomic(&self.0, text.as_bytes(), Care::Secret)
+        files::write_atomic(&self.0, text.as_bytes(), WriteMode::Secret)
     }
 
     pub fn clear(&self) -> Result<()> {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::recording::event::Event;
 use crate::recording::identity::hash_of;
-use crate::session::{Header, Session};
+use crate::session::{Session, SessionHeader};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all_fields = "camelCase")]
@@ -28,14 +28,14 @@ pub enum Note {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Payload<'a> {
+struct NotePayload<'a> {
     schema_version: u8,
     #[serde(flatten)]
     note: &'a Note,
 }
 
 impl Note {
-    pub fn of_header(header: &Header) -> Event {
+    pub fn of_header(header: &SessionHeader) -> Event {
         Self::Header { line: header.line.clone() }.event(header)
     }
 
@@ -57,8 +57,8 @@ impl Note {
         serde_json::from_str(&event.value().get("payload")?.to_text()).ok()
     }
 
-    fn event(&self, header: &Header) -> Event {
-        let payload = Payload { schema_version: 1, note: self };
+    fn event(&self, header: &SessionHeader) -> Event {
+        let payload = NotePayload { schema_version: 1, note: self };
         let began = header.timestamp.as_deref().unwrap_or_default();
         Event::own(&hash_of(&(&header.id, began, &payload)), "session-note", None, began, &payload)
     }

@@ -11,9 +11,9 @@ use shared::{Observer, Problem};
 use crate::recording::canonical::{self, Value};
 use crate::recording::event::{self, Event};
 use crate::recording::note::Note;
-use crate::recording::record::{Download, Record, Span, Spool};
+use crate::recording::record::{Download, SessionRecord, Span, Spool};
 
-pub struct Restored {
+pub struct RestoredSession {
     header: String,
     spool: Spool,
     /// The lines of each entry, in file order.
@@ -24,7 +24,7 @@ pub struct Restored {
     pub gaps: Vec<String>,
 }
 
-impl Restored {
+impl RestoredSession {
     pub fn entries(&self) -> usize {
         self.lines.len()
     }
@@ -37,7 +37,7 @@ impl Restored {
 }
 
 /// An entry's place in the file, and its lines.
-struct Row {
+struct RestoredEntry {
     id: String,
     timestamp: String,
     /// The entry before it in the file: its parent, unless a note says otherwise.
@@ -48,7 +48,7 @@ struct Row {
 }
 
 /// Reads every event of a session. `project` is the folder for a header that has to be made up.
-pub fn restore(record: &Record, project: &Path, observer: &dyn Observer) -> Result<Restored> {
+pub fn restore(record: &SessionRecord, project: &Path, observer: &dyn Observer) -> Result<RestoredSession> {
     let (mut gaps, mut headers) = (Vec::new(), Vec::new());
     // The ids of the note and the events of each entry.
     let (mut note_ids, mut by_entry) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
@@ -100,7 +100,7 @@ pub fn restore(record: &Record, project: &Path, observer: &dyn Observer) -> Resu
             .to_string()
     });
     let lines = file_order(&rows).into_iter().map(|index| rows[index].lines).collect();
-    Ok(Restored { header, spool, lines, has_own_header, gaps })
+    Ok(RestoredSession { header, spool, lines, has_own_header, gaps })
 }
 
 /// Hands over every sound event, in the order of their ids. A damaged one is a gap.
@@ -114,7 +114,7 @@ fn each_sound(download: &mut Download, gaps: &mut Vec<String>, mut take: impl Fn
     Ok(())
 }
 
-fn row(id: &str, events: &[Event], note: Option<Note>, spool: &mut Spool) -> Result<Option<Row>> {
+fn row(id: &str, events: &[Event], note: Option<Note>, spool: &mut Spool) -> Result<Option<RestoredEntry>> {
     let Some(entry) = event::rebuild(events) else { return Ok(None) };
     let named_parent = entry.text("parentId").map(String::from);
     let timestamp = entry.text("timestamp").unwrap_or_default().into();
@@ -127,7 +127,13 @@ fn row(id: &str, events: &[Event], note: Option<Note>, spool: &mut Spool) -> Res
     let is_proved = lines.last().is_some_and(|line| canonical::parse(line).is_ok_and(|it| it.value == entry));
     let text = if is_proved { lines.join("\n") } else { line(entry) } + "\n";
     let lines = spool.put(text.as_bytes())?;
-    Ok(Some(Row { id: id.into(), timestamp, after, parent: named_parent.filter(|_| !is_root), lines }))
+    Ok(Some(RestoredEntry {
+        id: id.into(),
+        timestamp,
+        after,
+        parent: named_parent.filter(|_| !is_root),
+        lines,
+    }))
 }
 
 /// An entry with Pi's four leading keys first, as people and `grep` expect them.
@@ -139,7 +145,7 @@ fn line(mut entry: Value) -> String {
 
 /// Puts each row after the one it names. With all notes there is one way; without, the older goes first.
 /// `rows` are sorted by time.
-fn file_order(rows: &[Row]) -> Vec<usize> {
+fn file_order(rows: &[RestoredEntry]) -> Vec<usize> {
     let mut waiting: HashMap<Option<&str>, Vec<usize>> = HashMap::new();
     for (index, row) in rows.iter().enumerate() {
         waiting.entry(row.after.as_deref()).or_default().push(index);

@@ -12,36 +12,36 @@ use shared::Observer;
 
 use crate::config::env::Env;
 use crate::openviking::client::{Presence, Server};
-use crate::recording::archive::{self, Manifest};
+use crate::recording::archive::{self, ArchiveManifest};
 use crate::recording::event::Event;
 use crate::recording::note::Note;
-use crate::recording::record::{Record, Shelf, stem};
-use crate::recording::sync::{self, Journal};
+use crate::recording::record::{EventStore, SessionRecord, stem};
+use crate::recording::sync::{self, SyncJournal};
 use crate::session::{DamagedLine, Leaf, Session};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Verdict {
+pub struct VerifyReport {
     pub session_id: String,
     /// Every event and archive is there.
     pub ok: bool,
     pub entries: usize,
-    pub events: Tally,
-    pub archives: Tally,
+    pub events: VerifyCounts,
+    pub archives: VerifyCounts,
     /// What `restore` needs besides the events. The original stores none; a sync adds them.
-    pub notes: Tally,
+    pub notes: VerifyCounts,
     pub damaged_lines: Vec<DamagedLine>,
 }
 
 /// Objects of one kind: how many are right, and the URIs of the others.
 #[derive(Debug, Default, Serialize)]
-pub struct Tally {
+pub struct VerifyCounts {
     pub verified: usize,
     pub missing: Vec<String>,
     pub different: Vec<String>,
 }
 
-impl Tally {
+impl VerifyCounts {
     pub fn is_sound(&self) -> bool {
         self.missing.is_empty() && self.different.is_empty()
     }
@@ -61,16 +61,16 @@ fn hash(bytes: &[u8]) -> [u8; 32] {
 
 /// The hashes of what one folder holds, and how the events so far compare with them.
 struct Comparison<'r> {
-    shelf: Shelf<'r>,
+    shelf: EventStore<'r>,
     hashes: HashMap<String, [u8; 32]>,
-    tally: Tally,
+    tally: VerifyCounts,
 }
 
 impl<'r> Comparison<'r> {
-    fn new(shelf: Shelf<'r>, observer: &dyn Observer) -> Result<Self> {
+    fn new(shelf: EventStore<'r>, observer: &dyn Observer) -> Result<Self> {
         let mut hashes = HashMap::new();
         shelf.each_object(|_| true, observer, |uri, bytes| hashes.extend([(uri, hash(&bytes))]))?;
-        Ok(Self { shelf, hashes, tally: Tally::default() })
+        Ok(Self { shelf, hashes, tally: VerifyCounts::default() })
     }
 
     fn add(&mut self, event: &Event) {
@@ -86,10 +86,10 @@ pub fn verify(
     file: &Path,
     leaf: &Leaf,
     observer: &dyn Observer,
-) -> Result<Verdict> {
+) -> Result<VerifyReport> {
     let session = Session::open(file, None)?;
     let branch = session.branch(leaf)?;
-    let record = Record::open(env, server, session.id())?;
+    let record = SessionRecord::open(env, server, session.id())?;
     let mut notes = Comparison::new(record.notes(), observer)?;
     let mut events = Comparison::new(record.events(), observer)?;
     notes.add(&Note::of_header(&session.header));
@@ -99,24 +99,24 @@ pub fn verify(
         Note::of_entry(&session, index)?.inspect(|note| notes.add(note));
     }
 
-    let (mut stored, mut archives) = (HashMap::new(), Tally::default());
+    let (mut stored, mut archives) = (HashMap::new(), VerifyCounts::default());
     let listing = record.client.list(&record.layout.archives)?;
     let is_manifest = |name: &str| name.starts_with(".arc_");
     record.client.read_each(&listing, is_manifest, observer, |uri, bytes| drop(stored.insert(uri, bytes)))?;
     for archive in archive::plan(&session, &branch, env.config.archive) {
-        let object = Manifest::of(&session, &branch, &archive)?.object(&record);
+        let object = ArchiveManifest::of(&session, &branch, &archive)?.object(&record);
         archives.add(Presence::of(stored.get(&object.uri), &object.bytes), || object.uri);
     }
 
     let ok = events.tally.is_sound() && archives.is_sound();
-    if !(ok && notes.tally.is_sound()) && Journal::load(env, file, session.id()).audited {
+    if !(ok && notes.tally.is_sound()) && SyncJournal::load(env, file, session.id()).audited {
         // The next sync must not take the ACK file's word.
         let _lock = sync::lock(env, session.id())?;
-        let mut journal = Journal::load(env, file, session.id());
+        let mut journal = SyncJournal::load(env, file, session.id());
         journal.distrust();
         journal.save(env)?;
     }
-    Ok(Verdict {
+    Ok(VerifyReport {
         session_id: session.id().into(),
         ok,
         entries,

@@ -8,14 +8,14 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use shared::files::{self, Care};
+use shared::files::{self, WriteMode};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::tree::Orphans;
-use super::{Entry, Scanned, Session, Stamp, Tree};
+use super::{FileStamp, Scanned, Session, SessionTree, TreeEntry};
 use crate::recording::identity::sha256_hex;
 
-/// Raise it whenever [`Entry`], or what is computed into it, changes.
+/// Raise it whenever [`TreeEntry`], or what is computed into it, changes.
 const FORMAT: u32 = 5;
 const SAMPLES: usize = 16;
 /// Room for the entries that follow the cached ones, so that adding them moves nothing.
@@ -23,10 +23,10 @@ const HEADROOM: usize = 1024;
 
 /// A file is: the checksum of the rest, the length of this as JSON, this, the ids, the entries.
 #[derive(Serialize, Deserialize)]
-struct Contents {
+struct CacheHeader {
     format: u32,
     header: u64,
-    stamp: Stamp,
+    stamp: FileStamp,
     scanned: Scanned,
     part_types: Vec<String>,
     orphans: Orphans,
@@ -53,7 +53,7 @@ pub(super) fn load(path: &Path, session: &mut Session) {
     }
 }
 
-fn read(path: &Path) -> Option<(Contents, Tree)> {
+fn read(path: &Path) -> Option<(CacheHeader, SessionTree)> {
     let mut file = std::fs::File::open(path).ok()?;
     let size = usize::try_from(file.metadata().ok()?.len()).ok()?;
     let mut words = [[0; 8]; 2];
@@ -65,16 +65,16 @@ fn read(path: &Path) -> Option<(Contents, Tree)> {
 
     let mut json = vec![0; plausible(json_bytes as usize)?];
     take(&mut json)?;
-    let mut contents: Contents = serde_json::from_slice(&json).ok()?;
+    let mut contents: CacheHeader = serde_json::from_slice(&json).ok()?;
     let mut ids = vec![0; plausible(contents.id_bytes)?];
     take(&mut ids)?;
-    plausible(contents.entries.checked_mul(size_of::<Entry>())?)?;
-    let mut entries: Vec<Entry> = bytemuck::zeroed_vec(contents.entries + HEADROOM);
+    plausible(contents.entries.checked_mul(size_of::<TreeEntry>())?)?;
+    let mut entries: Vec<TreeEntry> = bytemuck::zeroed_vec(contents.entries + HEADROOM);
     entries.truncate(contents.entries);
     take(bytemuck::cast_slice_mut(&mut entries))?;
 
     (hasher.digest() == checksum && contents.format == FORMAT).then_some(())?;
-    let tree = Tree::from_parts(
+    let tree = SessionTree::from_parts(
         entries,
         String::from_utf8(ids).ok()?,
         std::mem::take(&mut contents.part_types),
@@ -86,7 +86,7 @@ fn read(path: &Path) -> Option<(Contents, Tree)> {
 /// A cache that cannot be written costs only time.
 pub(super) fn save(path: &Path, session: &Session) {
     let tree = &session.tree;
-    let contents = Contents {
+    let contents = CacheHeader {
         format: FORMAT,
         header: xxh3_64(session.header.line.as_bytes()),
         stamp: session.stamp,
@@ -102,5 +102,5 @@ pub(super) fn save(path: &Path, session: &Session) {
         [&[0; 8][..], &length, &json, tree.ids.as_bytes(), bytemuck::cast_slice(&tree.entries)].concat();
     let checksum = xxh3_64(&bytes[16..]);
     bytes[..8].copy_from_slice(&checksum.to_le_bytes());
-    let _ = files::write_atomic(path, &bytes, Care::Disposable);
+    let _ = files::write_atomic(path, &bytes, WriteMode::Disposable);
 }

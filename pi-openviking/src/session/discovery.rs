@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use shared::config::{Layer, Scope};
+use shared::config::{ConfigScope, Layer};
 use shared::{Observer, Places};
 
-use super::Stamp;
+use super::FileStamp;
 
 /// Every session file in Pi's own folder and in those that the user moved it to, sorted by path.
 pub fn all(places: &Places, observer: &dyn Observer) -> Vec<PathBuf> {
@@ -15,12 +15,15 @@ pub fn all(places: &Places, observer: &dyn Observer) -> Vec<PathBuf> {
 
 /// As [`all`], with each file's stamp. Every search starts here, so a file costs one system call, and
 /// two threads share the folders. Those in `skipped`, which is sorted, are left out.
-pub fn stamped(places: &Places, skipped: &[PathBuf], observer: &dyn Observer) -> Vec<(PathBuf, Stamp)> {
-    let mut walk = Walk::default();
+pub fn stamped(places: &Places, skipped: &[PathBuf], observer: &dyn Observer) -> Vec<(PathBuf, FileStamp)> {
+    let mut walk = SessionWalk::default();
     for folder in folders(places).iter().filter(|folder| folder.is_dir()) {
         walk.list(folder, observer);
     }
-    let other = Walk { pending: walk.pending.split_off(walk.pending.len().div_ceil(2)), ..Walk::default() };
+    let other = SessionWalk {
+        pending: walk.pending.split_off(walk.pending.len().div_ceil(2)),
+        ..SessionWalk::default()
+    };
     let walks = std::iter::once(walk).chain(Some(other).filter(|other| !other.pending.is_empty()));
     let files = shared::threads::each(walks, |walk| walk.finish(skipped, observer));
     let mut files: Vec<_> = files.into_iter().flatten().collect();
@@ -30,15 +33,15 @@ pub fn stamped(places: &Places, skipped: &[PathBuf], observer: &dyn Observer) ->
 }
 
 #[derive(Default)]
-struct Walk {
+struct SessionWalk {
     pending: Vec<PathBuf>,
-    files: Vec<(PathBuf, Stamp)>,
+    files: Vec<(PathBuf, FileStamp)>,
     /// Each link's target is taken once, so that a loop of links ends.
     linked: HashSet<PathBuf>,
 }
 
-impl Walk {
-    fn finish(mut self, skipped: &[PathBuf], observer: &dyn Observer) -> Vec<(PathBuf, Stamp)> {
+impl SessionWalk {
+    fn finish(mut self, skipped: &[PathBuf], observer: &dyn Observer) -> Vec<(PathBuf, FileStamp)> {
         while let Some(folder) = self.pending.pop() {
             if skipped.binary_search(&folder).is_err() {
                 self.list(&folder, observer);
@@ -66,7 +69,9 @@ impl Walk {
         }
         match metadata {
             Some(found) if found.is_dir() => self.pending.push(path),
-            Some(found) if found.is_file() && is_jsonl(&path) => self.files.push((path, Stamp::of(&found))),
+            Some(found) if found.is_file() && is_jsonl(&path) => {
+                self.files.push((path, FileStamp::of(&found)));
+            }
             _ => {}
         }
     }
@@ -81,13 +86,13 @@ pub fn latest(places: &Places) -> Option<PathBuf> {
     let listed = folders.iter().filter_map(|folder| folder.read_dir().ok()).flatten().flatten();
     let mut files: Vec<_> = listed.map(|entry| entry.path()).filter(|path| is_session_file(path)).collect();
     files.sort_by_cached_key(|path| path.metadata().and_then(|metadata| metadata.modified()).ok());
-    let of_project = |header: super::Header| header.cwd.as_deref() == Some(&places.project);
-    files.into_iter().rfind(|path| super::Header::read(path).is_ok_and(of_project))
+    let of_project = |header: super::SessionHeader| header.cwd.as_deref() == Some(&places.project);
+    files.into_iter().rfind(|path| super::SessionHeader::read(path).is_ok_and(of_project))
 }
 
 /// The default folder comes first.
 fn folders(places: &Places) -> Vec<PathBuf> {
-    let settings = Layer::read_json(places.agent_dir.join("settings.json"), Scope::User).ok();
+    let settings = Layer::read_json(places.agent_dir.join("settings.json"), ConfigScope::User).ok();
     let configured = settings.and_then(|layer| layer.get::<String>("sessionDir").ok().flatten());
     let moved = [places.var("PI_CODING_AGENT_SESSION_DIR"), configured.as_deref()];
     let moved = moved.into_iter().flatten().filter(|dir| !dir.is_empty()).map(|dir| places.resolve(dir));

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 
-use crate::mask::{self, EnvWords, Topic, uncoloured};
+use crate::mask::{self, EnvWords, Sensitivity, uncoloured};
 use crate::recording::canonical::{self, Value};
 use crate::session::Session;
 
@@ -15,7 +15,7 @@ const TEXT_PROGRAMS: [&str; 8] = ["grep", "rg", "git", "gh", "echo", "printf", "
 const READING_COMMANDS: [&str; 4] = ["search", "recall", "read", "archive"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Voice {
+pub enum Speaker {
     User,
     Assistant,
     /// A tool's result, or a command that the user ran.
@@ -34,7 +34,7 @@ pub enum Voice {
     Excluded,
 }
 
-pub enum Part<'v, 'a> {
+pub enum EntryPart<'v, 'a> {
     Text(Cow<'v, str>),
     /// Thinking, or a provider's error.
     Unspoken(Cow<'v, str>),
@@ -44,37 +44,37 @@ pub enum Part<'v, 'a> {
         mime_type: Cow<'v, str>,
         base64: Cow<'v, str>,
     },
-    Call(Call<'v, 'a>),
+    Call(ToolCall<'v, 'a>),
 }
 
-pub struct Call<'v, 'a> {
+pub struct ToolCall<'v, 'a> {
     pub id: Cow<'v, str>,
     pub tool: Cow<'v, str>,
     pub arguments: &'v Value<'a>,
 }
 
-impl Call<'_, '_> {
+impl ToolCall<'_, '_> {
     /// What it acts on. A file whose content merely mentions `.env` is not one.
     fn subject(&self) -> Cow<'_, str> {
         let named = ["path", "command"].iter().find_map(|key| self.arguments.text(key));
         named.unwrap_or_else(|| self.arguments.to_text().into())
     }
 
-    pub fn source(&self) -> Source {
-        let source = Source::of_command(&self.subject());
-        Source { is_memory: is_ours(&self.tool) || (self.tool == "bash" && source.is_memory), ..source }
+    pub fn source(&self) -> OutputSource {
+        let source = OutputSource::of_command(&self.subject());
+        OutputSource { is_memory: is_ours(&self.tool) || (self.tool == "bash" && source.is_memory), ..source }
     }
 }
 
 /// Where an output comes from, which decides how it is treated.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Source {
-    pub topic: Topic,
+pub struct OutputSource {
+    pub topic: Sensitivity,
     /// It is what our own tools found or recalled, which is stored elsewhere.
     pub is_memory: bool,
 }
 
-impl Source {
+impl OutputSource {
     pub fn of_command(command: &str) -> Self {
         let runs_us = |part: &str| {
             let Some((before, after)) = part.split_once("pi-openviking ") else { return false };
@@ -84,12 +84,12 @@ impl Source {
         };
         let is_memory =
             command.contains("pi-openviking") && command.split([';', '&', '|', '(', '\n']).any(runs_us);
-        Self { topic: Topic::of(command), is_memory }
+        Self { topic: Sensitivity::of(command), is_memory }
     }
 
     /// The topic of the call itself. Only its output can be a secret with no name beside it.
-    pub fn call_topic(self) -> Topic {
-        if self.topic == Topic::EnvFile { Topic::EnvFile } else { Topic::Ordinary }
+    pub fn call_topic(self) -> Sensitivity {
+        if self.topic == Sensitivity::EnvFile { Sensitivity::EnvFile } else { Sensitivity::Ordinary }
     }
 }
 
@@ -103,64 +103,73 @@ fn message<'v, 'a>(entry: &'v Value<'a>) -> &'v Value<'a> {
 }
 
 /// `None` if the entry says nothing.
-pub fn voice(entry: &Value) -> Option<Voice> {
+pub fn voice(entry: &Value) -> Option<Speaker> {
     let message = message(entry);
     let is_set = |key| matches!(message.get(key), Some(Value::Atom(atom)) if atom == "true");
     let names_us = |key| message.text(key).is_some_and(|name| is_ours(&name));
     Some(match &*message.text("role").or_else(|| entry.text("type"))? {
-        _ if is_set("excludeFromContext") => Voice::Excluded,
-        "user" => Voice::User,
-        "assistant" => Voice::Assistant,
-        "system" => Voice::Memory,
+        _ if is_set("excludeFromContext") => Speaker::Excluded,
+        "user" => Speaker::User,
+        "assistant" => Speaker::Assistant,
+        "system" => Speaker::Memory,
         "custom" if entry.get("message").is_none() => return None,
-        _ if names_us("toolName") || names_us("customType") => Voice::Memory,
-        "toolResult" => Voice::Output { failed: is_set("isError") },
-        "bashExecution" => Voice::Output { failed: message.count("exitCode").unwrap_or(0) != 0 },
-        "custom" | "custom_message" => Voice::Extension { is_shown: is_set("display") },
-        "branch_summary" => Voice::BranchSummary,
-        "compaction" | "session_info" => Voice::Recap,
+        _ if names_us("toolName") || names_us("customType") => Speaker::Memory,
+        "toolResult" => Speaker::Output { failed: is_set("isError") },
+        "bashExecution" => Speaker::Output { failed: message.count("exitCode").unwrap_or(0) != 0 },
+        "custom" | "custom_message" => Speaker::Extension { is_shown: is_set("display") },
+        "branch_summary" => Speaker::BranchSummary,
+        "compaction" | "session_info" => Speaker::Recap,
         _ => return None,
     })
 }
 
 /// Of a system message, that is only our own section.
-pub fn parts<'v, 'a>(entry: &'v Value<'a>) -> impl Iterator<Item = Part<'v, 'a>> {
+pub fn parts<'v, 'a>(entry: &'v Value<'a>) -> impl Iterator<Item = EntryPart<'v, 'a>> {
     let message = message(entry);
     let content = match message.text("role").as_deref() {
         Some("system") => message.get("sections").and_then(|sections| sections.get("openviking")),
         _ => ["content", "output", "summary", "name"].iter().find_map(|key| message.get(key)),
     };
-    let command = message.text("command").map(Part::Command);
-    command.into_iter().chain(content_parts(content)).chain(message.text("errorMessage").map(Part::Unspoken))
+    let command = message.text("command").map(EntryPart::Command);
+    command
+        .into_iter()
+        .chain(content_parts(content))
+        .chain(message.text("errorMessage").map(EntryPart::Unspoken))
 }
 
 /// The parts of a message's `content`.
-pub fn content_parts<'v, 'a>(content: Option<&'v Value<'a>>) -> impl Iterator<Item = Part<'v, 'a>> {
+pub fn content_parts<'v, 'a>(content: Option<&'v Value<'a>>) -> impl Iterator<Item = EntryPart<'v, 'a>> {
     let all = match content {
         Some(Value::Array(parts)) => &parts[..],
         other => other.map(std::slice::from_ref).unwrap_or_default(),
     };
     all.iter().filter_map(|part| {
         Some(if let Value::String(text) = part {
-            Part::Text(text.unescaped())
+            EntryPart::Text(text.unescaped())
         } else if let Some(arguments) = part.get("arguments") {
-            Part::Call(Call { id: part.text("id").unwrap_or_default(), tool: part.text("name")?, arguments })
+            EntryPart::Call(ToolCall {
+                id: part.text("id").unwrap_or_default(),
+                tool: part.text("name")?,
+                arguments,
+            })
         } else if let Some(base64) = part.text("data") {
-            Part::Image { mime_type: part.text("mimeType")?, base64 }
+            EntryPart::Image { mime_type: part.text("mimeType")?, base64 }
         } else {
-            part.text("text").map(Part::Text).or_else(|| part.text("thinking").map(Part::Unspoken))?
+            part.text("text")
+                .map(EntryPart::Text)
+                .or_else(|| part.text("thinking").map(EntryPart::Unspoken))?
         })
     })
 }
 
-pub fn calls<'v, 'a>(entry: &'v Value<'a>) -> impl Iterator<Item = Call<'v, 'a>> {
-    parts(entry).filter_map(|part| if let Part::Call(call) = part { Some(call) } else { None })
+pub fn calls<'v, 'a>(entry: &'v Value<'a>) -> impl Iterator<Item = ToolCall<'v, 'a>> {
+    parts(entry).filter_map(|part| if let EntryPart::Call(call) = part { Some(call) } else { None })
 }
 
 /// The source of each call of an assistant's message, by the call's id. `None` for any other entry.
-pub fn sources(entry: &Value) -> Option<HashMap<String, Source>> {
+pub fn sources(entry: &Value) -> Option<HashMap<String, OutputSource>> {
     let by_id = || calls(entry).map(|call| (call.id.to_string(), call.source())).collect();
-    (voice(entry) == Some(Voice::Assistant)).then(by_id)
+    (voice(entry) == Some(Speaker::Assistant)).then(by_id)
 }
 
 /// The call that a tool result answers.
@@ -190,15 +199,15 @@ pub fn env_words(session: &Session) -> Result<EnvWords> {
                 answered_call(value).zip(calls).is_some_and(|(id, calls)| calls.contains(&id));
             for part in parts(value) {
                 match part {
-                    Part::Command(command) if Topic::of(&command) == Topic::EnvFile => {
+                    EntryPart::Command(command) if Sensitivity::of(&command) == Sensitivity::EnvFile => {
                         is_env_file = true;
                         words.collect(&command);
                     }
-                    Part::Call(call) if call.source().topic == Topic::EnvFile => {
+                    EntryPart::Call(call) if call.source().topic == Sensitivity::EnvFile => {
                         each_string("", call.arguments, &mut |name, text| words.collect_argument(name, text));
                         asked.entry(entry.step()).or_default().push(call.id.into_owned().into());
                     }
-                    Part::Text(text) => collect_env_values(&text, is_env_file, &mut words),
+                    EntryPart::Text(text) => collect_env_values(&text, is_env_file, &mut words),
                     _ => {}
                 }
             }
@@ -239,8 +248,8 @@ fn collect_env_values(text: &str, is_env_file: bool, env_words: &mut EnvWords) {
 }
 
 /// `text` without colour codes and credentials. The values of a `.env` file go into `env_words`.
-pub fn masked<'t>(text: &'t str, topic: Topic, env_words: &mut EnvWords) -> Cow<'t, str> {
-    collect_env_values(text, topic == Topic::EnvFile, env_words);
+pub fn masked<'t>(text: &'t str, topic: Sensitivity, env_words: &mut EnvWords) -> Cow<'t, str> {
+    collect_env_values(text, topic == Sensitivity::EnvFile, env_words);
     mask::about(topic, text)
 }
 
@@ -248,10 +257,10 @@ pub fn masked<'t>(text: &'t str, topic: Topic, env_words: &mut EnvWords) -> Cow<
 pub fn masked_argument<'t>(
     name: &str,
     text: &'t str,
-    topic: Topic,
+    topic: Sensitivity,
     env_words: &mut EnvWords,
 ) -> Cow<'t, str> {
-    if topic == Topic::EnvFile {
+    if topic == Sensitivity::EnvFile {
         env_words.collect_argument(name, text);
     }
     if mask::is_secret_member(name, text) { mask::MASK.into() } else { masked(text, topic, env_words) }

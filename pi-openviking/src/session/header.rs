@@ -16,7 +16,7 @@ const SEARCHED_BYTES: u64 = 1 << 20;
 
 /// What a session says about itself.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Header {
+pub struct SessionHeader {
     pub id: String,
     /// The folder that Pi worked in.
     pub cwd: Option<PathBuf>,
@@ -32,7 +32,7 @@ pub struct Header {
     pub(super) lines: u64,
 }
 
-impl Header {
+impl SessionHeader {
     /// Reads only the header of a file.
     pub fn read(path: &Path) -> Result<Self> {
         let header = Self::read_any(path)?;

@@ -7,7 +7,7 @@ use anyhow::Result;
 use shared::observer::Silent;
 use shared::{Places, Problem};
 
-use super::{Header, discovery};
+use super::{SessionHeader, discovery};
 
 /// The file that `name` means.
 pub fn file(places: &Places, name: &Path) -> Result<PathBuf> {
@@ -27,7 +27,7 @@ pub fn id(
 ) -> Result<String> {
     let (path, name) = (places.resolve(name), name.trim());
     let found = if path.is_file() { Some(path.clone()) } else { in_history(places, Path::new(name))? };
-    let local = found.and_then(|file| Header::read_any(&file).ok()).map(|header| header.id);
+    let local = found.and_then(|file| SessionHeader::read_any(&file).ok()).map(|header| header.id);
     Ok(match local {
         Some(id) if path.is_file() || id == name || !id.starts_with(name) => id,
         None if discovery::is_jsonl(Path::new(name)) => id_in_name(Path::new(name)).into(),

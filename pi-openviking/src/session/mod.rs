@@ -25,11 +25,11 @@ use fs_err::File;
 use serde::{Deserialize, Serialize};
 use shared::Problem;
 
-pub use self::header::Header;
+pub use self::header::SessionHeader;
 use self::lines::{Line, Lines};
 pub use self::parts::weight;
 use self::projection::project;
-pub use self::tree::{Damage, Entry, Tree};
+pub use self::tree::{LineDamage, SessionTree, TreeEntry};
 use crate::recording::canonical::{self, SyntaxError, Value};
 use crate::recording::event::Event;
 
@@ -53,14 +53,14 @@ pub enum Leaf {
 
 /// Enough of a file's metadata to tell that it was written to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stamp {
+pub struct FileStamp {
     pub length: u64,
     pub modified: u64,
     /// The inode, where there is one.
     pub file: u64,
 }
 
-impl Stamp {
+impl FileStamp {
     pub fn of(metadata: &std::fs::Metadata) -> Self {
         let modified = metadata.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
         #[cfg(unix)]
@@ -75,7 +75,7 @@ impl Stamp {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DamagedLine {
     pub line: u64,
-    pub reason: Damage,
+    pub reason: LineDamage,
 }
 
 /// How far the file has been read.
@@ -93,10 +93,10 @@ type Visit<'a> = dyn FnMut(&Session, usize, Value) -> Result<()> + 'a;
 #[derive(Debug)]
 pub struct Session {
     pub path: PathBuf,
-    pub header: Header,
-    pub tree: Tree,
+    pub header: SessionHeader,
+    pub tree: SessionTree,
     /// The file as it was when opened. Later appends are not seen.
-    pub stamp: Stamp,
+    pub stamp: FileStamp,
     scanned: Scanned,
     file: File,
     cache: Option<PathBuf>,
@@ -105,11 +105,11 @@ pub struct Session {
 impl Session {
     /// Reads the tree, through a cache in `cache_dir` if one is given.
     pub fn open(path: &Path, cache_dir: Option<&Path>) -> Result<Self> {
-        Self::open_with(path, Header::read(path)?, cache_dir)
+        Self::open_with(path, SessionHeader::read(path)?, cache_dir)
     }
 
     /// As [`Self::open`], with a header that the caller read.
-    pub fn open_with(path: &Path, header: Header, cache_dir: Option<&Path>) -> Result<Self> {
+    pub fn open_with(path: &Path, header: SessionHeader, cache_dir: Option<&Path>) -> Result<Self> {
         let mut session = Self::unread(path, header)?;
         session.cache = cache_dir.map(|dir| cache::path(dir, path));
         if let Some(file) = session.cache.clone() {
@@ -121,7 +121,7 @@ impl Session {
 
     /// Hands over every event in file order, reading and parsing each line once.
     pub fn stream_events(path: &Path, mut take: impl FnMut(Event) -> Result<()>) -> Result<Self> {
-        let mut session = Self::unread(path, Header::read(path)?)?;
+        let mut session = Self::unread(path, SessionHeader::read(path)?)?;
         let mut done = 0;
         session.scan(&mut |session, index, value| {
             // From an entry whose parent may yet come, the rest has to wait for the whole tree.
@@ -137,11 +137,19 @@ impl Session {
         Ok(session)
     }
 
-    fn unread(path: &Path, header: Header) -> Result<Self> {
+    fn unread(path: &Path, header: SessionHeader) -> Result<Self> {
         let file = File::open(path)?;
-        let stamp = Stamp::of(&file.metadata()?);
+        let stamp = FileStamp::of(&file.metadata()?);
         let scanned = Scanned { end: header.end, lines: header.lines, ..Scanned::default() };
-        Ok(Self { path: path.into(), header, tree: Tree::default(), stamp, scanned, file, cache: None })
+        Ok(Self {
+            path: path.into(),
+            header,
+            tree: SessionTree::default(),
+            stamp,
+            scanned,
+            file,
+            cache: None,
+        })
     }
 
     fn scan(&mut self, visit: &mut Visit) -> Result<()> {
@@ -172,8 +180,8 @@ impl Session {
             Ok(parsed) => {
                 self.tree.push(line, &parsed, self.scanned.after_damage).map(|index| (index, parsed))
             }
-            Err(SyntaxError::Invalid) => Err(Damage::NotJson),
-            Err(SyntaxError::TooDeep) => Err(Damage::TooDeep),
+            Err(SyntaxError::Invalid) => Err(LineDamage::NotJson),
+            Err(SyntaxError::TooDeep) => Err(LineDamage::TooDeep),
         };
         self.scanned.after_damage = added.is_err();
         match added {
@@ -198,7 +206,7 @@ impl Session {
         &self.header.id
     }
 
-    pub fn entries(&self) -> &[Entry] {
+    pub fn entries(&self) -> &[TreeEntry] {
         self.tree.entries()
     }
 
@@ -241,7 +249,7 @@ impl Session {
         Ok(project(self.id(), &self.tree, index, value).collect())
     }
 
-    fn read_checked(&self, entry: &Entry) -> Result<Vec<u8>> {
+    fn read_checked(&self, entry: &TreeEntry) -> Result<Vec<u8>> {
         let bytes = self.read_at(entry.offset, entry.length.into())?;
         if tree::line_hash(&bytes) == entry.line_hash { Ok(bytes) } else { Err(self.changed().into()) }
     }

@@ -9,7 +9,7 @@ use anyhow::Result;
 use crate::mask::EnvWords;
 use crate::recording::canonical::Value;
 use crate::session::entry::{env_words, read};
-use crate::session::{Entry, Session};
+use crate::session::{Session, TreeEntry};
 
 /// The `type` in the details of a compaction that a checkpoint answered.
 pub const OUR_COMPACTION: &str = "openviking-active-context";
@@ -79,7 +79,7 @@ impl<'a> Outline<'a> {
         Ok(self.env_words.get_or_init(|| read.unwrap_or_default()).hide(text))
     }
 
-    pub fn entry(&self, at: usize) -> &Entry {
+    pub fn entry(&self, at: usize) -> &TreeEntry {
         &self.session.entries()[self.branch[at]]
     }
 

@@ -16,7 +16,7 @@ pub fn weight(value: &Value) -> u64 {
 }
 
 /// How an entry divides into events.
-pub struct Parts<'v, 'a> {
+pub struct EventParts<'v, 'a> {
     /// The content's elements, or the whole entry if it is opaque.
     values: &'v [Value<'a>],
     /// `container` and `form`, unless it is opaque.
@@ -24,7 +24,7 @@ pub struct Parts<'v, 'a> {
     tool_result: bool,
 }
 
-impl<'v, 'a> Parts<'v, 'a> {
+impl<'v, 'a> EventParts<'v, 'a> {
     pub fn of(entry: &'v Value<'a>) -> Self {
         let (container, content) = match entry.text("type").as_deref() {
             Some("message") => ("message.content", entry.get("message").and_then(|m| m.get("content"))),

@@ -1,7 +1,7 @@
 //! The exact bytes of the events of an entry.
 
-use super::Tree;
-use super::parts::Parts;
+use super::SessionTree;
+use super::parts::EventParts;
 use crate::recording::canonical::{Value, write_string};
 use crate::recording::event::Event;
 use crate::recording::identity::{self, content_hash};
@@ -9,12 +9,12 @@ use crate::recording::identity::{self, content_hash};
 /// The events of the entry at `index` of `tree`, whose parsed line is `entry`.
 pub fn project<'a>(
     session: &'a str,
-    tree: &'a Tree,
+    tree: &'a SessionTree,
     index: usize,
     mut entry: Value<'a>,
 ) -> impl Iterator<Item = Event> + 'a {
     let node = tree.entries()[index];
-    let parts = Parts::of(&entry);
+    let parts = EventParts::of(&entry);
     let (split, count) = (parts.split, parts.count());
     let part_types: Vec<String> = (0..count).map(|part| parts.part_type(part).into_owned()).collect();
     let content = match split {

@@ -6,13 +6,13 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-use crate::mask::{self, EnvWords, Topic};
+use crate::mask::{self, EnvWords, Sensitivity};
 use crate::recording::canonical::{self, Value};
 use crate::session::Session;
-use crate::session::entry::{self, Part, Source, Voice};
+use crate::session::entry::{self, EntryPart, OutputSource, Speaker};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum TranscriptItemKind {
     User,
     Assistant,
     Call,
@@ -24,8 +24,8 @@ pub enum Kind {
 }
 
 #[derive(Debug, Clone)]
-pub struct Piece {
-    pub kind: Kind,
+pub struct TranscriptItem {
+    pub kind: TranscriptItemKind,
     pub text: String,
     /// Set for an image, whose `text` only stands in for it.
     pub image: Option<Image>,
@@ -42,7 +42,7 @@ pub struct Image {
 
 #[derive(Debug, Default)]
 pub struct Transcript {
-    pub pieces: Vec<Piece>,
+    pub pieces: Vec<TranscriptItem>,
     /// The entries, in it or before it, that an edit has removed or replaced.
     pub edited: Vec<String>,
     /// For masking what is sent along with it.
@@ -52,7 +52,8 @@ pub struct Transcript {
 impl Transcript {
     /// The entries at `range` of `branch`, with every `context_edit` of the branch applied.
     pub fn of(session: &Session, branch: &[usize], range: Range<usize>) -> Result<Self> {
-        let mut reader = Reader { env_words: entry::env_words(session)?, ..Reader::default() };
+        let mut reader =
+            TranscriptReader { env_words: entry::env_words(session)?, ..TranscriptReader::default() };
         for line in Self::edits(session, &branch[range.start..])? {
             reader.note_edit(&line);
         }
@@ -79,7 +80,7 @@ impl Transcript {
 
     /// As [`Self::of`], for entries that were rebuilt from the server's events.
     pub fn of_lines(lines: &[String], env_words: EnvWords) -> Self {
-        let mut reader = Reader { env_words, ..Reader::default() };
+        let mut reader = TranscriptReader { env_words, ..TranscriptReader::default() };
         for line in lines {
             reader.note_edit(line);
         }
@@ -91,20 +92,20 @@ impl Transcript {
 
     /// All of it as text, a paragraph for each piece.
     pub fn render(&self) -> String {
-        self.pieces.iter().filter_map(Piece::paragraph).collect::<Vec<_>>().join("\n\n")
+        self.pieces.iter().filter_map(TranscriptItem::paragraph).collect::<Vec<_>>().join("\n\n")
     }
 }
 
-impl Piece {
+impl TranscriptItem {
     /// Its speaker, a colon and its text. `None` for what memory already holds.
     pub fn paragraph(&self) -> Option<String> {
         let speaker = match self.kind {
-            Kind::User => "USER",
-            Kind::Assistant => "ASSISTANT",
-            Kind::Call => "TOOL CALL",
-            Kind::Output => "TOOL OUTPUT",
-            Kind::Aside => "NOTE",
-            Kind::Recalled => return None,
+            TranscriptItemKind::User => "USER",
+            TranscriptItemKind::Assistant => "ASSISTANT",
+            TranscriptItemKind::Call => "TOOL CALL",
+            TranscriptItemKind::Output => "TOOL OUTPUT",
+            TranscriptItemKind::Aside => "NOTE",
+            TranscriptItemKind::Recalled => return None,
         };
         Some(format!("{speaker}: {}", self.text))
     }
@@ -120,17 +121,17 @@ pub fn without_middle(text: &str, limit: usize) -> String {
 }
 
 #[derive(Default)]
-struct Reader {
+struct TranscriptReader {
     /// By entry id, the JSON of its new content, or `None` if it was removed.
     edits: HashMap<String, Option<String>>,
-    calls: HashMap<String, Source>,
+    calls: HashMap<String, OutputSource>,
     day: String,
     entry_id: String,
-    pieces: Vec<Piece>,
+    pieces: Vec<TranscriptItem>,
     env_words: EnvWords,
 }
 
-impl Reader {
+impl TranscriptReader {
     fn finish(mut self) -> Transcript {
         for piece in &mut self.pieces {
             if let Cow::Owned(masked) = self.env_words.mask(&piece.text) {
@@ -162,65 +163,71 @@ impl Reader {
         self.calls.extend(entry::sources(&entry).unwrap_or_default());
         let edit = self.edits.get(&self.entry_id).cloned();
         let replaced = edit.as_ref().map(|new| Some(canonical::parse(new.as_deref()?).ok()?.value));
-        let parts: Vec<Part> = match &replaced {
+        let parts: Vec<EntryPart> = match &replaced {
             Some(None) => return,
             Some(new) => entry::content_parts(new.as_ref()).collect(),
             None => entry::parts(&entry).collect(),
         };
         let kind = match entry::voice(&entry) {
-            Some(Voice::User) => Kind::User,
-            Some(Voice::Assistant) => Kind::Assistant,
-            Some(Voice::Output { .. }) => Kind::Output,
-            Some(Voice::Extension { .. } | Voice::BranchSummary) => Kind::Aside,
-            Some(Voice::Memory) => Kind::Recalled,
-            Some(Voice::Excluded) => return self.push(Kind::Aside, mask::EXCLUDED, Source::default()),
-            Some(Voice::Recap) | None => return,
+            Some(Speaker::User) => TranscriptItemKind::User,
+            Some(Speaker::Assistant) => TranscriptItemKind::Assistant,
+            Some(Speaker::Output { .. }) => TranscriptItemKind::Output,
+            Some(Speaker::Extension { .. } | Speaker::BranchSummary) => TranscriptItemKind::Aside,
+            Some(Speaker::Memory) => TranscriptItemKind::Recalled,
+            Some(Speaker::Excluded) => {
+                return self.push(TranscriptItemKind::Aside, mask::EXCLUDED, OutputSource::default());
+            }
+            Some(Speaker::Recap) | None => return,
         };
         let mut source =
             entry::answered_call(&entry).and_then(|id| self.calls.get(&*id).copied()).unwrap_or_default();
         for part in parts {
             match part {
-                Part::Text(text) => self.push(kind, &text, source),
-                Part::Unspoken(_) => {}
-                Part::Command(command) => {
-                    source = Source::of_command(&command);
+                EntryPart::Text(text) => self.push(kind, &text, source),
+                EntryPart::Unspoken(_) => {}
+                EntryPart::Command(command) => {
+                    source = OutputSource::of_command(&command);
                     let command = entry::masked(&command, source.call_topic(), &mut self.env_words);
-                    self.push_masked(Kind::Call, &format!("bash {command}"));
+                    self.push_masked(TranscriptItemKind::Call, &format!("bash {command}"));
                 }
-                Part::Image { mime_type, base64 } => {
+                EntryPart::Image { mime_type, base64 } => {
                     self.push(kind, "[an image]", source);
                     let piece = self.pieces.last_mut().expect("one was just added");
                     piece.image = Some(Image { mime_type: mime_type.into(), base64: base64.into() });
                 }
-                Part::Call(call) => {
+                EntryPart::Call(call) => {
                     if let Some(fact) =
                         call.arguments.text("content").filter(|_| call.tool == "viking_remember")
                     {
-                        self.push(Kind::Recalled, &fact, source);
+                        self.push(TranscriptItemKind::Recalled, &fact, source);
                     } else {
                         let arguments = self.masked_json("", call.arguments, call.source().call_topic());
-                        self.push_masked(Kind::Call, &format!("{} {arguments}", call.tool));
+                        self.push_masked(TranscriptItemKind::Call, &format!("{} {arguments}", call.tool));
                     }
                 }
             }
         }
     }
 
-    fn push(&mut self, kind: Kind, text: &str, source: Source) {
-        let kind = if source.is_memory && kind == Kind::Output { Kind::Recalled } else { kind };
+    fn push(&mut self, kind: TranscriptItemKind, text: &str, source: OutputSource) {
+        let kind = if source.is_memory && kind == TranscriptItemKind::Output {
+            TranscriptItemKind::Recalled
+        } else {
+            kind
+        };
         let text = entry::masked(text, source.topic, &mut self.env_words);
         self.push_masked(kind, &text);
     }
 
-    fn push_masked(&mut self, kind: Kind, text: &str) {
+    fn push_masked(&mut self, kind: TranscriptItemKind, text: &str) {
         if !text.trim().is_empty() {
             let (day, entry_id) = (self.day.clone(), self.entry_id.clone());
-            self.pieces.push(Piece { kind, text: text.trim().into(), image: None, day, entry_id });
+            self.pieces.push(TranscriptItem { kind, text: text.trim().into(), image: None, day, entry_id });
         }
     }
 
     /// A call's arguments as JSON. Each string is masked before it is escaped, so that it reads as in a file.
-    fn masked_json(&mut self, name: &str, value: &Value, topic: Topic) -> String {
+    fn masked_json(&mut self, name: &str, value: &Value, topic: Sensitivity) -> String {
         match value {
             Value::Array(items) => {
                 let items: Vec<_> = items.iter().map(|item| self.masked_json(name, item, topic)).collect();
@@ -238,7 +245,7 @@ impl Reader {
                 serde_json::json!(entry::masked_argument(name, &text, topic, &mut self.env_words)).to_string()
             }
             Value::Atom(atom) => {
-                entry::masked_argument(name, atom, Topic::Ordinary, &mut self.env_words).into()
+                entry::masked_argument(name, atom, Sensitivity::Ordinary, &mut self.env_words).into()
             }
         }
     }

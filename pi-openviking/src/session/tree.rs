@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::lines::Line;
-use super::parts::{self, Parts};
+use super::parts::{self, EventParts};
 use crate::recording::canonical::Parsed;
 
 const NONE: u32 = u32::MAX;
@@ -28,7 +28,7 @@ const MENTIONS_ENV: u32 = 128;
 /// One entry. It is plain data, so that 50,000 of them load from the cache in one copy.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
-pub struct Entry {
+pub struct TreeEntry {
     /// Where its line begins in the file.
     pub offset: u64,
     pub(super) line_hash: u64,
@@ -51,7 +51,7 @@ fn link(index: u32) -> Option<usize> {
     (index != NONE).then_some(index as usize)
 }
 
-impl Entry {
+impl TreeEntry {
     pub fn parent(&self) -> Option<usize> {
         link(self.parent)
     }
@@ -105,14 +105,14 @@ impl Entry {
 /// Why a line is not an entry.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Damage {
+pub enum LineDamage {
     NotJson,
     TooDeep,
     Incomplete,
     DuplicateId,
 }
 
-impl std::fmt::Display for Damage {
+impl std::fmt::Display for LineDamage {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::NotJson => f.write_str("it is torn, or not JSON"),
@@ -127,8 +127,8 @@ impl std::fmt::Display for Damage {
 
 /// Every entry of a session in file order.
 #[derive(Debug, Default)]
-pub struct Tree {
-    pub(super) entries: Vec<Entry>,
+pub struct SessionTree {
+    pub(super) entries: Vec<TreeEntry>,
     pub(super) ids: String,
     pub(super) part_types: Vec<String>,
     /// Entries by the id of the parent that they name and that the file has not shown so far.
@@ -140,14 +140,14 @@ pub struct Tree {
 
 pub(super) type Orphans = BTreeMap<String, Vec<usize>>;
 
-fn id_at<'a>(entries: &[Entry], ids: &'a str, index: usize) -> &'a str {
+fn id_at<'a>(entries: &[TreeEntry], ids: &'a str, index: usize) -> &'a str {
     let start = index.checked_sub(1).map_or(0, |before| entries[before].id_end);
     &ids[start as usize..entries[index].id_end as usize]
 }
 
-impl Tree {
+impl SessionTree {
     pub(super) fn from_parts(
-        entries: Vec<Entry>,
+        entries: Vec<TreeEntry>,
         ids: String,
         part_types: Vec<String>,
         orphans: Orphans,
@@ -158,7 +158,7 @@ impl Tree {
         tree
     }
 
-    pub fn entries(&self) -> &[Entry] {
+    pub fn entries(&self) -> &[TreeEntry] {
         &self.entries
     }
 
@@ -195,14 +195,19 @@ impl Tree {
     }
 
     /// Adds the entry on `line`. As in Pi, one whose parent never comes is a root.
-    pub(super) fn push(&mut self, line: &Line, parsed: &Parsed, after_damage: bool) -> Result<usize, Damage> {
+    pub(super) fn push(
+        &mut self,
+        line: &Line,
+        parsed: &Parsed,
+        after_damage: bool,
+    ) -> Result<usize, LineDamage> {
         let value = &parsed.value;
         let (Some(id), Some(kind), Some(_)) = (value.text("id"), value.text("type"), value.text("timestamp"))
         else {
-            return Err(Damage::Incomplete);
+            return Err(LineDamage::Incomplete);
         };
         if self.find(&id).is_some() {
-            return Err(Damage::DuplicateId);
+            return Err(LineDamage::DuplicateId);
         }
         let index = self.entries.len();
         let named_parent = value.text("parentId");
@@ -226,9 +231,9 @@ impl Tree {
             _ => false,
         };
         let flag = |set: bool, flag: u32| if set { flag } else { 0 };
-        let parts = Parts::of(value);
+        let parts = EventParts::of(value);
         self.ids.push_str(&id);
-        let entry = Entry {
+        let entry = TreeEntry {
             offset: line.offset,
             line_hash: line_hash(line.bytes),
             weight: parts.weight(),

@@ -4,31 +4,31 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use crate::background::retry::{Backoff, Setback};
+use crate::background::retry::{RetryFile, RetryState};
 use crate::config::env::Env;
 use crate::config::repository::Repository;
 use crate::memory;
 use crate::memory::learn;
-use crate::memory::recall::Misses;
+use crate::memory::recall::RecallMisses;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Status {
+pub struct MemoryStatus {
     /// The repository whose sessions share memory. `None` if each session has its own.
     pub repository: Option<String>,
     /// Its earlier names, whose memories it still has.
     pub earlier_names: BTreeSet<String>,
     pub recall_timeout_ms: u64,
-    pub recall_misses: Option<Misses>,
+    pub recall_misses: Option<RecallMisses>,
     /// The learned memories that have not been seen in the server's index yet.
     pub unconfirmed: usize,
     /// A setup or a purge was cut short before it had filled the new search index.
     pub reindex_due: bool,
     /// Why a model has not read the session.
-    pub learning_setback: Option<Setback>,
+    pub learning_setback: Option<RetryState>,
 }
 
-impl Status {
+impl MemoryStatus {
     pub fn of(env: &Env, session_id: Option<&str>) -> Self {
         let is_shared = env.config.session_scoped_memory != Some(true);
         let repository = is_shared.then(|| Repository::at(&env.home, &env.places.project));
@@ -37,10 +37,10 @@ impl Status {
             repository,
             earlier_names: earlier.into_iter().flatten().map(|it| it.name).collect(),
             recall_timeout_ms: env.config.recall.timeout_ms,
-            recall_misses: Misses::load(env),
+            recall_misses: RecallMisses::load(env),
             unconfirmed: memory::unconfirmed(env),
             reindex_due: crate::openviking::managed_server::is_index_unfilled(env),
-            learning_setback: Backoff::of_model(env)
+            learning_setback: RetryFile::of_model(env)
                 .last()
                 .or_else(|| learn::backoff(env, session_id?).last()),
         }

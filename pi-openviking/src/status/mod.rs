@@ -8,18 +8,18 @@ use anyhow::Result;
 use serde::Serialize;
 use shared::Problem;
 
-use crate::background::retry::Failure;
+use crate::background::retry::StoredFailure;
 use crate::config::env::{Env, Exclusion};
 use crate::config::observation_log;
-use crate::context::checkpoint::Standing;
+use crate::context::checkpoint::CheckpointStatus;
 use crate::context::takeover;
 use crate::openviking::client::INCOMPATIBLE;
-use crate::recording::sync::{Journal, Report, Syncer};
-use crate::session::{Header, Leaf};
+use crate::recording::sync::{SyncJournal, SyncReport, Syncer};
+use crate::session::{Leaf, SessionHeader};
 
 /// The session that is asked about.
 #[derive(Debug, Clone)]
-pub enum Subject {
+pub enum StatusSubject {
     None,
     /// A run that Pi keeps no file for.
     InMemory,
@@ -30,7 +30,7 @@ pub enum Subject {
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Status {
+pub struct VikingStatus {
     pub connected: bool,
     pub endpoint: String,
     pub server_version: Option<String>,
@@ -43,19 +43,19 @@ pub struct Status {
     pub capability: &'static str,
     pub excluded: Option<Exclusion>,
     pub server_session_id: Option<String>,
-    pub session: Option<Report>,
+    pub session: Option<SyncReport>,
     /// Of the last sync of this session.
-    pub last_failure: Option<Failure>,
+    pub last_failure: Option<StoredFailure>,
     /// Other sessions that have yet to catch up.
     pub sessions_behind: usize,
-    pub checkpoints: Option<Standing>,
-    pub takeover: Option<takeover::Standing>,
-    pub memory: memory::Status,
-    pub observation: observation_log::Health,
+    pub checkpoints: Option<CheckpointStatus>,
+    pub takeover: Option<takeover::TakeoverStatus>,
+    pub memory: memory::MemoryStatus,
+    pub observation: observation_log::LogStatus,
 }
 
-impl Status {
-    pub fn gather(env: &Env, subject: &Subject) -> Result<Self> {
+impl VikingStatus {
+    pub fn gather(env: &Env, subject: &StatusSubject) -> Result<Self> {
         let deadline = env.config.status_timeout();
         let mut syncer = Syncer::connect(env, deadline);
         syncer.server = syncer.server.map(|server| server.within(deadline));
@@ -67,10 +67,10 @@ impl Status {
             auth_mode: health.map(|health| health.auth_mode),
             problem: syncer.server.as_ref().err().cloned(),
             source: match subject {
-                Subject::None => "none",
-                Subject::InMemory => "in-memory",
-                Subject::Unwritten => "pending-persistence",
-                Subject::File(..) => "persistent-jsonl",
+                StatusSubject::None => "none",
+                StatusSubject::InMemory => "in-memory",
+                StatusSubject::Unwritten => "pending-persistence",
+                StatusSubject::File(..) => "persistent-jsonl",
             },
             capability: "unknown",
             excluded: env.uploads_off().or_else(|| env.inactive_in(&env.places.project)),
@@ -80,29 +80,29 @@ impl Status {
             sessions_behind: 0,
             checkpoints: None,
             takeover: None,
-            memory: memory::Status::of(env, None),
+            memory: memory::MemoryStatus::of(env, None),
             observation: env.log.health(),
         };
         let mut own = None;
-        if let Subject::File(file, leaf) = subject {
+        if let StatusSubject::File(file, leaf) = subject {
             status.describe(&mut syncer, file, leaf)?;
             own = Some(file);
         }
         let is_due = |file: &&PathBuf| {
-            Header::read(file).is_ok_and(|header| matches!(env.exclusion(&header), Ok(None)))
+            SessionHeader::read(file).is_ok_and(|header| matches!(env.exclusion(&header), Ok(None)))
         };
         status.sessions_behind =
-            Journal::behind(env).iter().filter(|file| Some(*file) != own).filter(is_due).count();
+            SyncJournal::behind(env).iter().filter(|file| Some(*file) != own).filter(is_due).count();
         Ok(status)
     }
 
     fn describe(&mut self, syncer: &mut Syncer, file: &Path, leaf: &Leaf) -> Result<()> {
-        let header = Header::read(file)?;
+        let header = SessionHeader::read(file)?;
         self.excluded = syncer.env.exclusion(&header)?;
         if self.excluded.is_some() {
             return Ok(());
         }
-        let journal = Journal::load(syncer.env, file, &header.id);
+        let journal = SyncJournal::load(syncer.env, file, &header.id);
         self.capability = match &journal.failure {
             Some(failure) if failure.kind == INCOMPATIBLE => "mismatch",
             _ if journal.audited => "ready",
@@ -111,14 +111,14 @@ impl Status {
         self.server_session_id = Some(format!("pi-{}", header.id));
         self.last_failure = journal.failure;
         self.session = Some(syncer.glance(file, leaf)?);
-        self.checkpoints = Some(Standing::of(syncer.env, syncer.server.as_ref().ok(), file, leaf)?);
-        self.takeover = Some(takeover::Moment::open(syncer.env, file, leaf)?.standing()?);
-        self.memory = memory::Status::of(syncer.env, Some(&header.id));
+        self.checkpoints = Some(CheckpointStatus::of(syncer.env, syncer.server.as_ref().ok(), file, leaf)?);
+        self.takeover = Some(takeover::SessionSnapshot::open(syncer.env, file, leaf)?.standing()?);
+        self.memory = memory::MemoryStatus::of(syncer.env, Some(&header.id));
         Ok(())
     }
 
     /// Connected, with nothing left to do for the session.
     pub fn is_well(&self) -> bool {
-        self.connected && self.session.as_ref().is_none_or(Report::is_complete)
+        self.connected && self.session.as_ref().is_none_or(SyncReport::is_complete)
     }
 }

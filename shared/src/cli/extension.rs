@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::{Answer, Ui};
-use crate::files::{self, Care};
+use crate::files::{self, WriteMode};
 use crate::{Observer, Places, Problem, links};
 
 const RUNNER: &str = include_str!("../../extension/binary.ts");
@@ -34,7 +34,11 @@ impl Extension {
         let write = |name: &str, text: &str| {
             let path = dir.join(name);
             let is_there = std::fs::read(&path).is_ok_and(|old| old == text.as_bytes());
-            if is_there { Ok(()) } else { files::write_through_link(&path, text.as_bytes(), Care::Durable) }
+            if is_there {
+                Ok(())
+            } else {
+                files::write_through_link(&path, text.as_bytes(), WriteMode::Durable)
+            }
         };
         fs_err::create_dir_all(&dir)?;
         // The marker comes before any temporary file, so that a folder which a kill left is known as ours.

@@ -26,7 +26,7 @@ static ON_INTERRUPT: Mutex<Option<Box<dyn FnOnce() + Send>>> = Mutex::new(None);
 
 /// What a child may use.
 #[derive(Debug, Clone, Copy)]
-pub struct Limits {
+pub struct ProcessLimits {
     pub deadline: Duration,
     /// Bytes of stdout.
     pub output: usize,
@@ -34,7 +34,7 @@ pub struct Limits {
 
 /// Why a child is no longer running.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum End {
+pub enum ProcessEnd {
     Exited(ExitStatus),
     TimedOut,
     TooLarge,
@@ -43,23 +43,23 @@ pub enum End {
 /// A child that has ended, and what it wrote until then.
 #[derive(Debug)]
 pub struct Finished {
-    pub end: End,
+    pub end: ProcessEnd,
     pub stdout: Vec<u8>,
     pub stderr: String,
-    limits: Limits,
+    limits: ProcessLimits,
 }
 
 impl Finished {
     pub fn success(&self) -> bool {
-        matches!(self.end, End::Exited(status) if status.success())
+        matches!(self.end, ProcessEnd::Exited(status) if status.success())
     }
 
     /// How it ended, with its own last words.
     pub fn describe(&self) -> String {
         let end = match self.end {
-            End::Exited(status) => status.to_string(),
-            End::TimedOut => format!("no answer in {:.0?}", self.limits.deadline),
-            End::TooLarge => {
+            ProcessEnd::Exited(status) => status.to_string(),
+            ProcessEnd::TimedOut => format!("no answer in {:.0?}", self.limits.deadline),
+            ProcessEnd::TooLarge => {
                 format!("more than {} of output", indicatif::BinaryBytes(self.limits.output as u64))
             }
         };
@@ -70,7 +70,7 @@ impl Finished {
 
     /// Its stdout if it succeeded; otherwise an error that begins with `what`, such as `git fetch`.
     pub fn into_stdout(self, what: &str) -> Result<Vec<u8>, Problem> {
-        let kind = if self.end == End::TimedOut { "timeout" } else { "command" };
+        let kind = if self.end == ProcessEnd::TimedOut { "timeout" } else { "command" };
         if self.success() {
             Ok(self.stdout)
         } else {
@@ -79,45 +79,49 @@ impl Finished {
     }
 }
 
-enum Event {
+enum ChildEvent {
     Stdout(Vec<u8>),
     Stderr(Vec<u8>),
     Exited(io::Result<ExitStatus>),
 }
 
 /// Runs `command` to its end with `input` on stdin. The error is a failure to start it.
-pub fn run(command: &mut Command, input: &[u8], limits: Limits) -> Result<Finished> {
+pub fn run(command: &mut Command, input: &[u8], limits: ProcessLimits) -> Result<Finished> {
     let (sender, events) = mpsc::sync_channel(4);
     let exit = sender.clone();
     let (group, (mut stdin, stdout, stderr)) =
-        start(command, move |status| drop(exit.send(Event::Exited(status))))?;
+        start(command, move |status| drop(exit.send(ChildEvent::Exited(status))))?;
     let input = input.to_vec();
     // A child need not read its input.
     thread::spawn(move || stdin.write_all(&input));
-    forward(stdout, sender.clone(), Event::Stdout);
-    forward(stderr, sender, Event::Stderr);
+    forward(stdout, sender.clone(), ChildEvent::Stdout);
+    forward(stderr, sender, ChildEvent::Stderr);
     Ok(collect(group, &events, limits)?)
 }
 
-fn collect(group: Group, events: &Receiver<Event>, limits: Limits) -> io::Result<Finished> {
+fn collect(
+    group: ProcessGroup,
+    events: &Receiver<ChildEvent>,
+    limits: ProcessLimits,
+) -> io::Result<Finished> {
     let (mut stdout, mut stderr, mut end) = (Vec::new(), Vec::new(), None);
     let (mut group, mut until) = (Some(group), Instant::now() + limits.deadline);
     loop {
         let event =
             until.checked_duration_since(Instant::now()).and_then(|left| events.recv_timeout(left).ok());
         match event {
-            Some(Event::Stdout(bytes)) => stdout.extend(bytes),
-            Some(Event::Stderr(bytes)) => {
+            Some(ChildEvent::Stdout(bytes)) => stdout.extend(bytes),
+            Some(ChildEvent::Stderr(bytes)) => {
                 stderr.extend(bytes);
                 stderr.drain(..stderr.len().saturating_sub(STDERR_LIMIT));
             }
-            Some(Event::Exited(status)) => end = end.or(Some(End::Exited(status?))),
+            Some(ChildEvent::Exited(status)) => end = end.or(Some(ProcessEnd::Exited(status?))),
             None if end.is_some() => break,
-            None => end = Some(End::TimedOut),
+            None => end = Some(ProcessEnd::TimedOut),
         }
         if stdout.len() > limits.output {
             stdout.truncate(limits.output);
-            end = Some(End::TooLarge);
+            end = Some(ProcessEnd::TooLarge);
             break;
         }
         if end.is_some() && group.take().is_some() {
@@ -125,10 +129,14 @@ fn collect(group: Group, events: &Receiver<Event>, limits: Limits) -> io::Result
         }
     }
     let stderr = String::from_utf8_lossy(&stderr).into_owned();
-    Ok(Finished { end: end.unwrap_or(End::TimedOut), stdout, stderr, limits })
+    Ok(Finished { end: end.unwrap_or(ProcessEnd::TimedOut), stdout, stderr, limits })
 }
 
-fn forward(mut pipe: impl Read + Send + 'static, sender: SyncSender<Event>, event: fn(Vec<u8>) -> Event) {
+fn forward(
+    mut pipe: impl Read + Send + 'static,
+    sender: SyncSender<ChildEvent>,
+    event: fn(Vec<u8>) -> ChildEvent,
+) {
     thread::spawn(move || {
         let mut buffer = vec![0; 64 << 10];
         while let Ok(read @ 1..) = pipe.read(&mut buffer)
@@ -139,9 +147,9 @@ fn forward(mut pipe: impl Read + Send + 'static, sender: SyncSender<Event>, even
 
 /// A running child and all that it started. Dropping it stops them.
 #[derive(Debug)]
-pub struct Group(u32);
+pub struct ProcessGroup(u32);
 
-impl Drop for Group {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         platform::stop(&[self.0]);
         if let Some(running) = RUNNING.lock().unwrap().as_mut() {
@@ -154,14 +162,14 @@ impl Drop for Group {
 pub type Pipes = (ChildStdin, ChildStdout, ChildStderr);
 
 /// Starts a child to talk to. The caller drains both outputs and keeps its own deadlines.
-pub fn spawn(command: &mut Command) -> Result<(Group, Pipes)> {
+pub fn spawn(command: &mut Command) -> Result<(ProcessGroup, Pipes)> {
     start(command, drop)
 }
 
 fn start(
     command: &mut Command,
     on_exit: impl FnOnce(io::Result<ExitStatus>) + Send + 'static,
-) -> Result<(Group, Pipes)> {
+) -> Result<(ProcessGroup, Pipes)> {
     watch();
     platform::isolate(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()));
     // Held across the start, so that a signal cannot miss the new child.
@@ -177,7 +185,7 @@ fn start(
     platform::adopt(&child);
     running.push(child.id());
     platform::entrust(running);
-    let group = Group(child.id());
+    let group = ProcessGroup(child.id());
     let why = "all three were piped";
     let pipes =
         (child.stdin.take().expect(why), child.stdout.take().expect(why), child.stderr.take().expect(why));
@@ -238,7 +246,7 @@ fn watch() {
 mod tests {
     use super::*;
 
-    const ROOMY: Limits = Limits { deadline: Duration::from_mins(1), output: 8 << 20 };
+    const ROOMY: ProcessLimits = ProcessLimits { deadline: Duration::from_mins(1), output: 8 << 20 };
 
     #[test]
     fn input_and_output_may_both_exceed_a_pipe() {
@@ -262,14 +270,17 @@ mod tests {
 
     #[test]
     fn endless_output_is_cut() {
-        let finished = run(&mut shell("yes"), b"", Limits { output: 1000, ..ROOMY }).unwrap();
-        assert_eq!((finished.end, finished.stdout.len()), (End::TooLarge, 1000));
+        let finished = run(&mut shell("yes"), b"", ProcessLimits { output: 1000, ..ROOMY }).unwrap();
+        assert_eq!((finished.end, finished.stdout.len()), (ProcessEnd::TooLarge, 1000));
     }
 
     #[test]
     fn a_deadline_ends_a_child_that_ignores_sigterm() {
-        let limits = Limits { deadline: Duration::from_millis(100), ..ROOMY };
-        assert_eq!(run(&mut shell("trap '' TERM; sleep 600"), b"", limits).unwrap().end, End::TimedOut);
+        let limits = ProcessLimits { deadline: Duration::from_millis(100), ..ROOMY };
+        assert_eq!(
+            run(&mut shell("trap '' TERM; sleep 600"), b"", limits).unwrap().end,
+            ProcessEnd::TimedOut
+        );
     }
 
     #[test]

@@ -4,23 +4,23 @@ use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::analysis::{self, Token};
-use super::segment::{Contents, Entry};
-use super::{BODY, FIELDS, Posting, Row, Term, spelling};
+use super::segment::{SegmentContents, TermEntry};
+use super::{BODY, DocRow, FIELDS, Posting, Term, spelling};
 
 /// The list of a stop word, or of a word whose spelling is not kept.
 const NONE: u32 = u32::MAX;
 
 /// A term's postings so far.
-struct List {
+struct PostingList {
     term: Term,
     last_doc: u32,
     bytes: Vec<u8>,
 }
 
-/// Builds one segment, of less than 4 GiB: [`Builder::size`] tells when to start the next.
+/// Builds one segment, of less than 4 GiB: [`SegmentBuilder::size`] tells when to start the next.
 #[derive(Default)]
-pub struct Builder {
-    lists: Vec<List>,
+pub struct SegmentBuilder {
+    lists: Vec<PostingList>,
     list_of_term: HashMap<Term, u32>,
     /// Tokens as written, so that each is folded and stemmed once.
     list_of_token: HashMap<[u64; 2], u32>,
@@ -28,7 +28,7 @@ pub struct Builder {
     /// The current document's counts by list, and the lists that it has touched.
     counts: Vec<[u8; FIELDS]>,
     touched: Vec<u32>,
-    rows: Vec<Row>,
+    rows: Vec<DocRow>,
     record_ends: Vec<u32>,
     records: Vec<u8>,
     spellings: String,
@@ -48,8 +48,8 @@ pub(super) fn packed(token: &str) -> [u64; 2] {
     }
 }
 
-impl Builder {
-    /// Adds a document and gives its number. `record` comes back whole from [`super::Index::record`].
+impl SegmentBuilder {
+    /// Adds a document and gives its number. `record` comes back whole from [`super::SearchIndex::record`].
     pub fn add(&mut self, key: u64, fields: [&str; FIELDS], labels: &[Term], record: &[u8]) -> u32 {
         let lengths = std::array::from_fn(|field| self.add_field(field, fields[field]));
         for &label in labels {
@@ -64,7 +64,7 @@ impl Builder {
                 .encode(list.last_doc, &mut list.bytes);
             list.last_doc = doc;
         }
-        self.rows.push(Row { key, lengths });
+        self.rows.push(DocRow { key, lengths });
         self.records.extend_from_slice(record);
         self.record_ends.push(self.records.len() as u32);
         doc
@@ -132,7 +132,7 @@ impl Builder {
 
     fn list(&mut self, term: Term) -> u32 {
         *self.list_of_term.entry(term).or_insert_with(|| {
-            self.lists.push(List { term, last_doc: 0, bytes: Vec::new() });
+            self.lists.push(PostingList { term, last_doc: 0, bytes: Vec::new() });
             self.counts.push([0; FIELDS]);
             self.lists.len() as u32 - 1
         })
@@ -152,11 +152,15 @@ impl Builder {
         self.lists.sort_unstable_by_key(|list| list.term);
         let mut postings = Vec::with_capacity(self.lists.iter().map(|list| list.bytes.len()).sum());
         let mut entries = Vec::with_capacity(self.lists.len());
-        for List { term, bytes, .. } in self.lists {
-            entries.push(Entry { term: term.0, start: postings.len() as u32, length: bytes.len() as u32 });
+        for PostingList { term, bytes, .. } in self.lists {
+            entries.push(TermEntry {
+                term: term.0,
+                start: postings.len() as u32,
+                length: bytes.len() as u32,
+            });
             postings.extend(bytes);
         }
         let Self { rows, record_ends, records, spellings, .. } = self;
-        Contents { rows, entries, postings, record_ends, records, spellings }.pack(tag, &[])
+        SegmentContents { rows, entries, postings, record_ends, records, spellings }.pack(tag, &[])
     }
 }

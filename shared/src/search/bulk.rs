@@ -1,6 +1,6 @@
 //! Building segments from gigabytes of code and logs.
 //!
-//! [`super::Builder`] keeps a list for each term, which suits prose. Here most terms are ids that occur once,
+//! [`super::SegmentBuilder`] keeps a list for each term, which suits prose. Here most terms are ids that occur once,
 //! and finding their lists would miss the processor's cache each time. So postings are appended to
 //! buckets as they come, and each bucket is sorted at the end.
 
@@ -8,9 +8,9 @@ use foldhash::HashMap;
 
 use super::analysis::{self, Token};
 use super::builder::packed;
-use super::compound::{self, Piece};
-use super::segment::{Contents, Entry};
-use super::{BODY, FIELDS, Posting, Row, Term};
+use super::compound::{self, WordPiece};
+use super::segment::{SegmentContents, TermEntry};
+use super::{BODY, DocRow, FIELDS, Posting, Term};
 
 const BUCKET_BITS: u32 = 10;
 
@@ -20,7 +20,7 @@ pub struct BulkBuilder {
     /// By the first bits of the term, and in the order of the documents.
     buckets: Vec<Vec<(Term, Posting)>>,
     stems: HashMap<[u64; 2], Option<Term>>,
-    contents: Contents,
+    contents: SegmentContents,
 }
 
 impl Default for BulkBuilder {
@@ -31,9 +31,9 @@ impl Default for BulkBuilder {
 }
 
 impl BulkBuilder {
-    /// As [`super::Builder::add`], giving the document's row.
-    pub fn add(&mut self, key: u64, fields: [&str; FIELDS], labels: &[Term], record: &[u8]) -> Row {
-        let row = Row { key, lengths: std::array::from_fn(|field| self.add_field(field, fields[field])) };
+    /// As [`super::SegmentBuilder::add`], giving the document's row.
+    pub fn add(&mut self, key: u64, fields: [&str; FIELDS], labels: &[Term], record: &[u8]) -> DocRow {
+        let row = DocRow { key, lengths: std::array::from_fn(|field| self.add_field(field, fields[field])) };
         for &label in labels {
             self.count(label, BODY);
         }
@@ -46,13 +46,13 @@ impl BulkBuilder {
     fn add_field(&mut self, field: usize, text: &str) -> u16 {
         let mut length = 0_usize;
         compound::pieces(text, |piece| match piece {
-            Piece::Token(Token::Word(word)) | Piece::Hump(word) => {
+            WordPiece::Token(Token::Word(word)) | WordPiece::Hump(word) => {
                 if let Some(term) = self.term(word) {
                     self.count(term, field);
                     length += 1;
                 }
             }
-            Piece::Token(Token::Cjk(run)) => {
+            WordPiece::Token(Token::Cjk(run)) => {
                 for pair in analysis::pairs(run) {
                     self.count(Term::literal(pair), field);
                     length += 1;
@@ -61,7 +61,7 @@ impl BulkBuilder {
                     self.count(Term::literal(character), field);
                 }
             }
-            Piece::Joined(left, right) => self.count(Term::joined(left, right), field),
+            WordPiece::Joined(left, right) => self.count(Term::joined(left, right), field),
         });
         length.try_into().unwrap_or(u16::MAX)
     }
@@ -94,7 +94,7 @@ impl BulkBuilder {
 
     /// The segment's file. [`super::Segment::annex`] gives `annex` back.
     pub fn finish(mut self, tag: u64, annex: &[u8]) -> Vec<u8> {
-        let Contents { entries, postings, .. } = &mut self.contents;
+        let SegmentContents { entries, postings, .. } = &mut self.contents;
         for mut bucket in self.buckets {
             bucket.sort_by_key(|posting| posting.0);
             for list in bucket.chunk_by(|left, right| left.0 == right.0) {
@@ -102,7 +102,7 @@ impl BulkBuilder {
                 for (_, posting) in list {
                     posting.encode(std::mem::replace(&mut previous, posting.doc), postings);
                 }
-                entries.push(Entry { term: list[0].0.0, start, length: postings.len() as u32 - start });
+                entries.push(TermEntry { term: list[0].0.0, start, length: postings.len() as u32 - start });
             }
         }
         self.contents.pack(tag, annex)
@@ -114,20 +114,20 @@ mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
-    use super::super::store::Store;
-    use super::super::{Builder, Segment};
+    use super::super::store::PackedFile;
+    use super::super::{Segment, SegmentBuilder};
     use super::*;
 
     proptest! {
         #![proptest_config(ProptestConfig { cases: 32, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
         #[test]
         fn plain_text_gets_the_same_lists_from_both_builders(docs in prop::collection::vec("(the |[xy1 ]|视频字 ){0,20}", 1..30)) {
-            let (mut plain, mut bulk) = (Builder::default(), BulkBuilder::default());
+            let (mut plain, mut bulk) = (SegmentBuilder::default(), BulkBuilder::default());
             for doc in &docs {
                 plain.add(0, ["", "", "", doc], &[], b"");
                 bulk.add(0, ["", "", "", doc], &[], b"");
             }
-            let open = |bytes| Segment::open(Store::in_memory(bytes, 1).unwrap()).unwrap();
+            let open = |bytes| Segment::open(PackedFile::in_memory(bytes, 1).unwrap()).unwrap();
             let (plain, bulk) = (open(plain.finish(1)), open(bulk.finish(1, &[])));
             for term in analysis::terms(&docs.join(" ")) {
                 prop_assert_eq!(plain.list(term), bulk.list(term));

@@ -8,7 +8,7 @@ use super::analysis::{self, Token};
 
 /// A slice of the analysed text, or two.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Piece<'a> {
+pub enum WordPiece<'a> {
     Token(Token<'a>),
     /// A part of the word before, which changes case inside.
     Hump(&'a str),
@@ -35,10 +35,10 @@ pub fn offset(text: &str, part: &str) -> usize {
 }
 
 /// Hands over the pieces of `text`, in order.
-pub fn pieces<'a>(text: &'a str, mut each: impl FnMut(Piece<'a>)) {
+pub fn pieces<'a>(text: &'a str, mut each: impl FnMut(WordPiece<'a>)) {
     let mut previous: Option<&str> = None;
     for token in analysis::tokens(text) {
-        each(Piece::Token(token));
+        each(WordPiece::Token(token));
         let Token::Word(word) = token else { continue };
         let mut left = previous.filter(|left| {
             let gap = &text.as_bytes()[offset(text, left) + left.len()..offset(text, word)];
@@ -48,16 +48,16 @@ pub fn pieces<'a>(text: &'a str, mut each: impl FnMut(Piece<'a>)) {
         if has_humps(word) {
             for end in hump_starts(word).chain([word.len()]) {
                 let hump = &word[start..end];
-                each(Piece::Hump(hump));
+                each(WordPiece::Hump(hump));
                 if let Some(left) = left.replace(hump) {
-                    each(Piece::Joined(left, hump));
+                    each(WordPiece::Joined(left, hump));
                 }
                 start = end;
             }
             previous = left;
         } else {
             if let Some(left) = left {
-                each(Piece::Joined(left, word));
+                each(WordPiece::Joined(left, word));
             }
             previous = Some(word);
         }
@@ -86,7 +86,7 @@ mod tests {
     fn joined(text: &str) -> Vec<Term> {
         let mut terms = Vec::new();
         pieces(text, |piece| {
-            if let Piece::Joined(left, right) = piece {
+            if let WordPiece::Joined(left, right) = piece {
                 terms.push(Term::joined(left, right));
             }
         });

@@ -5,15 +5,15 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
-use super::{Damaged, FIELDS, Posting, Row, Segment, Term};
+use super::{Damaged, DocRow, FIELDS, Posting, Segment, Term};
 
 /// Documents are numbered through the segments in the order that those were pushed.
 #[derive(Default)]
-pub struct Index {
+pub struct SearchIndex {
     segments: Vec<Segment>,
     /// The number of each segment's first document.
     firsts: Vec<u32>,
-    rows: Vec<Row>,
+    rows: Vec<DocRow>,
     live: Vec<bool>,
     live_count: usize,
     total_lengths: [u64; FIELDS],
@@ -21,7 +21,7 @@ pub struct Index {
     spellings: OnceCell<Result<Vec<String>, Damaged>>,
 }
 
-impl Index {
+impl SearchIndex {
     /// Adds a segment, less its `removed` documents, and gives the number of its first.
     pub fn push(&mut self, mut segment: Segment, removed: &[u32]) -> u32 {
         let (first, rows) = (self.rows.len(), std::mem::take(&mut segment.rows));
@@ -54,7 +54,7 @@ impl Index {
     }
 
     /// A row for each document number, removed ones included.
-    pub fn rows(&self) -> &[Row] {
+    pub fn rows(&self) -> &[DocRow] {
         &self.rows
     }
 

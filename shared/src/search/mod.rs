@@ -1,6 +1,6 @@
 //! Keyword search over documents with four fields, in English and Chinese.
 //!
-//! A [`Builder`] turns documents into an immutable [`Segment`]. An [`Index`] is some segments less
+//! A [`SegmentBuilder`] turns documents into an immutable [`Segment`]. An [`SearchIndex`] is some segments less
 //! the documents that were since removed, and [`Scores`] ranks it with BM25F. A search reads only
 //! the pages it needs and checks each, so a damaged file is a [`Damaged`] error, never a wrong answer.
 //! Statistics count live documents alone: how an index was cut into segments changes no score.
@@ -16,11 +16,11 @@ pub mod spelling;
 pub mod store;
 
 pub use analysis::Term;
-pub use builder::Builder;
+pub use builder::SegmentBuilder;
 pub use bulk::BulkBuilder;
-pub use index::Index;
-pub use rank::{Bm25f, Concept, Reading, Scores};
-pub use segment::{Posting, Postings, Row, Segment};
+pub use index::SearchIndex;
+pub use rank::{Alternative, Bm25f, Concept, Scores};
+pub use segment::{DocRow, Posting, Postings, Segment};
 pub use store::Damaged;
 
 /// Three short fields, the head, then the body. Only the head is searched for near spellings.

@@ -1,6 +1,6 @@
 //! BM25F over a query whose words may each be read in several ways.
 
-use super::{Damaged, FIELDS, Index, Posting, Term};
+use super::{Damaged, FIELDS, Posting, SearchIndex, Term};
 
 /// The constants of the ranking function.
 #[derive(Debug, Clone, Copy)]
@@ -33,7 +33,7 @@ impl Bm25f {
 
 /// One way to read a part of a query: the word itself, a correction, a translation.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Reading {
+pub struct Alternative {
     pub terms: Vec<Term>,
     /// The share of a full match that each of its terms earns.
     pub weight: f32,
@@ -43,7 +43,7 @@ pub struct Reading {
 /// many readings does not outweigh a word with one.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Concept {
-    pub readings: Vec<Reading>,
+    pub readings: Vec<Alternative>,
     pub weight: f32,
     /// The share that every reading earns besides, where more of them are more evidence.
     pub each: f32,
@@ -53,7 +53,7 @@ pub struct Concept {
 
 /// A score for each document number, zero where nothing matched.
 pub struct Scores<'a> {
-    index: &'a Index,
+    index: &'a SearchIndex,
     function: Bm25f,
     /// `b` over the field's average length.
     slopes: [f32; FIELDS],
@@ -64,7 +64,7 @@ pub struct Scores<'a> {
 }
 
 impl<'a> Scores<'a> {
-    pub fn new(index: &'a Index, function: Bm25f) -> Self {
+    pub fn new(index: &'a SearchIndex, function: Bm25f) -> Self {
         let averages = index.average_lengths();
         let slopes = std::array::from_fn(|field| function.b[field] / averages[field]);
         Self { index, function, slopes, by_heads: 0.0, values: vec![0.0; index.rows().len()] }
@@ -99,7 +99,7 @@ impl<'a> Scores<'a> {
     }
 
     /// What documents earn from one reading of `concept`, and the most that one could.
-    fn read(&self, reading: &Reading, concept: &Concept) -> Result<(Vec<(u32, f32)>, f32), Damaged> {
+    fn read(&self, reading: &Alternative, concept: &Concept) -> Result<(Vec<(u32, f32)>, f32), Damaged> {
         let (mut sum, mut most) = (Vec::new(), 0.0);
         for (at, &term) in reading.terms.iter().enumerate() {
             let postings = self.index.postings(term)?;
@@ -169,22 +169,22 @@ mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
-    use super::super::store::Store;
-    use super::super::{Builder, Segment, analysis};
+    use super::super::store::PackedFile;
+    use super::super::{Segment, SegmentBuilder, analysis};
     use super::*;
 
     fn segment<'a>(docs: impl IntoIterator<Item = (u64, &'a (String, String))>) -> Segment {
-        let mut builder = Builder::default();
+        let mut builder = SegmentBuilder::default();
         for (key, (head, body)) in docs {
             builder.add(key, [head, "", "", body], &[], head.as_bytes());
         }
-        Segment::open(Store::in_memory(builder.finish(1), 1).unwrap()).unwrap()
+        Segment::open(PackedFile::in_memory(builder.finish(1), 1).unwrap()).unwrap()
     }
 
-    fn search(index: &Index, readings: &[&str]) -> Vec<(String, f32)> {
+    fn search(index: &SearchIndex, readings: &[&str]) -> Vec<(String, f32)> {
         let mut scores = Scores::new(index, Bm25f { weights: [4.0, 2.0, 2.0, 0.3], b: [0.75; 4], k1: 4.0 });
         let readings =
-            readings.iter().map(|text| Reading { terms: analysis::terms(text), weight: 1.0 }).collect();
+            readings.iter().map(|text| Alternative { terms: analysis::terms(text), weight: 1.0 }).collect();
         scores.add(&Concept { readings, weight: 1.0, ..Concept::default() }).unwrap();
         let head = |doc| String::from_utf8(index.record(doc).unwrap()).unwrap();
         scores.best(3).into_iter().map(|(doc, score)| (head(doc), score)).collect()
@@ -193,7 +193,7 @@ mod tests {
     #[test]
     fn the_head_outranks_the_body_and_readings_do_not_add_up() {
         let docs = [("notes", "kiln"), ("kiln oven", "x"), ("other", "y")].map(|(a, b)| (a.into(), b.into()));
-        let mut index = Index::default();
+        let mut index = SearchIndex::default();
         index.push(segment((0..).zip(&docs)), &[]);
         assert_eq!(
             search(&index, &["kilns"]).iter().map(|hit| &hit.0).collect::<Vec<_>>(),
@@ -213,7 +213,7 @@ mod tests {
             let keyed = || (0..).zip(&docs);
             let cut = cut.index(docs.len());
             let removed: Vec<u32> = (0..cut as u32).step_by(3).collect();
-            let (mut grown, mut fresh) = (Index::default(), Index::default());
+            let (mut grown, mut fresh) = (SearchIndex::default(), SearchIndex::default());
             grown.push(segment(keyed().skip(cut)), &[]);
             grown.push(segment(keyed().take(cut)), &removed);
             fresh.push(segment(keyed().filter(|doc| !removed.contains(&(doc.0 as u32)))), &[]);

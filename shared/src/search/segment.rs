@@ -1,10 +1,10 @@
-//! An immutable set of indexed documents, and its layout in a [`Store`].
+//! An immutable set of indexed documents, and its layout in a [`PackedFile`].
 
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::store::{self, Store};
+use super::store::{self, PackedFile};
 use super::{BODY, Damaged, FIELDS, Term};
 
 // The sections, in the order that they are packed.
@@ -23,7 +23,7 @@ const BLOCK: usize = 128;
 /// What every search needs to know of every document.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Row {
+pub struct DocRow {
     /// The owner's own number for the document, such as a hash of its content.
     pub key: u64,
     /// Terms in each field.
@@ -33,7 +33,7 @@ pub struct Row {
 /// Where a term's postings are.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Entry {
+pub(super) struct TermEntry {
     pub term: u64,
     pub start: u32,
     pub length: u32,
@@ -84,16 +84,16 @@ impl Posting {
 
 /// What a builder has gathered. The entries are sorted by term.
 #[derive(Default)]
-pub(super) struct Contents {
-    pub rows: Vec<Row>,
-    pub entries: Vec<Entry>,
+pub(super) struct SegmentContents {
+    pub rows: Vec<DocRow>,
+    pub entries: Vec<TermEntry>,
     pub postings: Vec<u8>,
     pub record_ends: Vec<u32>,
     pub records: Vec<u8>,
     pub spellings: String,
 }
 
-impl Contents {
+impl SegmentContents {
     pub fn pack(mut self, tag: u64, annex: &[u8]) -> Vec<u8> {
         let fences: Vec<u64> = self.entries.iter().step_by(BLOCK).map(|entry| entry.term).collect();
         self.record_ends.insert(0, 0);
@@ -134,27 +134,27 @@ impl Iterator for Postings<'_> {
 }
 
 pub struct Segment {
-    store: Store,
+    store: PackedFile,
     fences: Vec<u64>,
-    pub(super) rows: Vec<Row>,
+    pub(super) rows: Vec<DocRow>,
 }
 
 impl Segment {
-    pub fn open(store: Store) -> Result<Self, Damaged> {
+    pub fn open(store: PackedFile) -> Result<Self, Damaged> {
         Ok(Self { fences: store.all(FENCES)?, rows: store.all(ROWS)?, store })
     }
 
-    pub fn rows(&self) -> &[Row] {
+    pub fn rows(&self) -> &[DocRow] {
         &self.rows
     }
 
     /// Opens a segment with too many rows to load for each search. It is read directly, not through
-    /// an [`super::Index`], and its rows through [`Self::read_rows`].
-    pub fn open_without_rows(store: Store) -> Result<Self, Damaged> {
+    /// an [`super::SearchIndex`], and its rows through [`Self::read_rows`].
+    pub fn open_without_rows(store: PackedFile) -> Result<Self, Damaged> {
         Ok(Self { fences: store.all(FENCES)?, rows: Vec::new(), store })
     }
 
-    pub fn read_rows(&self, docs: Range<usize>) -> Result<Vec<Row>, Damaged> {
+    pub fn read_rows(&self, docs: Range<usize>) -> Result<Vec<DocRow>, Damaged> {
         self.store.read(ROWS, docs)
     }
 
@@ -168,8 +168,8 @@ impl Segment {
         let Some(block) = self.fences.partition_point(|&first| first <= term.0).checked_sub(1) else {
             return Ok(Vec::new());
         };
-        let end = self.store.count::<Entry>(ENTRIES).min((block + 1) * BLOCK);
-        let entries: Vec<Entry> = self.store.read(ENTRIES, block * BLOCK..end)?;
+        let end = self.store.count::<TermEntry>(ENTRIES).min((block + 1) * BLOCK);
+        let entries: Vec<TermEntry> = self.store.read(ENTRIES, block * BLOCK..end)?;
         let Some(entry) = entries.iter().find(|entry| entry.term == term.0) else { return Ok(Vec::new()) };
         self.store.read(POSTINGS, entry.start as usize..(entry.start + entry.length) as usize)
     }

@@ -1,6 +1,6 @@
 //! The words of an index that a mistyped or unfinished word may stand for.
 
-use super::{Damaged, Index, Term};
+use super::{Damaged, SearchIndex, Term};
 
 /// Whether a folded word is one that typos are corrected to.
 pub fn is_kept(folded: &str) -> bool {
@@ -18,7 +18,7 @@ pub enum Likeness {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Near {
+pub struct SimilarWord {
     pub word: String,
     pub likeness: Likeness,
     /// How many documents have it in their head.
@@ -31,7 +31,7 @@ fn letters(word: &str) -> u64 {
 }
 
 /// The words in live heads that start with `typed` or are within `edits` of it, in alphabetical order.
-pub fn near(index: &Index, typed: &str, edits: usize) -> Result<Vec<Near>, Damaged> {
+pub fn near(index: &SearchIndex, typed: &str, edits: usize) -> Result<Vec<SimilarWord>, Damaged> {
     let has = letters(typed);
     let likeness = |word: &str| {
         if word.len() > typed.len() && word.starts_with(typed) {
@@ -52,7 +52,7 @@ pub fn near(index: &Index, typed: &str, edits: usize) -> Result<Vec<Near>, Damag
     let mut near = Vec::new();
     for (word, likeness) in found {
         let docs = index.postings(Term::spelling(word))?.len();
-        near.extend((docs > 0).then(|| Near { word: word.into(), likeness, docs }));
+        near.extend((docs > 0).then(|| SimilarWord { word: word.into(), likeness, docs }));
     }
     Ok(near)
 }

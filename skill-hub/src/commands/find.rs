@@ -11,7 +11,7 @@ use skill_hub::settings::MAX_LIMIT;
 
 /// Find skills by what they do, in English or Chinese
 #[derive(Debug, Args)]
-pub struct Search {
+pub struct SearchArgs {
     /// Keywords, a need in your own words, or a whole task
     #[arg(required = true)]
     query: Vec<String>,
@@ -20,7 +20,7 @@ pub struct Search {
     limit: Option<usize>,
 }
 
-impl Search {
+impl SearchArgs {
     pub fn run(&self, hub: &Hub, ui: &Ui) -> Result<Answer> {
         // Someone at a terminal sees a progress bar, and can stop it.
         let patient = std::io::stderr().is_terminal();
@@ -36,13 +36,13 @@ impl Search {
 
 /// Name up to three skills that would clearly help with a prompt, or stay silent
 #[derive(Debug, Args)]
-pub struct Suggest {
+pub struct SuggestArgs {
     /// What you would ask the agent
     #[arg(required = true)]
     prompt: Vec<String>,
 }
 
-impl Suggest {
+impl SuggestArgs {
     pub fn run(&self, hub: &Hub, ui: &Ui) -> Result<Answer> {
         let found = hub.suggest(&self.prompt.join(" "))?;
         ui.report(&found, |found| found.suggestion().unwrap_or_default())?;
@@ -52,12 +52,12 @@ impl Suggest {
 
 /// Show a skill's description, files, scripts and size, before you pull it
 #[derive(Debug, Args)]
-pub struct Info {
+pub struct InfoArgs {
     /// A name as `search` shows it, or the path of a library's skill
     name: String,
 }
 
-impl Info {
+impl InfoArgs {
     pub fn run(&self, hub: &Hub, ui: &Ui) -> Result<()> {
         ui.report(&hub.info(&self.name)?, |info| info.render(hub.places))
     }

@@ -7,7 +7,7 @@ use clap::Subcommand;
 use serde_json::{Value, json};
 use shared::cli::Ui;
 use shared::{Places, files, text};
-use skill_hub::onboarding::{Dialogue, Given};
+use skill_hub::onboarding::{Dialogue, FlagAnswers};
 use skill_hub::{Hub, tool};
 
 const INPUT_LIMIT: u64 = 64 << 20;
@@ -25,9 +25,9 @@ pub enum InPi {
     Reindex,
 }
 
-struct Dialogs<'a>(&'a Ui);
+struct PiDialogue<'a>(&'a Ui);
 
-impl Dialogs<'_> {
+impl PiDialogue<'_> {
     fn ask(&self, question: &str, options: Option<&[String]>) -> Result<Option<String>> {
         self.0.event(
             &json!({ "event": "dialog", "title": format!("skill-hub: {question}"), "options": options }),
@@ -38,7 +38,7 @@ impl Dialogs<'_> {
     }
 }
 
-impl Dialogue for Dialogs<'_> {
+impl Dialogue for PiDialogue<'_> {
     fn input(&self, question: &str) -> Result<Option<String>> {
         self.ask(question, None)
     }
@@ -61,7 +61,7 @@ impl InPi {
             Self::Suggest => json!({ "text": hub()?.suggest_unasked(&files::decode(&input()?))? }),
             Self::Setup => {
                 let hub = hub()?;
-                let setup = hub.setup(Given::default(), Some(&Dialogs(ui)))?;
+                let setup = hub.setup(FlagAnswers::default(), Some(&PiDialogue(ui)))?;
                 let skill_path = setup.pulled.as_ref().map(|_| &setup.install_dir);
                 json!({ "text": shown(setup.render(places, "/skill-hub-setup")), "status": hub.greet()?.status, "skillPath": skill_path })
             }

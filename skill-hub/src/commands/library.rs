@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use shared::cli::{Answer, Ui};
-use skill_hub::registry::Addition;
+use skill_hub::registry::AddRequest;
 use skill_hub::registry::report::Libraries;
 use skill_hub::{Hub, usage};
 
 #[derive(Debug, Subcommand)]
-pub enum Library {
+pub enum LibraryCommand {
     /// Add a folder, a git repository or an npm package; none of its scripts is run
     Add {
         /// A folder, `URL[#REF]`, `OWNER/REPO[/FOLDER][#REF]`, `npm:NAME[@VERSION]` or a .tgz file
@@ -41,10 +41,10 @@ pub enum Library {
     },
 }
 
-impl Library {
+impl LibraryCommand {
     pub fn run(&self, hub: &Hub, ui: &Ui) -> Result<Answer> {
         let report = match self {
-            Self::Add { source, reference, subfolder, name } => hub.add_library(&Addition {
+            Self::Add { source, reference, subfolder, name } => hub.add_library(&AddRequest {
                 source,
                 name: name.as_deref(),
                 reference: reference.as_deref(),
@@ -61,12 +61,12 @@ impl Library {
 
 /// Check a library for skills that Pi would drop or that break the specification, clashing names and weak descriptions
 #[derive(Debug, Args)]
-pub struct Check {
+pub struct CheckArgs {
     /// [default: the libraries in use]
     dir: Option<PathBuf>,
 }
 
-impl Check {
+impl CheckArgs {
     pub fn run(&self, hub: &Hub, ui: &Ui) -> Result<Answer> {
         let checked = hub.check(self.dir.as_deref())?;
         ui.report(&checked, |checked| checked.render(hub.places))?;
@@ -76,17 +76,17 @@ impl Check {
 
 /// Show searches that found nothing, and skills that are shown but never pulled
 #[derive(Debug, Args)]
-pub struct Stats {
+pub struct StatsArgs {
     /// Delete the log
     #[arg(long)]
     clear: bool,
 }
 
-impl Stats {
+impl StatsArgs {
     pub fn run(&self, hub: &Hub, ui: &Ui) -> Result<()> {
         if self.clear {
             hub.clear_stats()?;
         }
-        ui.report(&hub.stats()?, usage::Stats::render)
+        ui.report(&hub.stats()?, usage::UsageStats::render)
     }
 }

@@ -12,13 +12,13 @@ use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use shared::{Places, Problem};
 use skill_hub::tool;
 
-struct Server {
+struct McpServer {
     places: Places,
     libraries: Vec<PathBuf>,
     tool: Tool,
 }
 
-impl ServerHandler for Server {
+impl ServerHandler for McpServer {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("skill-hub", env!("CARGO_PKG_VERSION")))
@@ -57,7 +57,7 @@ impl ServerHandler for Server {
 
 /// Serves until the client closes stdin.
 pub fn serve(places: &Places, libraries: &[PathBuf]) -> Result<()> {
-    let server = Server {
+    let server = McpServer {
         places: places.clone(),
         libraries: libraries.to_vec(),
         tool: serde_json::from_str(tool::DEFINITION)?,

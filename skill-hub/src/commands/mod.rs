@@ -42,23 +42,23 @@ pub struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
-    Search(find::Search),
-    Suggest(find::Suggest),
-    Info(find::Info),
-    Pull(project::Pull),
+    Search(find::SearchArgs),
+    Suggest(find::SuggestArgs),
+    Info(find::InfoArgs),
+    Pull(project::PullArgs),
     /// List the skills installed in this project
     List,
     #[command(alias = "uninstall")]
-    Remove(project::Remove),
-    Install(project::Install),
-    Diff(project::Diff),
-    Update(project::Update),
-    Setup(setup::Setup),
+    Remove(project::RemoveArgs),
+    Install(project::InstallArgs),
+    Diff(project::DiffArgs),
+    Update(project::UpdateArgs),
+    Setup(setup::SetupArgs),
     /// Add, list, update and remove libraries
     #[command(subcommand)]
-    Library(library::Library),
-    Check(library::Check),
-    Stats(library::Stats),
+    Library(library::LibraryCommand),
+    Check(library::CheckArgs),
+    Stats(library::StatsArgs),
     /// Show the libraries, the index and what is installed
     #[command(alias = "doctor")]
     Status,
@@ -94,9 +94,9 @@ impl Cli {
             Command::Check(command) => command.run(&hub()?, ui),
             Command::Stats(command) => yes(command.run(&hub()?, ui)),
             Command::Status => yes(ui.report(&hub()?.status()?, |status| status.render(places))),
-            Command::Reindex => yes(ui.report(&hub()?.reindex()?, skill_hub::status::Indexed::render)),
+            Command::Reindex => yes(ui.report(&hub()?.reindex()?, skill_hub::status::IndexStatus::render)),
             Command::Mcp => yes(mcp::serve(places, &self.libraries)),
-            Command::Config => yes(ui.report(&hub()?.settings.shown, shared::config::Settings::render)),
+            Command::Config => yes(ui.report(&hub()?.settings.shown, shared::config::ShownSettings::render)),
             Command::Completions(command) => command.run::<Self>(ui),
             Command::Manual(command) => command.run::<Self>(places, ui),
             Command::InstallExtension(command) => command.run(&EXTENSION, places, ui),

@@ -6,14 +6,14 @@ use shared::Problem;
 use shared::cli::{Answer, Ui};
 use skill_hub::Hub;
 use skill_hub::project::diff::Differences;
-use skill_hub::project::install::Restored;
+use skill_hub::project::install::InstallReport;
 use skill_hub::project::list::Installed;
-use skill_hub::project::remove::Removed;
-use skill_hub::project::update::{Leave, Updated};
+use skill_hub::project::remove::RemoveReport;
+use skill_hub::project::update::{UpdateOptions, Updated};
 
 /// Copy skills into this project, all of them or none
 #[derive(Debug, Args)]
-pub struct Pull {
+pub struct PullArgs {
     /// Names as `search` shows them, or paths of a library's skills
     #[arg(required = true, value_name = "NAME")]
     names: Vec<String>,
@@ -22,7 +22,7 @@ pub struct Pull {
     force: bool,
 }
 
-impl Pull {
+impl PullArgs {
     pub fn run(&self, hub: &Hub, ui: &Ui) -> Result<()> {
         ui.report(&hub.pull(&self.names, self.force)?, |pulled| pulled.render(hub.places))
     }
@@ -30,7 +30,7 @@ impl Pull {
 
 /// Take skills out of this project, all of them or none
 #[derive(Debug, Args)]
-pub struct Remove {
+pub struct RemoveArgs {
     /// Names as `list` shows them
     #[arg(required = true, value_name = "NAME")]
     names: Vec<String>,
@@ -39,15 +39,15 @@ pub struct Remove {
     force: bool,
 }
 
-impl Remove {
+impl RemoveArgs {
     pub fn run(&self, hub: &Hub, ui: &Ui) -> Result<()> {
-        ui.report(&hub.remove(&self.names, self.force)?, Removed::render)
+        ui.report(&hub.remove(&self.names, self.force)?, RemoveReport::render)
     }
 }
 
 /// Install exactly the skills that this project's manifest pins, as after a clone
 #[derive(Debug, Args)]
-pub struct Install {
+pub struct InstallArgs {
     #[arg(hide = true)]
     names: Vec<String>,
     /// Change nothing; exit with 1 if a skill is missing or differs from its pin
@@ -61,7 +61,7 @@ pub struct Install {
     force: bool,
 }
 
-impl Install {
+impl InstallArgs {
     pub fn run(&self, hub: &Hub, ui: &Ui) -> Result<Answer> {
         if !self.names.is_empty() {
             let problem =
@@ -75,20 +75,20 @@ impl Install {
         }
         let consent = |source: &str| Ok(self.yes || ui.confirm(&format!("Fetch skills from {source}?"))?);
         let restored = hub.install(self.force, &consent)?;
-        ui.report(&restored, Restored::render)?;
+        ui.report(&restored, InstallReport::render)?;
         Ok(restored.is_complete().into())
     }
 }
 
 /// Show your edits to installed skills, and what their libraries have changed
 #[derive(Debug, Args)]
-pub struct Diff {
+pub struct DiffArgs {
     /// [default: every installed skill]
     #[arg(value_name = "NAME")]
     names: Vec<String>,
 }
 
-impl Diff {
+impl DiffArgs {
     pub fn run(&self, hub: &Hub, ui: &Ui) -> Result<()> {
         ui.report(&hub.diff(&self.names)?, Differences::render)
     }
@@ -98,7 +98,7 @@ impl Diff {
 ///
 /// It reads the libraries as they are here. Run `skill-hub library update` first to fetch remote ones.
 #[derive(Debug, Args)]
-pub struct Update {
+pub struct UpdateArgs {
     /// [default: every installed skill]
     #[arg(value_name = "NAME")]
     names: Vec<String>,
@@ -110,10 +110,12 @@ pub struct Update {
     allow_older: bool,
 }
 
-impl Update {
+impl UpdateArgs {
     pub fn run(&self, hub: &Hub, ui: &Ui) -> Result<Answer> {
-        let updated =
-            hub.update(&self.names, Leave { keep_mine: self.keep_mine, allow_older: self.allow_older })?;
+        let updated = hub.update(
+            &self.names,
+            UpdateOptions { keep_mine: self.keep_mine, allow_older: self.allow_older },
+        )?;
         ui.report(&updated, Updated::render)?;
         Ok(updated.is_complete().into())
     }

@@ -4,11 +4,11 @@ use anyhow::Result;
 use clap::Args;
 use shared::cli::Ui;
 use skill_hub::Hub;
-use skill_hub::onboarding::{Dialogue, Given};
+use skill_hub::onboarding::{Dialogue, FlagAnswers};
 
 /// Say what this project is, and choose from the skills that fit
 #[derive(Debug, Args)]
-pub struct Setup {
+pub struct SetupArgs {
     /// What the project is [default: ask]
     description: Vec<String>,
     /// Install every candidate without asking
@@ -19,9 +19,9 @@ pub struct Setup {
     skip: bool,
 }
 
-struct Terminal<'a>(&'a Ui);
+struct TerminalDialogue<'a>(&'a Ui);
 
-impl Dialogue for Terminal<'_> {
+impl Dialogue for TerminalDialogue<'_> {
     fn input(&self, question: &str) -> Result<Option<String>> {
         Ok(Some(dialoguer::Input::new().with_prompt(question).allow_empty(true).interact()?))
     }
@@ -32,12 +32,12 @@ impl Dialogue for Terminal<'_> {
     }
 }
 
-impl Setup {
+impl SetupArgs {
     pub fn run(&self, hub: &Hub, ui: &Ui) -> Result<()> {
         let description = (!self.description.is_empty()).then(|| self.description.join(" "));
-        let terminal = Terminal(ui);
+        let terminal = TerminalDialogue(ui);
         let setup = hub.setup(
-            Given { description, all: self.all, skip: self.skip },
+            FlagAnswers { description, all: self.all, skip: self.skip },
             ui.can_prompt().then_some(&terminal),
         )?;
         ui.report(&setup, |setup| setup.render(hub.places, "`skill-hub setup`"))

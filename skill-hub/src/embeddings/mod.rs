@@ -12,11 +12,11 @@ use serde::Serialize;
 use shared::{Problem, text};
 use xxhash_rust::xxh3::xxh3_64;
 
-use self::endpoint::{Endpoint, Failure};
+use self::endpoint::{EmbeddingEndpoint, EmbeddingFailure};
 use self::vectors::{Vector, VectorFile};
 use crate::Hub;
-use crate::index::{Catalog, Record};
-use crate::settings::Embeddings;
+use crate::index::{SkillCatalog, SkillRecord};
+use crate::settings::EmbeddingSettings;
 
 /// Several providers take no more texts in one request. One that takes fewer gets halves.
 const BATCH: usize = 32;
@@ -41,21 +41,21 @@ pub struct Coverage {
 }
 
 /// The endpoint's address without anything that could be a secret.
-fn shown_url(settings: &Embeddings) -> String {
+fn shown_url(settings: &EmbeddingSettings) -> String {
     settings.url.origin().ascii_serialization() + settings.url.path()
 }
 
-fn dir(hub: &Hub, settings: &Embeddings) -> PathBuf {
+fn dir(hub: &Hub, settings: &EmbeddingSettings) -> PathBuf {
     let id = xxh3_64(format!("{} {}", shown_url(settings), settings.model).as_bytes());
     hub.cache_dir().join("vectors").join(format!("{id:016x}"))
 }
 
 /// One document for each fingerprint.
-fn distinct(catalog: &Catalog) -> HashMap<u64, u32> {
+fn distinct(catalog: &SkillCatalog) -> HashMap<u64, u32> {
     catalog.index.docs().map(|doc| (catalog.fingerprint(doc), doc)).collect()
 }
 
-pub fn coverage(hub: &Hub, catalog: &Catalog) -> Option<Coverage> {
+pub fn coverage(hub: &Hub, catalog: &SkillCatalog) -> Option<Coverage> {
     let settings = hub.settings.embeddings.as_ref()?;
     let mut missing = distinct(catalog);
     let needed = missing.len();
@@ -71,21 +71,21 @@ pub fn coverage(hub: &Hub, catalog: &Catalog) -> Option<Coverage> {
 }
 
 /// Embeds every skill that has no vector, however long that takes.
-pub fn complete(hub: &Hub, catalog: &Catalog) -> Result<()> {
+pub fn complete(hub: &Hub, catalog: &SkillCatalog) -> Result<()> {
     let Some(settings) = &hub.settings.embeddings else { return Ok(()) };
-    Job::new(hub, settings, None)?.similarities(catalog, NEUTRAL, (BATCH_DEADLINE, true)).map(drop)
+    EmbeddingJob::new(hub, settings, None)?.similarities(catalog, NEUTRAL, (BATCH_DEADLINE, true)).map(drop)
 }
 
 /// The cosine between `query` and each live document, by document number. Skills without a vector
 /// are embedded first: to the end if the caller is `patient`, else for a short while.
 pub fn similarities(
     hub: &Hub,
-    settings: &Embeddings,
-    catalog: &Catalog,
+    settings: &EmbeddingSettings,
+    catalog: &SkillCatalog,
     query: &str,
     patient: bool,
 ) -> Result<Vec<f32>> {
-    Job::new(hub, settings, (!patient).then(|| Instant::now() + SEARCH_BUDGET))?.similarities(
+    EmbeddingJob::new(hub, settings, (!patient).then(|| Instant::now() + SEARCH_BUDGET))?.similarities(
         catalog,
         query,
         (settings.timeout, false),
@@ -93,26 +93,37 @@ pub fn similarities(
 }
 
 /// How long one request may take, and whether it is tried again.
-type Patience = (Duration, bool);
+type RequestPolicy = (Duration, bool);
 
 fn backoff(attempt: u32) -> Duration {
     Duration::from_millis(500 << attempt).min(Duration::from_mins(1))
 }
 
-struct Job<'a> {
+struct EmbeddingJob<'a> {
     hub: &'a Hub<'a>,
-    settings: &'a Embeddings,
-    endpoint: Endpoint<'a>,
+    settings: &'a EmbeddingSettings,
+    endpoint: EmbeddingEndpoint<'a>,
     until: Option<Instant>,
     batch: usize,
 }
 
-impl<'a> Job<'a> {
-    fn new(hub: &'a Hub, settings: &'a Embeddings, until: Option<Instant>) -> Result<Self> {
-        Ok(Self { hub, settings, endpoint: Endpoint::new(settings, hub.places)?, until, batch: BATCH })
+impl<'a> EmbeddingJob<'a> {
+    fn new(hub: &'a Hub, settings: &'a EmbeddingSettings, until: Option<Instant>) -> Result<Self> {
+        Ok(Self {
+            hub,
+            settings,
+            endpoint: EmbeddingEndpoint::new(settings, hub.places)?,
+            until,
+            batch: BATCH,
+        })
     }
 
-    fn similarities(&mut self, catalog: &Catalog, query: &str, patience: Patience) -> Result<Vec<f32>> {
+    fn similarities(
+        &mut self,
+        catalog: &SkillCatalog,
+        query: &str,
+        patience: RequestPolicy,
+    ) -> Result<Vec<f32>> {
         let query = self.request(&[text::head(query, TEXT_LIMIT)], None, patience)?.remove(0);
         let file = VectorFile::new(&dir(self.hub, self.settings), query.dimensions());
         let mut cosines =
@@ -150,7 +161,7 @@ impl<'a> Job<'a> {
             if vectors.iter().any(|vector| vector.dimensions() != query.dimensions()) {
                 return Err(self
                     .endpoint
-                    .problem(Failure::Other("its vectors differ in length".into()))
+                    .problem(EmbeddingFailure::Other("its vectors differ in length".into()))
                     .into());
             }
             let vectors: Vec<(u64, Vector)> =
@@ -179,7 +190,7 @@ impl<'a> Job<'a> {
         &mut self,
         texts: &[&str],
         mut stand_in: Option<&'static str>,
-        (deadline, retries): Patience,
+        (deadline, retries): RequestPolicy,
     ) -> Result<Vec<Vector>, Problem> {
         let (mut texts, mut attempt) = (texts.to_vec(), 0);
         let mut was_one_text = false;
@@ -190,29 +201,29 @@ impl<'a> Job<'a> {
                     self.batch = if was_one_text { BATCH } else { self.batch };
                     return Ok(vectors.iter().map(|vector| Vector::new(vector)).collect());
                 }
-                Err(Failure::Refused(_)) if texts.len() > 1 => {
+                Err(EmbeddingFailure::Refused(_)) if texts.len() > 1 => {
                     texts.truncate(texts.len() / 2);
                     self.batch = texts.len();
                 }
-                Err(Failure::Refused(_)) if texts[0].len() > 200 => {
+                Err(EmbeddingFailure::Refused(_)) if texts[0].len() > 200 => {
                     texts[0] = text::head(texts[0], texts[0].chars().count() / 2);
                     was_one_text = true;
                 }
-                Err(Failure::Refused(_)) if stand_in.is_some() => {
+                Err(EmbeddingFailure::Refused(_)) if stand_in.is_some() => {
                     texts = Vec::from_iter(stand_in.take());
                     was_one_text = true;
                 }
-                Err(Failure::Busy(why, Some(wait)) | Failure::RateLimited(why, Some(wait)))
-                    if wait > LONGEST_PAUSE =>
-                {
+                Err(
+                    EmbeddingFailure::Busy(why, Some(wait)) | EmbeddingFailure::RateLimited(why, Some(wait)),
+                ) if wait > LONGEST_PAUSE => {
                     let why = format!("{why}; it asks for a wait of {} s", wait.as_secs());
-                    return Err(self.endpoint.problem(Failure::Other(why)));
+                    return Err(self.endpoint.problem(EmbeddingFailure::Other(why)));
                 }
-                Err(Failure::Busy(_, wait)) if retries && attempt < BUSY_RETRIES => {
+                Err(EmbeddingFailure::Busy(_, wait)) if retries && attempt < BUSY_RETRIES => {
                     std::thread::sleep(wait.unwrap_or(backoff(attempt)));
                     attempt += 1;
                 }
-                Err(Failure::RateLimited(_, wait)) if retries && attempt < RATE_LIMIT_RETRIES => {
+                Err(EmbeddingFailure::RateLimited(_, wait)) if retries && attempt < RATE_LIMIT_RETRIES => {
                     // A short wait that is asked for again and again must not use up the retries.
                     let pause = backoff(attempt).max(wait.unwrap_or_default());
                     if pause >= Duration::from_secs(5) {
@@ -234,7 +245,7 @@ impl<'a> Job<'a> {
     }
 }
 
-fn text_of(record: &Record) -> String {
+fn text_of(record: &SkillRecord) -> String {
     let text = format!(
         "{}: {} {}",
         record.name.replace(['-', '_'], " "),

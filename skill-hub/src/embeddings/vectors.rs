@@ -31,17 +31,17 @@ impl Vector {
         self.values.len()
     }
 
-    pub fn stored(&self) -> Stored<'_> {
-        Stored { scale: self.scale, values: &self.values }
+    pub fn stored(&self) -> StoredVector<'_> {
+        StoredVector { scale: self.scale, values: &self.values }
     }
 
-    pub fn cosine(&self, other: &Stored) -> f32 {
+    pub fn cosine(&self, other: &StoredVector) -> f32 {
         dot(&self.values, other.values) as f32 * self.scale * other.scale
     }
 }
 
 /// A vector that lies in a buffer.
-pub struct Stored<'a> {
+pub struct StoredVector<'a> {
     scale: f32,
     values: &'a [i8],
 }
@@ -70,12 +70,12 @@ impl VectorFile {
     }
 
     /// Visits every sound record.
-    pub fn scan(&self, mut each: impl FnMut(u64, &Stored)) {
+    pub fn scan(&self, mut each: impl FnMut(u64, &StoredVector)) {
         let Ok(file) = std::fs::File::open(&self.path) else { return };
         let (mut file, mut record) = (BufReader::with_capacity(128 << 10, file), vec![0; self.size]);
         while file.read_exact(&mut record).is_ok() {
             if bytemuck::pod_read_unaligned::<u64>(&record[..8]) == xxh3_64(&record[8..]) {
-                let stored = Stored {
+                let stored = StoredVector {
                     scale: bytemuck::pod_read_unaligned(&record[16..HEAD]),
                     values: bytemuck::cast_slice(&record[HEAD..]),
                 };

@@ -11,14 +11,14 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
-use shared::files::{self, Care};
+use shared::files::{self, WriteMode};
 use shared::lock::Lock;
-use shared::search::store::{self, Store};
-use shared::search::{Builder, Segment};
+use shared::search::store::{self, PackedFile};
+use shared::search::{Segment, SegmentBuilder};
 use shared::{Observer, threads};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::tree::{self, Folder, Slot, Sweep};
+use super::tree::{self, LibraryFolder, Slot, TreeScan};
 use super::{checklist, record};
 use crate::library::Library;
 
@@ -34,7 +34,7 @@ const BUILD_MEMORY: usize = 96 << 20;
 const MAX_BUILDERS: usize = 4;
 
 #[derive(Default, Serialize, Deserialize)]
-struct Summary {
+struct CacheSummary {
     /// Each segment's id and its removed documents.
     segments: Vec<(u32, Vec<u32>)>,
     skipped: usize,
@@ -43,13 +43,13 @@ struct Summary {
 }
 
 /// A library's segments, up to date.
-pub struct Fresh {
+pub struct FreshSegments {
     pub segments: Vec<(Segment, Vec<u32>)>,
     /// Skill files without a description.
     pub skipped: usize,
 }
 
-pub struct Cache<'a> {
+pub struct LibraryCache<'a> {
     library: &'a Library,
     dir: PathBuf,
     tag: u64,
@@ -61,7 +61,7 @@ pub fn dir_of(cache: &Path, root: &Path) -> PathBuf {
     cache.join("index").join(format!("{:016x}", xxh3_64(root.as_os_str().as_encoded_bytes())))
 }
 
-impl<'a> Cache<'a> {
+impl<'a> LibraryCache<'a> {
     pub fn new(cache: &Path, library: &'a Library, observer: &'a dyn Observer) -> Self {
         let tag =
             xxh3_64(format!("{FORMAT} {} {}", env!("CARGO_PKG_VERSION"), library.root.display()).as_bytes());
@@ -69,10 +69,11 @@ impl<'a> Cache<'a> {
     }
 
     /// With `rebuild`, nothing that is cached is believed.
-    pub fn refresh(&self, rebuild: bool) -> Result<Fresh> {
-        let catalog = Store::open(&self.dir.join("catalog"), self.tag).ok().filter(|_| !rebuild);
+    pub fn refresh(&self, rebuild: bool) -> Result<FreshSegments> {
+        let catalog = PackedFile::open(&self.dir.join("catalog"), self.tag).ok().filter(|_| !rebuild);
         let section = |section| catalog.as_ref().and_then(|catalog| catalog.all::<u8>(section).ok());
-        let summary: Option<Summary> = section(SUMMARY).and_then(|bytes| postcard::from_bytes(&bytes).ok());
+        let summary: Option<CacheSummary> =
+            section(SUMMARY).and_then(|bytes| postcard::from_bytes(&bytes).ok());
         let listed = summary.iter().flat_map(|summary| &summary.segments);
         let mut open: HashMap<u32, Segment> =
             listed.filter_map(|&(id, _)| Some((id, self.open(id)?))).collect();
@@ -87,8 +88,9 @@ impl<'a> Cache<'a> {
         }
 
         let bytes = section(TREE).unwrap_or_default();
-        let old: Vec<Folder> = postcard::from_bytes(&bytes).unwrap_or_default();
-        let mut tree = Sweep { root: &self.library.root, old: &old, changed, observer: self.observer }.run();
+        let old: Vec<LibraryFolder> = postcard::from_bytes(&bytes).unwrap_or_default();
+        let mut tree =
+            TreeScan { root: &self.library.root, old: &old, changed, observer: self.observer }.run();
         if let Some(summary) = whole.filter(|_| tree == old) {
             return Ok(assemble(summary, open));
         }
@@ -113,7 +115,7 @@ impl<'a> Cache<'a> {
 
     fn open(&self, id: u32) -> Option<Segment> {
         let (path, tag) = self.segment_file(id);
-        Store::open(&path, tag).and_then(Segment::open).ok()
+        PackedFile::open(&path, tag).and_then(Segment::open).ok()
     }
 
     fn lock(&self) -> Option<Lock> {
@@ -123,7 +125,7 @@ impl<'a> Cache<'a> {
     /// Reads every unread skill file into new segments, on several threads if there are many.
     fn index_unread(
         &self,
-        tree: &mut [Folder],
+        tree: &mut [LibraryFolder],
         open: &mut HashMap<u32, Segment>,
         on_disk: bool,
     ) -> Result<()> {
@@ -144,7 +146,7 @@ impl<'a> Cache<'a> {
             self.observer.progress("Indexing", unread.len() as u64, unread.len() as u64);
         }
         for built in built {
-            let Built { slots, segments } = built?;
+            let BuiltSegments { slots, segments } = built?;
             open.extend(segments);
             for (at, slot) in slots {
                 tree[at].skill.as_mut().expect("an unread file").slot = slot;
@@ -158,11 +160,11 @@ impl<'a> Cache<'a> {
         take: &impl Fn() -> Option<(usize, String)>,
         memory: usize,
         on_disk: bool,
-    ) -> Result<Built> {
-        let mut built = Built::default();
+    ) -> Result<BuiltSegments> {
+        let mut built = BuiltSegments::default();
         let mut files = std::iter::from_fn(take).peekable();
         while files.peek().is_some() {
-            let (mut builder, segment) = (Builder::default(), RandomState::new().hash_one(0) as u32);
+            let (mut builder, segment) = (SegmentBuilder::default(), RandomState::new().hash_one(0) as u32);
             while let Some((at, path)) = files.next_if(|_| builder.size() < memory) {
                 let slot = match record::add(&mut builder, &self.library.root, &path) {
                     Ok(doc) => doc.map_or(Slot::Skipped, |doc| Slot::Indexed { segment, doc }),
@@ -175,20 +177,21 @@ impl<'a> Cache<'a> {
             }
             let (path, tag) = self.segment_file(segment);
             let bytes = builder.finish(tag);
-            let saved = on_disk && files::write_atomic(&path, &bytes, Care::Disposable).is_ok();
+            let saved = on_disk && files::write_atomic(&path, &bytes, WriteMode::Disposable).is_ok();
             let opened = saved.then(|| self.open(segment)).flatten();
-            built
-                .segments
-                .push((segment, opened.map_or_else(|| Segment::open(Store::in_memory(bytes, tag)?), Ok)?));
+            built.segments.push((
+                segment,
+                opened.map_or_else(|| Segment::open(PackedFile::in_memory(bytes, tag)?), Ok)?,
+            ));
         }
         Ok(built)
     }
 
     /// Writes the catalog and deletes what it does not name. A failure only costs the next search time.
-    fn save(&self, summary: &Summary, tree: &[Folder]) -> Result<()> {
+    fn save(&self, summary: &CacheSummary, tree: &[LibraryFolder]) -> Result<()> {
         let sections = [postcard::to_allocvec(summary)?, postcard::to_allocvec(tree)?, checklist::of(tree)?];
         let bytes = store::pack(self.tag, &sections.each_ref().map(Vec::as_slice));
-        if files::write_atomic(&self.dir.join("catalog"), &bytes, Care::Disposable).is_ok() {
+        if files::write_atomic(&self.dir.join("catalog"), &bytes, WriteMode::Disposable).is_ok() {
             let mut keep: Vec<PathBuf> =
                 summary.segments.iter().map(|&(id, _)| self.segment_file(id).0).collect();
             keep.extend(["catalog", "lock"].map(|name| self.dir.join(name)));
@@ -208,18 +211,18 @@ impl<'a> Cache<'a> {
 }
 
 #[derive(Default)]
-struct Built {
+struct BuiltSegments {
     /// By position in the tree.
     slots: Vec<(usize, Slot)>,
     segments: Vec<(u32, Segment)>,
 }
 
-fn slots<'t>(tree: &'t mut [Folder]) -> impl Iterator<Item = &'t mut Slot> {
+fn slots<'t>(tree: &'t mut [LibraryFolder]) -> impl Iterator<Item = &'t mut Slot> {
     tree.iter_mut().filter_map(|folder| Some(&mut folder.skill.as_mut()?.slot))
 }
 
 /// Drops segments that are small, mostly removed or too many, and marks their skills unread.
-fn retire(tree: &mut [Folder], open: &mut HashMap<u32, Segment>) {
+fn retire(tree: &mut [LibraryFolder], open: &mut HashMap<u32, Segment>) {
     let mut live: HashMap<u32, usize> = HashMap::default();
     let mut any_unread = false;
     for slot in slots(tree) {
@@ -245,7 +248,7 @@ fn retire(tree: &mut [Folder], open: &mut HashMap<u32, Segment>) {
     }
 }
 
-fn summarise(tree: &[Folder], open: &HashMap<u32, Segment>) -> Summary {
+fn summarise(tree: &[LibraryFolder], open: &HashMap<u32, Segment>) -> CacheSummary {
     let mut live: HashMap<u32, Vec<bool>> =
         open.iter().map(|(&id, segment)| (id, vec![false; segment.rows().len()])).collect();
     let (mut skipped, mut has_failed) = (0, false);
@@ -260,15 +263,15 @@ fn summarise(tree: &[Folder], open: &HashMap<u32, Segment>) -> Summary {
     }
     let removed =
         |live: Vec<bool>| (0..).zip(live).filter_map(|(doc, live)| (!live).then_some(doc)).collect();
-    Summary {
+    CacheSummary {
         segments: live.into_iter().map(|(id, live)| (id, removed(live))).collect(),
         skipped,
         has_failed,
     }
 }
 
-fn assemble(summary: Summary, mut open: HashMap<u32, Segment>) -> Fresh {
+fn assemble(summary: CacheSummary, mut open: HashMap<u32, Segment>) -> FreshSegments {
     let segments =
         summary.segments.into_iter().filter_map(|(id, removed)| Some((open.remove(&id)?, removed)));
-    Fresh { segments: segments.collect(), skipped: summary.skipped }
+    FreshSegments { segments: segments.collect(), skipped: summary.skipped }
 }

@@ -13,21 +13,21 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::stamp::{self, ABSENT, Parent, UNSETTLED};
-use super::tree::{Folder, Slot};
+use super::tree::{LibraryFolder, Slot};
 
 const RUN: usize = 64;
 /// Starting threads costs more than this many runs do.
 const FEW_RUNS: usize = 8;
 
 #[derive(Serialize, Deserialize)]
-struct Run<'a> {
+struct CheckBatch<'a> {
     shared: &'a str,
     #[serde(borrow)]
-    checks: Vec<Check<'a>>,
+    checks: Vec<StampCheck<'a>>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Check<'a> {
+struct StampCheck<'a> {
     /// The folder's position in the tree.
     at: u32,
     /// From the shared folder.
@@ -40,7 +40,7 @@ struct Check<'a> {
     file_stamp: u64,
 }
 
-pub fn of(tree: &[Folder]) -> Result<Vec<u8>> {
+pub fn of(tree: &[LibraryFolder]) -> Result<Vec<u8>> {
     let mut pending = vec![(0, String::from("."))];
     let mut walk = std::iter::from_fn(|| {
         let (at, path): (u32, String) = pending.pop()?;
@@ -54,13 +54,13 @@ pub fn of(tree: &[Folder]) -> Result<Vec<u8>> {
             .find(|start| folders.iter().all(|(_, path)| path.starts_with(start)))
             .unwrap_or_default();
         let checks = folders.iter().map(|(at, path)| {
-            let Folder { stamp, skill, .. } = &tree[*at as usize];
+            let LibraryFolder { stamp, skill, .. } = &tree[*at as usize];
             let (file, file_stamp) = skill.as_ref().map_or(("", UNSETTLED), |file| {
                 (&file.name, if file.slot == Slot::Failed { UNSETTLED } else { file.stamp })
             });
-            Check { at: *at, path: &path[shared.len()..], stamp: *stamp, file, file_stamp }
+            StampCheck { at: *at, path: &path[shared.len()..], stamp: *stamp, file, file_stamp }
         });
-        runs.push(postcard::to_allocvec(&Run { shared, checks: checks.collect() })?);
+        runs.push(postcard::to_allocvec(&CheckBatch { shared, checks: checks.collect() })?);
     }
     Ok(postcard::to_allocvec(&runs)?)
 }
@@ -68,7 +68,7 @@ pub fn of(tree: &[Folder]) -> Result<Vec<u8>> {
 /// The positions of the folders that may have changed, or `None` if `list` is no checklist.
 pub fn changed(list: &[u8], root: &Path) -> Option<HashSet<u32>> {
     let (runs, now): (Vec<&[u8]>, _) = (postcard::from_bytes(list).ok()?, stamp::now());
-    let check = |run: &[u8]| Some(postcard::from_bytes::<Run>(run).ok()?.changed(root, now));
+    let check = |run: &[u8]| Some(postcard::from_bytes::<CheckBatch>(run).ok()?.changed(root, now));
     let found: Option<Vec<_>> = if runs.len() <= FEW_RUNS {
         runs.into_iter().map(check).collect()
     } else {
@@ -77,7 +77,7 @@ pub fn changed(list: &[u8], root: &Path) -> Option<HashSet<u32>> {
     Some(found?.into_iter().flatten().collect())
 }
 
-impl Run<'_> {
+impl CheckBatch<'_> {
     fn changed(&self, root: &Path, now: Duration) -> Vec<u32> {
         let parent = Parent::open(&root.join(self.shared));
         let holds = |path: &str, stamp: u64| {

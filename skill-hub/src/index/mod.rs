@@ -13,39 +13,39 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::Result;
-use shared::search::{Damaged, Index};
+use shared::search::{Damaged, SearchIndex};
 use shared::{Observer, Problem, text};
 
-use self::cache::Cache;
+use self::cache::LibraryCache;
 pub(crate) use self::cache::dir_of as cache_dir_of;
-pub use self::record::Record;
+pub use self::record::SkillRecord;
 pub use self::variant::Variant;
 use crate::Hub;
-use crate::library::{Library, Source};
+use crate::library::{Library, LibrarySource};
 use crate::skill::bundle::Hashes;
 use crate::skill::{self, Ignores, Skill};
 
 #[derive(Default)]
-pub struct Catalog {
-    pub index: Index,
+pub struct SkillCatalog {
+    pub index: SearchIndex,
     pub libraries: Vec<Library>,
     /// Where each library's document numbers end.
     ends: Vec<u32>,
     /// Skill files without a description.
     pub skipped: usize,
     /// Each stage of a search asks for the same few records.
-    records: RefCell<foldhash::HashMap<u32, Rc<Record>>>,
+    records: RefCell<foldhash::HashMap<u32, Rc<SkillRecord>>>,
 }
 
 /// A skill in a library.
 #[derive(Debug, Clone)]
-pub struct Found<'a> {
-    pub record: Rc<Record>,
+pub struct LibrarySkill<'a> {
+    pub record: Rc<SkillRecord>,
     pub library: &'a Library,
     pub fingerprint: u64,
 }
 
-impl Found<'_> {
+impl LibrarySkill<'_> {
     /// The skill's file.
     pub fn path(&self) -> PathBuf {
         self.record.file.split('/').fold(self.library.root.clone(), |path, part| path.join(part))
@@ -61,7 +61,7 @@ impl Found<'_> {
         match self.library.pin.as_ref().map(|pin| &pin.source) {
             None => Ignores::in_library(&self.path(), &self.library.root, &hub.places.home, hub.observer),
             // A commit holds only tracked files.
-            Some(Source::Git(_)) => Ignores::default(),
+            Some(LibrarySource::Git(_)) => Ignores::default(),
             Some(_) => Ignores::in_snapshot(&self.path(), self.library.source_root()),
         }
     }
@@ -85,19 +85,19 @@ impl Found<'_> {
 
 /// Every skill file in a library, usable or not.
 pub(crate) fn skill_files(library: &Library, observer: &dyn Observer) -> Vec<PathBuf> {
-    let tree = tree::Sweep { root: &library.root, old: &[], changed: None, observer }.run();
+    let tree = tree::TreeScan { root: &library.root, old: &[], changed: None, observer }.run();
     let with_skill = (0..tree.len()).filter(|&at| tree[at].skill.is_some());
     with_skill.map(|at| library.root.join(tree::skill_path(&tree, at))).collect()
 }
 
 impl Hub<'_> {
     /// Runs `work` on the catalog of the libraries in use.
-    pub(crate) fn with_catalog<T>(&self, work: impl Fn(&Catalog) -> Result<T>) -> Result<T> {
+    pub(crate) fn with_catalog<T>(&self, work: impl Fn(&SkillCatalog) -> Result<T>) -> Result<T> {
         self.with_catalog_of(&self.libraries()?, work)
     }
 
     /// As [`Self::with_catalog`], for work that has an answer without any library.
-    pub(crate) fn with_any_catalog<T>(&self, work: impl Fn(&Catalog) -> Result<T>) -> Result<T> {
+    pub(crate) fn with_any_catalog<T>(&self, work: impl Fn(&SkillCatalog) -> Result<T>) -> Result<T> {
         let mut libraries = self.wanted_libraries()?;
         libraries.retain(|library| library.root.is_dir());
         self.with_catalog_of(&libraries, work)
@@ -107,9 +107,9 @@ impl Hub<'_> {
     pub(crate) fn with_catalog_of<T>(
         &self,
         libraries: &[Library],
-        work: impl Fn(&Catalog) -> Result<T>,
+        work: impl Fn(&SkillCatalog) -> Result<T>,
     ) -> Result<T> {
-        let open = |rebuild| Catalog::open(&self.cache_dir(), libraries, rebuild, self.observer);
+        let open = |rebuild| SkillCatalog::open(&self.cache_dir(), libraries, rebuild, self.observer);
         match work(&open(false)?) {
             Err(error) if error.is::<Damaged>() => work(&open(true)?),
             result => result,
@@ -117,7 +117,7 @@ impl Hub<'_> {
     }
 }
 
-impl Catalog {
+impl SkillCatalog {
     pub(crate) fn open(
         cache: &Path,
         libraries: &[Library],
@@ -126,7 +126,7 @@ impl Catalog {
     ) -> Result<Self> {
         let mut catalog = Self { libraries: libraries.to_vec(), ..Self::default() };
         for library in libraries {
-            let fresh = Cache::new(cache, library, observer).refresh(rebuild)?;
+            let fresh = LibraryCache::new(cache, library, observer).refresh(rebuild)?;
             for (segment, removed) in fresh.segments {
                 catalog.index.push(segment, &removed);
             }
@@ -145,16 +145,16 @@ impl Catalog {
     }
 
     /// A record that is needed once, among many.
-    pub fn read(&self, doc: u32) -> Result<Record> {
-        Ok(Record::decode(&self.index.record(doc)?)?)
+    pub fn read(&self, doc: u32) -> Result<SkillRecord> {
+        Ok(SkillRecord::decode(&self.index.record(doc)?)?)
     }
 
-    pub fn get(&self, doc: u32) -> Result<Found<'_>> {
+    pub fn get(&self, doc: u32) -> Result<LibrarySkill<'_>> {
         let record = match self.records.borrow_mut().entry(doc) {
             Entry::Occupied(known) => known.get().clone(),
             Entry::Vacant(slot) => slot.insert(self.read(doc)?.into()).clone(),
         };
-        Ok(Found {
+        Ok(LibrarySkill {
             record,
             library: &self.libraries[self.library_of(doc)],
             fingerprint: self.fingerprint(doc),
@@ -181,7 +181,7 @@ impl Catalog {
     }
 
     /// `docs` in order of precedence: by library, then the shallowest, then by path.
-    pub fn ranked(&self, docs: impl IntoIterator<Item = u32>) -> Result<Vec<Found<'_>>> {
+    pub fn ranked(&self, docs: impl IntoIterator<Item = u32>) -> Result<Vec<LibrarySkill<'_>>> {
         let mut found = docs
             .into_iter()
             .map(|doc| Ok((self.library_of(doc), self.get(doc)?)))
@@ -193,7 +193,7 @@ impl Catalog {
     }
 
     /// The skills of a name, in any letter case and in order of precedence.
-    pub fn named(&self, name: &str) -> Result<Vec<Found<'_>>> {
+    pub fn named(&self, name: &str) -> Result<Vec<LibrarySkill<'_>>> {
         self.ranked(self.docs_named(name)?)
     }
 
@@ -235,7 +235,7 @@ impl Catalog {
     }
 
     /// The skill whose file or folder is `path`, if a library has it.
-    fn at_path(&self, path: &Path) -> Result<Vec<Found<'_>>> {
+    fn at_path(&self, path: &Path) -> Result<Vec<LibrarySkill<'_>>> {
         let file = skill::file_in(path).unwrap_or_else(|| path.into());
         let bytes = Some(&file)
             .filter(|file| file.is_file())

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use shared::search::{Builder, Damaged, Term};
+use shared::search::{Damaged, SegmentBuilder, Term};
 use shared::text;
 
 use crate::skill::{self, Skill};
@@ -12,7 +12,7 @@ use crate::skill::{self, Skill};
 const TITLE_LIMIT: usize = 200;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Record {
+pub struct SkillRecord {
     pub name: String,
     pub description: String,
     pub keywords: Vec<String>,
@@ -20,7 +20,7 @@ pub struct Record {
     pub file: String,
 }
 
-impl Record {
+impl SkillRecord {
     pub fn decode(bytes: &[u8]) -> Result<Self, Damaged> {
         postcard::from_bytes(bytes).map_err(|_| Damaged)
     }
@@ -32,7 +32,7 @@ pub fn name_label(name: &str) -> Term {
 }
 
 /// Indexes the skill file at `file` below `root`. `None` if it describes no skill.
-pub fn add(builder: &mut Builder, root: &Path, file: &str) -> Result<Option<u32>> {
+pub fn add(builder: &mut SegmentBuilder, root: &Path, file: &str) -> Result<Option<u32>> {
     let path = root.join(file);
     let bytes = skill::read(&path)?;
     let text = skill::text(&bytes);
@@ -42,7 +42,7 @@ pub fn add(builder: &mut Builder, root: &Path, file: &str) -> Result<Option<u32>
         return Ok(None);
     };
     let descriptions = more_descriptions.iter().fold(description.clone(), |all, more| all + "\n" + more);
-    let record = Record { name, description, keywords, file: file.into() };
+    let record = SkillRecord { name, description, keywords, file: file.into() };
     // A name is often an abbreviation, and always English. The title spells it out in the skill's language.
     let title =
         body.lines().find(|line| line.starts_with('#')).map_or("", |line| text::head(line, TITLE_LIMIT));

@@ -13,7 +13,7 @@ pub const UNSETTLED: u64 = 0;
 /// The stamp of a path that leads nowhere. Real stamps are odd.
 pub const ABSENT: u64 = 2;
 
-pub struct Status {
+pub struct FileStatus {
     pub stamp: u64,
     /// The same for every path to one folder.
     pub identity: u64,
@@ -38,7 +38,7 @@ mod platform {
 
     use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 
-    use super::{Duration, Status, io, stamp, xxh3_64};
+    use super::{Duration, FileStatus, io, stamp, xxh3_64};
 
     /// An open folder. Looking up from it spares the system the long walk from the root.
     pub struct Parent(OwnedFd);
@@ -58,7 +58,7 @@ mod platform {
 
         /// Follows links. The change time is included because no program can set it back.
         #[allow(clippy::unnecessary_cast, reason = "the types differ between systems")]
-        pub fn status(&self, relative: &str, now: Duration) -> io::Result<Status> {
+        pub fn status(&self, relative: &str, now: Duration) -> io::Result<FileStatus> {
             let s = rustix::fs::statat(&self.0, relative, AtFlags::empty())?;
             let times =
                 [s.st_mtime as u64, s.st_mtime_nsec as u64, s.st_ctime as u64, s.st_ctime_nsec as u64];
@@ -66,7 +66,7 @@ mod platform {
             // A device can get another number at each mount. That costs a folder its identity, but no file a reading.
             let size_or_device = if kind == FileType::Directory { s.st_dev as u64 } else { s.st_size as u64 };
             let facts = [times[0], times[1], times[2], times[3], size_or_device, s.st_ino as u64];
-            Ok(Status {
+            Ok(FileStatus {
                 stamp: stamp(&facts, Duration::new(times[2], times[3] as u32), now),
                 identity: xxh3_64(bytemuck::cast_slice(&[s.st_dev as u64, s.st_ino as u64])),
                 is_dir: kind == FileType::Directory,
@@ -81,7 +81,7 @@ mod platform {
 mod platform {
     use std::path::{Path, PathBuf};
 
-    use super::{Duration, Status, SystemTime, io, stamp, xxh3_64};
+    use super::{Duration, FileStatus, SystemTime, io, stamp, xxh3_64};
 
     pub struct Parent(PathBuf);
 
@@ -90,13 +90,13 @@ mod platform {
             dunce::canonicalize(path).map(Self)
         }
 
-        pub fn status(&self, relative: &str, now: Duration) -> io::Result<Status> {
+        pub fn status(&self, relative: &str, now: Duration) -> io::Result<FileStatus> {
             let path = self.0.join(relative);
             let real = if path.is_symlink() { dunce::canonicalize(&path)? } else { path };
             let metadata = real.metadata()?;
             let since = |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
             let (changed, created) = (since(metadata.modified()?), since(metadata.created()?));
-            Ok(Status {
+            Ok(FileStatus {
                 stamp: stamp(
                     &[changed.as_nanos() as u64, created.as_nanos() as u64, metadata.len()],
                     changed,

@@ -24,7 +24,7 @@ const MANY: usize = 128;
 
 /// A folder, or a link that may become one. A tree is a list of them, level by level.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Folder<'a> {
+pub struct LibraryFolder<'a> {
     #[serde(borrow)]
     pub name: Cow<'a, str>,
     parent: u32,
@@ -60,18 +60,18 @@ pub enum Slot {
 }
 
 /// The path of a folder from the library's root, ending in `/` unless it is the root.
-fn folder_path(tree: &[Folder], at: usize) -> String {
+fn folder_path(tree: &[LibraryFolder], at: usize) -> String {
     if at == 0 { String::new() } else { folder_path(tree, tree[at].parent as usize) + &tree[at].name + "/" }
 }
 
 /// The path of a folder's skill file from the library's root.
-pub fn skill_path(tree: &[Folder], at: usize) -> String {
+pub fn skill_path(tree: &[LibraryFolder], at: usize) -> String {
     folder_path(tree, at) + tree[at].skill.as_ref().map_or("", |file| &file.name)
 }
 
 /// What was seen at one folder.
 #[derive(Default)]
-struct Look<'a> {
+struct FolderScan<'a> {
     stamp: u64,
     identity: Option<u64>,
     skill: Option<SkillFile<'a>>,
@@ -79,20 +79,20 @@ struct Look<'a> {
     children: Vec<(Cow<'a, str>, Option<u32>)>,
 }
 
-pub struct Sweep<'a, 'o> {
+pub struct TreeScan<'a, 'o> {
     pub root: &'o Path,
-    pub old: &'o [Folder<'a>],
+    pub old: &'o [LibraryFolder<'a>],
     /// Where `old` may be out of date, if that is known.
     pub changed: Option<HashSet<u32>>,
     pub observer: &'o dyn Observer,
 }
 
-impl<'a> Sweep<'a, '_> {
+impl<'a> TreeScan<'a, '_> {
     /// The tree as it is now. Files that are unchanged keep their slots.
-    pub fn run(&self) -> Vec<Folder<'a>> {
+    pub fn run(&self) -> Vec<LibraryFolder<'a>> {
         let (root, now) = (Parent::open(self.root), stamp::now());
         let mut tree = Vec::with_capacity(self.old.len());
-        tree.push(Folder { name: ".".into(), ..Folder::default() });
+        tree.push(LibraryFolder { name: ".".into(), ..LibraryFolder::default() });
         // For each folder of the new tree, its position in the old one.
         let mut was = vec![self.old.first().map(|_| 0)];
         // A link to a folder above the library would bring in the user's whole disk.
@@ -108,7 +108,7 @@ impl<'a> Sweep<'a, '_> {
                 root.and_then(|root| self.look(root, &path, old, now))
                     .unwrap_or_else(|error| self.unreadable(&path, &error))
             };
-            let looks: Vec<Look> = if stale.len() < MANY {
+            let looks: Vec<FolderScan> = if stale.len() < MANY {
                 stale.iter().map(look).collect()
             } else {
                 stale.par_iter().map(look).collect()
@@ -116,7 +116,8 @@ impl<'a> Sweep<'a, '_> {
             let mut looks = looks.into_iter();
             for at in level.clone() {
                 let look = self.trusted(was[at]).map(|old| self.recall(old)).or_else(|| looks.next());
-                let Look { stamp, identity, skill, children } = look.expect("a look at each stale folder");
+                let FolderScan { stamp, identity, skill, children } =
+                    look.expect("a look at each stale folder");
                 let is_alias = identity.is_some_and(|identity| !seen.insert(identity));
                 let first = tree.len() as u32;
                 if depth == MAX_DEPTH && !is_alias && !children.is_empty() {
@@ -124,12 +125,18 @@ impl<'a> Sweep<'a, '_> {
                     self.skip(&(folder_path(&tree, at) + &children[0].0), why);
                 }
                 for (name, old) in children.into_iter().filter(|_| !is_alias && depth < MAX_DEPTH) {
-                    tree.push(Folder { name, parent: at as u32, ..Folder::default() });
+                    tree.push(LibraryFolder { name, parent: at as u32, ..LibraryFolder::default() });
                     was.push(old);
                 }
                 let (children, skill) = (first..tree.len() as u32, skill.filter(|_| !is_alias));
-                tree[at] =
-                    Folder { stamp, identity, is_alias, children, skill, ..std::mem::take(&mut tree[at]) };
+                tree[at] = LibraryFolder {
+                    stamp,
+                    identity,
+                    is_alias,
+                    children,
+                    skill,
+                    ..std::mem::take(&mut tree[at])
+                };
             }
             level = level.end..tree.len();
         }
@@ -137,14 +144,14 @@ impl<'a> Sweep<'a, '_> {
     }
 
     /// An old folder that needs no look. An alias does, since it may now be the only way in.
-    fn trusted(&self, old: Option<u32>) -> Option<&Folder<'a>> {
+    fn trusted(&self, old: Option<u32>) -> Option<&LibraryFolder<'a>> {
         let old = old.filter(|old| self.changed.as_ref().is_some_and(|changed| !changed.contains(old)))?;
         Some(&self.old[old as usize]).filter(|old| !old.is_alias)
     }
 
-    fn recall(&self, old: &Folder<'a>) -> Look<'a> {
+    fn recall(&self, old: &LibraryFolder<'a>) -> FolderScan<'a> {
         let children = old.children.clone().map(|at| (self.old[at as usize].name.clone(), Some(at)));
-        Look {
+        FolderScan {
             stamp: old.stamp,
             identity: old.identity,
             skill: old.skill.clone(),
@@ -152,10 +159,16 @@ impl<'a> Sweep<'a, '_> {
         }
     }
 
-    fn look(&self, root: &Parent, path: &str, old: Option<&Folder>, now: Duration) -> io::Result<Look<'a>> {
+    fn look(
+        &self,
+        root: &Parent,
+        path: &str,
+        old: Option<&LibraryFolder>,
+        now: Duration,
+    ) -> io::Result<FolderScan<'a>> {
         let status = root.status(path.strip_suffix('/').unwrap_or("."), now)?;
         if !status.is_dir {
-            return Ok(Look { stamp: status.stamp, ..Look::default() });
+            return Ok(FolderScan { stamp: status.stamp, ..FolderScan::default() });
         }
         let entries = self.root.join(path).read_dir()?.collect::<io::Result<Vec<_>>>()?;
         let file = skill::file_among(&entries);
@@ -186,7 +199,7 @@ impl<'a> Sweep<'a, '_> {
             });
             SkillFile { name: name.into(), stamp, slot }
         });
-        Ok(Look { stamp: status.stamp, identity: Some(status.identity), skill, children })
+        Ok(FolderScan { stamp: status.stamp, identity: Some(status.identity), skill, children })
     }
 
     fn look_at_file(
@@ -211,13 +224,13 @@ impl<'a> Sweep<'a, '_> {
     }
 
     /// A link that leads nowhere is not worth a word. Anything else is, and is tried again each time.
-    fn unreadable(&self, path: &str, error: &io::Error) -> Look<'a> {
+    fn unreadable(&self, path: &str, error: &io::Error) -> FolderScan<'a> {
         let place = self.root.join(path.trim_end_matches('/'));
         if error.kind() == io::ErrorKind::NotFound || (place.is_symlink() && !place.is_dir()) {
-            return Look { stamp: ABSENT, ..Look::default() };
+            return FolderScan { stamp: ABSENT, ..FolderScan::default() };
         }
         self.skip(path, error);
-        Look::default()
+        FolderScan::default()
     }
 
     fn skip(&self, path: &str, why: impl std::fmt::Display) {

@@ -5,13 +5,13 @@
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::Found;
+use super::LibrarySkill;
 use crate::skill::bundle::{self, Bundle};
 
 /// One skill, and every place where a library has exactly that.
 pub struct Variant<'a> {
     /// In order of precedence. Never empty.
-    pub copies: Vec<Found<'a>>,
+    pub copies: Vec<LibrarySkill<'a>>,
     identity: u64,
 }
 
@@ -21,7 +21,7 @@ pub fn short(hash: u64) -> String {
 
 impl<'a> Variant<'a> {
     /// Sorts `skills` into variants, keeping their order.
-    pub fn among(skills: Vec<Found<'a>>) -> Vec<Self> {
+    pub fn among(skills: Vec<LibrarySkill<'a>>) -> Vec<Self> {
         let twins = group(skills, |skill| skill.fingerprint).into_iter();
         let split = twins.flat_map(|twins| {
             let (fingerprint, is_alone) = (twins.identity, twins.copies.len() == 1);
@@ -34,7 +34,7 @@ impl<'a> Variant<'a> {
         split.collect()
     }
 
-    pub fn first(&self) -> &Found<'a> {
+    pub fn first(&self) -> &LibrarySkill<'a> {
         &self.copies[0]
     }
 
@@ -44,12 +44,12 @@ impl<'a> Variant<'a> {
     }
 
     /// The copy that is `skill`, if one is.
-    pub fn copy(&self, skill: &Found) -> Option<&Found<'a>> {
+    pub fn copy(&self, skill: &LibrarySkill) -> Option<&LibrarySkill<'a>> {
         self.copies.iter().find(|copy| copy.path() == skill.path())
     }
 }
 
-fn group(skills: Vec<Found<'_>>, identity: impl Fn(&Found) -> u64) -> Vec<Variant<'_>> {
+fn group(skills: Vec<LibrarySkill<'_>>, identity: impl Fn(&LibrarySkill) -> u64) -> Vec<Variant<'_>> {
     let (mut variants, mut places) = (Vec::new(), foldhash::HashMap::default());
     for skill in skills {
         let identity = identity(&skill);
@@ -63,7 +63,7 @@ fn group(skills: Vec<Found<'_>>, identity: impl Fn(&Found) -> u64) -> Vec<Varian
 }
 
 /// A folder that is too large to compare during a search, or cannot be read, is the same as no other.
-fn whole_identity(skill: &Found) -> u64 {
+fn whole_identity(skill: &LibrarySkill) -> u64 {
     let beside = Bundle::beside(&skill.path(), &skill.library.root);
     let text =
         beside.map_or_else(|_| skill.path().display().to_string(), |files| bundle::digest(&files.hashes()));

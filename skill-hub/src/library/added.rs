@@ -5,25 +5,25 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use shared::Problem;
-use shared::files::{self, Care};
+use shared::files::{self, WriteMode};
 
-use super::{Library, Pin, Request, Source};
+use super::{FetchRequest, Library, LibrarySource, Pin};
 use crate::Hub;
 
 const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct LibrariesFile {
     version: u32,
-    libraries: Vec<Added>,
+    libraries: Vec<AddedLibrary>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Added {
+pub struct AddedLibrary {
     pub name: String,
     #[serde(flatten)]
-    pub request: Request,
+    pub request: FetchRequest,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -33,11 +33,11 @@ pub struct Added {
     pub snapshot: Option<String>,
 }
 
-impl Added {
+impl AddedLibrary {
     pub fn library(&self, hub: &Hub) -> Library {
-        let Request { source, reference, subfolder } = self.request.clone();
+        let FetchRequest { source, reference, subfolder } = self.request.clone();
         match source {
-            Source::Folder(path) => Library::folder(path),
+            LibrarySource::Folder(path) => Library::folder(path),
             source => Library {
                 root: snapshots(hub)
                     .join(self.snapshot.as_deref().unwrap_or("missing"))
@@ -64,10 +64,10 @@ pub fn snapshots(hub: &Hub) -> PathBuf {
     hub.data_dir().join("libraries")
 }
 
-pub fn load(hub: &Hub) -> Result<Vec<Added>> {
+pub fn load(hub: &Hub) -> Result<Vec<AddedLibrary>> {
     let path = file(hub);
     let Some(text) = files::read_text(&path, 16 << 20)? else { return Ok(Vec::new()) };
-    let stored = serde_json::from_str::<Stored>(&text).map_err(|error| error.to_string());
+    let stored = serde_json::from_str::<LibrariesFile>(&text).map_err(|error| error.to_string());
     let stored = stored.and_then(|stored| {
         if stored.version == VERSION { Ok(stored) } else { Err("it is from a later release".into()) }
     });
@@ -79,8 +79,8 @@ pub fn load(hub: &Hub) -> Result<Vec<Added>> {
         .libraries)
 }
 
-pub fn save(hub: &Hub, libraries: &[Added]) -> Result<()> {
-    let stored = Stored { version: VERSION, libraries: libraries.into() };
+pub fn save(hub: &Hub, libraries: &[AddedLibrary]) -> Result<()> {
+    let stored = LibrariesFile { version: VERSION, libraries: libraries.into() };
     // A git URL may hold a token.
-    files::write_through_link(&file(hub), &serde_json::to_vec_pretty(&stored)?, Care::Secret)
+    files::write_through_link(&file(hub), &serde_json::to_vec_pretty(&stored)?, WriteMode::Secret)
 }

@@ -9,15 +9,15 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use fs_err as fs;
 use rayon::prelude::*;
-use shared::process::{self, Limits};
+use shared::process::{self, ProcessLimits};
 use shared::{Problem, files};
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
-use super::Source;
+use super::LibrarySource;
 use super::unpack::{SIZE_LIMIT, unpack, unreadable};
 
-const LIMITS: Limits = Limits { deadline: Duration::from_mins(10), output: 1 << 20 };
+const LIMITS: ProcessLimits = ProcessLimits { deadline: Duration::from_mins(10), output: 1 << 20 };
 pub const WORK_PREFIX: &str = ".fetch";
 /// A package may unpack to this many times its size, or to `SMALL_PACKAGE`. Text shrinks about five times.
 const EXPANSION: u64 = 100;
@@ -33,7 +33,7 @@ impl Snapshot {
     /// Fetches `source` at `reference` into a new folder below `parent`.
     /// Gives `None`, without unpacking, if that is the revision `unless`.
     pub fn fetch(
-        source: &Source,
+        source: &LibrarySource,
         reference: Option<&str>,
         unless: Option<&str>,
         parent: &Path,
@@ -46,19 +46,20 @@ impl Snapshot {
         };
         let (work, files) = (snapshot.work.path(), snapshot.files());
         snapshot.revision = match source {
-            Source::Git(url) => {
+            LibrarySource::Git(url) => {
                 let commit = fetch_commit(url, reference, unless, work)?;
                 if unless != Some(&commit) {
                     export(&commit, work, &files)?;
                 }
                 commit
             }
-            Source::Npm(name) => unpack_package(&npm_pack(name, reference, work)?, &files)?,
-            Source::Tarball(path) => unpack_package(path, &files)?,
-            Source::Folder(_) => unreachable!("a folder is read where it is"),
+            LibrarySource::Npm(name) => unpack_package(&npm_pack(name, reference, work)?, &files)?,
+            LibrarySource::Tarball(path) => unpack_package(path, &files)?,
+            LibrarySource::Folder(_) => unreachable!("a folder is read where it is"),
         };
         // A file can change and keep its version; a commit or a published version cannot.
-        Ok((matches!(source, Source::Tarball(_)) || unless != Some(&snapshot.revision)).then_some(snapshot))
+        Ok((matches!(source, LibrarySource::Tarball(_)) || unless != Some(&snapshot.revision))
+            .then_some(snapshot))
     }
 
     pub fn files(&self) -> std::path::PathBuf {

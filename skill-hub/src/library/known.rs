@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use anyhow::Result;
-use shared::files::{self, Care};
+use shared::files::{self, WriteMode};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::added;
@@ -24,7 +24,7 @@ pub fn note(hub: &Hub, root: &Path) {
         let file = folder(hub).join(format!("{:016x}{identity}", xxh3_64(path.as_bytes())));
         if !file.exists() {
             // A home that cannot be written to must not stop a pull.
-            let _ = files::write_atomic(&file, path.as_bytes(), Care::Secret);
+            let _ = files::write_atomic(&file, path.as_bytes(), WriteMode::Secret);
         }
     }
 }

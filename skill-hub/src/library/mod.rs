@@ -12,10 +12,10 @@ use anyhow::Result;
 use shared::{Places, Problem};
 
 pub use self::fetch::{Snapshot, WORK_PREFIX};
-pub use self::source::{Request, Source};
+pub use self::source::{FetchRequest, LibrarySource};
 pub use self::unpack::unpack;
 use crate::Hub;
-use crate::settings::Origin;
+use crate::settings::FoldersOrigin;
 
 pub const MAX_DEPTH: usize = 12;
 
@@ -29,7 +29,7 @@ pub struct Library {
 /// Where a snapshot came from.
 #[derive(Debug, Clone)]
 pub struct Pin {
-    pub source: Source,
+    pub source: LibrarySource,
     /// The branch, tag or range that is followed.
     pub reference: Option<String>,
     /// A commit, or a package's version.
@@ -65,10 +65,10 @@ impl Hub<'_> {
     pub(crate) fn wanted_libraries(&self) -> Result<Vec<Library>> {
         let mut libraries: Vec<Library> =
             self.settings.folders.iter().cloned().map(Library::folder).collect();
-        if self.settings.folders_origin == Origin::Default {
+        if self.settings.folders_origin == FoldersOrigin::Default {
             libraries.retain(|library| library.root.exists());
         }
-        if self.settings.folders_origin != Origin::Flag {
+        if self.settings.folders_origin != FoldersOrigin::Flag {
             libraries.extend(added::load(self)?.iter().map(|added| added.library(self)));
         }
         let mut seen = foldhash::HashSet::default();
@@ -101,8 +101,8 @@ impl Hub<'_> {
 
     fn missing(&self, library: &Library) -> Problem {
         let hint = match &self.settings.folders_origin {
-            Origin::Flag => "give --library a folder that holds skills".into(),
-            Origin::File(file) if self.settings.folders.contains(&library.root) => {
+            FoldersOrigin::Flag => "give --library a folder that holds skills".into(),
+            FoldersOrigin::File(file) if self.settings.folders.contains(&library.root) => {
                 format!("create it, or correct `library` in {}", file.display())
             }
             _ if library.is_snapshot() => "run `skill-hub library update` to fetch it again".into(),

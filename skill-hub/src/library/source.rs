@@ -7,7 +7,7 @@ use shared::{Places, Problem, http};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", tag = "kind", content = "source")]
-pub enum Source {
+pub enum LibrarySource {
     Folder(PathBuf),
     Git(String),
     /// A package in the user's npm registry.
@@ -18,9 +18,9 @@ pub enum Source {
 
 /// A source, with what was asked of it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Request {
+pub struct FetchRequest {
     #[serde(flatten)]
-    pub source: Source,
+    pub source: LibrarySource,
     /// A branch, tag or commit; or a package's version, range or tag.
     #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
     pub reference: Option<String>,
@@ -56,7 +56,7 @@ fn is_git_url(text: &str) -> bool {
     scp || GIT_SCHEMES.iter().any(|scheme| text.starts_with(scheme))
 }
 
-impl Source {
+impl LibrarySource {
     /// The source as a manifest names it: no credentials, and no folder but by its name.
     pub fn public(&self) -> String {
         let file_name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
@@ -105,7 +105,7 @@ impl Source {
     }
 }
 
-impl Request {
+impl FetchRequest {
     /// Reads what the user typed: a path, `npm:NAME[@VERSION]`, `URL[#REF]` or `OWNER/REPO[/FOLDER][#REF]`.
     pub fn parse(typed: &str, places: &Places) -> Result<Self, Problem> {
         let plain = |source| Self { source, reference: None, subfolder: String::new() };
@@ -115,19 +115,22 @@ impl Request {
             .map_or(typed, |rest| rest.rsplit_once("file:").map_or(rest, |(_, path)| path));
         let path = places.resolve(local);
         if is_tarball(local) && path.is_file() {
-            return Ok(plain(Source::Tarball(path)));
+            return Ok(plain(LibrarySource::Tarball(path)));
         }
         if !typed.is_empty() && !typed.starts_with("npm:") && path.is_dir() {
             let is_bare = path.join("HEAD").is_file() && path.join("objects").is_dir();
-            return Ok(plain(if is_bare { Self::local_git(&path) } else { Source::Folder(path) }));
+            return Ok(plain(if is_bare { Self::local_git(&path) } else { LibrarySource::Folder(path) }));
         }
         let mut remote = typed.strip_prefix("npm:").map_or_else(|| Self::git(typed), Self::npm);
         if let Some(Self { source, .. }) = &mut remote
             && let Some(path) = source.repository()
         {
             let is_repository = path.join(".git").exists() || path.join("HEAD").is_file();
-            *source =
-                if path.is_dir() && !is_repository { Source::Folder(path) } else { Self::local_git(&path) };
+            *source = if path.is_dir() && !is_repository {
+                LibrarySource::Folder(path)
+            } else {
+                Self::local_git(&path)
+            };
         }
         remote.ok_or_else(|| {
             Problem::new(
@@ -141,8 +144,8 @@ impl Request {
         })
     }
 
-    pub fn local_git(path: &Path) -> Source {
-        Source::Git(
+    pub fn local_git(path: &Path) -> LibrarySource {
+        LibrarySource::Git(
             http::Url::from_file_path(path).map_or_else(|()| path.display().to_string(), String::from),
         )
     }
@@ -153,7 +156,7 @@ impl Request {
             .filter(|(name, _)| !name.is_empty())
             .map_or((spec, None), |(name, version)| (name, Some(version)));
         is_package(name).then(|| Self {
-            source: Source::Npm(name.into()),
+            source: LibrarySource::Npm(name.into()),
             reference: version.map(Into::into),
             subfolder: String::new(),
         })
@@ -177,7 +180,7 @@ impl Request {
             place.strip_prefix("https://github.com/").or_else(|| place.strip_prefix("github.com/"));
         if on_github.is_none() && is_git_url(place) {
             return Some(Self {
-                source: Source::Git(place.into()),
+                source: LibrarySource::Git(place.into()),
                 reference: reference.map(Into::into),
                 subfolder: String::new(),
             });
@@ -192,7 +195,10 @@ impl Request {
             _ => return None,
         };
         (is_name(owner) && !owner.contains('.') && is_name(repo.trim_start_matches('.'))).then(|| Self {
-            source: Source::Git(format!("https://github.com/{owner}/{}.git", repo.trim_end_matches(".git"))),
+            source: LibrarySource::Git(format!(
+                "https://github.com/{owner}/{}.git",
+                repo.trim_end_matches(".git")
+            )),
             reference: reference.map(Into::into),
             subfolder: folder.join("/"),
         })
@@ -204,7 +210,7 @@ mod tests {
     use super::*;
 
     fn parse(typed: &str) -> Option<String> {
-        let request = Request::parse(typed, &Places::new("/h".into(), "/p".into(), [].into())).ok()?;
+        let request = FetchRequest::parse(typed, &Places::new("/h".into(), "/p".into(), [].into())).ok()?;
         Some(
             format!(
                 "{} {} {}",
@@ -248,7 +254,7 @@ mod tests {
             "./missing/folder",
         ] {
             assert_eq!(parse(typed), None, "{typed}");
-            assert_eq!(Source::from_public(typed), None, "{typed}");
+            assert_eq!(LibrarySource::from_public(typed), None, "{typed}");
         }
     }
 }

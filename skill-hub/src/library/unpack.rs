@@ -20,12 +20,12 @@ const HEADER_LIMIT: u64 = 1 << 20;
 const LINKS_LIMIT: usize = 32 << 20;
 
 /// Fails once it has given `allowance` bytes, which the owner raises as it accepts entries.
-struct Rationed<'a, R> {
+struct LimitedReader<'a, R> {
     source: R,
     allowance: &'a std::cell::Cell<u64>,
 }
 
-impl<R: Read> Read for Rationed<'_, R> {
+impl<R: Read> Read for LimitedReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let read = self.source.read(buffer)?;
         // An archive ends with blocks of zeroes, so one that just stops was cut short.
@@ -49,7 +49,7 @@ pub fn unreadable(error: io::Error) -> Problem {
 pub fn unpack(archive: impl Read, strip: usize, limit: u64, into: &Path) -> Result<()> {
     fs::create_dir_all(into)?;
     let (root, allowance) = (Root::new(into), std::cell::Cell::new(HEADER_LIMIT));
-    let mut archive = tar::Archive::new(Rationed {
+    let mut archive = tar::Archive::new(LimitedReader {
         source: io::BufReader::with_capacity(1 << 16, archive),
         allowance: &allowance,
     });

@@ -7,10 +7,10 @@ use anyhow::Result;
 use serde::Serialize;
 use shared::Problem;
 
-use super::merge::{Base, is_quick, lines};
-use super::{Entry, Project, State, history, origin};
+use super::merge::{MergeBase, is_quick, lines};
+use super::{InstallState, ManifestEntry, Project, history, origin};
 use crate::Hub;
-use crate::skill::bundle::{Bundle, File, Hashes};
+use crate::skill::bundle::{Bundle, BundleFile, Hashes};
 
 #[derive(Debug, Serialize)]
 pub struct Differences {
@@ -21,7 +21,7 @@ pub struct Differences {
 #[serde(rename_all = "camelCase")]
 pub struct SkillDifference {
     pub name: String,
-    pub state: State,
+    pub state: InstallState,
     /// Since the pull.
     pub local: Vec<Change>,
     /// From the library's files to ours, where the version that was pulled is not at hand.
@@ -58,18 +58,23 @@ impl Hub<'_> {
                         Err(error) => (None, Some(Problem::describe(&error))),
                     };
                 let may_be_older = skill.zip(there.as_ref()).is_some_and(|(skill, files)| {
-                    history::may_go_back(self, &skill, entry, &Entry::pin(self, &skill, files, Some(entry)))
+                    history::may_go_back(
+                        self,
+                        &skill,
+                        entry,
+                        &ManifestEntry::pin(self, &skill, files, Some(entry)),
+                    )
                 });
-                let base = Base::new(self, catalog, entry);
+                let base = MergeBase::new(self, catalog, entry);
                 let since_pull = |now: &Bundle| changes(base.hashes(), &|path| base.file(path), now);
-                let local = if state == State::Edited { since_pull(&here) } else { Vec::new() };
+                let local = if state == InstallState::Edited { since_pull(&here) } else { Vec::new() };
                 let against =
                     |there: &Bundle| changes(&there.hashes(), &|path| there.files.get(path).cloned(), &here);
                 let mut direct = there.as_ref().map(against).unwrap_or_default();
                 let lacks_base =
                     |path: &str| local.iter().any(|edit| edit.path == path && edit.patch.is_none());
                 direct.retain(|change| {
-                    state == State::Unverified || (change.patch.is_some() && lacks_base(&change.path))
+                    state == InstallState::Unverified || (change.patch.is_some() && lacks_base(&change.path))
                 });
                 let upstream =
                     there.map(|there| if entry.hash.is_some() { since_pull(&there) } else { Vec::new() });
@@ -88,7 +93,7 @@ impl Hub<'_> {
     }
 }
 
-fn changes(before: &Hashes, old_file: &dyn Fn(&str) -> Option<File>, now: &Bundle) -> Vec<Change> {
+fn changes(before: &Hashes, old_file: &dyn Fn(&str) -> Option<BundleFile>, now: &Bundle) -> Vec<Change> {
     let after = now.hashes();
     let paths: BTreeSet<&String> =
         before.keys().chain(after.keys()).filter(|path| before.get(*path) != after.get(*path)).collect();
@@ -134,7 +139,7 @@ impl Differences {
                     out += &patch.clone().unwrap_or_else(|| format!("{change} {path}\n"));
                 }
             }
-            if matches!(state, State::Missing | State::Outdated) {
+            if matches!(state, InstallState::Missing | InstallState::Outdated) {
                 let _ = writeln!(
                     out,
                     "== {name}{}: `skill-hub install` brings the pinned version",

@@ -10,15 +10,15 @@ use shared::root::Root;
 use shared::{Problem, text};
 
 use super::transaction::Transaction;
-use super::{Entry, Project, State, history, origin, ownership, stops_all, trust};
+use super::{InstallState, ManifestEntry, Project, history, origin, ownership, stops_all, trust};
 use crate::Hub;
-use crate::index::{Catalog, Found};
-use crate::library::{Snapshot, Source, added};
+use crate::index::{LibrarySkill, SkillCatalog};
+use crate::library::{LibrarySource, Snapshot, added};
 use crate::skill::bundle::{self, Bundle};
 use crate::skill::{self, Ignores};
 
 #[derive(Debug, Serialize)]
-pub struct Restored {
+pub struct InstallReport {
     pub skills: Vec<RestoredSkill>,
     pub trust: Option<&'static str>,
 }
@@ -36,18 +36,18 @@ pub type Consent<'a> = &'a dyn Fn(&str) -> Result<bool>;
 impl Hub<'_> {
     /// Installs all that is missing. Edited skills stay unless `force`. A skill that cannot be installed is an
     /// error, given after the others are in place.
-    pub fn install(&self, force: bool, consent: Consent) -> Result<Restored> {
+    pub fn install(&self, force: bool, consent: Consent) -> Result<InstallReport> {
         let project = Project::open(self)?;
         if project.manifest.skills.is_empty() && project.dropped().is_empty() {
-            return Ok(Restored { skills: Vec::new(), trust: None });
+            return Ok(InstallReport { skills: Vec::new(), trust: None });
         }
-        let is_due = |state: State| state != State::Clean && (force || !state.may_be_edited());
+        let is_due = |state: InstallState| state != InstallState::Clean && (force || !state.may_be_edited());
         let skills = project.with_sources(self, |catalog| {
-            let mut pins = Pins::new(self, catalog, consent);
+            let mut pins = PinResolver::new(self, catalog, consent);
             // Asking and fetching can take minutes, in which others may change the project.
             for entry in &project.manifest.skills {
                 let is_wanted =
-                    Source::from_public(&entry.source).is_some() && is_due(project.inspect(entry).0);
+                    LibrarySource::from_public(&entry.source).is_some() && is_due(project.inspect(entry).0);
                 if is_wanted && !matches!(pins.in_libraries(entry), Ok(Some(_))) {
                     // A failure is kept, and comes back below.
                     let _ = pins.source_root(entry);
@@ -60,7 +60,7 @@ impl Hub<'_> {
                 let (state, local) = change.project.inspect(entry);
                 let planned = if dropped.contains(entry) {
                     change.delete(entry.folder(), &local, false).map(|()| "removed")
-                } else if state == State::Clean {
+                } else if state == InstallState::Clean {
                     change.record(self, entry.clone(), &local);
                     Ok("unchanged")
                 } else if is_due(state) {
@@ -88,27 +88,27 @@ impl Hub<'_> {
             }
             Err(last)
         })?;
-        Ok(Restored { skills, trust: trust::advice(self, &project.dir) })
+        Ok(InstallReport { skills, trust: trust::advice(self, &project.dir) })
     }
 }
 
 /// Finds the exact files that entries pin, fetching each source once.
-pub(super) struct Pins<'a> {
+pub(super) struct PinResolver<'a> {
     hub: &'a Hub<'a>,
-    catalog: &'a Catalog,
+    catalog: &'a SkillCatalog,
     consent: Consent<'a>,
     /// The user's answer for each source that they were asked about.
     allowed: HashMap<String, bool>,
     fetched: HashMap<(String, Option<String>), Result<Option<Snapshot>, Problem>>,
 }
 
-impl<'a> Pins<'a> {
-    pub fn new(hub: &'a Hub, catalog: &'a Catalog, consent: Consent<'a>) -> Self {
+impl<'a> PinResolver<'a> {
+    pub fn new(hub: &'a Hub, catalog: &'a SkillCatalog, consent: Consent<'a>) -> Self {
         Self { hub, catalog, consent, allowed: HashMap::new(), fetched: HashMap::new() }
     }
 
     /// The skill of the libraries in use that is as `entry` pins it, and its files.
-    fn in_libraries(&self, entry: &Entry) -> Result<Option<(Found<'a>, Bundle)>> {
+    fn in_libraries(&self, entry: &ManifestEntry) -> Result<Option<(LibrarySkill<'a>, Bundle)>> {
         let upstream = entry.upstream(self.hub, self.catalog)?;
         let mut failure = None;
         for skill in upstream.into_iter().chain(self.catalog.named(&entry.name)?) {
@@ -126,14 +126,14 @@ impl<'a> Pins<'a> {
     }
 
     /// The files of `entry`, and the entry to record for them.
-    pub fn files(&mut self, entry: &Entry) -> Result<(Entry, Bundle)> {
+    pub fn files(&mut self, entry: &ManifestEntry) -> Result<(ManifestEntry, Bundle)> {
         let hub = self.hub;
         if let Some((skill, files)) = self.in_libraries(entry)? {
             origin::refuse_pointers(&entry.name, &files, Some(entry))?;
             let pinned = if entry.hash.is_some() {
                 entry.clone()
             } else {
-                Entry::pin(hub, &skill, &files, Some(entry))
+                ManifestEntry::pin(hub, &skill, &files, Some(entry))
             };
             history::note(hub, &skill, &pinned, None);
             ownership::note_source(hub, &skill);
@@ -174,7 +174,7 @@ impl<'a> Pins<'a> {
     }
 
     /// The folder that holds an entry's source at its revision, if that can be had.
-    fn source_root(&mut self, entry: &Entry) -> Result<Option<std::path::PathBuf>> {
+    fn source_root(&mut self, entry: &ManifestEntry) -> Result<Option<std::path::PathBuf>> {
         let key = (entry.source.clone(), entry.revision.clone());
         if !self.fetched.contains_key(&key) {
             let snapshot = self.fetch(entry).map_err(|error| Problem::describe(&error));
@@ -183,7 +183,7 @@ impl<'a> Pins<'a> {
         Ok(self.fetched[&key].as_ref().map_err(Problem::clone)?.as_ref().map(Snapshot::files))
     }
 
-    fn fetch(&mut self, entry: &Entry) -> Result<Option<Snapshot>> {
+    fn fetch(&mut self, entry: &ManifestEntry) -> Result<Option<Snapshot>> {
         let mut snapshot = Ok(None);
         for source in self.permitted(entry)? {
             snapshot = Snapshot::fetch(&source, entry.revision.as_deref(), None, &self.hub.data_dir());
@@ -195,14 +195,16 @@ impl<'a> Pins<'a> {
     }
 
     /// The sources that an entry can mean. Local repositories may share a name.
-    fn permitted(&mut self, entry: &Entry) -> Result<Vec<Source>> {
+    fn permitted(&mut self, entry: &ManifestEntry) -> Result<Vec<LibrarySource>> {
         if entry.hash.is_none() {
             return Ok(Vec::new());
         }
-        let mut own: Vec<Source> =
+        let mut own: Vec<LibrarySource> =
             added::load(self.hub)?.into_iter().map(|added| added.request.source).collect();
-        own.retain(|own| matches!(own, Source::Git(_) | Source::Npm(_)) && own.public() == entry.source);
-        let Some(source) = Source::from_public(&entry.source).filter(|_| own.is_empty()) else {
+        own.retain(|own| {
+            matches!(own, LibrarySource::Git(_) | LibrarySource::Npm(_)) && own.public() == entry.source
+        });
+        let Some(source) = LibrarySource::from_public(&entry.source).filter(|_| own.is_empty()) else {
             return Ok(own);
         };
         let shown = text::one_line(&entry.source, 300);
@@ -220,12 +222,12 @@ impl<'a> Pins<'a> {
     }
 }
 
-fn is_pinned(entry: &Entry, files: &Bundle) -> bool {
+fn is_pinned(entry: &ManifestEntry, files: &Bundle) -> bool {
     entry.hash.as_ref().is_none_or(|hash| *hash == bundle::digest(&files.hashes()))
 }
 
 /// The skill at an entry's `path` below `root`, if one is there.
-fn read_pinned(hub: &Hub, root: &Path, entry: &Entry) -> Result<Option<Bundle>> {
+fn read_pinned(hub: &Hub, root: &Path, entry: &ManifestEntry) -> Result<Option<Bundle>> {
     let root = dunce::canonicalize(root)?;
     let file = skill::file_in(&root.join(entry.path.as_deref().unwrap_or_default()));
     let file = file.filter(|file| Root::new(&root).follow(file).is_some());
@@ -233,7 +235,7 @@ fn read_pinned(hub: &Hub, root: &Path, entry: &Entry) -> Result<Option<Bundle>> 
     file.map(|file| Ok(origin::prepare_at(hub, &file, &root, ignores(&file))?.0)).transpose()
 }
 
-impl Restored {
+impl InstallReport {
     pub fn is_complete(&self) -> bool {
         self.skills.iter().all(|skill| skill.status != "edited")
     }

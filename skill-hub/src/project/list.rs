@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde::Serialize;
 use shared::text;
 
-use super::{Project, State, trust};
+use super::{InstallState, Project, trust};
 use crate::Hub;
 use crate::skill::FILE_NAME;
 
@@ -20,7 +20,7 @@ pub struct Installed {
 #[serde(rename_all = "camelCase")]
 pub struct InstalledSkill {
     pub name: String,
-    pub state: State,
+    pub state: InstallState,
     pub source: String,
     pub revision: Option<String>,
     pub pulled_at: String,
@@ -35,7 +35,7 @@ impl Hub<'_> {
         let dropped = project.dropped();
         let skills = project.manifest.skills.iter().chain(&dropped).map(|entry| InstalledSkill {
             name: entry.name.clone(),
-            state: if dropped.contains(entry) { State::Dropped } else { project.inspect(entry).0 },
+            state: if dropped.contains(entry) { InstallState::Dropped } else { project.inspect(entry).0 },
             source: entry.source.clone(),
             revision: entry.revision.clone(),
             pulled_at: entry.pulled_at.clone(),
@@ -45,7 +45,7 @@ impl Hub<'_> {
     }
 }
 
-impl State {
+impl InstallState {
     /// A remark to follow a skill's name.
     pub fn remark(self) -> &'static str {
         match self {
@@ -62,7 +62,7 @@ impl State {
 impl Installed {
     /// Whether every skill is exactly as the manifest says.
     pub fn is_clean(&self) -> bool {
-        self.skills.iter().all(|skill| skill.state == State::Clean)
+        self.skills.iter().all(|skill| skill.state == InstallState::Clean)
     }
 
     pub fn render(&self) -> String {
@@ -85,7 +85,7 @@ impl Installed {
         if self.is_clean() {
             return format!("Checked {}: as the manifest says.", text::count(self.skills.len(), "skill"));
         }
-        let drifted = self.skills.iter().filter(|skill| skill.state != State::Clean);
+        let drifted = self.skills.iter().filter(|skill| skill.state != InstallState::Clean);
         let lines: String = drifted.flat_map(|skill| [&skill.name, skill.state.remark(), "\n"]).collect();
         lines + "`skill-hub install` brings unedited skills in line, and `skill-hub diff` shows edits."
     }

@@ -13,9 +13,9 @@ pub const FILE_NAME: &str = ".skill-hub.json";
 const VERSION: u32 = 1;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Manifest {
+pub struct SkillManifest {
     version: u32,
-    pub skills: Vec<Entry>,
+    pub skills: Vec<ManifestEntry>,
     #[serde(flatten)]
     other: Map<String, Value>,
 }
@@ -23,7 +23,7 @@ pub struct Manifest {
 /// One pulled skill. pi-skill-hub wrote only the first three fields, with a folder's path as `source`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Entry {
+pub struct ManifestEntry {
     pub name: String,
     #[serde(default)]
     pub source: String,
@@ -51,13 +51,13 @@ pub struct Entry {
     pub other: Map<String, Value>,
 }
 
-impl Entry {
+impl ManifestEntry {
     pub fn folder(&self) -> &str {
         self.dir.as_deref().unwrap_or(&self.name)
     }
 }
 
-impl Manifest {
+impl SkillManifest {
     /// The manifest in `dir`. A missing one is empty; a damaged one is an error, so that it is never overwritten.
     pub fn read(dir: &Path) -> Result<Self> {
         let path = dir.join(FILE_NAME);
@@ -88,7 +88,7 @@ impl Manifest {
     }
 
     /// The entry of a name, in any letter case and with or without its `@id`, or of a folder.
-    pub fn find(&self, name: &str) -> Option<&Entry> {
+    pub fn find(&self, name: &str) -> Option<&ManifestEntry> {
         let loosely = |name: &str| {
             self.skills
                 .iter()
@@ -99,7 +99,7 @@ impl Manifest {
     }
 
     /// Adds an entry in place of any with its name or folder. Name order keeps merges simple.
-    pub fn put(&mut self, entry: Entry) {
+    pub fn put(&mut self, entry: ManifestEntry) {
         self.skills.retain(|old| old.name != entry.name && old.folder() != entry.folder());
         let at = self.skills.iter().position(|old| old.name > entry.name).unwrap_or(self.skills.len());
         self.skills.insert(at, entry);

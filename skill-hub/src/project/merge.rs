@@ -3,25 +3,25 @@
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
-use super::install::Pins;
-use super::{Entry, originals};
+use super::install::PinResolver;
+use super::{ManifestEntry, originals};
 use crate::Hub;
-use crate::index::Catalog;
-use crate::skill::bundle::{Bundle, File, Hashes};
+use crate::index::SkillCatalog;
+use crate::skill::bundle::{Bundle, BundleFile, Hashes};
 
 const RUN: usize = 20;
 const CHANGED_RUNS_LIMIT: usize = 20_000;
 
 /// A skill as it was pulled: every hash, and the content where it can be found.
-pub struct Base<'a> {
+pub struct MergeBase<'a> {
     hub: &'a Hub<'a>,
-    catalog: &'a Catalog,
-    entry: &'a Entry,
+    catalog: &'a SkillCatalog,
+    entry: &'a ManifestEntry,
     pinned: OnceCell<Option<Bundle>>,
 }
 
-impl<'a> Base<'a> {
-    pub fn new(hub: &'a Hub, catalog: &'a Catalog, entry: &'a Entry) -> Self {
+impl<'a> MergeBase<'a> {
+    pub fn new(hub: &'a Hub, catalog: &'a SkillCatalog, entry: &'a ManifestEntry) -> Self {
         Self { hub, catalog, entry, pinned: OnceCell::new() }
     }
 
@@ -30,16 +30,17 @@ impl<'a> Base<'a> {
     }
 
     /// From the user's own store, or else from the pinned revision of a source that they added.
-    pub fn file(&self, path: &str) -> Option<File> {
+    pub fn file(&self, path: &str) -> Option<BundleFile> {
         originals::get(self.hub, self.entry.files.get(path)?).or_else(|| {
-            let fetch = || Some(Pins::new(self.hub, self.catalog, &|_| Ok(false)).files(self.entry).ok()?.1);
+            let fetch =
+                || Some(PinResolver::new(self.hub, self.catalog, &|_| Ok(false)).files(self.entry).ok()?.1);
             self.pinned.get_or_init(fetch).as_ref()?.files.get(path).cloned()
         })
     }
 }
 
 /// A file's text with LF line ends, if it can be compared line by line.
-pub fn lines(file: &File) -> Option<String> {
+pub fn lines(file: &BundleFile) -> Option<String> {
     let is_small_text = file.bytes.len() as u64 <= originals::TEXT_LIMIT && file.is_text();
     is_small_text.then(|| String::from_utf8_lossy(&file.comparable()).into_owned())
 }
@@ -57,7 +58,7 @@ pub fn is_quick(old: &str, new: &str) -> bool {
 
 /// `local` with the changes from `base` to `upstream`, and the paths where both changed the same
 /// thing. Those keep the local version.
-pub fn merge(base: &Base, local: &Bundle, upstream: &Bundle) -> (Bundle, Vec<String>) {
+pub fn merge(base: &MergeBase, local: &Bundle, upstream: &Bundle) -> (Bundle, Vec<String>) {
     let (was, ours, theirs) = (base.hashes(), local.hashes(), upstream.hashes());
     let (mut merged, mut conflicts) = (local.clone(), Vec::new());
     for path in was.keys().chain(theirs.keys()).collect::<BTreeSet<_>>() {
@@ -70,7 +71,7 @@ pub fn merge(base: &Base, local: &Bundle, upstream: &Bundle) -> (Bundle, Vec<Str
             (is_quick(&was, &mine) && is_quick(&was, &new)).then_some(())?;
             let text = diffy::merge(&was, &mine, &new).ok()?;
             let has_crlf = ours.comparable().len() != ours.bytes.len();
-            Some(File {
+            Some(BundleFile {
                 bytes: if has_crlf { text.replace('\n', "\r\n") } else { text }.into_bytes(),
                 mode: ours.mode,
             })

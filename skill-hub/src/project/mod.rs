@@ -26,9 +26,9 @@ use serde::Serialize;
 use shared::root::Root;
 use shared::{Problem, text};
 
-pub use self::manifest::{Entry, Manifest};
+pub use self::manifest::{ManifestEntry, SkillManifest};
 use crate::Hub;
-use crate::index::{Catalog, Variant};
+use crate::index::{SkillCatalog, Variant};
 use crate::library::Library;
 use crate::skill::bundle::{self, Bundle, Hashes};
 use crate::skill::{FILE_NAME, Ignores, folder_name};
@@ -39,7 +39,7 @@ const WORK: &str = ".skill-hub.work";
 /// The install folder and its manifest, as read at one moment.
 pub struct Project {
     pub dir: PathBuf,
-    pub manifest: Manifest,
+    pub manifest: SkillManifest,
     receipts: receipts::Receipts,
     home: PathBuf,
 }
@@ -47,7 +47,7 @@ pub struct Project {
 /// How an installed skill compares with what was pulled.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub enum State {
+pub enum InstallState {
     Clean,
     Edited,
     Missing,
@@ -59,7 +59,7 @@ pub enum State {
     Unverified,
 }
 
-impl State {
+impl InstallState {
     fn may_be_edited(self) -> bool {
         matches!(self, Self::Edited | Self::Unverified)
     }
@@ -79,7 +79,7 @@ impl Project {
     }
 
     /// Whether `variant` is installed, rather than another of its name.
-    pub(crate) fn has(&self, hub: &Hub, catalog: &Catalog, variant: &Variant) -> Result<bool> {
+    pub(crate) fn has(&self, hub: &Hub, catalog: &SkillCatalog, variant: &Variant) -> Result<bool> {
         let entry = self.manifest.skills.iter().find(|entry| entry.name == variant.first().record.name);
         let Some(entry) = entry.filter(|entry| self.place(entry).is_some_and(|dir| dir.exists())) else {
             return Ok(false);
@@ -97,13 +97,13 @@ impl Project {
 
     fn read(hub: &Hub) -> Result<Self> {
         let (dir, home) = (hub.settings.install_dir()?, hub.places.home.clone());
-        Ok(Self { manifest: Manifest::read(dir)?, receipts: receipts::read(dir), dir: dir.into(), home })
+        Ok(Self { manifest: SkillManifest::read(dir)?, receipts: receipts::read(dir), dir: dir.into(), home })
     }
 
     /// The entries that `names` mean, or all of them if there are none.
-    fn entries(&self, names: &[String]) -> Result<Vec<Entry>, Problem> {
+    fn entries(&self, names: &[String]) -> Result<Vec<ManifestEntry>, Problem> {
         let skills = &self.manifest.skills;
-        let mut entries: Vec<Entry> = if names.is_empty() { skills.clone() } else { Vec::new() };
+        let mut entries: Vec<ManifestEntry> = if names.is_empty() { skills.clone() } else { Vec::new() };
         for name in names {
             let entry = self.manifest.find(name).ok_or_else(|| self.not_installed(name))?;
             if entries.iter().all(|chosen| chosen.name != entry.name) {
@@ -129,17 +129,17 @@ impl Project {
     }
 
     /// An entry's folder, unless the manifest names a place where no skill may be.
-    pub fn place(&self, entry: &Entry) -> Option<PathBuf> {
+    pub fn place(&self, entry: &ManifestEntry) -> Option<PathBuf> {
         place(&self.dir, entry.folder())
     }
 
     /// An entry's files as they are now, and how they compare with what was pulled.
-    fn inspect(&self, entry: &Entry) -> (State, Bundle) {
+    fn inspect(&self, entry: &ManifestEntry) -> (InstallState, Bundle) {
         self.inspect_for(entry, &Hashes::new())
     }
 
     /// As [`Self::inspect`], also reading the ignored files that `incoming` would replace.
-    fn inspect_for(&self, entry: &Entry, incoming: &Hashes) -> (State, Bundle) {
+    fn inspect_for(&self, entry: &ManifestEntry, incoming: &Hashes) -> (InstallState, Bundle) {
         let read = |dir: &Path, ignores| {
             Bundle::of_installed(dir, ignores).map(|local| (self.state_of(entry, &local.hashes()), local))
         };
@@ -153,41 +153,42 @@ impl Project {
             let whole = is_in_doubt.then(|| read(&dir, None)).flatten();
             whole.filter(|(state, _)| !state.may_be_edited()).or(Some((state, local)))
         });
-        found.unwrap_or((State::Missing, Bundle::default()))
+        found.unwrap_or((InstallState::Missing, Bundle::default()))
     }
 
-    fn state_of(&self, entry: &Entry, local: &Hashes) -> State {
+    fn state_of(&self, entry: &ManifestEntry, local: &Hashes) -> InstallState {
         let digest = bundle::digest(local);
         match &entry.hash {
-            Some(hash) if *hash == digest => State::Clean,
-            Some(_) if self.receipts.get(entry.folder()) == Some(&digest) => State::Outdated,
-            Some(_) => State::Edited,
+            Some(hash) if *hash == digest => InstallState::Clean,
+            Some(_) if self.receipts.get(entry.folder()) == Some(&digest) => InstallState::Outdated,
+            Some(_) => InstallState::Edited,
             None if origin::unpinned_source(entry, local, &self.home)
                 .is_some_and(|source| source.hashes() == *local) =>
             {
-                State::Clean
+                InstallState::Clean
             }
-            None => State::Unverified,
+            None => InstallState::Unverified,
         }
     }
 
     /// Folders that hold just what we pulled, and whose entry someone else has removed.
-    fn dropped(&self) -> Vec<Entry> {
+    fn dropped(&self) -> Vec<ManifestEntry> {
         let is_dropped = |folder: &String| {
             self.dir.join(manifest::FILE_NAME).exists()
                 && self.manifest.skills.iter().all(|entry| entry.folder() != folder)
         };
         let mut dropped = Vec::new();
         for (folder, hash) in self.receipts.iter().filter(|(folder, _)| is_dropped(folder)) {
-            let entry = Entry { name: folder.clone(), hash: Some(hash.clone()), ..Entry::default() };
+            let entry =
+                ManifestEntry { name: folder.clone(), hash: Some(hash.clone()), ..ManifestEntry::default() };
             let (state, local) = self.inspect(&entry);
-            dropped.extend((state == State::Clean && local.unmanaged.is_empty()).then_some(entry));
+            dropped.extend((state == InstallState::Clean && local.unmanaged.is_empty()).then_some(entry));
         }
         dropped
     }
 
     /// Runs `work` on the libraries in use, and on the project's own folders that the manifest names.
-    fn with_sources<T>(&self, hub: &Hub, work: impl Fn(&Catalog) -> Result<T>) -> Result<T> {
+    fn with_sources<T>(&self, hub: &Hub, work: impl Fn(&SkillCatalog) -> Result<T>) -> Result<T> {
         let (mut libraries, project) = (hub.wanted_libraries()?, &hub.places.project);
         for entry in self.manifest.skills.iter().filter(|entry| entry.source.starts_with("./")) {
             let root = hub.places.resolve(&entry.source);
@@ -201,11 +202,19 @@ impl Project {
     }
 
     /// Why a skill in `state`, whose files are `local`, may not be replaced or deleted unasked.
-    fn protect(&self, entry: &Entry, state: State, local: &Bundle, command: &str) -> Result<(), Problem> {
+    fn protect(
+        &self,
+        entry: &ManifestEntry,
+        state: InstallState,
+        local: &Bundle,
+        command: &str,
+    ) -> Result<(), Problem> {
         let why = match state {
-            State::Clean | State::Missing | State::Outdated | State::Dropped => return Ok(()),
-            State::Edited => format!("has local edits in {}", changed_files(entry, local)),
-            State::Unverified => "differs from its source and may have local edits".into(),
+            InstallState::Clean | InstallState::Missing | InstallState::Outdated | InstallState::Dropped => {
+                return Ok(());
+            }
+            InstallState::Edited => format!("has local edits in {}", changed_files(entry, local)),
+            InstallState::Unverified => "differs from its source and may have local edits".into(),
         };
         let hint = format!("`skill-hub diff` shows them; `skill-hub {command} --force` discards them");
         Err(Problem::new("conflict", format!("{} {why}", self.dir.join(entry.folder()).display())).hint(hint))
@@ -213,7 +222,7 @@ impl Project {
 }
 
 /// The files of `local` that are not as `entry` pins them, for a message.
-fn changed_files(entry: &Entry, local: &Bundle) -> String {
+fn changed_files(entry: &ManifestEntry, local: &Bundle) -> String {
     let now = local.hashes();
     let paths: BTreeSet<&String> = now.keys().chain(entry.files.keys()).collect();
     let changed = paths.into_iter().filter(|path| now.get(*path) != entry.files.get(*path));
@@ -221,12 +230,12 @@ fn changed_files(entry: &Entry, local: &Bundle) -> String {
 }
 
 /// What follows a hint at `pull --force`, if that would cost the user an edit.
-fn loss_by_force(entry: &Entry, state: State, local: &Bundle) -> Option<String> {
+fn loss_by_force(entry: &ManifestEntry, state: InstallState, local: &Bundle) -> Option<String> {
     match state {
-        State::Edited => {
+        InstallState::Edited => {
             Some(format!("`pull --force` discards your edits in {}", changed_files(entry, local)))
         }
-        State::Unverified => Some("`pull --force` discards any edits of yours".into()),
+        InstallState::Unverified => Some("`pull --force` discards any edits of yours".into()),
         _ => None,
     }
 }

@@ -6,15 +6,15 @@ use anyhow::Result;
 use shared::observer::Silent;
 use shared::{Problem, clock, text};
 
-use super::{Entry, history};
+use super::{ManifestEntry, history};
 use crate::Hub;
-use crate::index::{Catalog, Found};
-use crate::library::Source;
+use crate::index::{LibrarySkill, SkillCatalog};
+use crate::library::LibrarySource;
 use crate::skill::bundle::{self, Bundle, Hashes};
 use crate::skill::{self, FILE_NAME, Ignores, folder_name};
 
 /// A skill's `source` and `path` as a manifest has them.
-fn origin(hub: &Hub, skill: &Found) -> (String, String) {
+fn origin(hub: &Hub, skill: &LibrarySkill) -> (String, String) {
     let root = &skill.library.root;
     match &skill.library.pin {
         Some(pin) => {
@@ -29,12 +29,12 @@ pub fn folder_source(hub: &Hub, root: &Path) -> String {
     if root.starts_with(&hub.places.project) {
         format!("./{}", bundle::relative(&hub.places.project, root))
     } else {
-        Source::Folder(root.into()).public()
+        LibrarySource::Folder(root.into()).public()
     }
 }
 
 /// Where a library has `skill`: a folder's full path, or a source with the path in it.
-pub fn location(hub: &Hub, skill: &Found) -> String {
+pub fn location(hub: &Hub, skill: &LibrarySkill) -> String {
     match &skill.library.pin {
         Some(pin) => format!("{} ({})", pin.source.shown(), origin(hub, skill).1),
         None => skill.path().parent().unwrap_or(&skill.library.root).display().to_string(),
@@ -42,13 +42,13 @@ pub fn location(hub: &Hub, skill: &Found) -> String {
 }
 
 /// Where a library has `skill`, for a message.
-pub fn shown_origin(hub: &Hub, skill: &Found) -> String {
+pub fn shown_origin(hub: &Hub, skill: &LibrarySkill) -> String {
     hub.places.show(Path::new(&location(hub, skill)))
 }
 
-impl Entry {
+impl ManifestEntry {
     /// The entry for `skill`, whose files as installed are `files`, in place of `old` if there is one.
-    pub(super) fn pin(hub: &Hub, skill: &Found, files: &Bundle, old: Option<&Entry>) -> Self {
+    pub(super) fn pin(hub: &Hub, skill: &LibrarySkill, files: &Bundle, old: Option<&ManifestEntry>) -> Self {
         let ((source, path), name, files) = (origin(hub, skill), skill.record.name.clone(), files.hashes());
         let dir = old.map_or_else(|| folder_name(&name, "skill"), |old| old.folder().into());
         let entry = Self {
@@ -71,8 +71,8 @@ impl Entry {
     pub(super) fn continues_as(
         &self,
         hub: &Hub,
-        catalog: &Catalog,
-        skill: &Found,
+        catalog: &SkillCatalog,
+        skill: &LibrarySkill,
         next: &Self,
     ) -> Result<bool> {
         Ok(self.hash == next.hash
@@ -81,13 +81,13 @@ impl Entry {
     }
 
     /// Whether `skill` is in this entry's library, and at its path unless no skill is there any more.
-    pub(super) fn is_placed_at(&self, hub: &Hub, skill: &Found) -> bool {
+    pub(super) fn is_placed_at(&self, hub: &Hub, skill: &LibrarySkill) -> bool {
         let ((source, path), Some(recorded)) = (origin(hub, skill), &self.path) else { return false };
         let is_at_path = path == *recorded;
         // Several libraries can have a name such as `folder:skills`. That name is believed only for a pin
         // that was not made on this machine.
         let is_named = || {
-            let is_unique = source.starts_with("./") || Source::from_public(&source).is_some();
+            let is_unique = source.starts_with("./") || LibrarySource::from_public(&source).is_some();
             source == self.source
                 && (is_unique || (is_at_path && history::last_location(hub, self).is_none()))
         };
@@ -96,7 +96,7 @@ impl Entry {
     }
 
     /// Where this was pulled from, for a message.
-    pub(super) fn shown_origin(&self, hub: &Hub, catalog: &Catalog) -> Result<String> {
+    pub(super) fn shown_origin(&self, hub: &Hub, catalog: &SkillCatalog) -> Result<String> {
         let upstream = self.upstream(hub, catalog)?.filter(|skill| history::held(hub, skill, self));
         let path = self.path.as_deref().filter(|path| !path.is_empty()).map(|path| format!(" ({path})"));
         Ok(match upstream.map(|skill| location(hub, &skill)).or_else(|| history::last_location(hub, self)) {
@@ -107,12 +107,13 @@ impl Entry {
 
     /// The skill that this was pulled from, as its library has it now, even if it or the library has moved.
     /// Where that is in doubt there is none: an update must never bring another skill of the name.
-    pub fn upstream<'a>(&self, hub: &Hub, catalog: &'a Catalog) -> Result<Option<Found<'a>>> {
+    pub fn upstream<'a>(&self, hub: &Hub, catalog: &'a SkillCatalog) -> Result<Option<LibrarySkill<'a>>> {
         let (namesakes, installed) =
             (catalog.named(&self.name)?, hub.settings.install_dir()?.join(self.folder()));
         let moved = || {
-            let is_candidate =
-                |skill: &&Found| !skill.path().starts_with(&installed) && self.is_placed_at(hub, skill);
+            let is_candidate = |skill: &&LibrarySkill| {
+                !skill.path().starts_with(&installed) && self.is_placed_at(hub, skill)
+            };
             let mut candidates = namesakes.iter().filter(is_candidate);
             let first = candidates.next()?;
             candidates.all(|other| other.fingerprint == first.fingerprint).then(|| first.clone())
@@ -121,21 +122,25 @@ impl Entry {
     }
 
     /// The one of `namesakes` that is in the recorded place, or whose skill file is still as it was pulled.
-    pub(super) fn recorded_skill<'a>(&self, hub: &Hub, namesakes: &[Found<'a>]) -> Option<Found<'a>> {
+    pub(super) fn recorded_skill<'a>(
+        &self,
+        hub: &Hub,
+        namesakes: &[LibrarySkill<'a>],
+    ) -> Option<LibrarySkill<'a>> {
         let Some(path) = &self.path else {
             return namesakes
                 .iter()
                 .find(|skill| skill.path().parent() == Some(Path::new(&self.source)))
                 .cloned();
         };
-        let in_source: Vec<&Found> =
+        let in_source: Vec<&LibrarySkill> =
             namesakes.iter().filter(|skill| origin(hub, skill).0 == self.source).collect();
         // Two library folders can have one name, so even a place can hold several skills.
-        let in_place: Vec<&Found> =
+        let in_place: Vec<&LibrarySkill> =
             in_source.iter().copied().filter(|skill| origin(hub, skill).1 == *path).collect();
         let witnessed =
             in_place.iter().copied().find(|skill| in_place.len() > 1 && history::held(hub, skill, self));
-        let is_as_pulled = |skill: &&Found| self.id == Some(skill.id());
+        let is_as_pulled = |skill: &&LibrarySkill| self.id == Some(skill.id());
         let only = in_place
             .first()
             .copied()
@@ -163,7 +168,7 @@ pub fn read(hub: &Hub, file: &Path, root: &Path, ignores: Ignores) -> Result<Bun
 }
 
 /// A library's skill as it would be installed, and whether Pi needed it repaired.
-pub fn prepare(hub: &Hub, skill: &Found) -> Result<(Bundle, bool)> {
+pub fn prepare(hub: &Hub, skill: &LibrarySkill) -> Result<(Bundle, bool)> {
     prepare_at(hub, &skill.path(), &skill.library.root, skill.ignores(hub))
 }
 
@@ -179,8 +184,8 @@ pub fn prepare_at(hub: &Hub, file: &Path, root: &Path, ignores: Ignores) -> Resu
 }
 
 /// The files that Git LFS left as stand-ins for their content, apart from those that `pinned` has accepted.
-pub fn lfs_pointers<'a>(files: &'a Bundle, pinned: Option<&Entry>) -> Vec<&'a str> {
-    let is_new = |(path, file): &(&String, &bundle::File)| {
+pub fn lfs_pointers<'a>(files: &'a Bundle, pinned: Option<&ManifestEntry>) -> Vec<&'a str> {
+    let is_new = |(path, file): &(&String, &bundle::BundleFile)| {
         file.bytes.starts_with(b"version https://git-lfs.github.com/spec/")
             && pinned.is_none_or(|pinned| pinned.files.get(*path) != Some(&file.hash()))
     };
@@ -188,7 +193,7 @@ pub fn lfs_pointers<'a>(files: &'a Bundle, pinned: Option<&Entry>) -> Vec<&'a st
 }
 
 /// Refuses the files of the skill `name` if they have such a stand-in.
-pub fn refuse_pointers(name: &str, files: &Bundle, pinned: Option<&Entry>) -> Result<(), Problem> {
+pub fn refuse_pointers(name: &str, files: &Bundle, pinned: Option<&ManifestEntry>) -> Result<(), Problem> {
     let Some(path) = lfs_pointers(files, pinned).into_iter().next() else { return Ok(()) };
     Err(Problem::new("unavailable", format!("{name} is incomplete: {path} is only a Git LFS pointer")).hint(
         "clone the library with Git LFS, and add that folder in its place; `skill-hub pull --force` takes the pointer",
@@ -196,7 +201,7 @@ pub fn refuse_pointers(name: &str, files: &Bundle, pinned: Option<&Entry>) -> Re
 }
 
 /// The folder that pi-skill-hub copied for `entry`, as it is now. Only to compare with `local`.
-pub fn unpinned_source(entry: &Entry, local: &Hashes, home: &Path) -> Option<Bundle> {
+pub fn unpinned_source(entry: &ManifestEntry, local: &Hashes, home: &Path) -> Option<Bundle> {
     let dir = Path::new(&entry.source);
     let file = Some(dir.join(FILE_NAME)).filter(|file| dir.is_absolute() && file.is_file())?;
     Bundle::of_library(&file, dir, Ignores::in_folder(&file, dir, home).except(local), &Silent).ok()

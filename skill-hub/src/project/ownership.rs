@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use walkdir::WalkDir;
 
-use super::{Entry, Project, history};
+use super::{ManifestEntry, Project, history};
 use crate::Hub;
-use crate::index::{Catalog, Found};
-use crate::library::{MAX_DEPTH, Source, known};
+use crate::index::{LibrarySkill, SkillCatalog};
+use crate::library::{LibrarySource, MAX_DEPTH, known};
 use crate::skill::bundle::{self, Bundle};
 use crate::skill::{self, FILE_NAME, SKIPPED_FOLDERS, Skill};
 
@@ -21,14 +21,14 @@ fn real(path: &Path) -> Option<PathBuf> {
 }
 
 /// Whether `dir` is the very folder of `skill`, by whatever links the two are reached.
-pub fn is_folder_of(dir: &Path, skill: &Found) -> bool {
+pub fn is_folder_of(dir: &Path, skill: &LibrarySkill) -> bool {
     let file = skill.path();
     let homes = [file.parent().and_then(real), real(&file).and_then(|file| Some(file.parent()?.into()))];
     real(dir).is_some_and(|dir| homes.contains(&Some(dir)))
 }
 
 /// Notes the library that `skill` is taken from, so that its folders stay safe when it is no longer in use.
-pub fn note_source(hub: &Hub, skill: &Found) {
+pub fn note_source(hub: &Hub, skill: &LibrarySkill) {
     if !skill.library.is_snapshot() {
         known::note(hub, &skill.library.root);
         let root = real(&skill.library.root).unwrap_or_default();
@@ -48,7 +48,7 @@ fn link_targets(root: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 
 pub struct Ownership<'a> {
     hub: &'a Hub<'a>,
-    catalog: &'a Catalog,
+    catalog: &'a SkillCatalog,
     current: Vec<PathBuf>,
     noted: Vec<PathBuf>,
     /// The target of each link in a library folder, with that library.
@@ -56,7 +56,7 @@ pub struct Ownership<'a> {
 }
 
 impl<'a> Ownership<'a> {
-    pub fn new(hub: &'a Hub, catalog: &'a Catalog) -> Result<Self> {
+    pub fn new(hub: &'a Hub, catalog: &'a SkillCatalog) -> Result<Self> {
         let mut current = known::current(hub)?;
         current.extend(catalog.libraries.iter().map(|library| library.root.clone()));
         Ok(Self { hub, catalog, current, noted: known::noted(hub), links: OnceCell::new() })
@@ -99,12 +99,12 @@ impl<'a> Ownership<'a> {
     }
 
     /// Whether the skill that was pulled into `dir` can still be had from somewhere else.
-    fn source_exists(&self, dir: &Path, folder: &str, entry: Option<&Entry>) -> Result<bool> {
+    fn source_exists(&self, dir: &Path, folder: &str, entry: Option<&ManifestEntry>) -> Result<bool> {
         let mut others = self.catalog.named(entry.map_or(folder, |entry| &entry.name))?;
         others.retain(|skill| !is_folder_of(dir, skill));
         let Some(entry) = entry else { return Ok(!others.is_empty()) };
         let location = PathBuf::from(history::last_location(self.hub, entry).unwrap_or(entry.source.clone()));
-        Ok(Source::from_public(&entry.source).is_some()
+        Ok(LibrarySource::from_public(&entry.source).is_some()
             || others.iter().any(|skill| entry.id == Some(skill.id()) || entry.is_placed_at(self.hub, skill))
             || (location.is_absolute()
                 && skill::file_in(&location)
@@ -124,7 +124,7 @@ impl<'a> Ownership<'a> {
     }
 
     /// The library in which `dir` is its own entry's source. The first release made such entries.
-    fn pulled_onto_itself(&self, place: &Path, dir: &Path, entry: Option<&Entry>) -> Option<PathBuf> {
+    fn pulled_onto_itself(&self, place: &Path, dir: &Path, entry: Option<&ManifestEntry>) -> Option<PathBuf> {
         let was_pulled_from = |root: &&Path| history::knows(self.hub, root, &bundle::relative(root, place));
         let Some(entry) = entry else { return place.ancestors().find(was_pulled_from).map(Into::into) };
         let holds_it = |root: &PathBuf| {
@@ -135,7 +135,7 @@ impl<'a> Ownership<'a> {
         }
         let around = place.ancestors().filter(was_pulled_from).map(PathBuf::from);
         let roots = self.current.iter().chain(&self.noted).cloned().chain(around);
-        roots.filter(|root| Source::Folder(root.clone()).public() == entry.source).find(holds_it)
+        roots.filter(|root| LibrarySource::Folder(root.clone()).public() == entry.source).find(holds_it)
     }
 
     /// The library that reaches a skill file in `dir` through a link.

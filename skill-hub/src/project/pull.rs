@@ -8,8 +8,8 @@ use serde::Serialize;
 use shared::{Places, Problem};
 
 use super::transaction::Transaction;
-use super::{Entry, Project, State, history, loss_by_force, origin, ownership, trust};
-use crate::index::{Catalog, Found, Variant};
+use super::{InstallState, ManifestEntry, Project, history, loss_by_force, origin, ownership, trust};
+use crate::index::{LibrarySkill, SkillCatalog, Variant};
 use crate::skill::{self, FILE_NAME, folder_name};
 use crate::{Hub, usage};
 
@@ -36,7 +36,7 @@ impl Hub<'_> {
     pub fn pull(&self, names: &[String], force: bool) -> Result<Pulled> {
         let project = Project::open(self)?;
         let skills = self.with_catalog(|catalog| {
-            let mut chosen: Vec<Found> = Vec::new();
+            let mut chosen: Vec<LibrarySkill> = Vec::new();
             for name in names {
                 let (skill, ids) = self.choose(catalog, Some(&project), name)?;
                 if ids.len() > 1 {
@@ -71,10 +71,10 @@ impl Hub<'_> {
     /// In that last case, the ids of all of them too.
     pub(crate) fn choose<'c>(
         &self,
-        catalog: &'c Catalog,
+        catalog: &'c SkillCatalog,
         project: Option<&Project>,
         wanted: &str,
-    ) -> Result<(Found<'c>, Vec<String>)> {
+    ) -> Result<(LibrarySkill<'c>, Vec<String>)> {
         let found = catalog.resolve(wanted, self)?;
         let entry = project.and_then(|project| project.manifest.find(&found[0].first().record.name));
         let upstream = entry.map(|entry| entry.upstream(self, catalog)).transpose()?.flatten();
@@ -87,8 +87,8 @@ impl Hub<'_> {
     fn plan_pull(
         &self,
         change: &mut Transaction,
-        catalog: &Catalog,
-        skill: &Found,
+        catalog: &SkillCatalog,
+        skill: &LibrarySkill,
         force: bool,
     ) -> Result<PulledSkill> {
         ownership::note_source(self, skill);
@@ -97,7 +97,7 @@ impl Hub<'_> {
         let placed = || project.manifest.skills.iter().filter(|old| project.place(old).is_some());
         let old = placed().find(|old| old.name.to_lowercase() == name.to_lowercase());
         let old = old.or_else(|| placed().find(|old| old.folder() == folder));
-        let dir = project.dir.join(old.map_or(&*folder, Entry::folder));
+        let dir = project.dir.join(old.map_or(&*folder, ManifestEntry::folder));
         let path = skill::file_in(&dir).unwrap_or_else(|| dir.join(FILE_NAME));
         let untouched = PulledSkill { name: name.clone(), status: "unchanged", path, repaired: false };
         // The skill is already where Pi loads it. An entry would mark the original as a copy.
@@ -105,8 +105,8 @@ impl Hub<'_> {
             return Ok(untouched);
         }
         let (files, repaired) = origin::prepare(self, skill)?;
-        let entry = Entry::pin(self, skill, &files, old);
-        let unpinned = Entry { name: folder, ..Entry::default() };
+        let entry = ManifestEntry::pin(self, skill, &files, old);
+        let unpinned = ManifestEntry { name: folder, ..ManifestEntry::default() };
         let (state, local) = project.inspect_for(old.unwrap_or(&unpinned), &entry.files);
         let has_same_files = local.hashes() == entry.files;
         let other = match old {
@@ -150,14 +150,14 @@ impl Hub<'_> {
         history::note(self, skill, &entry, old.filter(|_| other.is_none()));
         let status = match state {
             _ if other.is_some() => "replaced",
-            State::Missing => "installed",
+            InstallState::Missing => "installed",
             _ if has_same_files && !local.lacks_modes_of(&files) => "unchanged",
             _ => "updated",
         };
         if status == "unchanged" && old.is_none() && change.owner(entry.folder(), &local, force)?.is_some() {
             return Ok(untouched);
         }
-        if status != "unchanged" && state != State::Missing && !force {
+        if status != "unchanged" && state != InstallState::Missing && !force {
             // The errors below hint at --force, so what even that cannot do is refused first.
             change.refuse_library_folder(entry.folder(), &local, old.is_none() || state.may_be_edited())?;
             let old = old.ok_or_else(|| {

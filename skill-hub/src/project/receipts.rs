@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use shared::files::{self, Care};
+use shared::files::{self, WriteMode};
 
 use super::work;
 
@@ -22,5 +22,5 @@ pub fn read(dir: &Path) -> Receipts {
 }
 
 pub fn write(dir: &Path, receipts: &Receipts) -> anyhow::Result<()> {
-    files::write_atomic(&work(dir, FILE_NAME)?, &serde_json::to_vec(receipts)?, Care::Disposable)
+    files::write_atomic(&work(dir, FILE_NAME)?, &serde_json::to_vec(receipts)?, WriteMode::Disposable)
 }

@@ -5,19 +5,19 @@ use serde::Serialize;
 use shared::Problem;
 
 use super::transaction::Transaction;
-use super::{Entry, Project, State, place};
+use super::{InstallState, ManifestEntry, Project, place};
 use crate::Hub;
 use crate::skill::FILE_NAME;
 use crate::skill::bundle::Bundle;
 
 #[derive(Debug, Serialize)]
-pub struct Removed {
+pub struct RemoveReport {
     pub removed: Vec<String>,
 }
 
 impl Hub<'_> {
     /// Removes all of `names` or none. Only with `force` does anything of the user's go.
-    pub fn remove(&self, names: &[String], force: bool) -> Result<Removed> {
+    pub fn remove(&self, names: &[String], force: bool) -> Result<RemoveReport> {
         // Checked before the lock is taken, which would create the install folder.
         let project = Project::open(self)?;
         targets(&project, names)?;
@@ -42,13 +42,18 @@ impl Hub<'_> {
                 change.forget(&entry.name);
             }
             change.commit(self)?;
-            Ok(Removed { removed: entries.into_iter().map(|entry| entry.name).collect() })
+            Ok(RemoveReport { removed: entries.into_iter().map(|entry| entry.name).collect() })
         })
     }
 }
 
 /// Refuses to delete the folder of `entry` if it holds anything of the user's.
-fn refuse_loss(project: &Project, entry: &Entry, state: State, local: &Bundle) -> Result<(), Problem> {
+fn refuse_loss(
+    project: &Project,
+    entry: &ManifestEntry,
+    state: InstallState,
+    local: &Bundle,
+) -> Result<(), Problem> {
     if project.manifest.find(&entry.name).is_none() {
         let hint = "that folder was not pulled by skill-hub; `skill-hub remove --force` deletes it";
         return Err(project.not_installed(&entry.name).hint(hint));
@@ -60,18 +65,18 @@ fn refuse_loss(project: &Project, entry: &Entry, state: State, local: &Bundle) -
     Err(problem.hint("move that away, or delete it too with `skill-hub remove --force`"))
 }
 
-fn targets(project: &Project, names: &[String]) -> Result<Vec<Entry>> {
+fn targets(project: &Project, names: &[String]) -> Result<Vec<ManifestEntry>> {
     let is_hand_made = |name: &String| {
         project.manifest.find(name).is_none()
             && place(&project.dir, name).is_some_and(|dir| dir.join(FILE_NAME).exists())
     };
     let (hand_made, pulled): (Vec<String>, Vec<String>) = names.iter().cloned().partition(is_hand_made);
     let mut entries = if pulled.is_empty() { Vec::new() } else { project.entries(&pulled)? };
-    entries.extend(hand_made.into_iter().map(|name| Entry { name, ..Entry::default() }));
+    entries.extend(hand_made.into_iter().map(|name| ManifestEntry { name, ..ManifestEntry::default() }));
     Ok(entries)
 }
 
-impl Removed {
+impl RemoveReport {
     pub fn render(&self) -> String {
         self.removed.iter().flat_map(|name| ["removed ", name, "\n"]).collect()
     }

@@ -9,14 +9,14 @@ use anyhow::Result;
 use shared::Problem;
 use walkdir::WalkDir;
 
-use crate::skill::bundle::{self, Bundle, File, mode};
+use crate::skill::bundle::{self, Bundle, BundleFile, mode};
 
 /// What takes the place of a path.
-pub enum Content<'a> {
+pub enum Replacement<'a> {
     Nothing,
-    File(&'a File),
+    File(&'a BundleFile),
     /// A file in place of one whose mode it keeps, apart from these added execute bits.
-    Revision(&'a File, u32),
+    Revision(&'a BundleFile, u32),
     Folder(Bundle),
 }
 
@@ -29,7 +29,7 @@ pub struct Rewrite<'a> {
 }
 
 /// Where a file goes.
-enum Way<'a> {
+enum Destination<'a> {
     /// To this path, which is the file's own or that of the first folder above it that is missing.
     Free(&'a str),
     /// Something of the user's is at this path.
@@ -45,24 +45,29 @@ impl<'a> Rewrite<'a> {
 
     /// The new files that have something of the user's in their way.
     pub fn blocked(&self) -> Vec<String> {
-        self.next.files.keys().filter(|path| matches!(self.way(path), Way::Blocked(_))).cloned().collect()
+        self.next
+            .files
+            .keys()
+            .filter(|path| matches!(self.way(path), Destination::Blocked(_)))
+            .cloned()
+            .collect()
     }
 
     /// Each changed path and its content, deletions first. With `force`, a link in a file's way is replaced.
-    pub fn changes(mut self, force: bool) -> Result<Vec<(&'a str, Content<'a>)>> {
+    pub fn changes(mut self, force: bool) -> Result<Vec<(&'a str, Replacement<'a>)>> {
         for path in self.next.files.keys() {
             match self.way(path) {
-                Way::Blocked(link) if force && self.dir.join(link).is_symlink() => {
+                Destination::Blocked(link) if force && self.dir.join(link).is_symlink() => {
                     self.leaving.insert(link);
                 }
-                Way::Blocked(yours) => {
+                Destination::Blocked(yours) => {
                     let message =
                         format!("{} is in the way of the skill's {path}", self.dir.join(yours).display());
                     return Err(Problem::new("conflict", message)
                         .hint("move it, then run this again")
                         .into());
                 }
-                Way::Free(_) => {}
+                Destination::Free(_) => {}
             }
         }
         let mut incoming = BTreeMap::new();
@@ -70,22 +75,22 @@ impl<'a> Rewrite<'a> {
             if let Some(old) = self.local.files.get(path) {
                 let gained = self.local.execute_bits_due(old, file);
                 if gained != 0 || old.hash() != file.hash() {
-                    incoming.insert(path.as_str(), Content::Revision(file, gained));
+                    incoming.insert(path.as_str(), Replacement::Revision(file, gained));
                 }
-            } else if let Way::Free(top) = self.way(path)
+            } else if let Destination::Free(top) = self.way(path)
                 && let Some(rest) = path[top.len()..].strip_prefix('/')
             {
-                if let Content::Folder(folder) =
-                    incoming.entry(top).or_insert_with(|| Content::Folder(Bundle::default()))
+                if let Replacement::Folder(folder) =
+                    incoming.entry(top).or_insert_with(|| Replacement::Folder(Bundle::default()))
                 {
                     folder.files.insert(rest.into(), file.clone());
                 }
             } else {
-                incoming.insert(path.as_str(), Content::File(file));
+                incoming.insert(path.as_str(), Replacement::File(file));
             }
         }
         let changes: Vec<_> =
-            self.leaving.iter().map(|path| (*path, Content::Nothing)).chain(incoming).collect();
+            self.leaving.iter().map(|path| (*path, Replacement::Nothing)).chain(incoming).collect();
         for (path, _) in &changes {
             if let Some(folder) = self.dir.join(path).parent().filter(|folder| !mode::is_writable(folder)) {
                 let problem = Problem::new("io", format!("{} is read-only", folder.display()));
@@ -95,19 +100,19 @@ impl<'a> Rewrite<'a> {
         Ok(changes)
     }
 
-    fn way(&self, path: &'a str) -> Way<'a> {
+    fn way(&self, path: &'a str) -> Destination<'a> {
         if self.local.files.contains_key(path) {
-            return Way::Free(path);
+            return Destination::Free(path);
         }
         let folders = path.match_indices('/').map(|(end, _)| &path[..end]);
         for part in folders.chain([path]) {
             match self.dir.join(part).symlink_metadata() {
                 Ok(about) if about.is_dir() && part != path => {}
-                Ok(_) if !self.empties(part) => return Way::Blocked(part),
-                _ => return Way::Free(part),
+                Ok(_) if !self.empties(part) => return Destination::Blocked(part),
+                _ => return Destination::Free(part),
             }
         }
-        Way::Free(path)
+        Destination::Free(path)
     }
 
     /// Whether all at and below `path` is leaving. An empty folder never is: it can only be the user's.

@@ -10,19 +10,19 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use fs_err as fs;
 use serde::{Deserialize, Serialize};
-use shared::files::{self, Care};
+use shared::files::{self, WriteMode};
 use shared::lock::Lock;
 use shared::root::Root;
 use shared::{Problem, links};
 
-use super::rewrite::Content;
+use super::rewrite::Replacement;
 use super::{WORK, manifest, place, work};
 use crate::Hub;
-use crate::skill::bundle::{self, Bundle, File, mode};
+use crate::skill::bundle::{self, Bundle, BundleFile, mode};
 
 /// One place whose content moves out, moves in, or both.
 #[derive(Serialize, Deserialize)]
-pub struct Step {
+pub struct StagedMove {
     pub folder: String,
     /// The place inside the skill's folder, unless it is all of it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -102,9 +102,9 @@ impl Stage {
     }
 
     /// Stages the new files of the whole `folder` as step number `at`, or its deletion.
-    pub fn add_folder(&self, at: usize, folder: &str, files: Option<&Bundle>) -> Result<Step> {
+    pub fn add_folder(&self, at: usize, folder: &str, files: Option<&Bundle>) -> Result<StagedMove> {
         files.map(|files| files.write(&self.incoming(at)?)).transpose()?;
-        Ok(Step {
+        Ok(StagedMove {
             folder: folder.into(),
             path: None,
             hash: files.map(|files| bundle::digest(&files.hashes())),
@@ -112,17 +112,17 @@ impl Stage {
     }
 
     /// Stages `content` for `path` in `folder` as step number `at`.
-    pub fn add(&self, at: usize, folder: &str, path: &str, content: &Content) -> Result<Step> {
+    pub fn add(&self, at: usize, folder: &str, path: &str, content: &Replacement) -> Result<StagedMove> {
         let new = self.incoming(at)?;
         fs::create_dir_all(self.root.path())?;
         let hash = match content {
-            Content::Nothing => None,
-            Content::Folder(files) => self.add_folder(at, folder, Some(files))?.hash,
-            Content::File(file) => file.write(&new).map(|()| Some(file.hash()))?,
-            Content::Revision(file, execute_bits) => {
+            Replacement::Nothing => None,
+            Replacement::Folder(files) => self.add_folder(at, folder, Some(files))?.hash,
+            Replacement::File(file) => file.write(&new).map(|()| Some(file.hash()))?,
+            Replacement::Revision(file, execute_bits) => {
                 let mut out = mode::create(&new, 0o600)?;
                 std::io::Write::write_all(&mut out, &file.bytes)?;
-                files::inherit_access(out.file(), &self.target(folder, Some(path))?, Care::Durable)?;
+                files::inherit_access(out.file(), &self.target(folder, Some(path))?, WriteMode::Durable)?;
                 if *execute_bits != 0 {
                     mode::grant(&new, *execute_bits)?;
                 }
@@ -130,19 +130,19 @@ impl Stage {
                 Some(file.hash())
             }
         };
-        Ok(Step { folder: folder.into(), path: Some(path.into()), hash })
+        Ok(StagedMove { folder: folder.into(), path: Some(path.into()), hash })
     }
 
     /// Makes the staged `steps`, and gives the manifest the content `next`.
-    pub fn swap(&self, steps: &[Step], next: &[u8]) -> Result<()> {
+    pub fn swap(&self, steps: &[StagedMove], next: &[u8]) -> Result<()> {
         let (manifest, staged) = (self.real_manifest()?, self.next_manifest()?);
         let is_linked = manifest != self.dir.join(manifest::FILE_NAME);
-        files::write_atomic(&staged, next, Care::Durable)?;
-        files::inherit_access(fs::File::open(&staged)?.file(), &manifest, Care::Durable)?;
+        files::write_atomic(&staged, next, WriteMode::Durable)?;
+        files::inherit_access(fs::File::open(&staged)?.file(), &manifest, WriteMode::Durable)?;
         if is_linked {
-            files::write_atomic(&self.old_manifest()?, &fs::read(&manifest)?, Care::Secret)?;
+            files::write_atomic(&self.old_manifest()?, &fs::read(&manifest)?, WriteMode::Secret)?;
         }
-        files::write_atomic(&self.journal()?, &serde_json::to_vec(steps)?, Care::Durable)?;
+        files::write_atomic(&self.journal()?, &serde_json::to_vec(steps)?, WriteMode::Durable)?;
         let mut changed_folders = BTreeSet::new();
         for (at, step) in steps.iter().enumerate() {
             let target = self.target(&step.folder, step.path.as_deref())?;
@@ -159,7 +159,7 @@ impl Stage {
         changed_folders.iter().filter(|dir| dir.is_dir()).try_for_each(|dir| files::sync_dir(dir))?;
         if is_linked {
             // The target may be on another file system, which a rename cannot reach.
-            files::write_atomic(&manifest, next, Care::Durable)?;
+            files::write_atomic(&manifest, next, WriteMode::Durable)?;
             fs::remove_file(staged)?;
         } else {
             fs::rename(staged, manifest)?;
@@ -169,8 +169,8 @@ impl Stage {
     }
 
     /// A folder goes with the last file that we had put there. The change stands even if it cannot.
-    fn remove_emptied_folders(&self, steps: &[Step]) {
-        for Step { folder, path, .. } in steps.iter().filter(|step| step.hash.is_none()) {
+    fn remove_emptied_folders(&self, steps: &[StagedMove]) {
+        for StagedMove { folder, path, .. } in steps.iter().filter(|step| step.hash.is_none()) {
             let above = path.iter().flat_map(|path| Path::new(path).ancestors().skip(1));
             for dir in above.filter(|dir| !dir.as_os_str().is_empty()) {
                 let _ = std::fs::remove_dir(self.dir.join(folder).join(dir));
@@ -183,7 +183,7 @@ impl Stage {
         if is_there(&self.next_manifest()?)
             && let Some(journal) = files::read_text(&self.journal()?, 16 << 20)?
         {
-            let steps: Vec<Step> = serde_json::from_str(&journal)?;
+            let steps: Vec<StagedMove> = serde_json::from_str(&journal)?;
             for (at, step) in steps.iter().enumerate().rev() {
                 self.undo(at, step)?;
             }
@@ -191,7 +191,7 @@ impl Stage {
                 let (manifest, old) = (self.real_manifest()?, fs::read(self.old_manifest()?)?);
                 let now = fs::read(&manifest)?;
                 if now != old && now == fs::read(self.next_manifest()?)? {
-                    files::write_atomic(&manifest, &old, Care::Durable)?;
+                    files::write_atomic(&manifest, &old, WriteMode::Durable)?;
                 }
             }
             fs::remove_file(self.journal()?)?;
@@ -203,7 +203,7 @@ impl Stage {
         Ok(())
     }
 
-    fn undo(&self, at: usize, step: &Step) -> Result<()> {
+    fn undo(&self, at: usize, step: &StagedMove) -> Result<()> {
         let target = self.target(&step.folder, step.path.as_deref())?;
         let (new, old) = (self.incoming(at)?, self.outgoing(at));
         let moved_in = step.hash.is_some() && !is_there(&new);
@@ -228,7 +228,7 @@ impl Stage {
 /// The hash of the file or folder at `path`, as a step has it.
 fn hash_at(path: &Path) -> Option<String> {
     if path.symlink_metadata().ok()?.is_file() {
-        return Some(File { bytes: std::fs::read(path).ok()?, mode: 0 }.hash());
+        return Some(BundleFile { bytes: std::fs::read(path).ok()?, mode: 0 }.hash());
     }
     let files = Bundle::of_installed(path, None).filter(|files| files.unmanaged.is_empty())?;
     Some(bundle::digest(&files.hashes()))

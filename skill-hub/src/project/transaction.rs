@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use shared::Problem;
-use shared::files::{self, Care};
+use shared::files::{self, WriteMode};
 use shared::lock::Lock;
 
 use super::ownership::Ownership;
 use super::rewrite::Rewrite;
-use super::stage::{Stage, Step};
+use super::stage::{Stage, StagedMove};
 use super::trust::warn_of_hidden;
-use super::{Entry, Manifest, Project, originals, receipts, work};
+use super::{ManifestEntry, Project, SkillManifest, originals, receipts, work};
 use crate::Hub;
-use crate::index::Catalog;
+use crate::index::SkillCatalog;
 use crate::skill::WHOLE_FOLDER;
 use crate::skill::bundle::Bundle;
 
@@ -32,20 +32,20 @@ impl std::fmt::Display for CannotStage {
 pub struct Transaction<'a> {
     pub project: Project,
     ownership: Ownership<'a>,
-    next: Manifest,
+    next: SkillManifest,
     receipts: receipts::Receipts,
-    steps: Vec<Step>,
+    steps: Vec<StagedMove>,
     stage: Stage,
     _lock: Lock,
 }
 
 impl<'a> Transaction<'a> {
-    pub fn begin(hub: &'a Hub, catalog: &'a Catalog) -> Result<Self> {
+    pub fn begin(hub: &'a Hub, catalog: &'a SkillCatalog) -> Result<Self> {
         let dir = hub.settings.install_dir()?;
         let lock = Lock::acquire(&work(dir, "lock")?, Duration::from_mins(2))?;
         let ignore = work(dir, ".gitignore")?;
         if !ignore.exists() {
-            files::write_atomic(&ignore, b"*\n", Care::Durable)?;
+            files::write_atomic(&ignore, b"*\n", WriteMode::Durable)?;
         }
         let stage = Stage::of(hub)?;
         stage.settle()?;
@@ -62,7 +62,7 @@ impl<'a> Transaction<'a> {
     }
 
     /// Plans to record `entry`, and keeps the files that it describes for later merges.
-    pub fn record(&mut self, hub: &Hub, entry: Entry, pulled: &Bundle) {
+    pub fn record(&mut self, hub: &Hub, entry: ManifestEntry, pulled: &Bundle) {
         originals::keep(hub, pulled);
         self.receipts.extend(entry.hash.clone().map(|hash| (entry.folder().into(), hash)));
         if !self.next.skills.contains(&entry) {

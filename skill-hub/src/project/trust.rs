@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::Value;
 use shared::files;
 
-use super::{Entry, Manifest, place};
+use super::{ManifestEntry, SkillManifest, place};
 use crate::{Hub, skill};
 
 /// What the user should know if Pi does not trust the project whose skills are in `install_dir`.
@@ -34,9 +34,10 @@ pub fn advice(hub: &Hub, install_dir: &Path) -> Option<&'static str> {
 }
 
 /// Pi obeys an ignore file among the skills, where it is natural to keep their folders out of git.
-pub(super) fn warn_of_hidden(hub: &Hub, dir: &Path, manifest: &Manifest) {
-    let hider =
-        |entry: &Entry| place(dir, entry.folder()).and_then(|_| skill::hider_above(dir, entry.folder()));
+pub(super) fn warn_of_hidden(hub: &Hub, dir: &Path, manifest: &SkillManifest) {
+    let hider = |entry: &ManifestEntry| {
+        place(dir, entry.folder()).and_then(|_| skill::hider_above(dir, entry.folder()))
+    };
     if let Some(file) = manifest.skills.iter().find_map(hider) {
         hub.observer.warn(&format!(
             "{} hides installed skills from Pi; move its rules to the .gitignore at the project's root",

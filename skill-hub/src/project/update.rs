@@ -6,12 +6,12 @@ use anyhow::Result;
 use serde::Serialize;
 use shared::Problem;
 
-use super::merge::{self, Base};
+use super::merge::{self, MergeBase};
 use super::rewrite::Rewrite;
 use super::transaction::Transaction;
-use super::{Entry, Project, State, history, loss_by_force, origin, ownership, stops_all};
+use super::{InstallState, ManifestEntry, Project, history, loss_by_force, origin, ownership, stops_all};
 use crate::Hub;
-use crate::index::Catalog;
+use crate::index::SkillCatalog;
 use crate::skill::WHOLE_FOLDER;
 
 #[derive(Debug, Serialize)]
@@ -21,7 +21,7 @@ pub struct Updated {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Outcome {
+pub enum UpdateOutcome {
     Unchanged,
     Updated,
     /// Updated, with the local edits kept.
@@ -43,7 +43,7 @@ pub enum Outcome {
 #[derive(Debug, Serialize)]
 pub struct UpdatedSkill {
     pub name: String,
-    pub status: Outcome,
+    pub status: UpdateOutcome,
     /// Files that both sides changed in the same place, or that are only pointers.
     pub conflicts: Vec<String>,
     pub error: Option<Problem>,
@@ -54,7 +54,7 @@ pub struct UpdatedSkill {
 
 /// What the user has agreed to.
 #[derive(Debug, Clone, Copy)]
-pub struct Leave {
+pub struct UpdateOptions {
     /// A file in conflict stays as it is here, and the rest of its skill is updated.
     pub keep_mine: bool,
     /// The library's version is taken even if it may be older than the pin.
@@ -63,7 +63,7 @@ pub struct Leave {
 
 impl Hub<'_> {
     /// Updates the named skills, or all.
-    pub fn update(&self, names: &[String], leave: Leave) -> Result<Updated> {
+    pub fn update(&self, names: &[String], leave: UpdateOptions) -> Result<Updated> {
         let project = Project::open(self)?;
         if project.entries(names)?.is_empty() {
             return Ok(Updated { skills: Vec::new() });
@@ -76,11 +76,14 @@ impl Hub<'_> {
                 {
                     Ok(planned) => (planned, None),
                     Err(error) if stops_all(&error) => return Err(error),
-                    Err(error) => ((Outcome::Failed, Vec::new()), Some(Problem::describe(&error))),
+                    Err(error) => ((UpdateOutcome::Failed, Vec::new()), Some(Problem::describe(&error))),
                 };
                 let hints_at_force = matches!(
                     status,
-                    Outcome::Conflict | Outcome::Unverified | Outcome::Incomplete | Outcome::NoUpstream
+                    UpdateOutcome::Conflict
+                        | UpdateOutcome::Unverified
+                        | UpdateOutcome::Incomplete
+                        | UpdateOutcome::NoUpstream
                 );
                 let incoming = conflicts.iter().map(|path| (path.clone(), String::new())).collect();
                 let installed = hints_at_force.then(|| change.project.inspect_for(&entry, &incoming));
@@ -95,42 +98,42 @@ impl Hub<'_> {
     fn plan_update(
         &self,
         change: &mut Transaction,
-        catalog: &Catalog,
-        entry: &Entry,
-        leave: Leave,
-    ) -> Result<(Outcome, Vec<String>)> {
+        catalog: &SkillCatalog,
+        entry: &ManifestEntry,
+        leave: UpdateOptions,
+    ) -> Result<(UpdateOutcome, Vec<String>)> {
         let Some(skill) = entry.upstream(self, catalog)? else {
-            return Ok((Outcome::NoUpstream, Vec::new()));
+            return Ok((UpdateOutcome::NoUpstream, Vec::new()));
         };
         let (upstream, _) = origin::prepare(self, &skill)?;
-        let next = Entry::pin(self, &skill, &upstream, Some(entry));
+        let next = ManifestEntry::pin(self, &skill, &upstream, Some(entry));
         let dir = change.project.dir.join(entry.folder());
         if ownership::is_folder_of(&dir, &skill) {
             change.record(self, next, &upstream);
-            return Ok((Outcome::Unchanged, Vec::new()));
+            return Ok((UpdateOutcome::Unchanged, Vec::new()));
         }
         let (state, local) = change.project.inspect_for(entry, &next.files);
         if !leave.allow_older && history::may_go_back(self, &skill, entry, &next) {
-            return Ok((Outcome::LibraryBehind, Vec::new()));
+            return Ok((UpdateOutcome::LibraryBehind, Vec::new()));
         }
         let pointers = origin::lfs_pointers(&upstream, Some(entry));
         if !pointers.is_empty() {
-            return Ok((Outcome::Incomplete, pointers.into_iter().map(Into::into).collect()));
+            return Ok((UpdateOutcome::Incomplete, pointers.into_iter().map(Into::into).collect()));
         }
         history::note(self, &skill, &next, Some(entry));
         ownership::note_source(self, &skill);
         if next.hash == entry.hash
-            && matches!(state, State::Clean | State::Edited)
+            && matches!(state, InstallState::Clean | InstallState::Edited)
             && !local.lacks_modes_of(&upstream)
         {
-            return Ok((Outcome::Unchanged, Vec::new()));
+            return Ok((UpdateOutcome::Unchanged, Vec::new()));
         }
         let (mut files, mut conflicts) = match state {
-            State::Clean | State::Missing | State::Outdated | State::Dropped => {
+            InstallState::Clean | InstallState::Missing | InstallState::Outdated | InstallState::Dropped => {
                 (upstream.clone(), Vec::new())
             }
-            State::Edited | State::Unverified => {
-                merge::merge(&Base::new(self, catalog, entry), &local, &upstream)
+            InstallState::Edited | InstallState::Unverified => {
+                merge::merge(&MergeBase::new(self, catalog, entry), &local, &upstream)
             }
         };
         let is_unread = local.unread.iter().any(|path| path == WHOLE_FOLDER);
@@ -144,7 +147,11 @@ impl Hub<'_> {
         }
         if is_unread || !(conflicts.is_empty() || leave.keep_mine) {
             return Ok((
-                if state == State::Unverified { Outcome::Unverified } else { Outcome::Conflict },
+                if state == InstallState::Unverified {
+                    UpdateOutcome::Unverified
+                } else {
+                    UpdateOutcome::Conflict
+                },
                 conflicts,
             ));
         }
@@ -154,9 +161,9 @@ impl Hub<'_> {
             change.write(entry.folder(), &local, &files, false)?;
         }
         let outcome = match hashes == next.files {
-            true if is_same => Outcome::Unchanged,
-            true => Outcome::Updated,
-            false => Outcome::Merged,
+            true if is_same => UpdateOutcome::Unchanged,
+            true => UpdateOutcome::Updated,
+            false => UpdateOutcome::Merged,
         };
         change.record(self, next, &upstream);
         Ok((outcome, conflicts))
@@ -165,9 +172,9 @@ impl Hub<'_> {
 
 impl Updated {
     pub fn is_complete(&self) -> bool {
-        self.skills
-            .iter()
-            .all(|skill| matches!(skill.status, Outcome::Unchanged | Outcome::Updated | Outcome::Merged))
+        self.skills.iter().all(|skill| {
+            matches!(skill.status, UpdateOutcome::Unchanged | UpdateOutcome::Updated | UpdateOutcome::Merged)
+        })
     }
 
     pub fn render(&self) -> String {
@@ -175,40 +182,40 @@ impl Updated {
         for UpdatedSkill { name, status, conflicts, error, loss } in &self.skills {
             let files = conflicts.join(", ");
             let _ = match status {
-                Outcome::Unchanged => writeln!(out, "unchanged {name}"),
-                Outcome::Updated => writeln!(out, "updated {name}"),
-                Outcome::Merged if conflicts.is_empty() => {
+                UpdateOutcome::Unchanged => writeln!(out, "unchanged {name}"),
+                UpdateOutcome::Updated => writeln!(out, "updated {name}"),
+                UpdateOutcome::Merged if conflicts.is_empty() => {
                     writeln!(out, "updated {name}, keeping your edits")
                 }
-                Outcome::Merged => writeln!(out, "updated {name}, keeping your version of {files}"),
-                Outcome::Conflict => writeln!(
+                UpdateOutcome::Merged => writeln!(out, "updated {name}, keeping your version of {files}"),
+                UpdateOutcome::Conflict => writeln!(
                     out,
                     "kept {name} as it is: your edits conflict with the library's in {files}\n  \
                      `skill-hub diff` shows both; `update --keep-mine` keeps your side of those files, `pull --force` the library's"
                 ),
-                Outcome::Failed => {
+                UpdateOutcome::Failed => {
                     writeln!(
                         out,
                         "kept {name} as it is: {}",
                         error.as_ref().map(Problem::with_hint).unwrap_or_default()
                     )
                 }
-                Outcome::Incomplete => writeln!(
+                UpdateOutcome::Incomplete => writeln!(
                     out,
                     "kept {name} as it is: the library has only Git LFS pointers for {files}\n  \
                      clone it with Git LFS, add that folder in its place, and run `skill-hub pull --force`"
                 ),
-                Outcome::NoUpstream => writeln!(
+                UpdateOutcome::NoUpstream => writeln!(
                     out,
                     "kept {name} as it is: none of your libraries has it where `skill-hub list` says it came from; \
                      add that source with `skill-hub library add`, or search for the skill and pull it with --force"
                 ),
-                Outcome::LibraryBehind => writeln!(
+                UpdateOutcome::LibraryBehind => writeln!(
                     out,
                     "kept {name} as it is: your library may be older than its pin, or another of the same name\n  \
                      run `skill-hub library update`, or refresh the folder; if `skill-hub diff` shows a newer version of this skill, `update --allow-older` takes it"
                 ),
-                Outcome::Unverified => writeln!(
+                UpdateOutcome::Unverified => writeln!(
                     out,
                     "kept {name} as it is: it differs from the library in {files}, and nothing records which side changed\n  \
                      `skill-hub diff` shows how; `pull --force` takes the library's, and `update --keep-mine` keeps yours"

@@ -9,15 +9,15 @@ use shared::lock::Lock;
 use shared::root::Root;
 use shared::{Problem, clock};
 
-use self::report::{Libraries, Row};
-use crate::library::added::{self, Added, snapshots};
-use crate::library::{Request, Snapshot, Source, WORK_PREFIX, known};
+use self::report::{Libraries, LibraryRow};
+use crate::library::added::{self, AddedLibrary, snapshots};
+use crate::library::{FetchRequest, LibrarySource, Snapshot, WORK_PREFIX, known};
 use crate::{Hub, index, skill};
 
 /// The list, locked for change.
 struct Registry<'a> {
     hub: &'a Hub<'a>,
-    libraries: Vec<Added>,
+    libraries: Vec<AddedLibrary>,
     _lock: Lock,
 }
 
@@ -28,7 +28,7 @@ impl<'a> Registry<'a> {
     }
 
     fn position(&self, name: &str) -> Result<usize, Problem> {
-        let typed = Request::parse(name, self.hub.places).ok().map(|request| request.source);
+        let typed = FetchRequest::parse(name, self.hub.places).ok().map(|request| request.source);
         let found = self.libraries.iter().position(|added| added.name == name);
         found.or_else(|| self.libraries.iter().position(|added| Some(&added.request.source) == typed.as_ref())).ok_or_else(|| {
             Problem::new("unknownLibrary", format!("no added library is named \"{name}\""))
@@ -37,9 +37,9 @@ impl<'a> Registry<'a> {
     }
 
     /// Fetches `added` unless it is up to date, and says whether it was not.
-    fn fetch(&self, added: &mut Added) -> Result<bool> {
+    fn fetch(&self, added: &mut AddedLibrary) -> Result<bool> {
         added.fetched_at = clock::now();
-        let Request { source, reference, subfolder } = &added.request;
+        let FetchRequest { source, reference, subfolder } = &added.request;
         let have = added.revision.as_deref().filter(|_| added.library(self.hub).root.is_dir());
         let parent = snapshots(self.hub);
         let Some(snapshot) = Snapshot::fetch(source, reference.as_deref(), have, &parent)? else {
@@ -57,15 +57,15 @@ impl<'a> Registry<'a> {
     }
 
     /// Indexes a library ahead of its first search, and counts its skills.
-    fn count(&self, added: &Added) -> Result<usize> {
+    fn count(&self, added: &AddedLibrary) -> Result<usize> {
         self.hub.with_catalog_of(&[added.library(self.hub)], |catalog| Ok(catalog.index.count()))
     }
 
     /// Stores the list, then deletes the snapshots and indexes that it no longer names.
-    fn save(&self, before: &[Added]) -> Result<()> {
+    fn save(&self, before: &[AddedLibrary]) -> Result<()> {
         added::save(self.hub, &self.libraries)?;
         for added in before.iter().chain(&self.libraries) {
-            if let Source::Folder(root) = &added.request.source {
+            if let LibrarySource::Folder(root) = &added.request.source {
                 known::note(self.hub, root);
             }
         }
@@ -107,24 +107,27 @@ fn is_snapshot_name(name: &str) -> bool {
 }
 
 /// What `library add` was given.
-pub struct Addition<'a> {
+pub struct AddRequest<'a> {
     pub source: &'a str,
     pub name: Option<&'a str>,
     pub reference: Option<&'a str>,
     pub subfolder: Option<&'a str>,
 }
 
-impl Addition<'_> {
-    fn request(&self, hub: &Hub) -> Result<Request> {
-        let mut request = Request::parse(self.source, hub.places)?;
+impl AddRequest<'_> {
+    fn request(&self, hub: &Hub) -> Result<FetchRequest> {
+        let mut request = FetchRequest::parse(self.source, hub.places)?;
         request.reference = self.reference.map(Into::into).or(request.reference);
         request.subfolder =
             self.subfolder.unwrap_or(&request.subfolder).trim_start_matches("./").trim_matches('/').into();
         match &request.source {
-            Source::Folder(path) if request.reference.is_some() => request.source = Request::local_git(path),
-            Source::Folder(path) => {
-                request.source =
-                    Source::Folder(hub.places.resolve(path.join(std::mem::take(&mut request.subfolder))));
+            LibrarySource::Folder(path) if request.reference.is_some() => {
+                request.source = FetchRequest::local_git(path);
+            }
+            LibrarySource::Folder(path) => {
+                request.source = LibrarySource::Folder(
+                    hub.places.resolve(path.join(std::mem::take(&mut request.subfolder))),
+                );
             }
             _ => {}
         }
@@ -138,7 +141,7 @@ impl Hub<'_> {
     }
 
     /// Adds a library. Adding the same source again replaces it, which is how its ref is changed.
-    pub fn add_library(&self, addition: &Addition) -> Result<Libraries> {
+    pub fn add_library(&self, addition: &AddRequest) -> Result<Libraries> {
         let request = addition.request(self)?;
         let mut registry = Registry::open(self)?;
         let before = registry.libraries.clone();
@@ -161,21 +164,23 @@ impl Hub<'_> {
             Problem::new("conflict", "another library has that name").hint("choose another --name")
         })?;
 
-        let mut added = Added { name, request, revision: None, fetched_at: String::new(), snapshot: None };
+        let mut added =
+            AddedLibrary { name, request, revision: None, fetched_at: String::new(), snapshot: None };
         match &added.request.source {
-            Source::Folder(path) if !path.is_dir() => {
+            LibrarySource::Folder(path) if !path.is_dir() => {
                 return Err(Problem::new("noLibrary", format!("{} is not a folder", path.display()))
                     .hint("check the subfolder")
                     .into());
             }
-            Source::Folder(_) => {}
+            LibrarySource::Folder(_) => {}
             _ => drop(registry.fetch(&mut added)?),
         }
         let skills = registry.count(&added)?;
         if skills == 0 {
             self.observer.warn("it holds no SKILL.md with a description");
         }
-        let row = Row::of(self, &added, Some(skills), if same.is_some() { "replaced" } else { "added" });
+        let row =
+            LibraryRow::of(self, &added, Some(skills), if same.is_some() { "replaced" } else { "added" });
         match same {
             Some(at) => registry.libraries[at] = added,
             None => registry.libraries.push(added),
@@ -198,16 +203,17 @@ impl Hub<'_> {
             rows.push(match fetched.and_then(|changed| Ok((changed, registry.count(&new)?))) {
                 Ok((changed, skills)) => {
                     registry.libraries[at] = new;
-                    Row::of(
+                    LibraryRow::of(
                         self,
                         &registry.libraries[at],
                         Some(skills),
                         if changed { "updated" } else { "unchanged" },
                     )
                 }
-                Err(error) => {
-                    Row { error: Some(Problem::describe(&error)), ..Row::of(self, old, None, "failed") }
-                }
+                Err(error) => LibraryRow {
+                    error: Some(Problem::describe(&error)),
+                    ..LibraryRow::of(self, old, None, "failed")
+                },
             });
         }
         registry.save(&before)?;
@@ -221,7 +227,7 @@ impl Hub<'_> {
         let mut rows = Vec::new();
         for name in names {
             let at = registry.position(name)?;
-            rows.push(Row::of(self, &registry.libraries.remove(at), None, "removed"));
+            rows.push(LibraryRow::of(self, &registry.libraries.remove(at), None, "removed"));
         }
         registry.save(&before)?;
         Ok(Libraries { libraries: rows })

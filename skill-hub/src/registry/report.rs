@@ -8,12 +8,12 @@ use serde::Serialize;
 use shared::{Problem, text};
 
 use crate::library::Library;
-use crate::library::added::{Added, load};
+use crate::library::added::{AddedLibrary, load};
 use crate::{Hub, index};
 
 /// One library as the `library` commands show it.
 #[derive(Debug, Serialize)]
-pub struct Row {
+pub struct LibraryRow {
     /// `None` for a folder from the settings.
     pub name: Option<String>,
     pub source: String,
@@ -32,11 +32,11 @@ pub struct Row {
 
 #[derive(Debug, Serialize)]
 pub struct Libraries {
-    pub libraries: Vec<Row>,
+    pub libraries: Vec<LibraryRow>,
 }
 
-impl Row {
-    fn new(hub: &Hub, library: &Library, added: Option<&Added>, skills: Option<usize>) -> Self {
+impl LibraryRow {
+    fn new(hub: &Hub, library: &Library, added: Option<&AddedLibrary>, skills: Option<usize>) -> Self {
         let subfolder = library
             .pin
             .as_ref()
@@ -54,7 +54,7 @@ impl Row {
         }
     }
 
-    pub(super) fn of(hub: &Hub, added: &Added, skills: Option<usize>, outcome: &'static str) -> Self {
+    pub(super) fn of(hub: &Hub, added: &AddedLibrary, skills: Option<usize>, outcome: &'static str) -> Self {
         Self { outcome: Some(outcome), ..Self::new(hub, &added.library(hub), Some(added), skills) }
     }
 }
@@ -87,12 +87,17 @@ impl Libraries {
 }
 
 /// The libraries of `catalog` with their counts, and those that are missing.
-pub(crate) fn rows(hub: &Hub, catalog: &index::Catalog) -> Result<Libraries> {
+pub(crate) fn rows(hub: &Hub, catalog: &index::SkillCatalog) -> Result<Libraries> {
     let (added, counts) = (load(hub)?, catalog.counts());
     let row = |library: &Library| {
         let count =
             catalog.libraries.iter().position(|present| present.root == library.root).map(|at| counts[at]);
-        Row::new(hub, library, added.iter().find(|added| added.library(hub).root == library.root), count)
+        LibraryRow::new(
+            hub,
+            library,
+            added.iter().find(|added| added.library(hub).root == library.root),
+            count,
+        )
     };
     Ok(Libraries { libraries: hub.wanted_libraries()?.iter().map(row).collect() })
 }

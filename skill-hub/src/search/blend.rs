@@ -3,8 +3,8 @@
 //! Vectors help most with a sentence whose words the library lacks. They hurt a list of exact
 //! keywords, and a long task, of which a model reads only the start. The share follows that.
 
-use super::rank::Ranking;
-use crate::index::Catalog;
+use super::rank::SkillRanking;
+use crate::index::SkillCatalog;
 
 /// The vectors' share when keywords do well.
 const LEAST: f32 = 0.02;
@@ -14,7 +14,7 @@ const GOOD_FIT: f32 = 0.6;
 const POOR_FIT: f32 = 0.15;
 
 /// Replaces the scores with blended ones, from 0 to 1. `weight` fixes the vectors' share.
-pub fn blend(ranking: &mut Ranking, catalog: &Catalog, cosines: &[f32], weight: Option<f32>) {
+pub fn blend(ranking: &mut SkillRanking, catalog: &SkillCatalog, cosines: &[f32], weight: Option<f32>) {
     let live = || catalog.index.docs().map(|doc| doc as usize);
     let worth = ranking.worth.max(1e-6);
     let best = ranking.scores.values.iter().copied().fold(POOR_FIT * worth, f32::max);

@@ -11,7 +11,7 @@ const ONE_CHARACTER: f32 = 0.7;
 const FILLER: f32 = 0.3;
 
 /// A word, and its English if the glossary has it. A filler has an empty list.
-type Word<'a> = (&'a str, Option<Vec<&'static str>>);
+type ChineseWord<'a> = (&'a str, Option<Vec<&'static str>>);
 
 /// What a run of CJK characters asks for.
 pub fn concepts(run: &str) -> Vec<Concept> {
@@ -42,7 +42,7 @@ pub fn concepts(run: &str) -> Vec<Concept> {
 }
 
 /// `run` as the fewest words of the glossary, with single characters where it has none.
-fn cut(run: &str) -> Vec<Word<'_>> {
+fn cut(run: &str) -> Vec<ChineseWord<'_>> {
     let bounds: Vec<usize> = run.char_indices().map(|(at, _)| at).chain([run.len()]).collect();
     let last = bounds.len() - 1;
     // For each start, the cost of the rest and where its first word ends.

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use shared::search::spelling::{self, Likeness};
-use shared::search::{Index, Reading, Term, analysis};
+use shared::search::{Alternative, SearchIndex, Term, analysis};
 
 const MAX_READINGS: usize = 4;
 // How likely each kind of mistake is, beside one wrong letter.
@@ -12,13 +12,13 @@ const WRONG_FIRST_LETTER: f32 = 0.6;
 const RUN_TOGETHER_WITH_A_SCRAP: f32 = 0.5;
 
 /// How many skills have a term at all, and how many in their name, keywords or description.
-fn known(index: &Index, term: Term) -> Result<(usize, usize)> {
+fn known(index: &SearchIndex, term: Term) -> Result<(usize, usize)> {
     let postings = index.postings(term)?;
     Ok((postings.len(), postings.iter().filter(|posting| posting.in_head()).count()))
 }
 
 /// The other readings of `word`, whose own is `term`. The better the library knows it, the less they count.
-pub fn readings(index: &Index, word: &str, term: Term) -> Result<Vec<Reading>> {
+pub fn readings(index: &SearchIndex, word: &str, term: Term) -> Result<Vec<Alternative>> {
     let (anywhere, in_heads) = known(index, term)?;
     let doubt = match (anywhere, in_heads) {
         _ if in_heads > 1 || !spelling::is_kept(word) => return Ok(Vec::new()),
@@ -46,7 +46,7 @@ pub fn readings(index: &Index, word: &str, term: Term) -> Result<Vec<Reading>> {
         found.extend(
             Term::word(&near.word)
                 .filter(|&other| other != term)
-                .map(|other| Reading { terms: vec![other], weight }),
+                .map(|other| Alternative { terms: vec![other], weight }),
         );
     }
     found.sort_by(|a, b| b.weight.total_cmp(&a.weight));
@@ -56,12 +56,12 @@ pub fn readings(index: &Index, word: &str, term: Term) -> Result<Vec<Reading>> {
     Ok(found
         .into_iter()
         .take(MAX_READINGS)
-        .map(|reading| Reading { weight: reading.weight * scale, ..reading })
+        .map(|reading| Alternative { weight: reading.weight * scale, ..reading })
         .collect())
 }
 
 /// The ways in which `word` is two words that the library knows.
-fn splits(index: &Index, word: &str) -> Result<Vec<Reading>> {
+fn splits(index: &SearchIndex, word: &str) -> Result<Vec<Alternative>> {
     let is_word = |part: &str| {
         anyhow::Ok(
             analysis::is_stop_word(part)
@@ -77,7 +77,7 @@ fn splits(index: &Index, word: &str) -> Result<Vec<Reading>> {
         // The longer part is the less likely to be a word, so it is tried first.
         let (short, long) = if left.len() < right.len() { (left, right) } else { (right, left) };
         if !terms.is_empty() && is_word(long)? && is_word(short)? {
-            found.push(Reading {
+            found.push(Alternative {
                 weight: if short.len() < 3 || terms.len() < 2 { RUN_TOGETHER_WITH_A_SCRAP } else { 1.0 },
                 terms,
             });

@@ -26,7 +26,7 @@ pub const EVERYDAY: &str = include_str!("../../lexicon/everyday.txt");
 /// Abbreviations and what they stand for, in both directions.
 pub const ABBREVIATIONS: &str = include_str!("../../lexicon/abbreviations.txt");
 
-type Entry = (&'static str, Vec<&'static str>);
+type LexiconEntry = (&'static str, Vec<&'static str>);
 
 pub fn chinese(word: &str) -> Option<Vec<&'static str>> {
     CHINESE
@@ -41,7 +41,7 @@ pub fn begins_chinese(start: &str) -> bool {
 }
 
 /// The entries whose key is how `words` begin, in any inflection. Of those with one meaning, the nearest in form.
-pub fn english(list: &'static str, words: &[String]) -> Vec<Entry> {
+pub fn english(list: &'static str, words: &[String]) -> Vec<LexiconEntry> {
     let same = |key: &str, word: &str| {
         key == word
             || key.bytes().next() == word.bytes().next() && analysis::stem(key) == analysis::stem(word)
@@ -49,7 +49,7 @@ pub fn english(list: &'static str, words: &[String]) -> Vec<Entry> {
     let stem = analysis::stem(&words[0]);
     let start = beginning(&stem);
     let near = from(list, start).lines().take_while(|line| line.starts_with(start));
-    let mut found: Vec<Entry> = near
+    let mut found: Vec<LexiconEntry> = near
         .filter(|line| {
             let key = line.split('\t').next().unwrap_or_default();
             key.split(' ').enumerate().all(|(at, part)| words.get(at).is_some_and(|word| same(part, word)))
@@ -68,7 +68,7 @@ pub fn beginning(stem: &str) -> &str {
     stem.strip_suffix(['e', 'i', 'l']).filter(|start| start.len() > 1).unwrap_or(stem)
 }
 
-fn entry(line: &'static str) -> Entry {
+fn entry(line: &'static str) -> LexiconEntry {
     let (key, renderings) = line.split_once('\t').unwrap_or((line, ""));
     (key, renderings.split_terminator(',').collect())
 }

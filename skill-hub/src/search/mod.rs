@@ -18,7 +18,7 @@ use serde::Serialize;
 use shared::search::Damaged;
 use shared::{Places, Problem, text};
 
-use crate::index::{Catalog, Variant};
+use crate::index::{SkillCatalog, Variant};
 use crate::project::Project;
 use crate::{Hub, embeddings, usage};
 
@@ -30,11 +30,11 @@ const NAMESAKE: f32 = 0.6;
 
 #[derive(Debug, Serialize)]
 pub struct Results {
-    pub results: Vec<Hit>,
+    pub results: Vec<SkillHit>,
 }
 
 #[derive(Debug, Clone, Serialize)]
-pub struct Hit {
+pub struct SkillHit {
     pub name: String,
     /// What to pull it by: its name, or `name@id` where different skills share that.
     pub id: String,
@@ -91,12 +91,18 @@ impl Hub<'_> {
     }
 
     /// A hit for each variant with the skill file of `doc`: nearly always one.
-    fn hits(&self, catalog: &Catalog, project: Option<&Project>, doc: u32, score: f32) -> Result<Vec<Hit>> {
+    fn hits(
+        &self,
+        catalog: &SkillCatalog,
+        project: Option<&Project>,
+        doc: u32,
+        score: f32,
+    ) -> Result<Vec<SkillHit>> {
         let namesakes = catalog.docs_named(&catalog.get(doc)?.record.name)?.len();
         let variants = Variant::among(catalog.ranked(catalog.copies(doc)?)?);
         let hit = |(variant, at): (&Variant, i32)| {
             let skill = variant.first();
-            Ok(Hit {
+            Ok(SkillHit {
                 id: if variant.copies.len() < namesakes { variant.id() } else { skill.record.name.clone() },
                 name: skill.record.name.clone(),
                 description: skill.record.description.clone(),
@@ -110,7 +116,7 @@ impl Hub<'_> {
 }
 
 /// The `limit` best documents, once namesakes have been marked down.
-fn spread(catalog: &Catalog, ranking: &rank::Ranking, limit: usize) -> Result<Vec<(u32, f32)>> {
+fn spread(catalog: &SkillCatalog, ranking: &rank::SkillRanking, limit: usize) -> Result<Vec<(u32, f32)>> {
     let mut depth = 4 * limit;
     loop {
         let candidates = ranking.scores.best(depth);

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use shared::search::analysis::{self, Token};
-use shared::search::{Concept, Index, Reading, Term};
+use shared::search::{Alternative, Concept, SearchIndex, Term};
 
 use super::concept::{PHRASE, phrase, plain, renderings};
 use super::{chinese, correction, lexicon, topics};
@@ -33,7 +33,7 @@ const CHINESE_TOPIC_TERM: f32 = 0.3;
 /// A guess that would weigh less than this is not worth its time.
 const FAINT: f32 = 0.2;
 
-pub struct Query {
+pub struct SkillQuery {
     pub concepts: Vec<Concept>,
     /// From 0 for a short query to 1 for a long text.
     pub length: f32,
@@ -43,8 +43,8 @@ pub struct Query {
     pub pairs: Vec<Term>,
 }
 
-impl Query {
-    pub fn read(index: &Index, text: &str) -> Result<Self> {
+impl SkillQuery {
+    pub fn read(index: &SearchIndex, text: &str) -> Result<Self> {
         let (mut words, mut runs) = (Vec::new(), Vec::new());
         for token in analysis::tokens(text) {
             match token {
@@ -73,10 +73,10 @@ impl Query {
     }
 }
 
-fn english_concepts(index: &Index, words: &[String], is_short: bool) -> Result<Vec<Concept>> {
+fn english_concepts(index: &SearchIndex, words: &[String], is_short: bool) -> Result<Vec<Concept>> {
     let mut concepts = Vec::new();
     // Other ways to write a phrase, which each of its words shares, and where it ends.
-    let mut abbreviated: Vec<(Reading, usize)> = Vec::new();
+    let mut abbreviated: Vec<(Alternative, usize)> = Vec::new();
     for (at, word) in words.iter().enumerate() {
         let Some(term) = Term::word(word) else { continue };
         let is_data = !is_short && word.bytes().all(|b| b.is_ascii_digit());
@@ -88,7 +88,7 @@ fn english_concepts(index: &Index, words: &[String], is_short: bool) -> Result<V
                 if !index.postings(Term::spelling(&whole))?.is_empty() {
                     concept
                         .readings
-                        .push(Reading { terms: Vec::from_iter(Term::word(&whole)), weight: JOINED });
+                        .push(Alternative { terms: Vec::from_iter(Term::word(&whole)), weight: JOINED });
                 }
             }
             concept.readings.extend(correction::readings(index, word, term)?);

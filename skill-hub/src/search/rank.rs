@@ -5,11 +5,11 @@
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 use shared::search::analysis::Token;
-use shared::search::{BODY, Bm25f, Concept, Index, Scores, Term, analysis};
+use shared::search::{BODY, Bm25f, Concept, Scores, SearchIndex, Term, analysis};
 
 use super::concept::plain;
-use super::query::Query;
-use crate::index::Catalog;
+use super::query::SkillQuery;
+use crate::index::SkillCatalog;
 
 /// For the name, keywords and title, description and body.
 const MAIN: Bm25f = Bm25f { weights: [3.0, 2.0, 2.0, 0.3], b: [0.75, 0.5, 0.85, 0.9], k1: 2.5 };
@@ -23,7 +23,7 @@ const NATIVE_SHARE: f32 = 0.55;
 const BY_HEADS: f32 = 0.4;
 const LOOKED_AT: usize = 30;
 
-pub struct Ranking<'a> {
+pub struct SkillRanking<'a> {
     pub scores: Scores<'a>,
     /// From 0 for a short query to 1 for a long text.
     pub length: f32,
@@ -34,7 +34,7 @@ pub struct Ranking<'a> {
 }
 
 fn score<'a>(
-    index: &'a Index,
+    index: &'a SearchIndex,
     function: Bm25f,
     by_heads: f32,
     concepts: &[Concept],
@@ -45,9 +45,9 @@ fn score<'a>(
     Ok((scores, worth))
 }
 
-pub fn rank<'a>(catalog: &'a Catalog, text: &str) -> Result<Ranking<'a>> {
+pub fn rank<'a>(catalog: &'a SkillCatalog, text: &str) -> Result<SkillRanking<'a>> {
     let index = &catalog.index;
-    let query = Query::read(index, text)?;
+    let query = SkillQuery::read(index, text)?;
     // A long body meets more of a long text by chance, so its length counts in full against it.
     let mut function = MAIN;
     function.b[BODY] += (1.0 - MAIN.b[BODY]) * query.length;
@@ -74,7 +74,7 @@ pub fn rank<'a>(catalog: &'a Catalog, text: &str) -> Result<Ranking<'a>> {
             .zip(native.values)
             .for_each(|(sum, more)| *sum += NATIVE_SHARE * more * more / all);
     }
-    let mut closer = CloserLook::new(&query, text);
+    let mut closer = Reranker::new(&query, text);
     for (doc, score) in scores.best(LOOKED_AT) {
         let record = catalog.get(doc)?.record;
         let lifted = score * (1.0 + closer.bonus(&record.name, &record.description));
@@ -83,11 +83,11 @@ pub fn rank<'a>(catalog: &'a Catalog, text: &str) -> Result<Ranking<'a>> {
             scores.values[copy as usize] = lifted;
         }
     }
-    Ok(Ranking { scores, length: query.length, sentence: query.sentence, worth })
+    Ok(SkillRanking { scores, length: query.length, sentence: query.sentence, worth })
 }
 
 /// What BM25F cannot see: how much of a skill's name and description was asked for, and in what order.
-struct CloserLook {
+struct Reranker {
     /// How surely the query asks for each term.
     asked: HashMap<Term, f32>,
     words: Vec<Term>,
@@ -101,8 +101,8 @@ struct CloserLook {
     stems: HashMap<String, Option<Term>>,
 }
 
-impl CloserLook {
-    fn new(query: &Query, text: &str) -> Self {
+impl Reranker {
+    fn new(query: &SkillQuery, text: &str) -> Self {
         let mut asked: HashMap<Term, f32> = HashMap::default();
         for (concept, reading) in query
             .concepts

@@ -27,7 +27,7 @@ impl Hub<'_> {
             // A longer prompt matches more by chance, so it has to match more, though not in proportion.
             let rarest = ranking.scores.rarity(catalog.index.count().min(1));
             let floor = (ENOUGH * (ranking.worth * rarest * rarest).cbrt()).max(NEARLY_AS_GOOD * score_at(0));
-            let mut results: Vec<super::Hit> = Vec::new();
+            let mut results: Vec<super::SkillHit> = Vec::new();
             for &(doc, score) in best
                 .iter()
                 .take(MAX_SUGGESTIONS)

@@ -16,15 +16,15 @@ pub(super) const BY_PRODUCTS: [&str; 4] = ["node_modules", ".venv", "__pycache__
 
 /// How much more of a folder may be read.
 #[derive(Clone, Copy)]
-pub(super) struct Room {
+pub(super) struct ReadAllowance {
     pub bytes: u64,
     pub files: usize,
 }
 
-pub(super) const WHOLE_SKILL: Room = Room { bytes: 256 << 20, files: 20_000 };
+pub(super) const WHOLE_SKILL: ReadAllowance = ReadAllowance { bytes: 256 << 20, files: 20_000 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct File {
+pub struct BundleFile {
     pub bytes: Vec<u8>,
     /// The permission bits.
     pub mode: u32,
@@ -35,7 +35,7 @@ pub type Hashes = BTreeMap<String, String>;
 
 #[derive(Debug, Default, Clone)]
 pub struct Bundle {
-    pub files: BTreeMap<String, File>,
+    pub files: BTreeMap<String, BundleFile>,
     /// In an installed folder, the files that are too large or cannot be read. They count as edits.
     pub unread: Vec<String>,
     /// In an installed folder, what is the user's but no edit: links, `.git` and the like, and ignored files.
@@ -44,7 +44,7 @@ pub struct Bundle {
     pub(super) usual_mode: u32,
 }
 
-impl File {
+impl BundleFile {
     pub fn is_executable(&self) -> bool {
         self.mode & 0o111 != 0
     }
@@ -76,19 +76,19 @@ impl File {
 }
 
 impl Bundle {
-    pub(super) fn read(&mut self, dir: &Path, path: &Path, room: &mut Room) -> Result<()> {
+    pub(super) fn read(&mut self, dir: &Path, path: &Path, room: &mut ReadAllowance) -> Result<()> {
         let metadata = fs::metadata(path)?;
         refuse_past(metadata.len() > room.bytes || room.files == 0, dir)?;
         let mut bytes = Vec::with_capacity(metadata.len() as usize);
         fs::File::open(path)?.take(room.bytes).read_to_end(&mut bytes)?;
-        *room = Room { bytes: room.bytes - bytes.len() as u64, files: room.files - 1 };
-        self.files.insert(relative(dir, path), File { bytes, mode: mode::of(&metadata) });
+        *room = ReadAllowance { bytes: room.bytes - bytes.len() as u64, files: room.files - 1 };
+        self.files.insert(relative(dir, path), BundleFile { bytes, mode: mode::of(&metadata) });
         Ok(())
     }
 
     /// The execute bits that `ours`, a file of this installed folder, needs to be a program like `theirs`.
     /// It needs none if the user has restricted it: that mode is their choice.
-    pub fn execute_bits_due(&self, ours: &File, theirs: &File) -> u32 {
+    pub fn execute_bits_due(&self, ours: &BundleFile, theirs: &BundleFile) -> u32 {
         let is_restricted = self.usual_mode & !ours.mode & 0o244 != 0;
         if theirs.is_executable() && !ours.is_executable() && !is_restricted {
             (ours.mode & 0o444) >> 2

@@ -8,7 +8,7 @@ use shared::observer::Silent;
 use shared::{Observer, Problem};
 use walkdir::WalkDir;
 
-use super::bundle::{BY_PRODUCTS, Bundle, Room, WHOLE_SKILL, refuse_past, relative};
+use super::bundle::{BY_PRODUCTS, Bundle, ReadAllowance, WHOLE_SKILL, refuse_past, relative};
 use super::{FILE_NAME, Ignores, SKIPPED_FOLDERS, Skill};
 
 /// The rules of an ignore file in `dir`; none if it is not a file.
@@ -61,13 +61,13 @@ impl Bundle {
             own.as_ref()?.matched(relative(dir, path), is_dir).is_ignore().then(|| dir.join(".gitignore"))
         };
         let mut bundle =
-            Self::within(Room { bytes: 8 << 20, files: 1000 }, file, library, excluding, &Silent)?;
+            Self::within(ReadAllowance { bytes: 8 << 20, files: 1000 }, file, library, excluding, &Silent)?;
         bundle.files.remove(&*file.file_name().unwrap_or_default().to_string_lossy());
         Ok(bundle)
     }
 
     fn within(
-        mut room: Room,
+        mut room: ReadAllowance,
         file: &Path,
         library: &Path,
         mut excluding: impl FnMut(&Path, bool, bool) -> Option<PathBuf>,

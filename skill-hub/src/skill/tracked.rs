@@ -7,9 +7,9 @@ use std::time::Duration;
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 use shared::Observer;
-use shared::process::{self, Limits};
+use shared::process::{self, ProcessLimits};
 
-const LIMITS: Limits = Limits { deadline: Duration::from_mins(1), output: 64 << 20 };
+const LIMITS: ProcessLimits = ProcessLimits { deadline: Duration::from_mins(1), output: 64 << 20 };
 
 /// Asks git once for each folder that is asked about.
 pub struct Tracked<'a> {

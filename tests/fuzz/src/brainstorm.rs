@@ -7,16 +7,16 @@ use std::path::PathBuf;
 use std::sync::{Arc, LazyLock, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
-use pi_brainstorm::config::{Config, Participant};
+use pi_brainstorm::config::{BrainstormConfig, Participant};
 use pi_brainstorm::html;
 use pi_brainstorm::meeting;
-use pi_brainstorm::meeting::quotes::{self, Source};
+use pi_brainstorm::meeting::quotes::{self, QuotableText};
 use pi_brainstorm::meeting::stance::Stance;
-use pi_brainstorm::record::{Draft, Kind, Record, Shelf};
+use pi_brainstorm::record::{MeetingKind, MeetingRecord, MeetingsDir, NewEntry};
 use pi_brainstorm::roster::catalog;
-use pi_brainstorm::seat::bridge::{self, Bridge, Model};
-use pi_brainstorm::seat::endpoint::Endpoint;
-use pi_brainstorm::seat::{Remedy, Request, Route, Usage, pi, pi_agent};
+use pi_brainstorm::seat::bridge::{self, PiBridge, PiModel};
+use pi_brainstorm::seat::endpoint::ChatEndpoint;
+use pi_brainstorm::seat::{ChatRequest, ChatUsage, Remedy, Route, pi, pi_agent};
 use serde_json::{Value, json};
 use shared::observer::Silent;
 
@@ -27,7 +27,7 @@ pub fn yaml(input: &[u8]) {
     let (scratch, [text]) = (Scratch::new(), parts(input));
     let load = |path: &str, text: &str| {
         let path = scratch.write(path, text);
-        let config = Config::load(&scratch.places, &Silent).ok();
+        let config = BrainstormConfig::load(&scratch.places, &Silent).ok();
         std::fs::remove_file(path).unwrap();
         config
     };
@@ -60,7 +60,7 @@ pub fn stance(input: &[u8]) {
 pub fn quotes(input: &[u8]) {
     let [summary, entry] = parts(input);
     let letters = |text: &str| text.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "");
-    let (_, found) = quotes::check(&summary, &[Source::new("0001", &entry).by("Peer A".into(), "Ada")]);
+    let (_, found) = quotes::check(&summary, &[QuotableText::new("0001", &entry).by("Peer A".into(), "Ada")]);
     let said = letters(&entry);
     for quote in found.iter().filter(|quote| quote.entry.is_some()) {
         assert!(quote.text.split(['.', '…']).all(|piece| said.contains(&letters(piece))), "{quote:?}");
@@ -72,8 +72,8 @@ pub fn quotes(input: &[u8]) {
     assert_eq!(quotes::outside(&summary, str::to_owned), summary.lines().collect::<Vec<_>>().join("\n"));
 }
 
-fn new_record(scratch: &Scratch) -> Record {
-    Shelf::new(&scratch.places).create(Kind::Brainstorm, "Topic", true, |_| Ok(())).unwrap()
+fn new_record(scratch: &Scratch) -> MeetingRecord {
+    MeetingsDir::new(&scratch.places).create(MeetingKind::Brainstorm, "Topic", true, |_| Ok(())).unwrap()
 }
 
 /// The page has no element that runs or fetches anything, and no link but to the web or to itself.
@@ -96,7 +96,7 @@ fn assert_inert(html: &str) {
 
 /// A model's Markdown.
 pub fn page(input: &[u8]) {
-    static ABOUT: LazyLock<pi_brainstorm::record::About> =
+    static ABOUT: LazyLock<pi_brainstorm::record::MeetingInfo> =
         LazyLock::new(|| new_record(&Scratch::new()).about().unwrap());
     let [markdown] = parts(input);
     assert_inert(&html::render(&ABOUT, &[], &|_| String::new(), None, Some(&markdown)).collect::<String>());
@@ -107,7 +107,7 @@ pub fn entry(input: &[u8]) {
     let (scratch, [speaker, phase, summary, body]) = (Scratch::new(), parts(input));
     let record = new_record(&scratch);
     let draft =
-        Draft { speaker: &speaker, phase: &phase, summary: &summary, body: &body, ..Draft::default() };
+        NewEntry { speaker: &speaker, phase: &phase, summary: &summary, body: &body, ..NewEntry::default() };
     let Ok(row) = record.append(&draft) else { return };
     let bodies = || {
         record.index(usize::MAX).unwrap().rows.iter().map(record.bodies(&Silent).unwrap()).collect::<Vec<_>>()
@@ -161,7 +161,7 @@ static ENDPOINT: LazyLock<Box<dyn Route>> = LazyLock::new(|| {
             std::thread::spawn(move || while answer(&socket).is_some() {});
         }
     });
-    Endpoint::connect(&seat, &Scratch::new().places, &Silent).unwrap()
+    ChatEndpoint::connect(&seat, &Scratch::new().places, &Silent).unwrap()
 });
 
 fn answer(mut socket: &std::net::TcpStream) -> Option<()> {
@@ -181,8 +181,8 @@ fn answer(mut socket: &std::net::TcpStream) -> Option<()> {
 
 const PATIENCE: Duration = Duration::from_mins(1);
 
-fn request() -> Request<'static> {
-    Request {
+fn request() -> ChatRequest<'static> {
+    ChatRequest {
         system: "",
         prompt: "",
         tools: true,
@@ -198,7 +198,7 @@ pub fn stream(input: &[u8]) {
     let call = |body: &[u8]| {
         let endpoint = &*ENDPOINT;
         *BODY.lock().unwrap() = body.into();
-        endpoint.call(&request(), &mut Usage::default()).ok().map(|reply| reply.text)
+        endpoint.call(&request(), &mut ChatUsage::default()).ok().map(|reply| reply.text)
     };
     call(input);
     let [text] = parts(input);
@@ -209,14 +209,14 @@ pub fn stream(input: &[u8]) {
 }
 
 /// A Pi that writes what `reply` makes of each request, and stops when that is `None`.
-fn scripted_pi(mut reply: impl FnMut(&Value) -> Option<Vec<u8>> + Send + 'static) -> Arc<Bridge> {
+fn scripted_pi(mut reply: impl FnMut(&Value) -> Option<Vec<u8>> + Send + 'static) -> Arc<PiBridge> {
     let (reader, writer) = std::io::pipe().unwrap();
     let mut writer = Some(writer);
     let send = move |request| match (reply(&request), &mut writer) {
         (Some(bytes), Some(writer)) => writer.write_all(&bytes).unwrap(),
         _ => writer = None,
     };
-    Bridge::hosted(send, reader)
+    PiBridge::hosted(send, reader)
 }
 
 fn result(request: &Value, result: &Value) -> Vec<u8> {
@@ -278,8 +278,8 @@ pub fn bridge(input: &[u8]) {
         asked.send(request.to_string()).unwrap();
         Some(result(request, &results.next()?))
     });
-    let seat = pi::route(&Participant::default(), &host, Model::default(), &scratch.places).unwrap();
-    let _ = seat.call(&request(), &mut Usage::default());
+    let seat = pi::route(&Participant::default(), &host, PiModel::default(), &scratch.places).unwrap();
+    let _ = seat.call(&request(), &mut ChatUsage::default());
     let calls: Vec<String> = calls.try_iter().collect();
     assert!(calls.len() <= 14 && calls.iter().all(|call| !call.contains(&secret)), "{calls:?}");
 }
@@ -287,7 +287,7 @@ pub fn bridge(input: &[u8]) {
 /// The events of a Pi agent. Its last message is the answer, and never an earlier one in its place.
 pub fn agent(input: &[u8]) {
     let read = |more: &str| {
-        let mut usage = Usage::default();
+        let mut usage = ChatUsage::default();
         let answer = pi_agent::last_answer(&[input, b"\n", more.as_bytes()].concat(), &mut usage);
         (answer.and_then(Result::ok).map(|reply| reply.text), usage.calls)
     };
@@ -327,8 +327,8 @@ enum Slash {
 pub fn slash(input: &[u8]) {
     let (scratch, [line]) = (Scratch::new(), parts(input));
     scratch.write("project/a b.md", "text");
-    let newest = Shelf::new(&scratch.places)
-        .create(Kind::Debate, "T", true, |folder| folder.replace("meeting.json", [""]))
+    let newest = MeetingsDir::new(&scratch.places)
+        .create(MeetingKind::Debate, "T", true, |folder| folder.replace("meeting.json", [""]))
         .unwrap();
     let read = |command| pi_brainstorm::slash::read(command, &line, &scratch.places, &Silent).ok();
     let plain = !line.split_whitespace().any(|word| word.starts_with('-')) && line.trim() != "help";

@@ -1,9 +1,9 @@
 //! The parsers of the `shared` crate.
 
 use serde_json::Value;
-use shared::config::{Layer, Scope, Settings};
-use shared::search::store::Store;
-use shared::search::{Builder, Damaged, Index, Segment, analysis, compound, spelling};
+use shared::config::{ConfigScope, Layer, ShownSettings};
+use shared::search::store::PackedFile;
+use shared::search::{Damaged, SearchIndex, Segment, SegmentBuilder, analysis, compound, spelling};
 use shared::text::{one_line, printable};
 use shared::{files, http, original};
 
@@ -34,7 +34,7 @@ pub fn config(input: &[u8]) {
     let (scratch, [text]) = (Scratch::new(), parts(input));
     let read = |text: &str| {
         let path = scratch.write(".pi/agent/settings.json", text);
-        Layer::read_json(path, Scope::User).ok().map(|layer| layer.values)
+        Layer::read_json(path, ConfigScope::User).ok().map(|layer| layer.values)
     };
     let values = read(&text);
     if let Ok(Value::Object(strict)) = serde_json::from_str(&text) {
@@ -44,7 +44,7 @@ pub fn config(input: &[u8]) {
     if !text.contains(['\r', '\u{feff}']) && !format!("{values:?}").contains("\\n") {
         assert_eq!(read(&from_windows(&text)), values);
     }
-    let mut settings = Settings::default();
+    let mut settings = ShownSettings::default();
     settings.push("all", values.into(), "");
     original::installed("skill-hub", &scratch.places);
 }
@@ -70,13 +70,13 @@ pub fn is_same_json(left: &Value, right: &Value) -> bool {
 pub fn segment(input: &[u8]) {
     let [head, body] = parts(input);
     compound::pieces(&head, |_| {});
-    let mut builder = Builder::default();
+    let mut builder = SegmentBuilder::default();
     builder.add(1, [&head, "", "", ""], &[], head.as_bytes());
     builder.add(2, ["", "", "", &body], &[], body.as_bytes());
     let bytes = builder.finish(7);
     let ask = |bytes: Vec<u8>| -> Result<_, Damaged> {
-        let mut index = Index::default();
-        index.push(Segment::open(Store::in_memory(bytes, 7)?)?, &[]);
+        let mut index = SearchIndex::default();
+        index.push(Segment::open(PackedFile::in_memory(bytes, 7)?)?, &[]);
         for (doc, text) in (0..).zip([&head, &body]) {
             assert_eq!(index.record(doc)?, text.as_bytes());
             for term in analysis::terms(text) {

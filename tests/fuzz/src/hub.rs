@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use shared::observer::Silent;
 use skill_hub::Hub;
-use skill_hub::library::{self, Request, Source};
-use skill_hub::project::Manifest;
+use skill_hub::library::{self, FetchRequest, LibrarySource};
+use skill_hub::project::SkillManifest;
 use skill_hub::skill::{self, Skill, folder_name};
 
 use crate::{Scratch, from_windows, parts};
@@ -34,15 +34,18 @@ pub fn source(input: &[u8]) {
     let [typed] = parts(input);
     let name = folder_name(&typed, "skill");
     assert!(!name.is_empty() && name.len() < 255 && !name.contains(['/', '\\', '.', ':']));
-    let Ok(request) = Request::parse(&typed, &Scratch::new().places) else { return };
-    if let Source::Git(text) | Source::Npm(text) = &request.source {
+    let Ok(request) = FetchRequest::parse(&typed, &Scratch::new().places) else { return };
+    if let LibrarySource::Git(text) | LibrarySource::Npm(text) = &request.source {
         assert!(!text.starts_with('-'));
         assert!(
-            text.starts_with("file:") || Source::from_public(&request.source.public()).is_some(),
+            text.starts_with("file:") || LibrarySource::from_public(&request.source.public()).is_some(),
             "{request:?} cannot be fetched again"
         );
     }
-    assert_eq!(serde_json::from_value::<Request>(serde_json::to_value(&request).unwrap()).unwrap(), request);
+    assert_eq!(
+        serde_json::from_value::<FetchRequest>(serde_json::to_value(&request).unwrap()).unwrap(),
+        request
+    );
 }
 
 /// Each line is an entry: a file's name, or a link's name and target. Each letter is a part of a path,
@@ -99,10 +102,10 @@ pub fn query(input: &[u8]) {
 /// A project's manifest survives a rewrite, and its settings give a value or an error.
 pub fn manifest(input: &[u8]) {
     let (scratch, [manifest, settings]) = (Scratch::new(), parts(input));
-    let read = |bytes: &[u8]| Manifest::read(scratch.write(".skill-hub.json", bytes).parent().unwrap());
+    let read = |bytes: &[u8]| SkillManifest::read(scratch.write(".skill-hub.json", bytes).parent().unwrap());
     if let Ok(manifest) = read(manifest.as_bytes()) {
         let names =
-            |manifest: &Manifest| manifest.skills.iter().map(|it| it.name.clone()).collect::<Vec<_>>();
+            |manifest: &SkillManifest| manifest.skills.iter().map(|it| it.name.clone()).collect::<Vec<_>>();
         assert_eq!(names(&read(&manifest.to_bytes().unwrap()).unwrap()), names(&manifest));
     }
     scratch.write("project/.pi/skill-hub.json", settings);

@@ -1,10 +1,10 @@
 //! What `pi-openviking` reads in order to remember: conversation, a model's notes and `.env` files.
 
 use pi_openviking::mask::{self, EnvWords, MASK};
-use pi_openviking::memory::Gist;
+use pi_openviking::memory::TextFingerprint;
 use pi_openviking::memory::learn::cues::cues;
 use pi_openviking::memory::learn::facts;
-use pi_openviking::session::transcript::Kind;
+use pi_openviking::session::transcript::TranscriptItemKind;
 use pi_openviking::tools::pagination::Page;
 
 use crate::{Scratch, assert_printable, from_windows, parts};
@@ -12,19 +12,21 @@ use crate::{Scratch, assert_printable, from_windows, parts};
 /// A cue is a short statement of the text itself, and nothing in a code block or a tool's output is one.
 pub fn learn(input: &[u8]) {
     let [text] = parts(input);
-    let found = cues(Kind::User, &text);
+    let found = cues(TranscriptItemKind::User, &text);
     let mut rest = &*text;
     for cue in &found {
         rest = rest.split_once(&cue.sentence).expect("cues are quoted in order").1;
         assert!((12..=400).contains(&cue.sentence.chars().count()));
         assert!(!cue.sentence.ends_with(['?', '？']) && !cue.sentence.contains('\n'));
-        let gist = Gist::of(&cue.sentence);
+        let gist = TextFingerprint::of(&cue.sentence);
         assert!(gist.is_empty() || gist.restates(&gist));
     }
-    assert!(cues(Kind::Assistant, &text).iter().eq(found.iter().filter(|cue| cue.is_firm)));
-    assert_eq!(cues(Kind::User, &text.replace('\n', "\r\n")), found);
-    assert!(cues(Kind::Output, &text).is_empty());
-    assert!(cues(Kind::User, &format!("```\n{}\n```", text.replace(['`', '<'], ""))).is_empty());
+    assert!(cues(TranscriptItemKind::Assistant, &text).iter().eq(found.iter().filter(|cue| cue.is_firm)));
+    assert_eq!(cues(TranscriptItemKind::User, &text.replace('\n', "\r\n")), found);
+    assert!(cues(TranscriptItemKind::Output, &text).is_empty());
+    assert!(
+        cues(TranscriptItemKind::User, &format!("```\n{}\n```", text.replace(['`', '<'], ""))).is_empty()
+    );
 }
 
 /// A model's notes give a bounded number of one-line facts, only from the lasting sections, and can be paged.
@@ -68,5 +70,5 @@ pub fn dotenv(input: &[u8]) {
     for words in [read, EnvWords::of_folder(Some(&scratch.places.project))] {
         assert_eq!(words.mask(&value), MASK);
     }
-    assert!(!mask::about(mask::Topic::EnvFile, &line).contains("tide4"));
+    assert!(!mask::about(mask::Sensitivity::EnvFile, &line).contains("tide4"));
 }

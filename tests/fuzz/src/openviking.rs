@@ -4,17 +4,17 @@ use std::path::Path;
 
 use pi_openviking::config;
 use pi_openviking::config::env::Env;
-use pi_openviking::config::observation_log::Log;
+use pi_openviking::config::observation_log::ObservationLog;
 use pi_openviking::config::repository::Repository;
 use pi_openviking::context::checkpoint::Sections;
-use pi_openviking::history::{Effort, Scope, Search, dates};
-use pi_openviking::mask::{self, EnvWords, Topic};
-use pi_openviking::memory::recall::Block;
-use pi_openviking::purge::Needle;
-use pi_openviking::recording::archive::Manifest;
+use pi_openviking::history::{HistorySearch, IndexingBudget, SearchScope, dates};
+use pi_openviking::mask::{self, EnvWords, Sensitivity};
+use pi_openviking::memory::recall::RecallBlock;
+use pi_openviking::purge::TextMatcher;
+use pi_openviking::recording::archive::ArchiveManifest;
 use pi_openviking::recording::canonical::{self, SyntaxError};
 use pi_openviking::recording::event::{self, Event};
-use pi_openviking::recording::sync::{Ack, Journal};
+use pi_openviking::recording::sync::{Ack, SyncJournal};
 use pi_openviking::session::transcript::{Transcript, without_middle};
 use pi_openviking::session::{Leaf, Session};
 use pi_openviking::tools::guard;
@@ -29,7 +29,7 @@ use crate::{Scratch, assert_printable, parts};
 const KEY: &str = concat!("ghp_", "0aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa1");
 
 fn env(scratch: &Scratch) -> Option<Env> {
-    Env::load(&scratch.places, Log::default(), &Silent).ok()
+    Env::load(&scratch.places, ObservationLog::default(), &Silent).ok()
 }
 
 /// A session in Pi's folder in which the user said `prompt`.
@@ -120,7 +120,7 @@ pub fn stored(input: &[u8]) {
         assert_eq!(checked.value().to_text(), event);
         event::rebuild(&[checked]);
     }
-    assert!(Manifest::parse(manifest.as_bytes()).is_none_or(|read| read.to_text() == manifest));
+    assert!(ArchiveManifest::parse(manifest.as_bytes()).is_none_or(|read| read.to_text() == manifest));
 }
 
 /// The settings, the credentials, an ACK file and a journal. What was read is read again after a save.
@@ -134,18 +134,20 @@ pub fn state(input: &[u8]) {
     let ack = load();
     ack.save().unwrap();
     assert_eq!(load().leaves(), ack.leaves());
-    let load = || Journal::load(&env, Path::new("/session.jsonl"), "s");
+    let load = || SyncJournal::load(&env, Path::new("/session.jsonl"), "s");
     scratch.write(load().path(&env), journal);
     let journal = load();
     journal.save(&env).unwrap();
-    assert_eq!(Journal::load(&env, &journal.file, "s"), journal);
+    assert_eq!(SyncJournal::load(&env, &journal.file, "s"), journal);
 }
 
 /// A key between spaces is hidden, whatever stands around it.
 pub fn mask(input: &[u8]) {
     let [before, after] = parts(input);
     let text = format!("{before} {KEY} {after}");
-    for masked in [Topic::Ordinary, Topic::Secret, Topic::EnvFile].map(|topic| mask::about(topic, &text)) {
+    for masked in [Sensitivity::Ordinary, Sensitivity::Secret, Sensitivity::EnvFile]
+        .map(|topic| mask::about(topic, &text))
+    {
         assert!(!masked.contains(&format!(" {KEY} ")), "{masked:?}");
     }
     let mut words = EnvWords::default();
@@ -158,7 +160,7 @@ pub fn mask(input: &[u8]) {
 pub fn prose(input: &[u8]) {
     let [text, uri] = parts(input);
     assert!(Sections::of(&text).items("Open Issues").iter().all(|item| text.contains(item)));
-    let mut block = Block::new(2000);
+    let mut block = RecallBlock::new(2000);
     block.add(&text, &uri, 500);
     if let Some(block) = block.recalled() {
         assert_printable(&block);
@@ -180,12 +182,12 @@ pub fn past(input: &[u8]) {
     let (scratch, [query, prompt]) = (Scratch::new(), parts(input));
     write_session(&scratch, &prompt);
     let env = env(&scratch).unwrap();
-    let search = Search {
+    let search = HistorySearch {
         query: &query,
         limit: 3,
-        scope: Scope { all_projects: true, except: None, only: None },
+        scope: SearchScope { all_projects: true, except: None, only: None },
         period: dates::ALWAYS,
-        effort: Effort::Complete,
+        effort: IndexingBudget::Complete,
         width: 20 + input.len() % 200,
         for_model: true,
         strong_only: false,
@@ -235,7 +237,7 @@ pub fn git(input: &[u8]) {
 /// A purge finds a text in each session that holds it.
 pub fn needle(input: &[u8]) {
     let (scratch, [text, around]) = (Scratch::new(), parts(input));
-    let Ok(needle) = Needle::new(&text) else { return };
+    let Ok(needle) = TextMatcher::new(&text) else { return };
     let prompt = format!("{around}{text}{around}");
     for prompt in [json!({ "nested": prompt }).to_string(), prompt] {
         let file = write_session(&scratch, &prompt);

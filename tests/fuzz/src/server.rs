@@ -5,10 +5,10 @@ use std::io::{BufRead, BufReader, Cursor, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{LazyLock, Mutex};
 
-use pi_openviking::config::observation_log::Log;
+use pi_openviking::config::observation_log::ObservationLog;
 use pi_openviking::openviking::client::{Client, Dialect, Expect, Object, Presence};
 use pi_openviking::recording::event::Event;
-use pi_openviking::recording::record::{Shelf, objects};
+use pi_openviking::recording::record::{EventStore, objects};
 use serde_json::json;
 use shared::Problem;
 use shared::observer::Silent;
@@ -32,7 +32,7 @@ fn playing(script: impl FnMut(&str) -> (u16, Vec<u8>) + Send + 'static) -> Clien
                 std::thread::spawn(move || serve(&stream));
             }
         });
-        Client::anonymous(&url, Log::default()).unwrap()
+        Client::anonymous(&url, ObservationLog::default()).unwrap()
     });
     *SCRIPT.lock().unwrap() = Some(Box::new(script));
     CLIENT.clone()
@@ -128,7 +128,7 @@ pub fn export(input: &[u8]) {
             (200, body)
         });
         let mut read = BTreeMap::new();
-        let shelf = Shelf { client: &client, folder: FOLDER, held: 0 };
+        let shelf = EventStore { client: &client, folder: FOLDER, held: 0 };
         shelf
             .each_object(|_| true, &Silent, |uri, bytes| assert!(read.insert(uri, bytes).is_none()))
             .unwrap();

@@ -1,6 +1,6 @@
 //! The background work on a session's meaning: its checkpoints, and what is learned from it.
 //!
-//! A [`Scribe`] is a thread of the process that attends a session, so it ends with Pi. Each step leaves
+//! A [`MemoryWorker`] is a thread of the process that attends a session, so it ends with Pi. Each step leaves
 //! its state on the server, and a note on this machine says which sessions still need steps. Whichever
 //! Pi runs next takes those up.
 
@@ -15,17 +15,17 @@ use anyhow::Result;
 use shared::lock::Lock;
 use shared::{Observer, Problem};
 
-pub use self::steps::Desk;
+pub use self::steps::SessionSteps;
 use self::steps::{POLL, lock};
-use crate::background::retry::Backoff;
+use crate::background::retry::RetryFile;
 use crate::config::Home;
 use crate::config::env::Env;
 use crate::config::state::{due_dir, is_older, read_state, session_tag};
-use crate::context::checkpoint::{Standing, Step};
+use crate::context::checkpoint::{CheckpointStatus, StepOutcome};
 use crate::memory;
-use crate::memory::recall::{self, Misses};
+use crate::memory::recall::{self, RecallMisses};
 use crate::openviking::client::{RATE_LIMITED, Server};
-use crate::session::{Header, Leaf, Stamp};
+use crate::session::{FileStamp, Leaf, SessionHeader};
 
 /// How long a running session has to be quiet before a model reads its newest part.
 const QUIET: Duration = Duration::from_mins(2);
@@ -38,25 +38,25 @@ const INDEXING: Duration = Duration::from_secs(5);
 /// A closed session that no model would read for this long is given up.
 const DUE_FOR: Duration = Duration::from_hours(30 * 24);
 
-struct Job {
+struct MemoryJob {
     env: Env,
     server: Server,
     leaf: Leaf,
 }
 
 /// The handle that the recorder keeps.
-pub struct Scribe {
+pub struct MemoryWorker {
     file: Option<PathBuf>,
-    jobs: Sender<Job>,
+    jobs: Sender<MemoryJob>,
     /// Held while Pi runs, so that others can tell that the session is not over.
     presence: Option<Lock>,
-    seen: Option<(Stamp, Leaf)>,
+    seen: Option<(FileStamp, Leaf)>,
 }
 
-impl Scribe {
+impl MemoryWorker {
     pub fn start(file: Option<PathBuf>, observer: impl Observer + Send + 'static) -> Self {
         let (jobs, orders) = mpsc::channel();
-        let mut thread = Thread {
+        let mut thread = MemoryThread {
             file: file.clone(),
             observer,
             settled: None,
@@ -73,8 +73,8 @@ impl Scribe {
     /// cues. That is quick, and done before a sync so that even the shortest run is remembered.
     pub fn glance(&mut self, env: &Env, server: Option<&Server>, leaf: &Leaf) -> Result<()> {
         let Some(file) = &self.file else { return Ok(()) };
-        let state = file.metadata().ok().map(|metadata| (Stamp::of(&metadata), leaf.clone()));
-        let header = (state != self.seen).then(|| Header::read(file).ok()).flatten();
+        let state = file.metadata().ok().map(|metadata| (FileStamp::of(&metadata), leaf.clone()));
+        let header = (state != self.seen).then(|| SessionHeader::read(file).ok()).flatten();
         let Some(header) = header else { return Ok(()) };
         if env.exclusion(&header)?.is_some() {
             return Ok(());
@@ -89,22 +89,22 @@ impl Scribe {
         if let Some(server) = server {
             self.seen = state;
             // The thread tries again, and reports what goes wrong.
-            let _ = Desk { env, server, file, leaf }.take_cues();
+            let _ = SessionSteps { env, server, file, leaf }.take_cues();
         }
         Ok(())
     }
 
     /// Has the thread look for work. It never waits.
     pub fn wake(&self, env: &Env, server: &Server, leaf: &Leaf) {
-        let _ = self.jobs.send(Job { env: env.clone(), server: server.clone(), leaf: leaf.clone() });
+        let _ = self.jobs.send(MemoryJob { env: env.clone(), server: server.clone(), leaf: leaf.clone() });
     }
 }
 
-struct Thread<O> {
+struct MemoryThread<O> {
     file: Option<PathBuf>,
     observer: O,
     /// The state of the session in which there was nothing to do.
-    settled: Option<(Stamp, Leaf, bool)>,
+    settled: Option<(FileStamp, Leaf, bool)>,
     is_lagging: bool,
     /// The closed sessions whose cues are stored. Without a chat model they stay due, and may be many.
     cued: HashSet<PathBuf>,
@@ -114,8 +114,8 @@ struct Thread<O> {
     tried: Option<Instant>,
 }
 
-impl<O: Observer> Thread<O> {
-    fn run(&mut self, orders: &Receiver<Job>) {
+impl<O: Observer> MemoryThread<O> {
+    fn run(&mut self, orders: &Receiver<MemoryJob>) {
         let Ok(mut job) = orders.recv() else { return };
         let mut closed_due = Instant::now();
         loop {
@@ -150,8 +150,8 @@ impl<O: Observer> Thread<O> {
     }
 
     /// Finds out, in no prompt's time, whether a server that was late answers again.
-    fn try_recall(&mut self, job: &Job) {
-        if Backoff::of_recall(&job.env).last().is_some()
+    fn try_recall(&mut self, job: &MemoryJob) {
+        if RetryFile::of_recall(&job.env).last().is_some()
             && self.tried.is_none_or(|at| at.elapsed() >= RECALL_POLL)
         {
             recall::try_again(&job.env, &job.server);
@@ -160,13 +160,13 @@ impl<O: Observer> Thread<O> {
     }
 
     /// While recall fails, so would this, and it is tried only once.
-    fn confirm_memories(&mut self, job: &Job) {
-        let is_hopeless = || Misses::load(&job.env).is_some_and(|misses| misses.in_a_row > 0);
+    fn confirm_memories(&mut self, job: &MemoryJob) {
+        let is_hopeless = || RecallMisses::load(&job.env).is_some_and(|misses| misses.in_a_row > 0);
         if self.confirmed.is_some_and(|at| at.elapsed() < CLOSED_POLL || is_hopeless()) {
             return;
         }
         self.confirmed = Some(Instant::now());
-        let backoff = Backoff::of_indexing(&job.env);
+        let backoff = RetryFile::of_indexing(&job.env);
         if !backoff.is_pausing()
             && let Err(error) = memory::confirm(&job.env, &job.server, INDEXING)
         {
@@ -179,15 +179,15 @@ impl<O: Observer> Thread<O> {
     }
 
     /// Gives whether to come back soon.
-    fn attend_own(&mut self, job: &Job) -> bool {
+    fn attend_own(&mut self, job: &MemoryJob) -> bool {
         let Some(file) = &self.file else { return false };
         let Ok(metadata) = file.metadata() else { return false };
         let is_quiet = is_older(file, QUIET);
-        let state = Some((Stamp::of(&metadata), job.leaf.clone(), is_quiet));
+        let state = Some((FileStamp::of(&metadata), job.leaf.clone(), is_quiet));
         if self.settled == state {
             return false;
         }
-        let desk = Desk { env: &job.env, server: &job.server, file, leaf: &job.leaf };
+        let desk = SessionSteps { env: &job.env, server: &job.server, file, leaf: &job.leaf };
         let (step, standing) = match desk.step(is_quiet) {
             Ok(stepped) => stepped,
             Err(error) => {
@@ -200,12 +200,12 @@ impl<O: Observer> Thread<O> {
             self.announce(&step, &standing);
         }
         // A stuck archive moves again when the user says so, which leaves the file as it is.
-        self.settled = state.filter(|_| matches!(step, Step::Idle) && standing.pending == 0);
-        matches!(step, Step::Waiting | Step::Advanced)
+        self.settled = state.filter(|_| matches!(step, StepOutcome::Idle) && standing.pending == 0);
+        matches!(step, StepOutcome::Waiting | StepOutcome::Advanced)
     }
 
-    fn announce(&mut self, step: &Step, standing: &Standing) {
-        if let Step::Failed(problem) = step
+    fn announce(&mut self, step: &StepOutcome, standing: &CheckpointStatus) {
+        if let StepOutcome::Failed(problem) = step
             && standing.pending > 0
         {
             self.observer.warn(&format!("no checkpoint yet: {}", problem.with_hint()));
@@ -220,7 +220,7 @@ impl<O: Observer> Thread<O> {
     }
 
     /// Works on the first closed session that needs it. Gives whether to come back soon.
-    fn attend_closed(&mut self, job: &Job) -> bool {
+    fn attend_closed(&mut self, job: &MemoryJob) -> bool {
         let env = &job.env;
         let mut notes: Vec<_> = due_dir(env).read_dir().into_iter().flatten().flatten().collect();
         notes.sort_by_cached_key(|note| std::cmp::Reverse(note.metadata().and_then(|it| it.modified()).ok()));
@@ -233,13 +233,13 @@ impl<O: Observer> Thread<O> {
             else {
                 continue;
             };
-            let Some(header) = Header::read(&file).ok().filter(|_| !is_old) else {
+            let Some(header) = SessionHeader::read(&file).ok().filter(|_| !is_old) else {
                 let _ = std::fs::remove_file(note);
                 continue;
             };
             let Ok(Some(_nobody_there)) = lock(env, &header.id, "presence") else { continue };
-            let desk = Desk { env, server: &job.server, file: &file, leaf: &Leaf::Last };
-            if Backoff::of_model(env).is_pausing() {
+            let desk = SessionSteps { env, server: &job.server, file: &file, leaf: &Leaf::Last };
+            if RetryFile::of_model(env).is_pausing() {
                 // Only cues need no model. They are missing if the server was away at the time.
                 if !self.cued.contains(&file) && desk.take_cues().is_ok() {
                     self.cued.insert(file);
@@ -247,8 +247,8 @@ impl<O: Observer> Thread<O> {
                 continue;
             }
             match desk.step(true) {
-                Ok((Step::Idle, _)) => drop(std::fs::remove_file(note)),
-                Ok((Step::Waiting | Step::Advanced, _)) => return true,
+                Ok((StepOutcome::Idle, _)) => drop(std::fs::remove_file(note)),
+                Ok((StepOutcome::Waiting | StepOutcome::Advanced, _)) => return true,
                 Ok(_) => {}
                 Err(error) => env.log.failure("scribe_failure", &Problem::describe(&error), "retry"),
             }

@@ -7,16 +7,16 @@ use anyhow::Result;
 use shared::lock::Lock;
 use shared::{Observer, Problem};
 
-use crate::background::retry::Backoff;
+use crate::background::retry::RetryFile;
 use crate::config::Home;
 use crate::config::env::Env;
 use crate::config::state::session_dir;
-use crate::context::checkpoint::{self, Chain, Next, Standing, Step};
+use crate::context::checkpoint::{self, CheckpointChain, CheckpointStatus, NextCheckpoint, StepOutcome};
 use crate::memory::learn::{self, Learner};
 use crate::memory::{self, Memory};
 use crate::openviking::client::{MODEL_UNAVAILABLE, Server, UNREACHABLE};
-use crate::recording::record::Record;
-use crate::session::{Header, Leaf, Session};
+use crate::recording::record::SessionRecord;
+use crate::session::{Leaf, Session, SessionHeader};
 
 /// How often a model at work is asked whether it is done.
 pub(super) const POLL: Duration = Duration::from_millis(500);
@@ -26,38 +26,38 @@ const CUE_DEADLINE: Duration = Duration::from_secs(3);
 const LONGEST_STEP: Duration = Duration::from_hours(1);
 
 /// One session, and the server that has it.
-pub struct Desk<'a> {
+pub struct SessionSteps<'a> {
     pub env: &'a Env,
     pub server: &'a Server,
     pub file: &'a Path,
     pub leaf: &'a Leaf,
 }
 
-impl Desk<'_> {
+impl SessionSteps<'_> {
     /// Takes one step, unless another process is taking one. `is_over` lets a model read the session's end.
-    pub(super) fn step(&self, is_over: bool) -> Result<(Step, Option<Standing>)> {
-        let (env, header) = (self.env, Header::read(self.file)?);
+    pub(super) fn step(&self, is_over: bool) -> Result<(StepOutcome, Option<CheckpointStatus>)> {
+        let (env, header) = (self.env, SessionHeader::read(self.file)?);
         if env.exclusion(&header)?.is_some() {
-            return Ok((Step::Idle, None));
+            return Ok((StepOutcome::Idle, None));
         }
-        let Some(_lock) = lock(env, &header.id, "work")? else { return Ok((Step::Waiting, None)) };
+        let Some(_lock) = lock(env, &header.id, "work")? else { return Ok((StepOutcome::Waiting, None)) };
         // A purge may have come first.
         if env.exclusion(&header)?.is_some() {
-            return Ok((Step::Idle, None));
+            return Ok((StepOutcome::Idle, None));
         }
         let session = env.open_session(self.file)?;
         let branch = session.branch(self.leaf)?;
-        let record = Record::open(env, self.server, session.id())?;
-        let chain = Chain::load(env, &session, &branch, Some(&record))?;
-        let set_back = |error: anyhow::Error, backoff: Backoff| {
+        let record = SessionRecord::open(env, self.server, session.id())?;
+        let chain = CheckpointChain::load(env, &session, &branch, Some(&record))?;
+        let set_back = |error: anyhow::Error, backoff: RetryFile| {
             let problem = Problem::describe(&error);
             record.client.log.failure("scribe_failure", &problem, "retry");
             match problem.kind {
                 UNREACHABLE => return Err(error),
-                MODEL_UNAVAILABLE => Backoff::of_model(env).record(problem.clone())?,
+                MODEL_UNAVAILABLE => RetryFile::of_model(env).record(problem.clone())?,
                 _ => backoff.record(problem.clone())?,
             };
-            Ok(Step::Failed(problem))
+            Ok(StepOutcome::Failed(problem))
         };
         let made = checkpoint::advance(env, &record, &session, &branch, &chain)
             .or_else(|error| set_back(error, checkpoint::backoff(env, session.id())))?;
@@ -65,10 +65,12 @@ impl Desk<'_> {
             .learn(&session, &branch, &chain, is_over)
             .or_else(|error| set_back(error, learn::backoff(env, session.id())))?;
         let is_unsealed =
-            matches!(chain.next, Next::Nothing) && chain.checkpoints.len() < chain.archives.len();
+            matches!(chain.next, NextCheckpoint::Nothing) && chain.checkpoints.len() < chain.archives.len();
         let step = match (made, learned) {
-            (Step::Idle, Step::Idle) if is_unsealed => Step::Paused,
-            (Step::Idle, step) | (Step::Paused, step @ (Step::Waiting | Step::Advanced)) | (step, _) => step,
+            (StepOutcome::Idle, StepOutcome::Idle) if is_unsealed => StepOutcome::Paused,
+            (StepOutcome::Idle, step)
+            | (StepOutcome::Paused, step @ (StepOutcome::Waiting | StepOutcome::Advanced))
+            | (step, _) => step,
         };
         Ok((step, Some(chain.standing(env, session.id()))))
     }
@@ -80,15 +82,15 @@ impl Desk<'_> {
         let mut moved = Instant::now();
         loop {
             let (step, standing) = self.step(true)?;
-            if let Some(Standing { consumed, pending, .. }) = standing {
+            if let Some(CheckpointStatus { consumed, pending, .. }) = standing {
                 observer.progress("Checkpoints", consumed as u64, (consumed + pending) as u64);
             }
             match step {
-                Step::Advanced => moved = Instant::now(),
+                StepOutcome::Advanced => moved = Instant::now(),
                 // Someone waits, so a quick model is asked often.
-                Step::Waiting => std::thread::sleep((moved.elapsed() / 8).clamp(POLL / 10, POLL)),
-                Step::Idle | Step::Paused => break,
-                Step::Failed(problem) => {
+                StepOutcome::Waiting => std::thread::sleep((moved.elapsed() / 8).clamp(POLL / 10, POLL)),
+                StepOutcome::Idle | StepOutcome::Paused => break,
+                StepOutcome::Failed(problem) => {
                     observer.warn(&problem.message);
                     return Ok(false);
                 }
@@ -103,15 +105,21 @@ impl Desk<'_> {
     fn hurry(&self, renew: bool) -> Result<()> {
         let (env, session) = (self.env, self.env.open_session(self.file)?);
         let _lock = Lock::acquire(&lock_path(env, session.id(), "work")?, LONGEST_STEP)?;
-        let record = Record::open(env, self.server, session.id())?;
-        let chain = Chain::load(env, &session, &session.branch(self.leaf)?, Some(&record))?;
+        let record = SessionRecord::open(env, self.server, session.id())?;
+        let chain = CheckpointChain::load(env, &session, &session.branch(self.leaf)?, Some(&record))?;
         learn::backoff(env, session.id()).clear();
         checkpoint::retry(env, &record, &chain, renew)
     }
 
-    fn learn(&self, session: &Session, branch: &[usize], chain: &Chain, is_over: bool) -> Result<Step> {
+    fn learn(
+        &self,
+        session: &Session,
+        branch: &[usize],
+        chain: &CheckpointChain,
+        is_over: bool,
+    ) -> Result<StepOutcome> {
         if learn::backoff(self.env, session.id()).is_pausing() {
-            return Ok(Step::Paused);
+            return Ok(StepOutcome::Paused);
         }
         let memory = self.memory(session)?;
         let learner = Learner { memory: &memory, session, branch };

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use shared::Observer;
 
-use self::worker::Worker;
+use self::worker::SyncWorker;
 use crate::config::env::Env;
 use crate::openviking::client::Health;
 
@@ -36,7 +36,7 @@ const TRIGGERS: [&str; 7] = [
 /// What Pi says, a line each.
 #[derive(Debug, Deserialize)]
 #[serde(tag = "type", rename_all = "camelCase")]
-pub enum Request {
+pub enum RecorderRequest {
     Sync {
         trigger: String,
         leaf: Option<String>,
@@ -53,7 +53,7 @@ pub enum Request {
 /// What Pi is told.
 #[derive(Debug, Serialize)]
 #[serde(tag = "event", rename_all = "camelCase")]
-pub enum Notice {
+pub enum RecorderNotice {
     /// At the start and on each change. `health` spares other commands the asking.
     Connection {
         health: Option<Health>,
@@ -68,17 +68,17 @@ pub enum Notice {
     },
 }
 
-enum Message {
+enum RecorderMessage {
     /// `None` is the end of the input.
-    Request(Option<Request>),
-    Notice(Notice),
+    Request(Option<RecorderRequest>),
+    Notice(RecorderNotice),
     /// Since when the worker has been waiting for the server's health, if it is.
     Probing(Option<Instant>),
-    WorkerEnded(Ending),
+    WorkerEnded(ExitReason),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Ending {
+pub enum ExitReason {
     SessionEnded,
     /// Our settings and state were deleted while Pi ran. Going on would bring them back, as defaults.
     Uninstalled,
@@ -89,18 +89,18 @@ pub fn run(
     env: Env,
     session_id: &str,
     file: Option<PathBuf>,
-    requests: impl Iterator<Item = Request> + Send + 'static,
-    tell: impl Fn(&Notice),
-) -> Ending {
+    requests: impl Iterator<Item = RecorderRequest> + Send + 'static,
+    tell: impl Fn(&RecorderNotice),
+) -> ExitReason {
     let log = env.log.for_session(session_id);
     let (sender, messages) = mpsc::channel();
     let (work, orders) = mpsc::channel();
     let input = sender.clone();
     thread::spawn(move || {
-        requests.map(Some).chain([None]).try_for_each(|it| input.send(Message::Request(it)))
+        requests.map(Some).chain([None]).try_for_each(|it| input.send(RecorderMessage::Request(it)))
     });
-    let worker = Worker::new(env, log.clone(), file, Outbox(sender.clone()));
-    thread::spawn(move || sender.send(Message::WorkerEnded(worker.run(&orders))));
+    let worker = SyncWorker::new(env, log.clone(), file, Outbox(sender.clone()));
+    thread::spawn(move || sender.send(RecorderMessage::WorkerEnded(worker.run(&orders))));
 
     let (mut work, mut connected, mut quit) = (Some(work), false, true);
     let (mut stopped, mut probing) = (None::<Instant>, None::<Instant>);
@@ -113,19 +113,19 @@ pub fn run(
             Some(deadline) => messages.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok(),
         };
         match message {
-            Some(Message::Notice(notice)) => {
-                if let Notice::Connection { health, .. } = &notice {
+            Some(RecorderMessage::Notice(notice)) => {
+                if let RecorderNotice::Connection { health, .. } = &notice {
                     connected = health.is_some();
                 }
                 tell(&notice);
             }
-            Some(Message::Probing(since)) => probing = since,
-            Some(Message::Request(request)) => {
+            Some(RecorderMessage::Probing(since)) => probing = since,
+            Some(RecorderMessage::Request(request)) => {
                 let trigger = match &request {
-                    Some(Request::Sync { trigger, .. }) => {
+                    Some(RecorderRequest::Sync { trigger, .. }) => {
                         Some(TRIGGERS.into_iter().find(|name| name == trigger).unwrap_or("other"))
                     }
-                    Some(Request::Stop { quit: pi_quits, .. }) => {
+                    Some(RecorderRequest::Stop { quit: pi_quits, .. }) => {
                         quit = *pi_quits;
                         Some("session_shutdown")
                     }
@@ -134,7 +134,7 @@ pub fn run(
                 if let Some(trigger) = trigger {
                     log.decision("sync_schedule", "requested", &[("trigger", trigger.into())]);
                 }
-                let is_last = matches!(request, None | Some(Request::Stop { .. }));
+                let is_last = matches!(request, None | Some(RecorderRequest::Stop { .. }));
                 if let (Some(work), Some(request)) = (&work, request) {
                     let _ = work.send(request);
                 }
@@ -145,10 +145,10 @@ pub fn run(
             ended => {
                 log.decision("shutdown_grace", if ended.is_some() { "drained" } else { "abandoned" }, &[]);
                 log.finish(quit);
-                return if let Some(Message::WorkerEnded(ending)) = ended {
+                return if let Some(RecorderMessage::WorkerEnded(ending)) = ended {
                     ending
                 } else {
-                    Ending::SessionEnded
+                    ExitReason::SessionEnded
                 };
             }
         }
@@ -156,24 +156,24 @@ pub fn run(
 }
 
 #[derive(Clone)]
-struct Outbox(Sender<Message>);
+struct Outbox(Sender<RecorderMessage>);
 
 impl Outbox {
-    fn tell(&self, notice: Notice) {
-        let _ = self.0.send(Message::Notice(notice));
+    fn tell(&self, notice: RecorderNotice) {
+        let _ = self.0.send(RecorderMessage::Notice(notice));
     }
 
     fn probing(&self, since: Option<Instant>) {
-        let _ = self.0.send(Message::Probing(since));
+        let _ = self.0.send(RecorderMessage::Probing(since));
     }
 }
 
 impl Observer for Outbox {
     fn warn(&self, message: &str) {
-        self.tell(Notice::Warning { message: message.into() });
+        self.tell(RecorderNotice::Warning { message: message.into() });
     }
 
     fn note(&self, message: &str) {
-        self.tell(Notice::Note { message: message.into() });
+        self.tell(RecorderNotice::Note { message: message.into() });
     }
 }

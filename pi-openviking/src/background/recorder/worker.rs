@@ -9,23 +9,23 @@ use anyhow::Result;
 use shared::observer::Silent;
 use shared::{Observer, Places, Problem};
 
-use super::{Ending, Notice, Outbox, Request};
-use crate::background::memory_worker::Scribe;
+use super::{ExitReason, Outbox, RecorderNotice, RecorderRequest};
+use crate::background::memory_worker::MemoryWorker;
 use crate::config::Home;
 use crate::config::env::Env;
-use crate::config::observation_log::Log;
+use crate::config::observation_log::ObservationLog;
 use crate::openviking::client::{PROBE_DEADLINE, Server, UNREACHABLE, UNSUPPORTED};
 use crate::openviking::managed_server;
-use crate::recording::sync::{Journal, Outcome, Syncer};
-use crate::session::{Leaf, Stamp};
+use crate::recording::sync::{SyncJournal, SyncOutcome, Syncer};
+use crate::session::{FileStamp, Leaf};
 
 const POLL: Duration = Duration::from_secs(5);
 /// The longest pause between attempts with a server that answers but refuses.
 const RETRY_LIMIT: Duration = Duration::from_mins(5);
 
-pub(super) struct Worker {
+pub(super) struct SyncWorker {
     places: Places,
-    log: Log,
+    log: ObservationLog,
     file: Option<PathBuf>,
     outbox: Outbox,
     leaf: Leaf,
@@ -34,21 +34,21 @@ pub(super) struct Worker {
     /// What Pi was last told about a release of the server that does not work.
     unsupported: Option<String>,
     /// The file and leaf that the server is known to have.
-    synced: Option<(Stamp, Leaf)>,
+    synced: Option<(FileStamp, Leaf)>,
     /// When a refused sync may be tried again unasked, and the pause before that.
     retry: Option<(Instant, Duration)>,
     catch_up: Option<JoinHandle<()>>,
     catch_up_due: bool,
-    scribe: Scribe,
+    scribe: MemoryWorker,
     /// When the managed server was last started from here, or that was tried.
     revived: Option<Instant>,
 }
 
-impl Worker {
-    pub fn new(env: Env, log: Log, file: Option<PathBuf>, outbox: Outbox) -> Self {
+impl SyncWorker {
+    pub fn new(env: Env, log: ObservationLog, file: Option<PathBuf>, outbox: Outbox) -> Self {
         let (places, leaf) = (env.places, Leaf::Last);
         Self {
-            scribe: Scribe::start(file.clone(), outbox.clone()),
+            scribe: MemoryWorker::start(file.clone(), outbox.clone()),
             places,
             log,
             file,
@@ -64,10 +64,10 @@ impl Worker {
         }
     }
 
-    pub fn run(mut self, orders: &Receiver<Request>) -> Ending {
+    pub fn run(mut self, orders: &Receiver<RecorderRequest>) -> ExitReason {
         let home = Home::new(&self.places);
         // An uninstall keeps the list of purged sessions.
-        let purged = crate::config::purged::Ledger::folder(&home);
+        let purged = crate::config::purged::PurgedSessions::folder(&home);
         let has_state = || home.dir.read_dir().into_iter().flatten().flatten().any(|it| it.path() != purged);
         // A broken link is no uninstall: `attend` reports it, and recording resumes once it is mended.
         let has_files = || shared::links::exists(&home.config_file).unwrap_or(true) || has_state();
@@ -79,16 +79,19 @@ impl Worker {
             let mut is_last = matches!(first, Err(RecvTimeoutError::Disconnected));
             // Requests that came during a sync are answered by one more.
             for request in first.into_iter().chain(orders.try_iter()) {
-                is_last |= matches!(request, Request::Stop { .. });
-                let (Request::Sync { leaf, .. } | Request::Stop { leaf, .. }) = request else { continue };
+                is_last |= matches!(request, RecorderRequest::Stop { .. });
+                let (RecorderRequest::Sync { leaf, .. } | RecorderRequest::Stop { leaf, .. }) = request
+                else {
+                    continue;
+                };
                 (self.leaf, self.retry) = (Leaf::Reported(leaf), None);
             }
             if was_installed && !has_files() {
-                return Ending::Uninstalled;
+                return ExitReason::Uninstalled;
             }
             let state = self.state();
             if is_last && state.is_some() && state == attended && state == self.synced {
-                return Ending::SessionEnded;
+                return ExitReason::SessionEnded;
             }
             attended = state;
             if let Err(error) = self.attend() {
@@ -98,7 +101,7 @@ impl Worker {
             }
             if is_last {
                 // Other sessions do not hold up this one's exit: the next Pi goes on with them.
-                return Ending::SessionEnded;
+                return ExitReason::SessionEnded;
             }
         }
     }
@@ -111,7 +114,7 @@ impl Worker {
         }
         let uploads = env.uploads_off().is_none();
         if let Some(file) = self.file.as_ref().filter(|_| uploads) {
-            Journal::enrol(&env, file)?;
+            SyncJournal::enrol(&env, file)?;
         }
         self.outbox.probing(Some(Instant::now()));
         let mut syncer = Syncer::connect(&env, PROBE_DEADLINE);
@@ -167,7 +170,7 @@ impl Worker {
             [("mode", "change".into()), ("from", (was == Some(true)).into()), ("to", server.is_ok().into())];
         self.log.state("client_connection", &change);
         let health = server.as_ref().ok().map(|server| server.health.clone());
-        self.outbox.tell(Notice::Connection { health, unsupported });
+        self.outbox.tell(RecorderNotice::Connection { health, unsupported });
         // A server that was away may have come back with less.
         (self.synced, self.catch_up_due) = (None, true);
         match server {
@@ -187,9 +190,9 @@ impl Worker {
     }
 
     /// What there is to record. Pi writes the file with the first message.
-    fn state(&self) -> Option<(Stamp, Leaf)> {
+    fn state(&self) -> Option<(FileStamp, Leaf)> {
         let metadata = self.file.as_ref()?.metadata().ok().filter(|metadata| metadata.len() > 0)?;
-        Some((Stamp::of(&metadata), self.leaf.clone()))
+        Some((FileStamp::of(&metadata), self.leaf.clone()))
     }
 
     fn sync(&mut self, syncer: &mut Syncer) -> Result<()> {
@@ -200,8 +203,8 @@ impl Worker {
         self.retry =
             Some((Instant::now(), self.retry.map_or(POLL, |(_, pause)| (pause * 2).min(RETRY_LIMIT))));
         let failure = match syncer.sync(file, &self.leaf, &Silent)? {
-            Outcome::Synced(report) => report.failure,
-            Outcome::Excluded(_) => None,
+            SyncOutcome::Synced(report) => report.failure,
+            SyncOutcome::Excluded(_) => None,
         };
         match failure {
             None => (self.synced, self.retry) = (state, None),
@@ -215,7 +218,7 @@ impl Worker {
 /// Syncs the other sessions that are behind. What goes wrong is in their journals, for `status`.
 fn catch_up(env: &Env, server: Server, own: Option<&PathBuf>) {
     let mut syncer = Syncer { env, server: Ok(server) };
-    for file in Journal::behind(env).iter().filter(|file| Some(*file) != own) {
+    for file in SyncJournal::behind(env).iter().filter(|file| Some(*file) != own) {
         if let Err(error) = syncer.sync(file, &Leaf::Last, &Silent) {
             env.log.failure("catch_up", &Problem::describe(&error), "ignore");
         }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::recording::archive::Manifest;
+use crate::recording::archive::ArchiveManifest;
 use crate::recording::event::Event;
 use crate::recording::identity::{hash_of, own_event_id};
 
@@ -34,22 +34,22 @@ pub struct Checkpoint {
 
 /// One try at the checkpoint of an archive.
 #[derive(Debug, Clone)]
-pub struct Attempt {
-    pub manifest: Manifest,
+pub struct CheckpointAttempt {
+    pub manifest: ArchiveManifest,
     /// The checkpoint of the archive before.
     pub previous: Option<String>,
     /// From 1.
     pub number: u32,
 }
 
-impl Attempt {
+impl CheckpointAttempt {
     pub fn checkpoint_id(&self) -> String {
-        let Manifest { archive_id, content_hash, .. } = &self.manifest;
+        let ArchiveManifest { archive_id, content_hash, .. } = &self.manifest;
         format!("chk_{}", hash_of(&("pi-openviking/checkpoint", 1, archive_id, content_hash, MODEL, PROMPT)))
     }
 
     pub fn task_id(&self) -> String {
-        let Manifest { archive_id, content_hash, .. } = &self.manifest;
+        let ArchiveManifest { archive_id, content_hash, .. } = &self.manifest;
         let domain = "pi-openviking/checkpoint-task";
         let hash =
             hash_of(&(domain, 1, archive_id, content_hash, &self.previous, self.number, MODEL, PROMPT));

@@ -14,7 +14,7 @@ use crate::config::env::Env;
 use crate::config::state::{read_state, session_dir};
 use crate::openviking::client::Object;
 use crate::recording::identity::sha256_hex;
-use crate::recording::record::Record;
+use crate::recording::record::SessionRecord;
 use crate::session::transcript::{Image, Transcript};
 
 /// Each costs a model call, so only this many of an archive's last images are described.
@@ -23,15 +23,15 @@ const LARGEST_IMAGE: usize = 8 << 20;
 const DESCRIPTION_CHARS: usize = 1500;
 const PATIENCE: Duration = Duration::from_mins(3);
 
-fn folder(record: &Record, task_id: &str) -> String {
+fn folder(record: &SessionRecord, task_id: &str) -> String {
     format!("{}/checkpoint-inputs/v1/{task_id}", record.layout.root)
 }
 
 /// What the model said of each image, by the image's hash.
-type Descriptions = BTreeMap<String, Option<String>>;
+type ImageDescriptions = BTreeMap<String, Option<String>>;
 
 /// The descriptions are kept until the checkpoint is made, because the log is rendered anew for each part.
-fn descriptions_path(env: &Env, record: &Record) -> PathBuf {
+fn descriptions_path(env: &Env, record: &SessionRecord) -> PathBuf {
     session_dir(env, &record.session_id).join("images.json")
 }
 
@@ -39,13 +39,14 @@ fn descriptions_path(env: &Env, record: &Record) -> PathBuf {
 /// is not asked about again once the model `has_begun` to read the log.
 pub(super) fn describe(
     env: &Env,
-    record: &Record,
+    record: &SessionRecord,
     task_id: &str,
     transcript: &mut Transcript,
     has_begun: bool,
 ) -> Result<()> {
     let path = descriptions_path(env, record);
-    let (kept, mut described) = (read_state::<Descriptions>(&path).unwrap_or_default(), Descriptions::new());
+    let (kept, mut described) =
+        (read_state::<ImageDescriptions>(&path).unwrap_or_default(), ImageDescriptions::new());
     for piece in transcript.pieces.iter_mut().rev() {
         let Some(image) = piece.image.take() else { continue };
         let hash = sha256_hex(&image.base64);
@@ -64,12 +65,12 @@ pub(super) fn describe(
     if described == kept { Ok(()) } else { Home::write_state(&path, &serde_json::to_vec(&described)?) }
 }
 
-pub(super) fn forget(env: &Env, record: &Record) {
+pub(super) fn forget(env: &Env, record: &SessionRecord) {
     let _ = std::fs::remove_file(descriptions_path(env, record));
 }
 
 /// Each has a folder of its own, because the server's abstract of a file is that of its folder.
-fn describe_one(record: &Record, parent: &str, index: usize, image: &Image) -> Result<Option<String>> {
+fn describe_one(record: &SessionRecord, parent: &str, index: usize, image: &Image) -> Result<Option<String>> {
     let Some(bytes) = STANDARD.decode(&image.base64).ok().filter(|bytes| bytes.len() <= LARGEST_IMAGE) else {
         return Ok(None);
     };
@@ -84,7 +85,7 @@ fn describe_one(record: &Record, parent: &str, index: usize, image: &Image) -> R
     record.client.clone().within(PATIENCE).describe(&folder, &object)
 }
 
-pub(super) fn discard(record: &Record, task_id: &str) -> Result<()> {
+pub(super) fn discard(record: &SessionRecord, task_id: &str) -> Result<()> {
     let folder = folder(record, task_id);
     if record.client.exists(&folder)? { record.client.remove(&folder, true) } else { Ok(()) }
 }

@@ -15,16 +15,16 @@ use serde::{Deserialize, Serialize};
 use shared::Problem;
 
 pub use self::edits::summarised_edits;
-pub use self::events::{Attempt, Checkpoint, Sections};
-pub use self::work::{Step, advance, backoff, retry};
-use crate::background::retry::{Backoff, Setback};
+pub use self::events::{Checkpoint, CheckpointAttempt, Sections};
+pub use self::work::{StepOutcome, advance, backoff, retry};
+use crate::background::retry::{RetryFile, RetryState};
 use crate::config::Home;
 use crate::config::env::Env;
 use crate::config::state::{read_state, session_dir};
 use crate::openviking::client::Server;
-use crate::recording::archive::{self, Archive, Manifest};
+use crate::recording::archive::{self, Archive, ArchiveManifest};
 use crate::recording::event::Event;
-use crate::recording::record::Record;
+use crate::recording::record::SessionRecord;
 use crate::session::{Leaf, Session};
 
 /// After this many failures in a row an archive waits for the user.
@@ -33,7 +33,7 @@ pub const ATTEMPTS: u32 = 3;
 /// A checkpoint, and the stored event that holds it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Stored {
+pub struct StoredCheckpoint {
     #[serde(flatten)]
     pub checkpoint: Checkpoint,
     pub event_id: String,
@@ -42,13 +42,13 @@ pub struct Stored {
     pub completed_at: String,
 }
 
-impl Stored {
+impl StoredCheckpoint {
     /// This machine's copy of an archive's checkpoint. It asks no server.
     pub fn kept(env: &Env, session_id: &str, archive_id: &str) -> Option<Self> {
         read_state(&copy_path(env, session_id, archive_id))
     }
 
-    fn read(event: &Event, attempt: &Attempt) -> Option<Self> {
+    fn read(event: &Event, attempt: &CheckpointAttempt) -> Option<Self> {
         let value = event.value();
         let checkpoint: Checkpoint =
             serde_json::from_str(&value.get("payload")?.get("checkpoint")?.to_text()).ok()?;
@@ -68,29 +68,35 @@ fn copy_path(env: &Env, session_id: &str, archive_id: &str) -> PathBuf {
 
 /// What the first archive without a checkpoint needs.
 #[derive(Debug, Clone)]
-pub enum Next {
+pub enum NextCheckpoint {
     /// There is none, it is not on the server yet, or the server is away.
     Nothing,
     /// `is_requested` says that its request is stored.
-    Open { attempt: Attempt, is_requested: bool },
+    Open { attempt: CheckpointAttempt, is_requested: bool },
     /// The attempts are used up. It holds the one that a retry would make, and the last stored failure.
-    Stuck { attempt: Attempt, failure: String },
+    Stuck { attempt: CheckpointAttempt, failure: String },
 }
 
 /// The archives of a branch, and the checkpoints of the first so many.
 #[derive(Debug)]
-pub struct Chain {
+pub struct CheckpointChain {
     pub archives: Vec<Archive>,
-    pub checkpoints: Vec<Stored>,
-    pub next: Next,
+    pub checkpoints: Vec<StoredCheckpoint>,
+    pub next: NextCheckpoint,
 }
 
-impl Chain {
+impl CheckpointChain {
     /// Without a `record`, it is as far as this machine knows.
-    pub fn load(env: &Env, session: &Session, branch: &[usize], record: Option<&Record>) -> Result<Self> {
+    pub fn load(
+        env: &Env,
+        session: &Session,
+        branch: &[usize],
+        record: Option<&SessionRecord>,
+    ) -> Result<Self> {
         let archives = archive::plan(session, branch, env.config.archive);
-        let checkpoints = archives.iter().map_while(|it| Stored::kept(env, session.id(), &it.id)).collect();
-        let mut chain = Self { archives, checkpoints, next: Next::Nothing };
+        let checkpoints =
+            archives.iter().map_while(|it| StoredCheckpoint::kept(env, session.id(), &it.id)).collect();
+        let mut chain = Self { archives, checkpoints, next: NextCheckpoint::Nothing };
         let Some(record) = record else { return Ok(chain) };
         if let Some(last) = chain.checkpoints.last()
             && record.events().get(&last.event_id)?.is_none()
@@ -112,19 +118,19 @@ impl Chain {
     /// As [`Self::load`] for a session's file, with the session's id.
     pub fn of_file(env: &Env, server: Option<&Server>, file: &Path, leaf: &Leaf) -> Result<(String, Self)> {
         let session = env.open_session(file)?;
-        let record = server.map(|server| Record::open(env, server, session.id())).transpose()?;
+        let record = server.map(|server| SessionRecord::open(env, server, session.id())).transpose()?;
         Ok((session.id().into(), Self::load(env, &session, &session.branch(leaf)?, record.as_ref())?))
     }
 
     /// The checkpoint of the next archive, if the server has a valid one. If not, it sets `next`.
-    fn read_next(&mut self, record: &Record) -> Result<Option<Stored>> {
+    fn read_next(&mut self, record: &SessionRecord) -> Result<Option<StoredCheckpoint>> {
         let Some(archive) = self.archives.get(self.checkpoints.len()) else { return Ok(None) };
-        let manifest = match Manifest::read(record, &archive.id) {
+        let manifest = match ArchiveManifest::read(record, &archive.id) {
             Err(error) if Problem::describe(&error).kind == "notFound" => return Ok(None),
             other => other?,
         };
         let previous = self.checkpoints.last().map(|stored| stored.checkpoint.checkpoint_id.clone());
-        let mut attempt = Attempt { manifest, previous, number: 1 };
+        let mut attempt = CheckpointAttempt { manifest, previous, number: 1 };
         let damaged = |why: &str| {
             Problem::new(
                 "integrity",
@@ -147,30 +153,30 @@ impl Chain {
             attempt.number += 1;
         };
         if let Some(event) = checkpoint {
-            let stored = Stored::read(&event, &attempt).filter(|_| is_requested);
+            let stored = StoredCheckpoint::read(&event, &attempt).filter(|_| is_requested);
             return Ok(Some(
                 stored.ok_or_else(|| damaged("the checkpoint does not follow from its request"))?,
             ));
         }
         self.next = match last_failure {
             Some(failure) if !is_requested && attempt.number % ATTEMPTS == 1 => {
-                Next::Stuck { attempt, failure }
+                NextCheckpoint::Stuck { attempt, failure }
             }
-            _ => Next::Open { attempt, is_requested },
+            _ => NextCheckpoint::Open { attempt, is_requested },
         };
         Ok(None)
     }
 
-    pub fn standing(&self, env: &Env, session_id: &str) -> Standing {
+    pub fn standing(&self, env: &Env, session_id: &str) -> CheckpointStatus {
         let backlog = &self.archives[self.checkpoints.len()..];
         let (attempt, stored_failure) = match &self.next {
-            Next::Nothing => (None, None),
-            Next::Open { attempt, .. } => (Some(attempt.number), None),
-            Next::Stuck { attempt, failure } => (Some(attempt.number - 1), Some(failure.clone())),
+            NextCheckpoint::Nothing => (None, None),
+            NextCheckpoint::Open { attempt, .. } => (Some(attempt.number), None),
+            NextCheckpoint::Stuck { attempt, failure } => (Some(attempt.number - 1), Some(failure.clone())),
         };
-        let setback = Backoff::of_model(env).last().or_else(|| backoff(env, session_id).last());
+        let setback = RetryFile::of_model(env).last().or_else(|| backoff(env, session_id).last());
         let setback = setback.filter(|_| !backlog.is_empty());
-        Standing {
+        CheckpointStatus {
             state: match backlog.len() {
                 0 => "caught_up",
                 _ if stored_failure.is_some() => "failed",
@@ -191,7 +197,7 @@ impl Chain {
 /// How the checkpoints of a branch stand.
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Standing {
+pub struct CheckpointStatus {
     /// `caught_up`, `processing`, `lagging` or `failed`.
     pub state: &'static str,
     pub consumed: usize,
@@ -202,15 +208,15 @@ pub struct Standing {
     pub attempt: Option<u32>,
     /// Why the last attempt gave no checkpoint.
     pub cause: Option<String>,
-    pub setback: Option<Setback>,
+    pub setback: Option<RetryState>,
 }
 
-impl Standing {
+impl CheckpointStatus {
     /// As the server has it, or else as it was last known.
     pub fn of(env: &Env, server: Option<&Server>, file: &Path, leaf: &Leaf) -> Result<Self> {
-        let ((id, chain), problem) = match Chain::of_file(env, server, file, leaf) {
+        let ((id, chain), problem) = match CheckpointChain::of_file(env, server, file, leaf) {
             Ok(loaded) => (loaded, None),
-            Err(error) => (Chain::of_file(env, None, file, leaf)?, Some(format!("{error:#}"))),
+            Err(error) => (CheckpointChain::of_file(env, None, file, leaf)?, Some(format!("{error:#}"))),
         };
         let standing = chain.standing(env, &id);
         Ok(Self { cause: problem.or(standing.cause), ..standing })

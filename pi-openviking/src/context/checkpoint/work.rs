@@ -3,20 +3,20 @@
 use anyhow::Result;
 use shared::{Problem, clock};
 
-use super::{ATTEMPTS, Chain, Next, edits, images};
-use crate::background::retry::Backoff;
+use super::{ATTEMPTS, CheckpointChain, NextCheckpoint, edits, images};
+use crate::background::retry::RetryFile;
 use crate::config::Home;
 use crate::config::env::Env;
 use crate::config::state::{read_state, session_dir};
-use crate::openviking::summary::{self, Input, Progress, Summary};
+use crate::openviking::summary::{self, SummaryInput, SummaryJob, SummaryProgress};
 use crate::recording::event::Event;
-use crate::recording::record::Record;
+use crate::recording::record::SessionRecord;
 use crate::session::Session;
 use crate::session::transcript::Transcript;
 
 /// What a step of background work came to.
 #[derive(Debug)]
-pub enum Step {
+pub enum StepOutcome {
     /// There is nothing to do.
     Idle,
     /// There is work that has to wait.
@@ -29,23 +29,23 @@ pub enum Step {
     Failed(Problem),
 }
 
-pub fn backoff(env: &Env, session_id: &str) -> Backoff {
-    Backoff::of_session(env, session_id, "checkpoint")
+pub fn backoff(env: &Env, session_id: &str) -> RetryFile {
+    RetryFile::of_session(env, session_id, "checkpoint")
 }
 
 pub fn advance(
     env: &Env,
-    record: &Record,
+    record: &SessionRecord,
     session: &Session,
     branch: &[usize],
-    chain: &Chain,
-) -> Result<Step> {
-    let Next::Open { attempt, is_requested } = &chain.next else {
-        return switch_task(env, record, None).map(|()| Step::Idle);
+    chain: &CheckpointChain,
+) -> Result<StepOutcome> {
+    let NextCheckpoint::Open { attempt, is_requested } = &chain.next else {
+        return switch_task(env, record, None).map(|()| StepOutcome::Idle);
     };
     let (task_id, backoff) = (attempt.task_id(), backoff(env, session.id()));
-    if backoff.is_pausing() || Backoff::of_model(env).is_pausing() {
-        return Ok(Step::Paused);
+    if backoff.is_pausing() || RetryFile::of_model(env).is_pausing() {
+        return Ok(StepOutcome::Paused);
     }
     switch_task(env, record, Some(&task_id))?;
     if !is_requested {
@@ -53,14 +53,14 @@ pub fn advance(
     }
     let read = |has_begun| input(env, record, session, branch, chain, &task_id, has_begun);
     let step = match summary_of(env, record, &task_id).advance(read)? {
-        Progress::Running => return Ok(Step::Waiting),
-        Progress::Done(overview) => {
+        SummaryProgress::Running => return Ok(StepOutcome::Waiting),
+        SummaryProgress::Done(overview) => {
             store(record, attempt.checkpoint(&overview, &clock::now()))?;
             images::forget(env, record);
             backoff.clear();
-            Step::Advanced
+            StepOutcome::Advanced
         }
-        Progress::Failed { code, cause } => {
+        SummaryProgress::Failed { code, cause } => {
             let problem = Problem::new("checkpointFailed", cause).hint(if attempt.number % ATTEMPTS == 0 {
                 "fix the cause, then run `pi-openviking checkpoint retry`"
             } else {
@@ -68,11 +68,11 @@ pub fn advance(
             });
             backoff.record(problem.clone())?;
             store(record, attempt.failure(code, &clock::now()))?;
-            Step::Failed(problem)
+            StepOutcome::Failed(problem)
         }
     };
-    Backoff::of_model(env).clear();
-    let outcome = if matches!(step, Step::Advanced) { "completed" } else { "failed" };
+    RetryFile::of_model(env).clear();
+    let outcome = if matches!(step, StepOutcome::Advanced) { "completed" } else { "failed" };
     record.client.log.decision(
         "checkpoint_attempt",
         outcome,
@@ -83,11 +83,11 @@ pub fn advance(
 }
 
 /// Ends any pause, and with `renew` gives a stuck archive new attempts by storing the next request.
-pub fn retry(env: &Env, record: &Record, chain: &Chain, renew: bool) -> Result<()> {
-    Backoff::of_model(env).clear();
+pub fn retry(env: &Env, record: &SessionRecord, chain: &CheckpointChain, renew: bool) -> Result<()> {
+    RetryFile::of_model(env).clear();
     match &chain.next {
-        Next::Stuck { .. } if !renew => return Ok(()),
-        Next::Stuck { attempt, .. } => store(record, attempt.request(&clock::now()))?,
+        NextCheckpoint::Stuck { .. } if !renew => return Ok(()),
+        NextCheckpoint::Stuck { attempt, .. } => store(record, attempt.request(&clock::now()))?,
         _ => {}
     }
     backoff(env, &record.session_id).clear();
@@ -95,13 +95,13 @@ pub fn retry(env: &Env, record: &Record, chain: &Chain, renew: bool) -> Result<(
 }
 
 /// These events hold a time, so another machine's may differ. Whichever is stored counts.
-fn store(record: &Record, event: Event) -> Result<()> {
+fn store(record: &SessionRecord, event: Event) -> Result<()> {
     record.events().put(&[event], None).map(drop)
 }
 
 /// Notes which task has things on the server, first removing those of any other: one that is over, or
 /// whose branch was left.
-fn switch_task(env: &Env, record: &Record, task_id: Option<&str>) -> Result<()> {
+fn switch_task(env: &Env, record: &SessionRecord, task_id: Option<&str>) -> Result<()> {
     let path = session_dir(env, &record.session_id).join("task.json");
     let open: Option<String> = read_state(&path).flatten();
     if open.as_deref() == task_id {
@@ -114,19 +114,25 @@ fn switch_task(env: &Env, record: &Record, task_id: Option<&str>) -> Result<()> 
     Home::write_state(&path, &serde_json::to_vec(&task_id)?)
 }
 
-fn summary_of<'a>(env: &'a Env, record: &'a Record, task_id: &'a str) -> Summary<'a> {
-    Summary { env, client: &record.client, purpose: "checkpoint", id: task_id, subject: &record.session_id }
+fn summary_of<'a>(env: &'a Env, record: &'a SessionRecord, task_id: &'a str) -> SummaryJob<'a> {
+    SummaryJob {
+        env,
+        client: &record.client,
+        purpose: "checkpoint",
+        id: task_id,
+        subject: &record.session_id,
+    }
 }
 
 fn input(
     env: &Env,
-    record: &Record,
+    record: &SessionRecord,
     session: &Session,
     branch: &[usize],
-    chain: &Chain,
+    chain: &CheckpointChain,
     task_id: &str,
     has_begun: bool,
-) -> Result<Input> {
+) -> Result<SummaryInput> {
     let archive = &chain.archives[chain.checkpoints.len()];
     let mut transcript = Transcript::of(session, branch, archive.entries.clone())?;
     edits::note(env, session, branch, archive)?;
@@ -134,5 +140,8 @@ fn input(
     let narratives = chain.checkpoints.iter().map(|stored| &stored.checkpoint.narrative);
     let earlier = narratives.rev().find(|narrative| !summary::is_placeholder(narrative));
     // The original did not mask what it summarised.
-    Ok(Input::new(earlier.map(|notes| transcript.env_words.hide(notes)).unwrap_or_default(), transcript))
+    Ok(SummaryInput::new(
+        earlier.map(|notes| transcript.env_words.hide(notes)).unwrap_or_default(),
+        transcript,
+    ))
 }

@@ -8,7 +8,7 @@ use crate::mask::EnvWords;
 use crate::openviking::client::{CONNECT_DEADLINE, Server};
 use crate::recording::archive::{expand, plan};
 use crate::recording::event;
-use crate::recording::record::Record;
+use crate::recording::record::SessionRecord;
 use crate::session::entry;
 use crate::session::outline::Outline;
 use crate::session::transcript::Transcript;
@@ -39,7 +39,7 @@ pub fn archive_text(
         edits = Transcript::edits(session, &branch)?;
         env_words.add(entry::env_words(session)?);
     }
-    let record = Record::open(env, &Server::connect(env, CONNECT_DEADLINE)?, session_id)?;
+    let record = SessionRecord::open(env, &Server::connect(env, CONNECT_DEADLINE)?, session_id)?;
     let expanded = expand(&record, archive_id)?;
     let entry_of = |event: &event::Event| Some(event.value().get("source")?.text("entryId")?.into_owned());
     let entries = expanded.events.chunk_by(|a, b| entry_of(a) == entry_of(b));

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::context::checkpoint::Checkpoint;
-use crate::history::{Role, Said};
+use crate::history::{SearchableText, TextRole};
 use crate::memory::recall::defused;
 use crate::recording::archive::Archive;
 use crate::session::entry;
@@ -71,9 +71,10 @@ fn first_prompt(outline: &Outline, archive: &Archive) -> Result<Option<String>> 
     let at =
         at.filter(|at| !outline.edits.contains_key(at) && outline.entry(*at).tokens <= LONGEST_PROMPT_TOKENS);
     let Some(at) = at else { return Ok(None) };
-    let said =
-        entry::read(outline.session, outline.branch[at], |entry| Said::of(entry, entry::Source::default()))?;
+    let said = entry::read(outline.session, outline.branch[at], |entry| {
+        SearchableText::of(entry, entry::OutputSource::default())
+    })?;
     let prompt =
-        said.filter(|said| said.role == Role::User).map(|said| outline.masked(&said.text)).transpose()?;
+        said.filter(|said| said.role == TextRole::User).map(|said| outline.masked(&said.text)).transpose()?;
     Ok(prompt.map(|text| defused(&shared::text::one_line(shared::text::head(&text, 400), 80))))
 }

@@ -3,15 +3,15 @@
 use anyhow::Result;
 
 use super::block;
-use super::state::State;
-use crate::config::{Budgets, Takeover};
-use crate::context::checkpoint::Chain;
+use super::state::TakeoverState;
+use crate::config::{ArchiveBudgets, TakeoverSettings};
+use crate::context::checkpoint::CheckpointChain;
 use crate::openviking::summary::is_placeholder;
 use crate::session::outline::Outline;
 
 /// The messages of a request: a block, the anchor, and the entries from `start` on.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct View {
+pub struct RequestView {
     pub block: Option<String>,
     /// The prompt that opened the turn in which the tail begins.
     pub anchor: Option<usize>,
@@ -20,7 +20,7 @@ pub struct View {
 
 /// A checkpoint in place of the entries before `start`.
 #[derive(Clone)]
-pub struct Offer {
+pub struct CheckpointCandidate {
     pub number: usize,
     pub block: String,
     anchor: Option<usize>,
@@ -28,29 +28,29 @@ pub struct Offer {
     pub payload: u64,
 }
 
-impl Offer {
-    pub fn view(&self) -> View {
-        View { block: Some(self.block.clone()), anchor: self.anchor, start: self.start }
+impl CheckpointCandidate {
+    pub fn view(&self) -> RequestView {
+        RequestView { block: Some(self.block.clone()), anchor: self.anchor, start: self.start }
     }
 }
 
-pub struct Situation<'a> {
+pub struct TakeoverFacts<'a> {
     pub outline: &'a Outline<'a>,
-    pub chain: &'a Chain,
-    pub settings: Takeover,
-    budgets: Budgets,
-    pub state: &'a State,
+    pub chain: &'a CheckpointChain,
+    pub settings: TakeoverSettings,
+    budgets: ArchiveBudgets,
+    pub state: &'a TakeoverState,
     /// How many checkpoints, from the first, tell just what the branch holds. Each goes on from the one before.
     pub faithful: usize,
 }
 
-impl<'a> Situation<'a> {
+impl<'a> TakeoverFacts<'a> {
     /// `summarised` gives the edits that an archive was summarised with.
     pub fn new(
         outline: &'a Outline<'a>,
-        chain: &'a Chain,
-        (settings, budgets): (Takeover, Budgets),
-        state: &'a State,
+        chain: &'a CheckpointChain,
+        (settings, budgets): (TakeoverSettings, ArchiveBudgets),
+        state: &'a TakeoverState,
         summarised: impl Fn(&str) -> Vec<String>,
     ) -> Self {
         let faithful = chain.checkpoints.iter().zip(&chain.archives).take_while(|(stored, archive)| {
@@ -68,11 +68,11 @@ impl<'a> Situation<'a> {
         self.outline.reported(self.state.epoch.as_ref().map(|epoch| &*epoch.since))
     }
 
-    pub fn fits(&self, offer: &Offer) -> bool {
+    pub fn fits(&self, offer: &CheckpointCandidate) -> bool {
         offer.payload < self.state.window.usable()
     }
 
-    fn offer(&self, number: usize) -> Result<Option<Offer>> {
+    fn offer(&self, number: usize) -> Result<Option<CheckpointCandidate>> {
         let (outline, archives) = (self.outline, &self.chain.archives[..=number]);
         let Some(start) = outline.start_for(archives[number].entries.end) else { return Ok(None) };
         let checkpoint = &self.chain.checkpoints[number].checkpoint;
@@ -85,7 +85,7 @@ impl<'a> Situation<'a> {
         };
         let anchor = outline.anchor_for(start).filter(is_wanted);
         let messages = anchor.map_or(0, |at| outline.tokens(at..at + 1)) + outline.tokens_from(start);
-        Ok(Some(Offer {
+        Ok(Some(CheckpointCandidate {
             number,
             payload: self.fixed() + block.len().div_ceil(4) as u64 + messages,
             block,
@@ -95,17 +95,17 @@ impl<'a> Situation<'a> {
     }
 
     /// An offer is of use only if it leaves out more than Pi's last compaction does.
-    fn useful(&self, number: Option<usize>) -> Result<Option<Offer>> {
+    fn useful(&self, number: Option<usize>) -> Result<Option<CheckpointCandidate>> {
         let offer = number.map(|number| self.offer(number)).transpose()?.flatten();
         Ok(offer.filter(|offer| offer.start > self.outline.kept()))
     }
 
-    pub fn newest(&self) -> Result<Option<Offer>> {
+    pub fn newest(&self) -> Result<Option<CheckpointCandidate>> {
         self.useful(self.faithful.checked_sub(1))
     }
 
     /// The checkpoint that the model has been getting, if it still may.
-    pub fn applied(&self) -> Result<Option<Offer>> {
+    pub fn applied(&self) -> Result<Option<CheckpointCandidate>> {
         let id = self.state.epoch.as_ref().map(|epoch| &epoch.checkpoint_id);
         let mut faithful = self.chain.checkpoints[..self.faithful].iter();
         self.useful(faithful.position(|stored| Some(&stored.checkpoint.checkpoint_id) == id))
@@ -129,13 +129,13 @@ impl<'a> Situation<'a> {
     }
 
     /// The entries themselves in place of an outdated summary, if they fit in `room` tokens.
-    pub fn without_summary(&self, room: u64) -> Result<View> {
+    pub fn without_summary(&self, room: u64) -> Result<RequestView> {
         let outline = self.outline;
         let offer = self.last_before(outline.kept()).map(|number| self.offer(number)).transpose()?.flatten();
         match offer {
             Some(offer) if offer.payload < room => Ok(offer.view()),
             None if self.fixed() + outline.tokens_from(0) < room => {
-                Ok(View { block: None, anchor: None, start: 0 })
+                Ok(RequestView { block: None, anchor: None, start: 0 })
             }
             _ => self.withholding(outline.kept()),
         }
@@ -148,13 +148,13 @@ impl<'a> Situation<'a> {
 
     /// The entries from `start` on, after the last faithful checkpoint and a list that also has the
     /// archives between the two.
-    pub fn withholding(&self, start: usize) -> Result<View> {
+    pub fn withholding(&self, start: usize) -> Result<RequestView> {
         let hidden = &self.chain.archives
             [..self.chain.archives.partition_point(|archive| archive.entries.start < start)];
         let checkpoint = self.last_before(start).map(|number| &self.chain.checkpoints[number].checkpoint);
         let block =
             block::render(self.outline, checkpoint, hidden, false, self.settings.checkpoint_token_budget)?;
-        Ok(View { block: Some(block), anchor: None, start })
+        Ok(RequestView { block: Some(block), anchor: None, start })
     }
 
     pub fn unfit_window(&self) -> Option<(&'static str, String)> {

@@ -4,13 +4,13 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::candidates::{Offer, Situation, View};
+use super::candidates::{CheckpointCandidate, RequestView, TakeoverFacts};
 use crate::session::outline::OUR_COMPACTION;
 
 /// A compaction that Pi is about to make.
 #[derive(Debug, Clone, Copy, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Compacting {
+pub struct PendingCompaction {
     /// Pi compacts again once the context is within this many tokens of the window.
     pub reserve_tokens: u64,
     /// The provider has refused the request as too long.
@@ -21,7 +21,7 @@ pub struct Compacting {
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Compacted<V> {
+pub enum CompactionAnswer<V> {
     /// The compaction as Pi takes it. No model call is needed.
     Answer(Value),
     /// Pi summarises the entries of this view, going on from its block.
@@ -29,26 +29,31 @@ pub enum Compacted<V> {
     Resume(V),
 }
 
-impl Situation<'_> {
+impl TakeoverFacts<'_> {
     /// `None` leaves the compaction to Pi as it is.
-    pub fn for_compaction(&self, compacting: Compacting) -> Result<Option<Compacted<View>>> {
+    pub fn for_compaction(
+        &self,
+        compacting: PendingCompaction,
+    ) -> Result<Option<CompactionAnswer<RequestView>>> {
         if !self.settings.enabled {
             return Ok(None);
         } else if self.summary_is_outdated() {
             // The newest entries are kept rather than summarised, so there is more room than in a request.
-            return Ok(Some(Compacted::Resume(self.without_summary(self.state.window.context_window)?)));
+            return Ok(Some(CompactionAnswer::Resume(
+                self.without_summary(self.state.window.context_window)?,
+            )));
         }
         let (applied, limit) =
             (self.applied()?, self.state.window.context_window.saturating_sub(compacting.reserve_tokens));
         let is_too_long = compacting.overflow || self.reported()? > limit;
-        let helps = |newest: &Offer| {
+        let helps = |newest: &CheckpointCandidate| {
             let is_seen = applied.as_ref().is_some_and(|applied| applied.number == newest.number);
             self.fits(newest) && newest.payload < limit && !(is_seen && is_too_long)
         };
         let may_answer = !compacting.instructed && self.unfit_window().is_none();
         let Some(offer) = self.newest()?.filter(|newest| may_answer && helps(newest)) else {
             let view = applied.map_or_else(|| self.after_removal(), |offer| Ok(Some(offer.view())))?;
-            return Ok(view.map(Compacted::Resume));
+            return Ok(view.map(CompactionAnswer::Resume));
         };
         let (stored, session) = (&self.chain.checkpoints[offer.number], self.outline.session);
         let details = json!({
@@ -61,14 +66,14 @@ impl Situation<'_> {
             "rawTailStartEventId": session.tree.first_event_id(session.id(), self.outline.branch[offer.start]),
         });
         let kept = self.outline.id(offer.start);
-        Ok(Some(Compacted::Answer(
+        Ok(Some(CompactionAnswer::Answer(
             json!({ "summary": offer.block, "firstKeptEntryId": kept, "details": details }),
         )))
     }
 
     /// What Pi can summarise when a removal has set checkpoints aside, and left more history than any
     /// model reads at once: the last faithful checkpoint, and as many archives after it as fit.
-    fn after_removal(&self) -> Result<Option<View>> {
+    fn after_removal(&self) -> Result<Option<RequestView>> {
         let (outline, window) = (self.outline, self.state.window);
         if self.faithful == self.chain.checkpoints.len() || outline.own_tokens() <= window.context_window {
             return Ok(None);

@@ -19,44 +19,49 @@ use anyhow::Result;
 use shared::Observer;
 
 pub use self::archives::archive_text;
-use self::candidates::Situation;
-pub use self::compaction::{Compacted, Compacting};
-pub use self::request::Standing;
+use self::candidates::TakeoverFacts;
+pub use self::compaction::{CompactionAnswer, PendingCompaction};
+pub use self::request::TakeoverStatus;
 pub use self::splice::Splice;
-use self::state::State;
-pub use self::state::{Window, paths};
+use self::state::TakeoverState;
+pub use self::state::{ModelWindow, paths};
 use crate::config::env::Env;
-use crate::context::checkpoint::{Chain, summarised_edits};
+use crate::context::checkpoint::{CheckpointChain, summarised_edits};
 use crate::session::outline::Outline;
 use crate::session::{Leaf, Session};
 
 /// A session at one moment.
-pub struct Moment<'a> {
+pub struct SessionSnapshot<'a> {
     env: &'a Env,
     session: Session,
     branch: Vec<usize>,
-    state: State,
+    state: TakeoverState,
 }
 
-impl<'a> Moment<'a> {
+impl<'a> SessionSnapshot<'a> {
     pub fn open(env: &'a Env, file: &Path, leaf: &Leaf) -> Result<Self> {
         let session = env.open_session(file)?;
-        Ok(Self { env, branch: session.branch(leaf)?, state: State::load(env, session.id()), session })
+        Ok(Self {
+            env,
+            branch: session.branch(leaf)?,
+            state: TakeoverState::load(env, session.id()),
+            session,
+        })
     }
 
-    fn with<T>(&self, window: Window, decide: impl FnOnce(&Situation) -> Result<T>) -> Result<T> {
+    fn with<T>(&self, window: ModelWindow, decide: impl FnOnce(&TakeoverFacts) -> Result<T>) -> Result<T> {
         let (env, id) = (self.env, self.session.id());
         let outline = Outline::of(&self.session, &self.branch)?;
-        let chain = Chain::load(env, &self.session, &self.branch, None)?;
+        let chain = CheckpointChain::load(env, &self.session, &self.branch, None)?;
         let (settings, state) =
-            ((env.config.takeover, env.config.archive), State { window, ..self.state.clone() });
-        decide(&Situation::new(&outline, &chain, settings, &state, |archive| {
+            ((env.config.takeover, env.config.archive), TakeoverState { window, ..self.state.clone() });
+        decide(&TakeoverFacts::new(&outline, &chain, settings, &state, |archive| {
             summarised_edits(env, id, archive)
         }))
     }
 
     /// The view for the request that Pi is about to make. A move is stored before it is made.
-    pub fn view(&self, window: Window, observer: &dyn Observer) -> Result<Option<Splice>> {
+    pub fn view(&self, window: ModelWindow, observer: &dyn Observer) -> Result<Option<Splice>> {
         // Pi's leaf is not on disk, so nothing is known of this request.
         if self.branch.is_empty() {
             return Ok(None);
@@ -77,21 +82,28 @@ impl<'a> Moment<'a> {
         Ok(view)
     }
 
-    pub fn compaction(&self, window: Window, compacting: Compacting) -> Result<Option<Compacted<Splice>>> {
+    pub fn compaction(
+        &self,
+        window: ModelWindow,
+        compacting: PendingCompaction,
+    ) -> Result<Option<CompactionAnswer<Splice>>> {
         let compacted = self.with(window, |it| {
             Ok(match it.for_compaction(compacting)? {
-                Some(Compacted::Resume(view)) => Some(Compacted::Resume(Splice::of(it.outline, view)?)),
-                Some(Compacted::Answer(answer)) => Some(Compacted::Answer(answer)),
+                Some(CompactionAnswer::Resume(view)) => {
+                    Some(CompactionAnswer::Resume(Splice::of(it.outline, view)?))
+                }
+                Some(CompactionAnswer::Answer(answer)) => Some(CompactionAnswer::Answer(answer)),
                 None => None,
             })
         })?;
-        let outcome = if matches!(compacted, Some(Compacted::Answer(_))) { "checkpoint" } else { "pi" };
+        let outcome =
+            if matches!(compacted, Some(CompactionAnswer::Answer(_))) { "checkpoint" } else { "pi" };
         self.env.log.for_session(self.session.id()).decision("compaction", outcome, &[]);
         Ok(compacted)
     }
 
     /// What the next request would get, with the model of the last one.
-    pub fn standing(&self) -> Result<Standing> {
+    pub fn standing(&self) -> Result<TakeoverStatus> {
         self.with(self.state.window, |it| Ok(it.for_request()?.1))
     }
 }

@@ -10,22 +10,22 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
-use super::candidates::{Situation, View};
-use super::compaction::{Compacted, Compacting};
-use super::state::{State, Window};
-use crate::config::{Budgets, Takeover};
-use crate::context::checkpoint::{Chain, Next, Stored};
+use super::candidates::{RequestView, TakeoverFacts};
+use super::compaction::{CompactionAnswer, PendingCompaction};
+use super::state::{ModelWindow, TakeoverState};
+use crate::config::{ArchiveBudgets, TakeoverSettings};
+use crate::context::checkpoint::{CheckpointChain, NextCheckpoint, StoredCheckpoint};
 use crate::recording::archive;
 use crate::session::outline::Outline;
 use crate::session::{Leaf, Session};
 
-const SETTINGS: (Takeover, Budgets) = (
-    Takeover { enabled: true, context_token_threshold: 0, checkpoint_token_budget: 4000 },
-    Budgets { chunk: 1000, raw_tail: 1000 },
+const SETTINGS: (TakeoverSettings, ArchiveBudgets) = (
+    TakeoverSettings { enabled: true, context_token_threshold: 0, checkpoint_token_budget: 4000 },
+    ArchiveBudgets { chunk: 1000, raw_tail: 1000 },
 );
 
 #[derive(Debug, Clone)]
-enum Act {
+enum SessionAction {
     Prompt(usize),
     /// A reply with calls, and their results. Other entries may come between them.
     Step {
@@ -46,25 +46,25 @@ enum Act {
     },
 }
 
-fn act() -> impl Strategy<Value = Act> {
+fn act() -> impl Strategy<Value = SessionAction> {
     prop_oneof![
-        6 => (0..1500_usize).prop_map(Act::Prompt),
-        16 => (0..3_usize, 0..2500_usize, any::<bool>()).prop_map(|(calls, size, interrupted)| Act::Step { calls, size, interrupted }),
-        2 => (0..50_usize, any::<bool>()).prop_map(|(back, removes)| Act::Edit { back, removes }),
-        1 => (0..20_usize).prop_map(|back| Act::Branch { back }),
-        10 => Just(Act::Checkpoint),
-        3 => any::<bool>().prop_map(|instructed| Act::Compact { instructed }),
+        6 => (0..1500_usize).prop_map(SessionAction::Prompt),
+        16 => (0..3_usize, 0..2500_usize, any::<bool>()).prop_map(|(calls, size, interrupted)| SessionAction::Step { calls, size, interrupted }),
+        2 => (0..50_usize, any::<bool>()).prop_map(|(back, removes)| SessionAction::Edit { back, removes }),
+        1 => (0..20_usize).prop_map(|back| SessionAction::Branch { back }),
+        10 => Just(SessionAction::Checkpoint),
+        3 => any::<bool>().prop_map(|instructed| SessionAction::Compact { instructed }),
     ]
 }
 
-struct World {
+struct SimulatedSession {
     file: tempfile::NamedTempFile,
     branch: Vec<Value>,
     count: usize,
     /// By archive: its checkpoint, and the edits that it was made with.
-    checkpoints: HashMap<String, (Stored, Vec<String>)>,
-    state: State,
-    last: Option<View>,
+    checkpoints: HashMap<String, (StoredCheckpoint, Vec<String>)>,
+    state: TakeoverState,
+    last: Option<RequestView>,
 }
 
 fn words(text: &str) -> BTreeSet<String> {
@@ -72,7 +72,7 @@ fn words(text: &str) -> BTreeSet<String> {
     all.filter(|word| word.starts_with("said")).map(Into::into).collect()
 }
 
-impl World {
+impl SimulatedSession {
     fn add(&mut self, mut entry: Value) {
         self.count += 1;
         entry["id"] = format!("e{}", self.count).into();
@@ -102,17 +102,19 @@ impl World {
         self.branch.iter().position(|entry| entry["id"] == id).expect("an entry of the branch")
     }
 
-    fn with<T>(&self, look: impl FnOnce(&Situation, &Outline, &Chain) -> T) -> T {
+    fn with<T>(&self, look: impl FnOnce(&TakeoverFacts, &Outline, &CheckpointChain) -> T) -> T {
         let session = Session::open(self.file.path(), None).unwrap();
         let leaf = Leaf::Reported(self.branch.last().and_then(|leaf| leaf["id"].as_str()).map(Into::into));
         let branch = session.branch(&leaf).unwrap();
         let archives = archive::plan(&session, &branch, SETTINGS.1);
         let checkpoints =
             archives.iter().map_while(|it| Some(self.checkpoints.get(&it.id)?.0.clone())).collect();
-        let (outline, chain) =
-            (Outline::of(&session, &branch).unwrap(), Chain { archives, checkpoints, next: Next::Nothing });
+        let (outline, chain) = (
+            Outline::of(&session, &branch).unwrap(),
+            CheckpointChain { archives, checkpoints, next: NextCheckpoint::Nothing },
+        );
         let edits = |id: &str| self.checkpoints[id].1.clone();
-        look(&Situation::new(&outline, &chain, SETTINGS, &self.state, edits), &outline, &chain)
+        look(&TakeoverFacts::new(&outline, &chain, SETTINGS, &self.state, edits), &outline, &chain)
     }
 
     fn checkpoint(&mut self) {
@@ -130,10 +132,10 @@ impl World {
         self.checkpoints.extend(made);
     }
 
-    fn act(&mut self, act: &Act) {
+    fn act(&mut self, act: &SessionAction) {
         match *act {
-            Act::Prompt(size) => self.say("user", size),
-            Act::Step { calls, size, interrupted } => {
+            SessionAction::Prompt(size) => self.say("user", size),
+            SessionAction::Step { calls, size, interrupted } => {
                 self.say("assistant", 200);
                 for _ in 0..calls {
                     if interrupted {
@@ -142,25 +144,28 @@ impl World {
                     self.say("toolResult", size);
                 }
             }
-            Act::Edit { back, removes } => {
+            SessionAction::Edit { back, removes } => {
                 let target = self.branch.iter().rev().skip(back).find(|entry| entry["type"] == "message");
                 let Some(target) = target.map(|entry| entry["id"].clone()) else { return };
                 let replacement =
                     (!removes).then(|| json!({ "content": format!("saidAgain{}", self.count) }));
                 self.add(json!({ "type": "context_edit", "targetId": target, "replacement": replacement }));
             }
-            Act::Branch { back } => self.branch.truncate(self.branch.len().saturating_sub(back).max(1)),
-            Act::Checkpoint => self.checkpoint(),
-            Act::Compact { instructed } => {
+            SessionAction::Branch { back } => {
+                self.branch.truncate(self.branch.len().saturating_sub(back).max(1));
+            }
+            SessionAction::Checkpoint => self.checkpoint(),
+            SessionAction::Compact { instructed } => {
                 let compacted = self.with(|it, _, _| {
-                    it.for_compaction(Compacting { instructed, ..Compacting::default() }).unwrap()
+                    it.for_compaction(PendingCompaction { instructed, ..PendingCompaction::default() })
+                        .unwrap()
                 });
                 let (summary, kept, details) = match compacted {
-                    Some(Compacted::Answer(it)) => {
+                    Some(CompactionAnswer::Answer(it)) => {
                         (it["summary"].clone(), it["firstKeptEntryId"].clone(), it["details"].clone())
                     }
                     // Pi's own summary names all that it is given, and it keeps the last turn.
-                    Some(Compacted::Resume(view)) => {
+                    Some(CompactionAnswer::Resume(view)) => {
                         let (start, before) = (view.start, self.with(|_, outline, _| outline.kept()));
                         let last = self.branch.iter().rposition(|entry| entry["message"]["role"] == "user");
                         let Some(kept) = last.filter(|&kept| kept > start.max(before)) else { return };
@@ -221,14 +226,14 @@ fn nothing_is_dropped_split_or_brought_back_and_the_prefix_holds() {
         ..ProptestConfig::default()
     };
     proptest!(config, |(acts in prop::collection::vec(act(), 20..90), context_window in 5000..12_000_u64)| {
-        let state = State { window: Window { context_window, max_tokens: 500, prompt_bytes: 400 }, ..State::default() };
+        let state = TakeoverState { window: ModelWindow { context_window, max_tokens: 500, prompt_bytes: 400 }, ..TakeoverState::default() };
         let file = tempfile::NamedTempFile::new().unwrap();
-        let mut world = World { file, branch: Vec::new(), count: 0, checkpoints: HashMap::new(), state, last: None };
+        let mut world = SimulatedSession { file, branch: Vec::new(), count: 0, checkpoints: HashMap::new(), state, last: None };
         writeln!(world.file, "{}", json!({ "type": "session", "version": 3, "id": "s" })).unwrap();
         world.say("user", 10);
         for act in &acts {
             world.act(act);
-            let only_grew = matches!(act, Act::Prompt(_) | Act::Step { .. } | Act::Checkpoint);
+            let only_grew = matches!(act, SessionAction::Prompt(_) | SessionAction::Step { .. } | SessionAction::Checkpoint);
             seen.borrow_mut().insert(world.request(only_grew));
         }
     });

@@ -3,13 +3,13 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use super::candidates::{Offer, Situation, View};
-use super::state::{Context, Epoch, State};
+use super::candidates::{CheckpointCandidate, RequestView, TakeoverFacts};
+use super::state::{ActiveCheckpoint, ActiveContextFile, TakeoverState};
 use crate::openviking::summary::is_placeholder;
 
 #[derive(Debug, Clone, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Standing {
+pub struct TakeoverStatus {
     /// What the model gets: `history`, `compaction` or `checkpoint`.
     pub sees: &'static str,
     /// `eligible`, `takeover_disabled`, `capacity_unknown`, `capacity_mismatch`, `no_context` or `facts_unavailable`.
@@ -28,19 +28,19 @@ pub struct Standing {
     pub high_water: Option<u64>,
 }
 
-impl Situation<'_> {
+impl TakeoverFacts<'_> {
     /// The view for a request, if it is not Pi's own, and the state to keep.
-    pub fn for_request(&self) -> Result<(Option<View>, Standing, State)> {
+    pub fn for_request(&self) -> Result<(Option<RequestView>, TakeoverStatus, TakeoverState)> {
         let (outline, window) = (self.outline, self.state.window);
-        let mut standing = Standing {
+        let mut standing = TakeoverStatus {
             sees: if outline.compaction.is_some() { "compaction" } else { "history" },
             capacity: window.context_window,
             reserve: window.max_tokens,
             usable: window.usable(),
             usage: (self.fixed() + outline.own_tokens()).max(outline.reported(None)?),
-            ..Standing::default()
+            ..TakeoverStatus::default()
         };
-        let idle = State { window, ..State::default() };
+        let idle = TakeoverState { window, ..TakeoverState::default() };
         if !self.settings.enabled {
             (standing.eligibility, standing.reason) =
                 ("takeover_disabled", "`takeover.enabled` is false".into());
@@ -76,12 +76,12 @@ impl Situation<'_> {
         let raw_tail_start_event_id = outline.session.tree.first_event_id(outline.session.id(), boundary);
         let epoch = self.state.epoch.clone().filter(|epoch| epoch.checkpoint_id == checkpoint_id);
         let since = outline.id(outline.branch.len() - 1).into();
-        let epoch = Some(epoch.unwrap_or(Epoch { checkpoint_id: checkpoint_id.clone(), since }));
-        let context = Some(Context { checkpoint_id, raw_tail_start_event_id });
-        Ok((Some(offer.view()), standing, State { window, epoch, context }))
+        let epoch = Some(epoch.unwrap_or(ActiveCheckpoint { checkpoint_id: checkpoint_id.clone(), since }));
+        let context = Some(ActiveContextFile { checkpoint_id, raw_tail_start_event_id });
+        Ok((Some(offer.view()), standing, TakeoverState { window, epoch, context }))
     }
 
-    fn high_water(&self, offer: &Offer) -> u64 {
+    fn high_water(&self, offer: &CheckpointCandidate) -> u64 {
         match self.settings.context_token_threshold {
             0 => self.state.window.usable().saturating_sub(offer.payload),
             chosen => chosen,
@@ -109,7 +109,7 @@ impl Situation<'_> {
         (eligibility, reason.into())
     }
 
-    fn describe(&self, standing: &mut Standing, offer: &Offer, is_sent: bool) {
+    fn describe(&self, standing: &mut TakeoverStatus, offer: &CheckpointCandidate, is_sent: bool) {
         let high_water = self.high_water(offer);
         standing.eligibility = if self.fits(offer) { "eligible" } else { "capacity_mismatch" };
         standing.reason = match (is_sent, self.fits(offer)) {

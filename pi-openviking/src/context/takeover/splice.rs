@@ -6,7 +6,7 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use super::candidates::View;
+use super::candidates::RequestView;
 use crate::recording::canonical::Value;
 use crate::session::entry::read;
 use crate::session::outline::Outline;
@@ -17,14 +17,14 @@ pub struct Splice {
     block: Option<String>,
     /// The ids of entries that Pi's last compaction left out, and that it holds no messages for.
     restored: Vec<String>,
-    anchor: Option<Mark>,
+    anchor: Option<MessageKey>,
     /// The first message of the tail, or `None` if that is all of them.
-    tail: Option<Mark>,
+    tail: Option<MessageKey>,
 }
 
 /// The default is that of no message.
 #[derive(Debug, Default, Serialize)]
-struct Mark {
+struct MessageKey {
     role: String,
     timestamp: Option<u64>,
     /// How many messages before it have the same role and time.
@@ -32,7 +32,7 @@ struct Mark {
 }
 
 impl Splice {
-    pub(super) fn of(outline: &Outline, View { block, anchor, start }: View) -> Result<Self> {
+    pub(super) fn of(outline: &Outline, RequestView { block, anchor, start }: RequestView) -> Result<Self> {
         let kept = outline.kept();
         let restored = anchor.filter(|&at| at < kept).into_iter().chain(start..kept);
         let first = || (start..outline.branch.len()).find_map(|at| mark(outline, at).transpose()).transpose();
@@ -45,7 +45,7 @@ impl Splice {
     }
 }
 
-fn mark(outline: &Outline, at: usize) -> Result<Option<Mark>> {
+fn mark(outline: &Outline, at: usize) -> Result<Option<MessageKey>> {
     let Some(mut mark) = message(outline, at)? else { return Ok(None) };
     for before in (outline.kept()..at).rev().filter_map(|at| message(outline, at).transpose()) {
         let before = before?;
@@ -58,7 +58,7 @@ fn mark(outline: &Outline, at: usize) -> Result<Option<Mark>> {
 }
 
 /// The message that Pi makes of an entry, unless the user removed it or it is a system prompt.
-fn message(outline: &Outline, at: usize) -> Result<Option<Mark>> {
+fn message(outline: &Outline, at: usize) -> Result<Option<MessageKey>> {
     let removes = |edit: &Value| (edit.get("replacement")?.to_text() == "null").then_some(());
     if let Some(&edit) = outline.edits.get(&at)
         && read(outline.session, outline.branch[edit], removes)?.is_some()
@@ -74,6 +74,6 @@ fn message(outline: &Outline, at: usize) -> Result<Option<Mark>> {
             ("branch_summary", _) if !entry.text("summary")?.is_empty() => ("branchSummary".into(), time()),
             _ => return None,
         };
-        (role != "system").then_some(Mark { role, timestamp, twins: 0 })
+        (role != "system").then_some(MessageKey { role, timestamp, twins: 0 })
     })
 }

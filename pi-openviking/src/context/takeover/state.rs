@@ -13,13 +13,13 @@ use crate::recording::sync::state_key;
 /// The model's limits, and what the system prompt and the tools take of them.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Window {
+pub struct ModelWindow {
     pub context_window: u64,
     pub max_tokens: u64,
     pub prompt_bytes: u64,
 }
 
-impl Window {
+impl ModelWindow {
     pub fn usable(self) -> u64 {
         self.context_window.saturating_sub(self.max_tokens)
     }
@@ -28,7 +28,7 @@ impl Window {
 /// The original's file: which checkpoint stands in for the history.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Context {
+pub struct ActiveContextFile {
     pub checkpoint_id: String,
     pub raw_tail_start_event_id: String,
 }
@@ -36,19 +36,19 @@ pub struct Context {
 /// A checkpoint that the model has been getting, and the leaf at which it first did.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Epoch {
+pub struct ActiveCheckpoint {
     pub checkpoint_id: String,
     pub since: String,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct State {
+pub struct TakeoverState {
     /// As of the last request.
-    pub window: Window,
-    pub epoch: Option<Epoch>,
+    pub window: ModelWindow,
+    pub epoch: Option<ActiveCheckpoint>,
     #[serde(skip)]
-    pub context: Option<Context>,
+    pub context: Option<ActiveContextFile>,
 }
 
 /// The two files of a session: the original's, and ours beside it.
@@ -62,7 +62,7 @@ fn write(path: &Path, value: &impl Serialize) -> Result<()> {
     Home::write_state(path, format!("{}\n", serde_json::to_string(value)?).as_bytes())
 }
 
-impl State {
+impl TakeoverState {
     pub fn load(env: &Env, session_id: &str) -> Self {
         let [context, own] = paths(env, session_id);
         Self { context: read_state(&context), ..read_state(&own).unwrap_or_default() }

@@ -1,7 +1,7 @@
 //! Sentences that sound like decisions. They are remembered at once, with no chat model, because a
 //! session may end before one could read it.
 
-use crate::session::transcript::Kind;
+use crate::session::transcript::TranscriptItemKind;
 
 const SHORTEST: usize = 12;
 const LONGEST: usize = 400;
@@ -53,9 +53,10 @@ fn sentences(text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-pub fn cues(kind: Kind, text: &str) -> Vec<Cue> {
+pub fn cues(kind: TranscriptItemKind, text: &str) -> Vec<Cue> {
     // What Pi expands into a prompt, a skill or a file, is not the user's own word.
-    if !matches!(kind, Kind::User | Kind::Assistant) || text.starts_with("<skill") {
+    if !matches!(kind, TranscriptItemKind::User | TranscriptItemKind::Assistant) || text.starts_with("<skill")
+    {
         return Vec::new();
     }
     let text = text.rsplit("</file>").next().unwrap_or(text);
@@ -67,7 +68,7 @@ pub fn cues(kind: Kind, text: &str) -> Vec<Cue> {
         let plain = format!(" {plain} ");
         let has = |cues: &[&str]| cues.iter().any(|cue| plain.contains(cue));
         let is_firm = has(FIRM);
-        let is_tentative = kind == Kind::User && (has(TENTATIVE) || plain.starts_with(" use "));
+        let is_tentative = kind == TranscriptItemKind::User && (has(TENTATIVE) || plain.starts_with(" use "));
         ((is_firm || is_tentative) && !has(UNSURE)).then(|| Cue { sentence: sentence.into(), is_firm })
     };
     sentences(text).filter_map(cue).collect()
@@ -89,10 +90,10 @@ mod tests {
             ("Never push to the release branch.".into(), false),
             ("缓存我们决定放在本地磁盘上。".into(), true),
         ];
-        assert_eq!(picked(Kind::User, text), expected);
-        assert_eq!(picked(Kind::Assistant, text).len(), 2);
-        assert_eq!(picked(Kind::User, "- -1 must mean no limit")[0].0, "-1 must mean no limit");
-        assert!(picked(Kind::Output, text).is_empty());
-        assert!(picked(Kind::User, "Tell me what we decided about the cache.").is_empty());
+        assert_eq!(picked(TranscriptItemKind::User, text), expected);
+        assert_eq!(picked(TranscriptItemKind::Assistant, text).len(), 2);
+        assert_eq!(picked(TranscriptItemKind::User, "- -1 must mean no limit")[0].0, "-1 must mean no limit");
+        assert!(picked(TranscriptItemKind::Output, text).is_empty());
+        assert!(picked(TranscriptItemKind::User, "Tell me what we decided about the cache.").is_empty());
     }
 }

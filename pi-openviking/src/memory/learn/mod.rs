@@ -10,17 +10,17 @@ use anyhow::Result;
 use shared::text;
 
 use self::cues::Cue;
-use self::progress::{Ledger, StoredCue};
-use crate::background::retry::Backoff;
+use self::progress::{LearningProgress, StoredCue};
+use crate::background::retry::RetryFile;
 use crate::config::Home;
 use crate::config::state::short_note;
-use crate::context::checkpoint::{Chain, Sections, Step};
-use crate::memory::{Forgotten, Gist, Memory};
-use crate::openviking::summary::{Input, Progress, Summary};
+use crate::context::checkpoint::{CheckpointChain, Sections, StepOutcome};
+use crate::memory::{ForgottenList, Memory, TextFingerprint};
+use crate::openviking::summary::{SummaryInput, SummaryJob, SummaryProgress};
 use crate::recording::identity::sha256_hex;
 use crate::session::Session;
 use crate::session::entry;
-use crate::session::transcript::{Kind, Transcript};
+use crate::session::transcript::{Transcript, TranscriptItemKind};
 
 /// At most this many memories come from one stretch, checkpoint or digest.
 const MOST_CUES: usize = 20;
@@ -36,8 +36,8 @@ const FILLER_WORDS: &str = "none nothing no n a errors corrections mistakes or a
     recorded reported observed identified noted found made needed";
 const FILLER_CHARACTERS: &str = "暂无没有目前明显错误修纠更正记录内容或与和";
 
-pub fn backoff(env: &crate::config::env::Env, session_id: &str) -> Backoff {
-    Backoff::of_session(env, session_id, "learning")
+pub fn backoff(env: &crate::config::env::Env, session_id: &str) -> RetryFile {
+    RetryFile::of_session(env, session_id, "learning")
 }
 
 pub struct Learner<'a> {
@@ -62,7 +62,7 @@ impl Learner<'_> {
                 found.extend(cues::cues(piece.kind, &piece.text).into_iter().map(|cue| (cue, piece)));
             }
             for (Cue { sentence, is_firm }, piece) in found.split_off(found.len().saturating_sub(MOST_CUES)) {
-                let gist = Gist::of(&sentence);
+                let gist = TextFingerprint::of(&sentence);
                 if self.is_wanted(ledger, &sentence)?
                     && ledger.cues.iter().all(|known| !gist.repeats(&known.gist))
                 {
@@ -77,8 +77,8 @@ impl Learner<'_> {
     }
 
     /// Stores the facts of each checkpoint that has not given them yet.
-    pub fn take_checkpoints(&self, chain: &Chain) -> Result<()> {
-        let done = Ledger::load(self.memory.env, self.session.id()).checkpoints;
+    pub fn take_checkpoints(&self, chain: &CheckpointChain) -> Result<()> {
+        let done = LearningProgress::load(self.memory.env, self.session.id()).checkpoints;
         for (stored, archive) in chain.checkpoints.iter().zip(&chain.archives) {
             let id = &stored.checkpoint.checkpoint_id;
             if !done.contains(id) {
@@ -94,14 +94,15 @@ impl Learner<'_> {
 
     /// The next step of having a model read the branch from position `from`, less what one has read.
     /// A new digest starts only if `may_begin`.
-    pub fn digest(&self, from: usize, may_begin: bool) -> Result<Step> {
+    pub fn digest(&self, from: usize, may_begin: bool) -> Result<StepOutcome> {
         let (env, id) = (self.memory.env, self.session.id());
-        let ledger = Ledger::load(env, id);
+        let ledger = LearningProgress::load(env, id);
         let Some(last) = ledger.digesting.as_deref().or(self.last_id().filter(|_| may_begin)) else {
-            return Ok(Step::Idle);
+            return Ok(StepOutcome::Idle);
         };
         let name = format!("learn_{}_{}", self.memory.tag(), &sha256_hex(last)[..12]);
-        let summary = Summary { env, client: &self.memory.client, purpose: "digest", id: &name, subject: id };
+        let summary =
+            SummaryJob { env, client: &self.memory.client, purpose: "digest", id: &name, subject: id };
         let range = from.max(self.after(ledger.digested.as_deref()))..self.after(Some(last));
         let range = range.start.min(range.end)..range.end;
         let read = || Transcript::of(self.session, self.branch, range.clone());
@@ -113,30 +114,32 @@ impl Learner<'_> {
         };
         if ledger.digesting.is_none() {
             let pieces = read()?.pieces;
-            let said = pieces.iter().filter(|piece| matches!(piece.kind, Kind::User | Kind::Assistant));
+            let said = pieces.iter().filter(|piece| {
+                matches!(piece.kind, TranscriptItemKind::User | TranscriptItemKind::Assistant)
+            });
             if said.map(|piece| piece.text.len()).sum::<usize>() < WORTH_READING {
-                if pieces.iter().any(|piece| matches!(piece.kind, Kind::User)) {
+                if pieces.iter().any(|piece| matches!(piece.kind, TranscriptItemKind::User)) {
                     Home::write_state(&short_note(env, id), b"")?;
                 }
-                return Ok(Step::Idle);
+                return Ok(StepOutcome::Idle);
             }
             let _ = std::fs::remove_file(short_note(env, id));
             set(Some(last))?;
         } else if ledger.digesting == ledger.digested {
             // A step of its own, so that no kill or lost answer has the model read the stretch twice.
             summary.discard()?;
-            return set(None).map(|()| Step::Advanced);
+            return set(None).map(|()| StepOutcome::Advanced);
         }
-        if Backoff::of_model(env).is_pausing() {
-            return Ok(Step::Paused);
+        if RetryFile::of_model(env).is_pausing() {
+            return Ok(StepOutcome::Paused);
         }
-        let input = |_| Ok(Input::new(String::new(), read()?));
+        let input = |_| Ok(SummaryInput::new(String::new(), read()?));
         let cause = match summary.advance(input)? {
-            Progress::Running => return Ok(Step::Waiting),
-            Progress::Done(overview) => self.store_facts(&overview, range.end).map(|()| None)?,
-            Progress::Failed { cause, .. } => summary.discard().map(|()| Some(cause))?,
+            SummaryProgress::Running => return Ok(StepOutcome::Waiting),
+            SummaryProgress::Done(overview) => self.store_facts(&overview, range.end).map(|()| None)?,
+            SummaryProgress::Failed { cause, .. } => summary.discard().map(|()| Some(cause))?,
         };
-        Backoff::of_model(env).clear();
+        RetryFile::of_model(env).clear();
         self.update(|ledger| {
             ledger.failures = if cause.is_some() { (ledger.failures + 1) % DIGEST_ATTEMPTS } else { 0 };
             if ledger.failures == 0 {
@@ -146,16 +149,16 @@ impl Learner<'_> {
         })?;
         let Some(problem) = cause.map(|cause| shared::Problem::new("digestFailed", cause)) else {
             backoff(env, id).clear();
-            return Ok(Step::Advanced);
+            return Ok(StepOutcome::Advanced);
         };
         backoff(env, id).record(problem.clone())?;
-        Ok(Step::Failed(problem))
+        Ok(StepOutcome::Failed(problem))
     }
 
     /// Starts over if the server has lost what this session stored.
     pub fn audit(&self) -> Result<()> {
         let Memory { env, client, root, repository, .. } = self.memory;
-        let ledger = Ledger::load(env, self.session.id());
+        let ledger = LearningProgress::load(env, self.session.id());
         if ledger.facts.is_empty() && ledger.cues.is_empty() {
             return Ok(());
         }
@@ -165,7 +168,7 @@ impl Learner<'_> {
             }
         }
         self.update(|ledger| {
-            *ledger = Ledger::default();
+            *ledger = LearningProgress::default();
             Ok(())
         })
     }
@@ -183,7 +186,7 @@ impl Learner<'_> {
                 if self.is_wanted(ledger, fact)? {
                     let uri = self.memory.learned_uri(text::head(&time, 10), fact);
                     self.memory.store_soon(&uri, fact)?;
-                    ledger.facts.push(Gist::of(fact));
+                    ledger.facts.push(TextFingerprint::of(fact));
                     ledger.cues.retain(|cue| cue.uri != uri);
                 }
                 Ok(())
@@ -193,7 +196,7 @@ impl Learner<'_> {
         self.update(|ledger| self.withdraw(ledger, is_read))
     }
 
-    fn withdraw(&self, ledger: &mut Ledger, is_void: impl Fn(&StoredCue) -> bool) -> Result<()> {
+    fn withdraw(&self, ledger: &mut LearningProgress, is_void: impl Fn(&StoredCue) -> bool) -> Result<()> {
         while let Some(at) = ledger.cues.iter().position(&is_void) {
             self.memory.client.remove(&ledger.cues[at].uri, false)?;
             ledger.cues.remove(at);
@@ -201,13 +204,13 @@ impl Learner<'_> {
         Ok(())
     }
 
-    fn is_wanted(&self, ledger: &Ledger, fact: &str) -> Result<bool> {
-        Ok(ledger.is_new(&Gist::of(fact))
-            && !Forgotten::load(self.memory.env, &self.memory.repository)?.bars(fact))
+    fn is_wanted(&self, ledger: &LearningProgress, fact: &str) -> Result<bool> {
+        Ok(ledger.is_new(&TextFingerprint::of(fact))
+            && !ForgottenList::load(self.memory.env, &self.memory.repository)?.bars(fact))
     }
 
-    fn update(&self, change: impl FnOnce(&mut Ledger) -> Result<()>) -> Result<()> {
-        Ledger::update(self.memory.env, self.session.id(), change)
+    fn update(&self, change: impl FnOnce(&mut LearningProgress) -> Result<()>) -> Result<()> {
+        LearningProgress::update(self.memory.env, self.session.id(), change)
     }
 
     fn last_id(&self) -> Option<&str> {

@@ -6,12 +6,14 @@ use anyhow::Result;
 use shared::observer::Silent;
 use shared::text::head;
 
-use super::Request;
+use super::RecallRequest;
 use crate::config::env::Env;
 use crate::config::repository::Repository;
 use crate::config::state::{due_dir, session_tag};
-use crate::history::{Address, Around, Effort, Hit, Scope, Search, dates};
-use crate::memory::Forgotten;
+use crate::history::{
+    EntryAddress, HistoryHit, HistorySearch, IndexingBudget, SearchScope, SurroundingTurns, dates,
+};
+use crate::memory::ForgottenList;
 
 /// Raw transcript is noisier than a memory, so there is less of it.
 const MOST_HITS: usize = 3;
@@ -19,7 +21,7 @@ const MOST_HITS: usize = 3;
 const INDEXED_FOR_A_PROMPT: u64 = 4 << 20;
 
 /// As [`search`], in the sessions that no model has drawn memories from yet.
-pub fn unread(env: &Env, request: &Request) -> Result<Vec<(String, String)>> {
+pub fn unread(env: &Env, request: &RecallRequest) -> Result<Vec<(String, String)>> {
     let own = request.session_id.as_deref().map(session_tag);
     let notes = due_dir(env).read_dir().into_iter().flatten().flatten();
     let tags = notes.filter_map(|note| Some(note.path().file_stem()?.to_str()?.to_owned()));
@@ -28,20 +30,28 @@ pub fn unread(env: &Env, request: &Request) -> Result<Vec<(String, String)>> {
 }
 
 /// The strong matches in this repository's other sessions, each with the reply that ended its turn, as URI and text.
-pub fn search(env: &Env, request: &Request, only: Option<&HashSet<String>>) -> Result<Vec<(String, String)>> {
+pub fn search(
+    env: &Env,
+    request: &RecallRequest,
+    only: Option<&HashSet<String>>,
+) -> Result<Vec<(String, String)>> {
     if env.config.session_scoped_memory == Some(true) {
         return Ok(Vec::new());
     }
     let (settings, forgotten) =
-        (env.config.recall, Forgotten::load(env, &Repository::at(&env.home, &env.places.project))?);
+        (env.config.recall, ForgottenList::load(env, &Repository::at(&env.home, &env.places.project))?);
     let chars = settings.max_content_chars as usize;
     let is_new = |uri: &str, text: &str| !request.sent.contains(uri) && !forgotten.is_told_in(text);
-    let search = Search {
+    let search = HistorySearch {
         query: &crate::mask::secrets(&request.prompt),
         limit: MOST_HITS.min(settings.limit as usize),
-        scope: Scope { all_projects: false, except: request.session_id.as_deref(), only },
+        scope: SearchScope { all_projects: false, except: request.session_id.as_deref(), only },
         period: dates::ALWAYS,
-        effort: if request.is_patient { Effort::Complete } else { Effort::UpTo(INDEXED_FOR_A_PROMPT) },
+        effort: if request.is_patient {
+            IndexingBudget::Complete
+        } else {
+            IndexingBudget::UpTo(INDEXED_FOR_A_PROMPT)
+        },
         width: chars * 3 / 4,
         for_model: true,
         strong_only: true,
@@ -66,10 +76,10 @@ pub fn search(env: &Env, request: &Request, only: Option<&HashSet<String>>) -> R
 }
 
 /// An error is of little use without what fixed it.
-fn outcome(env: &Env, hit: &Hit) -> Result<Option<(String, String)>> {
-    let around = Around::read(env, &hit.file, &hit.entry_id, true, Some(hit.env_words.clone()))?;
+fn outcome(env: &Env, hit: &HistoryHit) -> Result<Option<(String, String)>> {
+    let around = SurroundingTurns::read(env, &hit.file, &hit.entry_id, true, Some(hit.env_words.clone()))?;
     let last = around.and_then(|around| around.entries.into_iter().find(|entry| entry.is_outcome));
     Ok(last.map(|last| {
-        (Address { session_id: hit.session_id.clone(), entry_id: last.entry_id }.to_string(), last.text)
+        (EntryAddress { session_id: hit.session_id.clone(), entry_id: last.entry_id }.to_string(), last.text)
     }))
 }

@@ -14,19 +14,19 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use shared::Problem;
 
-pub use self::block::{Block, defused, without_label};
-use self::server_query::Asking;
-use crate::background::retry::Failure;
+pub use self::block::{RecallBlock, defused, without_label};
+use self::server_query::PendingQuery;
+use crate::background::retry::StoredFailure;
 use crate::config::Home;
 use crate::config::env::Env;
 use crate::config::state::{read_state, state_dir};
-use crate::memory::{Gist, Memory, is_learned};
+use crate::memory::{Memory, TextFingerprint, is_learned};
 use crate::openviking::client::{Health, Server};
 
 /// What the caller knows of the server already.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Link {
+pub enum Reachability {
     #[default]
     Unknown,
     Down,
@@ -35,19 +35,19 @@ pub enum Link {
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Request {
+pub struct RecallRequest {
     pub prompt: String,
     pub session_id: Option<String>,
     /// The blocks that the model has in its context. Their memories are not sent again.
     pub sent: String,
-    pub link: Link,
+    pub link: Reachability,
     /// No prompt waits, so there is time to index every past session and to try a server that was late.
     #[serde(skip)]
     pub is_patient: bool,
 }
 
 #[derive(Debug, Default, Serialize)]
-pub struct Recalled {
+pub struct RecallResult {
     /// The text to inject.
     pub block: Option<String>,
     /// Why the server gave no answer.
@@ -57,14 +57,14 @@ pub struct Recalled {
 /// The recalls that the server did not answer, for `status`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Misses {
+pub struct RecallMisses {
     /// Since the last one that it answered.
     pub in_a_row: u64,
     pub total: u64,
-    pub last: Failure,
+    pub last: StoredFailure,
 }
 
-impl Misses {
+impl RecallMisses {
     fn path(env: &Env) -> PathBuf {
         state_dir(env).join("misses.json")
     }
@@ -87,21 +87,21 @@ impl Misses {
 }
 
 /// The block for a prompt.
-pub fn for_prompt(env: &Env, request: &Request) -> Recalled {
+pub fn for_prompt(env: &Env, request: &RecallRequest) -> RecallResult {
     let is_short = (request.prompt.trim().chars().count() as u64) < env.config.recall.min_query_length;
     if is_short || env.inactive_in(&env.places.project).is_some() {
-        return Recalled::default();
+        return RecallResult::default();
     }
-    let asking = Asking::start(env, request, "recall", search);
+    let asking = PendingQuery::start(env, request, "recall", search);
     // What no model has read yet is in no memory, and is looked for while the server works.
     let unread = if asking.is_asked() { local::unread(env, request).unwrap_or_default() } else { Vec::new() };
     let answer = asking.answer();
-    Misses::note(env, answer.as_ref().err());
+    RecallMisses::note(env, answer.as_ref().err());
     let (mut block, said, miss) = match answer {
         Ok(block) => (block, unread, None),
         Err(miss) => {
             let all = local::search(env, request, None).unwrap_or_default();
-            (Block::new(env.config.recall.token_budget), all, Some(miss))
+            (RecallBlock::new(env.config.recall.token_budget), all, Some(miss))
         }
     };
     for (uri, text) in said {
@@ -109,29 +109,34 @@ pub fn for_prompt(env: &Env, request: &Request) -> Recalled {
             block.add(&text, &uri, env.config.recall.max_content_chars as usize);
         }
     }
-    Recalled { block: block.recalled(), miss }
+    RecallResult { block: block.recalled(), miss }
 }
 
 /// The block for the start of a session.
-pub fn profile(env: &Env, request: &Request) -> Recalled {
+pub fn profile(env: &Env, request: &RecallRequest) -> RecallResult {
     if env.inactive_in(&env.places.project).is_some() {
-        return Recalled::default();
+        return RecallResult::default();
     }
-    match Asking::start(env, request, "profile", |memory, _| profile::load(memory)).answer() {
-        Ok(block) => Recalled { block: block.profile(), miss: None },
-        Err(miss) => Recalled { block: None, miss: Some(miss) },
+    match PendingQuery::start(env, request, "profile", |memory, _| profile::load(memory)).answer() {
+        Ok(block) => RecallResult { block: block.profile(), miss: None },
+        Err(miss) => RecallResult { block: None, miss: Some(miss) },
     }
 }
 
 /// Makes a search for nobody, which ends or renews the pause after a late one.
 pub fn try_again(env: &Env, server: &Server) {
-    let (link, session_id) = (Link::Up(server.health.clone()), Some("probe".into()));
-    let request =
-        Request { prompt: "memory".into(), link, session_id, is_patient: true, ..Request::default() };
-    let _ = Asking::start(env, &request, "recall_probe", search).answer();
+    let (link, session_id) = (Reachability::Up(server.health.clone()), Some("probe".into()));
+    let request = RecallRequest {
+        prompt: "memory".into(),
+        link,
+        session_id,
+        is_patient: true,
+        ..RecallRequest::default()
+    };
+    let _ = PendingQuery::start(env, &request, "recall_probe", search).answer();
 }
 
-fn search(memory: &Memory, request: &Request) -> Result<Block> {
+fn search(memory: &Memory, request: &RecallRequest) -> Result<RecallBlock> {
     let settings = memory.env.config.recall;
     let limit = settings.limit as usize;
     // Some hits are dropped below, and there is no second request.
@@ -139,10 +144,10 @@ fn search(memory: &Memory, request: &Request) -> Result<Block> {
     let hits =
         memory.find(&memory.client, &request.prompt, &memory.targets(memory.recalls_extracted()), asked)?;
     let own = format!("/{}/", memory.tag());
-    let mut block = Block::new(settings.token_budget);
-    let mut said: Vec<(String, Gist)> = Vec::new();
+    let mut block = RecallBlock::new(settings.token_budget);
+    let mut said: Vec<(String, TextFingerprint)> = Vec::new();
     for mut hit in hits {
-        let gist = Gist::of(&hit.text);
+        let gist = TextFingerprint::of(&hit.text);
         // What the user stored may differ from another memory in one letter, as `order` does from `orders`.
         let is_repeat = said
             .iter()

@@ -2,25 +2,26 @@
 
 use anyhow::Result;
 
-use super::Block;
+use super::RecallBlock;
 use crate::memory::Memory;
-use crate::openviking::client::{Node, at_once};
+use crate::openviking::client::{RemoteFile, at_once};
 
 /// Each file is a request, and a prompt may be waiting. Older ones are still recalled when they apply.
 const MOST_FILES: usize = 24;
 const ENTRY_CHARS: usize = 500;
 
 /// The server's profile of the user, and their newest preferences.
-pub(super) fn load(memory: &Memory) -> Result<Block> {
-    let mut files: Vec<Node> = memory.client.nodes(&memory.preferences(), true)?.unwrap_or_default();
+pub(super) fn load(memory: &Memory) -> Result<RecallBlock> {
+    let mut files: Vec<RemoteFile> = memory.client.nodes(&memory.preferences(), true)?.unwrap_or_default();
     if memory.recalls_extracted() {
         files.extend(
             memory.client.nodes(&format!("{}/memories/entities", memory.root), true)?.unwrap_or_default(),
         );
     }
     files.retain(|file| !file.is_dir && !file.uri.contains("/."));
-    let rank =
-        |file: &Node| (file.uri.starts_with(&memory.preferences()), file.mod_time.clone(), file.uri.clone());
+    let rank = |file: &RemoteFile| {
+        (file.uri.starts_with(&memory.preferences()), file.mod_time.clone(), file.uri.clone())
+    };
     files.sort_by_cached_key(|file| std::cmp::Reverse(rank(file)));
 
     let profile = format!("{}/memories/profile.md", memory.root);
@@ -29,7 +30,7 @@ pub(super) fn load(memory: &Memory) -> Result<Block> {
     let texts = at_once(&uris, |uri| memory.text(&memory.client, uri))?;
 
     let budget = memory.env.config.recall.profile_token_budget;
-    let mut block = Block::new(budget);
+    let mut block = RecallBlock::new(budget);
     for (uri, text) in uris.into_iter().zip(texts) {
         // The profile itself may take half of the budget.
         let chars = if uri == profile { budget as usize * 2 } else { ENTRY_CHARS };

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use shared::Problem;
 
-use super::{Block, Link, Request};
-use crate::background::retry::Backoff;
+use super::{Reachability, RecallBlock, RecallRequest};
+use crate::background::retry::RetryFile;
 use crate::config::env::Env;
 use crate::memory::Memory;
 use crate::openviking::client::{PROBE_DEADLINE, Server, UNREACHABLE};
@@ -15,16 +15,16 @@ use crate::openviking::client::{PROBE_DEADLINE, Server, UNREACHABLE};
 /// The kind of a miss for a server that was too slow.
 const LATE: &str = "recallLate";
 
-type Work = fn(&Memory, &Request) -> Result<Block>;
+type RecallFn = fn(&Memory, &RecallRequest) -> Result<RecallBlock>;
 
 /// Work on a thread that is left behind at the deadline, however many requests it makes.
-pub(super) struct Asking<'a> {
+pub(super) struct PendingQuery<'a> {
     env: &'a Env,
-    request: &'a Request,
+    request: &'a RecallRequest,
     stage: &'static str,
     began: Instant,
     /// The error says why the server is not asked.
-    answer: Result<Receiver<Result<Block, Problem>>, Problem>,
+    answer: Result<Receiver<Result<RecallBlock, Problem>>, Problem>,
 }
 
 fn deadline(env: &Env) -> Duration {
@@ -35,12 +35,12 @@ fn late(message: String) -> Problem {
     Problem::new(LATE, message).hint("raise `recallTimeoutMs` if its embedding model needs longer")
 }
 
-impl<'a> Asking<'a> {
-    pub fn start(env: &'a Env, request: &'a Request, stage: &'static str, work: Work) -> Self {
-        let backoff = Backoff::of_recall(env);
+impl<'a> PendingQuery<'a> {
+    pub fn start(env: &'a Env, request: &'a RecallRequest, stage: &'static str, work: RecallFn) -> Self {
+        let backoff = RetryFile::of_recall(env);
         // To a user who waits longer than the recorder does, a server that it gave up on may just be slow.
         let is_hopeless = deadline(env) / 2 <= PROBE_DEADLINE || backoff.last().is_some();
-        let answer = if matches!(request.link, Link::Down) && is_hopeless {
+        let answer = if matches!(request.link, Reachability::Down) && is_hopeless {
             let problem =
                 Problem::new(UNREACHABLE, format!("{} was not answering", env.credentials.shown_url()));
             Err(problem.hint("`pi-openviking status` shows whether it is back"))
@@ -63,7 +63,7 @@ impl<'a> Asking<'a> {
         self.answer.is_ok()
     }
 
-    pub fn answer(self) -> Result<Block, Problem> {
+    pub fn answer(self) -> Result<RecallBlock, Problem> {
         let (env, deadline) = (self.env, deadline(self.env));
         let answer = self.answer.and_then(|answer| {
             let answer = answer.recv_timeout(deadline.saturating_sub(self.began.elapsed()));
@@ -72,8 +72,8 @@ impl<'a> Asking<'a> {
             });
             match &answer {
                 // A home that cannot be written to must not hold up a prompt.
-                Err(miss) if miss.kind == LATE => drop(Backoff::of_recall(env).record(miss.clone())),
-                _ => Backoff::of_recall(env).clear(),
+                Err(miss) if miss.kind == LATE => drop(RetryFile::of_recall(env).record(miss.clone())),
+                _ => RetryFile::of_recall(env).clear(),
             }
             answer
         });
@@ -86,11 +86,11 @@ impl<'a> Asking<'a> {
     }
 }
 
-fn ask(env: &Env, request: &Request, work: Work) -> Result<Block> {
+fn ask(env: &Env, request: &RecallRequest, work: RecallFn) -> Result<RecallBlock> {
     // A server that takes half of the time to say that it is there will not search in the rest.
     let (began, half) = (Instant::now(), deadline(env) / 2);
     let server = match &request.link {
-        Link::Up(health) => Server::assume(env, health.clone())?,
+        Reachability::Up(health) => Server::assume(env, health.clone())?,
         _ => match Server::connect(env, half) {
             Err(error) if began.elapsed() >= half => return Err(late(error.to_string()).into()),
             server => server?,

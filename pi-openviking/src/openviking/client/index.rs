@@ -8,10 +8,10 @@ use anyhow::Result;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use shared::provider_error::{Cause, ProviderError};
+use shared::provider_error::{ErrorCause, ProviderError};
 use shared::{Problem, text};
 
-use super::{Client, Object, Reply};
+use super::{Client, HttpReply, Object};
 
 /// The kind of the error for an embedding model that is missing or fails.
 pub const NO_EMBEDDING: &str = "noEmbedding";
@@ -21,7 +21,7 @@ const REINDEX_DEADLINE: Duration = Duration::from_hours(1);
 
 /// A file that a search found.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Hit {
+pub struct ServerHit {
     pub uri: String,
     /// The cosine between it and the query, on every version.
     pub score: f64,
@@ -33,7 +33,7 @@ pub struct Hit {
 /// A file or folder in a listing.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Node {
+pub struct RemoteFile {
     pub uri: String,
     pub is_dir: bool,
     pub size: u64,
@@ -42,7 +42,7 @@ pub struct Node {
 
 /// What the embedding model did not take.
 #[derive(Debug, Default)]
-pub struct Refused {
+pub struct EmbeddingFailures {
     /// The URIs that met the provider's rate limit or quota. 0.4 queues those again by itself, and 0.5 drops them.
     pub limited: BTreeSet<String>,
     /// The longest pause that the provider asked for.
@@ -53,7 +53,7 @@ pub struct Refused {
     pub failed: u64,
 }
 
-impl Refused {
+impl EmbeddingFailures {
     /// From the server's count of failures and its messages, each of which ends in `(uri=URI)`.
     fn of<'m>(count: &Value, messages: impl Iterator<Item = &'m Value>) -> Self {
         let mut refused = Self { failed: count.as_u64().unwrap_or(0), ..Self::default() };
@@ -61,8 +61,8 @@ impl Refused {
         for (said, uri) in named {
             let error = ProviderError::relayed(said);
             match error.cause {
-                Cause::RateLimit => refused.wait = refused.wait.max(error.wait),
-                Cause::Exhausted => refused.exhausted = Some(error.message),
+                ErrorCause::RateLimit => refused.wait = refused.wait.max(error.wait),
+                ErrorCause::Exhausted => refused.exhausted = Some(error.message),
                 _ => continue,
             }
             refused.limited.insert(uri.into());
@@ -80,7 +80,7 @@ impl Refused {
     }
 }
 
-impl Sum for Refused {
+impl Sum for EmbeddingFailures {
     fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
         parts.fold(Self::default(), |mut all, part| {
             all.limited.extend(part.limited);
@@ -94,20 +94,26 @@ impl Sum for Refused {
 
 impl Client {
     /// The files below `targets` that are nearest to `query`, best first, in one request.
-    pub fn nearest(&self, query: &str, targets: &[String], limit: usize, least: f64) -> Result<Vec<Hit>> {
+    pub fn nearest(
+        &self,
+        query: &str,
+        targets: &[String],
+        limit: usize,
+        least: f64,
+    ) -> Result<Vec<ServerHit>> {
         #[derive(Default, Deserialize)]
         #[serde(default)]
-        struct Found {
-            memories: Vec<Hit>,
-            resources: Vec<Hit>,
-            skills: Vec<Hit>,
+        struct FindReply {
+            memories: Vec<ServerHit>,
+            resources: Vec<ServerHit>,
+            skills: Vec<ServerHit>,
         }
         // Level 2 is files. The others are the server's descriptions of its folders.
         let body = json!({
             "query": query, "target_uri": targets, "limit": limit, "level": 2,
             "score_threshold": self.dialect.score_of(least),
         });
-        let found: Found = embedded(&self.post("/api/v1/search/find", &[], &body)?)?;
+        let found: FindReply = embedded(&self.post("/api/v1/search/find", &[], &body)?)?;
         let mut hits = [found.memories, found.resources, found.skills].concat();
         for hit in &mut hits {
             hit.score = self.dialect.cosine_of(hit.score);
@@ -148,9 +154,11 @@ impl Client {
         let problem = Problem::describe(&error);
         let said = ProviderError::relayed(&problem.message);
         match said.cause {
-            Cause::RateLimit => Ok(()),
-            Cause::Exhausted => {
-                Err(Refused { exhausted: Some(said.message), ..Refused::default() }.problem().into())
+            ErrorCause::RateLimit => Ok(()),
+            ErrorCause::Exhausted => {
+                Err(EmbeddingFailures { exhausted: Some(said.message), ..EmbeddingFailures::default() }
+                    .problem()
+                    .into())
             }
             // After five refusals 0.5 leaves the model alone for a minute, and answers each search with a bare 500.
             _ if problem.kind == "server" => Ok(()),
@@ -159,7 +167,7 @@ impl Client {
     }
 
     /// Embeds a stored file or folder again, and if `recursive` all that is below it.
-    pub fn reindex(&self, uri: &str, recursive: bool) -> Result<Refused> {
+    pub fn reindex(&self, uri: &str, recursive: bool) -> Result<EmbeddingFailures> {
         let mut body = json!({ "uri": uri, "mode": "vectors_only", "wait": true });
         if !recursive {
             body["recursive"] = false.into();
@@ -171,23 +179,23 @@ impl Client {
         }
         let done: Value = embedded(&reply)?;
         let warnings = done["warnings"].as_array().into_iter().flatten();
-        Ok(Refused::of(&done["failed_records"], warnings))
+        Ok(EmbeddingFailures::of(&done["failed_records"], warnings))
     }
 
     /// As [`Self::reindex`], by the text alone, for one batch of memories as [`Self::rewrite`] takes them.
-    pub fn embed_again(&self, folder: &str, memories: &[(&str, &str, &str)]) -> Result<Refused> {
+    pub fn embed_again(&self, folder: &str, memories: &[(&str, &str, &str)]) -> Result<EmbeddingFailures> {
         let reply = self.clone().within(REINDEX_DEADLINE).rewrite(folder, memories)?;
         match embedded::<IgnoredAny>(&reply) {
             Err(problem) if problem.kind == NO_EMBEDDING => {}
-            written => return Ok(written.map(|_| Refused::default())?),
+            written => return Ok(written.map(|_| EmbeddingFailures::default())?),
         }
         let queue = &reply.refusal().details["queue_status"]["Embedding"];
         let errors = queue["errors"].as_array().into_iter().flatten().map(|error| &error["message"]);
-        let refused = Refused::of(&queue["error_count"], errors);
+        let refused = EmbeddingFailures::of(&queue["error_count"], errors);
         if !refused.limited.is_empty() {
             Ok(refused)
         } else if memories.len() == 1 {
-            Ok(Refused { failed: 1, ..refused })
+            Ok(EmbeddingFailures { failed: 1, ..refused })
         } else {
             // The answer does not always say how many were refused.
             memories.chunks(1).map(|one| self.embed_again(folder, one)).sum()
@@ -225,7 +233,7 @@ impl Client {
     }
 
     /// What is in a folder, or `None` if there is no such folder. `recursive` goes three levels deep.
-    pub fn nodes(&self, folder: &str, recursive: bool) -> Result<Option<Vec<Node>>> {
+    pub fn nodes(&self, folder: &str, recursive: bool) -> Result<Option<Vec<RemoteFile>>> {
         let recursive = if recursive { "true" } else { "false" };
         let query =
             [("uri", folder), ("recursive", recursive), ("output", "original"), ("node_limit", "100000")];
@@ -244,7 +252,7 @@ impl Client {
 }
 
 /// The result of a request for which the server needs its embedding model.
-fn embedded<T: DeserializeOwned>(reply: &Reply) -> Result<T, Problem> {
+fn embedded<T: DeserializeOwned>(reply: &HttpReply) -> Result<T, Problem> {
     reply.result().map_err(|problem| {
         let said = reply.refusal().message;
         if !said.starts_with("Upstream model") && !said.to_lowercase().contains("embedding") {
@@ -283,7 +291,8 @@ mod tests {
         let refused = |fields: &str| {
             let said =
                 format!("Failed to generate embedding: Error code: 429 - {{'error': {{{fields}}}}} (uri=a)");
-            let Refused { limited, wait, exhausted, failed } = Refused::of(&json!(1), [json!(said)].iter());
+            let EmbeddingFailures { limited, wait, exhausted, failed } =
+                EmbeddingFailures::of(&json!(1), [json!(said)].iter());
             (limited.len(), wait.map(|wait| wait.as_secs()), exhausted.is_some(), failed)
         };
         assert_eq!(refused("'retryDelay': '41s'"), (1, Some(41), false, 0));

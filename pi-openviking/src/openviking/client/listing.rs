@@ -52,15 +52,15 @@ impl Client {
     /// Every file below `folder`, hidden ones too. Empty if there is no such folder.
     pub fn list(&self, folder: &str) -> Result<Listing> {
         #[derive(Deserialize)]
-        struct Row {
+        struct ListingRow {
             uri: String,
             size: u64,
             #[serde(rename = "isDir")]
             is_dir: bool,
         }
         #[derive(Deserialize)]
-        struct Page {
-            result: Vec<Row>,
+        struct ListingPage {
+            result: Vec<ListingRow>,
             has_more: Option<bool>,
         }
         let mut listing = Listing { folder: folder.into(), ..Listing::default() };
@@ -79,7 +79,7 @@ impl Client {
             if reply.is_not_found() {
                 continue;
             }
-            let page: Page = reply.document()?;
+            let page: ListingPage = reply.document()?;
             // 0.4 cuts a listing at the limit without saying so.
             if page.has_more == Some(true) || page.result.len() >= LIST_LIMIT {
                 if levels == 1 {

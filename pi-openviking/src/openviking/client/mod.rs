@@ -16,11 +16,13 @@ use shared::Problem;
 use shared::http::{self, Url};
 
 pub use self::dialect::{Dialect, Expect, Object, Presence, UNSUPPORTED};
-pub use self::index::{Hit, NO_EMBEDDING, Node, RATE_LIMITED, Refused, is_unready, is_within};
+pub use self::index::{
+    EmbeddingFailures, NO_EMBEDDING, RATE_LIMITED, RemoteFile, ServerHit, is_unready, is_within,
+};
 pub use self::listing::{Listing, file_name};
-pub use self::reply::{INCOMPATIBLE, MODEL_UNAVAILABLE, Refusal, Reply, UNREACHABLE};
+pub use self::reply::{ApiError, HttpReply, INCOMPATIBLE, MODEL_UNAVAILABLE, UNREACHABLE};
 use crate::config::env::Env;
-use crate::config::observation_log::{Field, Log};
+use crate::config::observation_log::{LogValue, ObservationLog};
 
 /// How long a command waits to learn that a server is there. One that is down refuses at once, and
 /// one that is busy summarising can take seconds.
@@ -121,13 +123,13 @@ impl Server {
     /// The configured user, or else the one that the server takes us for.
     pub fn own_user(&self) -> Result<String> {
         #[derive(Deserialize)]
-        struct Status {
+        struct SystemStatusReply {
             user: Option<String>,
         }
         if let Some(user) = self.client.headers.get(USER) {
             return Ok(String::from_utf8_lossy(user.as_bytes()).into_owned());
         }
-        let status: Status = self.client.get("/api/v1/system/status", &[])?.result()?;
+        let status: SystemStatusReply = self.client.get("/api/v1/system/status", &[])?.result()?;
         Ok(status
             .user
             .map(|user| user.trim().to_owned())
@@ -145,11 +147,11 @@ const PEER: &str = "x-openviking-actor-peer";
 #[derive(Clone)]
 pub struct Client {
     pub dialect: Dialect,
-    pub log: Log,
+    pub log: ObservationLog,
     /// The object by which the writers of one record take turns on 0.5.
     pub mark_uri: String,
     /// What it left there before the listings that it writes by.
-    mark: Option<dialect::Mark>,
+    mark: Option<dialect::RecordMarker>,
     http: reqwest::blocking::Client,
     base: Url,
     headers: HeaderMap,
@@ -159,7 +161,7 @@ pub struct Client {
 
 impl Client {
     /// A client with no key and no user.
-    pub fn anonymous(url: &str, log: Log) -> Result<Self> {
+    pub fn anonymous(url: &str, log: ObservationLog) -> Result<Self> {
         let base = Url::parse(url).ok().filter(|base| matches!(base.scheme(), "http" | "https"));
         let base = base.ok_or_else(|| {
             Problem::new("config", "the server's address is not an http:// or https:// URL")
@@ -219,15 +221,20 @@ impl Client {
 
     /// The error is a failure to get any answer. `route` is a literal, so that it may be logged;
     /// a `{}` in it stands for the value of the first pair of `query`.
-    pub fn get(&self, route: &'static str, query: &[(&str, &str)]) -> Result<Reply> {
+    pub fn get(&self, route: &'static str, query: &[(&str, &str)]) -> Result<HttpReply> {
         self.patiently(&Method::GET, route, query, None)
     }
 
-    pub fn delete(&self, route: &'static str, query: &[(&str, &str)]) -> Result<Reply> {
+    pub fn delete(&self, route: &'static str, query: &[(&str, &str)]) -> Result<HttpReply> {
         self.patiently(&Method::DELETE, route, query, None)
     }
 
-    pub fn post(&self, route: &'static str, query: &[(&str, &str)], body: &impl Serialize) -> Result<Reply> {
+    pub fn post(
+        &self,
+        route: &'static str,
+        query: &[(&str, &str)],
+        body: &impl Serialize,
+    ) -> Result<HttpReply> {
         self.patiently(&Method::POST, route, query, Some(&serde_json::to_vec(body)?))
     }
 
@@ -258,7 +265,7 @@ impl Client {
         route: &'static str,
         query: &[(&str, &str)],
         body: Option<&[u8]>,
-    ) -> Result<Reply> {
+    ) -> Result<HttpReply> {
         let (began, mut throttled) = (Instant::now(), 0);
         loop {
             let reply = self.send(method, route, query, body)?;
@@ -281,7 +288,7 @@ impl Client {
         route: &'static str,
         query: &[(&str, &str)],
         body: Option<&[u8]>,
-    ) -> Result<Reply> {
+    ) -> Result<HttpReply> {
         let mut request = self
             .http
             .request(method.clone(), self.url(route, query))
@@ -297,11 +304,11 @@ impl Client {
         let operation = self.log.begin("client_http", &[("method", name.into()), ("route", route.into())]);
         let received = request.send().map_err(|error| anyhow::Error::from(error.without_url()));
         let received =
-            received.and_then(|response| Ok(Reply::receive(response, route, self.withheld.clone())?));
+            received.and_then(|response| Ok(HttpReply::receive(response, route, self.withheld.clone())?));
         match received {
             Ok(reply) => {
-                let mut data = vec![("status", Field::Count(reply.status.into()))];
-                data.extend(reply.trace_id.clone().map(|id| ("traceId", Field::Trace(id))));
+                let mut data = vec![("status", LogValue::Count(reply.status.into()))];
+                data.extend(reply.trace_id.clone().map(|id| ("traceId", LogValue::Trace(id))));
                 operation.end(if reply.is_success() { "success" } else { "http_error" }, &data);
                 Ok(reply)
             }

@@ -20,7 +20,7 @@ pub const INCOMPATIBLE: &str = "incompatible";
 const BODY_LIMIT: u64 = 512 << 20;
 
 #[derive(Debug)]
-pub struct Reply {
+pub struct HttpReply {
     pub status: u16,
     pub(super) trace_id: Option<TraceId>,
     /// The pause that a 429 or 503 asks for. OpenViking's own 429 is for a batch that is too large, and has none.
@@ -33,23 +33,23 @@ pub struct Reply {
 /// The `error` of an answer.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct Refusal {
+pub struct ApiError {
     pub code: String,
     pub message: String,
     pub details: Value,
 }
 
 #[derive(Deserialize)]
-struct Succeeded<T> {
+struct SuccessBody<T> {
     result: T,
 }
 
 #[derive(Deserialize)]
-struct Failed {
-    error: Refusal,
+struct ErrorBody {
+    error: ApiError,
 }
 
-impl Reply {
+impl HttpReply {
     pub(super) fn receive(
         response: reqwest::blocking::Response,
         route: &'static str,
@@ -90,13 +90,13 @@ impl Reply {
     }
 
     /// Empty if the answer is not an error of OpenViking's.
-    pub fn refusal(&self) -> Refusal {
-        serde_json::from_slice(&self.body).map(|failed: Failed| failed.error).unwrap_or_default()
+    pub fn refusal(&self) -> ApiError {
+        serde_json::from_slice(&self.body).map(|failed: ErrorBody| failed.error).unwrap_or_default()
     }
 
     /// The `result` of a successful answer.
     pub fn result<T: DeserializeOwned>(&self) -> Result<T, Problem> {
-        self.document().map(|succeeded: Succeeded<T>| succeeded.result)
+        self.document().map(|succeeded: SuccessBody<T>| succeeded.result)
     }
 
     /// The whole of a successful answer.

@@ -12,12 +12,12 @@ use anyhow::{Context, Result};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde_json::{Value, json};
-use shared::files::{self, Care};
+use shared::files::{self, WriteMode};
 use shared::http::{self, Url};
 use shared::lock::Lock;
 use shared::{Places, Problem};
 
-use super::{Conf, process};
+use super::{ServerConf, process};
 use crate::config::state::read_state;
 use crate::config::{Home, Proxy};
 use crate::openviking::client::MODEL_UNAVAILABLE;
@@ -72,7 +72,7 @@ fn expiring(file: &Path, margin: i64) -> Option<Value> {
 ///
 /// A process of its own does that. Ours may be stopped at any moment, as when Pi ends, and if the old
 /// token were spent and the new one not yet saved, the user would be logged out of Codex.
-pub(super) fn keep_valid(conf: &Conf, home: &Home, places: &Places) -> Result<()> {
+pub(super) fn keep_valid(conf: &ServerConf, home: &Home, places: &Places) -> Result<()> {
     let file = conf.uses_codex_login().then(|| borrowed_file(home, places)).flatten();
     let Some(file) = file.filter(|file| expiring(file, RENEWAL_MARGIN).is_some()) else { return Ok(()) };
     let mut command = Command::new(std::env::current_exe()?);
@@ -111,7 +111,7 @@ pub fn renew(home: &Home, places: &Places, proxy: &Proxy) -> Result<()> {
     login["last_refresh"] = shared::clock::now().into();
     // A secret is written for its owner alone, so any wider mode that the user chose is put back.
     let permissions = fs_err::metadata(&file)?.permissions();
-    files::write_atomic(&file, format!("{login:#}").as_bytes(), Care::Secret)?;
+    files::write_atomic(&file, format!("{login:#}").as_bytes(), WriteMode::Secret)?;
     Ok(fs_err::set_permissions(&file, permissions)?)
 }
 

@@ -7,13 +7,13 @@ use serde_json::{Value, json};
 use shared::http::{self, Url};
 use shared::{Places, Problem};
 
-use super::models::{self, Embedding};
+use super::models::{self, ServerEmbeddingModel};
 use crate::config::{ClientConf, Home, local_url, read_object, same_server, write_object};
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Conf(pub(super) Value);
+pub struct ServerConf(pub(super) Value);
 
-impl Conf {
+impl ServerConf {
     pub fn read(home: &Home) -> Result<Option<Self>> {
         let path = home.server_conf();
         let Some(conf) = read_object(&path)? else { return Ok(None) };
@@ -32,7 +32,7 @@ impl Conf {
             "server": { "host": "127.0.0.1", "port": 1933 },
         }));
         conf.close()?;
-        conf.0["embedding"]["dense"] = Embedding::None.conf(&conf.url());
+        conf.0["embedding"]["dense"] = ServerEmbeddingModel::None.conf(&conf.url());
         Ok(conf)
     }
 
@@ -116,7 +116,7 @@ impl Conf {
     /// The stand-in for an embedding model names the server's own address, which may have moved.
     pub(super) fn follow_address(&mut self) {
         if !self.has_embedding() {
-            self.0["embedding"]["dense"] = Embedding::None.conf(&self.url());
+            self.0["embedding"]["dense"] = ServerEmbeddingModel::None.conf(&self.url());
         }
     }
 

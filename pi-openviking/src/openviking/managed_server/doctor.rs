@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde::Serialize;
-use shared::process::{self, Limits};
+use shared::process::{self, ProcessLimits};
 
-use super::{Managed, ServerStatus, codex, original};
+use super::{ManagedServer, ServerStatus, codex, original};
 use crate::config::env::Env;
 use crate::openviking::client::{CONNECT_DEADLINE, Server};
-use crate::recording::record::Record;
+use crate::recording::record::SessionRecord;
 
 #[derive(Debug, Serialize)]
-pub struct Check {
+pub struct DoctorCheck {
     pub name: &'static str,
     pub ok: bool,
     /// What was found, or what to do.
@@ -23,16 +23,16 @@ pub struct Check {
 #[serde(rename_all = "camelCase")]
 pub struct Diagnosis {
     pub ok: bool,
-    pub checks: Vec<Check>,
+    pub checks: Vec<DoctorCheck>,
     /// What `openviking-server doctor` printed.
     pub server_report: String,
 }
 
-fn check(name: &'static str, found: Result<&str, String>) -> Check {
-    Check { name, ok: found.is_ok(), detail: found.map_or_else(|fault| fault, Into::into) }
+fn check(name: &'static str, found: Result<&str, String>) -> DoctorCheck {
+    DoctorCheck { name, ok: found.is_ok(), detail: found.map_or_else(|fault| fault, Into::into) }
 }
 
-impl Managed<'_> {
+impl ManagedServer<'_> {
     pub fn doctor(&self, env: &Env) -> Result<Diagnosis> {
         let conf = self.installed_conf()?;
         let status = ServerStatus::gather(&self.home, &env.config.proxy, CONNECT_DEADLINE)?;
@@ -49,8 +49,11 @@ impl Managed<'_> {
         self.observer.note("Running the server's own checks");
         let mut command = self.server_command(&env.config.proxy);
         command.arg("doctor").arg("--config").arg(self.home.server_conf()).env("NO_COLOR", "1");
-        let own =
-            process::run(&mut command, b"", Limits { deadline: Duration::from_mins(5), output: 1 << 20 })?;
+        let own = process::run(
+            &mut command,
+            b"",
+            ProcessLimits { deadline: Duration::from_mins(5), output: 1 << 20 },
+        )?;
         let server_report = String::from_utf8_lossy(&own.stdout).trim().to_owned();
         // It fails a model that the user chose to go without.
         let failed = server_report.lines().filter_map(|line| line.trim().split_once(':'));
@@ -84,6 +87,6 @@ impl Managed<'_> {
 
 /// Looks into the folder of a session that does not exist, as a sync would.
 fn try_credentials(env: &Env) -> Result<()> {
-    let record = Record::open(env, &Server::connect(env, CONNECT_DEADLINE)?, "doctor")?;
+    let record = SessionRecord::open(env, &Server::connect(env, CONNECT_DEADLINE)?, "doctor")?;
     record.client.exists(&record.layout.events).map(drop)
 }

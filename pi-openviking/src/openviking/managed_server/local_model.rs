@@ -4,11 +4,11 @@
 //! So we put the file where the server looks for it.
 
 use anyhow::Result;
-use shared::files::{self, Care};
+use shared::files::{self, WriteMode};
 use shared::{Problem, http};
 
 use super::models::LOCAL_MODEL;
-use super::{Conf, Managed, network};
+use super::{ManagedServer, ServerConf, network};
 use crate::config::Proxy;
 
 /// Below our folder, for a configuration that `setup` writes.
@@ -17,12 +17,12 @@ const SERVERS_DEFAULT_FOLDER: &str = "~/.cache/openviking/models";
 const HUB: &str = "https://huggingface.co";
 const REPOSITORY: &str = "CompendiumLabs/bge-small-zh-v1.5-gguf";
 
-impl Managed<'_> {
+impl ManagedServer<'_> {
     /// Downloads the model if `conf` needs it and it is not there.
-    pub(super) fn fetch_local_model(&self, conf: &Conf, proxy: &Proxy) -> Result<()> {
+    pub(super) fn fetch_local_model(&self, conf: &ServerConf, proxy: &Proxy) -> Result<()> {
         let dense = &conf.0["embedding"]["dense"];
         let folder = dense["cache_dir"].as_str().unwrap_or(SERVERS_DEFAULT_FOLDER);
-        let file = Conf::resolve(folder, &self.home, self.places).join(format!("{LOCAL_MODEL}.gguf"));
+        let file = ServerConf::resolve(folder, &self.home, self.places).join(format!("{LOCAL_MODEL}.gguf"));
         if !conf.embeds_locally() || dense["model_path"].is_string() || file.exists() {
             return Ok(());
         }
@@ -41,6 +41,6 @@ impl Managed<'_> {
         if !bytes.starts_with(b"GGUF") {
             return Err(failed(&"what came back is not a model").into());
         }
-        files::write_atomic(&file, &bytes, Care::Durable)
+        files::write_atomic(&file, &bytes, WriteMode::Durable)
     }
 }

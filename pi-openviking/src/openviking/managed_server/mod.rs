@@ -23,9 +23,9 @@ use anyhow::Result;
 use shared::lock::Lock;
 use shared::{Observer, Places, Problem};
 
-pub use self::conf::Conf;
-pub use self::models::{Chat, Embedding, Endpoint};
-pub use self::state::Summary;
+pub use self::conf::ServerConf;
+pub use self::models::{ModelEndpoint, ServerChatModel, ServerEmbeddingModel};
+pub use self::state::ConfSummary;
 pub use self::status::ServerStatus;
 use crate::config::env::Env;
 use crate::config::{Home, Proxy, same_server};
@@ -44,7 +44,7 @@ pub(crate) const REINDEX_PROGRESS: &str = "reindex-progress.json";
 const LOCK_PATIENCE: Duration = Duration::from_mins(5);
 
 /// The right to change the managed server. One process has it at a time.
-pub struct Managed<'a> {
+pub struct ManagedServer<'a> {
     home: Home,
     places: &'a Places,
     observer: &'a dyn Observer,
@@ -63,7 +63,7 @@ pub struct Started {
     pub secured: bool,
 }
 
-impl<'a> Managed<'a> {
+impl<'a> ManagedServer<'a> {
     pub fn lock(places: &'a Places, observer: &'a dyn Observer) -> Result<Self> {
         let home = Home::new(places);
         Home::make_private(&home.dir)?;
@@ -87,7 +87,7 @@ impl<'a> Managed<'a> {
         }
         let pid = running.map_or_else(|| self.launch(&conf, proxy), Ok)?;
         let endpoint =
-            state::State::read(&self.home, pid).map_or_else(|| conf.url(), |it| it.summary.endpoint);
+            state::ServerState::read(&self.home, pid).map_or_else(|| conf.url(), |it| it.summary.endpoint);
         let health = self.await_health(&endpoint)?;
         Ok(Started { pid, endpoint, version: health.version, was_running: running.is_some(), secured })
     }
@@ -102,7 +102,7 @@ impl<'a> Managed<'a> {
     /// Notes that every memory has to be indexed, whatever an earlier reindexing has done.
     fn note_new_index(&self) -> Result<()> {
         remove(&self.home.join(REINDEX_PROGRESS))?;
-        shared::files::write_atomic(&self.home.join(REINDEX_DUE), b"", shared::files::Care::Durable)
+        shared::files::write_atomic(&self.home.join(REINDEX_DUE), b"", shared::files::WriteMode::Durable)
     }
 
     /// Restarts with an empty search index. A queue that `is_idle` goes too, for the texts that passed through it.
@@ -121,8 +121,8 @@ impl<'a> Managed<'a> {
         self.start(proxy).and(discarded)
     }
 
-    fn installed_conf(&self) -> Result<Conf> {
-        let conf = Conf::read(&self.home)?.filter(|_| python::installed_version(&self.home).is_some());
+    fn installed_conf(&self) -> Result<ServerConf> {
+        let conf = ServerConf::read(&self.home)?.filter(|_| python::installed_version(&self.home).is_some());
         Ok(conf.ok_or_else(|| {
             Problem::new("notSetUp", "no server is installed").hint("run `pi-openviking setup`")
         })?)
@@ -136,8 +136,8 @@ impl<'a> Managed<'a> {
     }
 }
 
-fn conf_in_use(env: &Env) -> Option<Conf> {
-    Conf::read(&env.home).ok()?.filter(|conf| same_server(&conf.url(), &env.credentials.url))
+fn conf_in_use(env: &Env) -> Option<ServerConf> {
+    ServerConf::read(&env.home).ok()?.filter(|conf| same_server(&conf.url(), &env.credentials.url))
 }
 
 /// Whether the configured server is the managed one.
@@ -204,7 +204,7 @@ pub fn revive(env: &Env, observer: &dyn Observer) -> Result<bool> {
     if process::saved_pid(&home).is_none() || process::running(&home).is_some() {
         return Ok(false);
     }
-    let managed = Managed { home, places: &env.places, observer, _lock: lock };
+    let managed = ManagedServer { home, places: &env.places, observer, _lock: lock };
     let mut conf = managed.installed_conf()?;
     conf.secure(&managed.home)?;
     managed.launch(&conf, &env.config.proxy)?;

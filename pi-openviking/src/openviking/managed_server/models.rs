@@ -13,13 +13,13 @@ const LOCAL_DIMENSION: u32 = 512;
 
 /// A model behind an OpenAI-compatible address.
 #[derive(Clone)]
-pub struct Endpoint {
+pub struct ModelEndpoint {
     pub url: String,
     pub model: String,
     pub key: Option<String>,
 }
 
-impl Endpoint {
+impl ModelEndpoint {
     fn conf(&self) -> Value {
         // Given no key at all, the server's client would send this host whatever OPENAI_API_KEY holds.
         let key = self.key.as_deref().unwrap_or("none");
@@ -29,23 +29,26 @@ impl Endpoint {
 
 /// The model that makes memories searchable.
 #[derive(Clone)]
-pub enum Embedding {
+pub enum ServerEmbeddingModel {
     None,
     /// A small model for Chinese text, which the server runs itself.
     Local,
     Remote {
-        endpoint: Endpoint,
+        endpoint: ModelEndpoint,
         dimension: u32,
     },
 }
 
-impl Embedding {
+impl ServerEmbeddingModel {
     /// `embedding.dense` for a server at `server_url`.
     pub(super) fn conf(&self, server_url: &str) -> Value {
         match self {
             Self::None => {
-                let endpoint =
-                    Endpoint { url: format!("{server_url}{NO_MODEL_PATH}"), model: "none".into(), key: None };
+                let endpoint = ModelEndpoint {
+                    url: format!("{server_url}{NO_MODEL_PATH}"),
+                    model: "none".into(),
+                    key: None,
+                };
                 Self::Remote { endpoint, dimension: LOCAL_DIMENSION }.conf(server_url)
             }
             Self::Local => {
@@ -66,16 +69,16 @@ pub(super) fn is_placeholder(dense: &Value) -> bool {
 
 /// The model that writes checkpoints.
 #[derive(Clone)]
-pub enum Chat {
+pub enum ServerChatModel {
     None,
     /// Through the user's Codex CLI login.
     Codex {
         model: String,
     },
-    Remote(Endpoint),
+    Remote(ModelEndpoint),
 }
 
-impl Chat {
+impl ServerChatModel {
     /// `vlm`, if there is to be one.
     pub(super) fn conf(&self) -> Option<Value> {
         let mut conf = match self {

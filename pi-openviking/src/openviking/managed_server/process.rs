@@ -12,9 +12,9 @@ use shared::links::real;
 use shared::{Problem, text};
 use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate, Signal, System, UpdateKind};
 
-use super::state::{PID_FILE, State};
-use super::{Conf, Managed, codex, network, python, remove};
-use crate::config::observation_log::Log;
+use super::state::{PID_FILE, ServerState};
+use super::{ManagedServer, ServerConf, codex, network, python, remove};
+use crate::config::observation_log::ObservationLog;
 use crate::config::{Home, Proxy};
 use crate::openviking::client::{CONNECT_DEADLINE, Client, Health};
 
@@ -69,10 +69,10 @@ fn eventually(patience: Duration, check: impl Fn() -> bool) -> bool {
 }
 
 pub(super) fn probe(url: &str, deadline: Duration) -> Result<Health> {
-    Client::anonymous(url, Log::default())?.within(deadline).health()
+    Client::anonymous(url, ObservationLog::default())?.within(deadline).health()
 }
 
-impl Managed<'_> {
+impl ManagedServer<'_> {
     /// `openviking-server` in the surroundings that it always gets. Only it sees `proxy`, and it sees no other.
     pub(super) fn server_command(&self, proxy: &Proxy) -> Command {
         let mut command = Command::new(python::program(&self.home, "openviking-server"));
@@ -96,7 +96,7 @@ impl Managed<'_> {
     }
 
     /// Starts the server so that it outlives us, and does not wait for it.
-    pub(super) fn launch(&self, conf: &Conf, proxy: &Proxy) -> Result<u32> {
+    pub(super) fn launch(&self, conf: &ServerConf, proxy: &Proxy) -> Result<u32> {
         require_free(&conf.url())?;
         let path = self.home.join(LOG_FILE);
         if path.metadata().is_ok_and(|metadata| metadata.len() > LOG_LIMIT) {
@@ -108,7 +108,7 @@ impl Managed<'_> {
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         let mut child = detach(&mut command).spawn().context("cannot start the server")?;
         let pid = child.id();
-        if let Err(error) = State::new(pid, conf, proxy).save(&self.home) {
+        if let Err(error) = ServerState::new(pid, conf, proxy).save(&self.home) {
             // A server that nobody could find again must not run.
             let _ = (child.kill(), child.wait());
             return Err(error);
@@ -160,8 +160,10 @@ impl Managed<'_> {
                 return Err(problem.hint("end it by hand, then run the command again").into());
             }
         }
-        let saved = |pid| State::read(home, pid).map(|state| state.summary.endpoint);
-        if let Some(url) = pid.and_then(|pid| saved(pid).or_else(|| Some(Conf::read(home).ok()??.url()))) {
+        let saved = |pid| ServerState::read(home, pid).map(|state| state.summary.endpoint);
+        if let Some(url) =
+            pid.and_then(|pid| saved(pid).or_else(|| Some(ServerConf::read(home).ok()??.url())))
+        {
             // A process loses its name a moment before its port and files.
             eventually(Duration::from_secs(5), || require_free(&url).is_ok());
         }
@@ -169,7 +171,7 @@ impl Managed<'_> {
     }
 
     fn forget_process(&self) -> Result<()> {
-        [PID_FILE, State::FILE].into_iter().try_for_each(|name| remove(&self.home.join(name)).map(drop))
+        [PID_FILE, ServerState::FILE].into_iter().try_for_each(|name| remove(&self.home.join(name)).map(drop))
     }
 }
 

@@ -5,10 +5,10 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Result;
-use shared::files::{self, Care};
-use shared::process::{self, Limits};
+use shared::files::{self, WriteMode};
+use shared::process::{self, ProcessLimits};
 
-use super::{Conf, Managed, network, remove};
+use super::{ManagedServer, ServerConf, network, remove};
 use crate::config::Home;
 
 pub(super) const VENV: &str = "venv";
@@ -18,7 +18,7 @@ const UNFINISHED: &str = "unfinished";
 const LAST_VERSION: &str = "server-version";
 const PYTHONS: &str = ">=3.10,<3.15";
 /// The local embedding model's library is compiled on the spot.
-const LIMITS: Limits = Limits { deadline: Duration::from_hours(1), output: 16 << 20 };
+const LIMITS: ProcessLimits = ProcessLimits { deadline: Duration::from_hours(1), output: 16 << 20 };
 
 pub(super) fn program(home: &Home, name: &str) -> PathBuf {
     let folder = if cfg!(windows) { "Scripts" } else { "bin" };
@@ -42,7 +42,7 @@ pub(super) fn installed_version(home: &Home) -> Option<String> {
     package_version(home, "openviking").filter(|_| is_whole && !home.join(VENV).join(UNFINISHED).exists())
 }
 
-impl Managed<'_> {
+impl ManagedServer<'_> {
     /// The version that the data belongs to. It changes only by `server upgrade`.
     pub(super) fn data_version(&self) -> Option<String> {
         let noted =
@@ -56,11 +56,11 @@ impl Managed<'_> {
         if std::fs::read(&path).is_ok_and(|noted| noted == version.as_bytes()) {
             return Ok(());
         }
-        files::write_atomic(&path, version.as_bytes(), Care::Durable)
+        files::write_atomic(&path, version.as_bytes(), WriteMode::Durable)
     }
 
     /// Makes sure of a server of `version` that can run with `conf`.
-    pub(super) fn install(&self, version: &str, conf: &Conf) -> Result<()> {
+    pub(super) fn install(&self, version: &str, conf: &ServerConf) -> Result<()> {
         let (home, venv) = (&self.home, self.home.join(VENV));
         let is_there = installed_version(home).as_deref() == Some(version);
         let lacks_embedder =

@@ -7,29 +7,29 @@ use serde::Serialize;
 use shared::Problem;
 
 use super::{
-    Chat, Conf, Embedding, INDEX, Managed, REINDEX_DUE, ServerStatus, Started, Summary, VERSION, process,
-    remove,
+    ConfSummary, INDEX, ManagedServer, REINDEX_DUE, ServerChatModel, ServerConf, ServerEmbeddingModel,
+    ServerStatus, Started, VERSION, process, remove,
 };
 use crate::config::{ClientConf, Proxy, same_server};
 
 /// What the user wants changed. `None` keeps what there is.
 #[derive(Default)]
-pub struct Wishes {
+pub struct SetupOptions {
     pub port: Option<u16>,
-    pub embedding: Option<Embedding>,
-    pub chat: Option<Chat>,
+    pub embedding: Option<ServerEmbeddingModel>,
+    pub chat: Option<ServerChatModel>,
 }
 
-pub struct Plan {
-    before: Option<Conf>,
-    after: Conf,
+pub struct SetupPlan {
+    before: Option<ServerConf>,
+    after: ServerConf,
     index: PathBuf,
 }
 
-impl Plan {
+impl SetupPlan {
     /// The server refuses an index that another embedding model made.
     fn changes_embedding(&self) -> bool {
-        let model = |conf: &Conf| {
+        let model = |conf: &ServerConf| {
             ["provider", "model", "dimension"].map(|key| conf.0["embedding"]["dense"][key].clone())
         };
         self.before.as_ref().is_some_and(|before| model(before) != model(&self.after))
@@ -39,43 +39,43 @@ impl Plan {
     pub fn sets_an_index_aside(&self) -> bool {
         self.changes_embedding()
             && self.index.exists()
-            && self.before.as_ref().is_some_and(Conf::has_embedding)
+            && self.before.as_ref().is_some_and(ServerConf::has_embedding)
     }
 }
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Ready {
+pub struct SetupReport {
     #[serde(flatten)]
     pub started: Started,
-    pub models: Summary,
+    pub models: ConfSummary,
     /// Where the index of the earlier embedding model went.
     pub old_index: Option<PathBuf>,
 }
 
-impl Managed<'_> {
-    pub fn plan(&self, wishes: &Wishes) -> Result<Plan> {
-        let before = Conf::read(&self.home)?;
-        let mut after = before.clone().map_or_else(|| Conf::new(&self.home), Ok)?;
+impl ManagedServer<'_> {
+    pub fn plan(&self, wishes: &SetupOptions) -> Result<SetupPlan> {
+        let before = ServerConf::read(&self.home)?;
+        let mut after = before.clone().map_or_else(|| ServerConf::new(&self.home), Ok)?;
         if let Some(port) = wishes.port {
             after.0["server"]["port"] = port.into();
         }
         if let Some(embedding) = &wishes.embedding {
             after.0["embedding"]["dense"] = embedding.conf(&after.url());
         }
-        match (wishes.chat.as_ref().map(Chat::conf), after.0.as_object_mut()) {
+        match (wishes.chat.as_ref().map(ServerChatModel::conf), after.0.as_object_mut()) {
             (Some(Some(vlm)), Some(conf)) => drop(conf.insert("vlm".into(), vlm)),
             (Some(None), Some(conf)) => drop(conf.shift_remove("vlm")),
             _ => {}
         }
         after.follow_address();
         let index = after.workspace(&self.home, self.places).join(INDEX);
-        Ok(Plan { before, after, index })
+        Ok(SetupPlan { before, after, index })
     }
 
     /// Carries a plan out. If the server does not start with the new settings, the old ones are put back.
-    pub fn set_up(&self, plan: &Plan, proxy: &Proxy) -> Result<Ready> {
-        let Plan { before, after, index } = plan;
+    pub fn set_up(&self, plan: &SetupPlan, proxy: &Proxy) -> Result<SetupReport> {
+        let SetupPlan { before, after, index } = plan;
         let keeps_index = plan.sets_an_index_aside();
         let was_running = process::running(&self.home).is_some();
         if !was_running || before.as_ref().is_none_or(|before| before.url() != after.url()) {
@@ -125,7 +125,7 @@ impl Managed<'_> {
         // The index of no model is empty.
         let old_index = aside.clone().filter(|_| keeps_index);
         aside.filter(|_| old_index.is_none()).map(|empty| remove(&empty)).transpose()?;
-        Ok(Ready { started, models: Summary::of(after, proxy), old_index })
+        Ok(SetupReport { started, models: ConfSummary::of(after, proxy), old_index })
     }
 
     /// Runs `reindex` if this or an earlier setup, which was cut short, began a new index.
@@ -144,7 +144,7 @@ impl Managed<'_> {
     }
 
     /// An `ovcli.conf` that names this server moves with it.
-    fn follow_with_client(&self, before: &Conf, after: &Conf) -> Result<()> {
+    fn follow_with_client(&self, before: &ServerConf, after: &ServerConf) -> Result<()> {
         if let Ok(mut client) = ClientConf::read(self.home.client_conf())
             && client
                 .get("url")

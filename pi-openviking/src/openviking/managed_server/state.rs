@@ -3,9 +3,9 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use shared::files::{self, Care};
+use shared::files::{self, WriteMode};
 
-use super::Conf;
+use super::ServerConf;
 use crate::config::{Home, Proxy};
 use crate::recording::identity::hash_of;
 
@@ -14,7 +14,7 @@ pub(super) const PID_FILE: &str = "server.pid";
 /// A configuration without its secrets.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Summary {
+pub struct ConfSummary {
     pub endpoint: String,
     /// `provider`, `model` and `dimension`.
     pub embedding: Value,
@@ -25,8 +25,8 @@ pub struct Summary {
     pub storage: String,
 }
 
-impl Summary {
-    pub(super) fn of(conf: &Conf, proxy: &Proxy) -> Self {
+impl ConfSummary {
+    pub(super) fn of(conf: &ServerConf, proxy: &Proxy) -> Self {
         let text = |value: &Value| match value {
             Value::Null => String::new(),
             Value::String(text) => text.clone(),
@@ -54,27 +54,27 @@ impl Summary {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct State {
+pub(super) struct ServerState {
     version: u8,
     pid: u32,
     pub started_at: String,
     pub config_fingerprint: String,
     pub proxy_fingerprint: String,
     #[serde(flatten)]
-    pub summary: Summary,
+    pub summary: ConfSummary,
 }
 
-impl State {
+impl ServerState {
     pub const FILE: &str = "server-state.json";
 
-    pub fn new(pid: u32, conf: &Conf, proxy: &Proxy) -> Self {
+    pub fn new(pid: u32, conf: &ServerConf, proxy: &Proxy) -> Self {
         Self {
             version: 1,
             pid,
             started_at: shared::clock::now(),
             config_fingerprint: hash_of(&conf.0),
             proxy_fingerprint: hash_of(proxy),
-            summary: Summary::of(conf, proxy),
+            summary: ConfSummary::of(conf, proxy),
         }
     }
 
@@ -87,7 +87,11 @@ impl State {
     /// Writes the pid file too, last: a server without one is started anew. Both must survive a power
     /// cut, for the server to come back after it.
     pub fn save(&self, home: &Home) -> Result<()> {
-        files::write_atomic(&home.join(Self::FILE), format!("{:#}\n", json!(self)).as_bytes(), Care::Secret)?;
-        files::write_atomic(&home.join(PID_FILE), self.pid.to_string().as_bytes(), Care::Secret)
+        files::write_atomic(
+            &home.join(Self::FILE),
+            format!("{:#}\n", json!(self)).as_bytes(),
+            WriteMode::Secret,
+        )?;
+        files::write_atomic(&home.join(PID_FILE), self.pid.to_string().as_bytes(), WriteMode::Secret)
     }
 }

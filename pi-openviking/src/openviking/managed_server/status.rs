@@ -7,8 +7,8 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::process::{self, LOG_FILE};
-use super::state::{State, Summary};
-use super::{Conf, python};
+use super::state::{ConfSummary, ServerState};
+use super::{ServerConf, python};
 use crate::config::{Home, Proxy};
 
 #[derive(Debug, Serialize)]
@@ -30,16 +30,16 @@ pub struct ServerStatus {
     pub proxy_changed: bool,
     /// What it runs with, or else what it would.
     #[serde(flatten)]
-    pub summary: Summary,
+    pub summary: ConfSummary,
     pub log: PathBuf,
 }
 
 impl ServerStatus {
     pub fn gather(home: &Home, proxy: &Proxy, deadline: Duration) -> Result<Self> {
-        let (conf, pid) = (Conf::read(home)?, process::running(home));
-        let state = pid.and_then(|pid| State::read(home, pid));
-        let now = conf.as_ref().map(|conf| State::new(0, conf, proxy));
-        let changed = |field: fn(&State) -> &String| {
+        let (conf, pid) = (ServerConf::read(home)?, process::running(home));
+        let state = pid.and_then(|pid| ServerState::read(home, pid));
+        let now = conf.as_ref().map(|conf| ServerState::new(0, conf, proxy));
+        let changed = |field: fn(&ServerState) -> &String| {
             pid.is_some() && state.as_ref().map(field) != now.as_ref().map(field)
         };
         let summary = state.as_ref().or(now.as_ref()).map(|state| state.summary.clone()).unwrap_or_default();

@@ -8,24 +8,24 @@ use serde::Serialize;
 use super::local_model::MODELS;
 use super::process::LOG_FILE;
 use super::python::{self, VENV};
-use super::{Conf, Managed, remove};
-use crate::config::purged::Ledger;
+use super::{ManagedServer, ServerConf, remove};
+use crate::config::purged::PurgedSessions;
 
 #[derive(Debug, Serialize)]
-pub struct Removed {
+pub struct UninstallReport {
     pub removed: Vec<PathBuf>,
     /// The server's data, if it is still there.
     pub kept: Option<PathBuf>,
 }
 
-impl Managed<'_> {
+impl ManagedServer<'_> {
     /// With `delete_data`, all of our folder and the settings go too. Data that the user keeps
     /// elsewhere is never deleted, since that folder may hold other things. Nor is the list of purged
     /// sessions, whose files Pi still has.
-    pub fn uninstall(self, delete_data: bool) -> Result<Removed> {
+    pub fn uninstall(self, delete_data: bool) -> Result<UninstallReport> {
         self.stop()?;
         let (home, places) = (self.home.clone(), self.places);
-        let conf = Conf::read(&home).ok().flatten();
+        let conf = ServerConf::read(&home).ok().flatten();
         let data = conf.map_or_else(|| home.join("data"), |conf| conf.workspace(&home, places));
         let data = dunce::canonicalize(&data).unwrap_or(data);
         self.data_version().map(|version| self.note_version(&version)).transpose()?;
@@ -43,7 +43,7 @@ impl Managed<'_> {
         if delete_data {
             // A Pi that is open goes on writing state until all of it is gone, so the slow part comes first.
             removed.extend(remove_all(["data", "backups"].map(|name| home.join(name)))?);
-            let purged = Ledger::folder(&home);
+            let purged = PurgedSessions::folder(&home);
             let mut rest = vec![home.dir.clone()];
             if purged.exists() {
                 rest =
@@ -54,7 +54,7 @@ impl Managed<'_> {
             removed.retain(|path| !rest.iter().any(|folder| path.starts_with(folder)));
             removed.extend(remove_all(rest.into_iter().chain([home.config_file]))?);
         }
-        Ok(Removed { removed, kept: data.exists().then_some(data) })
+        Ok(UninstallReport { removed, kept: data.exists().then_some(data) })
     }
 }
 

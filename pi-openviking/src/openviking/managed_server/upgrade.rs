@@ -8,7 +8,7 @@ use serde::Serialize;
 use walkdir::WalkDir;
 
 use super::python::{self, VENV};
-use super::{Managed, VERSION, process, remove};
+use super::{ManagedServer, VERSION, process, remove};
 use crate::config::Proxy;
 
 #[derive(Debug, Serialize)]
@@ -19,7 +19,7 @@ pub struct Upgraded {
     pub backup: PathBuf,
 }
 
-impl Managed<'_> {
+impl ManagedServer<'_> {
     /// The installed version, if it is older than the current one.
     pub fn outdated_version(&self) -> Result<Option<String>> {
         self.installed_conf()?;

@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use shared::Problem;
-use shared::files::{self, Care};
+use shared::files::{self, WriteMode};
 use shared::http;
-use shared::process::{self, Limits};
+use shared::process::{self, ProcessLimits};
 
-use super::{Managed, network};
+use super::{ManagedServer, network};
 use crate::recording::identity::sha256_hex;
 
 const VERSION: &str = "0.12.5";
@@ -42,11 +42,11 @@ fn pinned() -> Option<(String, &'static str)> {
     Some((target, checksum))
 }
 
-impl Managed<'_> {
+impl ManagedServer<'_> {
     /// A uv that runs: ours, or the user's, or a new one.
     pub(super) fn uv(&self) -> Result<PathBuf> {
         let own = self.home.join("bin").join(format!("uv{}", std::env::consts::EXE_SUFFIX));
-        let limits = Limits { deadline: Duration::from_secs(20), output: 4096 };
+        let limits = ProcessLimits { deadline: Duration::from_secs(20), output: 4096 };
         let runs = |program: &PathBuf| {
             let mut command = Command::new(program);
             process::run(command.arg("--version").current_dir(&self.home.dir), b"", limits)
@@ -58,7 +58,7 @@ impl Managed<'_> {
         self.observer.note(&format!("Downloading uv {VERSION}"));
         let by_pip =
             self.places.var("PI_OPENVIKING_UV_MIRROR").is_none().then(|| self.pip_uv().ok()).flatten();
-        files::write_atomic(&own, &by_pip.map_or_else(|| self.fetch_uv(), Ok)?, Care::Durable)?;
+        files::write_atomic(&own, &by_pip.map_or_else(|| self.fetch_uv(), Ok)?, WriteMode::Durable)?;
         #[cfg(unix)]
         fs_err::set_permissions(&own, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
         if runs(&own) { Ok(own) } else { Err(no_uv("the uv that was downloaded does not run here").into()) }
@@ -81,7 +81,7 @@ impl Managed<'_> {
         ]);
         pip.args(["--only-binary=:all:", "--require-hashes", "--requirement", "uv.txt"]);
         network::spare_loopback(&mut pip, self.places);
-        process::run(&mut pip, b"", Limits { deadline: Duration::from_mins(10), output: 1 << 20 })?
+        process::run(&mut pip, b"", ProcessLimits { deadline: Duration::from_mins(10), output: 1 << 20 })?
             .into_stdout("pip")?;
         Ok(fs_err::read(work.path().join(format!("uv/bin/uv{}", std::env::consts::EXE_SUFFIX)))?)
     }

@@ -1,7 +1,7 @@
 //! What is to be summarised, and the words that ask for it.
 
 use crate::recording::identity::hash_of;
-use crate::session::transcript::{Kind, Transcript, without_middle};
+use crate::session::transcript::{Transcript, TranscriptItemKind, without_middle};
 
 /// Twice what Pi's own tools give. A longer output loses its middle, so that one dump cannot cost hundreds of calls.
 const LONGEST_OUTPUT: usize = 100_000;
@@ -10,7 +10,7 @@ const LONGEST_OUTPUT: usize = 100_000;
 pub const POSTSCRIPT: &str = "\n\nThe log ends here. Now write the notes that were asked for above it. This \
                               last paragraph is no part of the log, so leave it out of the notes.";
 
-pub struct Input {
+pub struct SummaryInput {
     /// The notes on what came before the log, if anything did.
     pub(super) earlier: String,
     pub(super) log: String,
@@ -18,10 +18,10 @@ pub struct Input {
     starts: Vec<usize>,
 }
 
-impl Input {
+impl SummaryInput {
     pub fn new(earlier: String, transcript: Transcript) -> Self {
         let paragraphs = transcript.pieces.into_iter().filter_map(|mut piece| {
-            if piece.kind == Kind::Output {
+            if piece.kind == TranscriptItemKind::Output {
                 piece.text = without_middle(&piece.text, LONGEST_OUTPUT);
             }
             piece.paragraph()

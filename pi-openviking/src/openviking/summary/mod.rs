@@ -14,12 +14,12 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-pub use self::input::Input;
-pub use self::parts::Progress;
-use self::parts::Reading;
-use self::server_call::{Call, State};
+pub use self::input::SummaryInput;
+use self::parts::ReadProgress;
+pub use self::parts::SummaryProgress;
+use self::server_call::{CallState, SummaryCall};
 pub use self::server_call::{delete_session, is_placeholder};
-use self::window::Window;
+use self::window::WindowEstimate;
 use crate::config::Home;
 use crate::config::env::Env;
 use crate::config::state::{is_older, read_state, session_dir, state_dir};
@@ -31,7 +31,7 @@ use crate::recording::identity::sha256_hex;
 const WINDOW_KEPT_FOR: Duration = Duration::from_hours(24);
 
 /// The caller holds the session's work lock.
-pub struct Summary<'c> {
+pub struct SummaryJob<'c> {
     pub env: &'c Env,
     pub client: &'c Client,
     /// Names its file. A session has one summary in progress for each purpose.
@@ -43,25 +43,27 @@ pub struct Summary<'c> {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Saved {
-    reading: Reading,
+struct SavedSummaryJob {
+    reading: ReadProgress,
     /// The server session of the last call, until it is deleted.
     call: Option<String>,
 }
 
-impl Summary<'_> {
+impl SummaryJob<'_> {
     /// Takes the next step, without waiting for the model. `input` is called whenever a part is to be
     /// sent, and is told whether the model has read one already. What was read outlasts a failure.
-    pub fn advance(&self, input: impl FnOnce(bool) -> Result<Input>) -> Result<Progress> {
-        let mut saved: Saved = read_state(&self.path()).unwrap_or_default();
+    pub fn advance(&self, input: impl FnOnce(bool) -> Result<SummaryInput>) -> Result<SummaryProgress> {
+        let mut saved: SavedSummaryJob = read_state(&self.path()).unwrap_or_default();
         let awaited = saved.call.clone().filter(|name| id_of(name) == self.id && saved.reading.is_awaiting());
         match awaited.map(|name| self.call(&name).state()).transpose()? {
-            None | Some(State::Unsent) => {}
-            Some(State::Running) => return Ok(Progress::Running),
-            Some(State::Over(outcome)) => match saved.reading.take(outcome) {
-                Progress::Running => self.save(&saved)?,
+            None | Some(CallState::Unsent) => {}
+            Some(CallState::Running) => return Ok(SummaryProgress::Running),
+            Some(CallState::Over(outcome)) => match saved.reading.take(outcome) {
+                SummaryProgress::Running => self.save(&saved)?,
                 // Nothing is saved, so the notes can be had again until the caller has stored them.
-                done @ Progress::Done(_) => return self.keep_window(saved.reading.window()).map(|()| done),
+                done @ SummaryProgress::Done(_) => {
+                    return self.keep_window(saved.reading.window()).map(|()| done);
+                }
                 failed => return self.end_attempt(saved).map(|()| failed),
             },
         }
@@ -79,21 +81,21 @@ impl Summary<'_> {
             self.call(&last).discard()?;
         }
         self.save(&saved)?;
-        self.call(&name).send(&request).map(|()| Progress::Running)
+        self.call(&name).send(&request).map(|()| SummaryProgress::Running)
     }
 
     /// Deletes what the server has of it. What was read goes too, unless it was kept for another attempt.
     pub fn discard(&self) -> Result<()> {
         // The first release made its one call under this name.
         self.call(self.id).discard()?;
-        if let Some(name) = read_state::<Saved>(&self.path()).and_then(|saved| saved.call) {
+        if let Some(name) = read_state::<SavedSummaryJob>(&self.path()).and_then(|saved| saved.call) {
             self.call(&name).discard()?;
             managed_server::remove(&self.path())?;
         }
         Ok(())
     }
 
-    fn end_attempt(&self, mut saved: Saved) -> Result<()> {
+    fn end_attempt(&self, mut saved: SavedSummaryJob) -> Result<()> {
         saved.call.take().map(|name| self.call(&name).discard()).transpose()?;
         // The fault may be a window that has grown since, so the next attempt finds it anew.
         if !saved.reading.has_input() {
@@ -103,26 +105,26 @@ impl Summary<'_> {
     }
 
     /// The window as Ollama states it, as earlier summaries found it, or else one that fits any input.
-    fn window(&self) -> Window {
+    fn window(&self) -> WindowEstimate {
         let path = self.window_path();
-        let found = read_state::<Window>(&path).filter(|_| !is_older(&path, WINDOW_KEPT_FOR));
+        let found = read_state::<WindowEstimate>(&path).filter(|_| !is_older(&path, WINDOW_KEPT_FOR));
         found.unwrap_or_default().with_stated(managed_server::chat_window(self.env))
     }
 
-    fn keep_window(&self, window: Window) -> Result<()> {
+    fn keep_window(&self, window: WindowEstimate) -> Result<()> {
         let path = self.window_path();
         let is_kept = read_state(&path) == Some(window) && !is_older(&path, WINDOW_KEPT_FOR);
-        if is_kept || window == Window::default() {
+        if is_kept || window == WindowEstimate::default() {
             return Ok(());
         }
         Home::write_state(&path, &serde_json::to_vec(&window)?)
     }
 
-    fn call<'a>(&'a self, name: &'a str) -> Call<'a> {
-        Call { client: self.client, id: name, subject: self.subject }
+    fn call<'a>(&'a self, name: &'a str) -> SummaryCall<'a> {
+        SummaryCall { client: self.client, id: name, subject: self.subject }
     }
 
-    fn save(&self, saved: &Saved) -> Result<()> {
+    fn save(&self, saved: &SavedSummaryJob) -> Result<()> {
         Home::write_state(&self.path(), &serde_json::to_vec(saved)?)
     }
 

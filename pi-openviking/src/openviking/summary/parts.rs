@@ -3,8 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::input::{Input, POSTSCRIPT, request};
-use super::window::{Sent, Usage, Verdict, Window};
+use super::input::{POSTSCRIPT, SummaryInput, request};
+use super::window::{SentRequest, TokenUsage, TruncationVerdict, WindowEstimate};
 
 /// The model is asked to keep its notes to about a third of a request: one word for this many bytes.
 const BYTES_PER_WORD_OF_NOTES: usize = 22;
@@ -16,10 +16,10 @@ const LARGER_WINDOW: &str =
     "give it a larger one (for Ollama, with OLLAMA_CONTEXT_LENGTH) or use another model";
 
 /// What came of one call.
-pub enum Outcome {
+pub enum CallOutcome {
     Answered {
         notes: String,
-        usage: Usage,
+        usage: TokenUsage,
     },
     /// The model refused the request, and said that it is too long.
     TooLong {
@@ -36,7 +36,7 @@ pub enum Outcome {
 }
 
 #[derive(Debug)]
-pub enum Progress {
+pub enum SummaryProgress {
     Running,
     /// The notes on the whole log.
     Done(String),
@@ -50,10 +50,10 @@ pub enum Progress {
 /// How far a model has read an input.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Reading {
+pub struct ReadProgress {
     input_hash: String,
     /// Only what is certain goes in here, since later summaries of all sessions start from it.
-    window: Window,
+    window: WindowEstimate,
     /// A limit for this input alone, after a failure that may have been for size.
     cautious_limit: Option<usize>,
     /// The bytes of the log that are read.
@@ -65,21 +65,21 @@ pub struct Reading {
     is_shortened: bool,
     /// The count of tokens that made the last answer doubtful.
     doubted_count: Option<u64>,
-    awaited: Option<Part>,
+    awaited: Option<InputPart>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Part {
+struct InputPart {
     /// The bytes that it takes of `long_notes`, or else of the log.
     length: usize,
     is_last: bool,
-    sent: Sent,
+    sent: SentRequest,
 }
 
-impl Reading {
+impl ReadProgress {
     /// Starts over unless `input` is what has been read so far. The user may have edited the session.
-    pub fn follow(&mut self, input: &Input, window: impl FnOnce() -> Window) {
+    pub fn follow(&mut self, input: &SummaryInput, window: impl FnOnce() -> WindowEstimate) {
         let input_hash = input.hash();
         if input_hash != self.input_hash {
             *self = Self { input_hash, window: window(), notes: input.earlier.clone(), ..Self::default() };
@@ -87,7 +87,7 @@ impl Reading {
     }
 
     /// The request for the next part of the input that was given to [`Self::follow`].
-    pub fn next_request(&mut self, subject: &str, input: &Input) -> Result<String, Progress> {
+    pub fn next_request(&mut self, subject: &str, input: &SummaryInput) -> Result<String, SummaryProgress> {
         let limit = self.window.limit.min(self.cautious_limit.unwrap_or(usize::MAX));
         let most_words = Some(limit / BYTES_PER_WORD_OF_NOTES).filter(|&words| words < AMPLE_WORDS);
         let ask = |notes: &str, part: &str| request(subject, notes, part, most_words);
@@ -108,36 +108,39 @@ impl Reading {
         let mut request = ask(&self.notes, &(lead_in + part.trim_end_matches('\n')));
         request += self.doubted_count.map_or("", |_| POSTSCRIPT);
         let is_last = self.long_notes.is_empty() && part.len() == rest.len();
-        self.awaited =
-            Some(Part { length: part.len(), is_last, sent: Sent::of(&request, self.doubted_count) });
+        self.awaited = Some(InputPart {
+            length: part.len(),
+            is_last,
+            sent: SentRequest::of(&request, self.doubted_count),
+        });
         Ok(request)
     }
 
     /// Takes in what came of the last request. `Running` asks for another.
-    pub fn take(&mut self, outcome: Outcome) -> Progress {
-        let Some(part) = self.awaited.take() else { return Progress::Running };
+    pub fn take(&mut self, outcome: CallOutcome) -> SummaryProgress {
+        let Some(part) = self.awaited.take() else { return SummaryProgress::Running };
         self.doubted_count = None;
         let (cause, is_certain) = match outcome {
-            Outcome::Answered { notes, usage } => match self.window.judge(part.sent, usage) {
-                Verdict::Read if part.is_last => return Progress::Done(notes),
-                Verdict::Read => {
+            CallOutcome::Answered { notes, usage } => match self.window.judge(part.sent, usage) {
+                TruncationVerdict::Read if part.is_last => return SummaryProgress::Done(notes),
+                TruncationVerdict::Read => {
                     self.pass(&part, notes);
-                    return Progress::Running;
+                    return SummaryProgress::Running;
                 }
-                Verdict::Doubtful => {
+                TruncationVerdict::Doubtful => {
                     self.doubted_count = Some(usage.prompt_tokens);
-                    return Progress::Running;
+                    return SummaryProgress::Running;
                 }
-                verdict @ (Verdict::Cut | Verdict::Full) => {
+                verdict @ (TruncationVerdict::Cut | TruncationVerdict::Full) => {
                     let cause = "even the shortest input and its answer overflow the model's window";
-                    (format!("{cause}; {LARGER_WINDOW}"), verdict == Verdict::Cut)
+                    (format!("{cause}; {LARGER_WINDOW}"), verdict == TruncationVerdict::Cut)
                 }
             },
-            Outcome::TooLong { cause } => (cause, true),
-            Outcome::MaybeTooLong { cause } => (cause, false),
-            Outcome::Failed { code, cause } => {
+            CallOutcome::TooLong { cause } => (cause, true),
+            CallOutcome::MaybeTooLong { cause } => (cause, false),
+            CallOutcome::Failed { code, cause } => {
                 self.limit_this_input((part.sent.bytes / 4).max(SHORTEST_AFTER_FAILURE));
-                return Progress::Failed { code, cause };
+                return SummaryProgress::Failed { code, cause };
             }
         };
         self.is_shortened = false;
@@ -147,14 +150,14 @@ impl Reading {
         } else {
             self.limit_this_input(limit);
         }
-        if limit < part.sent.bytes { Progress::Running } else { self.give_up(cause) }
+        if limit < part.sent.bytes { SummaryProgress::Running } else { self.give_up(cause) }
     }
 
     fn limit_this_input(&mut self, limit: usize) {
         self.cautious_limit = Some(limit.min(self.cautious_limit.unwrap_or(usize::MAX)));
     }
 
-    fn pass(&mut self, part: &Part, notes: String) {
+    fn pass(&mut self, part: &InputPart, notes: String) {
         self.notes = notes;
         if self.long_notes.is_empty() {
             self.offset += part.length;
@@ -165,9 +168,9 @@ impl Reading {
     }
 
     /// Forgets all, since the next attempt may meet another model.
-    fn give_up(&mut self, cause: String) -> Progress {
+    fn give_up(&mut self, cause: String) -> SummaryProgress {
         *self = Self::default();
-        Progress::Failed { code: "task_failed", cause }
+        SummaryProgress::Failed { code: "task_failed", cause }
     }
 
     pub fn is_awaiting(&self) -> bool {
@@ -182,7 +185,7 @@ impl Reading {
         self.offset > 0
     }
 
-    pub fn window(&self) -> Window {
+    pub fn window(&self) -> WindowEstimate {
         self.window
     }
 }
@@ -225,13 +228,13 @@ mod tests {
 
     impl Model {
         /// Its notes name the last of the numbered lines that it knows to follow on from the first.
-        fn answer(&self, request: &str) -> Outcome {
+        fn answer(&self, request: &str) -> CallOutcome {
             let count = |bytes: usize| (bytes as f64 / self.bytes_per_token) as u64;
             let whole = count(request.len() + TEMPLATE);
             let kept = match self.overflow {
                 _ if whole <= self.tokens => whole,
-                Overflow::Refuses => return Outcome::TooLong { cause: "too long".into() },
-                Overflow::Fails => return Outcome::MaybeTooLong { cause: "unknown".into() },
+                Overflow::Refuses => return CallOutcome::TooLong { cause: "too long".into() },
+                Overflow::Fails => return CallOutcome::MaybeTooLong { cause: "unknown".into() },
                 Overflow::CutsToWindow => self.tokens,
                 Overflow::CutsToHalf => self.tokens / 2 + 2,
             };
@@ -241,19 +244,20 @@ mod tests {
             let lines = seen.split_whitespace().filter_map(|word| number(word, "line"));
             let upto = lines.fold(known, |last, line| if line == last + 1 { line } else { last });
             let notes = format!("upto{upto} {}", "n ".repeat(self.notes_bytes / 2));
-            Outcome::Answered {
-                usage: Usage { prompt_tokens: kept, completion_tokens: count(notes.len()) },
+            CallOutcome::Answered {
+                usage: TokenUsage { prompt_tokens: kept, completion_tokens: count(notes.len()) },
                 notes,
             }
         }
 
         /// Gives how it ended, and the requests.
-        fn read(&self, earlier: &str, lines: usize) -> (Progress, Vec<String>) {
+        fn read(&self, earlier: &str, lines: usize) -> (SummaryProgress, Vec<String>) {
             let lines: Vec<_> =
                 (1..=lines).map(|n| format!("line{n} of the 日志 that goes on and on\n")).collect();
             let paragraphs = lines.chunks(150).map(|lines| format!("TOOL OUTPUT: {}", lines.concat()));
-            let (input, mut reading) = (Input::of_paragraphs(earlier.into(), paragraphs), Reading::default());
-            reading.follow(&input, Window::default);
+            let (input, mut reading) =
+                (SummaryInput::of_paragraphs(earlier.into(), paragraphs), ReadProgress::default());
+            reading.follow(&input, WindowEstimate::default);
             let mut requests = Vec::new();
             loop {
                 assert!(requests.len() < 1000, "the reading does not end");
@@ -262,7 +266,7 @@ mod tests {
                     Err(failed) => return (failed, requests),
                 }
                 match reading.take(self.answer(&requests[requests.len() - 1])) {
-                    Progress::Running => {}
+                    SummaryProgress::Running => {}
                     end => return (end, requests),
                 }
             }
@@ -273,8 +277,8 @@ mod tests {
         Model { tokens, overflow, bytes_per_token: 3.7, notes_bytes: 800 }
     }
 
-    fn covers(end: &Progress, lines: usize) -> bool {
-        matches!(end, Progress::Done(notes) if notes.starts_with(&format!("upto{lines} ")))
+    fn covers(end: &SummaryProgress, lines: usize) -> bool {
+        matches!(end, SummaryProgress::Done(notes) if notes.starts_with(&format!("upto{lines} ")))
     }
 
     proptest! {
@@ -303,22 +307,23 @@ mod tests {
 
     #[test]
     fn a_guess_shortens_the_parts_of_one_input_and_leaves_the_window_alone() {
-        let answer = |prompt_tokens, completion_tokens| Outcome::Answered {
+        let answer = |prompt_tokens, completion_tokens| CallOutcome::Answered {
             notes: "notes".into(),
-            usage: Usage { prompt_tokens, completion_tokens },
+            usage: TokenUsage { prompt_tokens, completion_tokens },
         };
-        let (unknown, stated) = (Window::default(), Window::default().with_stated(Some(32_768)));
+        let (unknown, stated) =
+            (WindowEstimate::default(), WindowEstimate::default().with_stated(Some(32_768)));
         for (window, outcome, is_kept) in [
-            (unknown, Outcome::MaybeTooLong { cause: "unknown".into() }, true),
+            (unknown, CallOutcome::MaybeTooLong { cause: "unknown".into() }, true),
             (unknown, answer(3700, 396), true),
             (stated, answer(3700, 32_768 - 3700), true),
-            (unknown, Outcome::TooLong { cause: "too long".into() }, false),
+            (unknown, CallOutcome::TooLong { cause: "too long".into() }, false),
         ] {
-            let input = Input::of_paragraphs(String::new(), ["word ".repeat(2000)].into_iter());
-            let mut reading = Reading::default();
+            let input = SummaryInput::of_paragraphs(String::new(), ["word ".repeat(2000)].into_iter());
+            let mut reading = ReadProgress::default();
             reading.follow(&input, || window);
             let first = reading.next_request("s", &input).unwrap();
-            assert!(matches!(reading.take(outcome), Progress::Running));
+            assert!(matches!(reading.take(outcome), SummaryProgress::Running));
             assert!(reading.next_request("s", &input).unwrap().len() <= first.len() / 3 * 2);
             assert_eq!(reading.window() == window, is_kept);
         }
@@ -351,7 +356,10 @@ mod tests {
         for model in [model(1024, Overflow::CutsToWindow), model(2048, Overflow::CutsToHalf), wordy] {
             let model = Model { notes_bytes: model.notes_bytes.max(3000), ..model };
             let (end, _) = model.read("", 2000);
-            assert!(matches!(&end, Progress::Failed { cause, .. } if cause.contains("window")), "{end:?}");
+            assert!(
+                matches!(&end, SummaryProgress::Failed { cause, .. } if cause.contains("window")),
+                "{end:?}"
+            );
         }
     }
 }

@@ -8,11 +8,11 @@ use anyhow::Result;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::json;
-use shared::provider_error::{Cause, ProviderError};
+use shared::provider_error::{ErrorCause, ProviderError};
 use shared::{Problem, text};
 
-use super::parts::Outcome;
-use super::window::Usage;
+use super::parts::CallOutcome;
+use super::window::TokenUsage;
 use crate::mask;
 use crate::openviking::client::{Client, Dialect, INCOMPATIBLE, MODEL_UNAVAILABLE};
 
@@ -29,14 +29,14 @@ const SENT_MASK: &str = "<masked>";
 const SESSION: &str = "/api/v1/sessions/{}";
 const SECRETS: &str = "/api/v1/privacy-configs/session/{}";
 
-pub enum State {
+pub enum CallState {
     /// The server does not have all of the request, or has lost it.
     Unsent,
     Running,
-    Over(Outcome),
+    Over(CallOutcome),
 }
 
-pub struct Call<'c> {
+pub struct SummaryCall<'c> {
     pub client: &'c Client,
     /// The name of the server session.
     pub id: &'c str,
@@ -50,17 +50,17 @@ struct ServerSession {
     message_count: u64,
     commit_count: u64,
     #[serde(default)]
-    llm_token_usage: Usage,
+    llm_token_usage: TokenUsage,
 }
 
 #[derive(Deserialize)]
-struct Task {
+struct CommitTask {
     status: String,
     created_at: f64,
     error: Option<String>,
 }
 
-impl Call<'_> {
+impl SummaryCall<'_> {
     /// Has the model start on `request`. Whatever an interrupted earlier try has done is not repeated.
     pub fn send(&self, request: &str) -> Result<()> {
         let (id, found) = ([("id", self.id)], self.session()?);
@@ -81,23 +81,23 @@ impl Call<'_> {
     }
 
     /// How the call stands. After an error of the kind [`MODEL_UNAVAILABLE`] it is unsent again.
-    pub fn state(&self) -> Result<State> {
+    pub fn state(&self) -> Result<CallState> {
         let cause = match self.reported_state()? {
             // 0.4 hides every failure behind this text, so a tiny request tells whose fault it was.
-            State::Over(Outcome::Answered { notes, .. }) if is_placeholder(&notes) => {
+            CallState::Over(CallOutcome::Answered { notes, .. }) if is_placeholder(&notes) => {
                 if self.model_answers()? {
                     let cause = "the model answers, but not for this input; the server's log says why".into();
-                    return Ok(State::Over(Outcome::MaybeTooLong { cause }));
+                    return Ok(CallState::Over(CallOutcome::MaybeTooLong { cause }));
                 }
                 "the server has no chat model, or its key is missing or rejected".into()
             }
-            State::Over(Outcome::Failed { code, cause }) => {
+            CallState::Over(CallOutcome::Failed { code, cause }) => {
                 let error = ProviderError::relayed(&cause);
                 let cause = text::one_line(&mask::secrets(&cause), 300);
-                if error.cause == Cause::TooLong {
-                    return Ok(State::Over(Outcome::TooLong { cause }));
+                if error.cause == ErrorCause::TooLong {
+                    return Ok(CallState::Over(CallOutcome::TooLong { cause }));
                 } else if error.may_be_caused_by_input() {
-                    return Ok(State::Over(Outcome::Failed { code, cause }));
+                    return Ok(CallState::Over(CallOutcome::Failed { code, cause }));
                 }
                 cause
             }
@@ -109,14 +109,14 @@ impl Call<'_> {
     }
 
     /// The cause of a failure is the server's whole text, not yet masked.
-    fn reported_state(&self) -> Result<State> {
+    fn reported_state(&self) -> Result<CallState> {
         let Some(session) = self.session()?.filter(|session| session.commit_count > 0) else {
-            return Ok(State::Unsent);
+            return Ok(CallState::Unsent);
         };
         let task = self.task(&session)?;
-        let failed = |code, cause: &str| Outcome::Failed { code, cause: cause.into() };
+        let failed = |code, cause: &str| CallOutcome::Failed { code, cause: cause.into() };
         let now = jiff::Timestamp::now().as_second() as f64;
-        Ok(State::Over(match task.as_ref().map(|task| (&*task.status, task)) {
+        Ok(CallState::Over(match task.as_ref().map(|task| (&*task.status, task)) {
             Some(("failed", task)) => {
                 failed("task_failed", task.error.as_deref().unwrap_or("no reason given"))
             }
@@ -124,21 +124,21 @@ impl Call<'_> {
             Some(("pending", task))
                 if now - task.created_at > LONGEST_START_SECONDS && !self.client.may_start_commits() =>
             {
-                return delete_session(self.client, self.id).map(|()| State::Unsent);
+                return delete_session(self.client, self.id).map(|()| CallState::Unsent);
             }
             Some((status, task)) if status != "completed" && now - task.created_at < LONGEST_TASK_SECONDS => {
-                return Ok(State::Running);
+                return Ok(CallState::Running);
             }
             // The server forgets its tasks in time, and keeps what they made.
             other => match (self.overview()?, other) {
                 // The session is read again, because the task may have added its counts since.
                 (Some(notes), _) => match self.session()? {
-                    Some(session) => Outcome::Answered { notes, usage: session.llm_token_usage },
-                    None => return Ok(State::Unsent),
+                    Some(session) => CallOutcome::Answered { notes, usage: session.llm_token_usage },
+                    None => return Ok(CallState::Unsent),
                 },
                 (None, Some(("completed", _))) => failed("empty_output", "the model's answer was empty"),
                 (None, Some(_)) => failed("task_failed", "the server's task did not end in 30 minutes"),
-                (None, None) => return self.discard().map(|()| State::Unsent),
+                (None, None) => return self.discard().map(|()| CallState::Unsent),
             },
         }))
     }
@@ -149,11 +149,11 @@ impl Call<'_> {
 
     /// The task of a session's commit. Those of an earlier session of the same name are listed too, and
     /// 0.5 leaves a task out for the moment in which its state changes.
-    fn task(&self, session: &ServerSession) -> Result<Option<Task>> {
+    fn task(&self, session: &ServerSession) -> Result<Option<CommitTask>> {
         let query = [("task_type", "session_commit"), ("resource_id", self.id)];
         let began = session.created_at.parse().map_or(0, jiff::Timestamp::as_millisecond) as f64 / 1000.0;
         for pause in SECOND_LOOKS {
-            let tasks: Vec<Task> = self.look("/api/v1/tasks", &query)?.unwrap_or_default();
+            let tasks: Vec<CommitTask> = self.look("/api/v1/tasks", &query)?.unwrap_or_default();
             let newest = tasks.into_iter().max_by(|a, b| a.created_at.total_cmp(&b.created_at));
             if let Some(task) = newest.filter(|task| task.created_at >= began) {
                 return Ok(Some(task));
@@ -189,20 +189,20 @@ impl Call<'_> {
     }
 
     fn model_answers(&self) -> Result<bool> {
-        let probe = Call { id: &self.probe_id(), ..*self };
+        let probe = SummaryCall { id: &self.probe_id(), ..*self };
         let began = Instant::now();
         let request = format!("Session {}. Nothing has happened in it yet.", self.subject);
         probe.send(&request)?;
         loop {
             match probe.reported_state()? {
-                State::Unsent if began.elapsed() < PROBE_PATIENCE => probe.send(&request)?,
-                State::Running if began.elapsed() < PROBE_PATIENCE => {
+                CallState::Unsent if began.elapsed() < PROBE_PATIENCE => probe.send(&request)?,
+                CallState::Running if began.elapsed() < PROBE_PATIENCE => {
                     std::thread::sleep(Duration::from_millis(200));
                 }
                 end => {
                     delete_session(self.client, probe.id)?;
                     return Ok(
-                        matches!(end, State::Over(Outcome::Answered { notes, .. }) if !is_placeholder(&notes)),
+                        matches!(end, CallState::Over(CallOutcome::Answered { notes, .. }) if !is_placeholder(&notes)),
                     );
                 }
             }

@@ -22,7 +22,7 @@ pub const POSTSCRIPT_TOKENS: u64 = 10;
 /// The tokens that a provider reports for a call, or zeros.
 #[derive(Debug, Clone, Copy, Default, Deserialize)]
 #[serde(default)]
-pub struct Usage {
+pub struct TokenUsage {
     pub prompt_tokens: u64,
     pub completion_tokens: u64,
 }
@@ -30,7 +30,7 @@ pub struct Usage {
 /// What is known of a request once its text is gone.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Sent {
+pub struct SentRequest {
     pub bytes: usize,
     /// Few tokenizers would count less.
     least_tokens: u64,
@@ -38,7 +38,7 @@ pub struct Sent {
     doubted_count: Option<u64>,
 }
 
-impl Sent {
+impl SentRequest {
     pub fn of(request: &str, doubted_count: Option<u64>) -> Self {
         let tenths = request.chars().map(|c| if c.len_utf8() < 3 { 2 } else { 5 }).sum::<u64>();
         Self { bytes: request.len(), least_tokens: tenths / 10 + TEMPLATE_TOKENS * 3 / 4, doubted_count }
@@ -46,7 +46,7 @@ impl Sent {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum TruncationVerdict {
     Read,
     /// The count looks like that of a cut request. Sending the request again with a postscript settles it.
     Doubtful,
@@ -58,7 +58,7 @@ pub enum Verdict {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Window {
+pub struct WindowEstimate {
     /// The most bytes that a request may have.
     pub limit: usize,
     /// How many tokens the request and the answer may have together.
@@ -67,13 +67,13 @@ pub struct Window {
     cut_count: Option<u64>,
 }
 
-impl Default for Window {
+impl Default for WindowEstimate {
     fn default() -> Self {
         Self { limit: LONGEST_REQUEST, tokens: None, cut_count: None }
     }
 }
 
-impl Window {
+impl WindowEstimate {
     /// A quarter is left for the answer.
     fn of(tokens: u64) -> Self {
         let bytes = (tokens - tokens / 4).saturating_sub(TEMPLATE_TOKENS).saturating_mul(BYTES_PER_TOKEN);
@@ -87,26 +87,30 @@ impl Window {
     }
 
     /// Whether the model read all of a request, by the tokens that it reports.
-    pub fn judge(&mut self, sent: Sent, usage: Usage) -> Verdict {
+    pub fn judge(&mut self, sent: SentRequest, usage: TokenUsage) -> TruncationVerdict {
         let count = usage.prompt_tokens;
         if count < LEAST_REAL_COUNT {
-            return Verdict::Read;
+            return TruncationVerdict::Read;
         }
         if sent.doubted_count.is_some_and(|before| count < before.saturating_add(POSTSCRIPT_TOKENS)) {
             *self =
                 Self { cut_count: Some(count), ..Self::of(ollama::window_if_cut(count).unwrap_or(count)) };
         }
         if self.cut_count == Some(count) {
-            return Verdict::Cut;
+            return TruncationVerdict::Cut;
         }
         // At the end of the window an answer is broken off, or goes on without the start of the request.
         let total = count.saturating_add(usage.completion_tokens);
         let may_be_a_window = total >= 4095 && matches!(total % 1024, 0 | 1023);
         if self.tokens.map_or(may_be_a_window, |window| ollama::fills(window, total)) {
-            return Verdict::Full;
+            return TruncationVerdict::Full;
         }
         let looks_cut = count < sent.least_tokens || ollama::window_if_cut(count).is_some();
-        if looks_cut && sent.doubted_count.is_none() { Verdict::Doubtful } else { Verdict::Read }
+        if looks_cut && sent.doubted_count.is_none() {
+            TruncationVerdict::Doubtful
+        } else {
+            TruncationVerdict::Read
+        }
     }
 
     /// The limit to try after a request of `bytes` was too long.

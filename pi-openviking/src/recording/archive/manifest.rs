@@ -13,7 +13,7 @@ const TYPE: &str = "archive-manifest";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Manifest {
+pub struct ArchiveManifest {
     schema_version: u8,
     r#type: String,
     pub session_id: String,
@@ -33,7 +33,7 @@ pub(super) fn hash(event_hashes: &[String]) -> String {
     content_hash(canonical::to_text(&(DOMAIN, 1, "content", event_hashes)))
 }
 
-impl Manifest {
+impl ArchiveManifest {
     /// Projects the archive's entries to hash them.
     pub fn of(session: &Session, branch: &[usize], archive: &Archive) -> Result<Self> {
         let mut hashes = Vec::new();

@@ -5,10 +5,10 @@ mod store;
 
 use std::ops::Range;
 
-pub use self::manifest::Manifest;
+pub use self::manifest::ArchiveManifest;
 pub(crate) use self::store::seal;
-pub use self::store::{Expanded, expand, stored_ids};
-use crate::config::Budgets;
+pub use self::store::{ExpandedArchive, expand, stored_ids};
+use crate::config::ArchiveBudgets;
 use crate::session::Session;
 
 /// An archive as it follows from a branch, whether or not it is stored yet.
@@ -28,7 +28,7 @@ pub struct Archive {
 ///
 /// The k-th boundary is the last one within k budgets of the start that splits neither an entry nor a
 /// step, and it counts once the raw tail's budget lies beyond those k.
-pub fn plan(session: &Session, branch: &[usize], budgets: Budgets) -> Vec<Archive> {
+pub fn plan(session: &Session, branch: &[usize], budgets: ArchiveBudgets) -> Vec<Archive> {
     let entry = |at: usize| &session.entries()[branch[at]];
     let total: u64 = (0..branch.len()).map(|at| entry(at).weight).sum();
     let last_mark = total.saturating_sub(budgets.raw_tail) / budgets.chunk;

@@ -4,11 +4,11 @@ use anyhow::Result;
 use shared::Problem;
 use shared::observer::Silent;
 
-use super::{Archive, Manifest, manifest};
+use super::{Archive, ArchiveManifest, manifest};
 use crate::openviking::client::{Expect, Object, Presence, dialect};
 use crate::recording::event::Event;
 use crate::recording::identity::{content_hash, is_id};
-use crate::recording::record::{Download, Record, stem};
+use crate::recording::record::{Download, SessionRecord, stem};
 use crate::session::Session;
 
 /// Only an event names the one before it, so an archive takes a request for each, or else the whole
@@ -17,14 +17,14 @@ use crate::session::Session;
 const FEW_ARCHIVES: usize = 4;
 const FEW_EVENTS: u64 = 32;
 
-impl Manifest {
+impl ArchiveManifest {
     /// The manifest as it is stored.
-    pub fn object(&self, record: &Record) -> Object {
+    pub fn object(&self, record: &SessionRecord) -> Object {
         Object { uri: uri(record, &self.archive_id), bytes: self.to_text().into() }
     }
 
     /// The stored manifest of an archive of the record's session.
-    pub fn read(record: &Record, archive_id: &str) -> Result<Self> {
+    pub fn read(record: &SessionRecord, archive_id: &str) -> Result<Self> {
         let found = is_id("arc_", archive_id).then(|| record.client.download(&uri(record, archive_id)));
         let bytes = found.transpose()?.flatten().ok_or_else(|| {
             Problem::new("notFound", format!("session {} has no archive `{archive_id}`", record.session_id))
@@ -37,7 +37,7 @@ impl Manifest {
     }
 }
 
-fn uri(record: &Record, archive_id: &str) -> String {
+fn uri(record: &SessionRecord, archive_id: &str) -> String {
     format!("{}.json", stem(&record.layout.archives, archive_id))
 }
 
@@ -47,7 +47,7 @@ fn damaged(archive_id: &str, why: &str) -> Problem {
 }
 
 /// The ids of a session's archives, sorted. Abandoned branches have theirs too.
-pub fn stored_ids(record: &Record) -> Result<Vec<String>> {
+pub fn stored_ids(record: &SessionRecord) -> Result<Vec<String>> {
     let listing = record.client.list(&record.layout.archives)?;
     let ids = listing.names().filter_map(|name| name.strip_prefix('.')?.strip_suffix(".json"));
     Ok(ids.filter(|id| is_id("arc_", id)).map(Into::into).collect())
@@ -56,7 +56,7 @@ pub fn stored_ids(record: &Record) -> Result<Vec<String>> {
 /// Stores the manifests of some archives of `branch`. Gives for each the URI whose other bytes stand in
 /// its way, if one does. `confirmed` says by entry that the server has just confirmed its bytes.
 pub(crate) fn seal(
-    record: &Record,
+    record: &SessionRecord,
     session: &Session,
     branch: &[usize],
     confirmed: &[bool],
@@ -65,9 +65,9 @@ pub(crate) fn seal(
     let (client, folder) = (&record.client, &record.layout.archives);
     let (listing, mut blocked, mut absent) = (client.list(folder)?, Vec::new(), Vec::new());
     for archive in archives {
-        let object = Manifest::of(session, branch, archive)?.object(record);
+        let object = ArchiveManifest::of(session, branch, archive)?.object(record);
         let old = listing.size(&object.uri).map(|_| client.download(&object.uri)).transpose()?.flatten();
-        if let Some(old) = old.as_ref().filter(|old| Manifest::parse(old).is_some()) {
+        if let Some(old) = old.as_ref().filter(|old| ArchiveManifest::parse(old).is_some()) {
             blocked.push((*old != object.bytes).then_some(object.uri));
             continue;
         }
@@ -92,7 +92,7 @@ pub(crate) fn seal(
 }
 
 /// The URI of the first of some acknowledged events for which the server has other bytes.
-fn first_different(record: &Record, events: &[Event]) -> Result<Option<String>> {
+fn first_different(record: &SessionRecord, events: &[Event]) -> Result<Option<String>> {
     match events.iter().zip(record.events().compare(events)?).find(|(_, found)| *found != Presence::Same) {
         Some((event, Presence::Absent)) => Err(dialect::lost(&event.id).into()),
         found => Ok(found.map(|(event, _)| format!("{}.json", stem(&record.layout.events, &event.id)))),
@@ -101,14 +101,14 @@ fn first_different(record: &Record, events: &[Event]) -> Result<Option<String>> 
 
 /// An archive's events in order, proved against its manifest.
 #[derive(Debug)]
-pub struct Expanded {
-    pub manifest: Manifest,
+pub struct ExpandedArchive {
+    pub manifest: ArchiveManifest,
     pub events: Vec<Event>,
 }
 
 /// Reads an archive from the server alone.
-pub fn expand(record: &Record, archive_id: &str) -> Result<Expanded> {
-    let manifest = Manifest::read(record, archive_id)?;
+pub fn expand(record: &SessionRecord, archive_id: &str) -> Result<ExpandedArchive> {
+    let manifest = ArchiveManifest::read(record, archive_id)?;
     if manifest.event_count > FEW_EVENTS && stored_ids(record)?.len() <= FEW_ARCHIVES {
         let mut download = Download::of(record.events(), &Silent)?;
         manifest.expand(|id| download.get(id))
@@ -117,9 +117,9 @@ pub fn expand(record: &Record, archive_id: &str) -> Result<Expanded> {
     }
 }
 
-impl Manifest {
+impl ArchiveManifest {
     /// Follows the parents from its last event, taking each from `get`.
-    pub fn expand(self, mut get: impl FnMut(&str) -> Result<Option<Event>>) -> Result<Expanded> {
+    pub fn expand(self, mut get: impl FnMut(&str) -> Result<Option<Event>>) -> Result<ExpandedArchive> {
         let damaged = |why: &str| damaged(&self.archive_id, why);
         let (mut events, mut next) = (Vec::<Event>::new(), Some(self.last_event_id.clone()));
         let mut seen = std::collections::HashSet::new();
@@ -138,6 +138,6 @@ impl Manifest {
         if events[0].id != self.first_event_id || manifest::hash(&hashes) != self.content_hash {
             return Err(damaged("its events do not match its hash").into());
         }
-        Ok(Expanded { manifest: self, events })
+        Ok(ExpandedArchive { manifest: self, events })
     }
 }

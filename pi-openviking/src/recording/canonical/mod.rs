@@ -18,7 +18,7 @@ pub enum Value<'a> {
     /// `null`, `true`, `false` or a number, as canonical text.
     Atom(Cow<'a, str>),
     /// A string.
-    String(Text<'a>),
+    String(EscapedString<'a>),
     /// An array.
     Array(Vec<Value<'a>>),
     /// Members in canonical order, with unescaped keys.
@@ -27,12 +27,12 @@ pub enum Value<'a> {
 
 /// A string, held in its canonical escaped form because most are only ever copied.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Text<'a> {
+pub struct EscapedString<'a> {
     escaped: Cow<'a, str>,
     utf8_len: usize,
 }
 
-impl Text<'_> {
+impl EscapedString<'_> {
     /// The string's length in UTF-8, once unescaped.
     pub fn utf8_len(&self) -> usize {
         self.utf8_len

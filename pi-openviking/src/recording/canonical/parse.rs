@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{Text, Value, escape, find_special, key_order};
+use super::{EscapedString, Value, escape, find_special, key_order};
 
 /// The deepest nesting that is read. It bounds the stack, on a thread's 2 MiB too.
 pub const MAX_DEPTH: usize = 1_000;
@@ -130,7 +130,7 @@ impl<'a> Parser<'a> {
         Ok(if key.utf8_len == key.escaped.len() { key.escaped } else { unescape(&key.escaped).0.into() })
     }
 
-    fn string(&mut self) -> Result<Text<'a>, SyntaxError> {
+    fn string(&mut self) -> Result<EscapedString<'a>, SyntaxError> {
         self.expect(b'"')?;
         let start = self.at;
         let (mut escape_bytes, mut canonical) = (0, true);
@@ -157,13 +157,13 @@ impl<'a> Parser<'a> {
         let source = &self.text[start..self.at];
         self.at += 1;
         if canonical {
-            return Ok(Text { escaped: source.into(), utf8_len: source.len() - escape_bytes });
+            return Ok(EscapedString { escaped: source.into(), utf8_len: source.len() - escape_bytes });
         }
         let (plain, lossy) = unescape(source);
         self.lossy |= lossy;
         let mut escaped = String::with_capacity(source.len());
         escape(&plain, &mut escaped);
-        Ok(Text { escaped: escaped.into(), utf8_len: plain.len() })
+        Ok(EscapedString { escaped: escaped.into(), utf8_len: plain.len() })
     }
 
     fn number(&mut self) -> Result<Cow<'a, str>, SyntaxError> {

@@ -6,20 +6,20 @@ use anyhow::{Context, Result};
 use shared::Observer;
 
 use super::event_store::owner;
-use super::{Shelf, Span, Spool};
+use super::{EventStore, Span, Spool};
 use crate::openviking::client::file_name;
 use crate::recording::event::Event;
 
 /// All that a shelf held, read in as few requests as the server allows.
 pub struct Download<'r> {
-    shelf: Shelf<'r>,
+    shelf: EventStore<'r>,
     spool: Spool,
     /// By file name.
     spans: BTreeMap<Box<str>, Span>,
 }
 
 impl<'r> Download<'r> {
-    pub fn of(shelf: Shelf<'r>, observer: &dyn Observer) -> Result<Self> {
+    pub fn of(shelf: EventStore<'r>, observer: &dyn Observer) -> Result<Self> {
         let (mut spool, mut spans) = (Spool::default(), Ok(BTreeMap::new()));
         shelf.each_object(
             |_| true,
@@ -40,7 +40,7 @@ impl<'r> Download<'r> {
         ids
     }
 
-    /// As [`Shelf::get`].
+    /// As [`EventStore::get`].
     pub fn get(&mut self, id: &str) -> Result<Option<Event>> {
         self.shelf.assemble(id, |uri| {
             Ok(self.spans.get(file_name(uri)).map(|&span| self.spool.get(span)).transpose()?)

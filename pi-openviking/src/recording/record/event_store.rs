@@ -48,14 +48,14 @@ fn chunk_uri(stem: &str, index: usize) -> String {
 }
 
 #[derive(Clone, Copy)]
-pub struct Shelf<'r> {
+pub struct EventStore<'r> {
     pub client: &'r Client,
     pub folder: &'r str,
     /// About how many events it has, or 0 if that is not known. It only chooses the fastest way to write.
     pub held: usize,
 }
 
-impl Shelf<'_> {
+impl EventStore<'_> {
     pub fn list(&self) -> Result<Listing> {
         self.client.list(self.folder)
     }

@@ -8,8 +8,8 @@ mod spool;
 use anyhow::Result;
 
 pub use self::download::Download;
-pub use self::event_store::{Shelf, objects};
-pub use self::session_list::Roster;
+pub use self::event_store::{EventStore, objects};
+pub use self::session_list::SessionList;
 pub use self::spool::{Span, Spool};
 use crate::config::env::Env;
 use crate::openviking::client::dialect::OUR_FOLDER;
@@ -19,7 +19,7 @@ use crate::session::lookup;
 
 /// The folders of a session.
 #[derive(Debug, Clone)]
-pub struct Layout {
+pub struct RecordLayout {
     /// All that this program stores for the user.
     pub root: String,
     pub events: String,
@@ -27,7 +27,7 @@ pub struct Layout {
     pub archives: String,
 }
 
-impl Layout {
+impl RecordLayout {
     pub fn new(user: &str, session_id: &str) -> Self {
         let root = root(user);
         let folder = |name: &str, domain: &str| {
@@ -52,15 +52,15 @@ pub fn stem(folder: &str, id: &str) -> String {
 }
 
 #[derive(Clone)]
-pub struct Record {
+pub struct SessionRecord {
     pub session_id: String,
     /// The server user that holds it.
     pub user: String,
-    pub layout: Layout,
+    pub layout: RecordLayout,
     pub client: Client,
 }
 
-impl Record {
+impl SessionRecord {
     pub fn open(env: &Env, server: &Server, session_id: &str) -> Result<Self> {
         let user = env.storage_user(session_id).map_or_else(|| server.own_user(), Ok)?;
         Self::of(server, user, session_id)
@@ -69,23 +69,23 @@ impl Record {
     /// The record of the session that a user names, whose file may be gone.
     pub fn named(env: &Env, name: &str) -> Result<Self> {
         let server = Server::connect(env, CONNECT_DEADLINE)?;
-        Self::open(env, &server, &lookup::id(&env.places, name, || Roster::open(env, &server)?.ids())?)
+        Self::open(env, &server, &lookup::id(&env.places, name, || SessionList::open(env, &server)?.ids())?)
     }
 
     /// The place that the server user `user` has for a session.
     pub fn of(server: &Server, user: String, session_id: &str) -> Result<Self> {
         let mut client = server.as_user(&user)?;
         client.log = client.log.for_session(session_id);
-        let layout = Layout::new(&user, session_id);
+        let layout = RecordLayout::new(&user, session_id);
         client.mark_uri = format!("{}/.writer.bin", layout.notes);
         Ok(Self { session_id: session_id.into(), user, layout, client })
     }
 
-    pub fn events(&self) -> Shelf<'_> {
-        Shelf { client: &self.client, folder: &self.layout.events, held: 0 }
+    pub fn events(&self) -> EventStore<'_> {
+        EventStore { client: &self.client, folder: &self.layout.events, held: 0 }
     }
 
-    pub fn notes(&self) -> Shelf<'_> {
-        Shelf { client: &self.client, folder: &self.layout.notes, held: 0 }
+    pub fn notes(&self) -> EventStore<'_> {
+        EventStore { client: &self.client, folder: &self.layout.notes, held: 0 }
     }
 }

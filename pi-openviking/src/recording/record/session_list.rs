@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 
-use super::Record;
+use super::SessionRecord;
 use crate::config::env::Env;
 use crate::openviking::client::{Client, Server};
 
@@ -16,19 +16,19 @@ fn own_user(env: &Env) -> Option<String> {
     env.events_are_scoped().then(|| env.session_user("").trim_end_matches('-').into())
 }
 
-pub struct Roster {
+pub struct SessionList {
     pub client: Client,
     folder: String,
 }
 
-impl Roster {
+impl SessionList {
     pub fn open(env: &Env, server: &Server) -> Result<Self> {
         let user = own_user(env).map_or_else(|| server.own_user(), Ok)?;
         Self::of(server, &user)
     }
 
     /// As [`Self::open`], without asking the server what the record already knows.
-    pub fn beside(env: &Env, server: &Server, record: &Record) -> Result<Self> {
+    pub fn beside(env: &Env, server: &Server, record: &SessionRecord) -> Result<Self> {
         Self::of(server, own_user(env).as_ref().unwrap_or(&record.user))
     }
 

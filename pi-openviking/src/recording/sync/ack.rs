@@ -9,7 +9,7 @@ use crate::config::Home;
 use crate::config::env::Env;
 use crate::recording::canonical;
 use crate::recording::identity::hash_of;
-use crate::session::Tree;
+use crate::session::SessionTree;
 
 /// The name of a state file of one session on one server, without `.json`. `user` is the storage user.
 pub fn state_key(domain: &str, env: &Env, user: &str, session_id: &str) -> String {
@@ -48,7 +48,7 @@ impl Ack {
     }
 
     /// By entry: whether it is a listed leaf or an ancestor of one.
-    pub fn covered(&self, tree: &Tree) -> Vec<bool> {
+    pub fn covered(&self, tree: &SessionTree) -> Vec<bool> {
         let mut covered = vec![false; tree.entries().len()];
         for leaf in &self.leaves {
             let mut next = tree.find(leaf);
@@ -62,7 +62,7 @@ impl Ack {
 
     /// Acknowledges the entries that are `stored` along with all their ancestors, and no others.
     /// Ids that this copy of the session does not know stay. Returns whether anything changed.
-    pub fn set(&mut self, tree: &Tree, stored: &[bool]) -> bool {
+    pub fn set(&mut self, tree: &SessionTree, stored: &[bool]) -> bool {
         let (mut covered, mut is_leaf) = (stored.to_vec(), vec![false; stored.len()]);
         for index in tree.parents_first() {
             let entry = &tree.entries()[index];

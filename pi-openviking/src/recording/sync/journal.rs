@@ -9,12 +9,12 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::background::retry::Failure;
+use crate::background::retry::StoredFailure;
 use crate::config::Home;
 use crate::config::env::Env;
 use crate::config::state::read_state;
 use crate::recording::identity::{hash_of, sha256_hex};
-use crate::session::Stamp;
+use crate::session::FileStamp;
 
 const VERSION: u8 = 1;
 /// Pi names a file before it writes it, so a journal may wait this long for its file.
@@ -22,19 +22,19 @@ const KEPT_WITHOUT_FILE: Duration = Duration::from_hours(7 * 24);
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Journal {
+pub struct SyncJournal {
     version: u8,
     pub file: PathBuf,
     pub session_id: String,
     /// The storage user.
     pub user: Option<String>,
     /// The file as it was when the server last held all of it.
-    pub complete_at: Option<Stamp>,
+    pub complete_at: Option<FileStamp>,
     /// A listing has shown that the ACK file is true, and nothing has gone wrong since.
     pub audited: bool,
     /// The archives that are known to be stored.
     pub archives: BTreeSet<String>,
-    pub failure: Option<Failure>,
+    pub failure: Option<StoredFailure>,
 }
 
 /// Each server and identity has a folder, so a session never catches up with a server it was not meant for.
@@ -48,11 +48,11 @@ fn path(env: &Env, file: &Path) -> PathBuf {
     folder(env).join(format!("{}.json", &sha256_hex(file.as_os_str().as_encoded_bytes())[..32]))
 }
 
-fn read(path: &Path) -> Option<Journal> {
-    read_state(path).filter(|journal: &Journal| journal.version == VERSION)
+fn read(path: &Path) -> Option<SyncJournal> {
+    read_state(path).filter(|journal: &SyncJournal| journal.version == VERSION)
 }
 
-impl Journal {
+impl SyncJournal {
     /// The journal of `file`, or a blank one if it has none or held another session.
     pub fn load(env: &Env, file: &Path, session_id: &str) -> Self {
         let blank =
@@ -91,7 +91,7 @@ impl Journal {
         let mut files = Vec::new();
         for journal in Self::all(env) {
             if let Ok(metadata) = journal.file.metadata() {
-                files.extend((journal.complete_at != Some(Stamp::of(&metadata))).then_some(journal.file));
+                files.extend((journal.complete_at != Some(FileStamp::of(&metadata))).then_some(journal.file));
             } else if journal.session_id.is_empty()
                 && crate::config::state::is_older(&journal.path(env), KEPT_WITHOUT_FILE)
             {

@@ -17,17 +17,17 @@ use shared::observer::Silent;
 use shared::{Observer, Problem, text};
 
 pub use self::ack::{Ack, state_key};
-pub use self::journal::{Journal, folder as state_folder};
-use self::round::{Round, Standing};
-use crate::background::retry::Failure;
+pub use self::journal::{SyncJournal, folder as state_folder};
+use self::round::{SyncRun, SyncState};
+use crate::background::retry::StoredFailure;
 use crate::config::Home;
 use crate::config::env::{Env, Exclusion};
 use crate::openviking::client::dialect::DATA_LOST;
 use crate::openviking::client::{Server, UNREACHABLE};
 use crate::recording::archive::{self, Archive};
 use crate::recording::identity::sha256_hex;
-use crate::recording::record::{Record, Roster};
-use crate::session::{self, DamagedLine, Header, Leaf, Session};
+use crate::recording::record::{SessionList, SessionRecord};
+use crate::session::{self, DamagedLine, Leaf, Session, SessionHeader};
 
 /// How long a sync waits for another of the same session. A first import of a huge one takes minutes.
 const LOCK_PATIENCE: Duration = Duration::from_mins(30);
@@ -37,7 +37,7 @@ const MOST_EVENTS: u64 = 1_000_000;
 /// How one session stands after a sync.
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Report {
+pub struct SyncReport {
     pub session_id: String,
     pub file: PathBuf,
     /// Entries that this sync stored and acknowledged.
@@ -51,7 +51,7 @@ pub struct Report {
     pub archives: ArchiveCounts,
     /// URIs that hold other bytes, which were left alone.
     pub conflicts: Vec<String>,
-    pub failure: Option<Failure>,
+    pub failure: Option<StoredFailure>,
     pub damaged_lines: Vec<DamagedLine>,
 }
 
@@ -64,19 +64,19 @@ pub struct ArchiveCounts {
     pub last_id: Option<String>,
 }
 
-impl Report {
+impl SyncReport {
     pub fn is_complete(&self) -> bool {
         self.pending == 0 && self.archives.pending == 0 && self.failure.is_none()
     }
 }
 
-pub enum Outcome {
-    Synced(Box<Report>),
+pub enum SyncOutcome {
+    Synced(Box<SyncReport>),
     Excluded(Exclusion),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Mode {
+enum SyncMode {
     Write,
     DryRun,
     /// As a dry run, but it lists the record only if there is cause for doubt.
@@ -96,41 +96,47 @@ impl<'e> Syncer<'e> {
 
     /// Stores all of `file`, and the archives of the branch that ends at `leaf`. Trouble with the
     /// server is part of the report; the error is trouble with the file or this machine.
-    pub fn sync(&mut self, file: &Path, leaf: &Leaf, observer: &dyn Observer) -> Result<Outcome> {
-        let header = Header::read(file)?;
+    pub fn sync(&mut self, file: &Path, leaf: &Leaf, observer: &dyn Observer) -> Result<SyncOutcome> {
+        let header = SessionHeader::read(file)?;
         if let Some(exclusion) = self.env.exclusion(&header)? {
             self.env.log.for_session(&header.id).decision("sync_schedule", "skip_excluded", &[]);
-            return Ok(Outcome::Excluded(exclusion));
+            return Ok(SyncOutcome::Excluded(exclusion));
         }
-        Journal::enrol(self.env, file)?;
+        SyncJournal::enrol(self.env, file)?;
         let _lock = lock(self.env, &header.id)?;
         // A purge may have come first.
         if let Some(exclusion) = self.env.exclusion(&header)? {
-            return Ok(Outcome::Excluded(exclusion));
+            return Ok(SyncOutcome::Excluded(exclusion));
         }
-        let first = self.pass(file, leaf, Mode::Write, observer)?;
+        let first = self.pass(file, leaf, SyncMode::Write, observer)?;
         // Both of these leave behind what the second pass needs to do better.
         let report = match first.failure.as_ref().map(|failure| failure.kind.as_str()) {
             Some(DATA_LOST | session::CHANGED) => {
-                let second = self.pass(file, leaf, Mode::Write, observer)?;
-                Report { sent: (first.sent + second.sent).min(second.entries), ..second }
+                let second = self.pass(file, leaf, SyncMode::Write, observer)?;
+                SyncReport { sent: (first.sent + second.sent).min(second.entries), ..second }
             }
             _ => first,
         };
-        Ok(Outcome::Synced(Box::new(report)))
+        Ok(SyncOutcome::Synced(Box::new(report)))
     }
 
     /// What a sync would find to do. It writes nothing, here or on the server, and sends no content.
-    pub fn preview(&mut self, file: &Path, leaf: &Leaf) -> Result<Report> {
-        self.pass(file, leaf, Mode::DryRun, &Silent)
+    pub fn preview(&mut self, file: &Path, leaf: &Leaf) -> Result<SyncReport> {
+        self.pass(file, leaf, SyncMode::DryRun, &Silent)
     }
 
     /// As [`Self::preview`], in one request however long the session is.
-    pub fn glance(&mut self, file: &Path, leaf: &Leaf) -> Result<Report> {
-        self.pass(file, leaf, Mode::Glance, &Silent)
+    pub fn glance(&mut self, file: &Path, leaf: &Leaf) -> Result<SyncReport> {
+        self.pass(file, leaf, SyncMode::Glance, &Silent)
     }
 
-    fn pass(&mut self, file: &Path, leaf: &Leaf, mode: Mode, observer: &dyn Observer) -> Result<Report> {
+    fn pass(
+        &mut self,
+        file: &Path,
+        leaf: &Leaf,
+        mode: SyncMode,
+        observer: &dyn Observer,
+    ) -> Result<SyncReport> {
         let env = self.env;
         let session = env.open_session(file)?;
         if session.entries().iter().map(|entry| u64::from(entry.event_count)).sum::<u64>() > MOST_EVENTS {
@@ -139,25 +145,25 @@ impl<'e> Syncer<'e> {
             return Err(problem.hint("go on in a new session").into());
         }
         let branch = session.branch(leaf)?;
-        let mut journal = Journal::load(env, file, session.id());
+        let mut journal = SyncJournal::load(env, file, session.id());
         let before = journal.clone();
         let opened = self
             .server
             .clone()
             .map_err(Into::into)
-            .and_then(|server| anyhow::Ok((Record::open(env, &server, session.id())?, server)));
+            .and_then(|server| anyhow::Ok((SessionRecord::open(env, &server, session.id())?, server)));
         let user = opened.as_ref().ok().map(|(record, _)| record.user.clone());
         journal.user = user.or_else(|| env.storage_user(session.id())).or(journal.user);
         let ack = Ack::load(env, journal.user.as_deref().unwrap_or("default"), session.id());
-        let mut standing = Standing::new(ack, &session);
-        let plan = |standing: &Standing| {
+        let mut standing = SyncState::new(ack, &session);
+        let plan = |standing: &SyncState| {
             archive::plan(&session, standing.stored_prefix(&branch), env.config.archive)
         };
 
         let mut archives = None;
         let done = opened.and_then(|(mut record, server)| {
-            let roster = Roster::beside(env, &server, &record)?;
-            let mut round = Round {
+            let roster = SessionList::beside(env, &server, &record)?;
+            let mut round = SyncRun {
                 session: &session,
                 roster: &roster,
                 record: &mut record,
@@ -165,7 +171,7 @@ impl<'e> Syncer<'e> {
                 journal: &mut journal,
             };
             let audit = round.survey(mode)?;
-            if mode == Mode::Write {
+            if mode == SyncMode::Write {
                 round.send(audit.as_ref(), observer)?;
                 round.seal(&branch, archives.insert(plan(round.standing)))?;
             } else if audit.is_some() {
@@ -186,7 +192,7 @@ impl<'e> Syncer<'e> {
             (journal.audited, journal.complete_at) = (true, Some(session.stamp));
         }
         journal.failure = problem.map(Into::into);
-        if mode == Mode::Write && journal != before {
+        if mode == SyncMode::Write && journal != before {
             journal.save(env)?;
         }
         let archives = archives.unwrap_or_else(|| plan(&standing));
@@ -213,12 +219,17 @@ fn conflict(uris: &[String]) -> Option<Problem> {
     Some(Problem::new("conflict", message).hint(hint))
 }
 
-fn report(session: &Session, mut standing: Standing, archives: &[Archive], journal: Journal) -> Report {
+fn report(
+    session: &Session,
+    mut standing: SyncState,
+    archives: &[Archive],
+    journal: SyncJournal,
+) -> SyncReport {
     standing.ack.set(&session.tree, &standing.stored);
     let covered = standing.ack.covered(&session.tree);
     let committed: Vec<_> =
         archives.iter().filter(|archive| journal.archives.contains(&archive.id)).collect();
-    Report {
+    SyncReport {
         session_id: session.id().into(),
         file: session.path.clone(),
         sent: covered.iter().zip(&standing.confirmed).filter(|(covered, sent)| **covered && **sent).count(),

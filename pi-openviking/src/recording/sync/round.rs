@@ -3,12 +3,12 @@
 use anyhow::Result;
 use shared::Observer;
 
-use super::{Ack, Journal, Mode};
+use super::{Ack, SyncJournal, SyncMode};
 use crate::openviking::client::{Listing, Presence};
 use crate::recording::archive::{self, Archive};
 use crate::recording::event::Event;
 use crate::recording::note::Note;
-use crate::recording::record::{Record, Roster, Shelf};
+use crate::recording::record::{EventStore, SessionList, SessionRecord};
 use crate::session::Session;
 
 /// A sync with nothing to send lists a session of up to this many events anyway: it takes 0.1 s.
@@ -17,7 +17,7 @@ const IDLE_AUDIT_EVENTS: usize = 2000;
 const GROUP_BYTES: usize = 4 << 20;
 
 /// What the server holds, as far as it is known.
-pub(super) struct Standing {
+pub(super) struct SyncState {
     pub ack: Ack,
     /// By entry: the server has all its events.
     pub stored: Vec<bool>,
@@ -27,7 +27,7 @@ pub(super) struct Standing {
     pub conflicts: Vec<String>,
 }
 
-impl Standing {
+impl SyncState {
     pub fn new(ack: Ack, session: &Session) -> Self {
         let stored = ack.covered(&session.tree);
         Self { confirmed: vec![false; stored.len()], stored, ack, conflicts: Vec::new() }
@@ -53,24 +53,24 @@ pub(super) struct Audit {
     missing_notes: Vec<usize>,
 }
 
-pub(super) struct Round<'a> {
+pub(super) struct SyncRun<'a> {
     pub session: &'a Session,
-    pub roster: &'a Roster,
-    pub record: &'a mut Record,
-    pub standing: &'a mut Standing,
-    pub journal: &'a mut Journal,
+    pub roster: &'a SessionList,
+    pub record: &'a mut SessionRecord,
+    pub standing: &'a mut SyncState,
+    pub journal: &'a mut SyncJournal,
 }
 
-impl Round<'_> {
+impl SyncRun<'_> {
     /// Corrects the standing where the server has less than the ACK file says.
     ///
     /// Entries are sent in file order, so a server that lost its data, or went back to a backup, lacks
     /// the last acknowledged event. One look at that is the whole cost for a turn. If it fails, or
     /// there is other cause for doubt, the session's folders are listed and compared by size.
-    pub fn survey(&mut self, mode: Mode) -> Result<Option<Audit>> {
+    pub fn survey(&mut self, mode: SyncMode) -> Result<Option<Audit>> {
         let (session, has_news) = (self.session, self.standing.stored.contains(&false));
         let is_idle =
-            mode != Mode::Glance && !has_news && self.standing.events(session, true) <= IDLE_AUDIT_EVENTS;
+            mode != SyncMode::Glance && !has_news && self.standing.events(session, true) <= IDLE_AUDIT_EVENTS;
         let stored = &mut self.standing.stored;
         let log = &self.record.client.log;
         let last = stored.iter().rposition(|&stored| stored);
@@ -88,7 +88,7 @@ impl Round<'_> {
             return Ok(None);
         }
 
-        if mode == Mode::Write && (has_news || !intact) {
+        if mode == SyncMode::Write && (has_news || !intact) {
             self.record.client.mark(&self.record.layout.notes)?;
         }
         let events = self.record.events();
@@ -114,7 +114,7 @@ impl Round<'_> {
     pub fn send(&mut self, audit: Option<&Audit>, observer: &dyn Observer) -> Result<()> {
         self.acknowledge()?;
         let session = self.session;
-        let mut group = Group::default();
+        let mut group = UploadBatch::default();
         if let Some(audit) = audit {
             let header = Note::of_header(&session.header);
             if !self.record.has_note(&audit.notes, &header) {
@@ -146,11 +146,11 @@ impl Round<'_> {
         Ok(())
     }
 
-    fn store(&mut self, group: &Group, audit: Option<&Audit>) -> Result<()> {
+    fn store(&mut self, group: &UploadBatch, audit: Option<&Audit>) -> Result<()> {
         let blocked_notes = self.record.notes().put(&group.notes, audit.map(|audit| &audit.notes))?;
         let held = self.standing.events(self.session, true);
-        let blocked =
-            Shelf { held, ..self.record.events() }.put(&group.events, audit.map(|audit| &audit.events))?;
+        let blocked = EventStore { held, ..self.record.events() }
+            .put(&group.events, audit.map(|audit| &audit.events))?;
         let standing = &mut *self.standing;
         let outcomes = group.owners.iter().map(|&index| (index, true));
         for (index, stored) in outcomes.chain(blocked.iter().map(|&(at, _)| (group.owners[at], false))) {
@@ -161,7 +161,7 @@ impl Round<'_> {
     }
 
     fn acknowledge(&mut self) -> Result<()> {
-        let Standing { ack, stored, .. } = &mut *self.standing;
+        let SyncState { ack, stored, .. } = &mut *self.standing;
         if ack.set(&self.session.tree, stored) {
             ack.save()?;
             self.record
@@ -198,7 +198,7 @@ impl Round<'_> {
 }
 
 #[derive(Default)]
-struct Group {
+struct UploadBatch {
     events: Vec<Event>,
     /// The entry of each event.
     owners: Vec<usize>,
@@ -206,7 +206,7 @@ struct Group {
     bytes: usize,
 }
 
-impl Record {
+impl SessionRecord {
     fn has_note(&self, listing: &Listing, note: &Event) -> bool {
         self.notes().listed(listing, note) == Presence::Same
     }

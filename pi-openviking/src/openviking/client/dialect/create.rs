@@ -7,7 +7,7 @@ use anyhow::Result;
 use shared::Problem;
 
 use super::{BATCH_OBJECTS, Dialect, Object, Presence, Written, batches, expecting_itself, lost};
-use crate::openviking::client::{Client, Reply, at_once};
+use crate::openviking::client::{Client, HttpReply, at_once};
 
 /// How often a writer that others overtake looks again.
 const LOOKS: u64 = 8;
@@ -16,7 +16,7 @@ const FILES_PER_REQUEST: usize = 1200;
 
 /// Random bytes at a record's [`Client::mark_uri`]. While they are there, nobody else has written to it.
 #[derive(Clone)]
-pub struct Mark(Object);
+pub struct RecordMarker(Object);
 
 /// What the caller knows of the URIs that it writes to.
 #[derive(Debug, Clone, Copy)]
@@ -88,7 +88,7 @@ impl Client {
     }
 
     /// 0.5 overwrites what it is asked to create. But it refuses a whole batch if one object in it has
-    /// changed. So each look also leaves a new [`Mark`], and each write expects the mark of its look.
+    /// changed. So each look also leaves a new [`RecordMarker`], and each write expects the mark of its look.
     fn create_after_look(&self, folder: &str, objects: &[Object], expect: Expect) -> Result<Vec<String>> {
         let rivals = if let Expect::Unknown { rivals } = expect { rivals } else { &[] };
         let rivals: Vec<_> =
@@ -136,10 +136,10 @@ impl Client {
         Ok(())
     }
 
-    fn new_mark(&self) -> Result<Mark> {
+    fn new_mark(&self) -> Result<RecordMarker> {
         let mut bytes = vec![0; 16];
         getrandom::fill(&mut bytes).map_err(|error| anyhow::anyhow!("cannot get random bytes: {error}"))?;
-        Ok(Mark(Object { uri: self.mark_uri.clone(), bytes }))
+        Ok(RecordMarker(Object { uri: self.mark_uri.clone(), bytes }))
     }
 
     /// Sends one batch. Gives the answer if a condition failed, and so nothing was written.
@@ -147,9 +147,9 @@ impl Client {
         &self,
         folder: &str,
         objects: &[&Object],
-        mark: Option<&Mark>,
+        mark: Option<&RecordMarker>,
         expect: Expect,
-    ) -> Result<Option<Reply>> {
+    ) -> Result<Option<HttpReply>> {
         if objects.is_empty() {
             return Ok(None);
         }

@@ -26,8 +26,8 @@ use serde_json::{Value, json};
 use shared::Problem;
 
 pub use self::create::Expect;
-pub(super) use self::create::Mark;
-use super::{Client, Reply, at_once};
+pub(super) use self::create::RecordMarker;
+use super::{Client, HttpReply, at_once};
 use crate::recording::identity::{content_hash, sha256_hex};
 
 const BATCH_OBJECTS: usize = 128;
@@ -149,11 +149,11 @@ struct Written {
     created: HashSet<String>,
     updated: HashSet<String>,
     unchanged: HashSet<String>,
-    conflicts: Vec<Skipped>,
+    conflicts: Vec<SkippedWrite>,
 }
 
 #[derive(Deserialize)]
-struct Skipped {
+struct SkippedWrite {
     uri: String,
     message: String,
 }
@@ -183,7 +183,7 @@ impl Client {
 
     /// Writes memories below `folder` again as they are, so that they are embedded anew, and waits for that.
     /// Each is a URI, what is stored there, and the text of that without the server's fields, which 0.5 adds.
-    pub(super) fn rewrite(&self, folder: &str, memories: &[(&str, &str, &str)]) -> Result<Reply> {
+    pub(super) fn rewrite(&self, folder: &str, memories: &[(&str, &str, &str)]) -> Result<HttpReply> {
         let operation = |(uri, stored, text): &(&str, &str, &str)| {
             let (name, condition) = self.dialect.replace_condition(stored.as_bytes());
             json!({ "uri": uri, "content": if self.dialect == Dialect::V0_4 { stored } else { text }, name: condition })
@@ -218,7 +218,7 @@ impl Client {
         at_once(objects, |object| Ok(Presence::of(self.download(&object.uri)?.as_ref(), &object.bytes)))
     }
 
-    fn read_look(&self, reply: &Reply, objects: &[&Object]) -> Result<Vec<Presence>> {
+    fn read_look(&self, reply: &HttpReply, objects: &[&Object]) -> Result<Vec<Presence>> {
         if reply.is_not_found() {
             return Ok(vec![Presence::Absent; objects.len()]);
         }
@@ -240,7 +240,7 @@ impl Client {
         folder: &str,
         operations: impl Iterator<Item = Value>,
         skip_conflicts: bool,
-    ) -> Result<Reply> {
+    ) -> Result<HttpReply> {
         let mut body = json!({ "root_uri": self.root(folder), "wait": false });
         body["operations"] = operations.collect();
         if self.dialect == Dialect::V0_5 {
