@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use shared::files::{self, WriteMode};
-use shared::search::store::{self, PackedFile};
+use shared::search::checksummed_file::{self, ChecksummedFile};
 use shared::{Observer, Places};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -87,7 +87,7 @@ impl SessionCatalog {
     /// A missing or damaged catalog is an empty one.
     pub fn load(dir: &Path) -> Self {
         let loaded = stamp(dir);
-        let bytes = PackedFile::open(&dir.join(NAME), tag(0)).and_then(|store| store.all::<u8>(0));
+        let bytes = ChecksummedFile::open(&dir.join(NAME), tag(0)).and_then(|store| store.all::<u8>(0));
         Self { loaded, ..bytes.ok().and_then(|bytes| postcard::from_bytes(&bytes).ok()).unwrap_or_default() }
     }
 
@@ -99,8 +99,11 @@ impl SessionCatalog {
     /// A cache that cannot be written costs only time.
     pub fn save(&self, dir: &Path) {
         if let Ok(bytes) = postcard::to_allocvec(self) {
-            let _ =
-                files::write_atomic(&dir.join(NAME), &store::pack(tag(0), &[&bytes]), WriteMode::Disposable);
+            let _ = files::write_atomic(
+                &dir.join(NAME),
+                &checksummed_file::pack(tag(0), &[&bytes]),
+                WriteMode::Disposable,
+            );
         }
     }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use shared::search::Term;
 use shared::search::analysis::{self, Token};
-use shared::search::compound::{self, WordPiece};
+use shared::search::identifiers::{self, WordPiece};
 
 use super::query::HistoryQuery;
 
@@ -71,10 +71,10 @@ impl<'q> Excerpter<'q> {
         let concept =
             |term: Term| self.query.concepts.iter().position(|concept| concept.terms.contains(&term));
         let span = |first: &str, last: &str| {
-            compound::offset(line, first)..compound::offset(line, last) + last.len()
+            identifiers::offset(line, first)..identifiers::offset(line, last) + last.len()
         };
         let mut found = Vec::new();
-        compound::pieces(line, |piece| match piece {
+        identifiers::pieces(line, |piece| match piece {
             WordPiece::Token(Token::Word(word)) | WordPiece::Hump(word) => {
                 let known = self.known.get(word).copied().unwrap_or_else(|| {
                     let known = Term::word(&analysis::fold(word)).and_then(concept);

@@ -11,11 +11,11 @@ use anyhow::Result;
 use shared::Observer;
 use shared::files::{self, WriteMode};
 use shared::lock::Lock;
-use shared::search::store::PackedFile;
+use shared::search::checksummed_file::ChecksummedFile;
 use shared::search::{Damaged, Segment};
 
-use super::build::{self, IndexJob};
 use super::catalog::{self, IndexedFile, SessionCatalog, SessionInfo};
+use super::segment_writer::{self, IndexJob};
 use crate::config::Home;
 use crate::config::env::Env;
 use crate::config::purged::PurgedSessions;
@@ -223,8 +223,8 @@ impl HistoryIndex {
         for id in files.iter().flat_map(|file| &file.pieces).map(|piece| piece.segment) {
             if let std::collections::hash_map::Entry::Vacant(slot) = segments.entry(id) {
                 slot.insert(Segment::open_without_rows(match unsaved.remove(&id) {
-                    Some(bytes) => PackedFile::in_memory(bytes, catalog::tag(id))?,
-                    None => PackedFile::open(&catalog::segment_path(&dir, id), catalog::tag(id))?,
+                    Some(bytes) => ChecksummedFile::in_memory(bytes, catalog::tag(id))?,
+                    None => ChecksummedFile::open(&catalog::segment_path(&dir, id), catalog::tag(id))?,
                 })?);
             }
         }
@@ -317,7 +317,7 @@ fn run(
         std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_THREADS))
     };
     let rounds = total.div_ceil(LARGEST_BATCH * threads as u64).max(1);
-    let batches = build::batches(jobs, total.div_ceil(rounds * threads as u64).max(SMALLEST_BATCH));
+    let batches = segment_writer::batches(jobs, total.div_ceil(rounds * threads as u64).max(SMALLEST_BATCH));
     let helpers = threads.min(batches.len()).saturating_sub(1);
     let (batches, state, done) =
         (Mutex::new(batches.into_iter()), Mutex::new((catalog, HashMap::new())), AtomicU64::new(0));
@@ -330,7 +330,7 @@ fn run(
     let work = || {
         while let Some(batch) = { batches.lock().unwrap().next() } {
             let id = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0);
-            let built = build::segment(id, &batch, &report, observer);
+            let built = segment_writer::segment(id, &batch, &report, observer);
             let write = |dir| {
                 files::write_atomic(&catalog::segment_path(dir, id), &built.bytes, WriteMode::Disposable)
             };

@@ -3,7 +3,6 @@
 //! The index is a cache that holds hashes and places. What a hit shows is read from Pi's file, checked
 //! against the index, and masked again.
 
-mod build;
 mod catalog;
 pub mod dates;
 mod excerpt;
@@ -12,6 +11,7 @@ mod query;
 mod rank;
 mod search;
 mod searchable_text;
+mod segment_writer;
 mod strong_match;
 mod surrounding_turns;
 

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use shared::search::Term;
 use shared::search::analysis::{self, Token};
-use shared::search::compound::{self, WordPiece};
+use shared::search::identifiers::{self, WordPiece};
 
 /// As many as a set of them has bits.
 const MOST_CONCEPTS: usize = 64;
@@ -115,7 +115,7 @@ fn concepts(text: &str) -> Vec<QueryPart> {
     let irregular: Vec<Vec<Term>> =
         IRREGULAR.iter().map(|forms| forms.iter().filter_map(|form| Term::word(form)).collect()).collect();
     let (mut concepts, mut previous) = (Vec::new(), None);
-    compound::pieces(text, |piece| {
+    identifiers::pieces(text, |piece| {
         let mut add = |terms: Vec<Term>, kind, length| concepts.push(QueryPart { terms, kind, length });
         match piece {
             WordPiece::Token(Token::Word(word)) | WordPiece::Hump(word) => {

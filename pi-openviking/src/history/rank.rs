@@ -9,11 +9,11 @@ use std::sync::OnceLock;
 
 use shared::search::{BODY, Bm25f, Damaged, Postings};
 
-use super::build::{self, PassageFlags};
 use super::catalog::IndexedChunk;
 use super::dates::{self, Period};
 use super::index::HistoryIndex;
 use super::query::HistoryQuery;
+use super::segment_writer::{self, PassageFlags};
 
 const FUNCTION: Bm25f = Bm25f { weights: [0.0, 0.0, 0.0, 1.0], b: [0.0, 0.0, 0.0, 0.4], k1: 1.0 };
 /// The share of a match that counts for the passage two before, one before, one after and two after it.
@@ -307,7 +307,7 @@ impl<'a> PassageRanking<'a> {
         }
         if self.period != dates::ALWAYS || !self.mentioned.is_empty() {
             for (factor, key) in factors.iter_mut().zip(self.keys(file)?) {
-                *factor *= self.time_factor(build::seconds_of(key), build::seconds_of(key));
+                *factor *= self.time_factor(segment_writer::seconds_of(key), segment_writer::seconds_of(key));
             }
         }
         for (((score, held), factor), mark) in scores.iter_mut().zip(&held).zip(factors).zip(marks) {

@@ -10,13 +10,13 @@ use shared::Observer;
 use shared::search::{Damaged, Postings};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::build::{self, PassageLocation};
 use super::dates::Period;
 use super::excerpt::Excerpter;
 use super::index::{HistoryIndex, IndexingBudget, SearchScope};
 use super::query::{HistoryQuery, QueryPartKind};
 use super::rank::{Candidate, PassageRanking, PostingLists};
 use super::searchable_text::{SearchableText, TextRole};
+use super::segment_writer::{self, PassageLocation};
 use super::{EntryAddress, strong_match};
 use crate::config::env::Env;
 use crate::mask::EnvWords;
@@ -155,9 +155,9 @@ impl TopCandidates<'_> {
 
     /// Declines a text that its session repeats, and the copy of an entry in a fork.
     fn add(&mut self, candidate: Candidate) -> Result<bool, Damaged> {
-        let (file, time) = (candidate.file, build::seconds_of(candidate.key));
+        let (file, time) = (candidate.file, segment_writer::seconds_of(candidate.key));
         let is_fork = |file: usize| self.index.files[file].is_fork();
-        let same = self.seen.entry(build::text_hash_of(candidate.key)).or_default();
+        let same = self.seen.entry(segment_writer::text_hash_of(candidate.key)).or_default();
         if same.iter().any(|&(other, at)| other == file || (at == time && (is_fork(file) || is_fork(other))))
         {
             return Ok(false);
@@ -244,7 +244,7 @@ impl HitReader<'_> {
         let about = self.index.files[file].about.as_ref();
         let mut words = EnvWords::of_folder(about.and_then(|about| about.cwd.as_deref()));
         for piece in &self.index.files[file].pieces {
-            let list = self.index.segments[&piece.segment].list(build::env_label())?;
+            let list = self.index.segments[&piece.segment].list(segment_writer::env_label())?;
             for posting in Postings::new(&list).filter(|posting| piece.docs.contains(&posting.doc)) {
                 let (place, line) = read_line(self.index, file, piece.segment, posting.doc)?;
                 let line = lines::decode(&line);
@@ -259,7 +259,7 @@ impl HitReader<'_> {
 
     fn is_edited(&self, candidate: &Candidate, entry_id: &str) -> Result<bool, Damaged> {
         for piece in &self.index.files[candidate.file].pieces {
-            let edits = self.index.segments[&piece.segment].list(build::edit_label(entry_id))?;
+            let edits = self.index.segments[&piece.segment].list(segment_writer::edit_label(entry_id))?;
             if Postings::new(&edits).any(|edit| piece.docs.contains(&edit.doc)) {
                 return Ok(true);
             }
@@ -270,7 +270,7 @@ impl HitReader<'_> {
 
 /// How the first prompt of a session begins, if it comes early in the file.
 fn title(path: &Path, body: u64, env_words: &EnvWords) -> Option<String> {
-    let mut lines = build::read_lines(path, &(body..body + (1 << 20)), 16 << 10).ok()?;
+    let mut lines = segment_writer::read_lines(path, &(body..body + (1 << 20)), 16 << 10).ok()?;
     loop {
         let text = lines.next().ok()??.text();
         let entry = text.contains("\"user\"").then(|| canonical::parse(&text).ok()).flatten();

@@ -7,21 +7,21 @@
 
 pub mod analysis;
 mod builder;
-mod bulk;
-pub mod compound;
+mod bulk_builder;
+pub mod checksummed_file;
+pub mod identifiers;
 mod index;
 mod rank;
 mod segment;
 pub mod spelling;
-pub mod store;
 
 pub use analysis::Term;
 pub use builder::SegmentBuilder;
-pub use bulk::BulkBuilder;
+pub use bulk_builder::BulkBuilder;
+pub use checksummed_file::Damaged;
 pub use index::SearchIndex;
 pub use rank::{Alternative, Bm25f, Concept, Scores};
 pub use segment::{DocRow, Posting, Postings, Segment};
-pub use store::Damaged;
 
 /// Three short fields, the head, then the body. Only the head is searched for near spellings.
 pub const FIELDS: usize = 4;

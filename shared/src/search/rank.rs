@@ -169,7 +169,7 @@ mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
-    use super::super::store::PackedFile;
+    use super::super::checksummed_file::ChecksummedFile;
     use super::super::{Segment, SegmentBuilder, analysis};
     use super::*;
 
@@ -178,7 +178,7 @@ mod tests {
         for (key, (head, body)) in docs {
             builder.add(key, [head, "", "", body], &[], head.as_bytes());
         }
-        Segment::open(PackedFile::in_memory(builder.finish(1), 1).unwrap()).unwrap()
+        Segment::open(ChecksummedFile::in_memory(builder.finish(1), 1).unwrap()).unwrap()
     }
 
     fn search(index: &SearchIndex, readings: &[&str]) -> Vec<(String, f32)> {

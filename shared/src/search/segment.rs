@@ -1,10 +1,10 @@
-//! An immutable set of indexed documents, and its layout in a [`PackedFile`].
+//! An immutable set of indexed documents, and its layout in a [`ChecksummedFile`].
 
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::store::{self, PackedFile};
+use super::checksummed_file::{self, ChecksummedFile};
 use super::{BODY, Damaged, FIELDS, Term};
 
 // The sections, in the order that they are packed.
@@ -107,7 +107,7 @@ impl SegmentContents {
             self.spellings.as_bytes(),
             annex,
         ];
-        store::pack(tag, &sections)
+        checksummed_file::pack(tag, &sections)
     }
 }
 
@@ -134,13 +134,13 @@ impl Iterator for Postings<'_> {
 }
 
 pub struct Segment {
-    store: PackedFile,
+    store: ChecksummedFile,
     fences: Vec<u64>,
     pub(super) rows: Vec<DocRow>,
 }
 
 impl Segment {
-    pub fn open(store: PackedFile) -> Result<Self, Damaged> {
+    pub fn open(store: ChecksummedFile) -> Result<Self, Damaged> {
         Ok(Self { fences: store.all(FENCES)?, rows: store.all(ROWS)?, store })
     }
 
@@ -150,7 +150,7 @@ impl Segment {
 
     /// Opens a segment with too many rows to load for each search. It is read directly, not through
     /// an [`super::SearchIndex`], and its rows through [`Self::read_rows`].
-    pub fn open_without_rows(store: PackedFile) -> Result<Self, Damaged> {
+    pub fn open_without_rows(store: ChecksummedFile) -> Result<Self, Damaged> {
         Ok(Self { fences: store.all(FENCES)?, rows: Vec::new(), store })
     }
 

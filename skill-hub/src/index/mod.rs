@@ -1,10 +1,10 @@
 //! The libraries as one searchable catalog, which is never stale.
 
-mod cache;
-mod checklist;
-mod record;
-mod stamp;
-mod tree;
+mod change_check;
+mod file_status;
+mod folder_scan;
+mod refresh;
+mod skill_record;
 mod variant;
 
 use std::cell::RefCell;
@@ -16,9 +16,9 @@ use anyhow::Result;
 use shared::search::{Damaged, SearchIndex};
 use shared::{Observer, Problem, text};
 
-use self::cache::LibraryCache;
-pub(crate) use self::cache::dir_of as cache_dir_of;
-pub use self::record::SkillRecord;
+use self::refresh::LibraryCache;
+pub(crate) use self::refresh::dir_of as cache_dir_of;
+pub use self::skill_record::SkillRecord;
 pub use self::variant::Variant;
 use crate::Hub;
 use crate::library::{Library, LibrarySource};
@@ -85,9 +85,9 @@ impl LibrarySkill<'_> {
 
 /// Every skill file in a library, usable or not.
 pub(crate) fn skill_files(library: &Library, observer: &dyn Observer) -> Vec<PathBuf> {
-    let tree = tree::TreeScan { root: &library.root, old: &[], changed: None, observer }.run();
+    let tree = folder_scan::TreeScan { root: &library.root, old: &[], changed: None, observer }.run();
     let with_skill = (0..tree.len()).filter(|&at| tree[at].skill.is_some());
-    with_skill.map(|at| library.root.join(tree::skill_path(&tree, at))).collect()
+    with_skill.map(|at| library.root.join(folder_scan::skill_path(&tree, at))).collect()
 }
 
 impl Hub<'_> {
@@ -170,7 +170,7 @@ impl SkillCatalog {
 
     /// The documents of a name, in any letter case.
     pub fn docs_named(&self, name: &str) -> Result<Vec<u32>> {
-        Ok(self.index.postings(record::name_label(name))?.iter().map(|posting| posting.doc).collect())
+        Ok(self.index.postings(skill_record::name_label(name))?.iter().map(|posting| posting.doc).collect())
     }
 
     /// The documents with the same skill file as `doc`, itself among them.

@@ -1,8 +1,8 @@
 //! The libraries in use: folders from the settings, then those added with `library add`.
 
-pub(crate) mod added;
 mod fetch;
-pub(crate) mod known;
+pub(crate) mod known_folders;
+pub(crate) mod libraries_file;
 mod source;
 mod unpack;
 
@@ -69,7 +69,7 @@ impl Hub<'_> {
             libraries.retain(|library| library.root.exists());
         }
         if self.settings.folders_origin != FoldersOrigin::Flag {
-            libraries.extend(added::load(self)?.iter().map(|added| added.library(self)));
+            libraries.extend(libraries_file::load(self)?.iter().map(|added| added.library(self)));
         }
         let mut seen = foldhash::HashSet::default();
         libraries.retain(|library| seen.insert(library.root.clone()));

@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::{ManifestEntry, origin};
 use crate::Hub;
 use crate::index::LibrarySkill;
-use crate::library::{Library, LibrarySource, Pin, known};
+use crate::library::{Library, LibrarySource, Pin, known_folders};
 
 const VERSIONS_KEPT: usize = 200;
 
@@ -66,7 +66,7 @@ pub fn at_recorded_path(hub: &Hub, library: &Library, entry: &ManifestEntry) -> 
         let folder = path.strip_prefix(&pin.subfolder).filter(|_| pin.source.public() == entry.source)?;
         vec![snapshot_file(hub, pin, folder.trim_start_matches('/'))]
     } else {
-        let roots = std::iter::once(library.root.clone()).chain(known::paths_of(hub, &library.root));
+        let roots = std::iter::once(library.root.clone()).chain(known_folders::paths_of(hub, &library.root));
         let named = roots.filter(|root| origin::folder_source(hub, root) == entry.source);
         named.map(|root| file_of(hub, root.display(), path)).collect()
     };

@@ -13,7 +13,7 @@ use super::transaction::Transaction;
 use super::{InstallState, ManifestEntry, Project, history, origin, ownership, stops_all, trust};
 use crate::Hub;
 use crate::index::{LibrarySkill, SkillCatalog};
-use crate::library::{LibrarySource, Snapshot, added};
+use crate::library::{LibrarySource, Snapshot, libraries_file};
 use crate::skill::bundle::{self, Bundle};
 use crate::skill::{self, Ignores};
 
@@ -200,7 +200,7 @@ impl<'a> PinResolver<'a> {
             return Ok(Vec::new());
         }
         let mut own: Vec<LibrarySource> =
-            added::load(self.hub)?.into_iter().map(|added| added.request.source).collect();
+            libraries_file::load(self.hub)?.into_iter().map(|added| added.request.source).collect();
         own.retain(|own| {
             matches!(own, LibrarySource::Git(_) | LibrarySource::Npm(_)) && own.public() == entry.source
         });

@@ -10,8 +10,8 @@ use shared::root::Root;
 use shared::{Problem, clock};
 
 use self::report::{Libraries, LibraryRow};
-use crate::library::added::{self, AddedLibrary, snapshots};
-use crate::library::{FetchRequest, LibrarySource, Snapshot, WORK_PREFIX, known};
+use crate::library::libraries_file::{self, AddedLibrary, snapshots};
+use crate::library::{FetchRequest, LibrarySource, Snapshot, WORK_PREFIX, known_folders};
 use crate::{Hub, index, skill};
 
 /// The list, locked for change.
@@ -24,7 +24,7 @@ struct Registry<'a> {
 impl<'a> Registry<'a> {
     fn open(hub: &'a Hub) -> Result<Self> {
         let lock = Lock::acquire(&hub.data_dir().join("libraries.lock"), Duration::from_mins(10))?;
-        Ok(Self { hub, libraries: added::load(hub)?, _lock: lock })
+        Ok(Self { hub, libraries: libraries_file::load(hub)?, _lock: lock })
     }
 
     fn position(&self, name: &str) -> Result<usize, Problem> {
@@ -63,13 +63,13 @@ impl<'a> Registry<'a> {
 
     /// Stores the list, then deletes the snapshots and indexes that it no longer names.
     fn save(&self, before: &[AddedLibrary]) -> Result<()> {
-        added::save(self.hub, &self.libraries)?;
+        libraries_file::save(self.hub, &self.libraries)?;
         for added in before.iter().chain(&self.libraries) {
             if let LibrarySource::Folder(root) = &added.request.source {
-                known::note(self.hub, root);
+                known_folders::note(self.hub, root);
             }
         }
-        let mut roots = [known::current(self.hub)?, known::noted(self.hub)].concat();
+        let mut roots = [known_folders::current(self.hub)?, known_folders::noted(self.hub)].concat();
         roots = roots.iter().filter_map(|root| dunce::canonicalize(root).ok()).collect();
         // The user may have put a folder here, or made a snapshot a library of their own.
         let is_ours = |entry: &std::fs::DirEntry| {

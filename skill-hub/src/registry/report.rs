@@ -8,7 +8,7 @@ use serde::Serialize;
 use shared::{Problem, text};
 
 use crate::library::Library;
-use crate::library::added::{AddedLibrary, load};
+use crate::library::libraries_file::{AddedLibrary, load};
 use crate::{Hub, index};
 
 /// One library as the `library` commands show it.

@@ -1,14 +1,14 @@
 //! From a query to the best skills.
 
-mod blend;
 mod chinese;
 mod concept;
-mod correction;
+mod embedding_blend;
 mod lexicon;
 mod query;
 mod rank;
 mod suggest;
 mod topics;
+mod typos;
 
 use std::fmt::Write;
 use std::path::PathBuf;
@@ -72,7 +72,7 @@ impl Hub<'_> {
                 self.settings.embeddings.as_ref().filter(|settings| settings.weight != Some(0.0))
             {
                 match embeddings::similarities(self, settings, catalog, query, patient) {
-                    Ok(cosines) => blend::blend(&mut ranking, catalog, &cosines, settings.weight),
+                    Ok(cosines) => embedding_blend::blend(&mut ranking, catalog, &cosines, settings.weight),
                     Err(error) if error.is::<Damaged>() => return Err(error),
                     Err(error) => self.observer.warn(&format!(
                         "searched by keywords alone: {}",

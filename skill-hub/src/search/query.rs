@@ -5,7 +5,7 @@ use shared::search::analysis::{self, Token};
 use shared::search::{Alternative, Concept, SearchIndex, Term};
 
 use super::concept::{PHRASE, phrase, plain, renderings};
-use super::{chinese, correction, lexicon, topics};
+use super::{chinese, lexicon, topics, typos};
 
 /// Up to this many words, a query is keywords or one sentence. In a longer one an unknown word is
 /// a name rather than a typo.
@@ -91,7 +91,7 @@ fn english_concepts(index: &SearchIndex, words: &[String], is_short: bool) -> Re
                         .push(Alternative { terms: Vec::from_iter(Term::word(&whole)), weight: JOINED });
                 }
             }
-            concept.readings.extend(correction::readings(index, word, term)?);
+            concept.readings.extend(typos::readings(index, word, term)?);
             for (key, others) in lexicon::english(lexicon::ABBREVIATIONS, &words[at..]) {
                 let length = key.split(' ').count();
                 let weight = ABBREVIATED / (length as f32).powf(PHRASE);

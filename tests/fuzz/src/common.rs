@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 use shared::config::{ConfigScope, Layer, ShownSettings};
-use shared::search::store::PackedFile;
-use shared::search::{Damaged, SearchIndex, Segment, SegmentBuilder, analysis, compound, spelling};
+use shared::search::checksummed_file::ChecksummedFile;
+use shared::search::{Damaged, SearchIndex, Segment, SegmentBuilder, analysis, identifiers, spelling};
 use shared::text::{one_line, printable};
 use shared::{files, http, original};
 
@@ -69,14 +69,14 @@ pub fn is_same_json(left: &Value, right: &Value) -> bool {
 /// Each word is found in the document that has it, and a damaged segment never gives another answer.
 pub fn segment(input: &[u8]) {
     let [head, body] = parts(input);
-    compound::pieces(&head, |_| {});
+    identifiers::pieces(&head, |_| {});
     let mut builder = SegmentBuilder::default();
     builder.add(1, [&head, "", "", ""], &[], head.as_bytes());
     builder.add(2, ["", "", "", &body], &[], body.as_bytes());
     let bytes = builder.finish(7);
     let ask = |bytes: Vec<u8>| -> Result<_, Damaged> {
         let mut index = SearchIndex::default();
-        index.push(Segment::open(PackedFile::in_memory(bytes, 7)?)?, &[]);
+        index.push(Segment::open(ChecksummedFile::in_memory(bytes, 7)?)?, &[]);
         for (doc, text) in (0..).zip([&head, &body]) {
             assert_eq!(index.record(doc)?, text.as_bytes());
             for term in analysis::terms(text) {

@@ -9,7 +9,7 @@ use anyhow::Result;
 use shared::files::{self, WriteMode};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::added;
+use super::libraries_file;
 use crate::Hub;
 
 fn folder(hub: &Hub) -> PathBuf {
@@ -59,6 +59,6 @@ fn read(hub: &Hub, ending: &str) -> Vec<PathBuf> {
 
 /// The folders that are libraries now, with those that `--library` has set aside for this run.
 pub fn current(hub: &Hub) -> Result<Vec<PathBuf>> {
-    let added = added::load(hub)?.into_iter().map(|added| added.library(hub).root);
+    let added = libraries_file::load(hub)?.into_iter().map(|added| added.library(hub).root);
     Ok(hub.settings.folders.iter().chain(&hub.settings.set_aside).cloned().chain(added).collect())
 }

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 
 use super::analysis::{self, Token};
 use super::builder::packed;
-use super::compound::{self, WordPiece};
+use super::identifiers::{self, WordPiece};
 use super::segment::{SegmentContents, TermEntry};
 use super::{BODY, DocRow, FIELDS, Posting, Term};
 
@@ -45,7 +45,7 @@ impl BulkBuilder {
 
     fn add_field(&mut self, field: usize, text: &str) -> u16 {
         let mut length = 0_usize;
-        compound::pieces(text, |piece| match piece {
+        identifiers::pieces(text, |piece| match piece {
             WordPiece::Token(Token::Word(word)) | WordPiece::Hump(word) => {
                 if let Some(term) = self.term(word) {
                     self.count(term, field);
@@ -114,7 +114,7 @@ mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
-    use super::super::store::PackedFile;
+    use super::super::checksummed_file::ChecksummedFile;
     use super::super::{Segment, SegmentBuilder};
     use super::*;
 
@@ -127,7 +127,7 @@ mod tests {
                 plain.add(0, ["", "", "", doc], &[], b"");
                 bulk.add(0, ["", "", "", doc], &[], b"");
             }
-            let open = |bytes| Segment::open(PackedFile::in_memory(bytes, 1).unwrap()).unwrap();
+            let open = |bytes| Segment::open(ChecksummedFile::in_memory(bytes, 1).unwrap()).unwrap();
             let (plain, bulk) = (open(plain.finish(1)), open(bulk.finish(1, &[])));
             for term in analysis::terms(&docs.join(" ")) {
                 prop_assert_eq!(plain.list(term), bulk.list(term));

@@ -13,13 +13,13 @@ use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 use shared::files::{self, WriteMode};
 use shared::lock::Lock;
-use shared::search::store::{self, PackedFile};
+use shared::search::checksummed_file::{self, ChecksummedFile};
 use shared::search::{Segment, SegmentBuilder};
 use shared::{Observer, threads};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::tree::{self, LibraryFolder, Slot, TreeScan};
-use super::{checklist, record};
+use super::folder_scan::{self, LibraryFolder, Slot, TreeScan};
+use super::{change_check, skill_record};
 use crate::library::Library;
 
 /// Raised whenever the same library would be indexed differently.
@@ -70,7 +70,7 @@ impl<'a> LibraryCache<'a> {
 
     /// With `rebuild`, nothing that is cached is believed.
     pub fn refresh(&self, rebuild: bool) -> Result<FreshSegments> {
-        let catalog = PackedFile::open(&self.dir.join("catalog"), self.tag).ok().filter(|_| !rebuild);
+        let catalog = ChecksummedFile::open(&self.dir.join("catalog"), self.tag).ok().filter(|_| !rebuild);
         let section = |section| catalog.as_ref().and_then(|catalog| catalog.all::<u8>(section).ok());
         let summary: Option<CacheSummary> =
             section(SUMMARY).and_then(|bytes| postcard::from_bytes(&bytes).ok());
@@ -82,7 +82,7 @@ impl<'a> LibraryCache<'a> {
             return Ok(assemble(summary, open));
         }
 
-        let changed = section(CHECKLIST).and_then(|list| checklist::changed(&list, &self.library.root));
+        let changed = section(CHECKLIST).and_then(|list| change_check::changed(&list, &self.library.root));
         if let Some(summary) = whole.take_if(|_| changed.as_ref().is_some_and(HashSet::is_empty)) {
             return Ok(assemble(summary, open));
         }
@@ -115,7 +115,7 @@ impl<'a> LibraryCache<'a> {
 
     fn open(&self, id: u32) -> Option<Segment> {
         let (path, tag) = self.segment_file(id);
-        PackedFile::open(&path, tag).and_then(Segment::open).ok()
+        ChecksummedFile::open(&path, tag).and_then(Segment::open).ok()
     }
 
     fn lock(&self) -> Option<Lock> {
@@ -139,7 +139,7 @@ impl<'a> LibraryCache<'a> {
             if done.is_multiple_of(2048) && done > 0 && done < unread.len() {
                 self.observer.progress("Indexing", done as u64, unread.len() as u64);
             }
-            unread.get(done).map(|&at| (at, tree::skill_path(tree, at)))
+            unread.get(done).map(|&at| (at, folder_scan::skill_path(tree, at)))
         };
         let built = threads::each(0..builders, |_| self.build(&take, BUILD_MEMORY / builders, on_disk));
         if unread.len() > 2048 {
@@ -166,7 +166,7 @@ impl<'a> LibraryCache<'a> {
         while files.peek().is_some() {
             let (mut builder, segment) = (SegmentBuilder::default(), RandomState::new().hash_one(0) as u32);
             while let Some((at, path)) = files.next_if(|_| builder.size() < memory) {
-                let slot = match record::add(&mut builder, &self.library.root, &path) {
+                let slot = match skill_record::add(&mut builder, &self.library.root, &path) {
                     Ok(doc) => doc.map_or(Slot::Skipped, |doc| Slot::Indexed { segment, doc }),
                     Err(error) => {
                         self.observer.warn(&format!("skipped a skill: {error:#}"));
@@ -181,7 +181,7 @@ impl<'a> LibraryCache<'a> {
             let opened = saved.then(|| self.open(segment)).flatten();
             built.segments.push((
                 segment,
-                opened.map_or_else(|| Segment::open(PackedFile::in_memory(bytes, tag)?), Ok)?,
+                opened.map_or_else(|| Segment::open(ChecksummedFile::in_memory(bytes, tag)?), Ok)?,
             ));
         }
         Ok(built)
@@ -189,8 +189,9 @@ impl<'a> LibraryCache<'a> {
 
     /// Writes the catalog and deletes what it does not name. A failure only costs the next search time.
     fn save(&self, summary: &CacheSummary, tree: &[LibraryFolder]) -> Result<()> {
-        let sections = [postcard::to_allocvec(summary)?, postcard::to_allocvec(tree)?, checklist::of(tree)?];
-        let bytes = store::pack(self.tag, &sections.each_ref().map(Vec::as_slice));
+        let sections =
+            [postcard::to_allocvec(summary)?, postcard::to_allocvec(tree)?, change_check::of(tree)?];
+        let bytes = checksummed_file::pack(self.tag, &sections.each_ref().map(Vec::as_slice));
         if files::write_atomic(&self.dir.join("catalog"), &bytes, WriteMode::Disposable).is_ok() {
             let mut keep: Vec<PathBuf> =
                 summary.segments.iter().map(|&(id, _)| self.segment_file(id).0).collect();

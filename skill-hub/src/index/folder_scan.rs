@@ -15,7 +15,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use shared::Observer;
 
-use super::stamp::{self, ABSENT, Parent, UNSETTLED};
+use super::file_status::{self, ABSENT, Parent, UNSETTLED};
 use crate::library::MAX_DEPTH;
 use crate::skill::{self, SKIPPED_FOLDERS};
 
@@ -90,7 +90,7 @@ pub struct TreeScan<'a, 'o> {
 impl<'a> TreeScan<'a, '_> {
     /// The tree as it is now. Files that are unchanged keep their slots.
     pub fn run(&self) -> Vec<LibraryFolder<'a>> {
-        let (root, now) = (Parent::open(self.root), stamp::now());
+        let (root, now) = (Parent::open(self.root), file_status::now());
         let mut tree = Vec::with_capacity(self.old.len());
         tree.push(LibraryFolder { name: ".".into(), ..LibraryFolder::default() });
         // For each folder of the new tree, its position in the old one.

@@ -12,8 +12,8 @@ use foldhash::HashSet;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::stamp::{self, ABSENT, Parent, UNSETTLED};
-use super::tree::{LibraryFolder, Slot};
+use super::file_status::{self, ABSENT, Parent, UNSETTLED};
+use super::folder_scan::{LibraryFolder, Slot};
 
 const RUN: usize = 64;
 /// Starting threads costs more than this many runs do.
@@ -67,7 +67,7 @@ pub fn of(tree: &[LibraryFolder]) -> Result<Vec<u8>> {
 
 /// The positions of the folders that may have changed, or `None` if `list` is no checklist.
 pub fn changed(list: &[u8], root: &Path) -> Option<HashSet<u32>> {
-    let (runs, now): (Vec<&[u8]>, _) = (postcard::from_bytes(list).ok()?, stamp::now());
+    let (runs, now): (Vec<&[u8]>, _) = (postcard::from_bytes(list).ok()?, file_status::now());
     let check = |run: &[u8]| Some(postcard::from_bytes::<CheckBatch>(run).ok()?.changed(root, now));
     let found: Option<Vec<_>> = if runs.len() <= FEW_RUNS {
         runs.into_iter().map(check).collect()

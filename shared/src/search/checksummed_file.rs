@@ -61,13 +61,13 @@ enum Backing {
 }
 
 /// An open file made by [`pack`].
-pub struct PackedFile {
+pub struct ChecksummedFile {
     backing: Backing,
     tag: u64,
     ends: Vec<u64>,
 }
 
-impl PackedFile {
+impl ChecksummedFile {
     pub fn open(path: &Path, tag: u64) -> Result<Self, Damaged> {
         Self::new(Backing::File(File::open(path).map_err(|_| Damaged)?.into()), tag)
     }
@@ -155,7 +155,7 @@ mod tests {
             let data: Vec<u8> = (0..length).map(|n| (n % 251) as u8).collect();
             let mut file = pack(7, &[b"first", &data]);
             let from = from.index(length + 1);
-            let read = |file: &[u8], tag| PackedFile::in_memory(file.to_vec(), tag)?.read::<u8>(1, from..length);
+            let read = |file: &[u8], tag| ChecksummedFile::in_memory(file.to_vec(), tag)?.read::<u8>(1, from..length);
             prop_assert_eq!(read(&file, 7).unwrap(), &data[from..]);
             prop_assert_eq!(read(&file, 8), Err(Damaged));
             *flip.get_mut(&mut file) ^= 1;
