@@ -29,6 +29,27 @@ pub fn head(text: &str, limit: usize) -> &str {
     text.char_indices().nth(limit).map_or(text, |(end, _)| &text[..end])
 }
 
+/// `text` if its size is within `limit`, and otherwise its two ends with `marker` between them.
+///
+/// `size` measures one character. `head` and `tail` are the sizes to keep, together at most `limit`.
+pub fn without_middle(
+    text: &str,
+    limit: usize,
+    (head, marker, tail): (usize, &str, usize),
+    size: impl Fn(char) -> usize,
+) -> String {
+    let within = |mut left: usize| {
+        let size = &size;
+        move |c: char| left.checked_sub(size(c)).map(|rest| left = rest).is_some()
+    };
+    if text.chars().all(within(limit)) {
+        return text.into();
+    }
+    let head_end = text.len() - text.trim_start_matches(within(head)).len();
+    let tail_start = text.trim_end_matches(within(tail)).len();
+    [&text[..head_end], marker, &text[tail_start..]].concat()
+}
+
 /// `text` with `new` for each `old` that has no letter beside it, as `/app` has in `/apple`.
 pub fn replace_word(text: &str, old: &str, new: &str, is_letter: fn(char) -> bool) -> String {
     let (mut replaced, mut done) = (String::new(), 0);
@@ -72,6 +93,12 @@ mod tests {
         assert_eq!(printable("a\x1b[2J\r\n\u{9b}b\u{202e}"), "a[2J\nb");
         assert_eq!(one_line("视频\n  字幕工具", 5), "视频 字…");
         assert_eq!(one_line("\0 a \u{202a} b", 9), "a b");
+    }
+
+    #[test]
+    fn the_middle_is_cut_between_characters() {
+        let cut = |text| without_middle(text, 9, (5, "~", 4), char::len_utf8);
+        assert_eq!(["123456789", "1234567890", "视频字幕a"].map(cut), ["123456789", "12345~7890", "视~幕a"]);
     }
 
     #[test]

@@ -25,26 +25,15 @@ pub fn tokens(text: &str) -> usize {
     text.chars().map(tenths).sum::<usize>().div_ceil(10)
 }
 
-/// How many bytes of `chars` fit in `limit` tokens.
-fn span(chars: impl Iterator<Item = char>, limit: usize) -> usize {
-    let mut spent = 0;
-    let fits = |c: &char| {
-        spent += tenths(*c);
-        spent <= limit.saturating_mul(10)
-    };
-    chars.take_while(fits).map(char::len_utf8).sum()
-}
-
-/// `text` within `limit` tokens. The middle goes, since a reply opens with its claim and closes
-/// with its position, and a conversation with its task and its present state.
+/// `text` within `limit` tokens. The middle is cut, since a reply opens with its claim and closes with its
+/// conclusion, and a conversation opens with its task and closes with its present state.
 pub fn shorten(text: &str, limit: usize) -> String {
-    if span(text.chars(), limit) == text.len() {
-        return text.to_owned();
-    }
-    let Some(room) = limit.checked_sub(tokens(GAP)) else { return String::new() };
-    let head = span(text.chars(), room / 2);
-    let tail = span(text.chars().rev(), room - room / 2);
-    format!("{}{GAP}{}", &text[..head], &text[text.len() - tail..])
+    let in_tenths = |tokens: usize| tokens.saturating_mul(10);
+    let kept = match limit.checked_sub(tokens(GAP)) {
+        Some(room) => (in_tenths(room / 2), GAP, in_tenths(room - room / 2)),
+        None => (0, "", 0),
+    };
+    shared::text::without_middle(text, in_tenths(limit), kept, tenths)
 }
 
 /// What gives way last when room is short.

@@ -113,11 +113,7 @@ impl TranscriptItem {
 
 /// The two ends of `text`, in about `limit` bytes.
 pub fn without_middle(text: &str, limit: usize) -> String {
-    if text.len() <= limit {
-        return text.into();
-    }
-    let head = text.floor_char_boundary(limit * 2 / 3);
-    format!("{} […] {}", &text[..head], &text[text.ceil_char_boundary(text.len() - limit / 3)..])
+    shared::text::without_middle(text, limit, (limit * 2 / 3, " […] ", limit / 3), char::len_utf8)
 }
 
 #[derive(Default)]
