@@ -1,7 +1,6 @@
 /** Finds a tool's binary and runs it. The three extensions have nothing else in common. */
 import { type ChildProcessWithoutNullStreams as Child, spawn } from "node:child_process";
-import { existsSync, readFileSync, statSync } from "node:fs";
-import type { Socket } from "node:net";
+import { existsSync, readFileSync } from "node:fs";
 import { homedir } from "node:os";
 import { dirname, join } from "node:path";
 import { createInterface } from "node:readline";
@@ -13,10 +12,6 @@ const VERSION = "0.2.0";
 const DEFAULT_TIMEOUT_MS = 120_000;
 const KILL_AFTER_MS = 3_000;
 const OUTPUT_LIMIT = 64 << 20;
-/** A prompt runs at most two commands of one tool in a row. */
-const SPARE_LIMIT = 2;
-/** By then Pi has sent its request, and is waiting for the model. */
-const SPARE_AFTER_MS = 50;
 
 /**
  * Whether this Pi was started by pi-brainstorm to reach a meeting's models. Every extension of ours
@@ -107,27 +102,10 @@ function stop(child: Child): void {
   setTimeout(() => child.kill("SIGKILL"), KILL_AFTER_MS).unref();
 }
 
-/** Says whether a child keeps Pi from exiting. */
-function hold(child: Child, held: boolean): void {
-  for (const handle of [child, ...([child.stdin, child.stdout, child.stderr] as Socket[])]) {
-    if (held) handle.ref();
-    else handle.unref();
-  }
-}
-
-/** What a process keeps from the moment that it was started. A folder or program may be replaced under its name. */
-function surroundings(program: string, cwd: string): string {
-  const identity = (path: string): number | undefined => statSync(path, { throwIfNoEntry: false })?.ino;
-  return JSON.stringify([identity(program), identity(cwd), cwd, process.env]);
-}
-
 export class Binary {
   readonly tool: string;
   private found?: string;
   private readonly running = new Set<Child>();
-  /** Processes that wait for a command, since starting one from Pi takes longer than most commands run. */
-  private readonly spares = new Map<Child, string>();
-  private stopped = false;
   private readonly told = new Set<string>();
 
   constructor(tool: string) {
@@ -151,44 +129,11 @@ export class Binary {
     return child;
   }
 
-  private addSpare(cwd: string): void {
-    if (this.stopped || this.spares.size >= SPARE_LIMIT) return;
-    try {
-      const then = surroundings(this.path, cwd);
-      const child = this.spawn(["--standby"], { cwd });
-      for (const event of ["error", "exit"]) child.on(event, () => this.spares.delete(child));
-      hold(child, false);
-      this.spares.set(child, then);
-    } catch {
-      // Thrown from a timer, it would end Pi. The next command meets the same failure and reports it.
-    }
-  }
-
-  private takeSpare(args: string[], { cwd, env = {} }: RunOptions): Child | undefined {
-    for (const [spare, then] of this.spares) {
-      this.spares.delete(spare);
-      if (then === surroundings(this.path, cwd)) {
-        hold(spare, true);
-        spare.stdin.write(`${JSON.stringify({ args: args.map((arg) => arg.toWellFormed()), env })}\n`);
-        return spare;
-      }
-      spare.stdin.end();
-    }
-    return undefined;
-  }
-
-  /** Starts a command, in a spare process if one fits. A dialogue gets its own, which `ps` can name. */
-  private start(args: string[], options: RunOptions): Child {
-    if (typeof options.input === "object" || options.descriptor) return this.spawn(args, options);
-    const child = this.takeSpare(args, options) ?? this.spawn(args, options);
-    return child.on("exit", () => setTimeout(() => this.addSpare(options.cwd), SPARE_AFTER_MS).unref());
-  }
-
   /** Runs a command and gives its JSON document. Exit code 1 is an answer, not a failure. */
   run<T>(args: string[], options: RunOptions): Promise<T> {
     return new Promise<T>((resolve, reject) => {
       if (options.signal?.aborted) return reject(new BinaryError("aborted", "aborted"));
-      const child = this.start(["--json", "--json-progress", ...args], options);
+      const child = this.spawn(["--json", "--json-progress", ...args], options);
       this.running.add(child);
       const chunks: Buffer[] = [];
       let size = 0;
@@ -262,8 +207,6 @@ export class Binary {
 
   /** Stops every command that is still running. Call it on `session_shutdown`. */
   stopAll(): void {
-    this.stopped = true;
-    for (const child of [...this.running, ...this.spares.keys()]) stop(child);
-    this.spares.clear();
+    for (const child of this.running) stop(child);
   }
 }

@@ -1,10 +1,8 @@
 //! The command layer that the three binaries share: flags, output and exit codes.
 
 mod extension;
-mod invocation;
 mod ui;
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -12,7 +10,6 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
 
 pub use self::extension::{Extension, InstallExtension};
-use self::invocation::Invocation;
 pub use self::ui::{Ui, bold, dim, send_event, styled};
 use crate::{Places, Problem};
 
@@ -50,14 +47,13 @@ pub fn main<Cli: Parser>(
     global: fn(&Cli) -> &Global,
     run: impl FnOnce(Cli, &Places, &Ui) -> Result<Answer>,
 ) -> ExitCode {
-    let Some(Invocation { args, variables }) = Invocation::receive() else { return ExitCode::SUCCESS };
-    let cli = match Cli::try_parse_from(&args) {
+    let cli = match Cli::try_parse() {
         Ok(cli) => cli,
-        Err(error) => return usage::<Cli>(&error, args.iter().any(|arg| arg == "--json")),
+        Err(error) => return usage::<Cli>(&error, std::env::args_os().any(|arg| arg == "--json")),
     };
     let flags = global(&cli);
     let ui = Ui::new(flags.json, flags.json_progress);
-    let result = places(flags, variables).and_then(|places| {
+    let result = places(flags).and_then(|places| {
         extension::check_version(&places, &ui);
         run(cli, &places, &ui)
     });
@@ -85,14 +81,16 @@ fn usage<Cli: CommandFactory>(error: &clap::Error, json: bool) -> ExitCode {
     ExitCode::from(if error.use_stderr() { 2 } else { 0 })
 }
 
-fn places(flags: &Global, variables: HashMap<String, String>) -> Result<Places> {
+fn places(flags: &Global) -> Result<Places> {
     let start = flags.directory.clone().unwrap_or_else(|| ".".into());
     let project = dunce::canonicalize(&start).ok().filter(|dir| dir.is_dir()).ok_or_else(|| {
         Problem::new("usage", format!("{} is not a folder", start.display()))
             .hint("give -C the project's folder")
     })?;
     let home = std::env::home_dir().context("cannot tell the home folder; set HOME")?;
-    Ok(Places::new(home, project, variables))
+    let variables = std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    Ok(Places::new(home, project, variables.collect()))
 }
 
 /// Print shell completions
