@@ -149,8 +149,7 @@ impl ChatEndpoint {
 
     /// Some servers repeat the key in an error, and it must not reach the record.
     fn without_key(&self, words: &str) -> String {
-        let key = self.key.as_deref().filter(|key| key.len() >= 8);
-        key.map_or_else(|| words.into(), |key| words.replace(key, "<hidden>"))
+        shared::provider_error::without_key(words, self.key.as_deref(), "<hidden>")
     }
 
     fn post(&self, request: &ChatRequest) -> Result<Response, ChatFailure> {

@@ -1,18 +1,10 @@
 //! Reading the messages that Pi gives: their words, their bill and how they ended.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
-use reqwest::StatusCode;
 use serde_json::Value;
 use shared::http::asked_wait;
-use shared::provider_error::{ErrorCause, ProviderError};
+use shared::provider_error::{ErrorCause, ProviderError, readable};
 
 use super::{ChatFailure, ChatReply, ChatUsage, Remedy};
-
-/// How Pi's error texts begin: `429 `, `429: ` or `Some API error (429): `.
-static STATUS: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"^(?:[A-Za-z ]+\()?([45][0-9]{2})\)?:? ").unwrap());
 
 pub(super) fn parts<'a>(message: &'a Value, kind: &'a str) -> impl Iterator<Item = &'a Value> {
     message["content"].as_array().into_iter().flatten().filter(move |part| part["type"] == kind)
@@ -59,23 +51,6 @@ pub(super) fn remedy(result: &Value, read: usize) -> Remedy {
     }
 }
 
-/// One of Pi's error texts, worded as an endpoint's error is: the status, and the provider's sentence.
-fn readable(error: &str) -> String {
-    // Pi appends a gateway's details, and writes this when they are not a string.
-    let error = error.trim_end_matches("\n[object Object]");
-    let (head, document) =
-        error.split_at(error.find("[{").into_iter().chain(error.find('{')).min().unwrap_or(error.len()));
-    let sentence = ProviderError::in_text(error, None)
-        .filter(|read| read.message != error)
-        .map_or_else(|| ProviderError::new(500, document, None).message, |read| read.message);
-    let Some(found) = STATUS.captures(head) else { return format!("{head}{sentence}") };
-    let (status, words) = (&found[1], format!("{}{sentence}", &head[found[0].len()..]));
-    // A gateway's error page says no more than its status.
-    let is_mute = words.starts_with('<') || words == "status code (no body)";
-    let meaning = status.parse::<StatusCode>().ok().and_then(|status| status.canonical_reason());
-    format!("HTTP {status}: {}", meaning.filter(|_| is_mute).unwrap_or(&words))
-}
-
 /// A seat's last assistant message, as a reply or a failure.
 pub(super) fn outcome(message: &Value, remedy: Remedy) -> Result<ChatReply, ChatFailure> {
     let (text, field) = (text_of(message), |key: &str| message[key].as_str());
@@ -91,22 +66,4 @@ pub(super) fn outcome(message: &Value, remedy: Remedy) -> Result<ChatReply, Chat
         model,
         cut_off: (field("stopReason") == Some("length")).then(|| "the model's output limit".into()),
     })
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn an_error_of_any_of_pis_providers_is_a_sentence() {
-        for (error, expected) in [
-            (r#"400 {"type":"error","error":{"message":"No"}}"#, "HTTP 400: No"),
-            (r#"Mistral API error (422): {"message":"No"}"#, "HTTP 422: No"),
-            (r#"{"error":{"message":"{\"error\":{\"message\":\"No\"}}","code":403}}"#, "No"),
-            (r#"{"type":"error","error":{"message":"Overloaded"}}"#, "Overloaded"),
-            ("Provider returned error\n[object Object]", "Provider returned error"),
-            ("404 no model {x} in [1]", "HTTP 404: no model {x} in [1]"),
-            ("the socket closed after 429 bytes", "the socket closed after 429 bytes"),
-        ] {
-            assert_eq!(super::readable(error), expected);
-        }
-    }
 }

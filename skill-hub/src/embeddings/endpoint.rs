@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use reqwest::blocking::Client;
 use serde::Deserialize;
-use shared::provider_error::{ErrorCause, ProviderError};
+use shared::provider_error::{ErrorCause, ProviderError, without_key};
 use shared::{Places, Problem, files, http, text};
 
 use crate::settings::EmbeddingSettings;
@@ -98,9 +98,7 @@ impl<'a> EmbeddingEndpoint<'a> {
     }
 
     fn failure(&self, error: ProviderError, is_bad_request: bool) -> EmbeddingFailure {
-        // Some providers repeat the key that they reject.
-        let said = self.key.iter().fold(error.message, |said, key| without_key(&said, key.trim()));
-        let why = text::one_line(&said, 300);
+        let why = text::one_line(&without_key(&error.message, self.key, "<key>"), 300);
         match error.cause {
             ErrorCause::RateLimit => EmbeddingFailure::RateLimited(why, error.wait),
             ErrorCause::Busy => EmbeddingFailure::Busy(why, error.wait),
@@ -117,14 +115,5 @@ impl<'a> EmbeddingEndpoint<'a> {
         | EmbeddingFailure::Other(why)) = failure;
         Problem::new("embeddings", format!("{}: {why}", super::shown_url(self.settings)))
             .hint("check `embeddings` in your settings; vectors that were fetched are kept")
-    }
-}
-
-/// `text` with `key` hidden. A short key is hidden only as a whole word, since other words hold it by chance.
-fn without_key(text: &str, key: &str) -> String {
-    if key.len() >= 8 {
-        text.replace(key, "<key>")
-    } else {
-        text::replace_word(text, key, "<key>", |c| c.is_ascii_alphanumeric())
     }
 }

@@ -1,92 +1,16 @@
-//! What an error from a model provider means.
-//!
-//! Providers agree on neither the status nor the shape of an error: an empty account is 402, 429, 500
-//! or even 200. So the rules here read the error's words, and know no host names.
+//! A model provider's error, read from a response, a streamed reply or a client library's text.
+
+mod cause;
+mod parse;
 
 use std::time::Duration;
 
+use reqwest::StatusCode;
 use serde_json::{Value, json};
 
-use crate::{files, http};
-
-/// Where providers put their sentence, most specific first.
-const MESSAGE_PLACES: [&str; 6] =
-    ["/error/message", "/error", "/message", "/msg", "/detail", "/base_resp/status_msg"];
-const TOO_LONG: &[&str] = &[
-    "context length",
-    "context size",
-    "context window",
-    "too long",
-    "too large",
-    "too many tokens",
-    "reduce the length",
-    "token limit",
-    "input token count",
-    "input length",
-    "prompt length",
-    "exceeds max length",
-    "maximum model length",
-    "input tokens exceed",
-    "prompt token count",
-    "max new tokens must be",
-    "超长",
-];
-const TOO_SLOW: &[&str] = &["took too long", "taking too long"];
-const SYSTEM_MESSAGE: &[&str] = &[
-    "system role",
-    "system message",
-    "system messages",
-    "system prompt",
-    "system instruction",
-    "support system",
-    "developer instruction",
-    "roles must alternate",
-];
-const KEY: &[&str] = &["api key", "apikey", "auth key", "authorization header", "codex auth"];
-const WRONG: &[&str] = &["valid", "invalid", "incorrect", "expired", "expiring"];
-/// MiniMax refuses a key with these, and with status 200.
-const LOGIN_FAILED: &[&str] = &["login fail", "status code 1004"];
-const MONEY: &[&str] = &["balance", "credit", "credits", "funds", "余额", "额度"];
-const LACKING: &[&str] =
-    &["insufficient", "not enough", "too low", "exhausted", "depleted", "out of", "used all", "不足", "用尽"];
-const ALLOWANCE_SPENT: &[&str] = &[
-    "insufficient quota",
-    "exceeded current quota",
-    "spend limit",
-    "spending limit",
-    "usage limit",
-    "arrearage",
-    "arrears",
-    "package has expired",
-    "套餐已到期",
-    "欠费",
-    "使用上限",
-];
-/// The status that an error without one stands for, by its class or its sentence. The first match counts.
-const IMPLIED_STATUSES: [(u16, &[&str]); 6] = [
-    (429, &["rate limit", "ratelimit", "too many requests", "resource exhausted", "quota"]),
-    (400, TOO_LONG),
-    (401, KEY),
-    (401, &["unauthorized", "authentication", "oauth", "credential", "credentials", "log in", "login"]),
-    (404, &["not configured"]),
-    (503, &["connection error", "apiconnection error", "service unavailable"]),
-];
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum ErrorCause {
-    /// The request exceeds the model's window, or all that the account may send in a minute.
-    TooLong,
-    /// The model takes no system message.
-    SystemMessage,
-    BadKey,
-    /// The account has no money, or has used an allowance that takes hours to come back.
-    Exhausted,
-    /// Too many requests or tokens just now. Such limits are mostly counted by the minute.
-    RateLimit,
-    /// A fault of the server, which may pass.
-    Busy,
-    Other,
-}
+pub use self::cause::ErrorCause;
+use self::parse::{error_status, message_of, split_status, stated_wait, status_in};
+use crate::{files, http, text};
 
 #[derive(Debug)]
 pub struct ProviderError {
@@ -103,38 +27,16 @@ impl ProviderError {
     pub fn new(status: u16, body: &str, header_wait: Option<Duration>) -> Self {
         let document = serde_json::from_str(body).unwrap_or_else(|_| Value::from(body));
         let mut message = message_of(&document);
-        // Codes and details count too. Printing the document again undoes any `\u` escapes.
+        // Printing the document again undoes any `\u` escapes.
         let whole = document.as_str().map_or_else(|| document.to_string(), str::to_owned);
-        let (said, all) = (LowercaseWords::of(&message), LowercaseWords::of(&whole));
-        let may_be_about_input = matches!(status, 400 | 422 | 500);
-        // The details of a bad request may quote it, and its words say nothing about the account.
-        let account = if matches!(status, 400 | 422) { &said } else { &all };
-        let cause = if status == 413
-            || all.has(&["request too large"])
-            || (may_be_about_input && all.has(TOO_LONG) && !all.has(TOO_SLOW))
+        let mut cause = cause::classify(status, &message, &whole);
+        // Gemini names the day only in a quota's id, and still gives a `retryDelay` of seconds.
+        // Where a daily limit does come back bit by bit, a header says when.
+        if (status, cause, header_wait) == (429, ErrorCause::RateLimit, None)
+            && cause::names_daily_limit(&whole)
         {
-            ErrorCause::TooLong
-        } else if status == 402
-            || account.has(ALLOWANCE_SPENT)
-            || (account.has(MONEY) && account.has(LACKING))
-        {
-            ErrorCause::Exhausted
-        } else if status == 429 && all.has(&["per day", "daily", "今日"]) && header_wait.is_none() {
-            // Gemini names the day only in a quota's id, and still gives a `retryDelay` of seconds.
-            // Where a daily limit does come back bit by bit, a header says when.
-            message = format!("the daily quota is used up: {message}");
-            ErrorCause::Exhausted
-        } else if status == 429 || (status >= 500 && said.has(&["rate limit"])) {
-            ErrorCause::RateLimit
-        } else if status == 401 || (said.has(KEY) && said.has(WRONG)) || account.has(LOGIN_FAILED) {
-            ErrorCause::BadKey
-        } else if may_be_about_input && said.has(SYSTEM_MESSAGE) {
-            ErrorCause::SystemMessage
-        } else if matches!(status, 408 | 409 | 425 | 500 | 502..) {
-            ErrorCause::Busy
-        } else {
-            ErrorCause::Other
-        };
+            (cause, message) = (ErrorCause::Exhausted, format!("the daily quota is used up: {message}"));
+        }
         Self { message, cause, wait: header_wait.or_else(|| stated_wait(&whole)), status }
     }
 
@@ -162,7 +64,7 @@ impl ProviderError {
         let document = serde_json::Deserializer::from_str(rest).into_iter::<Value>().next();
         let document =
             document.and_then(Result::ok).filter(|document| document.get(0).unwrap_or(document).is_object());
-        let leading = head.split([' ', ':']).next().and_then(error_status);
+        let leading = split_status(head).map(|(status, _)| status);
         let bracketed = || head.split(['(', ')']).nth(1).and_then(error_status);
         let after = |label: &str| error_status(text.split_once(label)?.1.get(..3)?);
         let labelled = || ["Error code: ", "(HTTP "].into_iter().find_map(after);
@@ -174,11 +76,7 @@ impl ProviderError {
 
     /// Reads the text of an exception that a server passes on from its model, with or without a status.
     pub fn relayed(text: &str) -> Self {
-        Self::in_text(text, None).unwrap_or_else(|| {
-            let words = LowercaseWords::of(text);
-            let implied = IMPLIED_STATUSES.iter().find(|(_, phrases)| words.has(phrases));
-            Self::new(implied.map_or(400, |(status, _)| *status), text, None)
-        })
+        Self::in_text(text, None).unwrap_or_else(|| Self::new(cause::implied_status(text), text, None))
     }
 
     /// Whether another input might have done better. A bare 500 or a timeout may come from the input.
@@ -192,92 +90,41 @@ impl ProviderError {
 
     /// Reads a failed response's status, headers and body.
     pub fn of_response(response: reqwest::blocking::Response) -> Self {
-        let status = response.status();
+        let status = response.status().as_u16();
         let wait = http::asked_wait(|name| response.headers().get(name)?.to_str().ok());
         let body = files::read_limited(response, 1 << 20, "the error").unwrap_or_default();
-        let error = Self::new(status.as_u16(), &files::decode(&body), wait);
-        let said = error.message.trim();
-        // A gateway's error page says no more than its status.
-        let is_mute = said.is_empty() || said.starts_with('<');
-        let said = if is_mute { status.canonical_reason().unwrap_or_default() } else { said };
-        Self { message: format!("HTTP {}: {said}", status.as_u16()), ..error }
+        let error = Self::new(status, &files::decode(&body), wait);
+        Self { message: with_status(status, error.message.trim()), ..error }
     }
 }
 
-fn error_status(text: &str) -> Option<u16> {
-    text.parse().ok().filter(|status| (400..600).contains(status))
+fn with_status(status: u16, message: &str) -> String {
+    // An empty body or a gateway's HTML says no more than the status, whose standard phrase is shown instead.
+    let says_nothing = message.is_empty() || message.starts_with('<') || message == "status code (no body)";
+    let phrase = StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason());
+    format!("HTTP {status}: {}", if says_nothing { phrase.unwrap_or_default() } else { message })
 }
 
-/// The status that a gateway puts in the body when it has already sent 200.
-fn status_in(error: &Value) -> Option<u16> {
-    ["/error/code", "/error/http_code", "/code"]
-        .iter()
-        .find_map(|place| error_status(error.pointer(place)?.to_string().trim_matches('"')))
-}
-
-/// The sentence in an error document. Gemini wraps the document in an array, and a gateway passes
-/// on its provider's document as text, OpenRouter in `metadata.raw`.
-fn message_of(error: &Value) -> String {
-    if let Some(text) = error.as_str() {
-        let inner =
-            serde_json::from_str(text).ok().filter(|inner: &Value| inner.is_object() || inner.is_array());
-        return inner.map_or_else(|| text.to_owned(), |inner| message_of(&inner));
-    }
-    let error = error.get(0).unwrap_or(error);
-    let place =
-        MESSAGE_PLACES.iter().filter_map(|place| error.pointer(place)).find(|value| value.is_string());
-    let message = match (place, error["error"].get(0)) {
-        (Some(inner), _) | (None, Some(inner)) => message_of(inner),
-        (None, None) => error.to_string(),
-    };
-    match &error.get("error").unwrap_or(error)["metadata"]["raw"] {
-        Value::Null => message,
-        raw => format!("{message}: {}", message_of(raw)),
+/// A client library's error text, worded as [`ProviderError::of_response`] words an error.
+pub fn readable(text: &str) -> String {
+    // Pi appends a gateway's details, and writes this when they are not a string.
+    let text = text.trim_end_matches("\n[object Object]");
+    let (head, document) =
+        text.split_at(text.find("[{").into_iter().chain(text.find('{')).min().unwrap_or(text.len()));
+    let parsed = ProviderError::in_text(text, None).filter(|error| error.message != text);
+    let message = parsed.unwrap_or_else(|| ProviderError::new(500, document, None)).message;
+    match split_status(head) {
+        Some((status, rest)) => with_status(status, &format!("{rest}{message}")),
+        None => format!("{head}{message}"),
     }
 }
 
-/// The longest pause that a body names, as in `"retryDelay": "7s"` or `try again in 1m2.5s`.
-fn stated_wait(body: &str) -> Option<Duration> {
-    let body = body.to_lowercase();
-    let after = |lead: &str| {
-        let rest = body.split_once(lead)?.1.trim_start_matches(['\\', '"', '\'', ':', ' ']);
-        let phrase = rest.split(|c: char| !c.is_ascii_alphanumeric() && c != '.' && c != ' ').next()?;
-        let words: Vec<&str> = phrase.split(' ').take(2).collect();
-        let parse =
-            |count| words[..count].join(" ").trim_end_matches('.').parse::<jiff::SignedDuration>().ok();
-        Some((1..=words.len()).rev().find_map(parse)?.unsigned_abs().min(http::LONGEST_WAIT))
-    };
-    ["retrydelay", "retry in", "retry after", "try again in", "try again after"]
-        .into_iter()
-        .filter_map(after)
-        .max()
-}
-
-/// A text as lower-case words between spaces, so that `PerDay`, `per-day` and `PER_DAY` are alike.
-struct LowercaseWords(String);
-
-impl LowercaseWords {
-    fn of(text: &str) -> Self {
-        let (mut words, mut previous) = (String::from(" "), ' ');
-        for c in text.replace("\\n", " ").chars().chain([' ']) {
-            let is_break = !c.is_alphanumeric()
-                || c.is_ascii() != previous.is_ascii()
-                || (previous.is_lowercase() && c.is_uppercase());
-            if is_break && !words.ends_with(' ') {
-                words.push(' ');
-            }
-            words.extend(c.to_lowercase().filter(|c| c.is_alphanumeric()));
-            previous = c;
-        }
-        Self(words)
-    }
-
-    /// Whether it holds one of `phrases`: as whole words, except in Chinese, which has no spaces.
-    fn has(&self, phrases: &[&str]) -> bool {
-        phrases.iter().any(|phrase| {
-            if phrase.is_ascii() { self.0.contains(&format!(" {phrase} ")) } else { self.0.contains(phrase) }
-        })
-    }
+/// An error's `message` with `marker` in place of the API key, which some providers repeat.
+pub fn without_key(message: &str, key: Option<&str>, marker: &str) -> String {
+    let key = key.unwrap_or_default().trim();
+    // A short key is hidden only as a whole word, since other words hold it by chance.
+    let joins_word = if key.len() < 8 { |c: char| c.is_ascii_alphanumeric() } else { |_| false };
+    text::replace_word(message, key, marker, joins_word)
 }
 
 #[cfg(test)]
@@ -435,5 +282,20 @@ mod tests {
         }
         assert_eq!(cause("429 [1113][余额不足]"), Some(ErrorCause::Exhausted));
         assert_eq!(cause("the socket closed after 429 bytes"), None);
+    }
+
+    #[test]
+    fn an_error_of_any_of_pis_providers_is_a_sentence() {
+        for (error, expected) in [
+            (r#"400 {"type":"error","error":{"message":"No"}}"#, "HTTP 400: No"),
+            (r#"Mistral API error (422): {"message":"No"}"#, "HTTP 422: No"),
+            (r#"{"error":{"message":"{\"error\":{\"message\":\"No\"}}","code":403}}"#, "No"),
+            (r#"{"type":"error","error":{"message":"Overloaded"}}"#, "Overloaded"),
+            ("Provider returned error\n[object Object]", "Provider returned error"),
+            ("404 no model {x} in [1]", "HTTP 404: no model {x} in [1]"),
+            ("the socket closed after 429 bytes", "the socket closed after 429 bytes"),
+        ] {
+            assert_eq!(readable(error), expected);
+        }
     }
 }
