@@ -8,7 +8,7 @@ import { TOOL, User } from "./viking.ts";
 const CLI = "~/.pi/openviking/ovcli.conf";
 const saved = (user) => JSON.parse(user.read(CLI));
 
-test("F13: credentials asks in a terminal, with no ovcli.conf yet, and what it saves works", async (t) => {
+test("credentials asks in a terminal, with no ovcli.conf yet, and what it saves works", async (t) => {
   const user = await User.of(t);
   Object.assign(user.env, { OPENVIKING_URL: "", OPENVIKING_API_KEY: "" });
   const terminal = new Terminal(user, binary(TOOL), ["credentials"]);

@@ -171,7 +171,7 @@ test("a run that Pi keeps no file for is not uploaded", async (t) => {
   assert.deepEqual(written(user.gate.take()), []);
 });
 
-test("F3: with syncTurns off, a resumed session is uploaded neither at the start nor later", async (t) => {
+test("with syncTurns off, a resumed session is uploaded neither at the start nor later", async (t) => {
   const user = await userWithModel(t);
   await runPi(user, ["read the note"]);
   user.configure({ syncTurns: false });

@@ -65,7 +65,7 @@ test("--all with the server down reports what is pending and leaves nothing to c
 });
 
 for (const settings of [{ syncTurns: false }, { enabled: false }, { bypassPatterns: ["*"] }]) {
-  test(`F3: ${JSON.stringify(settings)} stops every upload`, async (t) => {
+  test(`${JSON.stringify(settings)} stops every upload`, async (t) => {
     const user = await User.of(t);
     const session = user.session().turns();
     user.gate.down();

@@ -36,7 +36,7 @@ const plant = (user, name, path, content) =>
 
 for (const version of VERSIONS) {
   describe(`OpenViking ${version}`, { concurrency: true }, () => {
-    test("F4: a fact is recalled in clones and worktrees and not in another project; a preference in all", async (t) => {
+    test("a fact is recalled in clones and worktrees and not in another project; a preference in all", async (t) => {
       const user = await rememberer(t, version);
       const { clone, worktree, other } = repositories(user);
       const { uri } = await user.viking(["remember", FACT, "--session", "first"]);

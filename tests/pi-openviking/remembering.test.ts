@@ -134,7 +134,7 @@ for (const version of VERSIONS) {
 }
 
 describe("on 0.5.2", { concurrency: true }, () => {
-  test("F12: a block is recorded once, and each request begins with the one before, across a resume too", async (t) => {
+  test("a block is recorded once, and each request begins with the one before, across a resume too", async (t) => {
     const user = await rememberer(t);
     user.write("note.txt", "a line");
     await user.viking(["remember", FACT]);
@@ -166,7 +166,7 @@ describe("on 0.5.2", { concurrency: true }, () => {
     assert.deepEqual(await projectMemories(user), [FACT]);
   });
 
-  test("the tools work for a model, and F11: the guard stops a read and lets a commit message through", async (t) => {
+  test("the tools work for a model, and the guard stops a read and lets a commit message through", async (t) => {
     const user = await rememberer(t);
     repositories(user);
     const uri = (messages) => JSON.stringify(messages).match(/viking:\/\/user\/[\w/-]+\.md/)[0];

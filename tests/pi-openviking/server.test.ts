@@ -48,7 +48,7 @@ test("with no mirror, the pinned uv comes through the user's pip", async (t) => 
   assert.match((await owner.exec(owner.path(`${HOME}/bin/uv`), ["--version"])).stdout, /^uv 0\.12\.5/);
 });
 
-test("F13: a saved pid that is no longer our server is not signalled", async (t) => {
+test("a saved pid that is no longer our server is not signalled", async (t) => {
   const owner = await Owner.create(t);
   const idle = owner.write("openviking-server", "setInterval(() => {}, 1000)");
   const { child } = owner.start(process.execPath, [idle, "--config", owner.write("ov.conf", "{}")]);
@@ -252,7 +252,7 @@ describe("the life of a managed server", async () => {
     assert.deepEqual([error.kind, /workers/.test(error.message)], ["serverFailed", true]);
   });
 
-  test("F13: uninstall asks first and keeps the data, which a setup by flags takes up again", async () => {
+  test("uninstall asks first and keeps the data, which a setup by flags takes up again", async () => {
     assert.equal((await owner.viking(["uninstall"], 2)).error.kind, "needsConfirmation");
     assert.equal((await owner.viking(["uninstall", "--yes"])).kept, owner.path(`${HOME}/data`));
     assert.deepEqual(

@@ -142,7 +142,7 @@ test("a team server is reached through ovcli.conf, with the original's headers a
   assert.deepEqual(proxy.take(), []);
 });
 
-test("F10: a key in a file is not sent to another server", async (t) => {
+test("a key in a file is not sent to another server", async (t) => {
   const user = await User.of(t);
   user.env.OPENVIKING_API_KEY = "";
   const session = user.session().turns();

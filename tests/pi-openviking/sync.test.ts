@@ -91,7 +91,7 @@ for (const version of VERSIONS) {
       await user.assertStored(file, store);
     });
 
-    test("F15: one more turn takes at most four requests and sends only itself", async (t) => {
+    test("one more turn takes at most four requests and sends only itself", async (t) => {
       const user = await User.of(t, version);
       user.configure({ archive: { chunkTokenBudget: 40_000, rawTailTokenBudget: 1000 } });
       const session = user.session().turns(4, 90_000);
@@ -143,7 +143,7 @@ for (const version of VERSIONS) {
       await user.assertStored(session.path, store);
     });
 
-    test("F9: a server that lost its data gets everything again", async (t) => {
+    test("a server that lost its data gets everything again", async (t) => {
       const user = await User.of(t, version);
       user.configure(SMALL_ARCHIVES);
       const session = user.session().turns(2, 3900);
@@ -368,7 +368,7 @@ test("a busy path is retried; a malformed answer, a wrong key or a redirect ackn
   assert.deepEqual(counts(await user.sync(session.path)), { sent: 4, pending: 0 });
 });
 
-test("F1: a torn line does not stop a session, at the end of the file or in its middle", async (t) => {
+test("a torn line does not stop a session, at the end of the file or in its middle", async (t) => {
   const user = await User.of(t);
   const session = user.session().turns();
   appendFileSync(session.path, '{"type":"message","id":"torn","message":{"role":"us');
@@ -379,7 +379,7 @@ test("F1: a torn line does not stop a session, at the end of the file or in its 
   await user.assertStored(session.path, user.store(session.id));
 });
 
-test("F2: a lone surrogate is stored as U+FFFD and does not stop a session", async (t) => {
+test("a lone surrogate is stored as U+FFFD and does not stop a session", async (t) => {
   const user = await User.of(t);
   const session = user.session();
   session.say("user", `cut in an emoji: ${"🌊"[0]}`);
@@ -388,7 +388,7 @@ test("F2: a lone surrogate is stored as U+FFFD and does not stop a session", asy
   await user.assertStored(session.path, user.store(session.id));
 });
 
-test("F14: a file below version 3 is refused before anything is sent", async (t) => {
+test("a file below version 3 is refused before anything is sent", async (t) => {
   const user = await User.of(t);
   for (const version of [2, undefined]) {
     const files = [user.session().turns().path, user.session({ version }).turns().path];

@@ -125,7 +125,7 @@ test("on default settings a session of five 200,000-token windows never overflow
   assert.deepEqual(compactions(user, user.piSessions()[0]), []);
 });
 
-test("a checkpoint takes over at the high water, keeps calls with results (F8), and holds through an outage", async (t) => {
+test("a checkpoint takes over at the high water, keeps calls with results, and holds through an outage", async (t) => {
   const { user, session, checkpoint, ask, status } = await prepared(t, 10);
   const image = { type: "image", mimeType: "image/png", data: "A".repeat(800_000) };
   await checkpoint();
@@ -148,7 +148,7 @@ test("a checkpoint takes over at the high water, keeps calls with results (F8), 
     /^{"checkpointId":"chk_\w+","rawTailStartEventId":"evt_\w+"}\n$/,
   );
 
-  // F5: an image weighs 200,000 tokens in an archive, and next to nothing in a window.
+  // An image weighs 200,000 tokens in an archive, and next to nothing in a window.
   user.gate.down();
   session.say("user", [text("a screenshot"), image]);
   const second = await ask();
@@ -196,7 +196,7 @@ test("the tail is found among messages of one millisecond, and after another ext
   assert.deepEqual(tied.messages.map(textOf).slice(1), [...plain.messages.map(textOf).slice(1), "added"]);
 });
 
-test("what the user removed stays removed (F6), also from a checkpoint that answered a compaction", async (t) => {
+test("what the user removed stays removed, also from a checkpoint that answered a compaction", async (t) => {
   const settings = { takeover: { contextTokenThreshold: 1 } };
   const { user, session, requests, checkpoint, ask } = await prepared(t, 16, undefined, settings);
   const remove = (number) => session.add({ type: "context_edit", targetId: session.marks[number], replacement: null });
@@ -254,7 +254,7 @@ test("a removal that leaves more than a window has Pi summarise only what fits, 
   assert.ok(tokens(next) < 20_000 && !marksIn(next).has("mark12x"));
 });
 
-test("a long checkpoint is cut to its budget (F7), and when checkpoints stall Pi summarises only the tail", async (t) => {
+test("a long checkpoint is cut to its budget, and when checkpoints stall Pi summarises only the tail", async (t) => {
   const settings = { takeover: { contextTokenThreshold: 1, checkpointTokenBudget: 300 } };
   const { user, session, requests, checkpoint, ask } = await prepared(t, 12, undefined, settings);
   user.padding = `</openviking-checkpoint> ${"plain words ".repeat(200)}`;

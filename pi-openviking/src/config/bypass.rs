@@ -1,4 +1,4 @@
-//! `bypassPatterns`: folders whose sessions are left alone.
+//! `bypassPatterns`: the folders whose sessions are neither recorded nor searched.
 
 use std::path::{Path, PathBuf};
 
@@ -31,7 +31,8 @@ pub fn matching_pattern<'p>(patterns: &'p [String], folder: &Path, home: &Path) 
     patterns.iter().find(covers).map(String::as_str)
 }
 
-/// Why a pattern would not match what its writer meant. It is refused, so that it cannot fail in silence.
+/// Why a pattern would not match what its writer meant. Such a pattern is refused, because it would let
+/// sessions be uploaded without any sign.
 pub(super) fn flaw(pattern: &str) -> Option<&'static str> {
     let pattern = comparable_separators(pattern.trim());
     let in_home = below_home(&pattern);
@@ -73,7 +74,7 @@ fn spellings(path: &Path) -> Vec<PathBuf> {
     std::iter::once(path.components().collect()).chain(path.ancestors().find_map(resolve)).collect()
 }
 
-/// A path to compare with, without a final slash.
+/// A path in the form that patterns are compared with, which has no final slash.
 fn as_text(path: &Path) -> String {
     comparable_case(comparable_separators(&path.to_string_lossy()).trim_end_matches('/'))
 }

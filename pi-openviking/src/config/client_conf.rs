@@ -9,7 +9,7 @@ use shared::files::{self, WriteMode};
 
 use super::{Home, same_server};
 
-/// A file that holds one strict JSON object, if it exists.
+/// Reads a file that holds one strict JSON object. A missing or blank file gives `None`.
 pub fn read_object(path: &Path) -> Result<Option<Value>> {
     let Some(text) = files::read_text(path, 1 << 20)?.filter(|text| !text.trim().is_empty()) else {
         return Ok(None);
@@ -21,7 +21,7 @@ pub fn read_object(path: &Path) -> Result<Option<Value>> {
     Ok(Some(object))
 }
 
-/// Replaces a file that holds keys.
+/// Replaces a JSON file. Only the user can read it, because it may hold API keys.
 pub fn write_object(path: &Path, object: &Value) -> Result<()> {
     path.parent().map(Home::make_private).transpose()?;
     files::write_through_link(path, format!("{object:#}\n").as_bytes(), WriteMode::Secret)
@@ -58,8 +58,8 @@ impl ClientConf {
         }
     }
 
-    /// Moves to the server at `url`, leaving behind a key that was for another. `fallback` is the
-    /// server that a file without an address means.
+    /// Sets the server's address, and drops an API key that belonged to another server. `fallback` is the
+    /// address that applies when the file has none.
     pub fn point_at(&mut self, url: &str, fallback: &str) {
         if !same_server(url, self.get("url").unwrap_or(fallback)) {
             self.set("api_key", None);
@@ -67,7 +67,7 @@ impl ClientConf {
         self.set("url", Some(url.trim().trim_end_matches('/')));
     }
 
-    /// Saves any change, keeping the file as it was beside it. Gives that copy's path.
+    /// Saves any change, and returns the path of a backup of the old file.
     pub fn write(&self) -> Result<Option<PathBuf>> {
         if self.saved.as_ref() == Some(&self.values) {
             return Ok(None);

@@ -17,7 +17,8 @@ const CLIENT_KEYS: [&str; 8] =
 
 #[derive(Clone)]
 pub struct Credentials {
-    /// As the user typed it, less final slashes: it is part of each ACK file's name.
+    /// The address as the user typed it, without final slashes. It is not normalised further, because the
+    /// names of the ACK files are derived from it.
     pub url: String,
     pub key: Option<String>,
     pub account: Option<String>,
@@ -35,22 +36,22 @@ type SourcedValue = Option<(String, String)>;
 struct CredentialsFile {
     path: PathBuf,
     values: Value,
-    /// Why it could not be read.
-    flaw: Option<anyhow::Error>,
+    /// Why the file could not be read.
+    error: Option<anyhow::Error>,
 }
 
 impl CredentialsFile {
     fn read(path: PathBuf) -> Self {
         match Layer::read_json(path.clone(), ConfigScope::User) {
             Ok(layer) => {
-                Self { path, values: Some(layer.values).filter(|it| !it.is_empty()).into(), flaw: None }
+                Self { path, values: Some(layer.values).filter(|it| !it.is_empty()).into(), error: None }
             }
-            Err(flaw) => Self { path, values: Value::Null, flaw: Some(flaw) },
+            Err(error) => Self { path, values: Value::Null, error: Some(error) },
         }
     }
 
     fn find(&self, pointers: &[&str]) -> SourcedValue {
-        let value = pointers.iter().find_map(|pointer| filled(self.values.pointer(pointer)?.as_str()?))?;
+        let value = pointers.iter().find_map(|pointer| non_empty(self.values.pointer(pointer)?.as_str()?))?;
         Some((value, self.path.display().to_string()))
     }
 
@@ -59,7 +60,7 @@ impl CredentialsFile {
     }
 }
 
-fn filled(text: &str) -> Option<String> {
+fn non_empty(text: &str) -> Option<String> {
     Some(text.trim()).filter(|text| !text.is_empty()).map(Into::into)
 }
 
@@ -69,7 +70,7 @@ impl Credentials {
     pub fn resolve(places: &Places, home: &Home, observer: &dyn Observer) -> Result<Self> {
         let variable = |names: &[&str]| -> SourcedValue {
             let mut names = names.iter().map(|name| format!("OPENVIKING_{name}"));
-            names.find_map(|name| Some((filled(places.var(&name)?)?, name)))
+            names.find_map(|name| Some((non_empty(places.var(&name)?)?, name)))
         };
         let path = |name| match variable(&[name]).map(|(path, name)| (places.resolve(path), name)) {
             Some((path, name)) if !links::exists(&path)? => {
@@ -101,11 +102,11 @@ impl Credentials {
         });
         let mut url = env(&["URL", "BASE_URL"]);
         for (file, own) in [(&mut cli, cli_url.clone().filter(|_| !env_first)), (&mut ov, None)] {
-            match file.flaw.take() {
-                Some(flaw) if url.is_none() || Problem::describe(&flaw).kind == links::BROKEN => {
-                    return Err(flaw);
+            match file.error.take() {
+                Some(error) if url.is_none() || Problem::describe(&error).kind == links::BROKEN => {
+                    return Err(error);
                 }
-                Some(flaw) => observer.warn(&format!("{flaw:#}; it is ignored")),
+                Some(error) => observer.warn(&format!("{error:#}; it is ignored")),
                 None => url = url.or(own),
             }
         }
@@ -143,7 +144,7 @@ impl Credentials {
         })
     }
 
-    /// The address, fit to print.
+    /// The address without any user name or password in it.
     pub fn shown_url(&self) -> String {
         http::without_credentials(&self.url)
     }

@@ -51,8 +51,8 @@ impl Env {
         let home = Home::new(places);
         let config = VikingConfig::load(places, &home)?;
         let credentials = Credentials::resolve(places, &home, observer)?;
-        // Behind a broken link, the lists that hold for all projects would read as empty and bar nothing.
-        // This lists no folder: the files in those are checked where they are read.
+        // A broken link would make the lists of purged sessions and forgotten preferences look empty, so it
+        // is an error. The files inside those folders are checked where they are read.
         links::exists(&PurgedSessions::folder(&home))?;
         links::exists(&home.forgotten().join("preferences.json"))?;
         Ok(Self { places: places.clone(), home, config, credentials, log })
@@ -62,12 +62,12 @@ impl Env {
         self.places.cache.join("pi-openviking")
     }
 
-    /// Opens a session through the cache of trees.
+    /// Opens a session file, reusing its cached tree of entries.
     pub fn open_session(&self, file: &Path) -> Result<Session> {
         Session::open(file, Some(&self.cache_dir().join("sessions")))
     }
 
-    /// Why nothing at all is done for a Pi that works in `folder`.
+    /// Why the extension is off for a Pi that runs in `folder`, if it is.
     pub fn inactive_in(&self, folder: &Path) -> Option<Exclusion> {
         if !self.config.enabled {
             return Some(Exclusion::Disabled);
@@ -76,7 +76,7 @@ impl Env {
         Some(Exclusion::Bypassed { pattern: pattern.into() })
     }
 
-    /// Why no session is uploaded.
+    /// Why uploads are off for all sessions, if they are.
     pub fn uploads_off(&self) -> Option<Exclusion> {
         match (self.config.enabled, self.config.sync_turns) {
             (false, _) => Some(Exclusion::Disabled),
@@ -85,7 +85,7 @@ impl Env {
         }
     }
 
-    /// Why this session is not uploaded. Every upload asks here first.
+    /// Why this session must not be uploaded, if so. Every upload checks this first.
     pub fn exclusion(&self, header: &SessionHeader) -> Result<Option<Exclusion>> {
         let purged = PurgedSessions::load(&self.home).checked()?;
         if purged.covers(&header.id, header.parent.as_deref(), header.timestamp.as_deref()) {
@@ -111,13 +111,13 @@ impl Env {
         }
     }
 
-    /// The server user that is a session's own, where sessions have one.
+    /// The name of the server user that is created for one session.
     pub fn session_user(&self, session_id: &str) -> String {
         let safe = |text: &str| dashed(text, |c| c.is_ascii_alphanumeric() || "._-".contains(c));
         format!("{}--pi-{}", safe(self.credentials.user.as_deref().unwrap_or("default")), safe(session_id))
     }
 
-    /// The peer that requests made for work in `folder` name.
+    /// The OpenViking peer id to send with requests about work in `folder`.
     pub fn peer(&self, folder: &Path) -> Option<String> {
         let from_folder = || dashed(&folder.to_string_lossy(), |c| c.is_ascii_alphanumeric());
         self.credentials.peer.clone().or_else(|| self.config.workspace_peer.then(from_folder))

@@ -1,4 +1,4 @@
-//! `~/.pi/openviking`: the managed server, the credentials and what each sync has achieved.
+//! The paths below `~/.pi/openviking`, which holds the managed server, the credentials and the state files.
 
 use std::path::{Path, PathBuf};
 

@@ -1,7 +1,7 @@
-//! The observation log: JSON lines about what was done, with nothing of what it was done to.
+//! The observation log (`OV_OBSERVE`): JSON lines that record operations and timings, but no user data.
 //!
-//! Redaction is by construction. A [`LogValue`] can be a number, a flag, a word from this program's own
-//! source or a checked trace id, so no id, URI, prompt, key or outside message has a way in.
+//! A [`LogValue`] can only be a number, a flag, a word from this program's source or a checked trace id, so
+//! an id, URI, prompt, key or outside message cannot be logged by mistake.
 //!
 //! One run of Pi starts many of our processes. They share its run id and its file, and take turns
 //! under a file lock, so `seq` stays unbroken. The log never affects behaviour: if it cannot be
@@ -20,7 +20,7 @@ use crate::recording::identity::hash_of;
 
 const RUN_START: &str = "observe_run_start";
 const RUN_END: &str = "observe_run_end";
-/// More than the longest line.
+/// How much of the log's end is read to find its last line. No line is this long.
 const TAIL_BYTES: u64 = 2048;
 
 /// A value that may be logged.
@@ -81,7 +81,7 @@ pub struct ObservationLog {
 
 #[derive(Debug)]
 struct LogFile {
-    /// `None` once it has failed.
+    /// `None` once a write has failed.
     file: Option<File>,
     run: String,
     /// Whether the run belongs to a Pi, and so outlives this process.
@@ -90,7 +90,7 @@ struct LogFile {
     dropped: u64,
 }
 
-/// An operation whose `begin` is logged and whose `end` is owed.
+/// An operation whose `begin` line is logged. The caller must call `end`.
 #[must_use]
 pub struct LoggedOperation<'l> {
     log: &'l ObservationLog,
@@ -143,7 +143,7 @@ impl ObservationLog {
         self.write("state", stage, None, &[data]);
     }
 
-    /// An error that was absorbed. Only its kind is logged.
+    /// Logs the kind of an error that the program recovered from.
     pub fn failure(&self, stage: &'static str, problem: &shared::Problem, disposition: &'static str) {
         let data = [("errorClass", problem.kind.into()), ("disposition", disposition.into())];
         self.write("failure", stage, None, &[&data]);
@@ -239,7 +239,7 @@ fn last_line(mut file: &File) -> io::Result<Option<LastLogLine>> {
     Ok(tail.lines().last().map(serde_json::from_str).transpose()?)
 }
 
-/// A new file, or the one that another process of the same run made.
+/// Creates the log, or opens the one that another process of the same run created.
 fn open_path(path: &std::path::Path, joined: bool) -> Option<File> {
     let mut options = OpenOptions::new();
     options.read(true).append(true);
@@ -271,7 +271,7 @@ fn is_private_file(metadata: &std::fs::Metadata) -> bool {
 
 fn random_uuid() -> String {
     let mut bytes = [0; 16];
-    // Without randomness the id is merely not unique.
+    // If the system gives no random bytes, the log still works, only with an id that is not unique.
     let _ = getrandom::fill(&mut bytes);
     (bytes[6], bytes[8]) = (bytes[6] & 0x0f | 0x40, bytes[8] & 0x3f | 0x80);
     [0..4, 4..6, 6..8, 8..10, 10..16].map(|range| hex::encode(&bytes[range])).join("-")

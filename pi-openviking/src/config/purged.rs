@@ -1,4 +1,4 @@
-//! The sessions that were purged, and so are never uploaded or indexed again. It holds none of their text.
+//! The list of purged sessions, which are never uploaded or indexed again. It holds none of their text.
 
 use std::collections::HashSet;
 use std::ffi::OsString;
@@ -16,7 +16,8 @@ use crate::session::SessionHeader;
 /// How many forks of forks are followed.
 const LONGEST_CHAIN: usize = 64;
 
-/// One file for each session. Its name alone bars the session, so damage to it lets nothing through.
+/// The file that marks one session as purged. Its name alone excludes the session, so damage to its content
+/// cannot undo a purge.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Tombstone {
@@ -29,8 +30,8 @@ struct Tombstone {
 #[derive(Debug, Default)]
 pub struct PurgedSessions {
     names: HashSet<OsString>,
-    marks: Vec<Tombstone>,
-    /// A mark behind a broken link cannot say which forks it bars, so it bars them all.
+    tombstones: Vec<Tombstone>,
+    /// A tombstone behind a broken link cannot say which forks it covers, so all forks are excluded.
     broken_link: Option<Problem>,
 }
 
@@ -44,18 +45,18 @@ impl PurgedSessions {
     }
 
     pub fn load(home: &Home) -> Self {
-        let mut ledger = Self::default();
+        let mut purged = Self::default();
         for entry in Self::folder(home).read_dir().into_iter().flatten().flatten() {
-            ledger.names.insert(entry.file_name());
+            purged.names.insert(entry.file_name());
             match std::fs::read(entry.path()) {
-                Ok(bytes) => ledger.marks.extend(serde_json::from_slice(&bytes).ok()),
-                Err(_) => ledger.broken_link = links::exists(&entry.path()).err().or(ledger.broken_link),
+                Ok(bytes) => purged.tombstones.extend(serde_json::from_slice(&bytes).ok()),
+                Err(_) => purged.broken_link = links::exists(&entry.path()).err().or(purged.broken_link),
             }
         }
-        ledger
+        purged
     }
 
-    /// Fails if one of the marks is a broken link.
+    /// Fails if a tombstone is a broken link.
     pub fn checked(self) -> Result<Self, Problem> {
         self.broken_link.clone().map_or(Ok(self), Err)
     }
@@ -67,13 +68,13 @@ impl PurgedSessions {
             return Ok(());
         }
         Home::make_private(&folder)?;
-        let mark = Tombstone {
+        let tombstone = Tombstone {
             version: 1,
             session_id: session_id.into(),
             files: files.into(),
             at: shared::clock::now(),
         };
-        files::write_atomic(&path, &serde_json::to_vec(&mark)?, WriteMode::Secret)
+        files::write_atomic(&path, &serde_json::to_vec(&tombstone)?, WriteMode::Secret)
     }
 
     /// Whether a session was purged, or was forked from one since then and so carries a copy of it.
@@ -81,15 +82,15 @@ impl PurgedSessions {
         if self.names.is_empty() {
             return false;
         }
-        let is_later = |mark: &&Tombstone| started.is_some_and(|started| *started >= *mark.at);
+        let is_later = |tombstone: &&Tombstone| started.is_some_and(|started| *started >= *tombstone.at);
         let mut ancestors = std::iter::successors(parent.map(PathBuf::from), |file| {
             SessionHeader::read_any(file).ok()?.parent
         })
         .take(LONGEST_CHAIN);
-        let earlier = || self.marks.iter().filter(is_later);
+        let earlier = || self.tombstones.iter().filter(is_later);
         self.names.contains(&name(session_id))
             || (parent.is_some() && self.broken_link.is_some())
             || (earlier().next().is_some()
-                && ancestors.any(|file| earlier().any(|mark| mark.files.contains(&file))))
+                && ancestors.any(|file| earlier().any(|tombstone| tombstone.files.contains(&file))))
     }
 }

@@ -25,18 +25,19 @@ const LONGEST_CHAIN: usize = 8;
 pub struct Repository {
     /// The remote as `host/owner/name`, else the main worktree's path, else the folder's own.
     pub name: String,
-    /// Stands for `name` in a URI or a file name: its last part and a hash.
+    /// The form of `name` that is used in URIs and file names: its last part and a hash.
     pub key: String,
-    /// What it was before its remote or its place changed. What was remembered then still counts.
+    /// The identities that the project had before its remote or its path changed. Memories stored under them
+    /// still apply.
     pub earlier: Vec<Self>,
-    /// For a plain folder, the repository at home or above it that the first release took it to be part of.
-    /// What the user forgot in the folder back then is listed under that one's key.
+    /// Release 0.1.0 counted a plain folder as part of a repository at or above the home folder. This is that
+    /// repository, because what the user forgot in the folder then is listed under its key.
     pub mistaken_for: Option<Box<Self>>,
-    /// Its Git folder, and what tells that from one that was made at the same path later.
+    /// The Git folder, and a stamp that tells it from a later repository at the same path.
     checkout: Option<(PathBuf, FileStamp)>,
 }
 
-/// What is noted of a checkout: where its Git folder was last seen, and each name that it has had.
+/// The saved history of a checkout: where its Git folder was last seen, and each name that it has had.
 #[derive(Default, Serialize, Deserialize)]
 struct Checkout {
     git: PathBuf,
@@ -44,7 +45,8 @@ struct Checkout {
 }
 
 impl Repository {
-    /// Without our notes. A folder that is gone counts as part of the repository above it, if there is one.
+    /// The project of a folder, from Git's files alone. A deleted folder counts as part of the repository
+    /// above it, if there is one.
     pub fn of(home: &Home, folder: &Path) -> Self {
         let folder = real(folder);
         let git = repository_roots(&folder, &home.user_home).find_map(common_dir);
@@ -55,58 +57,60 @@ impl Repository {
         let (git, remote) = origin_of(git, LONGEST_CHAIN);
         let name = remote.unwrap_or_else(|| top(&git).to_string_lossy().into());
         // Git writes this file when it makes a repository, and never again.
-        let birth = git.join("description").metadata().ok().map(|file| FileStamp::of(&file));
-        Self { checkout: birth.map(|birth| (git, birth)), ..Self::named(name) }
+        let stamp = git.join("description").metadata().ok().map(|file| FileStamp::of(&file));
+        Self { checkout: stamp.map(|stamp| (git, stamp)), ..Self::named(name) }
     }
 
-    /// For the folder of a past session. If it was renamed or deleted since, as worktrees are, it still
-    /// counts for the repository that [`Self::note`] saw there.
+    /// The project of a past session's folder. If the folder was renamed or deleted since, as worktrees often
+    /// are, this is the repository that [`Self::save_for_folder`] saw there.
     pub fn of_session(home: &Home, folder: &Path) -> Self {
-        let noted =
-            (!folder.is_dir()).then(|| read_state(&note_path(home, &folder.to_string_lossy()))).flatten();
-        let is_mistaken = |noted: &Self| Self::around_home(home, folder).is_some_and(|it| it.includes(noted));
-        noted.map(Self::named).filter(|noted| !is_mistaken(noted)).unwrap_or_else(|| Self::of(home, folder))
+        let saved =
+            (!folder.is_dir()).then(|| read_state(&state_path(home, &folder.to_string_lossy()))).flatten();
+        let is_mistaken = |saved: &Self| Self::around_home(home, folder).is_some_and(|it| it.includes(saved));
+        saved.map(Self::named).filter(|saved| !is_mistaken(saved)).unwrap_or_else(|| Self::of(home, folder))
     }
 
-    /// The repository at home or above it, if that is the nearest one around `folder`. The first release
-    /// noted its name for such a folder.
+    /// The repository at or above the home folder, if it is the nearest one around `folder`. Release 0.1.0
+    /// saved its name for such a folder.
     fn around_home(home: &Home, folder: &Path) -> Option<Self> {
         let folder = real(folder);
         let root = folder.ancestors().find(|root| common_dir(root).is_some())?;
         (root != folder && holds_home(root, &home.user_home)).then(|| Self::at(home, root))
     }
 
-    /// As [`Self::of_session`], with its earlier names. It notes the present one, for when that changes.
+    /// As [`Self::of_session`], with the project's earlier names. It also saves the present name, to find it
+    /// again after a change.
     ///
-    /// An earlier name counts unless another checkout that has had it is now a different project, as a
-    /// template is to its fork. Memories under that name may be the other's, and so they stay with it.
+    /// An earlier name is left out if another checkout had it too and is now a different project, as with a
+    /// template and its fork. The memories under that name may belong to the other project.
     pub fn at(home: &Home, folder: &Path) -> Self {
         let mut repository = Self::of_session(home, folder);
-        let Some((git, birth)) = repository.checkout.clone() else {
+        let Some((git, stamp)) = repository.checkout.clone() else {
             return Self { mistaken_for: Self::around_home(home, folder).map(Box::new), ..repository };
         };
-        let note = note_path(home, &birth);
-        // It has an empty file for each checkout that has had the name, called as that one's note is.
-        let bearers = |name: &str| note_path(home, &("name", name)).with_extension("");
-        let mut noted: Checkout = read_state(&note).unwrap_or_default();
-        if noted.names.insert(repository.name.clone()) || noted.git != git {
-            noted.git = git;
-            let mark = bearers(&repository.name).join(note.file_name().unwrap_or_default());
+        let file = state_path(home, &stamp);
+        // Each name has a folder with one empty file for each checkout that has had that name.
+        let users_of = |name: &str| state_path(home, &("name", name)).with_extension("");
+        let mut saved: Checkout = read_state(&file).unwrap_or_default();
+        if saved.names.insert(repository.name.clone()) || saved.git != git {
+            saved.git = git;
+            let mark = users_of(&repository.name).join(file.file_name().unwrap_or_default());
             // A home that cannot be written to must not hold up a prompt.
             let _ = Home::write_state(&mark, b"")
-                .and_then(|()| Home::write_state(&note, &serde_json::to_vec(&noted)?));
+                .and_then(|()| Home::write_state(&file, &serde_json::to_vec(&saved)?));
         }
-        let is_rival = |mark: std::fs::DirEntry| {
-            let theirs = note.with_file_name(mark.file_name());
+        let is_other_project = |mark: std::fs::DirEntry| {
+            let theirs = file.with_file_name(mark.file_name());
             read_state(&theirs).map(|Checkout { git, .. }| Self::of_git(git)).is_some_and(|now| {
-                now.name != repository.name && now.checkout.is_some_and(|it| note_path(home, &it.1) == theirs)
+                now.name != repository.name
+                    && now.checkout.is_some_and(|it| state_path(home, &it.1) == theirs)
             })
         };
-        noted.names.retain(|name| {
+        saved.names.retain(|name| {
             *name != repository.name
-                && !bearers(name).read_dir().into_iter().flatten().flatten().any(is_rival)
+                && !users_of(name).read_dir().into_iter().flatten().flatten().any(is_other_project)
         });
-        repository.earlier = noted.names.into_iter().map(Self::named).collect();
+        repository.earlier = saved.names.into_iter().map(Self::named).collect();
         repository
     }
 
@@ -119,9 +123,9 @@ impl Repository {
         self.keys().any(|key| key == other.key)
     }
 
-    /// Keeps which repository a session runs in, since its file names only the folder.
-    pub fn note(home: &Home, folder: &Path) -> Result<()> {
-        let (path, name) = (note_path(home, &folder.to_string_lossy()), Self::of(home, folder).name);
+    /// Saves which repository a folder belongs to, because a session file names only the folder.
+    pub fn save_for_folder(home: &Home, folder: &Path) -> Result<()> {
+        let (path, name) = (state_path(home, &folder.to_string_lossy()), Self::of(home, folder).name);
         if read_state::<String>(&path).unwrap_or_else(|| real(folder).to_string_lossy().into()) == name {
             return Ok(());
         }
@@ -137,7 +141,7 @@ impl Repository {
     }
 }
 
-fn note_path(home: &Home, subject: &impl Serialize) -> PathBuf {
+fn state_path(home: &Home, subject: &impl Serialize) -> PathBuf {
     home.join("folders").join(format!("{}.json", &hash_of(subject)[..32]))
 }
 
@@ -161,10 +165,10 @@ fn top(git: &Path) -> &Path {
     git.parent().filter(|_| git.ends_with(".git")).unwrap_or(git)
 }
 
-/// The Git folder on this machine that `git` comes from, and that one's remote.
+/// Follows clones of local folders to the first Git folder, and returns that folder and its remote.
 fn origin_of(git: PathBuf, chain: usize) -> (PathBuf, Option<String>) {
     match read(&git.join("config")).and_then(|config| remote(&config)).filter(|_| chain > 0) {
-        // A clone of a folder on this machine is whatever that folder is.
+        // A clone of a local folder is the same project as that folder.
         Some(url) if hosted(&url).is_none() => {
             let source = real(&top(&git).join(url.trim_start_matches("file://")));
             origin_of(common_dir(&source).unwrap_or(source), chain - 1)

@@ -25,7 +25,8 @@ pub struct VikingConfig {
     pub archive: ArchiveBudgets,
     pub takeover: TakeoverSettings,
     pub recall: RecallSettings,
-    /// `None` if the user did not choose. Events then go to a user of the session's own, as with `true`.
+    /// `None` if the user did not choose. Each session's events then get their own server user, as with
+    /// `true`.
     pub session_scoped_memory: Option<bool>,
     pub workspace_peer: bool,
     status_timeout_ms: u64,
@@ -62,7 +63,7 @@ pub struct RecallSettings {
     pub timeout_ms: u64,
 }
 
-/// For the managed server's process alone. An empty address means none.
+/// The proxy that the managed server's process uses. An empty address means none.
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Proxy {
@@ -72,7 +73,8 @@ pub struct Proxy {
 }
 
 impl VikingConfig {
-    /// How long a status waits for the server. Someone is at a prompt, and that it is slow is itself an answer.
+    /// How long `status` waits for the server. It is short, because the user is waiting and a slow server is
+    /// worth reporting.
     pub fn status_timeout(&self) -> std::time::Duration {
         std::time::Duration::from_millis(self.status_timeout_ms)
     }
@@ -80,7 +82,7 @@ impl VikingConfig {
     /// Reads the user's file, writing the commented template if there is none.
     pub fn load(places: &Places, home: &Home) -> Result<Self> {
         if !shared::links::exists(&home.config_file)? {
-            // A home that cannot be written to only goes without the template.
+            // The defaults work without the template, so a read-only home is no error.
             let _ = write_template(home);
         }
         let layer = Layer::read_json(home.config_file.clone(), ConfigScope::User)?;

@@ -1,4 +1,4 @@
-//! Where this machine keeps the state of remembering, and how a state file is read.
+//! Where the state files of learning, checkpoints and retries are kept, and how one is read.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::config::env::Env;
 use crate::recording::identity::{hash_of, sha256_hex};
 
-/// This machine's state of the remembering half, for one server and identity.
+/// The folder of the state files for one server and identity.
 pub fn state_dir(env: &Env) -> PathBuf {
     let credentials = &env.credentials;
     let key = hash_of(&(
@@ -18,22 +18,22 @@ pub fn state_dir(env: &Env) -> PathBuf {
     env.home.join("memory-state").join(&key[..32])
 }
 
-/// Stands for a session in URIs and file names.
+/// A short hash that identifies a session in URIs and file names.
 pub fn session_tag(session_id: &str) -> String {
     sha256_hex(session_id)[..16].into()
 }
 
-/// Everything in [`state_dir`] that comes from one session.
+/// The folder of one session's state files.
 pub fn session_dir(env: &Env, session_id: &str) -> PathBuf {
     state_dir(env).join(session_tag(session_id))
 }
 
-/// Has a note for each session that a model has yet to read, named by its [`session_tag`].
+/// The folder with a marker file for each session that a model has yet to read, named by its [`session_tag`].
 pub fn due_dir(env: &Env) -> PathBuf {
     state_dir(env).join("due")
 }
 
-/// Lies among those notes while a session ends in something said that is too short for a model call.
+/// The marker file that exists while a session's unread end is too short to be worth a model call.
 pub fn short_note(env: &Env, session_id: &str) -> PathBuf {
     due_dir(env).join(session_tag(session_id)).with_extension("short")
 }
@@ -44,7 +44,7 @@ pub fn is_older(path: &Path, age: Duration) -> bool {
     written.is_ok_and(|at| at.elapsed().map_or(age.is_zero(), |elapsed| elapsed >= age))
 }
 
-/// A JSON state file, unless it is missing or damaged.
+/// Reads a JSON state file. A missing or damaged one gives `None`.
 pub fn read_state<T: serde::de::DeserializeOwned>(path: &Path) -> Option<T> {
     serde_json::from_str(&shared::files::decode(&std::fs::read(path).ok()?)).ok()
 }

@@ -53,7 +53,7 @@ pub fn prepare(env: &Env, own_session: &str) {
     let (env, own_session) = (env.clone(), own_session.to_owned());
     std::thread::spawn(move || {
         // Without the note, the session is only missed after its folder has gone.
-        let _ = Repository::note(&env.home, &env.places.project);
+        let _ = Repository::save_for_folder(&env.home, &env.places.project);
         let scope = SearchScope { except: Some(&own_session), ..SearchScope::default() };
         let open = |afresh| {
             index::HistoryIndex::open(&env, scope, IndexingBudget::Background, afresh, &Silent).is_ok()

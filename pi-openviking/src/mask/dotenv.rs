@@ -5,20 +5,21 @@ use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
 
-use super::code::{is_placeholder, shell_default};
-use super::named;
-use super::names::{Secrecy, is_capitals, secrecy};
+use super::named_values;
 use super::scan::{self, after_quote, begins_line, is_blank, is_name_byte, line_before, run, span_of};
+use super::secret_names::{Secrecy, is_capitals, secrecy};
+use super::source_code::{is_placeholder, shell_default};
 use super::value::is_secret;
 use super::words::{self, is_number, is_path, is_plain};
 
-/// How the names of settings end whose plain values have several parts, as `us-east-1` and `My App` do.
+/// Last words of the names of harmless settings whose values have several parts, as `us-east-1` and `My App`
+/// do.
 #[rustfmt::skip]
 const SETTINGS: [&str; 20] = [
     "ENV", "MODE", "NAME", "TITLE", "TZ", "TIMEZONE", "LANG", "LOCALE", "REGION", "DIR", "PATH", "VERSION", "DRIVER",
     "PROVIDER", "MODEL", "TYPE", "FORMAT", "DB", "DATABASE", "USER",
 ];
-/// What tells a file's name from a host's.
+/// File extensions, which tell a file name such as `app.db` from a host name.
 #[rustfmt::skip]
 const EXTENSIONS: [&str; 16] =
     ["js", "ts", "py", "rb", "json", "yaml", "yml", "toml", "ini", "conf", "txt", "log", "csv", "pem", "db", "sqlite"];
@@ -33,7 +34,7 @@ const LOG_LABELS: [&str; 12] =
 const HANDLERS: [&str; 15] = [
     "git", "gh", "ls", "stat", "test", "[", "touch", "chmod", "rm", "cp", "mv", "ln", "wc", "echo", "printf",
 ];
-/// What makes one of those show or write it after all.
+/// Git subcommands that do print a file's content.
 const SHOWING: [&str; 5] = [" diff", " show", " log", " grep", " blame"];
 
 /// Whether a text has the name of a `.env` file. Examples and templates hold no secrets.
@@ -85,7 +86,7 @@ pub fn quoted_env_text(text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// The rest of the line after `.env:`, `.env:7:` or `.env-7-`, where the file's name ends at `at`.
+/// The rest of a `grep` line after `.env:`, `.env:7:` or `.env-7-`. The file's name ends at `at`.
 fn grep_line(text: &str, at: usize) -> Option<&str> {
     let bytes = text.as_bytes();
     let sign = bytes.get(at).filter(|sign| b":-".contains(sign))?;
@@ -124,11 +125,11 @@ fn section(text: &str, at: usize) -> Option<&str> {
 /// A value that must be masked wherever it is repeated.
 pub(super) struct EnvValue {
     pub span: Range<usize>,
-    /// Its name or its look marks it as a credential. Others may be the address of a bucket or a host.
+    /// Whether its name or its randomness marks it as a credential. Other values may be a bucket or a host.
     pub is_credential: bool,
 }
 
-/// The values in what a `.env` file holds, or in what a command that names one prints: all but plain ones.
+/// The values to mask in a `.env` file, or in the output of a command that names one: all but the plain ones.
 ///
 /// Such a command may print anything else too, so only three things count: a variable in capitals, a line
 /// that is one assignment and nothing more, and a word that looks random.
@@ -139,7 +140,7 @@ pub(super) fn secret_values(text: &str) -> impl Iterator<Item = EnvValue> {
             let start = run(bytes, at, |byte| !byte.is_ascii_alphabetic());
             at = run(bytes, start, |byte| byte.is_ascii_alphanumeric() || byte == b'_');
             let name = Some(&text[start..at]).filter(|name| !name.is_empty())?;
-            // An escaped line end is no part of the name that follows it.
+            // The `n` of an escaped line end is not part of the name that follows it.
             let name = name.strip_prefix('n').filter(|_| text[..start].ends_with('\\')).unwrap_or(name);
             let Some(value) = value_of(text, name) else { continue };
             at = span_of(text, value).end;
@@ -152,11 +153,11 @@ pub(super) fn secret_values(text: &str) -> impl Iterator<Item = EnvValue> {
         }
     });
     let words = text.split(|c: char| c.is_whitespace() || "\"'`,;:=?&()[]{}<>".contains(c));
-    let bare = words.filter(|word| looks_random(word) && !named::is_labelled_public(text, word));
+    let bare = words.filter(|word| looks_random(word) && !named_values::is_labelled_public(text, word));
     assigned.chain(bare.map(|word| EnvValue { span: span_of(text, word), is_credential: true }))
 }
 
-/// A `.env` file has no lexer's tokens, lookup keys or tests that pass, so those names are surer there.
+/// In code, `PASS` may be a test result and `KEY` a lookup key. In a `.env` file they name secrets.
 fn secrecy_in_file(name: &str) -> Option<Secrecy> {
     let name = name.to_ascii_uppercase();
     match secrecy(&name) {
@@ -218,7 +219,7 @@ pub(super) fn is_plain_setting(name: &str, value: &str) -> bool {
         || (is_plain(value) && (value.split(',').all(is_word) || is_setting || is_local || is_file))
 }
 
-/// One word that mixes letters with digits, and is no hash, UUID, time, path or file name.
+/// Whether a word mixes letters with digits, and is not a hash, UUID, time, path or file name.
 fn looks_random(word: &str) -> bool {
     let is_noise = |run: &str| {
         let digits = run.bytes().filter(u8::is_ascii_digit).count();

@@ -10,13 +10,13 @@ use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::dotenv::{is_plain_setting, names_env_file, secret_values};
-use super::names::is_capitals;
 use super::scan::LONGEST_VALUE;
+use super::secret_names::is_capitals;
 use super::{MASK, words};
 
 const SHORTEST: usize = 4;
-/// A word of this many bytes is masked inside a longer one too.
-const UNMISTAKABLE: usize = 8;
+/// A value at least this long is also masked where it is part of a longer word.
+const LONG_VALUE: usize = 8;
 /// What is escaped in a URL's password or query. JavaScript leaves five more signs as they are.
 const IN_URL: AsciiSet = NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 const IN_JS_URL: AsciiSet = IN_URL.remove(b'!').remove(b'*').remove(b'\'').remove(b'(').remove(b')');
@@ -35,7 +35,8 @@ const ORDINARY: [&str; 35] = [
 pub struct EnvWords {
     words: BTreeSet<String>,
     finder: OnceLock<AhoCorasick>,
-    /// All values in the folder's files. One joins `words` when a call that names such a file shows it.
+    /// All values in the folder's `.env` files. One is added to `words` when a tool call that names such a
+    /// file shows it.
     on_disk: Option<Arc<Self>>,
     has_read: bool,
 }
@@ -72,12 +73,12 @@ impl EnvWords {
         Self { on_disk: Some(on_disk.into()), ..words }
     }
 
-    /// Whether anything was collected from, even if it gave no word.
+    /// Whether any `.env` text was collected, even if it held no secret.
     pub fn has_read(&self) -> bool {
         self.has_read
     }
 
-    /// Takes in a call that names a `.env` file, or its output.
+    /// Adds the secrets in a tool call that names a `.env` file, or in its output.
     pub fn collect(&mut self, text: &str) {
         self.has_read = true;
         self.recognise(text);
@@ -95,7 +96,7 @@ impl EnvWords {
         }
     }
 
-    /// Takes in the values of the folder's files that `text` has, whatever their names.
+    /// Adds each value of the folder's `.env` files that occurs in `text`, whatever its name.
     pub fn recognise(&mut self, text: &str) {
         for span in self.on_disk.as_ref().map(|all| all.spans(text)).unwrap_or_default() {
             self.insert(&text[span]);
@@ -112,7 +113,7 @@ impl EnvWords {
             .map(|line| line.trim_end_matches("\\r").trim_end_matches('\\').trim());
         let parts = words::runs(value)
             .filter(|part| !words::is_plain(part.trim_end_matches(|c: char| c.is_ascii_digit())));
-        lines.chain(parts).filter(|part| part.len() >= UNMISTAKABLE).for_each(|part| self.insert(part));
+        lines.chain(parts).filter(|part| part.len() >= LONG_VALUE).for_each(|part| self.insert(part));
     }
 
     fn insert(&mut self, word: &str) {
@@ -146,16 +147,16 @@ impl EnvWords {
         if self.words.is_empty() {
             return Vec::new();
         }
-        // The default kind takes time that grows with the square of a word that repeats itself.
+        // The default kind of automaton takes quadratic time to build for a word that repeats itself.
         let build = || AhoCorasick::builder().kind(Some(AhoCorasickKind::ContiguousNFA)).build(&self.words);
         let finder = self.finder.get_or_init(|| build().expect("the words are short"));
         let is_inside = |byte: Option<&u8>| byte.is_some_and(u8::is_ascii_alphanumeric);
         let mut spans: Vec<Range<usize>> = Vec::new();
         for mut span in finder.find_overlapping_iter(text).map(|found| found.range()) {
             let (before, after) = (&text.as_bytes()[..span.start], &text.as_bytes()[span.end..]);
-            // An escaped line end is no part of the word that follows it.
+            // The `n` of an escaped line end is not part of the word that follows it.
             let begins = !is_inside(before.last()) || before.ends_with(b"\\n");
-            if span.len() >= UNMISTAKABLE || (begins && !is_inside(after.first())) {
+            if span.len() >= LONG_VALUE || (begins && !is_inside(after.first())) {
                 while let Some(earlier) = spans.pop_if(|earlier| earlier.end >= span.start) {
                     span.start = span.start.min(earlier.start);
                 }

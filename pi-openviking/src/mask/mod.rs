@@ -1,23 +1,23 @@
 //! Hides credentials in text that goes to a model, an index or a recall block. The raw record is never masked.
 //!
-//! A secret is known in one of four ways: by the name that it stands under (`named`), by its place in a
-//! command (`commands`), by its own shape (`shapes`), or by coming from a `.env` file (`dotenv`). Randomness
-//! alone is no sign, so hashes and UUIDs stay.
+//! A secret is found in one of four ways: by its name (`named_values`), by its position in a command
+//! (`shell_commands`), by its format (`token_formats`), or by coming from a `.env` file (`dotenv`).
+//! Randomness alone is not enough, so hashes and UUIDs stay.
 //!
-//! It is one pass over the words of a text, with nothing to compile first, because it runs before every
-//! prompt and over gigabytes of transcript. Each rule reads a bounded stretch, which keeps the pass linear.
+//! Masking runs before every prompt and over gigabytes of transcript, so it is one pass over the words with
+//! no regex to compile. Each rule reads a bounded distance, which keeps the pass linear.
 
-mod code;
-mod commands;
 mod dotenv;
 mod env_words;
-mod named;
-mod names;
+mod named_values;
 mod scan;
-mod shapes;
+mod secret_names;
+mod shell_commands;
+mod source_code;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod token_formats;
 mod value;
 mod words;
 
@@ -27,13 +27,13 @@ use std::ops::Range;
 
 pub use self::dotenv::{names_env_file, quoted_env_text};
 pub use self::env_words::EnvWords;
-use self::names::{Secrecy, secrecy};
 use self::scan::{is_name_byte, run};
+use self::secret_names::{Secrecy, secrecy};
 use self::value::SecretSpans;
 
-/// What stands in a secret's place.
+/// The text that replaces a secret.
 pub const MASK: &str = "[masked]";
-/// What stands in place of an entry that Pi marks `excludeFromContext`.
+/// The text that replaces an entry that Pi marks `excludeFromContext`.
 pub const EXCLUDED: &str = "[masked: kept out of the context by the user]";
 
 /// What a tool call or a shell command is about, which decides how much of it and its output is masked.
@@ -41,14 +41,14 @@ pub const EXCLUDED: &str = "[masked: kept out of the context by the user]";
 pub enum Sensitivity {
     #[default]
     Ordinary,
-    /// It names a secret, as `gh auth token` and `cat master.key` do, so a lone or random word is that secret.
+    /// The command names a secret, as `gh auth token` does, so a lone or random word in its output is masked.
     Secret,
-    /// It reads, writes or loads a `.env` file, whose values are secrets under any name.
+    /// The command reads, writes or loads a `.env` file, whose values are secrets under any name.
     EnvFile,
 }
 
 impl Sensitivity {
-    /// The topic of a command, or of the path that a tool is given.
+    /// The sensitivity of a command, or of the path that a tool is given.
     pub fn of(subject: &str) -> Self {
         let mut words = subject.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
         if dotenv::uses_env_file(subject) {
@@ -66,14 +66,14 @@ pub fn secrets(text: &str) -> Cow<'_, str> {
     about(Sensitivity::Ordinary, text)
 }
 
-/// As [`secrets`], for a call with this topic or for its output.
-pub fn about(topic: Sensitivity, text: &str) -> Cow<'_, str> {
+/// As [`secrets`], for a tool call of this sensitivity or for its output.
+pub fn about(sensitivity: Sensitivity, text: &str) -> Cow<'_, str> {
     let text = uncoloured(text);
     let mut found = find(&text);
-    match topic {
+    match sensitivity {
         Sensitivity::Ordinary => {}
         Sensitivity::Secret => {
-            named::nearby(&mut found, &text);
+            named_values::nearby(&mut found, &text);
             found.spans.extend(lone_word(&text));
         }
         Sensitivity::EnvFile => found.spans.extend(dotenv::secret_values(&text).map(|value| value.span)),
@@ -99,7 +99,7 @@ pub fn uncoloured(text: &str) -> Cow<'_, str> {
 /// Where the secrets of `text` are, in no order. They may overlap.
 fn find(text: &str) -> SecretSpans<'_> {
     let (bytes, mut found, mut at) = (text.as_bytes(), SecretSpans::new(text), 0);
-    let is_manifest = LazyCell::new(|| shapes::is_kubernetes_secret(text));
+    let is_manifest = LazyCell::new(|| token_formats::is_kubernetes_secret(text));
     while at < bytes.len() {
         let (start, known) = (at, found.spans.len());
         at += 1;
@@ -107,31 +107,31 @@ fn find(text: &str) -> SecretSpans<'_> {
             first if first.is_ascii_alphanumeric() => {
                 at = run(bytes, at, is_name_byte);
                 let word = &text[start..at];
-                if let Some(span) = shapes::at_word(text, start..at) {
+                if let Some(span) = token_formats::at_word(text, start..at) {
                     found.spans.push(span);
                 } else if let Some(secrecy) = secrecy(word) {
-                    named::find(&mut found, word, secrecy);
-                } else if let Some((value, secrecy)) = commands::at_word(text, word) {
-                    found.judge(value, secrecy);
+                    named_values::find(&mut found, word, secrecy);
+                } else if let Some((value, secrecy)) = shell_commands::at_word(text, word) {
+                    found.check(value, secrecy);
                 } else if matches!(word, "data" | "stringData") && *is_manifest {
-                    at = shapes::kubernetes_data(&mut found, at);
+                    at = token_formats::kubernetes_data(&mut found, at);
                 }
             }
-            // An escaped line end is no part of the word that follows it.
+            // The `n` of an escaped line end is not part of the word that follows it.
             b'\\' if matches!(bytes.get(at), Some(b'n' | b'r' | b't')) => at += 1,
-            b'{' | b'$' | b'*' => found.spans.extend(shapes::at_sign(text, start)),
+            b'{' | b'$' | b'*' => found.spans.extend(token_formats::at_sign(text, start)),
             0xe4..=0xe7 => {
-                if let Some((name, secrecy)) = names::chinese(&text[start..]) {
-                    named::find(&mut found, name, secrecy);
+                if let Some((name, secrecy)) = secret_names::chinese(&text[start..]) {
+                    named_values::find(&mut found, name, secrecy);
                 }
             }
             _ => continue,
         }
-        // A rule stops reading at `REACH`. A secret that long goes on to the next blank or quote, and is then
-        // passed over, or each name inside it would read the rest again.
+        // A rule stops reading at `REACH`, so a long secret is extended here to the next blank or quote. The
+        // scan then skips it, or each name inside it would read the rest again.
         for span in found.spans[known..].iter_mut().filter(|span| span.len() >= scan::REACH / 2) {
             if !text[span.clone()].contains('\n') {
-                let rest = &text[span.end..run(bytes, span.end, shapes::is_token_byte)];
+                let rest = &text[span.end..run(bytes, span.end, token_formats::is_token_byte)];
                 span.end += rest.trim_end_matches('.').len();
             }
             at = if span.start <= at + scan::REACH { at.max(span.end) } else { at };

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 /// How far a rule looks around a name. Minified code would otherwise be read again from each name in it.
 pub(super) const REACH: usize = 256;
-/// How far the end of a quoted value or a key block is looked for.
+/// How many bytes are searched for the end of a quoted value or a key block.
 pub(super) const LONGEST_VALUE: usize = 16 << 10;
 
 pub(super) fn is_name_byte(byte: u8) -> bool {
@@ -27,7 +27,7 @@ pub(super) fn is_quote(byte: u8) -> bool {
     matches!(byte, b'"' | b'\'' | b'`')
 }
 
-/// Where the bytes from `from` stop being accepted.
+/// The offset of the first byte from `from` that `accept` rejects.
 pub(super) fn run(bytes: &[u8], from: usize, accept: impl Fn(u8) -> bool) -> usize {
     bytes[from..].iter().position(|&byte| !accept(byte)).map_or(bytes.len(), |length| from + length)
 }
@@ -105,7 +105,7 @@ pub(super) fn literal(text: &str, at: usize, is_multiline: bool) -> Option<Liter
         .then_some(Literal { inside: &rest[..length], end })
 }
 
-/// The word of a command at `at`, without its quotes.
+/// The shell argument that starts at `at`, without its quotes.
 pub(super) fn argument(text: &str, at: usize) -> &str {
     let enclosing = open_quote(line_before(text, at));
     if let Some(literal) = literal(text, at, false).filter(|_| text.as_bytes().get(at) != enclosing.as_ref())

@@ -1,11 +1,11 @@
 //! Secrets in a table's column: CSV, Markdown, what database clients print, and SQL's `INSERT`.
 
-use super::names::Secrecy;
 use super::scan::{self, line_after, line_before, span_of};
+use super::secret_names::Secrecy;
 use super::value::SecretSpans;
 use super::words;
 
-/// Takes the cells below `name`, if that is the heading of a column.
+/// Adds the cells below `name`, if that is the heading of a column.
 pub(super) fn column(found: &mut SecretSpans, name: &str, secrecy: Secrecy) {
     let text = found.text;
     let span = span_of(text, name);
@@ -39,11 +39,11 @@ pub(super) fn column(found: &mut SecretSpans, name: &str, secrecy: Secrecy) {
     for row in rows.filter(|line| !is_rule(line)).take_while(|row| row.split(separator).count() == width) {
         found.table_rows = span.end + after.len()..span_of(text, row).end;
         let cell = row.split(separator).nth(index).unwrap_or_default();
-        found.judge(cell.trim().trim_matches(['"', '`']), secrecy);
+        found.check(cell.trim().trim_matches(['"', '`']), secrecy);
     }
 }
 
-/// Takes value number `index` of each row in the `VALUES` that follow `from`.
+/// Adds value number `index` of each row in the `VALUES` that follow `from`.
 fn inserted(found: &mut SecretSpans, from: usize, index: usize, secrecy: Secrecy) {
     let text = found.text;
     let head = scan::ahead(text, from, scan::REACH).to_ascii_uppercase();
@@ -54,7 +54,7 @@ fn inserted(found: &mut SecretSpans, from: usize, index: usize, secrecy: Secrecy
             (text.as_bytes()[at] == b'\'').then(|| scan::literal(text, at, false)).flatten()
         {
             if column == index && depth > 0 {
-                found.judge(literal.inside, secrecy);
+                found.check(literal.inside, secrecy);
             }
             at = literal.end;
             continue;

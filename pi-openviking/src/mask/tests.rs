@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::{RngAlgorithm, RngSeed, TestRng};
 
-use super::shapes::PREFIXES;
+use super::token_formats::PREFIXES;
 use super::*;
 
 const RANDOM: &str = "Zq7Lm2Xc9Vb4Nn1Kd8Hs3Jf6Gw5Tr0Yp2Ue7Ia4Oo9Pl1Mk3Bj8Cv";

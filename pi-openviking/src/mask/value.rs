@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::MASK;
-use super::code::{self, Syntax, is_placeholder};
-use super::names::{Secrecy, is_capitals, secrecy};
 use super::scan::{self, REACH, begins_line, line_after, line_before, span_of};
+use super::secret_names::{Secrecy, is_capitals, secrecy};
+use super::source_code::{self, Syntax, is_placeholder};
 use super::words::{self, is_number, is_path, is_plain, is_prose};
 
 /// Whether a whole value, without its quotes, is a secret under a name of this secrecy.
@@ -39,7 +39,8 @@ fn is_caption(value: &str) -> bool {
 pub(super) struct SecretSpans<'t> {
     pub text: &'t str,
     pub spans: Vec<Range<usize>>,
-    /// The rows of the last table. A cell there is no heading, or each would read the rest again.
+    /// The rows of the last table found. Its cells are not tried as headings, which would take quadratic
+    /// time.
     pub table_rows: Range<usize>,
 }
 
@@ -48,27 +49,28 @@ impl<'t> SecretSpans<'t> {
         Self { text, spans: Vec::new(), table_rows: 0..0 }
     }
 
-    /// Takes `value`, a slice of the text, if it is a secret. Of `${NAME:-default}`, that is the default.
-    pub fn judge(&mut self, value: &str, secrecy: Secrecy) {
-        let value = code::shell_default(value).unwrap_or(value);
+    /// Adds `value`, a slice of the text, if it is a secret. In `${NAME:-default}`, only the default can be
+    /// one.
+    pub fn check(&mut self, value: &str, secrecy: Secrecy) {
+        let value = source_code::shell_default(value).unwrap_or(value);
         if is_secret(secrecy, value) {
             self.spans.push(span_of(self.text, value));
         }
     }
 
-    /// Takes the strings in the code `line` that could be the secret. An argument is more often the name
-    /// under which the secret is looked up, so plain words stay there.
-    pub fn judge_literals(&mut self, line: &str, secrecy: Secrecy) {
-        for literal in code::literals(self.text, line) {
-            self.judge(
+    /// Adds the strings in a line of code that could be the secret. An argument is more often the name under
+    /// which the secret is looked up, so a plain word there is not masked.
+    pub fn check_literals(&mut self, line: &str, secrecy: Secrecy) {
+        for literal in source_code::literals(self.text, line) {
+            self.check(
                 literal.inside,
                 if literal.is_assigned { secrecy } else { secrecy.min(Secrecy::Token) },
             );
         }
     }
 
-    /// Takes the value that is assigned to `name`, and begins at `start`.
-    pub fn judge_assigned(&mut self, name: &str, start: usize, secrecy: Secrecy) {
+    /// Adds the value that is assigned to `name` and begins at `start`, if it is a secret.
+    pub fn check_assigned(&mut self, name: &str, start: usize, secrecy: Secrecy) {
         let text = self.text;
         let enclosing = scan::open_quote(line_before(text, start));
         // In `print("password: ", x)`, the quote closes the string that the name is in.
@@ -79,12 +81,12 @@ impl<'t> SecretSpans<'t> {
             matches!(text.as_bytes()[start..], [b'b' | b'f' | b'r' | b'u' | b'@', b'"' | b'\'', ..]);
         if let Some(literal) = scan::literal(text, start + usize::from(has_prefix), false) {
             if !repeats(name, literal.inside) {
-                self.judge(literal.inside, secrecy);
+                self.check(literal.inside, secrecy);
             }
             return;
         }
         if let Some(block) = yaml_block(text, start) {
-            return self.judge(block, secrecy);
+            return self.check(block, secrecy);
         }
 
         let before = line_before(text, span_of(text, name).start);
@@ -95,18 +97,18 @@ impl<'t> SecretSpans<'t> {
         let is_tight = text[..start].ends_with('=');
         let syntax = if is_tight && (is_capitals(name) || before.ends_with([';', '&', '?'])) {
             Syntax::Data
-        } else if enclosing.is_none() && code::is_statement(before, line) {
+        } else if enclosing.is_none() && source_code::is_statement(before, line) {
             Syntax::Statement
         } else if sign.ends_with(':') || is_capitals(name) {
             Syntax::Data
         } else {
             Syntax::Unclear
         };
-        if code::shell_default(line).is_some() {
-            return self.judge(line, secrecy);
+        if source_code::shell_default(line).is_some() {
+            return self.check(line, secrecy);
         }
-        if code::is_code(line, syntax) || (line.trim_end() == name && !is_capitals(name)) {
-            return self.judge_literals(line, secrecy);
+        if source_code::is_code(line, syntax) || (line.trim_end() == name && !is_capitals(name)) {
+            return self.check_literals(line, secrecy);
         }
 
         let word = unquoted_word(text, start, before.bytes().last(), enclosing, is_escaped);
@@ -115,10 +117,10 @@ impl<'t> SecretSpans<'t> {
             phrase.get(word.len()..).filter(|more| more.starts_with(' ') && !is_tight).unwrap_or_default();
         let is_setting = begins_line(before) && enclosing.is_none();
         if is_setting && !more.is_empty() && !is_prose(phrase) && !more.contains(['=', ':', '(']) {
-            // A passphrase.
-            self.judge(if secrecy >= Secrecy::Credential { phrase } else { word }, secrecy);
+            // Several words after a setting's name are a passphrase.
+            self.check(if secrecy >= Secrecy::Credential { phrase } else { word }, secrecy);
         } else if !is_sentence(word, more) {
-            self.judge(
+            self.check(
                 if is_setting && syntax != Syntax::Statement { word } else { without_closers(word) },
                 secrecy,
             );
@@ -148,7 +150,8 @@ fn unquoted_word(
 ) -> &str {
     let separator =
         opener.map(|sign| if sign == b'?' { b'&' } else { sign }).filter(|sign| b"&;,".contains(sign));
-    // Chinese needs no blank before it, so it ends a value that began in other letters, and any after "is".
+    // Chinese has no blanks, so a Chinese character ends the value. The exception is a value that is itself
+    // Chinese and does not follow a word for "is".
     let is_chinese = |c: char| ('\u{4e00}'..='\u{9fff}').contains(&c);
     let may_be_chinese =
         text[start..].starts_with(is_chinese) && !text[..start].trim_end_matches(' ').ends_with(['是', '为']);

@@ -1,17 +1,17 @@
-//! Which names stand for a secret, and how surely.
+//! Which names, such as `API_KEY`, denote a secret, and how surely.
 
-/// How surely a name stands for a secret. The surer, the less the look of its value counts.
+/// How surely a name denotes a secret. The surer the name, the less random its value has to look.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Secrecy {
-    /// As often the name of something public, such as `session`: the value has to look random.
+    /// The name is often that of something public, such as `session`, so the value has to look random.
     Hint,
-    /// A lookup key or a credential: the value has to look random.
+    /// The name may be a lookup key, so the value has to look random.
     Key,
-    /// Also a lexer's token or a test that passed: any value but plain words.
+    /// The name may be a lexer's token or a test result, so plain words are not masked.
     Token,
-    /// Any value but a count, since `MAX_TOKEN=4096` is a setting.
+    /// Any value but a number is masked, since `MAX_TOKEN=4096` is a setting.
     Credential,
-    /// Any value.
+    /// Any value is masked.
     Password,
 }
 
@@ -30,28 +30,28 @@ const ENDINGS: [(&str, Secrecy); 43] = [
     ("signature", Hint), ("refresh", Hint), ("connect", Hint), ("connection", Hint), ("mysqli", Hint), ("pdo", Hint),
 ];
 /// Endings that count inside a word, as in `PGPASSWORD` and `apikey`. `bypass` and `compat` show why the others do not.
-const GLUED: [&str; 6] = ["password", "passwd", "secret", "token", "key", "pwd"];
-/// What may follow the telling word, as in `API_KEY_PROD`, `client-key-data` and `SecretString`.
+const UNSEPARATED: [&str; 6] = ["password", "passwd", "secret", "token", "key", "pwd"];
+/// Words that may follow such an ending, as in `API_KEY_PROD`, `client-key-data` and `SecretString`.
 #[rustfmt::skip]
 const SUFFIXES: [&str; 19] = [
     "prod", "production", "staging", "dev", "test", "live", "local", "old", "new", "value", "data", "string", "base",
     "hex", "text", "confirm", "confirmation", "hash", "plain",
 ];
-/// What makes a key or a token a credential.
+/// Words before `key` or `token` that make it a credential.
 #[rustfmt::skip]
 const KINDS: [&str; 19] = [
     "api", "secret", "private", "access", "auth", "signing", "encryption", "master", "account", "refresh", "bearer",
     "bot", "license", "shared", "subscription", "admin", "jwt", "hmac", "aes",
 ];
-/// What makes a name no secret, as in `public_key`, `proxy_pass` and `htpasswd`.
+/// Words that make a name harmless, as in `public_key`, `proxy_pass` and `htpasswd`.
 #[rustfmt::skip]
 const HARMLESS: [&str; 16] = [
     "public", "pub", "publishable", "ht", "foreign", "partition", "sort", "cache", "idempotency", "object",
     "proxy", "fastcgi", "uwsgi", "render", "first", "second",
 ];
 
-/// For each pair of last letters, a bit for each of the endings, and then of the suffixes, that have them.
-/// This rules out nearly every word of a text at one look.
+/// Maps a word's last two letters to a bit set of the `ENDINGS` and `SUFFIXES` that end the same way. One
+/// lookup rules out nearly every word of a text.
 const CANDIDATES: [u64; 1024] = {
     let (mut table, mut index) = ([0; 1024], 0);
     while index < ENDINGS.len() + SUFFIXES.len() {
@@ -102,15 +102,15 @@ pub(super) fn is_capitals(name: &str) -> bool {
     name.len() > 1 && name.starts_with(char::is_uppercase) && !name.contains(char::is_lowercase)
 }
 
-/// `None` for a name that says nothing of a secret.
+/// How surely `name` denotes a secret, or `None` if it does not.
 pub(super) fn secrecy(name: &str) -> Option<Secrecy> {
     let name = bare(name);
     let mut suffixes = candidates(name).filter_map(|index| SUFFIXES.get(index.checked_sub(ENDINGS.len())?));
     let name = suffixes.find_map(|suffix| before_word(name, suffix)).unwrap_or(name);
     let (stem, ending, secrecy) =
         candidates(name).filter_map(|index| ENDINGS.get(index)).find_map(|&(ending, secrecy)| {
-            let glued = || before(name, ending).filter(|_| GLUED.contains(&ending));
-            Some((before_word(name, ending).or_else(glued)?, ending, secrecy))
+            let unseparated = || before(name, ending).filter(|_| UNSEPARATED.contains(&ending));
+            Some((before_word(name, ending).or_else(unseparated)?, ending, secrecy))
         })?;
     Some(match ending {
         "secret" if before(stem, "existing").is_some() => return None,
@@ -134,7 +134,7 @@ pub(super) fn secrecy(name: &str) -> Option<Secrecy> {
     })
 }
 
-/// The secrecy of a name that follows `line`, where `API key` is two words.
+/// Raises the secrecy of `key` when `line`, the text before it, makes it a phrase such as `API key`.
 pub(super) fn with_word_before(line: &str, secrecy: Secrecy) -> Secrecy {
     let is_kind =
         line.strip_suffix(' ').is_some_and(|line| KINDS.iter().any(|kind| before_word(line, kind).is_some()));

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use super::names::{is_capitals, secrecy};
 use super::scan::{self, run, span_of};
+use super::secret_names::{is_capitals, secrecy};
 use super::words::{has_non_word, is_identifier, is_number, is_plain, runs};
 
-/// Types, constants and keywords, which stand where a value could.
+/// Types, constants and keywords, which can appear in code where a value could.
 #[rustfmt::skip]
 const KEYWORDS: [&str; 66] = [
     "true", "false", "yes", "no", "on", "off", "none", "null", "nil", "undefined", "unset", "empty", "required",
@@ -16,9 +16,9 @@ const KEYWORDS: [&str; 66] = [
     "if", "match", "async", "function", "lambda", "typeof", "yield", "try", "self", "this", "mut", "impl", "include",
     "omit", "same-origin", "write", "read",
 ];
-/// Where programs look values up, so that `settings.db` is code while `Summer.Rain` is a password.
+/// Objects in which programs look values up, so that `settings.db` is code while `Summer.Rain` is a password.
 #[rustfmt::skip]
-const HOLDERS: [&str; 24] = [
+const LOOKUP_OBJECTS: [&str; 24] = [
     "self", "this", "cls", "os", "env", "process", "import", "config", "cfg", "conf", "settings", "options", "opts",
     "args", "params", "props", "req", "request", "ctx", "var", "local", "data", "module", "secrets",
 ];
@@ -30,7 +30,7 @@ pub(super) fn is_keyword(word: &str) -> bool {
     KEYWORDS.iter().any(|keyword| word.eq_ignore_ascii_case(keyword))
 }
 
-/// What the line around a value shows, which decides whether a bare word there is a variable.
+/// The kind of line that a value is in, which decides whether an unquoted word is a variable.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Syntax {
     /// A statement or the arguments of a call.
@@ -48,7 +48,8 @@ pub(super) fn is_statement(before: &str, after: &str) -> bool {
         || before.split([' ', '\t', '.']).any(|word| STATEMENTS.contains(&word))
 }
 
-/// Where the bracket at `from` closes. One that ends the line closes on a later one.
+/// The offset after the bracket that closes the one at `from`. A line that clearly continues counts to its
+/// end.
 fn group_end(line: &str, from: usize) -> Option<usize> {
     let open = line.as_bytes()[from];
     let close = if open == b'(' { b')' } else { open + 2 };
@@ -81,12 +82,12 @@ fn expression(line: &str) -> Option<Expression<'_>> {
         Expression { end: run(bytes, 0, |byte| b"$&*!@#%:".contains(&byte)).min(2), ..Expression::default() };
     loop {
         let (at, is_first) = (found.end, found.path.is_empty() && !found.has_brackets);
-        let joint = [".", "?.", "!.", "::", "->"].into_iter().find(|joint| line[at..].starts_with(joint));
-        let from = at + joint.filter(|_| !is_first).map_or(0, str::len);
+        let joiner = [".", "?.", "!.", "::", "->"].into_iter().find(|joiner| line[at..].starts_with(joiner));
+        let from = at + joiner.filter(|_| !is_first).map_or(0, str::len);
         let name = &line[from..run(bytes, from, |byte| byte.is_ascii_alphanumeric() || byte == b'_')];
         let bracket =
             at + usize::from(!is_first && (line[at..].starts_with("!(") || line[at..].starts_with("![")));
-        if (is_first || joint.is_some()) && is_identifier(name) {
+        if (is_first || joiner.is_some()) && is_identifier(name) {
             found.path.push(name);
             found.end = from + name.len();
         } else if matches!(bytes.get(bracket), Some(b'(' | b'[' | b'{' | b'<')) {
@@ -99,8 +100,9 @@ fn expression(line: &str) -> Option<Expression<'_>> {
     }
 }
 
-/// Whether a word could have been typed as code. Now and then a random password has the syntax of a call.
-fn is_written(word: &str) -> bool {
+/// Whether a word looks written by a programmer, because a random password sometimes has the syntax of a
+/// call.
+fn looks_written(word: &str) -> bool {
     let outside_strings = word.split(['"', '\'', '`']).step_by(2);
     let names = || outside_strings.clone().flat_map(runs);
     let is_short = word.len() <= 6 || word.contains(' ');
@@ -117,7 +119,7 @@ fn is_written(word: &str) -> bool {
             }))
 }
 
-/// Whether `line`, the rest of a line after a secret's name and its sign, begins with code.
+/// Whether `line`, the text after a secret's name and its `=` or `:`, begins with code.
 pub(super) fn is_code(line: &str, syntax: Syntax) -> bool {
     let in_statement = syntax == Syntax::Statement;
     let line = line.strip_prefix("[]").filter(|rest| rest.starts_with(char::is_alphabetic)).unwrap_or(line);
@@ -125,13 +127,13 @@ pub(super) fn is_code(line: &str, syntax: Syntax) -> bool {
     let tail = line[end..].split([' ', '\t']).next().unwrap_or_default();
     let is_whole = tail.len() <= 4 && tail.bytes().all(|byte| b",;:.)]}>!?\"'`".contains(&byte));
     let goes_on = in_statement && tail.starts_with([',', ';', ')', '}', '|', '&', '?']);
-    if !(is_whole || goes_on) || !is_written(&line[..end + tail.len()]) {
+    if !(is_whole || goes_on) || !looks_written(&line[..end + tail.len()]) {
         return false;
     }
     let is_word = |name: &str| is_plain(name) && !name.contains(|c: char| c.is_ascii_digit());
     // `db_password` and `newToken` say where a secret is, while `secret` and `mySuperSecret` are secrets.
-    let is_boast = ["my", "super"].iter().any(|start| line.to_ascii_lowercase().starts_with(start));
-    let names_secret = |name: &str| is_word(name) && secrecy(name).is_some() && !is_boast;
+    let is_joke_password = ["my", "super"].iter().any(|start| line.to_ascii_lowercase().starts_with(start));
+    let names_secret = |name: &str| is_word(name) && secrecy(name).is_some() && !is_joke_password;
     match path[..] {
         _ if has_brackets => true,
         [] => false,
@@ -147,7 +149,7 @@ pub(super) fn is_code(line: &str, syntax: Syntax) -> bool {
         [first, ..] => {
             in_statement
                 || line.starts_with('$')
-                || HOLDERS.contains(&first)
+                || LOOKUP_OBJECTS.contains(&first)
                 || path.iter().any(|name| {
                     names_secret(name) && (name.contains('_') || name == path.last().unwrap_or(name))
                 })
@@ -155,7 +157,7 @@ pub(super) fn is_code(line: &str, syntax: Syntax) -> bool {
     }
 }
 
-/// Whether all of `value` refers to a secret, or is a blank to fill in.
+/// Whether all of `value` is a reference to a secret, such as `${TOKEN}`, or a placeholder, such as `xxxx`.
 pub(super) fn is_placeholder(value: &str) -> bool {
     let is_blanked = value.chars().all(|c| "xX*.-_#•…".contains(c));
     let is_format = value.strip_prefix('%').is_some_and(|rest| {
@@ -164,14 +166,14 @@ pub(super) fn is_placeholder(value: &str) -> bool {
     let is_template = ["${", "{{", "#{"].iter().any(|start| value.contains(start))
         && value.contains('}')
         && !has_non_word(value);
-    let is_invitation =
+    let is_fill_in =
         ["your_", "your-", "YOUR_"].iter().any(|start| value.starts_with(start)) && is_plain(value);
     let is_variable_name = is_capitals(value) && value.contains('_') && secrecy(value).is_some();
     let is_reference = || value.starts_with(['$', '{', '[', '<', '(']) && is_code(value, Syntax::Unclear);
     is_blanked
         || is_format
         || is_template
-        || is_invitation
+        || is_fill_in
         || is_variable_name
         || is_keyword(value)
         || is_reference()
@@ -189,7 +191,7 @@ pub(super) fn shell_default(value: &str) -> Option<&str> {
 /// A string in a statement.
 pub(super) struct Operand<'t> {
     pub inside: &'t str,
-    /// It is assigned or is a default, and so is the value itself rather than an argument.
+    /// Whether the string is assigned or is a default, and so is the value itself rather than an argument.
     pub is_assigned: bool,
 }
 

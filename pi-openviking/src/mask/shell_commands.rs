@@ -1,7 +1,7 @@
-//! Secrets that are known by their place in a command.
+//! Secrets that are known by their position in a shell command, such as the word after `sshpass -p`.
 
-use super::names::{Secrecy, is_capitals};
 use super::scan::{self, argument, behind, is_blank, line_after, run, span_of};
+use super::secret_names::{Secrecy, is_capitals};
 use super::words;
 
 /// A short flag, and the programs or subcommands to which it gives a password. To others `-p` is a port.
@@ -16,15 +16,15 @@ const FLAGS: [(&str, &[&str]); 7] = [
     ("b", &["secret"]),
 ];
 /// Programs whose password follows `-p` with no blank.
-const GLUED: [&str; 8] =
+const ATTACHED_PASSWORD: [&str; 8] =
     ["mysql", "mysqldump", "mysqladmin", "mariadb", "mariadb-dump", "7z", "rar", "unrar"];
 /// Programs that take `user:password` after a flag.
-const PAIRED: [&str; 6] = ["curl", "http", "https", "smbclient", "etcdctl", "lftp"];
-/// What a command has that reads a password from a pipe.
-const PIPED: [&str; 6] =
+const USER_AND_PASSWORD: [&str; 6] = ["curl", "http", "https", "smbclient", "etcdctl", "lftp"];
+/// Arguments that make a command read a password from a pipe.
+const PIPED_PASSWORD: [&str; 6] =
     ["--password-stdin", "--with-token", "sudo -S", "chpasswd", "--passphrase-fd", "secret "];
 
-/// Whether the command that has reached `at` has one of these words.
+/// Whether the command has one of the `wanted` words before offset `at`.
 fn has_word(text: &str, at: usize, wanted: &[&str]) -> bool {
     let lines = behind(text, at).replace("\\\r\n", " ").replace("\\\n", " ");
     let command = lines.rsplit(['\n', ';', '|', '&']).next().unwrap_or_default();
@@ -34,14 +34,14 @@ fn has_word(text: &str, at: usize, wanted: &[&str]) -> bool {
     words.any(|word| wanted.contains(&word))
 }
 
-/// The value that `word`, a slice of `text`, announces in a command, and how surely that is a secret.
+/// The secret that `word`, a flag or program in `text`, introduces, and how surely it is one.
 #[inline]
 pub(super) fn at_word<'t>(text: &'t str, word: &str) -> Option<(&'t str, Secrecy)> {
     let (bytes, span) = (text.as_bytes(), span_of(text, word));
     let next = |at: usize| argument(text, run(bytes, at, is_blank));
     let password = match (&bytes[..span.start], word) {
         ([.., b' ', b'-'], "u" | "U" | "a") | ([.., b'-', b'-'], "user" | "proxy-user")
-            if has_word(text, span.start, &PAIRED) =>
+            if has_word(text, span.start, &USER_AND_PASSWORD) =>
         {
             let (user, password) =
                 next(span.end + usize::from(text[span.end..].starts_with('='))).split_once([':', '%'])?;
@@ -49,7 +49,7 @@ pub(super) fn at_word<'t>(text: &'t str, word: &str) -> Option<(&'t str, Secrecy
             if password.is_empty() { user } else { password }
         }
         ([.., b' ' | b'"' | b'\'', b'-'], _)
-            if word.starts_with('p') && has_word(text, span.start, &GLUED) =>
+            if word.starts_with('p') && has_word(text, span.start, &ATTACHED_PASSWORD) =>
         {
             // `find /var/lib/mysql -print` names no user.
             let has_user = scan::line_before(text, span.start).contains(" -u");
@@ -79,7 +79,7 @@ pub(super) fn at_word<'t>(text: &'t str, word: &str) -> Option<(&'t str, Secrecy
         }
         (_, "echo" | "printf") => {
             let (said, program) = line_after(text, span.end).split_once(" | ")?;
-            PIPED.iter().find(|flag| program.contains(**flag))?;
+            PIPED_PASSWORD.iter().find(|flag| program.contains(**flag))?;
             next(span_of(text, said.trim_start().trim_start_matches("-n").trim_start_matches("'%s'")).start)
         }
         (_, "htpasswd" | "add_user") => {
@@ -92,7 +92,7 @@ pub(super) fn at_word<'t>(text: &'t str, word: &str) -> Option<(&'t str, Secrecy
             let login = line_after(text, span.end).split(' ').find(|word| word.contains('/'))?;
             login.split_once('/')?.1.rsplit_once('@')?.0
         }
-        // A variable of any name, if its value can only be a key.
+        // A variable of any name is masked if its value is so random that it can only be a key.
         _ if bytes.get(span.end) == Some(&b'=') && is_capitals(word) => {
             let is_key =
                 |value: &&str| value.bytes().all(|byte| scan::is_name_byte(byte) || b"+/=".contains(&byte));
@@ -103,7 +103,7 @@ pub(super) fn at_word<'t>(text: &'t str, word: &str) -> Option<(&'t str, Secrecy
     Some((password, Secrecy::Password))
 }
 
-/// As in `docker run --name mysql -p3306:3306`.
+/// Whether `value` is a port mapping, as in `docker run --name mysql -p3306:3306`.
 fn is_port(value: &str) -> bool {
     value.split(':').all(|port| port.parse::<u16>().is_ok())
 }

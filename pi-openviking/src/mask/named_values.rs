@@ -1,20 +1,20 @@
-//! The ways in which a text ties a value to a secret's name.
+//! Finding the value that belongs to a secret's name: assignments, headers, flags, calls, XML and prose.
 
-use super::code::Syntax;
-use super::names::{self, Secrecy, is_capitals};
 use super::scan::{
     self, REACH, after_quote, begins_line, is_blank, is_name_byte, line_after, line_before, run, span_of,
 };
+use super::secret_names::{self, Secrecy, is_capitals};
+use super::source_code::Syntax;
 use super::value::{SecretSpans, without_closers};
-use super::{code, tables, words};
+use super::{source_code, tables, words};
 
 /// Signs that assign. A longer one comes before the shorter one that it begins with.
 const SIGNS: [&str; 14] =
     [":=", "?=", "=>", "-> ", "<- ", "=", ":", "：", "| ", "│ ", "是：", "为：", "是", "为"];
-/// Words of a command or a file that set the name after them to the word after that.
+/// Words that introduce a name and its value with no `=`, as in `ENV TOKEN abc`.
 const SETTERS: [&str; 5] = ["ENV", "set", "setx", "SetEnv", "login"];
 
-/// How the labels of random words end that are no secret.
+/// Endings of labels whose random values are public, as in `request_id=`.
 const PUBLIC_LABELS: [&str; 11] = [
     "id",
     "hash",
@@ -29,10 +29,10 @@ const PUBLIC_LABELS: [&str; 11] = [
     "ssh-ed25519",
 ];
 
-/// Takes the secrets that stand under `name`, a slice of the text.
+/// Adds the secrets that belong to `name`, a slice of the text.
 pub(super) fn find(found: &mut SecretSpans, name: &str, secrecy: Secrecy) {
     let span = span_of(found.text, name);
-    let secrecy = names::with_word_before(line_before(found.text, span.start), secrecy);
+    let secrecy = secret_names::with_word_before(line_before(found.text, span.start), secrecy);
     value_after(found, name, secrecy);
     let rest = line_after(found.text, span.end).trim_start_matches(['"', '\'', '\\', ':', '=', ' ']);
     let opens_record = rest.starts_with('{') || (rest.is_empty() && found.text[span.end..].starts_with(':'));
@@ -51,8 +51,8 @@ pub(super) fn find(found: &mut SecretSpans, name: &str, secrecy: Secrecy) {
     }
 }
 
-/// Takes the long random words in `part` of a text that is about a secret, in whatever form they stand.
-/// One that is labelled as an id or a hash stays, and so does one of the length of Git's or of SHA-256.
+/// Adds the long random words in `part`, a slice of text that mentions a secret. A word that is labelled as
+/// an id or a hash stays, and so does a hash as long as Git's or SHA-256.
 pub(super) fn nearby(found: &mut SecretSpans, part: &str) {
     for word in
         part.split([' ', '\t', '\r', '\n', '"', '\'', '`', '(', ')', ',']).filter(|word| word.len() >= 20)
@@ -62,7 +62,7 @@ pub(super) fn nearby(found: &mut SecretSpans, part: &str) {
         let is_key =
             (word.len() == 32 && words::is_hex(word)) || words::is_base62(&word.replace(['-', '_', '+'], ""));
         if is_one_word && is_key && !is_labelled_public(found.text, word) {
-            found.judge(word, Secrecy::Key);
+            found.check(word, Secrecy::Key);
         }
     }
 }
@@ -75,12 +75,12 @@ pub(super) fn is_labelled_public(text: &str, word: &str) -> bool {
     PUBLIC_LABELS.iter().any(|public| label.ends_with(public))
 }
 
-/// The value that follows `name` on its line.
+/// Checks the value that follows `name` on its line.
 fn value_after(found: &mut SecretSpans, name: &str, secrecy: Secrecy) {
     let (text, bytes) = (found.text, found.text.as_bytes());
     let span = span_of(text, name);
     let quoted_end = after_quote(text, span.end);
-    // What closes a name: `"name"`, `env["name"]`, `name[]`, `**name**` and TypeScript's `name?:`.
+    // Skip what can close a name: `"name"`, `env["name"]`, `name[]`, `**name**` and TypeScript's `name?:`.
     let end = run(bytes, quoted_end.unwrap_or(span.end), |byte| b"[]*".contains(&byte));
     let at = run(bytes, end + usize::from(text[end..].starts_with("?:")), is_blank);
     let (before, rest) = (line_before(text, span.start), &text[at..]);
@@ -92,18 +92,18 @@ fn value_after(found: &mut SecretSpans, name: &str, secrecy: Secrecy) {
     };
 
     if before.ends_with("${") {
-        let default = code::shell_default(line_after(text, span.start - 2));
-        found.judge(default.unwrap_or_default(), secrecy);
+        let default = source_code::shell_default(line_after(text, span.start - 2));
+        found.check(default.unwrap_or_default(), secrecy);
     } else if rest.starts_with("::") || rest.starts_with("://") {
         // A path in code, or a URL's scheme.
     } else if let Some(sign) = ["===", "!==", "==", "!="].into_iter().find(is_sign) {
-        found.judge(scan::literal(text, after(sign), false).map_or("", |it| it.inside), secrecy);
+        found.check(scan::literal(text, after(sign), false).map_or("", |it| it.inside), secrecy);
     } else if let Some(sign) = SIGNS.into_iter().find(is_sign) {
         // `NAME= command` sets nothing, and `**Name:** value` is Markdown.
         let start = if sign == "=" && at == end { at + 1 } else { after(sign) };
         assigned(found, name, start + if text[start..].starts_with("** ") { 3 } else { 0 }, secrecy);
     } else if let Some(content) = element_content(before, line_after(text, at)) {
-        found.judge(content, secrecy);
+        found.check(content, secrecy);
     } else if rest.starts_with('(') && at == span.end {
         call(found, name, at, secrecy);
     } else if quoted_end.is_some() {
@@ -112,34 +112,34 @@ fn value_after(found: &mut SecretSpans, name: &str, secrecy: Secrecy) {
         let gap = [", default=", ",", ").fill(", ").type(", ""].into_iter().find(|gap| rest.starts_with(gap));
         if let Some(literal) = scan::literal(text, after(gap.unwrap_or_default()), false) {
             let value = literal.inside.strip_prefix("Bearer ").unwrap_or(literal.inside);
-            found.judge(value, if is_variable { secrecy } else { secrecy.min(Secrecy::Token) });
+            found.check(value, if is_variable { secrecy } else { secrecy.min(Secrecy::Token) });
         }
     } else if at > span.end {
         spaced(found, name, at, secrecy);
     }
 }
 
-/// The value at `start`, after a sign.
+/// Checks the value at `start`, which follows a sign such as `=`.
 fn assigned(found: &mut SecretSpans, name: &str, start: usize, secrecy: Secrecy) {
     let text = found.text;
     let (line, header) = (line_after(text, start), name.to_ascii_lowercase());
     let inside = after_quote(text, start + usize::from(line.starts_with('f'))).unwrap_or(start);
-    if header.ends_with("cookie") && line.contains('=') && !code::is_code(line, Syntax::Statement) {
+    if header.ends_with("cookie") && line.contains('=') && !source_code::is_code(line, Syntax::Statement) {
         let cookies =
             scan::ahead(text, inside, scan::LONGEST_VALUE).split(['\n', '\r', '"', '\'', '\\', ':']).next();
         for (_, value) in cookies.unwrap_or_default().split(';').filter_map(|pair| pair.split_once('=')) {
-            found.judge(value.trim(), Secrecy::Token);
+            found.check(value.trim(), Secrecy::Token);
         }
     } else if let Some(scheme) = scheme(&header, line_after(text, inside)) {
-        found.judge_assigned(name, inside + scheme.len() + 1, Secrecy::Credential);
+        found.check_assigned(name, inside + scheme.len() + 1, Secrecy::Credential);
     } else if matches!(line.trim_end(), "" | "(") {
         wrapped(found, start + line.len(), secrecy);
     } else if !matches!(line.trim_end().as_bytes(), [b'{'] | [b'{', b' ' | b'"', ..]) {
-        found.judge_assigned(name, start, secrecy);
+        found.check_assigned(name, start, secrecy);
     }
 }
 
-/// A value that a formatter has moved to the line after `at`. In YAML that line may be a key instead.
+/// Checks a value that a formatter has moved to the line after `at`. In YAML that line may be a key instead.
 fn wrapped(found: &mut SecretSpans, at: usize, secrecy: Secrecy) {
     let text = found.text;
     let is_line_end = text[at..].starts_with(['\r', '\n']);
@@ -148,9 +148,9 @@ fn wrapped(found: &mut SecretSpans, at: usize, secrecy: Secrecy) {
         return;
     };
     match scan::literal(text, span_of(text, line).start, false) {
-        Some(literal) if !text[literal.end..].starts_with(':') => found.judge(literal.inside, secrecy),
-        None if !line.contains(':') && !code::is_code(line, Syntax::Unclear) => {
-            found.judge(line, secrecy.min(Secrecy::Token));
+        Some(literal) if !text[literal.end..].starts_with(':') => found.check(literal.inside, secrecy),
+        None if !line.contains(':') && !source_code::is_code(line, Syntax::Unclear) => {
+            found.check(line, secrecy.min(Secrecy::Token));
         }
         _ => {}
     }
@@ -168,24 +168,24 @@ fn element_content<'t>(before: &str, after: &'t str) -> Option<&'t str> {
 fn scheme<'v>(header: &str, value: &'v str) -> Option<&'v str> {
     let (scheme, _) = value.split_once(' ')?;
     let is_word = scheme.len() >= 3 && scheme.bytes().all(is_name_byte) && words::is_plain(scheme);
-    let is_prose = words::is_prose(value.split(['"', '\'']).next()?) || code::is_keyword(scheme);
+    let is_prose = words::is_prose(value.split(['"', '\'']).next()?) || source_code::is_keyword(scheme);
     (["Bearer", "Basic"].contains(&scheme) || (header.ends_with("authorization") && is_word && !is_prose))
         .then_some(scheme)
 }
 
-/// The arguments at `at`. `setPassword("x")` is given the secret, while `getSecret("db")` is given its name.
+/// Checks the arguments at `at`. `setPassword("x")` gets the secret, while `getSecret("db")` gets its name.
 fn call(found: &mut SecretSpans, name: &str, at: usize, secrecy: Secrecy) {
     let name = name.to_ascii_lowercase();
     let is_setter =
         secrecy == Secrecy::Password && ["set", "with", "password"].iter().any(|it| name.starts_with(it));
     match scan::literal(found.text, at + 1, false) {
-        Some(literal) if is_setter => found.judge(literal.inside, secrecy),
-        _ => found.judge_literals(line_after(found.text, at), Secrecy::Token),
+        Some(literal) if is_setter => found.check(literal.inside, secrecy),
+        _ => found.check_literals(line_after(found.text, at), Secrecy::Token),
     }
 }
 
-/// The value at `start`, which only blanks part from its name. Sentences look the same, so a plain word
-/// counts only after a flag, in quotes, or where it ends a line that sets something.
+/// Checks a value that only blanks separate from its name. Sentences look the same, so a plain word counts
+/// only after a flag, in quotes, or where it ends a line that sets something.
 fn spaced(found: &mut SecretSpans, name: &str, start: usize, secrecy: Secrecy) {
     let text = found.text;
     let (before, whole) = (line_before(text, span_of(text, name).start), line_after(text, start));
@@ -202,25 +202,24 @@ fn spaced(found: &mut SecretSpans, name: &str, start: usize, secrecy: Secrecy) {
     let is_quoted = line.starts_with(['"', '\'']);
     // A help text shows `--token TOKEN`.
     let is_metavariable = is_capitals(value) && words::is_plain(value);
-    let is_text = || !is_metavariable && !code::is_code(value, Syntax::Unclear);
+    let is_text = || !is_metavariable && !source_code::is_code(value, Syntax::Unclear);
     // `secret "db" not found` gives a secret's name.
     let is_password = secrecy == Secrecy::Password && !name.eq_ignore_ascii_case("secret");
 
     if (is_flag && !value.starts_with('-')) || (is_set && ends_line) || (is_password && is_quoted) {
         if is_quoted || is_text() {
-            found.judge(value, secrecy);
+            found.check(value, secrecy);
         }
     } else if secrecy >= Secrecy::Key {
         if value.contains(|c: char| c.is_ascii_digit()) && !value.contains(['=', '(', '[', '<']) && is_text()
         {
-            found.judge(without_closers(value), secrecy.min(Secrecy::Token));
+            found.check(without_closers(value), secrecy.min(Secrecy::Token));
         }
         // `Password for root@localhost: x` and `Unseal Key 1: x`.
-        if let Some((_, last)) = whole
-            .split_once(": ")
-            .filter(|(label, last)| !label.contains([',', '(']) && !code::is_code(last, Syntax::Unclear))
-        {
-            found.judge(last.trim(), secrecy.min(Secrecy::Token));
+        if let Some((_, last)) = whole.split_once(": ").filter(|(label, last)| {
+            !label.contains([',', '(']) && !source_code::is_code(last, Syntax::Unclear)
+        }) {
+            found.check(last.trim(), secrecy.min(Secrecy::Token));
         }
     }
 }
@@ -236,7 +235,7 @@ fn is_value_of_name(before: &str) -> bool {
     label.len() < lead.len() && ["name", "key", "id", "set"].iter().any(|end| label.ends_with(end))
 }
 
-/// The `value` or `default` that follows a name in the same record, as in Kubernetes, Terraform and XML.
+/// Checks the `value` or `default` field that follows a name, as in Kubernetes, Terraform and XML.
 fn paired(found: &mut SecretSpans, from: usize, secrecy: Secrecy) {
     let text = found.text;
     let ends = ["}", ";", "\n\n", "/>"];

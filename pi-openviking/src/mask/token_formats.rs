@@ -1,14 +1,14 @@
-//! Secrets that their own shape gives away: providers' tokens, key blocks, addresses and credential files.
+//! Secrets that are known by their format: providers' tokens, private keys, URLs and credential files.
 
 use std::ops::Range;
 
-use super::code::is_placeholder;
-use super::names::Secrecy;
 use super::scan::{self, LONGEST_VALUE, ahead, is_name_byte, line_after, line_before, run, span_of};
+use super::secret_names::Secrecy;
+use super::source_code::is_placeholder;
 use super::value::SecretSpans;
 use super::words::{self, is_base62, is_random};
 
-/// Providers' prefixes, and how many characters follow at least.
+/// The prefixes of providers' tokens, each with the least number of characters that follow it.
 #[rustfmt::skip]
 pub(super) const PREFIXES: &[(&str, usize)] = &[
     ("4b1d", 38), ("A3-", 36), ("A3T", 17), ("ABIA", 16), ("ABSK", 100), ("ACCA", 16), ("AGE-SECRET-KEY-", 40), ("AIza", 30),
@@ -35,11 +35,11 @@ pub(super) fn is_token_byte(byte: u8) -> bool {
     is_name_byte(byte) || matches!(byte, b'.' | b'+' | b'/' | b'=' | b'~')
 }
 
-/// The secret that `word` begins, or that it stands just before.
+/// The secret that starts with `word` or directly after it.
 #[inline]
 pub(super) fn at_word(text: &str, word: Range<usize>) -> Option<Range<usize>> {
     let (name, rest) = (&text[word.clone()], &text.as_bytes()[word.end..]);
-    // Every token has sixteen such bytes in a row, and few other words do.
+    // Every token has sixteen token bytes in a row and few other words do, so this is a quick first test.
     let may_be_token = rest.first().is_some_and(|&next| is_token_byte(next)) || word.len() >= 16;
     let may_be_token = may_be_token
         && text
@@ -61,7 +61,7 @@ pub(super) fn at_word(text: &str, word: Range<usize>) -> Option<Range<usize>> {
     })
 }
 
-/// The secret that the sign at `at` begins.
+/// The secret that starts with the punctuation mark at `at`.
 pub(super) fn at_sign(text: &str, at: usize) -> Option<Range<usize>> {
     let (bytes, rest) = (text.as_bytes(), &text[at..]);
     if rest.starts_with("{{ov_privacy:") {
@@ -185,14 +185,14 @@ pub(super) fn is_kubernetes_secret(text: &str) -> bool {
         || text.ends_with("kind: Secret")
 }
 
-/// Takes the values below the `data` of a Kubernetes Secret, which ends at `at`, whatever their names.
-/// Gives where they end.
+/// Adds all values below the `data` key of a Kubernetes Secret, and returns where they end. The key ends at
+/// `at`.
 pub(super) fn kubernetes_data(found: &mut SecretSpans, at: usize) -> usize {
     let (text, mut end) = (found.text, at);
     if matches!(line_after(text, at).trim_end(), ":" | "\": {") {
         for line in scan::indented_below(text, at) {
             let value = line.split_once(": ").map_or(line, |pair| pair.1);
-            found.judge(value.trim().trim_end_matches(',').trim_matches(['"', '\'']), Secrecy::Password);
+            found.check(value.trim().trim_end_matches(',').trim_matches(['"', '\'']), Secrecy::Password);
             end = span_of(text, line).end;
         }
     }
