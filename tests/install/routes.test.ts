@@ -83,17 +83,17 @@ async function mainJobs(user, shell) {
   await succeeds(shell("pi-openviking", "verify", session));
 }
 
-/** Cargo keeps its own home and a build folder that lasts, so that nothing is downloaded or built twice. */
+/**
+ * Cargo keeps its own home, and its build folder starts as a copy of the workspace's, so that few dependencies are
+ * built twice. It cannot be the same folder, because an install moves the binaries out of it.
+ */
 function cargoInstall(user, ...args) {
-  const flags = [
-    "--quiet",
-    "--locked",
-    "--debug",
-    "--root",
-    user.path("~/.cargo"),
-    "--target-dir",
-    join(dirname(built), "install"),
-  ];
+  const target = join(dirname(built), "install");
+  if (!existsSync(target)) {
+    for (const part of ["deps", "build", ".fingerprint"])
+      cpSync(join(built, part), join(target, "debug", part), { recursive: true, preserveTimestamps: true });
+  }
+  const flags = ["--quiet", "--locked", "--debug", "--root", user.path("~/.cargo"), "--target-dir", target];
   return succeeds(user.exec("cargo", ["install", ...flags, ...args], { env: process.env, timeout: 1_100_000 }));
 }
 
