@@ -12,7 +12,7 @@ use crate::{Observer, Problem, files, places, text};
 
 const FILE_LIMIT: u64 = 1 << 20;
 
-/// Who wrote a file. A project's files may come from a stranger.
+/// Who wrote a config file. A project's files may come from a stranger.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ConfigScope {
     User,
@@ -59,7 +59,8 @@ impl Layer {
     }
 }
 
-/// Layers in which a later top-level key replaces an earlier one. It remembers what was read.
+/// Config files in which a later top-level key replaces an earlier one. It remembers which keys were read,
+/// for the `config` command and for warnings about unknown keys.
 #[derive(Debug)]
 pub struct LayeredConfig {
     layers: Vec<Layer>,
@@ -71,7 +72,7 @@ impl LayeredConfig {
         Self { layers, read: ShownSettings::default() }
     }
 
-    /// Drops `key` from project files, with a warning: it counts only from `user_file`.
+    /// Drops `key` from project files, with a warning that it can only be set in `user_file`.
     pub fn user_only(&mut self, key: &str, user_file: &Path, observer: &dyn Observer) {
         for layer in self.layers.iter_mut().filter(|layer| layer.scope == ConfigScope::Project) {
             if layer.values.shift_remove(key).is_some() {
@@ -94,7 +95,7 @@ impl LayeredConfig {
         Ok(value)
     }
 
-    /// Warns of keys that nothing asked for, which are usually typos, and gives what was read.
+    /// Warns of keys that were never read, which are usually typos, and returns the settings in effect.
     pub fn finish(self, observer: &dyn Observer) -> ShownSettings {
         let known = || self.read.settings.iter().map(|setting| setting.key.as_str());
         for layer in &self.layers {
@@ -130,7 +131,7 @@ pub struct ShownSetting {
 }
 
 impl ShownSettings {
-    /// Sets a row, with its secrets hidden.
+    /// Adds or replaces a setting, with its secrets hidden.
     pub fn push(&mut self, key: &str, mut value: Value, source: impl Into<String>) {
         hide_secrets(key, &mut value);
         let row = ShownSetting { key: key.into(), value, source: source.into() };

@@ -18,7 +18,7 @@ impl Problem {
         Self { kind, message: message.into(), hint: None }
     }
 
-    /// Names the next step.
+    /// Adds advice on what the user should do next.
     pub fn hint(mut self, hint: impl Into<String>) -> Self {
         self.hint = Some(hint.into());
         self

@@ -1,8 +1,37 @@
-//! Which Git repository a folder is part of, without starting `git`.
+//! Finding a folder's repository from Git's own files, which is faster than asking `git`, and starting `git`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
+use crate::files;
 use crate::links::real;
+
+/// A `git` command without the variables that, inside a Git hook, point at the user's own repository.
+pub fn command() -> Command {
+    let mut git = Command::new("git");
+    for name in ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR"] {
+        git.env_remove(name);
+    }
+    git
+}
+
+/// The Git folder that all worktrees share, if `folder` is the top of one. In a worktree or a submodule,
+/// `.git` is a file that leads there.
+pub fn common_dir(folder: &Path) -> Option<PathBuf> {
+    let mut git = folder.join(".git");
+    if let Some(link) = read_file(&git) {
+        git = folder.join(link.strip_prefix("gitdir:")?.trim());
+    }
+    if let Some(common) = read_file(&git.join("commondir")) {
+        git = git.join(common.trim());
+    }
+    git.join("HEAD").is_file().then(|| real(&git))
+}
+
+/// The text of one of Git's files, unless it is missing, unreadable or not a regular file.
+pub fn read_file(path: &Path) -> Option<String> {
+    files::read_text(path.is_file().then_some(path)?, 16 << 20).ok()?
+}
 
 /// The root of the repository that `folder` is part of: the nearest folder with a `.git`, itself included.
 ///
@@ -18,7 +47,7 @@ pub fn repository_roots<'f>(folder: &'f Path, home: &Path) -> impl Iterator<Item
     roots.take_while(move |root| *root == folder || !holds_home(root, home))
 }
 
-/// Whether `folder` is `home` or lies above it, however links lead to either.
+/// Whether `folder` is `home` or lies above it, with symbolic links resolved.
 pub fn holds_home(folder: &Path, home: &Path) -> bool {
     let folder = real(folder);
     home.ancestors().any(|above| real(above).starts_with(&folder))

@@ -5,7 +5,7 @@ pub trait Observer: Sync {
     /// Something went wrong, and the work goes on.
     fn warn(&self, message: &str);
 
-    /// A long step with no measure begins.
+    /// A long step begins, whose progress cannot be counted.
     fn note(&self, _message: &str) {}
 
     /// `done` of `total` steps of `label` are finished. The step ends when they are equal.

@@ -1,5 +1,5 @@
-//! Finds the TypeScript original of a tool among Pi's packages. Pi does not start while two
-//! extensions register one tool, so the original has to go before ours comes.
+//! Detects the TypeScript original of a tool among Pi's packages. Pi does not start while two extensions
+//! register the same tool name, so the original must be removed before ours is installed.
 
 use std::path::{Path, PathBuf};
 

@@ -3,7 +3,7 @@
 /// Pi 0.99 added `defaultActive` for tools and `getSettings`. The tests run on this release of it.
 pub const OLDEST: &str = "0.99.1";
 
-/// Why Pi of this version will not do, if it is too old. A version that cannot be read passes.
+/// Fails if this version of Pi is too old. A version that cannot be parsed is accepted.
 pub fn check(version: &str) -> Result<(), String> {
     let numbers = |version: &str| -> Option<Vec<u32>> {
         version.split(['.', '-', '+']).take(3).map(|number| number.parse().ok()).collect()

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
 
-/// Everything that a library may know about its surroundings.
+/// The folders and environment variables of a run. Library code gets them from here, never from the process.
 #[derive(Debug, Clone)]
 pub struct Places {
     pub home: PathBuf,

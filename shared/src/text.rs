@@ -1,17 +1,18 @@
-//! Other people's text, made fit to show.
+//! Cleaning and shortening text that comes from users and models.
 
 use std::borrow::Cow;
 
-/// `text` without anything that a terminal would obey. Line feeds and tabs stay.
+/// `text` without control characters or bidirectional overrides. Line feeds and tabs stay.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let obeyed = |c: char| {
+    let is_control = |c: char| {
         (c.is_control() && c != '\n' && c != '\t')
             || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     };
-    // Each of those begins with one of these bytes. With no early exit, the look becomes vector code.
+    // Each such character begins with one of these bytes. The scan has no early exit, so that it compiles to
+    // vector instructions.
     let suspect = |byte: u8| matches!(byte, ..0x09 | 0x0b..0x20 | 0x7f | 0xc2 | 0xe2);
-    if text.bytes().fold(false, |any, byte| any | suspect(byte)) && text.contains(obeyed) {
-        text.replace(obeyed, "").into()
+    if text.bytes().fold(false, |any, byte| any | suspect(byte)) && text.contains(is_control) {
+        text.replace(is_control, "").into()
     } else {
         text.into()
     }
@@ -50,7 +51,7 @@ pub fn without_middle(
     [&text[..head_end], marker, &text[tail_start..]].concat()
 }
 
-/// `text` with `new` for each `old` that has no letter beside it, as `/app` has in `/apple`.
+/// Replaces `old` with `new` wherever it is a whole word, so that `/app` does not match in `/apple`.
 pub fn replace_word(text: &str, old: &str, new: &str, is_letter: fn(char) -> bool) -> String {
     let (mut replaced, mut done) = (String::new(), 0);
     for (start, _) in text.match_indices(old).filter(|_| !old.is_empty()) {
@@ -63,7 +64,7 @@ pub fn replace_word(text: &str, old: &str, new: &str, is_letter: fn(char) -> boo
     replaced + &text[done..]
 }
 
-/// `3 skills`, `1 skill`.
+/// A number and its noun, as in `3 skills` and `1 skill`.
 pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }

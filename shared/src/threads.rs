@@ -1,4 +1,5 @@
-//! A few jobs side by side. Unlike a pool's, these threads may wait on a server, and one job starts none.
+//! Runs a few jobs at once on scoped threads. Unlike a pool's threads, these may wait for a server, and a
+//! single job starts no thread.
 
 use std::thread;
 
@@ -10,7 +11,7 @@ pub fn both<A, B: Send>(here: impl FnOnce() -> A, there: impl FnOnce() -> B + Se
     })
 }
 
-/// What `work` gives for each item, in order. The first has this thread, and each other a new one.
+/// Runs `work` on all items at once, and returns the results in order. The first item uses this thread.
 pub fn each<T: Send, R: Send>(items: impl IntoIterator<Item = T>, work: impl Fn(T) -> R + Sync) -> Vec<R> {
     let (mut items, work) = (items.into_iter(), &work);
     let first = items.next();

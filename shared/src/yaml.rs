@@ -1,4 +1,4 @@
-//! YAML that may be a stranger's, parsed in time and memory that its length bounds.
+//! Parses untrusted YAML in time and memory that are bounded by its length.
 
 use std::cell::Cell;
 use std::fmt;
@@ -8,9 +8,10 @@ use serde::de::{
     Visitor,
 };
 
-/// The parser's time grows with the square of the nesting, which it limits only afterwards.
+/// The limit on brackets. The parser takes quadratic time in the nesting depth, and checks its own limit too
+/// late.
 const MOST_BRACKETS: usize = 1000;
-/// How large a text may become when its aliases are written out. The parser counts only their number.
+/// The limit on a document's size with its aliases expanded. The parser only limits how many there are.
 const LARGEST_EXPANSION: usize = 4 << 20;
 const MOST_GROWTH: usize = 100;
 
@@ -25,7 +26,7 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, serde_yaml::Error> {
     serde_yaml::from_str(text)
 }
 
-/// Walks a document without building it, and fails once it has used up this many bytes.
+/// Walks a document without building it, and fails if its expanded size exceeds this many bytes.
 #[derive(Clone, Copy)]
 struct SizeCheck<'a>(&'a Cell<usize>);
 
@@ -39,7 +40,7 @@ impl<'de> DeserializeSeed<'de> for SizeCheck<'_> {
     }
 }
 
-macro_rules! weightless {
+macro_rules! ignore_scalars {
     ($($visit:ident($($value:ty)?)),*) => {
         $(fn $visit<E>(self $(, _: $value)?) -> Result<(), E> { Ok(()) })*
     };
@@ -52,7 +53,14 @@ impl<'de> Visitor<'de> for SizeCheck<'_> {
         f.write_str("a value")
     }
 
-    weightless!(visit_none(), visit_unit(), visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64));
+    ignore_scalars!(
+        visit_none(),
+        visit_unit(),
+        visit_bool(bool),
+        visit_i64(i64),
+        visit_u64(u64),
+        visit_f64(f64)
+    );
 
     fn visit_str<E>(self, text: &str) -> Result<(), E> {
         self.0.update(|left| left.saturating_sub(text.len()));

@@ -1,4 +1,5 @@
-//! Advice for a library's keeper: what Pi would drop, what breaks the specification, which names clash, what cannot be found.
+//! The `check` command: skills that Pi would drop, that break the specification, whose names clash, or whose
+//! descriptions are too weak to be found.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -87,7 +88,7 @@ impl Hub<'_> {
                     {
                         find(FindingKind::DroppedByPi, why.into());
                     }
-                    // A snapshot's root has a name of our making.
+                    // We chose the name of a snapshot's root folder, so it need not match the skill's name.
                     let is_snapshot_root = |dir: &&Path| {
                         libraries.iter().any(|it| {
                             it.root == *dir && it.pin.as_ref().is_some_and(|pin| pin.subfolder.is_empty())

@@ -1,4 +1,4 @@
-//! What every operation starts from.
+//! The context that every operation is given: folders, settings and an observer.
 
 use std::path::PathBuf;
 

@@ -23,7 +23,7 @@ const STATE_FILE: &str = ".pi/skill-hub.state.json";
 const CANDIDATES: usize = 6;
 const CHOICES: [&str; 3] = ["Install all", "Choose one by one", "Skip"];
 
-/// Someone who can be asked. `None` means that they cancelled.
+/// A way to ask the user. An answer of `None` means that they cancelled.
 pub trait Dialogue {
     fn input(&self, question: &str) -> Result<Option<String>>;
     fn select(&self, question: &str, options: &[String]) -> Result<Option<usize>>;
@@ -56,7 +56,7 @@ pub struct Greeting {
 }
 
 impl Hub<'_> {
-    /// Reads no index, so that Pi's start never waits for one.
+    /// The status at the start of a Pi session. It reads no index, so that Pi never waits for one.
     pub fn greet(&self) -> Result<Greeting> {
         let installed = Project::open(self)?.manifest.skills.len();
         let libraries = self.wanted_libraries()?;
@@ -71,7 +71,7 @@ impl Hub<'_> {
                     WalkDir::new(&library.root).max_depth(MAX_DEPTH + 1).follow_links(true).into_iter();
                 let entries =
                     walk.filter_entry(|entry| SKIPPED_FOLDERS.iter().all(|name| entry.file_name() != *name));
-                // A library this large holds skills, or is not worth making Pi wait for.
+                // The walk stops after 20,000 entries, so that a huge folder cannot delay Pi's start.
                 entries.take(20_000).flatten().any(|entry| entry.file_name().eq_ignore_ascii_case(FILE_NAME))
             })
         };
@@ -118,7 +118,7 @@ impl Hub<'_> {
                 setup.onboarding = Some("done");
             }
         }
-        if let Err(error) = self.remember(setup.onboarding) {
+        if let Err(error) = self.save_outcome(setup.onboarding) {
             self.observer.warn(&format!("you will be asked again: {error:#}"));
         }
         Ok(setup)
@@ -134,7 +134,7 @@ impl Hub<'_> {
         Ok(hits)
     }
 
-    fn remember(&self, outcome: Option<&str>) -> Result<()> {
+    fn save_outcome(&self, outcome: Option<&str>) -> Result<()> {
         let state =
             serde_json::to_vec_pretty(&serde_json::json!({ "onboarding": outcome, "at": clock::now() }))?;
         let project = &self.places.project;
@@ -170,7 +170,7 @@ fn choose<'h>(dialogue: &dyn Dialogue, candidates: &'h [SkillHit]) -> Result<Vec
 }
 
 impl OnboardingReport {
-    /// `again` is how the user runs this once more.
+    /// Renders the report. `again` is the command with which the user can repeat the setup.
     pub fn render(&self, places: &Places, again: &str) -> String {
         match (&self.pulled, self.onboarding) {
             (Some(pulled), _) => pulled.render(places),

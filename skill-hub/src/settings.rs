@@ -1,4 +1,4 @@
-//! `skill-hub.json`, the user's and then the project's.
+//! Reads `skill-hub.json`: first the user's, then the project's.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -41,7 +41,7 @@ pub struct EmbeddingSettings {
     /// The address that requests go to, ending in `/embeddings`.
     pub url: Url,
     pub model: String,
-    /// As written: a literal or `$NAME`.
+    /// The key as the user wrote it: a literal or `$NAME`.
     pub api_key: Option<String>,
     /// The vectors' share of a score. Unset, it adapts to the query.
     pub weight: Option<f32>,
@@ -92,7 +92,8 @@ impl HubSettings {
             .origin("library")
             .filter(|layer| layer.scope == ConfigScope::Project && libraries.is_empty())
         {
-            // Else a cloned project could have all of the user's disk swept on every prompt.
+            // A project may not name a folder that holds the user's home, or it could have the whole disk
+            // scanned on every prompt.
             let holds_home = |folder: &mut PathBuf| {
                 dunce::canonicalize(folder)
                     .is_ok_and(|real| real != places.project && places.home.starts_with(real))
@@ -145,7 +146,8 @@ impl HubSettings {
     }
 }
 
-/// Only the user can send skills outside the project: neither its config nor its links can.
+/// Resolves the install folder. Only the user's own settings may put it outside the project: the project's
+/// settings and links may not.
 fn confine(
     places: &Places,
     written: &Path,

@@ -1,4 +1,4 @@
-//! A local, bounded log of searches and pulls, and what a library's keeper can learn from it.
+//! A local log of searches and pulls, of bounded size, and the `stats` report that is made from it.
 
 use std::collections::BTreeMap;
 use std::fmt::Write as _;
@@ -14,17 +14,17 @@ use shared::{clock, text};
 
 use crate::Hub;
 
-/// Past this size the log becomes the one older log, so both together stay near twice this.
+/// A log of this size is rotated. One old log is kept, so the two take about twice this much.
 const LOG_LIMIT: u64 = 512 << 10;
 const QUERY_LIMIT: usize = 200;
-/// A skill further down than this was hardly shown.
+/// Only this many results of a search are logged as shown, since the user hardly sees the rest.
 const SHOWN_LIMIT: usize = 8;
 const ROWS: usize = 20;
 
 #[derive(Serialize, Deserialize)]
 struct UsageLine {
     at: String,
-    /// Absent for a pull.
+    /// The search's query, or `None` for a pull.
     #[serde(skip_serializing_if = "Option::is_none")]
     query: Option<String>,
     skills: Vec<String>,
@@ -43,7 +43,7 @@ pub(crate) fn record_pull(hub: &Hub, skills: Vec<String>) {
     let _ = record(hub, None, skills);
 }
 
-/// Callers drop the error: a log that cannot be written must not fail a search.
+/// Appends a line. Callers ignore the error, because a log that cannot be written must not fail a search.
 fn record(hub: &Hub, query: Option<String>, skills: Vec<String>) -> Result<()> {
     if !hub.settings.stats {
         return Ok(());
@@ -88,7 +88,7 @@ impl Hub<'_> {
         let (mut unanswered, mut shown, mut pulled) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
         for log in logs(self) {
             let text = files::read_text(&log, 16 * LOG_LIMIT)?.unwrap_or_default();
-            // A line that a full disk cut short has the next one joined to it.
+            // Records are found by their first key and not by line, because a full disk can cut a line short.
             let read = |(start, _)| {
                 UsageLine::deserialize(&mut serde_json::Deserializer::from_str(&text[start..])).ok()
             };

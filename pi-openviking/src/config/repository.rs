@@ -8,8 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use shared::files;
-use shared::git::{holds_home, repository_roots};
+use shared::git::{common_dir, holds_home, read_file, repository_roots};
 use shared::links::real;
 
 use crate::config::Home;
@@ -17,7 +16,6 @@ use crate::config::state::read_state;
 use crate::recording::identity::hash_of;
 use crate::session::FileStamp;
 
-const FILE_LIMIT: u64 = 1 << 20;
 /// How many clones of local clones are followed.
 const LONGEST_CHAIN: usize = 8;
 
@@ -145,29 +143,13 @@ fn state_path(home: &Home, subject: &impl Serialize) -> PathBuf {
     home.join("folders").join(format!("{}.json", &hash_of(subject)[..32]))
 }
 
-fn read(path: &Path) -> Option<String> {
-    path.is_file().then(|| files::read_text(path, FILE_LIMIT).ok())??
-}
-
-/// The Git folder that all worktrees share, if `folder` is the top of one.
-fn common_dir(folder: &Path) -> Option<PathBuf> {
-    let mut git = folder.join(".git");
-    if let Some(link) = read(&git) {
-        git = folder.join(link.strip_prefix("gitdir:")?.trim());
-    }
-    if let Some(common) = read(&git.join("commondir")) {
-        git = git.join(common.trim());
-    }
-    git.join("HEAD").is_file().then(|| real(&git))
-}
-
 fn top(git: &Path) -> &Path {
     git.parent().filter(|_| git.ends_with(".git")).unwrap_or(git)
 }
 
 /// Follows clones of local folders to the first Git folder, and returns that folder and its remote.
 fn origin_of(git: PathBuf, chain: usize) -> (PathBuf, Option<String>) {
-    match read(&git.join("config")).and_then(|config| remote(&config)).filter(|_| chain > 0) {
+    match read_file(&git.join("config")).and_then(|config| remote(&config)).filter(|_| chain > 0) {
         // A clone of a local folder is the same project as that folder.
         Some(url) if hosted(&url).is_none() => {
             let source = real(&top(&git).join(url.trim_start_matches("file://")));

@@ -97,11 +97,7 @@ fn clear_abandoned(parent: &Path) {
 }
 
 fn git(work: &Path) -> Command {
-    let mut command = Command::new("git");
-    // Inside a git hook these point at the user's own repository.
-    for name in ["GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR"] {
-        command.env_remove(name);
-    }
+    let mut command = shared::git::command();
     command.current_dir(work).env("GIT_DIR", work.join("git"));
     // A child in a process group of its own cannot use the terminal, and would wait for ever.
     command.env("GIT_TERMINAL_PROMPT", "0").env("SSH_ASKPASS_REQUIRE", "force");

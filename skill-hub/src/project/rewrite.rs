@@ -73,7 +73,7 @@ impl<'a> Rewrite<'a> {
         let mut incoming = BTreeMap::new();
         for (path, file) in &self.next.files {
             if let Some(old) = self.local.files.get(path) {
-                let gained = self.local.execute_bits_due(old, file);
+                let gained = self.local.missing_execute_bits(old, file);
                 if gained != 0 || old.hash() != file.hash() {
                     incoming.insert(path.as_str(), Replacement::Revision(file, gained));
                 }

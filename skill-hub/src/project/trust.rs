@@ -36,7 +36,7 @@ pub fn advice(hub: &Hub, install_dir: &Path) -> Option<&'static str> {
 /// Pi obeys an ignore file among the skills, where it is natural to keep their folders out of git.
 pub(super) fn warn_of_hidden(hub: &Hub, dir: &Path, manifest: &SkillManifest) {
     let hider = |entry: &ManifestEntry| {
-        place(dir, entry.folder()).and_then(|_| skill::hider_above(dir, entry.folder()))
+        place(dir, entry.folder()).and_then(|_| skill::hiding_ignore_file(dir, entry.folder()))
     };
     if let Some(file) = manifest.skills.iter().find_map(hider) {
         hub.observer.warn(&format!(

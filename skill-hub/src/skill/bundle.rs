@@ -11,7 +11,8 @@ use sha2::{Digest, Sha256};
 use shared::root::Root;
 use shared::{Problem, files};
 
-/// What installing a skill's dependencies and using it leave in its folder. These are no edits, and are not copied.
+/// What installing a skill's dependencies or running it leaves in its folder. These are never copied, and do
+/// not count as edits.
 pub(super) const BY_PRODUCTS: [&str; 4] = ["node_modules", ".venv", "__pycache__", ".DS_Store"];
 
 /// How much more of a folder may be read.
@@ -38,7 +39,7 @@ pub struct Bundle {
     pub files: BTreeMap<String, BundleFile>,
     /// In an installed folder, the files that are too large or cannot be read. They count as edits.
     pub unread: Vec<String>,
-    /// In an installed folder, what is the user's but no edit: links, `.git` and the like, and ignored files.
+    /// In an installed folder, the user's files that do not count as edits: links, `.git` and ignored files.
     pub unmanaged: Vec<String>,
     /// The mode of the folder around an installed one, which shows what the user's umask allows.
     pub(super) usual_mode: u32,
@@ -49,7 +50,8 @@ impl BundleFile {
         self.mode & 0o111 != 0
     }
 
-    /// Writes the new file `path`, durably. As with `cp`, it is no more open than its source, but its owner can edit it.
+    /// Creates the file `path` and syncs it. As with `cp`, it gets no more permissions than its source,
+    /// except that its owner can edit it.
     pub fn write(&self, path: &Path) -> Result<()> {
         let mut out = mode::create(path, self.mode | 0o600)?;
         std::io::Write::write_all(&mut out, &self.bytes)?;
@@ -60,7 +62,7 @@ impl BundleFile {
         !self.bytes.contains(&0) && str::from_utf8(&self.bytes).is_ok()
     }
 
-    /// The bytes with LF for CRLF if they are text: a checkout on Windows is no edit.
+    /// The bytes, with LF for CRLF if they are text, so that a checkout on Windows does not count as an edit.
     pub fn comparable(&self) -> Cow<'_, [u8]> {
         match str::from_utf8(&self.bytes) {
             Ok(text) if text.contains('\r') && !text.contains('\0') => {
@@ -76,19 +78,20 @@ impl BundleFile {
 }
 
 impl Bundle {
-    pub(super) fn read(&mut self, dir: &Path, path: &Path, room: &mut ReadAllowance) -> Result<()> {
+    pub(super) fn read(&mut self, dir: &Path, path: &Path, allowance: &mut ReadAllowance) -> Result<()> {
         let metadata = fs::metadata(path)?;
-        refuse_past(metadata.len() > room.bytes || room.files == 0, dir)?;
+        refuse_past(metadata.len() > allowance.bytes || allowance.files == 0, dir)?;
         let mut bytes = Vec::with_capacity(metadata.len() as usize);
-        fs::File::open(path)?.take(room.bytes).read_to_end(&mut bytes)?;
-        *room = ReadAllowance { bytes: room.bytes - bytes.len() as u64, files: room.files - 1 };
+        fs::File::open(path)?.take(allowance.bytes).read_to_end(&mut bytes)?;
+        *allowance =
+            ReadAllowance { bytes: allowance.bytes - bytes.len() as u64, files: allowance.files - 1 };
         self.files.insert(relative(dir, path), BundleFile { bytes, mode: mode::of(&metadata) });
         Ok(())
     }
 
-    /// The execute bits that `ours`, a file of this installed folder, needs to be a program like `theirs`.
-    /// It needs none if the user has restricted it: that mode is their choice.
-    pub fn execute_bits_due(&self, ours: &BundleFile, theirs: &BundleFile) -> u32 {
+    /// The execute bits that the installed file `ours` lacks and `theirs` has. There are none if the user has
+    /// restricted the file's permissions, since that was their choice.
+    pub fn missing_execute_bits(&self, ours: &BundleFile, theirs: &BundleFile) -> u32 {
         let is_restricted = self.usual_mode & !ours.mode & 0o244 != 0;
         if theirs.is_executable() && !ours.is_executable() && !is_restricted {
             (ours.mode & 0o444) >> 2
@@ -97,10 +100,11 @@ impl Bundle {
         }
     }
 
-    /// Whether a file here is due execute bits from `other`. Hashes leave modes out, as Windows has none.
+    /// Whether a file here lacks execute bits that it has in `other`. Hashes ignore modes, as Windows has
+    /// none.
     pub fn lacks_modes_of(&self, other: &Self) -> bool {
         self.files.iter().any(|(path, ours)| {
-            other.files.get(path).is_some_and(|theirs| self.execute_bits_due(ours, theirs) != 0)
+            other.files.get(path).is_some_and(|theirs| self.missing_execute_bits(ours, theirs) != 0)
         })
     }
 

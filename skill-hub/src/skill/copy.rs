@@ -21,7 +21,7 @@ fn rules(dir: &Path, name: &str) -> Gitignore {
 const IGNORE_FILES: [&str; 3] = [".gitignore", ".ignore", ".fdignore"];
 
 /// The ignore file in the install folder `dir` that hides the skill in `folder` from Pi.
-pub fn hider_above(dir: &Path, folder: &str) -> Option<PathBuf> {
+pub fn hiding_ignore_file(dir: &Path, folder: &str) -> Option<PathBuf> {
     let file = Path::new(folder).join(FILE_NAME);
     let hides = |name: &&str| {
         let rules = rules(dir, name);
@@ -39,9 +39,9 @@ pub fn hiding_rules(file: &Path) -> impl Iterator<Item = &'static str> {
 }
 
 impl Bundle {
-    /// The library's skill whose file is `file`, as it lies there. A link becomes what it points to
-    /// if that is an ordinary part of the skill or of `library`; any other is left out. So is what
-    /// `ignores` excludes: that may be a secret, and a clone of the project would lack it.
+    /// Reads the library skill whose skill file is `file`. A link is replaced by its target if that is an
+    /// ordinary part of the skill or of `library`, and is otherwise left out. Ignored files are left out too,
+    /// because they may hold secrets and a clone of the project would lack them.
     pub fn of_library(
         file: &Path,
         library: &Path,
@@ -52,8 +52,8 @@ impl Bundle {
         Self::within(WHOLE_SKILL, file, library, excluding, observer)
     }
 
-    /// The files beside `file`, unless reading them would hold up a search. For the same reason, the only
-    /// ignore file that is read is the skill's own `.gitignore`.
+    /// Reads the other files of the skill at `file`, during a search. To stay quick it has small limits, and
+    /// reads no ignore file but the skill's own `.gitignore`.
     pub fn beside(file: &Path, library: &Path) -> Result<Self> {
         let dir = file.parent().context("a skill file has a folder")?;
         let own = Some(rules(dir, ".gitignore")).filter(|own| !own.matched(FILE_NAME, false).is_ignore());
@@ -67,7 +67,7 @@ impl Bundle {
     }
 
     fn within(
-        mut room: ReadAllowance,
+        mut allowance: ReadAllowance,
         file: &Path,
         library: &Path,
         mut excluding: impl FnMut(&Path, bool, bool) -> Option<PathBuf>,
@@ -92,7 +92,7 @@ impl Bundle {
             observer.warn(&format!("left out {}: the link leads outside the skill", path.display()));
         };
         let mut has_links = false;
-        let (mut steps, most_steps) = (0, 4 * room.files);
+        let (mut steps, most_steps) = (0, 4 * allowance.files);
         while let Some(entry) = entries.next() {
             steps += 1;
             refuse_past(steps > most_steps, dir)?;
@@ -105,7 +105,7 @@ impl Bundle {
             };
             has_links |= entry.path_is_symlink();
             if SKIPPED_FOLDERS.iter().chain(&BY_PRODUCTS).any(|name| entry.file_name() == *name) {
-                // Never worth a word.
+                // Nobody expects these to be copied, so they get no warning.
             } else if entry.path_is_symlink() && !may_follow(entry.path()) {
                 leave_out(entry.path());
             } else if entry.path() != file
@@ -114,7 +114,7 @@ impl Bundle {
                 observer.warn(&format!("left out {}: {} names it", entry.path().display(), rules.display()));
             } else {
                 if entry.file_type().is_file() {
-                    bundle.read(dir, entry.path(), &mut room)?;
+                    bundle.read(dir, entry.path(), &mut allowance)?;
                 }
                 continue;
             }

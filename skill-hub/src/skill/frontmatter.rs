@@ -22,7 +22,7 @@ pub fn split(text: &str) -> Result<(&str, &str), &'static str> {
     Err("no `---` closes the frontmatter")
 }
 
-/// The fields of `yaml`. Of a repeated key, the first counts.
+/// The fields of `yaml`. If a key is repeated, the first one wins.
 pub fn parse(yaml: &str) -> Mapping {
     strict(yaml).unwrap_or_else(|| {
         let mut fields = Mapping::new();

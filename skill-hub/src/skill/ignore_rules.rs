@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use foldhash::HashMap;
 use ignore::Match;
 use ignore::gitignore::{Gitignore, GitignoreBuilder, gitconfig_excludes_path};
-use shared::files;
+use shared::git;
 
 use super::bundle::relative;
 
@@ -25,7 +25,7 @@ pub struct Rules {
     top: PathBuf,
     excludes: Excludes,
     by_folder: HashMap<PathBuf, Gitignore>,
-    /// A file that is not ignored, and nor are the folders around it.
+    /// A file that is never ignored, together with the folders around it.
     spared: PathBuf,
     disregarded: Vec<Pattern>,
 }
@@ -80,10 +80,11 @@ impl Rules {
     fn read(&self, dir: &Path) -> Gitignore {
         let has_excludes = (self.excludes != Excludes::Nowhere && dir.join(".git").exists())
             || (self.excludes == Excludes::Everywhere && dir == self.top);
-        let excludes = has_excludes.then(|| [gitconfig_excludes_path(), Some(exclude_file(dir))]);
+        let local = || git::common_dir(dir).map(|git| git.join("info").join("exclude"));
+        let excludes = has_excludes.then(|| [gitconfig_excludes_path(), local()]);
         let mut builder = GitignoreBuilder::new(".");
         for file in excludes.into_iter().flatten().flatten().chain([dir.join(".gitignore")]) {
-            for line in text_of(&file).unwrap_or_default().lines() {
+            for line in git::read_file(&file).unwrap_or_default().lines() {
                 if !self.disregarded.iter().any(|(from, text)| *from == file && text == line.trim_end()) {
                     // Git, too, skips a pattern that it cannot read.
                     let _ = builder.add_line(Some(file.clone()), line);
@@ -92,18 +93,4 @@ impl Rules {
         }
         builder.build().unwrap_or_else(|_| Gitignore::empty())
     }
-}
-
-/// The `info/exclude` of the repository at `root`. In a worktree or a submodule, `.git` is a file that leads to it.
-fn exclude_file(root: &Path) -> PathBuf {
-    let mut git = root.join(".git");
-    if let Some(text) = text_of(&git) {
-        git = root.join(text.trim_start_matches("gitdir:").trim());
-        git.push(text_of(&git.join("commondir")).unwrap_or_default().trim());
-    }
-    git.join("info").join("exclude")
-}
-
-fn text_of(file: &Path) -> Option<String> {
-    files::read_text(file.is_file().then_some(file)?, 16 << 20).ok()?
 }

@@ -1,4 +1,4 @@
-//! Which files in a skill's folder are left out: those that git would ignore, which a tracked file never is.
+//! Which files of a skill are left out: those that git would ignore. A file that git tracks is never ignored.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -10,20 +10,20 @@ use super::bundle::{Hashes, relative};
 use super::ignore_rules::{Excludes, Rules};
 use super::tracked::Tracked;
 
-/// The default ignores nothing.
+/// The ignore rules for one skill's folder. The default value ignores nothing.
 #[derive(Default)]
 pub struct Ignores<'a> {
     dir: PathBuf,
-    /// The rules along the path that the skill was found by, and along its real path if links make that another.
+    /// The rules along the path by which the skill was found, and along its real path if that differs.
     rules: Vec<Rules>,
-    /// Every rule on the way to a file, even one that is otherwise disregarded. Only for `.env` files.
+    /// For `.env` files only: every rule above the file, even those that are otherwise disregarded.
     env_rules: Option<Rules>,
     tracked: Option<Tracked<'a>>,
     pinned: BTreeSet<String>,
 }
 
 impl<'a> Ignores<'a> {
-    /// For the skill file `file` in the library folder `root`.
+    /// All of git's rules for the skill file `file` in the library folder `root`.
     pub fn in_library(file: &Path, root: &Path, home: &Path, observer: &'a dyn Observer) -> Self {
         let top_of = |dir: &Path| top_of(dir, home);
         Self {
@@ -32,12 +32,12 @@ impl<'a> Ignores<'a> {
         }
     }
 
-    /// By the `.gitignore` files alone, for the skill file `file` below the folder `root`.
+    /// Only the `.gitignore` rules for the skill file `file` below the folder `root`.
     pub fn in_folder(file: &Path, root: &Path, home: &Path) -> Self {
         Self::new(file, root, &|dir| top_of(dir, home), None)
     }
 
-    /// By the `.gitignore` files alone, in a fetched copy of a whole source, to which nothing above `root` belongs.
+    /// Only the `.gitignore` rules inside `root`, a fetched snapshot. The folders above it are ours.
     pub fn in_snapshot(file: &Path, root: &Path) -> Self {
         Self::new(file, root, &Path::to_owned, None)
     }
@@ -79,7 +79,7 @@ impl<'a> Ignores<'a> {
         self
     }
 
-    /// The ignore file that excludes `path`, or what it really is if `is_linked` says that a link may lead to it.
+    /// The ignore file that excludes `path`. With `is_linked`, the path's target is checked too.
     pub fn excluding(&mut self, path: &Path, is_dir: bool, is_linked: bool) -> Option<PathBuf> {
         if self.pinned.contains(&relative(&self.dir, path)) {
             return None;

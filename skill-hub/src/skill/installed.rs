@@ -7,12 +7,12 @@ use walkdir::WalkDir;
 use super::bundle::{BY_PRODUCTS, Bundle, WHOLE_SKILL, mode, relative};
 use super::{Ignores, SKIPPED_FOLDERS};
 
-/// In [`Bundle::unread`], a skill's folder that is a link or a file, or cannot be listed.
+/// The entry of [`Bundle::unread`] for a skill's folder that is a link or a file, or cannot be listed.
 pub const WHOLE_FOLDER: &str = ".";
 
 impl Bundle {
-    /// An installed folder, or `None` if nothing is there. No link is followed. Nothing in it is an error, so
-    /// that one skill cannot stop a command for all.
+    /// Reads an installed folder without following links, or gives `None` if it is missing. Unreadable files
+    /// are listed and not errors, so that one bad skill cannot stop a command on all skills.
     pub fn of_installed(dir: &Path, mut ignores: Option<Ignores>) -> Option<Self> {
         let kind = dir.symlink_metadata().ok()?;
         let (mut bundle, mut room) = (Self::default(), WHOLE_SKILL);

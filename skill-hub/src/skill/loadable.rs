@@ -1,4 +1,4 @@
-//! Whether Pi would load a skill file, and the least rewriting that makes it.
+//! Whether Pi would load a skill file, and the smallest rewrite after which it would.
 //!
 //! Pi's YAML parser is stricter than ours about indentation, tabs and comments. Whatever the two
 //! might read differently is rewritten as JSON, which every YAML parser reads the same way.
@@ -41,7 +41,7 @@ pub fn repaired(text: &str, skill: &Skill) -> Option<String> {
     let fields = frontmatter::parse(yaml);
     let name_is_read = super::field(&fields, "name").is_none()
         || fields.get("name").and_then(Value::as_str).map(str::trim) == Some(&skill.name);
-    if pi_would_drop(text).is_none() && name_is_read && blocks.iter().all(|block| is_unmistakable(block)) {
+    if pi_would_drop(text).is_none() && name_is_read && blocks.iter().all(|block| is_portable(block)) {
         return None;
     }
     let mut kept: foldhash::HashMap<Value, (Value, &str)> = foldhash::HashMap::default();
@@ -50,7 +50,7 @@ pub fn repaired(text: &str, skill: &Skill) -> Option<String> {
     let can_stay = |block: &&str| {
         frontmatter::key_of(block).is_some()
             && is_indented(block)
-            && is_unmistakable(block)
+            && is_portable(block)
             && !(is_aliased && block.contains('*'))
     };
     for block in blocks.into_iter().filter(can_stay) {
@@ -86,7 +86,7 @@ pub fn repaired(text: &str, skill: &Skill) -> Option<String> {
 fn json(value: &Value) -> String {
     let text = serde_json::to_string(value)
         .unwrap_or_else(|_| serde_json::Value::from(super::prose(value)).to_string());
-    // JSON lets these stand, and YAML refuses them or takes them for line ends.
+    // JSON allows these characters unescaped, but YAML refuses them or takes them for line ends.
     let escaped = |c: char| match c {
         '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
             format!("\\u{:04x}", u32::from(c))
@@ -131,7 +131,7 @@ fn is_indented(block: &str) -> bool {
 }
 
 /// Whether a block avoids the corners of YAML where parsers disagree.
-fn is_unmistakable(block: &str) -> bool {
+fn is_portable(block: &str) -> bool {
     let odd_character =
         |c: char| (c.is_control() && c != '\n') || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}');
     let starts_oddly =

@@ -19,7 +19,7 @@ use serde_yaml::{Mapping, Value};
 use shared::files;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-pub use self::copy::{hider_above, hiding_rules};
+pub use self::copy::{hiding_ignore_file, hiding_rules};
 pub use self::ignores::Ignores;
 pub use self::installed::WHOLE_FOLDER;
 pub use self::loadable::{pi_would_drop, repaired};
@@ -29,7 +29,7 @@ pub use self::specification::violations;
 /// The only name under which Pi loads a skill. Libraries also have it in other letter cases.
 pub const FILE_NAME: &str = "SKILL.md";
 pub const FILE_LIMIT: u64 = 4 << 20;
-/// These hold no skills, and are no part of one.
+/// Folders that are neither searched for skills nor copied with one.
 pub const SKIPPED_FOLDERS: [&str; 5] = ["node_modules", ".git", ".svn", ".hg", "__pycache__"];
 
 const KEYWORD_KEYS: [&str; 3] = ["keywords", "tags", "triggers"];
@@ -42,7 +42,7 @@ pub struct Skill<'a> {
     /// Descriptions under other keys, such as `description_zh`.
     pub more_descriptions: Vec<String>,
     pub body: &'a str,
-    /// The same for exact copies, wherever they are.
+    /// A hash that is equal for exact copies of a skill, wherever they are.
     pub fingerprint: u64,
 }
 
@@ -52,7 +52,7 @@ pub fn text(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
     if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n").into() } else { text }
 }
 
-/// Pi reads only UTF-8.
+/// Whether the file is UTF-16, which Pi cannot read.
 pub fn is_utf16(bytes: &[u8]) -> bool {
     matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..])
 }

@@ -1,6 +1,6 @@
-//! From what a skill or a library is called to the name of its folder.
+//! Makes a folder name from the name of a skill or a library.
 
-/// A name as one safe folder name on every system, in which Pi looks for a skill.
+/// `name` as a folder name that is valid on every system and that Pi does not skip.
 pub fn folder_name(name: &str, fallback: &str) -> String {
     let lower = name.to_lowercase().replace("++", "pp").replace('#', "-sharp-");
     let words = lower.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty());

@@ -1,7 +1,6 @@
 //! Which files git tracks.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -11,7 +10,7 @@ use shared::process::{self, ProcessLimits};
 
 const LIMITS: ProcessLimits = ProcessLimits { deadline: Duration::from_mins(1), output: 64 << 20 };
 
-/// Asks git once for each folder that is asked about.
+/// The files that git tracks, listed once for each folder and cached.
 pub struct Tracked<'a> {
     observer: &'a dyn Observer,
     names: HashMap<PathBuf, HashSet<Vec<u8>>>,
@@ -39,11 +38,7 @@ fn names_in(dir: &Path) -> Result<HashSet<Vec<u8>>> {
     if !dunce::canonicalize(dir)?.ancestors().any(|above| above.join(".git").exists()) {
         return Ok(HashSet::default());
     }
-    let mut git = Command::new("git");
-    // Inside a git hook these point at the user's own repository.
-    for name in ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR"] {
-        git.env_remove(name);
-    }
+    let mut git = shared::git::command();
     // A repository's settings can name a program as its file monitor or as the way to its remote. Neither may run.
     git.env("GIT_ALLOW_PROTOCOL", "").args(["-c", "core.fsmonitor="]);
     let listing = process::run(git.arg("-C").arg(dir).args(["ls-files", "-z"]), b"", LIMITS)?;
