@@ -7,7 +7,7 @@ use pi_openviking::recording::archive::{self, ArchiveManifest};
 use pi_openviking::recording::canonical::{self, MAX_DEPTH, SyntaxError};
 use pi_openviking::recording::event::{self, Event};
 use pi_openviking::recording::identity::sha256_hex;
-use pi_openviking::recording::record::{self, RecordLayout};
+use pi_openviking::recording::server_storage::{self, RecordLayout};
 use pi_openviking::session::{Leaf, Session};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -132,7 +132,7 @@ fn large_events_are_chunked_as_in_the_vectors() {
         entry["message"]["content"] =
             text(&case["unit"]).repeat(case["repeat"].as_u64().unwrap() as usize).into();
         let event = Session::open(&write(dir.path(), &[entry]), None).unwrap().events(0).unwrap().remove(0);
-        let objects = record::objects(&RecordLayout::new("u", "big-a").events, &event);
+        let objects = server_storage::objects(&RecordLayout::new("u", "big-a").events, &event);
         let found: Vec<_> = objects.iter().map(|object| (&*object.uri, sha256_hex(&object.bytes))).collect();
         let expected =
             items(&case["objects"]).iter().map(|it| (text(&it["uri"]), text(&it["sha256"]).to_owned()));
@@ -172,7 +172,7 @@ fn boundaries_by_definition(events: &[Event], budgets: ArchiveBudgets) -> Vec<St
     let mut total = 0;
     let running = values.iter().map(|value| {
         let payload = value.get("payload").unwrap();
-        total += pi_openviking::session::weight(
+        total += pi_openviking::session::pi::weight(
             payload.get("part").map_or(payload.get("entry"), |part| part.get("value")).unwrap(),
         );
         total

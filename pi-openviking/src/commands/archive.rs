@@ -1,6 +1,6 @@
 use anyhow::Result;
 use pi_openviking::recording::archive::{self, ArchiveManifest, ExpandedArchive};
-use pi_openviking::recording::record::{Download, SessionRecord};
+use pi_openviking::recording::server_storage::{Download, SessionRecord};
 use serde::Serialize;
 use shared::Problem;
 use shared::cli::Answer;

@@ -3,8 +3,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use pi_openviking::openviking::client::{CONNECT_DEADLINE, Server};
-use pi_openviking::recording::record::{SessionList, SessionRecord};
 use pi_openviking::recording::restore::restore;
+use pi_openviking::recording::server_storage::{SessionList, SessionRecord};
 use pi_openviking::recording::sync::SyncJournal;
 use serde_json::json;
 use shared::cli::Answer;

@@ -12,7 +12,7 @@ use super::server_data::{SharedUser, where_allowed};
 use crate::config::env::Env;
 use crate::openviking::client::Server;
 use crate::openviking::managed_server;
-use crate::recording::record::SessionRecord;
+use crate::recording::server_storage::SessionRecord;
 use crate::recording::sync::SyncJournal;
 use crate::session::{FileStamp, Session, SessionHeader};
 

@@ -12,7 +12,7 @@ use super::search_text::TextMatcher;
 use crate::config::env::Env;
 use crate::config::state::session_tag;
 use crate::openviking::client::{Client, RemoteFile, Server};
-use crate::recording::record::{RecordLayout, SessionList};
+use crate::recording::server_storage::{RecordLayout, SessionList};
 
 /// Deleting the folder of a long session takes the server a while.
 const DELETE_DEADLINE: Duration = Duration::from_mins(10);

@@ -5,7 +5,7 @@ pub mod canonical;
 pub mod event;
 pub mod identity;
 pub mod note;
-pub mod record;
 pub mod restore;
+pub mod server_storage;
 pub mod sync;
 pub mod verify;

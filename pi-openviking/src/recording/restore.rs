@@ -11,7 +11,7 @@ use shared::{Observer, Problem};
 use crate::recording::canonical::{self, Value};
 use crate::recording::event::{self, Event};
 use crate::recording::note::Note;
-use crate::recording::record::{Download, SessionRecord, Span, Spool};
+use crate::recording::server_storage::{Download, SessionRecord, Span, Spool};
 
 pub struct RestoredSession {
     header: String,

@@ -15,7 +15,7 @@ use crate::openviking::client::{Presence, Server};
 use crate::recording::archive::{self, ArchiveManifest};
 use crate::recording::event::Event;
 use crate::recording::note::Note;
-use crate::recording::record::{EventStore, SessionRecord, stem};
+use crate::recording::server_storage::{EventStore, SessionRecord, stem};
 use crate::recording::sync::{self, SyncJournal};
 use crate::session::{DamagedLine, Leaf, Session};
 

@@ -8,7 +8,7 @@ use std::sync::{LazyLock, Mutex};
 use pi_openviking::config::observation_log::ObservationLog;
 use pi_openviking::openviking::client::{Client, Dialect, Expect, Object, Presence};
 use pi_openviking::recording::event::Event;
-use pi_openviking::recording::record::{EventStore, objects};
+use pi_openviking::recording::server_storage::{EventStore, objects};
 use serde_json::json;
 use shared::Problem;
 use shared::observer::Silent;

@@ -15,7 +15,7 @@ use crate::context::checkpoint::{self, CheckpointChain, CheckpointStatus, NextCh
 use crate::memory::learn::{self, Learner};
 use crate::memory::{self, Memory};
 use crate::openviking::client::{MODEL_UNAVAILABLE, Server, UNREACHABLE};
-use crate::recording::record::SessionRecord;
+use crate::recording::server_storage::SessionRecord;
 use crate::session::{Leaf, Session, SessionHeader};
 
 /// How often a model at work is asked whether it is done.

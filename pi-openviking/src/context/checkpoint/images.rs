@@ -14,7 +14,7 @@ use crate::config::env::Env;
 use crate::config::state::{read_state, session_dir};
 use crate::openviking::client::Object;
 use crate::recording::identity::sha256_hex;
-use crate::recording::record::SessionRecord;
+use crate::recording::server_storage::SessionRecord;
 use crate::session::transcript::{Image, Transcript};
 
 /// Each costs a model call, so only this many of an archive's last images are described.

@@ -3,10 +3,10 @@
 //! How far they have come follows from the events on the server alone. A copy of each is kept on this
 //! machine, which spares reading them again and serves while the server is away.
 
-mod edits;
+mod applied_edits;
 mod events;
+mod generate;
 mod images;
-mod work;
 
 use std::path::{Path, PathBuf};
 
@@ -14,9 +14,9 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use shared::Problem;
 
-pub use self::edits::summarised_edits;
+pub use self::applied_edits::summarised_edits;
 pub use self::events::{Checkpoint, CheckpointAttempt, Sections};
-pub use self::work::{StepOutcome, advance, backoff, retry};
+pub use self::generate::{StepOutcome, advance, backoff, retry};
 use crate::background::retry::{RetryFile, RetryState};
 use crate::config::Home;
 use crate::config::env::Env;
@@ -24,7 +24,7 @@ use crate::config::state::{read_state, session_dir};
 use crate::openviking::client::Server;
 use crate::recording::archive::{self, Archive, ArchiveManifest};
 use crate::recording::event::Event;
-use crate::recording::record::SessionRecord;
+use crate::recording::server_storage::SessionRecord;
 use crate::session::{Leaf, Session};
 
 /// After this many failures in a row an archive waits for the user.

@@ -7,7 +7,7 @@ use crate::history::{SearchableText, TextRole};
 use crate::memory::recall::defused;
 use crate::recording::archive::Archive;
 use crate::session::entry;
-use crate::session::outline::Outline;
+use crate::session::pi::outline::Outline;
 
 const CLOSING: &str = "\n</openviking-checkpoint>";
 const TRUNCATED: &str = "\n[checkpoint truncated to configured budget]";

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::candidates::{CheckpointCandidate, RequestView, TakeoverFacts};
-use crate::session::outline::OUR_COMPACTION;
+use crate::session::pi::outline::OUR_COMPACTION;
 
 /// A compaction that Pi is about to make.
 #[derive(Debug, Clone, Copy, Default, Deserialize)]

@@ -3,12 +3,12 @@
 //! It works from Pi's file and this machine's copies of the checkpoints, so a request never waits for a
 //! server. It only names entries: the messages themselves stay Pi's, with the user's edits applied.
 
-mod archives;
+mod archive_text;
 mod block;
 mod candidates;
 mod compaction;
 #[cfg(test)]
-mod properties;
+mod property_tests;
 mod request;
 mod splice;
 mod state;
@@ -18,7 +18,7 @@ use std::path::Path;
 use anyhow::Result;
 use shared::Observer;
 
-pub use self::archives::archive_text;
+pub use self::archive_text::archive_text;
 use self::candidates::TakeoverFacts;
 pub use self::compaction::{CompactionAnswer, PendingCompaction};
 pub use self::request::TakeoverStatus;
@@ -27,7 +27,7 @@ use self::state::TakeoverState;
 pub use self::state::{ModelWindow, paths};
 use crate::config::env::Env;
 use crate::context::checkpoint::{CheckpointChain, summarised_edits};
-use crate::session::outline::Outline;
+use crate::session::pi::outline::Outline;
 use crate::session::{Leaf, Session};
 
 /// A session at one moment.

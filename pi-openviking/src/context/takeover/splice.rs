@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::candidates::RequestView;
 use crate::recording::canonical::Value;
 use crate::session::entry::read;
-use crate::session::outline::Outline;
+use crate::session::pi::outline::Outline;
 
 /// What the model is to get, in this order.
 #[derive(Debug, Serialize)]

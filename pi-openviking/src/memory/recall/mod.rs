@@ -4,7 +4,7 @@
 //! Pi's own files give, and `status` says why.
 
 mod block;
-mod local;
+mod past_sessions;
 mod profile;
 mod server_query;
 
@@ -94,13 +94,14 @@ pub fn for_prompt(env: &Env, request: &RecallRequest) -> RecallResult {
     }
     let asking = PendingQuery::start(env, request, "recall", search);
     // What no model has read yet is in no memory, and is looked for while the server works.
-    let unread = if asking.is_asked() { local::unread(env, request).unwrap_or_default() } else { Vec::new() };
+    let unread =
+        if asking.is_asked() { past_sessions::unread(env, request).unwrap_or_default() } else { Vec::new() };
     let answer = asking.answer();
     RecallMisses::note(env, answer.as_ref().err());
     let (mut block, said, miss) = match answer {
         Ok(block) => (block, unread, None),
         Err(miss) => {
-            let all = local::search(env, request, None).unwrap_or_default();
+            let all = past_sessions::search(env, request, None).unwrap_or_default();
             (RecallBlock::new(env.config.recall.token_budget), all, Some(miss))
         }
     };

@@ -9,7 +9,7 @@ use shared::process::{self, ProcessLimits};
 use super::{ManagedServer, ServerStatus, codex, original};
 use crate::config::env::Env;
 use crate::openviking::client::{CONNECT_DEADLINE, Server};
-use crate::recording::record::SessionRecord;
+use crate::recording::server_storage::SessionRecord;
 
 #[derive(Debug, Serialize)]
 pub struct DoctorCheck {

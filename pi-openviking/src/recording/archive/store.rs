@@ -8,7 +8,7 @@ use super::{Archive, ArchiveManifest, manifest};
 use crate::openviking::client::{Expect, Object, Presence, dialect};
 use crate::recording::event::Event;
 use crate::recording::identity::{content_hash, is_id};
-use crate::recording::record::{Download, SessionRecord, stem};
+use crate::recording::server_storage::{Download, SessionRecord, stem};
 use crate::session::Session;
 
 /// Only an event names the one before it, so an archive takes a request for each, or else the whole

@@ -9,7 +9,7 @@ use crate::config::Home;
 use crate::config::env::Env;
 use crate::recording::canonical;
 use crate::recording::identity::hash_of;
-use crate::session::SessionTree;
+use crate::session::pi::SessionTree;
 
 /// The name of a state file of one session on one server, without `.json`. `user` is the storage user.
 pub fn state_key(domain: &str, env: &Env, user: &str, session_id: &str) -> String {

@@ -5,7 +5,7 @@
 
 mod ack;
 mod journal;
-mod round;
+mod upload;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -18,7 +18,7 @@ use shared::{Observer, Problem, text};
 
 pub use self::ack::{Ack, state_key};
 pub use self::journal::{SyncJournal, folder as state_folder};
-use self::round::{SyncRun, SyncState};
+use self::upload::{SyncRun, SyncState};
 use crate::background::retry::StoredFailure;
 use crate::config::Home;
 use crate::config::env::{Env, Exclusion};
@@ -26,7 +26,7 @@ use crate::openviking::client::dialect::DATA_LOST;
 use crate::openviking::client::{Server, UNREACHABLE};
 use crate::recording::archive::{self, Archive};
 use crate::recording::identity::sha256_hex;
-use crate::recording::record::{SessionList, SessionRecord};
+use crate::recording::server_storage::{SessionList, SessionRecord};
 use crate::session::{self, DamagedLine, Leaf, Session, SessionHeader};
 
 /// How long a sync waits for another of the same session. A first import of a huge one takes minutes.

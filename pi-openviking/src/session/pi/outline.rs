@@ -6,10 +6,10 @@ use std::ops::Range;
 
 use anyhow::Result;
 
+use super::{Session, TreeEntry};
 use crate::mask::EnvWords;
 use crate::recording::canonical::Value;
 use crate::session::entry::{env_words, read};
-use crate::session::{Session, TreeEntry};
 
 /// The `type` in the details of a compaction that a checkpoint answered.
 pub const OUR_COMPACTION: &str = "openviking-active-context";

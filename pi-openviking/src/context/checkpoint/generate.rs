@@ -3,14 +3,14 @@
 use anyhow::Result;
 use shared::{Problem, clock};
 
-use super::{ATTEMPTS, CheckpointChain, NextCheckpoint, edits, images};
+use super::{ATTEMPTS, CheckpointChain, NextCheckpoint, applied_edits, images};
 use crate::background::retry::RetryFile;
 use crate::config::Home;
 use crate::config::env::Env;
 use crate::config::state::{read_state, session_dir};
 use crate::openviking::summary::{self, SummaryInput, SummaryJob, SummaryProgress};
 use crate::recording::event::Event;
-use crate::recording::record::SessionRecord;
+use crate::recording::server_storage::SessionRecord;
 use crate::session::Session;
 use crate::session::transcript::Transcript;
 
@@ -135,7 +135,7 @@ fn input(
 ) -> Result<SummaryInput> {
     let archive = &chain.archives[chain.checkpoints.len()];
     let mut transcript = Transcript::of(session, branch, archive.entries.clone())?;
-    edits::note(env, session, branch, archive)?;
+    applied_edits::note(env, session, branch, archive)?;
     images::describe(env, record, task_id, &mut transcript, has_begun)?;
     let narratives = chain.checkpoints.iter().map(|stored| &stored.checkpoint.narrative);
     let earlier = narratives.rev().find(|narrative| !summary::is_placeholder(narrative));

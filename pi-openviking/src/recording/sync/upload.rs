@@ -8,7 +8,7 @@ use crate::openviking::client::{Listing, Presence};
 use crate::recording::archive::{self, Archive};
 use crate::recording::event::Event;
 use crate::recording::note::Note;
-use crate::recording::record::{EventStore, SessionList, SessionRecord};
+use crate::recording::server_storage::{EventStore, SessionList, SessionRecord};
 use crate::session::Session;
 
 /// A sync with nothing to send lists a session of up to this many events anyway: it takes 0.1 s.

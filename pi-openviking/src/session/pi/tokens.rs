@@ -3,7 +3,7 @@
 //! That is not its weight, which the stored format fixes: an image is not sent as text, and much that a
 //! session holds is not sent at all.
 
-use super::parts::weight;
+use super::event_parts::weight;
 use crate::recording::canonical::Value;
 
 /// What Pi reckons for an image.

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use shared::Problem;
 
-use super::lines::Lines;
 use crate::recording::canonical;
+use crate::session::lines::Lines;
 
 /// Pi rewrites older files when it opens them, with new ids or bytes, so they cannot be recorded as they are.
 const OLDEST_VERSION: u64 = 3;

@@ -1,7 +1,7 @@
 //! The exact bytes of the events of an entry.
 
 use super::SessionTree;
-use super::parts::EventParts;
+use super::event_parts::EventParts;
 use crate::recording::canonical::{Value, write_string};
 use crate::recording::event::Event;
 use crate::recording::identity::{self, content_hash};

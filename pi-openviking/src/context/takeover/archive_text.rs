@@ -8,9 +8,9 @@ use crate::mask::EnvWords;
 use crate::openviking::client::{CONNECT_DEADLINE, Server};
 use crate::recording::archive::{expand, plan};
 use crate::recording::event;
-use crate::recording::record::SessionRecord;
+use crate::recording::server_storage::SessionRecord;
 use crate::session::entry;
-use crate::session::outline::Outline;
+use crate::session::pi::outline::Outline;
 use crate::session::transcript::Transcript;
 use crate::session::{Leaf, Session};
 

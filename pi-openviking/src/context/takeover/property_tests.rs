@@ -16,7 +16,7 @@ use super::state::{ModelWindow, TakeoverState};
 use crate::config::{ArchiveBudgets, TakeoverSettings};
 use crate::context::checkpoint::{CheckpointChain, NextCheckpoint, StoredCheckpoint};
 use crate::recording::archive;
-use crate::session::outline::Outline;
+use crate::session::pi::outline::Outline;
 use crate::session::{Leaf, Session};
 
 const SETTINGS: (TakeoverSettings, ArchiveBudgets) = (

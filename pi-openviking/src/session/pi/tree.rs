@@ -7,9 +7,9 @@ use hashbrown::HashTable;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::lines::Line;
-use super::parts::{self, EventParts};
+use super::event_parts::{self, EventParts};
 use crate::recording::canonical::Parsed;
+use crate::session::lines::Line;
 
 const NONE: u32 = u32::MAX;
 
@@ -216,7 +216,7 @@ impl SessionTree {
         if let Some(missing) = named_parent.filter(|_| parent.is_none()) {
             self.orphans.entry(missing.into_owned()).or_default().push(index);
         }
-        let role = parts::role(value);
+        let role = event_parts::role(value);
         // The order of a system prompt's sections is the prompt's own, and canonical JSON sorts it.
         let has_sections = ["message", "systemMessage"]
             .iter()

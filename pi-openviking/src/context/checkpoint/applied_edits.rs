@@ -10,7 +10,7 @@ use crate::config::env::Env;
 use crate::config::state::{read_state, session_dir};
 use crate::recording::archive::Archive;
 use crate::session::Session;
-use crate::session::outline::Outline;
+use crate::session::pi::outline::Outline;
 
 fn path(env: &Env, session_id: &str, archive_id: &str) -> PathBuf {
     session_dir(env, session_id).join(format!("{archive_id}.edits.json"))

@@ -1,0 +1,268 @@
+//! A Pi session file, read as Pi reads it and never changed.
+//!
+//! A [`Session`] holds the tree in memory and leaves the content on disk, so its size follows the
+//! number of entries, not their bytes.
+
+pub mod discovery;
+mod event_parts;
+mod header;
+pub mod lookup;
+pub(crate) mod outline;
+mod to_events;
+mod tokens;
+mod tree;
+mod tree_cache;
+
+use std::io::{BufReader, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
+
+use anyhow::Result;
+use fs_err::File;
+use serde::{Deserialize, Serialize};
+use shared::Problem;
+
+pub use self::event_parts::weight;
+pub use self::header::SessionHeader;
+use self::to_events::project;
+pub use self::tree::{LineDamage, SessionTree, TreeEntry};
+use super::lines::{self, Line, Lines};
+use crate::recording::canonical::{self, SyntaxError, Value};
+use crate::recording::event::Event;
+
+/// The kind of the error for a file that was rewritten after it was opened. Opening it again cures it.
+pub const CHANGED: &str = "sessionChanged";
+/// The cache is renewed once this much of the file lies beyond it. Less than that parses in a millisecond.
+const CACHE_AFTER_BYTES: u64 = 256 << 10;
+const DAMAGE_LISTED: usize = 20;
+
+/// Which entry ends the current branch. Moving in the tree writes nothing, so only Pi knows.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Leaf {
+    /// The last entry of the file, where Pi resumes.
+    #[default]
+    Last,
+    /// An entry that the user named, which must exist.
+    Named(String),
+    /// What a running Pi reports. With none, or one that is not on disk, the branch is empty.
+    Reported(Option<String>),
+}
+
+/// Enough of a file's metadata to tell that it was written to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileStamp {
+    pub length: u64,
+    pub modified: u64,
+    /// The inode, where there is one.
+    pub file: u64,
+}
+
+impl FileStamp {
+    pub fn of(metadata: &std::fs::Metadata) -> Self {
+        let modified = metadata.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        #[cfg(unix)]
+        let file = std::os::unix::fs::MetadataExt::ino(metadata);
+        #[cfg(not(unix))]
+        let file = 0;
+        Self { length: metadata.len(), modified: modified.map_or(0, |time| time.as_micros() as u64), file }
+    }
+}
+
+/// A line that is not an entry. Pi passes over it too.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DamagedLine {
+    pub line: u64,
+    pub reason: LineDamage,
+}
+
+/// How far the file has been read.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+struct Scanned {
+    end: u64,
+    lines: u64,
+    after_damage: bool,
+    damaged: Vec<DamagedLine>,
+}
+
+/// Called with each entry as it is read: the tree so far, the entry's index and its value.
+type Visit<'a> = dyn FnMut(&Session, usize, Value) -> Result<()> + 'a;
+
+#[derive(Debug)]
+pub struct Session {
+    pub path: PathBuf,
+    pub header: SessionHeader,
+    pub tree: SessionTree,
+    /// The file as it was when opened. Later appends are not seen.
+    pub stamp: FileStamp,
+    scanned: Scanned,
+    file: File,
+    cache: Option<PathBuf>,
+}
+
+impl Session {
+    /// Reads the tree, through a cache in `cache_dir` if one is given.
+    pub fn open(path: &Path, cache_dir: Option<&Path>) -> Result<Self> {
+        Self::open_with(path, SessionHeader::read(path)?, cache_dir)
+    }
+
+    /// As [`Self::open`], with a header that the caller read.
+    pub fn open_with(path: &Path, header: SessionHeader, cache_dir: Option<&Path>) -> Result<Self> {
+        let mut session = Self::unread(path, header)?;
+        session.cache = cache_dir.map(|dir| tree_cache::path(dir, path));
+        if let Some(file) = session.cache.clone() {
+            tree_cache::load(&file, &mut session);
+        }
+        session.scan(&mut |_, _, _| Ok(()))?;
+        Ok(session)
+    }
+
+    /// Hands over every event in file order, reading and parsing each line once.
+    pub fn stream_events(path: &Path, mut take: impl FnMut(Event) -> Result<()>) -> Result<Self> {
+        let mut session = Self::unread(path, SessionHeader::read(path)?)?;
+        let mut done = 0;
+        session.scan(&mut |session, index, value| {
+            // From an entry whose parent may yet come, the rest has to wait for the whole tree.
+            if index > done || !session.tree.orphans.is_empty() {
+                return Ok(());
+            }
+            done += 1;
+            project(session.id(), &session.tree, index, value).try_for_each(&mut take)
+        })?;
+        for index in done..session.entries().len() {
+            session.events(index)?.into_iter().try_for_each(&mut take)?;
+        }
+        Ok(session)
+    }
+
+    fn unread(path: &Path, header: SessionHeader) -> Result<Self> {
+        let file = File::open(path)?;
+        let stamp = FileStamp::of(&file.metadata()?);
+        let scanned = Scanned { end: header.end, lines: header.lines, ..Scanned::default() };
+        Ok(Self {
+            path: path.into(),
+            header,
+            tree: SessionTree::default(),
+            stamp,
+            scanned,
+            file,
+            cache: None,
+        })
+    }
+
+    fn scan(&mut self, visit: &mut Visit) -> Result<()> {
+        let (start, lines_before, path) = (self.scanned.end, self.scanned.lines, self.path.clone());
+        let mut file = File::open(&path)?;
+        file.seek(SeekFrom::Start(start))?;
+        let rest = file.take(self.stamp.length.saturating_sub(start));
+        let mut lines = Lines::new(BufReader::with_capacity(128 << 10, rest), start, &path);
+        while let Some(line) = lines.next()? {
+            let number = lines_before + line.index + 1;
+            if !line.is_complete() {
+                // Pi may still be writing it, so it stays out of the cache.
+                self.renew_cache(start);
+                self.add(&line, number, visit)?;
+                self.tree.settle();
+                return Ok(());
+            }
+            self.add(&line, number, visit)?;
+        }
+        self.renew_cache(start);
+        Ok(())
+    }
+
+    fn add(&mut self, line: &Line, number: u64, visit: &mut Visit) -> Result<()> {
+        (self.scanned.end, self.scanned.lines) = (line.end(), number);
+        let text = line.text();
+        let added = match canonical::parse(&text) {
+            Ok(parsed) => {
+                self.tree.push(line, &parsed, self.scanned.after_damage).map(|index| (index, parsed))
+            }
+            Err(SyntaxError::Invalid) => Err(LineDamage::NotJson),
+            Err(SyntaxError::TooDeep) => Err(LineDamage::TooDeep),
+        };
+        self.scanned.after_damage = added.is_err();
+        match added {
+            Ok((index, parsed)) => visit(self, index, parsed.value)?,
+            Err(reason) if self.scanned.damaged.len() < DAMAGE_LISTED => {
+                self.scanned.damaged.push(DamagedLine { line: number, reason });
+            }
+            Err(_) => {}
+        }
+        Ok(())
+    }
+
+    fn renew_cache(&mut self, cached_end: u64) {
+        self.tree.settle();
+        if let Some(file) = self.cache.as_ref().filter(|_| self.scanned.end - cached_end >= CACHE_AFTER_BYTES)
+        {
+            tree_cache::save(file, self);
+        }
+    }
+
+    pub fn id(&self) -> &str {
+        &self.header.id
+    }
+
+    pub fn entries(&self) -> &[TreeEntry] {
+        self.tree.entries()
+    }
+
+    /// The first few lines that are not entries.
+    pub fn damaged_lines(&self) -> &[DamagedLine] {
+        &self.scanned.damaged
+    }
+
+    /// The indices of the entries from a root to `leaf`.
+    pub fn branch(&self, leaf: &Leaf) -> Result<Vec<usize>> {
+        let leaf = match leaf {
+            Leaf::Last => self.entries().len().checked_sub(1),
+            Leaf::Reported(id) => id.as_deref().and_then(|id| self.tree.find(id)),
+            Leaf::Named(id) => Some(self.tree.find(id).ok_or_else(|| {
+                Problem::new("unknownLeaf", format!("{} has no entry `{id}`", self.path.display()))
+                    .hint("give the `id` of one of its lines, or leave out --leaf to use the last")
+            })?),
+        };
+        Ok(self.tree.branch(leaf))
+    }
+
+    /// The line of an entry, as Pi wrote it.
+    pub fn line(&self, index: usize) -> Result<String> {
+        Ok(lines::decode(&self.read_checked(&self.entries()[index])?).into_owned())
+    }
+
+    /// The line of an entry, after any damaged lines between it and the entry before.
+    pub fn lines_up_to(&self, index: usize) -> Result<Vec<String>> {
+        let start = index.checked_sub(1).map_or(self.header.end, |before| self.entries()[before].end());
+        let between = self.read_at(start, self.entries()[index].offset - start)?;
+        let damaged = between.split(|&byte| byte == b'\n').filter(|line| !lines::is_blank(line));
+        damaged.map(|line| Ok(lines::decode(line).into_owned())).chain([self.line(index)]).collect()
+    }
+
+    /// The events of an entry, in order.
+    pub fn events(&self, index: usize) -> Result<Vec<Event>> {
+        let bytes = self.read_checked(&self.entries()[index])?;
+        let text = lines::decode(&bytes);
+        let value = canonical::parse(&text).map_err(|_| self.changed())?.value;
+        Ok(project(self.id(), &self.tree, index, value).collect())
+    }
+
+    fn read_checked(&self, entry: &TreeEntry) -> Result<Vec<u8>> {
+        let bytes = self.read_at(entry.offset, entry.length.into())?;
+        if tree::line_hash(&bytes) == entry.line_hash { Ok(bytes) } else { Err(self.changed().into()) }
+    }
+
+    fn read_at(&self, offset: u64, length: u64) -> Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(length as usize);
+        (&self.file).seek(SeekFrom::Start(offset))?;
+        (&self.file).take(length).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    fn changed(&self) -> Problem {
+        if let Some(file) = &self.cache {
+            let _ = std::fs::remove_file(file);
+        }
+        Problem::new(CHANGED, format!("{} was rewritten while it was being read", self.path.display()))
+            .hint("run the command again")
+    }
+}
