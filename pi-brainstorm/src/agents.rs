@@ -7,9 +7,9 @@ use serde::Serialize;
 use serde_json::json;
 use shared::Places;
 use shared::files::{self, WriteMode};
+use shared::folder::LARGEST_FILE;
 
 use crate::config::{Participant, Via};
-use crate::record::folder::LARGEST_FILE;
 use crate::record::names;
 
 /// A file that holds this is ours to overwrite; any other is the user's.

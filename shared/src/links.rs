@@ -3,7 +3,7 @@
 //! A broken link is an error, never a missing file: the settings behind it would silently stop applying.
 //! A write goes through a link and keeps it, except that a project's link may not lead out of the project.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::Result;
 
@@ -15,6 +15,18 @@ pub const BROKEN: &str = "brokenLink";
 /// `path` with its links resolved, or as it is if nothing is there.
 pub fn real(path: &Path) -> PathBuf {
     dunce::canonicalize(path).unwrap_or_else(|_| path.into())
+}
+
+/// `path` with its links resolved, if that is strictly below `root`. It need not exist yet.
+/// Both must be absolute, and `root` free of links.
+pub fn real_below(root: &Path, path: &Path) -> Option<PathBuf> {
+    let existing = path.ancestors().find(|ancestor| ancestor.symlink_metadata().is_ok())?;
+    let mut real = dunce::canonicalize(existing).ok()?;
+    for part in path.strip_prefix(existing).ok()?.components() {
+        let Component::Normal(name) = part else { return None };
+        real.push(name);
+    }
+    (real.starts_with(root) && real != root).then_some(real)
 }
 
 /// Whether something is at `path`. It is an error if `path`, or a folder above it, is a broken link.

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::Serialize;
 use shared::files::{self, WriteMode};
+use shared::folder::Folder;
 use shared::links;
-use shared::root::Root;
 use shared::{Places, Problem, clock, text};
 use walkdir::WalkDir;
 
@@ -139,7 +139,8 @@ impl Hub<'_> {
             serde_json::to_vec_pretty(&serde_json::json!({ "onboarding": outcome, "at": clock::now() }))?;
         let project = &self.places.project;
         let file = links::confined_destination(&project.join(STATE_FILE), project)?;
-        let file = Root::new(project).join(file.strip_prefix(project)?)?;
+        // This refuses a link among the folders above the file.
+        Folder::trusted(project)?.ensure_parent(file.strip_prefix(project)?)?;
         files::write_atomic(&file, &state, WriteMode::Durable)
     }
 }

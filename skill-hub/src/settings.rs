@@ -7,7 +7,6 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use shared::config::{self, ConfigScope, Layer, LayeredConfig};
 use shared::http::Url;
-use shared::root::Root;
 use shared::{Observer, Places, Problem};
 
 pub const MAX_LIMIT: usize = 1000;
@@ -161,7 +160,7 @@ fn confine(
     {
         return Ok(dir);
     }
-    let real = Root::new(&places.project).follow(&dir);
+    let real = shared::links::real_below(&places.project, &dir);
     let in_git = |real: &PathBuf| {
         real.iter().skip(places.project.iter().count()).any(|part| part.eq_ignore_ascii_case(".git"))
     };

@@ -22,11 +22,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use shared::Problem;
+use shared::folder::Durability;
 use shared::lock::Lock;
 
 use self::state::{JournalEvent, MeetingSetup, MeetingState, StopReason};
 use self::stored::{JOURNAL, LoadedState, SETUP};
-use crate::record::folder::Durability;
 use crate::record::{MeetingRecord, MeetingsDir, NewEntry, RUN_LOCK, RepairReport};
 use crate::seat::fit;
 

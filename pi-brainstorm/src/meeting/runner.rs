@@ -135,7 +135,7 @@ impl Meeting {
         self.announce_all(host)?;
         if reason.status() == MeetingStatus::Concluded {
             let report = report::MeetingReport::new(&self.record, &self.state, Some(reason));
-            self.record.put(CONCLUSION, [shared::text::printable(&report.markdown())])?;
+            self.record.put(CONCLUSION, [&*shared::text::printable(&report.markdown())])?;
         }
         self.log(JournalEvent::Stop { reason })
     }

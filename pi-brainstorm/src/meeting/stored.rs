@@ -4,12 +4,12 @@ use std::collections::{HashMap, HashSet, VecDeque};
 
 use anyhow::Result;
 use shared::Problem;
+use shared::folder::Folder;
 use shared::observer::Silent;
 
 use super::attachment::{Attachment, public_name};
 use super::state::{JournalEvent, MeetingSetup, MeetingState, StopReason, TurnRole, VERSION};
 use crate::config::MOST_SEATS;
-use crate::record::folder::Folder;
 use crate::record::{ATTACHMENTS, IndexRow, MeetingRecord, MeetingsDir};
 
 pub const SETUP: &str = "meeting.json";
@@ -21,7 +21,7 @@ pub fn create(shelf: &MeetingsDir, setup: &MeetingSetup) -> Result<MeetingRecord
         if !texts.is_empty() {
             // The shelf's .gitignore has this line too, but does not go along when a meeting is copied.
             folder.replace(".gitignore", [ATTACHMENTS])?;
-            folder.create_private(ATTACHMENTS, &serde_json::to_string(&texts)?)?;
+            folder.write_new(ATTACHMENTS, 0o600, &serde_json::to_vec(&texts)?)?;
         }
         hide_conversation(folder, setup)?;
         folder.replace(SETUP, [serde_json::to_string_pretty(setup)?])?;

@@ -4,15 +4,14 @@
 //! is known without reading anything. An append first replaces the seal with the row it is about
 //! to write, so a kill at any moment leaves a broken seal, and the next writer finishes the job.
 
-use std::io::{Read, Write};
+use std::io::Read;
 use std::time::SystemTime;
 
 use anyhow::Result;
-use cap_std::fs::OpenOptions;
 use serde::{Deserialize, Serialize};
+use shared::folder::{Durability, Folder, LARGEST_FILE};
 use shared::{Problem, clock, files};
 
-use super::folder::{Durability, Folder, LARGEST_FILE};
 use super::{
     BLACKBOARD, ENTRIES, INDEX, IndexRow, MeetingRecord, PATIENCE, WRITE_LOCK, blackboard, index, names,
 };
@@ -104,7 +103,11 @@ impl MeetingRecord {
         let _lock = self.lock(WRITE_LOCK, PATIENCE)?;
         let entries = self.folder.ensure_child(ENTRIES)?;
         // Whatever will be refused is refused before anything is written.
-        if self.folder.about(BLACKBOARD)?.is_some_and(|board| board.len() + 2 * LARGEST_BODY > LARGEST_FILE) {
+        if self
+            .folder
+            .metadata(BLACKBOARD)?
+            .is_some_and(|board| board.len() + 2 * LARGEST_BODY > LARGEST_FILE)
+        {
             return Err(Problem::new("tooLarge", "the meeting has reached 1 GiB")
                 .hint("start a new one")
                 .into());
@@ -151,7 +154,7 @@ impl MeetingRecord {
     /// How many rows the index has, if it is as the last append left it.
     pub(super) fn sealed_count(&self) -> Option<usize> {
         let AppendState::Whole { look, tally } = self.seal().ok()?? else { return None };
-        (self.folder.about(INDEX).ok()??.len() == look.index).then_some(tally.count as usize)
+        (self.folder.metadata(INDEX).ok()??.len() == look.index).then_some(tally.count as usize)
     }
 
     /// Finishes an append that a kill cut short, if there is one.
@@ -174,8 +177,8 @@ impl MeetingRecord {
 
     fn look(&self, entries: &Folder) -> Result<RecordFingerprint> {
         Ok(RecordFingerprint {
-            index: self.folder.about(INDEX)?.map_or(0, |about| about.len()),
-            entries: entries.changed(),
+            index: self.folder.metadata(INDEX)?.map_or(0, |about| about.len()),
+            entries: entries.modified(),
         })
     }
 
@@ -191,9 +194,6 @@ impl MeetingRecord {
 
     /// In place and without a sync: a seal that is lost only costs the next writer a full check.
     fn write_seal(&self, seal: &AppendState) -> Result<()> {
-        let bytes = serde_json::to_vec(seal)?;
-        let mut file = self.folder.open(SEAL, OpenOptions::new().write(true).create(true))?;
-        file.write_all(&bytes)?;
-        Ok(file.set_len(bytes.len() as u64)?)
+        self.folder.overwrite(SEAL, &serde_json::to_vec(seal)?)
     }
 }

@@ -1,7 +1,8 @@
 //! `.pi-meetings/.gitignore`, which keeps out of git what is not part of any meeting's record.
 
+use shared::folder::{Durability, Folder};
+
 use super::append::SEAL;
-use super::folder::{Durability, Folder};
 use super::{ATTACHMENTS, RUN_LOCK, WRITE_LOCK};
 
 const FILE: &str = ".gitignore";

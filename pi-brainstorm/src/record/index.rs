@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use shared::folder::Folder;
 
-use super::folder::Folder;
 use super::names::slug;
 
 /// One line of the index. The original can give two rows the same id, so `path` is the key.

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::json;
+use shared::folder::Folder;
 use shared::{Observer, Places, Problem, clock, text};
 
 use super::blackboard::BlackboardHeader;
-use super::folder::Folder;
 use super::{
     BLACKBOARD, ENTRIES, INDEX, MANIFEST, MeetingKind, MeetingRecord, PATIENCE, RUN_LOCK, WRITE_LOCK,
     gitignore, names,
@@ -178,7 +178,7 @@ impl<'a> MeetingsDir<'a> {
 /// Removes what a killed `create` left, once it is too old to be another process's work in hand.
 fn clear_staging(root: &Folder) {
     for name in root.names().unwrap_or_default().iter().filter(|name| name.starts_with(STAGING)) {
-        let age = root.child(name).ok().flatten().and_then(|folder| folder.changed()?.elapsed().ok());
+        let age = root.child(name).ok().flatten().and_then(|folder| folder.modified()?.elapsed().ok());
         if age > Some(Duration::from_hours(1)) {
             let _ = root.remove_tree(name);
         }

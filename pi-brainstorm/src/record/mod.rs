@@ -5,7 +5,6 @@
 
 mod append;
 pub mod blackboard;
-pub mod folder;
 mod gitignore;
 pub mod index;
 mod meetings_dir;
@@ -19,13 +18,13 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::{Map, Value};
+use shared::folder::Folder;
 use shared::lock::Lock;
 use shared::{Observer, Problem, files, text};
 
 pub use self::append::{LARGEST_BODY, NewEntry, read_body};
 use self::blackboard::BlackboardHeader;
 pub use self::blackboard::MeetingKind;
-use self::folder::Folder;
 use self::index::EntryIndex;
 pub use self::index::IndexRow;
 pub use self::meetings_dir::MeetingsDir;
@@ -109,7 +108,7 @@ impl MeetingRecord {
     }
 
     /// Writes a file that follows from the record, such as the conclusion.
-    pub fn put(&self, name: &str, pieces: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
+    pub fn put(&self, name: &str, pieces: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Result<()> {
         let _lock = self.lock(WRITE_LOCK, PATIENCE)?;
         self.folder.replace(name, pieces)
     }

@@ -8,10 +8,10 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::json;
 use shared::clock;
+use shared::folder::Folder;
 
 use super::append::{AppendState, EntryCount};
 use super::blackboard::{self, BlackboardHeader};
-use super::folder::Folder;
 use super::index::{self, EntryIndex};
 use super::{
     BLACKBOARD, ENTRIES, INDEX, IndexRow, MANIFEST, MeetingManifest, MeetingRecord, PATIENCE, WRITE_LOCK,
@@ -232,7 +232,7 @@ impl OldBlackboard {
 
 fn recover(entries: &Folder, name: &str) -> Result<IndexRow> {
     let written =
-        entries.about(name)?.and_then(|about| jiff::Timestamp::try_from(about.modified().ok()?).ok());
+        entries.metadata(name)?.and_then(|about| jiff::Timestamp::try_from(about.modified().ok()?).ok());
     let timestamp = written.map_or_else(clock::now, |moment| format!("{moment:.3}"));
     Ok(IndexRow::recover(name, &entries.read(name)?.unwrap_or_default(), timestamp))
 }

@@ -5,11 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use fs_err as fs;
-use shared::Problem;
-use shared::root::Root;
+use shared::folder::Folder;
+use shared::{Problem, error};
 use tar::EntryType;
-
-use crate::skill::bundle::mode;
 
 pub const SIZE_LIMIT: u64 = 8 << 30;
 const FILE_LIMIT: u64 = 256 << 20;
@@ -48,7 +46,7 @@ pub fn unreadable(error: io::Error) -> Problem {
 /// leading parts of each path, which all must share.
 pub fn unpack(archive: impl Read, strip: usize, limit: u64, into: &Path) -> Result<()> {
     fs::create_dir_all(into)?;
-    let (root, allowance) = (Root::new(into), std::cell::Cell::new(HEADER_LIMIT));
+    let (root, allowance) = (Folder::trusted(into)?, std::cell::Cell::new(HEADER_LIMIT));
     let mut archive = tar::Archive::new(LimitedReader {
         source: io::BufReader::with_capacity(1 << 16, archive),
         allowance: &allowance,
@@ -79,19 +77,21 @@ pub fn unpack(archive: impl Read, strip: usize, limit: u64, into: &Path) -> Resu
         match entry.header().entry_type() {
             _ if relative.as_os_str().is_empty() => {}
             EntryType::Regular => {
-                let path = root.join(&relative)?;
-                fs::create_dir_all(path.parent().unwrap_or(into))?;
-                // Of two entries with one name the later wins, as with tar itself.
-                let _ = std::fs::remove_file(&path);
                 let executable = entry.header().mode().is_ok_and(|mode| mode & 0o111 != 0);
-                io::copy(&mut entry, &mut mode::create(&path, if executable { 0o777 } else { 0o666 })?)?;
+                let create = || root.new_file(&relative, if executable { 0o777 } else { 0o666 });
+                let mut file = match create() {
+                    // Of two entries with one name the later wins, as with tar itself.
+                    Err(error) if error::io_kind(&error) == Some(io::ErrorKind::AlreadyExists) => {
+                        root.remove_file(&relative).and_then(|()| create())?
+                    }
+                    file => file?,
+                };
+                io::copy(&mut entry, &mut file)?;
             }
             // tar stores a second name of a file this way.
             EntryType::Link => {
                 let first: PathBuf = entry.link_name()?.unwrap_or_default().iter().skip(strip).collect();
-                let path = root.join(&relative)?;
-                fs::create_dir_all(path.parent().unwrap_or(into))?;
-                fs::hard_link(root.join(first)?, path)?;
+                root.hard_link(&first, &relative)?;
             }
             EntryType::Symlink => {
                 link_bytes += entry.path_bytes().len() + entry.link_name_bytes().map_or(0, |name| name.len());
@@ -105,19 +105,18 @@ pub fn unpack(archive: impl Read, strip: usize, limit: u64, into: &Path) -> Resu
 
 /// Makes the links last, so that no file is written through one, and keeps those that stay inside
 /// wherever the folder is moved: relative, with `..` only at the start and not above the root.
-fn link_inside(root: &Root, links: &[(PathBuf, PathBuf)]) -> Result<()> {
+fn link_inside(root: &Folder, links: &[(PathBuf, PathBuf)]) -> Result<()> {
     use std::path::Component::{CurDir, Normal, ParentDir};
     for (relative, target) in links {
         let parts: Vec<_> = target.components().filter(|part| *part != CurDir).collect();
         let up = parts.iter().take_while(|part| **part == ParentDir).count();
         let depth = relative.components().filter(|part| *part != CurDir).count();
-        if up < depth
-            && parts[up..].iter().all(|part| matches!(part, Normal(_)))
-            && let Ok(path) = root.join(relative)
-        {
-            fs::create_dir_all(path.parent().unwrap_or(root.path()))?;
-            #[cfg(unix)]
-            fs::os::unix::fs::symlink(target, path)?;
+        if up < depth && parts[up..].iter().all(|part| matches!(part, Normal(_))) {
+            match root.symlink(target, relative) {
+                // A link whose own path is unsafe is left out too.
+                Err(error) if error.is::<Problem>() => {}
+                made => made?,
+            }
         }
     }
     Ok(())

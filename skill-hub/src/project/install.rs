@@ -6,8 +6,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use serde::Serialize;
-use shared::root::Root;
-use shared::{Problem, text};
+use shared::{Problem, links, text};
 
 use super::transaction::Transaction;
 use super::{InstallState, ManifestEntry, Project, history, origin, ownership, stops_all, trust};
@@ -230,7 +229,7 @@ fn is_pinned(entry: &ManifestEntry, files: &Bundle) -> bool {
 fn read_pinned(hub: &Hub, root: &Path, entry: &ManifestEntry) -> Result<Option<Bundle>> {
     let root = dunce::canonicalize(root)?;
     let file = skill::file_in(&root.join(entry.path.as_deref().unwrap_or_default()));
-    let file = file.filter(|file| Root::new(&root).follow(file).is_some());
+    let file = file.filter(|file| links::real_below(&root, file).is_some());
     let ignores = |file: &Path| Ignores::in_snapshot(file, &root).except(&entry.files);
     file.map(|file| Ok(origin::prepare_at(hub, &file, &root, ignores(&file))?.0)).transpose()
 }

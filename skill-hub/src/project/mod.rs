@@ -23,8 +23,8 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::Result;
 use serde::Serialize;
-use shared::root::Root;
-use shared::{Problem, text};
+use shared::folder::Folder;
+use shared::{Problem, links, text};
 
 pub use self::manifest::{ManifestEntry, SkillManifest};
 use crate::Hub;
@@ -192,7 +192,7 @@ impl Project {
         let (mut libraries, project) = (hub.wanted_libraries()?, &hub.places.project);
         for entry in self.manifest.skills.iter().filter(|entry| entry.source.starts_with("./")) {
             let root = hub.places.resolve(&entry.source);
-            let is_inside = root == *project || Root::new(project).follow(&root).is_some();
+            let is_inside = root == *project || links::real_below(project, &root).is_some();
             if is_inside && libraries.iter().all(|library| library.root != root) {
                 libraries.push(Library::folder(root));
             }
@@ -245,10 +245,6 @@ fn stops_all(error: &anyhow::Error) -> bool {
     error.is::<shared::search::Damaged>() || error.is::<transaction::CannotStage>()
 }
 
-fn work(dir: &Path, name: &str) -> Result<PathBuf, Problem> {
-    Root::new(dir).join(Path::new(WORK).join(name))
-}
-
 /// `folder` below `dir`, if it stays there and is not hidden. Only its last part may be a link.
 fn place(dir: &Path, folder: &str) -> Option<PathBuf> {
     let folder = Path::new(folder);
@@ -256,8 +252,9 @@ fn place(dir: &Path, folder: &str) -> Option<PathBuf> {
         .components()
         .all(|part| matches!(part, Component::Normal(name) if !name.as_encoded_bytes().starts_with(b".")));
     let parent = folder.parent().filter(|_| plain)?;
-    let parent = if parent.as_os_str().is_empty() { dir.into() } else { Root::new(dir).join(parent).ok()? };
-    Some(parent.join(folder.file_name()?))
+    let is_behind_link = !parent.as_os_str().is_empty()
+        && Folder::trusted(dir).is_ok_and(|skills| skills.descendant(parent).is_err());
+    (!is_behind_link).then_some(dir.join(parent).join(folder.file_name()?))
 }
 
 #[cfg(test)]

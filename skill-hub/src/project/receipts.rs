@@ -6,9 +6,10 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use shared::files::{self, WriteMode};
+use shared::files::WriteMode;
+use shared::folder::Folder;
 
-use super::work;
+use super::WORK;
 
 /// A digest for each folder.
 pub type Receipts = BTreeMap<String, String>;
@@ -17,10 +18,10 @@ const FILE_NAME: &str = "receipts.json";
 
 /// Without a receipt a folder that differs from its pin counts as edited, which is the safe side.
 pub fn read(dir: &Path) -> Receipts {
-    let text = work(dir, FILE_NAME).ok().and_then(|path| files::read_text(&path, 16 << 20).ok()?);
-    text.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
+    let read = || Folder::trusted(dir).ok()?.child(WORK).ok()??.read_bytes(FILE_NAME, 16 << 20).ok()?;
+    read().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
 }
 
-pub fn write(dir: &Path, receipts: &Receipts) -> anyhow::Result<()> {
-    files::write_atomic(&work(dir, FILE_NAME)?, &serde_json::to_vec(receipts)?, WriteMode::Disposable)
+pub fn write(work: &Folder, receipts: &Receipts) -> anyhow::Result<()> {
+    work.replace_with(FILE_NAME, WriteMode::Disposable, |out| Ok(serde_json::to_writer(out, receipts)?))
 }

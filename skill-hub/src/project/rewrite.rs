@@ -2,6 +2,7 @@
 //!
 //! Only files that differ are touched, so whatever else the user keeps there stays as it is, with its modes.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
@@ -17,7 +18,7 @@ pub enum Replacement<'a> {
     File(&'a BundleFile),
     /// A file in place of one whose mode it keeps, apart from these added execute bits.
     Revision(&'a BundleFile, u32),
-    Folder(Bundle),
+    Folder(Cow<'a, Bundle>),
 }
 
 /// The installed folder `dir`, which holds `local`, on its way to holding `next`.
@@ -81,9 +82,9 @@ impl<'a> Rewrite<'a> {
                 && let Some(rest) = path[top.len()..].strip_prefix('/')
             {
                 if let Replacement::Folder(folder) =
-                    incoming.entry(top).or_insert_with(|| Replacement::Folder(Bundle::default()))
+                    incoming.entry(top).or_insert_with(|| Replacement::Folder(Cow::default()))
                 {
-                    folder.files.insert(rest.into(), file.clone());
+                    folder.to_mut().files.insert(rest.into(), file.clone());
                 }
             } else {
                 incoming.insert(path.as_str(), Replacement::File(file));

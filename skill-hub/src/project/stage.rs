@@ -1,231 +1,220 @@
-//! The moves of a change, made so that a kill at any moment can be undone.
+//! Moves staged files into the install folder, with a journal by which an interrupted change is undone.
 //!
-//! New files and the next manifest are staged beside the skills, then a journal is written. Old files move out,
-//! new ones move in, and last the manifest is replaced. So a journal that lies beside a staged manifest marks a
-//! change that did not finish, and whoever finds it undoes it.
+//! New files and the next manifest are staged beside the skills, then the journal is written. Old files move
+//! out, new ones move in, and last the manifest is replaced. So a journal beside a staged manifest marks a
+//! change that did not finish, and the next command undoes it.
 
 use std::collections::BTreeSet;
+use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Result;
 use fs_err as fs;
 use serde::{Deserialize, Serialize};
 use shared::files::{self, WriteMode};
+use shared::folder::{Folder, LARGEST_FILE};
 use shared::lock::Lock;
-use shared::root::Root;
 use shared::{Problem, links};
 
 use super::rewrite::Replacement;
-use super::{WORK, manifest, place, work};
+use super::{WORK, manifest, place};
 use crate::Hub;
 use crate::skill::bundle::{self, Bundle, BundleFile, mode};
 
-/// One place whose content moves out, moves in, or both.
+const STAGE: &str = "stage";
+const JOURNAL: &str = "journal.json";
+const NEXT_MANIFEST: &str = "manifest.json";
+/// A copy of the manifest, made only if that is a link.
+const OLD_MANIFEST: &str = "old-manifest.json";
+
+/// One path whose content moves out, moves in, or both. Step `N` stages `new-N`, and moves what was there to `old-N`.
 #[derive(Serialize, Deserialize)]
 pub struct StagedMove {
     pub folder: String,
-    /// The place inside the skill's folder, unless it is all of it.
+    /// The path inside the skill's folder, or `None` for the whole folder.
     #[serde(skip_serializing_if = "Option::is_none")]
     path: Option<String>,
     /// The hash of what moves in, if anything does.
     hash: Option<String>,
 }
 
-/// Undoes a half-done change, unless its process is still at work.
+/// Undoes a half-done change, unless its process is still running.
 pub fn recover_if_abandoned(hub: &Hub) -> Result<()> {
-    let dir = hub.settings.install_dir()?;
-    if is_there(&dir.join(WORK).join("stage"))
-        && let Some(_lock) = Lock::try_acquire(&work(dir, "lock")?)?
-    {
-        Stage::of(hub)?.settle()?;
+    if hub.settings.install_dir()?.join(WORK).join(STAGE).symlink_metadata().is_err() {
+        return Ok(());
     }
-    Ok(())
+    match Stage::lock(hub, Duration::ZERO) {
+        Err(error) if Problem::describe(&error).kind == "busy" => Ok(()),
+        stage => stage?.clean_up(),
+    }
 }
 
-fn is_there(path: &Path) -> bool {
-    path.symlink_metadata().is_ok()
-}
-
+/// The install folder and its staging area, locked against other processes.
 pub struct Stage {
-    dir: PathBuf,
+    skills: Folder,
+    pub work: Folder,
     project: PathBuf,
-    root: Root,
+    _lock: Lock,
 }
 
 impl Stage {
-    pub fn of(hub: &Hub) -> Result<Self> {
+    pub fn lock(hub: &Hub, timeout: Duration) -> Result<Self> {
         let dir = hub.settings.install_dir()?;
-        Ok(Self {
-            dir: dir.into(),
-            project: hub.places.project.clone(),
-            root: Root::new(work(dir, "stage")?),
-        })
-    }
-
-    fn journal(&self) -> Result<PathBuf, Problem> {
-        self.root.join("journal.json")
-    }
-
-    fn next_manifest(&self) -> Result<PathBuf, Problem> {
-        self.root.join("manifest.json")
-    }
-
-    /// Kept only of a manifest that is a link.
-    fn old_manifest(&self) -> Result<PathBuf, Problem> {
-        self.root.join("old-manifest.json")
+        fs::create_dir_all(dir)?;
+        let skills = Folder::trusted(dir)?;
+        let work = skills.ensure_child(WORK)?;
+        Ok(Self { _lock: work.lock("lock", timeout)?, skills, work, project: hub.places.project.clone() })
     }
 
     /// The manifest, or its target if it is a link.
     fn real_manifest(&self) -> Result<PathBuf> {
-        links::confined_destination(&self.dir.join(manifest::FILE_NAME), &self.project)
+        links::confined_destination(&self.skills.path().join(manifest::FILE_NAME), &self.project)
     }
 
-    fn incoming(&self, step: usize) -> Result<PathBuf, Problem> {
-        self.root.join(format!("new-{step}"))
-    }
-
-    /// What was there may be a link, which is moved and never followed.
-    fn outgoing(&self, step: usize) -> PathBuf {
-        self.root.path().join(format!("old-{step}"))
-    }
-
-    /// The place of `folder`, or of `path` in it. Only its last part may be a link.
-    pub fn target(&self, folder: &str, path: Option<&str>) -> Result<PathBuf, Problem> {
+    /// `folder`, or `path` in it, relative to the install folder. Only its last part may be a link.
+    pub fn target(&self, folder: &str, path: Option<&str>) -> Result<PathBuf> {
+        let dir = self.skills.path();
         let outside = || {
-            Problem::new("unsafePath", format!("\"{folder}\" is not a folder inside {}", self.dir.display()))
+            Problem::new("unsafePath", format!("\"{folder}\" is not a folder inside {}", dir.display()))
                 .hint("`skill-hub remove` drops that entry from the manifest")
         };
-        let dir = place(&self.dir, folder).ok_or_else(outside)?;
-        let Some(path) = path.map(Path::new) else { return Ok(dir) };
+        place(dir, folder).ok_or_else(outside)?;
+        let Some(path) = path.map(Path::new) else { return Ok(folder.into()) };
         let (parent, name) = path.parent().zip(path.file_name()).ok_or_else(outside)?;
-        Ok(Root::new(&self.dir).join(Path::new(folder).join(parent))?.join(name))
+        let parent = Path::new(folder).join(parent);
+        self.skills.descendant(&parent)?;
+        Ok(parent.join(name))
     }
 
-    /// Stages the new files of the whole `folder` as step number `at`, or its deletion.
-    pub fn add_folder(&self, at: usize, folder: &str, files: Option<&Bundle>) -> Result<StagedMove> {
-        files.map(|files| files.write(&self.incoming(at)?)).transpose()?;
-        Ok(StagedMove {
-            folder: folder.into(),
-            path: None,
-            hash: files.map(|files| bundle::digest(&files.hashes())),
-        })
-    }
-
-    /// Stages `content` for `path` in `folder` as step number `at`.
-    pub fn add(&self, at: usize, folder: &str, path: &str, content: &Replacement) -> Result<StagedMove> {
-        let new = self.incoming(at)?;
-        fs::create_dir_all(self.root.path())?;
+    /// Stages `content` as step number `at`, for `path` in `folder` or else for the whole folder.
+    pub fn add(
+        &self,
+        at: usize,
+        folder: &str,
+        path: Option<&str>,
+        content: &Replacement,
+    ) -> Result<StagedMove> {
+        let (stage, new) = (self.work.ensure_child(STAGE)?, format!("new-{at}"));
         let hash = match content {
             Replacement::Nothing => None,
-            Replacement::Folder(files) => self.add_folder(at, folder, Some(files))?.hash,
-            Replacement::File(file) => file.write(&new).map(|()| Some(file.hash()))?,
+            Replacement::Folder(files) => {
+                files.write(&stage.ensure_child(new)?)?;
+                Some(bundle::digest(&files.hashes()))
+            }
+            Replacement::File(file) => file.write(&stage, &new).map(|()| Some(file.hash()))?,
             Replacement::Revision(file, execute_bits) => {
-                let mut out = mode::create(&new, 0o600)?;
-                std::io::Write::write_all(&mut out, &file.bytes)?;
-                files::inherit_access(out.file(), &self.target(folder, Some(path))?, WriteMode::Durable)?;
+                let mut out = stage.new_file(&new, 0o600)?;
+                out.write_all(&file.bytes)?;
+                let old = self.skills.path().join(self.target(folder, path)?);
+                files::inherit_access(&out, &old, WriteMode::Durable)?;
                 if *execute_bits != 0 {
-                    mode::grant(&new, *execute_bits)?;
+                    mode::grant(&stage.path().join(new), *execute_bits)?;
                 }
                 out.sync_all()?;
                 Some(file.hash())
             }
         };
-        Ok(StagedMove { folder: folder.into(), path: Some(path.into()), hash })
+        Ok(StagedMove { folder: folder.into(), path: path.map(Into::into), hash })
     }
 
-    /// Makes the staged `steps`, and gives the manifest the content `next`.
+    /// Carries out the staged `steps`, and gives the manifest the content `next`.
     pub fn swap(&self, steps: &[StagedMove], next: &[u8]) -> Result<()> {
-        let (manifest, staged) = (self.real_manifest()?, self.next_manifest()?);
-        let is_linked = manifest != self.dir.join(manifest::FILE_NAME);
-        files::write_atomic(&staged, next, WriteMode::Durable)?;
-        files::inherit_access(fs::File::open(&staged)?.file(), &manifest, WriteMode::Durable)?;
-        if is_linked {
-            files::write_atomic(&self.old_manifest()?, &fs::read(&manifest)?, WriteMode::Secret)?;
+        let (stage, manifest) = (self.work.ensure_child(STAGE)?, self.real_manifest()?);
+        let is_linked = manifest != self.skills.path().join(manifest::FILE_NAME);
+        stage.write_new(NEXT_MANIFEST, 0o666, next)?;
+        if let Some(staged) = stage.reader(NEXT_MANIFEST)? {
+            files::inherit_access(&staged, &manifest, WriteMode::Durable)?;
         }
-        files::write_atomic(&self.journal()?, &serde_json::to_vec(steps)?, WriteMode::Durable)?;
+        if is_linked {
+            stage.write_new(OLD_MANIFEST, 0o600, &fs::read(&manifest)?)?;
+        }
+        // Everything that the journal describes reaches the disk before it, and the journal before any move.
+        stage.sync()?;
+        stage.replace(JOURNAL, [serde_json::to_vec(steps)?])?;
+        stage.sync()?;
         let mut changed_folders = BTreeSet::new();
         for (at, step) in steps.iter().enumerate() {
             let target = self.target(&step.folder, step.path.as_deref())?;
-            let parent = target.parent().unwrap_or(&self.dir);
-            if is_there(&target) {
-                fs::rename(&target, self.outgoing(at))?;
+            if self.skills.has(&target) {
+                self.skills.move_to(&target, &stage, format!("old-{at}"))?;
             }
             if step.hash.is_some() {
-                fs::create_dir_all(parent)?;
-                fs::rename(self.incoming(at)?, &target)?;
+                stage.move_to(format!("new-{at}"), &self.skills, &target)?;
             }
-            changed_folders.extend(step.path.is_some().then(|| parent.to_owned()));
+            changed_folders.extend(step.path.as_ref().and(target.parent()).map(Path::to_owned));
         }
-        changed_folders.iter().filter(|dir| dir.is_dir()).try_for_each(|dir| files::sync_dir(dir))?;
+        for changed in changed_folders {
+            self.skills.descendant(changed)?.map(|dir| dir.sync()).transpose()?;
+        }
         if is_linked {
             // The target may be on another file system, which a rename cannot reach.
             files::write_atomic(&manifest, next, WriteMode::Durable)?;
-            fs::remove_file(staged)?;
+            stage.remove_file(NEXT_MANIFEST)?;
         } else {
-            fs::rename(staged, manifest)?;
+            stage.move_to(NEXT_MANIFEST, &self.skills, manifest::FILE_NAME)?;
         }
         self.remove_emptied_folders(steps);
-        Ok(files::sync_dir(&self.dir)?)
+        self.skills.sync()
     }
 
-    /// A folder goes with the last file that we had put there. The change stands even if it cannot.
+    /// Removes the folders that deletions left empty. A failure here does not undo the change.
     fn remove_emptied_folders(&self, steps: &[StagedMove]) {
         for StagedMove { folder, path, .. } in steps.iter().filter(|step| step.hash.is_none()) {
             let above = path.iter().flat_map(|path| Path::new(path).ancestors().skip(1));
             for dir in above.filter(|dir| !dir.as_os_str().is_empty()) {
-                let _ = std::fs::remove_dir(self.dir.join(folder).join(dir));
+                let _ = std::fs::remove_dir(self.skills.path().join(folder).join(dir));
             }
         }
     }
 
-    /// Undoes a change that did not finish, then clears the stage.
-    pub fn settle(&self) -> Result<()> {
-        if is_there(&self.next_manifest()?)
-            && let Some(journal) = files::read_text(&self.journal()?, 16 << 20)?
+    /// Undoes a change that did not finish, then deletes the staging area.
+    pub fn clean_up(&self) -> Result<()> {
+        let Some(stage) = self.work.child(STAGE)? else { return Ok(()) };
+        if stage.has(NEXT_MANIFEST)
+            && let Some(journal) = stage.read_bytes(JOURNAL, 16 << 20)?
         {
-            let steps: Vec<StagedMove> = serde_json::from_str(&journal)?;
+            let steps: Vec<StagedMove> = serde_json::from_slice(&journal)?;
             for (at, step) in steps.iter().enumerate().rev() {
-                self.undo(at, step)?;
+                self.undo(&stage, at, step)?;
             }
-            if is_there(&self.old_manifest()?) {
-                let (manifest, old) = (self.real_manifest()?, fs::read(self.old_manifest()?)?);
+            if let Some(old) = stage.read_bytes(OLD_MANIFEST, LARGEST_FILE)? {
+                let manifest = self.real_manifest()?;
                 let now = fs::read(&manifest)?;
-                if now != old && now == fs::read(self.next_manifest()?)? {
+                if now != old && Some(now) == stage.read_bytes(NEXT_MANIFEST, LARGEST_FILE)? {
                     files::write_atomic(&manifest, &old, WriteMode::Durable)?;
                 }
             }
-            fs::remove_file(self.journal()?)?;
+            stage.remove_file(JOURNAL)?;
         }
-        if is_there(self.root.path()) && fs::remove_dir_all(self.root.path()).is_err() {
-            open_up(self.root.path());
-            fs::remove_dir_all(self.root.path())?;
-        }
-        Ok(())
+        drop(stage);
+        self.work.remove_tree(STAGE).or_else(|_| {
+            make_writable(&self.work.path().join(STAGE));
+            self.work.remove_tree(STAGE)
+        })
     }
 
-    fn undo(&self, at: usize, step: &StagedMove) -> Result<()> {
+    fn undo(&self, stage: &Folder, at: usize, step: &StagedMove) -> Result<()> {
         let target = self.target(&step.folder, step.path.as_deref())?;
-        let (new, old) = (self.incoming(at)?, self.outgoing(at));
-        let moved_in = step.hash.is_some() && !is_there(&new);
-        if moved_in && hash_at(&target) == step.hash {
-            fs::rename(&target, new)?;
+        let (new, old, full) = (format!("new-{at}"), format!("old-{at}"), self.skills.path().join(&target));
+        let moved_in = step.hash.is_some() && !stage.has(&new);
+        if moved_in && hash_at(&full) == step.hash {
+            self.skills.move_to(&target, stage, new)?;
         }
-        if is_there(&old) && is_there(&target) {
-            let message = format!(
-                "an interrupted change left two versions: {} and {}",
-                target.display(),
-                old.display()
-            );
+        if !stage.has(&old) {
+            return Ok(());
+        }
+        if self.skills.has(&target) {
+            let old = stage.path().join(old);
+            let message =
+                format!("an interrupted change left two versions: {} and {}", full.display(), old.display());
             return Err(Problem::new("conflict", message).hint("delete the one that you do not want").into());
         }
-        if is_there(&old) {
-            fs::rename(old, target)?;
-        }
-        Ok(())
+        stage.move_to(old, &self.skills, target)
     }
 }
 
-/// The hash of the file or folder at `path`, as a step has it.
+/// The hash of the file or folder at `path`, as [`StagedMove::hash`] records it.
 fn hash_at(path: &Path) -> Option<String> {
     if path.symlink_metadata().ok()?.is_file() {
         return Some(BundleFile { bytes: std::fs::read(path).ok()?, mode: 0 }.hash());
@@ -235,10 +224,10 @@ fn hash_at(path: &Path) -> Option<String> {
 }
 
 /// Makes the folders of a removed skill writable. A read-only one would stay staged, and stop every later command.
-fn open_up(dir: &Path) {
+fn make_writable(dir: &Path) {
     let _ = mode::grant(dir, 0o700);
     let entries = dir.read_dir().into_iter().flatten().flatten();
     entries
         .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-        .for_each(|it| open_up(&it.path()));
+        .for_each(|it| make_writable(&it.path()));
 }

@@ -1,18 +1,17 @@
 //! Changes several skills and the manifest, all or none, and never a folder that is a library's own.
 
+use std::borrow::Cow;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use shared::Problem;
-use shared::files::{self, WriteMode};
-use shared::lock::Lock;
 
 use super::ownership::Ownership;
-use super::rewrite::Rewrite;
+use super::rewrite::{Replacement, Rewrite};
 use super::stage::{Stage, StagedMove};
 use super::trust::warn_of_hidden;
-use super::{ManifestEntry, Project, SkillManifest, originals, receipts, work};
+use super::{ManifestEntry, Project, SkillManifest, originals, receipts};
 use crate::Hub;
 use crate::index::SkillCatalog;
 use crate::skill::WHOLE_FOLDER;
@@ -36,19 +35,15 @@ pub struct Transaction<'a> {
     receipts: receipts::Receipts,
     steps: Vec<StagedMove>,
     stage: Stage,
-    _lock: Lock,
 }
 
 impl<'a> Transaction<'a> {
     pub fn begin(hub: &'a Hub, catalog: &'a SkillCatalog) -> Result<Self> {
-        let dir = hub.settings.install_dir()?;
-        let lock = Lock::acquire(&work(dir, "lock")?, Duration::from_mins(2))?;
-        let ignore = work(dir, ".gitignore")?;
-        if !ignore.exists() {
-            files::write_atomic(&ignore, b"*\n", WriteMode::Durable)?;
+        let stage = Stage::lock(hub, Duration::from_mins(2))?;
+        if stage.work.reader(".gitignore")?.is_none() {
+            stage.work.replace(".gitignore", ["*\n"])?;
         }
-        let stage = Stage::of(hub)?;
-        stage.settle()?;
+        stage.clean_up()?;
         let project = Project::read(hub)?;
         Ok(Self {
             ownership: Ownership::new(hub, catalog)?,
@@ -57,7 +52,6 @@ impl<'a> Transaction<'a> {
             project,
             steps: Vec::new(),
             stage,
-            _lock: lock,
         })
     }
 
@@ -79,13 +73,14 @@ impl<'a> Transaction<'a> {
     pub fn write(&mut self, folder: &str, local: &Bundle, next: &Bundle, force: bool) -> Result<()> {
         let dir = self.claim(folder, local, force)?;
         if !dir.exists() || local.unread.iter().any(|path| path == WHOLE_FOLDER) {
-            self.steps
-                .push(self.stage.add_folder(self.steps.len(), folder, Some(next)).context(CannotStage)?);
-            return Ok(());
+            return self.stage_move(folder, None, &Replacement::Folder(Cow::Borrowed(next)));
         }
-        for (path, content) in Rewrite::new(&dir, local, next).changes(force)? {
-            self.steps.push(self.stage.add(self.steps.len(), folder, path, &content).context(CannotStage)?);
-        }
+        let changes = Rewrite::new(&dir, local, next).changes(force)?;
+        changes.iter().try_for_each(|(path, content)| self.stage_move(folder, Some(path), content))
+    }
+
+    fn stage_move(&mut self, folder: &str, path: Option<&str>, content: &Replacement) -> Result<()> {
+        self.steps.push(self.stage.add(self.steps.len(), folder, path, content).context(CannotStage)?);
         Ok(())
     }
 
@@ -93,8 +88,7 @@ impl<'a> Transaction<'a> {
     pub fn delete(&mut self, folder: &str, local: &Bundle, force: bool) -> Result<()> {
         self.claim(folder, local, force)?;
         self.receipts.remove(folder);
-        self.steps.push(self.stage.add_folder(self.steps.len(), folder, None)?);
-        Ok(())
+        self.stage_move(folder, None, &Replacement::Nothing)
     }
 
     /// The library whose own folder `folder` is, if any.
@@ -113,7 +107,7 @@ impl<'a> Transaction<'a> {
 
     /// The place of `folder`, if this change may have it.
     fn claim(&self, folder: &str, local: &Bundle, force: bool) -> Result<PathBuf> {
-        let dir = self.stage.target(folder, None)?;
+        let dir = self.project.dir.join(self.stage.target(folder, None)?);
         if self.steps.iter().any(|step| step.folder == folder) {
             let message = format!("two of these skills belong in the one folder \"{folder}\"");
             return Err(Problem::new("conflict", message).hint("choose one of them").into());
@@ -128,7 +122,7 @@ impl<'a> Transaction<'a> {
         }
         if self.receipts != self.project.receipts {
             // The change stands without them.
-            let _ = receipts::write(&self.project.dir, &self.receipts);
+            let _ = receipts::write(&self.stage.work, &self.receipts);
         }
         warn_of_hidden(hub, &self.project.dir, &self.next);
         Ok(())
@@ -137,7 +131,7 @@ impl<'a> Transaction<'a> {
 
 impl Drop for Transaction<'_> {
     fn drop(&mut self) {
-        // What cannot be settled now stays for the next command, which reports it.
-        let _ = self.stage.settle();
+        // What cannot be undone now stays for the next command, which reports it.
+        let _ = self.stage.clean_up();
     }
 }

@@ -5,8 +5,8 @@ pub mod report;
 use std::time::Duration;
 
 use anyhow::Result;
+use shared::folder::Folder;
 use shared::lock::Lock;
-use shared::root::Root;
 use shared::{Problem, clock};
 
 use self::report::{Libraries, LibraryRow};
@@ -45,7 +45,7 @@ impl<'a> Registry<'a> {
         let Some(snapshot) = Snapshot::fetch(source, reference.as_deref(), have, &parent)? else {
             return Ok(false);
         };
-        if !subfolder.is_empty() && !Root::new(snapshot.files()).join(subfolder)?.is_dir() {
+        if !subfolder.is_empty() && Folder::trusted(&snapshot.files())?.descendant(subfolder)?.is_none() {
             return Err(Problem::new("noLibrary", format!("{} has no folder {subfolder}", source.shown()))
                 .hint("check the subfolder")
                 .into());

@@ -3,13 +3,13 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
 use fs_err as fs;
 use sha2::{Digest, Sha256};
-use shared::root::Root;
-use shared::{Problem, files};
+use shared::Problem;
+use shared::folder::Folder;
 
 /// What installing a skill's dependencies or running it leaves in its folder. These are never copied, and do
 /// not count as edits.
@@ -52,10 +52,8 @@ impl BundleFile {
 
     /// Creates the file `path` and syncs it. As with `cp`, it gets no more permissions than its source,
     /// except that its owner can edit it.
-    pub fn write(&self, path: &Path) -> Result<()> {
-        let mut out = mode::create(path, self.mode | 0o600)?;
-        std::io::Write::write_all(&mut out, &self.bytes)?;
-        Ok(out.sync_all()?)
+    pub fn write(&self, folder: &Folder, path: &str) -> Result<()> {
+        folder.write_new(path, self.mode | 0o600, &self.bytes)
     }
 
     pub fn is_text(&self) -> bool {
@@ -114,13 +112,9 @@ impl Bundle {
     }
 
     /// Writes the files into the new folder `dir`, durably.
-    pub fn write(&self, dir: &Path) -> Result<()> {
-        for (path, file) in &self.files {
-            let path: PathBuf = Root::new(dir).join(path)?;
-            fs::create_dir_all(path.parent().unwrap_or(dir))?;
-            file.write(&path)?;
-        }
-        Ok(files::sync_dir(dir)?)
+    pub fn write(&self, dir: &Folder) -> Result<()> {
+        self.files.iter().try_for_each(|(path, file)| file.write(dir, path))?;
+        dir.sync()
     }
 }
 
@@ -156,15 +150,8 @@ pub mod mode {
     use std::os::unix::fs::PermissionsExt;
     use std::path::Path;
 
-    use fs_err::os::unix::fs::OpenOptionsExt;
-
     pub fn of(metadata: &std::fs::Metadata) -> u32 {
         metadata.permissions().mode() & 0o777
-    }
-
-    /// A new file with `mode`, less what the umask takes.
-    pub fn create(path: &Path, mode: u32) -> std::io::Result<fs_err::File> {
-        fs_err::OpenOptions::new().write(true).create_new(true).mode(mode).open(path)
     }
 
     /// Adds `bits` to the mode of what is at `path`.
@@ -183,10 +170,6 @@ pub mod mode {
 
     pub fn of(_: &std::fs::Metadata) -> u32 {
         0o666
-    }
-
-    pub fn create(path: &Path, _mode: u32) -> std::io::Result<fs_err::File> {
-        fs_err::File::create_new(path)
     }
 
     pub fn grant(_: &Path, _bits: u32) -> std::io::Result<()> {
