@@ -8,8 +8,8 @@ use std::path::PathBuf;
 
 use pi_openviking::history::SearchableText;
 use pi_openviking::mask::{self, EnvWords};
-use pi_openviking::recording::canonical;
-use pi_openviking::session::entry;
+use pi_openviking::session::entry::OutputSource;
+use pi_openviking::session::pi::read_entry;
 use pi_openviking::session::transcript::Transcript;
 use serde::Deserialize;
 use serde_json::json;
@@ -37,12 +37,12 @@ fn masked(command: &str, output: &str) -> [String; 2] {
         json!({ "message": { "role": "assistant", "content": [call] } }).to_string(),
         json!({ "message": { "role": "toolResult", "toolCallId": "c", "content": output } }).to_string(),
     ];
-    let [call, result] = [&lines[0], &lines[1]].map(|line| canonical::parse(line).unwrap().value);
-    let source = entry::sources(&call).unwrap()["c"];
-    let indexed =
-        [SearchableText::of(&call, entry::OutputSource::default()), SearchableText::of(&result, source)];
+    let entries = lines.each_ref().map(|line| read_entry(line).unwrap());
+    let [call, result] = &entries;
+    let source = call.call_sources().unwrap()["c"];
+    let indexed = [SearchableText::of(call, OutputSource::default()), SearchableText::of(result, source)];
     let indexed: Vec<_> = indexed.into_iter().flatten().map(|said| said.text).collect();
-    [Transcript::of_lines(&lines, EnvWords::default()).render(), indexed.join("\n")]
+    [Transcript::of_entries(&entries, EnvWords::default()).render(), indexed.join("\n")]
 }
 
 impl Case {

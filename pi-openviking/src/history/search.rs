@@ -20,9 +20,8 @@ use super::segment_writer::{self, PassageLocation};
 use super::{EntryAddress, strong_match};
 use crate::config::env::Env;
 use crate::mask::EnvWords;
-use crate::recording::canonical;
 use crate::session::entry::OutputSource;
-use crate::session::lines;
+use crate::session::{lines, pi};
 
 /// The factor for an entry that has the query word for word, and how far to look for one.
 const PHRASE: f32 = 1.5;
@@ -207,13 +206,13 @@ impl HitReader<'_> {
     ) -> Result<(HistoryHit, String), Damaged> {
         let (place, line) = read_line(self.index, candidate.file, candidate.segment, candidate.doc)?;
         let line = lines::decode(&line);
-        let entry = canonical::parse(&line).map_err(|_| Damaged)?.value;
+        let entry = pi::read_entry(&line).ok_or(Damaged)?;
         let said = SearchableText::of(&entry, place.source()).ok_or(Damaged)?;
         let passage = said.passages().nth(place.passage as usize).ok_or(Damaged)?;
         let file = &self.index.files[candidate.file];
         let about = file.about.as_ref().ok_or(Damaged)?;
         let address =
-            EntryAddress { session_id: about.id.clone(), entry_id: entry.text("id").ok_or(Damaged)?.into() };
+            EntryAddress { session_id: about.id.clone(), entry_id: entry.id.ok_or(Damaged)?.into() };
         if !self.sessions.contains_key(&candidate.file) {
             let env_words = self.env_words(candidate.file)?;
             let title = title(&file.path, about.body, &env_words).unwrap_or_default();
@@ -230,7 +229,7 @@ impl HitReader<'_> {
             text: excerpt.text,
             session_id: address.session_id,
             entry_id: address.entry_id,
-            timestamp: entry.text("timestamp").map(Into::into),
+            timestamp: entry.time.map(Into::into),
             role: said.role,
             title: title.clone(),
             cwd: about.cwd.clone(),
@@ -248,7 +247,7 @@ impl HitReader<'_> {
             for posting in Postings::new(&list).filter(|posting| piece.docs.contains(&posting.doc)) {
                 let (place, line) = read_line(self.index, file, piece.segment, posting.doc)?;
                 let line = lines::decode(&line);
-                let entry = canonical::parse(&line).map_err(|_| Damaged)?.value;
+                let entry = pi::read_entry(&line).ok_or(Damaged)?;
                 let said = SearchableText::of(&entry, place.source()).ok_or(Damaged)?;
                 words.recognise(&said.text);
                 words.add(said.env_words);
@@ -273,9 +272,9 @@ fn title(path: &Path, body: u64, env_words: &EnvWords) -> Option<String> {
     let mut lines = segment_writer::read_lines(path, &(body..body + (1 << 20)), 16 << 10).ok()?;
     loop {
         let text = lines.next().ok()??.text();
-        let entry = text.contains("\"user\"").then(|| canonical::parse(&text).ok()).flatten();
+        let entry = text.contains("\"user\"").then(|| pi::read_entry(&text)).flatten();
         if let Some(said) = entry
-            .and_then(|it| SearchableText::of(&it.value, OutputSource::default()))
+            .and_then(|it| SearchableText::of(&it, OutputSource::default()))
             .filter(|it| it.role == TextRole::User)
         {
             return Some(shared::text::one_line(shared::text::head(&env_words.mask(&said.text), 200), 60));

@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use serde::Serialize;
 
 use crate::mask::{EnvWords, Sensitivity};
-use crate::recording::canonical::Value;
-use crate::session::entry::{self, EntryPart, OutputSource, Speaker};
+use crate::session::entry::{self, Entry, EntryPart, OutputSource, Speaker};
+use crate::session::masking;
 
 /// Long entries are ranked in passages, so that words count more where they stand close together.
 const PASSAGE_BYTES: usize = 3000;
@@ -41,48 +41,51 @@ pub struct SearchableText {
 }
 
 impl SearchableText {
-    pub fn note(text: String) -> Self {
-        Self { role: TextRole::Note, text, env_words: EnvWords::default() }
+    /// Wraps a text that is already masked.
+    pub fn new(role: TextRole, text: String) -> Self {
+        Self { role, text, env_words: EnvWords::default() }
     }
 
-    /// `source` is that of the call which the entry answers.
-    pub fn of(entry: &Value, mut source: OutputSource) -> Option<Self> {
-        let role = match entry::voice(entry)? {
+    /// `source` is that of the call which the entry answers. `None` if the entry has nothing to search.
+    pub fn of(entry: &Entry, mut source: OutputSource) -> Option<Self> {
+        let role = match entry.speaker {
             Speaker::User => TextRole::User,
             Speaker::Assistant => TextRole::Assistant,
-            Speaker::Output { failed: false } => TextRole::Output,
-            Speaker::Output { failed: true } => TextRole::Error,
-            Speaker::Extension { is_shown: true } | Speaker::BranchSummary | Speaker::Recap => TextRole::Note,
+            Speaker::Tool if entry.tool_result().is_some_and(|result| result.failed) => TextRole::Error,
+            Speaker::Tool => TextRole::Output,
+            Speaker::Extension { is_shown: true } | Speaker::Agent => TextRole::Note,
             Speaker::Extension { is_shown: false } | Speaker::Memory | Speaker::Excluded => return None,
         };
-        let mut said = Self { role, ..Self::note(String::new()) };
-        for part in entry::parts(entry) {
+        let mut found = Self::new(role, String::new());
+        for part in entry.flat_parts() {
             match part {
                 EntryPart::Text(_) if source.is_memory => {}
-                EntryPart::Text(text) | EntryPart::Unspoken(text) => said.add(None, &text, source.topic),
-                EntryPart::Command(command) => {
-                    source = OutputSource::of_command(&command);
-                    said.add(None, &command, source.call_topic());
+                EntryPart::Text(text)
+                | EntryPart::Thinking(text)
+                | EntryPart::ProviderError(text)
+                | EntryPart::Summary { text, .. } => found.add(None, text, source.sensitivity),
+                EntryPart::ShellCommand(command) => {
+                    source = OutputSource::of_command(command);
+                    found.add(None, command, source.call_sensitivity());
                 }
-                EntryPart::Call(call) if !entry::is_ours(&call.tool) => {
-                    said.add(None, &call.tool, Sensitivity::Ordinary);
-                    let topic = call.source().call_topic();
-                    entry::each_string("", call.arguments, &mut |name, text| {
-                        said.add(Some(name), text, topic);
+                EntryPart::ToolCall(call) if !entry::is_ours(&call.tool) => {
+                    found.add(None, &call.tool, Sensitivity::Ordinary);
+                    masking::each_string("", &call.arguments, &mut |name, text| {
+                        found.add(Some(name), text, call.source.call_sensitivity());
                     });
                 }
-                EntryPart::Call(_) | EntryPart::Image { .. } => {}
+                _ => {}
             }
         }
-        Some(said).filter(|said| !said.text.is_empty())
+        Some(found).filter(|found| !found.text.is_empty())
     }
 
     /// Adds a text, or the argument of a call that has this name.
-    fn add(&mut self, argument: Option<&str>, text: &str, topic: Sensitivity) {
+    fn add(&mut self, argument: Option<&str>, text: &str, sensitivity: Sensitivity) {
         let text = without_injected(text);
         let text = match argument {
-            Some(name) => entry::masked_argument(name, &text, topic, &mut self.env_words),
-            None => entry::masked(&text, topic, &mut self.env_words),
+            Some(name) => masking::masked_argument(name, &text, sensitivity, &mut self.env_words),
+            None => masking::masked(&text, sensitivity, &mut self.env_words),
         };
         if !text.trim().is_empty() {
             self.text.extend([if self.text.is_empty() { "" } else { "\n" }, text.trim()]);

@@ -15,9 +15,9 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::catalog::{self, IndexedChunk};
 use super::searchable_text::{self, SearchableText, TextRole};
 use crate::mask::Sensitivity;
-use crate::recording::canonical::{self, Value};
-use crate::session::entry::{self, OutputSource};
-use crate::session::lines::{self, Line, Lines};
+use crate::session::entry::{Entry, OutputSource};
+use crate::session::lines::{Line, Lines};
+use crate::session::pi;
 
 const BUFFER: usize = 64 << 10;
 
@@ -47,7 +47,7 @@ impl PassageLocation {
     /// What our own tools gave is not indexed, so no place has that source.
     pub fn source(&self) -> OutputSource {
         OutputSource {
-            topic: TOPICS.get(self.topic as usize).copied().unwrap_or(Sensitivity::EnvFile),
+            sensitivity: TOPICS.get(self.topic as usize).copied().unwrap_or(Sensitivity::EnvFile),
             is_memory: false,
         }
     }
@@ -135,33 +135,33 @@ impl SegmentWriter {
         let mut sources = None;
         while let Some(line) = lines.next()? {
             let text = line.text();
-            let Ok(parsed) = canonical::parse(&text) else { continue };
-            let entry = &parsed.value;
-            sources = entry::sources(entry).or(sources);
-            let call = entry::answered_call(entry);
+            let Some(entry) = pi::read_entry(&text) else { continue };
+            sources = entry.call_sources().or(sources);
+            let call = entry.answered_call();
             if call.is_some() && sources.is_none() {
                 sources = Some(sources_before(&job.path, line.offset)?);
             }
-            let source = call.and_then(|call| sources.as_ref()?.get(&*call).copied());
-            self.add_entry(&line, entry, source.unwrap_or_default(), &mut piece);
+            let source = call.and_then(|call| sources.as_ref()?.get(call).copied());
+            self.add_entry(&line, &entry, source.unwrap_or_default(), &mut piece);
         }
         piece.docs.end = self.marks.len() as u32;
         Ok(piece)
     }
 
-    fn add_entry(&mut self, line: &Line, entry: &Value, source: OutputSource, piece: &mut IndexedChunk) {
-        if let Some(target) = entry.text("targetId").filter(|_| entry.get("replacement").is_some()) {
-            self.builder.add(0, [""; 4], &[edit_label(&target)], &[]);
+    fn add_entry(&mut self, line: &Line, entry: &Entry, source: OutputSource, piece: &mut IndexedChunk) {
+        if let Some(target) = entry.edit_target() {
+            self.builder.add(0, [""; 4], &[edit_label(target)], &[]);
             return self.marks.push(PassageFlags::zeroed());
         }
-        let Some(said) = entry.text("id").and_then(|_| SearchableText::of(entry, source)) else { return };
-        let time = entry.text("timestamp").and_then(|text| text.parse::<jiff::Timestamp>().ok());
+        let Some(said) = entry.id.as_ref().and_then(|_| SearchableText::of(entry, source)) else { return };
+        let time = entry.time.as_ref().and_then(|text| text.parse::<jiff::Timestamp>().ok());
         let seconds = time.and_then(|time| u32::try_from(time.as_second()).ok()).unwrap_or(0);
         (piece.earliest, piece.latest) = (piece.earliest.min(seconds), piece.latest.max(seconds));
         let key = xxh3_64(said.text.as_bytes()) << 32 | u64::from(seconds);
         let (offset, length, line_hash) = (line.offset, line.bytes.len() as u32, xxh3_64(line.bytes) as u32);
         for (passage, text) in (0..).zip(said.passages()) {
-            let place = PassageLocation { offset, length, line_hash, passage, topic: source.topic as u32 };
+            let place =
+                PassageLocation { offset, length, line_hash, passage, topic: source.sensitivity as u32 };
             let label = if passage == 0 { searchable_text::label(text) } else { "" };
             let labels = (passage == 0 && said.env_words.has_read()).then(env_label);
             let row =
@@ -185,15 +185,14 @@ pub fn read_lines<'p>(
     Ok(Lines::new(BufReader::with_capacity(buffer, file.take(bytes.end - bytes.start)), bytes.start, path))
 }
 
-/// The [`entry::sources`] of the last assistant message before `offset`, for a stretch that begins in a step.
+/// The [`Entry::call_sources`] of the last assistant message before `offset`, for a stretch that begins in a step.
 fn sources_before(path: &Path, offset: u64) -> Result<HashMap<String, OutputSource>> {
     let mut reach = 64 << 10;
     loop {
         let start = offset.saturating_sub(reach);
         let (mut lines, mut last) = (read_lines(path, &(start..offset), BUFFER)?, None);
         while let Some(line) = lines.next()? {
-            let text = lines::decode(line.bytes);
-            last = canonical::parse(&text).ok().and_then(|parsed| entry::sources(&parsed.value)).or(last);
+            last = pi::read_entry(&line.text()).and_then(|entry| entry.call_sources()).or(last);
         }
         if last.is_some() || start == 0 {
             return Ok(last.unwrap_or_default());

@@ -11,9 +11,7 @@ use super::index::{self, SearchScope};
 use super::searchable_text::{SearchableText, TextRole};
 use crate::config::env::Env;
 use crate::mask::EnvWords;
-use crate::recording::canonical;
-use crate::session::entry;
-use crate::session::{Session, SessionHeader};
+use crate::session::{Session, SessionHeader, masking};
 
 /// How many entries are shown on each side, besides the prompt and the last reply of the hit's turn.
 const EACH_SIDE: usize = 4;
@@ -97,8 +95,9 @@ impl SurroundingTurns {
         }
         let branch = session.tree.branch(is_below.iter().rposition(|&below| below));
         let at = branch.iter().position(|&index| index == hit).unwrap_or_default();
-        let edited = if for_model { edited(&session)? } else { Vec::new() };
-        let env_words = env_words.map_or_else(|| entry::env_words(&session), Ok)?;
+        let edits = (0..entries.len()).filter(|_| for_model).map(|index| session.edit_target(index));
+        let edited: Vec<usize> = edits.filter_map(Result::transpose).collect::<Result<_>>()?;
+        let env_words = env_words.map_or_else(|| masking::env_words(&session), Ok)?;
         let show = |&index: &usize| {
             let shown = shown(&session, index, index == hit, &env_words).transpose();
             shown.filter(|_| !edited.contains(&index)).map(|shown| shown.map(|shown| (index, shown)))
@@ -129,28 +128,28 @@ impl SurroundingTurns {
     }
 }
 
-fn edited(session: &Session) -> Result<Vec<usize>> {
-    let mut targets = Vec::new();
-    for index in (0..session.entries().len()).filter(|&index| session.entries()[index].is_edit()) {
-        targets.extend(entry::read(session, index, |edit| session.tree.find(&edit.text("targetId")?))?);
-    }
-    Ok(targets)
-}
-
 fn shown(session: &Session, index: usize, whole: bool, env_words: &EnvWords) -> Result<Option<ShownEntry>> {
-    let line = session.line(index)?;
-    let Ok(entry) = canonical::parse(&line).map(|parsed| parsed.value) else { return Ok(None) };
-    let mut source = None;
-    if let (Some(call), Some(step)) = (entry::answered_call(&entry), session.entries()[index].step()) {
-        source = entry::read(session, step, |step| entry::sources(step)?.remove(&*call))?;
-    }
-    Ok(SearchableText::of(&entry, source.unwrap_or_default()).map(|SearchableText { role, text, .. }| {
-        let mut text = env_words.mask(&text).into_owned();
-        let kept = shared::text::head(&text, NEIGHBOUR_CHARS).len();
-        if !whole && kept < text.len() {
-            text.replace_range(kept.., "…");
+    session.with_entry(index, |entry| {
+        let mut source = None;
+        if let (Some(call), Some(step)) = (entry.answered_call(), session.entries()[index].step()) {
+            source = session.with_entry(step, |step| step.call_sources()?.remove(call))?;
         }
-        let timestamp = entry.text("timestamp").map(Into::into);
-        ShownEntry { entry_id: session.tree.id(index).into(), timestamp, role, text, is_outcome: false }
-    }))
+        Ok(SearchableText::of(entry, source.unwrap_or_default()).map(
+            |SearchableText { role, text, .. }| {
+                let mut text = env_words.mask(&text).into_owned();
+                let kept = shared::text::head(&text, NEIGHBOUR_CHARS).len();
+                if !whole && kept < text.len() {
+                    text.replace_range(kept.., "…");
+                }
+                let timestamp = entry.time.as_deref().map(Into::into);
+                ShownEntry {
+                    entry_id: session.tree.id(index).into(),
+                    timestamp,
+                    role,
+                    text,
+                    is_outcome: false,
+                }
+            },
+        ))
+    })?
 }

@@ -15,7 +15,7 @@ use crate::config::Home;
 use crate::config::env::Env;
 use crate::config::repository::Repository;
 use crate::config::state::read_state;
-use crate::history::SearchableText;
+use crate::history::{SearchableText, TextRole};
 use crate::openviking::client::{ServerHit, is_within};
 
 /// Below this cosine, a memory does not say the same as another.
@@ -81,7 +81,8 @@ impl ForgottenList {
 
     /// Keeps an entry of a past session from being recalled or given to a model's search.
     pub fn add_past(env: &Env, text: String) -> Result<()> {
-        let (key, said) = (Repository::at(&env.home, &env.places.project).key, SearchableText::note(text));
+        let (key, said) =
+            (Repository::at(&env.home, &env.places.project).key, SearchableText::new(TextRole::Note, text));
         said.passages().try_for_each(|passage| Self::add(env, &key, TextFingerprint::of(passage)))
     }
 

@@ -72,7 +72,7 @@ impl<'e> Memory<'e> {
         if let Some(session) =
             env.places.var("PI_SESSION_FILE").map(Path::new).and_then(|file| env.open_session(file).ok())
         {
-            env_words.add(crate::session::entry::env_words(&session)?);
+            env_words.add(crate::session::masking::env_words(&session)?);
         }
         Ok(Self {
             env,

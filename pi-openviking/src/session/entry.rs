@@ -1,76 +1,131 @@
-//! What an entry of Pi's file says, and who says it. A transcript and the index of past sessions
-//! each take their own choice of that.
+//! One entry of a session, in a form that does not depend on the agent that wrote it.
+//!
+//! An agent's reader, such as [`super::pi::read_entry`], makes it from a line of a log, and it borrows
+//! from that line. Nothing in it is masked yet.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use anyhow::Result;
-
-use crate::mask::{self, EnvWords, Sensitivity, uncoloured};
-use crate::recording::canonical::{self, Value};
-use crate::session::Session;
+use crate::mask::Sensitivity;
+use crate::recording::canonical::Value;
 
 /// Programs that take a command as text, and do not run it.
 const TEXT_PROGRAMS: [&str; 8] = ["grep", "rg", "git", "gh", "echo", "printf", "sed", "awk"];
+/// Our subcommands that print memories or past sessions.
 const READING_COMMANDS: [&str; 4] = ["search", "recall", "read", "archive"];
+
+#[derive(Debug, PartialEq)]
+pub struct Entry<'a> {
+    pub id: Option<Cow<'a, str>>,
+    /// The time in ISO 8601.
+    pub time: Option<Cow<'a, str>>,
+    pub speaker: Speaker,
+    /// At most one part is a tool result, because all of an entry is masked by one [`OutputSource`].
+    pub parts: Vec<EntryPart<'a>>,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Speaker {
     User,
     Assistant,
-    /// A tool's result, or a command that the user ran.
-    Output {
-        failed: bool,
-    },
+    /// A tool that the model called, or the shell when the user ran a command.
+    Tool,
     Extension {
         is_shown: bool,
     },
-    BranchSummary,
-    /// A compaction's summary or the session's name, which only repeat the branch.
-    Recap,
-    /// What we injected or our tools gave, which is stored elsewhere.
+    /// The agent program, as when it sums up, applies an edit or changes the model.
+    Agent,
+    /// Our own tools and injected blocks, whose text is already stored elsewhere.
     Memory,
-    /// Pi keeps it out of the context.
+    /// Anyone whose entry the user keeps out of the model's context.
     Excluded,
 }
 
-pub enum EntryPart<'v, 'a> {
-    Text(Cow<'v, str>),
-    /// Thinking, or a provider's error.
-    Unspoken(Cow<'v, str>),
-    /// What the user ran in a shell.
-    Command(Cow<'v, str>),
+#[derive(Debug, PartialEq)]
+pub enum EntryPart<'a> {
+    Text(Cow<'a, str>),
+    Thinking(Cow<'a, str>),
+    ProviderError(Cow<'a, str>),
     Image {
-        mime_type: Cow<'v, str>,
-        base64: Cow<'v, str>,
+        mime_type: Cow<'a, str>,
+        base64: Cow<'a, str>,
     },
-    Call(ToolCall<'v, 'a>),
+    ToolCall(ToolCall<'a>),
+    ToolResult(ToolResult<'a>),
+    /// A command that the user ran. Its output is the tool result that follows.
+    ShellCommand(Cow<'a, str>),
+    /// A title or summary. It `repeats` other entries of its branch, unless it is of an abandoned branch.
+    Summary {
+        text: Cow<'a, str>,
+        repeats: bool,
+    },
+    /// The user replaced the content of an earlier entry, or with `None` removed that entry.
+    Edit {
+        target_id: Cow<'a, str>,
+        replacement: Option<Vec<Self>>,
+    },
 }
 
-pub struct ToolCall<'v, 'a> {
-    pub id: Cow<'v, str>,
-    pub tool: Cow<'v, str>,
-    pub arguments: &'v Value<'a>,
+#[derive(Debug, PartialEq)]
+pub struct ToolCall<'a> {
+    pub id: Cow<'a, str>,
+    pub tool: Cow<'a, str>,
+    pub arguments: Value<'a>,
+    /// The reader sets this, since only it knows which argument is a path or a command.
+    pub source: OutputSource,
 }
 
-impl ToolCall<'_, '_> {
-    /// What it acts on. A file whose content merely mentions `.env` is not one.
-    fn subject(&self) -> Cow<'_, str> {
-        let named = ["path", "command"].iter().find_map(|key| self.arguments.text(key));
-        named.unwrap_or_else(|| self.arguments.to_text().into())
+#[derive(Debug, PartialEq)]
+pub struct ToolResult<'a> {
+    /// The output of a user's shell command answers no call.
+    pub call_id: Option<Cow<'a, str>>,
+    pub failed: bool,
+    pub content: Vec<EntryPart<'a>>,
+}
+
+impl<'a> Entry<'a> {
+    /// The date as `YYYY-MM-DD`, or nothing if the entry has no time.
+    pub fn day(&self) -> &str {
+        shared::text::head(self.time.as_deref().unwrap_or_default(), 10)
     }
 
-    pub fn source(&self) -> OutputSource {
-        let source = OutputSource::of_command(&self.subject());
-        OutputSource { is_memory: is_ours(&self.tool) || (self.tool == "bash" && source.is_memory), ..source }
+    /// The parts in order, with a tool result replaced by its content.
+    pub fn flat_parts(&self) -> impl Iterator<Item = &EntryPart<'a>> {
+        self.parts.iter().flat_map(|part| match part {
+            EntryPart::ToolResult(result) => &result.content[..],
+            other => std::slice::from_ref(other),
+        })
+    }
+
+    pub fn tool_result(&self) -> Option<&ToolResult<'a>> {
+        self.parts.iter().find_map(|part| if let EntryPart::ToolResult(it) = part { Some(it) } else { None })
+    }
+
+    /// The id of the tool call that this entry answers.
+    pub fn answered_call(&self) -> Option<&str> {
+        self.tool_result()?.call_id.as_deref()
+    }
+
+    /// The id of the entry that this one replaces or removes.
+    pub fn edit_target(&self) -> Option<&str> {
+        if let [EntryPart::Edit { target_id, .. }] = &self.parts[..] { Some(target_id) } else { None }
+    }
+
+    /// The source of each tool call's output, by call id. `None` unless the assistant speaks.
+    pub fn call_sources(&self) -> Option<HashMap<String, OutputSource>> {
+        let sources = self.parts.iter().filter_map(|part| match part {
+            EntryPart::ToolCall(call) => Some((call.id.to_string(), call.source)),
+            _ => None,
+        });
+        (self.speaker == Speaker::Assistant).then(|| sources.collect())
     }
 }
 
-/// Where an output comes from, which decides how it is treated.
+/// What a call or command reveals about its output, which decides how that output is masked and used.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct OutputSource {
-    pub topic: Sensitivity,
-    /// It is what our own tools found or recalled, which is stored elsewhere.
+    pub sensitivity: Sensitivity,
+    /// The output is what our own tools found or recalled, so it must not be indexed or learned again.
     pub is_memory: bool,
 }
 
@@ -84,184 +139,16 @@ impl OutputSource {
         };
         let is_memory =
             command.contains("pi-openviking") && command.split([';', '&', '|', '(', '\n']).any(runs_us);
-        Self { topic: Sensitivity::of(command), is_memory }
+        Self { sensitivity: Sensitivity::of(command), is_memory }
     }
 
-    /// The topic of the call itself. Only its output can be a secret with no name beside it.
-    pub fn call_topic(self) -> Sensitivity {
-        if self.topic == Sensitivity::EnvFile { Sensitivity::EnvFile } else { Sensitivity::Ordinary }
+    /// How to mask the call itself. `gh auth token` prints a bare secret, but does not contain one.
+    pub fn call_sensitivity(self) -> Sensitivity {
+        if self.sensitivity == Sensitivity::EnvFile { Sensitivity::EnvFile } else { Sensitivity::Ordinary }
     }
 }
 
-/// Whether a tool or a type of message is ours or the original's.
+/// Whether the name of a tool or of a message type is ours or the original extension's.
 pub fn is_ours(name: &str) -> bool {
     ["viking_", "openviking", "ov-"].iter().any(|start| name.starts_with(start))
-}
-
-fn message<'v, 'a>(entry: &'v Value<'a>) -> &'v Value<'a> {
-    entry.get("message").unwrap_or(entry)
-}
-
-/// `None` if the entry says nothing.
-pub fn voice(entry: &Value) -> Option<Speaker> {
-    let message = message(entry);
-    let is_set = |key| matches!(message.get(key), Some(Value::Atom(atom)) if atom == "true");
-    let names_us = |key| message.text(key).is_some_and(|name| is_ours(&name));
-    Some(match &*message.text("role").or_else(|| entry.text("type"))? {
-        _ if is_set("excludeFromContext") => Speaker::Excluded,
-        "user" => Speaker::User,
-        "assistant" => Speaker::Assistant,
-        "system" => Speaker::Memory,
-        "custom" if entry.get("message").is_none() => return None,
-        _ if names_us("toolName") || names_us("customType") => Speaker::Memory,
-        "toolResult" => Speaker::Output { failed: is_set("isError") },
-        "bashExecution" => Speaker::Output { failed: message.count("exitCode").unwrap_or(0) != 0 },
-        "custom" | "custom_message" => Speaker::Extension { is_shown: is_set("display") },
-        "branch_summary" => Speaker::BranchSummary,
-        "compaction" | "session_info" => Speaker::Recap,
-        _ => return None,
-    })
-}
-
-/// Of a system message, that is only our own section.
-pub fn parts<'v, 'a>(entry: &'v Value<'a>) -> impl Iterator<Item = EntryPart<'v, 'a>> {
-    let message = message(entry);
-    let content = match message.text("role").as_deref() {
-        Some("system") => message.get("sections").and_then(|sections| sections.get("openviking")),
-        _ => ["content", "output", "summary", "name"].iter().find_map(|key| message.get(key)),
-    };
-    let command = message.text("command").map(EntryPart::Command);
-    command
-        .into_iter()
-        .chain(content_parts(content))
-        .chain(message.text("errorMessage").map(EntryPart::Unspoken))
-}
-
-/// The parts of a message's `content`.
-pub fn content_parts<'v, 'a>(content: Option<&'v Value<'a>>) -> impl Iterator<Item = EntryPart<'v, 'a>> {
-    let all = match content {
-        Some(Value::Array(parts)) => &parts[..],
-        other => other.map(std::slice::from_ref).unwrap_or_default(),
-    };
-    all.iter().filter_map(|part| {
-        Some(if let Value::String(text) = part {
-            EntryPart::Text(text.unescaped())
-        } else if let Some(arguments) = part.get("arguments") {
-            EntryPart::Call(ToolCall {
-                id: part.text("id").unwrap_or_default(),
-                tool: part.text("name")?,
-                arguments,
-            })
-        } else if let Some(base64) = part.text("data") {
-            EntryPart::Image { mime_type: part.text("mimeType")?, base64 }
-        } else {
-            part.text("text")
-                .map(EntryPart::Text)
-                .or_else(|| part.text("thinking").map(EntryPart::Unspoken))?
-        })
-    })
-}
-
-pub fn calls<'v, 'a>(entry: &'v Value<'a>) -> impl Iterator<Item = ToolCall<'v, 'a>> {
-    parts(entry).filter_map(|part| if let EntryPart::Call(call) = part { Some(call) } else { None })
-}
-
-/// The source of each call of an assistant's message, by the call's id. `None` for any other entry.
-pub fn sources(entry: &Value) -> Option<HashMap<String, OutputSource>> {
-    let by_id = || calls(entry).map(|call| (call.id.to_string(), call.source())).collect();
-    (voice(entry) == Some(Speaker::Assistant)).then(by_id)
-}
-
-/// The call that a tool result answers.
-pub fn answered_call<'v>(entry: &'v Value) -> Option<Cow<'v, str>> {
-    entry.get("message")?.text("toolCallId")
-}
-
-/// Reads something from the entry at `index`.
-pub fn read<T>(session: &Session, index: usize, take: impl FnOnce(&Value) -> Option<T>) -> Result<Option<T>> {
-    let line = session.line(index)?;
-    Ok(canonical::parse(&line).ok().and_then(|parsed| take(&parsed.value)))
-}
-
-/// What a session read from `.env` files or wrote to them, on any branch, and the credentials of its folder.
-pub fn env_words(session: &Session) -> Result<EnvWords> {
-    let mut words = EnvWords::of_folder(session.header.cwd.as_deref());
-    // By step, the calls whose results are such a file.
-    let mut asked: HashMap<Option<usize>, Vec<Cow<str>>> = HashMap::new();
-    for (index, entry) in session.entries().iter().enumerate() {
-        let may_answer = entry.is_tool_result() && asked.contains_key(&entry.step());
-        if !may_answer && !entry.mentions_env() {
-            continue;
-        }
-        read(session, index, |value| {
-            let calls = asked.get(&entry.step());
-            let mut is_env_file =
-                answered_call(value).zip(calls).is_some_and(|(id, calls)| calls.contains(&id));
-            for part in parts(value) {
-                match part {
-                    EntryPart::Command(command) if Sensitivity::of(&command) == Sensitivity::EnvFile => {
-                        is_env_file = true;
-                        words.collect(&command);
-                    }
-                    EntryPart::Call(call) if call.source().topic == Sensitivity::EnvFile => {
-                        each_string("", call.arguments, &mut |name, text| words.collect_argument(name, text));
-                        asked.entry(entry.step()).or_default().push(call.id.into_owned().into());
-                    }
-                    EntryPart::Text(text) => collect_env_values(&text, is_env_file, &mut words),
-                    _ => {}
-                }
-            }
-            Some(())
-        })?;
-    }
-    Ok(words)
-}
-
-/// Hands `each` every string in `value`, unescaped, with the name that it stands under.
-pub fn each_string(name: &str, value: &Value, each: &mut impl FnMut(&str, &str)) {
-    match value {
-        Value::Array(items) => items.iter().for_each(|item| each_string(name, item, each)),
-        Value::Object(members) => {
-            for (key, member) in members {
-                each_string(&member_name(value, key), member, each);
-            }
-        }
-        Value::String(text) => each(name, &text.unescaped()),
-        Value::Atom(_) => {}
-    }
-}
-
-/// The name of the member `key`. In `{"name": "DB_PASSWORD", "value": "x"}`, the value's is `DB_PASSWORD`.
-pub fn member_name<'v>(object: &'v Value, key: &'v str) -> Cow<'v, str> {
-    let label = (key == "value").then(|| object.text("name").or_else(|| object.text("key")));
-    label.flatten().unwrap_or(key.into())
-}
-
-/// Takes in all of a text that comes from a `.env` file, or else what it quotes from one.
-fn collect_env_values(text: &str, is_env_file: bool, env_words: &mut EnvWords) {
-    let text = uncoloured(text);
-    if is_env_file {
-        env_words.collect(&text);
-    } else {
-        mask::quoted_env_text(&text).for_each(|quoted| env_words.collect(quoted));
-    }
-}
-
-/// `text` without colour codes and credentials. The values of a `.env` file go into `env_words`.
-pub fn masked<'t>(text: &'t str, topic: Sensitivity, env_words: &mut EnvWords) -> Cow<'t, str> {
-    collect_env_values(text, topic == Sensitivity::EnvFile, env_words);
-    mask::about(topic, text)
-}
-
-/// As [`masked`], for the string under `name` in a call's arguments.
-pub fn masked_argument<'t>(
-    name: &str,
-    text: &'t str,
-    topic: Sensitivity,
-    env_words: &mut EnvWords,
-) -> Cow<'t, str> {
-    if topic == Sensitivity::EnvFile {
-        env_words.collect_argument(name, text);
-    }
-    if mask::is_secret_member(name, text) { mask::MASK.into() } else { masked(text, topic, env_words) }
 }

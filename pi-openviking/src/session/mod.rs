@@ -3,6 +3,7 @@
 
 pub mod entry;
 pub(crate) mod lines;
+pub mod masking;
 pub mod pi;
 pub mod transcript;
 

@@ -6,10 +6,9 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-use crate::mask::{self, EnvWords, Sensitivity};
-use crate::recording::canonical::{self, Value};
-use crate::session::Session;
-use crate::session::entry::{self, EntryPart, OutputSource, Speaker};
+use super::entry::{Entry, EntryPart, OutputSource, Speaker};
+use super::{Session, masking, pi};
+use crate::mask::{self, EnvWords};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum TranscriptItemKind {
@@ -50,43 +49,26 @@ pub struct Transcript {
 }
 
 impl Transcript {
-    /// The entries at `range` of `branch`, with every `context_edit` of the branch applied.
+    /// The entries at `range` of `branch`, with every edit of the branch applied.
     pub fn of(session: &Session, branch: &[usize], range: Range<usize>) -> Result<Self> {
-        let mut reader =
-            TranscriptReader { env_words: entry::env_words(session)?, ..TranscriptReader::default() };
-        for line in Self::edits(session, &branch[range.start..])? {
-            reader.note_edit(&line);
-        }
-        // A range may begin between a call and its result.
-        let mut steps = branch[range.clone()].iter().filter_map(|&index| session.entries()[index].step());
-        if let Some(step) = steps.next() {
-            reader.read(&session.line(step)?);
+        let edit_lines = session.edit_lines(&branch[range.start..])?;
+        let edits: Vec<_> = edit_lines.iter().filter_map(|line| pi::read_entry(line)).collect();
+        let mut reader = TranscriptReader::new(&edits, masking::env_words(session)?);
+        // A range may begin between a call and its result, and masking the result takes the call.
+        if let Some(step) = branch[range.clone()].iter().find_map(|&index| session.entries()[index].step()) {
+            session.with_entry(step, |entry| reader.read(entry))?;
             reader.pieces.clear();
         }
         for &index in &branch[range] {
-            reader.read(&session.line(index)?);
+            session.with_entry(index, |entry| reader.read(entry))?;
         }
         Ok(reader.finish())
     }
 
-    /// The lines of those of `entries` that are edits.
-    pub fn edits(session: &Session, entries: &[usize]) -> Result<Vec<String>> {
-        entries
-            .iter()
-            .filter(|&&index| session.entries()[index].is_edit())
-            .map(|&index| session.line(index))
-            .collect()
-    }
-
-    /// As [`Self::of`], for entries that were rebuilt from the server's events.
-    pub fn of_lines(lines: &[String], env_words: EnvWords) -> Self {
-        let mut reader = TranscriptReader { env_words, ..TranscriptReader::default() };
-        for line in lines {
-            reader.note_edit(line);
-        }
-        for line in lines {
-            reader.read(line);
-        }
+    /// All of `entries`, with the edits among them applied.
+    pub fn of_entries(entries: &[Entry], env_words: EnvWords) -> Self {
+        let mut reader = TranscriptReader::new(entries, env_words);
+        entries.iter().for_each(|entry| reader.read(entry));
         reader.finish()
     }
 
@@ -116,133 +98,95 @@ pub fn without_middle(text: &str, limit: usize) -> String {
     shared::text::without_middle(text, limit, (limit * 2 / 3, " […] ", limit / 3), char::len_utf8)
 }
 
-#[derive(Default)]
-struct TranscriptReader {
-    /// By entry id, the JSON of its new content, or `None` if it was removed.
-    edits: HashMap<String, Option<String>>,
-    calls: HashMap<String, OutputSource>,
-    day: String,
-    entry_id: String,
+struct TranscriptReader<'e> {
+    /// The new content of each edited entry by its id, or `None` if the entry was removed.
+    edits: HashMap<&'e str, Option<&'e [EntryPart<'e>]>>,
+    call_sources: HashMap<String, OutputSource>,
     pieces: Vec<TranscriptItem>,
     env_words: EnvWords,
 }
 
-impl TranscriptReader {
-    fn finish(mut self) -> Transcript {
-        for piece in &mut self.pieces {
-            if let Cow::Owned(masked) = self.env_words.mask(&piece.text) {
+impl<'e> TranscriptReader<'e> {
+    fn new(entries: &'e [Entry], env_words: EnvWords) -> Self {
+        let edits = entries.iter().flat_map(|entry| &entry.parts).filter_map(|part| match part {
+            EntryPart::Edit { target_id, replacement } => Some((&**target_id, replacement.as_deref())),
+            _ => None,
+        });
+        Self { edits: edits.collect(), call_sources: HashMap::new(), pieces: Vec::new(), env_words }
+    }
+
+    /// Masks the `.env` values last, because an entry may repeat one that only a later entry reveals.
+    fn finish(self) -> Transcript {
+        let Self { edits, mut pieces, env_words, .. } = self;
+        for piece in &mut pieces {
+            if let Cow::Owned(masked) = env_words.mask(&piece.text) {
                 piece.text = masked;
             }
         }
-        Transcript {
-            pieces: self.pieces,
-            edited: self.edits.into_keys().collect(),
-            env_words: self.env_words,
-        }
+        Transcript { pieces, edited: edits.into_keys().map(Into::into).collect(), env_words }
     }
 
-    fn note_edit(&mut self, line: &str) {
-        if line.contains("\"context_edit\"")
-            && let Ok(canonical::Parsed { value: entry, .. }) = canonical::parse(line)
-            && entry.text("type").as_deref() == Some("context_edit")
-            && let Some(target) = entry.text("targetId")
-        {
-            let content = entry.get("replacement").map(|new| new.get("content").unwrap_or(new).to_text());
-            self.edits.insert(target.into(), content.filter(|content| content != "null"));
-        }
-    }
-
-    fn read(&mut self, line: &str) {
-        let Ok(canonical::Parsed { value: entry, .. }) = canonical::parse(line) else { return };
-        self.day = entry.text("timestamp").unwrap_or_default().chars().take(10).collect();
-        self.entry_id = entry.text("id").unwrap_or_default().into();
-        self.calls.extend(entry::sources(&entry).unwrap_or_default());
-        let edit = self.edits.get(&self.entry_id).cloned();
-        let replaced = edit.as_ref().map(|new| Some(canonical::parse(new.as_deref()?).ok()?.value));
-        let parts: Vec<EntryPart> = match &replaced {
+    fn read(&mut self, entry: &Entry) {
+        use TranscriptItemKind as Kind;
+        self.call_sources.extend(entry.call_sources().unwrap_or_default());
+        let parts: Vec<&EntryPart> = match self.edits.get(entry.id.as_deref().unwrap_or_default()) {
             Some(None) => return,
-            Some(new) => entry::content_parts(new.as_ref()).collect(),
-            None => entry::parts(&entry).collect(),
+            Some(Some(replacement)) => replacement.iter().collect(),
+            None => entry.flat_parts().collect(),
         };
-        let kind = match entry::voice(&entry) {
-            Some(Speaker::User) => TranscriptItemKind::User,
-            Some(Speaker::Assistant) => TranscriptItemKind::Assistant,
-            Some(Speaker::Output { .. }) => TranscriptItemKind::Output,
-            Some(Speaker::Extension { .. } | Speaker::BranchSummary) => TranscriptItemKind::Aside,
-            Some(Speaker::Memory) => TranscriptItemKind::Recalled,
-            Some(Speaker::Excluded) => {
-                return self.push(TranscriptItemKind::Aside, mask::EXCLUDED, OutputSource::default());
-            }
-            Some(Speaker::Recap) | None => return,
+        let kind = match (entry.speaker, &entry.parts[..]) {
+            (Speaker::User, _) => Kind::User,
+            (Speaker::Assistant, _) => Kind::Assistant,
+            (Speaker::Tool, _) => Kind::Output,
+            (Speaker::Extension { .. }, _)
+            | (Speaker::Agent, [EntryPart::Summary { repeats: false, .. }]) => Kind::Aside,
+            (Speaker::Memory, _) => Kind::Recalled,
+            (Speaker::Excluded, _) => return self.push(entry, Kind::Aside, mask::EXCLUDED, None),
+            (Speaker::Agent, _) => return,
         };
         let mut source =
-            entry::answered_call(&entry).and_then(|id| self.calls.get(&*id).copied()).unwrap_or_default();
+            entry.answered_call().and_then(|id| self.call_sources.get(id).copied()).unwrap_or_default();
         for part in parts {
-            match part {
-                EntryPart::Text(text) => self.push(kind, &text, source),
-                EntryPart::Unspoken(_) => {}
-                EntryPart::Command(command) => {
-                    source = OutputSource::of_command(&command);
-                    let command = entry::masked(&command, source.call_topic(), &mut self.env_words);
-                    self.push_masked(TranscriptItemKind::Call, &format!("bash {command}"));
+            let kind = if source.is_memory && kind == Kind::Output { Kind::Recalled } else { kind };
+            let words = &mut self.env_words;
+            let (kind, text, image) = match part {
+                EntryPart::Text(text) | EntryPart::Summary { text, .. } => {
+                    (kind, masking::masked(text, source.sensitivity, words), None)
                 }
                 EntryPart::Image { mime_type, base64 } => {
-                    self.push(kind, "[an image]", source);
-                    let piece = self.pieces.last_mut().expect("one was just added");
-                    piece.image = Some(Image { mime_type: mime_type.into(), base64: base64.into() });
+                    let image = Image { mime_type: mime_type.to_string(), base64: base64.to_string() };
+                    (kind, "[an image]".into(), Some(image))
                 }
-                EntryPart::Call(call) => {
-                    if let Some(fact) =
-                        call.arguments.text("content").filter(|_| call.tool == "viking_remember")
+                EntryPart::ShellCommand(command) => {
+                    source = OutputSource::of_command(command);
+                    let command = masking::masked(command, source.call_sensitivity(), words);
+                    (Kind::Call, format!("bash {command}").into(), None)
+                }
+                EntryPart::ToolCall(call) => {
+                    if call.tool == "viking_remember"
+                        && let Some(fact) = call.arguments.text("content")
                     {
-                        self.push(TranscriptItemKind::Recalled, &fact, source);
+                        (
+                            Kind::Recalled,
+                            masking::masked(&fact, source.sensitivity, words).into_owned().into(),
+                            None,
+                        )
                     } else {
-                        let arguments = self.masked_json("", call.arguments, call.source().call_topic());
-                        self.push_masked(TranscriptItemKind::Call, &format!("{} {arguments}", call.tool));
+                        let json =
+                            masking::masked_json("", &call.arguments, call.source.call_sensitivity(), words);
+                        (Kind::Call, format!("{} {json}", call.tool).into(), None)
                     }
                 }
-            }
+                _ => continue,
+            };
+            self.push(entry, kind, text.trim(), image);
         }
     }
 
-    fn push(&mut self, kind: TranscriptItemKind, text: &str, source: OutputSource) {
-        let kind = if source.is_memory && kind == TranscriptItemKind::Output {
-            TranscriptItemKind::Recalled
-        } else {
-            kind
-        };
-        let text = entry::masked(text, source.topic, &mut self.env_words);
-        self.push_masked(kind, &text);
-    }
-
-    fn push_masked(&mut self, kind: TranscriptItemKind, text: &str) {
-        if !text.trim().is_empty() {
-            let (day, entry_id) = (self.day.clone(), self.entry_id.clone());
-            self.pieces.push(TranscriptItem { kind, text: text.trim().into(), image: None, day, entry_id });
-        }
-    }
-
-    /// A call's arguments as JSON. Each string is masked before it is escaped, so that it reads as in a file.
-    fn masked_json(&mut self, name: &str, value: &Value, topic: Sensitivity) -> String {
-        match value {
-            Value::Array(items) => {
-                let items: Vec<_> = items.iter().map(|item| self.masked_json(name, item, topic)).collect();
-                format!("[{}]", items.join(","))
-            }
-            Value::Object(members) => {
-                let member = |(key, member): &(Cow<str>, Value)| {
-                    let text = self.masked_json(&entry::member_name(value, key), member, topic);
-                    format!("{}:{text}", serde_json::json!(mask::secrets(key)))
-                };
-                format!("{{{}}}", members.iter().map(member).collect::<Vec<_>>().join(","))
-            }
-            Value::String(text) => {
-                let text = text.unescaped();
-                serde_json::json!(entry::masked_argument(name, &text, topic, &mut self.env_words)).to_string()
-            }
-            Value::Atom(atom) => {
-                entry::masked_argument(name, atom, Sensitivity::Ordinary, &mut self.env_words).into()
-            }
+    fn push(&mut self, entry: &Entry, kind: TranscriptItemKind, text: &str, image: Option<Image>) {
+        if !text.is_empty() {
+            let (day, entry_id) = (entry.day().into(), entry.id.as_deref().unwrap_or_default().into());
+            self.pieces.push(TranscriptItem { kind, text: text.into(), image, day, entry_id });
         }
     }
 }
@@ -255,7 +199,8 @@ mod tests {
 
     fn transcript(entries: &serde_json::Value) -> Transcript {
         let lines: Vec<_> = entries.as_array().unwrap().iter().map(ToString::to_string).collect();
-        Transcript::of_lines(&lines, EnvWords::default())
+        let entries: Vec<_> = lines.iter().filter_map(|line| pi::read_entry(line)).collect();
+        Transcript::of_entries(&entries, EnvWords::default())
     }
 
     #[test]

@@ -9,10 +9,9 @@ use crate::openviking::client::{CONNECT_DEADLINE, Server};
 use crate::recording::archive::{expand, plan};
 use crate::recording::event;
 use crate::recording::server_storage::SessionRecord;
-use crate::session::entry;
 use crate::session::pi::outline::Outline;
 use crate::session::transcript::Transcript;
-use crate::session::{Leaf, Session};
+use crate::session::{Leaf, Session, masking, pi};
 
 /// The masked transcript of an archive of `session_id`. Pi's file serves if it has the archive on its
 /// branch, which takes no request; any other is read from the server and proved by its hashes.
@@ -36,8 +35,8 @@ pub fn archive_text(
         {
             return Ok(show(archive.event_count, Transcript::of(session, &branch, archive.entries)?));
         }
-        edits = Transcript::edits(session, &branch)?;
-        env_words.add(entry::env_words(session)?);
+        edits = session.edit_lines(&branch)?;
+        env_words.add(masking::env_words(session)?);
     }
     let record = SessionRecord::open(env, &Server::connect(env, CONNECT_DEADLINE)?, session_id)?;
     let expanded = expand(&record, archive_id)?;
@@ -45,7 +44,8 @@ pub fn archive_text(
     let entries = expanded.events.chunk_by(|a, b| entry_of(a) == entry_of(b));
     let lines: Vec<String> =
         entries.filter_map(event::rebuild).map(|entry| entry.to_text()).chain(edits).collect();
-    Ok(show(expanded.manifest.event_count, Transcript::of_lines(&lines, env_words)))
+    let entries: Vec<_> = lines.iter().filter_map(|line| pi::read_entry(line)).collect();
+    Ok(show(expanded.manifest.event_count, Transcript::of_entries(&entries, env_words)))
 }
 
 /// Every archive of a branch, for a model that has no checkpoint to name them, as after Pi's own compaction.

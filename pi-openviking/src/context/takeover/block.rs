@@ -3,10 +3,10 @@
 use anyhow::Result;
 
 use crate::context::checkpoint::Checkpoint;
-use crate::history::{SearchableText, TextRole};
+use crate::history::SearchableText;
 use crate::memory::recall::defused;
 use crate::recording::archive::Archive;
-use crate::session::entry;
+use crate::session::entry::OutputSource;
 use crate::session::pi::outline::Outline;
 
 const CLOSING: &str = "\n</openviking-checkpoint>";
@@ -71,10 +71,9 @@ fn first_prompt(outline: &Outline, archive: &Archive) -> Result<Option<String>> 
     let at =
         at.filter(|at| !outline.edits.contains_key(at) && outline.entry(*at).tokens <= LONGEST_PROMPT_TOKENS);
     let Some(at) = at else { return Ok(None) };
-    let said = entry::read(outline.session, outline.branch[at], |entry| {
-        SearchableText::of(entry, entry::OutputSource::default())
-    })?;
-    let prompt =
-        said.filter(|said| said.role == TextRole::User).map(|said| outline.masked(&said.text)).transpose()?;
+    let prompt = outline
+        .session
+        .with_entry(outline.branch[at], |it| SearchableText::of(it, OutputSource::default()))?;
+    let prompt = prompt.map(|prompt| outline.masked(&prompt.text)).transpose()?;
     Ok(prompt.map(|text| defused(&shared::text::one_line(shared::text::head(&text, 400), 80))))
 }

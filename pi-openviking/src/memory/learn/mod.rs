@@ -19,7 +19,7 @@ use crate::memory::{ForgottenList, Memory, TextFingerprint};
 use crate::openviking::summary::{SummaryInput, SummaryJob, SummaryProgress};
 use crate::recording::identity::sha256_hex;
 use crate::session::Session;
-use crate::session::entry;
+use crate::session::masking;
 use crate::session::transcript::{Transcript, TranscriptItemKind};
 
 /// At most this many memories come from one stretch, checkpoint or digest.
@@ -176,15 +176,14 @@ impl Learner<'_> {
     /// Stores the lasting facts of an overview of the branch up to position `end`.
     fn store_facts(&self, overview: &str, end: usize) -> Result<()> {
         // The original did not mask what it summarised.
-        let facts = facts(&entry::env_words(self.session)?.hide(overview));
+        let facts = facts(&masking::env_words(self.session)?.hide(overview));
         let Some(&last) = self.branch[..end].last().filter(|_| !facts.is_empty()) else { return Ok(()) };
-        let time =
-            entry::read(self.session, last, |it| it.text("timestamp").map(String::from))?.unwrap_or_default();
+        let day = self.session.with_entry(last, |entry| entry.day().to_owned())?;
         for fact in &facts {
             // The lock is taken for each, so that cues of a running session do not wait for them all.
             self.update(|ledger| {
                 if self.is_wanted(ledger, fact)? {
-                    let uri = self.memory.learned_uri(text::head(&time, 10), fact);
+                    let uri = self.memory.learned_uri(&day, fact);
                     self.memory.store_soon(&uri, fact)?;
                     ledger.facts.push(TextFingerprint::of(fact));
                     ledger.cues.retain(|cue| cue.uri != uri);

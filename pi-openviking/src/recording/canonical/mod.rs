@@ -32,7 +32,7 @@ pub struct EscapedString<'a> {
     utf8_len: usize,
 }
 
-impl EscapedString<'_> {
+impl<'a> EscapedString<'a> {
     /// The string's length in UTF-8, once unescaped.
     pub fn utf8_len(&self) -> usize {
         self.utf8_len
@@ -44,6 +44,15 @@ impl EscapedString<'_> {
             Cow::Borrowed(&self.escaped)
         } else {
             Cow::Owned(parse::unescape(&self.escaped).0)
+        }
+    }
+
+    /// As [`Self::unescaped`], but borrowed from the parsed text and not from this value.
+    pub fn into_unescaped(self) -> Cow<'a, str> {
+        if self.utf8_len == self.escaped.len() {
+            self.escaped
+        } else {
+            parse::unescape(&self.escaped).0.into()
         }
     }
 }
@@ -67,6 +76,20 @@ impl<'a> Value<'a> {
             Value::String(text) if text.utf8_len > 0 => Some(text.unescaped()),
             _ => None,
         }
+    }
+
+    /// As [`Self::text`], but removes the member, so that the result can outlive this value.
+    pub fn take_text(&mut self, key: &str) -> Option<Cow<'a, str>> {
+        let Value::String(text) = self.remove(key)? else { return None };
+        (text.utf8_len > 0).then(|| text.into_unescaped())
+    }
+
+    pub fn is_true(&self, key: &str) -> bool {
+        matches!(self.get(key), Some(Value::Atom(atom)) if atom == "true")
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self, Value::Atom(atom) if atom == "null")
     }
 
     /// The member `key`, if it is a whole number that is not negative.
@@ -153,6 +176,13 @@ impl<'a> Value<'a> {
 pub fn to_text(value: &(impl Serialize + ?Sized)) -> String {
     let text = serde_json::to_string(value).expect("our own types are JSON");
     parse(&text).expect("serde_json writes JSON").value.to_text()
+}
+
+/// `text` as a canonical string, quotes included.
+pub fn quoted(text: &str) -> String {
+    let mut out = String::with_capacity(text.len() + 2);
+    write_string(text, &mut out);
+    out
 }
 
 /// Appends `text` as a canonical string, quotes included.

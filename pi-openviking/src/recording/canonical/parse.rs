@@ -114,7 +114,8 @@ impl<'a> Parser<'a> {
             if !members.is_empty() {
                 self.expect(b',')?;
             }
-            let key = self.key()?;
+            let key = self.string()?.into_unescaped();
+            self.expect(b':')?;
             members.push((key, self.value(depth)?));
         }
         // The last of equal keys wins: reversed, a stable sort puts it first.
@@ -122,12 +123,6 @@ impl<'a> Parser<'a> {
         members.sort_by(|left, right| key_order(&left.0, &right.0));
         members.dedup_by(|left, right| left.0 == right.0);
         Ok(Value::Object(members))
-    }
-
-    fn key(&mut self) -> Result<Cow<'a, str>, SyntaxError> {
-        let key = self.string()?;
-        self.expect(b':')?;
-        Ok(if key.utf8_len == key.escaped.len() { key.escaped } else { unescape(&key.escaped).0.into() })
     }
 
     fn string(&mut self) -> Result<EscapedString<'a>, SyntaxError> {

@@ -8,6 +8,7 @@ mod event_parts;
 mod header;
 pub mod lookup;
 pub(crate) mod outline;
+mod to_entry;
 mod to_events;
 mod tokens;
 mod tree;
@@ -24,8 +25,10 @@ use shared::Problem;
 
 pub use self::event_parts::weight;
 pub use self::header::SessionHeader;
+pub use self::to_entry::read_entry;
 use self::to_events::project;
 pub use self::tree::{LineDamage, SessionTree, TreeEntry};
+use super::entry::Entry;
 use super::lines::{self, Line, Lines};
 use crate::recording::canonical::{self, SyntaxError, Value};
 use crate::recording::event::Event;
@@ -230,6 +233,31 @@ impl Session {
         Ok(lines::decode(&self.read_checked(&self.entries()[index])?).into_owned())
     }
 
+    /// Calls `read` with the entry at `index`, which borrows from a line that lives only that long.
+    pub fn with_entry<T>(&self, index: usize, read: impl FnOnce(&Entry) -> T) -> Result<T> {
+        let bytes = self.read_checked(&self.entries()[index])?;
+        Ok(read(&read_entry(&lines::decode(&bytes)).ok_or_else(|| self.changed())?))
+    }
+
+    /// As [`Self::with_entry`], for what only Pi's own JSON says.
+    fn with_json<T>(&self, index: usize, read: impl FnOnce(Value) -> T) -> Result<T> {
+        let bytes = self.read_checked(&self.entries()[index])?;
+        Ok(read(canonical::parse(&lines::decode(&bytes)).map_err(|_| self.changed())?.value))
+    }
+
+    /// The index of the entry that the one at `index` replaces or removes, if it is an edit.
+    pub fn edit_target(&self, index: usize) -> Result<Option<usize>> {
+        if !self.entries()[index].is_edit() {
+            return Ok(None);
+        }
+        self.with_entry(index, |edit| self.tree.find(edit.edit_target()?))
+    }
+
+    /// The lines of the edits among the entries at `indices`.
+    pub fn edit_lines(&self, indices: &[usize]) -> Result<Vec<String>> {
+        indices.iter().filter(|&&index| self.entries()[index].is_edit()).map(|&it| self.line(it)).collect()
+    }
+
     /// The line of an entry, after any damaged lines between it and the entry before.
     pub fn lines_up_to(&self, index: usize) -> Result<Vec<String>> {
         let start = index.checked_sub(1).map_or(self.header.end, |before| self.entries()[before].end());
@@ -240,10 +268,7 @@ impl Session {
 
     /// The events of an entry, in order.
     pub fn events(&self, index: usize) -> Result<Vec<Event>> {
-        let bytes = self.read_checked(&self.entries()[index])?;
-        let text = lines::decode(&bytes);
-        let value = canonical::parse(&text).map_err(|_| self.changed())?.value;
-        Ok(project(self.id(), &self.tree, index, value).collect())
+        self.with_json(index, |json| project(self.id(), &self.tree, index, json).collect())
     }
 
     fn read_checked(&self, entry: &TreeEntry) -> Result<Vec<u8>> {

@@ -1,15 +1,16 @@
 //! A branch as Pi puts it before a model: what each entry takes, after edits and compactions.
 
-use std::cell::OnceCell;
+use std::cell::{LazyCell, OnceCell};
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use anyhow::Result;
+use serde::Serialize;
 
 use super::{Session, TreeEntry};
 use crate::mask::EnvWords;
 use crate::recording::canonical::Value;
-use crate::session::entry::{env_words, read};
+use crate::session::masking::env_words;
 
 /// The `type` in the details of a compaction that a checkpoint answered.
 pub const OUR_COMPACTION: &str = "openviking-active-context";
@@ -22,6 +23,15 @@ pub struct Compaction {
     pub kept: usize,
     /// The archive whose checkpoint is its summary, if one is.
     pub archive_id: Option<String>,
+}
+
+/// Identifies one of the messages that Pi holds in memory. The default matches no message.
+#[derive(Debug, Default, Serialize)]
+pub struct MessageKey {
+    role: String,
+    timestamp: Option<u64>,
+    /// How many messages before it have the same role and time.
+    twins: usize,
 }
 
 pub struct Outline<'a> {
@@ -38,32 +48,23 @@ pub struct Outline<'a> {
 impl<'a> Outline<'a> {
     pub fn of(session: &'a Session, branch: &'a [usize]) -> Result<Self> {
         let entry = |at: usize| &session.entries()[branch[at]];
-        let mut positions: Option<HashMap<usize, usize>> = None;
-        let mut position = |id: &str| {
-            let positions = positions.get_or_insert_with(|| branch.iter().copied().zip(0..).collect());
-            positions.get(&session.tree.find(id)?).copied()
-        };
+        let positions = LazyCell::new(|| branch.iter().copied().zip(0..).collect::<HashMap<_, usize>>());
+        let position = |index: usize| positions.get(&index).copied();
         let mut edits = BTreeMap::new();
-        for at in (0..branch.len()).filter(|&at| entry(at).is_edit()) {
-            let target = read(session, branch[at], |edit| position(&edit.text("targetId")?))?;
-            edits.extend(target.map(|target| (target, at)));
+        for (at, &index) in branch.iter().enumerate() {
+            edits.extend(session.edit_target(index)?.and_then(position).map(|target| (target, at)));
         }
-        let mut compaction = None;
-        if let Some(at) = (0..branch.len()).rfind(|&at| entry(at).is_compaction()) {
-            compaction = read(session, branch[at], |entry| {
-                let kept = entry
-                    .text("firstKeptEntryId")
-                    .and_then(|id| position(&id))
-                    .map_or(at, |kept| kept.min(at));
+        let read_compaction = |at: usize| {
+            session.with_json(branch[at], |json| {
+                let kept = json.text("firstKeptEntryId").and_then(|id| position(session.tree.find(&id)?));
                 let ours =
-                    entry.get("details").filter(|it| it.text("type").as_deref() == Some(OUR_COMPACTION));
-                Some(Compaction {
-                    at,
-                    kept,
-                    archive_id: ours.and_then(|it| it.text("sourceArchiveId")).map(Into::into),
-                })
-            })?;
-        }
+                    json.get("details").filter(|it| it.text("type").as_deref() == Some(OUR_COMPACTION));
+                let archive_id = ours.and_then(|it| it.text("sourceArchiveId")).map(Into::into);
+                Compaction { at, kept: kept.unwrap_or(at).min(at), archive_id }
+            })
+        };
+        let compaction =
+            (0..branch.len()).rfind(|&at| entry(at).is_compaction()).map(read_compaction).transpose()?;
         let mut tails = vec![0; branch.len() + 1];
         for at in (0..branch.len()).rev() {
             let is_message = !entry(at).is_edit() && !entry(at).is_compaction();
@@ -133,11 +134,46 @@ impl<'a> Outline<'a> {
             if self.entry(at).is_compaction() || Some(self.id(at)) == since {
                 break;
             } else if self.entry(at).is_reply() {
-                let usage = |entry: &Value| entry.get("message")?.get("usage")?.count("totalTokens");
-                let counted = read(self.session, self.branch[at], usage)?.filter(|&tokens| tokens > 0);
+                let usage = |json: Value| json.get("message")?.get("usage")?.count("totalTokens");
+                let counted = self.session.with_json(self.branch[at], usage)?.filter(|&tokens| tokens > 0);
                 return Ok(counted.map_or(0, |tokens| tokens + self.tokens_from(at + 1)));
             }
         }
         Ok(0)
+    }
+
+    /// The key of the message that Pi makes of an entry, if it makes one.
+    pub fn message_key(&self, at: usize) -> Result<Option<MessageKey>> {
+        let Some((role, timestamp)) = self.role_and_time(at)? else { return Ok(None) };
+        let mut twins = 0;
+        for before in (self.kept()..at).rev() {
+            match self.role_and_time(before)? {
+                Some((_, time)) if time < timestamp => break,
+                Some((other, time)) if other == role && time == timestamp => twins += 1,
+                _ => {}
+            }
+        }
+        Ok(Some(MessageKey { role, timestamp, twins }))
+    }
+
+    /// `None` if the entry is no message, is a system prompt, or was removed by the user.
+    fn role_and_time(&self, at: usize) -> Result<Option<(String, Option<u64>)>> {
+        let removes = |edit: Value| edit.get("replacement").is_some_and(Value::is_null);
+        if let Some(&edit) = self.edits.get(&at)
+            && self.session.with_json(self.branch[edit], removes)?
+        {
+            return Ok(None);
+        }
+        self.session.with_json(self.branch[at], |json| {
+            let time =
+                || json.text("timestamp")?.parse::<jiff::Timestamp>().ok()?.as_millisecond().try_into().ok();
+            let (role, timestamp) = match (&*json.text("type")?, json.get("message")) {
+                ("message", Some(message)) => (message.text("role")?, message.count("timestamp")),
+                ("custom_message", _) => ("custom".into(), time()),
+                ("branch_summary", _) if json.text("summary").is_some() => ("branchSummary".into(), time()),
+                _ => return None,
+            };
+            (role != "system").then(|| (role.into(), timestamp))
+        })
     }
 }

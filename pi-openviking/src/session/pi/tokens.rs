@@ -15,7 +15,7 @@ const ENVELOPE: u64 = 4;
 pub fn of_entry(entry: &Value) -> u32 {
     let holder = entry.get("message").or(entry.get("replacement")).unwrap_or(entry);
     let sum = |keys: &[&str]| keys.iter().filter_map(|key| holder.get(key)).map(of_content).sum::<u64>();
-    let is_excluded = matches!(holder.get("excludeFromContext"), Some(Value::Atom(atom)) if atom == "true");
+    let is_excluded = holder.is_true("excludeFromContext");
     let tokens = match entry.text("type").as_deref() {
         Some("message") if is_excluded || holder.text("role").as_deref() == Some("system") => 0,
         Some("message" | "custom_message" | "context_edit") => sum(&["content", "command", "output"]),
