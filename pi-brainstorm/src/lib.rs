@@ -11,5 +11,5 @@ pub mod meeting;
 pub mod record;
 pub mod roster;
 pub mod seat;
-pub mod slash;
+pub mod slash_command;
 pub mod tools;

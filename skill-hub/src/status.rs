@@ -9,7 +9,7 @@ use shared::{Places, text};
 
 use crate::index::SkillCatalog;
 use crate::project::list::InstalledSkill;
-use crate::project::trust;
+use crate::project::pi_visibility;
 use crate::registry::report::{self, Libraries};
 use crate::{Hub, embeddings};
 
@@ -69,7 +69,7 @@ impl Hub<'_> {
                 index: IndexStatus::of(self, catalog),
                 install_dir: install_dir.into(),
                 installed: self.list()?.skills,
-                trust: trust::advice(self, install_dir),
+                trust: pi_visibility::advice(self, install_dir),
             })
         })
     }

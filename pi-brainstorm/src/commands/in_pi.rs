@@ -14,7 +14,7 @@ use pi_brainstorm::meeting::conversation;
 use pi_brainstorm::meeting::runner::{Card, Decision, Host};
 use pi_brainstorm::meeting::state::{MeetingStatus, TurnRole};
 use pi_brainstorm::seat::bridge::PiBridge;
-use pi_brainstorm::slash;
+use pi_brainstorm::slash_command;
 use serde_json::{Value, json};
 use shared::cli::{Answer, Ui};
 use shared::{Observer, Places, text};
@@ -39,7 +39,7 @@ impl InPi {
         let venue = PiHost { ui, bridge: PiBridge::hosted(send, std::io::stdin()) };
         let line: String = venue.bridge.ask(json!({ "op": "line" }))?;
         let (mut meeting, ran) =
-            slash::read::<Meet>(&self.command, &line, places, ui)?.hold(places, &venue)?;
+            slash_command::read::<Meet>(&self.command, &line, places, ui)?.hold(places, &venue)?;
         let report = meeting.report();
         let (mut text, mut digest) = (format!("{} Go on with /meeting resume.", report.explanation), None);
         if report.state == MeetingStatus::Concluded {

@@ -4,19 +4,19 @@
 //! cost only the calls in flight, and whatever the record lacks is added again from the journal.
 
 pub mod attachment;
-mod conclusion;
 pub mod conversation;
 mod plan;
-mod pointer;
 pub mod position_groups;
+mod position_reference;
 mod prompt;
 pub mod quotes;
 mod reply;
 pub mod report;
+mod report_text;
 pub mod runner;
 pub mod stance;
 pub mod state;
-mod stored;
+mod state_files;
 
 use std::time::Duration;
 
@@ -26,7 +26,7 @@ use shared::folder::Durability;
 use shared::lock::Lock;
 
 use self::state::{JournalEvent, MeetingSetup, MeetingState, StopReason};
-use self::stored::{JOURNAL, LoadedState, SETUP};
+use self::state_files::{JOURNAL, LoadedState, SETUP};
 use crate::record::{MeetingRecord, MeetingsDir, NewEntry, RUN_LOCK, RepairReport};
 use crate::seat::fit;
 
@@ -43,7 +43,7 @@ pub struct Meeting {
 
 impl Meeting {
     pub fn create(shelf: &MeetingsDir, setup: MeetingSetup) -> Result<Self> {
-        let record = stored::create(shelf, &setup)?;
+        let record = state_files::create(shelf, &setup)?;
         Ok(Self { _claim: claim(&record)?, announced: 0, record, state: MeetingState::new(setup) })
     }
 
@@ -58,7 +58,7 @@ impl Meeting {
         };
         let claim = is_run(&record).then(|| claim(&record)).ok_or_else(not_ours)??;
         record.finish_append()?;
-        let state = stored::load_to_run(&record)?.ok_or_else(not_ours)?;
+        let state = state_files::load_to_run(&record)?.ok_or_else(not_ours)?;
         let mut meeting = Self { announced: state.turns.len(), record, state, _claim: claim };
         for index in 0..meeting.state.turns.len() {
             meeting.enter(index)?;
@@ -121,7 +121,7 @@ impl Meeting {
 /// The report of a meeting that `start` or `debate` ran; `None` for any other. Writes nothing.
 pub fn inspect(record: &MeetingRecord) -> Result<Option<report::MeetingReport>> {
     let running = record.folder().is_locked(RUN_LOCK);
-    Ok(stored::load(record)?.map(|LoadedState { state, .. }| {
+    Ok(state_files::load(record)?.map(|LoadedState { state, .. }| {
         report::MeetingReport::new(record, &state, standing(state.stopped, running))
     }))
 }
@@ -129,12 +129,12 @@ pub fn inspect(record: &MeetingRecord) -> Result<Option<report::MeetingReport>> 
 /// Why a meeting that we ran stands still, without the cost of a report; `None` while it runs.
 pub fn glance(record: &MeetingRecord) -> Result<Option<StopReason>> {
     let running = record.folder().is_locked(RUN_LOCK);
-    Ok(standing(stored::stopped(record)?, running))
+    Ok(standing(state_files::stopped(record)?, running))
 }
 
 /// Repairs any meeting. In one that we ran, a lost entry file is written again from the journal.
 pub fn repair(record: &MeetingRecord) -> Result<RepairReport> {
-    let (state, damage) = match stored::fold(record) {
+    let (state, damage) = match state_files::fold(record) {
         Ok(Some(LoadedState { state, damage, .. })) => (Some(state), damage.map(anyhow::Error::from)),
         other => (None, other.err()),
     };

@@ -3,7 +3,7 @@
 use regex::regex;
 use serde::{Deserialize, Serialize};
 
-use super::pointer::{self, PositionReference};
+use super::position_reference::{self, PositionReference};
 use crate::record::names;
 
 /// A longer "position" is an essay, which cannot be compared with another.
@@ -82,7 +82,7 @@ impl Stance {
                     let key = key(&value);
                     let comparable =
                         key.chars().any(char::is_alphanumeric) && key.chars().count() <= LONGEST_POSITION;
-                    stance.position = match pointer::read(&key) {
+                    stance.position = match position_reference::read(&key) {
                         None => comparable.then_some(value),
                         Some(PositionReference::OwnFirst) => {
                             earlier.first().copied().flatten().map(str::to_owned)

@@ -8,7 +8,7 @@ use serde::Serialize;
 use shared::Problem;
 
 use super::merge::{MergeBase, is_quick, lines};
-use super::{InstallState, ManifestEntry, Project, history, origin};
+use super::{InstallState, ManifestEntry, Project, origin, versions};
 use crate::Hub;
 use crate::skill::bundle::{Bundle, BundleFile, Hashes};
 
@@ -58,7 +58,7 @@ impl Hub<'_> {
                         Err(error) => (None, Some(Problem::describe(&error))),
                     };
                 let may_be_older = skill.zip(there.as_ref()).is_some_and(|(skill, files)| {
-                    history::may_go_back(
+                    versions::may_go_back(
                         self,
                         &skill,
                         entry,

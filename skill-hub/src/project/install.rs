@@ -9,7 +9,7 @@ use serde::Serialize;
 use shared::{Problem, links, text};
 
 use super::transaction::Transaction;
-use super::{InstallState, ManifestEntry, Project, history, origin, ownership, stops_all, trust};
+use super::{InstallState, ManifestEntry, Project, origin, ownership, pi_visibility, stops_all, versions};
 use crate::Hub;
 use crate::index::{LibrarySkill, SkillCatalog};
 use crate::library::{LibrarySource, Snapshot, libraries_file};
@@ -87,7 +87,7 @@ impl Hub<'_> {
             }
             Err(last)
         })?;
-        Ok(InstallReport { skills, trust: trust::advice(self, &project.dir) })
+        Ok(InstallReport { skills, trust: pi_visibility::advice(self, &project.dir) })
     }
 }
 
@@ -134,7 +134,7 @@ impl<'a> PinResolver<'a> {
             } else {
                 ManifestEntry::pin(hub, &skill, &files, Some(entry))
             };
-            history::note(hub, &skill, &pinned, None);
+            versions::note(hub, &skill, &pinned, None);
             ownership::note_source(hub, &skill);
             return Ok((pinned, files));
         }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde::Serialize;
 use shared::text;
 
-use super::{InstallState, Project, trust};
+use super::{InstallState, Project, pi_visibility};
 use crate::Hub;
 use crate::skill::FILE_NAME;
 
@@ -31,7 +31,7 @@ pub struct InstalledSkill {
 impl Hub<'_> {
     pub fn list(&self) -> Result<Installed> {
         let project = Project::open(self)?;
-        trust::warn_of_hidden(self, &project.dir, &project.manifest);
+        pi_visibility::warn_of_hidden(self, &project.dir, &project.manifest);
         let dropped = project.dropped();
         let skills = project.manifest.skills.iter().chain(&dropped).map(|entry| InstalledSkill {
             name: entry.name.clone(),

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
 use super::install::PinResolver;
-use super::{ManifestEntry, originals};
+use super::{ManifestEntry, pulled_files};
 use crate::Hub;
 use crate::index::SkillCatalog;
 use crate::skill::bundle::{Bundle, BundleFile, Hashes};
@@ -31,7 +31,7 @@ impl<'a> MergeBase<'a> {
 
     /// From the user's own store, or else from the pinned revision of a source that they added.
     pub fn file(&self, path: &str) -> Option<BundleFile> {
-        originals::get(self.hub, self.entry.files.get(path)?).or_else(|| {
+        pulled_files::get(self.hub, self.entry.files.get(path)?).or_else(|| {
             let fetch =
                 || Some(PinResolver::new(self.hub, self.catalog, &|_| Ok(false)).files(self.entry).ok()?.1);
             self.pinned.get_or_init(fetch).as_ref()?.files.get(path).cloned()
@@ -41,7 +41,7 @@ impl<'a> MergeBase<'a> {
 
 /// A file's text with LF line ends, if it can be compared line by line.
 pub fn lines(file: &BundleFile) -> Option<String> {
-    let is_small_text = file.bytes.len() as u64 <= originals::TEXT_LIMIT && file.is_text();
+    let is_small_text = file.bytes.len() as u64 <= pulled_files::TEXT_LIMIT && file.is_text();
     is_small_text.then(|| String::from_utf8_lossy(&file.comparable()).into_owned())
 }
 

@@ -1,22 +1,22 @@
 //! The skills installed in a project, and everything that changes them.
 
 pub mod diff;
-mod history;
+mod file_changes;
 pub mod install;
 pub mod list;
 mod manifest;
 mod merge;
 pub(crate) mod origin;
-mod originals;
 mod ownership;
+pub mod pi_visibility;
 pub mod pull;
+mod pulled_files;
 mod receipts;
 pub mod remove;
-mod rewrite;
 mod stage;
 mod transaction;
-pub mod trust;
 pub mod update;
+mod versions;
 
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};

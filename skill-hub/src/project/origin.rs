@@ -6,7 +6,7 @@ use anyhow::Result;
 use shared::observer::Silent;
 use shared::{Problem, clock, text};
 
-use super::{ManifestEntry, history};
+use super::{ManifestEntry, versions};
 use crate::Hub;
 use crate::index::{LibrarySkill, SkillCatalog};
 use crate::library::LibrarySource;
@@ -89,17 +89,17 @@ impl ManifestEntry {
         let is_named = || {
             let is_unique = source.starts_with("./") || LibrarySource::from_public(&source).is_some();
             source == self.source
-                && (is_unique || (is_at_path && history::last_location(hub, self).is_none()))
+                && (is_unique || (is_at_path && versions::last_location(hub, self).is_none()))
         };
         (is_at_path || skill::file_in(&skill.library.source_root().join(recorded)).is_none())
-            && (is_named() || history::at_recorded_path(hub, skill.library, self).is_some())
+            && (is_named() || versions::at_recorded_path(hub, skill.library, self).is_some())
     }
 
     /// Where this was pulled from, for a message.
     pub(super) fn shown_origin(&self, hub: &Hub, catalog: &SkillCatalog) -> Result<String> {
-        let upstream = self.upstream(hub, catalog)?.filter(|skill| history::held(hub, skill, self));
+        let upstream = self.upstream(hub, catalog)?.filter(|skill| versions::held(hub, skill, self));
         let path = self.path.as_deref().filter(|path| !path.is_empty()).map(|path| format!(" ({path})"));
-        Ok(match upstream.map(|skill| location(hub, &skill)).or_else(|| history::last_location(hub, self)) {
+        Ok(match upstream.map(|skill| location(hub, &skill)).or_else(|| versions::last_location(hub, self)) {
             Some(location) => hub.places.show(Path::new(&location)),
             None => text::one_line(&format!("{}{}", self.source, path.unwrap_or_default()), 300),
         })
@@ -139,7 +139,7 @@ impl ManifestEntry {
         let in_place: Vec<&LibrarySkill> =
             in_source.iter().copied().filter(|skill| origin(hub, skill).1 == *path).collect();
         let witnessed =
-            in_place.iter().copied().find(|skill| in_place.len() > 1 && history::held(hub, skill, self));
+            in_place.iter().copied().find(|skill| in_place.len() > 1 && versions::held(hub, skill, self));
         let is_as_pulled = |skill: &&LibrarySkill| self.id == Some(skill.id());
         let only = in_place
             .first()

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use walkdir::WalkDir;
 
-use super::{ManifestEntry, Project, history};
+use super::{ManifestEntry, Project, versions};
 use crate::Hub;
 use crate::index::{LibrarySkill, SkillCatalog};
 use crate::library::{LibrarySource, MAX_DEPTH, known_folders};
@@ -103,7 +103,8 @@ impl<'a> Ownership<'a> {
         let mut others = self.catalog.named(entry.map_or(folder, |entry| &entry.name))?;
         others.retain(|skill| !is_folder_of(dir, skill));
         let Some(entry) = entry else { return Ok(!others.is_empty()) };
-        let location = PathBuf::from(history::last_location(self.hub, entry).unwrap_or(entry.source.clone()));
+        let location =
+            PathBuf::from(versions::last_location(self.hub, entry).unwrap_or(entry.source.clone()));
         Ok(LibrarySource::from_public(&entry.source).is_some()
             || others.iter().any(|skill| entry.id == Some(skill.id()) || entry.is_placed_at(self.hub, skill))
             || (location.is_absolute()
@@ -125,7 +126,7 @@ impl<'a> Ownership<'a> {
 
     /// The library in which `dir` is its own entry's source. The first release made such entries.
     fn pulled_onto_itself(&self, place: &Path, dir: &Path, entry: Option<&ManifestEntry>) -> Option<PathBuf> {
-        let was_pulled_from = |root: &&Path| history::knows(self.hub, root, &bundle::relative(root, place));
+        let was_pulled_from = |root: &&Path| versions::knows(self.hub, root, &bundle::relative(root, place));
         let Some(entry) = entry else { return place.ancestors().find(was_pulled_from).map(Into::into) };
         let holds_it = |root: &PathBuf| {
             real(&root.join(entry.path.as_deref().unwrap_or_default())).as_deref() == Some(dir)

@@ -8,7 +8,9 @@ use serde::Serialize;
 use shared::{Places, Problem};
 
 use super::transaction::Transaction;
-use super::{InstallState, ManifestEntry, Project, history, loss_by_force, origin, ownership, trust};
+use super::{
+    InstallState, ManifestEntry, Project, loss_by_force, origin, ownership, pi_visibility, versions,
+};
 use crate::index::{LibrarySkill, SkillCatalog, Variant};
 use crate::skill::{self, FILE_NAME, folder_name};
 use crate::{Hub, usage};
@@ -64,7 +66,7 @@ impl Hub<'_> {
             Ok(pulled)
         })?;
         usage::record_pull(self, skills.iter().map(|skill| skill.name.clone()).collect());
-        Ok(Pulled { skills, trust: trust::advice(self, &project.dir) })
+        Ok(Pulled { skills, trust: pi_visibility::advice(self, &project.dir) })
     }
 
     /// The skill that `wanted` means: of several, the one that is installed, or else the first.
@@ -135,7 +137,7 @@ impl Hub<'_> {
                 return Err(with_loss(Problem::new("conflict", message).hint(hint)).into());
             }
             // A model pulls an installed skill just to read it, which must not undo a teammate's update.
-            if old.is_some_and(|old| history::may_go_back(self, skill, old, &entry)) {
+            if old.is_some_and(|old| versions::may_go_back(self, skill, old, &entry)) {
                 let problem = Problem::new("conflict", format!("your library's {name} may be older than the pinned one, or another skill"))
                     .hint("`skill-hub install` brings the pinned version, and `skill-hub pull --force` the library's");
                 let problem = with_loss(problem);
@@ -147,7 +149,7 @@ impl Hub<'_> {
             }
             origin::refuse_pointers(name, &files, old).map_err(with_loss)?;
         }
-        history::note(self, skill, &entry, old.filter(|_| other.is_none()));
+        versions::note(self, skill, &entry, old.filter(|_| other.is_none()));
         let status = match state {
             _ if other.is_some() => "replaced",
             InstallState::Missing => "installed",

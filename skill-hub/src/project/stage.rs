@@ -17,7 +17,7 @@ use shared::folder::{Folder, LARGEST_FILE};
 use shared::lock::Lock;
 use shared::{Problem, links};
 
-use super::rewrite::Replacement;
+use super::file_changes::Replacement;
 use super::{WORK, manifest, place};
 use crate::Hub;
 use crate::skill::bundle::{self, Bundle, BundleFile, mode};

@@ -7,11 +7,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use shared::Problem;
 
+use super::file_changes::{Replacement, Rewrite};
 use super::ownership::Ownership;
-use super::rewrite::{Replacement, Rewrite};
+use super::pi_visibility::warn_of_hidden;
 use super::stage::{Stage, StagedMove};
-use super::trust::warn_of_hidden;
-use super::{ManifestEntry, Project, SkillManifest, originals, receipts};
+use super::{ManifestEntry, Project, SkillManifest, pulled_files, receipts};
 use crate::Hub;
 use crate::index::SkillCatalog;
 use crate::skill::WHOLE_FOLDER;
@@ -57,7 +57,7 @@ impl<'a> Transaction<'a> {
 
     /// Plans to record `entry`, and keeps the files that it describes for later merges.
     pub fn record(&mut self, hub: &Hub, entry: ManifestEntry, pulled: &Bundle) {
-        originals::keep(hub, pulled);
+        pulled_files::keep(hub, pulled);
         self.receipts.extend(entry.hash.clone().map(|hash| (entry.folder().into(), hash)));
         if !self.next.skills.contains(&entry) {
             self.next.put(entry);

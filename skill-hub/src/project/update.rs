@@ -6,10 +6,10 @@ use anyhow::Result;
 use serde::Serialize;
 use shared::Problem;
 
+use super::file_changes::Rewrite;
 use super::merge::{self, MergeBase};
-use super::rewrite::Rewrite;
 use super::transaction::Transaction;
-use super::{InstallState, ManifestEntry, Project, history, loss_by_force, origin, ownership, stops_all};
+use super::{InstallState, ManifestEntry, Project, loss_by_force, origin, ownership, stops_all, versions};
 use crate::Hub;
 use crate::index::SkillCatalog;
 use crate::skill::WHOLE_FOLDER;
@@ -113,14 +113,14 @@ impl Hub<'_> {
             return Ok((UpdateOutcome::Unchanged, Vec::new()));
         }
         let (state, local) = change.project.inspect_for(entry, &next.files);
-        if !leave.allow_older && history::may_go_back(self, &skill, entry, &next) {
+        if !leave.allow_older && versions::may_go_back(self, &skill, entry, &next) {
             return Ok((UpdateOutcome::LibraryBehind, Vec::new()));
         }
         let pointers = origin::lfs_pointers(&upstream, Some(entry));
         if !pointers.is_empty() {
             return Ok((UpdateOutcome::Incomplete, pointers.into_iter().map(Into::into).collect()));
         }
-        history::note(self, &skill, &next, Some(entry));
+        versions::note(self, &skill, &next, Some(entry));
         ownership::note_source(self, &skill);
         if next.hash == entry.hash
             && matches!(state, InstallState::Clean | InstallState::Edited)

@@ -330,7 +330,7 @@ pub fn slash(input: &[u8]) {
     let newest = MeetingsDir::new(&scratch.places)
         .create(MeetingKind::Debate, "T", true, |folder| folder.replace("meeting.json", [""]))
         .unwrap();
-    let read = |command| pi_brainstorm::slash::read(command, &line, &scratch.places, &Silent).ok();
+    let read = |command| pi_brainstorm::slash_command::read(command, &line, &scratch.places, &Silent).ok();
     let plain = !line.split_whitespace().any(|word| word.starts_with('-')) && line.trim() != "help";
     let assert_kept = |kept: String| {
         let typed: HashSet<&str> = line.split_whitespace().collect();
