@@ -1,7 +1,7 @@
 use anyhow::Result;
 use pi_openviking::config::env::Env;
-use pi_openviking::memory::{self, Reindexed};
 use pi_openviking::openviking::client::{CONNECT_DEADLINE, Server};
+use pi_openviking::openviking::reindex::{self, Reindexed};
 use shared::Observer;
 use shared::cli::Answer;
 use shared::text::count;
@@ -27,7 +27,7 @@ pub fn for_new_model(cx: &Context, env: &Env) {
 }
 
 fn reindex(cx: &Context, env: &Env) -> Result<Reindexed> {
-    memory::reindex(env, &Server::connect(env, CONNECT_DEADLINE)?, cx.ui)
+    reindex::reindex(env, &Server::connect(env, CONNECT_DEADLINE)?, cx.ui)
 }
 
 fn render(Reindexed { files, failed }: &Reindexed) -> String {

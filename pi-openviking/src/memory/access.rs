@@ -4,13 +4,11 @@ use anyhow::Result;
 use shared::Problem;
 use shared::observer::Silent;
 
-use super::Memory;
+use super::{Memory, MemoryStore};
 use crate::config::repository::Repository;
-use crate::openviking::client::{Client, is_within};
+use crate::openviking::client::is_within;
 use crate::session::{SessionHeader, discovery};
 
-/// The resources that all users of an account share.
-pub(super) const SHARED: &str = "viking://resources";
 const SHORT_FORMS: [&str; 6] = ["memories", "resources", "skills", "peers", "privacy", "sessions"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,11 +19,11 @@ pub(super) enum Permission {
     Forget,
 }
 
-pub(super) struct CheckedUri {
+pub(super) struct CheckedUri<'e> {
     pub uri: String,
     pub access: Permission,
-    /// Acts as the user that owns it.
-    pub client: Client,
+    /// The store of the user who owns the URI.
+    pub store: MemoryStore<'e>,
 }
 
 pub(super) fn refused(uri: &str, why: &str) -> Problem {
@@ -35,7 +33,7 @@ pub(super) fn refused(uri: &str, why: &str) -> Problem {
 
 impl Memory<'_> {
     /// Checks a URI as someone typed it. `viking://` is the user's root.
-    pub(super) fn locate(&self, typed: &str) -> Result<CheckedUri> {
+    pub(super) fn locate(&self, typed: &str) -> Result<CheckedUri<'_>> {
         let typed = typed.trim();
         let path =
             typed.get(..9).filter(|scheme| scheme.eq_ignore_ascii_case("viking://")).map(|_| &typed[9..]);
@@ -57,7 +55,7 @@ impl Memory<'_> {
             _ => format!("viking://{}", segments.join("/")),
         };
         let isolated = self.env.config.session_scoped_memory == Some(true);
-        let own = |access| CheckedUri { uri: uri.clone(), access, client: self.client.clone() };
+        let own = |access| CheckedUri { uri: uri.clone(), access, store: self.store.clone() };
         match segments[..] {
             _ if is_within(&uri, &self.root) => {
                 Ok(own(self.access(&uri).map_err(|why| refused(&uri, why))?))
@@ -66,7 +64,7 @@ impl Memory<'_> {
             ["user", user, "memories" | "peers", ..] if !isolated && !uri.contains("/.") => {
                 let access = self.access_to_session_user(user).map_err(|why| refused(&uri, why))?;
                 let access = if uri.to_lowercase().contains("/projects") { Permission::List } else { access };
-                Ok(CheckedUri { client: self.server.as_user(user)?, ..own(access) })
+                Ok(CheckedUri { store: self.store.of_user(user)?, ..own(access) })
             }
             _ => Err(refused(&uri, "is outside this memory").into()),
         }

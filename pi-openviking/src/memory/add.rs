@@ -2,17 +2,16 @@
 
 use anyhow::Result;
 use serde::Serialize;
-use serde_json::{Value, json};
 use shared::Problem;
 use shared::http::Url;
 
 use super::Memory;
+use crate::openviking::client::MEMORY_FIELDS;
+use crate::openviking::reindex::text_hash;
 use crate::recording::identity::sha256_hex;
 
 /// In characters. An embedding stands for one thought, and models refuse much more.
 const FACT_LIMIT: usize = 8000;
-/// The server takes a comment that starts so for its own fields, and drops it from the text.
-const RESERVED: &str = "MEMORY_FIELDS";
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -33,11 +32,6 @@ fn invalid(message: &str, hint: &str) -> anyhow::Error {
     Problem::new("invalidInput", message).hint(hint).into()
 }
 
-/// What the name of a memory of ours ends in, which tells it from another program's.
-pub(super) fn text_hash(text: &str) -> String {
-    sha256_hex(text)[..12].into()
-}
-
 impl Memory<'_> {
     /// Stores `content` as it is, and returns once a search can find it.
     pub fn remember(&self, content: &str, category: &str) -> Result<Remembered> {
@@ -47,7 +41,7 @@ impl Memory<'_> {
         } else if content.chars().count() > FACT_LIMIT {
             let message = format!("a fact may have {FACT_LIMIT} characters at most");
             return Err(invalid(&message, "split it into facts that each stand alone"));
-        } else if content.split("<!--").skip(1).any(|rest| rest.trim_start().starts_with(RESERVED)) {
+        } else if content.split("<!--").skip(1).any(|rest| rest.trim_start().starts_with(MEMORY_FIELDS)) {
             return Err(invalid("the server keeps `<!-- MEMORY_FIELDS` for itself", "leave out the `<!--`"));
         }
         let text = self.masked(content);
@@ -59,7 +53,7 @@ impl Memory<'_> {
         } else {
             format!("{}/{}/{category}-{hash}.md", self.project(), self.tag())
         };
-        self.client.write_indexed(&uri, &text, true)?;
+        self.store.write(&uri, &text, true)?;
         Ok(Remembered { uri, all_projects, masked: text != content })
     }
 
@@ -87,25 +81,7 @@ impl Memory<'_> {
         let name: String =
             name.unwrap_or_default().chars().filter(char::is_ascii_alphanumeric).take(40).collect();
         let uri = format!("{}/{name}-{}", self.resources(), &sha256_hex(parsed.as_str())[..12]);
-        let body = json!({
-            "path": parsed.as_str(), "to": uri, "create_parent": true, "instruction": self.masked(reason), "wait": wait,
-        });
-        let client = self.client.clone().within(std::time::Duration::from_mins(if wait { 30 } else { 2 }));
-        let reply = client.post("/api/v1/resources", &[], &body)?;
-        let not_added = |why: &str| {
-            Problem::new(
-                "notAdded",
-                format!("the server did not add {url}: {}", shared::text::one_line(why, 400)),
-            )
-            .hint("the server fetches it, so it has to be reachable from there")
-        };
-        if !reply.is_success() && ![401, 429].contains(&reply.status) && !reply.refusal().message.is_empty() {
-            return Err(not_added(&reply.refusal().message).into());
-        }
-        let added: Value = reply.result()?;
-        if added["status"] == "error" {
-            return Err(not_added(&added["errors"].to_string()).into());
-        }
+        self.store.add_resource(parsed.as_str(), url, &uri, &self.masked(reason), wait)?;
         Ok(Resource { uri })
     }
 }

@@ -9,8 +9,8 @@ use shared::lock::Lock;
 use shared::{Problem, links};
 
 use super::access::{CheckedUri, Permission, refused};
-use super::read::stat;
-use super::{Memory, READ, TextFingerprint};
+use super::read::found;
+use super::{DetailLevel, Memory, TextFingerprint};
 use crate::config::Home;
 use crate::config::env::Env;
 use crate::config::repository::Repository;
@@ -122,25 +122,25 @@ fn retells(gist: &TextFingerprint, gone: &TextFingerprint) -> bool {
 impl Memory<'_> {
     /// Deletes what `uri` names and nothing else.
     pub fn forget(&self, uri: &str) -> Result<ForgetReport> {
-        let CheckedUri { uri, access, client } = self.locate(uri)?;
+        let CheckedUri { uri, access, store } = self.locate(uri)?;
         if access < Permission::Forget {
             return Err(refused(&uri, "is not this project's to forget").into());
         }
-        let node = stat(&client, &uri)?;
+        let node = found(store.stat(&uri)?, &uri)?;
         if is_within(&uri, &format!("{}/resources/projects", self.root)) {
-            client.remove(&uri, node.is_dir)?;
+            store.delete(&uri, node.is_dir)?;
             return Ok(ForgetReport { forgotten: vec![uri], ..ForgetReport::default() });
         } else if node.is_dir {
             return Err(refused(&uri, "is a folder, and memories are forgotten one at a time").into());
         }
-        let text: String = client.get(READ, &[("uri", &uri)])?.result()?;
+        let text = found(store.read(&uri, DetailLevel::Full)?, &uri)?;
         let gist = TextFingerprint::of(&text);
         let key = if is_within(&uri, &self.preferences()) { "preferences" } else { &self.repository.key };
         // The memory itself goes last, so that the same command finishes one that was cut short.
         ForgottenList::add(self.env, key, gist.clone())?;
-        client.remove(&uri, false)?;
+        store.delete(&uri, false)?;
         // The memory is gone whether or not the search for similar ones works.
-        let near = self.client.nearest(&self.query(&text), &self.targets(false), MOST_CANDIDATES, SIMILAR);
+        let near = self.store.search(&self.query(&text), &self.targets(false), MOST_CANDIDATES, SIMILAR);
         let mut candidates = near.unwrap_or_default();
         candidates.retain(|hit| hit.uri != uri && retells(&TextFingerprint::of(&hit.text), &gist));
         for hit in &mut candidates {

@@ -10,8 +10,8 @@ mod forget;
 pub mod learn;
 mod read;
 pub mod recall;
-mod reindex;
 pub mod search;
+mod store;
 mod wording;
 
 use std::path::Path;
@@ -22,18 +22,17 @@ use shared::Problem;
 pub use self::add::{Remembered, Resource};
 pub use self::fingerprint::TextFingerprint;
 pub use self::forget::{ForgetReport, ForgottenList};
-pub use self::read::DetailLevel;
-pub use self::reindex::{Reindexed, confirm, reindex, unconfirmed};
+use self::store::MemoryStore;
 use crate::config::env::Env;
 use crate::config::repository::Repository;
 use crate::config::state::session_tag;
 use crate::mask::EnvWords;
-use crate::openviking::client::{Client, Server, ServerHit};
+pub use crate::openviking::client::DetailLevel;
+use crate::openviking::client::{SHARED_RESOURCES, Server, ServerHit};
 use crate::session::transcript::without_middle;
 
 /// Embedding models read little more than this many bytes, and some refuse the rest.
 const QUERY_LIMIT: usize = 1500;
-const READ: &str = "/api/v1/content/read";
 /// Where the server's own extraction puts memories, as it did for the original. They name no project.
 const EXTRACTED: [&str; 8] =
     ["entities", "events", "cases", "patterns", "experiences", "trajectories", "tools", "skills"];
@@ -41,12 +40,11 @@ const EXTRACTED: [&str; 8] =
 /// What one project can remember, as seen from one session or from the shell.
 pub struct Memory<'e> {
     pub env: &'e Env,
-    pub client: Client,
+    pub store: MemoryStore<'e>,
     pub repository: Repository,
     /// `viking://user/NAME`.
     pub root: String,
     pub session_id: Option<String>,
-    server: Server,
     env_words: EnvWords,
 }
 
@@ -62,10 +60,8 @@ impl<'e> Memory<'e> {
         } else {
             server.own_user()?
         };
-        // A server shows a request that names a peer only that peer's memories.
         let peer = env.peer(folder).filter(|_| env.config.recall.peer_scope == "actor");
-        let mut client = server.as_user(&user)?.with_peer(peer.as_deref())?;
-        client.log = session_id.map_or(client.log.clone(), |id| client.log.for_session(id));
+        let store = MemoryStore::open(env, server, &user, peer.as_deref(), session_id)?;
         let (repository, root) = (Repository::at(&env.home, folder), format!("viking://user/{user}"));
         let mut env_words = EnvWords::of_folder(Some(folder));
         // A prompt or a model's call may repeat what its session read. Pi writes the file with the first reply.
@@ -74,15 +70,7 @@ impl<'e> Memory<'e> {
         {
             env_words.add(crate::session::masking::env_words(&session)?);
         }
-        Ok(Self {
-            env,
-            client,
-            repository,
-            root,
-            session_id: session_id.map(Into::into),
-            server: server.clone(),
-            env_words,
-        })
+        Ok(Self { env, store, repository, root, session_id: session_id.map(Into::into), env_words })
     }
 
     pub fn check_active(env: &Env, folder: &Path) -> Result<(), Problem> {
@@ -124,8 +112,9 @@ impl<'e> Memory<'e> {
         if widely {
             targets.extend(EXTRACTED.map(|kind| format!("{}/memories/{kind}", self.root)));
             targets.extend(["skills", "peers"].map(|folder| format!("{}/{folder}", self.root)));
-            targets
-                .extend((self.env.config.session_scoped_memory != Some(true)).then(|| access::SHARED.into()));
+            targets.extend(
+                (self.env.config.session_scoped_memory != Some(true)).then(|| SHARED_RESOURCES.into()),
+            );
         }
         targets
     }
@@ -136,8 +125,8 @@ impl<'e> Memory<'e> {
     }
 
     /// The text of a file, masked, if there is one.
-    pub fn text(&self, client: &Client, uri: &str) -> Result<Option<String>> {
-        Ok(client.find::<String>(READ, &[("uri", uri)])?.map(|text| self.masked(&text)))
+    pub fn text(&self, store: &MemoryStore, uri: &str) -> Result<Option<String>> {
+        Ok(store.read(uri, DetailLevel::Full)?.map(|text| self.masked(&text)))
     }
 
     fn query(&self, text: &str) -> String {
@@ -147,18 +136,18 @@ impl<'e> Memory<'e> {
     /// One search. Query and answers are masked, and what the user had forgotten is left out.
     pub fn find(
         &self,
-        client: &Client,
+        store: &MemoryStore,
         query: &str,
         targets: &[String],
         limit: usize,
     ) -> Result<Vec<ServerHit>> {
         let mut hits =
-            client.nearest(&self.query(query), targets, limit, self.env.config.recall.score_threshold)?;
+            store.search(&self.query(query), targets, limit, self.env.config.recall.score_threshold)?;
         // The server keeps a file's summary in the index, so a new index may have none.
         for hit in hits.iter_mut().filter(|hit| hit.text.trim().is_empty() && hit.uri.contains("/resources/"))
         {
             let chars = self.env.config.recall.max_content_chars as usize;
-            hit.text = shared::text::one_line(&self.text(client, &hit.uri)?.unwrap_or_default(), chars);
+            hit.text = shared::text::one_line(&self.text(store, &hit.uri)?.unwrap_or_default(), chars);
         }
         let forgotten = ForgottenList::load(self.env, &self.repository)?;
         hits.retain(|hit| {

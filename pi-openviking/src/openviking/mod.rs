@@ -1,5 +1,6 @@
-//! All that talks to an OpenViking server or runs one.
+//! Everything that talks to an OpenViking server or runs one.
 
 pub mod client;
 pub mod managed_server;
+pub mod reindex;
 pub mod summary;

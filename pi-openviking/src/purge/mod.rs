@@ -28,9 +28,9 @@ use crate::config::env::Env;
 use crate::config::purged::PurgedSessions;
 use crate::config::state::{due_dir, session_dir, session_tag, short_note};
 use crate::history::{self, EntryAddress};
-use crate::memory;
 use crate::openviking::client::{CONNECT_DEADLINE, Dialect, Server, UNREACHABLE};
 use crate::openviking::managed_server::{self, ManagedServer};
+use crate::openviking::reindex::reindex;
 use crate::recording::sync::{self, Ack, SyncJournal};
 use crate::session::{self, SessionHeader, discovery};
 
@@ -84,7 +84,7 @@ impl PurgePlan {
     /// enters the index even if it was deleted while it waited, and 0.4 also summarises a record's folders.
     fn may_be_queued(&self, dialect: Dialect) -> bool {
         let is_processed = |counts: PurgeCounts| {
-            counts.memories > 0 || (dialect == Dialect::V0_4 && counts != PurgeCounts::default())
+            counts.memories > 0 || (dialect.summarises_records() && counts != PurgeCounts::default())
         };
         !self.memories.is_empty() || self.sessions.iter().filter_map(|doomed| doomed.server).any(is_processed)
     }
@@ -259,10 +259,10 @@ impl<'a> Purge<'a> {
         let client = server.as_user(&user)?;
         let managed = ManagedServer::lock(&env.places, self.observer)?;
         // The old index goes only if the embedding model is there to make a new one.
-        client.nearest("memory", &[format!("viking://user/{user}/memories")], 1, 1.0)?;
+        client.search("memory", &[format!("viking://user/{user}/memories")], 1, 1.0)?;
         self.observer.note("Restarting the server with a new search index");
-        managed.restart_without_index(&env.config.proxy, client.settles_within(QUEUE_PATIENCE * 12))?;
-        let failed = memory::reindex(env, server, self.observer)?.failed;
+        managed.restart_without_index(&env.config.proxy, client.wait_for_queue(QUEUE_PATIENCE * 12))?;
+        let failed = reindex(env, server, self.observer)?.failed;
         if failed > 0 {
             let problem =
                 Problem::new("server", format!("{failed} of the remaining memories were not indexed again"));
@@ -278,7 +278,7 @@ impl<'a> Purge<'a> {
             let (shared, removes) = (SharedUser::survey(self.env, server)?, round < ROUNDS);
             remaining.clear();
             if round == 0 && plan.may_be_queued(server.dialect()) {
-                shared.client.settles_within(QUEUE_PATIENCE);
+                shared.client.wait_for_queue(QUEUE_PATIENCE);
             }
             for (done, SessionToPurge { session_id, .. }) in (1..).zip(&plan.sessions) {
                 let holdings = ServerData::survey(self.env, server, &shared, session_id)?;

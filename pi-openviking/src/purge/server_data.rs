@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use shared::Problem;
 use shared::observer::Silent;
 
 use super::search_text::TextMatcher;
 use crate::config::env::Env;
 use crate::config::state::session_tag;
-use crate::openviking::client::{Client, RemoteFile, Server};
+use crate::openviking::client::{Client, Server, TaskStatus};
 use crate::recording::server_storage::{RecordLayout, SessionList};
 
 /// Deleting the folder of a long session takes the server a while.
@@ -106,8 +106,9 @@ impl SharedUser {
     }
 
     pub fn remove(&self, uri: &str) -> Result<()> {
-        let node: Option<RemoteFile> = self.client.find("/api/v1/fs/stat", &[("uri", uri)])?;
-        node.map_or(Ok(()), |node| self.client.clone().within(DELETE_DEADLINE).remove(uri, node.is_dir))
+        self.client
+            .stat(uri)?
+            .map_or(Ok(()), |node| self.client.within(DELETE_DEADLINE).remove(uri, node.is_dir))
     }
 }
 
@@ -146,7 +147,7 @@ impl ServerData {
     fn add_own_user(&mut self, server: &Server, user: &str) -> Result<()> {
         let (client, root) = (server.as_user(user)?.with_peer(None)?, format!("viking://user/{user}"));
         let item = |uri: String| Deletion { client: client.clone(), uri };
-        for top in client.nodes(&root, false)?.into_iter().flatten().filter(|node| node.is_dir) {
+        for top in client.children(&root, false)?.into_iter().flatten().filter(|node| node.is_dir) {
             let top = top.uri.trim_end_matches('/');
             let mut children = BTreeSet::new();
             for uri in client.list_all(top)?.iter().filter(|uri| !is_sidecar(uri)) {
@@ -219,10 +220,10 @@ impl ServerData {
         for Deletion { client, uri } in &self.conversations {
             let name = uri.rsplit('/').next().unwrap_or_default();
             await_tasks(client, name)?;
-            crate::openviking::summary::delete_session(client, name)?;
+            client.delete_session(name)?;
         }
         for Deletion { client, uri } in &self.folders {
-            client.clone().within(DELETE_DEADLINE).remove(uri, true)?;
+            client.within(DELETE_DEADLINE).remove(uri, true)?;
         }
         self.files.iter().try_for_each(|Deletion { client, uri }| client.remove(uri, false))?;
         self.roster.iter().try_for_each(|Deletion { client, uri }| client.remove(uri, true))
@@ -230,22 +231,16 @@ impl ServerData {
 }
 
 fn await_tasks(client: &Client, conversation: &str) -> Result<()> {
-    #[derive(Deserialize)]
-    struct PendingTask {
-        status: String,
-    }
     let began = Instant::now();
-    loop {
-        let query = [("task_type", "session_commit"), ("resource_id", conversation)];
-        let tasks: Vec<PendingTask> = client.get("/api/v1/tasks", &query)?.result()?;
-        if tasks.iter().all(|task| ["completed", "failed", "cancelled"].contains(&&*task.status)) {
-            return Ok(());
-        } else if began.elapsed() > TASK_PATIENCE {
+    let is_active = |status| matches!(status, TaskStatus::Pending | TaskStatus::Running);
+    while client.commit_tasks(conversation)?.iter().any(|task| is_active(task.status)) {
+        if began.elapsed() > TASK_PATIENCE {
             let problem = Problem::new("busy", "the server's model is still summarising the session");
             return Err(problem.hint("run the purge again when it has finished").into());
         }
         std::thread::sleep(Duration::from_millis(250));
     }
+    Ok(())
 }
 
 /// The result of looking at a session's own user. A key that belongs to one user has never reached another.

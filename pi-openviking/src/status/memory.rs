@@ -7,9 +7,9 @@ use serde::Serialize;
 use crate::background::retry::{RetryFile, RetryState};
 use crate::config::env::Env;
 use crate::config::repository::Repository;
-use crate::memory;
 use crate::memory::learn;
 use crate::memory::recall::RecallMisses;
+use crate::openviking::{managed_server, reindex};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -38,8 +38,8 @@ impl MemoryStatus {
             earlier_names: earlier.into_iter().flatten().map(|it| it.name).collect(),
             recall_timeout_ms: env.config.recall.timeout_ms,
             recall_misses: RecallMisses::load(env),
-            unconfirmed: memory::unconfirmed(env),
-            reindex_due: crate::openviking::managed_server::is_index_unfilled(env),
+            unconfirmed: reindex::unconfirmed(env),
+            reindex_due: managed_server::is_index_unfilled(env),
             learning_setback: RetryFile::of_model(env)
                 .last()
                 .or_else(|| learn::backoff(env, session_id?).last()),

@@ -22,9 +22,9 @@ use crate::config::Home;
 use crate::config::env::Env;
 use crate::config::state::{due_dir, is_older, read_state, session_tag};
 use crate::context::checkpoint::{CheckpointStatus, StepOutcome};
-use crate::memory;
 use crate::memory::recall::{self, RecallMisses};
 use crate::openviking::client::{RATE_LIMITED, Server};
+use crate::openviking::reindex;
 use crate::session::{FileStamp, Leaf, SessionHeader};
 
 /// How long a running session has to be quiet before a model reads its newest part.
@@ -168,7 +168,7 @@ impl<O: Observer> MemoryThread<O> {
         self.confirmed = Some(Instant::now());
         let backoff = RetryFile::of_indexing(&job.env);
         if !backoff.is_pausing()
-            && let Err(error) = memory::confirm(&job.env, &job.server, INDEXING)
+            && let Err(error) = reindex::confirm(&job.env, &job.server, INDEXING)
         {
             let problem = Problem::describe(&error);
             job.env.log.failure("scribe_failure", &problem, "retry");

@@ -12,9 +12,10 @@ use crate::config::Home;
 use crate::config::env::Env;
 use crate::config::state::session_dir;
 use crate::context::checkpoint::{self, CheckpointChain, CheckpointStatus, NextCheckpoint, StepOutcome};
+use crate::memory::Memory;
 use crate::memory::learn::{self, Learner};
-use crate::memory::{self, Memory};
 use crate::openviking::client::{MODEL_UNAVAILABLE, Server, UNREACHABLE};
+use crate::openviking::reindex;
 use crate::recording::server_storage::SessionRecord;
 use crate::session::{Leaf, Session, SessionHeader};
 
@@ -96,7 +97,7 @@ impl SessionSteps<'_> {
                 }
             }
         }
-        if let Err(error) = memory::confirm(self.env, self.server, Duration::ZERO) {
+        if let Err(error) = reindex::confirm(self.env, self.server, Duration::ZERO) {
             observer.warn(&format!("what was learned cannot be recalled yet: {error:#}"));
         }
         Ok(true)
@@ -146,7 +147,7 @@ impl SessionSteps<'_> {
             return Ok(());
         }
         let mut memory = self.memory(&session)?;
-        memory.client = memory.client.within(CUE_DEADLINE);
+        memory.store.set_deadline(CUE_DEADLINE);
         Learner { memory: &memory, session: &session, branch: &session.branch(self.leaf)? }.take_cues()
     }
 }

@@ -8,7 +8,8 @@ use crate::background::retry::RetryFile;
 use crate::config::Home;
 use crate::config::env::Env;
 use crate::config::state::{read_state, session_dir};
-use crate::openviking::summary::{self, SummaryInput, SummaryJob, SummaryProgress};
+use crate::openviking::client::is_placeholder;
+use crate::openviking::summary::{SummaryInput, SummaryJob, SummaryProgress};
 use crate::recording::event::Event;
 use crate::recording::server_storage::SessionRecord;
 use crate::session::Session;
@@ -138,7 +139,7 @@ fn input(
     applied_edits::note(env, session, branch, archive)?;
     images::describe(env, record, task_id, &mut transcript, has_begun)?;
     let narratives = chain.checkpoints.iter().map(|stored| &stored.checkpoint.narrative);
-    let earlier = narratives.rev().find(|narrative| !summary::is_placeholder(narrative));
+    let earlier = narratives.rev().find(|narrative| !is_placeholder(narrative));
     // The original did not mask what it summarised.
     Ok(SummaryInput::new(
         earlier.map(|notes| transcript.env_words.hide(notes)).unwrap_or_default(),

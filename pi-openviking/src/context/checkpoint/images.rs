@@ -82,7 +82,7 @@ fn describe_one(record: &SessionRecord, parent: &str, index: usize, image: &Imag
     };
     let folder = format!("{parent}/{index:04}");
     let object = Object { uri: format!("{folder}/image-{index:04}.{extension}"), bytes };
-    record.client.clone().within(PATIENCE).describe(&folder, &object)
+    record.client.within(PATIENCE).describe(&folder, &object)
 }
 
 pub(super) fn discard(record: &SessionRecord, task_id: &str) -> Result<()> {

@@ -6,7 +6,7 @@ use super::block;
 use super::state::TakeoverState;
 use crate::config::{ArchiveBudgets, TakeoverSettings};
 use crate::context::checkpoint::CheckpointChain;
-use crate::openviking::summary::is_placeholder;
+use crate::openviking::client::is_placeholder;
 use crate::session::pi::outline::Outline;
 
 /// The messages of a request: a block, the anchor, and the entries from `start` on.

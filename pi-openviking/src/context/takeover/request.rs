@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::candidates::{CheckpointCandidate, RequestView, TakeoverFacts};
 use super::state::{ActiveCheckpoint, ActiveContextFile, TakeoverState};
-use crate::openviking::summary::is_placeholder;
+use crate::openviking::client::is_placeholder;
 
 #[derive(Debug, Clone, Default, Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -16,7 +16,7 @@ use crate::config::Home;
 use crate::config::state::short_note;
 use crate::context::checkpoint::{CheckpointChain, Sections, StepOutcome};
 use crate::memory::{ForgottenList, Memory, TextFingerprint};
-use crate::openviking::summary::{SummaryInput, SummaryJob, SummaryProgress};
+use crate::openviking::summary::{SummaryInput, SummaryProgress};
 use crate::recording::identity::sha256_hex;
 use crate::session::Session;
 use crate::session::masking;
@@ -67,7 +67,7 @@ impl Learner<'_> {
                     && ledger.cues.iter().all(|known| !gist.repeats(&known.gist))
                 {
                     let uri = self.memory.learned_uri(&piece.day, &sentence);
-                    self.memory.store_soon(&uri, &sentence)?;
+                    self.memory.store.write(&uri, &sentence, false)?;
                     ledger.cues.push(StoredCue { uri, gist, entry_id: piece.entry_id.clone(), is_firm });
                 }
             }
@@ -101,8 +101,7 @@ impl Learner<'_> {
             return Ok(StepOutcome::Idle);
         };
         let name = format!("learn_{}_{}", self.memory.tag(), &sha256_hex(last)[..12]);
-        let summary =
-            SummaryJob { env, client: &self.memory.client, purpose: "digest", id: &name, subject: id };
+        let summary = self.memory.store.digest_job(&name, id);
         let range = from.max(self.after(ledger.digested.as_deref()))..self.after(Some(last));
         let range = range.start.min(range.end)..range.end;
         let read = || Transcript::of(self.session, self.branch, range.clone());
@@ -157,13 +156,13 @@ impl Learner<'_> {
 
     /// Starts over if the server has lost what this session stored.
     pub fn audit(&self) -> Result<()> {
-        let Memory { env, client, root, repository, .. } = self.memory;
+        let Memory { env, store, root, repository, .. } = self.memory;
         let ledger = LearningProgress::load(env, self.session.id());
         if ledger.facts.is_empty() && ledger.cues.is_empty() {
             return Ok(());
         }
         for key in repository.keys() {
-            if client.exists(&format!("{root}/memories/projects/{key}/{}", self.memory.tag()))? {
+            if store.stat(&format!("{root}/memories/projects/{key}/{}", self.memory.tag()))?.is_some() {
                 return Ok(());
             }
         }
@@ -184,7 +183,7 @@ impl Learner<'_> {
             self.update(|ledger| {
                 if self.is_wanted(ledger, fact)? {
                     let uri = self.memory.learned_uri(&day, fact);
-                    self.memory.store_soon(&uri, fact)?;
+                    self.memory.store.write(&uri, fact, false)?;
                     ledger.facts.push(TextFingerprint::of(fact));
                     ledger.cues.retain(|cue| cue.uri != uri);
                 }
@@ -197,7 +196,7 @@ impl Learner<'_> {
 
     fn withdraw(&self, ledger: &mut LearningProgress, is_void: impl Fn(&StoredCue) -> bool) -> Result<()> {
         while let Some(at) = ledger.cues.iter().position(&is_void) {
-            self.memory.client.remove(&ledger.cues[at].uri, false)?;
+            self.memory.store.delete(&ledger.cues[at].uri, false)?;
             ledger.cues.remove(at);
         }
         Ok(())

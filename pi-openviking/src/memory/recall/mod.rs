@@ -143,7 +143,7 @@ fn search(memory: &Memory, request: &RecallRequest) -> Result<RecallBlock> {
     // Some hits are dropped below, and there is no second request.
     let asked = limit * 2 + request.sent.matches("viking://").count().min(50);
     let hits =
-        memory.find(&memory.client, &request.prompt, &memory.targets(memory.recalls_extracted()), asked)?;
+        memory.find(&memory.store, &request.prompt, &memory.targets(memory.recalls_extracted()), asked)?;
     let own = format!("/{}/", memory.tag());
     let mut block = RecallBlock::new(settings.token_budget);
     let mut said: Vec<(String, TextFingerprint)> = Vec::new();
@@ -159,7 +159,7 @@ fn search(memory: &Memory, request: &RecallRequest) -> Result<RecallBlock> {
             continue;
         }
         if !settings.prefer_abstract && !hit.uri.contains("/memories/") {
-            hit.text = memory.text(&memory.client, &hit.uri)?.unwrap_or(hit.text);
+            hit.text = memory.text(&memory.store, &hit.uri)?.unwrap_or(hit.text);
         }
         block.add(&hit.text, &hit.uri, settings.max_content_chars as usize);
         if block.len() == limit {

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::RecallBlock;
 use crate::memory::Memory;
-use crate::openviking::client::{RemoteFile, at_once};
+use crate::openviking::client::{RemoteFile, concurrently};
 
 /// Each file is a request, and a prompt may be waiting. Older ones are still recalled when they apply.
 const MOST_FILES: usize = 24;
@@ -12,10 +12,10 @@ const ENTRY_CHARS: usize = 500;
 
 /// The server's profile of the user, and their newest preferences.
 pub(super) fn load(memory: &Memory) -> Result<RecallBlock> {
-    let mut files: Vec<RemoteFile> = memory.client.nodes(&memory.preferences(), true)?.unwrap_or_default();
+    let mut files: Vec<RemoteFile> = memory.store.list(&memory.preferences(), true)?.unwrap_or_default();
     if memory.recalls_extracted() {
         files.extend(
-            memory.client.nodes(&format!("{}/memories/entities", memory.root), true)?.unwrap_or_default(),
+            memory.store.list(&format!("{}/memories/entities", memory.root), true)?.unwrap_or_default(),
         );
     }
     files.retain(|file| !file.is_dir && !file.uri.contains("/."));
@@ -27,7 +27,7 @@ pub(super) fn load(memory: &Memory) -> Result<RecallBlock> {
     let profile = format!("{}/memories/profile.md", memory.root);
     let uris: Vec<&str> =
         [&*profile].into_iter().chain(files.iter().take(MOST_FILES).map(|file| &*file.uri)).collect();
-    let texts = at_once(&uris, |uri| memory.text(&memory.client, uri))?;
+    let texts = concurrently(&uris, |uri| memory.text(&memory.store, uri))?;
 
     let budget = memory.env.config.recall.profile_token_budget;
     let mut block = RecallBlock::new(budget);

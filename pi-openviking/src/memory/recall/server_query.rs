@@ -97,6 +97,6 @@ fn ask(env: &Env, request: &RecallRequest, work: RecallFn) -> Result<RecallBlock
         },
     };
     let mut memory = Memory::open(env, &server, &env.places.project, request.session_id.as_deref())?;
-    memory.client = memory.client.within(deadline(env) * 2);
+    memory.store.set_deadline(deadline(env) * 2);
     work(&memory, request)
 }

@@ -1,13 +1,16 @@
-//! A server's answer, and what a refusal means for the user.
+//! A server's reply to one request, and what each error status means for the user.
 
 use std::io::Read;
 use std::time::Duration;
 
+use anyhow::Result;
+use reqwest::blocking::Response;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 use shared::{Problem, text};
 
+use super::Client;
 use crate::config::observation_log::TraceId;
 
 /// The kind of the error for a server that gives no answer.
@@ -16,24 +19,23 @@ pub const UNREACHABLE: &str = "unreachable";
 pub const MODEL_UNAVAILABLE: &str = "modelUnavailable";
 /// The kind of the error for a server that answers, but not as a known OpenViking does.
 pub const INCOMPATIBLE: &str = "incompatible";
-/// Far above any listing, export or object of ours.
+/// This is far above the size of any listing, export or object of ours.
 const BODY_LIMIT: u64 = 512 << 20;
 
-#[derive(Debug)]
-pub struct HttpReply {
+pub(super) struct HttpReply {
     pub status: u16,
-    pub(super) trace_id: Option<TraceId>,
+    pub trace_id: Option<TraceId>,
     /// The pause that a 429 or 503 asks for. OpenViking's own 429 is for a batch that is too large, and has none.
-    pub(super) retry_after: Option<Duration>,
+    pub retry_after: Option<Duration>,
     route: &'static str,
     body: Vec<u8>,
-    withheld: Option<String>,
+    withheld_key_file: Option<String>,
 }
 
 /// The `error` of an answer.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct ApiError {
+pub(super) struct ApiError {
     pub code: String,
     pub message: String,
     pub details: Value,
@@ -50,53 +52,66 @@ struct ErrorBody {
 }
 
 impl HttpReply {
-    pub(super) fn receive(
-        response: reqwest::blocking::Response,
-        route: &'static str,
-        withheld: Option<String>,
-    ) -> std::io::Result<Self> {
+    pub fn receive(response: Response, route: &'static str, client: &Client) -> Result<Self> {
         let status = response.status().as_u16();
         let trace_id = response.headers().get("x-request-id").and_then(|id| TraceId::new(id.to_str().ok()?));
         let pause = shared::http::asked_wait(|name| response.headers().get(name)?.to_str().ok());
         let retry_after = pause.filter(|_| matches!(status, 429 | 503));
         let mut body = Vec::with_capacity(response.content_length().unwrap_or(0).min(64 << 20) as usize);
-        if response.take(BODY_LIMIT).read_to_end(&mut body)? as u64 == BODY_LIMIT {
-            return Err(std::io::Error::other("its answer is larger than 512 MiB"));
-        }
-        Ok(Self { status, trace_id, retry_after, route, body, withheld })
+        let length = response.take(BODY_LIMIT).read_to_end(&mut body)? as u64;
+        anyhow::ensure!(length < BODY_LIMIT, "its answer is larger than 512 MiB");
+        Ok(Self {
+            status,
+            trace_id,
+            retry_after,
+            route,
+            body,
+            withheld_key_file: client.withheld_key_file.clone(),
+        })
     }
 
     pub fn is_success(&self) -> bool {
         (200..300).contains(&self.status)
     }
 
-    pub fn is_not_found(&self) -> bool {
-        self.status == 404 && self.refusal().code == "NOT_FOUND"
+    /// The reply, unless it says that what was asked for does not exist.
+    pub fn found(self) -> Option<Self> {
+        (self.status != 404 || self.api_error().code != "NOT_FOUND").then_some(self)
     }
 
-    /// A 409 means either other bytes or a path that is locked for now. Only the details tell which.
+    /// Whether the path already holds something else.
+    pub fn is_conflict(&self) -> bool {
+        self.status == 409 && !self.is_busy()
+    }
+
+    /// Whether a retry may succeed. A 409 means either other bytes or a locked path, and only the details tell which.
     /// A 412 for a folder that is not empty means that a summary was written while it was being deleted.
     /// A 503 for a missing file means that a lock file went away while its folder was being listed.
     pub fn is_busy(&self) -> bool {
         match self.status {
             409 => {
-                let details = self.refusal().details;
+                let details = self.api_error().details;
                 details["conflict_type"] == "path_busy" || details["retryable"] == true
             }
-            412 => self.refusal().message.starts_with("Directory not empty"),
-            503 => self.refusal().message.contains("(os error 2)"),
+            412 => self.api_error().message.starts_with("Directory not empty"),
+            503 => self.api_error().message.contains("(os error 2)"),
             _ => false,
         }
     }
 
-    /// Empty if the answer is not an error of OpenViking's.
-    pub fn refusal(&self) -> ApiError {
+    /// The error in the body, which is empty if the answer is not an error of OpenViking's.
+    pub fn api_error(&self) -> ApiError {
         serde_json::from_slice(&self.body).map(|failed: ErrorBody| failed.error).unwrap_or_default()
     }
 
     /// The `result` of a successful answer.
     pub fn result<T: DeserializeOwned>(&self) -> Result<T, Problem> {
         self.document().map(|succeeded: SuccessBody<T>| succeeded.result)
+    }
+
+    /// Fails unless the answer is successful and has a `result`.
+    pub fn check(&self) -> Result<()> {
+        Ok(self.result().map(|_: IgnoredAny| ())?)
     }
 
     /// The whole of a successful answer.
@@ -117,11 +132,11 @@ impl HttpReply {
 
     /// What an unsuccessful answer means.
     pub fn problem(&self) -> Problem {
-        let said = text::one_line(&self.refusal().message, 300);
-        let said = if said.is_empty() { said } else { format!(": {said}") };
-        let message = format!("the server answered {} with {}{said}", self.route, self.status);
+        let detail = text::one_line(&self.api_error().message, 300);
+        let detail = if detail.is_empty() { detail } else { format!(": {detail}") };
+        let message = format!("the server answered {} with {}{detail}", self.route, self.status);
         match self.status {
-            401 => Problem::new("unauthorized", message).hint(match &self.withheld {
+            401 => Problem::new("unauthorized", message).hint(match &self.withheld_key_file {
                 Some(file) => format!(
                     "the key in {file} belongs to another server and was not sent; \
                      set OPENVIKING_API_KEY, or run `pi-openviking credentials`"

@@ -18,7 +18,6 @@ pub use self::input::SummaryInput;
 use self::parts::ReadProgress;
 pub use self::parts::SummaryProgress;
 use self::server_call::{CallState, SummaryCall};
-pub use self::server_call::{delete_session, is_placeholder};
 use self::window::WindowEstimate;
 use crate::config::Home;
 use crate::config::env::Env;

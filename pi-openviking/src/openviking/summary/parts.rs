@@ -4,7 +4,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::input::{POSTSCRIPT, SummaryInput, request};
-use super::window::{SentRequest, TokenUsage, TruncationVerdict, WindowEstimate};
+use super::window::{SentRequest, TruncationVerdict, WindowEstimate};
+use crate::openviking::client::TokenUsage;
 
 /// The model is asked to keep its notes to about a third of a request: one word for this many bytes.
 const BYTES_PER_WORD_OF_NOTES: usize = 22;

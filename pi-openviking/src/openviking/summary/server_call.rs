@@ -5,29 +5,20 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
-use serde_json::json;
 use shared::provider_error::{ErrorCause, ProviderError};
 use shared::{Problem, text};
 
 use super::parts::CallOutcome;
-use super::window::TokenUsage;
 use crate::mask;
-use crate::openviking::client::{Client, Dialect, INCOMPATIBLE, MODEL_UNAVAILABLE};
+use crate::openviking::client::{Client, MODEL_UNAVAILABLE, TaskStatus, is_placeholder};
 
 /// A task that runs longer than this is stuck.
 const LONGEST_TASK_SECONDS: f64 = 1800.0;
 /// A worker that has taken a task from the queue starts it well within this time.
 const LONGEST_START_SECONDS: f64 = 10.0;
 const PROBE_PATIENCE: Duration = Duration::from_mins(2);
-/// The pauses before an answer that may be a passing state of the server is believed.
-const SECOND_LOOKS: [Duration; 4] =
-    [Duration::from_millis(50), Duration::from_millis(250), Duration::from_secs(1), Duration::from_secs(3)];
 /// How the mask is sent. 0.5 would take ours for a password, and replace it in all that the user stores.
 const SENT_MASK: &str = "<masked>";
-const SESSION: &str = "/api/v1/sessions/{}";
-const SECRETS: &str = "/api/v1/privacy-configs/session/{}";
 
 pub enum CallState {
     /// The server does not have all of the request, or has lost it.
@@ -44,40 +35,20 @@ pub struct SummaryCall<'c> {
     pub subject: &'c str,
 }
 
-#[derive(Deserialize)]
-struct ServerSession {
-    created_at: String,
-    message_count: u64,
-    commit_count: u64,
-    #[serde(default)]
-    llm_token_usage: TokenUsage,
-}
-
-#[derive(Deserialize)]
-struct CommitTask {
-    status: String,
-    created_at: f64,
-    error: Option<String>,
-}
-
 impl SummaryCall<'_> {
     /// Has the model start on `request`. Whatever an interrupted earlier try has done is not repeated.
     pub fn send(&self, request: &str) -> Result<()> {
-        let (id, found) = ([("id", self.id)], self.session()?);
+        let found = self.client.session(self.id)?;
         if found.as_ref().is_some_and(|session| session.commit_count > 0) {
             return Ok(());
         }
         if found.is_none() {
-            // Without these two turned off, a commit makes further calls to extract memories.
-            let (on, off) = (json!({ "enabled": true }), json!({ "enabled": false }));
-            let policy = json!({ "working_memory": on, "self": off, "peer": off });
-            self.post("/api/v1/sessions", &[], &json!({ "session_id": self.id, "memory_policy": policy }))?;
+            self.client.create_session(self.id)?;
         }
         if found.is_none_or(|session| session.message_count == 0) {
-            let message = json!({ "role": "user", "content": request.replace(mask::MASK, SENT_MASK) });
-            self.post("/api/v1/sessions/{}/messages", &id, &message)?;
+            self.client.add_message(self.id, &request.replace(mask::MASK, SENT_MASK))?;
         }
-        self.post("/api/v1/sessions/{}/commit", &id, &json!({ "keep_recent_count": 0 }))
+        self.client.commit_session(self.id)
     }
 
     /// How the call stands. After an error of the kind [`MODEL_UNAVAILABLE`] it is unsent again.
@@ -110,82 +81,40 @@ impl SummaryCall<'_> {
 
     /// The cause of a failure is the server's whole text, not yet masked.
     fn reported_state(&self) -> Result<CallState> {
-        let Some(session) = self.session()?.filter(|session| session.commit_count > 0) else {
+        let Self { client, id, .. } = *self;
+        let Some(session) = client.session(id)?.filter(|session| session.commit_count > 0) else {
             return Ok(CallState::Unsent);
         };
-        let task = self.task(&session)?;
-        let failed = |code, cause: &str| CallOutcome::Failed { code, cause: cause.into() };
-        let now = jiff::Timestamp::now().as_second() as f64;
-        Ok(CallState::Over(match task.as_ref().map(|task| (&*task.status, task)) {
-            Some(("failed", task)) => {
-                failed("task_failed", task.error.as_deref().unwrap_or("no reason given"))
-            }
-            Some(("cancelled", _)) => failed("task_cancelled", "the server's task was cancelled"),
-            Some(("pending", task))
-                if now - task.created_at > LONGEST_START_SECONDS && !self.client.may_start_commits() =>
-            {
-                return delete_session(self.client, self.id).map(|()| CallState::Unsent);
-            }
-            Some((status, task)) if status != "completed" && now - task.created_at < LONGEST_TASK_SECONDS => {
-                return Ok(CallState::Running);
-            }
-            // The server forgets its tasks in time, and keeps what they made.
-            other => match (self.overview()?, other) {
-                // The session is read again, because the task may have added its counts since.
-                (Some(notes), _) => match self.session()? {
-                    Some(session) => CallOutcome::Answered { notes, usage: session.llm_token_usage },
-                    None => return Ok(CallState::Unsent),
-                },
-                (None, Some(("completed", _))) => failed("empty_output", "the model's answer was empty"),
-                (None, Some(_)) => failed("task_failed", "the server's task did not end in 30 minutes"),
-                (None, None) => return self.discard().map(|()| CallState::Unsent),
-            },
-        }))
-    }
-
-    fn session(&self) -> Result<Option<ServerSession>> {
-        self.look(SESSION, &[("id", self.id)])
-    }
-
-    /// The task of a session's commit. Those of an earlier session of the same name are listed too, and
-    /// 0.5 leaves a task out for the moment in which its state changes.
-    fn task(&self, session: &ServerSession) -> Result<Option<CommitTask>> {
-        let query = [("task_type", "session_commit"), ("resource_id", self.id)];
-        let began = session.created_at.parse().map_or(0, jiff::Timestamp::as_millisecond) as f64 / 1000.0;
-        for pause in SECOND_LOOKS {
-            let tasks: Vec<CommitTask> = self.look("/api/v1/tasks", &query)?.unwrap_or_default();
-            let newest = tasks.into_iter().max_by(|a, b| a.created_at.total_cmp(&b.created_at));
-            if let Some(task) = newest.filter(|task| task.created_at >= began) {
-                return Ok(Some(task));
-            }
-            std::thread::sleep(pause);
-        }
-        Ok(None)
-    }
-
-    /// Reads what a running task may be writing. 0.4 rewrites those files in place, and answers 400
-    /// when it finds one empty.
-    fn look<T: DeserializeOwned>(&self, route: &'static str, query: &[(&str, &str)]) -> Result<Option<T>> {
-        for pause in SECOND_LOOKS {
-            match self.client.find(route, query) {
-                Err(error) if Problem::describe(&error).kind == INCOMPATIBLE => std::thread::sleep(pause),
-                answer => return answer,
+        let failed =
+            |code, cause: &str| Ok(CallState::Over(CallOutcome::Failed { code, cause: cause.into() }));
+        let task = client.commit_task(id, &session)?;
+        if let Some(task) = &task {
+            let age = jiff::Timestamp::now().as_second() as f64 - task.created_at;
+            match task.status {
+                TaskStatus::Failed => {
+                    return failed("task_failed", task.error.as_deref().unwrap_or("no reason given"));
+                }
+                TaskStatus::Cancelled => return failed("task_cancelled", "the server's task was cancelled"),
+                TaskStatus::Pending if age > LONGEST_START_SECONDS && !client.may_start_commits() => {
+                    return client.delete_session(id).map(|()| CallState::Unsent);
+                }
+                TaskStatus::Pending | TaskStatus::Running if age < LONGEST_TASK_SECONDS => {
+                    return Ok(CallState::Running);
+                }
+                _ => {}
             }
         }
-        self.client.find(route, query)
-    }
-
-    fn post(&self, route: &'static str, query: &[(&str, &str)], body: &serde_json::Value) -> Result<()> {
-        self.client.post(route, query, body)?.result::<IgnoredAny>()?;
-        Ok(())
-    }
-
-    fn overview(&self) -> Result<Option<String>> {
-        let query = [("id", self.id), ("token_budget", "128000")];
-        let context: serde_json::Value =
-            self.look("/api/v1/sessions/{}/context", &query)?.unwrap_or_default();
-        let overview = context["latest_archive_overview"].as_str().filter(|text| !text.trim().is_empty());
-        Ok(overview.map(|text| mask::secrets(text).replace(SENT_MASK, mask::MASK)))
+        // The server forgets old tasks but keeps their results, so there may be an overview without a task.
+        match (client.session_overview(id)?, task.map(|task| task.status)) {
+            // The session is read again, because the task may have added its token counts since.
+            (Some(overview), _) => Ok(client.session(id)?.map_or(CallState::Unsent, |session| {
+                let notes = mask::secrets(&overview).replace(SENT_MASK, mask::MASK);
+                CallState::Over(CallOutcome::Answered { notes, usage: session.usage })
+            })),
+            (None, Some(TaskStatus::Completed)) => failed("empty_output", "the model's answer was empty"),
+            (None, Some(_)) => failed("task_failed", "the server's task did not end in 30 minutes"),
+            (None, None) => self.discard().map(|()| CallState::Unsent),
+        }
     }
 
     fn model_answers(&self) -> Result<bool> {
@@ -200,7 +129,7 @@ impl SummaryCall<'_> {
                     std::thread::sleep(Duration::from_millis(200));
                 }
                 end => {
-                    delete_session(self.client, probe.id)?;
+                    self.client.delete_session(probe.id)?;
                     return Ok(
                         matches!(end, CallState::Over(CallOutcome::Answered { notes, .. }) if !is_placeholder(&notes)),
                     );
@@ -215,26 +144,7 @@ impl SummaryCall<'_> {
 
     /// Deletes the server session, and with it the input.
     pub fn discard(&self) -> Result<()> {
-        delete_session(self.client, &self.probe_id())?;
-        delete_session(self.client, self.id)
+        self.client.delete_session(&self.probe_id())?;
+        self.client.delete_session(self.id)
     }
-}
-
-/// Deletes a server session. 0.5 files what it took for secrets in it elsewhere, and would keep that.
-pub fn delete_session(client: &Client, id: &str) -> Result<()> {
-    // Deleting what is not there would leave an empty folder.
-    let has_secrets = client.dialect == Dialect::V0_5 && client.get(SECRETS, &[("id", id)])?.is_success();
-    for route in has_secrets.then_some(SECRETS).into_iter().chain([SESSION]) {
-        let reply = client.delete(route, &[("id", id)])?;
-        if !reply.is_success() && !reply.is_not_found() {
-            return Err(reply.problem().into());
-        }
-    }
-    Ok(())
-}
-
-/// Whether an overview is the count of messages that a server gives when no model has answered.
-pub fn is_placeholder(overview: &str) -> bool {
-    let counts = overview.trim().strip_prefix("# Session Summary\n\n**Overview**: ");
-    counts.is_some_and(|counts| counts.ends_with(" messages") && !counts.contains('\n'))
 }

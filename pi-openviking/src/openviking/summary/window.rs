@@ -6,6 +6,8 @@
 use serde::{Deserialize, Serialize};
 use shared::ollama;
 
+use crate::openviking::client::TokenUsage;
+
 /// The bytes of a request when nothing is known: a default archive fits, with the notes before it.
 const LONGEST_REQUEST: usize = 280_000;
 /// A shorter request would hold little but the instructions.
@@ -18,14 +20,6 @@ const BYTES_PER_TOKEN: u64 = 3;
 const LEAST_REAL_COUNT: u64 = 256;
 /// A model that has read the postscript counts at least this many tokens more.
 pub const POSTSCRIPT_TOKENS: u64 = 10;
-
-/// The tokens that a provider reports for a call, or zeros.
-#[derive(Debug, Clone, Copy, Default, Deserialize)]
-#[serde(default)]
-pub struct TokenUsage {
-    pub prompt_tokens: u64,
-    pub completion_tokens: u64,
-}
 
 /// What is known of a request once its text is gone.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]

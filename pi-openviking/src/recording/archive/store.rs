@@ -5,7 +5,7 @@ use shared::Problem;
 use shared::observer::Silent;
 
 use super::{Archive, ArchiveManifest, manifest};
-use crate::openviking::client::{Expect, Object, Presence, dialect};
+use crate::openviking::client::{Expect, Object, Presence, data_lost};
 use crate::recording::event::Event;
 use crate::recording::identity::{content_hash, is_id};
 use crate::recording::server_storage::{Download, SessionRecord, stem};
@@ -94,7 +94,7 @@ pub(crate) fn seal(
 /// The URI of the first of some acknowledged events for which the server has other bytes.
 fn first_different(record: &SessionRecord, events: &[Event]) -> Result<Option<String>> {
     match events.iter().zip(record.events().compare(events)?).find(|(_, found)| *found != Presence::Same) {
-        Some((event, Presence::Absent)) => Err(dialect::lost(&event.id).into()),
+        Some((event, Presence::Absent)) => Err(data_lost(&event.id).into()),
         found => Ok(found.map(|(event, _)| format!("{}.json", stem(&record.layout.events, &event.id)))),
     }
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 use shared::{Observer, Problem};
 
 use super::stem;
-use crate::openviking::client::{Client, Expect, Listing, Object, Presence, dialect};
+use crate::openviking::client::{Client, Expect, Listing, Object, Presence, data_lost};
 use crate::recording::canonical;
 use crate::recording::event::Event;
 use crate::recording::identity::{content_hash, is_id};
@@ -134,7 +134,7 @@ impl EventStore<'_> {
             return Ok(Some(uri));
         }
         if worst(self.client.check_by_download(&chunks.iter().collect::<Vec<_>>())?) != Presence::Same {
-            return Err(dialect::lost(&format!("the chunks of {}", claim.uri)).into());
+            return Err(data_lost(&format!("the chunks of {}", claim.uri)).into());
         }
         create(slice::from_ref(commit), unknown)
     }

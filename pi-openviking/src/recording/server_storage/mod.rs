@@ -12,8 +12,7 @@ pub use self::event_store::{EventStore, objects};
 pub use self::session_list::SessionList;
 pub use self::spool::{Span, Spool};
 use crate::config::env::Env;
-use crate::openviking::client::dialect::OUR_FOLDER;
-use crate::openviking::client::{CONNECT_DEADLINE, Client, Server};
+use crate::openviking::client::{CONNECT_DEADLINE, Client, OUR_FOLDER, Server};
 use crate::recording::identity::hash_of;
 use crate::session::lookup;
 
@@ -77,7 +76,7 @@ impl SessionRecord {
         let mut client = server.as_user(&user)?;
         client.log = client.log.for_session(session_id);
         let layout = RecordLayout::new(&user, session_id);
-        client.mark_uri = format!("{}/.writer.bin", layout.notes);
+        client.marker_uri = format!("{}/.writer.bin", layout.notes);
         Ok(Self { session_id: session_id.into(), user, layout, client })
     }
 

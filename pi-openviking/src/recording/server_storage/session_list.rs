@@ -47,7 +47,7 @@ impl SessionList {
     }
 
     pub fn ids(&self) -> Result<BTreeSet<String>> {
-        let nodes = self.client.nodes(&self.folder, false)?.unwrap_or_default();
+        let nodes = self.client.children(&self.folder, false)?.unwrap_or_default();
         let id = |uri: &str| {
             String::from_utf8(hex::decode(uri.trim_end_matches('/').rsplit('/').next()?).ok()?).ok()
         };

@@ -89,7 +89,7 @@ impl SyncRun<'_> {
         }
 
         if mode == SyncMode::Write && (has_news || !intact) {
-            self.record.client.mark(&self.record.layout.notes)?;
+            self.record.client.place_marker(&self.record.layout.notes)?;
         }
         let events = self.record.events();
         let mut audit =

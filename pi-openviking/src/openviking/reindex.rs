@@ -10,15 +10,12 @@ use serde::{Deserialize, Serialize};
 use shared::Observer;
 use shared::observer::Silent;
 
-use super::Memory;
-use super::access::SHARED;
-use super::add::text_hash;
+use super::client::{self, Client, EmbeddingFailures, SHARED_RESOURCES, Server, StoredMemory};
+use super::managed_server;
 use crate::background::retry::RetryFile;
 use crate::config::Home;
 use crate::config::env::Env;
 use crate::config::state::{is_older, read_state, state_dir};
-use crate::openviking::client::{Client, EmbeddingFailures, Server, at_once};
-use crate::openviking::managed_server;
 use crate::recording::identity::sha256_hex;
 use crate::recording::sync::SyncJournal;
 
@@ -81,7 +78,7 @@ fn folders(env: &Env, own: &str) -> Vec<(String, String)> {
     let theirs = if env.config.session_scoped_memory == Some(true) { &SEARCHED[..] } else { &[MEMORIES] };
     folders.extend(others.iter().flat_map(|user| theirs.iter().map(|folder| below(user, folder))));
     // The original's resources are there. On another's server, so are everyone's.
-    folders.extend(managed_server::is_in_use(env).then(|| (own.into(), SHARED.into())));
+    folders.extend(managed_server::is_in_use(env).then(|| (own.into(), SHARED_RESOURCES.into())));
     folders
 }
 
@@ -107,7 +104,7 @@ impl<'a> Reindexer<'a> {
     fn index_all(mut self, server: &Server) -> Result<Reindexed> {
         let mut count = 0;
         for (user, uri) in folders(self.env, &server.own_user()?) {
-            let client = client(server, &user)?;
+            let client = server.as_user(&user)?.with_peer(None)?;
             let files = client.visible_files(&uri)?;
             if files.is_empty() {
                 continue;
@@ -121,7 +118,10 @@ impl<'a> Reindexer<'a> {
                 self.index_memories(&client, &files)?;
             } else {
                 // A user may reindex only their own folders.
-                self.index_folder(&if uri == SHARED { client.into_admin() } else { client }, &uri)?;
+                self.index_folder(
+                    &if uri == SHARED_RESOURCES { client.into_admin()? } else { client },
+                    &uri,
+                )?;
             }
         }
         self.file.as_deref().map(managed_server::remove).transpose()?;
@@ -133,17 +133,15 @@ impl<'a> Reindexer<'a> {
     /// metadata, and a short one then scores a fifth lower.
     fn index_memories(&mut self, client: &Client, uris: &[String]) -> Result<()> {
         let uris: Vec<_> = uris.iter().filter(|uri| !self.progress.memories.contains(*uri)).collect();
-        let files = at_once(&uris, |uri| client.download(uri))?;
+        let files = client::concurrently(&uris, |uri| client.download(uri))?;
         let (mut ours, mut others) = (BTreeMap::<_, Vec<_>>::new(), BTreeSet::new());
-        for (uri, file) in
-            uris.iter().zip(&files).filter_map(|(uri, file)| Some((uri.as_str(), file.as_deref()?)))
-        {
-            let stored = str::from_utf8(file).unwrap_or_default();
-            let text = stored.split("\n\n<!-- MEMORY_FIELDS").next().unwrap_or_default();
-            if uri.ends_with(&format!("-{}.md", text_hash(text))) {
+        for (uri, file) in uris.iter().zip(&files) {
+            let Some(file) = file else { continue };
+            let memory = StoredMemory { uri, content: str::from_utf8(file).unwrap_or_default() };
+            if uri.ends_with(&format!("-{}.md", text_hash(memory.text()))) {
                 // A batch stays within one folder of `memories`.
                 let folder = uri.split('/').take(6).collect::<Vec<_>>().join("/");
-                ours.entry(folder).or_default().push((uri, stored, text));
+                ours.entry(folder).or_default().push(memory);
             } else {
                 // A request for each file takes the server time in proportion to the file's folder.
                 others.insert(uri.rsplit_once('/').unwrap_or_default().0);
@@ -155,10 +153,10 @@ impl<'a> Reindexer<'a> {
             for batch in memories.chunks(BATCH) {
                 outlast_rate_limit(self.pauses, self.observer, || {
                     let mut due = batch.to_vec();
-                    due.retain(|memory| !self.progress.memories.contains(memory.0));
-                    let refused = client.embed_again(folder, &due)?;
-                    due.retain(|memory| !refused.limited.contains(memory.0));
-                    self.progress.memories.extend(due.iter().map(|memory| memory.0.to_owned()));
+                    due.retain(|memory| !self.progress.memories.contains(memory.uri));
+                    let refused = client.rewrite_memories(folder, &due)?;
+                    due.retain(|memory| !refused.limited.contains(memory.uri));
+                    self.progress.memories.extend(due.iter().map(|memory| memory.uri.to_owned()));
                     self.save(refused, !due.is_empty())
                 })?;
                 done += batch.len();
@@ -217,7 +215,8 @@ fn outlast_rate_limit(
         }
         fruitless = if refused.limited.len() < left { 0 } else { fruitless + 1 };
         left = refused.limited.len();
-        let pause = pause_after(&refused, pauses.get(fruitless)).ok_or_else(|| refused.problem())?;
+        let pause = pause_after(&refused, pauses.get(fruitless));
+        let pause = pause.ok_or_else(|| client::rate_limited(refused.exhausted.as_deref()))?;
         observer.note(&format!(
             "The embedding model is at its rate limit; trying again in {} s",
             pause.as_secs()
@@ -232,10 +231,6 @@ fn pause_after(refused: &EmbeddingFailures, seconds: Option<&u64>) -> Option<Dur
     (refused.exhausted.is_none() && pause <= LONGEST_PAUSE).then_some(pause)
 }
 
-fn client(server: &Server, user: &str) -> Result<Client> {
-    server.as_user(user)?.with_peer(None)
-}
-
 fn notes(env: &Env) -> impl Iterator<Item = std::fs::DirEntry> {
     state_dir(env).join(NOTES).read_dir().into_iter().flatten().flatten()
 }
@@ -245,13 +240,14 @@ pub fn unconfirmed(env: &Env) -> usize {
     notes(env).count()
 }
 
-impl Memory<'_> {
-    /// Stores a text without waiting for its embedding. [`confirm`] sees to it that it gets one.
-    pub(crate) fn store_soon(&self, uri: &str, text: &str) -> Result<()> {
-        let note = state_dir(self.env).join(NOTES).join(&sha256_hex(uri)[..32]);
-        Home::write_state(&note, &serde_json::to_vec(uri)?)?;
-        self.client.write_indexed(uri, text, false)
-    }
+/// Call this before storing a memory without waiting for its embedding, so that [`confirm`] checks on it.
+pub(crate) fn mark_unconfirmed(env: &Env, uri: &str) -> Result<()> {
+    Home::write_state(&state_dir(env).join(NOTES).join(&sha256_hex(uri)[..32]), &serde_json::to_vec(uri)?)
+}
+
+/// The hash that ends the name of each memory that we store, and so tells it from another program's.
+pub(crate) fn text_hash(text: &str) -> String {
+    sha256_hex(text)[..12].into()
 }
 
 /// Looks in the index for the memories that were stored at least `age` ago, in one search for each
@@ -268,8 +264,8 @@ pub fn confirm(env: &Env, server: &Server, age: Duration) -> Result<()> {
     }
     for (folder, notes) in folders {
         if let Some(user) = folder.split('/').nth(3) {
-            let client = client(server, user)?;
-            let found = client.nearest("memory", &[folder], MOST_SEEN, -1.0)?;
+            let client = server.as_user(user)?.with_peer(None)?;
+            let found = client.search("memory", &[folder], MOST_SEEN, -1.0)?;
             let uris = notes.iter().map(|(uri, _)| uri.clone());
             let missing: Vec<_> = uris.filter(|uri| found.iter().all(|hit| hit.uri != *uri)).collect();
             let mut indexer = Reindexer {

@@ -1,0 +1,100 @@
+//! The server's own sessions, which are not Pi's. Committing one makes the server's chat model summarise it.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use shared::Problem;
+
+use super::{Client, Dialect, INCOMPATIBLE, Params};
+
+const SESSION: &str = "/api/v1/sessions/{}";
+const SECRETS: &str = "/api/v1/privacy-configs/session/{}";
+/// The pauses before asking again after an answer that may only be wrong for a moment.
+pub(super) const RETRY_PAUSES: [Duration; 4] =
+    [Duration::from_millis(50), Duration::from_millis(250), Duration::from_secs(1), Duration::from_secs(3)];
+
+#[derive(Deserialize)]
+pub struct ServerSession {
+    pub(super) created_at: String,
+    pub message_count: u64,
+    pub commit_count: u64,
+    #[serde(default, rename = "llm_token_usage")]
+    pub usage: TokenUsage,
+}
+
+/// The tokens that a provider reports for a call, or zeros.
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[serde(default)]
+pub struct TokenUsage {
+    pub prompt_tokens: u64,
+    pub completion_tokens: u64,
+}
+
+impl Client {
+    pub fn session(&self, id: &str) -> Result<Option<ServerSession>> {
+        self.find_during_task(SESSION, &[("id", id)])
+    }
+
+    /// Creates a session whose commit only writes an overview.
+    pub fn create_session(&self, id: &str) -> Result<()> {
+        // Unless `self` and `peer` are off, a commit makes further model calls to extract memories.
+        let (on, off) = (json!({ "enabled": true }), json!({ "enabled": false }));
+        let policy = json!({ "working_memory": on, "self": off, "peer": off });
+        self.post("/api/v1/sessions", &[], &json!({ "session_id": id, "memory_policy": policy }))?.check()
+    }
+
+    pub fn add_message(&self, id: &str, text: &str) -> Result<()> {
+        let message = json!({ "role": "user", "content": text });
+        self.post("/api/v1/sessions/{}/messages", &[("id", id)], &message)?.check()
+    }
+
+    /// Queues the task that summarises a session.
+    pub fn commit_session(&self, id: &str) -> Result<()> {
+        self.post("/api/v1/sessions/{}/commit", &[("id", id)], &json!({ "keep_recent_count": 0 }))?.check()
+    }
+
+    /// The summary that a session's last commit made, if there is one.
+    pub fn session_overview(&self, id: &str) -> Result<Option<String>> {
+        let params = [("id", id), ("token_budget", "128000")];
+        let context: Value =
+            self.find_during_task("/api/v1/sessions/{}/context", &params)?.unwrap_or_default();
+        Ok(context["latest_archive_overview"].as_str().filter(|text| !text.trim().is_empty()).map(Into::into))
+    }
+
+    /// Deletes a session, and the secrets that 0.5 found in it and stored elsewhere.
+    pub fn delete_session(&self, id: &str) -> Result<()> {
+        // Deleting secrets that are not there would leave an empty folder.
+        let has_secrets = self.dialect == Dialect::V0_5 && self.get(SECRETS, &[("id", id)])?.is_success();
+        for route in has_secrets.then_some(SECRETS).into_iter().chain([SESSION]) {
+            if let Some(reply) = self.delete(route, &[("id", id)])?.found() {
+                reply.into_bytes()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gets what a running task may be writing. 0.4 rewrites those files in place, and answers 400
+    /// when it finds one empty.
+    pub(super) fn find_during_task<T: DeserializeOwned>(
+        &self,
+        route: &'static str,
+        params: Params,
+    ) -> Result<Option<T>> {
+        for pause in RETRY_PAUSES {
+            match self.find(route, params) {
+                Err(error) if Problem::describe(&error).kind == INCOMPATIBLE => std::thread::sleep(pause),
+                answer => return answer,
+            }
+        }
+        self.find(route, params)
+    }
+}
+
+/// Whether an overview is only the count of messages that a server gives when no model has answered.
+pub fn is_placeholder(overview: &str) -> bool {
+    let counts = overview.trim().strip_prefix("# Session Summary\n\n**Overview**: ");
+    counts.is_some_and(|counts| counts.ends_with(" messages") && !counts.contains('\n'))
+}
