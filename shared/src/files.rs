@@ -115,6 +115,14 @@ pub fn inherit_access(new: &std::fs::File, old: &Path, care: WriteMode) -> io::R
     Ok(())
 }
 
+/// Makes a folder, and any above it, that only the user can enter.
+pub fn create_private_dir(dir: &Path) -> Result<()> {
+    let mut builder = std::fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(dir).with_context(|| format!("cannot create {}", dir.display()))
+}
+
 /// Makes the renames in a folder durable. Windows has no such call.
 pub fn sync_dir(dir: &Path) -> io::Result<()> {
     if cfg!(unix) { fs::File::open(dir)?.sync_all() } else { Ok(()) }

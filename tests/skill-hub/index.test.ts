@@ -84,7 +84,7 @@ test("an unchanged library writes nothing, and a damaged cache gives the same an
   assert.deepEqual(stamps(), before);
   const flipAfterHeader = (bytes) => bytes.map((byte, at) => (at > 4096 && at % 4096 === 9 ? ~byte : byte));
   for (const damage of [flipAfterHeader, (bytes) => bytes.subarray(0, bytes.length / 2), () => "", () => "junk"]) {
-    for (const which of [/catalog$/, /[0-9a-f]{8}$/]) {
+    for (const which of [/catalog$/, /\.segment$/]) {
       for (const file of cacheFiles(user).filter((file) => which.test(file)))
         writeFileSync(file, damage(readFileSync(file)));
       assert.deepEqual(await user.ok("search", "w3 goods"), expected);

@@ -46,11 +46,7 @@ impl Home {
 
     /// Makes a folder, and any above it, that only the user can enter.
     pub fn make_private(dir: &Path) -> Result<()> {
-        let mut builder = std::fs::DirBuilder::new();
-        #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-        let made = builder.recursive(true).create(dir);
-        anyhow::Context::with_context(made, || format!("cannot create {}", dir.display()))
+        files::create_private_dir(dir)
     }
 
     /// Replaces a small private file whose loss only repeats some work.

@@ -6,16 +6,13 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use shared::files::{self, WriteMode};
-use shared::search::checksummed_file::{self, ChecksummedFile};
+use shared::search::{SegmentCache, SegmentId, SegmentSize};
 use shared::{Observer, Places};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::scope::Visibility;
 use crate::session::{FileStamp, SessionHeader, discovery};
 
-/// Raise it whenever what is indexed, or how it is stored, changes.
-const FORMAT: u64 = 9;
-const NAME: &str = "catalog";
 /// How much of a file's end must be as it was for the file to count as appended to.
 const TAIL_BYTES: u64 = 4096;
 /// The coarsest times that a file system keeps, in microseconds.
@@ -31,7 +28,7 @@ pub struct SessionCatalog {
     /// Sorted by the bytes of their paths.
     pub files: Vec<IndexedFile>,
     /// How many bytes of sessions each segment was built from, by its id.
-    pub segments: HashMap<u64, u64>,
+    pub segments: HashMap<SegmentId, u64>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -44,6 +41,9 @@ pub struct IndexedFile {
     pub about: Option<SessionInfo>,
     /// In file order.
     pub pieces: Vec<IndexedChunk>,
+    /// Set for each search by [`super::scope::SessionFilter`].
+    #[serde(skip)]
+    pub visibility: Visibility,
 }
 
 /// What a session's header says.
@@ -61,7 +61,7 @@ pub struct SessionInfo {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct IndexedChunk {
     pub bytes: Range<u64>,
-    pub segment: u64,
+    pub segment: SegmentId,
     pub docs: Range<u32>,
     /// The sum of the documents' lengths.
     pub terms: u64,
@@ -70,58 +70,35 @@ pub struct IndexedChunk {
     pub latest: u32,
 }
 
-/// A new version indexes afresh, since it may mask more.
-pub fn tag(segment: u64) -> u64 {
-    xxh3_64(env!("CARGO_PKG_VERSION").as_bytes()) ^ FORMAT << 56 ^ segment
-}
-
-pub fn segment_path(dir: &Path, segment: u64) -> PathBuf {
-    dir.join(format!("{segment:016x}.segment"))
-}
-
-fn stamp(dir: &Path) -> Option<FileStamp> {
-    dir.join(NAME).metadata().ok().as_ref().map(FileStamp::of)
+fn catalog_stamp(cache: &SegmentCache) -> Option<FileStamp> {
+    cache.catalog_path().metadata().ok().as_ref().map(FileStamp::of)
 }
 
 impl SessionCatalog {
     /// A missing or damaged catalog is an empty one.
-    pub fn load(dir: &Path) -> Self {
-        let loaded = stamp(dir);
-        let bytes = ChecksummedFile::open(&dir.join(NAME), tag(0)).and_then(|store| store.all::<u8>(0));
-        Self { loaded, ..bytes.ok().and_then(|bytes| postcard::from_bytes(&bytes).ok()).unwrap_or_default() }
+    pub fn load(cache: &SegmentCache) -> Self {
+        let loaded = catalog_stamp(cache);
+        let stored = cache.catalog().and_then(|file| postcard::from_bytes(&file.all::<u8>(0).ok()?).ok());
+        Self { loaded, ..stored.unwrap_or_default() }
     }
 
-    /// Whether no other process has saved one since this was loaded.
-    pub fn is_latest(&self, dir: &Path) -> bool {
-        self.loaded == stamp(dir)
+    /// Whether no other process has saved a catalog since this one was loaded.
+    pub fn is_latest(&self, cache: &SegmentCache) -> bool {
+        self.loaded == catalog_stamp(cache)
     }
 
-    /// A cache that cannot be written costs only time.
-    pub fn save(&self, dir: &Path) {
-        if let Ok(bytes) = postcard::to_allocvec(self) {
-            let _ = files::write_atomic(
-                &dir.join(NAME),
-                &checksummed_file::pack(tag(0), &[&bytes]),
-                WriteMode::Disposable,
-            );
-        }
-    }
-
-    /// Removes the segments that are no longer used, and what an interrupted run left.
-    pub fn sweep(&self, dir: &Path) {
-        let used: Vec<PathBuf> = self.segments.keys().map(|&id| segment_path(dir, id)).collect();
-        for path in dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
-            if !path.ends_with(NAME) && !used.contains(&path) {
-                let _ = std::fs::remove_file(path);
-            }
-        }
+    /// The files in the search's scope, oldest session first.
+    pub fn into_searched_files(mut self) -> Vec<IndexedFile> {
+        self.files.retain(IndexedFile::is_searched);
+        self.files.sort_by_cached_key(|file| file.about.as_ref()?.started.clone());
+        self.files
     }
 
     /// Follows the files as they are now, and gives whether anything changed. Those that are `wanted` are
     /// always looked at.
-    pub fn reconcile(&mut self, places: &Places, wanted: &[bool], observer: &dyn Observer) -> bool {
+    pub fn reconcile(&mut self, places: &Places, observer: &dyn Observer) -> bool {
         let now = jiff::Timestamp::now().as_microsecond() as u64;
-        let (settled, is_kept) = self.settled_folders(wanted);
+        let (settled, is_kept) = self.settled_folders();
         let listed = discovery::stamped(places, &settled, observer);
         self.listed_at = now;
         let checked = self.files.iter().zip(&is_kept).filter(|(_, is_kept)| !**is_kept);
@@ -155,8 +132,8 @@ impl SessionCatalog {
 
     /// Pi's folders that hold only unwanted sessions and have gained no file since they were listed, sorted,
     /// and which files are in them. A search of one project then costs the same however many others there are.
-    fn settled_folders(&self, wanted: &[bool]) -> (Vec<PathBuf>, Vec<bool>) {
-        let (mut folders, mut is_kept) = (Vec::new(), Vec::with_capacity(wanted.len()));
+    fn settled_folders(&self) -> (Vec<PathBuf>, Vec<bool>) {
+        let (mut folders, mut is_kept) = (Vec::new(), Vec::with_capacity(self.files.len()));
         while let Some(first) = self.files.get(is_kept.len()) {
             let (at, folder) = (is_kept.len(), first.path.parent().unwrap_or(&first.path));
             let prefix = folder.join("").into_os_string().into_encoded_bytes();
@@ -169,13 +146,13 @@ impl SessionCatalog {
                 && self.files[..at].last().is_none_or(|before| rest(before).is_none());
             let count =
                 if is_pi_s { self.files[at..].partition_point(|file| rest(file).is_some()) } else { 1 };
-            let is_foreign = |at: usize| {
-                !wanted[at] && self.files[at].about.is_some() && rest(&self.files[at]) == Some(false)
-            };
+            let is_foreign =
+                |file: &IndexedFile| !file.is_searched() && file.about.is_some() && rest(file) == Some(false);
             let is_unchanged =
                 |found: std::fs::Metadata| FileStamp::of(&found).modified + CLOCK_GRAIN < self.listed_at;
-            let is_settled =
-                is_pi_s && (at..at + count).all(is_foreign) && folder.metadata().is_ok_and(is_unchanged);
+            let is_settled = is_pi_s
+                && self.files[at..at + count].iter().all(is_foreign)
+                && folder.metadata().is_ok_and(is_unchanged);
             folders.extend(is_settled.then(|| folder.to_owned()));
             is_kept.resize(at + count, is_settled);
         }
@@ -184,29 +161,30 @@ impl SessionCatalog {
     }
 
     /// Takes in a new segment. Each piece comes with the number of its file.
-    pub fn add(&mut self, segment: u64, pieces: Vec<(usize, IndexedChunk)>) {
+    pub fn add(&mut self, pieces: Vec<(usize, IndexedChunk)>) {
         for (file, piece) in pieces {
-            *self.segments.entry(segment).or_default() += piece.bytes.end - piece.bytes.start;
+            *self.segments.entry(piece.segment).or_default() += piece.bytes.end - piece.bytes.start;
             let pieces = &mut self.files[file].pieces;
             pieces.insert(pieces.partition_point(|other| other.bytes.start < piece.bytes.start), piece);
         }
     }
 
     /// Forgets segments, so that what they held is indexed again when it is needed.
-    pub fn drop_segments(&mut self, ids: &[u64]) {
+    pub fn drop_segments(&mut self, ids: &[SegmentId]) {
         self.segments.retain(|id, _| !ids.contains(id));
         for file in &mut self.files {
             file.pieces.retain(|piece| !ids.contains(&piece.segment));
         }
     }
 
-    /// For each segment, how many of its bytes are still part of a file.
-    pub fn live_bytes(&self) -> HashMap<u64, u64> {
-        let mut live: HashMap<u64, u64> = self.segments.keys().map(|&id| (id, 0)).collect();
+    /// The live size of a segment is how many of its bytes are still part of a file.
+    pub fn segment_sizes(&self) -> Vec<SegmentSize> {
+        let mut live: HashMap<SegmentId, u64> = HashMap::new();
         for piece in self.files.iter().flat_map(|file| &file.pieces) {
             *live.entry(piece.segment).or_default() += piece.bytes.end - piece.bytes.start;
         }
-        live
+        let size = |(&id, &total)| SegmentSize { id, total, live: live.remove(&id).unwrap_or(0) };
+        self.segments.iter().map(size).collect()
     }
 }
 
@@ -242,7 +220,23 @@ impl IndexedFile {
                 && old.tail == tail_at(old.stamp.length)
         };
         let pieces = before.filter(only_grew).map(|old| old.pieces).unwrap_or_default();
-        Ok(Self { path: path.into(), stamp, tail: tail_at(stamp.length), about, pieces })
+        Ok(Self {
+            path: path.into(),
+            stamp,
+            tail: tail_at(stamp.length),
+            about,
+            pieces,
+            visibility: Visibility::Excluded,
+        })
+    }
+
+    pub fn is_searched(&self) -> bool {
+        self.visibility == Visibility::Searched
+    }
+
+    /// The segment of each chunk.
+    pub fn segments(&self) -> impl Iterator<Item = SegmentId> {
+        self.pieces.iter().map(|piece| piece.segment)
     }
 
     pub fn is_fork(&self) -> bool {

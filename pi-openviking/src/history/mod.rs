@@ -9,6 +9,7 @@ mod excerpt;
 mod index;
 mod query;
 mod rank;
+mod scope;
 mod search;
 mod searchable_text;
 mod segment_writer;
@@ -17,7 +18,8 @@ mod surrounding_turns;
 
 use shared::observer::Silent;
 
-pub use self::index::{IndexingBudget, SearchScope, erase, session_ids};
+pub use self::index::{IndexingBudget, erase, session_ids};
+pub use self::scope::SearchScope;
 pub use self::search::{HistoryHit, HistorySearch};
 pub use self::searchable_text::{SearchableText, TextRole};
 pub use self::surrounding_turns::{ShownEntry, SurroundingTurns, resume_command};
@@ -55,9 +57,8 @@ pub fn prepare(env: &Env, own_session: &str) {
         // Without the note, the session is only missed after its folder has gone.
         let _ = Repository::save_for_folder(&env.home, &env.places.project);
         let scope = SearchScope { except: Some(&own_session), ..SearchScope::default() };
-        let open = |afresh| {
-            index::HistoryIndex::open(&env, scope, IndexingBudget::Background, afresh, &Silent).is_ok()
-        };
-        open(false) || open(true)
+        let _ = shared::search::rebuild_if_damaged(|rebuild| {
+            Ok(index::HistoryIndex::open(&env, scope, IndexingBudget::Background, rebuild, &Silent)?)
+        });
     });
 }

@@ -7,14 +7,15 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use shared::Observer;
-use shared::search::{Damaged, Postings};
+use shared::search::{Damaged, Postings, SegmentId, rebuild_if_damaged};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::dates::Period;
 use super::excerpt::Excerpter;
-use super::index::{HistoryIndex, IndexingBudget, SearchScope};
+use super::index::{HistoryIndex, IndexingBudget};
 use super::query::{HistoryQuery, QueryPartKind};
 use super::rank::{Candidate, PassageRanking, PostingLists};
+use super::scope::SearchScope;
 use super::searchable_text::{SearchableText, TextRole};
 use super::segment_writer::{self, PassageLocation};
 use super::{EntryAddress, strong_match};
@@ -77,11 +78,11 @@ impl HistorySearch<'_> {
         if query.concepts.is_empty() || self.limit == 0 || !env.config.enabled {
             return Ok(Vec::new());
         }
-        let attempt = |afresh| {
-            self.within(env, &HistoryIndex::open(env, self.scope, self.effort, afresh, observer)?, &query)
+        let attempt = |rebuild| {
+            self.within(env, &HistoryIndex::open(env, self.scope, self.effort, rebuild, observer)?, &query)
         };
-        // The first failure may only be another process replacing a segment.
-        Ok(attempt(false).or_else(|_| attempt(false)).or_else(|_| attempt(true))?)
+        // A failure may only mean that another process replaced a segment, so retry before rebuilding.
+        rebuild_if_damaged(|rebuild| Ok(attempt(rebuild).or_else(|_| attempt(rebuild))?))
     }
 
     fn within(
@@ -100,9 +101,9 @@ impl HistorySearch<'_> {
         let mut pool =
             TopCandidates { index, query, asked, seen: HashMap::new(), best: Vec::new(), read: (0, 0) };
         // A fork has its parent's entries, under the same ids.
-        let own = LazyCell::new(|| env.open_session(&index.own.as_ref()?.0).ok());
+        let own = LazyCell::new(|| env.open_session(&index.current_session.as_ref()?.0).ok());
         let is_own = |file: usize, entry_id: &str| {
-            index.own.as_ref().is_some_and(|own| own.1 || index.files[file].is_fork())
+            index.current_session.as_ref().is_some_and(|own| own.1 || index.files[file].is_fork())
                 && own.as_ref().is_some_and(|session| session.tree.find(entry_id).is_some())
         };
         let (mut hits, mut ahead, mut passed) = (Vec::new(), ranking.next()?, 0);
@@ -179,7 +180,7 @@ impl TopCandidates<'_> {
 fn read_line(
     index: &HistoryIndex,
     file: usize,
-    segment: u64,
+    segment: SegmentId,
     doc: u32,
 ) -> Result<(PassageLocation, Vec<u8>), Damaged> {
     let record = index.segments[&segment].record(doc as usize)?;

@@ -9,10 +9,10 @@ use anyhow::Result;
 use bytemuck::{Pod, Zeroable};
 use fs_err::File;
 use shared::Observer;
-use shared::search::{BODY, BulkBuilder, Term};
+use shared::search::{BODY, BulkBuilder, SegmentCache, SegmentId, Term};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::catalog::{self, IndexedChunk};
+use super::catalog::IndexedChunk;
 use super::searchable_text::{self, SearchableText, TextRole};
 use crate::mask::Sensitivity;
 use crate::session::entry::{Entry, OutputSource};
@@ -97,27 +97,26 @@ pub fn env_label() -> Term {
     Term::label(".env")
 }
 
-pub struct BuiltSegment {
-    pub bytes: Vec<u8>,
-    /// With the number of their file.
-    pub pieces: Vec<(usize, IndexedChunk)>,
-}
-
-/// Builds the segment `id`. A file that cannot be read gets no piece.
-pub fn segment(id: u64, jobs: &[IndexJob], done: &dyn Fn(u64), observer: &dyn Observer) -> BuiltSegment {
-    let mut writer = SegmentWriter { builder: BulkBuilder::default(), marks: Vec::new() };
+/// Adds one segment to `cache`, and returns a chunk for each job that could be read, with its file's number.
+pub fn write(
+    cache: &SegmentCache,
+    jobs: &[IndexJob],
+    report_bytes: &dyn Fn(u64),
+    observer: &dyn Observer,
+) -> Vec<(usize, IndexedChunk)> {
     let mut pieces = Vec::new();
-    for job in jobs {
-        match writer.add_job(id, job) {
-            Ok(piece) => pieces.push((job.file, piece)),
-            Err(error) => observer.warn(&format!("a session is left out: {error:#}")),
+    cache.add(|id, tag| {
+        let mut writer = SegmentWriter { builder: BulkBuilder::default(), marks: Vec::new() };
+        for job in jobs {
+            match writer.add_job(id, job) {
+                Ok(piece) => pieces.push((job.file, piece)),
+                Err(error) => observer.warn(&format!("a session is left out: {error:#}")),
+            }
+            report_bytes(job.bytes.end - job.bytes.start);
         }
-        done(job.bytes.end - job.bytes.start);
-    }
-    BuiltSegment {
-        bytes: writer.builder.finish(catalog::tag(id), bytemuck::cast_slice(&writer.marks)),
-        pieces,
-    }
+        writer.builder.finish(tag, bytemuck::cast_slice(&writer.marks))
+    });
+    pieces
 }
 
 struct SegmentWriter {
@@ -126,7 +125,7 @@ struct SegmentWriter {
 }
 
 impl SegmentWriter {
-    fn add_job(&mut self, segment: u64, job: &IndexJob) -> Result<IndexedChunk> {
+    fn add_job(&mut self, segment: SegmentId, job: &IndexJob) -> Result<IndexedChunk> {
         let first = self.marks.len() as u32;
         let bytes = job.bytes.clone();
         let mut piece =

@@ -7,8 +7,8 @@ use serde::Serialize;
 use shared::{Observer, Problem};
 
 use super::EntryAddress;
-use super::index::{self, SearchScope};
 use super::searchable_text::{SearchableText, TextRole};
+use super::{SearchScope, index};
 use crate::config::env::Env;
 use crate::mask::EnvWords;
 use crate::session::{Session, SessionHeader, masking};

@@ -11,8 +11,10 @@ mod bulk_builder;
 pub mod checksummed_file;
 pub mod identifiers;
 mod index;
+mod merge_policy;
 mod rank;
 mod segment;
+mod segment_cache;
 pub mod spelling;
 
 pub use analysis::Term;
@@ -20,8 +22,10 @@ pub use builder::SegmentBuilder;
 pub use bulk_builder::BulkBuilder;
 pub use checksummed_file::Damaged;
 pub use index::SearchIndex;
+pub use merge_policy::{MergePolicy, SegmentSize};
 pub use rank::{Alternative, Bm25f, Concept, Scores};
 pub use segment::{DocRow, Posting, Postings, Segment};
+pub use segment_cache::{SegmentCache, SegmentId, rebuild_if_damaged};
 
 /// Three short fields, the head, then the body. Only the head is searched for near spellings.
 pub const FIELDS: usize = 4;

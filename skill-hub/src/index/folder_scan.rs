@@ -14,6 +14,7 @@ use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use shared::Observer;
+use shared::search::SegmentId;
 
 use super::file_status::{self, ABSENT, Parent, UNSETTLED};
 use crate::library::MAX_DEPTH;
@@ -54,7 +55,7 @@ pub enum Slot {
     /// It has no frontmatter or no description.
     Skipped,
     Indexed {
-        segment: u32,
+        segment: SegmentId,
         doc: u32,
     },
 }

@@ -13,10 +13,9 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::Result;
-use shared::search::{Damaged, SearchIndex};
+use shared::search::{SearchIndex, rebuild_if_damaged};
 use shared::{Observer, Problem, text};
 
-use self::refresh::LibraryCache;
 pub(crate) use self::refresh::dir_of as cache_dir_of;
 pub use self::skill_record::SkillRecord;
 pub use self::variant::Variant;
@@ -109,11 +108,9 @@ impl Hub<'_> {
         libraries: &[Library],
         work: impl Fn(&SkillCatalog) -> Result<T>,
     ) -> Result<T> {
-        let open = |rebuild| SkillCatalog::open(&self.cache_dir(), libraries, rebuild, self.observer);
-        match work(&open(false)?) {
-            Err(error) if error.is::<Damaged>() => work(&open(true)?),
-            result => result,
-        }
+        rebuild_if_damaged(|rebuild| {
+            work(&SkillCatalog::open(&self.cache_dir(), libraries, rebuild, self.observer)?)
+        })
     }
 }
 
@@ -126,12 +123,12 @@ impl SkillCatalog {
     ) -> Result<Self> {
         let mut catalog = Self { libraries: libraries.to_vec(), ..Self::default() };
         for library in libraries {
-            let fresh = LibraryCache::new(cache, library, observer).refresh(rebuild)?;
-            for (segment, removed) in fresh.segments {
-                catalog.index.push(segment, &removed);
+            let (summary, mut segments) = refresh::refresh(cache, library, rebuild, observer)?;
+            for (id, tombstones) in summary.tombstones {
+                catalog.index.push(segments.remove(&id).expect("an open segment"), &tombstones);
             }
             catalog.ends.push(catalog.index.rows().len() as u32);
-            catalog.skipped += fresh.skipped;
+            catalog.skipped += summary.skipped;
         }
         Ok(catalog)
     }

@@ -1,20 +1,15 @@
-//! One library's index on disk, and how it is brought up to date.
+//! Bringing one library's index up to date: new and edited skill files are read into new segments.
 //!
-//! A folder of the cache holds immutable segments and a `catalog` that names them and remembers the
-//! library's tree. Whatever is missing or damaged is read again from the library. Without the lock,
-//! or without the right to write, new segments stay in memory and the answer is the same.
+//! The cache's catalog remembers the library's folders, and which document each skill file became.
 
-use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
-use shared::files::{self, WriteMode};
-use shared::lock::Lock;
-use shared::search::checksummed_file::{self, ChecksummedFile};
-use shared::search::{Segment, SegmentBuilder};
+use shared::search::{MergePolicy, Segment, SegmentBuilder, SegmentCache, SegmentId, SegmentSize};
 use shared::{Observer, threads};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -22,38 +17,27 @@ use super::folder_scan::{self, LibraryFolder, Slot, TreeScan};
 use super::{change_check, skill_record};
 use crate::library::Library;
 
-/// Raised whenever the same library would be indexed differently.
-const FORMAT: u32 = 6;
+/// Raise it whenever the same library would be indexed differently.
+const FORMAT: u32 = 7;
+// The sections of the catalog. A search of an unchanged library never reads the tree.
 const SUMMARY: usize = 0;
 const TREE: usize = 1;
-const CHECKLIST: usize = 2;
-/// A segment with fewer live skills is folded into the next one that is written.
-const SMALL_SEGMENT: usize = 256;
-/// Memory for all builders together.
+const CHANGE_CHECKS: usize = 2;
+/// Memory for all threads' builders together.
 const BUILD_MEMORY: usize = 96 << 20;
-const MAX_BUILDERS: usize = 4;
+const MAX_THREADS: usize = 4;
+const MIN_SKILLS_PER_THREAD: usize = 1024;
+
+pub type OpenSegments = HashMap<SegmentId, Segment>;
 
 #[derive(Default, Serialize, Deserialize)]
-struct CacheSummary {
-    /// Each segment's id and its removed documents.
-    segments: Vec<(u32, Vec<u32>)>,
-    skipped: usize,
-    /// Whether a file could not be read, so that even a snapshot has to be swept again.
-    has_failed: bool,
-}
-
-/// A library's segments, up to date.
-pub struct FreshSegments {
-    pub segments: Vec<(Segment, Vec<u32>)>,
-    /// Skill files without a description.
+pub struct CacheSummary {
+    /// Each segment's tombstones: its documents whose skill file has since changed or gone.
+    pub tombstones: Vec<(SegmentId, Vec<u32>)>,
+    /// How many skill files have no description.
     pub skipped: usize,
-}
-
-pub struct LibraryCache<'a> {
-    library: &'a Library,
-    dir: PathBuf,
-    tag: u64,
-    observer: &'a dyn Observer,
+    /// Whether a file could not be read, so that even a snapshot has to be scanned again.
+    has_failed: bool,
 }
 
 /// Where the index of the library at `root` is kept.
@@ -61,218 +45,159 @@ pub fn dir_of(cache: &Path, root: &Path) -> PathBuf {
     cache.join("index").join(format!("{:016x}", xxh3_64(root.as_os_str().as_encoded_bytes())))
 }
 
-impl<'a> LibraryCache<'a> {
-    pub fn new(cache: &Path, library: &'a Library, observer: &'a dyn Observer) -> Self {
-        let tag =
-            xxh3_64(format!("{FORMAT} {} {}", env!("CARGO_PKG_VERSION"), library.root.display()).as_bytes());
-        Self { library, dir: dir_of(cache, &library.root), tag, observer }
+/// Returns the library's segments, up to date. With `rebuild`, the stored index is ignored.
+pub fn refresh(
+    cache_dir: &Path,
+    library: &Library,
+    rebuild: bool,
+    observer: &dyn Observer,
+) -> Result<(CacheSummary, OpenSegments)> {
+    let (root, dir) = (&library.root, dir_of(cache_dir, &library.root));
+    let mut cache = SegmentCache::new(dir.clone(), dir.join("lock"), FORMAT, rebuild);
+    let catalog = cache.catalog();
+    let section = |section| catalog.as_ref()?.all::<u8>(section).ok();
+    let summary: Option<CacheSummary> = section(SUMMARY).and_then(|bytes| postcard::from_bytes(&bytes).ok());
+    let listed = summary.iter().flat_map(|summary| &summary.tombstones);
+    let mut segments: OpenSegments =
+        listed.filter_map(|&(id, _)| Some((id, cache.open(id).and_then(Segment::open).ok()?))).collect();
+    let mut intact = summary.filter(|summary| summary.tombstones.len() == segments.len());
+    if let Some(summary) = intact.take_if(|summary| library.is_snapshot() && !summary.has_failed) {
+        return Ok((summary, segments));
     }
 
-    /// With `rebuild`, nothing that is cached is believed.
-    pub fn refresh(&self, rebuild: bool) -> Result<FreshSegments> {
-        let catalog = ChecksummedFile::open(&self.dir.join("catalog"), self.tag).ok().filter(|_| !rebuild);
-        let section = |section| catalog.as_ref().and_then(|catalog| catalog.all::<u8>(section).ok());
-        let summary: Option<CacheSummary> =
-            section(SUMMARY).and_then(|bytes| postcard::from_bytes(&bytes).ok());
-        let listed = summary.iter().flat_map(|summary| &summary.segments);
-        let mut open: HashMap<u32, Segment> =
-            listed.filter_map(|&(id, _)| Some((id, self.open(id)?))).collect();
-        let mut whole = summary.filter(|summary| summary.segments.len() == open.len());
-        if let Some(summary) = whole.take_if(|summary| self.library.is_snapshot() && !summary.has_failed) {
-            return Ok(assemble(summary, open));
-        }
-
-        let changed = section(CHECKLIST).and_then(|list| change_check::changed(&list, &self.library.root));
-        if let Some(summary) = whole.take_if(|_| changed.as_ref().is_some_and(HashSet::is_empty)) {
-            return Ok(assemble(summary, open));
-        }
-
-        let bytes = section(TREE).unwrap_or_default();
-        let old: Vec<LibraryFolder> = postcard::from_bytes(&bytes).unwrap_or_default();
-        let mut tree =
-            TreeScan { root: &self.library.root, old: &old, changed, observer: self.observer }.run();
-        if let Some(summary) = whole.filter(|_| tree == old) {
-            return Ok(assemble(summary, open));
-        }
-
-        // What the sweep refused, such as a dangling link, stays so in a snapshot.
-        for slot in slots(&mut tree).filter(|slot| self.library.is_snapshot() && **slot == Slot::Failed) {
-            *slot = Slot::Skipped;
-        }
-        retire(&mut tree, &mut open);
-        let lock = self.lock();
-        self.index_unread(&mut tree, &mut open, lock.is_some())?;
-        let summary = summarise(&tree, &open);
-        if lock.is_some() {
-            self.save(&summary, &tree)?;
-        }
-        Ok(assemble(summary, open))
+    let changed = section(CHANGE_CHECKS).and_then(|checks| change_check::changed(&checks, root));
+    if let Some(summary) = intact.take_if(|_| changed.as_ref().is_some_and(HashSet::is_empty)) {
+        return Ok((summary, segments));
     }
 
-    fn segment_file(&self, id: u32) -> (PathBuf, u64) {
-        (self.dir.join(format!("{id:08x}")), self.tag ^ u64::from(id) << 32)
+    let bytes = section(TREE).unwrap_or_default();
+    let old: Vec<LibraryFolder> = postcard::from_bytes(&bytes).unwrap_or_default();
+    let mut tree = TreeScan { root, old: &old, changed, observer }.run();
+    if let Some(summary) = intact.filter(|_| tree == old) {
+        return Ok((summary, segments));
     }
 
-    fn open(&self, id: u32) -> Option<Segment> {
-        let (path, tag) = self.segment_file(id);
-        ChecksummedFile::open(&path, tag).and_then(Segment::open).ok()
+    // A snapshot never changes, so a file that the scan refused, such as a dangling link, needs no retry.
+    for slot in slots(&mut tree).filter(|slot| library.is_snapshot() && **slot == Slot::Failed) {
+        *slot = Slot::Skipped;
     }
-
-    fn lock(&self) -> Option<Lock> {
-        Lock::try_acquire(&self.dir.join("lock")).ok().flatten()
-    }
-
-    /// Reads every unread skill file into new segments, on several threads if there are many.
-    fn index_unread(
-        &self,
-        tree: &mut [LibraryFolder],
-        open: &mut HashMap<u32, Segment>,
-        on_disk: bool,
-    ) -> Result<()> {
-        let is_unread = |at: &usize| tree[*at].skill.as_ref().is_some_and(|file| file.slot == Slot::Unread);
-        let unread: Vec<usize> = (0..tree.len()).filter(is_unread).collect();
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let builders = (unread.len() / (4 * SMALL_SEGMENT)).clamp(1, cores.min(MAX_BUILDERS));
-        let next = AtomicUsize::new(0);
-        let take = || {
-            let done = next.fetch_add(1, Ordering::Relaxed);
-            if done.is_multiple_of(2048) && done > 0 && done < unread.len() {
-                self.observer.progress("Indexing", done as u64, unread.len() as u64);
-            }
-            unread.get(done).map(|&at| (at, folder_scan::skill_path(tree, at)))
-        };
-        let built = threads::each(0..builders, |_| self.build(&take, BUILD_MEMORY / builders, on_disk));
-        if unread.len() > 2048 {
-            self.observer.progress("Indexing", unread.len() as u64, unread.len() as u64);
+    drop_merged_segments(&mut tree, &mut segments);
+    // Indexing in memory is no slower than waiting for another process to do the same.
+    let _ = cache.lock(Duration::ZERO);
+    for (at, slot) in index_unread(&cache, root, &tree, observer) {
+        tree[at].skill.as_mut().expect("an unread file").slot = slot;
+        if let Slot::Indexed { segment, .. } = slot
+            && !segments.contains_key(&segment)
+        {
+            segments.insert(segment, Segment::open(cache.open(segment)?)?);
         }
-        for built in built {
-            let BuiltSegments { slots, segments } = built?;
-            open.extend(segments);
-            for (at, slot) in slots {
-                tree[at].skill.as_mut().expect("an unread file").slot = slot;
-            }
-        }
-        Ok(())
     }
-
-    fn build(
-        &self,
-        take: &impl Fn() -> Option<(usize, String)>,
-        memory: usize,
-        on_disk: bool,
-    ) -> Result<BuiltSegments> {
-        let mut built = BuiltSegments::default();
-        let mut files = std::iter::from_fn(take).peekable();
-        while files.peek().is_some() {
-            let (mut builder, segment) = (SegmentBuilder::default(), RandomState::new().hash_one(0) as u32);
-            while let Some((at, path)) = files.next_if(|_| builder.size() < memory) {
-                let slot = match skill_record::add(&mut builder, &self.library.root, &path) {
-                    Ok(doc) => doc.map_or(Slot::Skipped, |doc| Slot::Indexed { segment, doc }),
-                    Err(error) => {
-                        self.observer.warn(&format!("skipped a skill: {error:#}"));
-                        Slot::Failed
-                    }
-                };
-                built.slots.push((at, slot));
-            }
-            let (path, tag) = self.segment_file(segment);
-            let bytes = builder.finish(tag);
-            let saved = on_disk && files::write_atomic(&path, &bytes, WriteMode::Disposable).is_ok();
-            let opened = saved.then(|| self.open(segment)).flatten();
-            built.segments.push((
-                segment,
-                opened.map_or_else(|| Segment::open(ChecksummedFile::in_memory(bytes, tag)?), Ok)?,
-            ));
-        }
-        Ok(built)
-    }
-
-    /// Writes the catalog and deletes what it does not name. A failure only costs the next search time.
-    fn save(&self, summary: &CacheSummary, tree: &[LibraryFolder]) -> Result<()> {
+    let summary = summarise(&mut tree, &segments);
+    if cache.can_commit() {
         let sections =
-            [postcard::to_allocvec(summary)?, postcard::to_allocvec(tree)?, change_check::of(tree)?];
-        let bytes = checksummed_file::pack(self.tag, &sections.each_ref().map(Vec::as_slice));
-        if files::write_atomic(&self.dir.join("catalog"), &bytes, WriteMode::Disposable).is_ok() {
-            let mut keep: Vec<PathBuf> =
-                summary.segments.iter().map(|&(id, _)| self.segment_file(id).0).collect();
-            keep.extend(["catalog", "lock"].map(|name| self.dir.join(name)));
-            for entry in self
-                .dir
-                .read_dir()
-                .into_iter()
-                .flatten()
-                .flatten()
-                .filter(|entry| !keep.contains(&entry.path()))
-            {
-                let _ = std::fs::remove_file(entry.path());
-            }
-        }
-        Ok(())
+            [postcard::to_allocvec(&summary)?, postcard::to_allocvec(&tree)?, change_check::of(&tree)?];
+        cache.commit(&sections.each_ref().map(Vec::as_slice), segments.keys().copied());
     }
-}
-
-#[derive(Default)]
-struct BuiltSegments {
-    /// By position in the tree.
-    slots: Vec<(usize, Slot)>,
-    segments: Vec<(u32, Segment)>,
+    Ok((summary, segments))
 }
 
 fn slots<'t>(tree: &'t mut [LibraryFolder]) -> impl Iterator<Item = &'t mut Slot> {
     tree.iter_mut().filter_map(|folder| Some(&mut folder.skill.as_mut()?.slot))
 }
 
-/// Drops segments that are small, mostly removed or too many, and marks their skills unread.
-fn retire(tree: &mut [LibraryFolder], open: &mut HashMap<u32, Segment>) {
-    let mut live: HashMap<u32, usize> = HashMap::default();
-    let mut any_unread = false;
+/// Drops the segments that are empty or to be merged. Their skills become unread, like those of a lost segment.
+fn drop_merged_segments(tree: &mut [LibraryFolder], segments: &mut OpenSegments) {
+    let (mut live, mut new) = (HashMap::<SegmentId, u64>::default(), 0);
     for slot in slots(tree) {
-        any_unread |= *slot == Slot::Unread;
+        new += u64::from(*slot == Slot::Unread);
         if let Slot::Indexed { segment, .. } = slot {
             *live.entry(*segment).or_default() += 1;
         }
     }
-    let smallest = if open.len() > 16 + tree.len() / 8192 {
-        32 * SMALL_SEGMENT
-    } else if any_unread {
-        SMALL_SEGMENT
-    } else {
-        1
+    segments.retain(|id, _| live.contains_key(id));
+    let size = |(&id, segment): (_, &Segment)| SegmentSize {
+        id,
+        live: live[&id],
+        total: segment.rows().len() as u64,
     };
-    open.retain(|id, segment| {
-        live.get(id).is_some_and(|&live| live >= smallest && live * 2 >= segment.rows().len())
-    });
-    for slot in slots(tree)
-        .filter(|slot| matches!(slot, Slot::Indexed { segment, .. } if !open.contains_key(segment)))
-    {
-        *slot = Slot::Unread;
+    let sizes: Vec<SegmentSize> = segments.iter().map(size).collect();
+    // Nothing merges in the background, so a search must clear the tombstones once they are the majority.
+    let full =
+        sizes.iter().map(|size| size.total).sum::<u64>() > sizes.iter().map(|size| 2 * size.live).sum();
+    let max_small_segments = 16 + tree.len() / 8192;
+    let policy = MergePolicy { floor: 256, ordinary_limit: 512, full_limit: 32_768, max_small_segments };
+    let merged = policy.select(sizes, new, full);
+    segments.retain(|id, _| !merged.contains(id));
+    for slot in slots(tree) {
+        if matches!(slot, Slot::Indexed { segment, .. } if !segments.contains_key(segment)) {
+            *slot = Slot::Unread;
+        }
     }
 }
 
-fn summarise(tree: &[LibraryFolder], open: &HashMap<u32, Segment>) -> CacheSummary {
-    let mut live: HashMap<u32, Vec<bool>> =
-        open.iter().map(|(&id, segment)| (id, vec![false; segment.rows().len()])).collect();
-    let (mut skipped, mut has_failed) = (0, false);
-    for file in tree.iter().filter_map(|folder| folder.skill.as_ref()) {
-        match file.slot {
+/// Reads every unread skill file into new segments. Returns each file's position in `tree` and its new slot.
+fn index_unread(
+    cache: &SegmentCache,
+    root: &Path,
+    tree: &[LibraryFolder],
+    observer: &dyn Observer,
+) -> Vec<(usize, Slot)> {
+    let is_unread = |at: &usize| tree[*at].skill.as_ref().is_some_and(|file| file.slot == Slot::Unread);
+    let unread: Vec<usize> = (0..tree.len()).filter(is_unread).collect();
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let threads = (unread.len() / MIN_SKILLS_PER_THREAD).clamp(1, cores.min(MAX_THREADS));
+    let taken = AtomicUsize::new(0);
+    let take_next = || {
+        let done = taken.fetch_add(1, Ordering::Relaxed);
+        if done.is_multiple_of(2048) && done > 0 && done < unread.len() {
+            observer.progress("Indexing", done as u64, unread.len() as u64);
+        }
+        unread.get(done).copied()
+    };
+    let slots = threads::each(0..threads, |_| {
+        let (mut files, mut slots) = (std::iter::from_fn(take_next).peekable(), Vec::new());
+        while files.peek().is_some() {
+            cache.add(|segment, tag| {
+                let mut builder = SegmentBuilder::default();
+                while let Some(at) = files.next_if(|_| builder.size() < BUILD_MEMORY / threads) {
+                    let slot = match skill_record::add(&mut builder, root, &folder_scan::skill_path(tree, at))
+                    {
+                        Ok(doc) => doc.map_or(Slot::Skipped, |doc| Slot::Indexed { segment, doc }),
+                        Err(error) => {
+                            observer.warn(&format!("skipped a skill: {error:#}"));
+                            Slot::Failed
+                        }
+                    };
+                    slots.push((at, slot));
+                }
+                builder.finish(tag)
+            });
+        }
+        slots
+    });
+    if unread.len() > 2048 {
+        observer.progress("Indexing", unread.len() as u64, unread.len() as u64);
+    }
+    slots.concat()
+}
+
+fn summarise(tree: &mut [LibraryFolder], segments: &OpenSegments) -> CacheSummary {
+    let mut live: HashMap<SegmentId, Vec<bool>> =
+        segments.iter().map(|(&id, segment)| (id, vec![false; segment.rows().len()])).collect();
+    let mut summary = CacheSummary::default();
+    for slot in slots(tree) {
+        match *slot {
             Slot::Indexed { segment, doc } => {
                 live.get_mut(&segment).expect("an open segment")[doc as usize] = true;
             }
-            Slot::Skipped => skipped += 1,
-            Slot::Unread | Slot::Failed => has_failed = true,
+            Slot::Skipped => summary.skipped += 1,
+            Slot::Unread | Slot::Failed => summary.has_failed = true,
         }
     }
-    let removed =
-        |live: Vec<bool>| (0..).zip(live).filter_map(|(doc, live)| (!live).then_some(doc)).collect();
-    CacheSummary {
-        segments: live.into_iter().map(|(id, live)| (id, removed(live))).collect(),
-        skipped,
-        has_failed,
+    for (id, live) in live {
+        summary
+            .tombstones
+            .push((id, (0..).zip(live).filter_map(|(doc, live)| (!live).then_some(doc)).collect()));
     }
-}
-
-fn assemble(summary: CacheSummary, mut open: HashMap<u32, Segment>) -> FreshSegments {
-    let segments =
-        summary.segments.into_iter().filter_map(|(id, removed)| Some((open.remove(&id)?, removed)));
-    FreshSegments { segments: segments.collect(), skipped: summary.skipped }
+    summary
 }
