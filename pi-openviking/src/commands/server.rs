@@ -56,7 +56,7 @@ impl Command {
             Self::Upgrade { yes } => upgrade(cx, &managed()?, yes)?,
             Self::RenewLogin => {
                 let env = cx.env()?;
-                managed_server::codex::renew(&env.home, cx.places, &env.config.proxy)?;
+                managed_server::codex_login::renew(&env.home, cx.places, &env.config.proxy)?;
                 cx.ui.report(&json!({}), |_| String::new())?;
             }
         }

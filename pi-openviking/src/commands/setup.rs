@@ -35,7 +35,7 @@ impl Args {
             chat: self.models.chat(cx, asks(ServerConf::has_chat))?,
         };
         if matches!(wishes.chat, Some(ServerChatModel::Codex { .. }))
-            && let Some(notice) = managed_server::codex::notice(&env.home, cx.places)
+            && let Some(notice) = managed_server::codex_login::notice(&env.home, cx.places)
         {
             cx.ui.warn(&notice);
         }

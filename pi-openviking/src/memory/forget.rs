@@ -8,7 +8,7 @@ use serde::Serialize;
 use shared::lock::Lock;
 use shared::{Problem, links};
 
-use super::access::{CheckedUri, Permission, refused};
+use super::permissions::{CheckedUri, Permission, refused};
 use super::read::found;
 use super::{DetailLevel, Memory, TextFingerprint};
 use crate::config::Home;

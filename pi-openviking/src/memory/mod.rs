@@ -3,16 +3,16 @@
 //! They belong to the user, not to a session as events do, and lie in a folder for each repository. The
 //! folder is what keeps projects apart: a search names the folders that it may look in.
 
-mod access;
 mod add;
 mod fingerprint;
 mod forget;
 pub mod learn;
+mod permissions;
 mod read;
 pub mod recall;
 pub mod search;
 mod store;
-mod wording;
+mod word_order;
 
 use std::path::Path;
 

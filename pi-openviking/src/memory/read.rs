@@ -3,7 +3,7 @@
 use anyhow::Result;
 use shared::Problem;
 
-use super::access::{CheckedUri, Permission, refused};
+use super::permissions::{CheckedUri, Permission, refused};
 use super::{DetailLevel, Memory, MemoryStore};
 use crate::config::Home;
 use crate::config::state::session_dir;

@@ -4,8 +4,8 @@
 //! again, then removes what there is and looks again. Pi's files are only read.
 
 mod find_sessions;
-mod search_text;
 mod server_data;
+mod text_matcher;
 mod unfinished;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,9 +19,9 @@ use shared::{Observer, Problem};
 use walkdir::WalkDir;
 
 use self::find_sessions::SessionFinder;
-pub use self::search_text::TextMatcher;
 pub use self::server_data::PurgeCounts;
 use self::server_data::{ServerData, SharedUser};
+pub use self::text_matcher::TextMatcher;
 use self::unfinished::UnfinishedPurge;
 use crate::config::Home;
 use crate::config::env::Env;

@@ -8,7 +8,7 @@ use serde::Serialize;
 use shared::Problem;
 use shared::observer::Silent;
 
-use super::search_text::TextMatcher;
+use super::text_matcher::TextMatcher;
 use crate::config::env::Env;
 use crate::config::state::session_tag;
 use crate::openviking::client::{Client, Server, TaskStatus};

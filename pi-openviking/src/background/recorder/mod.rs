@@ -3,7 +3,7 @@
 //! Pi only writes a line to it, so nothing that the server does can hold Pi up. It ends when its input
 //! does, so it cannot outlive Pi, however Pi ends. Ending in the middle of a sync is safe.
 
-mod worker;
+mod sync_worker;
 
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Sender};
@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use shared::Observer;
 
-use self::worker::SyncWorker;
+use self::sync_worker::SyncWorker;
 use crate::config::env::Env;
 use crate::openviking::client::Health;
 

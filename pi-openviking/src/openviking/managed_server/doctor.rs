@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 use shared::process::{self, ProcessLimits};
 
-use super::{ManagedServer, ServerStatus, codex, original};
+use super::{ManagedServer, ServerStatus, codex_login, original};
 use crate::config::env::Env;
 use crate::openviking::client::{CONNECT_DEADLINE, Server};
 use crate::recording::server_storage::SessionRecord;
@@ -43,7 +43,7 @@ impl ManagedServer<'_> {
         let extension = original::package_warning(self.places).map_or(Ok(()), Err);
 
         // The server's own check of an expired login only says to run Codex.
-        if let Err(error) = codex::keep_valid(&conf, &self.home, self.places) {
+        if let Err(error) = codex_login::keep_valid(&conf, &self.home, self.places) {
             self.observer.warn(&shared::Problem::describe(&error).with_hint());
         }
         self.observer.note("Running the server's own checks");

@@ -1,16 +1,16 @@
 //! The local server that `setup` installs under `~/.pi/openviking`, and its life.
 
-pub mod codex;
-mod conf;
+pub mod codex_login;
 pub mod doctor;
-mod local_model;
+mod model_download;
 mod models;
 mod network;
 pub mod original;
+mod ov_conf;
 mod process;
-mod python;
+mod python_env;
 pub mod setup;
-mod state;
+mod state_file;
 mod status;
 pub mod uninstall;
 pub mod upgrade;
@@ -23,9 +23,9 @@ use anyhow::Result;
 use shared::lock::Lock;
 use shared::{Observer, Places, Problem};
 
-pub use self::conf::ServerConf;
 pub use self::models::{ModelEndpoint, ServerChatModel, ServerEmbeddingModel};
-pub use self::state::ConfSummary;
+pub use self::ov_conf::ServerConf;
+pub use self::state_file::ConfSummary;
 pub use self::status::ServerStatus;
 use crate::config::env::Env;
 use crate::config::{Home, Proxy, same_server};
@@ -86,8 +86,8 @@ impl<'a> ManagedServer<'a> {
             running = None;
         }
         let pid = running.map_or_else(|| self.launch(&conf, proxy), Ok)?;
-        let endpoint =
-            state::ServerState::read(&self.home, pid).map_or_else(|| conf.url(), |it| it.summary.endpoint);
+        let endpoint = state_file::ServerState::read(&self.home, pid)
+            .map_or_else(|| conf.url(), |it| it.summary.endpoint);
         let health = self.await_health(&endpoint)?;
         Ok(Started { pid, endpoint, version: health.version, was_running: running.is_some(), secured })
     }
@@ -122,7 +122,8 @@ impl<'a> ManagedServer<'a> {
     }
 
     fn installed_conf(&self) -> Result<ServerConf> {
-        let conf = ServerConf::read(&self.home)?.filter(|_| python::installed_version(&self.home).is_some());
+        let conf =
+            ServerConf::read(&self.home)?.filter(|_| python_env::installed_version(&self.home).is_some());
         Ok(conf.ok_or_else(|| {
             Problem::new("notSetUp", "no server is installed").hint("run `pi-openviking setup`")
         })?)
@@ -148,7 +149,7 @@ pub fn is_in_use(env: &Env) -> bool {
 /// Call this before the configured server uses its chat model. It matters if we run that server with
 /// the Codex login.
 pub fn renew_login(env: &Env) -> Result<()> {
-    conf_in_use(env).map_or(Ok(()), |conf| codex::keep_valid(&conf, &env.home, &env.places))
+    conf_in_use(env).map_or(Ok(()), |conf| codex_login::keep_valid(&conf, &env.home, &env.places))
 }
 
 /// The tokens that the chat model can hold, if we run the server and that model is in an Ollama.

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::local_model::MODELS;
+use super::model_download::MODELS;
 
 /// The server insists on an embedding model. Without one it is given a path of its own that answers
 /// 404 at once, so that no text leaves the process.

@@ -12,8 +12,8 @@ use shared::links::real;
 use shared::{Problem, text};
 use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate, Signal, System, UpdateKind};
 
-use super::state::{PID_FILE, ServerState};
-use super::{ManagedServer, ServerConf, codex, network, python, remove};
+use super::state_file::{PID_FILE, ServerState};
+use super::{ManagedServer, ServerConf, codex_login, network, python_env, remove};
 use crate::config::observation_log::ObservationLog;
 use crate::config::{Home, Proxy};
 use crate::openviking::client::{CONNECT_DEADLINE, Client, Health};
@@ -41,7 +41,8 @@ fn with_server<T>(home: &Home, act: impl FnOnce(&Process) -> T) -> Option<T> {
         })
     };
     let saved: Vec<_> = saved_pid(home).map(Pid::from_u32).into_iter().collect();
-    let everywhere = python::program(home, "openviking-server").exists().then_some(ProcessesToUpdate::All);
+    let everywhere =
+        python_env::program(home, "openviking-server").exists().then_some(ProcessesToUpdate::All);
     let mut system = System::new().ok()?;
     for which in [ProcessesToUpdate::Some(&saved)].into_iter().chain(everywhere) {
         let wanted = ProcessRefreshKind::nothing().without_tasks().with_cmd(UpdateKind::Always);
@@ -75,7 +76,7 @@ pub(super) fn probe(url: &str, deadline: Duration) -> Result<Health> {
 impl ManagedServer<'_> {
     /// `openviking-server` in the surroundings that it always gets. Only it sees `proxy`, and it sees no other.
     pub(super) fn server_command(&self, proxy: &Proxy) -> Command {
-        let mut command = Command::new(python::program(&self.home, "openviking-server"));
+        let mut command = Command::new(python_env::program(&self.home, "openviking-server"));
         command.current_dir(&self.home.dir);
         for name in ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"] {
             command.env_remove(name).env_remove(name.to_lowercase());
@@ -89,7 +90,7 @@ impl ManagedServer<'_> {
             if proxy.no_proxy.is_empty() { String::new() } else { network::with_loopback(&proxy.no_proxy) };
         let proxies = [("HTTP_PROXY", &proxy.http), ("HTTPS_PROXY", &proxy.https), ("NO_PROXY", &spared)];
         command.envs(proxies.into_iter().filter(|(_, value)| !value.is_empty()));
-        command.env("OPENVIKING_CODEX_AUTH_PATH", codex::server_copy(&self.home, self.places));
+        command.env("OPENVIKING_CODEX_AUTH_PATH", codex_login::server_copy(&self.home, self.places));
         // Otherwise a library of the server's fetches a price list at every start.
         command.env("LITELLM_LOCAL_MODEL_COST_MAP", "True");
         command

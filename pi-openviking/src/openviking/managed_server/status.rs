@@ -7,8 +7,8 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::process::{self, LOG_FILE};
-use super::state::{ConfSummary, ServerState};
-use super::{ServerConf, python};
+use super::state_file::{ConfSummary, ServerState};
+use super::{ServerConf, python_env};
 use crate::config::{Home, Proxy};
 
 #[derive(Debug, Serialize)]
@@ -45,7 +45,7 @@ impl ServerStatus {
         let summary = state.as_ref().or(now.as_ref()).map(|state| state.summary.clone()).unwrap_or_default();
         let health = pid.and_then(|_| process::probe(&summary.endpoint, deadline).ok());
         Ok(Self {
-            installed_version: python::installed_version(home),
+            installed_version: python_env::installed_version(home),
             running: pid.is_some(),
             pid,
             started_at: state.as_ref().map(|state| state.started_at.clone()),

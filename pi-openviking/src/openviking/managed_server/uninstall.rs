@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::local_model::MODELS;
+use super::model_download::MODELS;
 use super::process::LOG_FILE;
-use super::python::{self, VENV};
+use super::python_env::{self, VENV};
 use super::{ManagedServer, ServerConf, remove};
 use crate::config::purged::PurgedSessions;
 
@@ -31,7 +31,7 @@ impl ManagedServer<'_> {
         self.data_version().map(|version| self.note_version(&version)).transpose()?;
 
         // Without this, what a kill leaves of the environment is not taken for a whole one.
-        remove(&python::program(&home, "openviking-server"))?;
+        remove(&python_env::program(&home, "openviking-server"))?;
 
         let mut paths = vec![places.cache.join("pi-openviking")];
         let programs =

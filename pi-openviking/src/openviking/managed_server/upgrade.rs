@@ -7,7 +7,7 @@ use fs_err as fs;
 use serde::Serialize;
 use walkdir::WalkDir;
 
-use super::python::{self, VENV};
+use super::python_env::{self, VENV};
 use super::{ManagedServer, VERSION, process, remove};
 use crate::config::Proxy;
 
@@ -25,7 +25,7 @@ impl ManagedServer<'_> {
         self.installed_conf()?;
         let numbers =
             |version: &str| version.split('.').map(|part| part.parse().unwrap_or(0)).collect::<Vec<u32>>();
-        Ok(python::installed_version(&self.home).filter(|version| numbers(version) < numbers(VERSION)))
+        Ok(python_env::installed_version(&self.home).filter(|version| numbers(version) < numbers(VERSION)))
     }
 
     /// Leaves the new server running.

@@ -3,10 +3,10 @@
 //! `parts` and `window` decide what each call holds, whichever model answers. `server` makes one call
 //! through OpenViking. This file joins them, and keeps their state on disk so that any process can go on.
 
-mod input;
-mod parts;
+mod prompt;
 mod server_call;
-mod window;
+mod split_to_fit;
+mod window_estimate;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -14,11 +14,11 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-pub use self::input::SummaryInput;
-use self::parts::ReadProgress;
-pub use self::parts::SummaryProgress;
+pub use self::prompt::SummaryInput;
 use self::server_call::{CallState, SummaryCall};
-use self::window::WindowEstimate;
+use self::split_to_fit::ReadProgress;
+pub use self::split_to_fit::SummaryProgress;
+use self::window_estimate::WindowEstimate;
 use crate::config::Home;
 use crate::config::env::Env;
 use crate::config::state::{is_older, read_state, session_dir, state_dir};

@@ -8,7 +8,7 @@ use anyhow::Result;
 use shared::provider_error::{ErrorCause, ProviderError};
 use shared::{Problem, text};
 
-use super::parts::CallOutcome;
+use super::split_to_fit::CallOutcome;
 use crate::mask;
 use crate::openviking::client::{Client, MODEL_UNAVAILABLE, TaskStatus, is_placeholder};
 

@@ -3,8 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::input::{POSTSCRIPT, SummaryInput, request};
-use super::window::{SentRequest, TruncationVerdict, WindowEstimate};
+use super::prompt::{POSTSCRIPT, SummaryInput, request};
+use super::window_estimate::{SentRequest, TruncationVerdict, WindowEstimate};
 use crate::openviking::client::TokenUsage;
 
 /// The model is asked to keep its notes to about a third of a request: one word for this many bytes.

@@ -6,7 +6,7 @@ use crate::session::transcript::{Transcript, TranscriptItemKind, without_middle}
 /// Twice what Pi's own tools give. A longer output loses its middle, so that one dump cannot cost hundreds of calls.
 const LONGEST_OUTPUT: usize = 100_000;
 /// Added to a request to see whether the model counts more tokens for it. It must be well over
-/// [`super::window::POSTSCRIPT_TOKENS`] long.
+/// [`super::window_estimate::POSTSCRIPT_TOKENS`] long.
 pub const POSTSCRIPT: &str = "\n\nThe log ends here. Now write the notes that were asked for above it. This \
                               last paragraph is no part of the log, so leave it out of the notes.";
 
