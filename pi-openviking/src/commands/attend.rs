@@ -5,7 +5,7 @@ use anyhow::Result;
 use pi_openviking::background::recorder;
 use pi_openviking::config::env::Exclusion;
 use pi_openviking::history;
-use pi_openviking::openviking::managed_server::original;
+use pi_openviking::openviking::managed_server::doctor;
 use serde_json::json;
 use shared::Observer;
 use shared::cli::Answer;
@@ -27,7 +27,7 @@ impl Args {
         let env = cx.env()?;
         let mut inactive = env.inactive_in(&cx.places.project);
         if inactive.is_none() {
-            original::package_warning(cx.places).inspect(|warning| cx.ui.warn(warning));
+            doctor::original_package_warning(cx.places).inspect(|warning| cx.ui.warn(warning));
             let lines = io::BufReader::new(io::stdin()).lines().map_while(Result::ok);
             let requests = lines.filter_map(|line| serde_json::from_str(&line).ok());
             let file = self.file.map(|file| cx.places.resolve(file));

@@ -1,6 +1,6 @@
 use anyhow::Result;
 use pi_openviking::openviking::managed_server::setup::{SetupOptions, SetupReport};
-use pi_openviking::openviking::managed_server::{self, ManagedServer, ServerChatModel, ServerConf, original};
+use pi_openviking::openviking::managed_server::{self, ManagedServer, ServerChatModel, ServerConf, doctor};
 use serde_json::json;
 use shared::Observer;
 use shared::cli::Answer;
@@ -49,7 +49,7 @@ impl Args {
         let ready = managed.set_up(&plan, &env.config.proxy)?;
         let extension = EXTENSION.install(cx.places)?;
 
-        let original = original::package_warning(cx.places);
+        let original = doctor::original_package_warning(cx.places);
         if let Some(warning) = &original {
             cx.ui.warn(warning);
         }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 use shared::process::{self, ProcessLimits};
 
-use super::{ManagedServer, ServerStatus, codex_login, original};
+use super::{ManagedServer, ServerStatus, codex_login};
 use crate::config::env::Env;
 use crate::openviking::client::{CONNECT_DEADLINE, Server};
 use crate::recording::server_storage::SessionRecord;
@@ -32,6 +32,11 @@ fn check(name: &'static str, found: Result<&str, String>) -> DoctorCheck {
     DoctorCheck { name, ok: found.is_ok(), detail: found.map_or_else(|fault| fault, Into::into) }
 }
 
+/// A warning if Pi's settings still name the original's package, which would load beside our extension.
+pub fn original_package_warning(places: &shared::Places) -> Option<String> {
+    shared::original::installed("pi-openviking", places).map(|problem| problem.with_hint())
+}
+
 impl ManagedServer<'_> {
     pub fn doctor(&self, env: &Env) -> Result<Diagnosis> {
         let conf = self.installed_conf()?;
@@ -40,7 +45,7 @@ impl ManagedServer<'_> {
         let running = fault(!status.healthy, "not running or not healthy; run `pi-openviking server start`")
             .and(fault(status.needs_restart(), "its settings changed; run `pi-openviking server restart`"));
         let access = fault(status.open, "open to any local program or web page; run `pi-openviking setup`");
-        let extension = original::package_warning(self.places).map_or(Ok(()), Err);
+        let extension = original_package_warning(self.places).map_or(Ok(()), Err);
 
         // The server's own check of an expired login only says to run Codex.
         if let Err(error) = codex_login::keep_valid(&conf, &self.home, self.places) {

@@ -5,7 +5,6 @@ pub mod doctor;
 mod model_download;
 mod models;
 mod network;
-pub mod original;
 mod ov_conf;
 mod process;
 mod python_env;

@@ -38,7 +38,8 @@ impl ManagedServer<'_> {
             [VENV, "python", "bin", "cache", MODELS, LOG_FILE, "server.log.old"].map(|name| home.join(name));
         let holds_data = |path: &PathBuf| dunce::canonicalize(path).is_ok_and(|path| data.starts_with(path));
         paths.extend(programs.into_iter().filter(|path| !holds_data(path)));
-        let mut removed = Vec::from_iter(super::original::remove_extension(places)?);
+        let mut removed =
+            Vec::from_iter(remove_extension(places.agent_dir.join("extensions").join("pi-openviking"))?);
         removed.extend(remove_all(paths)?);
         if delete_data {
             // A Pi that is open goes on writing state until all of it is gone, so the slow part comes first.
@@ -58,7 +59,22 @@ impl ManagedServer<'_> {
     }
 }
 
-/// Gives those that were there.
+/// Removes the folder that `install-extension` wrote. The entry point goes first and the marker last, so
+/// that after a kill Pi loads none of it and the next uninstall still recognises it.
+fn remove_extension(dir: PathBuf) -> Result<Option<PathBuf>> {
+    const MARKER: &str = "binary.json";
+    // A kill just after the marker went leaves an empty folder.
+    let _ = std::fs::remove_dir(&dir);
+    if !dir.join(MARKER).exists() {
+        return Ok(None);
+    } else if !dir.is_symlink() {
+        remove(&dir.join("index.ts"))?;
+        remove_all(dir.read_dir()?.flatten().map(|it| it.path()).filter(|it| !it.ends_with(MARKER)))?;
+    }
+    Ok(remove(&dir)?.then_some(dir))
+}
+
+/// Gives the paths that existed.
 fn remove_all(paths: impl IntoIterator<Item = PathBuf>) -> Result<Vec<PathBuf>> {
     paths.into_iter().filter_map(|path| remove(&path).map(|was| was.then_some(path)).transpose()).collect()
 }
