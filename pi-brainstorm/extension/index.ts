@@ -1,13 +1,14 @@
 /** `/brainstorm`, `/debate` and `/meeting`, and the `meeting_*` tools. The binary does the work. */
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import { Binary, shouldLoad } from "../../shared/extension/binary.ts";
+import { registerTools } from "../../shared/extension/tools.ts";
 import { CARD, type Card, CONCLUSION, drawCard, tell } from "./cards.ts";
 import type { Meeting } from "./meeting.ts";
-import { ALL_TOOLS, activate, READING_TOOLS, registerTools } from "./tools.ts";
 
 export default function (pi: ExtensionAPI): void {
   if (!shouldLoad("pi-brainstorm")) return;
   const binary = new Binary("pi-brainstorm");
+  const tools = registerTools(pi, binary, new URL("tools.json", import.meta.url));
   let running: Meeting | undefined;
 
   async function hold(command: string, line: string, ctx: ExtensionContext): Promise<void> {
@@ -17,7 +18,7 @@ export default function (pi: ExtensionAPI): void {
     running = new Meeting(pi, ctx);
     const ended = running.run(binary, command, line).then((concluded: boolean) => {
       running = undefined;
-      if (concluded) activate(pi, READING_TOOLS);
+      if (concluded) tools.offer("meetingConcluded");
     });
     // The editor stays free in the TUI. A headless Pi would exit as soon as the command returned.
     if (ctx.mode !== "tui") await ended;
@@ -52,11 +53,10 @@ export default function (pi: ExtensionAPI): void {
     CONCLUSION,
     ({ details }, _options, theme) => details && drawCard(details, true, theme),
   );
-  registerTools(pi, binary);
 
   // A managed agent is started with these tools named. Anyone else gets them by speaking of a meeting.
   pi.on("input", ({ text }) => {
-    if (/\.pi-meetings|\bmeeting_(rename|append|read)/.test(text)) activate(pi, ALL_TOOLS);
+    if (/\.pi-meetings|\bmeeting_(rename|append|read)/.test(text)) tools.offer("meetingMentioned");
   });
   pi.on("session_shutdown", () => {
     running?.abort(true);

@@ -4,7 +4,6 @@
  */
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import type { Recorder } from "./recorder.ts";
-import { sessionVariables, TOOL_NAMES } from "./tools.ts";
 import type { Viking } from "./viking.ts";
 
 const MESSAGE_TYPE = "openviking-recall";
@@ -40,16 +39,14 @@ function savedProfile(ctx: ExtensionContext): string | undefined {
   return profile;
 }
 
-export function registerRecall(pi: ExtensionAPI, viking: Viking, recorder: Recorder): void {
+export function registerRecall(pi: ExtensionAPI, viking: Viking, recorder: Recorder, ownTools: string[]): void {
   let profile = Promise.resolve("");
 
   const ask = async (ctx: ExtensionContext, request: object, ...flags: string[]): Promise<string> => {
-    const link = recorder.health ? { up: recorder.health } : recorder.probed ? "down" : "unknown";
-    const input = JSON.stringify({ ...request, sessionId: ctx.sessionManager.getSessionId(), link });
-    const answer = await viking.attempt<Recalled>(ctx, ["recall", "--request", ...flags], {
-      input,
-      env: sessionVariables(ctx),
-    });
+    const link = viking.health ? { up: viking.health } : recorder.probed ? "down" : "unknown";
+    const [sessionId, sessionFile] = [ctx.sessionManager.getSessionId(), ctx.sessionManager.getSessionFile()];
+    const input = JSON.stringify({ ...request, sessionId, sessionFile, link });
+    const answer = await viking.attempt<Recalled>(ctx, ["recall", "--request", ...flags], { input });
     if (answer?.inactive) recorder.inactive = true;
     return answer?.block ?? "";
   };
@@ -65,7 +62,7 @@ export function registerRecall(pi: ExtensionAPI, viking: Viking, recorder: Recor
     const request = { prompt: prompt.toWellFormed(), sent: [section, ...recentBlocks(ctx)].join("\n") };
     const content = prompt && !recorder.inactive ? await ask(ctx, request) : "";
     if (recorder.inactive) {
-      pi.setActiveTools(pi.getActiveTools().filter((name: string) => !TOOL_NAMES.includes(name)));
+      pi.setActiveTools(pi.getActiveTools().filter((name: string) => !ownTools.includes(name)));
       return undefined;
     }
     if (section) event.systemPromptOptions.sections[SECTION] = section;

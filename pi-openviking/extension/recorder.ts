@@ -3,7 +3,7 @@ import { PassThrough } from "node:stream";
 import { setTimeout as delay } from "node:timers/promises";
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import type { Progress } from "../../shared/extension/binary.ts";
-import type { Viking } from "./viking.ts";
+import type { Health, Viking } from "./viking.ts";
 
 const FOOTER = "openviking";
 /** The process allows itself half a second for its last sync. This is for one that is stuck. */
@@ -11,16 +11,8 @@ const EXIT_LIMIT_MS = 3_000;
 /** The longest delay that a timer takes: 24 days. A process that ends is started again anyway. */
 export const LIFETIME_MS = 2 ** 31 - 1;
 
-/** What the server said of itself. */
-export interface Health {
-  version: string;
-  auth_mode: string;
-}
-
 export class Recorder {
-  /** The server's health, or `undefined` while it does not answer. */
-  health?: Health;
-  /** Whether `health` says anything yet. */
+  /** Whether the server has been probed, so that `viking.health` is meaningful. */
   probed = false;
   /** The user has turned the extension off, altogether or for this folder. */
   inactive = false;
@@ -58,7 +50,7 @@ export class Recorder {
     const args = ["attend", `--session-id=${ctx.sessionManager.getSessionId()}`, ...(file ? [`--file=${file}`] : [])];
     const input = new PassThrough();
     const draw = (health: Health | undefined, unsupported?: unknown): void => {
-      this.health = health;
+      this.viking.health = health;
       this.probed = true;
       const down = unsupported ? `OV ✗ ${unsupported}` : "OV ✗";
       if (this.process?.input === input) ctx.ui.setStatus(FOOTER, health ? "OV ✓" : down);

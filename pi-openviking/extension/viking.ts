@@ -17,7 +17,16 @@ function observedDescriptor(): number | undefined {
   }
 }
 
+/** The server's answer to `/health`. */
+export interface Health {
+  version: string;
+  auth_mode: string;
+}
+
 export class Viking extends Binary {
+  /** The recorder keeps this current, and it is `undefined` while the server does not answer. */
+  health?: Health;
+
   constructor() {
     super("pi-openviking");
   }
@@ -25,7 +34,7 @@ export class Viking extends Binary {
   override run<T>(args: string[], options: RunOptions): Promise<T> {
     lasting[RUN] ??= randomUUID();
     const descriptor = observedDescriptor();
-    const env = { ...options.env, PI_OPENVIKING_OBSERVE_RUN: lasting[RUN] };
+    const env = { PI_OPENVIKING_OBSERVE_RUN: lasting[RUN], PI_OPENVIKING_HEALTH: JSON.stringify(this.health ?? null) };
     if (descriptor === undefined) return super.run(args, { ...options, env });
     return super.run(args, { ...options, descriptor, env: { ...env, OV_OBSERVE_FD: "3" } });
   }

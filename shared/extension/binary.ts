@@ -42,6 +42,7 @@ export interface RunOptions {
   cwd: string;
   /** Bodies and secrets go here, never in arguments. A stream keeps stdin open for a dialogue. */
   input?: string | Readable;
+  /** Variables to add to those of Pi. */
   env?: Record<string, string>;
   /** An open file of Pi's, which the child gets as its descriptor 3. */
   descriptor?: number;

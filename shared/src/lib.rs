@@ -22,6 +22,7 @@ pub mod provider_error;
 pub mod search;
 pub mod text;
 pub mod threads;
+pub mod tool_table;
 pub mod yaml;
 
 pub use error::Problem;

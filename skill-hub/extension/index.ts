@@ -1,9 +1,9 @@
 /** Wires the `skill-hub` binary to Pi: one tool, three commands, the status bar and onboarding. */
-import { readFileSync } from "node:fs";
 import { PassThrough } from "node:stream";
 import { setTimeout } from "node:timers/promises";
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import { Binary, type Progress, shouldLoad } from "../../shared/extension/binary.ts";
+import { registerTools } from "../../shared/extension/tools.ts";
 
 const NAME = "skill-hub";
 const START_TIMEOUT_MS = 5_000;
@@ -21,7 +21,7 @@ interface Reply {
 export default function skillHub(pi: ExtensionAPI): void {
   if (!shouldLoad(NAME)) return;
   const binary = new Binary(NAME);
-  const { name, description, inputSchema } = JSON.parse(readFileSync(new URL("tool.json", import.meta.url), "utf8"));
+  const [tool] = registerTools(pi, binary, new URL("tools.json", import.meta.url)).names;
   let justInstalled: string | undefined;
 
   function showStatus(ctx: ExtensionContext, reply?: Pick<Reply, "status">): void {
@@ -75,7 +75,7 @@ export default function skillHub(pi: ExtensionAPI): void {
     const isLater = ctx.sessionManager
       .getBranch()
       .some((entry) => entry.type === "message" && entry.message.role === "user");
-    if (isLater || !("prompt" in event) || !pi.getActiveTools().includes(name)) return undefined;
+    if (isLater || !("prompt" in event) || !pi.getActiveTools().includes(tool)) return undefined;
     // A first index of a huge library may take longer. It is left to finish, for the next search.
     const suggestion = binary.attempt<Partial<Reply>>(ctx, ["in-pi", "suggest"], { input: event.prompt });
     const content = (await Promise.race([suggestion, setTimeout(SUGGEST_WAIT_MS, undefined, { ref: false })]))?.text;
@@ -83,18 +83,6 @@ export default function skillHub(pi: ExtensionAPI): void {
   });
 
   pi.on("session_shutdown", () => binary.stopAll());
-
-  pi.registerTool({
-    name,
-    label: "Skill Hub",
-    description,
-    parameters: inputSchema,
-    async execute(_id, params, signal, _onUpdate, ctx) {
-      const reply = await binary.run<Reply>(["in-pi", "tool"], { cwd: ctx.cwd, input: JSON.stringify(params), signal });
-      showStatus(ctx, reply);
-      return { content: [{ type: "text", text: reply.text }], details: {} };
-    },
-  });
 
   pi.registerCommand("skill-hub", {
     description: "Show the skill libraries and what is installed",

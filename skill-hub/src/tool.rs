@@ -1,17 +1,17 @@
 //! The `skill_hub` tool that models call, through Pi's extension or over MCP.
 
 use std::fmt::Write;
+use std::path::PathBuf;
 use std::sync::Mutex;
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
+use serde_json::json;
+use shared::tool_table::{ToolContext, ToolDefinition, ToolReply, ToolTable};
 use shared::{Observer, Places, Problem, text};
 
 use crate::project::pull::Pulled;
 use crate::{Hub, skill};
-
-/// The tool's name, description and parameters. Every character here is in every request.
-pub const DEFINITION: &str = include_str!("../extension/tool.json");
 
 const INLINE_LIMIT: usize = 12_000;
 const INLINE_TOTAL_LIMIT: usize = 40_000;
@@ -20,7 +20,7 @@ const MAX_WARNINGS: usize = 3;
 const REPLY_LIMIT: usize = 50_000;
 
 #[derive(Debug, Deserialize)]
-pub struct HubCall {
+struct HubCall {
     action: HubAction,
     query: Option<String>,
     names: Option<Vec<String>>,
@@ -37,14 +37,6 @@ enum HubAction {
     Info,
 }
 
-#[derive(Debug, Serialize)]
-pub struct HubReply {
-    /// What the model reads, warnings included.
-    pub text: String,
-    /// The status bar's new text, if the call changed what is installed.
-    pub status: Option<String>,
-}
-
 #[derive(Default)]
 struct Warnings(Mutex<Vec<String>>);
 
@@ -54,14 +46,27 @@ impl Observer for Warnings {
     }
 }
 
-/// Runs one call, given as the JSON of its arguments. A model cannot force anything.
-pub fn call(
-    places: &Places,
-    libraries: &[std::path::PathBuf],
-    arguments: serde_json::Value,
-) -> Result<HubReply> {
-    let call: HubCall = serde_json::from_value(arguments)
-        .map_err(|error| Problem::new("usage", format!("bad arguments: {error}")))?;
+/// The table of the one tool. `libraries` replace the configured ones, unless there are none.
+pub fn table(libraries: &[PathBuf]) -> ToolTable {
+    let description = "A large library of skills (expert instructions). For a specialised task that no listed \
+        skill covers, search by query, then pull by names to install and read. Also list, remove, info.";
+    let properties = json!({
+        "action": { "type": "string", "enum": ["search", "pull", "list", "remove", "info"] },
+        "query": { "type": "string" },
+        "names": { "type": "array", "items": { "type": "string" } },
+        "limit": { "type": "number" },
+    });
+    let schema = json!({ "type": "object", "properties": properties, "required": ["action"] });
+    let libraries = libraries.to_vec();
+    let run = move |context: &ToolContext, call: &HubCall| run(context.places, &libraries, call);
+    ToolTable(vec![ToolDefinition {
+        label: "Skill Hub",
+        ..ToolDefinition::new("skill_hub", description, schema, run)
+    }])
+}
+
+/// A model can never pass `--force`, so it cannot replace or delete the user's edits.
+fn run(places: &Places, libraries: &[PathBuf], call: &HubCall) -> Result<ToolReply> {
     let warnings = Warnings::default();
     let hub = Hub::open(places, libraries, &warnings)?;
     let names = || {
@@ -95,7 +100,7 @@ pub fn call(
     for warning in warnings.0.lock().unwrap().iter().take(MAX_WARNINGS) {
         let _ = write!(text, "\nwarning: {warning}");
     }
-    Ok(HubReply { text, status })
+    Ok(ToolReply { text, details: Some(json!({})), status })
 }
 
 /// The report of a pull, with each skill's text so that it can be used at once.

@@ -158,7 +158,7 @@ test("install-extension", async (t) => {
     ["install-extension"],
     async () => {
       const has = (name) => user.has(`~/.pi/agent/extensions/skill-hub/${name}`);
-      assert.ok(!has("index.ts") || ["binary.ts", "binary.json", "tool.json"].every(has));
+      assert.ok(!has("index.ts") || ["binary.ts", "binary.json", "tools.ts", "tools.json"].every(has));
       await user.ok("install-extension");
     },
     4,

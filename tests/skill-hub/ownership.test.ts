@@ -10,7 +10,7 @@ const TEXT = skillText("mine", "Written by hand.");
 
 /** Runs the tool as a model does, and gives what the command printed. */
 const asModel = async (user, action, names) =>
-  (await user.json("skill-hub", ["in-pi", "tool"], { input: JSON.stringify({ action, names }) })).json;
+  (await user.json("skill-hub", ["tool", "skill_hub"], { input: JSON.stringify({ action, names }) })).json;
 
 /** Each way in which `.pi/skills/mine` is a library's own. It gives the library's folder. */
 const LAYOUTS = {

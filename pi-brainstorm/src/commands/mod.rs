@@ -11,13 +11,15 @@ mod terminal;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-use pi_brainstorm::config::BrainstormConfig;
+use pi_brainstorm::config::{BrainstormConfig, READING_TOOLS};
 use pi_brainstorm::seat::bridge::SEAT_EXTENSION;
 use pi_brainstorm::seat::pi_agent::ToolOutput;
-use serde_json::Value;
-use shared::Places;
-use shared::cli::{Answer, Completions, Extension, Global, InstallExtension, Manual, Ui};
+use pi_brainstorm::seat::project::ProjectView;
+use pi_brainstorm::tools;
+use serde_json::{Value, json};
+use shared::cli::{Answer, Completions, Extension, Global, InstallExtension, Manual, ToolCommand, Ui};
 use shared::config::{ShownSetting, ShownSettings};
+use shared::{Places, Problem};
 
 const EXTENSION: Extension = Extension {
     tool: "pi-brainstorm",
@@ -25,7 +27,7 @@ const EXTENSION: Extension = Extension {
         ("index.ts", include_str!("../../extension/index.ts")),
         ("cards.ts", include_str!("../../extension/cards.ts")),
         ("meeting.ts", include_str!("../../extension/meeting.ts")),
-        ("tools.ts", include_str!("../../extension/tools.ts")),
+        ("tools.json", include_str!("../../extension/tools.json")),
         ("seat.ts", SEAT_EXTENSION),
     ],
 };
@@ -78,8 +80,7 @@ enum Command {
     InstallExtension(InstallExtension),
     #[command(hide = true)]
     InPi(in_pi::InPi),
-    #[command(hide = true)]
-    Tool(record::ToolArgs),
+    Tool(ToolCommand),
     /// Shortens the output of a seat's tool, on behalf of the extension
     #[command(hide = true)]
     FitToolOutput,
@@ -107,13 +108,23 @@ impl Cli {
             Command::Manual(command) => command.run::<Self>(places, ui),
             Command::InstallExtension(command) => command.run(&EXTENSION, places, ui),
             Command::InPi(command) => command.run(places, ui),
-            Command::Tool(command) => command.run(places, ui),
+            Command::Tool(command) => run_tool(&command, places, ui),
             Command::FitToolOutput => {
                 let output: ToolOutput = serde_json::from_reader(std::io::stdin().lock())?;
                 ui.report(&output.fitted(), |output| output.text.clone()).map(|()| Answer::Yes)
             }
         }
     }
+}
+
+/// A seat's tools are not in the table, since they have the names of Pi's own and would replace those.
+fn run_tool(command: &ToolCommand, places: &Places, ui: &Ui) -> Result<Answer> {
+    let Some(name) = command.name.as_deref().filter(|name| READING_TOOLS.contains(name)) else {
+        return command.run(&tools::table(), places, ui);
+    };
+    let text = ProjectView::new(places).look(name, &command.arguments()?.into());
+    let text = text.map_err(|why| Problem::new("refused", why))?;
+    ui.report(&json!({ "text": text }), |_| text).map(|()| Answer::Yes)
 }
 
 /// The settings with a line for each participant, since a whole roster is too long for one.

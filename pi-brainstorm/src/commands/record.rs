@@ -8,7 +8,7 @@ use pi_brainstorm::record::{LARGEST_BODY, MeetingKind, MeetingRecord, MeetingsDi
 use pi_brainstorm::{meeting, tools};
 use serde_json::json;
 use shared::cli::{Answer, Ui};
-use shared::{Observer, Places, files, text};
+use shared::{Observer, Places, text};
 
 #[derive(Debug, Args)]
 pub struct MeetingArg {
@@ -169,25 +169,4 @@ pub fn repair(meeting: &MeetingArg, places: &Places, ui: &Ui) -> Result<Answer> 
         )
     })?;
     Ok((repair.missing.is_empty() && repair.damage.is_none()).into())
-}
-
-/// Runs a tool for a model, on behalf of the extension.
-#[derive(Debug, Args)]
-pub struct ToolArgs {
-    name: String,
-    /// As JSON; read from stdin if left out
-    parameters: Option<String>,
-}
-
-impl ToolArgs {
-    pub fn run(&self, places: &Places, ui: &Ui) -> Result<Answer> {
-        let parameters = match &self.parameters {
-            Some(text) => serde_json::from_str(text)?,
-            None => {
-                serde_json::from_slice(&files::read_limited(std::io::stdin(), 4 * LARGEST_BODY, "the call")?)?
-            }
-        };
-        ui.report(&tools::call(&self.name, &parameters, places, ui)?, |output| output.text.clone())?;
-        Ok(Answer::Yes)
-    }
 }

@@ -1,10 +1,8 @@
 use anyhow::Result;
-use pi_openviking::tools::pagination::Page;
-use shared::Problem;
+use pi_openviking::tools::forget::forget;
 use shared::cli::Answer;
 
-use super::memory::{SessionArg, render_hits, report, words_or_stdin};
-use super::{Context, past};
+use super::{Context, SessionArg, words_or_stdin};
 
 /// Delete a memory or a resource of this project, or a preference. The raw record stays
 #[derive(clap::Args)]
@@ -15,36 +13,15 @@ pub struct Args {
     #[arg(long, value_name = "TEXT")]
     query: Option<String>,
     #[command(flatten)]
-    whose: SessionArg,
+    session: SessionArg,
 }
 
 impl Args {
     pub fn run(self, cx: &Context) -> Result<Answer> {
-        let (env, query) = (cx.env()?, words_or_stdin(self.query.as_slice())?);
-        let done = match &self.uri {
-            Some(uri) if past::is_hit(uri) => past::forget(&env, uri, cx.ui)?,
-            Some(uri) => self.whose.memory(&env)?.forget(uri)?,
-            None if !query.trim().is_empty() => self.whose.memory(&env)?.forget_matching(&query)?,
-            None => {
-                return Err(Problem::new("invalidInput", "nothing is named")
-                    .hint("give a URI, or its text with --query")
-                    .into());
-            }
-        };
-        let text = match (&done.forgotten[..], &done.candidates[..]) {
-            ([], []) => "Nothing matches, so nothing was forgotten.".into(),
-            ([], near) => format!(
-                "Nothing was forgotten. To forget one of these, give its URI:\n{}",
-                render_hits(near, &env)
-            ),
-            (gone, []) => format!("Forgotten: {}", gone.join("\nForgotten: ")),
-            (gone, near) => format!(
-                "Forgotten: {}\nThese say much the same and were kept. To forget one, give its URI:\n{}",
-                gone.join("\nForgotten: "),
-                render_hits(near, &env)
-            ),
-        };
-        report(cx, &done, &Page::whole(text))?;
-        Ok((!done.forgotten.is_empty()).into())
+        let (caller, query) = (self.session.caller(cx)?, words_or_stdin(self.query.as_slice())?);
+        let report = forget(&caller, self.uri.as_deref(), &query)?;
+        let forgot_any = report.fields["forgotten"].get(0).is_some();
+        cx.print(report, None)?;
+        Ok(forgot_any.into())
     }
 }

@@ -1,10 +1,9 @@
 use anyhow::Result;
 use pi_openviking::tools::guard;
 use serde_json::json;
-use shared::cli::Answer;
+use shared::cli::{Answer, read_stdin};
 
 use super::Context;
-use super::memory::stdin;
 
 /// For the extension: say whether a tool call, whose input is on stdin, takes a viking:// URI for a file
 #[derive(clap::Args)]
@@ -14,7 +13,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &Context) -> Result<Answer> {
-        let input = serde_json::from_str(&stdin()?).unwrap_or_default();
+        let input = serde_json::from_str(&read_stdin()?).unwrap_or_default();
         cx.ui.report(&json!({ "objection": guard::objection(&self.tool, &input) }), |_| String::new())?;
         Ok(Answer::Yes)
     }

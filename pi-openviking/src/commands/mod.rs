@@ -9,9 +9,6 @@ mod credentials;
 mod events;
 mod forget;
 mod guard;
-mod memory;
-mod models;
-mod past;
 mod purge;
 mod read;
 mod recall;
@@ -30,7 +27,14 @@ mod verify;
 use anyhow::Result;
 use pi_openviking::config::env::Env;
 use pi_openviking::config::observation_log::ObservationLog;
-use shared::cli::{Answer, Completions, Extension, Global, InstallExtension, Manual, Ui};
+use pi_openviking::session::{SessionHeader, discovery};
+use pi_openviking::tools::caller::Caller;
+use pi_openviking::tools::pagination::Page;
+use pi_openviking::tools::{self, ToolReport};
+use shared::cli::{
+    Answer, Completions, Extension, Global, InstallExtension, Manual, ToolCommand, Ui, read_stdin,
+};
+use shared::tool_table::CallerSession;
 use shared::{Places, Problem};
 
 const EXTENSION: Extension = Extension {
@@ -40,7 +44,8 @@ const EXTENSION: Extension = Extension {
         ("command.ts", include_str!("../../extension/command.ts")),
         ("recall.ts", include_str!("../../extension/recall.ts")),
         ("takeover.ts", include_str!("../../extension/takeover.ts")),
-        ("tools.ts", include_str!("../../extension/tools.ts")),
+        ("guard.ts", include_str!("../../extension/guard.ts")),
+        ("tools.json", include_str!("../../extension/tools.json")),
         ("recorder.ts", include_str!("../../extension/recorder.ts")),
         ("viking.ts", include_str!("../../extension/viking.ts")),
     ],
@@ -87,6 +92,7 @@ enum Command {
     InstallExtension(InstallExtension),
     Completions(Completions),
     Manual(Manual),
+    Tool(ToolCommand),
     #[command(hide = true)]
     Attend(attend::Args),
     #[command(hide = true)]
@@ -107,6 +113,54 @@ impl Context<'_> {
     /// Settings and credentials. Commands that must work with a broken config do not ask.
     pub fn env(&self) -> Result<Env> {
         Env::load(self.places, self.log.clone(), self.ui)
+    }
+
+    /// Prints a tool's report: one page of its text, or with `None` all of it.
+    fn print(&self, ToolReport { mut fields, text }: ToolReport, page: Option<usize>) -> Result<Answer> {
+        let page = match page {
+            Some(number) => Page::of(&text, number)?,
+            None => Page::whole(text),
+        };
+        fields["text"] = page.text.as_str().into();
+        (fields["page"], fields["pages"]) = (page.page.into(), page.pages.into());
+        self.ui.report(&fields, |_| page.text)?;
+        Ok(Answer::Yes)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct SessionArg {
+    /// Act as this Pi session [default: the one that runs the command, if any]
+    #[arg(long, value_name = "ID")]
+    session: Option<String>,
+}
+
+impl SessionArg {
+    /// Pi names its session in two variables when its `bash` tool runs a command, so a model is asking.
+    fn caller<'a>(&self, cx: &Context<'a>) -> Result<Caller<'a>> {
+        let env = cx.env()?;
+        let latest = || Some(SessionHeader::read(&discovery::latest(cx.places)?).ok()?.id);
+        let named = self.session.clone().or_else(|| cx.places.var("PI_SESSION_ID").map(Into::into));
+        let id = named.or_else(|| (env.config.session_scoped_memory == Some(true)).then(latest)?);
+        let session =
+            CallerSession { id, file: cx.places.var("PI_SESSION_FILE").map(Into::into), leaf: None };
+        Ok(Caller { env, observer: cx.ui, is_model: session.id.is_some(), session })
+    }
+}
+
+#[derive(clap::Args)]
+pub struct PageArgs {
+    /// Which page of a long answer to print
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    page: usize,
+    /// Print all of a long answer
+    #[arg(long, conflicts_with = "page")]
+    all_pages: bool,
+}
+
+impl PageArgs {
+    fn page(&self) -> Option<usize> {
+        (!self.all_pages).then_some(self.page)
     }
 }
 
@@ -139,6 +193,7 @@ pub fn run(cli: Cli, places: &Places, ui: &Ui) -> Result<Answer> {
         Command::InstallExtension(args) => args.run(&EXTENSION, places, ui),
         Command::Completions(args) => args.run::<Cli>(ui),
         Command::Manual(args) => args.run::<Cli>(places, ui),
+        Command::Tool(args) => args.run(&tools::table(&cx.log), places, ui),
         Command::Attend(args) => args.run(&cx),
     };
     cx.log.finish(false);
@@ -160,6 +215,11 @@ fn confirm(ui: &Ui, consequence: &str, question: &str) -> Result<()> {
     }
     ui.note(&format!("{consequence}."));
     if ui.confirm(question)? { Ok(()) } else { Err(Problem::new("declined", "nothing was changed").into()) }
+}
+
+/// The words of an argument, or stdin for `-`.
+fn words_or_stdin(words: &[String]) -> Result<String> {
+    if words == ["-"] { read_stdin() } else { Ok(words.join(" ")) }
 }
 
 /// Labels in one column and their values in the next.

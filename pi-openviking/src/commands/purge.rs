@@ -9,8 +9,7 @@ use shared::Places;
 use shared::cli::Answer;
 use shared::text::count;
 
-use super::memory::words_or_stdin;
-use super::{Context, confirm};
+use super::{Context, confirm, words_or_stdin};
 
 /// Remove a session, or every session that holds a text, from the server and the index, for good
 ///

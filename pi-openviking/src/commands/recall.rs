@@ -1,11 +1,11 @@
 use anyhow::Result;
 use pi_openviking::memory::recall::{self, RecallRequest, RecallResult};
+use pi_openviking::tools::caller::Caller;
 use serde::Serialize;
 use shared::Observer;
-use shared::cli::Answer;
+use shared::cli::{Answer, read_stdin};
 
-use super::Context;
-use super::memory::{SessionArg, stdin, words_or_stdin};
+use super::{Context, SessionArg, words_or_stdin};
 
 /// Print exactly what would be injected for a prompt
 #[derive(clap::Args)]
@@ -17,7 +17,7 @@ pub struct Args {
     #[arg(long, conflicts_with = "prompt")]
     profile: bool,
     #[command(flatten)]
-    whose: SessionArg,
+    session: SessionArg,
     /// For the extension: read the request as JSON from stdin
     #[arg(long, hide = true)]
     request: bool,
@@ -33,13 +33,14 @@ struct Output {
 
 impl Args {
     pub fn run(self, cx: &Context) -> Result<Answer> {
-        let env = cx.env()?;
+        let Caller { env, session, .. } = self.session.caller(cx)?;
         let request = if self.request {
-            serde_json::from_str(&stdin()?)?
+            serde_json::from_str(&read_stdin()?)?
         } else {
             RecallRequest {
                 prompt: words_or_stdin(&self.prompt)?,
-                session_id: self.whose.id(&env),
+                session_id: session.id,
+                session_file: session.file,
                 is_patient: true,
                 ..RecallRequest::default()
             }

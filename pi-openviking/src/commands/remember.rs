@@ -1,9 +1,8 @@
 use anyhow::Result;
-use pi_openviking::tools::pagination::Page;
+use pi_openviking::tools::remember::{DEFAULT_CATEGORY, remember};
 use shared::cli::Answer;
 
-use super::Context;
-use super::memory::{SessionArg, report, words_or_stdin};
+use super::{Context, SessionArg, words_or_stdin};
 
 /// Store a fact for later sessions of this repository
 #[derive(clap::Args)]
@@ -12,23 +11,14 @@ pub struct Args {
     #[arg(required = true)]
     content: Vec<String>,
     /// A word for its kind. A `preference` is remembered for all your projects
-    #[arg(long, default_value = "general")]
+    #[arg(long, default_value = DEFAULT_CATEGORY)]
     category: String,
     #[command(flatten)]
-    whose: SessionArg,
+    session: SessionArg,
 }
 
 impl Args {
     pub fn run(self, cx: &Context) -> Result<Answer> {
-        let (env, content) = (cx.env()?, words_or_stdin(&self.content)?);
-        let stored = self.whose.memory(&env)?.remember(&content, &self.category)?;
-        let reach = match env.config.session_scoped_memory {
-            Some(true) => "this session",
-            _ if stored.all_projects => "all projects",
-            _ => "this project",
-        };
-        let masked = if stored.masked { "\nA credential in it was masked." } else { "" };
-        report(cx, &stored, &Page::whole(format!("Remembered for {reach}: {}{masked}", stored.uri)))?;
-        Ok(Answer::Yes)
+        cx.print(remember(&self.session.caller(cx)?, &words_or_stdin(&self.content)?, &self.category)?, None)
     }
 }

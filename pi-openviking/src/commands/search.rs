@@ -1,15 +1,16 @@
 use anyhow::Result;
+use jiff::ZonedDateTime;
 use pi_openviking::config::env::Env;
-use pi_openviking::history;
-use pi_openviking::memory::Memory;
-use pi_openviking::memory::search::{self, SearchResult};
+use pi_openviking::history::dates::{self, Period};
+use pi_openviking::history::resume_command;
+use pi_openviking::memory::search::SearchResult;
+use pi_openviking::tools::ToolReport;
+use pi_openviking::tools::search::{DEFAULT_LIMIT, MergedHits, SearchRequest};
 use serde_json::json;
-use shared::cli::Answer;
+use shared::cli::{Answer, styled};
 use shared::{Observer, Problem};
 
-use super::Context;
-use super::memory::{PageArgs, SessionArg, render_hits, words_or_stdin};
-use super::past::{SearchFilters, render_advice, render_hit};
+use super::{Context, PageArgs, SessionArg, words_or_stdin};
 
 /// Search this project's past sessions, memories and resources, and your preferences
 #[derive(clap::Args)]
@@ -21,74 +22,73 @@ pub struct Args {
     #[arg(long, value_name = "URI", conflicts_with_all = ["local", "all_projects", "since", "until"])]
     scope: Option<String>,
     /// How many results to give at most
-    #[arg(long, short = 'n', value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..=1000))]
+    #[arg(long, short = 'n', value_name = "N", default_value_t = DEFAULT_LIMIT, value_parser = clap::value_parser!(u16).range(1..=1000))]
     limit: u16,
+    /// Search only Pi's session files on this machine: no server, model or key is needed
+    #[arg(long)]
+    local: bool,
+    /// Search the past sessions of every project, not only this repository's
+    #[arg(long)]
+    all_projects: bool,
+    /// Only past sessions from this time on: 2026-05-01, 2026-05, yesterday, or a time ago such as 3d or 2w
+    #[arg(long, value_name = "WHEN")]
+    since: Option<String>,
+    /// Only past sessions up to and including this time
+    #[arg(long, value_name = "WHEN")]
+    until: Option<String>,
     #[command(flatten)]
-    narrowing: SearchFilters,
-    #[command(flatten)]
-    whose: SessionArg,
+    session: SessionArg,
     #[command(flatten)]
     paging: PageArgs,
 }
 
 impl Args {
     pub fn run(self, cx: &Context) -> Result<Answer> {
-        let (env, query) = (cx.env()?, words_or_stdin(&self.query)?);
-        if query.trim().is_empty() {
-            return Err(Problem::new("invalidInput", "the query is empty")
-                .hint("say what to look for")
-                .into());
-        }
-        if !self.narrowing.all_projects || !env.config.enabled {
-            Memory::check_active(&env, &env.places.project)?;
-        }
-        let (found, miss) = self.find(cx, &env, &query)?;
-        let is_styled = !cx.ui.is_json();
-        let render = |found: &SearchResult| match found {
-            SearchResult::Memory(hit) => render_hits(std::slice::from_ref(hit), &env),
-            SearchResult::Past(hit) => render_hit(hit, cx.places, is_styled),
+        let caller = self.session.caller(cx)?;
+        let request = SearchRequest {
+            query: &words_or_stdin(&self.query)?,
+            scope: self.scope.as_deref(),
+            limit: self.limit.into(),
+            local: self.local,
+            all_projects: self.all_projects,
+            period: self.period()?,
         };
-        let mut lines: Vec<String> = found.iter().map(render).collect();
-        lines.extend(found.is_empty().then(|| "Nothing found. Try other words.".into()));
-        if found.is_empty() && is_styled && !self.narrowing.all_projects && self.scope.is_none() {
-            lines.push("`--all-projects` also searches the sessions of other folders.".into());
-        }
-        if let Some(miss) = &miss {
-            let note = format!("only past sessions were searched: {}", miss.message);
-            if is_styled { cx.ui.warn(&note) } else { lines.push(format!("({note})")) }
-        }
-        let best =
-            found.iter().find_map(|found| if let SearchResult::Past(hit) = found { Some(hit) } else { None });
-        lines.extend(best.filter(|_| is_styled).map(|hit| render_advice(hit)));
-        self.paging.report(cx, &json!({ "results": found, "serverProblem": miss }), lines.join("\n"))?;
-        Ok((!found.is_empty()).into())
+        let hits = request.run(&caller)?;
+        let text = if cx.ui.is_json() {
+            hits.render_for_model(&caller.env)
+        } else {
+            hits.warning().inspect(|warning| cx.ui.warn(warning));
+            self.render(&hits, &caller.env)
+        };
+        cx.print(ToolReport { fields: json!(hits), text }, self.paging.page())?;
+        Ok((!hits.results.is_empty()).into())
     }
 
-    /// Both kinds of hit, best first, and why the server gave none.
-    fn find(&self, cx: &Context, env: &Env, query: &str) -> Result<(Vec<SearchResult>, Option<Problem>)> {
-        let (limit, session) = (usize::from(self.limit), self.whose.id(env));
-        let scope = self.scope.as_deref().map(str::trim);
-        let is_local = self.narrowing.is_local()
-            || scope.map(|it| it.trim_end_matches('/')) == history::SCHEME.strip_suffix('/');
-        let is_isolated = env.config.session_scoped_memory == Some(true) && !self.narrowing.is_local();
-        let in_past = (is_local || scope.is_none_or(|it| it == "viking://")) && !is_isolated;
-        let hits = if in_past {
-            self.narrowing.search(env, query, limit, session.as_deref(), cx.ui)?
-        } else {
-            Vec::new()
+    fn period(&self) -> Result<Option<Period>> {
+        let parse = |text: &Option<String>| {
+            text.as_ref().map(|text| dates::parse(text, &ZonedDateTime::now())).transpose()
         };
-        let ask = |memory: Memory| memory.search(query, scope, limit);
-        let memories = if is_local {
-            Ok(Vec::new())
-        } else if hits.is_empty() {
-            self.whose.memory(env).and_then(ask)
-        } else {
-            search::memory_if_prompt(env, session.as_deref()).and_then(ask)
-        };
-        let (memories, miss) = match memories {
-            Err(error) if in_past => (Vec::new(), Some(Problem::describe(&error))),
-            memories => (memories?, None),
-        };
-        Ok((search::merge(memories, hits, limit), miss))
+        let (since, until) = (parse(&self.since)?, parse(&self.until)?);
+        let period = since.map_or(0, |it| it.start)..until.map_or(u32::MAX, |it| it.end);
+        if period.is_empty() {
+            return Err(Problem::new("usage", "--since is later than --until").hint("swap the two").into());
+        }
+        Ok((self.since.is_some() || self.until.is_some()).then_some(period))
+    }
+
+    /// The hits in colour, followed by the command to try next.
+    fn render(&self, hits: &MergedHits, env: &Env) -> String {
+        let text = hits.render(env, |text, style| styled(text, style));
+        match hits.results.iter().find(|result| matches!(result, SearchResult::Past(_))) {
+            Some(SearchResult::Past(best)) => format!(
+                "{text}\n\nRead around a hit:  pi-openviking read {}\nResume its session: {}",
+                best.uri,
+                resume_command(&best.file)
+            ),
+            _ if hits.results.is_empty() && !self.all_projects && self.scope.is_none() => {
+                text + "\n`--all-projects` also searches the sessions of other folders."
+            }
+            _ => text,
+        }
     }
 }

@@ -1,7 +1,9 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use pi_openviking::context::takeover::TakeoverStatus;
 use pi_openviking::session::{Leaf, discovery, lookup};
+use pi_openviking::status::memory::MemoryStatus;
 use pi_openviking::status::{StatusSubject, VikingStatus};
 use serde::Serialize;
 use shared::cli::Answer;
@@ -103,12 +105,59 @@ fn render(status: &VikingStatus) -> String {
         rows.push(("Catching up", count(status.sessions_behind, "other session")));
     }
     rows.extend(status.checkpoints.iter().flat_map(super::checkpoint::rows));
-    rows.extend(status.takeover.iter().flat_map(super::takeover::rows));
-    rows.extend(super::memory::rows(&status.memory));
+    rows.extend(status.takeover.iter().flat_map(takeover_rows));
+    rows.extend(memory_rows(&status.memory));
     let log = &status.observation;
     rows.push(match log.state {
         "disabled" => ("Observation", log.state.into()),
         state => ("Observation", format!("{state}, {} accepted, {} dropped", log.accepted, log.dropped)),
     });
     table(&rows)
+}
+
+fn takeover_rows(standing: &TakeoverStatus) -> Vec<(&'static str, String)> {
+    let tail = standing.raw_tail_start_entry_id.as_ref().zip(standing.raw_tail_entries);
+    let sees = match (standing.sees, &standing.checkpoint_id, tail) {
+        ("checkpoint", Some(id), Some((start, count))) => {
+            format!("checkpoint {id}, then {} from {start}", entries(count))
+        }
+        ("checkpoint", ..) => "an earlier checkpoint, then the newer entries".into(),
+        ("compaction", ..) => "the last compaction's summary, then the entries that it kept".into(),
+        _ => "the whole history".into(),
+    };
+    let mut rows = vec![("Model sees", sees), ("", format!("{}: {}", standing.eligibility, standing.reason))];
+    if standing.capacity > 0 {
+        let TakeoverStatus { usage, usable, capacity, reserve, .. } = standing;
+        let offer = standing.payload.zip(standing.headroom);
+        let offer = offer.map(|(payload, headroom)| format!("; payload {payload}, headroom {headroom}"));
+        let window = format!("{usage} of {usable} usable tokens ({capacity} less {reserve} for the reply)");
+        rows.push(("Window", window + &offer.unwrap_or_default()));
+    }
+    rows
+}
+
+fn memory_rows(status: &MemoryStatus) -> Vec<(&'static str, String)> {
+    let reach = status.repository.as_ref().map(|name| format!("shared by the sessions of {name}"));
+    let mut rows = vec![("Memory", reach.unwrap_or("this session's own".into()))];
+    rows.extend(status.earlier_names.iter().map(|name| ("", format!("with what it remembered as {name}"))));
+    if let Some(setback) = &status.learning_setback {
+        rows.push(("", format!("learning is held up: {} ({})", setback.failure.message, setback.failure.at)));
+    }
+    if status.unconfirmed > 0 && status.recall_misses.as_ref().is_some_and(|misses| misses.in_a_row > 0) {
+        let learned = count(status.unconfirmed, "learned fact");
+        rows.push(("", format!("{learned} will be indexed once the embedding model answers")));
+    }
+    if status.reindex_due {
+        rows.push(("", "some are not found until Pi or `pi-openviking reindex` has indexed them".into()));
+    }
+    let deadline = format!("deadline {} ms", status.recall_timeout_ms);
+    let Some(misses) = &status.recall_misses else {
+        return [rows, vec![("Recall", format!("no misses, {deadline}"))]].concat();
+    };
+    rows.push(("Recall", format!("{} missed, {} in a row, {deadline}", misses.total, misses.in_a_row)));
+    rows.push(("", format!("last miss: {} ({})", misses.last.message, misses.last.at)));
+    rows.extend(
+        misses.last.hint.as_ref().filter(|_| misses.in_a_row > 0).map(|hint| ("", format!("hint: {hint}"))),
+    );
+    rows
 }

@@ -50,7 +50,13 @@ pub struct Memory<'e> {
 
 impl<'e> Memory<'e> {
     /// The memory of the project in `folder`.
-    pub fn open(env: &'e Env, server: &Server, folder: &Path, session_id: Option<&str>) -> Result<Self> {
+    pub fn open(
+        env: &'e Env,
+        server: &Server,
+        folder: &Path,
+        session_id: Option<&str>,
+        session_file: Option<&Path>,
+    ) -> Result<Self> {
         Self::check_active(env, folder)?;
         let user = if env.config.session_scoped_memory == Some(true) {
             session_id.and_then(|id| env.storage_user(id)).ok_or_else(|| {
@@ -65,9 +71,7 @@ impl<'e> Memory<'e> {
         let (repository, root) = (Repository::at(&env.home, folder), format!("viking://user/{user}"));
         let mut env_words = EnvWords::of_folder(Some(folder));
         // A prompt or a model's call may repeat what its session read. Pi writes the file with the first reply.
-        if let Some(session) =
-            env.places.var("PI_SESSION_FILE").map(Path::new).and_then(|file| env.open_session(file).ok())
-        {
+        if let Some(session) = session_file.and_then(|file| env.open_session(file).ok()) {
             env_words.add(crate::session::masking::env_words(&session)?);
         }
         Ok(Self { env, store, repository, root, session_id: session_id.map(Into::into), env_words })

@@ -1,14 +1,9 @@
 //! One search over the server's memories and Pi's past sessions.
 
-use std::time::Duration;
-
-use anyhow::Result;
 use serde::Serialize;
 
-use crate::config::env::Env;
 use crate::history;
-use crate::memory::Memory;
-use crate::openviking::client::{self, PROBE_DEADLINE, Server};
+use crate::openviking::client;
 
 #[derive(Serialize)]
 #[serde(untagged)]
@@ -24,14 +19,6 @@ impl SearchResult {
             Self::Past(hit) => hit.score,
         }
     }
-}
-
-/// The memory to search when there is something to show without it. A server that is slow to search is
-/// waited for, but not one that is slow to say that it is there.
-pub fn memory_if_prompt<'e>(env: &'e Env, session_id: Option<&str>) -> Result<Memory<'e>> {
-    Memory::check_active(env, &env.places.project)?;
-    let deadline = PROBE_DEADLINE.max(Duration::from_millis(env.config.recall.timeout_ms));
-    Memory::open(env, &Server::connect(env, deadline)?, &env.places.project, session_id)
 }
 
 /// Up to `limit` of both kinds, best first.

@@ -1,12 +1,11 @@
 //! Long text, a page at a time. Pi hands a tool's result to the model whole, however long.
 
-use serde::Serialize;
 use shared::Problem;
 
 /// About 5,000 tokens.
 const PAGE_BYTES: usize = 20_000;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug)]
 pub struct Page {
     /// It ends with a line on how to go on, if there is more.
     pub text: String,

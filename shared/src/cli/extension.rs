@@ -10,8 +10,9 @@ use crate::files::{self, WriteMode};
 use crate::{Observer, Places, Problem, links};
 
 const RUNNER: &str = include_str!("../../extension/binary.ts");
-/// How extensions import the runner in this repository. Installed, it lies beside them.
-const RUNNER_IMPORT: &str = "../../shared/extension/binary.ts";
+const TOOLS: &str = include_str!("../../extension/tools.ts");
+/// The folder from which extensions import those two files in this repository. Installed, they share one.
+const SHARED_DIR: &str = "../../shared/extension/";
 /// Says where the binary is, and marks the folder as ours.
 const MARKER: &str = "binary.json";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -45,11 +46,12 @@ impl Extension {
         fs_err::OpenOptions::new().create(true).append(true).open(dir.join(MARKER))?;
         write(MARKER, &json!({ "path": std::env::current_exe()? }).to_string())?;
         write("binary.ts", RUNNER)?;
+        write("tools.ts", TOOLS)?;
         // Pi loads a folder once it has `index.ts`, so that goes last.
         let (entry, rest): (Vec<&(&str, &str)>, Vec<_>) =
             self.files.iter().partition(|file| file.0 == "index.ts");
         for (name, text) in rest.into_iter().chain(entry) {
-            write(name, &text.replace(RUNNER_IMPORT, "./binary.ts"))?;
+            write(name, &text.replace(SHARED_DIR, "./"))?;
         }
         Ok(dir)
     }

@@ -1,6 +1,7 @@
 //! The command layer that the three binaries share: flags, output and exit codes.
 
 mod extension;
+mod tool;
 mod ui;
 
 use std::path::PathBuf;
@@ -10,8 +11,12 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
 
 pub use self::extension::{Extension, InstallExtension};
+pub use self::tool::ToolCommand;
 pub use self::ui::{Ui, bold, dim, send_event, styled};
-use crate::{Places, Problem};
+use crate::{Places, Problem, files};
+
+/// More than any prompt that a model takes.
+const STDIN_LIMIT: u64 = 64 << 20;
 
 /// Flags that every command of every tool takes, before or after the subcommand.
 #[derive(Debug, clap::Args)]
@@ -91,6 +96,11 @@ fn places(flags: &Global) -> Result<Places> {
     let variables = std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
     Ok(Places::new(home, project, variables.collect()))
+}
+
+/// All of stdin, as text.
+pub fn read_stdin() -> Result<String> {
+    Ok(files::decode(&files::read_limited(std::io::stdin(), STDIN_LIMIT, "the input")?).into_owned())
 }
 
 /// Print shell completions

@@ -5,18 +5,14 @@ use std::io::stdin;
 use anyhow::Result;
 use clap::Subcommand;
 use serde_json::{Value, json};
-use shared::cli::Ui;
-use shared::{Places, files, text};
+use shared::cli::{Ui, read_stdin};
+use shared::{Places, text};
+use skill_hub::Hub;
 use skill_hub::onboarding::{Dialogue, FlagAnswers};
-use skill_hub::{Hub, tool};
-
-const INPUT_LIMIT: u64 = 64 << 20;
 
 #[derive(Debug, Subcommand)]
 pub enum InPi {
     Start,
-    /// The tool call's arguments are on stdin.
-    Tool,
     /// The prompt is on stdin.
     Suggest,
     /// Dialogs go out as progress events, and each answer comes back as a line of JSON.
@@ -53,12 +49,10 @@ impl Dialogue for PiDialogue<'_> {
 impl InPi {
     pub fn run(&self, places: &Places, ui: &Ui) -> Result<()> {
         let hub = || Hub::open(places, &[], ui);
-        let input = || files::read_limited(stdin(), INPUT_LIMIT, "the input");
         let shown = |words: String| text::printable(words.trim_end()).into_owned();
         let answer: Value = match self {
             Self::Start => serde_json::to_value(hub()?.greet()?)?,
-            Self::Tool => serde_json::to_value(tool::call(places, &[], serde_json::from_slice(&input()?)?)?)?,
-            Self::Suggest => json!({ "text": hub()?.suggest_unasked(&files::decode(&input()?))? }),
+            Self::Suggest => json!({ "text": hub()?.suggest_unasked(&read_stdin()?)? }),
             Self::Setup => {
                 let hub = hub()?;
                 let setup = hub.setup(FlagAnswers::default(), Some(&PiDialogue(ui)))?;

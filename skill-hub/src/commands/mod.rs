@@ -3,7 +3,6 @@
 mod find;
 mod in_pi;
 mod library;
-mod mcp;
 mod project;
 mod setup;
 
@@ -12,14 +11,14 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 use shared::Places;
-use shared::cli::{Answer, Completions, Extension, Global, InstallExtension, Manual, Ui};
-use skill_hub::Hub;
+use shared::cli::{Answer, Completions, Extension, Global, InstallExtension, Manual, ToolCommand, Ui};
+use skill_hub::{Hub, tool};
 
 const EXTENSION: Extension = Extension {
     tool: "skill-hub",
     files: &[
         ("index.ts", include_str!("../../extension/index.ts")),
-        ("tool.json", skill_hub::tool::DEFINITION),
+        ("tools.json", include_str!("../../extension/tools.json")),
     ],
 };
 
@@ -71,6 +70,7 @@ enum Command {
     Completions(Completions),
     Manual(Manual),
     InstallExtension(InstallExtension),
+    Tool(ToolCommand),
     #[command(subcommand, hide = true)]
     InPi(in_pi::InPi),
 }
@@ -95,11 +95,12 @@ impl Cli {
             Command::Stats(command) => yes(command.run(&hub()?, ui)),
             Command::Status => yes(ui.report(&hub()?.status()?, |status| status.render(places))),
             Command::Reindex => yes(ui.report(&hub()?.reindex()?, skill_hub::status::IndexStatus::render)),
-            Command::Mcp => yes(mcp::serve(places, &self.libraries)),
+            Command::Mcp => yes(shared_mcp::serve("skill-hub", tool::table(&self.libraries), places)),
             Command::Config => yes(ui.report(&hub()?.settings.shown, shared::config::ShownSettings::render)),
             Command::Completions(command) => command.run::<Self>(ui),
             Command::Manual(command) => command.run::<Self>(places, ui),
             Command::InstallExtension(command) => command.run(&EXTENSION, places, ui),
+            Command::Tool(command) => command.run(&tool::table(&self.libraries), places, ui),
             Command::InPi(command) => yes(command.run(places, ui)),
         }
     }

@@ -136,7 +136,7 @@ impl SessionSteps<'_> {
         let folder = session.header.cwd.as_deref().ok_or_else(|| {
             Problem::new("notSession", "the session names no folder, so it belongs to no project")
         })?;
-        Memory::open(self.env, self.server, folder, Some(session.id()))
+        Memory::open(self.env, self.server, folder, Some(session.id()), None)
     }
 
     pub(super) fn take_cues(&self) -> Result<()> {

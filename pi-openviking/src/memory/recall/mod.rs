@@ -38,6 +38,7 @@ pub enum Reachability {
 pub struct RecallRequest {
     pub prompt: String,
     pub session_id: Option<String>,
+    pub session_file: Option<PathBuf>,
     /// The blocks that the model has in its context. Their memories are not sent again.
     pub sent: String,
     pub link: Reachability,

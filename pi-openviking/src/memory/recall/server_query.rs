@@ -96,7 +96,8 @@ fn ask(env: &Env, request: &RecallRequest, work: RecallFn) -> Result<RecallBlock
             server => server?,
         },
     };
-    let mut memory = Memory::open(env, &server, &env.places.project, request.session_id.as_deref())?;
+    let (id, file) = (request.session_id.as_deref(), request.session_file.as_deref());
+    let mut memory = Memory::open(env, &server, &env.places.project, id, file)?;
     memory.store.set_deadline(deadline(env) * 2);
     work(&memory, request)
 }

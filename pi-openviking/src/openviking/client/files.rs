@@ -20,10 +20,12 @@ pub struct RemoteFile {
 }
 
 /// The server keeps a short and a long summary of each folder.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum DetailLevel {
     Abstract,
     Overview,
+    #[default]
     Full,
 }
 

@@ -7,7 +7,7 @@ use pi_openviking::openviking::managed_server::{ModelEndpoint, ServerChatModel, 
 use shared::Problem;
 use shared::http::Url;
 
-use super::Context;
+use crate::commands::Context;
 
 const OPENAI_URL: &str = "https://api.openai.com/v1";
 const OLLAMA_URL: &str = "http://127.0.0.1:11434/v1";

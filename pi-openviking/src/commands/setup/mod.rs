@@ -1,3 +1,5 @@
+mod models;
+
 use anyhow::Result;
 use pi_openviking::openviking::managed_server::setup::{SetupOptions, SetupReport};
 use pi_openviking::openviking::managed_server::{self, ManagedServer, ServerChatModel, ServerConf, doctor};
@@ -5,7 +7,7 @@ use serde_json::json;
 use shared::Observer;
 use shared::cli::Answer;
 
-use super::models::ModelArgs;
+use self::models::ModelArgs;
 use super::server::{model, started};
 use super::{Context, EXTENSION, confirm};
 

@@ -1,0 +1,35 @@
+//! Who uses a tool or its command, and the memory that they may reach.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use shared::Observer;
+use shared::tool_table::CallerSession;
+
+use crate::config::env::Env;
+use crate::memory::Memory;
+use crate::openviking::client::{CONNECT_DEADLINE, Health, Server};
+
+pub struct Caller<'a> {
+    pub env: Env,
+    pub observer: &'a dyn Observer,
+    pub session: CallerSession,
+    /// A model reads only this repository's sessions, and nothing that was removed or forgotten.
+    pub is_model: bool,
+}
+
+impl Caller<'_> {
+    pub fn memory(&self) -> Result<Memory<'_>> {
+        // The extension passes on the server's last health report, which saves a request.
+        let health = self.env.places.var("PI_OPENVIKING_HEALTH").and_then(|it| serde_json::from_str(it).ok());
+        self.open_memory(health, CONNECT_DEADLINE)
+    }
+
+    /// Without a known `health`, the server must report it within `deadline`.
+    pub(super) fn open_memory(&self, health: Option<Health>, deadline: Duration) -> Result<Memory<'_>> {
+        let Self { env, session, .. } = self;
+        Memory::check_active(env, &env.places.project)?;
+        let server = health.map_or_else(|| Server::connect(env, deadline), |it| Server::assume(env, it))?;
+        Memory::open(env, &server, &env.places.project, session.id.as_deref(), session.file.as_deref())
+    }
+}

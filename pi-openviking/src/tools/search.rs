@@ -1,0 +1,150 @@
+//! Searches past sessions and the server's memories together, and words the hits.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use console::Style;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use serde::Serialize;
+use shared::{Places, Problem, text};
+
+use super::Caller;
+use crate::config::env::Env;
+use crate::config::repository::Repository;
+use crate::history::dates::Period;
+use crate::history::{self, HistoryHit, HistorySearch, IndexingBudget, SearchScope};
+use crate::memory::search::{SearchResult, merge};
+use crate::memory::{ForgottenList, Memory};
+use crate::openviking::client::{PROBE_DEADLINE, ServerHit};
+
+pub const DEFAULT_LIMIT: u16 = 10;
+const EXCERPT_CHARS: usize = 240;
+
+#[derive(Default)]
+pub struct SearchRequest<'a> {
+    pub query: &'a str,
+    /// The `viking://` folder to look below.
+    pub scope: Option<&'a str>,
+    pub limit: usize,
+    /// Whether to search only past sessions.
+    pub local: bool,
+    pub all_projects: bool,
+    pub period: Option<Period>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MergedHits {
+    /// Best first.
+    pub results: Vec<SearchResult>,
+    /// Why the server gave no hits.
+    pub server_problem: Option<Problem>,
+}
+
+impl SearchRequest<'_> {
+    pub fn run(&self, caller: &Caller) -> Result<MergedHits> {
+        let env = &caller.env;
+        if self.query.trim().is_empty() {
+            return Err(Problem::new("invalidInput", "the query is empty")
+                .hint("say what to look for")
+                .into());
+        }
+        if !self.all_projects || !env.config.enabled {
+            Memory::check_active(env, &env.places.project)?;
+        }
+        let scope = self.scope.map(str::trim);
+        // The server's memories carry no dates, so a search by date leaves them out.
+        let asks_for_past = self.local || self.period.is_some();
+        let skips_server =
+            asks_for_past || scope.map(|it| it.trim_end_matches('/')) == history::SCHEME.strip_suffix('/');
+        let is_isolated = env.config.session_scoped_memory == Some(true) && !asks_for_past;
+        let searches_past = (skips_server || scope.is_none_or(|it| it == "viking://")) && !is_isolated;
+        let past = if searches_past { self.past_hits(caller)? } else { Vec::new() };
+        let search = |memory: Memory| memory.search(self.query, scope, self.limit);
+        let memories = if skips_server {
+            Ok(Vec::new())
+        } else if past.is_empty() {
+            caller.memory().and_then(search)
+        } else {
+            // There are hits to show already, so a server that is slow to report its health is given up on.
+            let deadline = PROBE_DEADLINE.max(Duration::from_millis(env.config.recall.timeout_ms));
+            caller.open_memory(None, deadline).and_then(search)
+        };
+        let (memories, server_problem) = match memories {
+            Err(error) if searches_past => (Vec::new(), Some(Problem::describe(&error))),
+            memories => (memories?, None),
+        };
+        Ok(MergedHits { results: merge(memories, past, self.limit), server_problem })
+    }
+
+    /// The caller's own session is left out.
+    fn past_hits(&self, caller: &Caller) -> Result<Vec<HistoryHit>> {
+        let Caller { env, session, .. } = caller;
+        let load = || ForgottenList::load(env, &Repository::at(&env.home, &env.places.project));
+        let forgotten = caller.is_model.then(load).transpose()?;
+        let search = HistorySearch {
+            query: self.query,
+            limit: self.limit,
+            scope: SearchScope { all_projects: self.all_projects, except: session.id.as_deref(), only: None },
+            period: self.period.clone().unwrap_or(0..u32::MAX),
+            effort: IndexingBudget::Complete,
+            width: EXCERPT_CHARS,
+            for_model: caller.is_model,
+            strong_only: false,
+            admit: &|passage| forgotten.as_ref().is_none_or(|forgotten| !forgotten.is_told_in(passage)),
+        };
+        search.run(env, caller.observer)
+    }
+}
+
+type Paint = fn(&str, &Style) -> String;
+
+impl MergedHits {
+    /// The hits as text. `paint` applies a style, or ignores it.
+    pub fn render(&self, env: &Env, paint: Paint) -> String {
+        let render = |result: &SearchResult| match result {
+            SearchResult::Memory(hit) => render_server_hit(hit, env),
+            SearchResult::Past(hit) => render_past_hit(hit, &env.places, paint),
+        };
+        let hits: Vec<_> = self.results.iter().map(render).collect();
+        if hits.is_empty() { "Nothing found. Try other words.".into() } else { hits.join("\n") }
+    }
+
+    pub fn warning(&self) -> Option<String> {
+        Some(format!("only past sessions were searched: {}", self.server_problem.as_ref()?.message))
+    }
+
+    /// A model does not see stderr, so the warning is part of its text.
+    pub fn render_for_model(&self, env: &Env) -> String {
+        let warning = self.warning().map(|warning| format!("\n({warning})"));
+        self.render(env, |text, _| text.into()) + &warning.unwrap_or_default()
+    }
+}
+
+pub(super) fn render_server_hit(hit: &ServerHit, env: &Env) -> String {
+    let excerpt = text::one_line(&hit.text, env.config.recall.max_content_chars as usize);
+    format!("[{:.2}] {}\n  {excerpt}", hit.score, hit.uri)
+}
+
+fn render_past_hit(hit: &HistoryHit, places: &Places, paint: Paint) -> String {
+    let folder = hit.cwd.as_deref().filter(|cwd| *cwd != places.project);
+    let folder = folder.map(|cwd| format!(" in {}", places.show(cwd))).unwrap_or_default();
+    let (mut excerpt, mut rest, mut offset) = (String::new(), &hit.text[..], 0);
+    for &[start, end] in &hit.highlights {
+        let plain = text::head(rest, start - offset);
+        let marked = text::head(&rest[plain.len()..], end - start);
+        excerpt.extend([plain, &paint(marked, &Style::new().bold().yellow())]);
+        (rest, offset) = (&rest[plain.len() + marked.len()..], end);
+    }
+    let origin =
+        format!("{}, {} in \"{}\"{folder}", local_time(hit.timestamp.as_deref()), hit.role, hit.title);
+    format!("[{:.2}] {}\n  {}\n  {excerpt}{rest}", hit.score, hit.uri, paint(&origin, &Style::new().dim()))
+}
+
+pub(super) fn local_time(timestamp: Option<&str>) -> String {
+    let time = timestamp.and_then(|text| text.parse::<Timestamp>().ok());
+    time.map_or("undated".into(), |time| {
+        time.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M").to_string()
+    })
+}

@@ -1,0 +1,82 @@
+//! Serves a tool table over the Model Context Protocol.
+//!
+//! This is a crate of its own so that only a binary with an `mcp` command links rmcp and tokio.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
+    PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool, ToolAnnotations,
+};
+use rmcp::service::RequestContext;
+use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
+use shared::observer::Silent;
+use shared::tool_table::{CallerSession, ToolContext, ToolDefinition, ToolTable};
+use shared::{Places, Problem};
+
+struct McpServer {
+    name: &'static str,
+    table: Arc<ToolTable>,
+    places: Places,
+}
+
+impl ServerHandler for McpServer {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new(self.name, env!("CARGO_PKG_VERSION")))
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        Ok(ListToolsResult::with_all_items(self.table.0.iter().map(declaration).collect()))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        _: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let (table, places) = (self.table.clone(), self.places.clone());
+        let call = move || {
+            let tool = table.find(&request.name).map_err(|it| ErrorData::invalid_params(it.message, None))?;
+            let context =
+                ToolContext { places: &places, observer: &Silent, session: &CallerSession::default() };
+            let result = match tool.call(&context, request.arguments.unwrap_or_default()) {
+                Ok(reply) => CallToolResult::success(vec![ContentBlock::text(reply.text)]),
+                Err(error) => {
+                    CallToolResult::error(vec![ContentBlock::text(Problem::describe(&error).with_hint())])
+                }
+            };
+            Ok(result.into())
+        };
+        tokio::task::spawn_blocking(call)
+            .await
+            .map_err(|it| ErrorData::internal_error(it.to_string(), None))?
+    }
+}
+
+fn declaration(tool: &ToolDefinition) -> Tool {
+    let schema = tool.schema.as_object().cloned().unwrap_or_default();
+    let mut declared = Tool::new(tool.name, tool.description, schema);
+    declared.annotations = tool.read_only.then(|| ToolAnnotations::new().read_only(true));
+    declared
+}
+
+/// Serves every tool of `table` on stdin and stdout, until the client closes stdin.
+pub fn serve(name: &'static str, table: ToolTable, places: &Places) -> Result<()> {
+    let server = McpServer { name, table: table.into(), places: places.clone() };
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        match server.serve(rmcp::transport::stdio()).await {
+            Err(rmcp::service::ServerInitializeError::ConnectionClosed(_)) => {}
+            running => drop(running?.waiting().await?),
+        }
+        Ok(())
+    })
+}
+
+#[cfg(test)]
+mod tests;
