@@ -1,11 +1,11 @@
-//! `export`.
+//! `export`: writes a meeting's HTML export to a file or to stdout.
 
-use std::io::{IsTerminal, Write};
+use std::io::{BufWriter, IsTerminal, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use pi_brainstorm::html;
+use pi_brainstorm::html::HtmlExport;
 use pi_brainstorm::record::MeetingsDir;
 use serde_json::json;
 use shared::cli::{Answer, Ui};
@@ -13,9 +13,9 @@ use shared::files::{self, WriteMode};
 use shared::{Places, Problem, links};
 
 use super::record::MeetingArg;
-use super::show::{ShownMeeting, batched};
+use super::show::ShownMeeting;
 
-const PAGE: &str = "meeting.html";
+const DEFAULT_FILE: &str = "meeting.html";
 
 #[derive(Debug, Args)]
 pub struct Export {
@@ -34,8 +34,8 @@ impl Export {
         let record = self.meeting.open(places)?;
         let (ShownMeeting { heading, conclusion, report, rows }, body) =
             (ShownMeeting::read(&record, ui)?, record.bodies(ui)?);
-        let mut html =
-            batched(html::render(&heading.about, &rows, &body, report.as_ref(), conclusion.as_deref()));
+        let (report, conclusion) = (report.as_ref(), conclusion.as_deref());
+        let html = HtmlExport { info: &heading.about, rows: &rows, body: &body, report, conclusion };
         let path = match &self.output {
             Some(file) => {
                 let path = places.resolve(file);
@@ -50,22 +50,22 @@ impl Export {
                     let hint = "end the name in .html, or write it outside .pi-meetings";
                     return Err(Problem::new("unsafePath", message).hint(hint).into());
                 }
-                let mut write =
-                    |out: &mut dyn Write| html.try_for_each(|piece| out.write_all(piece.as_bytes()));
                 if is_device {
                     // A pipe or a device is written to, not replaced.
-                    let written = std::fs::File::create(&path).and_then(|mut device| write(&mut device));
+                    let written = std::fs::File::create(&path)
+                        .map(BufWriter::new)
+                        .and_then(|mut out| html.write(&mut out).and_then(|()| out.flush()));
                     written.with_context(|| format!("cannot write {}", path.display()))?;
                 } else {
-                    files::write_atomic_with(&file, WriteMode::Durable, write)?;
+                    files::write_atomic_with(&file, WriteMode::Durable, |out| html.write(out))?;
                 }
                 path
             }
             None if ui.is_json() || std::io::stdout().is_terminal() => {
-                record.put(PAGE, html)?;
-                record.path().join(PAGE)
+                record.put(DEFAULT_FILE, |out| html.write(out))?;
+                record.path().join(DEFAULT_FILE)
             }
-            None => return html.try_for_each(|piece| ui.raw(piece.as_bytes())).map(|()| Answer::Yes),
+            None => return ui.stream(|out| html.write(out)).map(|()| Answer::Yes),
         };
         ui.report(&json!({ "path": path }), |_| path.display().to_string())?;
         Ok(Answer::Yes)

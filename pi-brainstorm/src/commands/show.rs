@@ -108,7 +108,7 @@ impl ShownMeeting {
         let start = format!("{}\n{facts}\nTopic: {}\n", bold(about.heading()), names::line(&about.topic));
         let entry = move |row: &IndexRow| {
             let first =
-                names::line(&format!("[{}] {} · {} — {}", row.id, row.speaker, row.phase, row.gist()));
+                names::line(&format!("[{}] {} · {} — {}", row.id, row.speaker, row.phase, row.headline()));
             let mut out = format!("\n{}\n", bold(first));
             // Indented, so that no line of a body stands where an entry's first line does.
             for line in body(row).trim_end().lines().map(str::trim_end) {
@@ -120,7 +120,7 @@ impl ShownMeeting {
             Some(report) if report.state == MeetingStatus::Concluded => format!("\n{}", report.markdown()),
             Some(report) => {
                 let absences: Vec<_> = report.absences.iter().map(|absence| format!("\n{absence}")).collect();
-                format!("{}\n{}\n\n{}", absences.concat(), report.explanation, report.bill_table())
+                format!("{}\n{}\n\n{}", absences.concat(), report.explanation, report.cost_table())
             }
             None => self.conclusion.as_ref().map(|text| format!("\n{text}")).unwrap_or_default(),
         };
@@ -129,7 +129,7 @@ impl ShownMeeting {
 }
 
 /// `pieces` joined into fewer, each worth a write.
-pub fn batched(mut pieces: impl Iterator<Item = String>) -> impl Iterator<Item = String> {
+fn batched(mut pieces: impl Iterator<Item = String>) -> impl Iterator<Item = String> {
     std::iter::from_fn(move || {
         let mut batch = pieces.next()?;
         while batch.len() < 64 << 10

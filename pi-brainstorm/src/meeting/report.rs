@@ -66,7 +66,8 @@ pub struct Position {
     pub confidence: Option<u8>,
     pub because: Option<String>,
     /// Positions that are one answer have one number, from 1, in the order in which they first came up.
-    pub camp: Option<usize>,
+    #[serde(rename = "camp")]
+    pub group: Option<usize>,
     pub cut_off: Option<String>,
 }
 
@@ -146,23 +147,25 @@ impl MeetingReport {
         let mut seats: Vec<SeatReport> =
             (0..state.setup.seats.len()).map(|seat| SeatReport::new(state, seat, &camps)).collect();
         let finals: Vec<&Position> =
-            seats.iter().filter_map(SeatReport::last).filter(|last| last.camp.is_some()).collect();
-        let votes = |camp| finals.iter().filter(|last| last.camp == camp).count();
+            seats.iter().filter_map(SeatReport::last).filter(|last| last.group.is_some()).collect();
+        let votes = |camp| finals.iter().filter(|last| last.group == camp).count();
         let leads = |last: &&&Position| {
-            votes(last.camp) >= seats.len().min(2)
-                && finals.iter().all(|other| other.camp == last.camp || votes(other.camp) < votes(last.camp))
+            votes(last.group) >= seats.len().min(2)
+                && finals
+                    .iter()
+                    .all(|other| other.group == last.group || votes(other.group) < votes(last.group))
         };
         let (camp, majority) =
-            finals.iter().find(leads).map(|last| (last.camp, last.position.clone())).unwrap_or_default();
+            finals.iter().find(leads).map(|last| (last.group, last.position.clone())).unwrap_or_default();
         for seat in &mut seats {
-            seat.dissents = seat.last().is_some_and(|last| camp.is_none() || last.camp != camp);
+            seat.dissents = seat.last().is_some_and(|last| camp.is_none() || last.group != camp);
         }
         let conclusion =
             state.facilitated(TurnRole::Conclusion).filter(|_| status == MeetingStatus::Concluded);
         let (at, done) = (state.step_name(state.step), state.step_name(state.completed()));
         let why = stop_reason.map(StopReason::explain).unwrap_or_default();
         let unreadable =
-            match seats.iter().filter_map(SeatReport::last).filter(|last| last.camp.is_none()).count() {
+            match seats.iter().filter_map(SeatReport::last).filter(|last| last.group.is_none()).count() {
                 0 => String::new(),
                 n => format!(
                     " The last reply of {} stated no position that could be read.",
@@ -206,19 +209,19 @@ impl SeatReport {
             position: turn.stance.position.clone(),
             confidence: turn.stance.confidence,
             because: turn.stance.because.as_ref().map(|why| name_peers(state, &text::one_line(why, 600))),
-            camp: state.camp(turn).map(|camp| camps[&camp]),
+            group: state.camp(turn).map(|camp| camps[&camp]),
             cut_off: turn.cut_off.clone(),
         };
         let positions: Vec<Position> = state.answers_of(seat).map(position).collect();
-        let stated: Vec<&Position> = positions.iter().filter(|position| position.camp.is_some()).collect();
-        let last_move = stated.windows(2).rfind(|pair| pair[0].camp != pair[1].camp).map(|pair| pair[1]);
+        let stated: Vec<&Position> = positions.iter().filter(|position| position.group.is_some()).collect();
+        let last_move = stated.windows(2).rfind(|pair| pair[0].group != pair[1].group).map(|pair| pair[1]);
         let (who, model) =
             (&state.setup.seats[seat], state.answers_of(seat).rev().find_map(|turn| turn.model.as_ref()));
         Self {
             name: who.display_name.clone(),
             peer: state.peer(seat),
             model: model.unwrap_or(&who.model).clone(),
-            moved: stated.first().zip(stated.last()).map(|(first, last)| first.camp != last.camp),
+            moved: stated.first().zip(stated.last()).map(|(first, last)| first.group != last.group),
             because: last_move.or(stated.last().copied()).and_then(|position| position.because.clone()),
             dissents: false,
             usage: state.spent(|turn| turn.role == TurnRole::Seat && turn.seat == Some(seat)),

@@ -62,7 +62,7 @@ impl MeetingReport {
     fn movement(&self) -> String {
         let mut out = String::new();
         for seat in &self.seats {
-            let mut stated = seat.positions.iter().filter(|position| position.camp.is_some());
+            let mut stated = seat.positions.iter().filter(|position| position.group.is_some());
             let (first, last) = (stated.next(), stated.next_back());
             let how = match (first, last) {
                 (Some(first), Some(last)) if first.key() != last.key() => {
@@ -84,7 +84,7 @@ impl MeetingReport {
     }
 
     /// The cells of the bill: a header, each seat, the facilitator and the total.
-    pub fn bill(&self) -> Vec<[String; 7]> {
+    pub fn cost_rows(&self) -> Vec<[String; 7]> {
         let row = |name: &str, model: &str, usage: &ChatUsage| {
             let about = if usage.estimated { "~" } else { "" };
             let cost = usage.cost.map_or_else(|| "unknown".into(), |cost| format!("${cost:.4}"));
@@ -104,8 +104,8 @@ impl MeetingReport {
     }
 
     /// The bill as a Markdown table whose columns also line up as plain text.
-    pub fn bill_table(&self) -> String {
-        let mut rows = self.bill();
+    pub fn cost_table(&self) -> String {
+        let mut rows = self.cost_rows();
         let widths: [usize; 7] = std::array::from_fn(|column| {
             rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0)
         });
@@ -118,7 +118,7 @@ impl MeetingReport {
     }
 
     /// What the checks found, if there was anything to check.
-    pub fn quote_note(&self) -> Option<String> {
+    pub fn quote_check(&self) -> Option<String> {
         let missing = self.quotes.iter().filter(|quote| quote.entry.is_none()).count();
         let found =
             if missing == 0 { "all were found".into() } else { format!("{missing} could not be found") };
@@ -135,14 +135,14 @@ impl MeetingReport {
             self.explanation,
             self.synthesis()
         );
-        out.extend(self.quote_note().map(|note| note + "\n\n"));
+        out.extend(self.quote_check().map(|note| note + "\n\n"));
         let _ = write!(out, "## Dissent\n\n{}\n## Who moved\n\n{}\n", self.dissent(), self.movement());
         if !self.absences.is_empty() {
             out += "## Absences\n\n";
             out.extend(self.absences.iter().map(|absence| format!("- {absence}\n")));
             out += "\n";
         }
-        format!("{out}## Cost\n\n{}", self.bill_table())
+        format!("{out}## Cost\n\n{}", self.cost_table())
     }
 
     /// The conclusion in at most `room` tokens, of which the dissent is sure of a third.

@@ -135,7 +135,9 @@ impl Meeting {
         self.announce_all(host)?;
         if reason.status() == MeetingStatus::Concluded {
             let report = report::MeetingReport::new(&self.record, &self.state, Some(reason));
-            self.record.put(CONCLUSION, [&*shared::text::printable(&report.markdown())])?;
+            self.record.put(CONCLUSION, |out| {
+                out.write_all(shared::text::printable(&report.markdown()).as_bytes())
+            })?;
         }
         self.log(JournalEvent::Stop { reason })
     }

@@ -58,13 +58,13 @@ impl IndexRow {
     }
 
     /// The title, or else the summary.
-    pub fn gist(&self) -> &str {
+    pub fn headline(&self) -> &str {
         self.title.as_deref().filter(|title| !title.is_empty()).unwrap_or(&self.summary)
     }
 
     /// What an entry's file begins with.
     pub fn heading(&self) -> String {
-        format!("# {} ({}): {}\n\n", self.speaker, self.phase, self.gist())
+        format!("# {} ({}): {}\n\n", self.speaker, self.phase, self.headline())
     }
 
     /// What the speaker wrote: this row's file without its heading, unless that is lost.

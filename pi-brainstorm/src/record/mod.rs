@@ -11,13 +11,14 @@ mod meetings_dir;
 pub mod names;
 mod repair;
 
-use std::io::Read;
+use std::io::{self, Read, Write};
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::{Map, Value};
+use shared::files::WriteMode;
 use shared::folder::Folder;
 use shared::lock::Lock;
 use shared::{Observer, Problem, files, text};
@@ -108,9 +109,9 @@ impl MeetingRecord {
     }
 
     /// Writes a file that follows from the record, such as the conclusion.
-    pub fn put(&self, name: &str, pieces: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Result<()> {
+    pub fn put(&self, name: &str, content: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
         let _lock = self.lock(WRITE_LOCK, PATIENCE)?;
-        self.folder.replace(name, pieces)
+        self.folder.replace_with(name, WriteMode::Durable, content)
     }
 
     fn header(&self) -> Result<Option<BlackboardHeader>> {

@@ -98,9 +98,14 @@ impl Ui {
 
     /// Writes exact bytes to stdout.
     pub fn raw(&self, bytes: &[u8]) -> Result<()> {
+        self.stream(|out| out.write_all(bytes))
+    }
+
+    /// As [`Self::raw`], for output that is too large to hold in memory.
+    pub fn stream(&self, content: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
         self.clear_bar();
-        let mut out = io::stdout().lock();
-        match out.write_all(bytes).and_then(|()| out.flush()) {
+        let mut out = io::BufWriter::with_capacity(64 << 10, io::stdout().lock());
+        match content(&mut out).and_then(|()| out.flush()) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(anyhow::Error::msg(OutputClosed)),
             other => Ok(other?),
         }

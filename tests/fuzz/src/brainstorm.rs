@@ -78,7 +78,10 @@ fn new_record(scratch: &Scratch) -> MeetingRecord {
 
 /// The page has no element that runs or fetches anything, and no link but to the web or to itself.
 #[track_caller]
-fn assert_inert(html: &str) {
+fn assert_inert(export: &html::HtmlExport) {
+    let mut bytes = Vec::new();
+    export.write(&mut bytes).unwrap();
+    let html = str::from_utf8(&bytes).unwrap();
     assert_printable(html);
     let body = html.split_once("<body>").expect("a body").1;
     for tag in body.split('<').skip(1).map(|rest| rest.split_once('>').expect("a whole tag").0) {
@@ -99,7 +102,14 @@ pub fn page(input: &[u8]) {
     static ABOUT: LazyLock<pi_brainstorm::record::MeetingInfo> =
         LazyLock::new(|| new_record(&Scratch::new()).about().unwrap());
     let [markdown] = parts(input);
-    assert_inert(&html::render(&ABOUT, &[], &|_| String::new(), None, Some(&markdown)).collect::<String>());
+    let body = &|_: &_| String::new();
+    assert_inert(&html::HtmlExport {
+        info: &ABOUT,
+        rows: &[],
+        body,
+        report: None,
+        conclusion: Some(&markdown),
+    });
 }
 
 /// An entry reads back as it was written, also through an index that was made again from the files.
@@ -139,7 +149,8 @@ pub fn meeting(input: &[u8]) {
     if let (Ok(about), Ok(index), Ok(body)) =
         (record.about(), record.index(usize::MAX), record.bodies(&Silent))
     {
-        assert_inert(&html::render(&about, &index.rows, &body, report.as_ref(), None).collect::<String>());
+        let (rows, report) = (&index.rows, report.as_ref());
+        assert_inert(&html::HtmlExport { info: &about, rows, body: &body, report, conclusion: None });
     }
     report.map(|report| report.markdown());
     if let Ok(first) = meeting::repair(&record) {
