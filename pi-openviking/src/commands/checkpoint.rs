@@ -89,7 +89,7 @@ impl Args {
         if let CheckpointAction::Show { id, .. } = &action {
             return show(cx, &chain, id.as_deref().unwrap_or_default().trim());
         }
-        let standing = chain.standing(&env, &session_id);
+        let standing = chain.status(&env, &session_id);
         let line = |it: &StoredCheckpoint| {
             format!(
                 "\n{}  {}  {}",
@@ -154,7 +154,7 @@ pub fn rows(standing: &CheckpointStatus) -> Vec<(&'static str, String)> {
                 "",
                 "hint: fix the cause, then run `pi-openviking checkpoint retry` or `/viking retry`".into(),
             ));
-        } else if let Some(setback) = &standing.setback {
+        } else if let Some(setback) = &standing.retry {
             rows.push(("", format!("next try from {}", setback.retry_at)));
             rows.extend(setback.failure.hint.as_ref().map(|hint| ("", format!("hint: {hint}"))));
         }

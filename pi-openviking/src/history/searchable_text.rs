@@ -1,4 +1,4 @@
-//! What an entry says, as search may see it: masked, and without what a program injected.
+//! The text of an entry that search may see: masked, and without what a program injected.
 
 use std::borrow::Cow;
 
@@ -8,10 +8,10 @@ use crate::mask::{EnvWords, Sensitivity};
 use crate::session::entry::{self, Entry, EntryPart, OutputSource, Speaker};
 use crate::session::masking;
 
-/// Long entries are ranked in passages, so that words count more where they stand close together.
+/// Long entries are ranked in passages, so that words count more when they are close together.
 const PASSAGE_BYTES: usize = 3000;
-/// Elements that we, or Pi, put into a message.
-const INJECTED: [&str; 3] = ["openviking-context", "openviking-checkpoint", "skill name="];
+/// The opening tags of the blocks that we or Pi inject into a message.
+const INJECTED_TAGS: [&str; 3] = ["openviking-context", "openviking-checkpoint", "skill name="];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -20,7 +20,7 @@ pub enum TextRole {
     Assistant,
     /// What a tool or a shell command printed.
     Output,
-    /// The same, where it failed.
+    /// The output of a tool or shell command that failed.
     Error,
     /// A summary, a session's name, or an extension's card.
     Note,
@@ -36,7 +36,7 @@ impl std::fmt::Display for TextRole {
 pub struct SearchableText {
     pub role: TextRole,
     pub text: String,
-    /// What it read from a `.env` file or wrote to one, which other entries may repeat.
+    /// The values that the entry read from a `.env` file or wrote to one, which other entries may repeat.
     pub env_words: EnvWords,
 }
 
@@ -80,7 +80,7 @@ impl SearchableText {
         Some(found).filter(|found| !found.text.is_empty())
     }
 
-    /// Adds a text, or the argument of a call that has this name.
+    /// Masks and appends `text`. `argument` is its name if it is an argument of a tool call.
     fn add(&mut self, argument: Option<&str>, text: &str, sensitivity: Sensitivity) {
         let text = without_injected(text);
         let text = match argument {
@@ -92,7 +92,7 @@ impl SearchableText {
         }
     }
 
-    /// The text in pieces that end at a line's end where they can.
+    /// The text in passages, each of which ends at a line break or a space where possible.
     pub fn passages(&self) -> impl Iterator<Item = &str> {
         let mut rest = &self.text[..];
         std::iter::from_fn(move || {
@@ -110,24 +110,24 @@ impl SearchableText {
 
 fn without_injected(text: &str) -> Cow<'_, str> {
     let (mut kept, mut copied) = (String::new(), 0);
-    let mut elements = INJECTED.to_vec();
+    let mut tags = INJECTED_TAGS.to_vec();
     for at in memchr::memchr_iter(b'<', text.as_bytes()) {
         let rest = &text[at + 1..];
-        let Some(which) = elements.iter().position(|name| at >= copied && rest.starts_with(name)) else {
+        let Some(which) = tags.iter().position(|name| at >= copied && rest.starts_with(name)) else {
             continue;
         };
-        let closing = format!("</{}>", elements[which].trim_end_matches(" name="));
+        let closing = format!("</{}>", tags[which].trim_end_matches(" name="));
         if let Some(end) = rest.find(&closing) {
             kept.push_str(&text[copied..at]);
             copied = at + 1 + end + closing.len();
         } else {
-            elements.remove(which);
+            tags.remove(which);
         }
     }
     if copied == 0 { text.into() } else { (kept + &text[copied..]).into() }
 }
 
-/// What a passage calls itself, such as `TypeError` or `fix`, before a colon at its very start.
+/// The word or two before a colon at the very start of a passage, such as `TypeError` or `fix`.
 pub fn label(passage: &str) -> &str {
     let head = &passage[..passage.floor_char_boundary(40)];
     let before = head.split_once(": ").or_else(|| head.split_once('：')).map_or("", |split| split.0);

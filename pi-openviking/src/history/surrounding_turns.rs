@@ -1,4 +1,4 @@
-//! The turns around a hit, read from Pi's file.
+//! Reads the entries around a search hit from its session file.
 
 use std::path::{Path, PathBuf};
 
@@ -37,7 +37,7 @@ pub struct ShownEntry {
     pub timestamp: Option<String>,
     pub role: TextRole,
     pub text: String,
-    /// It is the last reply of the hit's turn, which tells how that ended.
+    /// The entry is the last reply of the hit's turn, which says how that turn ended.
     pub is_outcome: bool,
 }
 
@@ -62,9 +62,9 @@ impl SurroundingTurns {
     ) -> Result<Self> {
         for file in index::sessions(env, scope, observer) {
             if file.about.is_some_and(|about| about.id == address.session_id)
-                && let Some(around) = Self::read(env, &file.path, &address.entry_id, for_model, None)?
+                && let Some(turns) = Self::read(env, &file.path, &address.entry_id, for_model, None)?
             {
-                return Ok(around);
+                return Ok(turns);
             }
         }
         let problem = Problem::new("notFound", format!("no past session has {address}"));
@@ -73,8 +73,8 @@ impl SurroundingTurns {
             .into())
     }
 
-    /// `for_model` leaves out the entries that the user took out of the context. Without the
-    /// session's `env_words`, all of it is read to find them.
+    /// `for_model` leaves out the entries that the user edited or removed. A caller that has the session's
+    /// `env_words` passes them, which saves collecting them again.
     pub fn read(
         env: &Env,
         file: &Path,
@@ -89,11 +89,12 @@ impl SurroundingTurns {
         )?;
         let Some(hit) = session.tree.find(entry_id) else { return Ok(None) };
         let entries = session.entries();
-        let mut is_below = vec![false; entries.len()];
+        let mut is_descendant = vec![false; entries.len()];
         for index in session.tree.parents_first() {
-            is_below[index] = index == hit || entries[index].parent().is_some_and(|parent| is_below[parent]);
+            is_descendant[index] =
+                index == hit || entries[index].parent().is_some_and(|parent| is_descendant[parent]);
         }
-        let branch = session.tree.branch(is_below.iter().rposition(|&below| below));
+        let branch = session.tree.branch(is_descendant.iter().rposition(|&it| it));
         let at = branch.iter().position(|&index| index == hit).unwrap_or_default();
         let edits = (0..entries.len()).filter(|_| for_model).map(|index| session.edit_target(index));
         let edited: Vec<usize> = edits.filter_map(Result::transpose).collect::<Result<_>>()?;
@@ -128,7 +129,7 @@ impl SurroundingTurns {
     }
 }
 
-fn shown(session: &Session, index: usize, whole: bool, env_words: &EnvWords) -> Result<Option<ShownEntry>> {
+fn shown(session: &Session, index: usize, is_hit: bool, env_words: &EnvWords) -> Result<Option<ShownEntry>> {
     session.with_entry(index, |entry| {
         let mut source = None;
         if let (Some(call), Some(step)) = (entry.answered_call(), session.entries()[index].step()) {
@@ -138,7 +139,7 @@ fn shown(session: &Session, index: usize, whole: bool, env_words: &EnvWords) -> 
             |SearchableText { role, text, .. }| {
                 let mut text = env_words.mask(&text).into_owned();
                 let kept = shared::text::head(&text, NEIGHBOUR_CHARS).len();
-                if !whole && kept < text.len() {
+                if !is_hit && kept < text.len() {
                     text.replace_range(kept.., "…");
                 }
                 let timestamp = entry.time.as_deref().map(Into::into);

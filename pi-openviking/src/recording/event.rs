@@ -1,4 +1,4 @@
-//! Events: the unit that is stored. One holds a part of a Pi entry, or a fact of our own.
+//! Events, the unit of storage. Each holds a part of a Pi entry, or data of our own such as a checkpoint.
 
 use serde::Serialize;
 use serde_json::json;
@@ -36,7 +36,7 @@ impl Event {
         Self { id, text }
     }
 
-    /// Accepts bytes from a server only if they prove to be the event `id`. The error says why not.
+    /// Accepts bytes from a server only if they are a valid event with this `id`. The error says why not.
     pub fn check(id: &str, bytes: Vec<u8>) -> Result<Self, &'static str> {
         let text = String::from_utf8(bytes).map_err(|_| "it is not UTF-8")?;
         let value = canonical::parse_event(&text).map_err(|_| "it is not JSON")?;
@@ -53,7 +53,7 @@ impl Event {
         Ok(Self { id: id.into(), text })
     }
 
-    /// The id of the entry that it is part of, if that is one of this session's.
+    /// The id of the entry that the event is part of, if it belongs to this session.
     pub fn entry_in(&self, session_id: &str) -> Option<String> {
         let value = self.value();
         let source = value.get("source").filter(|it| it.text("sessionId").as_deref() == Some(session_id))?;
@@ -82,7 +82,7 @@ fn derived_id(event: &Value) -> Option<String> {
     }
 }
 
-/// Puts an entry together again from all its events, in any order. `None` if some are missing.
+/// Rebuilds an entry from all its events, in any order. `None` if some are missing.
 pub fn rebuild(events: &[Event]) -> Option<Value<'_>> {
     let mut values: Vec<Value> = events.iter().map(Event::value).collect();
     let position = |event: &Value| event.get("source").and_then(|source| source.count("partIndex"));

@@ -22,26 +22,23 @@ pub fn hash_of(value: &(impl Serialize + ?Sized)) -> String {
 
 /// The id of one part of a Pi entry.
 pub fn event_id(session: &str, entry: &str, part_type: &str, part_index: u64) -> String {
-    let mut text = open_list("pi-openviking/recorded-event", &["pi", session, entry, part_type]);
-    text.push(',');
-    text.push_str(&part_index.to_string());
-    text.push(']');
-    prefixed("evt_", text.as_bytes())
+    let items = ["pi", session, entry, part_type];
+    list_id("evt_", "pi-openviking/recorded-event", &items, Some(part_index))
 }
 
 /// The id of an event that this program makes itself, such as a note or a checkpoint.
 pub fn own_event_id(source_id: &str, source_type: &str) -> String {
-    listed("evt_", "pi-openviking/recorded-event", &["pi-openviking", source_id, source_type])
+    list_id("evt_", "pi-openviking/recorded-event", &["pi-openviking", source_id, source_type], None)
 }
 
 /// The id of the turn that the user message `entry` opens.
 pub fn turn_id(session: &str, entry: &str) -> String {
-    listed("turn_", "pi-openviking/turn", &[session, entry])
+    list_id("turn_", "pi-openviking/turn", &[session, entry], None)
 }
 
 /// The id of the step that the assistant message `entry` opens.
 pub fn step_id(session: &str, entry: &str) -> String {
-    listed("step_", "pi-openviking/step", &[session, entry])
+    list_id("step_", "pi-openviking/step", &[session, entry], None)
 }
 
 /// Whether `id` is `prefix` and 64 lowercase hex digits, and so is safe to put in a URI.
@@ -51,14 +48,8 @@ pub fn is_id(prefix: &str, id: &str) -> bool {
     })
 }
 
-fn listed(prefix: &str, domain: &str, items: &[&str]) -> String {
-    let mut text = open_list(domain, items);
-    text.push(']');
-    prefixed(prefix, text.as_bytes())
-}
-
-/// `[domain,1,items...` written directly: these ids are made several times for every event.
-fn open_list(domain: &str, items: &[&str]) -> String {
+/// Hashes `[domain,1,items...,number]`. It writes that JSON directly, since every event needs several ids.
+fn list_id(prefix: &str, domain: &str, items: &[&str], number: Option<u64>) -> String {
     let mut text = String::with_capacity(160);
     text.push('[');
     write_string(domain, &mut text);
@@ -67,7 +58,9 @@ fn open_list(domain: &str, items: &[&str]) -> String {
         text.push(',');
         write_string(item, &mut text);
     }
-    text
+    text.extend(number.map(|number| format!(",{number}")));
+    text.push(']');
+    prefixed(prefix, text.as_bytes())
 }
 
 fn prefixed(prefix: &str, bytes: &[u8]) -> String {

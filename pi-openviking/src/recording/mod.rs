@@ -1,4 +1,4 @@
-//! The lossless record of Pi sessions on a server: storing it, proving it and getting it back.
+//! The lossless record of Pi sessions on a server: storing, verifying and restoring it.
 
 pub mod archive;
 pub mod canonical;

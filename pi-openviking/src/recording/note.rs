@@ -1,4 +1,4 @@
-//! Notes: what a session file holds and its events do not, so that it can be restored as it was.
+//! Notes store what a session file holds and its events do not, so that it can be restored exactly.
 //!
 //! The header is one note. An entry needs one only if it does not follow its parent in the file, or
 //! if its line says more than its events can. An ordinary turn needs none. A note's id is the hash
@@ -21,7 +21,7 @@ pub enum Note {
         entry_id: String,
         /// The entry before it in the file.
         after: Option<String>,
-        /// Its line as Pi wrote it, last, after any damaged lines. Empty if its events say it all.
+        /// Any damaged lines before the entry, then its own raw line. Empty if its events lose nothing.
         lines: Vec<String>,
     },
 }
@@ -47,7 +47,7 @@ impl Note {
         let note = Self::Entry {
             entry_id: session.tree.id(index).into(),
             after: index.checked_sub(1).map(|before| session.tree.id(before).into()),
-            lines: if entry.needs_its_lines() { session.lines_up_to(index)? } else { Vec::new() },
+            lines: if entry.needs_raw_lines() { session.raw_lines(index)? } else { Vec::new() },
         };
         Ok(Some(note.event(&session.header)))
     }
@@ -59,7 +59,7 @@ impl Note {
 
     fn event(&self, header: &SessionHeader) -> Event {
         let payload = NotePayload { schema_version: 1, note: self };
-        let began = header.timestamp.as_deref().unwrap_or_default();
-        Event::own(&hash_of(&(&header.id, began, &payload)), "session-note", None, began, &payload)
+        let started = header.timestamp.as_deref().unwrap_or_default();
+        Event::own(&hash_of(&(&header.id, started, &payload)), "session-note", None, started, &payload)
     }
 }

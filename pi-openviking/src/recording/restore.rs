@@ -1,4 +1,4 @@
-//! Rebuilding a session file from the server alone.
+//! Rebuilds a session file from the server alone.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, HashSet};
@@ -18,9 +18,9 @@ pub struct RestoredSession {
     spool: Spool,
     /// The lines of each entry, in file order.
     lines: Vec<Span>,
-    /// The header is the session's own. One that only the original recorded gets a new header.
+    /// False if only the original extension recorded the session, which stored no header, so one was made up.
     pub has_own_header: bool,
-    /// What the server lacks or holds damaged, and so the file lacks too.
+    /// Descriptions of what is missing or damaged on the server, and so is missing from the file.
     pub gaps: Vec<String>,
 }
 
@@ -29,7 +29,7 @@ impl RestoredSession {
         self.lines.len()
     }
 
-    /// Hands over the file, piece by piece.
+    /// Passes the file to `write`, an entry at a time.
     pub fn write(&mut self, mut write: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
         write(format!("{}\n", self.header).as_bytes())?;
         self.lines.iter().try_for_each(|&span| write(&self.spool.get(span)?))
@@ -53,13 +53,13 @@ pub fn restore(record: &SessionRecord, project: &Path, observer: &dyn Observer) 
     // The ids of the note and the events of each entry.
     let (mut note_ids, mut by_entry) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
     let mut notes = Download::of(record.notes(), observer)?;
-    each_sound(&mut notes, &mut gaps, |event| match Note::read(&event) {
+    each_valid(&mut notes, &mut gaps, |event| match Note::read(&event) {
         Some(Note::Header { line }) => headers.push(line),
         Some(Note::Entry { entry_id, .. }) => drop(note_ids.insert(entry_id, event.id)),
         None => {}
     })?;
     let mut events = Download::of(record.events(), observer)?;
-    each_sound(&mut events, &mut gaps, |event| {
+    each_valid(&mut events, &mut gaps, |event| {
         if let Some(id) = event.entry_in(&record.session_id) {
             by_entry.entry(id).or_default().push(event.id);
         }
@@ -77,7 +77,7 @@ pub fn restore(record: &SessionRecord, project: &Path, observer: &dyn Observer) 
         let parts: Vec<_> =
             parts.iter().filter_map(|id| events.get(id).transpose()).collect::<Result<_>>()?;
         let note = note_ids.remove(&id).map(|id| notes.get(&id)).transpose()?.flatten();
-        match row(&id, &parts, note.as_ref().and_then(Note::read), &mut spool)? {
+        match to_row(&id, &parts, note.as_ref().and_then(Note::read), &mut spool)? {
             Some(row) => rows.push(row),
             None => gaps.push(format!("entry {id} lacks some of its parts")),
         }
@@ -89,22 +89,22 @@ pub fn restore(record: &SessionRecord, project: &Path, observer: &dyn Observer) 
     gaps.sort();
     gaps.dedup();
 
-    // There are several only if copies of the file differ. The oldest is the one that Pi wrote.
-    let began = |line: &String| Some(canonical::parse(line).ok()?.value.text("timestamp")?.into_owned());
-    let header = headers.into_iter().min_by_key(began);
+    // There are several headers only if copies of the file differ. The oldest is the one that Pi wrote.
+    let started = |line: &String| Some(canonical::parse(line).ok()?.value.text("timestamp")?.into_owned());
+    let header = headers.into_iter().min_by_key(started);
     let has_own_header = header.is_some();
     let header = header.unwrap_or_else(|| {
-        let began = rows.first().map_or_else(shared::clock::now, |row| row.timestamp.clone());
+        let started = rows.first().map_or_else(shared::clock::now, |row| row.timestamp.clone());
         let cwd = project.to_string_lossy();
-        json!({ "type": "session", "version": 3, "id": record.session_id, "timestamp": began, "cwd": cwd })
+        json!({ "type": "session", "version": 3, "id": record.session_id, "timestamp": started, "cwd": cwd })
             .to_string()
     });
     let lines = file_order(&rows).into_iter().map(|index| rows[index].lines).collect();
     Ok(RestoredSession { header, spool, lines, has_own_header, gaps })
 }
 
-/// Hands over every sound event, in the order of their ids. A damaged one is a gap.
-fn each_sound(download: &mut Download, gaps: &mut Vec<String>, mut take: impl FnMut(Event)) -> Result<()> {
+/// Calls `take` with every valid event, in the order of their ids. A damaged one is added to `gaps`.
+fn each_valid(download: &mut Download, gaps: &mut Vec<String>, mut take: impl FnMut(Event)) -> Result<()> {
     for id in download.ids() {
         match download.get(&id) {
             Ok(event) => event.into_iter().for_each(&mut take),
@@ -114,7 +114,12 @@ fn each_sound(download: &mut Download, gaps: &mut Vec<String>, mut take: impl Fn
     Ok(())
 }
 
-fn row(id: &str, events: &[Event], note: Option<Note>, spool: &mut Spool) -> Result<Option<RestoredEntry>> {
+fn to_row(
+    id: &str,
+    events: &[Event],
+    note: Option<Note>,
+    spool: &mut Spool,
+) -> Result<Option<RestoredEntry>> {
     let Some(entry) = event::rebuild(events) else { return Ok(None) };
     let named_parent = entry.text("parentId").map(String::from);
     let timestamp = entry.text("timestamp").unwrap_or_default().into();
@@ -123,9 +128,9 @@ fn row(id: &str, events: &[Event], note: Option<Note>, spool: &mut Spool) -> Res
         Some(Note::Entry { after, lines, .. }) => (after, lines),
         _ => (named_parent.clone(), Vec::new()),
     };
-    // A noted line counts only if it is the entry that the events prove.
-    let is_proved = lines.last().is_some_and(|line| canonical::parse(line).is_ok_and(|it| it.value == entry));
-    let text = if is_proved { lines.join("\n") } else { line(entry) } + "\n";
+    // A note's raw line is used only if it parses to the entry that the events give.
+    let is_valid = lines.last().is_some_and(|line| canonical::parse(line).is_ok_and(|it| it.value == entry));
+    let text = if is_valid { lines.join("\n") } else { line(entry) } + "\n";
     let lines = spool.put(text.as_bytes())?;
     Ok(Some(RestoredEntry {
         id: id.into(),
@@ -143,8 +148,8 @@ fn line(mut entry: Value) -> String {
     Value::Object(leading.into_iter().flatten().chain(rest).collect()).to_text()
 }
 
-/// Puts each row after the one it names. With all notes there is one way; without, the older goes first.
-/// `rows` are sorted by time.
+/// Orders each row after the one that it names. With all notes the order is unique; otherwise older rows go
+/// first. `rows` must be sorted by time.
 fn file_order(rows: &[RestoredEntry]) -> Vec<usize> {
     let mut waiting: HashMap<Option<&str>, Vec<usize>> = HashMap::new();
     for (index, row) in rows.iter().enumerate() {
@@ -152,9 +157,9 @@ fn file_order(rows: &[RestoredEntry]) -> Vec<usize> {
     }
     let mut ready: BinaryHeap<_> = waiting.remove(&None).into_iter().flatten().map(Reverse).collect();
     let (mut order, mut placed) = (Vec::with_capacity(rows.len()), vec![false; rows.len()]);
-    // Those that follow a missing entry are never ready, and go on from the oldest.
-    let mut stranded = 0..rows.len();
-    while let Some(index) = ready.pop().map(|Reverse(index)| index).or_else(|| stranded.next()) {
+    // Rows that follow a missing entry never become ready, so the oldest unplaced row is taken instead.
+    let mut remaining = 0..rows.len();
+    while let Some(index) = ready.pop().map(|Reverse(index)| index).or_else(|| remaining.next()) {
         if !std::mem::replace(&mut placed[index], true) {
             order.push(index);
             ready.extend(waiting.remove(&Some(&*rows[index].id)).into_iter().flatten().map(Reverse));

@@ -1,4 +1,4 @@
-//! Proof that a server holds a session: every object is read back and compared with the file.
+//! Verifies that a server holds a session: every object is read back and compared with the file.
 //!
 //! It trusts neither the ACK file nor any cache, and sends no content.
 
@@ -28,12 +28,13 @@ pub struct VerifyReport {
     pub entries: usize,
     pub events: VerifyCounts,
     pub archives: VerifyCounts,
-    /// What `restore` needs besides the events. The original stores none; a sync adds them.
+    /// The notes, which `restore` needs besides the events. The original extension stores none; a sync adds
+    /// them.
     pub notes: VerifyCounts,
     pub damaged_lines: Vec<DamagedLine>,
 }
 
-/// Objects of one kind: how many are right, and the URIs of the others.
+/// For one kind of object, how many are correct, and the URIs of the others.
 #[derive(Debug, Default, Serialize)]
 pub struct VerifyCounts {
     pub verified: usize,
@@ -59,23 +60,23 @@ fn hash(bytes: &[u8]) -> [u8; 32] {
     Sha256::digest(bytes).into()
 }
 
-/// The hashes of what one folder holds, and how the events so far compare with them.
+/// The hashes of the objects in one folder, and the results for the events compared so far.
 struct Comparison<'r> {
-    shelf: EventStore<'r>,
+    store: EventStore<'r>,
     hashes: HashMap<String, [u8; 32]>,
-    tally: VerifyCounts,
+    counts: VerifyCounts,
 }
 
 impl<'r> Comparison<'r> {
-    fn new(shelf: EventStore<'r>, observer: &dyn Observer) -> Result<Self> {
+    fn new(store: EventStore<'r>, observer: &dyn Observer) -> Result<Self> {
         let mut hashes = HashMap::new();
-        shelf.each_object(|_| true, observer, |uri, bytes| hashes.extend([(uri, hash(&bytes))]))?;
-        Ok(Self { shelf, hashes, tally: VerifyCounts::default() })
+        store.each_object(|_| true, observer, |uri, bytes| hashes.extend([(uri, hash(&bytes))]))?;
+        Ok(Self { store, hashes, counts: VerifyCounts::default() })
     }
 
     fn add(&mut self, event: &Event) {
-        let presence = self.shelf.judge(event, |uri| self.hashes.get(uri).copied(), hash);
-        self.tally.add(presence, || format!("{}.json", stem(self.shelf.folder, &event.id)));
+        let presence = self.store.compare_with(event, |uri| self.hashes.get(uri).copied(), hash);
+        self.counts.add(presence, || format!("{}.json", stem(self.store.folder, &event.id)));
     }
 }
 
@@ -108,9 +109,9 @@ pub fn verify(
         archives.add(Presence::of(stored.get(&object.uri), &object.bytes), || object.uri);
     }
 
-    let ok = events.tally.is_sound() && archives.is_sound();
-    if !(ok && notes.tally.is_sound()) && SyncJournal::load(env, file, session.id()).audited {
-        // The next sync must not take the ACK file's word.
+    let ok = events.counts.is_sound() && archives.is_sound();
+    if !(ok && notes.counts.is_sound()) && SyncJournal::load(env, file, session.id()).audited {
+        // The next sync must not trust the ACK file.
         let _lock = sync::lock(env, session.id())?;
         let mut journal = SyncJournal::load(env, file, session.id());
         journal.distrust();
@@ -120,9 +121,9 @@ pub fn verify(
         session_id: session.id().into(),
         ok,
         entries,
-        events: events.tally,
+        events: events.counts,
         archives,
-        notes: notes.tally,
+        notes: notes.counts,
         damaged_lines: session.damaged_lines().into(),
     })
 }

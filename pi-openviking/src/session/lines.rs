@@ -1,4 +1,4 @@
-//! The lines of a session file, one in memory at a time.
+//! Reads a JSON Lines file, with one line in memory at a time.
 
 use std::borrow::Cow;
 use std::io::{BufRead, Read};
@@ -13,7 +13,7 @@ const LINE_LIMIT: u64 = 512 << 20;
 /// A line that is not blank.
 pub struct Line<'a> {
     pub offset: u64,
-    /// With its ending, if it has one.
+    /// The bytes include the line ending, if there is one.
     pub bytes: &'a [u8],
     /// How many lines were read before it, blank ones too.
     pub index: u64,
@@ -37,7 +37,7 @@ impl<'a> Line<'a> {
 /// A line as Node reads it, without its ending or a byte order mark.
 pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii();
-    // The check alone is several times faster than the lossy conversion.
+    // Validating first is several times faster than always converting lossily.
     str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
 }
 
@@ -54,7 +54,7 @@ pub struct Lines<'p, R> {
 }
 
 impl<'p, R: BufRead> Lines<'p, R> {
-    /// `reader` stands at `offset` of the file at `path`.
+    /// `reader` must be positioned at `offset` of the file at `path`.
     pub fn new(reader: R, offset: u64, path: &'p Path) -> Self {
         Self { reader, path, offset, count: 0, buffer: Vec::new() }
     }

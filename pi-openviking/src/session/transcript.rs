@@ -1,4 +1,4 @@
-//! A stretch of a session as a model may read it: masked, as the user edited it, and without what was recalled.
+//! A range of a session as a model may read it: masked, with the user's edits, and without recalled text.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -16,7 +16,7 @@ pub enum TranscriptItemKind {
     Assistant,
     Call,
     Output,
-    /// Another extension's message, or Pi's summary of an abandoned branch.
+    /// Another extension's message, or the summary of an abandoned branch.
     Aside,
     /// Text that memory already holds. It is never rendered.
     Recalled,
@@ -26,7 +26,7 @@ pub enum TranscriptItemKind {
 pub struct TranscriptItem {
     pub kind: TranscriptItemKind,
     pub text: String,
-    /// Set for an image, whose `text` only stands in for it.
+    /// The image, if this item is one. Its `text` is then a placeholder.
     pub image: Option<Image>,
     /// The day of its entry, as `YYYY-MM-DD`.
     pub day: String,
@@ -41,10 +41,10 @@ pub struct Image {
 
 #[derive(Debug, Default)]
 pub struct Transcript {
-    pub pieces: Vec<TranscriptItem>,
-    /// The entries, in it or before it, that an edit has removed or replaced.
+    pub items: Vec<TranscriptItem>,
+    /// The ids of the entries that an edit has removed or replaced, including entries outside the range.
     pub edited: Vec<String>,
-    /// For masking what is sent along with it.
+    /// The session's `.env` values, for masking any other text that is sent with the transcript.
     pub env_words: EnvWords,
 }
 
@@ -57,7 +57,7 @@ impl Transcript {
         // A range may begin between a call and its result, and masking the result takes the call.
         if let Some(step) = branch[range.clone()].iter().find_map(|&index| session.entries()[index].step()) {
             session.with_entry(step, |entry| reader.read(entry))?;
-            reader.pieces.clear();
+            reader.items.clear();
         }
         for &index in &branch[range] {
             session.with_entry(index, |entry| reader.read(entry))?;
@@ -72,9 +72,9 @@ impl Transcript {
         reader.finish()
     }
 
-    /// All of it as text, a paragraph for each piece.
+    /// The transcript as text, with a paragraph for each item.
     pub fn render(&self) -> String {
-        self.pieces.iter().filter_map(TranscriptItem::paragraph).collect::<Vec<_>>().join("\n\n")
+        self.items.iter().filter_map(TranscriptItem::paragraph).collect::<Vec<_>>().join("\n\n")
     }
 }
 
@@ -102,7 +102,7 @@ struct TranscriptReader<'e> {
     /// The new content of each edited entry by its id, or `None` if the entry was removed.
     edits: HashMap<&'e str, Option<&'e [EntryPart<'e>]>>,
     call_sources: HashMap<String, OutputSource>,
-    pieces: Vec<TranscriptItem>,
+    items: Vec<TranscriptItem>,
     env_words: EnvWords,
 }
 
@@ -112,18 +112,18 @@ impl<'e> TranscriptReader<'e> {
             EntryPart::Edit { target_id, replacement } => Some((&**target_id, replacement.as_deref())),
             _ => None,
         });
-        Self { edits: edits.collect(), call_sources: HashMap::new(), pieces: Vec::new(), env_words }
+        Self { edits: edits.collect(), call_sources: HashMap::new(), items: Vec::new(), env_words }
     }
 
     /// Masks the `.env` values last, because an entry may repeat one that only a later entry reveals.
     fn finish(self) -> Transcript {
-        let Self { edits, mut pieces, env_words, .. } = self;
-        for piece in &mut pieces {
-            if let Cow::Owned(masked) = env_words.mask(&piece.text) {
-                piece.text = masked;
+        let Self { edits, mut items, env_words, .. } = self;
+        for item in &mut items {
+            if let Cow::Owned(masked) = env_words.mask(&item.text) {
+                item.text = masked;
             }
         }
-        Transcript { pieces, edited: edits.into_keys().map(Into::into).collect(), env_words }
+        Transcript { items, edited: edits.into_keys().map(Into::into).collect(), env_words }
     }
 
     fn read(&mut self, entry: &Entry) {
@@ -186,7 +186,7 @@ impl<'e> TranscriptReader<'e> {
     fn push(&mut self, entry: &Entry, kind: TranscriptItemKind, text: &str, image: Option<Image>) {
         if !text.is_empty() {
             let (day, entry_id) = (entry.day().into(), entry.id.as_deref().unwrap_or_default().into());
-            self.pieces.push(TranscriptItem { kind, text: text.into(), image, day, entry_id });
+            self.items.push(TranscriptItem { kind, text: text.into(), image, day, entry_id });
         }
     }
 }

@@ -110,9 +110,9 @@ impl VikingStatus {
         };
         self.server_session_id = Some(format!("pi-{}", header.id));
         self.last_failure = journal.failure;
-        self.session = Some(syncer.glance(file, leaf)?);
+        self.session = Some(syncer.quick_preview(file, leaf)?);
         self.checkpoints = Some(CheckpointStatus::of(syncer.env, syncer.server.as_ref().ok(), file, leaf)?);
-        self.takeover = Some(takeover::SessionSnapshot::open(syncer.env, file, leaf)?.standing()?);
+        self.takeover = Some(takeover::SessionSnapshot::open(syncer.env, file, leaf)?.status()?);
         self.memory = memory::MemoryStatus::of(syncer.env, Some(&header.id));
         Ok(())
     }

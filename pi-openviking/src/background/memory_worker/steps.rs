@@ -73,7 +73,7 @@ impl SessionSteps<'_> {
             | (StepOutcome::Paused, step @ (StepOutcome::Waiting | StepOutcome::Advanced))
             | (step, _) => step,
         };
-        Ok((step, Some(chain.standing(env, session.id()))))
+        Ok((step, Some(chain.status(env, session.id()))))
     }
 
     /// Ends the session's pauses, and steps until nothing is left or something fails. Gives whether nothing

@@ -1,5 +1,5 @@
-//! Which of the user's edits a model saw an archive with. Its checkpoint stands in for the archive only on
-//! a branch with just those.
+//! Remembers the user's edits that an archive was summarised with. Its checkpoint is valid only on a branch
+//! with exactly those edits.
 
 use std::path::PathBuf;
 
@@ -16,12 +16,12 @@ fn path(env: &Env, session_id: &str, archive_id: &str) -> PathBuf {
     session_dir(env, session_id).join(format!("{archive_id}.edits.json"))
 }
 
-/// The edits that were applied to an archive before a model summarised it. The original applied none.
+/// The ids of the edits that were applied before a model summarised an archive. The original applied none.
 pub fn summarised_edits(env: &Env, session_id: &str, archive_id: &str) -> Vec<String> {
     read_state(&path(env, session_id, archive_id)).unwrap_or_default()
 }
 
-pub fn note(env: &Env, session: &Session, branch: &[usize], archive: &Archive) -> Result<()> {
+pub fn save(env: &Env, session: &Session, branch: &[usize], archive: &Archive) -> Result<()> {
     let edits = Outline::of(session, branch)?.edits_of(archive.entries.clone());
     if summarised_edits(env, session.id(), &archive.id) == edits {
         return Ok(());

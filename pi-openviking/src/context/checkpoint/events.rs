@@ -1,4 +1,4 @@
-//! The three kinds of event that record a checkpoint's making. Their bytes are fixed by the stored format.
+//! The request, failure and checkpoint events. Their bytes are fixed by the stored format.
 
 use std::collections::HashMap;
 
@@ -15,7 +15,7 @@ const REQUEST: &str = "checkpoint-request";
 const FAILURE: &str = "checkpoint-failure";
 const CHECKPOINT: &str = "checkpoint";
 
-/// A model's notes on a session up to the end of one archive.
+/// A model's summary of a session up to the end of one archive.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Checkpoint {
@@ -32,13 +32,13 @@ pub struct Checkpoint {
     prompt_version: String,
 }
 
-/// One try at the checkpoint of an archive.
+/// One attempt at the checkpoint of an archive.
 #[derive(Debug, Clone)]
 pub struct CheckpointAttempt {
     pub manifest: ArchiveManifest,
-    /// The checkpoint of the archive before.
+    /// The id of the previous archive's checkpoint.
     pub previous: Option<String>,
-    /// From 1.
+    /// Attempts are numbered from 1.
     pub number: u32,
 }
 
@@ -132,7 +132,7 @@ impl<'o> Sections<'o> {
         Self(sections)
     }
 
-    /// A section's bullets, or without any its whole body.
+    /// A section's bullets, or its whole body if it has none.
     pub fn items(&self, name: &str) -> Vec<String> {
         let lines = self.0.get(name).map_or(&[][..], Vec::as_slice);
         let bullets: Vec<String> =
@@ -148,7 +148,7 @@ fn bullet(line: &str) -> Option<&str> {
     unnumbered.strip_prefix(marks)?.strip_prefix(is_space).map(trim)
 }
 
-/// White space as JavaScript has it.
+/// White space as JavaScript defines it.
 fn is_space(c: char) -> bool {
     (c.is_whitespace() && c != '\u{85}') || c == '\u{feff}'
 }

@@ -1,4 +1,4 @@
-//! Making the next checkpoint, a step at a time. The caller holds the session's work lock.
+//! Generates the next checkpoint, one step per call. The caller holds the session's work lock.
 
 use anyhow::Result;
 use shared::{Problem, clock};
@@ -15,12 +15,12 @@ use crate::recording::server_storage::SessionRecord;
 use crate::session::Session;
 use crate::session::transcript::Transcript;
 
-/// What a step of background work came to.
+/// The outcome of one step of background work.
 #[derive(Debug)]
 pub enum StepOutcome {
     /// There is nothing to do.
     Idle,
-    /// There is work that has to wait.
+    /// There is work, but it waits for a retry delay to end.
     Paused,
     /// The model is at work.
     Waiting,
@@ -52,12 +52,22 @@ pub fn advance(
     if !is_requested {
         store(record, attempt.request(&clock::now()))?;
     }
-    let read = |has_begun| input(env, record, session, branch, chain, &task_id, has_begun);
+    let read = |has_begun| {
+        let archive = &chain.archives[chain.checkpoints.len()];
+        let mut transcript = Transcript::of(session, branch, archive.entries.clone())?;
+        applied_edits::save(env, session, branch, archive)?;
+        images::describe(env, record, &task_id, &mut transcript, has_begun)?;
+        let mut narratives = chain.checkpoints.iter().map(|stored| &stored.checkpoint.narrative);
+        let earlier = narratives.rfind(|narrative| !is_placeholder(narrative));
+        // The original extension did not mask what it summarised.
+        let earlier = earlier.map(|narrative| transcript.env_words.hide(narrative)).unwrap_or_default();
+        Ok(SummaryInput::new(earlier, transcript))
+    };
     let step = match summary_of(env, record, &task_id).advance(read)? {
         SummaryProgress::Running => return Ok(StepOutcome::Waiting),
         SummaryProgress::Done(overview) => {
             store(record, attempt.checkpoint(&overview, &clock::now()))?;
-            images::forget(env, record);
+            images::remove_descriptions(env, record);
             backoff.clear();
             StepOutcome::Advanced
         }
@@ -74,16 +84,14 @@ pub fn advance(
     };
     RetryFile::of_model(env).clear();
     let outcome = if matches!(step, StepOutcome::Advanced) { "completed" } else { "failed" };
-    record.client.log.decision(
-        "checkpoint_attempt",
-        outcome,
-        &[("attempt", (attempt.number as usize).into())],
-    );
+    let data = [("attempt", (attempt.number as usize).into())];
+    record.client.log.decision("checkpoint_attempt", outcome, &data);
     switch_task(env, record, None)?;
     Ok(step)
 }
 
-/// Ends any pause, and with `renew` gives a stuck archive new attempts by storing the next request.
+/// Ends any retry delay. With `renew`, it also gives a stuck archive new attempts by storing the next
+/// request.
 pub fn retry(env: &Env, record: &SessionRecord, chain: &CheckpointChain, renew: bool) -> Result<()> {
     RetryFile::of_model(env).clear();
     match &chain.next {
@@ -95,13 +103,14 @@ pub fn retry(env: &Env, record: &SessionRecord, chain: &CheckpointChain, renew: 
     Ok(())
 }
 
-/// These events hold a time, so another machine's may differ. Whichever is stored counts.
+/// Ignores conflicts: these events hold a time, so another machine's copy may differ, and the stored one
+/// wins.
 fn store(record: &SessionRecord, event: Event) -> Result<()> {
     record.events().put(&[event], None).map(drop)
 }
 
-/// Notes which task has things on the server, first removing those of any other: one that is over, or
-/// whose branch was left.
+/// Saves which task has temporary data on the server. It first removes the data of the previous task, which
+/// is finished or whose branch was left.
 fn switch_task(env: &Env, record: &SessionRecord, task_id: Option<&str>) -> Result<()> {
     let path = session_dir(env, &record.session_id).join("task.json");
     let open: Option<String> = read_state(&path).flatten();
@@ -110,7 +119,7 @@ fn switch_task(env: &Env, record: &SessionRecord, task_id: Option<&str>) -> Resu
     }
     if let Some(id) = &open {
         summary_of(env, record, id).discard()?;
-        images::discard(record, id)?;
+        images::remove_uploads(record, id)?;
     }
     Home::write_state(&path, &serde_json::to_vec(&task_id)?)
 }
@@ -123,26 +132,4 @@ fn summary_of<'a>(env: &'a Env, record: &'a SessionRecord, task_id: &'a str) -> 
         id: task_id,
         subject: &record.session_id,
     }
-}
-
-fn input(
-    env: &Env,
-    record: &SessionRecord,
-    session: &Session,
-    branch: &[usize],
-    chain: &CheckpointChain,
-    task_id: &str,
-    has_begun: bool,
-) -> Result<SummaryInput> {
-    let archive = &chain.archives[chain.checkpoints.len()];
-    let mut transcript = Transcript::of(session, branch, archive.entries.clone())?;
-    applied_edits::note(env, session, branch, archive)?;
-    images::describe(env, record, task_id, &mut transcript, has_begun)?;
-    let narratives = chain.checkpoints.iter().map(|stored| &stored.checkpoint.narrative);
-    let earlier = narratives.rev().find(|narrative| !is_placeholder(narrative));
-    // The original did not mask what it summarised.
-    Ok(SummaryInput::new(
-        earlier.map(|notes| transcript.env_words.hide(notes)).unwrap_or_default(),
-        transcript,
-    ))
 }

@@ -1,14 +1,14 @@
-//! Checkpoints: a model's notes on a session, one for each archive, each going on from the one before.
+//! Checkpoints: a model's summaries of a session, one for each archive, each building on the previous one.
 //!
-//! How far they have come follows from the events on the server alone. A copy of each is kept on this
-//! machine, which spares reading them again and serves while the server is away.
+//! The events on the server are the source of truth. This machine keeps a copy of each checkpoint, which
+//! saves requests and works while the server is down.
 
 mod applied_edits;
 mod events;
 mod generate;
 mod images;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -43,11 +43,6 @@ pub struct StoredCheckpoint {
 }
 
 impl StoredCheckpoint {
-    /// This machine's copy of an archive's checkpoint. It asks no server.
-    pub fn kept(env: &Env, session_id: &str, archive_id: &str) -> Option<Self> {
-        read_state(&copy_path(env, session_id, archive_id))
-    }
-
     fn read(event: &Event, attempt: &CheckpointAttempt) -> Option<Self> {
         let value = event.value();
         let checkpoint: Checkpoint =
@@ -62,22 +57,18 @@ impl StoredCheckpoint {
     }
 }
 
-fn copy_path(env: &Env, session_id: &str, archive_id: &str) -> PathBuf {
-    session_dir(env, session_id).join(format!("{archive_id}.json"))
-}
-
 /// What the first archive without a checkpoint needs.
 #[derive(Debug, Clone)]
 pub enum NextCheckpoint {
-    /// There is none, it is not on the server yet, or the server is away.
+    /// No archive lacks a checkpoint, or that archive is not on the server yet, or the server is down.
     Nothing,
-    /// `is_requested` says that its request is stored.
+    /// The attempt can run. `is_requested` says that its request event is already stored.
     Open { attempt: CheckpointAttempt, is_requested: bool },
-    /// The attempts are used up. It holds the one that a retry would make, and the last stored failure.
+    /// The attempts are used up. `attempt` is the one that a retry would make, and `failure` the last error.
     Stuck { attempt: CheckpointAttempt, failure: String },
 }
 
-/// The archives of a branch, and the checkpoints of the first so many.
+/// The archives of a branch, and the checkpoints that its leading archives have.
 #[derive(Debug)]
 pub struct CheckpointChain {
     pub archives: Vec<Archive>,
@@ -86,7 +77,7 @@ pub struct CheckpointChain {
 }
 
 impl CheckpointChain {
-    /// Without a `record`, it is as far as this machine knows.
+    /// Without a `record`, only the copies on this machine are read.
     pub fn load(
         env: &Env,
         session: &Session,
@@ -94,8 +85,8 @@ impl CheckpointChain {
         record: Option<&SessionRecord>,
     ) -> Result<Self> {
         let archives = archive::plan(session, branch, env.config.archive);
-        let checkpoints =
-            archives.iter().map_while(|it| StoredCheckpoint::kept(env, session.id(), &it.id)).collect();
+        let copy_path = |archive_id: &str| session_dir(env, session.id()).join(format!("{archive_id}.json"));
+        let checkpoints = archives.iter().map_while(|archive| read_state(&copy_path(&archive.id))).collect();
         let mut chain = Self { archives, checkpoints, next: NextCheckpoint::Nothing };
         let Some(record) = record else { return Ok(chain) };
         if let Some(last) = chain.checkpoints.last()
@@ -103,12 +94,11 @@ impl CheckpointChain {
         {
             // The server has lost its data.
             for lost in chain.checkpoints.drain(..) {
-                let _ =
-                    std::fs::remove_file(copy_path(env, session.id(), &lost.checkpoint.source_archive_id));
+                let _ = std::fs::remove_file(copy_path(&lost.checkpoint.source_archive_id));
             }
         }
         while let Some(stored) = chain.read_next(record)? {
-            let path = copy_path(env, session.id(), &stored.checkpoint.source_archive_id);
+            let path = copy_path(&stored.checkpoint.source_archive_id);
             Home::write_state(&path, &serde_json::to_vec(&stored)?)?;
             chain.checkpoints.push(stored);
         }
@@ -132,13 +122,12 @@ impl CheckpointChain {
         let previous = self.checkpoints.last().map(|stored| stored.checkpoint.checkpoint_id.clone());
         let mut attempt = CheckpointAttempt { manifest, previous, number: 1 };
         let damaged = |why: &str| {
-            Problem::new(
-                "integrity",
-                format!("the checkpoint events of archive {} are damaged: {why}", archive.id),
-            )
-            .hint("another `archive.chunkTokenBudget` makes new archives, with checkpoints of their own")
+            let message = format!("the checkpoint events of archive {} are damaged: {why}", archive.id);
+            Problem::new("integrity", message)
+                .hint("another `archive.chunkTokenBudget` makes new archives, with checkpoints of their own")
         };
-        // Read against the order of writing, so that another process's progress is not taken for damage.
+        // Events are read in reverse order of writing, so that another process's progress is not taken for
+        // damage.
         let (checkpoint, mut last_failure) = (record.events().get(&attempt.checkpoint_event_id())?, None);
         let is_requested = loop {
             let failure = record.events().get(&attempt.failure_event_id())?;
@@ -154,9 +143,8 @@ impl CheckpointChain {
         };
         if let Some(event) = checkpoint {
             let stored = StoredCheckpoint::read(&event, &attempt).filter(|_| is_requested);
-            return Ok(Some(
-                stored.ok_or_else(|| damaged("the checkpoint does not follow from its request"))?,
-            ));
+            let stored = stored.ok_or_else(|| damaged("the checkpoint does not follow from its request"))?;
+            return Ok(Some(stored));
         }
         self.next = match last_failure {
             Some(failure) if !is_requested && attempt.number % ATTEMPTS == 1 => {
@@ -167,15 +155,15 @@ impl CheckpointChain {
         Ok(None)
     }
 
-    pub fn standing(&self, env: &Env, session_id: &str) -> CheckpointStatus {
+    pub fn status(&self, env: &Env, session_id: &str) -> CheckpointStatus {
         let backlog = &self.archives[self.checkpoints.len()..];
         let (attempt, stored_failure) = match &self.next {
             NextCheckpoint::Nothing => (None, None),
             NextCheckpoint::Open { attempt, .. } => (Some(attempt.number), None),
             NextCheckpoint::Stuck { attempt, failure } => (Some(attempt.number - 1), Some(failure.clone())),
         };
-        let setback = RetryFile::of_model(env).last().or_else(|| backoff(env, session_id).last());
-        let setback = setback.filter(|_| !backlog.is_empty());
+        let retry = RetryFile::of_model(env).last().or_else(|| backoff(env, session_id).last());
+        let retry = retry.filter(|_| !backlog.is_empty());
         CheckpointStatus {
             state: match backlog.len() {
                 0 => "caught_up",
@@ -188,13 +176,13 @@ impl CheckpointChain {
             backlog_tokens: backlog.iter().map(|archive| archive.tokens).sum(),
             last_id: self.checkpoints.last().map(|stored| stored.checkpoint.checkpoint_id.clone()),
             attempt,
-            cause: setback.as_ref().map(|setback| setback.failure.message.clone()).or(stored_failure),
-            setback,
+            cause: retry.as_ref().map(|retry| retry.failure.message.clone()).or(stored_failure),
+            retry,
         }
     }
 }
 
-/// How the checkpoints of a branch stand.
+/// The progress of a branch's checkpoints, for `status`.
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct CheckpointStatus {
@@ -208,17 +196,18 @@ pub struct CheckpointStatus {
     pub attempt: Option<u32>,
     /// Why the last attempt gave no checkpoint.
     pub cause: Option<String>,
-    pub setback: Option<RetryState>,
+    #[serde(rename = "setback")]
+    pub retry: Option<RetryState>,
 }
 
 impl CheckpointStatus {
-    /// As the server has it, or else as it was last known.
+    /// Asks the server, and falls back to the copies on this machine.
     pub fn of(env: &Env, server: Option<&Server>, file: &Path, leaf: &Leaf) -> Result<Self> {
         let ((id, chain), problem) = match CheckpointChain::of_file(env, server, file, leaf) {
             Ok(loaded) => (loaded, None),
             Err(error) => (CheckpointChain::of_file(env, None, file, leaf)?, Some(format!("{error:#}"))),
         };
-        let standing = chain.standing(env, &id);
-        Ok(Self { cause: problem.or(standing.cause), ..standing })
+        let status = chain.status(env, &id);
+        Ok(Self { cause: problem.or(status.cause), ..status })
     }
 }

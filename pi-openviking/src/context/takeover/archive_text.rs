@@ -1,4 +1,4 @@
-//! Archives as a model may read them, to get back what a checkpoint left out.
+//! Renders an archive as text, so that a model can get back what a checkpoint left out.
 
 use anyhow::Result;
 
@@ -13,8 +13,8 @@ use crate::session::pi::outline::Outline;
 use crate::session::transcript::Transcript;
 use crate::session::{Leaf, Session, masking, pi};
 
-/// The masked transcript of an archive of `session_id`. Pi's file serves if it has the archive on its
-/// branch, which takes no request; any other is read from the server and proved by its hashes.
+/// The masked transcript of an archive of `session_id`. It comes from Pi's file if the archive is on that
+/// file's branch. Otherwise it is read from the server and checked against its hashes.
 pub fn archive_text(
     env: &Env,
     session_id: &str,
@@ -40,15 +40,14 @@ pub fn archive_text(
     }
     let record = SessionRecord::open(env, &Server::connect(env, CONNECT_DEADLINE)?, session_id)?;
     let expanded = expand(&record, archive_id)?;
-    let entry_of = |event: &event::Event| Some(event.value().get("source")?.text("entryId")?.into_owned());
-    let entries = expanded.events.chunk_by(|a, b| entry_of(a) == entry_of(b));
+    let entries = expanded.events.chunk_by(|a, b| a.entry_in(session_id) == b.entry_in(session_id));
     let lines: Vec<String> =
         entries.filter_map(event::rebuild).map(|entry| entry.to_text()).chain(edits).collect();
     let entries: Vec<_> = lines.iter().filter_map(|line| pi::read_entry(line)).collect();
     Ok(show(expanded.manifest.event_count, Transcript::of_entries(&entries, env_words)))
 }
 
-/// Every archive of a branch, for a model that has no checkpoint to name them, as after Pi's own compaction.
+/// Lists a branch's archives, for a model that has no checkpoint to name them, as after Pi's own compaction.
 fn list(env: &Env, session: &Session, branch: &[usize]) -> Result<String> {
     let archives = plan(session, branch, env.config.archive);
     let list = block::listing(&Outline::of(session, branch)?, &archives, usize::MAX)?;

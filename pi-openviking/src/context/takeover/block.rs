@@ -1,10 +1,10 @@
-//! A checkpoint as the model gets it, with the archives that it can expand.
+//! Renders a checkpoint for the model, with a list of the archives that it can expand.
 
 use anyhow::Result;
 
 use crate::context::checkpoint::Checkpoint;
 use crate::history::SearchableText;
-use crate::memory::recall::defused;
+use crate::memory::recall::escape_tags;
 use crate::recording::archive::Archive;
 use crate::session::entry::OutputSource;
 use crate::session::pi::outline::Outline;
@@ -14,29 +14,31 @@ const TRUNCATED: &str = "\n[checkpoint truncated to configured budget]";
 const LIST: &str = "\n\nviking_archive_expand gives any of these parts of the session in full:";
 const WITHHELD: &str = "\n\nThe notes on the last of the session's earlier parts are withheld, since the user removed \
                         something from it.";
-/// A longer prompt is not read just to name its archive.
+/// A line break, a bullet and an archive id.
+const ID_LINE_BYTES: usize = 71;
+/// A longer prompt is not worth reading just to label its archive.
 const LONGEST_PROMPT_TOKENS: u32 = 4000;
 
-/// At most `budget` tokens. `archives` are all that the model does not see, and `is_whole` says
-/// whether `checkpoint` covers all that it does not see.
+/// Renders at most `budget` tokens. `archives` are those hidden from the model, and `covers_all` says whether
+/// `checkpoint` covers all of them.
 pub fn render(
     outline: &Outline,
     checkpoint: Option<&Checkpoint>,
     archives: &[Archive],
-    is_whole: bool,
+    covers_all: bool,
     budget: u64,
 ) -> Result<String> {
     let mut text = checkpoint.map_or("<openviking-checkpoint>\n".into(), |it| {
         format!("<openviking-checkpoint id=\"{}\" archive=\"{}\">\n", it.checkpoint_id, it.source_archive_id)
     });
     let mut room = (budget as usize * 4).saturating_sub(text.len() + CLOSING.len());
-    let mut list = if is_whole || WITHHELD.len() > room / 2 { String::new() } else { WITHHELD.into() };
-    // The opening tag names the only archive.
-    if archives.len() > 1 || !is_whole {
+    let mut list = if covers_all || WITHHELD.len() > room / 2 { String::new() } else { WITHHELD.into() };
+    // A single archive needs no list, since the opening tag names it.
+    if archives.len() > 1 || !covers_all {
         list += &listing(outline, archives, room / 3)?;
     }
     room -= list.len();
-    let narrative = defused(&outline.masked(checkpoint.map_or("", |it| &it.narrative))?);
+    let narrative = escape_tags(&outline.masked(checkpoint.map_or("", |it| &it.narrative))?);
     if narrative.len() <= room {
         text += &narrative;
     } else {
@@ -50,11 +52,11 @@ pub fn render(
 
 /// As many of the newest archives as fit in `room` bytes, with their first prompts if those fit too.
 pub fn listing(outline: &Outline, archives: &[Archive], room: usize) -> Result<String> {
-    let fitting = (room.saturating_sub(LIST.len()) / 71).min(archives.len());
+    let fitting = (room.saturating_sub(LIST.len()) / ID_LINE_BYTES).min(archives.len());
     if fitting == 0 {
         return Ok(String::new());
     }
-    let spare = (room - LIST.len()) / fitting - 71;
+    let spare = (room - LIST.len()) / fitting - ID_LINE_BYTES;
     let mut text = String::from(LIST);
     for archive in &archives[archives.len() - fitting..] {
         text.extend(["\n- ", &archive.id]);
@@ -75,5 +77,5 @@ fn first_prompt(outline: &Outline, archive: &Archive) -> Result<Option<String>> 
         .session
         .with_entry(outline.branch[at], |it| SearchableText::of(it, OutputSource::default()))?;
     let prompt = prompt.map(|prompt| outline.masked(&prompt.text)).transpose()?;
-    Ok(prompt.map(|text| defused(&shared::text::one_line(shared::text::head(&text, 400), 80))))
+    Ok(prompt.map(|text| escape_tags(&shared::text::one_line(shared::text::head(&text, 400), 80))))
 }

@@ -1,4 +1,5 @@
-//! Which checkpoints may stand in for a branch, and the view that each gives. Nothing here reads or writes any state.
+//! Decides which checkpoints may replace a branch's history, and the view that each gives. It touches no
+//! state.
 
 use anyhow::Result;
 
@@ -9,7 +10,7 @@ use crate::context::checkpoint::CheckpointChain;
 use crate::openviking::client::is_placeholder;
 use crate::session::pi::outline::Outline;
 
-/// The messages of a request: a block, the anchor, and the entries from `start` on.
+/// The messages of a request: the checkpoint's block, the anchor, and the tail of entries from `start` on.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct RequestView {
     pub block: Option<String>,
@@ -18,20 +19,13 @@ pub struct RequestView {
     pub start: usize,
 }
 
-/// A checkpoint in place of the entries before `start`.
-#[derive(Clone)]
+/// A checkpoint that could replace the entries before its view's `start`.
 pub struct CheckpointCandidate {
+    /// The index of the checkpoint in its chain.
     pub number: usize,
-    pub block: String,
-    anchor: Option<usize>,
-    pub start: usize,
+    pub view: RequestView,
+    /// The estimated tokens of a request with this view.
     pub payload: u64,
-}
-
-impl CheckpointCandidate {
-    pub fn view(&self) -> RequestView {
-        RequestView { block: Some(self.block.clone()), anchor: self.anchor, start: self.start }
-    }
 }
 
 pub struct TakeoverFacts<'a> {
@@ -40,8 +34,9 @@ pub struct TakeoverFacts<'a> {
     pub settings: TakeoverSettings,
     budgets: ArchiveBudgets,
     pub state: &'a TakeoverState,
-    /// How many checkpoints, from the first, tell just what the branch holds. Each goes on from the one before.
-    pub faithful: usize,
+    /// How many leading checkpoints were written by a model with the branch's present edits. Each builds on
+    /// the previous one, so none after an invalid one can be used.
+    pub valid_count: usize,
 }
 
 impl<'a> TakeoverFacts<'a> {
@@ -53,66 +48,65 @@ impl<'a> TakeoverFacts<'a> {
         state: &'a TakeoverState,
         summarised: impl Fn(&str) -> Vec<String>,
     ) -> Self {
-        let faithful = chain.checkpoints.iter().zip(&chain.archives).take_while(|(stored, archive)| {
+        let valid = chain.checkpoints.iter().zip(&chain.archives).take_while(|(stored, archive)| {
             !is_placeholder(&stored.checkpoint.narrative)
                 && summarised(&archive.id) == outline.edits_of(archive.entries.clone())
         });
-        Self { outline, chain, settings, budgets, state, faithful: faithful.count() }
+        Self { outline, chain, settings, budgets, state, valid_count: valid.count() }
     }
 
-    pub fn fixed(&self) -> u64 {
+    pub fn prompt_tokens(&self) -> u64 {
         self.state.window.prompt_bytes.div_ceil(4)
     }
 
-    pub fn reported(&self) -> Result<u64> {
-        self.outline.reported(self.state.epoch.as_ref().map(|epoch| &*epoch.since))
+    pub fn reported_tokens(&self) -> Result<u64> {
+        self.outline.reported_tokens(self.state.epoch.as_ref().map(|epoch| &*epoch.since))
     }
 
-    pub fn fits(&self, offer: &CheckpointCandidate) -> bool {
-        offer.payload < self.state.window.usable()
+    pub fn fits(&self, candidate: &CheckpointCandidate) -> bool {
+        candidate.payload < self.state.window.usable()
     }
 
-    fn offer(&self, number: usize) -> Result<Option<CheckpointCandidate>> {
+    fn candidate(&self, number: usize) -> Result<Option<CheckpointCandidate>> {
         let (outline, archives) = (self.outline, &self.chain.archives[..=number]);
-        let Some(start) = outline.start_for(archives[number].entries.end) else { return Ok(None) };
+        let Some(start) = outline.tail_start(archives[number].entries.end) else { return Ok(None) };
         let checkpoint = &self.chain.checkpoints[number].checkpoint;
         let block =
             block::render(outline, Some(checkpoint), archives, true, self.settings.checkpoint_token_budget)?;
-        // The checkpoint covers the anchor too, so one that would crowd out the tail can go.
+        // The checkpoint also covers the anchor, so an anchor that would crowd out the tail is dropped.
         let is_wanted = |&at: &usize| {
             let is_sent = at >= outline.kept() || start < outline.kept();
             is_sent && outline.tokens(at..at + 1) <= self.state.window.usable() / 4
         };
-        let anchor = outline.anchor_for(start).filter(is_wanted);
+        let anchor = outline.turn_prompt(start).filter(is_wanted);
         let messages = anchor.map_or(0, |at| outline.tokens(at..at + 1)) + outline.tokens_from(start);
+        let payload = self.prompt_tokens() + block.len().div_ceil(4) as u64 + messages;
         Ok(Some(CheckpointCandidate {
             number,
-            payload: self.fixed() + block.len().div_ceil(4) as u64 + messages,
-            block,
-            anchor,
-            start,
+            view: RequestView { block: Some(block), anchor, start },
+            payload,
         }))
     }
 
-    /// An offer is of use only if it leaves out more than Pi's last compaction does.
+    /// A candidate is useful only if it leaves out more than Pi's last compaction does.
     fn useful(&self, number: Option<usize>) -> Result<Option<CheckpointCandidate>> {
-        let offer = number.map(|number| self.offer(number)).transpose()?.flatten();
-        Ok(offer.filter(|offer| offer.start > self.outline.kept()))
+        let candidate = number.map(|number| self.candidate(number)).transpose()?.flatten();
+        Ok(candidate.filter(|candidate| candidate.view.start > self.outline.kept()))
     }
 
     pub fn newest(&self) -> Result<Option<CheckpointCandidate>> {
-        self.useful(self.faithful.checked_sub(1))
+        self.useful(self.valid_count.checked_sub(1))
     }
 
-    /// The checkpoint that the model has been getting, if it still may.
-    pub fn applied(&self) -> Result<Option<CheckpointCandidate>> {
+    /// The checkpoint that the model has been getting, if it is still valid.
+    pub fn active(&self) -> Result<Option<CheckpointCandidate>> {
         let id = self.state.epoch.as_ref().map(|epoch| &epoch.checkpoint_id);
-        let mut faithful = self.chain.checkpoints[..self.faithful].iter();
-        self.useful(faithful.position(|stored| Some(&stored.checkpoint.checkpoint_id) == id))
+        let mut valid = self.chain.checkpoints[..self.valid_count].iter();
+        self.useful(valid.position(|stored| Some(&stored.checkpoint.checkpoint_id) == id))
     }
 
-    /// Whether Pi's summary tells of something that the user removed. One that Pi wrote itself may
-    /// have gone on from a checkpoint.
+    /// Whether the last compaction's summary covers something that the user has since edited or removed. A
+    /// summary that Pi wrote itself may have started from a checkpoint.
     pub fn summary_is_outdated(&self) -> bool {
         let Some(compaction) = &self.outline.compaction else { return false };
         let Some(archive_id) = &compaction.archive_id else {
@@ -122,48 +116,50 @@ impl<'a> TakeoverFacts<'a> {
         // A tail that begins with a call overlaps its archive.
         let archive = self.chain.archives.iter().find(|archive| archive.id == *archive_id);
         let end = archive.map_or(compaction.kept, |archive| archive.entries.end);
-        let unfaithful =
-            self.chain.archives.get(self.faithful).filter(|_| self.faithful < self.chain.checkpoints.len());
-        let doubtful = unfaithful.map_or(end, |archive| archive.entries.start);
-        self.outline.edits.range(..end).any(|(&target, &edit)| edit > compaction.at || target >= doubtful)
+        let first_invalid = self
+            .chain
+            .archives
+            .get(self.valid_count)
+            .filter(|_| self.valid_count < self.chain.checkpoints.len());
+        let suspect_from = first_invalid.map_or(end, |archive| archive.entries.start);
+        self.outline.edits.range(..end).any(|(&target, &edit)| edit > compaction.at || target >= suspect_from)
     }
 
-    /// The entries themselves in place of an outdated summary, if they fit in `room` tokens.
+    /// A view that replaces an outdated summary with the entries themselves, if they fit in `room` tokens.
     pub fn without_summary(&self, room: u64) -> Result<RequestView> {
         let outline = self.outline;
-        let offer = self.last_before(outline.kept()).map(|number| self.offer(number)).transpose()?.flatten();
-        match offer {
-            Some(offer) if offer.payload < room => Ok(offer.view()),
-            None if self.fixed() + outline.tokens_from(0) < room => {
+        let candidate =
+            self.last_before(outline.kept()).map(|number| self.candidate(number)).transpose()?.flatten();
+        match candidate {
+            Some(candidate) if candidate.payload < room => Ok(candidate.view),
+            None if self.prompt_tokens() + outline.tokens_from(0) < room => {
                 Ok(RequestView { block: None, anchor: None, start: 0 })
             }
-            _ => self.withholding(outline.kept()),
+            _ => self.with_gap(outline.kept()),
         }
     }
 
-    /// The last faithful checkpoint that ends by `start`.
+    /// The last valid checkpoint that ends at or before `start`.
     fn last_before(&self, start: usize) -> Option<usize> {
-        self.chain.archives[..self.faithful].iter().rposition(|archive| archive.entries.end <= start)
+        self.chain.archives[..self.valid_count].iter().rposition(|archive| archive.entries.end <= start)
     }
 
-    /// The entries from `start` on, after the last faithful checkpoint and a list that also has the
-    /// archives between the two.
-    pub fn withholding(&self, start: usize) -> Result<RequestView> {
-        let hidden = &self.chain.archives
-            [..self.chain.archives.partition_point(|archive| archive.entries.start < start)];
+    /// A view of the last valid checkpoint and the entries from `start` on. The archives between the two are
+    /// only listed.
+    pub fn with_gap(&self, start: usize) -> Result<RequestView> {
+        let archives = &self.chain.archives;
+        let hidden = &archives[..archives.partition_point(|archive| archive.entries.start < start)];
         let checkpoint = self.last_before(start).map(|number| &self.chain.checkpoints[number].checkpoint);
         let block =
             block::render(self.outline, checkpoint, hidden, false, self.settings.checkpoint_token_budget)?;
         Ok(RequestView { block: Some(block), anchor: None, start })
     }
 
-    pub fn unfit_window(&self) -> Option<(&'static str, String)> {
+    pub fn window_problem(&self) -> Option<(&'static str, String)> {
         let (window, needed) = (self.state.window, self.budgets.chunk + self.budgets.raw_tail);
         if window.context_window == 0 {
-            return Some((
-                "capacity_unknown",
-                "the model's window is not known until Pi makes a request".into(),
-            ));
+            let reason = "the model's window is not known until Pi makes a request";
+            return Some(("capacity_unknown", reason.into()));
         }
         (window.usable() < needed).then(|| {
             let reason = format!(

@@ -1,4 +1,4 @@
-//! How a compaction of Pi's is answered.
+//! Answers Pi's compaction from a checkpoint, or tells Pi what to summarise.
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -22,10 +22,10 @@ pub struct PendingCompaction {
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum CompactionAnswer<V> {
-    /// The compaction as Pi takes it. No model call is needed.
+    /// A finished compaction in Pi's format, which needs no model call.
     Answer(Value),
-    /// Pi summarises the entries of this view, going on from its block.
-    /// The history before it may be many windows long.
+    /// Pi summarises the entries of this view, starting from its block. The history before it may be many
+    /// windows long.
     Resume(V),
 }
 
@@ -33,29 +33,28 @@ impl TakeoverFacts<'_> {
     /// `None` leaves the compaction to Pi as it is.
     pub fn for_compaction(
         &self,
-        compacting: PendingCompaction,
+        pending: PendingCompaction,
     ) -> Result<Option<CompactionAnswer<RequestView>>> {
         if !self.settings.enabled {
             return Ok(None);
         } else if self.summary_is_outdated() {
             // The newest entries are kept rather than summarised, so there is more room than in a request.
-            return Ok(Some(CompactionAnswer::Resume(
-                self.without_summary(self.state.window.context_window)?,
-            )));
+            let view = self.without_summary(self.state.window.context_window)?;
+            return Ok(Some(CompactionAnswer::Resume(view)));
         }
-        let (applied, limit) =
-            (self.applied()?, self.state.window.context_window.saturating_sub(compacting.reserve_tokens));
-        let is_too_long = compacting.overflow || self.reported()? > limit;
+        let (active, limit) =
+            (self.active()?, self.state.window.context_window.saturating_sub(pending.reserve_tokens));
+        let is_too_long = pending.overflow || self.reported_tokens()? > limit;
         let helps = |newest: &CheckpointCandidate| {
-            let is_seen = applied.as_ref().is_some_and(|applied| applied.number == newest.number);
+            let is_seen = active.as_ref().is_some_and(|active| active.number == newest.number);
             self.fits(newest) && newest.payload < limit && !(is_seen && is_too_long)
         };
-        let may_answer = !compacting.instructed && self.unfit_window().is_none();
-        let Some(offer) = self.newest()?.filter(|newest| may_answer && helps(newest)) else {
-            let view = applied.map_or_else(|| self.after_removal(), |offer| Ok(Some(offer.view())))?;
+        let may_answer = !pending.instructed && self.window_problem().is_none();
+        let Some(candidate) = self.newest()?.filter(|newest| may_answer && helps(newest)) else {
+            let view = active.map_or_else(|| self.after_removal(), |candidate| Ok(Some(candidate.view)))?;
             return Ok(view.map(CompactionAnswer::Resume));
         };
-        let (stored, session) = (&self.chain.checkpoints[offer.number], self.outline.session);
+        let (stored, session) = (&self.chain.checkpoints[candidate.number], self.outline.session);
         let details = json!({
             "schemaVersion": 1,
             "type": OUR_COMPACTION,
@@ -63,28 +62,30 @@ impl TakeoverFacts<'_> {
             "checkpointHash": stored.checkpoint_hash,
             "sourceArchiveId": stored.checkpoint.source_archive_id,
             "sourceArchiveHash": stored.checkpoint.source_archive_hash,
-            "rawTailStartEventId": session.tree.first_event_id(session.id(), self.outline.branch[offer.start]),
+            "rawTailStartEventId": session.first_event_id(self.outline.branch[candidate.view.start]),
         });
-        let kept = self.outline.id(offer.start);
-        Ok(Some(CompactionAnswer::Answer(
-            json!({ "summary": offer.block, "firstKeptEntryId": kept, "details": details }),
-        )))
+        let kept = self.outline.id(candidate.view.start);
+        let compaction =
+            json!({ "summary": candidate.view.block, "firstKeptEntryId": kept, "details": details });
+        Ok(Some(CompactionAnswer::Answer(compaction)))
     }
 
-    /// What Pi can summarise when a removal has set checkpoints aside, and left more history than any
-    /// model reads at once: the last faithful checkpoint, and as many archives after it as fit.
+    /// What Pi can summarise when an edit has invalidated checkpoints and left more history than the window
+    /// holds: the last valid checkpoint, and as many of the newest archives as fit.
     fn after_removal(&self) -> Result<Option<RequestView>> {
         let (outline, window) = (self.outline, self.state.window);
-        if self.faithful == self.chain.checkpoints.len() || outline.own_tokens() <= window.context_window {
+        if self.valid_count == self.chain.checkpoints.len() || outline.tokens_in_pi() <= window.context_window
+        {
             return Ok(None);
         }
-        if let Some(offer) = self.newest()?.filter(|offer| offer.payload <= window.context_window) {
-            return Ok(Some(offer.view()));
+        if let Some(candidate) = self.newest()?.filter(|candidate| candidate.payload <= window.context_window)
+        {
+            return Ok(Some(candidate.view));
         }
         let room = window.usable().saturating_sub(self.settings.checkpoint_token_budget);
         let mut starts =
-            self.chain.archives.iter().filter_map(|archive| outline.start_for(archive.entries.end));
+            self.chain.archives.iter().filter_map(|archive| outline.tail_start(archive.entries.end));
         let start = starts.find(|&start| start > outline.kept() && outline.tokens_from(start) < room);
-        start.map(|start| self.withholding(start)).transpose()
+        start.map(|start| self.with_gap(start)).transpose()
     }
 }

@@ -1,4 +1,4 @@
-//! Context takeover: near the window's limit, a checkpoint stands in for the history that it covers.
+//! Context takeover: near the window's limit, a checkpoint replaces the history that it covers.
 //!
 //! It works from Pi's file and this machine's copies of the checkpoints, so a request never waits for a
 //! server. It only names entries: the messages themselves stay Pi's, with the user's edits applied.
@@ -30,7 +30,7 @@ use crate::context::checkpoint::{CheckpointChain, summarised_edits};
 use crate::session::pi::outline::Outline;
 use crate::session::{Leaf, Session};
 
-/// A session at one moment.
+/// A session's branch and takeover state, as they were when it was opened.
 pub struct SessionSnapshot<'a> {
     env: &'a Env,
     session: Session,
@@ -41,15 +41,15 @@ pub struct SessionSnapshot<'a> {
 impl<'a> SessionSnapshot<'a> {
     pub fn open(env: &'a Env, file: &Path, leaf: &Leaf) -> Result<Self> {
         let session = env.open_session(file)?;
-        Ok(Self {
-            env,
-            branch: session.branch(leaf)?,
-            state: TakeoverState::load(env, session.id()),
-            session,
-        })
+        let (branch, state) = (session.branch(leaf)?, TakeoverState::load(env, session.id()));
+        Ok(Self { env, session, branch, state })
     }
 
-    fn with<T>(&self, window: ModelWindow, decide: impl FnOnce(&TakeoverFacts) -> Result<T>) -> Result<T> {
+    fn with_facts<T>(
+        &self,
+        window: ModelWindow,
+        decide: impl FnOnce(&TakeoverFacts) -> Result<T>,
+    ) -> Result<T> {
         let (env, id) = (self.env, self.session.id());
         let outline = Outline::of(&self.session, &self.branch)?;
         let chain = CheckpointChain::load(env, &self.session, &self.branch, None)?;
@@ -60,50 +60,48 @@ impl<'a> SessionSnapshot<'a> {
         }))
     }
 
-    /// The view for the request that Pi is about to make. A move is stored before it is made.
+    /// The view for the request that Pi is about to make. A switch of checkpoint is saved before Pi gets it.
     pub fn view(&self, window: ModelWindow, observer: &dyn Observer) -> Result<Option<Splice>> {
-        // Pi's leaf is not on disk, so nothing is known of this request.
+        // Pi has not written its leaf yet, so nothing is known about this request.
         if self.branch.is_empty() {
             return Ok(None);
         }
-        let (view, standing, state) = self.with(window, |it| {
-            let (view, standing, state) = it.for_request()?;
-            Ok((view.map(|view| Splice::of(it.outline, view)).transpose()?, standing, state))
+        let (view, status, state) = self.with_facts(window, |facts| {
+            let (view, status, state) = facts.for_request()?;
+            Ok((view.map(|view| Splice::of(facts.outline, view)).transpose()?, status, state))
         })?;
-        // Without its state the next request may move early, which is less harm than the whole history now.
+        // Without saved state the next request may switch early, which is better than sending the whole
+        // history now.
         if let Err(error) = state.save(self.env, self.session.id(), &self.state) {
             observer.warn(&format!("{error:#}"));
         }
-        let data = [
-            ("eligibility", standing.eligibility.into()),
-            ("moved", (state.epoch != self.state.epoch).into()),
-        ];
-        self.env.log.for_session(self.session.id()).decision("takeover", standing.sees, &data);
+        let moved = state.epoch != self.state.epoch;
+        let data = [("eligibility", status.eligibility.into()), ("moved", moved.into())];
+        self.env.log.for_session(self.session.id()).decision("takeover", status.sees, &data);
         Ok(view)
     }
 
     pub fn compaction(
         &self,
         window: ModelWindow,
-        compacting: PendingCompaction,
+        pending: PendingCompaction,
     ) -> Result<Option<CompactionAnswer<Splice>>> {
-        let compacted = self.with(window, |it| {
-            Ok(match it.for_compaction(compacting)? {
+        let answer = self.with_facts(window, |facts| {
+            Ok(match facts.for_compaction(pending)? {
                 Some(CompactionAnswer::Resume(view)) => {
-                    Some(CompactionAnswer::Resume(Splice::of(it.outline, view)?))
+                    Some(CompactionAnswer::Resume(Splice::of(facts.outline, view)?))
                 }
                 Some(CompactionAnswer::Answer(answer)) => Some(CompactionAnswer::Answer(answer)),
                 None => None,
             })
         })?;
-        let outcome =
-            if matches!(compacted, Some(CompactionAnswer::Answer(_))) { "checkpoint" } else { "pi" };
+        let outcome = if matches!(answer, Some(CompactionAnswer::Answer(_))) { "checkpoint" } else { "pi" };
         self.env.log.for_session(self.session.id()).decision("compaction", outcome, &[]);
-        Ok(compacted)
+        Ok(answer)
     }
 
-    /// What the next request would get, with the model of the last one.
-    pub fn standing(&self) -> Result<TakeoverStatus> {
-        self.with(self.state.window, |it| Ok(it.for_request()?.1))
+    /// What the next request would get, assuming the same model as the last one.
+    pub fn status(&self) -> Result<TakeoverStatus> {
+        self.with_facts(self.state.window, |facts| Ok(facts.for_request()?.1))
     }
 }

@@ -1,7 +1,7 @@
-//! The promises of takeover, held against sessions that grow, branch, and are edited and compacted at random.
+//! Property tests of takeover, on sessions that grow, branch, and are edited and compacted at random.
 //!
-//! The stand-in for a model's summary names every text that it was shown, so a view can be read for what
-//! it tells of, and compared with a plain replay of the session.
+//! The fake summary names every text that it was shown, so the texts that a view mentions can be compared
+//! with a plain replay of the session.
 
 use std::collections::{BTreeSet, HashMap};
 use std::io::Write;
@@ -46,7 +46,7 @@ enum SessionAction {
     },
 }
 
-fn act() -> impl Strategy<Value = SessionAction> {
+fn action() -> impl Strategy<Value = SessionAction> {
     prop_oneof![
         6 => (0..1500_usize).prop_map(SessionAction::Prompt),
         16 => (0..3_usize, 0..2500_usize, any::<bool>()).prop_map(|(calls, size, interrupted)| SessionAction::Step { calls, size, interrupted }),
@@ -61,7 +61,7 @@ struct SimulatedSession {
     file: tempfile::NamedTempFile,
     branch: Vec<Value>,
     count: usize,
-    /// By archive: its checkpoint, and the edits that it was made with.
+    /// The checkpoint of each archive, and the edits that it was made with.
     checkpoints: HashMap<String, (StoredCheckpoint, Vec<String>)>,
     state: TakeoverState,
     last: Option<RequestView>,
@@ -120,11 +120,11 @@ impl SimulatedSession {
     fn checkpoint(&mut self) {
         let made = self.with(|_, outline, chain| {
             let archive = chain.archives.get(chain.checkpoints.len())?;
-            let mut told = self.said(&self.branch[archive.entries.clone()]);
-            told.extend(chain.checkpoints.last().iter().flat_map(|last| words(&last.checkpoint.narrative)));
+            let mut mentioned = self.said(&self.branch[archive.entries.clone()]);
+            mentioned.extend(chain.checkpoints.last().iter().flat_map(|last| words(&last.checkpoint.narrative)));
             let stored = json!({
                 "checkpointId": format!("chk_{}", archive.id), "sourceArchiveId": archive.id, "sourceArchiveHash": "",
-                "narrative": Vec::from_iter(told).join(" "), "completed": [], "openItems": [], "retrievalCues": [],
+                "narrative": Vec::from_iter(mentioned).join(" "), "completed": [], "openItems": [], "retrievalCues": [],
                 "model": "", "promptVersion": "", "eventId": "", "checkpointHash": "", "completedAt": "",
             });
             Some((archive.id.clone(), (serde_json::from_value(stored).unwrap(), outline.edits_of(archive.entries.clone()))))
@@ -132,8 +132,8 @@ impl SimulatedSession {
         self.checkpoints.extend(made);
     }
 
-    fn act(&mut self, act: &SessionAction) {
-        match *act {
+    fn action(&mut self, action: &SessionAction) {
+        match *action {
             SessionAction::Prompt(size) => self.say("user", size),
             SessionAction::Step { calls, size, interrupted } => {
                 self.say("assistant", 200);
@@ -156,11 +156,11 @@ impl SimulatedSession {
             }
             SessionAction::Checkpoint => self.checkpoint(),
             SessionAction::Compact { instructed } => {
-                let compacted = self.with(|it, _, _| {
+                let answer = self.with(|it, _, _| {
                     it.for_compaction(PendingCompaction { instructed, ..PendingCompaction::default() })
                         .unwrap()
                 });
-                let (summary, kept, details) = match compacted {
+                let (summary, kept, details) = match answer {
                     Some(CompactionAnswer::Answer(it)) => {
                         (it["summary"].clone(), it["firstKeptEntryId"].clone(), it["details"].clone())
                     }
@@ -169,9 +169,9 @@ impl SimulatedSession {
                         let (start, before) = (view.start, self.with(|_, outline, _| outline.kept()));
                         let last = self.branch.iter().rposition(|entry| entry["message"]["role"] == "user");
                         let Some(kept) = last.filter(|&kept| kept > start.max(before)) else { return };
-                        let told = Vec::from_iter(self.said(&self.branch[start..kept])).join(" ");
+                        let mentioned = Vec::from_iter(self.said(&self.branch[start..kept])).join(" ");
                         (
-                            format!("{} {told}", view.block.unwrap_or_default()).into(),
+                            format!("{} {mentioned}", view.block.unwrap_or_default()).into(),
                             self.branch[kept]["id"].clone(),
                             Value::Null,
                         )
@@ -183,9 +183,9 @@ impl SimulatedSession {
         }
     }
 
-    /// Makes a request and checks it. Gives what kind of view it had.
+    /// Makes a request, checks it, and returns the kind of its view.
     fn request(&mut self, only_grew: bool) -> &'static str {
-        let (view, standing, state) = self.with(|it, _, _| it.for_request().unwrap());
+        let (view, status, state) = self.with(|it, _, _| it.for_request().unwrap());
         let compaction = self.branch.iter().rfind(|entry| entry["type"] == "compaction");
         let (block, start) = match (&view, compaction) {
             (Some(view), _) => (view.block.as_deref().unwrap_or(""), view.start),
@@ -194,11 +194,11 @@ impl SimulatedSession {
             }
             (None, None) => ("", 0),
         };
-        let (mut told, all) = (words(block), self.said(&self.branch));
-        told.extend(self.said(&self.branch[start..]));
-        assert!(told.is_subset(&all), "removed, and told: {:?}", told.difference(&all));
+        let (mut mentioned, all) = (words(block), self.said(&self.branch));
+        mentioned.extend(self.said(&self.branch[start..]));
+        assert!(mentioned.is_subset(&all), "removed, and told: {:?}", mentioned.difference(&all));
         let is_withheld = block.contains("withheld");
-        assert!(is_withheld || told == all, "dropped: {:?}", all.difference(&told));
+        assert!(is_withheld || mentioned == all, "dropped: {:?}", all.difference(&mentioned));
         let fits = self.with(|_, outline, _| outline.tokens_from(0)) + 100 < self.state.window.usable();
         assert!(!(is_withheld && fits && view.is_some()), "withheld although everything fits");
         let mut roles = self.branch[start..].iter().filter_map(|entry| entry["message"]["role"].as_str());
@@ -209,7 +209,7 @@ impl SimulatedSession {
         let kind = match &view {
             _ if is_withheld => "withheld",
             Some(view) if view.start < self.with(|_, outline, _| outline.kept()) => "uncompacted",
-            _ => standing.sees,
+            _ => status.sees,
         };
         (self.state, self.last) = (state, view);
         kind
@@ -225,16 +225,16 @@ fn nothing_is_dropped_split_or_brought_back_and_the_prefix_holds() {
         failure_persistence: None,
         ..ProptestConfig::default()
     };
-    proptest!(config, |(acts in prop::collection::vec(act(), 20..90), context_window in 5000..12_000_u64)| {
+    proptest!(config, |(actions in prop::collection::vec(action(), 20..90), context_window in 5000..12_000_u64)| {
         let state = TakeoverState { window: ModelWindow { context_window, max_tokens: 500, prompt_bytes: 400 }, ..TakeoverState::default() };
         let file = tempfile::NamedTempFile::new().unwrap();
-        let mut world = SimulatedSession { file, branch: Vec::new(), count: 0, checkpoints: HashMap::new(), state, last: None };
-        writeln!(world.file, "{}", json!({ "type": "session", "version": 3, "id": "s" })).unwrap();
-        world.say("user", 10);
-        for act in &acts {
-            world.act(act);
-            let only_grew = matches!(act, SessionAction::Prompt(_) | SessionAction::Step { .. } | SessionAction::Checkpoint);
-            seen.borrow_mut().insert(world.request(only_grew));
+        let mut simulated = SimulatedSession { file, branch: Vec::new(), count: 0, checkpoints: HashMap::new(), state, last: None };
+        writeln!(simulated.file, "{}", json!({ "type": "session", "version": 3, "id": "s" })).unwrap();
+        simulated.say("user", 10);
+        for action in &actions {
+            simulated.action(action);
+            let only_grew = matches!(action, SessionAction::Prompt(_) | SessionAction::Step { .. } | SessionAction::Checkpoint);
+            seen.borrow_mut().insert(simulated.request(only_grew));
         }
     });
     assert_eq!(

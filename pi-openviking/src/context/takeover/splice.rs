@@ -1,7 +1,7 @@
-//! A view in terms of the messages that Pi holds, so that the extension only has to cut them.
+//! Expresses a view in terms of the messages that Pi holds, so that the extension only has to slice them.
 //!
-//! Those carry no entry ids, and an earlier extension may have changed them or added to them. So a message is
-//! known by its role and its time.
+//! Those messages have no entry ids, and another extension may have changed or added some. So each is
+//! identified by its role and its time.
 
 use anyhow::Result;
 use serde::Serialize;
@@ -9,14 +9,14 @@ use serde::Serialize;
 use super::candidates::RequestView;
 use crate::session::pi::outline::{MessageKey, Outline};
 
-/// What the model is to get, in this order.
+/// What the model gets, in this order.
 #[derive(Debug, Serialize)]
 pub struct Splice {
     block: Option<String>,
-    /// The ids of entries that Pi's last compaction left out, and that it holds no messages for.
+    /// The ids of entries to send although Pi's last compaction dropped their messages.
     restored: Vec<String>,
     anchor: Option<MessageKey>,
-    /// The first message of the tail, or `None` if that is all of them.
+    /// The first message of the tail, or `None` if the tail is all of Pi's messages.
     tail: Option<MessageKey>,
 }
 

@@ -10,7 +10,7 @@ use crate::config::env::Env;
 use crate::config::state::read_state;
 use crate::recording::sync::state_key;
 
-/// The model's limits, and what the system prompt and the tools take of them.
+/// The model's limits, and the size of the system prompt with the tool definitions.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ModelWindow {
@@ -25,7 +25,7 @@ impl ModelWindow {
     }
 }
 
-/// The original's file: which checkpoint stands in for the history.
+/// The original extension's state file, which names the checkpoint that replaces the history.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ActiveContextFile {
@@ -33,7 +33,7 @@ pub struct ActiveContextFile {
     pub raw_tail_start_event_id: String,
 }
 
-/// A checkpoint that the model has been getting, and the leaf at which it first did.
+/// The checkpoint that the model has been getting, and the id of the leaf at which it first got it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ActiveCheckpoint {
@@ -44,14 +44,14 @@ pub struct ActiveCheckpoint {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TakeoverState {
-    /// As of the last request.
+    /// The window of the last request.
     pub window: ModelWindow,
     pub epoch: Option<ActiveCheckpoint>,
     #[serde(skip)]
     pub context: Option<ActiveContextFile>,
 }
 
-/// The two files of a session: the original's, and ours beside it.
+/// The two state files of a session: the original extension's, and ours beside it.
 pub fn paths(env: &Env, session_id: &str) -> [PathBuf; 2] {
     let user = env.storage_user(session_id).unwrap_or("default".into());
     let key = state_key("pi-openviking/active-context", env, &user, session_id);

@@ -31,7 +31,7 @@ const UNSURE: &[&str] = &[
 #[derive(Debug, PartialEq, Eq)]
 pub struct Cue {
     pub sentence: String,
-    /// It stays even when a model has read the same stretch.
+    /// The cue is kept even after a model has read the same entries.
     pub is_firm: bool,
 }
 

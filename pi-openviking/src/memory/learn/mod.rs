@@ -1,7 +1,7 @@
-//! Drawing memories from a session that nobody asked to remember.
+//! Learns memories from a session without being asked to.
 //!
-//! There are three sources. Cues are taken as they are said. A checkpoint gives its facts. A digest is a
-//! model's reading of what no archive holds, which is all of a short session.
+//! There are three sources: sentences with cue words, the facts of each checkpoint, and a digest. A digest is
+//! a model's summary of the entries that no archive holds, which in a short session is all of them.
 
 pub mod cues;
 mod progress;
@@ -22,12 +22,12 @@ use crate::session::Session;
 use crate::session::masking;
 use crate::session::transcript::{Transcript, TranscriptItemKind};
 
-/// At most this many memories come from one stretch, checkpoint or digest.
-const MOST_CUES: usize = 20;
-const MOST_FACTS: usize = 60;
+/// At most this many memories come from one scan, checkpoint or digest.
+const MAX_CUES: usize = 20;
+const MAX_FACTS: usize = 60;
 const FACT_CHARS: usize = 1000;
-/// A stretch with fewer bytes of conversation is not worth a model call.
-const WORTH_READING: usize = 200;
+/// Less conversation than this is not worth a model call.
+const MIN_DIGEST_BYTES: usize = 200;
 const DIGEST_ATTEMPTS: u32 = 3;
 const LASTING_SECTIONS: [&str; 2] = ["Key Facts & Decisions", "Errors & Corrections"];
 /// A bullet of these words alone, or of these Chinese characters, says that its section is empty.
@@ -49,29 +49,35 @@ pub struct Learner<'a> {
 impl Learner<'_> {
     /// Stores the decisions among what was said since the last call. Most calls need no request.
     pub fn take_cues(&self) -> Result<()> {
-        self.update(|ledger| {
-            let (from, Some(last)) = (self.after(ledger.noted.as_deref()), self.last_id()) else {
+        self.update(|progress| {
+            let (from, Some(last)) = (self.position_after(progress.scanned.as_deref()), self.last_id())
+            else {
                 return Ok(());
             };
-            let Transcript { pieces, edited, .. } =
+            let Transcript { items, edited, .. } =
                 Transcript::of(self.session, self.branch, from..self.branch.len())?;
-            self.withdraw(ledger, |cue| edited.contains(&cue.entry_id))?;
-            ledger.witness(&pieces);
+            self.delete_cues(progress, |cue| edited.contains(&cue.entry_id))?;
+            progress.track_recalled(&items);
             let mut found = Vec::new();
-            for piece in &pieces {
-                found.extend(cues::cues(piece.kind, &piece.text).into_iter().map(|cue| (cue, piece)));
+            for item in &items {
+                found.extend(cues::cues(item.kind, &item.text).into_iter().map(|cue| (cue, item)));
             }
-            for (Cue { sentence, is_firm }, piece) in found.split_off(found.len().saturating_sub(MOST_CUES)) {
-                let gist = TextFingerprint::of(&sentence);
-                if self.is_wanted(ledger, &sentence)?
-                    && ledger.cues.iter().all(|known| !gist.repeats(&known.gist))
+            for (Cue { sentence, is_firm }, item) in found.split_off(found.len().saturating_sub(MAX_CUES)) {
+                let fingerprint = TextFingerprint::of(&sentence);
+                if self.is_wanted(progress, &sentence)?
+                    && progress.cues.iter().all(|known| !fingerprint.repeats(&known.fingerprint))
                 {
-                    let uri = self.memory.learned_uri(&piece.day, &sentence);
+                    let uri = self.memory.learned_uri(&item.day, &sentence);
                     self.memory.store.write(&uri, &sentence, false)?;
-                    ledger.cues.push(StoredCue { uri, gist, entry_id: piece.entry_id.clone(), is_firm });
+                    progress.cues.push(StoredCue {
+                        uri,
+                        fingerprint,
+                        entry_id: item.entry_id.clone(),
+                        is_firm,
+                    });
                 }
             }
-            ledger.noted = Some(last.into());
+            progress.scanned = Some(last.into());
             Ok(())
         })
     }
@@ -83,8 +89,8 @@ impl Learner<'_> {
             let id = &stored.checkpoint.checkpoint_id;
             if !done.contains(id) {
                 self.store_facts(&stored.checkpoint.narrative, archive.entries.end)?;
-                self.update(|ledger| {
-                    ledger.checkpoints.push(id.clone());
+                self.update(|progress| {
+                    progress.checkpoints.push(id.clone());
                     Ok(())
                 })?;
             }
@@ -92,40 +98,42 @@ impl Learner<'_> {
         Ok(())
     }
 
-    /// The next step of having a model read the branch from position `from`, less what one has read.
-    /// A new digest starts only if `may_begin`.
+    /// Advances the digest of the branch from position `from`, skipping what an earlier digest covered. A new
+    /// digest starts only if `may_begin`.
     pub fn digest(&self, from: usize, may_begin: bool) -> Result<StepOutcome> {
         let (env, id) = (self.memory.env, self.session.id());
-        let ledger = LearningProgress::load(env, id);
-        let Some(last) = ledger.digesting.as_deref().or(self.last_id().filter(|_| may_begin)) else {
+        let progress = LearningProgress::load(env, id);
+        let Some(last) = progress.digesting.as_deref().or(self.last_id().filter(|_| may_begin)) else {
             return Ok(StepOutcome::Idle);
         };
         let name = format!("learn_{}_{}", self.memory.tag(), &sha256_hex(last)[..12]);
         let summary = self.memory.store.digest_job(&name, id);
-        let range = from.max(self.after(ledger.digested.as_deref()))..self.after(Some(last));
+        let range =
+            from.max(self.position_after(progress.digested.as_deref()))..self.position_after(Some(last));
         let range = range.start.min(range.end)..range.end;
         let read = || Transcript::of(self.session, self.branch, range.clone());
         let set = |digesting: Option<&str>| {
-            self.update(|ledger| {
-                ledger.digesting = digesting.map(Into::into);
+            self.update(|progress| {
+                progress.digesting = digesting.map(Into::into);
                 Ok(())
             })
         };
-        if ledger.digesting.is_none() {
-            let pieces = read()?.pieces;
-            let said = pieces.iter().filter(|piece| {
-                matches!(piece.kind, TranscriptItemKind::User | TranscriptItemKind::Assistant)
-            });
-            if said.map(|piece| piece.text.len()).sum::<usize>() < WORTH_READING {
-                if pieces.iter().any(|piece| matches!(piece.kind, TranscriptItemKind::User)) {
+        if progress.digesting.is_none() {
+            let items = read()?.items;
+            let said = items
+                .iter()
+                .filter(|item| matches!(item.kind, TranscriptItemKind::User | TranscriptItemKind::Assistant));
+            if said.map(|item| item.text.len()).sum::<usize>() < MIN_DIGEST_BYTES {
+                if items.iter().any(|item| matches!(item.kind, TranscriptItemKind::User)) {
                     Home::write_state(&short_note(env, id), b"")?;
                 }
                 return Ok(StepOutcome::Idle);
             }
             let _ = std::fs::remove_file(short_note(env, id));
             set(Some(last))?;
-        } else if ledger.digesting == ledger.digested {
-            // A step of its own, so that no kill or lost answer has the model read the stretch twice.
+        } else if progress.digesting == progress.digested {
+            // Cleanup is a separate step, so that a kill or a lost reply never makes the model read the
+            // entries twice.
             summary.discard()?;
             return set(None).map(|()| StepOutcome::Advanced);
         }
@@ -139,10 +147,10 @@ impl Learner<'_> {
             SummaryProgress::Failed { cause, .. } => summary.discard().map(|()| Some(cause))?,
         };
         RetryFile::of_model(env).clear();
-        self.update(|ledger| {
-            ledger.failures = if cause.is_some() { (ledger.failures + 1) % DIGEST_ATTEMPTS } else { 0 };
-            if ledger.failures == 0 {
-                ledger.digested = Some(last.into());
+        self.update(|progress| {
+            progress.failures = if cause.is_some() { (progress.failures + 1) % DIGEST_ATTEMPTS } else { 0 };
+            if progress.failures == 0 {
+                progress.digested = Some(last.into());
             }
             Ok(())
         })?;
@@ -157,8 +165,8 @@ impl Learner<'_> {
     /// Starts over if the server has lost what this session stored.
     pub fn audit(&self) -> Result<()> {
         let Memory { env, store, root, repository, .. } = self.memory;
-        let ledger = LearningProgress::load(env, self.session.id());
-        if ledger.facts.is_empty() && ledger.cues.is_empty() {
+        let progress = LearningProgress::load(env, self.session.id());
+        if progress.facts.is_empty() && progress.cues.is_empty() {
             return Ok(());
         }
         for key in repository.keys() {
@@ -166,8 +174,8 @@ impl Learner<'_> {
                 return Ok(());
             }
         }
-        self.update(|ledger| {
-            *ledger = LearningProgress::default();
+        self.update(|progress| {
+            *progress = LearningProgress::default();
             Ok(())
         })
     }
@@ -179,31 +187,35 @@ impl Learner<'_> {
         let Some(&last) = self.branch[..end].last().filter(|_| !facts.is_empty()) else { return Ok(()) };
         let day = self.session.with_entry(last, |entry| entry.day().to_owned())?;
         for fact in &facts {
-            // The lock is taken for each, so that cues of a running session do not wait for them all.
-            self.update(|ledger| {
-                if self.is_wanted(ledger, fact)? {
+            // The lock is taken for each fact, so that a running session's cues do not wait for all of them.
+            self.update(|progress| {
+                if self.is_wanted(progress, fact)? {
                     let uri = self.memory.learned_uri(&day, fact);
                     self.memory.store.write(&uri, fact, false)?;
-                    ledger.facts.push(TextFingerprint::of(fact));
-                    ledger.cues.retain(|cue| cue.uri != uri);
+                    progress.facts.push(TextFingerprint::of(fact));
+                    progress.cues.retain(|cue| cue.uri != uri);
                 }
                 Ok(())
             })?;
         }
-        let is_read = |cue: &StoredCue| !cue.is_firm && self.after(Some(&cue.entry_id)) <= end;
-        self.update(|ledger| self.withdraw(ledger, is_read))
+        let is_read = |cue: &StoredCue| !cue.is_firm && self.position_after(Some(&cue.entry_id)) <= end;
+        self.update(|progress| self.delete_cues(progress, is_read))
     }
 
-    fn withdraw(&self, ledger: &mut LearningProgress, is_void: impl Fn(&StoredCue) -> bool) -> Result<()> {
-        while let Some(at) = ledger.cues.iter().position(&is_void) {
-            self.memory.store.delete(&ledger.cues[at].uri, false)?;
-            ledger.cues.remove(at);
+    fn delete_cues(
+        &self,
+        progress: &mut LearningProgress,
+        should_delete: impl Fn(&StoredCue) -> bool,
+    ) -> Result<()> {
+        while let Some(at) = progress.cues.iter().position(&should_delete) {
+            self.memory.store.delete(&progress.cues[at].uri, false)?;
+            progress.cues.remove(at);
         }
         Ok(())
     }
 
-    fn is_wanted(&self, ledger: &LearningProgress, fact: &str) -> Result<bool> {
-        Ok(ledger.is_new(&TextFingerprint::of(fact))
+    fn is_wanted(&self, progress: &LearningProgress, fact: &str) -> Result<bool> {
+        Ok(progress.is_new(&TextFingerprint::of(fact))
             && !ForgottenList::load(self.memory.env, &self.memory.repository)?.bars(fact))
     }
 
@@ -216,7 +228,7 @@ impl Learner<'_> {
     }
 
     /// How many entries of the branch are `entry` or its ancestors.
-    fn after(&self, entry: Option<&str>) -> usize {
+    fn position_after(&self, entry: Option<&str>) -> usize {
         let path = self.session.tree.branch(entry.and_then(|id| self.session.tree.find(id)));
         path.iter().zip(self.branch).take_while(|(a, b)| a == b).count()
     }
@@ -237,7 +249,7 @@ pub fn facts(overview: &str) -> Vec<String> {
     };
     let says_nothing = |fact: &str| fact.split(|c: char| !c.is_alphanumeric()).all(is_filler);
     let facts = facts.map(|fact| text::one_line(&fact, FACT_CHARS));
-    facts.filter(|fact| !says_nothing(fact)).take(MOST_FACTS).collect()
+    facts.filter(|fact| !says_nothing(fact)).take(MAX_FACTS).collect()
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! How far a session has been learned from. Losing it only repeats some work.
+//! Saves how far learning has got in a session. Losing this file only repeats some work.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -18,13 +18,14 @@ use crate::session::transcript::{TranscriptItem, TranscriptItemKind};
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct LearningProgress {
-    /// The last entry that was looked through for cues.
-    pub noted: Option<String>,
+    /// The last entry that was scanned for cues.
+    #[serde(rename = "noted")]
+    pub scanned: Option<String>,
     /// The last entry that a model has read.
     pub digested: Option<String>,
-    /// The last entry of the stretch that the model is reading now.
+    /// The last entry of the digest in progress.
     pub digesting: Option<String>,
-    /// How often the model has refused that stretch.
+    /// How often that digest has failed.
     pub failures: u32,
     /// The checkpoints whose facts are stored.
     pub checkpoints: Vec<String>,
@@ -38,16 +39,18 @@ pub(super) struct LearningProgress {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct StoredCue {
     pub uri: String,
-    pub gist: TextFingerprint,
+    #[serde(rename = "gist")]
+    pub fingerprint: TextFingerprint,
     pub entry_id: String,
-    /// Otherwise a model's facts replace it.
+    /// A cue that is not firm is deleted once a model has read its entry.
     pub is_firm: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 struct RecalledFact {
-    gist: TextFingerprint,
-    /// The user's own statements that came close to it. They may have changed it.
+    #[serde(rename = "gist")]
+    fingerprint: TextFingerprint,
+    /// The user's own statements on the same subject, which may have changed the fact.
     answers: Vec<TextFingerprint>,
 }
 
@@ -60,37 +63,37 @@ impl LearningProgress {
         read_state(&path(env, session_id)).unwrap_or_default()
     }
 
-    /// Changes the ledger under its lock. What `change` did before it failed is kept.
+    /// Changes the saved progress under its lock. What `change` did before it failed is kept.
     pub fn update<T>(env: &Env, session_id: &str, change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         Home::make_private(&session_dir(env, session_id))?;
         let path = path(env, session_id);
         let _lock = Lock::acquire(&path.with_extension("lock"), Duration::from_mins(1))?;
-        let mut ledger = Self::load(env, session_id);
-        let before = ledger.clone();
-        let result = change(&mut ledger);
-        if ledger != before {
-            Home::write_state(&path, &serde_json::to_vec(&ledger)?)?;
+        let mut progress = Self::load(env, session_id);
+        let before = progress.clone();
+        let result = change(&mut progress);
+        if progress != before {
+            Home::write_state(&path, &serde_json::to_vec(&progress)?)?;
         }
         result
     }
 
-    /// Takes note of what some pieces recalled, and of what the user said about it.
-    pub fn witness(&mut self, pieces: &[TranscriptItem]) {
-        let of = |kind| pieces.iter().filter(move |piece| piece.kind == kind);
-        for line in of(TranscriptItemKind::Recalled).flat_map(|piece| piece.text.lines()) {
+    /// Remembers what `items` recalled, and what the user said about it.
+    pub fn track_recalled(&mut self, items: &[TranscriptItem]) {
+        let of = |kind| items.iter().filter(move |item| item.kind == kind);
+        for line in of(TranscriptItemKind::Recalled).flat_map(|item| item.text.lines()) {
             let words = without_label(line.trim_start_matches("- ")).split_whitespace();
             let words: Vec<_> = words.filter(|word| !word.contains("viking://")).collect();
-            let gist = TextFingerprint::of(&words.join(" "));
-            if gist.len() >= 2 && self.recalled.iter().all(|known| known.gist != gist) {
-                self.recalled.push(RecalledFact { gist, answers: Vec::new() });
+            let fingerprint = TextFingerprint::of(&words.join(" "));
+            if fingerprint.len() >= 2 && self.recalled.iter().all(|known| known.fingerprint != fingerprint) {
+                self.recalled.push(RecalledFact { fingerprint, answers: Vec::new() });
             }
         }
         let stated =
-            of(TranscriptItemKind::User).flat_map(|piece| cues::cues(TranscriptItemKind::User, &piece.text));
-        for gist in stated.map(|cue| TextFingerprint::of(&cue.sentence)) {
-            for known in self.recalled.iter_mut().filter(|known| known.gist.overlaps(&gist)) {
-                if !gist.restates(&known.gist) && !known.answers.contains(&gist) {
-                    known.answers.push(gist.clone());
+            of(TranscriptItemKind::User).flat_map(|item| cues::cues(TranscriptItemKind::User, &item.text));
+        for fingerprint in stated.map(|cue| TextFingerprint::of(&cue.sentence)) {
+            for known in self.recalled.iter_mut().filter(|known| known.fingerprint.overlaps(&fingerprint)) {
+                if !fingerprint.restates(&known.fingerprint) && !known.answers.contains(&fingerprint) {
+                    known.answers.push(fingerprint.clone());
                 }
             }
         }
@@ -99,9 +102,10 @@ impl LearningProgress {
     /// Whether a fact is neither stored already nor an echo of something recalled.
     pub fn is_new(&self, fact: &TextFingerprint) -> bool {
         let is_echo = |known: &RecalledFact| {
-            fact.echoes(&known.gist) && !known.answers.iter().any(|said| fact.departs_from(&known.gist, said))
+            fact.echoes(&known.fingerprint)
+                && !known.answers.iter().any(|said| fact.departs_from(&known.fingerprint, said))
         };
-        let firm = self.cues.iter().filter(|cue| cue.is_firm).map(|cue| &cue.gist);
+        let firm = self.cues.iter().filter(|cue| cue.is_firm).map(|cue| &cue.fingerprint);
         fact.len() >= 2
             && !self.facts.iter().chain(firm).any(|known| fact.repeats(known))
             && !self.recalled.iter().any(is_echo)

@@ -1,7 +1,7 @@
-//! Finding the memories that bear on a prompt, while the prompt waits.
+//! Finds the memories that are relevant to a prompt, while the prompt waits.
 //!
-//! It is one search under one deadline. Whatever goes wrong is a miss: the prompt goes on with what
-//! Pi's own files give, and `status` says why.
+//! It is one search under one deadline. Any failure counts as a miss: the prompt continues with what a search
+//! of past sessions finds, and `status` says why.
 
 mod block;
 mod past_sessions;
@@ -14,7 +14,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use shared::Problem;
 
-pub use self::block::{RecallBlock, defused, without_label};
+pub use self::block::{RecallBlock, escape_tags, without_label};
 use self::server_query::PendingQuery;
 use crate::background::retry::StoredFailure;
 use crate::config::Home;
@@ -42,7 +42,8 @@ pub struct RecallRequest {
     /// The blocks that the model has in its context. Their memories are not sent again.
     pub sent: String,
     pub link: Reachability,
-    /// No prompt waits, so there is time to index every past session and to try a server that was late.
+    /// No prompt is waiting, so there is time to index every past session and to retry a server that timed
+    /// out.
     #[serde(skip)]
     pub is_patient: bool,
 }
@@ -59,7 +60,7 @@ pub struct RecallResult {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RecallMisses {
-    /// Since the last one that it answered.
+    /// The misses since the server last answered.
     pub in_a_row: u64,
     pub total: u64,
     pub last: StoredFailure,
@@ -74,7 +75,7 @@ impl RecallMisses {
         read_state(&Self::path(env))
     }
 
-    fn note(env: &Env, miss: Option<&Problem>) {
+    fn record(env: &Env, miss: Option<&Problem>) {
         let before = Self::load(env);
         let (in_a_row, total) = before.as_ref().map_or((0, 0), |misses| (misses.in_a_row, misses.total));
         let misses = match (miss, before) {
@@ -93,21 +94,21 @@ pub fn for_prompt(env: &Env, request: &RecallRequest) -> RecallResult {
     if is_short || env.inactive_in(&env.places.project).is_some() {
         return RecallResult::default();
     }
-    let asking = PendingQuery::start(env, request, "recall", search);
-    // What no model has read yet is in no memory, and is looked for while the server works.
+    let query = PendingQuery::start(env, request, "recall", search);
+    // Sessions that no model has read yet have no memories, so they are searched while the server works.
     let unread =
-        if asking.is_asked() { past_sessions::unread(env, request).unwrap_or_default() } else { Vec::new() };
-    let answer = asking.answer();
-    RecallMisses::note(env, answer.as_ref().err());
-    let (mut block, said, miss) = match answer {
+        if query.is_asked() { past_sessions::unread(env, request).unwrap_or_default() } else { Vec::new() };
+    let answer = query.answer();
+    RecallMisses::record(env, answer.as_ref().err());
+    let (mut block, excerpts, miss) = match answer {
         Ok(block) => (block, unread, None),
         Err(miss) => {
             let all = past_sessions::search(env, request, None).unwrap_or_default();
             (RecallBlock::new(env.config.recall.token_budget), all, Some(miss))
         }
     };
-    for (uri, text) in said {
-        if block.len() < env.config.recall.limit as usize && (miss.is_some() || !block.tells_of(&text)) {
+    for (uri, text) in excerpts {
+        if block.len() < env.config.recall.limit as usize && (miss.is_some() || !block.already_says(&text)) {
             block.add(&text, &uri, env.config.recall.max_content_chars as usize);
         }
     }
@@ -125,36 +126,30 @@ pub fn profile(env: &Env, request: &RecallRequest) -> RecallResult {
     }
 }
 
-/// Makes a search for nobody, which ends or renews the pause after a late one.
+/// Makes a trial search, which ends or extends the pause that follows a timeout.
 pub fn try_again(env: &Env, server: &Server) {
-    let (link, session_id) = (Reachability::Up(server.health.clone()), Some("probe".into()));
-    let request = RecallRequest {
-        prompt: "memory".into(),
-        link,
-        session_id,
-        is_patient: true,
-        ..RecallRequest::default()
-    };
+    let mut request = RecallRequest { prompt: "memory".into(), is_patient: true, ..RecallRequest::default() };
+    (request.link, request.session_id) = (Reachability::Up(server.health.clone()), Some("probe".into()));
     let _ = PendingQuery::start(env, &request, "recall_probe", search).answer();
 }
 
 fn search(memory: &Memory, request: &RecallRequest) -> Result<RecallBlock> {
     let settings = memory.env.config.recall;
     let limit = settings.limit as usize;
-    // Some hits are dropped below, and there is no second request.
+    // More hits are requested than needed, because some are dropped below and there is no second request.
     let asked = limit * 2 + request.sent.matches("viking://").count().min(50);
     let hits =
         memory.find(&memory.store, &request.prompt, &memory.targets(memory.recalls_extracted()), asked)?;
     let own = format!("/{}/", memory.tag());
     let mut block = RecallBlock::new(settings.token_budget);
-    let mut said: Vec<(String, TextFingerprint)> = Vec::new();
+    let mut seen: Vec<(String, TextFingerprint)> = Vec::new();
     for mut hit in hits {
-        let gist = TextFingerprint::of(&hit.text);
+        let fingerprint = TextFingerprint::of(&hit.text);
         // What the user stored may differ from another memory in one letter, as `order` does from `orders`.
-        let is_repeat = said
+        let is_repeat = seen
             .iter()
-            .any(|(text, known)| *text == hit.text || (is_learned(&hit.uri) && gist.repeats(known)));
-        said.push((hit.text.clone(), gist));
+            .any(|(text, known)| *text == hit.text || (is_learned(&hit.uri) && fingerprint.repeats(known)));
+        seen.push((hit.text.clone(), fingerprint));
         // What was learned from this very session is in its context, or in its checkpoint.
         if is_repeat || request.sent.contains(&hit.uri) || (is_learned(&hit.uri) && hit.uri.contains(&own)) {
             continue;

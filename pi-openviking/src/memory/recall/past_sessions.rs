@@ -1,4 +1,4 @@
-//! Recall from Pi's own files, for what the server does not know yet or when it gives no answer.
+//! Recalls from past sessions on this machine, which the server has not learned from yet or when it is down.
 
 use std::collections::HashSet;
 
@@ -15,16 +15,16 @@ use crate::history::{
 };
 use crate::memory::ForgottenList;
 
-/// Raw transcript is noisier than a memory, so there is less of it.
-const MOST_HITS: usize = 3;
-/// What a waiting prompt indexes at most. The process that attends the session does the rest.
-const INDEXED_FOR_A_PROMPT: u64 = 4 << 20;
+/// Excerpts are noisier than memories, so fewer are given.
+const MAX_HITS: usize = 3;
+/// The most that is indexed while a prompt waits. The session's recorder process indexes the rest.
+const PROMPT_INDEXING_BYTES: u64 = 4 << 20;
 
 /// As [`search`], in the sessions that no model has drawn memories from yet.
 pub fn unread(env: &Env, request: &RecallRequest) -> Result<Vec<(String, String)>> {
     let own = request.session_id.as_deref().map(session_tag);
-    let notes = due_dir(env).read_dir().into_iter().flatten().flatten();
-    let tags = notes.filter_map(|note| Some(note.path().file_stem()?.to_str()?.to_owned()));
+    let markers = due_dir(env).read_dir().into_iter().flatten().flatten();
+    let tags = markers.filter_map(|marker| Some(marker.path().file_stem()?.to_str()?.to_owned()));
     let due: HashSet<String> = tags.filter(|tag| Some(tag) != own.as_ref()).collect();
     if due.is_empty() { Ok(Vec::new()) } else { search(env, request, Some(&due)) }
 }
@@ -44,21 +44,21 @@ pub fn search(
     let is_new = |uri: &str, text: &str| !request.sent.contains(uri) && !forgotten.is_told_in(text);
     let search = HistorySearch {
         query: &crate::mask::secrets(&request.prompt),
-        limit: MOST_HITS.min(settings.limit as usize),
+        limit: MAX_HITS.min(settings.limit as usize),
         scope: SearchScope { all_projects: false, except: request.session_id.as_deref(), only },
         period: dates::ALWAYS,
         effort: if request.is_patient {
             IndexingBudget::Complete
         } else {
-            IndexingBudget::UpTo(INDEXED_FOR_A_PROMPT)
+            IndexingBudget::UpTo(PROMPT_INDEXING_BYTES)
         },
         width: chars * 3 / 4,
         for_model: true,
         strong_only: true,
         admit: &|passage| !forgotten.is_told_in(passage),
     };
-    let (mut lines, mut said) = (Vec::new(), Vec::new());
-    // A match that was sent already keeps its place, or each prompt would bring three weaker ones.
+    let (mut lines, mut seen) = (Vec::new(), Vec::new());
+    // Hits that were sent before still count towards the limit, or each prompt would bring three weaker ones.
     for hit in search.run(env, &Silent)?.into_iter().filter(|hit| !request.sent.contains(&hit.uri)) {
         let day = head(hit.timestamp.as_deref().unwrap_or_default(), 10);
         let own = (hit.role.to_string(), hit.uri.clone(), hit.text.clone());
@@ -66,19 +66,19 @@ pub fn search(
         for (label, uri, text) in
             [own].into_iter().chain(ending.map(|(uri, text)| ("that turn ended".into(), uri, text)))
         {
-            if !said.contains(&uri) && !said.contains(&text) {
+            if !seen.contains(&uri) && !seen.contains(&text) {
                 lines.push((uri.clone(), format!("[{day} {label}] {text}")));
-                said.extend([uri, text]);
+                seen.extend([uri, text]);
             }
         }
     }
     Ok(lines)
 }
 
-/// An error is of little use without what fixed it.
+/// The URI and text of the reply that ended a hit's turn, since an error is of little use without its fix.
 fn outcome(env: &Env, hit: &HistoryHit) -> Result<Option<(String, String)>> {
-    let around = SurroundingTurns::read(env, &hit.file, &hit.entry_id, true, Some(hit.env_words.clone()))?;
-    let last = around.and_then(|around| around.entries.into_iter().find(|entry| entry.is_outcome));
+    let turns = SurroundingTurns::read(env, &hit.file, &hit.entry_id, true, Some(hit.env_words.clone()))?;
+    let last = turns.and_then(|turns| turns.entries.into_iter().find(|entry| entry.is_outcome));
     Ok(last.map(|last| {
         (EntryAddress { session_id: hit.session_id.clone(), entry_id: last.entry_id }.to_string(), last.text)
     }))

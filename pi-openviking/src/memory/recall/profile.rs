@@ -1,4 +1,4 @@
-//! What a session is told about its user when it starts.
+//! Loads the user's profile and preferences, which a session is given when it starts.
 
 use anyhow::Result;
 
@@ -7,7 +7,7 @@ use crate::memory::Memory;
 use crate::openviking::client::{RemoteFile, concurrently};
 
 /// Each file is a request, and a prompt may be waiting. Older ones are still recalled when they apply.
-const MOST_FILES: usize = 24;
+const MAX_FILES: usize = 24;
 const ENTRY_CHARS: usize = 500;
 
 /// The server's profile of the user, and their newest preferences.
@@ -26,7 +26,7 @@ pub(super) fn load(memory: &Memory) -> Result<RecallBlock> {
 
     let profile = format!("{}/memories/profile.md", memory.root);
     let uris: Vec<&str> =
-        [&*profile].into_iter().chain(files.iter().take(MOST_FILES).map(|file| &*file.uri)).collect();
+        [&*profile].into_iter().chain(files.iter().take(MAX_FILES).map(|file| &*file.uri)).collect();
     let texts = concurrently(&uris, |uri| memory.text(&memory.store, uri))?;
 
     let budget = memory.env.config.recall.profile_token_budget;

@@ -1,4 +1,4 @@
-//! Asking the server under one deadline, and not asking one that has just let a prompt wait in vain.
+//! Queries the server under one deadline, and skips a server that has just timed out.
 
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
@@ -12,17 +12,17 @@ use crate::config::env::Env;
 use crate::memory::Memory;
 use crate::openviking::client::{PROBE_DEADLINE, Server, UNREACHABLE};
 
-/// The kind of a miss for a server that was too slow.
+/// The error kind for a server that timed out.
 const LATE: &str = "recallLate";
 
 type RecallFn = fn(&Memory, &RecallRequest) -> Result<RecallBlock>;
 
-/// Work on a thread that is left behind at the deadline, however many requests it makes.
+/// A query on its own thread, which is abandoned at the deadline however many requests it makes.
 pub(super) struct PendingQuery<'a> {
     env: &'a Env,
     request: &'a RecallRequest,
     stage: &'static str,
-    began: Instant,
+    started: Instant,
     /// The error says why the server is not asked.
     answer: Result<Receiver<Result<RecallBlock, Problem>>, Problem>,
 }
@@ -38,9 +38,10 @@ fn late(message: String) -> Problem {
 impl<'a> PendingQuery<'a> {
     pub fn start(env: &'a Env, request: &'a RecallRequest, stage: &'static str, work: RecallFn) -> Self {
         let backoff = RetryFile::of_recall(env);
-        // To a user who waits longer than the recorder does, a server that it gave up on may just be slow.
-        let is_hopeless = deadline(env) / 2 <= PROBE_DEADLINE || backoff.last().is_some();
-        let answer = if matches!(request.link, Reachability::Down) && is_hopeless {
+        // If the user allows a longer wait than the recorder's probe did, a server that it found down may
+        // just be slow.
+        let trusts_recorder = deadline(env) / 2 <= PROBE_DEADLINE || backoff.last().is_some();
+        let answer = if matches!(request.link, Reachability::Down) && trusts_recorder {
             let problem =
                 Problem::new(UNREACHABLE, format!("{} was not answering", env.credentials.shown_url()));
             Err(problem.hint("`pi-openviking status` shows whether it is back"))
@@ -56,7 +57,7 @@ impl<'a> PendingQuery<'a> {
             });
             Ok(answer)
         };
-        Self { env, request, stage, began: Instant::now(), answer }
+        Self { env, request, stage, started: Instant::now(), answer }
     }
 
     pub fn is_asked(&self) -> bool {
@@ -66,7 +67,7 @@ impl<'a> PendingQuery<'a> {
     pub fn answer(self) -> Result<RecallBlock, Problem> {
         let (env, deadline) = (self.env, deadline(self.env));
         let answer = self.answer.and_then(|answer| {
-            let answer = answer.recv_timeout(deadline.saturating_sub(self.began.elapsed()));
+            let answer = answer.recv_timeout(deadline.saturating_sub(self.started.elapsed()));
             let answer = answer.unwrap_or_else(|_| {
                 Err(late(format!("the server did not answer in {} ms", deadline.as_millis())))
             });
@@ -87,12 +88,12 @@ impl<'a> PendingQuery<'a> {
 }
 
 fn ask(env: &Env, request: &RecallRequest, work: RecallFn) -> Result<RecallBlock> {
-    // A server that takes half of the time to say that it is there will not search in the rest.
-    let (began, half) = (Instant::now(), deadline(env) / 2);
+    // A server that needs half of the time for a health check will not finish a search in the rest.
+    let (started, half) = (Instant::now(), deadline(env) / 2);
     let server = match &request.link {
         Reachability::Up(health) => Server::assume(env, health.clone())?,
         _ => match Server::connect(env, half) {
-            Err(error) if began.elapsed() >= half => return Err(late(error.to_string()).into()),
+            Err(error) if started.elapsed() >= half => return Err(late(error.to_string()).into()),
             server => server?,
         },
     };

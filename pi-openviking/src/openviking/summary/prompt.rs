@@ -20,7 +20,7 @@ pub struct SummaryInput {
 
 impl SummaryInput {
     pub fn new(earlier: String, transcript: Transcript) -> Self {
-        let paragraphs = transcript.pieces.into_iter().filter_map(|mut piece| {
+        let paragraphs = transcript.items.into_iter().filter_map(|mut piece| {
             if piece.kind == TranscriptItemKind::Output {
                 piece.text = without_middle(&piece.text, LONGEST_OUTPUT);
             }

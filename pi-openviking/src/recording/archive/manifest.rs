@@ -1,4 +1,4 @@
-//! The stored proof of an archive.
+//! An archive's manifest: the stored object that names its events and holds their hash.
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -34,7 +34,7 @@ pub(super) fn hash(event_hashes: &[String]) -> String {
 }
 
 impl ArchiveManifest {
-    /// Projects the archive's entries to hash them.
+    /// Builds the events of the archive's entries and hashes them.
     pub fn of(session: &Session, branch: &[usize], archive: &Archive) -> Result<Self> {
         let mut hashes = Vec::new();
         for &index in &branch[archive.entries.clone()] {
@@ -52,7 +52,7 @@ impl ArchiveManifest {
         })
     }
 
-    /// Stored bytes, if they are a canonical manifest whose id follows from its fields.
+    /// Accepts stored bytes only if they are a canonical manifest whose id matches its fields.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         serde_json::from_slice(bytes).ok().filter(|it: &Self| {
             (it.schema_version, &*it.r#type) == (1, TYPE)

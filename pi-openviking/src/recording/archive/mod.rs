@@ -1,4 +1,4 @@
-//! Archives: sealed stretches of a branch, each proved by a manifest of its events' hashes.
+//! Archives: fixed ranges of a branch, each with a stored manifest that holds the hash of its events.
 
 mod manifest;
 mod store;
@@ -6,12 +6,12 @@ mod store;
 use std::ops::Range;
 
 pub use self::manifest::ArchiveManifest;
-pub(crate) use self::store::seal;
+pub(crate) use self::store::store_manifests;
 pub use self::store::{ExpandedArchive, expand, stored_ids};
 use crate::config::ArchiveBudgets;
 use crate::session::Session;
 
-/// An archive as it follows from a branch, whether or not it is stored yet.
+/// An archive as computed from a branch, whether or not it is stored yet.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Archive {
     pub id: String,
@@ -26,17 +26,17 @@ pub struct Archive {
 
 /// The archives of `branch`, which is a path from a root. Appending to it never moves a boundary.
 ///
-/// The k-th boundary is the last one within k budgets of the start that splits neither an entry nor a
-/// step, and it counts once the raw tail's budget lies beyond those k.
+/// The k-th boundary is the last position within k chunk budgets of the start that splits neither an entry
+/// nor a step. It is used once the branch is longer than those k chunks plus the raw tail's budget.
 pub fn plan(session: &Session, branch: &[usize], budgets: ArchiveBudgets) -> Vec<Archive> {
     let entry = |at: usize| &session.entries()[branch[at]];
     let total: u64 = (0..branch.len()).map(|at| entry(at).weight).sum();
-    let last_mark = total.saturating_sub(budgets.raw_tail) / budgets.chunk;
+    let last_chunk = total.saturating_sub(budgets.raw_tail) / budgets.chunk;
     let (mut archives, mut start) = (Vec::new(), 0);
     let mut close = |end: usize| {
         let sum = |of: &dyn Fn(usize) -> u64| (start..end).map(of).sum::<u64>();
-        let first_event_id = session.tree.first_event_id(session.id(), branch[start]);
-        let last_event_id = session.tree.last_event_id(session.id(), branch[end - 1]);
+        let first_event_id = session.first_event_id(branch[start]);
+        let last_event_id = session.last_event_id(branch[end - 1]);
         let event_count = sum(&|at| entry(at).event_count.into());
         archives.push(Archive {
             id: manifest::id(session.id(), &first_event_id, &last_event_id, event_count),
@@ -53,15 +53,15 @@ pub fn plan(session: &Session, branch: &[usize], budgets: ArchiveBudgets) -> Vec
     let mut weight = 0;
     for end in 1..branch.len() {
         weight += entry(end - 1).weight;
-        let mark = weight.div_ceil(budgets.chunk).max(1);
-        if mark > last_mark {
+        let chunk = weight.div_ceil(budgets.chunk).max(1);
+        if chunk > last_chunk {
             break;
         }
         if entry(end).step().is_none() || entry(end).step() != entry(end - 1).step() {
-            if let Some((earlier, _)) = best.filter(|best| best.1 < mark) {
+            if let Some((earlier, _)) = best.filter(|best| best.1 < chunk) {
                 close(earlier);
             }
-            best = Some((end, mark));
+            best = Some((end, chunk));
         }
     }
     if let Some((end, _)) = best {

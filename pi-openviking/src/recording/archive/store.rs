@@ -1,4 +1,4 @@
-//! Writing a manifest once its events are proved, and reading an archive back.
+//! Stores a manifest once the server has its events, and reads an archive back.
 
 use anyhow::Result;
 use shared::Problem;
@@ -11,9 +11,9 @@ use crate::recording::identity::{content_hash, is_id};
 use crate::recording::server_storage::{Download, SessionRecord, stem};
 use crate::session::Session;
 
-/// Only an event names the one before it, so an archive takes a request for each, or else the whole
-/// record is read. That costs the server a third as much for each event, and pays if the archive is
-/// a good part of the record.
+/// An event's id is known only from the next event, so reading an archive takes a request for each. A
+/// download of the whole record costs the server a third as much per event, and so is used if the session has
+/// few archives and this one has more than a few events.
 const FEW_ARCHIVES: usize = 4;
 const FEW_EVENTS: u64 = 32;
 
@@ -53,9 +53,9 @@ pub fn stored_ids(record: &SessionRecord) -> Result<Vec<String>> {
     Ok(ids.filter(|id| is_id("arc_", id)).map(Into::into).collect())
 }
 
-/// Stores the manifests of some archives of `branch`. Gives for each the URI whose other bytes stand in
-/// its way, if one does. `confirmed` says by entry that the server has just confirmed its bytes.
-pub(crate) fn seal(
+/// Stores the manifests of some archives of `branch`. Returns for each the URI that holds conflicting bytes,
+/// if any. `confirmed` says for each entry whether the server has just confirmed its bytes.
+pub(crate) fn store_manifests(
     record: &SessionRecord,
     session: &Session,
     branch: &[usize],
@@ -63,12 +63,12 @@ pub(crate) fn seal(
     archives: &[&Archive],
 ) -> Result<Vec<Option<String>>> {
     let (client, folder) = (&record.client, &record.layout.archives);
-    let (listing, mut blocked, mut absent) = (client.list(folder)?, Vec::new(), Vec::new());
+    let (listing, mut conflicts, mut absent) = (client.list(folder)?, Vec::new(), Vec::new());
     for archive in archives {
         let object = ArchiveManifest::of(session, branch, archive)?.object(record);
         let old = listing.size(&object.uri).map(|_| client.download(&object.uri)).transpose()?.flatten();
         if let Some(old) = old.as_ref().filter(|old| ArchiveManifest::parse(old).is_some()) {
-            blocked.push((*old != object.bytes).then_some(object.uri));
+            conflicts.push((*old != object.bytes).then_some(object.uri));
             continue;
         }
         let unconfirmed = branch[archive.entries.clone()].iter().filter(|&&index| !confirmed[index]);
@@ -76,22 +76,18 @@ pub(crate) fn seal(
         let different = first_different(record, &events.concat())?;
         match (&different, old) {
             (Some(_), _) => {}
-            // What a crash left of an earlier attempt.
-            (None, Some(residue)) => client.replace(folder, &object, &residue)?,
+            // A crash left part of an earlier attempt there.
+            (None, Some(partial)) => client.replace(folder, &object, &partial)?,
             (None, None) => absent.push(object),
         }
-        blocked.push(different);
+        conflicts.push(different);
     }
     let taken = client.create(folder, 0, &absent, Expect::Absent)?;
     let taken = |archive: &Archive| Some(uri(record, &archive.id)).filter(|uri| taken.contains(uri));
-    Ok(blocked
-        .into_iter()
-        .zip(archives)
-        .map(|(blocked, archive)| blocked.or_else(|| taken(archive)))
-        .collect())
+    Ok(conflicts.into_iter().zip(archives).map(|(uri, archive)| uri.or_else(|| taken(archive))).collect())
 }
 
-/// The URI of the first of some acknowledged events for which the server has other bytes.
+/// The URI of the first of these acknowledged events for which the server has other bytes.
 fn first_different(record: &SessionRecord, events: &[Event]) -> Result<Option<String>> {
     match events.iter().zip(record.events().compare(events)?).find(|(_, found)| *found != Presence::Same) {
         Some((event, Presence::Absent)) => Err(data_lost(&event.id).into()),
@@ -99,7 +95,7 @@ fn first_different(record: &SessionRecord, events: &[Event]) -> Result<Option<St
     }
 }
 
-/// An archive's events in order, proved against its manifest.
+/// An archive's events in order, checked against its manifest.
 #[derive(Debug)]
 pub struct ExpandedArchive {
     pub manifest: ArchiveManifest,

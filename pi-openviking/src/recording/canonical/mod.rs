@@ -17,9 +17,7 @@ use serde::Serialize;
 pub enum Value<'a> {
     /// `null`, `true`, `false` or a number, as canonical text.
     Atom(Cow<'a, str>),
-    /// A string.
     String(EscapedString<'a>),
-    /// An array.
     Array(Vec<Value<'a>>),
     /// Members in canonical order, with unescaped keys.
     Object(Vec<(Cow<'a, str>, Value<'a>)>),
@@ -38,7 +36,6 @@ impl<'a> EscapedString<'a> {
         self.utf8_len
     }
 
-    /// The string itself.
     pub fn unescaped(&self) -> Cow<'_, str> {
         if self.utf8_len == self.escaped.len() {
             Cow::Borrowed(&self.escaped)
@@ -58,13 +55,11 @@ impl<'a> EscapedString<'a> {
 }
 
 impl<'a> Value<'a> {
-    /// The member `key`, if this is an object that has it.
     pub fn get(&self, key: &str) -> Option<&Value<'a>> {
         let Value::Object(members) = self else { return None };
         members.iter().find(|(name, _)| name == key).map(|(_, value)| value)
     }
 
-    /// The member `key`, to be changed.
     pub fn get_mut(&mut self, key: &str) -> Option<&mut Value<'a>> {
         let Value::Object(members) = self else { return None };
         members.iter_mut().find(|(name, _)| name == key).map(|(_, value)| value)
@@ -98,7 +93,6 @@ impl<'a> Value<'a> {
         atom.parse().ok()
     }
 
-    /// Takes the member `key` out of an object.
     pub fn remove(&mut self, key: &str) -> Option<Value<'a>> {
         let Value::Object(members) = self else { return None };
         let at = members.iter().position(|(name, _)| name == key)?;
@@ -148,14 +142,13 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// The canonical text.
     pub fn to_text(&self) -> String {
         let mut out = String::with_capacity(self.text_len());
         self.write(&mut out);
         out
     }
 
-    /// The length of the canonical text, without making it.
+    /// The length of the canonical text, computed without building it.
     pub fn text_len(&self) -> usize {
         match self {
             Value::Atom(atom) => atom.len(),

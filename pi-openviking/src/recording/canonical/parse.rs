@@ -4,28 +4,23 @@ use std::borrow::Cow;
 
 use super::{EscapedString, Value, escape, find_special, key_order};
 
-/// The deepest nesting that is read. It bounds the stack, on a thread's 2 MiB too.
+/// The deepest nesting that is read. The recursion must fit a thread's 2 MiB stack.
 pub const MAX_DEPTH: usize = 1_000;
 
-/// A value, and whether the canonical form says less than the text did.
 #[derive(Debug)]
 pub struct Parsed<'a> {
-    /// The value.
     pub value: Value<'a>,
-    /// A lone surrogate, which UTF-8 cannot hold, became U+FFFD.
+    /// The value has lost information: a lone surrogate, which UTF-8 cannot hold, became U+FFFD.
     pub lossy: bool,
 }
 
-/// Why a text was refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SyntaxError {
-    /// It is not JSON.
     Invalid,
     /// It nests deeper than [`MAX_DEPTH`].
     TooDeep,
 }
 
-/// Parses one JSON text.
 pub fn parse(text: &str) -> Result<Parsed<'_>, SyntaxError> {
     parse_within(text, MAX_DEPTH)
 }

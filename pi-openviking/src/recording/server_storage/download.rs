@@ -1,4 +1,4 @@
-//! A copy of a shelf, for reading most of its events.
+//! Downloads a whole folder of events to a temporary file, for callers that read most of them.
 
 use std::collections::BTreeMap;
 
@@ -10,18 +10,18 @@ use super::{EventStore, Span, Spool};
 use crate::openviking::client::file_name;
 use crate::recording::event::Event;
 
-/// All that a shelf held, read in as few requests as the server allows.
+/// The objects of an [`EventStore`], read in as few requests as the server allows.
 pub struct Download<'r> {
-    shelf: EventStore<'r>,
+    store: EventStore<'r>,
     spool: Spool,
-    /// By file name.
+    /// Where each object is in the spool, by file name.
     spans: BTreeMap<Box<str>, Span>,
 }
 
 impl<'r> Download<'r> {
-    pub fn of(shelf: EventStore<'r>, observer: &dyn Observer) -> Result<Self> {
+    pub fn of(store: EventStore<'r>, observer: &dyn Observer) -> Result<Self> {
         let (mut spool, mut spans) = (Spool::default(), Ok(BTreeMap::new()));
-        shelf.each_object(
+        store.each_object(
             |_| true,
             observer,
             |uri, bytes| match (&mut spans, spool.put(&bytes)) {
@@ -30,7 +30,7 @@ impl<'r> Download<'r> {
                 _ => {}
             },
         )?;
-        Ok(Self { shelf, spool, spans: spans.context("cannot write a temporary file")? })
+        Ok(Self { store, spool, spans: spans.context("cannot write a temporary file")? })
     }
 
     /// The id of each event that has an object, sorted.
@@ -42,7 +42,7 @@ impl<'r> Download<'r> {
 
     /// As [`EventStore::get`].
     pub fn get(&mut self, id: &str) -> Result<Option<Event>> {
-        self.shelf.assemble(id, |uri| {
+        self.store.assemble(id, |uri| {
             Ok(self.spans.get(file_name(uri)).map(|&span| self.spool.get(span)).transpose()?)
         })
     }

@@ -1,4 +1,5 @@
-//! A folder of events. Each is one object, or above 8 MiB a claim, its chunks and a commit.
+//! Writes and reads a server folder of events. An event is one object, or above 8 MiB a claim, chunks and a
+//! commit.
 
 use std::slice;
 
@@ -15,7 +16,7 @@ use crate::recording::identity::{content_hash, is_id};
 const DIRECT_LIMIT: usize = 8 << 20;
 const CHUNK_BYTES: usize = 4 << 20;
 
-/// The objects that store `event` in `folder`, in the order of writing. Without the last it does not exist.
+/// The objects that store `event` in `folder`, in the order of writing. The event exists once the last does.
 pub fn objects(folder: &str, event: &Event) -> Vec<Object> {
     let (stem, bytes) = (stem(folder, &event.id), event.text.as_bytes());
     if bytes.len() <= DIRECT_LIMIT {
@@ -51,7 +52,8 @@ fn chunk_uri(stem: &str, index: usize) -> String {
 pub struct EventStore<'r> {
     pub client: &'r Client,
     pub folder: &'r str,
-    /// About how many events it has, or 0 if that is not known. It only chooses the fastest way to write.
+    /// About how many events the folder has, or 0 if that is unknown. It only selects the fastest way to
+    /// write.
     pub held: usize,
 }
 
@@ -62,47 +64,48 @@ impl EventStore<'_> {
 
     /// What a listing says of an event. `Same` here means only the right names and sizes.
     pub fn listed(&self, listing: &Listing, event: &Event) -> Presence {
-        self.judge(event, |uri| listing.size(uri), |bytes| bytes.len() as u64)
+        self.compare_with(event, |uri| listing.size(uri), |bytes| bytes.len() as u64)
     }
 
     /// Compares an event with the `stored` measures of its objects, such as their sizes or hashes.
-    pub fn judge<T: PartialEq>(
+    pub fn compare_with<T: PartialEq>(
         &self,
         event: &Event,
         stored: impl Fn(&str) -> Option<T>,
         measure: impl Fn(&[u8]) -> T,
     ) -> Presence {
-        if stored(&self.rival(event)).is_some() {
+        if stored(&self.other_form_uri(event)).is_some() {
             return Presence::Different;
         }
         let presence = |object: &Object| Presence::of(stored(&object.uri).as_ref(), &measure(&object.bytes));
         worst(objects(self.folder, event).iter().map(presence))
     }
 
-    /// The first object of the form that `event` does not take. An event has one form only.
-    fn rival(&self, event: &Event) -> String {
+    /// The first URI that `event` would have in its other form, whole or chunked. An object there is a
+    /// conflict.
+    fn other_form_uri(&self, event: &Event) -> String {
         let extension = if event.text.len() <= DIRECT_LIMIT { "claim.json" } else { "json" };
         format!("{}.{extension}", stem(self.folder, &event.id))
     }
 
-    /// Stores events unless they are there. Gives the index and URI of each whose place holds other
-    /// bytes, which are left alone. A `listing` taken just before saves checking what it lacks, and
-    /// without one the folder must exist.
+    /// Stores the events that are not there yet. Returns the index and URI of each whose URI holds other
+    /// bytes, which are left alone. A fresh `listing` saves checking the absent ones; without one, the folder
+    /// must exist.
     pub fn put(&self, events: &[Event], listing: Option<&Listing>) -> Result<Vec<(usize, String)>> {
         let (mut absent, mut unknown, mut rivals, mut conflicts) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for event in events {
-            let (objects, rival) = (objects(self.folder, event), self.rival(event));
-            let is_free = listing.is_some_and(|listing| listing.size(&objects[0].uri).is_none());
-            if listing.is_some_and(|listing| listing.size(&rival).is_some()) {
-                conflicts.push(rival);
+            let (objects, other_form_uri) = (objects(self.folder, event), self.other_form_uri(event));
+            let is_absent = listing.is_some_and(|listing| listing.size(&objects[0].uri).is_none());
+            if listing.is_some_and(|listing| listing.size(&other_form_uri).is_some()) {
+                conflicts.push(other_form_uri);
             } else if objects.len() > 1 {
-                conflicts.extend(self.put_chunked(&objects, rival, is_free)?);
-            } else if is_free {
+                conflicts.extend(self.put_chunked(&objects, other_form_uri, is_absent)?);
+            } else if is_absent {
                 absent.extend(objects);
             } else {
                 unknown.extend(objects);
-                rivals.extend(listing.is_none().then_some(rival));
+                rivals.extend(listing.is_none().then_some(other_form_uri));
             }
         }
         conflicts.extend(self.client.create(self.folder, self.held, &absent, Expect::Absent)?);
@@ -116,18 +119,23 @@ impl EventStore<'_> {
         Ok(conflicts.into_iter().filter_map(owner).collect())
     }
 
-    fn put_chunked(&self, objects: &[Object], rival: String, is_free: bool) -> Result<Option<String>> {
+    fn put_chunked(
+        &self,
+        objects: &[Object],
+        other_form_uri: String,
+        is_absent: bool,
+    ) -> Result<Option<String>> {
         let [claim, chunks @ .., commit] = objects else {
             unreachable!("a chunked event has a claim and a commit")
         };
-        if !is_free && self.client.exists(&rival)? {
-            return Ok(Some(rival));
+        if !is_absent && self.client.exists(&other_form_uri)? {
+            return Ok(Some(other_form_uri));
         }
         let unknown = Expect::Unknown { rivals: &[] };
         let create = |objects, expect| {
             self.client.create(self.folder, self.held, objects, expect).map(|mut found| found.pop())
         };
-        if let Some(uri) = create(slice::from_ref(claim), if is_free { Expect::Absent } else { unknown })? {
+        if let Some(uri) = create(slice::from_ref(claim), if is_absent { Expect::Absent } else { unknown })? {
             return Ok(Some(uri));
         }
         if let Some(uri) = create(chunks, unknown)? {
@@ -139,7 +147,7 @@ impl EventStore<'_> {
         create(slice::from_ref(commit), unknown)
     }
 
-    /// Compares each event with the server's bytes. It may send them.
+    /// Compares each event with the server's bytes, which may upload it.
     pub fn compare(&self, events: &[Event]) -> Result<Vec<Presence>> {
         let groups: Vec<_> = events.iter().map(|event| objects(self.folder, event)).collect();
         let mut found =
@@ -158,7 +166,7 @@ impl EventStore<'_> {
         if is_id("evt_", id) { self.assemble(id, |uri| self.client.download(uri)) } else { Ok(None) }
     }
 
-    /// Hands over the URI and bytes of each object of the events whose id is `wanted`.
+    /// Calls `take` with the URI and bytes of each object of the events whose id is `wanted`.
     pub fn each_object(
         &self,
         wanted: impl Fn(&str) -> bool,
@@ -201,7 +209,7 @@ pub(super) fn owner(name: &str) -> Option<&str> {
     name.strip_prefix('.')?.split_once('.').map(|(id, _)| id).filter(|id| is_id("evt_", id))
 }
 
-/// The verdict on an event from those on its objects.
+/// The presence of an event, which is the worst among its objects.
 fn worst(found: impl IntoIterator<Item = Presence>) -> Presence {
     found.into_iter().max().unwrap_or(Presence::Same)
 }

@@ -1,4 +1,4 @@
-//! One session's place on a server: its events, its notes and its archive manifests.
+//! Where a session's record is stored on a server: the folders of its events, notes and archive manifests.
 
 mod download;
 mod event_store;
@@ -16,10 +16,9 @@ use crate::openviking::client::{CONNECT_DEADLINE, Client, OUR_FOLDER, Server};
 use crate::recording::identity::hash_of;
 use crate::session::lookup;
 
-/// The folders of a session.
 #[derive(Debug, Clone)]
 pub struct RecordLayout {
-    /// All that this program stores for the user.
+    /// The folder of everything that this program stores for the user.
     pub root: String,
     pub events: String,
     pub notes: String,
@@ -45,7 +44,8 @@ fn root(user: &str) -> String {
     format!("viking://user/{user}/resources{OUR_FOLDER}")
 }
 
-/// The URI of `id`, such as `evt_…` or `arc_…`, in `folder`, less its extension. Hidden files are not indexed.
+/// The URI of `id`, such as `evt_…` or `arc_…`, in `folder`, without an extension. The name begins with a
+/// dot, because the server does not index hidden files.
 pub fn stem(folder: &str, id: &str) -> String {
     format!("{folder}/{}/.{id}", id.get(4..6).unwrap_or_default())
 }
@@ -71,7 +71,7 @@ impl SessionRecord {
         Self::open(env, &server, &lookup::id(&env.places, name, || SessionList::open(env, &server)?.ids())?)
     }
 
-    /// The place that the server user `user` has for a session.
+    /// The record of a session under the server user `user`.
     pub fn of(server: &Server, user: String, session_id: &str) -> Result<Self> {
         let mut client = server.as_user(&user)?;
         client.log = client.log.for_session(session_id);

@@ -1,7 +1,7 @@
 //! The ids of all the sessions that one person recorded, from whichever machine.
 //!
-//! Each session has a server user of its own, and a server does not tell its users. So one more user
-//! has an empty folder for each, which costs one request and no model call.
+//! Each session has its own server user, and a server does not list its users. So one more user has an empty
+//! folder for each session, which costs one request and no model call.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +11,8 @@ use super::SessionRecord;
 use crate::config::env::Env;
 use crate::openviking::client::{Client, Server};
 
-/// Its own user, where sessions have theirs. Theirs all go on with a dash, so no session is taken for it.
+/// The list's own server user, if sessions have theirs. A session's user has a dash after this name, so the
+/// two never clash.
 fn own_user(env: &Env) -> Option<String> {
     env.events_are_scoped().then(|| env.session_user("").trim_end_matches('-').into())
 }
@@ -36,7 +37,7 @@ impl SessionList {
         Ok(Self { client: server.as_user(user)?, folder: format!("{}/roster/v1", super::root(user)) })
     }
 
-    /// In hex, since an id may hold any character.
+    /// The folder's name is the id in hex, since an id may hold any character.
     pub fn uri(&self, session_id: &str) -> String {
         format!("{}/{}", self.folder, hex::encode(session_id))
     }

@@ -1,10 +1,10 @@
-//! Bytes that are put aside to be read in another order, so that memory does not grow with them.
+//! A temporary file for bytes that are read back in another order, so that memory does not grow with them.
 
 use std::io::{Read, Result, Seek, SeekFrom, Write};
 
 use tempfile::SpooledTempFile;
 
-/// Beyond this, they move to a private file without a name, which ends with the process.
+/// Beyond this size, the bytes move to a private, unnamed file that disappears with the process.
 const IN_MEMORY: usize = 2 << 20;
 
 pub struct Spool(SpooledTempFile);

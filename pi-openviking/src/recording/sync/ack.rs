@@ -1,4 +1,5 @@
-//! The ACK file: the leaves of the part of a session's tree that a server holds.
+//! The ACK file, which records what a server holds of a session by listing the last stored entry of each
+//! branch.
 
 use std::path::PathBuf;
 
@@ -14,12 +15,8 @@ use crate::session::pi::SessionTree;
 /// The name of a state file of one session on one server, without `.json`. `user` is the storage user.
 pub fn state_key(domain: &str, env: &Env, user: &str, session_id: &str) -> String {
     let account = env.credentials.account.as_deref().unwrap_or_default();
-    hash_of(&(
-        domain,
-        1,
-        json!({ "account": account, "endpoint": env.credentials.url, "user": user }),
-        session_id,
-    ))
+    let target = json!({ "account": account, "endpoint": env.credentials.url, "user": user });
+    hash_of(&(domain, 1, target, session_id))
 }
 
 #[derive(Debug)]
@@ -47,7 +44,7 @@ impl Ack {
         &self.leaves
     }
 
-    /// By entry: whether it is a listed leaf or an ancestor of one.
+    /// For each entry, whether it is a listed leaf or an ancestor of one.
     pub fn covered(&self, tree: &SessionTree) -> Vec<bool> {
         let mut covered = vec![false; tree.entries().len()];
         for leaf in &self.leaves {
@@ -60,8 +57,8 @@ impl Ack {
         covered
     }
 
-    /// Acknowledges the entries that are `stored` along with all their ancestors, and no others.
-    /// Ids that this copy of the session does not know stay. Returns whether anything changed.
+    /// Acknowledges exactly the entries that are `stored` and whose ancestors all are. Ids that this copy of
+    /// the session lacks are kept. Returns whether anything changed.
     pub fn set(&mut self, tree: &SessionTree, stored: &[bool]) -> bool {
         let (mut covered, mut is_leaf) = (stored.to_vec(), vec![false; stored.len()]);
         for index in tree.parents_first() {
@@ -81,9 +78,7 @@ impl Ack {
     }
 
     pub fn save(&self) -> Result<()> {
-        Home::write_state(
-            &self.path,
-            format!("{}\n", json!({ "acknowledgedLeaves": self.leaves })).as_bytes(),
-        )
+        let json = json!({ "acknowledgedLeaves": self.leaves });
+        Home::write_state(&self.path, format!("{json}\n").as_bytes())
     }
 }

@@ -37,7 +37,7 @@ pub struct SyncJournal {
     pub failure: Option<StoredFailure>,
 }
 
-/// Each server and identity has a folder, so a session never catches up with a server it was not meant for.
+/// Each server and identity has its own folder, so that a session is never sent to another server later.
 pub fn folder(env: &Env) -> PathBuf {
     let credentials = &env.credentials;
     let key = hash_of(&(&credentials.url, &credentials.account, &credentials.user, env.events_are_scoped()));
@@ -53,14 +53,14 @@ fn read(path: &Path) -> Option<SyncJournal> {
 }
 
 impl SyncJournal {
-    /// The journal of `file`, or a blank one if it has none or held another session.
+    /// The journal of `file`, or a blank one if it has none or the file held another session before.
     pub fn load(env: &Env, file: &Path, session_id: &str) -> Self {
         let blank =
             || Self { version: VERSION, file: file.into(), session_id: session_id.into(), ..Self::default() };
         read(&path(env, file)).filter(|journal| journal.session_id == session_id).unwrap_or_else(blank)
     }
 
-    /// Makes sure that `file` is caught up later, whatever becomes of this process. It need not exist yet.
+    /// Registers `file`, which need not exist yet, so that it is synced later even if this process dies.
     pub fn enrol(env: &Env, file: &Path) -> Result<()> {
         if read(&path(env, file)).is_some() { Ok(()) } else { Self::load(env, file, "").save(env) }
     }
@@ -73,20 +73,20 @@ impl SyncJournal {
         path(env, &self.file)
     }
 
-    /// Those of this server, also of files that are gone.
+    /// Every journal for this server, including those whose session file is gone.
     pub fn all(env: &Env) -> Vec<Self> {
         let paths = folder(env).read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-        // A kill may have left a draft, which has no extension.
+        // A kill may have left a temporary file, which has no extension.
         paths.filter(|path| path.extension().is_some()).filter_map(|path| read(&path)).collect()
     }
 
-    /// Has the next sync compare everything with the server, and the next catch-up include this session.
+    /// Makes the next sync audit the server, and the next catch-up include this session.
     pub fn distrust(&mut self) {
         (self.audited, self.complete_at) = (false, None);
     }
 
-    /// The files that were enrolled and that the server may not hold all of. Forgets files that never
-    /// came. One that was recorded stays known, so that a purge can find its record.
+    /// The registered files that the server may not hold completely. It deletes old journals of files that
+    /// were never written. A recorded session keeps its journal, so that a purge can find its record.
     pub fn behind(env: &Env) -> Vec<PathBuf> {
         let mut files = Vec::new();
         for journal in Self::all(env) {

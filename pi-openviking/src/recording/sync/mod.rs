@@ -1,4 +1,4 @@
-//! Bringing a server up to date with a session file.
+//! Brings a server up to date with a session file.
 //!
 //! Every write is create-if-absent and an entry is acknowledged only after its events are stored, so
 //! a sync may be killed at any moment and simply run again.
@@ -29,11 +29,11 @@ use crate::recording::server_storage::{SessionList, SessionRecord};
 use crate::session::{self, DamagedLine, Leaf, Session, SessionHeader};
 
 /// How long a sync waits for another of the same session. A first import of a huge one takes minutes.
-const LOCK_PATIENCE: Duration = Duration::from_mins(30);
-/// Checking or restoring a record holds the name of each of its events in memory.
-const MOST_EVENTS: u64 = 1_000_000;
+const LOCK_TIMEOUT: Duration = Duration::from_mins(30);
+/// Verifying or restoring a record keeps the name of each event in memory, hence a limit.
+const MAX_EVENTS: u64 = 1_000_000;
 
-/// How one session stands after a sync.
+/// The result of syncing one session.
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SyncReport {
@@ -54,7 +54,7 @@ pub struct SyncReport {
     pub damaged_lines: Vec<DamagedLine>,
 }
 
-/// Of the current branch.
+/// The archives of the current branch.
 #[derive(Debug, Clone, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ArchiveCounts {
@@ -78,8 +78,8 @@ pub enum SyncOutcome {
 enum SyncMode {
     Write,
     DryRun,
-    /// As a dry run, but it lists the record only if there is cause for doubt.
-    Glance,
+    /// As a dry run, but it lists the record only if there is reason to doubt the ACK file.
+    QuickDryRun,
 }
 
 /// Syncs sessions with one server. With a server that is down it still reports what is pending.
@@ -93,8 +93,8 @@ impl<'e> Syncer<'e> {
         Self { env, server: Server::connect(env, deadline).map_err(|error| Problem::describe(&error)) }
     }
 
-    /// Stores all of `file`, and the archives of the branch that ends at `leaf`. Trouble with the
-    /// server is part of the report; the error is trouble with the file or this machine.
+    /// Stores all of `file`, and the archives of the branch that ends at `leaf`. A server failure is part of
+    /// the report; an `Err` is a failure of the file or this machine.
     pub fn sync(&mut self, file: &Path, leaf: &Leaf, observer: &dyn Observer) -> Result<SyncOutcome> {
         let header = SessionHeader::read(file)?;
         if let Some(exclusion) = self.env.exclusion(&header)? {
@@ -103,12 +103,12 @@ impl<'e> Syncer<'e> {
         }
         SyncJournal::enrol(self.env, file)?;
         let _lock = lock(self.env, &header.id)?;
-        // A purge may have come first.
+        // A purge may have run while this waited for the lock.
         if let Some(exclusion) = self.env.exclusion(&header)? {
             return Ok(SyncOutcome::Excluded(exclusion));
         }
         let first = self.pass(file, leaf, SyncMode::Write, observer)?;
-        // Both of these leave behind what the second pass needs to do better.
+        // After either failure a second pass can succeed: it audits the server and reads the file anew.
         let report = match first.failure.as_ref().map(|failure| failure.kind.as_str()) {
             Some(DATA_LOST | session::CHANGED) => {
                 let second = self.pass(file, leaf, SyncMode::Write, observer)?;
@@ -125,8 +125,8 @@ impl<'e> Syncer<'e> {
     }
 
     /// As [`Self::preview`], in one request however long the session is.
-    pub fn glance(&mut self, file: &Path, leaf: &Leaf) -> Result<SyncReport> {
-        self.pass(file, leaf, SyncMode::Glance, &Silent)
+    pub fn quick_preview(&mut self, file: &Path, leaf: &Leaf) -> Result<SyncReport> {
+        self.pass(file, leaf, SyncMode::QuickDryRun, &Silent)
     }
 
     fn pass(
@@ -138,7 +138,7 @@ impl<'e> Syncer<'e> {
     ) -> Result<SyncReport> {
         let env = self.env;
         let session = env.open_session(file)?;
-        if session.entries().iter().map(|entry| u64::from(entry.event_count)).sum::<u64>() > MOST_EVENTS {
+        if session.entries().iter().map(|entry| u64::from(entry.event_count)).sum::<u64>() > MAX_EVENTS {
             let problem =
                 Problem::new("tooLarge", format!("{} has more than a million events", file.display()));
             return Err(problem.hint("go on in a new session").into());
@@ -154,37 +154,36 @@ impl<'e> Syncer<'e> {
         let user = opened.as_ref().ok().map(|(record, _)| record.user.clone());
         journal.user = user.or_else(|| env.storage_user(session.id())).or(journal.user);
         let ack = Ack::load(env, journal.user.as_deref().unwrap_or("default"), session.id());
-        let mut standing = SyncState::new(ack, &session);
-        let plan = |standing: &SyncState| {
-            archive::plan(&session, standing.stored_prefix(&branch), env.config.archive)
-        };
+        let mut state = SyncState::new(ack, &session);
+        let plan =
+            |state: &SyncState| archive::plan(&session, state.stored_prefix(&branch), env.config.archive);
 
         let mut archives = None;
         let done = opened.and_then(|(mut record, server)| {
-            let roster = SessionList::beside(env, &server, &record)?;
-            let mut round = SyncRun {
+            let session_list = SessionList::beside(env, &server, &record)?;
+            let mut run = SyncRun {
                 session: &session,
-                roster: &roster,
+                session_list: &session_list,
                 record: &mut record,
-                standing: &mut standing,
+                state: &mut state,
                 journal: &mut journal,
             };
-            let audit = round.survey(mode)?;
+            let audit = run.audit(mode)?;
             if mode == SyncMode::Write {
-                round.send(audit.as_ref(), observer)?;
-                round.seal(&branch, archives.insert(plan(round.standing)))?;
+                run.send(audit.as_ref(), observer)?;
+                run.store_manifests(&branch, archives.insert(plan(run.state)))?;
             } else if audit.is_some() {
                 journal.archives.extend(archive::stored_ids(&record)?);
             }
             Ok(())
         });
         let problem =
-            done.err().map(|error| Problem::describe(&error)).or_else(|| conflict(&standing.conflicts));
+            done.err().map(|error| Problem::describe(&error)).or_else(|| conflict(&state.conflicts));
         if let Some(problem) = &problem {
             env.log.for_session(session.id()).failure("sync_failure", problem, "retry");
             journal.distrust();
             if problem.kind == UNREACHABLE {
-                // The sessions after this one need not each wait to learn the same.
+                // Later sessions then fail at once, and do not each wait for a timeout.
                 self.server = Err(problem.clone());
             }
         } else {
@@ -194,8 +193,8 @@ impl<'e> Syncer<'e> {
         if mode == SyncMode::Write && journal != before {
             journal.save(env)?;
         }
-        let archives = archives.unwrap_or_else(|| plan(&standing));
-        Ok(report(&session, standing, &archives, journal))
+        let archives = archives.unwrap_or_else(|| plan(&state));
+        Ok(report(&session, state, &archives, journal))
     }
 }
 
@@ -203,45 +202,38 @@ impl<'e> Syncer<'e> {
 pub fn lock(env: &Env, session_id: &str) -> Result<Lock> {
     let folder = journal::folder(env).join("locks");
     Home::make_private(&folder)?;
-    Lock::acquire(&folder.join(&sha256_hex(session_id)[..32]), LOCK_PATIENCE)
+    Lock::acquire(&folder.join(&sha256_hex(session_id)[..32]), LOCK_TIMEOUT)
 }
 
 fn conflict(uris: &[String]) -> Option<Problem> {
-    let others = if uris.len() > 1 {
-        format!(" and {}", text::count(uris.len() - 1, "other URI"))
-    } else {
-        String::new()
-    };
-    let message = format!("the server holds other bytes at {}{others}; they were left alone", uris.first()?);
+    let (first, rest) = uris.split_first()?;
+    let others = (!rest.is_empty()).then(|| format!(" and {}", text::count(rest.len(), "other URI")));
+    let others = others.unwrap_or_default();
+    let message = format!("the server holds other bytes at {first}{others}; they were left alone");
     let hint =
         "Pi's file or the server's copy was changed; to keep the file's, delete those objects and sync again";
     Some(Problem::new("conflict", message).hint(hint))
 }
 
-fn report(
-    session: &Session,
-    mut standing: SyncState,
-    archives: &[Archive],
-    journal: SyncJournal,
-) -> SyncReport {
-    standing.ack.set(&session.tree, &standing.stored);
-    let covered = standing.ack.covered(&session.tree);
+fn report(session: &Session, mut state: SyncState, archives: &[Archive], journal: SyncJournal) -> SyncReport {
+    state.ack.set(&session.tree, &state.stored);
+    let covered = state.ack.covered(&session.tree);
     let committed: Vec<_> =
         archives.iter().filter(|archive| journal.archives.contains(&archive.id)).collect();
     SyncReport {
         session_id: session.id().into(),
         file: session.path.clone(),
-        sent: covered.iter().zip(&standing.confirmed).filter(|(covered, sent)| **covered && **sent).count(),
+        sent: covered.iter().zip(&state.confirmed).filter(|(covered, sent)| **covered && **sent).count(),
         pending: covered.iter().filter(|covered| !**covered).count(),
         entries: covered.len(),
-        pending_events: standing.events(session, false),
-        acknowledged_leaves: standing.ack.leaves().len(),
+        pending_events: state.events(session, false),
+        acknowledged_leaves: state.ack.leaves().len(),
         archives: ArchiveCounts {
             committed: committed.len(),
             pending: archives.len() - committed.len(),
             last_id: committed.last().map(|archive| archive.id.clone()),
         },
-        conflicts: standing.conflicts,
+        conflicts: state.conflicts,
         failure: journal.failure,
         damaged_lines: session.damaged_lines().into(),
     }

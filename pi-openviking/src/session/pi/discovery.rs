@@ -1,4 +1,4 @@
-//! Where Pi keeps its sessions.
+//! Finds Pi's session files.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -13,8 +13,8 @@ pub fn all(places: &Places, observer: &dyn Observer) -> Vec<PathBuf> {
     stamped(places, &[], observer).into_iter().map(|(path, _)| path).collect()
 }
 
-/// As [`all`], with each file's stamp. Every search starts here, so a file costs one system call, and
-/// two threads share the folders. Those in `skipped`, which is sorted, are left out.
+/// As [`all`], with each file's stamp, and without the folders in the sorted list `skipped`. Every search
+/// starts here, so a file costs one system call, and two threads share the folders.
 pub fn stamped(places: &Places, skipped: &[PathBuf], observer: &dyn Observer) -> Vec<(PathBuf, FileStamp)> {
     let mut walk = SessionWalk::default();
     for folder in folders(places).iter().filter(|folder| folder.is_dir()) {
@@ -36,7 +36,7 @@ pub fn stamped(places: &Places, skipped: &[PathBuf], observer: &dyn Observer) ->
 struct SessionWalk {
     pending: Vec<PathBuf>,
     files: Vec<(PathBuf, FileStamp)>,
-    /// Each link's target is taken once, so that a loop of links ends.
+    /// The link targets seen so far. Each is followed once, so that a loop of links ends.
     linked: HashSet<PathBuf>,
 }
 
@@ -77,30 +77,27 @@ impl SessionWalk {
     }
 }
 
-/// The session of the project that was written to last.
+/// The project's most recently written session.
 pub fn latest(places: &Places) -> Option<PathBuf> {
     let project = places.project.to_string_lossy();
     let name = format!("--{}--", project.trim_start_matches(['/', '\\']).replace(['/', '\\', ':'], "-"));
     let mut folders = folders(places);
     folders[0].push(name);
     let listed = folders.iter().filter_map(|folder| folder.read_dir().ok()).flatten().flatten();
-    let mut files: Vec<_> = listed.map(|entry| entry.path()).filter(|path| is_session_file(path)).collect();
+    let mut files: Vec<_> =
+        listed.map(|entry| entry.path()).filter(|path| is_jsonl(path) && path.is_file()).collect();
     files.sort_by_cached_key(|path| path.metadata().and_then(|metadata| metadata.modified()).ok());
     let of_project = |header: super::SessionHeader| header.cwd.as_deref() == Some(&places.project);
     files.into_iter().rfind(|path| super::SessionHeader::read(path).is_ok_and(of_project))
 }
 
-/// The default folder comes first.
+/// The folders that hold sessions, with Pi's default first.
 fn folders(places: &Places) -> Vec<PathBuf> {
     let settings = Layer::read_json(places.agent_dir.join("settings.json"), ConfigScope::User).ok();
     let configured = settings.and_then(|layer| layer.get::<String>("sessionDir").ok().flatten());
     let moved = [places.var("PI_CODING_AGENT_SESSION_DIR"), configured.as_deref()];
     let moved = moved.into_iter().flatten().filter(|dir| !dir.is_empty()).map(|dir| places.resolve(dir));
     std::iter::once(places.agent_dir.join("sessions")).chain(moved).collect()
-}
-
-fn is_session_file(path: &Path) -> bool {
-    is_jsonl(path) && path.is_file()
 }
 
 pub(super) fn is_jsonl(path: &Path) -> bool {

@@ -1,4 +1,4 @@
-//! The first line of a session file.
+//! Reads the header, which is the first line of a session file.
 
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use shared::Problem;
 
-use crate::recording::canonical;
+use crate::recording::canonical::{self, Parsed};
 use crate::session::lines::Lines;
 
 /// Pi rewrites older files when it opens them, with new ids or bytes, so they cannot be recorded as they are.
@@ -14,7 +14,6 @@ const OLDEST_VERSION: u64 = 3;
 /// How far into a file its header may begin.
 const SEARCHED_BYTES: u64 = 1 << 20;
 
-/// What a session says about itself.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct SessionHeader {
     pub id: String,
@@ -26,14 +25,14 @@ pub struct SessionHeader {
     version: u64,
     /// The line itself, without its ending.
     pub line: String,
-    /// Where the line after it begins.
+    /// The offset of the next line.
     pub(crate) end: u64,
-    /// The number of its line.
+    /// The header's line number.
     pub(super) lines: u64,
 }
 
 impl SessionHeader {
-    /// Reads only the header of a file.
+    /// Reads the header of a file that is to be recorded, and so refuses old versions.
     pub fn read(path: &Path) -> Result<Self> {
         let header = Self::read_any(path)?;
         let version = header.version;
@@ -58,33 +57,29 @@ impl SessionHeader {
             return Err(not_a_session("it is not a regular file").into());
         }
         let mut lines = Lines::new(BufReader::new(fs_err::File::open(path)?), 0, path);
-        let (mut why, mut found) = ("it is empty", None);
-        // As Pi does, pass over lines that are not JSON.
+        let mut why = "it is empty";
         while let Some(line) = lines.next()?.filter(|line| line.offset < SEARCHED_BYTES) {
             if line.bytes.starts_with(b"\xff\xfe") || line.bytes.starts_with(b"\xfe\xff") {
                 return Err(not_a_session("it was saved as UTF-16, and Pi reads only UTF-8").into());
             }
             why = "it has no line of JSON";
-            if canonical::parse(&line.text()).is_ok() {
-                found = Some((line.text().into_owned(), line.end(), line.index));
-                break;
+            let text = line.text();
+            // Pi also skips lines that are not JSON.
+            let Ok(Parsed { value, .. }) = canonical::parse(&text) else { continue };
+            if value.text("type").as_deref() != Some("session") {
+                return Err(not_a_session("its first line is not a session header").into());
             }
+            return Ok(Self {
+                id: value.text("id").ok_or_else(|| not_a_session("its header has no id"))?.into(),
+                cwd: value.text("cwd").map(|cwd| PathBuf::from(&*cwd)),
+                timestamp: value.text("timestamp").map(Into::into),
+                parent: value.text("parentSession").map(|file| PathBuf::from(&*file)),
+                version: value.count("version").unwrap_or(1),
+                line: text.to_string(),
+                end: line.end(),
+                lines: line.index + 1,
+            });
         }
-        let (text, end, index) = found.ok_or_else(|| not_a_session(why))?;
-        let value = canonical::parse(&text).ok().map(|parsed| parsed.value);
-        let value = value.filter(|value| value.text("type").as_deref() == Some("session"));
-        let value = value.ok_or_else(|| not_a_session("its first line is not a session header"))?;
-        let id = value.text("id").ok_or_else(|| not_a_session("its header has no id"))?;
-        let version = value.count("version").unwrap_or(1);
-        Ok(Self {
-            id: id.into_owned(),
-            cwd: value.text("cwd").map(|cwd| PathBuf::from(&*cwd)),
-            timestamp: value.text("timestamp").map(Into::into),
-            parent: value.text("parentSession").map(|file| PathBuf::from(&*file)),
-            version,
-            line: text.clone(),
-            end,
-            lines: index + 1,
-        })
+        Err(not_a_session(why).into())
     }
 }

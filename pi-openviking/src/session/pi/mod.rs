@@ -1,10 +1,9 @@
-//! A Pi session file, read as Pi reads it and never changed.
+//! Pi's session files, read as Pi reads them and never changed. This folder holds what knows their format.
 //!
 //! A [`Session`] holds the tree in memory and leaves the content on disk, so its size follows the
 //! number of entries, not their bytes.
 
 pub mod discovery;
-mod event_parts;
 mod header;
 pub mod lookup;
 pub(crate) mod outline;
@@ -22,24 +21,26 @@ use anyhow::Result;
 use fs_err::File;
 use serde::{Deserialize, Serialize};
 use shared::Problem;
+use xxhash_rust::xxh3::xxh3_64;
 
-pub use self::event_parts::weight;
 pub use self::header::SessionHeader;
 pub use self::to_entry::read_entry;
-use self::to_events::project;
+use self::to_events::to_events;
+pub use self::to_events::weight;
 pub use self::tree::{LineDamage, SessionTree, TreeEntry};
 use super::entry::Entry;
 use super::lines::{self, Line, Lines};
 use crate::recording::canonical::{self, SyntaxError, Value};
 use crate::recording::event::Event;
 
-/// The kind of the error for a file that was rewritten after it was opened. Opening it again cures it.
+/// The error kind for a file that was rewritten after it was opened. The caller can open it again.
 pub const CHANGED: &str = "sessionChanged";
-/// The cache is renewed once this much of the file lies beyond it. Less than that parses in a millisecond.
+/// The cache is rewritten once this much of the file is not in it. Less than that parses in a millisecond.
 const CACHE_AFTER_BYTES: u64 = 256 << 10;
-const DAMAGE_LISTED: usize = 20;
+const MAX_DAMAGED_LINES: usize = 20;
 
-/// Which entry ends the current branch. Moving in the tree writes nothing, so only Pi knows.
+/// The entry that ends the current branch. Pi writes nothing when the user moves in the tree, so it must tell
+/// us.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub enum Leaf {
     /// The last entry of the file, where Pi resumes.
@@ -80,7 +81,7 @@ pub struct DamagedLine {
 
 /// How far the file has been read.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-struct Scanned {
+struct ScanProgress {
     end: u64,
     lines: u64,
     after_damage: bool,
@@ -88,16 +89,16 @@ struct Scanned {
 }
 
 /// Called with each entry as it is read: the tree so far, the entry's index and its value.
-type Visit<'a> = dyn FnMut(&Session, usize, Value) -> Result<()> + 'a;
+type EntryVisitor<'a> = dyn FnMut(&Session, usize, Value) -> Result<()> + 'a;
 
 #[derive(Debug)]
 pub struct Session {
     pub path: PathBuf,
     pub header: SessionHeader,
     pub tree: SessionTree,
-    /// The file as it was when opened. Later appends are not seen.
+    /// The state of the file when it was opened. Later appends are not seen.
     pub stamp: FileStamp,
-    scanned: Scanned,
+    progress: ScanProgress,
     file: File,
     cache: Option<PathBuf>,
 }
@@ -110,7 +111,7 @@ impl Session {
 
     /// As [`Self::open`], with a header that the caller read.
     pub fn open_with(path: &Path, header: SessionHeader, cache_dir: Option<&Path>) -> Result<Self> {
-        let mut session = Self::unread(path, header)?;
+        let mut session = Self::unscanned(path, header)?;
         session.cache = cache_dir.map(|dir| tree_cache::path(dir, path));
         if let Some(file) = session.cache.clone() {
             tree_cache::load(&file, &mut session);
@@ -119,17 +120,18 @@ impl Session {
         Ok(session)
     }
 
-    /// Hands over every event in file order, reading and parsing each line once.
+    /// Calls `take` with every event in file order, reading and parsing each line once.
     pub fn stream_events(path: &Path, mut take: impl FnMut(Event) -> Result<()>) -> Result<Self> {
-        let mut session = Self::unread(path, SessionHeader::read(path)?)?;
+        let mut session = Self::unscanned(path, SessionHeader::read(path)?)?;
         let mut done = 0;
         session.scan(&mut |session, index, value| {
-            // From an entry whose parent may yet come, the rest has to wait for the whole tree.
+            // An entry's events depend on its parent, so after an orphan the rest must wait for the whole
+            // tree.
             if index > done || !session.tree.orphans.is_empty() {
                 return Ok(());
             }
             done += 1;
-            project(session.id(), &session.tree, index, value).try_for_each(&mut take)
+            to_events(session, index, value).try_for_each(&mut take)
         })?;
         for index in done..session.entries().len() {
             session.events(index)?.into_iter().try_for_each(&mut take)?;
@@ -137,23 +139,16 @@ impl Session {
         Ok(session)
     }
 
-    fn unread(path: &Path, header: SessionHeader) -> Result<Self> {
+    fn unscanned(path: &Path, header: SessionHeader) -> Result<Self> {
         let file = File::open(path)?;
         let stamp = FileStamp::of(&file.metadata()?);
-        let scanned = Scanned { end: header.end, lines: header.lines, ..Scanned::default() };
-        Ok(Self {
-            path: path.into(),
-            header,
-            tree: SessionTree::default(),
-            stamp,
-            scanned,
-            file,
-            cache: None,
-        })
+        let progress = ScanProgress { end: header.end, lines: header.lines, ..ScanProgress::default() };
+        let (path, tree) = (path.into(), SessionTree::default());
+        Ok(Self { path, header, tree, stamp, progress, file, cache: None })
     }
 
-    fn scan(&mut self, visit: &mut Visit) -> Result<()> {
-        let (start, lines_before, path) = (self.scanned.end, self.scanned.lines, self.path.clone());
+    fn scan(&mut self, visit: &mut EntryVisitor) -> Result<()> {
+        let (start, lines_before, path) = (self.progress.end, self.progress.lines, self.path.clone());
         let mut file = File::open(&path)?;
         file.seek(SeekFrom::Start(start))?;
         let rest = file.take(self.stamp.length.saturating_sub(start));
@@ -162,41 +157,42 @@ impl Session {
             let number = lines_before + line.index + 1;
             if !line.is_complete() {
                 // Pi may still be writing it, so it stays out of the cache.
-                self.renew_cache(start);
+                self.update_cache(start);
                 self.add(&line, number, visit)?;
-                self.tree.settle();
+                self.tree.update_turns();
                 return Ok(());
             }
             self.add(&line, number, visit)?;
         }
-        self.renew_cache(start);
+        self.update_cache(start);
         Ok(())
     }
 
-    fn add(&mut self, line: &Line, number: u64, visit: &mut Visit) -> Result<()> {
-        (self.scanned.end, self.scanned.lines) = (line.end(), number);
+    fn add(&mut self, line: &Line, number: u64, visit: &mut EntryVisitor) -> Result<()> {
+        (self.progress.end, self.progress.lines) = (line.end(), number);
         let text = line.text();
         let added = match canonical::parse(&text) {
             Ok(parsed) => {
-                self.tree.push(line, &parsed, self.scanned.after_damage).map(|index| (index, parsed))
+                self.tree.push(line, &parsed, self.progress.after_damage).map(|index| (index, parsed))
             }
             Err(SyntaxError::Invalid) => Err(LineDamage::NotJson),
             Err(SyntaxError::TooDeep) => Err(LineDamage::TooDeep),
         };
-        self.scanned.after_damage = added.is_err();
+        self.progress.after_damage = added.is_err();
         match added {
             Ok((index, parsed)) => visit(self, index, parsed.value)?,
-            Err(reason) if self.scanned.damaged.len() < DAMAGE_LISTED => {
-                self.scanned.damaged.push(DamagedLine { line: number, reason });
+            Err(reason) if self.progress.damaged.len() < MAX_DAMAGED_LINES => {
+                self.progress.damaged.push(DamagedLine { line: number, reason });
             }
             Err(_) => {}
         }
         Ok(())
     }
 
-    fn renew_cache(&mut self, cached_end: u64) {
-        self.tree.settle();
-        if let Some(file) = self.cache.as_ref().filter(|_| self.scanned.end - cached_end >= CACHE_AFTER_BYTES)
+    fn update_cache(&mut self, cached_end: u64) {
+        self.tree.update_turns();
+        if let Some(file) =
+            self.cache.as_ref().filter(|_| self.progress.end - cached_end >= CACHE_AFTER_BYTES)
         {
             tree_cache::save(file, self);
         }
@@ -212,7 +208,7 @@ impl Session {
 
     /// The first few lines that are not entries.
     pub fn damaged_lines(&self) -> &[DamagedLine] {
-        &self.scanned.damaged
+        &self.progress.damaged
     }
 
     /// The indices of the entries from a root to `leaf`.
@@ -236,13 +232,13 @@ impl Session {
     /// Calls `read` with the entry at `index`, which borrows from a line that lives only that long.
     pub fn with_entry<T>(&self, index: usize, read: impl FnOnce(&Entry) -> T) -> Result<T> {
         let bytes = self.read_checked(&self.entries()[index])?;
-        Ok(read(&read_entry(&lines::decode(&bytes)).ok_or_else(|| self.changed())?))
+        Ok(read(&read_entry(&lines::decode(&bytes)).ok_or_else(|| self.changed_error())?))
     }
 
     /// As [`Self::with_entry`], for what only Pi's own JSON says.
     fn with_json<T>(&self, index: usize, read: impl FnOnce(Value) -> T) -> Result<T> {
         let bytes = self.read_checked(&self.entries()[index])?;
-        Ok(read(canonical::parse(&lines::decode(&bytes)).map_err(|_| self.changed())?.value))
+        Ok(read(canonical::parse(&lines::decode(&bytes)).map_err(|_| self.changed_error())?.value))
     }
 
     /// The index of the entry that the one at `index` replaces or removes, if it is an edit.
@@ -259,7 +255,7 @@ impl Session {
     }
 
     /// The line of an entry, after any damaged lines between it and the entry before.
-    pub fn lines_up_to(&self, index: usize) -> Result<Vec<String>> {
+    pub fn raw_lines(&self, index: usize) -> Result<Vec<String>> {
         let start = index.checked_sub(1).map_or(self.header.end, |before| self.entries()[before].end());
         let between = self.read_at(start, self.entries()[index].offset - start)?;
         let damaged = between.split(|&byte| byte == b'\n').filter(|line| !lines::is_blank(line));
@@ -268,12 +264,12 @@ impl Session {
 
     /// The events of an entry, in order.
     pub fn events(&self, index: usize) -> Result<Vec<Event>> {
-        self.with_json(index, |json| project(self.id(), &self.tree, index, json).collect())
+        self.with_json(index, |json| to_events(self, index, json).collect())
     }
 
     fn read_checked(&self, entry: &TreeEntry) -> Result<Vec<u8>> {
         let bytes = self.read_at(entry.offset, entry.length.into())?;
-        if tree::line_hash(&bytes) == entry.line_hash { Ok(bytes) } else { Err(self.changed().into()) }
+        if xxh3_64(&bytes) == entry.line_hash { Ok(bytes) } else { Err(self.changed_error().into()) }
     }
 
     fn read_at(&self, offset: u64, length: u64) -> Result<Vec<u8>> {
@@ -283,7 +279,7 @@ impl Session {
         Ok(bytes)
     }
 
-    fn changed(&self) -> Problem {
+    fn changed_error(&self) -> Problem {
         if let Some(file) = &self.cache {
             let _ = std::fs::remove_file(file);
         }

@@ -1,4 +1,4 @@
-//! A branch as Pi puts it before a model: what each entry takes, after edits and compactions.
+//! A branch as Pi sends it to a model: the tokens of each entry, after edits and compactions.
 
 use std::cell::{LazyCell, OnceCell};
 use std::collections::{BTreeMap, HashMap};
@@ -15,13 +15,13 @@ use crate::session::masking::env_words;
 /// The `type` in the details of a compaction that a checkpoint answered.
 pub const OUR_COMPACTION: &str = "openviking-active-context";
 
-/// The newest compaction. Like all places here, `at` and `kept` are positions in the branch.
+/// The newest compaction. Like all positions in this file, `at` and `kept` are indices into the branch.
 #[derive(Debug)]
 pub struct Compaction {
     pub at: usize,
     /// The first entry that it kept.
     pub kept: usize,
-    /// The archive whose checkpoint is its summary, if one is.
+    /// The archive whose checkpoint was used as its summary, if any.
     pub archive_id: Option<String>,
 }
 
@@ -37,11 +37,11 @@ pub struct MessageKey {
 pub struct Outline<'a> {
     pub session: &'a Session,
     pub branch: &'a [usize],
-    /// For each edited entry, its last edit.
+    /// The position of each edited entry, and that of its last edit.
     pub edits: BTreeMap<usize, usize>,
     pub compaction: Option<Compaction>,
-    /// The tokens of all entries from each position on, summaries of compactions aside.
-    tails: Vec<u64>,
+    /// For each position, the tokens from there to the end, not counting compaction summaries.
+    tokens_from: Vec<u64>,
     env_words: OnceCell<EnvWords>,
 }
 
@@ -65,16 +65,16 @@ impl<'a> Outline<'a> {
         };
         let compaction =
             (0..branch.len()).rfind(|&at| entry(at).is_compaction()).map(read_compaction).transpose()?;
-        let mut tails = vec![0; branch.len() + 1];
+        let mut tokens_from = vec![0; branch.len() + 1];
         for at in (0..branch.len()).rev() {
             let is_message = !entry(at).is_edit() && !entry(at).is_compaction();
             let tokens = if is_message { entry(edits.get(&at).copied().unwrap_or(at)).tokens } else { 0 };
-            tails[at] = tails[at + 1] + u64::from(tokens);
+            tokens_from[at] = tokens_from[at + 1] + u64::from(tokens);
         }
-        Ok(Self { session, branch, edits, compaction, tails, env_words: OnceCell::new() })
+        Ok(Self { session, branch, edits, compaction, tokens_from, env_words: OnceCell::new() })
     }
 
-    /// `text` without credentials, those that the session read from `.env` files among them.
+    /// `text` without credentials, including those that the session read from `.env` files.
     pub fn masked(&self, text: &str) -> Result<String> {
         let read = self.env_words.get().is_none().then(|| env_words(self.session)).transpose()?;
         Ok(self.env_words.get_or_init(|| read.unwrap_or_default()).hide(text))
@@ -94,27 +94,27 @@ impl<'a> Outline<'a> {
     }
 
     pub fn tokens(&self, entries: Range<usize>) -> u64 {
-        self.tails[entries.start] - self.tails[entries.end]
+        self.tokens_from[entries.start] - self.tokens_from[entries.end]
     }
 
     pub fn tokens_from(&self, start: usize) -> u64 {
-        self.tails[start]
+        self.tokens_from[start]
     }
 
     /// The tokens of the messages that Pi itself would send.
-    pub fn own_tokens(&self) -> u64 {
+    pub fn tokens_in_pi(&self) -> u64 {
         let summary = self.compaction.as_ref().map_or(0, |compaction| self.entry(compaction.at).tokens);
         u64::from(summary) + self.tokens_from(self.kept())
     }
 
-    /// The ids of the edits that are in force on some entries.
+    /// The ids of the edits that apply to `entries`.
     pub fn edits_of(&self, entries: Range<usize>) -> Vec<String> {
         self.edits.range(entries).map(|(_, &edit)| self.id(edit).into()).collect()
     }
 
     /// Where a tail that must hold everything from `boundary` on begins. An archive may end between a
     /// call and its result, and the tail then begins with the call.
-    pub fn start_for(&self, boundary: usize) -> Option<usize> {
+    pub fn tail_start(&self, boundary: usize) -> Option<usize> {
         let in_step = |&at: &usize| self.entry(at).is_reply() || self.entry(at).is_tool_result();
         let is_split =
             (boundary..self.branch.len()).find(in_step).is_some_and(|at| self.entry(at).is_tool_result());
@@ -123,13 +123,14 @@ impl<'a> Outline<'a> {
     }
 
     /// The prompt that opened the turn in which a tail begins.
-    pub fn anchor_for(&self, start: usize) -> Option<usize> {
+    pub fn turn_prompt(&self, start: usize) -> Option<usize> {
         let turn = self.entry(start).turn()?;
         self.branch[..start].iter().rposition(|&index| index == turn)
     }
 
-    /// What the provider counted for the last reply after the entry `since`, and what has come since.
-    pub fn reported(&self, since: Option<&str>) -> Result<u64> {
+    /// The provider's token count for the last reply, plus an estimate for the entries after it. It is 0 if
+    /// no reply follows the entry `since` and the last compaction.
+    pub fn reported_tokens(&self, since: Option<&str>) -> Result<u64> {
         for at in (0..self.branch.len()).rev() {
             if self.entry(at).is_compaction() || Some(self.id(at)) == since {
                 break;

@@ -1,4 +1,4 @@
-//! The shape of a session: who follows whom, and what each entry weighs. It holds no content.
+//! The tree of a session's entries, with the position, size and kind of each. It holds no content.
 
 use std::collections::BTreeMap;
 
@@ -7,17 +7,17 @@ use hashbrown::HashTable;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::event_parts::{self, EventParts};
-use crate::recording::canonical::Parsed;
+use super::to_events::{self, EventParts};
+use crate::recording::canonical::{MAX_DEPTH, Parsed};
 use crate::session::lines::Line;
 
 const NONE: u32 = u32::MAX;
 
-/// The entry is an assistant message or a tool result, whose events name their step.
+/// The entry is an assistant message or a tool result. A step is one reply with the results of its calls.
 const IN_STEP: u32 = 1;
 /// Its parent is not the entry on the line before.
-const OUT_OF_LINE: u32 = 2;
-/// Its events do not say all that its line, and any unusable lines just before it, do.
+const OUT_OF_ORDER: u32 = 2;
+/// Its events lose something of its line, or damaged lines precede it, so restoring needs the raw lines.
 const VERBATIM: u32 = 4;
 const OPENS_TURN: u32 = 8;
 const OPENS_STEP: u32 = 16;
@@ -25,7 +25,7 @@ const EDIT: u32 = 32;
 const COMPACTION: u32 = 64;
 const MENTIONS_ENV: u32 = 128;
 
-/// One entry. It is plain data, so that 50,000 of them load from the cache in one copy.
+/// What the tree knows of one entry. It is plain data, so that 50,000 load from the cache in one copy.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct TreeEntry {
@@ -40,10 +40,11 @@ pub struct TreeEntry {
     parent: u32,
     turn: u32,
     step: u32,
-    first_part: u32,
-    last_part: u32,
+    /// The types of its first and last event, as indices into the tree's `part_types`.
+    pub(super) first_part: u32,
+    pub(super) last_part: u32,
     flags: u32,
-    /// What it takes of a model's context, in estimated tokens.
+    /// The estimated tokens that it occupies in a model's context.
     pub tokens: u32,
 }
 
@@ -61,7 +62,7 @@ impl TreeEntry {
         link(self.turn)
     }
 
-    /// The assistant message that opened its step, if its events name one.
+    /// The assistant message that opened its step, if it is such a message or a tool result.
     pub fn step(&self) -> Option<usize> {
         link(self.step).filter(|_| self.flags & IN_STEP != 0)
     }
@@ -90,10 +91,10 @@ impl TreeEntry {
 
     /// Whether a restored file needs more than its events to put it back as it was.
     pub fn needs_note(&self) -> bool {
-        self.flags & (OUT_OF_LINE | VERBATIM) != 0
+        self.flags & (OUT_OF_ORDER | VERBATIM) != 0
     }
 
-    pub fn needs_its_lines(&self) -> bool {
+    pub fn needs_raw_lines(&self) -> bool {
         self.flags & VERBATIM != 0
     }
 
@@ -116,9 +117,7 @@ impl std::fmt::Display for LineDamage {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::NotJson => f.write_str("it is torn, or not JSON"),
-            Self::TooDeep => {
-                write!(f, "it nests deeper than {} levels", crate::recording::canonical::MAX_DEPTH)
-            }
+            Self::TooDeep => write!(f, "it nests deeper than {MAX_DEPTH} levels"),
             Self::Incomplete => f.write_str("it lacks an id, a type or a timestamp"),
             Self::DuplicateId => f.write_str("an earlier entry has its id"),
         }
@@ -126,19 +125,20 @@ impl std::fmt::Display for LineDamage {
 }
 
 /// Every entry of a session in file order.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct SessionTree {
-    pub(super) entries: Vec<TreeEntry>,
-    pub(super) ids: String,
+    #[serde(skip)]
+    entries: Vec<TreeEntry>,
+    /// The ids of all entries, concatenated.
+    ids: String,
     pub(super) part_types: Vec<String>,
-    /// Entries by the id of the parent that they name and that the file has not shown so far.
-    pub(super) orphans: Orphans,
-    /// An orphan has found its parent since turns and steps were last handed down.
-    unsettled: bool,
+    /// The entries whose parent has not been read yet, by that parent's id.
+    pub(super) orphans: BTreeMap<String, Vec<usize>>,
+    /// An orphan has found its parent, so turns and steps must be computed again.
+    has_adopted: bool,
+    #[serde(skip)]
     by_id: HashTable<u32>,
 }
-
-pub(super) type Orphans = BTreeMap<String, Vec<usize>>;
 
 fn id_at<'a>(entries: &[TreeEntry], ids: &'a str, index: usize) -> &'a str {
     let start = index.checked_sub(1).map_or(0, |before| entries[before].id_end);
@@ -146,16 +146,10 @@ fn id_at<'a>(entries: &[TreeEntry], ids: &'a str, index: usize) -> &'a str {
 }
 
 impl SessionTree {
-    pub(super) fn from_parts(
-        entries: Vec<TreeEntry>,
-        ids: String,
-        part_types: Vec<String>,
-        orphans: Orphans,
-    ) -> Self {
-        let by_id = HashTable::with_capacity(entries.capacity());
-        let mut tree = Self { entries, ids, part_types, orphans, unsettled: false, by_id };
-        (0..tree.entries.len()).for_each(|index| tree.register(index));
-        tree
+    /// Completes a deserialised tree. The cache stores its entries as raw bytes, which load faster.
+    pub(super) fn set_entries(&mut self, entries: Vec<TreeEntry>) {
+        (self.by_id, self.entries) = (HashTable::with_capacity(entries.capacity()), entries);
+        (0..self.entries.len()).for_each(|index| self.register(index));
     }
 
     pub fn entries(&self) -> &[TreeEntry] {
@@ -178,22 +172,6 @@ impl SessionTree {
         path
     }
 
-    pub fn first_event_id(&self, session: &str, index: usize) -> String {
-        let part_type = &self.part_types[self.entries[index].first_part as usize];
-        crate::recording::identity::event_id(session, self.id(index), part_type, 0)
-    }
-
-    pub fn last_event_id(&self, session: &str, index: usize) -> String {
-        let entry = &self.entries[index];
-        let part_type = &self.part_types[entry.last_part as usize];
-        crate::recording::identity::event_id(
-            session,
-            self.id(index),
-            part_type,
-            u64::from(entry.event_count) - 1,
-        )
-    }
-
     /// Adds the entry on `line`. As in Pi, one whose parent never comes is a root.
     pub(super) fn push(
         &mut self,
@@ -211,13 +189,13 @@ impl SessionTree {
         }
         let index = self.entries.len();
         let named_parent = value.text("parentId");
-        let in_line = named_parent.as_deref() == index.checked_sub(1).map(|before| self.id(before));
+        let follows_parent = named_parent.as_deref() == index.checked_sub(1).map(|before| self.id(before));
         let parent = named_parent.as_deref().and_then(|id| self.find(id));
         if let Some(missing) = named_parent.filter(|_| parent.is_none()) {
             self.orphans.entry(missing.into_owned()).or_default().push(index);
         }
-        let role = event_parts::role(value);
-        // The order of a system prompt's sections is the prompt's own, and canonical JSON sorts it.
+        let role = to_events::role(value);
+        // Canonical JSON sorts the sections of a system prompt, whose order matters.
         let has_sections = ["message", "systemMessage"]
             .iter()
             .any(|key| value.get(key).is_some_and(|it| it.get("sections").is_some()));
@@ -235,17 +213,17 @@ impl SessionTree {
         self.ids.push_str(&id);
         let entry = TreeEntry {
             offset: line.offset,
-            line_hash: line_hash(line.bytes),
+            line_hash: xxh3_64(line.bytes),
             weight: parts.weight(),
             length: line.bytes.len() as u32,
-            event_count: parts.count() as u32,
+            event_count: parts.values.len() as u32,
             id_end: self.ids.len() as u32,
             parent: parent.map_or(NONE, |at| at as u32),
             turn: NONE,
             step: NONE,
             first_part: self.intern(&parts.part_type(0)),
-            last_part: self.intern(&parts.part_type(parts.count() - 1)),
-            flags: flag(!in_line, OUT_OF_LINE)
+            last_part: self.intern(&parts.part_type(parts.values.len() - 1)),
+            flags: flag(!follows_parent, OUT_OF_ORDER)
                 | flag(verbatim, VERBATIM)
                 | flag(kind == "context_edit", EDIT)
                 | flag(mentions_env, MENTIONS_ENV)
@@ -263,7 +241,7 @@ impl SessionTree {
         self.inherit(index);
         for orphan in self.orphans.remove(&*id).unwrap_or_default() {
             if self.branch(Some(index))[0] != orphan {
-                (self.entries[orphan].parent, self.unsettled) = (index as u32, true);
+                (self.entries[orphan].parent, self.has_adopted) = (index as u32, true);
             }
         }
         Ok(index)
@@ -280,9 +258,9 @@ impl SessionTree {
         };
     }
 
-    /// Hands turns and steps down again if a child came before its parent.
-    pub(super) fn settle(&mut self) {
-        if std::mem::take(&mut self.unsettled) {
+    /// Computes turns and steps again if a child came before its parent.
+    pub(super) fn update_turns(&mut self) {
+        if std::mem::take(&mut self.has_adopted) {
             self.parents_first().into_iter().for_each(|index| self.inherit(index));
         }
     }
@@ -304,7 +282,7 @@ impl SessionTree {
         self.by_id.insert_unique(hash(&(index as u32)), index as u32, hash);
     }
 
-    /// Pi has a handful of part types. Searching only the first keeps a file of odd ones linear.
+    /// Pi has a handful of part types. Searching only the first 32 avoids quadratic time on a file with many.
     fn intern(&mut self, part_type: &str) -> u32 {
         let known = self.part_types.iter().take(32).position(|known| known == part_type);
         known.unwrap_or_else(|| {
@@ -312,8 +290,4 @@ impl SessionTree {
             self.part_types.len() - 1
         }) as u32
     }
-}
-
-pub(super) fn line_hash(bytes: &[u8]) -> u64 {
-    xxh3_64(bytes)
 }

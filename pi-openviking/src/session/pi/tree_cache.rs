@@ -1,38 +1,26 @@
-//! The tree of a long session, kept between runs so that a turn costs only what it added.
+//! Caches the tree of a long session between runs, so that a turn parses only the lines that it added.
 //!
-//! An offset alone is no safe cursor, because Pi may rewrite a file in place. So a cached tree counts
-//! only while its header and a spread of its lines are still where they were, and each line that is
-//! later read through it is checked against its hash again.
+//! Pi may rewrite a file in place. So a cached tree is used only while the header and a sample of the lines
+//! are unchanged, and each line that is read later is checked against its hash again.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
 use shared::files::{self, WriteMode};
-use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_64_with_seed};
 
-use super::tree::Orphans;
-use super::{FileStamp, Scanned, Session, SessionTree, TreeEntry};
+use super::{FileStamp, ScanProgress, Session, SessionTree, TreeEntry};
 use crate::recording::identity::sha256_hex;
 
-/// Raise it whenever [`TreeEntry`], or what is computed into it, changes.
-const FORMAT: u32 = 5;
-const SAMPLES: usize = 16;
-/// Room for the entries that follow the cached ones, so that adding them moves nothing.
+/// The seed of the checksum. Raise it whenever [`TreeEntry`], or how it is computed, changes.
+const FORMAT: u64 = 6;
+const SAMPLED_LINES: usize = 16;
+/// Spare capacity for the entries that follow the cached ones, so that adding them does not reallocate.
 const HEADROOM: usize = 1024;
 
-/// A file is: the checksum of the rest, the length of this as JSON, this, the ids, the entries.
-#[derive(Serialize, Deserialize)]
-struct CacheHeader {
-    format: u32,
-    header: u64,
-    stamp: FileStamp,
-    scanned: Scanned,
-    part_types: Vec<String>,
-    orphans: Orphans,
-    id_bytes: usize,
-    entries: usize,
-}
+/// The hash of the session's header line, and the state of the file when it was cached. A cache file holds
+/// a checksum, the length of this tuple, the tuple in postcard's format, and the tree's raw entries.
+type TreeSnapshot = (u64, FileStamp, ScanProgress, SessionTree);
 
 pub(super) fn path(dir: &Path, session_file: &Path) -> PathBuf {
     dir.join(format!("{}.tree", sha256_hex(session_file.as_os_str().as_encoded_bytes())))
@@ -40,67 +28,45 @@ pub(super) fn path(dir: &Path, session_file: &Path) -> PathBuf {
 
 /// Gives `session` the cached tree if that still describes its file.
 pub(super) fn load(path: &Path, session: &mut Session) {
-    let Some((contents, tree)) = read(path) else { return };
+    let Some((header_hash, then, progress, tree)) = read(path) else { return };
     let now = session.stamp;
-    let only_grew =
-        now == contents.stamp || (now.length > contents.stamp.length && now.file == contents.stamp.file);
-    let step = tree.entries.len().div_ceil(SAMPLES).max(1);
+    let only_grew = now == then || (now.length > then.length && now.file == then.file);
+    let step = tree.entries().len().div_ceil(SAMPLED_LINES).max(1);
     if only_grew
-        && contents.header == xxh3_64(session.header.line.as_bytes())
-        && tree.entries.iter().rev().step_by(step).all(|entry| session.read_checked(entry).is_ok())
+        && header_hash == xxh3_64(session.header.line.as_bytes())
+        && tree.entries().iter().rev().step_by(step).all(|entry| session.read_checked(entry).is_ok())
     {
-        (session.tree, session.scanned) = (tree, contents.scanned);
+        (session.tree, session.progress) = (tree, progress);
     }
 }
 
-fn read(path: &Path) -> Option<(CacheHeader, SessionTree)> {
+fn read(path: &Path) -> Option<TreeSnapshot> {
     let mut file = std::fs::File::open(path).ok()?;
-    let size = usize::try_from(file.metadata().ok()?.len()).ok()?;
     let mut words = [[0; 8]; 2];
     file.read_exact(words.as_flattened_mut()).ok()?;
-    let [checksum, json_bytes] = words.map(u64::from_le_bytes);
-    let mut hasher = Xxh3::new();
-    let mut take = |bytes: &mut [u8]| file.read_exact(bytes).ok().map(|()| hasher.update(bytes));
-    let plausible = |count: usize| (count <= size).then_some(count);
-
-    let mut json = vec![0; plausible(json_bytes as usize)?];
-    take(&mut json)?;
-    let mut contents: CacheHeader = serde_json::from_slice(&json).ok()?;
-    let mut ids = vec![0; plausible(contents.id_bytes)?];
-    take(&mut ids)?;
-    plausible(contents.entries.checked_mul(size_of::<TreeEntry>())?)?;
-    let mut entries: Vec<TreeEntry> = bytemuck::zeroed_vec(contents.entries + HEADROOM);
-    entries.truncate(contents.entries);
-    take(bytemuck::cast_slice_mut(&mut entries))?;
-
-    (hasher.digest() == checksum && contents.format == FORMAT).then_some(())?;
-    let tree = SessionTree::from_parts(
-        entries,
-        String::from_utf8(ids).ok()?,
-        std::mem::take(&mut contents.part_types),
-        std::mem::take(&mut contents.orphans),
-    );
-    Some((contents, tree))
+    let [checksum, length] = words.map(u64::from_le_bytes);
+    let entry_bytes = file.metadata().ok()?.len().checked_sub(length.checked_add(16)?)?;
+    let count = entry_bytes as usize / size_of::<TreeEntry>();
+    let (mut encoded, mut entries) = (vec![0; length as usize], bytemuck::zeroed_vec(count + HEADROOM));
+    entries.truncate(count);
+    let mut hasher = Xxh3::with_seed(FORMAT);
+    for bytes in [&mut encoded[..], bytemuck::cast_slice_mut(&mut entries)] {
+        file.read_exact(bytes).ok()?;
+        hasher.update(bytes);
+    }
+    let sound = (hasher.digest() == checksum).then_some(&encoded)?;
+    let mut snapshot: TreeSnapshot = postcard::from_bytes(sound).ok()?;
+    snapshot.3.set_entries(entries);
+    Some(snapshot)
 }
 
-/// A cache that cannot be written costs only time.
-pub(super) fn save(path: &Path, session: &Session) {
-    let tree = &session.tree;
-    let contents = CacheHeader {
-        format: FORMAT,
-        header: xxh3_64(session.header.line.as_bytes()),
-        stamp: session.stamp,
-        scanned: session.scanned.clone(),
-        part_types: tree.part_types.clone(),
-        orphans: tree.orphans.clone(),
-        id_bytes: tree.ids.len(),
-        entries: tree.entries.len(),
-    };
-    let Ok(json) = serde_json::to_vec(&contents) else { return };
-    let length = (json.len() as u64).to_le_bytes();
-    let mut bytes =
-        [&[0; 8][..], &length, &json, tree.ids.as_bytes(), bytemuck::cast_slice(&tree.entries)].concat();
-    let checksum = xxh3_64(&bytes[16..]);
+/// Errors are ignored, because a missing cache costs only time.
+pub(super) fn save(path: &Path, Session { header, stamp, progress, tree, .. }: &Session) {
+    let snapshot = (xxh3_64(header.line.as_bytes()), stamp, progress, tree);
+    let Ok(encoded) = postcard::to_allocvec(&snapshot) else { return };
+    let length = (encoded.len() as u64).to_le_bytes();
+    let mut bytes = [&[0; 8][..], &length, &encoded, bytemuck::cast_slice(tree.entries())].concat();
+    let checksum = xxh3_64_with_seed(&bytes[16..], FORMAT);
     bytes[..8].copy_from_slice(&checksum.to_le_bytes());
     let _ = files::write_atomic(path, &bytes, WriteMode::Disposable);
 }
