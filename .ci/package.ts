@@ -73,7 +73,7 @@ function archive(platform: string, binaries: string): void {
 /** The package keeps the repository's layout, so the extension's imports hold. */
 function npmTarball(tool: string): void {
   const dir = join(work, tool);
-  copy(dir, ...MANUAL, `${tool}/extension`, "shared/extension");
+  copy(dir, ...MANUAL, `${tool}/extension`, "shared/extension", "shared/chat/extension");
   cpSync(join(repo, ".ci/npm-launcher.js"), join(dir, "launcher.js"));
   for (const [platform, binaries] of platforms) copyBinary(tool, platform, binaries, join(dir, "binaries", platform));
   const manifest = {

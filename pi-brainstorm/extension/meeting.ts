@@ -3,7 +3,7 @@ import { PassThrough } from "node:stream";
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import type { Binary, BinaryError, Progress } from "../../shared/extension/binary.ts";
 import { CARD, type Card, CONCLUSION, tell } from "./cards.ts";
-import { answer, modelOperations, type Operations, type Request } from "./seat.ts";
+import { answer, modelOperations, type Operations, type Request } from "../../shared/chat/extension/chat.ts";
 
 const WIDGET = "pi-brainstorm";
 /** The binary keeps every deadline; this is only the longest that a timer can wait. */

@@ -99,7 +99,7 @@ test("an agent's tools leave it room to answer, and one that never stops is ende
 
 test("an extension that is too old to tell Pi's version is refused before anything is spent", async (t) => {
   const { box, calls } = await panel(t, undefined, { via: "pi" });
-  const seat = join((await box.ok(["install-extension"])).path, "seat.ts");
+  const seat = join((await box.ok(["install-extension"])).path, "chat.ts");
   box.write(seat, box.read(seat).replace("version: () => VERSION,", ""));
   const { stderr } = await box.exec(piBinary, ["--model", "mock/main", "-p", `/brainstorm ${TOPIC}`]);
   assert.match(stderr, /run `pi-brainstorm install-extension`/);

@@ -28,7 +28,7 @@ const EXTENSION: Extension = Extension {
         ("cards.ts", include_str!("../../extension/cards.ts")),
         ("meeting.ts", include_str!("../../extension/meeting.ts")),
         ("tools.json", include_str!("../../extension/tools.json")),
-        ("seat.ts", SEAT_EXTENSION),
+        ("chat.ts", SEAT_EXTENSION),
     ],
 };
 

@@ -13,6 +13,8 @@ const RUNNER: &str = include_str!("../../extension/binary.ts");
 const TOOLS: &str = include_str!("../../extension/tools.ts");
 /// The folder from which extensions import those two files in this repository. Installed, they share one.
 const SHARED_DIR: &str = "../../shared/extension/";
+/// The same for `chat.ts`, which a tool that calls models lists among its own files.
+const CHAT_DIR: &str = "../../shared/chat/extension/";
 /// Says where the binary is, and marks the folder as ours.
 const MARKER: &str = "binary.json";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -51,7 +53,7 @@ impl Extension {
         let (entry, rest): (Vec<&(&str, &str)>, Vec<_>) =
             self.files.iter().partition(|file| file.0 == "index.ts");
         for (name, text) in rest.into_iter().chain(entry) {
-            write(name, &text.replace(SHARED_DIR, "./"))?;
+            write(name, &text.replace(SHARED_DIR, "./").replace(CHAT_DIR, "./"))?;
         }
         Ok(dir)
     }

@@ -27,7 +27,7 @@ use super::{ChatFailure, Remedy};
 pub const SEAT_VARIABLE: &str = "PI_BRAINSTORM_SEAT";
 /// Tells `seat.ts` to confine an agent's tools instead of serving requests.
 pub const TOOLS_VARIABLE: &str = "PI_BRAINSTORM_SEAT_TOOLS";
-pub const SEAT_EXTENSION: &str = include_str!("../../extension/seat.ts");
+pub const SEAT_EXTENSION: &str = include_str!("../../extension/chat.ts");
 /// Marks our messages among Pi's own, and names the command that carries requests.
 const TAG: &str = "pi-brainstorm-seat ";
 const START_DEADLINE: Duration = Duration::from_mins(1);

@@ -1,15 +1,26 @@
 //! Getting one answer from one model: the deadline, the retries and the bill.
 
+#[path = "pi/bridge.rs"]
 pub mod bridge;
+#[path = "command.rs"]
 pub mod command;
+#[path = "endpoint/completion.rs"]
 mod completion;
+#[path = "endpoint/mod.rs"]
 pub mod endpoint;
+#[path = "fit.rs"]
 pub mod fit;
+#[path = "pi/message.rs"]
 pub mod message;
+#[path = "pi/mod.rs"]
 pub mod pi;
+#[path = "../../../pi-brainstorm/src/seat/pi_agent.rs"]
 pub mod pi_agent;
+#[path = "../../../pi-brainstorm/src/seat/project.rs"]
 pub mod project;
+#[path = "../../../pi-brainstorm/src/seat/secrets.rs"]
 pub mod secrets;
+#[path = "ollama_truncation.rs"]
 mod truncation;
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
