@@ -1,9 +1,9 @@
 /** Runs a meeting in the binary, and draws and asks what it says. `src/commands/in_pi.rs` is the other end. */
 import { PassThrough } from "node:stream";
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
+import { answer, modelOperations, type Operations, type Request } from "../../shared/chat/extension/chat.ts";
 import type { Binary, BinaryError, Progress } from "../../shared/extension/binary.ts";
 import { CARD, type Card, CONCLUSION, tell } from "./cards.ts";
-import { answer, modelOperations, type Operations, type Request } from "../../shared/chat/extension/chat.ts";
 
 const WIDGET = "pi-brainstorm";
 /** The binary keeps every deadline; this is only the longest that a timer can wait. */
@@ -35,12 +35,12 @@ export class Meeting {
     const { pi, ctx } = this;
     const { signal } = this.aborter;
     const operations: Operations = {
-      ...modelOperations(pi, ctx, signal),
+      ...modelOperations("pi-brainstorm", pi, ctx, signal),
       line: () => line,
       hasUI: () => ctx.hasUI,
       branch: () => ctx.sessionManager.getBranch(),
-      select: ({ title, options }: Request) => ctx.ui.select(title, options, { signal }),
-      input: ({ title }: Request) => ctx.ui.input(title, undefined, { signal }),
+      select: ({ title, options }: { title: string; options: string[] }) => ctx.ui.select(title, options, { signal }),
+      input: ({ title }: { title: string }) => ctx.ui.input(title, undefined, { signal }),
     };
     try {
       const outcome = await binary.run<Outcome>(["in-pi", command], {

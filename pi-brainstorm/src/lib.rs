@@ -10,7 +10,6 @@ pub mod html;
 pub mod meeting;
 pub mod record;
 pub mod roster;
-#[path = "../../shared/chat/src/model.rs"]
 pub mod seat;
 pub mod slash_command;
 pub mod tools;

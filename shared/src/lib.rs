@@ -5,6 +5,7 @@
 pub mod cli;
 pub mod clock;
 pub mod config;
+pub mod config_value;
 pub mod error;
 pub mod files;
 pub mod folder;

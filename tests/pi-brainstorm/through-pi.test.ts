@@ -169,6 +169,18 @@ test("inside Pi the seats' spending is added to the session's, and a session tha
   assert.deepEqual([report.state, report.absences, calls.length], ["concluded", [], 1 + 9]);
 });
 
+test("thinking that is only in a provider's total reaches the totals of Pi's session, at the model's price", async (t) => {
+  const box = new Project(t);
+  const cost = { input: 0, output: 1e6, cacheRead: 0, cacheWrite: 0 };
+  const usage = { prompt_tokens: 20, completion_tokens: 0, total_tokens: 520 };
+  const { requests } = await scriptedModel(box, () => ({ text: stance("Here"), usage }), [{ id: "main", cost }]);
+  box.write(USER_CONFIG, { participants: [{ displayName: "A", model: "mock/main" }] });
+  const pi = new RpcPi(box, OURS);
+  await pi.request({ type: "prompt", message: `/brainstorm ${TOPIC} --auto` });
+  const stats = (await pi.request({ type: "get_session_stats" })).data;
+  assert.deepEqual([requests.length, stats.tokens.output, stats.cost], [6, 6 * 500, 6 * 500]);
+});
+
 test("when the record cannot be written, the answers in flight are kept and not asked for again", async (t) => {
   let broken;
   const script = async ({ model }) => {

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use chat::pi::PiBridge;
 use clap::Args;
 use pi_brainstorm::meeting::Meeting;
 use pi_brainstorm::meeting::attachment::Attachment;
 use pi_brainstorm::meeting::conversation;
 use pi_brainstorm::meeting::runner::{Card, Decision, Host};
 use pi_brainstorm::meeting::state::{MeetingStatus, TurnRole};
-use pi_brainstorm::seat::bridge::PiBridge;
 use pi_brainstorm::slash_command;
 use serde_json::{Value, json};
 use shared::cli::{Answer, Ui};

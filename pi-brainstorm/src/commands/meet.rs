@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
+use chat::pi::PiBridge;
 use clap::{Args, Parser};
 use pi_brainstorm::config::{BrainstormConfig, Budget, MOST_CYCLES, Participant, Via};
 use pi_brainstorm::meeting::Meeting;
@@ -13,7 +14,6 @@ use pi_brainstorm::meeting::state::{MeetingSetup, VERSION};
 use pi_brainstorm::record::{MeetingKind, MeetingsDir};
 use pi_brainstorm::roster::{self, Roster};
 use pi_brainstorm::seat::Seat;
-use pi_brainstorm::seat::bridge::PiBridge;
 use shared::{Places, Problem, process};
 
 /// Where a meeting is held.
@@ -196,7 +196,7 @@ fn run(
     for Participant { display_name: name, model, via, access, .. } in
         seats.iter().map(|seat| &seat.participant)
     {
-        if counts_cost && *via != Via::Pi && access.cost.is_none() {
+        if counts_cost && *via != Via::Pi && access.settings.cost.is_none() {
             venue
                 .warn(&format!("{name} has no `cost` in the config, so the budget of cost may not count it"));
         }

@@ -10,9 +10,9 @@ mod show;
 mod terminal;
 
 use anyhow::Result;
+use chat::pi::bridge::CHAT_EXTENSION;
 use clap::{Parser, Subcommand};
 use pi_brainstorm::config::{BrainstormConfig, READING_TOOLS};
-use pi_brainstorm::seat::bridge::SEAT_EXTENSION;
 use pi_brainstorm::seat::pi_agent::ToolOutput;
 use pi_brainstorm::seat::project::ProjectView;
 use pi_brainstorm::tools;
@@ -28,7 +28,7 @@ const EXTENSION: Extension = Extension {
         ("cards.ts", include_str!("../../extension/cards.ts")),
         ("meeting.ts", include_str!("../../extension/meeting.ts")),
         ("tools.json", include_str!("../../extension/tools.json")),
-        ("chat.ts", SEAT_EXTENSION),
+        ("chat.ts", CHAT_EXTENSION),
     ],
 };
 

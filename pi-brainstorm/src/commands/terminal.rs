@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use chat::pi::PiBridge;
 use console::{Key, Term};
 use pi_brainstorm::meeting::Meeting;
 use pi_brainstorm::meeting::attachment::Attachment;
@@ -10,7 +11,6 @@ use pi_brainstorm::meeting::conversation;
 use pi_brainstorm::meeting::report::MeetingReport;
 use pi_brainstorm::meeting::runner::{Card, Decision, Host};
 use pi_brainstorm::meeting::state::{MeetingStatus, StopReason};
-use pi_brainstorm::seat::bridge::PiBridge;
 use serde_json::json;
 use shared::cli::{Answer, Ui, bold};
 use shared::{Observer, Places};

@@ -14,7 +14,7 @@ use shared::config::{ConfigScope, ShownSettings};
 use shared::{Observer, Places, Problem};
 
 pub use self::participant::{
-    CommandLine, MOST_SEATS, ModelAccess, Participant, READING_TOOLS, Via, agent_name, free_name,
+    MOST_SEATS, ModelAccess, Participant, READING_TOOLS, Via, agent_name, free_name,
 };
 use self::yaml::{YamlDocument, YamlNode};
 
@@ -126,7 +126,9 @@ impl BrainstormConfig {
             tokens: limit("maxTokens", Value::Null, 1.0, 1e12)?.map(|n| n as u64),
             cost: limit("maxCost", Value::Null, 1e-6, 1e6)?,
         };
-        let from_file = get("timeoutSeconds", json!(600)).map(|node| node.seconds()).transpose()?;
+        let from_file = get("timeoutSeconds", json!(chat::DEFAULT_TIMEOUT.as_secs()))
+            .map(|node| node.seconds())
+            .transpose()?;
         let ms = places.var(TIMEOUT_VARIABLE).and_then(|ms| ms.parse().ok()).filter(|_| from_file.is_none());
         let from_variable = ms.filter(|ms| (1..=86_400_000).contains(ms)).map(Duration::from_millis);
         if let Some(timeout) = from_variable {
@@ -134,7 +136,7 @@ impl BrainstormConfig {
         }
         Ok(Self {
             facilitator: name.unwrap_or_default().into(),
-            timeout: from_file.or(from_variable).unwrap_or(Duration::from_mins(10)),
+            timeout: from_file.or(from_variable).unwrap_or(chat::DEFAULT_TIMEOUT),
             participants,
             budget,
             user_file,

@@ -1,12 +1,12 @@
 //! One entry of `participants`.
 
 use std::path::Path;
-use std::time::Duration;
 
+use chat::{InvalidSetting, ModelSettings, Transport};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use shared::config::{ConfigScope, untrusted};
-use shared::http::Url;
+use shared::config_value::any_as_text;
 use shared::{Observer, Problem};
 
 use super::yaml::YamlNode;
@@ -15,24 +15,17 @@ use crate::record::{is_reserved_speaker, names};
 pub const MOST_SEATS: usize = 16;
 /// The tools that every Pi seat has unless the config says otherwise.
 pub const READING_TOOLS: [&str; 4] = ["read", "grep", "find", "ls"];
-const KEYS: [&str; 17] = [
+/// A participant's keys, beside those of [`ModelSettings`].
+const KEYS: [&str; 9] = [
     "displayName",
     "agentName",
     "description",
-    "model",
     "roleTitle",
     "rolePrompt",
     "brainstormRole",
     "whatYouDo",
     "debatePersona",
     "tools",
-    "baseUrl",
-    "apiKey",
-    "command",
-    "contextWindow",
-    "maxOutputTokens",
-    "timeoutSeconds",
-    "cost",
 ];
 
 /// Who is wanted at a meeting. A meeting stores this, and may come from a stranger, so
@@ -69,43 +62,16 @@ pub enum Via {
 /// How a participant is reached, and what it may do.
 #[derive(Clone, Debug, Default)]
 pub struct ModelAccess {
-    pub base_url: Option<Url>,
-    /// As written: a literal, `$NAME` or `${NAME}`.
-    pub api_key: Option<String>,
-    pub command: Option<CommandLine>,
+    pub settings: ModelSettings,
     /// Empty means the four reading tools.
     pub tools: Vec<String>,
-    pub context_window: Option<usize>,
-    pub max_output_tokens: Option<usize>,
-    pub timeout: Option<Duration>,
-    /// Dollars per million input and output tokens.
-    pub cost: Option<(f64, f64)>,
     /// `file:line` and key of the setting that says where the model is.
     pub origin: Option<String>,
 }
 
-#[derive(Clone, Debug)]
-pub enum CommandLine {
-    Shell(String),
-    Words(Vec<String>),
-}
-
-/// Any value as text. The original does not check the types of descriptive fields, and an
-/// unquoted `Focus: cost` in a list is a map to YAML but a sentence to its writer.
-fn loose(value: &Value) -> String {
-    match value {
-        Value::String(text) => text.clone(),
-        Value::Array(items) => items.iter().map(loose).collect::<Vec<_>>().join("\n"),
-        Value::Object(map) => {
-            map.iter().map(|(key, value)| format!("{key}: {}", loose(value))).collect::<Vec<_>>().join(", ")
-        }
-        Value::Null => String::new(),
-        other => other.to_string(),
-    }
-}
-
-fn loose_list(value: &Value) -> Vec<String> {
-    value.as_array().map_or_else(|| vec![loose(value)], |items| items.iter().map(loose).collect())
+/// A list, or a single value, as texts. The original does not check the types of descriptive fields.
+fn as_texts(value: &Value) -> Vec<String> {
+    value.as_array().map_or_else(|| vec![any_as_text(value)], |items| items.iter().map(any_as_text).collect())
 }
 
 fn is_agent_name(name: &str) -> bool {
@@ -148,7 +114,7 @@ impl Participant {
         if !node.value.is_object() {
             return Err(node.invalid("must be a map with `displayName` and `model`"));
         }
-        node.warn_of_typos(&KEYS, observer);
+        node.warn_of_typos(&[&KEYS[..], &ModelSettings::KEYS].concat(), observer);
         let display_name = names::line(&node.at("displayName").text()?);
         if !(1..=100).contains(&display_name.chars().count()) {
             return Err(node.at("displayName").invalid("must have 1 to 100 characters"));
@@ -172,18 +138,13 @@ impl Participant {
         let taken = |name: &str| earlier.iter().any(|other| other.agent_name.eq_ignore_ascii_case(name));
         let agent_name = renamed("agentName", &agent_name, numbered(&agent_name, '-', taken));
         let access = ModelAccess::read(node, user_file, observer)?;
-        let via = match (&access.base_url, &access.command) {
-            (Some(_), Some(_)) => return Err(node.at("command").invalid("cannot stand beside `baseUrl`")),
-            (Some(_), None) => Via::Endpoint,
-            (None, Some(_)) => Via::Command,
-            (None, None) => Via::Pi,
-        };
-        let model = match node.get("model") {
-            None if via == Via::Command => "command".into(),
-            _ => names::line(&node.at("model").text()?),
+        let via = match access.settings.transport {
+            Transport::Pi => Via::Pi,
+            Transport::Endpoint { .. } => Via::Endpoint,
+            Transport::Command(_) => Via::Command,
         };
         let optional = |node: &YamlNode, key| {
-            node.get(key).map(|node| loose(node.value)).filter(|text| !text.trim().is_empty())
+            node.get(key).map(|node| any_as_text(node.value)).filter(|text| !text.trim().is_empty())
         };
         let persona = node.at("debatePersona");
         Ok(Self {
@@ -191,14 +152,14 @@ impl Participant {
             role_title: optional(node, "roleTitle"),
             brainstorm_role: optional(node, "brainstormRole"),
             role_prompt: node.get("rolePrompt").map(|prompt| prompt.text()).transpose()?.unwrap_or_default(),
-            what_you_do: node.get("whatYouDo").map(|list| loose_list(list.value)).unwrap_or_default(),
+            what_you_do: node.get("whatYouDo").map(|list| as_texts(list.value)).unwrap_or_default(),
             persona_label: optional(&persona, "label"),
             persona_prompt: optional(&persona, "prompt")
                 .or_else(|| persona.value.as_str().map(str::to_owned)),
             configured_as: Some(display_name.clone()),
             display_name,
             agent_name,
-            model,
+            model: names::line(&access.settings.model),
             via,
             access,
         })
@@ -217,19 +178,11 @@ impl ModelAccess {
         if self.tools.is_empty() { READING_TOOLS.into() } else { listed.collect() }
     }
 
-    fn read<'a>(node: &YamlNode<'a>, user_file: &Path, observer: &dyn Observer) -> Result<Self, Problem> {
+    fn read(node: &YamlNode, user_file: &Path, observer: &dyn Observer) -> Result<Self, Problem> {
         let from_project = node.document.scope == ConfigScope::Project;
         let refuse =
             |value: &YamlNode| observer.warn(&untrusted(Path::new(&value.place()), &value.key(), user_file));
-        let user_only = |key: &'a str| {
-            let value = node.get(key)?;
-            if from_project {
-                refuse(&value);
-            }
-            (!from_project).then_some(value)
-        };
-
-        let listed = node.get("tools").map(|tools| loose_list(tools.value).join(",")).unwrap_or_default();
+        let listed = node.get("tools").map(|tools| as_texts(tools.value).join(",")).unwrap_or_default();
         let built_in = READING_TOOLS.into_iter().chain(["none", "bash", "edit", "write"]);
         let spelt =
             |tool| built_in.clone().find(|known| known.eq_ignore_ascii_case(tool)).unwrap_or(tool).to_owned();
@@ -247,42 +200,23 @@ impl ModelAccess {
             refuse(&node.at("tools"));
             tools.clear();
         }
-        let base_url = user_only("baseUrl").map(|url| {
-            let parsed =
-                Url::parse(url.text()?.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-            parsed.ok_or_else(|| url.invalid("must be a URL such as http://localhost:8080/v1"))
-        });
-        let command = user_only("command").map(|command| match command.value.as_array() {
-            Some(words) if !words.is_empty() => Ok(CommandLine::Words(words.iter().map(loose).collect())),
-            _ => command.text().map(CommandLine::Shell),
-        });
-        let api_key =
-            user_only("apiKey").map(|key| loose(key.value).trim().to_owned()).filter(|key| !key.is_empty());
-        if api_key.is_some() && base_url.is_none() {
-            return Err(node.at("apiKey").invalid("needs a `baseUrl` to be sent to"));
+        let mut given = json!({});
+        for (key, value) in ModelSettings::KEYS.into_iter().filter_map(|key| Some((key, node.get(key)?))) {
+            if from_project && ModelSettings::USER_ONLY_KEYS.contains(&key) {
+                refuse(&value);
+            } else {
+                given[key] = value.value.clone();
+            }
         }
-        let source = match (&base_url, &command) {
-            // Its address, key or model may be at fault.
-            (Some(_), _) => node.clone(),
-            (_, Some(_)) => node.at("command"),
-            _ => node.at("model"),
+        let settings = ModelSettings::parse(&given).map_err(|InvalidSetting(key, why)| {
+            key.split('.').fold(node.clone(), |node, key| node.at(key)).invalid(why)
+        })?;
+        let source = match settings.transport {
+            // An endpoint's address, key or model may be at fault, so the whole participant is named.
+            Transport::Endpoint { .. } => node.clone(),
+            Transport::Command(_) => node.at("command"),
+            Transport::Pi => node.at("model"),
         };
-        let tokens = |key, least| {
-            node.get(key).map(|node| node.number(least, 1e8)).transpose().map(|n| n.map(|n| n as usize))
-        };
-        let price = |cost: &YamlNode<'a>, key| cost.at(key).number(0.0, 1e6);
-        Ok(Self {
-            base_url: base_url.transpose()?,
-            command: command.transpose()?,
-            context_window: tokens("contextWindow", 1024.0)?,
-            max_output_tokens: tokens("maxOutputTokens", 1.0)?,
-            timeout: node.get("timeoutSeconds").map(|node| node.seconds()).transpose()?,
-            cost: user_only("cost")
-                .map(|cost| Ok((price(&cost, "input")?, price(&cost, "output")?)))
-                .transpose()?,
-            origin: Some(format!("{}: `{}`", source.place(), source.key())),
-            api_key,
-            tools,
-        })
+        Ok(Self { settings, tools, origin: Some(format!("{}: `{}`", source.place(), source.key())) })
     }
 }

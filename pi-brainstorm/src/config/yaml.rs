@@ -8,7 +8,7 @@ use anyhow::Result;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use shared::config::ConfigScope;
-use shared::{Observer, Problem, files, text};
+use shared::{Observer, Problem, config_value, files, text};
 
 const LARGEST_FILE: u64 = 256 << 10;
 
@@ -105,22 +105,15 @@ impl<'a> YamlNode<'a> {
     }
 
     pub fn text(&self) -> Result<String, Problem> {
-        let why = if self.value.is_null() { "is missing" } else { "must be text that is not blank" };
-        self.value
-            .as_str()
-            .filter(|text| !text.trim().is_empty())
-            .map(str::to_owned)
-            .ok_or_else(|| self.invalid(why))
+        config_value::text(self.value).map_err(|why| self.invalid(why))
     }
 
     pub fn number(&self, least: f64, most: f64) -> Result<f64, Problem> {
-        let number = self.value.as_f64().or_else(|| self.value.as_str()?.trim().parse().ok());
-        let wrong = || self.invalid(format!("must be a number from {least} to {most}"));
-        number.filter(|n| (least..=most).contains(n)).ok_or_else(wrong)
+        config_value::number(self.value, least, most).map_err(|why| self.invalid(why))
     }
 
     pub fn seconds(&self) -> Result<Duration, Problem> {
-        self.number(0.1, 86_400.0).map(Duration::from_secs_f64)
+        config_value::seconds(self.value).map_err(|why| self.invalid(why))
     }
 
     /// The original ignores unknown keys, and they may hold anchors; so only likely typos are told.

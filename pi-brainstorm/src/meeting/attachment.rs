@@ -4,11 +4,12 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use chat::fit;
 use serde::{Deserialize, Serialize};
 use shared::{Places, Problem};
 
 use crate::record;
-use crate::seat::{fit, project, secrets};
+use crate::seat::{project, secrets};
 
 const LARGEST_FILE: u64 = 4 << 20;
 /// A conversation is cut to this many tokens, more than any seat could read beside the record.

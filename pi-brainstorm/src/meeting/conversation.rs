@@ -9,11 +9,10 @@ use std::io::{BufRead, BufReader};
 use std::sync::LazyLock;
 
 use anyhow::Result;
+use chat::pi::message::text_of;
 use regex::Regex;
 use serde_json::Value;
 use shared::{Places, Problem, files};
-
-use crate::seat::message::text_of;
 
 /// What one entry of a session adds to the conversation, or changes in it.
 enum ConversationContent {

@@ -21,6 +21,7 @@ mod state_files;
 use std::time::Duration;
 
 use anyhow::Result;
+use chat::fit;
 use shared::Problem;
 use shared::folder::Durability;
 use shared::lock::Lock;
@@ -28,7 +29,6 @@ use shared::lock::Lock;
 use self::state::{JournalEvent, MeetingSetup, MeetingState, StopReason};
 use self::state_files::{JOURNAL, LoadedState, SETUP};
 use crate::record::{MeetingRecord, MeetingsDir, NewEntry, RUN_LOCK, RepairReport};
-use crate::seat::fit;
 
 pub const CONCLUSION: &str = "conclusion.md";
 

@@ -2,10 +2,11 @@
 
 use std::collections::HashSet;
 
+use chat::ChatUsage;
+
 use super::state::{MeetingState, ROUNDS, StopReason, Turn, TurnRole};
 use crate::config::MOST_CYCLES;
 use crate::record::MeetingKind;
-use crate::seat::ChatUsage;
 
 /// A seat less sure than this has given way rather than been convinced.
 const LEAST_CONFIDENCE: u8 = 50;

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
+use chat::Prompt;
+use chat::fit::{Priority, PromptPart};
 use regex::{NoExpand, Regex};
 
 use super::position_groups;
 use super::state::{MeetingState, ROUNDS, Turn, TurnRole};
 use crate::config::Participant;
 use crate::record::MeetingKind;
-use crate::seat::Prompt;
-use crate::seat::fit::{Priority, PromptPart};
 
 /// Of steps further back than this only the positions are shown, so a long debate's cost stays level.
 const STEPS_IN_FULL: u32 = 3;
@@ -24,7 +24,7 @@ pub fn brief(state: &MeetingState, role: TurnRole, seat: usize, limit: Option<us
     let words = |usual: usize| limit.map_or(usual, |limit| usual.min(limit.div_ceil(2)));
     if role == TurnRole::Seat {
         let (system, task) = (panelist(state, seat), task(state, seat, words(400)));
-        return Prompt { system, record: record(state, Some(seat)), task, tools: true };
+        return Prompt { system, parts: record(state, Some(seat)), task, tools: true };
     }
     let system = format!(
         "You are the facilitator of a panel. Report what its members said, fairly and briefly, and add no opinion \
@@ -60,7 +60,7 @@ pub fn brief(state: &MeetingState, role: TurnRole, seat: usize, limit: Option<us
         let lead = if task.is_empty() { "" } else { "\n\nAfter the conclusion, and under no heading: " };
         task = format!("{task}{lead}{}", position_groups::QUESTION);
     }
-    Prompt { system, record, task, tools: false }
+    Prompt { system, parts: record, task, tools: false }
 }
 
 fn topic(state: &MeetingState) -> PromptPart {

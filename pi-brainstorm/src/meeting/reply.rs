@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use chat::{ChatFailure, ChatReply};
 use shared::Places;
 use shared::text::replace_word;
 
@@ -9,7 +10,6 @@ use super::quotes::{self, QuotableText};
 use super::stance::Stance;
 use super::state::{MeetingState, Turn, TurnRole};
 use super::{position_groups, report};
-use crate::seat::{ChatFailure, ChatReply};
 
 /// What a seat's reply, or its failure, comes to.
 pub fn turn(

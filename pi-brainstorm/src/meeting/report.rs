@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::path::PathBuf;
 
+use chat::ChatUsage;
 use regex::{Captures, regex};
 use serde::Serialize;
 use shared::text;
@@ -12,7 +13,6 @@ use shared::text;
 use super::quotes::Quote;
 use super::state::{MeetingState, MeetingStatus, StopReason, Turn, TurnRole};
 use crate::record::{MeetingKind, MeetingRecord};
-use crate::seat::ChatUsage;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use chat::{ChatUsage, fit};
 use console::{Alignment, measure_text_width, pad_str};
 use shared::text;
 
@@ -9,7 +10,6 @@ use super::report::{MeetingReport, Position};
 use super::stance::key;
 use super::state::StopReason;
 use crate::record::{FACILITATOR, names};
-use crate::seat::{ChatUsage, fit};
 
 impl MeetingReport {
     /// The facilitator's conclusion, or why there is none.

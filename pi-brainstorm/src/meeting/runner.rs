@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::mpsc;
 
 use anyhow::Result;
+use chat::{ChatFailure, ChatReply, ChatUsage, Remedy};
 use shared::{Observer, Places, Problem, process};
 
 use super::plan::{self, NextStep};
@@ -11,7 +12,7 @@ use super::state::{JournalEvent, MeetingStatus, StopReason, Turn, TurnRole};
 use super::{CONCLUSION, Meeting, prompt, reply, report};
 use crate::config::Budget;
 use crate::record::MeetingKind;
-use crate::seat::{ChatFailure, ChatReply, ChatUsage, Remedy, Seat};
+use crate::seat::Seat;
 
 const LONGEST_FEEDBACK: usize = 100_000;
 
@@ -206,7 +207,8 @@ impl Meeting {
         let watch = process::on_interrupt(move || drop(interrupt.send(RunnerMessage::Interrupt)));
         for &index in asked {
             let (seat, sender) = (seats[index].clone(), sender.clone());
-            let brief = prompt::brief(&self.state, role, index, seat.participant.access.max_output_tokens);
+            let brief =
+                prompt::brief(&self.state, role, index, seat.participant.access.settings.max_output_tokens);
             // Not scoped: an abort must not wait for a model that is still thinking.
             std::thread::spawn(move || {
                 let (result, usage) =

@@ -1,5 +1,6 @@
 //! A meeting's state: what was fixed at its start, and the fold of all that has happened since.
 
+use chat::ChatUsage;
 use serde::{Deserialize, Serialize};
 
 use super::attachment::Attachment;
@@ -8,7 +9,6 @@ use super::quotes::Quote;
 use super::stance::Stance;
 use crate::config::{Budget, Participant};
 use crate::record::{FACILITATOR, MeetingKind, USER};
-use crate::seat::ChatUsage;
 
 pub const VERSION: u32 = 1;
 pub const ROUNDS: u32 = 3;

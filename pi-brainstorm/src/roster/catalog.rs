@@ -2,7 +2,7 @@
 //!
 //! Model ids go stale within months, so none is built in: the choice is made from names and prices.
 
-use crate::seat::bridge::PiModel;
+use chat::pi::PiModel;
 
 /// Model families, best first for a default panel. The first four are the original's roster.
 const FAMILIES: [&str; 10] =
@@ -37,43 +37,41 @@ const VARIANTS: [&str; 24] = [
 /// Dollars per million output tokens above which a model is seated only on request.
 const PREMIUM_PRICE: f64 = 35.0;
 
-impl PiModel {
-    fn family(&self) -> Option<&'static str> {
-        let id = self.id.to_lowercase();
-        FAMILIES.into_iter().find(|family| id.contains(&family.to_lowercase()))
-    }
+fn family_of(model: &PiModel) -> Option<&'static str> {
+    let id = model.id.to_lowercase();
+    FAMILIES.into_iter().find(|family| id.contains(&family.to_lowercase()))
+}
 
-    /// What to call a seat that this model fills.
-    pub fn short_name(&self) -> &str {
-        self.family().unwrap_or_else(|| self.id.rsplit('/').next().unwrap_or(&self.id))
-    }
+/// What to call a seat that this model fills.
+pub fn short_name(model: &PiModel) -> &str {
+    family_of(model).unwrap_or_else(|| model.id.rsplit('/').next().unwrap_or(&model.id))
+}
 
-    /// Greater is better: the user's own choice, else the newest full-size model at a usual price.
-    fn merit(&self) -> impl Ord + use<> {
-        let id = self.id.to_lowercase();
-        let full_size = !id.split(|c: char| !c.is_ascii_alphanumeric()).any(|word| VARIANTS.contains(&word));
-        // Dates and parameter counts are not versions.
-        let numbers = id.split(|c: char| !c.is_ascii_digit()).filter(|n| n.len() == 1);
-        let version: Vec<String> = numbers.take(2).map(str::to_owned).collect();
-        (self.current, full_size, self.price <= Some(PREMIUM_PRICE), version, std::cmp::Reverse(id.len()))
-    }
+/// Greater is better: the user's own choice, else the newest full-size model at a usual price.
+fn merit(model: &PiModel) -> impl Ord + use<> {
+    let id = model.id.to_lowercase();
+    let full_size = !id.split(|c: char| !c.is_ascii_alphanumeric()).any(|word| VARIANTS.contains(&word));
+    // Dates and parameter counts are not versions.
+    let numbers = id.split(|c: char| !c.is_ascii_digit()).filter(|n| n.len() == 1);
+    let version: Vec<String> = numbers.take(2).map(str::to_owned).collect();
+    (model.current, full_size, model.price <= Some(PREMIUM_PRICE), version, std::cmp::Reverse(id.len()))
 }
 
 /// Up to four models, each from another provider where there are enough of them.
 pub fn default_panel(models: &[PiModel]) -> Vec<&PiModel> {
     let mut ranked: Vec<&PiModel> = models.iter().collect();
-    ranked.sort_by_cached_key(|model| std::cmp::Reverse(model.merit()));
+    ranked.sort_by_cached_key(|model| std::cmp::Reverse(merit(model)));
     // A gateway offers many families; a provider that offers one should be the one to seat it.
     let breadth = |provider: &str| {
         FAMILIES
             .iter()
-            .filter(|&&f| models.iter().any(|m| m.provider == provider && m.family() == Some(f)))
+            .filter(|&&f| models.iter().any(|m| m.provider == provider && family_of(m) == Some(f)))
             .count()
     };
     let mut panel: Vec<&PiModel> = Vec::new();
     let unseated =
         |panel: &[&PiModel], model: &PiModel| panel.iter().all(|seated| seated.provider != model.provider);
-    let of_family = |family| ranked.iter().copied().filter(move |model| model.family() == Some(family));
+    let of_family = |family| ranked.iter().copied().filter(move |model| family_of(model) == Some(family));
     for family in FAMILIES {
         let mut offers: Vec<&PiModel> = Vec::new();
         for model in of_family(family) {
@@ -84,13 +82,13 @@ pub fn default_panel(models: &[PiModel]) -> Vec<&PiModel> {
         panel.extend(offers.into_iter().min_by_key(|model| (!model.current, breadth(&model.provider))));
     }
     for model in &ranked {
-        if unseated(&panel, model) && panel.iter().all(|seated| seated.short_name() != model.short_name()) {
+        if unseated(&panel, model) && panel.iter().all(|seated| short_name(seated) != short_name(model)) {
             panel.push(model);
         }
     }
     // Other families behind one gateway still differ more than one model differs from itself.
     for family in FAMILIES {
-        if panel.iter().all(|seated| seated.family() != Some(family)) {
+        if panel.iter().all(|seated| family_of(seated) != Some(family)) {
             panel.extend(of_family(family).next());
         }
     }

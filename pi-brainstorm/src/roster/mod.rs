@@ -4,16 +4,16 @@ pub mod catalog;
 mod roles;
 mod shared_keys;
 
-use std::cell::OnceCell;
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
+use chat::pi::{PiBridge, PiModel, PiRoute};
+use chat::{ChatModel, ModelSettings, Route, Transport};
 use shared::{Observer, Places, Problem, observer::Silent};
 
 use crate::config::{BrainstormConfig, MOST_SEATS, ModelAccess, Participant, Via, free_name};
-use crate::seat::bridge::{PiBridge, PiModel};
-use crate::seat::{Route, Seat, command, endpoint, pi};
+use crate::seat::{self, Seat, TOOL_NAME};
 
 /// What to do about a seat that cannot be reached.
 pub const ADVICE: &str =
@@ -28,7 +28,7 @@ pub struct Roster<'a> {
     config: &'a BrainstormConfig,
     observer: &'a dyn Observer,
     host: Option<Arc<PiBridge>>,
-    pi: OnceCell<Result<PiConnection, String>>,
+    pi: OnceLock<Result<PiConnection, String>>,
 }
 
 impl<'a> Roster<'a> {
@@ -39,13 +39,13 @@ impl<'a> Roster<'a> {
         host: Option<Arc<PiBridge>>,
         observer: &'a dyn Observer,
     ) -> Self {
-        Self { places, config, observer, host, pi: OnceCell::new() }
+        Self { places, config, observer, host, pi: OnceLock::new() }
     }
 
     fn pi(&self) -> Result<&PiConnection, String> {
         let connect = || {
-            let bridge = self.host.clone().map_or_else(|| PiBridge::start(self.places), Ok)?;
-            bridge.check_version()?;
+            let bridge = self.host.clone().map_or_else(|| PiBridge::start(TOOL_NAME, self.places), Ok)?;
+            bridge.check_version(TOOL_NAME)?;
             let models = bridge.models()?;
             anyhow::Ok((bridge, models))
         };
@@ -107,7 +107,7 @@ impl<'a> Roster<'a> {
         for (position, wanted) in models.iter().enumerate() {
             let mut seat = configured(wanted).cloned().unwrap_or_else(|| {
                 let model = self.pi().ok().and_then(|(bridge, _)| bridge.resolve(wanted).ok());
-                in_role(position, Some(model.as_ref().map_or(wanted, PiModel::short_name)), wanted)
+                in_role(position, Some(model.as_ref().map_or(wanted, catalog::short_name)), wanted)
             });
             let name = free_name(&seat.display_name, &panel);
             if name != seat.display_name {
@@ -135,9 +135,9 @@ impl<'a> Roster<'a> {
         Ok(stored.iter().map(today).collect())
     }
 
-    fn through_pi(&self, who: &Participant) -> Result<Box<dyn Route>, String> {
+    fn through_pi(&self, who: &Participant, warnings: &mut Vec<String>) -> Result<Box<dyn Route>, String> {
         let (bridge, models) = self.pi()?;
-        let (name, wanted) = (&who.display_name, &who.model);
+        let wanted = &who.model;
         let nearest = || catalog::nearest(models, wanted);
         let model = bridge.resolve(wanted).map_err(|why| match models.as_slice() {
             [] => format!("Pi cannot call {wanted}: it is logged in to no provider; use /login there"),
@@ -146,34 +146,39 @@ impl<'a> Roster<'a> {
         })?;
         let full = model.with_thinking();
         if model.unlisted {
-            self.observer.warn(&format!("{name}: Pi does not list {wanted}; the nearest are {}", nearest()));
+            warnings.push(format!("Pi does not list {wanted}; the nearest are {}", nearest()));
         } else if !full.eq_ignore_ascii_case(wanted)
             && !full[model.provider.len() + 1..].eq_ignore_ascii_case(wanted)
         {
-            self.observer
-                .warn(&format!("{name}: no model is named {wanted}, so {} is seated", model.reference()));
+            warnings.push(format!("no model is named {wanted}, so {} is seated", model.reference()));
         }
-        pi::route(who, bridge, model, self.places)
+        seat::with_tools(PiRoute::new(bridge.clone(), model, &who.access.settings), who, self.places)
     }
 
     /// Checks every participant. One that cannot be reached gets a seat that says why.
     pub fn seat(&self, participants: Vec<Participant>) -> Vec<Seat> {
-        let (places, observer) = (self.places, self.observer);
-        let locally = |participant: &Participant| match participant.via {
-            Via::Endpoint => None,
-            Via::Command => Some(command::CommandRoute::find(participant, places)),
-            Via::Pi => Some(self.through_pi(participant)),
-        };
-        let endpoints = participants.iter().filter(|participant| participant.via == Via::Endpoint);
-        // Endpoints are asked side by side, and while Pi starts.
-        let (local, asked): (Vec<_>, _) = shared::threads::both(
-            || participants.iter().map(locally).collect(),
-            || shared::threads::each(endpoints, |who| endpoint::ChatEndpoint::connect(who, places, observer)),
-        );
-        let mut asked = asked.into_iter();
-        let routes = local.into_iter().filter_map(|route| route.or_else(|| asked.next()));
-        let timeout = self.config.timeout;
-        participants.into_iter().zip(routes).map(|(who, route)| Seat::new(who, route, timeout)).collect()
+        // Endpoints are asked side by side, and while Pi starts. The warnings still come in the seats' order.
+        let checked = shared::threads::each(participants, |participant| {
+            let mut warnings = Vec::new();
+            (Seat { model: self.connect(&participant, &mut warnings), participant }, warnings)
+        });
+        for (seat, warnings) in &checked {
+            let name = &seat.participant.display_name;
+            warnings.iter().for_each(|warning| self.observer.warn(&format!("{name}: {warning}")));
+        }
+        checked.into_iter().map(|(seat, _)| seat).collect()
+    }
+
+    fn connect(&self, who: &Participant, warnings: &mut Vec<String>) -> Result<ChatModel, String> {
+        let mut settings = ModelSettings { model: who.model.clone(), ..who.access.settings.clone() };
+        settings.timeout.get_or_insert(self.config.timeout);
+        match (who.via, &settings.transport) {
+            (Via::Endpoint, Transport::Pi) => Err("your config no longer gives its `baseUrl`".into()),
+            (Via::Command, Transport::Pi) => Err("your config no longer gives its `command`".into()),
+            _ => {
+                ChatModel::connect(settings, self.places, warnings, |warnings| self.through_pi(who, warnings))
+            }
+        }
     }
 }
 
@@ -181,11 +186,17 @@ impl<'a> Roster<'a> {
 pub fn confirm(seats: &mut [Seat]) -> Result<(), Problem> {
     require_all(seats)?;
     let mut tried = HashSet::new();
-    let is_new = |seat: &&mut Seat| {
-        let Participant { model, access, .. } = &seat.participant;
-        tried.insert((model.clone(), access.base_url.clone(), access.api_key.clone()))
-    };
-    seats.iter_mut().filter(is_new).for_each(Seat::try_out);
+    for seat in seats.iter_mut() {
+        let endpoint = match &seat.participant.access.settings.transport {
+            Transport::Endpoint { base_url, api_key } => Some((base_url.clone(), api_key.clone())),
+            _ => None,
+        };
+        if tried.insert((seat.participant.model.clone(), endpoint))
+            && let Ok(Err(why)) = seat.model.as_ref().map(ChatModel::probe)
+        {
+            seat.model = Err(why);
+        }
+    }
     require_all(seats)
 }
 

@@ -1,8 +1,7 @@
 //! Providers to which Pi gives the key of one variable, though the user may have an account with only one.
 
+use chat::pi::PiModel;
 use shared::Observer;
-
-use crate::seat::bridge::PiModel;
 
 /// Each variable, and its providers with the one to seat first. `opencode-go` is a plan, and `opencode` is paid
 /// by use. Cloudflare's gateway is offered only to a user who has named one.

@@ -1,20 +1,18 @@
 /**
- * Makes model calls for the binary, with Pi's logins and providers. `src/seat/bridge.rs` is the other end.
+ * Makes model calls for the binary, with Pi's logins and providers. `src/pi/bridge.rs` is the other end.
  *
- * Inside the user's Pi, `meeting.ts` uses `answer`. From a shell, the binary starts a Pi with this
+ * Inside the user's Pi, a tool's extension uses `answer`. From a shell, the binary starts a Pi with this
  * file alone added, which is why it imports nothing of ours.
  */
-import { execFileSync } from "node:child_process";
 import {
   type Api,
-  type AssistantMessage,
   type Context,
-  calculateCost,
   cleanupSessionResources,
   isContextOverflow,
   isRetryableAssistantError,
   type Model,
   type ThinkingLevel,
+  type Usage,
 } from "@earendil-works/pi-ai";
 import {
   type ExtensionAPI,
@@ -23,9 +21,8 @@ import {
   resolveCliModel,
   VERSION,
 } from "@earendil-works/pi-coding-agent";
-import type { TSchema } from "typebox";
 
-const TAG = "pi-brainstorm-seat";
+const TAG = "pi-toolkit-chat";
 
 interface Completion {
   model: string;
@@ -38,33 +35,18 @@ interface Completion {
   timeoutMs: number;
 }
 
-export type Request = { id: number; op: string; title: string; options: string[] } & Completion;
-export type Operations = Record<string, (request: Request) => unknown>;
+type Chunk = { usage?: { total_tokens?: number } } | null;
+type UsageEntry = { provider: string; model: string; usage: Usage };
+export type Request = { id: number; op: string };
+/** Each operation declares the further fields of its own request. */
+export type Operations = Record<string, (request: never) => unknown>;
 
 /** Runs a step that follows a paid call. If it fails, the answer must still reach the binary. */
 function optional(step: () => void): void {
   try {
     step();
   } catch {
-    // The meeting keeps its own bill.
-  }
-}
-
-/** Gemini's OpenAI-compatible route counts thinking only in `total_tokens`, which Pi drops. */
-class ThinkingCount {
-  private total = 0;
-
-  watch(chunk: unknown): void {
-    this.total = (chunk as { usage?: { total_tokens?: number } } | null)?.usage?.total_tokens ?? this.total;
-  }
-
-  /** Leaves `totalTokens` alone, since Pi takes it for the size of the next prompt. */
-  addTo({ api, usage }: AssistantMessage, model: Model<Api>): void {
-    const uncounted = this.total - usage.totalTokens;
-    this.total = 0;
-    if (api !== "openai-completions" || !(uncounted > 0)) return;
-    usage.output += uncounted;
-    if (!usage.cost.totalFromProvider) calculateCost(model, usage);
+    // The binary counts the usage itself.
   }
 }
 
@@ -76,7 +58,14 @@ function chosenProviders(pi: ExtensionAPI, ctx: ExtensionContext): Set<string | 
   return new Set([pi.getSettings().defaultProvider, ...answered]);
 }
 
-export function modelOperations(pi: ExtensionAPI, ctx: ExtensionContext, signal: AbortSignal): Operations {
+/** `kind` labels the usage that the calls add to the session. */
+export function modelOperations(
+  kind: string,
+  pi: ExtensionAPI,
+  ctx: ExtensionContext,
+  signal: AbortSignal,
+): Operations {
+  const addUsage = (entry: UsageEntry) => pi.appendUsage({ kind, ...entry });
   const available = (): Model<Api>[] => ctx.modelRegistry.getAvailable();
   // Pi reads the name as it reads `--model`. These two methods are all that it asks of its runtime for that.
   const modelRuntime = { getModels: available, hasConfiguredAuth: () => true } as unknown as ModelRuntime;
@@ -96,6 +85,7 @@ export function modelOperations(pi: ExtensionAPI, ctx: ExtensionContext, signal:
   });
   return {
     version: () => VERSION,
+    addUsage: ({ entry }: { entry: UsageEntry }) => addUsage(entry),
     models: () => {
       const chosen = chosenProviders(pi, ctx);
       return available().map((model) => {
@@ -110,12 +100,12 @@ export function modelOperations(pi: ExtensionAPI, ctx: ExtensionContext, signal:
     },
     complete: async (call: Completion) => {
       const { model } = resolve(call.model);
-      const limits = call.limits && { ...call.limits, maxTokens: Math.min(model.maxTokens, call.limits.maxTokens) };
       const { transport, websocketConnectTimeoutMs, thinkingBudgets } = pi.getSettings();
       let headers: Record<string, string> = {};
-      const thinking = new ThinkingCount();
+      // Pi drops the provider's `total_tokens`, from which the binary counts Gemini's thinking.
+      let providerTotalTokens: number | undefined;
       const message = await ctx.modelRegistry
-        .streamSimple({ ...model, ...limits }, call.context, {
+        .streamSimple({ ...model, ...call.limits }, call.context, {
           signal: AbortSignal.any([signal, AbortSignal.timeout(call.timeoutMs)]),
           reasoning: model.reasoning && call.thinking !== "off" ? call.thinking : undefined,
           maxTokens: call.maxTokens ?? undefined,
@@ -126,20 +116,20 @@ export function modelOperations(pi: ExtensionAPI, ctx: ExtensionContext, signal:
           timeoutMs: call.timeoutMs,
           // The binary decides what to retry, and counts every call.
           maxRetries: 0,
-          onProviderStreamEvent: (chunk) => thinking.watch(chunk),
+          onProviderStreamEvent: (chunk) => {
+            providerTotalTokens = (chunk as Chunk)?.usage?.total_tokens ?? providerTotalTokens;
+          },
           onResponse: (response) => {
             headers = response.headers;
           },
         })
         .result();
-      optional(() => thinking.addTo(message, model));
       // Pi keeps a Codex WebSocket open for each session id for five minutes, and `pi -p` would wait for it.
       optional(() => cleanupSessionResources(call.sessionId));
       // Pi before 1.8 has no such method.
-      optional(() =>
-        pi.appendUsage({ kind: "pi-brainstorm", provider: model.provider, model: model.id, usage: message.usage }),
-      );
-      return { message, headers, overflow: isContextOverflow(message), retryable: isRetryableAssistantError(message) };
+      optional(() => addUsage({ provider: model.provider, model: model.id, usage: message.usage }));
+      const [overflow, retryable] = [isContextOverflow(message), isRetryableAssistantError(message)];
+      return { message: { ...message, providerTotalTokens }, headers, overflow, retryable };
     },
   };
 }
@@ -148,97 +138,22 @@ export function modelOperations(pi: ExtensionAPI, ctx: ExtensionContext, signal:
 export async function answer(request: Request, operations: Operations): Promise<string> {
   const wellFormed = (_: string, value: unknown): unknown => (typeof value === "string" ? value.toWellFormed() : value);
   try {
-    return JSON.stringify({ id: request.id, result: await operations[request.op](request) }, wellFormed);
+    return JSON.stringify({ id: request.id, result: await operations[request.op](request as never) }, wellFormed);
   } catch (error) {
     return JSON.stringify({ id: request.id, error: error instanceof Error ? error.message : `${error}` }, wellFormed);
-  }
-}
-
-/** What `src/seat/pi_agent.rs` says to a seat with granted tools, which runs as Pi's own agent. */
-interface AgentSeat {
-  binary: string;
-  tools: { name: string; description: string; parameters: TSchema }[];
-  contextWindow: number | null;
-  maxTokens: number | null;
-  /** The size of the context, in tokens, up to which tools may add to it. */
-  readUntil: number;
-  /** The size of the context beyond which no call is made. */
-  stopAt: number | null;
-  stopReason: string;
-}
-
-/** Leaves the agent room to answer: Pi would let tools fill the window, and then allow one token. */
-function keepWithinWindow(pi: ExtensionAPI, seat: AgentSeat): void {
-  const used = (ctx: ExtensionContext) => ctx.getContextUsage()?.tokens ?? 0;
-  let room: number | undefined;
-  let isFull = false;
-  pi.on("context", (_event, ctx) => {
-    // This Pi ends with the answer, so its copy of the model can take the seat's limits.
-    if (ctx.model && seat.contextWindow) ctx.model.contextWindow = seat.contextWindow;
-    if (ctx.model && seat.maxTokens) ctx.model.maxTokens = seat.maxTokens;
-    room = undefined;
-    isFull = used(ctx) > (seat.stopAt ?? Infinity);
-    if (isFull) ctx.abort();
-  });
-  pi.on("tool_result", ({ content, parentToolCallId }, ctx) => {
-    // The result of a call that another tool made goes to that tool, and not to the model.
-    if (parentToolCallId) return;
-    const text = content.flatMap((part) => (part.type === "text" ? part.text : [])).join("\n");
-    room ??= Math.max(0, Math.floor(seat.readUntil - used(ctx)));
-    // The call blocks, so that tools which end together share the room in turn.
-    const input = JSON.stringify({ text: text.toWellFormed(), room });
-    const options = { input, encoding: "utf8", maxBuffer: Infinity, timeout: 60_000 } as const;
-    const fitted = JSON.parse(execFileSync(seat.binary, ["--json", "fit-tool-output"], options));
-    room = fitted.room;
-    if (fitted.text === text) return;
-    return { content: [{ type: "text", text: fitted.text }, ...content.filter((part) => part.type !== "text")] };
-  });
-  pi.on("message_end", ({ message }) => {
-    if (isFull && message.role === "assistant") return { message: { ...message, errorMessage: seat.stopReason } };
-  });
-}
-
-function countThinking(pi: ExtensionAPI): void {
-  const thinking = new ThinkingCount();
-  pi.on("provider_stream_event", ({ data }) => thinking.watch(data));
-  pi.on("message_end", ({ message }, ctx) => {
-    if (message.role === "assistant" && ctx.model) thinking.addTo(message, ctx.model);
-  });
-}
-
-/** The binary's confined tools replace Pi's. */
-function confine(pi: ExtensionAPI, { binary, tools }: AgentSeat): void {
-  for (const tool of tools) {
-    pi.registerTool({
-      ...tool,
-      label: tool.name,
-      async execute(_id: string, parameters: unknown, signal: AbortSignal | undefined) {
-        const run = await pi.exec(binary, ["--json", "tool", tool.name, JSON.stringify(parameters)], { signal });
-        const { text, error } = JSON.parse(run.stdout) as { text: string; error?: { message: string } };
-        if (error) throw new Error(error.message);
-        return { content: [{ type: "text", text }], details: {} };
-      },
-    });
   }
 }
 
 export default function (pi: ExtensionAPI): void {
   // The binary passes this flag, which Pi before 1.0.4 would refuse as unknown.
   pi.registerFlag("no-mcp", { type: "boolean" });
-  if (process.env.PI_BRAINSTORM_SEAT_TOOLS) {
-    const seat = JSON.parse(process.env.PI_BRAINSTORM_SEAT_TOOLS) as AgentSeat;
-    confine(pi, seat);
-    keepWithinWindow(pi, seat);
-    countThinking(pi);
-    return;
-  }
   const ended = new AbortController();
   pi.on("session_start", (_event, ctx) => ctx.ui.notify(`${TAG} {"id":0}`));
   pi.on("session_shutdown", () => ended.abort());
   pi.registerCommand(TAG, {
-    // Not awaited: Pi would put off its shutdown until the model had answered.
+    // The answer is not awaited, or Pi would put off its shutdown until the model had answered.
     handler: async (line: string, ctx: ExtensionContext) => {
-      void answer(JSON.parse(line), modelOperations(pi, ctx, ended.signal)).then((reply) => {
+      void answer(JSON.parse(line), modelOperations(TAG, pi, ctx, ended.signal)).then((reply) => {
         if (!ended.signal.aborted) ctx.ui.notify(`${TAG} ${reply}`);
       });
     },

@@ -1,4 +1,4 @@
-//! A seat that is a program: the prompt goes to its stdin, and its stdout is the answer.
+//! A model behind a command: the prompt goes to its stdin, and its stdout is the answer.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -6,9 +6,15 @@ use std::process::Command;
 use shared::process::{self, ProcessEnd, ProcessLimits};
 use shared::{Places, files};
 
-use super::bridge::SEAT_VARIABLE;
-use super::{ChatFailure, ChatReply, ChatRequest, ChatUsage, LONGEST_REPLY, Remedy, Route};
-use crate::config::{CommandLine, Participant};
+use crate::pi::bridge::INERT_VARIABLE;
+use crate::reply::LONGEST_REPLY;
+use crate::{ChatFailure, ChatReply, ChatRequest, ChatUsage, Remedy, Route};
+
+#[derive(Clone, Debug)]
+pub enum CommandLine {
+    Shell(String),
+    Words(Vec<String>),
+}
 
 pub struct CommandRoute {
     line: CommandLine,
@@ -16,10 +22,8 @@ pub struct CommandRoute {
 }
 
 impl CommandRoute {
-    /// Checks that the participant's program exists, without running it.
-    pub fn find(participant: &Participant, places: &Places) -> Result<Box<dyn Route>, String> {
-        let mut line =
-            participant.access.command.clone().ok_or("your config no longer gives its `command`")?;
+    /// Checks that the program exists, without running it.
+    pub fn find(mut line: CommandLine, places: &Places) -> Result<Self, String> {
         let locate = |program: &str| {
             let program = if program.starts_with('~') { places.resolve(program) } else { program.into() };
             which::which_in(&program, places.var("PATH"), &places.project)
@@ -36,7 +40,7 @@ impl CommandRoute {
             }
             CommandLine::Shell(_) => {}
         }
-        Ok(Box::new(Self { line, project: places.project.clone() }))
+        Ok(Self { line, project: places.project.clone() })
     }
 }
 
@@ -50,26 +54,26 @@ impl Route for CommandRoute {
                 command
             }
         };
-        // The command may itself be Pi.
-        command.current_dir(&self.project).env(SEAT_VARIABLE, "1");
+        // The command may itself be Pi, in which our extensions must then add nothing to the prompt.
+        command.current_dir(&self.project).env(INERT_VARIABLE, "1");
         let input = format!("{}\n\n{}\n", request.system, request.prompt);
         let limits = ProcessLimits { deadline: request.time_left(), output: LONGEST_REPLY };
         let finished = process::run(&mut command, input.as_bytes(), limits)
-            .map_err(|error| ChatFailure::new(format!("{error:#}"), Remedy::None))?;
+            .map_err(|error| ChatFailure::permanent(format!("{error:#}")))?;
         let text = files::decode(&finished.stdout).into_owned();
-        *usage = usage.plus(ChatUsage { calls: 1, ..request.estimate(&text) });
+        *usage = usage.plus(ChatUsage { calls: 1, ..request.estimate_usage(&text) });
         match finished.end {
             _ if finished.success() => Ok(ChatReply { text, ..ChatReply::default() }),
             ProcessEnd::TimedOut | ProcessEnd::TooLarge => {
-                Err(ChatFailure { partial: text, ..ChatFailure::new(finished.describe(), Remedy::None) })
+                Err(ChatFailure { partial: text, ..ChatFailure::permanent(finished.describe()) })
             }
             // What a failed program printed is its complaint, not its answer.
             ProcessEnd::Exited(status) => {
-                let said =
+                let complaint =
                     if finished.stderr.trim().is_empty() { shared::text::head(&text, 400) } else { "" };
                 let cannot_run = matches!(status.code(), Some(126 | 127));
                 let remedy = if cannot_run { Remedy::None } else { Remedy::Wait(None) };
-                Err(ChatFailure::new(format!("{said} {}", finished.describe()), remedy))
+                Err(ChatFailure::new(format!("{complaint} {}", finished.describe()), remedy))
             }
         }
     }

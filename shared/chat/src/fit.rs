@@ -1,14 +1,14 @@
-//! Fitting a record of any length into a model's context window.
+//! Estimating tokens, and fitting text of any length into a model's context window.
 
 /// Marks the place where text was left out.
 const GAP: &str = "\n[… shortened to fit …]\n";
-/// An excerpt shorter than this says nothing.
+/// An excerpt of fewer tokens than this is useless, so its part is left out.
 const SMALLEST_EXCERPT: usize = 40;
-/// With fewer tokens than this left for tools, a seat is told [`NO_ROOM`] in place of their output.
-pub const SMALLEST_READING: usize = 100;
+/// With fewer tokens than this left for tools, a model is told [`NO_ROOM`] in place of their output.
+pub const SMALLEST_TOOL_OUTPUT: usize = 100;
 pub const NO_ROOM: &str = "There is no room for more reading. Give your answer now.";
 
-/// What a character costs, in tenths of a token. Every seat has its own tokenizer, so these err
+/// What a character costs, in tenths of a token. Every model has its own tokenizer, so these err
 /// on the high side of the common ones: about 3.5 letters to a token, a token for each digit or
 /// sign, and one and a half for a Chinese character.
 fn tenths(c: char) -> usize {
@@ -36,27 +36,27 @@ pub fn shorten(text: &str, limit: usize) -> String {
     shared::text::without_middle(text, in_tenths(limit), kept, tenths)
 }
 
-/// What gives way last when room is short.
+/// The order in which parts get room, when not all of them fit.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Priority {
-    /// The topic and the user's feedback.
+    /// Such as the question. If these parts are too many, the first is still kept.
     Essential,
-    /// The round being answered, and attachments.
+    /// The material to answer from.
     Current,
-    /// Earlier rounds.
+    /// Older material, which is shortened first.
     Background,
 }
 
-/// One piece of the record, as a seat will read it.
+/// One labelled piece of a prompt.
 pub struct PromptPart {
     label: String,
     text: String,
-    weight: Priority,
+    priority: Priority,
 }
 
 impl PromptPart {
-    pub fn new(label: impl Into<String>, text: &str, weight: Priority) -> Self {
-        Self { label: label.into(), text: text.into(), weight }
+    pub fn new(label: impl Into<String>, text: &str, priority: Priority) -> Self {
+        Self { label: label.into(), text: text.into(), priority }
     }
 
     fn wrap(&self, text: &str) -> String {
@@ -68,24 +68,24 @@ impl PromptPart {
 
 /// The parts in their order, within `limit` tokens.
 ///
-/// Parts of one weight share their room evenly, so a long-winded seat cannot crowd out the others.
+/// Parts of one priority share their room evenly, so a long one cannot crowd out the others.
 pub fn fit(parts: &[PromptPart], limit: usize) -> String {
     let whole: Vec<String> = parts.iter().map(|part| part.wrap(&part.text)).collect();
     let sizes: Vec<usize> = whole.iter().map(|text| tokens(text)).collect();
     let mut shown = vec![String::new(); parts.len()];
     let mut room = limit;
     let mut unplaced: usize = sizes.iter().sum();
-    for weight in [Priority::Essential, Priority::Current, Priority::Background] {
-        let mut members: Vec<usize> = (0..parts.len()).filter(|&i| parts[i].weight == weight).collect();
+    for priority in [Priority::Essential, Priority::Current, Priority::Background] {
+        let mut members: Vec<usize> = (0..parts.len()).filter(|&i| parts[i].priority == priority).collect();
         unplaced -= members.iter().map(|&i| sizes[i]).sum::<usize>();
-        // Even a huge topic leaves room for the peers.
-        let held = if weight == Priority::Essential { unplaced.min(room / 2) } else { 0 };
-        room -= held;
+        // Even huge essential parts leave up to half of the room for the others.
+        let reserved = if priority == Priority::Essential { unplaced.min(room / 2) } else { 0 };
+        room -= reserved;
         let floor = |i: usize| sizes[i].min(tokens(&parts[i].wrap("")) + SMALLEST_EXCERPT);
         let mut needed: usize = members.iter().map(|&i| floor(i)).sum();
-        // When not even excerpts fit, the oldest go; the topic, which comes first, stays.
+        // When not even excerpts fit, the earliest parts are dropped, except for the first essential one.
         while needed > room && members.len() > 1 {
-            needed -= floor(members.remove(usize::from(weight == Priority::Essential)));
+            needed -= floor(members.remove(usize::from(priority == Priority::Essential)));
         }
         members.sort_by_key(|&i| sizes[i]);
         for (done, &i) in members.iter().enumerate() {
@@ -97,7 +97,7 @@ pub fn fit(parts: &[PromptPart], limit: usize) -> String {
             }
             room = room.saturating_sub(tokens(&shown[i]));
         }
-        room += held;
+        room += reserved;
     }
     shown.concat()
 }
@@ -107,7 +107,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_long_winded_peer_does_not_crowd_out_the_rest() {
+    fn a_long_part_does_not_crowd_out_the_rest() {
         let long = format!("Opening. {} POSITION: last", "word ".repeat(50_000));
         let parts = [
             PromptPart::new("topic", "The topic", Priority::Essential),
@@ -129,14 +129,14 @@ mod tests {
     }
 
     #[test]
-    fn any_record_fits_any_window_and_is_whole_when_it_can_be() {
+    fn any_parts_fit_any_window_and_are_whole_when_they_can_be() {
         let mut rng = fastrand::Rng::with_seed(11);
         for _ in 0..300 {
             let parts: Vec<PromptPart> = (0..rng.usize(1..20))
                 .map(|_| {
                     let text = ["word ", "缓存", "😀1,"][rng.usize(..3)].repeat(rng.usize(1..400));
                     PromptPart::new(
-                        "peer",
+                        "part",
                         &text,
                         [Priority::Essential, Priority::Current, Priority::Background][rng.usize(..3)],
                     )

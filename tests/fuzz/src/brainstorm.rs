@@ -7,6 +7,9 @@ use std::path::PathBuf;
 use std::sync::{Arc, LazyLock, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
+use chat::endpoint::ChatEndpoint;
+use chat::pi::{PiBridge, PiModel, PiRoute, bridge};
+use chat::{ChatRequest, ChatUsage, ModelSettings, Remedy, Route, Transport};
 use pi_brainstorm::config::{BrainstormConfig, Participant};
 use pi_brainstorm::html;
 use pi_brainstorm::meeting;
@@ -14,9 +17,7 @@ use pi_brainstorm::meeting::quotes::{self, QuotableText};
 use pi_brainstorm::meeting::stance::Stance;
 use pi_brainstorm::record::{MeetingKind, MeetingRecord, MeetingsDir, NewEntry};
 use pi_brainstorm::roster::catalog;
-use pi_brainstorm::seat::bridge::{self, PiBridge, PiModel};
-use pi_brainstorm::seat::endpoint::ChatEndpoint;
-use pi_brainstorm::seat::{ChatRequest, ChatUsage, Remedy, Route, pi, pi_agent};
+use pi_brainstorm::seat::{self, pi_agent};
 use serde_json::{Value, json};
 use shared::observer::Silent;
 
@@ -37,7 +38,7 @@ pub fn yaml(input: &[u8]) {
     }
     for seat in load("project/.pi-brainstorm.yaml", &text).into_iter().flat_map(|config| config.participants)
     {
-        assert!(seat.access.command.is_none() && seat.access.base_url.is_none());
+        assert!(matches!(seat.access.settings.transport, Transport::Pi));
     }
 }
 
@@ -163,16 +164,16 @@ pub fn meeting(input: &[u8]) {
 /// What the server on this machine answers next.
 static BODY: Mutex<Vec<u8>> = Mutex::new(Vec::new());
 
-static ENDPOINT: LazyLock<Box<dyn Route>> = LazyLock::new(|| {
+static ENDPOINT: LazyLock<ChatEndpoint> = LazyLock::new(|| {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let mut seat = Participant::default();
-    seat.access.base_url = format!("http://{}/v1", listener.local_addr().unwrap()).parse().ok();
+    let base_url = format!("http://{}/v1", listener.local_addr().unwrap()).parse().unwrap();
     std::thread::spawn(move || {
         for socket in listener.incoming().flatten() {
             std::thread::spawn(move || while answer(&socket).is_some() {});
         }
     });
-    ChatEndpoint::connect(&seat, &Scratch::new().places, &Silent).unwrap()
+    ChatEndpoint::connect(&base_url, None, &ModelSettings::default(), &Scratch::new().places, &mut Vec::new())
+        .unwrap()
 });
 
 fn answer(mut socket: &std::net::TcpStream) -> Option<()> {
@@ -197,8 +198,8 @@ fn request() -> ChatRequest<'static> {
         system: "",
         prompt: "",
         tools: true,
-        room: 2000,
-        for_answer: 500,
+        tool_tokens: 2000,
+        answer_tokens: 500,
         narrowed_window: None,
         deadline: Instant::now() + PATIENCE,
     }
@@ -267,7 +268,7 @@ pub fn bridge(input: &[u8]) {
     let [text] = parts(input);
     let records: Vec<Value> = text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
     let notice =
-        json!({ "method": "notify", "message": format!("pi-brainstorm-seat {}", json!({ "result": text })) });
+        json!({ "method": "notify", "message": format!("pi-toolkit-chat {}", json!({ "result": text })) });
     let (output, (outbox, answers)) = ([input, format!("\n{notice}\n").as_bytes()].concat(), mpsc::channel());
     assert_eq!(bridge::rpc_replies(&*output, outbox).last(), Some(json!({ "result": text })));
     assert!(answers.iter().all(|record| record["cancelled"] == true && record.get("op").is_none()));
@@ -289,7 +290,8 @@ pub fn bridge(input: &[u8]) {
         asked.send(request.to_string()).unwrap();
         Some(result(request, &results.next()?))
     });
-    let seat = pi::route(&Participant::default(), &host, PiModel::default(), &scratch.places).unwrap();
+    let route = PiRoute::new(host, PiModel::default(), &ModelSettings::default());
+    let seat = seat::with_tools(route, &Participant::default(), &scratch.places).unwrap();
     let _ = seat.call(&request(), &mut ChatUsage::default());
     let calls: Vec<String> = calls.try_iter().collect();
     assert!(calls.len() <= 14 && calls.iter().all(|call| !call.contains(&secret)), "{calls:?}");
@@ -299,7 +301,7 @@ pub fn bridge(input: &[u8]) {
 pub fn agent(input: &[u8]) {
     let read = |more: &str| {
         let mut usage = ChatUsage::default();
-        let answer = pi_agent::last_answer(&[input, b"\n", more.as_bytes()].concat(), &mut usage);
+        let answer = pi_agent::last_answer(&[input, b"\n", more.as_bytes()].concat(), None, &mut usage);
         (answer.and_then(Result::ok).map(|reply| reply.text), usage.calls)
     };
     let ([text], (answer, calls)) = (parts(input), read(""));

@@ -1,4 +1,4 @@
-//! Reading what an OpenAI-compatible server answers, in the dialects that servers speak.
+//! Parsing an OpenAI-compatible chat completion, streamed or whole, with each server's deviations.
 
 use std::io::{BufRead, BufReader, Read};
 
@@ -6,23 +6,20 @@ use serde_json::Value;
 use shared::files;
 use shared::provider_error::ProviderError;
 
-use super::{ChatFailure, ChatReply, ChatUsage, LONGEST_REPLY, Remedy, truncation};
+use crate::reply::LONGEST_REPLY;
+use crate::{ChatFailure, ChatReply, ChatUsage, Remedy, ollama_truncation};
 
-/// The most that is held of one JSON document, or of one line of a stream.
+/// The size limit of one JSON document, or of one line of a stream.
 pub const LARGEST_DOCUMENT: u64 = 8 << 20;
 /// A stream spends some 250 bytes on each token, reasoning included.
 const LARGEST_STREAM: u64 = 128 << 20;
-
-fn again(reason: impl Into<String>) -> ChatFailure {
-    ChatFailure::new(reason, Remedy::Wait(None))
-}
 
 /// What has arrived of one reply.
 #[derive(Default)]
 pub struct Completion {
     pub text: String,
     pub usage: Option<ChatUsage>,
-    /// The context window that the model runs with, if the server is Ollama and told it.
+    /// The context window that the model runs with, if the server is Ollama and reported it.
     window: Option<usize>,
     refusal: String,
     finish: Option<String>,
@@ -42,33 +39,36 @@ impl Completion {
         while self.text.len() <= LONGEST_REPLY {
             let mut bytes = Vec::new();
             let read = (&mut reader).take(LARGEST_DOCUMENT + 1).read_until(b'\n', &mut bytes);
-            if read.map_err(|error| {
-                again(format!("the reply broke off: {}", anyhow::Error::from(error).root_cause()))
-            })? == 0
-            {
+            let read = read.map_err(|error| anyhow::Error::from(error).root_cause().to_string());
+            if read.map_err(|why| ChatFailure::transient(format!("the reply broke off: {why}")))? == 0 {
                 break;
             }
             if (document.len() + bytes.len()) as u64 > LARGEST_DOCUMENT {
-                return Err(ChatFailure::new("the reply holds more than 8 MiB in one piece", Remedy::None));
+                return Err(ChatFailure::permanent("the reply holds more than 8 MiB in one piece"));
             }
             let line = files::decode(&bytes);
             match line.strip_prefix("data:").map(str::trim) {
                 Some("[DONE]") => return Ok(()),
                 Some(data) if data.starts_with('{') || data.starts_with("[{") => {
                     streamed = true;
-                    // To pass over a piece would lose words from the middle of the answer.
-                    let chunk = serde_json::from_str(data).map_err(|_| again("the reply broke off"))?;
-                    self.absorb(&chunk, ollama_window)?;
+                    // Skipping a broken chunk would lose words from the middle of the answer.
+                    let chunk = serde_json::from_str(data)
+                        .map_err(|_| ChatFailure::transient("the reply broke off"))?;
+                    self.add_chunk(&chunk, ollama_window)?;
                 }
                 None if !streamed && !line.starts_with(':') => document += &line,
                 _ => {}
             }
         }
         if streamed {
-            return if self.text.len() > LONGEST_REPLY { Ok(()) } else { Err(again("the reply broke off")) };
+            return if self.text.len() > LONGEST_REPLY {
+                Ok(())
+            } else {
+                Err(ChatFailure::transient("the reply broke off"))
+            };
         }
         let whole = serde_json::from_str(&document).unwrap_or(Value::Null);
-        self.absorb(&whole, ollama_window)?;
+        self.add_chunk(&whole, ollama_window)?;
         if whole["choices"].is_array() {
             Ok(())
         } else {
@@ -77,7 +77,7 @@ impl Completion {
         }
     }
 
-    fn absorb(
+    fn add_chunk(
         &mut self,
         chunk: &Value,
         ollama_window: &dyn Fn() -> Option<usize>,
@@ -95,19 +95,19 @@ impl Completion {
         let field = |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(str::to_owned);
         self.finish = field(&choice["finish_reason"]).or(self.finish.take());
         self.model = self.model.take().or_else(|| field(&chunk["model"]));
-        let bill = &chunk["usage"];
+        let usage = &chunk["usage"];
         // Servers that do not count say 0.
-        if let Some(input @ 1..) = bill["prompt_tokens"].as_u64() {
+        if let Some(input @ 1..) = usage["prompt_tokens"].as_u64() {
             // Gemini counts thinking only in the total.
-            let rest = bill["total_tokens"].as_u64().map(|total| total.saturating_sub(input));
-            if let Some(output) = bill["completion_tokens"].as_u64().max(rest) {
+            let rest = usage["total_tokens"].as_u64().map(|total| total.saturating_sub(input));
+            if let Some(output) = usage["completion_tokens"].as_u64().max(rest) {
                 self.usage =
-                    Some(ChatUsage { input, output, cost: bill["cost"].as_f64(), ..ChatUsage::default() });
+                    Some(ChatUsage { input, output, cost: usage["cost"].as_f64(), ..ChatUsage::default() });
             }
         }
         if chunk["system_fingerprint"] == "fp_ollama" && !self.is_ollama {
             self.is_ollama = true;
-            // Asked now, because Ollama may unload the model as soon as it has answered.
+            // The window is asked for now, because Ollama may unload the model as soon as it has answered.
             self.window = ollama_window();
         }
         Ok(())
@@ -115,39 +115,44 @@ impl Completion {
 
     fn prompt_was_cut(&self, sent: u64) -> bool {
         match self.window {
-            Some(window) => truncation::was_cut(window as u64, sent, self.usage),
-            None => self.is_ollama && self.usage.is_some_and(|bill| truncation::looks_cut(sent, bill.input)),
+            Some(window) => ollama_truncation::was_cut(window as u64, sent, self.usage),
+            None => {
+                self.is_ollama
+                    && self.usage.is_some_and(|usage| ollama_truncation::looks_cut(sent, usage.input))
+            }
         }
     }
 
-    /// What it comes to, given how [`Self::read`] ended and an estimate of the tokens that were `sent`.
+    /// The reply or the failure, given how [`Self::read`] ended and an estimate of the tokens that were `sent`.
     pub fn into_reply(self, outcome: Result<(), ChatFailure>, sent: u64) -> Result<ChatReply, ChatFailure> {
         if self.prompt_was_cut(sent) {
-            return Err(truncation::failure());
+            return Err(ollama_truncation::failure());
         }
-        let cut_off = match (outcome, self.finish.as_deref()) {
-            _ if self.text.is_empty() && !self.refusal.is_empty() => {
-                Err(ChatFailure::new(format!("it refused: {}", self.refusal), Remedy::None))
-            }
-            (Err(failure), None) => Err(failure),
-            (
-                _,
-                Some(
-                    why @ ("error" | "network_error" | "insufficient_system_resource" | "abort" | "aborted"),
-                ),
-            ) => Err(again(format!("the provider failed while answering ({why})"))),
-            (_, Some("model_context_window_exceeded")) if self.text.is_empty() => {
-                Err(ChatFailure::new("the prompt exceeds the context window", Remedy::Shorten { read: 0 }))
-            }
-            (_, Some("length" | "max_tokens" | "model_length" | "model_context_window_exceeded")) => {
-                Ok(Some("the model's output limit".into()))
-            }
-            (_, Some("content_filter" | "sensitive")) => Ok(Some("the provider's content filter".into())),
-            _ => Ok(None),
-        };
-        match cut_off {
-            Ok(cut_off) => Ok(ChatReply { text: self.text, cut_off, model: self.model }),
+        match self.cut_off(outcome) {
+            Ok(why) => Ok(ChatReply { text: self.text, cut_off: why.map(Into::into), model: self.model }),
             Err(failure) => Err(ChatFailure { partial: self.text, ..failure }),
+        }
+    }
+
+    /// Why the text ends early, if it does. A finish reason outweighs a stream that broke after it.
+    fn cut_off(&self, outcome: Result<(), ChatFailure>) -> Result<Option<&'static str>, ChatFailure> {
+        if self.text.is_empty() && !self.refusal.is_empty() {
+            return Err(ChatFailure::permanent(format!("it refused: {}", self.refusal)));
+        }
+        let Some(finish) = self.finish.as_deref() else { return outcome.map(|()| None) };
+        match finish {
+            "error" | "network_error" | "insufficient_system_resource" | "abort" | "aborted" => {
+                Err(ChatFailure::transient(format!("the provider failed while answering ({finish})")))
+            }
+            "model_context_window_exceeded" if self.text.is_empty() => Err(ChatFailure::new(
+                "the prompt exceeds the context window",
+                Remedy::Shorten { tool_tokens: 0 },
+            )),
+            "length" | "max_tokens" | "model_length" | "model_context_window_exceeded" => {
+                Ok(Some("the model's output limit"))
+            }
+            "content_filter" | "sensitive" => Ok(Some("the provider's content filter")),
+            _ => Ok(None),
         }
     }
 }

@@ -1,6 +1,8 @@
-//! A seat at an OpenAI-compatible endpoint.
+//! A model at an OpenAI-compatible endpoint.
 //!
 //! Replies are streamed, since gateways drop a connection that is silent while a model thinks.
+
+mod completion;
 
 use std::io::{BufReader, Read};
 use std::sync::Mutex;
@@ -9,12 +11,11 @@ use std::time::Duration;
 use reqwest::blocking::{Client, RequestBuilder, Response};
 use serde_json::{Value, json};
 use shared::http::{self, Url};
-use shared::provider_error::{ErrorCause, ProviderError};
-use shared::{Observer, Places, text};
+use shared::provider_error::{ErrorCause, ProviderError, without_key};
+use shared::{Places, text};
 
-use super::completion::{Completion, LARGEST_DOCUMENT};
-use super::{ChatFailure, ChatReply, ChatRequest, ChatUsage, Remedy, Route};
-use crate::config::Participant;
+use self::completion::{Completion, LARGEST_DOCUMENT};
+use crate::{ChatFailure, ChatReply, ChatRequest, ChatUsage, ModelSettings, Remedy, Route};
 
 const CHECK_DEADLINE: Duration = Duration::from_secs(10);
 
@@ -33,31 +34,31 @@ pub struct ChatEndpoint {
 impl ChatEndpoint {
     /// Asks the server for its models, which tells whether it is up and takes the key.
     pub fn connect(
-        participant: &Participant,
+        base: &Url,
+        api_key: Option<&str>,
+        settings: &ModelSettings,
         places: &Places,
-        observer: &dyn Observer,
-    ) -> Result<Box<dyn Route>, String> {
-        let access = &participant.access;
-        let base = access.base_url.clone().ok_or("your config no longer gives its `baseUrl`")?;
-        let key = access.api_key.as_deref().map(|key| places.secret(key)).transpose();
+        warnings: &mut Vec<String>,
+    ) -> Result<Self, String> {
+        let key = api_key.map(|key| places.secret(key)).transpose();
         let mut endpoint = Self {
             key: key
                 .map_err(|name| format!("`apiKey` names the variable {name}, which is not set"))?
                 .map(|key| key.trim().into()),
-            client: http::client(&base, CHECK_DEADLINE).map_err(|error| format!("{error:#}"))?,
-            model: participant.model.clone(),
-            max_output_tokens: access.max_output_tokens,
+            client: http::client(base, CHECK_DEADLINE).map_err(|error| format!("{error:#}"))?,
+            model: settings.model.clone(),
+            max_output_tokens: settings.max_output_tokens,
             window: None,
             ollama_window: Mutex::new(None),
             is_unlisted: false,
-            base,
+            base: base.clone(),
         };
         let response =
             endpoint.send(endpoint.client.get(endpoint.url("models"))).map_err(|failure| failure.reason)?;
         let status = response.status();
         if status.is_success() {
-            endpoint.find_model(response, participant, observer);
-            return Ok(Box::new(endpoint));
+            warnings.extend(endpoint.find_model(&json_of(response)));
+            return Ok(endpoint);
         }
         let error = ProviderError::of_response(response);
         if status.is_redirection() || (status == 400 && error.cause == ErrorCause::BadKey) {
@@ -68,7 +69,7 @@ impl ChatEndpoint {
             endpoint.check_key_for_chat()?;
             endpoint.is_unlisted = true;
         }
-        Ok(Box::new(endpoint))
+        Ok(endpoint)
     }
 
     /// Sends a chat request without messages, which costs nothing. A server that takes the key
@@ -83,47 +84,31 @@ impl ChatEndpoint {
         }
     }
 
-    /// Takes the model's window from the server's list, or warns that the list lacks the model.
-    fn find_model(&mut self, response: Response, participant: &Participant, observer: &dyn Observer) {
+    /// Takes the model's window from the server's `list`, or gives a warning that the list lacks the model.
+    fn find_model(&mut self, list: &Value) -> Option<String> {
         // The list is optional, and a server of one model takes any name for it.
-        let list: Value =
-            serde_json::from_reader(BufReader::new(response.take(LARGEST_DOCUMENT))).unwrap_or_default();
-        let models = list["data"].as_array().map(Vec::as_slice).unwrap_or_default();
-        let named =
-            |model: &&Value| model["id"].as_str().is_some_and(|id| bare_id(id) == bare_id(&self.model));
-        match (models.iter().find(named), models) {
-            (Some(model), _) | (None, [model]) => {
-                let places = ["/meta/n_ctx", "/max_model_len", "/context_length", "/context_window"];
-                self.window = places
-                    .iter()
-                    .find_map(|place| model.pointer(place)?.as_u64())
-                    .filter(|&n| n > 0)
-                    .map(|n| n as usize);
-                // Ollama lists the models of its own library under this owner.
-                if model["owned_by"] == "library" {
-                    self.learn_ollama_window();
-                }
-            }
-            (None, []) => {}
-            (None, _) => {
-                let ids = models.iter().filter_map(|model| model["id"].as_str()).map(bare_id);
-                let near = text::nearest(bare_id(&self.model), ids, 1);
-                let near = near.first().map(|near| format!("; did you mean {near}?")).unwrap_or_default();
-                observer.warn(&format!(
-                    "{}: the endpoint does not list {}{near}",
-                    participant.display_name, self.model
-                ));
-            }
+        let models = list["data"].as_array().filter(|models| !models.is_empty())?;
+        let wanted = bare_id(&self.model);
+        let named = models.iter().find(|model| model["id"].as_str().map(bare_id) == Some(wanted));
+        let ((Some(model), _) | (None, [model])) = (named, &models[..]) else {
+            let ids = models.iter().filter_map(|model| model["id"].as_str()).map(bare_id);
+            let near = text::nearest(wanted, ids, 1).pop().map(|near| format!("; did you mean {near}?"));
+            return Some(format!("the endpoint does not list {}{}", self.model, near.unwrap_or_default()));
+        };
+        let fields = ["/meta/n_ctx", "/max_model_len", "/context_length", "/context_window"];
+        let window = fields.iter().find_map(|field| model.pointer(field)?.as_u64());
+        self.window = window.filter(|&n| n > 0).map(|n| n as usize);
+        // Ollama lists the models of its own library under this owner.
+        if model["owned_by"] == "library" {
+            self.learn_ollama_window();
         }
+        None
     }
 
-    /// Asks Ollama for the window that it runs the model with. It tells only while the model is loaded.
+    /// Asks Ollama for the window that it runs the model with. Ollama reports it only while the model is loaded.
     fn learn_ollama_window(&self) -> Option<usize> {
-        let loaded = self.send(self.client.get(self.url("../api/ps"))).ok().and_then(|response| {
-            let list: Value =
-                serde_json::from_reader(BufReader::new(response.take(LARGEST_DOCUMENT))).ok()?;
-            shared::ollama::window_in(list["models"].as_array()?, &self.model)
-        });
+        let list = self.send(self.client.get(self.url("../api/ps"))).map(json_of).unwrap_or_default();
+        let loaded = list["models"].as_array().and_then(|list| shared::ollama::window_in(list, &self.model));
         let mut known = self.ollama_window.lock().unwrap();
         *known = loaded.map(|window| window as usize).or(*known);
         *known
@@ -143,13 +128,13 @@ impl ChatEndpoint {
         request.send().map_err(|error| {
             let server = self.base.origin().ascii_serialization();
             let cause = anyhow::Error::from(error.without_url()).root_cause().to_string();
-            ChatFailure::new(format!("cannot reach {server}: {cause}"), Remedy::Wait(None))
+            ChatFailure::transient(format!("cannot reach {server}: {cause}"))
         })
     }
 
-    /// Some servers repeat the key in an error, and it must not reach the record.
-    fn without_key(&self, words: &str) -> String {
-        shared::provider_error::without_key(words, self.key.as_deref(), "<hidden>")
+    /// Some servers repeat the key in an error, and callers show and store our errors.
+    fn without_key(&self, message: &str) -> String {
+        without_key(message, self.key.as_deref(), "<hidden>")
     }
 
     fn post(&self, request: &ChatRequest) -> Result<Response, ChatFailure> {
@@ -171,8 +156,8 @@ impl ChatEndpoint {
             let failure = ChatFailure::from(ProviderError::of_response(response));
             let reason = failure.reason.to_lowercase();
             let mut take = |key: &str| body.as_object_mut()?.shift_remove(key);
-            // Strict servers refuse the field that asks for the bill, and OpenAI's reasoning models
-            // the only name for the limit that most others know.
+            // Strict servers refuse `stream_options`. OpenAI's reasoning models refuse `max_tokens`, which is
+            // the only name for the limit that most other servers know.
             if reason.contains("stream_options") && take("stream_options").is_some() {
                 continue;
             }
@@ -208,13 +193,18 @@ impl Route for ChatEndpoint {
         let mut completion = Completion::default();
         let response = self.post(request).map_err(without_key)?;
         let outcome = completion.read(response, &|| self.learn_ollama_window());
-        let estimate = request.estimate(&completion.text);
+        let estimate = request.estimate_usage(&completion.text);
         *usage = usage.plus(completion.usage.unwrap_or(estimate));
         completion.into_reply(outcome, estimate.input).map_err(without_key)
     }
 }
 
-/// A model's id without what Gemini's list puts before it and Ollama's after it.
+/// The response's JSON document, or null if it has none.
+fn json_of(response: Response) -> Value {
+    serde_json::from_reader(BufReader::new(response.take(LARGEST_DOCUMENT))).unwrap_or_default()
+}
+
+/// A model's id without the prefix of Gemini's list and the suffix of Ollama's.
 fn bare_id(id: &str) -> &str {
     id.trim_start_matches("models/").trim_end_matches(":latest")
 }

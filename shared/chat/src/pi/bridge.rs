@@ -1,13 +1,13 @@
 //! Requests to a running Pi, which holds the user's logins and every provider that they added.
 //!
-//! Starting Pi takes about a second, so one process serves all seats and rounds: the Pi that we
+//! Starting Pi takes about a second, so one process serves all calls: the Pi that we
 //! run inside, or else one that we start. Calls go straight to its providers and never through
 //! its agent, so no extension can add memories, skills or instructions to them.
-//! `extension/seat.ts` is the other end.
+//! `extension/chat.ts` is the other end.
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
@@ -16,98 +16,49 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use serde::Deserialize;
 use serde_json::{Value, json};
 use shared::process::{self, ProcessGroup, ProcessLimits};
 use shared::{Places, pi_version, text};
 
-use super::{ChatFailure, Remedy};
+use super::PiModel;
+use crate::{ChatFailure, ChatUsage, Remedy};
 
-/// Tells the toolkit's extensions to stay out of a Pi that serves seats.
-pub const SEAT_VARIABLE: &str = "PI_BRAINSTORM_SEAT";
-/// Tells `seat.ts` to confine an agent's tools instead of serving requests.
-pub const TOOLS_VARIABLE: &str = "PI_BRAINSTORM_SEAT_TOOLS";
-pub const SEAT_EXTENSION: &str = include_str!("../../extension/chat.ts");
+/// Keeps the toolkit's extensions inert in a Pi that only calls models for us. The tools are installed
+/// separately, so this keeps the name that the extensions of earlier releases look for.
+pub(crate) const INERT_VARIABLE: &str = "PI_BRAINSTORM_SEAT";
+/// A tool whose extension imports `chat.ts` installs this text under that name.
+pub const CHAT_EXTENSION: &str = include_str!("../../extension/chat.ts");
 /// Marks our messages among Pi's own, and names the command that carries requests.
-const TAG: &str = "pi-brainstorm-seat ";
+const TAG: &str = "pi-toolkit-chat ";
 const START_DEADLINE: Duration = Duration::from_mins(1);
 
-/// A model that Pi has credentials for. An extension can give one any JavaScript number, and NaN comes as null.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct PiModel {
-    pub provider: String,
-    pub id: String,
-    pub context_window: Option<f64>,
-    /// The most that it may write in one answer.
-    pub max_tokens: Option<f64>,
-    /// Dollars per million output tokens.
-    pub price: Option<f64>,
-    /// Whether this is the model that the user works with in Pi.
-    pub current: bool,
-    /// Whether the user chose its provider: as Pi's default, or by working with it in this session.
-    pub chosen: bool,
-    /// The environment variable that its key comes from, if it comes from one.
-    pub key_variable: Option<String>,
-    /// Whether Pi lists no such id, and would send it to the provider all the same.
-    pub unlisted: bool,
-    /// The level that followed its name, if one did.
-    pub thinking: Option<String>,
-}
-
-impl PiModel {
-    /// The context window in tokens, if Pi knows it.
-    pub fn window(&self) -> Option<usize> {
-        self.context_window.map(|window| window as usize).filter(|&window| window > 0)
-    }
-
-    /// The output limit that Pi sends unless it is given a lower one.
-    pub fn output_limit(&self) -> Option<usize> {
-        self.max_tokens.map(|limit| limit as usize).filter(|&limit| limit > 0)
-    }
-
-    /// `provider/id`.
-    pub fn reference(&self) -> String {
-        format!("{}/{}", self.provider, self.id)
-    }
-
-    /// `provider/id`, and then `:thinking` if a level was given.
-    pub fn with_thinking(&self) -> String {
-        self.thinking
-            .as_ref()
-            .map_or_else(|| self.reference(), |level| format!("{}:{level}", self.reference()))
-    }
-}
-
-/// Who waits for which reply; `None` once Pi is gone.
+/// The channel for each awaited reply, by request id; `None` once Pi is gone.
 type PendingReplies = Option<HashMap<u64, Sender<Value>>>;
 
 pub struct PiBridge {
     outbox: Sender<Value>,
-    waiting: Arc<Mutex<PendingReplies>>,
+    pending: Arc<Mutex<PendingReplies>>,
     next_id: AtomicU64,
     /// The Pi that we started, if we did.
     child: Option<ProcessGroup>,
 }
 
-/// The `pi` program.
-pub fn find_pi(places: &Places) -> Result<PathBuf, String> {
-    which::which_in(places.var("PI_BRAINSTORM_PI").unwrap_or("pi"), places.var("PATH"), &places.project)
-        .map_err(|_| "Pi is not on PATH; install it, or set PI_BRAINSTORM_PI to its program".into())
+/// The `pi` program, which a variable such as `PI_OPENVIKING_PI` may name for one `tool`.
+pub fn find_pi(tool: &str, places: &Places) -> Result<PathBuf, String> {
+    let variable = format!("{}_PI", tool.to_uppercase().replace('-', "_"));
+    which::which_in(places.var(&variable).unwrap_or("pi"), places.var("PATH"), &places.project)
+        .map_err(|_| format!("Pi is not on PATH; install it, or set {variable} to its program"))
 }
 
-/// Pi with the user's logins and extensions, `seat.ts` written into `scratch`, and nothing of the project's.
-pub fn headless_pi(places: &Places, scratch: &std::path::Path) -> Result<Command> {
-    let extension = scratch.join("pi-brainstorm-seat.ts");
-    std::fs::write(&extension, SEAT_EXTENSION)?;
-    let mut command = Command::new(find_pi(places).map_err(|why| anyhow!(why))?);
-    command.args(["--no-session", "-ns", "-np", "--no-themes", "-nc", "-na", "-e"]).arg(extension);
-    command
-        .current_dir(&places.project)
-        .env(SEAT_VARIABLE, "1")
-        .env("PI_CODING_AGENT_DIR", &places.agent_dir);
-    // We may ourselves have been started by a seat.
-    command.env_remove(TOOLS_VARIABLE);
+/// Pi with the user's logins and extensions and nothing of the project's. The source text `extension` is
+/// written into `scratch` and loaded too.
+pub fn headless_pi(tool: &str, places: &Places, extension: &str, scratch: &Path) -> Result<Command> {
+    let file = scratch.join(format!("{tool}.ts"));
+    std::fs::write(&file, extension)?;
+    let mut command = Command::new(find_pi(tool, places).map_err(|why| anyhow!(why))?);
+    command.args(["--no-session", "-ns", "-np", "--no-themes", "-nc", "-na", "-e"]).arg(file);
+    command.env(INERT_VARIABLE, "1").env("PI_CODING_AGENT_DIR", &places.agent_dir);
+    command.current_dir(&places.project);
     Ok(command)
 }
 
@@ -134,21 +85,22 @@ pub fn rpc_replies(output: impl Read, outbox: Sender<Value>) -> impl Iterator<It
 }
 
 impl PiBridge {
-    /// A bridge that hands out `replies` by their ids, and the way to reply 0, which is the extension's greeting.
+    /// A bridge that hands out `replies` by their ids, and a receiver for reply 0, the extension's greeting.
     fn new(
         outbox: Sender<Value>,
         replies: impl Iterator<Item = Value> + Send + 'static,
         child: Option<ProcessGroup>,
     ) -> (Arc<Self>, Receiver<Value>) {
         let (greeted, greeting) = mpsc::channel();
-        let waiting = Arc::new(Mutex::new(Some(HashMap::from([(0, greeted)]))));
-        let bridge = Self { outbox, waiting: waiting.clone(), next_id: 1.into(), child };
+        let pending = Arc::new(Mutex::new(Some(HashMap::from([(0, greeted)]))));
+        let bridge = Self { outbox, pending: pending.clone(), next_id: 1.into(), child };
         thread::spawn(move || {
             for reply in replies {
-                let asker = reply["id"].as_u64().and_then(|id| waiting.lock().unwrap().as_mut()?.remove(&id));
-                let _ = asker.map(|asker| asker.send(reply));
+                let caller =
+                    reply["id"].as_u64().and_then(|id| pending.lock().unwrap().as_mut()?.remove(&id));
+                let _ = caller.map(|caller| caller.send(reply));
             }
-            waiting.lock().unwrap().take();
+            pending.lock().unwrap().take();
         });
         (Arc::new(bridge), greeting)
     }
@@ -164,9 +116,9 @@ impl PiBridge {
     }
 
     /// Starts a Pi in RPC mode. It ends with its stdin, so even a SIGKILL of ours leaves none behind.
-    pub fn start(places: &Places) -> Result<Arc<Self>> {
+    pub fn start(tool: &str, places: &Places) -> Result<Arc<Self>> {
         let scratch = tempfile::tempdir()?;
-        let mut command = headless_pi(places, scratch.path())?;
+        let mut command = headless_pi(tool, places, CHAT_EXTENSION, scratch.path())?;
         let (child, (mut stdin, stdout, stderr)) =
             process::spawn(command.args(["--mode", "rpc", "--no-mcp", "-nt"]))?;
         let (outbox, requests) = mpsc::channel::<Value>();
@@ -178,14 +130,14 @@ impl PiBridge {
                 stdin.write_all(format!("{record}\n").as_bytes())
             })
         });
-        let (told, last_words) = mpsc::channel();
+        let (stderr_sender, stderr_text) = mpsc::channel();
         thread::spawn(move || {
-            told.send(lines(stderr).fold(String::new(), |said, line| {
+            stderr_sender.send(lines(stderr).fold(String::new(), |said, line| {
                 text::one_line(&format!("{said} {}", String::from_utf8_lossy(&line)), 600)
             }))
         });
         let (bridge, greeting) = Self::new(outbox.clone(), rpc_replies(stdout, outbox), Some(child));
-        // Sent before the greeting, a request would be a prompt to a model.
+        // Before the greeting our command is not registered, and Pi would send a request to a model as a prompt.
         if greeting.recv_timeout(START_DEADLINE).is_ok() {
             return Ok(bridge);
         }
@@ -196,12 +148,12 @@ impl PiBridge {
             let version = format!("{}{}", String::from_utf8_lossy(&run.stdout), run.stderr);
             pi_version::check(version.trim()).map_err(|why| anyhow!(why))?;
         }
-        let said = last_words.recv_timeout(Duration::from_secs(2)).ok().filter(|said| !said.is_empty());
+        let said = stderr_text.recv_timeout(Duration::from_secs(2)).ok().filter(|said| !said.is_empty());
         Err(anyhow!("Pi did not start: {}", said.as_deref().unwrap_or("it said nothing")))
     }
 
     /// Sends an object with an `op` key, and waits for its result.
-    pub fn request(&self, mut request: Value, patience: Duration) -> Result<Value, ChatFailure> {
+    pub fn request(&self, mut request: Value, timeout: Duration) -> Result<Value, ChatFailure> {
         let gone = || {
             ChatFailure::new(
                 "Pi has stopped",
@@ -209,15 +161,15 @@ impl PiBridge {
             )
         };
         let (id, (sender, reply)) = (self.next_id.fetch_add(1, Ordering::Relaxed), mpsc::channel());
-        self.waiting.lock().unwrap().as_mut().ok_or_else(gone)?.insert(id, sender);
+        self.pending.lock().unwrap().as_mut().ok_or_else(gone)?.insert(id, sender);
         request["id"] = id.into();
         self.outbox.send(request).map_err(|_| gone())?;
-        let mut reply = reply.recv_timeout(patience).map_err(|error| match error {
-            RecvTimeoutError::Timeout => ChatFailure::new("Pi did not answer in time", Remedy::None),
+        let mut reply = reply.recv_timeout(timeout).map_err(|error| match error {
+            RecvTimeoutError::Timeout => ChatFailure::permanent("Pi did not answer in time"),
             RecvTimeoutError::Disconnected => gone(),
         })?;
         match reply["error"].as_str() {
-            Some(why) => Err(ChatFailure::new(why, Remedy::None)),
+            Some(why) => Err(ChatFailure::permanent(why)),
             None => Ok(reply["result"].take()),
         }
     }
@@ -228,13 +180,13 @@ impl PiBridge {
         Ok(serde_json::from_value(result)?)
     }
 
-    /// Fails if Pi, or our extension in it, is too old to serve seats.
-    pub fn check_version(&self) -> Result<()> {
+    /// Fails if Pi, or our extension in it, is too old to call models for `tool`.
+    pub fn check_version(&self, tool: &str) -> Result<()> {
         let version: String = self.ask(json!({ "op": "version" })).map_err(|error| match self.child {
             Some(_) => error,
             // The extension of version 0.1.0 cannot answer this, and loses paid answers in a Pi before 1.8.
             None => anyhow!(
-                "the Pi extension is older than its binary; run `pi-brainstorm install-extension`, then /reload"
+                "the Pi extension is older than its binary; run `{tool} install-extension`, then /reload"
             ),
         })?;
         pi_version::check(&version).map_err(|why| anyhow!(why))
@@ -243,6 +195,18 @@ impl PiBridge {
     /// The model that `pi --model` would take `name` for.
     pub fn resolve(&self, name: &str) -> Result<PiModel> {
         self.ask(json!({ "op": "resolve", "model": name }))
+    }
+
+    /// Adds to the totals of Pi's session what Pi itself did not count. An answer must not be lost over
+    /// that, so a failure is ignored.
+    pub(super) fn add_usage(&self, model: &PiModel, ChatUsage { output, cost, .. }: ChatUsage) {
+        let cost = cost.unwrap_or_default();
+        let usage = json!({
+            "input": 0, "output": output, "cacheRead": 0, "cacheWrite": 0, "totalTokens": output,
+            "cost": { "input": 0, "output": cost, "cacheRead": 0, "cacheWrite": 0, "total": cost },
+        });
+        let entry = json!({ "provider": model.provider, "model": model.id, "usage": usage });
+        let _ = self.ask::<Value>(json!({ "op": "addUsage", "entry": entry }));
     }
 
     /// The models that Pi has credentials for.

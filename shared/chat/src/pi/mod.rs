@@ -1,78 +1,41 @@
-//! A seat reached through Pi. Pi makes each model call; the tools, and the loop around them, are ours.
+//! A model reached through Pi. Pi makes each call, while the caller's tools and the loop around them run here.
+
+pub mod bridge;
+pub mod message;
+mod model;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use shared::Places;
 
-use super::bridge::{PiBridge, PiModel, find_pi};
-use super::message::{bill, outcome, parts, remedy};
-use super::pi_agent::{PI_RESERVE, PiAgent, counted_by_pi};
-use super::project::{self, ProjectView};
-use super::{ChatFailure, ChatReply, ChatRequest, ChatUsage, Remedy, Route, fit, truncation};
-use crate::config::{Participant, READING_TOOLS};
+pub use self::bridge::PiBridge;
+pub use self::model::PiModel;
+use crate::{ChatFailure, ChatReply, ChatRequest, ChatUsage, ModelSettings, Remedy, Route};
+use crate::{fit, ollama_truncation};
 
-/// How often a seat may call tools before it is told to answer.
+/// Pi lets a model write only what is left of its window after the prompt and this many tokens.
+pub const PI_RESERVE: usize = 4096;
+/// How often a model may call tools before it is told to answer.
 const TOOL_TURNS: usize = 12;
 /// Pi ends a call at its deadline and hands over what it has; this is its time to do so.
 const GRACE: Duration = Duration::from_secs(5);
-/// What Pi's agent needs beside Pi's reserve, for its tools, a short prompt and an answer.
-const SMALLEST_AGENT_WINDOW: usize = 3072;
 
-struct PiRoute {
-    bridge: Arc<PiBridge>,
-    model: PiModel,
-    /// The larger of the windows that Pi and the config give the model.
-    largest_window: Option<usize>,
-    max_output_tokens: Option<usize>,
-    /// The declarations of its reading tools.
-    tools: Vec<Value>,
-    project: ProjectView,
-    /// For a seat that was granted tools which only Pi's own agent can run.
-    agent: Option<PiAgent>,
+/// Pi counts a token for every 3.5 characters, which is more than we do where there is much white space.
+pub fn counted_by_pi(text: &str) -> usize {
+    text.len() * 2 / 7
 }
 
-/// The way to the model that was found for a participant.
-pub fn route(
-    who: &Participant,
-    bridge: &Arc<PiBridge>,
-    model: PiModel,
-    places: &Places,
-) -> Result<Box<dyn Route>, String> {
-    let mut tools = who.access.tools();
-    // The meeting writes the record itself, and decides what a seat may read of it.
-    tools.retain(|tool| !tool.starts_with("meeting_"));
-    let (mut agent, largest_window) = (None, model.window().max(who.access.context_window));
-    if !tools.iter().all(|tool| READING_TOOLS.contains(tool)) {
-        find_pi(places)?;
-        let needed = PI_RESERVE + SMALLEST_AGENT_WINDOW;
-        if [model.window(), who.access.context_window].into_iter().flatten().any(|window| window < needed) {
-            return Err(format!(
-                "Pi's agent needs a context window of {needed} tokens to answer; give this seat only the reading tools"
-            ));
-        }
-        agent = Some(PiAgent {
-            model: model.with_thinking(),
-            tools: tools.join(","),
-            window: largest_window,
-            output_limit: who.access.max_output_tokens.into_iter().chain(model.output_limit()).min(),
-            places: places.clone(),
-        });
-    }
-    Ok(Box::new(PiRoute {
-        bridge: bridge.clone(),
-        largest_window,
-        max_output_tokens: who.access.max_output_tokens,
-        tools: READING_TOOLS
-            .into_iter()
-            .filter(|tool| tools.contains(tool))
-            .map(project::declaration)
-            .collect(),
-        project: ProjectView::new(places),
-        model,
-        agent,
-    }))
+/// Runs a tool, given its name and arguments. Both the answer and the error are text for the model.
+pub type RunChatTool = Box<dyn Fn(&str, &Value) -> Result<String, String> + Send + Sync>;
+
+pub struct PiRoute {
+    bridge: Arc<PiBridge>,
+    pub model: PiModel,
+    /// The larger of the windows that Pi and the settings give the model.
+    pub largest_window: Option<usize>,
+    max_output_tokens: Option<usize>,
+    tools: Option<(Vec<Value>, RunChatTool)>,
 }
 
 impl Route for PiRoute {
@@ -80,102 +43,81 @@ impl Route for PiRoute {
         self.model.window()
     }
 
-    /// An agent makes its own calls, so [`PiRoute::limits`] cannot lift Pi's reserve for it.
-    fn reserved(&self) -> usize {
-        if self.agent.is_some() { PI_RESERVE } else { 0 }
-    }
-
     fn is_unlisted(&self) -> bool {
         self.model.unlisted
     }
 
+    /// Calls the model, and again with the results of its tool calls, until it answers.
     fn call(&self, request: &ChatRequest, usage: &mut ChatUsage) -> Result<ChatReply, ChatFailure> {
-        match &self.agent {
-            Some(agent) if request.tools => agent.call(request, usage),
-            _ => self.converse(request, usage),
-        }
-    }
-}
-
-impl PiRoute {
-    /// Calls the model, and again with what its tools found, until it answers.
-    fn converse(&self, request: &ChatRequest, usage: &mut ChatUsage) -> Result<ChatReply, ChatFailure> {
         let now = || jiff::Timestamp::now().as_millisecond();
-        let mut tools = if request.tools { &self.tools[..] } else { &[] };
+        let mut tools = self.tools.as_ref().filter(|(declared, _)| request.tools && !declared.is_empty());
         let mut messages = vec![json!({ "role": "user", "content": request.prompt, "timestamp": now() })];
-        let declared = fit::tokens(&json!(tools).to_string());
-        let room = request.room.saturating_sub(declared);
-        let asked = fit::tokens(request.system) + fit::tokens(request.prompt) + declared;
-        let mut read = 0;
-        // Providers route by it, which keeps their cache warm between tool calls.
+        let declaration_tokens = fit::tokens(&json!(tools.map_or(&[][..], |tools| &tools.0)).to_string());
+        let prompt_tokens = request.input_tokens() + declaration_tokens;
+        let mut tool_tokens = 0;
+        // Providers route by the session id, which keeps their cache warm between tool calls.
         let session = format!("{:032x}", fastrand::u128(..));
         for turn in 0..TOOL_TURNS + 2 {
             let mut context = json!({ "systemPrompt": request.system, "messages": messages });
-            if !tools.is_empty() {
-                context["tools"] = tools.into();
+            if let Some((declared, _)) = tools {
+                context["tools"] = json!(declared);
             }
-            let limits = self.limits(&context, asked + read, request);
-            let result = self.complete(&context, limits, &session, request)?;
+            let limits = self.limits(&context, prompt_tokens + tool_tokens, request);
+            let result = self.complete(&context, limits, &session, request, usage)?;
             let message = &result["message"];
-            let billed = bill(message);
-            *usage = usage.plus(billed);
-            // Pi passes on no sign of the server but the name that the user gave to its provider.
-            let is_ollama = self.model.provider.to_lowercase().contains("ollama");
-            if is_ollama && truncation::looks_cut(request.estimate("").input, billed.input) {
-                return Err(truncation::failure());
-            }
-            let calls: Vec<&Value> = parts(message, "toolCall").collect();
+            let calls: Vec<&Value> = message::parts(message, "toolCall").collect();
             if message["stopReason"] != "toolUse" || calls.is_empty() {
-                let remedy = remedy(&result, read);
+                let failure = match message::outcome(message, message::remedy(&result, tool_tokens)) {
+                    Ok(reply) => return Ok(reply),
+                    Err(failure) => failure,
+                };
                 let error = message["errorMessage"].as_str().unwrap_or_default().to_lowercase();
-                match outcome(message, remedy) {
-                    // Many local models take no tools, and can still give an opinion.
-                    Err(_)
-                        if turn == 0
-                            && !tools.is_empty()
-                            && remedy == Remedy::None
-                            && ["tool", "function calling"].iter().any(|word| error.contains(word)) =>
-                    {
-                        tools = &[];
-                    }
-                    Err(failure) => {
-                        let all = [
-                            limits.map(|(output, _)| output),
-                            self.max_output_tokens,
-                            self.model.output_limit(),
-                        ];
-                        return Err(ChatFailure {
-                            output_limit: all.into_iter().flatten().min().unwrap_or(0),
-                            ..failure
-                        });
-                    }
-                    reply => return reply,
+                let blames_tools = error.contains("tool") || error.contains("function calling");
+                // Many local models take no tools, and can still answer without them.
+                if turn == 0 && failure.remedy == Remedy::None && blames_tools && tools.take().is_some() {
+                    continue;
                 }
-                continue;
+                let output_limit =
+                    limits.map(|(output, _)| output).into_iter().chain(self.output_limit()).min();
+                return Err(ChatFailure { output_limit: output_limit.unwrap_or(0), ..failure });
             }
-            read += fit::tokens(&message["content"].to_string());
+            tool_tokens += fit::tokens(&message["content"].to_string());
             messages.push(message.clone());
             for (done, call) in calls.iter().enumerate() {
                 let name = call["name"].as_str().unwrap_or_default();
-                let room = room.saturating_sub(read);
-                let found = if turn >= TOOL_TURNS || room < fit::SMALLEST_READING {
-                    Err(fit::NO_ROOM.into())
-                } else if tools.iter().any(|tool| tool["name"] == name) {
-                    self.project.look(name, &call["arguments"])
-                } else {
-                    Err(format!("There is no tool named {name}."))
+                let room = request.tool_tokens.saturating_sub(declaration_tokens + tool_tokens);
+                let output = match tools.filter(|tools| tools.0.iter().any(|tool| tool["name"] == name)) {
+                    _ if turn >= TOOL_TURNS || room < fit::SMALLEST_TOOL_OUTPUT => Err(fit::NO_ROOM.into()),
+                    Some((_, run)) => run(name, &call["arguments"]),
+                    None => Err(format!("There is no tool named {name}.")),
                 };
-                let failed = found.is_err();
-                let text =
-                    found.map_or_else(|why| why, |text| fit::shorten(&text, room / (calls.len() - done + 1)));
-                read += fit::tokens(&text);
+                let (failed, share) = (output.is_err(), room / (calls.len() - done + 1));
+                let text = output.map_or_else(|why| why, |text| fit::shorten(&text, share));
+                tool_tokens += fit::tokens(&text);
                 messages.push(json!({
                     "role": "toolResult", "toolCallId": call["id"], "toolName": name,
                     "content": [{ "type": "text", "text": text }], "isError": failed, "timestamp": now(),
                 }));
             }
         }
-        Err(ChatFailure::new("it kept calling tools and gave no answer", Remedy::None))
+        Err(ChatFailure::permanent("it kept calling tools and gave no answer"))
+    }
+}
+
+impl PiRoute {
+    pub fn new(bridge: Arc<PiBridge>, model: PiModel, settings: &ModelSettings) -> Self {
+        let largest_window = model.window().max(settings.context_window);
+        Self { bridge, model, largest_window, max_output_tokens: settings.max_output_tokens, tools: None }
+    }
+
+    /// Offers the model tools, each declared as `{name, description, parameters}`.
+    pub fn with_tools(self, declarations: Vec<Value>, run: RunChatTool) -> Self {
+        Self { tools: Some((declarations, run)), ..self }
+    }
+
+    /// The lower of the output limits that Pi and the settings give the model.
+    pub fn output_limit(&self) -> Option<usize> {
+        self.max_output_tokens.into_iter().chain(self.model.output_limit()).min()
     }
 
     /// The output limit and the window to tell Pi, for a context of `tokens` by our estimate.
@@ -190,21 +132,36 @@ impl PiRoute {
         Some((output, window.max(output.saturating_add(counted + PI_RESERVE))))
     }
 
+    /// Has Pi make one call, and adds what it cost to `usage`.
     fn complete(
         &self,
         context: &Value,
         limits: Option<(usize, usize)>,
         session: &str,
         request: &ChatRequest,
+        usage: &mut ChatUsage,
     ) -> Result<Value, ChatFailure> {
         let max_tokens =
             self.max_output_tokens.map(|most| limits.map_or(most, |(output, _)| most.min(output)));
+        let most = self.model.output_limit().unwrap_or(usize::MAX);
         let call = json!({
             "op": "complete", "model": self.model.with_thinking(), "context": context, "sessionId": session,
             "thinking": self.model.thinking.as_deref().unwrap_or("medium"), "maxTokens": max_tokens,
-            "limits": limits.map(|(output, window)| json!({ "maxTokens": output, "contextWindow": window })),
+            "limits": limits.map(|(output, window)| json!({ "maxTokens": output.min(most), "contextWindow": window })),
             "timeoutMs": request.time_left().as_millis() as u64 + 2,
         });
-        self.bridge.request(call, request.time_left() + GRACE)
+        let result = self.bridge.request(call, request.time_left() + GRACE)?;
+        let counted = message::usage_of(&result["message"]);
+        *usage = usage.plus(counted);
+        if let Some(thinking) = message::uncounted_thinking(&result["message"], self.model.price) {
+            *usage = usage.plus(thinking);
+            self.bridge.add_usage(&self.model, thinking);
+        }
+        // The name that the user gave to the provider is the only sign of Ollama that Pi passes on.
+        let is_ollama = self.model.provider.to_lowercase().contains("ollama");
+        if is_ollama && ollama_truncation::looks_cut(request.input_tokens() as u64, counted.input) {
+            return Err(ollama_truncation::failure());
+        }
+        Ok(result)
     }
 }

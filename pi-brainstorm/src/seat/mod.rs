@@ -1,0 +1,62 @@
+//! A participant joined to its chat model, with the tools that the participant may use.
+
+pub mod pi_agent;
+pub mod project;
+pub mod secrets;
+
+use chat::pi::PiRoute;
+use chat::{ChatFailure, ChatModel, ChatReply, ChatUsage, Prompt, Route};
+use shared::Places;
+
+use self::pi_agent::PiAgent;
+use self::project::ProjectView;
+use crate::config::{Participant, READING_TOOLS};
+
+/// The name under which the `chat` crate finds this tool's `_PI` variable and words its advice.
+pub const TOOL_NAME: &str = "pi-brainstorm";
+
+pub struct Seat {
+    pub participant: Participant,
+    /// The model, or why it cannot be reached.
+    pub model: Result<ChatModel, String>,
+}
+
+impl Seat {
+    /// Why the model cannot be reached, after the place in the config that names it.
+    pub fn problem(&self) -> Option<String> {
+        let (why, origin) = (self.model.as_ref().err()?, self.participant.access.origin.as_ref());
+        Some(origin.map_or_else(|| why.clone(), |origin| format!("{origin}: {why}")))
+    }
+
+    pub fn window(&self) -> usize {
+        let configured = self.participant.access.settings.context_window;
+        self.model.as_ref().map_or(configured.unwrap_or(chat::ASSUMED_WINDOW), ChatModel::window)
+    }
+
+    /// As [`ChatModel::ask`]. A seat that cannot be reached fails at no cost.
+    pub fn ask(
+        &self,
+        prompt: &Prompt,
+        on_retry: impl Fn(&str),
+    ) -> (Result<ChatReply, ChatFailure>, ChatUsage) {
+        let settings = &self.participant.access.settings;
+        match &self.model {
+            Ok(model) => model.ask(prompt, on_retry),
+            Err(why) => (Err(ChatFailure::permanent(why)), settings.priced(ChatUsage::default())),
+        }
+    }
+}
+
+/// `route` with the participant's tools. We run the reading tools, and any other needs Pi's own agent.
+pub fn with_tools(route: PiRoute, who: &Participant, places: &Places) -> Result<Box<dyn Route>, String> {
+    let mut tools = who.access.tools();
+    // The meeting writes the record itself, and decides what a seat may read of it.
+    tools.retain(|tool| !tool.starts_with("meeting_"));
+    if !tools.iter().all(|tool| READING_TOOLS.contains(tool)) {
+        return Ok(Box::new(PiAgent::new(route, tools.join(","), &who.access.settings, places)?));
+    }
+    let granted = READING_TOOLS.into_iter().filter(|tool| tools.contains(tool));
+    let project = ProjectView::new(places);
+    let run = Box::new(move |name: &str, arguments: &_| project.look(name, arguments));
+    Ok(Box::new(route.with_tools(granted.map(project::declaration).collect(), run)))
+}

@@ -1,0 +1,66 @@
+//! The interface between the retry loop and one way to reach a model.
+
+use std::time::{Duration, Instant};
+
+use crate::{ChatFailure, ChatReply, ChatUsage, fit};
+
+pub trait Route: Send + Sync {
+    /// Makes one attempt, and adds what it cost to `usage` even if it fails.
+    fn call(&self, request: &ChatRequest, usage: &mut ChatUsage) -> Result<ChatReply, ChatFailure>;
+
+    /// The model's context window, if it is known.
+    fn window(&self) -> Option<usize> {
+        None
+    }
+
+    /// The window that the server is known to cut prompts to, whatever the settings say.
+    fn enforced_window(&self) -> Option<usize> {
+        None
+    }
+
+    /// The tokens of the window that neither the prompt nor the answer may use.
+    fn reserved_tokens(&self) -> usize {
+        0
+    }
+
+    /// Whether no list of models confirms this one, so that only a call can tell that it exists.
+    fn is_unlisted(&self) -> bool {
+        false
+    }
+}
+
+/// One attempt, with a prompt that already fits the window.
+pub struct ChatRequest<'a> {
+    pub system: &'a str,
+    pub prompt: &'a str,
+    /// Whether the model may use the route's tools.
+    pub tools: bool,
+    /// Tokens that tool results may add to the prompt.
+    pub tool_tokens: usize,
+    /// Tokens that are kept free for the answer.
+    pub answer_tokens: usize,
+    /// The window, if it has proved smaller than it was said to be. The output limit must fit in it too.
+    pub narrowed_window: Option<usize>,
+    pub deadline: Instant,
+}
+
+impl ChatRequest<'_> {
+    pub fn time_left(&self) -> Duration {
+        self.deadline.saturating_duration_since(Instant::now())
+    }
+
+    /// `limit`, lowered to what the prompt leaves of a narrowed window.
+    pub fn output_limit(&self, limit: usize) -> usize {
+        self.narrowed_window.map_or(limit, |_| limit.min(self.tool_tokens + self.answer_tokens))
+    }
+
+    pub fn input_tokens(&self) -> usize {
+        fit::tokens(self.system) + fit::tokens(self.prompt)
+    }
+
+    /// The usage to count when the provider reports none.
+    pub(crate) fn estimate_usage(&self, reply: &str) -> ChatUsage {
+        let (input, output) = (self.input_tokens() as u64, fit::tokens(reply) as u64);
+        ChatUsage { input, output, estimated: true, ..ChatUsage::default() }
+    }
+}
