@@ -270,7 +270,7 @@ impl HitReader<'_> {
 
 /// How the first prompt of a session begins, if it comes early in the file.
 fn title(path: &Path, body: u64, env_words: &EnvWords) -> Option<String> {
-    let mut lines = segment_writer::read_lines(path, &(body..body + (1 << 20)), 16 << 10).ok()?;
+    let mut lines = lines::Lines::open(path, body..body + (1 << 20), 16 << 10).ok()?;
     loop {
         let text = lines.next().ok()??.text();
         let entry = text.contains("\"user\"").then(|| pi::read_entry(&text)).flatten();

@@ -1,13 +1,11 @@
 //! Stretches of session files to a segment. A document is a passage of an entry; its text stays in Pi's file.
 
 use std::collections::HashMap;
-use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use bytemuck::{Pod, Zeroable};
-use fs_err::File;
 use shared::Observer;
 use shared::search::{BODY, BulkBuilder, SegmentCache, SegmentId, Term};
 use xxhash_rust::xxh3::xxh3_64;
@@ -130,7 +128,7 @@ impl SegmentWriter {
         let bytes = job.bytes.clone();
         let mut piece =
             IndexedChunk { bytes, segment, docs: first..first, terms: 0, earliest: u32::MAX, latest: 0 };
-        let mut lines = read_lines(&job.path, &job.bytes, BUFFER)?;
+        let mut lines = Lines::open(&job.path, job.bytes.clone(), BUFFER)?;
         let mut sources = None;
         while let Some(line) = lines.next()? {
             let text = line.text();
@@ -174,22 +172,12 @@ impl SegmentWriter {
     }
 }
 
-pub fn read_lines<'p>(
-    path: &'p Path,
-    bytes: &Range<u64>,
-    buffer: usize,
-) -> Result<Lines<'p, impl BufRead + use<>>> {
-    let mut file = File::open(path)?;
-    file.seek(SeekFrom::Start(bytes.start))?;
-    Ok(Lines::new(BufReader::with_capacity(buffer, file.take(bytes.end - bytes.start)), bytes.start, path))
-}
-
 /// The [`Entry::call_sources`] of the last assistant message before `offset`, for a stretch that begins in a step.
 fn sources_before(path: &Path, offset: u64) -> Result<HashMap<String, OutputSource>> {
     let mut reach = 64 << 10;
     loop {
         let start = offset.saturating_sub(reach);
-        let (mut lines, mut last) = (read_lines(path, &(start..offset), BUFFER)?, None);
+        let (mut lines, mut last) = (Lines::open(path, start..offset, BUFFER)?, None);
         while let Some(line) = lines.next()? {
             last = pi::read_entry(&line.text()).and_then(|entry| entry.call_sources()).or(last);
         }
@@ -211,7 +199,7 @@ pub fn batches(jobs: Vec<IndexJob>, size: u64) -> Vec<Vec<IndexJob>> {
             }
             let Range { start, end } = job.bytes;
             let line_end = || {
-                let mut lines = read_lines(&job.path, &(start + room..end), BUFFER).ok()?;
+                let mut lines = Lines::open(&job.path, start + room..end, BUFFER).ok()?;
                 Some(lines.next().ok()??.end())
             };
             let cut = if end - start > room + size / 4 { line_end().unwrap_or(end) } else { end };

@@ -322,7 +322,7 @@ fn forget_locally(env: &Env, session_id: &str, is_off_server: bool) -> Result<()
     files.extend(crate::context::takeover::paths(env, session_id));
     files.extend([due_dir(env).join(session_tag(session_id)), short_note(env, session_id)]);
     for journal in SyncJournal::all(env).iter().filter(|it| is_off_server && it.session_id == session_id) {
-        files.extend(journal.user.as_deref().map(|user| Ack::load(env, user, session_id).path().to_owned()));
+        files.extend(journal.user.as_deref().map(|user| Ack::load(env, user, session_id).path));
         files.push(journal.path(env));
     }
     files.iter().filter(|file| file.is_file()).try_for_each(|file| managed_server::remove(file).map(drop))?;

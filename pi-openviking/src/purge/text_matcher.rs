@@ -44,8 +44,7 @@ impl TextMatcher {
 
     /// Programs other than Pi escape more than JSON requires, so such lines are read as JSON too.
     pub fn is_in_session(&self, path: &Path) -> Result<bool> {
-        let mut lines =
-            Lines::new(std::io::BufReader::with_capacity(BUFFER, fs_err::File::open(path)?), 0, path);
+        let mut lines = Lines::open(path, 0..u64::MAX, BUFFER)?;
         while let Some(line) = lines.next()? {
             let is_escaped =
                 || [b"\\u", b"\\/"].iter().any(|escape| memmem::find(line.bytes, *escape).is_some());

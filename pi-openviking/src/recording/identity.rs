@@ -5,7 +5,6 @@ use sha2::{Digest, Sha256};
 
 use crate::recording::canonical::{self, write_string};
 
-/// The SHA-256 of `bytes` in lowercase hex.
 pub fn sha256_hex(bytes: impl AsRef<[u8]>) -> String {
     prefixed("", bytes.as_ref())
 }

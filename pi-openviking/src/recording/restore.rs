@@ -50,7 +50,7 @@ struct RestoredEntry {
 /// Reads every event of a session. `project` is the folder for a header that has to be made up.
 pub fn restore(record: &SessionRecord, project: &Path, observer: &dyn Observer) -> Result<RestoredSession> {
     let (mut gaps, mut headers) = (Vec::new(), Vec::new());
-    // The ids of the note and the events of each entry.
+    // By entry id, the id of its note and the ids of its events.
     let (mut note_ids, mut by_entry) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
     let mut notes = Download::of(record.notes(), observer)?;
     each_valid(&mut notes, &mut gaps, |event| match Note::read(&event) {

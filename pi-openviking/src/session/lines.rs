@@ -1,10 +1,12 @@
 //! Reads a JSON Lines file, with one line in memory at a time.
 
 use std::borrow::Cow;
-use std::io::{BufRead, Read};
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom, Take};
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::Result;
+use fs_err::File;
 use shared::Problem;
 
 /// The longest line. Node cannot make a longer string, so Pi never writes one.
@@ -15,7 +17,7 @@ pub struct Line<'a> {
     pub offset: u64,
     /// The bytes include the line ending, if there is one.
     pub bytes: &'a [u8],
-    /// How many lines were read before it, blank ones too.
+    /// How many lines were read before it, including blank ones.
     pub index: u64,
 }
 
@@ -24,7 +26,7 @@ impl<'a> Line<'a> {
         self.offset + self.bytes.len() as u64
     }
 
-    /// Whether its writer has finished it.
+    /// Whether the line has its ending. A last line without one may still be being written.
     pub fn is_complete(&self) -> bool {
         self.bytes.ends_with(b"\n")
     }
@@ -45,18 +47,21 @@ pub fn is_blank(bytes: &[u8]) -> bool {
     !bytes.starts_with(b"{") && decode(bytes).chars().all(|c| c.is_whitespace() || c == '\u{feff}')
 }
 
-pub struct Lines<'p, R> {
-    reader: R,
+pub struct Lines<'p> {
+    reader: BufReader<Take<File>>,
     path: &'p Path,
     offset: u64,
     count: u64,
     buffer: Vec<u8>,
 }
 
-impl<'p, R: BufRead> Lines<'p, R> {
-    /// `reader` must be positioned at `offset` of the file at `path`.
-    pub fn new(reader: R, offset: u64, path: &'p Path) -> Self {
-        Self { reader, path, offset, count: 0, buffer: Vec::new() }
+impl<'p> Lines<'p> {
+    /// Reads the lines within `bytes` of a file, `capacity` bytes at a time.
+    pub fn open(path: &'p Path, bytes: Range<u64>, capacity: usize) -> Result<Self> {
+        let mut file = File::open(path)?;
+        file.seek(SeekFrom::Start(bytes.start))?;
+        let reader = BufReader::with_capacity(capacity, file.take(bytes.end.saturating_sub(bytes.start)));
+        Ok(Self { reader, path, offset: bytes.start, count: 0, buffer: Vec::new() })
     }
 
     pub fn next(&mut self) -> Result<Option<Line<'_>>> {

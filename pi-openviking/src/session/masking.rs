@@ -31,7 +31,7 @@ pub fn env_words(session: &Session) -> Result<EnvWords> {
                     }
                     EntryPart::ToolCall(call) if call.source.sensitivity == Sensitivity::EnvFile => {
                         each_string("", &call.arguments, &mut |name, text| {
-                            words.collect_argument(name, text)
+                            words.collect_argument(name, text);
                         });
                         env_calls.entry(node.step()).or_default().push(call.id.to_string());
                     }

@@ -68,7 +68,9 @@ impl Transcript {
     /// All of `entries`, with the edits among them applied.
     pub fn of_entries(entries: &[Entry], env_words: EnvWords) -> Self {
         let mut reader = TranscriptReader::new(entries, env_words);
-        entries.iter().for_each(|entry| reader.read(entry));
+        for entry in entries {
+            reader.read(entry);
+        }
         reader.finish()
     }
 

@@ -130,7 +130,7 @@ pub fn state(input: &[u8]) {
     scratch.write(".pi/openviking/ovcli.conf", client);
     let Some(env) = env(&scratch) else { return };
     let load = || Ack::load(&env, "user", "s");
-    scratch.write(load().path(), ack);
+    scratch.write(&load().path, ack);
     let ack = load();
     ack.save().unwrap();
     assert_eq!(load().leaves(), ack.leaves());
@@ -162,7 +162,7 @@ pub fn prose(input: &[u8]) {
     assert!(Sections::of(&text).items("Open Issues").iter().all(|item| text.contains(item)));
     let mut block = RecallBlock::new(2000);
     block.add(&text, &uri, 500);
-    if let Some(block) = block.recalled() {
+    if let Some(block) = block.for_prompt() {
         assert_printable(&block);
         assert_eq!(block.to_ascii_lowercase().matches("</openviking").count(), 1);
     }

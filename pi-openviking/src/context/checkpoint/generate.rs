@@ -18,11 +18,10 @@ use crate::session::transcript::Transcript;
 /// The outcome of one step of background work.
 #[derive(Debug)]
 pub enum StepOutcome {
-    /// There is nothing to do.
     Idle,
     /// There is work, but it waits for a retry delay to end.
     Paused,
-    /// The model is at work.
+    /// The model has not answered yet.
     Waiting,
     /// Something was finished, and there may be more.
     Advanced,

@@ -57,7 +57,7 @@ impl StoredCheckpoint {
     }
 }
 
-/// What the first archive without a checkpoint needs.
+/// The state of the first archive that has no checkpoint.
 #[derive(Debug, Clone)]
 pub enum NextCheckpoint {
     /// No archive lacks a checkpoint, or that archive is not on the server yet, or the server is down.

@@ -82,7 +82,7 @@ impl Learner<'_> {
         })
     }
 
-    /// Stores the facts of each checkpoint that has not given them yet.
+    /// Stores the facts of each checkpoint that has not been learned from yet.
     pub fn take_checkpoints(&self, chain: &CheckpointChain) -> Result<()> {
         let done = LearningProgress::load(self.memory.env, self.session.id()).checkpoints;
         for (stored, archive) in chain.checkpoints.iter().zip(&chain.archives) {

@@ -88,7 +88,6 @@ impl RecallMisses {
     }
 }
 
-/// The block for a prompt.
 pub fn for_prompt(env: &Env, request: &RecallRequest) -> RecallResult {
     let is_short = (request.prompt.trim().chars().count() as u64) < env.config.recall.min_query_length;
     if is_short || env.inactive_in(&env.places.project).is_some() {
@@ -112,7 +111,7 @@ pub fn for_prompt(env: &Env, request: &RecallRequest) -> RecallResult {
             block.add(&text, &uri, env.config.recall.max_content_chars as usize);
         }
     }
-    RecallResult { block: block.recalled(), miss }
+    RecallResult { block: block.for_prompt(), miss }
 }
 
 /// The block for the start of a session.
@@ -145,12 +144,13 @@ fn search(memory: &Memory, request: &RecallRequest) -> Result<RecallBlock> {
     let mut seen: Vec<(String, TextFingerprint)> = Vec::new();
     for mut hit in hits {
         let fingerprint = TextFingerprint::of(&hit.text);
-        // What the user stored may differ from another memory in one letter, as `order` does from `orders`.
+        // Only learned memories are compared loosely: one that the user stored may differ from another in a
+        // single letter, as `order` does from `orders`.
         let is_repeat = seen
             .iter()
             .any(|(text, known)| *text == hit.text || (is_learned(&hit.uri) && fingerprint.repeats(known)));
         seen.push((hit.text.clone(), fingerprint));
-        // What was learned from this very session is in its context, or in its checkpoint.
+        // Memories learned from this session are skipped, since its context or checkpoint already has them.
         if is_repeat || request.sent.contains(&hit.uri) || (is_learned(&hit.uri) && hit.uri.contains(&own)) {
             continue;
         }

@@ -18,7 +18,6 @@ const FEW_ARCHIVES: usize = 4;
 const FEW_EVENTS: u64 = 32;
 
 impl ArchiveManifest {
-    /// The manifest as it is stored.
     pub fn object(&self, record: &SessionRecord) -> Object {
         Object { uri: uri(record, &self.archive_id), bytes: self.to_text().into() }
     }
@@ -114,7 +113,7 @@ pub fn expand(record: &SessionRecord, archive_id: &str) -> Result<ExpandedArchiv
 }
 
 impl ArchiveManifest {
-    /// Follows the parents from its last event, taking each from `get`.
+    /// Reads the archive's events with `get`, by following the parent ids back from its last event.
     pub fn expand(self, mut get: impl FnMut(&str) -> Result<Option<Event>>) -> Result<ExpandedArchive> {
         let damaged = |why: &str| damaged(&self.archive_id, why);
         let (mut events, mut next) = (Vec::<Event>::new(), Some(self.last_event_id.clone()));

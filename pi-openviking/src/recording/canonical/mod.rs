@@ -27,15 +27,11 @@ pub enum Value<'a> {
 #[derive(Clone, Debug, PartialEq)]
 pub struct EscapedString<'a> {
     escaped: Cow<'a, str>,
-    utf8_len: usize,
+    /// The length in UTF-8, once unescaped.
+    pub utf8_len: usize,
 }
 
 impl<'a> EscapedString<'a> {
-    /// The string's length in UTF-8, once unescaped.
-    pub fn utf8_len(&self) -> usize {
-        self.utf8_len
-    }
-
     pub fn unescaped(&self) -> Cow<'_, str> {
         if self.utf8_len == self.escaped.len() {
             Cow::Borrowed(&self.escaped)
@@ -108,7 +104,6 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// Appends the canonical text to `out`.
     pub fn write(&self, out: &mut String) {
         match self {
             Value::Atom(atom) => out.push_str(atom),
@@ -178,7 +173,6 @@ pub fn quoted(text: &str) -> String {
     out
 }
 
-/// Appends `text` as a canonical string, quotes included.
 pub fn write_string(text: &str, out: &mut String) {
     out.push('"');
     escape(text, out);

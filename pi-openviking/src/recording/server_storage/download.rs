@@ -20,17 +20,13 @@ pub struct Download<'r> {
 
 impl<'r> Download<'r> {
     pub fn of(store: EventStore<'r>, observer: &dyn Observer) -> Result<Self> {
-        let (mut spool, mut spans) = (Spool::default(), Ok(BTreeMap::new()));
-        store.each_object(
-            |_| true,
-            observer,
-            |uri, bytes| match (&mut spans, spool.put(&bytes)) {
-                (Ok(spans), Ok(span)) => drop(spans.insert(file_name(&uri).into(), span)),
-                (_, Err(error)) => spans = Err(error),
-                _ => {}
-            },
-        )?;
-        Ok(Self { store, spool, spans: spans.context("cannot write a temporary file")? })
+        let (mut spool, mut spans) = (Spool::default(), Vec::new());
+        let keep = |uri: String, bytes: Vec<u8>| {
+            spans.push(spool.put(&bytes).map(|span| (file_name(&uri).into(), span)));
+        };
+        store.each_object(|_| true, observer, keep)?;
+        let spans = spans.into_iter().collect::<Result<_, _>>().context("cannot write a temporary file")?;
+        Ok(Self { store, spool, spans })
     }
 
     /// The id of each event that has an object, sorted.

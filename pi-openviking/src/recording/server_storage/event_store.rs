@@ -62,19 +62,19 @@ impl EventStore<'_> {
         self.client.list(self.folder)
     }
 
-    /// What a listing says of an event. `Same` here means only the right names and sizes.
+    /// Whether a listing has an event. `Same` here means only that names and sizes match.
     pub fn listed(&self, listing: &Listing, event: &Event) -> Presence {
         self.compare_with(event, |uri| listing.size(uri), |bytes| bytes.len() as u64)
     }
 
-    /// Compares an event with the `stored` measures of its objects, such as their sizes or hashes.
+    /// Compares a `measure` of each of an event's objects, such as its size or hash, with the `stored` one.
     pub fn compare_with<T: PartialEq>(
         &self,
         event: &Event,
         stored: impl Fn(&str) -> Option<T>,
         measure: impl Fn(&[u8]) -> T,
     ) -> Presence {
-        if stored(&self.other_form_uri(event)).is_some() {
+        if stored(&self.other_form(event)).is_some() {
             return Presence::Different;
         }
         let presence = |object: &Object| Presence::of(stored(&object.uri).as_ref(), &measure(&object.bytes));
@@ -83,7 +83,7 @@ impl EventStore<'_> {
 
     /// The first URI that `event` would have in its other form, whole or chunked. An object there is a
     /// conflict.
-    fn other_form_uri(&self, event: &Event) -> String {
+    fn other_form(&self, event: &Event) -> String {
         let extension = if event.text.len() <= DIRECT_LIMIT { "claim.json" } else { "json" };
         format!("{}.{extension}", stem(self.folder, &event.id))
     }
@@ -95,41 +95,33 @@ impl EventStore<'_> {
         let (mut absent, mut unknown, mut rivals, mut conflicts) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for event in events {
-            let (objects, other_form_uri) = (objects(self.folder, event), self.other_form_uri(event));
+            let (objects, other_form) = (objects(self.folder, event), self.other_form(event));
             let is_absent = listing.is_some_and(|listing| listing.size(&objects[0].uri).is_none());
-            if listing.is_some_and(|listing| listing.size(&other_form_uri).is_some()) {
-                conflicts.push(other_form_uri);
+            if listing.is_some_and(|listing| listing.size(&other_form).is_some()) {
+                conflicts.push(other_form);
             } else if objects.len() > 1 {
-                conflicts.extend(self.put_chunked(&objects, other_form_uri, is_absent)?);
+                conflicts.extend(self.put_chunked(&objects, other_form, is_absent)?);
             } else if is_absent {
                 absent.extend(objects);
             } else {
                 unknown.extend(objects);
-                rivals.extend(listing.is_none().then_some(other_form_uri));
+                rivals.extend(listing.is_none().then_some(other_form));
             }
         }
-        conflicts.extend(self.client.create(self.folder, self.held, &absent, Expect::Absent)?);
-        conflicts.extend(self.client.create(
-            self.folder,
-            self.held,
-            &unknown,
-            Expect::Unknown { rivals: &rivals },
-        )?);
+        for (objects, expect) in [(&absent, Expect::Absent), (&unknown, Expect::Unknown { rivals: &rivals })]
+        {
+            conflicts.extend(self.client.create(self.folder, self.held, objects, expect)?);
+        }
         let owner = |uri: String| Some((events.iter().position(|event| uri.contains(&event.id))?, uri));
         Ok(conflicts.into_iter().filter_map(owner).collect())
     }
 
-    fn put_chunked(
-        &self,
-        objects: &[Object],
-        other_form_uri: String,
-        is_absent: bool,
-    ) -> Result<Option<String>> {
+    fn put_chunked(&self, objects: &[Object], other_form: String, is_absent: bool) -> Result<Option<String>> {
         let [claim, chunks @ .., commit] = objects else {
             unreachable!("a chunked event has a claim and a commit")
         };
-        if !is_absent && self.client.exists(&other_form_uri)? {
-            return Ok(Some(other_form_uri));
+        if !is_absent && self.client.exists(&other_form)? {
+            return Ok(Some(other_form));
         }
         let unknown = Expect::Unknown { rivals: &[] };
         let create = |objects, expect| {

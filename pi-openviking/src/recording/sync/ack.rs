@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::config::Home;
 use crate::config::env::Env;
+use crate::config::state::read_state;
 use crate::recording::canonical;
 use crate::recording::identity::hash_of;
 use crate::session::pi::SessionTree;
@@ -21,7 +22,7 @@ pub fn state_key(domain: &str, env: &Env, user: &str, session_id: &str) -> Strin
 
 #[derive(Debug)]
 pub struct Ack {
-    path: PathBuf,
+    pub path: PathBuf,
     leaves: Vec<String>,
 }
 
@@ -30,14 +31,9 @@ impl Ack {
     pub fn load(env: &Env, user: &str, session_id: &str) -> Self {
         let key = state_key("pi-openviking/sync-ack", env, user, session_id);
         let path = env.home.join("sync-ack").join(format!("{key}.json"));
-        let bytes = std::fs::read(&path).unwrap_or_default();
-        let file: Value = serde_json::from_str(&shared::files::decode(&bytes)).unwrap_or_default();
+        let file: Value = read_state(&path).unwrap_or_default();
         let leaves = file["acknowledgedLeaves"].as_array().into_iter().flatten().filter_map(Value::as_str);
         Self { path, leaves: leaves.filter(|id| !id.is_empty()).map(Into::into).collect() }
-    }
-
-    pub fn path(&self) -> &std::path::Path {
-        &self.path
     }
 
     pub fn leaves(&self) -> &[String] {

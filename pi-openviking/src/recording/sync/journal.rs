@@ -1,6 +1,6 @@
-//! What is remembered about a session file between syncs: where it is and how the last one went.
+//! The journal of a session file: where it is, and how its last sync went.
 //!
-//! A journal holds no content. It is how a session that closed during an outage is found again.
+//! A journal holds no content. It lets a later process sync a session that ended during an outage.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -26,11 +26,11 @@ pub struct SyncJournal {
     version: u8,
     pub file: PathBuf,
     pub session_id: String,
-    /// The storage user.
+    /// The server user that holds the record.
     pub user: Option<String>,
     /// The file as it was when the server last held all of it.
     pub complete_at: Option<FileStamp>,
-    /// A listing has shown that the ACK file is true, and nothing has gone wrong since.
+    /// An audit has confirmed the ACK file, and no sync has failed since.
     pub audited: bool,
     /// The archives that are known to be stored.
     pub archives: BTreeSet<String>,

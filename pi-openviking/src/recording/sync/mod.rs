@@ -146,11 +146,8 @@ impl<'e> Syncer<'e> {
         let branch = session.branch(leaf)?;
         let mut journal = SyncJournal::load(env, file, session.id());
         let before = journal.clone();
-        let opened = self
-            .server
-            .clone()
-            .map_err(Into::into)
-            .and_then(|server| anyhow::Ok((SessionRecord::open(env, &server, session.id())?, server)));
+        let open = |server: Server| anyhow::Ok((SessionRecord::open(env, &server, session.id())?, server));
+        let opened = self.server.clone().map_err(Into::into).and_then(open);
         let user = opened.as_ref().ok().map(|(record, _)| record.user.clone());
         journal.user = user.or_else(|| env.storage_user(session.id())).or(journal.user);
         let ack = Ack::load(env, journal.user.as_deref().unwrap_or("default"), session.id());

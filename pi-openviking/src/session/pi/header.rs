@@ -1,6 +1,5 @@
 //! Reads the header, which is the first line of a session file.
 
-use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -56,7 +55,7 @@ impl SessionHeader {
         if !fs_err::metadata(path)?.is_file() {
             return Err(not_a_session("it is not a regular file").into());
         }
-        let mut lines = Lines::new(BufReader::new(fs_err::File::open(path)?), 0, path);
+        let mut lines = Lines::open(path, 0..u64::MAX, 8 << 10)?;
         let mut why = "it is empty";
         while let Some(line) = lines.next()?.filter(|line| line.offset < SEARCHED_BYTES) {
             if line.bytes.starts_with(b"\xff\xfe") || line.bytes.starts_with(b"\xfe\xff") {

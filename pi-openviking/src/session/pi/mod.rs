@@ -13,9 +13,8 @@ mod tokens;
 mod tree;
 mod tree_cache;
 
-use std::io::{BufReader, Read, Seek, SeekFrom};
+use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
 
 use anyhow::Result;
 use fs_err::File;
@@ -28,6 +27,7 @@ pub use self::to_entry::read_entry;
 use self::to_events::to_events;
 pub use self::to_events::weight;
 pub use self::tree::{LineDamage, SessionTree, TreeEntry};
+use super::FileStamp;
 use super::entry::Entry;
 use super::lines::{self, Line, Lines};
 use crate::recording::canonical::{self, SyntaxError, Value};
@@ -48,38 +48,17 @@ pub enum Leaf {
     Last,
     /// An entry that the user named, which must exist.
     Named(String),
-    /// What a running Pi reports. With none, or one that is not on disk, the branch is empty.
+    /// The leaf that a running Pi reports. If it is `None` or not yet on disk, the branch is empty.
     Reported(Option<String>),
 }
 
-/// Enough of a file's metadata to tell that it was written to.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct FileStamp {
-    pub length: u64,
-    pub modified: u64,
-    /// The inode, where there is one.
-    pub file: u64,
-}
-
-impl FileStamp {
-    pub fn of(metadata: &std::fs::Metadata) -> Self {
-        let modified = metadata.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-        #[cfg(unix)]
-        let file = std::os::unix::fs::MetadataExt::ino(metadata);
-        #[cfg(not(unix))]
-        let file = 0;
-        Self { length: metadata.len(), modified: modified.map_or(0, |time| time.as_micros() as u64), file }
-    }
-}
-
-/// A line that is not an entry. Pi passes over it too.
+/// A line that is not an entry. Pi skips it too.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DamagedLine {
     pub line: u64,
     pub reason: LineDamage,
 }
 
-/// How far the file has been read.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 struct ScanProgress {
     end: u64,
@@ -149,14 +128,11 @@ impl Session {
 
     fn scan(&mut self, visit: &mut EntryVisitor) -> Result<()> {
         let (start, lines_before, path) = (self.progress.end, self.progress.lines, self.path.clone());
-        let mut file = File::open(&path)?;
-        file.seek(SeekFrom::Start(start))?;
-        let rest = file.take(self.stamp.length.saturating_sub(start));
-        let mut lines = Lines::new(BufReader::with_capacity(128 << 10, rest), start, &path);
+        let mut lines = Lines::open(&path, start..self.stamp.length, 128 << 10)?;
         while let Some(line) = lines.next()? {
             let number = lines_before + line.index + 1;
             if !line.is_complete() {
-                // Pi may still be writing it, so it stays out of the cache.
+                // Pi may still be writing this line, so the cache is saved without it.
                 self.update_cache(start);
                 self.add(&line, number, visit)?;
                 self.tree.update_turns();
@@ -262,7 +238,6 @@ impl Session {
         damaged.map(|line| Ok(lines::decode(line).into_owned())).chain([self.line(index)]).collect()
     }
 
-    /// The events of an entry, in order.
     pub fn events(&self, index: usize) -> Result<Vec<Event>> {
         self.with_json(index, |json| to_events(self, index, json).collect())
     }

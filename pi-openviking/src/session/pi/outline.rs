@@ -112,8 +112,8 @@ impl<'a> Outline<'a> {
         self.edits.range(entries).map(|(_, &edit)| self.id(edit).into()).collect()
     }
 
-    /// Where a tail that must hold everything from `boundary` on begins. An archive may end between a
-    /// call and its result, and the tail then begins with the call.
+    /// The start of a tail that holds everything from `boundary` on. An archive may end between a call and
+    /// its result, and the tail then starts with the call.
     pub fn tail_start(&self, boundary: usize) -> Option<usize> {
         let in_step = |&at: &usize| self.entry(at).is_reply() || self.entry(at).is_tool_result();
         let is_split =

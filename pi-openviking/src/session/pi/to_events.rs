@@ -20,7 +20,7 @@ pub fn role<'v>(entry: &'v Value) -> Option<Cow<'v, str>> {
 
 /// A value's size in estimated tokens: a quarter of its bytes.
 pub fn weight(value: &Value) -> u64 {
-    let bytes = if let Value::String(text) = value { text.utf8_len() } else { value.text_len() };
+    let bytes = if let Value::String(text) = value { text.utf8_len } else { value.text_len() };
     bytes.div_ceil(4) as u64
 }
 

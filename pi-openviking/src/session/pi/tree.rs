@@ -75,7 +75,7 @@ impl TreeEntry {
         self.flags & (IN_STEP | OPENS_STEP) == IN_STEP
     }
 
-    /// It removes an earlier entry from the model's context, or replaces its content.
+    /// Whether it removes an earlier entry from the model's context, or replaces its content.
     pub fn is_edit(&self) -> bool {
         self.flags & EDIT != 0
     }
@@ -84,7 +84,8 @@ impl TreeEntry {
         self.flags & COMPACTION != 0
     }
 
-    /// It may name a `.env` file in a call, or quote one in a result or a prompt. Masking reads only these.
+    /// Whether it may name a `.env` file in a call, or quote one in a result or a prompt. Only such entries
+    /// are read to collect `.env` values.
     pub fn mentions_env(&self) -> bool {
         self.flags & MENTIONS_ENV != 0
     }
@@ -103,7 +104,6 @@ impl TreeEntry {
     }
 }
 
-/// Why a line is not an entry.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum LineDamage {
@@ -172,7 +172,7 @@ impl SessionTree {
         path
     }
 
-    /// Adds the entry on `line`. As in Pi, one whose parent never comes is a root.
+    /// Adds the entry on `line`. As in Pi, an entry whose parent is not in the file is a root.
     pub(super) fn push(
         &mut self,
         line: &Line,
