@@ -1,4 +1,4 @@
-//! The work that goes on beside a Pi session, and its pauses after a failure.
+//! The work that goes on beside a Pi session, and when it retries after a failure.
 
 pub mod memory_worker;
 pub mod recorder;

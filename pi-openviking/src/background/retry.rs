@@ -1,6 +1,6 @@
-//! Why background work stopped, and when it may try again. Kept on disk, so that a restart does not hurry it.
+//! Why background work failed, and when it may retry. This is kept on disk, so that a restart does not retry early.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -31,13 +31,8 @@ impl StoredFailure {
 }
 
 impl From<Problem> for StoredFailure {
-    fn from(problem: Problem) -> Self {
-        Self {
-            kind: problem.kind.into(),
-            message: problem.message,
-            hint: problem.hint,
-            at: shared::clock::now(),
-        }
+    fn from(Problem { kind, message, hint }: Problem) -> Self {
+        Self { kind: kind.into(), message, hint, at: shared::clock::now() }
     }
 }
 
@@ -46,7 +41,7 @@ impl From<Problem> for StoredFailure {
 pub struct RetryState {
     #[serde(flatten)]
     pub failure: StoredFailure,
-    /// How many there have been in a row.
+    /// How many failures there have been in a row.
     pub count: u32,
     pub retry_at: String,
 }
@@ -54,30 +49,31 @@ pub struct RetryState {
 /// Where one kind of work keeps its [`RetryState`].
 pub struct RetryFile {
     file: PathBuf,
-    longest: Duration,
+    longest_pause: Duration,
 }
 
 impl RetryFile {
-    /// For all sessions at once, so that a broken key costs one call for each pause and not one a session.
+    fn new(folder: &Path, work: &str) -> Self {
+        Self { file: folder.join(format!("{work}-setback.json")), longest_pause: LONGEST_PAUSE }
+    }
+
+    /// For the chat model. All sessions share it, so that a broken key costs one call for each pause.
     pub fn of_model(env: &Env) -> Self {
-        Self { file: state_dir(env).join("model-setback.json"), longest: LONGEST_PAUSE }
+        Self::new(&state_dir(env), "model")
     }
 
-    /// For a server that let a prompt wait in vain. The pauses are short, since prompts go without it.
+    /// For a recall that timed out. The pauses are short, since prompts get no memories from the server meanwhile.
     pub fn of_recall(env: &Env) -> Self {
-        Self { file: state_dir(env).join("recall-setback.json"), longest: Duration::from_mins(1) }
+        Self { longest_pause: Duration::from_mins(1), ..Self::new(&state_dir(env), "recall") }
     }
 
-    /// For an embedding model whose provider takes no more for now.
+    /// For an embedding model that is at its rate limit.
     pub fn of_indexing(env: &Env) -> Self {
-        Self { file: state_dir(env).join("indexing-setback.json"), longest: LONGEST_PAUSE }
+        Self::new(&state_dir(env), "indexing")
     }
 
     pub fn of_session(env: &Env, session_id: &str, work: &str) -> Self {
-        Self {
-            file: session_dir(env, session_id).join(format!("{work}-setback.json")),
-            longest: LONGEST_PAUSE,
-        }
+        Self::new(&session_dir(env, session_id), work)
     }
 
     pub fn last(&self) -> Option<RetryState> {
@@ -85,20 +81,19 @@ impl RetryFile {
     }
 
     pub fn is_pausing(&self) -> bool {
-        let until = self.last().and_then(|setback| setback.retry_at.parse::<jiff::Timestamp>().ok());
-        // A time too far ahead comes from a clock that was set back since.
+        let until = self.last().and_then(|state| state.retry_at.parse::<jiff::Timestamp>().ok());
+        // A time further ahead than the longest pause means that the clock was turned back, and is ignored.
         let now = jiff::Timestamp::now();
-        until.is_some_and(|until| now < until && until <= now + self.longest)
+        until.is_some_and(|until| now < until && until <= now + self.longest_pause)
     }
 
-    /// Notes a setback. Each in a row triples the pause.
-    pub fn record(&self, problem: Problem) -> Result<RetryState> {
-        let before = self.last().map_or(0, |setback| setback.count);
-        let pause = FIRST_PAUSE.saturating_mul(3u32.saturating_pow(before)).min(self.longest);
+    /// Saves a failure. Each further one in a row triples the pause.
+    pub fn record(&self, problem: Problem) -> Result<()> {
+        let before = self.last().map_or(0, |state| state.count);
+        let pause = FIRST_PAUSE.saturating_mul(3u32.saturating_pow(before)).min(self.longest_pause);
         let retry_at = format!("{:.3}", jiff::Timestamp::now() + pause);
-        let setback = RetryState { failure: problem.into(), count: before + 1, retry_at };
-        Home::write_state(&self.file, &serde_json::to_vec(&setback)?)?;
-        Ok(setback)
+        let state = RetryState { failure: problem.into(), count: before + 1, retry_at };
+        Home::write_state(&self.file, &serde_json::to_vec(&state)?)
     }
 
     pub fn clear(&self) {

@@ -1,14 +1,14 @@
-//! Taking sessions back: from the server, from this machine's index and state, and for good.
+//! Deleting sessions for good from the server and from this machine's index and state.
 //!
-//! A [`PurgePlan`] changes nothing. Carrying it out first bars each session, so that nothing uploads it
-//! again, then removes what there is and looks again. Pi's files are only read.
+//! Making a [`PurgePlan`] changes nothing. Carrying it out first lists each session as purged, so that nothing
+//! uploads it again, then deletes what there is and checks the result. Pi's own files are only read.
 
 mod find_sessions;
 mod server_data;
 mod text_matcher;
 mod unfinished;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -18,11 +18,11 @@ use shared::lock::Lock;
 use shared::{Observer, Problem};
 use walkdir::WalkDir;
 
-use self::find_sessions::SessionFinder;
 pub use self::server_data::PurgeCounts;
 use self::server_data::{ServerData, SharedUser};
 pub use self::text_matcher::TextMatcher;
 use self::unfinished::UnfinishedPurge;
+use crate::background::memory_worker::lock_path;
 use crate::config::Home;
 use crate::config::env::Env;
 use crate::config::purged::PurgedSessions;
@@ -34,11 +34,11 @@ use crate::openviking::reindex::reindex;
 use crate::recording::sync::{self, Ack, SyncJournal};
 use crate::session::{self, SessionHeader, discovery};
 
-/// A step of a checkpoint may wait for a model to describe images.
-const WORK_PATIENCE: Duration = Duration::from_mins(10);
+/// How long a running checkpoint step is waited for. It may be waiting for a model to describe images.
+const STEP_TIMEOUT: Duration = Duration::from_mins(10);
 /// How long the server's queue is waited for. On a server that others use, it may never be empty.
-const QUEUE_PATIENCE: Duration = Duration::from_secs(5);
-/// Work that was under way on the server may write once more after a removal.
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(5);
+/// How often deleting is repeated, since work that was under way on the server may write again afterwards.
 const ROUNDS: usize = 3;
 /// The folders of our home that hold programs, not data.
 const PROGRAMS: [&str; 4] = ["bin", "cache", "python", "venv"];
@@ -55,7 +55,7 @@ pub struct SessionToPurge {
     pub session_id: String,
     pub cwd: Option<PathBuf>,
     pub started: Option<String>,
-    /// Pi's own, which stay.
+    /// Pi's own files of the session, which are not deleted.
     pub files: Vec<PathBuf>,
     /// What the server has of it. `None` if the server did not answer.
     pub server: Option<PurgeCounts>,
@@ -80,21 +80,21 @@ impl PurgePlan {
         self.sessions.is_empty() && self.memories.is_empty() && !self.renews_index
     }
 
-    /// Whether the server's queue may hold work on what is to go, which would bring some of it back. A memory
-    /// enters the index even if it was deleted while it waited, and 0.4 also summarises a record's folders.
+    /// Whether the server's queue may hold work that would recreate some of the purged data. A queued memory
+    /// enters the index even if it was deleted meanwhile, and 0.4 also summarises a record's folders.
     fn may_be_queued(&self, dialect: Dialect) -> bool {
-        let is_processed = |counts: PurgeCounts| {
-            counts.memories > 0 || (dialect.summarises_records() && counts != PurgeCounts::default())
-        };
-        !self.memories.is_empty() || self.sessions.iter().filter_map(|doomed| doomed.server).any(is_processed)
+        let is_processed =
+            |it: PurgeCounts| it.memories > 0 || (dialect.summarises_records() && !it.is_empty());
+        !self.memories.is_empty()
+            || self.sessions.iter().filter_map(|session| session.server).any(is_processed)
     }
 }
 
-/// What the check afterwards found.
-#[derive(Debug, Default, Serialize)]
+/// What the check after a purge found.
+#[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PurgeOutcome {
-    /// Nothing of it is left on the server or in the index.
+    /// Nothing of the purged data is left on the server or in the index.
     pub verified: bool,
     /// Session ids and URIs of which the server still has something, or may have.
     pub remaining: Vec<String>,
@@ -118,83 +118,82 @@ impl<'a> Purge<'a> {
     }
 
     pub fn plan(&self) -> Result<PurgePlan> {
+        let (env, text, journals) = (self.env, self.text(), SyncJournal::all(self.env));
+        let files = self.session_files(&journals);
+        let shared = self.server.as_ref().ok().map(|server| SharedUser::load(env, server)).transpose()?;
         let mut plan =
-            PurgePlan { server_problem: self.server.as_ref().err().cloned(), ..PurgePlan::default() };
-        let mut files = discovery::all(&self.env.places, self.observer);
-        let journals = SyncJournal::all(self.env);
-        files.extend(journals.iter().map(|journal| journal.file.clone()).filter(|file| file.is_file()));
-        if let PurgeTarget::Session(name) = &self.target {
-            files.extend(Some(self.env.places.resolve(name)).filter(|file| file.is_file()));
-        }
-        files.sort();
-        files.dedup();
-        let headers: Vec<(PathBuf, SessionHeader)> = files
-            .into_iter()
-            .filter_map(|file| SessionHeader::read_any(&file).ok().map(|header| (file, header)))
-            .collect();
-        let shared = self
-            .server
-            .as_ref()
-            .ok()
-            .map(|server| SharedUser::survey(self.env, server).map(|it| (server, it)));
-        let shared = shared.transpose()?;
-        let mut ids = match &self.target {
-            PurgeTarget::Session(name) => {
-                let mut recorded = shared.as_ref().map(|(_, it)| it.recorded.clone()).unwrap_or_default();
-                recorded.extend(journals.iter().map(|journal| journal.session_id.clone()));
-                BTreeSet::from([self.id_of(name, recorded)?])
+            PurgePlan { server_problem: self.server.as_ref().err().cloned(), ..Default::default() };
+        for session_id in self.session_ids(&files, &journals, shared.as_ref())? {
+            let server = shared.as_ref().map(|shared| ServerData::find(shared, &session_id)).transpose()?;
+            let mut session =
+                SessionToPurge { session_id, server: server.map(|it| it.counts), ..Default::default() };
+            for (file, header) in files.iter().filter(|(_, header)| header.id == session.session_id) {
+                (session.cwd, session.started) = (header.cwd.clone(), header.timestamp.clone());
+                session.files.push(file.clone());
             }
-            PurgeTarget::Text(needle) => find_sessions::in_files(needle, &headers, self.observer)?,
-        };
-        if let Some((server, shared)) = &shared {
-            ids.extend(UnfinishedPurge::sessions(self.env));
-            if let Some(needle) = self.needle() {
-                let records = SessionFinder { env: self.env, server, shared, journals: &journals };
-                records.add_holders(needle, &headers, &mut ids, self.observer)?;
-            }
+            plan.sessions.push(session);
         }
-        let mut sessions: BTreeMap<String, SessionToPurge> = ids
-            .into_iter()
-            .map(|id| (id.clone(), SessionToPurge { session_id: id, ..SessionToPurge::default() }))
-            .collect();
-        for (file, header) in &headers {
-            if let Some(doomed) = sessions.get_mut(&header.id) {
-                (doomed.cwd, doomed.started) = (header.cwd.clone(), header.timestamp.clone());
-                doomed.files.push(file.clone());
-            }
+        let is_held = |session: &SessionToPurge| session.server.is_some_and(|counts| !counts.is_empty());
+        if let Some(shared) = &shared {
+            plan.memories = shared.memories_holding(text)?;
+            plan.renews_index = managed_server::index(env).is_some_and(|index| {
+                plan.sessions.iter().any(is_held)
+                    || !plan.memories.is_empty()
+                    || UnfinishedPurge::index(env).is_set()
+                    || text.is_some_and(|text| !files_holding(&index, text).is_empty())
+            });
         }
-        plan.sessions = sessions.into_values().collect();
-        if let Some((server, shared)) = &shared {
-            for doomed in &mut plan.sessions {
-                doomed.server =
-                    Some(ServerData::survey(self.env, server, shared, &doomed.session_id)?.counts);
-            }
-            plan.memories =
-                self.needle().map(|needle| shared.holding(needle)).transpose()?.unwrap_or_default();
-        }
-        let is_held =
-            |doomed: &SessionToPurge| doomed.server.is_some_and(|counts| counts != PurgeCounts::default());
-        if let Some(index) = managed_server::index(self.env).filter(|_| shared.is_some()) {
-            plan.renews_index = plan.sessions.iter().any(is_held)
-                || !plan.memories.is_empty()
-                || UnfinishedPurge::index(self.env).is_set()
-                || self.needle().is_some_and(|needle| !files_holding(&index, needle).is_empty());
-        }
-        if let PurgeTarget::Session(_) = self.target {
+        if text.is_none() {
             let is_known = |id: &String| {
-                journals.iter().any(|journal| journal.session_id == *id)
-                    || UnfinishedPurge::session(self.env, id).is_set()
+                journals.iter().any(|it| it.session_id == *id) || UnfinishedPurge::session(env, id).is_set()
             };
             plan.sessions.retain(|it| !it.files.is_empty() || is_held(it) || is_known(&it.session_id));
-            let is_purged = |file: &PathBuf| plan.sessions.iter().any(|doomed| doomed.files.contains(file));
-            let forks = headers.iter().filter(|(_, header)| header.parent.as_ref().is_some_and(is_purged));
+            let is_purged = |file: &PathBuf| plan.sessions.iter().any(|session| session.files.contains(file));
+            let forks = files.iter().filter(|(_, header)| header.parent.as_ref().is_some_and(is_purged));
             plan.forks = forks.map(|(file, _)| file.clone()).collect();
         }
         Ok(plan)
     }
 
-    fn needle(&self) -> Option<&TextMatcher> {
-        if let PurgeTarget::Text(needle) = &self.target { Some(needle) } else { None }
+    /// Every session file on this machine, wherever it is kept.
+    fn session_files(&self, journals: &[SyncJournal]) -> Vec<(PathBuf, SessionHeader)> {
+        let mut files = BTreeSet::from_iter(discovery::all(&self.env.places, self.observer));
+        files.extend(journals.iter().map(|journal| journal.file.clone()).filter(|file| file.is_file()));
+        if let PurgeTarget::Session(name) = &self.target {
+            files.extend(Some(self.env.places.resolve(name)).filter(|file| file.is_file()));
+        }
+        files
+            .into_iter()
+            .filter_map(|file| SessionHeader::read_any(&file).ok().map(|it| (file, it)))
+            .collect()
+    }
+
+    /// The sessions that the target names or that hold its text, and those of an interrupted purge.
+    fn session_ids(
+        &self,
+        files: &[(PathBuf, SessionHeader)],
+        journals: &[SyncJournal],
+        shared: Option<&SharedUser>,
+    ) -> Result<BTreeSet<String>> {
+        let mut known = shared.map(|shared| shared.recorded.clone()).unwrap_or_default();
+        known.extend(journals.iter().map(|journal| journal.session_id.clone()));
+        let mut ids = match &self.target {
+            PurgeTarget::Session(name) => BTreeSet::from([self.id_of(name, known.clone())?]),
+            PurgeTarget::Text(text) => find_sessions::in_files(text, files, self.observer)?,
+        };
+        ids.extend(UnfinishedPurge::sessions(self.env).filter(|_| shared.is_some()));
+        if let (Some(shared), Some(text)) = (shared, self.text()) {
+            known.extend(files.iter().map(|(_, header)| header.id.clone()));
+            let (users, prefix) = (managed_server::users(self.env), self.env.session_user(""));
+            known.extend(users.iter().filter_map(|user| Some(user.strip_prefix(&prefix)?.into())));
+            known.retain(|id| !id.is_empty() && !ids.contains(id));
+            ids.extend(find_sessions::in_records(text, shared, &known, journals, self.observer)?);
+        }
+        Ok(ids)
+    }
+
+    fn text(&self) -> Option<&TextMatcher> {
+        if let PurgeTarget::Text(text) = &self.target { Some(text) } else { None }
     }
 
     fn id_of(&self, name: &str, recorded: BTreeSet<String>) -> Result<String> {
@@ -208,28 +207,26 @@ impl<'a> Purge<'a> {
 
     pub fn carry_out(&self, plan: &PurgePlan) -> Result<PurgeOutcome> {
         let env = self.env;
-        for doomed in &plan.sessions {
-            PurgedSessions::add(&env.home, &doomed.session_id, &doomed.files)?;
-            UnfinishedPurge::session(env, &doomed.session_id).set(&doomed.session_id)?;
+        for session in &plan.sessions {
+            PurgedSessions::add(&env.home, &session.session_id, &session.files)?;
+            UnfinishedPurge::session(env, &session.session_id).set(&session.session_id)?;
         }
         if plan.renews_index {
             UnfinishedPurge::index(env).set("")?;
         }
-        // Whoever holds one of these now began before the session was barred. Nobody takes them after.
+        // This waits for a sync or a step that began before the session was listed as purged. No later one runs.
         for SessionToPurge { session_id, .. } in &plan.sessions {
             drop(sync::lock(env, session_id)?);
-            let folder = session_dir(env, session_id);
-            Home::make_private(&folder)?;
-            drop(Lock::acquire(&folder.join("work.lock"), WORK_PATIENCE)?);
+            drop(Lock::acquire(&lock_path(env, session_id, "work")?, STEP_TIMEOUT)?);
         }
         history::erase(env)?;
         let mut remaining = match &self.server {
-            Ok(server) => self.clear(server, plan)?,
+            Ok(server) => self.delete_from_server(server, plan)?,
             Err(problem) if problem.kind == UNREACHABLE && !has_had_server(&env.home) => Vec::new(),
-            Err(_) => plan.sessions.iter().map(|doomed| doomed.session_id.clone()).collect(),
+            Err(_) => plan.sessions.iter().map(|session| session.session_id.clone()).collect(),
         };
         for SessionToPurge { session_id, .. } in &plan.sessions {
-            forget_locally(env, session_id, !remaining.contains(session_id))?;
+            delete_local_state(env, session_id, !remaining.contains(session_id))?;
         }
         if let (true, Ok(server)) = (plan.renews_index && remaining.is_empty(), &self.server)
             && let Err(error) = self.renew_index(server)
@@ -238,19 +235,20 @@ impl<'a> Purge<'a> {
             remaining.push("its search index".into());
         }
 
-        let mut outcome =
-            PurgeOutcome { verified: remaining.is_empty(), remaining, ..PurgeOutcome::default() };
         let indexed = history::session_ids(env);
-        outcome.verified &= plan.sessions.iter().all(|doomed| !indexed.contains(&doomed.session_id));
-        for file in plan.sessions.iter().flat_map(|doomed| &doomed.files) {
-            if self.needle().map_or(Ok(true), |needle| needle.is_in_session(file))? {
-                outcome.pi_files.push(file.clone());
+        let verified =
+            remaining.is_empty() && plan.sessions.iter().all(|it| !indexed.contains(&it.session_id));
+        let (mut pi_files, mut other_files) = (Vec::new(), Vec::new());
+        for file in plan.sessions.iter().flat_map(|session| &session.files) {
+            if self.text().map_or(Ok(true), |text| text.is_in_session(file))? {
+                pi_files.push(file.clone());
             }
         }
-        outcome.pi_files.extend(self.needle().into_iter().flat_map(|needle| outputs_holding(env, needle)));
-        outcome.other_files =
-            self.needle().map(|needle| files_holding(&env.home.dir, needle)).unwrap_or_default();
-        Ok(outcome)
+        if let Some(text) = self.text() {
+            pi_files.extend(outputs_holding(env, text));
+            other_files = files_holding(&env.home.dir, text);
+        }
+        Ok(PurgeOutcome { verified, remaining, pi_files, other_files })
     }
 
     /// The server only marks a text as deleted in its index's files, and has no route that rewrites them.
@@ -258,10 +256,10 @@ impl<'a> Purge<'a> {
         let (env, user) = (self.env, server.own_user()?);
         let client = server.as_user(&user)?;
         let managed = ManagedServer::lock(&env.places, self.observer)?;
-        // The old index goes only if the embedding model is there to make a new one.
+        // This search fails if the embedding model is down, and then no new index could be made.
         client.search("memory", &[format!("viking://user/{user}/memories")], 1, 1.0)?;
         self.observer.note("Restarting the server with a new search index");
-        managed.restart_without_index(&env.config.proxy, client.wait_for_queue(QUEUE_PATIENCE * 12))?;
+        managed.restart_without_index(&env.config.proxy, client.wait_for_queue(QUEUE_TIMEOUT * 12))?;
         let failed = reindex(env, server, self.observer)?.failed;
         if failed > 0 {
             let problem =
@@ -271,28 +269,25 @@ impl<'a> Purge<'a> {
         UnfinishedPurge::index(env).clear()
     }
 
-    /// Removes until a fresh look finds nothing. Gives what the last look found.
-    fn clear(&self, server: &Server, plan: &PurgePlan) -> Result<Vec<String>> {
+    /// Deletes from the server until a new check finds nothing. Gives what the last check found.
+    fn delete_from_server(&self, server: &Server, plan: &PurgePlan) -> Result<Vec<String>> {
         let mut remaining = Vec::new();
         for round in 0..=ROUNDS {
-            let (shared, removes) = (SharedUser::survey(self.env, server)?, round < ROUNDS);
+            let (shared, removes) = (SharedUser::load(self.env, server)?, round < ROUNDS);
             remaining.clear();
             if round == 0 && plan.may_be_queued(server.dialect()) {
-                shared.client.wait_for_queue(QUEUE_PATIENCE);
+                shared.client.wait_for_queue(QUEUE_TIMEOUT);
             }
             for (done, SessionToPurge { session_id, .. }) in (1..).zip(&plan.sessions) {
-                let holdings = ServerData::survey(self.env, server, &shared, session_id)?;
-                remaining.extend((!holdings.is_empty()).then(|| session_id.clone()));
+                let data = ServerData::find(&shared, session_id)?;
+                remaining.extend((!data.is_empty()).then(|| session_id.clone()));
                 if removes {
-                    holdings.remove()?;
+                    data.remove()?;
                 }
-                self.observer.progress(
-                    if round == 0 { "Purging" } else { "Checking" },
-                    done,
-                    plan.sessions.len() as u64,
-                );
+                let label = if round == 0 { "Purging" } else { "Checking" };
+                self.observer.progress(label, done, plan.sessions.len() as u64);
             }
-            for uri in self.needle().map(|needle| shared.holding(needle)).transpose()?.unwrap_or_default() {
+            for uri in shared.memories_holding(self.text())? {
                 if removes {
                     shared.remove(&uri)?;
                 }
@@ -306,14 +301,14 @@ impl<'a> Purge<'a> {
     }
 }
 
-/// One that was only set up counts too: it may have memories of a session that it never recorded.
+/// A server that was only set up counts too, since it may have memories of a session that it never recorded.
 fn has_had_server(home: &Home) -> bool {
     [home.join("sync-ack"), home.server_conf(), home.client_conf()].iter().any(|path| path.exists())
 }
 
-/// Deletes the copies of checkpoints and the rest of a session's state. What says that a server has
-/// the session stays for as long as it may.
-fn forget_locally(env: &Env, session_id: &str, is_off_server: bool) -> Result<()> {
+/// Deletes the copies of checkpoints and the rest of a session's state. The sync journal and the
+/// acknowledgements stay until the session `is_off_server`, so that a later purge still finds it.
+fn delete_local_state(env: &Env, session_id: &str, is_off_server: bool) -> Result<()> {
     let own = session_dir(env, session_id);
     let servers = env.home.join("memory-state").read_dir().into_iter().flatten().flatten();
     let folders = servers.filter_map(|server| server.path().join(own.file_name()?).read_dir().ok());
@@ -329,17 +324,16 @@ fn forget_locally(env: &Env, session_id: &str, is_off_server: bool) -> Result<()
     if is_off_server { UnfinishedPurge::session(env, session_id).clear() } else { Ok(()) }
 }
 
-fn files_holding(home: &Path, needle: &TextMatcher) -> Vec<PathBuf> {
+fn files_holding(home: &Path, text: &TextMatcher) -> Vec<PathBuf> {
     let is_program = |name: &std::ffi::OsStr| PROGRAMS.iter().any(|program| name == *program);
-    let walk = WalkDir::new(home)
-        .into_iter()
-        .filter_entry(|entry| entry.depth() > 3 || !is_program(entry.file_name()));
+    let walk =
+        WalkDir::new(home).into_iter().filter_entry(|it| it.depth() > 3 || !is_program(it.file_name()));
     let files = walk.flatten().filter(|entry| entry.file_type().is_file()).map(walkdir::DirEntry::into_path);
-    files.filter(|file| needle.is_in_file(file).unwrap_or(false)).collect()
+    files.filter(|file| text.is_in_file(file).unwrap_or(false)).collect()
 }
 
 /// Pi saves a long output of a command in the folder for temporary files.
-fn outputs_holding(env: &Env, needle: &TextMatcher) -> Vec<PathBuf> {
+fn outputs_holding(env: &Env, text: &TextMatcher) -> Vec<PathBuf> {
     let folder =
         ["TMPDIR", "TMP", "TEMP"].into_iter().find_map(|name| env.places.var(name)).unwrap_or("/tmp");
     let is_output = |entry: &std::fs::DirEntry| {
@@ -347,5 +341,5 @@ fn outputs_holding(env: &Env, needle: &TextMatcher) -> Vec<PathBuf> {
             && entry.file_type().is_ok_and(|kind| kind.is_file())
     };
     let outputs = Path::new(folder).read_dir().into_iter().flatten().flatten().filter(is_output);
-    outputs.map(|entry| entry.path()).filter(|file| needle.is_in_file(file).unwrap_or(false)).collect()
+    outputs.map(|entry| entry.path()).filter(|file| text.is_in_file(file).unwrap_or(false)).collect()
 }

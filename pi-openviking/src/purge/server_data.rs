@@ -1,4 +1,4 @@
-//! What a server holds of a session, and removing it.
+//! Finding and deleting what the server holds of a session.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -12,21 +12,22 @@ use super::text_matcher::TextMatcher;
 use crate::config::env::Env;
 use crate::config::state::session_tag;
 use crate::openviking::client::{Client, Server, TaskStatus};
+use crate::openviking::summary;
 use crate::recording::server_storage::{RecordLayout, SessionList};
 
 /// Deleting the folder of a long session takes the server a while.
 const DELETE_DEADLINE: Duration = Duration::from_mins(10);
-/// How long a model that is summarising the session is waited for. It would write its result back.
-const TASK_PATIENCE: Duration = Duration::from_mins(3);
+/// How long a model that is summarising the session is waited for, since it would write after the purge.
+const TASK_TIMEOUT: Duration = Duration::from_mins(3);
 
-/// Whether a file is one that the server keeps of its own accord in every folder.
-fn is_sidecar(uri: &str) -> bool {
+/// Whether a file is one of the two summaries that the server keeps in every folder.
+fn is_folder_summary(uri: &str) -> bool {
     ["/.abstract.md", "/.overview.md"].iter().any(|name| uri.ends_with(name))
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 pub struct PurgeCounts {
-    /// With checkpoints, which are events.
+    /// This includes checkpoints, which are stored as events.
     pub events: usize,
     pub archives: usize,
     pub memories: usize,
@@ -34,207 +35,181 @@ pub struct PurgeCounts {
     pub other: usize,
 }
 
-/// Something to delete, and a client that may.
-struct Deletion {
-    client: Client,
-    uri: String,
+impl PurgeCounts {
+    fn add(&mut self, uri: &str) {
+        let is_event =
+            uri.contains("/recorded-events/") && !uri.contains(".chunk-") && !uri.ends_with(".commit.json");
+        match () {
+            () if is_folder_summary(uri) => {}
+            () if is_event => self.events += 1,
+            () if uri.contains("/.arc_") => self.archives += 1,
+            () if uri.contains("/memories/") => self.memories += 1,
+            () => self.other += 1,
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
+/// What the server holds of one session. Each item comes with a client that may delete it.
 #[derive(Default)]
 pub struct ServerData {
     pub counts: PurgeCounts,
-    folders: Vec<Deletion>,
-    /// 0.4 refuses to delete a file as it would a folder.
-    files: Vec<Deletion>,
-    /// Sessions of the server, which it has a route of their own for.
-    conversations: Vec<Deletion>,
-    roster: Option<Deletion>,
+    folders: Vec<(Client, String)>,
+    /// Files are kept apart, because 0.4 refuses to delete one recursively.
+    files: Vec<(Client, String)>,
+    /// The ids of the server's own sessions, which have their own route for deleting.
+    server_sessions: Vec<(Client, String)>,
+    /// The session's folder in the [`SessionList`].
+    list_entry: Option<(Client, String)>,
 }
 
-/// The user that all sessions share, and its memories, listed once.
-pub struct SharedUser {
+/// The server user that all sessions share, with its files listed once.
+pub struct SharedUser<'a> {
+    pub env: &'a Env,
+    pub server: &'a Server,
     pub client: Client,
     pub user: String,
     memories: Vec<String>,
-    /// The files of its sessions on the server.
-    conversations: Vec<String>,
-    roster: SessionList,
-    /// The sessions in the roster.
+    server_session_files: Vec<String>,
+    list: SessionList,
+    /// The ids of the sessions in `list`.
     pub recorded: BTreeSet<String>,
 }
 
-impl SharedUser {
-    pub fn survey(env: &Env, server: &Server) -> Result<Self> {
+impl<'a> SharedUser<'a> {
+    pub fn load(env: &'a Env, server: &'a Server) -> Result<Self> {
         let user = server.own_user()?;
         let client = server.as_user(&user)?.with_peer(None)?;
-        let mut memories = Vec::new();
-        for folder in ["memories", "peers"] {
-            memories.extend(client.list_all(&format!("viking://user/{user}/{folder}"))?);
-        }
-        let conversations = client.list_all(&format!("viking://user/{user}/sessions"))?;
-        let roster = SessionList::open(env, server)?;
-        Ok(Self { client, user, memories, conversations, recorded: roster.ids()?, roster })
+        let files_in = |folder| client.list_all(&format!("viking://user/{user}/{folder}"));
+        let memories = [files_in("memories")?, files_in("peers")?].concat();
+        let (server_session_files, list) = (files_in("sessions")?, SessionList::open(env, server)?);
+        Ok(Self { env, server, client, user, memories, server_session_files, recorded: list.ids()?, list })
     }
 
     /// The memories and resources that hold a text, whichever session they came from.
-    pub fn holding(&self, needle: &TextMatcher) -> Result<Vec<String>> {
-        let (mut found, root) = (BTreeSet::new(), format!("viking://user/{}", self.user));
-        for folder in [format!("{root}/memories"), format!("{root}/peers"), self.resources()] {
-            self.client.read_each(
-                &self.client.list(&folder)?,
-                |_| true,
-                &Silent,
-                |uri, bytes| {
-                    found.extend(
-                        needle.is_in(&bytes).then(|| self.resource_of(&uri).unwrap_or(&uri).to_owned()),
-                    );
-                },
-            )?;
+    pub fn memories_holding(&self, text: Option<&TextMatcher>) -> Result<Vec<String>> {
+        let Some(text) = text else { return Ok(Vec::new()) };
+        let folders =
+            ["memories", "peers", "resources/projects"].map(|it| format!("viking://user/{}/{it}", self.user));
+        let mut found = BTreeSet::new();
+        for folder in &folders {
+            let check = |uri: String, bytes: Vec<u8>| {
+                // A resource is deleted whole, with the server's summaries of it.
+                let resource = uri.strip_prefix(&folders[2]).and_then(|path| path.match_indices('/').nth(2));
+                let end = resource.map_or(uri.len(), |(at, _)| folders[2].len() + at);
+                found.extend(text.is_in(&bytes).then(|| uri[..end].to_owned()));
+            };
+            self.client.read_each(&self.client.list(folder)?, |_| true, &Silent, check)?;
         }
         Ok(found.into_iter().collect())
-    }
-
-    fn resources(&self) -> String {
-        format!("viking://user/{}/resources/projects", self.user)
-    }
-
-    /// The folder of the resource that a file is part of. It goes whole, with the server's summaries of it.
-    fn resource_of<'u>(&self, uri: &'u str) -> Option<&'u str> {
-        let folder = self.resources();
-        let (end, _) = uri.strip_prefix(&folder)?.match_indices('/').nth(2)?;
-        Some(&uri[..folder.len() + end])
     }
 
     pub fn remove(&self, uri: &str) -> Result<()> {
         self.client
             .stat(uri)?
-            .map_or(Ok(()), |node| self.client.within(DELETE_DEADLINE).remove(uri, node.is_dir))
+            .map_or(Ok(()), |file| self.client.within(DELETE_DEADLINE).remove(uri, file.is_dir))
     }
 }
 
 impl ServerData {
-    /// It looks where `sessionScopedMemory` puts a session either way, since that may have been changed.
-    pub fn survey(env: &Env, server: &Server, shared: &SharedUser, session_id: &str) -> Result<Self> {
-        let mut holdings = Self::default();
-        holdings.add_shared(shared, session_id)?;
-        where_allowed(env, holdings.add_own_user(server, &env.session_user(session_id)))?;
-        // Last, so that a purge that is cut short leaves nothing that could not be found again.
-        if shared.recorded.contains(session_id) {
-            holdings.roster =
-                Some(Deletion { client: shared.roster.client.clone(), uri: shared.roster.uri(session_id) });
-        }
-        Ok(holdings)
+    /// Looks under both the shared user and the session's own, since `sessionScopedMemory` may have changed.
+    pub fn find(shared: &SharedUser, session_id: &str) -> Result<Self> {
+        let is_listed = shared.recorded.contains(session_id);
+        let list_entry = is_listed.then(|| (shared.list.client.clone(), shared.list.uri(session_id)));
+        let mut data = Self { list_entry, ..Self::default() };
+        data.add_shared(shared, session_id)?;
+        unless_forbidden(shared.env, data.add_own_user(shared.server, &shared.env.session_user(session_id)))?;
+        Ok(data)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.counts == PurgeCounts::default() && self.roster.is_none()
+        self.counts.is_empty() && self.list_entry.is_none()
     }
 
-    fn count(&mut self, uri: &str) {
-        let counts = &mut self.counts;
-        let is_event =
-            uri.contains("/recorded-events/") && !uri.contains(".chunk-") && !uri.ends_with(".commit.json");
-        match () {
-            () if is_sidecar(uri) => {}
-            () if is_event => counts.events += 1,
-            () if uri.contains("/.arc_") => counts.archives += 1,
-            () if uri.contains("/memories/") => counts.memories += 1,
-            () => counts.other += 1,
-        }
-    }
-
-    /// A session's own user has nothing but what came from it.
+    /// Adds all that a session's own user has, since all of it came from that session.
     fn add_own_user(&mut self, server: &Server, user: &str) -> Result<()> {
         let (client, root) = (server.as_user(user)?.with_peer(None)?, format!("viking://user/{user}"));
-        let item = |uri: String| Deletion { client: client.clone(), uri };
-        for top in client.children(&root, false)?.into_iter().flatten().filter(|node| node.is_dir) {
+        for top in client.children(&root, false)?.into_iter().flatten().filter(|child| child.is_dir) {
             let top = top.uri.trim_end_matches('/');
-            let mut children = BTreeSet::new();
-            for uri in client.list_all(top)?.iter().filter(|uri| !is_sidecar(uri)) {
-                self.count(uri);
-                children.extend(uri[top.len() + 1..].split('/').next().map(|name| format!("{top}/{name}")));
+            let mut names = BTreeSet::new();
+            for uri in client.list_all(top)?.iter().filter(|uri| !is_folder_summary(uri)) {
+                self.counts.add(uri);
+                names.extend(uri[top.len() + 1..].split('/').next().map(String::from));
             }
             if top.ends_with("/sessions") {
-                self.conversations.extend(children.into_iter().map(item));
-            } else if !children.is_empty() {
-                // The whole folder, with the server's summaries of it.
-                self.folders.push(item(top.into()));
+                self.server_sessions.extend(names.into_iter().map(|name| (client.clone(), name)));
+            } else if !names.is_empty() {
+                // The whole folder is deleted, with the server's summaries of it.
+                self.folders.push((client.clone(), top.into()));
             }
         }
         Ok(())
     }
 
     fn add_shared(&mut self, shared: &SharedUser, session_id: &str) -> Result<()> {
-        let (client, layout, tag) =
-            (&shared.client, RecordLayout::new(&shared.user, session_id), session_tag(session_id));
-        let item = |uri: String| Deletion { client: client.clone(), uri };
+        let (client, tag) = (&shared.client, session_tag(session_id));
+        let layout = RecordLayout::new(&shared.user, session_id);
         let mut folders = vec![layout.events, layout.notes, layout.archives];
 
-        let sessions = format!("viking://user/{}/sessions/", shared.user);
         let mut names = BTreeSet::new();
-        for uri in &shared.conversations {
-            let name = uri[sessions.len()..].split('/').next().unwrap_or_default();
-            let is_about_it = || {
-                let bytes = client.download(uri)?.unwrap_or_default();
-                anyhow::Ok(memchr::memmem::find(&bytes, session_id.as_bytes()).is_some())
-            };
+        for uri in &shared.server_session_files {
+            // The URI is `viking://user/USER/sessions/NAME/...`.
+            let name = uri.split('/').nth(5).unwrap_or_default();
+            let is_checkpoint_input = name.starts_with("cptask_") && uri.ends_with("/messages.jsonl");
+            let is_about_it = |bytes: Vec<u8>| memchr::memmem::find(&bytes, session_id.as_bytes()).is_some();
             let is_ours = name == format!("pi-{session_id}") || name.starts_with(&format!("learn_{tag}_"));
-            if is_ours || (name.starts_with("cptask_") && uri.ends_with("/messages.jsonl") && is_about_it()?)
-            {
-                names.insert(name.to_owned());
+            if is_ours || (is_checkpoint_input && client.download(uri)?.is_some_and(is_about_it)) {
+                names.insert(name);
             }
         }
         for name in names {
             self.counts.other += 1;
-            self.conversations.push(item(format!("{sessions}{name}")));
-            folders.push(format!(
-                "{}/checkpoint-inputs/v1/{}",
-                layout.root,
-                crate::openviking::summary::id_of(&name)
-            ));
+            self.server_sessions.push((client.clone(), name.into()));
+            folders.push(format!("{}/checkpoint-inputs/v1/{}", layout.root, summary::id_of(name)));
         }
         for folder in folders {
             let uris = client.list_all(&folder)?;
-            self.folders.extend((!uris.is_empty()).then(|| item(folder)));
+            self.folders.extend((!uris.is_empty()).then(|| (client.clone(), folder)));
             for uri in &uris {
-                self.count(uri);
+                self.counts.add(uri);
             }
         }
 
         let mut memories = BTreeSet::new();
         for uri in &shared.memories {
             if let Some(at) = uri.find(&format!("/{tag}/")) {
-                memories.insert(uri[..=at + tag.len()].to_owned());
+                memories.insert(&uri[..=at + tag.len()]);
             } else if uri.contains(&format!("/preferences/{tag}-")) {
-                self.files.push(item(uri.clone()));
+                self.files.push((client.clone(), uri.clone()));
             } else {
                 continue;
             }
-            self.count(uri);
+            self.counts.add(uri);
         }
-        self.folders.extend(memories.into_iter().map(item));
+        self.folders.extend(memories.into_iter().map(|folder| (client.clone(), folder.into())));
         Ok(())
     }
 
     pub fn remove(&self) -> Result<()> {
-        for Deletion { client, uri } in &self.conversations {
-            let name = uri.rsplit('/').next().unwrap_or_default();
-            await_tasks(client, name)?;
-            client.delete_session(name)?;
+        for (client, id) in &self.server_sessions {
+            wait_for_tasks(client, id)?;
+            client.delete_session(id)?;
         }
-        for Deletion { client, uri } in &self.folders {
-            client.within(DELETE_DEADLINE).remove(uri, true)?;
-        }
-        self.files.iter().try_for_each(|Deletion { client, uri }| client.remove(uri, false))?;
-        self.roster.iter().try_for_each(|Deletion { client, uri }| client.remove(uri, true))
+        self.folders.iter().try_for_each(|(client, uri)| client.within(DELETE_DEADLINE).remove(uri, true))?;
+        self.files.iter().try_for_each(|(client, uri)| client.remove(uri, false))?;
+        // This goes last, so that a session whose purge was interrupted can still be found.
+        self.list_entry.iter().try_for_each(|(client, uri)| client.remove(uri, true))
     }
 }
 
-fn await_tasks(client: &Client, conversation: &str) -> Result<()> {
+fn wait_for_tasks(client: &Client, server_session: &str) -> Result<()> {
     let began = Instant::now();
     let is_active = |status| matches!(status, TaskStatus::Pending | TaskStatus::Running);
-    while client.commit_tasks(conversation)?.iter().any(|task| is_active(task.status)) {
-        if began.elapsed() > TASK_PATIENCE {
+    while client.commit_tasks(server_session)?.iter().any(|task| is_active(task.status)) {
+        if began.elapsed() > TASK_TIMEOUT {
             let problem = Problem::new("busy", "the server's model is still summarising the session");
             return Err(problem.hint("run the purge again when it has finished").into());
         }
@@ -243,10 +218,9 @@ fn await_tasks(client: &Client, conversation: &str) -> Result<()> {
     Ok(())
 }
 
-/// The result of looking at a session's own user. A key that belongs to one user has never reached another.
-pub fn where_allowed<T: Default>(env: &Env, looked: Result<T>) -> Result<T> {
-    looked.or_else(|error| {
-        let is_barred = !env.events_are_scoped() && Problem::describe(&error).kind == "forbidden";
-        if is_barred { Ok(T::default()) } else { Err(error) }
-    })
+/// Takes a 403 for a session's own user as finding nothing. A key that belongs to one user cannot have
+/// written to another.
+pub fn unless_forbidden<T: Default>(env: &Env, result: Result<T>) -> Result<T> {
+    let is_forbidden = |error: &_| !env.events_are_scoped() && Problem::describe(error).kind == "forbidden";
+    result.or_else(|error| if is_forbidden(&error) { Ok(T::default()) } else { Err(error) })
 }

@@ -1,4 +1,4 @@
-//! The text that a purge looks for, as it is typed and as JSON writes it. It is never sent or stored.
+//! Matching the text that a purge looks for, as typed and as JSON escapes it. It is never sent or stored.
 
 use std::io::Read;
 use std::path::Path;
@@ -15,7 +15,7 @@ const SHORTEST: usize = 4;
 const BUFFER: usize = 1 << 20;
 
 pub struct TextMatcher {
-    /// As typed, in a JSON string, and in JSON inside a JSON string.
+    /// The text as typed, escaped once for JSON, and escaped twice, for JSON inside a JSON string.
     forms: Vec<Finder<'static>>,
 }
 
@@ -59,7 +59,7 @@ impl TextMatcher {
         Ok(false)
     }
 
-    /// For bytes that come in pieces. `tail` keeps the end of those before.
+    /// Searches the next piece of a stream. `tail` keeps the end of the earlier pieces, for a match across two.
     pub fn is_in_next(&self, tail: &mut Vec<u8>, piece: &[u8]) -> bool {
         tail.extend(piece);
         let is_in = self.is_in(tail);
@@ -68,7 +68,7 @@ impl TextMatcher {
         is_in
     }
 
-    /// For a file of any kind and size.
+    /// Searches a file of any kind and size, a piece at a time.
     pub fn is_in_file(&self, path: &Path) -> std::io::Result<bool> {
         let (mut file, mut tail, mut piece) = (std::fs::File::open(path)?, Vec::new(), Vec::new());
         while file.by_ref().take(BUFFER as u64).read_to_end(&mut piece)? > 0 {

@@ -1,4 +1,4 @@
-//! What a purge has begun and not finished, so that the next one does.
+//! Marker files for what a purge has begun, so that the next purge finishes it after an interruption.
 //!
 //! A session that is half removed may no longer hold the text that it was found by.
 
@@ -22,7 +22,7 @@ impl UnfinishedPurge {
         Self(folder(env).join(session_tag(session_id)).with_extension("session"))
     }
 
-    /// The managed server's search index.
+    /// The marker for rebuilding the managed server's search index.
     pub fn index(env: &Env) -> Self {
         Self(folder(env).join("index"))
     }

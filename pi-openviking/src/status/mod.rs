@@ -1,4 +1,4 @@
-//! How recording stands, for `status` and `/viking`.
+//! The state of the connection, the record, checkpoints and memory, for `status` and `/viking`.
 
 pub mod memory;
 
@@ -42,11 +42,12 @@ pub struct VikingStatus {
     /// Whether the server takes our writes: `unknown`, `ready` or `mismatch`.
     pub capability: &'static str,
     pub excluded: Option<Exclusion>,
+    /// The name that the original gave the session on the server.
     pub server_session_id: Option<String>,
     pub session: Option<SyncReport>,
-    /// Of the last sync of this session.
+    /// Why the last sync of this session failed.
     pub last_failure: Option<StoredFailure>,
-    /// Other sessions that have yet to catch up.
+    /// How many other sessions have entries that are not uploaded yet.
     pub sessions_behind: usize,
     pub checkpoints: Option<CheckpointStatus>,
     pub takeover: Option<takeover::TakeoverStatus>,
@@ -117,7 +118,7 @@ impl VikingStatus {
         Ok(())
     }
 
-    /// Connected, with nothing left to do for the session.
+    /// Whether the server answers and has all of the session.
     pub fn is_well(&self) -> bool {
         self.connected && self.session.as_ref().is_none_or(SyncReport::is_complete)
     }

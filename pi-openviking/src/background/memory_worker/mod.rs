@@ -1,8 +1,7 @@
-//! The background work on a session's meaning: its checkpoints, and what is learned from it.
+//! The thread that makes a session's checkpoints and learns from it, in the background.
 //!
-//! A [`MemoryWorker`] is a thread of the process that attends a session, so it ends with Pi. Each step leaves
-//! its state on the server, and a note on this machine says which sessions still need steps. Whichever
-//! Pi runs next takes those up.
+//! It is part of the recorder's process, so it ends with Pi. Each step leaves its state on the server, and a
+//! marker file in [`due_dir`] names each session that needs more steps. Whichever Pi runs next takes those.
 
 mod steps;
 
@@ -12,11 +11,13 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use shared::Observer;
 use shared::lock::Lock;
-use shared::{Observer, Problem};
+use shared::observer::Silent;
 
 pub use self::steps::SessionSteps;
-use self::steps::{POLL, lock};
+use self::steps::{POLL, try_lock};
+pub(crate) use self::steps::{lock_path, log_failure};
 use crate::background::retry::RetryFile;
 use crate::config::Home;
 use crate::config::env::Env;
@@ -29,13 +30,13 @@ use crate::session::{FileStamp, Leaf, SessionHeader};
 
 /// How long a running session has to be quiet before a model reads its newest part.
 const QUIET: Duration = Duration::from_mins(2);
-/// How often closed sessions are looked at while none of them can move.
+/// How often closed sessions are checked while none of them makes progress.
 const CLOSED_POLL: Duration = Duration::from_secs(20);
-/// How often a server that was too late for a prompt is tried.
+/// How often recall is retried after it timed out.
 const RECALL_POLL: Duration = Duration::from_secs(4);
 /// How long the server gets to index a memory by itself.
 const INDEXING: Duration = Duration::from_secs(5);
-/// A closed session that no model would read for this long is given up.
+/// A closed session is given up when no model has read it for this long.
 const DUE_FOR: Duration = Duration::from_hours(30 * 24);
 
 struct MemoryJob {
@@ -44,34 +45,27 @@ struct MemoryJob {
     leaf: Leaf,
 }
 
-/// The handle that the recorder keeps.
+/// The recorder's handle on the thread.
 pub struct MemoryWorker {
     file: Option<PathBuf>,
     jobs: Sender<MemoryJob>,
-    /// Held while Pi runs, so that others can tell that the session is not over.
+    /// This lock is held while Pi runs, so that other processes can tell that the session is not over.
     presence: Option<Lock>,
+    /// The file and leaf whose cues were last stored.
     seen: Option<(FileStamp, Leaf)>,
 }
 
 impl MemoryWorker {
     pub fn start(file: Option<PathBuf>, observer: impl Observer + Send + 'static) -> Self {
-        let (jobs, orders) = mpsc::channel();
-        let mut thread = MemoryThread {
-            file: file.clone(),
-            observer,
-            settled: None,
-            is_lagging: false,
-            cued: HashSet::new(),
-            confirmed: None,
-            tried: None,
-        };
-        std::thread::spawn(move || thread.run(&orders));
+        let (jobs, received) = mpsc::channel();
+        let mut thread = MemoryThread { file: file.clone(), ..MemoryThread::default() };
+        std::thread::spawn(move || thread.run(&received, &observer));
         Self { file, jobs, presence: None, seen: None }
     }
 
-    /// Notes that the session has work due, whatever becomes of this process, and stores its newest
-    /// cues. That is quick, and done before a sync so that even the shortest run is remembered.
-    pub fn glance(&mut self, env: &Env, server: Option<&Server>, leaf: &Leaf) -> Result<()> {
+    /// Marks the session as due, in case this process ends, and stores its newest cues. That is quick,
+    /// and is done before a sync so that even the shortest run is remembered.
+    pub fn mark_due(&mut self, env: &Env, server: Option<&Server>, leaf: &Leaf) -> Result<()> {
         let Some(file) = &self.file else { return Ok(()) };
         let state = file.metadata().ok().map(|metadata| (FileStamp::of(&metadata), leaf.clone()));
         let header = (state != self.seen).then(|| SessionHeader::read(file).ok()).flatten();
@@ -80,11 +74,11 @@ impl MemoryWorker {
             return Ok(());
         }
         if self.presence.is_none() {
-            self.presence = lock(env, &header.id, "presence")?;
+            self.presence = try_lock(env, &header.id, "presence")?;
         }
-        let note = due_dir(env).join(session_tag(&header.id));
-        if !note.exists() {
-            Home::write_state(&note, &serde_json::to_vec(file)?)?;
+        let marker = due_dir(env).join(session_tag(&header.id));
+        if !marker.exists() {
+            Home::write_state(&marker, &serde_json::to_vec(file)?)?;
         }
         if let Some(server) = server {
             self.seen = state;
@@ -94,163 +88,149 @@ impl MemoryWorker {
         Ok(())
     }
 
-    /// Has the thread look for work. It never waits.
+    /// Tells the thread to look for work, without waiting for it.
     pub fn wake(&self, env: &Env, server: &Server, leaf: &Leaf) {
         let _ = self.jobs.send(MemoryJob { env: env.clone(), server: server.clone(), leaf: leaf.clone() });
     }
 }
 
-struct MemoryThread<O> {
+#[derive(Default)]
+struct MemoryThread {
     file: Option<PathBuf>,
-    observer: O,
-    /// The state of the session in which there was nothing to do.
-    settled: Option<(FileStamp, Leaf, bool)>,
+    /// The file, the leaf and whether the session was quiet, when there was last nothing to do.
+    idle_at: Option<(FileStamp, Leaf, bool)>,
     is_lagging: bool,
     /// The closed sessions whose cues are stored. Without a chat model they stay due, and may be many.
     cued: HashSet<PathBuf>,
-    /// When the index was last looked at for what was learned.
-    confirmed: Option<Instant>,
-    /// When a late server was last tried.
-    tried: Option<Instant>,
+    /// When learned memories were last looked for in the index.
+    confirmed_at: Option<Instant>,
+    /// When recall was last retried after a timeout.
+    recall_tried_at: Option<Instant>,
 }
 
-impl<O: Observer> MemoryThread<O> {
-    fn run(&mut self, orders: &Receiver<MemoryJob>) {
-        let Ok(mut job) = orders.recv() else { return };
-        let mut closed_due = Instant::now();
-        loop {
-            self.try_recall(&job);
-            let mut is_busy = self.attend_own(&job);
+impl MemoryThread {
+    fn run(&mut self, jobs: &Receiver<MemoryJob>, observer: &dyn Observer) {
+        let (mut next, mut closed_due) = (jobs.recv().ok(), Instant::now());
+        while let Some(job) = next {
+            self.retry_recall(&job);
+            let mut is_busy = self.step_own_session(&job, observer);
             self.confirm_memories(&job);
             if Instant::now() >= closed_due {
-                if self.attend_closed(&job) {
+                if self.step_closed_session(&job) {
                     is_busy = true;
                 } else {
                     closed_due = Instant::now() + CLOSED_POLL;
                 }
             }
-            let next = if is_busy { orders.recv_timeout(POLL) } else { orders.recv().map_err(Into::into) };
-            match next {
-                Ok(first) => job = orders.try_iter().last().unwrap_or(first),
-                Err(RecvTimeoutError::Disconnected) => return,
-                // Only settings are read afresh, so that turning uploads off stops this too.
+            next = match if is_busy { jobs.recv_timeout(POLL) } else { jobs.recv().map_err(Into::into) } {
+                Ok(first) => jobs.try_iter().last().or(Some(first)),
+                Err(RecvTimeoutError::Disconnected) => None,
+                // The settings are read again, so that turning uploads off stops this too.
                 Err(RecvTimeoutError::Timeout) => {
-                    if let Ok(env) =
-                        Env::load(&job.env.places, job.env.log.clone(), &shared::observer::Silent)
-                    {
-                        job.env = env;
-                    } else {
+                    match Env::load(&job.env.places, job.env.log.clone(), &Silent) {
+                        Ok(env) => Some(MemoryJob { env, ..job }),
                         // The recorder sends the next job once the settings can be read again.
-                        let Ok(next) = orders.recv() else { return };
-                        job = next;
+                        Err(_) => jobs.recv().ok(),
                     }
                 }
-            }
+            };
         }
     }
 
-    /// Finds out, in no prompt's time, whether a server that was late answers again.
-    fn try_recall(&mut self, job: &MemoryJob) {
+    /// After recall timed out, finds out whether the server answers again, so that no prompt has to wait for that.
+    fn retry_recall(&mut self, job: &MemoryJob) {
         if RetryFile::of_recall(&job.env).last().is_some()
-            && self.tried.is_none_or(|at| at.elapsed() >= RECALL_POLL)
+            && self.recall_tried_at.is_none_or(|at| at.elapsed() >= RECALL_POLL)
         {
             recall::try_again(&job.env, &job.server);
-            self.tried = Some(Instant::now());
+            self.recall_tried_at = Some(Instant::now());
         }
     }
 
-    /// While recall fails, so would this, and it is tried only once.
+    /// Checks that learned memories were indexed. While recall fails this would fail too, so it is not repeated.
     fn confirm_memories(&mut self, job: &MemoryJob) {
-        let is_hopeless = || RecallMisses::load(&job.env).is_some_and(|misses| misses.in_a_row > 0);
-        if self.confirmed.is_some_and(|at| at.elapsed() < CLOSED_POLL || is_hopeless()) {
+        let recall_fails = || RecallMisses::load(&job.env).is_some_and(|misses| misses.in_a_row > 0);
+        if self.confirmed_at.is_some_and(|at| at.elapsed() < CLOSED_POLL || recall_fails()) {
             return;
         }
-        self.confirmed = Some(Instant::now());
-        let backoff = RetryFile::of_indexing(&job.env);
-        if !backoff.is_pausing()
+        self.confirmed_at = Some(Instant::now());
+        let retry = RetryFile::of_indexing(&job.env);
+        if !retry.is_pausing()
             && let Err(error) = reindex::confirm(&job.env, &job.server, INDEXING)
         {
-            let problem = Problem::describe(&error);
-            job.env.log.failure("scribe_failure", &problem, "retry");
+            let problem = log_failure(&job.env.log, &error);
             if problem.kind == RATE_LIMITED {
-                let _ = backoff.record(problem);
+                let _ = retry.record(problem);
             }
         }
     }
 
-    /// Gives whether to come back soon.
-    fn attend_own(&mut self, job: &MemoryJob) -> bool {
+    /// Takes a step for the session of this Pi. Gives whether another step is due soon.
+    fn step_own_session(&mut self, job: &MemoryJob, observer: &dyn Observer) -> bool {
         let Some(file) = &self.file else { return false };
         let Ok(metadata) = file.metadata() else { return false };
         let is_quiet = is_older(file, QUIET);
         let state = Some((FileStamp::of(&metadata), job.leaf.clone(), is_quiet));
-        if self.settled == state {
+        if self.idle_at == state {
             return false;
         }
-        let desk = SessionSteps { env: &job.env, server: &job.server, file, leaf: &job.leaf };
-        let (step, standing) = match desk.step(is_quiet) {
-            Ok(stepped) => stepped,
-            Err(error) => {
-                job.env.log.failure("scribe_failure", &Problem::describe(&error), "retry");
-                return false;
-            }
-        };
-        let Some(standing) = standing else { return false };
+        let steps = SessionSteps { env: &job.env, server: &job.server, file, leaf: &job.leaf };
+        let stepped = steps.step(is_quiet).map_err(|error| log_failure(&job.env.log, &error));
+        let Ok((step, Some(status))) = stepped else { return false };
         if job.env.config.log_level != "silent" {
-            self.announce(&step, &standing);
+            self.announce(&step, &status, observer);
         }
-        // A stuck archive moves again when the user says so, which leaves the file as it is.
-        self.settled = state.filter(|_| matches!(step, StepOutcome::Idle) && standing.pending == 0);
+        // A pending archive keeps being checked, because the user can retry it without changing the file.
+        self.idle_at = state.filter(|_| matches!(step, StepOutcome::Idle) && status.pending == 0);
         matches!(step, StepOutcome::Waiting | StepOutcome::Advanced)
     }
 
-    fn announce(&mut self, step: &StepOutcome, standing: &CheckpointStatus) {
+    fn announce(&mut self, step: &StepOutcome, status: &CheckpointStatus, observer: &dyn Observer) {
         if let StepOutcome::Failed(problem) = step
-            && standing.pending > 0
+            && status.pending > 0
         {
-            self.observer.warn(&format!("no checkpoint yet: {}", problem.with_hint()));
+            observer.warn(&format!("no checkpoint yet: {}", problem.with_hint()));
         }
-        let was_lagging = std::mem::replace(&mut self.is_lagging, standing.state == "lagging");
-        let message = match standing.state {
-            "lagging" if !was_lagging => format!("checkpoints are {} archives behind", standing.pending),
-            "processing" | "caught_up" if was_lagging => "checkpoints have stopped lagging".into(),
-            _ => return,
-        };
-        self.observer.note(&message);
+        let was_lagging = std::mem::replace(&mut self.is_lagging, status.state == "lagging");
+        if self.is_lagging && !was_lagging {
+            observer.note(&format!("checkpoints are {} archives behind", status.pending));
+        } else if was_lagging && matches!(status.state, "processing" | "caught_up") {
+            observer.note("checkpoints have stopped lagging");
+        }
     }
 
-    /// Works on the first closed session that needs it. Gives whether to come back soon.
-    fn attend_closed(&mut self, job: &MemoryJob) -> bool {
+    /// Takes a step for the newest closed session that needs one. Gives whether another step is due soon.
+    fn step_closed_session(&mut self, job: &MemoryJob) -> bool {
         let env = &job.env;
-        let mut notes: Vec<_> = due_dir(env).read_dir().into_iter().flatten().flatten().collect();
-        notes.sort_by_cached_key(|note| std::cmp::Reverse(note.metadata().and_then(|it| it.modified()).ok()));
-        for note in notes.iter().map(std::fs::DirEntry::path).filter(|_| env.uploads_off().is_none()) {
-            let is_old = is_older(&note, DUE_FOR);
-            if is_old && note.extension().is_some() {
-                let _ = std::fs::remove_file(&note);
+        let mut markers: Vec<_> = due_dir(env).read_dir().into_iter().flatten().flatten().collect();
+        markers.sort_by_cached_key(|marker| {
+            std::cmp::Reverse(marker.metadata().and_then(|it| it.modified()).ok())
+        });
+        for marker in markers.iter().map(std::fs::DirEntry::path).filter(|_| env.uploads_off().is_none()) {
+            let is_old = is_older(&marker, DUE_FOR);
+            if is_old && marker.extension().is_some() {
+                let _ = std::fs::remove_file(&marker);
             }
-            let Some(file) = read_state::<PathBuf>(&note).filter(|file| Some(file) != self.file.as_ref())
-            else {
-                continue;
-            };
+            let file = read_state::<PathBuf>(&marker).filter(|file| Some(file) != self.file.as_ref());
+            let Some(file) = file else { continue };
             let Some(header) = SessionHeader::read(&file).ok().filter(|_| !is_old) else {
-                let _ = std::fs::remove_file(note);
+                let _ = std::fs::remove_file(marker);
                 continue;
             };
-            let Ok(Some(_nobody_there)) = lock(env, &header.id, "presence") else { continue };
-            let desk = SessionSteps { env, server: &job.server, file: &file, leaf: &Leaf::Last };
+            let Ok(Some(_presence)) = try_lock(env, &header.id, "presence") else { continue };
+            let steps = SessionSteps { env, server: &job.server, file: &file, leaf: &Leaf::Last };
             if RetryFile::of_model(env).is_pausing() {
-                // Only cues need no model. They are missing if the server was away at the time.
-                if !self.cued.contains(&file) && desk.take_cues().is_ok() {
+                // Cues need no model. They are still missing if the server was down while the session ran.
+                if !self.cued.contains(&file) && steps.take_cues().is_ok() {
                     self.cued.insert(file);
                 }
                 continue;
             }
-            match desk.step(true) {
-                Ok((StepOutcome::Idle, _)) => drop(std::fs::remove_file(note)),
+            match steps.step(true) {
+                Ok((StepOutcome::Idle, _)) => drop(std::fs::remove_file(marker)),
                 Ok((StepOutcome::Waiting | StepOutcome::Advanced, _)) => return true,
                 Ok(_) => {}
-                Err(error) => env.log.failure("scribe_failure", &Problem::describe(&error), "retry"),
+                Err(error) => drop(log_failure(&env.log, &error)),
             }
         }
         false

@@ -1,4 +1,4 @@
-//! The steps of one session's checkpoints and learning, whichever process takes them.
+//! One step of a session's checkpoints and learning, taken by the memory worker or by a command.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -10,7 +10,9 @@ use shared::{Observer, Problem};
 use crate::background::retry::RetryFile;
 use crate::config::Home;
 use crate::config::env::Env;
+use crate::config::observation_log::ObservationLog;
 use crate::config::state::session_dir;
+use crate::context::checkpoint::StepOutcome::{Advanced, Failed, Idle, Paused, Waiting};
 use crate::context::checkpoint::{self, CheckpointChain, CheckpointStatus, NextCheckpoint, StepOutcome};
 use crate::memory::Memory;
 use crate::memory::learn::{self, Learner};
@@ -21,9 +23,9 @@ use crate::session::{Leaf, Session, SessionHeader};
 
 /// How often a model at work is asked whether it is done.
 pub(super) const POLL: Duration = Duration::from_millis(500);
-/// Cues are stored on the recorder's thread, which has a sync to get to.
+/// Cues are stored on the thread that syncs, and must not delay the sync for long.
 const CUE_DEADLINE: Duration = Duration::from_secs(3);
-/// Above the longest step, which has a dozen images described.
+/// How long another process's step is waited for. The longest has a dozen images described.
 const LONGEST_STEP: Duration = Duration::from_hours(1);
 
 /// One session, and the server that has it.
@@ -39,59 +41,57 @@ impl SessionSteps<'_> {
     pub(super) fn step(&self, is_over: bool) -> Result<(StepOutcome, Option<CheckpointStatus>)> {
         let (env, header) = (self.env, SessionHeader::read(self.file)?);
         if env.exclusion(&header)?.is_some() {
-            return Ok((StepOutcome::Idle, None));
+            return Ok((Idle, None));
         }
-        let Some(_lock) = lock(env, &header.id, "work")? else { return Ok((StepOutcome::Waiting, None)) };
-        // A purge may have come first.
+        let Some(_lock) = try_lock(env, &header.id, "work")? else { return Ok((Waiting, None)) };
+        // A purge may have excluded the session just before the lock was taken.
         if env.exclusion(&header)?.is_some() {
-            return Ok((StepOutcome::Idle, None));
+            return Ok((Idle, None));
         }
         let session = env.open_session(self.file)?;
         let branch = session.branch(self.leaf)?;
         let record = SessionRecord::open(env, self.server, session.id())?;
         let chain = CheckpointChain::load(env, &session, &branch, Some(&record))?;
-        let set_back = |error: anyhow::Error, backoff: RetryFile| {
-            let problem = Problem::describe(&error);
-            record.client.log.failure("scribe_failure", &problem, "retry");
+        let record_failure = |error: anyhow::Error, retry: RetryFile| {
+            let problem = log_failure(&record.client.log, &error);
             match problem.kind {
                 UNREACHABLE => return Err(error),
                 MODEL_UNAVAILABLE => RetryFile::of_model(env).record(problem.clone())?,
-                _ => backoff.record(problem.clone())?,
-            };
-            Ok(StepOutcome::Failed(problem))
+                _ => retry.record(problem.clone())?,
+            }
+            Ok(Failed(problem))
         };
-        let made = checkpoint::advance(env, &record, &session, &branch, &chain)
-            .or_else(|error| set_back(error, checkpoint::backoff(env, session.id())))?;
+        let checkpointed = checkpoint::advance(env, &record, &session, &branch, &chain)
+            .or_else(|error| record_failure(error, checkpoint::backoff(env, session.id())))?;
         let learned = self
             .learn(&session, &branch, &chain, is_over)
-            .or_else(|error| set_back(error, learn::backoff(env, session.id())))?;
-        let is_unsealed =
+            .or_else(|error| record_failure(error, learn::backoff(env, session.id())))?;
+        // An archive that the server does not have yet can get no checkpoint, but the work is not over.
+        let awaits_upload =
             matches!(chain.next, NextCheckpoint::Nothing) && chain.checkpoints.len() < chain.archives.len();
-        let step = match (made, learned) {
-            (StepOutcome::Idle, StepOutcome::Idle) if is_unsealed => StepOutcome::Paused,
-            (StepOutcome::Idle, step)
-            | (StepOutcome::Paused, step @ (StepOutcome::Waiting | StepOutcome::Advanced))
-            | (step, _) => step,
+        let step = match (checkpointed, learned) {
+            (Idle, Idle) if awaits_upload => Paused,
+            (Idle, step) | (Paused, step @ (Waiting | Advanced)) | (step, _) => step,
         };
         Ok((step, Some(chain.status(env, session.id()))))
     }
 
-    /// Ends the session's pauses, and steps until nothing is left or something fails. Gives whether nothing
+    /// Clears the session's retry pauses, and steps until nothing is left or something fails. Gives whether nothing
     /// failed. With `renew`, a stuck archive gets new attempts.
     pub fn finish(&self, renew: bool, observer: &dyn Observer) -> Result<bool> {
-        self.hurry(renew)?;
-        let mut moved = Instant::now();
+        self.clear_pauses(renew)?;
+        let mut advanced_at = Instant::now();
         loop {
-            let (step, standing) = self.step(true)?;
-            if let Some(CheckpointStatus { consumed, pending, .. }) = standing {
+            let (step, status) = self.step(true)?;
+            if let Some(CheckpointStatus { consumed, pending, .. }) = status {
                 observer.progress("Checkpoints", consumed as u64, (consumed + pending) as u64);
             }
             match step {
-                StepOutcome::Advanced => moved = Instant::now(),
-                // Someone waits, so a quick model is asked often.
-                StepOutcome::Waiting => std::thread::sleep((moved.elapsed() / 8).clamp(POLL / 10, POLL)),
-                StepOutcome::Idle | StepOutcome::Paused => break,
-                StepOutcome::Failed(problem) => {
+                Advanced => advanced_at = Instant::now(),
+                // A user is waiting, so the first polls come quickly.
+                Waiting => std::thread::sleep((advanced_at.elapsed() / 8).clamp(POLL / 10, POLL)),
+                Idle | Paused => break,
+                Failed(problem) => {
                     observer.warn(&problem.message);
                     return Ok(false);
                 }
@@ -103,7 +103,7 @@ impl SessionSteps<'_> {
         Ok(true)
     }
 
-    fn hurry(&self, renew: bool) -> Result<()> {
+    fn clear_pauses(&self, renew: bool) -> Result<()> {
         let (env, session) = (self.env, self.env.open_session(self.file)?);
         let _lock = Lock::acquire(&lock_path(env, session.id(), "work")?, LONGEST_STEP)?;
         let record = SessionRecord::open(env, self.server, session.id())?;
@@ -120,7 +120,7 @@ impl SessionSteps<'_> {
         is_over: bool,
     ) -> Result<StepOutcome> {
         if learn::backoff(self.env, session.id()).is_pausing() {
-            return Ok(StepOutcome::Paused);
+            return Ok(Paused);
         }
         let memory = self.memory(session)?;
         let learner = Learner { memory: &memory, session, branch };
@@ -152,12 +152,19 @@ impl SessionSteps<'_> {
     }
 }
 
-fn lock_path(env: &Env, session_id: &str, name: &str) -> Result<PathBuf> {
+/// Logs a failure that will be retried, and describes it.
+pub(crate) fn log_failure(log: &ObservationLog, error: &anyhow::Error) -> Problem {
+    let problem = Problem::describe(error);
+    log.failure("scribe_failure", &problem, "retry");
+    problem
+}
+
+pub(crate) fn lock_path(env: &Env, session_id: &str, name: &str) -> Result<PathBuf> {
     let folder = session_dir(env, session_id);
     Home::make_private(&folder)?;
     Ok(folder.join(format!("{name}.lock")))
 }
 
-pub(super) fn lock(env: &Env, session_id: &str, name: &str) -> Result<Option<Lock>> {
+pub(super) fn try_lock(env: &Env, session_id: &str, name: &str) -> Result<Option<Lock>> {
     Lock::try_acquire(&lock_path(env, session_id, name)?)
 }

@@ -1,4 +1,4 @@
-//! The process that attends one Pi session: it watches the server, syncs when told, and catches up.
+//! The process that runs beside one Pi session: it watches the server, syncs when told, and catches up.
 //!
 //! Pi only writes a line to it, so nothing that the server does can hold Pi up. It ends when its input
 //! does, so it cannot outlive Pi, however Pi ends. Ending in the middle of a sync is safe.
@@ -19,7 +19,7 @@ use crate::openviking::client::Health;
 
 /// How long the last sync may hold up Pi's exit.
 const GRACE: Duration = Duration::from_millis(500);
-/// The same while the server is not known to answer. Time that a probe has already gone unanswered counts.
+/// The limit while the server is not known to be up. It counts from the start of a probe that is still waiting.
 const GRACE_OFFLINE: Duration = Duration::from_millis(150);
 
 /// The events of Pi that cause a sync. Only these names reach the log.
@@ -33,7 +33,7 @@ const TRIGGERS: [&str; 7] = [
     "thinking_level_select",
 ];
 
-/// What Pi says, a line each.
+/// A line that Pi's extension writes to the recorder.
 #[derive(Debug, Deserialize)]
 #[serde(tag = "type", rename_all = "camelCase")]
 pub enum RecorderRequest {
@@ -41,7 +41,7 @@ pub enum RecorderRequest {
         trigger: String,
         leaf: Option<String>,
     },
-    /// Look at the server now.
+    /// Check the server's health now.
     Probe,
     /// Sync a last time and end. `quit` says that Pi itself is ending.
     Stop {
@@ -50,11 +50,11 @@ pub enum RecorderRequest {
     },
 }
 
-/// What Pi is told.
+/// A line that the recorder writes to Pi's extension.
 #[derive(Debug, Serialize)]
 #[serde(tag = "event", rename_all = "camelCase")]
 pub enum RecorderNotice {
-    /// At the start and on each change. `health` spares other commands the asking.
+    /// Sent at the start and on each change. Other commands are given `health`, which saves them a request.
     Connection {
         health: Option<Health>,
         /// For the footer: the server's version and what to do, if that is why it is not used.
@@ -84,7 +84,7 @@ pub enum ExitReason {
     Uninstalled,
 }
 
-/// Attends the session `session_id`, whose `file` may not exist yet, or ever.
+/// Records the session `session_id` until Pi stops it. Its `file` may not exist yet, or ever.
 pub fn run(
     env: Env,
     session_id: &str,
@@ -94,25 +94,23 @@ pub fn run(
 ) -> ExitReason {
     let log = env.log.for_session(session_id);
     let (sender, messages) = mpsc::channel();
-    let (work, orders) = mpsc::channel();
+    let (to_worker, for_worker) = mpsc::channel();
     let input = sender.clone();
     thread::spawn(move || {
         requests.map(Some).chain([None]).try_for_each(|it| input.send(RecorderMessage::Request(it)))
     });
     let worker = SyncWorker::new(env, log.clone(), file, Outbox(sender.clone()));
-    thread::spawn(move || sender.send(RecorderMessage::WorkerEnded(worker.run(&orders))));
+    thread::spawn(move || sender.send(RecorderMessage::WorkerEnded(worker.run(&for_worker))));
 
-    let (mut work, mut connected, mut quit) = (Some(work), false, true);
+    let (mut to_worker, mut connected, mut pi_quits) = (Some(to_worker), false, true);
     let (mut stopped, mut probing) = (None::<Instant>, None::<Instant>);
-    loop {
-        let deadline = stopped.map(|since| {
-            if connected { since + GRACE } else { since.min(probing.unwrap_or(since)) + GRACE_OFFLINE }
+    let ended = loop {
+        let time_left = stopped.map_or(Duration::MAX, |since| {
+            let end =
+                if connected { since + GRACE } else { since.min(probing.unwrap_or(since)) + GRACE_OFFLINE };
+            end.saturating_duration_since(Instant::now())
         });
-        let message = match deadline {
-            None => messages.recv().ok(),
-            Some(deadline) => messages.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok(),
-        };
-        match message {
+        match messages.recv_timeout(time_left).ok() {
             Some(RecorderMessage::Notice(notice)) => {
                 if let RecorderNotice::Connection { health, .. } = &notice {
                     connected = health.is_some();
@@ -121,40 +119,33 @@ pub fn run(
             }
             Some(RecorderMessage::Probing(since)) => probing = since,
             Some(RecorderMessage::Request(request)) => {
-                let trigger = match &request {
-                    Some(RecorderRequest::Sync { trigger, .. }) => {
-                        Some(TRIGGERS.into_iter().find(|name| name == trigger).unwrap_or("other"))
-                    }
-                    Some(RecorderRequest::Stop { quit: pi_quits, .. }) => {
-                        quit = *pi_quits;
-                        Some("session_shutdown")
-                    }
-                    _ => None,
+                let log_sync = |name: &'static str| {
+                    log.decision("sync_schedule", "requested", &[("trigger", name.into())])
                 };
-                if let Some(trigger) = trigger {
-                    log.decision("sync_schedule", "requested", &[("trigger", trigger.into())]);
+                if let Some(RecorderRequest::Sync { trigger, .. }) = &request {
+                    log_sync(TRIGGERS.into_iter().find(|name| name == trigger).unwrap_or("other"));
+                } else if let Some(RecorderRequest::Stop { quit, .. }) = request {
+                    log_sync("session_shutdown");
+                    pi_quits = quit;
                 }
                 let is_last = matches!(request, None | Some(RecorderRequest::Stop { .. }));
-                if let (Some(work), Some(request)) = (&work, request) {
-                    let _ = work.send(request);
+                if let (Some(to_worker), Some(request)) = (&to_worker, request) {
+                    let _ = to_worker.send(request);
                 }
-                if is_last && work.take().is_some() {
+                if is_last && to_worker.take().is_some() {
                     stopped = Some(Instant::now());
                 }
             }
-            ended => {
-                log.decision("shutdown_grace", if ended.is_some() { "drained" } else { "abandoned" }, &[]);
-                log.finish(quit);
-                return if let Some(RecorderMessage::WorkerEnded(ending)) = ended {
-                    ending
-                } else {
-                    ExitReason::SessionEnded
-                };
-            }
+            Some(RecorderMessage::WorkerEnded(reason)) => break Some(reason),
+            None => break None,
         }
-    }
+    };
+    log.decision("shutdown_grace", if ended.is_some() { "drained" } else { "abandoned" }, &[]);
+    log.finish(pi_quits);
+    ended.unwrap_or(ExitReason::SessionEnded)
 }
 
+/// Sends the workers' messages to the thread that talks to Pi.
 #[derive(Clone)]
 struct Outbox(Sender<RecorderMessage>);
 

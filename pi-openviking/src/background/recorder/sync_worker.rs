@@ -1,4 +1,4 @@
-//! The thread that talks to the server: it probes, syncs, revives the managed server and catches up.
+//! The thread that talks to the server: it probes, syncs, restarts the managed server and catches up.
 
 use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
@@ -10,7 +10,7 @@ use shared::observer::Silent;
 use shared::{Observer, Places, Problem};
 
 use super::{ExitReason, Outbox, RecorderNotice, RecorderRequest};
-use crate::background::memory_worker::MemoryWorker;
+use crate::background::memory_worker::{MemoryWorker, log_failure};
 use crate::config::Home;
 use crate::config::env::Env;
 use crate::config::observation_log::ObservationLog;
@@ -20,7 +20,7 @@ use crate::recording::sync::{SyncJournal, SyncOutcome, Syncer};
 use crate::session::{FileStamp, Leaf};
 
 const POLL: Duration = Duration::from_secs(5);
-/// The longest pause between attempts with a server that answers but refuses.
+/// The longest pause between retries of a sync that the server refused, or of starting the managed server.
 const RETRY_LIMIT: Duration = Duration::from_mins(5);
 
 pub(super) struct SyncWorker {
@@ -35,25 +35,25 @@ pub(super) struct SyncWorker {
     unsupported: Option<String>,
     /// The file and leaf that the server is known to have.
     synced: Option<(FileStamp, Leaf)>,
-    /// When a refused sync may be tried again unasked, and the pause before that.
+    /// When a sync last failed, and how long to wait before retrying unless Pi asks.
     retry: Option<(Instant, Duration)>,
+    /// The thread that syncs other sessions that are behind.
     catch_up: Option<JoinHandle<()>>,
     catch_up_due: bool,
-    scribe: MemoryWorker,
-    /// When the managed server was last started from here, or that was tried.
+    memory_worker: MemoryWorker,
+    /// When this process last tried to start the managed server.
     revived: Option<Instant>,
 }
 
 impl SyncWorker {
     pub fn new(env: Env, log: ObservationLog, file: Option<PathBuf>, outbox: Outbox) -> Self {
-        let (places, leaf) = (env.places, Leaf::Last);
         Self {
-            scribe: MemoryWorker::start(file.clone(), outbox.clone()),
-            places,
+            memory_worker: MemoryWorker::start(file.clone(), outbox.clone()),
+            places: env.places,
             log,
             file,
             outbox,
-            leaf,
+            leaf: Leaf::Last,
             connected: None,
             unsupported: None,
             synced: None,
@@ -64,37 +64,34 @@ impl SyncWorker {
         }
     }
 
-    pub fn run(mut self, orders: &Receiver<RecorderRequest>) -> ExitReason {
+    pub fn run(mut self, requests: &Receiver<RecorderRequest>) -> ExitReason {
         let home = Home::new(&self.places);
         // An uninstall keeps the list of purged sessions.
         let purged = crate::config::purged::PurgedSessions::folder(&home);
         let has_state = || home.dir.read_dir().into_iter().flatten().flatten().any(|it| it.path() != purged);
-        // A broken link is no uninstall: `attend` reports it, and recording resumes once it is mended.
+        // A broken link is not an uninstall: `probe_and_sync` reports it, and recording resumes once it is fixed.
         let has_files = || shared::links::exists(&home.config_file).unwrap_or(true) || has_state();
-        let mut was_installed = false;
-        let mut attended = None;
+        let (mut was_installed, mut last_state) = (false, None);
         loop {
             was_installed |= has_files();
-            let first = orders.recv_timeout(POLL);
+            let first = requests.recv_timeout(POLL);
             let mut is_last = matches!(first, Err(RecvTimeoutError::Disconnected));
-            // Requests that came during a sync are answered by one more.
-            for request in first.into_iter().chain(orders.try_iter()) {
+            // All the requests that came during a sync are served by a single further sync.
+            for request in first.into_iter().chain(requests.try_iter()) {
                 is_last |= matches!(request, RecorderRequest::Stop { .. });
-                let (RecorderRequest::Sync { leaf, .. } | RecorderRequest::Stop { leaf, .. }) = request
-                else {
-                    continue;
-                };
-                (self.leaf, self.retry) = (Leaf::Reported(leaf), None);
+                if let RecorderRequest::Sync { leaf, .. } | RecorderRequest::Stop { leaf, .. } = request {
+                    (self.leaf, self.retry) = (Leaf::Reported(leaf), None);
+                }
             }
             if was_installed && !has_files() {
                 return ExitReason::Uninstalled;
             }
             let state = self.state();
-            if is_last && state.is_some() && state == attended && state == self.synced {
+            if is_last && state.is_some() && state == last_state && state == self.synced {
                 return ExitReason::SessionEnded;
             }
-            attended = state;
-            if let Err(error) = self.attend() {
+            last_state = state;
+            if let Err(error) = self.probe_and_sync() {
                 let problem = Problem::describe(&error);
                 self.log.failure("recorder_failure", &problem, "retry");
                 self.outbox.warn(&problem.with_hint());
@@ -107,7 +104,7 @@ impl SyncWorker {
     }
 
     /// Settings are read afresh each time, so that turning uploads off, or `setup`, takes effect at once.
-    fn attend(&mut self) -> Result<()> {
+    fn probe_and_sync(&mut self) -> Result<()> {
         let env = Env::load(&self.places, self.log.clone(), &self.outbox)?;
         if env.inactive_in(&env.places.project).is_some() {
             return Ok(());
@@ -119,9 +116,9 @@ impl SyncWorker {
         self.outbox.probing(Some(Instant::now()));
         let mut syncer = Syncer::connect(&env, PROBE_DEADLINE);
         self.outbox.probing(None);
-        self.observe(&env, &syncer.server);
-        if let Err(error) = self.scribe.glance(&env, syncer.server.as_ref().ok(), &self.leaf) {
-            self.log.failure("scribe_failure", &Problem::describe(&error), "retry");
+        self.report_connection(&env, &syncer.server);
+        if let Err(error) = self.memory_worker.mark_due(&env, syncer.server.as_ref().ok(), &self.leaf) {
+            log_failure(&self.log, &error);
         }
         if syncer.server.is_err() {
             return self.revive(&env);
@@ -130,14 +127,10 @@ impl SyncWorker {
             return Ok(());
         }
         let result = self.sync(&mut syncer);
-        self.observe(&env, &syncer.server);
-        if let Ok(server) = &syncer.server {
-            self.scribe.wake(&env, server, &self.leaf);
-        }
-        if let Ok(server) = syncer.server
-            && self.catch_up_due
-            && self.catch_up.as_ref().is_none_or(JoinHandle::is_finished)
-        {
+        self.report_connection(&env, &syncer.server);
+        let Ok(server) = syncer.server else { return result };
+        self.memory_worker.wake(&env, &server, &self.leaf);
+        if self.catch_up_due && self.catch_up.as_ref().is_none_or(JoinHandle::is_finished) {
             let own = self.file.clone();
             self.catch_up = Some(thread::spawn(move || catch_up(&env, server, own.as_ref())));
             self.catch_up_due = false;
@@ -145,7 +138,7 @@ impl SyncWorker {
         result
     }
 
-    /// Brings the managed server back after a reboot or a crash. One that keeps failing is not hounded.
+    /// Starts the managed server again after a reboot or a crash, at most once in [`RETRY_LIMIT`].
     fn revive(&mut self, env: &Env) -> Result<()> {
         if self.revived.is_some_and(|since| since.elapsed() < RETRY_LIMIT) {
             return Ok(());
@@ -158,7 +151,8 @@ impl SyncWorker {
         started.map(drop)
     }
 
-    fn observe(&mut self, env: &Env, server: &Result<Server, Problem>) {
+    /// Tells Pi and the log if the connection has changed.
+    fn report_connection(&mut self, env: &Env, server: &Result<Server, Problem>) {
         let was = self.connected.replace(server.is_ok());
         let unsupported =
             server.as_ref().err().filter(|it| it.kind == UNSUPPORTED).map(|it| it.message.clone());
@@ -171,25 +165,23 @@ impl SyncWorker {
         self.log.state("client_connection", &change);
         let health = server.as_ref().ok().map(|server| server.health.clone());
         self.outbox.tell(RecorderNotice::Connection { health, unsupported });
-        // A server that was away may have come back with less.
+        // A server that was down may have lost data, so everything is synced again.
         (self.synced, self.catch_up_due) = (None, true);
         match server {
-            Ok(server) if server.health.auth_mode == "dev" && managed_server::is_in_use(env) => {
+            Ok(server) if server.health.needs_no_key() && managed_server::is_in_use(env) => {
                 self.outbox.warn(
                     "the local server needs no key, so any program or web page can read your sessions\n\
                      hint: `pi-openviking setup` closes it and keeps its data",
                 );
             }
-            Err(problem) if problem.kind != UNREACHABLE => {
-                self.outbox.warn(&problem.with_hint());
-            }
+            Err(problem) if problem.kind != UNREACHABLE => self.outbox.warn(&problem.with_hint()),
             _ if env.config.log_level != "info" => {}
             Err(problem) => self.outbox.note(&problem.message),
             Ok(server) => self.outbox.note(&format!("connected to OpenViking {}", server.health.version)),
         }
     }
 
-    /// What there is to record. Pi writes the file with the first message.
+    /// The file and leaf to record, or `None` until Pi writes the file with the first message.
     fn state(&self) -> Option<(FileStamp, Leaf)> {
         let metadata = self.file.as_ref()?.metadata().ok().filter(|metadata| metadata.len() > 0)?;
         Some((FileStamp::of(&metadata), self.leaf.clone()))
@@ -215,7 +207,7 @@ impl SyncWorker {
     }
 }
 
-/// Syncs the other sessions that are behind. What goes wrong is in their journals, for `status`.
+/// Syncs the other sessions that are behind. Their failures are saved in their journals, for `status`.
 fn catch_up(env: &Env, server: Server, own: Option<&PathBuf>) {
     let mut syncer = Syncer { env, server: Ok(server) };
     for file in SyncJournal::behind(env).iter().filter(|file| Some(*file) != own) {
