@@ -1,6 +1,6 @@
-//! Adding to the memory.
+//! Storing a fact as a memory, and adding a web page or repository as a resource.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde::Serialize;
 use shared::Problem;
 use shared::http::Url;
@@ -10,16 +10,16 @@ use crate::openviking::client::MEMORY_FIELDS;
 use crate::openviking::reindex::text_hash;
 use crate::recording::identity::sha256_hex;
 
-/// In characters. An embedding stands for one thought, and models refuse much more.
+/// The most characters of a fact. An embedding captures one idea, and models refuse much longer texts.
 const FACT_LIMIT: usize = 8000;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Remembered {
     pub uri: String,
-    /// It is a preference, which every project recalls.
+    /// The fact is a preference, which every project recalls.
     pub all_projects: bool,
-    /// A credential in it was not stored.
+    /// A credential in the fact was masked.
     pub masked: bool,
 }
 
@@ -28,8 +28,8 @@ pub struct Resource {
     pub uri: String,
 }
 
-fn invalid(message: &str, hint: &str) -> anyhow::Error {
-    Problem::new("invalidInput", message).hint(hint).into()
+fn invalid(message: &str, hint: &str) -> Problem {
+    Problem::new("invalidInput", message).hint(hint)
 }
 
 impl Memory<'_> {
@@ -37,12 +37,12 @@ impl Memory<'_> {
     pub fn remember(&self, content: &str, category: &str) -> Result<Remembered> {
         let content = content.trim();
         if content.is_empty() {
-            return Err(invalid("there is nothing to remember", "give the fact as text"));
+            bail!(invalid("there is nothing to remember", "give the fact as text"));
         } else if content.chars().count() > FACT_LIMIT {
             let message = format!("a fact may have {FACT_LIMIT} characters at most");
-            return Err(invalid(&message, "split it into facts that each stand alone"));
+            bail!(invalid(&message, "split it into facts that each stand alone"));
         } else if content.split("<!--").skip(1).any(|rest| rest.trim_start().starts_with(MEMORY_FIELDS)) {
-            return Err(invalid("the server keeps `<!-- MEMORY_FIELDS` for itself", "leave out the `<!--`"));
+            bail!(invalid("the server keeps `<!-- MEMORY_FIELDS` for itself", "leave out the `<!--`"));
         }
         let text = self.masked(content);
         let category: String = category.chars().filter(char::is_ascii_alphabetic).take(20).collect();
@@ -57,13 +57,13 @@ impl Memory<'_> {
         Ok(Remembered { uri, all_projects, masked: text != content })
     }
 
-    /// Where a fact that this session gave on `day` belongs.
+    /// The URI for a fact that was learned from this session on `day`.
     pub(crate) fn learned_uri(&self, day: &str, fact: &str) -> String {
         let day = day.parse::<jiff::civil::Date>().unwrap_or_default();
         format!("{}/{}/{day}-{}.md", self.project(), self.tag(), text_hash(fact))
     }
 
-    /// Has the server fetch a page or repository and index it for this project. The server decides
+    /// Has the server fetch a web page or repository and index it for this project. The server decides
     /// which hosts it will fetch from.
     pub fn add_resource(&self, url: &str, reason: &str, wait: bool) -> Result<Resource> {
         let url = url.trim();
@@ -71,12 +71,9 @@ impl Memory<'_> {
         let parsed = parsed
             .ok_or_else(|| invalid("a resource needs an http:// or https:// URL", "files are not taken"))?;
         if !parsed.username().is_empty() || parsed.password().is_some() || self.masked(url) != url {
-            return Err(invalid(
-                "the URL holds a credential, which the server would store",
-                "give a public URL",
-            ));
+            bail!(invalid("the URL holds a credential, which the server would store", "give a public URL"));
         }
-        // A URL has one place, so that adding it again, as after a lost answer, updates it.
+        // The URI depends only on the URL, so that adding it again, as after a lost answer, updates it.
         let name = parsed.path().rsplit('/').find(|name| !name.is_empty()).or(parsed.host_str());
         let name: String =
             name.unwrap_or_default().chars().filter(char::is_ascii_alphanumeric).take(40).collect();

@@ -1,4 +1,4 @@
-//! Telling whether two texts say the same, without keeping either.
+//! Comparing what two texts say by hashes of their words, so that neither text has to be stored.
 
 use std::collections::BTreeSet;
 use std::hash::BuildHasher;
@@ -41,7 +41,7 @@ fn hash(term: Term) -> u32 {
 impl TextFingerprint {
     pub fn of(text: &str) -> Self {
         let mut terms = analysis::terms(text);
-        // An index drops these words, and here they make a statement its opposite.
+        // The search analysis drops these words, but here they turn a statement into its opposite.
         let denies = |word: &str| ["not", "no", "never"].contains(&word) || word.ends_with("n't");
         terms.extend(text.to_lowercase().split_whitespace().any(denies).then(|| Term::label("not")));
         Self { stems: terms.into_iter().map(hash).collect(), wording: Wording::of(text) }
@@ -56,7 +56,7 @@ impl TextFingerprint {
         self.stems.is_empty()
     }
 
-    /// False for a gist that was stored as stems alone.
+    /// This is false for a fingerprint that was stored as stems alone.
     pub fn has_wording(&self) -> bool {
         !self.wording.is_empty()
     }
@@ -71,7 +71,7 @@ impl TextFingerprint {
         !self.stems.is_disjoint(&other.stems)
     }
 
-    /// Whether this is `other` in other words: most of the shorter, and much of this, is in both.
+    /// Whether this is `other` in other words: they share 70% of the shorter one's stems, and half of this one's.
     pub fn echoes(&self, other: &Self) -> bool {
         let shared = self.stems.intersection(&other.stems).count();
         shared > 0
@@ -90,8 +90,8 @@ impl TextFingerprint {
         other.len() >= 3 && other.stems.is_subset(&self.stems) && self.agrees_with(other)
     }
 
-    /// Whether raw text, whose gist is `whole`, has most stems of this and does not state something else with them.
-    pub fn is_told_in(&self, text: &str, whole: &Self) -> bool {
+    /// Whether `text`, whose fingerprint is `whole`, has most of these stems and does not contradict this.
+    pub fn is_mentioned_in(&self, text: &str, whole: &Self) -> bool {
         if !self.is_mostly_in(whole) || !self.has_wording() {
             return self.is_mostly_in(whole);
         }
@@ -99,10 +99,10 @@ impl TextFingerprint {
         let mut parts: Vec<_> =
             sentences(text).map(Self::of).filter(|part| self.is_mostly_in(part)).collect();
         parts.extend(whole.is_mostly_in(self).then(|| whole.clone()));
-        parts.is_empty() || parts.iter().any(|part| self.wording.is_upheld_by(&part.wording))
+        parts.is_empty() || parts.iter().any(|part| self.wording.is_consistent_with(&part.wording))
     }
 
-    /// Whether something that this says beyond `other` is in `source`.
+    /// Whether `source` has a stem that this has and `other` lacks.
     pub fn departs_from(&self, other: &Self, source: &Self) -> bool {
         self.stems.difference(&other.stems).any(|term| source.stems.contains(term))
     }
@@ -114,7 +114,8 @@ impl TextFingerprint {
     /// Whether the two have the same order, negations, numbers and signs. Stems alone show only a negation.
     fn agrees_with(&self, other: &Self) -> bool {
         if self.has_wording() && other.has_wording() {
-            return self.wording.is_upheld_by(&other.wording) && other.wording.is_upheld_by(&self.wording);
+            return self.wording.is_consistent_with(&other.wording)
+                && other.wording.is_consistent_with(&self.wording);
         }
         let not = hash(Term::label("not"));
         self.stems.contains(&not) == other.stems.contains(&not)
@@ -126,7 +127,7 @@ mod tests {
     use super::*;
 
     fn is_told(fact: &str, text: &str) -> bool {
-        TextFingerprint::of(fact).is_told_in(text, &TextFingerprint::of(text))
+        TextFingerprint::of(fact).is_mentioned_in(text, &TextFingerprint::of(text))
     }
 
     #[test]
@@ -214,12 +215,15 @@ mod tests {
     }
 
     #[test]
-    fn a_gist_is_read_back_and_so_are_stems_alone() {
-        let gist = TextFingerprint::of("Invoices are numbered per calendar year");
-        assert_eq!(serde_json::from_value::<TextFingerprint>(serde_json::json!(gist)).unwrap(), gist);
+    fn a_fingerprint_is_read_back_and_so_are_stems_alone() {
+        let fingerprint = TextFingerprint::of("Invoices are numbered per calendar year");
+        assert_eq!(
+            serde_json::from_value::<TextFingerprint>(serde_json::json!(fingerprint)).unwrap(),
+            fingerprint
+        );
         let stems: TextFingerprint =
             serde_json::from_str("[1419272597,1698523665,2072185409,2878721794,4047857783]").unwrap();
-        assert!(gist.restates(&stems) && !gist.repeats(&stems));
+        assert!(fingerprint.restates(&stems) && !fingerprint.repeats(&stems));
         assert!(!TextFingerprint::of("Invoices are not numbered per calendar year").includes(&stems));
     }
 }

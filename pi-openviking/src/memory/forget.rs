@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde::Serialize;
+use shared::files::{self, WriteMode};
 use shared::lock::Lock;
 use shared::{Problem, links};
 
@@ -31,7 +32,8 @@ pub struct ForgetReport {
     pub candidates: Vec<ServerHit>,
 }
 
-/// What the user had a project forget. The sessions that said it still exist, so it could come back.
+/// Fingerprints of what the user had a project forget. The sessions that said it still exist, so without this
+/// list it could be learned or recalled again.
 pub struct ForgottenList(Vec<TextFingerprint>);
 
 impl ForgottenList {
@@ -39,17 +41,17 @@ impl ForgottenList {
         env.home.forgotten().join(format!("{key}.json"))
     }
 
-    /// With the preferences that were forgotten for all projects.
+    /// The repository's list, with the preferences that were forgotten for all projects.
     pub fn load(env: &Env, repository: &Repository) -> Result<Self> {
-        let mut gists = Vec::new();
+        let mut entries = Vec::new();
         for key in repository.keys().chain(["preferences"]) {
-            gists.extend(Self::read(&Self::path(env, key))?);
+            entries.extend(Self::read(&Self::path(env, key))?);
         }
-        // Only the entries without a wording date from when the folder shared that repository's list.
+        // An old release took this folder for that repository. It wrote only entries without a wording.
         for key in repository.mistaken_for.iter().flat_map(|it| it.keys()) {
-            gists.extend(Self::read(&Self::path(env, key))?.into_iter().filter(|gist| !gist.has_wording()));
+            entries.extend(Self::read(&Self::path(env, key))?.into_iter().filter(|it| !it.has_wording()));
         }
-        Ok(Self(gists))
+        Ok(Self(entries))
     }
 
     /// A broken link is an error, since an empty list would let through what was forgotten.
@@ -59,64 +61,58 @@ impl ForgottenList {
 
     /// Whether a learned memory is a copy of something that was forgotten, and so is left out of searches.
     pub fn hides(&self, text: &str) -> bool {
-        self.any(text, |gist, gone| if gone.has_wording() { gist.repeats(gone) } else { retells(gist, gone) })
+        self.any(text, |it, gone| if gone.has_wording() { it.repeats(gone) } else { says_again(it, gone) })
     }
 
     /// Whether a new fact would bring back something that was forgotten, perhaps in other words.
-    pub fn bars(&self, text: &str) -> bool {
-        self.any(text, retells)
+    pub fn blocks(&self, text: &str) -> bool {
+        self.any(text, says_again)
     }
 
-    /// Whether raw text tells of something that was forgotten. A memory seldom has the very words of its source.
-    pub fn is_told_in(&self, text: &str) -> bool {
-        self.any(text, |gist, gone| gone.is_told_in(text, gist))
+    /// Whether raw session text mentions something that was forgotten, which it seldom does word for word.
+    pub fn is_mentioned_in(&self, text: &str) -> bool {
+        self.any(text, |whole, gone| gone.is_mentioned_in(text, whole))
     }
 
     fn any(&self, text: &str, matches: impl Fn(&TextFingerprint, &TextFingerprint) -> bool) -> bool {
         !self.0.is_empty() && {
-            let gist = TextFingerprint::of(text);
-            self.0.iter().any(|gone| matches(&gist, gone))
+            let fingerprint = TextFingerprint::of(text);
+            self.0.iter().any(|gone| matches(&fingerprint, gone))
         }
     }
 
     /// Keeps an entry of a past session from being recalled or given to a model's search.
     pub fn add_past(env: &Env, text: String) -> Result<()> {
-        let (key, said) =
-            (Repository::at(&env.home, &env.places.project).key, SearchableText::new(TextRole::Note, text));
-        said.passages().try_for_each(|passage| Self::add(env, &key, TextFingerprint::of(passage)))
+        let key = Repository::at(&env.home, &env.places.project).key;
+        let entry = SearchableText::new(TextRole::Note, text);
+        entry.passages().try_for_each(|passage| Self::add(env, &key, TextFingerprint::of(passage)))
     }
 
-    fn add(env: &Env, key: &str, gist: TextFingerprint) -> Result<()> {
+    fn add(env: &Env, key: &str, fingerprint: TextFingerprint) -> Result<()> {
         let path = Self::path(env, key);
         path.parent().map(Home::make_private).transpose()?;
         let _lock = Lock::acquire(&path.with_extension("lock"), Duration::from_secs(10))?;
-        let mut gists = Self::read(&path)?;
-        if gists.is_empty() && path.metadata().is_ok_and(|file| file.len() > 8) {
+        let mut entries = Self::read(&path)?;
+        if entries.is_empty() && path.metadata().is_ok_and(|file| file.len() > 8) {
             let problem = Problem::new("damaged", format!("{} cannot be read", path.display()));
-            return Err(problem
-                .hint("restore it, or delete it and let what it barred be learned again")
-                .into());
-        } else if gists.contains(&gist) {
+            bail!(problem.hint("restore it, or delete it and let what it barred be learned again"));
+        } else if entries.contains(&fingerprint) {
             return Ok(());
         }
-        gists.push(gist);
-        shared::files::write_through_link(
-            &path,
-            &serde_json::to_vec(&gists)?,
-            shared::files::WriteMode::Secret,
-        )
+        entries.push(fingerprint);
+        files::write_through_link(&path, &serde_json::to_vec(&entries)?, WriteMode::Secret)
     }
 }
 
 /// `text` without what two people would type differently: blanks, the first capital and the full stop.
-fn sentence(text: &str) -> String {
+fn normalised(text: &str) -> String {
     let words = text.trim().trim_end_matches(['.', '。']).split_whitespace().collect::<Vec<_>>().join(" ");
     let (first, rest) = words.split_at(words.ceil_char_boundary(1));
     first.to_lowercase() + rest
 }
 
-fn retells(gist: &TextFingerprint, gone: &TextFingerprint) -> bool {
-    gist.repeats(gone) || gist.restates(gone) || gist.includes(gone)
+fn says_again(text: &TextFingerprint, gone: &TextFingerprint) -> bool {
+    text.repeats(gone) || text.restates(gone) || text.includes(gone)
 }
 
 impl Memory<'_> {
@@ -126,23 +122,23 @@ impl Memory<'_> {
         if access < Permission::Forget {
             return Err(refused(&uri, "is not this project's to forget").into());
         }
-        let node = found(store.stat(&uri)?, &uri)?;
+        let file = found(store.stat(&uri)?, &uri)?;
         if is_within(&uri, &format!("{}/resources/projects", self.root)) {
-            store.delete(&uri, node.is_dir)?;
+            store.delete(&uri, file.is_dir)?;
             return Ok(ForgetReport { forgotten: vec![uri], ..ForgetReport::default() });
-        } else if node.is_dir {
+        } else if file.is_dir {
             return Err(refused(&uri, "is a folder, and memories are forgotten one at a time").into());
         }
         let text = found(store.read(&uri, DetailLevel::Full)?, &uri)?;
-        let gist = TextFingerprint::of(&text);
+        let fingerprint = TextFingerprint::of(&text);
         let key = if is_within(&uri, &self.preferences()) { "preferences" } else { &self.repository.key };
-        // The memory itself goes last, so that the same command finishes one that was cut short.
-        ForgottenList::add(self.env, key, gist.clone())?;
+        // The memory itself is deleted last, so that an interrupted command can be run again.
+        ForgottenList::add(self.env, key, fingerprint.clone())?;
         store.delete(&uri, false)?;
         // The memory is gone whether or not the search for similar ones works.
         let near = self.store.search(&self.query(&text), &self.targets(false), MOST_CANDIDATES, SIMILAR);
         let mut candidates = near.unwrap_or_default();
-        candidates.retain(|hit| hit.uri != uri && retells(&TextFingerprint::of(&hit.text), &gist));
+        candidates.retain(|hit| hit.uri != uri && says_again(&TextFingerprint::of(&hit.text), &fingerprint));
         for hit in &mut candidates {
             hit.text = self.masked(&hit.text);
         }
@@ -153,9 +149,10 @@ impl Memory<'_> {
     /// for a statement and its opposite.
     pub fn forget_matching(&self, query: &str) -> Result<ForgetReport> {
         let mut candidates = self.search(query, None, COMPARED)?;
-        candidates.retain(|hit| self.locate(&hit.uri).is_ok_and(|place| place.access == Permission::Forget));
+        candidates
+            .retain(|hit| self.locate(&hit.uri).is_ok_and(|checked| checked.access == Permission::Forget));
         let query = self.masked(query);
-        let named = candidates.iter().filter(|hit| sentence(&hit.text) == sentence(&query));
+        let named = candidates.iter().filter(|hit| normalised(&hit.text) == normalised(&query));
         let mut done = ForgetReport::default();
         for hit in named {
             let ForgetReport { forgotten, candidates } = self.forget(&hit.uri)?;

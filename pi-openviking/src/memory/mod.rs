@@ -1,7 +1,7 @@
 //! Memories: short texts on the server, each a file, found by meaning.
 //!
-//! They belong to the user, not to a session as events do, and lie in a folder for each repository. The
-//! folder is what keeps projects apart: a search names the folders that it may look in.
+//! They belong to the user, not to a session as events do, and each repository has a folder of them. Projects
+//! are kept apart by naming, in each search, the folders that it may look in.
 
 mod add;
 mod fingerprint;
@@ -28,12 +28,12 @@ use crate::config::repository::Repository;
 use crate::config::state::session_tag;
 use crate::mask::EnvWords;
 pub use crate::openviking::client::DetailLevel;
-use crate::openviking::client::{SHARED_RESOURCES, Server, ServerHit};
+use crate::openviking::client::{SHARED_RESOURCES, Server, ServerHit, file_name};
 use crate::session::transcript::without_middle;
 
 /// Embedding models read little more than this many bytes, and some refuse the rest.
 const QUERY_LIMIT: usize = 1500;
-/// Where the server's own extraction puts memories, as it did for the original. They name no project.
+/// The folders where the server's own extraction put memories for the original. They belong to no project.
 const EXTRACTED: [&str; 8] =
     ["entities", "events", "cases", "patterns", "experiences", "trajectories", "tools", "skills"];
 
@@ -42,7 +42,7 @@ pub struct Memory<'e> {
     pub env: &'e Env,
     pub store: MemoryStore<'e>,
     pub repository: Repository,
-    /// `viking://user/NAME`.
+    /// The user's top folder, `viking://user/NAME`.
     pub root: String,
     pub session_id: Option<String>,
     env_words: EnvWords,
@@ -70,7 +70,7 @@ impl<'e> Memory<'e> {
         let store = MemoryStore::open(env, server, &user, peer.as_deref(), session_id)?;
         let (repository, root) = (Repository::at(&env.home, folder), format!("viking://user/{user}"));
         let mut env_words = EnvWords::of_folder(Some(folder));
-        // A prompt or a model's call may repeat what its session read. Pi writes the file with the first reply.
+        // A prompt may repeat a secret that its session read. The file is missing until Pi's first reply.
         if let Some(session) = session_file.and_then(|file| env.open_session(file).ok()) {
             env_words.add(crate::session::masking::env_words(&session)?);
         }
@@ -97,7 +97,7 @@ impl<'e> Memory<'e> {
         format!("{}/memories/preferences", self.root)
     }
 
-    /// In the URI of every memory that comes from this session.
+    /// The tag in the URI of every memory that comes from this session.
     pub fn tag(&self) -> String {
         self.session_id.as_deref().map_or("shell".into(), session_tag)
     }
@@ -107,7 +107,7 @@ impl<'e> Memory<'e> {
         self.env.config.session_scoped_memory.is_some()
     }
 
-    /// Where a search looks. `widely` adds what belongs to no project.
+    /// The folders that a search looks in. `widely` adds those that belong to no project.
     pub fn targets(&self, widely: bool) -> Vec<String> {
         let folders =
             |key| ["memories", "resources"].map(|kind| format!("{}/{kind}/projects/{key}", self.root));
@@ -116,14 +116,13 @@ impl<'e> Memory<'e> {
         if widely {
             targets.extend(EXTRACTED.map(|kind| format!("{}/memories/{kind}", self.root)));
             targets.extend(["skills", "peers"].map(|folder| format!("{}/{folder}", self.root)));
-            targets.extend(
-                (self.env.config.session_scoped_memory != Some(true)).then(|| SHARED_RESOURCES.into()),
-            );
+            let is_isolated = self.env.config.session_scoped_memory == Some(true);
+            targets.extend((!is_isolated).then(|| SHARED_RESOURCES.into()));
         }
         targets
     }
 
-    /// `text` without credentials, those of the project's and the session's `.env` files among them.
+    /// Masks the credentials in `text`, including values from the project's and the session's `.env` files.
     pub fn masked(&self, text: &str) -> String {
         self.env_words.hide(text)
     }
@@ -137,7 +136,7 @@ impl<'e> Memory<'e> {
         without_middle(self.masked(text).trim(), QUERY_LIMIT)
     }
 
-    /// One search. Query and answers are masked, and what the user had forgotten is left out.
+    /// Searches `targets`. The query and the hits are masked, and what the user had forgotten is left out.
     pub fn find(
         &self,
         store: &MemoryStore,
@@ -145,27 +144,24 @@ impl<'e> Memory<'e> {
         targets: &[String],
         limit: usize,
     ) -> Result<Vec<ServerHit>> {
-        let mut hits =
-            store.search(&self.query(query), targets, limit, self.env.config.recall.score_threshold)?;
-        // The server keeps a file's summary in the index, so a new index may have none.
-        for hit in hits.iter_mut().filter(|hit| hit.text.trim().is_empty() && hit.uri.contains("/resources/"))
-        {
-            let chars = self.env.config.recall.max_content_chars as usize;
-            hit.text = shared::text::one_line(&self.text(store, &hit.uri)?.unwrap_or_default(), chars);
-        }
+        let (settings, mut hits) = (self.env.config.recall, Vec::new());
+        let found = store.search(&self.query(query), targets, limit, settings.score_threshold)?;
         let forgotten = ForgottenList::load(self.env, &self.repository)?;
-        hits.retain(|hit| {
-            !hit.text.trim().is_empty() && (!is_learned(&hit.uri) || !forgotten.hides(&hit.text))
-        });
-        for hit in &mut hits {
-            hit.text = self.masked(&hit.text);
+        for mut hit in found {
+            // The server keeps a file's summary only in the index, so a rebuilt index may have none.
+            if hit.text.trim().is_empty() && hit.uri.contains("/resources/") {
+                let text = self.text(store, &hit.uri)?.unwrap_or_default();
+                hit.text = shared::text::one_line(&text, settings.max_content_chars as usize);
+            }
+            if !hit.text.trim().is_empty() && (!is_learned(&hit.uri) || !forgotten.hides(&hit.text)) {
+                hits.push(ServerHit { text: self.masked(&hit.text), ..hit });
+            }
         }
         Ok(hits)
     }
 }
 
-/// Whether a memory was drawn from a session unasked. Its name then starts with the day.
+/// Whether a memory was learned from a session rather than stored on request. Its name then starts with a date.
 pub fn is_learned(uri: &str) -> bool {
-    let name = uri.rsplit('/').next().unwrap_or_default();
-    uri.contains("/memories/projects/") && name.starts_with(|c: char| c.is_ascii_digit())
+    uri.contains("/memories/projects/") && file_name(uri).starts_with(|c: char| c.is_ascii_digit())
 }

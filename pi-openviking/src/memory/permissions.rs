@@ -1,4 +1,4 @@
-//! What a URI may be used for. Anything that is not known to be open is closed.
+//! Which URIs a project may list, read or forget. Whatever is not allowed here is refused.
 
 use anyhow::Result;
 use shared::Problem;
@@ -9,11 +9,12 @@ use crate::config::repository::Repository;
 use crate::openviking::client::is_within;
 use crate::session::{SessionHeader, discovery};
 
+/// `viking://user/memories` and the like are short for that folder of the current user.
 const SHORT_FORMS: [&str; 6] = ["memories", "resources", "skills", "peers", "privacy", "sessions"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Permission {
-    /// A folder above several projects. Its summary would tell of them all.
+    /// For a folder above several projects, whose summary would reveal them all.
     List,
     Read,
     Forget,
@@ -55,22 +56,21 @@ impl Memory<'_> {
             _ => format!("viking://{}", segments.join("/")),
         };
         let isolated = self.env.config.session_scoped_memory == Some(true);
+        let refuse = |why| refused(&uri, why);
         let own = |access| CheckedUri { uri: uri.clone(), access, store: self.store.clone() };
         match segments[..] {
-            _ if is_within(&uri, &self.root) => {
-                Ok(own(self.access(&uri).map_err(|why| refused(&uri, why))?))
-            }
+            _ if is_within(&uri, &self.root) => Ok(own(self.access(&uri).map_err(refuse)?)),
             ["resources", ..] if !isolated && !uri.contains("/.") => Ok(own(Permission::Read)),
             ["user", user, "memories" | "peers", ..] if !isolated && !uri.contains("/.") => {
-                let access = self.access_to_session_user(user).map_err(|why| refused(&uri, why))?;
+                let access = self.access_to_session_user(user).map_err(refuse)?;
                 let access = if uri.to_lowercase().contains("/projects") { Permission::List } else { access };
                 Ok(CheckedUri { store: self.store.of_user(user)?, ..own(access) })
             }
-            _ => Err(refused(&uri, "is outside this memory").into()),
+            _ => Err(refuse("is outside this memory").into()),
         }
     }
 
-    /// For a URI within the root. The error completes a sentence about it.
+    /// The permission for a URI within the root. The error completes a sentence that starts with the URI.
     pub(super) fn access(&self, uri: &str) -> Result<Permission, &'static str> {
         // Some file systems ignore case.
         let path = uri[self.root.len()..].to_lowercase();
@@ -100,9 +100,7 @@ impl Memory<'_> {
         }
         let files = discovery::all(&self.env.places, &Silent).into_iter();
         let mut named = files.filter(|file| file.to_string_lossy().contains(session_id));
-        match named
-            .find_map(|file| SessionHeader::read(&file).ok().filter(|header| header.id == session_id)?.cwd)
-        {
+        match named.find_map(|file| SessionHeader::read(&file).ok().filter(|it| it.id == session_id)?.cwd) {
             Some(folder) if self.repository.includes(&Repository::of_session(&self.env.home, &folder)) => {
                 Ok(Permission::Forget)
             }

@@ -1,4 +1,4 @@
-//! Searching, reading and listing. All that comes back is masked.
+//! Searching, reading and browsing memories. Every text that comes back is masked.
 
 use anyhow::Result;
 use shared::Problem;
@@ -19,11 +19,8 @@ impl Memory<'_> {
     /// The best matches within `scope`, or else in all that this project can reach.
     pub fn search(&self, query: &str, scope: Option<&str>, limit: usize) -> Result<Vec<ServerHit>> {
         let CheckedUri { uri, access, store } = self.locate(scope.unwrap_or("viking://"))?;
-        let mut targets = if uri == self.root || access == Permission::List {
-            self.targets(true)
-        } else {
-            vec![uri.clone()]
-        };
+        // In the root, or another folder above several projects, only this project's folders are searched.
+        let mut targets = if access == Permission::List { self.targets(true) } else { vec![uri.clone()] };
         targets.retain(|target| uri == self.root || is_within(target, &uri));
         if targets.is_empty() {
             return Err(refused(&uri, "holds nothing of this project").into());
@@ -38,20 +35,21 @@ impl Memory<'_> {
     }
 
     /// The folder of the session's own user, if the original began the session and put memories there.
-    /// We put none there, so one that is empty is looked at only once.
+    /// We never add any, so a marker file saves asking again about an empty one.
     fn left_by_original(&self) -> Option<(MemoryStore<'_>, String)> {
         let id = self.session_id.as_deref().filter(|_| self.env.config.session_scoped_memory.is_none())?;
-        let note = Some(session_dir(self.env, id).join("no-own-memories")).filter(|note| !note.exists())?;
+        let marker =
+            Some(session_dir(self.env, id).join("no-own-memories")).filter(|marker| !marker.exists())?;
         let user = self.env.storage_user(id)?;
         let (store, folder) = (self.store.of_user(&user).ok()?, format!("viking://user/{user}/memories"));
         if !store.has_files(&folder).ok()? {
-            let _ = Home::write_state(&note, b"");
+            let _ = Home::write_state(&marker, b"");
             return None;
         }
         Some((store, folder))
     }
 
-    /// The URI in full, and its text. A file has one level, since the server only summarises folders.
+    /// The full URI and its text. A file has only one level, since the server only summarises folders.
     pub fn read(&self, uri: &str, level: DetailLevel) -> Result<(String, String)> {
         let CheckedUri { uri, access, store } = self.locate(uri)?;
         if access == Permission::List {
@@ -73,14 +71,14 @@ impl Memory<'_> {
         Ok((uri, self.masked(&text)))
     }
 
-    /// What a folder holds. With none, it is the folders that this project uses.
+    /// Lists a folder, or without one the folders that this project uses.
     pub fn list(&self, folder: Option<&str>) -> Result<Vec<RemoteFile>> {
         let Some(folder) = folder else {
             let folders = [self.project(), self.resources(), self.preferences(), self.root.clone()];
             return Ok(folders.map(|uri| RemoteFile { uri, is_dir: true, ..RemoteFile::default() }).into());
         };
         let CheckedUri { uri, store, .. } = self.locate(folder)?;
-        // These are made with their first file.
+        // The project's own folders are created with their first file, and are shown as empty until then.
         let is_ours = self.targets(false).iter().any(|target| is_within(target, &uri));
         let mut files = found(store.list(&uri, false)?.or_else(|| is_ours.then(Vec::new)), &uri)?;
         files.retain(|file| {

@@ -17,7 +17,7 @@ const NEGATIONS: &[&str] = &[
     "not", "no", "never", "cannot", "nor", "neither", "none", "nothing", "without", "instead", "rather", "except",
     "unless", "avoid", "stop", "stopped", "不", "没", "无", "非", "别", "勿", "未", "禁", "否", "免", "停",
 ];
-/// Numbers in words, and the small words that have an opposite.
+/// Numbers written as words, and the small words that have an opposite.
 #[rustfmt::skip]
 const EXACT_WORDS: &[&str] = &[
     "zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve",
@@ -33,7 +33,7 @@ struct WordHash(u32);
 impl WordHash {
     const PLAIN: u32 = 0;
     const NEGATION: u32 = 1;
-    /// A number, a word with a sign such as `C++`, or one of [`EXACT_WORDS`]. No rewording changes it.
+    /// The kind of a number, a word with a sign such as `C++`, or one of [`EXACT_WORDS`]. No rewording changes it.
     const EXACT: u32 = 2;
 
     fn of(word: &str) -> Self {
@@ -78,7 +78,7 @@ impl Wording {
 
     /// Whether `other` has as many negations as this, each of its numbers and signs, and the words that the
     /// two share in the same order.
-    pub fn is_upheld_by(&self, other: &Self) -> bool {
+    pub fn is_consistent_with(&self, other: &Self) -> bool {
         let (ours, theirs) = (self.0.concat(), other.0.concat());
         let negations =
             |words: &[WordHash]| words.iter().filter(|word| word.kind() == WordHash::NEGATION).count();

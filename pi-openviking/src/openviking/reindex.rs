@@ -1,5 +1,5 @@
-//! Making stored memories findable again. The server embeds a text once, when it is written, so one that
-//! was stored without a working model, or under another, is otherwise never found.
+//! Embedding stored memories again. The server embeds a text once, when it is written, so one that was stored
+//! while the model was down, or with another model, would otherwise never be found.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -20,29 +20,29 @@ use crate::recording::identity::sha256_hex;
 use crate::recording::sync::SyncJournal;
 
 const MEMORIES: &str = "memories";
-/// All that a search looks in, below a user's root. The raw record is not among them: it is not masked.
+/// The folders that a search looks in, below a user's root. The raw record is left out, as it is not masked.
 const SEARCHED: [&str; 4] = [MEMORIES, "resources/projects", "peers", "skills"];
-/// The folder of state that names each memory whose indexing nobody waited for.
-const NOTES: &str = "unconfirmed";
-/// Of a session with more memories than this, some are indexed twice.
-const MOST_SEEN: usize = 1000;
-/// Memories in one request. The server embeds ten at each turn of its queue, and waits between batches.
+/// The state folder with a marker file for each memory whose indexing nobody waited for.
+const UNCONFIRMED: &str = "unconfirmed";
+/// The limit of the search that confirms a session's memories. Any beyond it are just indexed again.
+const CONFIRM_LIMIT: usize = 1000;
+/// The most memories in one request. The server embeds ten at each turn of its queue, and waits between batches.
 const BATCH: usize = 100;
-/// The seconds to wait before each new try while a rate limit lets nothing through. They outlast a limit
-/// for each minute, and not one for each day.
+/// The seconds to wait before each retry while a rate limit lets nothing through. Together they outlast a
+/// per-minute limit, but not a daily one.
 const PAUSES: &[u64] = &[5, 15, 45, 60, 60];
 /// If the provider asks for a longer pause, the rest is left for the next run.
 const LONGEST_PAUSE: Duration = Duration::from_mins(5);
 
 #[derive(Debug, Default, Serialize)]
 pub struct Reindexed {
-    /// The files that were given to the embedding model.
+    /// How many files were given to the embedding model.
     pub files: usize,
-    /// Those of them, and of their folders' summaries, that it did not take.
+    /// How many files and folder summaries could not be embedded.
     pub failed: u64,
 }
 
-/// What has been indexed so far. It is saved, so that a quota smaller than the store is no obstacle.
+/// What has been indexed so far. It is saved, so that a run that uses up the quota can be continued.
 #[derive(Default, Serialize, Deserialize)]
 struct ReindexProgress {
     /// A hash of the server and, as far as it is known, its embedding model.
@@ -56,11 +56,11 @@ struct ReindexProgress {
 
 struct Reindexer<'a> {
     env: &'a Env,
-    /// Empty in the background, where nothing may wait.
+    /// The pauses before retries. There are none in the background, where nothing may wait.
     pauses: &'a [u64],
     observer: &'a dyn Observer,
     progress: ReindexProgress,
-    /// Where `progress` is saved, if it is.
+    /// Where `progress` is saved, unless this is only a check of new memories.
     file: Option<PathBuf>,
 }
 
@@ -77,7 +77,7 @@ fn folders(env: &Env, own: &str) -> Vec<(String, String)> {
     let mut folders: Vec<_> = SEARCHED.map(|folder| below(own, folder)).into();
     let theirs = if env.config.session_scoped_memory == Some(true) { &SEARCHED[..] } else { &[MEMORIES] };
     folders.extend(others.iter().flat_map(|user| theirs.iter().map(|folder| below(user, folder))));
-    // The original's resources are there. On another's server, so are everyone's.
+    // The original stored resources there. On a server that we do not manage, so may other people.
     folders.extend(managed_server::is_in_use(env).then(|| (own.into(), SHARED_RESOURCES.into())));
     folders
 }
@@ -110,14 +110,14 @@ impl<'a> Reindexer<'a> {
                 continue;
             }
             if count == 0 {
-                // Without a model, every file would be tried before that came out.
+                // Otherwise a missing model would only show after every file had been tried.
                 client.check_embedding(&uri)?;
             }
             count += files.len();
             if uri.ends_with(MEMORIES) {
                 self.index_memories(&client, &files)?;
             } else {
-                // A user may reindex only their own folders.
+                // Only an administrator may reindex a folder that is not the user's own.
                 self.index_folder(
                     &if uri == SHARED_RESOURCES { client.into_admin()? } else { client },
                     &uri,
@@ -125,11 +125,11 @@ impl<'a> Reindexer<'a> {
             }
         }
         self.file.as_deref().map(managed_server::remove).transpose()?;
-        managed_server::note_index_filled(self.env)?;
+        managed_server::mark_index_filled(self.env)?;
         Ok(Reindexed { files: count, failed: self.progress.failed })
     }
 
-    /// Ours are written again, because the server's own reindexing embeds a memory together with its
+    /// Our own memories are written again, because the server's own reindexing embeds a memory together with its
     /// metadata, and a short one then scores a fifth lower.
     fn index_memories(&mut self, client: &Client, uris: &[String]) -> Result<()> {
         let uris: Vec<_> = uris.iter().filter(|uri| !self.progress.memories.contains(*uri)).collect();
@@ -143,7 +143,7 @@ impl<'a> Reindexer<'a> {
                 let folder = uri.split('/').take(6).collect::<Vec<_>>().join("/");
                 ours.entry(folder).or_default().push(memory);
             } else {
-                // A request for each file takes the server time in proportion to the file's folder.
+                // Other memories are reindexed by folder, because a request for one file costs as much as its folder.
                 others.insert(uri.rsplit_once('/').unwrap_or_default().0);
             }
         }
@@ -151,13 +151,13 @@ impl<'a> Reindexer<'a> {
         let (mut done, total) = (0, ours.values().map(Vec::len).sum::<usize>());
         for (folder, memories) in &ours {
             for batch in memories.chunks(BATCH) {
-                outlast_rate_limit(self.pauses, self.observer, || {
+                retry_rate_limited(self.pauses, self.observer, || {
                     let mut due = batch.to_vec();
                     due.retain(|memory| !self.progress.memories.contains(memory.uri));
-                    let refused = client.rewrite_memories(folder, &due)?;
-                    due.retain(|memory| !refused.limited.contains(memory.uri));
+                    let failures = client.rewrite_memories(folder, &due)?;
+                    due.retain(|memory| !failures.limited.contains(memory.uri));
                     self.progress.memories.extend(due.iter().map(|memory| memory.uri.to_owned()));
-                    self.save(refused, !due.is_empty())
+                    self.save(failures, !due.is_empty())
                 })?;
                 done += batch.len();
                 self.observer.progress("Indexing memories", done as u64, total as u64);
@@ -167,82 +167,77 @@ impl<'a> Reindexer<'a> {
     }
 
     fn index_folder(&mut self, client: &Client, folder: &str) -> Result<()> {
-        outlast_rate_limit(self.pauses, self.observer, || {
-            // A file may have been deleted since an earlier run noted it.
-            let again = |uri: &String| {
-                if client.exists(uri)? {
-                    client.reindex(uri, false)
-                } else {
-                    Ok(EmbeddingFailures::default())
-                }
-            };
+        retry_rate_limited(self.pauses, self.observer, || {
+            // A file may have been deleted since an earlier run saved its URI.
+            let again = |uri: &String| client.exists(uri)?.then(|| client.reindex(uri, false)).transpose();
             let due = self.progress.folders.get(folder);
-            let refused = match due {
-                Some(uris) => uris.iter().map(again).sum::<Result<EmbeddingFailures>>()?,
+            let failures: EmbeddingFailures = match due {
+                Some(uris) => uris.iter().filter_map(|uri| again(uri).transpose()).sum::<Result<_>>()?,
                 None => client.reindex(folder, true)?,
             };
-            let has_moved = due.is_none_or(|uris| refused.limited.len() < uris.len());
-            self.progress.folders.insert(folder.into(), refused.limited.clone());
-            self.save(refused, has_moved)
+            let has_advanced = due.is_none_or(|uris| failures.limited.len() < uris.len());
+            self.progress.folders.insert(folder.into(), failures.limited.clone());
+            self.save(failures, has_advanced)
         })
     }
 
-    /// Notes what came of one try, and hands it back.
-    fn save(&mut self, refused: EmbeddingFailures, has_moved: bool) -> Result<EmbeddingFailures> {
-        self.progress.failed += refused.failed;
-        if has_moved {
-            // The pauses of the background work grow only while nothing gets through.
+    /// Saves the progress after one request, and passes its failures on.
+    fn save(&mut self, failures: EmbeddingFailures, has_advanced: bool) -> Result<EmbeddingFailures> {
+        self.progress.failed += failures.failed;
+        if has_advanced {
+            // The background retries back off only while nothing gets through.
             RetryFile::of_indexing(self.env).clear();
             if let Some(file) = &self.file {
                 Home::write_state(file, &serde_json::to_vec(&self.progress)?)?;
             }
         }
-        Ok(refused)
+        Ok(failures)
     }
 }
 
 /// Repeats `send_rest` until nothing meets the rate limit, for as long as some of it gets through.
-fn outlast_rate_limit(
+fn retry_rate_limited(
     pauses: &[u64],
     observer: &dyn Observer,
     mut send_rest: impl FnMut() -> Result<EmbeddingFailures>,
 ) -> Result<()> {
-    let (mut left, mut fruitless) = (usize::MAX, 0);
+    let (mut left, mut stalled) = (usize::MAX, 0);
     loop {
-        let refused = send_rest()?;
-        if refused.limited.is_empty() {
+        let failures = send_rest()?;
+        if failures.limited.is_empty() {
             return Ok(());
         }
-        fruitless = if refused.limited.len() < left { 0 } else { fruitless + 1 };
-        left = refused.limited.len();
-        let pause = pause_after(&refused, pauses.get(fruitless));
-        let pause = pause.ok_or_else(|| client::rate_limited(refused.exhausted.as_deref()))?;
-        observer.note(&format!(
-            "The embedding model is at its rate limit; trying again in {} s",
-            pause.as_secs()
-        ));
+        stalled = if failures.limited.len() < left { 0 } else { stalled + 1 };
+        left = failures.limited.len();
+        let pause = pause_after(&failures, pauses.get(stalled));
+        let pause = pause.ok_or_else(|| client::rate_limited(failures.exhausted.as_deref()))?;
+        let seconds = pause.as_secs();
+        observer.note(&format!("The embedding model is at its rate limit; trying again in {seconds} s"));
         std::thread::sleep(pause);
     }
 }
 
 /// Our own pause of `seconds`, or a longer one that the provider asks for. `None` if waiting is of no use.
-fn pause_after(refused: &EmbeddingFailures, seconds: Option<&u64>) -> Option<Duration> {
-    let pause = Duration::from_secs(*seconds?).max(refused.wait.unwrap_or_default());
-    (refused.exhausted.is_none() && pause <= LONGEST_PAUSE).then_some(pause)
+fn pause_after(failures: &EmbeddingFailures, seconds: Option<&u64>) -> Option<Duration> {
+    let pause = Duration::from_secs(*seconds?).max(failures.wait.unwrap_or_default());
+    (failures.exhausted.is_none() && pause <= LONGEST_PAUSE).then_some(pause)
 }
 
-fn notes(env: &Env) -> impl Iterator<Item = std::fs::DirEntry> {
-    state_dir(env).join(NOTES).read_dir().into_iter().flatten().flatten()
+fn markers(env: &Env) -> impl Iterator<Item = std::fs::DirEntry> {
+    state_dir(env).join(UNCONFIRMED).read_dir().into_iter().flatten().flatten()
 }
 
 /// How many memories were stored without waiting and have not been seen in the index yet.
 pub fn unconfirmed(env: &Env) -> usize {
-    notes(env).count()
+    markers(env).count()
 }
 
 /// Call this before storing a memory without waiting for its embedding, so that [`confirm`] checks on it.
 pub(crate) fn mark_unconfirmed(env: &Env, uri: &str) -> Result<()> {
-    Home::write_state(&state_dir(env).join(NOTES).join(&sha256_hex(uri)[..32]), &serde_json::to_vec(uri)?)
+    Home::write_state(
+        &state_dir(env).join(UNCONFIRMED).join(&sha256_hex(uri)[..32]),
+        &serde_json::to_vec(uri)?,
+    )
 }
 
 /// The hash that ends the name of each memory that we store, and so tells it from another program's.
@@ -258,31 +253,26 @@ pub fn confirm(env: &Env, server: &Server, age: Duration) -> Result<()> {
         Reindexer::resume(env, &[], &Silent).index_all(server)?;
     }
     let mut folders: BTreeMap<String, Vec<(String, PathBuf)>> = BTreeMap::new();
-    for note in notes(env).map(|note| note.path()).filter(|note| is_older(note, age)) {
-        let uri: String = read_state(&note).unwrap_or_default();
-        folders.entry(uri.rsplit_once('/').unwrap_or_default().0.into()).or_default().push((uri, note));
+    for marker in markers(env).map(|marker| marker.path()).filter(|marker| is_older(marker, age)) {
+        let uri: String = read_state(&marker).unwrap_or_default();
+        folders.entry(uri.rsplit_once('/').unwrap_or_default().0.into()).or_default().push((uri, marker));
     }
-    for (folder, notes) in folders {
+    for (folder, markers) in folders {
         if let Some(user) = folder.split('/').nth(3) {
             let client = server.as_user(user)?.with_peer(None)?;
-            let found = client.search("memory", &[folder], MOST_SEEN, -1.0)?;
-            let uris = notes.iter().map(|(uri, _)| uri.clone());
+            let found = client.search("memory", &[folder], CONFIRM_LIMIT, -1.0)?;
+            let uris = markers.iter().map(|(uri, _)| uri.clone());
             let missing: Vec<_> = uris.filter(|uri| found.iter().all(|hit| hit.uri != *uri)).collect();
-            let mut indexer = Reindexer {
-                env,
-                pauses: &[],
-                observer: &Silent,
-                progress: ReindexProgress::default(),
-                file: None,
-            };
+            let progress = ReindexProgress::default();
+            let mut indexer = Reindexer { env, pauses: &[], observer: &Silent, progress, file: None };
             indexer.index_memories(&client, &missing)?;
             if indexer.progress.failed > 0 {
                 return Ok(());
             }
         }
-        for (_, note) in notes {
-            // Another Pi may have been at it too.
-            let _ = std::fs::remove_file(note);
+        for (_, marker) in markers {
+            // Another Pi may have removed the marker already.
+            let _ = std::fs::remove_file(marker);
         }
     }
     Ok(())
@@ -299,9 +289,9 @@ mod tests {
             ..EmbeddingFailures::default()
         };
         let mut left = (0..9).rev();
-        outlast_rate_limit(&[0], &Silent, || Ok(limited(left.next().unwrap()))).unwrap();
+        retry_rate_limited(&[0], &Silent, || Ok(limited(left.next().unwrap()))).unwrap();
         assert_eq!(left.next(), None);
-        let error = outlast_rate_limit(&[0, 0], &Silent, || Ok(limited(9))).unwrap_err();
+        let error = retry_rate_limited(&[0, 0], &Silent, || Ok(limited(9))).unwrap_err();
         assert_eq!(shared::Problem::describe(&error).kind, "rateLimited");
         assert!(PAUSES.iter().sum::<u64>() > 120);
     }

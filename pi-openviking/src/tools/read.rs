@@ -69,7 +69,7 @@ pub(super) fn surrounding_turns(caller: &Caller, uri: &str, for_model: bool) -> 
     let mut turns = SurroundingTurns::find(env, &address, scope, for_model, caller.observer)?;
     if for_model {
         let forgotten = ForgottenList::load(env, &Repository::at(&env.home, &env.places.project))?;
-        turns.entries.retain(|entry| !forgotten.is_told_in(&entry.text));
+        turns.entries.retain(|entry| !forgotten.is_mentioned_in(&entry.text));
     }
     Ok(turns)
 }

@@ -92,7 +92,7 @@ impl SearchRequest<'_> {
             width: EXCERPT_CHARS,
             for_model: caller.is_model,
             strong_only: false,
-            admit: &|passage| forgotten.as_ref().is_none_or(|forgotten| !forgotten.is_told_in(passage)),
+            admit: &|passage| forgotten.as_ref().is_none_or(|forgotten| !forgotten.is_mentioned_in(passage)),
         };
         search.run(env, caller.observer)
     }

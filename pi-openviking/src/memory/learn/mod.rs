@@ -216,7 +216,7 @@ impl Learner<'_> {
 
     fn is_wanted(&self, progress: &LearningProgress, fact: &str) -> Result<bool> {
         Ok(progress.is_new(&TextFingerprint::of(fact))
-            && !ForgottenList::load(self.memory.env, &self.memory.repository)?.bars(fact))
+            && !ForgottenList::load(self.memory.env, &self.memory.repository)?.blocks(fact))
     }
 
     fn update(&self, change: impl FnOnce(&mut LearningProgress) -> Result<()>) -> Result<()> {

@@ -41,7 +41,7 @@ pub fn search(
     let (settings, forgotten) =
         (env.config.recall, ForgottenList::load(env, &Repository::at(&env.home, &env.places.project))?);
     let chars = settings.max_content_chars as usize;
-    let is_new = |uri: &str, text: &str| !request.sent.contains(uri) && !forgotten.is_told_in(text);
+    let is_new = |uri: &str, text: &str| !request.sent.contains(uri) && !forgotten.is_mentioned_in(text);
     let search = HistorySearch {
         query: &crate::mask::secrets(&request.prompt),
         limit: MAX_HITS.min(settings.limit as usize),
@@ -55,7 +55,7 @@ pub fn search(
         width: chars * 3 / 4,
         for_model: true,
         strong_only: true,
-        admit: &|passage| !forgotten.is_told_in(passage),
+        admit: &|passage| !forgotten.is_mentioned_in(passage),
     };
     let (mut lines, mut seen) = (Vec::new(), Vec::new());
     // Hits that were sent before still count towards the limit, or each prompt would bring three weaker ones.

@@ -2,7 +2,7 @@
 //!
 //! The server copies the login from Codex's `auth.json` and never renews it, so it lapses unless the user
 //! runs Codex. A refresh token works once. We therefore renew the login as a second Codex would: in Codex's
-//! own file, which both Codex and the server read again before they need a new token. Pi's login is another one.
+//! own file, which both Codex and the server read again before they need a new token. Pi has a separate login.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -30,7 +30,7 @@ const TOKEN_URL_VARIABLES: [&str; 2] =
 const CLIENT_ID: &str = "app_EMoamEEZ73f0CkXaXp7hrann";
 /// The server refuses a token with fewer seconds left.
 const SERVER_MARGIN: i64 = 300;
-/// A token is renewed with this many seconds left, so that it lasts through a call and its repeats.
+/// A token is renewed with this many seconds left, so that it lasts through a call and its retries.
 const RENEWAL_MARGIN: i64 = 1200;
 const DEADLINE: Duration = Duration::from_mins(1);
 
@@ -41,7 +41,7 @@ pub(super) fn server_copy(home: &Home, places: &Places) -> PathBuf {
         .map_or_else(|| home.join("codex_auth.json"), |it| places.resolve(it))
 }
 
-/// Codex's file, unless the server has a login of its own, which it renews by itself.
+/// Codex's `auth.json`, unless the server has a login of its own, which it renews by itself.
 fn borrowed_file(home: &Home, places: &Places) -> Option<PathBuf> {
     if let Some(copy) = read_state::<Value>(&server_copy(home, places)) {
         return copy["imported_from"].as_str().map(|path| places.resolve(path));
@@ -59,7 +59,7 @@ pub fn notice(home: &Home, places: &Places) -> Option<String> {
     ))
 }
 
-/// The login in `file`, if its access token ends within `margin` seconds.
+/// The login in `file`, if its access token expires within `margin` seconds.
 fn expiring(file: &Path, margin: i64) -> Option<Value> {
     let login: Value = read_state(file)?;
     let claims = login["tokens"]["access_token"].as_str()?.split('.').nth(1)?;
@@ -68,9 +68,9 @@ fn expiring(file: &Path, margin: i64) -> Option<Value> {
     (claims["exp"].as_i64()? <= jiff::Timestamp::now().as_second() + margin).then_some(login)
 }
 
-/// Renews the login if the server depends on it and it is about to end.
+/// Renews the login if the server depends on it and it is about to expire.
 ///
-/// A process of its own does that. Ours may be stopped at any moment, as when Pi ends, and if the old
+/// A separate process does that. Ours may be stopped at any moment, as when Pi ends, and if the old
 /// token were spent and the new one not yet saved, the user would be logged out of Codex.
 pub(super) fn keep_valid(conf: &ServerConf, home: &Home, places: &Places) -> Result<()> {
     let file = conf.uses_codex_login().then(|| borrowed_file(home, places)).flatten();
@@ -91,7 +91,7 @@ pub(super) fn keep_valid(conf: &ServerConf, home: &Home, places: &Places) -> Res
 /// Exchanges the refresh token, and saves the new tokens in Codex's file with all else in it unchanged.
 pub fn renew(home: &Home, places: &Places, proxy: &Proxy) -> Result<()> {
     let _lock = Lock::acquire(&home.join("codex-renewal.lock"), DEADLINE * 2)?;
-    // The file may be a link, which has to stay one.
+    // The file may be a link, which must not be replaced, so its target is written.
     let Some(file) = borrowed_file(home, places).and_then(|file| dunce::canonicalize(file).ok()) else {
         return Ok(());
     };

@@ -1,4 +1,4 @@
-//! Checks of the install as Pi will use it, followed by the server's own.
+//! `server doctor`: our checks of the install as Pi will use it, and the server's own checks.
 
 use std::time::Duration;
 
@@ -28,8 +28,9 @@ pub struct Diagnosis {
     pub server_report: String,
 }
 
-fn check(name: &'static str, found: Result<&str, String>) -> DoctorCheck {
-    DoctorCheck { name, ok: found.is_ok(), detail: found.map_or_else(|fault| fault, Into::into) }
+/// A check that has passed, with the detail `passed`, unless there is a `fault`.
+fn check(name: &'static str, fault: Option<&str>, passed: &str) -> DoctorCheck {
+    DoctorCheck { name, ok: fault.is_none(), detail: fault.unwrap_or(passed).into() }
 }
 
 /// A warning if Pi's settings still name the original's package, which would load beside our extension.
@@ -41,50 +42,45 @@ impl ManagedServer<'_> {
     pub fn doctor(&self, env: &Env) -> Result<Diagnosis> {
         let conf = self.installed_conf()?;
         let status = ServerStatus::gather(&self.home, &env.config.proxy, CONNECT_DEADLINE)?;
-        let fault = |is_so: bool, fault: &str| if is_so { Err(fault.to_owned()) } else { Ok(()) };
-        let running = fault(!status.healthy, "not running or not healthy; run `pi-openviking server start`")
-            .and(fault(status.needs_restart(), "its settings changed; run `pi-openviking server restart`"));
-        let access = fault(status.open, "open to any local program or web page; run `pi-openviking setup`");
-        let extension = original_package_warning(self.places).map_or(Ok(()), Err);
+        let down =
+            (!status.healthy).then_some("not running or not healthy; run `pi-openviking server start`");
+        let stale =
+            status.needs_restart().then_some("its settings changed; run `pi-openviking server restart`");
+        let access =
+            status.open.then_some("open to any local program or web page; run `pi-openviking setup`");
 
-        // The server's own check of an expired login only says to run Codex.
+        // The login is renewed first, because the server's own check would only say to run Codex.
         if let Err(error) = codex_login::keep_valid(&conf, &self.home, self.places) {
             self.observer.warn(&shared::Problem::describe(&error).with_hint());
         }
         self.observer.note("Running the server's own checks");
         let mut command = self.server_command(&env.config.proxy);
         command.arg("doctor").arg("--config").arg(self.home.server_conf()).env("NO_COLOR", "1");
-        let own = process::run(
-            &mut command,
-            b"",
-            ProcessLimits { deadline: Duration::from_mins(5), output: 1 << 20 },
-        )?;
+        let limits = ProcessLimits { deadline: Duration::from_mins(5), output: 1 << 20 };
+        let own = process::run(&mut command, b"", limits)?;
         let server_report = String::from_utf8_lossy(&own.stdout).trim().to_owned();
-        // It fails a model that the user chose to go without.
+        // The server's report also fails a model that the user chose to go without, which is no fault.
         let failed = server_report.lines().filter_map(|line| line.trim().split_once(':'));
         let failed: Vec<_> =
             failed.filter(|(_, rest)| rest.trim().starts_with("FAIL")).map(|(name, _)| name).collect();
-        let is_chosen = |name: &&str| {
+        let is_left_out = |name: &&str| {
             (*name == "Embedding" && !conf.has_embedding()) || (*name == "VLM" && !conf.has_chat())
         };
-        let verdict = match &failed[..] {
-            _ if own.success() => Ok("passed"),
-            [] => Err(own.describe()),
-            failed if failed.iter().all(is_chosen) => {
-                Ok("passed, but for models that recording does not need")
-            }
-            failed => Err(format!("failed: {}", failed.join(", "))),
+        let own_fault = match &failed[..] {
+            _ if own.success() => None,
+            [] => Some(own.describe()),
+            failed => (!failed.iter().all(is_left_out)).then(|| format!("failed: {}", failed.join(", "))),
         };
-
+        let passed =
+            if own.success() { "passed" } else { "passed, but for models that recording does not need" };
+        let refusal = try_credentials(env).err().map(|error| format!("{error:#}"));
+        let original = original_package_warning(self.places);
         let checks = vec![
-            check("Server", running.map(|()| "running and healthy")),
-            check("Access", access.map(|()| "needs a key, and no web page is let in unless named")),
-            check(
-                "Credentials",
-                try_credentials(env).map(|()| "accepted").map_err(|error| format!("{error:#}")),
-            ),
-            check("Extension", extension.map(|()| "the original's package is not installed")),
-            check("Own checks", verdict),
+            check("Server", down.or(stale), "running and healthy"),
+            check("Access", access, "needs a key, and no web page is let in unless named"),
+            check("Credentials", refusal.as_deref(), "accepted"),
+            check("Extension", original.as_deref(), "the original's package is not installed"),
+            check("Own checks", own_fault.as_deref(), passed),
         ];
         Ok(Diagnosis { ok: checks.iter().all(|check| check.ok), checks, server_report })
     }

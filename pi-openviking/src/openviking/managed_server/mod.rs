@@ -1,4 +1,4 @@
-//! The local server that `setup` installs under `~/.pi/openviking`, and its life.
+//! Starting and restarting the local server that `setup` installs under `~/.pi/openviking`.
 
 pub mod codex_login;
 pub mod doctor;
@@ -18,13 +18,14 @@ mod uv;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use shared::lock::Lock;
 use shared::{Observer, Places, Problem};
 
 pub use self::models::{ModelEndpoint, ServerChatModel, ServerEmbeddingModel};
 pub use self::ov_conf::ServerConf;
 pub use self::state_file::ConfSummary;
+use self::state_file::ServerState;
 pub use self::status::ServerStatus;
 use crate::config::env::Env;
 use crate::config::{Home, Proxy, same_server};
@@ -35,14 +36,15 @@ pub const VERSION: &str = "0.5.2";
 /// The server's search index and its queue of work, below its workspace.
 const INDEX: &str = "vectordb";
 const QUEUE: &str = "_system/queue";
-/// Lies in our folder from when the index is set aside until the memories are in the new one.
+/// This marker file exists from when the index is set aside until the memories are in the new one.
 const REINDEX_DUE: &str = "reindex-due";
-/// Notes how far an unfinished reindexing has come.
+/// The file that saves how far an unfinished reindexing has come.
 pub(crate) const REINDEX_PROGRESS: &str = "reindex-progress.json";
-/// Another command may be in the middle of a start.
-const LOCK_PATIENCE: Duration = Duration::from_mins(5);
+const LOCK_FILE: &str = "server.lock";
+/// The wait is long because another command may be starting the server.
+const LOCK_TIMEOUT: Duration = Duration::from_mins(5);
 
-/// The right to change the managed server. One process has it at a time.
+/// Changes the managed server. It holds a lock, so only one process does that at a time.
 pub struct ManagedServer<'a> {
     home: Home,
     places: &'a Places,
@@ -50,7 +52,7 @@ pub struct ManagedServer<'a> {
     _lock: Lock,
 }
 
-/// What a start came to.
+/// The result of starting the server.
 #[derive(Debug, serde::Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Started {
@@ -66,50 +68,49 @@ impl<'a> ManagedServer<'a> {
     pub fn lock(places: &'a Places, observer: &'a dyn Observer) -> Result<Self> {
         let home = Home::new(places);
         Home::make_private(&home.dir)?;
-        let lock = Lock::acquire(&home.join("server.lock"), LOCK_PATIENCE)?;
+        let lock = Lock::acquire(&home.join(LOCK_FILE), LOCK_TIMEOUT)?;
         Ok(Self { home, places, observer, _lock: lock })
     }
 
-    /// Starts the server unless it runs, and waits until it is healthy. An open one is closed first.
+    /// Starts the server unless it runs, and waits until it is healthy. One that needs no key is given one.
     pub fn start(&self, proxy: &Proxy) -> Result<Started> {
         let mut conf = self.installed_conf()?;
         self.fetch_local_model(&conf, proxy)?;
         let secured = conf.secure(&self.home)?;
         let mut running = process::running(&self.home);
-        // A command that was killed may have left one without a pid file, or one that it meant to close.
+        // A killed command may have left a server without a pid file, or one that still needs no key.
         let is_known = running.is_none_or(|pid| process::saved_pid(&self.home) == Some(pid));
-        let is_open =
-            || process::probe(&conf.url(), CONNECT_DEADLINE).is_ok_and(|health| health.auth_mode == "dev");
+        let is_open = || process::probe(&conf.url(), CONNECT_DEADLINE).is_ok_and(|it| it.needs_no_key());
         if running.is_some() && (secured || !is_known || is_open()) {
             self.halt()?;
             running = None;
         }
         let pid = running.map_or_else(|| self.launch(&conf, proxy), Ok)?;
-        let endpoint = state_file::ServerState::read(&self.home, pid)
-            .map_or_else(|| conf.url(), |it| it.summary.endpoint);
+        let endpoint =
+            ServerState::read(&self.home, pid).map_or_else(|| conf.url(), |it| it.summary.endpoint);
         let health = self.await_health(&endpoint)?;
         Ok(Started { pid, endpoint, version: health.version, was_running: running.is_some(), secured })
     }
 
-    /// Nothing is stopped unless it can be started again.
+    /// The server is stopped only once all that it needs to start is known to be there.
     pub fn restart(&self, proxy: &Proxy) -> Result<Started> {
         self.fetch_local_model(&self.installed_conf()?, proxy)?;
         self.halt()?;
         self.start(proxy)
     }
 
-    /// Notes that every memory has to be indexed, whatever an earlier reindexing has done.
-    fn note_new_index(&self) -> Result<()> {
+    /// Records that every memory has to be indexed, whatever an earlier reindexing has done.
+    fn mark_index_empty(&self) -> Result<()> {
         remove(&self.home.join(REINDEX_PROGRESS))?;
         shared::files::write_atomic(&self.home.join(REINDEX_DUE), b"", shared::files::WriteMode::Durable)
     }
 
-    /// Restarts with an empty search index. A queue that `is_idle` goes too, for the texts that passed through it.
+    /// Restarts with an empty search index. If the queue `is_idle` it is deleted too, as its files keep old texts.
     pub fn restart_without_index(&self, proxy: &Proxy, is_idle: bool) -> Result<()> {
         let workspace = self.installed_conf()?.workspace(&self.home, self.places);
-        self.note_new_index()?;
+        self.mark_index_empty()?;
         self.halt()?;
-        // The server does not start on half of either, so each leaves its place in one step.
+        // The server does not start with a half-deleted index or queue, so each is first renamed.
         let discard = |name: &str| {
             let (path, bin) = (workspace.join(name), workspace.join("discarded"));
             remove(&bin)?;
@@ -121,18 +122,10 @@ impl<'a> ManagedServer<'a> {
     }
 
     fn installed_conf(&self) -> Result<ServerConf> {
-        let conf =
-            ServerConf::read(&self.home)?.filter(|_| python_env::installed_version(&self.home).is_some());
-        Ok(conf.ok_or_else(|| {
-            Problem::new("notSetUp", "no server is installed").hint("run `pi-openviking setup`")
-        })?)
-    }
-
-    /// A new folder for things that are set aside.
-    fn backup_dir(&self, name: &str) -> Result<PathBuf> {
-        let dir = self.home.join("backups").join(format!("{name}-{}", shared::clock::now().replace(':', "")));
-        Home::make_private(&dir)?;
-        Ok(dir)
+        match ServerConf::read(&self.home)? {
+            Some(conf) if python_env::installed_version(&self.home).is_some() => Ok(conf),
+            _ => bail!(Problem::new("notSetUp", "no server is installed").hint("run `pi-openviking setup`")),
+        }
     }
 }
 
@@ -145,8 +138,7 @@ pub fn is_in_use(env: &Env) -> bool {
     conf_in_use(env).is_some()
 }
 
-/// Call this before the configured server uses its chat model. It matters if we run that server with
-/// the Codex login.
+/// Renews the Codex login if the configured server is ours and uses it. Call this before a chat call.
 pub fn renew_login(env: &Env) -> Result<()> {
     conf_in_use(env).map_or(Ok(()), |conf| codex_login::keep_valid(&conf, &env.home, &env.places))
 }
@@ -161,9 +153,8 @@ pub fn chat_window(env: &Env) -> Option<u64> {
 
 /// The folder of the configured server's search index, if we run that server and it indexes anything.
 pub fn index(env: &Env) -> Option<PathBuf> {
-    let conf =
-        conf_in_use(env).filter(|conf| conf.has_embedding() && process::running(&env.home).is_some())?;
-    Some(conf.workspace(&env.home, &env.places).join(INDEX))
+    let conf = conf_in_use(env).filter(ServerConf::has_embedding)?;
+    process::running(&env.home).map(|_| conf.workspace(&env.home, &env.places).join(INDEX))
 }
 
 /// The settings of the configured server's embedding model, if we run that server.
@@ -175,32 +166,31 @@ pub(crate) fn embedding_settings(env: &Env) -> Option<serde_json::Value> {
 pub fn is_index_unfilled(env: &Env) -> bool {
     env.home.join(REINDEX_DUE).exists()
         && index(env).is_some()
-        && Lock::try_acquire(&env.home.join("server.lock")).is_ok_and(|lock| lock.is_some())
+        && Lock::try_acquire(&env.home.join(LOCK_FILE)).is_ok_and(|lock| lock.is_some())
 }
 
-/// Notes that the configured server's index has been given every memory.
-pub(crate) fn note_index_filled(env: &Env) -> Result<()> {
+/// Records that the configured server's index has been given every memory.
+pub(crate) fn mark_index_filled(env: &Env) -> Result<()> {
     if is_in_use(env) { remove(&env.home.join(REINDEX_DUE)).map(drop) } else { Ok(()) }
 }
 
 /// The users of the configured server, if its data is here. No route lists them.
 pub fn users(env: &Env) -> Vec<String> {
     let account = env.credentials.account.as_deref().unwrap_or("default");
-    let folder =
-        conf_in_use(env).map(|conf| conf.workspace(&env.home, &env.places).join("viking").join(account));
-    let entries =
-        folder.and_then(|folder| folder.join("user").read_dir().ok()).into_iter().flatten().flatten();
+    let Some(conf) = conf_in_use(env) else { return Vec::new() };
+    let folder = conf.workspace(&env.home, &env.places).join("viking").join(account).join("user");
+    let entries = folder.read_dir().into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
 }
 
-/// Starts the managed server, without waiting for it, if it is the configured one and was running when
-/// it last went away. `stop` removes the pid file, and a crash or a reboot does not. Says whether it did.
+/// Starts the managed server after a crash or a reboot, without waiting for it, and gives whether it did.
+/// Those leave the pid file behind, whereas `stop` removes it.
 pub fn revive(env: &Env, observer: &dyn Observer) -> Result<bool> {
     let home = env.home.clone();
     if process::saved_pid(&home).is_none() || !is_in_use(env) {
         return Ok(false);
     }
-    let Some(lock) = Lock::try_acquire(&home.join("server.lock"))? else { return Ok(false) };
+    let Some(lock) = Lock::try_acquire(&home.join(LOCK_FILE))? else { return Ok(false) };
     if process::saved_pid(&home).is_none() || process::running(&home).is_some() {
         return Ok(false);
     }

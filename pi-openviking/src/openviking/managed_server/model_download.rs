@@ -1,4 +1,4 @@
-//! The file of the embedding model that the server runs itself.
+//! Downloading the embedding model that the server runs itself.
 //!
 //! The server would download a missing one, but it sees neither the shell's proxy nor `HF_ENDPOINT`.
 //! So we put the file where the server looks for it.
@@ -11,7 +11,7 @@ use super::models::LOCAL_MODEL;
 use super::{ManagedServer, ServerConf, network};
 use crate::config::Proxy;
 
-/// Below our folder, for a configuration that `setup` writes.
+/// The folder, below ours, that `setup` configures for models.
 pub(super) const MODELS: &str = "models";
 const SERVERS_DEFAULT_FOLDER: &str = "~/.cache/openviking/models";
 const HUB: &str = "https://huggingface.co";
@@ -37,7 +37,7 @@ impl ManagedServer<'_> {
             ))
         };
         let bytes = network::download(&address, Some(proxy)).map_err(|error| failed(&error.root_cause()))?;
-        // A proxy may answer with its login page, and the server would never replace that.
+        // A proxy may answer with its login form, and the server would never replace that.
         if !bytes.starts_with(b"GGUF") {
             return Err(failed(&"what came back is not a model").into());
         }

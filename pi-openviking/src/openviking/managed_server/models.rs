@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::model_download::MODELS;
 
-/// The server insists on an embedding model. Without one it is given a path of its own that answers
-/// 404 at once, so that no text leaves the process.
+/// The server insists on an embedding model. Without one, it is pointed at this path on itself, which
+/// answers 404 at once, so that no text leaves the process.
 const NO_MODEL_PATH: &str = "/no-embedding-model/v1";
 /// The only model that the server can run itself.
 pub(super) const LOCAL_MODEL: &str = "bge-small-zh-v1.5-f16";
@@ -40,7 +40,7 @@ pub enum ServerEmbeddingModel {
 }
 
 impl ServerEmbeddingModel {
-    /// `embedding.dense` for a server at `server_url`.
+    /// The `embedding.dense` section for a server at `server_url`.
     pub(super) fn conf(&self, server_url: &str) -> Value {
         match self {
             Self::None => {
@@ -71,7 +71,7 @@ pub(super) fn is_placeholder(dense: &Value) -> bool {
 #[derive(Clone)]
 pub enum ServerChatModel {
     None,
-    /// Through the user's Codex CLI login.
+    /// A model reached through the user's Codex CLI login.
     Codex {
         model: String,
     },
@@ -79,7 +79,7 @@ pub enum ServerChatModel {
 }
 
 impl ServerChatModel {
-    /// `vlm`, if there is to be one.
+    /// The `vlm` section, if there is to be a chat model.
     pub(super) fn conf(&self) -> Option<Value> {
         let mut conf = match self {
             Self::None => return None,

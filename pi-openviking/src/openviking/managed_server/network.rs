@@ -10,7 +10,7 @@ use shared::{Places, files};
 
 use crate::config::Proxy;
 
-/// Python knows no ranges in some places, so the usual address is named too.
+/// Some Python libraries do not understand address ranges, so the usual address is named too.
 const LOOPBACK: &str = "localhost,127.0.0.1,127.0.0.0/8,::1";
 const DOWNLOAD_DEADLINE: Duration = Duration::from_mins(30);
 const DOWNLOAD_LIMIT: u64 = 128 << 20;
@@ -20,8 +20,8 @@ pub(super) fn with_loopback(list: &str) -> String {
     if list.trim() == "*" { "*".into() } else { format!("{LOOPBACK},{list}").trim_end_matches(',').into() }
 }
 
-/// Leaves a program the shell's proxy for all but loopback, where a package mirror may be.
-pub(super) fn spare_loopback(command: &mut Command, places: &Places) {
+/// Has a program use the shell's proxy for all but loopback, where a package mirror may be.
+pub(super) fn bypass_proxy_for_loopback(command: &mut Command, places: &Places) {
     // Programs differ in which spelling they prefer, so both get the same list.
     let list = with_loopback(places.var("no_proxy").or(places.var("NO_PROXY")).unwrap_or_default());
     command.env("no_proxy", &list).env("NO_PROXY", &list);
@@ -41,7 +41,7 @@ pub(super) fn client(url: &Url, deadline: Duration, server_proxy: Option<&Proxy>
     Ok(builder.build()?)
 }
 
-/// Fetches a public file. Mirrors redirect, and each address is given or spared the proxy by itself.
+/// Fetches a public file. Redirects are followed here, because each address may need another proxy or none.
 pub(super) fn download(address: &str, server_proxy: Option<&Proxy>) -> Result<Vec<u8>> {
     let mut url = Url::parse(address)?;
     for _ in 0..5 {

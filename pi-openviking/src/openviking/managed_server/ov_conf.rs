@@ -72,7 +72,7 @@ impl ServerConf {
             && vlm["api_key"].as_str().is_none_or(|key| key.trim().is_empty())
     }
 
-    /// The server's default is a model that it runs itself.
+    /// Whether the server runs its own embedding model, which it also does if none is configured.
     pub fn embeds_locally(&self) -> bool {
         let embedding = &self.0["embedding"];
         embedding["dense"]["provider"] == "local"
@@ -93,6 +93,7 @@ impl ServerConf {
         self.needs_no_key() || origins.is_none_or(|origins| origins.iter().any(|origin| origin == "*"))
     }
 
+    /// Requires a key, and lets in no web page that is not named.
     fn close(&mut self) -> Result<()> {
         if self.needs_no_key() {
             let mut key = [0; 32];
@@ -113,25 +114,25 @@ impl ServerConf {
         Ok(())
     }
 
-    /// The stand-in for an embedding model names the server's own address, which may have moved.
-    pub(super) fn follow_address(&mut self) {
+    /// The placeholder for an embedding model names the server's own address, which may have changed.
+    pub(super) fn update_placeholder(&mut self) {
         if !self.has_embedding() {
             self.0["embedding"]["dense"] = ServerEmbeddingModel::None.conf(&self.url());
         }
     }
 
-    /// Closes an open server and its folder, saves that, and says whether it was open. The data stays
-    /// where it is: a server without a key keeps it under the account that we name from now on.
+    /// Makes the server need a key and its folder private, and gives whether it was open. No data moves,
+    /// because a server without a key stores it under the same account that we name from now on.
     pub(super) fn secure(&mut self, home: &Home) -> Result<bool> {
         #[cfg(unix)]
         fs_err::set_permissions(&home.dir, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
         let (before, was_open) = (self.clone(), self.is_open());
         self.close()?;
-        self.follow_address();
+        self.update_placeholder();
         if *self != before {
             self.write(home)?;
         }
-        // An `ovcli.conf` overrides this file's key, even with none.
+        // An `ovcli.conf` overrides this file's key even if it has none, so it is given the key too.
         if let Ok(mut client) = ClientConf::read(home.client_conf())
             && client.exists()
             && client.get("url").is_none_or(|url| same_server(url, &self.url()))

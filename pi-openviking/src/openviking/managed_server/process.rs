@@ -1,4 +1,4 @@
-//! The server's process: starting it apart from ours, and signalling it only while it is still ours.
+//! Launching, finding and stopping the server's process, which outlives ours.
 
 use std::net::TcpListener;
 use std::path::Path;
@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use shared::http::Url;
 use shared::links::real;
 use shared::{Problem, text};
@@ -20,7 +20,7 @@ use crate::openviking::client::{CONNECT_DEADLINE, Client, Health};
 
 /// A start takes 10 to 20 seconds, and the first much longer.
 const START_DEADLINE: Duration = Duration::from_mins(4);
-const STOP_PATIENCE: Duration = Duration::from_secs(15);
+const STOP_TIMEOUT: Duration = Duration::from_secs(15);
 /// A longer log is set aside at the next start.
 const LOG_LIMIT: u64 = 16 << 20;
 pub(super) const LOG_FILE: &str = "server.log";
@@ -29,8 +29,8 @@ pub(super) fn saved_pid(home: &Home) -> Option<u32> {
     std::fs::read_to_string(home.join(PID_FILE)).ok()?.trim().parse().ok().filter(|&pid| pid > 0)
 }
 
-/// Applies `act` to the OpenViking server that was started with our `ov.conf`. After a reboot the saved
-/// number may be anyone's, and a start that was killed has saved none.
+/// Applies `act` to the OpenViking server that was started with our `ov.conf`. The saved pid is not
+/// enough: after a reboot it may be another program's, and a start that was killed has saved none.
 fn with_server<T>(home: &Home, act: impl FnOnce(&Process) -> T) -> Option<T> {
     let is_ours = |process: &&Process| {
         process.cmd().windows(3).any(|words| {
@@ -58,10 +58,10 @@ pub(super) fn running(home: &Home) -> Option<u32> {
     with_server(home, |process| process.pid().as_u32())
 }
 
-fn eventually(patience: Duration, check: impl Fn() -> bool) -> bool {
+fn wait_until(timeout: Duration, check: impl Fn() -> bool) -> bool {
     let began = Instant::now();
     while !check() {
-        if began.elapsed() >= patience {
+        if began.elapsed() >= timeout {
             return false;
         }
         thread::sleep(Duration::from_millis(20));
@@ -74,7 +74,7 @@ pub(super) fn probe(url: &str, deadline: Duration) -> Result<Health> {
 }
 
 impl ManagedServer<'_> {
-    /// `openviking-server` in the surroundings that it always gets. Only it sees `proxy`, and it sees no other.
+    /// The `openviking-server` command with its environment. It gets `proxy` in place of the shell's proxies.
     pub(super) fn server_command(&self, proxy: &Proxy) -> Command {
         let mut command = Command::new(python_env::program(&self.home, "openviking-server"));
         command.current_dir(&self.home.dir);
@@ -86,9 +86,9 @@ impl ManagedServer<'_> {
             command.env_remove(name);
         }
         // An empty list is the one way to ask that loopback go through the proxy too.
-        let spared =
+        let no_proxy =
             if proxy.no_proxy.is_empty() { String::new() } else { network::with_loopback(&proxy.no_proxy) };
-        let proxies = [("HTTP_PROXY", &proxy.http), ("HTTPS_PROXY", &proxy.https), ("NO_PROXY", &spared)];
+        let proxies = [("HTTP_PROXY", &proxy.http), ("HTTPS_PROXY", &proxy.https), ("NO_PROXY", &no_proxy)];
         command.envs(proxies.into_iter().filter(|(_, value)| !value.is_empty()));
         command.env("OPENVIKING_CODEX_AUTH_PATH", codex_login::server_copy(&self.home, self.places));
         // Otherwise a library of the server's fetches a price list at every start.
@@ -110,12 +110,12 @@ impl ManagedServer<'_> {
         let mut child = detach(&mut command).spawn().context("cannot start the server")?;
         let pid = child.id();
         if let Err(error) = ServerState::new(pid, conf, proxy).save(&self.home) {
-            // A server that nobody could find again must not run.
+            // A server whose state could not be saved must not be left running.
             let _ = (child.kill(), child.wait());
             return Err(error);
         }
-        // Its launcher hands over to Python, and until then it is not recognised.
-        eventually(Duration::from_secs(2), || running(&self.home).is_some());
+        // The process is recognised only once its launcher has handed over to Python.
+        wait_until(Duration::from_secs(2), || running(&self.home).is_some());
         thread::spawn(move || child.wait());
         Ok(pid)
     }
@@ -129,49 +129,49 @@ impl ManagedServer<'_> {
             }
             misses = if running(&self.home).is_some() { 0 } else { misses + 1 };
             if misses > 1 {
-                self.forget_process()?;
-                let problem =
-                    Problem::new("serverFailed", format!("the server ended at once: {}", last_words(&log)));
-                return Err(problem.hint(format!("see {}", self.places.show(&log))).into());
+                self.remove_process_files()?;
+                let message = format!("the server ended at once: {}", log_tail(&log));
+                bail!(Problem::new("serverFailed", message).hint(format!("see {}", self.places.show(&log))));
             }
             thread::sleep(Duration::from_millis(100));
         }
-        let problem =
-            Problem::new("timeout", format!("the server is not healthy after {START_DEADLINE:.0?}"));
-        Err(problem.hint(format!("it is still running; see {}", self.places.show(&log))).into())
+        let message = format!("the server is not healthy after {START_DEADLINE:.0?}");
+        let hint = format!("it is still running; see {}", self.places.show(&log));
+        bail!(Problem::new("timeout", message).hint(hint))
     }
 
     /// Ends the server, and keeps it from coming back by itself. Gives its pid if it was running.
     pub fn stop(&self) -> Result<Option<u32>> {
         let pid = self.halt()?;
-        self.forget_process()?;
+        self.remove_process_files()?;
         Ok(pid)
     }
 
-    /// Ends the server in order to start it again. If this process gets no further, the next Pi does that.
+    /// Ends the server but keeps its pid file, so that the next Pi starts it if this process dies first.
     pub(super) fn halt(&self) -> Result<Option<u32>> {
         let (home, pid) = (&self.home, running(&self.home));
         // Windows has no gentle signal.
         with_server(home, |process| process.kill_with(Signal::Term).unwrap_or_else(|| process.kill()));
-        if !eventually(STOP_PATIENCE, || running(home).is_none()) {
+        if !wait_until(STOP_TIMEOUT, || running(home).is_none()) {
             with_server(home, Process::kill);
-            if !eventually(Duration::from_secs(5), || running(home).is_none()) {
-                let problem =
-                    Problem::new("serverFailed", format!("process {} does not end", pid.unwrap_or(0)));
-                return Err(problem.hint("end it by hand, then run the command again").into());
+            if !wait_until(Duration::from_secs(5), || running(home).is_none()) {
+                let message = format!("process {} does not end", pid.unwrap_or(0));
+                bail!(
+                    Problem::new("serverFailed", message).hint("end it by hand, then run the command again")
+                );
             }
         }
         let saved = |pid| ServerState::read(home, pid).map(|state| state.summary.endpoint);
         if let Some(url) =
             pid.and_then(|pid| saved(pid).or_else(|| Some(ServerConf::read(home).ok()??.url())))
         {
-            // A process loses its name a moment before its port and files.
-            eventually(Duration::from_secs(5), || require_free(&url).is_ok());
+            // An exiting process leaves the process list a moment before it releases its port and files.
+            wait_until(Duration::from_secs(5), || require_free(&url).is_ok());
         }
         Ok(pid)
     }
 
-    fn forget_process(&self) -> Result<()> {
+    fn remove_process_files(&self) -> Result<()> {
         [PID_FILE, ServerState::FILE].into_iter().try_for_each(|name| remove(&self.home.join(name)).map(drop))
     }
 }
@@ -186,7 +186,7 @@ pub(super) fn detach(command: &mut Command) -> &mut Command {
     command
 }
 
-/// Another program on the port would be taken for our server, and be sent its key.
+/// Fails if the port is taken. The program there would be mistaken for our server, and be sent its key.
 pub(super) fn require_free(url: &str) -> Result<()> {
     let addresses = Url::parse(url).ok().and_then(|url| url.socket_addrs(|| None).ok()).unwrap_or_default();
     let is_taken = |address| {
@@ -199,7 +199,7 @@ pub(super) fn require_free(url: &str) -> Result<()> {
     Ok(())
 }
 
-fn last_words(log: &Path) -> String {
+fn log_tail(log: &Path) -> String {
     let bytes = std::fs::read(log).unwrap_or_default();
     let tail = String::from_utf8_lossy(&bytes[bytes.len().saturating_sub(4096)..]);
     let lines: Vec<&str> = tail.lines().filter(|line| !line.trim().is_empty()).collect();

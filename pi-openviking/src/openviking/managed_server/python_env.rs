@@ -12,12 +12,12 @@ use super::{ManagedServer, ServerConf, network, remove};
 use crate::config::Home;
 
 pub(super) const VENV: &str = "venv";
-/// Lies in an environment until its install has finished.
+/// This marker file is in an environment until its install has finished.
 const UNFINISHED: &str = "unfinished";
-/// The version that last had the data, for when its environment is gone.
+/// The file that names the version that last used the data, in case its environment is deleted.
 const LAST_VERSION: &str = "server-version";
 const PYTHONS: &str = ">=3.10,<3.15";
-/// The local embedding model's library is compiled on the spot.
+/// The deadline is long because the local embedding model's library is compiled during the install.
 const LIMITS: ProcessLimits = ProcessLimits { deadline: Duration::from_hours(1), output: 16 << 20 };
 
 pub(super) fn program(home: &Home, name: &str) -> PathBuf {
@@ -25,7 +25,7 @@ pub(super) fn program(home: &Home, name: &str) -> PathBuf {
     home.join(VENV).join(folder).join(format!("{name}{}", std::env::consts::EXE_SUFFIX))
 }
 
-/// Read from the names of its metadata, since asking Python takes seconds.
+/// The version is read from the name of the package's metadata folder, since asking Python takes seconds.
 fn package_version(home: &Home, package: &str) -> Option<String> {
     let children = |dir: PathBuf| dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
     let venv = home.join(VENV);
@@ -36,40 +36,40 @@ fn package_version(home: &Home, package: &str) -> Option<String> {
     })
 }
 
-/// The version of a server that is whole and whose Python is still there.
+/// The server's version, if its install finished and its Python is still there.
 pub(super) fn installed_version(home: &Home) -> Option<String> {
-    let is_whole = ["python", "openviking-server"].iter().all(|name| program(home, name).exists());
-    package_version(home, "openviking").filter(|_| is_whole && !home.join(VENV).join(UNFINISHED).exists())
+    let is_complete = ["python", "openviking-server"].iter().all(|name| program(home, name).exists());
+    package_version(home, "openviking").filter(|_| is_complete && !home.join(VENV).join(UNFINISHED).exists())
 }
 
 impl ManagedServer<'_> {
     /// The version that the data belongs to. It changes only by `server upgrade`.
     pub(super) fn data_version(&self) -> Option<String> {
-        let noted =
+        let saved =
             || std::fs::read_to_string(self.home.join(LAST_VERSION)).ok().map(|text| text.trim().into());
-        installed_version(&self.home).or_else(noted).or_else(|| package_version(&self.home, "openviking"))
+        installed_version(&self.home).or_else(saved).or_else(|| package_version(&self.home, "openviking"))
     }
 
-    pub(super) fn note_version(&self, version: &str) -> Result<()> {
+    pub(super) fn save_version(&self, version: &str) -> Result<()> {
         let path = self.home.join(LAST_VERSION);
         // An uninstall must work on a full disk.
-        if std::fs::read(&path).is_ok_and(|noted| noted == version.as_bytes()) {
+        if std::fs::read(&path).is_ok_and(|saved| saved == version.as_bytes()) {
             return Ok(());
         }
         files::write_atomic(&path, version.as_bytes(), WriteMode::Durable)
     }
 
-    /// Makes sure of a server of `version` that can run with `conf`.
+    /// Installs the server at `version` with all that `conf` needs, unless that is installed already.
     pub(super) fn install(&self, version: &str, conf: &ServerConf) -> Result<()> {
         let (home, venv) = (&self.home, self.home.join(VENV));
-        let is_there = installed_version(home).as_deref() == Some(version);
+        let is_installed = installed_version(home).as_deref() == Some(version);
         let lacks_embedder =
-            conf.embeds_locally() && (!is_there || package_version(home, "llama_cpp_python").is_none());
-        if is_there && !lacks_embedder {
+            conf.embeds_locally() && (!is_installed || package_version(home, "llama_cpp_python").is_none());
+        if is_installed && !lacks_embedder {
             return Ok(());
         }
         let uv = self.uv()?;
-        if !is_there {
+        if !is_installed {
             self.observer.note(&format!("Installing OpenViking {version}"));
             remove(&venv)?;
             self.run_uv(&uv, &["venv", "--no-project", "--python", PYTHONS, VENV])?;
@@ -80,32 +80,21 @@ impl ManagedServer<'_> {
                 .note("Compiling the local embedding library, which takes some minutes and a C++ compiler");
         }
         let extra = if lacks_embedder { "[local-embed]" } else { "" };
-        let python = program(home, "python");
-        self.run_uv(
-            &uv,
-            &[
-                "pip",
-                "install",
-                "--python",
-                &python.to_string_lossy(),
-                &format!("openviking{extra}=={version}"),
-            ],
-        )?;
+        let (python, package) = (program(home, "python"), format!("openviking{extra}=={version}"));
+        self.run_uv(&uv, &["pip", "install", "--python", &python.to_string_lossy(), &package])?;
         remove(&venv.join(UNFINISHED))?;
         Ok(())
     }
 
-    /// It runs in our folder, so that no project's uv settings choose the packages.
+    /// Runs uv in our folder, so that no project's uv settings choose the packages.
     fn run_uv(&self, uv: &Path, arguments: &[&str]) -> Result<()> {
         let mut command = Command::new(uv);
-        command
-            .args(arguments)
-            .current_dir(&self.home.dir)
-            .env("UV_PYTHON_INSTALL_DIR", self.home.join("python"));
+        command.args(arguments).current_dir(&self.home.dir);
+        command.env("UV_PYTHON_INSTALL_DIR", self.home.join("python"));
         if self.places.var("UV_CACHE_DIR").is_none() {
             command.env("UV_CACHE_DIR", self.home.join("cache").join("uv"));
         }
-        network::spare_loopback(&mut command, self.places);
+        network::bypass_proxy_for_loopback(&mut command, self.places);
         let hint = "check the network (HTTPS_PROXY names a proxy, and UV_DEFAULT_INDEX and UV_PYTHON_INSTALL_MIRROR name mirrors), then run this again";
         process::run(&mut command, b"", LIMITS)?.into_stdout("uv").map_err(|problem| problem.hint(hint))?;
         Ok(())

@@ -1,4 +1,4 @@
-//! From nothing, or from any earlier install, to a healthy server. Each step first looks whether it is needed.
+//! `setup`: getting from nothing, or from any earlier install, to a healthy server. Steps that are done are skipped.
 
 use std::path::PathBuf;
 
@@ -11,6 +11,7 @@ use super::{
     ServerStatus, Started, VERSION, process, remove,
 };
 use crate::config::{ClientConf, Proxy, same_server};
+use crate::openviking::client::CONNECT_DEADLINE;
 
 /// What the user wants changed. `None` keeps what there is.
 #[derive(Default)]
@@ -27,7 +28,7 @@ pub struct SetupPlan {
 }
 
 impl SetupPlan {
-    /// The server refuses an index that another embedding model made.
+    /// If it does, the index must go, because the server refuses one that another embedding model made.
     fn changes_embedding(&self) -> bool {
         let model = |conf: &ServerConf| {
             ["provider", "model", "dimension"].map(|key| conf.0["embedding"]["dense"][key].clone())
@@ -35,7 +36,7 @@ impl SetupPlan {
         self.before.as_ref().is_some_and(|before| model(before) != model(&self.after))
     }
 
-    /// Whether memories that can be searched now will not be afterwards.
+    /// Whether the plan replaces a search index that is in use.
     pub fn sets_an_index_aside(&self) -> bool {
         self.changes_embedding()
             && self.index.exists()
@@ -54,21 +55,21 @@ pub struct SetupReport {
 }
 
 impl ManagedServer<'_> {
-    pub fn plan(&self, wishes: &SetupOptions) -> Result<SetupPlan> {
+    pub fn plan(&self, options: &SetupOptions) -> Result<SetupPlan> {
         let before = ServerConf::read(&self.home)?;
         let mut after = before.clone().map_or_else(|| ServerConf::new(&self.home), Ok)?;
-        if let Some(port) = wishes.port {
+        if let Some(port) = options.port {
             after.0["server"]["port"] = port.into();
         }
-        if let Some(embedding) = &wishes.embedding {
+        if let Some(embedding) = &options.embedding {
             after.0["embedding"]["dense"] = embedding.conf(&after.url());
         }
-        match (wishes.chat.as_ref().map(ServerChatModel::conf), after.0.as_object_mut()) {
+        match (options.chat.as_ref().map(ServerChatModel::conf), after.0.as_object_mut()) {
             (Some(Some(vlm)), Some(conf)) => drop(conf.insert("vlm".into(), vlm)),
             (Some(None), Some(conf)) => drop(conf.shift_remove("vlm")),
             _ => {}
         }
-        after.follow_address();
+        after.update_placeholder();
         let index = after.workspace(&self.home, self.places).join(INDEX);
         Ok(SetupPlan { before, after, index })
     }
@@ -82,47 +83,43 @@ impl ManagedServer<'_> {
             process::require_free(&after.url())?;
         }
         let version = self.data_version().unwrap_or(VERSION.into());
-        // Before the install, which compiles for minutes, so that a blocked download shows at once.
+        // This comes before the install, which compiles for minutes, so that a blocked download shows at once.
         self.fetch_local_model(after, proxy)?;
         self.install(&version, after)?;
-        self.note_version(&version)?;
+        self.save_version(&version)?;
 
         let is_changed = before.as_ref() != Some(after);
-        if is_changed
-            || ServerStatus::gather(&self.home, proxy, crate::openviking::client::CONNECT_DEADLINE)?
-                .needs_restart()
-        {
+        if is_changed || ServerStatus::gather(&self.home, proxy, CONNECT_DEADLINE)?.needs_restart() {
             self.halt()?;
         }
         if plan.changes_embedding() {
-            self.note_new_index()?;
+            self.mark_index_empty()?;
         }
         let aside = (plan.changes_embedding() && index.exists()).then(|| {
             index.with_file_name(format!("{INDEX}-until-{}", shared::clock::now().replace(':', "")))
         });
         aside.as_ref().map(|aside| fs_err::rename(index, aside)).transpose()?;
         if is_changed {
-            // First, because the old address is not known afterwards.
-            before.as_ref().map(|before| self.follow_with_client(before, after)).transpose()?;
+            // This comes first, because after the write nothing says what the old address was.
+            before.as_ref().map(|before| self.update_client_conf(before, after)).transpose()?;
             after.write(&self.home)?;
         }
         self.observer.note("Waiting for the server");
         let started = match (self.start(proxy), before) {
             (Err(error), Some(before)) if is_changed => {
                 self.halt()?;
-                self.follow_with_client(after, before)?;
+                self.update_client_conf(after, before)?;
                 before.write(&self.home)?;
                 if let Some(aside) = &aside {
                     remove(index)?;
                     fs_err::rename(aside, index)?;
                 }
-                return Err(self
-                    .resume(error, was_running, proxy)
-                    .context("the earlier settings were put back"));
+                self.restart_after_undo(was_running, proxy);
+                return Err(error.context("the earlier settings were put back"));
             }
             (started, _) => started?,
         };
-        // The index of no model is empty.
+        // An index that was made without an embedding model is empty, so it is not kept.
         let old_index = aside.clone().filter(|_| keeps_index);
         aside.filter(|_| old_index.is_none()).map(|empty| remove(&empty)).transpose()?;
         Ok(SetupReport { started, models: ConfSummary::of(after, proxy), old_index })
@@ -130,25 +127,24 @@ impl ManagedServer<'_> {
 
     /// Runs `reindex` if this or an earlier setup, which was cut short, began a new index.
     pub fn fill_new_index(&self, reindex: impl FnOnce()) -> Result<()> {
-        let mark = self.home.join(REINDEX_DUE);
-        mark.exists().then(reindex);
-        remove(&mark).map(drop)
+        let marker = self.home.join(REINDEX_DUE);
+        marker.exists().then(reindex);
+        remove(&marker).map(drop)
     }
 
-    /// After a change was undone: starts the server again if it ran before, and gives the first error.
-    pub(super) fn resume(&self, error: anyhow::Error, was_running: bool, proxy: &Proxy) -> anyhow::Error {
+    /// Starts the server again if it `was_running`. A failure only warns, so that it does not hide the first one.
+    pub(super) fn restart_after_undo(&self, was_running: bool, proxy: &Proxy) {
         if was_running && let Err(second) = self.start(proxy) {
             self.observer.warn(&format!("the server did not start again: {}", Problem::describe(&second)));
         }
-        error
     }
 
-    /// An `ovcli.conf` that names this server moves with it.
-    fn follow_with_client(&self, before: &ServerConf, after: &ServerConf) -> Result<()> {
+    /// If `ovcli.conf` names the server's old address, this points it at the new one.
+    fn update_client_conf(&self, before: &ServerConf, after: &ServerConf) -> Result<()> {
         if let Ok(mut client) = ClientConf::read(self.home.client_conf())
-            && client
-                .get("url")
-                .is_some_and(|url| same_server(url, &before.url()) && !same_server(url, &after.url()))
+            && let Some(url) = client.get("url")
+            && same_server(url, &before.url())
+            && !same_server(url, &after.url())
         {
             client.set("url", Some(&after.url()));
             client.set("api_key", after.key());

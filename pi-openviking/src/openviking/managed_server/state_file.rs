@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use shared::files::{self, WriteMode};
 
 use super::ServerConf;
+use crate::config::state::read_state;
 use crate::config::{Home, Proxy};
 use crate::recording::identity::hash_of;
 
@@ -20,7 +21,7 @@ pub struct ConfSummary {
     pub embedding: Value,
     /// `provider`, `model` and `credential`.
     pub vlm: Value,
-    /// Whether there is one for `http` and for `https`.
+    /// Whether there is a proxy for `http` and for `https`.
     pub proxy: Value,
     pub storage: String,
 }
@@ -80,18 +81,15 @@ impl ServerState {
 
     /// The state, if it is that of the process `pid`.
     pub fn read(home: &Home, pid: u32) -> Option<Self> {
-        let state: Self = serde_json::from_slice(&std::fs::read(home.join(Self::FILE)).ok()?).ok()?;
-        (state.version == 1 && state.pid == pid).then_some(state)
+        read_state::<Self>(&home.join(Self::FILE)).filter(|state| state.version == 1 && state.pid == pid)
     }
 
-    /// Writes the pid file too, last: a server without one is started anew. Both must survive a power
-    /// cut, for the server to come back after it.
+    /// Writes the state and then the pid file, since a server without a pid file is restarted. Both are
+    /// synced to disk, so that the server comes back after a power cut.
     pub fn save(&self, home: &Home) -> Result<()> {
-        files::write_atomic(
-            &home.join(Self::FILE),
-            format!("{:#}\n", json!(self)).as_bytes(),
-            WriteMode::Secret,
-        )?;
-        files::write_atomic(&home.join(PID_FILE), self.pid.to_string().as_bytes(), WriteMode::Secret)
+        let write =
+            |name, text: String| files::write_atomic(&home.join(name), text.as_bytes(), WriteMode::Secret);
+        write(Self::FILE, format!("{:#}\n", json!(self)))?;
+        write(PID_FILE, self.pid.to_string())
     }
 }

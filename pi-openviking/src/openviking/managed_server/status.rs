@@ -1,4 +1,4 @@
-//! How the local server stands, beside what its files say.
+//! `server status`: the state of the local server, compared with its configuration files.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,6 +10,7 @@ use super::process::{self, LOG_FILE};
 use super::state_file::{ConfSummary, ServerState};
 use super::{ServerConf, python_env};
 use crate::config::{Home, Proxy};
+use crate::openviking::client::Health;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -18,17 +19,17 @@ pub struct ServerStatus {
     pub running: bool,
     pub pid: Option<u32>,
     pub started_at: Option<String>,
-    /// It went away unasked, so Pi starts it again.
+    /// It ended by a crash or a reboot, so Pi will start it again.
     pub comes_back: bool,
     pub healthy: bool,
     pub version: Option<String>,
     pub auth_mode: Option<String>,
     /// Any local program or web page is let in.
     pub open: bool,
-    /// The files no longer say what it was started with.
+    /// `ov.conf` has changed since the server was started.
     pub config_changed: bool,
     pub proxy_changed: bool,
-    /// What it runs with, or else what it would.
+    /// The settings that it runs with, or would start with.
     #[serde(flatten)]
     pub summary: ConfSummary,
     pub log: PathBuf,
@@ -52,7 +53,7 @@ impl ServerStatus {
             comes_back: pid.is_none() && process::saved_pid(home).is_some(),
             healthy: health.is_some(),
             open: conf.is_some_and(|conf| conf.is_open())
-                || health.as_ref().is_some_and(|it| it.auth_mode == "dev"),
+                || health.as_ref().is_some_and(Health::needs_no_key),
             version: health.as_ref().map(|health| health.version.clone()),
             auth_mode: health.map(|health| health.auth_mode),
             config_changed: changed(|state| &state.config_fingerprint),

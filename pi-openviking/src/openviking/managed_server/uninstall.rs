@@ -28,9 +28,9 @@ impl ManagedServer<'_> {
         let conf = ServerConf::read(&home).ok().flatten();
         let data = conf.map_or_else(|| home.join("data"), |conf| conf.workspace(&home, places));
         let data = dunce::canonicalize(&data).unwrap_or(data);
-        self.data_version().map(|version| self.note_version(&version)).transpose()?;
+        self.data_version().map(|version| self.save_version(&version)).transpose()?;
 
-        // Without this, what a kill leaves of the environment is not taken for a whole one.
+        // This program goes first, so that an environment left half deleted is not taken for an install.
         remove(&python_env::program(&home, "openviking-server"))?;
 
         let mut paths = vec![places.cache.join("pi-openviking")];
@@ -42,7 +42,7 @@ impl ManagedServer<'_> {
             Vec::from_iter(remove_extension(places.agent_dir.join("extensions").join("pi-openviking"))?);
         removed.extend(remove_all(paths)?);
         if delete_data {
-            // A Pi that is open goes on writing state until all of it is gone, so the slow part comes first.
+            // A running Pi keeps writing state until all of the state is gone, so the slow deletions come first.
             removed.extend(remove_all(["data", "backups"].map(|name| home.join(name)))?);
             let purged = PurgedSessions::folder(&home);
             let mut rest = vec![home.dir.clone()];

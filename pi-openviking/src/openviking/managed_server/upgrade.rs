@@ -5,17 +5,18 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use fs_err as fs;
 use serde::Serialize;
+use shared::clock;
 use walkdir::WalkDir;
 
 use super::python_env::{self, VENV};
 use super::{ManagedServer, VERSION, process, remove};
-use crate::config::Proxy;
+use crate::config::{Home, Proxy};
 
 #[derive(Debug, Serialize)]
 pub struct Upgraded {
     pub from: String,
     pub to: &'static str,
-    /// Holds `data`, `ov.conf` and the old `venv`.
+    /// The folder that holds `data`, `ov.conf` and the old `venv`.
     pub backup: PathBuf,
 }
 
@@ -28,14 +29,15 @@ impl ManagedServer<'_> {
         Ok(python_env::installed_version(&self.home).filter(|version| numbers(version) < numbers(VERSION)))
     }
 
-    /// Leaves the new server running.
+    /// Upgrades from the version `from`, and leaves the new server running.
     pub fn upgrade(&self, from: String, proxy: &Proxy) -> Result<Upgraded> {
         let conf = self.installed_conf()?;
         let (venv, data) = (self.home.join(VENV), conf.workspace(&self.home, self.places));
-        // Should this be cut short, `setup` installs the old version again.
-        self.note_version(&from)?;
+        // If the upgrade is interrupted, `setup` installs the old version again.
+        self.save_version(&from)?;
         let was_running = process::running(&self.home).is_some();
-        let backup = self.backup_dir(&from)?;
+        let backup = self.home.join("backups").join(format!("{from}-{}", clock::now().replace(':', "")));
+        Home::make_private(&backup)?;
         self.halt()?;
 
         self.observer.note(&format!("Backing up to {}", self.places.show(&backup)));
@@ -44,9 +46,8 @@ impl ManagedServer<'_> {
             .and_then(|()| Ok(fs::rename(&venv, backup.join(VENV))?));
         if let Err(error) = backed_up {
             remove(&backup)?;
-            return Err(self
-                .resume(error, was_running, proxy)
-                .context("the backup failed, so nothing was changed"));
+            self.restart_after_undo(was_running, proxy);
+            return Err(error.context("the backup failed, so nothing was changed"));
         }
 
         let moved = self.install(VERSION, &conf).and_then(|()| {
@@ -65,11 +66,10 @@ impl ManagedServer<'_> {
             undo().with_context(|| {
                 format!("{error:#}; undoing it failed too, and the data is in {}", backup.display())
             })?;
-            return Err(self
-                .resume(error, was_running, proxy)
-                .context(format!("OpenViking {from} was put back")));
+            self.restart_after_undo(was_running, proxy);
+            return Err(error.context(format!("OpenViking {from} was put back")));
         }
-        self.note_version(VERSION)?;
+        self.save_version(VERSION)?;
         Ok(Upgraded { from, to: VERSION, backup })
     }
 }
@@ -91,7 +91,7 @@ fn copy(from: &Path, to: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The folder itself stays, since it may be a link or a mount.
+/// Deletes what is in a folder. The folder itself stays, since it may be a link or a mount.
 fn empty(dir: &Path) -> Result<()> {
     dir.read_dir().into_iter().flatten().try_for_each(|entry| remove(&entry?.path()).map(drop))
 }

@@ -1,5 +1,5 @@
-//! uv, which installs Python and the server. One that is already there is used; otherwise we fetch the
-//! wheel or the archive that its makers release, and accept only bytes that are pinned here or by the user.
+//! Finding or downloading uv, which installs Python and the server. We fetch the wheel or the archive that
+//! its makers release, and accept it only with a checksum that is pinned here or by the user.
 
 use std::io::Cursor;
 use std::path::{Path, PathBuf};
@@ -20,7 +20,7 @@ const RELEASES: &str = "https://github.com/astral-sh/uv/releases/download";
 const REQUIREMENTS: &str = include_str!("uv-requirements.txt");
 const SIZE_LIMIT: u64 = 128 << 20;
 
-/// For this platform: the archive's target and its SHA-256, as astral-sh/setup-uv lists it. The musl
+/// This platform's archive target and its SHA-256, as astral-sh/setup-uv lists it. The musl
 /// builds are static, so they run on any Linux.
 fn pinned() -> Option<(String, &'static str)> {
     let system = match std::env::consts::OS {
@@ -43,7 +43,7 @@ fn pinned() -> Option<(String, &'static str)> {
 }
 
 impl ManagedServer<'_> {
-    /// A uv that runs: ours, or the user's, or a new one.
+    /// The path of a working uv: ours, or else the user's, or else one that is downloaded now.
     pub(super) fn uv(&self) -> Result<PathBuf> {
         let own = self.home.join("bin").join(format!("uv{}", std::env::consts::EXE_SUFFIX));
         let limits = ProcessLimits { deadline: Duration::from_secs(20), output: 4096 };
@@ -64,25 +64,17 @@ impl ManagedServer<'_> {
         if runs(&own) { Ok(own) } else { Err(no_uv("the uv that was downloaded does not run here").into()) }
     }
 
-    /// The user's own pip reaches their package index, which the server will come from too, even
-    /// where GitHub cannot be reached.
+    /// Gets uv with the user's own pip. That works where GitHub is blocked, through the package index
+    /// that the server will come from too.
     fn pip_uv(&self) -> Result<Vec<u8>> {
         let work = tempfile::tempdir()?;
         fs_err::write(work.path().join("uv.txt"), REQUIREMENTS)?;
         let mut pip = Command::new(if cfg!(windows) { "python" } else { "python3" });
-        pip.current_dir(work.path()).args([
-            "-m",
-            "pip",
-            "install",
-            "--quiet",
-            "--no-input",
-            "--target",
-            "uv",
-        ]);
+        pip.args(["-m", "pip", "install", "--quiet", "--no-input", "--target", "uv"]);
         pip.args(["--only-binary=:all:", "--require-hashes", "--requirement", "uv.txt"]);
-        network::spare_loopback(&mut pip, self.places);
-        process::run(&mut pip, b"", ProcessLimits { deadline: Duration::from_mins(10), output: 1 << 20 })?
-            .into_stdout("pip")?;
+        network::bypass_proxy_for_loopback(pip.current_dir(work.path()), self.places);
+        let limits = ProcessLimits { deadline: Duration::from_mins(10), output: 1 << 20 };
+        process::run(&mut pip, b"", limits)?.into_stdout("pip")?;
         Ok(fs_err::read(work.path().join(format!("uv/bin/uv{}", std::env::consts::EXE_SUFFIX)))?)
     }
 
@@ -98,17 +90,15 @@ impl ManagedServer<'_> {
         let archive = network::download(&address, None)
             .map_err(|error| no_uv(&format!("cannot download {shown}: {}", error.root_cause())))?;
         if !sha256_hex(&archive).eq_ignore_ascii_case(checksum) {
-            let problem = Problem::new(
-                "checksum",
-                format!("{shown} does not have the pinned checksum, and was not run"),
-            );
-            return Err(problem.hint(format!("its SHA-256 must be {checksum}; check the mirror")).into());
+            let message = format!("{shown} does not have the pinned checksum, and was not run");
+            let hint = format!("its SHA-256 must be {checksum}; check the mirror");
+            return Err(Problem::new("checksum", message).hint(hint).into());
         }
         unpack(&archive)
     }
 }
 
-/// The program in a release archive.
+/// Extracts the uv program from a release archive.
 fn unpack(archive: &[u8]) -> Result<Vec<u8>> {
     if cfg!(windows) {
         let mut archive = zip::ZipArchive::new(Cursor::new(archive))?;

@@ -1,7 +1,7 @@
-//! A model's notes on a stretch of a session, for a checkpoint or a digest.
+//! Having the server's chat model summarise part of a session, for a checkpoint or for learning.
 //!
-//! `parts` and `window` decide what each call holds, whichever model answers. `server` makes one call
-//! through OpenViking. This file joins them, and keeps their state on disk so that any process can go on.
+//! `split_to_fit` and `window_estimate` decide what each call holds, whichever model answers. `server_call` makes
+//! one call through OpenViking. This file joins them, and saves their state so that any process can continue.
 
 mod prompt;
 mod server_call;
@@ -26,18 +26,18 @@ use crate::openviking::client::Client;
 use crate::openviking::managed_server;
 use crate::recording::identity::sha256_hex;
 
-/// How long a window that was found by trial is believed. The server may be given another model.
+/// How long a window that was found by trial is cached. The server may be given another model.
 const WINDOW_KEPT_FOR: Duration = Duration::from_hours(24);
 
-/// The caller holds the session's work lock.
+/// One summary, which may take several model calls. The caller must hold the session's work lock.
 pub struct SummaryJob<'c> {
     pub env: &'c Env,
     pub client: &'c Client,
-    /// Names its file. A session has one summary in progress for each purpose.
+    /// This names the state file, so a session has one summary in progress for each purpose.
     pub purpose: &'static str,
-    /// What the names of its server sessions begin with. It holds no `-`.
+    /// The prefix of the names of its server sessions. It must not contain `-`.
     pub id: &'c str,
-    /// The Pi session that it is about.
+    /// The id of the Pi session that is summarised.
     pub subject: &'c str,
 }
 
@@ -50,31 +50,30 @@ struct SavedSummaryJob {
 
 impl SummaryJob<'_> {
     /// Takes the next step, without waiting for the model. `input` is called whenever a part is to be
-    /// sent, and is told whether the model has read one already. What was read outlasts a failure.
+    /// sent, and is told whether the model has read one already. Parts already read survive a failure.
     pub fn advance(&self, input: impl FnOnce(bool) -> Result<SummaryInput>) -> Result<SummaryProgress> {
         let mut saved: SavedSummaryJob = read_state(&self.path()).unwrap_or_default();
-        let awaited = saved.call.clone().filter(|name| id_of(name) == self.id && saved.reading.is_awaiting());
+        let awaited =
+            saved.call.clone().filter(|name| id_of(name) == self.id && saved.reading.awaited.is_some());
         match awaited.map(|name| self.call(&name).state()).transpose()? {
             None | Some(CallState::Unsent) => {}
             Some(CallState::Running) => return Ok(SummaryProgress::Running),
-            Some(CallState::Over(outcome)) => match saved.reading.take(outcome) {
+            Some(CallState::Over(outcome)) => match saved.reading.apply(outcome) {
                 SummaryProgress::Running => self.save(&saved)?,
-                // Nothing is saved, so the notes can be had again until the caller has stored them.
-                done @ SummaryProgress::Done(_) => {
-                    return self.keep_window(saved.reading.window()).map(|()| done);
-                }
+                // The state is not saved, so the summary can be fetched again until the caller has stored it.
+                done @ SummaryProgress::Done(_) => return self.cache_window(&saved).map(|()| done),
                 failed => return self.end_attempt(saved).map(|()| failed),
             },
         }
 
         managed_server::renew_login(self.env)?;
-        let input = input(saved.reading.has_begun())?;
-        saved.reading.follow(&input, || self.window());
+        let input = input(saved.reading.offset > 0)?;
+        saved.reading.start_unless_same(&input, || self.window());
         let request = match saved.reading.next_request(self.subject, &input) {
             Ok(request) => request,
             Err(failed) => return self.end_attempt(saved).map(|()| failed),
         };
-        // Named by its request, so that an answer is never taken for that of another part.
+        // The name holds the request's hash, so that an answer is never mistaken for that of another part.
         let name = format!("{}-{}", self.id, &sha256_hex(&request)[..12]);
         if let Some(last) = saved.call.replace(name.clone()).filter(|last| *last != name) {
             self.call(&last).discard()?;
@@ -83,7 +82,7 @@ impl SummaryJob<'_> {
         self.call(&name).send(&request).map(|()| SummaryProgress::Running)
     }
 
-    /// Deletes what the server has of it. What was read goes too, unless it was kept for another attempt.
+    /// Deletes the job's server sessions and its state. The state of a failed attempt stays for the next one.
     pub fn discard(&self) -> Result<()> {
         // The first release made its one call under this name.
         self.call(self.id).discard()?;
@@ -96,8 +95,8 @@ impl SummaryJob<'_> {
 
     fn end_attempt(&self, mut saved: SavedSummaryJob) -> Result<()> {
         saved.call.take().map(|name| self.call(&name).discard()).transpose()?;
-        // The fault may be a window that has grown since, so the next attempt finds it anew.
-        if !saved.reading.has_input() {
+        // The job gave up on the window. The model may have a larger one by now, so the next attempt measures it again.
+        if saved.reading.input_hash.is_empty() {
             managed_server::remove(&self.window_path())?;
         }
         self.save(&saved)
@@ -105,18 +104,17 @@ impl SummaryJob<'_> {
 
     /// The window as Ollama states it, as earlier summaries found it, or else one that fits any input.
     fn window(&self) -> WindowEstimate {
-        let path = self.window_path();
-        let found = read_state::<WindowEstimate>(&path).filter(|_| !is_older(&path, WINDOW_KEPT_FOR));
-        found.unwrap_or_default().with_stated(managed_server::chat_window(self.env))
+        self.cached_window().unwrap_or_default().with_stated(managed_server::chat_window(self.env))
     }
 
-    fn keep_window(&self, window: WindowEstimate) -> Result<()> {
-        let path = self.window_path();
-        let is_kept = read_state(&path) == Some(window) && !is_older(&path, WINDOW_KEPT_FOR);
-        if is_kept || window == WindowEstimate::default() {
-            return Ok(());
-        }
-        Home::write_state(&path, &serde_json::to_vec(&window)?)
+    fn cached_window(&self) -> Option<WindowEstimate> {
+        read_state(&self.window_path()).filter(|_| !is_older(&self.window_path(), WINDOW_KEPT_FOR))
+    }
+
+    fn cache_window(&self, saved: &SavedSummaryJob) -> Result<()> {
+        let window = saved.reading.window;
+        let is_new = window != WindowEstimate::default() && self.cached_window() != Some(window);
+        if is_new { Home::write_state(&self.window_path(), &serde_json::to_vec(&window)?) } else { Ok(()) }
     }
 
     fn call<'a>(&'a self, name: &'a str) -> SummaryCall<'a> {

@@ -1,11 +1,11 @@
-//! What is to be summarised, and the words that ask for it.
+//! The log that is to be summarised, and the prompt that asks for the summary.
 
 use crate::recording::identity::hash_of;
 use crate::session::transcript::{Transcript, TranscriptItemKind, without_middle};
 
-/// Twice what Pi's own tools give. A longer output loses its middle, so that one dump cannot cost hundreds of calls.
+/// A longer tool output loses its middle, so that one dump cannot cost hundreds of calls. Pi's tools give half this.
 const LONGEST_OUTPUT: usize = 100_000;
-/// Added to a request to see whether the model counts more tokens for it. It must be well over
+/// This is appended to a request to see whether the model's token count grows. It must be well over
 /// [`super::window_estimate::POSTSCRIPT_TOKENS`] long.
 pub const POSTSCRIPT: &str = "\n\nThe log ends here. Now write the notes that were asked for above it. This \
                               last paragraph is no part of the log, so leave it out of the notes.";
@@ -44,8 +44,8 @@ impl SummaryInput {
         hash_of(&(&self.earlier, &self.log))
     }
 
-    /// What a part that begins at `offset` opens with. Without it, the rest of a tool's output could be
-    /// taken for the user's words.
+    /// The speaker's label for a part that begins at `offset`. Without it, the rest of a tool's output could
+    /// be taken for the user's words.
     pub(super) fn lead_in(&self, offset: usize) -> String {
         let start = self.starts.iter().rfind(|&&start| start <= offset).filter(|&&start| start < offset);
         let speaker = start.and_then(|&start| self.log[start..].split_once(':'));

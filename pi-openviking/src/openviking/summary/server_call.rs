@@ -1,6 +1,6 @@
 //! One call of the server's chat model, through a throwaway server session.
 //!
-//! The server holds the call under a name that the caller derives, so no process has to wait for the model.
+//! The caller derives the session's name, so any process can fetch the answer later and none has to wait for it.
 
 use std::time::{Duration, Instant};
 
@@ -8,7 +8,8 @@ use anyhow::Result;
 use shared::provider_error::{ErrorCause, ProviderError};
 use shared::{Problem, text};
 
-use super::split_to_fit::CallOutcome;
+use self::CallState::{Over, Running, Unsent};
+use super::split_to_fit::CallOutcome::{self, Answered, Failed, MaybeTooLong, TooLong};
 use crate::mask;
 use crate::openviking::client::{Client, MODEL_UNAVAILABLE, TaskStatus, is_placeholder};
 
@@ -16,8 +17,8 @@ use crate::openviking::client::{Client, MODEL_UNAVAILABLE, TaskStatus, is_placeh
 const LONGEST_TASK_SECONDS: f64 = 1800.0;
 /// A worker that has taken a task from the queue starts it well within this time.
 const LONGEST_START_SECONDS: f64 = 10.0;
-const PROBE_PATIENCE: Duration = Duration::from_mins(2);
-/// How the mask is sent. 0.5 would take ours for a password, and replace it in all that the user stores.
+const PROBE_TIMEOUT: Duration = Duration::from_mins(2);
+/// This is sent in place of our mask, which 0.5 would take for a password and replace in all that the user stores.
 const SENT_MASK: &str = "<masked>";
 
 pub enum CallState {
@@ -31,12 +32,12 @@ pub struct SummaryCall<'c> {
     pub client: &'c Client,
     /// The name of the server session.
     pub id: &'c str,
-    /// The Pi session that it is about.
+    /// The id of the Pi session that is summarised.
     pub subject: &'c str,
 }
 
 impl SummaryCall<'_> {
-    /// Has the model start on `request`. Whatever an interrupted earlier try has done is not repeated.
+    /// Has the model start on `request`. The steps that an interrupted earlier try finished are skipped.
     pub fn send(&self, request: &str) -> Result<()> {
         let found = self.client.session(self.id)?;
         if found.as_ref().is_some_and(|session| session.commit_count > 0) {
@@ -51,24 +52,24 @@ impl SummaryCall<'_> {
         self.client.commit_session(self.id)
     }
 
-    /// How the call stands. After an error of the kind [`MODEL_UNAVAILABLE`] it is unsent again.
+    /// Asks the server for the call's state. After a [`MODEL_UNAVAILABLE`] error the call is unsent again.
     pub fn state(&self) -> Result<CallState> {
         let cause = match self.reported_state()? {
-            // 0.4 hides every failure behind this text, so a tiny request tells whose fault it was.
-            CallState::Over(CallOutcome::Answered { notes, .. }) if is_placeholder(&notes) => {
+            // 0.4 gives a placeholder for every failure, so a tiny request tells whether the model or the input is at fault.
+            Over(Answered(notes, _)) if is_placeholder(&notes) => {
                 if self.model_answers()? {
                     let cause = "the model answers, but not for this input; the server's log says why".into();
-                    return Ok(CallState::Over(CallOutcome::MaybeTooLong { cause }));
+                    return Ok(Over(MaybeTooLong(cause)));
                 }
                 "the server has no chat model, or its key is missing or rejected".into()
             }
-            CallState::Over(CallOutcome::Failed { code, cause }) => {
+            Over(Failed(code, cause)) => {
                 let error = ProviderError::relayed(&cause);
                 let cause = text::one_line(&mask::secrets(&cause), 300);
                 if error.cause == ErrorCause::TooLong {
-                    return Ok(CallState::Over(CallOutcome::TooLong { cause }));
+                    return Ok(Over(TooLong(cause)));
                 } else if error.may_be_caused_by_input() {
-                    return Ok(CallState::Over(CallOutcome::Failed { code, cause }));
+                    return Ok(Over(Failed(code, cause)));
                 }
                 cause
             }
@@ -79,14 +80,13 @@ impl SummaryCall<'_> {
         Err(Problem::new(MODEL_UNAVAILABLE, cause).hint(hint).into())
     }
 
-    /// The cause of a failure is the server's whole text, not yet masked.
+    /// The state as the server reports it. The cause of a failure is not masked yet.
     fn reported_state(&self) -> Result<CallState> {
         let Self { client, id, .. } = *self;
         let Some(session) = client.session(id)?.filter(|session| session.commit_count > 0) else {
-            return Ok(CallState::Unsent);
+            return Ok(Unsent);
         };
-        let failed =
-            |code, cause: &str| Ok(CallState::Over(CallOutcome::Failed { code, cause: cause.into() }));
+        let failed = |code, cause: &str| Ok(Over(Failed(code, cause.into())));
         let task = client.commit_task(id, &session)?;
         if let Some(task) = &task {
             let age = jiff::Timestamp::now().as_second() as f64 - task.created_at;
@@ -96,10 +96,10 @@ impl SummaryCall<'_> {
                 }
                 TaskStatus::Cancelled => return failed("task_cancelled", "the server's task was cancelled"),
                 TaskStatus::Pending if age > LONGEST_START_SECONDS && !client.may_start_commits() => {
-                    return client.delete_session(id).map(|()| CallState::Unsent);
+                    return client.delete_session(id).map(|()| Unsent);
                 }
                 TaskStatus::Pending | TaskStatus::Running if age < LONGEST_TASK_SECONDS => {
-                    return Ok(CallState::Running);
+                    return Ok(Running);
                 }
                 _ => {}
             }
@@ -107,13 +107,13 @@ impl SummaryCall<'_> {
         // The server forgets old tasks but keeps their results, so there may be an overview without a task.
         match (client.session_overview(id)?, task.map(|task| task.status)) {
             // The session is read again, because the task may have added its token counts since.
-            (Some(overview), _) => Ok(client.session(id)?.map_or(CallState::Unsent, |session| {
+            (Some(overview), _) => Ok(client.session(id)?.map_or(Unsent, |session| {
                 let notes = mask::secrets(&overview).replace(SENT_MASK, mask::MASK);
-                CallState::Over(CallOutcome::Answered { notes, usage: session.usage })
+                Over(Answered(notes, session.usage))
             })),
             (None, Some(TaskStatus::Completed)) => failed("empty_output", "the model's answer was empty"),
             (None, Some(_)) => failed("task_failed", "the server's task did not end in 30 minutes"),
-            (None, None) => self.discard().map(|()| CallState::Unsent),
+            (None, None) => self.discard().map(|()| Unsent),
         }
     }
 
@@ -124,15 +124,11 @@ impl SummaryCall<'_> {
         probe.send(&request)?;
         loop {
             match probe.reported_state()? {
-                CallState::Unsent if began.elapsed() < PROBE_PATIENCE => probe.send(&request)?,
-                CallState::Running if began.elapsed() < PROBE_PATIENCE => {
-                    std::thread::sleep(Duration::from_millis(200));
-                }
+                Unsent if began.elapsed() < PROBE_TIMEOUT => probe.send(&request)?,
+                Running if began.elapsed() < PROBE_TIMEOUT => std::thread::sleep(Duration::from_millis(200)),
                 end => {
                     self.client.delete_session(probe.id)?;
-                    return Ok(
-                        matches!(end, CallState::Over(CallOutcome::Answered { notes, .. }) if !is_placeholder(&notes)),
-                    );
+                    return Ok(matches!(end, Over(Answered(notes, _)) if !is_placeholder(&notes)));
                 }
             }
         }

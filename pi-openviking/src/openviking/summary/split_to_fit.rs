@@ -1,4 +1,4 @@
-//! Reading a log in parts that fit a model's window. Each part is sent with the notes on all before it,
+//! Splitting a log into parts that fit a model's window. Each part is sent with the notes on all before it,
 //! and the notes on the last part are the summary. Nothing here knows how a model is reached.
 
 use serde::{Deserialize, Serialize};
@@ -11,29 +11,21 @@ use crate::openviking::client::TokenUsage;
 const BYTES_PER_WORD_OF_NOTES: usize = 22;
 /// With room for this many words, the length of the notes is left to the model.
 const AMPLE_WORDS: usize = 4000;
-/// A failure that names no size does not make the parts shorter than this.
+/// A failure that does not mention the size makes the parts shorter, but not shorter than this many bytes.
 const SHORTEST_AFTER_FAILURE: usize = 12_000;
 const LARGER_WINDOW: &str =
     "give it a larger one (for Ollama, with OLLAMA_CONTEXT_LENGTH) or use another model";
 
-/// What came of one call.
+/// The result of one model call. Each failure carries its cause.
 pub enum CallOutcome {
-    Answered {
-        notes: String,
-        usage: TokenUsage,
-    },
+    /// The model's notes, and the tokens that it counted.
+    Answered(String, TokenUsage),
     /// The model refused the request, and said that it is too long.
-    TooLong {
-        cause: String,
-    },
-    /// The call failed for a hidden reason, which may be its size or a passing fault.
-    MaybeTooLong {
-        cause: String,
-    },
-    Failed {
-        code: &'static str,
-        cause: String,
-    },
+    TooLong(String),
+    /// The server hid the reason for the failure, which may be the request's size or a temporary fault.
+    MaybeTooLong(String),
+    /// Any other failure. The first field is its code, as a stored failure event names it.
+    Failed(&'static str, String),
 }
 
 #[derive(Debug)]
@@ -41,7 +33,7 @@ pub enum SummaryProgress {
     Running,
     /// The notes on the whole log.
     Done(String),
-    /// The model was asked and this input came to nothing. `code` is as in a stored failure.
+    /// The model gave no summary of this input. `code` is as a stored failure event names it.
     Failed {
         code: &'static str,
         cause: String,
@@ -52,27 +44,28 @@ pub enum SummaryProgress {
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ReadProgress {
-    input_hash: String,
-    /// Only what is certain goes in here, since later summaries of all sessions start from it.
-    window: WindowEstimate,
-    /// A limit for this input alone, after a failure that may have been for size.
+    pub input_hash: String,
+    /// Only certain findings change this, since later summaries of all sessions start from it.
+    pub window: WindowEstimate,
+    /// A lower limit for this input alone, after a failure that its size may have caused.
     cautious_limit: Option<usize>,
-    /// The bytes of the log that are read.
-    offset: usize,
+    /// How many bytes of the log the model has read.
+    pub offset: usize,
     notes: String,
     /// Notes that left too little room for the log. The model reads them like a log, to write shorter ones.
     long_notes: String,
-    /// The notes have been shortened since the last part of the log, so doing it again would not end.
+    /// The notes were already shortened since the last part of the log, so doing it again could loop for ever.
     is_shortened: bool,
-    /// The count of tokens that made the last answer doubtful.
+    /// The prompt tokens of the last answer, if that count suggested that the request was truncated.
     doubted_count: Option<u64>,
-    awaited: Option<InputPart>,
+    /// The part whose answer is outstanding.
+    pub awaited: Option<InputPart>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct InputPart {
-    /// The bytes that it takes of `long_notes`, or else of the log.
+pub struct InputPart {
+    /// How many bytes of `long_notes`, or else of the log, the part holds.
     length: usize,
     is_last: bool,
     sent: SentRequest,
@@ -80,14 +73,14 @@ struct InputPart {
 
 impl ReadProgress {
     /// Starts over unless `input` is what has been read so far. The user may have edited the session.
-    pub fn follow(&mut self, input: &SummaryInput, window: impl FnOnce() -> WindowEstimate) {
+    pub fn start_unless_same(&mut self, input: &SummaryInput, window: impl FnOnce() -> WindowEstimate) {
         let input_hash = input.hash();
         if input_hash != self.input_hash {
             *self = Self { input_hash, window: window(), notes: input.earlier.clone(), ..Self::default() };
         }
     }
 
-    /// The request for the next part of the input that was given to [`Self::follow`].
+    /// The request for the next part of the input that was given to [`Self::start_unless_same`].
     pub fn next_request(&mut self, subject: &str, input: &SummaryInput) -> Result<String, SummaryProgress> {
         let limit = self.window.limit.min(self.cautious_limit.unwrap_or(usize::MAX));
         let most_words = Some(limit / BYTES_PER_WORD_OF_NOTES).filter(|&words| words < AMPLE_WORDS);
@@ -109,23 +102,20 @@ impl ReadProgress {
         let mut request = ask(&self.notes, &(lead_in + part.trim_end_matches('\n')));
         request += self.doubted_count.map_or("", |_| POSTSCRIPT);
         let is_last = self.long_notes.is_empty() && part.len() == rest.len();
-        self.awaited = Some(InputPart {
-            length: part.len(),
-            is_last,
-            sent: SentRequest::of(&request, self.doubted_count),
-        });
+        let sent = SentRequest::of(&request, self.doubted_count);
+        self.awaited = Some(InputPart { length: part.len(), is_last, sent });
         Ok(request)
     }
 
-    /// Takes in what came of the last request. `Running` asks for another.
-    pub fn take(&mut self, outcome: CallOutcome) -> SummaryProgress {
+    /// Applies the outcome of the last request. `Running` means that another request is needed.
+    pub fn apply(&mut self, outcome: CallOutcome) -> SummaryProgress {
         let Some(part) = self.awaited.take() else { return SummaryProgress::Running };
         self.doubted_count = None;
         let (cause, is_certain) = match outcome {
-            CallOutcome::Answered { notes, usage } => match self.window.judge(part.sent, usage) {
+            CallOutcome::Answered(notes, usage) => match self.window.judge(part.sent, usage) {
                 TruncationVerdict::Read if part.is_last => return SummaryProgress::Done(notes),
                 TruncationVerdict::Read => {
-                    self.pass(&part, notes);
+                    self.move_past(&part, notes);
                     return SummaryProgress::Running;
                 }
                 TruncationVerdict::Doubtful => {
@@ -137,9 +127,9 @@ impl ReadProgress {
                     (format!("{cause}; {LARGER_WINDOW}"), verdict == TruncationVerdict::Cut)
                 }
             },
-            CallOutcome::TooLong { cause } => (cause, true),
-            CallOutcome::MaybeTooLong { cause } => (cause, false),
-            CallOutcome::Failed { code, cause } => {
+            CallOutcome::TooLong(cause) => (cause, true),
+            CallOutcome::MaybeTooLong(cause) => (cause, false),
+            CallOutcome::Failed(code, cause) => {
                 self.limit_this_input((part.sent.bytes / 4).max(SHORTEST_AFTER_FAILURE));
                 return SummaryProgress::Failed { code, cause };
             }
@@ -158,7 +148,7 @@ impl ReadProgress {
         self.cautious_limit = Some(limit.min(self.cautious_limit.unwrap_or(usize::MAX)));
     }
 
-    fn pass(&mut self, part: &InputPart, notes: String) {
+    fn move_past(&mut self, part: &InputPart, notes: String) {
         self.notes = notes;
         if self.long_notes.is_empty() {
             self.offset += part.length;
@@ -168,26 +158,10 @@ impl ReadProgress {
         }
     }
 
-    /// Forgets all, since the next attempt may meet another model.
+    /// Resets all progress, since the next attempt may use another model.
     fn give_up(&mut self, cause: String) -> SummaryProgress {
         *self = Self::default();
         SummaryProgress::Failed { code: "task_failed", cause }
-    }
-
-    pub fn is_awaiting(&self) -> bool {
-        self.awaited.is_some()
-    }
-
-    pub fn has_input(&self) -> bool {
-        !self.input_hash.is_empty()
-    }
-
-    pub fn has_begun(&self) -> bool {
-        self.offset > 0
-    }
-
-    pub fn window(&self) -> WindowEstimate {
-        self.window
     }
 }
 
@@ -234,8 +208,8 @@ mod tests {
             let whole = count(request.len() + TEMPLATE);
             let kept = match self.overflow {
                 _ if whole <= self.tokens => whole,
-                Overflow::Refuses => return CallOutcome::TooLong { cause: "too long".into() },
-                Overflow::Fails => return CallOutcome::MaybeTooLong { cause: "unknown".into() },
+                Overflow::Refuses => return CallOutcome::TooLong("too long".into()),
+                Overflow::Fails => return CallOutcome::MaybeTooLong("unknown".into()),
                 Overflow::CutsToWindow => self.tokens,
                 Overflow::CutsToHalf => self.tokens / 2 + 2,
             };
@@ -245,10 +219,8 @@ mod tests {
             let lines = seen.split_whitespace().filter_map(|word| number(word, "line"));
             let upto = lines.fold(known, |last, line| if line == last + 1 { line } else { last });
             let notes = format!("upto{upto} {}", "n ".repeat(self.notes_bytes / 2));
-            CallOutcome::Answered {
-                usage: TokenUsage { prompt_tokens: kept, completion_tokens: count(notes.len()) },
-                notes,
-            }
+            let usage = TokenUsage { prompt_tokens: kept, completion_tokens: count(notes.len()) };
+            CallOutcome::Answered(notes, usage)
         }
 
         /// Gives how it ended, and the requests.
@@ -258,7 +230,7 @@ mod tests {
             let paragraphs = lines.chunks(150).map(|lines| format!("TOOL OUTPUT: {}", lines.concat()));
             let (input, mut reading) =
                 (SummaryInput::of_paragraphs(earlier.into(), paragraphs), ReadProgress::default());
-            reading.follow(&input, WindowEstimate::default);
+            reading.start_unless_same(&input, WindowEstimate::default);
             let mut requests = Vec::new();
             loop {
                 assert!(requests.len() < 1000, "the reading does not end");
@@ -266,7 +238,7 @@ mod tests {
                     Ok(request) => requests.push(request),
                     Err(failed) => return (failed, requests),
                 }
-                match reading.take(self.answer(&requests[requests.len() - 1])) {
+                match reading.apply(self.answer(&requests[requests.len() - 1])) {
                     SummaryProgress::Running => {}
                     end => return (end, requests),
                 }
@@ -308,25 +280,24 @@ mod tests {
 
     #[test]
     fn a_guess_shortens_the_parts_of_one_input_and_leaves_the_window_alone() {
-        let answer = |prompt_tokens, completion_tokens| CallOutcome::Answered {
-            notes: "notes".into(),
-            usage: TokenUsage { prompt_tokens, completion_tokens },
+        let answer = |prompt_tokens, completion_tokens| {
+            CallOutcome::Answered("notes".into(), TokenUsage { prompt_tokens, completion_tokens })
         };
         let (unknown, stated) =
             (WindowEstimate::default(), WindowEstimate::default().with_stated(Some(32_768)));
         for (window, outcome, is_kept) in [
-            (unknown, CallOutcome::MaybeTooLong { cause: "unknown".into() }, true),
+            (unknown, CallOutcome::MaybeTooLong("unknown".into()), true),
             (unknown, answer(3700, 396), true),
             (stated, answer(3700, 32_768 - 3700), true),
-            (unknown, CallOutcome::TooLong { cause: "too long".into() }, false),
+            (unknown, CallOutcome::TooLong("too long".into()), false),
         ] {
             let input = SummaryInput::of_paragraphs(String::new(), ["word ".repeat(2000)].into_iter());
             let mut reading = ReadProgress::default();
-            reading.follow(&input, || window);
+            reading.start_unless_same(&input, || window);
             let first = reading.next_request("s", &input).unwrap();
-            assert!(matches!(reading.take(outcome), SummaryProgress::Running));
+            assert!(matches!(reading.apply(outcome), SummaryProgress::Running));
             assert!(reading.next_request("s", &input).unwrap().len() <= first.len() / 3 * 2);
-            assert_eq!(reading.window() == window, is_kept);
+            assert_eq!(reading.window == window, is_kept);
         }
     }
 

@@ -1,4 +1,4 @@
-//! How long a request a model really reads.
+//! Estimating a model's context window, and noticing when it truncated a request.
 //!
 //! Most providers refuse a request that is too long. Ollama cuts it and answers as if nothing had
 //! happened, but it reports the tokens that it kept, and that count is the same for every request it cuts.
@@ -8,27 +8,27 @@ use shared::ollama;
 
 use crate::openviking::client::TokenUsage;
 
-/// The bytes of a request when nothing is known: a default archive fits, with the notes before it.
+/// The limit in bytes while the window is unknown. A default archive fits, with the notes on earlier ones.
 const LONGEST_REQUEST: usize = 280_000;
 /// A shorter request would hold little but the instructions.
 pub const SHORTEST_REQUEST: usize = 1500;
-/// What OpenViking wraps around a request.
+/// The size of the prompt that OpenViking wraps around a request.
 const TEMPLATE_TOKENS: u64 = 1000;
-/// About right for code and for Chinese. Denser text is noticed, and sent again in shorter parts.
+/// This is about right for code and for Chinese. Denser text is noticed, and sent again in shorter parts.
 const BYTES_PER_TOKEN: u64 = 3;
-/// A count below this is made up: the instructions and the template alone are longer.
+/// A provider that reports fewer tokens is not really counting, since the template alone is longer.
 const LEAST_REAL_COUNT: u64 = 256;
 /// A model that has read the postscript counts at least this many tokens more.
 pub const POSTSCRIPT_TOKENS: u64 = 10;
 
-/// What is known of a request once its text is gone.
+/// What is saved of a request, so that its answer can be judged later.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SentRequest {
     pub bytes: usize,
-    /// Few tokenizers would count less.
+    /// A low estimate of its tokens. Few tokenizers would count fewer.
     least_tokens: u64,
-    /// If it was sent again with a postscript, what the model had counted without.
+    /// If the request was sent again with a postscript, the tokens that the model counted without that.
     doubted_count: Option<u64>,
 }
 
@@ -57,7 +57,7 @@ pub struct WindowEstimate {
     pub limit: usize,
     /// How many tokens the request and the answer may have together.
     pub tokens: Option<u64>,
-    /// What the model counts for a request that it has cut.
+    /// The prompt tokens that the model reports for any request that it has cut.
     cut_count: Option<u64>,
 }
 
@@ -68,14 +68,14 @@ impl Default for WindowEstimate {
 }
 
 impl WindowEstimate {
-    /// A quarter is left for the answer.
+    /// The estimate for a window of `tokens`, of which a quarter is left for the answer.
     fn of(tokens: u64) -> Self {
         let bytes = (tokens - tokens / 4).saturating_sub(TEMPLATE_TOKENS).saturating_mul(BYTES_PER_TOKEN);
         let limit = usize::try_from(bytes).unwrap_or(usize::MAX).clamp(SHORTEST_REQUEST, LONGEST_REQUEST);
         Self { limit, tokens: Some(tokens), cut_count: None }
     }
 
-    /// A size that the provider states replaces what was found out about another size.
+    /// Replaces the estimate if the provider states a window of another size.
     pub fn with_stated(self, tokens: Option<u64>) -> Self {
         tokens.filter(|_| tokens != self.tokens).map_or(self, Self::of)
     }
@@ -87,8 +87,8 @@ impl WindowEstimate {
             return TruncationVerdict::Read;
         }
         if sent.doubted_count.is_some_and(|before| count < before.saturating_add(POSTSCRIPT_TOKENS)) {
-            *self =
-                Self { cut_count: Some(count), ..Self::of(ollama::window_if_cut(count).unwrap_or(count)) };
+            *self = Self::of(ollama::window_if_cut(count).unwrap_or(count));
+            self.cut_count = Some(count);
         }
         if self.cut_count == Some(count) {
             return TruncationVerdict::Cut;
@@ -100,11 +100,8 @@ impl WindowEstimate {
             return TruncationVerdict::Full;
         }
         let looks_cut = count < sent.least_tokens || ollama::window_if_cut(count).is_some();
-        if looks_cut && sent.doubted_count.is_none() {
-            TruncationVerdict::Doubtful
-        } else {
-            TruncationVerdict::Read
-        }
+        let is_doubtful = looks_cut && sent.doubted_count.is_none();
+        if is_doubtful { TruncationVerdict::Doubtful } else { TruncationVerdict::Read }
     }
 
     /// The limit to try after a request of `bytes` was too long.
