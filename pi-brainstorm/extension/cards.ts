@@ -1,5 +1,5 @@
 /** What the user sees of a meeting. A session that holds cards needs this at its start. */
-import { type ExtensionContext, getMarkdownTheme, type Theme } from "@earendil-works/pi-coding-agent";
+import { getMarkdownTheme, type Theme } from "@earendil-works/pi-coding-agent";
 import { Box, type Component, Markdown, Text } from "@earendil-works/pi-tui";
 
 export const CARD = "meeting-card";
@@ -20,10 +20,4 @@ export function drawCard(card: Card, expanded: boolean, theme: Theme): Component
   box.addChild(new Text(`${theme.fg("accent", theme.bold(card.heading))}${summary}`, 0, 0));
   if (showsBody) box.addChild(new Markdown(card.body, 0, 0, getMarkdownTheme()));
   return box;
-}
-
-export function tell(ctx: ExtensionContext, message: string, level: "info" | "warning" | "error"): void {
-  const clean = message.replace(/[^\P{Cc}\n]/gu, "");
-  if (ctx.hasUI) ctx.ui.notify(clean, level);
-  else console.error(clean);
 }

@@ -1,8 +1,8 @@
 /** `/brainstorm`, `/debate` and `/meeting`, and the `meeting_*` tools. The binary does the work. */
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
-import { Binary, shouldLoad } from "../../shared/extension/binary.ts";
+import { Binary, shouldLoad, tell } from "../../shared/extension/binary.ts";
 import { registerTools } from "../../shared/extension/tools.ts";
-import { CARD, type Card, CONCLUSION, drawCard, tell } from "./cards.ts";
+import { CARD, type Card, CONCLUSION, drawCard } from "./cards.ts";
 import type { Meeting } from "./meeting.ts";
 
 export default function (pi: ExtensionAPI): void {
@@ -11,8 +11,8 @@ export default function (pi: ExtensionAPI): void {
   const tools = registerTools(pi, binary, new URL("tools.json", import.meta.url));
   let running: Meeting | undefined;
 
-  async function hold(command: string, line: string, ctx: ExtensionContext): Promise<void> {
-    // Pi compiles each file that it loads, and most sessions hold no meeting.
+  async function runMeeting(command: string, line: string, ctx: ExtensionContext): Promise<void> {
+    // This is imported late because Pi compiles each file that it loads, and most sessions hold no meeting.
     const { Meeting } = await import("./meeting.ts");
     if (running) return tell(ctx, "A meeting is running. Let it end, or use /meeting abort.", "warning");
     running = new Meeting(pi, ctx);
@@ -26,11 +26,11 @@ export default function (pi: ExtensionAPI): void {
 
   pi.registerCommand("brainstorm", {
     description: "Ask a panel of models, in three rounds: TOPIC [@file] [--conversation] [--model M] [--auto]",
-    handler: (line: string, ctx: ExtensionContext) => hold("brainstorm", line, ctx),
+    handler: (line: string, ctx: ExtensionContext) => runMeeting("brainstorm", line, ctx),
   });
   pi.registerCommand("debate", {
     description: "Have models argue until they converge: TOPIC [@file] [--conversation] [--max-cycles N] [--auto]",
-    handler: (line: string, ctx: ExtensionContext) => hold("debate", line, ctx),
+    handler: (line: string, ctx: ExtensionContext) => runMeeting("debate", line, ctx),
   });
   pi.registerCommand("meeting", {
     description: "abort, or resume [MEETING] [FEEDBACK] [--auto] [--conclude]",
@@ -40,14 +40,14 @@ export default function (pi: ExtensionAPI): void {
         .map((value) => ({ value, label: value })),
     handler: async (line: string, ctx: ExtensionContext) => {
       const [, word, rest] = /^\s*(\S*)(.*)$/s.exec(line) ?? [];
-      if (word === "resume") await hold("resume", rest, ctx);
+      if (word === "resume") await runMeeting("resume", rest, ctx);
       else if (word !== "abort") tell(ctx, "Use /meeting abort, or /meeting resume [MEETING] [FEEDBACK].", "info");
       else if (running) running.abort(false);
       else tell(ctx, "No meeting is running.", "info");
     },
   });
 
-  // A Pi that lacks this must still start, to be told that it is too old.
+  // An old Pi lacks this method, and must still start so that the user can be told to update it.
   pi.registerEntryRenderer?.<Card>(CARD, ({ data }, { expanded }, theme) => data && drawCard(data, expanded, theme));
   pi.registerMessageRenderer<Card>(
     CONCLUSION,

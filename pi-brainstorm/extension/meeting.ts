@@ -2,8 +2,8 @@
 import { PassThrough } from "node:stream";
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import { answer, modelOperations, type Operations, type Request } from "../../shared/chat/extension/chat.ts";
-import type { Binary, BinaryError, Progress } from "../../shared/extension/binary.ts";
-import { CARD, type Card, CONCLUSION, tell } from "./cards.ts";
+import { type Binary, type BinaryError, type Progress, tell } from "../../shared/extension/binary.ts";
+import { CARD, type Card, CONCLUSION } from "./cards.ts";
 
 const WIDGET = "pi-brainstorm";
 /** The binary keeps every deadline; this is only the longest that a timer can wait. */

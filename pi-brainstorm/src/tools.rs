@@ -122,12 +122,12 @@ fn read_index(context: &ToolContext, args: &MeetingArguments) -> Result<ToolRepl
 fn read_entry(context: &ToolContext, args: &MeetingArguments) -> Result<ToolReply> {
     let record = MeetingsDir::new(context.places).open(&args.meeting_dir)?;
     let (path, whole) = record.read(&args.entry_path)?;
-    let content = &whole[..whole.floor_char_boundary(MAX_TEXT_BYTES)];
-    let mut text = format!("Entry: {path}\n\n{content}");
-    if content.len() < whole.len() {
+    let shown = &whole[..whole.floor_char_boundary(MAX_TEXT_BYTES)];
+    let mut text = format!("Entry: {path}\n\n{shown}");
+    if shown.len() < whole.len() {
         let _ = write!(text, "\n\n[Cut at 50 kB. The rest is in {}]", record.path().join(&path).display());
     }
-    Ok(reply(&text, json!({ "path": path, "content": content })))
+    Ok(reply(&text, json!({ "path": path, "content": shown })))
 }
 
 /// The JSON that reports an appended entry.

@@ -1,6 +1,6 @@
 /** `/viking`, `/viking sync` and `/viking retry`. */
 import type { ExtensionAPI, ExtensionCommandContext } from "@earendil-works/pi-coding-agent";
-import type { Progress } from "../../shared/extension/binary.ts";
+import { type Progress, tell } from "../../shared/extension/binary.ts";
 import type { Recorder } from "./recorder.ts";
 import type { Viking } from "./viking.ts";
 
@@ -13,34 +13,30 @@ const ACTIONS = [
   { value: "retry", label: "retry", description: "Try a failed checkpoint again" },
 ];
 
-function show(ctx: ExtensionCommandContext, text: string, well: boolean): void {
-  if (ctx.hasUI) ctx.ui.notify(text, well ? "info" : "warning");
-  else console.error(text);
-}
-
 export function registerCommand(pi: ExtensionAPI, viking: Viking, recorder: Recorder): void {
   pi.registerCommand("viking", {
     description: "Show how OpenViking recording stands; `sync` records the session now",
     getArgumentCompletions: (prefix: string) => ACTIONS.filter(({ value }) => value.startsWith(prefix.trim())),
     handler: async (text: string, ctx: ExtensionCommandContext): Promise<void> => {
       const word = text.trim().toLowerCase();
-      if (!["", "status", "sync", "retry"].includes(word)) return show(ctx, USAGE, false);
+      if (!["", "status", "sync", "retry"].includes(word)) return tell(ctx, USAGE, "warning");
       recorder.probe(ctx);
       const file = ctx.sessionManager.getSessionFile();
       const leaf = ctx.sessionManager.getLeafId();
       const live = [word === "sync" && file ? "sync" : "status", "--live"];
       const command = word === "retry" && file ? ["checkpoint", "retry"] : live;
       const args = [...command, ...(leaf ? [`--leaf=${leaf}`] : []), ...(file ? ["--", file] : [])];
-      const lines: string[] = [];
+      const warnings: string[] = [];
       const onProgress = (progress: Progress): void => {
-        if (progress.event === "warning") lines.push(String(progress.message));
+        if (progress.event === "warning") warnings.push(String(progress.message));
       };
       try {
         const options = { cwd: ctx.cwd, onProgress, timeoutMs: SYNC_TIMEOUT_MS };
         const report = await viking.run<{ text: string; connected?: boolean }>(args, options);
-        show(ctx, [report.text, ...lines].join("\n"), lines.length === 0 && report.connected !== false);
+        const level = warnings.length > 0 || report.connected === false ? "warning" : "info";
+        tell(ctx, [report.text, ...warnings].join("\n"), level);
       } catch (error) {
-        if ((error as { kind?: string }).kind !== "aborted") show(ctx, (error as Error).message, false);
+        if ((error as { kind?: string }).kind !== "aborted") tell(ctx, (error as Error).message, "warning");
       }
     },
   });

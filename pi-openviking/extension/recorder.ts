@@ -6,7 +6,7 @@ import type { Progress } from "../../shared/extension/binary.ts";
 import type { Health, Viking } from "./viking.ts";
 
 const FOOTER = "openviking";
-/** The process allows itself half a second for its last sync. This is for one that is stuck. */
+/** `attend` gives its last sync half a second, so this limit only matters when it is stuck. */
 const EXIT_LIMIT_MS = 3_000;
 /** The longest delay that a timer takes: 24 days. A process that ends is started again anyway. */
 export const LIFETIME_MS = 2 ** 31 - 1;
@@ -34,7 +34,7 @@ export class Recorder {
     pi.on("session_shutdown", (event, ctx) => this.stop(ctx, event.reason === "quit"));
   }
 
-  /** Has the footer brought up to date, without waiting for it. */
+  /** Asks for a health check, which updates the footer when it ends. */
   probe(ctx: ExtensionContext): void {
     this.send(ctx, { type: "probe" });
   }

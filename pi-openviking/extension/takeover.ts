@@ -1,6 +1,6 @@
 /**
  * Puts a checkpoint in place of the history that it covers, and answers Pi's compactions with one.
- * The binary says where to cut. The messages stay Pi's own, and without an answer they stay as they are.
+ * The binary only says where to cut Pi's messages. If it does not answer, they are left unchanged.
  */
 import {
   buildSessionProjection,
@@ -12,26 +12,27 @@ import {
 import type { Recorder } from "./recorder.ts";
 import type { Viking } from "./viking.ts";
 
-/** The binary asks no server. This is for the first reading of a very long session. */
+/** The binary asks no server, but its first read of a very long session is slow. */
 const TIMEOUT_MS = 15_000;
 const MESSAGE_TYPE = "openviking-checkpoint";
 
 type Message = ContextEvent["messages"][number];
 
-interface Mark {
+/** Identifies a message, since Pi gives messages no ids here. */
+interface MessageKey {
   role: string;
   timestamp: number | null;
   /** How many messages before it have the same role and time. */
   twins: number;
 }
 
-/** What the model is to get, in this order. */
+/** The parts of the model's context, in order. */
 interface Splice {
   block: string | null;
   /** The ids of entries that Pi's last compaction left out. */
   restored: string[];
-  anchor: Mark | null;
-  tail: Mark | null;
+  anchor: MessageKey | null;
+  tail: MessageKey | null;
 }
 
 interface Answer {
@@ -42,16 +43,17 @@ interface Answer {
   } | null;
 }
 
-function find(messages: Message[], { role, timestamp, twins }: Mark): number {
+function find(messages: Message[], { role, timestamp, twins }: MessageKey): number {
   return messages.findIndex((it: Message) => it.role === role && (it.timestamp ?? null) === timestamp && twins-- === 0);
 }
 
 /** The messages that Pi would make of some entries if it had never compacted. */
 function restore(ctx: ExtensionContext, ids: string[]): Message[] {
   if (ids.length === 0) return [];
-  const silent = (entry: SessionEntry): SessionEntry =>
+  const withoutCompaction = (entry: SessionEntry): SessionEntry =>
     entry.type === "compaction" ? { ...entry, type: "custom", customType: "" } : entry;
-  const [wanted, { entries }] = [new Set(ids), buildSessionProjection(ctx.sessionManager.getBranch().map(silent))];
+  const wanted = new Set(ids);
+  const { entries } = buildSessionProjection(ctx.sessionManager.getBranch().map(withoutCompaction));
   const messages = entries.flatMap((entry) => (wanted.has(entry.sourceEntry.id) ? entry.messages : []));
   return structuredClone(messages.filter(({ role }: Message) => role !== "system"));
 }
@@ -89,7 +91,7 @@ export function registerTakeover(pi: ExtensionAPI, viking: Viking, recorder: Rec
     const compacted = (await ask(ctx, { reserveTokens: settings.reserveTokens, overflow, instructed }))?.compacted;
     if (compacted?.resume) {
       const { block, restored, tail } = compacted.resume;
-      // A tail that is not among them begins in what Pi keeps.
+      // A tail that is not among the messages to summarise starts in those that Pi keeps, so all are covered.
       const first = tail ? find([...older, ...newer], tail) : 0;
       const covered = first < 0 ? Infinity : first;
       newer.splice(0, covered - older.splice(0, covered, ...restore(ctx, restored)).length);

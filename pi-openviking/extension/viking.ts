@@ -1,11 +1,11 @@
-/** The binary, run so that all its processes of one Pi write to one observation log. */
+/** Runs the binary with the server's last health report, and with one observation log for all of a Pi's commands. */
 import { randomUUID } from "node:crypto";
 import { fstatSync } from "node:fs";
 import { Binary, type RunOptions } from "../../shared/extension/binary.ts";
 
-/** Pi loads extensions afresh for each session, and a run of the log lasts as long as Pi does. */
+/** The log's run id is a global because it lasts as long as Pi, which reloads extensions for each session. */
 const RUN: unique symbol = Symbol.for("pi-openviking.observation-run");
-const lasting = globalThis as { [RUN]?: string };
+const globals = globalThis as { [RUN]?: string };
 
 /** The descriptor that `OV_OBSERVE_FD` names, if Pi has it open as a file. */
 function observedDescriptor(): number | undefined {
@@ -32,9 +32,9 @@ export class Viking extends Binary {
   }
 
   override run<T>(args: string[], options: RunOptions): Promise<T> {
-    lasting[RUN] ??= randomUUID();
+    globals[RUN] ??= randomUUID();
     const descriptor = observedDescriptor();
-    const env = { PI_OPENVIKING_OBSERVE_RUN: lasting[RUN], PI_OPENVIKING_HEALTH: JSON.stringify(this.health ?? null) };
+    const env = { PI_OPENVIKING_OBSERVE_RUN: globals[RUN], PI_OPENVIKING_HEALTH: JSON.stringify(this.health ?? null) };
     if (descriptor === undefined) return super.run(args, { ...options, env });
     return super.run(args, { ...options, descriptor, env: { ...env, OV_OBSERVE_FD: "3" } });
   }

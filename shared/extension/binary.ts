@@ -1,4 +1,4 @@
-/** Finds a tool's binary and runs it. The three extensions have nothing else in common. */
+/** Finds a tool's binary, runs its commands and stops them. */
 import { type ChildProcessWithoutNullStreams as Child, spawn } from "node:child_process";
 import { existsSync, readFileSync } from "node:fs";
 import { homedir } from "node:os";
@@ -9,6 +9,7 @@ import { fileURLToPath } from "node:url";
 import { type ExtensionContext, VERSION as PI_VERSION } from "@earendil-works/pi-coding-agent";
 
 const VERSION = "0.2.0";
+const VERSIONS = { PI_TOOLKIT_EXTENSION_VERSION: VERSION, PI_TOOLKIT_PI_VERSION: PI_VERSION };
 const DEFAULT_TIMEOUT_MS = 120_000;
 const KILL_AFTER_MS = 3_000;
 const OUTPUT_LIMIT = 64 << 20;
@@ -26,7 +27,7 @@ const IN_SEAT: boolean = process.env.PI_BRAINSTORM_SEAT === "1";
 export function shouldLoad(tool: string): boolean {
   const claims = globalThis as Record<symbol, string | undefined>;
   const [claim, here] = [Symbol.for(`pi-toolkit:${tool}`), fileURLToPath(import.meta.url)];
-  // A reload comes back to the same file, unless that copy has been removed.
+  // The winner keeps its claim across a reload, unless its file has been removed.
   if (!existsSync(claims[claim] ?? "")) claims[claim] = here;
   return !IN_SEAT && claims[claim] === here;
 }
@@ -61,14 +62,15 @@ export class BinaryError extends Error {
   }
 }
 
-/** An override, the binary that installed us, the npm package's, a build beside us, Cargo's folder, then `PATH`. */
+/** Tries `<TOOL>_BIN`, the binary that installed us, the npm package's, a release build, Cargo's folder and `PATH`. */
 function locate(tool: string): string {
   const override = process.env[`${tool.toUpperCase().replaceAll("-", "_")}_BIN`];
   if (override) return override;
   const here = dirname(fileURLToPath(import.meta.url));
   const file = process.platform === "win32" ? `${tool}.exe` : tool;
+  const marker = join(here, "binary.json");
   const candidates = [
-    parse<{ path: string }>(readIfPresent(join(here, "binary.json")))?.path,
+    existsSync(marker) ? parse<{ path: string }>(readFileSync(marker, "utf8"))?.path : undefined,
     join(here, "..", "..", "binaries", `${process.platform}-${process.arch}`, file),
     join(here, "..", "..", "target", "release", file),
     join(process.env.CARGO_HOME ?? join(homedir(), ".cargo"), "bin", file),
@@ -76,16 +78,12 @@ function locate(tool: string): string {
   return candidates.find((path) => path && existsSync(path)) ?? tool;
 }
 
-/** The one command that gets a missing binary. A checkout that Pi installed has the source at hand. */
-function howToGet(tool: string): string {
+/** The command that installs a missing binary. If Pi installed a checkout, the source is already here. */
+function installHint(tool: string): string {
   const crate = fileURLToPath(new URL(`../../${tool}`, import.meta.url));
   return existsSync(join(crate, "Cargo.toml"))
     ? `run: cargo install --locked --path "${crate}"`
     : `in a checkout of the Pi Toolkit, run: cargo install --locked --path ${tool}`;
-}
-
-function readIfPresent(path: string): string {
-  return existsSync(path) ? readFileSync(path, "utf8") : "";
 }
 
 function parse<T>(text: string): T | undefined {
@@ -97,15 +95,22 @@ function parse<T>(text: string): T | undefined {
 }
 
 function stop(child: Child): void {
-  // A second SIGTERM would cut short the orderly end that the first began.
+  // A second SIGTERM would cut short the graceful shutdown that the first began.
   if (child.killed) return;
   child.kill("SIGTERM");
   setTimeout(() => child.kill("SIGKILL"), KILL_AFTER_MS).unref();
 }
 
+/** Shows the user a message without control codes: in Pi's UI, or on stderr if there is none. */
+export function tell(ctx: ExtensionContext, message: string, level: "info" | "warning" | "error"): void {
+  const clean = message.replace(/[^\P{Cc}\n]/gu, "");
+  if (ctx.hasUI) ctx.ui.notify(clean, level);
+  else console.error(clean);
+}
+
 export class Binary {
   readonly tool: string;
-  private found?: string;
+  private path?: string;
   private readonly running = new Set<Child>();
   private readonly told = new Set<string>();
 
@@ -113,33 +118,27 @@ export class Binary {
     this.tool = tool;
   }
 
-  get path(): string {
-    this.found ??= locate(this.tool);
-    return this.found;
-  }
-
-  private spawn(args: string[], { cwd, env, descriptor }: RunOptions): Child {
-    const child = spawn(this.path, args, {
-      cwd,
-      env: { ...process.env, ...env, PI_TOOLKIT_EXTENSION_VERSION: VERSION, PI_TOOLKIT_PI_VERSION: PI_VERSION },
-      stdio: ["pipe", "pipe", "pipe", descriptor ?? "ignore"],
-      windowsHide: true,
-    }) as Child;
-    // A command that has no use for its input may exit before reading it.
-    child.on("error", () => {}).stdin.on("error", () => {});
-    return child;
-  }
-
   /** Runs a command and gives its JSON document. Exit code 1 is an answer, not a failure. */
   run<T>(args: string[], options: RunOptions): Promise<T> {
     return new Promise<T>((resolve, reject) => {
       if (options.signal?.aborted) return reject(new BinaryError("aborted", "aborted"));
-      const child = this.spawn(["--json", "--json-progress", ...args], options);
+      this.path ??= locate(this.tool);
+      const child = spawn(this.path, ["--json", "--json-progress", ...args], {
+        cwd: options.cwd,
+        env: { ...process.env, ...options.env, ...VERSIONS },
+        stdio: ["pipe", "pipe", "pipe", options.descriptor ?? "ignore"],
+        windowsHide: true,
+      }) as Child;
+      let failure: BinaryError | undefined;
+      child.on("error", (error: Error) => {
+        failure ??= new BinaryError("missing", `cannot start ${this.path}: ${error.message}`, installHint(this.tool));
+      });
+      // A command that has no use for its input may exit before reading it.
+      child.stdin.on("error", () => {});
       this.running.add(child);
       const chunks: Buffer[] = [];
       let size = 0;
       let lastLine = "";
-      let failure: BinaryError | undefined;
       const giveUp = (kind: string, message: string): void => {
         failure ??= new BinaryError(kind, message);
         stop(child);
@@ -161,10 +160,6 @@ export class Binary {
       });
       if (typeof options.input === "object") options.input.pipe(child.stdin);
       else child.stdin.end(options.input);
-      child.on("error", (error: Error) => {
-        const hint = howToGet(this.tool);
-        failure ??= new BinaryError("missing", `cannot start ${this.path}: ${error.message}`, hint);
-      });
       child.on("close", (code: number | null) => {
         clearTimeout(timer);
         options.signal?.removeEventListener("abort", abort);
@@ -180,7 +175,7 @@ export class Binary {
     });
   }
 
-  /** As `run`, for work that Pi must carry on without: warnings and failures are told once. */
+  /** As `run`, for work that Pi must carry on without: each warning or failure is shown once, and nothing throws. */
   async attempt<T>(ctx: ExtensionContext, args: string[], options: Partial<RunOptions> = {}): Promise<T | undefined> {
     const onProgress = (progress: Progress): void => {
       if (progress.event === "warning") this.tellOnce(ctx, String(progress.message));
@@ -194,13 +189,11 @@ export class Binary {
     }
   }
 
-  tellOnce(ctx: ExtensionContext, message: string): void {
+  private tellOnce(ctx: ExtensionContext, message: string): void {
     if (this.told.has(message)) return;
     this.told.add(message);
-    const line = `${this.tool}: ${message}`.replace(/[^\P{Cc}\n]/gu, "");
     try {
-      if (ctx.hasUI) ctx.ui.notify(line, "warning");
-      else console.error(line);
+      tell(ctx, `${this.tool}: ${message}`, "warning");
     } catch {
       // The session ended while the command ran, and its context throws from then on.
     }

@@ -2,7 +2,7 @@
 import { PassThrough } from "node:stream";
 import { setTimeout } from "node:timers/promises";
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
-import { Binary, type Progress, shouldLoad } from "../../shared/extension/binary.ts";
+import { Binary, type Progress, shouldLoad, tell } from "../../shared/extension/binary.ts";
 import { registerTools } from "../../shared/extension/tools.ts";
 
 const NAME = "skill-hub";
@@ -24,11 +24,7 @@ export default function skillHub(pi: ExtensionAPI): void {
   const [tool] = registerTools(pi, binary, new URL("tools.json", import.meta.url)).names;
   let justInstalled: string | undefined;
 
-  function showStatus(ctx: ExtensionContext, reply?: Pick<Reply, "status">): void {
-    if (reply?.status) ctx.ui.setStatus(NAME, reply.status);
-  }
-
-  /** Runs one of the user's own commands, with its dialogs, and shows what came of it. */
+  /** Runs a slash command's action with its dialogs, and shows the result. */
   async function command(ctx: ExtensionContext, action: string): Promise<Reply | undefined> {
     const input = new PassThrough();
     const onProgress = async (progress: Progress): Promise<void> => {
@@ -39,8 +35,6 @@ export default function skillHub(pi: ExtensionAPI): void {
       const answer = options ? ctx.ui.select(String(title), options as string[]) : ctx.ui.input(String(title));
       input.write(`${JSON.stringify((await answer) ?? null)}\n`);
     };
-    const say = (text: string, level: "info" | "error"): void =>
-      ctx.hasUI ? ctx.ui.notify(text, level) : console.error(text);
     try {
       const reply = await binary.run<Reply>(["in-pi", action], {
         cwd: ctx.cwd,
@@ -48,11 +42,11 @@ export default function skillHub(pi: ExtensionAPI): void {
         onProgress,
         timeoutMs: LONG_TIMEOUT_MS,
       });
-      showStatus(ctx, reply);
-      say(reply.text, "info");
+      if (reply.status) ctx.ui.setStatus(NAME, reply.status);
+      tell(ctx, reply.text, "info");
       return reply;
     } catch (error) {
-      say(`${NAME}: ${(error as Error).message}`, "error");
+      tell(ctx, `${NAME}: ${(error as Error).message}`, "error");
       return undefined;
     } finally {
       ctx.ui.setStatus(`${NAME}-progress`, undefined);
@@ -64,7 +58,7 @@ export default function skillHub(pi: ExtensionAPI): void {
     const greeting = await binary.attempt<{ status: string; onboard: boolean }>(ctx, ["in-pi", "start"], {
       timeoutMs: START_TIMEOUT_MS,
     });
-    showStatus(ctx, greeting);
+    if (greeting) ctx.ui.setStatus(NAME, greeting.status);
     if (greeting?.onboard && ctx.mode === "tui") justInstalled = (await command(ctx, "setup"))?.skillPath ?? undefined;
   });
 
@@ -72,11 +66,11 @@ export default function skillHub(pi: ExtensionAPI): void {
   pi.on("resources_discover", () => (justInstalled ? { skillPaths: [justInstalled] } : undefined));
 
   pi.on("before_agent_start", async (event, ctx) => {
-    const isLater = ctx.sessionManager
+    const hasEarlierPrompt = ctx.sessionManager
       .getBranch()
       .some((entry) => entry.type === "message" && entry.message.role === "user");
-    if (isLater || !("prompt" in event) || !pi.getActiveTools().includes(tool)) return undefined;
-    // A first index of a huge library may take longer. It is left to finish, for the next search.
+    if (hasEarlierPrompt || !("prompt" in event) || !pi.getActiveTools().includes(tool)) return undefined;
+    // Indexing a huge library may outlast the wait. The command keeps running, so that the next search is fast.
     const suggestion = binary.attempt<Partial<Reply>>(ctx, ["in-pi", "suggest"], { input: event.prompt });
     const content = (await Promise.race([suggestion, setTimeout(SUGGEST_WAIT_MS, undefined, { ref: false })]))?.text;
     return content ? { message: { customType: NAME, content, display: true } } : undefined;

@@ -37,6 +37,7 @@ enum HubAction {
     Info,
 }
 
+/// Collects warnings for the reply, since a model does not see stderr.
 #[derive(Default)]
 struct Warnings(Mutex<Vec<String>>);
 
@@ -82,7 +83,7 @@ fn run(places: &Places, libraries: &[PathBuf], call: &HubCall) -> Result<ToolRep
                 call.limit.map_or(hub.settings.default_limit, |limit| limit as usize).clamp(1, MAX_HITS);
             hub.search(query, limit, false)?.render_for_model(places)
         }
-        HubAction::Pull => pulled(&hub, &hub.pull(names()?, false)?)?,
+        HubAction::Pull => render_pull(&hub, &hub.pull(names()?, false)?)?,
         HubAction::List => hub.list()?.render(),
         HubAction::Remove => hub.remove(names()?, false)?.render(),
         HubAction::Info => names()?
@@ -104,7 +105,7 @@ fn run(places: &Places, libraries: &[PathBuf], call: &HubCall) -> Result<ToolRep
 }
 
 /// The report of a pull, with each skill's text so that it can be used at once.
-fn pulled(hub: &Hub, pulled: &Pulled) -> Result<String> {
+fn render_pull(hub: &Hub, pulled: &Pulled) -> Result<String> {
     let mut out = pulled.render(hub.places);
     let mut budget = if hub.settings.inline_on_pull { INLINE_TOTAL_LIMIT } else { 0 };
     for skill in &pulled.skills {

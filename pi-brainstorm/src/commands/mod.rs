@@ -17,7 +17,7 @@ use pi_brainstorm::seat::pi_agent::ToolOutput;
 use pi_brainstorm::seat::project::ProjectView;
 use pi_brainstorm::tools;
 use serde_json::{Value, json};
-use shared::cli::{Answer, Completions, Extension, Global, InstallExtension, Manual, ToolCommand, Ui};
+use shared::cli::{Answer, CommonCommand, Extension, Global, ToolCommand, Ui};
 use shared::config::{ShownSetting, ShownSettings};
 use shared::{Places, Problem};
 
@@ -75,9 +75,8 @@ enum Command {
     Agents(agents::Agents),
     /// Print the settings in effect, and the file that each came from
     Config,
-    Completions(Completions),
-    Manual(Manual),
-    InstallExtension(InstallExtension),
+    #[command(flatten)]
+    Common(CommonCommand),
     #[command(hide = true)]
     InPi(in_pi::InPi),
     Tool(ToolCommand),
@@ -104,9 +103,7 @@ impl Cli {
             Command::Config => ui
                 .report(&BrainstormConfig::load(places, ui)?.settings, render_settings)
                 .map(|()| Answer::Yes),
-            Command::Completions(command) => command.run::<Self>(ui),
-            Command::Manual(command) => command.run::<Self>(places, ui),
-            Command::InstallExtension(command) => command.run(&EXTENSION, places, ui),
+            Command::Common(command) => command.run::<Self>(&EXTENSION, places, ui),
             Command::InPi(command) => command.run(places, ui),
             Command::Tool(command) => run_tool(&command, places, ui),
             Command::FitToolOutput => {

@@ -109,7 +109,7 @@ impl Frontend for TerminalHost<'_> {
     }
 
     fn conversation(&self) -> Result<Attachment> {
-        Ok(Attachment::conversation(&conversation::of_session_file(self.places)?)?)
+        Ok(Attachment::conversation(&conversation::of_session_file(self.places.var("PI_SESSION_FILE"))?)?)
     }
 
     fn started(&self, meeting: &Meeting, lineup: &str) {

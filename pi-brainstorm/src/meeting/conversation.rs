@@ -12,7 +12,7 @@ use anyhow::Result;
 use chat::pi::message::text_of;
 use regex::Regex;
 use serde_json::Value;
-use shared::{Places, Problem, files};
+use shared::{Problem, files};
 
 /// What one entry of a session adds to the conversation, or changes in it.
 enum ConversationContent {
@@ -70,8 +70,8 @@ pub fn of_branch(entries: &[Value]) -> String {
 }
 
 /// The conversation of the Pi whose `bash` tool runs us. The last entry of its file is then its leaf.
-pub fn of_session_file(places: &Places) -> Result<String> {
-    let file = places.var("PI_SESSION_FILE").and_then(|path| File::open(path).ok()).ok_or_else(|| {
+pub fn of_session_file(path: Option<&str>) -> Result<String> {
+    let file = path.and_then(|path| File::open(path).ok()).ok_or_else(|| {
         Problem::new("usage", "there is no Pi conversation to attach")
             .hint("use --conversation from inside Pi, or set PI_SESSION_FILE to a session's file")
     })?;

@@ -1,3 +1,5 @@
+//! The `add-resource` command has the server index a web page or a repository.
+
 use anyhow::Result;
 use pi_openviking::tools::add_resource::add_resource;
 use shared::cli::Answer;
@@ -22,6 +24,6 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &Context) -> Result<Answer> {
         let (caller, reason) = (self.session.caller(cx)?, words_or_stdin(self.reason.as_slice())?);
-        cx.print(add_resource(&caller, &self.url, &reason, self.wait)?, None)
+        cx.print_page(add_resource(&caller, &self.url, &reason, self.wait)?, None)
     }
 }

@@ -1,3 +1,5 @@
+//! The `archive` command lists a session's archives or prints one.
+
 use anyhow::Result;
 use pi_openviking::recording::archive::{self, ArchiveManifest, ExpandedArchive};
 use pi_openviking::recording::server_storage::{Download, SessionRecord};
@@ -29,7 +31,7 @@ pub enum Command {
     },
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct ListedArchive {
     archive_id: String,
@@ -68,14 +70,7 @@ fn list(cx: &Context, record: &SessionRecord, quick: bool) -> Result<Answer> {
             Some(download) => manifest.expand(|id| download.get(id)),
             None => Ok(ExpandedArchive { manifest, events: Vec::new() }),
         });
-        let mut listed = ListedArchive {
-            archive_id: id.clone(),
-            ok: read.is_ok(),
-            manifest: None,
-            from: None,
-            to: None,
-            problem: None,
-        };
+        let mut listed = ListedArchive { archive_id: id.clone(), ok: read.is_ok(), ..Default::default() };
         match read.map_err(|error| Problem::describe(&error)) {
             Ok(ExpandedArchive { manifest, events }) => {
                 [listed.from, listed.to] = [events.first(), events.last()]

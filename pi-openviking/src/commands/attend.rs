@@ -1,3 +1,5 @@
+//! The hidden `attend` command records one session beside a running Pi.
+
 use std::io::{self, BufRead};
 use std::path::PathBuf;
 

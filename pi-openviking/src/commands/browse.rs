@@ -1,3 +1,5 @@
+//! The `browse` command lists a folder of the memory.
+
 use anyhow::Result;
 use pi_openviking::tools::browse::browse;
 use shared::cli::Answer;
@@ -20,6 +22,6 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &Context) -> Result<Answer> {
-        cx.print(browse(&self.session.caller(cx)?, self.uri.as_deref(), self.stat)?, self.paging.page())
+        cx.print_page(browse(&self.session.caller(cx)?, self.uri.as_deref(), self.stat)?, self.paging.page())
     }
 }

@@ -1,3 +1,6 @@
+//! The `checkpoint` command lists, shows or makes a session's checkpoints.
+
+use std::fmt::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -6,12 +9,12 @@ use pi_openviking::context::checkpoint::{CheckpointChain, CheckpointStatus, Stor
 use pi_openviking::openviking::client::{CONNECT_DEADLINE, Server};
 use pi_openviking::recording::sync::{SyncOutcome, Syncer};
 use pi_openviking::session::{Leaf, discovery};
-use serde::Serialize;
+use serde_json::json;
 use shared::cli::Answer;
 use shared::text::count;
 use shared::{Observer, Problem};
 
-use super::{Context, table};
+use super::{Context, hint_row, table};
 
 /// Show a session's checkpoints, read one, or make those that are due
 #[derive(clap::Args)]
@@ -50,15 +53,6 @@ struct BranchArgs {
     leaf: Option<String>,
 }
 
-#[derive(Serialize)]
-struct Output {
-    #[serde(flatten)]
-    standing: CheckpointStatus,
-    checkpoints: Vec<StoredCheckpoint>,
-    /// What `/viking retry` shows.
-    text: String,
-}
-
 impl Args {
     pub fn run(self, cx: &Context) -> Result<Answer> {
         let (env, action) = (cx.env()?, self.action.unwrap_or(CheckpointAction::List(self.branch)));
@@ -71,50 +65,44 @@ impl Args {
         let file =
             file.ok_or_else(|| Problem::new("noSession", "this project has no session").hint("name a file"))?;
         let leaf = branch.leaf.clone().map_or(Leaf::Last, Leaf::Named);
-        let server = match (Server::connect(&env, CONNECT_DEADLINE), &action) {
-            (server, CheckpointAction::Run(_) | CheckpointAction::Retry(_)) => Some(server?),
-            (server, _) => {
-                server.inspect_err(|error| cx.ui.warn(&format!("{error}; this is what was last known"))).ok()
-            }
+        let retries = matches!(action, CheckpointAction::Retry(_));
+        let connected = Server::connect(&env, CONNECT_DEADLINE);
+        let (server, succeeded) = if retries || matches!(action, CheckpointAction::Run(_)) {
+            let server = connected?;
+            let steps = SessionSteps { env: &env, server: &server, file: &file, leaf: &leaf };
+            let succeeded = sync_and_finish(cx, &steps, retries)?;
+            (Some(server), succeeded)
+        } else {
+            let warn = |error: &anyhow::Error| cx.ui.warn(&format!("{error}; this is what was last known"));
+            (connected.inspect_err(warn).ok(), true)
         };
-        let mut is_well = true;
-        if let (Some(server), CheckpointAction::Run(_) | CheckpointAction::Retry(_)) = (&server, &action) {
-            is_well = work(
-                cx,
-                &SessionSteps { env: &env, server, file: &file, leaf: &leaf },
-                matches!(action, CheckpointAction::Retry(_)),
-            )?;
-        }
         let (session_id, chain) = CheckpointChain::of_file(&env, server.as_ref(), &file, &leaf)?;
         if let CheckpointAction::Show { id, .. } = &action {
             return show(cx, &chain, id.as_deref().unwrap_or_default().trim());
         }
-        let standing = chain.status(&env, &session_id);
-        let line = |it: &StoredCheckpoint| {
-            format!(
-                "\n{}  {}  {}",
-                it.completed_at, it.checkpoint.checkpoint_id, it.checkpoint.source_archive_id
-            )
-        };
-        let text = table(&rows(&standing)) + &chain.checkpoints.iter().map(line).collect::<String>();
-        let output =
-            Output { text: shared::text::printable(&text).into(), standing, checkpoints: chain.checkpoints };
-        cx.ui.report(&output, |output| output.text.clone())?;
-        Ok((is_well && output.standing.pending == 0).into())
+        let status = chain.status(&env, &session_id);
+        let mut text = table(&rows(&status));
+        for StoredCheckpoint { completed_at, checkpoint, .. } in &chain.checkpoints {
+            write!(text, "\n{completed_at}  {}  {}", checkpoint.checkpoint_id, checkpoint.source_archive_id)?;
+        }
+        let mut fields = json!(status);
+        fields["checkpoints"] = json!(chain.checkpoints);
+        cx.print(&fields, &text)?;
+        Ok((succeeded && status.pending == 0).into())
     }
 }
 
-/// Syncs, then does all that is due. Gives whether nothing failed.
-fn work(cx: &Context, desk: &SessionSteps, renew: bool) -> Result<bool> {
-    let env = desk.env;
-    match (Syncer { env, server: Ok(desk.server.clone()) }).sync(desk.file, desk.leaf, cx.ui)? {
+/// Syncs the session, then makes its checkpoints and learns from it. Returns whether nothing failed.
+fn sync_and_finish(cx: &Context, steps: &SessionSteps, renew: bool) -> Result<bool> {
+    let env = steps.env;
+    match (Syncer { env, server: Ok(steps.server.clone()) }).sync(steps.file, steps.leaf, cx.ui)? {
         SyncOutcome::Synced(report) => report.failure.iter().for_each(|failure| cx.ui.warn(&failure.message)),
         SyncOutcome::Excluded(why) => {
             let problem = Problem::new("excluded", format!("this session is not recorded: {why}"));
             return Err(problem.hint("`pi-openviking config` shows where that is set").into());
         }
     }
-    desk.finish(renew, cx.ui)
+    steps.finish(renew, cx.ui)
 }
 
 fn show(cx: &Context, chain: &CheckpointChain, id: &str) -> Result<Answer> {
@@ -139,24 +127,21 @@ fn show(cx: &Context, chain: &CheckpointChain, id: &str) -> Result<Answer> {
     Ok(Answer::Yes)
 }
 
-/// As `status` shows them too.
-pub fn rows(standing: &CheckpointStatus) -> Vec<(&'static str, String)> {
-    let (state, backlog) = (standing.state.replace('_', " "), count(standing.pending, "archive"));
-    let summary = format!(
-        "{state}: {} made, backlog {backlog} ({} tokens)",
-        standing.consumed, standing.backlog_tokens
-    );
+/// The rows about checkpoints, which `status` prints too.
+pub fn rows(status: &CheckpointStatus) -> Vec<(&'static str, String)> {
+    let (state, backlog) = (status.state.replace('_', " "), count(status.pending, "archive"));
+    let summary =
+        format!("{state}: {} made, backlog {backlog} ({} tokens)", status.consumed, status.backlog_tokens);
     let mut rows = vec![("Checkpoints", summary)];
-    if let Some(cause) = &standing.cause {
+    if let Some(cause) = &status.cause {
         rows.push(("", format!("cause: {cause}")));
-        if standing.state == "failed" {
-            rows.push((
-                "",
-                "hint: fix the cause, then run `pi-openviking checkpoint retry` or `/viking retry`".into(),
+        if status.state == "failed" {
+            rows.push(hint_row(
+                "fix the cause, then run `pi-openviking checkpoint retry` or `/viking retry`",
             ));
-        } else if let Some(setback) = &standing.retry {
-            rows.push(("", format!("next try from {}", setback.retry_at)));
-            rows.extend(setback.failure.hint.as_ref().map(|hint| ("", format!("hint: {hint}"))));
+        } else if let Some(retry) = &status.retry {
+            rows.push(("", format!("next try from {}", retry.retry_at)));
+            rows.extend(retry.failure.hint.as_ref().map(hint_row));
         }
     }
     rows

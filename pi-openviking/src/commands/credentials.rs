@@ -1,3 +1,5 @@
+//! The `credentials` command saves the server's address and key.
+
 use anyhow::Result;
 use dialoguer::{Input, Password, Select};
 use pi_openviking::config::{ClientConf, Credentials, Home, local_url, same_server};

@@ -1,3 +1,5 @@
+//! The `events` command prints a session's events as they would be stored.
+
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -43,7 +45,7 @@ pub struct EventPrinter<'u> {
 impl<'u> EventPrinter<'u> {
     const BUFFER_BYTES: usize = 64 << 10;
 
-    /// `opening` is the JSON document up to where its last member begins.
+    /// `opening` is the start of the JSON document, up to the `events` member.
     pub fn new(ui: &'u Ui, opening: &str) -> Self {
         let buffer = if ui.is_json() { format!("{opening}\"events\":[") } else { String::new() };
         Self { ui, buffer, separator: "" }

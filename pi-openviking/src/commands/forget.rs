@@ -1,3 +1,5 @@
+//! The `forget` command deletes a memory or a resource.
+
 use anyhow::Result;
 use pi_openviking::tools::forget::forget;
 use shared::cli::Answer;
@@ -21,7 +23,7 @@ impl Args {
         let (caller, query) = (self.session.caller(cx)?, words_or_stdin(self.query.as_slice())?);
         let report = forget(&caller, self.uri.as_deref(), &query)?;
         let forgot_any = report.fields["forgotten"].get(0).is_some();
-        cx.print(report, None)?;
+        cx.print_page(report, None)?;
         Ok(forgot_any.into())
     }
 }

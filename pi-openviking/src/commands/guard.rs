@@ -1,3 +1,5 @@
+//! The hidden `guard` command checks a tool call for a `viking://` URI used as a file.
+
 use anyhow::Result;
 use pi_openviking::tools::guard;
 use serde_json::json;

@@ -1,4 +1,4 @@
-//! The command layer: one file for each command, holding its arguments and how its report reads.
+//! The command line and what its commands share. Each other file holds the arguments and output of one command.
 
 mod add_resource;
 mod archive;
@@ -31,9 +31,8 @@ use pi_openviking::session::{SessionHeader, discovery};
 use pi_openviking::tools::caller::Caller;
 use pi_openviking::tools::pagination::Page;
 use pi_openviking::tools::{self, ToolReport};
-use shared::cli::{
-    Answer, Completions, Extension, Global, InstallExtension, Manual, ToolCommand, Ui, read_stdin,
-};
+use serde::Serialize;
+use shared::cli::{Answer, CommonCommand, Extension, Global, ToolCommand, Ui, read_stdin};
 use shared::tool_table::CallerSession;
 use shared::{Places, Problem};
 
@@ -89,9 +88,8 @@ enum Command {
     Purge(purge::Args),
     /// Print the settings in effect and where each came from
     Config,
-    InstallExtension(InstallExtension),
-    Completions(Completions),
-    Manual(Manual),
+    #[command(flatten)]
+    Common(CommonCommand),
     Tool(ToolCommand),
     #[command(hide = true)]
     Attend(attend::Args),
@@ -110,21 +108,26 @@ pub struct Context<'a> {
 }
 
 impl Context<'_> {
-    /// Settings and credentials. Commands that must work with a broken config do not ask.
+    /// Loads settings and credentials. A command that must work with a broken config does not call this.
     pub fn env(&self) -> Result<Env> {
         Env::load(self.places, self.log.clone(), self.ui)
     }
 
-    /// Prints a tool's report: one page of its text, or with `None` all of it.
-    fn print(&self, ToolReport { mut fields, text }: ToolReport, page: Option<usize>) -> Result<Answer> {
-        let page = match page {
+    /// Prints `text`. The JSON has it as a field too, which is what `/viking` shows.
+    fn print(&self, fields: &impl Serialize, text: &str) -> Result<()> {
+        let mut json = serde_json::to_value(fields)?;
+        json["text"] = shared::text::printable(text).into();
+        self.ui.report(&json, |_| text.into())
+    }
+
+    /// Prints a tool's report: one page of its text, or all of it if `page` is `None`.
+    fn print_page(&self, ToolReport { mut fields, text }: ToolReport, page: Option<usize>) -> Result<Answer> {
+        let Page { text, page, pages } = match page {
             Some(number) => Page::of(&text, number)?,
             None => Page::whole(text),
         };
-        fields["text"] = page.text.as_str().into();
-        (fields["page"], fields["pages"]) = (page.page.into(), page.pages.into());
-        self.ui.report(&fields, |_| page.text)?;
-        Ok(Answer::Yes)
+        (fields["text"], fields["page"], fields["pages"]) = (text.as_str().into(), page.into(), pages.into());
+        self.ui.report(&fields, |_| text).map(|()| Answer::Yes)
     }
 }
 
@@ -136,7 +139,7 @@ pub struct SessionArg {
 }
 
 impl SessionArg {
-    /// Pi names its session in two variables when its `bash` tool runs a command, so a model is asking.
+    /// Pi's `bash` tool names its session in two variables. A command that acts as a session is treated as a model's.
     fn caller<'a>(&self, cx: &Context<'a>) -> Result<Caller<'a>> {
         let env = cx.env()?;
         let latest = || Some(SessionHeader::read(&discovery::latest(cx.places)?).ok()?.id);
@@ -190,9 +193,7 @@ pub fn run(cli: Cli, places: &Places, ui: &Ui) -> Result<Answer> {
         Command::Credentials(args) => args.run(&cx),
         Command::Uninstall(args) => args.run(&cx),
         Command::Config => config(&cx),
-        Command::InstallExtension(args) => args.run(&EXTENSION, places, ui),
-        Command::Completions(args) => args.run::<Cli>(ui),
-        Command::Manual(args) => args.run::<Cli>(places, ui),
+        Command::Common(command) => command.run::<Cli>(&EXTENSION, places, ui),
         Command::Tool(args) => args.run(&tools::table(&cx.log), places, ui),
         Command::Attend(args) => args.run(&cx),
     };
@@ -208,7 +209,7 @@ fn config(cx: &Context) -> Result<Answer> {
     Ok(Answer::Yes)
 }
 
-/// Goes on only with the user's yes. Where nobody can be asked, the error names the flag for it.
+/// Fails unless the user confirms. Without a terminal, the error tells them to add `--yes`.
 fn confirm(ui: &Ui, consequence: &str, question: &str) -> Result<()> {
     if !ui.can_prompt() {
         return Err(Problem::new("needsConfirmation", consequence).hint("add --yes to go ahead").into());
@@ -220,6 +221,10 @@ fn confirm(ui: &Ui, consequence: &str, question: &str) -> Result<()> {
 /// The words of an argument, or stdin for `-`.
 fn words_or_stdin(words: &[String]) -> Result<String> {
     if words == ["-"] { read_stdin() } else { Ok(words.join(" ")) }
+}
+
+fn hint_row(hint: impl std::fmt::Display) -> (&'static str, String) {
+    ("", format!("hint: {hint}"))
 }
 
 /// Labels in one column and their values in the next.

@@ -1,3 +1,5 @@
+//! The `purge` command removes sessions from the server and the index.
+
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -60,11 +62,9 @@ impl Args {
         cx.ui.print(&shown)?;
         if !self.yes {
             let what = count(plan.sessions.len(), "session");
-            confirm(
-                cx.ui,
-                &format!("This purges {what} and the memories that go with it, and cannot be undone"),
-                "Purge?",
-            )?;
+            let consequence =
+                format!("This purges {what} and the memories that go with it, and cannot be undone");
+            confirm(cx.ui, &consequence, "Purge?")?;
         }
         let outcome = purge.carry_out(&plan)?;
         let (verified, shown) = (outcome.verified, render_outcome(&plan, &outcome, cx.places));
@@ -88,13 +88,13 @@ fn files(heading: &str, files: &[PathBuf], places: &Places) -> String {
 }
 
 fn render_plan(plan: &PurgePlan, places: &Places) -> String {
-    let session = |doomed: &SessionToPurge| {
-        let day = shared::text::head(doomed.started.as_deref().unwrap_or_default(), 10);
-        let origin = doomed
+    let describe = |session: &SessionToPurge| {
+        let day = shared::text::head(session.started.as_deref().unwrap_or_default(), 10);
+        let origin = session
             .cwd
             .as_ref()
             .map_or("Pi has no file of it".into(), |cwd| format!("{day} in {}", places.show(cwd)));
-        let held = match doomed.server {
+        let held = match session.server {
             None => String::new(),
             Some(counts) if counts == PurgeCounts::default() => "\n    not on the server".into(),
             Some(PurgeCounts { events, archives, memories, other }) => {
@@ -103,9 +103,9 @@ fn render_plan(plan: &PurgePlan, places: &Places) -> String {
                 )
             }
         };
-        format!("{}  {origin}{held}", doomed.session_id)
+        format!("{}  {origin}{held}", session.session_id)
     };
-    let mut text = listed("Sessions to purge:", plan.sessions.iter().map(session));
+    let mut text = listed("Sessions to purge:", plan.sessions.iter().map(describe));
     text += &listed("Memories and resources that hold the text:", plan.memories.clone());
     if plan.renews_index {
         text += "The local server's search index keeps deleted text, so the server restarts and indexes the rest again.\n";
@@ -118,11 +118,8 @@ fn render_plan(plan: &PurgePlan, places: &Places) -> String {
             }
         };
     }
-    text += &files(
-        "These forks hold copies of its entries and stay, unless you purge them too:",
-        &plan.forks,
-        places,
-    );
+    let forks = "These forks hold copies of its entries and stay, unless you purge them too:";
+    text += &files(forks, &plan.forks, places);
     let problem = plan.server_problem.iter().flat_map(|problem| {
         [Some(problem.message.clone()), problem.hint.as_ref().map(|hint| format!("hint: {hint}"))]
     });

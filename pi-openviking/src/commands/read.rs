@@ -1,3 +1,5 @@
+//! The `read` command prints a memory, a resource, an archive or a past turn.
+
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -30,6 +32,9 @@ pub struct Args {
 impl Args {
     pub fn run(self, cx: &Context) -> Result<Answer> {
         let caller = self.session.caller(cx)?;
-        cx.print(read(&caller, &self.uri, self.level, self.file.as_deref(), self.leaf)?, self.paging.page())
+        cx.print_page(
+            read(&caller, &self.uri, self.level, self.file.as_deref(), self.leaf)?,
+            self.paging.page(),
+        )
     }
 }

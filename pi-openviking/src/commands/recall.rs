@@ -1,7 +1,9 @@
+//! The `recall` command prints the text that is injected for a prompt.
+
 use anyhow::Result;
-use pi_openviking::memory::recall::{self, RecallRequest, RecallResult};
+use pi_openviking::memory::recall::{self, RecallRequest};
 use pi_openviking::tools::caller::Caller;
-use serde::Serialize;
+use serde_json::json;
 use shared::Observer;
 use shared::cli::{Answer, read_stdin};
 
@@ -23,14 +25,6 @@ pub struct Args {
     request: bool,
 }
 
-#[derive(Serialize)]
-struct Output {
-    #[serde(flatten)]
-    recalled: RecallResult,
-    /// The user has turned the extension off, altogether or for this folder.
-    inactive: bool,
-}
-
 impl Args {
     pub fn run(self, cx: &Context) -> Result<Answer> {
         let Caller { env, session, .. } = self.session.caller(cx)?;
@@ -50,8 +44,10 @@ impl Args {
         if let Some(miss) = recalled.miss.as_ref().filter(|_| !self.request) {
             cx.ui.warn(&miss.with_hint());
         }
-        let output = Output { recalled, inactive: env.inactive_in(&cx.places.project).is_some() };
-        cx.ui.report(&output, |output| output.recalled.block.clone().unwrap_or_default())?;
-        Ok(output.recalled.block.is_some().into())
+        let mut fields = json!(recalled);
+        // This tells the extension that the user has turned it off, altogether or for this folder.
+        fields["inactive"] = env.inactive_in(&cx.places.project).is_some().into();
+        cx.ui.report(&fields, |_| recalled.block.clone().unwrap_or_default())?;
+        Ok(recalled.block.is_some().into())
     }
 }

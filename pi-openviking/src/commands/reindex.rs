@@ -1,3 +1,5 @@
+//! The `reindex` command has the server index all memories and resources again.
+
 use anyhow::Result;
 use pi_openviking::config::env::Env;
 use pi_openviking::openviking::client::{CONNECT_DEADLINE, Server};
@@ -14,7 +16,7 @@ pub fn run(cx: &Context) -> Result<Answer> {
     Ok((reindexed.failed == 0).into())
 }
 
-/// For `setup`, whose own work is done whatever becomes of this.
+/// Reindexes for `setup`. A failure is only a warning, since the setup itself has succeeded.
 pub fn for_new_model(cx: &Context, env: &Env) {
     match reindex(cx, env) {
         Ok(Reindexed { files: 0, .. }) => {}

@@ -1,3 +1,5 @@
+//! The `remember` command stores a fact.
+
 use anyhow::Result;
 use pi_openviking::tools::remember::{DEFAULT_CATEGORY, remember};
 use shared::cli::Answer;
@@ -19,6 +21,9 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &Context) -> Result<Answer> {
-        cx.print(remember(&self.session.caller(cx)?, &words_or_stdin(&self.content)?, &self.category)?, None)
+        cx.print_page(
+            remember(&self.session.caller(cx)?, &words_or_stdin(&self.content)?, &self.category)?,
+            None,
+        )
     }
 }

@@ -1,3 +1,5 @@
+//! The `restore` command rebuilds a session file from the server.
+
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
@@ -88,7 +90,7 @@ impl Args {
     }
 }
 
-/// Journals know the files of this machine's sessions, and the roster knows the ids of all.
+/// Lists this machine's sessions from their sync journals, and those of other machines from the server.
 fn list(cx: &Context) -> Result<Answer> {
     let env = cx.env()?;
     let mut journals = SyncJournal::all(&env);

@@ -1,3 +1,5 @@
+//! The `search` command searches past sessions and memories.
+
 use anyhow::Result;
 use jiff::ZonedDateTime;
 use pi_openviking::config::env::Env;
@@ -60,7 +62,7 @@ impl Args {
             hits.warning().inspect(|warning| cx.ui.warn(warning));
             self.render(&hits, &caller.env)
         };
-        cx.print(ToolReport { fields: json!(hits), text }, self.paging.page())?;
+        cx.print_page(ToolReport { fields: json!(hits), text }, self.paging.page())?;
         Ok((!hits.results.is_empty()).into())
     }
 

@@ -1,3 +1,5 @@
+//! The `server` command controls the local server.
+
 use anyhow::Result;
 use pi_openviking::openviking::managed_server::doctor::Diagnosis;
 use pi_openviking::openviking::managed_server::{self, ManagedServer, ServerStatus, Started};

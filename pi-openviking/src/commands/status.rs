@@ -1,3 +1,5 @@
+//! The `status` command shows the state of the connection, the recording and the memory.
+
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -5,12 +7,11 @@ use pi_openviking::context::takeover::TakeoverStatus;
 use pi_openviking::session::{Leaf, discovery, lookup};
 use pi_openviking::status::memory::MemoryStatus;
 use pi_openviking::status::{StatusSubject, VikingStatus};
-use serde::Serialize;
 use shared::cli::Answer;
 use shared::text::count;
 
 use super::sync::entries;
-use super::{Context, table};
+use super::{Context, hint_row, table};
 
 /// Show the connection, and how much of a session the server holds
 #[derive(clap::Args)]
@@ -24,14 +25,6 @@ pub struct Args {
     /// The session is that of a running Pi, which may have no file yet, or keep none
     #[arg(long, hide = true)]
     live: bool,
-}
-
-#[derive(Serialize)]
-struct Output {
-    #[serde(flatten)]
-    status: VikingStatus,
-    /// What `/viking` shows.
-    text: String,
 }
 
 impl Args {
@@ -49,9 +42,8 @@ impl Args {
             },
         };
         let status = VikingStatus::gather(&cx.env()?, &subject)?;
-        let output = Output { text: shared::text::printable(&render(&status)).into(), status };
-        cx.ui.report(&output, |output| output.text.clone())?;
-        Ok(output.status.is_well().into())
+        cx.print(&status, &render(&status))?;
+        Ok(status.is_well().into())
     }
 }
 
@@ -68,12 +60,10 @@ fn render(status: &VikingStatus) -> String {
         _ => (format!("connected to {endpoint}"), None),
     };
     rows.push(("Server", state));
-    rows.extend(hint.map(|hint| ("", format!("hint: {hint}"))));
+    rows.extend(hint.map(hint_row));
     if status.auth_mode.as_deref() == Some("dev") {
-        rows.push((
-            "",
-            "it needs no key, so any program can read your sessions; run `pi-openviking setup`".into(),
-        ));
+        let warning = "it needs no key, so any program can read your sessions; run `pi-openviking setup`";
+        rows.push(("", warning.into()));
     }
     rows.push(match (&status.excluded, &status.session, status.source) {
         (Some(exclusion), ..) => ("Session", format!("not recorded: {exclusion}")),
@@ -83,22 +73,14 @@ fn render(status: &VikingStatus) -> String {
         _ => ("Session", "recorded from its first message".into()),
     });
     if let Some(session) = &status.session {
-        let recorded = session.entries - session.pending;
-        rows.push((
-            "Recorded",
-            format!("{recorded} of {}, {} pending", entries(session.entries), session.pending),
-        ));
-        let archives = &session.archives;
+        let (total, pending, archives) = (session.entries, session.pending, &session.archives);
+        rows.push(("Recorded", format!("{} of {}, {pending} pending", total - pending, entries(total))));
         let last = archives.last_id.as_ref().map(|id| format!(", last {id}")).unwrap_or_default();
-        rows.push((
-            "Archives",
-            format!("{} committed, {} pending{last}", archives.committed, archives.pending),
-        ));
+        let counts = format!("{} committed, {} pending", archives.committed, archives.pending);
+        rows.push(("Archives", counts + &last));
         if let Some(failure) = &status.last_failure {
             rows.push(("Last failure", format!("{} ({})", failure.message, failure.at)));
-            rows.extend(
-                failure.hint.as_ref().filter(|_| hint.is_none()).map(|hint| ("", format!("hint: {hint}"))),
-            );
+            rows.extend(failure.hint.as_ref().filter(|_| hint.is_none()).map(hint_row));
         }
     }
     if status.sessions_behind > 0 {
@@ -115,9 +97,9 @@ fn render(status: &VikingStatus) -> String {
     table(&rows)
 }
 
-fn takeover_rows(standing: &TakeoverStatus) -> Vec<(&'static str, String)> {
-    let tail = standing.raw_tail_start_entry_id.as_ref().zip(standing.raw_tail_entries);
-    let sees = match (standing.sees, &standing.checkpoint_id, tail) {
+fn takeover_rows(status: &TakeoverStatus) -> Vec<(&'static str, String)> {
+    let tail = status.raw_tail_start_entry_id.as_ref().zip(status.raw_tail_entries);
+    let sees = match (status.sees, &status.checkpoint_id, tail) {
         ("checkpoint", Some(id), Some((start, count))) => {
             format!("checkpoint {id}, then {} from {start}", entries(count))
         }
@@ -125,23 +107,23 @@ fn takeover_rows(standing: &TakeoverStatus) -> Vec<(&'static str, String)> {
         ("compaction", ..) => "the last compaction's summary, then the entries that it kept".into(),
         _ => "the whole history".into(),
     };
-    let mut rows = vec![("Model sees", sees), ("", format!("{}: {}", standing.eligibility, standing.reason))];
-    if standing.capacity > 0 {
-        let TakeoverStatus { usage, usable, capacity, reserve, .. } = standing;
-        let offer = standing.payload.zip(standing.headroom);
-        let offer = offer.map(|(payload, headroom)| format!("; payload {payload}, headroom {headroom}"));
+    let mut rows = vec![("Model sees", sees), ("", format!("{}: {}", status.eligibility, status.reason))];
+    if status.capacity > 0 {
+        let TakeoverStatus { usage, usable, capacity, reserve, .. } = status;
+        let fit = status.payload.zip(status.headroom);
+        let fit = fit.map(|(payload, headroom)| format!("; payload {payload}, headroom {headroom}"));
         let window = format!("{usage} of {usable} usable tokens ({capacity} less {reserve} for the reply)");
-        rows.push(("Window", window + &offer.unwrap_or_default()));
+        rows.push(("Window", window + &fit.unwrap_or_default()));
     }
     rows
 }
 
 fn memory_rows(status: &MemoryStatus) -> Vec<(&'static str, String)> {
-    let reach = status.repository.as_ref().map(|name| format!("shared by the sessions of {name}"));
-    let mut rows = vec![("Memory", reach.unwrap_or("this session's own".into()))];
+    let scope = status.repository.as_ref().map(|name| format!("shared by the sessions of {name}"));
+    let mut rows = vec![("Memory", scope.unwrap_or("this session's own".into()))];
     rows.extend(status.earlier_names.iter().map(|name| ("", format!("with what it remembered as {name}"))));
-    if let Some(setback) = &status.learning_setback {
-        rows.push(("", format!("learning is held up: {} ({})", setback.failure.message, setback.failure.at)));
+    if let Some(retry) = &status.learning_setback {
+        rows.push(("", format!("learning is held up: {} ({})", retry.failure.message, retry.failure.at)));
     }
     if status.unconfirmed > 0 && status.recall_misses.as_ref().is_some_and(|misses| misses.in_a_row > 0) {
         let learned = count(status.unconfirmed, "learned fact");
@@ -156,8 +138,6 @@ fn memory_rows(status: &MemoryStatus) -> Vec<(&'static str, String)> {
     };
     rows.push(("Recall", format!("{} missed, {} in a row, {deadline}", misses.total, misses.in_a_row)));
     rows.push(("", format!("last miss: {} ({})", misses.last.message, misses.last.at)));
-    rows.extend(
-        misses.last.hint.as_ref().filter(|_| misses.in_a_row > 0).map(|hint| ("", format!("hint: {hint}"))),
-    );
+    rows.extend(misses.last.hint.as_ref().filter(|_| misses.in_a_row > 0).map(hint_row));
     rows
 }

@@ -1,3 +1,5 @@
+//! The `sync` command uploads sessions to the server.
+
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
@@ -46,10 +48,8 @@ struct Output {
     sessions: Vec<SyncReport>,
     skipped: Vec<SkippedFile>,
     dry_run: bool,
-    /// In a dry run with a server that answers: what the real one would cause.
+    /// The calls that a real run would cause. Only a dry run that reaches the server has it.
     estimated_model_calls: Option<ModelCalls>,
-    /// What `/viking sync` shows.
-    text: String,
 }
 
 #[derive(Serialize)]
@@ -81,32 +81,32 @@ impl Args {
         let files = self.select(cx, &env, &mut output)?;
         if !files.is_empty() {
             if !self.dry_run && !self.all {
-                // Before the first wait, so that these catch up even if this run is cut short.
+                // The files are enrolled before connecting, so that they catch up later if this run is interrupted.
                 files.iter().try_for_each(|file| SyncJournal::enrol(&env, file))?;
             }
             let mut syncer = Syncer::connect(&env, CONNECT_DEADLINE);
             if self.all && !self.dry_run && !self.yes {
-                self.agree_to_import(cx, &mut syncer, &files)?;
+                self.confirm_import(cx, &mut syncer, &files)?;
             }
-            // An import that cannot begin is not left to catch up later, when nobody could be asked.
+            // Without a server an import is only previewed. Catching up later would skip the question of cost.
             let dry = self.dry_run || (self.all && syncer.server.is_err());
-            self.each(cx, &mut syncer, &files, dry, &mut output)?;
+            self.sync_files(cx, &mut syncer, &files, dry, &mut output)?;
         }
-        // One cause, such as a wrong key, is worded anew for each route that it fails.
+        // One cause, such as a wrong key, gives a different message for each route, so only the first is shown.
         let mut causes = HashSet::new();
         for failure in output.sessions.iter().filter_map(|report| report.failure.as_ref()) {
             if causes.insert((&failure.kind, &failure.hint)) || failure.kind == "conflict" {
                 cx.ui.warn(&failure.with_hint());
             }
         }
-        output.text = shared::text::printable(&render(cx, &output)).into();
-        cx.ui.report(&output, |output| output.text.clone())?;
-        let fine =
+        cx.print(&output, &render(cx, &output))?;
+        let succeeded =
             |report: &SyncReport| if self.dry_run { report.failure.is_none() } else { report.is_complete() };
-        Ok((output.sessions.iter().all(fine) && output.skipped.iter().all(|it| it.kind == EXCLUDED)).into())
+        Ok((output.sessions.iter().all(succeeded) && output.skipped.iter().all(|it| it.kind == EXCLUDED))
+            .into())
     }
 
-    /// The files that may be uploaded. A bad one that the user named stops the run before any is.
+    /// The files that may be uploaded. An unreadable one that the user named fails the run before any upload.
     fn select(&self, cx: &Context, env: &Env, output: &mut Output) -> Result<Vec<PathBuf>> {
         if self.leaf.is_some() && self.files.len() > 1 {
             return Err(Problem::new("usage", "--leaf belongs to one session").hint("give one FILE").into());
@@ -133,22 +133,19 @@ impl Args {
         Ok(files)
     }
 
-    /// An import needs the user's word if the server would call its models for it.
-    fn agree_to_import(&self, cx: &Context, syncer: &mut Syncer, files: &[PathBuf]) -> Result<()> {
+    /// Asks the user to confirm an import if the server would call its models for it.
+    fn confirm_import(&self, cx: &Context, syncer: &mut Syncer, files: &[PathBuf]) -> Result<()> {
         let Ok(server) = syncer.server.clone() else { return Ok(()) };
         if server.dialect().model_calls(1) == ModelCalls::default() {
             return Ok(());
         }
         let mut preview = Output::default();
-        self.each(cx, syncer, files, true, &mut preview)?;
-        let Some(calls) = preview.estimated_model_calls.filter(|calls| *calls != ModelCalls::default())
-        else {
-            return Ok(());
-        };
-        confirm(cx.ui, &format!("OpenViking {} {}", server.health.version, estimate(calls)), "Import anyway?")
+        self.sync_files(cx, syncer, files, true, &mut preview)?;
+        let Some(cost) = preview.estimated_model_calls.and_then(estimate) else { return Ok(()) };
+        confirm(cx.ui, &format!("OpenViking {} {cost}", server.health.version), "Import anyway?")
     }
 
-    fn each(
+    fn sync_files(
         &self,
         cx: &Context,
         syncer: &mut Syncer,
@@ -192,7 +189,7 @@ impl Args {
     }
 }
 
-/// One file's share of a bar that spans them all.
+/// Maps one file's progress onto a bar for all files.
 struct FileProgress<'u> {
     ui: &'u Ui,
     label: &'static str,
@@ -219,10 +216,10 @@ pub fn entries(n: usize) -> String {
     format!("{n} {}", if n == 1 { "entry" } else { "entries" })
 }
 
-fn estimate(ModelCalls { chat, embedding }: ModelCalls) -> String {
-    format!(
-        "will make up to about {chat} chat and {embedding} embedding calls for this import; 0.5.2 makes none"
-    )
+/// Describes the model calls, if there are any.
+fn estimate(ModelCalls { chat, embedding }: ModelCalls) -> Option<String> {
+    let calls = format!("{chat} chat and {embedding} embedding calls");
+    (chat + embedding > 0).then(|| format!("will make up to about {calls} for this import; 0.5.2 makes none"))
 }
 
 fn render(cx: &Context, output: &Output) -> String {
@@ -240,8 +237,7 @@ fn render(cx: &Context, output: &Output) -> String {
         (1, _) => lines.push(format!("Recorded {}; {pending} pending.", entries(sent))),
         _ => lines.push(format!("Recorded {} of {sessions}; {pending} pending.", entries(sent))),
     }
-    let calls = output.estimated_model_calls.filter(|calls| *calls != ModelCalls::default());
-    lines.extend(calls.map(|calls| format!("The server {}.", estimate(calls))));
+    lines.extend(output.estimated_model_calls.and_then(estimate).map(|cost| format!("The server {cost}.")));
     let mut reasons = BTreeMap::new();
     for skipped in &output.skipped {
         let reason = if skipped.kind == EXCLUDED { &skipped.reason } else { "see the warnings above" };

@@ -1,3 +1,5 @@
+//! The hidden `takeover` command tells the extension where a checkpoint replaces history.
+
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -21,10 +23,10 @@ pub fn run(cx: &Context) -> Result<Answer> {
     let TakeoverInput { file, leaf, window, compacting } = serde_json::from_str(&read_stdin()?)?;
     let (env, mut answer) = (cx.env()?, json!({}));
     if env.inactive_in(&cx.places.project).is_none() && file.exists() {
-        let moment = SessionSnapshot::open(&env, &file, &Leaf::Reported(leaf))?;
+        let snapshot = SessionSnapshot::open(&env, &file, &Leaf::Reported(leaf))?;
         answer = match compacting {
-            Some(compacting) => json!({ "compacted": moment.compaction(window, compacting)? }),
-            None => json!({ "view": moment.view(window, cx.ui)? }),
+            Some(compacting) => json!({ "compacted": snapshot.compaction(window, compacting)? }),
+            None => json!({ "view": snapshot.view(window, cx.ui)? }),
         };
     }
     cx.ui.report(&answer, |_| String::new())?;

@@ -1,3 +1,5 @@
+//! The `uninstall` command removes the local server and the extension.
+
 use anyhow::Result;
 use pi_openviking::openviking::managed_server::ManagedServer;
 use shared::cli::Answer;

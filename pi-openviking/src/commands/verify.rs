@@ -1,3 +1,5 @@
+//! The `verify` command compares a session file with what the server holds.
+
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -11,7 +13,7 @@ use shared::text::count;
 use super::sync::entries;
 use super::{Context, events};
 
-const LISTED: usize = 5;
+const MAX_LISTED: usize = 5;
 
 /// Prove that the server holds a session, by comparing every byte
 #[derive(clap::Args)]
@@ -29,18 +31,18 @@ impl Args {
         let (env, file) = (cx.env()?, lookup::file(cx.places, &self.file)?);
         let exclusion = env.exclusion(&SessionHeader::read(&file)?)?;
         let server = Server::connect(&env, CONNECT_DEADLINE)?;
-        let verdict = verify(&env, &server, &file, &self.leaf.map_or(Leaf::Last, Leaf::Named), cx.ui)?;
-        events::warn_of_damage(cx, &file, &verdict.damaged_lines);
-        cx.ui.report(&verdict, |verdict| render(verdict, exclusion))?;
-        Ok(verdict.ok.into())
+        let report = verify(&env, &server, &file, &self.leaf.map_or(Leaf::Last, Leaf::Named), cx.ui)?;
+        events::warn_of_damage(cx, &file, &report.damaged_lines);
+        cx.ui.report(&report, |report| render(report, exclusion))?;
+        Ok(report.ok.into())
     }
 }
 
-fn render(verdict: &VerifyReport, exclusion: Option<Exclusion>) -> String {
-    let VerifyReport { events, archives, notes, .. } = verdict;
+fn render(report: &VerifyReport, exclusion: Option<Exclusion>) -> String {
+    let VerifyReport { events, archives, notes, .. } = report;
     let held = format!("{} and {}", count(events.verified, "event"), count(archives.verified, "archive"));
-    let mut lines = vec![if verdict.ok {
-        format!("The server holds all {}: {held}, byte for byte.", entries(verdict.entries))
+    let mut lines = vec![if report.ok {
+        format!("The server holds all {}: {held}, byte for byte.", entries(report.entries))
     } else {
         format!("The server does not hold all of this session. {held} are right.")
     }];
@@ -48,20 +50,20 @@ fn render(verdict: &VerifyReport, exclusion: Option<Exclusion>) -> String {
         for (state, uris) in [("missing", missing), ("with other bytes", different)] {
             if !uris.is_empty() {
                 lines.push(format!("{} {state}:", count(uris.len(), noun)));
-                lines.extend(uris.iter().take(LISTED).map(|uri| format!("  {uri}")));
-                lines.extend((uris.len() > LISTED).then(|| "  and more, which --json lists".into()));
+                lines.extend(uris.iter().take(MAX_LISTED).map(|uri| format!("  {uri}")));
+                lines.extend((uris.len() > MAX_LISTED).then(|| "  and more, which --json lists".into()));
             }
         }
     }
-    if !notes.is_sound() && verdict.ok {
+    if !notes.is_sound() && report.ok {
         lines.push("It lacks some of the header and order that an exact `restore` needs.".into());
     }
-    if [events, archives, notes].iter().any(|tally| !tally.missing.is_empty()) {
+    if [events, archives, notes].iter().any(|counts| !counts.missing.is_empty()) {
         lines.push(exclusion.map_or("`pi-openviking sync FILE` sends what is missing.".into(), |why| {
             format!("The session is not recorded: {why}.")
         }));
     }
-    if [events, archives].iter().any(|tally| !tally.different.is_empty()) {
+    if [events, archives].iter().any(|counts| !counts.different.is_empty()) {
         lines.push(
             "Other bytes are never overwritten: to keep the file's, delete those objects and sync.".into(),
         );

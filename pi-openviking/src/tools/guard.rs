@@ -1,4 +1,4 @@
-//! Catching a `viking://` URI that a model hands to a tool for files, which could only fail or make a
+//! Catches a `viking://` URI that a model passes to a tool for files, which would fail or make a
 //! stray folder. Text that merely mentions one, such as a commit message or a search pattern, passes.
 
 use serde_json::Value;
@@ -51,7 +51,7 @@ fn misuse(words: &[String]) -> Option<(String, String)> {
     let mut operands =
         operands.filter(|(index, word)| !word.starts_with('-') && !is_text(*index) && !is_number(word));
     if PATTERN_PROGRAMS.contains(&program) {
-        // Without knowing each option, a URI is only surely a file if it comes last and names something.
+        // We do not know every option of these programs, so only a last operand after the pattern counts as a file.
         let last = operands
             .nth(usize::from(!arguments.iter().any(|word| word == "-e")))
             .into_iter()
@@ -69,7 +69,7 @@ fn misuse(words: &[String]) -> Option<(String, String)> {
 fn commands(script: &str) -> Vec<Vec<String>> {
     let (mut commands, mut words, mut word) = (Vec::new(), Vec::<String>::new(), String::new());
     let mut chars = script.chars().chain(['\n']).peekable();
-    let mut document_end: Option<String> = None;
+    let mut heredoc_end: Option<String> = None;
     while let Some(c) = chars.next() {
         match c {
             '\\' => word.extend(chars.next().filter(|&next| next != '\n')),
@@ -83,7 +83,7 @@ fn commands(script: &str) -> Vec<Vec<String>> {
             ' ' | '\t' | '\n' | ';' | '|' | '&' | '(' | ')' | '`' | '<' | '>' => {
                 if !word.is_empty() {
                     if words.last().is_some_and(|last| last == "<<") {
-                        document_end = Some(word.trim_start_matches('-').into());
+                        heredoc_end = Some(word.trim_start_matches('-').into());
                     }
                     words.push(std::mem::take(&mut word));
                 }
@@ -93,7 +93,7 @@ fn commands(script: &str) -> Vec<Vec<String>> {
                 } else if !matches!(c, ' ' | '\t') {
                     commands.push(std::mem::take(&mut words));
                 }
-                if let Some(end) = document_end.take_if(|_| c == '\n') {
+                if let Some(end) = heredoc_end.take_if(|_| c == '\n') {
                     while chars.peek().is_some()
                         && chars.by_ref().take_while(|&next| next != '\n').collect::<String>().trim() != end
                     {

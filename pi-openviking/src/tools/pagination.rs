@@ -1,4 +1,4 @@
-//! Long text, a page at a time. Pi hands a tool's result to the model whole, however long.
+//! Splits long text into pages, since Pi gives the model a tool's whole result however long it is.
 
 use shared::Problem;
 
@@ -7,7 +7,7 @@ const PAGE_BYTES: usize = 20_000;
 
 #[derive(Debug)]
 pub struct Page {
-    /// It ends with a line on how to go on, if there is more.
+    /// If there are more pages, the last line says how to get the next.
     pub text: String,
     pub page: usize,
     pub pages: usize,

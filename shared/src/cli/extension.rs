@@ -1,17 +1,17 @@
 //! Installs the Pi extension that a binary carries inside it.
 
-use std::path::Path;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::json;
 
-use super::{Answer, Ui};
+use super::Ui;
 use crate::files::{self, WriteMode};
 use crate::{Observer, Places, Problem, links};
 
 const RUNNER: &str = include_str!("../../extension/binary.ts");
 const TOOLS: &str = include_str!("../../extension/tools.ts");
-/// The folder from which extensions import those two files in this repository. Installed, they share one.
+/// Where extensions import those two from in this repository. Once installed, all are in one folder.
 const SHARED_DIR: &str = "../../shared/extension/";
 /// The same for `chat.ts`, which a tool that calls models lists among its own files.
 const CHAT_DIR: &str = "../../shared/chat/extension/";
@@ -19,7 +19,7 @@ const CHAT_DIR: &str = "../../shared/chat/extension/";
 const MARKER: &str = "binary.json";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// A tool's TypeScript files, as `(name, text)`. One of them is `index.ts`.
+/// A tool's TypeScript files, as `(name, text)`. The first must be `index.ts`.
 pub struct Extension {
     pub tool: &'static str,
     pub files: &'static [(&'static str, &'static str)],
@@ -27,7 +27,7 @@ pub struct Extension {
 
 impl Extension {
     /// Writes the extension into Pi's folder and gives its path.
-    pub fn install(&self, places: &Places) -> Result<std::path::PathBuf> {
+    pub fn install(&self, places: &Places) -> Result<PathBuf> {
         let dir = places.agent_dir.join("extensions").join(self.tool);
         links::check_folder(&dir)?;
         if dir.read_dir().is_ok_and(|mut entries| entries.next().is_some()) && !dir.join(MARKER).exists() {
@@ -36,49 +36,38 @@ impl Extension {
         }
         let write = |name: &str, text: &str| {
             let path = dir.join(name);
-            let is_there = std::fs::read(&path).is_ok_and(|old| old == text.as_bytes());
-            if is_there {
-                Ok(())
-            } else {
-                files::write_through_link(&path, text.as_bytes(), WriteMode::Durable)
+            if std::fs::read(&path).is_ok_and(|old| old == text.as_bytes()) {
+                return Ok(());
             }
+            files::write_through_link(&path, text.as_bytes(), WriteMode::Durable)
         };
         fs_err::create_dir_all(&dir)?;
-        // The marker comes before any temporary file, so that a folder which a kill left is known as ours.
+        // The marker is created before any temporary file, so that an interrupted install is recognised as ours.
         fs_err::OpenOptions::new().create(true).append(true).open(dir.join(MARKER))?;
         write(MARKER, &json!({ "path": std::env::current_exe()? }).to_string())?;
         write("binary.ts", RUNNER)?;
         write("tools.ts", TOOLS)?;
-        // Pi loads a folder once it has `index.ts`, so that goes last.
-        let (entry, rest): (Vec<&(&str, &str)>, Vec<_>) =
-            self.files.iter().partition(|file| file.0 == "index.ts");
-        for (name, text) in rest.into_iter().chain(entry) {
+        // Pi loads a folder as soon as it has `index.ts`, so the files are written in reverse.
+        for (name, text) in self.files.iter().rev() {
             write(name, &text.replace(SHARED_DIR, "./").replace(CHAT_DIR, "./"))?;
         }
         Ok(dir)
     }
-}
 
-/// Install this tool's Pi extension into Pi's agent folder
-#[derive(Debug, clap::Args)]
-pub struct InstallExtension {}
-
-impl InstallExtension {
-    pub fn run(&self, extension: &Extension, places: &Places, ui: &Ui) -> Result<Answer> {
-        if let Some(problem) = crate::original::installed(extension.tool, places) {
+    /// The `install-extension` command.
+    pub(super) fn install_and_report(&self, places: &Places, ui: &Ui) -> Result<()> {
+        if let Some(problem) = crate::original::installed(self.tool, places) {
             return Err(problem.into());
         }
-        let dir = extension.install(places)?;
+        let dir = self.install(places)?;
         if std::env::current_exe()?.iter().any(|part| part == "_npx") {
             ui.warn(
                 "this binary is in npx's cache, which npm may empty; `pi install` of the package keeps it",
             );
         }
-        let render = |dir: &Path| {
-            format!("Installed the extension in {}.\nStart Pi, or type /reload in it.", places.show(dir))
-        };
-        ui.report(&json!({ "path": dir }), |_| render(&dir))?;
-        Ok(Answer::Yes)
+        let text =
+            format!("Installed the extension in {}.\nStart Pi, or type /reload in it.", places.show(&dir));
+        ui.report(&json!({ "path": dir }), |_| text)
     }
 }
 

@@ -9,8 +9,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
+use serde_json::json;
 
-pub use self::extension::{Extension, InstallExtension};
+pub use self::extension::Extension;
 pub use self::tool::ToolCommand;
 pub use self::ui::{Ui, bold, dim, send_event, styled};
 use crate::{Places, Problem, files};
@@ -33,7 +34,7 @@ pub struct Global {
     pub json_progress: bool,
 }
 
-/// How a command that did not fail ended: exit code 0 or 1. An error is 2.
+/// The outcome of a command that did not fail. `Yes` exits with 0 and `No` with 1; an error exits with 2.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Answer {
     Yes,
@@ -73,7 +74,7 @@ pub fn main<Cli: Parser>(
     }
 }
 
-/// Help, the version, or a mistake in the arguments, which `--json` also reports as JSON.
+/// Prints the help, the version or a mistake in the arguments. Under `--json` a mistake is printed as JSON.
 fn usage<Cli: CommandFactory>(error: &clap::Error, json: bool) -> ExitCode {
     if error.use_stderr() && json {
         let text = error.render().to_string();
@@ -103,37 +104,40 @@ pub fn read_stdin() -> Result<String> {
     Ok(files::decode(&files::read_limited(std::io::stdin(), STDIN_LIMIT, "the input")?).into_owned())
 }
 
-/// Print shell completions
-#[derive(Debug, clap::Args)]
-pub struct Completions {
-    shell: clap_complete::Shell,
+/// The subcommands that are the same in every binary.
+#[derive(Debug, clap::Subcommand)]
+pub enum CommonCommand {
+    /// Print shell completions
+    Completions { shell: clap_complete::Shell },
+    /// Write the manual pages into a folder
+    #[command(hide = true)]
+    Manual { dir: PathBuf },
+    /// Install this tool's Pi extension into Pi's agent folder
+    InstallExtension,
 }
 
-impl Completions {
-    pub fn run<Cli: CommandFactory>(&self, ui: &Ui) -> Result<Answer> {
-        let mut command = Cli::command();
-        let name = command.get_name().to_owned();
-        let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut command, name, &mut script);
-        let script = String::from_utf8(script)?;
-        ui.report(&serde_json::json!({ "script": script }), |_| script.clone())?;
-        Ok(Answer::Yes)
-    }
-}
-
-/// Write the manual pages into a folder
-#[derive(Debug, clap::Args)]
-#[command(hide = true)]
-pub struct Manual {
-    dir: PathBuf,
-}
-
-impl Manual {
-    pub fn run<Cli: CommandFactory>(&self, places: &Places, ui: &Ui) -> Result<Answer> {
-        let dir = places.resolve(&self.dir);
-        fs_err::create_dir_all(&dir)?;
-        clap_mangen::generate_to(Cli::command(), &dir)?;
-        ui.report(&serde_json::json!({ "path": dir }), |_| String::new())?;
+impl CommonCommand {
+    pub fn run<Cli: CommandFactory>(
+        &self,
+        extension: &Extension,
+        places: &Places,
+        ui: &Ui,
+    ) -> Result<Answer> {
+        match self {
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(*shell, &mut Cli::command(), extension.tool, &mut script);
+                let script = String::from_utf8(script)?;
+                ui.report(&json!({ "script": script }), |_| script)?;
+            }
+            Self::Manual { dir } => {
+                let dir = places.resolve(dir);
+                fs_err::create_dir_all(&dir)?;
+                clap_mangen::generate_to(Cli::command(), &dir)?;
+                ui.report(&json!({ "path": dir }), |_| String::new())?;
+            }
+            Self::InstallExtension => extension.install_and_report(places, ui)?,
+        }
         Ok(Answer::Yes)
     }
 }

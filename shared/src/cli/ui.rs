@@ -12,7 +12,7 @@ use serde_json::json;
 
 use crate::{Observer, Problem, text};
 
-/// The reader of stdout has left, as `head` does. That is a silent success.
+/// The program that reads stdout has closed it, as `head` does. The command then exits silently with 0.
 #[derive(Debug)]
 pub(super) struct OutputClosed;
 
@@ -22,8 +22,8 @@ impl Display for OutputClosed {
     }
 }
 
-/// Stands for the escape character in our own styling until the output has been cleaned. No text
-/// from outside can guess it, so a renderer cannot forget to clean a name or a model's reply.
+/// A random placeholder for the escape character in our own styling. [`Ui::print`] strips all control codes
+/// and then restores ours, so a renderer need not clean a name or a model's reply itself.
 static ESCAPE: LazyLock<String> = LazyLock::new(|| {
     use std::hash::{BuildHasher, RandomState};
     format!("\u{f8ff}{:x}", RandomState::new().hash_one(0))
@@ -72,7 +72,7 @@ impl Ui {
         !self.json && io::stdin().is_terminal() && io::stderr().is_terminal()
     }
 
-    /// Asks a question whose default is no. So is the answer where nobody can be asked.
+    /// Asks a yes-or-no question. The answer is no by default, and when there is no terminal to ask in.
     pub fn confirm(&self, question: &str) -> Result<bool> {
         let prompt = dialoguer::Confirm::new().with_prompt(question).default(false);
         Ok(self.can_prompt() && prompt.interact()?)
@@ -114,7 +114,7 @@ impl Ui {
     /// Tells the user something that is neither the result nor a warning.
     pub fn note(&self, message: &str) {
         if !self.event(&json!({ "event": "note", "message": message })) {
-            self.say("", &Style::new(), message);
+            self.print_stderr("", &Style::new(), message);
         }
     }
 
@@ -132,13 +132,13 @@ impl Ui {
             let _ = self.report(&json!({ "error": problem }), |_| String::new());
             return;
         }
-        self.say("error: ", &Style::new().red().bold(), &problem.message);
+        self.print_stderr("error: ", &Style::new().red().bold(), &problem.message);
         if let Some(hint) = &problem.hint {
-            self.say("hint: ", &Style::new().cyan().bold(), hint);
+            self.print_stderr("hint: ", &Style::new().cyan().bold(), hint);
         }
     }
 
-    fn say(&self, label: &str, style: &Style, message: &str) {
+    fn print_stderr(&self, label: &str, style: &Style, message: &str) {
         self.clear_bar();
         let line = format!("{}{}\n", style.clone().for_stderr().apply_to(label), text::printable(message));
         let _ = io::stderr().write_all(line.as_bytes());
@@ -154,7 +154,7 @@ impl Ui {
 impl Observer for Ui {
     fn warn(&self, message: &str) {
         if !self.event(&json!({ "event": "warning", "message": message })) {
-            self.say("warning: ", &Style::new().yellow().bold(), message);
+            self.print_stderr("warning: ", &Style::new().yellow().bold(), message);
         }
     }
 

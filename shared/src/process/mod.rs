@@ -17,14 +17,14 @@ use crate::{Problem, text};
 
 /// How much of the end of stderr is kept.
 const STDERR_LIMIT: usize = 64 << 10;
-/// How long output is awaited after a child has ended: a daemon it left may hold the pipes open.
-const DRAIN: Duration = Duration::from_secs(2);
+/// How long to wait for output after a child has ended, since a daemon that it started may hold the pipes open.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// The process groups that are running; `None` once they were all stopped, when none may start.
+/// The process groups that are running; `None` after [`stop_all`] or a signal, when no more may start.
 static RUNNING: Mutex<Option<Vec<u32>>> = Mutex::new(Some(Vec::new()));
 static ON_INTERRUPT: Mutex<Option<Box<dyn FnOnce() + Send>>> = Mutex::new(None);
 
-/// What a child may use.
+/// The time and output that a child is allowed.
 #[derive(Debug, Clone, Copy)]
 pub struct ProcessLimits {
     pub deadline: Duration,
@@ -54,7 +54,7 @@ impl Finished {
         matches!(self.end, ProcessEnd::Exited(status) if status.success())
     }
 
-    /// How it ended, with its own last words.
+    /// How the child ended, with the last lines of its stderr.
     pub fn describe(&self) -> String {
         let end = match self.end {
             ProcessEnd::Exited(status) => status.to_string(),
@@ -125,7 +125,7 @@ fn collect(
             break;
         }
         if end.is_some() && group.take().is_some() {
-            until = Instant::now() + DRAIN;
+            until = Instant::now() + DRAIN_TIMEOUT;
         }
     }
     let stderr = String::from_utf8_lossy(&stderr).into_owned();
@@ -154,7 +154,7 @@ impl Drop for ProcessGroup {
         platform::stop(&[self.0]);
         if let Some(running) = RUNNING.lock().unwrap().as_mut() {
             running.retain(|&id| id != self.0);
-            platform::entrust(running);
+            platform::tell_guardian(running);
         }
     }
 }
@@ -170,21 +170,21 @@ fn start(
     command: &mut Command,
     on_exit: impl FnOnce(io::Result<ExitStatus>) + Send + 'static,
 ) -> Result<(ProcessGroup, Pipes)> {
-    watch();
+    handle_signals();
     platform::isolate(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()));
-    // Held across the start, so that a signal cannot miss the new child.
+    // The lock is held while the child starts, so that a signal cannot miss the new child.
     let mut running = RUNNING.lock().unwrap();
     let running = running.as_mut().ok_or_else(|| Problem::new("aborted", "interrupted"))?;
-    // The guardian is up before the child is, and hears of it before the child is given any input.
-    platform::entrust(running);
+    // The guardian starts before the child does, and learns its id before the child gets any input.
+    platform::tell_guardian(running);
     let mut child = command.spawn().map_err(|error| {
         let program = command.get_program().display();
         Problem::new("missing", format!("cannot start {program}: {error}"))
             .hint(format!("install {program} and put it on PATH"))
     })?;
-    platform::adopt(&child);
+    platform::add_to_job(&child);
     running.push(child.id());
-    platform::entrust(running);
+    platform::tell_guardian(running);
     let group = ProcessGroup(child.id());
     let why = "all three were piped";
     let pipes =
@@ -198,43 +198,43 @@ pub fn shell(line: &str) -> Command {
     platform::shell(line)
 }
 
-/// Lets the program end in its own way: while the result is held, a signal calls `wind_down` in
-/// place of ending it. Children are stopped all the same, and a second signal ends the program.
-pub fn on_interrupt(wind_down: impl FnOnce() + Send + 'static) -> WindDown {
-    *ON_INTERRUPT.lock().unwrap() = Some(Box::new(wind_down));
-    watch();
-    WindDown(())
+/// Lets the program shut down gracefully: while the guard is held, a signal calls `handler` instead
+/// of ending it. Children are stopped all the same, and a second signal ends the program.
+pub fn on_interrupt(handler: impl FnOnce() + Send + 'static) -> InterruptGuard {
+    *ON_INTERRUPT.lock().unwrap() = Some(Box::new(handler));
+    handle_signals();
+    InterruptGuard(())
 }
 
 #[must_use = "dropping it lets a signal end the program again"]
-pub struct WindDown(());
+pub struct InterruptGuard(());
 
-impl Drop for WindDown {
+impl Drop for InterruptGuard {
     fn drop(&mut self) {
         ON_INTERRUPT.lock().unwrap().take();
     }
 }
 
-/// Stops every child and lets none start. For a program about to end while threads still wait.
+/// Stops every child and refuses new ones. Call it before exiting while other threads still run children.
 pub fn stop_all() {
-    close(&mut RUNNING.lock().unwrap());
+    stop_groups(&mut RUNNING.lock().unwrap());
 }
 
-fn close(running: &mut Option<Vec<u32>>) {
+fn stop_groups(running: &mut Option<Vec<u32>>) {
     if let Some(groups) = running.take().filter(|groups| !groups.is_empty()) {
         platform::stop(&groups);
-        platform::entrust(&[]);
+        platform::tell_guardian(&[]);
     }
 }
 
-fn watch() {
-    static WATCH: Once = Once::new();
-    WATCH.call_once(|| {
+fn handle_signals() {
+    static INSTALLED: Once = Once::new();
+    INSTALLED.call_once(|| {
         platform::on_signal(|end_program| {
             // The lock keeps other threads from reporting their child's death as a failure.
             let mut running = RUNNING.lock().unwrap();
-            let handled = ON_INTERRUPT.lock().unwrap().take().map(|wind_down| wind_down());
-            close(&mut running);
+            let handled = ON_INTERRUPT.lock().unwrap().take().map(|handler| handler());
+            stop_groups(&mut running);
             if handled.is_none() {
                 end_program();
             }
@@ -246,37 +246,37 @@ fn watch() {
 mod tests {
     use super::*;
 
-    const ROOMY: ProcessLimits = ProcessLimits { deadline: Duration::from_mins(1), output: 8 << 20 };
+    const GENEROUS: ProcessLimits = ProcessLimits { deadline: Duration::from_mins(1), output: 8 << 20 };
 
     #[test]
     fn input_and_output_may_both_exceed_a_pipe() {
         let input = vec![b'x'; 3 << 20];
-        assert_eq!(run(&mut shell("cat"), &input, ROOMY).unwrap().into_stdout("cat").unwrap(), input);
-        assert!(run(&mut shell("true"), &input, ROOMY).unwrap().success());
+        assert_eq!(run(&mut shell("cat"), &input, GENEROUS).unwrap().into_stdout("cat").unwrap(), input);
+        assert!(run(&mut shell("true"), &input, GENEROUS).unwrap().success());
     }
 
     #[test]
     fn a_failure_carries_the_childs_own_words() {
-        let error = run(&mut shell("echo no such ref >&2; exit 3"), b"", ROOMY)
+        let error = run(&mut shell("echo no such ref >&2; exit 3"), b"", GENEROUS)
             .unwrap()
             .into_stdout("git")
             .unwrap_err();
         assert_eq!(error.message, "git failed: no such ref (exit status: 3)");
         assert_eq!(
-            Problem::describe(&run(&mut Command::new("no-such-program"), b"", ROOMY).unwrap_err()).kind,
+            Problem::describe(&run(&mut Command::new("no-such-program"), b"", GENEROUS).unwrap_err()).kind,
             "missing"
         );
     }
 
     #[test]
     fn endless_output_is_cut() {
-        let finished = run(&mut shell("yes"), b"", ProcessLimits { output: 1000, ..ROOMY }).unwrap();
+        let finished = run(&mut shell("yes"), b"", ProcessLimits { output: 1000, ..GENEROUS }).unwrap();
         assert_eq!((finished.end, finished.stdout.len()), (ProcessEnd::TooLarge, 1000));
     }
 
     #[test]
     fn a_deadline_ends_a_child_that_ignores_sigterm() {
-        let limits = ProcessLimits { deadline: Duration::from_millis(100), ..ROOMY };
+        let limits = ProcessLimits { deadline: Duration::from_millis(100), ..GENEROUS };
         assert_eq!(
             run(&mut shell("trap '' TERM; sleep 600"), b"", limits).unwrap().end,
             ProcessEnd::TimedOut

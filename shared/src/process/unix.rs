@@ -1,5 +1,6 @@
-//! Each child leads its own process group, so stopping it also stops what it started. That takes
-//! it out of reach of the terminal's Ctrl-C, so the first start sets up a watch: SIGINT, SIGTERM
+//! Stops children on Unix, where each leads a process group that holds all that it starts.
+//!
+//! Such a group does not get the terminal's Ctrl-C, so a signal handler is installed: SIGINT, SIGTERM
 //! or SIGHUP stops every child, and then ends the program as the signal would have. A SIGKILL or a
 //! crash gives us no such chance, so a small shell, the guardian, then stops them for us.
 
@@ -14,7 +15,7 @@ use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
 /// How long a child has to clean up before it is killed.
 const GRACE: Duration = Duration::from_secs(1);
 
-/// Each line of its input lists the groups that run. The input ends when we do, however that comes.
+/// Each line of its input lists the groups that run. The input closes when we exit, even by a crash.
 const GUARDIAN: &str = r#"while read -r line; do groups=$line; done
     [ -n "$groups" ] || exit 0
     for group in $groups; do kill -s TERM -- "-$group"; done
@@ -25,10 +26,10 @@ pub fn isolate(command: &mut Command) {
     command.process_group(0);
 }
 
-pub fn adopt(_: &Child) {}
+pub fn add_to_job(_: &Child) {}
 
 /// Tells the guardian what to stop if we die now. The first call starts it.
-pub fn entrust(groups: &[u32]) {
+pub fn tell_guardian(groups: &[u32]) {
     static INPUT: LazyLock<Option<ChildStdin>> = LazyLock::new(|| {
         let mut guardian = Command::new("/bin/sh");
         guardian.args(["-c", GUARDIAN]).env_clear().current_dir("/").process_group(0);

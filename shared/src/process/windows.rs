@@ -1,5 +1,5 @@
-//! Each child is put in a job of its own, with all that it starts. The system ends a job's processes
-//! when its handle closes, which it does however we end.
+//! Stops children on Windows, where each is put in a job object that holds all that it starts.
+//! The system ends a job's processes when its handle closes, which happens even if we crash.
 
 use std::collections::BTreeMap;
 use std::os::windows::io::AsRawHandle;
@@ -16,10 +16,10 @@ pub fn isolate(_: &mut Command) {}
 
 pub fn on_signal(_: fn(&dyn Fn())) {}
 
-pub fn entrust(_: &[u32]) {}
+pub fn tell_guardian(_: &[u32]) {}
 
-/// It fails for a child that has already ended.
-pub fn adopt(child: &Child) {
+/// A failure is ignored, since it happens for a child that has already ended.
+pub fn add_to_job(child: &Child) {
     if let Ok(job) = Job::create_with_limit_info(ExtendedLimitInfo::new().limit_kill_on_job_close())
         && job.assign_process(child.as_raw_handle() as isize).is_ok()
     {

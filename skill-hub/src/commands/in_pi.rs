@@ -1,4 +1,4 @@
-//! What the Pi extension calls. Each answer holds the finished text, so the extension words nothing.
+//! The hidden commands that the Pi extension calls. Each returns finished text, which the extension only shows.
 
 use std::io::stdin;
 
@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Subcommand;
 use serde_json::{Value, json};
 use shared::cli::{Ui, read_stdin};
-use shared::{Places, text};
+use shared::text;
 use skill_hub::Hub;
 use skill_hub::onboarding::{Dialogue, FlagAnswers};
 
@@ -47,20 +47,18 @@ impl Dialogue for PiDialogue<'_> {
 }
 
 impl InPi {
-    pub fn run(&self, places: &Places, ui: &Ui) -> Result<()> {
-        let hub = || Hub::open(places, &[], ui);
+    pub fn run(&self, hub: &Hub, ui: &Ui) -> Result<()> {
         let shown = |words: String| text::printable(words.trim_end()).into_owned();
         let answer: Value = match self {
-            Self::Start => serde_json::to_value(hub()?.greet()?)?,
-            Self::Suggest => json!({ "text": hub()?.suggest_unasked(&read_stdin()?)? }),
+            Self::Start => serde_json::to_value(hub.greet()?)?,
+            Self::Suggest => json!({ "text": hub.suggest_unasked(&read_stdin()?)? }),
             Self::Setup => {
-                let hub = hub()?;
                 let setup = hub.setup(FlagAnswers::default(), Some(&PiDialogue(ui)))?;
                 let skill_path = setup.pulled.as_ref().map(|_| &setup.install_dir);
-                json!({ "text": shown(setup.render(places, "/skill-hub-setup")), "status": hub.greet()?.status, "skillPath": skill_path })
+                json!({ "text": shown(setup.render(hub.places, "/skill-hub-setup")), "status": hub.greet()?.status, "skillPath": skill_path })
             }
-            Self::Status => json!({ "text": shown(hub()?.status()?.render(places)) }),
-            Self::Reindex => json!({ "text": shown(hub()?.reindex()?.render()) }),
+            Self::Status => json!({ "text": shown(hub.status()?.render(hub.places)) }),
+            Self::Reindex => json!({ "text": shown(hub.reindex()?.render()) }),
         };
         ui.report(&answer, Value::to_string)
     }

@@ -1,13 +1,11 @@
-//! Commands for whoever keeps the libraries.
-
-use std::path::PathBuf;
+//! The `library` commands, which add, list, update and remove libraries.
 
 use anyhow::Result;
-use clap::{Args, Subcommand};
+use clap::Subcommand;
 use shared::cli::{Answer, Ui};
+use skill_hub::Hub;
 use skill_hub::registry::AddRequest;
 use skill_hub::registry::report::Libraries;
-use skill_hub::{Hub, usage};
 
 #[derive(Debug, Subcommand)]
 pub enum LibraryCommand {
@@ -56,37 +54,5 @@ impl LibraryCommand {
         }?;
         ui.report(&report, Libraries::render)?;
         Ok(report.libraries.iter().all(|row| row.error.is_none()).into())
-    }
-}
-
-/// Check a library for skills that Pi would drop or that break the specification, clashing names and weak descriptions
-#[derive(Debug, Args)]
-pub struct CheckArgs {
-    /// [default: the libraries in use]
-    dir: Option<PathBuf>,
-}
-
-impl CheckArgs {
-    pub fn run(&self, hub: &Hub, ui: &Ui) -> Result<Answer> {
-        let checked = hub.check(self.dir.as_deref())?;
-        ui.report(&checked, |checked| checked.render(hub.places))?;
-        Ok(checked.findings.is_empty().into())
-    }
-}
-
-/// Show searches that found nothing, and skills that are shown but never pulled
-#[derive(Debug, Args)]
-pub struct StatsArgs {
-    /// Delete the log
-    #[arg(long)]
-    clear: bool,
-}
-
-impl StatsArgs {
-    pub fn run(&self, hub: &Hub, ui: &Ui) -> Result<()> {
-        if self.clear {
-            hub.clear_stats()?;
-        }
-        ui.report(&hub.stats()?, usage::UsageStats::render)
     }
 }

@@ -1,4 +1,4 @@
-//! The command line: arguments in, one call to the library, a report out.
+//! The command line. Each command calls the library and prints its report.
 
 mod find;
 mod in_pi;
@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 use shared::Places;
-use shared::cli::{Answer, Completions, Extension, Global, InstallExtension, Manual, ToolCommand, Ui};
+use shared::cli::{Answer, CommonCommand, Extension, Global, ToolCommand, Ui};
 use skill_hub::{Hub, tool};
 
 const EXTENSION: Extension = Extension {
@@ -41,23 +41,25 @@ pub struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
-    Search(find::SearchArgs),
-    Suggest(find::SuggestArgs),
-    Info(find::InfoArgs),
-    Pull(project::PullArgs),
-    /// List the skills installed in this project
-    List,
-    #[command(alias = "uninstall")]
-    Remove(project::RemoveArgs),
-    Install(project::InstallArgs),
-    Diff(project::DiffArgs),
-    Update(project::UpdateArgs),
+    #[command(flatten)]
+    Find(find::FindCommand),
+    #[command(flatten)]
+    Project(project::ProjectCommand),
     Setup(setup::SetupArgs),
     /// Add, list, update and remove libraries
     #[command(subcommand)]
     Library(library::LibraryCommand),
-    Check(library::CheckArgs),
-    Stats(library::StatsArgs),
+    /// Check a library for skills that Pi would drop or that break the specification, clashing names and weak descriptions
+    Check {
+        /// [default: the libraries in use]
+        dir: Option<PathBuf>,
+    },
+    /// Show searches that found nothing, and skills that are shown but never pulled
+    Stats {
+        /// Delete the log
+        #[arg(long)]
+        clear: bool,
+    },
     /// Show the libraries, the index and what is installed
     #[command(alias = "doctor")]
     Status,
@@ -67,9 +69,8 @@ enum Command {
     Mcp,
     /// Show the settings in effect and where each came from
     Config,
-    Completions(Completions),
-    Manual(Manual),
-    InstallExtension(InstallExtension),
+    #[command(flatten)]
+    Common(CommonCommand),
     Tool(ToolCommand),
     #[command(subcommand, hide = true)]
     InPi(in_pi::InPi),
@@ -78,30 +79,31 @@ enum Command {
 impl Cli {
     pub fn run(self, places: &Places, ui: &Ui) -> Result<Answer> {
         let hub = || Hub::open(places, &self.libraries, ui);
-        let yes = |reported: Result<()>| reported.map(|()| Answer::Yes);
         match &self.command {
-            Command::Search(command) => command.run(&hub()?, ui),
-            Command::Suggest(command) => command.run(&hub()?, ui),
-            Command::Info(command) => yes(command.run(&hub()?, ui)),
-            Command::Pull(command) => yes(command.run(&hub()?, ui)),
-            Command::List => yes(ui.report(&hub()?.list()?, skill_hub::project::list::Installed::render)),
-            Command::Remove(command) => yes(command.run(&hub()?, ui)),
-            Command::Install(command) => command.run(&hub()?, ui),
-            Command::Diff(command) => yes(command.run(&hub()?, ui)),
-            Command::Update(command) => command.run(&hub()?, ui),
-            Command::Setup(command) => yes(command.run(&hub()?, ui)),
-            Command::Library(command) => command.run(&hub()?, ui),
-            Command::Check(command) => command.run(&hub()?, ui),
-            Command::Stats(command) => yes(command.run(&hub()?, ui)),
-            Command::Status => yes(ui.report(&hub()?.status()?, |status| status.render(places))),
-            Command::Reindex => yes(ui.report(&hub()?.reindex()?, skill_hub::status::IndexStatus::render)),
-            Command::Mcp => yes(shared_mcp::serve("skill-hub", tool::table(&self.libraries), places)),
-            Command::Config => yes(ui.report(&hub()?.settings.shown, shared::config::ShownSettings::render)),
-            Command::Completions(command) => command.run::<Self>(ui),
-            Command::Manual(command) => command.run::<Self>(places, ui),
-            Command::InstallExtension(command) => command.run(&EXTENSION, places, ui),
-            Command::Tool(command) => command.run(&tool::table(&self.libraries), places, ui),
-            Command::InPi(command) => yes(command.run(places, ui)),
+            Command::Find(command) => return command.run(&hub()?, ui),
+            Command::Project(command) => return command.run(&hub()?, ui),
+            Command::Library(command) => return command.run(&hub()?, ui),
+            Command::Common(command) => return command.run::<Self>(&EXTENSION, places, ui),
+            Command::Tool(command) => return command.run(&tool::table(&self.libraries), places, ui),
+            Command::Check { dir } => {
+                let checked = hub()?.check(dir.as_deref())?;
+                ui.report(&checked, |checked| checked.render(places))?;
+                return Ok(checked.findings.is_empty().into());
+            }
+            Command::Stats { clear } => {
+                let hub = hub()?;
+                if *clear {
+                    hub.clear_stats()?;
+                }
+                ui.report(&hub.stats()?, skill_hub::usage::UsageStats::render)?;
+            }
+            Command::Setup(command) => command.run(&hub()?, ui)?,
+            Command::Status => ui.report(&hub()?.status()?, |status| status.render(places))?,
+            Command::Reindex => ui.report(&hub()?.reindex()?, skill_hub::status::IndexStatus::render)?,
+            Command::Mcp => shared_mcp::serve("skill-hub", tool::table(&self.libraries), places)?,
+            Command::Config => ui.report(&hub()?.settings.shown, shared::config::ShownSettings::render)?,
+            Command::InPi(command) => command.run(&hub()?, ui)?,
         }
+        Ok(Answer::Yes)
     }
 }

@@ -1,4 +1,4 @@
-//! Onboarding in a terminal.
+//! The `setup` command, which runs onboarding in a terminal.
 
 use anyhow::Result;
 use clap::Args;

@@ -1,3 +1,5 @@
+//! The `setup` command installs the local server and the extension.
+
 mod models;
 
 use anyhow::Result;
@@ -31,24 +33,24 @@ impl Args {
         let asks = |is_set: fn(&ServerConf) -> bool| {
             cx.ui.can_prompt() && !self.yes && !conf.as_ref().is_some_and(is_set)
         };
-        let wishes = SetupOptions {
+        let options = SetupOptions {
             port: self.port,
             embedding: self.models.embedding(cx, asks(ServerConf::has_embedding))?,
             chat: self.models.chat(cx, asks(ServerConf::has_chat))?,
         };
-        if matches!(wishes.chat, Some(ServerChatModel::Codex { .. }))
+        if matches!(options.chat, Some(ServerChatModel::Codex { .. }))
             && let Some(notice) = managed_server::codex_login::notice(&env.home, cx.places)
         {
             cx.ui.warn(&notice);
         }
         let managed = ManagedServer::lock(cx.places, cx.ui)?;
-        let plan = managed.plan(&wishes)?;
+        let plan = managed.plan(&options)?;
         if plan.sets_an_index_aside() && !self.yes {
             let consequence = "another embedding model needs a new search index: \
                 each memory so far is sent to it, and none is found without a model";
             confirm(cx.ui, consequence, "Change the model?")?;
         }
-        let ready = managed.set_up(&plan, &env.config.proxy)?;
+        let done = managed.set_up(&plan, &env.config.proxy)?;
         let extension = EXTENSION.install(cx.places)?;
 
         let original = doctor::original_package_warning(cx.places);
@@ -60,7 +62,7 @@ impl Args {
             let url = env.credentials.shown_url();
             cx.ui
                 .warn(&format!("sessions go to {url}, not to this server; `pi-openviking config` shows why"));
-        } else if model(&ready.models.embedding) != "none" {
+        } else if model(&done.models.embedding) != "none" {
             managed.fill_new_index(|| super::reindex::for_new_model(cx, &env))?;
         }
         if ServerConf::read(&env.home)?.is_some_and(|conf| conf.embeds_locally()) {
@@ -70,26 +72,26 @@ impl Args {
             );
         }
         let is_outdated = managed.outdated_version()?.is_some();
-        let mut report = json!(ready);
+        let mut report = json!(done);
         report["extension"] = json!(extension);
         report["originalInstalled"] = original.is_some().into();
         report["upgradeAvailable"] = is_outdated.into();
-        cx.ui.report(&report, |_| render(cx, &ready, is_outdated))?;
+        cx.ui.report(&report, |_| render(cx, &done, is_outdated))?;
         Ok(Answer::Yes)
     }
 }
 
-fn render(cx: &Context, ready: &SetupReport, is_outdated: bool) -> String {
-    let (embedding, chat) = (model(&ready.models.embedding), model(&ready.models.vlm));
+fn render(cx: &Context, done: &SetupReport, is_outdated: bool) -> String {
+    let (embedding, chat) = (model(&done.models.embedding), model(&done.models.vlm));
     let mut lines =
-        vec![started(&ready.started), format!("Embedding model: {embedding}. Chat model: {chat}.")];
+        vec![started(&done.started), format!("Embedding model: {embedding}. Chat model: {chat}.")];
     if embedding == "none" || chat == "none" {
         lines.push(
             "Recording needs neither. To add them for recall and checkpoints, run `setup` again.".into(),
         );
     }
     lines.extend(
-        ready.old_index.as_ref().map(|path| format!("The old search index is in {}.", cx.places.show(path))),
+        done.old_index.as_ref().map(|path| format!("The old search index is in {}.", cx.places.show(path))),
     );
     if is_outdated {
         let version = managed_server::VERSION;

@@ -1,4 +1,4 @@
-//! The models of `setup`: from flags, and in a terminal from questions about what the flags leave open.
+//! Chooses the server's models for `setup`, from flags or else by asking in a terminal.
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -16,7 +16,7 @@ const CODEX_MODEL: &str = "gpt-5.6-luna";
 const DIMENSIONS: [(&str, u32); 3] =
     [("text-embedding-3-small", 1536), ("text-embedding-3-large", 3072), ("nomic-embed-text", 768)];
 
-// A terminal preselects the first kind of each model, so that Enter costs and downloads nothing.
+// A terminal preselects the first kind of each model, so that pressing Enter spends and downloads nothing.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum EmbeddingKind {
     /// None: record only
@@ -76,10 +76,10 @@ pub struct ModelArgs {
 }
 
 impl ModelArgs {
-    /// `None` keeps what there is.
+    /// `None` keeps the current model.
     pub fn embedding(&self, cx: &Context, may_ask: bool) -> Result<Option<ServerEmbeddingModel>> {
-        let source = ModelAnswers { cx, flag: "embedding", asks: may_ask && self.embedding.is_none() };
-        let (url, model) = match source.kind(self.embedding, "Embedding model, for recall")? {
+        let answers = ModelAnswers { cx, flag: "embedding", asks: may_ask && self.embedding.is_none() };
+        let (url, model) = match answers.kind(self.embedding, "Embedding model, for recall")? {
             None => return Ok(None),
             Some(EmbeddingKind::None) => return Ok(Some(ServerEmbeddingModel::None)),
             Some(EmbeddingKind::Local) => return Ok(Some(ServerEmbeddingModel::Local)),
@@ -87,34 +87,34 @@ impl ModelArgs {
             Some(EmbeddingKind::Ollama) => (OLLAMA_URL, DIMENSIONS[2].0),
         };
         let given = [&self.embedding_url, &self.embedding_model, &self.embedding_key_env];
-        let endpoint = source.endpoint(given.map(Option::as_deref), url, Some(model))?;
+        let endpoint = answers.endpoint(given.map(Option::as_deref), url, Some(model))?;
         let known = DIMENSIONS.iter().find(|known| known.0 == endpoint.model).map(|known| known.1);
         let dimension = match self.embedding_dimension.or(known) {
             Some(dimension) => dimension,
-            None if source.asks => {
+            None if answers.asks => {
                 Input::<std::num::NonZeroU32>::new().with_prompt("Dimension").interact_text()?.get()
             }
-            None => return Err(source.missing("dimension").into()),
+            None => return Err(answers.missing("dimension").into()),
         };
         Ok(Some(ServerEmbeddingModel::Remote { endpoint, dimension }))
     }
 
     pub fn chat(&self, cx: &Context, may_ask: bool) -> Result<Option<ServerChatModel>> {
-        let source = ModelAnswers { cx, flag: "chat", asks: may_ask && self.chat.is_none() };
+        let answers = ModelAnswers { cx, flag: "chat", asks: may_ask && self.chat.is_none() };
         let given = [&self.chat_url, &self.chat_model, &self.chat_key_env].map(Option::as_deref);
-        Ok(Some(match source.kind(self.chat, "Chat model, for checkpoints")? {
+        Ok(Some(match answers.kind(self.chat, "Chat model, for checkpoints")? {
             None => return Ok(None),
             Some(ChatKind::None) => ServerChatModel::None,
             Some(ChatKind::Codex) => {
-                ServerChatModel::Codex { model: source.text("model", given[1], Some(CODEX_MODEL))? }
+                ServerChatModel::Codex { model: answers.text("model", given[1], Some(CODEX_MODEL))? }
             }
-            Some(ChatKind::Openai) => ServerChatModel::Remote(source.endpoint(given, OPENAI_URL, None)?),
-            Some(ChatKind::Ollama) => ServerChatModel::Remote(source.endpoint(given, OLLAMA_URL, None)?),
+            Some(ChatKind::Openai) => ServerChatModel::Remote(answers.endpoint(given, OPENAI_URL, None)?),
+            Some(ChatKind::Ollama) => ServerChatModel::Remote(answers.endpoint(given, OLLAMA_URL, None)?),
         }))
     }
 }
 
-/// Where the facts about one model come from.
+/// Gets one model's settings from its flags, or by asking the user.
 struct ModelAnswers<'a> {
     cx: &'a Context<'a>,
     flag: &'static str,
