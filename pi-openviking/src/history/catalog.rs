@@ -122,10 +122,8 @@ impl SessionCatalog {
         self.files.sort_by(|left, right| left.path.as_os_str().cmp(right.path.as_os_str()));
         self.files.dedup_by(|left, right| left.path.as_os_str() == right.path.as_os_str());
         if let Some(first) = problems.first() {
-            observer.warn(&format!(
-                "{} cannot be searched: {first:#}",
-                shared::text::count(problems.len(), "file")
-            ));
+            let count = shared::text::count(problems.len(), "file");
+            observer.warn(&format!("{count} cannot be searched: {first:#}"));
         }
         true
     }
@@ -220,14 +218,8 @@ impl IndexedFile {
                 && old.tail == tail_at(old.stamp.length)
         };
         let pieces = before.filter(only_grew).map(|old| old.pieces).unwrap_or_default();
-        Ok(Self {
-            path: path.into(),
-            stamp,
-            tail: tail_at(stamp.length),
-            about,
-            pieces,
-            visibility: Visibility::Excluded,
-        })
+        let tail = tail_at(stamp.length);
+        Ok(Self { path: path.into(), stamp, tail, about, pieces, visibility: Visibility::Excluded })
     }
 
     pub fn is_searched(&self) -> bool {

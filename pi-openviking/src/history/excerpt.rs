@@ -7,7 +7,7 @@ use shared::search::Term;
 use shared::search::analysis::{self, Token};
 use shared::search::identifiers::{self, WordPiece};
 
-use super::query::HistoryQuery;
+use super::query::{HistoryQuery, total_weight};
 
 /// Cuts excerpts for one query, analysing each word once.
 pub struct Excerpter<'q> {
@@ -36,11 +36,7 @@ impl<'q> Excerpter<'q> {
         let worth = |first: usize| {
             let inside =
                 found[first..].iter().take_while(|(at, _)| at.end <= found[first].0.start + reach * 3 / 4);
-            let set = inside.fold(0_u64, |set, (_, concept)| set | 1 << concept);
-            (0..self.worths.len())
-                .filter(|concept| set >> concept & 1 == 1)
-                .map(|at| self.worths[at])
-                .sum::<f32>()
+            total_weight(self.worths, inside.fold(0, |set, (_, concept)| set | 1 << concept))
         };
         let best =
             (0..found.len()).rev().map(|first| (worth(first), first)).max_by(|a, b| a.0.total_cmp(&b.0));

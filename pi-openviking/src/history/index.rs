@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use shared::Observer;
-use shared::search::{Damaged, MergePolicy, Segment, SegmentCache, SegmentId};
+use shared::search::{Damaged, MergePolicy, Postings, Segment, SegmentCache, SegmentId, Term};
 
 use super::catalog::{IndexedFile, SessionCatalog};
 use super::scope::{SearchScope, SessionFilter, Visibility};
@@ -114,6 +114,17 @@ impl HistoryIndex {
             }
         }
         Ok(Self { files, segments, current_session })
+    }
+
+    /// The segment and number of each document of `file` that was indexed with `label`.
+    pub fn labelled_docs(&self, file: usize, label: Term) -> Result<Vec<(SegmentId, u32)>, Damaged> {
+        let mut found = Vec::new();
+        for piece in &self.files[file].pieces {
+            let list = self.segments[&piece.segment].list(label)?;
+            let docs = Postings::new(&list).map(|posting| posting.doc);
+            found.extend(docs.filter(|doc| piece.docs.contains(doc)).map(|doc| (piece.segment, doc)));
+        }
+        Ok(found)
     }
 }
 

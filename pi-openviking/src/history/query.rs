@@ -110,6 +110,11 @@ impl HistoryQuery {
     }
 }
 
+/// The sum of the `weights` of the query parts in the bit set `parts`.
+pub fn total_weight(weights: &[f32], parts: u64) -> f32 {
+    (0..weights.len()).filter(|at| parts >> at & 1 == 1).map(|at| weights[at]).sum()
+}
+
 fn concepts(text: &str) -> Vec<QueryPart> {
     let filler = analysis::terms(FILLER);
     let irregular: Vec<Vec<Term>> =
@@ -137,11 +142,8 @@ fn concepts(text: &str) -> Vec<QueryPart> {
             WordPiece::Token(Token::Cjk(run)) => {
                 for pair in analysis::pairs(run) {
                     let is_filler = pair.contains(|c| FILLER_CHARACTERS.contains(c));
-                    add(
-                        vec![Term::literal(pair)],
-                        if is_filler { QueryPartKind::Filler } else { QueryPartKind::Pair },
-                        pair.len(),
-                    );
+                    let kind = if is_filler { QueryPartKind::Filler } else { QueryPartKind::Pair };
+                    add(vec![Term::literal(pair)], kind, pair.len());
                 }
             }
             WordPiece::Joined(left, right) => {

@@ -7,7 +7,7 @@
 use std::collections::{BinaryHeap, HashMap};
 use std::sync::OnceLock;
 
-use shared::search::{BODY, Bm25f, Damaged, Postings};
+use shared::search::{BODY, Bm25f, Damaged, Postings, SegmentId};
 
 use super::catalog::IndexedChunk;
 use super::dates::{self, Period};
@@ -57,7 +57,7 @@ impl ScoreTable {
 }
 
 /// The postings of a query's terms, read once.
-pub struct PostingLists(Vec<(u64, usize, Vec<u8>)>);
+pub struct PostingLists(Vec<(SegmentId, usize, Vec<u8>)>);
 
 impl PostingLists {
     pub fn read(index: &HistoryIndex, query: &HistoryQuery) -> Result<Self, Damaged> {
@@ -100,8 +100,8 @@ struct TermPostings<'a> {
     placed: PlacedChunk<'a>,
     postings: Postings<'a>,
     count: usize,
-    /// The highest count of each field.
-    most: [u8; 4],
+    max_frequency: u8,
+    in_label: bool,
 }
 
 /// A passage that matched. The order is by score, then newest first.
@@ -111,7 +111,7 @@ pub struct Candidate {
     score: u32,
     pub file: usize,
     position: usize,
-    pub segment: u64,
+    pub segment: SegmentId,
     pub doc: u32,
     pub key: u64,
     /// The concepts that it holds, and those that it or a neighbour holds.
@@ -140,7 +140,7 @@ pub struct PassageRanking<'a> {
     strengths: ScoreTable,
     /// By file, in the order of the concepts.
     runs: Vec<Vec<TermPostings<'a>>>,
-    marks: HashMap<u64, OnceLock<Result<Vec<PassageFlags>, Damaged>>>,
+    marks: HashMap<SegmentId, OnceLock<Result<Vec<PassageFlags>, Damaged>>>,
     /// How many files have been scored only to learn their best.
     weighed: usize,
     files: BinaryHeap<FileUpperBound>,
@@ -161,7 +161,7 @@ impl<'a> PassageRanking<'a> {
         text: &str,
         period: Period,
     ) -> Self {
-        let mut by_segment: HashMap<u64, Vec<PlacedChunk>> = HashMap::new();
+        let mut by_segment: HashMap<SegmentId, Vec<PlacedChunk>> = HashMap::new();
         let (mut passages, mut terms, mut earliest, mut latest) = (0, 0, u32::MAX, 0);
         for placed in (0..index.files.len()).flat_map(|file| placed(index, file)) {
             let piece = placed.piece;
@@ -239,9 +239,9 @@ impl<'a> PassageRanking<'a> {
     fn bound(&self, file: usize) -> f32 {
         let (mut sum, mut label) = (0.0, 1.0);
         for runs in self.runs[file].chunk_by(|left, right| left.concept == right.concept) {
-            let most = |field: usize| runs.iter().map(|run| run.most[field]).max().unwrap_or(0);
-            sum += self.worths[runs[0].concept] * self.strengths.of(most(BODY), 0);
-            label = if most(0) > 0 { LABELLED } else { label };
+            let frequency = runs.iter().map(|run| run.max_frequency).max().unwrap_or(0);
+            sum += self.worths[runs[0].concept] * self.strengths.of(frequency, 0);
+            label = if runs.iter().any(|run| run.in_label) { LABELLED } else { label };
         }
         let pieces = self.index.files[file].pieces.iter();
         let time = pieces.map(|piece| self.time_factor(piece.earliest, piece.latest)).fold(0.0, f32::max);
@@ -358,7 +358,14 @@ fn larger(left: f32, right: f32) -> f32 {
 fn divide<'a>(list: &'a [u8], concept: usize, pieces: &[PlacedChunk<'a>]) -> Vec<TermPostings<'a>> {
     let (mut cursor, mut runs) = (Postings::new(list), Vec::new());
     for &placed in pieces.iter().filter(|_| !list.is_empty()) {
-        let mut run = TermPostings { concept, placed, postings: cursor.clone(), count: 0, most: [0; 4] };
+        let mut run = TermPostings {
+            concept,
+            placed,
+            postings: cursor.clone(),
+            count: 0,
+            max_frequency: 0,
+            in_label: false,
+        };
         loop {
             let mut ahead = cursor.clone();
             let Some(posting) = ahead.next().filter(|posting| posting.doc < placed.piece.docs.end) else {
@@ -369,8 +376,8 @@ fn divide<'a>(list: &'a [u8], concept: usize, pieces: &[PlacedChunk<'a>]) -> Vec
                 run.postings = cursor.clone();
             } else {
                 run.count += 1;
-                run.most[0] |= posting.counts[0];
-                run.most[BODY] = run.most[BODY].max(posting.counts[BODY]);
+                run.in_label |= posting.counts[0] > 0;
+                run.max_frequency = run.max_frequency.max(posting.counts[BODY]);
             }
         }
         if run.count > 0 {

@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use shared::Observer;
-use shared::search::{Damaged, Postings, SegmentId, rebuild_if_damaged};
+use shared::search::{Damaged, SegmentId, rebuild_if_damaged};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::dates::Period;
 use super::excerpt::Excerpter;
 use super::index::{HistoryIndex, IndexingBudget};
-use super::query::{HistoryQuery, QueryPartKind};
+use super::query::{HistoryQuery, QueryPartKind, total_weight};
 use super::rank::{Candidate, PassageRanking, PostingLists};
 use super::scope::SearchScope;
 use super::searchable_text::{SearchableText, TextRole};
@@ -95,7 +95,7 @@ impl HistorySearch<'_> {
         let mut ranking = PassageRanking::new(index, &lists, query, self.query, self.period.clone());
         let (worths, standard) = (ranking.worths.clone(), strong_match::MatchThreshold::new(query, &ranking));
         let asked = query.set_of(|kind| kind != QueryPartKind::Adjacent);
-        let worth: f32 = (0..worths.len()).filter(|at| asked >> at & 1 == 1).map(|at| worths[at]).sum();
+        let worth = total_weight(&worths, asked);
         let mut reader =
             HitReader { index, cutter: Excerpter::new(query, &worths), sessions: HashMap::new() };
         let mut pool =
@@ -117,8 +117,9 @@ impl HistorySearch<'_> {
             let Some((score, candidate)) = pool.best.pop() else { break };
             let share = f64::from(score / (score + HALF_SCORE * worth));
             let (hit, passage) = reader.hit(&candidate, (share * 1e4).round() / 1e4, self.width)?;
+            let edits = || index.labelled_docs(candidate.file, segment_writer::edit_label(&hit.entry_id));
             if is_own(candidate.file, &hit.entry_id)
-                || (self.for_model && reader.is_edited(&candidate, &hit.entry_id)?)
+                || (self.for_model && !edits()?.is_empty())
                 || (hit.highlights.is_empty() && hit.env_words.mask(self.query) != self.query)
                 || !(self.admit)(&passage)
             {
@@ -243,28 +244,15 @@ impl HitReader<'_> {
     fn env_words(&self, file: usize) -> Result<EnvWords, Damaged> {
         let about = self.index.files[file].about.as_ref();
         let mut words = EnvWords::of_folder(about.and_then(|about| about.cwd.as_deref()));
-        for piece in &self.index.files[file].pieces {
-            let list = self.index.segments[&piece.segment].list(segment_writer::env_label())?;
-            for posting in Postings::new(&list).filter(|posting| piece.docs.contains(&posting.doc)) {
-                let (place, line) = read_line(self.index, file, piece.segment, posting.doc)?;
-                let line = lines::decode(&line);
-                let entry = pi::read_entry(&line).ok_or(Damaged)?;
-                let said = SearchableText::of(&entry, place.source()).ok_or(Damaged)?;
-                words.recognise(&said.text);
-                words.add(said.env_words);
-            }
+        for (segment, doc) in self.index.labelled_docs(file, segment_writer::env_label())? {
+            let (place, line) = read_line(self.index, file, segment, doc)?;
+            let line = lines::decode(&line);
+            let entry = pi::read_entry(&line).ok_or(Damaged)?;
+            let said = SearchableText::of(&entry, place.source()).ok_or(Damaged)?;
+            words.recognise(&said.text);
+            words.add(said.env_words);
         }
         Ok(words)
-    }
-
-    fn is_edited(&self, candidate: &Candidate, entry_id: &str) -> Result<bool, Damaged> {
-        for piece in &self.index.files[candidate.file].pieces {
-            let edits = self.index.segments[&piece.segment].list(segment_writer::edit_label(entry_id))?;
-            if Postings::new(&edits).any(|edit| piece.docs.contains(&edit.doc)) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
     }
 }
 
@@ -274,10 +262,8 @@ fn title(path: &Path, body: u64, env_words: &EnvWords) -> Option<String> {
     loop {
         let text = lines.next().ok()??.text();
         let entry = text.contains("\"user\"").then(|| pi::read_entry(&text)).flatten();
-        if let Some(said) = entry
-            .and_then(|it| SearchableText::of(&it, OutputSource::default()))
-            .filter(|it| it.role == TextRole::User)
-        {
+        let said = entry.and_then(|entry| SearchableText::of(&entry, OutputSource::default()));
+        if let Some(said) = said.filter(|said| said.role == TextRole::User) {
             return Some(shared::text::one_line(shared::text::head(&env_words.mask(&said.text), 200), 60));
         }
     }

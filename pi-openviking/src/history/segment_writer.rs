@@ -44,10 +44,8 @@ const TOPICS: [Sensitivity; 3] = [Sensitivity::Ordinary, Sensitivity::Secret, Se
 impl PassageLocation {
     /// What our own tools gave is not indexed, so no place has that source.
     pub fn source(&self) -> OutputSource {
-        OutputSource {
-            sensitivity: TOPICS.get(self.topic as usize).copied().unwrap_or(Sensitivity::EnvFile),
-            is_memory: false,
-        }
+        let sensitivity = TOPICS.get(self.topic as usize).copied().unwrap_or(Sensitivity::EnvFile);
+        OutputSource { sensitivity, is_memory: false }
     }
 }
 
@@ -203,10 +201,8 @@ pub fn batches(jobs: Vec<IndexJob>, size: u64) -> Vec<Vec<IndexJob>> {
                 Some(lines.next().ok()??.end())
             };
             let cut = if end - start > room + size / 4 { line_end().unwrap_or(end) } else { end };
-            batches
-                .last_mut()
-                .expect("a batch was opened")
-                .push(IndexJob { bytes: start..cut, ..job.clone() });
+            let batch = batches.last_mut().expect("a batch was opened");
+            batch.push(IndexJob { bytes: start..cut, ..job.clone() });
             (room, job.bytes.start) = (room.saturating_sub(cut - start), cut);
         }
     }

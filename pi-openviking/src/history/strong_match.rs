@@ -2,7 +2,7 @@
 //!
 //! A score only orders passages. This asks how much of what is particular to the prompt a passage holds.
 
-use super::query::{HistoryQuery, QueryPartKind};
+use super::query::{HistoryQuery, QueryPartKind, total_weight};
 use super::rank::{Candidate, PassageRanking};
 
 /// The share of the prompt that a passage and its neighbours must hold, and that it must hold itself.
@@ -42,11 +42,8 @@ impl MatchThreshold {
     }
 
     pub fn is_met(&self, candidate: &Candidate) -> bool {
-        let weight = |set: u64| {
-            self.weights.iter().enumerate().filter(|(at, _)| set >> at & 1 == 1).map(|it| it.1).sum::<f32>()
-        };
-        let (own, near) =
-            (weight(candidate.own) / weight(u64::MAX), weight(candidate.near) / weight(u64::MAX));
+        let share = |set| total_weight(&self.weights, set) / total_weight(&self.weights, u64::MAX);
+        let (own, near) = (share(candidate.own), share(candidate.near));
         let (words, rare) =
             ((candidate.own & self.telling).count_ones(), (candidate.own & self.rare).count_ones());
         (candidate.own & self.code != 0 && near >= SHARE_WITH_CODE)

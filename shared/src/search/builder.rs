@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::analysis::{self, Token};
-use super::segment::{SegmentContents, TermEntry};
+use super::segment::SegmentContents;
 use super::{BODY, DocRow, FIELDS, Posting, Term, spelling};
 
 /// The list of a stop word, or of a word whose spelling is not kept.
@@ -28,10 +28,7 @@ pub struct SegmentBuilder {
     /// The current document's counts by list, and the lists that it has touched.
     counts: Vec<[u8; FIELDS]>,
     touched: Vec<u32>,
-    rows: Vec<DocRow>,
-    record_ends: Vec<u32>,
-    records: Vec<u8>,
-    spellings: String,
+    contents: SegmentContents,
     size: usize,
 }
 
@@ -56,7 +53,7 @@ impl SegmentBuilder {
             let list = self.list(label);
             self.count(list, BODY);
         }
-        let doc = self.rows.len() as u32;
+        let doc = self.contents.rows.len() as u32;
         self.size += self.touched.len() * 3 + record.len();
         for at in self.touched.drain(..) {
             let list = &mut self.lists[at as usize];
@@ -64,9 +61,7 @@ impl SegmentBuilder {
                 .encode(list.last_doc, &mut list.bytes);
             list.last_doc = doc;
         }
-        self.rows.push(DocRow { key, lengths });
-        self.records.extend_from_slice(record);
-        self.record_ends.push(self.records.len() as u32);
+        self.contents.push_doc(DocRow { key, lengths }, record);
         doc
     }
 
@@ -123,7 +118,7 @@ impl SegmentBuilder {
             let (folded, lists) = (analysis::fold(word), self.lists.len());
             let list = if spelling::is_kept(&folded) { self.list(Term::spelling(&folded)) } else { NONE };
             if self.lists.len() > lists {
-                self.spellings.extend([&folded, "\n"]);
+                self.contents.spellings.extend([&folded, "\n"]);
             }
             self.list_of_spelling.insert(key, list);
             list
@@ -150,17 +145,12 @@ impl SegmentBuilder {
     /// The segment's file, to be opened with the same `tag`.
     pub fn finish(mut self, tag: u64) -> Vec<u8> {
         self.lists.sort_unstable_by_key(|list| list.term);
-        let mut postings = Vec::with_capacity(self.lists.iter().map(|list| list.bytes.len()).sum());
-        let mut entries = Vec::with_capacity(self.lists.len());
-        for PostingList { term, bytes, .. } in self.lists {
-            entries.push(TermEntry {
-                term: term.0,
-                start: postings.len() as u32,
-                length: bytes.len() as u32,
-            });
-            postings.extend(bytes);
+        self.contents.postings.reserve(self.lists.iter().map(|list| list.bytes.len()).sum());
+        self.contents.entries.reserve(self.lists.len());
+        for list in self.lists {
+            self.contents.postings.extend(list.bytes);
+            self.contents.end_term(list.term);
         }
-        let Self { rows, record_ends, records, spellings, .. } = self;
-        SegmentContents { rows, entries, postings, record_ends, records, spellings }.pack(tag, &[])
+        self.contents.pack(tag, &[])
     }
 }

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use super::analysis::{self, Token};
 use super::builder::packed;
 use super::identifiers::{self, WordPiece};
-use super::segment::{SegmentContents, TermEntry};
+use super::segment::SegmentContents;
 use super::{BODY, DocRow, FIELDS, Posting, Term};
 
 const BUCKET_BITS: u32 = 10;
@@ -37,9 +37,7 @@ impl BulkBuilder {
         for &label in labels {
             self.count(label, BODY);
         }
-        self.contents.rows.push(row);
-        self.contents.records.extend_from_slice(record);
-        self.contents.record_ends.push(self.contents.records.len() as u32);
+        self.contents.push_doc(row, record);
         row
     }
 
@@ -94,15 +92,15 @@ impl BulkBuilder {
 
     /// The segment's file. [`super::Segment::annex`] gives `annex` back.
     pub fn finish(mut self, tag: u64, annex: &[u8]) -> Vec<u8> {
-        let SegmentContents { entries, postings, .. } = &mut self.contents;
         for mut bucket in self.buckets {
             bucket.sort_by_key(|posting| posting.0);
             for list in bucket.chunk_by(|left, right| left.0 == right.0) {
-                let (start, mut previous) = (postings.len() as u32, 0);
+                let mut previous = 0;
                 for (_, posting) in list {
-                    posting.encode(std::mem::replace(&mut previous, posting.doc), postings);
+                    posting
+                        .encode(std::mem::replace(&mut previous, posting.doc), &mut self.contents.postings);
                 }
-                entries.push(TermEntry { term: list[0].0.0, start, length: postings.len() as u32 - start });
+                self.contents.end_term(list[0].0);
             }
         }
         self.contents.pack(tag, annex)

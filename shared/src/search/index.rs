@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
-use super::{Damaged, DocRow, FIELDS, Posting, Segment, Term};
+use super::{Damaged, DocRow, FIELDS, Posting, Postings, Segment, Term};
 
 /// Documents are numbered through the segments in the order that those were pushed.
 #[derive(Default)]
@@ -23,7 +23,7 @@ pub struct SearchIndex {
 
 impl SearchIndex {
     /// Adds a segment, less its `removed` documents, and gives the number of its first.
-    pub fn push(&mut self, mut segment: Segment, removed: &[u32]) -> u32 {
+    pub fn push(&mut self, mut segment: Segment, removed: &[u32]) {
         let (first, rows) = (self.rows.len(), std::mem::take(&mut segment.rows));
         self.live.resize(first + rows.len(), true);
         for &doc in removed {
@@ -40,7 +40,6 @@ impl SearchIndex {
         self.segments.push(segment);
         self.postings.take();
         self.spellings.take();
-        first as u32
     }
 
     /// How many documents are live.
@@ -69,12 +68,10 @@ impl SearchIndex {
         }
         let mut all = Vec::new();
         for (segment, first) in self.segments.iter().zip(&self.firsts) {
-            segment.postings(term, |mut posting| {
-                posting.doc += first;
-                if self.live[posting.doc as usize] {
-                    all.push(posting);
-                }
-            })?;
+            let list = segment.list(term)?;
+            let renumbered =
+                Postings::new(&list).map(|posting| Posting { doc: first + posting.doc, ..posting });
+            all.extend(renumbered.filter(|posting| self.live[posting.doc as usize]));
         }
         let all = Rc::new(all);
         // A query is planned from its rare terms, then scored. Common ones are read again, not held.

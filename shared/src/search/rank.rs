@@ -59,28 +59,31 @@ pub struct Scores<'a> {
     slopes: [f32; FIELDS],
     /// How much of a term's rarity is its rarity in heads. A word that many bodies mention in passing
     /// may still be the subject of few documents.
-    pub by_heads: f32,
+    by_heads: f32,
     pub values: Vec<f32>,
+    /// The score of a document that matched every concept fully.
+    pub upper_bound: f32,
 }
 
 impl<'a> Scores<'a> {
-    pub fn new(index: &'a SearchIndex, function: Bm25f) -> Self {
+    pub fn new(
+        index: &'a SearchIndex,
+        function: Bm25f,
+        by_heads: f32,
+        concepts: &[Concept],
+    ) -> Result<Self, Damaged> {
         let averages = index.average_lengths();
         let slopes = std::array::from_fn(|field| function.b[field] / averages[field]);
-        Self { index, function, slopes, by_heads: 0.0, values: vec![0.0; index.rows().len()] }
-    }
-
-    /// What a term that `docs` documents hold is worth.
-    pub fn rarity(&self, docs: usize) -> f32 {
-        Bm25f::rarity(docs, self.index.count())
-    }
-
-    fn strength(&self, posting: Posting) -> f32 {
-        self.function.strength(posting.counts, self.index.rows()[posting.doc as usize].lengths, self.slopes)
+        let values = vec![0.0; index.rows().len()];
+        let mut scores = Self { index, function, slopes, by_heads, values, upper_bound: 0.0 };
+        for concept in concepts {
+            scores.upper_bound += scores.add(concept)?;
+        }
+        Ok(scores)
     }
 
     /// Adds what each document earns from `concept`, and gives the most that one could.
-    pub fn add(&mut self, concept: &Concept) -> Result<f32, Damaged> {
+    fn add(&mut self, concept: &Concept) -> Result<f32, Damaged> {
         let (mut best, mut ceiling, mut further) = (Vec::new(), 0.0_f32, 0.0);
         for reading in &concept.readings {
             let (earned, most) = self.read(reading, concept)?;
@@ -103,14 +106,17 @@ impl<'a> Scores<'a> {
         let (mut sum, mut most) = (Vec::new(), 0.0);
         for (at, &term) in reading.terms.iter().enumerate() {
             let postings = self.index.postings(term)?;
-            let mut rarity = self.rarity(postings.len());
+            let mut rarity = Bm25f::rarity(postings.len(), self.index.count());
             if self.by_heads > 0.0 {
                 let heads = postings.iter().filter(|posting| posting.in_head()).count();
-                rarity += self.by_heads * (self.rarity(heads) - rarity);
+                rarity += self.by_heads * (Bm25f::rarity(heads, self.index.count()) - rarity);
             }
             let worth = concept.weight * reading.weight * rarity;
             most += worth;
-            let earned = |posting: Posting| worth * self.strength(posting);
+            let earned = |posting: Posting| {
+                let lengths = self.index.rows()[posting.doc as usize].lengths;
+                worth * self.function.strength(posting.counts, lengths, self.slopes)
+            };
             if at == 0 || concept.partial {
                 let earned = postings.iter().map(|&posting| (posting.doc, earned(posting)));
                 sum = merge(sum, earned.collect(), |a, b| a + b);
@@ -182,10 +188,11 @@ mod tests {
     }
 
     fn search(index: &SearchIndex, readings: &[&str]) -> Vec<(String, f32)> {
-        let mut scores = Scores::new(index, Bm25f { weights: [4.0, 2.0, 2.0, 0.3], b: [0.75; 4], k1: 4.0 });
+        let function = Bm25f { weights: [4.0, 2.0, 2.0, 0.3], b: [0.75; 4], k1: 4.0 };
         let readings =
             readings.iter().map(|text| Alternative { terms: analysis::terms(text), weight: 1.0 }).collect();
-        scores.add(&Concept { readings, weight: 1.0, ..Concept::default() }).unwrap();
+        let concept = Concept { readings, weight: 1.0, ..Concept::default() };
+        let scores = Scores::new(index, function, 0.0, &[concept]).unwrap();
         let head = |doc| String::from_utf8(index.record(doc).unwrap()).unwrap();
         scores.best(3).into_iter().map(|(doc, score)| (head(doc), score)).collect()
     }

@@ -94,6 +94,18 @@ pub(super) struct SegmentContents {
 }
 
 impl SegmentContents {
+    pub fn push_doc(&mut self, row: DocRow, record: &[u8]) {
+        self.rows.push(row);
+        self.records.extend_from_slice(record);
+        self.record_ends.push(self.records.len() as u32);
+    }
+
+    /// Adds `term` to the dictionary, with the postings appended since the previous term.
+    pub fn end_term(&mut self, term: Term) {
+        let start = self.entries.last().map_or(0, |entry| entry.start + entry.length);
+        self.entries.push(TermEntry { term: term.0, start, length: self.postings.len() as u32 - start });
+    }
+
     pub fn pack(mut self, tag: u64, annex: &[u8]) -> Vec<u8> {
         let fences: Vec<u64> = self.entries.iter().step_by(BLOCK).map(|entry| entry.term).collect();
         self.record_ends.insert(0, 0);
@@ -172,11 +184,6 @@ impl Segment {
         let entries: Vec<TermEntry> = self.store.read(ENTRIES, block * BLOCK..end)?;
         let Some(entry) = entries.iter().find(|entry| entry.term == term.0) else { return Ok(Vec::new()) };
         self.store.read(POSTINGS, entry.start as usize..(entry.start + entry.length) as usize)
-    }
-
-    pub(super) fn postings(&self, term: Term, each: impl FnMut(Posting)) -> Result<(), Damaged> {
-        Postings::new(&self.list(term)?).for_each(each);
-        Ok(())
     }
 
     pub fn record(&self, doc: usize) -> Result<Vec<u8>, Damaged> {

@@ -49,11 +49,8 @@ mod platform {
             const LOOK_UP_ONLY: OFlags = OFlags::PATH;
             #[cfg(not(target_os = "linux"))]
             const LOOK_UP_ONLY: OFlags = OFlags::RDONLY;
-            Ok(Self(rustix::fs::open(
-                path,
-                LOOK_UP_ONLY | OFlags::DIRECTORY | OFlags::CLOEXEC,
-                Mode::empty(),
-            )?))
+            let flags = LOOK_UP_ONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+            Ok(Self(rustix::fs::open(path, flags, Mode::empty())?))
         }
 
         /// Follows links. The change time is included because no program can set it back.
@@ -96,12 +93,9 @@ mod platform {
             let metadata = real.metadata()?;
             let since = |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
             let (changed, created) = (since(metadata.modified()?), since(metadata.created()?));
+            let facts = [changed.as_nanos() as u64, created.as_nanos() as u64, metadata.len()];
             Ok(FileStatus {
-                stamp: stamp(
-                    &[changed.as_nanos() as u64, created.as_nanos() as u64, metadata.len()],
-                    changed,
-                    now,
-                ),
+                stamp: stamp(&facts, changed, now),
                 identity: xxh3_64(real.as_os_str().as_encoded_bytes()),
                 is_dir: metadata.is_dir(),
                 is_file: metadata.is_file(),

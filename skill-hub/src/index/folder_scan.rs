@@ -152,12 +152,8 @@ impl<'a> TreeScan<'a, '_> {
 
     fn recall(&self, old: &LibraryFolder<'a>) -> FolderScan<'a> {
         let children = old.children.clone().map(|at| (self.old[at as usize].name.clone(), Some(at)));
-        FolderScan {
-            stamp: old.stamp,
-            identity: old.identity,
-            skill: old.skill.clone(),
-            children: children.collect(),
-        }
+        let children = children.collect();
+        FolderScan { stamp: old.stamp, identity: old.identity, skill: old.skill.clone(), children }
     }
 
     fn look(

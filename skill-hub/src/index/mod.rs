@@ -151,11 +151,8 @@ impl SkillCatalog {
             Entry::Occupied(known) => known.get().clone(),
             Entry::Vacant(slot) => slot.insert(self.read(doc)?.into()).clone(),
         };
-        Ok(LibrarySkill {
-            record,
-            library: &self.libraries[self.library_of(doc)],
-            fingerprint: self.fingerprint(doc),
-        })
+        let library = &self.libraries[self.library_of(doc)];
+        Ok(LibrarySkill { record, library, fingerprint: self.fingerprint(doc) })
     }
 
     /// How many skills each library holds.
@@ -179,10 +176,10 @@ impl SkillCatalog {
 
     /// `docs` in order of precedence: by library, then the shallowest, then by path.
     pub fn ranked(&self, docs: impl IntoIterator<Item = u32>) -> Result<Vec<LibrarySkill<'_>>> {
-        let mut found = docs
-            .into_iter()
-            .map(|doc| Ok((self.library_of(doc), self.get(doc)?)))
-            .collect::<Result<Vec<_>>>()?;
+        let mut found = Vec::new();
+        for doc in docs {
+            found.push((self.library_of(doc), self.get(doc)?));
+        }
         found.sort_by_cached_key(|(library, skill)| {
             (*library, skill.record.file.matches('/').count(), skill.record.file.clone())
         });
@@ -210,11 +207,8 @@ impl SkillCatalog {
             return Ok(found);
         }
         let names = self.index.docs().map(|doc| Ok(self.read(doc)?.name)).collect::<Result<Vec<_>>>()?;
-        let near = text::nearest(
-            wanted.rsplit_once('@').map_or(wanted, |(name, _)| name),
-            names.iter().map(String::as_str),
-            3,
-        );
+        let name = wanted.rsplit_once('@').map_or(wanted, |(name, _)| name);
+        let near = text::nearest(name, names.iter().map(String::as_str), 3);
         let mut hint = if near.is_empty() {
             "search for it by what it does".into()
         } else {
@@ -223,21 +217,15 @@ impl SkillCatalog {
         if self.skipped > 0 && near.is_empty() {
             hint += "; if its file is there, `skill-hub check` says why it was skipped";
         }
-        Err(Problem::new(
-            "unknownSkill",
-            format!("no skill is named \"{}\" in {}", text::one_line(wanted, 100), self.describe(hub)),
-        )
-        .hint(hint)
-        .into())
+        let message =
+            format!("no skill is named \"{}\" in {}", text::one_line(wanted, 100), self.describe(hub));
+        Err(Problem::new("unknownSkill", message).hint(hint).into())
     }
 
     /// The skill whose file or folder is `path`, if a library has it.
     fn at_path(&self, path: &Path) -> Result<Vec<LibrarySkill<'_>>> {
         let file = skill::file_in(path).unwrap_or_else(|| path.into());
-        let bytes = Some(&file)
-            .filter(|file| file.is_file())
-            .and_then(|file| skill::read(file).ok())
-            .unwrap_or_default();
+        let bytes = if file.is_file() { skill::read(&file).unwrap_or_default() } else { Vec::new() };
         let text = skill::text(&bytes);
         let Ok(Skill { name, .. }) = Skill::parse(&text, &file) else { return Ok(Vec::new()) };
         let mut found = self.named(&name)?;

@@ -36,23 +36,13 @@ pub struct AddedLibrary {
 impl AddedLibrary {
     pub fn library(&self, hub: &Hub) -> Library {
         let FetchRequest { source, reference, subfolder } = self.request.clone();
-        match source {
-            LibrarySource::Folder(path) => Library::folder(path),
-            source => Library {
-                root: snapshots(hub)
-                    .join(self.snapshot.as_deref().unwrap_or("missing"))
-                    .join(&subfolder)
-                    .components()
-                    .collect(),
-                pin: Some(Pin {
-                    source,
-                    reference,
-                    fetched_at: self.fetched_at.clone(),
-                    revision: self.revision.clone().unwrap_or_default(),
-                    subfolder,
-                }),
-            },
+        if let LibrarySource::Folder(path) = source {
+            return Library::folder(path);
         }
+        let root = snapshots(hub).join(self.snapshot.as_deref().unwrap_or("missing")).join(&subfolder);
+        let (revision, fetched_at) = (self.revision.clone().unwrap_or_default(), self.fetched_at.clone());
+        let pin = Some(Pin { source, reference, revision, fetched_at, subfolder });
+        Library { root: root.components().collect(), pin }
     }
 }
 
@@ -67,16 +57,13 @@ pub fn snapshots(hub: &Hub) -> PathBuf {
 pub fn load(hub: &Hub) -> Result<Vec<AddedLibrary>> {
     let path = file(hub);
     let Some(text) = files::read_text(&path, 16 << 20)? else { return Ok(Vec::new()) };
-    let stored = serde_json::from_str::<LibrariesFile>(&text).map_err(|error| error.to_string());
-    let stored = stored.and_then(|stored| {
-        if stored.version == VERSION { Ok(stored) } else { Err("it is from a later release".into()) }
-    });
-    Ok(stored
-        .map_err(|why| {
-            Problem::new("config", format!("cannot read {}: {why}", path.display()))
-                .hint("correct the file, or delete it and add the libraries again")
-        })?
-        .libraries)
+    let why = match serde_json::from_str(&text) {
+        Ok(LibrariesFile { version: VERSION, libraries }) => return Ok(libraries),
+        Ok(_) => "it is from a later release".into(),
+        Err(error) => error.to_string(),
+    };
+    let problem = Problem::new("config", format!("cannot read {}: {why}", path.display()));
+    Err(problem.hint("correct the file, or delete it and add the libraries again").into())
 }
 
 pub fn save(hub: &Hub, libraries: &[AddedLibrary]) -> Result<()> {

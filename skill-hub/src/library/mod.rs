@@ -81,10 +81,8 @@ impl Hub<'_> {
         let (present, missing): (Vec<_>, Vec<_>) =
             self.wanted_libraries()?.into_iter().partition(|library| library.root.is_dir());
         if present.is_empty() {
-            return Err(missing
-                .first()
-                .map_or_else(|| self.no_library(), |library| self.missing(library))
-                .into());
+            let problem = missing.first().map_or_else(|| self.no_library(), |library| self.missing(library));
+            return Err(problem.into());
         }
         for library in &missing {
             self.observer.warn(&self.missing(library).with_hint());

@@ -106,9 +106,13 @@ impl LibrarySource {
 }
 
 impl FetchRequest {
+    fn new(source: LibrarySource, reference: Option<&str>) -> Self {
+        Self { source, reference: reference.map(Into::into), subfolder: String::new() }
+    }
+
     /// Reads what the user typed: a path, `npm:NAME[@VERSION]`, `URL[#REF]` or `OWNER/REPO[/FOLDER][#REF]`.
     pub fn parse(typed: &str, places: &Places) -> Result<Self, Problem> {
-        let plain = |source| Self { source, reference: None, subfolder: String::new() };
+        let plain = |source| Self::new(source, None);
         let typed = typed.trim();
         let local = typed
             .strip_prefix("npm:")
@@ -133,14 +137,9 @@ impl FetchRequest {
             };
         }
         remote.ok_or_else(|| {
-            Problem::new(
-                "usage",
-                format!(
-                    "\"{}\" is neither a folder nor a source that can be fetched",
-                    http::without_credentials(typed)
-                ),
-            )
-            .hint("give a folder, a git URL, owner/repo, npm:NAME or a .tgz file")
+            let shown = http::without_credentials(typed);
+            Problem::new("usage", format!("\"{shown}\" is neither a folder nor a source that can be fetched"))
+                .hint("give a folder, a git URL, owner/repo, npm:NAME or a .tgz file")
         })
     }
 
@@ -155,11 +154,7 @@ impl FetchRequest {
             .rsplit_once('@')
             .filter(|(name, _)| !name.is_empty())
             .map_or((spec, None), |(name, version)| (name, Some(version)));
-        is_package(name).then(|| Self {
-            source: LibrarySource::Npm(name.into()),
-            reference: version.map(Into::into),
-            subfolder: String::new(),
-        })
+        is_package(name).then(|| Self::new(LibrarySource::Npm(name.into()), version))
     }
 
     fn git(typed: &str) -> Option<Self> {
@@ -179,11 +174,7 @@ impl FetchRequest {
         let on_github =
             place.strip_prefix("https://github.com/").or_else(|| place.strip_prefix("github.com/"));
         if on_github.is_none() && is_git_url(place) {
-            return Some(Self {
-                source: LibrarySource::Git(place.into()),
-                reference: reference.map(Into::into),
-                subfolder: String::new(),
-            });
+            return Some(Self::new(LibrarySource::Git(place.into()), reference));
         }
         let parts: Vec<&str> = on_github.unwrap_or(place).trim_end_matches('/').split('/').collect();
         let (owner, repo, folder) = match &parts[..] {
@@ -194,14 +185,10 @@ impl FetchRequest {
             [owner, repo, folder @ ..] => (owner, repo, folder),
             _ => return None,
         };
-        (is_name(owner) && !owner.contains('.') && is_name(repo.trim_start_matches('.'))).then(|| Self {
-            source: LibrarySource::Git(format!(
-                "https://github.com/{owner}/{}.git",
-                repo.trim_end_matches(".git")
-            )),
-            reference: reference.map(Into::into),
-            subfolder: folder.join("/"),
-        })
+        let url = format!("https://github.com/{owner}/{}.git", repo.trim_end_matches(".git"));
+        let is_valid = is_name(owner) && !owner.contains('.') && is_name(repo.trim_start_matches('.'));
+        is_valid
+            .then(|| Self { subfolder: folder.join("/"), ..Self::new(LibrarySource::Git(url), reference) })
     }
 }
 
@@ -211,16 +198,8 @@ mod tests {
 
     fn parse(typed: &str) -> Option<String> {
         let request = FetchRequest::parse(typed, &Places::new("/h".into(), "/p".into(), [].into())).ok()?;
-        Some(
-            format!(
-                "{} {} {}",
-                request.source.public(),
-                request.reference.unwrap_or_default(),
-                request.subfolder
-            )
-            .trim()
-            .into(),
-        )
+        let (source, reference) = (request.source.public(), request.reference.unwrap_or_default());
+        Some(format!("{source} {reference} {}", request.subfolder).trim().into())
     }
 
     #[test]

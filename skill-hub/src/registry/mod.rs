@@ -18,19 +18,24 @@ use crate::{Hub, index, skill};
 struct Registry<'a> {
     hub: &'a Hub<'a>,
     libraries: Vec<AddedLibrary>,
+    /// The list as it was loaded.
+    before: Vec<AddedLibrary>,
     _lock: Lock,
 }
 
 impl<'a> Registry<'a> {
     fn open(hub: &'a Hub) -> Result<Self> {
         let lock = Lock::acquire(&hub.data_dir().join("libraries.lock"), Duration::from_mins(10))?;
-        Ok(Self { hub, libraries: libraries_file::load(hub)?, _lock: lock })
+        let before = libraries_file::load(hub)?;
+        Ok(Self { hub, libraries: before.clone(), before, _lock: lock })
     }
 
     fn position(&self, name: &str) -> Result<usize, Problem> {
         let typed = FetchRequest::parse(name, self.hub.places).ok().map(|request| request.source);
         let found = self.libraries.iter().position(|added| added.name == name);
-        found.or_else(|| self.libraries.iter().position(|added| Some(&added.request.source) == typed.as_ref())).ok_or_else(|| {
+        let by_source =
+            || self.libraries.iter().position(|added| Some(&added.request.source) == typed.as_ref());
+        found.or_else(by_source).ok_or_else(|| {
             Problem::new("unknownLibrary", format!("no added library is named \"{name}\""))
                 .hint("`skill-hub library list` shows the names; a folder from the `library` setting is changed there")
         })
@@ -62,9 +67,9 @@ impl<'a> Registry<'a> {
     }
 
     /// Stores the list, then deletes the snapshots and indexes that it no longer names.
-    fn save(&self, before: &[AddedLibrary]) -> Result<()> {
+    fn save(&self) -> Result<()> {
         libraries_file::save(self.hub, &self.libraries)?;
-        for added in before.iter().chain(&self.libraries) {
+        for added in self.before.iter().chain(&self.libraries) {
             if let LibrarySource::Folder(root) = &added.request.source {
                 known_folders::note(self.hub, root);
             }
@@ -79,20 +84,15 @@ impl<'a> Registry<'a> {
         };
         let is_kept =
             |name: Option<&str>| self.libraries.iter().any(|added| added.snapshot.as_deref() == name);
-        for entry in snapshots(self.hub)
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter(|entry| !is_kept(entry.file_name().to_str()) && is_ours(entry))
-        {
+        let entries = snapshots(self.hub).read_dir().into_iter().flatten().flatten();
+        for entry in entries.filter(|entry| !is_kept(entry.file_name().to_str()) && is_ours(entry)) {
             let _ = std::fs::remove_dir_all(entry.path());
         }
-        for old in before.iter().filter(|old| old.snapshot.is_some() && !is_kept(old.snapshot.as_deref())) {
-            let _ = std::fs::remove_dir_all(index::cache_dir_of(
-                &self.hub.cache_dir(),
-                &old.library(self.hub).root,
-            ));
+        for old in
+            self.before.iter().filter(|old| old.snapshot.is_some() && !is_kept(old.snapshot.as_deref()))
+        {
+            let root = old.library(self.hub).root;
+            let _ = std::fs::remove_dir_all(index::cache_dir_of(&self.hub.cache_dir(), &root));
         }
         Ok(())
     }
@@ -144,23 +144,18 @@ impl Hub<'_> {
     pub fn add_library(&self, addition: &AddRequest) -> Result<Libraries> {
         let request = addition.request(self)?;
         let mut registry = Registry::open(self)?;
-        let before = registry.libraries.clone();
+        let before = &registry.before;
         let same = before.iter().position(|old| {
             (&old.request.source, &old.request.subfolder) == (&request.source, &request.subfolder)
         });
         let is_free =
             |name: &String| before.iter().enumerate().all(|(at, old)| old.name != *name || Some(at) == same);
-        let chosen = addition
-            .name
-            .map(|name| skill::folder_name(name, "library"))
-            .or_else(|| same.map(|at| before[at].name.clone()));
+        let chosen = addition.name.map(|name| skill::folder_name(name, "library"));
+        let chosen = chosen.or_else(|| same.map(|at| before[at].name.clone()));
         let stem = request.source.default_name();
-        let numbered = || {
-            std::iter::once(stem.clone())
-                .chain((2..=before.len() + 1).map(|n| format!("{stem}-{n}")))
-                .find(is_free)
-        };
-        let name = chosen.or_else(numbered).filter(is_free).ok_or_else(|| {
+        let numbered = (2..=before.len() + 1).map(|n| format!("{stem}-{n}"));
+        let default = std::iter::once(stem.clone()).chain(numbered).find(is_free);
+        let name = chosen.or(default).filter(is_free).ok_or_else(|| {
             Problem::new("conflict", "another library has that name").hint("choose another --name")
         })?;
 
@@ -185,30 +180,27 @@ impl Hub<'_> {
             Some(at) => registry.libraries[at] = added,
             None => registry.libraries.push(added),
         }
-        registry.save(&before)?;
+        registry.save()?;
         Ok(Libraries { libraries: vec![row] })
     }
 
     /// Fetches the named libraries again, or all. One that fails keeps its old copy.
     pub fn update_libraries(&self, names: &[String]) -> Result<Libraries> {
         let mut registry = Registry::open(self)?;
-        let before = registry.libraries.clone();
+
         let chosen: Vec<usize> =
             names.iter().map(|name| registry.position(name)).collect::<Result<_, _>>()?;
         let mut rows = Vec::new();
-        for (at, old) in before.iter().enumerate().filter(|(at, _)| chosen.is_empty() || chosen.contains(at))
+        for (at, old) in
+            registry.before.iter().enumerate().filter(|(at, _)| chosen.is_empty() || chosen.contains(at))
         {
             let mut new = old.clone();
             let fetched = if old.snapshot.is_some() { registry.fetch(&mut new) } else { Ok(false) };
             rows.push(match fetched.and_then(|changed| Ok((changed, registry.count(&new)?))) {
                 Ok((changed, skills)) => {
                     registry.libraries[at] = new;
-                    LibraryRow::of(
-                        self,
-                        &registry.libraries[at],
-                        Some(skills),
-                        if changed { "updated" } else { "unchanged" },
-                    )
+                    let outcome = if changed { "updated" } else { "unchanged" };
+                    LibraryRow::of(self, &registry.libraries[at], Some(skills), outcome)
                 }
                 Err(error) => LibraryRow {
                     error: Some(Problem::describe(&error)),
@@ -216,20 +208,20 @@ impl Hub<'_> {
                 },
             });
         }
-        registry.save(&before)?;
+        registry.save()?;
         Ok(Libraries { libraries: rows })
     }
 
     /// Forgets added libraries and deletes our snapshots of them. A user's own folder is left alone.
     pub fn remove_libraries(&self, names: &[String]) -> Result<Libraries> {
         let mut registry = Registry::open(self)?;
-        let before = registry.libraries.clone();
+
         let mut rows = Vec::new();
         for name in names {
             let at = registry.position(name)?;
             rows.push(LibraryRow::of(self, &registry.libraries.remove(at), None, "removed"));
         }
-        registry.save(&before)?;
+        registry.save()?;
         Ok(Libraries { libraries: rows })
     }
 }

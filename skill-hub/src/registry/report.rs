@@ -37,14 +37,10 @@ pub struct Libraries {
 
 impl LibraryRow {
     fn new(hub: &Hub, library: &Library, added: Option<&AddedLibrary>, skills: Option<usize>) -> Self {
-        let subfolder = library
-            .pin
-            .as_ref()
-            .filter(|pin| !pin.subfolder.is_empty())
-            .map(|pin| format!(" /{}", pin.subfolder));
+        let subfolder = library.pin.as_ref().map_or("", |pin| &pin.subfolder);
         Self {
             name: added.map(|added| added.name.clone()),
-            source: library.label(hub.places) + &subfolder.unwrap_or_default(),
+            source: library.label(hub.places) + if subfolder.is_empty() { "" } else { " /" } + subfolder,
             reference: added.and_then(|added| added.request.reference.clone()),
             revision: added.and_then(|added| added.revision.clone()),
             path: library.root.clone(),
@@ -75,11 +71,8 @@ impl Libraries {
             let outcome = row.outcome.map(|outcome| format!("{outcome} ")).unwrap_or_default();
             let _ = writeln!(out, "{outcome}{name}  {}{pin}{skills}", row.source);
             if let Some(Problem { message, hint, .. }) = &row.error {
-                let _ = writeln!(
-                    out,
-                    "  {message}\n  The old copy stays in use. To update it, {}.",
-                    hint.as_deref().unwrap_or("try again")
-                );
+                let hint = hint.as_deref().unwrap_or("try again");
+                let _ = writeln!(out, "  {message}\n  The old copy stays in use. To update it, {hint}.");
             }
         }
         if out.is_empty() { "No libraries. Add one with `skill-hub library add SOURCE`.".into() } else { out }

@@ -62,10 +62,8 @@ fn cut(run: &str) -> Vec<ChineseWord<'_>> {
             choices.min_by_key(|&(cost, end)| (cost, last - end)).expect("one character always fits");
     }
     let starts = std::iter::successors(Some(0), |&start| Some(best[start].1).filter(|&end| end < last));
-    starts
-        .map(|start| &run[bounds[start]..bounds[best[start].1]])
-        .map(|word| (word, lexicon::chinese(word)))
-        .collect()
+    let words = starts.map(|start| &run[bounds[start]..bounds[best[start].1]]);
+    words.map(|word| (word, lexicon::chinese(word))).collect()
 }
 
 #[cfg(test)]

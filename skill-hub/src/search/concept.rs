@@ -17,8 +17,5 @@ pub fn phrase(terms: Vec<Term>, weight: f32) -> Alternative {
 
 /// The readings of a lexicon's renderings, which stand likeliest first.
 pub fn renderings(list: &[&str]) -> Vec<Alternative> {
-    list.iter()
-        .zip(0..)
-        .map(|(rendering, at)| phrase(analysis::terms(rendering), 0.92_f32.powi(at)))
-        .collect()
+    (0..).zip(list).map(|(at, text)| phrase(analysis::terms(text), 0.92_f32.powi(at))).collect()
 }

@@ -16,11 +16,11 @@ const POOR_FIT: f32 = 0.15;
 /// Replaces the scores with blended ones, from 0 to 1. `weight` fixes the vectors' share.
 pub fn blend(ranking: &mut SkillRanking, catalog: &SkillCatalog, cosines: &[f32], weight: Option<f32>) {
     let live = || catalog.index.docs().map(|doc| doc as usize);
-    let worth = ranking.worth.max(1e-6);
+    let worth = ranking.scores.upper_bound.max(1e-6);
     let best = ranking.scores.values.iter().copied().fold(POOR_FIT * worth, f32::max);
     let shortfall = (GOOD_FIT - best / worth).max(0.0);
-    let weight =
-        weight.unwrap_or(LEAST + shortfall * ranking.sentence.max(0.05) * (1.0 - 0.9 * ranking.length));
+    let weight = weight
+        .unwrap_or(LEAST + shortfall * ranking.query.sentence.max(0.05) * (1.0 - 0.9 * ranking.query.length));
 
     // Each model has its own range of cosines, so they count from the library's mean to the nearest skill.
     let nearest = live().map(|doc| cosines[doc]).fold(f32::MIN, f32::max);

@@ -29,10 +29,8 @@ pub const ABBREVIATIONS: &str = include_str!("../../lexicon/abbreviations.txt");
 type LexiconEntry = (&'static str, Vec<&'static str>);
 
 pub fn chinese(word: &str) -> Option<Vec<&'static str>> {
-    CHINESE
-        .iter()
-        .find_map(|list| from(list, word).lines().next().map(entry).filter(|found| found.0 == word))
-        .map(|found| found.1)
+    let mut nearest = CHINESE.iter().filter_map(|list| from(list, word).lines().next()).map(entry);
+    nearest.find(|found| found.0 == word).map(|found| found.1)
 }
 
 /// Whether some Chinese word begins with `start`.

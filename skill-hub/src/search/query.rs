@@ -82,13 +82,11 @@ fn english_concepts(index: &SearchIndex, words: &[String], is_short: bool) -> Re
         let is_data = !is_short && word.bytes().all(|b| b.is_ascii_digit());
         let mut concept = plain(term, if is_data { NUMBER_IN_TEXT } else { 1.0 });
         if is_short {
-            for whole in
-                words[at.saturating_sub(1)..words.len().min(at + 2)].windows(2).map(<[String]>::concat)
-            {
-                if !index.postings(Term::spelling(&whole))?.is_empty() {
-                    concept
-                        .readings
-                        .push(Alternative { terms: Vec::from_iter(Term::word(&whole)), weight: JOINED });
+            let neighbours = &words[at.saturating_sub(1)..words.len().min(at + 2)];
+            for joined in neighbours.windows(2).map(<[String]>::concat) {
+                if !index.postings(Term::spelling(&joined))?.is_empty() {
+                    let terms = Vec::from_iter(Term::word(&joined));
+                    concept.readings.push(Alternative { terms, weight: JOINED });
                 }
             }
             concept.readings.extend(typos::readings(index, word, term)?);
@@ -98,9 +96,8 @@ fn english_concepts(index: &SearchIndex, words: &[String], is_short: bool) -> Re
                 abbreviated
                     .extend(others.iter().map(|other| (phrase(analysis::terms(other), weight), at + length)));
             }
-            concept
-                .readings
-                .extend(abbreviated.iter().filter(|other| at < other.1).map(|other| other.0.clone()));
+            abbreviated.retain(|(_, end)| at < *end);
+            concept.readings.extend(abbreviated.iter().map(|(other, _)| other.clone()));
         }
         concepts.push(concept);
     }

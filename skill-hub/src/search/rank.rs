@@ -5,7 +5,7 @@
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 use shared::search::analysis::Token;
-use shared::search::{BODY, Bm25f, Concept, Scores, SearchIndex, Term, analysis};
+use shared::search::{BODY, Bm25f, Scores, Term, analysis};
 
 use super::concept::plain;
 use super::query::SkillQuery;
@@ -25,24 +25,7 @@ const LOOKED_AT: usize = 30;
 
 pub struct SkillRanking<'a> {
     pub scores: Scores<'a>,
-    /// From 0 for a short query to 1 for a long text.
-    pub length: f32,
-    /// From 0 for keywords to 1 for a sentence.
-    pub sentence: f32,
-    /// What the query is worth: the score of a skill that matched all of it fully.
-    pub worth: f32,
-}
-
-fn score<'a>(
-    index: &'a SearchIndex,
-    function: Bm25f,
-    by_heads: f32,
-    concepts: &[Concept],
-) -> Result<(Scores<'a>, f32)> {
-    let mut scores = Scores::new(index, function);
-    scores.by_heads = by_heads;
-    let worth = concepts.iter().map(|concept| scores.add(concept)).sum::<Result<f32, _>>()?;
-    Ok((scores, worth))
+    pub query: SkillQuery,
 }
 
 pub fn rank<'a>(catalog: &'a SkillCatalog, text: &str) -> Result<SkillRanking<'a>> {
@@ -52,14 +35,12 @@ pub fn rank<'a>(catalog: &'a SkillCatalog, text: &str) -> Result<SkillRanking<'a
     let mut function = MAIN;
     function.b[BODY] += (1.0 - MAIN.b[BODY]) * query.length;
     let by_heads = if query.pairs.is_empty() { BY_HEADS * (1.0 - query.length) } else { 0.0 };
-    let (mut scores, worth) = score(index, function, by_heads, &query.concepts)?;
+    let mut scores = Scores::new(index, function, by_heads, &query.concepts)?;
     if query.length > 0.0 {
-        let (mentions, _) = score(index, MENTIONS, 0.0, &query.concepts)?;
-        scores
-            .values
-            .iter_mut()
-            .zip(mentions.values)
-            .for_each(|(sum, more)| *sum += MENTIONS_SHARE * query.length * more);
+        let mentions = Scores::new(index, MENTIONS, 0.0, &query.concepts)?;
+        for (score, mentions) in scores.values.iter_mut().zip(mentions.values) {
+            *score += MENTIONS_SHARE * query.length * mentions;
+        }
     }
     let mut pairs = Vec::new();
     for &pair in &query.pairs {
@@ -67,12 +48,10 @@ pub fn rank<'a>(catalog: &'a SkillCatalog, text: &str) -> Result<SkillRanking<'a
     }
     if !pairs.is_empty() {
         // Scaled by the share that matched: a few stray pairs must not beat a good translation.
-        let (native, all) = score(index, NATIVE, 0.0, &pairs)?;
-        scores
-            .values
-            .iter_mut()
-            .zip(native.values)
-            .for_each(|(sum, more)| *sum += NATIVE_SHARE * more * more / all);
+        let native = Scores::new(index, NATIVE, 0.0, &pairs)?;
+        for (score, matched) in scores.values.iter_mut().zip(native.values) {
+            *score += NATIVE_SHARE * matched * matched / native.upper_bound;
+        }
     }
     let mut closer = Reranker::new(&query, text);
     for (doc, score) in scores.best(LOOKED_AT) {
@@ -83,11 +62,12 @@ pub fn rank<'a>(catalog: &'a SkillCatalog, text: &str) -> Result<SkillRanking<'a
             scores.values[copy as usize] = lifted;
         }
     }
-    Ok(SkillRanking { scores, length: query.length, sentence: query.sentence, worth })
+    Ok(SkillRanking { scores, query })
 }
 
 /// What BM25F cannot see: how much of a skill's name and description was asked for, and in what order.
-struct Reranker {
+struct Reranker<'a> {
+    query: &'a SkillQuery,
     /// How surely the query asks for each term.
     asked: HashMap<Term, f32>,
     words: Vec<Term>,
@@ -95,35 +75,24 @@ struct Reranker {
     pairs: HashSet<Vec<Term>>,
     /// Its words as typed, which a stem can confuse: `excel` and `excellence`.
     typed: HashSet<String>,
-    length: f32,
-    sentence: f32,
     /// Stemming is most of the work, and the best skills share most of their words.
     stems: HashMap<String, Option<Term>>,
 }
 
-impl Reranker {
-    fn new(query: &SkillQuery, text: &str) -> Self {
+impl<'a> Reranker<'a> {
+    fn new(query: &'a SkillQuery, text: &str) -> Self {
         let mut asked: HashMap<Term, f32> = HashMap::default();
-        for (concept, reading) in query
-            .concepts
-            .iter()
-            .flat_map(|concept| concept.readings.iter().map(move |reading| (concept, reading)))
-        {
-            for &term in &reading.terms {
-                let sureness = asked.entry(term).or_default();
-                *sureness = sureness.max((concept.weight * reading.weight).min(1.0));
+        for concept in &query.concepts {
+            for reading in &concept.readings {
+                for &term in &reading.terms {
+                    let weight = asked.entry(term).or_default();
+                    *weight = weight.max((concept.weight * reading.weight).min(1.0));
+                }
             }
         }
         let words = analysis::terms(text);
-        Self {
-            asked,
-            pairs: words.windows(2).map(Vec::from).collect(),
-            words,
-            stems: HashMap::default(),
-            typed: spellings(text).collect(),
-            length: query.length,
-            sentence: query.sentence,
-        }
+        let pairs = words.windows(2).map(Vec::from).collect();
+        Self { query, asked, words, pairs, typed: spellings(text).collect(), stems: HashMap::default() }
     }
 
     fn terms(&mut self, text: &str) -> Vec<Term> {
@@ -148,8 +117,9 @@ impl Reranker {
         let in_order =
             (in_order.len() as f32 / self.words.len().saturating_sub(1).clamp(1, 10) as f32).min(1.0);
         let is_named = f32::from(name == self.words);
-        (0.1 + 0.4 * self.length) * share(&name).powi(2)
-            + (self.length + 0.8 * self.sentence * (1.0 - self.length)) * share(&description)
+        (0.1 + 0.4 * self.query.length) * share(&name).powi(2)
+            + (self.query.length + 0.8 * self.query.sentence * (1.0 - self.query.length))
+                * share(&description)
             + 0.1 * in_order
             + 0.3 * as_typed
             + 2.0 * as_subject

@@ -1,6 +1,7 @@
 //! Names a skill unasked, only when the evidence is strong.
 
 use anyhow::Result;
+use shared::search::Bm25f;
 use shared::text;
 
 use super::{QUERY_LIMIT, Results, rank, spread};
@@ -25,13 +26,12 @@ impl Hub<'_> {
             let best = spread(catalog, &ranking, 10)?;
             let score_at = |rank: usize| best.get(rank).map_or(0.0, |hit| hit.1);
             // A longer prompt matches more by chance, so it has to match more, though not in proportion.
-            let rarest = ranking.scores.rarity(catalog.index.count().min(1));
-            let floor = (ENOUGH * (ranking.worth * rarest * rarest).cbrt()).max(NEARLY_AS_GOOD * score_at(0));
+            let rarest = Bm25f::rarity(catalog.index.count().min(1), catalog.index.count());
+            let floor = (ENOUGH * (ranking.scores.upper_bound * rarest * rarest).cbrt())
+                .max(NEARLY_AS_GOOD * score_at(0));
             let mut results: Vec<super::SkillHit> = Vec::new();
-            for &(doc, score) in best
-                .iter()
-                .take(MAX_SUGGESTIONS)
-                .filter(|hit| hit.1 >= floor && score_at(0) >= LEAD * score_at(9))
+            let stands_out = score_at(0) >= LEAD * score_at(9);
+            for &(doc, score) in best.iter().take(MAX_SUGGESTIONS).filter(|hit| stands_out && hit.1 >= floor)
             {
                 let hit = self.hits(catalog, project.as_ref(), doc, score)?.swap_remove(0);
                 let is_there = project.as_ref().is_some_and(|project| project.has_name(&hit.name));

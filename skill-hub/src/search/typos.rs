@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use shared::search::spelling::{self, Likeness};
-use shared::search::{Alternative, SearchIndex, Term, analysis};
+use shared::search::{Alternative, SearchIndex, Term};
 
 const MAX_READINGS: usize = 4;
 // How likely each kind of mistake is, beside one wrong letter.
@@ -43,44 +43,32 @@ pub fn readings(index: &SearchIndex, word: &str, term: Term) -> Result<Vec<Alter
             Likeness::Edits(edits) => FURTHER_EDIT.powf(edits as f32 - 1.0) * WRONG_FIRST_LETTER,
         };
         let weight = likelihood * (1.0 + near.docs as f32).powf(0.1);
-        found.extend(
-            Term::word(&near.word)
-                .filter(|&other| other != term)
-                .map(|other| Alternative { terms: vec![other], weight }),
-        );
+        let other = Term::word(&near.word).filter(|&other| other != term);
+        found.extend(other.map(|other| Alternative { terms: vec![other], weight }));
     }
     found.sort_by(|a, b| b.weight.total_cmp(&a.weight));
     let scale = doubt / found.first().map_or(1.0, |best| best.weight.max(1.0));
     let mut seen = foldhash::HashSet::default();
     found.retain(|reading| seen.insert(reading.terms.clone()));
-    Ok(found
-        .into_iter()
-        .take(MAX_READINGS)
-        .map(|reading| Alternative { weight: reading.weight * scale, ..reading })
-        .collect())
+    found.truncate(MAX_READINGS);
+    for reading in &mut found {
+        reading.weight *= scale;
+    }
+    Ok(found)
 }
 
 /// The ways in which `word` is two words that the library knows.
 fn splits(index: &SearchIndex, word: &str) -> Result<Vec<Alternative>> {
-    let is_word = |part: &str| {
-        anyhow::Ok(
-            analysis::is_stop_word(part)
-                || Term::word(part)
-                    .map(|term| known(index, term))
-                    .transpose()?
-                    .is_some_and(|known| known.1 > 0),
-        )
-    };
+    // A stop word has no term.
+    let is_word = |part| Term::word(part).map_or(Ok(true), |term| known(index, term).map(|docs| docs.1 > 0));
     let mut found = Vec::new();
     for (left, right) in (2..word.len() - 1).map(|at| word.split_at(at)) {
         let terms: Vec<Term> = [left, right].into_iter().filter_map(Term::word).collect();
         // The longer part is the less likely to be a word, so it is tried first.
         let (short, long) = if left.len() < right.len() { (left, right) } else { (right, left) };
         if !terms.is_empty() && is_word(long)? && is_word(short)? {
-            found.push(Alternative {
-                weight: if short.len() < 3 || terms.len() < 2 { RUN_TOGETHER_WITH_A_SCRAP } else { 1.0 },
-                terms,
-            });
+            let weight = if short.len() < 3 || terms.len() < 2 { RUN_TOGETHER_WITH_A_SCRAP } else { 1.0 };
+            found.push(Alternative { terms, weight });
         }
     }
     Ok(found)
