@@ -1,4 +1,4 @@
-//! Which session files there are, and which segment holds which stretch of each.
+//! The list of session files, with the segment that holds each byte range of them.
 
 use std::collections::HashMap;
 use std::io::{Read, Seek, SeekFrom};
@@ -13,17 +13,17 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::scope::Visibility;
 use crate::session::{FileStamp, SessionHeader, discovery};
 
-/// How much of a file's end must be as it was for the file to count as appended to.
+/// A longer file counts as appended to if this many bytes before its old end are unchanged.
 const TAIL_BYTES: u64 = 4096;
-/// The coarsest times that a file system keeps, in microseconds.
-const CLOCK_GRAIN: u64 = 2_000_000;
+/// The coarsest resolution of modification times in any file system (FAT's), in microseconds.
+const MTIME_RESOLUTION: u64 = 2_000_000;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct SessionCatalog {
-    /// The catalog's own file, as it was when this was loaded.
+    /// The stamp of the catalog's own file when it was loaded.
     #[serde(skip)]
     loaded: Option<FileStamp>,
-    /// When the folders were last listed, as [`FileStamp::modified`] has a time.
+    /// When the folders were last listed, in the unit of [`FileStamp::modified`].
     listed_at: u64,
     /// Sorted by the bytes of their paths.
     pub files: Vec<IndexedFile>,
@@ -35,12 +35,12 @@ pub struct SessionCatalog {
 pub struct IndexedFile {
     pub path: PathBuf,
     pub stamp: FileStamp,
-    /// The hash of its last bytes, if they end a line.
-    tail: Option<u64>,
+    /// The hash of the file's last bytes, or `None` if it ends in the middle of a line.
+    tail_hash: Option<u64>,
     /// `None` if it is not a session.
-    pub about: Option<SessionInfo>,
+    pub info: Option<SessionInfo>,
     /// In file order.
-    pub pieces: Vec<IndexedChunk>,
+    pub chunks: Vec<IndexedChunk>,
     /// Set for each search by [`super::scope::SessionFilter`].
     #[serde(skip)]
     pub visibility: Visibility,
@@ -53,8 +53,8 @@ pub struct SessionInfo {
     pub cwd: Option<PathBuf>,
     pub started: Option<String>,
     pub parent: Option<PathBuf>,
-    /// Where its entries begin.
-    pub body: u64,
+    /// The offset of the first entry.
+    pub body_offset: u64,
 }
 
 /// Whole lines of a file, and the documents of one segment that they became.
@@ -90,24 +90,23 @@ impl SessionCatalog {
     /// The files in the search's scope, oldest session first.
     pub fn into_searched_files(mut self) -> Vec<IndexedFile> {
         self.files.retain(IndexedFile::is_searched);
-        self.files.sort_by_cached_key(|file| file.about.as_ref()?.started.clone());
+        self.files.sort_by_cached_key(|file| file.info.as_ref()?.started.clone());
         self.files
     }
 
-    /// Follows the files as they are now, and gives whether anything changed. Those that are `wanted` are
-    /// always looked at.
+    /// Updates the list from the file system, and returns whether anything changed.
     pub fn reconcile(&mut self, places: &Places, observer: &dyn Observer) -> bool {
         let now = jiff::Timestamp::now().as_microsecond() as u64;
-        let (settled, is_kept) = self.settled_folders();
-        let listed = discovery::stamped(places, &settled, observer);
+        let (skipped, is_skipped) = self.skippable_folders();
+        let listed = discovery::stamped(places, &skipped, observer);
         self.listed_at = now;
-        let checked = self.files.iter().zip(&is_kept).filter(|(_, is_kept)| !**is_kept);
+        let checked = self.files.iter().zip(&is_skipped).filter(|(_, is_skipped)| !**is_skipped);
         let checked = checked.map(|(file, _)| (file.path.as_os_str(), file.stamp));
         if checked.eq(listed.iter().map(|(path, stamp)| (path.as_os_str(), *stamp))) {
             return false;
         }
-        let mut is_kept = is_kept.into_iter();
-        let known = self.files.extract_if(.., |_| is_kept.next() == Some(false));
+        let mut is_skipped = is_skipped.into_iter();
+        let known = self.files.extract_if(.., |_| is_skipped.next() == Some(false));
         let mut known: HashMap<_, _> = known.map(|file| (file.path.clone().into_os_string(), file)).collect();
         let mut problems = Vec::new();
         for (path, stamp) in &listed {
@@ -128,42 +127,47 @@ impl SessionCatalog {
         true
     }
 
-    /// Pi's folders that hold only unwanted sessions and have gained no file since they were listed, sorted,
-    /// and which files are in them. A search of one project then costs the same however many others there are.
-    fn settled_folders(&self) -> (Vec<PathBuf>, Vec<bool>) {
-        let (mut folders, mut is_kept) = (Vec::new(), Vec::with_capacity(self.files.len()));
-        while let Some(first) = self.files.get(is_kept.len()) {
-            let (at, folder) = (is_kept.len(), first.path.parent().unwrap_or(&first.path));
+    /// The sorted folders that need no listing, and for each file whether it is in one. Such a folder holds
+    /// only sessions outside the scope and has gained no file. Skipping them keeps a search of one project
+    /// from growing with the number of other projects.
+    fn skippable_folders(&self) -> (Vec<PathBuf>, Vec<bool>) {
+        let (mut folders, mut is_skipped) = (Vec::new(), Vec::with_capacity(self.files.len()));
+        while let Some(first) = self.files.get(is_skipped.len()) {
+            let (at, folder) = (is_skipped.len(), first.path.parent().unwrap_or(&first.path));
             let prefix = folder.join("").into_os_string().into_encoded_bytes();
-            let rest = |file: &'_ IndexedFile| {
+            // `None` for a file outside the folder, or else whether the file is in a subfolder.
+            let is_nested = |file: &'_ IndexedFile| {
                 let rest = file.path.as_os_str().as_encoded_bytes().strip_prefix(&prefix[..]);
                 rest.map(|rest| rest.iter().any(|&byte| std::path::is_separator(byte.into())))
             };
-            // A folder with one below it is never settled, since its own time says nothing of that.
-            let is_pi_s = folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"--"))
-                && self.files[..at].last().is_none_or(|before| rest(before).is_none());
-            let count =
-                if is_pi_s { self.files[at..].partition_point(|file| rest(file).is_some()) } else { 1 };
-            let is_foreign =
-                |file: &IndexedFile| !file.is_searched() && file.about.is_some() && rest(file) == Some(false);
+            // Only Pi's own folders are skipped, and none with a subfolder, which its mtime does not cover.
+            if !folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"--"))
+                || self.files[..at].last().and_then(is_nested).is_some()
+            {
+                is_skipped.push(false);
+                continue;
+            }
+            let count = self.files[at..].partition_point(|file| is_nested(file).is_some());
+            let is_out_of_scope = |file: &IndexedFile| {
+                !file.is_searched() && file.info.is_some() && is_nested(file) == Some(false)
+            };
             let is_unchanged =
-                |found: std::fs::Metadata| FileStamp::of(&found).modified + CLOCK_GRAIN < self.listed_at;
-            let is_settled = is_pi_s
-                && self.files[at..at + count].iter().all(is_foreign)
+                |found: std::fs::Metadata| FileStamp::of(&found).modified + MTIME_RESOLUTION < self.listed_at;
+            let is_skippable = self.files[at..at + count].iter().all(is_out_of_scope)
                 && folder.metadata().is_ok_and(is_unchanged);
-            folders.extend(is_settled.then(|| folder.to_owned()));
-            is_kept.resize(at + count, is_settled);
+            folders.extend(is_skippable.then(|| folder.to_owned()));
+            is_skipped.resize(at + count, is_skippable);
         }
         folders.sort();
-        (folders, is_kept)
+        (folders, is_skipped)
     }
 
-    /// Takes in a new segment. Each piece comes with the number of its file.
-    pub fn add(&mut self, pieces: Vec<(usize, IndexedChunk)>) {
-        for (file, piece) in pieces {
-            *self.segments.entry(piece.segment).or_default() += piece.bytes.end - piece.bytes.start;
-            let pieces = &mut self.files[file].pieces;
-            pieces.insert(pieces.partition_point(|other| other.bytes.start < piece.bytes.start), piece);
+    /// Adds the chunks of a new segment, each with the number of its file.
+    pub fn add(&mut self, chunks: Vec<(usize, IndexedChunk)>) {
+        for (file, chunk) in chunks {
+            *self.segments.entry(chunk.segment).or_default() += chunk.bytes.end - chunk.bytes.start;
+            let chunks = &mut self.files[file].chunks;
+            chunks.insert(chunks.partition_point(|other| other.bytes.start < chunk.bytes.start), chunk);
         }
     }
 
@@ -171,15 +175,15 @@ impl SessionCatalog {
     pub fn drop_segments(&mut self, ids: &[SegmentId]) {
         self.segments.retain(|id, _| !ids.contains(id));
         for file in &mut self.files {
-            file.pieces.retain(|piece| !ids.contains(&piece.segment));
+            file.chunks.retain(|chunk| !ids.contains(&chunk.segment));
         }
     }
 
     /// The live size of a segment is how many of its bytes are still part of a file.
     pub fn segment_sizes(&self) -> Vec<SegmentSize> {
         let mut live: HashMap<SegmentId, u64> = HashMap::new();
-        for piece in self.files.iter().flat_map(|file| &file.pieces) {
-            *live.entry(piece.segment).or_default() += piece.bytes.end - piece.bytes.start;
+        for chunk in self.files.iter().flat_map(|file| &file.chunks) {
+            *live.entry(chunk.segment).or_default() += chunk.bytes.end - chunk.bytes.start;
         }
         let size = |(&id, &total)| SegmentSize { id, total, live: live.remove(&id).unwrap_or(0) };
         self.segments.iter().map(size).collect()
@@ -194,9 +198,9 @@ impl IndexedFile {
         before: Option<Self>,
         problems: &mut Vec<anyhow::Error>,
     ) -> anyhow::Result<Self> {
-        let about = match SessionHeader::read_any(path) {
+        let info = match SessionHeader::read_any(path) {
             Ok(SessionHeader { id, cwd, timestamp, parent, end, .. }) => {
-                Some(SessionInfo { id, cwd, started: timestamp, parent, body: end })
+                Some(SessionInfo { id, cwd, started: timestamp, parent, body_offset: end })
             }
             Err(error) if shared::error::io_kind(&error).is_some() => return Err(error),
             Err(error) => {
@@ -205,21 +209,21 @@ impl IndexedFile {
             }
         };
         let mut source = fs_err::File::open(path)?;
-        let mut tail_at = |end: u64| {
+        let mut tail_hash_at = |end: u64| {
             let mut bytes = vec![0; end.min(TAIL_BYTES) as usize];
             source.seek(SeekFrom::Start(end - bytes.len() as u64)).ok()?;
             source.read_exact(&mut bytes).ok()?;
             bytes.ends_with(b"\n").then(|| xxh3_64(&bytes))
         };
         let only_grew = |old: &Self| {
-            (old.stamp.file, &old.about) == (stamp.file, &about)
+            (old.stamp.file, &old.info) == (stamp.file, &info)
                 && old.stamp.length < stamp.length
-                && old.tail.is_some()
-                && old.tail == tail_at(old.stamp.length)
+                && old.tail_hash.is_some()
+                && old.tail_hash == tail_hash_at(old.stamp.length)
         };
-        let pieces = before.filter(only_grew).map(|old| old.pieces).unwrap_or_default();
-        let tail = tail_at(stamp.length);
-        Ok(Self { path: path.into(), stamp, tail, about, pieces, visibility: Visibility::Excluded })
+        let chunks = before.filter(only_grew).map(|old| old.chunks).unwrap_or_default();
+        let tail_hash = tail_hash_at(stamp.length);
+        Ok(Self { path: path.into(), stamp, tail_hash, info, chunks, visibility: Visibility::Excluded })
     }
 
     pub fn is_searched(&self) -> bool {
@@ -228,18 +232,18 @@ impl IndexedFile {
 
     /// The segment of each chunk.
     pub fn segments(&self) -> impl Iterator<Item = SegmentId> {
-        self.pieces.iter().map(|piece| piece.segment)
+        self.chunks.iter().map(|chunk| chunk.segment)
     }
 
     pub fn is_fork(&self) -> bool {
-        self.about.as_ref().is_some_and(|about| about.parent.is_some())
+        self.info.as_ref().is_some_and(|info| info.parent.is_some())
     }
 
-    /// The stretches that no piece covers.
+    /// The byte ranges that are not indexed yet.
     pub fn gaps(&self) -> impl Iterator<Item = Range<u64>> {
-        let body = self.about.as_ref().map_or(u64::MAX, |about| about.body);
-        let starts = std::iter::once(body).chain(self.pieces.iter().map(|piece| piece.bytes.end));
-        let ends = self.pieces.iter().map(|piece| piece.bytes.start).chain([self.stamp.length]);
+        let body_offset = self.info.as_ref().map_or(u64::MAX, |info| info.body_offset);
+        let starts = std::iter::once(body_offset).chain(self.chunks.iter().map(|chunk| chunk.bytes.end));
+        let ends = self.chunks.iter().map(|chunk| chunk.bytes.start).chain([self.stamp.length]);
         starts.zip(ends).map(|(start, end)| start..end).filter(|gap| !gap.is_empty())
     }
 }

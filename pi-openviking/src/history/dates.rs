@@ -1,4 +1,4 @@
-//! Stretches of time: those that the user narrows a search to, and those that a query mentions.
+//! Parses periods of time: those of `--since` and `--until`, and the dates that a query mentions.
 
 use std::ops::Range;
 

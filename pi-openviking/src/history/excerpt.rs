@@ -1,4 +1,4 @@
-//! The part of a passage that shows best why it was found.
+//! Cuts the excerpt of a hit: the window of its passage that matches the most of the query.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -12,11 +12,11 @@ use super::query::{HistoryQuery, total_weight};
 /// Cuts excerpts for one query, analysing each word once.
 pub struct Excerpter<'q> {
     query: &'q HistoryQuery,
-    worths: &'q [f32],
-    known: HashMap<String, Option<usize>>,
+    weights: &'q [f32],
+    part_of_word: HashMap<String, Option<usize>>,
 }
 
-/// One line of text, and the stretches of it that matched, in bytes.
+/// One line of text, and the byte ranges of it that matched.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Excerpt {
     pub text: String,
@@ -24,26 +24,25 @@ pub struct Excerpt {
 }
 
 impl<'q> Excerpter<'q> {
-    pub fn new(query: &'q HistoryQuery, worths: &'q [f32]) -> Self {
-        Self { query, worths, known: HashMap::new() }
+    pub fn new(query: &'q HistoryQuery, weights: &'q [f32]) -> Self {
+        Self { query, weights, part_of_word: HashMap::new() }
     }
 
     /// About `width` characters of `passage`.
     pub fn cut(&mut self, passage: &str, width: usize) -> Excerpt {
         let line = shared::text::one_line(passage, usize::MAX);
         let found = self.matches(&line);
-        let reach = width * line.len() / line.chars().count().max(1);
-        let worth = |first: usize| {
-            let inside =
-                found[first..].iter().take_while(|(at, _)| at.end <= found[first].0.start + reach * 3 / 4);
-            total_weight(self.worths, inside.fold(0, |set, (_, concept)| set | 1 << concept))
+        let width_bytes = width * line.len() / line.chars().count().max(1);
+        let weight_from = |first: usize| {
+            let limit = found[first].0.start + width_bytes * 3 / 4;
+            let inside = found[first..].iter().take_while(|(at, _)| at.end <= limit);
+            total_weight(self.weights, inside.fold(0, |set, (_, part)| set | 1 << part))
         };
-        let best =
-            (0..found.len()).rev().map(|first| (worth(first), first)).max_by(|a, b| a.0.total_cmp(&b.0));
-        let first = best.map_or(0, |best| found[best.1].0.start);
-        let mut start =
-            line.floor_char_boundary(first.saturating_sub(reach / 4).min(line.len().saturating_sub(reach)));
-        let mut end = line.ceil_char_boundary(start + reach);
+        let windows = (0..found.len()).rev().map(|first| (weight_from(first), first));
+        let first = windows.max_by(|a, b| a.0.total_cmp(&b.0)).map_or(0, |best| found[best.1].0.start);
+        let last_start = line.len().saturating_sub(width_bytes);
+        let mut start = line.floor_char_boundary(first.saturating_sub(width_bytes / 4).min(last_start));
+        let mut end = line.ceil_char_boundary(start + width_bytes);
         if start > 0 {
             start += line[start..first].find(' ').filter(|&at| at < 30).map_or(0, |at| at + 1);
         }
@@ -62,30 +61,29 @@ impl<'q> Excerpter<'q> {
         Excerpt { text: format!("{opening}{}{closing}", &line[start..end]), matches }
     }
 
-    /// Each match and its concept, in order.
+    /// The byte range of each match and the number of its query part, in order.
     fn matches(&mut self, line: &str) -> Vec<(Range<usize>, usize)> {
-        let concept =
-            |term: Term| self.query.concepts.iter().position(|concept| concept.terms.contains(&term));
+        let part_of = |term: Term| self.query.parts.iter().position(|part| part.terms.contains(&term));
         let span = |first: &str, last: &str| {
             identifiers::offset(line, first)..identifiers::offset(line, last) + last.len()
         };
         let mut found = Vec::new();
         identifiers::pieces(line, |piece| match piece {
-            WordPiece::Token(Token::Word(word)) | WordPiece::Hump(word) => {
-                let known = self.known.get(word).copied().unwrap_or_else(|| {
-                    let known = Term::word(&analysis::fold(word)).and_then(concept);
-                    self.known.insert(word.into(), known);
-                    known
+            WordPiece::Token(Token::Word(word)) | WordPiece::CamelPart(word) => {
+                let part = self.part_of_word.get(word).copied().unwrap_or_else(|| {
+                    let part = Term::word(&analysis::fold(word)).and_then(part_of);
+                    self.part_of_word.insert(word.into(), part);
+                    part
                 });
-                found.extend(known.map(|concept| (span(word, word), concept)));
+                found.extend(part.map(|part| (span(word, word), part)));
             }
             WordPiece::Token(Token::Cjk(run)) => {
-                let parts = analysis::pairs(run).chain(analysis::characters(run));
-                found
-                    .extend(parts.filter_map(|part| Some((span(part, part), concept(Term::literal(part))?))));
+                for gram in analysis::pairs(run).chain(analysis::characters(run)) {
+                    found.extend(part_of(Term::literal(gram)).map(|part| (span(gram, gram), part)));
+                }
             }
             WordPiece::Joined(left, right) => {
-                found.extend(concept(Term::joined(left, right)).map(|concept| (span(left, right), concept)));
+                found.extend(part_of(Term::joined(left, right)).map(|part| (span(left, right), part)));
             }
         });
         found.sort_by_key(|found| found.0.start);

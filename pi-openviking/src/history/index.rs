@@ -59,7 +59,7 @@ pub fn erase(env: &Env) -> Result<()> {
 /// The sessions of which the index holds anything.
 pub fn session_ids(env: &Env) -> Vec<String> {
     let files = SessionCatalog::load(&cache(env, false)).files.into_iter();
-    files.filter(|file| !file.pieces.is_empty()).filter_map(|file| Some(file.about?.id)).collect()
+    files.filter(|file| !file.chunks.is_empty()).filter_map(|file| Some(file.info?.id)).collect()
 }
 
 /// The files of the sessions in `scope`, without indexing them.
@@ -84,7 +84,7 @@ impl HistoryIndex {
         let is_outdated = |file: &IndexedFile| match file.visibility {
             Visibility::Searched => file.gaps().next().is_some(),
             Visibility::OutOfScope => false,
-            Visibility::Excluded => !file.pieces.is_empty(),
+            Visibility::Excluded => !file.chunks.is_empty(),
         };
         if changed || budget == IndexingBudget::Background || catalog.files.iter().any(is_outdated) {
             let has_waited = cache.lock(Duration::ZERO).is_err()
@@ -105,7 +105,7 @@ impl HistoryIndex {
         }
 
         let current_session = catalog.files.iter().find_map(|file| {
-            (Some(&*file.about.as_ref()?.id) == scope.except).then(|| (file.path.clone(), file.is_fork()))
+            (Some(&*file.info.as_ref()?.id) == scope.except).then(|| (file.path.clone(), file.is_fork()))
         });
         let (files, mut segments) = (catalog.into_searched_files(), HashMap::new());
         for id in files.iter().flat_map(IndexedFile::segments) {
@@ -119,10 +119,10 @@ impl HistoryIndex {
     /// The segment and number of each document of `file` that was indexed with `label`.
     pub fn labelled_docs(&self, file: usize, label: Term) -> Result<Vec<(SegmentId, u32)>, Damaged> {
         let mut found = Vec::new();
-        for piece in &self.files[file].pieces {
-            let list = self.segments[&piece.segment].list(label)?;
+        for chunk in &self.files[file].chunks {
+            let list = self.segments[&chunk.segment].encoded_postings(label)?;
             let docs = Postings::new(&list).map(|posting| posting.doc);
-            found.extend(docs.filter(|doc| piece.docs.contains(doc)).map(|doc| (piece.segment, doc)));
+            found.extend(docs.filter(|doc| chunk.docs.contains(doc)).map(|doc| (chunk.segment, doc)));
         }
         Ok(found)
     }

@@ -1,7 +1,7 @@
 //! Search of the user's past Pi sessions, with no server, model or key.
 //!
-//! The index is a cache that holds hashes and places. What a hit shows is read from Pi's file, checked
-//! against the index, and masked again.
+//! The index is a cache of term hashes and file offsets, with no text. What a hit shows is read from Pi's
+//! file, checked against the index, and masked again.
 
 mod catalog;
 pub mod dates;
@@ -26,7 +26,7 @@ pub use self::surrounding_turns::{ShownEntry, SurroundingTurns, resume_command};
 use crate::config::env::Env;
 use crate::config::repository::Repository;
 
-/// How the URI of a hit begins. No server has this folder.
+/// The prefix of a hit's URI. No server has this folder.
 pub const SCHEME: &str = "viking://past/";
 
 /// An entry of a past session.
@@ -54,7 +54,7 @@ impl std::fmt::Display for EntryAddress {
 pub fn prepare(env: &Env, own_session: &str) {
     let (env, own_session) = (env.clone(), own_session.to_owned());
     std::thread::spawn(move || {
-        // Without the note, the session is only missed after its folder has gone.
+        // If this fails, searches miss the session only once its folder has been deleted.
         let _ = Repository::save_for_folder(&env.home, &env.places.project);
         let scope = SearchScope { except: Some(&own_session), ..SearchScope::default() };
         let _ = shared::search::rebuild_if_damaged(|rebuild| {

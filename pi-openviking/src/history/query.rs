@@ -1,4 +1,4 @@
-//! A query as the things that it asks for.
+//! Parses a query of past sessions into parts: words, Chinese bigrams and joined identifiers.
 
 use std::collections::HashSet;
 
@@ -6,11 +6,11 @@ use shared::search::Term;
 use shared::search::analysis::{self, Token};
 use shared::search::identifiers::{self, WordPiece};
 
-/// As many as a set of them has bits.
-const MOST_CONCEPTS: usize = 64;
-/// A pasted log says what it is about long before this.
-const LONGEST_QUERY: usize = 16 << 10;
-const LONGEST_PHRASE: usize = 400;
+/// A set of parts is a `u64` with a bit for each.
+const MAX_PARTS: usize = 64;
+/// The rest of a query is ignored. A pasted log shows its subject long before this.
+const MAX_QUERY_BYTES: usize = 16 << 10;
+const MAX_PHRASE_BYTES: usize = 400;
 
 /// Forms of one word that a stemmer does not join.
 #[rustfmt::skip]
@@ -28,7 +28,7 @@ const IRREGULAR: &[&[&str]] = &[
     &["throw", "threw", "thrown"], &["win", "won"], &["write", "wrote", "written"],
 ];
 
-/// Words of almost any request to an agent. They help to rank, and prove no likeness.
+/// Words of almost any request to an agent. They count in ranking, but never towards a strong match.
 const FILLER: &str = "add ahead already back bug call change check code commit continue earlier error explain fail \
     file find fix function get give go good great hello help hi issue keep know last let like look make need new next \
     now ok okay one previous problem read remember remind run same see session show solve still sure tell test thank \
@@ -52,10 +52,10 @@ pub enum QueryPartKind {
 
 #[derive(Debug, Clone)]
 pub struct QueryPart {
-    /// A document earns the best of these.
+    /// Forms of one word. A document scores for the one that it matches best.
     pub terms: Vec<Term>,
     pub kind: QueryPartKind,
-    /// Of its text. Where there are too many concepts, the long ones are the likelier to be rare.
+    /// Of a query with too many parts, those with the longest text are kept, as the likeliest to be rare.
     length: usize,
 }
 
@@ -71,41 +71,41 @@ impl QueryPart {
 
 #[derive(Debug)]
 pub struct HistoryQuery {
-    pub concepts: Vec<QueryPart>,
-    /// The concepts of which a hit must hold one. An identifier is not found by one of its words alone.
+    pub parts: Vec<QueryPart>,
+    /// A hit must have one of these parts, so that an identifier is not found by one of its words alone.
     pub required: u64,
-    /// The query in lower case, as a session file would write it, if it has several words.
+    /// A query of several parts in lower case and JSON-escaped, as a session file would have it.
     pub phrase: Option<String>,
 }
 
 impl HistoryQuery {
     pub fn parse(text: &str) -> Self {
-        let text = text[..text.floor_char_boundary(LONGEST_QUERY)].trim();
-        let mut concepts = concepts(text);
+        let text = text[..text.floor_char_boundary(MAX_QUERY_BYTES)].trim();
+        let mut parts = parts(text);
         let mut seen = HashSet::new();
-        concepts.sort_by_key(|concept| concept.kind == QueryPartKind::Adjacent);
-        concepts.retain(|concept| seen.insert(concept.terms[0]));
-        if concepts.len() > MOST_CONCEPTS {
+        parts.sort_by_key(|part| part.kind == QueryPartKind::Adjacent);
+        parts.retain(|part| seen.insert(part.terms[0]));
+        if parts.len() > MAX_PARTS {
             let is_minor =
-                |concept: &QueryPart| matches!(concept.kind, QueryPartKind::Adjacent | QueryPartKind::Filler);
-            concepts.sort_by_key(|concept| (is_minor(concept), std::cmp::Reverse(concept.length)));
-            concepts.truncate(MOST_CONCEPTS);
+                |part: &QueryPart| matches!(part.kind, QueryPartKind::Adjacent | QueryPartKind::Filler);
+            parts.sort_by_key(|part| (is_minor(part), std::cmp::Reverse(part.length)));
+            parts.truncate(MAX_PARTS);
         }
-        let mut query = Self { concepts, required: u64::MAX, phrase: None };
-        let joined = query.set_of(|kind| kind == QueryPartKind::Joined);
+        let mut query = Self { parts, required: u64::MAX, phrase: None };
+        let joined = query.parts_of_kind(|kind| kind == QueryPartKind::Joined);
         if joined != 0 && text.is_ascii() && !text.contains(char::is_whitespace) {
             query.required = joined | u64::from(analysis::tokens(text).count() == 1);
         }
-        if query.concepts.len() > 1 && text.len() <= LONGEST_PHRASE {
+        if query.parts.len() > 1 && text.len() <= MAX_PHRASE_BYTES {
             let written = crate::recording::canonical::to_text(&text.trim_matches('"').to_ascii_lowercase());
             query.phrase = Some(written[1..written.len() - 1].into());
         }
         query
     }
 
-    /// The concepts of some kinds, a bit each.
-    pub fn set_of(&self, wanted: impl Fn(QueryPartKind) -> bool) -> u64 {
-        let bits = self.concepts.iter().enumerate().filter(|(_, concept)| wanted(concept.kind));
+    /// The bit set of the parts whose kind is `wanted`.
+    pub fn parts_of_kind(&self, wanted: impl Fn(QueryPartKind) -> bool) -> u64 {
+        let bits = self.parts.iter().enumerate().filter(|(_, part)| wanted(part.kind));
         bits.fold(0, |set, (at, _)| set | 1 << at)
     }
 }
@@ -115,15 +115,15 @@ pub fn total_weight(weights: &[f32], parts: u64) -> f32 {
     (0..weights.len()).filter(|at| parts >> at & 1 == 1).map(|at| weights[at]).sum()
 }
 
-fn concepts(text: &str) -> Vec<QueryPart> {
+fn parts(text: &str) -> Vec<QueryPart> {
     let filler = analysis::terms(FILLER);
     let irregular: Vec<Vec<Term>> =
         IRREGULAR.iter().map(|forms| forms.iter().filter_map(|form| Term::word(form)).collect()).collect();
-    let (mut concepts, mut previous) = (Vec::new(), None);
+    let (mut parts, mut previous) = (Vec::new(), None);
     identifiers::pieces(text, |piece| {
-        let mut add = |terms: Vec<Term>, kind, length| concepts.push(QueryPart { terms, kind, length });
+        let mut add = |terms: Vec<Term>, kind, length| parts.push(QueryPart { terms, kind, length });
         match piece {
-            WordPiece::Token(Token::Word(word)) | WordPiece::Hump(word) => {
+            WordPiece::Token(Token::Word(word)) | WordPiece::CamelPart(word) => {
                 let term = Term::word(&analysis::fold(word));
                 let before = std::mem::replace(&mut previous, term.map(|_| word));
                 let Some(term) = term else { return };
@@ -151,7 +151,7 @@ fn concepts(text: &str) -> Vec<QueryPart> {
             }
         }
     });
-    concepts
+    parts
 }
 
 fn is_code(word: &str) -> bool {

@@ -1,13 +1,13 @@
-//! Ranking passages. A passage earns BM25 for the concepts that it holds, a part of that for those that
-//! only its neighbours hold, and a little for what its session holds anywhere.
+//! Ranks the passages of past sessions. A passage scores BM25 for the query parts that it has, a share of its
+//! neighbours' scores for those that it lacks, and a little for the best matches anywhere in its session.
 //!
-//! Sessions are scored one at a time, in the order of the most that each could earn, and only until the
-//! caller has enough. All statistics are of the searched sessions, so no score depends on the segments.
+//! Sessions are scored lazily, in the order of their upper bounds, until the caller has its top k. All
+//! statistics count only the searched sessions, so no score depends on the segments.
 
 use std::collections::{BinaryHeap, HashMap};
 use std::sync::OnceLock;
 
-use shared::search::{BODY, Bm25f, Damaged, Postings, SegmentId};
+use shared::search::{BODY, Bm25f, Damaged, Posting, Postings, SegmentId};
 
 use super::catalog::IndexedChunk;
 use super::dates::{self, Period};
@@ -15,88 +15,90 @@ use super::index::HistoryIndex;
 use super::query::HistoryQuery;
 use super::segment_writer::{self, PassageFlags};
 
-const FUNCTION: Bm25f = Bm25f { weights: [0.0, 0.0, 0.0, 1.0], b: [0.0, 0.0, 0.0, 0.4], k1: 1.0 };
-/// The share of a match that counts for the passage two before, one before, one after and two after it.
-const NEIGHBOURS: [f32; 4] = [0.35, 0.45, 0.45, 0.5];
-/// The same for the passage after a question.
-const ANSWER: f32 = 0.8;
-const SESSION: f32 = 0.3;
-/// Factors for a passage whose label the query names, for a question, and for routine output.
-const LABELLED: f32 = 1.5;
-const QUESTION: f32 = 0.9;
-const ROUTINE: f32 = 0.85;
-/// Factors for a passage of a time that the query names, and of the days around in which it was spoken of.
-const AT_THE_TIME: f32 = 2.0;
-const NEAR_THE_TIME: f32 = 1.5;
-/// If this many files have not settled the order, the query is of common words and most files will be
-/// needed. Two threads then share the rest.
-const WEIGHED_ALONE: usize = 128;
-/// So they do the reading of more lists than this, and the decoding of more bytes of them.
-const READ_ALONE: usize = 40;
-const DIVIDED_ALONE: usize = 64 << 10;
+const BM25: Bm25f = Bm25f { weights: [0.0, 0.0, 0.0, 1.0], b: [0.0, 0.0, 0.0, 0.4], k1: 1.0 };
+/// The share of a passage's score that goes to its neighbours at -2, -1, +1 and +2.
+const NEIGHBOUR_SHARES: [f32; 4] = [0.35, 0.45, 0.45, 0.5];
+/// The share that a question passes to the next passage, which probably answers it.
+const ANSWER_SHARE: f32 = 0.8;
+const SESSION_SHARE: f32 = 0.3;
+/// Multiplies the score of a passage whose label, such as `TypeError`, is in the query.
+const LABEL_BOOST: f32 = 1.5;
+const QUESTION_PENALTY: f32 = 0.9;
+const ROUTINE_PENALTY: f32 = 0.85;
+/// For a passage from a date that the query names, and for one from a day before it to a week after.
+const DATE_BOOST: f32 = 2.0;
+const NEAR_DATE_BOOST: f32 = 1.5;
+/// If scoring this many files has not settled the top k, the query is of common words and most files will be
+/// needed, so the rest are scored on two threads.
+const MAX_SERIAL_FILES: usize = 128;
+/// Two threads also read the posting lists if there are more than this many, and decode them if they have
+/// more than this many bytes.
+const MAX_SERIAL_LISTS: usize = 40;
+const MAX_SERIAL_BYTES: usize = 64 << 10;
 const DAY: u32 = 86_400;
 
-/// The ranking function by count and length, worked out once: a common word has a million postings.
+/// BM25's term frequency factor by passage length and frequency. It is precomputed because a common word has
+/// a million postings.
 struct ScoreTable(Vec<[f32; 16]>);
 
 impl ScoreTable {
     /// Lengths are rounded down to a multiple of this.
     const STEP: u16 = 2;
-    const LONGEST: u16 = 1023;
+    const MAX_LENGTH: u16 = 1023;
 
     fn new(average_length: f32) -> Self {
-        let slopes = FUNCTION.b.map(|b| b / average_length);
+        let slopes = BM25.b.map(|b| b / average_length);
         let row =
-            |length| std::array::from_fn(|count| FUNCTION.strength([count as u8; 4], [length; 4], slopes));
-        Self((0..=Self::LONGEST).step_by(Self::STEP.into()).map(row).collect())
+            |length| std::array::from_fn(|count| BM25.saturated_tf([count as u8; 4], [length; 4], slopes));
+        Self((0..=Self::MAX_LENGTH).step_by(Self::STEP.into()).map(row).collect())
     }
 
-    fn of(&self, count: u8, length: u16) -> f32 {
-        self.0[usize::from(length.min(Self::LONGEST) / Self::STEP)][usize::from(count.min(15))]
+    fn of(&self, frequency: u8, length: u16) -> f32 {
+        self.0[usize::from(length.min(Self::MAX_LENGTH) / Self::STEP)][usize::from(frequency.min(15))]
     }
 }
 
-/// The postings of a query's terms, read once.
+/// The segment, the query part and the encoded postings, for each query term in each segment.
 pub struct PostingLists(Vec<(SegmentId, usize, Vec<u8>)>);
 
 impl PostingLists {
     pub fn read(index: &HistoryIndex, query: &HistoryQuery) -> Result<Self, Damaged> {
         let mut wanted = Vec::new();
-        for (number, concept) in query.concepts.iter().enumerate() {
+        for (number, part) in query.parts.iter().enumerate() {
             for &id in index.segments.keys() {
-                wanted.extend(concept.terms.iter().map(|&term| (id, number, term)));
+                wanted.extend(part.terms.iter().map(|&term| (id, number, term)));
             }
         }
-        let read = |&(id, number, term): &_| Ok((id, number, index.segments[&id].list(term)?));
-        shared_out(&wanted, wanted.len() > READ_ALONE, read).collect::<Result<_, _>>().map(Self)
+        let read = |&(id, number, term): &_| Ok((id, number, index.segments[&id].encoded_postings(term)?));
+        map_on_two_threads(&wanted, wanted.len() > MAX_SERIAL_LISTS, read).collect::<Result<_, _>>().map(Self)
     }
 }
 
-/// What `work` gives for each item, in order. If it `is_worth_it`, a second thread takes every other one.
-fn shared_out<'i, T: Sync, R: Send, F: Fn(&'i T) -> R + Sync>(
+/// Maps `items` in order. If `in_parallel`, a second thread takes every other item.
+fn map_on_two_threads<'i, T: Sync, R: Send, F: Fn(&'i T) -> R + Sync>(
     items: &'i [T],
-    is_worth_it: bool,
+    in_parallel: bool,
     work: F,
 ) -> impl Iterator<Item = R> + use<T, R, F> {
-    let step = 1 + usize::from(is_worth_it);
+    let step = 1 + usize::from(in_parallel);
     let share =
         |first: usize| items.iter().skip(first).step_by(step).map(&work).collect::<Vec<R>>().into_iter();
     let mut shares = shared::threads::each(0..step, share);
     (0..items.len()).map_while(move |at| shares[at % step].next())
 }
 
-/// A piece, and where its documents stand among those of its file.
+/// A chunk, with the position (`base`) of its first passage among the passages of its file.
 #[derive(Clone, Copy)]
 struct PlacedChunk<'a> {
     file: usize,
     base: usize,
-    piece: &'a IndexedChunk,
+    chunk: &'a IndexedChunk,
 }
 
-/// The postings of one term in one piece.
+/// The `count` postings of one term in one chunk.
 #[derive(Clone)]
 struct TermPostings<'a> {
-    concept: usize,
+    part: usize,
     placed: PlacedChunk<'a>,
     postings: Postings<'a>,
     count: usize,
@@ -114,9 +116,9 @@ pub struct Candidate {
     pub segment: SegmentId,
     pub doc: u32,
     pub key: u64,
-    /// The concepts that it holds, and those that it or a neighbour holds.
-    pub own: u64,
-    pub near: u64,
+    /// Bit sets of the query parts that the passage has, and that it or a neighbour has.
+    pub own_parts: u64,
+    pub near_parts: u64,
 }
 
 impl Candidate {
@@ -125,7 +127,7 @@ impl Candidate {
     }
 }
 
-/// The most that a file can earn, as [`Candidate`] holds a score, the file, and whether that is exact.
+/// The bits of an upper bound on a file's scores, the file, and whether the bound is its exact best score.
 type FileUpperBound = (u32, usize, bool);
 
 pub struct PassageRanking<'a> {
@@ -133,23 +135,23 @@ pub struct PassageRanking<'a> {
     required: u64,
     period: Period,
     mentioned: Vec<Period>,
-    /// How many passages hold each concept, and what it is worth.
-    pub holders: Vec<usize>,
-    pub worths: Vec<f32>,
+    /// For each query part, how many passages have it, and its weight with IDF.
+    pub doc_frequencies: Vec<usize>,
+    pub weights: Vec<f32>,
     pub passages: usize,
-    strengths: ScoreTable,
-    /// By file, in the order of the concepts.
-    runs: Vec<Vec<TermPostings<'a>>>,
-    marks: HashMap<SegmentId, OnceLock<Result<Vec<PassageFlags>, Damaged>>>,
-    /// How many files have been scored only to learn their best.
-    weighed: usize,
-    files: BinaryHeap<FileUpperBound>,
+    score_table: ScoreTable,
+    /// For each file, in the order of the query parts.
+    postings: Vec<Vec<TermPostings<'a>>>,
+    flags: HashMap<SegmentId, OnceLock<Result<Vec<PassageFlags>, Damaged>>>,
+    /// How many bounds [`Self::tighten_bounds`] has handled.
+    tightened: usize,
+    bounds: BinaryHeap<FileUpperBound>,
     ready: BinaryHeap<Candidate>,
 }
 
 fn placed(index: &HistoryIndex, file: usize) -> impl Iterator<Item = PlacedChunk<'_>> {
-    index.files[file].pieces.iter().scan(0, move |next, piece| {
-        Some(PlacedChunk { file, base: std::mem::replace(next, *next + piece.docs.len()), piece })
+    index.files[file].chunks.iter().scan(0, move |next, chunk| {
+        Some(PlacedChunk { file, base: std::mem::replace(next, *next + chunk.docs.len()), chunk })
     })
 }
 
@@ -164,89 +166,90 @@ impl<'a> PassageRanking<'a> {
         let mut by_segment: HashMap<SegmentId, Vec<PlacedChunk>> = HashMap::new();
         let (mut passages, mut terms, mut earliest, mut latest) = (0, 0, u32::MAX, 0);
         for placed in (0..index.files.len()).flat_map(|file| placed(index, file)) {
-            let piece = placed.piece;
-            (passages, terms) = (passages + piece.docs.len(), terms + piece.terms);
-            (earliest, latest) = (earliest.min(piece.earliest), latest.max(piece.latest));
-            by_segment.entry(piece.segment).or_default().push(placed);
+            let chunk = placed.chunk;
+            (passages, terms) = (passages + chunk.docs.len(), terms + chunk.terms);
+            (earliest, latest) = (earliest.min(chunk.earliest), latest.max(chunk.latest));
+            by_segment.entry(chunk.segment).or_default().push(placed);
         }
-        for pieces in by_segment.values_mut() {
-            pieces.sort_unstable_by_key(|placed| (placed.piece.docs.start, placed.piece.docs.end));
+        for chunks in by_segment.values_mut() {
+            chunks.sort_unstable_by_key(|placed| (placed.chunk.docs.start, placed.chunk.docs.end));
         }
-        let (mut runs, mut holders) = (vec![Vec::new(); index.files.len()], vec![0; query.concepts.len()]);
-        let is_long = lists.0.iter().map(|list| list.2.len()).sum::<usize>() > DIVIDED_ALONE;
-        let divided =
-            shared_out(&lists.0, is_long, |(id, concept, list)| divide(list, *concept, &by_segment[id]));
-        for run in divided.flatten() {
-            holders[run.concept] = (holders[run.concept] + run.count).min(passages);
-            runs[run.placed.file].push(run);
+        let (mut postings, mut doc_frequencies) =
+            (vec![Vec::new(); index.files.len()], vec![0; query.parts.len()]);
+        let in_parallel = lists.0.iter().map(|list| list.2.len()).sum::<usize>() > MAX_SERIAL_BYTES;
+        let split = map_on_two_threads(&lists.0, in_parallel, |(id, part, list)| {
+            split_by_chunk(list, *part, &by_segment[id])
+        });
+        for list in split.flatten() {
+            doc_frequencies[list.part] = (doc_frequencies[list.part] + list.count).min(passages);
+            postings[list.placed.file].push(list);
         }
-        let worths = query.concepts.iter().zip(&holders);
-        let worths =
-            worths.map(|(concept, &docs)| concept.weight() * Bm25f::rarity(docs, passages)).collect();
+        let weights = query.parts.iter().zip(&doc_frequencies);
+        let weights = weights.map(|(part, &docs)| part.weight() * Bm25f::idf(docs, passages)).collect();
         let average = (terms as f32 / passages.max(1) as f32).max(1.0);
         let mut ranking = Self {
             index,
             required: query.required,
             period,
             mentioned: dates::mentioned(text, dates::years(&(earliest..latest))),
-            holders,
-            worths,
+            doc_frequencies,
+            weights,
             passages,
-            strengths: ScoreTable::new(average),
-            runs,
-            marks: index.segments.keys().map(|&id| (id, OnceLock::new())).collect(),
-            weighed: 0,
-            files: BinaryHeap::new(),
+            score_table: ScoreTable::new(average),
+            postings,
+            flags: index.segments.keys().map(|&id| (id, OnceLock::new())).collect(),
+            tightened: 0,
+            bounds: BinaryHeap::new(),
             ready: BinaryHeap::new(),
         };
-        let bounds = (0..index.files.len()).map(|file| (ranking.bound(file).to_bits(), file, false));
-        ranking.files = bounds.filter(|file| file.0 > 0).collect();
+        let bounds = (0..index.files.len()).map(|file| (ranking.upper_bound(file).to_bits(), file, false));
+        ranking.bounds = bounds.filter(|file| file.0 > 0).collect();
         ranking
     }
 
-    /// The best passage that has not been given yet.
+    /// The next best passage. A scored passage is returned once no other file's upper bound is higher.
     pub fn next(&mut self) -> Result<Option<Candidate>, Damaged> {
-        while let Some(&(most, file, is_exact)) = self.files.peek() {
-            if self.ready.peek().is_some_and(|best| (best.score, best.file) > (most, file)) {
+        while let Some(&(bound, file, is_exact)) = self.bounds.peek() {
+            if self.ready.peek().is_some_and(|best| (best.score, best.file) > (bound, file)) {
                 break;
             }
             if is_exact {
-                self.files.pop();
-                let (scores, held) = self.score(file)?;
-                self.offer(file, &scores, &held)?;
+                self.bounds.pop();
+                let (scores, matched) = self.score(file)?;
+                self.queue_candidates(file, &scores, &matched)?;
             } else {
-                self.weigh()?;
+                self.tighten_bounds()?;
             }
         }
         Ok(self.ready.pop())
     }
 
-    /// Replaces the bounds of the next files by their best scores.
-    fn weigh(&mut self) -> Result<(), Damaged> {
-        let count = if self.weighed < WEIGHED_ALONE { 1 } else { self.weighed };
-        let next: Vec<FileUpperBound> = std::iter::from_fn(|| self.files.pop()).take(count).collect();
-        self.weighed += next.len();
-        let exactly = |&(most, file, is_exact): &FileUpperBound| {
+    /// Replaces the highest upper bounds with their files' exact best scores.
+    fn tighten_bounds(&mut self) -> Result<(), Damaged> {
+        let count = if self.tightened < MAX_SERIAL_FILES { 1 } else { self.tightened };
+        let next: Vec<FileUpperBound> = std::iter::from_fn(|| self.bounds.pop()).take(count).collect();
+        self.tightened += next.len();
+        let exact_bound = |&(bound, file, is_exact): &FileUpperBound| {
             let best = || Ok(self.score(file)?.0.iter().map(|score| score.to_bits()).max().unwrap_or(0));
-            Ok((if is_exact { most } else { best()? }, file, true))
+            Ok((if is_exact { bound } else { best()? }, file, true))
         };
-        let weighed: Vec<FileUpperBound> =
-            shared_out(&next, next.len() > 1, exactly).collect::<Result<_, _>>()?;
-        self.files.extend(weighed.into_iter().filter(|file| file.0 > 0));
+        let tightened: Vec<FileUpperBound> =
+            map_on_two_threads(&next, next.len() > 1, exact_bound).collect::<Result<_, _>>()?;
+        self.bounds.extend(tightened.into_iter().filter(|file| file.0 > 0));
         Ok(())
     }
 
-    fn bound(&self, file: usize) -> f32 {
+    fn upper_bound(&self, file: usize) -> f32 {
         let (mut sum, mut label) = (0.0, 1.0);
-        for runs in self.runs[file].chunk_by(|left, right| left.concept == right.concept) {
-            let frequency = runs.iter().map(|run| run.max_frequency).max().unwrap_or(0);
-            sum += self.worths[runs[0].concept] * self.strengths.of(frequency, 0);
-            label = if runs.iter().any(|run| run.in_label) { LABELLED } else { label };
+        for lists in self.postings[file].chunk_by(|left, right| left.part == right.part) {
+            let frequency = lists.iter().map(|list| list.max_frequency).max().unwrap_or(0);
+            sum += self.weights[lists[0].part] * self.score_table.of(frequency, 0);
+            label = if lists.iter().any(|list| list.in_label) { LABEL_BOOST } else { label };
         }
-        let pieces = self.index.files[file].pieces.iter();
-        let time = pieces.map(|piece| self.time_factor(piece.earliest, piece.latest)).fold(0.0, f32::max);
+        let chunks = self.index.files[file].chunks.iter();
+        let time = chunks.map(|chunk| self.time_factor(chunk.earliest, chunk.latest)).fold(0.0, f32::max);
         // The margin is for rounding.
-        sum * (1.001 + SESSION) * label * time
+        sum * (1.001 + SESSION_SHARE) * label * time
     }
 
     /// The highest factor of any moment from `earliest` to `latest`.
@@ -256,53 +259,53 @@ impl<'a> PassageRanking<'a> {
         if !touches(self.period.start, self.period.end) {
             0.0
         } else if named.clone().any(|time| touches(time.start, time.end)) {
-            AT_THE_TIME
+            DATE_BOOST
         } else if named.any(|time| touches(time.start.saturating_sub(DAY), time.end.saturating_add(7 * DAY)))
         {
-            NEAR_THE_TIME
+            NEAR_DATE_BOOST
         } else {
             1.0
         }
     }
 
-    /// The score of each passage of a file, and the concepts that each holds.
+    /// The score of each passage of a file, and the bit set of the query parts that each has.
     fn score(&self, file: usize) -> Result<(Vec<f32>, Vec<u64>), Damaged> {
-        let mut marks = Vec::new();
-        for piece in &self.index.files[file].pieces {
-            let all = self.marks[&piece.segment].get_or_init(|| self.index.segments[&piece.segment].annex());
+        let mut flags = Vec::new();
+        for IndexedChunk { segment, docs, .. } in &self.index.files[file].chunks {
+            let all = self.flags[segment].get_or_init(|| self.index.segments[segment].doc_values());
             let all = all.as_ref().map_err(|_| Damaged)?;
-            marks.extend_from_slice(
-                all.get(piece.docs.start as usize..piece.docs.end as usize).ok_or(Damaged)?,
-            );
+            flags.extend_from_slice(all.get(docs.start as usize..docs.end as usize).ok_or(Damaged)?);
         }
-        let count = marks.len();
-        let passes_on = marks.iter().map(|mark| if mark.asks() { ANSWER } else { NEIGHBOURS[2] });
-        let from_previous: Vec<f32> = std::iter::once(0.0).chain(passes_on).collect();
-        let (mut scores, mut held, mut factors) =
+        let count = flags.len();
+        let shares_to_next =
+            flags.iter().map(|flag| if flag.is_question() { ANSWER_SHARE } else { NEIGHBOUR_SHARES[2] });
+        let from_previous: Vec<f32> = std::iter::once(0.0).chain(shares_to_next).collect();
+        let (mut scores, mut matched, mut factors) =
             (vec![0.0_f32; count], vec![0_u64; count], vec![1.0_f32; count]);
-        // What each passage earns itself from one concept, with two empty places at each end.
+        // Each passage's own score for the current query part, padded with two zeroes at each end.
         let (mut own, mut session) = (vec![0.0_f32; count + 4], 0.0);
-        for runs in self.runs[file].chunk_by(|left, right| left.concept == right.concept) {
-            let (concept, mut best) = (runs[0].concept, 0.0);
-            let worth = self.worths[concept];
-            for run in runs {
-                for posting in run.postings.clone().take(run.count) {
-                    let at = run.placed.base + (posting.doc - run.placed.piece.docs.start) as usize;
-                    let strength = self.strengths.of(posting.counts[BODY], marks[at].length());
-                    let earned = worth * strength;
-                    (own[at + 2], best) = (larger(own[at + 2], earned), larger(best, earned));
-                    held[at] |= 1 << concept;
-                    if posting.counts[0] > 0 {
-                        factors[at] = LABELLED;
+        for lists in self.postings[file].chunk_by(|left, right| left.part == right.part) {
+            let (part, mut best) = (lists[0].part, 0.0);
+            let weight = self.weights[part];
+            for list in lists {
+                for posting in list.postings.clone().take(list.count) {
+                    let at = list.placed.base + (posting.doc - list.placed.chunk.docs.start) as usize;
+                    let tf = self.score_table.of(posting.frequencies[BODY], flags[at].length());
+                    let score = weight * tf;
+                    (own[at + 2], best) = (fast_max(own[at + 2], score), fast_max(best, score));
+                    matched[at] |= 1 << part;
+                    if posting.frequencies[0] > 0 {
+                        factors[at] = LABEL_BOOST;
                     }
                 }
             }
-            for ((score, near), from_previous) in scores.iter_mut().zip(own.windows(5)).zip(&from_previous) {
-                let earlier = larger(near[0] * NEIGHBOURS[3], near[1] * from_previous);
-                let later = larger(near[3] * NEIGHBOURS[1], near[4] * NEIGHBOURS[0]);
-                *score += larger(near[2], larger(earlier, later));
+            for ((score, window), from_previous) in scores.iter_mut().zip(own.windows(5)).zip(&from_previous)
+            {
+                let earlier = fast_max(window[0] * NEIGHBOUR_SHARES[3], window[1] * from_previous);
+                let later = fast_max(window[3] * NEIGHBOUR_SHARES[1], window[4] * NEIGHBOUR_SHARES[0]);
+                *score += fast_max(window[2], fast_max(earlier, later));
             }
-            session += best * SESSION;
+            session += best * SESSION_SHARE;
             own.fill(0.0);
         }
         if self.period != dates::ALWAYS || !self.mentioned.is_empty() {
@@ -310,38 +313,38 @@ impl<'a> PassageRanking<'a> {
                 *factor *= self.time_factor(segment_writer::seconds_of(key), segment_writer::seconds_of(key));
             }
         }
-        for (((score, held), factor), mark) in scores.iter_mut().zip(&held).zip(factors).zip(marks) {
-            // Tables, since the processor could not predict branches here.
-            let kind =
-                [1.0, QUESTION][usize::from(mark.asks())] * [1.0, ROUTINE][usize::from(mark.is_routine())];
-            *score = (*score + session) * factor * kind * f32::from(u8::from(held & self.required != 0));
+        for (((score, matched), factor), flag) in scores.iter_mut().zip(&matched).zip(factors).zip(flags) {
+            // Indexing replaces branches here, which the CPU could not predict.
+            let kind = [1.0, QUESTION_PENALTY][usize::from(flag.is_question())]
+                * [1.0, ROUTINE_PENALTY][usize::from(flag.is_routine())];
+            *score = (*score + session) * factor * kind * f32::from(u8::from(matched & self.required != 0));
         }
-        Ok((scores, held))
+        Ok((scores, matched))
     }
 
     fn keys(&self, file: usize) -> Result<Vec<u64>, Damaged> {
         let mut keys = Vec::new();
-        for IndexedChunk { segment, docs, .. } in &self.index.files[file].pieces {
+        for IndexedChunk { segment, docs, .. } in &self.index.files[file].chunks {
             let rows = self.index.segments[segment].read_rows(docs.start as usize..docs.end as usize)?;
             keys.extend(rows.iter().map(|row| row.key));
         }
         Ok(keys)
     }
 
-    fn offer(&mut self, file: usize, scores: &[f32], held: &[u64]) -> Result<(), Damaged> {
+    fn queue_candidates(&mut self, file: usize, scores: &[f32], matched: &[u64]) -> Result<(), Damaged> {
         let keys = self.keys(file)?;
-        for PlacedChunk { base, piece, .. } in placed(self.index, file) {
-            for (position, doc) in (base..).zip(piece.docs.clone()).filter(|(at, _)| scores[*at] > 0.0) {
-                let around = &held[position.saturating_sub(2)..held.len().min(position + 3)];
+        for PlacedChunk { base, chunk, .. } in placed(self.index, file) {
+            for (position, doc) in (base..).zip(chunk.docs.clone()).filter(|(at, _)| scores[*at] > 0.0) {
+                let around = &matched[position.saturating_sub(2)..matched.len().min(position + 3)];
                 self.ready.push(Candidate {
                     score: scores[position].to_bits(),
                     file,
                     position,
-                    segment: piece.segment,
+                    segment: chunk.segment,
                     doc,
                     key: keys[position],
-                    own: held[position],
-                    near: around.iter().fold(0, |all, held| all | held),
+                    own_parts: matched[position],
+                    near_parts: around.iter().fold(0, |all, matched| all | matched),
                 });
             }
         }
@@ -349,40 +352,26 @@ impl<'a> PassageRanking<'a> {
     }
 }
 
-/// `f32::max` without its care for NaN, so that loops over it become vector code.
-fn larger(left: f32, right: f32) -> f32 {
+/// `f32::max` without its handling of NaN, so that the compiler can vectorise the loops that use it.
+fn fast_max(left: f32, right: f32) -> f32 {
     if left > right { left } else { right }
 }
 
-/// Divides a list among `pieces`, which are in the order of their documents.
-fn divide<'a>(list: &'a [u8], concept: usize, pieces: &[PlacedChunk<'a>]) -> Vec<TermPostings<'a>> {
-    let (mut cursor, mut runs) = (Postings::new(list), Vec::new());
-    for &placed in pieces.iter().filter(|_| !list.is_empty()) {
-        let mut run = TermPostings {
-            concept,
-            placed,
-            postings: cursor.clone(),
-            count: 0,
-            max_frequency: 0,
-            in_label: false,
-        };
-        loop {
-            let mut ahead = cursor.clone();
-            let Some(posting) = ahead.next().filter(|posting| posting.doc < placed.piece.docs.end) else {
-                break;
-            };
-            cursor = ahead;
-            if posting.doc < placed.piece.docs.start {
-                run.postings = cursor.clone();
-            } else {
-                run.count += 1;
-                run.in_label |= posting.counts[0] > 0;
-                run.max_frequency = run.max_frequency.max(posting.counts[BODY]);
-            }
+/// Splits a segment's posting list among `chunks`, which must be in document order.
+fn split_by_chunk<'a>(encoded: &'a [u8], part: usize, chunks: &[PlacedChunk<'a>]) -> Vec<TermPostings<'a>> {
+    let (mut cursor, mut lists) = (Postings::new(encoded), Vec::new());
+    for &placed in chunks.iter().filter(|_| !encoded.is_empty()) {
+        // Skip the documents of files that are deleted or outside the scope.
+        while cursor.next_before(placed.chunk.docs.start).is_some() {}
+        let (postings, mut count, mut max_frequency, mut in_label) = (cursor.clone(), 0, 0, false);
+        while let Some(Posting { frequencies, .. }) = cursor.next_before(placed.chunk.docs.end) {
+            count += 1;
+            max_frequency = frequencies[BODY].max(max_frequency);
+            in_label |= frequencies[0] > 0;
         }
-        if run.count > 0 {
-            runs.push(run);
+        if count > 0 {
+            lists.push(TermPostings { part, placed, postings, count, max_frequency, in_label });
         }
     }
-    runs
+    lists
 }

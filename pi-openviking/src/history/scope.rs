@@ -59,7 +59,7 @@ impl<'a> SessionFilter<'a> {
 
     fn apply(&mut self, catalog: &mut SessionCatalog) {
         for file in &mut catalog.files {
-            file.visibility = file.about.as_ref().map_or(Visibility::Excluded, |info| self.of_session(info));
+            file.visibility = file.info.as_ref().map_or(Visibility::Excluded, |info| self.of_session(info));
         }
     }
 

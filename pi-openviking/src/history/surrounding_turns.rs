@@ -61,7 +61,7 @@ impl SurroundingTurns {
         observer: &dyn Observer,
     ) -> Result<Self> {
         for file in index::sessions(env, scope, observer) {
-            if file.about.is_some_and(|about| about.id == address.session_id)
+            if file.info.is_some_and(|info| info.id == address.session_id)
                 && let Some(turns) = Self::read(env, &file.path, &address.entry_id, for_model, None)?
             {
                 return Ok(turns);

@@ -88,7 +88,7 @@ impl SearchRequest<'_> {
             limit: self.limit,
             scope: SearchScope { all_projects: self.all_projects, except: session.id.as_deref(), only: None },
             period: self.period.clone().unwrap_or(0..u32::MAX),
-            effort: IndexingBudget::Complete,
+            budget: IndexingBudget::Complete,
             width: EXCERPT_CHARS,
             for_model: caller.is_model,
             strong_only: false,

@@ -1,4 +1,4 @@
-//! Text to terms: words are folded and stemmed, and Chinese, which has no spaces, becomes pairs.
+//! Turns text into terms. Words are folded and stemmed, and Chinese, which has no spaces, becomes bigrams.
 
 use std::borrow::Cow;
 
@@ -57,13 +57,14 @@ fn is_accent(c: char) -> bool {
 /// The tokens of `text`, in order.
 pub fn tokens(text: &str) -> impl Iterator<Item = Token<'_>> {
     let bytes = text.as_bytes();
-    let wide = |at: usize| bytes.get(at).filter(|b| !b.is_ascii()).and_then(|_| text[at..].chars().next());
+    let non_ascii_at =
+        |at: usize| bytes.get(at).filter(|b| !b.is_ascii()).and_then(|_| text[at..].chars().next());
     let mut at = 0;
     std::iter::from_fn(move || {
         loop {
             at += bytes[at..].iter().position(|b| b.is_ascii_alphanumeric() || !b.is_ascii())?;
             let start = at;
-            while let Some(c) = wide(at).filter(|&c| is_cjk(c)) {
+            while let Some(c) = non_ascii_at(at).filter(|&c| is_cjk(c)) {
                 at += c.len_utf8();
             }
             if at > start {
@@ -71,14 +72,15 @@ pub fn tokens(text: &str) -> impl Iterator<Item = Token<'_>> {
             }
             loop {
                 at += bytes[at..].iter().take_while(|b| b.is_ascii_alphanumeric()).count();
-                let Some(c) = wide(at).filter(|&c| !is_cjk(c) && (c.is_alphanumeric() || is_accent(c)))
+                let Some(c) =
+                    non_ascii_at(at).filter(|&c| !is_cjk(c) && (c.is_alphanumeric() || is_accent(c)))
                 else {
                     break;
                 };
                 at += c.len_utf8();
             }
             if at == start {
-                at += wide(at).map_or(1, char::len_utf8);
+                at += non_ascii_at(at).map_or(1, char::len_utf8);
                 continue;
             }
             if matches!(bytes.get(at), Some(b'+' | b'#')) && at - start == 1 {
@@ -97,7 +99,7 @@ pub fn fold(word: &str) -> String {
     word.nfkd().filter(|&c| !is_accent(c)).flat_map(char::to_lowercase).collect()
 }
 
-/// What the inflections of a folded word have in common.
+/// The English stem of a folded word. Any other word is returned as it is.
 pub fn stem(folded: &str) -> Cow<'_, str> {
     let is_english = folded.len() <= 40 && folded.bytes().all(|b| b.is_ascii_lowercase());
     if is_english { Stemmer::create(Algorithm::English).stem(folded) } else { folded.into() }
@@ -122,7 +124,7 @@ pub fn terms(text: &str) -> Vec<Term> {
     terms_with(text, |word| Term::word(&word))
 }
 
-/// As [`terms`], for a caller that remembers the term of each folded word.
+/// As [`terms`], for a caller that caches the term of each folded word.
 pub fn terms_with(text: &str, mut term: impl FnMut(String) -> Option<Term>) -> Vec<Term> {
     let mut terms = Vec::new();
     for token in tokens(text) {

@@ -1,4 +1,4 @@
-//! Documents to the bytes of a segment.
+//! Builds a segment from prose, keeping a compressed posting list for each term as documents are added.
 
 use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_128;
@@ -7,33 +7,33 @@ use super::analysis::{self, Token};
 use super::segment::SegmentContents;
 use super::{BODY, DocRow, FIELDS, Posting, Term, spelling};
 
-/// The list of a stop word, or of a word whose spelling is not kept.
-const NONE: u32 = u32::MAX;
+/// The list number of a stop word, and of a spelling that typos are not corrected to.
+const NO_LIST: u32 = u32::MAX;
 
-/// A term's postings so far.
+/// A term's postings so far, already encoded.
 struct PostingList {
     term: Term,
     last_doc: u32,
     bytes: Vec<u8>,
 }
 
-/// Builds one segment, of less than 4 GiB: [`SegmentBuilder::size`] tells when to start the next.
+/// A segment must stay below 4 GiB. [`SegmentBuilder::size`] tells the caller when to start the next.
 #[derive(Default)]
 pub struct SegmentBuilder {
     lists: Vec<PostingList>,
     list_of_term: HashMap<Term, u32>,
-    /// Tokens as written, so that each is folded and stemmed once.
+    /// Keyed by the token as written, so that each distinct token is folded and stemmed only once.
     list_of_token: HashMap<[u64; 2], u32>,
     list_of_spelling: HashMap<[u64; 2], u32>,
-    /// The current document's counts by list, and the lists that it has touched.
-    counts: Vec<[u8; FIELDS]>,
+    /// The current document's term frequencies by list number, and the lists where they are not zero.
+    frequencies: Vec<[u8; FIELDS]>,
     touched: Vec<u32>,
     contents: SegmentContents,
     size: usize,
 }
 
-/// A token as a number: its own bytes when they fit, which is cheaper to compare than a string.
-pub(super) fn packed(token: &str) -> [u64; 2] {
+/// A token as a map key: its own bytes if they fit, or else a hash. It compares faster than a string.
+pub(super) fn token_key(token: &str) -> [u64; 2] {
     let bytes = token.as_bytes();
     let word = |bytes: &[u8]| u64::from_le_bytes(bytes[..8].try_into().expect("eight bytes"));
     let half = |bytes: &[u8]| u64::from(u32::from_le_bytes(bytes[..4].try_into().expect("four bytes")));
@@ -46,7 +46,8 @@ pub(super) fn packed(token: &str) -> [u64; 2] {
 }
 
 impl SegmentBuilder {
-    /// Adds a document and gives its number. `record` comes back whole from [`super::SearchIndex::record`].
+    /// Adds a document and returns its number. `labels` are terms to look it up by, and `record` is stored
+    /// for [`super::SearchIndex::record`].
     pub fn add(&mut self, key: u64, fields: [&str; FIELDS], labels: &[Term], record: &[u8]) -> u32 {
         let lengths = std::array::from_fn(|field| self.add_field(field, fields[field]));
         for &label in labels {
@@ -57,7 +58,7 @@ impl SegmentBuilder {
         self.size += self.touched.len() * 3 + record.len();
         for at in self.touched.drain(..) {
             let list = &mut self.lists[at as usize];
-            Posting { doc, counts: std::mem::take(&mut self.counts[at as usize]) }
+            Posting { doc, frequencies: std::mem::take(&mut self.frequencies[at as usize]) }
                 .encode(list.last_doc, &mut list.bytes);
             list.last_doc = doc;
         }
@@ -76,16 +77,16 @@ impl SegmentBuilder {
             match token {
                 Token::Word(word) => {
                     let list = self.token_list(word, || Term::word(&analysis::fold(word)));
-                    length += usize::from(list != NONE);
+                    length += usize::from(list != NO_LIST);
                     self.count(list, field);
-                    if field != BODY && list != NONE {
+                    if field != BODY && list != NO_LIST {
                         let list = self.spelling_list(word);
                         self.count(list, field);
                     }
                 }
                 Token::Cjk(run) => {
                     length += self.add_literals(analysis::pairs(run), field);
-                    // A query of one character can then find it inside a longer run.
+                    // Single characters are indexed too, so that a one-character query finds a longer run.
                     if field != BODY && run.chars().nth(1).is_some() {
                         self.add_literals(analysis::characters(run), field);
                     }
@@ -104,19 +105,20 @@ impl SegmentBuilder {
     }
 
     fn token_list(&mut self, token: &str, term: impl FnOnce() -> Option<Term>) -> u32 {
-        let key = packed(token);
+        let key = token_key(token);
         self.list_of_token.get(&key).copied().unwrap_or_else(|| {
-            let list = term().map_or(NONE, |term| self.list(term));
+            let list = term().map_or(NO_LIST, |term| self.list(term));
             self.list_of_token.insert(key, list);
             list
         })
     }
 
     fn spelling_list(&mut self, word: &str) -> u32 {
-        let key = packed(word);
+        let key = token_key(word);
         self.list_of_spelling.get(&key).copied().unwrap_or_else(|| {
             let (folded, lists) = (analysis::fold(word), self.lists.len());
-            let list = if spelling::is_kept(&folded) { self.list(Term::spelling(&folded)) } else { NONE };
+            let list =
+                if spelling::is_correctable(&folded) { self.list(Term::spelling(&folded)) } else { NO_LIST };
             if self.lists.len() > lists {
                 self.contents.spellings.extend([&folded, "\n"]);
             }
@@ -128,17 +130,17 @@ impl SegmentBuilder {
     fn list(&mut self, term: Term) -> u32 {
         *self.list_of_term.entry(term).or_insert_with(|| {
             self.lists.push(PostingList { term, last_doc: 0, bytes: Vec::new() });
-            self.counts.push([0; FIELDS]);
+            self.frequencies.push([0; FIELDS]);
             self.lists.len() as u32 - 1
         })
     }
 
     fn count(&mut self, list: u32, field: usize) {
-        if let Some(counts) = self.counts.get_mut(list as usize) {
-            if *counts == [0; FIELDS] {
+        if let Some(frequencies) = self.frequencies.get_mut(list as usize) {
+            if *frequencies == [0; FIELDS] {
                 self.touched.push(list);
             }
-            counts[field] = counts[field].saturating_add(1);
+            frequencies[field] = frequencies[field].saturating_add(1);
         }
     }
 

@@ -1,23 +1,22 @@
-//! Building segments from gigabytes of code and logs.
+//! Builds a segment from code and logs, by sorting all of its postings at the end.
 //!
-//! [`super::SegmentBuilder`] keeps a list for each term, which suits prose. Here most terms are ids that occur once,
-//! and finding their lists would miss the processor's cache each time. So postings are appended to
-//! buckets as they come, and each bucket is sorted at the end.
+//! Most terms here are ids that occur once, so finding each one's list, as [`super::SegmentBuilder`] does,
+//! would miss the CPU cache every time. Prose is left to that builder, which needs a third less memory.
 
 use foldhash::HashMap;
 
 use super::analysis::{self, Token};
-use super::builder::packed;
+use super::builder::token_key;
 use super::identifiers::{self, WordPiece};
 use super::segment::SegmentContents;
 use super::{BODY, DocRow, FIELDS, Posting, Term};
 
 const BUCKET_BITS: u32 = 10;
 
-/// Builds one segment, of less than 4 GiB, from documents of a few KiB.
-/// It keeps [`compound`]s and single CJK characters, and no spellings.
+/// Builds one segment, of less than 4 GiB, from documents of a few KiB. It also indexes the parts of
+/// [`identifiers`] and single CJK characters, but no spellings.
 pub struct BulkBuilder {
-    /// By the first bits of the term, and in the order of the documents.
+    /// Postings, bucketed by the top bits of their term. Each bucket is in document order.
     buckets: Vec<Vec<(Term, Posting)>>,
     stems: HashMap<[u64; 2], Option<Term>>,
     contents: SegmentContents,
@@ -44,7 +43,7 @@ impl BulkBuilder {
     fn add_field(&mut self, field: usize, text: &str) -> u16 {
         let mut length = 0_usize;
         identifiers::pieces(text, |piece| match piece {
-            WordPiece::Token(Token::Word(word)) | WordPiece::Hump(word) => {
+            WordPiece::Token(Token::Word(word)) | WordPiece::CamelPart(word) => {
                 if let Some(term) = self.term(word) {
                     self.count(term, field);
                     length += 1;
@@ -65,10 +64,10 @@ impl BulkBuilder {
     }
 
     fn term(&mut self, word: &str) -> Option<Term> {
-        let key = packed(word);
+        let key = token_key(word);
         self.stems.get(&key).copied().unwrap_or_else(|| {
             let term = Term::word(&analysis::fold(word));
-            // Numbers and ids have no stem to remember.
+            // Numbers and ids seldom repeat and are not stemmed, so caching them would only fill the map.
             if word.len() <= 3 || !word.bytes().any(|byte| byte.is_ascii_digit()) {
                 self.stems.insert(key, term);
             }
@@ -76,34 +75,35 @@ impl BulkBuilder {
         })
     }
 
-    /// A document has fewer terms than there are buckets, so its postings are found at their ends.
+    /// Counts one occurrence. A document has fewer terms than there are buckets, so the search for its
+    /// posting at the end of the bucket is short.
     #[inline]
     fn count(&mut self, term: Term, field: usize) {
         let doc = self.contents.rows.len() as u32;
         let bucket = &mut self.buckets[(term.0 >> (u64::BITS - BUCKET_BITS)) as usize];
-        let mut own = bucket.iter_mut().rev().take_while(|(_, posting)| posting.doc == doc);
-        match own.find(|posting| posting.0 == term) {
-            Some((_, Posting { counts, .. })) => counts[field] = counts[field].saturating_add(1),
-            None => {
-                bucket.push((term, Posting { doc, counts: std::array::from_fn(|at| u8::from(at == field)) }));
-            }
+        let mut of_this_doc = bucket.iter_mut().rev().take_while(|(_, posting)| posting.doc == doc);
+        if let Some((_, posting)) = of_this_doc.find(|posting| posting.0 == term) {
+            posting.frequencies[field] = posting.frequencies[field].saturating_add(1);
+        } else {
+            let frequencies = std::array::from_fn(|at| u8::from(at == field));
+            bucket.push((term, Posting { doc, frequencies }));
         }
     }
 
-    /// The segment's file. [`super::Segment::annex`] gives `annex` back.
-    pub fn finish(mut self, tag: u64, annex: &[u8]) -> Vec<u8> {
+    /// The segment's file. `doc_values` is stored for [`super::Segment::doc_values`].
+    pub fn finish(mut self, tag: u64, doc_values: &[u8]) -> Vec<u8> {
         for mut bucket in self.buckets {
             bucket.sort_by_key(|posting| posting.0);
             for list in bucket.chunk_by(|left, right| left.0 == right.0) {
                 let mut previous = 0;
                 for (_, posting) in list {
-                    posting
-                        .encode(std::mem::replace(&mut previous, posting.doc), &mut self.contents.postings);
+                    posting.encode(previous, &mut self.contents.postings);
+                    previous = posting.doc;
                 }
                 self.contents.end_term(list[0].0);
             }
         }
-        self.contents.pack(tag, annex)
+        self.contents.pack(tag, doc_values)
     }
 }
 
@@ -128,7 +128,7 @@ mod tests {
             let open = |bytes| Segment::open(ChecksummedFile::in_memory(bytes, 1).unwrap()).unwrap();
             let (plain, bulk) = (open(plain.finish(1)), open(bulk.finish(1, &[])));
             for term in analysis::terms(&docs.join(" ")) {
-                prop_assert_eq!(plain.list(term), bulk.list(term));
+                prop_assert_eq!(plain.encoded_postings(term), bulk.encoded_postings(term));
             }
         }
     }

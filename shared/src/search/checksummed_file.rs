@@ -1,7 +1,7 @@
-//! A cache file of sections, in pages that each carry a checksum.
+//! A cache file of numbered sections, stored in 4 KiB blocks that each end in a checksum.
 //!
-//! The checksum is seeded with the page's number and with a tag that the reader must know, so a
-//! page that is torn, moved, or from another file or format reads as [`Damaged`].
+//! The checksum is seeded with the block's number and with a tag that the reader must know, so a block that
+//! is torn, moved, or from another file or format reads as [`Damaged`].
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
@@ -11,8 +11,8 @@ use std::sync::Mutex;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-const PAGE: usize = 4096;
-const DATA: usize = PAGE - size_of::<u64>();
+const BLOCK: usize = 4096;
+const PAYLOAD: usize = BLOCK - size_of::<u64>();
 const MAX_SECTIONS: usize = 8;
 const HEADER: usize = MAX_SECTIONS * size_of::<u64>();
 
@@ -28,8 +28,8 @@ impl std::fmt::Display for Damaged {
 
 impl std::error::Error for Damaged {}
 
-fn checksum(data: &[u8], tag: u64, page: usize) -> [u8; 8] {
-    xxh3_64_with_seed(data, tag.wrapping_add(page as u64)).to_le_bytes()
+fn checksum(data: &[u8], tag: u64, block: usize) -> [u8; 8] {
+    xxh3_64_with_seed(data, tag.wrapping_add(block as u64)).to_le_bytes()
 }
 
 /// The bytes of a file that holds `sections`.
@@ -40,15 +40,15 @@ pub fn pack(tag: u64, sections: &[&[u8]]) -> Vec<u8> {
         end += section.len();
         ends[slot] = end as u64;
     }
-    let mut file = Vec::with_capacity(end.div_ceil(DATA) * PAGE);
-    let padding = vec![0; end.next_multiple_of(DATA) - end];
+    let mut file = Vec::with_capacity(end.div_ceil(PAYLOAD) * BLOCK);
+    let padding = vec![0; end.next_multiple_of(PAYLOAD) - end];
     for mut rest in [&[bytemuck::cast_slice(&ends)], sections, &[&padding]].concat() {
         while !rest.is_empty() {
-            let (part, later) = rest.split_at(rest.len().min(DATA - file.len() % PAGE));
+            let (part, later) = rest.split_at(rest.len().min(PAYLOAD - file.len() % BLOCK));
             file.extend_from_slice(part);
             rest = later;
-            if file.len() % PAGE == DATA {
-                file.extend(checksum(&file[file.len() - DATA..], tag, file.len() / PAGE));
+            if file.len() % BLOCK == PAYLOAD {
+                file.extend(checksum(&file[file.len() - PAYLOAD..], tag, file.len() / BLOCK));
             }
         }
     }
@@ -72,69 +72,68 @@ impl ChecksummedFile {
         Self::new(Backing::File(File::open(path).map_err(|_| Damaged)?.into()), tag)
     }
 
-    /// A store that could not, or need not, be written to disk.
+    /// Reads `bytes` as if they were a file, for when the cache cannot be written.
     pub fn in_memory(bytes: Vec<u8>, tag: u64) -> Result<Self, Damaged> {
         Self::new(Backing::Memory(bytes), tag)
     }
 
     fn new(backing: Backing, tag: u64) -> Result<Self, Damaged> {
-        let mut store = Self { backing, tag, ends: Vec::new() };
+        let mut file = Self { backing, tag, ends: Vec::new() };
         let mut ends = vec![0; MAX_SECTIONS];
-        store.fill(0, bytemuck::cast_slice_mut(&mut ends))?;
-        store.ends = ends;
-        Ok(store)
+        file.read_at(0, bytemuck::cast_slice_mut(&mut ends))?;
+        file.ends = ends;
+        Ok(file)
     }
 
-    fn span(&self, section: usize) -> Range<usize> {
+    fn byte_range(&self, section: usize) -> Range<usize> {
         section.checked_sub(1).map_or(HEADER, |before| self.ends[before] as usize)
             ..self.ends[section] as usize
     }
 
     /// How many items a section holds.
     pub fn count<T>(&self, section: usize) -> usize {
-        self.span(section).len() / size_of::<T>()
+        self.byte_range(section).len() / size_of::<T>()
     }
 
-    /// A whole section.
     pub fn all<T: bytemuck::Pod>(&self, section: usize) -> Result<Vec<T>, Damaged> {
         self.read(section, 0..self.count::<T>(section))
     }
 
-    /// Some items of a section.
+    /// Only the blocks that hold `items` are read and verified.
     pub fn read<T: bytemuck::Pod>(&self, section: usize, items: Range<usize>) -> Result<Vec<T>, Damaged> {
         if items.end > self.count::<T>(section) {
             return Err(Damaged);
         }
         let mut out = bytemuck::zeroed_vec(items.len());
-        self.fill(
-            self.span(section).start + items.start * size_of::<T>(),
+        self.read_at(
+            self.byte_range(section).start + items.start * size_of::<T>(),
             bytemuck::cast_slice_mut(&mut out),
         )?;
         Ok(out)
     }
 
-    fn fill(&self, start: usize, mut out: &mut [u8]) -> Result<(), Damaged> {
-        let (mut page, mut skip) = (start / DATA, start % DATA);
+    fn read_at(&self, start: usize, mut out: &mut [u8]) -> Result<(), Damaged> {
+        let (mut block, mut skip) = (start / PAYLOAD, start % PAYLOAD);
         let mut buffer = Vec::new();
         while !out.is_empty() {
-            let length = (skip + out.len()).div_ceil(DATA).min(16) * PAGE;
-            let pages = match &self.backing {
-                Backing::Memory(bytes) => bytes.get(page * PAGE..page * PAGE + length).ok_or(Damaged)?,
+            let length = (skip + out.len()).div_ceil(PAYLOAD).min(16) * BLOCK;
+            let blocks = match &self.backing {
+                Backing::Memory(bytes) => bytes.get(block * BLOCK..block * BLOCK + length).ok_or(Damaged)?,
                 Backing::File(file) => {
                     buffer.resize(length, 0);
                     let mut file = file.lock().unwrap();
-                    let read = file.seek(SeekFrom::Start((page * PAGE) as u64));
+                    let read = file.seek(SeekFrom::Start((block * BLOCK) as u64));
                     read.and_then(|_| file.read_exact(&mut buffer)).map_err(|_| Damaged)?;
                     &buffer
                 }
             };
-            for (data, sum) in pages.chunks(PAGE).map(|bytes| bytes.split_at(DATA)) {
-                if sum != checksum(data, self.tag, page) {
+            for (data, sum) in blocks.chunks(BLOCK).map(|bytes| bytes.split_at(PAYLOAD)) {
+                if sum != checksum(data, self.tag, block) {
                     return Err(Damaged);
                 }
-                let (part, later) = out.split_at_mut(out.len().min(DATA - skip));
+                let (part, later) = out.split_at_mut(out.len().min(PAYLOAD - skip));
                 part.copy_from_slice(&data[skip..skip + part.len()]);
-                (out, page, skip) = (later, page + 1, 0);
+                (out, block, skip) = (later, block + 1, 0);
             }
         }
         Ok(())

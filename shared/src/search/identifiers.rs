@@ -1,17 +1,17 @@
-//! Identifiers and paths: `parseConfig`, `parse_config` and `parse/config` all hold the same two words,
-//! and the fact that those are joined.
+//! Splits identifiers and paths into words. `parseConfig`, `parse_config` and `parse/config` all give the
+//! same two words, and a term that says that the two are joined.
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Term;
 use super::analysis::{self, Token};
 
-/// A slice of the analysed text, or two.
+/// Each `&str` is a slice of the analysed text, so [`offset`] gives its position.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum WordPiece<'a> {
     Token(Token<'a>),
-    /// A part of the word before, which changes case inside.
-    Hump(&'a str),
+    /// One part of the camelCase word that came just before.
+    CamelPart(&'a str),
     /// Two neighbouring words of one identifier or path.
     Joined(&'a str, &'a str),
 }
@@ -34,7 +34,7 @@ pub fn offset(text: &str, part: &str) -> usize {
     part.as_ptr().addr() - text.as_ptr().addr()
 }
 
-/// Hands over the pieces of `text`, in order.
+/// Calls `each` with the pieces of `text`, in order.
 pub fn pieces<'a>(text: &'a str, mut each: impl FnMut(WordPiece<'a>)) {
     let mut previous: Option<&str> = None;
     for token in analysis::tokens(text) {
@@ -45,12 +45,12 @@ pub fn pieces<'a>(text: &'a str, mut each: impl FnMut(WordPiece<'a>)) {
             matches!(gap, [b'_' | b'-' | b'.' | b'/' | b'\\'] | b"::" | b"__")
         });
         let mut start = 0;
-        if has_humps(word) {
-            for end in hump_starts(word).chain([word.len()]) {
-                let hump = &word[start..end];
-                each(WordPiece::Hump(hump));
-                if let Some(left) = left.replace(hump) {
-                    each(WordPiece::Joined(left, hump));
+        if is_camel_case(word) {
+            for end in part_starts(word).chain([word.len()]) {
+                let part = &word[start..end];
+                each(WordPiece::CamelPart(part));
+                if let Some(left) = left.replace(part) {
+                    each(WordPiece::Joined(left, part));
                 }
                 start = end;
             }
@@ -65,13 +65,13 @@ pub fn pieces<'a>(text: &'a str, mut each: impl FnMut(WordPiece<'a>)) {
 }
 
 /// Random text, such as base64, changes case every other letter, and is left whole.
-fn has_humps(word: &str) -> bool {
+fn is_camel_case(word: &str) -> bool {
     word.len() <= 64
         && word.bytes().skip(1).any(|byte| byte.is_ascii_uppercase())
-        && (1..=word.len() / 4).contains(&hump_starts(word).count())
+        && (1..=word.len() / 4).contains(&part_starts(word).count())
 }
 
-fn hump_starts(word: &str) -> impl Iterator<Item = usize> {
+fn part_starts(word: &str) -> impl Iterator<Item = usize> {
     let bytes = word.as_bytes();
     (1..bytes.len()).filter(|&at| {
         bytes[at].is_ascii_uppercase()

@@ -1,4 +1,4 @@
-//! Several segments read as one, without the documents that were removed.
+//! Several segments read as one index, without their tombstoned (deleted) documents.
 
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
@@ -7,12 +7,12 @@ use foldhash::HashMap;
 
 use super::{Damaged, DocRow, FIELDS, Posting, Postings, Segment, Term};
 
-/// Documents are numbered through the segments in the order that those were pushed.
+/// Documents are numbered consecutively through the segments, in the order that the segments were pushed.
 #[derive(Default)]
 pub struct SearchIndex {
     segments: Vec<Segment>,
     /// The number of each segment's first document.
-    firsts: Vec<u32>,
+    first_docs: Vec<u32>,
     rows: Vec<DocRow>,
     live: Vec<bool>,
     live_count: usize,
@@ -22,11 +22,11 @@ pub struct SearchIndex {
 }
 
 impl SearchIndex {
-    /// Adds a segment, less its `removed` documents, and gives the number of its first.
-    pub fn push(&mut self, mut segment: Segment, removed: &[u32]) {
+    /// `tombstones` are the numbers, within `segment`, of the documents that have been deleted.
+    pub fn push(&mut self, mut segment: Segment, tombstones: &[u32]) {
         let (first, rows) = (self.rows.len(), std::mem::take(&mut segment.rows));
         self.live.resize(first + rows.len(), true);
-        for &doc in removed {
+        for &doc in tombstones {
             self.live[first + doc as usize] = false;
         }
         for (row, _) in rows.iter().zip(&self.live[first..]).filter(|(_, live)| **live) {
@@ -36,7 +36,7 @@ impl SearchIndex {
             }
         }
         self.rows.extend(rows);
-        self.firsts.push(first as u32);
+        self.first_docs.push(first as u32);
         self.segments.push(segment);
         self.postings.take();
         self.spellings.take();
@@ -52,7 +52,7 @@ impl SearchIndex {
         (0..).zip(&self.live).filter_map(|(doc, &live)| live.then_some(doc))
     }
 
-    /// A row for each document number, removed ones included.
+    /// A row for each document number, tombstoned ones included.
     pub fn rows(&self) -> &[DocRow] {
         &self.rows
     }
@@ -61,33 +61,33 @@ impl SearchIndex {
         self.total_lengths.map(|total| (total as f32 / self.live_count.max(1) as f32).max(1.0))
     }
 
-    /// The live documents that hold `term`, in order.
+    /// The postings of `term` in live documents, in document order.
     pub fn postings(&self, term: Term) -> Result<Rc<Vec<Posting>>, Damaged> {
-        if let Some(known) = self.postings.borrow().get(&term) {
-            return Ok(known.clone());
+        if let Some(cached) = self.postings.borrow().get(&term) {
+            return Ok(cached.clone());
         }
-        let mut all = Vec::new();
-        for (segment, first) in self.segments.iter().zip(&self.firsts) {
-            let list = segment.list(term)?;
+        let mut postings = Vec::new();
+        for (segment, first) in self.segments.iter().zip(&self.first_docs) {
+            let list = segment.encoded_postings(term)?;
             let renumbered =
                 Postings::new(&list).map(|posting| Posting { doc: first + posting.doc, ..posting });
-            all.extend(renumbered.filter(|posting| self.live[posting.doc as usize]));
+            postings.extend(renumbered.filter(|posting| self.live[posting.doc as usize]));
         }
-        let all = Rc::new(all);
-        // A query is planned from its rare terms, then scored. Common ones are read again, not held.
-        if all.len() < 2048 {
-            self.postings.borrow_mut().insert(term, all.clone());
+        let postings = Rc::new(postings);
+        // A query looks its rare terms up more than once. Caching long lists too would cost much memory.
+        if postings.len() < 2048 {
+            self.postings.borrow_mut().insert(term, postings.clone());
         }
-        Ok(all)
+        Ok(postings)
     }
 
     /// The record that a document was added with.
     pub fn record(&self, doc: u32) -> Result<Vec<u8>, Damaged> {
-        let segment = self.firsts.partition_point(|&first| first <= doc) - 1;
-        self.segments[segment].record((doc - self.firsts[segment]) as usize)
+        let segment = self.first_docs.partition_point(|&first| first <= doc) - 1;
+        self.segments[segment].record((doc - self.first_docs[segment]) as usize)
     }
 
-    /// The words of all heads, with repeats, and with some that only removed documents had.
+    /// The words of all heads. A word may repeat, or be only in tombstoned documents.
     pub(super) fn spellings(&self) -> Result<impl Iterator<Item = &str>, Damaged> {
         let lists = self.spellings.get_or_init(|| self.segments.iter().map(Segment::spellings).collect());
         Ok(lists.as_ref().map_err(|_| Damaged)?.iter().flat_map(|list| list.split_terminator('\n')))

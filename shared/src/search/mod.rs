@@ -1,9 +1,9 @@
 //! Keyword search over documents with four fields, in English and Chinese.
 //!
-//! A [`SegmentBuilder`] turns documents into an immutable [`Segment`]. An [`SearchIndex`] is some segments less
-//! the documents that were since removed, and [`Scores`] ranks it with BM25F. A search reads only
-//! the pages it needs and checks each, so a damaged file is a [`Damaged`] error, never a wrong answer.
-//! Statistics count live documents alone: how an index was cut into segments changes no score.
+//! A [`SegmentBuilder`] turns documents into an immutable [`Segment`], which a [`SegmentCache`] keeps on
+//! disk. A [`SearchIndex`] reads several segments as one, and [`Scores`] ranks it with BM25F. A search
+//! verifies each block that it reads, so a damaged file gives a [`Damaged`] error and never a wrong answer.
+//! Statistics count only live documents, so no score depends on how the index is split into segments.
 
 pub mod analysis;
 mod builder;
@@ -27,6 +27,6 @@ pub use rank::{Alternative, Bm25f, Concept, Scores};
 pub use segment::{DocRow, Posting, Postings, Segment};
 pub use segment_cache::{SegmentCache, SegmentId, rebuild_if_damaged};
 
-/// Three short fields, the head, then the body. Only the head is searched for near spellings.
+/// A document has three short fields, called its head, and a body. Typos are corrected only to head words.
 pub const FIELDS: usize = 4;
 pub const BODY: usize = FIELDS - 1;

@@ -9,28 +9,28 @@ use super::{BODY, Damaged, FIELDS, Term};
 
 // The sections, in the order that they are packed.
 const ROWS: usize = 0;
-const FENCES: usize = 1;
-const ENTRIES: usize = 2;
+const GROUP_STARTS: usize = 1;
+const DICTIONARY: usize = 2;
 const POSTINGS: usize = 3;
 const RECORD_ENDS: usize = 4;
 const RECORDS: usize = 5;
 const SPELLINGS: usize = 6;
-const ANNEX: usize = 7;
+const DOC_VALUES: usize = 7;
 
-/// Entries are sorted by term. The first term of each block of this many is kept in memory.
-const BLOCK: usize = 128;
+/// The dictionary is sorted by term. A lookup reads one group of it, found by the groups' first terms.
+const TERMS_PER_GROUP: usize = 128;
 
-/// What every search needs to know of every document.
+/// A document's key and field lengths, which ranking needs for every match.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct DocRow {
-    /// The owner's own number for the document, such as a hash of its content.
+    /// A number of the caller's choice, such as a hash of the document's content.
     pub key: u64,
-    /// Terms in each field.
+    /// The number of terms in each field.
     pub lengths: [u16; FIELDS],
 }
 
-/// Where a term's postings are.
+/// An entry of the dictionary: a term, and the byte range of its postings.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct TermEntry {
@@ -39,19 +39,20 @@ pub(super) struct TermEntry {
     pub length: u32,
 }
 
-/// How often a term occurs in each field of a document.
+/// A term's frequency in each field of one document.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Posting {
     pub doc: u32,
-    pub counts: [u8; FIELDS],
+    pub frequencies: [u8; FIELDS],
 }
 
 impl Posting {
     pub fn in_head(self) -> bool {
-        self.counts[..BODY] != [0; BODY]
+        self.frequencies[..BODY] != [0; BODY]
     }
 
-    /// Appends the gap since `previous` and a flag as a varint, then the counts that the flag calls for.
+    /// Appends a varint of the gap since document `previous` and an in-head bit, then the frequencies: all
+    /// four if that bit is set, or else only the body's.
     pub(super) fn encode(self, previous: u32, out: &mut Vec<u8>) {
         let mut rest = (self.doc - previous) << 1 | u32::from(self.in_head());
         while rest >= 0x80 {
@@ -59,7 +60,11 @@ impl Posting {
             rest >>= 7;
         }
         out.push(rest as u8);
-        if self.in_head() { out.extend_from_slice(&self.counts) } else { out.push(self.counts[BODY]) }
+        if self.in_head() {
+            out.extend_from_slice(&self.frequencies);
+        } else {
+            out.push(self.frequencies[BODY]);
+        }
     }
 
     #[inline]
@@ -73,16 +78,16 @@ impl Posting {
                 break;
             }
         }
-        let counts = if value & 1 == 1 {
+        let frequencies = if value & 1 == 1 {
             bytes.split_off(..FIELDS)?.try_into().ok()?
         } else {
             [0, 0, 0, *bytes.split_off_first()?]
         };
-        Some(Self { doc: previous + (value >> 1), counts })
+        Some(Self { doc: previous + (value >> 1), frequencies })
     }
 }
 
-/// What a builder has gathered. The entries are sorted by term.
+/// A segment under construction. Terms must be added in ascending order.
 #[derive(Default)]
 pub(super) struct SegmentContents {
     pub rows: Vec<DocRow>,
@@ -106,24 +111,25 @@ impl SegmentContents {
         self.entries.push(TermEntry { term: term.0, start, length: self.postings.len() as u32 - start });
     }
 
-    pub fn pack(mut self, tag: u64, annex: &[u8]) -> Vec<u8> {
-        let fences: Vec<u64> = self.entries.iter().step_by(BLOCK).map(|entry| entry.term).collect();
+    pub fn pack(mut self, tag: u64, doc_values: &[u8]) -> Vec<u8> {
+        let group_starts: Vec<u64> =
+            self.entries.iter().step_by(TERMS_PER_GROUP).map(|entry| entry.term).collect();
         self.record_ends.insert(0, 0);
         let sections = [
             bytemuck::cast_slice(&self.rows),
-            bytemuck::cast_slice(&fences),
+            bytemuck::cast_slice(&group_starts),
             bytemuck::cast_slice(&self.entries),
             &self.postings[..],
             bytemuck::cast_slice(&self.record_ends),
             &self.records,
             self.spellings.as_bytes(),
-            annex,
+            doc_values,
         ];
         checksummed_file::pack(tag, &sections)
     }
 }
 
-/// A place in a [`Segment::list`]. A copy reads on from the same place.
+/// Decodes a [`Segment::encoded_postings`] list. A clone continues from the same posting.
 #[derive(Debug, Clone)]
 pub struct Postings<'a> {
     rest: &'a [u8],
@@ -133,6 +139,13 @@ pub struct Postings<'a> {
 impl<'a> Postings<'a> {
     pub fn new(list: &'a [u8]) -> Self {
         Self { rest: list, previous: 0 }
+    }
+
+    /// Takes the next posting only if its document comes before `doc`.
+    #[inline]
+    pub fn next_before(&mut self, doc: u32) -> Option<Posting> {
+        let mut ahead = self.clone();
+        ahead.next().filter(|posting| posting.doc < doc).inspect(|_| *self = ahead)
     }
 }
 
@@ -146,53 +159,53 @@ impl Iterator for Postings<'_> {
 }
 
 pub struct Segment {
-    store: ChecksummedFile,
-    fences: Vec<u64>,
+    file: ChecksummedFile,
+    group_starts: Vec<u64>,
     pub(super) rows: Vec<DocRow>,
 }
 
 impl Segment {
-    pub fn open(store: ChecksummedFile) -> Result<Self, Damaged> {
-        Ok(Self { fences: store.all(FENCES)?, rows: store.all(ROWS)?, store })
+    pub fn open(file: ChecksummedFile) -> Result<Self, Damaged> {
+        Ok(Self { group_starts: file.all(GROUP_STARTS)?, rows: file.all(ROWS)?, file })
     }
 
     pub fn rows(&self) -> &[DocRow] {
         &self.rows
     }
 
-    /// Opens a segment with too many rows to load for each search. It is read directly, not through
-    /// an [`super::SearchIndex`], and its rows through [`Self::read_rows`].
-    pub fn open_without_rows(store: ChecksummedFile) -> Result<Self, Damaged> {
-        Ok(Self { fences: store.all(FENCES)?, rows: Vec::new(), store })
+    /// Opens a segment that has too many rows to load for each search. It cannot join a
+    /// [`super::SearchIndex`], and its rows come from [`Self::read_rows`].
+    pub fn open_without_rows(file: ChecksummedFile) -> Result<Self, Damaged> {
+        Ok(Self { group_starts: file.all(GROUP_STARTS)?, rows: Vec::new(), file })
     }
 
     pub fn read_rows(&self, docs: Range<usize>) -> Result<Vec<DocRow>, Damaged> {
-        self.store.read(ROWS, docs)
+        self.file.read(ROWS, docs)
     }
 
-    /// What [`super::BulkBuilder::finish`] was given.
-    pub fn annex<T: Pod>(&self) -> Result<Vec<T>, Damaged> {
-        self.store.all(ANNEX)
+    /// The value for each document that [`super::BulkBuilder::finish`] was given.
+    pub fn doc_values<T: Pod>(&self) -> Result<Vec<T>, Damaged> {
+        self.file.all(DOC_VALUES)
     }
 
     /// The encoded postings of `term`, for [`Postings`] to read.
-    pub fn list(&self, term: Term) -> Result<Vec<u8>, Damaged> {
-        let Some(block) = self.fences.partition_point(|&first| first <= term.0).checked_sub(1) else {
+    pub fn encoded_postings(&self, term: Term) -> Result<Vec<u8>, Damaged> {
+        let Some(group) = self.group_starts.partition_point(|&first| first <= term.0).checked_sub(1) else {
             return Ok(Vec::new());
         };
-        let end = self.store.count::<TermEntry>(ENTRIES).min((block + 1) * BLOCK);
-        let entries: Vec<TermEntry> = self.store.read(ENTRIES, block * BLOCK..end)?;
+        let end = self.file.count::<TermEntry>(DICTIONARY).min((group + 1) * TERMS_PER_GROUP);
+        let entries: Vec<TermEntry> = self.file.read(DICTIONARY, group * TERMS_PER_GROUP..end)?;
         let Some(entry) = entries.iter().find(|entry| entry.term == term.0) else { return Ok(Vec::new()) };
-        self.store.read(POSTINGS, entry.start as usize..(entry.start + entry.length) as usize)
+        self.file.read(POSTINGS, entry.start as usize..(entry.start + entry.length) as usize)
     }
 
     pub fn record(&self, doc: usize) -> Result<Vec<u8>, Damaged> {
-        let ends: Vec<u32> = self.store.read(RECORD_ENDS, doc..doc + 2)?;
-        self.store.read(RECORDS, ends[0] as usize..ends[1] as usize)
+        let ends: Vec<u32> = self.file.read(RECORD_ENDS, doc..doc + 2)?;
+        self.file.read(RECORDS, ends[0] as usize..ends[1] as usize)
     }
 
     /// The words of the heads, each followed by a line feed.
     pub(super) fn spellings(&self) -> Result<String, Damaged> {
-        String::from_utf8(self.store.all(SPELLINGS)?).map_err(|_| Damaged)
+        String::from_utf8(self.file.all(SPELLINGS)?).map_err(|_| Damaged)
     }
 }

@@ -1,4 +1,4 @@
-//! What the file system says of a path, as a number that changes whenever the path does.
+//! Condenses `stat` into a stamp: a hash that changes whenever the file or folder does.
 
 use std::io;
 use std::time::{Duration, SystemTime};
@@ -9,8 +9,8 @@ pub use self::platform::Parent;
 
 /// The stamp of something that changed too recently to trust: a second change within the same tick
 /// of the file system's clock would leave the same times. It is read again on the next search.
-pub const UNSETTLED: u64 = 0;
-/// The stamp of a path that leads nowhere. Real stamps are odd.
+pub const TOO_RECENT: u64 = 0;
+/// The stamp of a path that does not exist. Real stamps are odd.
 pub const ABSENT: u64 = 2;
 
 pub struct FileStatus {
@@ -26,9 +26,9 @@ pub fn now() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
-fn stamp(facts: &[u64], changed: Duration, now: Duration) -> u64 {
+fn stamp(fields: &[u64], changed: Duration, now: Duration) -> u64 {
     let tick = if changed.subsec_nanos() == 0 { Duration::from_secs(2) } else { Duration::from_millis(20) };
-    if changed.abs_diff(now) <= tick { UNSETTLED } else { xxh3_64(bytemuck::cast_slice(facts)) | 1 }
+    if changed.abs_diff(now) <= tick { TOO_RECENT } else { xxh3_64(bytemuck::cast_slice(fields)) | 1 }
 }
 
 #[cfg(unix)]
@@ -40,7 +40,7 @@ mod platform {
 
     use super::{Duration, FileStatus, io, stamp, xxh3_64};
 
-    /// An open folder. Looking up from it spares the system the long walk from the root.
+    /// An open folder. A lookup relative to it saves the kernel from resolving the whole path again.
     pub struct Parent(OwnedFd);
 
     impl Parent {
@@ -60,11 +60,12 @@ mod platform {
             let times =
                 [s.st_mtime as u64, s.st_mtime_nsec as u64, s.st_ctime as u64, s.st_ctime_nsec as u64];
             let kind = FileType::from_raw_mode(s.st_mode);
-            // A device can get another number at each mount. That costs a folder its identity, but no file a reading.
+            // A device's number can change at each mount. Only a folder's stamp includes it, so that the
+            // folder's identity is renewed but no file is read again.
             let size_or_device = if kind == FileType::Directory { s.st_dev as u64 } else { s.st_size as u64 };
-            let facts = [times[0], times[1], times[2], times[3], size_or_device, s.st_ino as u64];
+            let fields = [times[0], times[1], times[2], times[3], size_or_device, s.st_ino as u64];
             Ok(FileStatus {
-                stamp: stamp(&facts, Duration::new(times[2], times[3] as u32), now),
+                stamp: stamp(&fields, Duration::new(times[2], times[3] as u32), now),
                 identity: xxh3_64(bytemuck::cast_slice(&[s.st_dev as u64, s.st_ino as u64])),
                 is_dir: kind == FileType::Directory,
                 is_file: kind == FileType::RegularFile,
@@ -93,9 +94,9 @@ mod platform {
             let metadata = real.metadata()?;
             let since = |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
             let (changed, created) = (since(metadata.modified()?), since(metadata.created()?));
-            let facts = [changed.as_nanos() as u64, created.as_nanos() as u64, metadata.len()];
+            let fields = [changed.as_nanos() as u64, created.as_nanos() as u64, metadata.len()];
             Ok(FileStatus {
-                stamp: stamp(&facts, changed, now),
+                stamp: stamp(&fields, changed, now),
                 identity: xxh3_64(real.as_os_str().as_encoded_bytes()),
                 is_dir: metadata.is_dir(),
                 is_file: metadata.is_file(),

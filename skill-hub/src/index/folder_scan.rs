@@ -1,8 +1,7 @@
-//! The folders of a library, and the sweep that brings a remembered tree up to date.
+//! Walks a library's folders for skill files, reusing what the previous scan found where nothing has changed.
 //!
-//! A folder's stamp changes when an entry is added, removed or renamed, and a file's when it is
-//! edited. So one `stat` of each folder and each skill file finds every change, and only changed
-//! folders are listed. A first scan is a sweep with nothing remembered.
+//! A folder's stamp changes when an entry is added, removed or renamed, and a file's when it is edited. So
+//! one `stat` of each folder and each skill file finds every change, and only changed folders are listed.
 
 use std::borrow::Cow;
 use std::io;
@@ -16,14 +15,14 @@ use serde::{Deserialize, Serialize};
 use shared::Observer;
 use shared::search::SegmentId;
 
-use super::file_status::{self, ABSENT, Parent, UNSETTLED};
+use super::file_status::{self, ABSENT, Parent, TOO_RECENT};
 use crate::library::MAX_DEPTH;
 use crate::skill::{self, SKIPPED_FOLDERS};
 
-/// Starting threads costs more than listing fewer folders does.
-const MANY: usize = 128;
+/// Starting threads takes longer than listing fewer folders than this.
+const MIN_PARALLEL_FOLDERS: usize = 128;
 
-/// A folder, or a link that may become one. A tree is a list of them, level by level.
+/// A folder, or a link that may come to point at one. A tree is a list of them in breadth-first order.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct LibraryFolder<'a> {
     #[serde(borrow)]
@@ -46,11 +45,11 @@ pub struct SkillFile<'a> {
     pub slot: Slot,
 }
 
-/// What the index has made of a skill file.
+/// Whether a skill file is indexed, and as which document.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Slot {
     Unread,
-    /// It could not be read, and is tried again on each sweep.
+    /// It could not be read, and is tried again on each scan.
     Failed,
     /// It has no frontmatter or no description.
     Skipped,
@@ -70,7 +69,7 @@ pub fn skill_path(tree: &[LibraryFolder], at: usize) -> String {
     folder_path(tree, at) + tree[at].skill.as_ref().map_or("", |file| &file.name)
 }
 
-/// What was seen at one folder.
+/// The result of scanning one folder.
 #[derive(Default)]
 struct FolderScan<'a> {
     stamp: u64,
@@ -83,7 +82,7 @@ struct FolderScan<'a> {
 pub struct TreeScan<'a, 'o> {
     pub root: &'o Path,
     pub old: &'o [LibraryFolder<'a>],
-    /// Where `old` may be out of date, if that is known.
+    /// The positions in `old` of the folders that may have changed. `None` means that any may have.
     pub changed: Option<HashSet<u32>>,
     pub observer: &'o dyn Observer,
 }
@@ -95,30 +94,33 @@ impl<'a> TreeScan<'a, '_> {
         let mut tree = Vec::with_capacity(self.old.len());
         tree.push(LibraryFolder { name: ".".into(), ..LibraryFolder::default() });
         // For each folder of the new tree, its position in the old one.
-        let mut was = vec![self.old.first().map(|_| 0)];
+        let mut old_positions = vec![self.old.first().map(|_| 0)];
         // A link to a folder above the library would bring in the user's whole disk.
         let real = dunce::canonicalize(self.root).unwrap_or_default();
         let identity = |dir: &Path| Some(root.as_ref().ok()?.status(dir.to_str()?, now).ok()?.identity);
         let mut seen: HashSet<u64> = real.ancestors().skip(1).filter_map(identity).collect();
         let mut level = 0..1;
         for depth in 0..=MAX_DEPTH {
-            let stale: Vec<usize> = level.clone().filter(|&at| self.trusted(was[at]).is_none()).collect();
-            let look = |&at: &usize| {
-                let (path, old) = (folder_path(&tree, at), was[at].map(|old| &self.old[old as usize]));
+            let stale: Vec<usize> =
+                level.clone().filter(|&at| self.unchanged(old_positions[at]).is_none()).collect();
+            let scan = |&at: &usize| {
+                let (path, old) =
+                    (folder_path(&tree, at), old_positions[at].map(|old| &self.old[old as usize]));
                 let root = root.as_ref().map_err(|error| io::Error::from(error.kind()));
-                root.and_then(|root| self.look(root, &path, old, now))
+                root.and_then(|root| self.scan_folder(root, &path, old, now))
                     .unwrap_or_else(|error| self.unreadable(&path, &error))
             };
-            let looks: Vec<FolderScan> = if stale.len() < MANY {
-                stale.iter().map(look).collect()
+            let scans: Vec<FolderScan> = if stale.len() < MIN_PARALLEL_FOLDERS {
+                stale.iter().map(scan).collect()
             } else {
-                stale.par_iter().map(look).collect()
+                stale.par_iter().map(scan).collect()
             };
-            let mut looks = looks.into_iter();
+            let mut scans = scans.into_iter();
             for at in level.clone() {
-                let look = self.trusted(was[at]).map(|old| self.recall(old)).or_else(|| looks.next());
+                let scan =
+                    self.unchanged(old_positions[at]).map(|old| self.reuse(old)).or_else(|| scans.next());
                 let FolderScan { stamp, identity, skill, children } =
-                    look.expect("a look at each stale folder");
+                    scan.expect("a scan of each stale folder");
                 let is_alias = identity.is_some_and(|identity| !seen.insert(identity));
                 let first = tree.len() as u32;
                 if depth == MAX_DEPTH && !is_alias && !children.is_empty() {
@@ -127,36 +129,30 @@ impl<'a> TreeScan<'a, '_> {
                 }
                 for (name, old) in children.into_iter().filter(|_| !is_alias && depth < MAX_DEPTH) {
                     tree.push(LibraryFolder { name, parent: at as u32, ..LibraryFolder::default() });
-                    was.push(old);
+                    old_positions.push(old);
                 }
                 let (children, skill) = (first..tree.len() as u32, skill.filter(|_| !is_alias));
-                tree[at] = LibraryFolder {
-                    stamp,
-                    identity,
-                    is_alias,
-                    children,
-                    skill,
-                    ..std::mem::take(&mut tree[at])
-                };
+                let named = std::mem::take(&mut tree[at]);
+                tree[at] = LibraryFolder { stamp, identity, is_alias, children, skill, ..named };
             }
             level = level.end..tree.len();
         }
         tree
     }
 
-    /// An old folder that needs no look. An alias does, since it may now be the only way in.
-    fn trusted(&self, old: Option<u32>) -> Option<&LibraryFolder<'a>> {
+    /// The old folder, if it needs no new scan. An alias always does: the other path may have gone.
+    fn unchanged(&self, old: Option<u32>) -> Option<&LibraryFolder<'a>> {
         let old = old.filter(|old| self.changed.as_ref().is_some_and(|changed| !changed.contains(old)))?;
         Some(&self.old[old as usize]).filter(|old| !old.is_alias)
     }
 
-    fn recall(&self, old: &LibraryFolder<'a>) -> FolderScan<'a> {
+    fn reuse(&self, old: &LibraryFolder<'a>) -> FolderScan<'a> {
         let children = old.children.clone().map(|at| (self.old[at as usize].name.clone(), Some(at)));
         let children = children.collect();
         FolderScan { stamp: old.stamp, identity: old.identity, skill: old.skill.clone(), children }
     }
 
-    fn look(
+    fn scan_folder(
         &self,
         root: &Parent,
         path: &str,
@@ -190,16 +186,16 @@ impl<'a> TreeScan<'a, '_> {
         let skill = file.map(|name| {
             let old = old.and_then(|old| old.skill.as_ref()).filter(|old| old.name == name);
             let path = [path, &name].concat();
-            let (stamp, slot) = self.look_at_file(root, &path, old, now).unwrap_or_else(|error| {
+            let (stamp, slot) = self.scan_file(root, &path, old, now).unwrap_or_else(|error| {
                 self.skip(&path, error);
-                (UNSETTLED, Slot::Failed)
+                (TOO_RECENT, Slot::Failed)
             });
             SkillFile { name: name.into(), stamp, slot }
         });
         Ok(FolderScan { stamp: status.stamp, identity: Some(status.identity), skill, children })
     }
 
-    fn look_at_file(
+    fn scan_file(
         &self,
         root: &Parent,
         path: &str,
@@ -214,13 +210,13 @@ impl<'a> TreeScan<'a, '_> {
             Some(old) if old.slot == Slot::Failed => {
                 std::fs::File::open(self.root.join(path)).map(|_| Slot::Unread)?
             }
-            Some(old) if old.stamp == file.stamp && old.stamp != UNSETTLED => old.slot,
+            Some(old) if old.stamp == file.stamp && old.stamp != TOO_RECENT => old.slot,
             _ => Slot::Unread,
         };
         Ok((file.stamp, slot))
     }
 
-    /// A link that leads nowhere is not worth a word. Anything else is, and is tried again each time.
+    /// A dangling link gets no warning. Any other error does, and the folder is tried again on each scan.
     fn unreadable(&self, path: &str, error: &io::Error) -> FolderScan<'a> {
         let place = self.root.join(path.trim_end_matches('/'));
         if error.kind() == io::ErrorKind::NotFound || (place.is_symlink() && !place.is_dir()) {

@@ -1,4 +1,4 @@
-//! The libraries as one searchable catalog, which is never stale.
+//! All libraries as one up-to-date index, and finding a skill in it by name, id or path.
 
 mod change_check;
 mod file_status;
@@ -30,9 +30,9 @@ pub struct SkillCatalog {
     pub libraries: Vec<Library>,
     /// Where each library's document numbers end.
     ends: Vec<u32>,
-    /// Skill files without a description.
+    /// How many skill files have no description.
     pub skipped: usize,
-    /// Each stage of a search asks for the same few records.
+    /// A cache, since each stage of a search asks for the same few records.
     records: RefCell<foldhash::HashMap<u32, Rc<SkillRecord>>>,
 }
 
@@ -55,7 +55,7 @@ impl LibrarySkill<'_> {
         self.record.file.rsplit_once('/').map_or("", |(folder, _)| folder)
     }
 
-    /// What a pull leaves out of it.
+    /// The rules for which of the skill's files a pull leaves out.
     pub fn ignores<'h>(&self, hub: &Hub<'h>) -> Ignores<'h> {
         match self.library.pin.as_ref().map(|pin| &pin.source) {
             None => Ignores::in_library(&self.path(), &self.library.root, &hub.places.home, hub.observer),
@@ -65,7 +65,7 @@ impl LibrarySkill<'_> {
         }
     }
 
-    /// What a pin of the files `pinned` left out of it, whatever git tracks or ignores on this machine.
+    /// The files to leave out when comparing with the `pinned` ones, whatever git ignores on this machine.
     pub fn ignores_except(&self, hub: &Hub, pinned: &Hashes) -> Ignores<'static> {
         let (file, root) = (self.path(), self.library.source_root());
         let ignores = if self.library.is_snapshot() {
@@ -76,9 +76,9 @@ impl LibrarySkill<'_> {
         ignores.except(pinned)
     }
 
-    /// What tells its skill file from others of its name.
+    /// A short hash that tells this skill file from others with the same name.
     pub fn id(&self) -> String {
-        variant::short(self.fingerprint)
+        variant::short_id(self.fingerprint)
     }
 }
 
@@ -95,7 +95,7 @@ impl Hub<'_> {
         self.with_catalog_of(&self.libraries()?, work)
     }
 
-    /// As [`Self::with_catalog`], for work that has an answer without any library.
+    /// As [`Self::with_catalog`], but having no library is not an error.
     pub(crate) fn with_any_catalog<T>(&self, work: impl Fn(&SkillCatalog) -> Result<T>) -> Result<T> {
         let mut libraries = self.wanted_libraries()?;
         libraries.retain(|library| library.root.is_dir());
@@ -141,7 +141,7 @@ impl SkillCatalog {
         self.ends.partition_point(|&end| end <= doc)
     }
 
-    /// A record that is needed once, among many.
+    /// Reads a record without caching it, for a caller that goes through many.
     pub fn read(&self, doc: u32) -> Result<SkillRecord> {
         Ok(SkillRecord::decode(&self.index.record(doc)?)?)
     }
@@ -162,7 +162,7 @@ impl SkillCatalog {
         counts
     }
 
-    /// The documents of a name, in any letter case.
+    /// The documents with this name, in any letter case.
     pub fn docs_named(&self, name: &str) -> Result<Vec<u32>> {
         Ok(self.index.postings(skill_record::name_label(name))?.iter().map(|posting| posting.doc).collect())
     }
@@ -175,7 +175,7 @@ impl SkillCatalog {
     }
 
     /// `docs` in order of precedence: by library, then the shallowest, then by path.
-    pub fn ranked(&self, docs: impl IntoIterator<Item = u32>) -> Result<Vec<LibrarySkill<'_>>> {
+    pub fn by_precedence(&self, docs: impl IntoIterator<Item = u32>) -> Result<Vec<LibrarySkill<'_>>> {
         let mut found = Vec::new();
         for doc in docs {
             found.push((self.library_of(doc), self.get(doc)?));
@@ -186,9 +186,9 @@ impl SkillCatalog {
         Ok(found.into_iter().map(|(_, skill)| skill).collect())
     }
 
-    /// The skills of a name, in any letter case and in order of precedence.
+    /// The skills with this name in any letter case, in order of precedence.
     pub fn named(&self, name: &str) -> Result<Vec<LibrarySkill<'_>>> {
-        self.ranked(self.docs_named(name)?)
+        self.by_precedence(self.docs_named(name)?)
     }
 
     /// The skills that `wanted` can mean: a name, `name@id`, or the path of a skill's file or folder. Never empty.

@@ -95,7 +95,7 @@ pub fn refresh(
     let summary = summarise(&mut tree, &segments);
     if cache.can_commit() {
         let sections =
-            [postcard::to_allocvec(&summary)?, postcard::to_allocvec(&tree)?, change_check::of(&tree)?];
+            [postcard::to_allocvec(&summary)?, postcard::to_allocvec(&tree)?, change_check::encode(&tree)?];
         cache.commit(&sections.each_ref().map(Vec::as_slice), segments.keys().copied());
     }
     Ok((summary, segments))

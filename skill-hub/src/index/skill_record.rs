@@ -1,4 +1,4 @@
-//! What the index keeps of one skill.
+//! Turns a skill file into a document of the index, with the record that a hit shows.
 
 use std::path::Path;
 

@@ -8,24 +8,24 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::LibrarySkill;
 use crate::skill::bundle::{self, Bundle};
 
-/// One skill, and every place where a library has exactly that.
+/// One distinct skill, with all of its identical copies in the libraries.
 pub struct Variant<'a> {
     /// In order of precedence. Never empty.
     pub copies: Vec<LibrarySkill<'a>>,
     identity: u64,
 }
 
-pub fn short(hash: u64) -> String {
+pub fn short_id(hash: u64) -> String {
     format!("{:06x}", hash >> 40)
 }
 
 impl<'a> Variant<'a> {
     /// Sorts `skills` into variants, keeping their order.
     pub fn among(skills: Vec<LibrarySkill<'a>>) -> Vec<Self> {
-        let twins = group(skills, |skill| skill.fingerprint).into_iter();
-        let split = twins.flat_map(|twins| {
-            let (fingerprint, is_alone) = (twins.identity, twins.copies.len() == 1);
-            let mut variants = if is_alone { vec![twins] } else { group(twins.copies, whole_identity) };
+        let same_file = group(skills, |skill| skill.fingerprint).into_iter();
+        let split = same_file.flat_map(|same_file| {
+            let (fingerprint, is_alone) = (same_file.identity, same_file.copies.len() == 1);
+            let mut variants = if is_alone { vec![same_file] } else { group(same_file.copies, folder_hash) };
             if let [only] = &mut variants[..] {
                 only.identity = fingerprint;
             }
@@ -40,7 +40,7 @@ impl<'a> Variant<'a> {
 
     /// `name@id`, which means this variant alone.
     pub fn id(&self) -> String {
-        format!("{}@{}", self.first().record.name, short(self.identity))
+        format!("{}@{}", self.first().record.name, short_id(self.identity))
     }
 
     /// The copy that is `skill`, if one is.
@@ -50,10 +50,10 @@ impl<'a> Variant<'a> {
 }
 
 fn group(skills: Vec<LibrarySkill<'_>>, identity: impl Fn(&LibrarySkill) -> u64) -> Vec<Variant<'_>> {
-    let (mut variants, mut places) = (Vec::new(), foldhash::HashMap::default());
+    let (mut variants, mut positions) = (Vec::new(), foldhash::HashMap::default());
     for skill in skills {
         let identity = identity(&skill);
-        let at = *places.entry(identity).or_insert_with(|| {
+        let at = *positions.entry(identity).or_insert_with(|| {
             variants.push(Variant { copies: Vec::new(), identity });
             variants.len() - 1
         });
@@ -62,8 +62,9 @@ fn group(skills: Vec<LibrarySkill<'_>>, identity: impl Fn(&LibrarySkill) -> u64)
     variants
 }
 
-/// A folder that is too large to compare during a search, or cannot be read, is the same as no other.
-fn whole_identity(skill: &LibrarySkill) -> u64 {
+/// A hash of the skill file and the files beside it. A folder that is too large to compare during a search,
+/// or cannot be read, is hashed by its path, so it equals no other.
+fn folder_hash(skill: &LibrarySkill) -> u64 {
     let beside = Bundle::beside(&skill.path(), &skill.library.root);
     let text =
         beside.map_or_else(|_| skill.path().display().to_string(), |files| bundle::digest(&files.hashes()));

@@ -30,12 +30,12 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// Fetches `source` at `reference` into a new folder below `parent`.
-    /// Gives `None`, without unpacking, if that is the revision `unless`.
+    /// Fetches `source` at `reference` into a new folder below `parent`. Returns `None` if that is still the
+    /// revision `unless_at`.
     pub fn fetch(
         source: &LibrarySource,
         reference: Option<&str>,
-        unless: Option<&str>,
+        unless_at: Option<&str>,
         parent: &Path,
     ) -> Result<Option<Self>> {
         fs::create_dir_all(parent)?;
@@ -47,8 +47,8 @@ impl Snapshot {
         let (work, files) = (snapshot.work.path(), snapshot.files());
         snapshot.revision = match source {
             LibrarySource::Git(url) => {
-                let commit = fetch_commit(url, reference, unless, work)?;
-                if unless != Some(&commit) {
+                let commit = fetch_commit(url, reference, unless_at, work)?;
+                if unless_at != Some(&commit) {
                     export(&commit, work, &files)?;
                 }
                 commit
@@ -58,7 +58,7 @@ impl Snapshot {
             LibrarySource::Folder(_) => unreachable!("a folder is read where it is"),
         };
         // A file can change and keep its version; a commit or a published version cannot.
-        Ok((matches!(source, LibrarySource::Tarball(_)) || unless != Some(&snapshot.revision))
+        Ok((matches!(source, LibrarySource::Tarball(_)) || unless_at != Some(&snapshot.revision))
             .then_some(snapshot))
     }
 
@@ -66,7 +66,8 @@ impl Snapshot {
         self.work.path().join("files")
     }
 
-    /// Moves the files to `place`, on the disk: nothing checks a snapshot later, so a power cut must not empty it.
+    /// Syncs the files to disk and moves them to `place`. Nothing checks a snapshot later, so a power cut
+    /// must not leave its files empty.
     pub fn keep(&self, place: &Path) -> Result<()> {
         let entries = WalkDir::new(self.files()).into_iter().collect::<Result<Vec<_>, _>>()?;
         match entries.len() {
@@ -84,7 +85,7 @@ impl Snapshot {
     }
 }
 
-/// Deletes what killed fetches left behind. No fetch that is still at work is a day old.
+/// Deletes the work folders of killed fetches. A fetch that is still running is never a day old.
 fn clear_abandoned(parent: &Path) {
     for entry in parent.read_dir().into_iter().flatten().flatten() {
         let age = entry.metadata().ok().and_then(|found| found.modified().ok()?.elapsed().ok());
@@ -112,8 +113,8 @@ fn bad_reference(reference: &str) -> Problem {
         .hint("check the ref")
 }
 
-/// Gives the commit of `reference`, and fetches it unless it is the one that we `have`.
-fn fetch_commit(url: &str, reference: Option<&str>, have: Option<&str>, work: &Path) -> Result<String> {
+/// Returns the commit of `reference`, and fetches it unless it is the `current` one.
+fn fetch_commit(url: &str, reference: Option<&str>, current: Option<&str>, work: &Path) -> Result<String> {
     let reference = reference.unwrap_or("HEAD");
     if reference.is_empty() || reference.starts_with(['-', '+']) || reference.contains([':', '*', ' ']) {
         return Err(bad_reference(reference).into());
@@ -124,11 +125,11 @@ fn fetch_commit(url: &str, reference: Option<&str>, have: Option<&str>, work: &P
         let hint = "check the address and the ref, and that `git ls-remote` reaches it without asking for a password";
         Ok(files::decode(&output.map_err(|problem| problem.hint(hint))?).trim().into())
     };
-    if let Some(have) = have
-        && (have == reference
-            || names_only(&run(&["ls-remote", "--", url, reference, &format!("{reference}^{{}}")])?, have))
+    if let Some(current) = current
+        && (current == reference
+            || names_only(&run(&["ls-remote", "--", url, reference, &format!("{reference}^{{}}")])?, current))
     {
-        return Ok(have.into());
+        return Ok(current.into());
     }
     run(&["init", "--bare", "--quiet", "--template="])?;
     let commit = |name: &str| run(&["rev-parse", "--verify", "--quiet", &format!("{name}^{{commit}}")]);
@@ -167,7 +168,8 @@ fn export(commit: &str, work: &Path, into: &Path) -> Result<()> {
 /// Downloads with the user's own npm, so that their registry and login apply.
 fn npm_pack(name: &str, version: Option<&str>, work: &Path) -> Result<std::path::PathBuf> {
     let version = version.unwrap_or("latest");
-    // Anything else could be a git URL or a folder, whose scripts npm runs whatever it is told.
+    // Anything but a version or range could be a git URL or a folder, whose scripts npm runs in spite of
+    // `--ignore-scripts`.
     let is_range = !version.starts_with('.')
         && version.bytes().all(|b| b.is_ascii_alphanumeric() || b".-+^~<>=*| ".contains(&b));
     if !is_range || [".tgz", ".tar"].iter().any(|end| version.to_lowercase().contains(end)) {

@@ -1,6 +1,6 @@
-//! Every folder that has served as a library on this machine.
+//! Remembers every folder that has been used as a library on this machine, so that none is written into.
 //!
-//! Its skills may be their only copies, also after it has left the list or when `--library` named it just once.
+//! Such a folder may hold the only copy of its skills, even after `library remove` or a single `--library`.
 
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
@@ -16,8 +16,8 @@ fn folder(hub: &Hub) -> PathBuf {
     hub.data_dir().join("known")
 }
 
-/// Notes `root`, and where it leads if it is a link. Each has a file of its own, so no lock is needed.
-pub fn note(hub: &Hub, root: &Path) {
+/// Remembers `root`, and its target if it is a link. Each path has a file of its own, so no lock is needed.
+pub fn remember(hub: &Hub, root: &Path) {
     let real = dunce::canonicalize(root).ok();
     let identity = identity(root).unwrap_or_default();
     for path in std::iter::once(root).chain(real.as_deref()).filter_map(Path::to_str) {
@@ -29,22 +29,22 @@ pub fn note(hub: &Hub, root: &Path) {
     }
 }
 
-/// What a folder keeps when it is renamed. An inode number alone is given out again once its folder is deleted.
+/// An id that survives a rename: the inode and the creation time, since an inode number alone gets reused.
 fn identity(root: &Path) -> Option<String> {
-    let about = root.metadata().ok()?;
+    let metadata = root.metadata().ok()?;
     #[cfg(unix)]
-    let inode = std::os::unix::fs::MetadataExt::ino(&about);
+    let inode = std::os::unix::fs::MetadataExt::ino(&metadata);
     #[cfg(not(unix))]
     let inode = 0;
-    Some(format!("-{inode:x}-{:x}", about.created().ok()?.duration_since(UNIX_EPOCH).ok()?.as_nanos()))
+    Some(format!("-{inode:x}-{:x}", metadata.created().ok()?.duration_since(UNIX_EPOCH).ok()?.as_nanos()))
 }
 
-/// The folders that were noted.
-pub fn noted(hub: &Hub) -> Vec<PathBuf> {
+/// Every folder that [`remember`] was given.
+pub fn remembered(hub: &Hub) -> Vec<PathBuf> {
     read(hub, "")
 }
 
-/// Every path under which the folder that is now at `root` was noted.
+/// Every path under which the folder that is now at `root` was remembered.
 pub fn paths_of(hub: &Hub, root: &Path) -> Vec<PathBuf> {
     identity(root).map(|identity| read(hub, &identity)).unwrap_or_default()
 }
@@ -57,7 +57,7 @@ fn read(hub: &Hub, ending: &str) -> Vec<PathBuf> {
     paths.filter(|path| path.is_absolute()).collect()
 }
 
-/// The folders that are libraries now, with those that `--library` has set aside for this run.
+/// The folders that are libraries now, including the configured ones that `--library` replaces for this run.
 pub fn current(hub: &Hub) -> Result<Vec<PathBuf>> {
     let added = libraries_file::load(hub)?.into_iter().map(|added| added.library(hub).root);
     Ok(hub.settings.folders.iter().chain(&hub.settings.set_aside).cloned().chain(added).collect())

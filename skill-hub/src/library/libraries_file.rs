@@ -1,4 +1,4 @@
-//! The libraries that the user added, in `libraries.json`, and our snapshots of the remote ones.
+//! Reads and writes `libraries.json`, the list of the libraries that the user added with `library add`.
 
 use std::path::PathBuf;
 
@@ -28,7 +28,7 @@ pub struct AddedLibrary {
     pub revision: Option<String>,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub fetched_at: String,
-    /// The snapshot's folder. Each fetch gets a new one, so that no index of an old one is believed.
+    /// The snapshot's folder. Each fetch gets a new one, so that an old snapshot's index is never reused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<String>,
 }

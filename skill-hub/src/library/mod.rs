@@ -61,7 +61,7 @@ impl Library {
 }
 
 impl Hub<'_> {
-    /// Every library that is asked for, there or not, in order of precedence.
+    /// Every configured library, whether or not its folder exists, in order of precedence.
     pub(crate) fn wanted_libraries(&self) -> Result<Vec<Library>> {
         let mut libraries: Vec<Library> =
             self.settings.folders.iter().cloned().map(Library::folder).collect();
@@ -76,7 +76,7 @@ impl Hub<'_> {
         Ok(libraries)
     }
 
-    /// The libraries that are there. One that is missing is a warning; all of them, an error.
+    /// The libraries whose folders exist. A missing one gets a warning, and it is an error if none exists.
     pub(crate) fn libraries(&self) -> Result<Vec<Library>> {
         let (present, missing): (Vec<_>, Vec<_>) =
             self.wanted_libraries()?.into_iter().partition(|library| library.root.is_dir());

@@ -16,7 +16,7 @@ pub enum LibrarySource {
     Tarball(PathBuf),
 }
 
-/// A source, with what was asked of it.
+/// A source, with the revision and subfolder to take from it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FetchRequest {
     #[serde(flatten)]
@@ -47,7 +47,7 @@ fn is_tarball(text: &str) -> bool {
     [".tgz", ".tar.gz", ".tar"].iter().any(|end| text.to_lowercase().ends_with(end))
 }
 
-/// A URL of a transport that runs no command of its own choosing, or `user@host:path`.
+/// Whether `text` is `user@host:path`, or a URL whose transport runs no arbitrary command, as `ext::` would.
 fn is_git_url(text: &str) -> bool {
     let scp = text
         .split_once(':')
@@ -57,7 +57,7 @@ fn is_git_url(text: &str) -> bool {
 }
 
 impl LibrarySource {
-    /// The source as a manifest names it: no credentials, and no folder but by its name.
+    /// The source as a manifest names it: without credentials, and a local path reduced to its last name.
     pub fn public(&self) -> String {
         let file_name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         match self {
@@ -80,7 +80,7 @@ impl LibrarySource {
         Some(url.to_file_path().ok()?.components().collect())
     }
 
-    /// The source as its own user sees it.
+    /// The source as it is shown to the user: with full paths, but without credentials.
     pub fn shown(&self) -> String {
         match self {
             Self::Git(url) => http::without_credentials(url),

@@ -1,4 +1,4 @@
-//! Unpacks a stranger's archive: within limits, and with nothing that leads outside the folder.
+//! Unpacks an untrusted tar archive, within size limits and with no path or link that leaves the folder.
 
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -12,12 +12,12 @@ use tar::EntryType;
 pub const SIZE_LIMIT: u64 = 8 << 30;
 const FILE_LIMIT: u64 = 256 << 20;
 const ENTRY_LIMIT: usize = 2_000_000;
-/// Names and other headers are held in memory.
+/// An entry's name and other headers are held in memory, so their size is limited.
 const HEADER_LIMIT: u64 = 1 << 20;
-/// So are all links, until the files are written.
+/// Symbolic links are held in memory until all files are written, so their total size is limited too.
 const LINKS_LIMIT: usize = 32 << 20;
 
-/// Fails once it has given `allowance` bytes, which the owner raises as it accepts entries.
+/// A reader that fails after `allowance` bytes, which [`unpack`] resets for each entry that it accepts.
 struct LimitedReader<'a, R> {
     source: R,
     allowance: &'a std::cell::Cell<u64>,

@@ -30,12 +30,12 @@ pub fn is_folder_of(dir: &Path, skill: &LibrarySkill) -> bool {
 /// Notes the library that `skill` is taken from, so that its folders stay safe when it is no longer in use.
 pub fn note_source(hub: &Hub, skill: &LibrarySkill) {
     if !skill.library.is_snapshot() {
-        known_folders::note(hub, &skill.library.root);
+        known_folders::remember(hub, &skill.library.root);
         let root = real(&skill.library.root).unwrap_or_default();
         if let Some(dir) =
             real(&skill.path()).as_deref().and_then(Path::parent).filter(|dir| !dir.starts_with(root))
         {
-            known_folders::note(hub, dir);
+            known_folders::remember(hub, dir);
         }
     }
 }
@@ -59,7 +59,7 @@ impl<'a> Ownership<'a> {
     pub fn new(hub: &'a Hub, catalog: &'a SkillCatalog) -> Result<Self> {
         let mut current = known_folders::current(hub)?;
         current.extend(catalog.libraries.iter().map(|library| library.root.clone()));
-        Ok(Self { hub, catalog, current, noted: known_folders::noted(hub), links: OnceCell::new() })
+        Ok(Self { hub, catalog, current, noted: known_folders::remembered(hub), links: OnceCell::new() })
     }
 
     /// The library that owns `folder`, whose files are `local`, against a change that may be `forced`.

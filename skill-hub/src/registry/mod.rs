@@ -14,7 +14,7 @@ use crate::library::libraries_file::{self, AddedLibrary, snapshots};
 use crate::library::{FetchRequest, LibrarySource, Snapshot, WORK_PREFIX, known_folders};
 use crate::{Hub, index, skill};
 
-/// The list, locked for change.
+/// The list of added libraries, locked so that it can be changed.
 struct Registry<'a> {
     hub: &'a Hub<'a>,
     libraries: Vec<AddedLibrary>,
@@ -41,7 +41,7 @@ impl<'a> Registry<'a> {
         })
     }
 
-    /// Fetches `added` unless it is up to date, and says whether it was not.
+    /// Fetches `added` unless it is up to date, and returns whether it fetched.
     fn fetch(&self, added: &mut AddedLibrary) -> Result<bool> {
         added.fetched_at = clock::now();
         let FetchRequest { source, reference, subfolder } = &added.request;
@@ -71,10 +71,10 @@ impl<'a> Registry<'a> {
         libraries_file::save(self.hub, &self.libraries)?;
         for added in self.before.iter().chain(&self.libraries) {
             if let LibrarySource::Folder(root) = &added.request.source {
-                known_folders::note(self.hub, root);
+                known_folders::remember(self.hub, root);
             }
         }
-        let mut roots = [known_folders::current(self.hub)?, known_folders::noted(self.hub)].concat();
+        let mut roots = [known_folders::current(self.hub)?, known_folders::remembered(self.hub)].concat();
         roots = roots.iter().filter_map(|root| dunce::canonicalize(root).ok()).collect();
         // The user may have put a folder here, or made a snapshot a library of their own.
         let is_ours = |entry: &std::fs::DirEntry| {

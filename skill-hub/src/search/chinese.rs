@@ -1,11 +1,11 @@
-//! A Chinese request as words, each of which a skill may have in Chinese or in English.
+//! Splits a Chinese query into words, each of which a skill may match in Chinese or in English.
 
 use shared::search::{Concept, Term, analysis};
 
-use super::concept::{phrase, plain, renderings};
+use super::concept::{phrase, single_term, weighted_phrases};
 use super::lexicon;
 
-/// A word as written, beside its English. In a mostly English library it is rarer than it deserves.
+/// The weight of a Chinese word beside its translation. A mostly English library inflates its IDF.
 const AS_WRITTEN: f32 = 0.65;
 const ONE_CHARACTER: f32 = 0.7;
 const FILLER: f32 = 0.3;
@@ -13,13 +13,14 @@ const FILLER: f32 = 0.3;
 /// A word, and its English if the glossary has it. A filler has an empty list.
 type ChineseWord<'a> = (&'a str, Option<Vec<&'static str>>);
 
-/// What a run of CJK characters asks for.
+/// A concept for each glossary word in `run`, and for each bigram that has a character outside those words.
 pub fn concepts(run: &str) -> Vec<Concept> {
-    let concept = |readings, weight| Concept { readings, weight, each: 0.0, partial: true };
+    let concept =
+        |alternatives, weight| Concept { alternatives, weight, sum_share: 0.0, allows_partial_match: true };
     let (mut concepts, mut at) = (Vec::new(), 0);
     // The offsets of characters that the glossary does not know.
     let mut unknown = Vec::new();
-    for (word, english) in cut(run) {
+    for (word, english) in split_words(run) {
         let pairs = || analysis::pairs(word).map(Term::literal).collect();
         let is_single = word.chars().count() == 1;
         match english.as_deref() {
@@ -27,25 +28,25 @@ pub fn concepts(run: &str) -> Vec<Concept> {
             Some([]) if is_single && word.len() < run.len() => {}
             Some([]) => concepts.push(concept(vec![phrase(pairs(), 1.0)], FILLER)),
             Some(english) => {
-                let readings = [vec![phrase(pairs(), AS_WRITTEN)], renderings(english)].concat();
-                concepts.push(concept(readings, if is_single { ONE_CHARACTER } else { 1.0 }));
+                let alternatives = [vec![phrase(pairs(), AS_WRITTEN)], weighted_phrases(english)].concat();
+                concepts.push(concept(alternatives, if is_single { ONE_CHARACTER } else { 1.0 }));
             }
         }
         at += word.len();
     }
     for ((start, _), pair) in run.char_indices().zip(analysis::pairs(run)) {
         if unknown.iter().any(|at| (start..start + pair.len()).contains(at)) {
-            concepts.push(plain(Term::literal(pair), 1.0));
+            concepts.push(single_term(Term::literal(pair), 1.0));
         }
     }
     concepts
 }
 
-/// `run` as the fewest words of the glossary, with single characters where it has none.
-fn cut(run: &str) -> Vec<ChineseWord<'_>> {
+/// Splits `run` into the fewest glossary words, with single characters where the glossary has none.
+fn split_words(run: &str) -> Vec<ChineseWord<'_>> {
     let bounds: Vec<usize> = run.char_indices().map(|(at, _)| at).chain([run.len()]).collect();
     let last = bounds.len() - 1;
-    // For each start, the cost of the rest and where its first word ends.
+    // For each start, the lowest cost of splitting the rest of the run, and where the first word then ends.
     let mut best = vec![(0, 0); bounds.len()];
     for start in (0..last).rev() {
         let word = |end: usize| &run[bounds[start]..bounds[end]];
@@ -72,8 +73,8 @@ mod tests {
 
     #[test]
     fn a_request_is_cut_into_whole_words() {
-        let words: Vec<&str> = cut("帮我给视频加字幕饕餮").into_iter().map(|word| word.0).collect();
+        let words: Vec<&str> = split_words("帮我给视频加字幕饕餮").into_iter().map(|word| word.0).collect();
         assert!(words.contains(&"视频") && words.ends_with(&["饕", "餮"]), "{words:?}");
-        assert_eq!(concepts("饕餮"), [plain(Term::literal("饕餮"), 1.0)]);
+        assert_eq!(concepts("饕餮"), [single_term(Term::literal("饕餮"), 1.0)]);
     }
 }

@@ -1,21 +1,25 @@
-//! The smallest parts of a query.
+//! Constructors for the concepts and alternatives of a query.
 
 use shared::search::{Alternative, Concept, Term, analysis};
 
-/// Each term of a phrase counts less, by this power of their number.
-pub const PHRASE: f32 = 0.4;
+/// The weight of each term of a phrase is divided by the number of terms to this power.
+pub const PHRASE_EXPONENT: f32 = 0.4;
 
-/// A concept with one reading of one term.
-pub fn plain(term: Term, weight: f32) -> Concept {
-    Concept { readings: vec![Alternative { terms: vec![term], weight: 1.0 }], weight, ..Concept::default() }
+/// A concept that only `term` matches.
+pub fn single_term(term: Term, weight: f32) -> Concept {
+    Concept {
+        alternatives: vec![Alternative { terms: vec![term], weight: 1.0 }],
+        weight,
+        ..Concept::default()
+    }
 }
 
-/// A reading of several terms. Together they earn more than one word, and less than each alone would.
+/// An alternative of several terms, which together score more than one word but less than separate words.
 pub fn phrase(terms: Vec<Term>, weight: f32) -> Alternative {
-    Alternative { weight: weight / (terms.len().max(1) as f32).powf(PHRASE), terms }
+    Alternative { weight: weight / (terms.len().max(1) as f32).powf(PHRASE_EXPONENT), terms }
 }
 
-/// The readings of a lexicon's renderings, which stand likeliest first.
-pub fn renderings(list: &[&str]) -> Vec<Alternative> {
+/// An alternative for each phrase of a lexicon entry. The likeliest comes first, so later ones weigh less.
+pub fn weighted_phrases(list: &[&str]) -> Vec<Alternative> {
     (0..).zip(list).map(|(at, text)| phrase(analysis::terms(text), 0.92_f32.powi(at))).collect()
 }

@@ -1,6 +1,6 @@
 //! Word lists that are embedded in the binary, and cost nothing until a query needs them.
 //!
-//! Each of these files is sorted lines of `key<TAB>rendering,rendering`, searched where it lies.
+//! Each file is sorted lines of `key<TAB>phrase,phrase`, and is binary-searched without being parsed.
 
 use shared::search::analysis;
 
@@ -21,7 +21,7 @@ const CHINESE: [&str; 10] = lists!(
     "zh/academia",
     "zh/filler"
 );
-/// Everyday English, and the words of the trade for it.
+/// Everyday English words and phrases, with the technical terms for each.
 pub const EVERYDAY: &str = include_str!("../../lexicon/everyday.txt");
 /// Abbreviations and what they stand for, in both directions.
 pub const ABBREVIATIONS: &str = include_str!("../../lexicon/abbreviations.txt");
@@ -29,30 +29,31 @@ pub const ABBREVIATIONS: &str = include_str!("../../lexicon/abbreviations.txt");
 type LexiconEntry = (&'static str, Vec<&'static str>);
 
 pub fn chinese(word: &str) -> Option<Vec<&'static str>> {
-    let mut nearest = CHINESE.iter().filter_map(|list| from(list, word).lines().next()).map(entry);
+    let mut nearest = CHINESE.iter().filter_map(|list| seek(list, word).lines().next()).map(parse_entry);
     nearest.find(|found| found.0 == word).map(|found| found.1)
 }
 
 /// Whether some Chinese word begins with `start`.
 pub fn begins_chinese(start: &str) -> bool {
-    CHINESE.iter().any(|list| from(list, start).starts_with(start))
+    CHINESE.iter().any(|list| seek(list, start).starts_with(start))
 }
 
-/// The entries whose key is how `words` begin, in any inflection. Of those with one meaning, the nearest in form.
+/// The entries whose key matches the first of `words`, in any inflection. Of keys with the same number of
+/// words only one is kept, an exact match if there is one.
 pub fn english(list: &'static str, words: &[String]) -> Vec<LexiconEntry> {
     let same = |key: &str, word: &str| {
         key == word
             || key.bytes().next() == word.bytes().next() && analysis::stem(key) == analysis::stem(word)
     };
     let stem = analysis::stem(&words[0]);
-    let start = beginning(&stem);
-    let near = from(list, start).lines().take_while(|line| line.starts_with(start));
+    let start = stem_prefix(&stem);
+    let near = seek(list, start).lines().take_while(|line| line.starts_with(start));
     let mut found: Vec<LexiconEntry> = near
         .filter(|line| {
             let key = line.split('\t').next().unwrap_or_default();
             key.split(' ').enumerate().all(|(at, part)| words.get(at).is_some_and(|word| same(part, word)))
         })
-        .map(entry)
+        .map(parse_entry)
         .collect();
     found.sort_by_key(|(key, _)| {
         (key.split(' ').count(), key.split(' ').zip(words).any(|(part, word)| part != word))
@@ -61,18 +62,18 @@ pub fn english(list: &'static str, words: &[String]) -> Vec<LexiconEntry> {
     found
 }
 
-/// How the words of a stem begin: the stemmer may have changed its last letter.
-pub fn beginning(stem: &str) -> &str {
+/// The prefix that all words with this stem share. The stemmer may have changed the last letter.
+pub fn stem_prefix(stem: &str) -> &str {
     stem.strip_suffix(['e', 'i', 'l']).filter(|start| start.len() > 1).unwrap_or(stem)
 }
 
-fn entry(line: &'static str) -> LexiconEntry {
-    let (key, renderings) = line.split_once('\t').unwrap_or((line, ""));
-    (key, renderings.split_terminator(',').collect())
+fn parse_entry(line: &'static str) -> LexiconEntry {
+    let (key, phrases) = line.split_once('\t').unwrap_or((line, ""));
+    (key, phrases.split_terminator(',').collect())
 }
 
-/// `list` from its first line whose key is not before `key`.
-fn from(list: &'static str, key: &str) -> &'static str {
+/// The rest of `list`, from the first line whose key does not sort before `key`.
+fn seek(list: &'static str, key: &str) -> &'static str {
     let (mut low, mut high) = (0, list.len());
     while low < high {
         let start = list[..list.floor_char_boundary(low.midpoint(high))].rfind('\n').map_or(0, |at| at + 1);
@@ -92,11 +93,11 @@ mod tests {
 
     #[test]
     fn every_entry_is_found_where_it_lies() {
-        for (key, renderings) in CHINESE.iter().flat_map(|list| list.lines()).map(entry) {
-            assert_eq!(chinese(key), Some(renderings), "{key}");
+        for (key, phrases) in CHINESE.iter().flat_map(|list| list.lines()).map(parse_entry) {
+            assert_eq!(chinese(key), Some(phrases), "{key}");
         }
         for list in [EVERYDAY, ABBREVIATIONS] {
-            for found in list.lines().map(entry) {
+            for found in list.lines().map(parse_entry) {
                 assert!(english(list, &words(found.0)).contains(&found), "{found:?}");
             }
         }

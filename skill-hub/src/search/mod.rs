@@ -1,4 +1,4 @@
-//! From a query to the best skills.
+//! The `search` command: ranks the skills, blends in embeddings, and turns the top documents into hits.
 
 mod chinese;
 mod concept;
@@ -18,6 +18,7 @@ use serde::Serialize;
 use shared::search::Damaged;
 use shared::{Places, Problem, text};
 
+use self::rank::SkillRanking;
 use crate::index::{SkillCatalog, Variant};
 use crate::project::Project;
 use crate::{Hub, embeddings, usage};
@@ -25,8 +26,9 @@ use crate::{Hub, embeddings, usage};
 /// Text past this many characters is not searched for.
 const QUERY_LIMIT: usize = 8000;
 const DESCRIPTION_SHOWN: usize = 200;
-/// Each further skill of a name counts this much of the one before, so that one name does not fill the page.
-const NAMESAKE: f32 = 0.6;
+/// Each further skill with the same name has its score multiplied by this again, so that one name does not
+/// fill the results.
+const SAME_NAME_DECAY: f32 = 0.6;
 
 #[derive(Debug, Serialize)]
 pub struct Results {
@@ -81,7 +83,7 @@ impl Hub<'_> {
                 }
             }
             let mut results = Vec::new();
-            for (doc, score) in spread(catalog, &ranking, limit)? {
+            for (doc, score) in diverse_top_k(catalog, &ranking, limit)? {
                 results.extend(self.hits(catalog, project.as_ref(), doc, score)?);
             }
             results.sort_by(|a, b| b.score.total_cmp(&a.score));
@@ -98,15 +100,15 @@ impl Hub<'_> {
         doc: u32,
         score: f32,
     ) -> Result<Vec<SkillHit>> {
-        let namesakes = catalog.docs_named(&catalog.get(doc)?.record.name)?.len();
-        let variants = Variant::among(catalog.ranked(catalog.copies(doc)?)?);
+        let same_name_count = catalog.docs_named(&catalog.get(doc)?.record.name)?.len();
+        let variants = Variant::among(catalog.by_precedence(catalog.copies(doc)?)?);
         let hit = |(variant, at): (&Variant, i32)| {
-            let skill = variant.first();
+            let (skill, is_ambiguous) = (variant.first(), variant.copies.len() < same_name_count);
             Ok(SkillHit {
-                id: if variant.copies.len() < namesakes { variant.id() } else { skill.record.name.clone() },
+                id: if is_ambiguous { variant.id() } else { skill.record.name.clone() },
                 name: skill.record.name.clone(),
                 description: skill.record.description.clone(),
-                score: (f64::from(score * NAMESAKE.powi(at)) * 1000.0).round() / 1000.0,
+                score: (f64::from(score * SAME_NAME_DECAY.powi(at)) * 1000.0).round() / 1000.0,
                 path: skill.path(),
                 installed: project.map_or(Ok(false), |project| project.has(self, catalog, variant))?,
             })
@@ -115,20 +117,20 @@ impl Hub<'_> {
     }
 }
 
-/// The `limit` best documents, once namesakes have been marked down.
-fn spread(catalog: &SkillCatalog, ranking: &rank::SkillRanking, limit: usize) -> Result<Vec<(u32, f32)>> {
+/// The `limit` best documents after [`SAME_NAME_DECAY`] is applied.
+fn diverse_top_k(catalog: &SkillCatalog, ranking: &SkillRanking, limit: usize) -> Result<Vec<(u32, f32)>> {
     let mut depth = 4 * limit;
     loop {
-        let candidates = ranking.scores.best(depth);
-        let mut worth: foldhash::HashMap<String, f32> = foldhash::HashMap::default();
+        let candidates = ranking.scores.top_k(depth);
+        let mut decay: foldhash::HashMap<String, f32> = foldhash::HashMap::default();
         let mut best: Vec<(u32, f32)> = Vec::new();
         for &(doc, score) in &candidates {
             if best.get(limit - 1).is_some_and(|last| last.1 >= score) {
                 return Ok(best);
             }
-            let worth = worth.entry(catalog.get(doc)?.record.name.to_lowercase()).or_insert(1.0);
-            let score = score * *worth;
-            *worth *= NAMESAKE;
+            let decay = decay.entry(catalog.get(doc)?.record.name.to_lowercase()).or_insert(1.0);
+            let score = score * *decay;
+            *decay *= SAME_NAME_DECAY;
             best.insert(best.partition_point(|better| better.1 >= score), (doc, score));
             best.truncate(limit);
         }

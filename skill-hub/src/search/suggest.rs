@@ -1,18 +1,18 @@
-//! Names a skill unasked, only when the evidence is strong.
+//! Suggests skills for a prompt that was not a search, and only when the evidence is strong.
 
 use anyhow::Result;
 use shared::search::Bm25f;
 use shared::text;
 
-use super::{QUERY_LIMIT, Results, rank, spread};
+use super::{QUERY_LIMIT, Results, diverse_top_k, rank};
 use crate::Hub;
 use crate::project::Project;
 
 const MAX_SUGGESTIONS: usize = 3;
-/// The least evidence, in units that mean the same in a library of any size.
-const ENOUGH: f32 = 1.0;
-/// The best skill must stand this far above the tenth, or the prompt is merely wordy.
-const LEAD: f32 = 1.35;
+/// Scales the minimum score, which is computed from IDFs so that it means the same in a library of any size.
+const MIN_EVIDENCE: f32 = 1.0;
+/// The best skill must score this many times the tenth. Otherwise the prompt just has many common words.
+const MIN_LEAD: f32 = 1.35;
 /// A further skill must reach this share of the best one's score.
 const NEARLY_AS_GOOD: f32 = 0.6;
 
@@ -23,19 +23,20 @@ impl Hub<'_> {
         let project = Project::open_or_warn(self);
         self.with_catalog(|catalog| {
             let ranking = rank::rank(catalog, text::head(prompt, QUERY_LIMIT))?;
-            let best = spread(catalog, &ranking, 10)?;
+            let best = diverse_top_k(catalog, &ranking, 10)?;
             let score_at = |rank: usize| best.get(rank).map_or(0.0, |hit| hit.1);
             // A longer prompt matches more by chance, so it has to match more, though not in proportion.
-            let rarest = Bm25f::rarity(catalog.index.count().min(1), catalog.index.count());
-            let floor = (ENOUGH * (ranking.scores.upper_bound * rarest * rarest).cbrt())
+            let max_idf = Bm25f::idf(catalog.index.count().min(1), catalog.index.count());
+            let threshold = (MIN_EVIDENCE * (ranking.scores.upper_bound * max_idf * max_idf).cbrt())
                 .max(NEARLY_AS_GOOD * score_at(0));
             let mut results: Vec<super::SkillHit> = Vec::new();
-            let stands_out = score_at(0) >= LEAD * score_at(9);
-            for &(doc, score) in best.iter().take(MAX_SUGGESTIONS).filter(|hit| stands_out && hit.1 >= floor)
+            let stands_out = score_at(0) >= MIN_LEAD * score_at(9);
+            for &(doc, score) in
+                best.iter().take(MAX_SUGGESTIONS).filter(|hit| stands_out && hit.1 >= threshold)
             {
                 let hit = self.hits(catalog, project.as_ref(), doc, score)?.swap_remove(0);
-                let is_there = project.as_ref().is_some_and(|project| project.has_name(&hit.name));
-                if !is_there && results.iter().all(|earlier| earlier.name != hit.name) {
+                let is_installed = project.as_ref().is_some_and(|project| project.has_name(&hit.name));
+                if !is_installed && results.iter().all(|earlier| earlier.name != hit.name) {
                     results.push(hit);
                 }
             }

@@ -1,8 +1,8 @@
-//! The topics that a request circles without naming them.
+//! Guesses the topics of a query that describes them without using their technical terms.
 //!
-//! No one word of "criminals want money to unlock our files" means ransomware, but together they do.
-//! Each line of `lexicon/topics/` is a topic: the trade's terms, a tab, and words that people use
-//! around it. Both kinds are its cues.
+//! No one word of "criminals want money to unlock our files" means ransomware, but together they do. Each
+//! line of `lexicon/topics/` is a topic: its technical terms, a tab, and everyday words that people use about
+//! it. Any word of the line is a cue for the topic.
 
 use foldhash::HashMap;
 use shared::search::analysis;
@@ -12,14 +12,13 @@ use super::lexicon;
 const ENGLISH: &str = include_str!("../../lexicon/topics/en.txt");
 const CHINESE: &str = include_str!("../../lexicon/topics/zh.txt");
 
-const MOST: usize = 10;
-/// A cue that this many topics share says nothing.
-const EVERYWHERE: f32 = 700.0;
-/// One cue alone says little: this share of a topic's best one is not counted, nor is `CHANCE` of the sum.
-const FIRST_CUE: f32 = 0.7;
+const MAX_TOPICS: usize = 10;
+/// A cue that this many topics share would have an IDF of zero.
+const USELESS_CUE_TOPICS: f32 = 700.0;
+/// One cue alone says little, so this share of a topic's best cue is subtracted, and then `CHANCE`.
+const BEST_CUE_DISCOUNT: f32 = 0.7;
 const CHANCE: f32 = 0.3;
-/// The evidence that makes a topic certain.
-const CERTAIN: f32 = 2.5;
+const MAX_EVIDENCE: f32 = 2.5;
 
 /// The terms of the topics that `cues` point to, and the evidence for each. A cue is a folded word or a
 /// pair of Chinese characters.
@@ -29,19 +28,19 @@ pub fn find<'a>(cues: impl Iterator<Item = &'a str>) -> Vec<(&'static str, f32)>
     for cue in cues.filter(|cue| cue.chars().count() > 1 && !analysis::is_stop_word(cue)) {
         let stem = analysis::stem(cue);
         let topics = if seen.insert(stem.clone()) { with_cue(cue, &stem) } else { continue };
-        let worth = (EVERYWHERE / (topics.len() + 1) as f32).ln() / 5.0;
+        let idf = (USELESS_CUE_TOPICS / (topics.len() + 1) as f32).ln() / 5.0;
         for topic in topics {
             let (sum, best) = evidence.entry(topic).or_default();
-            (*sum, *best) = (*sum + worth, best.max(worth));
+            (*sum, *best) = (*sum + idf, best.max(idf));
         }
     }
     let mut found: Vec<_> = evidence
         .into_iter()
-        .map(|(terms, (sum, best))| (terms, (sum - FIRST_CUE * best - CHANCE).min(CERTAIN)))
+        .map(|(terms, (sum, best))| (terms, (sum - BEST_CUE_DISCOUNT * best - CHANCE).min(MAX_EVIDENCE)))
         .filter(|topic| topic.1 > 0.0)
         .collect();
     found.sort_unstable_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(b.0)));
-    found.truncate(MOST);
+    found.truncate(MAX_TOPICS);
     found
 }
 
@@ -53,7 +52,7 @@ fn with_cue(cue: &str, stem: &str) -> Vec<&'static str> {
         let begins = !list[..at].ends_with(|c: char| c.is_ascii_alphanumeric());
         !cue.is_ascii() || begins && (word() == cue || analysis::stem(word()) == stem)
     };
-    let mut topics: Vec<_> = memchr::memmem::find_iter(list.as_bytes(), lexicon::beginning(stem))
+    let mut topics: Vec<_> = memchr::memmem::find_iter(list.as_bytes(), lexicon::stem_prefix(stem))
         .filter(is_cue)
         .filter_map(|at| list[list[..at].rfind('\n').map_or(0, |end| end + 1)..].split('\t').next())
         .collect();

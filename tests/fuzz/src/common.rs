@@ -83,7 +83,7 @@ pub fn segment(input: &[u8]) {
                 assert!(index.postings(term)?.iter().any(|posting| posting.doc == doc));
             }
         }
-        spelling::near(&index, shared::text::head(&body, 8), 2)
+        spelling::similar_words(&index, shared::text::head(&body, 8), 2)
     };
     let sound = ask(bytes.clone()).expect("a new segment is sound");
     assert!(ask(damaged(bytes, input)).ok().is_none_or(|answer| answer == sound));

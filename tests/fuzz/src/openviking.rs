@@ -187,7 +187,7 @@ pub fn past(input: &[u8]) {
         limit: 3,
         scope: SearchScope { all_projects: true, except: None, only: None },
         period: dates::ALWAYS,
-        effort: IndexingBudget::Complete,
+        budget: IndexingBudget::Complete,
         width: 20 + input.len() % 200,
         for_model: true,
         strong_only: false,

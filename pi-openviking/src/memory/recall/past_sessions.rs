@@ -47,7 +47,7 @@ pub fn search(
         limit: MAX_HITS.min(settings.limit as usize),
         scope: SearchScope { all_projects: false, except: request.session_id.as_deref(), only },
         period: dates::ALWAYS,
-        effort: if request.is_patient {
+        budget: if request.is_patient {
             IndexingBudget::Complete
         } else {
             IndexingBudget::UpTo(PROMPT_INDEXING_BYTES)
