@@ -28,11 +28,8 @@ use crate::config::repository::Repository;
 use crate::config::state::session_tag;
 use crate::mask::EnvWords;
 pub use crate::openviking::client::DetailLevel;
-use crate::openviking::client::{SHARED_RESOURCES, Server, ServerHit, file_name};
-use crate::session::transcript::without_middle;
+use crate::openviking::client::{SHARED_RESOURCES, Server, file_name};
 
-/// Embedding models read little more than this many bytes, and some refuse the rest.
-const QUERY_LIMIT: usize = 1500;
 /// The folders where the server's own extraction put memories for the original. They belong to no project.
 const EXTRACTED: [&str; 8] =
     ["entities", "events", "cases", "patterns", "experiences", "trajectories", "tools", "skills"];
@@ -130,34 +127,6 @@ impl<'e> Memory<'e> {
     /// The text of a file, masked, if there is one.
     pub fn text(&self, store: &MemoryStore, uri: &str) -> Result<Option<String>> {
         Ok(store.read(uri, DetailLevel::Full)?.map(|text| self.masked(&text)))
-    }
-
-    fn query(&self, text: &str) -> String {
-        without_middle(self.masked(text).trim(), QUERY_LIMIT)
-    }
-
-    /// Searches `targets`. The query and the hits are masked, and what the user had forgotten is left out.
-    pub fn find(
-        &self,
-        store: &MemoryStore,
-        query: &str,
-        targets: &[String],
-        limit: usize,
-    ) -> Result<Vec<ServerHit>> {
-        let (settings, mut hits) = (self.env.config.recall, Vec::new());
-        let found = store.search(&self.query(query), targets, limit, settings.score_threshold)?;
-        let forgotten = ForgottenList::load(self.env, &self.repository)?;
-        for mut hit in found {
-            // The server keeps a file's summary only in the index, so a rebuilt index may have none.
-            if hit.text.trim().is_empty() && hit.uri.contains("/resources/") {
-                let text = self.text(store, &hit.uri)?.unwrap_or_default();
-                hit.text = shared::text::one_line(&text, settings.max_content_chars as usize);
-            }
-            if !hit.text.trim().is_empty() && (!is_learned(&hit.uri) || !forgotten.hides(&hit.text)) {
-                hits.push(ServerHit { text: self.masked(&hit.text), ..hit });
-            }
-        }
-        Ok(hits)
     }
 }
 

@@ -1,13 +1,11 @@
-//! Searching, reading and browsing memories. Every text that comes back is masked.
+//! Reading and browsing memories. Every text that comes back is masked.
 
 use anyhow::Result;
 use shared::Problem;
 
 use super::permissions::{CheckedUri, Permission, refused};
-use super::{DetailLevel, Memory, MemoryStore};
-use crate::config::Home;
-use crate::config::state::session_dir;
-use crate::openviking::client::{RemoteFile, ServerHit, UNREACHABLE, is_within};
+use super::{DetailLevel, Memory};
+use crate::openviking::client::{RemoteFile, UNREACHABLE, is_within};
 
 /// What the store gave for `uri`, or the error that there is nothing there.
 pub(super) fn found<T>(answer: Option<T>, uri: &str) -> Result<T> {
@@ -16,39 +14,6 @@ pub(super) fn found<T>(answer: Option<T>, uri: &str) -> Result<T> {
 }
 
 impl Memory<'_> {
-    /// The best matches within `scope`, or else in all that this project can reach.
-    pub fn search(&self, query: &str, scope: Option<&str>, limit: usize) -> Result<Vec<ServerHit>> {
-        let CheckedUri { uri, access, store } = self.locate(scope.unwrap_or("viking://"))?;
-        // In the root, or another folder above several projects, only this project's folders are searched.
-        let mut targets = if access == Permission::List { self.targets(true) } else { vec![uri.clone()] };
-        targets.retain(|target| uri == self.root || is_within(target, &uri));
-        if targets.is_empty() {
-            return Err(refused(&uri, "holds nothing of this project").into());
-        }
-        let mut hits = self.find(&store, query, &targets, limit + 10)?;
-        if let Some((store, folder)) = scope.is_none().then(|| self.left_by_original()).flatten() {
-            hits.extend(self.find(&store, query, &[folder], limit)?);
-            hits.sort_by(|a, b| b.score.total_cmp(&a.score));
-        }
-        hits.truncate(limit);
-        Ok(hits)
-    }
-
-    /// The folder of the session's own user, if the original began the session and put memories there.
-    /// We never add any, so a marker file saves asking again about an empty one.
-    fn left_by_original(&self) -> Option<(MemoryStore<'_>, String)> {
-        let id = self.session_id.as_deref().filter(|_| self.env.config.session_scoped_memory.is_none())?;
-        let marker =
-            Some(session_dir(self.env, id).join("no-own-memories")).filter(|marker| !marker.exists())?;
-        let user = self.env.storage_user(id)?;
-        let (store, folder) = (self.store.of_user(&user).ok()?, format!("viking://user/{user}/memories"));
-        if !store.has_files(&folder).ok()? {
-            let _ = Home::write_state(&marker, b"");
-            return None;
-        }
-        Some((store, folder))
-    }
-
     /// The full URI and its text. A file has only one level, since the server only summarises folders.
     pub fn read(&self, uri: &str, level: DetailLevel) -> Result<(String, String)> {
         let CheckedUri { uri, access, store } = self.locate(uri)?;

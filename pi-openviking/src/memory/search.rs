@@ -1,15 +1,88 @@
-//! One search over the server's memories and Pi's past sessions.
+//! Searching memories, and merging their hits with those in Pi's past sessions.
 
+use anyhow::Result;
 use serde::Serialize;
 
-use crate::history;
-use crate::openviking::client;
+use super::permissions::{CheckedUri, Permission, refused};
+use super::{ForgottenList, Memory, MemoryStore, is_learned};
+use crate::config::Home;
+use crate::config::state::session_dir;
+use crate::history::HistoryHit;
+use crate::openviking::client::{ServerHit, is_within};
+use crate::session::transcript::without_middle;
+
+/// Embedding models read little more than this many bytes, and some refuse the rest.
+const QUERY_LIMIT: usize = 1500;
+
+impl Memory<'_> {
+    /// The best matches within `scope`, or else in all that this project can reach.
+    pub fn search(&self, query: &str, scope: Option<&str>, limit: usize) -> Result<Vec<ServerHit>> {
+        let CheckedUri { uri, access, store } = self.locate(scope.unwrap_or("viking://"))?;
+        // In the root, or another folder above several projects, only this project's folders are searched.
+        let mut targets = if access == Permission::List { self.targets(true) } else { vec![uri.clone()] };
+        targets.retain(|target| uri == self.root || is_within(target, &uri));
+        if targets.is_empty() {
+            return Err(refused(&uri, "holds nothing of this project").into());
+        }
+        let mut hits = self.find(&store, query, &targets, limit + 10)?;
+        if let Some((store, folder)) = scope.is_none().then(|| self.left_by_original()).flatten() {
+            hits.extend(self.find(&store, query, &[folder], limit)?);
+            hits.sort_by(|a, b| b.score.total_cmp(&a.score));
+        }
+        hits.truncate(limit);
+        Ok(hits)
+    }
+
+    /// The folder of the session's own user, if the original began the session and put memories there.
+    /// We never add any, so a marker file saves asking again about an empty one.
+    fn left_by_original(&self) -> Option<(MemoryStore<'_>, String)> {
+        let id = self.session_id.as_deref().filter(|_| self.env.config.session_scoped_memory.is_none())?;
+        let marker =
+            Some(session_dir(self.env, id).join("no-own-memories")).filter(|marker| !marker.exists())?;
+        let user = self.env.storage_user(id)?;
+        let (store, folder) = (self.store.of_user(&user).ok()?, format!("viking://user/{user}/memories"));
+        if !store.has_files(&folder).ok()? {
+            let _ = Home::write_state(&marker, b"");
+            return None;
+        }
+        Some((store, folder))
+    }
+
+    /// `text` as a query: masked, and short enough to embed.
+    pub(super) fn query(&self, text: &str) -> String {
+        without_middle(self.masked(text).trim(), QUERY_LIMIT)
+    }
+
+    /// Searches `targets`. The query and the hits are masked, and what the user had forgotten is left out.
+    pub fn find(
+        &self,
+        store: &MemoryStore,
+        query: &str,
+        targets: &[String],
+        limit: usize,
+    ) -> Result<Vec<ServerHit>> {
+        let (settings, mut hits) = (self.env.config.recall, Vec::new());
+        let found = store.search(&self.query(query), targets, limit, settings.score_threshold)?;
+        let forgotten = ForgottenList::load(self.env, &self.repository)?;
+        for mut hit in found {
+            // The server keeps a file's summary only in the index, so a rebuilt index may have none.
+            if hit.text.trim().is_empty() && hit.uri.contains("/resources/") {
+                let text = self.text(store, &hit.uri)?.unwrap_or_default();
+                hit.text = shared::text::one_line(&text, settings.max_content_chars as usize);
+            }
+            if !hit.text.trim().is_empty() && (!is_learned(&hit.uri) || !forgotten.hides(&hit.text)) {
+                hits.push(ServerHit { text: self.masked(&hit.text), ..hit });
+            }
+        }
+        Ok(hits)
+    }
+}
 
 #[derive(Serialize)]
 #[serde(untagged)]
 pub enum SearchResult {
-    Memory(client::ServerHit),
-    Past(Box<history::HistoryHit>),
+    Memory(ServerHit),
+    Past(Box<HistoryHit>),
 }
 
 impl SearchResult {
@@ -22,11 +95,7 @@ impl SearchResult {
 }
 
 /// Up to `limit` of both kinds, best first.
-pub fn merge(
-    mut memories: Vec<client::ServerHit>,
-    mut hits: Vec<history::HistoryHit>,
-    limit: usize,
-) -> Vec<SearchResult> {
+pub fn merge(mut memories: Vec<ServerHit>, mut hits: Vec<HistoryHit>, limit: usize) -> Vec<SearchResult> {
     // The two scores are alike but not the same, so neither kind may crowd the other out.
     hits.truncate(limit - memories.len().min(limit.div_ceil(2)));
     memories.truncate(limit - hits.len());

@@ -143,7 +143,7 @@ impl<'a> Reindexer<'a> {
                 let folder = uri.split('/').take(6).collect::<Vec<_>>().join("/");
                 ours.entry(folder).or_default().push(memory);
             } else {
-                // Other memories are reindexed by folder, because a request for one file costs as much as its folder.
+                // Others are reindexed by folder, since one file costs the server as much as its folder.
                 others.insert(uri.rsplit_once('/').unwrap_or_default().0);
             }
         }

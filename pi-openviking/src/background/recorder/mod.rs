@@ -120,7 +120,7 @@ pub fn run(
             Some(RecorderMessage::Probing(since)) => probing = since,
             Some(RecorderMessage::Request(request)) => {
                 let log_sync = |name: &'static str| {
-                    log.decision("sync_schedule", "requested", &[("trigger", name.into())])
+                    log.decision("sync_schedule", "requested", &[("trigger", name.into())]);
                 };
                 if let Some(RecorderRequest::Sync { trigger, .. }) = &request {
                     log_sync(TRIGGERS.into_iter().find(|name| name == trigger).unwrap_or("other"));

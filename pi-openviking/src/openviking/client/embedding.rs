@@ -110,7 +110,7 @@ impl Client {
         match relayed.cause {
             ErrorCause::RateLimit => Ok(()),
             ErrorCause::Exhausted => Err(rate_limited(Some(&relayed.message)).into()),
-            // After five failures 0.5 stops calling the model for a minute, and answers each search with a bare 500.
+            // After the model fails five times, 0.5 stops calling it for a minute and answers 500.
             _ if problem.kind == "server" => Ok(()),
             _ => Err(error),
         }

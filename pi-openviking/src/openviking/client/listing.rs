@@ -18,7 +18,7 @@ const EXPORT: &str = "/api/v1/pack/export";
 const LIST_LIMIT: usize = 50_000;
 const LIST_DEPTH: usize = 3;
 /// A listing or an export may take this many times as long as another request.
-const SLOWNESS: u32 = 10;
+const DEADLINE_FACTOR: u32 = 10;
 /// An export is held in memory. A folder with more than this is read one subfolder at a time.
 const EXPORT_FILES: usize = 8000;
 const EXPORT_BYTES: u64 = 16 << 20;
@@ -76,9 +76,8 @@ impl Client {
                 ("output", "original"),
                 ("node_limit", &limit),
             ];
-            let Some(reply) = self.within(self.deadline * SLOWNESS).get(LIST, &query)?.found() else {
-                continue;
-            };
+            let reply = self.within(self.deadline * DEADLINE_FACTOR).get(LIST, &query)?;
+            let Some(reply) = reply.found() else { continue };
             let page: ListingPage = reply.document()?;
             // 0.4 cuts a listing at the limit without saying so.
             if page.has_more == Some(true) || page.result.len() >= LIST_LIMIT {
@@ -114,7 +113,7 @@ impl Client {
         Ok(self.list_all(folder)?.into_iter().filter(|uri| !uri[folder.len()..].contains("/.")).collect())
     }
 
-    /// Hands over the URI and bytes of each listed file whose name is `wanted`, if it is still there.
+    /// Calls `take` with the URI and bytes of each listed file whose name is `wanted`, if it is still there.
     pub fn read_each(
         &self,
         listing: &Listing,
@@ -168,7 +167,8 @@ impl Client {
 
     /// A folder as a zip file, or `None`: a server without a key refuses, and any may fail during a write.
     fn export(&self, folder: &str) -> Result<Option<ZipArchive<Cursor<Vec<u8>>>>> {
-        let reply = self.within(self.deadline * SLOWNESS).post(EXPORT, &[], &json!({ "uri": folder }))?;
+        let reply =
+            self.within(self.deadline * DEADLINE_FACTOR).post(EXPORT, &[], &json!({ "uri": folder }))?;
         Ok(reply.into_bytes().ok().and_then(|bytes| ZipArchive::new(Cursor::new(bytes)).ok()))
     }
 

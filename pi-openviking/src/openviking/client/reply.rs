@@ -84,7 +84,7 @@ impl HttpReply {
         self.status == 409 && !self.is_busy()
     }
 
-    /// Whether a retry may succeed. A 409 means either other bytes or a locked path, and only the details tell which.
+    /// Whether a retry may succeed. A 409 means other bytes or a locked path, and its details tell which.
     /// A 412 for a folder that is not empty means that a summary was written while it was being deleted.
     /// A 503 for a missing file means that a lock file went away while its folder was being listed.
     pub fn is_busy(&self) -> bool {

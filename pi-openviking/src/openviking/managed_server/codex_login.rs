@@ -23,7 +23,7 @@ use crate::config::{Home, Proxy};
 use crate::openviking::client::MODEL_UNAVAILABLE;
 
 const TOKEN_URL: &str = "https://auth.openai.com/oauth/token";
-/// The variables with which Codex and the server are given another address for it.
+/// The variables that override [`TOKEN_URL`] for Codex and for the server.
 const TOKEN_URL_VARIABLES: [&str; 2] =
     ["CODEX_REFRESH_TOKEN_URL_OVERRIDE", "OPENVIKING_CODEX_OAUTH_TOKEN_URL"];
 /// The public name of the Codex CLI, to which the login was issued.

@@ -86,7 +86,7 @@ impl ManagedServer<'_> {
     }
 }
 
-/// Looks into the folder of a session that does not exist, as a sync would.
+/// Checks the credentials as a sync would use them, by asking for a session that does not exist.
 fn try_credentials(env: &Env) -> Result<()> {
     let record = SessionRecord::open(env, &Server::connect(env, CONNECT_DEADLINE)?, "doctor")?;
     record.client.exists(&record.layout.events).map(drop)

@@ -1,4 +1,4 @@
-//! Starting and restarting the local server that `setup` installs under `~/.pi/openviking`.
+//! The local server that `setup` installs under `~/.pi/openviking`: starting it, and what its files tell us.
 
 pub mod codex_login;
 pub mod doctor;
@@ -60,7 +60,7 @@ pub struct Started {
     pub endpoint: String,
     pub version: String,
     pub was_running: bool,
-    /// It was open to anyone on this machine, and now needs a key.
+    /// The server was open to anyone on this machine, and now needs a key.
     pub secured: bool,
 }
 

@@ -81,7 +81,7 @@ impl ManagedServer<'_> {
         for name in ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"] {
             command.env_remove(name).env_remove(name.to_lowercase());
         }
-        // The first three are Pi's alone, and the last two would mix a project's Python into the server's.
+        // The first three name Pi's observation log, and the last two would mix a project's Python into the server's.
         for name in ["OV_OBSERVE", "OV_OBSERVE_FD", "PI_OPENVIKING_OBSERVE_RUN", "PYTHONPATH", "PYTHONHOME"] {
             command.env_remove(name);
         }
@@ -150,7 +150,7 @@ impl ManagedServer<'_> {
     /// Ends the server but keeps its pid file, so that the next Pi starts it if this process dies first.
     pub(super) fn halt(&self) -> Result<Option<u32>> {
         let (home, pid) = (&self.home, running(&self.home));
-        // Windows has no gentle signal.
+        // Windows has no SIGTERM, so there the server is killed.
         with_server(home, |process| process.kill_with(Signal::Term).unwrap_or_else(|| process.kill()));
         if !wait_until(STOP_TIMEOUT, || running(home).is_none()) {
             with_server(home, Process::kill);
@@ -180,7 +180,7 @@ impl ManagedServer<'_> {
 pub(super) fn detach(command: &mut Command) -> &mut Command {
     #[cfg(unix)]
     std::os::unix::process::CommandExt::process_group(command, 0);
-    // CREATE_NO_WINDOW and CREATE_NEW_PROCESS_GROUP.
+    // The flags are CREATE_NO_WINDOW and CREATE_NEW_PROCESS_GROUP.
     #[cfg(windows)]
     std::os::windows::process::CommandExt::creation_flags(command, 0x0800_0200);
     command

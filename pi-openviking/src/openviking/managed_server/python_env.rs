@@ -52,7 +52,7 @@ impl ManagedServer<'_> {
 
     pub(super) fn save_version(&self, version: &str) -> Result<()> {
         let path = self.home.join(LAST_VERSION);
-        // An uninstall must work on a full disk.
+        // An unchanged file is not written again, because an uninstall must work on a full disk.
         if std::fs::read(&path).is_ok_and(|saved| saved == version.as_bytes()) {
             return Ok(());
         }

@@ -1,4 +1,4 @@
-//! `setup`: getting from nothing, or from any earlier install, to a healthy server. Steps that are done are skipped.
+//! `setup`: getting from nothing or any earlier install to a healthy server, skipping the steps that are done.
 
 use std::path::PathBuf;
 
@@ -28,7 +28,7 @@ pub struct SetupPlan {
 }
 
 impl SetupPlan {
-    /// If it does, the index must go, because the server refuses one that another embedding model made.
+    /// Another embedding model needs a new index, because the server refuses to use the old one.
     fn changes_embedding(&self) -> bool {
         let model = |conf: &ServerConf| {
             ["provider", "model", "dimension"].map(|key| conf.0["embedding"]["dense"][key].clone())

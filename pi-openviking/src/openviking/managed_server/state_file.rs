@@ -17,9 +17,9 @@ pub(super) const PID_FILE: &str = "server.pid";
 #[serde(default)]
 pub struct ConfSummary {
     pub endpoint: String,
-    /// `provider`, `model` and `dimension`.
+    /// The embedding model's `provider`, `model` and `dimension`.
     pub embedding: Value,
-    /// `provider`, `model` and `credential`.
+    /// The chat model's `provider`, `model` and `credential`.
     pub vlm: Value,
     /// Whether there is a proxy for `http` and for `https`.
     pub proxy: Value,

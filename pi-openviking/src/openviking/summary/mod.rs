@@ -95,7 +95,7 @@ impl SummaryJob<'_> {
 
     fn end_attempt(&self, mut saved: SavedSummaryJob) -> Result<()> {
         saved.call.take().map(|name| self.call(&name).discard()).transpose()?;
-        // The job gave up on the window. The model may have a larger one by now, so the next attempt measures it again.
+        // The job gave up because of the window, which may have grown, so the next attempt measures it again.
         if saved.reading.input_hash.is_empty() {
             managed_server::remove(&self.window_path())?;
         }

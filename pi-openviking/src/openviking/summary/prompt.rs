@@ -3,7 +3,7 @@
 use crate::recording::identity::hash_of;
 use crate::session::transcript::{Transcript, TranscriptItemKind, without_middle};
 
-/// A longer tool output loses its middle, so that one dump cannot cost hundreds of calls. Pi's tools give half this.
+/// Output above this, twice Pi's own limit, loses its middle, so that one dump cannot cost hundreds of calls.
 const LONGEST_OUTPUT: usize = 100_000;
 /// This is appended to a request to see whether the model's token count grows. It must be well over
 /// [`super::window_estimate::POSTSCRIPT_TOKENS`] long.

@@ -55,7 +55,7 @@ impl SummaryCall<'_> {
     /// Asks the server for the call's state. After a [`MODEL_UNAVAILABLE`] error the call is unsent again.
     pub fn state(&self) -> Result<CallState> {
         let cause = match self.reported_state()? {
-            // 0.4 gives a placeholder for every failure, so a tiny request tells whether the model or the input is at fault.
+            // 0.4 gives a placeholder for any failure, so a tiny request tells whether the model works at all.
             Over(Answered(notes, _)) if is_placeholder(&notes) => {
                 if self.model_answers()? {
                     let cause = "the model answers, but not for this input; the server's log says why".into();

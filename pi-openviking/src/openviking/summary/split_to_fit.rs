@@ -186,11 +186,11 @@ mod tests {
     #[derive(Debug, Clone, Copy)]
     enum Overflow {
         Refuses,
-        /// As any refusal looks through OpenViking 0.4.
+        /// OpenViking 0.4 makes every refusal look like this.
         Fails,
-        /// As Ollama 0.24 does.
+        /// Ollama 0.24 does this.
         CutsToWindow,
-        /// As Ollama 0.33 does.
+        /// Ollama 0.33 does this.
         CutsToHalf,
     }
 
@@ -223,7 +223,7 @@ mod tests {
             CallOutcome::Answered(notes, usage)
         }
 
-        /// Gives how it ended, and the requests.
+        /// Has the model read a log of `lines` lines. Gives the result and the requests that were sent.
         fn read(&self, earlier: &str, lines: usize) -> (SummaryProgress, Vec<String>) {
             let lines: Vec<_> =
                 (1..=lines).map(|n| format!("line{n} of the 日志 that goes on and on\n")).collect();

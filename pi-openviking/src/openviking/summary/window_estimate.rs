@@ -11,7 +11,7 @@ use crate::openviking::client::TokenUsage;
 /// The limit in bytes while the window is unknown. A default archive fits, with the notes on earlier ones.
 const LONGEST_REQUEST: usize = 280_000;
 /// A shorter request would hold little but the instructions.
-pub const SHORTEST_REQUEST: usize = 1500;
+const SHORTEST_REQUEST: usize = 1500;
 /// The size of the prompt that OpenViking wraps around a request.
 const TEMPLATE_TOKENS: u64 = 1000;
 /// This is about right for code and for Chinese. Denser text is noticed, and sent again in shorter parts.
