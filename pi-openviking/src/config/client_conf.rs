@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use shared::Problem;
 use shared::files::{self, WriteMode};
 
-use super::{Home, same_server};
+use super::same_server;
 
 /// Reads a file that holds one strict JSON object. A missing or blank file gives `None`.
 pub fn read_object(path: &Path) -> Result<Option<Value>> {
@@ -23,7 +23,7 @@ pub fn read_object(path: &Path) -> Result<Option<Value>> {
 
 /// Replaces a JSON file. Only the user can read it, because it may hold API keys.
 pub fn write_object(path: &Path, object: &Value) -> Result<()> {
-    path.parent().map(Home::make_private).transpose()?;
+    path.parent().map(files::create_private_dir).transpose()?;
     files::write_through_link(path, format!("{object:#}\n").as_bytes(), WriteMode::Secret)
 }
 

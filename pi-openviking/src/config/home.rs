@@ -44,14 +44,9 @@ impl Home {
         self.join("forgotten")
     }
 
-    /// Makes a folder, and any above it, that only the user can enter.
-    pub fn make_private(dir: &Path) -> Result<()> {
-        files::create_private_dir(dir)
-    }
-
     /// Replaces a small private file whose loss only repeats some work.
     pub fn write_state(path: &Path, bytes: &[u8]) -> Result<()> {
-        path.parent().map(Self::make_private).transpose()?;
+        path.parent().map(files::create_private_dir).transpose()?;
         files::write_atomic(path, bytes, WriteMode::Disposable)
     }
 }

@@ -67,7 +67,7 @@ impl PurgedSessions {
         if path.exists() {
             return Ok(());
         }
-        Home::make_private(&folder)?;
+        files::create_private_dir(&folder)?;
         let tombstone = Tombstone {
             version: 1,
             session_id: session_id.into(),

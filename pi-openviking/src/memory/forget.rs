@@ -12,7 +12,6 @@ use shared::{Problem, links};
 use super::permissions::{CheckedUri, Permission, refused};
 use super::read::found;
 use super::{DetailLevel, Memory, TextFingerprint};
-use crate::config::Home;
 use crate::config::env::Env;
 use crate::config::repository::Repository;
 use crate::config::state::read_state;
@@ -90,7 +89,7 @@ impl ForgottenList {
 
     fn add(env: &Env, key: &str, fingerprint: TextFingerprint) -> Result<()> {
         let path = Self::path(env, key);
-        path.parent().map(Home::make_private).transpose()?;
+        path.parent().map(files::create_private_dir).transpose()?;
         let _lock = Lock::acquire(&path.with_extension("lock"), Duration::from_secs(10))?;
         let mut entries = Self::read(&path)?;
         if entries.is_empty() && path.metadata().is_ok_and(|file| file.len() > 8) {

@@ -8,7 +8,6 @@ use shared::lock::Lock;
 use shared::{Observer, Problem};
 
 use crate::background::retry::RetryFile;
-use crate::config::Home;
 use crate::config::env::Env;
 use crate::config::observation_log::ObservationLog;
 use crate::config::state::session_dir;
@@ -161,7 +160,7 @@ pub(crate) fn log_failure(log: &ObservationLog, error: &anyhow::Error) -> Proble
 
 pub(crate) fn lock_path(env: &Env, session_id: &str, name: &str) -> Result<PathBuf> {
     let folder = session_dir(env, session_id);
-    Home::make_private(&folder)?;
+    shared::files::create_private_dir(&folder)?;
     Ok(folder.join(format!("{name}.lock")))
 }
 

@@ -65,7 +65,7 @@ impl LearningProgress {
 
     /// Changes the saved progress under its lock. What `change` did before it failed is kept.
     pub fn update<T>(env: &Env, session_id: &str, change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        Home::make_private(&session_dir(env, session_id))?;
+        shared::files::create_private_dir(&session_dir(env, session_id))?;
         let path = path(env, session_id);
         let _lock = Lock::acquire(&path.with_extension("lock"), Duration::from_mins(1))?;
         let mut progress = Self::load(env, session_id);

@@ -67,7 +67,7 @@ pub struct Started {
 impl<'a> ManagedServer<'a> {
     pub fn lock(places: &'a Places, observer: &'a dyn Observer) -> Result<Self> {
         let home = Home::new(places);
-        Home::make_private(&home.dir)?;
+        shared::files::create_private_dir(&home.dir)?;
         let lock = Lock::acquire(&home.join(LOCK_FILE), LOCK_TIMEOUT)?;
         Ok(Self { home, places, observer, _lock: lock })
     }

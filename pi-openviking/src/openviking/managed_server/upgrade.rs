@@ -10,7 +10,7 @@ use walkdir::WalkDir;
 
 use super::python_env::{self, VENV};
 use super::{ManagedServer, VERSION, process, remove};
-use crate::config::{Home, Proxy};
+use crate::config::Proxy;
 
 #[derive(Debug, Serialize)]
 pub struct Upgraded {
@@ -37,7 +37,7 @@ impl ManagedServer<'_> {
         self.save_version(&from)?;
         let was_running = process::running(&self.home).is_some();
         let backup = self.home.join("backups").join(format!("{from}-{}", clock::now().replace(':', "")));
-        Home::make_private(&backup)?;
+        shared::files::create_private_dir(&backup)?;
         self.halt()?;
 
         self.observer.note(&format!("Backing up to {}", self.places.show(&backup)));

@@ -20,7 +20,6 @@ pub use self::ack::{Ack, state_key};
 pub use self::journal::{SyncJournal, folder as state_folder};
 use self::upload::{SyncRun, SyncState};
 use crate::background::retry::StoredFailure;
-use crate::config::Home;
 use crate::config::env::{Env, Exclusion};
 use crate::openviking::client::{DATA_LOST, Server, UNREACHABLE};
 use crate::recording::archive::{self, Archive};
@@ -198,7 +197,7 @@ impl<'e> Syncer<'e> {
 /// The lock that every writer of a session's record and ACK file holds.
 pub fn lock(env: &Env, session_id: &str) -> Result<Lock> {
     let folder = journal::folder(env).join("locks");
-    Home::make_private(&folder)?;
+    shared::files::create_private_dir(&folder)?;
     Lock::acquire(&folder.join(&sha256_hex(session_id)[..32]), LOCK_TIMEOUT)
 }
 
