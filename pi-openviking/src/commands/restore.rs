@@ -96,12 +96,12 @@ fn list(cx: &Context) -> Result<Answer> {
     let mut journals = SyncJournal::all(&env);
     journals.retain(|journal| !journal.session_id.is_empty());
     journals.sort_by(|left, right| left.file.cmp(&right.file));
-    let roster =
+    let server_ids =
         Server::connect(&env, CONNECT_DEADLINE).and_then(|server| SessionList::open(&env, &server)?.ids());
-    if journals.is_empty() && roster.is_err() {
-        return roster.map(|_| Answer::Yes);
+    if journals.is_empty() && server_ids.is_err() {
+        return server_ids.map(|_| Answer::Yes);
     }
-    let mut elsewhere = roster.unwrap_or_else(|error| {
+    let mut elsewhere = server_ids.unwrap_or_else(|error| {
         cx.ui.warn(&format!("sessions of other machines are not listed: {error:#}"));
         BTreeSet::new()
     });
