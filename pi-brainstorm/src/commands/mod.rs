@@ -14,7 +14,7 @@ use chat::pi::bridge::CHAT_EXTENSION;
 use clap::{Parser, Subcommand};
 use pi_brainstorm::config::{BrainstormConfig, READING_TOOLS};
 use pi_brainstorm::seat::pi_agent::ToolOutput;
-use pi_brainstorm::seat::project::ProjectView;
+use pi_brainstorm::seat::project_view::ProjectView;
 use pi_brainstorm::tools;
 use serde_json::{Value, json};
 use shared::cli::{Answer, CommonCommand, Extension, Global, ToolCommand, Ui};

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use shared::{Places, Problem};
 
 use crate::record;
-use crate::seat::{project, secrets};
+use crate::seat::{project_view, secrets};
 
 const LARGEST_FILE: u64 = 4 << 20;
 /// A conversation is cut to this many tokens, more than any seat could read beside the record.
@@ -35,7 +35,7 @@ impl Attachment {
         if path.is_dir() {
             return Err(refused("it is a folder").into());
         }
-        if project::holds_secrets(&path, places) {
+        if project_view::holds_secrets(&path, places) {
             let problem =
                 Problem::new("refused", format!("cannot attach {name}: such a file usually holds secrets"));
             return Err(problem

@@ -1,8 +1,8 @@
 //! Who sits at a meeting, and whether each can be reached. Only [`confirm`] can spend a token.
 
-pub mod catalog;
+pub mod model_ranking;
 mod roles;
-mod shared_keys;
+mod shared_api_keys;
 
 use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
@@ -79,8 +79,8 @@ impl<'a> Roster<'a> {
             Problem::new("roster", format!("there is no model to seat: {why}"))
                 .hint(format!("log in to a provider with /login in Pi, or list `participants` in {file}"))
         };
-        let seatable = shared_keys::seatable(&self.pi().map_err(nobody)?.1, self.observer);
-        let panel = catalog::default_panel(&seatable);
+        let seatable = shared_api_keys::seatable(&self.pi().map_err(nobody)?.1, self.observer);
+        let panel = model_ranking::default_panel(&seatable);
         let models: Vec<String> = panel.into_iter().map(PiModel::reference).collect();
         if models.is_empty() { Err(nobody("Pi is logged in to no provider".into())) } else { Ok(models) }
     }
@@ -107,7 +107,7 @@ impl<'a> Roster<'a> {
         for (position, wanted) in models.iter().enumerate() {
             let mut seat = configured(wanted).cloned().unwrap_or_else(|| {
                 let model = self.pi().ok().and_then(|(bridge, _)| bridge.resolve(wanted).ok());
-                in_role(position, Some(model.as_ref().map_or(wanted, catalog::short_name)), wanted)
+                in_role(position, Some(model.as_ref().map_or(wanted, model_ranking::short_name)), wanted)
             });
             let name = free_name(&seat.display_name, &panel);
             if name != seat.display_name {
@@ -138,7 +138,7 @@ impl<'a> Roster<'a> {
     fn through_pi(&self, who: &Participant, warnings: &mut Vec<String>) -> Result<Box<dyn Route>, String> {
         let (bridge, models) = self.pi()?;
         let wanted = &who.model;
-        let nearest = || catalog::nearest(models, wanted);
+        let nearest = || model_ranking::nearest(models, wanted);
         let model = bridge.resolve(wanted).map_err(|why| match models.as_slice() {
             [] => format!("Pi cannot call {wanted}: it is logged in to no provider; use /login there"),
             _ if why.to_string().contains("ambiguous") => why.to_string(),

@@ -1,7 +1,7 @@
 //! A participant joined to its chat model, with the tools that the participant may use.
 
 pub mod pi_agent;
-pub mod project;
+pub mod project_view;
 pub mod secrets;
 
 use chat::pi::PiRoute;
@@ -9,7 +9,7 @@ use chat::{ChatFailure, ChatModel, ChatReply, ChatUsage, Prompt, Route};
 use shared::Places;
 
 use self::pi_agent::PiAgent;
-use self::project::ProjectView;
+use self::project_view::ProjectView;
 use crate::config::{Participant, READING_TOOLS};
 
 /// The name under which the `chat` crate finds this tool's `_PI` variable and words its advice.
@@ -58,5 +58,5 @@ pub fn with_tools(route: PiRoute, who: &Participant, places: &Places) -> Result<
     let granted = READING_TOOLS.into_iter().filter(|tool| tools.contains(tool));
     let project = ProjectView::new(places);
     let run = Box::new(move |name: &str, arguments: &_| project.look(name, arguments));
-    Ok(Box::new(route.with_tools(granted.map(project::declaration).collect(), run)))
+    Ok(Box::new(route.with_tools(granted.map(project_view::declaration).collect(), run)))
 }

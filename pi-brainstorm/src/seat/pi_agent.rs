@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use shared::Places;
 use shared::process::{self, ProcessLimits};
 
-use super::{TOOL_NAME, project};
+use super::{TOOL_NAME, project_view};
 use crate::config::READING_TOOLS;
 
 const AGENT_EXTENSION: &str = include_str!("../../extension/agent.ts");
@@ -142,7 +142,7 @@ impl PiAgent {
         }
         // `agent.ts` puts our confined tools in the place of Pi's, and keeps the agent within these limits.
         let confined = json!({
-            "binary": std::env::current_exe()?, "tools": READING_TOOLS.map(project::declaration),
+            "binary": std::env::current_exe()?, "tools": READING_TOOLS.map(project_view::declaration),
             "contextWindow": window, "maxTokens": output_limit,
             "readUntil": request.input_tokens() + request.tool_tokens,
             "stopAt": window.map(|window| window.saturating_sub(PI_RESERVE + request.answer_tokens / 2)),

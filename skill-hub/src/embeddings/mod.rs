@@ -1,7 +1,7 @@
 //! Optional search by meaning: how alike each skill is to a query, by an embedding model.
 
 mod endpoint;
-mod vectors;
+mod vector_cache;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -13,7 +13,7 @@ use shared::{Problem, text};
 use xxhash_rust::xxh3::xxh3_64;
 
 use self::endpoint::{EmbeddingEndpoint, EmbeddingFailure};
-use self::vectors::{Vector, VectorFile};
+use self::vector_cache::{Vector, VectorFile};
 use crate::Hub;
 use crate::index::{SkillCatalog, SkillRecord};
 use crate::settings::EmbeddingSettings;

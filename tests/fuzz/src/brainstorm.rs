@@ -16,7 +16,7 @@ use pi_brainstorm::meeting;
 use pi_brainstorm::meeting::quotes::{self, QuotableText};
 use pi_brainstorm::meeting::stance::Stance;
 use pi_brainstorm::record::{MeetingKind, MeetingRecord, MeetingsDir, NewEntry};
-use pi_brainstorm::roster::catalog;
+use pi_brainstorm::roster::model_ranking;
 use pi_brainstorm::seat::{self, pi_agent};
 use serde_json::{Value, json};
 use shared::observer::Silent;
@@ -248,7 +248,7 @@ pub fn catalog(input: &[u8]) {
     let listed: Value = list.lines().map(model).collect();
     let models = scripted_pi(move |request| Some(result(request, &listed))).models().unwrap();
     assert_eq!(models.len(), list.lines().count());
-    let panel = catalog::default_panel(&models);
+    let panel = model_ranking::default_panel(&models);
     let providers: HashSet<_> = models.iter().map(|model| &model.provider).collect();
     assert!((providers.len().min(4)..=4).contains(&panel.len()), "{panel:?}");
     assert_eq!(
@@ -257,7 +257,9 @@ pub fn catalog(input: &[u8]) {
     );
     if let Some(model) = models.iter().find(|model| model.reference() == wanted && wanted.len() <= 100) {
         assert!(
-            catalog::nearest(&models, &wanted).to_lowercase().starts_with(&model.reference().to_lowercase())
+            model_ranking::nearest(&models, &wanted)
+                .to_lowercase()
+                .starts_with(&model.reference().to_lowercase())
         );
     }
 }
