@@ -6,6 +6,7 @@ import { execFileSync } from "node:child_process";
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import type { TSchema } from "typebox";
 
+/** The settings that `pi_agent.rs` passes in a variable. */
 interface AgentSeat {
   binary: string;
   tools: { name: string; description: string; parameters: TSchema }[];

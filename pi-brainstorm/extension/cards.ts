@@ -1,4 +1,4 @@
-/** What the user sees of a meeting. A session that holds cards needs this at its start. */
+/** Draws a meeting's cards. It loads with Pi, since a resumed session may already hold some. */
 import { getMarkdownTheme, type Theme } from "@earendil-works/pi-coding-agent";
 import { Box, type Component, Markdown, Text } from "@earendil-works/pi-tui";
 

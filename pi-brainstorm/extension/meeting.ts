@@ -1,4 +1,4 @@
-/** Runs a meeting in the binary, and draws and asks what it says. `src/commands/in_pi.rs` is the other end. */
+/** Runs a meeting in the binary, and shows its cards and dialogs. `src/commands/in_pi.rs` is the other end. */
 import { PassThrough } from "node:stream";
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import { answer, modelOperations, type Operations, type Request } from "../../shared/chat/extension/chat.ts";
@@ -13,7 +13,7 @@ interface Outcome {
   meetingDir: string;
   state: string;
   text: string;
-  /** What the main model is told. */
+  /** The conclusion as it is sent to the session's own model. */
   digest: string | null;
 }
 
@@ -22,15 +22,15 @@ export class Meeting {
   private readonly replies = new PassThrough();
   private readonly pi: ExtensionAPI;
   private readonly ctx: ExtensionContext;
-  /** Once the session has ended, `pi` and `ctx` throw. */
-  private orphaned = false;
+  /** Whether the session has ended, after which `pi` and `ctx` throw. */
+  private sessionEnded = false;
 
   constructor(pi: ExtensionAPI, ctx: ExtensionContext) {
     this.pi = pi;
     this.ctx = ctx;
   }
 
-  /** Gives whether the meeting reached its conclusion. */
+  /** Returns whether the meeting reached its conclusion. */
   async run(binary: Binary, command: string, line: string): Promise<boolean> {
     const { pi, ctx } = this;
     const { signal } = this.aborter;
@@ -48,27 +48,27 @@ export class Meeting {
         input: this.replies,
         signal,
         timeoutMs: NO_TIMEOUT_MS,
-        onProgress: (progress: Progress) => this.follow(progress, operations),
+        onProgress: (progress: Progress) => this.onEvent(progress, operations),
       });
-      return !this.orphaned && this.close(outcome);
+      return !this.sessionEnded && this.close(outcome);
     } catch (error) {
-      if (this.orphaned) return false;
+      if (this.sessionEnded) return false;
       if (signal.aborted) tell(ctx, "The meeting was aborted. Go on with /meeting resume.", "info");
       else tell(ctx, `pi-brainstorm: ${(error as BinaryError).message}`, "error");
       return false;
     } finally {
       this.aborter.abort();
-      if (!this.orphaned) ctx.ui.setWidget(WIDGET, undefined);
+      if (!this.sessionEnded) ctx.ui.setWidget(WIDGET, undefined);
     }
   }
 
   abort(sessionEnds: boolean): void {
     if (sessionEnds && !this.aborter.signal.aborted) {
-      // A notice would not outlast a /reload.
+      // This is a card, because a notification would be gone after a /reload.
       const summary = "The session was reloaded or closed. Go on with /meeting resume.";
       this.show({ heading: "Meeting aborted", summary, body: summary, open: false });
     }
-    this.orphaned ||= sessionEnds;
+    this.sessionEnded ||= sessionEnds;
     this.aborter.abort();
     this.replies.end();
   }
@@ -82,7 +82,7 @@ export class Meeting {
     }
   }
 
-  private follow(progress: Progress, operations: Operations): void {
+  private onEvent(progress: Progress, operations: Operations): void {
     if (this.aborter.signal.aborted) return;
     const { event, message } = progress;
     if (event === "card") this.show(progress.card as Card);

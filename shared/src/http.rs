@@ -1,4 +1,4 @@
-//! HTTP clients that keep the toolkit's promises about the network.
+//! HTTP clients with a deadline, no redirects and no proxy for loopback, and helpers for URLs and headers.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -23,7 +23,7 @@ pub fn without_credentials(text: &str) -> String {
             let _ = (url.set_username(""), url.set_password(None));
             format!("{kind}{url}")
         }
-        // A `/`, `#` or `?` in a password spoils the URL, and the error that follows would show it.
+        // A `/`, `#` or `?` in a password makes the URL invalid, and the error that follows would show it.
         Err(_)
             if !scheme.contains(' ') && rest.split('/').next().is_some_and(|start| start.contains(':')) =>
         {
@@ -78,7 +78,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_password_goes_even_from_a_url_that_it_spoils() {
+    fn a_password_is_removed_even_from_a_url_that_it_makes_invalid() {
         for password in ["word", "p@ss", "p/ss", "p#ss", "p?ss"] {
             for kind in ["", "npm:", "git+"] {
                 let shown = without_credentials(&format!("{kind}https://ada:{password}@example.org/a"));
@@ -109,7 +109,7 @@ mod tests {
     }
 
     #[test]
-    fn loopback_is_told_by_address_or_exact_name() {
+    fn loopback_is_recognised_by_address_or_exact_name() {
         let loopback = |url: &str| is_loopback(&url.parse().unwrap());
         assert!(loopback("http://127.0.0.2:1") && loopback("http://[::1]") && loopback("http://LOCALHOST"));
         assert!(!loopback("http://localhost.example.com"));

@@ -1,7 +1,8 @@
-//! Asking an Ollama how many tokens a model can hold, and telling that it cut a prompt to them.
+//! Asking Ollama for a model's context window, and detecting that it cut a prompt to that window.
 //!
-//! Ollama cuts without an error. It keeps the first few tokens and the end, and counts what it kept: the whole
-//! window or, in newer versions, half of the window and half of those first tokens.
+//! Ollama cuts without an error, and its OpenAI-compatible route can neither widen the window nor forbid the
+//! cut. It keeps the first few tokens and the end, and reports the count of what it kept: the whole window or,
+//! in newer versions, half of the window plus half of those first tokens.
 
 use std::time::Duration;
 
@@ -10,12 +11,12 @@ use serde_json::{Value, json};
 use crate::http::{self, Url};
 
 const PORT: u16 = 11434;
-const ASKING: Duration = Duration::from_secs(5);
-const LOADING: Duration = Duration::from_mins(5);
+const LIST_DEADLINE: Duration = Duration::from_secs(5);
+const LOAD_DEADLINE: Duration = Duration::from_mins(5);
 /// The most tokens that a cut prompt counts above half of the window. Models keep up to 32 from the start.
-pub const MOST_ABOVE_HALF: u64 = 16;
-/// People choose windows that are multiples of 1024 or 1000, and these steps cover their halves too. With
-/// each is how far above it a count may lie. The rarer step allows only for the usual 4 or 5 first tokens.
+const MOST_ABOVE_HALF: u64 = 16;
+/// People choose windows that are multiples of 1024 or 1000, and these steps cover their halves too. Each step
+/// comes with the most that a count may lie above it. The rarer step allows for only 4 or 5 first tokens.
 const ROUND_STEPS: [(u64, u64); 2] = [(1024, MOST_ABOVE_HALF), (500, 3)];
 
 /// The window that requests to the OpenAI-compatible address `base` get for `model`, if an Ollama is there.
@@ -28,9 +29,10 @@ pub fn window(base: &Url, model: &str) -> Option<u64> {
         return None;
     }
     let root = base.as_str().trim_end_matches('/').strip_suffix("/v1")?;
-    let client = http::client(base, LOADING).ok()?;
+    let client = http::client(base, LOAD_DEADLINE).ok()?;
     let loaded = || {
-        let answer: Value = client.get(format!("{root}/api/ps")).timeout(ASKING).send().ok()?.json().ok()?;
+        let answer: Value =
+            client.get(format!("{root}/api/ps")).timeout(LIST_DEADLINE).send().ok()?.json().ok()?;
         answer["models"].as_array().cloned()
     };
     // Another program may have loaded the model with another window, so the first answer only shows that
@@ -52,8 +54,8 @@ pub fn fills(window: u64, tokens: u64) -> bool {
     tokens >= window.saturating_sub(1)
 }
 
-/// If a prompt's `count` of tokens looks like that of a cut one, the window that it was cut to.
-/// About 3% of whole prompts look so too.
+/// The window that a prompt was cut to, if its `count` of tokens is typical of a cut.
+/// About 3% of whole prompts have such a count by chance.
 pub fn window_if_cut(count: u64) -> Option<u64> {
     let window = ROUND_STEPS.iter().find_map(|&(step, most)| match count % step {
         0 => Some(count),
@@ -61,6 +63,27 @@ pub fn window_if_cut(count: u64) -> Option<u64> {
         above => count.checked_add(1).filter(|_| above == step - 1),
     });
     window.filter(|&window| window > 0)
+}
+
+/// Whether a prompt that we estimated at `sent` tokens lost text to a known `window`.
+/// `counted` holds the input and the total tokens, if the server reported them.
+pub fn was_cut(window: u64, sent: u64, counted: Option<(u64, u64)>) -> bool {
+    let Some((input, total)) = counted else { return sent > window };
+    let beyond_half = input.checked_sub(window / 2);
+    if sent <= window - window / 4 {
+        // A prompt that was fitted to the window is cut only if our estimate was far too low, so only the
+        // exact counts that Ollama's defaults give are taken as a cut.
+        return fills(window, input) || matches!(beyond_half, Some(2 | 3));
+    }
+    // An answer that reaches the window's end pushes the prompt out too.
+    fills(window, total) || matches!(beyond_half, Some(..=MOST_ABOVE_HALF))
+}
+
+/// As [`was_cut`] for an unknown window. A wrong guess discards an answer, so the window must be a
+/// power of two, as Ollama's own defaults are.
+pub fn looks_cut(sent: u64, counted: u64) -> bool {
+    // Our estimate errs on the high side, so a count that is a little lower proves nothing.
+    (1023..sent * 4 / 5).contains(&counted) && window_if_cut(counted).is_some_and(u64::is_power_of_two)
 }
 
 #[cfg(test)]

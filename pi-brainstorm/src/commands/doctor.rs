@@ -1,9 +1,9 @@
-//! `doctor`.
+//! The `doctor` command, which reports whether each seat can be reached.
 
 use anyhow::Result;
 use clap::Args;
 use pi_brainstorm::config::BrainstormConfig;
-use pi_brainstorm::roster::{ADVICE, Roster};
+use pi_brainstorm::roster::{Roster, UNREACHABLE_HINT};
 use pi_brainstorm::seat::Seat;
 use serde_json::{Value, json};
 use shared::Places;
@@ -25,18 +25,20 @@ impl Doctor {
             Err(problem) => (Vec::new(), Some(problem)),
         };
         let ok = problem.is_none() && seats.iter().all(|seat| seat.problem().is_none());
-        let checks: Vec<Value> = seats.iter().map(check).collect();
+        let checks: Vec<Value> = seats.iter().map(as_json).collect();
         ui.report(&json!({ "ok": ok, "seats": checks, "problem": problem }), |_| match &problem {
             Some(problem) => {
                 format!("FAIL  {problem}\nhint: {}", problem.hint.as_deref().unwrap_or_default())
             }
-            None => seats.iter().map(lines).chain((!ok).then(|| format!("hint: {ADVICE}"))).collect(),
+            None => {
+                seats.iter().map(as_text).chain((!ok).then(|| format!("hint: {UNREACHABLE_HINT}"))).collect()
+            }
         })?;
         Ok(ok.into())
     }
 }
 
-fn check(seat: &Seat) -> Value {
+fn as_json(seat: &Seat) -> Value {
     let (who, problem) = (&seat.participant, seat.problem());
     json!({
         "name": who.display_name, "model": who.model, "via": who.via, "role": who.role(),
@@ -44,7 +46,7 @@ fn check(seat: &Seat) -> Value {
     })
 }
 
-fn lines(seat: &Seat) -> String {
+fn as_text(seat: &Seat) -> String {
     let (who, problem) = (&seat.participant, seat.problem());
     let (mark, via) =
         (if problem.is_none() { "ok  " } else { "FAIL" }, format!("{:?}", who.via).to_lowercase());

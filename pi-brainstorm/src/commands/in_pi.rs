@@ -1,6 +1,6 @@
 //! A meeting held inside Pi, for `extension/meeting.ts`.
 //!
-//! The extension passes on what the user typed, and then does as it is told: events on stderr
+//! The extension passes on what the user typed, and then follows our events: those on stderr
 //! draw cards and progress or ask for a dialog or a model call, and the replies come on stdin.
 
 use std::sync::Arc;
@@ -24,7 +24,7 @@ use super::meet::{Frontend, Meet};
 /// A card is stored in the session, so it holds no more of its entry than this many characters.
 const LONGEST_CARD: usize = 20_000;
 /// After a day without an answer, a checkpoint becomes a pause.
-const PATIENCE: Duration = Duration::from_hours(24);
+const DIALOG_TIMEOUT: Duration = Duration::from_hours(24);
 
 #[derive(Debug, Args)]
 pub struct InPi {
@@ -36,17 +36,17 @@ impl InPi {
     pub fn run(&self, places: &Places, ui: &Ui) -> Result<Answer> {
         let send =
             |request: Value| shared::cli::send_event(&json!({ "event": "request", "request": request }));
-        let venue = PiHost { ui, bridge: PiBridge::hosted(send, std::io::stdin()) };
-        let line: String = venue.bridge.ask(json!({ "op": "line" }))?;
+        let frontend = PiHost { ui, bridge: PiBridge::hosted(send, std::io::stdin()) };
+        let line: String = frontend.bridge.ask(json!({ "op": "line" }))?;
         let (mut meeting, ran) =
-            slash_command::read::<Meet>(&self.command, &line, places, ui)?.hold(places, &venue)?;
+            slash_command::read::<Meet>(&self.command, &line, places, ui)?.hold(places, &frontend)?;
         let report = meeting.report();
         let (mut text, mut digest) = (format!("{} Go on with /meeting resume.", report.explanation), None);
         if report.state == MeetingStatus::Concluded {
             text = report.markdown();
             digest = if ran || meeting.state.told == 0 { meeting.digest()? } else { None };
         } else if let Some(summary) = &report.summary
-            && !venue.bridge.ask(json!({ "op": "hasUI" })).unwrap_or(true)
+            && !frontend.bridge.ask(json!({ "op": "hasUI" })).unwrap_or(true)
         {
             text = format!("{summary}\n\n{text}");
         }
@@ -64,7 +64,7 @@ struct PiHost<'a> {
 impl PiHost<'_> {
     /// What the user answers in a dialog, unless it is cancelled.
     fn dialog(&self, request: Value) -> Option<String> {
-        Some(self.bridge.request(request, PATIENCE).ok()?.as_str()?.into())
+        Some(self.bridge.request(request, DIALOG_TIMEOUT).ok()?.as_str()?.into())
     }
 
     fn card(&self, heading: &str, summary: &str, body: &str, open: bool) {
@@ -90,7 +90,7 @@ impl Host for PiHost<'_> {
     }
 
     fn entry(&self, Card { speaker, phase, summary, role, text, .. }: &Card) {
-        // The conclusion comes whole at the end, with its dissent.
+        // The conclusion gets no card here, since the final report shows it with the dissent.
         if *role != TurnRole::Conclusion {
             self.card(&format!("{speaker} · {phase}"), summary, text, *role == TurnRole::Summary);
         }

@@ -1,4 +1,4 @@
-//! `start`, `debate` and `resume`, for a terminal and for Pi alike.
+//! The `start`, `debate` and `resume` commands, for a terminal and for Pi alike.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -16,12 +16,12 @@ use pi_brainstorm::roster::{self, Roster};
 use pi_brainstorm::seat::Seat;
 use shared::{Places, Problem, process};
 
-/// Where a meeting is held.
+/// The user interface of a meeting: a terminal, or Pi.
 pub trait Frontend: Host {
     /// The Pi that we run inside, if we do.
     fn pi(&self) -> Option<Arc<PiBridge>>;
     fn conversation(&self) -> Result<Attachment>;
-    /// `lineup` says who sits where, in one line.
+    /// `lineup` lists the seats and their models in one line.
     fn started(&self, meeting: &Meeting, lineup: &str);
 }
 
@@ -101,7 +101,7 @@ fn dollars(text: &str) -> Result<f64, &'static str> {
 
 impl BudgetArgs {
     /// `budget` with these limits in place of its own; `None` if none was given.
-    fn over(&self, budget: Budget) -> Option<Budget> {
+    fn apply_to(&self, budget: Budget) -> Option<Budget> {
         let given = self.cycles.is_some() || self.tokens.is_some() || self.cost.is_some();
         given.then(|| Budget {
             cycles: self.cycles.unwrap_or(budget.cycles),
@@ -113,11 +113,11 @@ impl BudgetArgs {
 
 impl Meet {
     /// The meeting, and whether there was anything left to run.
-    pub fn hold(&self, places: &Places, venue: &dyn Frontend) -> Result<(Meeting, bool)> {
+    pub fn hold(&self, places: &Places, frontend: &dyn Frontend) -> Result<(Meeting, bool)> {
         match self {
-            Self::Start(start) => start.hold(None, places, venue),
-            Self::Debate { start, limits } => start.hold(Some(limits), places, venue),
-            Self::Resume(resume) => resume.hold(places, venue),
+            Self::Start(start) => start.hold(None, places, frontend),
+            Self::Debate { start, limits } => start.hold(Some(limits), places, frontend),
+            Self::Resume(resume) => resume.hold(places, frontend),
         }
     }
 }
@@ -127,14 +127,14 @@ impl Start {
         &self,
         debate: Option<&BudgetArgs>,
         places: &Places,
-        venue: &dyn Frontend,
+        frontend: &dyn Frontend,
     ) -> Result<(Meeting, bool)> {
         let topic = MeetingsDir::topic(&self.topic.join(" "))?.to_owned();
-        let config = BrainstormConfig::load(places, venue)?;
+        let config = BrainstormConfig::load(places, frontend)?;
         let mut attachments =
             self.attach.iter().map(|path| Attachment::file(path, places)).collect::<Result<Vec<_>>>()?;
-        attachments.extend(self.conversation.then(|| venue.conversation()).transpose()?);
-        let roster = Roster::new(places, &config, venue.pi(), venue);
+        attachments.extend(self.conversation.then(|| frontend.conversation()).transpose()?);
+        let roster = Roster::new(places, &config, frontend.pi(), frontend);
         let participants = roster.choose(&self.model)?;
         let mut seats = roster.seat(participants.clone());
         roster::confirm(&mut seats)?;
@@ -146,69 +146,69 @@ impl Start {
             seed: fastrand::u32(..),
             facilitator: participants.iter().position(facilitates).unwrap_or(0),
             seats: participants,
-            budget: debate.and_then(|limits| limits.over(config.budget)).unwrap_or(config.budget),
+            budget: debate.and_then(|limits| limits.apply_to(config.budget)).unwrap_or(config.budget),
             attachments,
         };
-        let wishes = RunOptions { auto: self.auto, ..RunOptions::default() };
-        Ok((run(Meeting::create(&MeetingsDir::new(places), setup)?, seats, wishes, places, venue)?, true))
+        let options = RunOptions { auto: self.auto, ..RunOptions::default() };
+        Ok((run(Meeting::create(&MeetingsDir::new(places), setup)?, seats, options, places, frontend)?, true))
     }
 }
 
 impl Resume {
-    fn hold(&self, places: &Places, venue: &dyn Frontend) -> Result<(Meeting, bool)> {
+    fn hold(&self, places: &Places, frontend: &dyn Frontend) -> Result<(Meeting, bool)> {
         let meeting = Meeting::resume(MeetingsDir::new(places).open(&self.meeting)?)?;
-        let wishes = RunOptions {
+        let options = RunOptions {
             auto: self.auto,
             feedback: self.feedback.clone().filter(|text| !text.trim().is_empty()),
             conclude: self.conclude,
-            budget: self.limits.over(meeting.state.budget),
+            budget: self.limits.apply_to(meeting.state.budget),
         };
-        if wishes.budget.is_some() && meeting.state.setup.kind == MeetingKind::Brainstorm {
+        if options.budget.is_some() && meeting.state.setup.kind == MeetingKind::Brainstorm {
             return Err(Problem::new("usage", "a brainstorm has three rounds and no budget")
                 .hint("leave out the --max flags")
                 .into());
         }
-        if !meeting.has_more(&wishes)? {
+        if !meeting.has_more(&options)? {
             return Ok((meeting, false));
         }
-        let config = BrainstormConfig::load(places, venue)?;
-        let roster = Roster::new(places, &config, venue.pi(), venue);
-        let seats = roster.seat(roster.recall(&meeting.state.setup.seats)?);
+        let config = BrainstormConfig::load(places, frontend)?;
+        let roster = Roster::new(places, &config, frontend.pi(), frontend);
+        let seats = roster.seat(roster.reconfigure(&meeting.state.setup.seats)?);
         // A meeting under way goes on without a seat that has become unreachable.
         if seats.iter().all(|seat| seat.problem().is_some()) {
             let hint = "a meeting keeps its seats: make one reachable again under its name in the config, or start a new meeting";
             roster::require_all(&seats).map_err(|problem| problem.hint(hint))?;
         }
-        Ok((run(meeting, seats, wishes, places, venue)?, true))
+        Ok((run(meeting, seats, options, places, frontend)?, true))
     }
 }
 
 fn run(
     mut meeting: Meeting,
     seats: Vec<Seat>,
-    wishes: RunOptions,
+    options: RunOptions,
     places: &Places,
-    venue: &dyn Frontend,
+    frontend: &dyn Frontend,
 ) -> Result<Meeting> {
-    let budget = wishes.budget.unwrap_or(meeting.state.budget);
+    let budget = options.budget.unwrap_or(meeting.state.budget);
     let counts_cost = meeting.state.setup.kind == MeetingKind::Debate && budget.cost.is_some();
     let mut lineup = Vec::new();
     for Participant { display_name: name, model, via, access, .. } in
         seats.iter().map(|seat| &seat.participant)
     {
         if counts_cost && *via != Via::Pi && access.settings.cost.is_none() {
-            venue
+            frontend
                 .warn(&format!("{name} has no `cost` in the config, so the budget of cost may not count it"));
         }
         lineup.push(format!("{name} ({model})"));
     }
-    venue.started(&meeting, &lineup.join(", "));
-    let result = meeting.run(seats, wishes, places, venue);
+    frontend.started(&meeting, &lineup.join(", "));
+    let result = meeting.run(seats, options, places, frontend);
     // After an abort or an error, threads still wait for their children.
     process::stop_all();
     if let Err(error) = result {
         // The usual advice, to run the command again, would start another meeting and pay twice.
-        let resume = if venue.pi().is_some() { "/meeting resume" } else { "pi-brainstorm resume" };
+        let resume = if frontend.pi().is_some() { "/meeting resume" } else { "pi-brainstorm resume" };
         let name = meeting.record.name();
         let problem = Problem::describe(&error);
         return Err(match problem.kind {

@@ -119,7 +119,7 @@ fn run_tool(command: &ToolCommand, places: &Places, ui: &Ui) -> Result<Answer> {
     let Some(name) = command.name.as_deref().filter(|name| READING_TOOLS.contains(name)) else {
         return command.run(&tools::table(), places, ui);
     };
-    let text = ProjectView::new(places).look(name, &command.arguments()?.into());
+    let text = ProjectView::new(places).run_tool(name, &command.arguments()?.into());
     let text = text.map_err(|why| Problem::new("refused", why))?;
     ui.report(&json!({ "text": text }), |_| text).map(|()| Answer::Yes)
 }

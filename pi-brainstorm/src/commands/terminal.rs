@@ -82,11 +82,11 @@ impl Host for TerminalHost<'_> {
         self.ui
             .note("\nEnter goes on. /auto runs to the end, /conclude ends now, /pause or Ctrl+D leaves it for `pi-brainstorm resume`.");
         loop {
-            // What was typed while the models thought is no answer to this question.
-            pending_input();
+            // Keys that were typed while the models were thinking must not answer this question.
+            drain_input();
             let Some(line) = read_line(&format!("Feedback for {next}")) else { return Decision::Pause };
-            // The prompt ends at a paste's first line. The rest would answer the next one, or run in the shell.
-            let line = format!("{line}\n{}", pending_input());
+            // The later lines of a paste would otherwise answer the next prompt, or run in the shell.
+            let line = format!("{line}\n{}", drain_input());
             return match line.trim() {
                 "" => Decision::Continue,
                 "/auto" => Decision::RunThrough,
@@ -121,7 +121,7 @@ impl Frontend for TerminalHost<'_> {
 
 /// A line that the user can edit; `None` for Ctrl+D, or if the terminal is gone.
 fn read_line(prompt: &str) -> Option<String> {
-    // dialoguer passes over Ctrl+D, so the first key is read here.
+    // dialoguer ignores Ctrl+D, so the first key is read here.
     let terminal = Term::stderr();
     terminal.write_str(&format!("{prompt}: ")).ok()?;
     let first = loop {
@@ -141,27 +141,27 @@ fn read_line(prompt: &str) -> Option<String> {
         .ok()
 }
 
-/// Takes all that the terminal has yet to deliver, until it is quiet for a tenth of a second.
+/// Reads all buffered input, until the terminal is quiet for a tenth of a second.
 #[cfg(unix)]
-fn pending_input() -> String {
+fn drain_input() -> String {
     use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex};
     use std::io::Read;
 
     let (mut stdin, mut bytes) = (std::io::stdin(), Vec::new());
-    if let Ok(usual) = termios::tcgetattr(&stdin) {
-        let mut eager = usual.clone();
-        eager.local_modes.remove(LocalModes::ICANON);
-        eager.special_codes[SpecialCodeIndex::VMIN] = 0;
-        eager.special_codes[SpecialCodeIndex::VTIME] = 1;
-        if termios::tcsetattr(&stdin, OptionalActions::Now, &eager).is_ok() {
+    if let Ok(saved) = termios::tcgetattr(&stdin) {
+        let mut unbuffered = saved.clone();
+        unbuffered.local_modes.remove(LocalModes::ICANON);
+        unbuffered.special_codes[SpecialCodeIndex::VMIN] = 0;
+        unbuffered.special_codes[SpecialCodeIndex::VTIME] = 1;
+        if termios::tcsetattr(&stdin, OptionalActions::Now, &unbuffered).is_ok() {
             let _ = stdin.read_to_end(&mut bytes);
-            let _ = termios::tcsetattr(&stdin, OptionalActions::Now, &usual);
+            let _ = termios::tcsetattr(&stdin, OptionalActions::Now, &saved);
         }
     }
     String::from_utf8_lossy(&bytes).replace("\r\n", "\n").replace('\r', "\n")
 }
 
 #[cfg(not(unix))]
-fn pending_input() -> String {
+fn drain_input() -> String {
     String::new()
 }

@@ -11,6 +11,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use shared::config::{ConfigScope, ShownSettings};
+use shared::config_value::{number, seconds};
 use shared::{Observer, Places, Problem};
 
 pub use self::participant::{
@@ -21,10 +22,10 @@ use self::yaml::{YamlDocument, YamlNode};
 pub const MOST_CYCLES: u32 = 100;
 const KEYS: [&str; 6] =
     ["participants", "facilitator", "timeoutSeconds", "maxCycles", "maxTokens", "maxCost"];
-/// What set a participant's deadline in the original.
+/// The original's variable for a participant's timeout, which counts if no file sets one.
 const TIMEOUT_VARIABLE: &str = "PI_SUBAGENT_TIMEOUT_MS";
 
-/// What one run of a debate may spend.
+/// The limits on what one run of a debate may spend.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Budget {
     pub cycles: u32,
@@ -56,7 +57,7 @@ impl BrainstormConfig {
         Self::read(places, &[".pi-brainstorm.yaml", ".pi/pi-brainstorm.yaml"], observer)
     }
 
-    /// The user's own file alone, for what reaches beyond the project.
+    /// The user's own file alone, for effects outside the project, which a project's file must not control.
     pub fn of_user(places: &Places, observer: &dyn Observer) -> Result<Self> {
         Self::read(places, &[], observer)
     }
@@ -89,12 +90,12 @@ impl BrainstormConfig {
         let mut get = |key: &'static str, default: Value| {
             let mut node = documents.iter().rev().find_map(|document| document.root().get(key));
             // A project may lower what the user allows a debate to spend, but not raise it.
-            let size = |node: &YamlNode| node.number(0.0, f64::MAX).ok();
-            if let (Some(theirs), Some(own)) = (&node, documents[0].root().get(key))
+            let size = |node: &YamlNode| number(node.value, 0.0, f64::MAX).ok();
+            if let (Some(in_effect), Some(own)) = (&node, documents[0].root().get(key))
                 && key.starts_with("max")
-                && size(theirs) > size(&own)
+                && size(in_effect) > size(&own)
             {
-                observer.warn(&theirs.invalid("is above your own limit, which holds").message);
+                observer.warn(&in_effect.invalid("is above your own limit, which holds").message);
                 node = Some(own);
             }
             match &node {
@@ -106,7 +107,7 @@ impl BrainstormConfig {
             node
         };
         let participants = match get("participants", json!("up to four of Pi's models; see `doctor`")) {
-            Some(list) => roster(&list, &user_file, observer)?,
+            Some(list) => read_participants(&list, &user_file, observer)?,
             None => Vec::new(),
         };
         let facilitator = get("facilitator", json!("the first participant"));
@@ -117,8 +118,9 @@ impl BrainstormConfig {
         {
             observer.warn(&node.invalid("names no participant, so the first one facilitates").message);
         }
-        let mut limit =
-            |key, default, least, most| get(key, default).map(|node| node.number(least, most)).transpose();
+        let mut limit = |key, default, least, most| {
+            get(key, default).map(|node| node.parse(|n| number(n, least, most))).transpose()
+        };
         let default = Budget::default();
         let budget = Budget {
             cycles: limit("maxCycles", json!(default.cycles), 1.0, MOST_CYCLES.into())?
@@ -127,7 +129,7 @@ impl BrainstormConfig {
             cost: limit("maxCost", Value::Null, 1e-6, 1e6)?,
         };
         let from_file = get("timeoutSeconds", json!(chat::DEFAULT_TIMEOUT.as_secs()))
-            .map(|node| node.seconds())
+            .map(|node| node.parse(seconds))
             .transpose()?;
         let ms = places.var(TIMEOUT_VARIABLE).and_then(|ms| ms.parse().ok()).filter(|_| from_file.is_none());
         let from_variable = ms.filter(|ms| (1..=86_400_000).contains(ms)).map(Duration::from_millis);
@@ -145,7 +147,11 @@ impl BrainstormConfig {
     }
 }
 
-fn roster(list: &YamlNode, user_file: &Path, observer: &dyn Observer) -> Result<Vec<Participant>, Problem> {
+fn read_participants(
+    list: &YamlNode,
+    user_file: &Path,
+    observer: &dyn Observer,
+) -> Result<Vec<Participant>, Problem> {
     let items = list.items().filter(|items| (1..=MOST_SEATS).contains(&items.len()));
     let items =
         items.ok_or_else(|| list.invalid(format!("must be a list of 1 to {MOST_SEATS} participants")))?;

@@ -1,4 +1,4 @@
-//! One entry of `participants`.
+//! Reading and validating one entry of the config's `participants`.
 
 use std::path::Path;
 
@@ -6,7 +6,7 @@ use chat::{InvalidSetting, ModelSettings, Transport};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use shared::config::{ConfigScope, untrusted};
-use shared::config_value::any_as_text;
+use shared::config_value::{any_as_text, text};
 use shared::{Observer, Problem};
 
 use super::yaml::YamlNode;
@@ -28,7 +28,7 @@ const KEYS: [&str; 9] = [
     "tools",
 ];
 
-/// Who is wanted at a meeting. A meeting stores this, and may come from a stranger, so
+/// A member of the panel. A meeting stores this and may come from a stranger, so
 /// [`ModelAccess`] is neither written nor read with it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -44,7 +44,7 @@ pub struct Participant {
     pub persona_label: Option<String>,
     pub persona_prompt: Option<String>,
     pub via: Via,
-    /// The participant of the config that says how this one is reached. `--model` can give it other names.
+    /// The name of the config entry that says how this one is reached. `--model` can seat it under another.
     pub configured_as: Option<String>,
     #[serde(skip)]
     pub access: ModelAccess,
@@ -91,13 +91,13 @@ pub fn agent_name(display_name: &str, position: usize) -> String {
 }
 
 /// `name`, or if that is taken, `name` with the first number that is not.
-fn numbered(name: &str, joint: char, taken: impl Fn(&str) -> bool) -> String {
+fn numbered(name: &str, separator: char, taken: impl Fn(&str) -> bool) -> String {
     let mut names =
-        std::iter::once(name.to_owned()).chain((2..=MOST_SEATS + 1).map(|n| format!("{name}{joint}{n}")));
+        std::iter::once(name.to_owned()).chain((2..=MOST_SEATS + 1).map(|n| format!("{name}{separator}{n}")));
     names.find(|name| !taken(name)).expect("there are more names than seats")
 }
 
-/// A display name that tells a seat from the `others`, the user and the facilitator.
+/// A display name that differs from those of the `others`, the user and the facilitator.
 pub fn free_name(name: &str, others: &[Participant]) -> String {
     numbered(name, ' ', |name| {
         is_reserved_speaker(name) || others.iter().any(|other| other.display_name.eq_ignore_ascii_case(name))
@@ -115,11 +115,11 @@ impl Participant {
             return Err(node.invalid("must be a map with `displayName` and `model`"));
         }
         node.warn_of_typos(&[&KEYS[..], &ModelSettings::KEYS].concat(), observer);
-        let display_name = names::line(&node.at("displayName").text()?);
+        let display_name = names::line(&node.at("displayName").parse(text)?);
         if !(1..=100).contains(&display_name.chars().count()) {
             return Err(node.at("displayName").invalid("must have 1 to 100 characters"));
         }
-        // The original takes any name, however often.
+        // The original allows a name twice, so a duplicate is renamed rather than refused.
         let renamed = |key, wanted: &str, name: String| {
             if name != wanted {
                 observer.warn(&node.at(key).invalid(format!("is taken, so this seat has {name}")).message);
@@ -129,7 +129,7 @@ impl Participant {
         let display_name = renamed("displayName", &display_name, free_name(&display_name, earlier));
         let agent_name = node
             .get("agentName")
-            .map_or_else(|| Ok(agent_name(&display_name, earlier.len())), |name| name.text())?;
+            .map_or_else(|| Ok(agent_name(&display_name, earlier.len())), |name| name.parse(text))?;
         if !is_agent_name(&agent_name) {
             return Err(node
                 .at("agentName")
@@ -151,7 +151,11 @@ impl Participant {
             description: optional(node, "description"),
             role_title: optional(node, "roleTitle"),
             brainstorm_role: optional(node, "brainstormRole"),
-            role_prompt: node.get("rolePrompt").map(|prompt| prompt.text()).transpose()?.unwrap_or_default(),
+            role_prompt: node
+                .get("rolePrompt")
+                .map(|prompt| prompt.parse(text))
+                .transpose()?
+                .unwrap_or_default(),
             what_you_do: node.get("whatYouDo").map(|list| as_texts(list.value)).unwrap_or_default(),
             persona_label: optional(&persona, "label"),
             persona_prompt: optional(&persona, "prompt")
@@ -172,7 +176,6 @@ impl Participant {
 }
 
 impl ModelAccess {
-    /// The tools that the participant has.
     pub fn tools(&self) -> Vec<&str> {
         let listed = self.tools.iter().map(String::as_str).filter(|&tool| tool != "none");
         if self.tools.is_empty() { READING_TOOLS.into() } else { listed.collect() }
@@ -184,10 +187,10 @@ impl ModelAccess {
             |value: &YamlNode| observer.warn(&untrusted(Path::new(&value.place()), &value.key(), user_file));
         let listed = node.get("tools").map(|tools| as_texts(tools.value).join(",")).unwrap_or_default();
         let built_in = READING_TOOLS.into_iter().chain(["none", "bash", "edit", "write"]);
-        let spelt =
+        let normalize =
             |tool| built_in.clone().find(|known| known.eq_ignore_ascii_case(tool)).unwrap_or(tool).to_owned();
         let mut tools: Vec<String> =
-            listed.split([',', ' ']).filter(|tool| !tool.is_empty()).map(spelt).collect();
+            listed.split([',', ' ']).filter(|tool| !tool.is_empty()).map(normalize).collect();
         if tools.iter().any(|tool| {
             !tool.chars().all(|c| c.is_ascii_alphanumeric() || "_-*.".contains(c)) || tool.starts_with('-')
         }) {

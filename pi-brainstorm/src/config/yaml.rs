@@ -2,13 +2,12 @@
 
 use std::fmt::{self, Display};
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::Result;
-use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use shared::config::ConfigScope;
-use shared::{Observer, Problem, config_value, files, text};
+use shared::{Observer, Problem, files, text};
 
 const LARGEST_FILE: u64 = 256 << 10;
 
@@ -26,12 +25,12 @@ enum PathStep<'a> {
     Item(usize),
 }
 
-/// A value of a [`YamlDocument`], and the way to it.
+/// A value of a [`YamlDocument`], and the path of keys and indexes that leads to it.
 #[derive(Clone, Debug)]
 pub struct YamlNode<'a> {
     pub document: &'a YamlDocument,
     pub value: &'a Value,
-    way: Vec<PathStep<'a>>,
+    steps: Vec<PathStep<'a>>,
 }
 
 /// Whether two keys differ only as `baseUrl`, `baseURL` and `base_url` do.
@@ -55,13 +54,13 @@ impl YamlDocument {
     }
 
     pub fn root(&self) -> YamlNode<'_> {
-        YamlNode { document: self, value: &self.value, way: Vec::new() }
+        YamlNode { document: self, value: &self.value, steps: Vec::new() }
     }
 }
 
 impl<'a> YamlNode<'a> {
     fn child(&self, step: PathStep<'a>, value: &'a Value) -> Self {
-        Self { document: self.document, value, way: [&self.way[..], &[step]].concat() }
+        Self { document: self.document, value, steps: [&self.steps[..], &[step]].concat() }
     }
 
     /// The value under `key`. A null counts as absent, and so keeps what a lower layer says.
@@ -69,7 +68,7 @@ impl<'a> YamlNode<'a> {
         Some(self.at(key)).filter(|node| !node.value.is_null())
     }
 
-    /// The place where `key` is or should be, for an error.
+    /// The node under `key`, even if it is absent, so that an error can name it.
     pub fn at(&self, key: &'a str) -> Self {
         let exact = self.value.get(key).is_some();
         let key = self.keys().find(|typed| !exact && same_key(typed, key)).unwrap_or(key);
@@ -91,37 +90,30 @@ impl<'a> YamlNode<'a> {
             PathStep::Key(key) => format!(".{key}"),
             PathStep::Item(index) => format!("[{index}]"),
         };
-        self.way.iter().map(step).collect::<String>().trim_start_matches('.').into()
+        self.steps.iter().map(step).collect::<String>().trim_start_matches('.').into()
     }
 
-    /// `file:line`. A key that is missing has the line of what should hold it.
+    /// `file:line`. A missing key gets the line of its parent.
     pub fn place(&self) -> String {
         let line_of = |depth: usize| {
             let parser = serde_yaml::Deserializer::from_str(&self.document.text);
-            Some(SeekToPath(&self.way[..depth]).deserialize(parser).err()?.location()?.line())
+            Some(SeekToPath(&self.steps[..depth]).deserialize(parser).err()?.location()?.line())
         };
-        let line = (1..=self.way.len()).rev().find_map(line_of).unwrap_or(1);
+        let line = (1..=self.steps.len()).rev().find_map(line_of).unwrap_or(1);
         format!("{}:{line}", self.document.path.display())
     }
 
-    pub fn text(&self) -> Result<String, Problem> {
-        config_value::text(self.value).map_err(|why| self.invalid(why))
+    /// The value as one of [`shared::config_value`]'s functions reads it, with its place in any error.
+    pub fn parse<T>(&self, read: impl Fn(&Value) -> Result<T, String>) -> Result<T, Problem> {
+        read(self.value).map_err(|why| self.invalid(why))
     }
 
-    pub fn number(&self, least: f64, most: f64) -> Result<f64, Problem> {
-        config_value::number(self.value, least, most).map_err(|why| self.invalid(why))
-    }
-
-    pub fn seconds(&self) -> Result<Duration, Problem> {
-        config_value::seconds(self.value).map_err(|why| self.invalid(why))
-    }
-
-    /// The original ignores unknown keys, and they may hold anchors; so only likely typos are told.
+    /// Warns only of likely typos, because the original ignores unknown keys and they may hold YAML anchors.
     pub fn warn_of_typos(&self, known: &[&str], observer: &dyn Observer) {
         let unknown = self.keys().filter(|key| !known.iter().any(|known| same_key(key, known)));
         let typos =
             unknown.filter_map(|key| Some((key, *text::nearest(key, known.iter().copied(), 1).first()?)));
-        // Finding a key's line takes a pass over the file.
+        // Finding a key's line parses the file again, so the warnings are limited.
         for (key, near) in typos.take(3) {
             observer.warn(&self.at(key).invalid(format!("is not a setting; did you mean `{near}`?")).message);
         }
@@ -133,25 +125,14 @@ impl<'a> YamlNode<'a> {
     }
 }
 
-/// The parser tells positions only in errors, so this walks to a value and fails there.
+/// The parser reports positions only in errors, so this visitor follows a path and fails at its end.
 struct SeekToPath<'a>(&'a [PathStep<'a>]);
-
-/// Accepts nothing.
-struct FailHere;
-
-impl Visitor<'_> for FailHere {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("nothing")
-    }
-}
 
 impl<'de> DeserializeSeed<'de> for SeekToPath<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<(), D::Error> {
-        if self.0.is_empty() { parser.deserialize_any(FailHere) } else { parser.deserialize_any(self) }
+        parser.deserialize_any(self)
     }
 }
 
@@ -163,8 +144,9 @@ impl<'de> Visitor<'de> for SeekToPath<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        let step = *self.0.first().ok_or(A::Error::custom("found"))?;
         while let Some(key) = map.next_key::<String>()? {
-            match self.0[0] {
+            match step {
                 PathStep::Key(wanted) if wanted == key => map.next_value_seed(SeekToPath(&self.0[1..]))?,
                 _ => drop(map.next_value::<IgnoredAny>()?),
             }
@@ -173,7 +155,7 @@ impl<'de> Visitor<'de> for SeekToPath<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
-        if let PathStep::Item(wanted) = self.0[0] {
+        if let PathStep::Item(wanted) = *self.0.first().ok_or(A::Error::custom("found"))? {
             for _ in 0..wanted {
                 list.next_element::<IgnoredAny>()?;
             }

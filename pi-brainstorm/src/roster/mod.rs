@@ -1,4 +1,4 @@
-//! Who sits at a meeting, and whether each can be reached. Only [`confirm`] can spend a token.
+//! Choosing the participants, and checking that each can be reached. Only [`confirm`] can spend a token.
 
 pub mod model_ranking;
 mod roles;
@@ -16,7 +16,7 @@ use crate::config::{BrainstormConfig, MOST_SEATS, ModelAccess, Participant, Via,
 use crate::seat::{self, Seat, TOOL_NAME};
 
 /// What to do about a seat that cannot be reached.
-pub const ADVICE: &str =
+pub const UNREACHABLE_HINT: &str =
     "correct the config, or pick seats with --model; `pi --list-models` shows what Pi can call";
 
 /// A running Pi, and the models that it can call.
@@ -64,8 +64,8 @@ impl<'a> Roster<'a> {
         }
         let mut panel = match picked {
             [] if !self.config.participants.is_empty() => self.config.participants.clone(),
-            [] => self.cast(&self.default_models()?),
-            _ => self.cast(picked),
+            [] => self.participants_for(&self.default_models()?),
+            _ => self.participants_for(picked),
         };
         for (position, participant) in panel.iter_mut().enumerate() {
             roles::fill_in(participant, position);
@@ -74,19 +74,19 @@ impl<'a> Roster<'a> {
     }
 
     fn default_models(&self) -> Result<Vec<String>, Problem> {
-        let nobody = |why: String| {
+        let no_model = |why: String| {
             let file = self.config.user_file.display();
             Problem::new("roster", format!("there is no model to seat: {why}"))
                 .hint(format!("log in to a provider with /login in Pi, or list `participants` in {file}"))
         };
-        let seatable = shared_api_keys::seatable(&self.pi().map_err(nobody)?.1, self.observer);
+        let seatable = shared_api_keys::seatable(&self.pi().map_err(no_model)?.1, self.observer);
         let panel = model_ranking::default_panel(&seatable);
         let models: Vec<String> = panel.into_iter().map(PiModel::reference).collect();
-        if models.is_empty() { Err(nobody("Pi is logged in to no provider".into())) } else { Ok(models) }
+        if models.is_empty() { Err(no_model("Pi is logged in to no provider".into())) } else { Ok(models) }
     }
 
-    /// Seats for `models`, each of which may also name a configured participant. One takes all four roles.
-    fn cast(&self, models: &[String]) -> Vec<Participant> {
+    /// Each of `models` may also name a configured participant. A single model takes all four roles.
+    fn participants_for(&self, models: &[String]) -> Vec<Participant> {
         let known = &self.config.participants;
         let configured = |wanted: &str| {
             known.iter().find(|p| p.display_name.eq_ignore_ascii_case(wanted) || p.model == wanted)
@@ -118,21 +118,21 @@ impl<'a> Roster<'a> {
         panel
     }
 
-    /// The participants of a stored meeting, reached as the config says today. A seat's model can
-    /// so be corrected between runs, and nothing stored can name an endpoint, a command or a tool.
-    pub fn recall(&self, stored: &[Participant]) -> Result<Vec<Participant>> {
+    /// The participants of a stored meeting, reached as the current config says. This lets the user
+    /// correct a model between runs, and nothing stored can name an endpoint, a command or a tool.
+    pub fn reconfigure(&self, stored: &[Participant]) -> Result<Vec<Participant>> {
         let own = BrainstormConfig::of_user(self.places, &Silent)?;
         let known = || self.config.participants.iter().chain(&own.participants);
-        let today = |old: &Participant| {
+        let current = |old: &Participant| {
             let Some(name) = &old.configured_as else { return old.clone() };
-            // By name alone: the same model at another endpoint is another party.
+            // Only the name is matched, since the same model at another endpoint is another recipient.
             let Some(new) = known().find(|new| new.display_name == *name) else {
                 let access = ModelAccess { tools: vec!["none".into()], ..ModelAccess::default() };
                 return Participant { access, ..old.clone() };
             };
             Participant { model: new.model.clone(), via: new.via, access: new.access.clone(), ..old.clone() }
         };
-        Ok(stored.iter().map(today).collect())
+        Ok(stored.iter().map(current).collect())
     }
 
     fn through_pi(&self, who: &Participant, warnings: &mut Vec<String>) -> Result<Box<dyn Route>, String> {
@@ -163,8 +163,9 @@ impl<'a> Roster<'a> {
             (Seat { model: self.connect(&participant, &mut warnings), participant }, warnings)
         });
         for (seat, warnings) in &checked {
-            let name = &seat.participant.display_name;
-            warnings.iter().for_each(|warning| self.observer.warn(&format!("{name}: {warning}")));
+            for warning in warnings {
+                self.observer.warn(&format!("{}: {warning}", seat.participant.display_name));
+            }
         }
         checked.into_iter().map(|(seat, _)| seat).collect()
     }
@@ -213,5 +214,5 @@ pub fn require_all(seats: &[Seat]) -> Result<(), Problem> {
         seats.len(),
         problems.join("\n")
     );
-    Err(Problem::new("roster", message).hint(ADVICE))
+    Err(Problem::new("roster", message).hint(UNREACHABLE_HINT))
 }

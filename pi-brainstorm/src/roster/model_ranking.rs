@@ -1,4 +1,4 @@
-//! Which of the models that Pi can call to seat.
+//! Ranking Pi's models: for a default panel, and by likeness to a mistyped name.
 //!
 //! Model ids go stale within months, so none is built in: the choice is made from names and prices.
 
@@ -48,7 +48,7 @@ pub fn short_name(model: &PiModel) -> &str {
 }
 
 /// Greater is better: the user's own choice, else the newest full-size model at a usual price.
-fn merit(model: &PiModel) -> impl Ord + use<> {
+fn rank(model: &PiModel) -> impl Ord + use<> {
     let id = model.id.to_lowercase();
     let full_size = !id.split(|c: char| !c.is_ascii_alphanumeric()).any(|word| VARIANTS.contains(&word));
     // Dates and parameter counts are not versions.
@@ -60,40 +60,42 @@ fn merit(model: &PiModel) -> impl Ord + use<> {
 /// Up to four models, each from another provider where there are enough of them.
 pub fn default_panel(models: &[PiModel]) -> Vec<&PiModel> {
     let mut ranked: Vec<&PiModel> = models.iter().collect();
-    ranked.sort_by_cached_key(|model| std::cmp::Reverse(merit(model)));
-    // A gateway offers many families; a provider that offers one should be the one to seat it.
-    let breadth = |provider: &str| {
+    ranked.sort_by_cached_key(|model| std::cmp::Reverse(rank(model)));
+    // A gateway offers many families, so the provider with the fewest is most likely the model's own.
+    let family_count = |provider: &str| {
         FAMILIES
             .iter()
             .filter(|&&f| models.iter().any(|m| m.provider == provider && family_of(m) == Some(f)))
             .count()
     };
     let mut panel: Vec<&PiModel> = Vec::new();
-    let unseated =
+    let is_new_provider =
         |panel: &[&PiModel], model: &PiModel| panel.iter().all(|seated| seated.provider != model.provider);
     let of_family = |family| ranked.iter().copied().filter(move |model| family_of(model) == Some(family));
     for family in FAMILIES {
         let mut offers: Vec<&PiModel> = Vec::new();
         for model in of_family(family) {
-            if unseated(&panel, model) && unseated(&offers, model) {
+            if is_new_provider(&panel, model) && is_new_provider(&offers, model) {
                 offers.push(model);
             }
         }
-        panel.extend(offers.into_iter().min_by_key(|model| (!model.current, breadth(&model.provider))));
+        panel.extend(offers.into_iter().min_by_key(|model| (!model.current, family_count(&model.provider))));
     }
     for model in &ranked {
-        if unseated(&panel, model) && panel.iter().all(|seated| short_name(seated) != short_name(model)) {
+        if is_new_provider(&panel, model)
+            && panel.iter().all(|seated| short_name(seated) != short_name(model))
+        {
             panel.push(model);
         }
     }
-    // Other families behind one gateway still differ more than one model differs from itself.
+    // A further family from a provider that is already seated adds more variety than a family twice.
     for family in FAMILIES {
         if panel.iter().all(|seated| family_of(seated) != Some(family)) {
             panel.extend(of_family(family).next());
         }
     }
     for model in &ranked {
-        if unseated(&panel, model) {
+        if is_new_provider(&panel, model) {
             panel.push(model);
         }
     }

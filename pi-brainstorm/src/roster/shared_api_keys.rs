@@ -1,4 +1,4 @@
-//! Providers to which Pi gives the key of one variable, though the user may have an account with only one.
+//! Choosing between two providers that Pi gives the same API key, though the user may have only one account.
 
 use chat::pi::PiModel;
 use shared::Observer;
@@ -13,8 +13,8 @@ const SHARED: [(&str, [&str; 2]); 5] = [
     ("QWEN_TOKEN_PLAN_CN_API_KEY", ["qwen-token-plan-cn", "qwen-token-plan-individual-cn"]),
 ];
 
-/// The models from which a default panel may be picked. Of two providers that share a variable, those stay
-/// that the user chose in Pi or gave a key of their own; if there are none, the first does.
+/// The models from which a default panel may be picked. Of two providers that share a variable, one is kept
+/// if the user chose it in Pi or gave it a key of its own. If neither is, the first is kept.
 pub fn seatable(models: &[PiModel], observer: &dyn Observer) -> Vec<PiModel> {
     let mut left_out = Vec::new();
     for (variable, providers) in SHARED {

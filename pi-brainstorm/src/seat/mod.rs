@@ -57,6 +57,6 @@ pub fn with_tools(route: PiRoute, who: &Participant, places: &Places) -> Result<
     }
     let granted = READING_TOOLS.into_iter().filter(|tool| tools.contains(tool));
     let project = ProjectView::new(places);
-    let run = Box::new(move |name: &str, arguments: &_| project.look(name, arguments));
+    let run = Box::new(move |name: &str, arguments: &_| project.run_tool(name, arguments));
     Ok(Box::new(route.with_tools(granted.map(project_view::declaration).collect(), run)))
 }

@@ -1,7 +1,7 @@
-//! A seat whose user granted it tools beyond reading: a whole Pi agent, started for each turn.
+//! The route of a seat that was granted tools beyond reading: a whole Pi agent, started for each answer.
 
 use chat::pi::{PI_RESERVE, PiRoute, bridge, counted_by_pi, message};
-use chat::{ChatFailure, ChatReply, ChatRequest, ChatUsage, ModelSettings, Remedy, Route, fit};
+use chat::{ChatFailure, ChatReply, ChatRequest, ChatUsage, ModelSettings, Remedy, Route, RouteInfo, fit};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use shared::Places;
@@ -34,8 +34,8 @@ impl ToolOutput {
         if self.room >= fit::SMALLEST_TOOL_OUTPUT {
             let share = self.room / 2;
             let limits = std::iter::successors(Some(share), |limit| Some(limit * 3 / 4));
-            let mut ever_shorter = limits.map(|limit| fit::shorten(&self.text, limit));
-            text = ever_shorter.find(|text| cost(text) <= share).unwrap_or_default();
+            let mut candidates = limits.map(|limit| fit::shorten(&self.text, limit));
+            text = candidates.find(|text| cost(text) <= share).unwrap_or_default();
         }
         Self { room: self.room.saturating_sub(cost(&text)), text }
     }
@@ -79,17 +79,9 @@ pub fn last_answer(
 }
 
 impl Route for PiAgent {
-    fn window(&self) -> Option<usize> {
-        self.direct.window()
-    }
-
-    /// The agent makes its own calls, so we cannot lift Pi's reserve as a direct call does.
-    fn reserved_tokens(&self) -> usize {
-        PI_RESERVE
-    }
-
-    fn is_unlisted(&self) -> bool {
-        self.direct.is_unlisted()
+    fn info(&self) -> RouteInfo {
+        // The agent makes its own calls, so we cannot lift Pi's reserve as a direct call does.
+        RouteInfo { reserved_tokens: PI_RESERVE, ..self.direct.info() }
     }
 
     fn call(&self, request: &ChatRequest, usage: &mut ChatUsage) -> Result<ChatReply, ChatFailure> {
@@ -121,7 +113,7 @@ impl PiAgent {
         places: &Places,
     ) -> Result<Self, String> {
         bridge::find_pi(TOOL_NAME, places)?;
-        if direct.window().into_iter().chain(settings.context_window).any(|window| window < SMALLEST_WINDOW) {
+        if [direct.model.window(), settings.context_window].iter().flatten().any(|&n| n < SMALLEST_WINDOW) {
             return Err(format!(
                 "Pi's agent needs a context window of {SMALLEST_WINDOW} tokens to answer; give this seat only the reading tools"
             ));

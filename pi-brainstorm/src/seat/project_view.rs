@@ -16,8 +16,8 @@ use shared::{Places, files, git, text};
 
 use super::secrets;
 
-/// Kept from a seat's tools, since they hold other seats' answers and Pi's settings.
-const PIS_OWN: [&str; 2] = [".pi-meetings", ".pi"];
+/// These folders are hidden from a seat's tools, since they hold other seats' answers and Pi's settings.
+const PI_FOLDERS: [&str; 2] = [".pi-meetings", ".pi"];
 const LARGEST_FILE: u64 = 8 << 20;
 const LARGEST_OUTPUT: usize = 50_000;
 
@@ -60,9 +60,9 @@ pub fn declaration(name: &str) -> Value {
 #[derive(Clone, Debug)]
 pub struct ProjectView {
     places: Places,
-    /// Pi's agent folder, and what links with a secret's name lead to.
+    /// Pi's agent folder, and the targets of links that are named like secrets.
     hidden: Vec<PathBuf>,
-    /// A home folder's dot files are settings and keys, not a project's source.
+    /// Whether the project contains the home folder, whose dot files are settings and keys rather than source.
     holds_home: bool,
 }
 
@@ -77,8 +77,8 @@ impl ProjectView {
         &self.places.project
     }
 
-    /// Run one of the reading tools. Both the answer and the error are text for the model.
-    pub fn look(&self, tool: &str, arguments: &Value) -> Result<String, String> {
+    /// Runs one of the reading tools. Both the answer and the error are text for the model.
+    pub fn run_tool(&self, tool: &str, arguments: &Value) -> Result<String, String> {
         let arguments = ProjectToolArguments::deserialize(arguments)
             .map_err(|error| format!("Bad arguments: {error}"))?;
         let asked = arguments.path.as_deref().unwrap_or(".");
@@ -125,7 +125,7 @@ impl ProjectView {
                             .unwrap_or_default();
                         let hits = text.lines().zip(1..).filter(|(line, _)| regex.is_match(line)).take(101);
                         hits.map(|(line, n)| {
-                            format!("{}:{n}: {}", self.shown(&entry), text::one_line(line, 300))
+                            format!("{}:{n}: {}", self.display_path(&entry), text::one_line(line, 300))
                         })
                         .collect::<Vec<_>>()
                     });
@@ -145,7 +145,7 @@ impl ProjectView {
             .sort_by_file_name(Ord::cmp)
             .filter_entry(move |entry| {
                 (toward.starts_with(entry.path()) || entry.path().starts_with(&toward))
-                    && project.shows(entry)
+                    && project.is_visible(entry)
             })
             .build()
             .flatten()
@@ -172,20 +172,23 @@ impl ProjectView {
         builder
     }
 
-    fn shows(&self, entry: &DirEntry) -> bool {
+    fn is_visible(&self, entry: &DirEntry) -> bool {
         let plain = entry.file_type().is_some_and(|kind| kind.is_file() || kind.is_dir());
-        let is_pis = PIS_OWN.iter().any(|name| entry.file_name().eq_ignore_ascii_case(name));
+        let is_pi_folder = PI_FOLDERS.iter().any(|name| entry.file_name().eq_ignore_ascii_case(name));
         let path = entry.path().strip_prefix(self.root()).unwrap_or(entry.path());
         let is_secret =
             if is_file(entry) { secrets::is_secret_file(path) } else { secrets::is_secret_folder(path) };
-        plain && !is_pis && !is_secret && !self.hidden.iter().any(|hidden| entry.path().starts_with(hidden))
+        plain
+            && !is_pi_folder
+            && !is_secret
+            && !self.hidden.iter().any(|hidden| entry.path().starts_with(hidden))
     }
 
     fn list(&self, entries: impl Iterator<Item = DirEntry>) -> String {
-        listing(entries.map(|entry| self.shown(&entry)), 500)
+        listing(entries.map(|entry| self.display_path(&entry)), 500)
     }
 
-    fn shown(&self, entry: &DirEntry) -> String {
+    fn display_path(&self, entry: &DirEntry) -> String {
         let path = entry.path().strip_prefix(self.root()).unwrap_or(entry.path());
         format!("{}{}", path.display(), if is_file(entry) { "" } else { "/" })
     }
@@ -204,8 +207,8 @@ pub fn holds_secrets(path: &Path, places: &Places) -> bool {
     })
 }
 
-/// Where the links with a secret's name in the project's folder and the home folder lead. A repository of
-/// dot files holds `~/.netrc` under a harmless name, and `.env` is often a link to one of several files.
+/// The targets of links in the project's folder and the home folder that are named like secrets. A dotfiles
+/// repository holds `~/.netrc` under a harmless name, and `.env` is often a link to one of several files.
 fn linked_secrets(places: &Places) -> Vec<PathBuf> {
     let entries = [&places.project, &places.home].into_iter().flat_map(std::fs::read_dir).flatten().flatten();
     entries
@@ -294,15 +297,15 @@ mod tests {
     #[test]
     fn the_tools_work_on_what_is_visible() {
         let (_dir, project) = project();
-        let look = |tool, arguments| project.look(tool, &arguments).unwrap();
-        assert_eq!(look("read", json!({"path": "src/main.rs", "offset": 2})), "word two\nthree\n");
+        let run = |tool, arguments| project.run_tool(tool, &arguments).unwrap();
+        assert_eq!(run("read", json!({"path": "src/main.rs", "offset": 2})), "word two\nthree\n");
         assert_eq!(
-            look("read", json!({"path": project.root().join("src/main.rs"), "limit": 1})),
+            run("read", json!({"path": project.root().join("src/main.rs"), "limit": 1})),
             "one\n[more follows after these 1 lines]"
         );
-        assert_eq!(look("grep", json!({"pattern": "WORD", "ignoreCase": true})), "src/main.rs:2: word two\n");
-        assert_eq!(look("find", json!({"pattern": "*"})), ".gitignore\napi/.gitignore\nsrc/main.rs\n");
-        assert_eq!(look("ls", json!({})), ".gitignore\napi/\nsrc/\n");
+        assert_eq!(run("grep", json!({"pattern": "WORD", "ignoreCase": true})), "src/main.rs:2: word two\n");
+        assert_eq!(run("find", json!({"pattern": "*"})), ".gitignore\napi/.gitignore\nsrc/main.rs\n");
+        assert_eq!(run("ls", json!({})), ".gitignore\napi/\nsrc/\n");
     }
 
     #[test]
@@ -319,7 +322,7 @@ mod tests {
                 &outside,
             ]) {
                 for tool in crate::config::READING_TOOLS {
-                    let answer = project.look(tool, &json!({"path": path, "pattern": "."}));
+                    let answer = project.run_tool(tool, &json!({"path": path, "pattern": "."}));
                     assert!(answer.unwrap_err().contains("not available"), "{tool} {path}");
                 }
             }

@@ -1,4 +1,4 @@
-//! Telling a file of keys or passwords by its name or its content, so that no seat is shown it.
+//! Recognising a file of keys or passwords by its name or its content, so that no seat is shown it.
 
 use std::path::Path;
 use std::sync::LazyLock;
@@ -19,7 +19,7 @@ static ALWAYS: LazyLock<GlobSet> = LazyLock::new(|| {
         "{wp-config.php,secrets.sh,credentials.sh,key.properties,keystore.properties}",
     ])
 });
-/// Files that are secret unless they end as source code does, like `id_rsa_parser.py` or `cache.key.ts`.
+/// Files that are secret unless their extension marks source code, like `id_rsa_parser.py` or `cache.key.ts`.
 static UNLESS_SOURCE: LazyLock<GlobSet> = LazyLock::new(|| {
     globs(&[
         "*id[_-]{rsa,dsa,ecdsa,ed25519,ed448}*",
@@ -36,12 +36,12 @@ static UNLESS_SOURCE: LazyLock<GlobSet> = LazyLock::new(|| {
         "{kubeconfig,htpasswd,pgpass.conf,ov.conf,ovcli.conf,rclone.conf,local.settings.json}{,.*}",
     ])
 });
-/// Files that are secret unless they end as source code or data does, like `en.key.json` or Conda's `env.yml`.
+/// Files that are secret unless their extension marks source or data, like `en.key.json` or Conda's `env.yml`.
 static UNLESS_SOURCE_OR_DATA: LazyLock<GlobSet> = LazyLock::new(|| globs(&["*.key{,.*}", "env.*"]));
 const DATA: &str = "json yaml yml toml xml po";
 /// Folders whose files are secret unless they are source code, as Docker's `secrets/db_password` is.
 const FOLDERS: [&str; 2] = ["secrets", "credentials"];
-/// Endings of source code, documents and public keys.
+/// File extensions of source code, documents and public keys.
 const SOURCE: &str = "c cc cjs clj cpp cs css dart ex exs go h hpp hs html java js jsx kt lua m md mdx mjs php \
                       proto pub py pyi rb rs rst scala scss sh sql svelte swift tf ts tsx vue zig";
 
@@ -71,7 +71,7 @@ static SECRET_CONTENT: LazyLock<Vec<Vec<Regex>>> = LazyLock::new(|| {
         &[r"\A(.*Access key ID,Secret access key|AWSAccessKeyId=)"],
         // Terraform's state.
         &[r#""serial": ?[0-9]+,[ \r\n]*"lineage": ?""#],
-        // A kubeconfig. Its first key opens the file, which tells it from a page that shows an example.
+        // A kubeconfig. Its first key must open the file, so that a document with an example does not match.
         &[
             r#"kind"?: *["']?Config["',\r\n]"#,
             r#"users"?:"#,
@@ -92,7 +92,7 @@ fn names(path: &Path) -> [String; 2] {
     [COPY_MARK.replace_all(&name, "$1").into_owned(), name]
 }
 
-/// Whether all that is in a folder of this name is secret.
+/// Whether everything in a folder of this name is secret.
 pub fn is_secret_folder(path: &Path) -> bool {
     names(path).iter().any(|name| ALWAYS.is_match(name))
 }
@@ -100,15 +100,16 @@ pub fn is_secret_folder(path: &Path) -> bool {
 /// Whether a file's name, or the name of a folder in `path`, says that it holds secrets.
 pub fn is_secret_file(path: &Path) -> bool {
     let names = names(path);
-    let ending = names[0].rsplit_once('.').map(|(_, ending)| ending);
-    let ends_as = |endings: &str| endings.split(' ').any(|known| ending == Some(known));
+    let extension = names[0].rsplit_once('.').map(|(_, extension)| extension);
+    let has_extension = |extensions: &str| extensions.split(' ').any(|known| extension == Some(known));
     let is_among = |globs: &GlobSet| names.iter().any(|name| globs.is_match(name));
-    let is_named_so = is_among(&UNLESS_SOURCE) || (is_among(&UNLESS_SOURCE_OR_DATA) && !ends_as(DATA));
+    let has_secret_name =
+        is_among(&UNLESS_SOURCE) || (is_among(&UNLESS_SOURCE_OR_DATA) && !has_extension(DATA));
     let among_secrets = || {
         let mut folders = path.ancestors().skip(1).flat_map(self::names);
         folders.any(|folder| FOLDERS.contains(&folder.as_str()))
     };
-    path.ancestors().any(is_secret_folder) || (!ends_as(SOURCE) && (is_named_so || among_secrets()))
+    path.ancestors().any(is_secret_folder) || (!has_extension(SOURCE) && (has_secret_name || among_secrets()))
 }
 
 /// Whether `text` is secret under any name: a private key, AWS's keys, a kubeconfig or Terraform's state.
@@ -117,7 +118,7 @@ pub fn is_secret_text(text: &str) -> bool {
         || SECRET_CONTENT.iter().any(|patterns| patterns.iter().all(|pattern| pattern.is_match(text)))
 }
 
-/// Whether a real key follows a header. A parser has the header alone, and a manual has a placeholder.
+/// Whether a real key follows a header. A parser's source has the header alone, and a manual a placeholder.
 fn is_key_body(after_header: &str) -> bool {
     // Without its backslashes, a key in a string is base64 too.
     let block = text::head(after_header, 1000).split("----").next().unwrap_or_default().replace('\\', "");

@@ -7,7 +7,6 @@ mod command;
 pub mod endpoint;
 pub mod fit;
 mod model;
-mod ollama_truncation;
 pub mod pi;
 mod reply;
 mod route;
@@ -16,6 +15,6 @@ mod usage;
 
 pub use model::{ASSUMED_WINDOW, ChatModel, DEFAULT_TIMEOUT, Prompt};
 pub use reply::{ChatFailure, ChatReply, Remedy};
-pub use route::{ChatRequest, Route};
+pub use route::{ChatRequest, Route, RouteInfo};
 pub use settings::{InvalidSetting, ModelSettings, Transport};
 pub use usage::ChatUsage;

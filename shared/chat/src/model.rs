@@ -55,19 +55,21 @@ impl ChatModel {
             }
             Transport::Command(line) => Box::new(CommandRoute::find(line.clone(), places)?),
         };
-        let window = settings.context_window.or_else(|| route.window()).unwrap_or(ASSUMED_WINDOW);
-        let stated_window = window.saturating_sub(route.reserved_tokens());
+        let info = route.info();
+        let window =
+            settings.context_window.or(info.window).or(info.enforced_window).unwrap_or(ASSUMED_WINDOW);
+        let stated_window = window.saturating_sub(info.reserved_tokens);
         let (window, refuses_system_message) = (stated_window.into(), false.into());
         Ok(Self { settings, route, stated_window, window, refuses_system_message })
     }
 
     pub fn window(&self) -> usize {
-        self.window.load(Ordering::Relaxed).min(self.route.enforced_window().unwrap_or(usize::MAX))
+        self.window.load(Ordering::Relaxed).min(self.route.info().enforced_window.unwrap_or(usize::MAX))
     }
 
     /// Asks an unlisted model for one word, so that a mistyped name fails before more is spent.
     pub fn probe(&self) -> Result<(), String> {
-        if self.route.is_unlisted() {
+        if self.route.info().is_unlisted {
             let prompt =
                 Prompt { system: "Answer in one word.".into(), task: "Say OK.".into(), ..Prompt::default() };
             self.ask(&prompt, |_| {}).0.map_err(|failure| failure.reason)?;

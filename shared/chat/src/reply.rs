@@ -18,7 +18,7 @@ pub struct ChatReply {
 
 #[derive(Debug)]
 pub struct ChatFailure {
-    /// In the provider's own words.
+    /// Why the attempt failed, in the provider's own words where it gave any.
     pub reason: String,
     pub remedy: Remedy,
     /// The text that had arrived before the failure.
@@ -55,6 +55,13 @@ impl ChatFailure {
 
     pub fn transient(reason: impl Into<String>) -> Self {
         Self::new(reason, Remedy::Wait(None))
+    }
+
+    /// This failure keeps no partial answer, since the model answered a prompt that we did not write.
+    pub(crate) fn cut_by_ollama() -> Self {
+        let why =
+            "the server cut the prompt to its context window, which OLLAMA_CONTEXT_LENGTH sets in Ollama";
+        Self::new(why, Remedy::Shorten { tool_tokens: 0 })
     }
 }
 

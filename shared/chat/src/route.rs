@@ -8,25 +8,21 @@ pub trait Route: Send + Sync {
     /// Makes one attempt, and adds what it cost to `usage` even if it fails.
     fn call(&self, request: &ChatRequest, usage: &mut ChatUsage) -> Result<ChatReply, ChatFailure>;
 
-    /// The model's context window, if it is known.
-    fn window(&self) -> Option<usize> {
-        None
+    fn info(&self) -> RouteInfo {
+        RouteInfo::default()
     }
+}
 
+/// What a route knows about its model at present.
+#[derive(Default)]
+pub struct RouteInfo {
+    pub window: Option<usize>,
     /// The window that the server is known to cut prompts to, whatever the settings say.
-    fn enforced_window(&self) -> Option<usize> {
-        None
-    }
-
+    pub enforced_window: Option<usize>,
     /// The tokens of the window that neither the prompt nor the answer may use.
-    fn reserved_tokens(&self) -> usize {
-        0
-    }
-
+    pub reserved_tokens: usize,
     /// Whether no list of models confirms this one, so that only a call can tell that it exists.
-    fn is_unlisted(&self) -> bool {
-        false
-    }
+    pub is_unlisted: bool,
 }
 
 /// One attempt, with a prompt that already fits the window.

@@ -23,7 +23,7 @@ pub struct ProviderError {
 }
 
 impl ProviderError {
-    /// Reads a failed response. `header_wait` is from [`http::asked_wait`].
+    /// Parses a failed response's body. `header_wait` is from [`http::asked_wait`].
     pub fn new(status: u16, body: &str, header_wait: Option<Duration>) -> Self {
         let document = serde_json::from_str(body).unwrap_or_else(|_| Value::from(body));
         let mut message = message_of(&document);
@@ -79,7 +79,7 @@ impl ProviderError {
         Self::in_text(text, None).unwrap_or_else(|| Self::new(cause::implied_status(text), text, None))
     }
 
-    /// Whether another input might have done better. A bare 500 or a timeout may come from the input.
+    /// Whether a different input might have succeeded. A bare 500 or a timeout may come from the input.
     pub fn may_be_caused_by_input(&self) -> bool {
         match self.cause {
             ErrorCause::TooLong | ErrorCause::SystemMessage => true,

@@ -1,13 +1,15 @@
-//! An OpenAI-compatible `/embeddings` endpoint.
+//! One request to an OpenAI-compatible `/embeddings` endpoint.
 
 use std::time::Duration;
 
 use anyhow::Result;
 use reqwest::blocking::Client;
 use serde::Deserialize;
-use shared::provider_error::{ErrorCause, ProviderError, without_key};
+use shared::provider_error::ErrorCause::{self, Busy, Other, TooLong};
+use shared::provider_error::{ProviderError, without_key};
 use shared::{Places, Problem, files, http, text};
 
+use super::vector_cache::Vector;
 use crate::settings::EmbeddingSettings;
 
 const REPLY_LIMIT: u64 = 64 << 20;
@@ -20,14 +22,15 @@ pub struct EmbeddingEndpoint<'a> {
 }
 
 /// Why a request gave no vectors.
-pub enum EmbeddingFailure {
-    /// The endpoint refused this input; fewer or shorter texts may do.
-    Refused(String),
-    /// It is overloaded or the connection broke. It may have said how long to wait.
-    Busy(String, Option<Duration>),
-    /// The account has sent too much just now. It may have been told how long to wait.
-    RateLimited(String, Option<Duration>),
-    Other(String),
+pub struct EmbeddingFailure {
+    pub why: String,
+    /// `TooLong` covers every refusal of the input, since fewer or shorter texts may then be accepted.
+    pub cause: ErrorCause,
+    pub wait: Option<Duration>,
+}
+
+fn failure(cause: ErrorCause, why: impl Into<String>) -> EmbeddingFailure {
+    EmbeddingFailure { why: why.into(), cause, wait: None }
 }
 
 #[derive(Deserialize)]
@@ -52,67 +55,53 @@ impl<'a> EmbeddingEndpoint<'a> {
     }
 
     /// One vector for each text, in order.
-    pub fn embed(&self, texts: &[&str], deadline: Duration) -> Result<Vec<Vec<f32>>, EmbeddingFailure> {
+    pub fn embed(&self, texts: &[&str], deadline: Duration) -> Result<Vec<Vector>, EmbeddingFailure> {
         let body = serde_json::json!({ "model": self.settings.model, "input": texts });
         let request = self.client.post(self.settings.url.clone()).timeout(deadline).json(&body);
         let request = self.key.iter().fold(request, |request, key| request.bearer_auth(key.trim()));
-        let response = request.send().map_err(|error| match error {
-            error if error.is_timeout() => EmbeddingFailure::Other(format!("no answer in {deadline:.1?}")),
-            error => {
-                let is_down = error.is_connect() || error.is_builder();
-                let why = anyhow::Error::from(error.without_url()).root_cause().to_string();
-                if is_down { EmbeddingFailure::Other(why) } else { EmbeddingFailure::Busy(why, None) }
+        let response = request.send().map_err(|error| {
+            if error.is_timeout() {
+                return failure(Other, format!("no answer in {deadline:.1?}"));
             }
+            let cause = if error.is_connect() || error.is_builder() { Other } else { Busy };
+            failure(cause, anyhow::Error::from(error.without_url()).root_cause().to_string())
         })?;
-        let status = response.status();
-        if !status.is_success() {
-            return Err(
-                self.failure(ProviderError::of_response(response), matches!(status.as_u16(), 400 | 422))
-            );
+        if !response.status().is_success() {
+            let is_bad_request = matches!(response.status().as_u16(), 400 | 422);
+            return Err(self.provider_failure(&ProviderError::of_response(response), is_bad_request));
         }
         let bytes = files::read_limited(response, REPLY_LIMIT, "the reply").map_err(|error| {
-            if error.is::<Problem>() {
-                EmbeddingFailure::Other(error.to_string())
+            let is_too_large = error.is::<Problem>();
+            if is_too_large {
+                failure(Other, error.to_string())
             } else {
-                EmbeddingFailure::Busy("the reply was cut off".into(), None)
+                failure(Busy, "the reply was cut off")
             }
         })?;
         let EmbeddingReply { mut data } = serde_json::from_slice(&bytes).map_err(|error| {
-            match serde_json::from_slice(&bytes).ok().and_then(|reply| ProviderError::in_reply(&reply)) {
-                Some(error) => self.failure(error, false),
-                None => EmbeddingFailure::Other(format!("the reply holds no embeddings: {error}")),
+            match ProviderError::in_reply(&serde_json::from_slice(&bytes).unwrap_or_default()) {
+                Some(error) => self.provider_failure(&error, false),
+                None => failure(Other, format!("the reply holds no embeddings: {error}")),
             }
         })?;
         data.sort_by_key(|item| item.index);
-        let is_sound = |item: &EmbeddingItem| {
-            (1..=MAX_DIMENSIONS).contains(&item.embedding.len())
-                && item.embedding.iter().all(|value| value.is_finite())
+        let is_valid = |EmbeddingItem { embedding, .. }: &EmbeddingItem| {
+            (1..=MAX_DIMENSIONS).contains(&embedding.len()) && embedding.iter().all(|value| value.is_finite())
         };
-        if data.len() != texts.len() || !data.iter().all(is_sound) {
-            return Err(EmbeddingFailure::Other(format!(
-                "the reply does not hold {}",
-                text::count(texts.len(), "vector")
-            )));
+        if data.len() != texts.len() || !data.iter().all(is_valid) {
+            let expected = text::count(texts.len(), "vector");
+            return Err(failure(Other, format!("the reply does not hold {expected}")));
         }
-        Ok(data.into_iter().map(|item| item.embedding).collect())
+        Ok(data.iter().map(|item| Vector::new(&item.embedding)).collect())
     }
 
-    fn failure(&self, error: ProviderError, is_bad_request: bool) -> EmbeddingFailure {
+    fn provider_failure(&self, error: &ProviderError, is_bad_request: bool) -> EmbeddingFailure {
         let why = text::one_line(&without_key(&error.message, self.key, "<key>"), 300);
-        match error.cause {
-            ErrorCause::RateLimit => EmbeddingFailure::RateLimited(why, error.wait),
-            ErrorCause::Busy => EmbeddingFailure::Busy(why, error.wait),
-            ErrorCause::TooLong => EmbeddingFailure::Refused(why),
-            ErrorCause::Other if is_bad_request => EmbeddingFailure::Refused(why),
-            _ => EmbeddingFailure::Other(why),
-        }
+        let cause = if error.cause == Other && is_bad_request { TooLong } else { error.cause };
+        EmbeddingFailure { why, cause, wait: error.wait }
     }
 
-    pub fn problem(&self, failure: EmbeddingFailure) -> Problem {
-        let (EmbeddingFailure::Refused(why)
-        | EmbeddingFailure::Busy(why, _)
-        | EmbeddingFailure::RateLimited(why, _)
-        | EmbeddingFailure::Other(why)) = failure;
+    pub fn problem(&self, why: &str) -> Problem {
         Problem::new("embeddings", format!("{}: {why}", super::shown_url(self.settings)))
             .hint("check `embeddings` in your settings; vectors that were fetched are kept")
     }

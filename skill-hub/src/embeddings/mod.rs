@@ -7,8 +7,9 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt, HashSet};
 use serde::Serialize;
+use shared::provider_error::ErrorCause::{Busy, RateLimit, TooLong};
 use shared::{Problem, text};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -18,18 +19,18 @@ use crate::Hub;
 use crate::index::{SkillCatalog, SkillRecord};
 use crate::settings::EmbeddingSettings;
 
-/// Several providers take no more texts in one request. One that takes fewer gets halves.
-const BATCH: usize = 32;
+/// Several providers take no more texts in one request. For one that takes fewer, the batch is halved.
+const LARGEST_BATCH: usize = 32;
 const TEXT_LIMIT: usize = 1500;
 /// A text that every working endpoint takes.
 const NEUTRAL: &str = "skill";
 const BATCH_DEADLINE: Duration = Duration::from_mins(2);
 const BUSY_RETRIES: u32 = 5;
-/// Their pauses add up to more than a minute even without the last, since most limits are by the minute.
+/// Most limits are counted by the minute, so the pauses before the last retry add up to more than a minute.
 const RATE_LIMIT_RETRIES: u32 = 8;
 /// An endpoint that asks for a longer wait is left for a later `reindex`.
 const LONGEST_PAUSE: Duration = Duration::from_mins(5);
-/// How long a search that nobody watches goes on embedding new skills.
+/// How long a search goes on embedding new skills, if its caller cannot wait for all of them.
 const SEARCH_BUDGET: Duration = Duration::from_secs(15);
 
 #[derive(Debug, Serialize)]
@@ -50,34 +51,25 @@ fn dir(hub: &Hub, settings: &EmbeddingSettings) -> PathBuf {
     hub.cache_dir().join("vectors").join(format!("{id:016x}"))
 }
 
-/// One document for each fingerprint.
-fn distinct(catalog: &SkillCatalog) -> HashMap<u64, u32> {
-    catalog.index.docs().map(|doc| (catalog.fingerprint(doc), doc)).collect()
-}
-
 pub fn coverage(hub: &Hub, catalog: &SkillCatalog) -> Option<Coverage> {
     let settings = hub.settings.embeddings.as_ref()?;
-    let mut missing = distinct(catalog);
+    let mut missing: HashSet<u64> = catalog.index.docs().map(|doc| catalog.fingerprint(doc)).collect();
     let needed = missing.len();
     if let Some(file) = VectorFile::newest(&dir(hub, settings)) {
         file.scan(|fingerprint, _| _ = missing.remove(&fingerprint));
     }
-    Some(Coverage {
-        model: settings.model.clone(),
-        url: shown_url(settings),
-        cached: needed - missing.len(),
-        needed,
-    })
+    let (model, cached) = (settings.model.clone(), needed - missing.len());
+    Some(Coverage { model, url: shown_url(settings), cached, needed })
 }
 
 /// Embeds every skill that has no vector, however long that takes.
 pub fn complete(hub: &Hub, catalog: &SkillCatalog) -> Result<()> {
     let Some(settings) = &hub.settings.embeddings else { return Ok(()) };
-    EmbeddingJob::new(hub, settings, None)?.similarities(catalog, NEUTRAL, (BATCH_DEADLINE, true)).map(drop)
+    EmbeddingJob::new(hub, settings, None)?.similarities(catalog, NEUTRAL, None).map(drop)
 }
 
 /// The cosine between `query` and each live document, by document number. Skills without a vector
-/// are embedded first: to the end if the caller is `patient`, else for a short while.
+/// are embedded first: all of them if the caller is `patient`, or else as many as [`SEARCH_BUDGET`] allows.
 pub fn similarities(
     hub: &Hub,
     settings: &EmbeddingSettings,
@@ -85,15 +77,9 @@ pub fn similarities(
     query: &str,
     patient: bool,
 ) -> Result<Vec<f32>> {
-    EmbeddingJob::new(hub, settings, (!patient).then(|| Instant::now() + SEARCH_BUDGET))?.similarities(
-        catalog,
-        query,
-        (settings.timeout, false),
-    )
+    let stop_at = (!patient).then(|| Instant::now() + SEARCH_BUDGET);
+    EmbeddingJob::new(hub, settings, stop_at)?.similarities(catalog, query, Some(settings.timeout))
 }
-
-/// How long one request may take, and whether it is tried again.
-type RequestPolicy = (Duration, bool);
 
 fn backoff(attempt: u32) -> Duration {
     Duration::from_millis(500 << attempt).min(Duration::from_mins(1))
@@ -103,143 +89,119 @@ struct EmbeddingJob<'a> {
     hub: &'a Hub<'a>,
     settings: &'a EmbeddingSettings,
     endpoint: EmbeddingEndpoint<'a>,
-    until: Option<Instant>,
-    batch: usize,
+    /// When to stop embedding skills, if the caller cannot wait for all of them.
+    stop_at: Option<Instant>,
+    batch_size: usize,
 }
 
 impl<'a> EmbeddingJob<'a> {
-    fn new(hub: &'a Hub, settings: &'a EmbeddingSettings, until: Option<Instant>) -> Result<Self> {
-        Ok(Self {
-            hub,
-            settings,
-            endpoint: EmbeddingEndpoint::new(settings, hub.places)?,
-            until,
-            batch: BATCH,
-        })
+    fn new(hub: &'a Hub, settings: &'a EmbeddingSettings, stop_at: Option<Instant>) -> Result<Self> {
+        let endpoint = EmbeddingEndpoint::new(settings, hub.places)?;
+        Ok(Self { hub, settings, endpoint, stop_at, batch_size: LARGEST_BATCH })
     }
 
     fn similarities(
         &mut self,
         catalog: &SkillCatalog,
         query: &str,
-        patience: RequestPolicy,
+        timeout: Option<Duration>,
     ) -> Result<Vec<f32>> {
-        let query = self.request(&[text::head(query, TEXT_LIMIT)], None, patience)?.remove(0);
+        let query = self.request(vec![text::head(query, TEXT_LIMIT)], None, timeout)?.remove(0);
         let file = VectorFile::new(&dir(self.hub, self.settings), query.dimensions());
-        let mut cosines =
-            HashMap::with_capacity_and_hasher(catalog.index.count(), foldhash::fast::RandomState::default());
+        let mut cosines = HashMap::with_capacity(catalog.index.count());
         file.scan(|fingerprint, vector| _ = cosines.insert(fingerprint, query.cosine(vector)));
 
-        let mut missing: Vec<(u64, u32)> = catalog
-            .index
-            .docs()
-            .map(|doc| (catalog.fingerprint(doc), doc))
-            .filter(|(fingerprint, _)| !cosines.contains_key(fingerprint))
-            .collect();
+        let skills = catalog.index.docs().map(|doc| (catalog.fingerprint(doc), doc));
+        let mut missing: Vec<_> =
+            skills.filter(|(fingerprint, _)| !cosines.contains_key(fingerprint)).collect();
         missing.sort_unstable();
         missing.dedup_by_key(|(fingerprint, _)| *fingerprint);
         let mut done = 0;
         while done < missing.len() {
             self.hub.observer.progress("Embedding", done as u64, missing.len() as u64);
-            if self.until.is_some_and(|until| Instant::now() > until) {
-                let problem = Problem::new(
-                    "embeddings",
-                    format!("{} still to embed", text::count(missing.len() - done, "skill")),
-                );
+            if self.stop_at.is_some_and(|stop_at| Instant::now() > stop_at) {
+                let left = text::count(missing.len() - done, "skill");
+                let problem = Problem::new("embeddings", format!("{left} still to embed"));
                 return Err(problem.hint("`skill-hub reindex` finishes that, or later searches will").into());
             }
-            let batch = &missing[done..missing.len().min(done + self.batch)];
+            let batch = &missing[done..missing.len().min(done + self.batch_size)];
             let texts =
                 batch.iter().map(|&(_, doc)| Ok(text_of(&catalog.read(doc)?))).collect::<Result<Vec<_>>>()?;
-            let patience = if self.until.is_some() {
-                (self.settings.timeout * 2, false)
-            } else {
-                (BATCH_DEADLINE, true)
-            };
-            let vectors =
-                self.request(&texts.iter().map(String::as_str).collect::<Vec<_>>(), Some(NEUTRAL), patience)?;
+            let timeout = self.stop_at.map(|_| self.settings.timeout * 2);
+            let vectors = self.request(texts.iter().map(String::as_str).collect(), Some(NEUTRAL), timeout)?;
             if vectors.iter().any(|vector| vector.dimensions() != query.dimensions()) {
-                return Err(self
-                    .endpoint
-                    .problem(EmbeddingFailure::Other("its vectors differ in length".into()))
-                    .into());
+                return Err(self.endpoint.problem("its vectors differ in length").into());
             }
-            let vectors: Vec<(u64, Vector)> =
-                batch.iter().map(|(fingerprint, _)| *fingerprint).zip(vectors).collect();
-            cosines.extend(
-                vectors.iter().map(|(fingerprint, vector)| (*fingerprint, query.cosine(&vector.stored()))),
-            );
-            // Without a cache the answer is the same.
+            let vectors: Vec<_> = batch.iter().map(|(fingerprint, _)| *fingerprint).zip(vectors).collect();
+            cosines.extend(vectors.iter().map(|(fingerprint, vector)| (*fingerprint, query.cosine(vector))));
+            // A cache that cannot be written does not change the answer, so the error is ignored.
             let _ = file.append(&vectors);
             done += vectors.len();
         }
         if done > 0 {
             self.hub.observer.progress("Embedding", done as u64, done as u64);
         }
-        Ok(catalog
-            .index
-            .rows()
-            .iter()
-            .map(|row| cosines.get(&row.key).copied().unwrap_or_default())
-            .collect())
+        let rows = catalog.index.rows().iter();
+        Ok(rows.map(|row| cosines.get(&row.key).copied().unwrap_or_default()).collect())
     }
 
-    /// Vectors for the first of `texts`, at least one: an endpoint's limits are learnt from its refusals.
-    /// A text that is refused for what it says is replaced by `stand_in`, or it would hold up all others for ever.
+    /// Vectors for one or more of the first `texts`. A refused batch is halved, to find the endpoint's limit.
+    /// A text that is refused for its content is replaced by `substitute`, or it would block all later ones.
+    /// A `timeout` means that a search is waiting, so a busy endpoint is not retried.
     fn request(
         &mut self,
-        texts: &[&str],
-        mut stand_in: Option<&'static str>,
-        (deadline, retries): RequestPolicy,
+        mut texts: Vec<&str>,
+        mut substitute: Option<&'static str>,
+        timeout: Option<Duration>,
     ) -> Result<Vec<Vector>, Problem> {
-        let (mut texts, mut attempt) = (texts.to_vec(), 0);
-        let mut was_one_text = false;
+        let (mut attempt, mut was_one_text) = (0, false);
         loop {
-            match self.endpoint.embed(&texts, deadline) {
+            let result = self.endpoint.embed(&texts, timeout.unwrap_or(BATCH_DEADLINE));
+            let EmbeddingFailure { why, cause, wait } = match result {
                 Ok(vectors) => {
                     // A refusal over one text says nothing about how many the endpoint takes.
-                    self.batch = if was_one_text { BATCH } else { self.batch };
-                    return Ok(vectors.iter().map(|vector| Vector::new(vector)).collect());
+                    self.batch_size = if was_one_text { LARGEST_BATCH } else { self.batch_size };
+                    return Ok(vectors);
                 }
-                Err(EmbeddingFailure::Refused(_)) if texts.len() > 1 => {
+                Err(failure) => failure,
+            };
+            match (cause, wait) {
+                (TooLong, _) if texts.len() > 1 => {
                     texts.truncate(texts.len() / 2);
-                    self.batch = texts.len();
+                    self.batch_size = texts.len();
                 }
-                Err(EmbeddingFailure::Refused(_)) if texts[0].len() > 200 => {
+                (TooLong, _) if texts[0].len() > 200 => {
                     texts[0] = text::head(texts[0], texts[0].chars().count() / 2);
                     was_one_text = true;
                 }
-                Err(EmbeddingFailure::Refused(_)) if stand_in.is_some() => {
-                    texts = Vec::from_iter(stand_in.take());
+                (TooLong, _) if substitute.is_some() => {
+                    texts = Vec::from_iter(substitute.take());
                     was_one_text = true;
                 }
-                Err(
-                    EmbeddingFailure::Busy(why, Some(wait)) | EmbeddingFailure::RateLimited(why, Some(wait)),
-                ) if wait > LONGEST_PAUSE => {
+                (Busy | RateLimit, Some(wait)) if wait > LONGEST_PAUSE => {
                     let why = format!("{why}; it asks for a wait of {} s", wait.as_secs());
-                    return Err(self.endpoint.problem(EmbeddingFailure::Other(why)));
+                    return Err(self.endpoint.problem(&why));
                 }
-                Err(EmbeddingFailure::Busy(_, wait)) if retries && attempt < BUSY_RETRIES => {
+                (Busy, _) if timeout.is_none() && attempt < BUSY_RETRIES => {
                     std::thread::sleep(wait.unwrap_or(backoff(attempt)));
                     attempt += 1;
                 }
-                Err(EmbeddingFailure::RateLimited(_, wait)) if retries && attempt < RATE_LIMIT_RETRIES => {
+                (RateLimit, _) if timeout.is_none() && attempt < RATE_LIMIT_RETRIES => {
                     // A short wait that is asked for again and again must not use up the retries.
                     let pause = backoff(attempt).max(wait.unwrap_or_default());
                     if pause >= Duration::from_secs(5) {
-                        self.hub
-                            .observer
-                            .note(&format!("Waiting {} s for the endpoint's rate limit", pause.as_secs()));
+                        let message = format!("Waiting {} s for the endpoint's rate limit", pause.as_secs());
+                        self.hub.observer.note(&message);
                     }
                     std::thread::sleep(pause);
                     attempt += 1;
                     // A batch that a whole minute did not let through may exceed the minute's allowance.
                     if attempt == RATE_LIMIT_RETRIES {
                         texts.truncate(texts.len().div_ceil(4));
-                        self.batch = texts.len();
+                        self.batch_size = texts.len();
                     }
                 }
-                Err(failure) => return Err(self.endpoint.problem(failure)),
+                _ => return Err(self.endpoint.problem(&why)),
             }
         }
     }

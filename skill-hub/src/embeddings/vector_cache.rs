@@ -1,6 +1,6 @@
 //! Cached vectors of one endpoint and model, by the fingerprint of their skill.
 //!
-//! The file is records of one size, appended batch by batch, so an interrupted run resumes. Each
+//! The file holds records of one size, appended batch by batch, so an interrupted run resumes. Each
 //! has a checksum, a fingerprint, a scale, and one signed byte a dimension. It is read as a stream,
 //! so memory does not grow with the library.
 
@@ -12,12 +12,12 @@ use anyhow::Result;
 use shared::lock::Lock;
 use xxhash_rust::xxh3::xxh3_64;
 
-const HEAD: usize = 8 + 8 + 4;
+const HEADER_SIZE: usize = 8 + 8 + 4;
 
-/// A vector of length one, as bytes times a scale.
-pub struct Vector {
+/// A unit vector, quantised to one byte for each dimension and a scale. A scan borrows the bytes.
+pub struct Vector<Values = Vec<i8>> {
     scale: f32,
-    values: Vec<i8>,
+    values: Values,
 }
 
 impl Vector {
@@ -31,19 +31,9 @@ impl Vector {
         self.values.len()
     }
 
-    pub fn stored(&self) -> StoredVector<'_> {
-        StoredVector { scale: self.scale, values: &self.values }
+    pub fn cosine(&self, other: &Vector<impl AsRef<[i8]>>) -> f32 {
+        dot(&self.values, other.values.as_ref()) as f32 * self.scale * other.scale
     }
-
-    pub fn cosine(&self, other: &StoredVector) -> f32 {
-        dot(&self.values, other.values) as f32 * self.scale * other.scale
-    }
-}
-
-/// A vector that lies in a buffer.
-pub struct StoredVector<'a> {
-    scale: f32,
-    values: &'a [i8],
 }
 
 fn dot(a: &[i8], b: &[i8]) -> i32 {
@@ -52,13 +42,13 @@ fn dot(a: &[i8], b: &[i8]) -> i32 {
 
 pub struct VectorFile {
     path: PathBuf,
-    size: usize,
+    record_size: usize,
 }
 
 impl VectorFile {
     /// A model that changes its dimensions gets another file.
     pub fn new(dir: &Path, dimensions: usize) -> Self {
-        Self { path: dir.join(dimensions.to_string()), size: HEAD + dimensions }
+        Self { path: dir.join(dimensions.to_string()), record_size: HEADER_SIZE + dimensions }
     }
 
     /// The file in `dir` that was written last.
@@ -69,15 +59,15 @@ impl VectorFile {
         files.max().map(|(_, dimensions)| Self::new(dir, dimensions))
     }
 
-    /// Visits every sound record.
-    pub fn scan(&self, mut each: impl FnMut(u64, &StoredVector)) {
+    /// Visits every record whose checksum is right.
+    pub fn scan(&self, mut each: impl FnMut(u64, &Vector<&[i8]>)) {
         let Ok(file) = std::fs::File::open(&self.path) else { return };
-        let (mut file, mut record) = (BufReader::with_capacity(128 << 10, file), vec![0; self.size]);
+        let (mut file, mut record) = (BufReader::with_capacity(128 << 10, file), vec![0; self.record_size]);
         while file.read_exact(&mut record).is_ok() {
             if bytemuck::pod_read_unaligned::<u64>(&record[..8]) == xxh3_64(&record[8..]) {
-                let stored = StoredVector {
-                    scale: bytemuck::pod_read_unaligned(&record[16..HEAD]),
-                    values: bytemuck::cast_slice(&record[HEAD..]),
+                let stored = Vector {
+                    scale: bytemuck::pod_read_unaligned(&record[16..HEADER_SIZE]),
+                    values: bytemuck::cast_slice(&record[HEADER_SIZE..]),
                 };
                 each(bytemuck::pod_read_unaligned(&record[8..16]), &stored);
             }
@@ -89,7 +79,7 @@ impl VectorFile {
         let mut file = fs_err::OpenOptions::new().create(true).append(true).open(&self.path)?;
         // A record that was cut short is padded, and then fails its checksum.
         let length = file.metadata()?.len() as usize;
-        let mut bytes = vec![0; length.next_multiple_of(self.size) - length];
+        let mut bytes = vec![0; length.next_multiple_of(self.record_size) - length];
         for (fingerprint, Vector { scale, values }) in vectors {
             let rest =
                 [&fingerprint.to_ne_bytes(), &scale.to_ne_bytes()[..], bytemuck::cast_slice(values)].concat();

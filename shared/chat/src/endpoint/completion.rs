@@ -3,18 +3,18 @@
 use std::io::{BufRead, BufReader, Read};
 
 use serde_json::Value;
-use shared::files;
 use shared::provider_error::ProviderError;
+use shared::{files, ollama};
 
 use crate::reply::LONGEST_REPLY;
-use crate::{ChatFailure, ChatReply, ChatUsage, Remedy, ollama_truncation};
+use crate::{ChatFailure, ChatReply, ChatUsage, Remedy};
 
 /// The size limit of one JSON document, or of one line of a stream.
 pub const LARGEST_DOCUMENT: u64 = 8 << 20;
 /// A stream spends some 250 bytes on each token, reasoning included.
 const LARGEST_STREAM: u64 = 128 << 20;
 
-/// What has arrived of one reply.
+/// The part of one reply that has arrived so far.
 #[derive(Default)]
 pub struct Completion {
     pub text: String,
@@ -114,19 +114,17 @@ impl Completion {
     }
 
     fn prompt_was_cut(&self, sent: u64) -> bool {
+        let counted = self.usage.map(|usage| (usage.input, usage.tokens()));
         match self.window {
-            Some(window) => ollama_truncation::was_cut(window as u64, sent, self.usage),
-            None => {
-                self.is_ollama
-                    && self.usage.is_some_and(|usage| ollama_truncation::looks_cut(sent, usage.input))
-            }
+            Some(window) => ollama::was_cut(window as u64, sent, counted),
+            None => self.is_ollama && counted.is_some_and(|(input, _)| ollama::looks_cut(sent, input)),
         }
     }
 
     /// The reply or the failure, given how [`Self::read`] ended and an estimate of the tokens that were `sent`.
     pub fn into_reply(self, outcome: Result<(), ChatFailure>, sent: u64) -> Result<ChatReply, ChatFailure> {
         if self.prompt_was_cut(sent) {
-            return Err(ollama_truncation::failure());
+            return Err(ChatFailure::cut_by_ollama());
         }
         match self.cut_off(outcome) {
             Ok(why) => Ok(ChatReply { text: self.text, cut_off: why.map(Into::into), model: self.model }),

@@ -15,7 +15,7 @@ use shared::provider_error::{ErrorCause, ProviderError, without_key};
 use shared::{Places, text};
 
 use self::completion::{Completion, LARGEST_DOCUMENT};
-use crate::{ChatFailure, ChatReply, ChatRequest, ChatUsage, ModelSettings, Remedy, Route};
+use crate::{ChatFailure, ChatReply, ChatRequest, ChatUsage, ModelSettings, Remedy, Route, RouteInfo};
 
 const CHECK_DEADLINE: Duration = Duration::from_secs(10);
 
@@ -174,16 +174,9 @@ impl ChatEndpoint {
 }
 
 impl Route for ChatEndpoint {
-    fn window(&self) -> Option<usize> {
-        self.window.or_else(|| self.enforced_window())
-    }
-
-    fn enforced_window(&self) -> Option<usize> {
-        *self.ollama_window.lock().unwrap()
-    }
-
-    fn is_unlisted(&self) -> bool {
-        self.is_unlisted
+    fn info(&self) -> RouteInfo {
+        let enforced_window = *self.ollama_window.lock().unwrap();
+        RouteInfo { window: self.window, enforced_window, reserved_tokens: 0, is_unlisted: self.is_unlisted }
     }
 
     fn call(&self, request: &ChatRequest, usage: &mut ChatUsage) -> Result<ChatReply, ChatFailure> {

@@ -11,14 +11,13 @@ use serde_json::{Value, json};
 
 pub use self::bridge::PiBridge;
 pub use self::model::PiModel;
-use crate::{ChatFailure, ChatReply, ChatRequest, ChatUsage, ModelSettings, Remedy, Route};
-use crate::{fit, ollama_truncation};
+use crate::{ChatFailure, ChatReply, ChatRequest, ChatUsage, ModelSettings, Remedy, Route, RouteInfo, fit};
 
 /// Pi lets a model write only what is left of its window after the prompt and this many tokens.
 pub const PI_RESERVE: usize = 4096;
-/// How often a model may call tools before it is told to answer.
+/// How many times a model may call tools before it is told to answer.
 const TOOL_TURNS: usize = 12;
-/// Pi ends a call at its deadline and hands over what it has; this is its time to do so.
+/// At the deadline Pi ends a call and returns the partial answer. We wait this much longer for that.
 const GRACE: Duration = Duration::from_secs(5);
 
 /// Pi counts a token for every 3.5 characters, which is more than we do where there is much white space.
@@ -39,12 +38,8 @@ pub struct PiRoute {
 }
 
 impl Route for PiRoute {
-    fn window(&self) -> Option<usize> {
-        self.model.window()
-    }
-
-    fn is_unlisted(&self) -> bool {
-        self.model.unlisted
+    fn info(&self) -> RouteInfo {
+        RouteInfo { window: self.model.window(), is_unlisted: self.model.unlisted, ..RouteInfo::default() }
     }
 
     /// Calls the model, and again with the results of its tool calls, until it answers.
@@ -123,7 +118,7 @@ impl PiRoute {
     /// The output limit and the window to tell Pi, for a context of `tokens` by our estimate.
     ///
     /// The context has been fitted to leave room for the answer. Pi would take its reserve out of that room, and
-    /// allow a small model one token. So it is told a window that holds the reserve too, and we set the limit.
+    /// allow a small model one token. So we tell Pi a window that holds the reserve too, and set the limit.
     fn limits(&self, context: &Value, tokens: usize, request: &ChatRequest) -> Option<(usize, usize)> {
         let window = request.narrowed_window.or(self.largest_window)?;
         // An eighth of the room is kept back, in case the provider counts more tokens than we do.
@@ -159,8 +154,8 @@ impl PiRoute {
         }
         // The name that the user gave to the provider is the only sign of Ollama that Pi passes on.
         let is_ollama = self.model.provider.to_lowercase().contains("ollama");
-        if is_ollama && ollama_truncation::looks_cut(request.input_tokens() as u64, counted.input) {
-            return Err(ollama_truncation::failure());
+        if is_ollama && shared::ollama::looks_cut(request.input_tokens() as u64, counted.input) {
+            return Err(ChatFailure::cut_by_ollama());
         }
         Ok(result)
     }
