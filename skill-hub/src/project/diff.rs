@@ -1,15 +1,15 @@
 //! What changed in installed skills since they were pulled, here and in their libraries.
 
-use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use anyhow::Result;
 use serde::Serialize;
 use shared::Problem;
 
-use super::merge::{MergeBase, is_quick, lines};
-use super::{InstallState, ManifestEntry, Project, origin, versions};
+use super::merge::{MergeBase, is_quick_to_diff, lines};
+use super::{InstallState, ManifestEntry, Project, changed_paths, origin, versions};
 use crate::Hub;
+use crate::index::SkillCatalog;
 use crate::skill::bundle::{Bundle, BundleFile, Hashes};
 
 #[derive(Debug, Serialize)]
@@ -22,13 +22,13 @@ pub struct Differences {
 pub struct SkillDifference {
     pub name: String,
     pub state: InstallState,
-    /// Since the pull.
+    /// The user's edits since the pull.
     pub local: Vec<Change>,
-    /// From the library's files to ours, where the version that was pulled is not at hand.
+    /// The changes from the library's files to ours, given if the pulled version is not on this machine.
     pub direct: Vec<Change>,
-    /// `None` if no library has the skill, or it cannot be read there.
+    /// The library's changes since the pull. `None` if no library has the skill, or it cannot be read.
     pub upstream: Option<Vec<Change>>,
-    /// Whether `upstream` could be a step back rather than forward.
+    /// Whether the library's version may be older than the pinned one.
     pub may_be_older: bool,
     /// Why the library's version could not be read.
     pub error: Option<Problem>,
@@ -39,7 +39,7 @@ pub struct Change {
     pub path: String,
     /// `added`, `changed` or `deleted`.
     pub change: &'static str,
-    /// A unified diff, where both versions are text at hand.
+    /// A unified diff, if both versions are available and are text.
     pub patch: Option<String>,
 }
 
@@ -47,57 +47,49 @@ impl Hub<'_> {
     pub fn diff(&self, names: &[String]) -> Result<Differences> {
         let project = Project::open(self)?;
         let entries = project.entries(names)?;
-        project.with_sources(self, |catalog| {
-            let mut skills = Vec::new();
-            for entry in &entries {
-                let (state, here) = project.inspect(entry);
-                let skill = entry.upstream(self, catalog)?;
-                let (there, error) =
-                    match skill.as_ref().map(|skill| origin::prepare(self, skill)).transpose() {
-                        Ok(there) => (there.map(|(files, _)| files), None),
-                        Err(error) => (None, Some(Problem::describe(&error))),
-                    };
-                let may_be_older = skill.zip(there.as_ref()).is_some_and(|(skill, files)| {
-                    versions::may_go_back(
-                        self,
-                        &skill,
-                        entry,
-                        &ManifestEntry::pin(self, &skill, files, Some(entry)),
-                    )
-                });
-                let base = MergeBase::new(self, catalog, entry);
-                let since_pull = |now: &Bundle| changes(base.hashes(), &|path| base.file(path), now);
-                let local = if state == InstallState::Edited { since_pull(&here) } else { Vec::new() };
-                let against =
-                    |there: &Bundle| changes(&there.hashes(), &|path| there.files.get(path).cloned(), &here);
-                let mut direct = there.as_ref().map(against).unwrap_or_default();
-                let lacks_base =
-                    |path: &str| local.iter().any(|edit| edit.path == path && edit.patch.is_none());
-                direct.retain(|change| {
-                    state == InstallState::Unverified || (change.patch.is_some() && lacks_base(&change.path))
-                });
-                let upstream =
-                    there.map(|there| if entry.hash.is_some() { since_pull(&there) } else { Vec::new() });
-                skills.push(SkillDifference {
-                    name: entry.name.clone(),
-                    state,
-                    local,
-                    direct,
-                    upstream,
-                    may_be_older,
-                    error,
-                });
-            }
-            Ok(Differences { skills })
-        })
+        let skills = project.with_sources(self, |catalog| {
+            entries.iter().map(|entry| self.diff_skill(&project, catalog, entry)).collect()
+        })?;
+        Ok(Differences { skills })
+    }
+
+    fn diff_skill(
+        &self,
+        project: &Project,
+        catalog: &SkillCatalog,
+        entry: &ManifestEntry,
+    ) -> Result<SkillDifference> {
+        let (state, ours) = project.inspect(entry);
+        let skill = entry.upstream(self, catalog)?;
+        let (theirs, error) = match skill.as_ref().map(|skill| origin::prepare(self, skill)).transpose() {
+            Ok(theirs) => (theirs.map(|(files, _)| files), None),
+            Err(error) => (None, Some(Problem::describe(&error))),
+        };
+        let may_be_older = skill.zip(theirs.as_ref()).is_some_and(|(skill, files)| {
+            versions::may_be_downgrade(
+                self,
+                &skill,
+                entry,
+                &ManifestEntry::pin(self, &skill, files, Some(entry)),
+            )
+        });
+        let base = MergeBase::new(self, catalog, entry);
+        let since_pull = |now: &Bundle| changes(&entry.files, &|path| base.file(path), now);
+        let local = if state == InstallState::Edited { since_pull(&ours) } else { Vec::new() };
+        let to_ours = |from: &Bundle| changes(&from.hashes(), &|path| from.files.get(path).cloned(), &ours);
+        let mut direct = theirs.as_ref().map(to_ours).unwrap_or_default();
+        let lacks_base = |path: &str| local.iter().any(|edit| edit.path == path && edit.patch.is_none());
+        direct.retain(|change| {
+            state == InstallState::Unverified || (change.patch.is_some() && lacks_base(&change.path))
+        });
+        let upstream = theirs.map(|files| if entry.hash.is_some() { since_pull(&files) } else { Vec::new() });
+        Ok(SkillDifference { name: entry.name.clone(), state, local, direct, upstream, may_be_older, error })
     }
 }
 
 fn changes(before: &Hashes, old_file: &dyn Fn(&str) -> Option<BundleFile>, now: &Bundle) -> Vec<Change> {
     let after = now.hashes();
-    let paths: BTreeSet<&String> =
-        before.keys().chain(after.keys()).filter(|path| before.get(*path) != after.get(*path)).collect();
-    let describe = |path: &String| {
+    let describe = |path: &str| {
         let (change, old, new) = match (before.contains_key(path), after.contains_key(path)) {
             (false, _) => ("added", Some(String::new()), now.files.get(path).and_then(lines)),
             (_, false) => ("deleted", old_file(path).as_ref().and_then(lines), Some(String::new())),
@@ -107,11 +99,11 @@ fn changes(before: &Hashes, old_file: &dyn Fn(&str) -> Option<BundleFile>, now: 
         options.set_original_filename(format!("a/{path}")).set_modified_filename(format!("b/{path}"));
         let patch = old
             .zip(new)
-            .filter(|(old, new)| is_quick(old, new))
+            .filter(|(old, new)| is_quick_to_diff(old, new))
             .map(|(old, new)| options.create_patch(&old, &new).to_string());
-        Change { path: path.clone(), change, patch }
+        Change { path: path.into(), change, patch }
     };
-    paths.into_iter().map(describe).collect()
+    changed_paths(before, &after).into_iter().map(describe).collect()
 }
 
 impl Differences {
@@ -123,15 +115,12 @@ impl Differences {
             } else {
                 "upstream changes"
             };
-            let sides = [
-                ("local edits", &local[..]),
-                (theirs, upstream.as_deref().unwrap_or_default()),
-                (
-                    "from the library's to yours, as the version that was pulled is not on this machine",
-                    &direct[..],
-                ),
-            ];
-            for (title, changes) in sides {
+            let no_base =
+                "from the library's to yours, as the version that was pulled is not on this machine";
+            let upstream_changes = upstream.as_deref().unwrap_or_default();
+            for (title, changes) in
+                [("local edits", &local[..]), (theirs, upstream_changes), (no_base, direct)]
+            {
                 if !changes.is_empty() {
                     let _ = writeln!(out, "== {name}: {title}");
                 }
@@ -140,11 +129,8 @@ impl Differences {
                 }
             }
             if matches!(state, InstallState::Missing | InstallState::Outdated) {
-                let _ = writeln!(
-                    out,
-                    "== {name}{}: `skill-hub install` brings the pinned version",
-                    state.remark()
-                );
+                let label = state.label();
+                let _ = writeln!(out, "== {name}{label}: `skill-hub install` brings the pinned version");
             }
             if let Some(error) = error {
                 let _ = writeln!(out, "== {name}: upstream changes are unknown: {}", error.with_hint());

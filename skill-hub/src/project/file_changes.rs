@@ -1,6 +1,6 @@
-//! The smallest set of changes that gives an installed folder a skill's new files.
+//! Works out the smallest set of file changes that turns an installed skill into a new version.
 //!
-//! Only files that differ are touched, so whatever else the user keeps there stays as it is, with its modes.
+//! Only files that differ are touched, so the user's other files stay as they are, with their modes.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,24 +16,24 @@ use crate::skill::bundle::{self, Bundle, BundleFile, mode};
 pub enum Replacement<'a> {
     Nothing,
     File(&'a BundleFile),
-    /// A file in place of one whose mode it keeps, apart from these added execute bits.
+    /// A new version of a file. It keeps the old file's mode, and gains these execute bits.
     Revision(&'a BundleFile, u32),
     Folder(Cow<'a, Bundle>),
 }
 
-/// The installed folder `dir`, which holds `local`, on its way to holding `next`.
+/// Compares `local`, the files installed in `dir`, with the new version `next`.
 pub struct Rewrite<'a> {
     dir: &'a Path,
     local: &'a Bundle,
     next: &'a Bundle,
-    leaving: BTreeSet<&'a str>,
+    removed: BTreeSet<&'a str>,
 }
 
-/// Where a file goes.
+/// Whether a new file can be written.
 enum Destination<'a> {
-    /// To this path, which is the file's own or that of the first folder above it that is missing.
+    /// It can. This is the file's own path, or that of the first missing folder above it.
     Free(&'a str),
-    /// Something of the user's is at this path.
+    /// It cannot, since a file, folder or link of the user's is at this path.
     Blocked(&'a str),
 }
 
@@ -41,29 +41,29 @@ impl<'a> Rewrite<'a> {
     pub fn new(dir: &'a Path, local: &'a Bundle, next: &'a Bundle) -> Self {
         let dropped = local.files.keys().filter(|path| !next.files.contains_key(*path));
         let unread = local.unread.iter().filter(|path| !next.unread.contains(path));
-        Self { dir, local, next, leaving: dropped.chain(unread).map(String::as_str).collect() }
+        Self { dir, local, next, removed: dropped.chain(unread).map(String::as_str).collect() }
     }
 
-    /// The new files that have something of the user's in their way.
+    /// The new files whose paths are blocked by something of the user's.
     pub fn blocked(&self) -> Vec<String> {
         self.next
             .files
             .keys()
-            .filter(|path| matches!(self.way(path), Destination::Blocked(_)))
+            .filter(|path| matches!(self.destination(path), Destination::Blocked(_)))
             .cloned()
             .collect()
     }
 
-    /// Each changed path and its content, deletions first. With `force`, a link in a file's way is replaced.
+    /// Each changed path and its content, deletions first. With `force`, a link that blocks a file is replaced.
     pub fn changes(mut self, force: bool) -> Result<Vec<(&'a str, Replacement<'a>)>> {
         for path in self.next.files.keys() {
-            match self.way(path) {
+            match self.destination(path) {
                 Destination::Blocked(link) if force && self.dir.join(link).is_symlink() => {
-                    self.leaving.insert(link);
+                    self.removed.insert(link);
                 }
-                Destination::Blocked(yours) => {
+                Destination::Blocked(obstacle) => {
                     let message =
-                        format!("{} is in the way of the skill's {path}", self.dir.join(yours).display());
+                        format!("{} is in the way of the skill's {path}", self.dir.join(obstacle).display());
                     return Err(Problem::new("conflict", message)
                         .hint("move it, then run this again")
                         .into());
@@ -78,7 +78,7 @@ impl<'a> Rewrite<'a> {
                 if gained != 0 || old.hash() != file.hash() {
                     incoming.insert(path.as_str(), Replacement::Revision(file, gained));
                 }
-            } else if let Destination::Free(top) = self.way(path)
+            } else if let Destination::Free(top) = self.destination(path)
                 && let Some(rest) = path[top.len()..].strip_prefix('/')
             {
                 if let Replacement::Folder(folder) =
@@ -91,7 +91,7 @@ impl<'a> Rewrite<'a> {
             }
         }
         let changes: Vec<_> =
-            self.leaving.iter().map(|path| (*path, Replacement::Nothing)).chain(incoming).collect();
+            self.removed.iter().map(|path| (*path, Replacement::Nothing)).chain(incoming).collect();
         for (path, _) in &changes {
             if let Some(folder) = self.dir.join(path).parent().filter(|folder| !mode::is_writable(folder)) {
                 let problem = Problem::new("io", format!("{} is read-only", folder.display()));
@@ -101,34 +101,35 @@ impl<'a> Rewrite<'a> {
         Ok(changes)
     }
 
-    fn way(&self, path: &'a str) -> Destination<'a> {
+    fn destination(&self, path: &'a str) -> Destination<'a> {
         if self.local.files.contains_key(path) {
             return Destination::Free(path);
         }
         let folders = path.match_indices('/').map(|(end, _)| &path[..end]);
         for part in folders.chain([path]) {
             match self.dir.join(part).symlink_metadata() {
-                Ok(about) if about.is_dir() && part != path => {}
-                Ok(_) if !self.empties(part) => return Destination::Blocked(part),
+                Ok(metadata) if metadata.is_dir() && part != path => {}
+                Ok(_) if !self.is_removed_entirely(part) => return Destination::Blocked(part),
                 _ => return Destination::Free(part),
             }
         }
         Destination::Free(path)
     }
 
-    /// Whether all at and below `path` is leaving. An empty folder never is: it can only be the user's.
-    fn empties(&self, path: &str) -> bool {
-        // Where letter case does not count, a file that the library renamed is found under its new name.
+    /// Whether everything at and below `path` is being removed. An empty folder never is: only the user makes
+    /// one.
+    fn is_removed_entirely(&self, path: &str) -> bool {
+        // On a case-insensitive file system, a file whose name only changed case is found under its new name.
         let is_renamed = |path: &str| {
             let identity = |path: &str| dunce::canonicalize(self.dir.join(path)).ok();
-            self.leaving.iter().any(|old| old.eq_ignore_ascii_case(path) && identity(old) == identity(path))
+            self.removed.iter().any(|old| old.eq_ignore_ascii_case(path) && identity(old) == identity(path))
         };
-        let is_leaving = |path: &str| self.leaving.contains(path) || is_renamed(path);
+        let is_removed = |path: &str| self.removed.contains(path) || is_renamed(path);
         WalkDir::new(self.dir.join(path)).follow_root_links(false).into_iter().all(|entry| {
             entry.is_ok_and(|entry| {
                 let has_content = || entry.path().read_dir().is_ok_and(|mut inside| inside.next().is_some());
                 (entry.file_type().is_dir() && has_content())
-                    || is_leaving(&bundle::relative(self.dir, entry.path()))
+                    || is_removed(&bundle::relative(self.dir, entry.path()))
             })
         })
     }

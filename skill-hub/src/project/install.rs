@@ -1,7 +1,7 @@
 //! Reproduces the skills that the manifest pins, as after a clone.
 
 use std::collections::HashMap;
-use std::fmt::Write;
+
 use std::path::Path;
 
 use anyhow::Result;
@@ -9,7 +9,7 @@ use serde::Serialize;
 use shared::{Problem, links, text};
 
 use super::transaction::Transaction;
-use super::{InstallState, ManifestEntry, Project, origin, ownership, pi_visibility, stops_all, versions};
+use super::{InstallState, ManifestEntry, Project, is_fatal, origin, ownership, pi_visibility, versions};
 use crate::Hub;
 use crate::index::{LibrarySkill, SkillCatalog};
 use crate::library::{LibrarySource, Snapshot, libraries_file};
@@ -33,22 +33,23 @@ pub struct RestoredSkill {
 pub type Consent<'a> = &'a dyn Fn(&str) -> Result<bool>;
 
 impl Hub<'_> {
-    /// Installs all that is missing. Edited skills stay unless `force`. A skill that cannot be installed is an
-    /// error, given after the others are in place.
+    /// Installs every missing or outdated skill, and with `force` the edited ones too. If a skill cannot be
+    /// installed, the others still are, and then the error is returned.
     pub fn install(&self, force: bool, consent: Consent) -> Result<InstallReport> {
         let project = Project::open(self)?;
         if project.manifest.skills.is_empty() && project.dropped().is_empty() {
             return Ok(InstallReport { skills: Vec::new(), trust: None });
         }
-        let is_due = |state: InstallState| state != InstallState::Clean && (force || !state.may_be_edited());
+        let needs_install =
+            |state: InstallState| state != InstallState::Clean && (force || !state.may_be_edited());
         let skills = project.with_sources(self, |catalog| {
             let mut pins = PinResolver::new(self, catalog, consent);
-            // Asking and fetching can take minutes, in which others may change the project.
+            // Ask and fetch before locking the project, since both can take minutes.
             for entry in &project.manifest.skills {
-                let is_wanted =
-                    LibrarySource::from_public(&entry.source).is_some() && is_due(project.inspect(entry).0);
+                let is_wanted = LibrarySource::from_public(&entry.source).is_some()
+                    && needs_install(project.inspect(entry).0);
                 if is_wanted && !matches!(pins.in_libraries(entry), Ok(Some(_))) {
-                    // A failure is kept, and comes back below.
+                    // A failure is cached, and reported when the skill is installed below.
                     let _ = pins.source_root(entry);
                 }
             }
@@ -62,7 +63,7 @@ impl Hub<'_> {
                 } else if state == InstallState::Clean {
                     change.record(self, entry.clone(), &local);
                     Ok("unchanged")
-                } else if is_due(state) {
+                } else if needs_install(state) {
                     pins.files(entry).and_then(|(pinned, files)| {
                         change.write(entry.folder(), &local, &files, state.may_be_edited())?;
                         change.record(self, pinned, &files);
@@ -73,7 +74,7 @@ impl Hub<'_> {
                 };
                 match planned {
                     Ok(status) => skills.push(RestoredSkill { name: entry.name.clone(), status }),
-                    Err(error) if stops_all(&error) => return Err(error),
+                    Err(error) if is_fatal(&error) => return Err(error),
                     Err(error) => failures.push(error),
                 }
             }
@@ -106,7 +107,7 @@ impl<'a> PinResolver<'a> {
         Self { hub, catalog, consent, allowed: HashMap::new(), fetched: HashMap::new() }
     }
 
-    /// The skill of the libraries in use that is as `entry` pins it, and its files.
+    /// Finds a skill in the current libraries whose files match the pin of `entry`.
     fn in_libraries(&self, entry: &ManifestEntry) -> Result<Option<(LibrarySkill<'a>, Bundle)>> {
         let upstream = entry.upstream(self.hub, self.catalog)?;
         let mut failure = None;
@@ -128,51 +129,43 @@ impl<'a> PinResolver<'a> {
     pub fn files(&mut self, entry: &ManifestEntry) -> Result<(ManifestEntry, Bundle)> {
         let hub = self.hub;
         if let Some((skill, files)) = self.in_libraries(entry)? {
-            origin::refuse_pointers(&entry.name, &files, Some(entry))?;
+            origin::refuse_lfs_pointers(&entry.name, &files, Some(entry))?;
             let pinned = if entry.hash.is_some() {
                 entry.clone()
             } else {
                 ManifestEntry::pin(hub, &skill, &files, Some(entry))
             };
-            versions::note(hub, &skill, &pinned, None);
-            ownership::note_source(hub, &skill);
+            versions::record(hub, &skill, &pinned, None);
+            ownership::remember_source(hub, &skill);
             return Ok((pinned, files));
         }
         let source = text::one_line(&entry.source, 300);
         let missing = |why: &str, hint: &str| {
-            Problem::new("unavailable", format!("cannot install {} from {source}: {why}", entry.name))
-                .hint(hint)
+            let message = format!("cannot install {} from {source}: {why}", entry.name);
+            anyhow::Error::from(Problem::new("unavailable", message).hint(hint))
         };
         let Some(root) = self.source_root(entry)? else {
             let named = self.catalog.named(&entry.name)?;
             for skill in &named {
                 let files = origin::read(hub, &skill.path(), &skill.library.root, skill.ignores(hub))?;
-                origin::refuse_pointers(&entry.name, &files, Some(entry))?;
+                origin::refuse_lfs_pointers(&entry.name, &files, Some(entry))?;
             }
-            return Err(if named.is_empty() {
-                missing(
-                    "none of your libraries has it",
-                    "add that library with `skill-hub library add`, then run this again",
-                )
-            } else {
-                missing(
-                    "your libraries have another version",
-                    "bring the library up to date; or `skill-hub pull --force` takes its version and pins it",
-                )
+            if named.is_empty() {
+                let hint = "add that library with `skill-hub library add`, then run this again";
+                return Err(missing("none of your libraries has it", hint));
             }
-            .into());
+            let hint =
+                "bring the library up to date; or `skill-hub pull --force` takes its version and pins it";
+            return Err(missing("your libraries have another version", hint));
         };
-        let files = read_pinned(hub, &root, entry)?.filter(|files| is_pinned(entry, files));
-        let files = files.ok_or_else(|| {
-            missing(
-                "what is there does not match the pinned hash",
-                "`skill-hub pull --force` takes today's version and pins it",
-            )
-        })?;
+        let Some(files) = read_pinned(hub, &root, entry)?.filter(|files| is_pinned(entry, files)) else {
+            let hint = "`skill-hub pull --force` takes today's version and pins it";
+            return Err(missing("what is there does not match the pinned hash", hint));
+        };
         Ok((entry.clone(), files))
     }
 
-    /// The folder that holds an entry's source at its revision, if that can be had.
+    /// Fetches an entry's source at its pinned revision, and gives its folder. `None` if it cannot be fetched.
     fn source_root(&mut self, entry: &ManifestEntry) -> Result<Option<std::path::PathBuf>> {
         let key = (entry.source.clone(), entry.revision.clone());
         if !self.fetched.contains_key(&key) {
@@ -193,7 +186,8 @@ impl<'a> PinResolver<'a> {
         snapshot
     }
 
-    /// The sources that an entry can mean. Local repositories may share a name.
+    /// The sources that may be fetched for an entry. There can be several, since local repositories may share a
+    /// name.
     fn permitted(&mut self, entry: &ManifestEntry) -> Result<Vec<LibrarySource>> {
         if entry.hash.is_none() {
             return Ok(Vec::new());
@@ -211,11 +205,9 @@ impl<'a> PinResolver<'a> {
             self.allowed.insert(entry.source.clone(), (self.consent)(&shown)?);
         }
         if !self.allowed[&entry.source] {
-            let problem = Problem::new(
-                "consent",
-                format!("{} comes from {shown}, which you have not added", entry.name),
-            );
-            return Err(problem.hint("if you trust that source, run `skill-hub install --yes`").into());
+            let message = format!("{} comes from {shown}, which you have not added", entry.name);
+            let hint = "if you trust that source, run `skill-hub install --yes`";
+            return Err(Problem::new("consent", message).hint(hint).into());
         }
         Ok(vec![source])
     }
@@ -240,16 +232,13 @@ impl InstallReport {
     }
 
     pub fn render(&self) -> String {
-        let mut out = String::new();
-        for RestoredSkill { name, status } in &self.skills {
-            let _ = match *status {
-                "edited" => writeln!(
-                    out,
-                    "kept {name}, which is not as pinned; `skill-hub diff` shows how, and --force replaces it"
-                ),
-                status => writeln!(out, "{status} {name}"),
-            };
-        }
+        let line = |RestoredSkill { name, status }: &RestoredSkill| match *status {
+            "edited" => format!(
+                "kept {name}, which is not as pinned; `skill-hub diff` shows how, and --force replaces it\n"
+            ),
+            status => format!("{status} {name}\n"),
+        };
+        let out: String = self.skills.iter().map(line).collect();
         if out.is_empty() {
             "This project pins no skills. `skill-hub pull NAME` adds one.".into()
         } else {

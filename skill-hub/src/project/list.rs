@@ -1,4 +1,4 @@
-//! What is installed, and in what state.
+//! Lists the installed skills, with the state of each.
 
 use std::fmt::Write;
 use std::path::PathBuf;
@@ -31,7 +31,7 @@ pub struct InstalledSkill {
 impl Hub<'_> {
     pub fn list(&self) -> Result<Installed> {
         let project = Project::open(self)?;
-        pi_visibility::warn_of_hidden(self, &project.dir, &project.manifest);
+        pi_visibility::warn_if_hidden(self, &project.dir, &project.manifest);
         let dropped = project.dropped();
         let skills = project.manifest.skills.iter().chain(&dropped).map(|entry| InstalledSkill {
             name: entry.name.clone(),
@@ -39,15 +39,15 @@ impl Hub<'_> {
             source: entry.source.clone(),
             revision: entry.revision.clone(),
             pulled_at: entry.pulled_at.clone(),
-            path: project.place(entry).map(|dir| dir.join(FILE_NAME)),
+            path: project.skill_dir(entry).map(|dir| dir.join(FILE_NAME)),
         });
         Ok(Installed { skills: skills.collect() })
     }
 }
 
 impl InstallState {
-    /// A remark to follow a skill's name.
-    pub fn remark(self) -> &'static str {
+    /// The label that follows a skill's name in a list.
+    pub fn label(self) -> &'static str {
         match self {
             Self::Clean => "",
             Self::Edited => " (edited)",
@@ -71,7 +71,7 @@ impl Installed {
             let revision = skill.revision.as_deref().map(|revision| format!(" {}", text::head(revision, 12)));
             let (name, source) = (text::one_line(&skill.name, 100), text::one_line(&skill.source, 200));
             let from = if source.is_empty() { source } else { format!("  from {source}") };
-            let _ = writeln!(out, "{name}{}{from}{}", skill.state.remark(), revision.unwrap_or_default());
+            let _ = writeln!(out, "{name}{}{from}{}", skill.state.label(), revision.unwrap_or_default());
         }
         if out.is_empty() {
             "No skills are installed in this project. Search for one, then pull it.".into()
@@ -86,7 +86,7 @@ impl Installed {
             return format!("Checked {}: as the manifest says.", text::count(self.skills.len(), "skill"));
         }
         let drifted = self.skills.iter().filter(|skill| skill.state != InstallState::Clean);
-        let lines: String = drifted.flat_map(|skill| [&skill.name, skill.state.remark(), "\n"]).collect();
+        let lines: String = drifted.flat_map(|skill| [&skill.name, skill.state.label(), "\n"]).collect();
         lines + "`skill-hub install` brings unedited skills in line, and `skill-hub diff` shows edits."
     }
 }

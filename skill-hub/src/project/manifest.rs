@@ -37,10 +37,10 @@ pub struct ManifestEntry {
     /// The branch, tag or range that the revision was taken from.
     #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
     pub reference: Option<String>,
-    /// What told it from other skills of its name.
+    /// Tells the skill apart from others of the same name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
-    /// The folder that it is installed in, where that is not its name.
+    /// The folder that it is installed in, if that differs from its name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dir: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -73,11 +73,8 @@ impl SkillManifest {
             Problem::new("manifest", format!("{} is damaged: {error}", path.display())).hint(hint)
         })?;
         if manifest.version != VERSION {
-            let message = format!(
-                "{} has format version {}, and this release reads {VERSION}",
-                path.display(),
-                manifest.version
-            );
+            let (path, version) = (path.display(), manifest.version);
+            let message = format!("{path} has format version {version}, and this release reads {VERSION}");
             return Err(Problem::new("manifest", message).hint("update skill-hub").into());
         }
         Ok(manifest)
@@ -87,7 +84,7 @@ impl SkillManifest {
         Ok((serde_json::to_string_pretty(self)? + "\n").into_bytes())
     }
 
-    /// The entry of a name, in any letter case and with or without its `@id`, or of a folder.
+    /// Finds an entry by its name, in any letter case and with or without `@id`, or by its folder.
     pub fn find(&self, name: &str) -> Option<&ManifestEntry> {
         let loosely = |name: &str| {
             self.skills
@@ -98,7 +95,7 @@ impl SkillManifest {
         exact.or_else(|| loosely(name)).or_else(|| loosely(name.rsplit_once('@')?.0))
     }
 
-    /// Adds an entry in place of any with its name or folder. Name order keeps merges simple.
+    /// Adds an entry, replacing any with its name or folder. Sorting by name keeps git merges simple.
     pub fn put(&mut self, entry: ManifestEntry) {
         self.skills.retain(|old| old.name != entry.name && old.folder() != entry.folder());
         let at = self.skills.iter().position(|old| old.name > entry.name).unwrap_or(self.skills.len());

@@ -1,18 +1,17 @@
-//! Three versions of a skill: as pulled, as it is here, and as its library has it now.
+//! Merges three versions of a skill: as pulled, as edited here, and as its library has it now.
 
 use std::cell::OnceCell;
-use std::collections::BTreeSet;
 
 use super::install::PinResolver;
-use super::{ManifestEntry, pulled_files};
+use super::{ManifestEntry, changed_paths, pulled_files};
 use crate::Hub;
 use crate::index::SkillCatalog;
-use crate::skill::bundle::{Bundle, BundleFile, Hashes};
+use crate::skill::bundle::{Bundle, BundleFile};
 
-const RUN: usize = 20;
-const CHANGED_RUNS_LIMIT: usize = 20_000;
+const WINDOW: usize = 20;
+const CHANGED_WINDOWS_LIMIT: usize = 20_000;
 
-/// A skill as it was pulled: every hash, and the content where it can be found.
+/// A skill as it was pulled. The manifest has only its hashes, so the content is looked up on demand.
 pub struct MergeBase<'a> {
     hub: &'a Hub<'a>,
     catalog: &'a SkillCatalog,
@@ -25,11 +24,7 @@ impl<'a> MergeBase<'a> {
         Self { hub, catalog, entry, pinned: OnceCell::new() }
     }
 
-    pub fn hashes(&self) -> &Hashes {
-        &self.entry.files
-    }
-
-    /// From the user's own store, or else from the pinned revision of a source that they added.
+    /// Reads a file from [`pulled_files`], or else fetches the pinned revision of a source that the user added.
     pub fn file(&self, path: &str) -> Option<BundleFile> {
         pulled_files::get(self.hub, self.entry.files.get(path)?).or_else(|| {
             let fetch =
@@ -45,30 +40,27 @@ pub fn lines(file: &BundleFile) -> Option<String> {
     is_small_text.then(|| String::from_utf8_lossy(&file.comparable()).into_owned())
 }
 
-/// Whether two texts can be compared in good time, which grows with the square of the lines that
-/// differ. Lines are counted in runs, so that a table whose few values were shuffled counts as changed.
-pub fn is_quick(old: &str, new: &str) -> bool {
+/// Whether a diff of two texts is fast enough: its time grows with the square of the changed lines. Windows of
+/// lines are counted, not single lines, so that a table whose few values were shuffled counts as changed.
+pub fn is_quick_to_diff(old: &str, new: &str) -> bool {
     let (old, new): (Vec<&str>, Vec<&str>) = (old.lines().collect(), new.lines().collect());
     let mut surplus: foldhash::HashMap<&[&str], isize> = foldhash::HashMap::default();
     for (lines, sign) in [(&old, 1), (&new, -1)] {
-        lines.windows(RUN).for_each(|run| *surplus.entry(run).or_default() += sign);
+        lines.windows(WINDOW).for_each(|window| *surplus.entry(window).or_default() += sign);
     }
-    surplus.values().map(|count| count.unsigned_abs()).sum::<usize>() <= CHANGED_RUNS_LIMIT
+    surplus.values().map(|count| count.unsigned_abs()).sum::<usize>() <= CHANGED_WINDOWS_LIMIT
 }
 
-/// `local` with the changes from `base` to `upstream`, and the paths where both changed the same
-/// thing. Those keep the local version.
+/// Applies the changes from `base` to `upstream` to `local`, and lists the files in conflict. Those keep their
+/// local version.
 pub fn merge(base: &MergeBase, local: &Bundle, upstream: &Bundle) -> (Bundle, Vec<String>) {
-    let (was, ours, theirs) = (base.hashes(), local.hashes(), upstream.hashes());
+    let (was, ours, theirs) = (&base.entry.files, local.hashes(), upstream.hashes());
     let (mut merged, mut conflicts) = (local.clone(), Vec::new());
-    for path in was.keys().chain(theirs.keys()).collect::<BTreeSet<_>>() {
-        if theirs.get(path) == was.get(path) || theirs.get(path) == ours.get(path) {
-            continue;
-        }
+    for path in changed_paths(was, &theirs).into_iter().filter(|path| theirs.get(*path) != ours.get(*path)) {
         let by_line = || {
             let (ours, theirs) = (local.files.get(path)?, upstream.files.get(path)?);
             let (was, mine, new) = (lines(&base.file(path)?)?, lines(ours)?, lines(theirs)?);
-            (is_quick(&was, &mine) && is_quick(&was, &new)).then_some(())?;
+            (is_quick_to_diff(&was, &mine) && is_quick_to_diff(&was, &new)).then_some(())?;
             let text = diffy::merge(&was, &mine, &new).ok()?;
             let has_crlf = ours.comparable().len() != ours.bytes.len();
             Some(BundleFile {
@@ -78,11 +70,11 @@ pub fn merge(base: &MergeBase, local: &Bundle, upstream: &Bundle) -> (Bundle, Ve
         };
         if ours.get(path) == was.get(path) {
             merged.files.remove(path);
-            merged.files.extend(upstream.files.get(path).map(|file| (path.clone(), file.clone())));
+            merged.files.extend(upstream.files.get(path).map(|file| (path.into(), file.clone())));
         } else if let Some(file) = by_line() {
-            merged.files.insert(path.clone(), file);
+            merged.files.insert(path.into(), file);
         } else {
-            conflicts.push(path.clone());
+            conflicts.push(path.into());
         }
     }
     for (path, file) in &mut merged.files {

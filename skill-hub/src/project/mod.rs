@@ -1,4 +1,4 @@
-//! The skills installed in a project, and everything that changes them.
+//! Reads the skills that are installed in a project, and compares them with the manifest.
 
 pub mod diff;
 mod file_changes;
@@ -33,8 +33,8 @@ use crate::library::Library;
 use crate::skill::bundle::{self, Bundle, Hashes};
 use crate::skill::{FILE_NAME, Ignores, folder_name};
 
-/// Pi does not look into a folder whose name starts with a dot.
-const WORK: &str = ".skill-hub.work";
+/// Holds the lock, the receipts and the staging area. Pi ignores a folder whose name starts with a dot.
+const WORK_FOLDER: &str = ".skill-hub.work";
 
 /// The install folder and its manifest, as read at one moment.
 pub struct Project {
@@ -72,16 +72,16 @@ impl Project {
         Self::read(hub)
     }
 
-    /// For commands that only say whether a skill is installed, and have an answer without that.
+    /// As [`Self::open`], for commands that only mark skills as installed and can do without.
     pub(crate) fn open_or_warn(hub: &Hub) -> Option<Self> {
         let warn = |error: &anyhow::Error| hub.observer.warn(&Problem::describe(error).with_hint());
         Self::open(hub).inspect_err(warn).ok()
     }
 
-    /// Whether `variant` is installed, rather than another of its name.
+    /// Whether `variant` is installed, rather than a different skill of the same name.
     pub(crate) fn has(&self, hub: &Hub, catalog: &SkillCatalog, variant: &Variant) -> Result<bool> {
         let entry = self.manifest.skills.iter().find(|entry| entry.name == variant.first().record.name);
-        let Some(entry) = entry.filter(|entry| self.place(entry).is_some_and(|dir| dir.exists())) else {
+        let Some(entry) = entry.filter(|entry| self.skill_dir(entry).is_some_and(|dir| dir.exists())) else {
             return Ok(false);
         };
         Ok(match entry.recorded_skill(hub, &catalog.named(&entry.name)?) {
@@ -115,22 +115,19 @@ impl Project {
 
     fn not_installed(&self, name: &str) -> Problem {
         let near = text::nearest(name, self.manifest.skills.iter().map(|entry| entry.name.as_str()), 3);
-        let hint = match place(&self.dir, name).filter(|path| path.exists()) {
+        let hint = match skill_dir(&self.dir, name).filter(|path| path.exists()) {
             Some(_) => "that folder was not pulled by skill-hub".into(),
             None if near.is_empty() => "`skill-hub list` shows what is installed".into(),
             None => format!("did you mean {}?", near.join(", ")),
         };
         let manifest = self.dir.join(manifest::FILE_NAME);
-        Problem::new(
-            "unknownSkill",
-            format!("\"{}\" is not in {}", text::one_line(name, 100), manifest.display()),
-        )
-        .hint(hint)
+        let message = format!("\"{}\" is not in {}", text::one_line(name, 100), manifest.display());
+        Problem::new("unknownSkill", message).hint(hint)
     }
 
-    /// An entry's folder, unless the manifest names a place where no skill may be.
-    pub fn place(&self, entry: &ManifestEntry) -> Option<PathBuf> {
-        place(&self.dir, entry.folder())
+    /// An entry's folder, or `None` if the manifest names an unsafe path.
+    pub fn skill_dir(&self, entry: &ManifestEntry) -> Option<PathBuf> {
+        skill_dir(&self.dir, entry.folder())
     }
 
     /// An entry's files as they are now, and how they compare with what was pulled.
@@ -143,14 +140,15 @@ impl Project {
         let read = |dir: &Path, ignores| {
             Bundle::of_installed(dir, ignores).map(|local| (self.state_of(entry, &local.hashes()), local))
         };
-        let found = self.place(entry).and_then(|dir| {
+        let found = self.skill_dir(entry).and_then(|dir| {
             let ignores = Ignores::in_folder(&dir.join(FILE_NAME), &self.dir, &self.home)
                 .except(&entry.files)
                 .except(incoming);
             let (state, local) = read(&dir, Some(ignores))?;
-            // An earlier pin, of which a receipt keeps only the digest, may have had files that are ignored here.
-            let is_in_doubt = state.may_be_edited() && !local.unmanaged.is_empty();
-            let whole = is_in_doubt.then(|| read(&dir, None)).flatten();
+            // An earlier pin may have had files that are now ignored. A receipt holds only their digest, so
+            // compare again with the ignored files included.
+            let needs_full_read = state.may_be_edited() && !local.unmanaged.is_empty();
+            let whole = needs_full_read.then(|| read(&dir, None)).flatten();
             whole.filter(|(state, _)| !state.may_be_edited()).or(Some((state, local)))
         });
         found.unwrap_or((InstallState::Missing, Bundle::default()))
@@ -162,16 +160,12 @@ impl Project {
             Some(hash) if *hash == digest => InstallState::Clean,
             Some(_) if self.receipts.get(entry.folder()) == Some(&digest) => InstallState::Outdated,
             Some(_) => InstallState::Edited,
-            None if origin::unpinned_source(entry, local, &self.home)
-                .is_some_and(|source| source.hashes() == *local) =>
-            {
-                InstallState::Clean
-            }
+            None if origin::matches_unpinned_source(entry, local, &self.home) => InstallState::Clean,
             None => InstallState::Unverified,
         }
     }
 
-    /// Folders that hold just what we pulled, and whose entry someone else has removed.
+    /// Entries for the unedited skills that we pulled and that someone has since removed from the manifest.
     fn dropped(&self) -> Vec<ManifestEntry> {
         let is_dropped = |folder: &String| {
             self.dir.join(manifest::FILE_NAME).exists()
@@ -201,8 +195,8 @@ impl Project {
         hub.with_catalog_of(&libraries, work)
     }
 
-    /// Why a skill in `state`, whose files are `local`, may not be replaced or deleted unasked.
-    fn protect(
+    /// Refuses to let `command` replace or delete a skill that may have local edits.
+    fn refuse_if_edited(
         &self,
         entry: &ManifestEntry,
         state: InstallState,
@@ -210,43 +204,44 @@ impl Project {
         command: &str,
     ) -> Result<(), Problem> {
         let why = match state {
-            InstallState::Clean | InstallState::Missing | InstallState::Outdated | InstallState::Dropped => {
-                return Ok(());
-            }
-            InstallState::Edited => format!("has local edits in {}", changed_files(entry, local)),
+            InstallState::Edited => format!("has local edits in {}", edited_files(entry, local)),
             InstallState::Unverified => "differs from its source and may have local edits".into(),
+            _ => return Ok(()),
         };
         let hint = format!("`skill-hub diff` shows them; `skill-hub {command} --force` discards them");
         Err(Problem::new("conflict", format!("{} {why}", self.dir.join(entry.folder()).display())).hint(hint))
     }
 }
 
-/// The files of `local` that are not as `entry` pins them, for a message.
-fn changed_files(entry: &ManifestEntry, local: &Bundle) -> String {
-    let now = local.hashes();
-    let paths: BTreeSet<&String> = now.keys().chain(entry.files.keys()).collect();
-    let changed = paths.into_iter().filter(|path| now.get(*path) != entry.files.get(*path));
-    text::one_line(&changed.map(String::as_str).collect::<Vec<_>>().join(", "), 300)
+/// The paths that were added, changed or deleted between two versions of a skill, in order.
+fn changed_paths<'a>(before: &'a Hashes, after: &'a Hashes) -> BTreeSet<&'a str> {
+    let paths = before.keys().chain(after.keys());
+    paths.filter(|path| before.get(*path) != after.get(*path)).map(String::as_str).collect()
 }
 
-/// What follows a hint at `pull --force`, if that would cost the user an edit.
-fn loss_by_force(entry: &ManifestEntry, state: InstallState, local: &Bundle) -> Option<String> {
+/// The files of `local` that differ from what `entry` pins, as a list for a message.
+fn edited_files(entry: &ManifestEntry, local: &Bundle) -> String {
+    text::one_line(&Vec::from_iter(changed_paths(&entry.files, &local.hashes())).join(", "), 300)
+}
+
+/// The warning to add to a hint at `pull --force`, if that would discard edits.
+fn force_warning(entry: &ManifestEntry, state: InstallState, local: &Bundle) -> Option<String> {
     match state {
         InstallState::Edited => {
-            Some(format!("`pull --force` discards your edits in {}", changed_files(entry, local)))
+            Some(format!("`pull --force` discards your edits in {}", edited_files(entry, local)))
         }
         InstallState::Unverified => Some("`pull --force` discards any edits of yours".into()),
         _ => None,
     }
 }
 
-/// Whether an error ends a command, where any other costs only the skill that it came from.
-fn stops_all(error: &anyhow::Error) -> bool {
+/// Whether an error ends the whole command. Any other error fails only its own skill.
+fn is_fatal(error: &anyhow::Error) -> bool {
     error.is::<shared::search::Damaged>() || error.is::<transaction::CannotStage>()
 }
 
-/// `folder` below `dir`, if it stays there and is not hidden. Only its last part may be a link.
-fn place(dir: &Path, folder: &str) -> Option<PathBuf> {
+/// The path of `folder` in `dir`, unless it leaves `dir` or is hidden. Only its last part may be a link.
+fn skill_dir(dir: &Path, folder: &str) -> Option<PathBuf> {
     let folder = Path::new(folder);
     let plain = folder
         .components()
@@ -268,7 +263,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
         #[test]
         fn any_name_gives_a_folder_directly_inside(name in r"[a./\\: 景\x00]{0,200}") {
-            let path = place(Path::new("/skills"), &folder_name(&name, "skill")).unwrap();
+            let path = skill_dir(Path::new("/skills"), &folder_name(&name, "skill")).unwrap();
             prop_assert_eq!(path.parent(), Some(Path::new("/skills")));
         }
     }

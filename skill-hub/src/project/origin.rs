@@ -1,4 +1,4 @@
-//! The link between a library's skill and a manifest's entry, in terms that hold on any machine.
+//! Matches manifest entries with library skills, by source names and paths that are valid on any machine.
 
 use std::path::Path;
 
@@ -47,7 +47,7 @@ pub fn shown_origin(hub: &Hub, skill: &LibrarySkill) -> String {
 }
 
 impl ManifestEntry {
-    /// The entry for `skill`, whose files as installed are `files`, in place of `old` if there is one.
+    /// Makes the entry that pins `skill` with the installed `files`. It replaces `old`, if there is one.
     pub(super) fn pin(hub: &Hub, skill: &LibrarySkill, files: &Bundle, old: Option<&ManifestEntry>) -> Self {
         let ((source, path), name, files) = (origin(hub, skill), skill.record.name.clone(), files.hashes());
         let dir = old.map_or_else(|| folder_name(&name, "skill"), |old| old.folder().into());
@@ -67,8 +67,9 @@ impl ManifestEntry {
         if Some(&entry) == old { entry } else { Self { pulled_at: clock::now(), ..entry } }
     }
 
-    /// Whether `skill`, which `next` pins, is this entry's skill in some version, and not another of its name.
-    pub(super) fn continues_as(
+    /// Whether `skill`, which `next` pins, is a version of this entry's skill rather than another of the same
+    /// name.
+    pub(super) fn is_same_skill(
         &self,
         hub: &Hub,
         catalog: &SkillCatalog,
@@ -76,16 +77,17 @@ impl ManifestEntry {
         next: &Self,
     ) -> Result<bool> {
         Ok(self.hash == next.hash
-            || ((self.path.is_none() || self.is_placed_at(hub, skill))
+            || ((self.path.is_none() || self.is_located_at(hub, skill))
                 && self.upstream(hub, catalog)?.is_some_and(|upstream| upstream.path() == skill.path())))
     }
 
-    /// Whether `skill` is in this entry's library, and at its path unless no skill is there any more.
-    pub(super) fn is_placed_at(&self, hub: &Hub, skill: &LibrarySkill) -> bool {
+    /// Whether `skill` is in this entry's library, either at the recorded path or after leaving that path
+    /// empty.
+    pub(super) fn is_located_at(&self, hub: &Hub, skill: &LibrarySkill) -> bool {
         let ((source, path), Some(recorded)) = (origin(hub, skill), &self.path) else { return false };
         let is_at_path = path == *recorded;
-        // Several libraries can have a name such as `folder:skills`. That name is believed only for a pin
-        // that was not made on this machine.
+        // Several libraries can share a name such as `folder:skills`. Such a name is trusted only for a pin
+        // from another machine, since our own pins have a recorded location.
         let is_named = || {
             let is_unique = source.starts_with("./") || LibrarySource::from_public(&source).is_some();
             source == self.source
@@ -97,7 +99,7 @@ impl ManifestEntry {
 
     /// Where this was pulled from, for a message.
     pub(super) fn shown_origin(&self, hub: &Hub, catalog: &SkillCatalog) -> Result<String> {
-        let upstream = self.upstream(hub, catalog)?.filter(|skill| versions::held(hub, skill, self));
+        let upstream = self.upstream(hub, catalog)?.filter(|skill| versions::ever_held(hub, skill, self));
         let path = self.path.as_deref().filter(|path| !path.is_empty()).map(|path| format!(" ({path})"));
         Ok(match upstream.map(|skill| location(hub, &skill)).or_else(|| versions::last_location(hub, self)) {
             Some(location) => hub.places.show(Path::new(&location)),
@@ -106,13 +108,13 @@ impl ManifestEntry {
     }
 
     /// The skill that this was pulled from, as its library has it now, even if it or the library has moved.
-    /// Where that is in doubt there is none: an update must never bring another skill of the name.
+    /// `None` if in doubt, since an update must never bring a different skill of the same name.
     pub fn upstream<'a>(&self, hub: &Hub, catalog: &'a SkillCatalog) -> Result<Option<LibrarySkill<'a>>> {
         let (namesakes, installed) =
             (catalog.named(&self.name)?, hub.settings.install_dir()?.join(self.folder()));
         let moved = || {
             let is_candidate = |skill: &&LibrarySkill| {
-                !skill.path().starts_with(&installed) && self.is_placed_at(hub, skill)
+                !skill.path().starts_with(&installed) && self.is_located_at(hub, skill)
             };
             let mut candidates = namesakes.iter().filter(is_candidate);
             let first = candidates.next()?;
@@ -121,7 +123,7 @@ impl ManifestEntry {
         Ok(self.recorded_skill(hub, &namesakes).or_else(moved))
     }
 
-    /// The one of `namesakes` that is in the recorded place, or whose skill file is still as it was pulled.
+    /// Among skills of this name, the one at the recorded path, or the one whose skill file is unchanged.
     pub(super) fn recorded_skill<'a>(
         &self,
         hub: &Hub,
@@ -135,11 +137,13 @@ impl ManifestEntry {
         };
         let in_source: Vec<&LibrarySkill> =
             namesakes.iter().filter(|skill| origin(hub, skill).0 == self.source).collect();
-        // Two library folders can have one name, so even a place can hold several skills.
+        // Two library folders can share a name, so several skills can have the same source and path.
         let in_place: Vec<&LibrarySkill> =
             in_source.iter().copied().filter(|skill| origin(hub, skill).1 == *path).collect();
-        let witnessed =
-            in_place.iter().copied().find(|skill| in_place.len() > 1 && versions::held(hub, skill, self));
+        let by_history = in_place
+            .iter()
+            .copied()
+            .find(|skill| in_place.len() > 1 && versions::ever_held(hub, skill, self));
         let is_as_pulled = |skill: &&LibrarySkill| self.id == Some(skill.id());
         let only = in_place
             .first()
@@ -149,7 +153,7 @@ impl ManifestEntry {
         let is_local = self.source.starts_with("folder:") || self.source.starts_with("repository:");
         let elsewhere = || namesakes.iter().find(is_as_pulled).filter(|_| is_local);
         let moved = || in_source.iter().copied().find(is_as_pulled);
-        witnessed
+        by_history
             .or(in_place.iter().copied().find(is_as_pulled))
             .or(only)
             .or_else(moved)
@@ -158,9 +162,10 @@ impl ManifestEntry {
     }
 }
 
-/// The files of the skill at `file` in the library at `root`, as they lie there.
+/// Reads the files of the skill at `file` in the library at `root`, without repairs.
 pub fn read(hub: &Hub, file: &Path, root: &Path, ignores: Ignores) -> Result<Bundle> {
-    // The project's own skills may be a stranger's, and so may the choice of a library around them.
+    // A skill inside the project may be a stranger's, so its links must stay in the project even if the library
+    // is a folder above it.
     let project = &hub.places.project;
     let is_around = project.starts_with(dunce::canonicalize(root)?)
         && dunce::canonicalize(file.parent().unwrap_or(root))?.starts_with(project);
@@ -183,7 +188,7 @@ pub fn prepare_at(hub: &Hub, file: &Path, root: &Path, ignores: Ignores) -> Resu
     Ok((files, repaired))
 }
 
-/// The files that Git LFS left as stand-ins for their content, apart from those that `pinned` has accepted.
+/// The files that are Git LFS pointers instead of content, except those that `pinned` already accepts.
 pub fn lfs_pointers<'a>(files: &'a Bundle, pinned: Option<&ManifestEntry>) -> Vec<&'a str> {
     let is_new = |(path, file): &(&String, &bundle::BundleFile)| {
         file.bytes.starts_with(b"version https://git-lfs.github.com/spec/")
@@ -192,17 +197,21 @@ pub fn lfs_pointers<'a>(files: &'a Bundle, pinned: Option<&ManifestEntry>) -> Ve
     files.files.iter().filter(is_new).map(|(path, _)| &**path).collect()
 }
 
-/// Refuses the files of the skill `name` if they have such a stand-in.
-pub fn refuse_pointers(name: &str, files: &Bundle, pinned: Option<&ManifestEntry>) -> Result<(), Problem> {
+/// Refuses the skill `name` if [`lfs_pointers`] finds any.
+pub fn refuse_lfs_pointers(
+    name: &str,
+    files: &Bundle,
+    pinned: Option<&ManifestEntry>,
+) -> Result<(), Problem> {
     let Some(path) = lfs_pointers(files, pinned).into_iter().next() else { return Ok(()) };
     Err(Problem::new("unavailable", format!("{name} is incomplete: {path} is only a Git LFS pointer")).hint(
         "clone the library with Git LFS, and add that folder in its place; `skill-hub pull --force` takes the pointer",
     ))
 }
 
-/// The folder that pi-skill-hub copied for `entry`, as it is now. Only to compare with `local`.
-pub fn unpinned_source(entry: &ManifestEntry, local: &Hashes, home: &Path) -> Option<Bundle> {
-    let dir = Path::new(&entry.source);
-    let file = Some(dir.join(FILE_NAME)).filter(|file| dir.is_absolute() && file.is_file())?;
-    Bundle::of_library(&file, dir, Ignores::in_folder(&file, dir, home).except(local), &Silent).ok()
+/// Whether `local` equals the folder that pi-skill-hub copied for `entry`. That program recorded no hash.
+pub fn matches_unpinned_source(entry: &ManifestEntry, local: &Hashes, home: &Path) -> bool {
+    let (dir, file) = (Path::new(&entry.source), Path::new(&entry.source).join(FILE_NAME));
+    let read = || Bundle::of_library(&file, dir, Ignores::in_folder(&file, dir, home).except(local), &Silent);
+    dir.is_absolute() && file.is_file() && read().is_ok_and(|source| source.hashes() == *local)
 }

@@ -1,7 +1,7 @@
-//! Whether a folder among the project's skills is a library's own, which no command may change.
+//! Decides whether a folder in the install folder belongs to a library, in which case no command may change it.
 //!
-//! It is if it holds a library, or something that a library links to, or if it lies inside a library. A copy that
-//! was pulled from elsewhere stays ours even there while its source exists, since a project may itself be a library.
+//! It does if it contains a library or a target of a library's link, or lies inside a library. A project may
+//! itself be a library, so a pulled copy inside one still counts as a copy while its source exists.
 
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
@@ -20,15 +20,15 @@ fn real(path: &Path) -> Option<PathBuf> {
     dunce::canonicalize(path).ok()
 }
 
-/// Whether `dir` is the very folder of `skill`, by whatever links the two are reached.
+/// Whether `dir` is the folder of `skill` itself, once the links to both are resolved.
 pub fn is_folder_of(dir: &Path, skill: &LibrarySkill) -> bool {
     let file = skill.path();
     let homes = [file.parent().and_then(real), real(&file).and_then(|file| Some(file.parent()?.into()))];
     real(dir).is_some_and(|dir| homes.contains(&Some(dir)))
 }
 
-/// Notes the library that `skill` is taken from, so that its folders stay safe when it is no longer in use.
-pub fn note_source(hub: &Hub, skill: &LibrarySkill) {
+/// Remembers the library of `skill`, so that its folders stay protected after it is no longer configured.
+pub fn remember_source(hub: &Hub, skill: &LibrarySkill) {
     if !skill.library.is_snapshot() {
         known_folders::remember(hub, &skill.library.root);
         let root = real(&skill.library.root).unwrap_or_default();
@@ -50,7 +50,7 @@ pub struct Ownership<'a> {
     hub: &'a Hub<'a>,
     catalog: &'a SkillCatalog,
     current: Vec<PathBuf>,
-    noted: Vec<PathBuf>,
+    earlier: Vec<PathBuf>,
     /// The target of each link in a library folder, with that library.
     links: OnceCell<Vec<(PathBuf, PathBuf)>>,
 }
@@ -59,10 +59,10 @@ impl<'a> Ownership<'a> {
     pub fn new(hub: &'a Hub, catalog: &'a SkillCatalog) -> Result<Self> {
         let mut current = known_folders::current(hub)?;
         current.extend(catalog.libraries.iter().map(|library| library.root.clone()));
-        Ok(Self { hub, catalog, current, noted: known_folders::remembered(hub), links: OnceCell::new() })
+        Ok(Self { hub, catalog, current, earlier: known_folders::remembered(hub), links: OnceCell::new() })
     }
 
-    /// The library that owns `folder`, whose files are `local`, against a change that may be `forced`.
+    /// The library that owns `folder`, whose files are `local`. A `forced` change is checked more strictly.
     pub fn owner(
         &self,
         project: &Project,
@@ -70,35 +70,37 @@ impl<'a> Ownership<'a> {
         local: &Bundle,
         forced: bool,
     ) -> Result<Option<PathBuf>> {
-        let place = project.dir.join(folder);
-        let Some(dir) = real(&place) else { return Ok(None) };
+        let path = project.dir.join(folder);
+        let Some(dir) = real(&path) else { return Ok(None) };
         let entry = project.manifest.skills.iter().find(|entry| entry.folder() == folder);
-        if let Some(root) = self.pulled_onto_itself(&place, &dir, entry) {
+        if let Some(root) = self.pulled_onto_itself(&path, &dir, entry) {
             return Ok(Some(root));
         }
-        let is_copy = !place.is_symlink()
+        let is_copy = !path.is_symlink()
             && (entry.is_some() || project.receipts.contains_key(folder))
             && self.source_exists(&dir, folder, entry)?;
         let owns_now = |root: &Path| {
-            // The edits that --force discards may be work on the library, unless that is just the whole project.
-            let stays_ours = is_copy && (!forced || self.hub.places.project.starts_with(root));
-            root.starts_with(&dir) || (dir.starts_with(root) && !stays_ours)
+            // --force would discard edits that may be work on the library, unless the library is the whole
+            // project.
+            let is_managed_copy = is_copy && (!forced || self.hub.places.project.starts_with(root));
+            root.starts_with(&dir) || (dir.starts_with(root) && !is_managed_copy)
         };
-        let owned_once = |root: &Path| if dir.starts_with(root) { !is_copy } else { root.starts_with(&dir) };
+        let owned_earlier =
+            |root: &Path| if dir.starts_with(root) { !is_copy } else { root.starts_with(&dir) };
         let first = |roots: &[PathBuf], owns: &dyn Fn(&Path) -> bool| {
             roots.iter().find(|root| real(root).is_some_and(|root| owns(&root))).cloned()
         };
-        if let Some(root) = first(&self.current, &owns_now).or_else(|| first(&self.noted, &owned_once)) {
+        if let Some(root) = first(&self.current, &owns_now).or_else(|| first(&self.earlier, &owned_earlier)) {
             return Ok(Some(root));
         }
-        // Finding every link means walking the libraries, so it is done only if files of the user's could go.
+        // Finding every link means walking the libraries, so do it only if the user's files could be deleted.
         let is_as_pulled =
             || local.unmanaged.is_empty() && entry.is_some_and(|it| it.files == local.hashes());
-        let may_lose_files = forced && !place.is_symlink() && !is_as_pulled();
+        let may_lose_files = forced && !path.is_symlink() && !is_as_pulled();
         Ok(self.linking_to(&dir, local)?.or_else(|| may_lose_files.then(|| self.linking_into(&dir))?))
     }
 
-    /// Whether the skill that was pulled into `dir` can still be had from somewhere else.
+    /// Whether the skill that was pulled into `dir` still exists somewhere else.
     fn source_exists(&self, dir: &Path, folder: &str, entry: Option<&ManifestEntry>) -> Result<bool> {
         let mut others = self.catalog.named(entry.map_or(folder, |entry| &entry.name))?;
         others.retain(|skill| !is_folder_of(dir, skill));
@@ -106,7 +108,9 @@ impl<'a> Ownership<'a> {
         let location =
             PathBuf::from(versions::last_location(self.hub, entry).unwrap_or(entry.source.clone()));
         Ok(LibrarySource::from_public(&entry.source).is_some()
-            || others.iter().any(|skill| entry.id == Some(skill.id()) || entry.is_placed_at(self.hub, skill))
+            || others
+                .iter()
+                .any(|skill| entry.id == Some(skill.id()) || entry.is_located_at(self.hub, skill))
             || (location.is_absolute()
                 && skill::file_in(&location)
                     .and_then(|file| real(&file))
@@ -124,18 +128,19 @@ impl<'a> Ownership<'a> {
         link.map(|(_, root)| root.clone())
     }
 
-    /// The library in which `dir` is its own entry's source. The first release made such entries.
-    fn pulled_onto_itself(&self, place: &Path, dir: &Path, entry: Option<&ManifestEntry>) -> Option<PathBuf> {
-        let was_pulled_from = |root: &&Path| versions::knows(self.hub, root, &bundle::relative(root, place));
-        let Some(entry) = entry else { return place.ancestors().find(was_pulled_from).map(Into::into) };
+    /// The library in which `dir` is the source of its own entry. Version 0.1.0 could pull a skill onto itself.
+    fn pulled_onto_itself(&self, path: &Path, dir: &Path, entry: Option<&ManifestEntry>) -> Option<PathBuf> {
+        let was_pulled_from =
+            |root: &&Path| versions::was_pulled_from(self.hub, root, &bundle::relative(root, path));
+        let Some(entry) = entry else { return path.ancestors().find(was_pulled_from).map(Into::into) };
         let holds_it = |root: &PathBuf| {
             real(&root.join(entry.path.as_deref().unwrap_or_default())).as_deref() == Some(dir)
         };
         if !entry.source.starts_with("folder:") {
             return Some(self.hub.places.resolve(&entry.source)).filter(holds_it);
         }
-        let around = place.ancestors().filter(was_pulled_from).map(PathBuf::from);
-        let roots = self.current.iter().chain(&self.noted).cloned().chain(around);
+        let around = path.ancestors().filter(was_pulled_from).map(PathBuf::from);
+        let roots = self.current.iter().chain(&self.earlier).cloned().chain(around);
         roots.filter(|root| LibrarySource::Folder(root.clone()).public() == entry.source).find(holds_it)
     }
 

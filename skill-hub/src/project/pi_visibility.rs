@@ -1,11 +1,11 @@
-//! What may keep Pi from loading the project's skills.
+//! Warns when Pi will not load the project's skills: the project is not trusted, or an ignore file hides them.
 
 use std::path::Path;
 
 use serde_json::Value;
 use shared::files;
 
-use super::{ManifestEntry, SkillManifest, place};
+use super::{ManifestEntry, SkillManifest, skill_dir};
 use crate::{Hub, skill};
 
 /// What the user should know if Pi does not trust the project whose skills are in `install_dir`.
@@ -33,12 +33,12 @@ pub fn advice(hub: &Hub, install_dir: &Path) -> Option<&'static str> {
     }
 }
 
-/// Pi obeys an ignore file among the skills, where it is natural to keep their folders out of git.
-pub(super) fn warn_of_hidden(hub: &Hub, dir: &Path, manifest: &SkillManifest) {
-    let hider = |entry: &ManifestEntry| {
-        place(dir, entry.folder()).and_then(|_| skill::hiding_ignore_file(dir, entry.folder()))
+/// A user may ignore the skill folders to keep them out of git, but Pi obeys that ignore file too.
+pub(super) fn warn_if_hidden(hub: &Hub, dir: &Path, manifest: &SkillManifest) {
+    let hiding_file = |entry: &ManifestEntry| {
+        skill_dir(dir, entry.folder()).and_then(|_| skill::hiding_ignore_file(dir, entry.folder()))
     };
-    if let Some(file) = manifest.skills.iter().find_map(hider) {
+    if let Some(file) = manifest.skills.iter().find_map(hiding_file) {
         hub.observer.warn(&format!(
             "{} hides installed skills from Pi; move its rules to the .gitignore at the project's root",
             file.display()

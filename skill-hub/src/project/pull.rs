@@ -1,6 +1,5 @@
 //! Copies skills from the libraries into the project.
 
-use std::fmt::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -9,7 +8,7 @@ use shared::{Places, Problem};
 
 use super::transaction::Transaction;
 use super::{
-    InstallState, ManifestEntry, Project, loss_by_force, origin, ownership, pi_visibility, versions,
+    InstallState, ManifestEntry, Project, force_warning, origin, ownership, pi_visibility, versions,
 };
 use crate::index::{LibrarySkill, SkillCatalog, Variant};
 use crate::skill::{self, FILE_NAME, folder_name};
@@ -18,7 +17,7 @@ use crate::{Hub, usage};
 #[derive(Debug, Serialize)]
 pub struct Pulled {
     pub skills: Vec<PulledSkill>,
-    /// What stands between these skills and Pi.
+    /// Advice, if Pi will not load these skills until the project is trusted.
     pub trust: Option<&'static str>,
 }
 
@@ -29,12 +28,12 @@ pub struct PulledSkill {
     pub status: &'static str,
     /// The installed `SKILL.md`.
     pub path: PathBuf,
-    /// Whether the copy differs from the library's so that Pi loads it.
+    /// Whether the copy was changed from the library's so that Pi can load it.
     pub repaired: bool,
 }
 
 impl Hub<'_> {
-    /// Installs all of `names` or none. Only with `force` is anything of the user's replaced.
+    /// Installs all of `names` or none. The user's edits and folders are replaced only with `force`.
     pub fn pull(&self, names: &[String], force: bool) -> Result<Pulled> {
         let project = Project::open(self)?;
         let skills = self.with_catalog(|catalog| {
@@ -69,8 +68,8 @@ impl Hub<'_> {
         Ok(Pulled { skills, trust: pi_visibility::advice(self, &project.dir) })
     }
 
-    /// The skill that `wanted` means: of several, the one that is installed, or else the first.
-    /// In that last case, the ids of all of them too.
+    /// The skill that `wanted` names. Among several of that name, the installed one wins. If none is installed,
+    /// this gives the first, and the ids of all of them.
     pub(crate) fn choose<'c>(
         &self,
         catalog: &'c SkillCatalog,
@@ -93,16 +92,16 @@ impl Hub<'_> {
         skill: &LibrarySkill,
         force: bool,
     ) -> Result<PulledSkill> {
-        ownership::note_source(self, skill);
+        ownership::remember_source(self, skill);
         let project = &change.project;
         let (name, folder) = (&skill.record.name, folder_name(&skill.record.name, "skill"));
-        let placed = || project.manifest.skills.iter().filter(|old| project.place(old).is_some());
-        let old = placed().find(|old| old.name.to_lowercase() == name.to_lowercase());
-        let old = old.or_else(|| placed().find(|old| old.folder() == folder));
+        let with_folder = || project.manifest.skills.iter().filter(|old| project.skill_dir(old).is_some());
+        let old = with_folder().find(|old| old.name.to_lowercase() == name.to_lowercase());
+        let old = old.or_else(|| with_folder().find(|old| old.folder() == folder));
         let dir = project.dir.join(old.map_or(&*folder, ManifestEntry::folder));
         let path = skill::file_in(&dir).unwrap_or_else(|| dir.join(FILE_NAME));
         let untouched = PulledSkill { name: name.clone(), status: "unchanged", path, repaired: false };
-        // The skill is already where Pi loads it. An entry would mark the original as a copy.
+        // The library's own folder is already in the install folder. An entry would mark it as a mere copy.
         if ownership::is_folder_of(&dir, skill) {
             return Ok(untouched);
         }
@@ -114,18 +113,14 @@ impl Hub<'_> {
         let other = match old {
             // An entry without a hash can be compared only by its files.
             Some(old) if old.hash.is_none() && has_same_files => None,
-            Some(old) if !old.continues_as(self, catalog, skill, &entry)? => Some(old),
+            Some(old) if !old.is_same_skill(self, catalog, skill, &entry)? => Some(old),
             _ => None,
         };
         if !force {
-            let loss = old.and_then(|old| loss_by_force(old, state, &local));
-            let with_loss = |problem: Problem| match (&problem.hint, &loss) {
-                (Some(hint), Some(loss)) => {
-                    let hint = format!("{hint}; {loss}");
-                    problem.hint(hint)
-                }
-                _ => problem,
-            };
+            let loss = old.and_then(|old| force_warning(old, state, &local));
+            let loss = loss.map(|loss| format!("; {loss}")).unwrap_or_default();
+            let with_loss =
+                |problem: Problem| Problem { hint: problem.hint.map(|hint| hint + &loss), ..problem };
             if let Some(other) = other {
                 let (theirs, ours) = (other.shown_origin(self, catalog)?, origin::shown_origin(self, skill));
                 let message = format!(
@@ -137,7 +132,7 @@ impl Hub<'_> {
                 return Err(with_loss(Problem::new("conflict", message).hint(hint)).into());
             }
             // A model pulls an installed skill just to read it, which must not undo a teammate's update.
-            if old.is_some_and(|old| versions::may_go_back(self, skill, old, &entry)) {
+            if old.is_some_and(|old| versions::may_be_downgrade(self, skill, old, &entry)) {
                 let problem = Problem::new("conflict", format!("your library's {name} may be older than the pinned one, or another skill"))
                     .hint("`skill-hub install` brings the pinned version, and `skill-hub pull --force` the library's");
                 let problem = with_loss(problem);
@@ -147,9 +142,9 @@ impl Hub<'_> {
                 self.observer.warn(&problem.with_hint());
                 return Ok(untouched);
             }
-            origin::refuse_pointers(name, &files, old).map_err(with_loss)?;
+            origin::refuse_lfs_pointers(name, &files, old).map_err(with_loss)?;
         }
-        versions::note(self, skill, &entry, old.filter(|_| other.is_none()));
+        versions::record(self, skill, &entry, old.filter(|_| other.is_none()));
         let status = match state {
             _ if other.is_some() => "replaced",
             InstallState::Missing => "installed",
@@ -160,16 +155,14 @@ impl Hub<'_> {
             return Ok(untouched);
         }
         if status != "unchanged" && state != InstallState::Missing && !force {
-            // The errors below hint at --force, so what even that cannot do is refused first.
+            // The errors below suggest --force, so first refuse what --force cannot do either.
             change.refuse_library_folder(entry.folder(), &local, old.is_none() || state.may_be_edited())?;
             let old = old.ok_or_else(|| {
-                Problem::new(
-                    "conflict",
-                    format!("{} holds a skill that was not pulled under this name", dir.display()),
-                )
-                .hint("rename that folder to keep it, or replace it with `skill-hub pull --force`")
+                let message = format!("{} holds a skill that was not pulled under this name", dir.display());
+                Problem::new("conflict", message)
+                    .hint("rename that folder to keep it, or replace it with `skill-hub pull --force`")
             })?;
-            project.protect(old, state, &local, "pull")?;
+            project.refuse_if_edited(old, state, &local, "pull")?;
         }
         if status != "unchanged" {
             change.write(entry.folder(), &local, &files, force)?;
@@ -182,21 +175,14 @@ impl Hub<'_> {
 impl PulledSkill {
     pub fn render(&self, places: &Places) -> String {
         let repaired = if self.repaired { " (repaired so that Pi loads it)" } else { "" };
-        format!(
-            "{} {} in {}{repaired}",
-            self.status,
-            self.name,
-            places.show(self.path.parent().unwrap_or(&self.path))
-        )
+        let dir = places.show(self.path.parent().unwrap_or(&self.path));
+        format!("{} {} in {dir}{repaired}", self.status, self.name)
     }
 }
 
 impl Pulled {
     pub fn render(&self, places: &Places) -> String {
-        let mut out = String::new();
-        for line in self.skills.iter().map(|skill| skill.render(places)).chain(self.trust.map(Into::into)) {
-            let _ = writeln!(out, "{line}");
-        }
-        out
+        let lines = self.skills.iter().map(|skill| skill.render(places)).chain(self.trust.map(Into::into));
+        lines.map(|line| line + "\n").collect()
     }
 }

@@ -1,7 +1,7 @@
-//! Text files as they were pulled, by hash, in the user's own folder.
+//! Stores pulled text files by hash in the user's data folder, as the base for diffs and merges.
 //!
-//! A library folder keeps no history, so this is what lets `diff` show, and `update` merge, the
-//! lines that each side changed. Without it they still tell which files changed, and lose nothing.
+//! A library folder keeps no history. Without the base, `diff` and `update` can tell which files changed, but
+//! not which lines.
 
 use std::path::PathBuf;
 
@@ -18,7 +18,7 @@ fn dir(hub: &Hub) -> PathBuf {
     hub.data_dir().join("pulled")
 }
 
-pub fn keep(hub: &Hub, bundle: &Bundle) {
+pub fn store(hub: &Hub, bundle: &Bundle) {
     for file in bundle.files.values().filter(|file| file.bytes.len() as u64 <= TEXT_LIMIT && file.is_text()) {
         let path = dir(hub).join(file.hash());
         if !path.exists() {

@@ -1,7 +1,7 @@
-//! What this machine last put into each skill folder.
+//! Remembers the digest of what this machine last installed in each skill folder.
 //!
-//! The manifest travels with the project and may change under us. A folder that still matches its
-//! receipt was not edited, however its pin has moved, so it can be replaced or dropped unasked.
+//! A `git pull` can change the manifest. A folder that still matches its receipt was not edited, whatever the
+//! manifest now pins, so it can be replaced or removed without asking.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -9,7 +9,7 @@ use std::path::Path;
 use shared::files::WriteMode;
 use shared::folder::Folder;
 
-use super::WORK;
+use super::WORK_FOLDER;
 
 /// A digest for each folder.
 pub type Receipts = BTreeMap<String, String>;
@@ -18,7 +18,8 @@ const FILE_NAME: &str = "receipts.json";
 
 /// Without a receipt a folder that differs from its pin counts as edited, which is the safe side.
 pub fn read(dir: &Path) -> Receipts {
-    let read = || Folder::trusted(dir).ok()?.child(WORK).ok()??.read_bytes(FILE_NAME, 16 << 20).ok()?;
+    let read =
+        || Folder::trusted(dir).ok()?.child(WORK_FOLDER).ok()??.read_bytes(FILE_NAME, 16 << 20).ok()?;
     read().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
 }
 

@@ -5,7 +5,7 @@ use serde::Serialize;
 use shared::Problem;
 
 use super::transaction::Transaction;
-use super::{InstallState, ManifestEntry, Project, place};
+use super::{InstallState, ManifestEntry, Project, skill_dir};
 use crate::Hub;
 use crate::skill::FILE_NAME;
 use crate::skill::bundle::Bundle;
@@ -16,9 +16,9 @@ pub struct RemoveReport {
 }
 
 impl Hub<'_> {
-    /// Removes all of `names` or none. Only with `force` does anything of the user's go.
+    /// Removes all of `names` or none. The user's edits and own files are deleted only with `force`.
     pub fn remove(&self, names: &[String], force: bool) -> Result<RemoveReport> {
-        // Checked before the lock is taken, which would create the install folder.
+        // Check the names before taking the lock, since locking creates the install folder.
         let project = Project::open(self)?;
         targets(&project, names)?;
         project.with_sources(self, |catalog| {
@@ -26,7 +26,7 @@ impl Hub<'_> {
             let entries = targets(&change.project, names)?;
             for entry in &entries {
                 let (state, local) = change.project.inspect(entry);
-                if change.project.place(entry).is_some() {
+                if change.project.skill_dir(entry).is_some() {
                     change.delete(entry.folder(), &local, force)?;
                 } else {
                     self.observer.warn(&format!(
@@ -34,12 +34,12 @@ impl Hub<'_> {
                         entry.folder()
                     ));
                 }
-                if !force && let Err(problem) = refuse_loss(&change.project, entry, state, &local) {
-                    // The problem hints at --force, so what even that cannot do is refused first.
+                if !force && let Err(problem) = refuse_if_user_files(&change.project, entry, state, &local) {
+                    // This error suggests --force, so first refuse what --force cannot do either.
                     change.refuse_library_folder(entry.folder(), &local, true)?;
                     return Err(problem.into());
                 }
-                change.forget(&entry.name);
+                change.remove_entry(&entry.name);
             }
             change.commit(self)?;
             Ok(RemoveReport { removed: entries.into_iter().map(|entry| entry.name).collect() })
@@ -48,7 +48,7 @@ impl Hub<'_> {
 }
 
 /// Refuses to delete the folder of `entry` if it holds anything of the user's.
-fn refuse_loss(
+fn refuse_if_user_files(
     project: &Project,
     entry: &ManifestEntry,
     state: InstallState,
@@ -58,7 +58,7 @@ fn refuse_loss(
         let hint = "that folder was not pulled by skill-hub; `skill-hub remove --force` deletes it";
         return Err(project.not_installed(&entry.name).hint(hint));
     }
-    project.protect(entry, state, local, "remove")?;
+    project.refuse_if_edited(entry, state, local, "remove")?;
     let dir = project.dir.join(entry.folder());
     let Some(path) = local.unmanaged.first() else { return Ok(()) };
     let problem = Problem::new("conflict", format!("{} holds {path}, which was not pulled", dir.display()));
@@ -68,7 +68,7 @@ fn refuse_loss(
 fn targets(project: &Project, names: &[String]) -> Result<Vec<ManifestEntry>> {
     let is_hand_made = |name: &String| {
         project.manifest.find(name).is_none()
-            && place(&project.dir, name).is_some_and(|dir| dir.join(FILE_NAME).exists())
+            && skill_dir(&project.dir, name).is_some_and(|dir| dir.join(FILE_NAME).exists())
     };
     let (hand_made, pulled): (Vec<String>, Vec<String>) = names.iter().cloned().partition(is_hand_made);
     let mut entries = if pulled.is_empty() { Vec::new() } else { project.entries(&pulled)? };

@@ -18,7 +18,7 @@ use shared::lock::Lock;
 use shared::{Problem, links};
 
 use super::file_changes::Replacement;
-use super::{WORK, manifest, place};
+use super::{WORK_FOLDER, manifest, skill_dir};
 use crate::Hub;
 use crate::skill::bundle::{self, Bundle, BundleFile, mode};
 
@@ -41,7 +41,7 @@ pub struct StagedMove {
 
 /// Undoes a half-done change, unless its process is still running.
 pub fn recover_if_abandoned(hub: &Hub) -> Result<()> {
-    if hub.settings.install_dir()?.join(WORK).join(STAGE).symlink_metadata().is_err() {
+    if hub.settings.install_dir()?.join(WORK_FOLDER).join(STAGE).symlink_metadata().is_err() {
         return Ok(());
     }
     match Stage::lock(hub, Duration::ZERO) {
@@ -63,7 +63,7 @@ impl Stage {
         let dir = hub.settings.install_dir()?;
         fs::create_dir_all(dir)?;
         let skills = Folder::trusted(dir)?;
-        let work = skills.ensure_child(WORK)?;
+        let work = skills.ensure_child(WORK_FOLDER)?;
         Ok(Self { _lock: work.lock("lock", timeout)?, skills, work, project: hub.places.project.clone() })
     }
 
@@ -79,7 +79,7 @@ impl Stage {
             Problem::new("unsafePath", format!("\"{folder}\" is not a folder inside {}", dir.display()))
                 .hint("`skill-hub remove` drops that entry from the manifest")
         };
-        place(dir, folder).ok_or_else(outside)?;
+        skill_dir(dir, folder).ok_or_else(outside)?;
         let Some(path) = path.map(Path::new) else { return Ok(folder.into()) };
         let (parent, name) = path.parent().zip(path.file_name()).ok_or_else(outside)?;
         let parent = Path::new(folder).join(parent);

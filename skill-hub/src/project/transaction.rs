@@ -1,4 +1,4 @@
-//! Changes several skills and the manifest, all or none, and never a folder that is a library's own.
+//! Changes several skills and the manifest atomically, and refuses to touch a folder that belongs to a library.
 
 use std::borrow::Cow;
 use std::path::PathBuf;
@@ -9,7 +9,7 @@ use shared::Problem;
 
 use super::file_changes::{Replacement, Rewrite};
 use super::ownership::Ownership;
-use super::pi_visibility::warn_of_hidden;
+use super::pi_visibility::warn_if_hidden;
 use super::stage::{Stage, StagedMove};
 use super::{ManifestEntry, Project, SkillManifest, pulled_files, receipts};
 use crate::Hub;
@@ -45,33 +45,33 @@ impl<'a> Transaction<'a> {
         }
         stage.clean_up()?;
         let project = Project::read(hub)?;
+        let (next, receipts) = (project.manifest.clone(), project.receipts.clone());
         Ok(Self {
             ownership: Ownership::new(hub, catalog)?,
-            next: project.manifest.clone(),
-            receipts: project.receipts.clone(),
             project,
+            next,
+            receipts,
             steps: Vec::new(),
             stage,
         })
     }
 
-    /// Plans to record `entry`, and keeps the files that it describes for later merges.
+    /// Plans to put `entry` in the manifest, and stores its files as the base for later merges.
     pub fn record(&mut self, hub: &Hub, entry: ManifestEntry, pulled: &Bundle) {
-        pulled_files::keep(hub, pulled);
+        pulled_files::store(hub, pulled);
         self.receipts.extend(entry.hash.clone().map(|hash| (entry.folder().into(), hash)));
         if !self.next.skills.contains(&entry) {
             self.next.put(entry);
         }
     }
 
-    /// Plans to drop the entry of `name`.
-    pub fn forget(&mut self, name: &str) {
+    pub fn remove_entry(&mut self, name: &str) {
         self.next.skills.retain(|entry| entry.name != name);
     }
 
-    /// Plans to give `folder`, which holds `local`, the files `next`. What is unmanaged there stays.
+    /// Plans to replace the files `local` in `folder` with `next`. Unmanaged files stay.
     pub fn write(&mut self, folder: &str, local: &Bundle, next: &Bundle, force: bool) -> Result<()> {
-        let dir = self.claim(folder, local, force)?;
+        let dir = self.check_folder(folder, local, force)?;
         if !dir.exists() || local.unread.iter().any(|path| path == WHOLE_FOLDER) {
             return self.stage_move(folder, None, &Replacement::Folder(Cow::Borrowed(next)));
         }
@@ -86,12 +86,12 @@ impl<'a> Transaction<'a> {
 
     /// Plans to delete all of `folder`, which holds `local`.
     pub fn delete(&mut self, folder: &str, local: &Bundle, force: bool) -> Result<()> {
-        self.claim(folder, local, force)?;
+        self.check_folder(folder, local, force)?;
         self.receipts.remove(folder);
         self.stage_move(folder, None, &Replacement::Nothing)
     }
 
-    /// The library whose own folder `folder` is, if any.
+    /// The library that `folder` belongs to, if any.
     pub fn owner(&self, folder: &str, local: &Bundle, force: bool) -> Result<Option<PathBuf>> {
         self.ownership.owner(&self.project, folder, local, force)
     }
@@ -105,8 +105,8 @@ impl<'a> Transaction<'a> {
         Err(Problem::new("conflict", message).hint(hint).into())
     }
 
-    /// The place of `folder`, if this change may have it.
-    fn claim(&self, folder: &str, local: &Bundle, force: bool) -> Result<PathBuf> {
+    /// The path of `folder`, unless it is unsafe, belongs to a library, or is already part of this change.
+    fn check_folder(&self, folder: &str, local: &Bundle, force: bool) -> Result<PathBuf> {
         let dir = self.project.dir.join(self.stage.target(folder, None)?);
         if self.steps.iter().any(|step| step.folder == folder) {
             let message = format!("two of these skills belong in the one folder \"{folder}\"");
@@ -121,10 +121,10 @@ impl<'a> Transaction<'a> {
             self.stage.swap(&self.steps, &self.next.to_bytes()?)?;
         }
         if self.receipts != self.project.receipts {
-            // The change stands without them.
+            // The change is valid without receipts, so a failure is ignored.
             let _ = receipts::write(&self.stage.work, &self.receipts);
         }
-        warn_of_hidden(hub, &self.project.dir, &self.next);
+        warn_if_hidden(hub, &self.project.dir, &self.next);
         Ok(())
     }
 }

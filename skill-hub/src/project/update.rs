@@ -1,7 +1,5 @@
 //! Takes a library's changes into installed skills, and never loses an edit.
 
-use std::fmt::Write;
-
 use anyhow::Result;
 use serde::Serialize;
 use shared::Problem;
@@ -9,7 +7,7 @@ use shared::Problem;
 use super::file_changes::Rewrite;
 use super::merge::{self, MergeBase};
 use super::transaction::Transaction;
-use super::{InstallState, ManifestEntry, Project, loss_by_force, origin, ownership, stops_all, versions};
+use super::{InstallState, ManifestEntry, Project, force_warning, is_fatal, origin, ownership, versions};
 use crate::Hub;
 use crate::index::SkillCatalog;
 use crate::skill::WHOLE_FOLDER;
@@ -26,11 +24,11 @@ pub enum UpdateOutcome {
     Updated,
     /// Updated, with the local edits kept.
     Merged,
-    /// Left exactly as it was.
+    /// Both sides changed the same lines, so the skill was left as it was.
     Conflict,
     /// It differs from its library, and without a hash nothing tells which side changed.
     Unverified,
-    /// Nothing shows that its library's version is later than its pin.
+    /// The library's version may be older than the pinned one.
     LibraryBehind,
     /// Its library has only Git LFS pointers for some files.
     Incomplete,
@@ -44,15 +42,14 @@ pub enum UpdateOutcome {
 pub struct UpdatedSkill {
     pub name: String,
     pub status: UpdateOutcome,
-    /// Files that both sides changed in the same place, or that are only pointers.
+    /// Files that both sides changed in the same place, or that are only Git LFS pointers.
     pub conflicts: Vec<String>,
     pub error: Option<Problem>,
-    /// What `pull --force` would cost, where the outcome hints at it.
+    /// The edits that `pull --force` would discard, if the outcome's message suggests it.
     #[serde(skip)]
     loss: Option<String>,
 }
 
-/// What the user has agreed to.
 #[derive(Debug, Clone, Copy)]
 pub struct UpdateOptions {
     /// A file in conflict stays as it is here, and the rest of its skill is updated.
@@ -63,7 +60,7 @@ pub struct UpdateOptions {
 
 impl Hub<'_> {
     /// Updates the named skills, or all.
-    pub fn update(&self, names: &[String], leave: UpdateOptions) -> Result<Updated> {
+    pub fn update(&self, names: &[String], options: UpdateOptions) -> Result<Updated> {
         let project = Project::open(self)?;
         if project.entries(names)?.is_empty() {
             return Ok(Updated { skills: Vec::new() });
@@ -72,22 +69,17 @@ impl Hub<'_> {
             let mut change = Transaction::begin(self, catalog)?;
             let mut skills = Vec::new();
             for entry in change.project.entries(names)? {
-                let ((status, conflicts), error) = match self.plan_update(&mut change, catalog, &entry, leave)
-                {
+                let planned = self.plan_update(&mut change, catalog, &entry, options);
+                let ((status, conflicts), error) = match planned {
                     Ok(planned) => (planned, None),
-                    Err(error) if stops_all(&error) => return Err(error),
+                    Err(error) if is_fatal(&error) => return Err(error),
                     Err(error) => ((UpdateOutcome::Failed, Vec::new()), Some(Problem::describe(&error))),
                 };
-                let hints_at_force = matches!(
-                    status,
-                    UpdateOutcome::Conflict
-                        | UpdateOutcome::Unverified
-                        | UpdateOutcome::Incomplete
-                        | UpdateOutcome::NoUpstream
-                );
+                let hints_at_force =
+                    !status.is_success() && error.is_none() && status != UpdateOutcome::LibraryBehind;
                 let incoming = conflicts.iter().map(|path| (path.clone(), String::new())).collect();
                 let installed = hints_at_force.then(|| change.project.inspect_for(&entry, &incoming));
-                let loss = installed.and_then(|(state, local)| loss_by_force(&entry, state, &local));
+                let loss = installed.and_then(|(state, local)| force_warning(&entry, state, &local));
                 skills.push(UpdatedSkill { name: entry.name, status, conflicts, error, loss });
             }
             change.commit(self)?;
@@ -100,7 +92,7 @@ impl Hub<'_> {
         change: &mut Transaction,
         catalog: &SkillCatalog,
         entry: &ManifestEntry,
-        leave: UpdateOptions,
+        options: UpdateOptions,
     ) -> Result<(UpdateOutcome, Vec<String>)> {
         let Some(skill) = entry.upstream(self, catalog)? else {
             return Ok((UpdateOutcome::NoUpstream, Vec::new()));
@@ -113,28 +105,25 @@ impl Hub<'_> {
             return Ok((UpdateOutcome::Unchanged, Vec::new()));
         }
         let (state, local) = change.project.inspect_for(entry, &next.files);
-        if !leave.allow_older && versions::may_go_back(self, &skill, entry, &next) {
+        if !options.allow_older && versions::may_be_downgrade(self, &skill, entry, &next) {
             return Ok((UpdateOutcome::LibraryBehind, Vec::new()));
         }
         let pointers = origin::lfs_pointers(&upstream, Some(entry));
         if !pointers.is_empty() {
             return Ok((UpdateOutcome::Incomplete, pointers.into_iter().map(Into::into).collect()));
         }
-        versions::note(self, &skill, &next, Some(entry));
-        ownership::note_source(self, &skill);
+        versions::record(self, &skill, &next, Some(entry));
+        ownership::remember_source(self, &skill);
         if next.hash == entry.hash
             && matches!(state, InstallState::Clean | InstallState::Edited)
             && !local.lacks_modes_of(&upstream)
         {
             return Ok((UpdateOutcome::Unchanged, Vec::new()));
         }
-        let (mut files, mut conflicts) = match state {
-            InstallState::Clean | InstallState::Missing | InstallState::Outdated | InstallState::Dropped => {
-                (upstream.clone(), Vec::new())
-            }
-            InstallState::Edited | InstallState::Unverified => {
-                merge::merge(&MergeBase::new(self, catalog, entry), &local, &upstream)
-            }
+        let (mut files, mut conflicts) = if state.may_be_edited() {
+            merge::merge(&MergeBase::new(self, catalog, entry), &local, &upstream)
+        } else {
+            (upstream.clone(), Vec::new())
         };
         let is_unread = local.unread.iter().any(|path| path == WHOLE_FOLDER);
         if is_unread {
@@ -145,13 +134,10 @@ impl Hub<'_> {
                 conflicts.push(path);
             }
         }
-        if is_unread || !(conflicts.is_empty() || leave.keep_mine) {
+        if is_unread || !(conflicts.is_empty() || options.keep_mine) {
+            let has_hash = state != InstallState::Unverified;
             return Ok((
-                if state == InstallState::Unverified {
-                    UpdateOutcome::Unverified
-                } else {
-                    UpdateOutcome::Conflict
-                },
+                if has_hash { UpdateOutcome::Conflict } else { UpdateOutcome::Unverified },
                 conflicts,
             ));
         }
@@ -170,61 +156,56 @@ impl Hub<'_> {
     }
 }
 
+impl UpdateOutcome {
+    fn is_success(self) -> bool {
+        matches!(self, Self::Unchanged | Self::Updated | Self::Merged)
+    }
+}
+
 impl Updated {
     pub fn is_complete(&self) -> bool {
-        self.skills.iter().all(|skill| {
-            matches!(skill.status, UpdateOutcome::Unchanged | UpdateOutcome::Updated | UpdateOutcome::Merged)
-        })
+        self.skills.iter().all(|skill| skill.status.is_success())
     }
 
     pub fn render(&self) -> String {
-        let mut out = String::new();
-        for UpdatedSkill { name, status, conflicts, error, loss } in &self.skills {
-            let files = conflicts.join(", ");
-            let _ = match status {
-                UpdateOutcome::Unchanged => writeln!(out, "unchanged {name}"),
-                UpdateOutcome::Updated => writeln!(out, "updated {name}"),
-                UpdateOutcome::Merged if conflicts.is_empty() => {
-                    writeln!(out, "updated {name}, keeping your edits")
-                }
-                UpdateOutcome::Merged => writeln!(out, "updated {name}, keeping your version of {files}"),
-                UpdateOutcome::Conflict => writeln!(
-                    out,
-                    "kept {name} as it is: your edits conflict with the library's in {files}\n  \
-                     `skill-hub diff` shows both; `update --keep-mine` keeps your side of those files, `pull --force` the library's"
-                ),
-                UpdateOutcome::Failed => {
-                    writeln!(
-                        out,
-                        "kept {name} as it is: {}",
-                        error.as_ref().map(Problem::with_hint).unwrap_or_default()
-                    )
-                }
-                UpdateOutcome::Incomplete => writeln!(
-                    out,
-                    "kept {name} as it is: the library has only Git LFS pointers for {files}\n  \
-                     clone it with Git LFS, add that folder in its place, and run `skill-hub pull --force`"
-                ),
-                UpdateOutcome::NoUpstream => writeln!(
-                    out,
-                    "kept {name} as it is: none of your libraries has it where `skill-hub list` says it came from; \
-                     add that source with `skill-hub library add`, or search for the skill and pull it with --force"
-                ),
-                UpdateOutcome::LibraryBehind => writeln!(
-                    out,
-                    "kept {name} as it is: your library may be older than its pin, or another of the same name\n  \
-                     run `skill-hub library update`, or refresh the folder; if `skill-hub diff` shows a newer version of this skill, `update --allow-older` takes it"
-                ),
-                UpdateOutcome::Unverified => writeln!(
-                    out,
-                    "kept {name} as it is: it differs from the library in {files}, and nothing records which side changed\n  \
-                     `skill-hub diff` shows how; `pull --force` takes the library's, and `update --keep-mine` keeps yours"
-                ),
-            };
-            if let Some(loss) = loss {
-                let _ = writeln!(out, "  {loss}");
-            }
-        }
+        let out: String = self.skills.iter().map(|skill| skill.render() + "\n").collect();
         if out.is_empty() { "No skills are installed in this project.".into() } else { out }
+    }
+}
+
+impl UpdatedSkill {
+    fn render(&self) -> String {
+        let (name, files) = (&self.name, self.conflicts.join(", "));
+        let why = match self.status {
+            UpdateOutcome::Unchanged => return format!("unchanged {name}"),
+            UpdateOutcome::Updated => return format!("updated {name}"),
+            UpdateOutcome::Merged if files.is_empty() => {
+                return format!("updated {name}, keeping your edits");
+            }
+            UpdateOutcome::Merged => return format!("updated {name}, keeping your version of {files}"),
+            UpdateOutcome::Failed => self.error.as_ref().map(Problem::with_hint).unwrap_or_default(),
+            UpdateOutcome::Conflict => format!(
+                "your edits conflict with the library's in {files}\n  \
+                 `skill-hub diff` shows both; `update --keep-mine` keeps your side of those files, `pull --force` the library's"
+            ),
+            UpdateOutcome::Incomplete => format!(
+                "the library has only Git LFS pointers for {files}\n  \
+                 clone it with Git LFS, add that folder in its place, and run `skill-hub pull --force`"
+            ),
+            UpdateOutcome::NoUpstream => String::from(
+                "none of your libraries has it where `skill-hub list` says it came from; \
+                 add that source with `skill-hub library add`, or search for the skill and pull it with --force",
+            ),
+            UpdateOutcome::LibraryBehind => String::from(
+                "your library may be older than its pin, or another of the same name\n  \
+                 run `skill-hub library update`, or refresh the folder; if `skill-hub diff` shows a newer version of this skill, `update --allow-older` takes it",
+            ),
+            UpdateOutcome::Unverified => format!(
+                "it differs from the library in {files}, and nothing records which side changed\n  \
+                 `skill-hub diff` shows how; `pull --force` takes the library's, and `update --keep-mine` keeps yours"
+            ),
+        };
+        let loss = self.loss.as_ref().map(|loss| format!("\n  {loss}")).unwrap_or_default();
+        format!("kept {name} as it is: {why}{loss}")
     }
 }

@@ -1,8 +1,8 @@
-//! Whether a library's version of a skill is later than the one that a project pins.
+//! Remembers the versions that each library skill has had, so that an update cannot be a downgrade.
 //!
-//! A pin may come from a teammate whose copy of the library is ahead of this machine's, and a folder
-//! or a tarball has no history to ask. File times do not help: a stale copy made today looks new.
-//! So the versions that each place was seen to hold are noted, in order, in the user's own folder.
+//! A pin may come from a teammate whose library is ahead of ours. A folder or a tarball has no history to ask,
+//! and a stale copy made today has new file times. So the hashes seen are stored, in order, in the user's data
+//! folder.
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
@@ -20,21 +20,21 @@ const VERSIONS_KEPT: usize = 200;
 fn file(hub: &Hub, skill: &LibrarySkill) -> PathBuf {
     match &skill.library.pin {
         Some(pin) => snapshot_file(hub, pin, skill.folder()),
-        None => file_of(hub, skill.library.root.display(), skill.folder()),
+        None => history_file(hub, skill.library.root.display(), skill.folder()),
     }
 }
 
 fn snapshot_file(hub: &Hub, pin: &Pin, folder: &str) -> PathBuf {
-    // Not by its public name, which two repositories on this machine can share.
-    file_of(hub, format_args!("{} {}", pin.source.shown(), pin.subfolder), folder)
+    // The public name is no key, since two repositories on this machine can share it.
+    history_file(hub, format_args!("{} {}", pin.source.shown(), pin.subfolder), folder)
 }
 
 fn location_file(hub: &Hub, entry: &ManifestEntry) -> Option<PathBuf> {
     let pin = format!("{} {}", entry.path.as_ref()?, entry.hash.as_ref()?);
-    Some(file_of(hub, &entry.source, &pin).with_extension("from"))
+    Some(history_file(hub, &entry.source, &pin).with_extension("from"))
 }
 
-fn file_of(hub: &Hub, library: impl Display, folder: &str) -> PathBuf {
+fn history_file(hub: &Hub, library: impl Display, folder: &str) -> PathBuf {
     hub.data_dir().join("seen").join(format!("{:016x}", xxh3_64(format!("{library} {folder}").as_bytes())))
 }
 
@@ -43,14 +43,14 @@ fn read(file: &Path) -> Vec<String> {
     text.lines().map(Into::into).collect()
 }
 
-/// The hashes that the place of `skill` has held, oldest first.
-fn seen(hub: &Hub, skill: &LibrarySkill) -> Vec<String> {
+/// The hashes seen at the library path of `skill`, oldest first.
+fn history(hub: &Hub, skill: &LibrarySkill) -> Vec<String> {
     read(&file(hub, skill))
 }
 
 /// Whether a skill was ever pulled from `folder` of the library folder `root`.
-pub fn knows(hub: &Hub, root: &Path, folder: &str) -> bool {
-    file_of(hub, root.display(), folder).exists()
+pub fn was_pulled_from(hub: &Hub, root: &Path, folder: &str) -> bool {
+    history_file(hub, root.display(), folder).exists()
 }
 
 /// Where on this machine the files that `entry` pins were last taken from.
@@ -58,8 +58,8 @@ pub fn last_location(hub: &Hub, entry: &ManifestEntry) -> Option<String> {
     files::read_text(&location_file(hub, entry)?, 1 << 20).ok()?
 }
 
-/// The hashes that `library` has held at the path of `entry`, while it was named as that entry's source.
-/// `None` unless the pinned one is among them.
+/// The hashes seen at the path of `entry` in `library`, under the source name that `entry` records. `None`
+/// unless they include the pinned hash.
 pub fn at_recorded_path(hub: &Hub, library: &Library, entry: &ManifestEntry) -> Option<Vec<String>> {
     let (path, hash) = entry.path.as_ref().zip(entry.hash.as_ref())?;
     let files = if let Some(pin) = &library.pin {
@@ -68,30 +68,32 @@ pub fn at_recorded_path(hub: &Hub, library: &Library, entry: &ManifestEntry) -> 
     } else {
         let roots = std::iter::once(library.root.clone()).chain(known_folders::paths_of(hub, &library.root));
         let named = roots.filter(|root| origin::folder_source(hub, root) == entry.source);
-        named.map(|root| file_of(hub, root.display(), path)).collect()
+        named.map(|root| history_file(hub, root.display(), path)).collect()
     };
     files.iter().map(|file| read(file)).find(|hashes| hashes.contains(hash))
 }
 
 /// The hashes that `skill` has had, here or before it moved. `None` unless `entry` pins one of them.
-fn including(hub: &Hub, skill: &LibrarySkill, entry: &ManifestEntry) -> Option<Vec<String>> {
-    let here =
-        Some(seen(hub, skill)).filter(|hashes| entry.hash.as_ref().is_some_and(|it| hashes.contains(it)));
-    here.or_else(|| at_recorded_path(hub, skill.library, entry))
+fn history_with_pin(hub: &Hub, skill: &LibrarySkill, entry: &ManifestEntry) -> Option<Vec<String>> {
+    let known_here =
+        Some(history(hub, skill)).filter(|hashes| entry.hash.as_ref().is_some_and(|it| hashes.contains(it)));
+    known_here.or_else(|| at_recorded_path(hub, skill.library, entry))
 }
 
-/// Notes that `skill` is now as `entry` pins it, and was as `earlier` pins it if that is the same skill.
-/// A note that is lost only makes an update ask.
-pub fn note(hub: &Hub, skill: &LibrarySkill, entry: &ManifestEntry, earlier: Option<&ManifestEntry>) {
+/// Records the hash and location that `entry` pins for `skill`. The history of `earlier`, its previous pin,
+/// carries over if the skill has moved. Failures are ignored: a lost record only makes `update` ask for
+/// --allow-older.
+pub fn record(hub: &Hub, skill: &LibrarySkill, entry: &ManifestEntry, earlier: Option<&ManifestEntry>) {
     let location = origin::location(hub, skill);
     if let Some(file) =
         location_file(hub, entry).filter(|_| last_location(hub, entry).as_ref() != Some(&location))
     {
         let _ = files::write_atomic(&file, location.as_bytes(), WriteMode::Disposable);
     }
-    let here = seen(hub, skill);
-    if let Some(hash) = entry.hash.as_ref().filter(|&hash| here.last() != Some(hash)) {
-        let mut hashes = earlier.and_then(|earlier| including(hub, skill, earlier)).unwrap_or(here);
+    let known_here = history(hub, skill);
+    if let Some(hash) = entry.hash.as_ref().filter(|&hash| known_here.last() != Some(hash)) {
+        let mut hashes =
+            earlier.and_then(|earlier| history_with_pin(hub, skill, earlier)).unwrap_or(known_here);
         hashes.retain(|old| old != hash);
         hashes.push(hash.clone());
         let kept = &hashes[hashes.len().saturating_sub(VERSIONS_KEPT)..];
@@ -99,14 +101,19 @@ pub fn note(hub: &Hub, skill: &LibrarySkill, entry: &ManifestEntry, earlier: Opt
     }
 }
 
-/// Whether the place of `skill` ever held what `entry` pins.
-pub fn held(hub: &Hub, skill: &LibrarySkill, entry: &ManifestEntry) -> bool {
-    entry.hash.as_ref().is_some_and(|hash| seen(hub, skill).contains(hash))
+/// Whether the hash that `entry` pins was ever seen at the library path of `skill`.
+pub fn ever_held(hub: &Hub, skill: &LibrarySkill, entry: &ManifestEntry) -> bool {
+    entry.hash.as_ref().is_some_and(|hash| history(hub, skill).contains(hash))
 }
 
-/// Whether going from `pinned` to `next`, which is `skill` as it is now, could be a step back.
-pub fn may_go_back(hub: &Hub, skill: &LibrarySkill, pinned: &ManifestEntry, next: &ManifestEntry) -> bool {
-    // A folder inside the project travels with the manifest.
+/// Whether `next`, which is `skill` as it is now, may be older than `pinned`.
+pub fn may_be_downgrade(
+    hub: &Hub,
+    skill: &LibrarySkill,
+    pinned: &ManifestEntry,
+    next: &ManifestEntry,
+) -> bool {
+    // A library inside the project is versioned together with the manifest, so it cannot be behind.
     if pinned.hash.is_none() || pinned.hash == next.hash || pinned.source.starts_with("./") {
         return false;
     }
@@ -115,20 +122,22 @@ pub fn may_go_back(hub: &Hub, skill: &LibrarySkill, pinned: &ManifestEntry, next
     if is_git && pinned.revision == next.revision {
         return false;
     }
-    // The pinned version is still there if all that `next` lacks of it is ignored files.
+    // If `next` lacks only files that are now ignored, it is still the pinned version.
     let dir = skill.library.root.join(skill.folder());
     let lacks_only_ignored = next.files.iter().all(|(path, hash)| pinned.files.get(path) == Some(hash))
         && pinned.files.keys().all(|path| next.files.contains_key(path) || dir.join(path).exists());
     if lacks_only_ignored {
         return false;
     }
-    // A source that is known only by a name may be another of that name, or an older copy.
+    // A remote source that was fetched after the pull is up to date. A local one is known only by its name, and
+    // may be an older copy.
     let is_fetched_since = skill.library.pin.as_ref().is_some_and(|pin| {
         LibrarySource::from_public(&pinned.source).is_some()
             && pin.reference == pinned.reference
             && (pin.fetched_at >= pinned.pulled_at || next.revision == pinned.revision)
     });
-    let hashes = including(hub, skill, pinned).unwrap_or_default();
-    let when = |entry: &ManifestEntry| hashes.iter().position(|hash| Some(hash) == entry.hash.as_ref());
-    !is_fetched_since && when(pinned).is_none_or(|pinned| when(next).is_some_and(|next| next < pinned))
+    let hashes = history_with_pin(hub, skill, pinned).unwrap_or_default();
+    let position = |entry: &ManifestEntry| hashes.iter().position(|hash| Some(hash) == entry.hash.as_ref());
+    !is_fetched_since
+        && position(pinned).is_none_or(|pinned| position(next).is_some_and(|next| next < pinned))
 }
