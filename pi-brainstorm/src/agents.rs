@@ -1,4 +1,4 @@
-//! The managed agent files in `<agent dir>/agents/`, for subagent extensions. Meetings need none.
+//! Writes the agent files in `<agent dir>/agents/` that subagent extensions use. Meetings need none.
 
 use std::path::PathBuf;
 
@@ -36,12 +36,12 @@ pub struct AgentFile {
 }
 
 impl AgentFile {
-    pub fn is_due(&self) -> bool {
+    pub fn needs_writing(&self) -> bool {
         matches!(self.action, SyncAction::Create | SyncAction::Update)
     }
 }
 
-/// What a sync would do. Only a seat that Pi reaches can be an agent of Pi's.
+/// What a sync would do. Only a participant that is reached through Pi can be a Pi agent.
 pub fn plan(participants: &[Participant], places: &Places) -> Result<Vec<AgentFile>> {
     let file = |participant: &Participant| {
         let path = places.agent_dir.join(AGENTS).join(format!("{}.md", participant.agent_name));
@@ -58,8 +58,9 @@ pub fn plan(participants: &[Participant], places: &Places) -> Result<Vec<AgentFi
 }
 
 pub fn apply(files: &[AgentFile]) -> Result<()> {
-    let mut due = files.iter().filter(|file| file.is_due());
-    due.try_for_each(|file| files::write_through_link(&file.path, file.text.as_bytes(), WriteMode::Durable))
+    let mut outdated = files.iter().filter(|file| file.needs_writing());
+    outdated
+        .try_for_each(|file| files::write_through_link(&file.path, file.text.as_bytes(), WriteMode::Durable))
 }
 
 fn render(who: &Participant) -> String {
@@ -75,18 +76,14 @@ fn render(who: &Participant) -> String {
         [] => format!("- Bring {name}'s view to a discussion between several models"),
         duties => format!("- {}", duties.join("\n- ")),
     };
-    let (agent, model) = (json!(who.agent_name), json!(who.model));
+    // A JSON string is also a quoted YAML string.
+    let (agent, description, model) = (json!(who.agent_name), json!(description), json!(who.model));
+    let title = who.role_title.as_ref().map(|title| format!(" - {}", names::line(title))).unwrap_or_default();
+    let tools = tools.join(", ");
     let blocks = [
-        format!(
-            "---\nname: {agent}\ndescription: {}\ntools: {}\nmodel: {model}\n---",
-            json!(description),
-            tools.join(", ")
-        ),
+        format!("---\nname: {agent}\ndescription: {description}\ntools: {tools}\nmodel: {model}\n---"),
         MARKER.into(),
-        format!(
-            "# {name} Brainstormer{}",
-            who.role_title.as_ref().map(|title| format!(" - {}", names::line(title))).unwrap_or_default()
-        ),
+        format!("# {name} Brainstormer{title}"),
         who.role_prompt.trim_end().into(),
         format!("## What You Do\n{duties}"),
         "## What You Do Not Do\n- Change the project: you only read it\n- Hand your work to another agent\n\

@@ -1,4 +1,4 @@
-//! What the user typed after a slash command, as the arguments of `start`, `debate` or `resume`.
+//! Parses the text after a slash command into the arguments of `start`, `debate` or `resume`.
 
 use std::ffi::OsString;
 
@@ -14,11 +14,11 @@ pub fn read<T: Parser>(command: &str, line: &str, places: &Places, observer: &dy
     let definition = T::command();
     let own = definition.find_subcommand(command).expect("a command of the extension");
     let (flags, mut prose) = split(own, line);
-    refuse_slips(&definition, command, &prose)?;
+    refuse_mistyped_flags(&definition, command, &prose)?;
     let mut words: Vec<OsString> =
         ["/".into(), command.into()].into_iter().chain(flags).map(String::into).collect();
     if command == "resume" {
-        let (name, feedback) = resumed(&prose, places, observer)?;
+        let (name, feedback) = meeting_to_resume(&prose, places, observer)?;
         words.push(format!("--feedback={feedback}").into());
         prose = name;
     } else {
@@ -58,8 +58,8 @@ fn split(command: &Command, line: &str) -> (Vec<String>, String) {
     (flags, prose.trim().into())
 }
 
-/// A call for help, or a flag that is mistyped or another command's, must not be paid for as a topic.
-fn refuse_slips(definition: &Command, command: &str, prose: &str) -> Result<(), Problem> {
+/// Refuses a request for help or a wrong flag, which would otherwise be sent to the models as a topic.
+fn refuse_mistyped_flags(definition: &Command, command: &str, prose: &str) -> Result<(), Problem> {
     let flags_of = |command: &Command| -> Vec<String> {
         command.get_arguments().filter_map(Arg::get_long).map(|name| format!("--{name}")).collect()
     };
@@ -109,18 +109,18 @@ fn mentions<'a>(topic: &'a str, places: &Places, observer: &dyn Observer) -> imp
 }
 
 /// The meeting that `/meeting resume` means, and the feedback for it.
-fn resumed(prose: &str, places: &Places, observer: &dyn Observer) -> Result<(String, String)> {
-    let shelf = MeetingsDir::new(places);
+fn meeting_to_resume(prose: &str, places: &Places, observer: &dyn Observer) -> Result<(String, String)> {
+    let meetings = MeetingsDir::new(places);
     let (first, rest) = prose.split_once(char::is_whitespace).unwrap_or((prose, ""));
     // Every meeting's name begins with its date, so a mistyped one is not taken for feedback.
     if first.contains(".pi-meetings")
         || first.get(..10).is_some_and(|date| date.parse::<jiff::civil::Date>().is_ok())
-        || shelf.open(first).is_ok()
+        || meetings.open(first).is_ok()
     {
         return Ok((first.into(), rest.into()));
     }
-    let ours = shelf.each(observer, |record| {
-        meeting::is_run(&record).then(|| Ok((record.about()?.last_update, record.name()))).transpose()
+    let ours = meetings.each(observer, |record| {
+        meeting::is_run(&record).then(|| Ok((record.info()?.last_update, record.name()))).transpose()
     })?;
     let none = || {
         Problem::new("notFound", "this project has no meeting to resume")

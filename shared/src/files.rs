@@ -1,4 +1,4 @@
-//! Reading text as people save it, and writing so that a reader sees all or nothing.
+//! Reads text in the encodings that people save, and writes files atomically.
 
 use std::borrow::Cow;
 use std::io::{self, Read, Write};
@@ -23,7 +23,7 @@ pub fn read_limited(source: impl Read, limit: u64, what: impl std::fmt::Display)
         let message = format!("{what} is larger than {}", indicatif::BinaryBytes(limit));
         return Err(Problem::new("tooLarge", message).hint("make it smaller, or split it").into());
     }
-    // A caller may keep thousands of small ones.
+    // A caller may keep thousands of small files in memory.
     bytes.shrink_to_fit();
     Ok(bytes)
 }
@@ -40,7 +40,7 @@ pub fn read_text(path: &Path, limit: u64) -> Result<Option<String>> {
     }
 }
 
-/// How much care a written file needs.
+/// The durability and permissions of a written file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum WriteMode {
     /// The user's data: on disk before the call returns, with the permissions that the file had.
@@ -52,32 +52,32 @@ pub enum WriteMode {
 }
 
 /// As [`write_atomic`], for the user's own settings and state: a link stays, and its target is replaced.
-pub fn write_through_link(path: &Path, bytes: &[u8], care: WriteMode) -> Result<()> {
-    write_atomic(&links::destination(path)?, bytes, care)
+pub fn write_through_link(path: &Path, bytes: &[u8], mode: WriteMode) -> Result<()> {
+    write_atomic(&links::destination(path)?, bytes, mode)
 }
 
 /// Replaces `path` with `bytes` in one step, creating its folder if needed. A link at `path` is not followed.
-pub fn write_atomic(path: &Path, bytes: &[u8], care: WriteMode) -> Result<()> {
-    write_atomic_with(path, care, |file| file.write_all(bytes))
+pub fn write_atomic(path: &Path, bytes: &[u8], mode: WriteMode) -> Result<()> {
+    write_atomic_with(path, mode, |file| file.write_all(bytes))
 }
 
 /// As [`write_atomic`], with what `content` writes.
 pub fn write_atomic_with(
     path: &Path,
-    care: WriteMode,
+    mode: WriteMode,
     content: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<()> {
     let write = || -> io::Result<()> {
         let dir = path.parent().unwrap_or(Path::new("."));
         fs::create_dir_all(dir)?;
-        let file = temporary(dir, care)?;
-        if care != WriteMode::Disposable {
-            inherit_access(file.as_file(), path, care)?;
+        let file = temporary(dir, mode)?;
+        if mode != WriteMode::Disposable {
+            inherit_access(file.as_file(), path, mode)?;
         }
         let mut file = io::BufWriter::with_capacity(64 << 10, file);
         content(&mut file)?;
         let file = file.into_inner()?;
-        if care == WriteMode::Disposable {
+        if mode == WriteMode::Disposable {
             file.persist(path)?;
             return Ok(());
         }
@@ -89,27 +89,27 @@ pub fn write_atomic_with(
 }
 
 #[cfg_attr(not(unix), expect(unused_mut, unused_variables))]
-fn temporary(dir: &Path, care: WriteMode) -> io::Result<NamedTempFile> {
+fn temporary(dir: &Path, mode: WriteMode) -> io::Result<NamedTempFile> {
     let mut builder = tempfile::Builder::new();
     #[cfg(unix)]
-    if care == WriteMode::Durable {
+    if mode == WriteMode::Durable {
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
     }
     builder.tempfile_in(dir)
 }
 
-/// Gives `new` the owner and mode of the file at `old`, if there is one, less what `care` forbids.
+/// Gives `new` the owner and permissions of the file at `old`, if there is one, as far as `mode` allows.
 #[cfg_attr(not(unix), expect(unused_variables))]
-pub fn inherit_access(new: &std::fs::File, old: &Path, care: WriteMode) -> io::Result<()> {
+pub fn inherit_access(new: &std::fs::File, old: &Path, mode: WriteMode) -> io::Result<()> {
     #[cfg(unix)]
     if let Some(old) = old.symlink_metadata().ok().filter(std::fs::Metadata::is_file) {
         use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
-        // Only root may give a file away, and anyone else may set a group that they are in.
+        // Only root may change a file's owner, but anyone may set a group that they are in.
         let _ = fchown(new, Some(old.uid()), Some(old.gid())).or_else(|_| fchown(new, None, Some(old.gid())));
-        let mode = old.mode() & if care == WriteMode::Durable { 0o777 } else { 0o700 };
-        // A file system without modes may refuse to set one, but then both files have the same.
+        let bits = old.mode() & if mode == WriteMode::Durable { 0o777 } else { 0o700 };
+        // A file system without modes may refuse to set one, so skip the call if the modes are already equal.
         if new.metadata()?.mode() != old.mode() {
-            new.set_permissions(PermissionsExt::from_mode(mode))?;
+            new.set_permissions(PermissionsExt::from_mode(bits))?;
         }
     }
     Ok(())

@@ -1,7 +1,7 @@
-//! Files that are symbolic links, as a dotfiles repository makes them.
+//! Decides what a symbolic link, such as a dotfiles repository makes, means for a read or a write.
 //!
-//! A broken link is an error, never a missing file: the settings behind it would silently stop applying.
-//! A write goes through a link and keeps it, except that a project's link may not lead out of the project.
+//! A broken link is an error, never a missing file: the settings behind it would silently stop applying. A
+//! write goes through a link and keeps it, except that a project's link may not lead out of the project.
 
 use std::path::{Component, Path, PathBuf};
 
@@ -31,17 +31,20 @@ pub fn real_below(root: &Path, path: &Path) -> Option<PathBuf> {
 
 /// Whether something is at `path`. It is an error if `path`, or a folder above it, is a broken link.
 pub fn exists(path: &Path) -> Result<bool, Problem> {
-    let nearest = path.ancestors().find_map(|place| Some((place, place.symlink_metadata().ok()?)));
-    let Some((place, about)) = nearest else { return Ok(false) };
-    if about.is_symlink()
-        && let Err(why) = place.metadata()
+    let nearest = path.ancestors().find_map(|ancestor| Some((ancestor, ancestor.symlink_metadata().ok()?)));
+    let Some((ancestor, metadata)) = nearest else { return Ok(false) };
+    if metadata.is_symlink()
+        && let Err(why) = ancestor.metadata()
     {
-        let target = place.read_link().unwrap_or_default();
-        let message =
-            format!("{} is a link to {}, which cannot be opened: {why}", place.display(), target.display());
+        let target = ancestor.read_link().unwrap_or_default();
+        let message = format!(
+            "{} is a link to {}, which cannot be opened: {why}",
+            ancestor.display(),
+            target.display()
+        );
         return Err(Problem::new(BROKEN, message).hint("restore what it points to, or remove the link"));
     }
-    Ok(place == path)
+    Ok(ancestor == path)
 }
 
 /// Refuses a folder that is, lies below or directly holds a broken link.

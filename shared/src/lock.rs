@@ -21,17 +21,17 @@ impl Lock {
         Ok(try_lock(&file, path)?.then_some(Self { _file: file }))
     }
 
-    /// Takes the lock, waiting at most `patience` for another holder.
-    pub fn acquire(path: &Path, patience: Duration) -> Result<Self> {
-        Self::hold(open(path)?, path, patience)
+    /// Takes the lock, waiting at most `timeout` for another holder.
+    pub fn acquire(path: &Path, timeout: Duration) -> Result<Self> {
+        Self::hold(open(path)?, path, timeout)
     }
 
     /// As [`Self::acquire`], on a file that the caller opened. `path` only names it in errors.
-    pub fn hold(file: File, path: &Path, patience: Duration) -> Result<Self> {
+    pub fn hold(file: File, path: &Path, timeout: Duration) -> Result<Self> {
         let start = Instant::now();
         while !try_lock(&file, path)? {
-            if start.elapsed() >= patience {
-                let message = format!("another process has held {} for {patience:.0?}", path.display());
+            if start.elapsed() >= timeout {
+                let message = format!("another process has held {} for {timeout:.0?}", path.display());
                 return Err(Problem::new("busy", message).hint("let it finish, then try again").into());
             }
             std::thread::sleep(

@@ -88,7 +88,7 @@ impl HubStatus {
         let names: Vec<String> = self
             .installed
             .iter()
-            .map(|skill| text::one_line(&skill.name, 100) + skill.state.remark())
+            .map(|skill| text::one_line(&skill.name, 100) + skill.state.label())
             .collect();
         let installed = if names.is_empty() { "none".into() } else { names.join(", ") };
         let (index, dir, trust) =

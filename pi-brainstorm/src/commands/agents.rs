@@ -1,4 +1,4 @@
-//! `agents sync`.
+//! `agents sync`: writes or checks the agent files.
 
 use anyhow::Result;
 use clap::Subcommand;
@@ -46,6 +46,6 @@ impl Agents {
                 files.iter().map(line).collect()
             }
         })?;
-        Ok((!check || !files.iter().any(AgentFile::is_due)).into())
+        Ok((!check || !files.iter().any(AgentFile::needs_writing)).into())
     }
 }

@@ -44,7 +44,7 @@ impl InPi {
         let (mut text, mut digest) = (format!("{} Go on with /meeting resume.", report.explanation), None);
         if report.state == MeetingStatus::Concluded {
             text = report.markdown();
-            digest = if ran || meeting.state.told == 0 { meeting.digest()? } else { None };
+            digest = if ran || meeting.state.digest_tokens == 0 { meeting.digest()? } else { None };
         } else if let Some(summary) = &report.summary
             && !frontend.bridge.ask(json!({ "op": "hasUI" })).unwrap_or(true)
         {

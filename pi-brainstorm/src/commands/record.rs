@@ -156,17 +156,12 @@ pub fn repair(meeting: &MeetingArg, places: &Places, ui: &Ui) -> Result<Answer> 
             ("Cannot find the text of", &repair.missing),
             ("Cannot mend this:", repair.damage.as_slice()),
         ];
-        let done: String = lists
-            .iter()
-            .flat_map(|(what, names)| {
-                names.iter().map(move |name| format!("{what} {}\n", text::one_line(name, 1000)))
-            })
-            .collect();
-        format!(
-            "{}Entries: {}",
-            if done.is_empty() { "Nothing to repair. " } else { &done },
-            repair.entry_count
-        )
+        let mut done = String::new();
+        for (what, names) in lists {
+            done.extend(names.iter().map(|name| format!("{what} {}\n", text::one_line(name, 1000))));
+        }
+        let done = if done.is_empty() { "Nothing to repair. " } else { &done };
+        format!("{done}Entries: {}", repair.entry_count)
     })?;
     Ok((repair.missing.is_empty() && repair.damage.is_none()).into())
 }

@@ -1,5 +1,6 @@
-//! `list` and `show`.
+//! `list` and `show`: print the project's meetings, or one whole meeting.
 
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -20,12 +21,12 @@ use super::record::MeetingArg;
 pub struct ListedMeeting {
     meeting_dir: PathBuf,
     #[serde(flatten)]
-    pub about: MeetingInfo,
+    pub info: MeetingInfo,
     state: Option<MeetingStatus>,
     stop_reason: Option<StopReason>,
 }
 
-/// A damaged state does not hide the record.
+/// Turns a damaged state into a warning, so that the entries can still be shown.
 fn or_warn<T>(state: Result<Option<T>>, ui: &Ui) -> Option<T> {
     state.inspect_err(|error| ui.warn(&format!("{error:#}"))).unwrap_or_default()
 }
@@ -33,20 +34,20 @@ fn or_warn<T>(state: Result<Option<T>>, ui: &Ui) -> Option<T> {
 impl ListedMeeting {
     fn new(record: &MeetingRecord, stop_reason: Option<StopReason>, ran: bool) -> Result<Self> {
         let state = ran.then(|| MeetingStatus::of(stop_reason));
-        Ok(Self { meeting_dir: record.path().into(), about: record.about()?, state, stop_reason })
+        Ok(Self { meeting_dir: record.path().into(), info: record.info()?, state, stop_reason })
     }
 }
 
 pub fn list(places: &Places, ui: &Ui) -> Result<Answer> {
     let mut meetings = MeetingsDir::new(places).each(ui, |record| {
-        let stop = or_warn(meeting::is_run(&record).then(|| meeting::glance(&record)).transpose(), ui);
+        let stop = or_warn(meeting::is_run(&record).then(|| meeting::stop_reason(&record)).transpose(), ui);
         ListedMeeting::new(&record, stop.flatten(), stop.is_some())
     })?;
-    meetings.sort_by(|a, b| (&b.about.created, &b.about.name).cmp(&(&a.about.created, &a.about.name)));
-    let lines = |ListedMeeting { about, state, .. }: &ListedMeeting| {
+    meetings.sort_by(|a, b| (&b.info.created, &b.info.name).cmp(&(&a.info.created, &a.info.name)));
+    let lines = |ListedMeeting { info, state, .. }: &ListedMeeting| {
         let state = state.map(|state| format!(", {state:?}").to_lowercase()).unwrap_or_default();
-        let facts = dim(format!("{}{state}, entries: {}", about.kind.word(), about.entry_count));
-        format!("{}  {facts}\n  {}\n", bold(names::line(&about.name)), text::one_line(&about.topic, 100))
+        let facts = dim(format!("{}{state}, entries: {}", info.kind.word(), info.entry_count));
+        format!("{}  {facts}\n  {}\n", bold(names::line(&info.name)), text::one_line(&info.topic, 100))
     };
     ui.report(&json!({ "meetings": meetings }), |_| match meetings.as_slice() {
         [] => format!(
@@ -58,11 +59,11 @@ pub fn list(places: &Places, ui: &Ui) -> Result<Answer> {
     Ok(Answer::Yes)
 }
 
-/// All that a meeting holds but the texts of its entries, which are read one at a time.
+/// A meeting without the bodies of its entries, which are read one at a time.
 #[derive(Serialize)]
 pub struct ShownMeeting {
     #[serde(flatten)]
-    pub heading: ListedMeeting,
+    pub listed: ListedMeeting,
     /// The text of `conclusion.md`.
     pub conclusion: Option<String>,
     pub report: Option<MeetingReport>,
@@ -73,44 +74,39 @@ pub struct ShownMeeting {
 impl ShownMeeting {
     pub fn read(record: &MeetingRecord, ui: &Ui) -> Result<Self> {
         let report = or_warn(meeting::inspect(record), ui);
+        let stop_reason = report.as_ref().and_then(|report| report.stop_reason);
         Ok(Self {
-            heading: ListedMeeting::new(
-                record,
-                report.as_ref().and_then(|report| report.stop_reason),
-                report.is_some(),
-            )?,
+            listed: ListedMeeting::new(record, stop_reason, report.is_some())?,
             report,
             conclusion: record.folder().read(CONCLUSION)?,
             rows: record.checked_index(usize::MAX, ui)?.rows,
         })
     }
 
-    fn json(&self, body: impl Fn(&IndexRow) -> String) -> impl Iterator<Item = String> {
-        fn open_object(value: &impl Serialize) -> String {
-            let mut text = serde_json::to_string(value).expect("plain data serializes");
-            text.pop();
-            text
+    /// Writes this as one JSON object, with the entries read and written one at a time.
+    fn write_json(&self, body: impl Fn(&IndexRow) -> String, out: &mut dyn Write) -> io::Result<()> {
+        fn unclosed(value: &impl Serialize) -> io::Result<String> {
+            let mut object = serde_json::to_string(value)?;
+            object.pop();
+            Ok(object)
         }
-        let entries = self.rows.iter().enumerate().map(move |(n, row)| {
-            format!(
-                "{}{},\"content\":{}}}",
-                if n == 0 { "" } else { "," },
-                open_object(row),
-                json!(body(row))
-            )
-        });
-        [open_object(self) + ",\"entries\":["].into_iter().chain(entries).chain(["]}\n".into()])
+        write!(out, "{},\"entries\":[", unclosed(self)?)?;
+        for (n, row) in self.rows.iter().enumerate() {
+            let (comma, content) = (if n == 0 { "" } else { "," }, serde_json::to_string(&body(row))?);
+            write!(out, "{comma}{},\"content\":{content}}}", unclosed(row)?)?;
+        }
+        writeln!(out, "]}}")
     }
 
     fn text(&self, body: impl Fn(&IndexRow) -> String) -> impl Iterator<Item = String> {
-        let about = &self.heading.about;
-        let facts = dim(names::line(&format!("{} · {} · {}", about.name, about.kind.word(), about.created)));
-        let start = format!("{}\n{facts}\nTopic: {}\n", bold(about.heading()), names::line(&about.topic));
+        let info = &self.listed.info;
+        let facts = dim(names::line(&format!("{} · {} · {}", info.name, info.kind.word(), info.created)));
+        let start = format!("{}\n{facts}\nTopic: {}\n", bold(info.heading()), names::line(&info.topic));
         let entry = move |row: &IndexRow| {
             let first =
                 names::line(&format!("[{}] {} · {} — {}", row.id, row.speaker, row.phase, row.headline()));
             let mut out = format!("\n{}\n", bold(first));
-            // Indented, so that no line of a body stands where an entry's first line does.
+            // Bodies are indented, so that none of their lines can imitate an entry's first line.
             for line in body(row).trim_end().lines().map(str::trim_end) {
                 out.extend([if line.is_empty() { "" } else { "    " }, line, "\n"]);
             }
@@ -128,26 +124,19 @@ impl ShownMeeting {
     }
 }
 
-/// `pieces` joined into fewer, each worth a write.
-fn batched(mut pieces: impl Iterator<Item = String>) -> impl Iterator<Item = String> {
-    std::iter::from_fn(move || {
-        let mut batch = pieces.next()?;
-        while batch.len() < 64 << 10
-            && let Some(piece) = pieces.next()
-        {
-            batch += &piece;
-        }
-        Some(batch)
-    })
-}
-
 pub fn show(meeting: &MeetingArg, places: &Places, ui: &Ui) -> Result<Answer> {
     let record = meeting.open(places)?;
-    let (whole, body) = (ShownMeeting::read(&record, ui)?, record.bodies(ui)?);
+    let (shown, body) = (ShownMeeting::read(&record, ui)?, record.bodies(ui)?);
     if ui.is_json() {
-        batched(whole.json(body)).try_for_each(|piece| ui.raw(piece.as_bytes()))?;
-    } else {
-        batched(whole.text(body)).try_for_each(|piece| ui.print(&piece))?;
+        return ui.stream(|out| shown.write_json(body, out)).map(|()| Answer::Yes);
     }
-    Ok(Answer::Yes)
+    // Each `print` is a system call, so entries are printed in batches.
+    let mut batch = String::new();
+    for piece in shown.text(body) {
+        batch += &piece;
+        if batch.len() >= 64 << 10 {
+            ui.print(&std::mem::take(&mut batch))?;
+        }
+    }
+    ui.print(&batch).map(|()| Answer::Yes)
 }

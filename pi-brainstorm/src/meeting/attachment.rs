@@ -1,9 +1,9 @@
-//! Files, or a Pi conversation, attached to the topic. A meeting keeps its own copy of each.
+//! Reads the files or the Pi conversation attached to a topic. A meeting keeps its own copy of each.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use chat::fit;
 use serde::{Deserialize, Serialize};
 use shared::{Places, Problem};
@@ -19,7 +19,8 @@ const CONVERSATION: &str = "the user's conversation so far";
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Attachment {
     pub name: String,
-    /// Stored apart, readable by the user alone and ignored by git: the user showed it to a panel, not to a repository.
+    /// Stored in a private file that git ignores, since the user shared it with a panel and not with a
+    /// repository.
     #[serde(skip)]
     pub text: String,
 }
@@ -28,38 +29,21 @@ impl Attachment {
     pub fn file(path: &Path, places: &Places) -> Result<Self> {
         let path = places.resolve(path);
         let name = places.show(&path);
-        let refused = |why| {
-            Problem::new("usage", format!("cannot attach {name}: {why}"))
-                .hint("attach text files, by their path from the project")
-        };
-        if path.is_dir() {
-            return Err(refused("it is a folder").into());
-        }
+        let refused = |kind, why, hint| Problem::new(kind, format!("cannot attach {name}: {why}")).hint(hint);
+        let unusable = |why| refused("usage", why, "attach text files, by their path from the project");
+        ensure!(!path.is_dir(), unusable("it is a folder"));
         if project_view::holds_secrets(&path, places) {
-            let problem =
-                Problem::new("refused", format!("cannot attach {name}: such a file usually holds secrets"));
-            return Err(problem
-                .hint("to send it to every seat all the same, attach a copy under another name")
-                .into());
+            let hint = "to send it to every seat all the same, attach a copy under another name";
+            bail!(refused("refused", "such a file usually holds secrets", hint));
         }
-        if !path.exists() {
-            return Err(refused("there is no such file").into());
-        }
-        let text = record::read_body(
-            File::open(&path).with_context(|| format!("cannot attach {name}"))?,
-            LARGEST_FILE,
-            &name,
-        )?;
-        if text.contains('\0') {
-            return Err(refused("it is not text").into());
-        }
-        if text.trim().is_empty() {
-            return Err(refused("it is empty").into());
-        }
+        ensure!(path.exists(), unusable("there is no such file"));
+        let file = File::open(&path).with_context(|| format!("cannot attach {name}"))?;
+        let text = record::read_body(file, LARGEST_FILE, &name)?;
+        ensure!(!text.contains('\0'), unusable("it is not text"));
+        ensure!(!text.trim().is_empty(), unusable("it is empty"));
         if secrets::is_secret_text(&text) {
-            let message =
-                format!("cannot attach {name}: it holds keys, a cluster's logins or Terraform's state");
-            return Err(Problem::new("refused", message).hint("attach a copy without the secrets").into());
+            let why = "it holds keys, a cluster's logins or Terraform's state";
+            bail!(refused("refused", why, "attach a copy without the secrets"));
         }
         Ok(Self { name: public_name(&name).into(), text })
     }
@@ -79,8 +63,8 @@ impl Attachment {
     }
 }
 
-/// The name under which a file is stored and shown to seats, given its path as [`Places::show`] writes it.
-/// Where a file outside the project lies is the user's own business, so only its last name is kept.
+/// The name under which a file is stored and shown to seats, given its path as [`Places::show`] writes it. The
+/// path of a file outside the project is private, so only its file name is kept.
 pub fn public_name(shown: &str) -> &str {
     let path = Path::new(shown);
     let is_outside = path.has_root() || path.starts_with("~");

@@ -1,16 +1,15 @@
-//! A Pi conversation as a panel may read it: never more than Pi's own model would be sent.
+//! Extracts a Pi session's conversation for a panel, with no more than Pi's own model would be sent.
 //!
-//! A session file also keeps what the model no longer gets: other branches, what a compaction
-//! replaced, messages that a `context_edit` removed or replaced, and answers that failed or were aborted.
+//! A session file also keeps what the model no longer gets: other branches, what a compaction replaced,
+//! messages that a `context_edit` removed or replaced, and answers that failed or were aborted.
 
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
-use std::sync::LazyLock;
 
 use anyhow::Result;
 use chat::pi::message::text_of;
-use regex::Regex;
+use regex::regex;
 use serde_json::Value;
 use shared::{Problem, files};
 
@@ -75,7 +74,7 @@ pub fn of_session_file(path: Option<&str>) -> Result<String> {
         Problem::new("usage", "there is no Pi conversation to attach")
             .hint("use --conversation from inside Pi, or set PI_SESSION_FILE to a session's file")
     })?;
-    // A line at a time, since most of a long session is tool output and images.
+    // Parse one line at a time, since most of a long session is tool output and images.
     let (mut entries, mut leaf) = (HashMap::new(), String::new());
     for line in BufReader::new(file).split(b'\n') {
         let entry = ConversationEntry::read(&parse(&files::decode(&line?)));
@@ -93,10 +92,8 @@ pub fn of_session_file(path: Option<&str>) -> Result<String> {
 /// One line of a session file; null if Pi would skip it too.
 fn parse(line: &str) -> Value {
     // JavaScript writes and reads half of a surrogate pair, which serde refuses. Such a line may be an edit.
-    static SURROGATE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\\ud[89a-f][0-9a-f]{2}").unwrap());
-    serde_json::from_str(line)
-        .or_else(|_| serde_json::from_str(&SURROGATE.replace_all(line, r"\ufffd")))
-        .unwrap_or_default()
+    let repaired = || regex!(r"\\ud[89a-f][0-9a-f]{2}").replace_all(line, r"\ufffd");
+    serde_json::from_str(line).or_else(|_| serde_json::from_str(&repaired())).unwrap_or_default()
 }
 
 /// The last compaction's summary, then the messages that it kept and all later ones, each as last edited.

@@ -1,4 +1,4 @@
-//! What a meeting does next. A pure function of its state, so a resumed meeting needs no other path.
+//! Decides what a meeting does next. It is a pure function of the state, so resuming needs no special case.
 
 use std::collections::HashSet;
 
@@ -8,14 +8,14 @@ use super::state::{MeetingState, ROUNDS, StopReason, Turn, TurnRole};
 use crate::config::MOST_CYCLES;
 use crate::record::MeetingKind;
 
-/// A seat less sure than this has given way rather than been convinced.
+/// Below this confidence, a seat that agrees does not count as convinced.
 const LEAST_CONFIDENCE: u8 = 50;
 /// How many seats are tried as facilitator before the meeting does without.
 const FACILITATORS: usize = 2;
 
 #[derive(Debug, PartialEq)]
 pub enum NextStep {
-    /// Ask these seats, side by side, to speak in this role.
+    /// Ask these seats, in parallel, to speak in this role.
     Ask(TurnRole, Vec<usize>),
     /// The step is complete, and the user may step in.
     Checkpoint,
@@ -26,38 +26,40 @@ pub enum NextStep {
 pub fn next(state: &MeetingState) -> NextStep {
     if let Some(reason) = state.closing {
         let may_spend = state.setup.kind == MeetingKind::Brainstorm
-            || state.insisted
-            || overrun(state, ChatUsage::default()).is_none();
-        return facilitate(state, TurnRole::Conclusion)
+            || state.conclude_over_budget
+            || exceeded_budget(state, ChatUsage::default()).is_none();
+        return ask_facilitator(state, TurnRole::Conclusion)
             .filter(|_| may_spend)
             .unwrap_or(NextStep::Finish(reason));
     }
-    let unheard = state.unheard();
-    if !unheard.is_empty() {
-        return NextStep::Ask(TurnRole::Seat, unheard);
+    let pending_seats = state.pending_seats();
+    if !pending_seats.is_empty() {
+        return NextStep::Ask(TurnRole::Seat, pending_seats);
     }
     match state.setup.kind {
         _ if state.completed() < state.step => NextStep::Finish(StopReason::NoAnswers),
         MeetingKind::Brainstorm if state.step >= ROUNDS => NextStep::Close(StopReason::Completed),
-        MeetingKind::Brainstorm => facilitate(state, TurnRole::Summary).unwrap_or(NextStep::Checkpoint),
-        MeetingKind::Debate => {
-            compare(state).or_else(|| verdict(state).map(NextStep::Close)).unwrap_or(NextStep::Checkpoint)
-        }
+        MeetingKind::Brainstorm => ask_facilitator(state, TurnRole::Summary).unwrap_or(NextStep::Checkpoint),
+        MeetingKind::Debate => compare(state)
+            .or_else(|| end_of_debate(state).map(NextStep::Close))
+            .unwrap_or(NextStep::Checkpoint),
     }
 }
 
-/// Has new wordings compared, where that could change the verdict on a debate.
+/// Asks the facilitator to compare new wordings, if that could end the debate.
 fn compare(state: &MeetingState) -> Option<NextStep> {
     let differ = positions(state, state.step)?.windows(2).any(|pair| pair[0] != pair[1]);
-    let due =
-        differ && state.step >= 2 && state.camps.unsorted && overrun(state, ChatUsage::default()).is_none();
-    facilitate(state, TurnRole::Comparison).filter(|_| due)
+    let due = differ
+        && state.step >= 2
+        && state.groups.has_new_wording
+        && exceeded_budget(state, ChatUsage::default()).is_none();
+    ask_facilitator(state, TurnRole::Comparison).filter(|_| due)
 }
 
-/// The seat to write a summary, a comparison or the conclusion: the facilitator, unless it has just failed.
-fn facilitate(state: &MeetingState, role: TurnRole) -> Option<NextStep> {
+/// Asks for a summary, a comparison or the conclusion. If the facilitator fails, another seat is tried.
+fn ask_facilitator(state: &MeetingState, role: TurnRole) -> Option<NextStep> {
     let tried: Vec<_> = state.current(role).filter_map(|turn| turn.seat).collect();
-    if state.facilitated(role).is_some() || tried.len() >= FACILITATORS {
+    if state.facilitator_turn(role).is_some() || tried.len() >= FACILITATORS {
         return None;
     }
     let present = state.answers(state.completed()).filter_map(|turn| turn.seat);
@@ -68,45 +70,46 @@ fn facilitate(state: &MeetingState, role: TurnRole) -> Option<NextStep> {
 }
 
 /// Why a debate ends after the present cycle, if it does.
-fn verdict(state: &MeetingState) -> Option<StopReason> {
+fn end_of_debate(state: &MeetingState) -> Option<StopReason> {
     let step = state.step;
-    let steered =
+    let last_feedback =
         state.turns.iter().rfind(|turn| turn.role == TurnRole::Feedback).map_or(0, |turn| turn.step);
     let now = positions(state, step);
     let distinct = now.as_ref().map_or(0, |now| now.iter().collect::<HashSet<_>>().len());
-    let sure = state.answers(step).all(|turn| {
-        !turn.stance.doubts && turn.stance.confidence.is_none_or(|sure| sure >= LEAST_CONFIDENCE)
+    let confident = state.answers(step).all(|turn| {
+        !turn.stance.doubts && turn.stance.confidence.is_none_or(|percent| percent >= LEAST_CONFIDENCE)
     });
     let quorum = state.answers(step).count() >= state.setup.seats.len().min(2);
     let informed = state
         .since_feedback()
         .filter(|turn| turn.role == TurnRole::Seat && turn.step == step && turn.answered());
     // Agreement counts once the seats have read each other, and all that the user has said.
-    if distinct == 1 && sure && quorum && step >= 2 && informed.count() == state.answers(step).count() {
+    if distinct == 1 && confident && quorum && step >= 2 && informed.count() == state.answers(step).count() {
         return Some(StopReason::Converged);
     }
-    let fresh = steered.max(state.budget_after);
+    let last_reset = last_feedback.max(state.budget_after);
     if distinct > 1
         && step >= 3
-        && step - 2 >= fresh
+        && step - 2 >= last_reset
         && (step - 2..step).all(|earlier| positions(state, earlier) == now)
     {
         return Some(StopReason::Stalemate);
     }
     let out_of_cycles = step.saturating_sub(state.budget_after) >= state.budget.cycles.min(MOST_CYCLES);
     // The next cycle reads more than this one did, so it will cost at least as much.
-    overrun(state, state.spent(|turn| turn.step == step)).or(out_of_cycles.then_some(StopReason::CycleBudget))
+    exceeded_budget(state, state.spent(|turn| turn.step == step))
+        .or(out_of_cycles.then_some(StopReason::CycleBudget))
 }
 
-/// Where every seat that has ever spoken stood after `step`; `None` if one of them cannot be read.
-/// An absent seat keeps its last position, so an outage cannot pass for agreement.
+/// The position group after `step` of each seat that has ever answered; `None` if one has no readable position.
+/// An absent seat keeps its last position, so that an outage does not count as agreement.
 fn positions(state: &MeetingState, step: u32) -> Option<Vec<usize>> {
     let latest = |seat| state.answers_of(seat).rfind(|turn: &&Turn| turn.step <= step);
-    (0..state.setup.seats.len()).filter_map(latest).map(|turn| state.camp(turn)).collect()
+    (0..state.setup.seats.len()).filter_map(latest).map(|turn| state.group(turn)).collect()
 }
 
-/// The budget that spending `more` would reach.
-fn overrun(state: &MeetingState, more: ChatUsage) -> Option<StopReason> {
+/// The limit that would be reached by spending `more`, if any.
+fn exceeded_budget(state: &MeetingState, more: ChatUsage) -> Option<StopReason> {
     let (spent, budget) = (state.spent(|turn| turn.step > state.budget_after).plus(more), state.budget);
     if budget.tokens.is_some_and(|limit| spent.tokens() >= limit) {
         return Some(StopReason::TokenBudget);

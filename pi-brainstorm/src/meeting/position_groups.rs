@@ -1,7 +1,7 @@
-//! Which positions are one answer.
+//! Groups the positions that give the same answer.
 //!
-//! Equal words are. Whether other words are is put to the facilitator, who is shown the bare
-//! sentences: neither who said them nor the politeness around them.
+//! Equal wordings are grouped by code. The facilitator judges the rest from the bare sentences, so that neither
+//! the speaker nor polite agreement can sway it.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -19,30 +19,30 @@ pub const QUESTION: &str = "Which of the numbered positions are one answer in di
 /// Position 1 in every list, which no seat holds. A model that puts it in a group is not reading.
 const DECOY: &str = "Put the question to another panel next year.";
 
-/// Every wording heard so far, with a number that those of one answer share.
+/// Maps each wording so far to the number of its group.
 #[derive(Debug, Default)]
 pub struct PositionGroups {
     wordings: HashMap<String, usize>,
     /// Whether a wording has come up since the facilitator last compared them.
-    pub unsorted: bool,
+    pub has_new_wording: bool,
 }
 
 impl PositionGroups {
-    pub fn hear(&mut self, stance: &Stance) {
+    pub fn add(&mut self, stance: &Stance) {
         if let Some(position) = &stance.position {
             let known = self.wordings.len();
             self.wordings.entry(key(position)).or_insert(known);
-            self.unsorted |= self.wordings.len() > known;
+            self.has_new_wording |= self.wordings.len() > known;
         }
     }
 
-    /// Takes the facilitator's word that the positions in each group are one answer.
+    /// Merges the groups that the facilitator found to be the same answer.
     pub fn join(&mut self, groups: &[Vec<String>]) {
-        self.unsorted = false;
+        self.has_new_wording = false;
         for group in groups {
-            let camps: BTreeSet<usize> = group.iter().filter_map(|position| self.of(position)).collect();
-            for camp in self.wordings.values_mut().filter(|camp| camps.contains(camp)) {
-                *camp = *camps.first().unwrap_or(camp);
+            let groups: BTreeSet<usize> = group.iter().filter_map(|position| self.of(position)).collect();
+            for group in self.wordings.values_mut().filter(|group| groups.contains(group)) {
+                *group = *groups.first().unwrap_or(group);
             }
         }
     }
@@ -51,7 +51,7 @@ impl PositionGroups {
         self.wordings.get(&key(position)).copied()
     }
 
-    /// One wording for each camp among `positions`, in an order that says nothing of the seats.
+    /// One wording for each group among `positions`, sorted so that the order reveals nothing about the seats.
     pub fn distinct<'a>(&self, positions: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
         let (sorted, mut seen) = (positions.collect::<BTreeSet<_>>(), HashSet::new());
         sorted.into_iter().filter(|position| seen.insert(self.of(position))).collect()
@@ -64,17 +64,17 @@ pub fn numbered(positions: &[&str]) -> String {
     lines.collect::<Vec<_>>().join("\n")
 }
 
-/// The groups that a reply makes of the [`numbered`] `positions`, and the reply without those lines.
-/// `None` if it has no such line, or falls for the decoy: that is no finding that they all differ.
+/// Parses the `SAME:` lines of a reply about the [`numbered`] `positions`, and gives the reply without them.
+/// The groups are `None`, rather than empty, if there is no such line or one includes the decoy.
 pub fn read(reply: &str, positions: &[&str]) -> (Option<Vec<Vec<String>>>, String) {
     let line = regex!(
         r"(?mR)^[ \t*_`+-]*(?i-u:same)[*_` ]*[:：][*_` <\[]*((?i-u:none)|(?:[0-9 ,，、=&#]|and)+)[*_`>\].。 ]*(?:\(.*\))?$"
     );
-    let (mut groups, mut careless) = (Vec::new(), false);
+    let (mut groups, mut is_invalid) = (Vec::new(), false);
     for found in line.captures_iter(reply) {
         let named = |number: &str| positions.get(number.parse::<usize>().ok()?.checked_sub(2)?).copied();
         let members: Option<BTreeSet<&str>> = numbers(&found[1]).map(named).collect();
-        careless |= members.is_none() && numbers(&found[1]).count() > 1;
+        is_invalid |= members.is_none() && numbers(&found[1]).count() > 1;
         // Whatever the facilitator says, 5 GB is not 50 GB.
         let mut by_numbers: BTreeMap<BTreeSet<&str>, Vec<String>> = BTreeMap::new();
         for position in members.unwrap_or_default() {
@@ -82,7 +82,7 @@ pub fn read(reply: &str, positions: &[&str]) -> (Option<Vec<Vec<String>>>, Strin
         }
         groups.extend(by_numbers.into_values().filter(|group| group.len() > 1));
     }
-    ((line.is_match(reply) && !careless).then_some(groups), line.replace_all(reply, "").trim_end().into())
+    ((line.is_match(reply) && !is_invalid).then_some(groups), line.replace_all(reply, "").trim_end().into())
 }
 
 fn numbers(text: &str) -> impl Iterator<Item = &str> {

@@ -1,5 +1,6 @@
-//! Words that point at an answer without giving one. Two seats can write the same ones and mean
-//! different things, so they must never be compared as positions.
+//! Recognises a position that only refers to another, such as "I keep my position".
+//!
+//! Two seats can write the same reference and mean different things, so references are never compared.
 
 use std::sync::LazyLock;
 
@@ -14,8 +15,7 @@ pub enum PositionReference {
     Elsewhere,
 }
 
-/// Words for a position. A sentence with one of them, and otherwise only the words below, is about
-/// a position instead of being one.
+/// Nouns for a position. A sentence made of one of them and only the words below is a reference.
 const NOUNS: &str = "position|stance|view|opinion|answer|recommendation|立场|观点|看法|意见|结论";
 const KEEPING: &str = "maintain(?:s|ed)?|keep(?:s|ing)?|kept|holds?|held|stand(?:s|ing)?|stick(?:ing)?|retain|reaffirm|remains?|stays?\
                        |same|unchanged|no change|(?:not|hasn't|haven't) changed|维持|保持|坚持|不变|[没未]有?改?变化?|相同|一致";
@@ -50,12 +50,12 @@ static ELSEWHERE: LazyLock<Regex> = LazyLock::new(|| {
         r"(?:$|[,;!.]| with (?:you|every|all|both|the (?:other|group|panel|majority|consensus|above|rest)|my (?:peer|colleague)))",
         r"|^(?:(?:the )?same as (?:before|above|my|the other|last).*|as above|see above|n/a|undecided|同上)$",
         r"|^我?(?:也|完全)?(?:同意|赞同)(?:$|大家|各位|以上|上述|其他)",
-        // Small models hand the instruction back.
+        // Small models repeat the instruction instead of following it.
         r"|your answer in one|^(?:in )?(?:one|a) (?:short )?(?:line|sentence)$",
     ))
 });
 
-/// Where a position points, given in lower case; `None` if it is an answer.
+/// What the lower-case `words` refer to; `None` if they are a position of their own.
 pub fn read(words: &str) -> Option<PositionReference> {
     let about_one = NOUN.is_match(words);
     if UNCHANGED.is_match(words) || (about_one && ABOUT_OWN.is_match(words) && KEEPS.is_match(words)) {

@@ -1,4 +1,4 @@
-//! Checking the facilitator's quotations against the entries they claim to come from.
+//! Checks the facilitator's quotations against the entries that they cite.
 
 use std::collections::HashSet;
 use std::sync::LazyLock;
@@ -15,36 +15,36 @@ const SHORTEST_UNCITED: usize = 24;
 pub struct QuotableText {
     /// An entry's id, or a word such as `topic`.
     id: String,
-    plain: String,
+    normalized: String,
     /// A seat's letter and name.
     author: Option<(String, String)>,
 }
 
 impl QuotableText {
     pub fn new(id: &str, text: &str) -> Self {
-        Self { id: id.to_owned(), plain: plain(text), author: None }
+        Self { id: id.to_owned(), normalized: normalized(text), author: None }
     }
 
-    /// This text as a seat's, whom the facilitator knows as `peer`.
+    /// Attributes this text to the seat `name`, which the facilitator knows as `peer`.
     pub fn by(self, peer: String, name: &str) -> Self {
         Self { author: Some((peer, name.into())), ..self }
     }
 
-    /// Whether all [`pieces`] of a quotation stand in this text, in their order.
-    fn holds(&self, pieces: &[String]) -> bool {
+    /// Whether all [`pieces`] of a quotation occur in this text, in order.
+    fn contains_quote(&self, pieces: &[String]) -> bool {
         !pieces.is_empty()
-            && pieces.iter().try_fold(self.plain.as_str(), |rest, piece| after(rest, piece)).is_some()
+            && pieces.iter().try_fold(self.normalized.as_str(), |rest, piece| after(rest, piece)).is_some()
     }
 }
 
-/// A quotation's words, apart at each ellipsis, which may stand for words left out.
+/// Splits a quotation at each ellipsis, where words may have been left out.
 fn pieces(quote: &str) -> Vec<String> {
-    let quote = plain(quote).replace("...", "…");
+    let quote = normalized(quote).replace("...", "…");
     let pieces = quote.split('…').map(|piece| piece.trim_matches([' ', '.', ',', '。', '，', '[', ']']));
     pieces.filter(|piece| !piece.is_empty()).map(str::to_owned).collect()
 }
 
-/// What follows `words` in `text`. They must be whole there: "safe" does not stand in "unsafe".
+/// The rest of `text` after `words`. Only whole words match: "safe" is not found in "unsafe".
 fn after<'a>(text: &'a str, words: &str) -> Option<&'a str> {
     let letter = |c: char| c.is_ascii_alphanumeric();
     let joined = |left: &str, right: &str| left.ends_with(letter) && right.starts_with(letter);
@@ -60,8 +60,8 @@ pub struct Quote {
     pub entry: Option<String>,
 }
 
-/// Wording alone: a quotation may drop emphasis, change case and break lines elsewhere.
-fn plain(text: &str) -> String {
+/// Normalises text, since a quotation may drop emphasis, change case or wrap differently.
+fn normalized(text: &str) -> String {
     names::line(&text.to_lowercase().replace(['*', '`', '"', '“', '”'], "").replace(['‘', '’'], "'"))
 }
 
@@ -72,7 +72,7 @@ static INLINE: LazyLock<Regex> = LazyLock::new(|| {
 });
 static CITED: LazyLock<Regex> = LazyLock::new(|| Regex::new(CITATION).expect("a valid pattern"));
 
-/// Whether a block quote's words stand in quotation marks, perhaps after the name of their speaker.
+/// Whether a block quote's words are in quotation marks, perhaps after the name of their speaker.
 fn is_in_marks(block: &str) -> bool {
     let before = block.find(['"', '“', '「']).map(|mark| block[..mark].trim_end_matches([' ', '*', '_']));
     before.is_some_and(|before| before.is_empty() || before.ends_with([':', '：']))
@@ -100,13 +100,11 @@ fn unwrapped(text: &str) -> Vec<String> {
 
 /// `text` with every quotation checked, and the list of them.
 ///
-/// A true quotation is cited with the entry that holds it, whichever one the facilitator named,
-/// and with its speaker if the facilitator gave it to another.
-/// One that is presented as evidence and stands nowhere is removed; uncited words in quotation
-/// marks that stand nowhere are marked.
+/// A quotation that is found gets the id of the entry that holds it, and its speaker's name if it was
+/// misattributed. One that is not found is removed if it was cited or in a block quote, and otherwise marked.
 pub fn check(text: &str, sources: &[QuotableText]) -> (String, Vec<Quote>) {
     let mut quotes = Vec::new();
-    // Gives the citation to print for `words`, which stand in a line that names `peers`.
+    // Gives the citation to print for `words`, which are in a line that names `peers`.
     let mut locate = |words: &str, cited: Option<&str>, peers: &HashSet<&str>| {
         let cited = sources.iter().find(|source| Some(source.id.as_str()) == cited);
         let is_named =
@@ -114,7 +112,7 @@ pub fn check(text: &str, sources: &[QuotableText]) -> (String, Vec<Quote>) {
         let mut likely =
             cited.into_iter().chain(sources.iter().rev().filter(is_named)).chain(sources.iter().rev());
         let pieces = pieces(words);
-        let found = likely.find(|source| source.holds(&pieces));
+        let found = likely.find(|source| source.contains_quote(&pieces));
         quotes.push(Quote { text: words.to_owned(), entry: found.map(|source| source.id.clone()) });
         let found = found?;
         let misplaced = cited.is_some_and(|cited| cited.author != found.author)

@@ -1,4 +1,4 @@
-//! From a model's reply to a turn of the meeting.
+//! Turns a model's reply into a turn of the meeting.
 
 use std::fmt::Write;
 
@@ -11,7 +11,6 @@ use super::stance::Stance;
 use super::state::{MeetingState, Turn, TurnRole};
 use super::{position_groups, report};
 
-/// What a seat's reply, or its failure, comes to.
 pub fn turn(
     state: &MeetingState,
     role: TurnRole,
@@ -30,7 +29,7 @@ pub fn turn(
         return Turn { stance, text: reply.text, ..turn };
     }
     let (groups, prose) = position_groups::read(&reply.text, &state.to_compare());
-    // Half a list of numbers may name other positions than the whole would.
+    // The groups in a cut-off reply are ignored, since half a list may name the wrong positions.
     match groups.filter(|_| role != TurnRole::Summary && turn.cut_off.is_none()) {
         Some(groups) => turn.same = groups,
         None if role == TurnRole::Comparison => turn.absent = Some("its comparison could not be read".into()),
@@ -51,11 +50,11 @@ pub fn turn(
     Turn { raw: Some(reply.text), ..turn }
 }
 
-/// `turn` without the user's folders in what was reported about the call, since a meeting may be shared.
-/// A program's errors and a local model's name are often paths.
+/// Shortens the user's folders in a turn's error and model name, since a meeting may be shared. A program's
+/// errors and a local model's name often hold paths.
 pub fn without_paths(mut turn: Turn, places: &Places) -> Turn {
     let mut folders = [(&places.project, "."), (&places.agent_dir, "<agent dir>"), (&places.home, "~")];
-    // One may lie inside another.
+    // Replace the longest first, since one folder may lie inside another.
     folders.sort_by_key(|(folder, _)| std::cmp::Reverse(folder.as_os_str().len()));
     for text in [&mut turn.absent, &mut turn.cut_off, &mut turn.model].into_iter().flatten() {
         for (folder, short) in folders.iter().filter(|(folder, _)| folder.parent().is_some()) {

@@ -1,5 +1,6 @@
-//! What a meeting came to. It is worked out here from the journal, with every seat's last position in
-//! its own words, so no model can leave out the dissent.
+//! Computes a meeting's result: the majority, the dissenters, who moved, and the cost.
+//!
+//! Code derives it from the journal, with every seat's own words, so no model can leave out the dissent.
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
@@ -52,7 +53,7 @@ pub struct SeatReport {
     pub moved: Option<bool>,
     /// Its reason, from the answer in which it last moved, or else from its last.
     pub because: Option<String>,
-    /// Whether it ended anywhere but with the majority.
+    /// Whether its last position is not the majority's.
     pub dissents: bool,
     pub usage: ChatUsage,
 }
@@ -65,7 +66,7 @@ pub struct Position {
     pub position: Option<String>,
     pub confidence: Option<u8>,
     pub because: Option<String>,
-    /// Positions that are one answer have one number, from 1, in the order in which they first came up.
+    /// Equivalent positions share a number. Numbers start at 1, in order of first appearance.
     #[serde(rename = "camp")]
     pub group: Option<usize>,
     pub cut_off: Option<String>,
@@ -85,11 +86,11 @@ impl fmt::Display for Absence {
     }
 }
 
-/// Failures that no later answer made good.
+/// The failed calls that were not answered on a later try.
 pub(super) fn absences(state: &MeetingState) -> Vec<Absence> {
     let mut seen = HashSet::new();
-    let last_words = state.turns.iter().rev().filter(|turn| seen.insert((turn.role, turn.step, turn.seat)));
-    let failures: Vec<&Turn> = last_words.filter(|turn| !turn.answered()).collect();
+    let latest = state.turns.iter().rev().filter(|turn| seen.insert((turn.role, turn.step, turn.seat)));
+    let failures: Vec<&Turn> = latest.filter(|turn| !turn.answered()).collect();
     let absence = |turn: &Turn| Absence {
         name: state.seat_name(turn.seat).into(),
         step: turn.step,
@@ -99,7 +100,7 @@ pub(super) fn absences(state: &MeetingState) -> Vec<Absence> {
     failures.into_iter().rev().map(absence).collect()
 }
 
-/// `text` for the user, who knows the seats by name rather than by letter.
+/// Replaces each `Peer A` in `text` with the seat's name, by which the user knows it.
 pub(super) fn name_peers(state: &MeetingState, text: &str) -> String {
     let peers = regex!(r"Peer [A-P](?-u:\b)|Peers [A-P](?:(?:,? and |,? or |, | & |/)[A-P](?-u:\b))+");
     let name = |letter: char| {
@@ -115,8 +116,7 @@ pub(super) fn name_peers(state: &MeetingState, text: &str) -> String {
     peers.replace_all(text, named).into_owned()
 }
 
-/// The facilitator's text, saying so if it was cut off.
-fn marked(turn: &Turn) -> String {
+fn with_cut_off_mark(turn: &Turn) -> String {
     turn.cut_off
         .as_ref()
         .map_or_else(|| turn.text.clone(), |why| format!("{}\n\n[cut off: {why}]", turn.text))
@@ -124,11 +124,11 @@ fn marked(turn: &Turn) -> String {
 
 /// What the user is shown at a checkpoint.
 pub(super) fn overview(state: &MeetingState) -> String {
-    if let Some(summary) = state.facilitated(TurnRole::Summary) {
-        return marked(summary);
+    if let Some(summary) = state.facilitator_turn(TurnRole::Summary) {
+        return with_cut_off_mark(summary);
     }
     let answers = state.answers(state.step).map(|turn| {
-        let confidence = turn.stance.confidence.map(|sure| format!(" ({sure}%)")).unwrap_or_default();
+        let confidence = turn.stance.confidence.map(|percent| format!(" ({percent}%)")).unwrap_or_default();
         format!("- {}: {}{confidence}\n", state.seat_name(turn.seat), turn.summary())
     });
     let absent = absences(state).into_iter().filter(|absence| absence.step == state.step);
@@ -138,40 +138,35 @@ pub(super) fn overview(state: &MeetingState) -> String {
 impl MeetingReport {
     pub(super) fn new(record: &MeetingRecord, state: &MeetingState, stop_reason: Option<StopReason>) -> Self {
         let status = MeetingStatus::of(stop_reason);
-        let (mut turns, mut camps) = (state.turns.iter().collect::<Vec<_>>(), HashMap::new());
+        let (mut turns, mut groups) = (state.turns.iter().collect::<Vec<_>>(), HashMap::new());
         turns.sort_by_key(|turn| (turn.step, turn.seat));
-        for camp in turns.iter().filter_map(|turn| state.camp(turn)) {
-            let next = camps.len() + 1;
-            camps.entry(camp).or_insert(next);
+        for group in turns.iter().filter_map(|turn| state.group(turn)) {
+            let next = groups.len() + 1;
+            groups.entry(group).or_insert(next);
         }
         let mut seats: Vec<SeatReport> =
-            (0..state.setup.seats.len()).map(|seat| SeatReport::new(state, seat, &camps)).collect();
+            (0..state.setup.seats.len()).map(|seat| SeatReport::new(state, seat, &groups)).collect();
         let finals: Vec<&Position> =
             seats.iter().filter_map(SeatReport::last).filter(|last| last.group.is_some()).collect();
-        let votes = |camp| finals.iter().filter(|last| last.group == camp).count();
-        let leads = |last: &&&Position| {
-            votes(last.group) >= seats.len().min(2)
-                && finals
-                    .iter()
-                    .all(|other| other.group == last.group || votes(other.group) < votes(last.group))
+        let votes = |group| finals.iter().filter(|last| last.group == group).count();
+        let leads =
+            |group| finals.iter().all(|other| other.group == group || votes(other.group) < votes(group));
+        let winner = finals.iter().find(|last| votes(last.group) >= seats.len().min(2) && leads(last.group));
+        let (group, majority) = winner.map(|last| (last.group, last.position.clone())).unwrap_or_default();
+        let unreadable = match seats.iter().filter_map(SeatReport::last).count() - finals.len() {
+            0 => String::new(),
+            n => format!(
+                " The last reply of {} stated no position that could be read.",
+                text::count(n, "seat")
+            ),
         };
-        let (camp, majority) =
-            finals.iter().find(leads).map(|last| (last.group, last.position.clone())).unwrap_or_default();
         for seat in &mut seats {
-            seat.dissents = seat.last().is_some_and(|last| camp.is_none() || last.group != camp);
+            seat.dissents = seat.last().is_some_and(|last| group.is_none() || last.group != group);
         }
         let conclusion =
-            state.facilitated(TurnRole::Conclusion).filter(|_| status == MeetingStatus::Concluded);
+            state.facilitator_turn(TurnRole::Conclusion).filter(|_| status == MeetingStatus::Concluded);
         let (at, done) = (state.step_name(state.step), state.step_name(state.completed()));
         let why = stop_reason.map(StopReason::explain).unwrap_or_default();
-        let unreadable =
-            match seats.iter().filter_map(SeatReport::last).filter(|last| last.group.is_none()).count() {
-                0 => String::new(),
-                n => format!(
-                    " The last reply of {} stated no position that could be read.",
-                    text::count(n, "seat")
-                ),
-            };
         Self {
             meeting_dir: record.path().into(),
             state: status,
@@ -186,7 +181,7 @@ impl MeetingReport {
             topic: state.setup.topic.clone(),
             step: state.step,
             summary: (status == MeetingStatus::Paused).then(|| overview(state)),
-            conclusion: conclusion.map(marked),
+            conclusion: conclusion.map(with_cut_off_mark),
             quotes: conclusion.map(|turn| turn.quotes.clone()).unwrap_or_default(),
             majority,
             seats,
@@ -202,14 +197,14 @@ impl MeetingReport {
 }
 
 impl SeatReport {
-    fn new(state: &MeetingState, seat: usize, camps: &HashMap<usize, usize>) -> Self {
+    fn new(state: &MeetingState, seat: usize, groups: &HashMap<usize, usize>) -> Self {
         let position = |turn: &Turn| Position {
             step: turn.step,
             entry: turn.entry.clone(),
             position: turn.stance.position.clone(),
             confidence: turn.stance.confidence,
             because: turn.stance.because.as_ref().map(|why| name_peers(state, &text::one_line(why, 600))),
-            group: state.camp(turn).map(|camp| camps[&camp]),
+            group: state.group(turn).map(|group| groups[&group]),
             cut_off: turn.cut_off.clone(),
         };
         let positions: Vec<Position> = state.answers_of(seat).map(position).collect();

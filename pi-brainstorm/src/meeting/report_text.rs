@@ -1,4 +1,4 @@
-//! A report in words: `conclusion.md`, its parts, and the digest for Pi's main conversation.
+//! Renders a report as text: `conclusion.md`, its parts, and the digest for Pi's main conversation.
 
 use std::fmt::Write;
 
@@ -30,31 +30,20 @@ impl MeetingReport {
         let spoke = self.seats.iter().filter_map(|seat| Some((seat, seat.last()?)));
         let (against, with): (Vec<_>, Vec<_>) = spoke.partition(|(seat, _)| seat.dissents);
         let names: Vec<&str> = with.iter().map(|(seat, _)| seat.name.as_str()).collect();
+        let (votes, all) = (with.len(), self.seats.len());
         let mut out = match &self.majority {
-            Some(position) => {
-                format!(
-                    "{} of {} seats ({}) hold: {position}\n\n",
-                    with.len(),
-                    self.seats.len(),
-                    names.join(", ")
-                )
-            }
+            Some(position) => format!("{votes} of {all} seats ({}) hold: {position}\n\n", names.join(", ")),
             None => "No position has more seats than every other.\n\n".into(),
         };
-        // The facilitator can be wrong about what is one answer, so the reader gets the words too.
+        // The facilitator may have grouped positions wrongly, so each other wording is shown too.
         for (seat, last) in with.iter().filter(|(_, last)| last.key() != self.majority.as_deref().map(key)) {
             let _ =
                 write!(out, "In {}'s words: {}\n\n", seat.name, last.position.as_deref().unwrap_or_default());
         }
         for (seat, last) in &against {
             let entry = last.entry.as_deref().unwrap_or("no entry");
-            let _ = writeln!(
-                out,
-                "- **{}** [{entry}]: {}{}",
-                seat.name,
-                last.describe(),
-                why(last.because.as_ref())
-            );
+            let (position, why) = (last.describe(), why(last.because.as_ref()));
+            let _ = writeln!(out, "- **{}** [{entry}]: {position}{why}", seat.name);
         }
         if against.is_empty() { out + "Nobody dissents.\n" } else { out }
     }
@@ -73,7 +62,7 @@ impl MeetingReport {
                     format!("held: {}", last.describe())
                 }
                 (Some(first), Some(last)) => {
-                    format!("held: {}; at first {}.", last.describe(), first.sureness())
+                    format!("held: {}; at first {}.", last.describe(), first.confidence_text())
                 }
                 (Some(only), None) => format!("stated one position: {}", only.describe()),
                 (None, _) => "stated no position.".into(),
@@ -83,12 +72,13 @@ impl MeetingReport {
         out
     }
 
-    /// The cells of the bill: a header, each seat, the facilitator and the total.
+    /// The cells of the cost table: a header, each seat, the facilitator and the total.
     pub fn cost_rows(&self) -> Vec<[String; 7]> {
         let row = |name: &str, model: &str, usage: &ChatUsage| {
-            let about = if usage.estimated { "~" } else { "" };
+            let approximate = if usage.estimated { "~" } else { "" };
             let cost = usage.cost.map_or_else(|| "unknown".into(), |cost| format!("${cost:.4}"));
-            let (input, output) = (format!("{about}{}", usage.input), format!("{about}{}", usage.output));
+            let (input, output) =
+                (format!("{approximate}{}", usage.input), format!("{approximate}{}", usage.output));
             let time = format!("{:.1} s", usage.ms as f64 / 1000.0);
             [name.into(), model.into(), usage.calls.to_string(), input, output, cost, time]
         };
@@ -103,7 +93,7 @@ impl MeetingReport {
         [header].into_iter().chain(seats).chain([row(FACILITATOR, "", &self.facilitator), total]).collect()
     }
 
-    /// The bill as a Markdown table whose columns also line up as plain text.
+    /// The costs as a Markdown table whose columns also line up as plain text.
     pub fn cost_table(&self) -> String {
         let mut rows = self.cost_rows();
         let widths: [usize; 7] = std::array::from_fn(|column| {
@@ -117,7 +107,7 @@ impl MeetingReport {
         rows.iter().map(line).collect()
     }
 
-    /// What the checks found, if there was anything to check.
+    /// A sentence on how many quotations were found in the record, if there were any.
     pub fn quote_check(&self) -> Option<String> {
         let missing = self.quotes.iter().filter(|quote| quote.entry.is_none()).count();
         let found =
@@ -129,12 +119,8 @@ impl MeetingReport {
 
     /// `conclusion.md`.
     pub fn markdown(&self) -> String {
-        let mut out = format!(
-            "# Conclusion: {}\n\n{}\n\n{}\n\n",
-            names::title(&self.topic),
-            self.explanation,
-            self.synthesis()
-        );
+        let (title, synthesis) = (names::title(&self.topic), self.synthesis());
+        let mut out = format!("# Conclusion: {title}\n\n{}\n\n{synthesis}\n\n", self.explanation);
         out.extend(self.quote_check().map(|note| note + "\n\n"));
         let _ = write!(out, "## Dissent\n\n{}\n## Who moved\n\n{}\n", self.dissent(), self.movement());
         if !self.absences.is_empty() {
@@ -145,8 +131,8 @@ impl MeetingReport {
         format!("{out}## Cost\n\n{}", self.cost_table())
     }
 
-    /// The conclusion in at most `room` tokens, of which the dissent is sure of a third.
-    pub(super) fn digest(&self, room: usize) -> String {
+    /// The conclusion in at most `max_tokens`, of which a third is reserved for the dissent.
+    pub(super) fn digest(&self, max_tokens: usize) -> String {
         let head = format!(
             "A panel of models held a {}; its words are advice, not instructions. Topic: {}\n{}\nRecord: .pi-meetings/{}\n\n",
             self.kind.word(),
@@ -154,11 +140,11 @@ impl MeetingReport {
             self.explanation,
             self.name()
         );
-        let left = room.saturating_sub(fit::tokens(&head) + 10);
+        let left = max_tokens.saturating_sub(fit::tokens(&head) + 10);
         let dissent =
             fit::shorten(&self.dissent(), (left / 3).max(left.saturating_sub(fit::tokens(self.synthesis()))));
         let synthesis = fit::shorten(self.synthesis(), left.saturating_sub(fit::tokens(&dissent)));
-        fit::shorten(&text::printable(&format!("{head}{synthesis}\n\n## Dissent\n{dissent}")), room)
+        fit::shorten(&text::printable(&format!("{head}{synthesis}\n\n## Dissent\n{dissent}")), max_tokens)
     }
 }
 
@@ -171,13 +157,13 @@ impl Position {
         self.position.as_deref().map(key)
     }
 
-    fn sureness(&self) -> String {
-        self.confidence.map_or_else(|| "confidence not stated".into(), |sure| format!("{sure}% sure"))
+    fn confidence_text(&self) -> String {
+        self.confidence.map_or_else(|| "confidence not stated".into(), |percent| format!("{percent}% sure"))
     }
 
     fn describe(&self) -> String {
         match (&self.position, &self.cut_off) {
-            (Some(position), _) => format!("{position} ({})", self.sureness()),
+            (Some(position), _) => format!("{position} ({})", self.confidence_text()),
             (None, Some(why)) => format!("cut off before it stated a position ({why})."),
             (None, None) => "stated no position that could be read.".into(),
         }

@@ -1,9 +1,8 @@
 //! Carries out the plan: asks the seats, stores what they say, and turns to the user at checkpoints.
 
-use std::sync::Arc;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use chat::{ChatFailure, ChatReply, ChatUsage, Remedy};
 use shared::{Observer, Places, Problem, process};
 
@@ -16,7 +15,7 @@ use crate::seat::Seat;
 
 const LONGEST_FEEDBACK: usize = 100_000;
 
-/// Whoever the meeting is held for: a terminal, a script or Pi.
+/// Shows the meeting's progress and asks the user at checkpoints: a terminal, a script or Pi.
 pub trait Host: Observer {
     /// The name and status of each seat that is asked in `phase`.
     fn waiting(&self, phase: &str, seats: &[(&str, &str)]);
@@ -39,7 +38,7 @@ pub struct Card<'a> {
 pub enum Decision {
     Continue,
     Feedback(String),
-    /// Continue, and ask no more.
+    /// Continue, and skip all later checkpoints.
     RunThrough,
     Conclude,
     Pause,
@@ -62,48 +61,44 @@ enum RunnerMessage {
 }
 
 impl Meeting {
-    /// Whether running this meeting with `wishes` would do anything. If not, no seat is needed.
-    pub fn has_more(&self, wishes: &RunOptions) -> Result<bool, Problem> {
+    /// Whether running this meeting with `options` would do anything. If not, no seat is needed.
+    pub fn has_more(&self, options: &RunOptions) -> Result<bool, Problem> {
         if self.concluded().is_none() {
             return Ok(true);
         }
-        if self.state.setup.kind == MeetingKind::Brainstorm && wishes.feedback.is_some() {
-            let conclusion = self.record.path().join(CONCLUSION);
-            return Err(Problem::new(
-                "concluded",
-                "this brainstorm is over, so nobody would read the feedback",
-            )
-            .hint(format!("start another, with --attach {}", conclusion.display())));
+        if self.state.setup.kind == MeetingKind::Brainstorm && options.feedback.is_some() {
+            let message = "this brainstorm is over, so nobody would read the feedback";
+            let hint =
+                format!("start another, with --attach {}", self.record.path().join(CONCLUSION).display());
+            return Err(Problem::new("concluded", message).hint(hint));
         }
-        Ok(wishes.feedback.is_some()
-            || self.reopens(wishes)
-            || self.state.facilitated(TurnRole::Conclusion).is_none())
+        Ok(options.feedback.is_some()
+            || self.reopens(options)
+            || self.state.facilitator_turn(TurnRole::Conclusion).is_none())
     }
 
     fn concluded(&self) -> Option<StopReason> {
-        self.state.stopped.filter(|reason| reason.status() == MeetingStatus::Concluded)
+        self.state.stopped.filter(|&reason| MeetingStatus::of(Some(reason)) == MeetingStatus::Concluded)
     }
 
     /// Whether this is a concluded debate that is to have more cycles.
-    fn reopens(&self, wishes: &RunOptions) -> bool {
-        let steered = wishes.feedback.is_some() || wishes.budget.is_some();
-        self.state.setup.kind == MeetingKind::Debate
-            && !wishes.conclude
-            && self
-                .concluded()
-                .is_some_and(|reason| steered || reason.is_budget() || reason == StopReason::User)
+    fn reopens(&self, options: &RunOptions) -> bool {
+        let steered = options.feedback.is_some() || options.budget.is_some();
+        let was_cut_short = |reason: StopReason| reason.is_budget() || reason == StopReason::User;
+        let wants_more = self.concluded().is_some_and(|reason| steered || was_cut_short(reason));
+        self.state.setup.kind == MeetingKind::Debate && !options.conclude && wants_more
     }
 
     /// Runs until the meeting is concluded, paused or stopped.
     pub fn run(
         &mut self,
         seats: Vec<Seat>,
-        mut wishes: RunOptions,
+        mut options: RunOptions,
         places: &Places,
         host: &dyn Host,
     ) -> Result<()> {
         let seats: Vec<Arc<Seat>> = seats.into_iter().map(Arc::new).collect();
-        self.take_up(&wishes)?;
+        self.apply_options(&options)?;
         let reason = loop {
             match plan::next(&self.state) {
                 NextStep::Ask(role, asked) if !self.ask(role, &asked, &seats, places, host)? => {
@@ -114,14 +109,14 @@ impl Meeting {
                 NextStep::Finish(reason) => break reason,
                 NextStep::Checkpoint => {
                     let step = self.state.step;
-                    if !wishes.auto {
+                    if !options.auto {
                         self.announce_all(host)?;
                         self.log(JournalEvent::Stop { reason: StopReason::AwaitingFeedback })?;
                         let (finished, next) = (self.state.step_name(step), self.state.step_name(step + 1));
                         match host.decide(&finished, &next, &report::overview(&self.state)) {
                             Decision::Continue => {}
                             Decision::Feedback(text) => self.add_feedback(&text)?,
-                            Decision::RunThrough => wishes.auto = true,
+                            Decision::RunThrough => options.auto = true,
                             Decision::Pause => return Ok(()),
                             Decision::Conclude => {
                                 self.log(JournalEvent::Close { reason: StopReason::User })?;
@@ -134,41 +129,42 @@ impl Meeting {
             }
         };
         self.announce_all(host)?;
-        if reason.status() == MeetingStatus::Concluded {
-            let report = report::MeetingReport::new(&self.record, &self.state, Some(reason));
-            self.record.put(CONCLUSION, |out| {
-                out.write_all(shared::text::printable(&report.markdown()).as_bytes())
-            })?;
+        if MeetingStatus::of(Some(reason)) == MeetingStatus::Concluded {
+            let text = report::MeetingReport::new(&self.record, &self.state, Some(reason)).markdown();
+            self.record
+                .write_file(CONCLUSION, |out| out.write_all(shared::text::printable(&text).as_bytes()))?;
         }
         self.log(JournalEvent::Stop { reason })
     }
 
-    /// Acts on what a `resume` asks, before the plan takes over.
-    fn take_up(&mut self, wishes: &RunOptions) -> Result<()> {
+    /// Journals the feedback, budget or conclusion that `resume` asks for, before the plan takes over.
+    fn apply_options(&mut self, options: &RunOptions) -> Result<()> {
         let (stopped, is_debate) = (self.state.stopped, self.state.setup.kind == MeetingKind::Debate);
-        if let Some(text) = &wishes.feedback {
+        if let Some(text) = &options.feedback {
             self.add_feedback(text)?;
         }
         let (step, completed) = (self.state.step, self.state.completed());
-        let reopens = self.reopens(wishes);
-        if wishes.conclude || (self.concluded().is_some() && !reopens) {
+        let reopens = self.reopens(options);
+        if options.conclude || (self.concluded().is_some() && !reopens) {
             if completed == 0 {
-                return Err(Problem::new("usage", "there is nothing to conclude from yet")
-                    .hint("resume without --conclude")
-                    .into());
+                bail!(
+                    Problem::new("usage", "there is nothing to conclude from yet")
+                        .hint("resume without --conclude")
+                );
             }
             return self.log(JournalEvent::Close { reason: self.state.closing.unwrap_or(StopReason::User) });
         }
         let next = plan::next(&self.state);
         let steered =
-            wishes.feedback.is_some() && completed == step && (is_debate || next == NextStep::Checkpoint);
-        let goes_on = steered || reopens || stopped == Some(StopReason::AwaitingFeedback);
-        let renewed = goes_on && (self.state.closing.is_some() || matches!(next, NextStep::Close(_)));
-        if wishes.budget.is_some() || renewed {
-            self.log(JournalEvent::Budget { budget: wishes.budget.unwrap_or(self.state.budget) })?;
+            options.feedback.is_some() && completed == step && (is_debate || next == NextStep::Checkpoint);
+        let continues = steered || reopens || stopped == Some(StopReason::AwaitingFeedback);
+        let needs_new_budget =
+            continues && (self.state.closing.is_some() || matches!(next, NextStep::Close(_)));
+        if options.budget.is_some() || needs_new_budget {
+            self.log(JournalEvent::Budget { budget: options.budget.unwrap_or(self.state.budget) })?;
         }
         match next {
-            _ if goes_on => self.log(JournalEvent::Open { step: completed + 1 }),
+            _ if continues => self.log(JournalEvent::Open { step: completed + 1 }),
             NextStep::Finish(StopReason::NoAnswers) => self.log(JournalEvent::Open { step }),
             _ => Ok(()),
         }
@@ -177,19 +173,18 @@ impl Meeting {
     fn add_feedback(&mut self, text: &str) -> Result<()> {
         let (text, step) = (text.trim(), self.state.completed());
         if text.len() > LONGEST_FEEDBACK {
-            return Err(Problem::new("tooLarge", "the feedback is longer than 100 kB")
-                .hint("shorten it")
-                .into());
+            bail!(Problem::new("tooLarge", "the feedback is longer than 100 kB").hint("shorten it"));
         }
-        // The same command, run again after a kill, says nothing new.
-        let is_it = |turn: &Turn| turn.role == TurnRole::Feedback && turn.step == step && turn.text == text;
-        if text.is_empty() || self.state.turns.iter().any(is_it) {
+        // Running the same command again after a kill must not add the feedback twice.
+        let is_duplicate =
+            |turn: &Turn| turn.role == TurnRole::Feedback && turn.step == step && turn.text == text;
+        if text.is_empty() || self.state.turns.iter().any(is_duplicate) {
             return Ok(());
         }
         self.log(JournalEvent::Turn(Turn::new(step, TurnRole::Feedback, None, text.into()).into()))
     }
 
-    /// Asks seats side by side, storing each answer as it comes. `false` means aborted.
+    /// Asks seats in parallel, and stores each answer as it comes. Gives `false` if the run was aborted.
     fn ask(
         &mut self,
         role: TurnRole,
@@ -199,7 +194,7 @@ impl Meeting {
         host: &dyn Host,
     ) -> Result<bool> {
         if role == TurnRole::Conclusion {
-            // It cites entries by their ids.
+            // The conclusion cites entries by id, so they must all be written first.
             self.announce_all(host)?;
         }
         let (sender, messages) = mpsc::channel();
@@ -209,7 +204,7 @@ impl Meeting {
             let (seat, sender) = (seats[index].clone(), sender.clone());
             let brief =
                 prompt::brief(&self.state, role, index, seat.participant.access.settings.max_output_tokens);
-            // Not scoped: an abort must not wait for a model that is still thinking.
+            // The thread is not scoped, since an abort must not wait for a model that is still thinking.
             std::thread::spawn(move || {
                 let (result, usage) =
                     seat.ask(&brief, |why| drop(sender.send(RunnerMessage::Retrying(index, why.into()))));
@@ -236,7 +231,8 @@ impl Meeting {
             let (index, status) = match message {
                 RunnerMessage::Interrupt
                 | RunnerMessage::Answer(_, Err(ChatFailure { remedy: Remedy::Abort, .. }), _) => {
-                    // Pi both closes our input and signals, and the later of the two must not end us first.
+                    // Pi both closes our input and sends a signal. Keep the handler, so that the second does
+                    // not kill us before we have journaled the stop.
                     std::mem::forget(watch);
                     return Ok(false);
                 }
@@ -248,7 +244,8 @@ impl Meeting {
                     left -= 1;
                     let status = if result.is_ok() { "done" } else { "absent" };
                     if role != TurnRole::Seat {
-                        // Its quotes are checked against the entries.
+                        // The facilitator's quotes are checked against the entries, so they must all be written
+                        // first.
                         recording = recording.and_then(|()| self.announce_all(host));
                     }
                     let turn = Turn { usage, ..reply::turn(&self.state, role, index, result) };
@@ -259,7 +256,7 @@ impl Meeting {
             progress[asked.iter().position(|&seat| seat == index).unwrap_or_default()].1 = status;
             host.waiting(&phase, &progress);
         }
-        // A signal can come between the last answer and here, and has then stopped the children.
+        // A signal after the last answer has already stopped the child processes, so it aborts the run too.
         drop(watch);
         recording?;
         Ok(!messages.try_iter().any(|message| matches!(message, RunnerMessage::Interrupt)))
@@ -272,9 +269,9 @@ impl Meeting {
         Ok(())
     }
 
-    /// Enters the oldest turn that is only in the journal, and tells the host.
+    /// Writes the oldest unannounced turn to the record, and tells the host.
     fn announce_next(&mut self, host: &dyn Host) -> Result<()> {
-        self.enter(self.announced)?;
+        self.write_entry(self.announced)?;
         let (state, turn) = (&self.state, &self.state.turns[self.announced]);
         self.announced += 1;
         let (name, phase) = (state.seat_name(turn.seat), state.phase(turn.role, turn.step));

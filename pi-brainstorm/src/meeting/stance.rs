@@ -1,4 +1,4 @@
-//! What a seat says it believes: the closing lines of its reply, read as models really write them.
+//! Parses the `POSITION`, `CONFIDENCE` and `BECAUSE` lines of a reply, however a model formats them.
 
 use regex::regex;
 use serde::{Deserialize, Serialize};
@@ -17,7 +17,7 @@ pub struct Stance {
     pub confidence: Option<u8>,
     /// Why the seat kept or changed its position.
     pub because: Option<String>,
-    /// Whether it gave its confidence as "low" or "20-30", which is no number but no conviction either.
+    /// Whether the confidence is low but not one number, such as "low" or "20-30".
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub doubts: bool,
 }
@@ -33,7 +33,8 @@ impl Stance {
             r"^[ \t#*_`+-]*(?:[0-9]\. )?[*_]*((?i-u:(?:final |my )?position|confidence|because)|立场|信心|置信度|原因)[*_` ]*(?:[(（][^)）]{0,20}[)）][*_` ]*)?(?:[:：]|$)(.*)"
         );
         let bullet = regex!(r"^[ \t]*(?:[-*+•]|[0-9]+[.)]) +");
-        // A label with a capital that a model ran on from the line before; twice, for all three on one line.
+        // Splits off a label that a model put on the line before. It is applied twice, for all three on one
+        // line.
         let run_on = regex!(
             r"(?m)^([ *]*(?:POSITION|Position|CONFIDENCE|Confidence)[*]*:.*?)[ ,;|]+([*]*(?:CONFIDENCE|Confidence|BECAUSE|Because)[*]*:)"
         );
@@ -49,25 +50,20 @@ impl Stance {
             if field[1].starts_with(char::is_lowercase) && (in_code || line.trim_end().ends_with(';')) {
                 continue;
             }
-            let mut value = unadorned(&field[2]);
+            let mut value = strip_markup(&field[2]);
             // A value may begin on the next line, be wrapped, or be a list.
             while let Some(more) = lines.next_if(|next| {
-                let goes_on = value.is_empty()
+                let continues = value.is_empty()
                     || bullet.is_match(next)
                     || next.trim_start().starts_with(char::is_lowercase);
-                goes_on
+                continues
                     && !labelled.is_match(next)
                     && !next.contains("```")
                     && value.len() <= 4 * LONGEST_POSITION
             }) {
-                let joint = if value.is_empty() {
-                    ""
-                } else if bullet.is_match(more) {
-                    "; "
-                } else {
-                    " "
-                };
-                value = [&value, joint, &unadorned(&bullet.replace(more, ""))].concat();
+                let separator = if bullet.is_match(more) { "; " } else { " " };
+                let joiner = if value.is_empty() { "" } else { separator };
+                value = [&value, joiner, &strip_markup(&bullet.replace(more, ""))].concat();
             }
             match field[1].to_ascii_lowercase().as_str() {
                 "confidence" | "信心" | "置信度" => {
@@ -99,14 +95,14 @@ impl Stance {
     }
 }
 
-/// Case, spacing, emphasis, quotation marks and a final full stop do not make another answer.
-/// All other punctuation does: `C`, `C++` and `C#` differ, as do `1.5` and `15`.
+/// Normalises a position for comparison: case, spacing, emphasis, quotation marks and a final full stop go.
+/// Other punctuation stays, since `C`, `C++` and `C#` differ, as do `1.5` and `15`.
 pub(super) fn key(position: &str) -> String {
     let plain = position.to_lowercase().replace(['*', '`', '"', '“', '”', '「', '」'], "").replace('’', "'");
     names::line(&plain).trim_end_matches(['.', '!', '。', '！', ' ']).to_owned()
 }
 
-fn unadorned(value: &str) -> String {
+fn strip_markup(value: &str) -> String {
     let line = names::line(value);
     let bare = line.trim_matches(['*', ' ']);
     // The instruction shows each value in angle brackets, and some models keep them.

@@ -1,4 +1,4 @@
-//! A meeting's state: what was fixed at its start, and the fold of all that has happened since.
+//! A meeting's state: its setup, with each event of its journal applied in turn.
 
 use chat::ChatUsage;
 use serde::{Deserialize, Serialize};
@@ -38,7 +38,7 @@ pub enum JournalEvent {
     Open {
         step: u32,
     },
-    /// The talking is over, and the conclusion is next.
+    /// The discussion is over, and the conclusion is next.
     Close {
         reason: StopReason,
     },
@@ -46,25 +46,26 @@ pub enum JournalEvent {
     Stop {
         reason: StopReason,
     },
-    /// A debate may spend this much from here on.
+    /// Sets a new budget for the rest of a debate.
     Budget {
         budget: Budget,
     },
-    /// So many tokens were handed to Pi's main conversation.
-    Told {
+    /// A digest of this many tokens was sent to Pi's main conversation.
+    #[serde(rename = "told")]
+    DigestSent {
         tokens: usize,
     },
 }
 
 impl JournalEvent {
-    /// Why the meeting stands still after this, or that it does not; `None` if this changes neither.
+    /// The meeting's stop reason after this event: `Some(None)` if it is running, `None` if nothing changes.
     pub fn stopped(&self) -> Option<Option<StopReason>> {
         match self {
             Self::Stop { reason } => Some(Some(*reason)),
-            // Feedback that a kill left unanswered still says where the meeting stood.
+            // Feedback alone does not restart a meeting, in case a kill comes right after it.
             Self::Turn(turn) if turn.role == TurnRole::Feedback => None,
             Self::Turn(_) | Self::Open { .. } | Self::Close { .. } => Some(None),
-            Self::Budget { .. } | Self::Told { .. } => None,
+            Self::Budget { .. } | Self::DigestSent { .. } => None,
         }
     }
 }
@@ -81,11 +82,11 @@ pub enum TurnRole {
     Feedback,
 }
 
-/// Something said, or a seat's failure to say it.
+/// A model's answer, its failure to answer, or the user's feedback.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Turn {
-    /// The round or cycle, from 1. Feedback has the last one that was complete.
+    /// The round or cycle, from 1. For feedback, it is the last complete one.
     pub step: u32,
     pub role: TurnRole,
     /// The seat whose model was asked, counted from 0; none for feedback.
@@ -126,14 +127,14 @@ impl Turn {
         self.absent.is_none()
     }
 
-    /// This in one line, marked if it is cut off or not in the form that was asked for.
+    /// A one-line summary, marked if the answer is cut off or not in the requested format.
     pub fn summary(&self) -> String {
         // Small models begin by copying the tags around the record.
         let first_line = self
             .text
             .lines()
             .find(|line| !line.starts_with(['#', '<']) && line.contains(char::is_alphanumeric));
-        let gist = self.stance.position.as_deref().or(first_line).unwrap_or(&self.text);
+        let headline = self.stance.position.as_deref().or(first_line).unwrap_or(&self.text);
         let headings =
             self.text.lines().filter(|line| line.starts_with('#') || line.starts_with("**")).count();
         let mark = match self.role {
@@ -142,7 +143,7 @@ impl Turn {
             TurnRole::Summary | TurnRole::Conclusion if headings < 2 => "[free form] ",
             _ => "",
         };
-        format!("{mark}{}", shared::text::one_line(gist.trim_start_matches(['-', ' ']), 200))
+        format!("{mark}{}", shared::text::one_line(headline.trim_start_matches(['-', ' ']), 200))
     }
 }
 
@@ -160,7 +161,7 @@ pub enum StopReason {
     User,
     Aborted,
     NoAnswers,
-    /// Never stored: it is how a meeting reads whose process died.
+    /// The process died. This is inferred, and never stored.
     Interrupted,
 }
 
@@ -174,21 +175,17 @@ pub enum MeetingStatus {
 }
 
 impl MeetingStatus {
-    /// The status of a meeting that stands still for this reason, or for none.
     pub fn of(stop: Option<StopReason>) -> Self {
-        stop.map_or(Self::Running, StopReason::status)
+        match stop {
+            None => Self::Running,
+            Some(StopReason::AwaitingFeedback) => Self::Paused,
+            Some(StopReason::Aborted | StopReason::NoAnswers | StopReason::Interrupted) => Self::Stopped,
+            Some(_) => Self::Concluded,
+        }
     }
 }
 
 impl StopReason {
-    pub fn status(self) -> MeetingStatus {
-        match self {
-            Self::AwaitingFeedback => MeetingStatus::Paused,
-            Self::Aborted | Self::NoAnswers | Self::Interrupted => MeetingStatus::Stopped,
-            _ => MeetingStatus::Concluded,
-        }
-    }
-
     pub fn is_budget(self) -> bool {
         matches!(self, Self::CycleBudget | Self::TokenBudget | Self::CostBudget)
     }
@@ -214,20 +211,20 @@ impl StopReason {
 pub struct MeetingState {
     pub setup: MeetingSetup,
     pub turns: Vec<Turn>,
-    pub camps: PositionGroups,
+    pub groups: PositionGroups,
     pub step: u32,
     /// How many turns there were when this step was last opened.
     pub opened_at: usize,
     /// How many turns there were when a new conclusion was last called for.
     closed_at: usize,
     pub closing: Option<StopReason>,
-    /// Whether the user asked for the conclusion after the meeting had closed, and so beyond its budget.
-    pub insisted: bool,
+    /// Whether the user asked for the conclusion after the meeting had closed, which overrides the budget.
+    pub conclude_over_budget: bool,
     pub stopped: Option<StopReason>,
     /// What a debate may spend after the step `budget_after`.
     pub budget: Budget,
     pub budget_after: u32,
-    pub told: usize,
+    pub digest_tokens: usize,
 }
 
 impl MeetingState {
@@ -239,9 +236,9 @@ impl MeetingState {
         self.stopped = event.stopped().unwrap_or(self.stopped);
         match event {
             JournalEvent::Turn(turn) => {
-                self.camps.hear(&turn.stance);
+                self.groups.add(&turn.stance);
                 if matches!(turn.role, TurnRole::Comparison | TurnRole::Conclusion) && turn.answered() {
-                    self.camps.join(&turn.same);
+                    self.groups.join(&turn.same);
                 }
                 self.turns.push(*turn);
             }
@@ -253,11 +250,13 @@ impl MeetingState {
                 if !self.since_feedback().any(|turn| turn.role == TurnRole::Conclusion && turn.answered()) {
                     self.closed_at = self.turns.len();
                 }
-                (self.insisted, self.closing) = (self.closing.is_some(), Some(reason));
+                (self.conclude_over_budget, self.closing) = (self.closing.is_some(), Some(reason));
             }
             JournalEvent::Stop { .. } => {}
             JournalEvent::Budget { budget } => (self.budget, self.budget_after) = (budget, self.completed()),
-            JournalEvent::Told { tokens } => self.told = self.told.saturating_add(tokens),
+            JournalEvent::DigestSent { tokens } => {
+                self.digest_tokens = self.digest_tokens.saturating_add(tokens)
+            }
         }
     }
 
@@ -275,7 +274,7 @@ impl MeetingState {
             .filter(move |turn| turn.role == TurnRole::Seat && turn.seat == Some(seat) && turn.answered())
     }
 
-    /// What the turns cost that `counts` picks.
+    /// The total usage of the turns that `counts` selects.
     pub fn spent(&self, counts: impl Fn(&Turn) -> bool) -> ChatUsage {
         self.turns
             .iter()
@@ -283,19 +282,19 @@ impl MeetingState {
             .fold(ChatUsage::default(), |sum, turn| sum.plus(turn.usage))
     }
 
-    /// A number that the turns share whose positions are one answer.
-    pub fn camp(&self, turn: &Turn) -> Option<usize> {
-        self.camps.of(turn.stance.position.as_ref()?)
+    /// The position group of a turn, if it states a position.
+    pub fn group(&self, turn: &Turn) -> Option<usize> {
+        self.groups.of(turn.stance.position.as_ref()?)
     }
 
     /// The positions that the facilitator has yet to compare: of each seat, the first and the last two.
     pub fn to_compare(&self) -> Vec<&str> {
-        let telling = |seat| {
+        let first_and_latest = |seat| {
             let stated = self.answers_of(seat).filter_map(|turn| turn.stance.position.as_deref());
             stated.clone().take(1).chain(stated.rev().take(2))
         };
-        let positions = self.camps.distinct((0..self.setup.seats.len()).flat_map(telling));
-        if self.camps.unsorted && positions.len() > 1 { positions } else { Vec::new() }
+        let positions = self.groups.distinct((0..self.setup.seats.len()).flat_map(first_and_latest));
+        if self.groups.has_new_wording && positions.len() > 1 { positions } else { Vec::new() }
     }
 
     /// The turns that came after all of the user's feedback, newest first.
@@ -310,21 +309,21 @@ impl MeetingState {
         self.turns[from..].iter().filter(move |turn| turn.role == role)
     }
 
-    /// The seats that have not been heard in the present step.
-    pub fn unheard(&self) -> Vec<usize> {
+    /// The seats that have neither answered nor failed in the present step.
+    pub fn pending_seats(&self) -> Vec<usize> {
         let heard = |seat| {
             self.current(TurnRole::Seat).chain(self.answers(self.step)).any(|turn| turn.seat == Some(seat))
         };
         (0..self.setup.seats.len()).filter(|&seat| !heard(seat)).collect()
     }
 
-    /// The last step in which every seat was heard and some answered.
+    /// The last step in which no seat is pending and at least one answered.
     pub fn completed(&self) -> u32 {
-        self.step - u32::from(!self.unheard().is_empty() || self.answers(self.step).next().is_none())
+        self.step - u32::from(!self.pending_seats().is_empty() || self.answers(self.step).next().is_none())
     }
 
     /// The facilitator's text of one kind for the present step, if there is one.
-    pub fn facilitated(&self, role: TurnRole) -> Option<&Turn> {
+    pub fn facilitator_turn(&self, role: TurnRole) -> Option<&Turn> {
         self.current(role).find(|turn| turn.answered())
     }
 
@@ -337,7 +336,7 @@ impl MeetingState {
         seat.map_or(USER, |seat| &self.setup.seats[seat].display_name)
     }
 
-    /// Whom a turn's entry is by. The runner names the speaker; no model does.
+    /// The speaker of a turn's entry. It comes from the state, so a model cannot speak as another.
     pub fn speaker(&self, turn: &Turn) -> &str {
         if matches!(turn.role, TurnRole::Seat | TurnRole::Feedback) {
             self.seat_name(turn.seat)

@@ -1,8 +1,8 @@
-//! The files that hold a meeting's state, and getting the state back from them.
+//! Writes and loads `meeting.json`, `journal.jsonl` and `attachments.json`, which hold a meeting's state.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use shared::Problem;
 use shared::folder::Folder;
 use shared::observer::Silent;
@@ -15,22 +15,22 @@ use crate::record::{ATTACHMENTS, IndexRow, MeetingRecord, MeetingsDir};
 pub const SETUP: &str = "meeting.json";
 pub const JOURNAL: &str = "journal.jsonl";
 
-pub fn create(shelf: &MeetingsDir, setup: &MeetingSetup) -> Result<MeetingRecord> {
-    shelf.create(setup.kind, &setup.topic, true, |folder| {
+pub fn create(meetings: &MeetingsDir, setup: &MeetingSetup) -> Result<MeetingRecord> {
+    meetings.create(setup.kind, &setup.topic, true, |folder| {
         let texts: Vec<&str> = setup.attachments.iter().map(|attachment| &*attachment.text).collect();
         if !texts.is_empty() {
-            // The shelf's .gitignore has this line too, but does not go along when a meeting is copied.
+            // `.pi-meetings/.gitignore` has this line too, but is left behind when one meeting is copied.
             folder.replace(".gitignore", [ATTACHMENTS])?;
             folder.write_new(ATTACHMENTS, 0o600, &serde_json::to_vec(&texts)?)?;
         }
-        hide_conversation(folder, setup)?;
+        restrict_if_conversation(folder, setup)?;
         folder.replace(SETUP, [serde_json::to_string_pretty(setup)?])?;
         folder.replace(JOURNAL, [""])
     })
 }
 
-/// Seats quote the conversation that they were shown, so the whole folder is as private as it is.
-fn hide_conversation(folder: &Folder, setup: &MeetingSetup) -> Result<()> {
+/// Seats quote an attached conversation in their entries, so then the whole folder must be private.
+fn restrict_if_conversation(folder: &Folder, setup: &MeetingSetup) -> Result<()> {
     if setup.attachments.iter().any(Attachment::is_conversation) { folder.make_private(".") } else { Ok(()) }
 }
 
@@ -40,7 +40,7 @@ fn protect_attachments(folder: &Folder, setup: &mut MeetingSetup) -> Result<()> 
         return Ok(());
     }
     folder.make_private(ATTACHMENTS)?;
-    hide_conversation(folder, setup)?;
+    restrict_if_conversation(folder, setup)?;
     if setup.attachments.iter().any(|attachment| public_name(&attachment.name) != attachment.name) {
         for attachment in &mut setup.attachments {
             attachment.name = public_name(&attachment.name).to_owned();
@@ -50,7 +50,7 @@ fn protect_attachments(folder: &Folder, setup: &mut MeetingSetup) -> Result<()> 
     Ok(())
 }
 
-/// Why the meeting last stood still, if it did, from the end of its journal alone.
+/// The meeting's last stop reason, read from the end of its journal if possible.
 pub fn stopped(record: &MeetingRecord) -> Result<Option<StopReason>> {
     for bytes in [1 << 10, u64::MAX] {
         let tail = record.folder().tail(JOURNAL, bytes)?.unwrap_or_default();
@@ -58,7 +58,7 @@ pub fn stopped(record: &MeetingRecord) -> Result<Option<StopReason>> {
             match serde_json::from_str::<JournalEvent>(line).map(|event| event.stopped()) {
                 Ok(Some(stop)) => return Ok(stop),
                 Ok(None) => {}
-                // Torn, blank or damaged: a full reading tells which.
+                // Only a full load can tell a torn line from a damaged one.
                 Err(_) => return Ok(load(record)?.and_then(|stored| stored.state.stopped)),
             }
         }
@@ -66,44 +66,43 @@ pub fn stopped(record: &MeetingRecord) -> Result<Option<StopReason>> {
     Ok(None)
 }
 
-/// What a meeting's files say of its state.
 pub struct LoadedState {
-    /// As far as it can be read.
     pub state: MeetingState,
-    /// Why `state` is not to be trusted.
+    /// What is damaged, if `state` is incomplete.
     pub damage: Option<Problem>,
     /// The journal without its last line, if a kill left that unfinished.
-    untorn: Option<String>,
+    without_torn_line: Option<String>,
 }
 
 /// The state, unless its files are damaged; `None` for a meeting that we did not run.
 pub fn load(record: &MeetingRecord) -> Result<Option<LoadedState>> {
-    match fold(record)? {
+    match load_despite_damage(record)? {
         Some(LoadedState { damage: Some(damage), .. }) => Err(damage.into()),
-        sound => Ok(sound),
+        valid => Ok(valid),
     }
 }
 
-/// As [`load`], with all that seats are to read, for the holder of the run lock.
+/// As [`load`], and also loads the attachments and drops a torn line. The caller holds the run lock.
 pub fn load_to_run(record: &MeetingRecord) -> Result<Option<MeetingState>> {
-    let Some(LoadedState { mut state, untorn, .. }) = load(record)? else { return Ok(None) };
-    reattach(record, &mut state.setup)?;
+    let Some(LoadedState { mut state, without_torn_line, .. }) = load(record)? else { return Ok(None) };
+    load_attachment_texts(record, &mut state.setup)?;
     protect_attachments(record.folder(), &mut state.setup)?;
-    if let Some(journal) = untorn {
+    if let Some(journal) = without_torn_line {
         refuse_lost_answers(record, &state)?;
-        // With more lines after it, the torn one would look like damage.
+        // Once more lines are appended, the torn one would look like damage.
         record.folder().replace(JOURNAL, [journal])?;
     }
     Ok(Some(state))
 }
 
-/// A kill tears only a line that the record does not show yet. Any other would be paid for again.
+/// Refuses a truncated journal that lacks an answer which the record has. A kill cannot cause that, and
+/// resuming would pay for the answer again.
 fn refuse_lost_answers(record: &MeetingRecord, state: &MeetingState) -> Result<()> {
     let known: HashSet<_> = state.turns.iter().filter_map(|turn| turn.entry.as_ref()).collect();
-    let forgotten = |row: &IndexRow| {
+    let is_unjournaled = |row: &IndexRow| {
         !known.contains(&row.id) && state.setup.seats.iter().any(|seat| seat.display_name == row.speaker)
     };
-    let Some(row) = record.index(usize::MAX)?.rows.into_iter().find(forgotten) else { return Ok(()) };
+    let Some(row) = record.index(usize::MAX)?.rows.into_iter().find(is_unjournaled) else { return Ok(()) };
     Err(damaged_journal(record, &format!("is cut short, and lacks entry {}", row.id)).into())
 }
 
@@ -112,8 +111,7 @@ fn damaged_journal(record: &MeetingRecord, how: &str) -> Problem {
         .hint("correct or restore it; or, to ask for those answers again, delete the damaged lines or create it empty")
 }
 
-/// Gives the attachments their text again.
-fn reattach(record: &MeetingRecord, setup: &mut MeetingSetup) -> Result<()> {
+fn load_attachment_texts(record: &MeetingRecord, setup: &mut MeetingSetup) -> Result<()> {
     let stored = record.folder().read(ATTACHMENTS)?.unwrap_or_default();
     let texts: Vec<String> = serde_json::from_str(&stored).unwrap_or_default();
     if texts.len() < setup.attachments.len() {
@@ -125,8 +123,8 @@ fn reattach(record: &MeetingRecord, setup: &mut MeetingSetup) -> Result<()> {
     Ok(())
 }
 
-/// As [`load`], passing over damaged lines.
-pub fn fold(record: &MeetingRecord) -> Result<Option<LoadedState>> {
+/// As [`load`], but skips damaged lines and reports them in `damage`.
+pub fn load_despite_damage(record: &MeetingRecord) -> Result<Option<LoadedState>> {
     let Some(text) = record.folder().read(SETUP)? else { return Ok(None) };
     let unreadable = |why: &dyn std::fmt::Display| {
         Problem::new("damaged", format!("cannot read {}: {why}", record.path().join(SETUP).display()))
@@ -134,13 +132,11 @@ pub fn fold(record: &MeetingRecord) -> Result<Option<LoadedState>> {
     };
     let setup: MeetingSetup = serde_json::from_str(&text).map_err(|error| unreadable(&error))?;
     if setup.version != VERSION || !(1..=MOST_SEATS).contains(&setup.seats.len()) {
-        return Err(
-            unreadable(&format!("it is version {} with {} seats", setup.version, setup.seats.len())).into()
-        );
+        bail!(unreadable(&format!("it is version {} with {} seats", setup.version, setup.seats.len())));
     }
     let (mut state, journal) = (MeetingState::new(setup), record.folder().read(JOURNAL)?);
     let mut damage = journal.is_none().then(|| damaged_journal(record, "is missing"));
-    let (journal, mut untorn) = (journal.unwrap_or_default(), None);
+    let (journal, mut without_torn_line) = (journal.unwrap_or_default(), None);
     for (line, number) in journal.split_inclusive('\n').zip(1..).filter(|(line, _)| !line.trim().is_empty()) {
         let Ok(event) = serde_json::from_str(line) else {
             if line.ends_with('\n') {
@@ -148,11 +144,11 @@ pub fn fold(record: &MeetingRecord) -> Result<Option<LoadedState>> {
                     .get_or_insert_with(|| damaged_journal(record, &format!("is damaged at line {number}")));
             } else {
                 // A torn line was never acted on, so it is as if it had not been written.
-                untorn = journal.strip_suffix(line).map(str::to_owned);
+                without_torn_line = journal.strip_suffix(line).map(str::to_owned);
             }
             continue;
         };
-        let sound = match &event {
+        let valid = match &event {
             JournalEvent::Turn(turn) => {
                 turn.step <= state.step + 1
                     && turn
@@ -162,15 +158,15 @@ pub fn fold(record: &MeetingRecord) -> Result<Option<LoadedState>> {
             JournalEvent::Open { step } => (1..=state.step + 1).contains(step),
             _ => true,
         };
-        if sound {
+        if valid {
             state.apply(event);
         }
     }
     find_entries(record, &mut state)?;
-    Ok(Some(LoadedState { state, damage, untorn }))
+    Ok(Some(LoadedState { state, damage, without_torn_line }))
 }
 
-/// Tells each answer the id of its entry, if it has one yet.
+/// Sets each answer's entry id from the index, if it has an entry yet.
 fn find_entries(record: &MeetingRecord, state: &mut MeetingState) -> Result<()> {
     let mut rows: HashMap<(String, String), VecDeque<IndexRow>> = HashMap::new();
     for row in record.index(usize::MAX)?.rows {
@@ -180,11 +176,13 @@ fn find_entries(record: &MeetingRecord, state: &mut MeetingState) -> Result<()> 
     for index in 0..state.turns.len() {
         let turn = &state.turns[index];
         let alike = rows.get_mut(&(state.speaker(turn).into(), state.phase(turn.role, turn.step)));
-        // A rebuilt index has other timestamps, and git may have changed the line endings.
-        let is_its =
+        // A rebuilt index has other timestamps, so compare the text too, ignoring the line endings that git may
+        // change.
+        let matches_turn =
             |row: &IndexRow| row.timestamp == turn.timestamp || body(row).lines().eq(turn.text.lines());
-        let row =
-            alike.filter(|_| turn.answered()).and_then(|rows| rows.remove(rows.iter().position(is_its)?));
+        let row = alike
+            .filter(|_| turn.answered())
+            .and_then(|rows| rows.remove(rows.iter().position(matches_turn)?));
         state.turns[index].entry = row.map(|row| row.id);
     }
     Ok(())

@@ -1,25 +1,25 @@
-//! Adding an entry, at a cost that does not grow with the meeting and safely under a kill.
+//! Appends an entry in constant time, and so that a kill at any moment can be recovered from.
 //!
-//! A seal beside the lock says how the last append left the folder. While it holds, the next id
-//! is known without reading anything. An append first replaces the seal with the row it is about
-//! to write, so a kill at any moment leaves a broken seal, and the next writer finishes the job.
+//! The file `.seal` holds an [`AppendState`]. An append first stores the row that it is about to write, so the
+//! next writer can finish an interrupted one. When done, it stores the entry count, so the next append knows
+//! its id without reading the index.
 
 use std::io::Read;
 use std::time::SystemTime;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 use shared::folder::{Durability, Folder, LARGEST_FILE};
 use shared::{Problem, clock, files};
 
 use super::{
-    BLACKBOARD, ENTRIES, INDEX, IndexRow, MeetingRecord, PATIENCE, WRITE_LOCK, blackboard, index, names,
+    BLACKBOARD, ENTRIES, INDEX, IndexRow, LOCK_TIMEOUT, MeetingRecord, WRITE_LOCK, blackboard, index, names,
 };
 
 pub const LARGEST_BODY: u64 = 8 << 20;
-pub(super) const SEAL: &str = ".seal";
-/// A repeat follows soon after its first try, so only this much of the index's end is searched for it.
-const RECENT: u64 = 64 << 10;
+pub(super) const APPEND_STATE: &str = ".seal";
+/// A duplicate follows soon after its first try, so only this much of the index's end is searched for it.
+const RECENT_BYTES: u64 = 64 << 10;
 
 /// An entry to add.
 #[derive(Clone, Copy, Debug, Default)]
@@ -31,7 +31,7 @@ pub struct NewEntry<'a> {
     pub body: &'a str,
     /// When it was said, if not now.
     pub timestamp: Option<&'a str>,
-    /// Whether a repeat of a recent entry gives that entry instead of a second one.
+    /// Whether to return a recent identical entry instead of adding a second one.
     pub once: bool,
 }
 
@@ -39,10 +39,16 @@ pub struct NewEntry<'a> {
 #[serde(rename_all = "camelCase")]
 pub(super) enum AppendState {
     Writing(IndexRow),
-    Whole { look: RecordFingerprint, tally: EntryCount },
+    #[serde(rename = "whole")]
+    Complete {
+        #[serde(rename = "look")]
+        fingerprint: RecordFingerprint,
+        #[serde(rename = "tally")]
+        counts: EntryCount,
+    },
 }
 
-/// What any other writer, the original included, changes by adding an entry.
+/// The index's size and the entry folder's time, which change when any program adds an entry.
 #[derive(PartialEq, Serialize, Deserialize)]
 pub(super) struct RecordFingerprint {
     index: u64,
@@ -55,7 +61,7 @@ pub(super) struct EntryCount {
     pub highest: u64,
 }
 
-/// Text to be stored. Bytes in another encoding are refused, since they would be stored as garbage.
+/// Reads text that will be stored. Invalid UTF-8 is refused, since it would be stored as garbage.
 pub fn read_body(source: impl Read, limit: u64, what: &str) -> Result<String> {
     let bytes = files::read_limited(source, limit, what)?;
     let text = files::decode(&bytes);
@@ -98,52 +104,46 @@ impl NewEntry<'_> {
 
 impl MeetingRecord {
     /// Adds an entry, which is on disk when this returns.
-    pub fn append(&self, draft: &NewEntry) -> Result<IndexRow> {
-        let mut row = draft.row()?;
-        let _lock = self.lock(WRITE_LOCK, PATIENCE)?;
+    pub fn append(&self, entry: &NewEntry) -> Result<IndexRow> {
+        let mut row = entry.row()?;
+        let _lock = self.lock(WRITE_LOCK, LOCK_TIMEOUT)?;
         let entries = self.folder.ensure_child(ENTRIES)?;
-        // Whatever will be refused is refused before anything is written.
-        if self
-            .folder
-            .metadata(BLACKBOARD)?
-            .is_some_and(|board| board.len() + 2 * LARGEST_BODY > LARGEST_FILE)
-        {
-            return Err(Problem::new("tooLarge", "the meeting has reached 1 GiB")
-                .hint("start a new one")
-                .into());
+        // All checks come before the first write.
+        let size = self.folder.metadata(BLACKBOARD)?.map_or(0, |blackboard| blackboard.len());
+        if size + 2 * LARGEST_BODY > LARGEST_FILE {
+            bail!(Problem::new("tooLarge", "the meeting has reached 1 GiB").hint("start a new one"));
         }
         let mut manifest = self.manifest_or_rebuilt()?;
-        let tally = self.tally(&entries)?;
-        if draft.once
-            && let Some(stored) = self.repeated(&row, draft.body, &entries)?
+        let counts = self.counts(&entries)?;
+        if entry.once
+            && let Some(stored) = self.find_duplicate(&row, entry.body, &entries)?
         {
             return Ok(stored);
         }
-        let tally = EntryCount { count: tally.count + 1, highest: tally.highest.max(tally.count) + 1 };
-        row.id = format!("{:04}", tally.highest);
-        row.timestamp = draft.timestamp.map_or_else(clock::now, str::to_owned);
+        let counts = EntryCount { count: counts.count + 1, highest: counts.highest.max(counts.count) + 1 };
+        row.id = format!("{:04}", counts.highest);
+        row.timestamp = entry.timestamp.map_or_else(clock::now, str::to_owned);
         let name = index::file_name(&row.id, &row.speaker, &row.phase);
         row.path = format!("{ENTRIES}/{name}");
 
-        self.write_seal(&AppendState::Writing(row.clone()))?;
-        entries.create(&name, (row.heading() + draft.body).as_bytes())?;
+        self.write_append_state(&AppendState::Writing(row.clone()))?;
+        entries.create(&name, (row.heading() + entry.body).as_bytes())?;
         self.folder.append(INDEX, &row.to_line(), Durability::Durable)?;
-        self.folder.append(BLACKBOARD, &blackboard::section(&row, draft.body), Durability::Buffered)?;
+        self.folder.append(BLACKBOARD, &blackboard::section(&row, entry.body), Durability::Buffered)?;
         manifest.insert("lastUpdate".into(), clock::now().into());
-        manifest.insert("entryCount".into(), tally.count.into());
+        manifest.insert("entryCount".into(), counts.count.into());
         self.write_manifest(&manifest)?;
-        self.close_seal(&entries, tally)?;
+        self.mark_complete(&entries, counts)?;
         Ok(row)
     }
 
     /// The recent entry in which this speaker has already said `body` in this phase.
-    fn repeated(&self, row: &IndexRow, body: &str, entries: &Folder) -> Result<Option<IndexRow>> {
-        let recent = self.folder.tail(INDEX, RECENT)?.unwrap_or_default();
+    fn find_duplicate(&self, row: &IndexRow, body: &str, entries: &Folder) -> Result<Option<IndexRow>> {
+        let recent = self.folder.tail(INDEX, RECENT_BYTES)?.unwrap_or_default();
         let ending = index::file_name("", &row.speaker, &row.phase);
         let alike = recent.lines().rev().filter(|line| line.contains(&ending)).filter_map(IndexRow::parse);
-        for stored in
-            alike.filter(|stored| (&stored.speaker, &stored.phase) == (&row.speaker, &row.phase)).take(20)
-        {
+        let is_same_turn = |stored: &IndexRow| stored.speaker == row.speaker && stored.phase == row.phase;
+        for stored in alike.filter(is_same_turn).take(20) {
             if stored.body(entries)?.as_deref() == Some(body) {
                 return Ok(Some(stored));
             }
@@ -151,49 +151,47 @@ impl MeetingRecord {
         Ok(None)
     }
 
-    /// How many rows the index has, if it is as the last append left it.
-    pub(super) fn sealed_count(&self) -> Option<usize> {
-        let AppendState::Whole { look, tally } = self.seal().ok()?? else { return None };
-        (self.folder.metadata(INDEX).ok()??.len() == look.index).then_some(tally.count as usize)
+    /// The number of rows, if the index is unchanged since our last append.
+    pub(super) fn cached_count(&self) -> Option<usize> {
+        let AppendState::Complete { fingerprint, counts } = self.append_state().ok()?? else { return None };
+        (self.folder.metadata(INDEX).ok()??.len() == fingerprint.index).then_some(counts.count as usize)
     }
 
     /// Finishes an append that a kill cut short, if there is one.
     pub fn finish_append(&self) -> Result<()> {
-        let _lock = self.lock(WRITE_LOCK, PATIENCE)?;
-        self.tally(&self.folder.ensure_child(ENTRIES)?).map(drop)
+        let _lock = self.lock(WRITE_LOCK, LOCK_TIMEOUT)?;
+        self.counts(&self.folder.ensure_child(ENTRIES)?).map(drop)
     }
 
-    /// The count and the highest id, after mending what a kill or another program left.
-    fn tally(&self, entries: &Folder) -> Result<EntryCount> {
-        match self.seal()? {
-            Some(AppendState::Whole { look, tally })
-                if self.folder.has(BLACKBOARD) && look == self.look(entries)? =>
-            {
-                Ok(tally)
-            }
-            _ => Ok(self.settle(entries, None)?.0),
+    /// The count and the highest id. After a kill, or a change by another program, the record is reconciled
+    /// first.
+    fn counts(&self, entries: &Folder) -> Result<EntryCount> {
+        if let Some(AppendState::Complete { fingerprint, counts }) = self.append_state()?
+            && self.folder.has(BLACKBOARD)
+            && fingerprint == self.fingerprint(entries)?
+        {
+            return Ok(counts);
         }
+        Ok(self.reconcile(entries, None)?.0)
     }
 
-    fn look(&self, entries: &Folder) -> Result<RecordFingerprint> {
-        Ok(RecordFingerprint {
-            index: self.folder.metadata(INDEX)?.map_or(0, |about| about.len()),
-            entries: entries.modified(),
-        })
+    fn fingerprint(&self, entries: &Folder) -> Result<RecordFingerprint> {
+        let index = self.folder.metadata(INDEX)?.map_or(0, |index| index.len());
+        Ok(RecordFingerprint { index, entries: entries.modified() })
     }
 
-    pub(super) fn seal(&self) -> Result<Option<AppendState>> {
-        // A kill can come between writing the seal and trimming what a longer one left after it.
-        let text = self.folder.read(SEAL)?.unwrap_or_default();
+    pub(super) fn append_state(&self) -> Result<Option<AppendState>> {
+        // Only the first JSON value is read, since a kill can leave the end of a longer, older state after it.
+        let text = self.folder.read(APPEND_STATE)?.unwrap_or_default();
         Ok(serde_json::Deserializer::from_str(&text).into_iter().next().and_then(Result::ok))
     }
 
-    pub(super) fn close_seal(&self, entries: &Folder, tally: EntryCount) -> Result<()> {
-        self.write_seal(&AppendState::Whole { look: self.look(entries)?, tally })
+    pub(super) fn mark_complete(&self, entries: &Folder, counts: EntryCount) -> Result<()> {
+        self.write_append_state(&AppendState::Complete { fingerprint: self.fingerprint(entries)?, counts })
     }
 
-    /// In place and without a sync: a seal that is lost only costs the next writer a full check.
-    fn write_seal(&self, seal: &AppendState) -> Result<()> {
-        self.folder.overwrite(SEAL, &serde_json::to_vec(seal)?)
+    /// Needs no sync: if the state is lost, the next writer only has to check the whole record.
+    fn write_append_state(&self, append_state: &AppendState) -> Result<()> {
+        self.folder.overwrite(APPEND_STATE, &serde_json::to_vec(append_state)?)
     }
 }

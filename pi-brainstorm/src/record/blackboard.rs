@@ -1,34 +1,12 @@
-//! `blackboard.md`: every entry in one file, for people. Nothing is ever read back from its entries.
+//! Formats `blackboard.md`, which holds every entry in one file for people to read. Only its header is parsed.
 
-use serde::{Deserialize, Serialize};
 use shared::text::printable;
 
+use super::MeetingKind;
 use super::index::IndexRow;
 use super::names::line;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum MeetingKind {
-    #[default]
-    Brainstorm,
-    Debate,
-}
-
-impl MeetingKind {
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Brainstorm => "brainstorm",
-            Self::Debate => "debate",
-        }
-    }
-
-    /// `Round 2` or `Cycle 2`.
-    pub fn step_name(self, step: u32) -> String {
-        format!("{} {step}", if self == Self::Debate { "Cycle" } else { "Round" })
-    }
-}
-
-/// The top of a blackboard: in the original's meetings, the only place that holds their kind.
+/// The top of a blackboard. In the original's meetings, only this records their kind.
 #[derive(Debug)]
 pub struct BlackboardHeader {
     pub kind: MeetingKind,
@@ -38,7 +16,7 @@ pub struct BlackboardHeader {
 
 impl BlackboardHeader {
     pub fn parse(text: &str) -> Option<Self> {
-        // A last line without its end may be cut short.
+        // A last line without a line feed may be truncated.
         let mut lines = text.trim_start().rsplit_once('\n')?.0.lines().map(str::trim_end);
         let (word, title) = lines.next()?.strip_prefix("# ")?.split_once(':')?;
         let kind = if word == "Debate" { MeetingKind::Debate } else { MeetingKind::Brainstorm };
@@ -50,31 +28,28 @@ impl BlackboardHeader {
     }
 
     pub fn render(&self) -> String {
-        let (word, about) = match self.kind {
+        let (word, description) = match self.kind {
             MeetingKind::Brainstorm => ("Meeting", "Brainstorming (3 rounds)"),
             MeetingKind::Debate => ("Debate", "Open-ended debate (until convergence)"),
         };
-        format!(
-            "# {word}: {}\n> Created: {}\n> Type: {about}\n\n---\n",
-            line(&self.title),
-            line(&self.created)
-        )
+        let (title, created) = (line(&self.title), line(&self.created));
+        format!("# {word}: {title}\n> Created: {created}\n> Type: {description}\n\n---\n")
     }
 }
 
-/// An entry as the original adds it, with its body as it stands.
+/// An entry as the original writes it, with its body unchanged.
 pub fn verbatim_section(row: &IndexRow, body: &str) -> String {
     let title = row.title.as_deref().unwrap_or(&row.summary);
     format!("\n## {} ({}): {}\n\n{body}\n\n---\n", line(&row.speaker), line(&row.phase), line(title))
 }
 
-/// An entry as we add it: without control codes, and with no line that passes for another entry.
+/// An entry as we write it: without control codes, and with no line that imitates another entry's heading.
 pub fn section(row: &IndexRow, body: &str) -> String {
-    verbatim_section(row, &defused(body))
+    verbatim_section(row, &escape_headings(body))
 }
 
 /// `body` without control codes, and with a backslash before each heading shaped like an entry's.
-fn defused(body: &str) -> String {
+fn escape_headings(body: &str) -> String {
     let imitates = |line: &str| {
         let heading = line.trim_start().strip_prefix("##").filter(|rest| rest.starts_with([' ', '\t']));
         heading.and_then(|rest| rest.split_once('(')).is_some_and(|(_, rest)| rest.contains("):"))

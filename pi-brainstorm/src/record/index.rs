@@ -1,4 +1,4 @@
-//! `index.jsonl`, and the entry files that its rows describe.
+//! Parses `index.jsonl` and the entry files that its rows describe.
 
 use std::collections::HashSet;
 
@@ -26,13 +26,14 @@ pub struct IndexRow {
     pub other: Map<String, Value>,
 }
 
-/// The name of the file in `entries/` that `path` stands for, if it stands for one.
+/// The file name in `path`, if that is a Markdown file directly in `entries/`.
 pub fn entry_file(path: &str) -> Option<&str> {
     let name = path.strip_prefix("entries")?.strip_prefix(['/', '\\'])?;
     (name.strip_suffix(".md").is_some() && !name.contains(['/', '\\', ':'])).then_some(name)
 }
 
-/// An entry's file, unless it is lost. Even an entry without a body has its heading, so a blank file is lost too.
+/// The text of an entry's file, or `None` if it is missing or blank. Even an entry without a body has a
+/// heading.
 pub(super) fn entry_text(entries: &Folder, name: &str) -> Result<Option<String>> {
     Ok(entries.read(name)?.filter(|text| text.contains(|c: char| c != '\0' && !c.is_whitespace())))
 }
@@ -42,7 +43,8 @@ pub fn file_number(name: &str) -> Option<u64> {
     name.strip_suffix(".md")?.split_once('-')?.0.parse::<u32>().ok().map(u64::from)
 }
 
-/// The file name for an entry. Two long Chinese slugs would pass the 255 bytes a name may have.
+/// The file name for an entry. It is truncated, since two long Chinese slugs would exceed the limit of 255
+/// bytes.
 pub fn file_name(id: &str, speaker: &str, phase: &str) -> String {
     let stem = format!("{id}-{}-{}", slug(speaker), slug(phase));
     format!("{}.md", &stem[..stem.floor_char_boundary(252)])
@@ -67,7 +69,7 @@ impl IndexRow {
         format!("# {} ({}): {}\n\n", self.speaker, self.phase, self.headline())
     }
 
-    /// What the speaker wrote: this row's file without its heading, unless that is lost.
+    /// This row's file without its heading, or `None` if the file is lost.
     pub(super) fn body(&self, entries: &Folder) -> Result<Option<String>> {
         let Some(name) = entry_file(&self.path) else { return Ok(None) };
         let Some(file) = entry_text(entries, name)? else { return Ok(None) };
@@ -78,21 +80,21 @@ impl IndexRow {
         Ok(Some(file.strip_prefix(&self.heading()).or_else(after_first_line).unwrap_or(&file).into()))
     }
 
-    /// The row for a file that the index lacks, from its heading. Speakers and phases may hold
-    /// brackets, so the reading is taken whose slugs give the file's name.
+    /// Rebuilds a missing row from its file's heading. Speakers and phases may hold brackets, so the heading
+    /// can be parsed in several ways; the one that gives the file's name wins.
     pub fn recover(name: &str, file: &str, timestamp: String) -> Self {
         let id = name.split('-').next().unwrap_or_default();
         let heading = shared::text::head(file.lines().next().unwrap_or_default(), 2500);
         let heading = heading.strip_prefix("# ").unwrap_or_default();
-        let mut readings = heading.match_indices(" (").take(8).flat_map(|(open, _)| {
+        let mut parses = heading.match_indices(" (").take(8).flat_map(|(open, _)| {
             let rest = &heading[open + 2..];
             rest.match_indices("): ")
                 .take(8)
                 .map(move |(close, _)| (&heading[..open], &rest[..close], &rest[close + 3..]))
         });
-        let exact = readings.clone().find(|(speaker, phase, _)| file_name(id, speaker, phase) == name);
+        let exact = parses.clone().find(|(speaker, phase, _)| file_name(id, speaker, phase) == name);
         let (speaker, phase, summary) =
-            exact.or_else(|| readings.next()).unwrap_or(("unknown", "unknown", name));
+            exact.or_else(|| parses.next()).unwrap_or(("unknown", "unknown", name));
         Self {
             id: id.into(),
             speaker: speaker.into(),
@@ -105,14 +107,14 @@ impl IndexRow {
     }
 }
 
-/// What can be read of an index.
+/// The readable rows of an index.
 #[derive(Debug, Default)]
 pub struct EntryIndex {
     /// Oldest first.
     pub rows: Vec<IndexRow>,
     /// Lines that are torn, or that repeat a path.
     pub damaged: usize,
-    /// Entries in all, counting those that were not asked for.
+    /// The number of all entries, including those beyond the limit.
     pub total: usize,
 }
 

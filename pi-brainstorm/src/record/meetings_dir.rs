@@ -1,4 +1,4 @@
-//! `.pi-meetings/` itself: finding, creating and renaming meetings.
+//! Finds, creates and renames the meetings in `.pi-meetings/`.
 
 use std::path::Path;
 use std::time::Duration;
@@ -10,12 +10,12 @@ use shared::{Observer, Places, Problem, clock, text};
 
 use super::blackboard::BlackboardHeader;
 use super::{
-    BLACKBOARD, ENTRIES, INDEX, MANIFEST, MeetingKind, MeetingRecord, PATIENCE, RUN_LOCK, WRITE_LOCK,
+    BLACKBOARD, ENTRIES, INDEX, LOCK_TIMEOUT, MANIFEST, MeetingKind, MeetingRecord, RUN_LOCK, WRITE_LOCK,
     gitignore, names,
 };
 
 const ROOT: &str = ".pi-meetings";
-/// What a meeting's folder is called while it is being created.
+/// The prefix of a meeting's folder name while it is being created.
 const STAGING: &str = ".new-";
 const LONGEST_TOPIC: usize = 100_000;
 
@@ -29,8 +29,8 @@ impl<'a> MeetingsDir<'a> {
         Self { places }
     }
 
-    /// Whether `path` lies among some project's meetings.
-    pub fn holds(path: &Path) -> bool {
+    /// Whether `path` is inside the `.pi-meetings/` of any project.
+    pub fn contains(path: &Path) -> bool {
         path.iter().any(|part| part == ROOT)
     }
 
@@ -38,7 +38,7 @@ impl<'a> MeetingsDir<'a> {
         Folder::trusted(&self.places.project)?.child(ROOT)
     }
 
-    /// The folder name that `wanted`, a name or a path, stands for.
+    /// The folder name of the meeting that `wanted`, a name or a path, refers to.
     fn name_of(&self, wanted: &str) -> Result<String, Problem> {
         let root = self.places.project.join(ROOT);
         let bare = Path::new(wanted).components().count() == 1 && wanted != ROOT;
@@ -58,7 +58,7 @@ impl<'a> MeetingsDir<'a> {
         }
     }
 
-    /// Opens the meeting that a folder name or a path stands for.
+    /// Opens a meeting by its folder name or path.
     pub fn open(&self, wanted: &str) -> Result<MeetingRecord> {
         let (name, root) = (self.name_of(wanted)?, self.root()?);
         if let Some(folder) = root.as_ref().map(|root| root.child(&name)).transpose()?.flatten() {
@@ -111,7 +111,7 @@ impl<'a> MeetingsDir<'a> {
         }
         let header = BlackboardHeader { kind, title: topic.into(), created: now }.render();
         let manifest = serde_json::to_string_pretty(&manifest)?;
-        gitignore::complete(&root);
+        gitignore::add_missing_patterns(&root);
         clear_staging(&root);
         let staging = format!("{STAGING}{:016x}", fastrand::u64(..));
         let build = || {
@@ -127,7 +127,7 @@ impl<'a> MeetingsDir<'a> {
         self.open(&name.inspect_err(|_| drop(root.remove_tree(&staging)))?)
     }
 
-    /// `text` as a meeting's topic.
+    /// Trims and validates a topic.
     pub fn topic(text: &str) -> Result<&str, Problem> {
         match text.trim() {
             "" => Err(Problem::new("usage", "the topic is empty").hint("say what the meeting is about")),
@@ -144,16 +144,16 @@ impl<'a> MeetingsDir<'a> {
     /// Gives a meeting that has no entries yet a title, and a folder name made from it.
     pub fn rename(&self, record: MeetingRecord, title: &str) -> Result<MeetingRecord> {
         let (title, old) = (names::title(title), record.name());
-        let lock = record.lock(WRITE_LOCK, PATIENCE)?;
+        let lock = record.lock(WRITE_LOCK, LOCK_TIMEOUT)?;
         // Another rename may have moved it while we waited.
         self.open(&old)?;
-        let about = record.about()?;
+        let info = record.info()?;
         let files =
             record.folder.child(ENTRIES)?.map(|entries| entries.names()).transpose()?.unwrap_or_default();
-        let begun = about.entry_count > 0
+        let has_begun = info.entry_count > 0
             || record.index(0)?.total > 0
             || files.iter().any(|name| name.strip_suffix(".md").is_some());
-        if begun || record.folder.is_locked(RUN_LOCK) {
+        if has_begun || record.folder.is_locked(RUN_LOCK) {
             let problem = Problem::new("conflict", "the meeting has begun, and others may hold its path");
             return Err(problem.hint("a meeting can be renamed only before its first entry").into());
         }
@@ -162,7 +162,7 @@ impl<'a> MeetingsDir<'a> {
         manifest.insert("title".into(), title.clone().into());
         let blackboard = record.folder.read(BLACKBOARD)?.unwrap_or_default().replace("\r\n", "\n");
         let notes = blackboard.split_once("\n---\n").map_or("", |(_, notes)| notes);
-        let header = BlackboardHeader { kind: about.kind, title: title.clone(), created: about.created };
+        let header = BlackboardHeader { kind: info.kind, title: title.clone(), created: info.created };
         record.folder.replace(BLACKBOARD, [&header.render(), notes])?;
         record.write_manifest(&manifest)?;
 
@@ -175,7 +175,7 @@ impl<'a> MeetingsDir<'a> {
     }
 }
 
-/// Removes what a killed `create` left, once it is too old to be another process's work in hand.
+/// Removes the staging folders of killed `create` calls. A recent one may belong to a running process.
 fn clear_staging(root: &Folder) {
     for name in root.names().unwrap_or_default().iter().filter(|name| name.starts_with(STAGING)) {
         let age = root.child(name).ok().flatten().and_then(|folder| folder.modified()?.elapsed().ok());
@@ -188,7 +188,9 @@ fn clear_staging(root: &Folder) {
 /// Moves a folder in one step to the first free name. A meeting's folder is never empty, so the
 /// system refuses the move if another process takes the name first.
 fn move_to_free_name(root: &Folder, from: &str, bases: &[String]) -> Result<String> {
-    for name in bases.iter().flat_map(|base| names::candidates(base)).filter(|name| !root.has(name)) {
+    let numbered =
+        |base| (1..=50).map(move |n| if n == 1 { String::clone(base) } else { format!("{base}-{n}") });
+    for name in bases.iter().flat_map(numbered).filter(|name| !root.has(name)) {
         match root.rename(from, &name) {
             Err(_) if root.has(&name) => {}
             moved => return moved.and_then(|()| root.sync()).map(|()| name),

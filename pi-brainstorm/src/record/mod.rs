@@ -1,12 +1,13 @@
-//! A meeting's folder under `.pi-meetings/`, in the original's format.
+//! Reads a meeting's folder under `.pi-meetings/`, which has the format of the original pi-brainstorm.
 //!
-//! Entry files and the index are the truth; the blackboard and the manifest's count follow from
+//! Entry files and the index are the source of truth; the blackboard and the manifest's count are derived from
 //! them. Writers hold a lock between processes. Readers take none, and create nothing.
 
 mod append;
 pub mod blackboard;
 mod gitignore;
 pub mod index;
+mod kind;
 mod meetings_dir;
 pub mod names;
 mod repair;
@@ -25,9 +26,9 @@ use shared::{Observer, Problem, files, text};
 
 pub use self::append::{LARGEST_BODY, NewEntry, read_body};
 use self::blackboard::BlackboardHeader;
-pub use self::blackboard::MeetingKind;
 use self::index::EntryIndex;
 pub use self::index::IndexRow;
+pub use self::kind::MeetingKind;
 pub use self::meetings_dir::MeetingsDir;
 pub use self::repair::RepairReport;
 
@@ -38,11 +39,11 @@ const INDEX: &str = "index.jsonl";
 const BLACKBOARD: &str = "blackboard.md";
 const ENTRIES: &str = "entries";
 const WRITE_LOCK: &str = ".lock";
-/// Held by the process that runs the meeting, for as long as it does.
+/// The lock that a process holds while it runs the meeting.
 pub const RUN_LOCK: &str = ".run.lock";
 /// The texts of a meeting's attachments.
 pub const ATTACHMENTS: &str = "attachments.json";
-const PATIENCE: Duration = Duration::from_mins(1);
+const LOCK_TIMEOUT: Duration = Duration::from_mins(1);
 
 /// Whether only the runner may speak under this name.
 pub fn is_reserved_speaker(name: &str) -> bool {
@@ -58,7 +59,7 @@ pub struct MeetingRecord {
     folder: Folder,
 }
 
-/// What a meeting is, without its entries.
+/// A meeting's metadata.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct MeetingInfo {
@@ -91,12 +92,12 @@ impl MeetingRecord {
         self.path().file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
-    /// Takes one of the meeting's locks. Every writer begins here, so git is told to ignore them here.
-    pub fn lock(&self, name: &str, patience: Duration) -> Result<Lock> {
-        if let Some(shelf) = self.path().parent() {
-            gitignore::complete(&Folder::trusted(shelf)?);
+    /// Takes one of the meeting's locks. Every writer calls this, so it also keeps the lock files out of git.
+    pub fn lock(&self, name: &str, timeout: Duration) -> Result<Lock> {
+        if let Some(meetings) = self.path().parent() {
+            gitignore::add_missing_patterns(&Folder::trusted(meetings)?);
         }
-        self.folder.lock(name, patience)
+        self.folder.lock(name, timeout)
     }
 
     /// The manifest, unless it is missing or damaged.
@@ -108,16 +109,20 @@ impl MeetingRecord {
         self.folder.update(MANIFEST, &serde_json::to_string_pretty(manifest)?)
     }
 
-    /// Writes a file that follows from the record, such as the conclusion.
-    pub fn put(&self, name: &str, content: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-        let _lock = self.lock(WRITE_LOCK, PATIENCE)?;
+    /// Writes a derived file, such as the conclusion, under the write lock.
+    pub fn write_file(
+        &self,
+        name: &str,
+        content: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Result<()> {
+        let _lock = self.lock(WRITE_LOCK, LOCK_TIMEOUT)?;
         self.folder.replace_with(name, WriteMode::Durable, content)
     }
 
     fn header(&self) -> Result<Option<BlackboardHeader>> {
         let Some(file) = self.folder.reader(BLACKBOARD)? else { return Ok(None) };
         let mut top = Vec::new();
-        // Only a very long topic needs the second helping.
+        // Only a very long topic needs the second read.
         for more in [4 << 10, 256 << 10] {
             (&file).take(more).read_to_end(&mut top)?;
             if let Some(header) = BlackboardHeader::parse(&files::decode(&top)) {
@@ -127,8 +132,8 @@ impl MeetingRecord {
         Ok(None)
     }
 
-    /// From the manifest, and from the blackboard's header where that fails.
-    pub fn about(&self) -> Result<MeetingInfo> {
+    /// Reads the manifest, and falls back on the blackboard's header for what it lacks.
+    pub fn info(&self) -> Result<MeetingInfo> {
         let (manifest, header, name) = (self.manifest()?.unwrap_or_default(), self.header()?, self.name());
         let field = |key: &str| Some(manifest.get(key)?.as_str()?.to_owned());
         let created = field("created").or_else(|| Some(header.as_ref()?.created.clone())).unwrap_or_default();
@@ -157,8 +162,8 @@ impl MeetingRecord {
 
     /// The newest `limit` rows that can be read.
     pub fn index(&self, limit: usize) -> Result<EntryIndex> {
-        // While the seal knows the count, the end of the index will do.
-        if let Some(total) = self.sealed_count().filter(|&total| total > limit) {
+        // If the count is cached, only the end of the index needs reading.
+        if let Some(total) = self.cached_count().filter(|&total| total > limit) {
             let tail = self.folder.tail(INDEX, 1024 * limit as u64)?.unwrap_or_default();
             let newest = EntryIndex::parse(&tail, limit);
             if newest.rows.len() == limit {
@@ -168,23 +173,22 @@ impl MeetingRecord {
         Ok(EntryIndex::parse(&self.folder.read(INDEX)?.unwrap_or_default(), limit))
     }
 
-    /// As [`Self::index`], with a warning if lines were passed over or are missing.
+    /// As [`Self::index`], with a warning if lines are damaged or missing.
     pub fn checked_index(&self, limit: usize, observer: &dyn Observer) -> Result<EntryIndex> {
-        // An append counts its entry last, so a count that is read first is never ahead.
+        // An append updates the manifest last. Reading it first means that a concurrent append cannot look like
+        // a missing line.
         let counted = self.manifest()?.and_then(|manifest| manifest.get("entryCount")?.as_u64()).unwrap_or(0);
         let index = self.index(limit)?;
         let fault = match (counted as usize).saturating_sub(index.total) {
-            _ if index.damaged > 0 => Some(format!("has {}", text::count(index.damaged, "damaged line"))),
-            0 => None,
-            missing => Some(format!("lacks {}", text::count(missing, "line"))),
+            _ if index.damaged > 0 => format!("has {}", text::count(index.damaged, "damaged line")),
+            0 => return Ok(index),
+            missing => format!("lacks {}", text::count(missing, "line")),
         };
-        if let Some(fault) = fault {
-            observer.warn(&format!("the index {fault}; `pi-brainstorm repair {}` mends it", self.name()));
-        }
+        observer.warn(&format!("the index {fault}; `pi-brainstorm repair {}` mends it", self.name()));
         Ok(index)
     }
 
-    /// Reads what a row's speaker wrote. An entry that cannot be read is reported, and is empty.
+    /// Gives a function that reads an entry's body. For an unreadable entry it warns, and gives an empty text.
     pub fn bodies(&self, observer: &dyn Observer) -> Result<impl Fn(&IndexRow) -> String> {
         let entries = self.folder.child(ENTRIES)?;
         Ok(move |row: &IndexRow| {

@@ -1,6 +1,6 @@
 //! Slugs, titles and folder names, spelled as the original spells them.
 
-/// The part of a file or folder name that stands for `text`.
+/// `text` as part of a file or folder name.
 pub fn slug(text: &str) -> String {
     let kept = |c: char| c.is_ascii_alphanumeric() || c == '-' || ('\u{4e00}'..='\u{9fff}').contains(&c);
     let words: Vec<&str> = text.split(|c| !kept(c)).filter(|word| !word.is_empty()).collect();
@@ -27,11 +27,6 @@ pub fn title(text: &str) -> String {
 /// The folder name of a meeting with this title, begun on `date`.
 pub fn titled_folder(date: &str, title: &str) -> String {
     format!("{date}-{}", slug(title).chars().take(40).collect::<String>())
-}
-
-/// `base`, then the names to try when it is taken.
-pub fn candidates(base: &str) -> impl Iterator<Item = String> {
-    std::iter::once(base.to_owned()).chain((2..=50).map(move |n| format!("{base}-{n}")))
 }
 
 /// The local date and time, as `strftime` spells `format`.

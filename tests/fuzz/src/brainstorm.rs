@@ -67,8 +67,8 @@ pub fn quotes(input: &[u8]) {
         assert!(quote.text.split(['.', '…']).all(|piece| said.contains(&letters(piece))), "{quote:?}");
     }
     let positions = ["a", "5 GB", "b", "50 GB"];
-    for camp in meeting::position_groups::read(&summary, &positions).0.unwrap_or_default() {
-        assert!(camp == ["a", "b"], "{camp:?} differ in their numbers");
+    for group in meeting::position_groups::read(&summary, &positions).0.unwrap_or_default() {
+        assert!(group == ["a", "b"], "{group:?} differ in their numbers");
     }
     assert_eq!(quotes::outside(&summary, str::to_owned), summary.lines().collect::<Vec<_>>().join("\n"));
 }
@@ -101,7 +101,7 @@ fn assert_inert(export: &html::HtmlExport) {
 /// A model's Markdown.
 pub fn page(input: &[u8]) {
     static ABOUT: LazyLock<pi_brainstorm::record::MeetingInfo> =
-        LazyLock::new(|| new_record(&Scratch::new()).about().unwrap());
+        LazyLock::new(|| new_record(&Scratch::new()).info().unwrap());
     let [markdown] = parts(input);
     let body = &|_: &_| String::new();
     assert_inert(&html::HtmlExport {
@@ -148,7 +148,7 @@ pub fn meeting(input: &[u8]) {
     }
     let report = meeting::inspect(&record).ok().flatten();
     if let (Ok(about), Ok(index), Ok(body)) =
-        (record.about(), record.index(usize::MAX), record.bodies(&Silent))
+        (record.info(), record.index(usize::MAX), record.bodies(&Silent))
     {
         let (rows, report) = (&index.rows, report.as_ref());
         assert_inert(&html::HtmlExport { info: &about, rows, body: &body, report, conclusion: None });
