@@ -38,7 +38,7 @@ pub struct Meeting {
     pub state: MeetingState,
     /// Held while this process runs the meeting.
     _run_lock: Lock,
-    /// How many turns have been entered in the record and announced.
+    /// How many turns have been written to the record and announced to the host.
     announced: usize,
 }
 

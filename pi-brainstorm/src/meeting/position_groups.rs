@@ -16,7 +16,7 @@ pub const QUESTION: &str = "Which of the numbered positions are one answer in di
     SAME: <the group's numbers, with commas between>\n\
     If there is no such group, end with SAME: none";
 
-/// Position 1 in every list, which no seat holds. A model that puts it in a group is not reading.
+/// A position that no seat holds, listed first. A model that groups it with another has not read the list.
 const DECOY: &str = "Put the question to another panel next year.";
 
 /// Maps each wording so far to the number of its group.

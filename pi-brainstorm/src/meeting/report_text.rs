@@ -25,7 +25,7 @@ impl MeetingReport {
         )
     }
 
-    /// Where the seats ended: the majority, then everyone else in their own words.
+    /// The final positions: the majority's, then each dissenter's in its own words.
     pub fn dissent(&self) -> String {
         let spoke = self.seats.iter().filter_map(|seat| Some((seat, seat.last()?)));
         let (against, with): (Vec<_>, Vec<_>) = spoke.partition(|(seat, _)| seat.dissents);
@@ -121,7 +121,7 @@ impl MeetingReport {
     pub fn markdown(&self) -> String {
         let (title, synthesis) = (names::title(&self.topic), self.synthesis());
         let mut out = format!("# Conclusion: {title}\n\n{}\n\n{synthesis}\n\n", self.explanation);
-        out.extend(self.quote_check().map(|note| note + "\n\n"));
+        out.extend(self.quote_check().map(|result| result + "\n\n"));
         let _ = write!(out, "## Dissent\n\n{}\n## Who moved\n\n{}\n", self.dissent(), self.movement());
         if !self.absences.is_empty() {
             out += "## Absences\n\n";

@@ -76,7 +76,7 @@ pub enum TurnRole {
     #[default]
     Seat,
     Summary,
-    /// The facilitator says which of a debate's positions are one answer.
+    /// The facilitator says which of a debate's positions give the same answer.
     Comparison,
     Conclusion,
     Feedback,
@@ -107,7 +107,7 @@ pub struct Turn {
     pub stance: Stance,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub quotes: Vec<Quote>,
-    /// Groups of positions that the facilitator found to be one answer.
+    /// Groups of positions that the facilitator judged to be the same answer.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub same: Vec<Vec<String>>,
     pub model: Option<String>,
@@ -246,7 +246,7 @@ impl MeetingState {
                 (self.step, self.opened_at, self.closing) = (step, self.turns.len(), None);
             }
             JournalEvent::Close { reason } => {
-                // A conclusion stands unless the user has spoken since.
+                // An existing conclusion is reused, unless the user has given feedback since.
                 if !self.since_feedback().any(|turn| turn.role == TurnRole::Conclusion && turn.answered()) {
                     self.closed_at = self.turns.len();
                 }

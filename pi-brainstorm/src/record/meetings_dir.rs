@@ -161,9 +161,9 @@ impl<'a> MeetingsDir<'a> {
         manifest.insert("lastUpdate".into(), clock::now().into());
         manifest.insert("title".into(), title.clone().into());
         let blackboard = record.folder.read(BLACKBOARD)?.unwrap_or_default().replace("\r\n", "\n");
-        let notes = blackboard.split_once("\n---\n").map_or("", |(_, notes)| notes);
+        let sections = blackboard.split_once("\n---\n").map_or("", |(_, sections)| sections);
         let header = BlackboardHeader { kind: info.kind, title: title.clone(), created: info.created };
-        record.folder.replace(BLACKBOARD, [&header.render(), notes])?;
+        record.folder.replace(BLACKBOARD, [&header.render(), sections])?;
         record.write_manifest(&manifest)?;
 
         let date = old.get(..10).filter(|date| date.parse::<jiff::civil::Date>().is_ok());

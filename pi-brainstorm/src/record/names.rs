@@ -50,7 +50,7 @@ mod tests {
         ] {
             assert_eq!(slug(text), expected);
         }
-        // The cut follows the trim, so a slug may end in an underscore.
+        // Truncation comes after trimming, so a slug may end in an underscore.
         assert_eq!(slug(&format!("{} b", "a".repeat(59))), format!("{}_", "a".repeat(59)));
     }
 

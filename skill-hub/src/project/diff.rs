@@ -1,4 +1,4 @@
-//! What changed in installed skills since they were pulled, here and in their libraries.
+//! Shows what changed in installed skills since they were pulled, both locally and in their libraries.
 
 use std::fmt::Write;
 

@@ -12,7 +12,7 @@ use walkdir::WalkDir;
 
 use crate::skill::bundle::{self, Bundle, BundleFile, mode};
 
-/// What takes the place of a path.
+/// The new content of a path.
 pub enum Replacement<'a> {
     Nothing,
     File(&'a BundleFile),

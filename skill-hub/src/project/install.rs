@@ -1,4 +1,4 @@
-//! Reproduces the skills that the manifest pins, as after a clone.
+//! Installs the exact skills that the manifest pins, as is needed after a clone.
 
 use std::collections::HashMap;
 

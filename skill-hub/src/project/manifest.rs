@@ -1,4 +1,4 @@
-//! `.skill-hub.json`: which skills were pulled, from where, and with what content.
+//! Reads `.skill-hub.json`, which pins the source and the content of each pulled skill.
 
 use std::path::Path;
 

@@ -1,4 +1,4 @@
-//! Takes skills out of the project.
+//! Removes skills from the project.
 
 use anyhow::Result;
 use serde::Serialize;

@@ -1,4 +1,4 @@
-//! Takes a library's changes into installed skills, and never loses an edit.
+//! Updates installed skills from their libraries, and never loses an edit.
 
 use anyhow::Result;
 use serde::Serialize;
