@@ -79,8 +79,12 @@ impl Folder {
         })
     }
 
-    fn try_clone(&self) -> Result<Self> {
-        Ok(Self { dir: self.dir.try_clone()?, path: self.path.clone() })
+    /// Opens each of `names` from the one before it, with `step`.
+    fn walk(&self, names: &[&OsStr], step: fn(&Self, &OsStr) -> Result<Self>) -> Result<Self> {
+        let Some((first, rest)) = names.split_first() else {
+            return Ok(Self { dir: self.dir.try_clone()?, path: self.path.clone() });
+        };
+        rest.iter().try_fold(step(self, first)?, |at, name| step(&at, name))
     }
 
     fn open_child(&self, name: impl AsRef<Path>) -> Result<Self> {
@@ -107,7 +111,7 @@ impl Folder {
     /// The folder at `relative`, or `None` if nothing or a file is there.
     pub fn descendant(&self, relative: impl AsRef<Path>) -> Result<Option<Self>> {
         let (folders, last) = self.split(relative.as_ref())?;
-        match folders.into_iter().chain([last]).try_fold(self.try_clone()?, |at, name| at.open_child(name)) {
+        match self.walk(&[folders, vec![last]].concat(), |at, name| at.open_child(name)) {
             Err(error) if error::io_kind(&error) == Some(ErrorKind::NotADirectory) => Ok(None),
             other => optional(other),
         }
@@ -116,7 +120,7 @@ impl Folder {
     /// The folder that holds `relative`, created if it is missing, and the name of `relative` in it.
     pub fn ensure_parent<'a>(&self, relative: &'a Path) -> Result<(Self, &'a OsStr)> {
         let (folders, last) = self.split(relative)?;
-        Ok((folders.into_iter().try_fold(self.try_clone()?, |at, name| at.ensure_child(name))?, last))
+        Ok((self.walk(&folders, |at, name| at.ensure_child(name))?, last))
     }
 
     pub fn names(&self) -> Result<Vec<String>> {

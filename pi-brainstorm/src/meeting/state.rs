@@ -255,7 +255,7 @@ impl MeetingState {
             JournalEvent::Stop { .. } => {}
             JournalEvent::Budget { budget } => (self.budget, self.budget_after) = (budget, self.completed()),
             JournalEvent::DigestSent { tokens } => {
-                self.digest_tokens = self.digest_tokens.saturating_add(tokens)
+                self.digest_tokens = self.digest_tokens.saturating_add(tokens);
             }
         }
     }
