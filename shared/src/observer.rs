@@ -6,7 +6,7 @@ pub trait Observer: Sync {
     fn warn(&self, message: &str);
 
     /// A long step begins, whose progress cannot be counted.
-    fn note(&self, _message: &str) {}
+    fn info(&self, _message: &str) {}
 
     /// `done` of `total` steps of `label` are finished. The step ends when they are equal.
     fn progress(&self, _label: &str, _done: u64, _total: u64) {}

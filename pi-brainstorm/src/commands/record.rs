@@ -83,7 +83,7 @@ impl AppendArgs {
     pub fn run(&self, places: &Places, ui: &Ui) -> Result<Answer> {
         let record = self.meeting.open(places)?;
         if std::io::stdin().is_terminal() {
-            ui.note("Type the entry, then Ctrl-D.");
+            ui.info("Type the entry, then Ctrl-D.");
         }
         let Self { speaker, phase, summary, once, .. } = self;
         let (title, body) = (self.title.as_deref(), &read_body(std::io::stdin(), LARGEST_BODY, "the body")?);

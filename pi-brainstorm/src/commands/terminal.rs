@@ -31,7 +31,7 @@ pub fn hold(meet: &Meet, places: &Places, ui: &Ui) -> Result<Answer> {
         _ => report.explanation.clone(),
     })?;
     if !ui.is_json() {
-        ui.note(&next_step(&report));
+        ui.info(&next_step(&report));
     }
     Ok((report.state != MeetingStatus::Stopped).into())
 }
@@ -69,7 +69,7 @@ impl Host for TerminalHost<'_> {
         if !self.ui.event(
             &json!({ "event": "entry", "id": id, "speaker": speaker, "phase": phase, "summary": summary }),
         ) {
-            self.ui.note(&format!("[{id}] {speaker} · {phase} — {summary}"));
+            self.ui.info(&format!("[{id}] {speaker} · {phase} — {summary}"));
         }
     }
 
@@ -80,7 +80,7 @@ impl Host for TerminalHost<'_> {
             return Decision::Pause;
         }
         self.ui
-            .note("\nEnter goes on. /auto runs to the end, /conclude ends now, /pause or Ctrl+D leaves it for `pi-brainstorm resume`.");
+            .info("\nEnter goes on. /auto runs to the end, /conclude ends now, /pause or Ctrl+D leaves it for `pi-brainstorm resume`.");
         loop {
             // Keys that were typed while the models were thinking must not answer this question.
             drain_input();
@@ -114,7 +114,7 @@ impl Frontend for TerminalHost<'_> {
 
     fn started(&self, meeting: &Meeting, lineup: &str) {
         if !self.ui.event(&json!({ "event": "started", "meetingDir": meeting.record.path() })) {
-            self.ui.note(&format!("Meeting {}\nSeats: {lineup}", meeting.record.name()));
+            self.ui.info(&format!("Meeting {}\nSeats: {lineup}", meeting.record.name()));
         }
     }
 }

@@ -7,9 +7,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use shared::Problem;
 
-use crate::config::Home;
-use crate::config::env::Env;
-use crate::config::state::{read_state, session_dir, state_dir};
+use crate::config::{Env, Home, read_state, session_dir, state_dir};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_mins(15);

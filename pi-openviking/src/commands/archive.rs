@@ -94,7 +94,7 @@ fn list(cx: &Context, record: &SessionRecord, quick: bool) -> Result<Answer> {
     let report = serde_json::json!({ "sessionId": record.session_id, "archives": archives });
     cx.ui.report(&report, |_| archives.iter().map(line).collect::<Vec<_>>().join("\n"))?;
     if archives.is_empty() {
-        cx.ui.note(&format!("The server holds no archive of a session with the id `{}`.", record.session_id));
+        cx.ui.info(&format!("The server holds no archive of a session with the id `{}`.", record.session_id));
     }
     Ok((!archives.is_empty() && archives.iter().all(|listed| listed.ok)).into())
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use pi_openviking::background::recorder;
-use pi_openviking::config::env::Exclusion;
+use pi_openviking::config::Exclusion;
 use pi_openviking::history;
 use pi_openviking::openviking::managed_server::doctor;
 use serde_json::json;

@@ -25,7 +25,7 @@ mod uninstall;
 mod verify;
 
 use anyhow::Result;
-use pi_openviking::config::env::Env;
+use pi_openviking::config::Env;
 use pi_openviking::config::observation_log::ObservationLog;
 use pi_openviking::session::{SessionHeader, discovery};
 use pi_openviking::tools::caller::Caller;
@@ -214,7 +214,7 @@ fn confirm(ui: &Ui, consequence: &str, question: &str) -> Result<()> {
     if !ui.can_prompt() {
         return Err(Problem::new("needsConfirmation", consequence).hint("add --yes to go ahead").into());
     }
-    ui.note(&format!("{consequence}."));
+    ui.info(&format!("{consequence}."));
     if ui.confirm(question)? { Ok(()) } else { Err(Problem::new("declined", "nothing was changed").into()) }
 }
 

@@ -70,7 +70,7 @@ impl Args {
         let (verified, shown) = (outcome.verified, render_outcome(&plan, &outcome, cx.places));
         cx.ui.report(&Output { plan: &plan, purged: true, outcome: Some(outcome) }, |_| shown)?;
         if is_by_name {
-            cx.ui.note(
+            cx.ui.info(
                 "What another session recalled or repeated from it stays there; `purge --text` finds that.",
             );
         }

@@ -1,7 +1,7 @@
 //! The `reindex` command has the server index all memories and resources again.
 
 use anyhow::Result;
-use pi_openviking::config::env::Env;
+use pi_openviking::config::Env;
 use pi_openviking::openviking::client::{CONNECT_DEADLINE, Server};
 use pi_openviking::openviking::reindex::{self, Reindexed};
 use shared::Observer;
@@ -20,7 +20,7 @@ pub fn run(cx: &Context) -> Result<Answer> {
 pub fn for_new_model(cx: &Context, env: &Env) {
     match reindex(cx, env) {
         Ok(Reindexed { files: 0, .. }) => {}
-        Ok(reindexed) if reindexed.failed == 0 => cx.ui.note(&render(&reindexed)),
+        Ok(reindexed) if reindexed.failed == 0 => cx.ui.info(&render(&reindexed)),
         Ok(reindexed) => cx.ui.warn(&render(&reindexed)),
         Err(error) => cx.ui.warn(&format!(
             "earlier memories are not found until you run `pi-openviking reindex`: {error:#}"

@@ -118,7 +118,7 @@ fn list(cx: &Context) -> Result<Answer> {
     }
     cx.ui.report(&json!({ "sessions": rows }), |_| lines.join("\n"))?;
     if rows.is_empty() {
-        cx.ui.note("No session has been recorded on this server.");
+        cx.ui.info("No session has been recorded on this server.");
     }
     Ok((!rows.is_empty()).into())
 }

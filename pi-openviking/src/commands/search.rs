@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use jiff::ZonedDateTime;
-use pi_openviking::config::env::Env;
+use pi_openviking::config::Env;
 use pi_openviking::history::dates::{self, Period};
 use pi_openviking::history::resume_command;
 use pi_openviking::memory::search::SearchResult;

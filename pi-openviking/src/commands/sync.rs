@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use pi_openviking::config::env::Env;
+use pi_openviking::config::Env;
 use pi_openviking::openviking::client::{CONNECT_DEADLINE, ModelCalls};
 use pi_openviking::recording::sync::{SyncJournal, SyncOutcome, SyncReport, Syncer};
 use pi_openviking::session::{Leaf, SessionHeader, discovery, lookup};

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use pi_openviking::config::env::Exclusion;
+use pi_openviking::config::Exclusion;
 use pi_openviking::openviking::client::{CONNECT_DEADLINE, Server};
 use pi_openviking::recording::verify::{VerifyCounts, VerifyReport, verify};
 use pi_openviking::session::{Leaf, SessionHeader, lookup};

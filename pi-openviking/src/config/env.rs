@@ -7,8 +7,7 @@ use serde::Serialize;
 use shared::{Observer, Places, links};
 
 use crate::config::observation_log::ObservationLog;
-use crate::config::purged::PurgedSessions;
-use crate::config::{self, Credentials, Home, VikingConfig};
+use crate::config::{self, Credentials, Home, PurgedSessions, VikingConfig};
 use crate::session::{Session, SessionHeader};
 
 #[derive(Clone)]

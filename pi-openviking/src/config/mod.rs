@@ -3,16 +3,20 @@
 mod bypass;
 mod client_conf;
 mod credentials;
-pub mod env;
+mod env;
 mod home;
 pub mod observation_log;
-pub(crate) mod purged;
-pub mod repository;
+mod purged;
+mod repository;
 mod settings;
-pub mod state;
+mod state;
 
 pub use self::bypass::matching_pattern;
 pub use self::client_conf::{ClientConf, read_object, write_object};
 pub use self::credentials::{Credentials, local_url, same_server};
+pub use self::env::{Env, Exclusion};
 pub use self::home::Home;
+pub use self::purged::PurgedSessions;
+pub use self::repository::Repository;
 pub use self::settings::{ArchiveBudgets, Proxy, RecallSettings, TakeoverSettings, VikingConfig};
+pub use self::state::{due_dir, is_older, read_state, session_dir, session_tag, short_marker, state_dir};

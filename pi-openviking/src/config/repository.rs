@@ -11,8 +11,7 @@ use serde::{Deserialize, Serialize};
 use shared::git::{common_dir, holds_home, read_file, repository_roots};
 use shared::links::real;
 
-use crate::config::Home;
-use crate::config::state::read_state;
+use crate::config::{Home, read_state};
 use crate::recording::identity::hash_of;
 use crate::session::FileStamp;
 

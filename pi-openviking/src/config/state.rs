@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::config::env::Env;
+use crate::config::Env;
 use crate::recording::identity::{hash_of, sha256_hex};
 
 /// The folder of the state files for one server and identity.
@@ -34,7 +34,7 @@ pub fn due_dir(env: &Env) -> PathBuf {
 }
 
 /// The marker file that exists while a session's unread end is too short to be worth a model call.
-pub fn short_note(env: &Env, session_id: &str) -> PathBuf {
+pub fn short_marker(env: &Env, session_id: &str) -> PathBuf {
     due_dir(env).join(session_tag(session_id)).with_extension("short")
 }
 

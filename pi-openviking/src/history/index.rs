@@ -14,7 +14,7 @@ use shared::search::{Damaged, MergePolicy, Postings, Segment, SegmentCache, Segm
 use super::catalog::{IndexedFile, SessionCatalog};
 use super::scope::{SearchScope, SessionFilter, Visibility};
 use super::segment_writer::{self, IndexJob};
-use crate::config::env::Env;
+use crate::config::Env;
 
 /// Raise it whenever what is indexed, or how it is stored, changes.
 const FORMAT: u32 = 10;

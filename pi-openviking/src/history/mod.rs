@@ -23,8 +23,7 @@ pub use self::scope::SearchScope;
 pub use self::search::{HistoryHit, HistorySearch};
 pub use self::searchable_text::{SearchableText, TextRole};
 pub use self::surrounding_turns::{ShownEntry, SurroundingTurns, resume_command};
-use crate::config::env::Env;
-use crate::config::repository::Repository;
+use crate::config::{Env, Repository};
 
 /// The prefix of a hit's URI. No server has this folder.
 pub const SCHEME: &str = "viking://past/";

@@ -7,10 +7,7 @@ use std::path::Path;
 use shared::Observer;
 
 use super::catalog::{SessionCatalog, SessionInfo};
-use crate::config::env::Env;
-use crate::config::purged::PurgedSessions;
-use crate::config::repository::Repository;
-use crate::config::state::session_tag;
+use crate::config::{Env, PurgedSessions, Repository, session_tag};
 
 /// Which sessions are searched. Bypassed and purged ones never are.
 #[derive(Debug, Clone, Copy, Default)]

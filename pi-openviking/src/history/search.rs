@@ -20,7 +20,7 @@ use super::scope::SearchScope;
 use super::searchable_text::{SearchableText, TextRole};
 use super::segment_writer::{self, PassageLocation};
 use super::strong_match::MatchThreshold;
-use crate::config::env::Env;
+use crate::config::Env;
 use crate::mask::EnvWords;
 use crate::session::entry::OutputSource;
 use crate::session::{lines, pi};

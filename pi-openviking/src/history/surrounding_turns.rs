@@ -9,7 +9,7 @@ use shared::{Observer, Problem};
 use super::EntryAddress;
 use super::searchable_text::{SearchableText, TextRole};
 use super::{SearchScope, index};
-use crate::config::env::Env;
+use crate::config::Env;
 use crate::mask::EnvWords;
 use crate::session::{Session, SessionHeader, masking};
 

@@ -12,9 +12,7 @@ use shared::{Problem, links};
 use super::permissions::{CheckedUri, Permission, refused};
 use super::read::found;
 use super::{DetailLevel, Memory, TextFingerprint};
-use crate::config::env::Env;
-use crate::config::repository::Repository;
-use crate::config::state::read_state;
+use crate::config::{Env, Repository, read_state};
 use crate::history::{SearchableText, TextRole};
 use crate::openviking::client::{ServerHit, is_within};
 

@@ -5,7 +5,7 @@ use shared::Problem;
 use shared::observer::Silent;
 
 use super::{Memory, MemoryStore};
-use crate::config::repository::Repository;
+use crate::config::Repository;
 use crate::openviking::client::is_within;
 use crate::session::{SessionHeader, discovery};
 

@@ -5,8 +5,7 @@ use serde::Serialize;
 
 use super::permissions::{CheckedUri, Permission, refused};
 use super::{ForgottenList, Memory, MemoryStore, is_learned};
-use crate::config::Home;
-use crate::config::state::session_dir;
+use crate::config::{Home, session_dir};
 use crate::history::HistoryHit;
 use crate::openviking::client::{ServerHit, is_within};
 use crate::session::transcript::without_middle;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::config::env::Env;
+use crate::config::Env;
 use crate::openviking::client::{Client, DetailLevel, RemoteFile, Server, ServerHit};
 use crate::openviking::reindex;
 use crate::openviking::summary::SummaryJob;

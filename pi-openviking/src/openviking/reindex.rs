@@ -13,9 +13,7 @@ use shared::observer::Silent;
 use super::client::{self, Client, EmbeddingFailures, SHARED_RESOURCES, Server, StoredMemory};
 use super::managed_server;
 use crate::background::retry::RetryFile;
-use crate::config::Home;
-use crate::config::env::Env;
-use crate::config::state::{is_older, read_state, state_dir};
+use crate::config::{Env, Home, is_older, read_state, state_dir};
 use crate::recording::identity::sha256_hex;
 use crate::recording::sync::SyncJournal;
 
@@ -95,7 +93,7 @@ impl<'a> Reindexer<'a> {
             sha256_hex(format!("{} {:?}", state_dir(env).display(), managed_server::embedding_settings(env)));
         let earlier = read_state::<ReindexProgress>(&file).filter(|earlier| earlier.index == index);
         if earlier.is_some() {
-            observer.note("Going on from where the last reindexing stopped");
+            observer.info("Going on from where the last reindexing stopped");
         }
         let progress = earlier.unwrap_or(ReindexProgress { index, ..ReindexProgress::default() });
         Self { env, pauses, observer, progress, file: Some(file) }
@@ -212,7 +210,7 @@ fn retry_rate_limited(
         let pause = pause_after(&failures, pauses.get(stalled));
         let pause = pause.ok_or_else(|| client::rate_limited(failures.exhausted.as_deref()))?;
         let seconds = pause.as_secs();
-        observer.note(&format!("The embedding model is at its rate limit; trying again in {seconds} s"));
+        observer.info(&format!("The embedding model is at its rate limit; trying again in {seconds} s"));
         std::thread::sleep(pause);
     }
 }

@@ -23,10 +23,7 @@ use self::server_data::{ServerData, SharedUser};
 pub use self::text_matcher::TextMatcher;
 use self::unfinished::UnfinishedPurge;
 use crate::background::memory_worker::lock_path;
-use crate::config::Home;
-use crate::config::env::Env;
-use crate::config::purged::PurgedSessions;
-use crate::config::state::{due_dir, session_dir, session_tag, short_note};
+use crate::config::{Env, Home, PurgedSessions, due_dir, session_dir, session_tag, short_marker};
 use crate::history::{self, EntryAddress};
 use crate::openviking::client::{CONNECT_DEADLINE, Dialect, Server, UNREACHABLE};
 use crate::openviking::managed_server::{self, ManagedServer};
@@ -258,7 +255,7 @@ impl<'a> Purge<'a> {
         let managed = ManagedServer::lock(&env.places, self.observer)?;
         // This search fails if the embedding model is down, and then no new index could be made.
         client.search("memory", &[format!("viking://user/{user}/memories")], 1, 1.0)?;
-        self.observer.note("Restarting the server with a new search index");
+        self.observer.info("Restarting the server with a new search index");
         managed.restart_without_index(&env.config.proxy, client.wait_for_queue(QUEUE_TIMEOUT * 12))?;
         let failed = reindex(env, server, self.observer)?.failed;
         if failed > 0 {
@@ -315,7 +312,7 @@ fn delete_local_state(env: &Env, session_id: &str, is_off_server: bool) -> Resul
     let mut files: Vec<PathBuf> = folders.flatten().flatten().map(|entry| entry.path()).collect();
     files.retain(|file| file.extension().is_none_or(|extension| extension != "lock"));
     files.extend(crate::context::takeover::paths(env, session_id));
-    files.extend([due_dir(env).join(session_tag(session_id)), short_note(env, session_id)]);
+    files.extend([due_dir(env).join(session_tag(session_id)), short_marker(env, session_id)]);
     for journal in SyncJournal::all(env).iter().filter(|it| is_off_server && it.session_id == session_id) {
         files.extend(journal.user.as_deref().map(|user| Ack::load(env, user, session_id).path));
         files.push(journal.path(env));

@@ -9,8 +9,7 @@ use shared::Problem;
 use shared::observer::Silent;
 
 use super::text_matcher::TextMatcher;
-use crate::config::env::Env;
-use crate::config::state::session_tag;
+use crate::config::{Env, session_tag};
 use crate::openviking::client::{Client, Server, TaskStatus};
 use crate::openviking::summary;
 use crate::recording::server_storage::{RecordLayout, SessionList};

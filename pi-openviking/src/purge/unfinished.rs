@@ -7,8 +7,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use shared::files::{self, WriteMode};
 
-use crate::config::env::Env;
-use crate::config::state::session_tag;
+use crate::config::{Env, session_tag};
 use crate::recording::sync;
 
 pub struct UnfinishedPurge(PathBuf);

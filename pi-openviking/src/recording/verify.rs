@@ -10,7 +10,7 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 use shared::Observer;
 
-use crate::config::env::Env;
+use crate::config::Env;
 use crate::openviking::client::{Presence, Server};
 use crate::recording::archive::{self, ArchiveManifest};
 use crate::recording::event::Event;

@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use crate::background::retry::{RetryFile, RetryState};
-use crate::config::env::Env;
-use crate::config::repository::Repository;
+use crate::config::{Env, Repository};
 use crate::memory::learn;
 use crate::memory::recall::RecallMisses;
 use crate::openviking::{managed_server, reindex};

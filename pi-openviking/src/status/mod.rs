@@ -9,8 +9,7 @@ use serde::Serialize;
 use shared::Problem;
 
 use crate::background::retry::StoredFailure;
-use crate::config::env::{Env, Exclusion};
-use crate::config::observation_log;
+use crate::config::{Env, Exclusion, observation_log};
 use crate::context::checkpoint::CheckpointStatus;
 use crate::context::takeover;
 use crate::openviking::client::INCOMPATIBLE;

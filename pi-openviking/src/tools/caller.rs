@@ -6,7 +6,7 @@ use anyhow::Result;
 use shared::Observer;
 use shared::tool_table::CallerSession;
 
-use crate::config::env::Env;
+use crate::config::Env;
 use crate::memory::Memory;
 use crate::openviking::client::{CONNECT_DEADLINE, Health, Server};
 

@@ -18,7 +18,7 @@ use shared::tool_table::{ToolContext, ToolDefinition, ToolReply, ToolTable, obje
 use self::caller::Caller;
 use self::pagination::Page;
 use self::search::SearchRequest;
-use crate::config::env::Env;
+use crate::config::Env;
 use crate::config::observation_log::ObservationLog;
 use crate::memory::DetailLevel;
 

@@ -9,7 +9,7 @@ use shared::Problem;
 
 use super::search::local_time;
 use super::{Caller, ToolReport};
-use crate::config::repository::Repository;
+use crate::config::Repository;
 use crate::context::takeover::archive_text;
 use crate::history::{EntryAddress, SearchScope, SurroundingTurns};
 use crate::memory::{DetailLevel, ForgottenList, Memory};

@@ -10,8 +10,7 @@ use serde::Serialize;
 use shared::{Places, Problem, text};
 
 use super::Caller;
-use crate::config::env::Env;
-use crate::config::repository::Repository;
+use crate::config::{Env, Repository};
 use crate::history::dates::Period;
 use crate::history::{self, HistoryHit, HistorySearch, IndexingBudget, SearchScope};
 use crate::memory::search::{SearchResult, merge};

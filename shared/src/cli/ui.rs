@@ -112,7 +112,7 @@ impl Ui {
     }
 
     /// Tells the user something that is neither the result nor a warning.
-    pub fn note(&self, message: &str) {
+    pub fn info(&self, message: &str) {
         if !self.event(&json!({ "event": "note", "message": message })) {
             self.print_stderr("", &Style::new(), message);
         }
@@ -158,8 +158,8 @@ impl Observer for Ui {
         }
     }
 
-    fn note(&self, message: &str) {
-        Self::note(self, message);
+    fn info(&self, message: &str) {
+        Self::info(self, message);
     }
 
     fn progress(&self, label: &str, done: u64, total: u64) {

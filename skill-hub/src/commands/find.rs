@@ -43,7 +43,7 @@ impl FindCommand {
                     hub.search(&query.join(" "), limit.unwrap_or(hub.settings.default_limit), may_wait)?;
                 ui.report(&found, |found| found.render(hub.places, bold, dim))?;
                 if found.results.is_empty() && !ui.is_json() {
-                    ui.note(
+                    ui.info(
                         "No skill matches. Try other words, or see what is searched with `skill-hub status`.",
                     );
                 }

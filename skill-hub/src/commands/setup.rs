@@ -27,7 +27,7 @@ impl Dialogue for TerminalDialogue<'_> {
     }
 
     fn select(&self, question: &str, options: &[String]) -> Result<Option<usize>> {
-        self.0.note(question);
+        self.0.info(question);
         Ok(dialoguer::Select::new().items(options).default(0).interact_opt()?)
     }
 }

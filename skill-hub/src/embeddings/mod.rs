@@ -191,7 +191,7 @@ impl<'a> EmbeddingJob<'a> {
                     let pause = backoff(attempt).max(wait.unwrap_or_default());
                     if pause >= Duration::from_secs(5) {
                         let message = format!("Waiting {} s for the endpoint's rate limit", pause.as_secs());
-                        self.hub.observer.note(&message);
+                        self.hub.observer.info(&message);
                     }
                     std::thread::sleep(pause);
                     attempt += 1;

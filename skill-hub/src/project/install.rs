@@ -84,7 +84,7 @@ impl Hub<'_> {
                 self.observer.warn(&Problem::describe(failure).with_hint());
             }
             for RestoredSkill { name, status } in skills.iter().filter(|skill| skill.status != "unchanged") {
-                self.observer.note(&format!("{status} {name}"));
+                self.observer.info(&format!("{status} {name}"));
             }
             Err(last)
         })?;

@@ -2,10 +2,8 @@
 
 use std::path::Path;
 
-use pi_openviking::config;
-use pi_openviking::config::env::Env;
 use pi_openviking::config::observation_log::ObservationLog;
-use pi_openviking::config::repository::Repository;
+use pi_openviking::config::{self, Env, Repository};
 use pi_openviking::context::checkpoint::Sections;
 use pi_openviking::history::{HistorySearch, IndexingBudget, SearchScope, dates};
 use pi_openviking::mask::{self, EnvWords, Sensitivity};

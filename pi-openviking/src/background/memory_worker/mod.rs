@@ -19,9 +19,7 @@ pub use self::steps::SessionSteps;
 use self::steps::{POLL, try_lock};
 pub(crate) use self::steps::{lock_path, log_failure};
 use crate::background::retry::RetryFile;
-use crate::config::Home;
-use crate::config::env::Env;
-use crate::config::state::{due_dir, is_older, read_state, session_tag};
+use crate::config::{Env, Home, due_dir, is_older, read_state, session_tag};
 use crate::context::checkpoint::{CheckpointStatus, StepOutcome};
 use crate::memory::recall::{self, RecallMisses};
 use crate::openviking::client::{RATE_LIMITED, Server};
@@ -193,9 +191,9 @@ impl MemoryThread {
         }
         let was_lagging = std::mem::replace(&mut self.is_lagging, status.state == "lagging");
         if self.is_lagging && !was_lagging {
-            observer.note(&format!("checkpoints are {} archives behind", status.pending));
+            observer.info(&format!("checkpoints are {} archives behind", status.pending));
         } else if was_lagging && matches!(status.state, "processing" | "caught_up") {
-            observer.note("checkpoints have stopped lagging");
+            observer.info("checkpoints have stopped lagging");
         }
     }
 

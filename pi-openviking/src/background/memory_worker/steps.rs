@@ -8,9 +8,8 @@ use shared::lock::Lock;
 use shared::{Observer, Problem};
 
 use crate::background::retry::RetryFile;
-use crate::config::env::Env;
 use crate::config::observation_log::ObservationLog;
-use crate::config::state::session_dir;
+use crate::config::{Env, session_dir};
 use crate::context::checkpoint::StepOutcome::{Advanced, Failed, Idle, Paused, Waiting};
 use crate::context::checkpoint::{self, CheckpointChain, CheckpointStatus, NextCheckpoint, StepOutcome};
 use crate::memory::Memory;

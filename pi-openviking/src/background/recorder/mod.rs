@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use shared::Observer;
 
 use self::sync_worker::SyncWorker;
-use crate::config::env::Env;
+use crate::config::Env;
 use crate::openviking::client::Health;
 
 /// How long the last sync may hold up Pi's exit.
@@ -164,7 +164,7 @@ impl Observer for Outbox {
         self.tell(RecorderNotice::Warning { message: message.into() });
     }
 
-    fn note(&self, message: &str) {
+    fn info(&self, message: &str) {
         self.tell(RecorderNotice::Note { message: message.into() });
     }
 }

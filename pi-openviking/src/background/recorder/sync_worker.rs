@@ -11,9 +11,8 @@ use shared::{Observer, Places, Problem};
 
 use super::{ExitReason, Outbox, RecorderNotice, RecorderRequest};
 use crate::background::memory_worker::{MemoryWorker, log_failure};
-use crate::config::Home;
-use crate::config::env::Env;
 use crate::config::observation_log::ObservationLog;
+use crate::config::{Env, Home};
 use crate::openviking::client::{PROBE_DEADLINE, Server, UNREACHABLE, UNSUPPORTED};
 use crate::openviking::managed_server;
 use crate::recording::sync::{SyncJournal, SyncOutcome, Syncer};
@@ -67,7 +66,7 @@ impl SyncWorker {
     pub fn run(mut self, requests: &Receiver<RecorderRequest>) -> ExitReason {
         let home = Home::new(&self.places);
         // An uninstall keeps the list of purged sessions.
-        let purged = crate::config::purged::PurgedSessions::folder(&home);
+        let purged = crate::config::PurgedSessions::folder(&home);
         let has_state = || home.dir.read_dir().into_iter().flatten().flatten().any(|it| it.path() != purged);
         // A broken link is not an uninstall: `probe_and_sync` reports it, and recording resumes once it is fixed.
         let has_files = || shared::links::exists(&home.config_file).unwrap_or(true) || has_state();
@@ -176,8 +175,8 @@ impl SyncWorker {
             }
             Err(problem) if problem.kind != UNREACHABLE => self.outbox.warn(&problem.with_hint()),
             _ if env.config.log_level != "info" => {}
-            Err(problem) => self.outbox.note(&problem.message),
-            Ok(server) => self.outbox.note(&format!("connected to OpenViking {}", server.health.version)),
+            Err(problem) => self.outbox.info(&problem.message),
+            Ok(server) => self.outbox.info(&format!("connected to OpenViking {}", server.health.version)),
         }
     }
 

@@ -5,9 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::config::Home;
-use crate::config::env::Env;
-use crate::config::state::{read_state, session_dir};
+use crate::config::{Env, Home, read_state, session_dir};
 use crate::recording::archive::Archive;
 use crate::session::Session;
 use crate::session::pi::outline::Outline;

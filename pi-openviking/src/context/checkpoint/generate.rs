@@ -5,9 +5,7 @@ use shared::{Problem, clock};
 
 use super::{ATTEMPTS, CheckpointChain, NextCheckpoint, applied_edits, images};
 use crate::background::retry::RetryFile;
-use crate::config::Home;
-use crate::config::env::Env;
-use crate::config::state::{read_state, session_dir};
+use crate::config::{Env, Home, read_state, session_dir};
 use crate::openviking::client::is_placeholder;
 use crate::openviking::summary::{SummaryInput, SummaryJob, SummaryProgress};
 use crate::recording::event::Event;

@@ -9,9 +9,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use shared::text;
 
-use crate::config::Home;
-use crate::config::env::Env;
-use crate::config::state::{read_state, session_dir};
+use crate::config::{Env, Home, read_state, session_dir};
 use crate::openviking::client::Object;
 use crate::recording::identity::sha256_hex;
 use crate::recording::server_storage::SessionRecord;

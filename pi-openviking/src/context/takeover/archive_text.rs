@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::block;
-use crate::config::env::Env;
+use crate::config::Env;
 use crate::mask::EnvWords;
 use crate::openviking::client::{CONNECT_DEADLINE, Server};
 use crate::recording::archive::{expand, plan};

@@ -25,7 +25,7 @@ pub use self::request::TakeoverStatus;
 pub use self::splice::Splice;
 use self::state::TakeoverState;
 pub use self::state::{ModelWindow, paths};
-use crate::config::env::Env;
+use crate::config::Env;
 use crate::context::checkpoint::{CheckpointChain, summarised_edits};
 use crate::session::pi::outline::Outline;
 use crate::session::{Leaf, Session};

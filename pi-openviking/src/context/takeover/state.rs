@@ -5,9 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::config::Home;
-use crate::config::env::Env;
-use crate::config::state::read_state;
+use crate::config::{Env, Home, read_state};
 use crate::recording::sync::state_key;
 
 /// The model's limits, and the size of the system prompt with the tool definitions.

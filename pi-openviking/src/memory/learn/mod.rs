@@ -12,8 +12,7 @@ use shared::text;
 use self::cues::Cue;
 use self::progress::{LearningProgress, StoredCue};
 use crate::background::retry::RetryFile;
-use crate::config::Home;
-use crate::config::state::short_note;
+use crate::config::{Home, short_marker};
 use crate::context::checkpoint::{CheckpointChain, Sections, StepOutcome};
 use crate::memory::{ForgottenList, Memory, TextFingerprint};
 use crate::openviking::summary::{SummaryInput, SummaryProgress};
@@ -36,7 +35,7 @@ const FILLER_WORDS: &str = "none nothing no n a errors corrections mistakes or a
     recorded reported observed identified noted found made needed";
 const FILLER_CHARACTERS: &str = "暂无没有目前明显错误修纠更正记录内容或与和";
 
-pub fn backoff(env: &crate::config::env::Env, session_id: &str) -> RetryFile {
+pub fn backoff(env: &crate::config::Env, session_id: &str) -> RetryFile {
     RetryFile::of_session(env, session_id, "learning")
 }
 
@@ -125,11 +124,11 @@ impl Learner<'_> {
                 .filter(|item| matches!(item.kind, TranscriptItemKind::User | TranscriptItemKind::Assistant));
             if said.map(|item| item.text.len()).sum::<usize>() < MIN_DIGEST_BYTES {
                 if items.iter().any(|item| matches!(item.kind, TranscriptItemKind::User)) {
-                    Home::write_state(&short_note(env, id), b"")?;
+                    Home::write_state(&short_marker(env, id), b"")?;
                 }
                 return Ok(StepOutcome::Idle);
             }
-            let _ = std::fs::remove_file(short_note(env, id));
+            let _ = std::fs::remove_file(short_marker(env, id));
             set(Some(last))?;
         } else if progress.digesting == progress.digested {
             // Cleanup is a separate step, so that a kill or a lost reply never makes the model read the

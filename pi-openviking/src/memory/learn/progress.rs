@@ -8,9 +8,7 @@ use serde::{Deserialize, Serialize};
 use shared::lock::Lock;
 
 use super::cues;
-use crate::config::Home;
-use crate::config::env::Env;
-use crate::config::state::{read_state, session_dir};
+use crate::config::{Env, Home, read_state, session_dir};
 use crate::memory::TextFingerprint;
 use crate::memory::recall::without_label;
 use crate::session::transcript::{TranscriptItem, TranscriptItemKind};

@@ -17,9 +17,7 @@ use shared::Problem;
 pub use self::block::{RecallBlock, escape_tags, without_label};
 use self::server_query::PendingQuery;
 use crate::background::retry::StoredFailure;
-use crate::config::Home;
-use crate::config::env::Env;
-use crate::config::state::{read_state, state_dir};
+use crate::config::{Env, Home, read_state, state_dir};
 use crate::memory::{Memory, TextFingerprint, is_learned};
 use crate::openviking::client::{Health, Server};
 

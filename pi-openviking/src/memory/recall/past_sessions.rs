@@ -7,9 +7,7 @@ use shared::observer::Silent;
 use shared::text::head;
 
 use super::RecallRequest;
-use crate::config::env::Env;
-use crate::config::repository::Repository;
-use crate::config::state::{due_dir, session_tag};
+use crate::config::{Env, Repository, due_dir, session_tag};
 use crate::history::{
     EntryAddress, HistoryHit, HistorySearch, IndexingBudget, SearchScope, SurroundingTurns, dates,
 };

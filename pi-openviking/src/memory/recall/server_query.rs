@@ -8,7 +8,7 @@ use shared::Problem;
 
 use super::{Reachability, RecallBlock, RecallRequest};
 use crate::background::retry::RetryFile;
-use crate::config::env::Env;
+use crate::config::Env;
 use crate::memory::Memory;
 use crate::openviking::client::{PROBE_DEADLINE, Server, UNREACHABLE};
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::version::check_version;
 use super::{Client, Dialect};
-use crate::config::env::Env;
+use crate::config::Env;
 
 /// How long a command waits for `/health`. A server that is down refuses at once, but one that is busy
 /// summarising can take seconds.

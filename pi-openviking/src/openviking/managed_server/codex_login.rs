@@ -18,8 +18,7 @@ use shared::lock::Lock;
 use shared::{Places, Problem};
 
 use super::{ServerConf, process};
-use crate::config::state::read_state;
-use crate::config::{Home, Proxy};
+use crate::config::{Home, Proxy, read_state};
 use crate::openviking::client::MODEL_UNAVAILABLE;
 
 const TOKEN_URL: &str = "https://auth.openai.com/oauth/token";

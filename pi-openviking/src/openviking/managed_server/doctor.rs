@@ -7,7 +7,7 @@ use serde::Serialize;
 use shared::process::{self, ProcessLimits};
 
 use super::{ManagedServer, ServerStatus, codex_login};
-use crate::config::env::Env;
+use crate::config::Env;
 use crate::openviking::client::{CONNECT_DEADLINE, Server};
 use crate::recording::server_storage::SessionRecord;
 
@@ -53,7 +53,7 @@ impl ManagedServer<'_> {
         if let Err(error) = codex_login::keep_valid(&conf, &self.home, self.places) {
             self.observer.warn(&shared::Problem::describe(&error).with_hint());
         }
-        self.observer.note("Running the server's own checks");
+        self.observer.info("Running the server's own checks");
         let mut command = self.server_command(&env.config.proxy);
         command.arg("doctor").arg("--config").arg(self.home.server_conf()).env("NO_COLOR", "1");
         let limits = ProcessLimits { deadline: Duration::from_mins(5), output: 1 << 20 };

@@ -27,8 +27,7 @@ pub use self::ov_conf::ServerConf;
 pub use self::state_file::ConfSummary;
 use self::state_file::ServerState;
 pub use self::status::ServerStatus;
-use crate::config::env::Env;
-use crate::config::{Home, Proxy, same_server};
+use crate::config::{Env, Home, Proxy, same_server};
 use crate::openviking::client::CONNECT_DEADLINE;
 
 /// The version that a new install gets.

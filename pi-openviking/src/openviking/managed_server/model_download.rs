@@ -29,7 +29,7 @@ impl ManagedServer<'_> {
         let hub = self.places.var("HF_ENDPOINT").unwrap_or(HUB).trim().trim_end_matches('/');
         let address = format!("{hub}/{REPOSITORY}/resolve/main/{LOCAL_MODEL}.gguf");
         let shown = http::without_credentials(&address);
-        self.observer.note(&format!("Downloading {shown}"));
+        self.observer.info(&format!("Downloading {shown}"));
         let failed = |cause: &dyn std::fmt::Display| {
             Problem::new("download", format!("cannot download {shown}: {cause}")).hint(format!(
                 "set HTTPS_PROXY, or HF_ENDPOINT to a mirror of Hugging Face, or save the file as {}",

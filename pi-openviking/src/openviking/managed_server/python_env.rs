@@ -70,14 +70,14 @@ impl ManagedServer<'_> {
         }
         let uv = self.uv()?;
         if !is_installed {
-            self.observer.note(&format!("Installing OpenViking {version}"));
+            self.observer.info(&format!("Installing OpenViking {version}"));
             remove(&venv)?;
             self.run_uv(&uv, &["venv", "--no-project", "--python", PYTHONS, VENV])?;
             fs_err::write(venv.join(UNFINISHED), "")?;
         }
         if lacks_embedder {
             self.observer
-                .note("Compiling the local embedding library, which takes some minutes and a C++ compiler");
+                .info("Compiling the local embedding library, which takes some minutes and a C++ compiler");
         }
         let extra = if lacks_embedder { "[local-embed]" } else { "" };
         let (python, package) = (program(home, "python"), format!("openviking{extra}=={version}"));

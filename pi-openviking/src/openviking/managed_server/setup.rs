@@ -104,7 +104,7 @@ impl ManagedServer<'_> {
             before.as_ref().map(|before| self.update_client_conf(before, after)).transpose()?;
             after.write(&self.home)?;
         }
-        self.observer.note("Waiting for the server");
+        self.observer.info("Waiting for the server");
         let started = match (self.start(proxy), before) {
             (Err(error), Some(before)) if is_changed => {
                 self.halt()?;

@@ -6,8 +6,7 @@ use serde_json::{Value, json};
 use shared::files::{self, WriteMode};
 
 use super::ServerConf;
-use crate::config::state::read_state;
-use crate::config::{Home, Proxy};
+use crate::config::{Home, Proxy, read_state};
 use crate::recording::identity::hash_of;
 
 pub(super) const PID_FILE: &str = "server.pid";

@@ -9,7 +9,7 @@ use super::model_download::MODELS;
 use super::process::LOG_FILE;
 use super::python_env::{self, VENV};
 use super::{ManagedServer, ServerConf, remove};
-use crate::config::purged::PurgedSessions;
+use crate::config::PurgedSessions;
 
 #[derive(Debug, Serialize)]
 pub struct UninstallReport {

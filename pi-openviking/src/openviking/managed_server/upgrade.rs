@@ -40,7 +40,7 @@ impl ManagedServer<'_> {
         shared::files::create_private_dir(&backup)?;
         self.halt()?;
 
-        self.observer.note(&format!("Backing up to {}", self.places.show(&backup)));
+        self.observer.info(&format!("Backing up to {}", self.places.show(&backup)));
         let backed_up = copy(&data, &backup.join("data"))
             .and_then(|()| copy(&self.home.server_conf(), &backup.join("ov.conf")))
             .and_then(|()| Ok(fs::rename(&venv, backup.join(VENV))?));
@@ -51,7 +51,7 @@ impl ManagedServer<'_> {
         }
 
         let moved = self.install(VERSION, &conf).and_then(|()| {
-            self.observer.note("Waiting for the server");
+            self.observer.info("Waiting for the server");
             self.start(proxy)
         });
         if let Err(error) = moved {

@@ -55,7 +55,7 @@ impl ManagedServer<'_> {
         if let Some(found) = [own.clone(), "uv".into()].into_iter().find(runs) {
             return Ok(found);
         }
-        self.observer.note(&format!("Downloading uv {VERSION}"));
+        self.observer.info(&format!("Downloading uv {VERSION}"));
         let by_pip =
             self.places.var("PI_OPENVIKING_UV_MIRROR").is_none().then(|| self.pip_uv().ok()).flatten();
         files::write_atomic(&own, &by_pip.map_or_else(|| self.fetch_uv(), Ok)?, WriteMode::Durable)?;

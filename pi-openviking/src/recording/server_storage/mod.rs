@@ -11,7 +11,7 @@ pub use self::download::Download;
 pub use self::event_store::{EventStore, objects};
 pub use self::session_list::SessionList;
 pub use self::spool::{Span, Spool};
-use crate::config::env::Env;
+use crate::config::Env;
 use crate::openviking::client::{CONNECT_DEADLINE, Client, OUR_FOLDER, Server};
 use crate::recording::identity::hash_of;
 use crate::session::lookup;

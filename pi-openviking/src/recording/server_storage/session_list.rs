@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 
 use super::SessionRecord;
-use crate::config::env::Env;
+use crate::config::Env;
 use crate::openviking::client::{Client, Server};
 
 /// The list's own server user, if sessions have theirs. A session's user has a dash after this name, so the

@@ -6,9 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::config::Home;
-use crate::config::env::Env;
-use crate::config::state::read_state;
+use crate::config::{Env, Home, read_state};
 use crate::recording::canonical;
 use crate::recording::identity::hash_of;
 use crate::session::pi::SessionTree;

@@ -10,9 +10,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::background::retry::StoredFailure;
-use crate::config::Home;
-use crate::config::env::Env;
-use crate::config::state::read_state;
+use crate::config::{Env, Home, read_state};
 use crate::recording::identity::{hash_of, sha256_hex};
 use crate::session::FileStamp;
 
@@ -93,7 +91,7 @@ impl SyncJournal {
             if let Ok(metadata) = journal.file.metadata() {
                 files.extend((journal.complete_at != Some(FileStamp::of(&metadata))).then_some(journal.file));
             } else if journal.session_id.is_empty()
-                && crate::config::state::is_older(&journal.path(env), KEPT_WITHOUT_FILE)
+                && crate::config::is_older(&journal.path(env), KEPT_WITHOUT_FILE)
             {
                 let _ = std::fs::remove_file(journal.path(env));
             }

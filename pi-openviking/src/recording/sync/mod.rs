@@ -20,7 +20,7 @@ pub use self::ack::{Ack, state_key};
 pub use self::journal::{SyncJournal, folder as state_folder};
 use self::upload::{SyncRun, SyncState};
 use crate::background::retry::StoredFailure;
-use crate::config::env::{Env, Exclusion};
+use crate::config::{Env, Exclusion};
 use crate::openviking::client::{DATA_LOST, Server, UNREACHABLE};
 use crate::recording::archive::{self, Archive};
 use crate::recording::identity::sha256_hex;
