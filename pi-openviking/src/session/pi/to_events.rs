@@ -1,17 +1,14 @@
 //! Splits an entry of Pi's file into events, whose exact bytes are fixed by the stored format.
 
 use std::borrow::Cow;
-use std::fmt::Write;
 
 use super::Session;
-use crate::recording::canonical::{Value, quoted};
+use crate::recording::canonical::{Value, write_string};
 use crate::recording::event::Event;
 use crate::recording::identity::{self, content_hash};
 
-/// How every event begins. The zeros are overwritten with the payload's hash, which saves copying the payload.
-const OPENING: &str =
-    r#"{"contentHash":"sha256:0000000000000000000000000000000000000000000000000000000000000000"#;
-const HASH_OFFSET: usize = r#"{"contentHash":""#.len();
+/// Reserves room for the payload's hash, which precedes the payload, so that the payload is copied only once.
+const HASH_PLACEHOLDER: &str = "sha256:0000000000000000000000000000000000000000000000000000000000000000";
 
 /// The role of an entry. Only messages have one.
 pub fn role<'v>(entry: &'v Value) -> Option<Cow<'v, str>> {
@@ -103,41 +100,60 @@ pub fn to_events<'a>(
         other => other.into_iter().collect(),
     };
     let envelope = entry.to_text();
-    let [time, entry_id, entry_type, parent_entry] = ["timestamp", "id", "type", "parentId"]
-        .map(|key| entry.text(key).map_or("null".into(), |it| quoted(&it)));
-    let step = node.step().map(|at| format!(r#","stepId":"{}""#, identity::step_id(session_id, tree.id(at))));
-    let turn = node.turn().map(|at| format!(r#","turnId":"{}""#, identity::turn_id(session_id, tree.id(at))));
-    let (step, turn) = (step.unwrap_or_default(), turn.unwrap_or_default());
-    let ending = format!(r#""sessionId":{},"system":"pi"}}{step}{turn}}}"#, quoted(session_id));
-    let mut parent = node.parent().map_or("null".into(), |at| quoted(&session.last_event_id(at)));
+    let turn = node.turn().map(|at| identity::turn_id(session_id, tree.id(at)));
+    let step = node.step().map(|at| identity::step_id(session_id, tree.id(at)));
+    let mut parent = node.parent().map(|at| session.last_event_id(at));
 
     part_types.into_iter().enumerate().map(move |(part, part_type)| {
-        let (id, value) =
-            (identity::event_id(session_id, tree.id(index), &part_type, part as u64), values.get(part));
+        let id = identity::event_id(session_id, tree.id(index), &part_type, part as u64);
+        let value = values.get(part);
         let mut text = String::with_capacity(900 + envelope.len() + value.map_or(0, Value::text_len));
-        let _ =
-            write!(text, r#"{OPENING}","eventId":"{id}","occurredAt":{time},"parentId":{parent},"payload":"#);
+        text.push_str("{\"contentHash\":\"");
+        let hash_offset = text.len();
+        text.push_str(HASH_PLACEHOLDER);
+        member(&mut text, "\",\"eventId\":", Some(&id));
+        member(&mut text, ",\"occurredAt\":", entry.text("timestamp").as_deref());
+        member(&mut text, ",\"parentId\":", parent.as_deref());
+        text.push_str(",\"payload\":");
         let payload_offset = text.len();
-        text.extend([r#"{"entry":"#, &envelope]);
+        text.push_str("{\"entry\":");
+        text.push_str(&envelope);
         if let (Some((container, form)), Some(value)) = (split, value) {
-            let _ = write!(
-                text,
-                r#","part":{{"container":"{container}","count":{count},"form":"{form}","value":"#
-            );
+            member(&mut text, ",\"part\":{\"container\":", Some(container));
+            text.push_str(",\"count\":");
+            text.push_str(&count.to_string());
+            member(&mut text, ",\"form\":", Some(form));
+            text.push_str(",\"value\":");
             value.write(&mut text);
             text.push('}');
         }
         text.push('}');
         let hash = content_hash(&text[payload_offset..]);
-        text.replace_range(HASH_OFFSET..OPENING.len(), &hash);
-        let _ =
-            write!(text, r#","schemaVersion":1,"source":{{"entryId":{entry_id},"entryType":{entry_type},"#);
-        let part_type = quoted(&part_type);
-        let _ = write!(
-            text,
-            r#""parentEntryId":{parent_entry},"partIndex":{part},"partType":{part_type},{ending}"#
-        );
-        parent = quoted(&id);
+        text.replace_range(hash_offset..hash_offset + HASH_PLACEHOLDER.len(), &hash);
+        member(&mut text, ",\"schemaVersion\":1,\"source\":{\"entryId\":", Some(tree.id(index)));
+        member(&mut text, ",\"entryType\":", entry.text("type").as_deref());
+        member(&mut text, ",\"parentEntryId\":", entry.text("parentId").as_deref());
+        text.push_str(",\"partIndex\":");
+        text.push_str(&part.to_string());
+        member(&mut text, ",\"partType\":", Some(&part_type));
+        member(&mut text, ",\"sessionId\":", Some(session_id));
+        text.push_str(",\"system\":\"pi\"}");
+        for (name, id) in [(",\"stepId\":", &step), (",\"turnId\":", &turn)] {
+            if id.is_some() {
+                member(&mut text, name, id.as_deref());
+            }
+        }
+        text.push('}');
+        parent = Some(id.clone());
         Event { id, text }
     })
+}
+
+/// Appends `opening`, then `value` as a JSON string or `null`.
+fn member(text: &mut String, opening: &str, value: Option<&str>) {
+    text.push_str(opening);
+    match value {
+        Some(value) => write_string(value, text),
+        None => text.push_str("null"),
+    }
 }
