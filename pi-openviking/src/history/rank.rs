@@ -230,11 +230,11 @@ impl<'a> PassageRanking<'a> {
         let next: Vec<FileUpperBound> = std::iter::from_fn(|| self.bounds.pop()).take(count).collect();
         self.tightened += next.len();
         let exact_bound = |&(bound, file, is_exact): &FileUpperBound| {
-            let best = || Ok(self.score(file)?.0.iter().map(|score| score.to_bits()).max().unwrap_or(0));
-            Ok((if is_exact { bound } else { best()? }, file, true))
+            let scores = if is_exact { vec![f32::from_bits(bound)] } else { self.score(file)?.0 };
+            Ok((scores.iter().map(|score| score.to_bits()).max().unwrap_or(0), file, true))
         };
         let tightened: Vec<FileUpperBound> =
-            map_on_two_threads(&next, next.len() > 1, exact_bound).collect::<Result<_, _>>()?;
+            map_on_two_threads(&next, next.len() > 1, exact_bound).collect::<Result<_, Damaged>>()?;
         self.bounds.extend(tightened.into_iter().filter(|file| file.0 > 0));
         Ok(())
     }

@@ -81,29 +81,29 @@ impl HistorySearch<'_> {
         if query.parts.is_empty() || self.limit == 0 || !env.config.enabled {
             return Ok(Vec::new());
         }
-        let attempt = |rebuild| {
-            let index = HistoryIndex::open(env, self.scope, self.budget, rebuild, observer)?;
-            self.search_index(env, &index, &query)
-        };
+        let attempt = |rebuild| self.attempt(env, &query, rebuild, observer);
         // A failure may only mean that another process replaced a segment, so retry before rebuilding.
         rebuild_if_damaged(|rebuild| Ok(attempt(rebuild).or_else(|_| attempt(rebuild))?))
     }
 
-    fn search_index(
+    fn attempt(
         &self,
         env: &Env,
-        index: &HistoryIndex,
         query: &HistoryQuery,
+        rebuild: bool,
+        observer: &dyn Observer,
     ) -> Result<Vec<HistoryHit>, Damaged> {
+        let index = &HistoryIndex::open(env, self.scope, self.budget, rebuild, observer)?;
         let lists = PostingLists::read(index, query)?;
         let mut ranking = PassageRanking::new(index, &lists, query, self.query, self.period.clone());
         let (weights, threshold) = (ranking.weights.clone(), MatchThreshold::new(query, &ranking));
         let main_parts = query.parts_of_kind(|kind| kind != QueryPartKind::Adjacent);
         let query_weight = total_weight(&weights, main_parts);
-        let mut reader =
-            HitReader { index, excerpter: Excerpter::new(query, &weights), sessions: HashMap::new() };
-        let (seen, best, phrase_checks, phrase_bytes) = Default::default();
-        let mut top = TopCandidates { index, query, main_parts, seen, best, phrase_checks, phrase_bytes };
+        let excerpter = Excerpter::new(query, &weights);
+        let mut reader = HitReader { index, excerpter, width: self.width, sessions: HashMap::new() };
+        let phrase = query.phrase.as_deref();
+        let (seen, best, added, bytes_read) = Default::default();
+        let mut top = TopCandidates { index, phrase, main_parts, seen, best, added, bytes_read };
         // A fork has its parent's entries, under the same ids.
         let current = LazyCell::new(|| env.open_session(&index.current_session.as_ref()?.0).ok());
         let is_in_current_session = |file: usize, entry_id: &str| {
@@ -120,12 +120,14 @@ impl HistorySearch<'_> {
             }
             let Some((score, candidate)) = top.best.pop() else { break };
             let share = f64::from(score / (score + HALF_SCORE * query_weight));
-            let (hit, passage) = reader.hit(&candidate, (share * 1e4).round() / 1e4, self.width)?;
+            let (hit, passage) = reader.hit(&candidate, (share * 1e4).round() / 1e4)?;
+            // A hit that matched only a masked value would confirm a guess at that secret.
+            let confirms_secret =
+                || hit.highlights.is_empty() && hit.env_words.mask(self.query) != self.query;
             let edits = || index.labelled_docs(candidate.file, segment_writer::edit_label(&hit.entry_id));
             if is_in_current_session(candidate.file, &hit.entry_id)
                 || (self.for_model && !edits()?.is_empty())
-                // A hit that matched only a masked value would confirm the secret.
-|| (hit.highlights.is_empty() && hit.env_words.mask(self.query) != self.query)
+                || confirms_secret()
                 || !(self.admit)(&passage)
             {
                 rejected += MAX_REJECTED / 100;
@@ -140,26 +142,19 @@ impl HistorySearch<'_> {
 /// Candidates with their final scores, the best last.
 struct TopCandidates<'a> {
     index: &'a HistoryIndex,
-    query: &'a HistoryQuery,
+    /// Becomes `None` once enough candidates have been checked for it.
+    phrase: Option<&'a str>,
     main_parts: u64,
     /// The file and time of each candidate so far, by the hash of its text.
     seen: HashMap<u32, Vec<(usize, u32)>>,
     best: Vec<(f32, Candidate)>,
-    /// How many candidates have been added, and how many bytes have been searched for the phrase.
-    phrase_checks: usize,
-    phrase_bytes: u32,
+    added: usize,
+    bytes_read: u32,
 }
 
 impl TopCandidates<'_> {
-    fn phrase(&self) -> Option<&str> {
-        self.query
-            .phrase
-            .as_deref()
-            .filter(|_| self.phrase_checks < MAX_PHRASE_CHECKS && self.phrase_bytes < MAX_PHRASE_BYTES)
-    }
-
     fn may_overtake(&self, next: &Candidate) -> bool {
-        let bound = next.score() * if self.phrase().is_some() { PHRASE_BOOST } else { 1.0 };
+        let bound = next.score() * if self.phrase.is_some() { PHRASE_BOOST } else { 1.0 };
         self.best.last().is_none_or(|best| bound > best.0)
     }
 
@@ -174,16 +169,16 @@ impl TopCandidates<'_> {
         }
         same.push((file, time));
         let mut score = candidate.score();
-        if let Some(phrase) =
-            self.phrase().filter(|_| candidate.own_parts & self.main_parts == self.main_parts)
+        if let Some(phrase) = self.phrase.filter(|_| candidate.own_parts & self.main_parts == self.main_parts)
         {
             let (location, mut line) = read_line(self.index, file, candidate.segment, candidate.doc)?;
             line.make_ascii_lowercase();
-            score *=
-                if memchr::memmem::find(&line, phrase.as_bytes()).is_some() { PHRASE_BOOST } else { 1.0 };
-            self.phrase_bytes += location.length;
+            let has_phrase = memchr::memmem::find(&line, phrase.as_bytes()).is_some();
+            score *= if has_phrase { PHRASE_BOOST } else { 1.0 };
+            self.bytes_read += location.length;
         }
-        self.phrase_checks += 1;
+        self.added += 1;
+        self.phrase.take_if(|_| self.added >= MAX_PHRASE_CHECKS || self.bytes_read >= MAX_PHRASE_BYTES);
         self.best.insert(self.best.partition_point(|other| other.0 < score), (score, candidate));
         Ok(true)
     }
@@ -199,27 +194,22 @@ fn read_line(
     let record = index.segments[&segment].record(doc as usize)?;
     let location: PassageLocation = bytemuck::try_pod_read_unaligned(&record).map_err(|_| Damaged)?;
     let mut line = vec![0; location.length as usize];
-    let mut file = std::fs::File::open(&index.files[file].path).map_err(|_| Damaged)?;
-    file.seek(SeekFrom::Start(location.offset))
-        .and_then(|_| file.read_exact(&mut line))
-        .map_err(|_| Damaged)?;
+    let mut file = std::fs::File::open(&index.files[file].path)?;
+    file.seek(SeekFrom::Start(location.offset))?;
+    file.read_exact(&mut line)?;
     if xxh3_64(&line) as u32 == location.line_hash { Ok((location, line)) } else { Err(Damaged) }
 }
 
 struct HitReader<'a> {
     index: &'a HistoryIndex,
     excerpter: Excerpter<'a>,
+    width: usize,
     /// The title and the `.env` words of each file that has had a hit.
     sessions: HashMap<usize, (String, EnvWords)>,
 }
 
 impl HitReader<'_> {
-    fn hit(
-        &mut self,
-        candidate: &Candidate,
-        score: f64,
-        width: usize,
-    ) -> Result<(HistoryHit, String), Damaged> {
+    fn hit(&mut self, candidate: &Candidate, score: f64) -> Result<(HistoryHit, String), Damaged> {
         let (location, line) = read_line(self.index, candidate.file, candidate.segment, candidate.doc)?;
         let line = lines::decode(&line);
         let entry = pi::read_entry(&line).ok_or(Damaged)?;
@@ -235,7 +225,7 @@ impl HitReader<'_> {
         }
         let (title, env_words) = &self.sessions[&candidate.file];
         let passage = env_words.mask(passage);
-        let excerpt = self.excerpter.cut(&passage, width);
+        let excerpt = self.excerpter.cut(&passage, self.width);
         let characters = |bytes: usize| excerpt.text[..bytes].chars().count();
         let hit = HistoryHit {
             uri: address.to_string(),
@@ -276,11 +266,8 @@ fn title(path: &Path, body_offset: u64, env_words: &EnvWords) -> Option<String> 
         let text = lines.next().ok()??.text();
         let entry = text.contains("\"user\"").then(|| pi::read_entry(&text)).flatten();
         let searchable = entry.and_then(|entry| SearchableText::of(&entry, OutputSource::default()));
-        if let Some(searchable) = searchable.filter(|searchable| searchable.role == TextRole::User) {
-            return Some(shared::text::one_line(
-                shared::text::head(&env_words.mask(&searchable.text), 200),
-                60,
-            ));
+        if let Some(SearchableText { role: TextRole::User, text, .. }) = searchable {
+            return Some(shared::text::one_line(shared::text::head(&env_words.mask(&text), 200), 60));
         }
     }
 }

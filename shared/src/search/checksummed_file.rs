@@ -4,7 +4,7 @@
 //! is torn, moved, or from another file or format reads as [`Damaged`].
 
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{self, Cursor, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Mutex;
@@ -27,6 +27,12 @@ impl std::fmt::Display for Damaged {
 }
 
 impl std::error::Error for Damaged {}
+
+impl From<io::Error> for Damaged {
+    fn from(_: io::Error) -> Self {
+        Self
+    }
+}
 
 fn checksum(data: &[u8], tag: u64, block: usize) -> [u8; 8] {
     xxh3_64_with_seed(data, tag.wrapping_add(block as u64)).to_le_bytes()
@@ -55,34 +61,31 @@ pub fn pack(tag: u64, sections: &[&[u8]]) -> Vec<u8> {
     file
 }
 
-enum Backing {
-    File(Mutex<File>),
-    Memory(Vec<u8>),
-}
+trait ReadSeek: Read + Seek + Send {}
+impl<T: Read + Seek + Send> ReadSeek for T {}
 
 /// An open file made by [`pack`].
 pub struct ChecksummedFile {
-    backing: Backing,
+    source: Mutex<Box<dyn ReadSeek>>,
     tag: u64,
-    ends: Vec<u64>,
+    ends: [u64; MAX_SECTIONS],
 }
 
 impl ChecksummedFile {
     pub fn open(path: &Path, tag: u64) -> Result<Self, Damaged> {
-        Self::new(Backing::File(File::open(path).map_err(|_| Damaged)?.into()), tag)
+        Self::new(File::open(path)?, tag)
     }
 
     /// Reads `bytes` as if they were a file, for when the cache cannot be written.
     pub fn in_memory(bytes: Vec<u8>, tag: u64) -> Result<Self, Damaged> {
-        Self::new(Backing::Memory(bytes), tag)
+        Self::new(Cursor::new(bytes), tag)
     }
 
-    fn new(backing: Backing, tag: u64) -> Result<Self, Damaged> {
-        let mut file = Self { backing, tag, ends: Vec::new() };
-        let mut ends = vec![0; MAX_SECTIONS];
+    fn new(source: impl ReadSeek + 'static, tag: u64) -> Result<Self, Damaged> {
+        let mut ends = [0; MAX_SECTIONS];
+        let file = Self { source: Mutex::new(Box::new(source)), tag, ends };
         file.read_at(0, bytemuck::cast_slice_mut(&mut ends))?;
-        file.ends = ends;
-        Ok(file)
+        Ok(Self { ends, ..file })
     }
 
     fn byte_range(&self, section: usize) -> Range<usize> {
@@ -105,10 +108,8 @@ impl ChecksummedFile {
             return Err(Damaged);
         }
         let mut out = bytemuck::zeroed_vec(items.len());
-        self.read_at(
-            self.byte_range(section).start + items.start * size_of::<T>(),
-            bytemuck::cast_slice_mut(&mut out),
-        )?;
+        let start = self.byte_range(section).start + items.start * size_of::<T>();
+        self.read_at(start, bytemuck::cast_slice_mut(&mut out))?;
         Ok(out)
     }
 
@@ -116,18 +117,12 @@ impl ChecksummedFile {
         let (mut block, mut skip) = (start / PAYLOAD, start % PAYLOAD);
         let mut buffer = Vec::new();
         while !out.is_empty() {
-            let length = (skip + out.len()).div_ceil(PAYLOAD).min(16) * BLOCK;
-            let blocks = match &self.backing {
-                Backing::Memory(bytes) => bytes.get(block * BLOCK..block * BLOCK + length).ok_or(Damaged)?,
-                Backing::File(file) => {
-                    buffer.resize(length, 0);
-                    let mut file = file.lock().unwrap();
-                    let read = file.seek(SeekFrom::Start((block * BLOCK) as u64));
-                    read.and_then(|_| file.read_exact(&mut buffer)).map_err(|_| Damaged)?;
-                    &buffer
-                }
-            };
-            for (data, sum) in blocks.chunks(BLOCK).map(|bytes| bytes.split_at(PAYLOAD)) {
+            buffer.resize((skip + out.len()).div_ceil(PAYLOAD).min(16) * BLOCK, 0);
+            let mut source = self.source.lock().unwrap();
+            source.seek(SeekFrom::Start((block * BLOCK) as u64))?;
+            source.read_exact(&mut buffer)?;
+            drop(source);
+            for (data, sum) in buffer.chunks(BLOCK).map(|bytes| bytes.split_at(PAYLOAD)) {
                 if sum != checksum(data, self.tag, block) {
                     return Err(Damaged);
                 }

@@ -2,6 +2,7 @@
 
 pub mod report;
 
+use std::mem::take;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -45,15 +46,13 @@ impl<'a> Registry<'a> {
     fn fetch(&self, added: &mut AddedLibrary) -> Result<bool> {
         added.fetched_at = clock::now();
         let FetchRequest { source, reference, subfolder } = &added.request;
-        let have = added.revision.as_deref().filter(|_| added.library(self.hub).root.is_dir());
+        let current = added.revision.as_deref().filter(|_| added.library(self.hub).root.is_dir());
         let parent = snapshots(self.hub);
-        let Some(snapshot) = Snapshot::fetch(source, reference.as_deref(), have, &parent)? else {
+        let Some(snapshot) = Snapshot::fetch(source, reference.as_deref(), current, &parent)? else {
             return Ok(false);
         };
         if !subfolder.is_empty() && Folder::trusted(&snapshot.files())?.descendant(subfolder)?.is_none() {
-            return Err(Problem::new("noLibrary", format!("{} has no folder {subfolder}", source.shown()))
-                .hint("check the subfolder")
-                .into());
+            return Err(no_subfolder(format!("{} has no folder {subfolder}", source.shown())));
         }
         let name = format!("{}-{}", added.name, clock::now().replace(|c: char| !c.is_ascii_digit(), ""));
         snapshot.keep(&parent.join(&name))?;
@@ -88,9 +87,8 @@ impl<'a> Registry<'a> {
         for entry in entries.filter(|entry| !is_kept(entry.file_name().to_str()) && is_ours(entry)) {
             let _ = std::fs::remove_dir_all(entry.path());
         }
-        for old in
-            self.before.iter().filter(|old| old.snapshot.is_some() && !is_kept(old.snapshot.as_deref()))
-        {
+        let fetched = self.before.iter().filter(|old| old.snapshot.is_some());
+        for old in fetched.filter(|old| !is_kept(old.snapshot.as_deref())) {
             let root = old.library(self.hub).root;
             let _ = std::fs::remove_dir_all(index::cache_dir_of(&self.hub.cache_dir(), &root));
         }
@@ -98,12 +96,14 @@ impl<'a> Registry<'a> {
     }
 }
 
+fn no_subfolder(message: String) -> anyhow::Error {
+    Problem::new("noLibrary", message).hint("check the subfolder").into()
+}
+
 /// Whether `name` is that of a fetch in progress, or a library's name with the time of its fetch.
 fn is_snapshot_name(name: &str) -> bool {
-    name.starts_with(WORK_PREFIX)
-        || name
-            .rsplit_once('-')
-            .is_some_and(|(_, time)| time.len() >= 14 && time.bytes().all(|b| b.is_ascii_digit()))
+    let time = name.rsplit_once('-').map_or("", |(_, time)| time);
+    name.starts_with(WORK_PREFIX) || (time.len() >= 14 && time.bytes().all(|b| b.is_ascii_digit()))
 }
 
 /// What `library add` was given.
@@ -120,16 +120,11 @@ impl AddRequest<'_> {
         request.reference = self.reference.map(Into::into).or(request.reference);
         request.subfolder =
             self.subfolder.unwrap_or(&request.subfolder).trim_start_matches("./").trim_matches('/').into();
-        match &request.source {
-            LibrarySource::Folder(path) if request.reference.is_some() => {
-                request.source = FetchRequest::local_git(path);
-            }
-            LibrarySource::Folder(path) => {
-                request.source = LibrarySource::Folder(
-                    hub.places.resolve(path.join(std::mem::take(&mut request.subfolder))),
-                );
-            }
-            _ => {}
+        if let LibrarySource::Folder(path) = &request.source {
+            request.source = match request.reference {
+                Some(_) => FetchRequest::local_git(path),
+                None => LibrarySource::Folder(hub.places.resolve(path.join(take(&mut request.subfolder)))),
+            };
         }
         Ok(request)
     }
@@ -163,9 +158,7 @@ impl Hub<'_> {
             AddedLibrary { name, request, revision: None, fetched_at: String::new(), snapshot: None };
         match &added.request.source {
             LibrarySource::Folder(path) if !path.is_dir() => {
-                return Err(Problem::new("noLibrary", format!("{} is not a folder", path.display()))
-                    .hint("check the subfolder")
-                    .into());
+                return Err(no_subfolder(format!("{} is not a folder", path.display())));
             }
             LibrarySource::Folder(_) => {}
             _ => drop(registry.fetch(&mut added)?),
@@ -187,7 +180,6 @@ impl Hub<'_> {
     /// Fetches the named libraries again, or all. One that fails keeps its old copy.
     pub fn update_libraries(&self, names: &[String]) -> Result<Libraries> {
         let mut registry = Registry::open(self)?;
-
         let chosen: Vec<usize> =
             names.iter().map(|name| registry.position(name)).collect::<Result<_, _>>()?;
         let mut rows = Vec::new();
@@ -215,7 +207,6 @@ impl Hub<'_> {
     /// Forgets added libraries and deletes our snapshots of them. A user's own folder is left alone.
     pub fn remove_libraries(&self, names: &[String]) -> Result<Libraries> {
         let mut registry = Registry::open(self)?;
-
         let mut rows = Vec::new();
         for name in names {
             let at = registry.position(name)?;

@@ -85,12 +85,8 @@ pub(crate) fn rows(hub: &Hub, catalog: &index::SkillCatalog) -> Result<Libraries
     let row = |library: &Library| {
         let count =
             catalog.libraries.iter().position(|present| present.root == library.root).map(|at| counts[at]);
-        LibraryRow::new(
-            hub,
-            library,
-            added.iter().find(|added| added.library(hub).root == library.root),
-            count,
-        )
+        let entry = added.iter().find(|added| added.library(hub).root == library.root);
+        LibraryRow::new(hub, library, entry, count)
     };
     Ok(Libraries { libraries: hub.wanted_libraries()?.iter().map(row).collect() })
 }

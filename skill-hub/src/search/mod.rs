@@ -70,9 +70,8 @@ impl Hub<'_> {
                 return Ok(Results { results: Vec::new() });
             }
             let mut ranking = rank::rank(catalog, query)?;
-            if let Some(settings) =
-                self.settings.embeddings.as_ref().filter(|settings| settings.weight != Some(0.0))
-            {
+            let settings = self.settings.embeddings.as_ref();
+            if let Some(settings) = settings.filter(|settings| settings.weight != Some(0.0)) {
                 match embeddings::similarities(self, settings, catalog, query, patient) {
                     Ok(cosines) => embedding_blend::blend(&mut ranking, catalog, &cosines, settings.weight),
                     Err(error) if error.is::<Damaged>() => return Err(error),
@@ -152,10 +151,10 @@ impl Results {
         let mut out = String::new();
         for hit in &self.results {
             let installed = if hit.installed { " [installed]" } else { "" };
-            let (id, description) =
-                (title(text::one_line(&hit.id, 120)), text::one_line(&hit.description, DESCRIPTION_SHOWN));
-            let (score, path) =
-                (aside(format!("{:.2}", hit.score)), aside(text::one_line(&places.show(&hit.path), 500)));
+            let id = title(text::one_line(&hit.id, 120));
+            let description = text::one_line(&hit.description, DESCRIPTION_SHOWN);
+            let score = aside(format!("{:.2}", hit.score));
+            let path = aside(text::one_line(&places.show(&hit.path), 500));
             let _ = writeln!(out, "{id}{installed} {score}\n  {description}\n  {path}");
         }
         out
