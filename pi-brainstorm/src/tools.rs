@@ -136,14 +136,8 @@ pub fn receipt(row: &IndexRow) -> Value {
 }
 
 fn row_line(row: &IndexRow) -> String {
-    let line = format!(
-        "[{}] {} · {} — {} ({})",
-        row.id,
-        row.speaker,
-        row.phase,
-        text::one_line(&row.summary, 2000),
-        row.path
-    );
+    let IndexRow { id, speaker, phase, summary, path, .. } = row;
+    let line = format!("[{id}] {speaker} · {phase} — {} ({path})", text::one_line(summary, 2000));
     format!("\n  {}", names::line(&line))
 }
 

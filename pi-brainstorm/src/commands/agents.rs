@@ -39,12 +39,9 @@ impl Agents {
             };
             format!("{what:10}{}\n", places.show(&file.path))
         };
-        ui.report(&json!({ "agents": files }), |_| {
-            if files.is_empty() {
-                "No participant is reached through Pi, so none needs an agent file.".into()
-            } else {
-                files.iter().map(line).collect()
-            }
+        ui.report(&json!({ "agents": files }), |_| match files.as_slice() {
+            [] => "No participant is reached through Pi, so none needs an agent file.".into(),
+            all => all.iter().map(line).collect(),
         })?;
         Ok((!check || !files.iter().any(AgentFile::needs_writing)).into())
     }

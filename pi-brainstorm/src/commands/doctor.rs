@@ -1,7 +1,6 @@
 //! The `doctor` command, which reports whether each seat can be reached.
 
 use anyhow::Result;
-use clap::Args;
 use pi_brainstorm::config::BrainstormConfig;
 use pi_brainstorm::roster::{Roster, UNREACHABLE_HINT};
 use pi_brainstorm::seat::Seat;
@@ -9,33 +8,20 @@ use serde_json::{Value, json};
 use shared::Places;
 use shared::cli::{Answer, Ui, bold};
 
-#[derive(Debug, Args)]
-pub struct Doctor {
-    /// Check the seats that these would give `start`
-    #[arg(long, short)]
-    model: Vec<String>,
-}
-
-impl Doctor {
-    pub fn run(&self, places: &Places, ui: &Ui) -> Result<Answer> {
-        let config = BrainstormConfig::load(places, ui)?;
-        let roster = Roster::new(places, &config, None, ui);
-        let (seats, problem) = match roster.choose(&self.model) {
-            Ok(participants) => (roster.seat(participants), None),
-            Err(problem) => (Vec::new(), Some(problem)),
-        };
-        let ok = problem.is_none() && seats.iter().all(|seat| seat.problem().is_none());
-        let checks: Vec<Value> = seats.iter().map(as_json).collect();
-        ui.report(&json!({ "ok": ok, "seats": checks, "problem": problem }), |_| match &problem {
-            Some(problem) => {
-                format!("FAIL  {problem}\nhint: {}", problem.hint.as_deref().unwrap_or_default())
-            }
-            None => {
-                seats.iter().map(as_text).chain((!ok).then(|| format!("hint: {UNREACHABLE_HINT}"))).collect()
-            }
-        })?;
-        Ok(ok.into())
-    }
+pub fn run(models: &[String], places: &Places, ui: &Ui) -> Result<Answer> {
+    let config = BrainstormConfig::load(places, ui)?;
+    let roster = Roster::new(places, &config, None, ui);
+    let (seats, problem) = match roster.choose(models) {
+        Ok(participants) => (roster.seat(participants), None),
+        Err(problem) => (Vec::new(), Some(problem)),
+    };
+    let ok = problem.is_none() && seats.iter().all(|seat| seat.problem().is_none());
+    let checks: Vec<Value> = seats.iter().map(as_json).collect();
+    ui.report(&json!({ "ok": ok, "seats": checks, "problem": problem }), |_| match &problem {
+        Some(problem) => format!("FAIL  {}", problem.with_hint()),
+        None => seats.iter().map(as_text).chain((!ok).then(|| format!("hint: {UNREACHABLE_HINT}"))).collect(),
+    })?;
+    Ok(ok.into())
 }
 
 fn as_json(seat: &Seat) -> Value {

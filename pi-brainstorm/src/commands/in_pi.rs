@@ -8,12 +8,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use chat::pi::PiBridge;
-use clap::Args;
-use pi_brainstorm::meeting::Meeting;
-use pi_brainstorm::meeting::attachment::Attachment;
-use pi_brainstorm::meeting::conversation;
-use pi_brainstorm::meeting::runner::{Card, Decision, Host};
-use pi_brainstorm::meeting::state::{MeetingStatus, TurnRole};
+use pi_brainstorm::meeting::runner::{Decision, Host};
+use pi_brainstorm::meeting::state::{MeetingState, MeetingStatus, Turn, TurnRole};
+use pi_brainstorm::meeting::{Meeting, conversation};
 use pi_brainstorm::slash_command;
 use serde_json::{Value, json};
 use shared::cli::{Answer, Ui};
@@ -26,34 +23,26 @@ const LONGEST_CARD: usize = 20_000;
 /// After a day without an answer, a checkpoint becomes a pause.
 const DIALOG_TIMEOUT: Duration = Duration::from_hours(24);
 
-#[derive(Debug, Args)]
-pub struct InPi {
-    #[arg(value_parser = ["brainstorm", "debate", "resume"])]
-    command: String,
-}
-
-impl InPi {
-    pub fn run(&self, places: &Places, ui: &Ui) -> Result<Answer> {
-        let send =
-            |request: Value| shared::cli::send_event(&json!({ "event": "request", "request": request }));
-        let frontend = PiHost { ui, bridge: PiBridge::hosted(send, std::io::stdin()) };
-        let line: String = frontend.bridge.ask(json!({ "op": "line" }))?;
-        let (mut meeting, ran) =
-            slash_command::read::<Meet>(&self.command, &line, places, ui)?.hold(places, &frontend)?;
-        let report = meeting.report();
-        let (mut text, mut digest) = (format!("{} Go on with /meeting resume.", report.explanation), None);
-        if report.state == MeetingStatus::Concluded {
-            text = report.markdown();
-            digest = if ran || meeting.state.digest_tokens == 0 { meeting.digest()? } else { None };
-        } else if let Some(summary) = &report.summary
-            && !frontend.bridge.ask(json!({ "op": "hasUI" })).unwrap_or(true)
-        {
-            text = format!("{summary}\n\n{text}");
-        }
-        let text = text::printable(&text);
-        ui.report(&json!({ "meetingDir": report.meeting_dir, "state": report.state, "text": text, "digest": digest }), |_| String::new())?;
-        Ok(Answer::Yes)
+pub fn hold(command: &str, places: &Places, ui: &Ui) -> Result<Answer> {
+    let send = |request: Value| shared::cli::send_event(&json!({ "event": "request", "request": request }));
+    let frontend = PiHost { ui, bridge: PiBridge::hosted(send, std::io::stdin()) };
+    let line: String = frontend.bridge.ask(json!({ "op": "line" }))?;
+    let (mut meeting, ran) =
+        slash_command::read::<Meet>(command, &line, places, ui)?.hold(places, &frontend)?;
+    let report = meeting.report();
+    let (mut text, mut digest) = (format!("{} Go on with /meeting resume.", report.explanation), None);
+    if report.state == MeetingStatus::Concluded {
+        text = report.markdown();
+        digest = if ran || meeting.state.digest_tokens == 0 { meeting.digest()? } else { None };
+    } else if let Some(summary) = &report.summary
+        && !frontend.bridge.ask(json!({ "op": "hasUI" })).unwrap_or(true)
+    {
+        text = format!("{summary}\n\n{text}");
     }
+    let (dir, text) = (&report.meeting_dir, text::printable(&text));
+    let outcome = json!({ "meetingDir": dir, "state": report.state, "text": text, "digest": digest });
+    ui.report(&outcome, |_| String::new())?;
+    Ok(Answer::Yes)
 }
 
 struct PiHost<'a> {
@@ -63,16 +52,15 @@ struct PiHost<'a> {
 
 impl PiHost<'_> {
     /// What the user answers in a dialog, unless it is cancelled.
-    fn dialog(&self, request: Value) -> Option<String> {
-        Some(self.bridge.request(request, DIALOG_TIMEOUT).ok()?.as_str()?.into())
+    fn dialog(&self, request: &Value) -> Option<String> {
+        Some(self.bridge.request(request.clone(), DIALOG_TIMEOUT).ok()?.as_str()?.into())
     }
 
     fn card(&self, heading: &str, summary: &str, body: &str, open: bool) {
-        let mut body = text::printable(body).into_owned();
-        if text::head(&body, LONGEST_CARD).len() < body.len() {
-            body = format!("{}\n\n[The rest is in the meeting's folder.]", text::head(&body, LONGEST_CARD));
-        }
-        let card = json!({ "heading": text::one_line(heading, 200), "summary": text::one_line(summary, 400), "body": body, "open": open });
+        let body = text::printable(body);
+        let head = text::head(&body, LONGEST_CARD);
+        let rest = if head.len() < body.len() { "\n\n[The rest is in the meeting's folder.]" } else { "" };
+        let card = json!({ "heading": text::one_line(heading, 200), "summary": text::one_line(summary, 400), "body": format!("{head}{rest}"), "open": open });
         self.ui.event(&json!({ "event": "card", "card": card }));
     }
 }
@@ -89,10 +77,11 @@ impl Host for PiHost<'_> {
         self.ui.event(&json!({ "event": "status", "message": text::one_line(&format!("{phase}: {}", seats.join(" · ")), 400) }));
     }
 
-    fn entry(&self, Card { speaker, phase, summary, role, text, .. }: &Card) {
+    fn entry(&self, state: &MeetingState, turn: &Turn) {
         // The conclusion gets no card here, since the final report shows it with the dissent.
-        if *role != TurnRole::Conclusion {
-            self.card(&format!("{speaker} · {phase}"), summary, text, *role == TurnRole::Summary);
+        if turn.role != TurnRole::Conclusion {
+            let heading = format!("{} · {}", state.speaker(turn), state.phase(turn.role, turn.step));
+            self.card(&heading, &turn.summary(), &turn.text, turn.role == TurnRole::Summary);
         }
     }
 
@@ -100,18 +89,16 @@ impl Host for PiHost<'_> {
         self.ui.event(&json!({ "event": "status" }));
         let go_on = format!("Continue to {next}");
         let options = [go_on.as_str(), "Give feedback", "Run to the end", "Conclude now", "Pause"];
+        let select = json!({ "op": "select", "title": format!("{finished} is over"), "options": options });
+        let input = json!({ "op": "input", "title": format!("Feedback for {next}") });
         loop {
-            let chosen = self.dialog(
-                json!({ "op": "select", "title": format!("{finished} is over"), "options": options }),
-            );
+            let chosen = self.dialog(&select);
             return match options.iter().position(|&option| chosen.as_deref() == Some(option)) {
                 Some(0) => Decision::Continue,
-                Some(1) => {
-                    match self.dialog(json!({ "op": "input", "title": format!("Feedback for {next}") })) {
-                        Some(text) if !text.trim().is_empty() => Decision::Feedback(text),
-                        _ => continue,
-                    }
-                }
+                Some(1) => match self.dialog(&input) {
+                    Some(text) if !text.trim().is_empty() => Decision::Feedback(text),
+                    _ => continue,
+                },
                 Some(2) => Decision::RunThrough,
                 Some(3) => Decision::Conclude,
                 _ => Decision::Pause,
@@ -125,9 +112,9 @@ impl Frontend for PiHost<'_> {
         Some(self.bridge.clone())
     }
 
-    fn conversation(&self) -> Result<Attachment> {
+    fn conversation(&self) -> Result<String> {
         let branch: Vec<Value> = self.bridge.ask(json!({ "op": "branch" }))?;
-        Ok(Attachment::conversation(&conversation::of_branch(&branch))?)
+        Ok(conversation::of_branch(&branch))
     }
 
     fn started(&self, meeting: &Meeting, lineup: &str) {

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use chat::pi::PiBridge;
 use clap::{Args, Parser};
+use itertools::Itertools;
 use pi_brainstorm::config::{BrainstormConfig, Budget, MOST_CYCLES, Participant, Via};
 use pi_brainstorm::meeting::Meeting;
 use pi_brainstorm::meeting::attachment::{Attachment, with_public_names};
@@ -20,7 +21,8 @@ use shared::{Places, Problem, process};
 pub trait Frontend: Host {
     /// The Pi that we run inside, if we do.
     fn pi(&self) -> Option<Arc<PiBridge>>;
-    fn conversation(&self) -> Result<Attachment>;
+    /// The text of the Pi conversation that the meeting is started from.
+    fn conversation(&self) -> Result<String>;
     /// `lineup` lists the seats and their models in one line.
     fn started(&self, meeting: &Meeting, lineup: &str);
 }
@@ -92,11 +94,8 @@ pub struct Resume {
 }
 
 fn dollars(text: &str) -> Result<f64, &'static str> {
-    text.trim_start_matches('$')
-        .parse()
-        .ok()
-        .filter(|cost: &f64| cost.is_finite() && *cost > 0.0)
-        .ok_or("expected an amount such as 0.50")
+    let cost = text.trim_start_matches('$').parse::<f64>().ok();
+    cost.filter(|cost| cost.is_finite() && *cost > 0.0).ok_or("expected an amount such as 0.50")
 }
 
 impl BudgetArgs {
@@ -115,25 +114,22 @@ impl Meet {
     /// The meeting, and whether there was anything left to run.
     pub fn hold(&self, places: &Places, frontend: &dyn Frontend) -> Result<(Meeting, bool)> {
         match self {
-            Self::Start(start) => start.hold(None, places, frontend),
-            Self::Debate { start, limits } => start.hold(Some(limits), places, frontend),
+            Self::Start(start) => Ok((start.hold(None, places, frontend)?, true)),
+            Self::Debate { start, limits } => Ok((start.hold(Some(limits), places, frontend)?, true)),
             Self::Resume(resume) => resume.hold(places, frontend),
         }
     }
 }
 
 impl Start {
-    fn hold(
-        &self,
-        debate: Option<&BudgetArgs>,
-        places: &Places,
-        frontend: &dyn Frontend,
-    ) -> Result<(Meeting, bool)> {
+    fn hold(&self, debate: Option<&BudgetArgs>, places: &Places, frontend: &dyn Frontend) -> Result<Meeting> {
         let topic = MeetingsDir::topic(&self.topic.join(" "))?.to_owned();
         let config = BrainstormConfig::load(places, frontend)?;
-        let mut attachments =
-            self.attach.iter().map(|path| Attachment::file(path, places)).collect::<Result<Vec<_>>>()?;
-        attachments.extend(self.conversation.then(|| frontend.conversation()).transpose()?);
+        let mut attachments: Vec<_> =
+            self.attach.iter().map(|path| Attachment::file(path, places)).try_collect()?;
+        if self.conversation {
+            attachments.push(Attachment::conversation(&frontend.conversation()?)?);
+        }
         let roster = Roster::new(places, &config, frontend.pi(), frontend);
         let participants = roster.choose(&self.model)?;
         let mut seats = roster.seat(participants.clone());
@@ -149,14 +145,15 @@ impl Start {
             budget: debate.and_then(|limits| limits.apply_to(config.budget)).unwrap_or(config.budget),
             attachments,
         };
-        let options = RunOptions { auto: self.auto, ..RunOptions::default() };
-        Ok((run(Meeting::create(&MeetingsDir::new(places), setup)?, seats, options, places, frontend)?, true))
+        let mut meeting = Meeting::create(&MeetingsDir::new(places), setup)?;
+        run(&mut meeting, seats, RunOptions { auto: self.auto, ..RunOptions::default() }, frontend)?;
+        Ok(meeting)
     }
 }
 
 impl Resume {
     fn hold(&self, places: &Places, frontend: &dyn Frontend) -> Result<(Meeting, bool)> {
-        let meeting = Meeting::resume(MeetingsDir::new(places).open(&self.meeting)?)?;
+        let mut meeting = Meeting::resume(MeetingsDir::new(places).open(&self.meeting)?)?;
         let options = RunOptions {
             auto: self.auto,
             feedback: self.feedback.clone().filter(|text| !text.trim().is_empty()),
@@ -164,9 +161,8 @@ impl Resume {
             budget: self.limits.apply_to(meeting.state.budget),
         };
         if options.budget.is_some() && meeting.state.setup.kind == MeetingKind::Brainstorm {
-            return Err(Problem::new("usage", "a brainstorm has three rounds and no budget")
-                .hint("leave out the --max flags")
-                .into());
+            let hint = "leave out the --max flags";
+            bail!(Problem::new("usage", "a brainstorm has three rounds and no budget").hint(hint));
         }
         if !meeting.has_more(&options)? {
             return Ok((meeting, false));
@@ -179,42 +175,32 @@ impl Resume {
             let hint = "a meeting keeps its seats: make one reachable again under its name in the config, or start a new meeting";
             roster::require_all(&seats).map_err(|problem| problem.hint(hint))?;
         }
-        Ok((run(meeting, seats, options, places, frontend)?, true))
+        run(&mut meeting, seats, options, frontend)?;
+        Ok((meeting, true))
     }
 }
 
-fn run(
-    mut meeting: Meeting,
-    seats: Vec<Seat>,
-    options: RunOptions,
-    places: &Places,
-    frontend: &dyn Frontend,
-) -> Result<Meeting> {
+fn run(meeting: &mut Meeting, seats: Vec<Seat>, options: RunOptions, frontend: &dyn Frontend) -> Result<()> {
     let budget = options.budget.unwrap_or(meeting.state.budget);
     let counts_cost = meeting.state.setup.kind == MeetingKind::Debate && budget.cost.is_some();
     let mut lineup = Vec::new();
-    for Participant { display_name: name, model, via, access, .. } in
-        seats.iter().map(|seat| &seat.participant)
-    {
+    for seat in &seats {
+        let Participant { display_name: name, model, via, access, .. } = &seat.participant;
         if counts_cost && *via != Via::Pi && access.settings.cost.is_none() {
             frontend
                 .warn(&format!("{name} has no `cost` in the config, so the budget of cost may not count it"));
         }
         lineup.push(format!("{name} ({model})"));
     }
-    frontend.started(&meeting, &lineup.join(", "));
-    let result = meeting.run(seats, options, places, frontend);
+    frontend.started(meeting, &lineup.join(", "));
+    let result = meeting.run(seats, options, frontend);
     // After an abort or an error, threads still wait for their children.
     process::stop_all();
-    if let Err(error) = result {
+    result.map_err(|error| {
         // The usual advice, to run the command again, would start another meeting and pay twice.
         let resume = if frontend.pi().is_some() { "/meeting resume" } else { "pi-brainstorm resume" };
-        let name = meeting.record.name();
+        let hint = format!("put that right, then go on with: {resume} {}", meeting.record.name());
         let problem = Problem::describe(&error);
-        return Err(match problem.kind {
-            "io" => problem.hint(format!("put that right, then go on with: {resume} {name}")).into(),
-            _ => error,
-        });
-    }
-    Ok(meeting)
+        if problem.kind == "io" { problem.hint(hint).into() } else { error }
+    })
 }

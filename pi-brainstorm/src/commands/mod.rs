@@ -16,7 +16,7 @@ use pi_brainstorm::config::{BrainstormConfig, READING_TOOLS};
 use pi_brainstorm::seat::pi_agent::ToolOutput;
 use pi_brainstorm::seat::project_view::ProjectView;
 use pi_brainstorm::tools;
-use serde_json::{Value, json};
+use serde_json::json;
 use shared::cli::{Answer, CommonCommand, Extension, Global, ToolCommand, Ui};
 use shared::config::{ShownSetting, ShownSettings};
 use shared::{Places, Problem};
@@ -57,19 +57,13 @@ enum Command {
     /// Write a meeting as one self-contained page
     Export(export::Export),
     /// Check the config and that every seat can be reached, without spending anything
-    Doctor(doctor::Doctor),
-    /// Create an empty meeting to fill with `append`; its folder is named after the time until a `rename`
-    New(record::NewArgs),
-    /// Give a meeting that has no entries a title and a matching folder name
-    Rename(record::RenameArgs),
-    /// Add an entry, whose body is read from stdin
-    Append(record::AppendArgs),
-    /// List a meeting's entries, newest first
-    Index(record::IndexArgs),
-    /// Print one entry
-    Read(record::ReadArgs),
-    /// Rebuild a meeting's index, blackboard and count from its stored entries
-    Repair(record::MeetingArg),
+    Doctor {
+        /// Check the seats that these would give `start`
+        #[arg(long, short)]
+        model: Vec<String>,
+    },
+    #[command(flatten)]
+    Record(record::RecordCommand),
     /// Manage the agent files that subagent extensions use
     #[command(subcommand)]
     Agents(agents::Agents),
@@ -78,7 +72,10 @@ enum Command {
     #[command(flatten)]
     Common(CommonCommand),
     #[command(hide = true)]
-    InPi(in_pi::InPi),
+    InPi {
+        #[arg(value_parser = ["brainstorm", "debate", "resume"])]
+        command: String,
+    },
     Tool(ToolCommand),
     /// Shortens the output of a seat's tool, on behalf of the extension
     #[command(hide = true)]
@@ -92,19 +89,14 @@ impl Cli {
             Command::List => show::list(places, ui),
             Command::Show(meeting) => show::show(&meeting, places, ui),
             Command::Export(command) => command.run(places, ui),
-            Command::Doctor(command) => command.run(places, ui),
-            Command::New(command) => command.run(places, ui),
-            Command::Rename(command) => command.run(places, ui),
-            Command::Append(command) => command.run(places, ui),
-            Command::Index(command) => command.run(places, ui),
-            Command::Read(command) => command.run(places, ui),
-            Command::Repair(meeting) => record::repair(&meeting, places, ui),
+            Command::Doctor { model } => doctor::run(&model, places, ui),
+            Command::Record(command) => command.run(places, ui),
             Command::Agents(command) => command.run(places, ui),
             Command::Config => ui
                 .report(&BrainstormConfig::load(places, ui)?.settings, render_settings)
                 .map(|()| Answer::Yes),
             Command::Common(command) => command.run::<Self>(&EXTENSION, places, ui),
-            Command::InPi(command) => command.run(places, ui),
+            Command::InPi { command } => in_pi::hold(&command, places, ui),
             Command::Tool(command) => run_tool(&command, places, ui),
             Command::FitToolOutput => {
                 let output: ToolOutput = serde_json::from_reader(std::io::stdin().lock())?;
@@ -126,16 +118,15 @@ fn run_tool(command: &ToolCommand, places: &Places, ui: &Ui) -> Result<Answer> {
 
 /// The settings with a line for each participant, since a whole roster is too long for one.
 fn render_settings(settings: &ShownSettings) -> String {
-    let rows = settings.settings.iter().flat_map(|row| match row.value.as_array() {
-        Some(items) => {
-            let item = |(value, n): (&Value, usize)| ShownSetting {
-                key: format!("{}[{n}]", row.key),
-                value: value.clone(),
-                ..row.clone()
-            };
-            items.iter().zip(0..).map(item).collect()
+    let mut rows = Vec::new();
+    for row in &settings.settings {
+        let Some(items) = row.value.as_array() else {
+            rows.push(row.clone());
+            continue;
+        };
+        for (n, item) in items.iter().enumerate() {
+            rows.push(ShownSetting { key: format!("{}[{n}]", row.key), value: item.clone(), ..row.clone() });
         }
-        None => vec![row.clone()],
-    });
-    ShownSettings { settings: rows.collect() }.render()
+    }
+    ShownSettings { settings: rows }.render()
 }

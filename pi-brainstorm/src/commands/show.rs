@@ -78,7 +78,7 @@ impl ShownMeeting {
         Ok(Self {
             listed: ListedMeeting::new(record, stop_reason, report.is_some())?,
             report,
-            conclusion: record.folder().read(CONCLUSION)?,
+            conclusion: record.folder.read(CONCLUSION)?,
             rows: record.checked_index(usize::MAX, ui)?.rows,
         })
     }

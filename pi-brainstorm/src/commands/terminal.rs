@@ -5,12 +5,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use chat::pi::PiBridge;
 use console::{Key, Term};
-use pi_brainstorm::meeting::Meeting;
-use pi_brainstorm::meeting::attachment::Attachment;
-use pi_brainstorm::meeting::conversation;
 use pi_brainstorm::meeting::report::MeetingReport;
-use pi_brainstorm::meeting::runner::{Card, Decision, Host};
-use pi_brainstorm::meeting::state::{MeetingStatus, StopReason};
+use pi_brainstorm::meeting::runner::{Decision, Host};
+use pi_brainstorm::meeting::state::{MeetingState, MeetingStatus, StopReason, Turn};
+use pi_brainstorm::meeting::{Meeting, conversation};
 use serde_json::json;
 use shared::cli::{Answer, Ui, bold};
 use shared::{Observer, Places};
@@ -65,18 +63,19 @@ impl Host for TerminalHost<'_> {
         self.ui.progress(&format!("{phase}: {}", busy.join(", ")), all - busy.len() as u64, all);
     }
 
-    fn entry(&self, Card { id, speaker, phase, summary, .. }: &Card) {
-        if !self.ui.event(
-            &json!({ "event": "entry", "id": id, "speaker": speaker, "phase": phase, "summary": summary }),
-        ) {
+    fn entry(&self, state: &MeetingState, turn: &Turn) {
+        let (id, speaker) = (turn.entry.as_deref().unwrap_or_default(), state.speaker(turn));
+        let (phase, summary) = (state.phase(turn.role, turn.step), turn.summary());
+        let event =
+            json!({ "event": "entry", "id": id, "speaker": speaker, "phase": phase, "summary": summary });
+        if !self.ui.event(&event) {
             self.ui.info(&format!("[{id}] {speaker} · {phase} — {summary}"));
         }
     }
 
     fn decide(&self, finished: &str, next: &str, overview: &str) -> Decision {
-        if !self.ui.can_prompt()
-            || self.ui.print(&format!("\n{}\n\n{overview}", bold(format!("After {finished}")))).is_err()
-        {
+        let shown = format!("\n{}\n\n{overview}", bold(format!("After {finished}")));
+        if !self.ui.can_prompt() || self.ui.print(&shown).is_err() {
             return Decision::Pause;
         }
         self.ui
@@ -108,8 +107,8 @@ impl Frontend for TerminalHost<'_> {
         None
     }
 
-    fn conversation(&self) -> Result<Attachment> {
-        Ok(Attachment::conversation(&conversation::of_session_file(self.places.var("PI_SESSION_FILE"))?)?)
+    fn conversation(&self) -> Result<String> {
+        conversation::of_session_file(self.places.var("PI_SESSION_FILE"))
     }
 
     fn started(&self, meeting: &Meeting, lineup: &str) {
@@ -133,12 +132,8 @@ fn read_line(prompt: &str) -> Option<String> {
         }
     };
     terminal.clear_line().ok()?;
-    dialoguer::Input::new()
-        .with_prompt(prompt)
-        .with_initial_text(first)
-        .allow_empty(true)
-        .interact_text()
-        .ok()
+    let input = dialoguer::Input::new().with_prompt(prompt).with_initial_text(first).allow_empty(true);
+    input.interact_text().ok()
 }
 
 /// Reads all buffered input, until the terminal is quiet for a tenth of a second.

@@ -4,7 +4,7 @@
 mod participant;
 mod yaml;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use shared::config::{ConfigScope, ShownSettings};
 use shared::config_value::{number, seconds};
-use shared::{Observer, Places, Problem};
+use shared::{Observer, Places};
 
 pub use self::participant::{
     MOST_SEATS, ModelAccess, Participant, READING_TOOLS, Via, agent_name, free_name,
@@ -64,11 +64,8 @@ impl BrainstormConfig {
 
     fn read(places: &Places, project_files: &[&str], observer: &dyn Observer) -> Result<Self> {
         let user_file = places.agent_dir.join("pi-brainstorm.yaml");
-        let project_files: Vec<_> = project_files
-            .iter()
-            .map(|name| places.project.join(name))
-            .filter(|path| *path != user_file)
-            .collect();
+        let paths = project_files.iter().map(|name| places.project.join(name));
+        let project_files: Vec<_> = paths.filter(|path| *path != user_file).collect();
         for misnamed in project_files.iter().chain([&user_file]).map(|path| path.with_extension("yml")) {
             if misnamed.is_file() {
                 observer.warn(&format!("{}: ignored, since its name must end in .yaml", misnamed.display()));
@@ -99,24 +96,23 @@ impl BrainstormConfig {
                 node = Some(own);
             }
             match &node {
-                Some(node) => {
-                    settings.push(key, node.value.clone(), node.document.path.display().to_string());
-                }
+                Some(node) => settings.push(key, node.value.clone(), node.document.path.to_string_lossy()),
                 None => settings.push(key, default, "default"),
             }
             node
         };
         let participants = match get("participants", json!("up to four of Pi's models; see `doctor`")) {
-            Some(list) => read_participants(&list, &user_file, observer)?,
+            Some(list) => Participant::read_all(&list, &user_file, observer)?,
             None => Vec::new(),
         };
-        let facilitator = get("facilitator", json!("the first participant"));
-        let name = facilitator.as_ref().map(|name| name.value.as_str().unwrap_or_default().trim());
-        let seated = |name| participants.iter().any(|who| who.display_name.eq_ignore_ascii_case(name));
-        if let Some(node) =
-            facilitator.as_ref().filter(|_| !participants.is_empty() && !name.is_some_and(seated))
-        {
-            observer.warn(&node.invalid("names no participant, so the first one facilitates").message);
+        let mut facilitator = String::new();
+        if let Some(node) = get("facilitator", json!("the first participant")) {
+            facilitator = node.value.as_str().unwrap_or_default().trim().into();
+            let is_seated =
+                participants.iter().any(|who| who.display_name.eq_ignore_ascii_case(&facilitator));
+            if !participants.is_empty() && !is_seated {
+                observer.warn(&node.invalid("names no participant, so the first one facilitates").message);
+            }
         }
         let mut limit = |key, default, least, most| {
             get(key, default).map(|node| node.parse(|n| number(n, least, most))).transpose()
@@ -128,36 +124,14 @@ impl BrainstormConfig {
             tokens: limit("maxTokens", Value::Null, 1.0, 1e12)?.map(|n| n as u64),
             cost: limit("maxCost", Value::Null, 1e-6, 1e6)?,
         };
-        let from_file = get("timeoutSeconds", json!(chat::DEFAULT_TIMEOUT.as_secs()))
-            .map(|node| node.parse(seconds))
-            .transpose()?;
+        let timeout = get("timeoutSeconds", json!(chat::DEFAULT_TIMEOUT.as_secs()));
+        let from_file = timeout.map(|node| node.parse(seconds)).transpose()?;
         let ms = places.var(TIMEOUT_VARIABLE).and_then(|ms| ms.parse().ok()).filter(|_| from_file.is_none());
         let from_variable = ms.filter(|ms| (1..=86_400_000).contains(ms)).map(Duration::from_millis);
         if let Some(timeout) = from_variable {
             settings.push("timeoutSeconds", timeout.as_secs_f64().into(), TIMEOUT_VARIABLE);
         }
-        Ok(Self {
-            facilitator: name.unwrap_or_default().into(),
-            timeout: from_file.or(from_variable).unwrap_or(chat::DEFAULT_TIMEOUT),
-            participants,
-            budget,
-            user_file,
-            settings,
-        })
+        let timeout = from_file.or(from_variable).unwrap_or(chat::DEFAULT_TIMEOUT);
+        Ok(Self { participants, facilitator, timeout, budget, user_file, settings })
     }
-}
-
-fn read_participants(
-    list: &YamlNode,
-    user_file: &Path,
-    observer: &dyn Observer,
-) -> Result<Vec<Participant>, Problem> {
-    let items = list.items().filter(|items| (1..=MOST_SEATS).contains(&items.len()));
-    let items =
-        items.ok_or_else(|| list.invalid(format!("must be a list of 1 to {MOST_SEATS} participants")))?;
-    let mut participants: Vec<Participant> = Vec::new();
-    for item in &items {
-        participants.push(Participant::read(item, &participants, user_file, observer)?);
-    }
-    Ok(participants)
 }

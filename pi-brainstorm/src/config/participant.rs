@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
+use anyhow::{Result, ensure};
 use chat::{InvalidSetting, ModelSettings, Transport};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use shared::Observer;
 use shared::config::{ConfigScope, untrusted};
 use shared::config_value::{any_as_text, text};
-use shared::{Observer, Problem};
 
 use super::yaml::YamlNode;
 use crate::record::{is_reserved_speaker, names};
@@ -15,18 +16,9 @@ use crate::record::{is_reserved_speaker, names};
 pub const MOST_SEATS: usize = 16;
 /// The tools that every Pi seat has unless the config says otherwise.
 pub const READING_TOOLS: [&str; 4] = ["read", "grep", "find", "ls"];
-/// A participant's keys, beside those of [`ModelSettings`].
-const KEYS: [&str; 9] = [
-    "displayName",
-    "agentName",
-    "description",
-    "roleTitle",
-    "rolePrompt",
-    "brainstormRole",
-    "whatYouDo",
-    "debatePersona",
-    "tools",
-];
+/// A participant's keys are these, those of its role, and those of [`ModelSettings`].
+const KEYS: [&str; 4] = ["displayName", "agentName", "description", "tools"];
+const ROLE_KEYS: [&str; 5] = ["roleTitle", "rolePrompt", "brainstormRole", "whatYouDo", "debatePersona"];
 
 /// A member of the panel. A meeting stores this and may come from a stranger, so
 /// [`ModelAccess`] is neither written nor read with it.
@@ -105,20 +97,23 @@ pub fn free_name(name: &str, others: &[Participant]) -> String {
 }
 
 impl Participant {
-    pub(super) fn read(
-        node: &YamlNode,
-        earlier: &[Self],
-        user_file: &Path,
-        observer: &dyn Observer,
-    ) -> Result<Self, Problem> {
-        if !node.value.is_object() {
-            return Err(node.invalid("must be a map with `displayName` and `model`"));
+    pub(super) fn read_all(list: &YamlNode, user_file: &Path, observer: &dyn Observer) -> Result<Vec<Self>> {
+        let (items, mut participants) = (list.items(), Vec::new());
+        let why = format!("must be a list of 1 to {MOST_SEATS} participants");
+        ensure!((1..=MOST_SEATS).contains(&items.len()), list.invalid(why));
+        for item in &items {
+            participants.push(Self::read(item, &participants, user_file, observer)?);
         }
-        node.warn_of_typos(&[&KEYS[..], &ModelSettings::KEYS].concat(), observer);
+        Ok(participants)
+    }
+
+    fn read(node: &YamlNode, earlier: &[Self], user_file: &Path, observer: &dyn Observer) -> Result<Self> {
+        ensure!(node.value.is_object(), node.invalid("must be a map with `displayName` and `model`"));
+        let known = [&KEYS[..], &ROLE_KEYS, &ModelSettings::OPEN_KEYS, &ModelSettings::USER_ONLY_KEYS];
+        node.warn_of_typos(&known.concat(), observer);
         let display_name = names::line(&node.at("displayName").parse(text)?);
-        if !(1..=100).contains(&display_name.chars().count()) {
-            return Err(node.at("displayName").invalid("must have 1 to 100 characters"));
-        }
+        let length = display_name.chars().count();
+        ensure!((1..=100).contains(&length), node.at("displayName").invalid("must have 1 to 100 characters"));
         // The original allows a name twice, so a duplicate is renamed rather than refused.
         let renamed = |key, wanted: &str, name: String| {
             if name != wanted {
@@ -127,14 +122,10 @@ impl Participant {
             name
         };
         let display_name = renamed("displayName", &display_name, free_name(&display_name, earlier));
-        let agent_name = node
-            .get("agentName")
-            .map_or_else(|| Ok(agent_name(&display_name, earlier.len())), |name| name.parse(text))?;
-        if !is_agent_name(&agent_name) {
-            return Err(node
-                .at("agentName")
-                .invalid("must start with a letter or digit, and hold up to 81 of those, `_`, `.` and `-`"));
-        }
+        let text_at = |key| node.get(key).map(|node| node.parse(text)).transpose();
+        let agent_name = text_at("agentName")?.unwrap_or_else(|| agent_name(&display_name, earlier.len()));
+        let why = "must start with a letter or digit, and hold up to 81 of those, `_`, `.` and `-`";
+        ensure!(is_agent_name(&agent_name), node.at("agentName").invalid(why));
         let taken = |name: &str| earlier.iter().any(|other| other.agent_name.eq_ignore_ascii_case(name));
         let agent_name = renamed("agentName", &agent_name, numbered(&agent_name, '-', taken));
         let access = ModelAccess::read(node, user_file, observer)?;
@@ -151,11 +142,7 @@ impl Participant {
             description: optional(node, "description"),
             role_title: optional(node, "roleTitle"),
             brainstorm_role: optional(node, "brainstormRole"),
-            role_prompt: node
-                .get("rolePrompt")
-                .map(|prompt| prompt.parse(text))
-                .transpose()?
-                .unwrap_or_default(),
+            role_prompt: text_at("rolePrompt")?.unwrap_or_default(),
             what_you_do: node.get("whatYouDo").map(|list| as_texts(list.value)).unwrap_or_default(),
             persona_label: optional(&persona, "label"),
             persona_prompt: optional(&persona, "prompt")
@@ -181,7 +168,7 @@ impl ModelAccess {
         if self.tools.is_empty() { READING_TOOLS.into() } else { listed.collect() }
     }
 
-    fn read(node: &YamlNode, user_file: &Path, observer: &dyn Observer) -> Result<Self, Problem> {
+    fn read(node: &YamlNode, user_file: &Path, observer: &dyn Observer) -> Result<Self> {
         let from_project = node.document.scope == ConfigScope::Project;
         let refuse =
             |value: &YamlNode| observer.warn(&untrusted(Path::new(&value.place()), &value.key(), user_file));
@@ -191,11 +178,9 @@ impl ModelAccess {
             |tool| built_in.clone().find(|known| known.eq_ignore_ascii_case(tool)).unwrap_or(tool).to_owned();
         let mut tools: Vec<String> =
             listed.split([',', ' ']).filter(|tool| !tool.is_empty()).map(normalize).collect();
-        if tools.iter().any(|tool| {
-            !tool.chars().all(|c| c.is_ascii_alphanumeric() || "_-*.".contains(c)) || tool.starts_with('-')
-        }) {
-            return Err(node.at("tools").invalid("must be a list of tool names"));
-        }
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_-*.".contains(c);
+        let are_names = tools.iter().all(|tool| tool.chars().all(is_allowed) && !tool.starts_with('-'));
+        ensure!(are_names, node.at("tools").invalid("must be a list of tool names"));
         let harmless = |tool: &String| {
             READING_TOOLS.contains(&tool.as_str()) || tool == "none" || tool.starts_with("meeting_")
         };
@@ -204,7 +189,8 @@ impl ModelAccess {
             tools.clear();
         }
         let mut given = json!({});
-        for (key, value) in ModelSettings::KEYS.into_iter().filter_map(|key| Some((key, node.get(key)?))) {
+        for key in [ModelSettings::OPEN_KEYS, ModelSettings::USER_ONLY_KEYS].concat() {
+            let Some(value) = node.get(key) else { continue };
             if from_project && ModelSettings::USER_ONLY_KEYS.contains(&key) {
                 refuse(&value);
             } else {

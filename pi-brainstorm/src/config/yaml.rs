@@ -79,9 +79,10 @@ impl<'a> YamlNode<'a> {
         self.value.as_object().into_iter().flat_map(|map| map.keys().map(String::as_str))
     }
 
-    pub fn items(&self) -> Option<Vec<Self>> {
-        let items = self.value.as_array()?.iter().enumerate();
-        Some(items.map(|(i, item)| self.child(PathStep::Item(i), item)).collect())
+    /// The items of a list. Any other value has none.
+    pub fn items(&self) -> Vec<Self> {
+        let items = self.value.as_array().into_iter().flatten().enumerate();
+        items.map(|(i, item)| self.child(PathStep::Item(i), item)).collect()
     }
 
     /// The key in full, such as `participants[1].model`.

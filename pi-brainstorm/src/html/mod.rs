@@ -5,6 +5,7 @@ mod markdown;
 use std::{fmt, io};
 
 use askama::Template;
+use itertools::Itertools;
 use shared::text;
 
 use crate::meeting::report::{Absence, MeetingReport, Position, SeatReport};
@@ -30,23 +31,17 @@ pub struct HtmlExport<'a> {
 impl HtmlExport<'_> {
     /// Writes the HTML without control codes, since it may be printed to a terminal.
     pub fn write(&self, out: &mut dyn io::Write) -> io::Result<()> {
-        write!(
-            out,
-            "{}",
-            fmt::from_fn(|f| fmt::Write::write_fmt(&mut PrintableWriter(f), format_args!("{self}\n")))
-        )
+        let printable =
+            fmt::from_fn(|f| fmt::Write::write_fmt(&mut PrintableWriter(f), format_args!("{self}")));
+        writeln!(out, "{printable}")
     }
 
     /// The entries of each phase, in the order of the seats, so that a speaker keeps its column.
     fn phases(&self) -> impl Iterator<Item = Vec<&IndexRow>> {
         let seats = self.report.map_or(&[][..], |report| &report.seats);
-        self.rows.chunk_by(|a, b| a.phase == b.phase).map(|rows| {
-            let mut rows: Vec<&IndexRow> = rows.iter().collect();
-            rows.sort_by_key(|row| {
-                seats.iter().position(|seat| seat.name == row.speaker).unwrap_or(seats.len())
-            });
-            rows
-        })
+        let column = |row: &&IndexRow| seats.iter().take_while(|seat| seat.name != row.speaker).count();
+        let phases = self.rows.chunk_by(|a, b| a.phase == b.phase);
+        phases.map(move |rows| rows.iter().sorted_by_key(column).collect())
     }
 }
 

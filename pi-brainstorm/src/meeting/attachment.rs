@@ -49,12 +49,9 @@ impl Attachment {
     }
 
     /// `text` is what [`super::conversation`] made of a Pi session.
-    pub fn conversation(text: &str) -> Result<Self, Problem> {
-        if text.is_empty() {
-            return Err(
-                Problem::new("usage", "the Pi conversation is still empty").hint("leave out --conversation")
-            );
-        }
+    pub fn conversation(text: &str) -> Result<Self> {
+        let empty = Problem::new("usage", "the Pi conversation is still empty");
+        ensure!(!text.is_empty(), empty.hint("leave out --conversation"));
         Ok(Self { name: CONVERSATION.into(), text: fit::shorten(text, LONGEST_CONVERSATION) })
     }
 

@@ -13,21 +13,16 @@ use regex::regex;
 use serde_json::Value;
 use shared::{Problem, files};
 
+use self::ConversationContent::{Compaction, Edit, Message, Other};
+
 /// What one entry of a session adds to the conversation, or changes in it.
 enum ConversationContent {
-    Message {
-        speaker: &'static str,
-        text: String,
-    },
+    /// The text of the user or the assistant.
+    Message { speaker: &'static str, text: String },
     /// `text` replaces that of the entry `target`, and is empty if the entry was removed.
-    Edit {
-        target: String,
-        text: String,
-    },
-    Compaction {
-        summary: String,
-        first_kept: String,
-    },
+    Edit { target: String, text: String },
+    /// `summary` replaces all that comes before the entry `first_kept`.
+    Compaction { summary: String, first_kept: String },
     /// Tool results, shell commands, the system prompt, and what extensions injected, such as memories.
     Other,
 }
@@ -44,20 +39,17 @@ impl ConversationEntry {
         let message = &entry["message"];
         let failed = matches!(message["stopReason"].as_str(), Some("error" | "aborted"));
         let content = match (entry["type"].as_str(), message["role"].as_str()) {
-            (Some("message"), Some("user")) => {
-                ConversationContent::Message { speaker: "User", text: text_of(message) }
-            }
+            (Some("message"), Some("user")) => Message { speaker: "User", text: text_of(message) },
             (Some("message"), Some("assistant")) if !failed => {
-                ConversationContent::Message { speaker: "Assistant", text: text_of(message) }
+                Message { speaker: "Assistant", text: text_of(message) }
             }
             (Some("context_edit"), _) => {
-                ConversationContent::Edit { target: field("targetId"), text: text_of(&entry["replacement"]) }
+                Edit { target: field("targetId"), text: text_of(&entry["replacement"]) }
             }
-            (Some("compaction"), _) => ConversationContent::Compaction {
-                summary: field("summary"),
-                first_kept: field("firstKeptEntryId"),
-            },
-            _ => ConversationContent::Other,
+            (Some("compaction"), _) => {
+                Compaction { summary: field("summary"), first_kept: field("firstKeptEntryId") }
+            }
+            _ => Other,
         };
         Self { id: field("id"), parent: field("parentId"), content }
     }
@@ -99,25 +91,21 @@ fn parse(line: &str) -> Value {
 /// The last compaction's summary, then the messages that it kept and all later ones, each as last edited.
 fn render(branch: &[ConversationEntry]) -> String {
     let compaction = branch.iter().enumerate().rev().find_map(|(at, entry)| match &entry.content {
-        ConversationContent::Compaction { summary, first_kept } => Some((
-            summary.as_str(),
-            branch[..at].iter().position(|kept| kept.id == *first_kept).unwrap_or(at),
-        )),
+        Compaction { summary, first_kept } => {
+            let first_kept = branch[..at].iter().position(|kept| kept.id == *first_kept);
+            Some((summary.as_str(), first_kept.unwrap_or(at)))
+        }
         _ => None,
     });
     let (summary, first_kept) = compaction.unwrap_or_default();
     let kept = &branch[first_kept..];
-    let edits: HashMap<&String, &String> = kept
-        .iter()
-        .filter_map(|entry| match &entry.content {
-            ConversationContent::Edit { target, text } => Some((target, text)),
-            _ => None,
-        })
-        .collect();
+    let edits = kept.iter().filter_map(|entry| match &entry.content {
+        Edit { target, text } => Some((target, text)),
+        _ => None,
+    });
+    let edits: HashMap<&String, &String> = edits.collect();
     let messages = kept.iter().filter_map(|entry| match &entry.content {
-        ConversationContent::Message { speaker, text } => {
-            Some((*speaker, edits.get(&entry.id).unwrap_or(&text).as_str()))
-        }
+        Message { speaker, text } => Some((*speaker, edits.get(&entry.id).unwrap_or(&text).as_str())),
         _ => None,
     });
     std::iter::once(("Summary of the earlier conversation", summary))

@@ -71,7 +71,7 @@ impl Meeting {
     /// disk.
     fn log(&mut self, event: JournalEvent) -> Result<()> {
         let line = serde_json::to_string(&event)? + "\n";
-        self.record.folder().append(JOURNAL, &line, Durability::Buffered)?;
+        self.record.folder.append(JOURNAL, &line, Durability::Buffered)?;
         self.state.apply(event);
         Ok(())
     }
@@ -82,7 +82,7 @@ impl Meeting {
         let (state, turn) = (&self.state, &self.state.turns[index]);
         if turn.answered() && turn.entry.is_none() {
             // Sync the journal first, so that the record never has an entry which the journal lacks.
-            self.record.folder().append(JOURNAL, "", Durability::Durable)?;
+            self.record.folder.append(JOURNAL, "", Durability::Durable)?;
             let row = self.record.append(&NewEntry {
                 speaker: state.speaker(turn),
                 phase: &state.phase(turn.role, turn.step),
@@ -116,14 +116,14 @@ impl Meeting {
 
 /// The report of a meeting that `start` or `debate` ran; `None` for any other. Writes nothing.
 pub fn inspect(record: &MeetingRecord) -> Result<Option<MeetingReport>> {
-    let running = record.folder().is_locked(RUN_LOCK);
+    let running = record.folder.is_locked(RUN_LOCK);
     let Some(LoadedState { state, .. }) = state_files::load(record)? else { return Ok(None) };
     Ok(Some(MeetingReport::new(record, &state, effective_stop(state.stopped, running))))
 }
 
 /// Why a meeting that we ran has stopped, or `None` while it runs. Reads only the end of the journal.
 pub fn stop_reason(record: &MeetingRecord) -> Result<Option<StopReason>> {
-    let running = record.folder().is_locked(RUN_LOCK);
+    let running = record.folder.is_locked(RUN_LOCK);
     Ok(effective_stop(state_files::stopped(record)?, running))
 }
 
@@ -144,7 +144,7 @@ pub fn repair(record: &MeetingRecord) -> Result<RepairReport> {
 
 /// Whether `start` or `debate` created this meeting, rather than `new` or the original.
 pub fn is_run(record: &MeetingRecord) -> bool {
-    record.folder().has(SETUP)
+    record.folder.has(SETUP)
 }
 
 fn effective_stop(stopped: Option<StopReason>, running: bool) -> Option<StopReason> {

@@ -1,8 +1,7 @@
 //! Decides what a meeting does next. It is a pure function of the state, so resuming needs no special case.
 
-use std::collections::HashSet;
-
 use chat::ChatUsage;
+use itertools::Itertools;
 
 use super::state::{MeetingState, ROUNDS, StopReason, Turn, TurnRole};
 use crate::config::MOST_CYCLES;
@@ -25,12 +24,10 @@ pub enum NextStep {
 
 pub fn next(state: &MeetingState) -> NextStep {
     if let Some(reason) = state.closing {
-        let may_spend = state.setup.kind == MeetingKind::Brainstorm
-            || state.conclude_over_budget
-            || exceeded_budget(state, ChatUsage::default()).is_none();
-        return ask_facilitator(state, TurnRole::Conclusion)
-            .filter(|_| may_spend)
-            .unwrap_or(NextStep::Finish(reason));
+        let is_brainstorm = state.setup.kind == MeetingKind::Brainstorm;
+        let may_spend = is_brainstorm || state.conclude_over_budget || is_within_budget(state);
+        let conclusion = ask_facilitator(state, TurnRole::Conclusion).filter(|_| may_spend);
+        return conclusion.unwrap_or(NextStep::Finish(reason));
     }
     let pending_seats = state.pending_seats();
     if !pending_seats.is_empty() {
@@ -48,11 +45,8 @@ pub fn next(state: &MeetingState) -> NextStep {
 
 /// Asks the facilitator to compare new wordings, if that could end the debate.
 fn compare(state: &MeetingState) -> Option<NextStep> {
-    let differ = positions(state, state.step)?.windows(2).any(|pair| pair[0] != pair[1]);
-    let due = differ
-        && state.step >= 2
-        && state.groups.has_new_wording
-        && exceeded_budget(state, ChatUsage::default()).is_none();
+    let differ = !positions(state, state.step)?.iter().all_equal();
+    let due = differ && state.step >= 2 && state.groups.has_new_wording && is_within_budget(state);
     ask_facilitator(state, TurnRole::Comparison).filter(|_| due)
 }
 
@@ -63,9 +57,8 @@ fn ask_facilitator(state: &MeetingState, role: TurnRole) -> Option<NextStep> {
         return None;
     }
     let present = state.answers(state.completed()).filter_map(|turn| turn.seat);
-    let seat = present
-        .filter(|seat| !tried.contains(seat))
-        .min_by_key(|&seat| (seat != state.setup.facilitator, seat))?;
+    let untried = present.filter(|seat| !tried.contains(seat));
+    let seat = untried.min_by_key(|&seat| (seat != state.setup.facilitator, seat))?;
     Some(NextStep::Ask(role, vec![seat]))
 }
 
@@ -75,24 +68,19 @@ fn end_of_debate(state: &MeetingState) -> Option<StopReason> {
     let last_feedback =
         state.turns.iter().rfind(|turn| turn.role == TurnRole::Feedback).map_or(0, |turn| turn.step);
     let now = positions(state, step);
-    let distinct = now.as_ref().map_or(0, |now| now.iter().collect::<HashSet<_>>().len());
+    let distinct = now.as_ref().map_or(0, |now| now.iter().unique().count());
     let confident = state.answers(step).all(|turn| {
         !turn.stance.doubts && turn.stance.confidence.is_none_or(|percent| percent >= LEAST_CONFIDENCE)
     });
     let quorum = state.answers(step).count() >= state.setup.seats.len().min(2);
-    let informed = state
-        .since_feedback()
-        .filter(|turn| turn.role == TurnRole::Seat && turn.step == step && turn.answered());
+    let informed = state.since_feedback().filter(|turn| turn.is_seat_answer() && turn.step == step);
     // Agreement counts once the seats have read each other, and all that the user has said.
     if distinct == 1 && confident && quorum && step >= 2 && informed.count() == state.answers(step).count() {
         return Some(StopReason::Converged);
     }
     let last_reset = last_feedback.max(state.budget_after);
-    if distinct > 1
-        && step >= 3
-        && step - 2 >= last_reset
-        && (step - 2..step).all(|earlier| positions(state, earlier) == now)
-    {
+    let is_unmoved = |earlier| positions(state, earlier) == now;
+    if distinct > 1 && step >= 3 && step - 2 >= last_reset && (step - 2..step).all(is_unmoved) {
         return Some(StopReason::Stalemate);
     }
     let out_of_cycles = step.saturating_sub(state.budget_after) >= state.budget.cycles.min(MOST_CYCLES);
@@ -106,6 +94,10 @@ fn end_of_debate(state: &MeetingState) -> Option<StopReason> {
 fn positions(state: &MeetingState, step: u32) -> Option<Vec<usize>> {
     let latest = |seat| state.answers_of(seat).rfind(|turn: &&Turn| turn.step <= step);
     (0..state.setup.seats.len()).filter_map(latest).map(|turn| state.group(turn)).collect()
+}
+
+fn is_within_budget(state: &MeetingState) -> bool {
+    exceeded_budget(state, ChatUsage::default()).is_none()
 }
 
 /// The limit that would be reached by spending `more`, if any.

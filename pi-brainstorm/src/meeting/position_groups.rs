@@ -3,8 +3,9 @@
 //! Equal wordings are grouped by code. The facilitator judges the rest from the bare sentences, so that neither
 //! the speaker nor polite agreement can sway it.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use itertools::Itertools;
 use regex::regex;
 
 use super::stance::{Stance, key};
@@ -40,9 +41,9 @@ impl PositionGroups {
     pub fn join(&mut self, groups: &[Vec<String>]) {
         self.has_new_wording = false;
         for group in groups {
-            let groups: BTreeSet<usize> = group.iter().filter_map(|position| self.of(position)).collect();
-            for group in self.wordings.values_mut().filter(|group| groups.contains(group)) {
-                *group = *groups.first().unwrap_or(group);
+            let numbers: BTreeSet<usize> = group.iter().filter_map(|position| self.of(position)).collect();
+            for number in self.wordings.values_mut().filter(|number| numbers.contains(number)) {
+                *number = *numbers.first().unwrap_or(number);
             }
         }
     }
@@ -53,15 +54,13 @@ impl PositionGroups {
 
     /// One wording for each group among `positions`, sorted so that the order reveals nothing about the seats.
     pub fn distinct<'a>(&self, positions: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
-        let (sorted, mut seen) = (positions.collect::<BTreeSet<_>>(), HashSet::new());
-        sorted.into_iter().filter(|position| seen.insert(self.of(position))).collect()
+        positions.sorted().unique_by(|position| self.of(position)).collect()
     }
 }
 
 /// `positions` as the facilitator is shown them.
 pub fn numbered(positions: &[&str]) -> String {
-    let lines = [DECOY].iter().chain(positions).zip(1..).map(|(position, n)| format!("{n}. {position}"));
-    lines.collect::<Vec<_>>().join("\n")
+    [DECOY].iter().chain(positions).zip(1..).map(|(position, n)| format!("{n}. {position}")).join("\n")
 }
 
 /// Parses the `SAME:` lines of a reply about the [`numbered`] `positions`, and gives the reply without them.
@@ -91,9 +90,8 @@ fn numbers(text: &str) -> impl Iterator<Item = &str> {
 
 /// A comparison, as its entry shows it.
 pub fn describe(groups: &[Vec<String>]) -> String {
-    let lines: Vec<String> =
-        groups.iter().map(|group| format!("- One answer: “{}”", group.join("” and “"))).collect();
-    if lines.is_empty() { "No two wordings were found to be one answer.".into() } else { lines.join("\n") }
+    let lines = groups.iter().map(|group| format!("- One answer: “{}”", group.join("” and “"))).join("\n");
+    if lines.is_empty() { "No two wordings were found to be one answer.".into() } else { lines }
 }
 
 #[cfg(test)]
@@ -103,7 +101,7 @@ mod tests {
     const POSITIONS: [&str; 4] = ["Go with SQLite", "Use SQLite", "Cap it at 5 GB", "Cap it at 50 GB"];
 
     #[test]
-    fn a_group_is_read_however_it_is_dressed() {
+    fn a_group_is_read_however_it_is_formatted() {
         for line in [
             "SAME: 2, 3",
             "**Same:** 3 and 2.\r\n",

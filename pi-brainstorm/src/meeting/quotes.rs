@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::LazyLock;
 
+use itertools::Itertools;
 use regex::{Captures, Regex, regex};
 use serde::{Deserialize, Serialize};
 
@@ -83,16 +84,13 @@ fn unwrapped(text: &str) -> Vec<String> {
     let marks = |line: &str| line.matches(['"', '“', '”', '「', '」']).count();
     let (lines, mut joined, mut at) = (text.lines().collect::<Vec<_>>(), Vec::new(), 0);
     while let Some(&line) = lines.get(at) {
-        let mut paragraph = lines[at + 1..]
-            .iter()
-            .take(20)
-            .take_while(|next| !next.trim().is_empty() && !next.contains("```"));
+        let is_in_paragraph = |next: &&&str| !next.trim().is_empty() && !next.contains("```");
+        let mut paragraph = lines[at + 1..].iter().take(20).take_while(is_in_paragraph);
         let closing =
             (marks(line) % 2 == 1).then(|| paragraph.position(|next| marks(next) % 2 == 1)).flatten();
         let rest = &lines[at + 1..][..closing.map_or(0, |last| last + 1)];
-        joined.push(
-            rest.iter().fold(line.to_owned(), |all, next| all + " " + next.trim_start_matches(['>', ' '])),
-        );
+        let continued = rest.iter().map(|next| next.trim_start_matches(['>', ' ']));
+        joined.push([line].into_iter().chain(continued).join(" "));
         at += 1 + rest.len();
     }
     joined
@@ -128,6 +126,20 @@ pub fn check(text: &str, sources: &[QuotableText]) -> (String, Vec<Quote>) {
         in_code ^= line.trim_start().starts_with("```");
         let peers = &regex!("Peer [A-Z]").find_iter(line).map(|peer| peer.as_str()).collect();
         let block = line.trim_start().strip_prefix('>').map(str::trim);
+        let check_inline = |found: &Captures| {
+            let Some(span) = found.name("quoted").map(|m| m.as_str()) else { return found[0].to_owned() };
+            let cited = found.name("id").map(|id| id.as_str());
+            let evidence = cited.is_some() || block.is_some();
+            if !evidence && span.len() < SHORTEST_UNCITED {
+                return span.to_owned();
+            }
+            match locate(span.trim_matches(['"', '“', '”', '「', '」', '\'', '‘', '’']), cited, peers)
+            {
+                Some(citation) => format!("{span} {citation}"),
+                None if evidence => removed.to_owned(),
+                None => format!("{span} [not found in the record]"),
+            }
+        };
         lines.push(match block {
             _ if in_code => line.to_owned(),
             // A block quote is a quotation even without quotation marks.
@@ -139,24 +151,7 @@ pub fn check(text: &str, sources: &[QuotableText]) -> (String, Vec<Quote>) {
                     None => format!("> {removed}"),
                 }
             }
-            _ => INLINE
-                .replace_all(line, |found: &Captures| {
-                    let Some(span) = found.name("quoted").map(|m| m.as_str()) else {
-                        return found[0].to_owned();
-                    };
-                    let cited = found.name("id").map(|id| id.as_str());
-                    let evidence = cited.is_some() || block.is_some();
-                    if !evidence && span.len() < SHORTEST_UNCITED {
-                        return span.to_owned();
-                    }
-                    match locate(span.trim_matches(['"', '“', '”', '「', '」', '\'', '‘', '’']), cited, peers)
-                    {
-                        Some(citation) => format!("{span} {citation}"),
-                        None if evidence => removed.to_owned(),
-                        None => format!("{span} [not found in the record]"),
-                    }
-                })
-                .into_owned(),
+            _ => INLINE.replace_all(line, check_inline).into_owned(),
         });
     }
     (lines.join("\n"), quotes)
@@ -173,10 +168,8 @@ pub fn outside(text: &str, change: impl Fn(&str) -> String) -> String {
         }
         changed + &change(&line[from..])
     };
-    let lines = text
-        .lines()
-        .map(|line| if line.trim_start().starts_with('>') { line.into() } else { unquoted(line) });
-    lines.collect::<Vec<_>>().join("\n")
+    let is_block_quote = |line: &str| line.trim_start().starts_with('>');
+    text.lines().map(|line| if is_block_quote(line) { line.into() } else { unquoted(line) }).join("\n")
 }
 
 #[cfg(test)]
@@ -228,7 +221,7 @@ mod tests {
     }
 
     #[test]
-    fn a_quote_in_the_wrong_mouth_names_its_speaker() {
+    fn a_misattributed_quote_names_its_speaker() {
         let sources = [
             QuotableText::new("0001", "Use Postgres").by("Peer A".into(), "Owl"),
             QuotableText::new("0002", "Use SQLite").by("Peer B".into(), "Fox"),

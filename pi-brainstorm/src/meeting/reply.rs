@@ -2,21 +2,14 @@
 
 use std::fmt::Write;
 
-use chat::{ChatFailure, ChatReply};
-use shared::Places;
-use shared::text::replace_word;
+use chat::ChatResult;
 
 use super::quotes::{self, QuotableText};
 use super::stance::Stance;
 use super::state::{MeetingState, Turn, TurnRole};
 use super::{position_groups, report};
 
-pub fn turn(
-    state: &MeetingState,
-    role: TurnRole,
-    seat: usize,
-    result: Result<ChatReply, ChatFailure>,
-) -> Turn {
+pub fn turn(state: &MeetingState, role: TurnRole, seat: usize, result: ChatResult) -> Turn {
     let mut turn = Turn::new(state.step, role, Some(seat), String::new());
     let reply = match result {
         Ok(reply) => reply,
@@ -48,20 +41,6 @@ pub fn turn(
         }
     }
     Turn { raw: Some(reply.text), ..turn }
-}
-
-/// Shortens the user's folders in a turn's error and model name, since a meeting may be shared. A program's
-/// errors and a local model's name often hold paths.
-pub fn without_paths(mut turn: Turn, places: &Places) -> Turn {
-    let mut folders = [(&places.project, "."), (&places.agent_dir, "<agent dir>"), (&places.home, "~")];
-    // Replace the longest first, since one folder may lie inside another.
-    folders.sort_by_key(|(folder, _)| std::cmp::Reverse(folder.as_os_str().len()));
-    for text in [&mut turn.absent, &mut turn.cut_off, &mut turn.model].into_iter().flatten() {
-        for (folder, short) in folders.iter().filter(|(folder, _)| folder.parent().is_some()) {
-            *text = replace_word(text, &folder.to_string_lossy(), short, char::is_alphanumeric);
-        }
-    }
-    turn
 }
 
 /// All that the facilitator may quote.

@@ -2,14 +2,15 @@
 //!
 //! Code derives it from the journal, with every seat's own words, so no model can leave out the dissent.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fmt;
 use std::path::PathBuf;
 
 use chat::ChatUsage;
+use itertools::Itertools;
 use regex::{Captures, regex};
 use serde::Serialize;
-use shared::text;
+use shared::text::{count, one_line};
 
 use super::quotes::Quote;
 use super::state::{MeetingState, MeetingStatus, StopReason, Turn, TurnRole};
@@ -88,8 +89,7 @@ impl fmt::Display for Absence {
 
 /// The failed calls that were not answered on a later try.
 pub(super) fn absences(state: &MeetingState) -> Vec<Absence> {
-    let mut seen = HashSet::new();
-    let latest = state.turns.iter().rev().filter(|turn| seen.insert((turn.role, turn.step, turn.seat)));
+    let latest = state.turns.iter().rev().unique_by(|turn| (turn.role, turn.step, turn.seat));
     let failures: Vec<&Turn> = latest.filter(|turn| !turn.answered()).collect();
     let absence = |turn: &Turn| Absence {
         name: state.seat_name(turn.seat).into(),
@@ -117,9 +117,8 @@ pub(super) fn name_peers(state: &MeetingState, text: &str) -> String {
 }
 
 fn with_cut_off_mark(turn: &Turn) -> String {
-    turn.cut_off
-        .as_ref()
-        .map_or_else(|| turn.text.clone(), |why| format!("{}\n\n[cut off: {why}]", turn.text))
+    let mark = turn.cut_off.as_ref().map(|why| format!("\n\n[cut off: {why}]"));
+    turn.text.clone() + &mark.unwrap_or_default()
 }
 
 /// What the user is shown at a checkpoint.
@@ -138,12 +137,8 @@ pub(super) fn overview(state: &MeetingState) -> String {
 impl MeetingReport {
     pub(super) fn new(record: &MeetingRecord, state: &MeetingState, stop_reason: Option<StopReason>) -> Self {
         let status = MeetingStatus::of(stop_reason);
-        let (mut turns, mut groups) = (state.turns.iter().collect::<Vec<_>>(), HashMap::new());
-        turns.sort_by_key(|turn| (turn.step, turn.seat));
-        for group in turns.iter().filter_map(|turn| state.group(turn)) {
-            let next = groups.len() + 1;
-            groups.entry(group).or_insert(next);
-        }
+        let turns = state.turns.iter().sorted_by_key(|turn| (turn.step, turn.seat));
+        let groups = turns.filter_map(|turn| state.group(turn)).unique().zip(1..).collect();
         let mut seats: Vec<SeatReport> =
             (0..state.setup.seats.len()).map(|seat| SeatReport::new(state, seat, &groups)).collect();
         let finals: Vec<&Position> =
@@ -155,10 +150,7 @@ impl MeetingReport {
         let (group, majority) = winner.map(|last| (last.group, last.position.clone())).unwrap_or_default();
         let unreadable = match seats.iter().filter_map(SeatReport::last).count() - finals.len() {
             0 => String::new(),
-            n => format!(
-                " The last reply of {} stated no position that could be read.",
-                text::count(n, "seat")
-            ),
+            n => format!(" The last reply of {} stated no position that could be read.", count(n, "seat")),
         };
         for seat in &mut seats {
             seat.dissents = seat.last().is_some_and(|last| group.is_none() || last.group != group);
@@ -203,7 +195,7 @@ impl SeatReport {
             entry: turn.entry.clone(),
             position: turn.stance.position.clone(),
             confidence: turn.stance.confidence,
-            because: turn.stance.because.as_ref().map(|why| name_peers(state, &text::one_line(why, 600))),
+            because: turn.stance.because.as_ref().map(|why| name_peers(state, &one_line(why, 600))),
             group: state.group(turn).map(|group| groups[&group]),
             cut_off: turn.cut_off.clone(),
         };

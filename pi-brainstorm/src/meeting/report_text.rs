@@ -14,15 +14,16 @@ use crate::record::{FACILITATOR, names};
 impl MeetingReport {
     /// The facilitator's conclusion, or why there is none.
     pub fn synthesis(&self) -> &str {
-        self.conclusion.as_deref().unwrap_or(
-            if self.stop_reason.is_some_and(StopReason::is_budget)
-                && self.absences.iter().all(|a| a.phase != "Conclusion")
-            {
+        let was_not_asked = self.absences.iter().all(|absence| absence.phase != "Conclusion");
+        match &self.conclusion {
+            Some(conclusion) => conclusion,
+            None if was_not_asked && self.stop_reason.is_some_and(StopReason::is_budget) => {
                 "The budget left nothing for a written conclusion; `resume --conclude` pays for one. The positions below are the seats' own."
-            } else {
+            }
+            None => {
                 "No facilitator could write a conclusion; `resume --conclude` asks again. The positions below are the seats' own."
-            },
-        )
+            }
+        }
     }
 
     /// The final positions: the majority's, then each dissenter's in its own words.
@@ -83,9 +84,8 @@ impl MeetingReport {
             [name.into(), model.into(), usage.calls.to_string(), input, output, cost, time]
         };
         let mut total = row("Total", "", &self.total);
-        if self.total.cost.is_some()
-            && self.seats.iter().any(|seat| seat.usage.cost.is_none() && seat.usage.tokens() > 0)
-        {
+        let is_unpriced = |usage: &ChatUsage| usage.cost.is_none() && usage.tokens() > 0;
+        if self.total.cost.is_some() && self.seats.iter().any(|seat| is_unpriced(&seat.usage)) {
             total[5].insert_str(0, "at least ");
         }
         let header = ["Seat", "Model", "Calls", "Tokens in", "Tokens out", "Cost", "Time"].map(str::to_owned);
@@ -112,9 +112,8 @@ impl MeetingReport {
         let missing = self.quotes.iter().filter(|quote| quote.entry.is_none()).count();
         let found =
             if missing == 0 { "all were found".into() } else { format!("{missing} could not be found") };
-        (!self.quotes.is_empty()).then(|| {
-            format!("{} checked against the record: {found}.", text::count(self.quotes.len(), "quote"))
-        })
+        let quotes = text::count(self.quotes.len(), "quote");
+        (!self.quotes.is_empty()).then(|| format!("{quotes} checked against the record: {found}."))
     }
 
     /// `conclusion.md`.

@@ -2,12 +2,12 @@
 
 use std::sync::{Arc, mpsc};
 
-use anyhow::{Result, bail};
-use chat::{ChatFailure, ChatReply, ChatUsage, Remedy};
-use shared::{Observer, Places, Problem, process};
+use anyhow::{Result, ensure};
+use chat::{ChatFailure, ChatResult, ChatUsage, Remedy};
+use shared::{Observer, Problem, process};
 
 use super::plan::{self, NextStep};
-use super::state::{JournalEvent, MeetingStatus, StopReason, Turn, TurnRole};
+use super::state::{JournalEvent, MeetingState, MeetingStatus, StopReason, Turn, TurnRole};
 use super::{CONCLUSION, Meeting, prompt, reply, report};
 use crate::config::Budget;
 use crate::record::MeetingKind;
@@ -19,19 +19,10 @@ const LONGEST_FEEDBACK: usize = 100_000;
 pub trait Host: Observer {
     /// The name and status of each seat that is asked in `phase`.
     fn waiting(&self, phase: &str, seats: &[(&str, &str)]);
-    fn entry(&self, card: &Card);
+    /// Announces a turn that has just been written to the record.
+    fn entry(&self, state: &MeetingState, turn: &Turn);
     /// `overview` is the facilitator's summary of the step, or its positions.
     fn decide(&self, finished: &str, next: &str, overview: &str) -> Decision;
-}
-
-/// An entry as it is announced.
-pub struct Card<'a> {
-    pub id: &'a str,
-    pub speaker: &'a str,
-    pub phase: String,
-    pub summary: String,
-    pub role: TurnRole,
-    pub text: &'a str,
 }
 
 #[derive(Debug, PartialEq)]
@@ -55,7 +46,7 @@ pub struct RunOptions {
 }
 
 enum RunnerMessage {
-    Answer(usize, Result<ChatReply, ChatFailure>, ChatUsage),
+    Answer(usize, ChatResult, ChatUsage),
     Retrying(usize, String),
     Interrupt,
 }
@@ -90,18 +81,12 @@ impl Meeting {
     }
 
     /// Runs until the meeting is concluded, paused or stopped.
-    pub fn run(
-        &mut self,
-        seats: Vec<Seat>,
-        mut options: RunOptions,
-        places: &Places,
-        host: &dyn Host,
-    ) -> Result<()> {
+    pub fn run(&mut self, seats: Vec<Seat>, mut options: RunOptions, host: &dyn Host) -> Result<()> {
         let seats: Vec<Arc<Seat>> = seats.into_iter().map(Arc::new).collect();
         self.apply_options(&options)?;
         let reason = loop {
             match plan::next(&self.state) {
-                NextStep::Ask(role, asked) if !self.ask(role, &asked, &seats, places, host)? => {
+                NextStep::Ask(role, asked) if !self.ask(role, &asked, &seats, host)? => {
                     break StopReason::Aborted;
                 }
                 NextStep::Ask(..) => {}
@@ -146,12 +131,8 @@ impl Meeting {
         let (step, completed) = (self.state.step, self.state.completed());
         let reopens = self.reopens(options);
         if options.conclude || (self.concluded().is_some() && !reopens) {
-            if completed == 0 {
-                bail!(
-                    Problem::new("usage", "there is nothing to conclude from yet")
-                        .hint("resume without --conclude")
-                );
-            }
+            let nothing = Problem::new("usage", "there is nothing to conclude from yet");
+            ensure!(completed > 0, nothing.hint("resume without --conclude"));
             return self.log(JournalEvent::Close { reason: self.state.closing.unwrap_or(StopReason::User) });
         }
         let next = plan::next(&self.state);
@@ -172,9 +153,8 @@ impl Meeting {
 
     fn add_feedback(&mut self, text: &str) -> Result<()> {
         let (text, step) = (text.trim(), self.state.completed());
-        if text.len() > LONGEST_FEEDBACK {
-            bail!(Problem::new("tooLarge", "the feedback is longer than 100 kB").hint("shorten it"));
-        }
+        let too_long = Problem::new("tooLarge", "the feedback is longer than 100 kB").hint("shorten it");
+        ensure!(text.len() <= LONGEST_FEEDBACK, too_long);
         // Running the same command again after a kill must not add the feedback twice.
         let is_duplicate =
             |turn: &Turn| turn.role == TurnRole::Feedback && turn.step == step && turn.text == text;
@@ -185,14 +165,7 @@ impl Meeting {
     }
 
     /// Asks seats in parallel, and stores each answer as it comes. Gives `false` if the run was aborted.
-    fn ask(
-        &mut self,
-        role: TurnRole,
-        asked: &[usize],
-        seats: &[Arc<Seat>],
-        places: &Places,
-        host: &dyn Host,
-    ) -> Result<bool> {
+    fn ask(&mut self, role: TurnRole, asked: &[usize], seats: &[Arc<Seat>], host: &dyn Host) -> Result<bool> {
         if role == TurnRole::Conclusion {
             // The conclusion cites entries by id, so they must all be written first.
             self.announce_all(host)?;
@@ -202,12 +175,12 @@ impl Meeting {
         let watch = process::on_interrupt(move || drop(interrupt.send(RunnerMessage::Interrupt)));
         for &index in asked {
             let (seat, sender) = (seats[index].clone(), sender.clone());
-            let brief =
-                prompt::brief(&self.state, role, index, seat.participant.access.settings.max_output_tokens);
+            let limit = seat.participant.access.settings.max_output_tokens;
+            let prompt = prompt::build(&self.state, role, index, limit);
             // The thread is not scoped, since an abort must not wait for a model that is still thinking.
             std::thread::spawn(move || {
                 let (result, usage) =
-                    seat.ask(&brief, |why| drop(sender.send(RunnerMessage::Retrying(index, why.into()))));
+                    seat.ask(&prompt, |why| drop(sender.send(RunnerMessage::Retrying(index, why.into()))));
                 let _ = sender.send(RunnerMessage::Answer(index, result, usage));
             });
         }
@@ -249,7 +222,7 @@ impl Meeting {
                         recording = recording.and_then(|()| self.announce_all(host));
                     }
                     let turn = Turn { usage, ..reply::turn(&self.state, role, index, result) };
-                    self.log(JournalEvent::Turn(reply::without_paths(turn, places).into()))?;
+                    self.log(JournalEvent::Turn(turn.into()))?;
                     (index, status)
                 }
             };
@@ -280,10 +253,9 @@ impl Meeting {
                 turn.step > 1 && state.answers(turn.step - 1).all(|other| other.seat != turn.seat);
             let again = if missed_before { " again; check it with `pi-brainstorm doctor`" } else { "" };
             host.warn(&format!("{name} is absent from {phase} ({why}){again}"));
-            return Ok(());
+        } else {
+            host.entry(state, turn);
         }
-        let (id, speaker) = (turn.entry.as_deref().unwrap_or_default(), state.speaker(turn));
-        host.entry(&Card { id, speaker, phase, summary: turn.summary(), role: turn.role, text: &turn.text });
         Ok(())
     }
 }

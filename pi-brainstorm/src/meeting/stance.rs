@@ -33,8 +33,7 @@ impl Stance {
             r"^[ \t#*_`+-]*(?:[0-9]\. )?[*_]*((?i-u:(?:final |my )?position|confidence|because)|立场|信心|置信度|原因)[*_` ]*(?:[(（][^)）]{0,20}[)）][*_` ]*)?(?:[:：]|$)(.*)"
         );
         let bullet = regex!(r"^[ \t]*(?:[-*+•]|[0-9]+[.)]) +");
-        // Splits off a label that a model put on the line before. It is applied twice, for all three on one
-        // line.
+        // Some models put two or three labels on one line. Each pass of this pattern moves one to its own line.
         let run_on = regex!(
             r"(?m)^([ *]*(?:POSITION|Position|CONFIDENCE|Confidence)[*]*:.*?)[ ,;|]+([*]*(?:CONFIDENCE|Confidence|BECAUSE|Because)[*]*:)"
         );
@@ -56,10 +55,8 @@ impl Stance {
                 let continues = value.is_empty()
                     || bullet.is_match(next)
                     || next.trim_start().starts_with(char::is_lowercase);
-                continues
-                    && !labelled.is_match(next)
-                    && !next.contains("```")
-                    && value.len() <= 4 * LONGEST_POSITION
+                let ends_value = labelled.is_match(next) || next.contains("```");
+                continues && !ends_value && value.len() <= 4 * LONGEST_POSITION
             }) {
                 let separator = if bullet.is_match(more) { "; " } else { " " };
                 let joiner = if value.is_empty() { "" } else { separator };
@@ -78,16 +75,13 @@ impl Stance {
                     let key = key(&value);
                     let comparable =
                         key.chars().any(char::is_alphanumeric) && key.chars().count() <= LONGEST_POSITION;
-                    stance.position = match position_reference::read(&key) {
-                        None => comparable.then_some(value),
-                        Some(PositionReference::OwnFirst) => {
-                            earlier.first().copied().flatten().map(str::to_owned)
-                        }
-                        Some(PositionReference::OwnLast) => {
-                            earlier.last().copied().flatten().map(str::to_owned)
-                        }
+                    let position = match position_reference::read(&key) {
+                        None => comparable.then_some(value.as_str()),
+                        Some(PositionReference::OwnFirst) => earlier.first().copied().flatten(),
+                        Some(PositionReference::OwnLast) => earlier.last().copied().flatten(),
                         Some(PositionReference::Elsewhere) => None,
                     };
+                    stance.position = position.map(str::to_owned);
                 }
             }
         }
@@ -106,11 +100,8 @@ fn strip_markup(value: &str) -> String {
     let line = names::line(value);
     let bare = line.trim_matches(['*', ' ']);
     // The instruction shows each value in angle brackets, and some models keep them.
-    bare.strip_prefix('<')
-        .and_then(|rest| rest.strip_suffix('>'))
-        .filter(|inner| !inner.contains('>'))
-        .unwrap_or(bare)
-        .to_owned()
+    let inner = bare.strip_prefix('<').and_then(|rest| rest.strip_suffix('>'));
+    inner.filter(|inner| !inner.contains('>')).unwrap_or(bare).to_owned()
 }
 
 fn confidence(value: &str) -> Option<u8> {
@@ -142,7 +133,7 @@ mod tests {
     }
 
     #[test]
-    fn reads_the_lines_however_they_are_dressed() {
+    fn reads_the_lines_however_they_are_formatted() {
         for reply in [
             "Text.\n\nPOSITION: Use SQLite.\nCONFIDENCE: 80",
             "**Position:** Use SQLite.\r\n**Confidence**: 80%\r\n",
@@ -176,7 +167,7 @@ mod tests {
     }
 
     #[test]
-    fn pointing_at_an_answer_is_not_giving_one() {
+    fn a_reference_to_another_answer_is_no_position() {
         for pointer in [
             "I agree.",
             "I fully agree with the others",
@@ -241,7 +232,7 @@ mod tests {
     }
 
     #[test]
-    fn only_dress_is_ignored_in_a_comparison() {
+    fn only_formatting_is_ignored_in_a_comparison() {
         assert_eq!(key("Use  `SQLite`."), key("“use sqlite”"));
         for (a, b) in
             [("Use C", "Use C++"), ("Use C#", "Use C++"), ("1.5 GB", "15 GB"), ("Ship it", "Do not ship it")]

@@ -33,28 +33,19 @@ pub struct MeetingSetup {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "camelCase")]
 pub enum JournalEvent {
+    /// A model answered or failed, or the user gave feedback.
     Turn(Box<Turn>),
     /// A round or cycle begins, or begins again because nobody answered.
-    Open {
-        step: u32,
-    },
+    Open { step: u32 },
     /// The discussion is over, and the conclusion is next.
-    Close {
-        reason: StopReason,
-    },
+    Close { reason: StopReason },
     /// A run ended.
-    Stop {
-        reason: StopReason,
-    },
+    Stop { reason: StopReason },
     /// Sets a new budget for the rest of a debate.
-    Budget {
-        budget: Budget,
-    },
+    Budget { budget: Budget },
     /// A digest of this many tokens was sent to Pi's main conversation.
     #[serde(rename = "told")]
-    DigestSent {
-        tokens: usize,
-    },
+    DigestSent { tokens: usize },
 }
 
 impl JournalEvent {
@@ -127,13 +118,15 @@ impl Turn {
         self.absent.is_none()
     }
 
+    pub fn is_seat_answer(&self) -> bool {
+        self.role == TurnRole::Seat && self.answered()
+    }
+
     /// A one-line summary, marked if the answer is cut off or not in the requested format.
     pub fn summary(&self) -> String {
         // Small models begin by copying the tags around the record.
-        let first_line = self
-            .text
-            .lines()
-            .find(|line| !line.starts_with(['#', '<']) && line.contains(char::is_alphanumeric));
+        let is_prose = |line: &&str| !line.starts_with(['#', '<']) && line.contains(char::is_alphanumeric);
+        let first_line = self.text.lines().find(is_prose);
         let headline = self.stance.position.as_deref().or(first_line).unwrap_or(&self.text);
         let headings =
             self.text.lines().filter(|line| line.starts_with('#') || line.starts_with("**")).count();
@@ -262,24 +255,18 @@ impl MeetingState {
 
     /// The answers that seats gave in `step`.
     pub fn answers(&self, step: u32) -> impl Iterator<Item = &Turn> {
-        self.turns
-            .iter()
-            .filter(move |turn| turn.role == TurnRole::Seat && turn.step == step && turn.answered())
+        self.turns.iter().filter(move |turn| turn.is_seat_answer() && turn.step == step)
     }
 
     /// Everything that one seat answered, oldest first.
     pub fn answers_of(&self, seat: usize) -> impl DoubleEndedIterator<Item = &Turn> + Clone {
-        self.turns
-            .iter()
-            .filter(move |turn| turn.role == TurnRole::Seat && turn.seat == Some(seat) && turn.answered())
+        self.turns.iter().filter(move |turn| turn.is_seat_answer() && turn.seat == Some(seat))
     }
 
     /// The total usage of the turns that `counts` selects.
     pub fn spent(&self, counts: impl Fn(&Turn) -> bool) -> ChatUsage {
-        self.turns
-            .iter()
-            .filter(|turn| counts(turn))
-            .fold(ChatUsage::default(), |sum, turn| sum.plus(turn.usage))
+        let counted = self.turns.iter().filter(|turn| counts(turn));
+        counted.map(|turn| turn.usage).fold(ChatUsage::default(), ChatUsage::plus)
     }
 
     /// The position group of a turn, if it states a position.
@@ -338,10 +325,9 @@ impl MeetingState {
 
     /// The speaker of a turn's entry. It comes from the state, so a model cannot speak as another.
     pub fn speaker(&self, turn: &Turn) -> &str {
-        if matches!(turn.role, TurnRole::Seat | TurnRole::Feedback) {
-            self.seat_name(turn.seat)
-        } else {
-            FACILITATOR
+        match turn.role {
+            TurnRole::Seat | TurnRole::Feedback => self.seat_name(turn.seat),
+            _ => FACILITATOR,
         }
     }
 

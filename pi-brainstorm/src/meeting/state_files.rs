@@ -1,8 +1,9 @@
 //! Writes and loads `meeting.json`, `journal.jsonl` and `attachments.json`, which hold a meeting's state.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::HashSet;
 
 use anyhow::{Result, bail};
+use itertools::Itertools;
 use shared::Problem;
 use shared::folder::Folder;
 use shared::observer::Silent;
@@ -53,7 +54,7 @@ fn protect_attachments(folder: &Folder, setup: &mut MeetingSetup) -> Result<()> 
 /// The meeting's last stop reason, read from the end of its journal if possible.
 pub fn stopped(record: &MeetingRecord) -> Result<Option<StopReason>> {
     for bytes in [1 << 10, u64::MAX] {
-        let tail = record.folder().tail(JOURNAL, bytes)?.unwrap_or_default();
+        let tail = record.folder.tail(JOURNAL, bytes)?.unwrap_or_default();
         for line in tail.lines().rev() {
             match serde_json::from_str::<JournalEvent>(line).map(|event| event.stopped()) {
                 Ok(Some(stop)) => return Ok(stop),
@@ -86,11 +87,11 @@ pub fn load(record: &MeetingRecord) -> Result<Option<LoadedState>> {
 pub fn load_to_run(record: &MeetingRecord) -> Result<Option<MeetingState>> {
     let Some(LoadedState { mut state, without_torn_line, .. }) = load(record)? else { return Ok(None) };
     load_attachment_texts(record, &mut state.setup)?;
-    protect_attachments(record.folder(), &mut state.setup)?;
+    protect_attachments(&record.folder, &mut state.setup)?;
     if let Some(journal) = without_torn_line {
         refuse_lost_answers(record, &state)?;
         // Once more lines are appended, the torn one would look like damage.
-        record.folder().replace(JOURNAL, [journal])?;
+        record.folder.replace(JOURNAL, [journal])?;
     }
     Ok(Some(state))
 }
@@ -112,7 +113,7 @@ fn damaged_journal(record: &MeetingRecord, how: &str) -> Problem {
 }
 
 fn load_attachment_texts(record: &MeetingRecord, setup: &mut MeetingSetup) -> Result<()> {
-    let stored = record.folder().read(ATTACHMENTS)?.unwrap_or_default();
+    let stored = record.folder.read(ATTACHMENTS)?.unwrap_or_default();
     let texts: Vec<String> = serde_json::from_str(&stored).unwrap_or_default();
     if texts.len() < setup.attachments.len() {
         let message = format!("{} is missing or damaged", record.path().join(ATTACHMENTS).display());
@@ -125,7 +126,7 @@ fn load_attachment_texts(record: &MeetingRecord, setup: &mut MeetingSetup) -> Re
 
 /// As [`load`], but skips damaged lines and reports them in `damage`.
 pub fn load_despite_damage(record: &MeetingRecord) -> Result<Option<LoadedState>> {
-    let Some(text) = record.folder().read(SETUP)? else { return Ok(None) };
+    let Some(text) = record.folder.read(SETUP)? else { return Ok(None) };
     let unreadable = |why: &dyn std::fmt::Display| {
         Problem::new("damaged", format!("cannot read {}: {why}", record.path().join(SETUP).display()))
             .hint("the entries are unharmed; update pi-brainstorm, or restore that file")
@@ -134,7 +135,7 @@ pub fn load_despite_damage(record: &MeetingRecord) -> Result<Option<LoadedState>
     if setup.version != VERSION || !(1..=MOST_SEATS).contains(&setup.seats.len()) {
         bail!(unreadable(&format!("it is version {} with {} seats", setup.version, setup.seats.len())));
     }
-    let (mut state, journal) = (MeetingState::new(setup), record.folder().read(JOURNAL)?);
+    let (mut state, journal) = (MeetingState::new(setup), record.folder.read(JOURNAL)?);
     let mut damage = journal.is_none().then(|| damaged_journal(record, "is missing"));
     let (journal, mut without_torn_line) = (journal.unwrap_or_default(), None);
     for (line, number) in journal.split_inclusive('\n').zip(1..).filter(|(line, _)| !line.trim().is_empty()) {
@@ -150,10 +151,8 @@ pub fn load_despite_damage(record: &MeetingRecord) -> Result<Option<LoadedState>
         };
         let valid = match &event {
             JournalEvent::Turn(turn) => {
-                turn.step <= state.step + 1
-                    && turn
-                        .seat
-                        .map_or(turn.role == TurnRole::Feedback, |seat| seat < state.setup.seats.len())
+                let is_seated = |seat| seat < state.setup.seats.len();
+                turn.step <= state.step + 1 && turn.seat.map_or(turn.role == TurnRole::Feedback, is_seated)
             }
             JournalEvent::Open { step } => (1..=state.step + 1).contains(step),
             _ => true,
@@ -168,10 +167,8 @@ pub fn load_despite_damage(record: &MeetingRecord) -> Result<Option<LoadedState>
 
 /// Sets each answer's entry id from the index, if it has an entry yet.
 fn find_entries(record: &MeetingRecord, state: &mut MeetingState) -> Result<()> {
-    let mut rows: HashMap<(String, String), VecDeque<IndexRow>> = HashMap::new();
-    for row in record.index(usize::MAX)?.rows {
-        rows.entry((row.speaker.clone(), row.phase.clone())).or_default().push_back(row);
-    }
+    let rows = record.index(usize::MAX)?.rows.into_iter();
+    let mut rows = rows.into_group_map_by(|row| (row.speaker.clone(), row.phase.clone()));
     let body = record.bodies(&Silent)?;
     for index in 0..state.turns.len() {
         let turn = &state.turns[index];
@@ -180,10 +177,8 @@ fn find_entries(record: &MeetingRecord, state: &mut MeetingState) -> Result<()> 
         // change.
         let matches_turn =
             |row: &IndexRow| row.timestamp == turn.timestamp || body(row).lines().eq(turn.text.lines());
-        let row = alike
-            .filter(|_| turn.answered())
-            .and_then(|rows| rows.remove(rows.iter().position(matches_turn)?));
-        state.turns[index].entry = row.map(|row| row.id);
+        let take_id = |rows: &mut Vec<IndexRow>| Some(rows.remove(rows.iter().position(matches_turn)?).id);
+        state.turns[index].entry = alike.filter(|_| turn.answered()).and_then(take_id);
     }
     Ok(())
 }

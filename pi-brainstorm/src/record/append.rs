@@ -7,7 +7,7 @@
 use std::io::Read;
 use std::time::SystemTime;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use shared::folder::{Durability, Folder, LARGEST_FILE};
 use shared::{Problem, clock, files};
@@ -82,9 +82,9 @@ fn label(what: &str, text: &str, limit: usize) -> Result<String, Problem> {
 }
 
 impl NewEntry<'_> {
-    fn row(&self) -> Result<IndexRow, Problem> {
+    fn row(&self) -> Result<IndexRow> {
         if self.body.len() as u64 > LARGEST_BODY {
-            return Err(Problem::new("tooLarge", "the body is larger than 8 MiB").hint("split it"));
+            bail!(Problem::new("tooLarge", "the body is larger than 8 MiB").hint("split it"));
         }
         let row = IndexRow {
             speaker: label("speaker", self.speaker, 200)?,
@@ -93,11 +93,8 @@ impl NewEntry<'_> {
             summary: label("summary", self.summary, 2000)?,
             ..IndexRow::default()
         };
-        if row.speaker.is_empty() || row.phase.is_empty() {
-            return Err(
-                Problem::new("usage", "an entry needs a speaker and a phase").hint("such as GPT and Round 1")
-            );
-        }
+        let unnamed = || Problem::new("usage", "an entry needs a speaker and a phase");
+        ensure!(!row.speaker.is_empty() && !row.phase.is_empty(), unnamed().hint("such as GPT and Round 1"));
         Ok(row)
     }
 }

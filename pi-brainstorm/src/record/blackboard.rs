@@ -20,11 +20,9 @@ impl BlackboardHeader {
         let mut lines = text.trim_start().rsplit_once('\n')?.0.lines().map(str::trim_end);
         let (word, title) = lines.next()?.strip_prefix("# ")?.split_once(':')?;
         let kind = if word == "Debate" { MeetingKind::Debate } else { MeetingKind::Brainstorm };
-        let created = lines
-            .take_while(|line| *line != "---")
-            .find_map(|line| line.strip_prefix("> Created:"))?
-            .trim_start();
-        Some(Self { kind, title: title.trim_start().into(), created: created.into() })
+        let created =
+            lines.take_while(|line| *line != "---").find_map(|line| line.strip_prefix("> Created:"))?;
+        Some(Self { kind, title: title.trim_start().into(), created: created.trim_start().into() })
     }
 
     pub fn render(&self) -> String {
@@ -54,11 +52,9 @@ fn escape_headings(body: &str) -> String {
         let heading = line.trim_start().strip_prefix("##").filter(|rest| rest.starts_with([' ', '\t']));
         heading.and_then(|rest| rest.split_once('(')).is_some_and(|(_, rest)| rest.contains("):"))
     };
+    let escaped = |line| if imitates(line) { ["\\", line.trim_start()] } else { ["", line] };
     let clean = printable(body);
-    clean
-        .split_inclusive('\n')
-        .flat_map(|line| if imitates(line) { ["\\", line.trim_start()] } else { ["", line] })
-        .collect()
+    clean.split_inclusive('\n').flat_map(escaped).collect()
 }
 
 #[cfg(test)]

@@ -48,14 +48,11 @@ impl<'a> MeetingsDir<'a> {
             let project = parent.parent().and_then(|project| dunce::canonicalize(project).ok());
             parent.ends_with(ROOT) && project.as_ref() == Some(&self.places.project)
         };
-        match (path.parent(), path.file_name().and_then(|name| name.to_str())) {
-            (Some(parent), Some(name)) if in_root(parent) && !name.starts_with('.') => Ok(name.into()),
-            _ => Err(Problem::new(
-                "unsafePath",
-                format!("\"{wanted}\" is not a folder directly in {}", root.display()),
-            )
-            .hint("`pi-brainstorm list` shows this project's meetings; -C chooses another project")),
-        }
+        let name = path.file_name().and_then(|name| name.to_str()).filter(|name| !name.starts_with('.'));
+        name.filter(|_| path.parent().is_some_and(in_root)).map(str::to_owned).ok_or_else(|| {
+            Problem::new("unsafePath", format!("\"{wanted}\" is not a folder directly in {}", root.display()))
+                .hint("`pi-brainstorm list` shows this project's meetings; -C chooses another project")
+        })
     }
 
     /// Opens a meeting by its folder name or path.
@@ -79,15 +76,11 @@ impl<'a> MeetingsDir<'a> {
         read: impl Fn(MeetingRecord) -> Result<T>,
     ) -> Result<Vec<T>> {
         let Some(root) = self.root()? else { return Ok(Vec::new()) };
-        let names = root
-            .names()?
-            .into_iter()
-            .filter(|name| !name.starts_with('.') && !root.path().join(name).is_file());
-        let results =
-            names.map(|name| root.child(&name)?.map(|folder| read(MeetingRecord { folder })).transpose());
-        Ok(results
-            .filter_map(|result| result.inspect_err(|error| observer.warn(&format!("{error:#}"))).ok()?)
-            .collect())
+        let is_meeting = |name: &String| !name.starts_with('.') && !root.path().join(name).is_file();
+        let read = |name: String| root.child(&name)?.map(|folder| read(MeetingRecord { folder })).transpose();
+        let results = root.names()?.into_iter().filter(is_meeting).map(read);
+        let warn = |error: &anyhow::Error| observer.warn(&format!("{error:#}"));
+        Ok(results.filter_map(|result| result.inspect_err(warn).ok()?).collect())
     }
 
     /// Creates a meeting. `prepare` is given its empty folder, before anyone else can see it.

@@ -56,7 +56,7 @@ type MeetingManifest = Map<String, Value>;
 /// One meeting's folder.
 #[derive(Debug)]
 pub struct MeetingRecord {
-    folder: Folder,
+    pub folder: Folder,
 }
 
 /// A meeting's metadata.
@@ -80,10 +80,6 @@ impl MeetingInfo {
 }
 
 impl MeetingRecord {
-    pub fn folder(&self) -> &Folder {
-        &self.folder
-    }
-
     pub fn path(&self) -> &Path {
         self.folder.path()
     }
@@ -110,13 +106,9 @@ impl MeetingRecord {
     }
 
     /// Writes a derived file, such as the conclusion, under the write lock.
-    pub fn write_file(
-        &self,
-        name: &str,
-        content: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-    ) -> Result<()> {
+    pub fn write_file(&self, name: &str, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
         let _lock = self.lock(WRITE_LOCK, LOCK_TIMEOUT)?;
-        self.folder.replace_with(name, WriteMode::Durable, content)
+        self.folder.replace_with(name, WriteMode::Durable, write)
     }
 
     fn header(&self) -> Result<Option<BlackboardHeader>> {
@@ -217,9 +209,8 @@ impl MeetingRecord {
             }
             paths.pop().ok_or_else(missing)?
         } else {
-            let inside = [self.path(), Path::new(".")]
-                .iter()
-                .find_map(|base| Path::new(wanted).strip_prefix(base).ok());
+            let bases = [self.path(), Path::new(".")];
+            let inside = bases.iter().find_map(|base| Path::new(wanted).strip_prefix(base).ok());
             inside.map_or_else(|| wanted.to_owned(), |path| path.to_string_lossy().into_owned())
         };
         // The path may come from a stranger's index.

@@ -7,7 +7,6 @@ use std::io::{BufReader, Read};
 use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::json;
-
 use shared::clock;
 use shared::folder::Folder;
 
@@ -94,7 +93,9 @@ impl MeetingRecord {
         let number = |row: &IndexRow| row.id.parse::<u32>().map_or(0, u64::from);
         if index_changed {
             rows.sort_by_key(number);
-            self.rewrite(INDEX, damaged > 0, rows.iter().map(IndexRow::to_line), &mut report)?;
+            report.backups.extend((damaged > 0).then(|| self.back_up(INDEX)).transpose()?);
+            report.rewritten.push(INDEX.into());
+            self.folder.replace(INDEX, rows.iter().map(IndexRow::to_line))?;
         }
         let of_files = rows.iter().filter_map(|row| index::file_number(index::entry_file(&row.path)?));
         let counts = EntryCount {
@@ -104,7 +105,7 @@ impl MeetingRecord {
         report.entry_count = counts.count;
 
         if repair.is_some() || index_changed || unfinished.is_some() || !self.folder.has(BLACKBOARD) {
-            self.rebuild_blackboard(&rows, entries, &mut report)?;
+            self.mend_blackboard(&rows, entries, &mut report)?;
         }
         let mut manifest = self.manifest_or_rebuilt()?;
         manifest.insert("entryCount".into(), counts.count.into());
@@ -117,12 +118,7 @@ impl MeetingRecord {
     }
 
     /// Rewrites the blackboard if it differs from the entries. Only one entry is in memory at a time.
-    fn rebuild_blackboard(
-        &self,
-        rows: &[IndexRow],
-        entries: &Folder,
-        report: &mut RepairReport,
-    ) -> Result<()> {
+    fn mend_blackboard(&self, rows: &[IndexRow], entries: &Folder, report: &mut RepairReport) -> Result<()> {
         let MeetingInfo { kind, title, topic, created, .. } = self.info()?;
         let rebuilt = BlackboardHeader { kind, title: title.unwrap_or(topic), created };
         let header = self.header()?.unwrap_or(rebuilt).render();
@@ -148,19 +144,9 @@ impl MeetingRecord {
             return Ok(());
         }
         let sections = rows.iter().map(|row| blackboard::section(row, &body(row).unwrap_or_default()));
-        self.rewrite(BLACKBOARD, has_other_text, [header].into_iter().chain(sections), report)
-    }
-
-    fn rewrite(
-        &self,
-        name: &str,
-        keep_old: bool,
-        pieces: impl Iterator<Item = String>,
-        report: &mut RepairReport,
-    ) -> Result<()> {
-        report.backups.extend(keep_old.then(|| self.back_up(name)).transpose()?);
-        report.rewritten.push(name.into());
-        self.folder.replace(name, pieces)
+        report.backups.extend(has_other_text.then(|| self.back_up(BLACKBOARD)).transpose()?);
+        report.rewritten.push(BLACKBOARD.into());
+        self.folder.replace(BLACKBOARD, [header].into_iter().chain(sections))
     }
 
     /// Backs up the file `name`, unless an identical backup exists, and gives the backup's name.

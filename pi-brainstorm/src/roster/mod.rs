@@ -49,18 +49,15 @@ impl<'a> Roster<'a> {
             let models = bridge.models()?;
             anyhow::Ok((bridge, models))
         };
-        self.pi
-            .get_or_init(|| connect().map_err(|error| format!("{error:#}")))
-            .as_ref()
-            .map_err(String::clone)
+        let connection = self.pi.get_or_init(|| connect().map_err(|error| format!("{error:#}")));
+        connection.as_ref().map_err(String::clone)
     }
 
     /// The participants that `--model` picks, else the configured ones, else the default panel.
     pub fn choose(&self, picked: &[String]) -> Result<Vec<Participant>, Problem> {
         if picked.len() > MOST_SEATS {
-            return Err(
-                Problem::new("usage", format!("a meeting has at most {MOST_SEATS} seats")).hint("pick fewer")
-            );
+            let message = format!("a meeting has at most {MOST_SEATS} seats");
+            return Err(Problem::new("usage", message).hint("pick fewer"));
         }
         let mut panel = match picked {
             [] if !self.config.participants.is_empty() => self.config.participants.clone(),
@@ -160,7 +157,8 @@ impl<'a> Roster<'a> {
         // Endpoints are asked side by side, and while Pi starts. The warnings still come in the seats' order.
         let checked = shared::threads::each(participants, |participant| {
             let mut warnings = Vec::new();
-            (Seat { model: self.connect(&participant, &mut warnings), participant }, warnings)
+            let model = self.connect(&participant, &mut warnings);
+            (Seat { participant, model, places: self.places.clone() }, warnings)
         });
         for (seat, warnings) in &checked {
             for warning in warnings {
@@ -208,11 +206,7 @@ pub fn require_all(seats: &[Seat]) -> Result<(), Problem> {
     if problems.is_empty() {
         return Ok(());
     }
-    let message = format!(
-        "{} of {} seats cannot be reached, so no round was held:\n{}",
-        problems.len(),
-        seats.len(),
-        problems.join("\n")
-    );
+    let (failed, all, list) = (problems.len(), seats.len(), problems.join("\n"));
+    let message = format!("{failed} of {all} seats cannot be reached, so no round was held:\n{list}");
     Err(Problem::new("roster", message).hint(UNREACHABLE_HINT))
 }

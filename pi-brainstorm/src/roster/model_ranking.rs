@@ -3,37 +3,14 @@
 //! Model ids go stale within months, so none is built in: the choice is made from names and prices.
 
 use chat::pi::PiModel;
+use itertools::Itertools;
 
 /// Model families, best first for a default panel. The first four are the original's roster.
 const FAMILIES: [&str; 10] =
     ["GPT", "DeepSeek", "MiniMax", "GLM", "Claude", "Gemini", "Kimi", "Qwen", "Grok", "Mistral"];
 /// Words that mark a cut-down or special-purpose variant.
-const VARIANTS: [&str; 24] = [
-    "mini",
-    "nano",
-    "flash",
-    "flashx",
-    "lite",
-    "air",
-    "small",
-    "haiku",
-    "luna",
-    "oss",
-    "free",
-    "batch",
-    "fast",
-    "highspeed",
-    "exp",
-    "vision",
-    "audio",
-    "realtime",
-    "image",
-    "research",
-    "cyber",
-    "healthcare",
-    "legal",
-    "distill",
-];
+const VARIANTS: &str = "mini nano flash flashx lite air small haiku luna oss free batch fast highspeed exp \
+                        vision audio realtime image research cyber healthcare legal distill";
 /// Dollars per million output tokens above which a model is seated only on request.
 const PREMIUM_PRICE: f64 = 35.0;
 
@@ -50,7 +27,8 @@ pub fn short_name(model: &PiModel) -> &str {
 /// Greater is better: the user's own choice, else the newest full-size model at a usual price.
 fn rank(model: &PiModel) -> impl Ord + use<> {
     let id = model.id.to_lowercase();
-    let full_size = !id.split(|c: char| !c.is_ascii_alphanumeric()).any(|word| VARIANTS.contains(&word));
+    let is_variant = |word: &str| VARIANTS.split(' ').contains(&word);
+    let full_size = !id.split(|c: char| !c.is_ascii_alphanumeric()).any(is_variant);
     // Dates and parameter counts are not versions.
     let numbers = id.split(|c: char| !c.is_ascii_digit()).filter(|n| n.len() == 1);
     let version: Vec<String> = numbers.take(2).map(str::to_owned).collect();
@@ -63,23 +41,16 @@ pub fn default_panel(models: &[PiModel]) -> Vec<&PiModel> {
     ranked.sort_by_cached_key(|model| std::cmp::Reverse(rank(model)));
     // A gateway offers many families, so the provider with the fewest is most likely the model's own.
     let family_count = |provider: &str| {
-        FAMILIES
-            .iter()
-            .filter(|&&f| models.iter().any(|m| m.provider == provider && family_of(m) == Some(f)))
-            .count()
+        models.iter().filter(|model| model.provider == provider).filter_map(family_of).unique().count()
     };
     let mut panel: Vec<&PiModel> = Vec::new();
     let is_new_provider =
         |panel: &[&PiModel], model: &PiModel| panel.iter().all(|seated| seated.provider != model.provider);
     let of_family = |family| ranked.iter().copied().filter(move |model| family_of(model) == Some(family));
     for family in FAMILIES {
-        let mut offers: Vec<&PiModel> = Vec::new();
-        for model in of_family(family) {
-            if is_new_provider(&panel, model) && is_new_provider(&offers, model) {
-                offers.push(model);
-            }
-        }
-        panel.extend(offers.into_iter().min_by_key(|model| (!model.current, family_count(&model.provider))));
+        let offers = of_family(family).filter(|model| is_new_provider(&panel, model));
+        let best_offers = offers.unique_by(|model| &model.provider);
+        panel.extend(best_offers.min_by_key(|model| (!model.current, family_count(&model.provider))));
     }
     for model in &ranked {
         if is_new_provider(&panel, model)
@@ -142,7 +113,7 @@ mod tests {
     }
 
     #[test]
-    fn makes_do_with_what_there_is() {
+    fn a_small_catalog_gives_a_smaller_panel() {
         assert_eq!(panel("a/one a/two b/three"), "a/one b/three");
         assert_eq!(panel("gate/gpt-5 gate/gpt-4 gate/glm-5 home/llama"), "gate/gpt-5 home/llama gate/glm-5");
         assert_eq!(panel("a/gpt-5 b/gpt-5"), "a/gpt-5 b/gpt-5");

@@ -31,18 +31,11 @@ const ROLES: [SeatRole; 4] = [
     },
 ];
 
-/// A seat for `model` in the role at `position`, named after that role unless `name` is given.
+/// A seat for `model`, named after the role at `position` unless `name` is given.
 pub fn participant(position: usize, name: Option<&str>, model: &str) -> Participant {
-    let role = &ROLES[position % ROLES.len()];
-    let display_name = name.unwrap_or(role.name);
-    let mut participant = Participant {
-        display_name: display_name.into(),
-        agent_name: agent_name(display_name, position),
-        model: model.into(),
-        ..Participant::default()
-    };
-    fill_in(&mut participant, position);
-    participant
+    let name = name.unwrap_or(ROLES[position % ROLES.len()].name);
+    let agent_name = agent_name(name, position);
+    Participant { display_name: name.into(), agent_name, model: model.into(), ..Participant::default() }
 }
 
 /// Gives a participant the role or persona that it lacks.

@@ -5,8 +5,9 @@ pub mod project_view;
 pub mod secrets;
 
 use chat::pi::PiRoute;
-use chat::{ChatFailure, ChatModel, ChatReply, ChatUsage, Prompt, Route};
+use chat::{ChatFailure, ChatModel, ChatResult, ChatUsage, Prompt, Route};
 use shared::Places;
+use shared::text::replace_word;
 
 use self::pi_agent::PiAgent;
 use self::project_view::ProjectView;
@@ -19,6 +20,7 @@ pub struct Seat {
     pub participant: Participant,
     /// The model, or why it cannot be reached.
     pub model: Result<ChatModel, String>,
+    pub places: Places,
 }
 
 impl Seat {
@@ -33,17 +35,30 @@ impl Seat {
         self.model.as_ref().map_or(configured.unwrap_or(chat::ASSUMED_WINDOW), ChatModel::window)
     }
 
-    /// As [`ChatModel::ask`]. A seat that cannot be reached fails at no cost.
-    pub fn ask(
-        &self,
-        prompt: &Prompt,
-        on_retry: impl Fn(&str),
-    ) -> (Result<ChatReply, ChatFailure>, ChatUsage) {
+    /// As [`ChatModel::ask`], with the user's paths shortened. A seat that cannot be reached fails at no cost.
+    pub fn ask(&self, prompt: &Prompt, on_retry: impl Fn(&str)) -> (ChatResult, ChatUsage) {
         let settings = &self.participant.access.settings;
-        match &self.model {
+        let (mut result, usage) = match &self.model {
             Ok(model) => model.ask(prompt, on_retry),
             Err(why) => (Err(ChatFailure::permanent(why)), settings.priced(ChatUsage::default())),
-        }
+        };
+        let texts = match &mut result {
+            Ok(reply) => [reply.cut_off.as_mut(), reply.model.as_mut()],
+            Err(failure) => [Some(&mut failure.reason), None],
+        };
+        texts.into_iter().flatten().for_each(|text| shorten_paths(text, &self.places));
+        (result, usage)
+    }
+}
+
+/// Shortens the user's folders in an error or a model's name, since a meeting may be shared. A program's errors
+/// and a local model's name often hold paths.
+fn shorten_paths(text: &mut String, places: &Places) {
+    let mut folders = [(&places.project, "."), (&places.agent_dir, "<agent dir>"), (&places.home, "~")];
+    // Replace the longest first, since one folder may lie inside another.
+    folders.sort_by_key(|(folder, _)| std::cmp::Reverse(folder.as_os_str().len()));
+    for (folder, short) in folders.iter().filter(|(folder, _)| folder.parent().is_some()) {
+        *text = replace_word(text, &folder.to_string_lossy(), short, char::is_alphanumeric);
     }
 }
 
@@ -53,7 +68,7 @@ pub fn with_tools(route: PiRoute, who: &Participant, places: &Places) -> Result<
     // The meeting writes the record itself, and decides what a seat may read of it.
     tools.retain(|tool| !tool.starts_with("meeting_"));
     if !tools.iter().all(|tool| READING_TOOLS.contains(tool)) {
-        return Ok(Box::new(PiAgent::new(route, tools.join(","), &who.access.settings, places)?));
+        return Ok(Box::new(PiAgent::new(route, &tools, who, places)?));
     }
     let granted = READING_TOOLS.into_iter().filter(|tool| tools.contains(tool));
     let project = ProjectView::new(places);

@@ -1,14 +1,14 @@
 //! The route of a seat that was granted tools beyond reading: a whole Pi agent, started for each answer.
 
 use chat::pi::{PI_RESERVE, PiRoute, bridge, counted_by_pi, message};
-use chat::{ChatFailure, ChatReply, ChatRequest, ChatUsage, ModelSettings, Remedy, Route, RouteInfo, fit};
+use chat::{ChatFailure, ChatRequest, ChatResult, ChatUsage, Remedy, Route, RouteInfo, fit};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use shared::Places;
 use shared::process::{self, ProcessLimits};
 
 use super::{TOOL_NAME, project_view};
-use crate::config::READING_TOOLS;
+use crate::config::{Participant, READING_TOOLS};
 
 const AGENT_EXTENSION: &str = include_str!("../../extension/agent.ts");
 /// Pi's event stream repeats the prompt and every tool result several times.
@@ -54,11 +54,7 @@ fn lines(events: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 /// The last assistant message among Pi's `events`, as a reply or a failure. All of them count in `usage`.
-pub fn last_answer(
-    events: &[u8],
-    price: Option<f64>,
-    usage: &mut ChatUsage,
-) -> Option<Result<ChatReply, ChatFailure>> {
+pub fn last_answer(events: &[u8], price: Option<f64>, usage: &mut ChatUsage) -> Option<ChatResult> {
     let lines = lines(events).filter(|line| line.starts_with(br#"{"type":"message_end""#));
     let answers = lines.filter_map(|line| match serde_json::from_slice::<Value>(line) {
         Ok(event) => (event["message"]["role"] == "assistant").then(|| {
@@ -67,10 +63,8 @@ pub fn last_answer(
             let too_long = event["message"]["errorMessage"] == WINDOW_FULL
                 || matches!(message::remedy(&event, 0), Remedy::Shorten { .. });
             // Pi's agent has already retried all else that can be retried.
-            message::outcome(
-                &event["message"],
-                if too_long { Remedy::Shorten { tool_tokens: 0 } } else { Remedy::None },
-            )
+            let remedy = if too_long { Remedy::Shorten { tool_tokens: 0 } } else { Remedy::None };
+            message::outcome(&event["message"], remedy)
         }),
         // Skipping an unreadable message would make an earlier remark the answer.
         Err(error) => Some(Err(ChatFailure::permanent(format!("Pi's answer could not be read: {error}")))),
@@ -84,7 +78,7 @@ impl Route for PiAgent {
         RouteInfo { reserved_tokens: PI_RESERVE, ..self.direct.info() }
     }
 
-    fn call(&self, request: &ChatRequest, usage: &mut ChatUsage) -> Result<ChatReply, ChatFailure> {
+    fn call(&self, request: &ChatRequest, usage: &mut ChatUsage) -> ChatResult {
         if !request.tools {
             return self.direct.call(request, usage);
         }
@@ -106,19 +100,15 @@ impl Route for PiAgent {
 }
 
 impl PiAgent {
-    pub fn new(
-        direct: PiRoute,
-        tools: String,
-        settings: &ModelSettings,
-        places: &Places,
-    ) -> Result<Self, String> {
+    pub fn new(direct: PiRoute, tools: &[&str], who: &Participant, places: &Places) -> Result<Self, String> {
         bridge::find_pi(TOOL_NAME, places)?;
-        if [direct.model.window(), settings.context_window].iter().flatten().any(|&n| n < SMALLEST_WINDOW) {
+        let windows = [direct.model.window(), who.access.settings.context_window];
+        if windows.into_iter().flatten().any(|window| window < SMALLEST_WINDOW) {
             return Err(format!(
                 "Pi's agent needs a context window of {SMALLEST_WINDOW} tokens to answer; give this seat only the reading tools"
             ));
         }
-        Ok(Self { direct, tools, places: places.clone() })
+        Ok(Self { direct, tools: tools.join(","), places: places.clone() })
     }
 
     fn run(&self, request: &ChatRequest, output_limit: Option<usize>) -> anyhow::Result<process::Finished> {
@@ -141,10 +131,7 @@ impl PiAgent {
             "stopReason": WINDOW_FULL,
         });
         command.env("PI_BRAINSTORM_SEAT_TOOLS", confined.to_string());
-        process::run(
-            &mut command,
-            request.prompt.as_bytes(),
-            ProcessLimits { deadline: request.time_left(), output: LARGEST_STREAM },
-        )
+        let limits = ProcessLimits { deadline: request.time_left(), output: LARGEST_STREAM };
+        process::run(&mut command, request.prompt.as_bytes(), limits)
     }
 }

@@ -82,14 +82,12 @@ impl ProjectView {
         let arguments = ProjectToolArguments::deserialize(arguments)
             .map_err(|error| format!("Bad arguments: {error}"))?;
         let asked = arguments.path.as_deref().unwrap_or(".");
-        let refusal = || {
-            format!(
-                "{asked} is not available: only the project's files are, without ignored or private ones."
-            )
-        };
-        let target = Some(self.places.resolve(asked))
-            .filter(|path| path.starts_with(self.root()))
-            .ok_or_else(refusal)?;
+        let why = "only the project's files are, without ignored or private ones";
+        let refusal = || format!("{asked} is not available: {why}.");
+        let target = self.places.resolve(asked);
+        if !target.starts_with(self.root()) {
+            return Err(refusal());
+        }
         let depth = match tool {
             "read" => Some(0),
             "ls" => Some(1),
@@ -108,31 +106,26 @@ impl ProjectView {
                 let lines = text.lines().skip(arguments.offset.unwrap_or(1).saturating_sub(1));
                 Ok(listing(lines.map(str::to_owned), arguments.limit.unwrap_or(2000)))
             }
-            "ls" => {
-                let inside = walk.filter(|entry| entry.path() != target || is_file(entry));
-                Ok(self.list(inside))
-            }
+            "ls" => Ok(self.list(walk.filter(|entry| entry.path() != target || is_file(entry)))),
             "find" => Ok(self.list(matching(walk, &target, pattern)?)),
             "grep" => {
                 let regex = regex::RegexBuilder::new(pattern)
                     .case_insensitive(arguments.ignore_case.unwrap_or(false))
                     .build()
                     .map_err(|error| error.to_string())?;
-                let hits =
-                    matching(walk, &target, arguments.glob.as_deref().unwrap_or("*"))?.flat_map(|entry| {
-                        let text = text_of(entry.path())
-                            .filter(|text| !secrets::is_secret_text(text))
-                            .unwrap_or_default();
-                        let hits = text.lines().zip(1..).filter(|(line, _)| regex.is_match(line)).take(101);
-                        hits.map(|(line, n)| {
-                            format!("{}:{n}: {}", self.display_path(&entry), text::one_line(line, 300))
-                        })
-                        .collect::<Vec<_>>()
-                    });
-                Ok(listing(hits, 100))
+                let files = matching(walk, &target, arguments.glob.as_deref().unwrap_or("*"))?;
+                Ok(listing(files.flat_map(|file| self.grep(&file, &regex)), 100))
             }
             _ => Err(format!("There is no tool named {tool}.")),
         }
+    }
+
+    /// The matching lines of a file: one more than a listing shows, so that it can say that more follow.
+    fn grep(&self, file: &DirEntry, regex: &regex::Regex) -> Vec<String> {
+        let text = text_of(file.path()).filter(|text| !secrets::is_secret_text(text)).unwrap_or_default();
+        let hits = text.lines().zip(1..).filter(|(line, _)| regex.is_match(line)).take(101);
+        hits.map(|(line, n)| format!("{}:{n}: {}", self.display_path(file), text::one_line(line, 300)))
+            .collect()
     }
 
     /// What is visible at `target` and up to `depth` levels below it.
@@ -178,10 +171,8 @@ impl ProjectView {
         let path = entry.path().strip_prefix(self.root()).unwrap_or(entry.path());
         let is_secret =
             if is_file(entry) { secrets::is_secret_file(path) } else { secrets::is_secret_folder(path) };
-        plain
-            && !is_pi_folder
-            && !is_secret
-            && !self.hidden.iter().any(|hidden| entry.path().starts_with(hidden))
+        let is_hidden = self.hidden.iter().any(|hidden| entry.path().starts_with(hidden));
+        plain && !is_pi_folder && !is_secret && !is_hidden
     }
 
     fn list(&self, entries: impl Iterator<Item = DirEntry>) -> String {
@@ -197,12 +188,11 @@ impl ProjectView {
 /// Whether a file that the user names, or the one that it links to, usually holds secrets.
 pub fn holds_secrets(path: &Path, places: &Places) -> bool {
     let (agent_dir, linked) = (real(&places.agent_dir), linked_secrets(places));
+    let is_secret_folder = |folder: &Path| real(folder) == agent_dir || secrets::is_secret_folder(folder);
     [path.to_owned(), real(path)].iter().any(|path| {
         // The project may itself lie in a folder named `secrets`.
         secrets::is_secret_file(path.strip_prefix(&places.project).unwrap_or(path))
-            || path
-                .parent()
-                .is_some_and(|folder| real(folder) == agent_dir || secrets::is_secret_folder(folder))
+            || path.parent().is_some_and(is_secret_folder)
             || linked.iter().any(|secret| path.starts_with(secret))
     })
 }

@@ -8,7 +8,7 @@ use shared::{Places, files};
 
 use crate::pi::bridge::INERT_VARIABLE;
 use crate::reply::LONGEST_REPLY;
-use crate::{ChatFailure, ChatReply, ChatRequest, ChatUsage, Remedy, Route};
+use crate::{ChatFailure, ChatReply, ChatRequest, ChatResult, ChatUsage, Remedy, Route};
 
 #[derive(Clone, Debug)]
 pub enum CommandLine {
@@ -45,7 +45,7 @@ impl CommandRoute {
 }
 
 impl Route for CommandRoute {
-    fn call(&self, request: &ChatRequest, usage: &mut ChatUsage) -> Result<ChatReply, ChatFailure> {
+    fn call(&self, request: &ChatRequest, usage: &mut ChatUsage) -> ChatResult {
         let mut command = match &self.line {
             CommandLine::Shell(line) => process::shell(line),
             CommandLine::Words(words) => {

@@ -14,7 +14,7 @@ mod settings;
 mod usage;
 
 pub use model::{ASSUMED_WINDOW, ChatModel, DEFAULT_TIMEOUT, Prompt};
-pub use reply::{ChatFailure, ChatReply, Remedy};
+pub use reply::{ChatFailure, ChatReply, ChatResult, Remedy};
 pub use route::{ChatRequest, Route, RouteInfo};
 pub use settings::{InvalidSetting, ModelSettings, Transport};
 pub use usage::ChatUsage;

@@ -9,7 +9,7 @@ use crate::command::CommandRoute;
 use crate::endpoint::ChatEndpoint;
 use crate::fit::{self, PromptPart};
 use crate::reply::clean;
-use crate::{ChatFailure, ChatReply, ChatRequest, ChatUsage, ModelSettings, Remedy, Route, Transport};
+use crate::{ChatReply, ChatRequest, ChatResult, ChatUsage, ModelSettings, Remedy, Route, Transport};
 
 /// The context window of a model that does not state its own. If it proves too large, it is narrowed.
 pub const ASSUMED_WINDOW: usize = 32_768;
@@ -78,26 +78,18 @@ impl ChatModel {
     }
 
     /// Asks until there is an answer or no point in asking again. `on_retry` is told each reason.
-    pub fn ask(
-        &self,
-        prompt: &Prompt,
-        on_retry: impl Fn(&str),
-    ) -> (Result<ChatReply, ChatFailure>, ChatUsage) {
+    pub fn ask(&self, prompt: &Prompt, on_retry: impl Fn(&str)) -> (ChatResult, ChatUsage) {
         let (start, mut usage) = (Instant::now(), ChatUsage::default());
         let result = self.retry(prompt, &mut usage, on_retry);
         usage.ms = start.elapsed().as_millis() as u64;
         (result, self.settings.priced(usage))
     }
 
-    fn retry(
-        &self,
-        prompt: &Prompt,
-        usage: &mut ChatUsage,
-        on_retry: impl Fn(&str),
-    ) -> Result<ChatReply, ChatFailure> {
+    fn retry(&self, prompt: &Prompt, usage: &mut ChatUsage, on_retry: impl Fn(&str)) -> ChatResult {
         let timeout = self.settings.timeout.unwrap_or(DEFAULT_TIMEOUT);
         let (deadline, mut window) = (Instant::now() + timeout, self.window());
-        let (mut retries, mut shortenings, mut partial) = (0, 0, String::new());
+        let (mut shortenings, mut partial) = (0, String::new());
+        let mut pauses = RETRY_PAUSES.into_iter().zip(RATE_LIMIT_PAUSES);
         loop {
             let answer_tokens =
                 self.settings.max_output_tokens.unwrap_or((window / 4).min(32_000)).min(window / 2);
@@ -136,14 +128,8 @@ impl ChatModel {
                     failure.reason = format!("the time limit of {} s ran out", timeout.as_secs_f64());
                     None
                 }
-                Remedy::Wait(asked) => {
-                    retries += 1;
-                    RETRY_PAUSES.get(retries - 1).map(|&usual| asked.unwrap_or(usual))
-                }
-                Remedy::WaitOutRateLimit => {
-                    retries += 1;
-                    RATE_LIMIT_PAUSES.get(retries - 1).copied()
-                }
+                Remedy::Wait(asked) => pauses.next().map(|(usual, _)| asked.unwrap_or(usual)),
+                Remedy::WaitOutRateLimit => pauses.next().map(|(_, for_rate_limit)| for_rate_limit),
                 Remedy::MoveSystemMessage if !system.is_empty() => {
                     self.refuses_system_message.store(true, Ordering::Relaxed);
                     continue;
@@ -164,12 +150,8 @@ impl ChatModel {
                         format!("{}; it asks for a wait of {} s", failure.reason, asked.as_secs());
                 }
                 // A partial answer was paid for, so it is returned, marked as cut off.
-                return clean(ChatReply {
-                    text: partial,
-                    cut_off: Some(failure.reason.clone()),
-                    model: None,
-                })
-                .map_err(|_| failure);
+                let reply = ChatReply { text: partial, cut_off: Some(failure.reason.clone()), model: None };
+                return clean(reply).map_err(|_| failure);
             };
             on_retry(&failure.reason);
             std::thread::sleep(pause);

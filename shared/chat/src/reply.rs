@@ -7,6 +7,8 @@ use shared::provider_error::{ErrorCause, ProviderError};
 /// A reply is cut at this many bytes, and marked as cut off.
 pub const LONGEST_REPLY: usize = 1 << 20;
 
+pub type ChatResult = Result<ChatReply, ChatFailure>;
+
 #[derive(Debug, Default)]
 pub struct ChatReply {
     pub text: String,
@@ -29,6 +31,7 @@ pub struct ChatFailure {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Remedy {
+    /// Another attempt would fail too.
     None,
     /// Try again, after the pause that the provider asked for if it did.
     Wait(Option<Duration>),
@@ -37,9 +40,7 @@ pub enum Remedy {
     /// The model takes no system message, so its text must open the prompt.
     MoveSystemMessage,
     /// The prompt was too long, with the tokens that tools had added to it.
-    Shorten {
-        tool_tokens: usize,
-    },
+    Shorten { tool_tokens: usize },
     /// The Pi that we run inside is gone, which is no fault of the model.
     Abort,
 }
@@ -92,7 +93,7 @@ fn without_reasoning(text: &str) -> &str {
 }
 
 /// A reply without the model's private reasoning, and within the limit. An empty one is a failure.
-pub fn clean(mut reply: ChatReply) -> Result<ChatReply, ChatFailure> {
+pub fn clean(mut reply: ChatReply) -> ChatResult {
     let mut text = reply.text.trim_start_matches('\u{feff}').trim();
     let had_text = !text.is_empty();
     text = without_reasoning(text).trim();

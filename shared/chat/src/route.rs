@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use crate::{ChatFailure, ChatReply, ChatUsage, fit};
+use crate::{ChatResult, ChatUsage, fit};
 
 pub trait Route: Send + Sync {
     /// Makes one attempt, and adds what it cost to `usage` even if it fails.
-    fn call(&self, request: &ChatRequest, usage: &mut ChatUsage) -> Result<ChatReply, ChatFailure>;
+    fn call(&self, request: &ChatRequest, usage: &mut ChatUsage) -> ChatResult;
 
     fn info(&self) -> RouteInfo {
         RouteInfo::default()

@@ -26,10 +26,8 @@ pub enum Transport {
     #[default]
     Pi,
     /// The key is as the user wrote it: a literal, `$NAME` or `${NAME}`.
-    Endpoint {
-        base_url: Url,
-        api_key: Option<String>,
-    },
+    Endpoint { base_url: Url, api_key: Option<String> },
+    /// A program that reads the prompt on stdin and prints the answer.
     Command(CommandLine),
 }
 
@@ -38,20 +36,12 @@ pub enum Transport {
 pub struct InvalidSetting(pub &'static str, pub String);
 
 impl ModelSettings {
-    pub const KEYS: [&str; 8] = [
-        "model",
-        "baseUrl",
-        "command",
-        "apiKey",
-        "cost",
-        "contextWindow",
-        "maxOutputTokens",
-        "timeoutSeconds",
-    ];
+    /// The keys that any config file may set.
+    pub const OPEN_KEYS: [&str; 4] = ["model", "contextWindow", "maxOutputTokens", "timeoutSeconds"];
     /// The keys that a caller must drop from a project's file, which may come from a stranger.
     pub const USER_ONLY_KEYS: [&str; 4] = ["baseUrl", "command", "apiKey", "cost"];
 
-    /// Reads the [`Self::KEYS`] of an object. A null counts as absent.
+    /// Reads those keys of an object. A null counts as absent.
     pub fn parse(object: &Value) -> Result<Self, InvalidSetting> {
         let tokens = |key, least| optional(object, key, |value| Ok(number(value, least, 1e8)? as usize));
         let price = |key, name| {

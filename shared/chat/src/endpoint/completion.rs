@@ -6,8 +6,9 @@ use serde_json::Value;
 use shared::provider_error::ProviderError;
 use shared::{files, ollama};
 
+use super::ChatEndpoint;
 use crate::reply::LONGEST_REPLY;
-use crate::{ChatFailure, ChatReply, ChatUsage, Remedy};
+use crate::{ChatFailure, ChatReply, ChatResult, ChatUsage, Remedy};
 
 /// The size limit of one JSON document, or of one line of a stream.
 pub const LARGEST_DOCUMENT: u64 = 8 << 20;
@@ -29,13 +30,10 @@ pub struct Completion {
 
 impl Completion {
     /// Reads a stream of events, or the single document of a server that does not stream.
-    pub fn read(
-        &mut self,
-        response: impl Read,
-        ollama_window: &dyn Fn() -> Option<usize>,
-    ) -> Result<(), ChatFailure> {
+    pub fn read(&mut self, response: impl Read, endpoint: &ChatEndpoint) -> Result<(), ChatFailure> {
         let mut reader = BufReader::new(response.take(LARGEST_STREAM));
         let (mut document, mut streamed) = (String::new(), false);
+        let broke_off = || ChatFailure::transient("the reply broke off");
         while self.text.len() <= LONGEST_REPLY {
             let mut bytes = Vec::new();
             let read = (&mut reader).take(LARGEST_DOCUMENT + 1).read_until(b'\n', &mut bytes);
@@ -52,36 +50,25 @@ impl Completion {
                 Some(data) if data.starts_with('{') || data.starts_with("[{") => {
                     streamed = true;
                     // Skipping a broken chunk would lose words from the middle of the answer.
-                    let chunk = serde_json::from_str(data)
-                        .map_err(|_| ChatFailure::transient("the reply broke off"))?;
-                    self.add_chunk(&chunk, ollama_window)?;
+                    self.add_chunk(&serde_json::from_str(data).map_err(|_| broke_off())?, endpoint)?;
                 }
                 None if !streamed && !line.starts_with(':') => document += &line,
                 _ => {}
             }
         }
         if streamed {
-            return if self.text.len() > LONGEST_REPLY {
-                Ok(())
-            } else {
-                Err(ChatFailure::transient("the reply broke off"))
-            };
+            return if self.text.len() > LONGEST_REPLY { Ok(()) } else { Err(broke_off()) };
         }
         let whole = serde_json::from_str(&document).unwrap_or(Value::Null);
-        self.add_chunk(&whole, ollama_window)?;
+        self.add_chunk(&whole, endpoint)?;
         if whole["choices"].is_array() {
-            Ok(())
-        } else {
-            let failure = ChatFailure::from(ProviderError::new(500, &document, None));
-            Err(ChatFailure { reason: format!("not a chat reply: {}", failure.reason), ..failure })
+            return Ok(());
         }
+        let failure = ChatFailure::from(ProviderError::new(500, &document, None));
+        Err(ChatFailure { reason: format!("not a chat reply: {}", failure.reason), ..failure })
     }
 
-    fn add_chunk(
-        &mut self,
-        chunk: &Value,
-        ollama_window: &dyn Fn() -> Option<usize>,
-    ) -> Result<(), ChatFailure> {
+    fn add_chunk(&mut self, chunk: &Value, endpoint: &ChatEndpoint) -> Result<(), ChatFailure> {
         if let Some(error) = ProviderError::in_reply(chunk) {
             return Err(error.into());
         }
@@ -108,7 +95,7 @@ impl Completion {
         if chunk["system_fingerprint"] == "fp_ollama" && !self.is_ollama {
             self.is_ollama = true;
             // The window is asked for now, because Ollama may unload the model as soon as it has answered.
-            self.window = ollama_window();
+            self.window = endpoint.learn_ollama_window();
         }
         Ok(())
     }
@@ -122,7 +109,7 @@ impl Completion {
     }
 
     /// The reply or the failure, given how [`Self::read`] ended and an estimate of the tokens that were `sent`.
-    pub fn into_reply(self, outcome: Result<(), ChatFailure>, sent: u64) -> Result<ChatReply, ChatFailure> {
+    pub fn into_reply(self, outcome: Result<(), ChatFailure>, sent: u64) -> ChatResult {
         if self.prompt_was_cut(sent) {
             return Err(ChatFailure::cut_by_ollama());
         }

@@ -15,7 +15,7 @@ use shared::provider_error::{ErrorCause, ProviderError, without_key};
 use shared::{Places, text};
 
 use self::completion::{Completion, LARGEST_DOCUMENT};
-use crate::{ChatFailure, ChatReply, ChatRequest, ChatUsage, ModelSettings, Remedy, Route, RouteInfo};
+use crate::{ChatFailure, ChatRequest, ChatResult, ChatUsage, ModelSettings, Remedy, Route, RouteInfo};
 
 const CHECK_DEADLINE: Duration = Duration::from_secs(10);
 
@@ -41,10 +41,9 @@ impl ChatEndpoint {
         warnings: &mut Vec<String>,
     ) -> Result<Self, String> {
         let key = api_key.map(|key| places.secret(key)).transpose();
+        let key = key.map_err(|name| format!("`apiKey` names the variable {name}, which is not set"))?;
         let mut endpoint = Self {
-            key: key
-                .map_err(|name| format!("`apiKey` names the variable {name}, which is not set"))?
-                .map(|key| key.trim().into()),
+            key: key.map(|key| key.trim().into()),
             client: http::client(base, CHECK_DEADLINE).map_err(|error| format!("{error:#}"))?,
             model: settings.model.clone(),
             max_output_tokens: settings.max_output_tokens,
@@ -179,13 +178,13 @@ impl Route for ChatEndpoint {
         RouteInfo { window: self.window, enforced_window, reserved_tokens: 0, is_unlisted: self.is_unlisted }
     }
 
-    fn call(&self, request: &ChatRequest, usage: &mut ChatUsage) -> Result<ChatReply, ChatFailure> {
+    fn call(&self, request: &ChatRequest, usage: &mut ChatUsage) -> ChatResult {
         usage.calls += 1;
         let without_key =
             |failure: ChatFailure| ChatFailure { reason: self.without_key(&failure.reason), ..failure };
         let mut completion = Completion::default();
         let response = self.post(request).map_err(without_key)?;
-        let outcome = completion.read(response, &|| self.learn_ollama_window());
+        let outcome = completion.read(response, self);
         let estimate = request.estimate_usage(&completion.text);
         *usage = usage.plus(completion.usage.unwrap_or(estimate));
         completion.into_reply(outcome, estimate.input).map_err(without_key)

@@ -154,12 +154,8 @@ impl PiBridge {
 
     /// Sends an object with an `op` key, and waits for its result.
     pub fn request(&self, mut request: Value, timeout: Duration) -> Result<Value, ChatFailure> {
-        let gone = || {
-            ChatFailure::new(
-                "Pi has stopped",
-                if self.child.is_none() { Remedy::Abort } else { Remedy::None },
-            )
-        };
+        let remedy = if self.child.is_none() { Remedy::Abort } else { Remedy::None };
+        let gone = || ChatFailure::new("Pi has stopped", remedy);
         let (id, (sender, reply)) = (self.next_id.fetch_add(1, Ordering::Relaxed), mpsc::channel());
         self.pending.lock().unwrap().as_mut().ok_or_else(gone)?.insert(id, sender);
         request["id"] = id.into();

@@ -4,7 +4,7 @@ use serde_json::Value;
 use shared::http::asked_wait;
 use shared::provider_error::{ErrorCause, ProviderError, readable};
 
-use crate::{ChatFailure, ChatReply, ChatUsage, Remedy};
+use crate::{ChatFailure, ChatReply, ChatResult, ChatUsage, Remedy};
 
 pub(super) fn parts<'a>(message: &'a Value, kind: &'a str) -> impl Iterator<Item = &'a Value> {
     message["content"].as_array().into_iter().flatten().filter(move |part| part["type"] == kind)
@@ -65,18 +65,14 @@ pub fn remedy(result: &Value, tool_tokens: usize) -> Remedy {
 }
 
 /// The last assistant message, as a reply or a failure.
-pub fn outcome(message: &Value, remedy: Remedy) -> Result<ChatReply, ChatFailure> {
+pub fn outcome(message: &Value, remedy: Remedy) -> ChatResult {
     let (text, field) = (text_of(message), |key: &str| message[key].as_str());
     if matches!(field("stopReason"), Some("error" | "aborted")) {
         let reason = field("errorMessage").map_or_else(|| "the provider gave no reason".into(), readable);
         return Err(ChatFailure { partial: text, ..ChatFailure::new(reason, remedy) });
     }
-    let model = field("provider")
-        .zip(field("responseModel").or(field("model")))
-        .map(|(provider, id)| format!("{provider}/{id}"));
-    Ok(ChatReply {
-        text,
-        model,
-        cut_off: (field("stopReason") == Some("length")).then(|| "the model's output limit".into()),
-    })
+    let id = field("responseModel").or(field("model"));
+    let model = field("provider").zip(id).map(|(provider, id)| format!("{provider}/{id}"));
+    let cut_off = (field("stopReason") == Some("length")).then(|| "the model's output limit".into());
+    Ok(ChatReply { text, cut_off, model })
 }

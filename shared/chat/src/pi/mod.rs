@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 pub use self::bridge::PiBridge;
 pub use self::model::PiModel;
-use crate::{ChatFailure, ChatReply, ChatRequest, ChatUsage, ModelSettings, Remedy, Route, RouteInfo, fit};
+use crate::{ChatFailure, ChatRequest, ChatResult, ChatUsage, ModelSettings, Remedy, Route, RouteInfo, fit};
 
 /// Pi lets a model write only what is left of its window after the prompt and this many tokens.
 pub const PI_RESERVE: usize = 4096;
@@ -43,7 +43,7 @@ impl Route for PiRoute {
     }
 
     /// Calls the model, and again with the results of its tool calls, until it answers.
-    fn call(&self, request: &ChatRequest, usage: &mut ChatUsage) -> Result<ChatReply, ChatFailure> {
+    fn call(&self, request: &ChatRequest, usage: &mut ChatUsage) -> ChatResult {
         let now = || jiff::Timestamp::now().as_millisecond();
         let mut tools = self.tools.as_ref().filter(|(declared, _)| request.tools && !declared.is_empty());
         let mut messages = vec![json!({ "role": "user", "content": request.prompt, "timestamp": now() })];

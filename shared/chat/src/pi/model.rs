@@ -43,8 +43,7 @@ impl PiModel {
 
     /// `provider/id`, and then `:thinking` if a level was given.
     pub fn with_thinking(&self) -> String {
-        self.thinking
-            .as_ref()
-            .map_or_else(|| self.reference(), |level| format!("{}:{level}", self.reference()))
+        let level = self.thinking.as_ref().map(|level| format!(":{level}"));
+        self.reference() + &level.unwrap_or_default()
     }
 }
