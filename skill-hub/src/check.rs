@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow, bail, ensure};
+use itertools::Itertools;
 use serde::Serialize;
 use shared::search::analysis;
 use shared::{Places, Problem, text};
 
 use crate::Hub;
+use crate::index::skill_files;
 use crate::library::Library;
 use crate::skill::{self, Skill};
 
@@ -50,66 +52,21 @@ impl Hub<'_> {
         let libraries = match dir.map(|dir| self.places.resolve(dir)) {
             Some(dir) if dir.is_dir() => vec![Library::folder(dir)],
             Some(dir) => {
-                return Err(Problem::new("noLibrary", format!("{} is not a folder", dir.display()))
-                    .hint("give the folder that holds the skills")
-                    .into());
+                let message = format!("{} is not a folder", dir.display());
+                bail!(Problem::new("noLibrary", message).hint("give the folder that holds the skills"));
             }
             None => self.libraries()?,
         };
-        let paths: Vec<PathBuf> =
-            libraries.iter().flat_map(|library| crate::index::skill_files(library, self.observer)).collect();
+        let paths = libraries.iter().flat_map(|library| skill_files(library, self.observer)).collect_vec();
         let mut findings = Vec::new();
         let mut names: BTreeMap<String, BTreeMap<u64, &PathBuf>> = BTreeMap::new();
         for path in &paths {
-            let mut find =
-                |kind, message: String| findings.push(SkillFinding { kind, path: path.clone(), message });
-            let bytes = match skill::read(path) {
-                Ok(bytes) => bytes,
-                Err(error) => {
-                    find(FindingKind::Unusable, format!("{error:#}"));
-                    continue;
+            let mut find = |kind, message| findings.push(SkillFinding { kind, path: path.clone(), message });
+            match check_skill(path, &libraries, &mut find) {
+                Ok((name, fingerprint)) => {
+                    names.entry(name).or_default().entry(fingerprint).or_insert(path);
                 }
-            };
-            if str::from_utf8(&bytes).is_err() && !skill::is_utf16(&bytes) {
-                find(FindingKind::Unusable, "the file is not UTF-8; convert it".into());
-                continue;
-            }
-            let text = skill::text(&bytes);
-            match Skill::parse(&text, path) {
-                Err(why) => find(FindingKind::Unusable, why.into()),
-                Ok(skill) => {
-                    let misnamed = (!path.ends_with(skill::FILE_NAME))
-                        .then_some("the file is not named exactly SKILL.md");
-                    let not_utf8 = skill::is_utf16(&bytes).then_some("the file is not UTF-8");
-                    let hidden =
-                        skill::hiding_rules(path).next().map(|_| "an ignore file beside it hides it");
-                    if let Some(why) =
-                        misnamed.or(not_utf8).or(hidden).or_else(|| skill::pi_would_drop(&text))
-                    {
-                        find(FindingKind::DroppedByPi, why.into());
-                    }
-                    // We chose the name of a snapshot's root folder, so it need not match the skill's name.
-                    let is_snapshot_root = |dir: &&Path| {
-                        libraries.iter().any(|it| {
-                            it.root == *dir && it.pin.as_ref().is_some_and(|pin| pin.subfolder.is_empty())
-                        })
-                    };
-                    let folder = path.parent().filter(|dir| !is_snapshot_root(dir)).and_then(Path::file_name);
-                    for why in skill::violations(&text, folder.and_then(|name| name.to_str())) {
-                        find(FindingKind::Invalid, why);
-                    }
-                    if is_weak(&skill) {
-                        find(
-                            FindingKind::WeakDescription,
-                            format!("\"{}\"", text::one_line(&skill.description, 80)),
-                        );
-                    }
-                    names
-                        .entry(skill.name.to_lowercase())
-                        .or_default()
-                        .entry(skill.fingerprint)
-                        .or_insert(path);
-                }
+                Err(error) => find(FindingKind::Unusable, format!("{error:#}")),
             }
         }
         for (name, variants) in names.iter().filter(|(_, variants)| variants.len() > 1) {
@@ -125,13 +82,40 @@ impl Hub<'_> {
     }
 }
 
+/// Reports the faults of one skill file, and gives its lower-case name and its fingerprint. An error means that
+/// it is unusable.
+fn check_skill(
+    path: &Path,
+    libraries: &[Library],
+    mut find: impl FnMut(FindingKind, String),
+) -> Result<(String, u64)> {
+    let bytes = skill::read(path)?;
+    ensure!(str::from_utf8(&bytes).is_ok() || skill::is_utf16(&bytes), "the file is not UTF-8; convert it");
+    let text = skill::text(&bytes);
+    let skill = Skill::parse(&text, path).map_err(|why| anyhow!(why))?;
+    let misnamed = (!path.ends_with(skill::FILE_NAME)).then_some("the file is not named exactly SKILL.md");
+    let not_utf8 = skill::is_utf16(&bytes).then_some("the file is not UTF-8");
+    let hidden = skill::hiding_rules(path).next().map(|_| "an ignore file beside it hides it");
+    if let Some(why) = misnamed.or(not_utf8).or(hidden).or_else(|| skill::pi_would_drop(&text)) {
+        find(FindingKind::DroppedByPi, why.into());
+    }
+    // We chose the name of a snapshot's root folder, so it need not match the skill's name.
+    let is_snapshot_root =
+        |dir| libraries.iter().any(|it| it.is_snapshot() && it.root == dir && it.source_root() == dir);
+    let folder = path.parent().filter(|&dir| !is_snapshot_root(dir)).and_then(Path::file_name);
+    for why in skill::violations(&text, folder.and_then(|name| name.to_str())) {
+        find(FindingKind::Invalid, why);
+    }
+    if is_weak(&skill) {
+        find(FindingKind::WeakDescription, format!("\"{}\"", text::one_line(&skill.description, 80)));
+    }
+    Ok((skill.name.to_lowercase(), skill.fingerprint))
+}
+
 fn is_weak(skill: &Skill) -> bool {
-    let empty = analysis::terms(&format!("{} {PADDING}", skill.name));
-    let mut words = analysis::terms(&skill.description);
-    words.retain(|term| !empty.contains(term));
-    words.sort();
-    words.dedup();
-    words.len() < ENOUGH_WORDS
+    let padding = analysis::terms(&format!("{} {PADDING}", skill.name));
+    let words = analysis::terms(&skill.description);
+    words.iter().filter(|word| !padding.contains(word)).unique().count() < ENOUGH_WORDS
 }
 
 impl CheckReport {
@@ -157,10 +141,7 @@ impl CheckReport {
             }
             out.push('\n');
         }
-        out + &format!(
-            "Checked {}: {}.",
-            text::count(self.files, "file"),
-            text::count(self.findings.len(), "finding")
-        )
+        let findings = text::count(self.findings.len(), "finding");
+        format!("{out}Checked {}: {findings}.", text::count(self.files, "file"))
     }
 }

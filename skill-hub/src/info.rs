@@ -8,9 +8,10 @@ use indicatif::BinaryBytes;
 use serde::Serialize;
 use shared::{Places, text};
 
+use crate::Hub;
+use crate::index::Variant;
 use crate::project::{Project, origin};
 use crate::skill::bundle::BundleFile;
-use crate::{Hub, index};
 
 const SCRIPT_ENDINGS: [&str; 16] = [
     "sh", "bash", "zsh", "fish", "py", "js", "mjs", "cjs", "ts", "rb", "pl", "php", "ps1", "bat", "cmd",
@@ -61,32 +62,21 @@ impl Hub<'_> {
         self.with_catalog(|catalog| {
             let (skill, _) = self.choose(catalog, project.as_ref(), name)?;
             let bundle = origin::read(self, &skill.path(), &skill.library.root, skill.ignores(self))?;
-            let namesakes = index::Variant::among(catalog.named(&skill.record.name)?).into_iter();
-            let (own, others): (Vec<_>, Vec<_>) =
-                namesakes.partition(|variant| variant.copy(&skill).is_some());
-            let variants = others
-                .iter()
-                .map(|other| VariantInfo { id: other.id(), path: other.first().path() })
-                .collect();
-            let files: Vec<FileInfo> = bundle
-                .files
-                .iter()
-                .map(|(path, file)| FileInfo { path: path.clone(), size: file.bytes.len() as u64 })
-                .collect();
+            let namesakes = Variant::among(catalog.named(&skill.record.name)?).into_iter();
+            let (own, others): (Vec<_>, Vec<_>) = namesakes.partition(|it| it.copy(&skill).is_some());
+            let describe = |other: &Variant| VariantInfo { id: other.id(), path: other.first().path() };
+            let (mut files, mut scripts) = (Vec::new(), Vec::new());
+            for (path, file) in bundle.files {
+                scripts.extend(is_script(&path, &file).then(|| path.clone()));
+                files.push(FileInfo { path, size: file.bytes.len() as u64 });
+            }
             Ok(SkillInfo {
                 path: skill.path(),
                 library: skill.library.label(self.places),
-                installed: project
-                    .as_ref()
-                    .map_or(Ok(false), |project| project.has(self, catalog, &own[0]))?,
+                installed: project.as_ref().map_or(Ok(false), |it| it.has(self, catalog, &own[0]))?,
                 size: files.iter().map(|file| file.size).sum(),
-                scripts: bundle
-                    .files
-                    .iter()
-                    .filter(|(path, file)| is_script(path, file))
-                    .map(|(path, _)| path.clone())
-                    .collect(),
-                variants,
+                scripts,
+                variants: others.iter().map(describe).collect(),
                 files,
                 name: skill.record.name.clone(),
                 description: skill.record.description.clone(),
@@ -99,11 +89,8 @@ impl Hub<'_> {
 impl SkillInfo {
     pub fn render(&self, places: &Places) -> String {
         let installed = if self.installed { " [installed]" } else { "" };
-        let mut out = format!(
-            "{}{installed}\n{}\n\n",
-            text::one_line(&self.name, 100),
-            text::one_line(&self.description, 2000)
-        );
+        let (name, description) = (text::one_line(&self.name, 100), text::one_line(&self.description, 2000));
+        let mut out = format!("{name}{installed}\n{description}\n\n");
         let mut row =
             |label: &str, value: &str| _ = writeln!(out, "{label:9} {}", text::one_line(value, 1000));
         if !self.keywords.is_empty() {

@@ -4,23 +4,24 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use itertools::Itertools;
 use serde::Serialize;
 use shared::files::{self, WriteMode};
 use shared::folder::Folder;
-use shared::links;
-use shared::{Places, Problem, clock, text};
+use shared::{Places, Problem, clock, links, text};
 use walkdir::WalkDir;
 
 use crate::Hub;
-use crate::library::MAX_DEPTH;
+use crate::library::{Library, MAX_DEPTH};
 use crate::project::Project;
 use crate::project::pull::Pulled;
 use crate::search::SkillHit;
-use crate::skill::{FILE_NAME, SKIPPED_FOLDERS, folder_name};
+use crate::skill::{FILE_NAME, folder_name, is_skipped};
 
 const STATE_FILE: &str = ".pi/skill-hub.state.json";
 const CANDIDATES: usize = 6;
+const QUESTION: &str = "What is this project? One line, such as \"a React shop\"; leave it empty to skip";
 const CHOICES: [&str; 3] = ["Install all", "Choose one by one", "Skip"];
 
 /// A way to ask the user. An answer of `None` means that they cancelled.
@@ -65,20 +66,16 @@ impl Hub<'_> {
             0 => "ready".into(),
             count => format!("{count} installed"),
         };
-        let has_skills = || {
-            libraries.iter().any(|library| {
-                let walk =
-                    WalkDir::new(&library.root).max_depth(MAX_DEPTH + 1).follow_links(true).into_iter();
-                let entries =
-                    walk.filter_entry(|entry| SKIPPED_FOLDERS.iter().all(|name| entry.file_name() != *name));
-                // The walk stops after 20,000 entries, so that a huge folder cannot delay Pi's start.
-                entries.take(20_000).flatten().any(|entry| entry.file_name().eq_ignore_ascii_case(FILE_NAME))
-            })
+        let has_skills = |library: &Library| {
+            let walk = WalkDir::new(&library.root).max_depth(MAX_DEPTH + 1).follow_links(true);
+            // The walk stops after 20,000 entries, so that a huge folder cannot delay Pi's start.
+            let entries = walk.into_iter().filter_entry(|entry| !is_skipped(entry)).take(20_000);
+            entries.flatten().any(|entry| entry.file_name().eq_ignore_ascii_case(FILE_NAME))
         };
         let onboard = self.settings.onboarding
             && installed == 0
             && !self.places.project.join(STATE_FILE).exists()
-            && has_skills();
+            && libraries.iter().any(has_skills);
         Ok(Greeting { status: format!("skill-hub: {status}"), onboard })
     }
 
@@ -94,15 +91,11 @@ impl Hub<'_> {
             (Some(description), _) => Some(description),
             (None, Some(dialogue)) => {
                 self.libraries()?;
-                dialogue.input(
-                    "What is this project? One line, such as \"a React shop\"; leave it empty to skip",
-                )?
+                dialogue.input(QUESTION)?
             }
             (None, None) => {
-                let problem = Problem::new("usage", "there is no terminal to ask what the project is");
-                return Err(problem
-                    .hint("run `skill-hub setup \"what it is\"`, with --all to install what it finds")
-                    .into());
+                let hint = "run `skill-hub setup \"what it is\"`, with --all to install what it finds";
+                bail!(Problem::new("usage", "there is no terminal to ask what the project is").hint(hint));
             }
         };
         if let Some(description) = description.filter(|description| !description.trim().is_empty()) {
@@ -127,21 +120,18 @@ impl Hub<'_> {
     /// The best skills that can be installed together: one of each name, and none over a folder in use.
     fn candidates(&self, description: &str) -> Result<Vec<SkillHit>> {
         let project = Project::open(self)?;
-        let mut hits = self.find(description, 4 * CANDIDATES, false)?.results;
-        let mut seen = foldhash::HashSet::default();
-        hits.retain(|hit| !project.has_name(&hit.name) && seen.insert(folder_name(&hit.name, "skill")));
-        hits.truncate(CANDIDATES);
-        Ok(hits)
+        let hits = self.find(description, 4 * CANDIDATES, false)?.results;
+        let new = hits.into_iter().filter(|hit| !project.has_name(&hit.name));
+        Ok(new.unique_by(|hit| folder_name(&hit.name, "skill")).take(CANDIDATES).collect())
     }
 
     fn save_outcome(&self, outcome: Option<&str>) -> Result<()> {
-        let state =
-            serde_json::to_vec_pretty(&serde_json::json!({ "onboarding": outcome, "at": clock::now() }))?;
+        let state = serde_json::json!({ "onboarding": outcome, "at": clock::now() });
         let project = &self.places.project;
         let file = links::confined_destination(&project.join(STATE_FILE), project)?;
         // This refuses a link among the folders above the file.
         Folder::trusted(project)?.ensure_parent(file.strip_prefix(project)?)?;
-        files::write_atomic(&file, &state, WriteMode::Durable)
+        files::write_atomic(&file, &serde_json::to_vec_pretty(&state)?, WriteMode::Durable)
     }
 }
 
@@ -150,22 +140,20 @@ fn line(hit: &SkillHit) -> String {
 }
 
 fn choose<'h>(dialogue: &dyn Dialogue, candidates: &'h [SkillHit]) -> Result<Vec<&'h SkillHit>> {
-    let listed: String =
-        candidates.iter().map(|hit| format!("\n  {}", line(hit))).collect::<Vec<_>>().concat();
+    let listed = candidates.iter().map(line).join("\n  ");
     let mut left: Vec<&SkillHit> = candidates.iter().collect();
     let mut chosen = Vec::new();
-    match dialogue.select(&format!("Skills that fit:{listed}"), &CHOICES.map(String::from))? {
+    match dialogue.select(&format!("Skills that fit:\n  {listed}"), &CHOICES.map(String::from))? {
         Some(0) => return Ok(left),
         Some(1) => {}
         _ => return Ok(chosen),
     }
     while !left.is_empty() {
         let options: Vec<String> = left.iter().map(|hit| line(hit)).chain(["Done".into()]).collect();
-        let Some(at) = dialogue.select("Choose a skill to install", &options)?.filter(|&at| at < left.len())
-        else {
-            break;
-        };
-        chosen.push(left.remove(at));
+        match dialogue.select("Choose a skill to install", &options)? {
+            Some(at) if at < left.len() => chosen.push(left.remove(at)),
+            _ => break,
+        }
     }
     Ok(chosen)
 }
@@ -176,8 +164,8 @@ impl OnboardingReport {
         match (&self.pulled, self.onboarding) {
             (Some(pulled), _) => pulled.render(places),
             (None, None) => {
-                let listed: Vec<String> = self.candidates.iter().map(line).collect();
-                listed.join("\n") + "\nAdd --all to install them, or pull some with `skill-hub pull NAME`."
+                let listed = self.candidates.iter().map(line).join("\n");
+                listed + "\nAdd --all to install them, or pull some with `skill-hub pull NAME`."
             }
             (None, Some("done")) => {
                 format!("No new skill fits that description. Try other words with {again}.")

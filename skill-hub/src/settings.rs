@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use shared::config::{self, ConfigScope, Layer, LayeredConfig};
 use shared::http::Url;
@@ -24,7 +25,6 @@ pub struct HubSettings {
     pub suggest: bool,
     pub stats: bool,
     pub embeddings: Option<EmbeddingSettings>,
-    pub user_file: PathBuf,
     pub shown: config::ShownSettings,
 }
 
@@ -67,9 +67,13 @@ enum Folders {
     One(PathBuf),
 }
 
+pub fn user_file(places: &Places) -> PathBuf {
+    places.agent_dir.join("skill-hub.json")
+}
+
 impl HubSettings {
     pub fn load(places: &Places, libraries: &[PathBuf], observer: &dyn Observer) -> Result<Self> {
-        let user_file = places.agent_dir.join("skill-hub.json");
+        let user_file = user_file(places);
         let mut config = LayeredConfig::new(vec![
             Layer::read_json(user_file.clone(), ConfigScope::User)?,
             Layer::read_json(places.project.join(".pi").join("skill-hub.json"), ConfigScope::Project)?,
@@ -81,57 +85,41 @@ impl HubSettings {
             Folders::Many(folders) => folders,
             Folders::One(folder) => vec![folder],
         };
-        let (folders, folders_origin) = match config.origin("library") {
-            _ if !libraries.is_empty() => (libraries, FoldersOrigin::Flag),
-            Some(layer) => (&written[..], FoldersOrigin::File(layer.path.clone())),
-            None => (&written[..], FoldersOrigin::Default),
+        let resolve = |folders: &[PathBuf]| folders.iter().map(|folder| places.resolve(folder)).collect_vec();
+        let (mut folders, set_aside, folders_origin) = match config.origin("library") {
+            _ if !libraries.is_empty() => (resolve(libraries), resolve(&written), FoldersOrigin::Flag),
+            Some(layer) => (resolve(&written), Vec::new(), FoldersOrigin::File(layer.path.clone())),
+            None => (resolve(&written), Vec::new(), FoldersOrigin::Default),
         };
-        let mut folders: Vec<PathBuf> = folders.iter().map(|folder| places.resolve(folder)).collect();
-        if let Some(layer) = config
-            .origin("library")
-            .filter(|layer| layer.scope == ConfigScope::Project && libraries.is_empty())
-        {
+        let from_project = config.origin("library").filter(|layer| layer.scope == ConfigScope::Project);
+        if let Some(layer) = from_project.filter(|_| libraries.is_empty()) {
             // A project may not name a folder that holds the user's home, or it could have the whole disk
             // scanned on every prompt.
-            let holds_home = |folder: &mut PathBuf| {
-                dunce::canonicalize(folder)
-                    .is_ok_and(|real| real != places.project && places.home.starts_with(real))
-            };
-            for folder in folders.extract_if(.., holds_home) {
-                observer.warn(&config::untrusted(
-                    &layer.path,
-                    &format!("library: {}", folder.display()),
-                    &user_file,
-                ));
+            let holds_home = |real: PathBuf| real != places.project && places.home.starts_with(real);
+            for folder in folders.extract_if(.., |folder| dunce::canonicalize(folder).is_ok_and(holds_home)) {
+                let setting = format!("library: {}", folder.display());
+                observer.warn(&config::untrusted(&layer.path, &setting, &user_file));
             }
         }
         let install_dir: PathBuf = config.get("installDir", ".pi/skills".into())?;
         let default_limit = config.get("defaultLimit", 8)?;
-        if let Some(layer) =
-            config.origin("defaultLimit").filter(|_| !(1..=MAX_LIMIT).contains(&default_limit))
-        {
-            return Err(layer.invalid("defaultLimit", format!("must be from 1 to {MAX_LIMIT}")).into());
+        let is_valid_limit = (1..=MAX_LIMIT).contains(&default_limit);
+        if let Some(layer) = config.origin("defaultLimit").filter(|_| !is_valid_limit) {
+            bail!(layer.invalid("defaultLimit", format!("must be from 1 to {MAX_LIMIT}")));
         }
         let embeddings: Option<RawEmbeddingSettings> = config.get("embeddings", None)?;
+        let embeddings = embeddings.zip(config.origin("embeddings"));
         let mut settings = Self {
             folders,
             folders_origin,
-            set_aside: written
-                .iter()
-                .filter(|_| !libraries.is_empty())
-                .map(|it| places.resolve(it))
-                .collect(),
-            install_dir: confine(places, &install_dir, config.origin("installDir"), &user_file),
-            embeddings: embeddings
-                .zip(config.origin("embeddings"))
-                .map(|(e, layer)| e.check(layer, observer))
-                .transpose()?,
+            set_aside,
+            install_dir: confine(places, &install_dir, config.origin("installDir")),
+            embeddings: embeddings.map(|(raw, layer)| raw.check(layer, observer)).transpose()?,
             default_limit,
             inline_on_pull: config.get("inlineOnPull", true)?,
             onboarding: config.get("onboarding", true)?,
             suggest: config.get("suggest", true)?,
             stats: config.get("stats", true)?,
-            user_file,
             shown: config.finish(observer),
         };
         if !libraries.is_empty() {
@@ -147,17 +135,11 @@ impl HubSettings {
 
 /// Resolves the install folder. Only the user's own settings may put it outside the project: the project's
 /// settings and links may not.
-fn confine(
-    places: &Places,
-    written: &Path,
-    origin: Option<&Layer>,
-    user_file: &Path,
-) -> Result<PathBuf, Problem> {
+fn confine(places: &Places, written: &Path, origin: Option<&Layer>) -> Result<PathBuf, Problem> {
     let dir = places.resolve(written);
     let from_project = origin.filter(|layer| layer.scope == ConfigScope::Project);
-    if from_project.is_none()
-        && (!dir.starts_with(&places.project) || written.is_absolute() || written.starts_with("~"))
-    {
+    let may_leave = !dir.starts_with(&places.project) || written.is_absolute() || written.starts_with("~");
+    if from_project.is_none() && may_leave {
         return Ok(dir);
     }
     let real = shared::links::real_below(&places.project, &dir);
@@ -165,15 +147,11 @@ fn confine(
         real.iter().skip(places.project.iter().count()).any(|part| part.eq_ignore_ascii_case(".git"))
     };
     real.filter(|real| !in_git(real)).ok_or_else(|| {
-        let what = from_project.map_or_else(
-            || "the skill folder".into(),
-            |layer| format!("{}: `installDir`", layer.path.display()),
-        );
-        Problem::new("unsafePath", format!("{what} {} leads outside the project's files", written.display()))
-            .hint(format!(
-                "use a folder inside the project, or set `installDir` to an absolute path in {}",
-                user_file.display()
-            ))
+        let setting = from_project.map(|layer| format!("{}: `installDir`", layer.path.display()));
+        let (what, file) = (setting.as_deref().unwrap_or("the skill folder"), user_file(places));
+        let hint = "use a folder inside the project, or set `installDir` to an absolute path in";
+        let message = format!("{what} {} leads outside the project's files", written.display());
+        Problem::new("unsafePath", message).hint(format!("{hint} {}", file.display()))
     })
 }
 
@@ -190,10 +168,8 @@ impl RawEmbeddingSettings {
         if !url.username().is_empty() || url.password().is_some() {
             return Err(layer.invalid("embeddings.baseUrl", "must hold no login; a key goes in `apiKey`"));
         }
-        url.set_path(&format!(
-            "{}/embeddings",
-            url.path().trim_end_matches('/').trim_end_matches("/embeddings")
-        ));
+        let base = url.path().trim_end_matches('/').trim_end_matches("/embeddings");
+        url.set_path(&format!("{base}/embeddings"));
         if self.weight.is_some_and(|weight| !(0.0..=1.0).contains(&weight)) {
             return Err(layer.invalid("embeddings.weight", "must be from 0 to 1"));
         }

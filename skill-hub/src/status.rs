@@ -4,6 +4,7 @@ use std::fmt::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use itertools::Itertools;
 use serde::Serialize;
 use shared::{Places, text};
 
@@ -35,11 +36,8 @@ pub struct IndexStatus {
 
 impl IndexStatus {
     fn of(hub: &Hub, catalog: &SkillCatalog) -> Self {
-        Self {
-            skills: catalog.index.count(),
-            skipped: catalog.skipped,
-            embeddings: embeddings::coverage(hub, catalog),
-        }
+        let embeddings = embeddings::coverage(hub, catalog);
+        Self { skills: catalog.index.count(), skipped: catalog.skipped, embeddings }
     }
 
     pub fn render(&self) -> String {
@@ -85,12 +83,8 @@ impl Hub<'_> {
 impl HubStatus {
     pub fn render(&self, places: &Places) -> String {
         let libraries: String = self.libraries.render().lines().flat_map(|line| ["  ", line, "\n"]).collect();
-        let names: Vec<String> = self
-            .installed
-            .iter()
-            .map(|skill| text::one_line(&skill.name, 100) + skill.state.label())
-            .collect();
-        let installed = if names.is_empty() { "none".into() } else { names.join(", ") };
+        let mut names = self.installed.iter().map(|it| text::one_line(&it.name, 100) + it.state.label());
+        let installed = if self.installed.is_empty() { "none".into() } else { names.join(", ") };
         let (index, dir, trust) =
             (self.index.render(), places.show(&self.install_dir), self.trust.unwrap_or_default());
         format!("Libraries:\n{libraries}{index}\nInstalled in {dir}: {installed}\n{trust}").trim_end().into()

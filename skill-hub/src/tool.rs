@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 
 use anyhow::Result;
+use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::json;
 use shared::tool_table::{ToolContext, ToolDefinition, ToolReply, ToolTable};
@@ -70,12 +71,8 @@ pub fn table(libraries: &[PathBuf]) -> ToolTable {
 fn run(places: &Places, libraries: &[PathBuf], call: &HubCall) -> Result<ToolReply> {
     let warnings = Warnings::default();
     let hub = Hub::open(places, libraries, &warnings)?;
-    let names = || {
-        call.names
-            .as_deref()
-            .filter(|names| !names.is_empty())
-            .ok_or_else(|| Problem::new("usage", "this action needs `names`"))
-    };
+    let names = call.names.as_deref().filter(|names| !names.is_empty());
+    let names = names.ok_or_else(|| Problem::new("usage", "this action needs `names`"));
     let text = match call.action {
         HubAction::Search => {
             let query = call.query.as_deref().ok_or_else(|| Problem::new("usage", "search needs `query`"))?;
@@ -83,20 +80,16 @@ fn run(places: &Places, libraries: &[PathBuf], call: &HubCall) -> Result<ToolRep
                 call.limit.map_or(hub.settings.default_limit, |limit| limit as usize).clamp(1, MAX_HITS);
             hub.search(query, limit, false)?.render_for_model(places)
         }
-        HubAction::Pull => render_pull(&hub, &hub.pull(names()?, false)?)?,
+        HubAction::Pull => render_pull(&hub, &hub.pull(names?, false)?)?,
         HubAction::List => hub.list()?.render(),
-        HubAction::Remove => hub.remove(names()?, false)?.render(),
-        HubAction::Info => names()?
-            .iter()
-            .take(5)
-            .map(|name| Ok(hub.info(name)?.render(places)))
-            .collect::<Result<Vec<_>>>()?
-            .join("\n"),
+        HubAction::Remove => hub.remove(names?, false)?.render(),
+        HubAction::Info => {
+            let infos: Vec<_> = names?.iter().take(5).map(|name| hub.info(name)).try_collect()?;
+            infos.iter().map(|info| info.render(places)).join("\n")
+        }
     };
-    let status = matches!(call.action, HubAction::Pull | HubAction::Remove)
-        .then(|| hub.greet())
-        .transpose()?
-        .map(|greeting| greeting.status);
+    let changes_project = matches!(call.action, HubAction::Pull | HubAction::Remove);
+    let status = if changes_project { Some(hub.greet()?.status) } else { None };
     let mut text = text::printable(text::head(text.trim_end(), REPLY_LIMIT)).into_owned();
     for warning in warnings.0.lock().unwrap().iter().take(MAX_WARNINGS) {
         let _ = write!(text, "\nwarning: {warning}");

@@ -1,16 +1,17 @@
 //! A local log of searches and pulls, of bounded size, and the `stats` report that is made from it.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::HashSet;
 use std::fmt::Write as _;
 use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use shared::files::{self, WriteMode};
-use shared::links;
 use shared::lock::Lock;
-use shared::{clock, text};
+use shared::{clock, links, text};
 
 use crate::Hub;
 
@@ -85,14 +86,14 @@ pub struct Counted {
 impl Hub<'_> {
     pub fn stats(&self) -> Result<UsageStats> {
         let mut stats = UsageStats { enabled: self.settings.stats, ..UsageStats::default() };
-        let (mut unanswered, mut shown, mut pulled) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
+        let (mut unanswered, mut shown, mut pulled) = (Vec::new(), Vec::new(), HashSet::new());
         for log in logs(self) {
             let text = files::read_text(&log, 16 * LOG_LIMIT)?.unwrap_or_default();
             // Records are found by their first key and not by line, because a full disk can cut a line short.
             let read = |(start, _)| {
                 UsageLine::deserialize(&mut serde_json::Deserializer::from_str(&text[start..])).ok()
             };
-            for UsageLine { at, query, mut skills } in text.match_indices("{\"at\":").filter_map(read) {
+            for UsageLine { at, query, skills } in text.match_indices("{\"at\":").filter_map(read) {
                 stats.since.get_or_insert(at);
                 let Some(query) = query else {
                     stats.pulls += skills.len();
@@ -100,19 +101,11 @@ impl Hub<'_> {
                     continue;
                 };
                 stats.searches += 1;
-                if skills.is_empty() {
-                    *unanswered.entry(query.to_lowercase()).or_default() += 1;
-                }
-                skills.sort();
-                skills.dedup();
-                for name in skills {
-                    *shown.entry(name).or_default() += 1;
-                }
+                unanswered.extend(skills.is_empty().then(|| query.to_lowercase()));
+                shown.extend(skills.into_iter().unique());
             }
         }
-        for name in &pulled {
-            shown.remove(name);
-        }
+        shown.retain(|name| !pulled.contains(name));
         Ok(UsageStats { unanswered: most_frequent(unanswered), never_pulled: most_frequent(shown), ..stats })
     }
 
@@ -121,21 +114,16 @@ impl Hub<'_> {
     }
 }
 
-fn most_frequent(counts: BTreeMap<String, usize>) -> Vec<Counted> {
-    let mut rows: Vec<Counted> = counts.into_iter().map(|(text, count)| Counted { text, count }).collect();
-    rows.sort_by_key(|row| std::cmp::Reverse(row.count));
-    rows
+fn most_frequent(texts: Vec<String>) -> Vec<Counted> {
+    let rows = texts.into_iter().sorted().dedup_with_count().map(|(count, text)| Counted { text, count });
+    rows.sorted_by_key(|row| Reverse(row.count)).collect()
 }
 
 impl UsageStats {
     pub fn render(&self) -> String {
-        let mut out = match &self.since {
-            Some(since) => format!(
-                "Searches: {}. Skills pulled: {}. Since {}.\n",
-                self.searches,
-                self.pulls,
-                text::head(since, 10)
-            ),
+        let Self { searches, pulls, .. } = self;
+        let mut out = match self.since.as_deref().map(|since| text::head(since, 10)) {
+            Some(day) => format!("Searches: {searches}. Skills pulled: {pulls}. Since {day}.\n"),
             None => "Nothing is logged yet.\n".into(),
         };
         if !self.enabled {

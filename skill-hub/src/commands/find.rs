@@ -39,8 +39,8 @@ impl FindCommand {
             Self::Search { query, limit } => {
                 // A user at a terminal can wait for embedding, since they see a progress bar and can stop it.
                 let may_wait = std::io::stderr().is_terminal();
-                let found =
-                    hub.search(&query.join(" "), limit.unwrap_or(hub.settings.default_limit), may_wait)?;
+                let limit = limit.unwrap_or(hub.settings.default_limit);
+                let found = hub.search(&query.join(" "), limit, may_wait)?;
                 ui.report(&found, |found| found.render(hub.places, bold, dim))?;
                 if found.results.is_empty() && !ui.is_json() {
                     ui.info(

@@ -25,9 +25,8 @@ struct PiDialogue<'a>(&'a Ui);
 
 impl PiDialogue<'_> {
     fn ask(&self, question: &str, options: Option<&[String]>) -> Result<Option<String>> {
-        self.0.event(
-            &json!({ "event": "dialog", "title": format!("skill-hub: {question}"), "options": options }),
-        );
+        let title = format!("skill-hub: {question}");
+        self.0.event(&json!({ "event": "dialog", "title": title, "options": options }));
         let mut answer = String::new();
         stdin().read_line(&mut answer)?;
         Ok(serde_json::from_str(&answer)?)
@@ -40,9 +39,8 @@ impl Dialogue for PiDialogue<'_> {
     }
 
     fn select(&self, question: &str, options: &[String]) -> Result<Option<usize>> {
-        Ok(self
-            .ask(question, Some(options))?
-            .and_then(|answer| options.iter().position(|option| *option == answer)))
+        let answer = self.ask(question, Some(options))?;
+        Ok(options.iter().position(|option| Some(option) == answer.as_ref()))
     }
 }
 

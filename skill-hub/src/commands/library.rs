@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::Subcommand;
 use shared::cli::{Answer, Ui};
 use skill_hub::Hub;
-use skill_hub::registry::AddRequest;
+use skill_hub::library::FetchRequest;
 use skill_hub::registry::report::Libraries;
 
 #[derive(Debug, Subcommand)]
@@ -42,12 +42,11 @@ pub enum LibraryCommand {
 impl LibraryCommand {
     pub fn run(&self, hub: &Hub, ui: &Ui) -> Result<Answer> {
         let report = match self {
-            Self::Add { source, reference, subfolder, name } => hub.add_library(&AddRequest {
-                source,
-                name: name.as_deref(),
-                reference: reference.as_deref(),
-                subfolder: subfolder.as_deref(),
-            }),
+            Self::Add { source, reference, subfolder, name } => {
+                let request = FetchRequest::parse(source, hub.places)?;
+                let request = request.with_flags(reference.as_deref(), subfolder.as_deref(), hub.places);
+                hub.add_library(request, name.as_deref())
+            }
             Self::List => hub.list_libraries(),
             Self::Update { names } => hub.update_libraries(names),
             Self::Remove { names } => hub.remove_libraries(names),

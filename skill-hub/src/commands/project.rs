@@ -1,6 +1,6 @@
 //! Commands on the skills installed in the project.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Subcommand;
 use shared::Problem;
 use shared::cli::{Answer, Ui};
@@ -72,32 +72,28 @@ pub enum ProjectCommand {
 
 impl ProjectCommand {
     pub fn run(&self, hub: &Hub, ui: &Ui) -> Result<Answer> {
-        match *self {
-            Self::Pull { ref names, force } => {
-                ui.report(&hub.pull(names, force)?, |it| it.render(hub.places))?;
-            }
+        let places = hub.places;
+        match self {
+            Self::Pull { names, force } => ui.report(&hub.pull(names, *force)?, |it| it.render(places))?,
             Self::List => ui.report(&hub.list()?, Installed::render)?,
-            Self::Remove { ref names, force } => {
-                ui.report(&hub.remove(names, force)?, RemoveReport::render)?;
-            }
-            Self::Install { ref names, .. } if !names.is_empty() => {
-                let problem =
-                    Problem::new("usage", "`install` takes no names: it restores what the manifest pins");
-                return Err(problem.hint("to add a skill, run `skill-hub pull NAME`").into());
+            Self::Remove { names, force } => ui.report(&hub.remove(names, *force)?, RemoveReport::render)?,
+            Self::Install { names, .. } if !names.is_empty() => {
+                let message = "`install` takes no names: it restores what the manifest pins";
+                bail!(Problem::new("usage", message).hint("to add a skill, run `skill-hub pull NAME`"));
             }
             Self::Install { check: true, .. } => {
                 let installed = hub.list()?;
                 ui.report(&installed, Installed::render_check)?;
                 return Ok(installed.is_clean().into());
             }
-            Self::Install { yes, force, .. } => {
+            &Self::Install { yes, force, .. } => {
                 let consent = |source: &str| Ok(yes || ui.confirm(&format!("Fetch skills from {source}?"))?);
                 let report = hub.install(force, &consent)?;
                 ui.report(&report, InstallReport::render)?;
                 return Ok(report.is_complete().into());
             }
-            Self::Diff { ref names } => ui.report(&hub.diff(names)?, Differences::render)?,
-            Self::Update { ref names, keep_mine, allow_older } => {
+            Self::Diff { names } => ui.report(&hub.diff(names)?, Differences::render)?,
+            &Self::Update { ref names, keep_mine, allow_older } => {
                 let updated = hub.update(names, UpdateOptions { keep_mine, allow_older })?;
                 ui.report(&updated, Updated::render)?;
                 return Ok(updated.is_complete().into());

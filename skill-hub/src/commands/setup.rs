@@ -35,11 +35,8 @@ impl Dialogue for TerminalDialogue<'_> {
 impl SetupArgs {
     pub fn run(&self, hub: &Hub, ui: &Ui) -> Result<()> {
         let description = (!self.description.is_empty()).then(|| self.description.join(" "));
-        let terminal = TerminalDialogue(ui);
-        let setup = hub.setup(
-            FlagAnswers { description, all: self.all, skip: self.skip },
-            ui.can_prompt().then_some(&terminal),
-        )?;
+        let given = FlagAnswers { description, all: self.all, skip: self.skip };
+        let setup = hub.setup(given, ui.can_prompt().then_some(&TerminalDialogue(ui)))?;
         ui.report(&setup, |setup| setup.render(hub.places, "`skill-hub setup`"))
     }
 }

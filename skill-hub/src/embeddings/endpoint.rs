@@ -70,13 +70,10 @@ impl<'a> EmbeddingEndpoint<'a> {
             let is_bad_request = matches!(response.status().as_u16(), 400 | 422);
             return Err(self.provider_failure(&ProviderError::of_response(response), is_bad_request));
         }
-        let bytes = files::read_limited(response, REPLY_LIMIT, "the reply").map_err(|error| {
-            let is_too_large = error.is::<Problem>();
-            if is_too_large {
-                failure(Other, error.to_string())
-            } else {
-                failure(Busy, "the reply was cut off")
-            }
+        let bytes = files::read_limited(response, REPLY_LIMIT, "the reply");
+        let bytes = bytes.map_err(|error| match error.downcast::<Problem>() {
+            Ok(too_large) => failure(Other, too_large.message),
+            Err(_) => failure(Busy, "the reply was cut off"),
         })?;
         let EmbeddingReply { mut data } = serde_json::from_slice(&bytes).map_err(|error| {
             match ProviderError::in_reply(&serde_json::from_slice(&bytes).unwrap_or_default()) {

@@ -6,8 +6,9 @@ mod vector_cache;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use foldhash::{HashMap, HashMapExt, HashSet};
+use itertools::Itertools;
 use serde::Serialize;
 use shared::provider_error::ErrorCause::{Busy, RateLimit, TooLong};
 use shared::{Problem, text};
@@ -65,7 +66,7 @@ pub fn coverage(hub: &Hub, catalog: &SkillCatalog) -> Option<Coverage> {
 /// Embeds every skill that has no vector, however long that takes.
 pub fn complete(hub: &Hub, catalog: &SkillCatalog) -> Result<()> {
     let Some(settings) = &hub.settings.embeddings else { return Ok(()) };
-    EmbeddingJob::new(hub, settings, None)?.similarities(catalog, NEUTRAL, None).map(drop)
+    EmbeddingJob::new(hub, settings, None)?.run(catalog, NEUTRAL, None).map(drop)
 }
 
 /// The cosine between `query` and each live document, by document number. Skills without a vector
@@ -78,7 +79,7 @@ pub fn similarities(
     patient: bool,
 ) -> Result<Vec<f32>> {
     let stop_at = (!patient).then(|| Instant::now() + SEARCH_BUDGET);
-    EmbeddingJob::new(hub, settings, stop_at)?.similarities(catalog, query, Some(settings.timeout))
+    EmbeddingJob::new(hub, settings, stop_at)?.run(catalog, query, Some(settings.timeout))
 }
 
 fn backoff(attempt: u32) -> Duration {
@@ -100,22 +101,15 @@ impl<'a> EmbeddingJob<'a> {
         Ok(Self { hub, settings, endpoint, stop_at, batch_size: LARGEST_BATCH })
     }
 
-    fn similarities(
-        &mut self,
-        catalog: &SkillCatalog,
-        query: &str,
-        timeout: Option<Duration>,
-    ) -> Result<Vec<f32>> {
+    fn run(&mut self, catalog: &SkillCatalog, query: &str, timeout: Option<Duration>) -> Result<Vec<f32>> {
         let query = self.request(vec![text::head(query, TEXT_LIMIT)], None, timeout)?.remove(0);
         let file = VectorFile::new(&dir(self.hub, self.settings), query.dimensions());
         let mut cosines = HashMap::with_capacity(catalog.index.count());
         file.scan(|fingerprint, vector| _ = cosines.insert(fingerprint, query.cosine(vector)));
 
         let skills = catalog.index.docs().map(|doc| (catalog.fingerprint(doc), doc));
-        let mut missing: Vec<_> =
-            skills.filter(|(fingerprint, _)| !cosines.contains_key(fingerprint)).collect();
-        missing.sort_unstable();
-        missing.dedup_by_key(|(fingerprint, _)| *fingerprint);
+        let missing = skills.filter(|(fingerprint, _)| !cosines.contains_key(fingerprint));
+        let missing = missing.sorted_unstable().dedup_by(|a, b| a.0 == b.0).collect_vec();
         let mut done = 0;
         while done < missing.len() {
             self.hub.observer.progress("Embedding", done as u64, missing.len() as u64);
@@ -125,13 +119,12 @@ impl<'a> EmbeddingJob<'a> {
                 return Err(problem.hint("`skill-hub reindex` finishes that, or later searches will").into());
             }
             let batch = &missing[done..missing.len().min(done + self.batch_size)];
-            let texts =
-                batch.iter().map(|&(_, doc)| Ok(text_of(&catalog.read(doc)?))).collect::<Result<Vec<_>>>()?;
+            let texts: Vec<String> =
+                batch.iter().map(|&(_, doc)| catalog.read(doc).map(text_of)).try_collect()?;
             let timeout = self.stop_at.map(|_| self.settings.timeout * 2);
             let vectors = self.request(texts.iter().map(String::as_str).collect(), Some(NEUTRAL), timeout)?;
-            if vectors.iter().any(|vector| vector.dimensions() != query.dimensions()) {
-                return Err(self.endpoint.problem("its vectors differ in length").into());
-            }
+            let is_uniform = vectors.iter().all(|vector| vector.dimensions() == query.dimensions());
+            ensure!(is_uniform, self.endpoint.problem("its vectors differ in length"));
             let vectors: Vec<_> = batch.iter().map(|(fingerprint, _)| *fingerprint).zip(vectors).collect();
             cosines.extend(vectors.iter().map(|(fingerprint, vector)| (*fingerprint, query.cosine(vector))));
             // A cache that cannot be written does not change the answer, so the error is ignored.
@@ -207,13 +200,8 @@ impl<'a> EmbeddingJob<'a> {
     }
 }
 
-fn text_of(record: &SkillRecord) -> String {
-    let text = format!(
-        "{}: {} {}",
-        record.name.replace(['-', '_'], " "),
-        record.description,
-        record.keywords.join(", ")
-    );
+fn text_of(SkillRecord { name, description, keywords, .. }: SkillRecord) -> String {
+    let text = format!("{}: {description} {}", name.replace(['-', '_'], " "), keywords.join(", "));
     text::head(text.trim_end(), TEXT_LIMIT).into()
 }
 

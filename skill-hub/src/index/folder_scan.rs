@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use shared::Observer;
 use shared::search::SegmentId;
 
-use super::file_status::{self, ABSENT, Parent, TOO_RECENT};
+use super::file_status::{ABSENT, Parent, TOO_RECENT};
 use crate::library::MAX_DEPTH;
 use crate::skill::{self, SKIPPED_FOLDERS};
 
@@ -84,20 +84,22 @@ pub struct TreeScan<'a, 'o> {
     pub old: &'o [LibraryFolder<'a>],
     /// The positions in `old` of the folders that may have changed. `None` means that any may have.
     pub changed: Option<HashSet<u32>>,
+    /// The start of the scan. A file that changed about then gets the stamp [`TOO_RECENT`].
+    pub now: Duration,
     pub observer: &'o dyn Observer,
 }
 
 impl<'a> TreeScan<'a, '_> {
     /// The tree as it is now. Files that are unchanged keep their slots.
     pub fn run(&self) -> Vec<LibraryFolder<'a>> {
-        let (root, now) = (Parent::open(self.root), file_status::now());
+        let root = Parent::open(self.root);
         let mut tree = Vec::with_capacity(self.old.len());
         tree.push(LibraryFolder { name: ".".into(), ..LibraryFolder::default() });
         // For each folder of the new tree, its position in the old one.
         let mut old_positions = vec![self.old.first().map(|_| 0)];
         // A link to a folder above the library would bring in the user's whole disk.
         let real = dunce::canonicalize(self.root).unwrap_or_default();
-        let identity = |dir: &Path| Some(root.as_ref().ok()?.status(dir.to_str()?, now).ok()?.identity);
+        let identity = |dir: &Path| Some(root.as_ref().ok()?.status(dir.to_str()?, self.now).ok()?.identity);
         let mut seen: HashSet<u64> = real.ancestors().skip(1).filter_map(identity).collect();
         let mut level = 0..1;
         for depth in 0..=MAX_DEPTH {
@@ -107,7 +109,7 @@ impl<'a> TreeScan<'a, '_> {
                 let (path, old) =
                     (folder_path(&tree, at), old_positions[at].map(|old| &self.old[old as usize]));
                 let root = root.as_ref().map_err(|error| io::Error::from(error.kind()));
-                root.and_then(|root| self.scan_folder(root, &path, old, now))
+                root.and_then(|root| self.scan_dir(root, &path, old))
                     .unwrap_or_else(|error| self.unreadable(&path, &error))
             };
             let scans: Vec<FolderScan> = if stale.len() < MIN_PARALLEL_FOLDERS {
@@ -117,10 +119,9 @@ impl<'a> TreeScan<'a, '_> {
             };
             let mut scans = scans.into_iter();
             for at in level.clone() {
-                let scan =
-                    self.unchanged(old_positions[at]).map(|old| self.reuse(old)).or_else(|| scans.next());
+                let reused = self.unchanged(old_positions[at]).map(|old| self.reuse(old));
                 let FolderScan { stamp, identity, skill, children } =
-                    scan.expect("a scan of each stale folder");
+                    reused.or_else(|| scans.next()).expect("a scan of each stale folder");
                 let is_alias = identity.is_some_and(|identity| !seen.insert(identity));
                 let first = tree.len() as u32;
                 if depth == MAX_DEPTH && !is_alias && !children.is_empty() {
@@ -147,19 +148,13 @@ impl<'a> TreeScan<'a, '_> {
     }
 
     fn reuse(&self, old: &LibraryFolder<'a>) -> FolderScan<'a> {
-        let children = old.children.clone().map(|at| (self.old[at as usize].name.clone(), Some(at)));
-        let children = children.collect();
+        let child = |at: u32| (self.old[at as usize].name.clone(), Some(at));
+        let children = old.children.clone().map(child).collect();
         FolderScan { stamp: old.stamp, identity: old.identity, skill: old.skill.clone(), children }
     }
 
-    fn scan_folder(
-        &self,
-        root: &Parent,
-        path: &str,
-        old: Option<&LibraryFolder>,
-        now: Duration,
-    ) -> io::Result<FolderScan<'a>> {
-        let status = root.status(path.strip_suffix('/').unwrap_or("."), now)?;
+    fn scan_dir(&self, root: &Parent, path: &str, old: Option<&LibraryFolder>) -> io::Result<FolderScan<'a>> {
+        let status = root.status(path.strip_suffix('/').unwrap_or("."), self.now)?;
         if !status.is_dir {
             return Ok(FolderScan { stamp: status.stamp, ..FolderScan::default() });
         }
@@ -186,7 +181,7 @@ impl<'a> TreeScan<'a, '_> {
         let skill = file.map(|name| {
             let old = old.and_then(|old| old.skill.as_ref()).filter(|old| old.name == name);
             let path = [path, &name].concat();
-            let (stamp, slot) = self.scan_file(root, &path, old, now).unwrap_or_else(|error| {
+            let (stamp, slot) = self.scan_file(root, &path, old).unwrap_or_else(|error| {
                 self.skip(&path, error);
                 (TOO_RECENT, Slot::Failed)
             });
@@ -195,14 +190,8 @@ impl<'a> TreeScan<'a, '_> {
         Ok(FolderScan { stamp: status.stamp, identity: Some(status.identity), skill, children })
     }
 
-    fn scan_file(
-        &self,
-        root: &Parent,
-        path: &str,
-        old: Option<&SkillFile>,
-        now: Duration,
-    ) -> io::Result<(u64, Slot)> {
-        let file = root.status(path, now)?;
+    fn scan_file(&self, root: &Parent, path: &str, old: Option<&SkillFile>) -> io::Result<(u64, Slot)> {
+        let file = root.status(path, self.now)?;
         if !file.is_file || file.size > skill::FILE_LIMIT {
             return Err(io::Error::other("not a file of at most 4 MiB"));
         }

@@ -13,9 +13,11 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::Result;
-use shared::search::{SearchIndex, rebuild_if_damaged};
+use itertools::Itertools;
+use shared::search::{Damaged, SearchIndex, rebuild_if_damaged};
 use shared::{Observer, Problem, text};
 
+use self::folder_scan::TreeScan;
 pub(crate) use self::refresh::dir_of as cache_dir_of;
 pub use self::skill_record::SkillRecord;
 pub use self::variant::Variant;
@@ -84,7 +86,8 @@ impl LibrarySkill<'_> {
 
 /// Every skill file in a library, usable or not.
 pub(crate) fn skill_files(library: &Library, observer: &dyn Observer) -> Vec<PathBuf> {
-    let tree = folder_scan::TreeScan { root: &library.root, old: &[], changed: None, observer }.run();
+    let tree =
+        TreeScan { root: &library.root, old: &[], changed: None, now: file_status::now(), observer }.run();
     let with_skill = (0..tree.len()).filter(|&at| tree[at].skill.is_some());
     with_skill.map(|at| library.root.join(folder_scan::skill_path(&tree, at))).collect()
 }
@@ -143,7 +146,7 @@ impl SkillCatalog {
 
     /// Reads a record without caching it, for a caller that goes through many.
     pub fn read(&self, doc: u32) -> Result<SkillRecord> {
-        Ok(SkillRecord::decode(&self.index.record(doc)?)?)
+        Ok(postcard::from_bytes(&self.index.record(doc)?).map_err(|_| Damaged)?)
     }
 
     pub fn get(&self, doc: u32) -> Result<LibrarySkill<'_>> {
@@ -175,20 +178,17 @@ impl SkillCatalog {
     }
 
     /// `docs` in order of precedence: by library, then the shallowest, then by path.
-    pub fn by_precedence(&self, docs: impl IntoIterator<Item = u32>) -> Result<Vec<LibrarySkill<'_>>> {
-        let mut found = Vec::new();
-        for doc in docs {
-            found.push((self.library_of(doc), self.get(doc)?));
-        }
-        found.sort_by_cached_key(|(library, skill)| {
-            (*library, skill.record.file.matches('/').count(), skill.record.file.clone())
+    pub fn by_precedence(&self, docs: &[u32]) -> Result<Vec<LibrarySkill<'_>>> {
+        let found: Vec<_> = docs.iter().map(|&doc| self.get(doc).map(|skill| (doc, skill))).try_collect()?;
+        let sorted = found.into_iter().sorted_by_cached_key(|(doc, LibrarySkill { record, .. })| {
+            (self.library_of(*doc), record.file.matches('/').count(), record.file.clone())
         });
-        Ok(found.into_iter().map(|(_, skill)| skill).collect())
+        Ok(sorted.map(|(_, skill)| skill).collect())
     }
 
     /// The skills with this name in any letter case, in order of precedence.
     pub fn named(&self, name: &str) -> Result<Vec<LibrarySkill<'_>>> {
-        self.by_precedence(self.docs_named(name)?)
+        self.by_precedence(&self.docs_named(name)?)
     }
 
     /// The skills that `wanted` can mean: a name, `name@id`, or the path of a skill's file or folder. Never empty.
@@ -209,14 +209,11 @@ impl SkillCatalog {
         let names = self.index.docs().map(|doc| Ok(self.read(doc)?.name)).collect::<Result<Vec<_>>>()?;
         let name = wanted.rsplit_once('@').map_or(wanted, |(name, _)| name);
         let near = text::nearest(name, names.iter().map(String::as_str), 3);
-        let mut hint = if near.is_empty() {
-            "search for it by what it does".into()
-        } else {
-            format!("did you mean {}?", near.join(", "))
-        };
-        if self.skipped > 0 && near.is_empty() {
-            hint += "; if its file is there, `skill-hub check` says why it was skipped";
-        }
+        let hint = match (near.is_empty(), self.skipped) {
+(false, _) => format!("did you mean {}?", near.join(", ")),
+(true, 0) => "search for it by what it does".into(),
+(true, _) => "search for it by what it does; if its file is there, `skill-hub check` says why it was skipped".into(),
+};
         let message =
             format!("no skill is named \"{}\" in {}", text::one_line(wanted, 100), self.describe(hub));
         Err(Problem::new("unknownSkill", message).hint(hint).into())
@@ -235,6 +232,6 @@ impl SkillCatalog {
 
     /// The libraries, for a message.
     pub fn describe(&self, hub: &Hub) -> String {
-        self.libraries.iter().map(|library| library.label(hub.places)).collect::<Vec<_>>().join(", ")
+        self.libraries.iter().map(|library| library.label(hub.places)).join(", ")
     }
 }

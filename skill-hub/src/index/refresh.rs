@@ -8,13 +8,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use shared::search::{MergePolicy, Segment, SegmentBuilder, SegmentCache, SegmentId, SegmentSize};
 use shared::{Observer, threads};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::folder_scan::{self, LibraryFolder, Slot, TreeScan};
-use super::{change_check, skill_record};
+use super::{change_check, file_status, skill_record};
 use crate::library::Library;
 
 /// Raise it whenever the same library would be indexed differently.
@@ -72,7 +73,7 @@ pub fn refresh(
 
     let bytes = section(TREE).unwrap_or_default();
     let old: Vec<LibraryFolder> = postcard::from_bytes(&bytes).unwrap_or_default();
-    let mut tree = TreeScan { root, old: &old, changed, observer }.run();
+    let mut tree = TreeScan { root, old: &old, changed, now: file_status::now(), observer }.run();
     if let Some(summary) = intact.filter(|_| tree == old) {
         return Ok((summary, segments));
     }
@@ -115,15 +116,10 @@ fn drop_merged_segments(tree: &mut [LibraryFolder], segments: &mut OpenSegments)
         }
     }
     segments.retain(|id, _| live.contains_key(id));
-    let size = |(&id, segment): (_, &Segment)| SegmentSize {
-        id,
-        live: live[&id],
-        total: segment.rows().len() as u64,
-    };
-    let sizes: Vec<SegmentSize> = segments.iter().map(size).collect();
+    let size = |id, total: usize| SegmentSize { id, live: live[&id], total: total as u64 };
+    let sizes = segments.iter().map(|(&id, segment)| size(id, segment.rows().len())).collect_vec();
     // Nothing merges in the background, so a search must clear the tombstones once they are the majority.
-    let full =
-        sizes.iter().map(|size| size.total).sum::<u64>() > sizes.iter().map(|size| 2 * size.live).sum();
+    let full = sizes.iter().map(|it| it.total).sum::<u64>() > sizes.iter().map(|it| 2 * it.live).sum();
     let max_small_segments = 16 + tree.len() / 8192;
     let policy = MergePolicy { floor: 256, ordinary_limit: 512, full_limit: 32_768, max_small_segments };
     let merged = policy.select(sizes, new, full);
@@ -160,8 +156,8 @@ fn index_unread(
             cache.add(|segment, tag| {
                 let mut builder = SegmentBuilder::default();
                 while let Some(at) = files.next_if(|_| builder.size() < BUILD_MEMORY / threads) {
-                    let slot = match skill_record::add(&mut builder, root, &folder_scan::skill_path(tree, at))
-                    {
+                    let file = folder_scan::skill_path(tree, at);
+                    let slot = match skill_record::add(&mut builder, root, &file) {
                         Ok(doc) => doc.map_or(Slot::Skipped, |doc| Slot::Indexed { segment, doc }),
                         Err(error) => {
                             observer.warn(&format!("skipped a skill: {error:#}"));
@@ -194,10 +190,7 @@ fn summarise(tree: &mut [LibraryFolder], segments: &OpenSegments) -> CacheSummar
             Slot::Unread | Slot::Failed => summary.has_failed = true,
         }
     }
-    for (id, live) in live {
-        summary
-            .tombstones
-            .push((id, (0..).zip(live).filter_map(|(doc, live)| (!live).then_some(doc)).collect()));
-    }
+    let tombstones = |live: Vec<bool>| live.iter().positions(|live| !live).map(|doc| doc as u32).collect();
+    summary.tombstones = live.into_iter().map(|(id, live)| (id, tombstones(live))).collect();
     summary
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use shared::search::{Damaged, SegmentBuilder, Term};
+use shared::search::{SegmentBuilder, Term};
 use shared::text;
 
 use crate::skill::{self, Skill};
@@ -20,12 +20,6 @@ pub struct SkillRecord {
     pub file: String,
 }
 
-impl SkillRecord {
-    pub fn decode(bytes: &[u8]) -> Result<Self, Damaged> {
-        postcard::from_bytes(bytes).map_err(|_| Damaged)
-    }
-}
-
 /// The term that finds every skill of a name, in any letter case.
 pub fn name_label(name: &str) -> Term {
     Term::label(&name.to_lowercase())
@@ -36,11 +30,8 @@ pub fn add(builder: &mut SegmentBuilder, root: &Path, file: &str) -> Result<Opti
     let path = root.join(file);
     let bytes = skill::read(&path)?;
     let text = skill::text(&bytes);
-    let Ok(Skill { name, description, keywords, more_descriptions, body, fingerprint }) =
-        Skill::parse(&text, &path)
-    else {
-        return Ok(None);
-    };
+    let Ok(skill) = Skill::parse(&text, &path) else { return Ok(None) };
+    let Skill { name, description, keywords, more_descriptions, body, fingerprint } = skill;
     let descriptions = more_descriptions.iter().fold(description.clone(), |all, more| all + "\n" + more);
     let record = SkillRecord { name, description, keywords, file: file.into() };
     // A name is often an abbreviation, and always English. The title spells it out in the skill's language.

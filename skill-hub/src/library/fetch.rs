@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use fs_err as fs;
 use rayon::prelude::*;
 use shared::process::{self, ProcessLimits};
@@ -25,7 +25,8 @@ const SMALL_PACKAGE: u64 = 300 << 20;
 
 /// A source's files, in a folder that is deleted with this value.
 pub struct Snapshot {
-    work: TempDir,
+    _work: TempDir,
+    pub files: PathBuf,
     pub revision: String,
 }
 
@@ -40,12 +41,9 @@ impl Snapshot {
     ) -> Result<Option<Self>> {
         fs::create_dir_all(parent)?;
         clear_abandoned(parent);
-        let mut snapshot = Self {
-            work: tempfile::Builder::new().prefix(WORK_PREFIX).tempdir_in(parent)?,
-            revision: String::new(),
-        };
-        let (work, files) = (snapshot.work.path(), snapshot.files());
-        snapshot.revision = match source {
+        let temporary = tempfile::Builder::new().prefix(WORK_PREFIX).tempdir_in(parent)?;
+        let (work, files) = (temporary.path(), temporary.path().join("files"));
+        let revision = match source {
             LibrarySource::Git(url) => {
                 let commit = fetch_commit(url, reference, unless_at, work)?;
                 if unless_at != Some(&commit) {
@@ -58,29 +56,25 @@ impl Snapshot {
             LibrarySource::Folder(_) => unreachable!("a folder is read where it is"),
         };
         // A file can change and keep its version; a commit or a published version cannot.
-        Ok((matches!(source, LibrarySource::Tarball(_)) || unless_at != Some(&snapshot.revision))
-            .then_some(snapshot))
-    }
-
-    pub fn files(&self) -> std::path::PathBuf {
-        self.work.path().join("files")
+        let is_new = matches!(source, LibrarySource::Tarball(_)) || unless_at != Some(&revision);
+        Ok(is_new.then_some(Self { _work: temporary, files, revision }))
     }
 
     /// Syncs the files to disk and moves them to `place`. Nothing checks a snapshot later, so a power cut
     /// must not leave its files empty.
     pub fn keep(&self, place: &Path) -> Result<()> {
-        let entries = WalkDir::new(self.files()).into_iter().collect::<Result<Vec<_>, _>>()?;
+        let entries = WalkDir::new(&self.files).into_iter().collect::<Result<Vec<_>, _>>()?;
         match entries.len() {
             // One call for the whole disk is then quicker than one for each file.
             #[cfg(target_os = "linux")]
-            500.. => rustix::fs::syncfs(std::fs::File::open(self.files())?)?,
+            500.. => rustix::fs::syncfs(std::fs::File::open(&self.files)?)?,
             _ => entries.par_iter().try_for_each(|entry| match entry.file_type() {
                 kind if kind.is_file() => fs::OpenOptions::new().write(true).open(entry.path())?.sync_all(),
                 kind if kind.is_dir() => files::sync_dir(entry.path()),
                 _ => Ok(()),
             })?,
         }
-        fs::rename(self.files(), place)?;
+        fs::rename(&self.files, place)?;
         Ok(files::sync_dir(place.parent().unwrap_or(place))?)
     }
 }
@@ -89,9 +83,8 @@ impl Snapshot {
 fn clear_abandoned(parent: &Path) {
     for entry in parent.read_dir().into_iter().flatten().flatten() {
         let age = entry.metadata().ok().and_then(|found| found.modified().ok()?.elapsed().ok());
-        if entry.file_name().to_string_lossy().starts_with(WORK_PREFIX)
-            && age > Some(Duration::from_hours(24))
-        {
+        let is_work_folder = entry.file_name().to_string_lossy().starts_with(WORK_PREFIX);
+        if is_work_folder && age > Some(Duration::from_hours(24)) {
             let _ = std::fs::remove_dir_all(entry.path());
         }
     }
@@ -116,9 +109,8 @@ fn bad_reference(reference: &str) -> Problem {
 /// Returns the commit of `reference`, and fetches it unless it is the `current` one.
 fn fetch_commit(url: &str, reference: Option<&str>, current: Option<&str>, work: &Path) -> Result<String> {
     let reference = reference.unwrap_or("HEAD");
-    if reference.is_empty() || reference.starts_with(['-', '+']) || reference.contains([':', '*', ' ']) {
-        return Err(bad_reference(reference).into());
-    }
+    let is_option_or_refspec = reference.starts_with(['-', '+']) || reference.contains([':', '*', ' ']);
+    ensure!(!reference.is_empty() && !is_option_or_refspec, bad_reference(reference));
     let run = |args: &[&str]| -> Result<String> {
         let output =
             process::run(git(work).args(args), b"", LIMITS)?.into_stdout(&format!("git {}", args[0]));
@@ -154,10 +146,8 @@ fn names_only(listing: &str, commit: &str) -> bool {
 /// Writes out a commit's files exactly as committed: no filter, substitution or line-end conversion.
 fn export(commit: &str, work: &Path, into: &Path) -> Result<()> {
     fs::create_dir_all(work.join("git/info"))?;
-    fs::write(
-        work.join("git/info/attributes"),
-        "* -export-ignore -export-subst -filter -text -ident -working-tree-encoding\n",
-    )?;
+    let attributes = "* -export-ignore -export-subst -filter -text -ident -working-tree-encoding\n";
+    fs::write(work.join("git/info/attributes"), attributes)?;
     let (group, (_, archive, _errors)) = process::spawn(git(work).args(["archive", "--format=tar", commit]))?;
     // git is stopped when this function returns, or at the deadline.
     let (_running, returned) = std::sync::mpsc::channel::<()>();
@@ -166,15 +156,14 @@ fn export(commit: &str, work: &Path, into: &Path) -> Result<()> {
 }
 
 /// Downloads with the user's own npm, so that their registry and login apply.
-fn npm_pack(name: &str, version: Option<&str>, work: &Path) -> Result<std::path::PathBuf> {
+fn npm_pack(name: &str, version: Option<&str>, work: &Path) -> Result<PathBuf> {
     let version = version.unwrap_or("latest");
     // Anything but a version or range could be a git URL or a folder, whose scripts npm runs in spite of
     // `--ignore-scripts`.
     let is_range = !version.starts_with('.')
         && version.bytes().all(|b| b.is_ascii_alphanumeric() || b".-+^~<>=*| ".contains(&b));
-    if !is_range || [".tgz", ".tar"].iter().any(|end| version.to_lowercase().contains(end)) {
-        return Err(bad_reference(version).into());
-    }
+    let is_tarball = [".tgz", ".tar"].iter().any(|end| version.to_lowercase().contains(end));
+    ensure!(is_range && !is_tarball, bad_reference(version));
     // Without this npm looks in the folders above for a project, and reads its `.npmrc`.
     fs::write(work.join("package.json"), "{}")?;
     let mut npm = Command::new(if cfg!(windows) { "npm.cmd" } else { "npm" });
@@ -192,9 +181,8 @@ fn npm_pack(name: &str, version: Option<&str>, work: &Path) -> Result<std::path:
         "--",
         &format!("{name}@{version}"),
     ]);
-    let output = process::run(&mut npm, b"", LIMITS)?.into_stdout("npm pack");
-    let output =
-        output.map_err(|problem| problem.hint(format!("check that `npm view {name}` finds the package")))?;
+    let add_hint = |problem: Problem| problem.hint(format!("check that `npm view {name}` finds the package"));
+    let output = process::run(&mut npm, b"", LIMITS)?.into_stdout("npm pack").map_err(add_hint)?;
     Ok(work.join(files::decode(&output).lines().last().unwrap_or_default().trim()))
 }
 

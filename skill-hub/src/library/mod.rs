@@ -8,14 +8,15 @@ mod unpack;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use itertools::Itertools;
 use shared::{Places, Problem};
 
 pub use self::fetch::{Snapshot, WORK_PREFIX};
 pub use self::source::{FetchRequest, LibrarySource};
 pub use self::unpack::unpack;
 use crate::Hub;
-use crate::settings::FoldersOrigin;
+use crate::settings::{self, FoldersOrigin};
 
 pub const MAX_DEPTH: usize = 12;
 
@@ -63,17 +64,14 @@ impl Library {
 impl Hub<'_> {
     /// Every configured library, whether or not its folder exists, in order of precedence.
     pub(crate) fn wanted_libraries(&self) -> Result<Vec<Library>> {
-        let mut libraries: Vec<Library> =
-            self.settings.folders.iter().cloned().map(Library::folder).collect();
+        let mut libraries = self.settings.folders.iter().cloned().map(Library::folder).collect_vec();
         if self.settings.folders_origin == FoldersOrigin::Default {
             libraries.retain(|library| library.root.exists());
         }
         if self.settings.folders_origin != FoldersOrigin::Flag {
             libraries.extend(libraries_file::load(self)?.iter().map(|added| added.library(self)));
         }
-        let mut seen = foldhash::HashSet::default();
-        libraries.retain(|library| seen.insert(library.root.clone()));
-        Ok(libraries)
+        Ok(libraries.into_iter().unique_by(|library| library.root.clone()).collect())
     }
 
     /// The libraries whose folders exist. A missing one gets a warning, and it is an error if none exists.
@@ -81,8 +79,7 @@ impl Hub<'_> {
         let (present, missing): (Vec<_>, Vec<_>) =
             self.wanted_libraries()?.into_iter().partition(|library| library.root.is_dir());
         if present.is_empty() {
-            let problem = missing.first().map_or_else(|| self.no_library(), |library| self.missing(library));
-            return Err(problem.into());
+            bail!(missing.first().map_or_else(|| self.no_library(), |library| self.missing(library)));
         }
         for library in &missing {
             self.observer.warn(&self.missing(library).with_hint());
@@ -91,7 +88,7 @@ impl Hub<'_> {
     }
 
     fn no_library(&self) -> Problem {
-        let file = self.places.show(&self.settings.user_file);
+        let file = self.places.show(&settings::user_file(self.places));
         Problem::new("noLibrary", "there is no skill library yet").hint(format!(
             "run `skill-hub library add <folder, git URL or owner/repo>`, put skills in ~/.pi/skill-library, or set `library` in {file}"
         ))
@@ -106,7 +103,7 @@ impl Hub<'_> {
             _ if library.is_snapshot() => "run `skill-hub library update` to fetch it again".into(),
             _ => "create it, or drop it with `skill-hub library remove`".into(),
         };
-        Problem::new("noLibrary", format!("the library {} is not a folder", library.root.display()))
-            .hint(hint)
+        let message = format!("the library {} is not a folder", library.root.display());
+        Problem::new("noLibrary", message).hint(hint)
     }
 }

@@ -38,9 +38,8 @@ fn is_name(part: &str) -> bool {
 
 fn is_package(name: &str) -> bool {
     let unscoped = |name: &str| is_name(name) && !is_tarball(name);
-    name.strip_prefix('@')
-        .and_then(|rest| rest.split_once('/'))
-        .map_or_else(|| unscoped(name), |(scope, name)| is_name(scope) && unscoped(name))
+    let scoped = name.strip_prefix('@').and_then(|rest| rest.split_once('/'));
+    scoped.map_or_else(|| unscoped(name), |(scope, name)| is_name(scope) && unscoped(name))
 }
 
 fn is_tarball(text: &str) -> bool {
@@ -49,11 +48,9 @@ fn is_tarball(text: &str) -> bool {
 
 /// Whether `text` is `user@host:path`, or a URL whose transport runs no arbitrary command, as `ext::` would.
 fn is_git_url(text: &str) -> bool {
-    let scp = text
-        .split_once(':')
-        .and_then(|(login, _)| login.split_once('@'))
-        .is_some_and(|(user, host)| is_name(user) && is_name(host));
-    scp || GIT_SCHEMES.iter().any(|scheme| text.starts_with(scheme))
+    let login = text.split_once(':').and_then(|(login, _)| login.split_once('@'));
+    let is_scp = login.is_some_and(|(user, host)| is_name(user) && is_name(host));
+    is_scp || GIT_SCHEMES.iter().any(|scheme| text.starts_with(scheme))
 }
 
 impl LibrarySource {
@@ -114,27 +111,22 @@ impl FetchRequest {
     pub fn parse(typed: &str, places: &Places) -> Result<Self, Problem> {
         let plain = |source| Self::new(source, None);
         let typed = typed.trim();
-        let local = typed
-            .strip_prefix("npm:")
-            .map_or(typed, |rest| rest.rsplit_once("file:").map_or(rest, |(_, path)| path));
+        let package = typed.strip_prefix("npm:");
+        let local = package.map_or(typed, |spec| spec.rsplit_once("file:").map_or(spec, |(_, path)| path));
         let path = places.resolve(local);
         if is_tarball(local) && path.is_file() {
             return Ok(plain(LibrarySource::Tarball(path)));
         }
-        if !typed.is_empty() && !typed.starts_with("npm:") && path.is_dir() {
+        if !typed.is_empty() && package.is_none() && path.is_dir() {
             let is_bare = path.join("HEAD").is_file() && path.join("objects").is_dir();
             return Ok(plain(if is_bare { Self::local_git(&path) } else { LibrarySource::Folder(path) }));
         }
-        let mut remote = typed.strip_prefix("npm:").map_or_else(|| Self::git(typed), Self::npm);
+        let mut remote = package.map_or_else(|| Self::git(typed), Self::npm);
         if let Some(Self { source, .. }) = &mut remote
             && let Some(path) = source.repository()
         {
-            let is_repository = path.join(".git").exists() || path.join("HEAD").is_file();
-            *source = if path.is_dir() && !is_repository {
-                LibrarySource::Folder(path)
-            } else {
-                Self::local_git(&path)
-            };
+            let is_plain = path.is_dir() && !path.join(".git").exists() && !path.join("HEAD").is_file();
+            *source = if is_plain { LibrarySource::Folder(path) } else { Self::local_git(&path) };
         }
         remote.ok_or_else(|| {
             let shown = http::without_credentials(typed);
@@ -143,34 +135,39 @@ impl FetchRequest {
         })
     }
 
-    pub fn local_git(path: &Path) -> LibrarySource {
-        LibrarySource::Git(
-            http::Url::from_file_path(path).map_or_else(|()| path.display().to_string(), String::from),
-        )
+    /// Applies `--ref` and `--subfolder`. A folder with a ref is read as a repository.
+    pub fn with_flags(self, reference: Option<&str>, subfolder: Option<&str>, places: &Places) -> Self {
+        let reference = reference.or(self.reference.as_deref());
+        let subfolder = subfolder.unwrap_or(&self.subfolder).trim_start_matches("./").trim_matches('/');
+        let (source, subfolder) = match self.source {
+            LibrarySource::Folder(path) if reference.is_some() => (Self::local_git(&path), subfolder),
+            LibrarySource::Folder(path) => (LibrarySource::Folder(places.resolve(path.join(subfolder))), ""),
+            source => (source, subfolder),
+        };
+        Self { subfolder: subfolder.into(), ..Self::new(source, reference) }
+    }
+
+    fn local_git(path: &Path) -> LibrarySource {
+        let url = http::Url::from_file_path(path);
+        LibrarySource::Git(url.map_or_else(|()| path.display().to_string(), String::from))
     }
 
     fn npm(spec: &str) -> Option<Self> {
-        let (name, version) = spec
-            .rsplit_once('@')
-            .filter(|(name, _)| !name.is_empty())
-            .map_or((spec, None), |(name, version)| (name, Some(version)));
+        let versioned = spec.rsplit_once('@').filter(|(name, _)| !name.is_empty());
+        let (name, version) = versioned.map_or((spec, None), |(name, version)| (name, Some(version)));
         is_package(name).then(|| Self::new(LibrarySource::Npm(name.into()), version))
     }
 
     fn git(typed: &str) -> Option<Self> {
-        let typed = typed
-            .strip_prefix("git+")
-            .or_else(|| typed.strip_prefix("git:").filter(|rest| !rest.starts_with("//")))
-            .unwrap_or(typed);
+        let after_kind = typed.strip_prefix("git:").filter(|rest| !rest.starts_with("//"));
+        let typed = typed.strip_prefix("git+").or(after_kind).unwrap_or(typed);
         // `@REF` is Pi's spelling. An `@` before the path belongs to a login.
         let path_start = typed.find("://").map_or(0, |at| at + 3);
         let after_at = typed.rsplit_once('@').filter(|(place, _)| {
             place.get(path_start..).is_some_and(|rest| rest.contains('/') && !rest.ends_with('/'))
         });
-        let (place, mut reference) = typed
-            .split_once('#')
-            .or(after_at)
-            .map_or((typed, None), |(place, reference)| (place, Some(reference)));
+        let with_ref = typed.split_once('#').or(after_at);
+        let (place, mut reference) = with_ref.map_or((typed, None), |(place, name)| (place, Some(name)));
         let on_github =
             place.strip_prefix("https://github.com/").or_else(|| place.strip_prefix("github.com/"));
         if on_github.is_none() && is_git_url(place) {

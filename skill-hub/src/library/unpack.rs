@@ -47,10 +47,8 @@ pub fn unreadable(error: io::Error) -> Problem {
 pub fn unpack(archive: impl Read, strip: usize, limit: u64, into: &Path) -> Result<()> {
     fs::create_dir_all(into)?;
     let (root, allowance) = (Folder::trusted(into)?, std::cell::Cell::new(HEADER_LIMIT));
-    let mut archive = tar::Archive::new(LimitedReader {
-        source: io::BufReader::with_capacity(1 << 16, archive),
-        allowance: &allowance,
-    });
+    let source = io::BufReader::with_capacity(1 << 16, archive);
+    let mut archive = tar::Archive::new(LimitedReader { source, allowance: &allowance });
     let (mut links, mut link_bytes, mut top) = (Vec::new(), 0, None);
     let refuse = |kind, why: String| {
         Err(Problem::new(kind, why).hint("get a copy yourself, and add its folder as a library").into())

@@ -48,32 +48,25 @@ impl Hub<'_> {
         let project = Project::open(self)?;
         let entries = project.entries(names)?;
         let skills = project.with_sources(self, |catalog| {
-            entries.iter().map(|entry| self.diff_skill(&project, catalog, entry)).collect()
+            entries.iter().map(|entry| SkillDifference::of(self, &project, catalog, entry)).collect()
         })?;
         Ok(Differences { skills })
     }
+}
 
-    fn diff_skill(
-        &self,
-        project: &Project,
-        catalog: &SkillCatalog,
-        entry: &ManifestEntry,
-    ) -> Result<SkillDifference> {
+impl SkillDifference {
+    fn of(hub: &Hub, project: &Project, catalog: &SkillCatalog, entry: &ManifestEntry) -> Result<Self> {
         let (state, ours) = project.inspect(entry);
-        let skill = entry.upstream(self, catalog)?;
-        let (theirs, error) = match skill.as_ref().map(|skill| origin::prepare(self, skill)).transpose() {
+        let skill = entry.upstream(hub, catalog)?;
+        let (theirs, error) = match skill.as_ref().map(|skill| origin::prepare(hub, skill)).transpose() {
             Ok(theirs) => (theirs.map(|(files, _)| files), None),
             Err(error) => (None, Some(Problem::describe(&error))),
         };
         let may_be_older = skill.zip(theirs.as_ref()).is_some_and(|(skill, files)| {
-            versions::may_be_downgrade(
-                self,
-                &skill,
-                entry,
-                &ManifestEntry::pin(self, &skill, files, Some(entry)),
-            )
+            let next = ManifestEntry::pin(hub, &skill, files, Some(entry));
+            versions::may_be_downgrade(hub, &skill, entry, &next)
         });
-        let base = MergeBase::new(self, catalog, entry);
+        let base = MergeBase::new(hub, catalog, entry);
         let since_pull = |now: &Bundle| changes(&entry.files, &|path| base.file(path), now);
         let local = if state == InstallState::Edited { since_pull(&ours) } else { Vec::new() };
         let to_ours = |from: &Bundle| changes(&from.hashes(), &|path| from.files.get(path).cloned(), &ours);
@@ -83,7 +76,7 @@ impl Hub<'_> {
             state == InstallState::Unverified || (change.patch.is_some() && lacks_base(&change.path))
         });
         let upstream = theirs.map(|files| if entry.hash.is_some() { since_pull(&files) } else { Vec::new() });
-        Ok(SkillDifference { name: entry.name.clone(), state, local, direct, upstream, may_be_older, error })
+        Ok(Self { name: entry.name.clone(), state, local, direct, upstream, may_be_older, error })
     }
 }
 
@@ -97,10 +90,8 @@ fn changes(before: &Hashes, old_file: &dyn Fn(&str) -> Option<BundleFile>, now: 
         };
         let mut options = diffy::DiffOptions::new();
         options.set_original_filename(format!("a/{path}")).set_modified_filename(format!("b/{path}"));
-        let patch = old
-            .zip(new)
-            .filter(|(old, new)| is_quick_to_diff(old, new))
-            .map(|(old, new)| options.create_patch(&old, &new).to_string());
+        let texts = old.zip(new).filter(|(old, new)| is_quick_to_diff(old, new));
+        let patch = texts.map(|(old, new)| options.create_patch(&old, &new).to_string());
         Change { path: path.into(), change, patch }
     };
     changed_paths(before, &after).into_iter().map(describe).collect()
@@ -118,9 +109,8 @@ impl Differences {
             let no_base =
                 "from the library's to yours, as the version that was pulled is not on this machine";
             let upstream_changes = upstream.as_deref().unwrap_or_default();
-            for (title, changes) in
-                [("local edits", &local[..]), (theirs, upstream_changes), (no_base, direct)]
-            {
+            let sections = [("local edits", &local[..]), (theirs, upstream_changes), (no_base, direct)];
+            for (title, changes) in sections {
                 if !changes.is_empty() {
                     let _ = writeln!(out, "== {name}: {title}");
                 }
@@ -135,10 +125,8 @@ impl Differences {
             if let Some(error) = error {
                 let _ = writeln!(out, "== {name}: upstream changes are unknown: {}", error.with_hint());
             } else if upstream.is_none() {
-                let _ = writeln!(
-                    out,
-                    "== {name}: none of your libraries has it, so upstream changes are unknown"
-                );
+                let why = "none of your libraries has it";
+                let _ = writeln!(out, "== {name}: {why}, so upstream changes are unknown");
             }
         }
         if out.is_empty() { "No local edits and no upstream changes.".into() } else { out }

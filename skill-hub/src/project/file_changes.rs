@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use shared::Problem;
 use walkdir::WalkDir;
 
@@ -46,12 +46,8 @@ impl<'a> Rewrite<'a> {
 
     /// The new files whose paths are blocked by something of the user's.
     pub fn blocked(&self) -> Vec<String> {
-        self.next
-            .files
-            .keys()
-            .filter(|path| matches!(self.destination(path), Destination::Blocked(_)))
-            .cloned()
-            .collect()
+        let is_blocked = |path: &&'a String| matches!(self.destination(path), Destination::Blocked(_));
+        self.next.files.keys().filter(is_blocked).cloned().collect()
     }
 
     /// Each changed path and its content, deletions first. With `force`, a link that blocks a file is replaced.
@@ -62,11 +58,9 @@ impl<'a> Rewrite<'a> {
                     self.removed.insert(link);
                 }
                 Destination::Blocked(obstacle) => {
-                    let message =
-                        format!("{} is in the way of the skill's {path}", self.dir.join(obstacle).display());
-                    return Err(Problem::new("conflict", message)
-                        .hint("move it, then run this again")
-                        .into());
+                    let obstacle = self.dir.join(obstacle);
+                    let message = format!("{} is in the way of the skill's {path}", obstacle.display());
+                    bail!(Problem::new("conflict", message).hint("move it, then run this again"));
                 }
                 Destination::Free(_) => {}
             }
@@ -81,9 +75,8 @@ impl<'a> Rewrite<'a> {
             } else if let Destination::Free(top) = self.destination(path)
                 && let Some(rest) = path[top.len()..].strip_prefix('/')
             {
-                if let Replacement::Folder(folder) =
-                    incoming.entry(top).or_insert_with(|| Replacement::Folder(Cow::default()))
-                {
+                let content = incoming.entry(top).or_insert_with(|| Replacement::Folder(Cow::default()));
+                if let Replacement::Folder(folder) = content {
                     folder.to_mut().files.insert(rest.into(), file.clone());
                 }
             } else {
@@ -95,7 +88,7 @@ impl<'a> Rewrite<'a> {
         for (path, _) in &changes {
             if let Some(folder) = self.dir.join(path).parent().filter(|folder| !mode::is_writable(folder)) {
                 let problem = Problem::new("io", format!("{} is read-only", folder.display()));
-                return Err(problem.hint("check the permissions of that folder, then run this again").into());
+                bail!(problem.hint("check the permissions of that folder, then run this again"));
             }
         }
         Ok(changes)

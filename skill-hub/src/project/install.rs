@@ -1,10 +1,10 @@
 //! Installs the exact skills that the manifest pins, as is needed after a clone.
 
 use std::collections::HashMap;
-
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use itertools::Itertools;
 use serde::Serialize;
 use shared::{Problem, links, text};
 
@@ -61,12 +61,12 @@ impl Hub<'_> {
                 let planned = if dropped.contains(entry) {
                     change.delete(entry.folder(), &local, false).map(|()| "removed")
                 } else if state == InstallState::Clean {
-                    change.record(self, entry.clone(), &local);
+                    change.record(entry.clone(), &local);
                     Ok("unchanged")
                 } else if needs_install(state) {
                     pins.files(entry).and_then(|(pinned, files)| {
                         change.write(entry.folder(), &local, &files, state.may_be_edited())?;
-                        change.record(self, pinned, &files);
+                        change.record(pinned, &files);
                         Ok("installed")
                     })
                 } else {
@@ -78,7 +78,7 @@ impl Hub<'_> {
                     Err(error) => failures.push(error),
                 }
             }
-            change.commit(self)?;
+            change.commit()?;
             let Some(last) = failures.pop() else { return Ok(skills) };
             for failure in &failures {
                 self.observer.warn(&Problem::describe(failure).with_hint());
@@ -130,10 +130,9 @@ impl<'a> PinResolver<'a> {
         let hub = self.hub;
         if let Some((skill, files)) = self.in_libraries(entry)? {
             origin::refuse_lfs_pointers(&entry.name, &files, Some(entry))?;
-            let pinned = if entry.hash.is_some() {
-                entry.clone()
-            } else {
-                ManifestEntry::pin(hub, &skill, &files, Some(entry))
+            let pinned = match entry.hash {
+                Some(_) => entry.clone(),
+                None => ManifestEntry::pin(hub, &skill, &files, Some(entry)),
             };
             versions::record(hub, &skill, &pinned, None);
             ownership::remember_source(hub, &skill);
@@ -166,24 +165,19 @@ impl<'a> PinResolver<'a> {
     }
 
     /// Fetches an entry's source at its pinned revision, and gives its folder. `None` if it cannot be fetched.
-    fn source_root(&mut self, entry: &ManifestEntry) -> Result<Option<std::path::PathBuf>> {
+    fn source_root(&mut self, entry: &ManifestEntry) -> Result<Option<PathBuf>> {
         let key = (entry.source.clone(), entry.revision.clone());
         if !self.fetched.contains_key(&key) {
             let snapshot = self.fetch(entry).map_err(|error| Problem::describe(&error));
             self.fetched.insert(key.clone(), snapshot);
         }
-        Ok(self.fetched[&key].as_ref().map_err(Problem::clone)?.as_ref().map(Snapshot::files))
+        Ok(self.fetched[&key].as_ref().map_err(Problem::clone)?.as_ref().map(|it| it.files.clone()))
     }
 
     fn fetch(&mut self, entry: &ManifestEntry) -> Result<Option<Snapshot>> {
-        let mut snapshot = Ok(None);
-        for source in self.permitted(entry)? {
-            snapshot = Snapshot::fetch(&source, entry.revision.as_deref(), None, &self.hub.data_dir());
-            if snapshot.is_ok() {
-                break;
-            }
-        }
-        snapshot
+        let (sources, revision) = (self.permitted(entry)?, entry.revision.as_deref());
+        let attempts = sources.iter().map(|it| Snapshot::fetch(it, revision, None, &self.hub.data_dir()));
+        attempts.find_or_last(Result::is_ok).unwrap_or(Ok(None))
     }
 
     /// The sources that may be fetched for an entry. There can be several, since local repositories may share a
@@ -192,11 +186,10 @@ impl<'a> PinResolver<'a> {
         if entry.hash.is_none() {
             return Ok(Vec::new());
         }
-        let mut own: Vec<LibrarySource> =
-            libraries_file::load(self.hub)?.into_iter().map(|added| added.request.source).collect();
-        own.retain(|own| {
-            matches!(own, LibrarySource::Git(_) | LibrarySource::Npm(_)) && own.public() == entry.source
-        });
+        let added = libraries_file::load(self.hub)?.into_iter().map(|added| added.request.source);
+        let versioned =
+            added.filter(|source| matches!(source, LibrarySource::Git(_) | LibrarySource::Npm(_)));
+        let own = versioned.filter(|source| source.public() == entry.source).collect_vec();
         let Some(source) = LibrarySource::from_public(&entry.source).filter(|_| own.is_empty()) else {
             return Ok(own);
         };
@@ -232,17 +225,15 @@ impl InstallReport {
     }
 
     pub fn render(&self) -> String {
+        if self.skills.is_empty() {
+            return "This project pins no skills. `skill-hub pull NAME` adds one.".into();
+        }
         let line = |RestoredSkill { name, status }: &RestoredSkill| match *status {
             "edited" => format!(
                 "kept {name}, which is not as pinned; `skill-hub diff` shows how, and --force replaces it\n"
             ),
             status => format!("{status} {name}\n"),
         };
-        let out: String = self.skills.iter().map(line).collect();
-        if out.is_empty() {
-            "This project pins no skills. `skill-hub pull NAME` adds one.".into()
-        } else {
-            out + self.trust.unwrap_or_default()
-        }
+        self.skills.iter().map(line).collect::<String>() + self.trust.unwrap_or_default()
     }
 }

@@ -1,6 +1,5 @@
 //! Lists the installed skills, with the state of each.
 
-use std::fmt::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -66,18 +65,16 @@ impl Installed {
     }
 
     pub fn render(&self) -> String {
-        let mut out = String::new();
-        for skill in &self.skills {
+        if self.skills.is_empty() {
+            return "No skills are installed in this project. Search for one, then pull it.".into();
+        }
+        let line = |skill: &InstalledSkill| {
             let revision = skill.revision.as_deref().map(|revision| format!(" {}", text::head(revision, 12)));
             let (name, source) = (text::one_line(&skill.name, 100), text::one_line(&skill.source, 200));
             let from = if source.is_empty() { source } else { format!("  from {source}") };
-            let _ = writeln!(out, "{name}{}{from}{}", skill.state.label(), revision.unwrap_or_default());
-        }
-        if out.is_empty() {
-            "No skills are installed in this project. Search for one, then pull it.".into()
-        } else {
-            out
-        }
+            format!("{name}{}{from}{}\n", skill.state.label(), revision.unwrap_or_default())
+        };
+        self.skills.iter().map(line).collect()
     }
 
     /// The verdict of `install --check`.

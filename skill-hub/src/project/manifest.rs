@@ -87,9 +87,8 @@ impl SkillManifest {
     /// Finds an entry by its name, in any letter case and with or without `@id`, or by its folder.
     pub fn find(&self, name: &str) -> Option<&ManifestEntry> {
         let loosely = |name: &str| {
-            self.skills
-                .iter()
-                .find(|entry| entry.name.to_lowercase() == name.to_lowercase() || entry.folder() == name)
+            let lower = name.to_lowercase();
+            self.skills.iter().find(|entry| entry.name.to_lowercase() == lower || entry.folder() == name)
         };
         let exact = self.skills.iter().find(|entry| entry.name == name);
         exact.or_else(|| loosely(name)).or_else(|| loosely(name.rsplit_once('@')?.0))

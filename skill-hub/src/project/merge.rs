@@ -63,10 +63,8 @@ pub fn merge(base: &MergeBase, local: &Bundle, upstream: &Bundle) -> (Bundle, Ve
             (is_quick_to_diff(&was, &mine) && is_quick_to_diff(&was, &new)).then_some(())?;
             let text = diffy::merge(&was, &mine, &new).ok()?;
             let has_crlf = ours.comparable().len() != ours.bytes.len();
-            Some(BundleFile {
-                bytes: if has_crlf { text.replace('\n', "\r\n") } else { text }.into_bytes(),
-                mode: ours.mode,
-            })
+            let text = if has_crlf { text.replace('\n', "\r\n") } else { text };
+            Some(BundleFile { bytes: text.into_bytes(), mode: ours.mode })
         };
         if ours.get(path) == was.get(path) {
             merged.files.remove(path);

@@ -22,6 +22,7 @@ use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::Result;
+use itertools::Itertools;
 use serde::Serialize;
 use shared::folder::Folder;
 use shared::{Problem, links, text};
@@ -102,15 +103,12 @@ impl Project {
 
     /// The entries that `names` mean, or all of them if there are none.
     fn entries(&self, names: &[String]) -> Result<Vec<ManifestEntry>, Problem> {
-        let skills = &self.manifest.skills;
-        let mut entries: Vec<ManifestEntry> = if names.is_empty() { skills.clone() } else { Vec::new() };
-        for name in names {
-            let entry = self.manifest.find(name).ok_or_else(|| self.not_installed(name))?;
-            if entries.iter().all(|chosen| chosen.name != entry.name) {
-                entries.push(entry.clone());
-            }
+        if names.is_empty() {
+            return Ok(self.manifest.skills.clone());
         }
-        Ok(entries)
+        let find = |name: &String| self.manifest.find(name).ok_or_else(|| self.not_installed(name));
+        let found: Vec<_> = names.iter().map(find).try_collect()?;
+        Ok(found.into_iter().unique_by(|entry| &entry.name).cloned().collect())
     }
 
     fn not_installed(&self, name: &str) -> Problem {
@@ -141,10 +139,8 @@ impl Project {
             Bundle::of_installed(dir, ignores).map(|local| (self.state_of(entry, &local.hashes()), local))
         };
         let found = self.skill_dir(entry).and_then(|dir| {
-            let ignores = Ignores::in_folder(&dir.join(FILE_NAME), &self.dir, &self.home)
-                .except(&entry.files)
-                .except(incoming);
-            let (state, local) = read(&dir, Some(ignores))?;
+            let ignores = Ignores::in_folder(&dir.join(FILE_NAME), &self.dir, &self.home);
+            let (state, local) = read(&dir, Some(ignores.except(&entry.files).except(incoming)))?;
             // An earlier pin may have had files that are now ignored. A receipt holds only their digest, so
             // compare again with the ignored files included.
             let needs_full_read = state.may_be_edited() && !local.unmanaged.is_empty();
@@ -221,18 +217,17 @@ fn changed_paths<'a>(before: &'a Hashes, after: &'a Hashes) -> BTreeSet<&'a str>
 
 /// The files of `local` that differ from what `entry` pins, as a list for a message.
 fn edited_files(entry: &ManifestEntry, local: &Bundle) -> String {
-    text::one_line(&Vec::from_iter(changed_paths(&entry.files, &local.hashes())).join(", "), 300)
+    text::one_line(&changed_paths(&entry.files, &local.hashes()).iter().join(", "), 300)
 }
 
 /// The warning to add to a hint at `pull --force`, if that would discard edits.
 fn force_warning(entry: &ManifestEntry, state: InstallState, local: &Bundle) -> Option<String> {
-    match state {
-        InstallState::Edited => {
-            Some(format!("`pull --force` discards your edits in {}", edited_files(entry, local)))
-        }
-        InstallState::Unverified => Some("`pull --force` discards any edits of yours".into()),
-        _ => None,
-    }
+    let edits = match state {
+        InstallState::Edited => format!("your edits in {}", edited_files(entry, local)),
+        InstallState::Unverified => "any edits of yours".into(),
+        _ => return None,
+    };
+    Some(format!("`pull --force` discards {edits}"))
 }
 
 /// Whether an error ends the whole command. Any other error fails only its own skill.
@@ -243,10 +238,9 @@ fn is_fatal(error: &anyhow::Error) -> bool {
 /// The path of `folder` in `dir`, unless it leaves `dir` or is hidden. Only its last part may be a link.
 fn skill_dir(dir: &Path, folder: &str) -> Option<PathBuf> {
     let folder = Path::new(folder);
-    let plain = folder
-        .components()
-        .all(|part| matches!(part, Component::Normal(name) if !name.as_encoded_bytes().starts_with(b".")));
-    let parent = folder.parent().filter(|_| plain)?;
+    let is_plain =
+        |part| matches!(part, Component::Normal(name) if !name.as_encoded_bytes().starts_with(b"."));
+    let parent = folder.parent().filter(|_| folder.components().all(is_plain))?;
     let is_behind_link = !parent.as_os_str().is_empty()
         && Folder::trusted(dir).is_ok_and(|skills| skills.descendant(parent).is_err());
     (!is_behind_link).then_some(dir.join(parent).join(folder.file_name()?))

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
+use itertools::Itertools;
 use shared::observer::Silent;
 use shared::{Problem, clock, text};
 
@@ -41,11 +42,6 @@ pub fn location(hub: &Hub, skill: &LibrarySkill) -> String {
     }
 }
 
-/// Where a library has `skill`, for a message.
-pub fn shown_origin(hub: &Hub, skill: &LibrarySkill) -> String {
-    hub.places.show(Path::new(&location(hub, skill)))
-}
-
 impl ManifestEntry {
     /// Makes the entry that pins `skill` with the installed `files`. It replaces `old`, if there is one.
     pub(super) fn pin(hub: &Hub, skill: &LibrarySkill, files: &Bundle, old: Option<&ManifestEntry>) -> Self {
@@ -67,18 +63,10 @@ impl ManifestEntry {
         if Some(&entry) == old { entry } else { Self { pulled_at: clock::now(), ..entry } }
     }
 
-    /// Whether `skill`, which `next` pins, is a version of this entry's skill rather than another of the same
-    /// name.
-    pub(super) fn is_same_skill(
-        &self,
-        hub: &Hub,
-        catalog: &SkillCatalog,
-        skill: &LibrarySkill,
-        next: &Self,
-    ) -> Result<bool> {
-        Ok(self.hash == next.hash
-            || ((self.path.is_none() || self.is_located_at(hub, skill))
-                && self.upstream(hub, catalog)?.is_some_and(|upstream| upstream.path() == skill.path())))
+    /// Whether `skill` is a version of this entry's skill, rather than another of the same name.
+    pub(super) fn came_from(&self, hub: &Hub, catalog: &SkillCatalog, skill: &LibrarySkill) -> Result<bool> {
+        Ok((self.path.is_none() || self.is_located_at(hub, skill))
+            && self.upstream(hub, catalog)?.is_some_and(|upstream| upstream.path() == skill.path()))
     }
 
     /// Whether `skill` is in this entry's library, either at the recorded path or after leaving that path
@@ -130,35 +118,21 @@ impl ManifestEntry {
         namesakes: &[LibrarySkill<'a>],
     ) -> Option<LibrarySkill<'a>> {
         let Some(path) = &self.path else {
-            return namesakes
-                .iter()
-                .find(|skill| skill.path().parent() == Some(Path::new(&self.source)))
-                .cloned();
+            let source = Path::new(&self.source);
+            return namesakes.iter().find(|skill| skill.path().parent() == Some(source)).cloned();
         };
-        let in_source: Vec<&LibrarySkill> =
-            namesakes.iter().filter(|skill| origin(hub, skill).0 == self.source).collect();
+        let in_source = namesakes.iter().filter(|skill| origin(hub, skill).0 == self.source).collect_vec();
         // Two library folders can share a name, so several skills can have the same source and path.
-        let in_place: Vec<&LibrarySkill> =
-            in_source.iter().copied().filter(|skill| origin(hub, skill).1 == *path).collect();
-        let by_history = in_place
-            .iter()
-            .copied()
-            .find(|skill| in_place.len() > 1 && versions::ever_held(hub, skill, self));
+        let in_place = in_source.iter().copied().filter(|skill| origin(hub, skill).1 == *path).collect_vec();
+        let by_history = in_place.iter().find(|it| in_place.len() > 1 && versions::ever_held(hub, it, self));
         let is_as_pulled = |skill: &&LibrarySkill| self.id == Some(skill.id());
-        let only = in_place
-            .first()
-            .copied()
-            .filter(|first| in_place.iter().all(|skill| skill.fingerprint == first.fingerprint));
+        let by_id = in_place.iter().find(|skill| is_as_pulled(skill));
+        let only = in_place.first().filter(|_| in_place.iter().map(|skill| skill.fingerprint).all_equal());
+        let moved = || in_source.iter().copied().find(is_as_pulled);
         // A teammate's copy of a local library may have another name.
         let is_local = self.source.starts_with("folder:") || self.source.starts_with("repository:");
         let elsewhere = || namesakes.iter().find(is_as_pulled).filter(|_| is_local);
-        let moved = || in_source.iter().copied().find(is_as_pulled);
-        by_history
-            .or(in_place.iter().copied().find(is_as_pulled))
-            .or(only)
-            .or_else(moved)
-            .or_else(elsewhere)
-            .cloned()
+        by_history.or(by_id).or(only).copied().or_else(moved).or_else(elsewhere).cloned()
     }
 }
 
@@ -198,12 +172,8 @@ pub fn lfs_pointers<'a>(files: &'a Bundle, pinned: Option<&ManifestEntry>) -> Ve
 }
 
 /// Refuses the skill `name` if [`lfs_pointers`] finds any.
-pub fn refuse_lfs_pointers(
-    name: &str,
-    files: &Bundle,
-    pinned: Option<&ManifestEntry>,
-) -> Result<(), Problem> {
-    let Some(path) = lfs_pointers(files, pinned).into_iter().next() else { return Ok(()) };
+pub fn refuse_lfs_pointers(name: &str, files: &Bundle, pin: Option<&ManifestEntry>) -> Result<(), Problem> {
+    let Some(path) = lfs_pointers(files, pin).into_iter().next() else { return Ok(()) };
     Err(Problem::new("unavailable", format!("{name} is incomplete: {path} is only a Git LFS pointer")).hint(
         "clone the library with Git LFS, and add that folder in its place; `skill-hub pull --force` takes the pointer",
     ))

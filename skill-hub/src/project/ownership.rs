@@ -14,7 +14,7 @@ use crate::Hub;
 use crate::index::{LibrarySkill, SkillCatalog};
 use crate::library::{LibrarySource, MAX_DEPTH, known_folders};
 use crate::skill::bundle::{self, Bundle};
-use crate::skill::{self, FILE_NAME, SKIPPED_FOLDERS, Skill};
+use crate::skill::{self, FILE_NAME, Skill};
 
 fn real(path: &Path) -> Option<PathBuf> {
     dunce::canonicalize(path).ok()
@@ -32,9 +32,8 @@ pub fn remember_source(hub: &Hub, skill: &LibrarySkill) {
     if !skill.library.is_snapshot() {
         known_folders::remember(hub, &skill.library.root);
         let root = real(&skill.library.root).unwrap_or_default();
-        if let Some(dir) =
-            real(&skill.path()).as_deref().and_then(Path::parent).filter(|dir| !dir.starts_with(root))
-        {
+        let file = real(&skill.path());
+        if let Some(dir) = file.as_deref().and_then(Path::parent).filter(|dir| !dir.starts_with(root)) {
             known_folders::remember(hub, dir);
         }
     }
@@ -42,7 +41,7 @@ pub fn remember_source(hub: &Hub, skill: &LibrarySkill) {
 
 fn link_targets(root: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let entries = WalkDir::new(root).max_depth(2 * MAX_DEPTH).into_iter();
-    let entries = entries.filter_entry(|entry| SKIPPED_FOLDERS.iter().all(|name| entry.file_name() != *name));
+    let entries = entries.filter_entry(|entry| !skill::is_skipped(entry));
     entries.flatten().filter(walkdir::DirEntry::path_is_symlink).filter_map(|link| real(link.path()))
 }
 
@@ -107,14 +106,12 @@ impl<'a> Ownership<'a> {
         let Some(entry) = entry else { return Ok(!others.is_empty()) };
         let location =
             PathBuf::from(versions::last_location(self.hub, entry).unwrap_or(entry.source.clone()));
+        let is_source =
+            |skill: &LibrarySkill| entry.id == Some(skill.id()) || entry.is_located_at(self.hub, skill);
+        let is_outside = |file: PathBuf| real(&file).is_some_and(|file| !file.starts_with(dir));
         Ok(LibrarySource::from_public(&entry.source).is_some()
-            || others
-                .iter()
-                .any(|skill| entry.id == Some(skill.id()) || entry.is_located_at(self.hub, skill))
-            || (location.is_absolute()
-                && skill::file_in(&location)
-                    .and_then(|file| real(&file))
-                    .is_some_and(|it| !it.starts_with(dir))))
+            || others.iter().any(is_source)
+            || (location.is_absolute() && skill::file_in(&location).is_some_and(is_outside)))
     }
 
     /// The library outside `dir` that has a link to anything in it.

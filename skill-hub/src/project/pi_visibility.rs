@@ -39,9 +39,7 @@ pub(super) fn warn_if_hidden(hub: &Hub, dir: &Path, manifest: &SkillManifest) {
         skill_dir(dir, entry.folder()).and_then(|_| skill::hiding_ignore_file(dir, entry.folder()))
     };
     if let Some(file) = manifest.skills.iter().find_map(hiding_file) {
-        hub.observer.warn(&format!(
-            "{} hides installed skills from Pi; move its rules to the .gitignore at the project's root",
-            file.display()
-        ));
+        let advice = "move its rules to the .gitignore at the project's root";
+        hub.observer.warn(&format!("{} hides installed skills from Pi; {advice}", file.display()));
     }
 }

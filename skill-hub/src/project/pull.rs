@@ -1,8 +1,9 @@
 //! Copies skills from the libraries into the project.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
+use itertools::Itertools;
 use serde::Serialize;
 use shared::{Places, Problem};
 
@@ -41,27 +42,24 @@ impl Hub<'_> {
             for name in names {
                 let (skill, ids) = self.choose(catalog, Some(&project), name)?;
                 if ids.len() > 1 {
-                    let (count, shown) = (ids.len(), ids[1..ids.len().min(6)].join(", "));
+                    let (count, taken, others) = (ids.len(), &ids[0], ids[1..].iter().take(5).join(", "));
                     self.observer.warn(&format!(
-                        "{count} different skills have this name; taking {}. Others: {shown}",
-                        ids[0]
+                        "{count} different skills have this name; taking {taken}. Others: {others}"
                     ));
                 }
-                if chosen.iter().all(|other| other.path() != skill.path()) {
-                    chosen.push(skill);
-                }
+                chosen.push(skill);
             }
             let mut change = Transaction::begin(self, catalog)?;
             let mut pulled: Vec<PulledSkill> = Vec::new();
-            for skill in &chosen {
-                let planned = self.plan_pull(&mut change, catalog, skill, force)?;
+            for skill in chosen.iter().unique_by(|skill| skill.path()) {
+                let planned = plan_pull(&mut change, skill, force)?;
                 if pulled.iter().any(|other| other.path == planned.path) {
                     let message = format!("two of these skills belong in {}", planned.path.display());
-                    return Err(Problem::new("conflict", message).hint("choose one of them").into());
+                    bail!(Problem::new("conflict", message).hint("choose one of them"));
                 }
                 pulled.push(planned);
             }
-            change.commit(self)?;
+            change.commit()?;
             Ok(pulled)
         })?;
         usage::record_pull(self, skills.iter().map(|skill| skill.name.clone()).collect());
@@ -84,105 +82,91 @@ impl Hub<'_> {
             None => (found[0].first().clone(), found.iter().map(Variant::id).collect()),
         })
     }
-
-    fn plan_pull(
-        &self,
-        change: &mut Transaction,
-        catalog: &SkillCatalog,
-        skill: &LibrarySkill,
-        force: bool,
-    ) -> Result<PulledSkill> {
-        ownership::remember_source(self, skill);
-        let project = &change.project;
-        let (name, folder) = (&skill.record.name, folder_name(&skill.record.name, "skill"));
-        let with_folder = || project.manifest.skills.iter().filter(|old| project.skill_dir(old).is_some());
-        let old = with_folder().find(|old| old.name.to_lowercase() == name.to_lowercase());
-        let old = old.or_else(|| with_folder().find(|old| old.folder() == folder));
-        let dir = project.dir.join(old.map_or(&*folder, ManifestEntry::folder));
-        let path = skill::file_in(&dir).unwrap_or_else(|| dir.join(FILE_NAME));
-        let untouched = PulledSkill { name: name.clone(), status: "unchanged", path, repaired: false };
-        // The library's own folder is already in the install folder. An entry would mark it as a mere copy.
-        if ownership::is_folder_of(&dir, skill) {
-            return Ok(untouched);
-        }
-        let (files, repaired) = origin::prepare(self, skill)?;
-        let entry = ManifestEntry::pin(self, skill, &files, old);
-        let unpinned = ManifestEntry { name: folder, ..ManifestEntry::default() };
-        let (state, local) = project.inspect_for(old.unwrap_or(&unpinned), &entry.files);
-        let has_same_files = local.hashes() == entry.files;
-        let other = match old {
-            // An entry without a hash can be compared only by its files.
-            Some(old) if old.hash.is_none() && has_same_files => None,
-            Some(old) if !old.is_same_skill(self, catalog, skill, &entry)? => Some(old),
-            _ => None,
-        };
-        if !force {
-            let loss = old.and_then(|old| force_warning(old, state, &local));
-            let loss = loss.map(|loss| format!("; {loss}")).unwrap_or_default();
-            let with_loss =
-                |problem: Problem| Problem { hint: problem.hint.map(|hint| hint + &loss), ..problem };
-            if let Some(other) = other {
-                let (theirs, ours) = (other.shown_origin(self, catalog)?, origin::shown_origin(self, skill));
-                let message = format!(
-                    "{} is installed from {theirs}, and {name} from {ours} is another skill",
-                    other.name
-                );
-                let hint =
-                    "a project has one skill of a name: keep it, or replace it with `skill-hub pull --force`";
-                return Err(with_loss(Problem::new("conflict", message).hint(hint)).into());
-            }
-            // A model pulls an installed skill just to read it, which must not undo a teammate's update.
-            if old.is_some_and(|old| versions::may_be_downgrade(self, skill, old, &entry)) {
-                let problem = Problem::new("conflict", format!("your library's {name} may be older than the pinned one, or another skill"))
-                    .hint("`skill-hub install` brings the pinned version, and `skill-hub pull --force` the library's");
-                let problem = with_loss(problem);
-                if !untouched.path.exists() {
-                    return Err(problem.into());
-                }
-                self.observer.warn(&problem.with_hint());
-                return Ok(untouched);
-            }
-            origin::refuse_lfs_pointers(name, &files, old).map_err(with_loss)?;
-        }
-        versions::record(self, skill, &entry, old.filter(|_| other.is_none()));
-        let status = match state {
-            _ if other.is_some() => "replaced",
-            InstallState::Missing => "installed",
-            _ if has_same_files && !local.lacks_modes_of(&files) => "unchanged",
-            _ => "updated",
-        };
-        if status == "unchanged" && old.is_none() && change.owner(entry.folder(), &local, force)?.is_some() {
-            return Ok(untouched);
-        }
-        if status != "unchanged" && state != InstallState::Missing && !force {
-            // The errors below suggest --force, so first refuse what --force cannot do either.
-            change.refuse_library_folder(entry.folder(), &local, old.is_none() || state.may_be_edited())?;
-            let old = old.ok_or_else(|| {
-                let message = format!("{} holds a skill that was not pulled under this name", dir.display());
-                Problem::new("conflict", message)
-                    .hint("rename that folder to keep it, or replace it with `skill-hub pull --force`")
-            })?;
-            project.refuse_if_edited(old, state, &local, "pull")?;
-        }
-        if status != "unchanged" {
-            change.write(entry.folder(), &local, &files, force)?;
-        }
-        change.record(self, entry, &files);
-        Ok(PulledSkill { name: name.clone(), status, path: dir.join(FILE_NAME), repaired })
-    }
 }
 
-impl PulledSkill {
-    pub fn render(&self, places: &Places) -> String {
-        let repaired = if self.repaired { " (repaired so that Pi loads it)" } else { "" };
-        let dir = places.show(self.path.parent().unwrap_or(&self.path));
-        format!("{} {} in {dir}{repaired}", self.status, self.name)
+fn plan_pull(change: &mut Transaction, skill: &LibrarySkill, force: bool) -> Result<PulledSkill> {
+    let (hub, catalog, project) = (change.hub, change.catalog, &change.project);
+    ownership::remember_source(hub, skill);
+    let (name, folder) = (&skill.record.name, folder_name(&skill.record.name, "skill"));
+    let with_folder = || project.manifest.skills.iter().filter(|old| project.skill_dir(old).is_some());
+    let old = with_folder().find(|old| old.name.to_lowercase() == name.to_lowercase());
+    let old = old.or_else(|| with_folder().find(|old| old.folder() == folder));
+    let dir = project.dir.join(old.map_or(&*folder, ManifestEntry::folder));
+    let path = skill::file_in(&dir).unwrap_or_else(|| dir.join(FILE_NAME));
+    let untouched = PulledSkill { name: name.clone(), status: "unchanged", path, repaired: false };
+    // The library's own folder is already in the install folder. An entry would mark it as a mere copy.
+    if ownership::is_folder_of(&dir, skill) {
+        return Ok(untouched);
     }
+    let (files, repaired) = origin::prepare(hub, skill)?;
+    let entry = ManifestEntry::pin(hub, skill, &files, old);
+    let unpinned = ManifestEntry { name: folder, ..ManifestEntry::default() };
+    let (state, local) = project.inspect_for(old.unwrap_or(&unpinned), &entry.files);
+    let has_same_files = local.hashes() == entry.files;
+    let other = match old {
+        // An entry without a hash can be compared only by its files.
+        Some(old) if old.hash.is_none() && has_same_files => None,
+        Some(old) if old.hash != entry.hash && !old.came_from(hub, catalog, skill)? => Some(old),
+        _ => None,
+    };
+    if !force {
+        let loss = old.and_then(|old| force_warning(old, state, &local));
+        let loss = loss.map(|loss| format!("; {loss}")).unwrap_or_default();
+        let with_loss = |problem: Problem| Problem { hint: problem.hint.map(|hint| hint + &loss), ..problem };
+        if let Some(other) = other {
+            let (installed, theirs) = (&other.name, other.shown_origin(hub, catalog)?);
+            let ours = hub.places.show(Path::new(&origin::location(hub, skill)));
+            let message =
+                format!("{installed} is installed from {theirs}, and {name} from {ours} is another skill");
+            let hint =
+                "a project has one skill of a name: keep it, or replace it with `skill-hub pull --force`";
+            bail!(with_loss(Problem::new("conflict", message).hint(hint)));
+        }
+        // A model pulls an installed skill just to read it, which must not undo a teammate's update.
+        if old.is_some_and(|old| versions::may_be_downgrade(hub, skill, old, &entry)) {
+            let message = format!("your library's {name} may be older than the pinned one, or another skill");
+            let hint =
+                "`skill-hub install` brings the pinned version, and `skill-hub pull --force` the library's";
+            let problem = with_loss(Problem::new("conflict", message).hint(hint));
+            ensure!(untouched.path.exists(), problem);
+            hub.observer.warn(&problem.with_hint());
+            return Ok(untouched);
+        }
+        origin::refuse_lfs_pointers(name, &files, old).map_err(with_loss)?;
+    }
+    versions::record(hub, skill, &entry, old.filter(|_| other.is_none()));
+    let status = match state {
+        _ if other.is_some() => "replaced",
+        InstallState::Missing => "installed",
+        _ if has_same_files && !local.lacks_modes_of(&files) => "unchanged",
+        _ => "updated",
+    };
+    if status == "unchanged" && old.is_none() && change.owner(entry.folder(), &local, force)?.is_some() {
+        return Ok(untouched);
+    }
+    if status != "unchanged" && state != InstallState::Missing && !force {
+        // The errors below suggest --force, so first refuse what --force cannot do either.
+        change.refuse_library_folder(entry.folder(), &local, old.is_none() || state.may_be_edited())?;
+        let old = old.ok_or_else(|| {
+            let message = format!("{} holds a skill that was not pulled under this name", dir.display());
+            Problem::new("conflict", message)
+                .hint("rename that folder to keep it, or replace it with `skill-hub pull --force`")
+        })?;
+        project.refuse_if_edited(old, state, &local, "pull")?;
+    }
+    if status != "unchanged" {
+        change.write(entry.folder(), &local, &files, force)?;
+    }
+    change.record(entry, &files);
+    Ok(PulledSkill { name: name.clone(), status, path: dir.join(FILE_NAME), repaired })
 }
 
 impl Pulled {
     pub fn render(&self, places: &Places) -> String {
-        let lines = self.skills.iter().map(|skill| skill.render(places)).chain(self.trust.map(Into::into));
-        lines.map(|line| line + "\n").collect()
+        let line = |PulledSkill { name, status, path, repaired }: &PulledSkill| {
+            let repaired = if *repaired { " (repaired so that Pi loads it)" } else { "" };
+            format!("{status} {name} in {}{repaired}", places.show(path.parent().unwrap_or(path)))
+        };
+        self.skills.iter().map(line).chain(self.trust.map(Into::into)).map(|line| line + "\n").collect()
     }
 }

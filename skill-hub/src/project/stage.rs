@@ -54,6 +54,7 @@ pub fn recover_if_abandoned(hub: &Hub) -> Result<()> {
 pub struct Stage {
     skills: Folder,
     pub work: Folder,
+    pub steps: Vec<StagedMove>,
     project: PathBuf,
     _lock: Lock,
 }
@@ -64,7 +65,8 @@ impl Stage {
         fs::create_dir_all(dir)?;
         let skills = Folder::trusted(dir)?;
         let work = skills.ensure_child(WORK_FOLDER)?;
-        Ok(Self { _lock: work.lock("lock", timeout)?, skills, work, project: hub.places.project.clone() })
+        let lock = work.lock("lock", timeout)?;
+        Ok(Self { skills, work, steps: Vec::new(), project: hub.places.project.clone(), _lock: lock })
     }
 
     /// The manifest, or its target if it is a link.
@@ -87,15 +89,9 @@ impl Stage {
         Ok(parent.join(name))
     }
 
-    /// Stages `content` as step number `at`, for `path` in `folder` or else for the whole folder.
-    pub fn add(
-        &self,
-        at: usize,
-        folder: &str,
-        path: Option<&str>,
-        content: &Replacement,
-    ) -> Result<StagedMove> {
-        let (stage, new) = (self.work.ensure_child(STAGE)?, format!("new-{at}"));
+    /// Stages `content` as the next step, for `path` in `folder` or else for the whole folder.
+    pub fn add(&mut self, folder: &str, path: Option<&str>, content: &Replacement) -> Result<()> {
+        let (stage, new) = (self.work.ensure_child(STAGE)?, format!("new-{}", self.steps.len()));
         let hash = match content {
             Replacement::Nothing => None,
             Replacement::Folder(files) => {
@@ -115,11 +111,12 @@ impl Stage {
                 Some(file.hash())
             }
         };
-        Ok(StagedMove { folder: folder.into(), path: path.map(Into::into), hash })
+        self.steps.push(StagedMove { folder: folder.into(), path: path.map(Into::into), hash });
+        Ok(())
     }
 
-    /// Carries out the staged `steps`, and gives the manifest the content `next`.
-    pub fn swap(&self, steps: &[StagedMove], next: &[u8]) -> Result<()> {
+    /// Carries out the staged steps, and gives the manifest the content `next`.
+    pub fn swap(&self, next: &[u8]) -> Result<()> {
         let (stage, manifest) = (self.work.ensure_child(STAGE)?, self.real_manifest()?);
         let is_linked = manifest != self.skills.path().join(manifest::FILE_NAME);
         stage.write_new(NEXT_MANIFEST, 0o666, next)?;
@@ -131,10 +128,10 @@ impl Stage {
         }
         // Everything that the journal describes reaches the disk before it, and the journal before any move.
         stage.sync()?;
-        stage.replace(JOURNAL, [serde_json::to_vec(steps)?])?;
+        stage.replace(JOURNAL, [serde_json::to_vec(&self.steps)?])?;
         stage.sync()?;
         let mut changed_folders = BTreeSet::new();
-        for (at, step) in steps.iter().enumerate() {
+        for (at, step) in self.steps.iter().enumerate() {
             let target = self.target(&step.folder, step.path.as_deref())?;
             if self.skills.has(&target) {
                 self.skills.move_to(&target, &stage, format!("old-{at}"))?;
@@ -154,13 +151,13 @@ impl Stage {
         } else {
             stage.move_to(NEXT_MANIFEST, &self.skills, manifest::FILE_NAME)?;
         }
-        self.remove_emptied_folders(steps);
+        self.remove_emptied_folders();
         self.skills.sync()
     }
 
     /// Removes the folders that deletions left empty. A failure here does not undo the change.
-    fn remove_emptied_folders(&self, steps: &[StagedMove]) {
-        for StagedMove { folder, path, .. } in steps.iter().filter(|step| step.hash.is_none()) {
+    fn remove_emptied_folders(&self) {
+        for StagedMove { folder, path, .. } in self.steps.iter().filter(|step| step.hash.is_none()) {
             let above = path.iter().flat_map(|path| Path::new(path).ancestors().skip(1));
             for dir in above.filter(|dir| !dir.as_os_str().is_empty()) {
                 let _ = std::fs::remove_dir(self.skills.path().join(folder).join(dir));
@@ -227,7 +224,7 @@ fn hash_at(path: &Path) -> Option<String> {
 fn make_writable(dir: &Path) {
     let _ = mode::grant(dir, 0o700);
     let entries = dir.read_dir().into_iter().flatten().flatten();
-    entries
-        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-        .for_each(|it| make_writable(&it.path()));
+    for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
+        make_writable(&entry.path());
+    }
 }

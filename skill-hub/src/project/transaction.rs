@@ -10,7 +10,7 @@ use shared::Problem;
 use super::file_changes::{Replacement, Rewrite};
 use super::ownership::Ownership;
 use super::pi_visibility::warn_if_hidden;
-use super::stage::{Stage, StagedMove};
+use super::stage::Stage;
 use super::{ManifestEntry, Project, SkillManifest, pulled_files, receipts};
 use crate::Hub;
 use crate::index::SkillCatalog;
@@ -29,11 +29,12 @@ impl std::fmt::Display for CannotStage {
 
 /// A project that is locked against other changes, and the changes planned for it.
 pub struct Transaction<'a> {
+    pub hub: &'a Hub<'a>,
+    pub catalog: &'a SkillCatalog,
     pub project: Project,
     ownership: Ownership<'a>,
     next: SkillManifest,
     receipts: receipts::Receipts,
-    steps: Vec<StagedMove>,
     stage: Stage,
 }
 
@@ -46,19 +47,12 @@ impl<'a> Transaction<'a> {
         stage.clean_up()?;
         let project = Project::read(hub)?;
         let (next, receipts) = (project.manifest.clone(), project.receipts.clone());
-        Ok(Self {
-            ownership: Ownership::new(hub, catalog)?,
-            project,
-            next,
-            receipts,
-            steps: Vec::new(),
-            stage,
-        })
+        Ok(Self { hub, catalog, project, ownership: Ownership::new(hub, catalog)?, next, receipts, stage })
     }
 
     /// Plans to put `entry` in the manifest, and stores its files as the base for later merges.
-    pub fn record(&mut self, hub: &Hub, entry: ManifestEntry, pulled: &Bundle) {
-        pulled_files::store(hub, pulled);
+    pub fn record(&mut self, entry: ManifestEntry, pulled: &Bundle) {
+        pulled_files::store(self.hub, pulled);
         self.receipts.extend(entry.hash.clone().map(|hash| (entry.folder().into(), hash)));
         if !self.next.skills.contains(&entry) {
             self.next.put(entry);
@@ -73,14 +67,12 @@ impl<'a> Transaction<'a> {
     pub fn write(&mut self, folder: &str, local: &Bundle, next: &Bundle, force: bool) -> Result<()> {
         let dir = self.check_folder(folder, local, force)?;
         if !dir.exists() || local.unread.iter().any(|path| path == WHOLE_FOLDER) {
-            return self.stage_move(folder, None, &Replacement::Folder(Cow::Borrowed(next)));
+            let whole = Replacement::Folder(Cow::Borrowed(next));
+            return self.stage.add(folder, None, &whole).context(CannotStage);
         }
-        let changes = Rewrite::new(&dir, local, next).changes(force)?;
-        changes.iter().try_for_each(|(path, content)| self.stage_move(folder, Some(path), content))
-    }
-
-    fn stage_move(&mut self, folder: &str, path: Option<&str>, content: &Replacement) -> Result<()> {
-        self.steps.push(self.stage.add(self.steps.len(), folder, path, content).context(CannotStage)?);
+        for (path, content) in Rewrite::new(&dir, local, next).changes(force)? {
+            self.stage.add(folder, Some(path), &content).context(CannotStage)?;
+        }
         Ok(())
     }
 
@@ -88,7 +80,7 @@ impl<'a> Transaction<'a> {
     pub fn delete(&mut self, folder: &str, local: &Bundle, force: bool) -> Result<()> {
         self.check_folder(folder, local, force)?;
         self.receipts.remove(folder);
-        self.stage_move(folder, None, &Replacement::Nothing)
+        self.stage.add(folder, None, &Replacement::Nothing).context(CannotStage)
     }
 
     /// The library that `folder` belongs to, if any.
@@ -108,7 +100,7 @@ impl<'a> Transaction<'a> {
     /// The path of `folder`, unless it is unsafe, belongs to a library, or is already part of this change.
     fn check_folder(&self, folder: &str, local: &Bundle, force: bool) -> Result<PathBuf> {
         let dir = self.project.dir.join(self.stage.target(folder, None)?);
-        if self.steps.iter().any(|step| step.folder == folder) {
+        if self.stage.steps.iter().any(|step| step.folder == folder) {
             let message = format!("two of these skills belong in the one folder \"{folder}\"");
             return Err(Problem::new("conflict", message).hint("choose one of them").into());
         }
@@ -116,15 +108,15 @@ impl<'a> Transaction<'a> {
         Ok(dir)
     }
 
-    pub fn commit(self, hub: &Hub) -> Result<()> {
-        if !self.steps.is_empty() || self.next != self.project.manifest {
-            self.stage.swap(&self.steps, &self.next.to_bytes()?)?;
+    pub fn commit(self) -> Result<()> {
+        if !self.stage.steps.is_empty() || self.next != self.project.manifest {
+            self.stage.swap(&self.next.to_bytes()?)?;
         }
         if self.receipts != self.project.receipts {
             // The change is valid without receipts, so a failure is ignored.
             let _ = receipts::write(&self.stage.work, &self.receipts);
         }
-        warn_if_hidden(hub, &self.project.dir, &self.next);
+        warn_if_hidden(self.hub, &self.project.dir, &self.next);
         Ok(())
     }
 }

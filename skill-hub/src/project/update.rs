@@ -9,7 +9,6 @@ use super::merge::{self, MergeBase};
 use super::transaction::Transaction;
 use super::{InstallState, ManifestEntry, Project, force_warning, is_fatal, origin, ownership, versions};
 use crate::Hub;
-use crate::index::SkillCatalog;
 use crate::skill::WHOLE_FOLDER;
 
 #[derive(Debug, Serialize)]
@@ -69,7 +68,7 @@ impl Hub<'_> {
             let mut change = Transaction::begin(self, catalog)?;
             let mut skills = Vec::new();
             for entry in change.project.entries(names)? {
-                let planned = self.plan_update(&mut change, catalog, &entry, options);
+                let planned = plan_update(&mut change, &entry, options);
                 let ((status, conflicts), error) = match planned {
                     Ok(planned) => (planned, None),
                     Err(error) if is_fatal(&error) => return Err(error),
@@ -82,78 +81,73 @@ impl Hub<'_> {
                 let loss = installed.and_then(|(state, local)| force_warning(&entry, state, &local));
                 skills.push(UpdatedSkill { name: entry.name, status, conflicts, error, loss });
             }
-            change.commit(self)?;
+            change.commit()?;
             Ok(Updated { skills })
         })
     }
+}
 
-    fn plan_update(
-        &self,
-        change: &mut Transaction,
-        catalog: &SkillCatalog,
-        entry: &ManifestEntry,
-        options: UpdateOptions,
-    ) -> Result<(UpdateOutcome, Vec<String>)> {
-        let Some(skill) = entry.upstream(self, catalog)? else {
-            return Ok((UpdateOutcome::NoUpstream, Vec::new()));
-        };
-        let (upstream, _) = origin::prepare(self, &skill)?;
-        let next = ManifestEntry::pin(self, &skill, &upstream, Some(entry));
-        let dir = change.project.dir.join(entry.folder());
-        if ownership::is_folder_of(&dir, &skill) {
-            change.record(self, next, &upstream);
-            return Ok((UpdateOutcome::Unchanged, Vec::new()));
-        }
-        let (state, local) = change.project.inspect_for(entry, &next.files);
-        if !options.allow_older && versions::may_be_downgrade(self, &skill, entry, &next) {
-            return Ok((UpdateOutcome::LibraryBehind, Vec::new()));
-        }
-        let pointers = origin::lfs_pointers(&upstream, Some(entry));
-        if !pointers.is_empty() {
-            return Ok((UpdateOutcome::Incomplete, pointers.into_iter().map(Into::into).collect()));
-        }
-        versions::record(self, &skill, &next, Some(entry));
-        ownership::remember_source(self, &skill);
-        if next.hash == entry.hash
-            && matches!(state, InstallState::Clean | InstallState::Edited)
-            && !local.lacks_modes_of(&upstream)
-        {
-            return Ok((UpdateOutcome::Unchanged, Vec::new()));
-        }
-        let (mut files, mut conflicts) = if state.may_be_edited() {
-            merge::merge(&MergeBase::new(self, catalog, entry), &local, &upstream)
-        } else {
-            (upstream.clone(), Vec::new())
-        };
-        let is_unread = local.unread.iter().any(|path| path == WHOLE_FOLDER);
-        if is_unread {
-            conflicts = vec![format!("{} (not a folder that can be read)", entry.folder())];
-        } else {
-            for path in Rewrite::new(&dir, &local, &files).blocked() {
-                files.files.remove(&path);
-                conflicts.push(path);
-            }
-        }
-        if is_unread || !(conflicts.is_empty() || options.keep_mine) {
-            let has_hash = state != InstallState::Unverified;
-            return Ok((
-                if has_hash { UpdateOutcome::Conflict } else { UpdateOutcome::Unverified },
-                conflicts,
-            ));
-        }
-        let hashes = files.hashes();
-        let is_same = hashes == local.hashes() && !local.lacks_modes_of(&files);
-        if !is_same {
-            change.write(entry.folder(), &local, &files, false)?;
-        }
-        let outcome = match hashes == next.files {
-            true if is_same => UpdateOutcome::Unchanged,
-            true => UpdateOutcome::Updated,
-            false => UpdateOutcome::Merged,
-        };
-        change.record(self, next, &upstream);
-        Ok((outcome, conflicts))
+/// An outcome, and the files for [`UpdatedSkill::conflicts`].
+type Planned = (UpdateOutcome, Vec<String>);
+
+fn plan_update(change: &mut Transaction, entry: &ManifestEntry, options: UpdateOptions) -> Result<Planned> {
+    let (hub, catalog) = (change.hub, change.catalog);
+    let Some(skill) = entry.upstream(hub, catalog)? else {
+        return Ok((UpdateOutcome::NoUpstream, Vec::new()));
+    };
+    let (upstream, _) = origin::prepare(hub, &skill)?;
+    let next = ManifestEntry::pin(hub, &skill, &upstream, Some(entry));
+    let dir = change.project.dir.join(entry.folder());
+    if ownership::is_folder_of(&dir, &skill) {
+        change.record(next, &upstream);
+        return Ok((UpdateOutcome::Unchanged, Vec::new()));
     }
+    let (state, local) = change.project.inspect_for(entry, &next.files);
+    if !options.allow_older && versions::may_be_downgrade(hub, &skill, entry, &next) {
+        return Ok((UpdateOutcome::LibraryBehind, Vec::new()));
+    }
+    let pointers = origin::lfs_pointers(&upstream, Some(entry));
+    if !pointers.is_empty() {
+        return Ok((UpdateOutcome::Incomplete, pointers.into_iter().map(Into::into).collect()));
+    }
+    versions::record(hub, &skill, &next, Some(entry));
+    ownership::remember_source(hub, &skill);
+    if next.hash == entry.hash
+        && matches!(state, InstallState::Clean | InstallState::Edited)
+        && !local.lacks_modes_of(&upstream)
+    {
+        return Ok((UpdateOutcome::Unchanged, Vec::new()));
+    }
+    let (mut files, mut conflicts) = if state.may_be_edited() {
+        merge::merge(&MergeBase::new(hub, catalog, entry), &local, &upstream)
+    } else {
+        (upstream.clone(), Vec::new())
+    };
+    let is_unread = local.unread.iter().any(|path| path == WHOLE_FOLDER);
+    if is_unread {
+        conflicts = vec![format!("{} (not a folder that can be read)", entry.folder())];
+    } else {
+        for path in Rewrite::new(&dir, &local, &files).blocked() {
+            files.files.remove(&path);
+            conflicts.push(path);
+        }
+    }
+    if is_unread || !(conflicts.is_empty() || options.keep_mine) {
+        let has_hash = state != InstallState::Unverified;
+        return Ok((if has_hash { UpdateOutcome::Conflict } else { UpdateOutcome::Unverified }, conflicts));
+    }
+    let hashes = files.hashes();
+    let is_same = hashes == local.hashes() && !local.lacks_modes_of(&files);
+    if !is_same {
+        change.write(entry.folder(), &local, &files, false)?;
+    }
+    let outcome = match hashes == next.files {
+        true if is_same => UpdateOutcome::Unchanged,
+        true => UpdateOutcome::Updated,
+        false => UpdateOutcome::Merged,
+    };
+    change.record(next, &upstream);
+    Ok((outcome, conflicts))
 }
 
 impl UpdateOutcome {

@@ -85,9 +85,8 @@ fn history_with_pin(hub: &Hub, skill: &LibrarySkill, entry: &ManifestEntry) -> O
 /// --allow-older.
 pub fn record(hub: &Hub, skill: &LibrarySkill, entry: &ManifestEntry, earlier: Option<&ManifestEntry>) {
     let location = origin::location(hub, skill);
-    if let Some(file) =
-        location_file(hub, entry).filter(|_| last_location(hub, entry).as_ref() != Some(&location))
-    {
+    let has_moved = last_location(hub, entry).as_ref() != Some(&location);
+    if let Some(file) = location_file(hub, entry).filter(|_| has_moved) {
         let _ = files::write_atomic(&file, location.as_bytes(), WriteMode::Disposable);
     }
     let known_here = history(hub, skill);
@@ -106,38 +105,32 @@ pub fn ever_held(hub: &Hub, skill: &LibrarySkill, entry: &ManifestEntry) -> bool
     entry.hash.as_ref().is_some_and(|hash| history(hub, skill).contains(hash))
 }
 
-/// Whether `next`, which is `skill` as it is now, may be older than `pinned`.
-pub fn may_be_downgrade(
-    hub: &Hub,
-    skill: &LibrarySkill,
-    pinned: &ManifestEntry,
-    next: &ManifestEntry,
-) -> bool {
+/// Whether `new`, which pins `skill` as it is now, may be an earlier version than the existing pin `old`.
+pub fn may_be_downgrade(hub: &Hub, skill: &LibrarySkill, old: &ManifestEntry, new: &ManifestEntry) -> bool {
     // A library inside the project is versioned together with the manifest, so it cannot be behind.
-    if pinned.hash.is_none() || pinned.hash == next.hash || pinned.source.starts_with("./") {
+    if old.hash.is_none() || old.hash == new.hash || old.source.starts_with("./") {
         return false;
     }
     // Two pins of one commit differ only in the files that were left out.
     let is_git = skill.library.pin.as_ref().is_some_and(|pin| matches!(pin.source, LibrarySource::Git(_)));
-    if is_git && pinned.revision == next.revision {
+    if is_git && old.revision == new.revision {
         return false;
     }
-    // If `next` lacks only files that are now ignored, it is still the pinned version.
+    // If `new` lacks only files that are now ignored, it is still the pinned version.
     let dir = skill.library.root.join(skill.folder());
-    let lacks_only_ignored = next.files.iter().all(|(path, hash)| pinned.files.get(path) == Some(hash))
-        && pinned.files.keys().all(|path| next.files.contains_key(path) || dir.join(path).exists());
+    let lacks_only_ignored = new.files.iter().all(|(path, hash)| old.files.get(path) == Some(hash))
+        && old.files.keys().all(|path| new.files.contains_key(path) || dir.join(path).exists());
     if lacks_only_ignored {
         return false;
     }
     // A remote source that was fetched after the pull is up to date. A local one is known only by its name, and
     // may be an older copy.
     let is_fetched_since = skill.library.pin.as_ref().is_some_and(|pin| {
-        LibrarySource::from_public(&pinned.source).is_some()
-            && pin.reference == pinned.reference
-            && (pin.fetched_at >= pinned.pulled_at || next.revision == pinned.revision)
+        LibrarySource::from_public(&old.source).is_some()
+            && pin.reference == old.reference
+            && (pin.fetched_at >= old.pulled_at || new.revision == old.revision)
     });
-    let hashes = history_with_pin(hub, skill, pinned).unwrap_or_default();
+    let hashes = history_with_pin(hub, skill, old).unwrap_or_default();
     let position = |entry: &ManifestEntry| hashes.iter().position(|hash| Some(hash) == entry.hash.as_ref());
-    !is_fetched_since
-        && position(pinned).is_none_or(|pinned| position(next).is_some_and(|next| next < pinned))
+    !is_fetched_since && position(old).is_none_or(|old| position(new).is_some_and(|new| new < old))
 }

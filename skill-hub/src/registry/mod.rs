@@ -2,10 +2,10 @@
 
 pub mod report;
 
-use std::mem::take;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
+use itertools::Itertools;
 use shared::folder::Folder;
 use shared::lock::Lock;
 use shared::{Problem, clock};
@@ -51,8 +51,9 @@ impl<'a> Registry<'a> {
         let Some(snapshot) = Snapshot::fetch(source, reference.as_deref(), current, &parent)? else {
             return Ok(false);
         };
-        if !subfolder.is_empty() && Folder::trusted(&snapshot.files())?.descendant(subfolder)?.is_none() {
-            return Err(no_subfolder(format!("{} has no folder {subfolder}", source.shown())));
+        if !subfolder.is_empty() && Folder::trusted(&snapshot.files)?.descendant(subfolder)?.is_none() {
+            let message = format!("{} has no folder {subfolder}", source.shown());
+            bail!(Problem::new("noLibrary", message).hint("check the subfolder"));
         }
         let name = format!("{}-{}", added.name, clock::now().replace(|c: char| !c.is_ascii_digit(), ""));
         snapshot.keep(&parent.join(&name))?;
@@ -96,38 +97,10 @@ impl<'a> Registry<'a> {
     }
 }
 
-fn no_subfolder(message: String) -> anyhow::Error {
-    Problem::new("noLibrary", message).hint("check the subfolder").into()
-}
-
 /// Whether `name` is that of a fetch in progress, or a library's name with the time of its fetch.
 fn is_snapshot_name(name: &str) -> bool {
     let time = name.rsplit_once('-').map_or("", |(_, time)| time);
     name.starts_with(WORK_PREFIX) || (time.len() >= 14 && time.bytes().all(|b| b.is_ascii_digit()))
-}
-
-/// What `library add` was given.
-pub struct AddRequest<'a> {
-    pub source: &'a str,
-    pub name: Option<&'a str>,
-    pub reference: Option<&'a str>,
-    pub subfolder: Option<&'a str>,
-}
-
-impl AddRequest<'_> {
-    fn request(&self, hub: &Hub) -> Result<FetchRequest> {
-        let mut request = FetchRequest::parse(self.source, hub.places)?;
-        request.reference = self.reference.map(Into::into).or(request.reference);
-        request.subfolder =
-            self.subfolder.unwrap_or(&request.subfolder).trim_start_matches("./").trim_matches('/').into();
-        if let LibrarySource::Folder(path) = &request.source {
-            request.source = match request.reference {
-                Some(_) => FetchRequest::local_git(path),
-                None => LibrarySource::Folder(hub.places.resolve(path.join(take(&mut request.subfolder)))),
-            };
-        }
-        Ok(request)
-    }
 }
 
 impl Hub<'_> {
@@ -136,16 +109,14 @@ impl Hub<'_> {
     }
 
     /// Adds a library. Adding the same source again replaces it, which is how its ref is changed.
-    pub fn add_library(&self, addition: &AddRequest) -> Result<Libraries> {
-        let request = addition.request(self)?;
+    pub fn add_library(&self, request: FetchRequest, name: Option<&str>) -> Result<Libraries> {
         let mut registry = Registry::open(self)?;
         let before = &registry.before;
-        let same = before.iter().position(|old| {
-            (&old.request.source, &old.request.subfolder) == (&request.source, &request.subfolder)
-        });
+        let is_same = |old: &FetchRequest| old.source == request.source && old.subfolder == request.subfolder;
+        let same = before.iter().position(|old| is_same(&old.request));
         let is_free =
             |name: &String| before.iter().enumerate().all(|(at, old)| old.name != *name || Some(at) == same);
-        let chosen = addition.name.map(|name| skill::folder_name(name, "library"));
+        let chosen = name.map(|name| skill::folder_name(name, "library"));
         let chosen = chosen.or_else(|| same.map(|at| before[at].name.clone()));
         let stem = request.source.default_name();
         let numbered = (2..=before.len() + 1).map(|n| format!("{stem}-{n}"));
@@ -156,12 +127,11 @@ impl Hub<'_> {
 
         let mut added =
             AddedLibrary { name, request, revision: None, fetched_at: String::new(), snapshot: None };
-        match &added.request.source {
-            LibrarySource::Folder(path) if !path.is_dir() => {
-                return Err(no_subfolder(format!("{} is not a folder", path.display())));
-            }
-            LibrarySource::Folder(_) => {}
-            _ => drop(registry.fetch(&mut added)?),
+        if let LibrarySource::Folder(path) = &added.request.source {
+            let message = format!("{} is not a folder", path.display());
+            ensure!(path.is_dir(), Problem::new("noLibrary", message).hint("check the subfolder"));
+        } else {
+            registry.fetch(&mut added)?;
         }
         let skills = registry.count(&added)?;
         if skills == 0 {
@@ -180,12 +150,10 @@ impl Hub<'_> {
     /// Fetches the named libraries again, or all. One that fails keeps its old copy.
     pub fn update_libraries(&self, names: &[String]) -> Result<Libraries> {
         let mut registry = Registry::open(self)?;
-        let chosen: Vec<usize> =
-            names.iter().map(|name| registry.position(name)).collect::<Result<_, _>>()?;
+        let chosen: Vec<usize> = names.iter().map(|name| registry.position(name)).try_collect()?;
         let mut rows = Vec::new();
-        for (at, old) in
-            registry.before.iter().enumerate().filter(|(at, _)| chosen.is_empty() || chosen.contains(at))
-        {
+        let is_chosen = |at: &usize| chosen.is_empty() || chosen.contains(at);
+        for (at, old) in registry.before.iter().enumerate().filter(|(at, _)| is_chosen(at)) {
             let mut new = old.clone();
             let fetched = if old.snapshot.is_some() { registry.fetch(&mut new) } else { Ok(false) };
             rows.push(match fetched.and_then(|changed| Ok((changed, registry.count(&new)?))) {

@@ -60,9 +60,9 @@ impl Libraries {
         let mut out = String::new();
         for row in &self.libraries {
             let name = row.name.as_deref().unwrap_or("(settings)");
-            let pin =
-                [row.reference.as_deref(), row.revision.as_deref().map(|revision| text::head(revision, 12))];
-            let pin: String = pin.into_iter().flatten().flat_map(|part| [" ", part]).collect();
+            let revision = row.revision.as_deref().map(|revision| text::head(revision, 12));
+            let pin = [row.reference.as_deref(), revision].into_iter().flatten();
+            let pin: String = pin.flat_map(|part| [" ", part]).collect();
             let skills = match (row.skills, row.outcome) {
                 (Some(count), _) => format!("  {}", text::count(count, "skill")),
                 (None, None) => "  missing".into(),
@@ -83,10 +83,9 @@ impl Libraries {
 pub(crate) fn rows(hub: &Hub, catalog: &index::SkillCatalog) -> Result<Libraries> {
     let (added, counts) = (load(hub)?, catalog.counts());
     let row = |library: &Library| {
-        let count =
-            catalog.libraries.iter().position(|present| present.root == library.root).map(|at| counts[at]);
-        let entry = added.iter().find(|added| added.library(hub).root == library.root);
-        LibraryRow::new(hub, library, entry, count)
+        let at = catalog.libraries.iter().position(|present| present.root == library.root);
+        let added = added.iter().find(|added| added.library(hub).root == library.root);
+        LibraryRow::new(hub, library, added, at.map(|at| counts[at]))
     };
     Ok(Libraries { libraries: hub.wanted_libraries()?.iter().map(row).collect() })
 }

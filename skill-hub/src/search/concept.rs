@@ -7,11 +7,8 @@ pub const PHRASE_EXPONENT: f32 = 0.4;
 
 /// A concept that only `term` matches.
 pub fn single_term(term: Term, weight: f32) -> Concept {
-    Concept {
-        alternatives: vec![Alternative { terms: vec![term], weight: 1.0 }],
-        weight,
-        ..Concept::default()
-    }
+    let alternatives = vec![Alternative { terms: vec![term], weight: 1.0 }];
+    Concept { alternatives, weight, ..Concept::default() }
 }
 
 /// An alternative of several terms, which together score more than one word but less than separate words.

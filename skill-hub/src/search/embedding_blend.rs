@@ -3,6 +3,7 @@
 //! Vectors help most with a sentence whose words the library lacks. They hurt a list of exact keywords, and a
 //! long task, of which a model reads only the start. Their share of the score is set accordingly.
 
+use super::query::SkillQuery;
 use super::rank::SkillRanking;
 use crate::index::SkillCatalog;
 
@@ -19,9 +20,8 @@ pub fn blend(ranking: &mut SkillRanking, catalog: &SkillCatalog, cosines: &[f32]
     let upper_bound = ranking.scores.upper_bound.max(1e-6);
     let best = ranking.scores.values.iter().copied().fold(POOR_FIT * upper_bound, f32::max);
     let shortfall = (GOOD_FIT - best / upper_bound).max(0.0);
-    let weight = weight.unwrap_or(
-        MIN_SHARE + shortfall * ranking.query.sentence.max(0.05) * (1.0 - 0.9 * ranking.query.length),
-    );
+    let SkillQuery { sentence, length, .. } = ranking.query;
+    let weight = weight.unwrap_or(MIN_SHARE + shortfall * sentence.max(0.05) * (1.0 - 0.9 * length));
 
     // Each model has its own range of cosines, so the library's mean is mapped to 0 and the nearest to 1.
     let nearest = live().map(|doc| cosines[doc]).fold(f32::MIN, f32::max);

@@ -2,6 +2,7 @@
 //!
 //! Each file is sorted lines of `key<TAB>phrase,phrase`, and is binary-searched without being parsed.
 
+use itertools::Itertools;
 use shared::search::analysis;
 
 macro_rules! lists {
@@ -48,18 +49,14 @@ pub fn english(list: &'static str, words: &[String]) -> Vec<LexiconEntry> {
     let stem = analysis::stem(&words[0]);
     let start = stem_prefix(&stem);
     let near = seek(list, start).lines().take_while(|line| line.starts_with(start));
-    let mut found: Vec<LexiconEntry> = near
-        .filter(|line| {
-            let key = line.split('\t').next().unwrap_or_default();
-            key.split(' ').enumerate().all(|(at, part)| words.get(at).is_some_and(|word| same(part, word)))
-        })
-        .map(parse_entry)
-        .collect();
-    found.sort_by_key(|(key, _)| {
-        (key.split(' ').count(), key.split(' ').zip(words).any(|(part, word)| part != word))
+    let matching = near.filter(|line| {
+        let key = line.split('\t').next().unwrap_or_default();
+        key.split(' ').enumerate().all(|(at, part)| words.get(at).is_some_and(|word| same(part, word)))
     });
-    found.dedup_by_key(|(key, _)| key.split(' ').count());
-    found
+    let length = |key: &str| key.split(' ').count();
+    let is_inflected = |key: &str| key.split(' ').zip(words).any(|(part, word)| part != word);
+    let found = matching.map(parse_entry).sorted_by_key(|(key, _)| (length(key), is_inflected(key)));
+    found.dedup_by(|a, b| length(a.0) == length(b.0)).collect()
 }
 
 /// The prefix that all words with this stem share. The stemmer may have changed the last letter.

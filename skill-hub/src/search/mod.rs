@@ -13,7 +13,7 @@ mod typos;
 use std::fmt::Write;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::Serialize;
 use shared::search::Damaged;
 use shared::{Places, Problem, text};
@@ -50,11 +50,8 @@ pub struct SkillHit {
 impl Hub<'_> {
     /// The `limit` best skills for `query`. A `patient` caller waits for every skill to be embedded.
     pub fn search(&self, query: &str, limit: usize, patient: bool) -> Result<Results> {
-        if query.trim().is_empty() {
-            return Err(Problem::new("usage", "the query is empty")
-                .hint("say what the skill should do, such as `pdf extract`")
-                .into());
-        }
+        let hint = "say what the skill should do, such as `pdf extract`";
+        ensure!(!query.trim().is_empty(), Problem::new("usage", "the query is empty").hint(hint));
         let found = self.find(query, limit, patient)?;
         usage::record_search(self, query, found.results.iter().map(|hit| hit.name.as_str()));
         Ok(found)
@@ -75,10 +72,10 @@ impl Hub<'_> {
                 match embeddings::similarities(self, settings, catalog, query, patient) {
                     Ok(cosines) => embedding_blend::blend(&mut ranking, catalog, &cosines, settings.weight),
                     Err(error) if error.is::<Damaged>() => return Err(error),
-                    Err(error) => self.observer.warn(&format!(
-                        "searched by keywords alone: {}",
-                        Problem::describe(&error).with_hint()
-                    )),
+                    Err(error) => {
+                        let why = Problem::describe(&error).with_hint();
+                        self.observer.warn(&format!("searched by keywords alone: {why}"));
+                    }
                 }
             }
             let mut results = Vec::new();
@@ -100,7 +97,7 @@ impl Hub<'_> {
         score: f32,
     ) -> Result<Vec<SkillHit>> {
         let same_name_count = catalog.docs_named(&catalog.get(doc)?.record.name)?.len();
-        let variants = Variant::among(catalog.by_precedence(catalog.copies(doc)?)?);
+        let variants = Variant::among(catalog.by_precedence(&catalog.copies(doc)?)?);
         let hit = |(variant, at): (&Variant, i32)| {
             let (skill, is_ambiguous) = (variant.first(), variant.copies.len() < same_name_count);
             Ok(SkillHit {
@@ -140,14 +137,11 @@ fn diverse_top_k(catalog: &SkillCatalog, ranking: &SkillRanking, limit: usize) -
     }
 }
 
+type Style = fn(String) -> String;
+
 impl Results {
     /// Each hit as three lines. `title` and `aside` style the first and the last.
-    pub fn render(
-        &self,
-        places: &Places,
-        title: fn(String) -> String,
-        aside: fn(String) -> String,
-    ) -> String {
+    pub fn render(&self, places: &Places, title: Style, aside: Style) -> String {
         let mut out = String::new();
         for hit in &self.results {
             let installed = if hit.installed { " [installed]" } else { "" };

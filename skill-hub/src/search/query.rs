@@ -1,6 +1,7 @@
 //! Parses a query into concepts, and expands it with corrections, translations, jargon and topics.
 
 use anyhow::Result;
+use itertools::Itertools;
 use shared::search::analysis::{self, Token};
 use shared::search::{Alternative, Concept, SearchIndex, Term};
 
@@ -68,9 +69,7 @@ impl SkillQuery {
         let bigrams = || runs.iter().flat_map(|run| analysis::pairs(run));
         let cues = words.iter().map(String::as_str).chain(bigrams());
         concepts.extend(topic_concepts(cues, topic * (1.0 - length)));
-        let mut pairs: Vec<Term> = bigrams().map(Term::literal).collect();
-        pairs.sort_unstable();
-        pairs.dedup();
+        let pairs = bigrams().map(Term::literal).sorted_unstable().dedup().collect();
         Ok(Self { concepts, length, sentence: if runs.is_empty() { prose } else { 1.0 }, pairs })
     }
 }
@@ -144,8 +143,8 @@ fn merge_repeats(concepts: Vec<Concept>) -> Vec<Concept> {
             None => merged.push((concept, 1.0)),
         }
     }
-    merged
-        .into_iter()
-        .map(|(concept, times)| Concept { weight: concept.weight * (1.0 + REPEAT * times.ln()), ..concept })
-        .collect()
+    for (concept, times) in &mut merged {
+        concept.weight *= 1.0 + REPEAT * times.ln();
+    }
+    merged.into_iter().map(|(concept, _)| concept).collect()
 }

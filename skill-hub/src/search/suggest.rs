@@ -9,8 +9,7 @@ use crate::Hub;
 use crate::project::Project;
 
 const MAX_SUGGESTIONS: usize = 3;
-/// Scales the minimum score, which is computed from IDFs so that it means the same in a library of any size.
-const MIN_EVIDENCE: f32 = 1.0;
+
 /// The best skill must score this many times the tenth. Otherwise the prompt just has many common words.
 const MIN_LEAD: f32 = 1.35;
 /// A further skill must reach this share of the best one's score.
@@ -27,11 +26,13 @@ impl Hub<'_> {
             let score_at = |rank: usize| best.get(rank).map_or(0.0, |hit| hit.1);
             // A longer prompt matches more by chance, so it has to match more, though not in proportion.
             let max_idf = Bm25f::idf(catalog.index.count().min(1), catalog.index.count());
-            let evidence = MIN_EVIDENCE * (ranking.scores.upper_bound * max_idf * max_idf).cbrt();
-            let stands_out = score_at(0) >= MIN_LEAD * score_at(9);
-            let is_good = |score| stands_out && score >= evidence.max(NEARLY_AS_GOOD * score_at(0));
+            // The minimum is computed from IDFs, so that it means the same in a library of any size.
+            let minimum = (ranking.scores.upper_bound * max_idf * max_idf).cbrt();
+            let threshold = minimum.max(NEARLY_AS_GOOD * score_at(0));
             let mut results: Vec<super::SkillHit> = Vec::new();
-            for &(doc, score) in best.iter().take(MAX_SUGGESTIONS).filter(|hit| is_good(hit.1)) {
+            let stands_out = score_at(0) >= MIN_LEAD * score_at(9);
+            let strong = best.iter().filter(|hit| stands_out && hit.1 >= threshold);
+            for &(doc, score) in strong.take(MAX_SUGGESTIONS) {
                 let hit = self.hits(catalog, project.as_ref(), doc, score)?.swap_remove(0);
                 let is_installed = project.as_ref().is_some_and(|project| project.has_name(&hit.name));
                 if !is_installed && results.iter().all(|earlier| earlier.name != hit.name) {

@@ -5,6 +5,7 @@
 //! it. Any word of the line is a cue for the topic.
 
 use foldhash::HashMap;
+use itertools::Itertools;
 use shared::search::analysis;
 
 use super::lexicon;
@@ -34,14 +35,9 @@ pub fn find<'a>(cues: impl Iterator<Item = &'a str>) -> Vec<(&'static str, f32)>
             (*sum, *best) = (*sum + idf, best.max(idf));
         }
     }
-    let mut found: Vec<_> = evidence
-        .into_iter()
-        .map(|(terms, (sum, best))| (terms, (sum - BEST_CUE_DISCOUNT * best - CHANCE).min(MAX_EVIDENCE)))
-        .filter(|topic| topic.1 > 0.0)
-        .collect();
-    found.sort_unstable_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(b.0)));
-    found.truncate(MAX_TOPICS);
-    found
+    let net = |(sum, best): (f32, f32)| (sum - BEST_CUE_DISCOUNT * best - CHANCE).min(MAX_EVIDENCE);
+    let found = evidence.into_iter().map(|(terms, cues)| (terms, net(cues))).filter(|topic| topic.1 > 0.0);
+    found.sorted_unstable_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(b.0))).take(MAX_TOPICS).collect()
 }
 
 /// The terms of each topic that has `cue`, in any inflection.
@@ -52,12 +48,9 @@ fn with_cue(cue: &str, stem: &str) -> Vec<&'static str> {
         let begins = !list[..at].ends_with(|c: char| c.is_ascii_alphanumeric());
         !cue.is_ascii() || begins && (word() == cue || analysis::stem(word()) == stem)
     };
-    let mut topics: Vec<_> = memchr::memmem::find_iter(list.as_bytes(), lexicon::stem_prefix(stem))
-        .filter(is_cue)
-        .filter_map(|at| list[list[..at].rfind('\n').map_or(0, |end| end + 1)..].split('\t').next())
-        .collect();
-    topics.dedup();
-    topics
+    let terms_at = |at: usize| list[list[..at].rfind('\n').map_or(0, |end| end + 1)..].split('\t').next();
+    let matches = memchr::memmem::find_iter(list.as_bytes(), lexicon::stem_prefix(stem));
+    matches.filter(is_cue).filter_map(terms_at).dedup().collect()
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! Corrects a query word that is rare in the library: to a similar spelling, a longer word, or two words.
 
 use anyhow::Result;
+use itertools::Itertools;
 use shared::search::spelling::{self, Likeness};
 use shared::search::{Alternative, SearchIndex, Term};
 
@@ -48,13 +49,8 @@ pub fn alternatives(index: &SearchIndex, word: &str, term: Term) -> Result<Vec<A
     }
     found.sort_by(|a, b| b.weight.total_cmp(&a.weight));
     let scale = doubt / found.first().map_or(1.0, |best| best.weight.max(1.0));
-    let mut seen = foldhash::HashSet::default();
-    found.retain(|alternative| seen.insert(alternative.terms.clone()));
-    found.truncate(MAX_ALTERNATIVES);
-    for alternative in &mut found {
-        alternative.weight *= scale;
-    }
-    Ok(found)
+    let best = found.into_iter().unique_by(|alternative| alternative.terms.clone()).take(MAX_ALTERNATIVES);
+    Ok(best.map(|Alternative { terms, weight }| Alternative { terms, weight: weight * scale }).collect())
 }
 
 /// The ways to split `word` into two words that are each a stop word or in some skill's head.

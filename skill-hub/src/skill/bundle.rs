@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use fs_err as fs;
+use itertools::Itertools;
 use sha2::{Digest, Sha256};
 use shared::Problem;
 use shared::folder::Folder;
@@ -78,11 +79,11 @@ impl BundleFile {
 impl Bundle {
     pub(super) fn read(&mut self, dir: &Path, path: &Path, allowance: &mut ReadAllowance) -> Result<()> {
         let metadata = fs::metadata(path)?;
-        refuse_past(metadata.len() > allowance.bytes || allowance.files == 0, dir)?;
+        ensure!(metadata.len() <= allowance.bytes && allowance.files > 0, too_large(dir));
         let mut bytes = Vec::with_capacity(metadata.len() as usize);
         fs::File::open(path)?.take(allowance.bytes).read_to_end(&mut bytes)?;
-        *allowance =
-            ReadAllowance { bytes: allowance.bytes - bytes.len() as u64, files: allowance.files - 1 };
+        allowance.bytes -= bytes.len() as u64;
+        allowance.files -= 1;
         self.files.insert(relative(dir, path), BundleFile { bytes, mode: mode::of(&metadata) });
         Ok(())
     }
@@ -91,11 +92,8 @@ impl Bundle {
     /// restricted the file's permissions, since that was their choice.
     pub fn missing_execute_bits(&self, ours: &BundleFile, theirs: &BundleFile) -> u32 {
         let is_restricted = self.usual_mode & !ours.mode & 0o244 != 0;
-        if theirs.is_executable() && !ours.is_executable() && !is_restricted {
-            (ours.mode & 0o444) >> 2
-        } else {
-            0
-        }
+        let is_missing = theirs.is_executable() && !ours.is_executable();
+        if is_missing && !is_restricted { (ours.mode & 0o444) >> 2 } else { 0 }
     }
 
     /// Whether a file here lacks execute bits that it has in `other`. Hashes ignore modes, as Windows has
@@ -127,22 +125,12 @@ pub fn digest(hashes: &Hashes) -> String {
 
 /// `path` below `dir`, with `/` for separators.
 pub fn relative(dir: &Path, path: &Path) -> String {
-    path.strip_prefix(dir)
-        .unwrap_or(path)
-        .iter()
-        .map(|part| part.to_string_lossy())
-        .collect::<Vec<_>>()
-        .join("/")
+    path.strip_prefix(dir).unwrap_or(path).iter().map(|part| part.to_string_lossy()).join("/")
 }
 
-pub(super) fn refuse_past(too_much: bool, dir: &Path) -> Result<(), Problem> {
-    if too_much {
-        let message = format!("{} holds more than 256 MiB or 20,000 files", dir.display());
-        return Err(
-            Problem::new("tooLarge", message).hint("move what the skill does not need out of its folder")
-        );
-    }
-    Ok(())
+pub(super) fn too_large(dir: &Path) -> Problem {
+    let message = format!("{} holds more than 256 MiB or 20,000 files", dir.display());
+    Problem::new("tooLarge", message).hint("move what the skill does not need out of its folder")
 }
 
 #[cfg(unix)]

@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use ignore::gitignore::Gitignore;
 use shared::observer::Silent;
 use shared::{Observer, Problem};
 use walkdir::WalkDir;
 
-use super::bundle::{BY_PRODUCTS, Bundle, ReadAllowance, WHOLE_SKILL, refuse_past, relative};
-use super::{FILE_NAME, Ignores, SKIPPED_FOLDERS, Skill};
+use super::bundle::{BY_PRODUCTS, Bundle, ReadAllowance, WHOLE_SKILL, relative, too_large};
+use super::{FILE_NAME, Ignores, Skill, is_skipped};
 
 /// The rules of an ignore file in `dir`; none if it is not a file.
 fn rules(dir: &Path, name: &str) -> Gitignore {
@@ -75,17 +75,13 @@ impl Bundle {
     ) -> Result<Self> {
         let dir = file.parent().context("a skill file has a folder")?;
         let (real_dir, library) = (dunce::canonicalize(dir)?, dunce::canonicalize(library)?);
-        let may_follow = |link: &Path| {
-            link == file
-                || dunce::canonicalize(link).is_ok_and(|target| {
-                    let shared = target.iter().zip(&real_dir).take_while(|(a, b)| a == b).count();
-                    let hidden =
-                        target.iter().skip(shared).any(|part| part.as_encoded_bytes().starts_with(b"."));
-                    !hidden
-                        && !real_dir.starts_with(&target)
-                        && (target.starts_with(&real_dir) || target.starts_with(&library))
-                })
+        let is_ordinary = |target: PathBuf| {
+            let shared = target.iter().zip(&real_dir).take_while(|(a, b)| a == b).count();
+            let is_hidden = target.iter().skip(shared).any(|part| part.as_encoded_bytes().starts_with(b"."));
+            let is_inside = target.starts_with(&real_dir) || target.starts_with(&library);
+            is_inside && !is_hidden && !real_dir.starts_with(&target)
         };
+        let may_follow = |link: &Path| link == file || dunce::canonicalize(link).is_ok_and(is_ordinary);
         let mut bundle = Self::default();
         let mut entries = WalkDir::new(dir).min_depth(1).follow_links(true).into_iter();
         let leave_out = |path: &Path| {
@@ -95,7 +91,7 @@ impl Bundle {
         let (mut steps, most_steps) = (0, 4 * allowance.files);
         while let Some(entry) = entries.next() {
             steps += 1;
-            refuse_past(steps > most_steps, dir)?;
+            ensure!(steps <= most_steps, too_large(dir));
             let entry = match entry {
                 Err(error) if error.path().is_some_and(Path::is_symlink) => {
                     error.path().map(leave_out);
@@ -104,7 +100,7 @@ impl Bundle {
                 other => other?,
             };
             has_links |= entry.path_is_symlink();
-            if SKIPPED_FOLDERS.iter().chain(&BY_PRODUCTS).any(|name| entry.file_name() == *name) {
+            if is_skipped(&entry) || BY_PRODUCTS.iter().any(|name| entry.file_name() == *name) {
                 // Nobody expects these to be copied, so they get no warning.
             } else if entry.path_is_symlink() && !may_follow(entry.path()) {
                 leave_out(entry.path());

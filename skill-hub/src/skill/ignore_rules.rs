@@ -47,23 +47,14 @@ impl Rules {
 
     /// The ignore file that names `path` or a folder around it.
     pub fn excluding(&mut self, path: &Path, is_dir: bool) -> Option<PathBuf> {
-        for place in path.ancestors() {
-            if self.spared.starts_with(place) {
-                break;
-            }
-            if let Some((file, _)) = self.pattern_for(place, is_dir || place != path) {
-                return Some(file);
-            }
-        }
-        None
+        let places: Vec<&Path> =
+            path.ancestors().take_while(|place| !self.spared.starts_with(place)).collect();
+        places.into_iter().find_map(|place| Some(self.pattern_for(place, is_dir || place != path)?.0))
     }
 
     /// The pattern that ignores `path` itself. The nearest folder with a match decides.
     fn pattern_for(&mut self, path: &Path, is_dir: bool) -> Option<Pattern> {
-        for dir in path.ancestors().skip(1) {
-            if !dir.starts_with(&self.top) {
-                break;
-            }
+        for dir in path.ancestors().skip(1).take_while(|dir| dir.starts_with(&self.top)) {
             if !self.by_folder.contains_key(dir) {
                 self.by_folder.insert(dir.into(), self.read(dir));
             }

@@ -25,32 +25,25 @@ pub struct Ignores<'a> {
 impl<'a> Ignores<'a> {
     /// All of git's rules for the skill file `file` in the library folder `root`.
     pub fn in_library(file: &Path, root: &Path, home: &Path, observer: &'a dyn Observer) -> Self {
-        let top_of = |dir: &Path| top_of(dir, home);
-        Self {
-            env_rules: file.ancestors().last().map(|top| Rules::new(top, Excludes::Everywhere)),
-            ..Self::new(file, root, &top_of, Some(Tracked::new(observer)))
-        }
+        let env_rules = file.ancestors().last().map(|top| Rules::new(top, Excludes::Everywhere));
+        Self { env_rules, ..Self::new(file, root, Some(home), Some(Tracked::new(observer))) }
     }
 
     /// Only the `.gitignore` rules for the skill file `file` below the folder `root`.
     pub fn in_folder(file: &Path, root: &Path, home: &Path) -> Self {
-        Self::new(file, root, &|dir| top_of(dir, home), None)
+        Self::new(file, root, Some(home), None)
     }
 
     /// Only the `.gitignore` rules inside `root`, a fetched snapshot. The folders above it are ours.
     pub fn in_snapshot(file: &Path, root: &Path) -> Self {
-        Self::new(file, root, &Path::to_owned, None)
+        Self::new(file, root, None, None)
     }
 
-    fn new(
-        file: &Path,
-        root: &Path,
-        top_of: &dyn Fn(&Path) -> PathBuf,
-        mut tracked: Option<Tracked<'a>>,
-    ) -> Self {
+    /// Without `home`, no rule above `root` applies.
+    fn new(file: &Path, root: &Path, home: Option<&Path>, mut tracked: Option<Tracked<'a>>) -> Self {
         let excludes = if tracked.is_some() { Excludes::InRepositories } else { Excludes::Nowhere };
         let mut rules_for = |file: &Path, root: &Path| {
-            let mut rules = Rules::new(&top_of(root), excludes);
+            let mut rules = Rules::new(home.map_or(root, |home| top_of(root, home)), excludes);
             // A pattern that keeps the whole skill out of git does not say which of its files are private.
             if rules.excluding(file, false).is_some() && !tracked.as_mut().is_some_and(|it| it.contains(file))
             {
@@ -95,9 +88,9 @@ impl<'a> Ignores<'a> {
 }
 
 /// The highest folder whose rules apply in `dir`: its repository's root, or else the last one below `home`.
-fn top_of(dir: &Path, home: &Path) -> PathBuf {
+fn top_of<'d>(dir: &'d Path, home: &Path) -> &'d Path {
     let below_home = || dir.ancestors().take_while(|above| !git::holds_home(above, home)).last();
-    git::repository_root(dir, home).or_else(below_home).unwrap_or(dir).into()
+    git::repository_root(dir, home).or_else(below_home).unwrap_or(dir)
 }
 
 /// Whether `path` has a name such as `.env`, `.env.local` or `prod.env`, and is not a template for one.

@@ -5,7 +5,7 @@ use std::path::Path;
 use walkdir::WalkDir;
 
 use super::bundle::{BY_PRODUCTS, Bundle, WHOLE_SKILL, mode, relative};
-use super::{Ignores, SKIPPED_FOLDERS};
+use super::{Ignores, is_skipped};
 
 /// The entry of [`Bundle::unread`] for a skill's folder that is a link or a file, or cannot be listed.
 pub const WHOLE_FOLDER: &str = ".";
@@ -31,18 +31,17 @@ impl Bundle {
                 }
             };
             let (path, kind) = (entry.path(), entry.file_type());
-            let is_among = |names: &[&str]| names.iter().any(|name| entry.file_name() == *name);
-            if !is_among(&BY_PRODUCTS) {
-                let is_managed = (kind.is_file() || kind.is_dir())
-                    && !is_among(&SKIPPED_FOLDERS)
-                    && ignores.as_mut().is_none_or(|it| it.excluding(path, kind.is_dir(), false).is_none());
-                if is_managed {
-                    if kind.is_file() && bundle.read(dir, path, &mut room).is_err() {
-                        bundle.unread.push(relative(dir, path));
-                    }
-                    continue;
-                }
+            let mut is_ignored =
+                || ignores.as_mut().and_then(|it| it.excluding(path, kind.is_dir(), false)).is_some();
+            if BY_PRODUCTS.iter().any(|name| entry.file_name() == *name) {
+                // These are neither the skill's files nor the user's.
+            } else if !(kind.is_file() || kind.is_dir()) || is_skipped(&entry) || is_ignored() {
                 bundle.unmanaged.push(relative(dir, path));
+            } else {
+                if kind.is_file() && bundle.read(dir, path, &mut room).is_err() {
+                    bundle.unread.push(relative(dir, path));
+                }
+                continue;
             }
             if kind.is_dir() {
                 entries.skip_current_dir();

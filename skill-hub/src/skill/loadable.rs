@@ -139,14 +139,12 @@ fn is_portable(block: &str) -> bool {
     let value = frontmatter::key_of(block).map_or("", |(_, rest)| rest.trim_start());
     let other_type = value.starts_with(['!', '&', '*'])
         || (value.starts_with('0') && value.trim_end().parse::<f64>().is_ok());
-    !(block.contains(odd_character)
-        || block.lines().any(starts_oddly)
-        || other_type
-        || ["\"#", "'#", "]#", "}#", "|#", ">#"].iter().any(|tight| {
-            block
-                .lines()
-                .any(|line| line.find(tight).is_some_and(|at| at > 0 && !line[..at].ends_with([' ', '['])))
-        }))
+    let has_unspaced_comment = |line: &str| {
+        let mut marks = ["\"#", "'#", "]#", "}#", "|#", ">#"].into_iter().filter_map(|mark| line.find(mark));
+        marks.any(|at| at > 0 && !line[..at].ends_with([' ', '[']))
+    };
+    let is_odd_line = |line| starts_oddly(line) || has_unspaced_comment(line);
+    !(block.contains(odd_character) || other_type || block.lines().any(is_odd_line))
 }
 
 #[cfg(test)]

@@ -15,6 +15,7 @@ use std::fs::DirEntry;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use itertools::Itertools;
 use serde_yaml::{Mapping, Value};
 use shared::files;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
@@ -60,12 +61,13 @@ pub fn is_utf16(bytes: &[u8]) -> bool {
 /// The name of the skill file among a folder's entries. Capitals sort first, so the exact name wins.
 pub fn file_among(entries: &[DirEntry]) -> Option<String> {
     let files = entries.iter().filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_dir()));
-    files
-        .map(DirEntry::file_name)
-        .filter(|name| name.eq_ignore_ascii_case(FILE_NAME))
-        .min()?
-        .into_string()
-        .ok()
+    let names = files.map(DirEntry::file_name).filter(|name| name.eq_ignore_ascii_case(FILE_NAME));
+    names.min()?.into_string().ok()
+}
+
+/// Whether `entry` has the name of one of the [`SKIPPED_FOLDERS`].
+pub fn is_skipped(entry: &walkdir::DirEntry) -> bool {
+    SKIPPED_FOLDERS.iter().any(|name| entry.file_name() == *name)
 }
 
 pub fn file_in(dir: &Path) -> Option<PathBuf> {
@@ -122,11 +124,10 @@ fn prose(value: &Value) -> String {
         Value::Number(number) => number.to_string(),
         Value::Bool(flag) => flag.to_string(),
         Value::Null => String::new(),
-        Value::Sequence(items) => items.iter().map(prose).collect::<Vec<_>>().join(", ").trim().into(),
+        Value::Sequence(items) => items.iter().map(prose).join(", ").trim().into(),
         Value::Mapping(pairs) => pairs
             .iter()
             .map(|(key, value)| format!("{}: {}", prose(key), prose(value)).trim_end().to_owned())
-            .collect::<Vec<_>>()
             .join(", "),
         Value::Tagged(tagged) => prose(&tagged.value),
     }
@@ -134,13 +135,10 @@ fn prose(value: &Value) -> String {
 
 fn collect_keywords(fields: &Mapping, keywords: &mut Vec<String>) {
     for value in KEYWORD_KEYS.iter().filter_map(|key| field(fields, key)) {
+        let word = |text: &str| text.trim_matches([' ', '[', ']']).to_owned();
         match value {
             Value::Sequence(items) => keywords.extend(items.iter().map(prose)),
-            other => keywords.extend(
-                prose(other)
-                    .split([',', '，', '、', '\n'])
-                    .map(|word| word.trim_matches([' ', '[', ']']).to_owned()),
-            ),
+            other => keywords.extend(prose(other).split([',', '，', '、', '\n']).map(word)),
         }
     }
 }

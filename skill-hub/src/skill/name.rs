@@ -6,10 +6,8 @@ pub fn folder_name(name: &str, fallback: &str) -> String {
     let words = lower.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty());
     let joined = words.collect::<Vec<_>>().join("-");
     let slug = joined[..joined.floor_char_boundary(120)].trim_end_matches('-');
-    let is_device = matches!(
-        slug.trim_end_matches(|c: char| c.is_ascii_digit()),
-        "con" | "prn" | "aux" | "nul" | "com" | "lpt"
-    );
+    let stem = slug.trim_end_matches(|c: char| c.is_ascii_digit());
+    let is_device = matches!(stem, "con" | "prn" | "aux" | "nul" | "com" | "lpt");
     match slug {
         "" => fallback.into(),
         _ if is_device || slug == "node_modules" => format!("{slug}-{fallback}"),

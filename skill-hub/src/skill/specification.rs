@@ -48,17 +48,13 @@ pub fn violations(text: &str, folder: Option<&str>) -> Vec<String> {
 
 fn name_violations(name: &str, folder: Option<&str>) -> Vec<String> {
     let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    let same_as_folder = format!("must be the same as its folder's, \"{}\"", folder.unwrap_or_default());
     let rules = [
-        (name.chars().all(is_allowed), "may hold only a-z, 0-9 and hyphens".into()),
-        (!name.starts_with('-') && !name.ends_with('-'), "may not start or end with a hyphen".into()),
-        (!name.contains("--"), "may not hold two hyphens in a row".into()),
-        (
-            folder.is_none_or(|folder| folder == name),
-            format!("must be the same as its folder's, \"{}\"", folder.unwrap_or_default()),
-        ),
+        (name.chars().all(is_allowed), "may hold only a-z, 0-9 and hyphens"),
+        (!name.starts_with('-') && !name.ends_with('-'), "may not start or end with a hyphen"),
+        (!name.contains("--"), "may not hold two hyphens in a row"),
+        (folder.is_none_or(|folder| folder == name), &same_as_folder),
     ];
     let broken = rules.into_iter().filter(|(holds, _)| !holds);
-    broken
-        .map(|(_, rule): (_, String)| format!("the name \"{}\" {rule}", shared::text::one_line(name, 80)))
-        .collect()
+    broken.map(|(_, rule)| format!("the name \"{}\" {rule}", shared::text::one_line(name, 80))).collect()
 }
