@@ -59,12 +59,8 @@ export class Recorder {
       if (progress.event === "connection") draw((progress.health as Health | null) ?? undefined, progress.unsupported);
       if (progress.event === "note" && this.process) ctx.ui.notify(`pi-openviking: ${progress.message}`, "info");
     };
-    const running = this.viking.attempt<{ inactive: unknown }>(ctx, args, {
-      input,
-      onProgress,
-      timeoutMs: LIFETIME_MS,
-    });
-    const ended = running.then((result) => {
+    const options = { input, onProgress, timeoutMs: LIFETIME_MS };
+    const ended = this.viking.attempt<{ inactive: unknown }>(ctx, args, options).then((result) => {
       this.inactive = Boolean(result?.inactive);
       if (!this.inactive) draw(undefined);
       else if (this.process?.input === input) ctx.ui.setStatus(FOOTER, undefined);

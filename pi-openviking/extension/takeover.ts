@@ -64,10 +64,8 @@ export function registerTakeover(pi: ExtensionAPI, viking: Viking, recorder: Rec
     if (!file || recorder.inactive) return undefined;
     const active = new Set(pi.getActiveTools());
     const tools = pi.getAllTools().filter((tool) => active.has(tool.name));
-    const declared = JSON.stringify(
-      tools.map(({ name, description, parameters }) => ({ name, description, parameters })),
-    );
-    const promptBytes = Buffer.byteLength(ctx.getSystemPrompt() + declared);
+    const declared = tools.map(({ name, description, parameters }) => ({ name, description, parameters }));
+    const promptBytes = Buffer.byteLength(ctx.getSystemPrompt() + JSON.stringify(declared));
     const window = { contextWindow: ctx.model?.contextWindow, maxTokens: ctx.model?.maxTokens, promptBytes };
     const input = JSON.stringify({ file, leaf: ctx.sessionManager.getLeafId(), window, compacting });
     return viking.attempt<Answer>(ctx, ["takeover"], { input, signal: ctx.signal, timeoutMs: TIMEOUT_MS });

@@ -15,12 +15,6 @@ const KILL_AFTER_MS = 3_000;
 const OUTPUT_LIMIT = 64 << 20;
 
 /**
- * Whether this Pi was started by pi-brainstorm to reach a meeting's models. Every extension of ours
- * returns from its factory at once in such a Pi, so that nothing of the user's reaches a seat's provider.
- */
-const IN_SEAT: boolean = process.env.PI_BRAINSTORM_SEAT === "1";
-
-/**
  * Whether this copy of a tool's extension should register anything. Pi does not start if two do, as
  * they would when the package is installed beside what `install-extension` wrote. The first one wins.
  */
@@ -29,7 +23,9 @@ export function shouldLoad(tool: string): boolean {
   const [claim, here] = [Symbol.for(`pi-toolkit:${tool}`), fileURLToPath(import.meta.url)];
   // The winner keeps its claim across a reload, unless its file has been removed.
   if (!existsSync(claims[claim] ?? "")) claims[claim] = here;
-  return !IN_SEAT && claims[claim] === here;
+  // pi-brainstorm starts a Pi to reach a meeting's models. No extension of ours loads in that Pi,
+  // so that nothing of the user's reaches a seat's provider.
+  return process.env.PI_BRAINSTORM_SEAT !== "1" && claims[claim] === here;
 }
 
 /** A line of `--json-progress`: `warning`, `note`, `progress`, or an event of the tool's own. */

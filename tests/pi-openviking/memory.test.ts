@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { rmSync } from "node:fs";
+import { readFileSync, rmSync } from "node:fs";
 import { describe, test } from "node:test";
 import { inTurn, scriptedModel, serve } from "../harness/model.ts";
 import { extension, RpcPi, runPi } from "../harness/pi.ts";
@@ -499,6 +499,29 @@ test("an archive is read in pages, masked, from Pi's file or else from the serve
   assert.equal((await user.viking(["read", "--file", session.path, lastId, "--all-pages"])).text, whole);
   assert.ok(user.gate.take().length > 2);
   assert.equal(await kind(user, ["read", "--file", session.path, `arc_${"0".repeat(64)}`]), "notFound");
+});
+
+test("an archive is looked up on the caller's branch, even if another session is newer", async (t) => {
+  const user = await rememberer(t);
+  user.configure(SMALL_ARCHIVES);
+  const own = user.session();
+  for (const word of ["first", "second", "third"]) {
+    own.say("user", `${word} ${"x".repeat(8000)}`);
+    own.say("assistant", [{ type: "text", text: "Done." }]);
+  }
+  user.session({}, `--${user.project.slice(1).replaceAll("/", "-")}--`).say("user", "the project's latest session");
+  assert.equal((await user.viking(["read", "arc_list"])).text, "This session has no archive yet.");
+  const caller = [`--session-id=${own.id}`, `--session-file=${own.path}`];
+  const call = async (tool, args, ...flags) =>
+    (await user.viking(["tool", tool, JSON.stringify(args), ...caller, ...flags])).text;
+  const read = (uri, ...flags) => call("viking_read", { uri, level: "full" }, ...flags);
+  const list = await read("arc_list");
+  assert.equal(list, await call("viking_archive_expand", { archive_id: "arc_list" }));
+  assert.match(await read(/arc_\w+/.exec(list)[0]), /first x/);
+  const firstEntry = JSON.parse(readFileSync(own.path, "utf8").split("\n")[1]).id;
+  assert.notEqual(await read("arc_list", `--leaf=${firstEntry}`), list);
+  const env = { PI_SESSION_ID: own.id, PI_SESSION_FILE: own.path };
+  assert.equal((await user.viking(["read", "arc_list"], 0, { env })).text, list);
 });
 
 test("what is too short for a model to read is still recalled", async (t) => {

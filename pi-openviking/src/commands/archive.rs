@@ -1,6 +1,7 @@
 //! The `archive` command lists a session's archives or prints one.
 
 use anyhow::Result;
+use itertools::Itertools;
 use pi_openviking::recording::archive::{self, ArchiveManifest, ExpandedArchive};
 use pi_openviking::recording::server_storage::{Download, SessionRecord};
 use serde::Serialize;
@@ -45,18 +46,15 @@ struct ListedArchive {
 
 impl Command {
     pub fn run(self, cx: &Context) -> Result<Answer> {
-        match self {
-            Self::List { session, quick } => list(cx, &SessionRecord::named(&cx.env()?, &session)?, quick),
-            Self::Expand { session, archive_id } => {
-                let ExpandedArchive { manifest, events } =
-                    archive::expand(&SessionRecord::named(&cx.env()?, &session)?, &archive_id)?;
-                let mut printer =
-                    EventPrinter::new(cx.ui, &format!("{{\"manifest\":{},", manifest.to_text()));
-                events.iter().try_for_each(|event| printer.print(event))?;
-                printer.finish()?;
-                Ok(Answer::Yes)
-            }
-        }
+        let (Self::List { session, .. } | Self::Expand { session, .. }) = &self;
+        let record = SessionRecord::named(&cx.env()?, session)?;
+        let ExpandedArchive { manifest, events } = match self {
+            Self::List { quick, .. } => return list(cx, &record, quick),
+            Self::Expand { archive_id, .. } => archive::expand(&record, &archive_id)?,
+        };
+        let mut printer = EventPrinter::new(cx.ui, &format!("{{\"manifest\":{},", manifest.to_text()));
+        events.iter().try_for_each(|event| printer.print(event))?;
+        printer.finish().map(|()| Answer::Yes)
     }
 }
 
@@ -83,16 +81,14 @@ fn list(cx: &Context, record: &SessionRecord, quick: bool) -> Result<Answer> {
         archives.push(listed);
     }
     archives.sort_by(|left, right| (&left.from, &left.to).cmp(&(&right.from, &right.to)));
-    let line = |listed: &ListedArchive| match (&listed.manifest, listed.from.as_ref().zip(listed.to.as_ref()))
-    {
-        (Some(manifest), times) => {
-            let times = times.map(|(from, to)| format!("  {from} to {to}")).unwrap_or_default();
-            format!("{}  {}{times}", listed.archive_id, count(manifest.event_count as usize, "event"))
-        }
-        (None, _) => listed.problem.clone().unwrap_or_default(),
+    let line = |ListedArchive { archive_id, manifest, from, to, problem, .. }: &ListedArchive| {
+        let Some(manifest) = manifest else { return problem.clone().unwrap_or_default() };
+        let times = from.as_ref().zip(to.as_ref()).map(|(from, to)| format!("  {from} to {to}"));
+        let events = count(manifest.event_count as usize, "event");
+        format!("{archive_id}  {events}{}", times.unwrap_or_default())
     };
     let report = serde_json::json!({ "sessionId": record.session_id, "archives": archives });
-    cx.ui.report(&report, |_| archives.iter().map(line).collect::<Vec<_>>().join("\n"))?;
+    cx.ui.report(&report, |_| archives.iter().map(line).join("\n"))?;
     if archives.is_empty() {
         cx.ui.info(&format!("The server holds no archive of a session with the id `{}`.", record.session_id));
     }

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use pi_openviking::background::memory_worker::SessionSteps;
 use pi_openviking::context::checkpoint::{CheckpointChain, CheckpointStatus, StoredCheckpoint};
 use pi_openviking::openviking::client::{CONNECT_DEADLINE, Server};
@@ -99,7 +99,7 @@ fn sync_and_finish(cx: &Context, steps: &SessionSteps, renew: bool) -> Result<bo
         SyncOutcome::Synced(report) => report.failure.iter().for_each(|failure| cx.ui.warn(&failure.message)),
         SyncOutcome::Excluded(why) => {
             let problem = Problem::new("excluded", format!("this session is not recorded: {why}"));
-            return Err(problem.hint("`pi-openviking config` shows where that is set").into());
+            bail!(problem.hint("`pi-openviking config` shows where that is set"));
         }
     }
     steps.finish(renew, cx.ui)
@@ -113,17 +113,15 @@ fn show(cx: &Context, chain: &CheckpointChain, id: &str) -> Result<Answer> {
         Problem::new("notFound", "this branch has no such checkpoint")
             .hint("`pi-openviking checkpoint` lists those that it has")
     })?;
-    cx.ui.report(stored, |stored| {
-        let checkpoint = &stored.checkpoint;
-        let head = table(&[
-            ("Checkpoint", checkpoint.checkpoint_id.clone()),
-            ("Made", stored.completed_at.clone()),
-            ("Event", stored.event_id.clone()),
-            ("Archive", checkpoint.source_archive_id.clone()),
-            ("Archive hash", checkpoint.source_archive_hash.clone()),
-        ]);
-        format!("{head}\n\n{}", checkpoint.narrative)
-    })?;
+    let checkpoint = &stored.checkpoint;
+    let head = table(&[
+        ("Checkpoint", checkpoint.checkpoint_id.clone()),
+        ("Made", stored.completed_at.clone()),
+        ("Event", stored.event_id.clone()),
+        ("Archive", checkpoint.source_archive_id.clone()),
+        ("Archive hash", checkpoint.source_archive_hash.clone()),
+    ]);
+    cx.ui.report(stored, |_| format!("{head}\n\n{}", checkpoint.narrative))?;
     Ok(Answer::Yes)
 }
 
@@ -136,9 +134,8 @@ pub fn rows(status: &CheckpointStatus) -> Vec<(&'static str, String)> {
     if let Some(cause) = &status.cause {
         rows.push(("", format!("cause: {cause}")));
         if status.state == "failed" {
-            rows.push(hint_row(
-                "fix the cause, then run `pi-openviking checkpoint retry` or `/viking retry`",
-            ));
+            let hint = "fix the cause, then run `pi-openviking checkpoint retry` or `/viking retry`";
+            rows.push(hint_row(hint));
         } else if let Some(retry) = &status.retry {
             rows.push(("", format!("next try from {}", retry.retry_at)));
             rows.extend(retry.failure.hint.as_ref().map(hint_row));

@@ -1,6 +1,6 @@
 //! The `credentials` command saves the server's address and key.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use dialoguer::{Input, Password, Select};
 use pi_openviking::config::{ClientConf, Credentials, Home, local_url, same_server};
 use pi_openviking::openviking::managed_server::ServerConf;
@@ -48,7 +48,7 @@ impl Args {
         let asks = self == Self::default();
         if asks && !cx.ui.can_prompt() {
             let problem = Problem::new("usage", "there is no terminal to ask in");
-            return Err(problem.hint("give --url URL and --key-stdin, or --local").into());
+            bail!(problem.hint("give --url URL and --key-stdin, or --local"));
         }
 
         let url = match self.url {
@@ -63,21 +63,16 @@ impl Args {
         })?;
         client.point_at(&url, &local);
         let local_key = conf.as_ref().and_then(ServerConf::key).filter(|_| same_server(&url, &local));
+        let is_key_saved = client.get("api_key").is_some();
         if self.key_stdin {
-            client.set(
-                "api_key",
-                Some(&files::decode(&files::read_limited(std::io::stdin(), 64 << 10, "the key")?)),
-            );
+            let key = files::read_limited(std::io::stdin(), 64 << 10, "the key")?;
+            client.set("api_key", Some(&files::decode(&key)));
         } else if self.clear_key {
             client.set("api_key", None);
-        } else if local_key.is_some() && client.get("api_key").is_none() {
+        } else if local_key.is_some() && !is_key_saved {
             client.set("api_key", local_key);
         } else if asks && local_key.is_none() {
-            let prompt = if client.get("api_key").is_some() {
-                "Key (Enter keeps it, - removes it)"
-            } else {
-                "Key, if any"
-            };
+            let prompt = if is_key_saved { "Key (Enter keeps it, - removes it)" } else { "Key, if any" };
             match Password::new().with_prompt(prompt).allow_empty_password(true).interact()?.trim() {
                 "" => {}
                 key => client.set("api_key", Some(key).filter(|key| *key != "-")),
@@ -99,16 +94,10 @@ impl Args {
         if Credentials::resolve(cx.places, &home, &Silent).is_ok_and(|it| !same_server(&it.url, &url)) {
             cx.ui.warn("an OPENVIKING_ variable overrides this address; `pi-openviking config` shows which");
         }
-        cx.ui.report(
-            &json!({ "path": client.path, "url": shown, "hasKey": has_key, "backup": backup }),
-            |_| {
-                let key = if has_key { "with its key" } else { "with no key" };
-                format!(
-                    "Saved {shown} {key} in {}.\n`pi-openviking status` tries it.",
-                    cx.places.show(&client.path)
-                )
-            },
-        )?;
+        let report = json!({ "path": client.path, "url": shown, "hasKey": has_key, "backup": backup });
+        let key = if has_key { "with its key" } else { "with no key" };
+        let saved = format!("Saved {shown} {key} in {}.", cx.places.show(&client.path));
+        cx.ui.report(&report, |_| saved + "\n`pi-openviking status` tries it.")?;
         Ok(Answer::Yes)
     }
 }

@@ -1,36 +1,30 @@
-//! The command line and what its commands share. Each other file holds the arguments and output of one command.
+//! The command line and what its commands share. Each other file holds the arguments and output of one
+//! command, or of a family of small ones.
 
-mod add_resource;
 mod archive;
-mod attend;
-mod browse;
 mod checkpoint;
 mod credentials;
 mod events;
-mod forget;
-mod guard;
+mod extension;
 mod purge;
-mod read;
 mod recall;
 mod reindex;
-mod remember;
 mod restore;
 mod search;
 mod server;
 mod setup;
 mod status;
 mod sync;
-mod takeover;
+mod tools;
 mod uninstall;
 mod verify;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use itertools::Itertools;
 use pi_openviking::config::Env;
 use pi_openviking::config::observation_log::ObservationLog;
 use pi_openviking::session::{SessionHeader, discovery};
-use pi_openviking::tools::caller::Caller;
-use pi_openviking::tools::pagination::Page;
-use pi_openviking::tools::{self, ToolReport};
+use pi_openviking::tools::{Caller, ToolReport, pagination};
 use serde::Serialize;
 use shared::cli::{Answer, CommonCommand, Extension, Global, ToolCommand, Ui, read_stdin};
 use shared::tool_table::CallerSession;
@@ -72,11 +66,8 @@ enum Command {
     Checkpoint(checkpoint::Args),
     Recall(recall::Args),
     Search(search::Args),
-    Read(read::Args),
-    Browse(browse::Args),
-    Remember(remember::Args),
-    Forget(forget::Args),
-    AddResource(add_resource::Args),
+    #[command(flatten)]
+    Tools(tools::Command),
     /// Index all stored memories and resources again, as a new embedding model needs
     Reindex,
     #[command(subcommand)]
@@ -91,13 +82,8 @@ enum Command {
     #[command(flatten)]
     Common(CommonCommand),
     Tool(ToolCommand),
-    #[command(hide = true)]
-    Attend(attend::Args),
-    #[command(hide = true)]
-    Guard(guard::Args),
-    /// For the extension: what a request or a compaction is to be made of. The question is JSON on stdin
-    #[command(hide = true)]
-    Takeover,
+    #[command(flatten)]
+    Extension(extension::Command),
 }
 
 /// What every command is handed.
@@ -121,13 +107,12 @@ impl Context<'_> {
     }
 
     /// Prints a tool's report: one page of its text, or all of it if `page` is `None`.
-    fn print_page(&self, ToolReport { mut fields, text }: ToolReport, page: Option<usize>) -> Result<Answer> {
-        let Page { text, page, pages } = match page {
-            Some(number) => Page::of(&text, number)?,
-            None => Page::whole(text),
-        };
-        (fields["text"], fields["page"], fields["pages"]) = (text.as_str().into(), page.into(), pages.into());
-        self.ui.report(&fields, |_| text).map(|()| Answer::Yes)
+    fn print_page(&self, ToolReport { mut fields, text }: ToolReport, page: Option<usize>) -> Result<()> {
+        let (text, pages) =
+            if let Some(number) = page { pagination::page(&text, number)? } else { (text, 1) };
+        fields["text"] = text.as_str().into();
+        (fields["page"], fields["pages"]) = (page.unwrap_or(1).into(), pages.into());
+        self.ui.report(&fields, |_| text)
     }
 }
 
@@ -144,9 +129,9 @@ impl SessionArg {
         let env = cx.env()?;
         let latest = || Some(SessionHeader::read(&discovery::latest(cx.places)?).ok()?.id);
         let named = self.session.clone().or_else(|| cx.places.var("PI_SESSION_ID").map(Into::into));
-        let id = named.or_else(|| (env.config.session_scoped_memory == Some(true)).then(latest)?);
-        let session =
-            CallerSession { id, file: cx.places.var("PI_SESSION_FILE").map(Into::into), leaf: None };
+        let id = named.or_else(|| env.isolates_sessions().then(latest)?);
+        let file = cx.places.var("PI_SESSION_FILE").map(Into::into);
+        let session = CallerSession { id, file, leaf: None };
         Ok(Caller { env, observer: cx.ui, is_model: session.id.is_some(), session })
     }
 }
@@ -177,15 +162,9 @@ pub fn run(cli: Cli, places: &Places, ui: &Ui) -> Result<Answer> {
         Command::Checkpoint(args) => args.run(&cx),
         Command::Recall(args) => args.run(&cx),
         Command::Search(args) => args.run(&cx),
-        Command::Read(args) => args.run(&cx),
-        Command::Browse(args) => args.run(&cx),
-        Command::Remember(args) => args.run(&cx),
-        Command::Forget(args) => args.run(&cx),
-        Command::AddResource(args) => args.run(&cx),
+        Command::Tools(command) => command.run(&cx),
         Command::Reindex => reindex::run(&cx),
         Command::Purge(args) => args.run(&cx),
-        Command::Takeover => takeover::run(&cx),
-        Command::Guard(args) => args.run(&cx),
         Command::Verify(args) => args.run(&cx),
         Command::Restore(args) => args.run(&cx),
         Command::Archive(command) => command.run(&cx),
@@ -194,8 +173,8 @@ pub fn run(cli: Cli, places: &Places, ui: &Ui) -> Result<Answer> {
         Command::Uninstall(args) => args.run(&cx),
         Command::Config => config(&cx),
         Command::Common(command) => command.run::<Cli>(&EXTENSION, places, ui),
-        Command::Tool(args) => args.run(&tools::table(&cx.log), places, ui),
-        Command::Attend(args) => args.run(&cx),
+        Command::Tool(args) => args.run(&pi_openviking::tools::table(&cx.log), places, ui),
+        Command::Extension(command) => command.run(&cx),
     };
     cx.log.finish(false);
     answer
@@ -211,9 +190,7 @@ fn config(cx: &Context) -> Result<Answer> {
 
 /// Fails unless the user confirms. Without a terminal, the error tells them to add `--yes`.
 fn confirm(ui: &Ui, consequence: &str, question: &str) -> Result<()> {
-    if !ui.can_prompt() {
-        return Err(Problem::new("needsConfirmation", consequence).hint("add --yes to go ahead").into());
-    }
+    ensure!(ui.can_prompt(), Problem::new("needsConfirmation", consequence).hint("add --yes to go ahead"));
     ui.info(&format!("{consequence}."));
     if ui.confirm(question)? { Ok(()) } else { Err(Problem::new("declined", "nothing was changed").into()) }
 }
@@ -230,5 +207,5 @@ fn hint_row(hint: impl std::fmt::Display) -> (&'static str, String) {
 /// Labels in one column and their values in the next.
 fn table(rows: &[(&str, String)]) -> String {
     let width = rows.iter().map(|row| row.0.len()).max().unwrap_or(0);
-    rows.iter().map(|(label, value)| format!("{label:width$}  {value}")).collect::<Vec<_>>().join("\n")
+    rows.iter().map(|(label, value)| format!("{label:width$}  {value}")).join("\n")
 }

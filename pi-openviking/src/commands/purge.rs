@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use itertools::Itertools;
 use pi_openviking::purge::{
     Purge, PurgeCounts, PurgeOutcome, PurgePlan, PurgeTarget, SessionToPurge, TextMatcher,
 };
@@ -79,8 +80,8 @@ impl Args {
 }
 
 fn listed(heading: &str, items: impl IntoIterator<Item = String>) -> String {
-    let items: Vec<String> = items.into_iter().collect();
-    if items.is_empty() { String::new() } else { format!("{heading}\n  {}\n", items.join("\n  ")) }
+    let items = items.into_iter().join("\n  ");
+    if items.is_empty() { items } else { format!("{heading}\n  {items}\n") }
 }
 
 fn files(heading: &str, files: &[PathBuf], places: &Places) -> String {
@@ -90,20 +91,15 @@ fn files(heading: &str, files: &[PathBuf], places: &Places) -> String {
 fn render_plan(plan: &PurgePlan, places: &Places) -> String {
     let describe = |session: &SessionToPurge| {
         let day = shared::text::head(session.started.as_deref().unwrap_or_default(), 10);
-        let origin = session
-            .cwd
-            .as_ref()
-            .map_or("Pi has no file of it".into(), |cwd| format!("{day} in {}", places.show(cwd)));
+        let origin = session.cwd.as_ref().map(|cwd| format!("{day} in {}", places.show(cwd)));
         let held = match session.server {
             None => String::new(),
             Some(counts) if counts == PurgeCounts::default() => "\n    not on the server".into(),
-            Some(PurgeCounts { events, archives, memories, other }) => {
-                format!(
-                    "\n    events and checkpoints: {events}, archives: {archives}, memories: {memories}, other files: {other}"
-                )
-            }
+            Some(PurgeCounts { events, archives, memories, other }) => format!(
+                "\n    events and checkpoints: {events}, archives: {archives}, memories: {memories}, other files: {other}"
+            ),
         };
-        format!("{}  {origin}{held}", session.session_id)
+        format!("{}  {}{held}", session.session_id, origin.as_deref().unwrap_or("Pi has no file of it"))
     };
     let mut text = listed("Sessions to purge:", plan.sessions.iter().map(describe));
     text += &listed("Memories and resources that hold the text:", plan.memories.clone());
@@ -136,14 +132,10 @@ fn render_outcome(plan: &PurgePlan, outcome: &PurgeOutcome, places: &Places) -> 
         }
         (false, _) => "The purge is not complete. Nothing of it is uploaded or indexed any more.\n",
     });
-    text += &listed(
-        "The server may still hold these; run this again when it is well:",
-        outcome.remaining.clone(),
-    );
-    text += &files("Pi's own files were not changed, and these still hold it:", &outcome.pi_files, places);
-    text + &files(
-        "These files of the server still hold it. Logs and backups can be deleted:",
-        &outcome.other_files,
-        places,
-    )
+    let remaining = "The server may still hold these; run this again when it is well:";
+    let pi_files = "Pi's own files were not changed, and these still hold it:";
+    let other_files = "These files of the server still hold it. Logs and backups can be deleted:";
+    text += &listed(remaining, outcome.remaining.clone());
+    text += &files(pi_files, &outcome.pi_files, places);
+    text + &files(other_files, &outcome.other_files, places)
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use pi_openviking::memory::recall::{self, RecallRequest};
-use pi_openviking::tools::caller::Caller;
+use pi_openviking::tools::Caller;
 use serde_json::json;
 use shared::Observer;
 use shared::cli::{Answer, read_stdin};
@@ -31,13 +31,9 @@ impl Args {
         let request = if self.request {
             serde_json::from_str(&read_stdin()?)?
         } else {
-            RecallRequest {
-                prompt: words_or_stdin(&self.prompt)?,
-                session_id: session.id,
-                session_file: session.file,
-                is_patient: true,
-                ..RecallRequest::default()
-            }
+            let prompt = words_or_stdin(&self.prompt)?;
+            let (session_id, session_file) = (session.id, session.file);
+            RecallRequest { prompt, session_id, session_file, is_patient: true, ..RecallRequest::default() }
         };
         let recalled =
             if self.profile { recall::profile(&env, &request) } else { recall::for_prompt(&env, &request) };

@@ -1,9 +1,8 @@
 //! The `restore` command rebuilds a session file from the server.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use pi_openviking::openviking::client::{CONNECT_DEADLINE, Server};
 use pi_openviking::recording::restore::restore;
 use pi_openviking::recording::server_storage::{SessionList, SessionRecord};
@@ -41,18 +40,14 @@ impl Args {
         let Some((session, output)) = self.session.zip(self.output) else { return list(cx) };
         let is_piped = output.as_os_str() == "-";
         if is_piped && cx.ui.is_json() {
-            let problem = Problem::new("usage", "--json and `--output -` both need stdout");
-            return Err(problem.hint("name a file").into());
+            bail!(Problem::new("usage", "--json and `--output -` both need stdout").hint("name a file"));
         }
         let output = cx.places.resolve(output);
         let shown = cx.places.show(&output);
-        let require_free =
-            || match output.symlink_metadata() {
-                Ok(_) if !self.force && !is_piped => Err(Problem::new("exists", format!("{shown} exists"))
-                    .hint("name another file, or add --force")),
-                _ => Ok(()),
-            };
-        require_free()?;
+        let taken =
+            || Problem::new("exists", format!("{shown} exists")).hint("name another file, or add --force");
+        let may_write = || self.force || is_piped || output.symlink_metadata().is_err();
+        ensure!(may_write(), taken());
         let record = SessionRecord::named(&cx.env()?, &session)?;
         let mut restored = restore(&record, &cx.places.project, cx.ui)?;
         restored.gaps.iter().take(20).for_each(|gap| cx.ui.warn(gap));
@@ -64,10 +59,10 @@ impl Args {
             restored.write(|bytes| cx.ui.raw(bytes))?;
             return Ok(is_complete.into());
         }
-        require_free()?;
+        ensure!(may_write(), taken());
         if !is_complete && output.exists() {
             let problem = Problem::new("exists", format!("{shown} is not replaced by a session with gaps"));
-            return Err(problem.hint("name another file").into());
+            bail!(problem.hint("name another file"));
         }
         let destination = shared::links::confined_destination(&output, &cx.places.project)?;
         files::write_atomic_with(&destination, WriteMode::Secret, |file| {
@@ -80,11 +75,8 @@ impl Args {
             "complete": is_complete, "ownHeader": restored.has_own_header, "gaps": restored.gaps,
         });
         let how = if is_complete { "" } else { ", but not the whole session" };
-        let text = format!(
-            "Restored {} to {shown}{how}.\nResume it with `{}`.",
-            entries(restored.entries()),
-            pi_openviking::history::resume_command(&output)
-        );
+        let (count, resume) = (entries(restored.entries()), pi_openviking::history::resume_command(&output));
+        let text = format!("Restored {count} to {shown}{how}.\nResume it with `{resume}`.");
         cx.ui.report(&report, |_| text)?;
         Ok(is_complete.into())
     }
@@ -98,13 +90,9 @@ fn list(cx: &Context) -> Result<Answer> {
     journals.sort_by(|left, right| left.file.cmp(&right.file));
     let server_ids =
         Server::connect(&env, CONNECT_DEADLINE).and_then(|server| SessionList::open(&env, &server)?.ids());
-    if journals.is_empty() && server_ids.is_err() {
-        return server_ids.map(|_| Answer::Yes);
-    }
-    let mut elsewhere = server_ids.unwrap_or_else(|error| {
-        cx.ui.warn(&format!("sessions of other machines are not listed: {error:#}"));
-        BTreeSet::new()
-    });
+    let warn = |error: &_| cx.ui.warn(&format!("sessions of other machines are not listed: {error:#}"));
+    let mut elsewhere =
+        if journals.is_empty() { server_ids? } else { server_ids.inspect_err(warn).unwrap_or_default() };
     let (mut rows, mut lines) = (Vec::new(), Vec::new());
     for SyncJournal { session_id, file, .. } in &journals {
         elsewhere.remove(session_id);

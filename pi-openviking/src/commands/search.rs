@@ -1,6 +1,6 @@
 //! The `search` command searches past sessions and memories.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use jiff::ZonedDateTime;
 use pi_openviking::config::Env;
 use pi_openviking::history::dates::{self, Period};
@@ -73,7 +73,7 @@ impl Args {
         let (since, until) = (parse(&self.since)?, parse(&self.until)?);
         let period = since.map_or(0, |it| it.start)..until.map_or(u32::MAX, |it| it.end);
         if period.is_empty() {
-            return Err(Problem::new("usage", "--since is later than --until").hint("swap the two").into());
+            bail!(Problem::new("usage", "--since is later than --until").hint("swap the two"));
         }
         Ok((self.since.is_some() || self.until.is_some()).then_some(period))
     }

@@ -1,13 +1,13 @@
 //! The `server` command controls the local server.
 
 use anyhow::Result;
+use itertools::Itertools;
 use pi_openviking::openviking::managed_server::doctor::Diagnosis;
 use pi_openviking::openviking::managed_server::{self, ManagedServer, ServerStatus, Started};
 use serde_json::{Value, json};
 use shared::cli::Answer;
 
-use super::table;
-use super::{Context, confirm};
+use super::{Context, confirm, table};
 
 /// Control the local server that `setup` installed
 #[derive(clap::Subcommand)]
@@ -77,24 +77,17 @@ fn upgrade(cx: &Context, managed: &ManagedServer, yes: bool) -> Result<()> {
         );
         confirm(cx.ui, &consequence, "Upgrade?")?;
     }
-    cx.ui.report(&managed.upgrade(from, &proxy)?, |done| {
-        format!(
-            "Moved from OpenViking {} to {to}. The backup is in {}.",
-            done.from,
-            cx.places.show(&done.backup)
-        )
-    })
+    let done = managed.upgrade(from, &proxy)?;
+    let (from, backup) = (&done.from, cx.places.show(&done.backup));
+    cx.ui.report(&done, |_| format!("Moved from OpenViking {from} to {to}. The backup is in {backup}."))
 }
 
 pub fn started(started: &Started) -> String {
     let Started { pid, endpoint, version, .. } = started;
     let verb = if started.was_running { "was already running" } else { "is running" };
-    let secured =
-        "\nIt was open to any local program or web page. It now needs a key; its data is unchanged.";
-    format!(
-        "OpenViking {version} {verb} at {endpoint} (pid {pid}).{}",
-        if started.secured { secured } else { "" }
-    )
+    let text = format!("OpenViking {version} {verb} at {endpoint} (pid {pid}).");
+    let secured = "It was open to any local program or web page. It now needs a key; its data is unchanged.";
+    if started.secured { format!("{text}\n{secured}") } else { text }
 }
 
 /// `provider/model`, or `none`.
@@ -111,51 +104,38 @@ fn render_status(cx: &Context, status: &ServerStatus) -> String {
         return "No server is installed. Run `pi-openviking setup`.".into();
     }
     let summary = &status.summary;
+    let since = status.started_at.as_deref().unwrap_or("unknown");
     let process = match status.pid {
-        Some(pid) => {
-            format!("running (pid {pid}, since {})", status.started_at.as_deref().unwrap_or("unknown"))
-        }
+        Some(pid) => format!("running (pid {pid}, since {since})"),
         None if status.comes_back => "not running; it starts when Pi needs it".into(),
         None => "stopped; `pi-openviking server start` starts it".into(),
     };
+    let installed = status.installed_version.as_deref().unwrap_or("?");
     let health = match (&status.version, &status.auth_mode) {
         (Some(version), Some(mode)) => format!("healthy (OpenViking {version}, {mode} mode)"),
-        _ => format!(
-            "no answer (OpenViking {} is installed)",
-            status.installed_version.as_deref().unwrap_or("?")
-        ),
+        _ => format!("no answer (OpenViking {installed} is installed)"),
     };
     let changed =
         |is_so| if is_so { "; changed since the start, so run `pi-openviking server restart`" } else { "" };
-    let proxies: Vec<_> =
-        ["http", "https"].into_iter().filter(|scheme| summary.proxy[scheme] == true).collect();
-    let proxies = if proxies.is_empty() { "none".into() } else { format!("for {}", proxies.join(" and ")) };
+    let proxies = ["http", "https"].into_iter().filter(|scheme| summary.proxy[scheme] == true).join(" and ");
+    let proxies = if proxies.is_empty() { "none".into() } else { format!("for {proxies}") };
     let access = "open to any local program or web page; run `pi-openviking setup`";
     table(&[
         ("Process", process),
         ("Health", health),
         ("Endpoint", summary.endpoint.clone()),
         ("Access", if status.open { access } else { "needs a key" }.into()),
-        (
-            "Config",
-            format!(
-                "{}{}",
-                cx.places.show(&status.log.with_file_name("ov.conf")),
-                changed(status.config_changed)
-            ),
-        ),
+        ("Config", cx.places.show(&status.log.with_file_name("ov.conf")) + changed(status.config_changed)),
         ("Embedding", model(&summary.embedding)),
         ("Chat", model(&summary.vlm)),
-        ("Proxy", format!("{proxies}{}", changed(status.proxy_changed))),
+        ("Proxy", proxies + changed(status.proxy_changed)),
         ("Storage", cx.places.show(summary.storage.as_ref())),
         ("Log", cx.places.show(&status.log)),
     ])
 }
 
 fn render_diagnosis(diagnosis: &Diagnosis) -> String {
-    let checks = diagnosis.checks.iter();
-    let rows: Vec<_> = checks
-        .map(|it| (it.name, format!("{}  {}", if it.ok { "ok  " } else { "FAIL" }, it.detail)))
-        .collect();
-    format!("{}\n\n{}", diagnosis.server_report, table(&rows))
+    let verdict = |ok| if ok { "ok  " } else { "FAIL" };
+    let rows = diagnosis.checks.iter().map(|it| (it.name, format!("{}  {}", verdict(it.ok), it.detail)));
+    format!("{}\n\n{}", diagnosis.server_report, table(&rows.collect_vec()))
 }

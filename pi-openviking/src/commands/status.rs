@@ -48,18 +48,15 @@ impl Args {
 }
 
 fn render(status: &VikingStatus) -> String {
-    let mut rows: Vec<(&str, String)> = Vec::new();
     let version = status.server_version.as_deref().unwrap_or_default();
     let endpoint = format!("{} (OpenViking {version})", status.endpoint);
     let refusal = status.session.as_ref().and_then(|session| session.failure.as_ref());
     let (state, hint) = match (&status.problem, refusal) {
         (Some(problem), _) => (problem.message.clone(), problem.hint.as_ref()),
-        (_, Some(failure)) => {
-            (format!("{endpoint} answers, but: {}", failure.message), failure.hint.as_ref())
-        }
+        (_, Some(why)) => (format!("{endpoint} answers, but: {}", why.message), why.hint.as_ref()),
         _ => (format!("connected to {endpoint}"), None),
     };
-    rows.push(("Server", state));
+    let mut rows = vec![("Server", state)];
     rows.extend(hint.map(hint_row));
     if status.auth_mode.as_deref() == Some("dev") {
         let warning = "it needs no key, so any program can read your sessions; run `pi-openviking setup`";

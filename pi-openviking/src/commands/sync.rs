@@ -1,9 +1,10 @@
 //! The `sync` command uploads sessions to the server.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use itertools::Itertools;
 use pi_openviking::config::Env;
 use pi_openviking::openviking::client::{CONNECT_DEADLINE, ModelCalls};
 use pi_openviking::recording::sync::{SyncJournal, SyncOutcome, SyncReport, Syncer};
@@ -90,7 +91,8 @@ impl Args {
             }
             // Without a server an import is only previewed. Catching up later would skip the question of cost.
             let dry = self.dry_run || (self.all && syncer.server.is_err());
-            self.sync_files(cx, &mut syncer, &files, dry, &mut output)?;
+            let done = self.sync_files(cx, &mut syncer, &files, dry)?;
+            output = Output { skipped: output.skipped.into_iter().chain(done.skipped).collect(), ..done };
         }
         // One cause, such as a wrong key, gives a different message for each route, so only the first is shown.
         let mut causes = HashSet::new();
@@ -102,14 +104,14 @@ impl Args {
         cx.print(&output, &render(cx, &output))?;
         let succeeded =
             |report: &SyncReport| if self.dry_run { report.failure.is_none() } else { report.is_complete() };
-        Ok((output.sessions.iter().all(succeeded) && output.skipped.iter().all(|it| it.kind == EXCLUDED))
-            .into())
+        let all_were_read = output.skipped.iter().all(|it| it.kind == EXCLUDED);
+        Ok((all_were_read && output.sessions.iter().all(succeeded)).into())
     }
 
     /// The files that may be uploaded. An unreadable one that the user named fails the run before any upload.
     fn select(&self, cx: &Context, env: &Env, output: &mut Output) -> Result<Vec<PathBuf>> {
         if self.leaf.is_some() && self.files.len() > 1 {
-            return Err(Problem::new("usage", "--leaf belongs to one session").hint("give one FILE").into());
+            bail!(Problem::new("usage", "--leaf belongs to one session").hint("give one FILE"));
         }
         let candidates = match (self.all, self.behind) {
             (true, _) => discovery::all(cx.places, cx.ui),
@@ -139,20 +141,13 @@ impl Args {
         if server.dialect().model_calls(1) == ModelCalls::default() {
             return Ok(());
         }
-        let mut preview = Output::default();
-        self.sync_files(cx, syncer, files, true, &mut preview)?;
+        let preview = self.sync_files(cx, syncer, files, true)?;
         let Some(cost) = preview.estimated_model_calls.and_then(estimate) else { return Ok(()) };
         confirm(cx.ui, &format!("OpenViking {} {cost}", server.health.version), "Import anyway?")
     }
 
-    fn sync_files(
-        &self,
-        cx: &Context,
-        syncer: &mut Syncer,
-        files: &[PathBuf],
-        dry: bool,
-        output: &mut Output,
-    ) -> Result<()> {
+    fn sync_files(&self, cx: &Context, syncer: &mut Syncer, files: &[PathBuf], dry: bool) -> Result<Output> {
+        let mut output = Output { dry_run: self.dry_run, ..Output::default() };
         let leaf = match self.leaf.clone() {
             leaf if self.live => Leaf::Reported(leaf),
             leaf => leaf.map_or(Leaf::Last, Leaf::Named),
@@ -185,7 +180,7 @@ impl Args {
         let events = output.sessions.iter().map(|report| report.pending_events).sum();
         let server = syncer.server.as_ref().ok().filter(|_| dry);
         output.estimated_model_calls = server.map(|server| server.dialect().model_calls(events));
-        Ok(())
+        Ok(output)
     }
 }
 
@@ -238,12 +233,9 @@ fn render(cx: &Context, output: &Output) -> String {
         _ => lines.push(format!("Recorded {} of {sessions}; {pending} pending.", entries(sent))),
     }
     lines.extend(output.estimated_model_calls.and_then(estimate).map(|cost| format!("The server {cost}.")));
-    let mut reasons = BTreeMap::new();
-    for skipped in &output.skipped {
-        let reason = if skipped.kind == EXCLUDED { &skipped.reason } else { "see the warnings above" };
-        *reasons.entry(reason).or_default() += 1;
-    }
-    for (reason, n) in reasons {
+    let skipped = output.skipped.iter();
+    let reasons = skipped.map(|it| if it.kind == EXCLUDED { &it.reason } else { "see the warnings above" });
+    for (n, reason) in reasons.sorted().dedup_with_count() {
         let each = if n > 1 && reason.starts_with("it") { ", each because" } else { ":" };
         lines.push(format!("Skipped {}{each} {reason}.", count(n, "session")));
     }

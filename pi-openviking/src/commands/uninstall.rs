@@ -27,16 +27,13 @@ impl Args {
             };
             confirm(cx.ui, consequence, "Uninstall?")?;
         }
-        cx.ui.report(&ManagedServer::lock(cx.places, cx.ui)?.uninstall(self.delete_data)?, |done| {
-            let mut lines: Vec<_> =
-                done.removed.iter().map(|path| format!("Removed {}", cx.places.show(path))).collect();
-            lines.extend(
-                done.kept.as_ref().map(|data| format!("The data is still in {}.", cx.places.show(data))),
-            );
-            lines.push("Close or /reload any Pi that is running, since it has the extension loaded.".into());
-            lines.push("To remove this program too, run `cargo uninstall pi-openviking`.".into());
-            lines.join("\n")
-        })?;
+        let done = ManagedServer::lock(cx.places, cx.ui)?.uninstall(self.delete_data)?;
+        let show = |path| cx.places.show(path);
+        let mut lines: Vec<_> = done.removed.iter().map(|path| format!("Removed {}", show(path))).collect();
+        lines.extend(done.kept.as_ref().map(|data| format!("The data is still in {}.", show(data))));
+        lines.push("Close or /reload any Pi that is running, since it has the extension loaded.".into());
+        lines.push("To remove this program too, run `cargo uninstall pi-openviking`.".into());
+        cx.ui.report(&done, |_| lines.join("\n"))?;
         Ok(Answer::Yes)
     }
 }

@@ -64,9 +64,8 @@ fn render(report: &VerifyReport, exclusion: Option<Exclusion>) -> String {
         }));
     }
     if [events, archives].iter().any(|counts| !counts.different.is_empty()) {
-        lines.push(
-            "Other bytes are never overwritten: to keep the file's, delete those objects and sync.".into(),
-        );
+        let advice = "Other bytes are never overwritten: to keep the file's, delete those objects and sync.";
+        lines.push(advice.into());
     }
     lines.join("\n")
 }

@@ -49,12 +49,10 @@ impl ClientConf {
 
     /// Sets a value, or removes it along with its older spelling.
     pub fn set(&mut self, name: &str, value: Option<&str>) {
-        match (value.map(str::trim).filter(|value| !value.is_empty()), self.values.as_object_mut()) {
-            (Some(value), _) => self.values[name] = value.into(),
-            (None, Some(values)) => {
-                values.retain(|key, _| key != name && key.strip_suffix("_id") != Some(name));
-            }
-            (None, None) => {}
+        if let Some(value) = value.map(str::trim).filter(|value| !value.is_empty()) {
+            self.values[name] = value.into();
+        } else if let Some(values) = self.values.as_object_mut() {
+            values.retain(|key, _| key != name && key.strip_suffix("_id") != Some(name));
         }
     }
 
@@ -72,9 +70,8 @@ impl ClientConf {
         if self.saved.as_ref() == Some(&self.values) {
             return Ok(None);
         }
-        let backup = self.saved.as_ref().map(|_| {
-            self.path.with_added_extension(format!("bak.{}", jiff::Timestamp::now().as_millisecond()))
-        });
+        let extension = format!("bak.{}", jiff::Timestamp::now().as_millisecond());
+        let backup = self.exists().then(|| self.path.with_added_extension(extension));
         if let Some(backup) = &backup {
             files::write_atomic(backup, &fs_err::read(&self.path)?, WriteMode::Secret)?;
         }

@@ -43,10 +43,8 @@ struct CredentialsFile {
 impl CredentialsFile {
     fn read(path: PathBuf) -> Self {
         match Layer::read_json(path.clone(), ConfigScope::User) {
-            Ok(layer) => {
-                Self { path, values: Some(layer.values).filter(|it| !it.is_empty()).into(), error: None }
-            }
-            Err(error) => Self { path, values: Value::Null, error: Some(error) },
+            Ok(layer) if !layer.values.is_empty() => Self { path, values: layer.values.into(), error: None },
+            other => Self { path, values: Value::Null, error: other.err() },
         }
     }
 

@@ -86,14 +86,21 @@ impl Env {
 
     /// Why this session must not be uploaded, if so. Every upload checks this first.
     pub fn exclusion(&self, header: &SessionHeader) -> Result<Option<Exclusion>> {
-        let purged = PurgedSessions::load(&self.home).checked()?;
-        if purged.covers(&header.id, header.parent.as_deref(), header.timestamp.as_deref()) {
+        let purged = PurgedSessions::load(&self.home);
+        if let Some(problem) = purged.broken_link {
+            return Err(problem.into());
+        } else if purged.covers(&header.id, header.parent.as_deref(), header.timestamp.as_deref()) {
             return Ok(Some(Exclusion::Purged));
         }
         Ok(self.uploads_off().or_else(|| match &header.cwd {
             Some(folder) => self.inactive_in(folder),
             None => (!self.config.bypass_patterns.is_empty()).then_some(Exclusion::UnknownFolder),
         }))
+    }
+
+    /// Whether each session has a memory of its own, and sees no other session's.
+    pub fn isolates_sessions(&self) -> bool {
+        self.config.session_scoped_memory == Some(true)
     }
 
     /// Whether each session's events belong to a server user of its own.

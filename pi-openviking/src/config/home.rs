@@ -17,12 +17,8 @@ pub struct Home {
 
 impl Home {
     pub fn new(places: &Places) -> Self {
-        let pi = places.home.join(".pi");
-        Self {
-            dir: pi.join("openviking"),
-            config_file: pi.join("pi-openviking.jsonc"),
-            user_home: places.home.clone(),
-        }
+        let (pi, user_home) = (places.home.join(".pi"), places.home.clone());
+        Self { dir: pi.join("openviking"), config_file: pi.join("pi-openviking.jsonc"), user_home }
     }
 
     pub fn join(&self, name: impl AsRef<Path>) -> PathBuf {

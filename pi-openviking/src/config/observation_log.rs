@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::json;
 use shared::Places;
 
 use crate::recording::identity::hash_of;
@@ -106,19 +106,15 @@ impl ObservationLog {
         if path.is_none() && fd.is_none() {
             return Self::default();
         }
-        let joined = places.var("PI_OPENVIKING_OBSERVE_RUN").and_then(TraceId::new);
+        let pi_run = places.var("PI_OPENVIKING_OBSERVE_RUN").and_then(TraceId::new);
+        let joined = pi_run.is_some();
         let file = match (path, fd) {
-            (Some(path), None) => open_path(&places.resolve(path), joined.is_some()),
+            (Some(path), None) => open_path(&places.resolve(path), joined),
             (None, Some(fd)) => open_descriptor(fd),
             _ => None,
         };
-        let sink = LogFile {
-            file,
-            joined: joined.is_some(),
-            run: joined.map_or_else(random_uuid, |run| run.0),
-            accepted: 0,
-            dropped: 0,
-        };
+        let run = pi_run.map_or_else(random_uuid, |run| run.0);
+        let sink = LogFile { file, run, joined, accepted: 0, dropped: 0 };
         let log = Self { sink: Some(Arc::new(Mutex::new(sink))), session: None };
         log.state(RUN_START, &[("mode", "snapshot".into())]);
         log
@@ -163,16 +159,8 @@ impl ObservationLog {
         }
     }
 
-    fn write(
-        &self,
-        kind: &'static str,
-        stage: &'static str,
-        op: Option<u64>,
-        data: &[LogFields],
-    ) -> Option<u64> {
+    fn write(&self, kind: &str, stage: &str, op: Option<u64>, data: &[LogFields]) -> Option<u64> {
         let mut sink = self.sink.as_ref()?.lock().unwrap();
-        let data: Map<_, _> =
-            data.concat().into_iter().map(|(name, field)| (name.into(), json!(field))).collect();
         let mut line = json!({
             "schemaVersion": 1, "ts": shared::clock::now(), "run": sink.run, "seq": 0,
             "session": self.session, "kind": kind, "stage": stage,
@@ -182,7 +170,7 @@ impl ObservationLog {
             if kind == "boundary" {
                 line["op"] = op.unwrap_or(seq).into();
             }
-            line["data"] = Value::Object(data);
+            line["data"] = data.concat().into_iter().map(|(name, value)| (name, json!(value))).collect();
             if stage == RUN_END {
                 line["data"]["accepted"] = (seq - 1).into();
                 line["data"]["dropped"] = dropped.into();

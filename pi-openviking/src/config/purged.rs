@@ -32,7 +32,7 @@ pub struct PurgedSessions {
     names: HashSet<OsString>,
     tombstones: Vec<Tombstone>,
     /// A tombstone behind a broken link cannot say which forks it covers, so all forks are excluded.
-    broken_link: Option<Problem>,
+    pub(super) broken_link: Option<Problem>,
 }
 
 fn name(session_id: &str) -> OsString {
@@ -56,11 +56,6 @@ impl PurgedSessions {
         purged
     }
 
-    /// Fails if a tombstone is a broken link.
-    pub fn checked(self) -> Result<Self, Problem> {
-        self.broken_link.clone().map_or(Ok(self), Err)
-    }
-
     pub fn add(home: &Home, session_id: &str, files: &[PathBuf]) -> Result<()> {
         let folder = Self::folder(home);
         let path = folder.join(name(session_id));
@@ -68,12 +63,8 @@ impl PurgedSessions {
             return Ok(());
         }
         files::create_private_dir(&folder)?;
-        let tombstone = Tombstone {
-            version: 1,
-            session_id: session_id.into(),
-            files: files.into(),
-            at: shared::clock::now(),
-        };
+        let at = shared::clock::now();
+        let tombstone = Tombstone { version: 1, session_id: session_id.into(), files: files.into(), at };
         files::write_atomic(&path, &serde_json::to_vec(&tombstone)?, WriteMode::Secret)
     }
 
@@ -83,10 +74,8 @@ impl PurgedSessions {
             return false;
         }
         let is_later = |tombstone: &&Tombstone| started.is_some_and(|started| *started >= *tombstone.at);
-        let mut ancestors = std::iter::successors(parent.map(PathBuf::from), |file| {
-            SessionHeader::read_any(file).ok()?.parent
-        })
-        .take(LONGEST_CHAIN);
+        let parent_of = |file: &PathBuf| SessionHeader::read_any(file).ok()?.parent;
+        let mut ancestors = std::iter::successors(parent.map(PathBuf::from), parent_of).take(LONGEST_CHAIN);
         let earlier = || self.tombstones.iter().filter(is_later);
         self.names.contains(&name(session_id))
             || (parent.is_some() && self.broken_link.is_some())

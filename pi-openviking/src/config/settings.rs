@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::ops::RangeInclusive;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde::Serialize;
 use serde_json::{Map, Value};
 use shared::config::{ConfigScope, Layer, ShownSettings};
@@ -13,7 +13,7 @@ use shared::{Places, Problem, text};
 use super::{Home, bypass};
 
 const TEMPLATE: &str = include_str!("template.jsonc");
-const STATUS_TIMEOUTS: std::ops::RangeInclusive<u64> = 10..=600_000;
+const STATUS_TIMEOUTS: RangeInclusive<u64> = 10..=600_000;
 
 #[derive(Debug, Clone)]
 pub struct VikingConfig {
@@ -86,12 +86,7 @@ impl VikingConfig {
             let _ = write_template(home);
         }
         let layer = Layer::read_json(home.config_file.clone(), ConfigScope::User)?;
-        let mut config = Self::read(SettingsReader { layer, shown: ShownSettings::default() })?;
-        config.apply_variables(places);
-        Ok(config)
-    }
-
-    fn read(mut file: SettingsReader) -> Result<Self, Problem> {
+        let mut file = SettingsReader { layer, shown: ShownSettings::default() };
         let mut config = Self {
             enabled: file.flag("enabled", true)?,
             sync_turns: file.flag("syncTurns", true)?,
@@ -145,18 +140,19 @@ impl VikingConfig {
         file.refuse_unknown(&file.layer.values, "")?;
         for pattern in &config.bypass_patterns {
             if let Some(flaw) = bypass::flaw(pattern) {
-                return Err(file.layer.invalid("bypassPatterns", format!("cannot use `{pattern}`: {flaw}")));
+                bail!(file.layer.invalid("bypassPatterns", format!("cannot use `{pattern}`: {flaw}")));
             }
         }
         config.shown = file.shown;
+        config.apply_variables(places);
         Ok(config)
     }
 
+    /// Lets environment variables override settings. A value that cannot be used is ignored.
     fn apply_variables(&mut self, places: &Places) {
-        let mut shown = std::mem::take(&mut self.shown);
         let mut apply = |key: &str, name: &str, set: &mut dyn FnMut(&str) -> Option<Value>| {
             if let Some(value) = places.var(name).and_then(|text| set(text.trim())) {
-                shown.push(key, value, name);
+                self.shown.push(key, value, name);
             }
         };
         apply("workspacePeer", "OPENVIKING_WORKSPACE_PEER", &mut |text| {
@@ -184,7 +180,6 @@ impl VikingConfig {
             self.recall.query_expansion = if text == "off" { "off" } else { "auto" };
             Some(self.recall.query_expansion.into())
         });
-        self.shown = shown;
     }
 }
 
@@ -213,13 +208,10 @@ impl SettingsReader {
     ) -> Result<T, Problem> {
         let mut names = path.split('.');
         let top = names.next().and_then(|name| self.layer.values.get(name));
-        let (value, source) = match names.fold(top, |value, name| value?.get(name)) {
-            None => (default, "default".into()),
-            Some(value) => (
-                accept(value).ok_or_else(|| self.layer.invalid(path, format!("must be {expected}")))?,
-                self.layer.path.display().to_string(),
-            ),
-        };
+        let given = names.fold(top, |value, name| value?.get(name));
+        let source = if given.is_some() { self.layer.path.display().to_string() } else { "default".into() };
+        let value = given.map_or(Some(default), accept);
+        let value = value.ok_or_else(|| self.layer.invalid(path, format!("must be {expected}")))?;
         self.shown.push(path, serde_json::to_value(&value).unwrap_or_default(), source);
         Ok(value)
     }

@@ -3,18 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::config::Env;
+use crate::config::{Credentials, Env};
 use crate::recording::identity::{hash_of, sha256_hex};
 
 /// The folder of the state files for one server and identity.
 pub fn state_dir(env: &Env) -> PathBuf {
-    let credentials = &env.credentials;
-    let key = hash_of(&(
-        &credentials.url,
-        &credentials.account,
-        &credentials.user,
-        env.config.session_scoped_memory,
-    ));
+    let Credentials { url, account, user, .. } = &env.credentials;
+    let key = hash_of(&(url, account, user, env.config.session_scoped_memory));
     env.home.join("memory-state").join(&key[..32])
 }
 

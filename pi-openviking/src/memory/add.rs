@@ -12,6 +12,7 @@ use crate::recording::identity::sha256_hex;
 
 /// The most characters of a fact. An embedding captures one idea, and models refuse much longer texts.
 const FACT_LIMIT: usize = 8000;
+pub const DEFAULT_CATEGORY: &str = "general";
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -21,11 +22,6 @@ pub struct Remembered {
     pub all_projects: bool,
     /// A credential in the fact was masked.
     pub masked: bool,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Resource {
-    pub uri: String,
 }
 
 fn invalid(message: &str, hint: &str) -> Problem {
@@ -46,7 +42,7 @@ impl Memory<'_> {
         }
         let text = self.masked(content);
         let category: String = category.chars().filter(char::is_ascii_alphabetic).take(20).collect();
-        let category = if category.is_empty() { "general".into() } else { category.to_lowercase() };
+        let category = if category.is_empty() { DEFAULT_CATEGORY.into() } else { category.to_lowercase() };
         let (all_projects, hash) = (category.starts_with("preference"), text_hash(&text));
         let uri = if all_projects {
             format!("{}/{}-{hash}.md", self.preferences(), self.tag())
@@ -63,9 +59,9 @@ impl Memory<'_> {
         format!("{}/{}/{day}-{}.md", self.project(), self.tag(), text_hash(fact))
     }
 
-    /// Has the server fetch a web page or repository and index it for this project. The server decides
-    /// which hosts it will fetch from.
-    pub fn add_resource(&self, url: &str, reason: &str, wait: bool) -> Result<Resource> {
+    /// Has the server fetch a web page or repository and index it for this project. Returns its URI.
+    /// The server decides which hosts it will fetch from.
+    pub fn add_resource(&self, url: &str, reason: &str, wait: bool) -> Result<String> {
         let url = url.trim();
         let parsed = Url::parse(url).ok().filter(|parsed| matches!(parsed.scheme(), "http" | "https"));
         let parsed = parsed
@@ -79,6 +75,6 @@ impl Memory<'_> {
             name.unwrap_or_default().chars().filter(char::is_ascii_alphanumeric).take(40).collect();
         let uri = format!("{}/{name}-{}", self.resources(), &sha256_hex(parsed.as_str())[..12]);
         self.store.add_resource(parsed.as_str(), url, &uri, &self.masked(reason), wait)?;
-        Ok(Resource { uri })
+        Ok(uri)
     }
 }

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
+use itertools::Itertools;
 use serde::Serialize;
 use shared::files::{self, WriteMode};
 use shared::lock::Lock;
@@ -49,6 +50,11 @@ impl ForgottenList {
             entries.extend(Self::read(&Self::path(env, key))?.into_iter().filter(|it| !it.has_wording()));
         }
         Ok(Self(entries))
+    }
+
+    /// The list of the project that the command runs in.
+    pub fn of_project(env: &Env) -> Result<Self> {
+        Self::load(env, &Repository::at(&env.home, &env.places.project))
     }
 
     /// A broken link is an error, since an empty list would let through what was forgotten.
@@ -103,7 +109,7 @@ impl ForgottenList {
 
 /// `text` without what two people would type differently: blanks, the first capital and the full stop.
 fn normalised(text: &str) -> String {
-    let words = text.trim().trim_end_matches(['.', '。']).split_whitespace().collect::<Vec<_>>().join(" ");
+    let words = text.trim().trim_end_matches(['.', '。']).split_whitespace().join(" ");
     let (first, rest) = words.split_at(words.ceil_char_boundary(1));
     first.to_lowercase() + rest
 }
@@ -116,16 +122,13 @@ impl Memory<'_> {
     /// Deletes what `uri` names and nothing else.
     pub fn forget(&self, uri: &str) -> Result<ForgetReport> {
         let CheckedUri { uri, access, store } = self.locate(uri)?;
-        if access < Permission::Forget {
-            return Err(refused(&uri, "is not this project's to forget").into());
-        }
+        ensure!(access == Permission::Forget, refused(&uri, "is not this project's to forget"));
         let file = found(store.stat(&uri)?, &uri)?;
         if is_within(&uri, &format!("{}/resources/projects", self.root)) {
             store.delete(&uri, file.is_dir)?;
             return Ok(ForgetReport { forgotten: vec![uri], ..ForgetReport::default() });
-        } else if file.is_dir {
-            return Err(refused(&uri, "is a folder, and memories are forgotten one at a time").into());
         }
+        ensure!(!file.is_dir, refused(&uri, "is a folder, and memories are forgotten one at a time"));
         let text = found(store.read(&uri, DetailLevel::Full)?, &uri)?;
         let fingerprint = TextFingerprint::of(&text);
         let key = if is_within(&uri, &self.preferences()) { "preferences" } else { &self.repository.key };

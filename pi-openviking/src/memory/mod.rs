@@ -18,8 +18,9 @@ use std::path::Path;
 
 use anyhow::Result;
 use shared::Problem;
+use shared::tool_table::CallerSession;
 
-pub use self::add::{Remembered, Resource};
+pub use self::add::DEFAULT_CATEGORY;
 pub use self::fingerprint::TextFingerprint;
 pub use self::forget::{ForgetReport, ForgottenList};
 use self::store::MemoryStore;
@@ -44,16 +45,11 @@ pub struct Memory<'e> {
 }
 
 impl<'e> Memory<'e> {
-    /// The memory of the project in `folder`.
-    pub fn open(
-        env: &'e Env,
-        server: &Server,
-        folder: &Path,
-        session_id: Option<&str>,
-        session_file: Option<&Path>,
-    ) -> Result<Self> {
+    /// The memory of the project in `folder`, as `session` sees it.
+    pub fn open(env: &'e Env, server: &Server, folder: &Path, session: &CallerSession) -> Result<Self> {
         Self::check_active(env, folder)?;
-        let user = if env.config.session_scoped_memory == Some(true) {
+        let session_id = session.id.as_deref();
+        let user = if env.isolates_sessions() {
             session_id.and_then(|id| env.storage_user(id)).ok_or_else(|| {
                 Problem::new("noSession", "`sessionScopedMemory` gives each session a memory of its own")
                     .hint("name one with --session")
@@ -66,10 +62,10 @@ impl<'e> Memory<'e> {
         let (repository, root) = (Repository::at(&env.home, folder), format!("viking://user/{user}"));
         let mut env_words = EnvWords::of_folder(Some(folder));
         // A prompt may repeat a secret that its session read. The file is missing until Pi's first reply.
-        if let Some(session) = session_file.and_then(|file| env.open_session(file).ok()) {
+        if let Some(session) = session.file.as_ref().and_then(|file| env.open_session(file).ok()) {
             env_words.add(crate::session::masking::env_words(&session)?);
         }
-        Ok(Self { env, store, repository, root, session_id: session_id.map(Into::into), env_words })
+        Ok(Self { env, store, repository, root, session_id: session.id.clone(), env_words })
     }
 
     pub fn check_active(env: &Env, folder: &Path) -> Result<(), Problem> {
@@ -111,8 +107,7 @@ impl<'e> Memory<'e> {
         if widely {
             targets.extend(EXTRACTED.map(|kind| format!("{}/memories/{kind}", self.root)));
             targets.extend(["skills", "peers"].map(|folder| format!("{}/{folder}", self.root)));
-            let is_isolated = self.env.config.session_scoped_memory == Some(true);
-            targets.extend((!is_isolated).then(|| SHARED_RESOURCES.into()));
+            targets.extend((!self.env.isolates_sessions()).then(|| SHARED_RESOURCES.into()));
         }
         targets
     }

@@ -55,7 +55,7 @@ impl Memory<'_> {
             }
             _ => format!("viking://{}", segments.join("/")),
         };
-        let isolated = self.env.config.session_scoped_memory == Some(true);
+        let isolated = self.env.isolates_sessions();
         let refuse = |why| refused(&uri, why);
         let own = |access| CheckedUri { uri: uri.clone(), access, store: self.store.clone() };
         match segments[..] {

@@ -1,6 +1,6 @@
 //! Reading and browsing memories. Every text that comes back is masked.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use shared::Problem;
 
 use super::permissions::{CheckedUri, Permission, refused};
@@ -17,9 +17,7 @@ impl Memory<'_> {
     /// The full URI and its text. A file has only one level, since the server only summarises folders.
     pub fn read(&self, uri: &str, level: DetailLevel) -> Result<(String, String)> {
         let CheckedUri { uri, access, store } = self.locate(uri)?;
-        if access == Permission::List {
-            return Err(refused(&uri, "is a folder above several projects").into());
-        }
+        ensure!(access > Permission::List, refused(&uri, "is a folder above several projects"));
         // Most URIs are files that are wanted whole, so that is tried first. It fails for a folder.
         let whole = match store.read(&uri, DetailLevel::Full) {
             Err(error) if Problem::describe(&error).kind == UNREACHABLE => return Err(error),

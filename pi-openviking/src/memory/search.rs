@@ -1,6 +1,6 @@
 //! Searching memories, and merging their hits with those in Pi's past sessions.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::permissions::{CheckedUri, Permission, refused};
@@ -20,9 +20,7 @@ impl Memory<'_> {
         // In the root, or another folder above several projects, only this project's folders are searched.
         let mut targets = if access == Permission::List { self.targets(true) } else { vec![uri.clone()] };
         targets.retain(|target| uri == self.root || is_within(target, &uri));
-        if targets.is_empty() {
-            return Err(refused(&uri, "holds nothing of this project").into());
-        }
+        ensure!(!targets.is_empty(), refused(&uri, "holds nothing of this project"));
         let mut hits = self.find(&store, query, &targets, limit + 10)?;
         if let Some((store, folder)) = scope.is_none().then(|| self.left_by_original()).flatten() {
             hits.extend(self.find(&store, query, &[folder], limit)?);

@@ -68,15 +68,9 @@ impl<'e> MemoryStore<'e> {
         Ok(!self.client.visible_files(folder)?.is_empty())
     }
 
-    /// The texts below `folders` that score at least `least` for `query`, best first.
-    pub fn search(
-        &self,
-        query: &str,
-        folders: &[String],
-        limit: usize,
-        least: f64,
-    ) -> Result<Vec<ServerHit>> {
-        self.client.search(query, folders, limit, least)
+    /// The texts below `roots` that score at least `least` for `query`, best first.
+    pub fn search(&self, query: &str, roots: &[String], limit: usize, least: f64) -> Result<Vec<ServerHit>> {
+        self.client.search(query, roots, limit, least)
     }
 
     pub fn delete(&self, uri: &str, recursive: bool) -> Result<()> {

@@ -38,18 +38,15 @@ impl WordHash {
 
     fn of(word: &str) -> Self {
         let is_sign = |c: char| !c.is_alphabetic() && !"'-_./".contains(c);
-        let (kind, spelling) =
-            if NEGATIONS.contains(&word) || word.ends_with("n't") || word.starts_with("non-") {
-                (Self::NEGATION, word.into())
-            } else if EXACT_WORDS.contains(&word)
-                || word.len() == 1
-                || word.starts_with('-')
-                || word.contains(is_sign)
-            {
-                (Self::EXACT, word.into())
-            } else {
-                (Self::PLAIN, analysis::stem(word))
-            };
+        let is_negation = NEGATIONS.contains(&word) || word.ends_with("n't") || word.starts_with("non-");
+        let has_sign = word.starts_with('-') || word.contains(is_sign);
+        let (kind, spelling) = if is_negation {
+            (Self::NEGATION, word.into())
+        } else if has_sign || word.len() == 1 || EXACT_WORDS.contains(&word) {
+            (Self::EXACT, word.into())
+        } else {
+            (Self::PLAIN, analysis::stem(word))
+        };
         Self((xxh3_64(spelling.as_bytes()) as u32) << 2 | kind)
     }
 
@@ -121,10 +118,8 @@ fn words(sentence: &str) -> Vec<WordHash> {
     let bare = without_bullet.split_whitespace().map(|word| {
         word.trim_start_matches(['(', '\'', '‘']).trim_end_matches(['.', ',', ':', ';', '!', '?', ')', '\''])
     });
-    let joined: String = bare
-        .filter(|word| !word.is_empty() && !ARTICLES.contains(word))
-        .flat_map(|word| [word, " "])
-        .collect();
+    let kept = bare.filter(|word| !word.is_empty() && !ARTICLES.contains(word));
+    let joined: String = kept.flat_map(|word| [word, " "]).collect();
     let mut statement = &joined[..];
     while let Some(rest) = OPENINGS.iter().find_map(|opening| statement.strip_prefix(opening)) {
         statement = rest;

@@ -27,9 +27,13 @@ impl Caller<'_> {
 
     /// Without a known `health`, the server must report it within `deadline`.
     pub(super) fn open_memory(&self, health: Option<Health>, deadline: Duration) -> Result<Memory<'_>> {
-        let Self { env, session, .. } = self;
-        Memory::check_active(env, &env.places.project)?;
+        self.check_active()?;
+        let env = &self.env;
         let server = health.map_or_else(|| Server::connect(env, deadline), |it| Server::assume(env, it))?;
-        Memory::open(env, &server, &env.places.project, session.id.as_deref(), session.file.as_deref())
+        Memory::open(env, &server, &env.places.project, &self.session)
+    }
+
+    pub(super) fn check_active(&self) -> Result<()> {
+        Ok(Memory::check_active(&self.env, &self.env.places.project)?)
     }
 }

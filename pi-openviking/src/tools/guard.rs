@@ -52,11 +52,8 @@ fn misuse(words: &[String]) -> Option<(String, String)> {
         operands.filter(|(index, word)| !word.starts_with('-') && !is_text(*index) && !is_number(word));
     if PATTERN_PROGRAMS.contains(&program) {
         // We do not know every option of these programs, so only a last operand after the pattern counts as a file.
-        let last = operands
-            .nth(usize::from(!arguments.iter().any(|word| word == "-e")))
-            .into_iter()
-            .chain(operands)
-            .last()?;
+        let pattern_is_operand = !arguments.iter().any(|word| word == "-e");
+        let last = operands.skip(pattern_is_operand.into()).last()?;
         let follows_value =
             last.0 >= 2 && ["-g", "-t", "--glob", "--type", "--include"].contains(&&*arguments[last.0 - 2]);
         return (is_uri(last.1) && !follows_value).then(|| (last.1.clone(), program.into()));

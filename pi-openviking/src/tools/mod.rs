@@ -1,13 +1,11 @@
 //! The seven `viking_*` tools: their table here, and in the other files the work that they share with commands.
 
-pub mod add_resource;
-pub mod browse;
-pub mod caller;
-pub mod forget;
+mod add;
+mod caller;
+mod forget;
 pub mod guard;
 pub mod pagination;
-pub mod read;
-pub mod remember;
+mod read;
 pub mod search;
 
 use anyhow::Result;
@@ -15,8 +13,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use shared::tool_table::{ToolContext, ToolDefinition, ToolReply, ToolTable, object_schema};
 
-use self::caller::Caller;
-use self::pagination::Page;
+pub use self::caller::Caller;
 use self::search::SearchRequest;
 use crate::config::Env;
 use crate::config::observation_log::ObservationLog;
@@ -51,7 +48,7 @@ struct VikingArguments {
 
 impl VikingArguments {
     fn page_of(&self, text: &str) -> Result<String> {
-        Ok(Page::of(text, count(self.page).unwrap_or(1))?.text)
+        Ok(pagination::page(text, count(self.page).unwrap_or(1))?.0)
     }
 }
 
@@ -76,15 +73,13 @@ pub fn table(log: &ObservationLog) -> ToolTable {
     let (text, number) = (json!({ "type": "string" }), json!({ "type": "number" }));
     // An `enum`, since some providers refuse `anyOf`.
     let choice = |names: &[&str]| json!({ "type": "string", "enum": names });
-    let levels = choice(&["abstract", "overview", "full"]);
+    let (levels, actions) = (choice(&["abstract", "overview", "full"]), choice(&["list", "stat"]));
+    let search = json!({ "query": text, "scope": text, "limit": number, "page": number });
     ToolTable(vec![
         tool(
             "viking_search",
             "Search this project's earlier sessions and memories. scope: a viking:// folder.",
-            object_schema(
-                &["query"],
-                json!({ "query": text, "scope": text, "limit": number, "page": number }),
-            ),
+            object_schema(&["query"], search),
             |caller, args| {
                 let limit = count(args.limit).unwrap_or(search::DEFAULT_LIMIT.into());
                 let (query, scope) = (&args.query, given(&args.scope));
@@ -97,50 +92,39 @@ pub fn table(log: &ObservationLog) -> ToolTable {
             "viking_read",
             "Read a viking:// URI.",
             object_schema(&["uri", "level"], json!({ "uri": text, "level": levels, "page": number })),
-            |caller, args| args.page_of(&read::read(caller, &args.uri, args.level, None, None)?.text),
+            |caller, args| args.page_of(&caller.read(&args.uri, args.level, None)?.text),
         )
         .read_only(),
         tool(
             "viking_browse",
             "List or stat a viking:// URI.",
-            object_schema(
-                &["action"],
-                json!({ "action": choice(&["list", "stat"]), "uri": text, "page": number }),
-            ),
-            |caller, args| {
-                args.page_of(&browse::browse(caller, given(&args.uri), args.action == "stat")?.text)
-            },
+            object_schema(&["action"], json!({ "action": actions, "uri": text, "page": number })),
+            |caller, args| args.page_of(&caller.browse(given(&args.uri), args.action == "stat")?.text),
         )
         .read_only(),
         tool(
             "viking_remember",
             "Keep one self-contained fact for later sessions. category preference: for all projects.",
             object_schema(&["content"], json!({ "content": text, "category": text })),
-            |caller, args| {
-                let category = given(&args.category).unwrap_or(remember::DEFAULT_CATEGORY);
-                Ok(remember::remember(caller, &args.content, category)?.text)
-            },
+            |caller, args| Ok(caller.remember(&args.content, &args.category)?.text),
         ),
         tool(
             "viking_forget",
             "Delete a memory by uri, or by its exact text as query.",
             object_schema(&[], json!({ "uri": text, "query": text })),
-            |caller, args| Ok(forget::forget(caller, given(&args.uri), &args.query)?.text),
+            |caller, args| Ok(caller.forget(given(&args.uri), &args.query)?.text),
         ),
         tool(
             "viking_add_resource",
             "Index a web page or repository for viking_search.",
             object_schema(&["url"], json!({ "url": text, "reason": text })),
-            |caller, args| Ok(add_resource::add_resource(caller, &args.url, &args.reason, false)?.text),
+            |caller, args| Ok(caller.add_resource(&args.url, &args.reason, false)?.text),
         ),
         tool(
             "viking_archive_expand",
             "Read an archived part (arc_...) of this session. arc_list names them.",
             object_schema(&["archive_id"], json!({ "archive_id": text, "page": number })),
-            |caller, args| {
-                let (file, leaf) = (caller.session.file.as_deref(), caller.session.leaf.clone());
-                args.page_of(&read::read(caller, &args.archive_id, DetailLevel::Full, file, leaf)?.text)
-            },
+            |caller, args| args.page_of(&caller.read(&args.archive_id, DetailLevel::Full, None)?.text),
         )
         .read_only(),
     ])

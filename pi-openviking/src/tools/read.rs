@@ -1,77 +1,87 @@
-//! Reads a memory, a resource, an archive, or the turns around a hit in a past session.
+//! Reads a memory, a resource, an archive or the turns around a hit in a past session, and lists folders.
 
 use std::fmt::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use itertools::Itertools;
 use serde_json::json;
 use shared::Problem;
 
 use super::search::local_time;
 use super::{Caller, ToolReport};
-use crate::config::Repository;
 use crate::context::takeover::archive_text;
 use crate::history::{EntryAddress, SearchScope, SurroundingTurns};
-use crate::memory::{DetailLevel, ForgottenList, Memory};
-use crate::session::{Leaf, Session, discovery};
+use crate::memory::{DetailLevel, ForgottenList};
+use crate::openviking::client::RemoteFile;
+use crate::session::{Leaf, Session, SessionHeader, discovery};
 
 const LONG_HIT_BYTES: usize = 6000;
 
-/// `file` and `leaf` name the session and the branch in which an archive's id is looked up.
-pub fn read(
-    caller: &Caller,
-    uri: &str,
-    level: DetailLevel,
-    file: Option<&Path>,
-    leaf: Option<String>,
-) -> Result<ToolReport> {
-    let uri = uri.trim();
-    if EntryAddress::parse(uri).is_some() {
-        let turns = surrounding_turns(caller, uri, caller.is_model)?;
-        return Ok(ToolReport {
-            fields: json!({ "uri": uri, "session": turns }),
-            text: render_turns(&turns),
-        });
+impl Caller<'_> {
+    /// An archive's id is looked up in the session `file`, or without one in the caller's own session.
+    pub fn read(&self, uri: &str, level: DetailLevel, file: Option<&Path>) -> Result<ToolReport> {
+        let uri = uri.trim();
+        if EntryAddress::parse(uri).is_some() {
+            let turns = self.surrounding_turns(uri, self.is_model)?;
+            let fields = json!({ "uri": uri, "session": turns });
+            return Ok(ToolReport { fields, text: render_turns(&turns) });
+        }
+        let (uri, text) = if uri.starts_with("arc_") {
+            (uri.into(), self.archive(uri, file)?)
+        } else {
+            self.memory()?.read(uri, level)?
+        };
+        Ok(ToolReport { fields: json!({ "uri": uri }), text })
     }
-    let (uri, text) = if uri.starts_with("arc_") {
-        (uri.into(), archive(caller, uri, file, &leaf.map_or(Leaf::Last, Leaf::Named))?)
-    } else {
-        caller.memory()?.read(uri, level)?
-    };
-    Ok(ToolReport { fields: json!({ "uri": uri }), text })
-}
 
-fn archive(caller: &Caller, archive_id: &str, file: Option<&Path>, leaf: &Leaf) -> Result<String> {
-    let env = &caller.env;
-    Memory::check_active(env, &env.places.project)?;
-    // A named file outranks the caller's session, which outranks the project's latest.
-    let wanted_id = caller.session.id.as_deref().filter(|_| file.is_none());
-    let file = file.map(|file| env.places.resolve(file)).or_else(|| discovery::latest(&env.places));
-    let session = file.map(|file| env.open_session(&file)).transpose()?;
-    let session = session.as_ref().filter(|session| wanted_id.is_none_or(|id| id == session.id()));
-    let session_id = session.map(Session::id).or(wanted_id).ok_or_else(|| {
-        Problem::new("noSession", "this project has no session").hint("name one with --file or --session")
-    })?;
-    archive_text(env, session_id, session.map(|session| (session, leaf)), archive_id)
-}
+    fn archive(&self, archive_id: &str, named: Option<&Path>) -> Result<String> {
+        self.check_active()?;
+        let (env, id) = (&self.env, self.session.id.as_deref());
+        let is_callers = |file: &PathBuf| {
+            SessionHeader::read(file).is_ok_and(|header| id.is_none_or(|id| id == header.id))
+        };
+        let own = || self.session.file.clone().filter(is_callers);
+        let latest = || discovery::latest(&env.places).filter(is_callers);
+        let file = named.map(|file| env.places.resolve(file)).or_else(own).or_else(latest);
+        let session = file.map(|file| env.open_session(&file)).transpose()?;
+        let session_id = session.as_ref().map(Session::id).or(id).ok_or_else(|| {
+            Problem::new("noSession", "this project has no session").hint("name one with --file or --session")
+        })?;
+        let leaf = self.session.leaf.clone().map_or(Leaf::Last, Leaf::Named);
+        archive_text(env, session_id, session.as_ref().map(|session| (session, &leaf)), archive_id)
+    }
 
-pub(super) fn surrounding_turns(caller: &Caller, uri: &str, for_model: bool) -> Result<SurroundingTurns> {
-    let env = &caller.env;
-    if for_model || !env.config.enabled {
-        Memory::check_active(env, &env.places.project)?;
+    pub(super) fn surrounding_turns(&self, uri: &str, for_model: bool) -> Result<SurroundingTurns> {
+        let env = &self.env;
+        if for_model || !env.config.enabled {
+            self.check_active()?;
+        }
+        let is_isolated = for_model && env.isolates_sessions();
+        let address = EntryAddress::parse(uri).filter(|_| !is_isolated).ok_or_else(|| {
+            Problem::new("refused", format!("{uri} is outside this memory"))
+                .hint("`sessionScopedMemory` keeps sessions apart")
+        })?;
+        let scope = SearchScope { all_projects: !for_model, ..SearchScope::default() };
+        let mut turns = SurroundingTurns::find(env, &address, scope, for_model, self.observer)?;
+        if for_model {
+            let forgotten = ForgottenList::of_project(env)?;
+            turns.entries.retain(|entry| !forgotten.is_mentioned_in(&entry.text));
+        }
+        Ok(turns)
     }
-    let is_isolated = for_model && env.config.session_scoped_memory == Some(true);
-    let address = EntryAddress::parse(uri).filter(|_| !is_isolated).ok_or_else(|| {
-        Problem::new("refused", format!("{uri} is outside this memory"))
-            .hint("`sessionScopedMemory` keeps sessions apart")
-    })?;
-    let scope = SearchScope { all_projects: !for_model, ..SearchScope::default() };
-    let mut turns = SurroundingTurns::find(env, &address, scope, for_model, caller.observer)?;
-    if for_model {
-        let forgotten = ForgottenList::load(env, &Repository::at(&env.home, &env.places.project))?;
-        turns.entries.retain(|entry| !forgotten.is_mentioned_in(&entry.text));
+
+    /// Lists a folder of the memory, or with `stat` describes one file.
+    pub fn browse(&self, uri: Option<&str>, stat: bool) -> Result<ToolReport> {
+        let memory = self.memory()?;
+        let files = if stat { vec![memory.stat(uri.unwrap_or("viking://"))?] } else { memory.list(uri)? };
+        let line = |file: &RemoteFile| {
+            let size = format!("  {} bytes  {}", file.size, file.mod_time);
+            format!("{}{}", file.uri.trim_end_matches('/'), if file.is_dir { "/" } else { &size })
+        };
+        let text = if files.is_empty() { "It is empty.".into() } else { files.iter().map(line).join("\n") };
+        Ok(ToolReport { fields: json!({ "entries": files }), text })
     }
-    Ok(turns)
 }
 
 fn render_turns(turns: &SurroundingTurns) -> String {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use console::Style;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -10,8 +10,8 @@ use serde::Serialize;
 use shared::{Places, Problem, text};
 
 use super::Caller;
-use crate::config::{Env, Repository};
-use crate::history::dates::Period;
+use crate::config::Env;
+use crate::history::dates::{self, Period};
 use crate::history::{self, HistoryHit, HistorySearch, IndexingBudget, SearchScope};
 use crate::memory::search::{SearchResult, merge};
 use crate::memory::{ForgottenList, Memory};
@@ -45,19 +45,17 @@ impl SearchRequest<'_> {
     pub fn run(&self, caller: &Caller) -> Result<MergedHits> {
         let env = &caller.env;
         if self.query.trim().is_empty() {
-            return Err(Problem::new("invalidInput", "the query is empty")
-                .hint("say what to look for")
-                .into());
+            bail!(Problem::new("invalidInput", "the query is empty").hint("say what to look for"));
         }
         if !self.all_projects || !env.config.enabled {
-            Memory::check_active(env, &env.places.project)?;
+            caller.check_active()?;
         }
         let scope = self.scope.map(str::trim);
         // The server's memories carry no dates, so a search by date leaves them out.
         let asks_for_past = self.local || self.period.is_some();
         let skips_server =
             asks_for_past || scope.map(|it| it.trim_end_matches('/')) == history::SCHEME.strip_suffix('/');
-        let is_isolated = env.config.session_scoped_memory == Some(true) && !asks_for_past;
+        let is_isolated = env.isolates_sessions() && !asks_for_past;
         let searches_past = (skips_server || scope.is_none_or(|it| it == "viking://")) && !is_isolated;
         let past = if searches_past { self.past_hits(caller)? } else { Vec::new() };
         let search = |memory: Memory| memory.search(self.query, scope, self.limit);
@@ -80,13 +78,12 @@ impl SearchRequest<'_> {
     /// The caller's own session is left out.
     fn past_hits(&self, caller: &Caller) -> Result<Vec<HistoryHit>> {
         let Caller { env, session, .. } = caller;
-        let load = || ForgottenList::load(env, &Repository::at(&env.home, &env.places.project));
-        let forgotten = caller.is_model.then(load).transpose()?;
+        let forgotten = caller.is_model.then(|| ForgottenList::of_project(env)).transpose()?;
         let search = HistorySearch {
             query: self.query,
             limit: self.limit,
             scope: SearchScope { all_projects: self.all_projects, except: session.id.as_deref(), only: None },
-            period: self.period.clone().unwrap_or(0..u32::MAX),
+            period: self.period.clone().unwrap_or(dates::ALWAYS),
             budget: IndexingBudget::Complete,
             width: EXCERPT_CHARS,
             for_model: caller.is_model,
@@ -142,8 +139,6 @@ fn render_past_hit(hit: &HistoryHit, places: &Places, paint: Paint) -> String {
 }
 
 pub(super) fn local_time(timestamp: Option<&str>) -> String {
-    let time = timestamp.and_then(|text| text.parse::<Timestamp>().ok());
-    time.map_or("undated".into(), |time| {
-        time.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M").to_string()
-    })
+    let Some(Ok(time)) = timestamp.map(str::parse::<Timestamp>) else { return "undated".into() };
+    time.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M").to_string()
 }

@@ -45,17 +45,15 @@ impl ServerHandler for McpServer {
             let tool = table.find(&request.name).map_err(|it| ErrorData::invalid_params(it.message, None))?;
             let context =
                 ToolContext { places: &places, observer: &Silent, session: &CallerSession::default() };
+            let blocks = |text| vec![ContentBlock::text(text)];
             let result = match tool.call(&context, request.arguments.unwrap_or_default()) {
-                Ok(reply) => CallToolResult::success(vec![ContentBlock::text(reply.text)]),
-                Err(error) => {
-                    CallToolResult::error(vec![ContentBlock::text(Problem::describe(&error).with_hint())])
-                }
+                Ok(reply) => CallToolResult::success(blocks(reply.text)),
+                Err(error) => CallToolResult::error(blocks(Problem::describe(&error).with_hint())),
             };
             Ok(result.into())
         };
-        tokio::task::spawn_blocking(call)
-            .await
-            .map_err(|it| ErrorData::internal_error(it.to_string(), None))?
+        let finished = tokio::task::spawn_blocking(call).await;
+        finished.map_err(|panic| ErrorData::internal_error(panic.to_string(), None))?
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde_json::json;
 
 use super::Ui;
@@ -32,7 +32,7 @@ impl Extension {
         links::check_folder(&dir)?;
         if dir.read_dir().is_ok_and(|mut entries| entries.next().is_some()) && !dir.join(MARKER).exists() {
             let problem = Problem::new("conflict", format!("{} holds another extension", dir.display()));
-            return Err(problem.hint("move that folder out of `extensions`, then run this again").into());
+            bail!(problem.hint("move that folder out of `extensions`, then run this again"));
         }
         let write = |name: &str, text: &str| {
             let path = dir.join(name);

@@ -63,12 +63,12 @@ pub fn main<Cli: Parser>(
         extension::check_version(&places, &ui);
         run(cli, &places, &ui)
     });
-    match result {
+    match result.map_err(|error| Problem::describe(&error)) {
         Ok(Answer::Yes) => ExitCode::SUCCESS,
         Ok(Answer::No) => ExitCode::from(1),
-        Err(error) if error.is::<ui::OutputClosed>() => ExitCode::SUCCESS,
-        Err(error) => {
-            ui.fail(&Problem::describe(&error));
+        Err(problem) if problem.kind == ui::OUTPUT_CLOSED => ExitCode::SUCCESS,
+        Err(problem) => {
+            ui.fail(&problem);
             ExitCode::from(2)
         }
     }

@@ -12,15 +12,8 @@ use serde_json::json;
 
 use crate::{Observer, Problem, text};
 
-/// The program that reads stdout has closed it, as `head` does. The command then exits silently with 0.
-#[derive(Debug)]
-pub(super) struct OutputClosed;
-
-impl Display for OutputClosed {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("the output was closed")
-    }
-}
+/// The error kind for a stdout that its reader has closed, as `head` does. The command then exits silently with 0.
+pub(super) const OUTPUT_CLOSED: &str = "outputClosed";
 
 /// A random placeholder for the escape character in our own styling. [`Ui::print`] strips all control codes
 /// and then restores ours, so a renderer need not clean a name or a model's reply itself.
@@ -106,7 +99,9 @@ impl Ui {
         self.clear_bar();
         let mut out = io::BufWriter::with_capacity(64 << 10, io::stdout().lock());
         match content(&mut out).and_then(|()| out.flush()) {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(anyhow::Error::msg(OutputClosed)),
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                Err(Problem::new(OUTPUT_CLOSED, "the output was closed").into())
+            }
             other => Ok(other?),
         }
     }

@@ -5,7 +5,7 @@ use pi_openviking::memory::TextFingerprint;
 use pi_openviking::memory::learn::cues::cues;
 use pi_openviking::memory::learn::facts;
 use pi_openviking::session::transcript::TranscriptItemKind;
-use pi_openviking::tools::pagination::Page;
+use pi_openviking::tools::pagination::page;
 
 use crate::{Scratch, assert_printable, from_windows, parts};
 
@@ -48,9 +48,9 @@ pub fn notes(input: &[u8]) {
     );
 
     let long = text.repeat(50_000 / text.len().max(1));
-    let pages = (1..).map_while(|number| Page::of(&long, number).ok()).map(|it| match it.page {
-        last if last == it.pages => it.text,
-        _ => it.text.rsplit_once('\n').unwrap().0.into(),
+    let pages = (1..).map_while(|number| {
+        let (text, count) = page(&long, number).ok()?;
+        Some(if number == count { text } else { text.rsplit_once('\n').unwrap().0.into() })
     });
     assert_eq!(pages.collect::<String>(), long);
 }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use shared::lock::Lock;
+use shared::tool_table::CallerSession;
 use shared::{Observer, Problem};
 
 use crate::background::retry::RetryFile;
@@ -134,7 +135,8 @@ impl SessionSteps<'_> {
         let folder = session.header.cwd.as_deref().ok_or_else(|| {
             Problem::new("notSession", "the session names no folder, so it belongs to no project")
         })?;
-        Memory::open(self.env, self.server, folder, Some(session.id()), None)
+        let caller = CallerSession { id: Some(session.id().into()), ..CallerSession::default() };
+        Memory::open(self.env, self.server, folder, &caller)
     }
 
     pub(super) fn take_cues(&self) -> Result<()> {

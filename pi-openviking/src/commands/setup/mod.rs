@@ -53,10 +53,7 @@ impl Args {
         let done = managed.set_up(&plan, &env.config.proxy)?;
         let extension = EXTENSION.install(cx.places)?;
 
-        let original = doctor::original_package_warning(cx.places);
-        if let Some(warning) = &original {
-            cx.ui.warn(warning);
-        }
+        let original = doctor::original_package_warning(cx.places).inspect(|warning| cx.ui.warn(warning));
         let env = cx.env()?;
         if !managed_server::is_in_use(&env) {
             let url = env.credentials.shown_url();
@@ -86,18 +83,14 @@ fn render(cx: &Context, done: &SetupReport, is_outdated: bool) -> String {
     let mut lines =
         vec![started(&done.started), format!("Embedding model: {embedding}. Chat model: {chat}.")];
     if embedding == "none" || chat == "none" {
-        lines.push(
-            "Recording needs neither. To add them for recall and checkpoints, run `setup` again.".into(),
-        );
+        let advice = "Recording needs neither. To add them for recall and checkpoints, run `setup` again.";
+        lines.push(advice.into());
     }
-    lines.extend(
-        done.old_index.as_ref().map(|path| format!("The old search index is in {}.", cx.places.show(path))),
-    );
+    let old_index = done.old_index.as_ref().map(|path| cx.places.show(path));
+    lines.extend(old_index.map(|path| format!("The old search index is in {path}.")));
     if is_outdated {
-        let version = managed_server::VERSION;
-        lines.push(format!(
-            "`pi-openviking server upgrade` moves to {version}, which records without model calls."
-        ));
+        let upgrade = format!("`pi-openviking server upgrade` moves to {}", managed_server::VERSION);
+        lines.push(upgrade + ", which records without model calls.");
     }
     lines.push("The Pi extension is installed: start Pi and look for `OV ✓`.".into());
     lines.push("`pi-openviking sync --all` imports your earlier sessions.".into());

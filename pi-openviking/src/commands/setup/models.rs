@@ -1,6 +1,6 @@
 //! Chooses the server's models for `setup`, from flags or else by asking in a terminal.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::ValueEnum;
 use dialoguer::{Input, Password, Select};
 use pi_openviking::openviking::managed_server::{ModelEndpoint, ServerChatModel, ServerEmbeddingModel};
@@ -42,6 +42,7 @@ enum ChatKind {
 }
 
 #[derive(clap::Args)]
+#[allow(clippy::doc_markdown)]
 #[command(next_help_heading = "Models (recording needs none)")]
 pub struct ModelArgs {
     /// The model that makes memories searchable
@@ -55,7 +56,6 @@ pub struct ModelArgs {
     embedding_url: Option<String>,
     /// The variable that holds its key now [default for OpenAI itself: OPENAI_API_KEY]
     #[arg(long, value_name = "VAR", requires = "embedding")]
-    #[allow(clippy::doc_markdown)]
     embedding_key_env: Option<String>,
     /// The length of its vectors
     #[arg(long, value_name = "N", requires = "embedding", value_parser = clap::value_parser!(u32).range(1..))]
@@ -71,14 +71,15 @@ pub struct ModelArgs {
     chat_url: Option<String>,
     /// The variable that holds its key now [default for OpenAI itself: OPENAI_API_KEY]
     #[arg(long, value_name = "VAR", requires = "chat")]
-    #[allow(clippy::doc_markdown)]
     chat_key_env: Option<String>,
 }
 
 impl ModelArgs {
     /// `None` keeps the current model.
     pub fn embedding(&self, cx: &Context, may_ask: bool) -> Result<Option<ServerEmbeddingModel>> {
-        let answers = ModelAnswers { cx, flag: "embedding", asks: may_ask && self.embedding.is_none() };
+        let given = [&self.embedding_url, &self.embedding_model, &self.embedding_key_env];
+        let answers =
+            ModelAnswers { cx, given, flag: "embedding", asks: may_ask && self.embedding.is_none() };
         let (url, model) = match answers.kind(self.embedding, "Embedding model, for recall")? {
             None => return Ok(None),
             Some(EmbeddingKind::None) => return Ok(Some(ServerEmbeddingModel::None)),
@@ -86,30 +87,29 @@ impl ModelArgs {
             Some(EmbeddingKind::Openai) => (OPENAI_URL, DIMENSIONS[0].0),
             Some(EmbeddingKind::Ollama) => (OLLAMA_URL, DIMENSIONS[2].0),
         };
-        let given = [&self.embedding_url, &self.embedding_model, &self.embedding_key_env];
-        let endpoint = answers.endpoint(given.map(Option::as_deref), url, Some(model))?;
+        let endpoint = answers.endpoint(url, Some(model))?;
         let known = DIMENSIONS.iter().find(|known| known.0 == endpoint.model).map(|known| known.1);
         let dimension = match self.embedding_dimension.or(known) {
             Some(dimension) => dimension,
             None if answers.asks => {
                 Input::<std::num::NonZeroU32>::new().with_prompt("Dimension").interact_text()?.get()
             }
-            None => return Err(answers.missing("dimension").into()),
+            None => bail!(answers.missing("dimension")),
         };
         Ok(Some(ServerEmbeddingModel::Remote { endpoint, dimension }))
     }
 
     pub fn chat(&self, cx: &Context, may_ask: bool) -> Result<Option<ServerChatModel>> {
-        let answers = ModelAnswers { cx, flag: "chat", asks: may_ask && self.chat.is_none() };
-        let given = [&self.chat_url, &self.chat_model, &self.chat_key_env].map(Option::as_deref);
+        let given = [&self.chat_url, &self.chat_model, &self.chat_key_env];
+        let answers = ModelAnswers { cx, given, flag: "chat", asks: may_ask && self.chat.is_none() };
         Ok(Some(match answers.kind(self.chat, "Chat model, for checkpoints")? {
             None => return Ok(None),
             Some(ChatKind::None) => ServerChatModel::None,
-            Some(ChatKind::Codex) => {
-                ServerChatModel::Codex { model: answers.text("model", given[1], Some(CODEX_MODEL))? }
-            }
-            Some(ChatKind::Openai) => ServerChatModel::Remote(answers.endpoint(given, OPENAI_URL, None)?),
-            Some(ChatKind::Ollama) => ServerChatModel::Remote(answers.endpoint(given, OLLAMA_URL, None)?),
+            Some(ChatKind::Codex) => ServerChatModel::Codex {
+                model: answers.text("model", self.chat_model.as_deref(), Some(CODEX_MODEL))?,
+            },
+            Some(ChatKind::Openai) => ServerChatModel::Remote(answers.endpoint(OPENAI_URL, None)?),
+            Some(ChatKind::Ollama) => ServerChatModel::Remote(answers.endpoint(OLLAMA_URL, None)?),
         }))
     }
 }
@@ -117,6 +117,8 @@ impl ModelArgs {
 /// Gets one model's settings from its flags, or by asking the user.
 struct ModelAnswers<'a> {
     cx: &'a Context<'a>,
+    /// The flags for its address, its name and its key's variable.
+    given: [&'a Option<String>; 3],
     flag: &'static str,
     asks: bool,
 }
@@ -140,16 +142,12 @@ impl ModelAnswers<'_> {
         Ok(input.interact_text()?.trim().into())
     }
 
-    fn endpoint(
-        &self,
-        [url, model, key_env]: [Option<&str>; 3],
-        usual_url: &str,
-        usual_model: Option<&str>,
-    ) -> Result<ModelEndpoint> {
+    fn endpoint(&self, usual_url: &str, usual_model: Option<&str>) -> Result<ModelEndpoint> {
+        let [url, model, key_env] = self.given.map(Option::as_deref);
         let url = self.text("url", url, Some(usual_url))?.trim_end_matches('/').to_owned();
         if !Url::parse(&url).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
             let problem = Problem::new("usage", format!("the {} model's address is not a URL", self.flag));
-            return Err(problem.hint(format!("write it like {OLLAMA_URL}")).into());
+            bail!(problem.hint(format!("write it like {OLLAMA_URL}")));
         }
         let model = self.text("model", model, usual_model)?;
         // OpenAI's own key goes to OpenAI alone.
@@ -161,9 +159,7 @@ impl ModelAnswers<'_> {
             }
             (Some(name), None) => {
                 let problem = Problem::new("usage", format!("the variable {name} is not set"));
-                return Err(problem
-                    .hint(format!("set it, or name another with --{}-key-env", self.flag))
-                    .into());
+                bail!(problem.hint(format!("set it, or name another with --{}-key-env", self.flag)));
             }
             (None, None) => String::new(),
         };

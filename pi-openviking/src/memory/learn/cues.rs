@@ -38,11 +38,9 @@ pub struct Cue {
 /// The sentences of `text` outside code blocks and quotations.
 fn sentences(text: &str) -> impl Iterator<Item = &str> {
     let lines = text.split("```").step_by(2).flat_map(str::lines).filter(|line| !line.starts_with('>'));
-    let parts = lines.flat_map(|line| line.split_inclusive(['。', '！', '？'])).flat_map(|part| {
-        part.split_inclusive(". ")
-            .flat_map(|it| it.split_inclusive("? "))
-            .flat_map(|it| it.split_inclusive("! "))
-    });
+    let parts = lines.flat_map(|line| line.split_inclusive(['。', '！', '？']));
+    let split_after = |end| move |part| str::split_inclusive(part, end);
+    let parts = parts.flat_map(split_after(". ")).flat_map(split_after("? ")).flat_map(split_after("! "));
     parts.map(|sentence| {
         let mut rest = sentence.trim();
         // A dash is a bullet only before a space. In `-1` and `--force` it belongs to the sentence.

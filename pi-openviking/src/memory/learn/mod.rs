@@ -7,19 +7,20 @@ pub mod cues;
 mod progress;
 
 use anyhow::Result;
+use itertools::Itertools;
 use shared::text;
 
 use self::cues::Cue;
 use self::progress::{LearningProgress, StoredCue};
 use crate::background::retry::RetryFile;
-use crate::config::{Home, short_marker};
+use crate::config::{Env, Home, short_marker};
 use crate::context::checkpoint::{CheckpointChain, Sections, StepOutcome};
 use crate::memory::{ForgottenList, Memory, TextFingerprint};
 use crate::openviking::summary::{SummaryInput, SummaryProgress};
 use crate::recording::identity::sha256_hex;
-use crate::session::Session;
-use crate::session::masking;
-use crate::session::transcript::{Transcript, TranscriptItemKind};
+use crate::session::transcript::Transcript;
+use crate::session::transcript::TranscriptItemKind::{Assistant, User};
+use crate::session::{Session, masking};
 
 /// At most this many memories come from one scan, checkpoint or digest.
 const MAX_CUES: usize = 20;
@@ -35,7 +36,7 @@ const FILLER_WORDS: &str = "none nothing no n a errors corrections mistakes or a
     recorded reported observed identified noted found made needed";
 const FILLER_CHARACTERS: &str = "暂无没有目前明显错误修纠更正记录内容或与和";
 
-pub fn backoff(env: &crate::config::Env, session_id: &str) -> RetryFile {
+pub fn backoff(env: &Env, session_id: &str) -> RetryFile {
     RetryFile::of_session(env, session_id, "learning")
 }
 
@@ -49,12 +50,9 @@ impl Learner<'_> {
     /// Stores the decisions among what was said since the last call. Most calls need no request.
     pub fn take_cues(&self) -> Result<()> {
         self.update(|progress| {
-            let (from, Some(last)) = (self.position_after(progress.scanned.as_deref()), self.last_id())
-            else {
-                return Ok(());
-            };
-            let Transcript { items, edited, .. } =
-                Transcript::of(self.session, self.branch, from..self.branch.len())?;
+            let Some(last) = self.last_id() else { return Ok(()) };
+            let unscanned = self.position_after(progress.scanned.as_deref())..self.branch.len();
+            let Transcript { items, edited, .. } = Transcript::of(self.session, self.branch, unscanned)?;
             self.delete_cues(progress, |cue| edited.contains(&cue.entry_id))?;
             progress.track_recalled(&items);
             let mut found = Vec::new();
@@ -68,12 +66,8 @@ impl Learner<'_> {
                 {
                     let uri = self.memory.learned_uri(&item.day, &sentence);
                     self.memory.store.write(&uri, &sentence, false)?;
-                    progress.cues.push(StoredCue {
-                        uri,
-                        fingerprint,
-                        entry_id: item.entry_id.clone(),
-                        is_firm,
-                    });
+                    let entry_id = item.entry_id.clone();
+                    progress.cues.push(StoredCue { uri, fingerprint, entry_id, is_firm });
                 }
             }
             progress.scanned = Some(last.into());
@@ -83,15 +77,12 @@ impl Learner<'_> {
 
     /// Stores the facts of each checkpoint that has not been learned from yet.
     pub fn take_checkpoints(&self, chain: &CheckpointChain) -> Result<()> {
-        let done = LearningProgress::load(self.memory.env, self.session.id()).checkpoints;
+        let done = self.progress().checkpoints;
         for (stored, archive) in chain.checkpoints.iter().zip(&chain.archives) {
             let id = &stored.checkpoint.checkpoint_id;
             if !done.contains(id) {
                 self.store_facts(&stored.checkpoint.narrative, archive.entries.end)?;
-                self.update(|progress| {
-                    progress.checkpoints.push(id.clone());
-                    Ok(())
-                })?;
+                self.save(|progress| progress.checkpoints.push(id.clone()))?;
             }
         }
         Ok(())
@@ -101,40 +92,31 @@ impl Learner<'_> {
     /// digest starts only if `may_begin`.
     pub fn digest(&self, from: usize, may_begin: bool) -> Result<StepOutcome> {
         let (env, id) = (self.memory.env, self.session.id());
-        let progress = LearningProgress::load(env, id);
+        let progress = self.progress();
         let Some(last) = progress.digesting.as_deref().or(self.last_id().filter(|_| may_begin)) else {
             return Ok(StepOutcome::Idle);
         };
         let name = format!("learn_{}_{}", self.memory.tag(), &sha256_hex(last)[..12]);
         let summary = self.memory.store.digest_job(&name, id);
-        let range =
-            from.max(self.position_after(progress.digested.as_deref()))..self.position_after(Some(last));
-        let range = range.start.min(range.end)..range.end;
-        let read = || Transcript::of(self.session, self.branch, range.clone());
-        let set = |digesting: Option<&str>| {
-            self.update(|progress| {
-                progress.digesting = digesting.map(Into::into);
-                Ok(())
-            })
-        };
+        let end = self.position_after(Some(last));
+        let start = from.max(self.position_after(progress.digested.as_deref())).min(end);
+        let read = || Transcript::of(self.session, self.branch, start..end);
         if progress.digesting.is_none() {
             let items = read()?.items;
-            let said = items
-                .iter()
-                .filter(|item| matches!(item.kind, TranscriptItemKind::User | TranscriptItemKind::Assistant));
+            let said = items.iter().filter(|item| matches!(item.kind, User | Assistant));
             if said.map(|item| item.text.len()).sum::<usize>() < MIN_DIGEST_BYTES {
-                if items.iter().any(|item| matches!(item.kind, TranscriptItemKind::User)) {
+                if items.iter().any(|item| item.kind == User) {
                     Home::write_state(&short_marker(env, id), b"")?;
                 }
                 return Ok(StepOutcome::Idle);
             }
             let _ = std::fs::remove_file(short_marker(env, id));
-            set(Some(last))?;
+            self.save(|progress| progress.digesting = Some(last.into()))?;
         } else if progress.digesting == progress.digested {
             // Cleanup is a separate step, so that a kill or a lost reply never makes the model read the
             // entries twice.
             summary.discard()?;
-            return set(None).map(|()| StepOutcome::Advanced);
+            return self.save(|progress| progress.digesting = None).map(|()| StepOutcome::Advanced);
         }
         if RetryFile::of_model(env).is_pausing() {
             return Ok(StepOutcome::Paused);
@@ -142,16 +124,15 @@ impl Learner<'_> {
         let input = |_| Ok(SummaryInput::new(String::new(), read()?));
         let cause = match summary.advance(input)? {
             SummaryProgress::Running => return Ok(StepOutcome::Waiting),
-            SummaryProgress::Done(overview) => self.store_facts(&overview, range.end).map(|()| None)?,
+            SummaryProgress::Done(overview) => self.store_facts(&overview, end).map(|()| None)?,
             SummaryProgress::Failed { cause, .. } => summary.discard().map(|()| Some(cause))?,
         };
         RetryFile::of_model(env).clear();
-        self.update(|progress| {
+        self.save(|progress| {
             progress.failures = if cause.is_some() { (progress.failures + 1) % DIGEST_ATTEMPTS } else { 0 };
             if progress.failures == 0 {
                 progress.digested = Some(last.into());
             }
-            Ok(())
         })?;
         let Some(problem) = cause.map(|cause| shared::Problem::new("digestFailed", cause)) else {
             backoff(env, id).clear();
@@ -163,8 +144,8 @@ impl Learner<'_> {
 
     /// Starts over if the server has lost what this session stored.
     pub fn audit(&self) -> Result<()> {
-        let Memory { env, store, root, repository, .. } = self.memory;
-        let progress = LearningProgress::load(env, self.session.id());
+        let Memory { store, root, repository, .. } = self.memory;
+        let progress = self.progress();
         if progress.facts.is_empty() && progress.cues.is_empty() {
             return Ok(());
         }
@@ -173,10 +154,7 @@ impl Learner<'_> {
                 return Ok(());
             }
         }
-        self.update(|progress| {
-            *progress = LearningProgress::default();
-            Ok(())
-        })
+        self.save(|progress| *progress = LearningProgress::default())
     }
 
     /// Stores the lasting facts of an overview of the branch up to position `end`.
@@ -204,9 +182,9 @@ impl Learner<'_> {
     fn delete_cues(
         &self,
         progress: &mut LearningProgress,
-        should_delete: impl Fn(&StoredCue) -> bool,
+        matches: impl Fn(&StoredCue) -> bool,
     ) -> Result<()> {
-        while let Some(at) = progress.cues.iter().position(&should_delete) {
+        while let Some(at) = progress.cues.iter().position(&matches) {
             self.memory.store.delete(&progress.cues[at].uri, false)?;
             progress.cues.remove(at);
         }
@@ -218,8 +196,12 @@ impl Learner<'_> {
             && !ForgottenList::load(self.memory.env, &self.memory.repository)?.blocks(fact))
     }
 
-    fn update(&self, change: impl FnOnce(&mut LearningProgress) -> Result<()>) -> Result<()> {
-        LearningProgress::update(self.memory.env, self.session.id(), change)
+    /// As [`Self::update`], for a change that cannot fail.
+    fn save(&self, change: impl FnOnce(&mut LearningProgress)) -> Result<()> {
+        self.update(|progress| {
+            change(progress);
+            Ok(())
+        })
     }
 
     fn last_id(&self) -> Option<&str> {
@@ -239,9 +221,7 @@ pub fn facts(overview: &str) -> Vec<String> {
     let items = LASTING_SECTIONS.iter().flat_map(|name| sections.items(name));
     // The server's template has a line in italics under each heading, which models copy.
     let is_caption = |line: &&str| line.starts_with('_') && line.ends_with('_');
-    let facts = items.map(|item| {
-        item.lines().map(str::trim).filter(|line| !is_caption(line)).collect::<Vec<_>>().join(" ")
-    });
+    let facts = items.map(|item| item.lines().map(str::trim).filter(|line| !is_caption(line)).join(" "));
     let is_filler = |word: &str| {
         FILLER_WORDS.split(' ').any(|it| it.eq_ignore_ascii_case(word))
             || word.chars().all(|c| FILLER_CHARACTERS.contains(c))

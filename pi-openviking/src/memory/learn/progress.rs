@@ -1,17 +1,18 @@
 //! Saves how far learning has got in a session. Losing this file only repeats some work.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use shared::lock::Lock;
 
-use super::cues;
-use crate::config::{Env, Home, read_state, session_dir};
+use super::{Learner, cues};
+use crate::config::{Home, read_state, session_dir};
 use crate::memory::TextFingerprint;
 use crate::memory::recall::without_label;
 use crate::session::transcript::{TranscriptItem, TranscriptItemKind};
+
+const FILE: &str = "ledger.json";
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -52,29 +53,27 @@ struct RecalledFact {
     answers: Vec<TextFingerprint>,
 }
 
-fn path(env: &Env, session_id: &str) -> PathBuf {
-    session_dir(env, session_id).join("ledger.json")
-}
-
-impl LearningProgress {
-    pub fn load(env: &Env, session_id: &str) -> Self {
-        read_state(&path(env, session_id)).unwrap_or_default()
+impl Learner<'_> {
+    pub(super) fn progress(&self) -> LearningProgress {
+        read_state(&session_dir(self.memory.env, self.session.id()).join(FILE)).unwrap_or_default()
     }
 
     /// Changes the saved progress under its lock. What `change` did before it failed is kept.
-    pub fn update<T>(env: &Env, session_id: &str, change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        shared::files::create_private_dir(&session_dir(env, session_id))?;
-        let path = path(env, session_id);
-        let _lock = Lock::acquire(&path.with_extension("lock"), Duration::from_mins(1))?;
-        let mut progress = Self::load(env, session_id);
+    pub(super) fn update(&self, change: impl FnOnce(&mut LearningProgress) -> Result<()>) -> Result<()> {
+        let folder = session_dir(self.memory.env, self.session.id());
+        shared::files::create_private_dir(&folder)?;
+        let _lock = Lock::acquire(&folder.join(FILE).with_extension("lock"), Duration::from_mins(1))?;
+        let mut progress = self.progress();
         let before = progress.clone();
         let result = change(&mut progress);
         if progress != before {
-            Home::write_state(&path, &serde_json::to_vec(&progress)?)?;
+            Home::write_state(&folder.join(FILE), &serde_json::to_vec(&progress)?)?;
         }
         result
     }
+}
 
+impl LearningProgress {
     /// Remembers what `items` recalled, and what the user said about it.
     pub fn track_recalled(&mut self, items: &[TranscriptItem]) {
         let of = |kind| items.iter().filter(move |item| item.kind == kind);

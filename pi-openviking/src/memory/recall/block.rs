@@ -5,6 +5,7 @@ use shared::text;
 use crate::memory::TextFingerprint;
 
 /// Lines that fit a budget of tokens.
+#[derive(Default)]
 pub struct RecallBlock {
     lines: Vec<String>,
     fingerprints: Vec<TextFingerprint>,
@@ -22,11 +23,8 @@ impl RecallBlock {
     const WRAPPER_QUARTERS: usize = 260;
 
     pub fn new(tokens: u64) -> Self {
-        Self {
-            lines: Vec::new(),
-            fingerprints: Vec::new(),
-            quarters_left: (tokens as usize * 4).saturating_sub(Self::WRAPPER_QUARTERS),
-        }
+        let quarters_left = (tokens as usize * 4).saturating_sub(Self::WRAPPER_QUARTERS);
+        Self { quarters_left, ..Self::default() }
     }
 
     pub fn len(&self) -> usize {

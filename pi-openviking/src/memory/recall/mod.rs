@@ -141,15 +141,14 @@ fn search(memory: &Memory, request: &RecallRequest) -> Result<RecallBlock> {
     let mut block = RecallBlock::new(settings.token_budget);
     let mut seen: Vec<(String, TextFingerprint)> = Vec::new();
     for mut hit in hits {
-        let fingerprint = TextFingerprint::of(&hit.text);
+        let (fingerprint, learned) = (TextFingerprint::of(&hit.text), is_learned(&hit.uri));
         // Only learned memories are compared loosely: one that the user stored may differ from another in a
         // single letter, as `order` does from `orders`.
-        let is_repeat = seen
-            .iter()
-            .any(|(text, known)| *text == hit.text || (is_learned(&hit.uri) && fingerprint.repeats(known)));
+        let is_repeat =
+            seen.iter().any(|(text, known)| *text == hit.text || (learned && fingerprint.repeats(known)));
         seen.push((hit.text.clone(), fingerprint));
         // Memories learned from this session are skipped, since its context or checkpoint already has them.
-        if is_repeat || request.sent.contains(&hit.uri) || (is_learned(&hit.uri) && hit.uri.contains(&own)) {
+        if is_repeat || request.sent.contains(&hit.uri) || (learned && hit.uri.contains(&own)) {
             continue;
         }
         if !settings.prefer_abstract && !hit.uri.contains("/memories/") {

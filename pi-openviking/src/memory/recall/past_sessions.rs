@@ -7,7 +7,7 @@ use shared::observer::Silent;
 use shared::text::head;
 
 use super::RecallRequest;
-use crate::config::{Env, Repository, due_dir, session_tag};
+use crate::config::{Env, due_dir, session_tag};
 use crate::history::{
     EntryAddress, HistoryHit, HistorySearch, IndexingBudget, SearchScope, SurroundingTurns, dates,
 };
@@ -16,10 +16,13 @@ use crate::memory::ForgottenList;
 /// Excerpts are noisier than memories, so fewer are given.
 const MAX_HITS: usize = 3;
 /// The most that is indexed while a prompt waits. The session's recorder process indexes the rest.
-const PROMPT_INDEXING_BYTES: u64 = 4 << 20;
+const PROMPT_INDEXING: IndexingBudget = IndexingBudget::UpTo(4 << 20);
+
+/// The URI of an entry in a past session, and its text.
+type Excerpt = (String, String);
 
 /// As [`search`], in the sessions that no model has drawn memories from yet.
-pub fn unread(env: &Env, request: &RecallRequest) -> Result<Vec<(String, String)>> {
+pub fn unread(env: &Env, request: &RecallRequest) -> Result<Vec<Excerpt>> {
     let own = request.session_id.as_deref().map(session_tag);
     let markers = due_dir(env).read_dir().into_iter().flatten().flatten();
     let tags = markers.filter_map(|marker| Some(marker.path().file_stem()?.to_str()?.to_owned()));
@@ -27,17 +30,12 @@ pub fn unread(env: &Env, request: &RecallRequest) -> Result<Vec<(String, String)
     if due.is_empty() { Ok(Vec::new()) } else { search(env, request, Some(&due)) }
 }
 
-/// The strong matches in this repository's other sessions, each with the reply that ended its turn, as URI and text.
-pub fn search(
-    env: &Env,
-    request: &RecallRequest,
-    only: Option<&HashSet<String>>,
-) -> Result<Vec<(String, String)>> {
-    if env.config.session_scoped_memory == Some(true) {
+/// The strong matches in this repository's other sessions, each with the reply that ended its turn.
+pub fn search(env: &Env, request: &RecallRequest, only: Option<&HashSet<String>>) -> Result<Vec<Excerpt>> {
+    if env.isolates_sessions() {
         return Ok(Vec::new());
     }
-    let (settings, forgotten) =
-        (env.config.recall, ForgottenList::load(env, &Repository::at(&env.home, &env.places.project))?);
+    let (settings, forgotten) = (env.config.recall, ForgottenList::of_project(env)?);
     let chars = settings.max_content_chars as usize;
     let is_new = |uri: &str, text: &str| !request.sent.contains(uri) && !forgotten.is_mentioned_in(text);
     let search = HistorySearch {
@@ -45,11 +43,7 @@ pub fn search(
         limit: MAX_HITS.min(settings.limit as usize),
         scope: SearchScope { all_projects: false, except: request.session_id.as_deref(), only },
         period: dates::ALWAYS,
-        budget: if request.is_patient {
-            IndexingBudget::Complete
-        } else {
-            IndexingBudget::UpTo(PROMPT_INDEXING_BYTES)
-        },
+        budget: if request.is_patient { IndexingBudget::Complete } else { PROMPT_INDEXING },
         width: chars * 3 / 4,
         for_model: true,
         strong_only: true,
@@ -61,9 +55,8 @@ pub fn search(
         let day = head(hit.timestamp.as_deref().unwrap_or_default(), 10);
         let own = (hit.role.to_string(), hit.uri.clone(), hit.text.clone());
         let ending = outcome(env, &hit)?.filter(|(uri, text)| is_new(uri, text));
-        for (label, uri, text) in
-            [own].into_iter().chain(ending.map(|(uri, text)| ("that turn ended".into(), uri, text)))
-        {
+        let ending = ending.map(|(uri, text)| ("that turn ended".into(), uri, text));
+        for (label, uri, text) in [own].into_iter().chain(ending) {
             if !seen.contains(&uri) && !seen.contains(&text) {
                 lines.push((uri.clone(), format!("[{day} {label}] {text}")));
                 seen.extend([uri, text]);
@@ -73,8 +66,8 @@ pub fn search(
     Ok(lines)
 }
 
-/// The URI and text of the reply that ended a hit's turn, since an error is of little use without its fix.
-fn outcome(env: &Env, hit: &HistoryHit) -> Result<Option<(String, String)>> {
+/// The reply that ended a hit's turn, since an error is of little use without its fix.
+fn outcome(env: &Env, hit: &HistoryHit) -> Result<Option<Excerpt>> {
     let turns = SurroundingTurns::read(env, &hit.file, &hit.entry_id, true, Some(hit.env_words.clone()))?;
     let last = turns.and_then(|turns| turns.entries.into_iter().find(|entry| entry.is_outcome));
     Ok(last.map(|last| {

@@ -14,9 +14,8 @@ const ENTRY_CHARS: usize = 500;
 pub(super) fn load(memory: &Memory) -> Result<RecallBlock> {
     let mut files: Vec<RemoteFile> = memory.store.list(&memory.preferences(), true)?.unwrap_or_default();
     if memory.recalls_extracted() {
-        files.extend(
-            memory.store.list(&format!("{}/memories/entities", memory.root), true)?.unwrap_or_default(),
-        );
+        let entities = format!("{}/memories/entities", memory.root);
+        files.extend(memory.store.list(&entities, true)?.unwrap_or_default());
     }
     files.retain(|file| !file.is_dir && !file.uri.contains("/."));
     let rank = |file: &RemoteFile| {

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use shared::Problem;
+use shared::tool_table::CallerSession;
 
 use super::{Reachability, RecallBlock, RecallRequest};
 use crate::background::retry::RetryFile;
@@ -31,7 +32,7 @@ fn deadline(env: &Env) -> Duration {
     Duration::from_millis(env.config.recall.timeout_ms)
 }
 
-fn late(message: String) -> Problem {
+fn late(message: &str) -> Problem {
     Problem::new(LATE, message).hint("raise `recallTimeoutMs` if its embedding model needs longer")
 }
 
@@ -46,9 +47,7 @@ impl<'a> PendingQuery<'a> {
                 Problem::new(UNREACHABLE, format!("{} was not answering", env.credentials.shown_url()));
             Err(problem.hint("`pi-openviking status` shows whether it is back"))
         } else if !request.is_patient && backoff.is_pausing() {
-            Err(late(
-                "the server was late a moment ago, and prompts do not wait for it until it answers".into(),
-            ))
+            Err(late("the server was late a moment ago, and prompts do not wait for it until it answers"))
         } else {
             let (sender, answer) = mpsc::channel();
             let (env, request) = (env.clone(), request.clone());
@@ -68,9 +67,8 @@ impl<'a> PendingQuery<'a> {
         let (env, deadline) = (self.env, deadline(self.env));
         let answer = self.answer.and_then(|answer| {
             let answer = answer.recv_timeout(deadline.saturating_sub(self.started.elapsed()));
-            let answer = answer.unwrap_or_else(|_| {
-                Err(late(format!("the server did not answer in {} ms", deadline.as_millis())))
-            });
+            let too_late = || late(&format!("the server did not answer in {} ms", deadline.as_millis()));
+            let answer = answer.unwrap_or_else(|_| Err(too_late()));
             match &answer {
                 // A home that cannot be written to must not hold up a prompt.
                 Err(miss) if miss.kind == LATE => drop(RetryFile::of_recall(env).record(miss.clone())),
@@ -93,12 +91,13 @@ fn ask(env: &Env, request: &RecallRequest, work: RecallFn) -> Result<RecallBlock
     let server = match &request.link {
         Reachability::Up(health) => Server::assume(env, health.clone())?,
         _ => match Server::connect(env, half) {
-            Err(error) if started.elapsed() >= half => return Err(late(error.to_string()).into()),
+            Err(error) if started.elapsed() >= half => return Err(late(&error.to_string()).into()),
             server => server?,
         },
     };
-    let (id, file) = (request.session_id.as_deref(), request.session_file.as_deref());
-    let mut memory = Memory::open(env, &server, &env.places.project, id, file)?;
+    let (id, file) = (request.session_id.clone(), request.session_file.clone());
+    let mut memory =
+        Memory::open(env, &server, &env.places.project, &CallerSession { id, file, leaf: None })?;
     memory.store.set_deadline(deadline(env) * 2);
     work(&memory, request)
 }

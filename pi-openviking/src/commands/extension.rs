@@ -1,0 +1,93 @@
+//! The hidden commands that only the Pi extension runs: `attend`, `guard` and `takeover`. They answer in JSON.
+
+use std::io::{self, BufRead};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use pi_openviking::background::recorder;
+use pi_openviking::config::Exclusion;
+use pi_openviking::context::takeover::{ModelWindow, PendingCompaction, SessionSnapshot};
+use pi_openviking::openviking::managed_server::doctor;
+use pi_openviking::session::Leaf;
+use pi_openviking::{history, tools};
+use serde_json::{Value, json};
+use shared::Observer;
+use shared::cli::{Answer, read_stdin};
+
+use super::Context;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// For the extension: record one session until stdin ends
+    #[command(hide = true)]
+    Attend {
+        #[arg(long)]
+        session_id: String,
+        /// The session's file, unless Pi keeps none
+        #[arg(long)]
+        file: Option<PathBuf>,
+    },
+    /// For the extension: say whether a tool call, whose input is on stdin, takes a viking:// URI for a file
+    #[command(hide = true)]
+    Guard { tool: String },
+    /// For the extension: what a request or a compaction is to be made of. The question is JSON on stdin
+    #[command(hide = true)]
+    Takeover,
+}
+
+impl Command {
+    pub fn run(self, cx: &Context) -> Result<Answer> {
+        let answer = match self {
+            Self::Attend { session_id, file } => json!({ "inactive": attend(cx, &session_id, file)? }),
+            Self::Guard { tool } => {
+                let input = serde_json::from_str(&read_stdin()?).unwrap_or_default();
+                json!({ "objection": tools::guard::objection(&tool, &input) })
+            }
+            Self::Takeover => takeover(cx)?,
+        };
+        cx.ui.report(&answer, |_| String::new()).map(|()| Answer::Yes)
+    }
+}
+
+/// Records a session beside a running Pi. Returns why the extension is off, if it is.
+fn attend(cx: &Context, session_id: &str, file: Option<PathBuf>) -> Result<Option<Exclusion>> {
+    let env = cx.env()?;
+    if let Some(exclusion) = env.inactive_in(&cx.places.project) {
+        return Ok(Some(exclusion));
+    }
+    doctor::original_package_warning(cx.places).inspect(|warning| cx.ui.warn(warning));
+    let lines = io::BufReader::new(io::stdin()).lines().map_while(Result::ok);
+    let requests = lines.filter_map(|line| serde_json::from_str(&line).ok());
+    let file = file.map(|file| cx.places.resolve(file));
+    history::prepare(&env, session_id);
+    let ending = recorder::run(env, session_id, file, requests, |notice| {
+        cx.ui.event(notice);
+    });
+    if ending != recorder::ExitReason::Uninstalled {
+        return Ok(None);
+    }
+    cx.ui.warn("its settings and data were deleted, so this session is no longer recorded");
+    Ok(Some(Exclusion::Disabled))
+}
+
+#[derive(serde::Deserialize)]
+struct TakeoverInput {
+    file: PathBuf,
+    leaf: Option<String>,
+    window: ModelWindow,
+    compacting: Option<PendingCompaction>,
+}
+
+/// Tells the extension where a checkpoint replaces history.
+fn takeover(cx: &Context) -> Result<Value> {
+    let TakeoverInput { file, leaf, window, compacting } = serde_json::from_str(&read_stdin()?)?;
+    let env = cx.env()?;
+    if env.inactive_in(&cx.places.project).is_some() || !file.exists() {
+        return Ok(json!({}));
+    }
+    let snapshot = SessionSnapshot::open(&env, &file, &Leaf::Reported(leaf))?;
+    Ok(match compacting {
+        Some(compacting) => json!({ "compacted": snapshot.compaction(window, compacting)? }),
+        None => json!({ "view": snapshot.view(window, cx.ui)? }),
+    })
+}
