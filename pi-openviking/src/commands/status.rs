@@ -5,8 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use pi_openviking::context::takeover::TakeoverStatus;
 use pi_openviking::session::{Leaf, discovery, lookup};
-use pi_openviking::status::memory::MemoryStatus;
-use pi_openviking::status::{StatusSubject, VikingStatus};
+use pi_openviking::status::{MemoryStatus, StatusSubject, VikingStatus};
 use shared::cli::Answer;
 use shared::text::count;
 

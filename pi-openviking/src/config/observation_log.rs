@@ -64,7 +64,7 @@ impl From<&'static str> for LogValue {
 
 type LogFields<'a> = &'a [(&'static str, LogValue)];
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Default, Serialize)]
 pub struct LogStatus {
     /// `disabled`, `ready` or `incomplete`.
     pub state: &'static str,

@@ -2,7 +2,7 @@
 //! while the model was down, or with another model, would otherwise never be found.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -59,17 +59,14 @@ struct Reindexer<'a> {
     observer: &'a dyn Observer,
     progress: ReindexProgress,
     /// Where `progress` is saved, unless this is only a check of new memories.
-    file: Option<PathBuf>,
+    file: Option<&'a Path>,
 }
 
 /// Each folder that a search may look in, with its server user.
 fn folders(env: &Env, own: &str) -> Vec<(String, String)> {
-    let mut others: BTreeSet<_> =
-        SyncJournal::all(env).into_iter().filter_map(|journal| journal.user).collect();
+    let in_journals = SyncJournal::all(env).into_iter().filter_map(|journal| journal.user);
     // A session that the original recorded has no journal.
-    others.extend(
-        managed_server::users(env).into_iter().filter(|user| user.starts_with(&env.session_user(""))),
-    );
+    let mut others: BTreeSet<_> = in_journals.chain(managed_server::session_users(env)).collect();
     others.remove(own);
     let below = |user: &str, folder: &str| (user.to_owned(), format!("viking://user/{user}/{folder}"));
     let mut folders: Vec<_> = SEARCHED.map(|folder| below(own, folder)).into();
@@ -83,11 +80,11 @@ fn folders(env: &Env, own: &str) -> Vec<(String, String)> {
 /// Indexes the memories and resources of every project, and those of each session that has its own.
 /// It goes on from where an unfinished run stopped.
 pub fn reindex(env: &Env, server: &Server, observer: &dyn Observer) -> Result<Reindexed> {
-    Reindexer::resume(env, PAUSES, observer).index_all(server)
+    Reindexer::index_all(env, server, PAUSES, observer)
 }
 
-impl<'a> Reindexer<'a> {
-    fn resume(env: &'a Env, pauses: &'a [u64], observer: &'a dyn Observer) -> Self {
+impl Reindexer<'_> {
+    fn index_all(env: &Env, server: &Server, pauses: &[u64], observer: &dyn Observer) -> Result<Reindexed> {
         let file = env.home.join(managed_server::REINDEX_PROGRESS);
         let index =
             sha256_hex(format!("{} {:?}", state_dir(env).display(), managed_server::embedding_settings(env)));
@@ -96,12 +93,9 @@ impl<'a> Reindexer<'a> {
             observer.info("Going on from where the last reindexing stopped");
         }
         let progress = earlier.unwrap_or(ReindexProgress { index, ..ReindexProgress::default() });
-        Self { env, pauses, observer, progress, file: Some(file) }
-    }
-
-    fn index_all(mut self, server: &Server) -> Result<Reindexed> {
+        let mut indexer = Reindexer { env, pauses, observer, progress, file: Some(&file) };
         let mut count = 0;
-        for (user, uri) in folders(self.env, &server.own_user()?) {
+        for (user, uri) in folders(env, &server.own_user()?) {
             let client = server.as_user(&user)?.with_peer(None)?;
             let files = client.visible_files(&uri)?;
             if files.is_empty() {
@@ -113,22 +107,20 @@ impl<'a> Reindexer<'a> {
             }
             count += files.len();
             if uri.ends_with(MEMORIES) {
-                self.index_memories(&client, &files)?;
+                indexer.index_memories(&client, &files)?;
             } else {
                 // Only an administrator may reindex a folder that is not the user's own.
-                self.index_folder(
-                    &if uri == SHARED_RESOURCES { client.into_admin()? } else { client },
-                    &uri,
-                )?;
+                let client = if uri == SHARED_RESOURCES { client.into_admin()? } else { client };
+                indexer.index_folder(&client, &uri)?;
             }
         }
-        self.file.as_deref().map(managed_server::remove).transpose()?;
-        managed_server::mark_index_filled(self.env)?;
-        Ok(Reindexed { files: count, failed: self.progress.failed })
+        managed_server::remove(&file)?;
+        managed_server::mark_index_filled(env)?;
+        Ok(Reindexed { files: count, failed: indexer.progress.failed })
     }
 
     /// Our own memories are written again, because the server's own reindexing embeds a memory together with its
-    /// metadata, and a short one then scores a fifth lower.
+    /// metadata, and a short one then scores about 20% lower in a search.
     fn index_memories(&mut self, client: &Client, uris: &[String]) -> Result<()> {
         let uris: Vec<_> = uris.iter().filter(|uri| !self.progress.memories.contains(*uri)).collect();
         let files = client::concurrently(&uris, |uri| client.download(uri))?;
@@ -185,7 +177,7 @@ impl<'a> Reindexer<'a> {
         if has_advanced {
             // The background retries back off only while nothing gets through.
             RetryFile::of_indexing(self.env).clear();
-            if let Some(file) = &self.file {
+            if let Some(file) = self.file {
                 Home::write_state(file, &serde_json::to_vec(&self.progress)?)?;
             }
         }
@@ -221,8 +213,8 @@ fn pause_after(failures: &EmbeddingFailures, seconds: Option<&u64>) -> Option<Du
     (failures.exhausted.is_none() && pause <= LONGEST_PAUSE).then_some(pause)
 }
 
-fn markers(env: &Env) -> impl Iterator<Item = std::fs::DirEntry> {
-    state_dir(env).join(UNCONFIRMED).read_dir().into_iter().flatten().flatten()
+fn markers(env: &Env) -> impl Iterator<Item = PathBuf> {
+    state_dir(env).join(UNCONFIRMED).read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 /// How many memories were stored without waiting and have not been seen in the index yet.
@@ -232,10 +224,8 @@ pub fn unconfirmed(env: &Env) -> usize {
 
 /// Call this before storing a memory without waiting for its embedding, so that [`confirm`] checks on it.
 pub(crate) fn mark_unconfirmed(env: &Env, uri: &str) -> Result<()> {
-    Home::write_state(
-        &state_dir(env).join(UNCONFIRMED).join(&sha256_hex(uri)[..32]),
-        &serde_json::to_vec(uri)?,
-    )
+    let marker = state_dir(env).join(UNCONFIRMED).join(&sha256_hex(uri)[..32]);
+    Home::write_state(&marker, &serde_json::to_vec(uri)?)
 }
 
 /// The hash that ends the name of each memory that we store, and so tells it from another program's.
@@ -248,10 +238,10 @@ pub(crate) fn text_hash(text: &str) -> String {
 /// It does not wait for a rate limit to end.
 pub fn confirm(env: &Env, server: &Server, age: Duration) -> Result<()> {
     if managed_server::is_index_unfilled(env) {
-        Reindexer::resume(env, &[], &Silent).index_all(server)?;
+        Reindexer::index_all(env, server, &[], &Silent)?;
     }
     let mut folders: BTreeMap<String, Vec<(String, PathBuf)>> = BTreeMap::new();
-    for marker in markers(env).map(|marker| marker.path()).filter(|marker| is_older(marker, age)) {
+    for marker in markers(env).filter(|marker| is_older(marker, age)) {
         let uri: String = read_state(&marker).unwrap_or_default();
         folders.entry(uri.rsplit_once('/').unwrap_or_default().0.into()).or_default().push((uri, marker));
     }

@@ -1,51 +1,78 @@
-//! Finding the sessions that hold a text. Records are downloaded and searched here, so the text is never sent.
+//! Finding the sessions to purge. Records are downloaded and searched here, so the text is never sent.
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use shared::Observer;
 use shared::observer::Silent;
 
-use super::TextMatcher;
 use super::server_data::{SharedUser, unless_forbidden};
+use super::{Purge, PurgeTarget, TextMatcher, unfinished_sessions};
+use crate::history::EntryAddress;
+use crate::openviking::managed_server;
 use crate::recording::server_storage::SessionRecord;
 use crate::recording::sync::SyncJournal;
-use crate::session::{FileStamp, Session, SessionHeader};
+use crate::session::{FileStamp, Session, SessionHeader, discovery, lookup};
 
-/// The sessions whose file holds the text.
-pub fn in_files(
-    text: &TextMatcher,
-    files: &[(PathBuf, SessionHeader)],
-    observer: &dyn Observer,
-) -> Result<BTreeSet<String>> {
-    let mut ids = BTreeSet::new();
-    for (done, (file, header)) in (1..).zip(files) {
-        ids.extend(text.is_in_session(file)?.then(|| header.id.clone()));
-        observer.progress("Reading sessions", done, files.len() as u64);
-    }
-    Ok(ids)
-}
-
-/// The `candidates` whose record on the server holds the text. Their file may have been edited or deleted
-/// since, or be on another machine.
-pub fn in_records(
-    text: &TextMatcher,
-    shared: &SharedUser,
-    candidates: &BTreeSet<String>,
-    journals: &[SyncJournal],
-    observer: &dyn Observer,
-) -> Result<Vec<String>> {
-    let mut ids = Vec::new();
-    for (done, id) in (1..).zip(candidates) {
-        let holds = |user| record_holds(&SessionRecord::of(shared.server, user, id)?, text, journals);
-        // Both users are searched, because `sessionScopedMemory` may have changed.
-        if holds(shared.user.clone())? || unless_forbidden(shared.env, holds(shared.env.session_user(id)))? {
-            ids.push(id.clone());
+impl Purge<'_> {
+    /// Every session file on this machine, wherever it is kept.
+    pub(super) fn session_files(&self, journals: &[SyncJournal]) -> Vec<(PathBuf, SessionHeader)> {
+        let mut files = BTreeSet::from_iter(discovery::all(&self.env.places, self.observer));
+        files.extend(journals.iter().map(|journal| journal.file.clone()).filter(|file| file.is_file()));
+        if let PurgeTarget::Session(name) = &self.target {
+            files.extend(Some(self.env.places.resolve(name)).filter(|file| file.is_file()));
         }
-        observer.progress("Reading records", done, candidates.len() as u64);
+        files.iter().filter_map(|file| Some((file.clone(), SessionHeader::read_any(file).ok()?))).collect()
     }
-    Ok(ids)
+
+    /// The sessions that the target names or that hold its text, and those of an interrupted purge.
+    pub(super) fn session_ids(
+        &self,
+        files: &[(PathBuf, SessionHeader)],
+        journals: &[SyncJournal],
+        shared: Option<&SharedUser>,
+    ) -> Result<BTreeSet<String>> {
+        let env = self.env;
+        let mut ids: BTreeSet<_> = unfinished_sessions(env).filter(|_| shared.is_some()).collect();
+        let mut known = shared.map(|shared| shared.recorded.clone()).unwrap_or_default();
+        known.extend(journals.iter().map(|journal| journal.session_id.clone()));
+        let text = match &self.target {
+            PurgeTarget::Text(text) => text,
+            PurgeTarget::Session(name) => {
+                ids.insert(self.id_of(name, known)?);
+                return Ok(ids);
+            }
+        };
+        for (done, (file, header)) in (1..).zip(files) {
+            ids.extend(text.is_in_session(file)?.then(|| header.id.clone()));
+            known.insert(header.id.clone());
+            self.observer.progress("Reading sessions", done, files.len() as u64);
+        }
+
+        // The records are searched too, since a file may have been edited or deleted, or be on another machine.
+        let Some(shared) = shared else { return Ok(ids) };
+        let prefix = env.session_user("");
+        known.extend(managed_server::session_users(env).iter().map(|user| user[prefix.len()..].into()));
+        known.retain(|id| !id.is_empty() && !ids.contains(id));
+        for (done, id) in (1..).zip(&known) {
+            let holds = |user| record_holds(&SessionRecord::of(shared.server, user, id)?, text, journals);
+            // Both users are searched, because `sessionScopedMemory` may have changed.
+            if holds(shared.user.clone())? || unless_forbidden(env, holds(env.session_user(id)))? {
+                ids.insert(id.clone());
+            }
+            self.observer.progress("Reading records", done, known.len() as u64);
+        }
+        Ok(ids)
+    }
+
+    fn id_of(&self, name: &str, recorded: BTreeSet<String>) -> Result<String> {
+        let file = self.env.places.resolve(name);
+        Ok(match EntryAddress::parse(name) {
+            Some(address) => address.session_id,
+            None if file.is_file() => SessionHeader::read_any(&file)?.id,
+            None => lookup::id(&self.env.places, name, || Ok(recorded))?,
+        })
+    }
 }
 
 fn record_holds(record: &SessionRecord, text: &TextMatcher, journals: &[SyncJournal]) -> Result<bool> {

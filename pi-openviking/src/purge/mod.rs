@@ -6,14 +6,13 @@
 mod find_sessions;
 mod server_data;
 mod text_matcher;
-mod unfinished;
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::Serialize;
+use shared::files::{WriteMode, write_atomic};
 use shared::lock::Lock;
 use shared::{Observer, Problem};
 use walkdir::WalkDir;
@@ -21,15 +20,13 @@ use walkdir::WalkDir;
 pub use self::server_data::PurgeCounts;
 use self::server_data::{ServerData, SharedUser};
 pub use self::text_matcher::TextMatcher;
-use self::unfinished::UnfinishedPurge;
 use crate::background::memory_worker::lock_path;
 use crate::config::{Env, Home, PurgedSessions, due_dir, session_dir, session_tag, short_marker};
-use crate::history::{self, EntryAddress};
+use crate::history;
 use crate::openviking::client::{CONNECT_DEADLINE, Dialect, Server, UNREACHABLE};
-use crate::openviking::managed_server::{self, ManagedServer};
+use crate::openviking::managed_server::{self, ManagedServer, remove};
 use crate::openviking::reindex::reindex;
 use crate::recording::sync::{self, Ack, SyncJournal};
-use crate::session::{self, SessionHeader, discovery};
 
 /// How long a running checkpoint step is waited for. It may be waiting for a model to describe images.
 const STEP_TIMEOUT: Duration = Duration::from_mins(10);
@@ -118,12 +115,11 @@ impl<'a> Purge<'a> {
         let (env, text, journals) = (self.env, self.text(), SyncJournal::all(self.env));
         let files = self.session_files(&journals);
         let shared = self.server.as_ref().ok().map(|server| SharedUser::load(env, server)).transpose()?;
-        let mut plan =
-            PurgePlan { server_problem: self.server.as_ref().err().cloned(), ..Default::default() };
+        let mut plan = PurgePlan { server_problem: self.server.clone().err(), ..Default::default() };
         for session_id in self.session_ids(&files, &journals, shared.as_ref())? {
-            let server = shared.as_ref().map(|shared| ServerData::find(shared, &session_id)).transpose()?;
-            let mut session =
-                SessionToPurge { session_id, server: server.map(|it| it.counts), ..Default::default() };
+            let data = shared.as_ref().map(|shared| ServerData::find(shared, &session_id)).transpose()?;
+            let server = data.map(|data| data.counts);
+            let mut session = SessionToPurge { session_id, server, ..Default::default() };
             for (file, header) in files.iter().filter(|(_, header)| header.id == session.session_id) {
                 (session.cwd, session.started) = (header.cwd.clone(), header.timestamp.clone());
                 session.files.push(file.clone());
@@ -136,13 +132,13 @@ impl<'a> Purge<'a> {
             plan.renews_index = managed_server::index(env).is_some_and(|index| {
                 plan.sessions.iter().any(is_held)
                     || !plan.memories.is_empty()
-                    || UnfinishedPurge::index(env).is_set()
+                    || index_marker(env).exists()
                     || text.is_some_and(|text| !files_holding(&index, text).is_empty())
             });
         }
         if text.is_none() {
             let is_known = |id: &String| {
-                journals.iter().any(|it| it.session_id == *id) || UnfinishedPurge::session(env, id).is_set()
+                journals.iter().any(|it| it.session_id == *id) || session_marker(env, id).exists()
             };
             plan.sessions.retain(|it| !it.files.is_empty() || is_held(it) || is_known(&it.session_id));
             let is_purged = |file: &PathBuf| plan.sessions.iter().any(|session| session.files.contains(file));
@@ -152,64 +148,18 @@ impl<'a> Purge<'a> {
         Ok(plan)
     }
 
-    /// Every session file on this machine, wherever it is kept.
-    fn session_files(&self, journals: &[SyncJournal]) -> Vec<(PathBuf, SessionHeader)> {
-        let mut files = BTreeSet::from_iter(discovery::all(&self.env.places, self.observer));
-        files.extend(journals.iter().map(|journal| journal.file.clone()).filter(|file| file.is_file()));
-        if let PurgeTarget::Session(name) = &self.target {
-            files.extend(Some(self.env.places.resolve(name)).filter(|file| file.is_file()));
-        }
-        files
-            .into_iter()
-            .filter_map(|file| SessionHeader::read_any(&file).ok().map(|it| (file, it)))
-            .collect()
-    }
-
-    /// The sessions that the target names or that hold its text, and those of an interrupted purge.
-    fn session_ids(
-        &self,
-        files: &[(PathBuf, SessionHeader)],
-        journals: &[SyncJournal],
-        shared: Option<&SharedUser>,
-    ) -> Result<BTreeSet<String>> {
-        let mut known = shared.map(|shared| shared.recorded.clone()).unwrap_or_default();
-        known.extend(journals.iter().map(|journal| journal.session_id.clone()));
-        let mut ids = match &self.target {
-            PurgeTarget::Session(name) => BTreeSet::from([self.id_of(name, known.clone())?]),
-            PurgeTarget::Text(text) => find_sessions::in_files(text, files, self.observer)?,
-        };
-        ids.extend(UnfinishedPurge::sessions(self.env).filter(|_| shared.is_some()));
-        if let (Some(shared), Some(text)) = (shared, self.text()) {
-            known.extend(files.iter().map(|(_, header)| header.id.clone()));
-            let (users, prefix) = (managed_server::users(self.env), self.env.session_user(""));
-            known.extend(users.iter().filter_map(|user| Some(user.strip_prefix(&prefix)?.into())));
-            known.retain(|id| !id.is_empty() && !ids.contains(id));
-            ids.extend(find_sessions::in_records(text, shared, &known, journals, self.observer)?);
-        }
-        Ok(ids)
-    }
-
     fn text(&self) -> Option<&TextMatcher> {
         if let PurgeTarget::Text(text) = &self.target { Some(text) } else { None }
     }
 
-    fn id_of(&self, name: &str, recorded: BTreeSet<String>) -> Result<String> {
-        let file = self.env.places.resolve(name);
-        Ok(match EntryAddress::parse(name) {
-            Some(address) => address.session_id,
-            None if file.is_file() => SessionHeader::read_any(&file)?.id,
-            None => session::lookup::id(&self.env.places, name, || Ok(recorded))?,
-        })
-    }
-
     pub fn carry_out(&self, plan: &PurgePlan) -> Result<PurgeOutcome> {
         let env = self.env;
-        for session in &plan.sessions {
-            PurgedSessions::add(&env.home, &session.session_id, &session.files)?;
-            UnfinishedPurge::session(env, &session.session_id).set(&session.session_id)?;
+        for SessionToPurge { session_id, files, .. } in &plan.sessions {
+            PurgedSessions::add(&env.home, session_id, files)?;
+            write_atomic(&session_marker(env, session_id), session_id.as_bytes(), WriteMode::Secret)?;
         }
         if plan.renews_index {
-            UnfinishedPurge::index(env).set("")?;
+            write_atomic(&index_marker(env), b"", WriteMode::Secret)?;
         }
         // This waits for a sync or a step that began before the session was listed as purged. No later one runs.
         for SessionToPurge { session_id, .. } in &plan.sessions {
@@ -233,8 +183,7 @@ impl<'a> Purge<'a> {
         }
 
         let indexed = history::session_ids(env);
-        let verified =
-            remaining.is_empty() && plan.sessions.iter().all(|it| !indexed.contains(&it.session_id));
+        let is_indexed = plan.sessions.iter().any(|session| indexed.contains(&session.session_id));
         let (mut pi_files, mut other_files) = (Vec::new(), Vec::new());
         for file in plan.sessions.iter().flat_map(|session| &session.files) {
             if self.text().map_or(Ok(true), |text| text.is_in_session(file))? {
@@ -245,7 +194,7 @@ impl<'a> Purge<'a> {
             pi_files.extend(outputs_holding(env, text));
             other_files = files_holding(&env.home.dir, text);
         }
-        Ok(PurgeOutcome { verified, remaining, pi_files, other_files })
+        Ok(PurgeOutcome { verified: remaining.is_empty() && !is_indexed, remaining, pi_files, other_files })
     }
 
     /// The server only marks a text as deleted in its index's files, and has no route that rewrites them.
@@ -258,12 +207,9 @@ impl<'a> Purge<'a> {
         self.observer.info("Restarting the server with a new search index");
         managed.restart_without_index(&env.config.proxy, client.wait_for_queue(QUEUE_TIMEOUT * 12))?;
         let failed = reindex(env, server, self.observer)?.failed;
-        if failed > 0 {
-            let problem =
-                Problem::new("server", format!("{failed} of the remaining memories were not indexed again"));
-            return Err(problem.hint("the server's log says why").into());
-        }
-        UnfinishedPurge::index(env).clear()
+        let message = format!("{failed} of the remaining memories were not indexed again");
+        ensure!(failed == 0, Problem::new("server", message).hint("the server's log says why"));
+        remove(&index_marker(env))
     }
 
     /// Deletes from the server until a new check finds nothing. Gives what the last check found.
@@ -298,6 +244,28 @@ impl<'a> Purge<'a> {
     }
 }
 
+/// The folder of marker files for what a purge has begun, so that the next purge finishes it after an
+/// interruption. A session that is half removed may no longer hold the text that it was found by.
+fn marker_folder(env: &Env) -> PathBuf {
+    sync::state_folder(env).join("purge-due")
+}
+
+/// The marker for one session, which holds its id.
+fn session_marker(env: &Env, session_id: &str) -> PathBuf {
+    marker_folder(env).join(session_tag(session_id)).with_extension("session")
+}
+
+/// The marker for rebuilding the managed server's search index.
+fn index_marker(env: &Env) -> PathBuf {
+    marker_folder(env).join("index")
+}
+
+/// The ids of the sessions that an earlier purge did not finish.
+fn unfinished_sessions(env: &Env) -> impl Iterator<Item = String> {
+    let paths = marker_folder(env).read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    paths.filter(|path| path.extension().is_some()).filter_map(|path| std::fs::read_to_string(path).ok())
+}
+
 /// A server that was only set up counts too, since it may have memories of a session that it never recorded.
 fn has_had_server(home: &Home) -> bool {
     [home.join("sync-ack"), home.server_conf(), home.client_conf()].iter().any(|path| path.exists())
@@ -317,8 +285,8 @@ fn delete_local_state(env: &Env, session_id: &str, is_off_server: bool) -> Resul
         files.extend(journal.user.as_deref().map(|user| Ack::load(env, user, session_id).path));
         files.push(journal.path(env));
     }
-    files.iter().filter(|file| file.is_file()).try_for_each(|file| managed_server::remove(file).map(drop))?;
-    if is_off_server { UnfinishedPurge::session(env, session_id).clear() } else { Ok(()) }
+    files.iter().filter(|file| file.is_file()).try_for_each(|file| remove(file))?;
+    if is_off_server { remove(&session_marker(env, session_id)) } else { Ok(()) }
 }
 
 fn files_holding(home: &Path, text: &TextMatcher) -> Vec<PathBuf> {
@@ -331,8 +299,7 @@ fn files_holding(home: &Path, text: &TextMatcher) -> Vec<PathBuf> {
 
 /// Pi saves a long output of a command in the folder for temporary files.
 fn outputs_holding(env: &Env, text: &TextMatcher) -> Vec<PathBuf> {
-    let folder =
-        ["TMPDIR", "TMP", "TEMP"].into_iter().find_map(|name| env.places.var(name)).unwrap_or("/tmp");
+    let folder = ["TMPDIR", "TMP", "TEMP"].iter().find_map(|name| env.places.var(name)).unwrap_or("/tmp");
     let is_output = |entry: &std::fs::DirEntry| {
         ["pi-bash-", "pi-output-"].iter().any(|start| entry.file_name().to_string_lossy().starts_with(start))
             && entry.file_type().is_ok_and(|kind| kind.is_file())

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::Serialize;
 use shared::Problem;
 use shared::observer::Silent;
@@ -107,9 +107,8 @@ impl<'a> SharedUser<'a> {
     }
 
     pub fn remove(&self, uri: &str) -> Result<()> {
-        self.client
-            .stat(uri)?
-            .map_or(Ok(()), |file| self.client.within(DELETE_DEADLINE).remove(uri, file.is_dir))
+        let Some(file) = self.client.stat(uri)? else { return Ok(()) };
+        self.client.within(DELETE_DEADLINE).remove(uri, file.is_dir)
     }
 }
 
@@ -208,10 +207,8 @@ fn wait_for_tasks(client: &Client, server_session: &str) -> Result<()> {
     let began = Instant::now();
     let is_active = |status| matches!(status, TaskStatus::Pending | TaskStatus::Running);
     while client.commit_tasks(server_session)?.iter().any(|task| is_active(task.status)) {
-        if began.elapsed() > TASK_TIMEOUT {
-            let problem = Problem::new("busy", "the server's model is still summarising the session");
-            return Err(problem.hint("run the purge again when it has finished").into());
-        }
+        let problem = Problem::new("busy", "the server's model is still summarising the session");
+        ensure!(began.elapsed() <= TASK_TIMEOUT, problem.hint("run the purge again when it has finished"));
         std::thread::sleep(Duration::from_millis(250));
     }
     Ok(())

@@ -3,7 +3,8 @@
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use itertools::Itertools;
 use memchr::memmem::{self, Finder};
 use shared::Problem;
 
@@ -20,12 +21,10 @@ pub struct TextMatcher {
 }
 
 impl TextMatcher {
-    pub fn new(text: &str) -> Result<Self, Problem> {
+    pub fn new(text: &str) -> Result<Self> {
         let text = text.trim();
-        if text.len() < SHORTEST {
-            let problem = Problem::new("invalidInput", format!("the text is shorter than {SHORTEST} bytes"));
-            return Err(problem.hint("give more of it, or name the session"));
-        }
+        let problem = Problem::new("invalidInput", format!("the text is shorter than {SHORTEST} bytes"));
+        ensure!(text.len() >= SHORTEST, problem.hint("give more of it, or name the session"));
         let escaped = |text: &String| {
             let quoted = canonical::to_text(text);
             Some(quoted[1..quoted.len() - 1].to_owned())
@@ -34,8 +33,7 @@ impl TextMatcher {
         let plain = text.replace("\r\n", "\n");
         let endings = [text.into(), plain.replace('\n', "\r\n"), plain];
         let forms = endings.into_iter().flat_map(|text| std::iter::successors(Some(text), escaped).take(3));
-        let forms: std::collections::BTreeSet<String> = forms.collect();
-        Ok(Self { forms: forms.iter().map(|form| Finder::new(form).into_owned()).collect() })
+        Ok(Self { forms: forms.unique().map(|form| Finder::new(&form).into_owned()).collect() })
     }
 
     pub fn is_in(&self, bytes: &[u8]) -> bool {
@@ -45,14 +43,11 @@ impl TextMatcher {
     /// Programs other than Pi escape more than JSON requires, so such lines are read as JSON too.
     pub fn is_in_session(&self, path: &Path) -> Result<bool> {
         let mut lines = Lines::open(path, 0..u64::MAX, BUFFER)?;
+        let is_escaped = |line: &[u8]| [b"\\u", b"\\/"].iter().any(|it| memmem::find(line, *it).is_some());
+        let in_json =
+            |line: &str| canonical::parse(line).is_ok_and(|it| self.is_in(it.value.to_text().as_ref()));
         while let Some(line) = lines.next()? {
-            let is_escaped =
-                || [b"\\u", b"\\/"].iter().any(|escape| memmem::find(line.bytes, *escape).is_some());
-            let in_json = || {
-                canonical::parse(&lines::decode(line.bytes))
-                    .is_ok_and(|it| self.is_in(it.value.to_text().as_bytes()))
-            };
-            if self.is_in(line.bytes) || (is_escaped() && in_json()) {
+            if self.is_in(line.bytes) || (is_escaped(line.bytes) && in_json(&lines::decode(line.bytes))) {
                 return Ok(true);
             }
         }
@@ -92,9 +87,8 @@ mod tests {
             std::fs::write(file.path(), line).unwrap();
             TextMatcher::new(text).unwrap().is_in_session(file.path()).unwrap()
         };
-        assert!(
-            holds(r#"{"a":"p\"w\nd"}"#, "p\"w\r\nd\n") && holds(r#"{"a":"{\"b\":\"p\\\"wd\"}"}"#, "p\"wd")
-        );
+        assert!(holds(r#"{"a":"p\"w\nd"}"#, "p\"w\r\nd\n"));
+        assert!(holds(r#"{"a":"{\"b\":\"p\\\"wd\"}"}"#, "p\"wd"));
         assert!(holds(r#"{"a":"\u5bc6\u7801\/1"}"#, "密码/1") && !holds(r#"{"a":"pass word"}"#, "password"));
         assert!(holds(r#"{"a":"ab\r\ncd\nef"}"#, "ab\r\ncd\nef"));
         std::fs::write(file.path(), " ".repeat(BUFFER - 3) + "password").unwrap();

@@ -1,18 +1,20 @@
 //! The state of the connection, the record, checkpoints and memory, for `status` and `/viking`.
 
-pub mod memory;
-
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::Serialize;
 use shared::Problem;
 
-use crate::background::retry::StoredFailure;
-use crate::config::{Env, Exclusion, observation_log};
+use crate::background::retry::{RetryFile, RetryState, StoredFailure};
+use crate::config::{Env, Exclusion, Repository, observation_log};
 use crate::context::checkpoint::CheckpointStatus;
 use crate::context::takeover;
+use crate::memory::learn;
+use crate::memory::recall::RecallMisses;
 use crate::openviking::client::INCOMPATIBLE;
+use crate::openviking::{managed_server, reindex};
 use crate::recording::sync::{SyncJournal, SyncReport, Syncer};
 use crate::session::{Leaf, SessionHeader};
 
@@ -27,7 +29,7 @@ pub enum StatusSubject {
     File(PathBuf, Leaf),
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct VikingStatus {
     pub connected: bool,
@@ -50,7 +52,7 @@ pub struct VikingStatus {
     pub sessions_behind: usize,
     pub checkpoints: Option<CheckpointStatus>,
     pub takeover: Option<takeover::TakeoverStatus>,
-    pub memory: memory::MemoryStatus,
+    pub memory: MemoryStatus,
     pub observation: observation_log::LogStatus,
 }
 
@@ -74,25 +76,18 @@ impl VikingStatus {
             },
             capability: "unknown",
             excluded: env.uploads_off().or_else(|| env.inactive_in(&env.places.project)),
-            server_session_id: None,
-            session: None,
-            last_failure: None,
-            sessions_behind: 0,
-            checkpoints: None,
-            takeover: None,
-            memory: memory::MemoryStatus::of(env, None),
+            memory: MemoryStatus::of(env, None),
             observation: env.log.health(),
+            ..Self::default()
         };
         let mut own = None;
         if let StatusSubject::File(file, leaf) = subject {
             status.describe(&mut syncer, file, leaf)?;
             own = Some(file);
         }
-        let is_due = |file: &&PathBuf| {
-            SessionHeader::read(file).is_ok_and(|header| matches!(env.exclusion(&header), Ok(None)))
-        };
-        status.sessions_behind =
-            SyncJournal::behind(env).iter().filter(|file| Some(*file) != own).filter(is_due).count();
+        let others = SyncJournal::behind(env).into_iter().filter(|file| Some(file) != own);
+        let headers = others.filter_map(|file| SessionHeader::read(&file).ok());
+        status.sessions_behind = headers.filter(|header| matches!(env.exclusion(header), Ok(None))).count();
         Ok(status)
     }
 
@@ -113,12 +108,48 @@ impl VikingStatus {
         self.session = Some(syncer.quick_preview(file, leaf)?);
         self.checkpoints = Some(CheckpointStatus::of(syncer.env, syncer.server.as_ref().ok(), file, leaf)?);
         self.takeover = Some(takeover::SessionSnapshot::open(syncer.env, file, leaf)?.status()?);
-        self.memory = memory::MemoryStatus::of(syncer.env, Some(&header.id));
+        self.memory = MemoryStatus::of(syncer.env, Some(&header.id));
         Ok(())
     }
 
     /// Whether the server answers and has all of the session.
     pub fn is_well(&self) -> bool {
         self.connected && self.session.as_ref().is_none_or(SyncReport::is_complete)
+    }
+}
+
+/// The part about memory and recall. It needs no request to the server.
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MemoryStatus {
+    /// The repository whose sessions share memory. `None` if each session has its own.
+    pub repository: Option<String>,
+    /// The repository's earlier names, whose memories are still recalled.
+    pub earlier_names: BTreeSet<String>,
+    pub recall_timeout_ms: u64,
+    pub recall_misses: Option<RecallMisses>,
+    /// How many learned memories have not been seen in the server's index yet.
+    pub unconfirmed: usize,
+    /// A setup or a purge was cut short before it had filled the new search index.
+    pub reindex_due: bool,
+    /// The last failure to have a model read the session. The name is that of the JSON field.
+    pub learning_setback: Option<RetryState>,
+}
+
+impl MemoryStatus {
+    fn of(env: &Env, session_id: Option<&str>) -> Self {
+        let is_shared = env.config.session_scoped_memory != Some(true);
+        let repository = is_shared.then(|| Repository::at(&env.home, &env.places.project));
+        let (repository, earlier) = repository.map(|it| (it.name, it.earlier)).unzip();
+        let session_failure = || learn::backoff(env, session_id?).last();
+        Self {
+            repository,
+            earlier_names: earlier.into_iter().flatten().map(|it| it.name).collect(),
+            recall_timeout_ms: env.config.recall.timeout_ms,
+            recall_misses: RecallMisses::load(env),
+            unconfirmed: reindex::unconfirmed(env),
+            reindex_due: managed_server::is_index_unfilled(env),
+            learning_setback: RetryFile::of_model(env).last().or_else(session_failure),
+        }
     }
 }

@@ -7,7 +7,8 @@ mod steps;
 
 use std::collections::HashSet;
 use std::path::PathBuf;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::mpsc::RecvTimeoutError::{Disconnected, Timeout};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -61,13 +62,12 @@ impl MemoryWorker {
         Self { file, jobs, presence: None, seen: None }
     }
 
-    /// Marks the session as due, in case this process ends, and stores its newest cues. That is quick,
-    /// and is done before a sync so that even the shortest run is remembered.
+    /// Marks the session as due, in case this process ends, and stores its newest cues (sentences that sound like
+    /// decisions). That is quick, and is done before a sync so that even the shortest run is remembered.
     pub fn mark_due(&mut self, env: &Env, server: Option<&Server>, leaf: &Leaf) -> Result<()> {
         let Some(file) = &self.file else { return Ok(()) };
         let state = file.metadata().ok().map(|metadata| (FileStamp::of(&metadata), leaf.clone()));
-        let header = (state != self.seen).then(|| SessionHeader::read(file).ok()).flatten();
-        let Some(header) = header else { return Ok(()) };
+        let Some(Ok(header)) = (state != self.seen).then(|| SessionHeader::read(file)) else { return Ok(()) };
         if env.exclusion(&header)?.is_some() {
             return Ok(());
         }
@@ -122,15 +122,13 @@ impl MemoryThread {
             }
             next = match if is_busy { jobs.recv_timeout(POLL) } else { jobs.recv().map_err(Into::into) } {
                 Ok(first) => jobs.try_iter().last().or(Some(first)),
-                Err(RecvTimeoutError::Disconnected) => None,
+                Err(Disconnected) => None,
                 // The settings are read again, so that turning uploads off stops this too.
-                Err(RecvTimeoutError::Timeout) => {
-                    match Env::load(&job.env.places, job.env.log.clone(), &Silent) {
-                        Ok(env) => Some(MemoryJob { env, ..job }),
-                        // The recorder sends the next job once the settings can be read again.
-                        Err(_) => jobs.recv().ok(),
-                    }
-                }
+                Err(Timeout) => match Env::load(&job.env.places, job.env.log.clone(), &Silent) {
+                    Ok(env) => Some(MemoryJob { env, ..job }),
+                    // The recorder sends the next job once the settings can be read again.
+                    Err(_) => jobs.recv().ok(),
+                },
             };
         }
     }
@@ -201,11 +199,10 @@ impl MemoryThread {
     fn step_closed_session(&mut self, job: &MemoryJob) -> bool {
         let env = &job.env;
         let mut markers: Vec<_> = due_dir(env).read_dir().into_iter().flatten().flatten().collect();
-        markers.sort_by_cached_key(|marker| {
-            std::cmp::Reverse(marker.metadata().and_then(|it| it.modified()).ok())
-        });
+        markers.sort_by_cached_key(|it| std::cmp::Reverse(it.metadata().and_then(|it| it.modified()).ok()));
         for marker in markers.iter().map(std::fs::DirEntry::path).filter(|_| env.uploads_off().is_none()) {
             let is_old = is_older(&marker, DUE_FOR);
+            // A marker with an extension is a `short_marker`, which names no file.
             if is_old && marker.extension().is_some() {
                 let _ = std::fs::remove_file(&marker);
             }

@@ -24,7 +24,7 @@ use crate::session::{Leaf, Session, SessionHeader};
 pub(super) const POLL: Duration = Duration::from_millis(500);
 /// Cues are stored on the thread that syncs, and must not delay the sync for long.
 const CUE_DEADLINE: Duration = Duration::from_secs(3);
-/// How long another process's step is waited for. The longest has a dozen images described.
+/// How long another process's step is waited for. The longest step waits for a dozen image descriptions.
 const LONGEST_STEP: Duration = Duration::from_hours(1);
 
 /// One session, and the server that has it.
@@ -63,7 +63,7 @@ impl SessionSteps<'_> {
         let checkpointed = checkpoint::advance(env, &record, &session, &branch, &chain)
             .or_else(|error| record_failure(error, checkpoint::backoff(env, session.id())))?;
         let learned = self
-            .learn(&session, &branch, &chain, is_over)
+            .learn(&session, &chain, is_over)
             .or_else(|error| record_failure(error, learn::backoff(env, session.id())))?;
         // An archive that the server does not have yet can get no checkpoint, but the work is not over.
         let awaits_upload =
@@ -111,18 +111,12 @@ impl SessionSteps<'_> {
         checkpoint::retry(env, &record, &chain, renew)
     }
 
-    fn learn(
-        &self,
-        session: &Session,
-        branch: &[usize],
-        chain: &CheckpointChain,
-        is_over: bool,
-    ) -> Result<StepOutcome> {
+    fn learn(&self, session: &Session, chain: &CheckpointChain, is_over: bool) -> Result<StepOutcome> {
         if learn::backoff(self.env, session.id()).is_pausing() {
             return Ok(Paused);
         }
         let memory = self.memory(session)?;
-        let learner = Learner { memory: &memory, session, branch };
+        let learner = Learner { memory: &memory, session, branch: &session.branch(self.leaf)? };
         if is_over {
             learner.audit()?;
         }
@@ -132,18 +126,15 @@ impl SessionSteps<'_> {
     }
 
     fn memory(&self, session: &Session) -> Result<Memory<'_>> {
-        let folder = session.header.cwd.as_deref().ok_or_else(|| {
-            Problem::new("notSession", "the session names no folder, so it belongs to no project")
-        })?;
+        let problem = Problem::new("notSession", "the session names no folder, so it belongs to no project");
+        let folder = session.header.cwd.as_deref().ok_or(problem)?;
         let caller = CallerSession { id: Some(session.id().into()), ..CallerSession::default() };
         Memory::open(self.env, self.server, folder, &caller)
     }
 
     pub(super) fn take_cues(&self) -> Result<()> {
-        let session = self.env.open_session(self.file)?;
-        if self.env.exclusion(&session.header)?.is_some()
-            || learn::backoff(self.env, session.id()).is_pausing()
-        {
+        let (env, session) = (self.env, self.env.open_session(self.file)?);
+        if env.exclusion(&session.header)?.is_some() || learn::backoff(env, session.id()).is_pausing() {
             return Ok(());
         }
         let mut memory = self.memory(&session)?;

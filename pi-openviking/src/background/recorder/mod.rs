@@ -37,17 +37,12 @@ const TRIGGERS: [&str; 7] = [
 #[derive(Debug, Deserialize)]
 #[serde(tag = "type", rename_all = "camelCase")]
 pub enum RecorderRequest {
-    Sync {
-        trigger: String,
-        leaf: Option<String>,
-    },
+    /// Sync up to `leaf`, because of the Pi event `trigger`.
+    Sync { trigger: String, leaf: Option<String> },
     /// Check the server's health now.
     Probe,
     /// Sync a last time and end. `quit` says that Pi itself is ending.
-    Stop {
-        leaf: Option<String>,
-        quit: bool,
-    },
+    Stop { leaf: Option<String>, quit: bool },
 }
 
 /// A line that the recorder writes to Pi's extension.
@@ -60,12 +55,10 @@ pub enum RecorderNotice {
         /// For the footer: the server's version and what to do, if that is why it is not used.
         unsupported: Option<String>,
     },
-    Warning {
-        message: String,
-    },
-    Note {
-        message: String,
-    },
+    /// Something went wrong, and recording goes on.
+    Warning { message: String },
+    /// A change of the connection or the checkpoints that needs no action.
+    Note { message: String },
 }
 
 enum RecorderMessage {
@@ -99,11 +92,12 @@ pub fn run(
     thread::spawn(move || {
         requests.map(Some).chain([None]).try_for_each(|it| input.send(RecorderMessage::Request(it)))
     });
-    let worker = SyncWorker::new(env, log.clone(), file, Outbox(sender.clone()));
+    let worker = SyncWorker::new(env.places, log.clone(), file, Outbox(sender.clone()));
     thread::spawn(move || sender.send(RecorderMessage::WorkerEnded(worker.run(&for_worker))));
 
     let (mut to_worker, mut connected, mut pi_quits) = (Some(to_worker), false, true);
     let (mut stopped, mut probing) = (None::<Instant>, None::<Instant>);
+    let log_sync = |trigger| log.decision("sync_schedule", "requested", &[("trigger", trigger)]);
     let ended = loop {
         let time_left = stopped.map_or(Duration::MAX, |since| {
             let end =
@@ -119,13 +113,10 @@ pub fn run(
             }
             Some(RecorderMessage::Probing(since)) => probing = since,
             Some(RecorderMessage::Request(request)) => {
-                let log_sync = |name: &'static str| {
-                    log.decision("sync_schedule", "requested", &[("trigger", name.into())]);
-                };
                 if let Some(RecorderRequest::Sync { trigger, .. }) = &request {
-                    log_sync(TRIGGERS.into_iter().find(|name| name == trigger).unwrap_or("other"));
+                    log_sync(TRIGGERS.into_iter().find(|name| name == trigger).unwrap_or("other").into());
                 } else if let Some(RecorderRequest::Stop { quit, .. }) = request {
-                    log_sync("session_shutdown");
+                    log_sync("session_shutdown".into());
                     pi_quits = quit;
                 }
                 let is_last = matches!(request, None | Some(RecorderRequest::Stop { .. }));

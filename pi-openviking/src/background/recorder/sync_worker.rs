@@ -14,13 +14,15 @@ use crate::background::memory_worker::{MemoryWorker, log_failure};
 use crate::config::observation_log::ObservationLog;
 use crate::config::{Env, Home};
 use crate::openviking::client::{PROBE_DEADLINE, Server, UNREACHABLE, UNSUPPORTED};
-use crate::openviking::managed_server;
+use crate::openviking::managed_server::{self, is_in_use};
 use crate::recording::sync::{SyncJournal, SyncOutcome, Syncer};
 use crate::session::{FileStamp, Leaf};
 
 const POLL: Duration = Duration::from_secs(5);
 /// The longest pause between retries of a sync that the server refused, or of starting the managed server.
 const RETRY_LIMIT: Duration = Duration::from_mins(5);
+const OPEN_SERVER: &str = "the local server needs no key, so any program or web page can read your sessions\n\
+                           hint: `pi-openviking setup` closes it and keeps its data";
 
 pub(super) struct SyncWorker {
     places: Places,
@@ -28,10 +30,8 @@ pub(super) struct SyncWorker {
     file: Option<PathBuf>,
     outbox: Outbox,
     leaf: Leaf,
-    /// `None` before the first probe.
-    connected: Option<bool>,
-    /// What Pi was last told about a release of the server that does not work.
-    unsupported: Option<String>,
+    /// What Pi was last told: whether the server is connected, and the message if its release does not work.
+    reported: Option<(bool, Option<String>)>,
     /// The file and leaf that the server is known to have.
     synced: Option<(FileStamp, Leaf)>,
     /// When a sync last failed, and how long to wait before retrying unless Pi asks.
@@ -45,16 +45,15 @@ pub(super) struct SyncWorker {
 }
 
 impl SyncWorker {
-    pub fn new(env: Env, log: ObservationLog, file: Option<PathBuf>, outbox: Outbox) -> Self {
+    pub fn new(places: Places, log: ObservationLog, file: Option<PathBuf>, outbox: Outbox) -> Self {
         Self {
             memory_worker: MemoryWorker::start(file.clone(), outbox.clone()),
-            places: env.places,
+            places,
             log,
             file,
             outbox,
             leaf: Leaf::Last,
-            connected: None,
-            unsupported: None,
+            reported: None,
             synced: None,
             retry: None,
             catch_up: None,
@@ -152,27 +151,20 @@ impl SyncWorker {
 
     /// Tells Pi and the log if the connection has changed.
     fn report_connection(&mut self, env: &Env, server: &Result<Server, Problem>) {
-        let was = self.connected.replace(server.is_ok());
-        let unsupported =
-            server.as_ref().err().filter(|it| it.kind == UNSUPPORTED).map(|it| it.message.clone());
-        if was == self.connected && unsupported == self.unsupported {
+        let unsupported = server.clone().err().filter(|it| it.kind == UNSUPPORTED).map(|it| it.message);
+        let before = self.reported.replace((server.is_ok(), unsupported.clone()));
+        if before == self.reported {
             return;
         }
-        self.unsupported.clone_from(&unsupported);
-        let change =
-            [("mode", "change".into()), ("from", (was == Some(true)).into()), ("to", server.is_ok().into())];
+        let was_up = matches!(before, Some((true, _)));
+        let change = [("mode", "change".into()), ("from", was_up.into()), ("to", server.is_ok().into())];
         self.log.state("client_connection", &change);
         let health = server.as_ref().ok().map(|server| server.health.clone());
         self.outbox.tell(RecorderNotice::Connection { health, unsupported });
         // A server that was down may have lost data, so everything is synced again.
         (self.synced, self.catch_up_due) = (None, true);
         match server {
-            Ok(server) if server.health.needs_no_key() && managed_server::is_in_use(env) => {
-                self.outbox.warn(
-                    "the local server needs no key, so any program or web page can read your sessions\n\
-                     hint: `pi-openviking setup` closes it and keeps its data",
-                );
-            }
+            Ok(server) if server.health.needs_no_key() && is_in_use(env) => self.outbox.warn(OPEN_SERVER),
             Err(problem) if problem.kind != UNREACHABLE => self.outbox.warn(&problem.with_hint()),
             _ if env.config.log_level != "info" => {}
             Err(problem) => self.outbox.info(&problem.message),

@@ -15,6 +15,7 @@ use crate::recording::identity::{content_hash, sha256_hex};
 pub(super) const BATCH_OBJECTS: usize = 128;
 const BATCH_BYTES: usize = 16 << 20;
 const BATCH_WRITE: &str = "/api/v1/content/batch-write";
+const ABSENT_MESSAGE: &str = "Expected content no longer exists";
 /// The folder below a user's `resources` that holds everything of ours.
 pub const OUR_FOLDER: &str = "/.pi-openviking";
 /// The kind of the error for an object or folder that was there and is gone.
@@ -84,19 +85,17 @@ impl Client {
 
     /// The field that makes a write fail unless its URI still holds `old`.
     pub(super) fn replace_condition(&self, old: &[u8]) -> (&'static str, Value) {
+        let precondition = || json!({ "kind": "replace_if_hash", "base_hash": content_hash(old) });
         match self.dialect {
-            Dialect::V0_4 => {
-                ("precondition", json!({ "kind": "replace_if_hash", "base_hash": content_hash(old) }))
-            }
+            Dialect::V0_4 => ("precondition", precondition()),
             Dialect::V0_5 => ("expected_sha256", json!(sha256_hex(old))),
         }
     }
 
     /// Replaces an object only if it still holds `old`.
     pub fn replace(&self, folder: &str, object: &Object, old: &[u8]) -> Result<()> {
-        self.batch(folder, vec![object.operation(self.replace_condition(old))], false)?
-            .result::<Written>()?;
-        Ok(())
+        let reply = self.batch(folder, vec![object.operation(self.replace_condition(old))], false)?;
+        Ok(reply.result::<Written>().map(drop)?)
     }
 
     /// Compares objects with what the server holds, changing nothing. It may upload their bytes.
@@ -132,9 +131,7 @@ impl Client {
                 found.push(match written.conflicts.iter().find(|skipped| skipped.uri == object.uri) {
                     None if written.unchanged.contains(&object.uri) => Presence::Same,
                     None => return Err(reply.malformed().into()),
-                    Some(it) if it.message.starts_with("Expected content no longer exists") => {
-                        Presence::Absent
-                    }
+                    Some(skipped) if skipped.message.starts_with(ABSENT_MESSAGE) => Presence::Absent,
                     // Only the message tells absent from different, so for any other the object is downloaded.
                     Some(_) => self.check_by_download(&[*object])?[0],
                 });
@@ -144,17 +141,13 @@ impl Client {
     }
 
     /// Writes below `folder` with as few model calls as the server allows, and does not wait for those.
-    pub(super) fn batch(
-        &self,
-        folder: &str,
-        operations: Vec<Value>,
-        skip_conflicts: bool,
-    ) -> Result<HttpReply> {
+    /// A check reports each failed condition. Any other batch is refused whole if one fails.
+    pub(super) fn batch(&self, folder: &str, operations: Vec<Value>, is_check: bool) -> Result<HttpReply> {
         let mut body = json!({ "root_uri": self.batch_root(folder), "wait": false });
         body["operations"] = operations.into();
         if self.dialect == Dialect::V0_5 {
             body["defer_processing"] = true.into();
-            body["skip_conflicts"] = skip_conflicts.into();
+            body["skip_conflicts"] = is_check.into();
         }
         self.post(BATCH_WRITE, &[], &body)
     }
@@ -186,7 +179,6 @@ pub(super) fn batches<'s, 'o>(mut objects: &'s [&'o Object]) -> impl Iterator<It
             bytes += object.bytes.len();
             bytes <= BATCH_BYTES
         });
-        let count = fitting.count().max(1);
-        objects.split_off(..count)
+        objects.split_off(..fitting.count().max(1))
     })
 }

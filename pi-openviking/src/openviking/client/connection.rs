@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use reqwest::Method;
 use reqwest::header::HeaderValue;
 use serde::{Deserialize, Serialize};
@@ -122,10 +122,7 @@ impl Client {
 
     pub fn health(&self) -> Result<Health> {
         let health: Health = self.send(Method::GET, "/health", &[], &[])?.document()?;
-        if health.healthy {
-            Ok(health)
-        } else {
-            Err(self.unreachable("it says that it is not healthy").into())
-        }
+        ensure!(health.healthy, self.unreachable("it says that it is not healthy"));
+        Ok(health)
     }
 }

@@ -83,18 +83,15 @@ impl Client {
     /// Stores a text and has it indexed, with no chat call. With `wait`, a search finds it on return.
     /// A new file that cannot be indexed is deleted again.
     pub fn write_indexed(&self, uri: &str, content: &str, wait: bool) -> Result<()> {
-        let write = |mode| {
-            self.post(WRITE, &[], &json!({ "uri": uri, "content": content, "mode": mode, "wait": wait }))
-        };
-        let created = write("create")?;
+        let body = |mode| json!({ "uri": uri, "content": content, "mode": mode, "wait": wait });
+        let created = self.post(WRITE, &[], &body("create"))?;
         let is_new = created.api_error().code != "ALREADY_EXISTS";
-        let reply = if is_new { created } else { write("replace")? };
+        let reply = if is_new { created } else { self.post(WRITE, &[], &body("replace"))? };
         let indexed = embedding_result(&reply).and_then(|written: Value| {
             let errors = &written["queue_status"]["Embedding"]["errors"];
-            if written["vector_status"] == "failed" || errors.get(0).is_some() {
-                return Err(no_embedding(errors[0]["message"].as_str().unwrap_or("it gave no cause")));
-            }
-            Ok(())
+            let has_failed = written["vector_status"] == "failed" || errors.get(0).is_some();
+            let cause = errors[0]["message"].as_str().unwrap_or("it gave no cause");
+            if has_failed { Err(no_embedding(cause)) } else { Ok(()) }
         });
         if is_new && indexed.as_ref().is_err_and(|problem| problem.kind == NO_EMBEDDING) {
             self.remove(uri, false)?;
@@ -168,11 +165,10 @@ pub(super) fn embedding_result<T: DeserializeOwned>(reply: &HttpReply) -> Result
 
 fn no_embedding(cause: &str) -> Problem {
     let cause = text::one_line(cause, 200);
+    let hint = "`pi-openviking server status` names the model: check that it is up and its key is right, \
+                or set one with `pi-openviking setup`";
     Problem::new(NO_EMBEDDING, format!("the server's embedding model is not set or not working: {cause}"))
-        .hint(
-            "`pi-openviking server status` names the model: check that it is up and its key is right, \
-         or set one with `pi-openviking setup`",
-        )
+        .hint(hint)
 }
 
 /// The error for giving up on a provider's rate limit, or on the quota that it says is `exhausted`.

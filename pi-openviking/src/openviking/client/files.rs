@@ -20,7 +20,7 @@ pub struct RemoteFile {
 }
 
 /// The server keeps a short and a long summary of each folder.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum DetailLevel {
     Abstract,
@@ -60,10 +60,8 @@ impl Client {
     /// What is in a folder, or `None` if there is no such folder. `recursive` goes three levels deep.
     pub fn children(&self, folder: &str, recursive: bool) -> Result<Option<Vec<RemoteFile>>> {
         let deep = &*recursive.to_string();
-        self.find(
-            LIST,
-            &[("uri", folder), ("recursive", deep), ("output", "original"), ("node_limit", "100000")],
-        )
+        let params = [("uri", folder), ("recursive", deep), ("output", "original"), ("node_limit", "100000")];
+        self.find(LIST, &params)
     }
 
     /// Deletes a file or folder, and its entries in the search index. A missing one is no error.

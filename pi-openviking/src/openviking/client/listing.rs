@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::Cursor;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use serde::Deserialize;
 use serde_json::json;
 use shared::files::read_limited;
@@ -81,10 +81,8 @@ impl Client {
             let page: ListingPage = reply.document()?;
             // 0.4 cuts a listing at the limit without saying so.
             if page.has_more == Some(true) || page.result.len() >= LIST_LIMIT {
-                if levels == 1 {
-                    let message = format!("the server does not list all of {opened}");
-                    bail!(Problem::new("tooLarge", message).hint("move some of its files into subfolders"));
-                }
+                let problem = Problem::new("tooLarge", format!("the server does not list all of {opened}"));
+                ensure!(levels > 1, problem.hint("move some of its files into subfolders"));
                 pending.push((opened, 1));
                 continue;
             }
@@ -157,8 +155,7 @@ impl Client {
                 }
             }
             for some in left.chunks(CONCURRENT_REQUESTS) {
-                let found =
-                    concurrently(some, |(path, size)| self.download_listed(&listing.uri(path), *size))?;
+                let found = concurrently(some, |file| self.download_listed(&listing.uri(file.0), file.1))?;
                 some.iter().zip(found).for_each(|((path, _), bytes)| take(path, bytes));
             }
         }

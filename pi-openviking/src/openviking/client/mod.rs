@@ -8,11 +8,11 @@ mod connection;
 mod embedding;
 mod files;
 mod listing;
+mod queue;
 mod reply;
 mod resources;
 mod search;
 mod sessions;
-mod tasks;
 mod version;
 mod write_once;
 
@@ -35,8 +35,7 @@ use self::reply::HttpReply;
 pub use self::reply::{INCOMPATIBLE, MODEL_UNAVAILABLE, UNREACHABLE};
 pub use self::resources::SHARED_RESOURCES;
 pub use self::search::ServerHit;
-pub use self::sessions::{TokenUsage, is_placeholder};
-pub use self::tasks::TaskStatus;
+pub use self::sessions::{TaskStatus, TokenUsage, is_placeholder};
 pub use self::version::{Dialect, ModelCalls, UNSUPPORTED};
 pub use self::write_once::Expect;
 use crate::config::observation_log::{LogValue, ObservationLog};
@@ -104,9 +103,8 @@ impl Client {
     fn with_header(mut self, name: &'static str, value: Option<&str>) -> Result<Self> {
         self.headers.remove(name);
         let Some(value) = value else { return Ok(self) };
-        let mut value = HeaderValue::from_bytes(value.as_bytes()).map_err(|_| {
-            bad_setting(&format!("the value for the `{name}` header holds a control character"))
-        })?;
+        let message = format!("the value for the `{name}` header holds a control character");
+        let mut value = HeaderValue::from_bytes(value.as_bytes()).map_err(|_| bad_setting(&message))?;
         value.set_sensitive(true);
         self.headers.insert(name, value);
         Ok(self)

@@ -46,11 +46,6 @@ struct SuccessBody<T> {
     result: T,
 }
 
-#[derive(Deserialize)]
-struct ErrorBody {
-    error: ApiError,
-}
-
 impl HttpReply {
     pub fn receive(response: Response, route: &'static str, client: &Client) -> Result<Self> {
         let status = response.status().as_u16();
@@ -60,14 +55,8 @@ impl HttpReply {
         let mut body = Vec::with_capacity(response.content_length().unwrap_or(0).min(64 << 20) as usize);
         let length = response.take(BODY_LIMIT).read_to_end(&mut body)? as u64;
         anyhow::ensure!(length < BODY_LIMIT, "its answer is larger than 512 MiB");
-        Ok(Self {
-            status,
-            trace_id,
-            retry_after,
-            route,
-            body,
-            withheld_key_file: client.withheld_key_file.clone(),
-        })
+        let withheld_key_file = client.withheld_key_file.clone();
+        Ok(Self { status, trace_id, retry_after, route, body, withheld_key_file })
     }
 
     pub fn is_success(&self) -> bool {
@@ -101,7 +90,8 @@ impl HttpReply {
 
     /// The error in the body, which is empty if the answer is not an error of OpenViking's.
     pub fn api_error(&self) -> ApiError {
-        serde_json::from_slice(&self.body).map(|failed: ErrorBody| failed.error).unwrap_or_default()
+        let body: Value = serde_json::from_slice(&self.body).unwrap_or_default();
+        ApiError::deserialize(&body["error"]).unwrap_or_default()
     }
 
     /// The `result` of a successful answer.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use shared::Problem;
 
@@ -34,9 +34,7 @@ impl Client {
     /// Stores an image as the only file of `folder`, and gives the model's description of it.
     pub fn describe(&self, folder: &str, image: &Object) -> Result<Option<String>> {
         let made = self.mkdir(folder)?;
-        if !made.is_success() && made.status != 409 {
-            return Err(made.problem().into());
-        }
+        ensure!(made.is_success() || made.status == 409, made.problem());
         self.batch_and_wait(folder, &[self.create_operation(image)])?.check()?;
         let summary = self.read(folder, DetailLevel::Abstract)?.filter(|text| !text.trim().is_empty());
         // The folder's abstract only summarises the description, which is in the index. 0.4 answers the

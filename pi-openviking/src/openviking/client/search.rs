@@ -27,18 +27,12 @@ struct FindReply {
 }
 
 impl Client {
-    /// The files below `folders` whose cosine to `query` is at least `least`, best first, in one request.
-    pub fn search(
-        &self,
-        query: &str,
-        folders: &[String],
-        limit: usize,
-        least: f64,
-    ) -> Result<Vec<ServerHit>> {
+    /// The files below `folders` whose cosine to `text` is at least `least`, best first, in one request.
+    pub fn search(&self, text: &str, folders: &[String], limit: usize, least: f64) -> Result<Vec<ServerHit>> {
         let scores_are_cosines = self.dialect == Dialect::V0_4;
         // Level 2 is files. The other levels are the server's summaries of its folders.
         let body = json!({
-            "query": query, "target_uri": folders, "limit": limit, "level": 2,
+            "query": text, "target_uri": folders, "limit": limit, "level": 2,
             "score_threshold": if scores_are_cosines { least } else { f64::midpoint(1.0, least) },
         });
         let found: FindReply = embedding_result(&self.post("/api/v1/search/find", &[], &body)?)?;

@@ -8,17 +8,17 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use shared::Problem;
 
-use super::{Client, Dialect, INCOMPATIBLE, Params};
+use super::{Client, Dialect, HttpReply, INCOMPATIBLE, Params};
 
 const SESSION: &str = "/api/v1/sessions/{}";
 const SECRETS: &str = "/api/v1/privacy-configs/session/{}";
 /// The pauses before asking again after an answer that may only be wrong for a moment.
-pub(super) const RETRY_PAUSES: [Duration; 4] =
+const RETRY_PAUSES: [Duration; 4] =
     [Duration::from_millis(50), Duration::from_millis(250), Duration::from_secs(1), Duration::from_secs(3)];
 
 #[derive(Deserialize)]
 pub struct ServerSession {
-    pub(super) created_at: String,
+    created_at: String,
     pub message_count: u64,
     pub commit_count: u64,
     #[serde(default, rename = "llm_token_usage")]
@@ -33,9 +33,29 @@ pub struct TokenUsage {
     pub completion_tokens: u64,
 }
 
+/// The task that summarises a server session after its commit.
+#[derive(Deserialize)]
+pub struct CommitTask {
+    pub status: TaskStatus,
+    /// In seconds since 1970.
+    pub created_at: f64,
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TaskStatus {
+    Pending,
+    Completed,
+    Failed,
+    Cancelled,
+    #[serde(other)]
+    Running,
+}
+
 impl Client {
     pub fn session(&self, id: &str) -> Result<Option<ServerSession>> {
-        self.find_during_task(SESSION, &[("id", id)])
+        self.find_retrying(SESSION, &[("id", id)])
     }
 
     /// Creates a session whose commit only writes an overview.
@@ -56,11 +76,29 @@ impl Client {
         self.post("/api/v1/sessions/{}/commit", &[("id", id)], &json!({ "keep_recent_count": 0 }))?.check()
     }
 
+    /// The tasks of the server session `id`, and of any earlier session of that name.
+    pub fn commit_tasks(&self, id: &str) -> Result<Vec<CommitTask>> {
+        let params = [("task_type", "session_commit"), ("resource_id", id)];
+        Ok(self.find_retrying("/api/v1/tasks", &params)?.unwrap_or_default())
+    }
+
+    /// The newest task of a committed session. 0.5 omits a task while its status changes, hence the retries.
+    pub fn commit_task(&self, id: &str, session: &ServerSession) -> Result<Option<CommitTask>> {
+        let began = session.created_at.parse().map_or(0, jiff::Timestamp::as_millisecond) as f64 / 1000.0;
+        for pause in RETRY_PAUSES {
+            let tasks = self.commit_tasks(id)?.into_iter().filter(|task| task.created_at >= began);
+            if let Some(task) = tasks.max_by(|a, b| a.created_at.total_cmp(&b.created_at)) {
+                return Ok(Some(task));
+            }
+            std::thread::sleep(pause);
+        }
+        Ok(None)
+    }
+
     /// The summary that a session's last commit made, if there is one.
     pub fn session_overview(&self, id: &str) -> Result<Option<String>> {
         let params = [("id", id), ("token_budget", "128000")];
-        let context: Value =
-            self.find_during_task("/api/v1/sessions/{}/context", &params)?.unwrap_or_default();
+        let context: Value = self.find_retrying("/api/v1/sessions/{}/context", &params)?.unwrap_or_default();
         Ok(context["latest_archive_overview"].as_str().filter(|text| !text.trim().is_empty()).map(Into::into))
     }
 
@@ -69,20 +107,14 @@ impl Client {
         // Deleting secrets that are not there would leave an empty folder.
         let has_secrets = self.dialect == Dialect::V0_5 && self.get(SECRETS, &[("id", id)])?.is_success();
         for route in has_secrets.then_some(SECRETS).into_iter().chain([SESSION]) {
-            if let Some(reply) = self.delete(route, &[("id", id)])?.found() {
-                reply.into_bytes()?;
-            }
+            self.delete(route, &[("id", id)])?.found().map(HttpReply::into_bytes).transpose()?;
         }
         Ok(())
     }
 
     /// Gets what a running task may be writing. 0.4 rewrites those files in place, and answers 400
     /// when it finds one empty.
-    pub(super) fn find_during_task<T: DeserializeOwned>(
-        &self,
-        route: &'static str,
-        params: Params,
-    ) -> Result<Option<T>> {
+    fn find_retrying<T: DeserializeOwned>(&self, route: &'static str, params: Params) -> Result<Option<T>> {
         for pause in RETRY_PAUSES {
             match self.find(route, params) {
                 Err(error) if Problem::describe(&error).kind == INCOMPATIBLE => std::thread::sleep(pause),

@@ -64,6 +64,12 @@ impl Dialect {
         self == Self::V0_4
     }
 
+    /// How many objects are best handed to [`super::Client::create`] together. On 0.4, the more there are,
+    /// the fewer batches touch each folder.
+    pub fn group_objects(self) -> usize {
+        super::batch_write::BATCH_OBJECTS * if self == Self::V0_4 { 8 } else { 1 }
+    }
+
     /// An estimate for uploading `events` events, which spread over 256 folders.
     pub fn model_calls(self, events: usize) -> ModelCalls {
         let events = if self.summarises_records() { events } else { 0 };
@@ -80,9 +86,8 @@ mod tests {
         for version in ["0.3.24", "0.4.11", "0.4.16", "0.4.17.1", "v0.4.23", "0.5.0", "0.5.1", "0.5.1.1"] {
             assert!(check_version(version).unwrap_err().message.contains(version));
         }
-        for version in
-            ["0.4.12", "0.4.15", "0.5.2", "0.5.2rc1", "0.5.10", "0.6", "1.0.0", "0.0.0+unknown", ""]
-        {
+        let usable = ["0.4.12", "0.4.15", "0.5.2", "0.5.2rc1", "0.5.10", "0.6", "1.0.0", "0.0.0+unknown", ""];
+        for version in usable {
             assert!(check_version(version).is_ok(), "{version}");
         }
     }

@@ -7,7 +7,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use shared::Problem;
 
 use super::batch_write::{BATCH_OBJECTS, Written, batches};
@@ -28,14 +28,6 @@ pub enum Expect<'a> {
     Unknown { rivals: &'a [String] },
 }
 
-impl Dialect {
-    /// How many objects are best handed to [`Client::create`] together. On 0.4, the more there are,
-    /// the fewer batches touch each folder.
-    pub fn group_objects(self) -> usize {
-        if self == Self::V0_4 { 8 * BATCH_OBJECTS } else { BATCH_OBJECTS }
-    }
-}
-
 impl Client {
     /// Stores objects below `folder`, which holds about `held` others, and never overwrites. Gives the
     /// URIs that hold other bytes.
@@ -52,13 +44,11 @@ impl Client {
             Dialect::V0_5 => self.create_after_check(folder, objects, expect)?,
         };
         let mut conflicts = Vec::new();
-        for uri in taken {
-            match objects.iter().find(|object| object.uri == uri) {
-                // A power cut or a full disk on the server leaves an empty file, which is safe to replace.
-                Some(object) if self.download(&uri)?.is_some_and(|bytes| bytes.is_empty()) => {
-                    self.replace(folder, object, b"")?;
-                }
-                _ => conflicts.push(uri),
+        for object in objects.iter().filter(|object| taken.contains(&object.uri)) {
+            // A power cut or a full disk on the server leaves an empty file, which is safe to replace.
+            match self.download(&object.uri)?.as_deref() {
+                Some([]) => self.replace(folder, object, b"")?,
+                _ => conflicts.push(object.uri.clone()),
             }
         }
         Ok(conflicts)
@@ -125,8 +115,7 @@ impl Client {
             }
             return Ok(conflicts);
         }
-        let problem = Problem::new("busy", "another machine is recording this session");
-        Err(problem.hint("try again in a moment").into())
+        bail!(Problem::new("busy", "another machine is recording this session").hint("try again in a moment"))
     }
 
     /// Call this before a listing whose free URIs will be written to. On 0.5 it saves checking each again.
@@ -173,10 +162,7 @@ impl Client {
         stored.extend(unchanged);
         // On 0.5, a request that is repeated updates what it created.
         stored.extend(updated.into_iter().filter(|_| self.dialect == Dialect::V0_5));
-        if objects.iter().all(|it| stored.contains(&it.uri)) {
-            Ok(None)
-        } else {
-            Err(reply.malformed().into())
-        }
+        ensure!(objects.iter().all(|it| stored.contains(&it.uri)), reply.malformed());
+        Ok(None)
     }
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD_INDIFFERENT;
 use serde_json::{Value, json};
 use shared::files::{self, WriteMode};
 use shared::http::{self, Url};
@@ -35,9 +35,7 @@ const DEADLINE: Duration = Duration::from_mins(1);
 
 /// Where the server keeps its copy of the login.
 pub(super) fn server_copy(home: &Home, places: &Places) -> PathBuf {
-    places
-        .var("OPENVIKING_CODEX_AUTH_PATH")
-        .map_or_else(|| home.join("codex_auth.json"), |it| places.resolve(it))
+    places.var("OPENVIKING_CODEX_AUTH_PATH").map_or(home.join("codex_auth.json"), |it| places.resolve(it))
 }
 
 /// Codex's `auth.json`, unless the server has a login of its own, which it renews by itself.
@@ -62,8 +60,7 @@ pub fn notice(home: &Home, places: &Places) -> Option<String> {
 fn expiring(file: &Path, margin: i64) -> Option<Value> {
     let login: Value = read_state(file)?;
     let claims = login["tokens"]["access_token"].as_str()?.split('.').nth(1)?;
-    let claims: Value =
-        serde_json::from_slice(&URL_SAFE_NO_PAD.decode(claims.trim_end_matches('=')).ok()?).ok()?;
+    let claims: Value = serde_json::from_slice(&URL_SAFE_NO_PAD_INDIFFERENT.decode(claims).ok()?).ok()?;
     (claims["exp"].as_i64()? <= jiff::Timestamp::now().as_second() + margin).then_some(login)
 }
 
@@ -91,12 +88,12 @@ pub(super) fn keep_valid(conf: &ServerConf, home: &Home, places: &Places) -> Res
 pub fn renew(home: &Home, places: &Places, proxy: &Proxy) -> Result<()> {
     let _lock = Lock::acquire(&home.join("codex-renewal.lock"), DEADLINE * 2)?;
     // The file may be a link, which must not be replaced, so its target is written.
-    let Some(file) = borrowed_file(home, places).and_then(|file| dunce::canonicalize(file).ok()) else {
-        return Ok(());
-    };
+    let Some(Ok(file)) = borrowed_file(home, places).map(dunce::canonicalize) else { return Ok(()) };
     let Some(mut login) = expiring(&file, RENEWAL_MARGIN) else { return Ok(()) };
-    // The old token is not spent unless the new one can be saved.
-    require_room(&file).with_context(|| format!("cannot write {}", places.show(&file)))?;
+    // The old token is not spent unless a trial write shows that the new one can be saved.
+    tempfile::NamedTempFile::new_in(file.parent().unwrap_or(&file))
+        .and_then(|mut trial| std::io::Write::write_all(&mut trial, &vec![0; 16 << 10]))
+        .with_context(|| format!("cannot write {}", places.show(&file)))?;
     let tokens = exchange(&login["tokens"]["refresh_token"], places, proxy)?;
     if read_state::<Value>(&file).is_none_or(|now| now["tokens"] != login["tokens"]) {
         // The user logged in or out meanwhile.
@@ -114,19 +111,13 @@ pub fn renew(home: &Home, places: &Places, proxy: &Proxy) -> Result<()> {
     Ok(fs_err::set_permissions(&file, permissions)?)
 }
 
-fn require_room(file: &Path) -> std::io::Result<()> {
-    let mut trial = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(file))?;
-    std::io::Write::write_all(&mut trial, &vec![0; 16 << 10])
-}
-
 fn exchange(refresh_token: &Value, places: &Places, proxy: &Proxy) -> Result<Value> {
     let url = Url::parse(TOKEN_URL_VARIABLES.iter().find_map(|name| places.var(name)).unwrap_or(TOKEN_URL))?;
     let body =
         json!({ "client_id": CLIENT_ID, "grant_type": "refresh_token", "refresh_token": refresh_token });
     let request = super::network::client(&url, DEADLINE, Some(proxy))?.post(url.clone()).json(&body);
-    let response = request.send().map_err(|error| {
-        let cause = anyhow::Error::from(error).root_cause().to_string();
-        anyhow::anyhow!("cannot reach {}: {cause}", http::without_credentials(url.as_str()))
+    let response = request.send().map_err(anyhow::Error::from).map_err(|error| {
+        anyhow::anyhow!("cannot reach {}: {}", http::without_credentials(url.as_str()), error.root_cause())
     })?;
     let (status, answer) = (response.status(), response.json::<Value>().unwrap_or_default());
     let code = answer["error"]["code"].as_str().or(answer["error"].as_str()).unwrap_or("no new token");

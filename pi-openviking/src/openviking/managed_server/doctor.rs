@@ -42,12 +42,10 @@ impl ManagedServer<'_> {
     pub fn doctor(&self, env: &Env) -> Result<Diagnosis> {
         let conf = self.installed_conf()?;
         let status = ServerStatus::gather(&self.home, &env.config.proxy, CONNECT_DEADLINE)?;
-        let down =
-            (!status.healthy).then_some("not running or not healthy; run `pi-openviking server start`");
-        let stale =
-            status.needs_restart().then_some("its settings changed; run `pi-openviking server restart`");
-        let access =
-            status.open.then_some("open to any local program or web page; run `pi-openviking setup`");
+        let (is_down, is_stale, is_open) = (!status.healthy, status.needs_restart(), status.open);
+        let down = is_down.then_some("not running or not healthy; run `pi-openviking server start`");
+        let stale = is_stale.then_some("its settings changed; run `pi-openviking server restart`");
+        let access = is_open.then_some("open to any local program or web page; run `pi-openviking setup`");
 
         // The login is renewed first, because the server's own check would only say to run Codex.
         if let Err(error) = codex_login::keep_valid(&conf, &self.home, self.places) {
@@ -60,12 +58,10 @@ impl ManagedServer<'_> {
         let own = process::run(&mut command, b"", limits)?;
         let server_report = String::from_utf8_lossy(&own.stdout).trim().to_owned();
         // The server's report also fails a model that the user chose to go without, which is no fault.
-        let failed = server_report.lines().filter_map(|line| line.trim().split_once(':'));
-        let failed: Vec<_> =
-            failed.filter(|(_, rest)| rest.trim().starts_with("FAIL")).map(|(name, _)| name).collect();
-        let is_left_out = |name: &&str| {
-            (*name == "Embedding" && !conf.has_embedding()) || (*name == "VLM" && !conf.has_chat())
-        };
+        let rows = server_report.lines().filter_map(|line| line.trim().split_once(':'));
+        let failed: Vec<_> = rows.filter(|row| row.1.trim().starts_with("FAIL")).map(|row| row.0).collect();
+        let models = [("Embedding", conf.has_embedding()), ("VLM", conf.has_chat())];
+        let is_left_out = |name: &&str| models.contains(&(name, false));
         let own_fault = match &failed[..] {
             _ if own.success() => None,
             [] => Some(own.describe()),

@@ -2,14 +2,12 @@
 
 pub mod codex_login;
 pub mod doctor;
-mod model_download;
 mod models;
 mod network;
 mod ov_conf;
 mod process;
 mod python_env;
 pub mod setup;
-mod state_file;
 mod status;
 pub mod uninstall;
 pub mod upgrade;
@@ -24,9 +22,8 @@ use shared::{Observer, Places, Problem};
 
 pub use self::models::{ModelEndpoint, ServerChatModel, ServerEmbeddingModel};
 pub use self::ov_conf::ServerConf;
-pub use self::state_file::ConfSummary;
-use self::state_file::ServerState;
-pub use self::status::ServerStatus;
+use self::status::ServerState;
+pub use self::status::{ConfSummary, ServerStatus};
 use crate::config::{Env, Home, Proxy, same_server};
 use crate::openviking::client::CONNECT_DEADLINE;
 
@@ -85,8 +82,7 @@ impl<'a> ManagedServer<'a> {
             running = None;
         }
         let pid = running.map_or_else(|| self.launch(&conf, proxy), Ok)?;
-        let endpoint =
-            ServerState::read(&self.home, pid).map_or_else(|| conf.url(), |it| it.summary.endpoint);
+        let endpoint = ServerState::read(&self.home, pid).map_or(conf.url(), |it| it.summary.endpoint);
         let health = self.await_health(&endpoint)?;
         Ok(Started { pid, endpoint, version: health.version, was_running: running.is_some(), secured })
     }
@@ -114,7 +110,7 @@ impl<'a> ManagedServer<'a> {
             let (path, bin) = (workspace.join(name), workspace.join("discarded"));
             remove(&bin)?;
             path.exists().then(|| fs_err::rename(&path, &bin)).transpose()?;
-            remove(&bin).map(drop)
+            remove(&bin)
         };
         let discarded = [INDEX].into_iter().chain(is_idle.then_some(QUEUE)).try_for_each(discard);
         self.start(proxy).and(discarded)
@@ -170,16 +166,17 @@ pub fn is_index_unfilled(env: &Env) -> bool {
 
 /// Records that the configured server's index has been given every memory.
 pub(crate) fn mark_index_filled(env: &Env) -> Result<()> {
-    if is_in_use(env) { remove(&env.home.join(REINDEX_DUE)).map(drop) } else { Ok(()) }
+    if is_in_use(env) { remove(&env.home.join(REINDEX_DUE)) } else { Ok(()) }
 }
 
-/// The users of the configured server, if its data is here. No route lists them.
-pub fn users(env: &Env) -> Vec<String> {
+/// The configured server's users that each belong to one session, if its data is here. No route lists them.
+pub fn session_users(env: &Env) -> Vec<String> {
     let account = env.credentials.account.as_deref().unwrap_or("default");
     let Some(conf) = conf_in_use(env) else { return Vec::new() };
     let folder = conf.workspace(&env.home, &env.places).join("viking").join(account).join("user");
     let entries = folder.read_dir().into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
+    let users = entries.filter_map(|entry| entry.file_name().into_string().ok());
+    users.filter(|user| user.starts_with(&env.session_user(""))).collect()
 }
 
 /// Starts the managed server after a crash or a reboot, without waiting for it, and gives whether it did.
@@ -200,11 +197,11 @@ pub fn revive(env: &Env, observer: &dyn Observer) -> Result<bool> {
     Ok(true)
 }
 
-/// Removes a file or a folder, and says whether it was there. Another process may be removing it too.
-pub(crate) fn remove(path: &std::path::Path) -> Result<bool> {
-    let Ok(metadata) = path.symlink_metadata() else { return Ok(false) };
+/// Removes a file or a folder, if it is there. Another process may be removing it too.
+pub(crate) fn remove(path: &std::path::Path) -> Result<()> {
+    let Ok(metadata) = path.symlink_metadata() else { return Ok(()) };
     match if metadata.is_dir() { fs_err::remove_dir_all(path) } else { fs_err::remove_file(path) } {
         Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error.into()),
-        _ => Ok(true),
+        _ => Ok(()),
     }
 }

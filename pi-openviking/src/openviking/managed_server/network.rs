@@ -4,6 +4,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Result;
+use reqwest::NoProxy;
 use reqwest::blocking::{Client, Response};
 use shared::http::{self, Url};
 use shared::{Places, files};
@@ -34,8 +35,7 @@ pub(super) fn client(url: &Url, deadline: Duration, server_proxy: Option<&Proxy>
     if let Some(Proxy { http, https, no_proxy }) = server_proxy.filter(|_| !http::is_loopback(url)) {
         let address = if url.scheme() == "https" { https } else { http };
         if !address.is_empty() {
-            builder = builder
-                .proxy(reqwest::Proxy::all(address)?.no_proxy(reqwest::NoProxy::from_string(no_proxy)));
+            builder = builder.proxy(reqwest::Proxy::all(address)?.no_proxy(NoProxy::from_string(no_proxy)));
         }
     }
     Ok(builder.build()?)

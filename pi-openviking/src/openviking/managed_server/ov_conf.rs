@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use shared::http::{self, Url};
 use shared::{Places, Problem};
 
-use super::models::{self, ServerEmbeddingModel};
+use super::models::{NO_MODEL_PATH, ServerEmbeddingModel};
 use crate::config::{ClientConf, Home, local_url, read_object, same_server, write_object};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -59,7 +59,7 @@ impl ServerConf {
     }
 
     pub fn has_embedding(&self) -> bool {
-        !models::is_placeholder(&self.0["embedding"]["dense"])
+        !self.0["embedding"]["dense"]["api_base"].as_str().is_some_and(|url| url.ends_with(NO_MODEL_PATH))
     }
 
     pub fn has_chat(&self) -> bool {
@@ -101,9 +101,8 @@ impl ServerConf {
             let key = self.key().map_or_else(|| hex::encode(key), Into::into);
             let server = &mut self.0["server"];
             let host = server["host"].as_str().unwrap_or("127.0.0.1");
-            if host != "::1"
-                && !Url::parse(&format!("http://{host}")).is_ok_and(|url| http::is_loopback(&url))
-            {
+            let is_loopback = Url::parse(&format!("http://{host}")).is_ok_and(|url| http::is_loopback(&url));
+            if !is_loopback && host != "::1" {
                 server["host"] = "127.0.0.1".into();
             }
             server["auth_mode"] = "trusted".into();

@@ -6,14 +6,15 @@ use std::process::{Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
+use itertools::Itertools;
 use shared::http::Url;
 use shared::links::real;
 use shared::{Problem, text};
 use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate, Signal, System, UpdateKind};
 
-use super::state_file::{PID_FILE, ServerState};
-use super::{ManagedServer, ServerConf, codex_login, network, python_env, remove};
+use super::python_env::{self, SERVER};
+use super::{ManagedServer, ServerConf, ServerState, codex_login, network, remove};
 use crate::config::observation_log::ObservationLog;
 use crate::config::{Home, Proxy};
 use crate::openviking::client::{CONNECT_DEADLINE, Client, Health};
@@ -24,6 +25,7 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(15);
 /// A longer log is set aside at the next start.
 const LOG_LIMIT: u64 = 16 << 20;
 pub(super) const LOG_FILE: &str = "server.log";
+pub(super) const PID_FILE: &str = "server.pid";
 
 pub(super) fn saved_pid(home: &Home) -> Option<u32> {
     std::fs::read_to_string(home.join(PID_FILE)).ok()?.trim().parse().ok().filter(|&pid| pid > 0)
@@ -34,17 +36,16 @@ pub(super) fn saved_pid(home: &Home) -> Option<u32> {
 fn with_server<T>(home: &Home, act: impl FnOnce(&Process) -> T) -> Option<T> {
     let is_ours = |process: &&Process| {
         process.cmd().windows(3).any(|words| {
-            Path::new(&words[0]).file_stem().is_some_and(|name| name == "openviking-server")
+            Path::new(&words[0]).file_stem().is_some_and(|name| name == SERVER)
                 && words[1] == "--config"
                 && Path::new(&words[2]).is_absolute()
                 && real(Path::new(&words[2])) == real(&home.server_conf())
         })
     };
-    let saved: Vec<_> = saved_pid(home).map(Pid::from_u32).into_iter().collect();
-    let everywhere =
-        python_env::program(home, "openviking-server").exists().then_some(ProcessesToUpdate::All);
+    let saved = saved_pid(home).map(Pid::from_u32);
+    let everywhere = python_env::program(home, SERVER).exists().then_some(ProcessesToUpdate::All);
     let mut system = System::new().ok()?;
-    for which in [ProcessesToUpdate::Some(&saved)].into_iter().chain(everywhere) {
+    for which in [ProcessesToUpdate::Some(saved.as_slice())].into_iter().chain(everywhere) {
         let wanted = ProcessRefreshKind::nothing().without_tasks().with_cmd(UpdateKind::Always);
         system.refresh_processes_specifics(which, true, wanted);
         if let Some(process) = system.processes().values().filter(is_ours).min_by_key(|it| it.pid()) {
@@ -76,7 +77,7 @@ pub(super) fn probe(url: &str, deadline: Duration) -> Result<Health> {
 impl ManagedServer<'_> {
     /// The `openviking-server` command with its environment. It gets `proxy` in place of the shell's proxies.
     pub(super) fn server_command(&self, proxy: &Proxy) -> Command {
-        let mut command = Command::new(python_env::program(&self.home, "openviking-server"));
+        let mut command = Command::new(python_env::program(&self.home, SERVER));
         command.current_dir(&self.home.dir);
         for name in ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"] {
             command.env_remove(name).env_remove(name.to_lowercase());
@@ -129,7 +130,7 @@ impl ManagedServer<'_> {
             }
             misses = if running(&self.home).is_some() { 0 } else { misses + 1 };
             if misses > 1 {
-                self.remove_process_files()?;
+                self.stop()?;
                 let message = format!("the server ended at once: {}", log_tail(&log));
                 bail!(Problem::new("serverFailed", message).hint(format!("see {}", self.places.show(&log))));
             }
@@ -143,7 +144,7 @@ impl ManagedServer<'_> {
     /// Ends the server, and keeps it from coming back by itself. Gives its pid if it was running.
     pub fn stop(&self) -> Result<Option<u32>> {
         let pid = self.halt()?;
-        self.remove_process_files()?;
+        [PID_FILE, ServerState::FILE].into_iter().try_for_each(|name| remove(&self.home.join(name)))?;
         Ok(pid)
     }
 
@@ -154,25 +155,17 @@ impl ManagedServer<'_> {
         with_server(home, |process| process.kill_with(Signal::Term).unwrap_or_else(|| process.kill()));
         if !wait_until(STOP_TIMEOUT, || running(home).is_none()) {
             with_server(home, Process::kill);
-            if !wait_until(Duration::from_secs(5), || running(home).is_none()) {
-                let message = format!("process {} does not end", pid.unwrap_or(0));
-                bail!(
-                    Problem::new("serverFailed", message).hint("end it by hand, then run the command again")
-                );
-            }
+            let has_ended = wait_until(Duration::from_secs(5), || running(home).is_none());
+            let problem = Problem::new("serverFailed", format!("process {} does not end", pid.unwrap_or(0)));
+            ensure!(has_ended, problem.hint("end it by hand, then run the command again"));
         }
         let saved = |pid| ServerState::read(home, pid).map(|state| state.summary.endpoint);
-        if let Some(url) =
-            pid.and_then(|pid| saved(pid).or_else(|| Some(ServerConf::read(home).ok()??.url())))
-        {
+        let configured = || Some(ServerConf::read(home).ok()??.url());
+        if let Some(url) = pid.and_then(|pid| saved(pid).or_else(configured)) {
             // An exiting process leaves the process list a moment before it releases its port and files.
             wait_until(Duration::from_secs(5), || require_free(&url).is_ok());
         }
         Ok(pid)
-    }
-
-    fn remove_process_files(&self) -> Result<()> {
-        [PID_FILE, ServerState::FILE].into_iter().try_for_each(|name| remove(&self.home.join(name)).map(drop))
     }
 }
 
@@ -189,19 +182,15 @@ pub(super) fn detach(command: &mut Command) -> &mut Command {
 /// Fails if the port is taken. The program there would be mistaken for our server, and be sent its key.
 pub(super) fn require_free(url: &str) -> Result<()> {
     let addresses = Url::parse(url).ok().and_then(|url| url.socket_addrs(|| None).ok()).unwrap_or_default();
-    let is_taken = |address| {
-        TcpListener::bind(address).is_err_and(|error| error.kind() == std::io::ErrorKind::AddrInUse)
-    };
-    if addresses.iter().any(is_taken) {
-        let problem = Problem::new("portInUse", format!("another program listens at {url}"));
-        return Err(problem.hint("stop it, or move the server with `pi-openviking setup --port N`").into());
-    }
+    let mut refusals = addresses.iter().filter_map(|address| TcpListener::bind(address).err());
+    let is_free = refusals.all(|error| error.kind() != std::io::ErrorKind::AddrInUse);
+    let problem = Problem::new("portInUse", format!("another program listens at {url}"));
+    ensure!(is_free, problem.hint("stop it, or move the server with `pi-openviking setup --port N`"));
     Ok(())
 }
 
 fn log_tail(log: &Path) -> String {
     let bytes = std::fs::read(log).unwrap_or_default();
     let tail = String::from_utf8_lossy(&bytes[bytes.len().saturating_sub(4096)..]);
-    let lines: Vec<&str> = tail.lines().filter(|line| !line.trim().is_empty()).collect();
-    text::one_line(&lines[lines.len().saturating_sub(8)..].join(" "), 900)
+    text::one_line(&tail.lines().filter(|line| !line.trim().is_empty()).tail(8).join(" "), 900)
 }

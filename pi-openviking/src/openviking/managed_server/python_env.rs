@@ -12,6 +12,7 @@ use super::{ManagedServer, ServerConf, network, remove};
 use crate::config::Home;
 
 pub(super) const VENV: &str = "venv";
+pub(super) const SERVER: &str = "openviking-server";
 /// This marker file is in an environment until its install has finished.
 const UNFINISHED: &str = "unfinished";
 /// The file that names the version that last used the data, in case its environment is deleted.
@@ -38,15 +39,14 @@ fn package_version(home: &Home, package: &str) -> Option<String> {
 
 /// The server's version, if its install finished and its Python is still there.
 pub(super) fn installed_version(home: &Home) -> Option<String> {
-    let is_complete = ["python", "openviking-server"].iter().all(|name| program(home, name).exists());
+    let is_complete = ["python", SERVER].iter().all(|name| program(home, name).exists());
     package_version(home, "openviking").filter(|_| is_complete && !home.join(VENV).join(UNFINISHED).exists())
 }
 
 impl ManagedServer<'_> {
     /// The version that the data belongs to. It changes only by `server upgrade`.
     pub(super) fn data_version(&self) -> Option<String> {
-        let saved =
-            || std::fs::read_to_string(self.home.join(LAST_VERSION)).ok().map(|text| text.trim().into());
+        let saved = || Some(std::fs::read_to_string(self.home.join(LAST_VERSION)).ok()?.trim().into());
         installed_version(&self.home).or_else(saved).or_else(|| package_version(&self.home, "openviking"))
     }
 
@@ -82,8 +82,7 @@ impl ManagedServer<'_> {
         let extra = if lacks_embedder { "[local-embed]" } else { "" };
         let (python, package) = (program(home, "python"), format!("openviking{extra}=={version}"));
         self.run_uv(&uv, &["pip", "install", "--python", &python.to_string_lossy(), &package])?;
-        remove(&venv.join(UNFINISHED))?;
-        Ok(())
+        remove(&venv.join(UNFINISHED))
     }
 
     /// Runs uv in our folder, so that no project's uv settings choose the packages.

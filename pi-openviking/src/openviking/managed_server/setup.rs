@@ -6,10 +6,9 @@ use anyhow::Result;
 use serde::Serialize;
 use shared::Problem;
 
-use super::{
-    ConfSummary, INDEX, ManagedServer, REINDEX_DUE, ServerChatModel, ServerConf, ServerEmbeddingModel,
-    ServerStatus, Started, VERSION, process, remove,
-};
+use super::models::{ServerChatModel, ServerEmbeddingModel};
+use super::status::{ConfSummary, ServerStatus};
+use super::{INDEX, ManagedServer, REINDEX_DUE, ServerConf, Started, VERSION, process, remove};
 use crate::config::{ClientConf, Proxy, same_server};
 use crate::openviking::client::CONNECT_DEADLINE;
 
@@ -95,9 +94,8 @@ impl ManagedServer<'_> {
         if plan.changes_embedding() {
             self.mark_index_empty()?;
         }
-        let aside = (plan.changes_embedding() && index.exists()).then(|| {
-            index.with_file_name(format!("{INDEX}-until-{}", shared::clock::now().replace(':', "")))
-        });
+        let name = format!("{INDEX}-until-{}", shared::clock::now().replace(':', ""));
+        let aside = (plan.changes_embedding() && index.exists()).then(|| index.with_file_name(name));
         aside.as_ref().map(|aside| fs_err::rename(index, aside)).transpose()?;
         if is_changed {
             // This comes first, because after the write nothing says what the old address was.
@@ -129,7 +127,7 @@ impl ManagedServer<'_> {
     pub fn fill_new_index(&self, reindex: impl FnOnce()) -> Result<()> {
         let marker = self.home.join(REINDEX_DUE);
         marker.exists().then(reindex);
-        remove(&marker).map(drop)
+        remove(&marker)
     }
 
     /// Starts the server again if it `was_running`. A failure only warns, so that it does not hide the first one.

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::model_download::MODELS;
+use super::models::MODELS;
 use super::process::LOG_FILE;
-use super::python_env::{self, VENV};
+use super::python_env::{self, SERVER, VENV};
 use super::{ManagedServer, ServerConf, remove};
 use crate::config::PurgedSessions;
 
@@ -31,16 +31,13 @@ impl ManagedServer<'_> {
         self.data_version().map(|version| self.save_version(&version)).transpose()?;
 
         // This program goes first, so that an environment left half deleted is not taken for an install.
-        remove(&python_env::program(&home, "openviking-server"))?;
+        remove(&python_env::program(&home, SERVER))?;
 
-        let mut paths = vec![places.cache.join("pi-openviking")];
-        let programs =
-            [VENV, "python", "bin", "cache", MODELS, LOG_FILE, "server.log.old"].map(|name| home.join(name));
+        let mut removed = remove_extension(places.agent_dir.join("extensions").join("pi-openviking"))?;
+        removed.extend(remove_all([places.cache.join("pi-openviking")])?);
+        let programs = [VENV, "python", "bin", "cache", MODELS, LOG_FILE, "server.log.old"];
         let holds_data = |path: &PathBuf| dunce::canonicalize(path).is_ok_and(|path| data.starts_with(path));
-        paths.extend(programs.into_iter().filter(|path| !holds_data(path)));
-        let mut removed =
-            Vec::from_iter(remove_extension(places.agent_dir.join("extensions").join("pi-openviking"))?);
-        removed.extend(remove_all(paths)?);
+        removed.extend(remove_all(programs.iter().map(|name| home.join(name)).filter(|it| !holds_data(it)))?);
         if delete_data {
             // A running Pi keeps writing state until all of the state is gone, so the slow deletions come first.
             removed.extend(remove_all(["data", "backups"].map(|name| home.join(name)))?);
@@ -61,20 +58,21 @@ impl ManagedServer<'_> {
 
 /// Removes the folder that `install-extension` wrote. The entry point goes first and the marker last, so
 /// that after a kill Pi loads none of it and the next uninstall still recognises it.
-fn remove_extension(dir: PathBuf) -> Result<Option<PathBuf>> {
+fn remove_extension(dir: PathBuf) -> Result<Vec<PathBuf>> {
     const MARKER: &str = "binary.json";
     // A kill just after the marker went leaves an empty folder.
     let _ = std::fs::remove_dir(&dir);
     if !dir.join(MARKER).exists() {
-        return Ok(None);
+        return Ok(Vec::new());
     } else if !dir.is_symlink() {
         remove(&dir.join("index.ts"))?;
         remove_all(dir.read_dir()?.flatten().map(|it| it.path()).filter(|it| !it.ends_with(MARKER)))?;
     }
-    Ok(remove(&dir)?.then_some(dir))
+    remove_all([dir])
 }
 
 /// Gives the paths that existed.
 fn remove_all(paths: impl IntoIterator<Item = PathBuf>) -> Result<Vec<PathBuf>> {
-    paths.into_iter().filter_map(|path| remove(&path).map(|was| was.then_some(path)).transpose()).collect()
+    let existing = paths.into_iter().filter(|path| path.symlink_metadata().is_ok());
+    existing.map(|path| remove(&path).map(|()| path)).collect()
 }

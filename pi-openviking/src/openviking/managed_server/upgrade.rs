@@ -59,13 +59,13 @@ impl ManagedServer<'_> {
                 self.halt()?;
                 remove(&venv)?;
                 fs::rename(backup.join(VENV), &venv)?;
-                empty(&data)?;
+                // The folder itself stays, since it may be a link or a mount.
+                data.read_dir().into_iter().flatten().try_for_each(|entry| remove(&entry?.path()))?;
                 copy(&backup.join("data"), &data)?;
                 remove(&backup)
             };
-            undo().with_context(|| {
-                format!("{error:#}; undoing it failed too, and the data is in {}", backup.display())
-            })?;
+            let kept = backup.display();
+            undo().with_context(|| format!("{error:#}; undoing it failed too, and the data is in {kept}"))?;
             self.restart_after_undo(was_running, proxy);
             return Err(error.context(format!("OpenViking {from} was put back")));
         }
@@ -89,9 +89,4 @@ fn copy(from: &Path, to: &Path) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// Deletes what is in a folder. The folder itself stays, since it may be a link or a mount.
-fn empty(dir: &Path) -> Result<()> {
-    dir.read_dir().into_iter().flatten().try_for_each(|entry| remove(&entry?.path()).map(drop))
 }

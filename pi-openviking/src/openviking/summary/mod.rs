@@ -15,13 +15,13 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 pub use self::prompt::SummaryInput;
-use self::server_call::{CallState, SummaryCall};
+use self::server_call::CallState;
 use self::split_to_fit::ReadProgress;
 pub use self::split_to_fit::SummaryProgress;
 use self::window_estimate::WindowEstimate;
 use crate::config::{Env, Home, is_older, read_state, session_dir, state_dir};
 use crate::openviking::client::Client;
-use crate::openviking::managed_server;
+use crate::openviking::managed_server::{self, chat_window};
 use crate::recording::identity::sha256_hex;
 
 /// How long a window that was found by trial is cached. The server may be given another model.
@@ -52,21 +52,23 @@ impl SummaryJob<'_> {
     pub fn advance(&self, input: impl FnOnce(bool) -> Result<SummaryInput>) -> Result<SummaryProgress> {
         let mut saved: SavedSummaryJob = read_state(&self.path()).unwrap_or_default();
         let awaited =
-            saved.call.clone().filter(|name| id_of(name) == self.id && saved.reading.awaited.is_some());
-        match awaited.map(|name| self.call(&name).state()).transpose()? {
+            saved.call.as_ref().filter(|name| id_of(name) == self.id && saved.reading.awaited.is_some());
+        match awaited.map(|name| self.call_state(name)).transpose()? {
             None | Some(CallState::Unsent) => {}
             Some(CallState::Running) => return Ok(SummaryProgress::Running),
             Some(CallState::Over(outcome)) => match saved.reading.apply(outcome) {
                 SummaryProgress::Running => self.save(&saved)?,
                 // The state is not saved, so the summary can be fetched again until the caller has stored it.
-                done @ SummaryProgress::Done(_) => return self.cache_window(&saved).map(|()| done),
+                done @ SummaryProgress::Done(_) => return self.cache_window(&saved.reading).map(|()| done),
                 failed => return self.end_attempt(saved).map(|()| failed),
             },
         }
 
         managed_server::renew_login(self.env)?;
         let input = input(saved.reading.offset > 0)?;
-        saved.reading.start_unless_same(&input, || self.window());
+        // The window is as Ollama states it, as earlier summaries found it, or else one that fits any input.
+        let window = || self.cached_window().unwrap_or_default().with_stated(chat_window(self.env));
+        saved.reading.start_unless_same(&input, window);
         let request = match saved.reading.next_request(self.subject, &input) {
             Ok(request) => request,
             Err(failed) => return self.end_attempt(saved).map(|()| failed),
@@ -74,25 +76,25 @@ impl SummaryJob<'_> {
         // The name holds the request's hash, so that an answer is never mistaken for that of another part.
         let name = format!("{}-{}", self.id, &sha256_hex(&request)[..12]);
         if let Some(last) = saved.call.replace(name.clone()).filter(|last| *last != name) {
-            self.call(&last).discard()?;
+            self.discard_call(&last)?;
         }
         self.save(&saved)?;
-        self.call(&name).send(&request).map(|()| SummaryProgress::Running)
+        self.send_call(&name, &request).map(|()| SummaryProgress::Running)
     }
 
     /// Deletes the job's server sessions and its state. The state of a failed attempt stays for the next one.
     pub fn discard(&self) -> Result<()> {
         // The first release made its one call under this name.
-        self.call(self.id).discard()?;
+        self.discard_call(self.id)?;
         if let Some(name) = read_state::<SavedSummaryJob>(&self.path()).and_then(|saved| saved.call) {
-            self.call(&name).discard()?;
+            self.discard_call(&name)?;
             managed_server::remove(&self.path())?;
         }
         Ok(())
     }
 
     fn end_attempt(&self, mut saved: SavedSummaryJob) -> Result<()> {
-        saved.call.take().map(|name| self.call(&name).discard()).transpose()?;
+        saved.call.take().map(|name| self.discard_call(&name)).transpose()?;
         // The job gave up because of the window, which may have grown, so the next attempt measures it again.
         if saved.reading.input_hash.is_empty() {
             managed_server::remove(&self.window_path())?;
@@ -100,23 +102,14 @@ impl SummaryJob<'_> {
         self.save(&saved)
     }
 
-    /// The window as Ollama states it, as earlier summaries found it, or else one that fits any input.
-    fn window(&self) -> WindowEstimate {
-        self.cached_window().unwrap_or_default().with_stated(managed_server::chat_window(self.env))
-    }
-
     fn cached_window(&self) -> Option<WindowEstimate> {
         read_state(&self.window_path()).filter(|_| !is_older(&self.window_path(), WINDOW_KEPT_FOR))
     }
 
-    fn cache_window(&self, saved: &SavedSummaryJob) -> Result<()> {
-        let window = saved.reading.window;
+    fn cache_window(&self, reading: &ReadProgress) -> Result<()> {
+        let window = reading.window;
         let is_new = window != WindowEstimate::default() && self.cached_window() != Some(window);
         if is_new { Home::write_state(&self.window_path(), &serde_json::to_vec(&window)?) } else { Ok(()) }
-    }
-
-    fn call<'a>(&'a self, name: &'a str) -> SummaryCall<'a> {
-        SummaryCall { client: self.client, id: name, subject: self.subject }
     }
 
     fn save(&self, saved: &SavedSummaryJob) -> Result<()> {

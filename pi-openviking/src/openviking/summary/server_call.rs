@@ -1,6 +1,6 @@
 //! One call of the server's chat model, through a throwaway server session.
 //!
-//! The caller derives the session's name, so any process can fetch the answer later and none has to wait for it.
+//! The job derives that session's name, `id` here, so any process can fetch the answer later and none has to wait for it.
 
 use std::time::{Duration, Instant};
 
@@ -9,9 +9,10 @@ use shared::provider_error::{ErrorCause, ProviderError};
 use shared::{Problem, text};
 
 use self::CallState::{Over, Running, Unsent};
+use super::SummaryJob;
 use super::split_to_fit::CallOutcome::{self, Answered, Failed, MaybeTooLong, TooLong};
 use crate::mask;
-use crate::openviking::client::{Client, MODEL_UNAVAILABLE, TaskStatus, is_placeholder};
+use crate::openviking::client::{MODEL_UNAVAILABLE, TaskStatus, is_placeholder};
 
 /// A task that runs longer than this is stuck.
 const LONGEST_TASK_SECONDS: f64 = 1800.0;
@@ -28,36 +29,28 @@ pub enum CallState {
     Over(CallOutcome),
 }
 
-pub struct SummaryCall<'c> {
-    pub client: &'c Client,
-    /// The name of the server session.
-    pub id: &'c str,
-    /// The id of the Pi session that is summarised.
-    pub subject: &'c str,
-}
-
-impl SummaryCall<'_> {
+impl SummaryJob<'_> {
     /// Has the model start on `request`. The steps that an interrupted earlier try finished are skipped.
-    pub fn send(&self, request: &str) -> Result<()> {
-        let found = self.client.session(self.id)?;
+    pub(super) fn send_call(&self, id: &str, request: &str) -> Result<()> {
+        let found = self.client.session(id)?;
         if found.as_ref().is_some_and(|session| session.commit_count > 0) {
             return Ok(());
         }
         if found.is_none() {
-            self.client.create_session(self.id)?;
+            self.client.create_session(id)?;
         }
         if found.is_none_or(|session| session.message_count == 0) {
-            self.client.add_message(self.id, &request.replace(mask::MASK, SENT_MASK))?;
+            self.client.add_message(id, &request.replace(mask::MASK, SENT_MASK))?;
         }
-        self.client.commit_session(self.id)
+        self.client.commit_session(id)
     }
 
     /// Asks the server for the call's state. After a [`MODEL_UNAVAILABLE`] error the call is unsent again.
-    pub fn state(&self) -> Result<CallState> {
-        let cause = match self.reported_state()? {
+    pub(super) fn call_state(&self, id: &str) -> Result<CallState> {
+        let cause = match self.reported_state(id)? {
             // 0.4 gives a placeholder for any failure, so a tiny request tells whether the model works at all.
             Over(Answered(notes, _)) if is_placeholder(&notes) => {
-                if self.model_answers()? {
+                if self.model_answers(&probe_id(id))? {
                     let cause = "the model answers, but not for this input; the server's log says why".into();
                     return Ok(Over(MaybeTooLong(cause)));
                 }
@@ -75,14 +68,14 @@ impl SummaryCall<'_> {
             }
             state => return Ok(state),
         };
-        self.discard()?;
+        self.discard_call(id)?;
         let hint = "give the server a working `vlm` with `pi-openviking setup`; no attempt was used up";
         Err(Problem::new(MODEL_UNAVAILABLE, cause).hint(hint).into())
     }
 
     /// The state as the server reports it. The cause of a failure is not masked yet.
-    fn reported_state(&self) -> Result<CallState> {
-        let Self { client, id, .. } = *self;
+    fn reported_state(&self, id: &str) -> Result<CallState> {
+        let client = self.client;
         let Some(session) = client.session(id)?.filter(|session| session.commit_count > 0) else {
             return Ok(Unsent);
         };
@@ -90,17 +83,15 @@ impl SummaryCall<'_> {
         let task = client.commit_task(id, &session)?;
         if let Some(task) = &task {
             let age = jiff::Timestamp::now().as_second() as f64 - task.created_at;
+            let is_recent = age < LONGEST_TASK_SECONDS;
+            let reason = task.error.as_deref().unwrap_or("no reason given");
             match task.status {
-                TaskStatus::Failed => {
-                    return failed("task_failed", task.error.as_deref().unwrap_or("no reason given"));
-                }
+                TaskStatus::Failed => return failed("task_failed", reason),
                 TaskStatus::Cancelled => return failed("task_cancelled", "the server's task was cancelled"),
                 TaskStatus::Pending if age > LONGEST_START_SECONDS && !client.may_start_commits() => {
                     return client.delete_session(id).map(|()| Unsent);
                 }
-                TaskStatus::Pending | TaskStatus::Running if age < LONGEST_TASK_SECONDS => {
-                    return Ok(Running);
-                }
+                TaskStatus::Pending | TaskStatus::Running if is_recent => return Ok(Running),
                 _ => {}
             }
         }
@@ -113,34 +104,33 @@ impl SummaryCall<'_> {
             })),
             (None, Some(TaskStatus::Completed)) => failed("empty_output", "the model's answer was empty"),
             (None, Some(_)) => failed("task_failed", "the server's task did not end in 30 minutes"),
-            (None, None) => self.discard().map(|()| Unsent),
+            (None, None) => self.discard_call(id).map(|()| Unsent),
         }
     }
 
-    fn model_answers(&self) -> Result<bool> {
-        let probe = SummaryCall { id: &self.probe_id(), ..*self };
+    fn model_answers(&self, probe: &str) -> Result<bool> {
         let began = Instant::now();
         let request = format!("Session {}. Nothing has happened in it yet.", self.subject);
-        probe.send(&request)?;
+        self.send_call(probe, &request)?;
         loop {
-            match probe.reported_state()? {
-                Unsent if began.elapsed() < PROBE_TIMEOUT => probe.send(&request)?,
+            match self.reported_state(probe)? {
+                Unsent if began.elapsed() < PROBE_TIMEOUT => self.send_call(probe, &request)?,
                 Running if began.elapsed() < PROBE_TIMEOUT => std::thread::sleep(Duration::from_millis(200)),
                 end => {
-                    self.client.delete_session(probe.id)?;
+                    self.client.delete_session(probe)?;
                     return Ok(matches!(end, Over(Answered(notes, _)) if !is_placeholder(&notes)));
                 }
             }
         }
     }
 
-    fn probe_id(&self) -> String {
-        format!("{}_probe", self.id)
-    }
-
     /// Deletes the server session, and with it the input.
-    pub fn discard(&self) -> Result<()> {
-        self.client.delete_session(&self.probe_id())?;
-        self.client.delete_session(self.id)
+    pub(super) fn discard_call(&self, id: &str) -> Result<()> {
+        self.client.delete_session(&probe_id(id))?;
+        self.client.delete_session(id)
     }
+}
+
+fn probe_id(id: &str) -> String {
+    format!("{id}_probe")
 }

@@ -30,14 +30,12 @@ pub enum CallOutcome {
 
 #[derive(Debug)]
 pub enum SummaryProgress {
+    /// A call is under way, or another is needed.
     Running,
     /// The notes on the whole log.
     Done(String),
     /// The model gave no summary of this input. `code` is as a stored failure event names it.
-    Failed {
-        code: &'static str,
-        cause: String,
-    },
+    Failed { code: &'static str, cause: String },
 }
 
 /// How far a model has read an input.
@@ -114,10 +112,7 @@ impl ReadProgress {
         let (cause, is_certain) = match outcome {
             CallOutcome::Answered(notes, usage) => match self.window.judge(part.sent, usage) {
                 TruncationVerdict::Read if part.is_last => return SummaryProgress::Done(notes),
-                TruncationVerdict::Read => {
-                    self.move_past(&part, notes);
-                    return SummaryProgress::Running;
-                }
+                TruncationVerdict::Read => return self.move_past(&part, notes),
                 TruncationVerdict::Doubtful => {
                     self.doubted_count = Some(usage.prompt_tokens);
                     return SummaryProgress::Running;
@@ -148,7 +143,7 @@ impl ReadProgress {
         self.cautious_limit = Some(limit.min(self.cautious_limit.unwrap_or(usize::MAX)));
     }
 
-    fn move_past(&mut self, part: &InputPart, notes: String) {
+    fn move_past(&mut self, part: &InputPart, notes: String) -> SummaryProgress {
         self.notes = notes;
         if self.long_notes.is_empty() {
             self.offset += part.length;
@@ -156,6 +151,7 @@ impl ReadProgress {
         } else {
             self.long_notes.drain(..part.length);
         }
+        SummaryProgress::Running
     }
 
     /// Resets all progress, since the next attempt may use another model.
@@ -328,10 +324,8 @@ mod tests {
         for model in [model(1024, Overflow::CutsToWindow), model(2048, Overflow::CutsToHalf), wordy] {
             let model = Model { notes_bytes: model.notes_bytes.max(3000), ..model };
             let (end, _) = model.read("", 2000);
-            assert!(
-                matches!(&end, SummaryProgress::Failed { cause, .. } if cause.contains("window")),
-                "{end:?}"
-            );
+            let SummaryProgress::Failed { cause, .. } = end else { panic!("{end:?}") };
+            assert!(cause.contains("window"), "{cause}");
         }
     }
 }

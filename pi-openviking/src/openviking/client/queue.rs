@@ -1,58 +1,15 @@
-//! The server's background work: the tasks of its sessions, and the queue that all its users share.
+//! The server's queue of background work, which all its users share.
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::sessions::{RETRY_PAUSES, ServerSession};
 use super::{Client, Dialect};
 
 const QUEUE: &str = "/api/v1/observer/queue";
 const POLL: Duration = Duration::from_millis(200);
 
-/// The task that summarises a server session after its commit.
-#[derive(Deserialize)]
-pub struct CommitTask {
-    pub status: TaskStatus,
-    /// In seconds since 1970.
-    pub created_at: f64,
-    pub error: Option<String>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum TaskStatus {
-    Pending,
-    Completed,
-    Failed,
-    Cancelled,
-    #[serde(other)]
-    Running,
-}
-
 impl Client {
-    /// The tasks of the server session `id`, and of any earlier session of that name.
-    pub fn commit_tasks(&self, id: &str) -> Result<Vec<CommitTask>> {
-        let params = [("task_type", "session_commit"), ("resource_id", id)];
-        Ok(self.find_during_task("/api/v1/tasks", &params)?.unwrap_or_default())
-    }
-
-    /// The newest task of a committed session. 0.5 omits a task while its status changes, hence the retries.
-    pub fn commit_task(&self, id: &str, session: &ServerSession) -> Result<Option<CommitTask>> {
-        let began = session.created_at.parse().map_or(0, jiff::Timestamp::as_millisecond) as f64 / 1000.0;
-        for pause in RETRY_PAUSES {
-            let newest =
-                self.commit_tasks(id)?.into_iter().max_by(|a, b| a.created_at.total_cmp(&b.created_at));
-            if let Some(task) = newest.filter(|task| task.created_at >= began) {
-                return Ok(Some(task));
-            }
-            std::thread::sleep(pause);
-        }
-        Ok(None)
-    }
-
     /// Whether the server finished all its queued work within `timeout`. No request stays open after that.
     pub fn wait_for_queue(&self, timeout: Duration) -> bool {
         if self.dialect == Dialect::V0_4 {
