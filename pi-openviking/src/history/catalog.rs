@@ -1,17 +1,17 @@
 //! The list of session files, with the segment that holds each byte range of them.
 
 use std::collections::HashMap;
-use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use anyhow::{Error, Result};
 use serde::{Deserialize, Serialize};
 use shared::search::{SegmentCache, SegmentId, SegmentSize};
 use shared::{Observer, Places};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::scope::Visibility;
-use crate::session::{FileStamp, SessionHeader, discovery};
+use crate::session::{FileStamp, SessionHeader, discovery, lines};
 
 /// A longer file counts as appended to if this many bytes before its old end are unchanged.
 const TAIL_BYTES: u64 = 4096;
@@ -192,12 +192,7 @@ impl SessionCatalog {
 
 impl IndexedFile {
     /// A file that is not a session is added to `problems` when it is first seen.
-    fn read(
-        path: &Path,
-        stamp: FileStamp,
-        before: Option<Self>,
-        problems: &mut Vec<anyhow::Error>,
-    ) -> anyhow::Result<Self> {
+    fn read(path: &Path, stamp: FileStamp, before: Option<Self>, problems: &mut Vec<Error>) -> Result<Self> {
         let info = match SessionHeader::read_any(path) {
             Ok(SessionHeader { id, cwd, timestamp, parent, end, .. }) => {
                 Some(SessionInfo { id, cwd, started: timestamp, parent, body_offset: end })
@@ -208,11 +203,9 @@ impl IndexedFile {
                 None
             }
         };
-        let mut source = fs_err::File::open(path)?;
-        let mut tail_hash_at = |end: u64| {
-            let mut bytes = vec![0; end.min(TAIL_BYTES) as usize];
-            source.seek(SeekFrom::Start(end - bytes.len() as u64)).ok()?;
-            source.read_exact(&mut bytes).ok()?;
+        let source = fs_err::File::open(path)?;
+        let tail_hash_at = |end: u64| {
+            let bytes = lines::read_at(&source, end.saturating_sub(TAIL_BYTES), end.min(TAIL_BYTES)).ok()?;
             bytes.ends_with(b"\n").then(|| xxh3_64(&bytes))
         };
         let only_grew = |old: &Self| {

@@ -30,15 +30,14 @@ fn days(first: Date, length: Span, zone: &TimeZone) -> Option<Period> {
 pub fn parse(text: &str, now: &ZonedDateTime) -> Result<Period, Problem> {
     let (text, zone) = (text.trim(), now.time_zone());
     let moment = |time: Timestamp| seconds(time)..seconds(time).saturating_add(1);
+    let in_zone = |time: DateTime| Some(time.to_zoned_datetime(zone.clone()).ok()?.timestamp());
     let period = match &*text.to_lowercase() {
         "today" => days(now.date(), 1.day(), zone),
         "yesterday" => now.date().yesterday().ok().and_then(|date| days(date, 1.day(), zone)),
         lower => None
             .or_else(|| text.parse().ok().map(moment))
             .or_else(|| days(text.parse().ok().filter(|_| text.len() <= 10)?, 1.day(), zone))
-            .or_else(|| {
-                Some(moment(text.parse::<DateTime>().ok()?.to_zoned_datetime(zone.clone()).ok()?.timestamp()))
-            })
+            .or_else(|| in_zone(text.parse().ok()?).map(moment))
             .or_else(|| days(format!("{text}-01").parse().ok()?, 1.month(), zone))
             .or_else(|| Some(moment(now.checked_sub(lower.parse::<Span>().ok()?.abs()).ok()?.timestamp()))),
     };
@@ -61,9 +60,7 @@ pub fn mentioned(query: &str, years: Range<i16>) -> Vec<Period> {
         if let Some(date) = text.parse().ok().filter(|_| text.len() == 10) {
             periods.extend(days(date, 1.day(), &TimeZone::UTC));
         }
-        let Some(month) = (1..).zip(MONTHS).find(|month| month.1 == *text).map(|month| month.0) else {
-            continue;
-        };
+        let Some((month, _)) = (1..).zip(MONTHS).find(|(_, name)| name == text) else { continue };
         let (day, year) = (day(at.wrapping_sub(1)).or(day(at + 1)), year(at + 1).or(year(at + 2)));
         if *text == "may" && day.is_none() && year.is_none() && word(at.wrapping_sub(1)) != "in" {
             continue;

@@ -99,7 +99,8 @@ mod tests {
     use super::*;
 
     fn cut(query: &str, passage: &str, width: usize) -> (String, Vec<String>) {
-        let excerpt = Excerpter::new(&HistoryQuery::parse(query), &[1.0; 64]).cut(passage, width);
+        let query = HistoryQuery::parse(query, crate::history::dates::ALWAYS);
+        let excerpt = Excerpter::new(&query, &[1.0; 64]).cut(passage, width);
         let marked = excerpt.matches.iter().map(|at| excerpt.text[at.clone()].into()).collect();
         (excerpt.text, marked)
     }

@@ -1,13 +1,13 @@
 //! Opening the index of past sessions, after indexing whatever is new in the sessions to be searched.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::path::PathBuf;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
+use itertools::Itertools;
 use shared::Observer;
 use shared::search::{Damaged, MergePolicy, Postings, Segment, SegmentCache, SegmentId, Term};
 
@@ -95,8 +95,7 @@ impl HistoryIndex {
                 catalog = SessionCatalog::load(&cache);
                 SessionFilter::new(env, scope).refresh(&mut catalog, observer);
             }
-            let jobs = plan_jobs(&mut catalog, budget, cache.can_commit());
-            run_jobs(&mut catalog, jobs, budget, &cache, observer);
+            catalog.index_gaps(budget, &cache, observer);
             if cache.can_commit()
                 && let Ok(bytes) = postcard::to_allocvec(&catalog)
             {
@@ -108,10 +107,8 @@ impl HistoryIndex {
             (Some(&*file.info.as_ref()?.id) == scope.except).then(|| (file.path.clone(), file.is_fork()))
         });
         let (files, mut segments) = (catalog.into_searched_files(), HashMap::new());
-        for id in files.iter().flat_map(IndexedFile::segments) {
-            if let Entry::Vacant(slot) = segments.entry(id) {
-                slot.insert(Segment::open_without_rows(cache.open(id)?)?);
-            }
+        for id in files.iter().flat_map(IndexedFile::segments).unique() {
+            segments.insert(id, Segment::open_without_rows(cache.open(id)?)?);
         }
         Ok(Self { files, segments, current_session })
     }
@@ -128,76 +125,71 @@ impl HistoryIndex {
     }
 }
 
-/// Drops the segments that are excluded, empty or to be merged, and returns the byte ranges to index.
-fn plan_jobs(catalog: &mut SessionCatalog, budget: IndexingBudget, can_commit: bool) -> Vec<IndexJob> {
-    let excluded = catalog.files.iter().filter(|file| file.visibility == Visibility::Excluded);
-    let mut dropped: Vec<SegmentId> = excluded.flat_map(IndexedFile::segments).collect();
-    dropped.extend(catalog.segment_sizes().iter().filter(|size| size.live == 0).map(|size| size.id));
-    catalog.drop_segments(&dropped);
+impl SessionCatalog {
+    /// Drops the segments that are excluded, empty or to be merged, and returns the byte ranges to index.
+    fn plan_jobs(&mut self, budget: IndexingBudget, can_commit: bool) -> Vec<IndexJob> {
+        let excluded = self.files.iter().filter(|file| file.visibility == Visibility::Excluded);
+        let mut dropped: Vec<SegmentId> = excluded.flat_map(IndexedFile::segments).collect();
+        dropped.extend(self.segment_sizes().iter().filter(|size| size.live == 0).map(|size| size.id));
+        self.drop_segments(&dropped);
 
-    let mut merged = Vec::new();
-    if can_commit && !matches!(budget, IndexingBudget::UpTo(_)) {
-        let gaps = catalog.files.iter().filter(|file| file.is_searched()).flat_map(IndexedFile::gaps);
-        let new = gaps.map(|gap| gap.end - gap.start).sum();
-        merged = MERGE_POLICY.select(catalog.segment_sizes(), new, budget == IndexingBudget::Background);
-    }
-    let is_wanted = |file: &IndexedFile| file.is_searched() || file.segments().any(|id| merged.contains(&id));
-    let mut wanted: Vec<usize> =
-        (0..catalog.files.len()).filter(|&at| is_wanted(&catalog.files[at])).collect();
-    catalog.drop_segments(&merged);
+        let mut merged = Vec::new();
+        if can_commit && !matches!(budget, IndexingBudget::UpTo(_)) {
+            let gaps = self.files.iter().filter(|file| file.is_searched()).flat_map(IndexedFile::gaps);
+            let new = gaps.map(|gap| gap.end - gap.start).sum();
+            merged = MERGE_POLICY.select(self.segment_sizes(), new, budget == IndexingBudget::Background);
+        }
+        let is_wanted =
+            |file: &IndexedFile| file.is_searched() || file.segments().any(|id| merged.contains(&id));
+        let mut wanted: Vec<usize> = self.files.iter().positions(is_wanted).collect();
+        self.drop_segments(&merged);
 
-    let mut bytes_left = u64::MAX;
-    if let IndexingBudget::UpTo(bytes) = budget {
-        wanted.sort_by_key(|&at| std::cmp::Reverse(catalog.files[at].stamp.modified));
-        bytes_left = bytes;
-    }
-    let mut jobs = Vec::new();
-    for at in wanted {
-        let file = &catalog.files[at];
-        for bytes in file.gaps() {
-            if let Some(left) = bytes_left.checked_sub(bytes.end - bytes.start) {
-                jobs.push(IndexJob { file: at, path: file.path.clone(), bytes });
-                bytes_left = left;
+        let mut bytes_left = u64::MAX;
+        if let IndexingBudget::UpTo(bytes) = budget {
+            wanted.sort_by_key(|&at| std::cmp::Reverse(self.files[at].stamp.modified));
+            bytes_left = bytes;
+        }
+        let mut jobs = Vec::new();
+        for at in wanted {
+            let file = &self.files[at];
+            for bytes in file.gaps() {
+                if let Some(left) = bytes_left.checked_sub(bytes.end - bytes.start) {
+                    jobs.push(IndexJob { file: at, path: file.path.clone(), bytes });
+                    bytes_left = left;
+                }
             }
         }
+        jobs
     }
-    jobs
-}
 
-/// Builds the segments. A long run saves the catalog after each, so that an interruption loses little.
-fn run_jobs(
-    catalog: &mut SessionCatalog,
-    jobs: Vec<IndexJob>,
-    budget: IndexingBudget,
-    cache: &SegmentCache,
-    observer: &dyn Observer,
-) {
-    let total: u64 = jobs.iter().map(|job| job.bytes.end - job.bytes.start).sum();
-    let threads = if budget == IndexingBudget::Background || total < MIN_BATCH {
-        1
-    } else {
-        std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS))
-    };
-    let rounds = total.div_ceil(MAX_BATCH * threads as u64).max(1);
-    let batches = segment_writer::batches(jobs, total.div_ceil(rounds * threads as u64).max(MIN_BATCH));
-    let threads = threads.min(batches.len());
-    let (batches, catalog, done) = (Mutex::new(batches.into_iter()), Mutex::new(catalog), AtomicU64::new(0));
-    let report = |bytes: u64| {
-        if total > 8 * MIN_BATCH {
-            let done = done.fetch_add(bytes, Ordering::Relaxed) + bytes;
-            observer.progress("Indexing sessions (MiB)", done >> 20, total >> 20);
-        }
-    };
-    shared::threads::each(0..threads, |_| {
-        while let Some(batch) = { batches.lock().unwrap().next() } {
-            let chunks = segment_writer::write(cache, &batch, &report, observer);
-            let mut catalog = catalog.lock().unwrap();
-            catalog.add(chunks);
-            if rounds > 1
-                && let Ok(bytes) = postcard::to_allocvec(&**catalog)
-            {
-                cache.save_progress(&[&bytes]);
+    /// Builds the missing segments. A long run saves the catalog after each, in case it is interrupted.
+    fn index_gaps(&mut self, budget: IndexingBudget, cache: &SegmentCache, observer: &dyn Observer) {
+        let jobs = self.plan_jobs(budget, cache.can_commit());
+        let total: u64 = jobs.iter().map(|job| job.bytes.end - job.bytes.start).sum();
+        let is_serial = budget == IndexingBudget::Background || total < MIN_BATCH;
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+        let threads = if is_serial { 1 } else { cores().min(MAX_THREADS) };
+        let rounds = total.div_ceil(MAX_BATCH * threads as u64).max(1);
+        let batches = segment_writer::batches(jobs, total.div_ceil(rounds * threads as u64).max(MIN_BATCH));
+        let threads = threads.min(batches.len());
+        let (batches, catalog, done) = (Mutex::new(batches.into_iter()), Mutex::new(self), AtomicU64::new(0));
+        let report = |bytes: u64| {
+            if total > 8 * MIN_BATCH {
+                let done = done.fetch_add(bytes, Ordering::Relaxed) + bytes;
+                observer.progress("Indexing sessions (MiB)", done >> 20, total >> 20);
             }
-        }
-    });
+        };
+        shared::threads::each(0..threads, |_| {
+            while let Some(batch) = { batches.lock().unwrap().next() } {
+                let chunks = segment_writer::write(cache, &batch, &report, observer);
+                let mut catalog = catalog.lock().unwrap();
+                catalog.add(chunks);
+                if rounds > 1
+                    && let Ok(bytes) = postcard::to_allocvec(&**catalog)
+                {
+                    cache.save_progress(&[&bytes]);
+                }
+            }
+        });
+    }
 }

@@ -1,10 +1,12 @@
 //! Parses a query of past sessions into parts: words, Chinese bigrams and joined identifiers.
 
-use std::collections::HashSet;
-
+use itertools::Itertools;
 use shared::search::Term;
 use shared::search::analysis::{self, Token};
 use shared::search::identifiers::{self, WordPiece};
+
+use super::dates::Period;
+use crate::recording::canonical::quoted;
 
 /// A set of parts is a `u64` with a bit for each.
 const MAX_PARTS: usize = 64;
@@ -71,6 +73,9 @@ impl QueryPart {
 
 #[derive(Debug)]
 pub struct HistoryQuery {
+    pub text: String,
+    /// Only passages from this period can match.
+    pub period: Period,
     pub parts: Vec<QueryPart>,
     /// A hit must have one of these parts, so that an identifier is not found by one of its words alone.
     pub required: u64,
@@ -79,25 +84,23 @@ pub struct HistoryQuery {
 }
 
 impl HistoryQuery {
-    pub fn parse(text: &str) -> Self {
+    pub fn parse(text: &str, period: Period) -> Self {
         let text = text[..text.floor_char_boundary(MAX_QUERY_BYTES)].trim();
-        let mut parts = parts(text);
-        let mut seen = HashSet::new();
-        parts.sort_by_key(|part| part.kind == QueryPartKind::Adjacent);
-        parts.retain(|part| seen.insert(part.terms[0]));
+        let parts = parts(text).into_iter().sorted_by_key(|part| part.kind == QueryPartKind::Adjacent);
+        let mut parts = parts.unique_by(|part| part.terms[0]).collect_vec();
         if parts.len() > MAX_PARTS {
             let is_minor =
                 |part: &QueryPart| matches!(part.kind, QueryPartKind::Adjacent | QueryPartKind::Filler);
             parts.sort_by_key(|part| (is_minor(part), std::cmp::Reverse(part.length)));
             parts.truncate(MAX_PARTS);
         }
-        let mut query = Self { parts, required: u64::MAX, phrase: None };
+        let mut query = Self { text: text.into(), period, parts, required: u64::MAX, phrase: None };
         let joined = query.parts_of_kind(|kind| kind == QueryPartKind::Joined);
         if joined != 0 && text.is_ascii() && !text.contains(char::is_whitespace) {
             query.required = joined | u64::from(analysis::tokens(text).count() == 1);
         }
         if query.parts.len() > 1 && text.len() <= MAX_PHRASE_BYTES {
-            let written = crate::recording::canonical::to_text(&text.trim_matches('"').to_ascii_lowercase());
+            let written = quoted(&text.trim_matches('"').to_ascii_lowercase());
             query.phrase = Some(written[1..written.len() - 1].into());
         }
         query

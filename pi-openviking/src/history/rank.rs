@@ -7,6 +7,7 @@
 use std::collections::{BinaryHeap, HashMap};
 use std::sync::OnceLock;
 
+use itertools::Itertools;
 use shared::search::{BODY, Bm25f, Damaged, Posting, Postings, SegmentId};
 
 use super::catalog::IndexedChunk;
@@ -64,10 +65,8 @@ pub struct PostingLists(Vec<(SegmentId, usize, Vec<u8>)>);
 impl PostingLists {
     pub fn read(index: &HistoryIndex, query: &HistoryQuery) -> Result<Self, Damaged> {
         let mut wanted = Vec::new();
-        for (number, part) in query.parts.iter().enumerate() {
-            for &id in index.segments.keys() {
-                wanted.extend(part.terms.iter().map(|&term| (id, number, term)));
-            }
+        for ((number, part), &id) in query.parts.iter().enumerate().cartesian_product(index.segments.keys()) {
+            wanted.extend(part.terms.iter().map(|&term| (id, number, term)));
         }
         let read = |&(id, number, term): &_| Ok((id, number, index.segments[&id].encoded_postings(term)?));
         map_on_two_threads(&wanted, wanted.len() > MAX_SERIAL_LISTS, read).collect::<Result<_, _>>().map(Self)
@@ -132,8 +131,8 @@ type FileUpperBound = (u32, usize, bool);
 
 pub struct PassageRanking<'a> {
     index: &'a HistoryIndex,
-    required: u64,
-    period: Period,
+    query: &'a HistoryQuery,
+    /// The days and months that the query's text names.
     mentioned: Vec<Period>,
     /// For each query part, how many passages have it, and its weight with IDF.
     pub doc_frequencies: Vec<usize>,
@@ -156,13 +155,7 @@ fn placed(index: &HistoryIndex, file: usize) -> impl Iterator<Item = PlacedChunk
 }
 
 impl<'a> PassageRanking<'a> {
-    pub fn new(
-        index: &'a HistoryIndex,
-        lists: &'a PostingLists,
-        query: &HistoryQuery,
-        text: &str,
-        period: Period,
-    ) -> Self {
+    pub fn new(index: &'a HistoryIndex, lists: &'a PostingLists, query: &'a HistoryQuery) -> Self {
         let mut by_segment: HashMap<SegmentId, Vec<PlacedChunk>> = HashMap::new();
         let (mut passages, mut terms, mut earliest, mut latest) = (0, 0, u32::MAX, 0);
         for placed in (0..index.files.len()).flat_map(|file| placed(index, file)) {
@@ -177,10 +170,8 @@ impl<'a> PassageRanking<'a> {
         let (mut postings, mut doc_frequencies) =
             (vec![Vec::new(); index.files.len()], vec![0; query.parts.len()]);
         let in_parallel = lists.0.iter().map(|list| list.2.len()).sum::<usize>() > MAX_SERIAL_BYTES;
-        let split = map_on_two_threads(&lists.0, in_parallel, |(id, part, list)| {
-            split_by_chunk(list, *part, &by_segment[id])
-        });
-        for list in split.flatten() {
+        let split = |(id, part, list): &'a (_, _, Vec<u8>)| split_by_chunk(list, *part, &by_segment[id]);
+        for list in map_on_two_threads(&lists.0, in_parallel, split).flatten() {
             doc_frequencies[list.part] = (doc_frequencies[list.part] + list.count).min(passages);
             postings[list.placed.file].push(list);
         }
@@ -189,9 +180,8 @@ impl<'a> PassageRanking<'a> {
         let average = (terms as f32 / passages.max(1) as f32).max(1.0);
         let mut ranking = Self {
             index,
-            required: query.required,
-            period,
-            mentioned: dates::mentioned(text, dates::years(&(earliest..latest))),
+            query,
+            mentioned: dates::mentioned(&query.text, dates::years(&(earliest..latest))),
             doc_frequencies,
             weights,
             passages,
@@ -233,8 +223,8 @@ impl<'a> PassageRanking<'a> {
             let scores = if is_exact { vec![f32::from_bits(bound)] } else { self.score(file)?.0 };
             Ok((scores.iter().map(|score| score.to_bits()).max().unwrap_or(0), file, true))
         };
-        let tightened: Vec<FileUpperBound> =
-            map_on_two_threads(&next, next.len() > 1, exact_bound).collect::<Result<_, Damaged>>()?;
+        let tightened = map_on_two_threads(&next, next.len() > 1, exact_bound);
+        let tightened: Vec<FileUpperBound> = tightened.collect::<Result<_, Damaged>>()?;
         self.bounds.extend(tightened.into_iter().filter(|file| file.0 > 0));
         Ok(())
     }
@@ -255,13 +245,12 @@ impl<'a> PassageRanking<'a> {
     /// The highest factor of any moment from `earliest` to `latest`.
     fn time_factor(&self, earliest: u32, latest: u32) -> f32 {
         let touches = |from: u32, to: u32| earliest < to && latest >= from;
-        let mut named = self.mentioned.iter();
-        if !touches(self.period.start, self.period.end) {
+        let is_near = |it: &Period| touches(it.start.saturating_sub(DAY), it.end.saturating_add(7 * DAY));
+        if !touches(self.query.period.start, self.query.period.end) {
             0.0
-        } else if named.clone().any(|time| touches(time.start, time.end)) {
+        } else if self.mentioned.iter().any(|time| touches(time.start, time.end)) {
             DATE_BOOST
-        } else if named.any(|time| touches(time.start.saturating_sub(DAY), time.end.saturating_add(7 * DAY)))
-        {
+        } else if self.mentioned.iter().any(is_near) {
             NEAR_DATE_BOOST
         } else {
             1.0
@@ -276,7 +265,7 @@ impl<'a> PassageRanking<'a> {
             let all = all.as_ref().map_err(|_| Damaged)?;
             flags.extend_from_slice(all.get(docs.start as usize..docs.end as usize).ok_or(Damaged)?);
         }
-        let count = flags.len();
+        let (count, required) = (flags.len(), self.query.required);
         let shares_to_next =
             flags.iter().map(|flag| if flag.is_question() { ANSWER_SHARE } else { NEIGHBOUR_SHARES[2] });
         let from_previous: Vec<f32> = std::iter::once(0.0).chain(shares_to_next).collect();
@@ -308,7 +297,7 @@ impl<'a> PassageRanking<'a> {
             session += best * SESSION_SHARE;
             own.fill(0.0);
         }
-        if self.period != dates::ALWAYS || !self.mentioned.is_empty() {
+        if self.query.period != dates::ALWAYS || !self.mentioned.is_empty() {
             for (factor, key) in factors.iter_mut().zip(self.keys(file)?) {
                 *factor *= self.time_factor(segment_writer::seconds_of(key), segment_writer::seconds_of(key));
             }
@@ -317,7 +306,7 @@ impl<'a> PassageRanking<'a> {
             // Indexing replaces branches here, which the CPU could not predict.
             let kind = [1.0, QUESTION_PENALTY][usize::from(flag.is_question())]
                 * [1.0, ROUTINE_PENALTY][usize::from(flag.is_routine())];
-            *score = (*score + session) * factor * kind * f32::from(u8::from(matched & self.required != 0));
+            *score = (*score + session) * factor * kind * f32::from(u8::from(matched & required != 0));
         }
         Ok((scores, matched))
     }

@@ -2,7 +2,6 @@
 
 use std::cell::LazyCell;
 use std::collections::HashMap;
-use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -77,7 +76,7 @@ pub struct HistoryHit {
 impl HistorySearch<'_> {
     /// The best entries, best first.
     pub fn run(&self, env: &Env, observer: &dyn Observer) -> anyhow::Result<Vec<HistoryHit>> {
-        let query = HistoryQuery::parse(self.query);
+        let query = HistoryQuery::parse(self.query, self.period.clone());
         if query.parts.is_empty() || self.limit == 0 || !env.config.enabled {
             return Ok(Vec::new());
         }
@@ -95,7 +94,7 @@ impl HistorySearch<'_> {
     ) -> Result<Vec<HistoryHit>, Damaged> {
         let index = &HistoryIndex::open(env, self.scope, self.budget, rebuild, observer)?;
         let lists = PostingLists::read(index, query)?;
-        let mut ranking = PassageRanking::new(index, &lists, query, self.query, self.period.clone());
+        let mut ranking = PassageRanking::new(index, &lists, query);
         let (weights, threshold) = (ranking.weights.clone(), MatchThreshold::new(query, &ranking));
         let main_parts = query.parts_of_kind(|kind| kind != QueryPartKind::Adjacent);
         let query_weight = total_weight(&weights, main_parts);
@@ -193,10 +192,8 @@ fn read_line(
 ) -> Result<(PassageLocation, Vec<u8>), Damaged> {
     let record = index.segments[&segment].record(doc as usize)?;
     let location: PassageLocation = bytemuck::try_pod_read_unaligned(&record).map_err(|_| Damaged)?;
-    let mut line = vec![0; location.length as usize];
-    let mut file = std::fs::File::open(&index.files[file].path)?;
-    file.seek(SeekFrom::Start(location.offset))?;
-    file.read_exact(&mut line)?;
+    let file = fs_err::File::open(&index.files[file].path)?;
+    let line = lines::read_at(&file, location.offset, location.length.into())?;
     if xxh3_64(&line) as u32 == location.line_hash { Ok((location, line)) } else { Err(Damaged) }
 }
 

@@ -1,14 +1,15 @@
 //! Reads the entries around a search hit from its session file.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use itertools::{Itertools, chain};
 use serde::Serialize;
 use shared::{Observer, Problem};
 
-use super::EntryAddress;
 use super::searchable_text::{SearchableText, TextRole};
-use super::{SearchScope, index};
+use super::{EntryAddress, SearchScope, index};
 use crate::config::Env;
 use crate::mask::EnvWords;
 use crate::session::{Session, SessionHeader, masking};
@@ -67,10 +68,8 @@ impl SurroundingTurns {
                 return Ok(turns);
             }
         }
-        let problem = Problem::new("notFound", format!("no past session has {address}"));
-        Err(problem
-            .hint("give a URI that `search` printed; its session may have been deleted or purged")
-            .into())
+        let hint = "give a URI that `search` printed; its session may have been deleted or purged";
+        bail!(Problem::new("notFound", format!("no past session has {address}")).hint(hint))
     }
 
     /// `for_model` leaves out the entries that the user edited or removed. A caller that has the session's
@@ -82,11 +81,8 @@ impl SurroundingTurns {
         for_model: bool,
         env_words: Option<EnvWords>,
     ) -> Result<Option<Self>> {
-        let session = Session::open_with(
-            file,
-            SessionHeader::read_any(file)?,
-            Some(&env.cache_dir().join("sessions")),
-        )?;
+        let cache_dir = env.cache_dir().join("sessions");
+        let session = Session::open_with(file, SessionHeader::read_any(file)?, Some(&cache_dir))?;
         let Some(hit) = session.tree.find(entry_id) else { return Ok(None) };
         let entries = session.entries();
         let mut is_descendant = vec![false; entries.len()];
@@ -99,32 +95,29 @@ impl SurroundingTurns {
         let edits = (0..entries.len()).filter(|_| for_model).map(|index| session.edit_target(index));
         let edited: Vec<usize> = edits.filter_map(Result::transpose).collect::<Result<_>>()?;
         let env_words = env_words.map_or_else(|| masking::env_words(&session), Ok)?;
-        let show = |&index: &usize| {
+        let turn = entries[hit].turn();
+        let rest = (at + 1..branch.len()).take_while(|&later| entries[branch[later]].turn() == turn);
+        let outcome = rest.filter(|&later| entries[branch[later]].is_reply()).last();
+        let prompt = branch.iter().position(|&index| Some(index) == turn);
+        let show = |position: usize| {
+            let (index, is_outcome) = (branch[position], Some(position) == outcome);
             let shown = shown(&session, index, index == hit, &env_words).transpose();
-            shown.filter(|_| !edited.contains(&index)).map(|shown| shown.map(|shown| (index, shown)))
+            let shown = shown.filter(|_| !edited.contains(&index))?;
+            Some(shown.map(|shown| (position, ShownEntry { is_outcome, ..shown })))
         };
 
-        let Some(own) = show(&hit).transpose()? else { return Ok(None) };
-        let mut all = vec![own];
-        let before = branch[..at].iter().rev().filter_map(show).take(EACH_SIDE);
-        let after = branch[at + 1..].iter().filter_map(show).take(EACH_SIDE);
-        let turn = entries[hit].turn();
-        let rest = branch[at + 1..].iter().take_while(|&&index| entries[index].turn() == turn);
-        let outcome = rest.filter(|&&index| entries[index].step() == Some(index)).last();
-        for shown in before.chain(after).chain(turn.iter().chain(outcome).filter_map(show)) {
-            all.push(shown?);
-        }
-        all.sort_by_cached_key(|shown| branch.iter().position(|&index| index == shown.0));
-        all.dedup_by_key(|shown| shown.0);
-        let mark =
-            |(index, shown): (usize, ShownEntry)| ShownEntry { is_outcome: Some(&index) == outcome, ..shown };
+        let Some(own) = show(at) else { return Ok(None) };
+        let before = (0..at).rev().filter_map(show).take(EACH_SIDE);
+        let after = (at + 1..branch.len()).filter_map(show).take(EACH_SIDE);
+        let turn_ends = prompt.into_iter().chain(outcome).filter_map(show);
+        let by_position: BTreeMap<_, _> = chain!([own], before, after, turn_ends).try_collect()?;
         Ok(Some(Self {
             session_id: session.id().into(),
             entry_id: entry_id.into(),
             file: file.into(),
             cwd: session.header.cwd.clone(),
             resume: resume_command(file),
-            entries: all.into_iter().map(mark).collect(),
+            entries: by_position.into_values().collect(),
         }))
     }
 }
@@ -135,22 +128,13 @@ fn shown(session: &Session, index: usize, is_hit: bool, env_words: &EnvWords) ->
         if let (Some(call), Some(step)) = (entry.answered_call(), session.entries()[index].step()) {
             source = session.with_entry(step, |step| step.call_sources()?.remove(call))?;
         }
-        Ok(SearchableText::of(entry, source.unwrap_or_default()).map(
-            |SearchableText { role, text, .. }| {
-                let mut text = env_words.mask(&text).into_owned();
-                let kept = shared::text::head(&text, NEIGHBOUR_CHARS).len();
-                if !is_hit && kept < text.len() {
-                    text.replace_range(kept.., "…");
-                }
-                let timestamp = entry.time.as_deref().map(Into::into);
-                ShownEntry {
-                    entry_id: session.tree.id(index).into(),
-                    timestamp,
-                    role,
-                    text,
-                    is_outcome: false,
-                }
-            },
-        ))
+        let Some(searchable) = SearchableText::of(entry, source.unwrap_or_default()) else { return Ok(None) };
+        let mut text = env_words.mask(&searchable.text).into_owned();
+        let kept = shared::text::head(&text, NEIGHBOUR_CHARS).len();
+        if !is_hit && kept < text.len() {
+            text.replace_range(kept.., "…");
+        }
+        let (entry_id, timestamp) = (session.tree.id(index).into(), entry.time.as_deref().map(Into::into));
+        Ok(Some(ShownEntry { entry_id, timestamp, role: searchable.role, text, is_outcome: false }))
     })?
 }

@@ -68,16 +68,13 @@ impl Event {
 
 fn derived_id(event: &Value) -> Option<String> {
     let source = event.get("source")?;
-    match &*source.text("system")? {
-        "pi" => Some(identity::event_id(
-            &source.text("sessionId")?,
-            &source.text("entryId")?,
-            &source.text("partType")?,
-            source.count("partIndex")?,
-        )),
-        "pi-openviking" => {
-            Some(identity::own_event_id(&source.text("sourceId")?, &source.text("sourceType")?))
+    let text = |key| source.text(key);
+    match &*text("system")? {
+        "pi" => {
+            let part_index = source.count("partIndex")?;
+            Some(identity::event_id(&text("sessionId")?, &text("entryId")?, &text("partType")?, part_index))
         }
+        "pi-openviking" => Some(identity::own_event_id(&text("sourceId")?, &text("sourceType")?)),
         _ => None,
     }
 }
@@ -90,8 +87,7 @@ pub fn rebuild(events: &[Event]) -> Option<Value<'_>> {
     if !values.iter().zip(0..).all(|(event, index)| position(event) == Some(index)) {
         return None;
     }
-    let mut payloads: Vec<Value> =
-        values.iter_mut().map(|event| event.remove("payload")).collect::<Option<_>>()?;
+    let mut payloads = values.iter_mut().map(|event| event.remove("payload")).collect::<Option<Vec<_>>>()?;
     let mut entry = payloads.first_mut()?.remove("entry")?;
     let Some(part) = payloads[0].get("part") else { return (events.len() == 1).then_some(entry) };
     let in_message = part.text("container")? == "message.content";

@@ -26,14 +26,6 @@ pub enum Note {
     },
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct NotePayload<'a> {
-    schema_version: u8,
-    #[serde(flatten)]
-    note: &'a Note,
-}
-
 impl Note {
     pub fn of_header(header: &SessionHeader) -> Event {
         Self::Header { line: header.line.clone() }.event(header)
@@ -58,7 +50,8 @@ impl Note {
     }
 
     fn event(&self, header: &SessionHeader) -> Event {
-        let payload = NotePayload { schema_version: 1, note: self };
+        let mut payload = serde_json::json!(self);
+        payload["schemaVersion"] = 1.into();
         let started = header.timestamp.as_deref().unwrap_or_default();
         Event::own(&hash_of(&(&header.id, started, &payload)), "session-note", None, started, &payload)
     }

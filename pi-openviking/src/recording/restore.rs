@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, HashSet};
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use itertools::Itertools;
 use serde_json::json;
 use shared::{Observer, Problem};
 
@@ -37,7 +38,7 @@ impl RestoredSession {
 }
 
 /// An entry's place in the file, and its lines.
-struct RestoredEntry {
+struct FileRow {
     id: String,
     timestamp: String,
     /// The entry before it in the file: its parent, unless a note says otherwise.
@@ -69,13 +70,12 @@ pub fn restore(record: &SessionRecord, project: &Path, observer: &dyn Observer) 
             format!("the server holds nothing of session {} for user {}", record.session_id, record.user);
         let hint =
             "`restore --list` shows ids; the user and `sessionScopedMemory` must be as when it was recorded";
-        return Err(Problem::new("notFound", message).hint(hint).into());
+        bail!(Problem::new("notFound", message).hint(hint));
     }
 
     let (mut rows, mut spool) = (Vec::new(), Spool::default());
     for (id, parts) in by_entry {
-        let parts: Vec<_> =
-            parts.iter().filter_map(|id| events.get(id).transpose()).collect::<Result<_>>()?;
+        let parts: Vec<_> = parts.iter().filter_map(|id| events.get(id).transpose()).try_collect()?;
         let note = note_ids.remove(&id).map(|id| notes.get(&id)).transpose()?.flatten();
         match to_row(&id, &parts, note.as_ref().and_then(Note::read), &mut spool)? {
             Some(row) => rows.push(row),
@@ -114,12 +114,7 @@ fn each_valid(download: &mut Download, gaps: &mut Vec<String>, mut take: impl Fn
     Ok(())
 }
 
-fn to_row(
-    id: &str,
-    events: &[Event],
-    note: Option<Note>,
-    spool: &mut Spool,
-) -> Result<Option<RestoredEntry>> {
+fn to_row(id: &str, events: &[Event], note: Option<Note>, spool: &mut Spool) -> Result<Option<FileRow>> {
     let Some(entry) = event::rebuild(events) else { return Ok(None) };
     let named_parent = entry.text("parentId").map(String::from);
     let timestamp = entry.text("timestamp").unwrap_or_default().into();
@@ -131,14 +126,8 @@ fn to_row(
     // A note's raw line is used only if it parses to the entry that the events give.
     let is_valid = lines.last().is_some_and(|line| canonical::parse(line).is_ok_and(|it| it.value == entry));
     let text = if is_valid { lines.join("\n") } else { line(entry) } + "\n";
-    let lines = spool.put(text.as_bytes())?;
-    Ok(Some(RestoredEntry {
-        id: id.into(),
-        timestamp,
-        after,
-        parent: named_parent.filter(|_| !is_root),
-        lines,
-    }))
+    let parent = named_parent.filter(|_| !is_root);
+    Ok(Some(FileRow { id: id.into(), timestamp, after, parent, lines: spool.put(text.as_bytes())? }))
 }
 
 /// An entry with Pi's four leading keys first, as people and `grep` expect them.
@@ -150,7 +139,7 @@ fn line(mut entry: Value) -> String {
 
 /// Orders each row after the one that it names. With all notes the order is unique; otherwise older rows go
 /// first. `rows` must be sorted by time.
-fn file_order(rows: &[RestoredEntry]) -> Vec<usize> {
+fn file_order(rows: &[FileRow]) -> Vec<usize> {
     let mut waiting: HashMap<Option<&str>, Vec<usize>> = HashMap::new();
     for (index, row) in rows.iter().enumerate() {
         waiting.entry(row.after.as_deref()).or_default().push(index);

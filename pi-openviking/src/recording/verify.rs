@@ -28,8 +28,7 @@ pub struct VerifyReport {
     pub entries: usize,
     pub events: VerifyCounts,
     pub archives: VerifyCounts,
-    /// The notes, which `restore` needs besides the events. The original extension stores none; a sync adds
-    /// them.
+    /// `restore` needs the notes besides the events. The original extension stores none; a sync adds them.
     pub notes: VerifyCounts,
     pub damaged_lines: Vec<DamagedLine>,
 }
@@ -109,21 +108,15 @@ pub fn verify(
         archives.add(Presence::of(stored.get(&object.uri), &object.bytes), || object.uri);
     }
 
-    let ok = events.counts.is_sound() && archives.is_sound();
-    if !(ok && notes.counts.is_sound()) && SyncJournal::load(env, file, session.id()).audited {
+    let (events, notes) = (events.counts, notes.counts);
+    let ok = events.is_sound() && archives.is_sound();
+    if !(ok && notes.is_sound()) && SyncJournal::load(env, file, session.id()).audited {
         // The next sync must not trust the ACK file.
         let _lock = sync::lock(env, session.id())?;
         let mut journal = SyncJournal::load(env, file, session.id());
         journal.distrust();
         journal.save(env)?;
     }
-    Ok(VerifyReport {
-        session_id: session.id().into(),
-        ok,
-        entries,
-        events: events.counts,
-        archives,
-        notes: notes.counts,
-        damaged_lines: session.damaged_lines().into(),
-    })
+    let (session_id, damaged_lines) = (session.id().into(), session.damaged_lines().into());
+    Ok(VerifyReport { session_id, ok, entries, events, archives, notes, damaged_lines })
 }

@@ -1,7 +1,7 @@
 //! Reads a JSON Lines file, with one line in memory at a time.
 
 use std::borrow::Cow;
-use std::io::{BufRead, BufReader, Read, Seek, SeekFrom, Take};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Take};
 use std::ops::Range;
 use std::path::Path;
 
@@ -26,11 +26,6 @@ impl<'a> Line<'a> {
         self.offset + self.bytes.len() as u64
     }
 
-    /// Whether the line has its ending. A last line without one may still be being written.
-    pub fn is_complete(&self) -> bool {
-        self.bytes.ends_with(b"\n")
-    }
-
     pub fn text(&self) -> Cow<'a, str> {
         decode(self.bytes)
     }
@@ -45,6 +40,14 @@ pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
 
 pub fn is_blank(bytes: &[u8]) -> bool {
     !bytes.starts_with(b"{") && decode(bytes).chars().all(|c| c.is_whitespace() || c == '\u{feff}')
+}
+
+/// The `length` bytes of a file at `offset`, or fewer if the file ends before them.
+pub fn read_at(mut file: &File, offset: u64, length: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(length as usize);
+    file.seek(SeekFrom::Start(offset))?;
+    file.take(length).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 pub struct Lines<'p> {

@@ -4,11 +4,12 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use anyhow::Result;
+use itertools::Itertools;
 
 use super::Session;
 use super::entry::EntryPart;
 use crate::mask::{self, EnvWords, Sensitivity};
-use crate::recording::canonical::{self, Value};
+use crate::recording::canonical::{Value, quoted};
 
 /// What a session read from `.env` files or wrote to them, on any branch, and the credentials of its folder.
 pub fn env_words(session: &Session) -> Result<EnvWords> {
@@ -97,20 +98,16 @@ pub fn masked_argument<'t>(
 pub fn masked_json(name: &str, value: &Value, sensitivity: Sensitivity, words: &mut EnvWords) -> String {
     match value {
         Value::Array(items) => {
-            let items: Vec<_> =
-                items.iter().map(|item| masked_json(name, item, sensitivity, words)).collect();
-            format!("[{}]", items.join(","))
+            format!("[{}]", items.iter().map(|item| masked_json(name, item, sensitivity, words)).join(","))
         }
         Value::Object(members) => {
             let member = |(key, member): &(Cow<str>, Value)| {
                 let text = masked_json(&member_name(value, key), member, sensitivity, words);
-                format!("{}:{text}", canonical::quoted(&mask::secrets(key)))
+                format!("{}:{text}", quoted(&mask::secrets(key)))
             };
-            format!("{{{}}}", members.iter().map(member).collect::<Vec<_>>().join(","))
+            format!("{{{}}}", members.iter().map(member).join(","))
         }
-        Value::String(text) => {
-            canonical::quoted(&masked_argument(name, &text.unescaped(), sensitivity, words))
-        }
+        Value::String(text) => quoted(&masked_argument(name, &text.unescaped(), sensitivity, words)),
         Value::Atom(atom) => masked_argument(name, atom, Sensitivity::Ordinary, words).into(),
     }
 }

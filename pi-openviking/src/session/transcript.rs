@@ -7,7 +7,8 @@ use std::ops::Range;
 use anyhow::Result;
 
 use super::entry::{Entry, EntryPart, OutputSource, Speaker};
-use super::{Session, masking, pi};
+use super::masking::{self, masked, masked_json};
+use super::{Session, pi};
 use crate::mask::{self, EnvWords};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -150,33 +151,26 @@ impl<'e> TranscriptReader<'e> {
             entry.answered_call().and_then(|id| self.call_sources.get(id).copied()).unwrap_or_default();
         for part in parts {
             let kind = if source.is_memory && kind == Kind::Output { Kind::Recalled } else { kind };
-            let words = &mut self.env_words;
-            let (kind, text, image) = match part {
+            let (words, mut image) = (&mut self.env_words, None);
+            let (kind, text) = match part {
                 EntryPart::Text(text) | EntryPart::Summary { text, .. } => {
-                    (kind, masking::masked(text, source.sensitivity, words), None)
+                    (kind, masked(text, source.sensitivity, words))
                 }
                 EntryPart::Image { mime_type, base64 } => {
-                    let image = Image { mime_type: mime_type.to_string(), base64: base64.to_string() };
-                    (kind, "[an image]".into(), Some(image))
+                    image = Some(Image { mime_type: mime_type.to_string(), base64: base64.to_string() });
+                    (kind, "[an image]".into())
                 }
                 EntryPart::ShellCommand(command) => {
                     source = OutputSource::of_command(command);
-                    let command = masking::masked(command, source.call_sensitivity(), words);
-                    (Kind::Call, format!("bash {command}").into(), None)
+                    (Kind::Call, format!("bash {}", masked(command, source.call_sensitivity(), words)).into())
                 }
                 EntryPart::ToolCall(call) => {
-                    if call.tool == "viking_remember"
-                        && let Some(fact) = call.arguments.text("content")
-                    {
-                        (
-                            Kind::Recalled,
-                            masking::masked(&fact, source.sensitivity, words).into_owned().into(),
-                            None,
-                        )
+                    let fact = (call.tool == "viking_remember").then(|| call.arguments.text("content"));
+                    if let Some(fact) = fact.flatten() {
+                        (Kind::Recalled, masked(&fact, source.sensitivity, words).into_owned().into())
                     } else {
-                        let json =
-                            masking::masked_json("", &call.arguments, call.source.call_sensitivity(), words);
-                        (Kind::Call, format!("{} {json}", call.tool).into(), None)
+                        let json = masked_json("", &call.arguments, call.source.call_sensitivity(), words);
+                        (Kind::Call, format!("{} {json}", call.tool).into())
                     }
                 }
                 _ => continue,

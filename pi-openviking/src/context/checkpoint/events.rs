@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -93,12 +94,7 @@ impl CheckpointAttempt {
 
     pub fn checkpoint(&self, overview: &str, at: &str) -> Event {
         let sections = Sections::of(overview);
-        let mut cues = Vec::new();
-        for cue in [sections.items("Files & Context"), sections.items("Session Title")].concat() {
-            if !cues.contains(&cue) {
-                cues.push(cue);
-            }
-        }
+        let cues = ["Files & Context", "Session Title"].into_iter().flat_map(|name| sections.items(name));
         let checkpoint = Checkpoint {
             checkpoint_id: self.checkpoint_id(),
             source_archive_id: self.manifest.archive_id.clone(),
@@ -107,7 +103,7 @@ impl CheckpointAttempt {
             completed: sections.items("Key Facts & Decisions"),
             open_items: sections.items("Open Issues"),
             next_entry: sections.items("Task & Goals").into_iter().next(),
-            retrieval_cues: cues,
+            retrieval_cues: cues.unique().collect(),
             model: MODEL.into(),
             prompt_version: PROMPT.into(),
         };
@@ -135,8 +131,7 @@ impl<'o> Sections<'o> {
     /// A section's bullets, or its whole body if it has none.
     pub fn items(&self, name: &str) -> Vec<String> {
         let lines = self.0.get(name).map_or(&[][..], Vec::as_slice);
-        let bullets: Vec<String> =
-            lines.iter().filter_map(|line| bullet(trim(line))).map(Into::into).collect();
+        let bullets = lines.iter().filter_map(|line| bullet(trim(line))).map(String::from).collect_vec();
         let body = lines.join("\n");
         if bullets.is_empty() && !trim(&body).is_empty() { vec![trim(&body).into()] } else { bullets }
     }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use shared::{Problem, clock};
 
-use super::{ATTEMPTS, CheckpointChain, NextCheckpoint, applied_edits, images};
+use super::{ATTEMPTS, CheckpointChain, NextCheckpoint, edits_path, images, summarised_edits};
 use crate::background::retry::RetryFile;
 use crate::config::{Env, Home, read_state, session_dir};
 use crate::openviking::client::is_placeholder;
@@ -11,6 +11,7 @@ use crate::openviking::summary::{SummaryInput, SummaryJob, SummaryProgress};
 use crate::recording::event::Event;
 use crate::recording::server_storage::SessionRecord;
 use crate::session::Session;
+use crate::session::pi::outline::Outline;
 use crate::session::transcript::Transcript;
 
 /// The outcome of one step of background work.
@@ -52,7 +53,10 @@ pub fn advance(
     let read = |has_begun| {
         let archive = &chain.archives[chain.checkpoints.len()];
         let mut transcript = Transcript::of(session, branch, archive.entries.clone())?;
-        applied_edits::save(env, session, branch, archive)?;
+        let edits = Outline::of(session, branch)?.edits_of(archive.entries.clone());
+        if summarised_edits(env, session.id(), &archive.id) != edits {
+            Home::write_state(&edits_path(env, session.id(), &archive.id), &serde_json::to_vec(&edits)?)?;
+        }
         images::describe(env, record, &task_id, &mut transcript, has_begun)?;
         let mut narratives = chain.checkpoints.iter().map(|stored| &stored.checkpoint.narrative);
         let earlier = narratives.rfind(|narrative| !is_placeholder(narrative));
@@ -87,8 +91,7 @@ pub fn advance(
     Ok(step)
 }
 
-/// Ends any retry delay. With `renew`, it also gives a stuck archive new attempts by storing the next
-/// request.
+/// Ends any retry delay. With `renew`, it gives a stuck archive new attempts by storing the next request.
 pub fn retry(env: &Env, record: &SessionRecord, chain: &CheckpointChain, renew: bool) -> Result<()> {
     RetryFile::of_model(env).clear();
     match &chain.next {
@@ -100,8 +103,7 @@ pub fn retry(env: &Env, record: &SessionRecord, chain: &CheckpointChain, renew: 
     Ok(())
 }
 
-/// Ignores conflicts: these events hold a time, so another machine's copy may differ, and the stored one
-/// wins.
+/// Ignores conflicts: these events hold a time, so another machine's copy may differ. The stored one wins.
 fn store(record: &SessionRecord, event: Event) -> Result<()> {
     record.events().put(&[event], None).map(drop)
 }
@@ -122,11 +124,6 @@ fn switch_task(env: &Env, record: &SessionRecord, task_id: Option<&str>) -> Resu
 }
 
 fn summary_of<'a>(env: &'a Env, record: &'a SessionRecord, task_id: &'a str) -> SummaryJob<'a> {
-    SummaryJob {
-        env,
-        client: &record.client,
-        purpose: "checkpoint",
-        id: task_id,
-        subject: &record.session_id,
-    }
+    let (client, subject) = (&record.client, &record.session_id);
+    SummaryJob { env, client, purpose: "checkpoint", id: task_id, subject }
 }

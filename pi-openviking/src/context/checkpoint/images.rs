@@ -49,15 +49,13 @@ pub(super) fn describe(
         let Some(image) = item.image.take() else { continue };
         let hash = sha256_hex(&image.base64);
         if !described.contains_key(&hash) && described.len() < MAX_IMAGES {
-            let description = match saved.get(&hash).filter(|description| description.is_some() || has_begun)
-            {
+            let known = saved.get(&hash).filter(|description| description.is_some() || has_begun);
+            let description = match known {
                 Some(description) => description.clone(),
                 None => describe_one(record, &folder(record, task_id), described.len(), &image)?,
             };
-            let masked = |description: String| {
-                text::one_line(&transcript.env_words.hide(&description), DESCRIPTION_CHARS)
-            };
-            described.insert(hash.clone(), description.map(masked));
+            let masked = description.map(|description| transcript.env_words.hide(&description));
+            described.insert(hash.clone(), masked.map(|masked| text::one_line(&masked, DESCRIPTION_CHARS)));
         }
         if let Some(Some(description)) = described.get(&hash) {
             item.text = format!("[an image: {description}]");
@@ -72,10 +70,8 @@ pub(super) fn remove_descriptions(env: &Env, record: &SessionRecord) {
 
 /// Each image gets its own folder, because the server's abstract of a file is that of its folder.
 fn describe_one(record: &SessionRecord, parent: &str, index: usize, image: &Image) -> Result<Option<String>> {
-    let Some(bytes) = STANDARD.decode(&image.base64).ok().filter(|bytes| bytes.len() <= MAX_IMAGE_BYTES)
-    else {
-        return Ok(None);
-    };
+    let decoded = STANDARD.decode(&image.base64).ok();
+    let Some(bytes) = decoded.filter(|bytes| bytes.len() <= MAX_IMAGE_BYTES) else { return Ok(None) };
     let extension = match &*image.mime_type {
         "image/jpeg" => "jpg",
         "image/webp" => "webp",

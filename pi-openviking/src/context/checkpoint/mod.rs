@@ -3,24 +3,23 @@
 //! The events on the server are the source of truth. This machine keeps a copy of each checkpoint, which
 //! saves requests and works while the server is down.
 
-mod applied_edits;
 mod events;
 mod generate;
 mod images;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use shared::Problem;
 
-pub use self::applied_edits::summarised_edits;
 pub use self::events::{Checkpoint, CheckpointAttempt, Sections};
 pub use self::generate::{StepOutcome, advance, backoff, retry};
 use crate::background::retry::{RetryFile, RetryState};
 use crate::config::{Env, Home, read_state, session_dir};
 use crate::openviking::client::Server;
 use crate::recording::archive::{self, Archive, ArchiveManifest};
+use crate::recording::canonical::Value;
 use crate::recording::event::Event;
 use crate::recording::server_storage::SessionRecord;
 use crate::session::{Leaf, Session};
@@ -53,6 +52,16 @@ impl StoredCheckpoint {
             (value.text("contentHash")?.into(), value.text("occurredAt")?.into());
         fits.then(|| Self { checkpoint, event_id: event.id.clone(), checkpoint_hash, completed_at })
     }
+}
+
+fn edits_path(env: &Env, session_id: &str, archive_id: &str) -> PathBuf {
+    session_dir(env, session_id).join(format!("{archive_id}.edits.json"))
+}
+
+/// The ids of the user's edits that were applied before a model summarised an archive. Its checkpoint is
+/// valid only on a branch with exactly those edits. The original extension applied none.
+pub fn summarised_edits(env: &Env, session_id: &str, archive_id: &str) -> Vec<String> {
+    read_state(&edits_path(env, session_id, archive_id)).unwrap_or_default()
 }
 
 /// The state of the first archive that has no checkpoint.
@@ -124,19 +133,15 @@ impl CheckpointChain {
             Problem::new("integrity", message)
                 .hint("another `archive.chunkTokenBudget` makes new archives, with checkpoints of their own")
         };
-        // Events are read in reverse order of writing, so that another process's progress is not taken for
-        // damage.
+        // The newest events are read first, so that another process's progress is not taken for damage.
         let (checkpoint, mut last_failure) = (record.events().get(&attempt.checkpoint_event_id())?, None);
+        let message = |event: &Value| Some(event.get("payload")?.get("error")?.text("message")?.into_owned());
         let is_requested = loop {
             let failure = record.events().get(&attempt.failure_event_id())?;
             let is_requested = record.events().get(&attempt.request_event_id())?.is_some();
             let Some(failure) = failure else { break is_requested };
-            if !is_requested {
-                return Err(damaged("a failure has no request").into());
-            }
-            let value = failure.value();
-            last_failure =
-                value.get("payload").and_then(|it| Some(it.get("error")?.text("message")?.into_owned()));
+            ensure!(is_requested, damaged("a failure has no request"));
+            last_failure = message(&failure.value());
             attempt.number += 1;
         };
         if let Some(event) = checkpoint {

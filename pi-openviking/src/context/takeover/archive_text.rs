@@ -27,12 +27,14 @@ pub fn archive_text(
     let (mut edits, mut env_words) = (Vec::new(), EnvWords::of_folder(Some(&env.places.project)));
     if let Some((session, leaf)) = file {
         let branch = session.branch(leaf)?;
+        let archives = plan(session, &branch, env.config.archive);
+        // After Pi's own compaction no checkpoint names the archives, so a model can ask for their list.
         if archive_id == "arc_list" {
-            return list(env, session, &branch);
+            let list = block::listing(&Outline::of(session, &branch)?, &archives, usize::MAX)?;
+            let text = if list.is_empty() { "This session has no archive yet." } else { list.trim_start() };
+            return Ok(text.into());
         }
-        if let Some(archive) =
-            plan(session, &branch, env.config.archive).into_iter().find(|it| it.id == archive_id)
-        {
+        if let Some(archive) = archives.into_iter().find(|it| it.id == archive_id) {
             return Ok(show(archive.event_count, Transcript::of(session, &branch, archive.entries)?));
         }
         edits = session.edit_lines(&branch)?;
@@ -45,11 +47,4 @@ pub fn archive_text(
         entries.filter_map(event::rebuild).map(|entry| entry.to_text()).chain(edits).collect();
     let entries: Vec<_> = lines.iter().filter_map(|line| pi::read_entry(line)).collect();
     Ok(show(expanded.manifest.event_count, Transcript::of_entries(&entries, env_words)))
-}
-
-/// Lists a branch's archives, for a model that has no checkpoint to name them, as after Pi's own compaction.
-fn list(env: &Env, session: &Session, branch: &[usize]) -> Result<String> {
-    let archives = plan(session, branch, env.config.archive);
-    let list = block::listing(&Outline::of(session, branch)?, &archives, usize::MAX)?;
-    Ok(if list.is_empty() { "This session has no archive yet.".into() } else { list.trim_start().into() })
 }

@@ -6,7 +6,7 @@ use crate::context::checkpoint::Checkpoint;
 use crate::history::SearchableText;
 use crate::memory::recall::escape_tags;
 use crate::recording::archive::Archive;
-use crate::session::entry::OutputSource;
+use crate::session::entry::{Entry, OutputSource};
 use crate::session::pi::outline::Outline;
 
 const CLOSING: &str = "\n</openviking-checkpoint>";
@@ -42,10 +42,8 @@ pub fn render(
     if narrative.len() <= room {
         text += &narrative;
     } else {
-        text.extend([
-            &narrative[..narrative.floor_char_boundary(room.saturating_sub(TRUNCATED.len()))],
-            TRUNCATED,
-        ]);
+        let end = narrative.floor_char_boundary(room.saturating_sub(TRUNCATED.len()));
+        text.extend([&narrative[..end], TRUNCATED]);
     }
     Ok(text + &list + CLOSING)
 }
@@ -69,13 +67,11 @@ pub fn listing(outline: &Outline, archives: &[Archive], room: usize) -> Result<S
 
 fn first_prompt(outline: &Outline, archive: &Archive) -> Result<Option<String>> {
     let is_prompt = |&at: &usize| outline.entry(at).turn() == Some(outline.branch[at]);
-    let at = archive.entries.clone().find(is_prompt);
-    let at =
-        at.filter(|at| !outline.edits.contains_key(at) && outline.entry(*at).tokens <= LONGEST_PROMPT_TOKENS);
-    let Some(at) = at else { return Ok(None) };
-    let prompt = outline
-        .session
-        .with_entry(outline.branch[at], |it| SearchableText::of(it, OutputSource::default()))?;
+    let may_show =
+        |at: &usize| !outline.edits.contains_key(at) && outline.entry(*at).tokens <= LONGEST_PROMPT_TOKENS;
+    let Some(at) = archive.entries.clone().find(is_prompt).filter(may_show) else { return Ok(None) };
+    let read = |entry: &Entry| SearchableText::of(entry, OutputSource::default());
+    let prompt = outline.session.with_entry(outline.branch[at], read)?;
     let prompt = prompt.map(|prompt| outline.masked(&prompt.text)).transpose()?;
     Ok(prompt.map(|text| escape_tags(&shared::text::one_line(shared::text::head(&text, 400), 80))))
 }

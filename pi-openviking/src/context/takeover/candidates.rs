@@ -1,5 +1,4 @@
-//! Decides which checkpoints may replace a branch's history, and the view that each gives. It touches no
-//! state.
+//! Decides which checkpoints may replace a branch's history, and the view that each gives. It saves nothing.
 
 use anyhow::Result;
 
@@ -29,11 +28,11 @@ pub struct CheckpointCandidate {
 }
 
 pub struct TakeoverFacts<'a> {
-    pub outline: &'a Outline<'a>,
-    pub chain: &'a CheckpointChain,
+    pub outline: Outline<'a>,
+    pub chain: CheckpointChain,
     pub settings: TakeoverSettings,
     budgets: ArchiveBudgets,
-    pub state: &'a TakeoverState,
+    pub state: TakeoverState,
     /// How many leading checkpoints were written by a model with the branch's present edits. Each builds on
     /// the previous one, so none after an invalid one can be used.
     pub valid_count: usize,
@@ -42,17 +41,17 @@ pub struct TakeoverFacts<'a> {
 impl<'a> TakeoverFacts<'a> {
     /// `summarised` gives the edits that an archive was summarised with.
     pub fn new(
-        outline: &'a Outline<'a>,
-        chain: &'a CheckpointChain,
+        outline: Outline<'a>,
+        chain: CheckpointChain,
         (settings, budgets): (TakeoverSettings, ArchiveBudgets),
-        state: &'a TakeoverState,
+        state: TakeoverState,
         summarised: impl Fn(&str) -> Vec<String>,
     ) -> Self {
         let valid = chain.checkpoints.iter().zip(&chain.archives).take_while(|(stored, archive)| {
             !is_placeholder(&stored.checkpoint.narrative)
                 && summarised(&archive.id) == outline.edits_of(archive.entries.clone())
         });
-        Self { outline, chain, settings, budgets, state, valid_count: valid.count() }
+        Self { valid_count: valid.count(), outline, chain, settings, budgets, state }
     }
 
     pub fn prompt_tokens(&self) -> u64 {
@@ -67,8 +66,9 @@ impl<'a> TakeoverFacts<'a> {
         candidate.payload < self.state.window.usable()
     }
 
-    fn candidate(&self, number: usize) -> Result<Option<CheckpointCandidate>> {
-        let (outline, archives) = (self.outline, &self.chain.archives[..=number]);
+    fn candidate(&self, number: Option<usize>) -> Result<Option<CheckpointCandidate>> {
+        let Some(number) = number else { return Ok(None) };
+        let (outline, archives) = (&self.outline, &self.chain.archives[..=number]);
         let Some(start) = outline.tail_start(archives[number].entries.end) else { return Ok(None) };
         let checkpoint = &self.chain.checkpoints[number].checkpoint;
         let block =
@@ -81,17 +81,13 @@ impl<'a> TakeoverFacts<'a> {
         let anchor = outline.turn_prompt(start).filter(is_wanted);
         let messages = anchor.map_or(0, |at| outline.tokens(at..at + 1)) + outline.tokens_from(start);
         let payload = self.prompt_tokens() + block.len().div_ceil(4) as u64 + messages;
-        Ok(Some(CheckpointCandidate {
-            number,
-            view: RequestView { block: Some(block), anchor, start },
-            payload,
-        }))
+        let view = RequestView { block: Some(block), anchor, start };
+        Ok(Some(CheckpointCandidate { number, view, payload }))
     }
 
     /// A candidate is useful only if it leaves out more than Pi's last compaction does.
     fn useful(&self, number: Option<usize>) -> Result<Option<CheckpointCandidate>> {
-        let candidate = number.map(|number| self.candidate(number)).transpose()?.flatten();
-        Ok(candidate.filter(|candidate| candidate.view.start > self.outline.kept()))
+        Ok(self.candidate(number)?.filter(|candidate| candidate.view.start > self.outline.kept()))
     }
 
     pub fn newest(&self) -> Result<Option<CheckpointCandidate>> {
@@ -116,21 +112,15 @@ impl<'a> TakeoverFacts<'a> {
         // A tail that begins with a call overlaps its archive.
         let archive = self.chain.archives.iter().find(|archive| archive.id == *archive_id);
         let end = archive.map_or(compaction.kept, |archive| archive.entries.end);
-        let first_invalid = self
-            .chain
-            .archives
-            .get(self.valid_count)
-            .filter(|_| self.valid_count < self.chain.checkpoints.len());
+        let first_invalid = self.chain.archives[..self.chain.checkpoints.len()].get(self.valid_count);
         let suspect_from = first_invalid.map_or(end, |archive| archive.entries.start);
         self.outline.edits.range(..end).any(|(&target, &edit)| edit > compaction.at || target >= suspect_from)
     }
 
     /// A view that replaces an outdated summary with the entries themselves, if they fit in `room` tokens.
     pub fn without_summary(&self, room: u64) -> Result<RequestView> {
-        let outline = self.outline;
-        let candidate =
-            self.last_before(outline.kept()).map(|number| self.candidate(number)).transpose()?.flatten();
-        match candidate {
+        let outline = &self.outline;
+        match self.candidate(self.last_before(outline.kept()))? {
             Some(candidate) if candidate.payload < room => Ok(candidate.view),
             None if self.prompt_tokens() + outline.tokens_from(0) < room => {
                 Ok(RequestView { block: None, anchor: None, start: 0 })
@@ -151,7 +141,7 @@ impl<'a> TakeoverFacts<'a> {
         let hidden = &archives[..archives.partition_point(|archive| archive.entries.start < start)];
         let checkpoint = self.last_before(start).map(|number| &self.chain.checkpoints[number].checkpoint);
         let block =
-            block::render(self.outline, checkpoint, hidden, false, self.settings.checkpoint_token_budget)?;
+            block::render(&self.outline, checkpoint, hidden, false, self.settings.checkpoint_token_budget)?;
         Ok(RequestView { block: Some(block), anchor: None, start })
     }
 

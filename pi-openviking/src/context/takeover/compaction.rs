@@ -21,7 +21,7 @@ pub struct PendingCompaction {
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub enum CompactionAnswer<V> {
+pub enum CompactionAnswer<V = RequestView> {
     /// A finished compaction in Pi's format, which needs no model call.
     Answer(Value),
     /// Pi summarises the entries of this view, starting from its block. The history before it may be many
@@ -31,10 +31,7 @@ pub enum CompactionAnswer<V> {
 
 impl TakeoverFacts<'_> {
     /// `None` leaves the compaction to Pi as it is.
-    pub fn for_compaction(
-        &self,
-        pending: PendingCompaction,
-    ) -> Result<Option<CompactionAnswer<RequestView>>> {
+    pub fn for_compaction(&self, pending: PendingCompaction) -> Result<Option<CompactionAnswer>> {
         if !self.settings.enabled {
             return Ok(None);
         } else if self.summary_is_outdated() {
@@ -73,13 +70,12 @@ impl TakeoverFacts<'_> {
     /// What Pi can summarise when an edit has invalidated checkpoints and left more history than the window
     /// holds: the last valid checkpoint, and as many of the newest archives as fit.
     fn after_removal(&self) -> Result<Option<RequestView>> {
-        let (outline, window) = (self.outline, self.state.window);
-        if self.valid_count == self.chain.checkpoints.len() || outline.tokens_in_pi() <= window.context_window
-        {
+        let (outline, window) = (&self.outline, self.state.window);
+        let capacity = window.context_window;
+        if self.valid_count == self.chain.checkpoints.len() || outline.tokens_in_pi() <= capacity {
             return Ok(None);
         }
-        if let Some(candidate) = self.newest()?.filter(|candidate| candidate.payload <= window.context_window)
-        {
+        if let Some(candidate) = self.newest()?.filter(|candidate| candidate.payload <= capacity) {
             return Ok(Some(candidate.view));
         }
         let room = window.usable().saturating_sub(self.settings.checkpoint_token_budget);

@@ -20,6 +20,7 @@ use shared::Observer;
 
 pub use self::archive_text::archive_text;
 use self::candidates::TakeoverFacts;
+use self::compaction::CompactionAnswer::{Answer, Resume};
 pub use self::compaction::{CompactionAnswer, PendingCompaction};
 pub use self::request::TakeoverStatus;
 pub use self::splice::Splice;
@@ -45,19 +46,12 @@ impl<'a> SessionSnapshot<'a> {
         Ok(Self { env, session, branch, state })
     }
 
-    fn with_facts<T>(
-        &self,
-        window: ModelWindow,
-        decide: impl FnOnce(&TakeoverFacts) -> Result<T>,
-    ) -> Result<T> {
-        let (env, id) = (self.env, self.session.id());
+    fn facts(&self, window: ModelWindow) -> Result<TakeoverFacts<'_>> {
+        let (env, state) = (self.env, TakeoverState { window, ..self.state.clone() });
         let outline = Outline::of(&self.session, &self.branch)?;
         let chain = CheckpointChain::load(env, &self.session, &self.branch, None)?;
-        let (settings, state) =
-            ((env.config.takeover, env.config.archive), TakeoverState { window, ..self.state.clone() });
-        decide(&TakeoverFacts::new(&outline, &chain, settings, &state, |archive| {
-            summarised_edits(env, id, archive)
-        }))
+        let edits = |archive_id: &str| summarised_edits(env, self.session.id(), archive_id);
+        Ok(TakeoverFacts::new(outline, chain, (env.config.takeover, env.config.archive), state, edits))
     }
 
     /// The view for the request that Pi is about to make. A switch of checkpoint is saved before Pi gets it.
@@ -66,12 +60,10 @@ impl<'a> SessionSnapshot<'a> {
         if self.branch.is_empty() {
             return Ok(None);
         }
-        let (view, status, state) = self.with_facts(window, |facts| {
-            let (view, status, state) = facts.for_request()?;
-            Ok((view.map(|view| Splice::of(facts.outline, view)).transpose()?, status, state))
-        })?;
-        // Without saved state the next request may switch early, which is better than sending the whole
-        // history now.
+        let facts = self.facts(window)?;
+        let (view, status, state) = facts.for_request()?;
+        let view = view.map(|view| Splice::of(&facts.outline, view)).transpose()?;
+        // Without saved state the next request may switch early. Sending the whole history now is worse.
         if let Err(error) = state.save(self.env, self.session.id(), &self.state) {
             observer.warn(&format!("{error:#}"));
         }
@@ -86,22 +78,18 @@ impl<'a> SessionSnapshot<'a> {
         window: ModelWindow,
         pending: PendingCompaction,
     ) -> Result<Option<CompactionAnswer<Splice>>> {
-        let answer = self.with_facts(window, |facts| {
-            Ok(match facts.for_compaction(pending)? {
-                Some(CompactionAnswer::Resume(view)) => {
-                    Some(CompactionAnswer::Resume(Splice::of(facts.outline, view)?))
-                }
-                Some(CompactionAnswer::Answer(answer)) => Some(CompactionAnswer::Answer(answer)),
-                None => None,
-            })
-        })?;
-        let outcome = if matches!(answer, Some(CompactionAnswer::Answer(_))) { "checkpoint" } else { "pi" };
+        let facts = self.facts(window)?;
+        let (outcome, answer) = match facts.for_compaction(pending)? {
+            Some(Answer(answer)) => ("checkpoint", Some(Answer(answer))),
+            Some(Resume(view)) => ("pi", Some(Resume(Splice::of(&facts.outline, view)?))),
+            None => ("pi", None),
+        };
         self.env.log.for_session(self.session.id()).decision("compaction", outcome, &[]);
         Ok(answer)
     }
 
     /// What the next request would get, assuming the same model as the last one.
     pub fn status(&self) -> Result<TakeoverStatus> {
-        self.with_facts(self.state.window, |facts| Ok(facts.for_request()?.1))
+        Ok(self.facts(self.state.window)?.for_request()?.1)
     }
 }

@@ -109,12 +109,11 @@ impl SimulatedSession {
         let archives = archive::plan(&session, &branch, SETTINGS.1);
         let checkpoints =
             archives.iter().map_while(|it| Some(self.checkpoints.get(&it.id)?.0.clone())).collect();
-        let (outline, chain) = (
-            Outline::of(&session, &branch).unwrap(),
-            CheckpointChain { archives, checkpoints, next: NextCheckpoint::Nothing },
-        );
+        let outline = Outline::of(&session, &branch).unwrap();
+        let chain = CheckpointChain { archives, checkpoints, next: NextCheckpoint::Nothing };
         let edits = |id: &str| self.checkpoints[id].1.clone();
-        look(&TakeoverFacts::new(&outline, &chain, SETTINGS, &self.state, edits), &outline, &chain)
+        let facts = TakeoverFacts::new(outline, chain, SETTINGS, self.state.clone(), edits);
+        look(&facts, &facts.outline, &facts.chain)
     }
 
     fn checkpoint(&mut self) {

@@ -31,7 +31,7 @@ pub struct TakeoverStatus {
 impl TakeoverFacts<'_> {
     /// The view for a request (`None` leaves it to Pi), the status, and the state to save.
     pub fn for_request(&self) -> Result<(Option<RequestView>, TakeoverStatus, TakeoverState)> {
-        let (outline, window) = (self.outline, self.state.window);
+        let (outline, window) = (&self.outline, self.state.window);
         let mut status = TakeoverStatus {
             sees: if outline.compaction.is_some() { "compaction" } else { "history" },
             capacity: window.context_window,
@@ -46,18 +46,15 @@ impl TakeoverFacts<'_> {
             return Ok((None, status, idle));
         } else if self.summary_is_outdated() {
             let view = self.without_summary(window.usable())?;
-            (status.sees, status.eligibility) =
-                (if view.block.is_some() { "checkpoint" } else { "history" }, "facts_unavailable");
-            status.reason =
-                "the last compaction's summary is withheld: it covers something that was removed since"
-                    .into();
+            status.sees = if view.block.is_some() { "checkpoint" } else { "history" };
+            let reason =
+                "the last compaction's summary is withheld: it covers something that was removed since";
+            (status.eligibility, status.reason) = ("facts_unavailable", reason.into());
             return Ok((Some(view), status, idle));
         }
-        let (active, newest) = (self.active()?, self.newest()?);
-        let Some(current) = active.as_ref().or(newest.as_ref().filter(|_| self.window_problem().is_none()))
-        else {
-            (status.eligibility, status.reason) =
-                self.window_problem().unwrap_or_else(|| self.why_no_checkpoint());
+        let (active, newest, problem) = (self.active()?, self.newest()?, self.window_problem());
+        let Some(current) = active.as_ref().or(newest.as_ref().filter(|_| problem.is_none())) else {
+            (status.eligibility, status.reason) = problem.unwrap_or_else(|| self.why_no_checkpoint());
             return Ok((None, status, idle));
         };
         if active.is_some() {

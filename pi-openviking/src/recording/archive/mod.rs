@@ -5,8 +5,9 @@ mod store;
 
 use std::ops::Range;
 
+use itertools::Itertools;
+
 pub use self::manifest::ArchiveManifest;
-pub(crate) use self::store::store_manifests;
 pub use self::store::{ExpandedArchive, expand, stored_ids};
 use crate::config::ArchiveBudgets;
 use crate::session::Session;
@@ -32,25 +33,8 @@ pub fn plan(session: &Session, branch: &[usize], budgets: ArchiveBudgets) -> Vec
     let entry = |at: usize| &session.entries()[branch[at]];
     let total: u64 = (0..branch.len()).map(|at| entry(at).weight).sum();
     let last_chunk = total.saturating_sub(budgets.raw_tail) / budgets.chunk;
-    let (mut archives, mut start) = (Vec::new(), 0);
-    let mut close = |end: usize| {
-        let sum = |of: &dyn Fn(usize) -> u64| (start..end).map(of).sum::<u64>();
-        let first_event_id = session.first_event_id(branch[start]);
-        let last_event_id = session.last_event_id(branch[end - 1]);
-        let event_count = sum(&|at| entry(at).event_count.into());
-        archives.push(Archive {
-            id: manifest::id(session.id(), &first_event_id, &last_event_id, event_count),
-            entries: start..end,
-            first_event_id,
-            last_event_id,
-            event_count,
-            tokens: sum(&|at| entry(at).weight),
-        });
-        start = end;
-    };
-    // The best boundary so far, and the first k that reaches it.
-    let mut best: Option<(usize, u64)> = None;
-    let mut weight = 0;
+    // For each k that has a boundary, the best position so far, and that k.
+    let (mut boundaries, mut weight) = (vec![(0, 0)], 0);
     for end in 1..branch.len() {
         weight += entry(end - 1).weight;
         let chunk = weight.div_ceil(budgets.chunk).max(1);
@@ -58,14 +42,17 @@ pub fn plan(session: &Session, branch: &[usize], budgets: ArchiveBudgets) -> Vec
             break;
         }
         if entry(end).step().is_none() || entry(end).step() != entry(end - 1).step() {
-            if let Some((earlier, _)) = best.filter(|best| best.1 < chunk) {
-                close(earlier);
-            }
-            best = Some((end, chunk));
+            boundaries.pop_if(|last| last.1 == chunk);
+            boundaries.push((end, chunk));
         }
     }
-    if let Some((end, _)) = best {
-        close(end);
-    }
-    archives
+    let archive = |(start, end): (usize, usize)| {
+        let first_event_id = session.first_event_id(branch[start]);
+        let last_event_id = session.last_event_id(branch[end - 1]);
+        let event_count = (start..end).map(|at| u64::from(entry(at).event_count)).sum();
+        let tokens = (start..end).map(|at| entry(at).weight).sum();
+        let id = manifest::id(session.id(), &first_event_id, &last_event_id, event_count);
+        Archive { id, entries: start..end, first_event_id, last_event_id, event_count, tokens }
+    };
+    boundaries.into_iter().map(|(position, _)| position).tuple_windows().map(archive).collect()
 }

@@ -33,20 +33,14 @@ pub struct EscapedString<'a> {
 
 impl<'a> EscapedString<'a> {
     pub fn unescaped(&self) -> Cow<'_, str> {
-        if self.utf8_len == self.escaped.len() {
-            Cow::Borrowed(&self.escaped)
-        } else {
-            Cow::Owned(parse::unescape(&self.escaped).0)
-        }
+        let has_escapes = self.utf8_len != self.escaped.len();
+        if has_escapes { parse::unescape(&self.escaped).0.into() } else { Cow::Borrowed(&self.escaped) }
     }
 
     /// As [`Self::unescaped`], but borrowed from the parsed text and not from this value.
     pub fn into_unescaped(self) -> Cow<'a, str> {
-        if self.utf8_len == self.escaped.len() {
-            self.escaped
-        } else {
-            parse::unescape(&self.escaped).0.into()
-        }
+        let has_escapes = self.utf8_len != self.escaped.len();
+        if has_escapes { parse::unescape(&self.escaped).0.into() } else { self.escaped }
     }
 }
 
@@ -107,11 +101,7 @@ impl<'a> Value<'a> {
     pub fn write(&self, out: &mut String) {
         match self {
             Value::Atom(atom) => out.push_str(atom),
-            Value::String(text) => {
-                out.push('"');
-                out.push_str(&text.escaped);
-                out.push('"');
-            }
+            Value::String(text) => out.extend(["\"", &text.escaped, "\""]),
             Value::Array(items) => {
                 out.push('[');
                 for (index, item) in items.iter().enumerate() {
@@ -184,12 +174,9 @@ fn escape(text: &str, out: &mut String) {
     while let Some(at) = find_special(rest.as_bytes()) {
         out.push_str(&rest[..at]);
         let byte = rest.as_bytes()[at];
-        out.push('\\');
-        if let Some(letter) = short_escape(byte) {
-            out.push(letter);
-        } else {
-            out.push_str("u00");
-            out.push_str(&hex::encode([byte]));
+        match short_escape(byte) {
+            Some(letter) => out.extend(['\\', letter]),
+            None => out.extend(["\\u00", &hex::encode([byte])]),
         }
         rest = &rest[at + 1..];
     }

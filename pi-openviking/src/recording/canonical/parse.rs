@@ -33,10 +33,8 @@ pub fn parse_event(text: &str) -> Result<Value<'_>, SyntaxError> {
 fn parse_within(text: &str, depth: usize) -> Result<Parsed<'_>, SyntaxError> {
     let mut parser = Parser { text, at: 0, lossy: false };
     let value = parser.value(depth)?;
-    match parser.peek() {
-        None => Ok(Parsed { value, lossy: parser.lossy }),
-        Some(_) => Err(SyntaxError::Invalid),
-    }
+    let is_all_read = parser.peek().is_none();
+    if is_all_read { Ok(Parsed { value, lossy: parser.lossy }) } else { Err(SyntaxError::Invalid) }
 }
 
 struct Parser<'a> {
@@ -52,12 +50,10 @@ impl<'a> Parser<'a> {
 
     /// The next byte that is not white space.
     fn peek(&mut self) -> Option<u8> {
-        loop {
-            match self.rest().first() {
-                Some(b' ' | b'\t' | b'\n' | b'\r') => self.at += 1,
-                other => return other.copied(),
-            }
+        while let [b' ' | b'\t' | b'\n' | b'\r', ..] = self.rest() {
+            self.at += 1;
         }
+        self.rest().first().copied()
     }
 
     fn eat(&mut self, byte: u8) -> bool {
@@ -83,9 +79,8 @@ impl<'a> Parser<'a> {
     }
 
     fn word(&mut self) -> Result<Cow<'a, str>, SyntaxError> {
-        let words = ["null", "true", "false"];
-        let word = words.into_iter().find(|word| self.rest().starts_with(word.as_bytes()));
-        let word = word.ok_or(SyntaxError::Invalid)?;
+        let is_next = |word: &&str| self.rest().starts_with(word.as_bytes());
+        let word = ["null", "true", "false"].into_iter().find(is_next).ok_or(SyntaxError::Invalid)?;
         self.at += word.len();
         Ok(word.into())
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use shared::Observer;
 
 use super::event_store::owner;
@@ -31,15 +32,12 @@ impl<'r> Download<'r> {
 
     /// The id of each event that has an object, sorted.
     pub fn ids(&self) -> Vec<String> {
-        let mut ids: Vec<_> = self.spans.keys().filter_map(|name| owner(name)).map(String::from).collect();
-        ids.dedup();
-        ids
+        self.spans.keys().filter_map(|name| owner(name)).dedup().map(String::from).collect()
     }
 
     /// As [`EventStore::get`].
     pub fn get(&mut self, id: &str) -> Result<Option<Event>> {
-        self.store.assemble(id, |uri| {
-            Ok(self.spans.get(file_name(uri)).map(|&span| self.spool.get(span)).transpose()?)
-        })
+        let span = |uri: &str| self.spans.get(file_name(uri)).copied();
+        self.store.assemble(id, |uri| Ok(span(uri).map(|span| self.spool.get(span)).transpose()?))
     }
 }

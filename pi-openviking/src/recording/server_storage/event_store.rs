@@ -3,7 +3,7 @@
 
 use std::slice;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::json;
 use shared::{Observer, Problem};
 
@@ -52,8 +52,7 @@ fn chunk_uri(stem: &str, index: usize) -> String {
 pub struct EventStore<'r> {
     pub client: &'r Client,
     pub folder: &'r str,
-    /// About how many events the folder has, or 0 if that is unknown. It only selects the fastest way to
-    /// write.
+    /// About how many events the folder has, or 0 if unknown. It only selects the fastest way to write.
     pub held: usize,
 }
 
@@ -81,8 +80,7 @@ impl EventStore<'_> {
         worst(objects(self.folder, event).iter().map(presence))
     }
 
-    /// The first URI that `event` would have in its other form, whole or chunked. An object there is a
-    /// conflict.
+    /// The first URI of `event` in its other form, whole or chunked. An object there is a conflict.
     fn other_form(&self, event: &Event) -> String {
         let extension = if event.text.len() <= DIRECT_LIMIT { "claim.json" } else { "json" };
         format!("{}.{extension}", stem(self.folder, &event.id))
@@ -108,10 +106,9 @@ impl EventStore<'_> {
                 rivals.extend(listing.is_none().then_some(other_form));
             }
         }
-        for (objects, expect) in [(&absent, Expect::Absent), (&unknown, Expect::Unknown { rivals: &rivals })]
-        {
-            conflicts.extend(self.client.create(self.folder, self.held, objects, expect)?);
-        }
+        let create = |objects, expect| self.client.create(self.folder, self.held, objects, expect);
+        conflicts.extend(create(&absent, Expect::Absent)?);
+        conflicts.extend(create(&unknown, Expect::Unknown { rivals: &rivals })?);
         let owner = |uri: String| Some((events.iter().position(|event| uri.contains(&event.id))?, uri));
         Ok(conflicts.into_iter().filter_map(owner).collect())
     }
@@ -124,19 +121,16 @@ impl EventStore<'_> {
             return Ok(Some(other_form));
         }
         let unknown = Expect::Unknown { rivals: &[] };
-        let create = |objects, expect| {
-            self.client.create(self.folder, self.held, objects, expect).map(|mut found| found.pop())
-        };
-        if let Some(uri) = create(slice::from_ref(claim), if is_absent { Expect::Absent } else { unknown })? {
-            return Ok(Some(uri));
+        let create = |objects, expect| self.client.create(self.folder, self.held, objects, expect);
+        let for_claim = if is_absent { Expect::Absent } else { unknown };
+        for (objects, expect) in [(slice::from_ref(claim), for_claim), (chunks, unknown)] {
+            if let Some(uri) = create(objects, expect)?.pop() {
+                return Ok(Some(uri));
+            }
         }
-        if let Some(uri) = create(chunks, unknown)? {
-            return Ok(Some(uri));
-        }
-        if worst(self.client.check_by_download(&chunks.iter().collect::<Vec<_>>())?) != Presence::Same {
-            return Err(data_lost(&format!("the chunks of {}", claim.uri)).into());
-        }
-        create(slice::from_ref(commit), unknown)
+        let stored = worst(self.client.check_by_download(&chunks.iter().collect::<Vec<_>>())?);
+        ensure!(stored == Presence::Same, data_lost(&format!("the chunks of {}", claim.uri)));
+        Ok(create(slice::from_ref(commit), unknown)?.pop())
     }
 
     /// Compares each event with the server's bytes, which may upload it.

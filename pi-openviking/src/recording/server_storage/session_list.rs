@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use super::SessionRecord;
 use crate::config::Env;
-use crate::openviking::client::{Client, Server};
+use crate::openviking::client::{Client, Server, file_name};
 
 /// The list's own server user, if sessions have theirs. A session's user has a dash after this name, so the
 /// two never clash.
@@ -49,9 +49,7 @@ impl SessionList {
 
     pub fn ids(&self) -> Result<BTreeSet<String>> {
         let nodes = self.client.children(&self.folder, false)?.unwrap_or_default();
-        let id = |uri: &str| {
-            String::from_utf8(hex::decode(uri.trim_end_matches('/').rsplit('/').next()?).ok()?).ok()
-        };
+        let id = |uri: &str| String::from_utf8(hex::decode(file_name(uri.trim_end_matches('/'))).ok()?).ok();
         Ok(nodes.iter().filter_map(|node| id(&node.uri)).collect())
     }
 }

@@ -1,9 +1,9 @@
-//! The ACK file, which records what a server holds of a session by listing the last stored entry of each
-//! branch.
+//! The ACK file, which records what a server holds of a session: the last stored entry of each branch.
 
 use std::path::PathBuf;
 
 use anyhow::Result;
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::config::{Env, Home, read_state};
@@ -65,9 +65,8 @@ impl Ack {
         }
         let unknown = self.leaves.iter().map(String::as_str).filter(|id| tree.find(id).is_none());
         let known = (0..stored.len()).filter(|&index| is_leaf[index]).map(|index| tree.id(index));
-        let mut leaves: Vec<String> = unknown.chain(known).map(Into::into).collect();
-        leaves.sort_by(|left, right| canonical::key_order(left, right));
-        leaves.dedup();
+        let sorted = unknown.chain(known).sorted_by(|left, right| canonical::key_order(left, right));
+        let leaves = sorted.dedup().map(Into::into).collect();
         std::mem::replace(&mut self.leaves, leaves) != self.leaves
     }
 

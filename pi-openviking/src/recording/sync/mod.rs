@@ -10,22 +10,21 @@ mod upload;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde::Serialize;
 use shared::lock::Lock;
-use shared::observer::Silent;
 use shared::{Observer, Problem, text};
 
 pub use self::ack::{Ack, state_key};
 pub use self::journal::{SyncJournal, folder as state_folder};
-use self::upload::{SyncRun, SyncState};
+use self::upload::SyncRun;
 use crate::background::retry::StoredFailure;
 use crate::config::{Env, Exclusion};
 use crate::openviking::client::{DATA_LOST, Server, UNREACHABLE};
 use crate::recording::archive::{self, Archive};
 use crate::recording::identity::sha256_hex;
 use crate::recording::server_storage::{SessionList, SessionRecord};
-use crate::session::{self, DamagedLine, Leaf, Session, SessionHeader};
+use crate::session::{self, DamagedLine, Leaf, SessionHeader};
 
 /// How long a sync waits for another of the same session. A first import of a huge one takes minutes.
 const LOCK_TIMEOUT: Duration = Duration::from_mins(30);
@@ -73,9 +72,9 @@ pub enum SyncOutcome {
     Excluded(Exclusion),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum SyncMode {
-    Write,
+#[derive(Clone, Copy)]
+enum SyncMode<'o> {
+    Write(&'o dyn Observer),
     DryRun,
     /// As a dry run, but it lists the record only if there is reason to doubt the ACK file.
     QuickDryRun,
@@ -106,11 +105,11 @@ impl<'e> Syncer<'e> {
         if let Some(exclusion) = self.env.exclusion(&header)? {
             return Ok(SyncOutcome::Excluded(exclusion));
         }
-        let first = self.pass(file, leaf, SyncMode::Write, observer)?;
+        let first = self.pass(file, leaf, SyncMode::Write(observer))?;
         // After either failure a second pass can succeed: it audits the server and reads the file anew.
         let report = match first.failure.as_ref().map(|failure| failure.kind.as_str()) {
             Some(DATA_LOST | session::CHANGED) => {
-                let second = self.pass(file, leaf, SyncMode::Write, observer)?;
+                let second = self.pass(file, leaf, SyncMode::Write(observer))?;
                 SyncReport { sent: (first.sent + second.sent).min(second.entries), ..second }
             }
             _ => first,
@@ -120,27 +119,20 @@ impl<'e> Syncer<'e> {
 
     /// What a sync would find to do. It writes nothing, here or on the server, and sends no content.
     pub fn preview(&mut self, file: &Path, leaf: &Leaf) -> Result<SyncReport> {
-        self.pass(file, leaf, SyncMode::DryRun, &Silent)
+        self.pass(file, leaf, SyncMode::DryRun)
     }
 
     /// As [`Self::preview`], in one request however long the session is.
     pub fn quick_preview(&mut self, file: &Path, leaf: &Leaf) -> Result<SyncReport> {
-        self.pass(file, leaf, SyncMode::QuickDryRun, &Silent)
+        self.pass(file, leaf, SyncMode::QuickDryRun)
     }
 
-    fn pass(
-        &mut self,
-        file: &Path,
-        leaf: &Leaf,
-        mode: SyncMode,
-        observer: &dyn Observer,
-    ) -> Result<SyncReport> {
+    fn pass(&mut self, file: &Path, leaf: &Leaf, mode: SyncMode) -> Result<SyncReport> {
         let env = self.env;
         let session = env.open_session(file)?;
         if session.entries().iter().map(|entry| u64::from(entry.event_count)).sum::<u64>() > MAX_EVENTS {
-            let problem =
-                Problem::new("tooLarge", format!("{} has more than a million events", file.display()));
-            return Err(problem.hint("go on in a new session").into());
+            let message = format!("{} has more than a million events", file.display());
+            bail!(Problem::new("tooLarge", message).hint("go on in a new session"));
         }
         let branch = session.branch(leaf)?;
         let mut journal = SyncJournal::load(env, file, session.id());
@@ -150,47 +142,38 @@ impl<'e> Syncer<'e> {
         let user = opened.as_ref().ok().map(|(record, _)| record.user.clone());
         journal.user = user.or_else(|| env.storage_user(session.id())).or(journal.user);
         let ack = Ack::load(env, journal.user.as_deref().unwrap_or("default"), session.id());
-        let mut state = SyncState::new(ack, &session);
-        let plan =
-            |state: &SyncState| archive::plan(&session, state.stored_prefix(&branch), env.config.archive);
+        let mut run = SyncRun::new(&session, journal, ack);
+        let plan = |run: &SyncRun| archive::plan(&session, run.stored_prefix(&branch), env.config.archive);
 
         let mut archives = None;
         let done = opened.and_then(|(mut record, server)| {
             let session_list = SessionList::beside(env, &server, &record)?;
-            let mut run = SyncRun {
-                session: &session,
-                session_list: &session_list,
-                record: &mut record,
-                state: &mut state,
-                journal: &mut journal,
-            };
-            let audit = run.audit(mode)?;
-            if mode == SyncMode::Write {
-                run.send(audit.as_ref(), observer)?;
-                run.store_manifests(&branch, archives.insert(plan(run.state)))?;
+            let audit = run.audit(&mut record, mode)?;
+            if let SyncMode::Write(observer) = mode {
+                run.send(&record, &session_list, audit.as_ref(), observer)?;
+                run.store_manifests(&record, &branch, archives.insert(plan(&run)))?;
             } else if audit.is_some() {
-                journal.archives.extend(archive::stored_ids(&record)?);
+                run.journal.archives.extend(archive::stored_ids(&record)?);
             }
             Ok(())
         });
-        let problem =
-            done.err().map(|error| Problem::describe(&error)).or_else(|| conflict(&state.conflicts));
+        let problem = done.err().map(|error| Problem::describe(&error)).or_else(|| conflict(&run.conflicts));
         if let Some(problem) = &problem {
             env.log.for_session(session.id()).failure("sync_failure", problem, "retry");
-            journal.distrust();
+            run.journal.distrust();
             if problem.kind == UNREACHABLE {
                 // Later sessions then fail at once, and do not each wait for a timeout.
                 self.server = Err(problem.clone());
             }
         } else {
-            (journal.audited, journal.complete_at) = (true, Some(session.stamp));
+            (run.journal.audited, run.journal.complete_at) = (true, Some(session.stamp));
         }
-        journal.failure = problem.map(Into::into);
-        if mode == SyncMode::Write && journal != before {
-            journal.save(env)?;
+        run.journal.failure = problem.map(Into::into);
+        if matches!(mode, SyncMode::Write(_)) && run.journal != before {
+            run.journal.save(env)?;
         }
-        let archives = archives.unwrap_or_else(|| plan(&state));
-        Ok(report(&session, state, &archives, journal))
+        let archives = archives.unwrap_or_else(|| plan(&run));
+        Ok(report(run, &archives))
     }
 }
 
@@ -211,26 +194,26 @@ fn conflict(uris: &[String]) -> Option<Problem> {
     Some(Problem::new("conflict", message).hint(hint))
 }
 
-fn report(session: &Session, mut state: SyncState, archives: &[Archive], journal: SyncJournal) -> SyncReport {
-    state.ack.set(&session.tree, &state.stored);
-    let covered = state.ack.covered(&session.tree);
-    let committed: Vec<_> =
-        archives.iter().filter(|archive| journal.archives.contains(&archive.id)).collect();
+fn report(mut run: SyncRun, archives: &[Archive]) -> SyncReport {
+    let session = run.session;
+    run.ack.set(&session.tree, &run.stored);
+    let covered = run.ack.covered(&session.tree);
+    let committed: Vec<_> = archives.iter().filter(|it| run.journal.archives.contains(&it.id)).collect();
     SyncReport {
         session_id: session.id().into(),
         file: session.path.clone(),
-        sent: covered.iter().zip(&state.confirmed).filter(|(covered, sent)| **covered && **sent).count(),
+        sent: covered.iter().zip(&run.confirmed).filter(|(covered, sent)| **covered && **sent).count(),
         pending: covered.iter().filter(|covered| !**covered).count(),
         entries: covered.len(),
-        pending_events: state.events(session, false),
-        acknowledged_leaves: state.ack.leaves().len(),
+        pending_events: run.events(false),
+        acknowledged_leaves: run.ack.leaves().len(),
         archives: ArchiveCounts {
             committed: committed.len(),
             pending: archives.len() - committed.len(),
             last_id: committed.last().map(|archive| archive.id.clone()),
         },
-        conflicts: state.conflicts,
-        failure: journal.failure,
+        conflicts: run.conflicts,
+        failure: run.journal.failure,
         damaged_lines: session.damaged_lines().into(),
     }
 }

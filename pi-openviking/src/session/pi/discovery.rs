@@ -3,10 +3,11 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use shared::config::{ConfigScope, Layer};
 use shared::{Observer, Places};
 
-use super::FileStamp;
+use super::{FileStamp, SessionHeader};
 
 /// Every session file in Pi's own folder and in those that the user moved it to, sorted by path.
 pub fn all(places: &Places, observer: &dyn Observer) -> Vec<PathBuf> {
@@ -20,13 +21,10 @@ pub fn stamped(places: &Places, skipped: &[PathBuf], observer: &dyn Observer) ->
     for folder in folders(places).iter().filter(|folder| folder.is_dir()) {
         walk.list(folder, observer);
     }
-    let other = SessionWalk {
-        pending: walk.pending.split_off(walk.pending.len().div_ceil(2)),
-        ..SessionWalk::default()
-    };
-    let walks = std::iter::once(walk).chain(Some(other).filter(|other| !other.pending.is_empty()));
-    let files = shared::threads::each(walks, |walk| walk.finish(skipped, observer));
-    let mut files: Vec<_> = files.into_iter().flatten().collect();
+    let pending = walk.pending.split_off(walk.pending.len().div_ceil(2));
+    let other = (!pending.is_empty()).then(|| SessionWalk { pending, ..SessionWalk::default() });
+    let walks = std::iter::once(walk).chain(other);
+    let mut files = shared::threads::each(walks, |walk| walk.finish(skipped, observer)).into_iter().concat();
     files.sort_by(|left, right| left.0.as_os_str().cmp(right.0.as_os_str()));
     files.dedup_by(|left, right| left.0.as_os_str() == right.0.as_os_str());
     files
@@ -84,11 +82,10 @@ pub fn latest(places: &Places) -> Option<PathBuf> {
     let mut folders = folders(places);
     folders[0].push(name);
     let listed = folders.iter().filter_map(|folder| folder.read_dir().ok()).flatten().flatten();
-    let mut files: Vec<_> =
-        listed.map(|entry| entry.path()).filter(|path| is_jsonl(path) && path.is_file()).collect();
-    files.sort_by_cached_key(|path| path.metadata().and_then(|metadata| metadata.modified()).ok());
-    let of_project = |header: super::SessionHeader| header.cwd.as_deref() == Some(&places.project);
-    files.into_iter().rfind(|path| super::SessionHeader::read(path).is_ok_and(of_project))
+    let files = listed.map(|entry| entry.path()).filter(|path| is_jsonl(path) && path.is_file());
+    let modified = |path: &PathBuf| path.metadata().and_then(|metadata| metadata.modified()).ok();
+    let of_project = |header: SessionHeader| header.cwd.as_deref() == Some(&places.project);
+    files.sorted_by_cached_key(modified).rfind(|path| SessionHeader::read(path).is_ok_and(of_project))
 }
 
 /// The folders that hold sessions, with Pi's default first.

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use shared::Problem;
 
 use crate::recording::canonical::{self, Parsed};
@@ -34,14 +34,12 @@ impl SessionHeader {
     /// Reads the header of a file that is to be recorded, and so refuses old versions.
     pub fn read(path: &Path) -> Result<Self> {
         let header = Self::read_any(path)?;
-        let version = header.version;
-        if version < OLDEST_VERSION {
-            let message = format!(
-                "{} is a version {version} session, which Pi rewrites when it opens it",
-                path.display()
-            );
+        if header.version < OLDEST_VERSION {
+            let (path, version) = (path.display(), header.version);
+            let message =
+                format!("{path} is a version {version} session, which Pi rewrites when it opens it");
             let hint = "open it once with `pi --session FILE`, then record it";
-            return Err(Problem::new("oldSession", message).hint(hint).into());
+            bail!(Problem::new("oldSession", message).hint(hint));
         }
         Ok(header)
     }
@@ -52,22 +50,18 @@ impl SessionHeader {
             Problem::new("notSession", format!("{} is not a Pi session: {why}", path.display()))
                 .hint("give a .jsonl file from Pi's `sessions` folder")
         };
-        if !fs_err::metadata(path)?.is_file() {
-            return Err(not_a_session("it is not a regular file").into());
-        }
+        ensure!(fs_err::metadata(path)?.is_file(), not_a_session("it is not a regular file"));
         let mut lines = Lines::open(path, 0..u64::MAX, 8 << 10)?;
         let mut why = "it is empty";
         while let Some(line) = lines.next()?.filter(|line| line.offset < SEARCHED_BYTES) {
-            if line.bytes.starts_with(b"\xff\xfe") || line.bytes.starts_with(b"\xfe\xff") {
-                return Err(not_a_session("it was saved as UTF-16, and Pi reads only UTF-8").into());
-            }
+            let is_utf16 = matches!(line.bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
+            ensure!(!is_utf16, not_a_session("it was saved as UTF-16, and Pi reads only UTF-8"));
             why = "it has no line of JSON";
             let text = line.text();
             // Pi also skips lines that are not JSON.
             let Ok(Parsed { value, .. }) = canonical::parse(&text) else { continue };
-            if value.text("type").as_deref() != Some("session") {
-                return Err(not_a_session("its first line is not a session header").into());
-            }
+            let is_header = value.text("type").as_deref() == Some("session");
+            ensure!(is_header, not_a_session("its first line is not a session header"));
             return Ok(Self {
                 id: value.text("id").ok_or_else(|| not_a_session("its header has no id"))?.into(),
                 cwd: value.text("cwd").map(|cwd| PathBuf::from(&*cwd)),

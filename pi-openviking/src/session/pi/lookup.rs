@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use itertools::Itertools;
 use shared::observer::Silent;
 use shared::{Places, Problem};
 
@@ -45,24 +46,19 @@ fn id_in_name(file: &Path) -> &str {
     stem.split_once('_').map_or(stem, |(_, id)| id)
 }
 
-fn find_by_id(places: &Places, name: &Path) -> Result<Option<PathBuf>, Problem> {
+fn find_by_id(places: &Places, name: &Path) -> Result<Option<PathBuf>> {
     match_prefix(name.to_str().unwrap_or_default(), discovery::all(places, &Silent), |file| id_in_name(file))
 }
 
 /// The item whose id is `name`, or else the only one whose id begins with it.
-fn match_prefix<T>(
-    name: &str,
-    all: impl IntoIterator<Item = T>,
-    id: fn(&T) -> &str,
-) -> Result<Option<T>, Problem> {
-    let mut found: Vec<T> =
-        all.into_iter().filter(|it| !name.is_empty() && id(it).starts_with(name)).collect();
+fn match_prefix<T>(name: &str, all: impl IntoIterator<Item = T>, id: fn(&T) -> &str) -> Result<Option<T>> {
+    let mut found = all.into_iter().filter(|it| !name.is_empty() && id(it).starts_with(name)).collect_vec();
     if let Some(exact) = found.iter().position(|it| id(it) == name) {
         return Ok(Some(found.swap_remove(exact)));
     }
     if found.len() > 1 {
         let problem = Problem::new("ambiguous", format!("{} session ids begin with `{name}`", found.len()));
-        return Err(problem.hint("give more of the id, or the file"));
+        bail!(problem.hint("give more of the id, or the file"));
     }
     Ok(found.pop())
 }

@@ -13,7 +13,6 @@ mod tokens;
 mod tree;
 mod tree_cache;
 
-use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -35,12 +34,9 @@ use crate::recording::event::Event;
 
 /// The error kind for a file that was rewritten after it was opened. The caller can open it again.
 pub const CHANGED: &str = "sessionChanged";
-/// The cache is rewritten once this much of the file is not in it. Less than that parses in a millisecond.
-const CACHE_AFTER_BYTES: u64 = 256 << 10;
 const MAX_DAMAGED_LINES: usize = 20;
 
-/// The entry that ends the current branch. Pi writes nothing when the user moves in the tree, so it must tell
-/// us.
+/// The entry that ends the current branch. The file does not show a move in the tree, so Pi reports it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub enum Leaf {
     /// The last entry of the file, where Pi resumes.
@@ -67,8 +63,8 @@ struct ScanProgress {
     damaged: Vec<DamagedLine>,
 }
 
-/// Called with each entry as it is read: the tree so far, the entry's index and its value.
-type EntryVisitor<'a> = dyn FnMut(&Session, usize, Value) -> Result<()> + 'a;
+/// Called with each entry as it is read: the session up to and including it, and its parsed line.
+type EntryVisitor<'a> = dyn FnMut(&Session, Value) -> Result<()> + 'a;
 
 #[derive(Debug)]
 pub struct Session {
@@ -92,10 +88,8 @@ impl Session {
     pub fn open_with(path: &Path, header: SessionHeader, cache_dir: Option<&Path>) -> Result<Self> {
         let mut session = Self::unscanned(path, header)?;
         session.cache = cache_dir.map(|dir| tree_cache::path(dir, path));
-        if let Some(file) = session.cache.clone() {
-            tree_cache::load(&file, &mut session);
-        }
-        session.scan(&mut |_, _, _| Ok(()))?;
+        session.load_cache();
+        session.scan(&mut |_, _| Ok(()))?;
         Ok(session)
     }
 
@@ -103,14 +97,13 @@ impl Session {
     pub fn stream_events(path: &Path, mut take: impl FnMut(Event) -> Result<()>) -> Result<Self> {
         let mut session = Self::unscanned(path, SessionHeader::read(path)?)?;
         let mut done = 0;
-        session.scan(&mut |session, index, value| {
-            // An entry's events depend on its parent, so after an orphan the rest must wait for the whole
-            // tree.
-            if index > done || !session.tree.orphans.is_empty() {
+        session.scan(&mut |session, value| {
+            // An entry's events depend on its parent, so those after an orphan wait for the whole tree.
+            if done + 1 < session.entries().len() || !session.tree.orphans.is_empty() {
                 return Ok(());
             }
             done += 1;
-            to_events(session, index, value).try_for_each(&mut take)
+            to_events(session, done - 1, value).try_for_each(&mut take)
         })?;
         for index in done..session.entries().len() {
             session.events(index)?.into_iter().try_for_each(&mut take)?;
@@ -131,8 +124,8 @@ impl Session {
         let mut lines = Lines::open(&path, start..self.stamp.length, 128 << 10)?;
         while let Some(line) = lines.next()? {
             let number = lines_before + line.index + 1;
-            if !line.is_complete() {
-                // Pi may still be writing this line, so the cache is saved without it.
+            if !line.bytes.ends_with(b"\n") {
+                // Pi may still be writing a line that has no ending, so the cache is saved without it.
                 self.update_cache(start);
                 self.add(&line, number, visit)?;
                 self.tree.update_turns();
@@ -148,30 +141,19 @@ impl Session {
         (self.progress.end, self.progress.lines) = (line.end(), number);
         let text = line.text();
         let added = match canonical::parse(&text) {
-            Ok(parsed) => {
-                self.tree.push(line, &parsed, self.progress.after_damage).map(|index| (index, parsed))
-            }
+            Ok(parsed) => self.tree.push(line, &parsed, self.progress.after_damage).map(|()| parsed.value),
             Err(SyntaxError::Invalid) => Err(LineDamage::NotJson),
             Err(SyntaxError::TooDeep) => Err(LineDamage::TooDeep),
         };
         self.progress.after_damage = added.is_err();
         match added {
-            Ok((index, parsed)) => visit(self, index, parsed.value)?,
+            Ok(value) => visit(self, value)?,
             Err(reason) if self.progress.damaged.len() < MAX_DAMAGED_LINES => {
                 self.progress.damaged.push(DamagedLine { line: number, reason });
             }
             Err(_) => {}
         }
         Ok(())
-    }
-
-    fn update_cache(&mut self, cached_end: u64) {
-        self.tree.update_turns();
-        if let Some(file) =
-            self.cache.as_ref().filter(|_| self.progress.end - cached_end >= CACHE_AFTER_BYTES)
-        {
-            tree_cache::save(file, self);
-        }
     }
 
     pub fn id(&self) -> &str {
@@ -233,7 +215,7 @@ impl Session {
     /// The line of an entry, after any damaged lines between it and the entry before.
     pub fn raw_lines(&self, index: usize) -> Result<Vec<String>> {
         let start = index.checked_sub(1).map_or(self.header.end, |before| self.entries()[before].end());
-        let between = self.read_at(start, self.entries()[index].offset - start)?;
+        let between = lines::read_at(&self.file, start, self.entries()[index].offset - start)?;
         let damaged = between.split(|&byte| byte == b'\n').filter(|line| !lines::is_blank(line));
         damaged.map(|line| Ok(lines::decode(line).into_owned())).chain([self.line(index)]).collect()
     }
@@ -243,15 +225,8 @@ impl Session {
     }
 
     fn read_checked(&self, entry: &TreeEntry) -> Result<Vec<u8>> {
-        let bytes = self.read_at(entry.offset, entry.length.into())?;
+        let bytes = lines::read_at(&self.file, entry.offset, entry.length.into())?;
         if xxh3_64(&bytes) == entry.line_hash { Ok(bytes) } else { Err(self.changed_error().into()) }
-    }
-
-    fn read_at(&self, offset: u64, length: u64) -> Result<Vec<u8>> {
-        let mut bytes = Vec::with_capacity(length as usize);
-        (&self.file).seek(SeekFrom::Start(offset))?;
-        (&self.file).take(length).read_to_end(&mut bytes)?;
-        Ok(bytes)
     }
 
     fn changed_error(&self) -> Problem {

@@ -33,11 +33,8 @@ fn parts<'a>(kind: &str, body: &mut Value<'a>) -> Option<Vec<EntryPart<'a>>> {
         "system" => content(body.get_mut("sections")?.remove("openviking")),
         "toolResult" => {
             let (call_id, failed) = (body.take_text("toolCallId"), body.is_true("isError"));
-            vec![EntryPart::ToolResult(ToolResult {
-                call_id,
-                failed,
-                content: content(body.remove("content")),
-            })]
+            let content = content(body.remove("content"));
+            vec![EntryPart::ToolResult(ToolResult { call_id, failed, content })]
         }
         "bashExecution" => {
             let failed = body.count("exitCode").unwrap_or(0) != 0;

@@ -46,10 +46,6 @@ impl<'v, 'a> EventParts<'v, 'a> {
         Self { values, split: form.map(|form| (container, form)), is_tool_result }
     }
 
-    pub fn weight(&self) -> u64 {
-        self.values.iter().map(weight).sum()
-    }
-
     pub fn part_type(&self, index: usize) -> Cow<'v, str> {
         match &self.values[index] {
             _ if self.split.is_none() => "opaque".into(),
@@ -71,35 +67,27 @@ impl Session {
     }
 
     fn event_id(&self, index: usize, part_type: u32, part: u32) -> String {
-        identity::event_id(
-            self.id(),
-            self.tree.id(index),
-            &self.tree.part_types[part_type as usize],
-            part.into(),
-        )
+        let part_type = &self.tree.part_types[part_type as usize];
+        identity::event_id(self.id(), self.tree.id(index), part_type, part.into())
     }
 }
 
-/// The events of the entry at `index`, whose parsed line is `entry`. Members are written in canonical order.
-pub fn to_events<'a>(
-    session: &'a Session,
-    index: usize,
-    mut entry: Value<'a>,
-) -> impl Iterator<Item = Event> {
+/// The events of the entry at `index`, whose parsed line is `json`. Members are written in canonical order.
+pub fn to_events<'a>(session: &'a Session, index: usize, mut json: Value<'a>) -> impl Iterator<Item = Event> {
     let (session_id, tree, node) = (session.id(), &session.tree, session.entries()[index]);
-    let parts = EventParts::of(&entry);
+    let parts = EventParts::of(&json);
     let (split, count) = (parts.split, parts.values.len());
     let part_types: Vec<String> = (0..count).map(|part| parts.part_type(part).into_owned()).collect();
     let content = match split {
-        Some(("content", _)) => entry.remove("content"),
-        Some(_) => entry.get_mut("message").and_then(|message| message.remove("content")),
+        Some(("content", _)) => json.remove("content"),
+        Some(_) => json.get_mut("message").and_then(|message| message.remove("content")),
         None => None,
     };
     let values = match content {
         Some(Value::Array(items)) => items,
         other => other.into_iter().collect(),
     };
-    let envelope = entry.to_text();
+    let envelope = json.to_text();
     let turn = node.turn().map(|at| identity::turn_id(session_id, tree.id(at)));
     let step = node.step().map(|at| identity::step_id(session_id, tree.id(at)));
     let mut parent = node.parent().map(|at| session.last_event_id(at));
@@ -112,7 +100,7 @@ pub fn to_events<'a>(
         let hash_offset = text.len();
         text.push_str(HASH_PLACEHOLDER);
         member(&mut text, "\",\"eventId\":", Some(&id));
-        member(&mut text, ",\"occurredAt\":", entry.text("timestamp").as_deref());
+        member(&mut text, ",\"occurredAt\":", json.text("timestamp").as_deref());
         member(&mut text, ",\"parentId\":", parent.as_deref());
         text.push_str(",\"payload\":");
         let payload_offset = text.len();
@@ -131,8 +119,8 @@ pub fn to_events<'a>(
         let hash = content_hash(&text[payload_offset..]);
         text.replace_range(hash_offset..hash_offset + HASH_PLACEHOLDER.len(), &hash);
         member(&mut text, ",\"schemaVersion\":1,\"source\":{\"entryId\":", Some(tree.id(index)));
-        member(&mut text, ",\"entryType\":", entry.text("type").as_deref());
-        member(&mut text, ",\"parentEntryId\":", entry.text("parentId").as_deref());
+        member(&mut text, ",\"entryType\":", json.text("type").as_deref());
+        member(&mut text, ",\"parentEntryId\":", json.text("parentId").as_deref());
         text.push_str(",\"partIndex\":");
         text.push_str(&part.to_string());
         member(&mut text, ",\"partType\":", Some(&part_type));

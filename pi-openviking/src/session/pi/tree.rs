@@ -173,13 +173,8 @@ impl SessionTree {
     }
 
     /// Adds the entry on `line`. As in Pi, an entry whose parent is not in the file is a root.
-    pub(super) fn push(
-        &mut self,
-        line: &Line,
-        parsed: &Parsed,
-        after_damage: bool,
-    ) -> Result<usize, LineDamage> {
-        let value = &parsed.value;
+    pub(super) fn push(&mut self, line: &Line, json: &Parsed, after_damage: bool) -> Result<(), LineDamage> {
+        let value = &json.value;
         let (Some(id), Some(kind), Some(_)) = (value.text("id"), value.text("type"), value.text("timestamp"))
         else {
             return Err(LineDamage::Incomplete);
@@ -196,10 +191,8 @@ impl SessionTree {
         }
         let role = to_events::role(value);
         // Canonical JSON sorts the sections of a system prompt, whose order matters.
-        let has_sections = ["message", "systemMessage"]
-            .iter()
-            .any(|key| value.get(key).is_some_and(|it| it.get("sections").is_some()));
-        let verbatim = parsed.lossy || after_damage || has_sections;
+        let has_sections = |key| value.get(key).is_some_and(|it| it.get("sections").is_some());
+        let verbatim = json.lossy || after_damage || has_sections("message") || has_sections("systemMessage");
         let is_code =
             |at: usize| line.bytes[..at].ends_with(b"process") && line.bytes[at..].starts_with(b".env.");
         let names_env = || memchr::memmem::find_iter(line.bytes, b".env").any(|at| !is_code(at));
@@ -214,7 +207,7 @@ impl SessionTree {
         let entry = TreeEntry {
             offset: line.offset,
             line_hash: xxh3_64(line.bytes),
-            weight: parts.weight(),
+            weight: parts.values.iter().map(to_events::weight).sum(),
             length: line.bytes.len() as u32,
             event_count: parts.values.len() as u32,
             id_end: self.ids.len() as u32,
@@ -244,7 +237,7 @@ impl SessionTree {
                 (self.entries[orphan].parent, self.has_adopted) = (index as u32, true);
             }
         }
-        Ok(index)
+        Ok(())
     }
 
     fn inherit(&mut self, index: usize) {

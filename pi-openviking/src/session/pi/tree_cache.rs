@@ -14,6 +14,8 @@ use crate::recording::identity::sha256_hex;
 
 /// The seed of the checksum. Raise it whenever [`TreeEntry`], or how it is computed, changes.
 const FORMAT: u64 = 6;
+/// The cache is rewritten once this much of the file is not in it. Less than that parses in a millisecond.
+const CACHE_AFTER_BYTES: u64 = 256 << 10;
 const SAMPLED_LINES: usize = 16;
 /// Spare capacity for the entries that follow the cached ones, so that adding them does not reallocate.
 const HEADROOM: usize = 1024;
@@ -26,17 +28,34 @@ pub(super) fn path(dir: &Path, session_file: &Path) -> PathBuf {
     dir.join(format!("{}.tree", sha256_hex(session_file.as_os_str().as_encoded_bytes())))
 }
 
-/// Gives `session` the cached tree if that still describes its file.
-pub(super) fn load(path: &Path, session: &mut Session) {
-    let Some((header_hash, then, progress, tree)) = read(path) else { return };
-    let now = session.stamp;
-    let only_grew = now == then || (now.length > then.length && now.file == then.file);
-    let step = tree.entries().len().div_ceil(SAMPLED_LINES).max(1);
-    if only_grew
-        && header_hash == xxh3_64(session.header.line.as_bytes())
-        && tree.entries().iter().rev().step_by(step).all(|entry| session.read_checked(entry).is_ok())
-    {
-        (session.tree, session.progress) = (tree, progress);
+impl Session {
+    /// Takes the cached tree if that still describes the file.
+    pub(super) fn load_cache(&mut self) {
+        let Some((header_hash, then, progress, tree)) = self.cache.as_deref().and_then(read) else { return };
+        let now = self.stamp;
+        let only_grew = now == then || (now.length > then.length && now.file == then.file);
+        let step = tree.entries().len().div_ceil(SAMPLED_LINES).max(1);
+        if only_grew
+            && header_hash == xxh3_64(self.header.line.as_bytes())
+            && tree.entries().iter().rev().step_by(step).all(|entry| self.read_checked(entry).is_ok())
+        {
+            (self.tree, self.progress) = (tree, progress);
+        }
+    }
+
+    /// Completes the tree, and caches it if enough was read after `cached_end`. Errors are ignored, because a
+    /// missing cache costs only time.
+    pub(super) fn update_cache(&mut self, cached_end: u64) {
+        self.tree.update_turns();
+        let is_due = self.progress.end - cached_end >= CACHE_AFTER_BYTES;
+        let Some(path) = self.cache.as_ref().filter(|_| is_due) else { return };
+        let snapshot = (xxh3_64(self.header.line.as_bytes()), self.stamp, &self.progress, &self.tree);
+        let Ok(encoded) = postcard::to_allocvec(&snapshot) else { return };
+        let length = (encoded.len() as u64).to_le_bytes();
+        let mut bytes = [&[0; 8][..], &length, &encoded, bytemuck::cast_slice(self.entries())].concat();
+        let checksum = xxh3_64_with_seed(&bytes[16..], FORMAT);
+        bytes[..8].copy_from_slice(&checksum.to_le_bytes());
+        let _ = files::write_atomic(path, &bytes, WriteMode::Disposable);
     }
 }
 
@@ -58,15 +77,4 @@ fn read(path: &Path) -> Option<TreeSnapshot> {
     let mut snapshot: TreeSnapshot = postcard::from_bytes(sound).ok()?;
     snapshot.3.set_entries(entries);
     Some(snapshot)
-}
-
-/// Errors are ignored, because a missing cache costs only time.
-pub(super) fn save(path: &Path, Session { header, stamp, progress, tree, .. }: &Session) {
-    let snapshot = (xxh3_64(header.line.as_bytes()), stamp, progress, tree);
-    let Ok(encoded) = postcard::to_allocvec(&snapshot) else { return };
-    let length = (encoded.len() as u64).to_le_bytes();
-    let mut bytes = [&[0; 8][..], &length, &encoded, bytemuck::cast_slice(tree.entries())].concat();
-    let checksum = xxh3_64_with_seed(&bytes[16..], FORMAT);
-    bytes[..8].copy_from_slice(&checksum.to_le_bytes());
-    let _ = files::write_atomic(path, &bytes, WriteMode::Disposable);
 }
