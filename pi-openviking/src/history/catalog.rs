@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Error, Result};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use shared::search::{SegmentCache, SegmentId, SegmentSize};
 use shared::{Observer, Places};
@@ -181,11 +182,9 @@ impl SessionCatalog {
 
     /// The live size of a segment is how many of its bytes are still part of a file.
     pub fn segment_sizes(&self) -> Vec<SegmentSize> {
-        let mut live: HashMap<SegmentId, u64> = HashMap::new();
-        for chunk in self.files.iter().flat_map(|file| &file.chunks) {
-            *live.entry(chunk.segment).or_default() += chunk.bytes.end - chunk.bytes.start;
-        }
-        let size = |(&id, &total)| SegmentSize { id, total, live: live.remove(&id).unwrap_or(0) };
+        let chunks = self.files.iter().flat_map(|file| &file.chunks);
+        let live = chunks.map(|it| (it.segment, it.bytes.end - it.bytes.start)).into_grouping_map().sum();
+        let size = |(&id, &total)| SegmentSize { id, total, live: live.get(&id).copied().unwrap_or(0) };
         self.segments.iter().map(size).collect()
     }
 }

@@ -64,9 +64,8 @@ impl<'q> Excerpter<'q> {
     /// The byte range of each match and the number of its query part, in order.
     fn matches(&mut self, line: &str) -> Vec<(Range<usize>, usize)> {
         let part_of = |term: Term| self.query.parts.iter().position(|part| part.terms.contains(&term));
-        let span = |first: &str, last: &str| {
-            identifiers::offset(line, first)..identifiers::offset(line, last) + last.len()
-        };
+        let offset = |word: &str| identifiers::offset(line, word);
+        let span = |first: &str, last: &str| offset(first)..offset(last) + last.len();
         let mut found = Vec::new();
         identifiers::pieces(line, |piece| match piece {
             WordPiece::Token(Token::Word(word)) | WordPiece::CamelPart(word) => {

@@ -108,8 +108,7 @@ impl HistoryQuery {
 
     /// The bit set of the parts whose kind is `wanted`.
     pub fn parts_of_kind(&self, wanted: impl Fn(QueryPartKind) -> bool) -> u64 {
-        let bits = self.parts.iter().enumerate().filter(|(_, part)| wanted(part.kind));
-        bits.fold(0, |set, (at, _)| set | 1 << at)
+        self.parts.iter().positions(|part| wanted(part.kind)).fold(0, |set, at| set | 1 << at)
     }
 }
 

@@ -7,7 +7,7 @@
 use std::collections::{BinaryHeap, HashMap};
 use std::sync::OnceLock;
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use shared::search::{BODY, Bm25f, Damaged, Posting, Postings, SegmentId};
 
 use super::catalog::IndexedChunk;
@@ -288,8 +288,7 @@ impl<'a> PassageRanking<'a> {
                     }
                 }
             }
-            for ((score, window), from_previous) in scores.iter_mut().zip(own.windows(5)).zip(&from_previous)
-            {
+            for (score, window, from_previous) in izip!(&mut scores, own.windows(5), &from_previous) {
                 let earlier = fast_max(window[0] * NEIGHBOUR_SHARES[3], window[1] * from_previous);
                 let later = fast_max(window[3] * NEIGHBOUR_SHARES[1], window[4] * NEIGHBOUR_SHARES[0]);
                 *score += fast_max(window[2], fast_max(earlier, later));
@@ -302,7 +301,7 @@ impl<'a> PassageRanking<'a> {
                 *factor *= self.time_factor(segment_writer::seconds_of(key), segment_writer::seconds_of(key));
             }
         }
-        for (((score, matched), factor), flag) in scores.iter_mut().zip(&matched).zip(factors).zip(flags) {
+        for (score, matched, factor, flag) in izip!(&mut scores, &matched, factors, flags) {
             // Indexing replaces branches here, which the CPU could not predict.
             let kind = [1.0, QUESTION_PENALTY][usize::from(flag.is_question())]
                 * [1.0, ROUTINE_PENALTY][usize::from(flag.is_routine())];

@@ -44,9 +44,8 @@ const SENSITIVITIES: [Sensitivity; 3] = [Sensitivity::Ordinary, Sensitivity::Sec
 impl PassageLocation {
     /// The output of our own memory tools is never indexed, so `is_memory` is always false.
     pub fn source(&self) -> OutputSource {
-        let sensitivity =
-            SENSITIVITIES.get(self.sensitivity as usize).copied().unwrap_or(Sensitivity::EnvFile);
-        OutputSource { sensitivity, is_memory: false }
+        let sensitivity = SENSITIVITIES.get(self.sensitivity as usize).copied();
+        OutputSource { sensitivity: sensitivity.unwrap_or(Sensitivity::EnvFile), is_memory: false }
     }
 }
 
@@ -149,9 +148,7 @@ impl SegmentWriter {
             self.builder.add(0, [""; 4], &[edit_label(target)], &[]);
             return self.flags.push(PassageFlags::zeroed());
         }
-        let Some(searchable) = entry.id.as_ref().and_then(|_| SearchableText::of(entry, source)) else {
-            return;
-        };
+        let (Some(_), Some(searchable)) = (&entry.id, SearchableText::of(entry, source)) else { return };
         let time = entry.time.as_ref().and_then(|text| text.parse::<jiff::Timestamp>().ok());
         let seconds = time.and_then(|time| u32::try_from(time.as_second()).ok()).unwrap_or(0);
         (chunk.earliest, chunk.latest) = (chunk.earliest.min(seconds), chunk.latest.max(seconds));

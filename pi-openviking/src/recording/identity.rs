@@ -42,9 +42,8 @@ pub fn step_id(session: &str, entry: &str) -> String {
 
 /// Whether `id` is `prefix` and 64 lowercase hex digits, and so is safe to put in a URI.
 pub fn is_id(prefix: &str, id: &str) -> bool {
-    id.strip_prefix(prefix).is_some_and(|hex| {
-        hex.len() == 64 && hex.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
-    })
+    let is_digit = |byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
+    id.strip_prefix(prefix).is_some_and(|hex| hex.len() == 64 && hex.bytes().all(is_digit))
 }
 
 /// Hashes `[domain,1,items...,number]`. It writes that JSON directly, since every event needs several ids.

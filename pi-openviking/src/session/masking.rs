@@ -31,9 +31,8 @@ pub fn env_words(session: &Session) -> Result<EnvWords> {
                         words.collect(command);
                     }
                     EntryPart::ToolCall(call) if call.source.sensitivity == Sensitivity::EnvFile => {
-                        each_string("", &call.arguments, &mut |name, text| {
-                            words.collect_argument(name, text);
-                        });
+                        let collect = &mut |name: &str, text: &str| words.collect_argument(name, text);
+                        each_string("", &call.arguments, collect);
                         env_calls.entry(node.step()).or_default().push(call.id.to_string());
                     }
                     EntryPart::Text(text) => collect_env_values(text, is_env_file, &mut words),

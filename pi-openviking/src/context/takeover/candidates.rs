@@ -74,11 +74,9 @@ impl<'a> TakeoverFacts<'a> {
         let block =
             block::render(outline, Some(checkpoint), archives, true, self.settings.checkpoint_token_budget)?;
         // The checkpoint also covers the anchor, so an anchor that would crowd out the tail is dropped.
-        let is_wanted = |&at: &usize| {
-            let is_sent = at >= outline.kept() || start < outline.kept();
-            is_sent && outline.tokens(at..at + 1) <= self.state.window.usable() / 4
-        };
-        let anchor = outline.turn_prompt(start).filter(is_wanted);
+        let is_small = |&at: &usize| outline.tokens(at..at + 1) <= self.state.window.usable() / 4;
+        let is_sent = |&at: &usize| at >= outline.kept() || start < outline.kept();
+        let anchor = outline.turn_prompt(start).filter(is_sent).filter(is_small);
         let messages = anchor.map_or(0, |at| outline.tokens(at..at + 1)) + outline.tokens_from(start);
         let payload = self.prompt_tokens() + block.len().div_ceil(4) as u64 + messages;
         let view = RequestView { block: Some(block), anchor, start };

@@ -102,14 +102,14 @@ impl TakeoverFacts<'_> {
     }
 
     fn describe(&self, status: &mut TakeoverStatus, candidate: &CheckpointCandidate, is_sent: bool) {
-        let high_water = self.high_water(candidate);
-        status.eligibility = if self.fits(candidate) { "eligible" } else { "capacity_mismatch" };
-        status.reason = match (is_sent, self.fits(candidate)) {
-            (true, true) => format!(
-                "the history reached the high water; a newer checkpoint follows at {high_water} tokens"
-            ),
-            (false, true) => format!("it is below the high water of {high_water} tokens"),
-            (_, false) => "what follows the newest usable checkpoint does not fit, so Pi will compact".into(),
+        let (high_water, fits) = (self.high_water(candidate), self.fits(candidate));
+        status.eligibility = if fits { "eligible" } else { "capacity_mismatch" };
+        status.reason = if !fits {
+            "what follows the newest usable checkpoint does not fit, so Pi will compact".into()
+        } else if is_sent {
+            format!("the history reached the high water; a newer checkpoint follows at {high_water} tokens")
+        } else {
+            format!("it is below the high water of {high_water} tokens")
         };
         if is_sent {
             status.sees = "checkpoint";

@@ -26,7 +26,7 @@ impl<'r> Download<'r> {
             spans.push(spool.put(&bytes).map(|span| (file_name(&uri).into(), span)));
         };
         store.each_object(|_| true, observer, keep)?;
-        let spans = spans.into_iter().collect::<Result<_, _>>().context("cannot write a temporary file")?;
+        let spans = spans.into_iter().try_collect().context("cannot write a temporary file")?;
         Ok(Self { store, spool, spans })
     }
 

@@ -4,6 +4,7 @@
 use std::slice;
 
 use anyhow::{Result, ensure};
+use itertools::Itertools;
 use serde_json::json;
 use shared::{Observer, Problem};
 
@@ -22,9 +23,8 @@ pub fn objects(folder: &str, event: &Event) -> Vec<Object> {
     if bytes.len() <= DIRECT_LIMIT {
         return vec![Object { uri: format!("{stem}.json"), bytes: bytes.into() }];
     }
-    let chunks = bytes.chunks(CHUNK_BYTES).enumerate();
-    let chunks: Vec<_> =
-        chunks.map(|(index, bytes)| Object { uri: chunk_uri(&stem, index), bytes: bytes.into() }).collect();
+    let chunk = |(index, bytes): (usize, &[u8])| Object { uri: chunk_uri(&stem, index), bytes: bytes.into() };
+    let chunks = bytes.chunks(CHUNK_BYTES).enumerate().map(chunk).collect_vec();
     let describe = |(index, chunk): (usize, &Object)| {
         json!({
             "index": index, "uri": chunk.uri,
@@ -34,7 +34,7 @@ pub fn objects(folder: &str, event: &Event) -> Vec<Object> {
     let claim = canonical::to_text(&json!({
         "schemaVersion": 1, "type": "recorded-event-claim", "eventId": event.id,
         "eventHash": content_hash(bytes), "byteLength": bytes.len(),
-        "chunks": chunks.iter().enumerate().map(describe).collect::<Vec<_>>(),
+        "chunks": chunks.iter().enumerate().map(describe).collect_vec(),
     }));
     let commit = canonical::to_text(&json!({
         "schemaVersion": 1, "type": "recorded-event-commit", "eventId": event.id, "claimHash": content_hash(&claim),
@@ -128,7 +128,7 @@ impl EventStore<'_> {
                 return Ok(Some(uri));
             }
         }
-        let stored = worst(self.client.check_by_download(&chunks.iter().collect::<Vec<_>>())?);
+        let stored = worst(self.client.check_by_download(&chunks.iter().collect_vec())?);
         ensure!(stored == Presence::Same, data_lost(&format!("the chunks of {}", claim.uri)));
         Ok(create(slice::from_ref(commit), unknown)?.pop())
     }
@@ -136,8 +136,7 @@ impl EventStore<'_> {
     /// Compares each event with the server's bytes, which may upload it.
     pub fn compare(&self, events: &[Event]) -> Result<Vec<Presence>> {
         let groups: Vec<_> = events.iter().map(|event| objects(self.folder, event)).collect();
-        let mut found =
-            self.client.check(self.folder, &groups.iter().flatten().collect::<Vec<_>>())?.into_iter();
+        let mut found = self.client.check(self.folder, &groups.iter().flatten().collect_vec())?.into_iter();
         Ok(groups.iter().map(|group| worst(found.by_ref().take(group.len()))).collect())
     }
 

@@ -10,7 +10,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::background::retry::StoredFailure;
-use crate::config::{Env, Home, read_state};
+use crate::config::{Env, Home, is_older, read_state};
 use crate::recording::identity::{hash_of, sha256_hex};
 use crate::session::FileStamp;
 
@@ -90,9 +90,7 @@ impl SyncJournal {
         for journal in Self::all(env) {
             if let Ok(metadata) = journal.file.metadata() {
                 files.extend((journal.complete_at != Some(FileStamp::of(&metadata))).then_some(journal.file));
-            } else if journal.session_id.is_empty()
-                && crate::config::is_older(&journal.path(env), KEPT_WITHOUT_FILE)
-            {
+            } else if journal.session_id.is_empty() && is_older(&journal.path(env), KEPT_WITHOUT_FILE) {
                 let _ = std::fs::remove_file(journal.path(env));
             }
         }

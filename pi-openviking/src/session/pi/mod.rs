@@ -214,7 +214,8 @@ impl Session {
 
     /// The line of an entry, after any damaged lines between it and the entry before.
     pub fn raw_lines(&self, index: usize) -> Result<Vec<String>> {
-        let start = index.checked_sub(1).map_or(self.header.end, |before| self.entries()[before].end());
+        let previous = self.entries()[..index].last();
+        let start = previous.map_or(self.header.end, |entry| entry.offset + u64::from(entry.length));
         let between = lines::read_at(&self.file, start, self.entries()[index].offset - start)?;
         let damaged = between.split(|&byte| byte == b'\n').filter(|line| !lines::is_blank(line));
         damaged.map(|line| Ok(lines::decode(line).into_owned())).chain([self.line(index)]).collect()

@@ -131,16 +131,12 @@ impl<'a> Outline<'a> {
     /// The provider's token count for the last reply, plus an estimate for the entries after it. It is 0 if
     /// no reply follows the entry `since` and the last compaction.
     pub fn reported_tokens(&self, since: Option<&str>) -> Result<u64> {
-        for at in (0..self.branch.len()).rev() {
-            if self.entry(at).is_compaction() || Some(self.id(at)) == since {
-                break;
-            } else if self.entry(at).is_reply() {
-                let usage = |json: Value| json.get("message")?.get("usage")?.count("totalTokens");
-                let counted = self.session.with_json(self.branch[at], usage)?.filter(|&tokens| tokens > 0);
-                return Ok(counted.map_or(0, |tokens| tokens + self.tokens_from(at + 1)));
-            }
-        }
-        Ok(0)
+        let is_recent = |&at: &usize| !self.entry(at).is_compaction() && Some(self.id(at)) != since;
+        let mut recent = (0..self.branch.len()).rev().take_while(is_recent);
+        let Some(at) = recent.find(|&at| self.entry(at).is_reply()) else { return Ok(0) };
+        let usage = |json: Value| json.get("message")?.get("usage")?.count("totalTokens");
+        let counted = self.session.with_json(self.branch[at], usage)?.filter(|&tokens| tokens > 0);
+        Ok(counted.map_or(0, |tokens| tokens + self.tokens_from(at + 1)))
     }
 
     /// The key of the message that Pi makes of an entry, if it makes one.

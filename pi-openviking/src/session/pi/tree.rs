@@ -98,10 +98,6 @@ impl TreeEntry {
     pub fn needs_raw_lines(&self) -> bool {
         self.flags & VERBATIM != 0
     }
-
-    pub(super) fn end(&self) -> u64 {
-        self.offset + u64::from(self.length)
-    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
