@@ -66,7 +66,7 @@ export const meeting = {
   },
 };
 
-/** A meeting of `count` entries as the original would have left it, on a shelf with one meeting for every 20. */
+/** A meeting of `count` entries as the original would have left it, in a project with one meeting for every 20. */
 async function filled(box, count) {
   const { meetingDir } = await box.ok(["new", TOPIC]);
   for (let copy = 1; copy < count / 20; copy++) cpSync(meetingDir, `${meetingDir}_${copy}`, { recursive: true });

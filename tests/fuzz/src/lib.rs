@@ -51,7 +51,7 @@ const TARGETS: &[(&str, Target)] = &[
     ("past", openviking::past),
     ("bypass", openviking::bypass),
     ("git", openviking::git),
-    ("needle", openviking::needle),
+    ("matcher", openviking::matcher),
     ("guard", openviking::guard),
 ];
 

@@ -18,8 +18,8 @@ pub fn learn(input: &[u8]) {
         rest = rest.split_once(&cue.sentence).expect("cues are quoted in order").1;
         assert!((12..=400).contains(&cue.sentence.chars().count()));
         assert!(!cue.sentence.ends_with(['?', '？']) && !cue.sentence.contains('\n'));
-        let gist = TextFingerprint::of(&cue.sentence);
-        assert!(gist.is_empty() || gist.restates(&gist));
+        let fingerprint = TextFingerprint::of(&cue.sentence);
+        assert!(fingerprint.is_empty() || fingerprint.restates(&fingerprint));
     }
     assert!(cues(TranscriptItemKind::Assistant, &text).iter().eq(found.iter().filter(|cue| cue.is_firm)));
     assert_eq!(cues(TranscriptItemKind::User, &text.replace('\n', "\r\n")), found);

@@ -233,13 +233,13 @@ pub fn git(input: &[u8]) {
 }
 
 /// A purge finds a text in each session that holds it.
-pub fn needle(input: &[u8]) {
+pub fn matcher(input: &[u8]) {
     let (scratch, [text, around]) = (Scratch::new(), parts(input));
-    let Ok(needle) = TextMatcher::new(&text) else { return };
+    let Ok(matcher) = TextMatcher::new(&text) else { return };
     let prompt = format!("{around}{text}{around}");
     for prompt in [json!({ "nested": prompt }).to_string(), prompt] {
         let file = write_session(&scratch, &prompt);
-        assert!(needle.is_in_session(&file).unwrap() && needle.is_in_file(&file).unwrap());
+        assert!(matcher.is_in_session(&file).unwrap() && matcher.is_in_file(&file).unwrap());
     }
 }
 

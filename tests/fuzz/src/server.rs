@@ -128,8 +128,8 @@ pub fn export(input: &[u8]) {
             (200, body)
         });
         let mut read = BTreeMap::new();
-        let shelf = EventStore { client: &client, folder: FOLDER, held: 0 };
-        shelf
+        let store = EventStore { client: &client, folder: FOLDER, held: 0 };
+        store
             .each_object(|_| true, &Silent, |uri, bytes| assert!(read.insert(uri, bytes).is_none()))
             .unwrap();
         assert_eq!(read, stored);
