@@ -123,6 +123,15 @@ pub fn create_private_dir(dir: &Path) -> Result<()> {
     builder.recursive(true).create(dir).with_context(|| format!("cannot create {}", dir.display()))
 }
 
+/// Removes a file or a folder, if it is there. Another process may be removing it too.
+pub fn remove(path: &Path) -> Result<()> {
+    let Ok(metadata) = path.symlink_metadata() else { return Ok(()) };
+    match if metadata.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) } {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
 /// Makes the renames in a folder durable. Windows has no such call.
 pub fn sync_dir(dir: &Path) -> io::Result<()> {
     if cfg!(unix) { fs::File::open(dir)?.sync_all() } else { Ok(()) }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use shared::Problem;
 
-use crate::config::{Env, Home, read_state, session_dir, state_dir};
+use crate::config::{Env, read_state, session_dir, state_dir, write_state};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_mins(15);
@@ -91,7 +91,7 @@ impl RetryFile {
         let pause = FIRST_PAUSE.saturating_mul(3u32.saturating_pow(before)).min(self.longest_pause);
         let retry_at = format!("{:.3}", jiff::Timestamp::now() + pause);
         let state = RetryState { failure: problem.into(), count: before + 1, retry_at };
-        Home::write_state(&self.file, &serde_json::to_vec(&state)?)
+        write_state(&self.file, &serde_json::to_vec(&state)?)
     }
 
     pub fn clear(&self) {

@@ -2,9 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
 use shared::Places;
-use shared::files::{self, WriteMode};
 
 #[derive(Debug, Clone)]
 pub struct Home {
@@ -38,11 +36,5 @@ impl Home {
     /// The lists of what the user had each project forget.
     pub fn forgotten(&self) -> PathBuf {
         self.join("forgotten")
-    }
-
-    /// Replaces a small private file whose loss only repeats some work.
-    pub fn write_state(path: &Path, bytes: &[u8]) -> Result<()> {
-        path.parent().map(files::create_private_dir).transpose()?;
-        files::write_atomic(path, bytes, WriteMode::Disposable)
     }
 }

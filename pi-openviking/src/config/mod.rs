@@ -19,4 +19,6 @@ pub use self::home::Home;
 pub use self::purged::PurgedSessions;
 pub use self::repository::Repository;
 pub use self::settings::{ArchiveBudgets, Proxy, RecallSettings, TakeoverSettings, VikingConfig};
-pub use self::state::{due_dir, is_older, read_state, session_dir, session_tag, short_marker, state_dir};
+pub use self::state::{
+    due_dir, is_older, read_state, session_dir, session_tag, short_marker, state_dir, write_state,
+};

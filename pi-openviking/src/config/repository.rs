@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use shared::git::{common_dir, holds_home, read_file, repository_roots};
 use shared::links::real;
 
-use crate::config::{Home, read_state};
+use crate::config::{Home, read_state, write_state};
 use crate::recording::identity::hash_of;
 use crate::session::FileStamp;
 
@@ -93,8 +93,7 @@ impl Repository {
             saved.git = git;
             let mark = users_of(&repository.name).join(file.file_name().unwrap_or_default());
             // A home that cannot be written to must not hold up a prompt.
-            let _ = Home::write_state(&mark, b"")
-                .and_then(|()| Home::write_state(&file, &serde_json::to_vec(&saved)?));
+            let _ = write_state(&mark, b"").and_then(|()| write_state(&file, &serde_json::to_vec(&saved)?));
         }
         let is_other_project = |mark: std::fs::DirEntry| {
             let theirs = file.with_file_name(mark.file_name());
@@ -126,7 +125,7 @@ impl Repository {
         if read_state::<String>(&path).unwrap_or_else(|| real(folder).to_string_lossy().into()) == name {
             return Ok(());
         }
-        Home::write_state(&path, &serde_json::to_vec(&name)?)
+        write_state(&path, &serde_json::to_vec(&name)?)
     }
 
     fn named(name: String) -> Self {

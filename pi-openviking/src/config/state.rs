@@ -1,7 +1,9 @@
-//! Where the state files of learning, checkpoints and retries are kept, and how one is read.
+//! Where the state files of learning, checkpoints and retries are kept, and how one is read and written.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+
+use shared::files::{self, WriteMode};
 
 use crate::config::{Credentials, Env};
 use crate::recording::identity::{hash_of, sha256_hex};
@@ -41,5 +43,11 @@ pub fn is_older(path: &Path, age: Duration) -> bool {
 
 /// Reads a JSON state file. A missing or damaged one gives `None`.
 pub fn read_state<T: serde::de::DeserializeOwned>(path: &Path) -> Option<T> {
-    serde_json::from_str(&shared::files::decode(&std::fs::read(path).ok()?)).ok()
+    serde_json::from_str(&files::decode(&std::fs::read(path).ok()?)).ok()
+}
+
+/// Replaces a state file. It is not synced, because losing one only repeats some work.
+pub fn write_state(path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
+    path.parent().map(files::create_private_dir).transpose()?;
+    files::write_atomic(path, bytes, WriteMode::Disposable)
 }

@@ -23,7 +23,7 @@ pub enum TextRole {
     /// The output of a tool or shell command that failed.
     Error,
     /// A summary, a session's name, or an extension's card.
-    Note,
+    Aside,
 }
 
 impl std::fmt::Display for TextRole {
@@ -53,7 +53,7 @@ impl SearchableText {
             Speaker::Assistant => TextRole::Assistant,
             Speaker::Tool if entry.tool_result().is_some_and(|result| result.failed) => TextRole::Error,
             Speaker::Tool => TextRole::Output,
-            Speaker::Extension { is_shown: true } | Speaker::Agent => TextRole::Note,
+            Speaker::Extension { is_shown: true } | Speaker::Agent => TextRole::Aside,
             Speaker::Extension { is_shown: false } | Speaker::Memory | Speaker::Excluded => return None,
         };
         let mut found = Self::new(role, String::new());

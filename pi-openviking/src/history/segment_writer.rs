@@ -56,7 +56,7 @@ pub struct PassageFlags(u16);
 
 impl PassageFlags {
     fn new(length: u16, is_question: bool, role: TextRole) -> Self {
-        let is_routine = matches!(role, TextRole::Output | TextRole::Note);
+        let is_routine = matches!(role, TextRole::Output | TextRole::Aside);
         Self(length.min(0xfff) << 2 | u16::from(is_question) << 1 | u16::from(is_routine))
     }
 

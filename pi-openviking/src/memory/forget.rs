@@ -87,7 +87,7 @@ impl ForgottenList {
     /// Keeps an entry of a past session from being recalled or given to a model's search.
     pub fn add_past(env: &Env, text: String) -> Result<()> {
         let key = Repository::at(&env.home, &env.places.project).key;
-        let entry = SearchableText::new(TextRole::Note, text);
+        let entry = SearchableText::new(TextRole::Aside, text);
         entry.passages().try_for_each(|passage| Self::add(env, &key, TextFingerprint::of(passage)))
     }
 

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::permissions::{CheckedUri, Permission, refused};
 use super::{ForgottenList, Memory, MemoryStore, is_learned};
-use crate::config::{Home, session_dir};
+use crate::config::{session_dir, write_state};
 use crate::history::HistoryHit;
 use crate::openviking::client::{ServerHit, is_within};
 use crate::session::transcript::without_middle;
@@ -39,7 +39,7 @@ impl Memory<'_> {
         let user = self.env.storage_user(id)?;
         let (store, folder) = (self.store.of_user(&user).ok()?, format!("viking://user/{user}/memories"));
         if !store.has_files(&folder).ok()? {
-            let _ = Home::write_state(&marker, b"");
+            let _ = write_state(&marker, b"");
             return None;
         }
         Some((store, folder))

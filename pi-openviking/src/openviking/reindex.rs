@@ -13,7 +13,7 @@ use shared::observer::Silent;
 use super::client::{self, Client, EmbeddingFailures, SHARED_RESOURCES, Server, StoredMemory};
 use super::managed_server;
 use crate::background::retry::RetryFile;
-use crate::config::{Env, Home, is_older, read_state, state_dir};
+use crate::config::{Env, is_older, read_state, state_dir, write_state};
 use crate::recording::identity::sha256_hex;
 use crate::recording::sync::SyncJournal;
 
@@ -114,7 +114,7 @@ impl Reindexer<'_> {
                 indexer.index_folder(&client, &uri)?;
             }
         }
-        managed_server::remove(&file)?;
+        shared::files::remove(&file)?;
         managed_server::mark_index_filled(env)?;
         Ok(Reindexed { files: count, failed: indexer.progress.failed })
     }
@@ -178,7 +178,7 @@ impl Reindexer<'_> {
             // The background retries back off only while nothing gets through.
             RetryFile::of_indexing(self.env).clear();
             if let Some(file) = self.file {
-                Home::write_state(file, &serde_json::to_vec(&self.progress)?)?;
+                write_state(file, &serde_json::to_vec(&self.progress)?)?;
             }
         }
         Ok(failures)
@@ -225,7 +225,7 @@ pub fn unconfirmed(env: &Env) -> usize {
 /// Call this before storing a memory without waiting for its embedding, so that [`confirm`] checks on it.
 pub(crate) fn mark_unconfirmed(env: &Env, uri: &str) -> Result<()> {
     let marker = state_dir(env).join(UNCONFIRMED).join(&sha256_hex(uri)[..32]);
-    Home::write_state(&marker, &serde_json::to_vec(uri)?)
+    write_state(&marker, &serde_json::to_vec(uri)?)
 }
 
 /// The hash that ends the name of each memory that we store, and so tells it from another program's.

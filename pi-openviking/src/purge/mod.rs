@@ -14,7 +14,7 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 use shared::files::{WriteMode, write_atomic};
 use shared::lock::Lock;
-use shared::{Observer, Problem};
+use shared::{Observer, Problem, files};
 use walkdir::WalkDir;
 
 pub use self::server_data::PurgeCounts;
@@ -24,7 +24,7 @@ use crate::background::memory_worker::lock_path;
 use crate::config::{Env, Home, PurgedSessions, due_dir, session_dir, session_tag, short_marker};
 use crate::history;
 use crate::openviking::client::{CONNECT_DEADLINE, Dialect, Server, UNREACHABLE};
-use crate::openviking::managed_server::{self, ManagedServer, remove};
+use crate::openviking::managed_server::{self, ManagedServer};
 use crate::openviking::reindex::reindex;
 use crate::recording::sync::{self, Ack, SyncJournal};
 
@@ -209,7 +209,7 @@ impl<'a> Purge<'a> {
         let failed = reindex(env, server, self.observer)?.failed;
         let message = format!("{failed} of the remaining memories were not indexed again");
         ensure!(failed == 0, Problem::new("server", message).hint("the server's log says why"));
-        remove(&index_marker(env))
+        files::remove(&index_marker(env))
     }
 
     /// Deletes from the server until a new check finds nothing. Gives what the last check found.
@@ -285,8 +285,8 @@ fn delete_local_state(env: &Env, session_id: &str, is_off_server: bool) -> Resul
         files.extend(journal.user.as_deref().map(|user| Ack::load(env, user, session_id).path));
         files.push(journal.path(env));
     }
-    files.iter().filter(|file| file.is_file()).try_for_each(|file| remove(file))?;
-    if is_off_server { remove(&session_marker(env, session_id)) } else { Ok(()) }
+    files.iter().filter(|file| file.is_file()).try_for_each(|file| files::remove(file))?;
+    if is_off_server { files::remove(&session_marker(env, session_id)) } else { Ok(()) }
 }
 
 fn files_holding(home: &Path, text: &TextMatcher) -> Vec<PathBuf> {

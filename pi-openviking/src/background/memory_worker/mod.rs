@@ -20,7 +20,7 @@ pub use self::steps::SessionSteps;
 use self::steps::{POLL, try_lock};
 pub(crate) use self::steps::{lock_path, log_failure};
 use crate::background::retry::RetryFile;
-use crate::config::{Env, Home, due_dir, is_older, read_state, session_tag};
+use crate::config::{Env, due_dir, is_older, read_state, session_tag, write_state};
 use crate::context::checkpoint::{CheckpointStatus, StepOutcome};
 use crate::memory::recall::{self, RecallMisses};
 use crate::openviking::client::{RATE_LIMITED, Server};
@@ -75,8 +75,9 @@ impl MemoryWorker {
             self.presence = try_lock(env, &header.id, "presence")?;
         }
         let marker = due_dir(env).join(session_tag(&header.id));
-        if !marker.exists() {
-            Home::write_state(&marker, &serde_json::to_vec(file)?)?;
+        // A marker expires after `DUE_FOR`, so that of a session in use is written again each day.
+        if !marker.exists() || is_older(&marker, Duration::from_hours(24)) {
+            write_state(&marker, &serde_json::to_vec(file)?)?;
         }
         if let Some(server) = server {
             self.seen = state;

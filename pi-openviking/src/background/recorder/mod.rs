@@ -58,7 +58,8 @@ pub enum RecorderNotice {
     /// Something went wrong, and recording goes on.
     Warning { message: String },
     /// A change of the connection or the checkpoints that needs no action.
-    Note { message: String },
+    #[serde(rename = "note")]
+    Info { message: String },
 }
 
 enum RecorderMessage {
@@ -156,6 +157,6 @@ impl Observer for Outbox {
     }
 
     fn info(&self, message: &str) {
-        self.tell(RecorderNotice::Note { message: message.into() });
+        self.tell(RecorderNotice::Info { message: message.into() });
     }
 }

@@ -5,7 +5,7 @@ use shared::{Problem, clock};
 
 use super::{ATTEMPTS, CheckpointChain, NextCheckpoint, edits_path, images, summarised_edits};
 use crate::background::retry::RetryFile;
-use crate::config::{Env, Home, read_state, session_dir};
+use crate::config::{Env, read_state, session_dir, write_state};
 use crate::openviking::client::is_placeholder;
 use crate::openviking::summary::{SummaryInput, SummaryJob, SummaryProgress};
 use crate::recording::event::Event;
@@ -55,7 +55,7 @@ pub fn advance(
         let mut transcript = Transcript::of(session, branch, archive.entries.clone())?;
         let edits = Outline::of(session, branch)?.edits_of(archive.entries.clone());
         if summarised_edits(env, session.id(), &archive.id) != edits {
-            Home::write_state(&edits_path(env, session.id(), &archive.id), &serde_json::to_vec(&edits)?)?;
+            write_state(&edits_path(env, session.id(), &archive.id), &serde_json::to_vec(&edits)?)?;
         }
         images::describe(env, record, &task_id, &mut transcript, has_begun)?;
         let mut narratives = chain.checkpoints.iter().map(|stored| &stored.checkpoint.narrative);
@@ -120,7 +120,7 @@ fn switch_task(env: &Env, record: &SessionRecord, task_id: Option<&str>) -> Resu
         summary_of(env, record, id).discard()?;
         images::remove_uploads(record, id)?;
     }
-    Home::write_state(&path, &serde_json::to_vec(&task_id)?)
+    write_state(&path, &serde_json::to_vec(&task_id)?)
 }
 
 fn summary_of<'a>(env: &'a Env, record: &'a SessionRecord, task_id: &'a str) -> SummaryJob<'a> {

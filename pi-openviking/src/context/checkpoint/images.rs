@@ -9,7 +9,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use shared::text;
 
-use crate::config::{Env, Home, read_state, session_dir};
+use crate::config::{Env, read_state, session_dir, write_state};
 use crate::openviking::client::Object;
 use crate::recording::identity::sha256_hex;
 use crate::recording::server_storage::SessionRecord;
@@ -61,7 +61,7 @@ pub(super) fn describe(
             item.text = format!("[an image: {description}]");
         }
     }
-    if described == saved { Ok(()) } else { Home::write_state(&path, &serde_json::to_vec(&described)?) }
+    if described == saved { Ok(()) } else { write_state(&path, &serde_json::to_vec(&described)?) }
 }
 
 pub(super) fn remove_descriptions(env: &Env, record: &SessionRecord) {

@@ -16,7 +16,7 @@ use shared::Problem;
 pub use self::events::{Checkpoint, CheckpointAttempt, Sections};
 pub use self::generate::{StepOutcome, advance, backoff, retry};
 use crate::background::retry::{RetryFile, RetryState};
-use crate::config::{Env, Home, read_state, session_dir};
+use crate::config::{Env, read_state, session_dir, write_state};
 use crate::openviking::client::Server;
 use crate::recording::archive::{self, Archive, ArchiveManifest};
 use crate::recording::canonical::Value;
@@ -106,7 +106,7 @@ impl CheckpointChain {
         }
         while let Some(stored) = chain.read_next(record)? {
             let path = copy_path(&stored.checkpoint.source_archive_id);
-            Home::write_state(&path, &serde_json::to_vec(&stored)?)?;
+            write_state(&path, &serde_json::to_vec(&stored)?)?;
             chain.checkpoints.push(stored);
         }
         Ok(chain)

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Env, Home, read_state};
+use crate::config::{Env, read_state, write_state};
 use crate::recording::sync::state_key;
 
 /// The model's limits, and the size of the system prompt with the tool definitions.
@@ -57,7 +57,7 @@ pub fn paths(env: &Env, session_id: &str) -> [PathBuf; 2] {
 }
 
 fn write(path: &Path, value: &impl Serialize) -> Result<()> {
-    Home::write_state(path, format!("{}\n", serde_json::to_string(value)?).as_bytes())
+    write_state(path, format!("{}\n", serde_json::to_string(value)?).as_bytes())
 }
 
 impl TakeoverState {

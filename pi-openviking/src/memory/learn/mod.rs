@@ -13,7 +13,7 @@ use shared::text;
 use self::cues::Cue;
 use self::progress::{LearningProgress, StoredCue};
 use crate::background::retry::RetryFile;
-use crate::config::{Env, Home, short_marker};
+use crate::config::{Env, short_marker, write_state};
 use crate::context::checkpoint::{CheckpointChain, Sections, StepOutcome};
 use crate::memory::{ForgottenList, Memory, TextFingerprint};
 use crate::openviking::summary::{SummaryInput, SummaryProgress};
@@ -106,7 +106,7 @@ impl Learner<'_> {
             let said = items.iter().filter(|item| matches!(item.kind, User | Assistant));
             if said.map(|item| item.text.len()).sum::<usize>() < MIN_DIGEST_BYTES {
                 if items.iter().any(|item| item.kind == User) {
-                    Home::write_state(&short_marker(env, id), b"")?;
+                    write_state(&short_marker(env, id), b"")?;
                 }
                 return Ok(StepOutcome::Idle);
             }

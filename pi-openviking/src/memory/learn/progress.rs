@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use shared::lock::Lock;
 
 use super::{Learner, cues};
-use crate::config::{Home, read_state, session_dir};
+use crate::config::{read_state, session_dir, write_state};
 use crate::memory::TextFingerprint;
 use crate::memory::recall::without_label;
 use crate::session::transcript::{TranscriptItem, TranscriptItemKind};
@@ -67,7 +67,7 @@ impl Learner<'_> {
         let before = progress.clone();
         let result = change(&mut progress);
         if progress != before {
-            Home::write_state(&folder.join(FILE), &serde_json::to_vec(&progress)?)?;
+            write_state(&folder.join(FILE), &serde_json::to_vec(&progress)?)?;
         }
         result
     }

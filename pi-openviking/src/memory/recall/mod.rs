@@ -17,7 +17,7 @@ use shared::Problem;
 pub use self::block::{RecallBlock, escape_tags, without_label};
 use self::server_query::PendingQuery;
 use crate::background::retry::StoredFailure;
-use crate::config::{Env, Home, read_state, state_dir};
+use crate::config::{Env, read_state, state_dir, write_state};
 use crate::memory::{Memory, TextFingerprint, is_learned};
 use crate::openviking::client::{Health, Server};
 
@@ -82,7 +82,7 @@ impl RecallMisses {
             _ => return,
         };
         // A home that cannot be written to must not hold up a prompt.
-        let _ = Home::write_state(&Self::path(env), &serde_json::to_vec(&misses).unwrap_or_default());
+        let _ = write_state(&Self::path(env), &serde_json::to_vec(&misses).unwrap_or_default());
     }
 }
 

@@ -36,7 +36,7 @@ pub use self::reply::{INCOMPATIBLE, MODEL_UNAVAILABLE, UNREACHABLE};
 pub use self::resources::SHARED_RESOURCES;
 pub use self::search::ServerHit;
 pub use self::sessions::{TaskStatus, TokenUsage, is_placeholder};
-pub use self::version::{Dialect, ModelCalls, UNSUPPORTED};
+pub use self::version::{Dialect, ModelCalls, UNSUPPORTED, is_older_release};
 pub use self::write_once::Expect;
 use crate::config::observation_log::{LogValue, ObservationLog};
 

@@ -39,6 +39,11 @@ fn numbers(version: &str) -> Option<[u32; 3]> {
     Some([next()?, next()?, next().unwrap_or(0)])
 }
 
+/// Whether `version` is an earlier release than `other`. One that cannot be parsed counts as earlier.
+pub fn is_older_release(version: &str, other: &str) -> bool {
+    numbers(version) < numbers(other)
+}
+
 /// Refuses a release that would reject every write of a record.
 ///
 /// Batch writes came with 0.4.12. From 0.4.16 to 0.5.0 they take no condition, so one writer could overwrite

@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use shared::lock::Lock;
-use shared::{Observer, Places, Problem};
+use shared::{Observer, Places, Problem, files};
 
 pub use self::models::{ModelEndpoint, ServerChatModel, ServerEmbeddingModel};
 pub use self::ov_conf::ServerConf;
@@ -96,7 +96,7 @@ impl<'a> ManagedServer<'a> {
 
     /// Records that every memory has to be indexed, whatever an earlier reindexing has done.
     fn mark_index_empty(&self) -> Result<()> {
-        remove(&self.home.join(REINDEX_PROGRESS))?;
+        files::remove(&self.home.join(REINDEX_PROGRESS))?;
         shared::files::write_atomic(&self.home.join(REINDEX_DUE), b"", shared::files::WriteMode::Durable)
     }
 
@@ -108,9 +108,9 @@ impl<'a> ManagedServer<'a> {
         // The server does not start with a half-deleted index or queue, so each is first renamed.
         let discard = |name: &str| {
             let (path, bin) = (workspace.join(name), workspace.join("discarded"));
-            remove(&bin)?;
+            files::remove(&bin)?;
             path.exists().then(|| fs_err::rename(&path, &bin)).transpose()?;
-            remove(&bin)
+            files::remove(&bin)
         };
         let discarded = [INDEX].into_iter().chain(is_idle.then_some(QUEUE)).try_for_each(discard);
         self.start(proxy).and(discarded)
@@ -166,7 +166,7 @@ pub fn is_index_unfilled(env: &Env) -> bool {
 
 /// Records that the configured server's index has been given every memory.
 pub(crate) fn mark_index_filled(env: &Env) -> Result<()> {
-    if is_in_use(env) { remove(&env.home.join(REINDEX_DUE)) } else { Ok(()) }
+    if is_in_use(env) { files::remove(&env.home.join(REINDEX_DUE)) } else { Ok(()) }
 }
 
 /// The configured server's users that each belong to one session, if its data is here. No route lists them.
@@ -195,13 +195,4 @@ pub fn revive(env: &Env, observer: &dyn Observer) -> Result<bool> {
     conf.secure(&managed.home)?;
     managed.launch(&conf, &env.config.proxy)?;
     Ok(true)
-}
-
-/// Removes a file or a folder, if it is there. Another process may be removing it too.
-pub(crate) fn remove(path: &std::path::Path) -> Result<()> {
-    let Ok(metadata) = path.symlink_metadata() else { return Ok(()) };
-    match if metadata.is_dir() { fs_err::remove_dir_all(path) } else { fs_err::remove_file(path) } {
-        Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error.into()),
-        _ => Ok(()),
-    }
 }

@@ -10,11 +10,11 @@ use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 use shared::http::Url;
 use shared::links::real;
-use shared::{Problem, text};
+use shared::{Problem, files, text};
 use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate, Signal, System, UpdateKind};
 
 use super::python_env::{self, SERVER};
-use super::{ManagedServer, ServerConf, ServerState, codex_login, network, remove};
+use super::{ManagedServer, ServerConf, ServerState, codex_login, network};
 use crate::config::observation_log::ObservationLog;
 use crate::config::{Home, Proxy};
 use crate::openviking::client::{CONNECT_DEADLINE, Client, Health};
@@ -144,7 +144,9 @@ impl ManagedServer<'_> {
     /// Ends the server, and keeps it from coming back by itself. Gives its pid if it was running.
     pub fn stop(&self) -> Result<Option<u32>> {
         let pid = self.halt()?;
-        [PID_FILE, ServerState::FILE].into_iter().try_for_each(|name| remove(&self.home.join(name)))?;
+        [PID_FILE, ServerState::FILE]
+            .into_iter()
+            .try_for_each(|name| files::remove(&self.home.join(name)))?;
         Ok(pid)
     }
 

@@ -8,7 +8,7 @@ use anyhow::Result;
 use shared::files::{self, WriteMode};
 use shared::process::{self, ProcessLimits};
 
-use super::{ManagedServer, ServerConf, network, remove};
+use super::{ManagedServer, ServerConf, network};
 use crate::config::Home;
 
 pub(super) const VENV: &str = "venv";
@@ -71,7 +71,7 @@ impl ManagedServer<'_> {
         let uv = self.uv()?;
         if !is_installed {
             self.observer.info(&format!("Installing OpenViking {version}"));
-            remove(&venv)?;
+            files::remove(&venv)?;
             self.run_uv(&uv, &["venv", "--no-project", "--python", PYTHONS, VENV])?;
             fs_err::write(venv.join(UNFINISHED), "")?;
         }
@@ -82,7 +82,7 @@ impl ManagedServer<'_> {
         let extra = if lacks_embedder { "[local-embed]" } else { "" };
         let (python, package) = (program(home, "python"), format!("openviking{extra}=={version}"));
         self.run_uv(&uv, &["pip", "install", "--python", &python.to_string_lossy(), &package])?;
-        remove(&venv.join(UNFINISHED))
+        files::remove(&venv.join(UNFINISHED))
     }
 
     /// Runs uv in our folder, so that no project's uv settings choose the packages.

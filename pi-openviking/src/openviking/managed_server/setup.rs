@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::Serialize;
 use shared::Problem;
+use shared::files;
 
 use super::models::{ServerChatModel, ServerEmbeddingModel};
 use super::status::{ConfSummary, ServerStatus};
-use super::{INDEX, ManagedServer, REINDEX_DUE, ServerConf, Started, VERSION, process, remove};
+use super::{INDEX, ManagedServer, REINDEX_DUE, ServerConf, Started, VERSION, process};
 use crate::config::{ClientConf, Proxy, same_server};
 use crate::openviking::client::CONNECT_DEADLINE;
 
@@ -109,7 +110,7 @@ impl ManagedServer<'_> {
                 self.update_client_conf(after, before)?;
                 before.write(&self.home)?;
                 if let Some(aside) = &aside {
-                    remove(index)?;
+                    files::remove(index)?;
                     fs_err::rename(aside, index)?;
                 }
                 self.restart_after_undo(was_running, proxy);
@@ -119,7 +120,7 @@ impl ManagedServer<'_> {
         };
         // An index that was made without an embedding model is empty, so it is not kept.
         let old_index = aside.clone().filter(|_| keeps_index);
-        aside.filter(|_| old_index.is_none()).map(|empty| remove(&empty)).transpose()?;
+        aside.filter(|_| old_index.is_none()).map(|empty| files::remove(&empty)).transpose()?;
         Ok(SetupReport { started, models: ConfSummary::of(after, proxy), old_index })
     }
 
@@ -127,7 +128,7 @@ impl ManagedServer<'_> {
     pub fn fill_new_index(&self, reindex: impl FnOnce()) -> Result<()> {
         let marker = self.home.join(REINDEX_DUE);
         marker.exists().then(reindex);
-        remove(&marker)
+        files::remove(&marker)
     }
 
     /// Starts the server again if it `was_running`. A failure only warns, so that it does not hide the first one.

@@ -4,11 +4,12 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use serde::Serialize;
+use shared::files;
 
 use super::models::MODELS;
 use super::process::LOG_FILE;
 use super::python_env::{self, SERVER, VENV};
-use super::{ManagedServer, ServerConf, remove};
+use super::{ManagedServer, ServerConf};
 use crate::config::PurgedSessions;
 
 #[derive(Debug, Serialize)]
@@ -31,7 +32,7 @@ impl ManagedServer<'_> {
         self.data_version().map(|version| self.save_version(&version)).transpose()?;
 
         // This program goes first, so that an environment left half deleted is not taken for an install.
-        remove(&python_env::program(&home, SERVER))?;
+        files::remove(&python_env::program(&home, SERVER))?;
 
         let mut removed = remove_extension(places.agent_dir.join("extensions").join("pi-openviking"))?;
         removed.extend(remove_all([places.cache.join("pi-openviking")])?);
@@ -65,7 +66,7 @@ fn remove_extension(dir: PathBuf) -> Result<Vec<PathBuf>> {
     if !dir.join(MARKER).exists() {
         return Ok(Vec::new());
     } else if !dir.is_symlink() {
-        remove(&dir.join("index.ts"))?;
+        files::remove(&dir.join("index.ts"))?;
         remove_all(dir.read_dir()?.flatten().map(|it| it.path()).filter(|it| !it.ends_with(MARKER)))?;
     }
     remove_all([dir])
@@ -74,5 +75,5 @@ fn remove_extension(dir: PathBuf) -> Result<Vec<PathBuf>> {
 /// Gives the paths that existed.
 fn remove_all(paths: impl IntoIterator<Item = PathBuf>) -> Result<Vec<PathBuf>> {
     let existing = paths.into_iter().filter(|path| path.symlink_metadata().is_ok());
-    existing.map(|path| remove(&path).map(|()| path)).collect()
+    existing.map(|path| files::remove(&path).map(|()| path)).collect()
 }

@@ -6,11 +6,13 @@ use anyhow::{Context, Result};
 use fs_err as fs;
 use serde::Serialize;
 use shared::clock;
+use shared::files;
 use walkdir::WalkDir;
 
 use super::python_env::{self, VENV};
-use super::{ManagedServer, VERSION, process, remove};
+use super::{ManagedServer, VERSION, process};
 use crate::config::Proxy;
+use crate::openviking::client::is_older_release;
 
 #[derive(Debug, Serialize)]
 pub struct Upgraded {
@@ -24,9 +26,7 @@ impl ManagedServer<'_> {
     /// The installed version, if it is older than the current one.
     pub fn outdated_version(&self) -> Result<Option<String>> {
         self.installed_conf()?;
-        let numbers =
-            |version: &str| version.split('.').map(|part| part.parse().unwrap_or(0)).collect::<Vec<u32>>();
-        Ok(python_env::installed_version(&self.home).filter(|version| numbers(version) < numbers(VERSION)))
+        Ok(python_env::installed_version(&self.home).filter(|version| is_older_release(version, VERSION)))
     }
 
     /// Upgrades from the version `from`, and leaves the new server running.
@@ -45,7 +45,7 @@ impl ManagedServer<'_> {
             .and_then(|()| copy(&self.home.server_conf(), &backup.join("ov.conf")))
             .and_then(|()| Ok(fs::rename(&venv, backup.join(VENV))?));
         if let Err(error) = backed_up {
-            remove(&backup)?;
+            files::remove(&backup)?;
             self.restart_after_undo(was_running, proxy);
             return Err(error.context("the backup failed, so nothing was changed"));
         }
@@ -57,12 +57,12 @@ impl ManagedServer<'_> {
         if let Err(error) = moved {
             let undo = || {
                 self.halt()?;
-                remove(&venv)?;
+                files::remove(&venv)?;
                 fs::rename(backup.join(VENV), &venv)?;
                 // The folder itself stays, since it may be a link or a mount.
-                data.read_dir().into_iter().flatten().try_for_each(|entry| remove(&entry?.path()))?;
+                data.read_dir().into_iter().flatten().try_for_each(|entry| files::remove(&entry?.path()))?;
                 copy(&backup.join("data"), &data)?;
-                remove(&backup)
+                files::remove(&backup)
             };
             let kept = backup.display();
             undo().with_context(|| format!("{error:#}; undoing it failed too, and the data is in {kept}"))?;

@@ -19,7 +19,7 @@ use self::server_call::CallState;
 use self::split_to_fit::ReadProgress;
 pub use self::split_to_fit::SummaryProgress;
 use self::window_estimate::WindowEstimate;
-use crate::config::{Env, Home, is_older, read_state, session_dir, state_dir};
+use crate::config::{Env, is_older, read_state, session_dir, state_dir, write_state};
 use crate::openviking::client::Client;
 use crate::openviking::managed_server::{self, chat_window};
 use crate::recording::identity::sha256_hex;
@@ -88,7 +88,7 @@ impl SummaryJob<'_> {
         self.discard_call(self.id)?;
         if let Some(name) = read_state::<SavedSummaryJob>(&self.path()).and_then(|saved| saved.call) {
             self.discard_call(&name)?;
-            managed_server::remove(&self.path())?;
+            shared::files::remove(&self.path())?;
         }
         Ok(())
     }
@@ -97,7 +97,7 @@ impl SummaryJob<'_> {
         saved.call.take().map(|name| self.discard_call(&name)).transpose()?;
         // The job gave up because of the window, which may have grown, so the next attempt measures it again.
         if saved.reading.input_hash.is_empty() {
-            managed_server::remove(&self.window_path())?;
+            shared::files::remove(&self.window_path())?;
         }
         self.save(&saved)
     }
@@ -109,11 +109,11 @@ impl SummaryJob<'_> {
     fn cache_window(&self, reading: &ReadProgress) -> Result<()> {
         let window = reading.window;
         let is_new = window != WindowEstimate::default() && self.cached_window() != Some(window);
-        if is_new { Home::write_state(&self.window_path(), &serde_json::to_vec(&window)?) } else { Ok(()) }
+        if is_new { write_state(&self.window_path(), &serde_json::to_vec(&window)?) } else { Ok(()) }
     }
 
     fn save(&self, saved: &SavedSummaryJob) -> Result<()> {
-        Home::write_state(&self.path(), &serde_json::to_vec(saved)?)
+        write_state(&self.path(), &serde_json::to_vec(saved)?)
     }
 
     fn path(&self) -> PathBuf {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use crate::config::{Env, Home, read_state};
+use crate::config::{Env, read_state, write_state};
 use crate::recording::canonical;
 use crate::recording::identity::hash_of;
 use crate::session::pi::SessionTree;
@@ -72,6 +72,6 @@ impl Ack {
 
     pub fn save(&self) -> Result<()> {
         let json = json!({ "acknowledgedLeaves": self.leaves });
-        Home::write_state(&self.path, format!("{json}\n").as_bytes())
+        write_state(&self.path, format!("{json}\n").as_bytes())
     }
 }

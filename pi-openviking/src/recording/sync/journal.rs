@@ -10,7 +10,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::background::retry::StoredFailure;
-use crate::config::{Env, Home, is_older, read_state};
+use crate::config::{Env, is_older, read_state, write_state};
 use crate::recording::identity::{hash_of, sha256_hex};
 use crate::session::FileStamp;
 
@@ -64,7 +64,7 @@ impl SyncJournal {
     }
 
     pub fn save(&self, env: &Env) -> Result<()> {
-        Home::write_state(&path(env, &self.file), &serde_json::to_vec(self)?)
+        write_state(&path(env, &self.file), &serde_json::to_vec(self)?)
     }
 
     pub fn path(&self, env: &Env) -> PathBuf {
