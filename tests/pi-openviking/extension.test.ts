@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { closeSync, existsSync, openSync, readFileSync, statSync } from "node:fs";
+import { closeSync, existsSync, globSync, openSync, readFileSync, statSync, utimesSync } from "node:fs";
 import { test } from "node:test";
 import { inTurn, scriptedModel } from "../harness/model.ts";
 import { extension, MODEL, piBinary, RpcPi, runPi } from "../harness/pi.ts";
@@ -71,6 +71,20 @@ test("each trigger of the original causes a sync, and /viking sync reports", asy
   ]) {
     assert.ok(triggers.has(name), name);
   }
+});
+
+test("a session that waits for a model does not expire while it is still in use", async (t) => {
+  const user = await userWithModel(t);
+  user.gate.down();
+  await runPi(user, [...VIKING, "read the note"]);
+  await until(() => processesOf(user).length === 0);
+  const [marker] = globSync(user.path("~/.pi/openviking/memory-state/*/due/*"));
+  const longAgo = new Date(Date.now() - 40 * 86_400_000);
+  utimesSync(marker, longAgo, longAgo);
+
+  const pi = new RpcPi(user, [...VIKING, "--session", user.piSessions()[0]]);
+  await until(() => statSync(marker).mtime > new Date(Date.now() - 86_400_000), "the marker to be renewed");
+  await pi.close();
 });
 
 test("a session that closed during an outage catches up by itself when Pi next runs", async (t) => {
