@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
 use serde_json::Value;
 
 pub fn text(value: &Value) -> Result<String, String> {
@@ -22,12 +23,10 @@ pub fn seconds(value: &Value) -> Result<Duration, String> {
 pub fn any_as_text(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
-        Value::Array(items) => items.iter().map(any_as_text).collect::<Vec<_>>().join("\n"),
-        Value::Object(map) => map
-            .iter()
-            .map(|(key, value)| format!("{key}: {}", any_as_text(value)))
-            .collect::<Vec<_>>()
-            .join(", "),
+        Value::Array(items) => items.iter().map(any_as_text).join("\n"),
+        Value::Object(map) => {
+            map.iter().map(|(key, value)| format!("{key}: {}", any_as_text(value))).join(", ")
+        }
         Value::Null => String::new(),
         other => other.to_string(),
     }

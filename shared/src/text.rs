@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use itertools::Itertools;
+
 /// `text` without control characters or bidirectional overrides. Line feeds and tabs stay.
 pub fn printable(text: &str) -> Cow<'_, str> {
     let is_control = |c: char| {
@@ -20,8 +22,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 
 /// `text` on one line of at most `limit` characters, ending in `…` if it was cut.
 pub fn one_line(text: &str, limit: usize) -> String {
-    let words = text.split_whitespace().map(printable).filter(|word| !word.is_empty());
-    let line = words.collect::<Vec<_>>().join(" ");
+    let line = text.split_whitespace().map(printable).filter(|word| !word.is_empty()).join(" ");
     if line.chars().count() <= limit { line } else { format!("{}…", head(&line, limit.saturating_sub(1))) }
 }
 

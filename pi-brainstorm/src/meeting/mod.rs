@@ -17,6 +17,7 @@ pub mod runner;
 pub mod stance;
 pub mod state;
 mod state_files;
+mod stop_conditions;
 
 use std::time::Duration;
 

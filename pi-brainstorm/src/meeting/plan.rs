@@ -1,14 +1,11 @@
 //! Decides what a meeting does next. It is a pure function of the state, so resuming needs no special case.
 
-use chat::ChatUsage;
 use itertools::Itertools;
 
-use super::state::{MeetingState, ROUNDS, StopReason, Turn, TurnRole};
-use crate::config::MOST_CYCLES;
+use super::state::{MeetingState, ROUNDS, StopReason, TurnRole};
+use super::stop_conditions::{end_of_debate, is_within_budget, positions};
 use crate::record::MeetingKind;
 
-/// Below this confidence, a seat that agrees does not count as convinced.
-const LEAST_CONFIDENCE: u8 = 50;
 /// How many seats are tried as facilitator before the meeting does without.
 const FACILITATORS: usize = 2;
 
@@ -62,57 +59,12 @@ fn ask_facilitator(state: &MeetingState, role: TurnRole) -> Option<NextStep> {
     Some(NextStep::Ask(role, vec![seat]))
 }
 
-/// Why a debate ends after the present cycle, if it does.
-fn end_of_debate(state: &MeetingState) -> Option<StopReason> {
-    let step = state.step;
-    let last_feedback =
-        state.turns.iter().rfind(|turn| turn.role == TurnRole::Feedback).map_or(0, |turn| turn.step);
-    let now = positions(state, step);
-    let distinct = now.as_ref().map_or(0, |now| now.iter().unique().count());
-    let confident = state.answers(step).all(|turn| {
-        !turn.stance.doubts && turn.stance.confidence.is_none_or(|percent| percent >= LEAST_CONFIDENCE)
-    });
-    let quorum = state.answers(step).count() >= state.setup.seats.len().min(2);
-    let informed = state.since_feedback().filter(|turn| turn.is_seat_answer() && turn.step == step);
-    // Agreement counts once the seats have read each other, and all that the user has said.
-    if distinct == 1 && confident && quorum && step >= 2 && informed.count() == state.answers(step).count() {
-        return Some(StopReason::Converged);
-    }
-    let last_reset = last_feedback.max(state.budget_after);
-    let is_unmoved = |earlier| positions(state, earlier) == now;
-    if distinct > 1 && step >= 3 && step - 2 >= last_reset && (step - 2..step).all(is_unmoved) {
-        return Some(StopReason::Stalemate);
-    }
-    let out_of_cycles = step.saturating_sub(state.budget_after) >= state.budget.cycles.min(MOST_CYCLES);
-    // The next cycle reads more than this one did, so it will cost at least as much.
-    exceeded_budget(state, state.spent(|turn| turn.step == step))
-        .or(out_of_cycles.then_some(StopReason::CycleBudget))
-}
-
-/// The position group after `step` of each seat that has ever answered; `None` if one has no readable position.
-/// An absent seat keeps its last position, so that an outage does not count as agreement.
-fn positions(state: &MeetingState, step: u32) -> Option<Vec<usize>> {
-    let latest = |seat| state.answers_of(seat).rfind(|turn: &&Turn| turn.step <= step);
-    (0..state.setup.seats.len()).filter_map(latest).map(|turn| state.group(turn)).collect()
-}
-
-fn is_within_budget(state: &MeetingState) -> bool {
-    exceeded_budget(state, ChatUsage::default()).is_none()
-}
-
-/// The limit that would be reached by spending `more`, if any.
-fn exceeded_budget(state: &MeetingState, more: ChatUsage) -> Option<StopReason> {
-    let (spent, budget) = (state.spent(|turn| turn.step > state.budget_after).plus(more), state.budget);
-    if budget.tokens.is_some_and(|limit| spent.tokens() >= limit) {
-        return Some(StopReason::TokenBudget);
-    }
-    budget.cost.zip(spent.cost).filter(|(limit, spent)| spent >= limit).map(|_| StopReason::CostBudget)
-}
-
 #[cfg(test)]
 mod tests {
+    use chat::ChatUsage;
+
     use super::super::stance::Stance;
-    use super::super::state::{JournalEvent, MeetingSetup};
+    use super::super::state::{JournalEvent, MeetingSetup, Turn};
     use super::*;
     use crate::config::{Budget, Participant};
 

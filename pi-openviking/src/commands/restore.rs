@@ -2,14 +2,13 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use pi_openviking::openviking::client::{CONNECT_DEADLINE, Server};
-use pi_openviking::recording::restore::restore;
+use pi_openviking::recording::restore::{check_output, restore};
 use pi_openviking::recording::server_storage::{SessionList, SessionRecord};
 use pi_openviking::recording::sync::SyncJournal;
 use serde_json::json;
 use shared::cli::Answer;
-use shared::files::{self, WriteMode};
 use shared::{Observer, Problem};
 
 use super::Context;
@@ -44,10 +43,9 @@ impl Args {
         }
         let output = cx.places.resolve(output);
         let shown = cx.places.show(&output);
-        let taken =
-            || Problem::new("exists", format!("{shown} exists")).hint("name another file, or add --force");
-        let may_write = || self.force || is_piped || output.symlink_metadata().is_err();
-        ensure!(may_write(), taken());
+        if !is_piped {
+            check_output(cx.places, &output, self.force)?;
+        }
         let record = SessionRecord::named(&cx.env()?, &session)?;
         let mut restored = restore(&record, &cx.places.project, cx.ui)?;
         restored.gaps.iter().take(20).for_each(|gap| cx.ui.warn(gap));
@@ -59,17 +57,7 @@ impl Args {
             restored.write(|bytes| cx.ui.raw(bytes))?;
             return Ok(is_complete.into());
         }
-        ensure!(may_write(), taken());
-        if !is_complete && output.exists() {
-            let problem = Problem::new("exists", format!("{shown} is not replaced by a session with gaps"));
-            bail!(problem.hint("name another file"));
-        }
-        let destination = shared::links::confined_destination(&output, &cx.places.project)?;
-        files::write_atomic_with(&destination, WriteMode::Secret, |file| {
-            restored
-                .write(|bytes| Ok(file.write_all(bytes)?))
-                .map_err(|error| error.downcast::<std::io::Error>().unwrap_or_else(std::io::Error::other))
-        })?;
+        restored.save(cx.places, &output, self.force)?;
         let report = json!({
             "sessionId": record.session_id, "output": output, "entries": restored.entries(),
             "complete": is_complete, "ownHeader": restored.has_own_header, "gaps": restored.gaps,

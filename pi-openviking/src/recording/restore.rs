@@ -4,10 +4,11 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, HashSet};
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 use serde_json::json;
-use shared::{Observer, Problem};
+use shared::files::{self, WriteMode};
+use shared::{Observer, Places, Problem, links};
 
 use crate::recording::canonical::{self, Value};
 use crate::recording::event::{self, Event};
@@ -35,6 +36,27 @@ impl RestoredSession {
         write(format!("{}\n", self.header).as_bytes())?;
         self.lines.iter().try_for_each(|&span| write(&self.spool.get(span)?))
     }
+
+    /// Writes the file to `output`. Even with `force`, a session with gaps replaces no existing file.
+    pub fn save(&mut self, places: &Places, output: &Path, force: bool) -> Result<()> {
+        check_output(places, output, force)?;
+        if !self.gaps.is_empty() && output.exists() {
+            let message = format!("{} is not replaced by a session with gaps", places.show(output));
+            bail!(Problem::new("exists", message).hint("name another file"));
+        }
+        let destination = links::confined_destination(output, &places.project)?;
+        files::write_atomic_with(&destination, WriteMode::Secret, |file| {
+            self.write(|bytes| Ok(file.write_all(bytes)?))
+                .map_err(|error| error.downcast::<std::io::Error>().unwrap_or_else(std::io::Error::other))
+        })
+    }
+}
+
+/// Refuses an `output` that exists, unless `force` is given. A caller can check this before the slow download.
+pub fn check_output(places: &Places, output: &Path, force: bool) -> Result<()> {
+    let exists = Problem::new("exists", format!("{} exists", places.show(output)));
+    ensure!(force || output.symlink_metadata().is_err(), exists.hint("name another file, or add --force"));
+    Ok(())
 }
 
 /// An entry's place in the file, and its lines.

@@ -8,6 +8,8 @@ use crate::Hub;
 use crate::index::SkillCatalog;
 use crate::skill::bundle::{Bundle, BundleFile};
 
+/// Larger files are compared, but not line by line.
+pub const TEXT_LIMIT: u64 = 1 << 20;
 const WINDOW: usize = 20;
 const CHANGED_WINDOWS_LIMIT: usize = 20_000;
 
@@ -34,10 +36,13 @@ impl<'a> MergeBase<'a> {
     }
 }
 
+pub fn is_mergeable(file: &BundleFile) -> bool {
+    file.bytes.len() as u64 <= TEXT_LIMIT && file.is_text()
+}
+
 /// A file's text with LF line ends, if it can be compared line by line.
 pub fn lines(file: &BundleFile) -> Option<String> {
-    let is_small_text = file.bytes.len() as u64 <= pulled_files::TEXT_LIMIT && file.is_text();
-    is_small_text.then(|| String::from_utf8_lossy(&file.comparable()).into_owned())
+    is_mergeable(file).then(|| String::from_utf8_lossy(&file.comparable()).into_owned())
 }
 
 /// Whether a diff of two texts is fast enough: its time grows with the square of the changed lines. Windows of

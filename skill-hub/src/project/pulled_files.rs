@@ -8,18 +8,16 @@ use std::path::PathBuf;
 use shared::files::{self, WriteMode};
 use shared::folder::Folder;
 
+use super::merge::{TEXT_LIMIT, is_mergeable};
 use crate::Hub;
 use crate::skill::bundle::{Bundle, BundleFile};
-
-/// Larger files are compared, but not line by line.
-pub const TEXT_LIMIT: u64 = 1 << 20;
 
 fn dir(hub: &Hub) -> PathBuf {
     hub.data_dir().join("pulled")
 }
 
 pub fn store(hub: &Hub, bundle: &Bundle) {
-    for file in bundle.files.values().filter(|file| file.bytes.len() as u64 <= TEXT_LIMIT && file.is_text()) {
+    for file in bundle.files.values().filter(|file| is_mergeable(file)) {
         let path = dir(hub).join(file.hash());
         if !path.exists() {
             let _ = files::write_atomic(&path, &file.bytes, WriteMode::Disposable);
