@@ -4,7 +4,7 @@
 //! them. [`meeting`] is the state machine; it writes every answer to a [`record`], which is the
 //! original pi-brainstorm's folder format.
 
-pub mod agents;
+pub mod agent_files;
 pub mod config;
 pub mod html;
 pub mod meeting;

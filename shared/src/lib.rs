@@ -15,7 +15,7 @@ pub mod links;
 pub mod lock;
 pub mod observer;
 pub mod ollama;
-pub mod original;
+pub mod original_extension;
 pub mod pi_version;
 pub mod places;
 pub mod process;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::Subcommand;
-use pi_brainstorm::agents::{self, AgentFile, SyncAction};
+use pi_brainstorm::agent_files::{self, AgentFile, SyncAction};
 use pi_brainstorm::config::BrainstormConfig;
 use pi_brainstorm::roster::Roster;
 use serde_json::json;
@@ -24,9 +24,9 @@ impl Agents {
         let &Self::Sync { check } = self;
         // These files apply to every project, so no project's config has a say in them.
         let config = BrainstormConfig::of_user(places, ui)?;
-        let files = agents::plan(&Roster::new(places, &config, None, ui).choose(&[])?, places)?;
+        let files = agent_files::plan(&Roster::new(places, &config, None, ui).choose(&[])?, places)?;
         if !check {
-            agents::apply(&files)?;
+            agent_files::apply(&files)?;
         }
         let line = |file: &AgentFile| {
             let what = match (file.action, check) {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use shared::{Places, Problem};
 
 use crate::record;
-use crate::seat::{project_view, secrets};
+use crate::seat::{project_view, secret_files};
 
 const LARGEST_FILE: u64 = 4 << 20;
 /// A conversation is cut to this many tokens, more than any seat could read beside the record.
@@ -41,7 +41,7 @@ impl Attachment {
         let text = record::read_body(file, LARGEST_FILE, &name)?;
         ensure!(!text.contains('\0'), unusable("it is not text"));
         ensure!(!text.trim().is_empty(), unusable("it is empty"));
-        if secrets::is_secret_text(&text) {
+        if secret_files::is_secret_text(&text) {
             let why = "it holds keys, a cluster's logins or Terraform's state";
             bail!(refused("refused", why, "attach a copy without the secrets"));
         }

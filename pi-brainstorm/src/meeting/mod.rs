@@ -5,16 +5,16 @@
 
 pub mod attachment;
 pub mod conversation;
-mod plan;
+mod indirect_positions;
+mod next_step;
 pub mod position_groups;
-mod position_reference;
+pub mod position_parser;
 mod prompt;
-pub mod quotes;
+pub mod quote_check;
 mod reply;
 pub mod report;
 mod report_text;
 pub mod runner;
-pub mod stance;
 pub mod state;
 mod state_files;
 mod stop_conditions;

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use itertools::Itertools;
 use regex::regex;
 
-use super::stance::{Stance, key};
+use super::position_parser::{Stance, key};
 
 /// What the facilitator is asked about the numbered positions.
 pub const QUESTION: &str = "Which of the numbered positions are one answer in different words? Two are, if a user who \

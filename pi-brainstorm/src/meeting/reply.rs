@@ -4,8 +4,8 @@ use std::fmt::Write;
 
 use chat::ChatResult;
 
-use super::quotes::{self, QuotableText};
-use super::stance::Stance;
+use super::position_parser::Stance;
+use super::quote_check::{self, QuotableText};
 use super::state::{MeetingState, Turn, TurnRole};
 use super::{position_groups, report};
 
@@ -29,9 +29,9 @@ pub fn turn(state: &MeetingState, role: TurnRole, seat: usize, result: ChatResul
         None => {}
     }
     if role != TurnRole::Comparison {
-        let (checked, quotes) = quotes::check(&prose, &sources(state));
+        let (checked, quotes) = quote_check::check(&prose, &sources(state));
         (turn.text, turn.quotes) =
-            (quotes::outside(&checked, |text| report::name_peers(state, text)), quotes);
+            (quote_check::outside(&checked, |text| report::name_peers(state, text)), quotes);
     } else if turn.answered() {
         turn.text = position_groups::describe(&turn.same);
     }

@@ -12,7 +12,7 @@ use regex::{Captures, regex};
 use serde::Serialize;
 use shared::text::{count, one_line};
 
-use super::quotes::Quote;
+use super::quote_check::Quote;
 use super::state::{MeetingState, MeetingStatus, StopReason, Turn, TurnRole};
 use crate::record::{MeetingKind, MeetingRecord};
 

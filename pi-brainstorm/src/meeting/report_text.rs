@@ -6,8 +6,8 @@ use chat::{ChatUsage, fit};
 use console::{Alignment, measure_text_width, pad_str};
 use shared::text;
 
+use super::position_parser::key;
 use super::report::{MeetingReport, Position};
-use super::stance::key;
 use super::state::StopReason;
 use crate::record::{FACILITATOR, names};
 

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use chat::{ChatFailure, ChatResult, ChatUsage, Remedy};
 use shared::{Observer, Problem, process};
 
-use super::plan::{self, NextStep};
+use super::next_step::{self, NextStep};
 use super::state::{JournalEvent, MeetingState, MeetingStatus, StopReason, Turn, TurnRole};
 use super::{CONCLUSION, Meeting, prompt, reply, report};
 use crate::config::Budget;
@@ -85,7 +85,7 @@ impl Meeting {
         let seats: Vec<Arc<Seat>> = seats.into_iter().map(Arc::new).collect();
         self.apply_options(&options)?;
         let reason = loop {
-            match plan::next(&self.state) {
+            match next_step::next(&self.state) {
                 NextStep::Ask(role, asked) if !self.ask(role, &asked, &seats, host)? => {
                     break StopReason::Aborted;
                 }
@@ -135,7 +135,7 @@ impl Meeting {
             ensure!(completed > 0, nothing.hint("resume without --conclude"));
             return self.log(JournalEvent::Close { reason: self.state.closing.unwrap_or(StopReason::User) });
         }
-        let next = plan::next(&self.state);
+        let next = next_step::next(&self.state);
         let steered =
             options.feedback.is_some() && completed == step && (is_debate || next == NextStep::Checkpoint);
         let continues = steered || reopens || stopped == Some(StopReason::AwaitingFeedback);

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::attachment::Attachment;
 use super::position_groups::PositionGroups;
-use super::quotes::Quote;
-use super::stance::Stance;
+use super::position_parser::Stance;
+use super::quote_check::Quote;
 use crate::config::{Budget, Participant};
 use crate::record::{FACILITATOR, MeetingKind, USER};
 

@@ -2,7 +2,7 @@
 
 pub mod pi_agent;
 pub mod project_view;
-pub mod secrets;
+pub mod secret_files;
 
 use chat::pi::PiRoute;
 use chat::{ChatFailure, ChatModel, ChatResult, ChatUsage, Prompt, Route};

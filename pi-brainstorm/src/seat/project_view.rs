@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use shared::links::real;
 use shared::{Places, files, git, text};
 
-use super::secrets;
+use super::secret_files;
 
 /// These folders are hidden from a seat's tools, since they hold other seats' answers and Pi's settings.
 const PI_FOLDERS: [&str; 2] = [".pi-meetings", ".pi"];
@@ -100,7 +100,7 @@ impl ProjectView {
             "read" => {
                 let text =
                     text_of(&target).ok_or_else(|| format!("{asked} is not a text file of at most 8 MB."))?;
-                if secrets::is_secret_text(&text) {
+                if secret_files::is_secret_text(&text) {
                     return Err(refusal());
                 }
                 let lines = text.lines().skip(arguments.offset.unwrap_or(1).saturating_sub(1));
@@ -122,7 +122,8 @@ impl ProjectView {
 
     /// The matching lines of a file: one more than a listing shows, so that it can say that more follow.
     fn grep(&self, file: &DirEntry, regex: &regex::Regex) -> Vec<String> {
-        let text = text_of(file.path()).filter(|text| !secrets::is_secret_text(text)).unwrap_or_default();
+        let text =
+            text_of(file.path()).filter(|text| !secret_files::is_secret_text(text)).unwrap_or_default();
         let hits = text.lines().zip(1..).filter(|(line, _)| regex.is_match(line)).take(101);
         hits.map(|(line, n)| format!("{}:{n}: {}", self.display_path(file), text::one_line(line, 300)))
             .collect()
@@ -169,8 +170,11 @@ impl ProjectView {
         let plain = entry.file_type().is_some_and(|kind| kind.is_file() || kind.is_dir());
         let is_pi_folder = PI_FOLDERS.iter().any(|name| entry.file_name().eq_ignore_ascii_case(name));
         let path = entry.path().strip_prefix(self.root()).unwrap_or(entry.path());
-        let is_secret =
-            if is_file(entry) { secrets::is_secret_file(path) } else { secrets::is_secret_folder(path) };
+        let is_secret = if is_file(entry) {
+            secret_files::is_secret_file(path)
+        } else {
+            secret_files::is_secret_folder(path)
+        };
         let is_hidden = self.hidden.iter().any(|hidden| entry.path().starts_with(hidden));
         plain && !is_pi_folder && !is_secret && !is_hidden
     }
@@ -188,10 +192,11 @@ impl ProjectView {
 /// Whether a file that the user names, or the one that it links to, usually holds secrets.
 pub fn holds_secrets(path: &Path, places: &Places) -> bool {
     let (agent_dir, linked) = (real(&places.agent_dir), linked_secrets(places));
-    let is_secret_folder = |folder: &Path| real(folder) == agent_dir || secrets::is_secret_folder(folder);
+    let is_secret_folder =
+        |folder: &Path| real(folder) == agent_dir || secret_files::is_secret_folder(folder);
     [path.to_owned(), real(path)].iter().any(|path| {
         // The project may itself lie in a folder named `secrets`.
-        secrets::is_secret_file(path.strip_prefix(&places.project).unwrap_or(path))
+        secret_files::is_secret_file(path.strip_prefix(&places.project).unwrap_or(path))
             || path.parent().is_some_and(is_secret_folder)
             || linked.iter().any(|secret| path.starts_with(secret))
     })
@@ -203,7 +208,7 @@ fn linked_secrets(places: &Places) -> Vec<PathBuf> {
     let entries = [&places.project, &places.home].into_iter().flat_map(std::fs::read_dir).flatten().flatten();
     entries
         .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()))
-        .filter(|link| secrets::is_secret_file(link.file_name().as_ref()))
+        .filter(|link| secret_files::is_secret_file(link.file_name().as_ref()))
         .map(|link| real(&link.path()))
         .filter(|target| !places.project.starts_with(target))
         .collect()

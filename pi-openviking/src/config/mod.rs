@@ -9,7 +9,7 @@ pub mod observation_log;
 mod purged;
 mod repository;
 mod settings;
-mod state;
+mod state_files;
 
 pub use self::bypass::matching_pattern;
 pub use self::client_conf::{ClientConf, read_object, write_object};
@@ -19,6 +19,6 @@ pub use self::home::Home;
 pub use self::purged::PurgedSessions;
 pub use self::repository::Repository;
 pub use self::settings::{ArchiveBudgets, Proxy, RecallSettings, TakeoverSettings, VikingConfig};
-pub use self::state::{
+pub use self::state_files::{
     due_dir, is_older, read_state, session_dir, session_tag, short_marker, state_dir, write_state,
 };

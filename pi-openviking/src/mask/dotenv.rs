@@ -6,11 +6,11 @@ use std::sync::LazyLock;
 use memchr::memmem::Finder;
 
 use super::named_values;
+use super::randomness::{self, is_number, is_path, is_plain};
 use super::scan::{self, after_quote, begins_line, is_blank, is_name_byte, line_before, run, span_of};
 use super::secret_names::{Secrecy, is_capitals, secrecy};
 use super::source_code::{is_placeholder, shell_default};
 use super::value::is_secret;
-use super::words::{self, is_number, is_path, is_plain};
 
 /// Last words of the names of harmless settings whose values have several parts, as `us-east-1` and `My App`
 /// do.
@@ -227,9 +227,9 @@ fn looks_random(word: &str) -> bool {
             || WIDTHS.contains(&run.trim_matches(char::is_alphabetic));
         run.len() >= 7
             && (2..=run.len() - 3).contains(&digits)
-            && !words::is_hex(run.trim_start_matches("0x"))
+            && !randomness::is_hex(run.trim_start_matches("0x"))
             && !is_numbered
     };
     let is_address = || word.contains("//") || is_path(word) || (word.contains('/') && word.contains('.'));
-    words::runs(word).any(is_noise) && !word.contains(' ') && !is_address()
+    randomness::runs(word).any(is_noise) && !word.contains(' ') && !is_address()
 }

@@ -12,7 +12,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 use super::dotenv::{is_plain_setting, names_env_file, secret_values};
 use super::scan::LONGEST_VALUE;
 use super::secret_names::is_capitals;
-use super::{MASK, words};
+use super::{MASK, randomness};
 
 const SHORTEST: usize = 4;
 /// A value at least this long is also masked where it is part of a longer word.
@@ -111,8 +111,8 @@ impl EnvWords {
             .lines()
             .flat_map(|line| line.split("\\n"))
             .map(|line| line.trim_end_matches("\\r").trim_end_matches('\\').trim());
-        let parts = words::runs(value)
-            .filter(|part| !words::is_plain(part.trim_end_matches(|c: char| c.is_ascii_digit())));
+        let parts = randomness::runs(value)
+            .filter(|part| !randomness::is_plain(part.trim_end_matches(|c: char| c.is_ascii_digit())));
         lines.chain(parts).filter(|part| part.len() >= LONG_VALUE).for_each(|part| self.insert(part));
     }
 

@@ -10,6 +10,7 @@
 mod dotenv;
 mod env_words;
 mod named_values;
+mod randomness;
 mod scan;
 mod secret_names;
 mod shell_commands;
@@ -19,7 +20,6 @@ mod tables;
 mod tests;
 mod token_formats;
 mod value;
-mod words;
 
 use std::borrow::Cow;
 use std::cell::LazyCell;
@@ -143,7 +143,7 @@ fn find(text: &str) -> SecretSpans<'_> {
 /// The span of a text that is a single word, unless that is an ordinary word, a number or a file's name.
 fn lone_word(text: &str) -> Option<Range<usize>> {
     let word = text.trim().trim_matches('"');
-    let is_file = || words::is_plain(word) && word.contains(['.', '/']);
+    let is_file = || randomness::is_plain(word) && word.contains(['.', '/']);
     let is_secret = word.len() >= 8
         && word.bytes().all(|byte| byte.is_ascii_graphic())
         && !word.starts_with(['{', '[', '<'])

@@ -6,7 +6,7 @@ use super::scan::{
 use super::secret_names::{self, Secrecy, is_capitals};
 use super::source_code::Syntax;
 use super::value::{SecretSpans, without_closers};
-use super::{source_code, tables, words};
+use super::{randomness, source_code, tables};
 
 /// Signs that assign. A longer one comes before the shorter one that it begins with.
 const SIGNS: [&str; 14] =
@@ -59,8 +59,8 @@ pub(super) fn nearby(found: &mut SecretSpans, part: &str) {
     {
         let is_one_word =
             word.trim_end_matches('=').bytes().all(|byte| is_name_byte(byte) || b"+/".contains(&byte));
-        let is_key =
-            (word.len() == 32 && words::is_hex(word)) || words::is_base62(&word.replace(['-', '_', '+'], ""));
+        let is_key = (word.len() == 32 && randomness::is_hex(word))
+            || randomness::is_base62(&word.replace(['-', '_', '+'], ""));
         if is_one_word && is_key && !is_labelled_public(found.text, word) {
             found.check(word, Secrecy::Key);
         }
@@ -167,8 +167,8 @@ fn element_content<'t>(before: &str, after: &'t str) -> Option<&'t str> {
 /// The word such as `Bearer` that a header's value begins with. `Authorization` may have any.
 fn scheme<'v>(header: &str, value: &'v str) -> Option<&'v str> {
     let (scheme, _) = value.split_once(' ')?;
-    let is_word = scheme.len() >= 3 && scheme.bytes().all(is_name_byte) && words::is_plain(scheme);
-    let is_prose = words::is_prose(value.split(['"', '\'']).next()?) || source_code::is_keyword(scheme);
+    let is_word = scheme.len() >= 3 && scheme.bytes().all(is_name_byte) && randomness::is_plain(scheme);
+    let is_prose = randomness::is_prose(value.split(['"', '\'']).next()?) || source_code::is_keyword(scheme);
     (["Bearer", "Basic"].contains(&scheme) || (header.ends_with("authorization") && is_word && !is_prose))
         .then_some(scheme)
 }
@@ -201,7 +201,7 @@ fn spaced(found: &mut SecretSpans, name: &str, start: usize, secrecy: Secrecy) {
         whole.trim_end() == value && !value.ends_with(['.', ',', ':']) && !before.contains(['#', '*']);
     let is_quoted = line.starts_with(['"', '\'']);
     // A help text shows `--token TOKEN`.
-    let is_metavariable = is_capitals(value) && words::is_plain(value);
+    let is_metavariable = is_capitals(value) && randomness::is_plain(value);
     let is_text = || !is_metavariable && !source_code::is_code(value, Syntax::Unclear);
     // `secret "db" not found` gives a secret's name.
     let is_password = secrecy == Secrecy::Password && !name.eq_ignore_ascii_case("secret");
@@ -242,7 +242,7 @@ fn paired(found: &mut SecretSpans, from: usize, secrecy: Secrecy) {
     let record = ends
         .iter()
         .fold(scan::ahead(text, from, REACH), |record, end| record.split(end).next().unwrap_or_default());
-    for word in words::runs(record) {
+    for word in randomness::runs(record) {
         let (label, span) = (word.to_ascii_lowercase(), span_of(text, word));
         let after = run(text.as_bytes(), after_quote(text, span.end).unwrap_or(span.end), is_blank);
         let is_label = text[..span.start].ends_with("--")

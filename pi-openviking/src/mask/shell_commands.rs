@@ -1,8 +1,8 @@
 //! Secrets that are known by their position in a shell command, such as the word after `sshpass -p`.
 
+use super::randomness;
 use super::scan::{self, argument, behind, is_blank, line_after, run, span_of};
 use super::secret_names::{Secrecy, is_capitals};
-use super::words;
 
 /// A short flag, and the programs or subcommands to which it gives a password. To others `-p` is a port.
 #[rustfmt::skip]
@@ -53,8 +53,9 @@ pub(super) fn at_word<'t>(text: &'t str, word: &str) -> Option<(&'t str, Secrecy
         {
             // `find /var/lib/mysql -print` names no user.
             let has_user = scan::line_before(text, span.start).contains(" -u");
-            Some(argument(text, span.start + 1))
-                .filter(|value| !is_port(value) && (has_user || !words::is_plain(value) || value.len() > 5))?
+            Some(argument(text, span.start + 1)).filter(|value| {
+                !is_port(value) && (has_user || !randomness::is_plain(value) || value.len() > 5)
+            })?
         }
         ([.., b' ', b'-'], _) => {
             let (_, programs) = FLAGS.iter().find(|(flag, _)| *flag == word)?;
@@ -96,7 +97,8 @@ pub(super) fn at_word<'t>(text: &'t str, word: &str) -> Option<(&'t str, Secrecy
         _ if bytes.get(span.end) == Some(&b'=') && is_capitals(word) => {
             let is_key =
                 |value: &&str| value.bytes().all(|byte| scan::is_name_byte(byte) || b"+/=".contains(&byte));
-            Some(argument(text, span.end + 1)).filter(|value| is_key(value) && words::is_base62(value))?
+            Some(argument(text, span.end + 1))
+                .filter(|value| is_key(value) && randomness::is_base62(value))?
         }
         _ => return None,
     };

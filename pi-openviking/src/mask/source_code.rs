@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
+use super::randomness::{has_non_word, is_identifier, is_number, is_plain, runs};
 use super::scan::{self, run, span_of};
 use super::secret_names::{is_capitals, secrecy};
-use super::words::{has_non_word, is_identifier, is_number, is_plain, runs};
 
 /// Types, constants and keywords, which can appear in code where a value could.
 #[rustfmt::skip]

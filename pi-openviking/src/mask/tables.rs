@@ -1,9 +1,9 @@
 //! Secrets in a table's column: CSV, Markdown, what database clients print, and SQL's `INSERT`.
 
+use super::randomness;
 use super::scan::{self, line_after, line_before, span_of};
 use super::secret_names::Secrecy;
 use super::value::SecretSpans;
-use super::words;
 
 /// Adds the cells below `name`, if that is the heading of a column.
 pub(super) fn column(found: &mut SecretSpans, name: &str, secrecy: Secrecy) {
@@ -24,7 +24,7 @@ pub(super) fn column(found: &mut SecretSpans, name: &str, secrecy: Secrecy) {
     let headings = || before.split(separator).chain(after.split(separator));
     // A list in code has brackets, dots or a comma at its end.
     let is_heading = |cell: &str| {
-        cell.chars().all(|c| c.is_alphanumeric() || " _-\"".contains(c)) && !words::has_non_word(cell)
+        cell.chars().all(|c| c.is_alphanumeric() || " _-\"".contains(c)) && !randomness::has_non_word(cell)
     };
     let is_whole_line = text[span.end + after.len()..].starts_with(['\n', '\r']);
     if !is_whole_line

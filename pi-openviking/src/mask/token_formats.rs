@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
+use super::randomness::{self, is_base62, is_random};
 use super::scan::{self, LONGEST_VALUE, ahead, is_name_byte, line_after, line_before, run, span_of};
 use super::secret_names::Secrecy;
 use super::source_code::is_placeholder;
 use super::value::SecretSpans;
-use super::words::{self, is_base62, is_random};
 
 /// The prefixes of providers' tokens, each with the least number of characters that follow it.
 #[rustfmt::skip]
@@ -104,9 +104,9 @@ fn token(text: &str, word: &Range<usize>) -> Option<Range<usize>> {
     let body = &head[prefix.len()..];
     // A short prefix also begins names, such as `sk-learn-compatible-estimators`.
     let is_distinct = prefix.len() > 4 || prefix.len() == 4 && prefix.ends_with('_');
-    let random: usize = words::non_words(body).map(str::len).sum();
+    let random: usize = randomness::non_words(body).map(str::len).sum();
     let is_random = random * 3 >= body.len() || (is_distinct && random > 0);
-    let is_hash = prefix == "4b1d" && words::runs(body).take(1).all(words::is_hex);
+    let is_hash = prefix == "4b1d" && randomness::runs(body).take(1).all(randomness::is_hex);
     let is_token = body.len() >= least && !is_hash && is_random;
     let end = is_token.then(|| run(text.as_bytes(), word.start, is_token_byte))?;
     let token = text[word.start..end].trim_end_matches('.');
@@ -157,7 +157,7 @@ fn pgpass(text: &str, at: usize) -> Option<Range<usize>> {
         name == "*"
             || (name.starts_with(char::is_alphabetic)
                 && name.bytes().all(is_name_byte)
-                && !words::is_hex(name))
+                && !randomness::is_hex(name))
     };
     let is_port = port == "*" || port.parse::<u16>().is_ok_and(|port| port >= 1024);
     let password = password.split([' ', '"', '\'']).next()?;

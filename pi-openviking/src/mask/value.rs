@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use super::MASK;
+use super::randomness::{self, is_number, is_path, is_plain, is_prose};
 use super::scan::{self, REACH, begins_line, line_after, line_before, span_of};
 use super::secret_names::{Secrecy, is_capitals, secrecy};
 use super::source_code::{self, Syntax, is_placeholder};
-use super::words::{self, is_number, is_path, is_plain, is_prose};
 
 /// Whether a whole value, without its quotes, is a secret under a name of this secrecy.
 pub(super) fn is_secret(secrecy: Secrecy, value: &str) -> bool {
@@ -17,10 +17,10 @@ pub(super) fn is_secret(secrecy: Secrecy, value: &str) -> bool {
     !is_placeholder(value)
         && match secrecy {
             Secrecy::Hint | Secrecy::Key => {
-                words::is_random(value) && !words::is_uuid(value) && is_one_word()
+                randomness::is_random(value) && !randomness::is_uuid(value) && is_one_word()
             }
             Secrecy::Token => {
-                value.len() >= 7 && (words::has_non_word(value) || has_sign_and_digit()) && is_one_word()
+                value.len() >= 7 && (randomness::has_non_word(value) || has_sign_and_digit()) && is_one_word()
             }
             Secrecy::Credential => !is_caption(value) && (value.len() >= 8 || !is_number(value)),
             Secrecy::Password => !is_caption(value) && value.len() >= 3,
@@ -29,7 +29,7 @@ pub(super) fn is_secret(secrecy: Secrecy, value: &str) -> bool {
 
 /// Text about a secret, such as `Password`, `Enter your password` or the path of its file.
 fn is_caption(value: &str) -> bool {
-    let names_secret = || value.contains(' ') && words::runs(value).any(|word| secrecy(word).is_some());
+    let names_secret = || value.contains(' ') && randomness::runs(value).any(|word| secrecy(word).is_some());
     let is_sentence = value.starts_with(char::is_uppercase) && (is_prose(value) || names_secret());
     let is_chinese_prompt = value.contains(['密', '请', '請', '不', '必', '错', '无']);
     is_plain(value) && (is_sentence || value == "Password" || is_path(value) || is_chinese_prompt)

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use shared::search::analysis::{self, Term};
 use xxhash_rust::xxh3::Xxh3DefaultBuilder;
 
-use super::word_order::{Wording, sentences};
+use super::wording_hashes::{Wording, sentences};
 
 /// A text as hashes. Its stems say what it is about, and its wording says what it states about that.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

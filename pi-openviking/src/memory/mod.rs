@@ -12,7 +12,7 @@ mod read;
 pub mod recall;
 pub mod search;
 mod store;
-mod word_order;
+mod wording_hashes;
 
 use std::path::Path;
 

@@ -56,7 +56,7 @@ impl Extension {
 
     /// The `install-extension` command.
     pub(super) fn install_and_report(&self, places: &Places, ui: &Ui) -> Result<()> {
-        if let Some(problem) = crate::original::installed(self.tool, places) {
+        if let Some(problem) = crate::original_extension::installed(self.tool, places) {
             return Err(problem.into());
         }
         let dir = self.install(places)?;

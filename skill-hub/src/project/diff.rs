@@ -7,7 +7,7 @@ use serde::Serialize;
 use shared::Problem;
 
 use super::merge::{MergeBase, is_quick_to_diff, lines};
-use super::{InstallState, ManifestEntry, Project, changed_paths, origin, versions};
+use super::{InstallState, ManifestEntry, Project, changed_paths, origin, version_history};
 use crate::Hub;
 use crate::index::SkillCatalog;
 use crate::skill::bundle::{Bundle, BundleFile, Hashes};
@@ -64,7 +64,7 @@ impl SkillDifference {
         };
         let may_be_older = skill.zip(theirs.as_ref()).is_some_and(|(skill, files)| {
             let next = ManifestEntry::pin(hub, &skill, files, Some(entry));
-            versions::may_be_downgrade(hub, &skill, entry, &next)
+            version_history::may_be_downgrade(hub, &skill, entry, &next)
         });
         let base = MergeBase::new(hub, catalog, entry);
         let since_pull = |now: &Bundle| changes(&entry.files, &|path| base.file(path), now);

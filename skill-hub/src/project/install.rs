@@ -9,7 +9,9 @@ use serde::Serialize;
 use shared::{Problem, links, text};
 
 use super::transaction::Transaction;
-use super::{InstallState, ManifestEntry, Project, is_fatal, origin, ownership, pi_visibility, versions};
+use super::{
+    InstallState, ManifestEntry, Project, is_fatal, library_guard, origin, pi_visibility, version_history,
+};
 use crate::Hub;
 use crate::index::{LibrarySkill, SkillCatalog};
 use crate::library::{LibrarySource, Snapshot, libraries_file};
@@ -134,8 +136,8 @@ impl<'a> PinResolver<'a> {
                 Some(_) => entry.clone(),
                 None => ManifestEntry::pin(hub, &skill, &files, Some(entry)),
             };
-            versions::record(hub, &skill, &pinned, None);
-            ownership::remember_source(hub, &skill);
+            version_history::record(hub, &skill, &pinned, None);
+            library_guard::remember_source(hub, &skill);
             return Ok((pinned, files));
         }
         let source = text::one_line(&entry.source, 300);

@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 
 use super::install::PinResolver;
-use super::{ManifestEntry, changed_paths, pulled_files};
+use super::{ManifestEntry, changed_paths, merge_base_store};
 use crate::Hub;
 use crate::index::SkillCatalog;
 use crate::skill::bundle::{Bundle, BundleFile};
@@ -28,7 +28,7 @@ impl<'a> MergeBase<'a> {
 
     /// Reads a file from [`pulled_files`], or else fetches the pinned revision of a source that the user added.
     pub fn file(&self, path: &str) -> Option<BundleFile> {
-        pulled_files::get(self.hub, self.entry.files.get(path)?).or_else(|| {
+        merge_base_store::get(self.hub, self.entry.files.get(path)?).or_else(|| {
             let fetch =
                 || Some(PinResolver::new(self.hub, self.catalog, &|_| Ok(false)).files(self.entry).ok()?.1);
             self.pinned.get_or_init(fetch).as_ref()?.files.get(path).cloned()

@@ -3,20 +3,20 @@
 pub mod diff;
 mod file_changes;
 pub mod install;
+mod installed_digests;
+mod library_guard;
 pub mod list;
 mod manifest;
 mod merge;
+mod merge_base_store;
 pub(crate) mod origin;
-mod ownership;
 pub mod pi_visibility;
 pub mod pull;
-mod pulled_files;
-mod receipts;
 pub mod remove;
 mod stage;
 mod transaction;
 pub mod update;
-mod versions;
+mod version_history;
 
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
@@ -41,7 +41,7 @@ const WORK_FOLDER: &str = ".skill-hub.work";
 pub struct Project {
     pub dir: PathBuf,
     pub manifest: SkillManifest,
-    receipts: receipts::Receipts,
+    receipts: installed_digests::Receipts,
     home: PathBuf,
 }
 
@@ -98,7 +98,12 @@ impl Project {
 
     fn read(hub: &Hub) -> Result<Self> {
         let (dir, home) = (hub.settings.install_dir()?, hub.places.home.clone());
-        Ok(Self { manifest: SkillManifest::read(dir)?, receipts: receipts::read(dir), dir: dir.into(), home })
+        Ok(Self {
+            manifest: SkillManifest::read(dir)?,
+            receipts: installed_digests::read(dir),
+            dir: dir.into(),
+            home,
+        })
     }
 
     /// The entries that `names` mean, or all of them if there are none.

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use shared::observer::Silent;
 use shared::{Problem, clock, text};
 
-use super::{ManifestEntry, versions};
+use super::{ManifestEntry, version_history};
 use crate::Hub;
 use crate::index::{LibrarySkill, SkillCatalog};
 use crate::library::LibrarySource;
@@ -79,20 +79,26 @@ impl ManifestEntry {
         let is_named = || {
             let is_unique = source.starts_with("./") || LibrarySource::from_public(&source).is_some();
             source == self.source
-                && (is_unique || (is_at_path && versions::last_location(hub, self).is_none()))
+                && (is_unique || (is_at_path && version_history::last_location(hub, self).is_none()))
         };
         (is_at_path || skill::file_in(&skill.library.source_root().join(recorded)).is_none())
-            && (is_named() || versions::at_recorded_path(hub, skill.library, self).is_some())
+            && (is_named() || version_history::at_recorded_path(hub, skill.library, self).is_some())
     }
 
     /// Where this was pulled from, for a message.
     pub(super) fn shown_origin(&self, hub: &Hub, catalog: &SkillCatalog) -> Result<String> {
-        let upstream = self.upstream(hub, catalog)?.filter(|skill| versions::ever_held(hub, skill, self));
+        let upstream =
+            self.upstream(hub, catalog)?.filter(|skill| version_history::ever_held(hub, skill, self));
         let path = self.path.as_deref().filter(|path| !path.is_empty()).map(|path| format!(" ({path})"));
-        Ok(match upstream.map(|skill| location(hub, &skill)).or_else(|| versions::last_location(hub, self)) {
-            Some(location) => hub.places.show(Path::new(&location)),
-            None => text::one_line(&format!("{}{}", self.source, path.unwrap_or_default()), 300),
-        })
+        Ok(
+            match upstream
+                .map(|skill| location(hub, &skill))
+                .or_else(|| version_history::last_location(hub, self))
+            {
+                Some(location) => hub.places.show(Path::new(&location)),
+                None => text::one_line(&format!("{}{}", self.source, path.unwrap_or_default()), 300),
+            },
+        )
     }
 
     /// The skill that this was pulled from, as its library has it now, even if it or the library has moved.
@@ -124,7 +130,8 @@ impl ManifestEntry {
         let in_source = namesakes.iter().filter(|skill| origin(hub, skill).0 == self.source).collect_vec();
         // Two library folders can share a name, so several skills can have the same source and path.
         let in_place = in_source.iter().copied().filter(|skill| origin(hub, skill).1 == *path).collect_vec();
-        let by_history = in_place.iter().find(|it| in_place.len() > 1 && versions::ever_held(hub, it, self));
+        let by_history =
+            in_place.iter().find(|it| in_place.len() > 1 && version_history::ever_held(hub, it, self));
         let is_as_pulled = |skill: &&LibrarySkill| self.id == Some(skill.id());
         let by_id = in_place.iter().find(|skill| is_as_pulled(skill));
         let only = in_place.first().filter(|_| in_place.iter().map(|skill| skill.fingerprint).all_equal());

@@ -9,7 +9,8 @@ use shared::{Places, Problem};
 
 use super::transaction::Transaction;
 use super::{
-    InstallState, ManifestEntry, Project, force_warning, origin, ownership, pi_visibility, versions,
+    InstallState, ManifestEntry, Project, force_warning, library_guard, origin, pi_visibility,
+    version_history,
 };
 use crate::index::{LibrarySkill, SkillCatalog, Variant};
 use crate::skill::{self, FILE_NAME, folder_name};
@@ -86,7 +87,7 @@ impl Hub<'_> {
 
 fn plan_pull(change: &mut Transaction, skill: &LibrarySkill, force: bool) -> Result<PulledSkill> {
     let (hub, catalog, project) = (change.hub, change.catalog, &change.project);
-    ownership::remember_source(hub, skill);
+    library_guard::remember_source(hub, skill);
     let (name, folder) = (&skill.record.name, folder_name(&skill.record.name, "skill"));
     let with_folder = || project.manifest.skills.iter().filter(|old| project.skill_dir(old).is_some());
     let old = with_folder().find(|old| old.name.to_lowercase() == name.to_lowercase());
@@ -95,7 +96,7 @@ fn plan_pull(change: &mut Transaction, skill: &LibrarySkill, force: bool) -> Res
     let path = skill::file_in(&dir).unwrap_or_else(|| dir.join(FILE_NAME));
     let untouched = PulledSkill { name: name.clone(), status: "unchanged", path, repaired: false };
     // The library's own folder is already in the install folder. An entry would mark it as a mere copy.
-    if ownership::is_folder_of(&dir, skill) {
+    if library_guard::is_folder_of(&dir, skill) {
         return Ok(untouched);
     }
     let (files, repaired) = origin::prepare(hub, skill)?;
@@ -123,7 +124,7 @@ fn plan_pull(change: &mut Transaction, skill: &LibrarySkill, force: bool) -> Res
             bail!(with_loss(Problem::new("conflict", message).hint(hint)));
         }
         // A model pulls an installed skill just to read it, which must not undo a teammate's update.
-        if old.is_some_and(|old| versions::may_be_downgrade(hub, skill, old, &entry)) {
+        if old.is_some_and(|old| version_history::may_be_downgrade(hub, skill, old, &entry)) {
             let message = format!("your library's {name} may be older than the pinned one, or another skill");
             let hint =
                 "`skill-hub install` brings the pinned version, and `skill-hub pull --force` the library's";
@@ -134,7 +135,7 @@ fn plan_pull(change: &mut Transaction, skill: &LibrarySkill, force: bool) -> Res
         }
         origin::refuse_lfs_pointers(name, &files, old).map_err(with_loss)?;
     }
-    versions::record(hub, skill, &entry, old.filter(|_| other.is_none()));
+    version_history::record(hub, skill, &entry, old.filter(|_| other.is_none()));
     let status = match state {
         _ if other.is_some() => "replaced",
         InstallState::Missing => "installed",

@@ -8,10 +8,10 @@ use anyhow::{Context, Result};
 use shared::Problem;
 
 use super::file_changes::{Replacement, Rewrite};
-use super::ownership::Ownership;
+use super::library_guard::Ownership;
 use super::pi_visibility::warn_if_hidden;
 use super::stage::Stage;
-use super::{ManifestEntry, Project, SkillManifest, pulled_files, receipts};
+use super::{ManifestEntry, Project, SkillManifest, installed_digests, merge_base_store};
 use crate::Hub;
 use crate::index::SkillCatalog;
 use crate::skill::WHOLE_FOLDER;
@@ -34,7 +34,7 @@ pub struct Transaction<'a> {
     pub project: Project,
     ownership: Ownership<'a>,
     next: SkillManifest,
-    receipts: receipts::Receipts,
+    receipts: installed_digests::Receipts,
     stage: Stage,
 }
 
@@ -52,7 +52,7 @@ impl<'a> Transaction<'a> {
 
     /// Plans to put `entry` in the manifest, and stores its files as the base for later merges.
     pub fn record(&mut self, entry: ManifestEntry, pulled: &Bundle) {
-        pulled_files::store(self.hub, pulled);
+        merge_base_store::store(self.hub, pulled);
         self.receipts.extend(entry.hash.clone().map(|hash| (entry.folder().into(), hash)));
         if !self.next.skills.contains(&entry) {
             self.next.put(entry);
@@ -114,7 +114,7 @@ impl<'a> Transaction<'a> {
         }
         if self.receipts != self.project.receipts {
             // The change is valid without receipts, so a failure is ignored.
-            let _ = receipts::write(&self.stage.work, &self.receipts);
+            let _ = installed_digests::write(&self.stage.work, &self.receipts);
         }
         warn_if_hidden(self.hub, &self.project.dir, &self.next);
         Ok(())

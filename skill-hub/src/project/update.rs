@@ -7,7 +7,9 @@ use shared::Problem;
 use super::file_changes::Rewrite;
 use super::merge::{self, MergeBase};
 use super::transaction::Transaction;
-use super::{InstallState, ManifestEntry, Project, force_warning, is_fatal, origin, ownership, versions};
+use super::{
+    InstallState, ManifestEntry, Project, force_warning, is_fatal, library_guard, origin, version_history,
+};
 use crate::Hub;
 use crate::skill::WHOLE_FOLDER;
 
@@ -98,20 +100,20 @@ fn plan_update(change: &mut Transaction, entry: &ManifestEntry, options: UpdateO
     let (upstream, _) = origin::prepare(hub, &skill)?;
     let next = ManifestEntry::pin(hub, &skill, &upstream, Some(entry));
     let dir = change.project.dir.join(entry.folder());
-    if ownership::is_folder_of(&dir, &skill) {
+    if library_guard::is_folder_of(&dir, &skill) {
         change.record(next, &upstream);
         return Ok((UpdateOutcome::Unchanged, Vec::new()));
     }
     let (state, local) = change.project.inspect_for(entry, &next.files);
-    if !options.allow_older && versions::may_be_downgrade(hub, &skill, entry, &next) {
+    if !options.allow_older && version_history::may_be_downgrade(hub, &skill, entry, &next) {
         return Ok((UpdateOutcome::LibraryBehind, Vec::new()));
     }
     let pointers = origin::lfs_pointers(&upstream, Some(entry));
     if !pointers.is_empty() {
         return Ok((UpdateOutcome::Incomplete, pointers.into_iter().map(Into::into).collect()));
     }
-    versions::record(hub, &skill, &next, Some(entry));
-    ownership::remember_source(hub, &skill);
+    version_history::record(hub, &skill, &next, Some(entry));
+    library_guard::remember_source(hub, &skill);
     if next.hash == entry.hash
         && matches!(state, InstallState::Clean | InstallState::Edited)
         && !local.lacks_modes_of(&upstream)

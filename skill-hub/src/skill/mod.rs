@@ -1,15 +1,15 @@
 //! One skill: what its `SKILL.md` says, and the files of its folder.
 
 pub mod bundle;
-mod copy;
+mod excluded_files;
 mod frontmatter;
-mod ignore_rules;
-mod ignores;
-mod installed;
-mod loadable;
+mod git_tracked;
+mod gitignore;
 mod name;
+mod read_from_library;
+mod read_installed;
+mod repair_for_pi;
 mod specification;
-mod tracked;
 
 use std::fs::DirEntry;
 use std::path::{Path, PathBuf};
@@ -20,11 +20,11 @@ use serde_yaml::{Mapping, Value};
 use shared::files;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-pub use self::copy::{hiding_ignore_file, hiding_rules};
-pub use self::ignores::Ignores;
-pub use self::installed::WHOLE_FOLDER;
-pub use self::loadable::{pi_would_drop, repaired};
+pub use self::excluded_files::Ignores;
 pub use self::name::folder_name;
+pub use self::read_from_library::{hiding_ignore_file, hiding_rules};
+pub use self::read_installed::WHOLE_FOLDER;
+pub use self::repair_for_pi::{pi_would_drop, repaired};
 pub use self::specification::violations;
 
 /// The only name under which Pi loads a skill. Libraries also have it in other letter cases.

@@ -13,8 +13,8 @@ use chat::{ChatRequest, ChatUsage, ModelSettings, Remedy, Route, Transport};
 use pi_brainstorm::config::{BrainstormConfig, Participant};
 use pi_brainstorm::html;
 use pi_brainstorm::meeting;
-use pi_brainstorm::meeting::quotes::{self, QuotableText};
-use pi_brainstorm::meeting::stance::Stance;
+use pi_brainstorm::meeting::position_parser::Stance;
+use pi_brainstorm::meeting::quote_check::{self, QuotableText};
 use pi_brainstorm::record::{MeetingKind, MeetingRecord, MeetingsDir, NewEntry};
 use pi_brainstorm::roster::model_ranking;
 use pi_brainstorm::seat::{self, pi_agent};
@@ -61,7 +61,8 @@ pub fn stance(input: &[u8]) {
 pub fn quotes(input: &[u8]) {
     let [summary, entry] = parts(input);
     let letters = |text: &str| text.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "");
-    let (_, found) = quotes::check(&summary, &[QuotableText::new("0001", &entry).by("Peer A".into(), "Ada")]);
+    let (_, found) =
+        quote_check::check(&summary, &[QuotableText::new("0001", &entry).by("Peer A".into(), "Ada")]);
     let said = letters(&entry);
     for quote in found.iter().filter(|quote| quote.entry.is_some()) {
         assert!(quote.text.split(['.', '…']).all(|piece| said.contains(&letters(piece))), "{quote:?}");
@@ -70,7 +71,7 @@ pub fn quotes(input: &[u8]) {
     for group in meeting::position_groups::read(&summary, &positions).0.unwrap_or_default() {
         assert!(group == ["a", "b"], "{group:?} differ in their numbers");
     }
-    assert_eq!(quotes::outside(&summary, str::to_owned), summary.lines().collect::<Vec<_>>().join("\n"));
+    assert_eq!(quote_check::outside(&summary, str::to_owned), summary.lines().collect::<Vec<_>>().join("\n"));
 }
 
 fn new_record(scratch: &Scratch) -> MeetingRecord {

@@ -5,7 +5,7 @@ use shared::config::{ConfigScope, Layer, ShownSettings};
 use shared::search::checksummed_file::ChecksummedFile;
 use shared::search::{Damaged, SearchIndex, Segment, SegmentBuilder, analysis, identifiers, spelling};
 use shared::text::{one_line, printable};
-use shared::{files, http, original};
+use shared::{files, http, original_extension};
 
 use crate::{Scratch, assert_printable, damaged, from_windows, parts};
 
@@ -46,7 +46,7 @@ pub fn config(input: &[u8]) {
     }
     let mut settings = ShownSettings::default();
     settings.push("all", values.into(), "");
-    original::installed("skill-hub", &scratch.places);
+    original_extension::installed("skill-hub", &scratch.places);
 }
 
 /// Equal, but for the last digits of a number, which parsers round differently.

@@ -2,7 +2,7 @@
 
 use pi_openviking::mask::{self, EnvWords, MASK};
 use pi_openviking::memory::TextFingerprint;
-use pi_openviking::memory::learn::cues::cues;
+use pi_openviking::memory::learn::decision_cues::cues;
 use pi_openviking::memory::learn::facts;
 use pi_openviking::session::transcript::TranscriptItemKind;
 use pi_openviking::tools::pagination::page;

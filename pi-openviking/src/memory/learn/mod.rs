@@ -3,14 +3,14 @@
 //! There are three sources: sentences with cue words, the facts of each checkpoint, and a digest. A digest is
 //! a model's summary of the entries that no archive holds, which in a short session is all of them.
 
-pub mod cues;
+pub mod decision_cues;
 mod progress;
 
 use anyhow::Result;
 use itertools::Itertools;
 use shared::text;
 
-use self::cues::Cue;
+use self::decision_cues::Cue;
 use self::progress::{LearningProgress, StoredCue};
 use crate::background::retry::RetryFile;
 use crate::config::{Env, short_marker, write_state};
@@ -57,7 +57,7 @@ impl Learner<'_> {
             progress.track_recalled(&items);
             let mut found = Vec::new();
             for item in &items {
-                found.extend(cues::cues(item.kind, &item.text).into_iter().map(|cue| (cue, item)));
+                found.extend(decision_cues::cues(item.kind, &item.text).into_iter().map(|cue| (cue, item)));
             }
             for (Cue { sentence, is_firm }, item) in found.split_off(found.len().saturating_sub(MAX_CUES)) {
                 let fingerprint = TextFingerprint::of(&sentence);

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use shared::lock::Lock;
 
-use super::{Learner, cues};
+use super::{Learner, decision_cues};
 use crate::config::{read_state, session_dir, write_state};
 use crate::memory::TextFingerprint;
 use crate::memory::recall::without_label;
@@ -85,8 +85,8 @@ impl LearningProgress {
                 self.recalled.push(RecalledFact { fingerprint, answers: Vec::new() });
             }
         }
-        let stated =
-            of(TranscriptItemKind::User).flat_map(|item| cues::cues(TranscriptItemKind::User, &item.text));
+        let stated = of(TranscriptItemKind::User)
+            .flat_map(|item| decision_cues::cues(TranscriptItemKind::User, &item.text));
         for fingerprint in stated.map(|cue| TextFingerprint::of(&cue.sentence)) {
             for known in self.recalled.iter_mut().filter(|known| known.fingerprint.overlaps(&fingerprint)) {
                 if !fingerprint.restates(&known.fingerprint) && !known.answers.contains(&fingerprint) {

@@ -35,7 +35,7 @@ fn check(name: &'static str, fault: Option<&str>, passed: &str) -> DoctorCheck {
 
 /// A warning if Pi's settings still name the original's package, which would load beside our extension.
 pub fn original_package_warning(places: &shared::Places) -> Option<String> {
-    shared::original::installed("pi-openviking", places).map(|problem| problem.with_hint())
+    shared::original_extension::installed("pi-openviking", places).map(|problem| problem.with_hint())
 }
 
 impl ManagedServer<'_> {

@@ -3,14 +3,14 @@
 mod download;
 mod event_store;
 mod session_list;
-mod spool;
+mod temp_file;
 
 use anyhow::Result;
 
 pub use self::download::Download;
 pub use self::event_store::{EventStore, objects};
 pub use self::session_list::SessionList;
-pub use self::spool::{Span, Spool};
+pub use self::temp_file::{Span, Spool};
 use crate::config::Env;
 use crate::openviking::client::{CONNECT_DEADLINE, Client, OUR_FOLDER, Server};
 use crate::recording::identity::hash_of;

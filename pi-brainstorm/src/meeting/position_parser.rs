@@ -3,7 +3,7 @@
 use regex::regex;
 use serde::{Deserialize, Serialize};
 
-use super::position_reference::{self, PositionReference};
+use super::indirect_positions::{self, PositionReference};
 use crate::record::names;
 
 /// A longer "position" is an essay, which cannot be compared with another.
@@ -75,7 +75,7 @@ impl Stance {
                     let key = key(&value);
                     let comparable =
                         key.chars().any(char::is_alphanumeric) && key.chars().count() <= LONGEST_POSITION;
-                    let position = match position_reference::read(&key) {
+                    let position = match indirect_positions::read(&key) {
                         None => comparable.then_some(value.as_str()),
                         Some(PositionReference::OwnFirst) => earlier.first().copied().flatten(),
                         Some(PositionReference::OwnLast) => earlier.last().copied().flatten(),

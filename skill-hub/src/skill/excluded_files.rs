@@ -7,8 +7,8 @@ use shared::links::real;
 use shared::{Observer, git};
 
 use super::bundle::{Hashes, relative};
-use super::ignore_rules::{Excludes, Rules};
-use super::tracked::Tracked;
+use super::git_tracked::Tracked;
+use super::gitignore::{Excludes, Rules};
 
 /// The ignore rules for one skill's folder. The default value ignores nothing.
 #[derive(Default)]

@@ -63,7 +63,7 @@ fn ask_facilitator(state: &MeetingState, role: TurnRole) -> Option<NextStep> {
 mod tests {
     use chat::ChatUsage;
 
-    use super::super::stance::Stance;
+    use super::super::position_parser::Stance;
     use super::super::state::{JournalEvent, MeetingSetup, Turn};
     use super::*;
     use crate::config::{Budget, Participant};

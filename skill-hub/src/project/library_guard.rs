@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use walkdir::WalkDir;
 
-use super::{ManifestEntry, Project, versions};
+use super::{ManifestEntry, Project, version_history};
 use crate::Hub;
 use crate::index::{LibrarySkill, SkillCatalog};
 use crate::library::{LibrarySource, MAX_DEPTH, known_folders};
@@ -105,7 +105,7 @@ impl<'a> Ownership<'a> {
         others.retain(|skill| !is_folder_of(dir, skill));
         let Some(entry) = entry else { return Ok(!others.is_empty()) };
         let location =
-            PathBuf::from(versions::last_location(self.hub, entry).unwrap_or(entry.source.clone()));
+            PathBuf::from(version_history::last_location(self.hub, entry).unwrap_or(entry.source.clone()));
         let is_source =
             |skill: &LibrarySkill| entry.id == Some(skill.id()) || entry.is_located_at(self.hub, skill);
         let is_outside = |file: PathBuf| real(&file).is_some_and(|file| !file.starts_with(dir));
@@ -128,7 +128,7 @@ impl<'a> Ownership<'a> {
     /// The library in which `dir` is the source of its own entry. Version 0.1.0 could pull a skill onto itself.
     fn pulled_onto_itself(&self, path: &Path, dir: &Path, entry: Option<&ManifestEntry>) -> Option<PathBuf> {
         let was_pulled_from =
-            |root: &&Path| versions::was_pulled_from(self.hub, root, &bundle::relative(root, path));
+            |root: &&Path| version_history::was_pulled_from(self.hub, root, &bundle::relative(root, path));
         let Some(entry) = entry else { return path.ancestors().find(was_pulled_from).map(Into::into) };
         let holds_it = |root: &PathBuf| {
             real(&root.join(entry.path.as_deref().unwrap_or_default())).as_deref() == Some(dir)
