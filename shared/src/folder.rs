@@ -149,6 +149,12 @@ impl Folder {
         Ok(file)
     }
 
+    /// Whether the file `name` exists, even if it cannot be read. A link or a pipe in its place is an error.
+    pub fn is_file(&self, name: &str) -> Result<bool> {
+        let is_regular = self.dir.symlink_metadata(name).is_ok_and(|metadata| metadata.is_file());
+        Ok(is_regular || self.reader(name)?.is_some())
+    }
+
     pub fn reader(&self, name: &str) -> Result<Option<File>> {
         optional(self.open(name, OpenOptions::new().read(true)))
     }
@@ -265,8 +271,7 @@ impl Folder {
         mode: WriteMode,
         content: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> Result<()> {
-        // This refuses a link or a pipe in the file's place.
-        self.reader(name)?;
+        self.is_file(name)?;
         let temporary = format!(".{name}.tmp");
         self.write_temporary(&temporary, mode, content)?;
         self.rename(&temporary, name)

@@ -13,10 +13,12 @@ use crate::http::{self, Url};
 const PORT: u16 = 11434;
 const LIST_DEADLINE: Duration = Duration::from_secs(5);
 const LOAD_DEADLINE: Duration = Duration::from_mins(5);
-/// The most tokens that a cut prompt counts above half of the window. Models keep up to 32 from the start.
+/// A cut prompt counts half of the window plus half of the tokens kept from its start. Ollama keeps up to 32
+/// of those, hence 16.
 const MOST_ABOVE_HALF: u64 = 16;
-/// People choose windows that are multiples of 1024 or 1000, and these steps cover their halves too. Each step
-/// comes with the most that a count may lie above it. The rarer step allows for only 4 or 5 first tokens.
+/// Pairs of a step and a tolerance. Windows are multiples of 1024 or 1000, so a cut prompt's count lies at
+/// most the tolerance above a multiple of the step. The step of 500 matches more counts by chance, so its
+/// tolerance is smaller.
 const ROUND_STEPS: [(u64, u64); 2] = [(1024, MOST_ABOVE_HALF), (500, 3)];
 
 /// The window that requests to the OpenAI-compatible address `base` get for `model`, if an Ollama is there.

@@ -86,6 +86,13 @@ test("prose, errors, paths, identifiers and Chinese are found, and a hit leads b
   assert.equal((await user.viking(["read", `${hit.uri}0`], 2)).error.kind, "notFound");
 });
 
+test("a hit in a compaction's summary has the role note", async (t) => {
+  const user = await offline(t);
+  const session = user.session().turns(2);
+  session.add({ type: "compaction", summary: "the kiln cracked", firstKeptEntryId: session.leaf, tokensBefore: 9 });
+  assert.equal((await search(user, "kiln"))[0].role, "note");
+});
+
 test("a search covers this repository or all, is narrowed by date, and shows a fork's copy once", async (t) => {
   const user = await offline(t);
   const { clone, worktree, other } = repositories(user);

@@ -144,16 +144,14 @@ test("packages that expand without end are refused, and leave nothing", async (t
   const times = (count, bytes) => Array(count).fill(bytes);
   const zeroes = part(Buffer.alloc(MiB));
   const file = (name, megabytes) => [part(header(`package/${name}`, megabytes * MiB)), ...times(megabytes, zeroes)];
-  const longLink = part(
-    header("././@LongLink", MiB / 2, "K"),
-    Buffer.alloc(MiB / 2, "a"),
-    header("package/link", 0, "2"),
-  );
+  const longLink = part(header("././@LongLink", 4096, "K"), Buffer.alloc(4096, "a"), header("package/link", 0, "2"));
+  const deepFile = part(header("././@LongLink", MiB / 2, "L"), Buffer.alloc(MiB / 2, "a/"), header("package/deep", 0));
   for (const [parts, why] of [
     [[part(header("package/big", 256 * MiB + 1))], /a file over 256 MiB/],
     [[...file("a", 45), ...file("b", 256)], /unpacks to more than 300/],
     [[part(header("././@LongLink", 999 * MiB, "L")), ...times(999, zeroes)], /header is larger/],
-    [times(999, longLink), /32 MiB of links/],
+    [times(9999, longLink), /32 MiB of links/],
+    [[deepFile], /a path over 4,096 bytes/],
   ]) {
     user.write("~/bomb.tgz", Buffer.concat(parts));
     assert.match((await run(user, ["library", "add", "~/bomb.tgz"])).error.message, why);

@@ -8,7 +8,8 @@ use shared::text::printable;
 
 /// Longer text is shown unformatted, since the parser takes some fifty times its size in memory.
 const LONGEST: usize = 1 << 20;
-/// So is text that is nested deeper, since the parser walks through every open list and quote for each line.
+/// Text that is nested deeper is shown unformatted, since the parser walks through every open list and quote
+/// for each line.
 const DEEPEST: usize = 200;
 
 #[derive(Template)]

@@ -3,6 +3,7 @@
 //! An answer goes first to the journal, in one line, and then to the record. So a kill costs only the calls in
 //! flight, and whatever the record lacks is added again from the journal.
 
+mod anonymity;
 pub mod attachment;
 pub mod conversation;
 mod indirect_positions;

@@ -5,11 +5,11 @@ use std::fmt::Write;
 use chat::Prompt;
 use chat::fit::{Priority, PromptPart};
 use itertools::Itertools;
-use regex::{NoExpand, Regex};
+use regex::NoExpand;
 
+use super::anonymity::{self_names, whole_words};
 use super::position_groups;
 use super::state::{MeetingState, ROUNDS, TurnRole};
-use crate::config::Participant;
 use crate::record::MeetingKind;
 
 /// Older steps are shown by their positions only, so that the cost of a cycle stops growing.
@@ -160,7 +160,8 @@ fn record(state: &MeetingState, reader: Option<usize>) -> Vec<PromptPart> {
     parts
 }
 
-/// The user knows the seats by name, so a name in feedback needs its letter.
+/// The label of the user's feedback. The user names seats but seats know each other only by letter, so it
+/// adds the letter of each seat named.
 fn feedback_label(state: &MeetingState, feedback: &str) -> String {
     let mut label = "the user: feedback to act on".to_owned();
     for (seat, who) in state.setup.seats.iter().enumerate() {
@@ -169,22 +170,4 @@ fn feedback_label(state: &MeetingState, feedback: &str) -> String {
         }
     }
     label
-}
-
-/// Matches the names that would reveal a seat's identity. Names in `subject` are left alone, since the meeting
-/// is about them: "Use Claude" must not reach the others as "Use Peer A".
-fn self_names(who: &Participant, subject: &str) -> Option<Regex> {
-    let id = who.model.rsplit('/').next().and_then(|id| id.split(':').next());
-    let id = id.filter(|id| id.contains(|c: char| !c.is_alphabetic()));
-    let names = [Some(who.agent_name.as_str()), id, who.persona_label.as_deref(), Some(&who.display_name)];
-    let is_revealing = |name: &&str| name.len() >= 3 && !subject.contains(&name.to_lowercase());
-    whole_words(&names.into_iter().flatten().filter(is_revealing).collect::<Vec<_>>())
-}
-
-fn whole_words(names: &[&str]) -> Option<Regex> {
-    let edge = |c: Option<char>| if c.is_some_and(|c| c.is_ascii_alphanumeric()) { r"(?-u:\b)" } else { "" };
-    let each = names.iter().map(|name| {
-        format!("{}{}{}", edge(name.chars().next()), regex::escape(name), edge(name.chars().last()))
-    });
-    Regex::new(&each.reduce(|all, one| format!("{all}|{one}"))?).ok()
 }

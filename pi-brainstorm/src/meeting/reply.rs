@@ -7,7 +7,7 @@ use chat::ChatResult;
 use super::position_parser::Stance;
 use super::quote_check::{self, QuotableText};
 use super::state::{MeetingState, Turn, TurnRole};
-use super::{position_groups, report};
+use super::{anonymity, position_groups, report};
 
 pub fn turn(state: &MeetingState, role: TurnRole, seat: usize, result: ChatResult) -> Turn {
     let mut turn = Turn::new(state.step, role, Some(seat), String::new());
@@ -31,7 +31,7 @@ pub fn turn(state: &MeetingState, role: TurnRole, seat: usize, result: ChatResul
     if role != TurnRole::Comparison {
         let (checked, quotes) = quote_check::check(&prose, &sources(state));
         (turn.text, turn.quotes) =
-            (quote_check::outside(&checked, |text| report::name_peers(state, text)), quotes);
+            (quote_check::outside(&checked, |text| anonymity::name_peers(state, text)), quotes);
     } else if turn.answered() {
         turn.text = position_groups::describe(&turn.same);
     }

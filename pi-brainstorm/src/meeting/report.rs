@@ -8,10 +8,10 @@ use std::path::PathBuf;
 
 use chat::ChatUsage;
 use itertools::Itertools;
-use regex::{Captures, regex};
 use serde::Serialize;
 use shared::text::{count, one_line};
 
+use super::anonymity::name_peers;
 use super::quote_check::Quote;
 use super::state::{MeetingState, MeetingStatus, StopReason, Turn, TurnRole};
 use crate::record::{MeetingKind, MeetingRecord};
@@ -98,22 +98,6 @@ pub(super) fn absences(state: &MeetingState) -> Vec<Absence> {
         reason: turn.absent.clone().unwrap_or_default(),
     };
     failures.into_iter().rev().map(absence).collect()
-}
-
-/// Replaces each `Peer A` in `text` with the seat's name, by which the user knows it.
-pub(super) fn name_peers(state: &MeetingState, text: &str) -> String {
-    let peers = regex!(r"Peer [A-P](?-u:\b)|Peers [A-P](?:(?:,? and |,? or |, | & |/)[A-P](?-u:\b))+");
-    let name = |letter: char| {
-        let seat = (0..state.setup.seats.len()).find(|&seat| state.peer(seat).ends_with(letter))?;
-        Some(state.seat_name(Some(seat)).to_owned())
-    };
-    let named = |found: &Captures| {
-        let letters = found[0].split_once(' ').unwrap_or_default().1.chars();
-        let names: Option<String> =
-            letters.map(|c| if c.is_uppercase() { name(c) } else { Some(c.into()) }).collect();
-        names.unwrap_or_else(|| found[0].into())
-    };
-    peers.replace_all(text, named).into_owned()
 }
 
 fn with_cut_off_mark(turn: &Turn) -> String {

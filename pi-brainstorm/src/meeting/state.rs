@@ -289,7 +289,8 @@ impl MeetingState {
         self.turns.iter().rev().take_while(|turn| turn.role != TurnRole::Feedback)
     }
 
-    /// The turns of one role since the present step was opened, or for a conclusion, closed.
+    /// The turns of one role since the present step was opened. A conclusion counts only if it also came
+    /// after the meeting was last closed.
     pub fn current(&self, role: TurnRole) -> impl Iterator<Item = &Turn> {
         let from =
             if role == TurnRole::Conclusion { self.opened_at.max(self.closed_at) } else { self.opened_at };
@@ -340,17 +341,5 @@ impl MeetingState {
             TurnRole::Feedback if self.setup.kind == MeetingKind::Debate || step == 0 => "Feedback".into(),
             TurnRole::Feedback => format!("Feedback after {}", self.step_name(step)),
         }
-    }
-
-    /// `items` in an order that follows from the meeting's seed and `salt`.
-    pub fn shuffled<T>(&self, mut items: Vec<T>, salt: u64) -> Vec<T> {
-        fastrand::Rng::with_seed(u64::from(self.setup.seed) << 32 | salt).shuffle(&mut items);
-        items
-    }
-
-    /// What a seat is called in front of the others: `Peer C`. The letters are the same for every
-    /// reader, so that one peer's remark about another stays true, and say nothing of the roster.
-    pub fn peer(&self, seat: usize) -> String {
-        format!("Peer {}", self.shuffled(('A'..='Z').take(self.setup.seats.len()).collect(), 0)[seat])
     }
 }

@@ -21,7 +21,8 @@ pub(super) fn end_of_debate(state: &MeetingState) -> Option<StopReason> {
     });
     let quorum = state.answers(step).count() >= state.setup.seats.len().min(2);
     let informed = state.since_feedback().filter(|turn| turn.is_seat_answer() && turn.step == step);
-    // Agreement counts once the seats have read each other, and all that the user has said.
+    // Agreement ends the debate only from the second cycle on, when the seats have read each other, and only
+    // if every answer came after the user's last feedback.
     if distinct == 1 && confident && quorum && step >= 2 && informed.count() == state.answers(step).count() {
         return Some(StopReason::Converged);
     }

@@ -122,7 +122,8 @@ impl<'a> Roster<'a> {
         let known = || self.config.participants.iter().chain(&own.participants);
         let current = |old: &Participant| {
             let Some(name) = &old.configured_as else { return old.clone() };
-            // Only the name is matched, since the same model at another endpoint is another recipient.
+            // A participant is matched by its name alone. Matching by model could send the meeting to another
+            // endpoint that serves the same model.
             let Some(new) = known().find(|new| new.display_name == *name) else {
                 let access = ModelAccess { tools: vec!["none".into()], ..ModelAccess::default() };
                 return Participant { access, ..old.clone() };

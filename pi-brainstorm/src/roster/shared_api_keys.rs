@@ -3,8 +3,9 @@
 use chat::pi::PiModel;
 use shared::Observer;
 
-/// Each variable, and its providers with the one to seat first. `opencode-go` is a plan, and `opencode` is paid
-/// by use. Cloudflare's gateway is offered only to a user who has named one.
+/// Each key variable that two providers share, with the preferred provider first. `opencode-go` is a
+/// flat-rate plan, while `opencode` bills by use. Pi offers Cloudflare's gateway only to a user who has set
+/// one up.
 const SHARED: [(&str, [&str; 2]); 5] = [
     ("OPENCODE_API_KEY", ["opencode-go", "opencode"]),
     ("MOONSHOT_API_KEY", ["moonshotai", "moonshotai-cn"]),

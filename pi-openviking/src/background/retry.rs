@@ -55,7 +55,8 @@ impl RetryFile {
         Self { file: folder.join(format!("{work}-setback.json")), longest_pause: LONGEST_PAUSE }
     }
 
-    /// For the chat model. All sessions share it, so that a broken key costs one call for each pause.
+    /// The retry state of the chat model. All sessions share it, so a broken key costs one call for each
+    /// pause and not one for each session.
     pub fn of_model(env: &Env) -> Self {
         Self::new(&state_dir(env), "model")
     }

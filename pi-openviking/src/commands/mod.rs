@@ -101,7 +101,8 @@ impl Context<'_> {
 
     /// Prints `text`. The JSON has it as a field too, which is what `/viking` shows.
     fn print(&self, fields: &impl Serialize, text: &str) -> Result<()> {
-        let mut json = serde_json::to_value(fields)?;
+        let mut json =
+            if self.ui.is_json() { serde_json::to_value(fields)? } else { serde_json::Value::Null };
         json["text"] = shared::text::printable(text).into();
         self.ui.report(&json, |_| text.into())
     }
@@ -124,7 +125,8 @@ pub struct SessionArg {
 }
 
 impl SessionArg {
-    /// Pi's `bash` tool names its session in two variables. A command that acts as a session is treated as a model's.
+    /// Pi's `bash` tool sets `PI_SESSION_ID` and `PI_SESSION_FILE`. A command that has a session id is
+    /// assumed to be run by a model, and gets a model's restrictions.
     fn caller<'a>(&self, cx: &Context<'a>) -> Result<Caller<'a>> {
         let env = cx.env()?;
         let latest = || Some(SessionHeader::read(&discovery::latest(cx.places)?).ok()?.id);

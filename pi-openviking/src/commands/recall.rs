@@ -27,13 +27,13 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, cx: &Context) -> Result<Answer> {
-        let Caller { env, session, .. } = self.session.caller(cx)?;
-        let request = if self.request {
-            serde_json::from_str(&read_stdin()?)?
+        let (env, request) = if self.request {
+            (cx.env()?, serde_json::from_str(&read_stdin()?)?)
         } else {
+            let Caller { env, session, .. } = self.session.caller(cx)?;
             let prompt = words_or_stdin(&self.prompt)?;
             let (session_id, session_file) = (session.id, session.file);
-            RecallRequest { prompt, session_id, session_file, is_patient: true, ..RecallRequest::default() }
+            (env, RecallRequest { prompt, session_id, session_file, is_patient: true, ..Default::default() })
         };
         let recalled =
             if self.profile { recall::profile(&env, &request) } else { recall::for_prompt(&env, &request) };

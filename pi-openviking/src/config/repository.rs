@@ -27,8 +27,9 @@ pub struct Repository {
     /// The identities that the project had before its remote or its path changed. Memories stored under them
     /// still apply.
     pub earlier: Vec<Self>,
-    /// Release 0.1.0 counted a plain folder as part of a repository at or above the home folder. This is that
-    /// repository, because what the user forgot in the folder then is listed under its key.
+    /// Release 0.1.0 wrongly took a plain folder for part of a repository at or above the home folder, such
+    /// as one for dotfiles. This is that repository: what the user forgot in the folder back then is still
+    /// listed under its key.
     pub mistaken_for: Option<Box<Self>>,
     /// The Git folder, and a stamp that tells it from a later repository at the same path.
     checkout: Option<(PathBuf, FileStamp)>,

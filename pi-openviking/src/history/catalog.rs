@@ -14,7 +14,8 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::scope::Visibility;
 use crate::session::{FileStamp, SessionHeader, discovery, lines};
 
-/// A longer file counts as appended to if this many bytes before its old end are unchanged.
+/// A file that has grown counts as appended to, rather than rewritten, if this many bytes before its old end
+/// are unchanged.
 const TAIL_BYTES: u64 = 4096;
 /// The coarsest resolution of modification times in any file system (FAT's), in microseconds.
 const MTIME_RESOLUTION: u64 = 2_000_000;

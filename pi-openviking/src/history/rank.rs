@@ -26,14 +26,15 @@ const SESSION_SHARE: f32 = 0.3;
 const LABEL_BOOST: f32 = 1.5;
 const QUESTION_PENALTY: f32 = 0.9;
 const ROUTINE_PENALTY: f32 = 0.85;
-/// For a passage from a date that the query names, and for one from a day before it to a week after.
+/// Multiplies the score of a passage from a date that the query names. The next constant is for a passage
+/// from a day before that date to a week after it.
 const DATE_BOOST: f32 = 2.0;
 const NEAR_DATE_BOOST: f32 = 1.5;
 /// If scoring this many files has not settled the top k, the query is of common words and most files will be
 /// needed, so the rest are scored on two threads.
 const MAX_SERIAL_FILES: usize = 128;
-/// Two threads also read the posting lists if there are more than this many, and decode them if they have
-/// more than this many bytes.
+/// Above this many posting lists, two threads read them. Above `MAX_SERIAL_BYTES` in all, two threads decode
+/// them.
 const MAX_SERIAL_LISTS: usize = 40;
 const MAX_SERIAL_BYTES: usize = 64 << 10;
 const DAY: u32 = 86_400;
@@ -238,7 +239,7 @@ impl<'a> PassageRanking<'a> {
         }
         let chunks = self.index.files[file].chunks.iter();
         let time = chunks.map(|chunk| self.time_factor(chunk.earliest, chunk.latest)).fold(0.0, f32::max);
-        // The margin is for rounding.
+        // The extra 0.001 keeps this an upper bound despite float rounding.
         sum * (1.001 + SESSION_SHARE) * label * time
     }
 

@@ -29,7 +29,8 @@ use crate::session::{lines, pi};
 const PHRASE_BOOST: f32 = 1.5;
 const MAX_PHRASE_CHECKS: usize = 100;
 const MAX_PHRASE_BYTES: u32 = 2 << 20;
-/// A search stops taking candidates after rejecting this many. A rejected hit costs more, and counts as 20.
+/// A search gives up after rejecting this many candidates. One that is rejected only after its line was read
+/// counts as 20, since reading is slower.
 const MAX_REJECTED: usize = 2000;
 /// A passage with this share of the query's total weight is reported as 0.5. A full match then gets about
 /// 0.7, as a close match by embeddings does.
@@ -82,7 +83,9 @@ impl HistorySearch<'_> {
         }
         let attempt = |rebuild| self.attempt(env, &query, rebuild, observer);
         // A failure may only mean that another process replaced a segment, so retry before rebuilding.
-        rebuild_if_damaged(|rebuild| Ok(attempt(rebuild).or_else(|_| attempt(rebuild))?))
+        rebuild_if_damaged(|rebuild| {
+            Ok(attempt(rebuild).or_else(|error| if rebuild { Err(error) } else { attempt(false) })?)
+        })
     }
 
     fn attempt(

@@ -23,6 +23,7 @@ pub enum TextRole {
     /// The output of a tool or shell command that failed.
     Error,
     /// A summary, a session's name, or an extension's card.
+    #[serde(rename = "note")]
     Aside,
 }
 

@@ -8,7 +8,8 @@ use super::rank::{Candidate, PassageRanking};
 /// The share of the prompt's weight that a passage must have with its neighbours, and by itself.
 const NEAR_SHARE: f32 = 0.65;
 const OWN_SHARE: f32 = 0.4;
-/// The share that is enough along with a rare identifier, such as an error code.
+/// The lower share of the prompt's weight that suffices if the passage also has a rare identifier, such as an
+/// error code.
 const SHARE_WITH_CODE: f32 = 0.3;
 /// A query part is rare if it is in at most this share of the passages, or in at most `ALWAYS_RARE` of them.
 const RARE: f32 = 0.005;

@@ -179,7 +179,8 @@ fn value_of<'t>(text: &'t str, name: &str) -> Option<&'t str> {
     };
     let before = line_before(text, span.start);
     let (is_line, is_variable) = (begins_line(before), is_capitals(name));
-    // YAML and prose have a lower-case word before a colon on every other line.
+    // A lower-case name before a colon counts only if it names a secret, because YAML and prose are full of
+    // such lines.
     if !is_variable && (!is_line || (is_colon && secrecy(name).is_none())) {
         return None;
     }

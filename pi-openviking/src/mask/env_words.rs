@@ -120,7 +120,7 @@ impl EnvWords {
         let is_ordinary = || word == MASK || ORDINARY.iter().any(|it| word.eq_ignore_ascii_case(it));
         if (SHORTEST..=LONGEST_VALUE).contains(&word.len()) && !is_ordinary() {
             self.finder.take();
-            // A transcript gives a call's arguments as JSON.
+            // The JSON-escaped form is masked too, because a transcript shows a call's arguments as JSON.
             self.words.extend([word.into(), word.replace('\\', "\\\\").replace('"', "\\\"")]);
             self.words
                 .extend([&IN_URL, &IN_JS_URL].map(|signs| utf8_percent_encode(word, signs).to_string()));

@@ -29,7 +29,8 @@ const ENDINGS: [(&str, Secrecy); 43] = [
     ("secure", Token), ("key", Key), ("keys", Key), ("session", Hint), ("sessionid", Hint), ("sid", Hint), ("sig", Hint),
     ("signature", Hint), ("refresh", Hint), ("connect", Hint), ("connection", Hint), ("mysqli", Hint), ("pdo", Hint),
 ];
-/// Endings that count inside a word, as in `PGPASSWORD` and `apikey`. `bypass` and `compat` show why the others do not.
+/// Endings that count even with no separator before them, as in `PGPASSWORD` and `apikey`. The others need
+/// one, or `bypass` would match `pass` and `compat` would match `pat`.
 const UNSEPARATED: [&str; 6] = ["password", "passwd", "secret", "token", "key", "pwd"];
 /// Words that may follow such an ending, as in `API_KEY_PROD`, `client-key-data` and `SecretString`.
 #[rustfmt::skip]

@@ -110,7 +110,7 @@ fn token(text: &str, word: &Range<usize>) -> Option<Range<usize>> {
     let is_token = body.len() >= least && !is_hash && is_random;
     let end = is_token.then(|| run(text.as_bytes(), word.start, is_token_byte))?;
     let token = text[word.start..end].trim_end_matches('.');
-    // JSON in base64 is no JWT without its dots.
+    // Any base64-encoded JSON starts as a JWT does, so a JWT must also have its two dots.
     (!prefix.is_empty() || is_marked || token.matches('.').count() >= 2).then(|| span_of(text, token))
 }
 

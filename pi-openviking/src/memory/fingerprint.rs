@@ -9,7 +9,8 @@ use xxhash_rust::xxh3::Xxh3DefaultBuilder;
 
 use super::wording_hashes::{Wording, sentences};
 
-/// A text as hashes. Its stems say what it is about, and its wording says what it states about that.
+/// A text as hashes: the set of its word stems, which gives its subject, and its words in order, which give
+/// what it claims.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "StoredFingerprint")]
 pub struct TextFingerprint {
@@ -102,7 +103,8 @@ impl TextFingerprint {
         parts.is_empty() || parts.iter().any(|part| self.wording.is_consistent_with(&part.wording))
     }
 
-    /// Whether `source` has a stem that this has and `other` lacks.
+    /// Whether this adds to `other` a word that comes from `source`, as when a fact takes up the user's
+    /// correction of a recalled one.
     pub fn departs_from(&self, other: &Self, source: &Self) -> bool {
         self.stems.difference(&other.stems).any(|term| source.stems.contains(term))
     }

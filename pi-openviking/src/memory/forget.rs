@@ -45,7 +45,8 @@ impl ForgottenList {
         for key in repository.keys().chain(["preferences"]) {
             entries.extend(Self::read(&Self::path(env, key))?);
         }
-        // An old release took this folder for that repository. It wrote only entries without a wording.
+        // Release 0.1.0 listed this folder's forgotten facts under another repository (see `mistaken_for`).
+        // Only that release wrote entries without a wording, so only those apply here.
         for key in repository.mistaken_for.iter().flat_map(|it| it.keys()) {
             entries.extend(Self::read(&Self::path(env, key))?.into_iter().filter(|it| !it.has_wording()));
         }

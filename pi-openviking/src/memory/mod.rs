@@ -93,7 +93,8 @@ impl<'e> Memory<'e> {
         self.session_id.as_deref().map_or("shell".into(), session_tag)
     }
 
-    /// Whether the user chose one of the original's two modes, in which all of a user's memories count.
+    /// Whether recall also searches the [`EXTRACTED`] folders. It does if `sessionScopedMemory` is set at
+    /// all, to true or false, as in the original.
     pub fn recalls_extracted(&self) -> bool {
         self.env.config.session_scoped_memory.is_some()
     }

@@ -14,7 +14,8 @@ const SHORT_FORMS: [&str; 6] = ["memories", "resources", "skills", "peers", "pri
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Permission {
-    /// For a folder above several projects, whose summary would reveal them all.
+    /// The folder may be listed but not read. It holds several projects, and its summary would reveal them
+    /// all.
     List,
     Read,
     Forget,

@@ -175,7 +175,7 @@ impl Reindexer<'_> {
     fn save(&mut self, failures: EmbeddingFailures, has_advanced: bool) -> Result<EmbeddingFailures> {
         self.progress.failed += failures.failed;
         if has_advanced {
-            // The background retries back off only while nothing gets through.
+            // Progress clears the retry pause, so that the pause grows only while nothing gets embedded.
             RetryFile::of_indexing(self.env).clear();
             if let Some(file) = self.file {
                 write_state(file, &serde_json::to_vec(&self.progress)?)?;

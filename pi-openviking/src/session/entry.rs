@@ -37,7 +37,7 @@ pub enum Speaker {
     Agent,
     /// Our own tools and injected blocks, whose text is already stored elsewhere.
     Memory,
-    /// Anyone whose entry the user keeps out of the model's context.
+    /// An entry that the user keeps out of the model's context, whoever wrote it.
     Excluded,
 }
 
@@ -54,7 +54,8 @@ pub enum EntryPart<'a> {
     ToolResult(ToolResult<'a>),
     /// A command that the user ran. Its output is the tool result that follows.
     ShellCommand(Cow<'a, str>),
-    /// A title or summary. It `repeats` other entries of its branch, unless it is of an abandoned branch.
+    /// A title or summary. `repeats` is true if it sums up entries that are still on its branch, and false
+    /// for the summary of an abandoned branch.
     Summary {
         text: Cow<'a, str>,
         repeats: bool,

@@ -132,7 +132,8 @@ pub struct MemoryStatus {
     pub unconfirmed: usize,
     /// A setup or a purge was cut short before it had filled the new search index.
     pub reindex_due: bool,
-    /// The last failure to have a model read the session. The name is that of the JSON field.
+    /// Why learning from this session last failed, and when it retries. It keeps the old word "setback"
+    /// because scripts read the JSON field.
     pub learning_setback: Option<RetryState>,
 }
 

@@ -9,7 +9,7 @@ const FILE_PROGRAMS: [&str; 27] = [
     "cat", "bat", "head", "tail", "less", "more", "ls", "tree", "find", "cd", "stat", "file", "wc", "du", "diff",
     "rm", "rmdir", "cp", "mv", "touch", "mkdir", "tee", "sort", "open", "source", "curl", "wget",
 ];
-/// Their first operand is a pattern or a script, and the rest are files.
+/// Programs whose first operand is a pattern or a script, and whose other operands are files.
 const PATTERN_PROGRAMS: [&str; 7] = ["grep", "egrep", "rg", "fd", "sed", "awk", "jq"];
 const WRAPPERS: [&str; 10] = ["sudo", "env", "time", "command", "exec", "then", "do", "if", "!", "{"];
 /// These options take text, not a file.

@@ -82,7 +82,8 @@ impl From<ProviderError> for ChatFailure {
 fn without_reasoning(text: &str) -> &str {
     for (open, close) in [("<think>", "</think>"), ("<thinking>", "</thinking>")] {
         let (thoughts, answer) = text.split_once(close).unwrap_or((text, ""));
-        // Some chat templates write the opening tag themselves. A reply about these tags has both, or a code block.
+        // Some chat templates write the opening tag themselves, so a lone closing tag ends the reasoning. A
+        // reply that merely discusses these tags has both of them, or quotes them in a code block.
         let opened_by_template =
             thoughts.ends_with('\n') && !thoughts.contains(open) && thoughts.matches("```").count() % 2 == 0;
         if text.starts_with(open) || opened_by_template {

@@ -11,9 +11,10 @@ use crate::{Observer, Places, Problem, links};
 
 const RUNNER: &str = include_str!("../../extension/binary.ts");
 const TOOLS: &str = include_str!("../../extension/tools.ts");
-/// Where extensions import those two from in this repository. Once installed, all are in one folder.
+/// The folder that extensions import `binary.ts` and `tools.ts` from in this repository. An install puts all
+/// files in one folder, and rewrites the imports.
 const SHARED_DIR: &str = "../../shared/extension/";
-/// The same for `chat.ts`, which a tool that calls models lists among its own files.
+/// The folder that extensions import `chat.ts` from. A tool that calls models lists that file among its own.
 const CHAT_DIR: &str = "../../shared/chat/extension/";
 /// Says where the binary is, and marks the folder as ours.
 const MARKER: &str = "binary.json";

@@ -30,8 +30,9 @@ impl ProviderError {
         // Printing the document again undoes any `\u` escapes.
         let whole = document.as_str().map_or_else(|| document.to_string(), str::to_owned);
         let mut cause = cause::classify(status, &message, &whole);
-        // Gemini names the day only in a quota's id, and still gives a `retryDelay` of seconds.
-        // Where a daily limit does come back bit by bit, a header says when.
+        // Gemini's error for a daily quota looks like a short rate limit: only the quota's id mentions the
+        // day, and `retryDelay` is seconds. A provider whose daily limit refills gradually sends a wait
+        // header, and stays a rate limit.
         if (status, cause, header_wait) == (429, ErrorCause::RateLimit, None)
             && cause::names_daily_limit(&whole)
         {

@@ -26,7 +26,7 @@ impl Term {
         Self(xxh3_64_with_seed(text.as_bytes(), 0))
     }
 
-    /// A folded word exactly as some document's head has it.
+    /// The term of an unstemmed word in a document's head (its short fields). Typo correction looks these up.
     pub fn spelling(folded: &str) -> Self {
         Self(xxh3_64_with_seed(folded.as_bytes(), SPELLING))
     }

@@ -51,7 +51,8 @@ pub struct Alternative {
 pub struct Concept {
     pub alternatives: Vec<Alternative>,
     pub weight: f32,
-    /// This share of every alternative's score is added too, where more matches are more evidence.
+    /// The share of each alternative's score that is added to that of the best one. It is above zero for
+    /// concepts where more matches mean more evidence.
     pub sum_share: f32,
     /// Whether a document that has only some of an alternative's terms scores for those.
     pub allows_partial_match: bool,

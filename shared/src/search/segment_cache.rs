@@ -96,21 +96,19 @@ impl SegmentCache {
     }
 
     /// Saves the catalog and deletes nothing, so it is safe while other threads are adding segments.
-    /// A failure is ignored, because it only costs the next search time.
-    pub fn save_progress(&self, sections: &[&[u8]]) {
-        if self.can_commit() {
-            let bytes = checksummed_file::pack(self.tag, sections);
-            let _ = files::write_atomic(&self.catalog_path(), &bytes, WriteMode::Disposable);
-        }
+    /// Gives whether it was saved. A failure is no error, because it only costs the next search time.
+    pub fn save_progress(&self, sections: &[&[u8]]) -> bool {
+        let bytes = || checksummed_file::pack(self.tag, sections);
+        self.can_commit()
+            && files::write_atomic(&self.catalog_path(), &bytes(), WriteMode::Disposable).is_ok()
     }
 
     /// Saves the catalog, then deletes every file but the segments `in_use`. That removes merged segments,
     /// files of an older format and whatever a killed writer left.
     pub fn commit(&self, sections: &[&[u8]], in_use: impl Iterator<Item = SegmentId>) {
-        if !self.can_commit() {
+        if !self.save_progress(sections) {
             return;
         }
-        self.save_progress(sections);
         let mut keep = vec![self.catalog_path(), self.lock_file.clone()];
         keep.extend(in_use.map(|id| self.segment_path(id)));
         let paths = self.dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());

@@ -152,7 +152,8 @@ impl<'a> EmbeddingJob<'a> {
             let result = self.endpoint.embed(&texts, timeout.unwrap_or(BATCH_DEADLINE));
             let EmbeddingFailure { why, cause, wait } = match result {
                 Ok(vectors) => {
-                    // A refusal over one text says nothing about how many the endpoint takes.
+                    // If the refusal was about one text's content, the batch size was not at fault, so it is
+                    // restored.
                     self.batch_size = if was_one_text { LARGEST_BATCH } else { self.batch_size };
                     return Ok(vectors);
                 }
@@ -180,7 +181,8 @@ impl<'a> EmbeddingJob<'a> {
                     attempt += 1;
                 }
                 (RateLimit, _) if timeout.is_none() && attempt < RATE_LIMIT_RETRIES => {
-                    // A short wait that is asked for again and again must not use up the retries.
+                    // The pause is never shorter than our own backoff, or an endpoint that keeps asking for
+                    // short waits would use up the retries.
                     let pause = backoff(attempt).max(wait.unwrap_or_default());
                     if pause >= Duration::from_secs(5) {
                         let message = format!("Waiting {} s for the endpoint's rate limit", pause.as_secs());
@@ -188,7 +190,8 @@ impl<'a> EmbeddingJob<'a> {
                     }
                     std::thread::sleep(pause);
                     attempt += 1;
-                    // A batch that a whole minute did not let through may exceed the minute's allowance.
+                    // The last retry sends a smaller batch, since this one alone may exceed the limit for a
+                    // minute.
                     if attempt == RATE_LIMIT_RETRIES {
                         texts.truncate(texts.len().div_ceil(4));
                         self.batch_size = texts.len();

@@ -97,7 +97,8 @@ impl<'a> TreeScan<'a, '_> {
         tree.push(LibraryFolder { name: ".".into(), ..LibraryFolder::default() });
         // For each folder of the new tree, its position in the old one.
         let mut old_positions = vec![self.old.first().map(|_| 0)];
-        // A link to a folder above the library would bring in the user's whole disk.
+        // The folders above the library count as already seen, or a link to one would bring in the user's
+        // whole disk.
         let real = dunce::canonicalize(self.root).unwrap_or_default();
         let identity = |dir: &Path| Some(root.as_ref().ok()?.status(dir.to_str()?, self.now).ok()?.identity);
         let mut seen: HashSet<u64> = real.ancestors().skip(1).filter_map(identity).collect();

@@ -210,10 +210,14 @@ impl SkillCatalog {
         let name = wanted.rsplit_once('@').map_or(wanted, |(name, _)| name);
         let near = text::nearest(name, names.iter().map(String::as_str), 3);
         let hint = match (near.is_empty(), self.skipped) {
-(false, _) => format!("did you mean {}?", near.join(", ")),
-(true, 0) => "search for it by what it does".into(),
-(true, _) => "search for it by what it does; if its file is there, `skill-hub check` says why it was skipped".into(),
-};
+            (false, _) => format!("did you mean {}?", near.join(", ")),
+            (true, 0) => "search for it by what it does".into(),
+            (true, _) => {
+                "search for it by what it does; if its file is there, `skill-hub check` says why it \
+                          was skipped"
+                    .into()
+            }
+        };
         let message =
             format!("no skill is named \"{}\" in {}", text::one_line(wanted, 100), self.describe(hub));
         Err(Problem::new("unknownSkill", message).hint(hint).into())

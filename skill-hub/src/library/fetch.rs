@@ -55,7 +55,8 @@ impl Snapshot {
             LibrarySource::Tarball(path) => unpack_package(path, &files)?,
             LibrarySource::Folder(_) => unreachable!("a folder is read where it is"),
         };
-        // A file can change and keep its version; a commit or a published version cannot.
+        // A tarball is always taken again, since it can change and keep its version. A commit or a published
+        // version cannot.
         let is_new = matches!(source, LibrarySource::Tarball(_)) || unless_at != Some(&revision);
         Ok(is_new.then_some(Self { _work: temporary, files, revision }))
     }
@@ -65,7 +66,7 @@ impl Snapshot {
     pub fn keep(&self, place: &Path) -> Result<()> {
         let entries = WalkDir::new(&self.files).into_iter().collect::<Result<Vec<_>, _>>()?;
         match entries.len() {
-            // One call for the whole disk is then quicker than one for each file.
+            // With this many files, one `syncfs` is quicker than an `fsync` for each.
             #[cfg(target_os = "linux")]
             500.. => rustix::fs::syncfs(std::fs::File::open(&self.files)?)?,
             _ => entries.par_iter().try_for_each(|entry| match entry.file_type() {
@@ -93,7 +94,8 @@ fn clear_abandoned(parent: &Path) {
 fn git(work: &Path) -> Command {
     let mut command = shared::git::command();
     command.current_dir(work).env("GIT_DIR", work.join("git"));
-    // A child in a process group of its own cannot use the terminal, and would wait for ever.
+    // git must not prompt: in a process group of its own it cannot read the terminal, and would wait for
+    // ever.
     command.env("GIT_TERMINAL_PROMPT", "0").env("SSH_ASKPASS_REQUIRE", "force");
     command.env("GIT_ALLOW_PROTOCOL", "https:http:ssh:git:file");
     command.args(["-c", "core.hooksPath=none", "-c", "gc.auto=0", "-c", "maintenance.auto=false"]);

@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use fs_err as fs;
 use shared::folder::Folder;
 use shared::{Problem, error};
@@ -14,6 +14,8 @@ const FILE_LIMIT: u64 = 256 << 20;
 const ENTRY_LIMIT: usize = 2_000_000;
 /// An entry's name and other headers are held in memory, so their size is limited.
 const HEADER_LIMIT: u64 = 1 << 20;
+/// Linux's own limit on a path. Folders are made through handles, so the system would not enforce it.
+const PATH_LIMIT: usize = 4096;
 /// Symbolic links are held in memory until all files are written, so their total size is limited too.
 const LINKS_LIMIT: usize = 32 << 20;
 
@@ -58,12 +60,17 @@ pub fn unpack(archive: impl Read, strip: usize, limit: u64, into: &Path) -> Resu
         if entry.size() > FILE_LIMIT {
             return refuse("tooLarge", "it holds a file over 256 MiB".into());
         }
-        // The position counts headers too, which can be made to expand as well as files.
+        // The limit is on the position in the stream, which includes headers, since a decompression bomb can
+        // be made of headers as well as of files.
         if entry.raw_file_position() + entry.size() > limit {
             return refuse("tooLarge", format!("it unpacks to more than {}", indicatif::BinaryBytes(limit)));
         }
         if count == ENTRY_LIMIT || link_bytes > LINKS_LIMIT {
             return refuse("tooLarge", "it holds over 2,000,000 entries, or over 32 MiB of links".into());
+        }
+        let target_bytes = entry.link_name_bytes().map_or(0, |name| name.len());
+        if entry.path_bytes().len().max(target_bytes) > PATH_LIMIT {
+            return refuse("tooLarge", "it holds a path over 4,096 bytes".into());
         }
         allowance.set(entry.size() + HEADER_LIMIT);
         let path = entry.path()?;
@@ -84,7 +91,8 @@ pub fn unpack(archive: impl Read, strip: usize, limit: u64, into: &Path) -> Resu
                     }
                     file => file?,
                 };
-                io::copy(&mut entry, &mut file)?;
+                io::copy(&mut entry, &mut file)
+                    .with_context(|| format!("cannot unpack {}", relative.display()))?;
             }
             // tar stores a second name of a file this way.
             EntryType::Link => {
@@ -92,7 +100,7 @@ pub fn unpack(archive: impl Read, strip: usize, limit: u64, into: &Path) -> Resu
                 root.hard_link(&first, &relative)?;
             }
             EntryType::Symlink => {
-                link_bytes += entry.path_bytes().len() + entry.link_name_bytes().map_or(0, |name| name.len());
+                link_bytes += entry.path_bytes().len() + target_bytes;
                 links.extend(entry.link_name()?.map(|target| (relative, target.into_owned())));
             }
             _ => {}

@@ -79,8 +79,8 @@ impl<'a> Ownership<'a> {
             && (entry.is_some() || project.receipts.contains_key(folder))
             && self.source_exists(&dir, folder, entry)?;
         let owns_now = |root: &Path| {
-            // --force would discard edits that may be work on the library, unless the library is the whole
-            // project.
+            // Under --force, a pulled copy inside a library counts as the library's, since its edits may be
+            // work on that library. The exception is a library that contains the whole project.
             let is_managed_copy = is_copy && (!forced || self.hub.places.project.starts_with(root));
             root.starts_with(&dir) || (dir.starts_with(root) && !is_managed_copy)
         };

@@ -26,7 +26,7 @@ impl<'a> MergeBase<'a> {
         Self { hub, catalog, entry, pinned: OnceCell::new() }
     }
 
-    /// Reads a file from [`pulled_files`], or else fetches the pinned revision of a source that the user added.
+    /// Reads a file from [`merge_base_store`], or else fetches the pinned revision of a source that the user added.
     pub fn file(&self, path: &str) -> Option<BundleFile> {
         merge_base_store::get(self.hub, self.entry.files.get(path)?).or_else(|| {
             let fetch =

@@ -69,8 +69,8 @@ impl ManifestEntry {
             && self.upstream(hub, catalog)?.is_some_and(|upstream| upstream.path() == skill.path()))
     }
 
-    /// Whether `skill` is in this entry's library, either at the recorded path or after leaving that path
-    /// empty.
+    /// Whether `skill` is in this entry's library, and either is at the recorded path or may have moved,
+    /// because no skill is at that path any more.
     pub(super) fn is_located_at(&self, hub: &Hub, skill: &LibrarySkill) -> bool {
         let ((source, path), Some(recorded)) = (origin(hub, skill), &self.path) else { return false };
         let is_at_path = path == *recorded;

@@ -95,7 +95,8 @@ fn plan_pull(change: &mut Transaction, skill: &LibrarySkill, force: bool) -> Res
     let dir = project.dir.join(old.map_or(&*folder, ManifestEntry::folder));
     let path = skill::file_in(&dir).unwrap_or_else(|| dir.join(FILE_NAME));
     let untouched = PulledSkill { name: name.clone(), status: "unchanged", path, repaired: false };
-    // The library's own folder is already in the install folder. An entry would mark it as a mere copy.
+    // The library keeps this skill in the install folder itself. It gets no manifest entry, which would mark
+    // the original as a copy that may be deleted.
     if library_guard::is_folder_of(&dir, skill) {
         return Ok(untouched);
     }
@@ -123,7 +124,8 @@ fn plan_pull(change: &mut Transaction, skill: &LibrarySkill, force: bool) -> Res
                 "a project has one skill of a name: keep it, or replace it with `skill-hub pull --force`";
             bail!(with_loss(Problem::new("conflict", message).hint(hint)));
         }
-        // A model pulls an installed skill just to read it, which must not undo a teammate's update.
+        // A downgrade is refused. Models pull installed skills just to read them, and that must not undo a
+        // teammate's update.
         if old.is_some_and(|old| version_history::may_be_downgrade(hub, skill, old, &entry)) {
             let message = format!("your library's {name} may be older than the pinned one, or another skill");
             let hint =

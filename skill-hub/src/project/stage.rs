@@ -9,7 +9,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use fs_err as fs;
 use serde::{Deserialize, Serialize};
 use shared::files::{self, WriteMode};
@@ -101,13 +101,14 @@ impl Stage {
             Replacement::File(file) => file.write(&stage, &new).map(|()| Some(file.hash()))?,
             Replacement::Revision(file, execute_bits) => {
                 let mut out = stage.new_file(&new, 0o600)?;
-                out.write_all(&file.bytes)?;
                 let old = self.skills.path().join(self.target(folder, path)?);
+                let failed = || format!("cannot write the new {}", old.display());
+                out.write_all(&file.bytes).with_context(failed)?;
                 files::inherit_access(&out, &old, WriteMode::Durable)?;
                 if *execute_bits != 0 {
                     mode::grant(&stage.path().join(new), *execute_bits)?;
                 }
-                out.sync_all()?;
+                out.sync_all().with_context(failed)?;
                 Some(file.hash())
             }
         };

@@ -41,7 +41,7 @@ pub struct Transaction<'a> {
 impl<'a> Transaction<'a> {
     pub fn begin(hub: &'a Hub, catalog: &'a SkillCatalog) -> Result<Self> {
         let stage = Stage::lock(hub, Duration::from_mins(2))?;
-        if stage.work.reader(".gitignore")?.is_none() {
+        if !stage.work.is_file(".gitignore")? {
             stage.work.replace(".gitignore", ["*\n"])?;
         }
         stage.clean_up()?;

@@ -25,7 +25,8 @@ fn file(hub: &Hub, skill: &LibrarySkill) -> PathBuf {
 }
 
 fn snapshot_file(hub: &Hub, pin: &Pin, folder: &str) -> PathBuf {
-    // The public name is no key, since two repositories on this machine can share it.
+    // The key is the source's full path, because two repositories on this machine can have the same public
+    // name.
     history_file(hub, format_args!("{} {}", pin.source.shown(), pin.subfolder), folder)
 }
 

@@ -88,7 +88,7 @@ impl Hub<'_> {
         })
     }
 
-    /// A hit for each variant with the skill file of `doc`: nearly always one.
+    /// The hits for `doc`. There are several only if different skills have an identical skill file.
     fn hits(
         &self,
         catalog: &SkillCatalog,

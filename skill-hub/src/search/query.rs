@@ -58,7 +58,8 @@ impl SkillQuery {
         let chinese = runs.iter().map(|run| run.chars().count()).sum::<usize>() / 3;
         let extra_words = (english + chinese).saturating_sub(SHORT_QUERY);
         let length = (extra_words as f32 / (LONG_QUERY - SHORT_QUERY) as f32).min(1.0);
-        // Stop words show that the query is a sentence, and people write sentences when they lack the term.
+        // The share of stop words tells a sentence from keywords. Sentences get more expansion, because
+        // people write them when they do not know the technical term.
         let prose = ((words.len() - english) as f32 / words.len().max(1) as f32 / 0.3).min(1.0);
 
         let mut concepts = english_concepts(index, &words, english <= SHORT_QUERY)?;

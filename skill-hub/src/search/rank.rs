@@ -31,7 +31,8 @@ pub struct SkillRanking<'a> {
 pub fn rank<'a>(catalog: &'a SkillCatalog, text: &str) -> Result<SkillRanking<'a>> {
     let index = &catalog.index;
     let query = SkillQuery::parse(index, text)?;
-    // A long body matches more of a long query by chance, so its length normalisation rises to the full.
+    // A long body matches more of a long query by chance, so the body's `b` rises towards 1 with the query's
+    // length.
     let mut function = MAIN;
     function.b[BODY] += (1.0 - MAIN.b[BODY]) * query.length;
     let head_idf_share = if query.pairs.is_empty() { HEAD_IDF_SHARE * (1.0 - query.length) } else { 0.0 };

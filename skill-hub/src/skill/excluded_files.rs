@@ -44,7 +44,8 @@ impl<'a> Ignores<'a> {
         let excludes = if tracked.is_some() { Excludes::InRepositories } else { Excludes::Nowhere };
         let mut rules_for = |file: &Path, root: &Path| {
             let mut rules = Rules::new(home.map_or(root, |home| top_of(root, home)), excludes);
-            // A pattern that keeps the whole skill out of git does not say which of its files are private.
+            // A pattern that ignores the whole skill is disregarded, since it would leave out every file
+            // rather than the private ones.
             if rules.excluding(file, false).is_some() && !tracked.as_mut().is_some_and(|it| it.contains(file))
             {
                 rules.spare(file);

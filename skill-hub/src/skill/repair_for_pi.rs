@@ -46,7 +46,8 @@ pub fn repaired(text: &str, skill: &Skill) -> Option<String> {
     }
     let mut kept: foldhash::HashMap<Value, (Value, &str)> = foldhash::HashMap::default();
     let is_aliased = has_many_aliases(yaml);
-    // The first block may be indented or in braces, and then fits with no other.
+    // A block must start with a plain key to stay as written. A first block that is indented or in braces
+    // would not be valid YAML beside the others.
     let can_stay = |block: &&str| {
         frontmatter::key_of(block).is_some()
             && is_indented(block)

@@ -75,13 +75,13 @@ impl MemoryWorker {
             self.presence = try_lock(env, &header.id, "presence")?;
         }
         let marker = due_dir(env).join(session_tag(&header.id));
-        // A marker expires after `DUE_FOR`, so that of a session in use is written again each day.
+        // A marker expires after `DUE_FOR`, so a running session rewrites its own once a day.
         if !marker.exists() || is_older(&marker, Duration::from_hours(24)) {
             write_state(&marker, &serde_json::to_vec(file)?)?;
         }
         if let Some(server) = server {
             self.seen = state;
-            // The thread tries again, and reports what goes wrong.
+            // An error is ignored here, because the worker thread takes cues again and reports its failures.
             let _ = SessionSteps { env, server, file, leaf }.take_cues();
         }
         Ok(())
@@ -96,7 +96,8 @@ impl MemoryWorker {
 #[derive(Default)]
 struct MemoryThread {
     file: Option<PathBuf>,
-    /// The file, the leaf and whether the session was quiet, when there was last nothing to do.
+    /// The session's stamp, leaf and quietness at the last step that found no work. Steps are skipped until
+    /// one of them changes.
     idle_at: Option<(FileStamp, Leaf, bool)>,
     is_lagging: bool,
     /// The closed sessions whose cues are stored. Without a chat model they stay due, and may be many.
@@ -144,7 +145,8 @@ impl MemoryThread {
         }
     }
 
-    /// Checks that learned memories were indexed. While recall fails this would fail too, so it is not repeated.
+    /// Checks that learned memories reached the server's index. It is skipped while recall is failing,
+    /// because it needs the same search.
     fn confirm_memories(&mut self, job: &MemoryJob) {
         let recall_fails = || RecallMisses::load(&job.env).is_some_and(|misses| misses.in_a_row > 0);
         if self.confirmed_at.is_some_and(|at| at.elapsed() < CLOSED_POLL || recall_fails()) {

@@ -19,7 +19,8 @@ use crate::openviking::client::Health;
 
 /// How long the last sync may hold up Pi's exit.
 const GRACE: Duration = Duration::from_millis(500);
-/// The limit while the server is not known to be up. It counts from the start of a probe that is still waiting.
+/// How long Pi's exit may be held up while the server is not known to be up. If a probe is in flight, this
+/// counts from that probe's start.
 const GRACE_OFFLINE: Duration = Duration::from_millis(150);
 
 /// The events of Pi that cause a sync. Only these names reach the log.

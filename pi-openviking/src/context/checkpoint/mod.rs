@@ -133,7 +133,8 @@ impl CheckpointChain {
             Problem::new("integrity", message)
                 .hint("another `archive.chunkTokenBudget` makes new archives, with checkpoints of their own")
         };
-        // The newest events are read first, so that another process's progress is not taken for damage.
+        // The checkpoint is read before its request and failures. Another process writes them in the opposite
+        // order, so its progress cannot look like a missing event.
         let (checkpoint, mut last_failure) = (record.events().get(&attempt.checkpoint_event_id())?, None);
         let message = |event: &Value| Some(event.get("payload")?.get("error")?.text("message")?.into_owned());
         let is_requested = loop {

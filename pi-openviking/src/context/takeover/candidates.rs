@@ -73,7 +73,8 @@ impl<'a> TakeoverFacts<'a> {
         let checkpoint = &self.chain.checkpoints[number].checkpoint;
         let block =
             block::render(outline, Some(checkpoint), archives, true, self.settings.checkpoint_token_budget)?;
-        // The checkpoint also covers the anchor, so an anchor that would crowd out the tail is dropped.
+        // The anchor (the prompt that opened the turn) is dropped if it is large. The checkpoint summarises
+        // it anyway, and the tail needs the room.
         let is_small = |&at: &usize| outline.tokens(at..at + 1) <= self.state.window.usable() / 4;
         let is_sent = |&at: &usize| at >= outline.kept() || start < outline.kept();
         let anchor = outline.turn_prompt(start).filter(is_sent).filter(is_small);
@@ -107,7 +108,8 @@ impl<'a> TakeoverFacts<'a> {
             let mut edits = self.outline.edits.range(..compaction.kept);
             return !self.chain.checkpoints.is_empty() && edits.any(|(_, &edit)| edit > compaction.at);
         };
-        // A tail that begins with a call overlaps its archive.
+        // The archive's own end is used rather than `kept`, because a tail that starts at a tool call begins
+        // inside the archive.
         let archive = self.chain.archives.iter().find(|archive| archive.id == *archive_id);
         let end = archive.map_or(compaction.kept, |archive| archive.entries.end);
         let first_invalid = self.chain.archives[..self.chain.checkpoints.len()].get(self.valid_count);

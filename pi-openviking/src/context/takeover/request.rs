@@ -61,7 +61,8 @@ impl TakeoverFacts<'_> {
             status.usage = current.payload.max(self.reported_tokens()?);
         }
         let is_high = status.usage >= self.high_water(current) || !self.fits(current);
-        // Once a checkpoint is active, a newer one is smaller than the alternatives even if it does not fit.
+        // With a checkpoint already active, the newest is taken even if it does not fit, because no other
+        // view is smaller.
         let switch_to = newest.as_ref().filter(|newest| is_high && (active.is_some() || self.fits(newest)));
         let chosen = switch_to.or(active.as_ref());
         self.describe(&mut status, chosen.unwrap_or(current), chosen.is_some());

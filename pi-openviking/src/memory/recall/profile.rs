@@ -6,7 +6,8 @@ use super::RecallBlock;
 use crate::memory::Memory;
 use crate::openviking::client::{RemoteFile, concurrently};
 
-/// Each file is a request, and a prompt may be waiting. Older ones are still recalled when they apply.
+/// Only this many of the newest preferences are loaded, because each costs a request while a prompt may be
+/// waiting. Older ones still come through recall.
 const MAX_FILES: usize = 24;
 const ENTRY_CHARS: usize = 500;
 

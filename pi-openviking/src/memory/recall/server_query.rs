@@ -39,8 +39,8 @@ fn late(message: &str) -> Problem {
 impl<'a> PendingQuery<'a> {
     pub fn start(env: &'a Env, request: &'a RecallRequest, stage: &'static str, work: RecallFn) -> Self {
         let backoff = RetryFile::of_recall(env);
-        // If the user allows a longer wait than the recorder's probe did, a server that it found down may
-        // just be slow.
+        // The recorder's probe has a short deadline. If the user allows recall a much longer one, a server
+        // that the probe found down may only be slow, so it is still asked.
         let trusts_recorder = deadline(env) / 2 <= PROBE_DEADLINE || backoff.last().is_some();
         let answer = if matches!(request.link, Reachability::Down) && trusts_recorder {
             let problem =

@@ -132,7 +132,8 @@ impl Client {
                     None if written.unchanged.contains(&object.uri) => Presence::Same,
                     None => return Err(reply.malformed().into()),
                     Some(skipped) if skipped.message.starts_with(ABSENT_MESSAGE) => Presence::Absent,
-                    // Only the message tells absent from different, so for any other the object is downloaded.
+                    // The reply tells absent from different only by its message, so with an unknown message
+                    // the object is downloaded to find out.
                     Some(_) => self.check_by_download(&[*object])?[0],
                 });
             }
@@ -157,8 +158,8 @@ impl Client {
         self.post(BATCH_WRITE, &[], &json!({ "root_uri": folder, "wait": true, "operations": operations }))
     }
 
-    /// A batch's root must exist. 0.4 locks all of it, so there it is as small as can be. 0.5 locks
-    /// only the targets, so one root serves all our folders.
+    /// The folder to name as a batch's root, which must exist. 0.4 locks the whole root, so it gets the
+    /// batch's own folder. 0.5 locks only the files written, so our top folder serves for all.
     pub(super) fn batch_root<'f>(&self, folder: &'f str) -> &'f str {
         match (self.dialect, folder.find(OUR_FOLDER)) {
             (Dialect::V0_5, Some(at)) => &folder[..at + OUR_FOLDER.len()],

@@ -124,7 +124,8 @@ impl Client {
             files.len() <= EXPORT_FILES && files.iter().map(|file| file.1).sum::<u64>() <= EXPORT_BYTES
         };
         let is_whole = fits(&files);
-        // Files are grouped by this many bytes of their path: none, or their top subfolder.
+        // The length of the path prefix that groups files for an export: 0 if the whole folder fits in one,
+        // or else that of the file's top subfolder.
         let prefix = |path: &str| if is_whole { 0 } else { path.find('/').map_or(0, |at| at + 1) };
         let total = files.iter().filter(|file| wanted(file_name(file.0))).count() as u64;
         let (mut done, mut may_export) = (0, true);
@@ -140,7 +141,8 @@ impl Client {
         for group in files.chunk_by(|left, right| left.0[..prefix(left.0)] == right.0[..prefix(right.0)]) {
             let mut left: Vec<_> = group.iter().filter(|file| wanted(file_name(file.0))).collect();
             let (at, subfolders) = (prefix(group[0].0), if is_whole { listing.subfolders } else { 0 });
-            // To the server, a download or an exported folder is as much work as three exported files.
+            // An export is used only if it is cheaper than downloads. One download, or one folder in an
+            // export, costs the server as much as three files in an export.
             let is_cheaper = left.len() > group.len() / 3 + subfolders + 4;
             if may_export && is_cheaper && fits(group) && (is_whole || at > 0) {
                 let folder = listing.uri(&group[0].0[..at]);

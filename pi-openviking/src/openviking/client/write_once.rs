@@ -15,7 +15,8 @@ use super::{Client, Dialect, HttpReply, Object, Presence, concurrently, data_los
 
 /// How often a writer starts again after another writer has replaced its marker.
 const ATTEMPTS: u64 = 8;
-/// On 0.4, a request costs as much as looking for locks among this many files.
+/// 0.4 scans every file below a batch's root for locks, and scanning this many costs as much as one more
+/// request. Above that, each subfolder gets a batch of its own.
 const FILES_PER_REQUEST: usize = 1200;
 
 /// What the caller knows of the URIs that it writes to.

@@ -99,7 +99,8 @@ impl ManagedServer<'_> {
         let aside = (plan.changes_embedding() && index.exists()).then(|| index.with_file_name(name));
         aside.as_ref().map(|aside| fs_err::rename(index, aside)).transpose()?;
         if is_changed {
-            // This comes first, because after the write nothing says what the old address was.
+            // `ovcli.conf` is updated before `ov.conf` is written, because a later run could no longer tell
+            // what the old address was.
             before.as_ref().map(|before| self.update_client_conf(before, after)).transpose()?;
             after.write(&self.home)?;
         }

@@ -84,8 +84,8 @@ impl ServerState {
         read_state::<Self>(&home.join(Self::FILE)).filter(|state| state.version == 1 && state.pid == pid)
     }
 
-    /// Writes the state and then the pid file, since a server without a pid file is restarted. Both are
-    /// synced to disk, so that the server comes back after a power cut.
+    /// Writes the state, then the pid file. If we are killed in between, `start` finds a server with no pid
+    /// file and restarts it. Both are synced to disk, so that the server comes back after a power cut.
     pub fn save(&self, home: &Home) -> Result<()> {
         let write = |name, text: String| write_atomic(&home.join(name), text.as_bytes(), WriteMode::Secret);
         write(Self::FILE, format!("{:#}\n", json!(self)))?;

@@ -66,7 +66,8 @@ impl SummaryJob<'_> {
 
         managed_server::renew_login(self.env)?;
         let input = input(saved.reading.offset > 0)?;
-        // The window is as Ollama states it, as earlier summaries found it, or else one that fits any input.
+        // The window that Ollama reports comes first, then the one that earlier summaries measured, then a
+        // default that fits any input.
         let window = || self.cached_window().unwrap_or_default().with_stated(chat_window(self.env));
         saved.reading.start_unless_same(&input, window);
         let request = match saved.reading.next_request(self.subject, &input) {

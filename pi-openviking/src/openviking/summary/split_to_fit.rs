@@ -43,7 +43,8 @@ pub enum SummaryProgress {
 #[serde(rename_all = "camelCase")]
 pub struct ReadProgress {
     pub input_hash: String,
-    /// Only certain findings change this, since later summaries of all sessions start from it.
+    /// This changes only on proof that a request was too long, never on a guess, because later summaries of
+    /// all sessions start from it.
     pub window: WindowEstimate,
     /// A lower limit for this input alone, after a failure that its size may have caused.
     cautious_limit: Option<usize>,

@@ -10,9 +10,9 @@ use crate::recording::event::Event;
 use crate::recording::identity::{content_hash, is_id};
 use crate::recording::server_storage::{Download, SessionRecord, stem};
 
-/// An event's id is known only from the next event, so reading an archive takes a request for each. A
-/// download of the whole record costs the server a third as much per event, and so is used if the session has
-/// few archives and this one has more than a few events.
+/// Each event names only its parent, so an archive is read backwards with one request for each event.
+/// Downloading the whole record costs a third as much for each event, and is done if the session has few
+/// archives and this one has many events.
 const FEW_ARCHIVES: usize = 4;
 const FEW_EVENTS: u64 = 32;
 

@@ -11,8 +11,8 @@ use super::SessionRecord;
 use crate::config::Env;
 use crate::openviking::client::{Client, Server, file_name};
 
-/// The list's own server user, if sessions have theirs. A session's user has a dash after this name, so the
-/// two never clash.
+/// The server user that holds the list, if each session has a user of its own. It is the sessions' common
+/// prefix without its final dash, so it clashes with none of them.
 fn own_user(env: &Env) -> Option<String> {
     env.events_are_scoped().then(|| env.session_user("").trim_end_matches('-').into())
 }

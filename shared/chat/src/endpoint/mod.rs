@@ -63,7 +63,8 @@ impl ChatEndpoint {
         if status.is_redirection() || (status == 400 && error.cause == ErrorCause::BadKey) {
             return Err(endpoint.without_key(&error.message));
         }
-        // Anthropic's list takes a key only in another header, and a key may be limited to chat.
+        // A refusal of the list does not prove the key bad: Anthropic's list wants it in another header, and
+        // some keys allow only chat.
         if error.cause == ErrorCause::BadKey {
             endpoint.check_key_for_chat()?;
             endpoint.is_unlisted = true;

@@ -202,7 +202,7 @@ impl PiBridge {
             "cost": { "input": 0, "output": cost, "cacheRead": 0, "cacheWrite": 0, "total": cost },
         });
         let entry = json!({ "provider": model.provider, "model": model.id, "usage": usage });
-        let _ = self.ask::<Value>(json!({ "op": "addUsage", "entry": entry }));
+        let _ = self.request(json!({ "op": "addUsage", "entry": entry }), super::GRACE);
     }
 
     /// The models that Pi has credentials for.

@@ -20,7 +20,7 @@ const TOOL_TURNS: usize = 12;
 /// At the deadline Pi ends a call and returns the partial answer. We wait this much longer for that.
 const GRACE: Duration = Duration::from_secs(5);
 
-/// Pi counts a token for every 3.5 characters, which is more than we do where there is much white space.
+/// Pi's own token estimate: one for every 3.5 bytes. It exceeds ours for text with much white space.
 pub fn counted_by_pi(text: &str) -> usize {
     text.len() * 2 / 7
 }

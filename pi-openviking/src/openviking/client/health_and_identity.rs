@@ -89,11 +89,15 @@ impl Server {
 
     /// The configured user, or else the one that the server takes us for.
     pub fn own_user(&self) -> Result<String> {
+        #[derive(Deserialize)]
+        struct SystemStatus {
+            user: Option<String>,
+        }
         if let Some(user) = self.client.headers.get(USER) {
             return Ok(String::from_utf8_lossy(user.as_bytes()).into_owned());
         }
-        let status: serde_json::Value = self.client.get("/api/v1/system/status", &[])?.result()?;
-        Ok(status["user"].as_str().map(str::trim).filter(|user| !user.is_empty()).unwrap_or("default").into())
+        let status: SystemStatus = self.client.get("/api/v1/system/status", &[])?.result()?;
+        Ok(status.user.as_deref().map(str::trim).filter(|user| !user.is_empty()).unwrap_or("default").into())
     }
 }
 
