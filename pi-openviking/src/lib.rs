@@ -4,6 +4,7 @@
 //! again from the file and the server. `docs/architecture.md` maps the modules.
 
 pub mod background;
+pub mod canonical;
 pub mod config;
 pub mod context;
 pub mod history;

@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use pi_openviking::canonical::identity::sha256_hex;
+use pi_openviking::canonical::{self, MAX_DEPTH, SyntaxError};
 use pi_openviking::config::ArchiveBudgets;
 use pi_openviking::recording::archive::{self, ArchiveManifest};
-use pi_openviking::recording::canonical::{self, MAX_DEPTH, SyntaxError};
 use pi_openviking::recording::event::{self, Event};
-use pi_openviking::recording::identity::sha256_hex;
 use pi_openviking::recording::server_storage::{self, RecordLayout};
 use pi_openviking::session::{Leaf, Session};
 use proptest::prelude::*;

@@ -1,5 +1,4 @@
-//! The work that goes on beside a Pi session, and when it retries after a failure.
+//! The work that goes on beside a Pi session.
 
 pub mod memory_worker;
 pub mod recorder;
-pub mod retry;

@@ -8,6 +8,7 @@ mod home;
 pub mod observation_log;
 mod purged;
 mod repository;
+pub mod retry_state;
 mod settings;
 mod state_files;
 

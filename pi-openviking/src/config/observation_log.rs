@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use shared::Places;
 
-use crate::recording::identity::hash_of;
+use crate::canonical::identity::hash_of;
 
 const RUN_START: &str = "observe_run_start";
 const RUN_END: &str = "observe_run_end";

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use shared::files::{self, WriteMode};
 use shared::{Problem, links};
 
+use crate::canonical::identity::sha256_hex;
 use crate::config::Home;
-use crate::recording::identity::sha256_hex;
 use crate::session::SessionHeader;
 
 /// How many forks of forks are followed.

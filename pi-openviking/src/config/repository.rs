@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use shared::git::{common_dir, holds_home, read_file, repository_roots};
 use shared::links::real;
 
+use crate::canonical::identity::hash_of;
 use crate::config::{Home, read_state, write_state};
-use crate::recording::identity::hash_of;
 use crate::session::FileStamp;
 
 /// How many clones of local clones are followed.

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use shared::files::{self, WriteMode};
 
+use crate::canonical::identity::{hash_of, sha256_hex};
 use crate::config::{Credentials, Env};
-use crate::recording::identity::{hash_of, sha256_hex};
 
 /// The folder of the state files for one server and identity.
 pub fn state_dir(env: &Env) -> PathBuf {

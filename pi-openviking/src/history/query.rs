@@ -6,7 +6,7 @@ use shared::search::analysis::{self, Token};
 use shared::search::identifiers::{self, WordPiece};
 
 use super::dates::Period;
-use crate::recording::canonical::quoted;
+use crate::canonical::quoted;
 
 /// A set of parts is a `u64` with a bit for each.
 const MAX_PARTS: usize = 64;

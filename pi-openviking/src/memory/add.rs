@@ -6,9 +6,9 @@ use shared::Problem;
 use shared::http::Url;
 
 use super::Memory;
+use crate::canonical::identity::sha256_hex;
 use crate::openviking::client::MEMORY_FIELDS;
 use crate::openviking::reindex::text_hash;
-use crate::recording::identity::sha256_hex;
 
 /// The most characters of a fact. An embedding captures one idea, and models refuse much longer texts.
 const FACT_LIMIT: usize = 8000;

@@ -12,9 +12,9 @@ use shared::observer::Silent;
 
 use super::client::{self, Client, EmbeddingFailures, SHARED_RESOURCES, Server, StoredMemory};
 use super::managed_server;
-use crate::background::retry::RetryFile;
+use crate::canonical::identity::sha256_hex;
+use crate::config::retry_state::RetryFile;
 use crate::config::{Env, is_older, read_state, state_dir, write_state};
-use crate::recording::identity::sha256_hex;
 use crate::recording::sync::SyncJournal;
 
 const MEMORIES: &str = "memories";

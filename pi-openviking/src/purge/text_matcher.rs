@@ -8,7 +8,7 @@ use itertools::Itertools;
 use memchr::memmem::{self, Finder};
 use shared::Problem;
 
-use crate::recording::canonical;
+use crate::canonical;
 use crate::session::lines::{self, Lines};
 
 /// A shorter text is in nearly every session.

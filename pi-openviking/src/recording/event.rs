@@ -3,8 +3,8 @@
 use serde::Serialize;
 use serde_json::json;
 
-use crate::recording::canonical::{self, Value};
-use crate::recording::identity::{self, content_hash};
+use crate::canonical::identity::{self, content_hash};
+use crate::canonical::{self, Value};
 
 /// An event and its exact stored form.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -1,9 +1,7 @@
 //! The lossless record of Pi sessions on a server: storing, verifying and restoring it.
 
 pub mod archive;
-pub mod canonical;
 pub mod event;
-pub mod identity;
 pub mod note;
 pub mod restore;
 pub mod server_storage;

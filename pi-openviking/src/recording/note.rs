@@ -7,8 +7,8 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use crate::canonical::identity::hash_of;
 use crate::recording::event::Event;
-use crate::recording::identity::hash_of;
 use crate::session::{Session, SessionHeader};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use serde_json::json;
 use shared::files::{self, WriteMode};
 use shared::{Observer, Places, Problem, links};
 
-use crate::recording::canonical::{self, Value};
+use crate::canonical::{self, Value};
 use crate::recording::event::{self, Event};
 use crate::recording::note::Note;
 use crate::recording::server_storage::{Download, SessionRecord, Span, Spool};

@@ -6,8 +6,8 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
+use crate::canonical::Value;
 use crate::mask::Sensitivity;
-use crate::recording::canonical::Value;
 
 /// Programs that take a command as text, and do not run it.
 const TEXT_PROGRAMS: [&str; 8] = ["grep", "rg", "git", "gh", "echo", "printf", "sed", "awk"];

@@ -8,8 +8,8 @@ use itertools::Itertools;
 
 use super::Session;
 use super::entry::EntryPart;
+use crate::canonical::{Value, quoted};
 use crate::mask::{self, EnvWords, Sensitivity};
-use crate::recording::canonical::{Value, quoted};
 
 /// What a session read from `.env` files or wrote to them, on any branch, and the credentials of its folder.
 pub fn env_words(session: &Session) -> Result<EnvWords> {

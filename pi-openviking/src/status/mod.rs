@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde::Serialize;
 use shared::Problem;
 
-use crate::background::retry::{RetryFile, RetryState, StoredFailure};
+use crate::config::retry_state::{RetryFile, RetryState, StoredFailure};
 use crate::config::{Env, Exclusion, Repository, observation_log};
 use crate::context::checkpoint::CheckpointStatus;
 use crate::context::takeover;

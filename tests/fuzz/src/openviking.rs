@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use pi_openviking::canonical::{self, SyntaxError};
 use pi_openviking::config::observation_log::ObservationLog;
 use pi_openviking::config::{self, Env, Repository};
 use pi_openviking::context::checkpoint::Sections;
@@ -10,7 +11,6 @@ use pi_openviking::mask::{self, EnvWords, Sensitivity};
 use pi_openviking::memory::recall::RecallBlock;
 use pi_openviking::purge::TextMatcher;
 use pi_openviking::recording::archive::ArchiveManifest;
-use pi_openviking::recording::canonical::{self, SyntaxError};
 use pi_openviking::recording::event::{self, Event};
 use pi_openviking::recording::sync::{Ack, SyncJournal};
 use pi_openviking::session::transcript::{Transcript, without_middle};

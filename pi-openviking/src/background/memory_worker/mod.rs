@@ -19,7 +19,7 @@ use shared::observer::Silent;
 pub use self::steps::SessionSteps;
 use self::steps::{POLL, try_lock};
 pub(crate) use self::steps::{lock_path, log_failure};
-use crate::background::retry::RetryFile;
+use crate::config::retry_state::RetryFile;
 use crate::config::{Env, due_dir, is_older, read_state, session_tag, write_state};
 use crate::context::checkpoint::{CheckpointStatus, StepOutcome};
 use crate::memory::recall::{self, RecallMisses};

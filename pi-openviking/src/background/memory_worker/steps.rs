@@ -8,8 +8,8 @@ use shared::lock::Lock;
 use shared::tool_table::CallerSession;
 use shared::{Observer, Problem};
 
-use crate::background::retry::RetryFile;
 use crate::config::observation_log::ObservationLog;
+use crate::config::retry_state::RetryFile;
 use crate::config::{Env, session_dir};
 use crate::context::checkpoint::StepOutcome::{Advanced, Failed, Idle, Paused, Waiting};
 use crate::context::checkpoint::{self, CheckpointChain, CheckpointStatus, NextCheckpoint, StepOutcome};

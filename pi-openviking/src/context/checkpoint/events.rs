@@ -6,9 +6,9 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use crate::canonical::identity::{hash_of, own_event_id};
 use crate::recording::archive::ArchiveManifest;
 use crate::recording::event::Event;
-use crate::recording::identity::{hash_of, own_event_id};
 
 const MODEL: &str = "openviking/session-working-memory-v2";
 const PROMPT: &str = "checkpoint-v1";

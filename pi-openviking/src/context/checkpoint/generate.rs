@@ -4,7 +4,7 @@ use anyhow::Result;
 use shared::{Problem, clock};
 
 use super::{ATTEMPTS, CheckpointChain, NextCheckpoint, edits_path, images, summarised_edits};
-use crate::background::retry::RetryFile;
+use crate::config::retry_state::RetryFile;
 use crate::config::{Env, read_state, session_dir, write_state};
 use crate::openviking::client::is_placeholder;
 use crate::openviking::summary::{SummaryInput, SummaryJob, SummaryProgress};

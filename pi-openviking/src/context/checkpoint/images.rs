@@ -9,9 +9,9 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use shared::text;
 
+use crate::canonical::identity::sha256_hex;
 use crate::config::{Env, read_state, session_dir, write_state};
 use crate::openviking::client::Object;
-use crate::recording::identity::sha256_hex;
 use crate::recording::server_storage::SessionRecord;
 use crate::session::transcript::{Image, Transcript};
 

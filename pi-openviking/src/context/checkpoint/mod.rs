@@ -15,11 +15,11 @@ use shared::Problem;
 
 pub use self::events::{Checkpoint, CheckpointAttempt, Sections};
 pub use self::generate::{StepOutcome, advance, backoff, retry};
-use crate::background::retry::{RetryFile, RetryState};
+use crate::canonical::Value;
+use crate::config::retry_state::{RetryFile, RetryState};
 use crate::config::{Env, read_state, session_dir, write_state};
 use crate::openviking::client::Server;
 use crate::recording::archive::{self, Archive, ArchiveManifest};
-use crate::recording::canonical::Value;
 use crate::recording::event::Event;
 use crate::recording::server_storage::SessionRecord;
 use crate::session::{Leaf, Session};

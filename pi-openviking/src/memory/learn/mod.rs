@@ -12,12 +12,12 @@ use shared::text;
 
 use self::decision_cues::Cue;
 use self::progress::{LearningProgress, StoredCue};
-use crate::background::retry::RetryFile;
+use crate::canonical::identity::sha256_hex;
+use crate::config::retry_state::RetryFile;
 use crate::config::{Env, short_marker, write_state};
 use crate::context::checkpoint::{CheckpointChain, Sections, StepOutcome};
 use crate::memory::{ForgottenList, Memory, TextFingerprint};
 use crate::openviking::summary::{SummaryInput, SummaryProgress};
-use crate::recording::identity::sha256_hex;
 use crate::session::transcript::Transcript;
 use crate::session::transcript::TranscriptItemKind::{Assistant, User};
 use crate::session::{Session, masking};

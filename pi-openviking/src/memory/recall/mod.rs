@@ -16,7 +16,7 @@ use shared::Problem;
 
 pub use self::block::{RecallBlock, escape_tags, without_label};
 use self::server_query::PendingQuery;
-use crate::background::retry::StoredFailure;
+use crate::config::retry_state::StoredFailure;
 use crate::config::{Env, read_state, state_dir, write_state};
 use crate::memory::{Memory, TextFingerprint, is_learned};
 use crate::openviking::client::{Health, Server};

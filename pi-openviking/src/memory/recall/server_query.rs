@@ -8,8 +8,8 @@ use shared::Problem;
 use shared::tool_table::CallerSession;
 
 use super::{Reachability, RecallBlock, RecallRequest};
-use crate::background::retry::RetryFile;
 use crate::config::Env;
+use crate::config::retry_state::RetryFile;
 use crate::memory::Memory;
 use crate::openviking::client::{PROBE_DEADLINE, Server, UNREACHABLE};
 

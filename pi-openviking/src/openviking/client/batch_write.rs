@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use shared::Problem;
 
 use super::{Client, Dialect, HttpReply, concurrently};
-use crate::recording::identity::{content_hash, sha256_hex};
+use crate::canonical::identity::{content_hash, sha256_hex};
 
 pub(super) const BATCH_OBJECTS: usize = 128;
 const BATCH_BYTES: usize = 16 << 20;

@@ -10,9 +10,9 @@ use shared::files::{WriteMode, write_atomic};
 
 use super::process::{self, LOG_FILE, PID_FILE};
 use super::{ServerConf, python_env};
+use crate::canonical::identity::hash_of;
 use crate::config::{Home, Proxy, read_state};
 use crate::openviking::client::Health;
-use crate::recording::identity::hash_of;
 
 /// A configuration without its secrets.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

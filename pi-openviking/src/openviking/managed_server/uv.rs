@@ -13,7 +13,7 @@ use shared::process::{self, ProcessLimits};
 use shared::{Problem, http};
 
 use super::{ManagedServer, network};
-use crate::recording::identity::sha256_hex;
+use crate::canonical::identity::sha256_hex;
 
 const VERSION: &str = "0.12.5";
 const RELEASES: &str = "https://github.com/astral-sh/uv/releases/download";

@@ -19,10 +19,10 @@ use self::server_call::CallState;
 use self::split_to_fit::ReadProgress;
 pub use self::split_to_fit::SummaryProgress;
 use self::window_estimate::WindowEstimate;
+use crate::canonical::identity::sha256_hex;
 use crate::config::{Env, is_older, read_state, session_dir, state_dir, write_state};
 use crate::openviking::client::Client;
 use crate::openviking::managed_server::{self, chat_window};
-use crate::recording::identity::sha256_hex;
 
 /// How long a window that was found by trial is cached. The server may be given another model.
 const WINDOW_KEPT_FOR: Duration = Duration::from_hours(24);

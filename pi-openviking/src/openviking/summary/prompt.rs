@@ -1,6 +1,6 @@
 //! The log that is to be summarised, and the prompt that asks for the summary.
 
-use crate::recording::identity::hash_of;
+use crate::canonical::identity::hash_of;
 use crate::session::transcript::{Transcript, TranscriptItemKind, without_middle};
 
 /// Output above this, twice Pi's own limit, loses its middle, so that one dump cannot cost hundreds of calls.

@@ -4,8 +4,8 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::Archive;
-use crate::recording::canonical;
-use crate::recording::identity::{content_hash, hash_of, is_id};
+use crate::canonical;
+use crate::canonical::identity::{content_hash, hash_of, is_id};
 use crate::session::Session;
 
 const DOMAIN: &str = "pi-openviking/archive";

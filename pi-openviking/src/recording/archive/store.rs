@@ -5,9 +5,9 @@ use shared::Problem;
 use shared::observer::Silent;
 
 use super::{ArchiveManifest, manifest};
+use crate::canonical::identity::{content_hash, is_id};
 use crate::openviking::client::Object;
 use crate::recording::event::Event;
-use crate::recording::identity::{content_hash, is_id};
 use crate::recording::server_storage::{Download, SessionRecord, stem};
 
 /// Each event names only its parent, so an archive is read backwards with one request for each event.

@@ -9,10 +9,10 @@ use serde_json::json;
 use shared::{Observer, Problem};
 
 use super::stem;
+use crate::canonical;
+use crate::canonical::identity::{content_hash, is_id};
 use crate::openviking::client::{Client, Expect, Listing, Object, Presence, data_lost};
-use crate::recording::canonical;
 use crate::recording::event::Event;
-use crate::recording::identity::{content_hash, is_id};
 
 const DIRECT_LIMIT: usize = 8 << 20;
 const CHUNK_BYTES: usize = 4 << 20;

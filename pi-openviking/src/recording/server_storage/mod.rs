@@ -11,9 +11,9 @@ pub use self::download::Download;
 pub use self::event_store::{EventStore, objects};
 pub use self::session_list::SessionList;
 pub use self::temp_file::{Span, Spool};
+use crate::canonical::identity::hash_of;
 use crate::config::Env;
 use crate::openviking::client::{CONNECT_DEADLINE, Client, OUR_FOLDER, Server};
-use crate::recording::identity::hash_of;
 use crate::session::lookup;
 
 #[derive(Debug, Clone)]

@@ -6,9 +6,9 @@ use anyhow::Result;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
+use crate::canonical;
+use crate::canonical::identity::hash_of;
 use crate::config::{Env, read_state, write_state};
-use crate::recording::canonical;
-use crate::recording::identity::hash_of;
 use crate::session::pi::SessionTree;
 
 /// The name of a state file of one session on one server, without `.json`. `user` is the storage user.

@@ -9,9 +9,9 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::background::retry::StoredFailure;
+use crate::canonical::identity::{hash_of, sha256_hex};
+use crate::config::retry_state::StoredFailure;
 use crate::config::{Env, is_older, read_state, write_state};
-use crate::recording::identity::{hash_of, sha256_hex};
 use crate::session::FileStamp;
 
 const VERSION: u8 = 1;

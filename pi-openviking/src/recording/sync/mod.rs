@@ -18,11 +18,11 @@ use shared::{Observer, Problem, text};
 pub use self::ack::{Ack, state_key};
 pub use self::journal::{SyncJournal, folder as state_folder};
 use self::upload::SyncRun;
-use crate::background::retry::StoredFailure;
+use crate::canonical::identity::sha256_hex;
+use crate::config::retry_state::StoredFailure;
 use crate::config::{Env, Exclusion};
 use crate::openviking::client::{DATA_LOST, Server, UNREACHABLE};
 use crate::recording::archive::{self, Archive};
-use crate::recording::identity::sha256_hex;
 use crate::recording::server_storage::{SessionList, SessionRecord};
 use crate::session::{self, DamagedLine, Leaf, SessionHeader};
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use shared::Problem;
 
-use crate::recording::canonical::{self, Parsed};
+use crate::canonical::{self, Parsed};
 use crate::session::lines::Lines;
 
 /// Pi rewrites older files when it opens them, with new ids or bytes, so they cannot be recorded as they are.

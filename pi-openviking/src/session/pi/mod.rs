@@ -29,7 +29,7 @@ pub use self::tree::{LineDamage, SessionTree, TreeEntry};
 use super::FileStamp;
 use super::entry::Entry;
 use super::lines::{self, Line, Lines};
-use crate::recording::canonical::{self, SyntaxError, Value};
+use crate::canonical::{self, SyntaxError, Value};
 use crate::recording::event::Event;
 
 /// The error kind for a file that was rewritten after it was opened. The caller can open it again.

@@ -8,8 +8,8 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::{Session, TreeEntry};
+use crate::canonical::Value;
 use crate::mask::EnvWords;
-use crate::recording::canonical::Value;
 use crate::session::masking::env_words;
 
 /// The `type` in the details of a compaction that a checkpoint answered.

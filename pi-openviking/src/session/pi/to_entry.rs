@@ -1,6 +1,6 @@
 //! Reads a line of Pi's session file as a neutral [`Entry`].
 
-use crate::recording::canonical::{self, Value};
+use crate::canonical::{self, Value};
 use crate::session::entry::{Entry, EntryPart, OutputSource, Speaker, ToolCall, ToolResult, is_ours};
 
 /// `None` if the line is not JSON. An unknown type of entry has no parts.

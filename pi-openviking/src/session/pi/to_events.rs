@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 
 use super::Session;
-use crate::recording::canonical::{Value, write_string};
+use crate::canonical::identity::{self, content_hash};
+use crate::canonical::{Value, write_string};
 use crate::recording::event::Event;
-use crate::recording::identity::{self, content_hash};
 
 /// Reserves room for the payload's hash, which precedes the payload, so that the payload is copied only once.
 const HASH_PLACEHOLDER: &str = "sha256:0000000000000000000000000000000000000000000000000000000000000000";

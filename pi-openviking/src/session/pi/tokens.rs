@@ -4,7 +4,7 @@
 //! session is not sent at all.
 
 use super::to_events::weight;
-use crate::recording::canonical::Value;
+use crate::canonical::Value;
 
 /// Pi's own estimate for an image.
 const IMAGE_TOKENS: u64 = 1200;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::to_events::{self, EventParts};
-use crate::recording::canonical::{MAX_DEPTH, Parsed};
+use crate::canonical::{MAX_DEPTH, Parsed};
 use crate::session::lines::Line;
 
 const NONE: u32 = u32::MAX;

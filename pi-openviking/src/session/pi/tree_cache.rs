@@ -10,7 +10,7 @@ use shared::files::{self, WriteMode};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_64_with_seed};
 
 use super::{FileStamp, ScanProgress, Session, SessionTree, TreeEntry};
-use crate::recording::identity::sha256_hex;
+use crate::canonical::identity::sha256_hex;
 
 /// The seed of the checksum. Raise it whenever [`TreeEntry`], or how it is computed, changes.
 const FORMAT: u64 = 6;

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use crate::recording::canonical::{self, write_string};
+use crate::canonical::{self, write_string};
 
 pub fn sha256_hex(bytes: impl AsRef<[u8]>) -> String {
     prefixed("", bytes.as_ref())

@@ -4,6 +4,7 @@
 //! surrogates and `1e999`, keeps integers that JavaScript rounds, and copies every string. This
 //! parser borrows each string that is already canonical, which is nearly all that Pi writes.
 
+pub mod identity;
 mod parse;
 
 use std::borrow::Cow;
