@@ -1,13 +1,16 @@
 //! The tools that a binary offers to models, defined once for Pi and for MCP.
 
 use std::path::PathBuf;
+use std::sync::Mutex;
 
 use anyhow::Result;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
-use crate::{Observer, Places, Problem};
+use crate::{Observer, Places, Problem, text};
+
+const MAX_WARNINGS: usize = 3;
 
 /// The agent's session that a call comes from. An MCP client does not name one.
 #[derive(Debug, Clone, Default, clap::Args)]
@@ -39,6 +42,16 @@ pub struct ToolReply {
     pub status: Option<String>,
 }
 
+/// Collects warnings for the reply, since a model does not see stderr.
+#[derive(Default)]
+struct ReplyWarnings(Mutex<Vec<String>>);
+
+impl Observer for ReplyWarnings {
+    fn warn(&self, message: &str) {
+        self.0.lock().unwrap().push(text::one_line(message, 400));
+    }
+}
+
 type ToolHandler = dyn Fn(&ToolContext, Value) -> Result<ToolReply> + Send + Sync;
 
 /// One tool. Its name, description and schema are sent with every request, so keep them short.
@@ -58,6 +71,9 @@ pub struct ToolDefinition {
     /// How long Pi waits for a reply, if not for the usual two minutes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout_ms: Option<u64>,
+    /// Whether Pi's model is shown the tool's warnings too. Over MCP a model always is.
+    #[serde(skip)]
+    pub warnings_in_reply: bool,
     #[serde(skip)]
     pub handler: Box<ToolHandler>,
 }
@@ -72,8 +88,19 @@ impl ToolDefinition {
         let handler: Box<ToolHandler> = Box::new(move |context, arguments| {
             run(context, &serde_json::from_value(arguments).map_err(bad_arguments)?)
         });
-        let (label, offered_when) = (name, &[]);
-        Self { name, label, description, schema, read_only: false, offered_when, timeout_ms: None, handler }
+        let (label, offered_when, timeout_ms) = (name, &[], None);
+        let (read_only, warnings_in_reply) = (false, false);
+        Self {
+            name,
+            label,
+            description,
+            schema,
+            read_only,
+            offered_when,
+            timeout_ms,
+            warnings_in_reply,
+            handler,
+        }
     }
 
     pub fn read_only(self) -> Self {
@@ -93,6 +120,21 @@ impl ToolDefinition {
             return Err(bad_arguments(format!("missing field `{name}`")).into());
         }
         (self.handler)(context, arguments.into())
+    }
+
+    /// As [`Self::call`], but the first few warnings are added to the reply's text.
+    pub fn call_with_warnings(
+        &self,
+        places: &Places,
+        session: &CallerSession,
+        arguments: Map<String, Value>,
+    ) -> Result<ToolReply> {
+        let warnings = ReplyWarnings::default();
+        let mut reply = self.call(&ToolContext { places, observer: &warnings, session }, arguments)?;
+        for warning in warnings.0.lock().unwrap().iter().take(MAX_WARNINGS) {
+            reply.text.extend(["\nwarning: ", warning]);
+        }
+        Ok(reply)
     }
 }
 

@@ -2,14 +2,13 @@
 
 use std::fmt::Write;
 use std::path::PathBuf;
-use std::sync::Mutex;
 
 use anyhow::Result;
 use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::json;
 use shared::tool_table::{ToolContext, ToolDefinition, ToolReply, ToolTable};
-use shared::{Observer, Places, Problem, text};
+use shared::{Problem, text};
 
 use crate::project::pull::Pulled;
 use crate::{Hub, skill};
@@ -17,7 +16,6 @@ use crate::{Hub, skill};
 const INLINE_LIMIT: usize = 12_000;
 const INLINE_TOTAL_LIMIT: usize = 40_000;
 const MAX_HITS: usize = 50;
-const MAX_WARNINGS: usize = 3;
 const REPLY_LIMIT: usize = 50_000;
 
 #[derive(Debug, Deserialize)]
@@ -38,16 +36,6 @@ enum HubAction {
     Info,
 }
 
-/// Collects warnings for the reply, since a model does not see stderr.
-#[derive(Default)]
-struct Warnings(Mutex<Vec<String>>);
-
-impl Observer for Warnings {
-    fn warn(&self, message: &str) {
-        self.0.lock().unwrap().push(text::one_line(message, 400));
-    }
-}
-
 /// The table of the one tool. `libraries` replace the configured ones, unless there are none.
 pub fn table(libraries: &[PathBuf]) -> ToolTable {
     let description = "A large library of skills (expert instructions). For a specialised task that no listed \
@@ -60,17 +48,21 @@ pub fn table(libraries: &[PathBuf]) -> ToolTable {
     });
     let schema = json!({ "type": "object", "properties": properties, "required": ["action"] });
     let libraries = libraries.to_vec();
-    let run = move |context: &ToolContext, call: &HubCall| run(context.places, &libraries, call);
+    let run = move |context: &ToolContext, call: &HubCall| run(context, &libraries, call);
     ToolTable(vec![ToolDefinition {
         label: "Skill Hub",
+        warnings_in_reply: true,
         ..ToolDefinition::new("skill_hub", description, schema, run)
     }])
 }
 
 /// A model can never pass `--force`, so it cannot replace or delete the user's edits.
-fn run(places: &Places, libraries: &[PathBuf], call: &HubCall) -> Result<ToolReply> {
-    let warnings = Warnings::default();
-    let hub = Hub::open(places, libraries, &warnings)?;
+fn run(
+    &ToolContext { places, observer, .. }: &ToolContext,
+    libraries: &[PathBuf],
+    call: &HubCall,
+) -> Result<ToolReply> {
+    let hub = Hub::open(places, libraries, observer)?;
     let names = call.names.as_deref().filter(|names| !names.is_empty());
     let names = names.ok_or_else(|| Problem::new("usage", "this action needs `names`"));
     let text = match call.action {
@@ -90,10 +82,7 @@ fn run(places: &Places, libraries: &[PathBuf], call: &HubCall) -> Result<ToolRep
     };
     let changes_project = matches!(call.action, HubAction::Pull | HubAction::Remove);
     let status = if changes_project { Some(hub.greet()?.status) } else { None };
-    let mut text = text::printable(text::head(text.trim_end(), REPLY_LIMIT)).into_owned();
-    for warning in warnings.0.lock().unwrap().iter().take(MAX_WARNINGS) {
-        let _ = write!(text, "\nwarning: {warning}");
-    }
+    let text = text::printable(text::head(text.trim_end(), REPLY_LIMIT)).into_owned();
     Ok(ToolReply { text, details: Some(json!({})), status })
 }
 

@@ -11,8 +11,7 @@ use rmcp::model::{
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
-use shared::observer::Silent;
-use shared::tool_table::{CallerSession, ToolContext, ToolDefinition, ToolTable};
+use shared::tool_table::{CallerSession, ToolDefinition, ToolTable};
 use shared::{Places, Problem};
 
 struct McpServer {
@@ -43,10 +42,9 @@ impl ServerHandler for McpServer {
         let (table, places) = (self.table.clone(), self.places.clone());
         let call = move || {
             let tool = table.find(&request.name).map_err(|it| ErrorData::invalid_params(it.message, None))?;
-            let context =
-                ToolContext { places: &places, observer: &Silent, session: &CallerSession::default() };
+            let arguments = request.arguments.unwrap_or_default();
             let blocks = |text| vec![ContentBlock::text(text)];
-            let result = match tool.call(&context, request.arguments.unwrap_or_default()) {
+            let result = match tool.call_with_warnings(&places, &CallerSession::default(), arguments) {
                 Ok(reply) => CallToolResult::success(blocks(reply.text)),
                 Err(error) => CallToolResult::error(blocks(Problem::describe(&error).with_hint())),
             };
@@ -64,9 +62,9 @@ fn declaration(tool: &ToolDefinition) -> Tool {
     declared
 }
 
-/// Serves every tool of `table` on stdin and stdout, until the client closes stdin.
-pub fn serve(name: &'static str, table: ToolTable, places: &Places) -> Result<()> {
-    let server = McpServer { name, table: table.into(), places: places.clone() };
+/// Serves the tools that are offered under `conditions` on stdin and stdout, until the client closes stdin.
+pub fn serve(name: &'static str, table: ToolTable, conditions: &[&str], places: &Places) -> Result<()> {
+    let server = McpServer { name, table: table.offered(conditions).into(), places: places.clone() };
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         match server.serve(rmcp::transport::stdio()).await {
             Err(rmcp::service::ServerInitializeError::ConnectionClosed(_)) => {}

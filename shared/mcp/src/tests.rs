@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use serde_json::{Value, json};
-use shared::tool_table::{ToolReply, object_schema};
+use shared::tool_table::{ToolContext, ToolReply, object_schema};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use super::*;
@@ -11,7 +11,8 @@ use super::*;
 fn table() -> ToolTable {
     let echo = |name| {
         let schema = object_schema(&["word"], json!({ "word": { "type": "string" }, "times": {} }));
-        ToolDefinition::new(name, "Repeats its arguments.", schema, |_, arguments: &Value| {
+        ToolDefinition::new(name, "Repeats its arguments.", schema, |context, arguments: &Value| {
+            context.observer.warn("an\necho");
             Ok(ToolReply { text: arguments.to_string(), ..ToolReply::default() })
         })
     };
@@ -64,9 +65,9 @@ fn the_offered_tools_are_listed_and_the_read_only_ones_are_marked() {
 }
 
 #[test]
-fn a_tool_gets_only_the_arguments_of_its_schema() {
+fn a_tool_gets_only_the_arguments_of_its_schema_and_its_warning_ends_the_reply() {
     let response = call("echo", &json!({ "word": "hi", "times": null, "force": true }));
-    assert_eq!(response["result"]["content"][0]["text"], r#"{"word":"hi"}"#);
+    assert_eq!(response["result"]["content"][0]["text"], "{\"word\":\"hi\"}\nwarning: an echo");
 }
 
 #[test]

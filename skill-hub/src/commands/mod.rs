@@ -100,7 +100,7 @@ impl Cli {
             Command::Setup(command) => command.run(&hub()?, ui)?,
             Command::Status => ui.report(&hub()?.status()?, |status| status.render(places))?,
             Command::Reindex => ui.report(&hub()?.reindex()?, skill_hub::status::IndexStatus::render)?,
-            Command::Mcp => shared_mcp::serve("skill-hub", tool::table(&self.libraries), places)?,
+            Command::Mcp => shared_mcp::serve("skill-hub", tool::table(&self.libraries), &[], places)?,
             Command::Config => ui.report(&hub()?.settings.shown, shared::config::ShownSettings::render)?,
             Command::InPi(command) => command.run(&hub()?, ui)?,
         }
