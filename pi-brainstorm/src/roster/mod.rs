@@ -8,8 +8,8 @@ use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
-use chat::pi::{PiBridge, PiModel, PiRoute};
-use chat::{ChatModel, ModelSettings, Route, Transport};
+use chat::pi::{PiBridge, PiModel, connection::PiConnection};
+use chat::{ChatModel, ModelSettings, Transport};
 use shared::{Observer, Places, Problem, observer::Silent};
 
 use crate::config::{BrainstormConfig, MOST_SEATS, ModelAccess, Participant, Via, free_name};
@@ -18,9 +18,6 @@ use crate::seat::{self, Seat, TOOL_NAME};
 /// What to do about a seat that cannot be reached.
 pub const UNREACHABLE_HINT: &str =
     "correct the config, or pick seats with --model; `pi --list-models` shows what Pi can call";
-
-/// A running Pi, and the models that it can call.
-type PiConnection = (Arc<PiBridge>, Vec<PiModel>);
 
 /// Turns participants into seats. Pi is started only if one of them needs it, and then only once.
 pub struct Roster<'a> {
@@ -43,12 +40,7 @@ impl<'a> Roster<'a> {
     }
 
     fn pi(&self) -> Result<&PiConnection, String> {
-        let connect = || {
-            let bridge = self.host.clone().map_or_else(|| PiBridge::start(TOOL_NAME, self.places), Ok)?;
-            bridge.check_version(TOOL_NAME)?;
-            let models = bridge.models()?;
-            anyhow::Ok((bridge, models))
-        };
+        let connect = || PiConnection::open(TOOL_NAME, self.host.clone(), self.places);
         let connection = self.pi.get_or_init(|| connect().map_err(|error| format!("{error:#}")));
         connection.as_ref().map_err(String::clone)
     }
@@ -76,7 +68,7 @@ impl<'a> Roster<'a> {
             Problem::new("roster", format!("there is no model to seat: {why}"))
                 .hint(format!("log in to a provider with /login in Pi, or list `participants` in {file}"))
         };
-        let seatable = shared_api_keys::seatable(&self.pi().map_err(no_model)?.1, self.observer);
+        let seatable = shared_api_keys::seatable(&self.pi().map_err(no_model)?.models, self.observer);
         let panel = model_ranking::default_panel(&seatable);
         let models: Vec<String> = panel.into_iter().map(PiModel::reference).collect();
         if models.is_empty() { Err(no_model("Pi is logged in to no provider".into())) } else { Ok(models) }
@@ -103,7 +95,7 @@ impl<'a> Roster<'a> {
         let mut panel: Vec<Participant> = Vec::new();
         for (position, wanted) in models.iter().enumerate() {
             let mut seat = configured(wanted).cloned().unwrap_or_else(|| {
-                let model = self.pi().ok().and_then(|(bridge, _)| bridge.resolve(wanted).ok());
+                let model = self.pi().ok().and_then(|pi| pi.bridge.resolve(wanted).ok());
                 in_role(position, Some(model.as_ref().map_or(wanted, model_ranking::short_name)), wanted)
             });
             let name = free_name(&seat.display_name, &panel);
@@ -133,26 +125,6 @@ impl<'a> Roster<'a> {
         Ok(stored.iter().map(current).collect())
     }
 
-    fn through_pi(&self, who: &Participant, warnings: &mut Vec<String>) -> Result<Box<dyn Route>, String> {
-        let (bridge, models) = self.pi()?;
-        let wanted = &who.model;
-        let nearest = || model_ranking::nearest(models, wanted);
-        let model = bridge.resolve(wanted).map_err(|why| match models.as_slice() {
-            [] => format!("Pi cannot call {wanted}: it is logged in to no provider; use /login there"),
-            _ if why.to_string().contains("ambiguous") => why.to_string(),
-            _ => format!("Pi has no login that offers {wanted}; the nearest are {}", nearest()),
-        })?;
-        let full = model.with_thinking();
-        if model.unlisted {
-            warnings.push(format!("Pi does not list {wanted}; the nearest are {}", nearest()));
-        } else if !full.eq_ignore_ascii_case(wanted)
-            && !full[model.provider.len() + 1..].eq_ignore_ascii_case(wanted)
-        {
-            warnings.push(format!("no model is named {wanted}, so {} is seated", model.reference()));
-        }
-        seat::with_tools(PiRoute::new(bridge.clone(), model, &who.access.settings), who, self.places)
-    }
-
     /// Checks every participant. One that cannot be reached gets a seat that says why.
     pub fn seat(&self, participants: Vec<Participant>) -> Vec<Seat> {
         // Endpoints are asked side by side, and while Pi starts. The warnings still come in the seats' order.
@@ -175,9 +147,14 @@ impl<'a> Roster<'a> {
         match (who.via, &settings.transport) {
             (Via::Endpoint, Transport::Pi) => Err("your config no longer gives its `baseUrl`".into()),
             (Via::Command, Transport::Pi) => Err("your config no longer gives its `command`".into()),
-            _ => {
-                ChatModel::connect(settings, self.places, warnings, |warnings| self.through_pi(who, warnings))
-            }
+            _ => ChatModel::connect(settings.clone(), self.places, warnings, |warnings| {
+                let route = self.pi()?.route(&settings, warnings)?;
+                let (wanted, found) = (&who.model, &route.model);
+                if !found.unlisted && !found.is_named(wanted) {
+                    warnings.push(format!("no model is named {wanted}, so {} is seated", found.reference()));
+                }
+                seat::with_tools(route, who, self.places)
+            }),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Ranking Pi's models: for a default panel, and by likeness to a mistyped name.
+//! Ranking Pi's models for a default panel.
 //!
 //! Model ids go stale within months, so none is built in: the choice is made from names and prices.
 
@@ -72,14 +72,6 @@ pub fn default_panel(models: &[PiModel]) -> Vec<&PiModel> {
     }
     panel.truncate(4);
     panel
-}
-
-/// The three models whose names are most like `wanted`.
-pub fn nearest(models: &[PiModel], wanted: &str) -> String {
-    let mut names: Vec<String> = models.iter().map(PiModel::reference).collect();
-    let wanted = shared::text::head(wanted, 200).to_lowercase();
-    names.sort_by_cached_key(|name| strsim::levenshtein(&name.to_lowercase(), &wanted));
-    names[..names.len().min(3)].join(", ")
 }
 
 #[cfg(test)]

@@ -41,7 +41,7 @@ pub struct ChatModel {
 
 impl ChatModel {
     /// Checks that the model can be reached, without spending a token. The caller supplies the route
-    /// `through_pi`, since it decides which Pi to use and which tools to offer.
+    /// `through_pi`, which is `PiConnection::route` with any tools that it wants to offer.
     pub fn connect(
         settings: ModelSettings,
         places: &Places,

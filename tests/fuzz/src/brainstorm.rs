@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 use chat::endpoint::ChatEndpoint;
-use chat::pi::{PiBridge, PiModel, PiRoute, bridge};
+use chat::pi::{PiBridge, PiModel, PiRoute, bridge, connection};
 use chat::{ChatRequest, ChatUsage, ModelSettings, Remedy, Route, Transport};
 use pi_brainstorm::config::{BrainstormConfig, Participant};
 use pi_brainstorm::html;
@@ -258,7 +258,7 @@ pub fn catalog(input: &[u8]) {
     );
     if let Some(model) = models.iter().find(|model| model.reference() == wanted && wanted.len() <= 100) {
         assert!(
-            model_ranking::nearest(&models, &wanted)
+            connection::nearest(&models, &wanted)
                 .to_lowercase()
                 .starts_with(&model.reference().to_lowercase())
         );

@@ -1,6 +1,7 @@
 //! A model reached through Pi. Pi makes each call, while the caller's tools and the loop around them run here.
 
 pub mod bridge;
+pub mod connection;
 pub mod message;
 mod model;
 
