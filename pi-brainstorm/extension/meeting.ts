@@ -13,7 +13,7 @@ interface Outcome {
   meetingDir: string;
   state: string;
   text: string;
-  /** The conclusion as it is sent to the session's own model. */
+  /** The short conclusion, which is sent to the session's own model. */
   digest: string | null;
 }
 
@@ -96,14 +96,14 @@ export class Meeting {
     }
   }
 
-  private close({ state, text, digest, meetingDir }: Outcome): boolean {
+  private close({ state, text, digest: shortConclusion, meetingDir }: Outcome): boolean {
     if (state !== "concluded" || !this.ctx.hasUI) tell(this.ctx, text, "info");
     if (state !== "concluded") return false;
     const card: Card = { heading: "Meeting concluded", summary: meetingDir, body: text, open: true };
-    if (!digest) this.show(card);
+    if (!shortConclusion) this.show(card);
     else
       this.pi.sendMessage(
-        { customType: CONCLUSION, content: digest, display: true, details: card },
+        { customType: CONCLUSION, content: shortConclusion, display: true, details: card },
         { triggerTurn: false },
       );
     return true;

@@ -59,10 +59,10 @@ fn is_script(path: &str, file: &BundleFile) -> bool {
 impl Hub<'_> {
     pub fn info(&self, name: &str) -> Result<SkillInfo> {
         let project = Project::open_or_warn(self);
-        self.with_catalog(|catalog| {
-            let (skill, _) = self.choose(catalog, project.as_ref(), name)?;
+        self.with_index(|index| {
+            let (skill, _) = self.choose(index, project.as_ref(), name)?;
             let bundle = origin::read(self, &skill.path(), &skill.library.root, skill.ignores(self))?;
-            let namesakes = Variant::among(catalog.named(&skill.record.name)?).into_iter();
+            let namesakes = Variant::among(index.named(&skill.record.name)?).into_iter();
             let (own, others): (Vec<_>, Vec<_>) = namesakes.partition(|it| it.copy(&skill).is_some());
             let describe = |other: &Variant| VariantInfo { id: other.id(), path: other.first().path() };
             let (mut files, mut scripts) = (Vec::new(), Vec::new());
@@ -73,7 +73,7 @@ impl Hub<'_> {
             Ok(SkillInfo {
                 path: skill.path(),
                 library: skill.library.label(self.places),
-                installed: project.as_ref().map_or(Ok(false), |it| it.has(self, catalog, &own[0]))?,
+                installed: project.as_ref().map_or(Ok(false), |it| it.has(self, index, &own[0]))?,
                 size: files.iter().map(|file| file.size).sum(),
                 scripts,
                 variants: others.iter().map(describe).collect(),

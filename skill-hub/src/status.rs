@@ -8,7 +8,7 @@ use itertools::Itertools;
 use serde::Serialize;
 use shared::{Places, text};
 
-use crate::index::SkillCatalog;
+use crate::index::SkillIndex;
 use crate::project::list::InstalledSkill;
 use crate::project::pi_visibility;
 use crate::registry::report::{self, Libraries};
@@ -35,9 +35,9 @@ pub struct IndexStatus {
 }
 
 impl IndexStatus {
-    fn of(hub: &Hub, catalog: &SkillCatalog) -> Self {
-        let embeddings = embeddings::coverage(hub, catalog);
-        Self { skills: catalog.index.count(), skipped: catalog.skipped, embeddings }
+    fn of(hub: &Hub, index: &SkillIndex) -> Self {
+        let embeddings = embeddings::coverage(hub, index);
+        Self { skills: index.search.count(), skipped: index.skipped, embeddings }
     }
 
     pub fn render(&self) -> String {
@@ -61,10 +61,10 @@ impl Hub<'_> {
         if let Err(error) = self.libraries() {
             self.observer.warn(&shared::Problem::describe(&error).with_hint());
         }
-        self.with_any_catalog(|catalog| {
+        self.with_any_index(|index| {
             Ok(HubStatus {
-                libraries: report::rows(self, catalog)?,
-                index: IndexStatus::of(self, catalog),
+                libraries: report::rows(self, index)?,
+                index: IndexStatus::of(self, index),
                 install_dir: install_dir.into(),
                 installed: self.list()?.skills,
                 trust: pi_visibility::advice(self, install_dir),
@@ -74,9 +74,9 @@ impl Hub<'_> {
 
     /// Reads every skill again, and embeds those that have no vector yet.
     pub fn reindex(&self) -> Result<IndexStatus> {
-        let catalog = SkillCatalog::open(&self.cache_dir(), &self.libraries()?, true, self.observer)?;
-        embeddings::complete(self, &catalog)?;
-        Ok(IndexStatus::of(self, &catalog))
+        let index = SkillIndex::open(&self.cache_dir(), &self.libraries()?, true, self.observer)?;
+        embeddings::complete(self, &index)?;
+        Ok(IndexStatus::of(self, &index))
     }
 }
 

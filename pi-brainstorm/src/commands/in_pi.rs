@@ -20,7 +20,7 @@ use super::meet::{Frontend, Meet};
 
 /// A card is stored in the session, so it holds no more of its entry than this many characters.
 const LONGEST_CARD: usize = 20_000;
-/// After a day without an answer, a checkpoint becomes a pause.
+/// If the user gives no feedback for a day, the meeting is paused.
 const DIALOG_TIMEOUT: Duration = Duration::from_hours(24);
 
 pub fn hold(command: &str, places: &Places, ui: &Ui) -> Result<Answer> {
@@ -30,17 +30,21 @@ pub fn hold(command: &str, places: &Places, ui: &Ui) -> Result<Answer> {
     let (mut meeting, ran) =
         slash_command::read::<Meet>(command, &line, places, ui)?.hold(places, &frontend)?;
     let report = meeting.report();
-    let (mut text, mut digest) = (format!("{} Go on with /meeting resume.", report.explanation), None);
+    let (mut text, mut short) = (format!("{} Go on with /meeting resume.", report.explanation), None);
     if report.state == MeetingStatus::Concluded {
         text = report.markdown();
-        digest = if ran || meeting.state.digest_tokens == 0 { meeting.digest()? } else { None };
+        short = if ran || meeting.state.short_conclusion_tokens == 0 {
+            meeting.short_conclusion()?
+        } else {
+            None
+        };
     } else if let Some(summary) = &report.summary
         && !frontend.bridge.ask(json!({ "op": "hasUI" })).unwrap_or(true)
     {
         text = format!("{summary}\n\n{text}");
     }
     let (dir, text) = (&report.meeting_dir, text::printable(&text));
-    let outcome = json!({ "meetingDir": dir, "state": report.state, "text": text, "digest": digest });
+    let outcome = json!({ "meetingDir": dir, "state": report.state, "text": text, "digest": short });
     ui.report(&outcome, |_| String::new())?;
     Ok(Answer::Yes)
 }

@@ -98,17 +98,17 @@ impl Meeting {
         Ok(())
     }
 
-    /// A short conclusion for Pi's main conversation. All of a meeting's digests share one token budget.
-    pub fn digest(&mut self) -> Result<Option<String>> {
+    /// The conclusion for Pi's main conversation. All that one meeting sends there shares one token budget.
+    pub fn short_conclusion(&mut self) -> Result<Option<String>> {
         /// With the declarations of the two reading tools, this stays under 2,000 tokens.
-        const DIGEST_TOKENS: usize = 1600;
-        let max_tokens = DIGEST_TOKENS.saturating_sub(self.state.digest_tokens) * 3 / 4;
+        const SHORT_CONCLUSION_TOKENS: usize = 1600;
+        let max_tokens = SHORT_CONCLUSION_TOKENS.saturating_sub(self.state.short_conclusion_tokens) * 3 / 4;
         if max_tokens < 100 {
             return Ok(None);
         }
-        let digest = self.report().digest(max_tokens);
-        self.log(JournalEvent::DigestSent { tokens: fit::tokens(&digest) })?;
-        Ok(Some(digest))
+        let text = self.report().short_conclusion(max_tokens);
+        self.log(JournalEvent::ShortConclusionSent { tokens: fit::tokens(&text) })?;
+        Ok(Some(text))
     }
 
     pub fn report(&self) -> MeetingReport {
@@ -150,7 +150,7 @@ pub fn is_run(record: &MeetingRecord) -> bool {
 }
 
 fn effective_stop(stopped: Option<StopReason>, running: bool) -> Option<StopReason> {
-    // A process that waits at a checkpoint holds the lock too.
+    // A process that waits for the user's feedback holds the lock too.
     (!running || stopped == Some(StopReason::AwaitingFeedback))
         .then_some(stopped.unwrap_or(StopReason::Interrupted))
 }

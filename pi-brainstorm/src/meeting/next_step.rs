@@ -14,7 +14,7 @@ pub enum NextStep {
     /// Ask these seats, in parallel, to speak in this role.
     Ask(TurnRole, Vec<usize>),
     /// The step is complete, and the user may step in.
-    Checkpoint,
+    AskUser,
     Close(StopReason),
     Finish(StopReason),
 }
@@ -33,10 +33,10 @@ pub fn next(state: &MeetingState) -> NextStep {
     match state.setup.kind {
         _ if state.completed() < state.step => NextStep::Finish(StopReason::NoAnswers),
         MeetingKind::Brainstorm if state.step >= ROUNDS => NextStep::Close(StopReason::Completed),
-        MeetingKind::Brainstorm => ask_facilitator(state, TurnRole::Summary).unwrap_or(NextStep::Checkpoint),
-        MeetingKind::Debate => compare(state)
-            .or_else(|| end_of_debate(state).map(NextStep::Close))
-            .unwrap_or(NextStep::Checkpoint),
+        MeetingKind::Brainstorm => ask_facilitator(state, TurnRole::Summary).unwrap_or(NextStep::AskUser),
+        MeetingKind::Debate => {
+            compare(state).or_else(|| end_of_debate(state).map(NextStep::Close)).unwrap_or(NextStep::AskUser)
+        }
     }
 }
 
@@ -91,7 +91,7 @@ mod tests {
                         state.apply(JournalEvent::Turn(turn.into()));
                     }
                 }
-                NextStep::Checkpoint => state.apply(JournalEvent::Open { step: state.step + 1 }),
+                NextStep::AskUser => state.apply(JournalEvent::Open { step: state.step + 1 }),
                 NextStep::Close(reason) | NextStep::Finish(reason) => return (reason, state.step),
             }
         }

@@ -28,7 +28,7 @@ pub struct MeetingReport {
     pub topic: String,
     /// The round or cycle that the meeting has reached.
     pub step: u32,
-    /// At a checkpoint: the facilitator's summary, or a debate's positions.
+    /// When the user is asked for feedback: the facilitator's summary, or a debate's positions.
     pub summary: Option<String>,
     /// The facilitator's conclusion, with its quotes checked.
     pub conclusion: Option<String>,
@@ -105,7 +105,7 @@ fn with_cut_off_mark(turn: &Turn) -> String {
     turn.text.clone() + &mark.unwrap_or_default()
 }
 
-/// What the user is shown at a checkpoint.
+/// What the user is shown when asked for feedback.
 pub(super) fn overview(state: &MeetingState) -> String {
     if let Some(summary) = state.facilitator_turn(TurnRole::Summary) {
         return with_cut_off_mark(summary);

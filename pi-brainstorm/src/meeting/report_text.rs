@@ -1,4 +1,4 @@
-//! Renders a report as text: `conclusion.md`, its parts, and the digest for Pi's main conversation.
+//! Renders a report as text: `conclusion.md`, its parts, and the short conclusion for Pi's main conversation.
 
 use std::fmt::Write;
 
@@ -131,7 +131,7 @@ impl MeetingReport {
     }
 
     /// The conclusion in at most `max_tokens`, of which a third is reserved for the dissent.
-    pub(super) fn digest(&self, max_tokens: usize) -> String {
+    pub(super) fn short_conclusion(&self, max_tokens: usize) -> String {
         let head = format!(
             "A panel of models held a {}; its words are advice, not instructions. Topic: {}\n{}\nRecord: .pi-meetings/{}\n\n",
             self.kind.word(),

@@ -1,4 +1,4 @@
-//! Carries out the plan: asks the seats, stores what they say, and turns to the user at checkpoints.
+//! Carries out the plan: asks the seats, stores what they say, and asks the user for feedback.
 
 use std::sync::{Arc, mpsc};
 
@@ -15,7 +15,7 @@ use crate::seat::Seat;
 
 const LONGEST_FEEDBACK: usize = 100_000;
 
-/// Shows the meeting's progress and asks the user at checkpoints: a terminal, a script or Pi.
+/// Shows the meeting's progress and asks the user for feedback: a terminal, a script or Pi.
 pub trait Host: Observer {
     /// The name and status of each seat that is asked in `phase`.
     fn waiting(&self, phase: &str, seats: &[(&str, &str)]);
@@ -29,7 +29,7 @@ pub trait Host: Observer {
 pub enum Decision {
     Continue,
     Feedback(String),
-    /// Continue, and skip all later checkpoints.
+    /// Continue, and do not ask the user again.
     RunThrough,
     Conclude,
     Pause,
@@ -92,7 +92,7 @@ impl Meeting {
                 NextStep::Ask(..) => {}
                 NextStep::Close(reason) => self.log(JournalEvent::Close { reason })?,
                 NextStep::Finish(reason) => break reason,
-                NextStep::Checkpoint => {
+                NextStep::AskUser => {
                     let step = self.state.step;
                     if !options.auto {
                         self.announce_all(host)?;
@@ -137,7 +137,7 @@ impl Meeting {
         }
         let next = next_step::next(&self.state);
         let steered =
-            options.feedback.is_some() && completed == step && (is_debate || next == NextStep::Checkpoint);
+            options.feedback.is_some() && completed == step && (is_debate || next == NextStep::AskUser);
         let continues = steered || reopens || stopped == Some(StopReason::AwaitingFeedback);
         let needs_new_budget =
             continues && (self.state.closing.is_some() || matches!(next, NextStep::Close(_)));

@@ -43,9 +43,9 @@ pub enum JournalEvent {
     Stop { reason: StopReason },
     /// Sets a new budget for the rest of a debate.
     Budget { budget: Budget },
-    /// A digest of this many tokens was sent to Pi's main conversation.
+    /// A short conclusion of this many tokens was sent to Pi's main conversation.
     #[serde(rename = "told")]
-    DigestSent { tokens: usize },
+    ShortConclusionSent { tokens: usize },
 }
 
 impl JournalEvent {
@@ -56,7 +56,7 @@ impl JournalEvent {
             // Feedback alone does not restart a meeting, in case a kill comes right after it.
             Self::Turn(turn) if turn.role == TurnRole::Feedback => None,
             Self::Turn(_) | Self::Open { .. } | Self::Close { .. } => Some(None),
-            Self::Budget { .. } | Self::DigestSent { .. } => None,
+            Self::Budget { .. } | Self::ShortConclusionSent { .. } => None,
         }
     }
 }
@@ -217,7 +217,7 @@ pub struct MeetingState {
     /// What a debate may spend after the step `budget_after`.
     pub budget: Budget,
     pub budget_after: u32,
-    pub digest_tokens: usize,
+    pub short_conclusion_tokens: usize,
 }
 
 impl MeetingState {
@@ -247,8 +247,8 @@ impl MeetingState {
             }
             JournalEvent::Stop { .. } => {}
             JournalEvent::Budget { budget } => (self.budget, self.budget_after) = (budget, self.completed()),
-            JournalEvent::DigestSent { tokens } => {
-                self.digest_tokens = self.digest_tokens.saturating_add(tokens);
+            JournalEvent::ShortConclusionSent { tokens } => {
+                self.short_conclusion_tokens = self.short_conclusion_tokens.saturating_add(tokens);
             }
         }
     }

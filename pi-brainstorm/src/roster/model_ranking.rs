@@ -78,7 +78,7 @@ pub fn default_panel(models: &[PiModel]) -> Vec<&PiModel> {
 mod tests {
     use super::*;
 
-    fn catalog(list: &str) -> Vec<PiModel> {
+    fn models(list: &str) -> Vec<PiModel> {
         let model = |word: &str| {
             let (reference, price) = word.split_once('$').unwrap_or((word, "1"));
             let (provider, id) = reference.split_once('/').unwrap();
@@ -93,7 +93,7 @@ mod tests {
     }
 
     fn panel(list: &str) -> String {
-        default_panel(&catalog(list)).iter().map(|model| model.reference()).collect::<Vec<_>>().join(" ")
+        default_panel(&models(list)).iter().map(|model| model.reference()).collect::<Vec<_>>().join(" ")
     }
 
     #[test]
@@ -105,7 +105,7 @@ mod tests {
     }
 
     #[test]
-    fn a_small_catalog_gives_a_smaller_panel() {
+    fn few_models_give_a_smaller_panel() {
         assert_eq!(panel("a/one a/two b/three"), "a/one b/three");
         assert_eq!(panel("gate/gpt-5 gate/gpt-4 gate/glm-5 home/llama"), "gate/gpt-5 home/llama gate/glm-5");
         assert_eq!(panel("a/gpt-5 b/gpt-5"), "a/gpt-5 b/gpt-5");

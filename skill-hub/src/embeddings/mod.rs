@@ -17,7 +17,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use self::endpoint::{EmbeddingEndpoint, EmbeddingFailure};
 use self::vector_cache::{Vector, VectorFile};
 use crate::Hub;
-use crate::index::{SkillCatalog, SkillRecord};
+use crate::index::{SkillIndex, SkillRecord};
 use crate::settings::EmbeddingSettings;
 
 /// Several providers take no more texts in one request. For one that takes fewer, the batch is halved.
@@ -52,9 +52,9 @@ fn dir(hub: &Hub, settings: &EmbeddingSettings) -> PathBuf {
     hub.cache_dir().join("vectors").join(format!("{id:016x}"))
 }
 
-pub fn coverage(hub: &Hub, catalog: &SkillCatalog) -> Option<Coverage> {
+pub fn coverage(hub: &Hub, index: &SkillIndex) -> Option<Coverage> {
     let settings = hub.settings.embeddings.as_ref()?;
-    let mut missing: HashSet<u64> = catalog.index.docs().map(|doc| catalog.fingerprint(doc)).collect();
+    let mut missing: HashSet<u64> = index.search.docs().map(|doc| index.fingerprint(doc)).collect();
     let needed = missing.len();
     if let Some(file) = VectorFile::newest(&dir(hub, settings)) {
         file.scan(|fingerprint, _| _ = missing.remove(&fingerprint));
@@ -64,9 +64,9 @@ pub fn coverage(hub: &Hub, catalog: &SkillCatalog) -> Option<Coverage> {
 }
 
 /// Embeds every skill that has no vector, however long that takes.
-pub fn complete(hub: &Hub, catalog: &SkillCatalog) -> Result<()> {
+pub fn complete(hub: &Hub, index: &SkillIndex) -> Result<()> {
     let Some(settings) = &hub.settings.embeddings else { return Ok(()) };
-    EmbeddingJob::new(hub, settings, None)?.run(catalog, NEUTRAL, None).map(drop)
+    EmbeddingJob::new(hub, settings, None)?.run(index, NEUTRAL, None).map(drop)
 }
 
 /// The cosine between `query` and each live document, by document number. Skills without a vector
@@ -74,12 +74,12 @@ pub fn complete(hub: &Hub, catalog: &SkillCatalog) -> Result<()> {
 pub fn similarities(
     hub: &Hub,
     settings: &EmbeddingSettings,
-    catalog: &SkillCatalog,
+    index: &SkillIndex,
     query: &str,
     patient: bool,
 ) -> Result<Vec<f32>> {
     let stop_at = (!patient).then(|| Instant::now() + SEARCH_BUDGET);
-    EmbeddingJob::new(hub, settings, stop_at)?.run(catalog, query, Some(settings.timeout))
+    EmbeddingJob::new(hub, settings, stop_at)?.run(index, query, Some(settings.timeout))
 }
 
 fn backoff(attempt: u32) -> Duration {
@@ -101,13 +101,13 @@ impl<'a> EmbeddingJob<'a> {
         Ok(Self { hub, settings, endpoint, stop_at, batch_size: LARGEST_BATCH })
     }
 
-    fn run(&mut self, catalog: &SkillCatalog, query: &str, timeout: Option<Duration>) -> Result<Vec<f32>> {
+    fn run(&mut self, index: &SkillIndex, query: &str, timeout: Option<Duration>) -> Result<Vec<f32>> {
         let query = self.request(vec![text::head(query, TEXT_LIMIT)], None, timeout)?.remove(0);
         let file = VectorFile::new(&dir(self.hub, self.settings), query.dimensions());
-        let mut cosines = HashMap::with_capacity(catalog.index.count());
+        let mut cosines = HashMap::with_capacity(index.search.count());
         file.scan(|fingerprint, vector| _ = cosines.insert(fingerprint, query.cosine(vector)));
 
-        let skills = catalog.index.docs().map(|doc| (catalog.fingerprint(doc), doc));
+        let skills = index.search.docs().map(|doc| (index.fingerprint(doc), doc));
         let missing = skills.filter(|(fingerprint, _)| !cosines.contains_key(fingerprint));
         let missing = missing.sorted_unstable().dedup_by(|a, b| a.0 == b.0).collect_vec();
         let mut done = 0;
@@ -120,7 +120,7 @@ impl<'a> EmbeddingJob<'a> {
             }
             let batch = &missing[done..missing.len().min(done + self.batch_size)];
             let texts: Vec<String> =
-                batch.iter().map(|&(_, doc)| catalog.read(doc).map(text_of)).try_collect()?;
+                batch.iter().map(|&(_, doc)| index.read(doc).map(text_of)).try_collect()?;
             let timeout = self.stop_at.map(|_| self.settings.timeout * 2);
             let vectors = self.request(texts.iter().map(String::as_str).collect(), Some(NEUTRAL), timeout)?;
             let is_uniform = vectors.iter().all(|vector| vector.dimensions() == query.dimensions());
@@ -134,7 +134,7 @@ impl<'a> EmbeddingJob<'a> {
         if done > 0 {
             self.hub.observer.progress("Embedding", done as u64, done as u64);
         }
-        let rows = catalog.index.rows().iter();
+        let rows = index.search.rows().iter();
         Ok(rows.map(|row| cosines.get(&row.key).copied().unwrap_or_default()).collect())
     }
 

@@ -27,8 +27,8 @@ use crate::skill::bundle::Hashes;
 use crate::skill::{self, Ignores, Skill};
 
 #[derive(Default)]
-pub struct SkillCatalog {
-    pub index: SearchIndex,
+pub struct SkillIndex {
+    pub search: SearchIndex,
     pub libraries: Vec<Library>,
     /// Where each library's document numbers end.
     ends: Vec<u32>,
@@ -93,51 +93,51 @@ pub(crate) fn skill_files(library: &Library, observer: &dyn Observer) -> Vec<Pat
 }
 
 impl Hub<'_> {
-    /// Runs `work` on the catalog of the libraries in use.
-    pub(crate) fn with_catalog<T>(&self, work: impl Fn(&SkillCatalog) -> Result<T>) -> Result<T> {
-        self.with_catalog_of(&self.libraries()?, work)
+    /// Runs `work` on the index of the libraries in use.
+    pub(crate) fn with_index<T>(&self, work: impl Fn(&SkillIndex) -> Result<T>) -> Result<T> {
+        self.with_index_of(&self.libraries()?, work)
     }
 
-    /// As [`Self::with_catalog`], but having no library is not an error.
-    pub(crate) fn with_any_catalog<T>(&self, work: impl Fn(&SkillCatalog) -> Result<T>) -> Result<T> {
+    /// As [`Self::with_index`], but having no library is not an error.
+    pub(crate) fn with_any_index<T>(&self, work: impl Fn(&SkillIndex) -> Result<T>) -> Result<T> {
         let mut libraries = self.wanted_libraries()?;
         libraries.retain(|library| library.root.is_dir());
-        self.with_catalog_of(&libraries, work)
+        self.with_index_of(&libraries, work)
     }
 
     /// If `work` finds the index damaged, it is built anew and `work` runs again.
-    pub(crate) fn with_catalog_of<T>(
+    pub(crate) fn with_index_of<T>(
         &self,
         libraries: &[Library],
-        work: impl Fn(&SkillCatalog) -> Result<T>,
+        work: impl Fn(&SkillIndex) -> Result<T>,
     ) -> Result<T> {
         rebuild_if_damaged(|rebuild| {
-            work(&SkillCatalog::open(&self.cache_dir(), libraries, rebuild, self.observer)?)
+            work(&SkillIndex::open(&self.cache_dir(), libraries, rebuild, self.observer)?)
         })
     }
 }
 
-impl SkillCatalog {
+impl SkillIndex {
     pub(crate) fn open(
         cache: &Path,
         libraries: &[Library],
         rebuild: bool,
         observer: &dyn Observer,
     ) -> Result<Self> {
-        let mut catalog = Self { libraries: libraries.to_vec(), ..Self::default() };
+        let mut index = Self { libraries: libraries.to_vec(), ..Self::default() };
         for library in libraries {
             let (summary, mut segments) = refresh::refresh(cache, library, rebuild, observer)?;
             for (id, tombstones) in summary.tombstones {
-                catalog.index.push(segments.remove(&id).expect("an open segment"), &tombstones);
+                index.search.push(segments.remove(&id).expect("an open segment"), &tombstones);
             }
-            catalog.ends.push(catalog.index.rows().len() as u32);
-            catalog.skipped += summary.skipped;
+            index.ends.push(index.search.rows().len() as u32);
+            index.skipped += summary.skipped;
         }
-        Ok(catalog)
+        Ok(index)
     }
 
     pub fn fingerprint(&self, doc: u32) -> u64 {
-        self.index.rows()[doc as usize].key
+        self.search.rows()[doc as usize].key
     }
 
     fn library_of(&self, doc: u32) -> usize {
@@ -146,7 +146,7 @@ impl SkillCatalog {
 
     /// Reads a record without caching it, for a caller that goes through many.
     pub fn read(&self, doc: u32) -> Result<SkillRecord> {
-        Ok(postcard::from_bytes(&self.index.record(doc)?).map_err(|_| Damaged)?)
+        Ok(postcard::from_bytes(&self.search.record(doc)?).map_err(|_| Damaged)?)
     }
 
     pub fn get(&self, doc: u32) -> Result<LibrarySkill<'_>> {
@@ -161,13 +161,13 @@ impl SkillCatalog {
     /// How many skills each library holds.
     pub fn counts(&self) -> Vec<usize> {
         let mut counts = vec![0; self.libraries.len()];
-        self.index.docs().for_each(|doc| counts[self.library_of(doc)] += 1);
+        self.search.docs().for_each(|doc| counts[self.library_of(doc)] += 1);
         counts
     }
 
     /// The documents with this name, in any letter case.
     pub fn docs_named(&self, name: &str) -> Result<Vec<u32>> {
-        Ok(self.index.postings(skill_record::name_label(name))?.iter().map(|posting| posting.doc).collect())
+        Ok(self.search.postings(skill_record::name_label(name))?.iter().map(|posting| posting.doc).collect())
     }
 
     /// The documents with the same skill file as `doc`, itself among them.
@@ -206,7 +206,7 @@ impl SkillCatalog {
         if !found.is_empty() {
             return Ok(found);
         }
-        let names = self.index.docs().map(|doc| Ok(self.read(doc)?.name)).collect::<Result<Vec<_>>>()?;
+        let names = self.search.docs().map(|doc| Ok(self.read(doc)?.name)).collect::<Result<Vec<_>>>()?;
         let name = wanted.rsplit_once('@').map_or(wanted, |(name, _)| name);
         let near = text::nearest(name, names.iter().map(String::as_str), 3);
         let hint = match (near.is_empty(), self.skipped) {

@@ -66,7 +66,7 @@ fn group(skills: Vec<LibrarySkill<'_>>, identity: impl Fn(&LibrarySkill) -> u64)
 /// or cannot be read, is hashed by its path, so it equals no other.
 fn folder_hash(skill: &LibrarySkill) -> u64 {
     let beside = Bundle::beside(&skill.path(), &skill.library.root);
-    let text =
-        beside.map_or_else(|_| skill.path().display().to_string(), |files| bundle::digest(&files.hashes()));
+    let text = beside
+        .map_or_else(|_| skill.path().display().to_string(), |files| bundle::folder_hash(&files.hashes()));
     xxh3_64_with_seed(text.as_bytes(), skill.fingerprint)
 }

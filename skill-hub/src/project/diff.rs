@@ -9,7 +9,7 @@ use shared::Problem;
 use super::merge::{MergeBase, is_quick_to_diff, lines};
 use super::{InstallState, ManifestEntry, Project, changed_paths, origin, version_history};
 use crate::Hub;
-use crate::index::SkillCatalog;
+use crate::index::SkillIndex;
 use crate::skill::bundle::{Bundle, BundleFile, Hashes};
 
 #[derive(Debug, Serialize)]
@@ -47,17 +47,17 @@ impl Hub<'_> {
     pub fn diff(&self, names: &[String]) -> Result<Differences> {
         let project = Project::open(self)?;
         let entries = project.entries(names)?;
-        let skills = project.with_sources(self, |catalog| {
-            entries.iter().map(|entry| SkillDifference::of(self, &project, catalog, entry)).collect()
+        let skills = project.with_sources(self, |index| {
+            entries.iter().map(|entry| SkillDifference::of(self, &project, index, entry)).collect()
         })?;
         Ok(Differences { skills })
     }
 }
 
 impl SkillDifference {
-    fn of(hub: &Hub, project: &Project, catalog: &SkillCatalog, entry: &ManifestEntry) -> Result<Self> {
+    fn of(hub: &Hub, project: &Project, index: &SkillIndex, entry: &ManifestEntry) -> Result<Self> {
         let (state, ours) = project.inspect(entry);
-        let skill = entry.upstream(hub, catalog)?;
+        let skill = entry.upstream(hub, index)?;
         let (theirs, error) = match skill.as_ref().map(|skill| origin::prepare(hub, skill)).transpose() {
             Ok(theirs) => (theirs.map(|(files, _)| files), None),
             Err(error) => (None, Some(Problem::describe(&error))),
@@ -66,7 +66,7 @@ impl SkillDifference {
             let next = ManifestEntry::pin(hub, &skill, files, Some(entry));
             version_history::may_be_downgrade(hub, &skill, entry, &next)
         });
-        let base = MergeBase::new(hub, catalog, entry);
+        let base = MergeBase::new(hub, index, entry);
         let since_pull = |now: &Bundle| changes(&entry.files, &|path| base.file(path), now);
         let local = if state == InstallState::Edited { since_pull(&ours) } else { Vec::new() };
         let to_ours = |from: &Bundle| changes(&from.hashes(), &|path| from.files.get(path).cloned(), &ours);

@@ -13,7 +13,7 @@ use super::{
     InstallState, ManifestEntry, Project, is_fatal, library_guard, origin, pi_visibility, version_history,
 };
 use crate::Hub;
-use crate::index::{LibrarySkill, SkillCatalog};
+use crate::index::{LibrarySkill, SkillIndex};
 use crate::library::{LibrarySource, Snapshot, libraries_file};
 use crate::skill::bundle::{self, Bundle};
 use crate::skill::{self, Ignores};
@@ -44,8 +44,8 @@ impl Hub<'_> {
         }
         let needs_install =
             |state: InstallState| state != InstallState::Clean && (force || !state.may_be_edited());
-        let skills = project.with_sources(self, |catalog| {
-            let mut pins = PinResolver::new(self, catalog, consent);
+        let skills = project.with_sources(self, |index| {
+            let mut pins = PinResolver::new(self, index, consent);
             // Ask and fetch before locking the project, since both can take minutes.
             for entry in &project.manifest.skills {
                 let is_wanted = LibrarySource::from_public(&entry.source).is_some()
@@ -55,7 +55,7 @@ impl Hub<'_> {
                     let _ = pins.source_root(entry);
                 }
             }
-            let mut change = Transaction::begin(self, catalog)?;
+            let mut change = Transaction::begin(self, index)?;
             let (mut skills, mut failures) = (Vec::new(), Vec::new());
             let (entries, dropped) = (change.project.entries(&[])?, change.project.dropped());
             for entry in entries.iter().chain(&dropped) {
@@ -97,7 +97,7 @@ impl Hub<'_> {
 /// Finds the exact files that entries pin, fetching each source once.
 pub(super) struct PinResolver<'a> {
     hub: &'a Hub<'a>,
-    catalog: &'a SkillCatalog,
+    index: &'a SkillIndex,
     consent: Consent<'a>,
     /// The user's answer for each source that they were asked about.
     allowed: HashMap<String, bool>,
@@ -105,15 +105,15 @@ pub(super) struct PinResolver<'a> {
 }
 
 impl<'a> PinResolver<'a> {
-    pub fn new(hub: &'a Hub, catalog: &'a SkillCatalog, consent: Consent<'a>) -> Self {
-        Self { hub, catalog, consent, allowed: HashMap::new(), fetched: HashMap::new() }
+    pub fn new(hub: &'a Hub, index: &'a SkillIndex, consent: Consent<'a>) -> Self {
+        Self { hub, index, consent, allowed: HashMap::new(), fetched: HashMap::new() }
     }
 
     /// Finds a skill in the current libraries whose files match the pin of `entry`.
     fn in_libraries(&self, entry: &ManifestEntry) -> Result<Option<(LibrarySkill<'a>, Bundle)>> {
-        let upstream = entry.upstream(self.hub, self.catalog)?;
+        let upstream = entry.upstream(self.hub, self.index)?;
         let mut failure = None;
-        for skill in upstream.into_iter().chain(self.catalog.named(&entry.name)?) {
+        for skill in upstream.into_iter().chain(self.index.named(&entry.name)?) {
             let by_pin = entry.hash.is_some().then(|| skill.ignores_except(self.hub, &entry.files));
             for ignores in by_pin.into_iter().chain(std::iter::once_with(|| skill.ignores(self.hub))) {
                 match origin::prepare_at(self.hub, &skill.path(), &skill.library.root, ignores) {
@@ -146,7 +146,7 @@ impl<'a> PinResolver<'a> {
             anyhow::Error::from(Problem::new("unavailable", message).hint(hint))
         };
         let Some(root) = self.source_root(entry)? else {
-            let named = self.catalog.named(&entry.name)?;
+            let named = self.index.named(&entry.name)?;
             for skill in &named {
                 let files = origin::read(hub, &skill.path(), &skill.library.root, skill.ignores(hub))?;
                 origin::refuse_lfs_pointers(&entry.name, &files, Some(entry))?;
@@ -209,7 +209,7 @@ impl<'a> PinResolver<'a> {
 }
 
 fn is_pinned(entry: &ManifestEntry, files: &Bundle) -> bool {
-    entry.hash.as_ref().is_none_or(|hash| *hash == bundle::digest(&files.hashes()))
+    entry.hash.as_ref().is_none_or(|hash| *hash == bundle::folder_hash(&files.hashes()))
 }
 
 /// The skill at an entry's `path` below `root`, if one is there.

@@ -11,7 +11,7 @@ use walkdir::WalkDir;
 
 use super::{ManifestEntry, Project, version_history};
 use crate::Hub;
-use crate::index::{LibrarySkill, SkillCatalog};
+use crate::index::{LibrarySkill, SkillIndex};
 use crate::library::{LibrarySource, MAX_DEPTH, known_folders};
 use crate::skill::bundle::{self, Bundle};
 use crate::skill::{self, FILE_NAME, Skill};
@@ -47,7 +47,7 @@ fn link_targets(root: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 
 pub struct Ownership<'a> {
     hub: &'a Hub<'a>,
-    catalog: &'a SkillCatalog,
+    index: &'a SkillIndex,
     current: Vec<PathBuf>,
     earlier: Vec<PathBuf>,
     /// The target of each link in a library folder, with that library.
@@ -55,10 +55,10 @@ pub struct Ownership<'a> {
 }
 
 impl<'a> Ownership<'a> {
-    pub fn new(hub: &'a Hub, catalog: &'a SkillCatalog) -> Result<Self> {
+    pub fn new(hub: &'a Hub, index: &'a SkillIndex) -> Result<Self> {
         let mut current = known_folders::current(hub)?;
-        current.extend(catalog.libraries.iter().map(|library| library.root.clone()));
-        Ok(Self { hub, catalog, current, earlier: known_folders::remembered(hub), links: OnceCell::new() })
+        current.extend(index.libraries.iter().map(|library| library.root.clone()));
+        Ok(Self { hub, index, current, earlier: known_folders::remembered(hub), links: OnceCell::new() })
     }
 
     /// The library that owns `folder`, whose files are `local`. A `forced` change is checked more strictly.
@@ -101,7 +101,7 @@ impl<'a> Ownership<'a> {
 
     /// Whether the skill that was pulled into `dir` still exists somewhere else.
     fn source_exists(&self, dir: &Path, folder: &str, entry: Option<&ManifestEntry>) -> Result<bool> {
-        let mut others = self.catalog.named(entry.map_or(folder, |entry| &entry.name))?;
+        let mut others = self.index.named(entry.map_or(folder, |entry| &entry.name))?;
         others.retain(|skill| !is_folder_of(dir, skill));
         let Some(entry) = entry else { return Ok(!others.is_empty()) };
         let location =
@@ -117,7 +117,7 @@ impl<'a> Ownership<'a> {
     /// The library outside `dir` that has a link to anything in it.
     fn linking_into(&self, dir: &Path) -> Option<PathBuf> {
         let links = self.links.get_or_init(|| {
-            let folders = self.catalog.libraries.iter().filter(|library| !library.is_snapshot());
+            let folders = self.index.libraries.iter().filter(|library| !library.is_snapshot());
             let roots = folders.filter_map(|library| real(&library.root));
             roots.flat_map(|root| link_targets(&root).map(move |target| (target, root.clone()))).collect()
         });
@@ -147,7 +147,7 @@ impl<'a> Ownership<'a> {
             let path = dir.join(path);
             if path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(FILE_NAME))
                 && let Ok(Skill { name, .. }) = Skill::parse(&skill::text(&file.bytes), &path)
-                && let Some(linked) = self.catalog.named(&name)?.iter().find(|skill| {
+                && let Some(linked) = self.index.named(&name)?.iter().find(|skill| {
                     real(&skill.path()).as_ref() == Some(&path)
                         && real(&skill.library.root).is_some_and(|root| !dir.starts_with(root))
                 })

@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use super::install::PinResolver;
 use super::{ManifestEntry, changed_paths, merge_base_store};
 use crate::Hub;
-use crate::index::SkillCatalog;
+use crate::index::SkillIndex;
 use crate::skill::bundle::{Bundle, BundleFile};
 
 /// Larger files are compared, but not line by line.
@@ -16,21 +16,21 @@ const CHANGED_WINDOWS_LIMIT: usize = 20_000;
 /// A skill as it was pulled. The manifest has only its hashes, so the content is looked up on demand.
 pub struct MergeBase<'a> {
     hub: &'a Hub<'a>,
-    catalog: &'a SkillCatalog,
+    index: &'a SkillIndex,
     entry: &'a ManifestEntry,
     pinned: OnceCell<Option<Bundle>>,
 }
 
 impl<'a> MergeBase<'a> {
-    pub fn new(hub: &'a Hub, catalog: &'a SkillCatalog, entry: &'a ManifestEntry) -> Self {
-        Self { hub, catalog, entry, pinned: OnceCell::new() }
+    pub fn new(hub: &'a Hub, index: &'a SkillIndex, entry: &'a ManifestEntry) -> Self {
+        Self { hub, index, entry, pinned: OnceCell::new() }
     }
 
     /// Reads a file from [`merge_base_store`], or else fetches the pinned revision of a source that the user added.
     pub fn file(&self, path: &str) -> Option<BundleFile> {
         merge_base_store::get(self.hub, self.entry.files.get(path)?).or_else(|| {
             let fetch =
-                || Some(PinResolver::new(self.hub, self.catalog, &|_| Ok(false)).files(self.entry).ok()?.1);
+                || Some(PinResolver::new(self.hub, self.index, &|_| Ok(false)).files(self.entry).ok()?.1);
             self.pinned.get_or_init(fetch).as_ref()?.files.get(path).cloned()
         })
     }

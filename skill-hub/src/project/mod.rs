@@ -3,7 +3,7 @@
 pub mod diff;
 mod file_changes;
 pub mod install;
-mod installed_digests;
+mod installed_hashes;
 mod library_guard;
 pub mod list;
 mod manifest;
@@ -29,7 +29,7 @@ use shared::{Problem, links, text};
 
 pub use self::manifest::{ManifestEntry, SkillManifest};
 use crate::Hub;
-use crate::index::{SkillCatalog, Variant};
+use crate::index::{SkillIndex, Variant};
 use crate::library::Library;
 use crate::skill::bundle::{self, Bundle, Hashes};
 use crate::skill::{FILE_NAME, Ignores, folder_name};
@@ -41,7 +41,7 @@ const WORK_FOLDER: &str = ".skill-hub.work";
 pub struct Project {
     pub dir: PathBuf,
     pub manifest: SkillManifest,
-    receipts: installed_digests::Receipts,
+    receipts: installed_hashes::Receipts,
     home: PathBuf,
 }
 
@@ -80,14 +80,14 @@ impl Project {
     }
 
     /// Whether `variant` is installed, rather than a different skill of the same name.
-    pub(crate) fn has(&self, hub: &Hub, catalog: &SkillCatalog, variant: &Variant) -> Result<bool> {
+    pub(crate) fn has(&self, hub: &Hub, index: &SkillIndex, variant: &Variant) -> Result<bool> {
         let entry = self.manifest.skills.iter().find(|entry| entry.name == variant.first().record.name);
         let Some(entry) = entry.filter(|entry| self.skill_dir(entry).is_some_and(|dir| dir.exists())) else {
             return Ok(false);
         };
-        Ok(match entry.recorded_skill(hub, &catalog.named(&entry.name)?) {
+        Ok(match entry.recorded_skill(hub, &index.named(&entry.name)?) {
             Some(upstream) => variant.copy(&upstream).is_some(),
-            None => catalog.docs_named(&entry.name)?.len() == variant.copies.len(),
+            None => index.docs_named(&entry.name)?.len() == variant.copies.len(),
         })
     }
 
@@ -100,7 +100,7 @@ impl Project {
         let (dir, home) = (hub.settings.install_dir()?, hub.places.home.clone());
         Ok(Self {
             manifest: SkillManifest::read(dir)?,
-            receipts: installed_digests::read(dir),
+            receipts: installed_hashes::read(dir),
             dir: dir.into(),
             home,
         })
@@ -146,7 +146,7 @@ impl Project {
         let found = self.skill_dir(entry).and_then(|dir| {
             let ignores = Ignores::in_folder(&dir.join(FILE_NAME), &self.dir, &self.home);
             let (state, local) = read(&dir, Some(ignores.except(&entry.files).except(incoming)))?;
-            // An earlier pin may have had files that are now ignored. A receipt holds only their digest, so
+            // An earlier pin may have had files that are now ignored. A receipt holds only their hash, so
             // compare again with the ignored files included.
             let needs_full_read = state.may_be_edited() && !local.unmanaged.is_empty();
             let whole = needs_full_read.then(|| read(&dir, None)).flatten();
@@ -156,10 +156,10 @@ impl Project {
     }
 
     fn state_of(&self, entry: &ManifestEntry, local: &Hashes) -> InstallState {
-        let digest = bundle::digest(local);
+        let current = bundle::folder_hash(local);
         match &entry.hash {
-            Some(hash) if *hash == digest => InstallState::Clean,
-            Some(_) if self.receipts.get(entry.folder()) == Some(&digest) => InstallState::Outdated,
+            Some(hash) if *hash == current => InstallState::Clean,
+            Some(_) if self.receipts.get(entry.folder()) == Some(&current) => InstallState::Outdated,
             Some(_) => InstallState::Edited,
             None if origin::matches_unpinned_source(entry, local, &self.home) => InstallState::Clean,
             None => InstallState::Unverified,
@@ -183,7 +183,7 @@ impl Project {
     }
 
     /// Runs `work` on the libraries in use, and on the project's own folders that the manifest names.
-    fn with_sources<T>(&self, hub: &Hub, work: impl Fn(&SkillCatalog) -> Result<T>) -> Result<T> {
+    fn with_sources<T>(&self, hub: &Hub, work: impl Fn(&SkillIndex) -> Result<T>) -> Result<T> {
         let (mut libraries, project) = (hub.wanted_libraries()?, &hub.places.project);
         for entry in self.manifest.skills.iter().filter(|entry| entry.source.starts_with("./")) {
             let root = hub.places.resolve(&entry.source);
@@ -193,7 +193,7 @@ impl Project {
             }
         }
         libraries.retain(|library| library.root.is_dir());
-        hub.with_catalog_of(&libraries, work)
+        hub.with_index_of(&libraries, work)
     }
 
     /// Refuses to let `command` replace or delete a skill that may have local edits.

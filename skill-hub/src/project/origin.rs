@@ -9,7 +9,7 @@ use shared::{Problem, clock, text};
 
 use super::{ManifestEntry, version_history};
 use crate::Hub;
-use crate::index::{LibrarySkill, SkillCatalog};
+use crate::index::{LibrarySkill, SkillIndex};
 use crate::library::LibrarySource;
 use crate::skill::bundle::{self, Bundle, Hashes};
 use crate::skill::{self, FILE_NAME, Ignores, folder_name};
@@ -55,7 +55,7 @@ impl ManifestEntry {
             revision: skill.library.pin.as_ref().map(|pin| pin.revision.clone()),
             reference: skill.library.pin.as_ref().and_then(|pin| pin.reference.clone()),
             dir: (dir != name).then_some(dir),
-            hash: Some(bundle::digest(&files)),
+            hash: Some(bundle::folder_hash(&files)),
             other: old.map(|old| old.other.clone()).unwrap_or_default(),
             files,
             name,
@@ -64,9 +64,9 @@ impl ManifestEntry {
     }
 
     /// Whether `skill` is a version of this entry's skill, rather than another of the same name.
-    pub(super) fn came_from(&self, hub: &Hub, catalog: &SkillCatalog, skill: &LibrarySkill) -> Result<bool> {
+    pub(super) fn came_from(&self, hub: &Hub, index: &SkillIndex, skill: &LibrarySkill) -> Result<bool> {
         Ok((self.path.is_none() || self.is_located_at(hub, skill))
-            && self.upstream(hub, catalog)?.is_some_and(|upstream| upstream.path() == skill.path()))
+            && self.upstream(hub, index)?.is_some_and(|upstream| upstream.path() == skill.path()))
     }
 
     /// Whether `skill` is in this entry's library, and either is at the recorded path or may have moved,
@@ -86,9 +86,9 @@ impl ManifestEntry {
     }
 
     /// Where this was pulled from, for a message.
-    pub(super) fn shown_origin(&self, hub: &Hub, catalog: &SkillCatalog) -> Result<String> {
+    pub(super) fn shown_origin(&self, hub: &Hub, index: &SkillIndex) -> Result<String> {
         let upstream =
-            self.upstream(hub, catalog)?.filter(|skill| version_history::ever_held(hub, skill, self));
+            self.upstream(hub, index)?.filter(|skill| version_history::ever_held(hub, skill, self));
         let path = self.path.as_deref().filter(|path| !path.is_empty()).map(|path| format!(" ({path})"));
         Ok(
             match upstream
@@ -103,9 +103,9 @@ impl ManifestEntry {
 
     /// The skill that this was pulled from, as its library has it now, even if it or the library has moved.
     /// `None` if in doubt, since an update must never bring a different skill of the same name.
-    pub fn upstream<'a>(&self, hub: &Hub, catalog: &'a SkillCatalog) -> Result<Option<LibrarySkill<'a>>> {
+    pub fn upstream<'a>(&self, hub: &Hub, index: &'a SkillIndex) -> Result<Option<LibrarySkill<'a>>> {
         let (namesakes, installed) =
-            (catalog.named(&self.name)?, hub.settings.install_dir()?.join(self.folder()));
+            (index.named(&self.name)?, hub.settings.install_dir()?.join(self.folder()));
         let moved = || {
             let is_candidate = |skill: &&LibrarySkill| {
                 !skill.path().starts_with(&installed) && self.is_located_at(hub, skill)

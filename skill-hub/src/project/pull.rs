@@ -12,7 +12,7 @@ use super::{
     InstallState, ManifestEntry, Project, force_warning, library_guard, origin, pi_visibility,
     version_history,
 };
-use crate::index::{LibrarySkill, SkillCatalog, Variant};
+use crate::index::{LibrarySkill, SkillIndex, Variant};
 use crate::skill::{self, FILE_NAME, folder_name};
 use crate::{Hub, usage};
 
@@ -38,10 +38,10 @@ impl Hub<'_> {
     /// Installs all of `names` or none. The user's edits and folders are replaced only with `force`.
     pub fn pull(&self, names: &[String], force: bool) -> Result<Pulled> {
         let project = Project::open(self)?;
-        let skills = self.with_catalog(|catalog| {
+        let skills = self.with_index(|index| {
             let mut chosen: Vec<LibrarySkill> = Vec::new();
             for name in names {
-                let (skill, ids) = self.choose(catalog, Some(&project), name)?;
+                let (skill, ids) = self.choose(index, Some(&project), name)?;
                 if ids.len() > 1 {
                     let (count, taken, others) = (ids.len(), &ids[0], ids[1..].iter().take(5).join(", "));
                     self.observer.warn(&format!(
@@ -50,7 +50,7 @@ impl Hub<'_> {
                 }
                 chosen.push(skill);
             }
-            let mut change = Transaction::begin(self, catalog)?;
+            let mut change = Transaction::begin(self, index)?;
             let mut pulled: Vec<PulledSkill> = Vec::new();
             for skill in chosen.iter().unique_by(|skill| skill.path()) {
                 let planned = plan_pull(&mut change, skill, force)?;
@@ -71,13 +71,13 @@ impl Hub<'_> {
     /// this gives the first, and the ids of all of them.
     pub(crate) fn choose<'c>(
         &self,
-        catalog: &'c SkillCatalog,
+        index: &'c SkillIndex,
         project: Option<&Project>,
         wanted: &str,
     ) -> Result<(LibrarySkill<'c>, Vec<String>)> {
-        let found = catalog.resolve(wanted, self)?;
+        let found = index.resolve(wanted, self)?;
         let entry = project.and_then(|project| project.manifest.find(&found[0].first().record.name));
-        let upstream = entry.map(|entry| entry.upstream(self, catalog)).transpose()?.flatten();
+        let upstream = entry.map(|entry| entry.upstream(self, index)).transpose()?.flatten();
         Ok(match upstream.filter(|skill| found.iter().any(|variant| variant.copy(skill).is_some())) {
             Some(installed) => (installed, Vec::new()),
             None => (found[0].first().clone(), found.iter().map(Variant::id).collect()),
@@ -86,7 +86,7 @@ impl Hub<'_> {
 }
 
 fn plan_pull(change: &mut Transaction, skill: &LibrarySkill, force: bool) -> Result<PulledSkill> {
-    let (hub, catalog, project) = (change.hub, change.catalog, &change.project);
+    let (hub, index, project) = (change.hub, change.index, &change.project);
     library_guard::remember_source(hub, skill);
     let (name, folder) = (&skill.record.name, folder_name(&skill.record.name, "skill"));
     let with_folder = || project.manifest.skills.iter().filter(|old| project.skill_dir(old).is_some());
@@ -108,7 +108,7 @@ fn plan_pull(change: &mut Transaction, skill: &LibrarySkill, force: bool) -> Res
     let other = match old {
         // An entry without a hash can be compared only by its files.
         Some(old) if old.hash.is_none() && has_same_files => None,
-        Some(old) if old.hash != entry.hash && !old.came_from(hub, catalog, skill)? => Some(old),
+        Some(old) if old.hash != entry.hash && !old.came_from(hub, index, skill)? => Some(old),
         _ => None,
     };
     if !force {
@@ -116,7 +116,7 @@ fn plan_pull(change: &mut Transaction, skill: &LibrarySkill, force: bool) -> Res
         let loss = loss.map(|loss| format!("; {loss}")).unwrap_or_default();
         let with_loss = |problem: Problem| Problem { hint: problem.hint.map(|hint| hint + &loss), ..problem };
         if let Some(other) = other {
-            let (installed, theirs) = (&other.name, other.shown_origin(hub, catalog)?);
+            let (installed, theirs) = (&other.name, other.shown_origin(hub, index)?);
             let ours = hub.places.show(Path::new(&origin::location(hub, skill)));
             let message =
                 format!("{installed} is installed from {theirs}, and {name} from {ours} is another skill");

@@ -21,8 +21,8 @@ impl Hub<'_> {
         // Check the names before taking the lock, since locking creates the install folder.
         let project = Project::open(self)?;
         project.removable(names)?;
-        project.with_sources(self, |catalog| {
-            let mut change = Transaction::begin(self, catalog)?;
+        project.with_sources(self, |index| {
+            let mut change = Transaction::begin(self, index)?;
             let entries = change.project.removable(names)?;
             for entry in &entries {
                 let (state, local) = change.project.inspect(entry);

@@ -96,7 +96,7 @@ impl Stage {
             Replacement::Nothing => None,
             Replacement::Folder(files) => {
                 files.write(&stage.ensure_child(new)?)?;
-                Some(bundle::digest(&files.hashes()))
+                Some(bundle::folder_hash(&files.hashes()))
             }
             Replacement::File(file) => file.write(&stage, &new).map(|()| Some(file.hash()))?,
             Replacement::Revision(file, execute_bits) => {
@@ -218,7 +218,7 @@ fn hash_at(path: &Path) -> Option<String> {
         return Some(BundleFile { bytes: std::fs::read(path).ok()?, mode: 0 }.hash());
     }
     let files = Bundle::of_installed(path, None).filter(|files| files.unmanaged.is_empty())?;
-    Some(bundle::digest(&files.hashes()))
+    Some(bundle::folder_hash(&files.hashes()))
 }
 
 /// Makes the folders of a removed skill writable. A read-only one would stay staged, and stop every later command.

@@ -11,9 +11,9 @@ use super::file_changes::{Replacement, Rewrite};
 use super::library_guard::Ownership;
 use super::pi_visibility::warn_if_hidden;
 use super::stage::Stage;
-use super::{ManifestEntry, Project, SkillManifest, installed_digests, merge_base_store};
+use super::{ManifestEntry, Project, SkillManifest, installed_hashes, merge_base_store};
 use crate::Hub;
-use crate::index::SkillCatalog;
+use crate::index::SkillIndex;
 use crate::skill::WHOLE_FOLDER;
 use crate::skill::bundle::Bundle;
 
@@ -30,16 +30,16 @@ impl std::fmt::Display for CannotStage {
 /// A project that is locked against other changes, and the changes planned for it.
 pub struct Transaction<'a> {
     pub hub: &'a Hub<'a>,
-    pub catalog: &'a SkillCatalog,
+    pub index: &'a SkillIndex,
     pub project: Project,
     ownership: Ownership<'a>,
     next: SkillManifest,
-    receipts: installed_digests::Receipts,
+    receipts: installed_hashes::Receipts,
     stage: Stage,
 }
 
 impl<'a> Transaction<'a> {
-    pub fn begin(hub: &'a Hub, catalog: &'a SkillCatalog) -> Result<Self> {
+    pub fn begin(hub: &'a Hub, index: &'a SkillIndex) -> Result<Self> {
         let stage = Stage::lock(hub, Duration::from_mins(2))?;
         if !stage.work.is_file(".gitignore")? {
             stage.work.replace(".gitignore", ["*\n"])?;
@@ -47,7 +47,7 @@ impl<'a> Transaction<'a> {
         stage.clean_up()?;
         let project = Project::read(hub)?;
         let (next, receipts) = (project.manifest.clone(), project.receipts.clone());
-        Ok(Self { hub, catalog, project, ownership: Ownership::new(hub, catalog)?, next, receipts, stage })
+        Ok(Self { hub, index, project, ownership: Ownership::new(hub, index)?, next, receipts, stage })
     }
 
     /// Plans to put `entry` in the manifest, and stores its files as the base for later merges.
@@ -114,7 +114,7 @@ impl<'a> Transaction<'a> {
         }
         if self.receipts != self.project.receipts {
             // The change is valid without receipts, so a failure is ignored.
-            let _ = installed_digests::write(&self.stage.work, &self.receipts);
+            let _ = installed_hashes::write(&self.stage.work, &self.receipts);
         }
         warn_if_hidden(self.hub, &self.project.dir, &self.next);
         Ok(())

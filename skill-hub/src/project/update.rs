@@ -66,8 +66,8 @@ impl Hub<'_> {
         if project.entries(names)?.is_empty() {
             return Ok(Updated { skills: Vec::new() });
         }
-        project.with_sources(self, |catalog| {
-            let mut change = Transaction::begin(self, catalog)?;
+        project.with_sources(self, |index| {
+            let mut change = Transaction::begin(self, index)?;
             let mut skills = Vec::new();
             for entry in change.project.entries(names)? {
                 let planned = plan_update(&mut change, &entry, options);
@@ -93,8 +93,8 @@ impl Hub<'_> {
 type Planned = (UpdateOutcome, Vec<String>);
 
 fn plan_update(change: &mut Transaction, entry: &ManifestEntry, options: UpdateOptions) -> Result<Planned> {
-    let (hub, catalog) = (change.hub, change.catalog);
-    let Some(skill) = entry.upstream(hub, catalog)? else {
+    let (hub, index) = (change.hub, change.index);
+    let Some(skill) = entry.upstream(hub, index)? else {
         return Ok((UpdateOutcome::NoUpstream, Vec::new()));
     };
     let (upstream, _) = origin::prepare(hub, &skill)?;
@@ -121,7 +121,7 @@ fn plan_update(change: &mut Transaction, entry: &ManifestEntry, options: UpdateO
         return Ok((UpdateOutcome::Unchanged, Vec::new()));
     }
     let (mut files, mut conflicts) = if state.may_be_edited() {
-        merge::merge(&MergeBase::new(hub, catalog, entry), &local, &upstream)
+        merge::merge(&MergeBase::new(hub, index, entry), &local, &upstream)
     } else {
         (upstream.clone(), Vec::new())
     };

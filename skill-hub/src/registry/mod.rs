@@ -63,7 +63,7 @@ impl<'a> Registry<'a> {
 
     /// Indexes a library ahead of its first search, and counts its skills.
     fn count(&self, added: &AddedLibrary) -> Result<usize> {
-        self.hub.with_catalog_of(&[added.library(self.hub)], |catalog| Ok(catalog.index.count()))
+        self.hub.with_index_of(&[added.library(self.hub)], |index| Ok(index.search.count()))
     }
 
     /// Stores the list, then deletes the snapshots and indexes that it no longer names.
@@ -105,7 +105,7 @@ fn is_snapshot_name(name: &str) -> bool {
 
 impl Hub<'_> {
     pub fn list_libraries(&self) -> Result<Libraries> {
-        self.with_any_catalog(|catalog| report::rows(self, catalog))
+        self.with_any_index(|index| report::rows(self, index))
     }
 
     /// Adds a library. Adding the same source again replaces it, which is how its ref is changed.

@@ -79,11 +79,11 @@ impl Libraries {
     }
 }
 
-/// The libraries of `catalog` with their counts, and those that are missing.
-pub(crate) fn rows(hub: &Hub, catalog: &index::SkillCatalog) -> Result<Libraries> {
-    let (added, counts) = (load(hub)?, catalog.counts());
+/// The libraries of `index` with their counts, and those that are missing.
+pub(crate) fn rows(hub: &Hub, index: &index::SkillIndex) -> Result<Libraries> {
+    let (added, counts) = (load(hub)?, index.counts());
     let row = |library: &Library| {
-        let at = catalog.libraries.iter().position(|present| present.root == library.root);
+        let at = index.libraries.iter().position(|present| present.root == library.root);
         let added = added.iter().find(|added| added.library(hub).root == library.root);
         LibraryRow::new(hub, library, added, at.map(|at| counts[at]))
     };

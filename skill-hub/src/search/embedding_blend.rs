@@ -5,7 +5,7 @@
 
 use super::query::SkillQuery;
 use super::rank::SkillRanking;
-use crate::index::SkillCatalog;
+use crate::index::SkillIndex;
 
 /// The vectors' share when keywords do well.
 const MIN_SHARE: f32 = 0.02;
@@ -15,8 +15,8 @@ const GOOD_FIT: f32 = 0.6;
 const POOR_FIT: f32 = 0.15;
 
 /// Replaces the scores with blended ones, from 0 to 1. `weight` fixes the vectors' share.
-pub fn blend(ranking: &mut SkillRanking, catalog: &SkillCatalog, cosines: &[f32], weight: Option<f32>) {
-    let live = || catalog.index.docs().map(|doc| doc as usize);
+pub fn blend(ranking: &mut SkillRanking, index: &SkillIndex, cosines: &[f32], weight: Option<f32>) {
+    let live = || index.search.docs().map(|doc| doc as usize);
     let upper_bound = ranking.scores.upper_bound.max(1e-6);
     let best = ranking.scores.values.iter().copied().fold(POOR_FIT * upper_bound, f32::max);
     let shortfall = (GOOD_FIT - best / upper_bound).max(0.0);
@@ -25,7 +25,7 @@ pub fn blend(ranking: &mut SkillRanking, catalog: &SkillCatalog, cosines: &[f32]
 
     // Each model has its own range of cosines, so the library's mean is mapped to 0 and the nearest to 1.
     let nearest = live().map(|doc| cosines[doc]).fold(f32::MIN, f32::max);
-    let mean = (live().map(|doc| f64::from(cosines[doc])).sum::<f64>() / catalog.index.count() as f64) as f32;
+    let mean = (live().map(|doc| f64::from(cosines[doc])).sum::<f64>() / index.search.count() as f64) as f32;
     let baseline = if nearest - mean > 1e-4 { mean } else { 0.0 };
     for doc in live() {
         let similarity = ((cosines[doc] - baseline) / (nearest - baseline).max(1e-4)).max(0.0);

@@ -19,7 +19,7 @@ use shared::search::Damaged;
 use shared::{Places, Problem, text};
 
 use self::rank::SkillRanking;
-use crate::index::{SkillCatalog, Variant};
+use crate::index::{SkillIndex, Variant};
 use crate::project::Project;
 use crate::{Hub, embeddings, usage};
 
@@ -60,17 +60,17 @@ impl Hub<'_> {
     pub(crate) fn find(&self, query: &str, limit: usize, patient: bool) -> Result<Results> {
         let query = text::head(query, QUERY_LIMIT);
         let project = Project::open_or_warn(self);
-        self.with_catalog(|catalog| {
-            if catalog.index.count() == 0 {
+        self.with_index(|index| {
+            if index.search.count() == 0 {
                 self.observer
-                    .warn(&format!("there is no SKILL.md with a description in {}", catalog.describe(self)));
+                    .warn(&format!("there is no SKILL.md with a description in {}", index.describe(self)));
                 return Ok(Results { results: Vec::new() });
             }
-            let mut ranking = rank::rank(catalog, query)?;
+            let mut ranking = rank::rank(index, query)?;
             let settings = self.settings.embeddings.as_ref();
             if let Some(settings) = settings.filter(|settings| settings.weight != Some(0.0)) {
-                match embeddings::similarities(self, settings, catalog, query, patient) {
-                    Ok(cosines) => embedding_blend::blend(&mut ranking, catalog, &cosines, settings.weight),
+                match embeddings::similarities(self, settings, index, query, patient) {
+                    Ok(cosines) => embedding_blend::blend(&mut ranking, index, &cosines, settings.weight),
                     Err(error) if error.is::<Damaged>() => return Err(error),
                     Err(error) => {
                         let why = Problem::describe(&error).with_hint();
@@ -79,8 +79,8 @@ impl Hub<'_> {
                 }
             }
             let mut results = Vec::new();
-            for (doc, score) in diverse_top_k(catalog, &ranking, limit)? {
-                results.extend(self.hits(catalog, project.as_ref(), doc, score)?);
+            for (doc, score) in diverse_top_k(index, &ranking, limit)? {
+                results.extend(self.hits(index, project.as_ref(), doc, score)?);
             }
             results.sort_by(|a, b| b.score.total_cmp(&a.score));
             results.truncate(limit);
@@ -91,13 +91,13 @@ impl Hub<'_> {
     /// The hits for `doc`. There are several only if different skills have an identical skill file.
     fn hits(
         &self,
-        catalog: &SkillCatalog,
+        index: &SkillIndex,
         project: Option<&Project>,
         doc: u32,
         score: f32,
     ) -> Result<Vec<SkillHit>> {
-        let same_name_count = catalog.docs_named(&catalog.get(doc)?.record.name)?.len();
-        let variants = Variant::among(catalog.by_precedence(&catalog.copies(doc)?)?);
+        let same_name_count = index.docs_named(&index.get(doc)?.record.name)?.len();
+        let variants = Variant::among(index.by_precedence(&index.copies(doc)?)?);
         let hit = |(variant, at): (&Variant, i32)| {
             let (skill, is_ambiguous) = (variant.first(), variant.copies.len() < same_name_count);
             Ok(SkillHit {
@@ -106,7 +106,7 @@ impl Hub<'_> {
                 description: skill.record.description.clone(),
                 score: (f64::from(score * SAME_NAME_DECAY.powi(at)) * 1000.0).round() / 1000.0,
                 path: skill.path(),
-                installed: project.map_or(Ok(false), |project| project.has(self, catalog, variant))?,
+                installed: project.map_or(Ok(false), |project| project.has(self, index, variant))?,
             })
         };
         variants.iter().zip(0..).map(hit).collect()
@@ -114,7 +114,7 @@ impl Hub<'_> {
 }
 
 /// The `limit` best documents after [`SAME_NAME_DECAY`] is applied.
-fn diverse_top_k(catalog: &SkillCatalog, ranking: &SkillRanking, limit: usize) -> Result<Vec<(u32, f32)>> {
+fn diverse_top_k(index: &SkillIndex, ranking: &SkillRanking, limit: usize) -> Result<Vec<(u32, f32)>> {
     let mut depth = 4 * limit;
     loop {
         let candidates = ranking.scores.top_k(depth);
@@ -124,7 +124,7 @@ fn diverse_top_k(catalog: &SkillCatalog, ranking: &SkillRanking, limit: usize) -
             if best.get(limit - 1).is_some_and(|last| last.1 >= score) {
                 return Ok(best);
             }
-            let decay = decay.entry(catalog.get(doc)?.record.name.to_lowercase()).or_insert(1.0);
+            let decay = decay.entry(index.get(doc)?.record.name.to_lowercase()).or_insert(1.0);
             let score = score * *decay;
             *decay *= SAME_NAME_DECAY;
             best.insert(best.partition_point(|better| better.1 >= score), (doc, score));

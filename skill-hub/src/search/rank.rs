@@ -9,7 +9,7 @@ use shared::search::{BODY, Bm25f, Scores, Term, analysis};
 
 use super::concept::single_term;
 use super::query::SkillQuery;
-use crate::index::SkillCatalog;
+use crate::index::SkillIndex;
 
 /// The four fields are the name, the keywords with the title, the description and the body.
 const MAIN: Bm25f = Bm25f { weights: [3.0, 2.0, 2.0, 0.3], b: [0.75, 0.5, 0.85, 0.9], k1: 2.5 };
@@ -28,38 +28,38 @@ pub struct SkillRanking<'a> {
     pub query: SkillQuery,
 }
 
-pub fn rank<'a>(catalog: &'a SkillCatalog, text: &str) -> Result<SkillRanking<'a>> {
-    let index = &catalog.index;
-    let query = SkillQuery::parse(index, text)?;
+pub fn rank<'a>(index: &'a SkillIndex, text: &str) -> Result<SkillRanking<'a>> {
+    let search = &index.search;
+    let query = SkillQuery::parse(search, text)?;
     // A long body matches more of a long query by chance, so the body's `b` rises towards 1 with the query's
     // length.
     let mut function = MAIN;
     function.b[BODY] += (1.0 - MAIN.b[BODY]) * query.length;
     let head_idf_share = if query.pairs.is_empty() { HEAD_IDF_SHARE * (1.0 - query.length) } else { 0.0 };
-    let mut scores = Scores::new(index, function, head_idf_share, &query.concepts)?;
+    let mut scores = Scores::new(search, function, head_idf_share, &query.concepts)?;
     if query.length > 0.0 {
-        let mentions = Scores::new(index, MENTIONS, 0.0, &query.concepts)?;
+        let mentions = Scores::new(search, MENTIONS, 0.0, &query.concepts)?;
         for (score, mentions) in scores.values.iter_mut().zip(mentions.values) {
             *score += MENTIONS_SHARE * query.length * mentions;
         }
     }
     let mut pairs = Vec::new();
     for &pair in &query.pairs {
-        pairs.extend((!index.postings(pair)?.is_empty()).then(|| single_term(pair, 1.0)));
+        pairs.extend((!search.postings(pair)?.is_empty()).then(|| single_term(pair, 1.0)));
     }
     if !pairs.is_empty() {
         // Scaling by the share that matched keeps a few stray bigrams from beating a good translation.
-        let bigrams = Scores::new(index, BIGRAMS, 0.0, &pairs)?;
+        let bigrams = Scores::new(search, BIGRAMS, 0.0, &pairs)?;
         for (score, matched) in scores.values.iter_mut().zip(bigrams.values) {
             *score += BIGRAMS_SHARE * matched * matched / bigrams.upper_bound;
         }
     }
     let mut reranker = Reranker::new(&query, text);
     for (doc, score) in scores.top_k(RERANKED) {
-        let record = catalog.get(doc)?.record;
+        let record = index.get(doc)?.record;
         let boosted = score * (1.0 + reranker.bonus(&record.name, &record.description));
         // Exact copies share a fingerprint, and `top_k` counts them once only if their scores stay equal.
-        for copy in catalog.copies(doc)? {
+        for copy in index.copies(doc)? {
             scores.values[copy as usize] = boosted;
         }
     }

@@ -20,12 +20,12 @@ impl Hub<'_> {
     /// endpoint and logs nothing: the prompt was not meant as a search.
     pub fn suggest(&self, prompt: &str) -> Result<Results> {
         let project = Project::open_or_warn(self);
-        self.with_catalog(|catalog| {
-            let ranking = rank::rank(catalog, text::head(prompt, QUERY_LIMIT))?;
-            let best = diverse_top_k(catalog, &ranking, 10)?;
+        self.with_index(|index| {
+            let ranking = rank::rank(index, text::head(prompt, QUERY_LIMIT))?;
+            let best = diverse_top_k(index, &ranking, 10)?;
             let score_at = |rank: usize| best.get(rank).map_or(0.0, |hit| hit.1);
             // A longer prompt matches more by chance, so it has to match more, though not in proportion.
-            let max_idf = Bm25f::idf(catalog.index.count().min(1), catalog.index.count());
+            let max_idf = Bm25f::idf(index.search.count().min(1), index.search.count());
             // The minimum is computed from IDFs, so that it means the same in a library of any size.
             let minimum = (ranking.scores.upper_bound * max_idf * max_idf).cbrt();
             let threshold = minimum.max(NEARLY_AS_GOOD * score_at(0));
@@ -33,7 +33,7 @@ impl Hub<'_> {
             let stands_out = score_at(0) >= MIN_LEAD * score_at(9);
             let strong = best.iter().filter(|hit| stands_out && hit.1 >= threshold);
             for &(doc, score) in strong.take(MAX_SUGGESTIONS) {
-                let hit = self.hits(catalog, project.as_ref(), doc, score)?.swap_remove(0);
+                let hit = self.hits(index, project.as_ref(), doc, score)?.swap_remove(0);
                 let is_installed = project.as_ref().is_some_and(|project| project.has_name(&hit.name));
                 if !is_installed && results.iter().all(|earlier| earlier.name != hit.name) {
                     results.push(hit);

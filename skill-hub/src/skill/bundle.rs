@@ -117,7 +117,7 @@ impl Bundle {
 }
 
 /// One hash for a whole folder.
-pub fn digest(hashes: &Hashes) -> String {
+pub fn folder_hash(hashes: &Hashes) -> String {
     let listing =
         hashes.iter().fold(Sha256::new(), |sum, (path, hash)| sum.chain_update(format!("{hash}  {path}\n")));
     format!("sha256:{}", hex::encode(listing.finalize()))

@@ -78,7 +78,7 @@ fn new_record(scratch: &Scratch) -> MeetingRecord {
     MeetingsDir::new(&scratch.places).create(MeetingKind::Brainstorm, "Topic", true, |_| Ok(())).unwrap()
 }
 
-/// The page has no element that runs or fetches anything, and no link but to the web or to itself.
+/// The HTML export has no element that runs or fetches anything, and no link but to the web or to itself.
 #[track_caller]
 fn assert_inert(export: &html::HtmlExport) {
     let mut bytes = Vec::new();
@@ -100,7 +100,7 @@ fn assert_inert(export: &html::HtmlExport) {
 }
 
 /// A model's Markdown.
-pub fn page(input: &[u8]) {
+pub fn html(input: &[u8]) {
     static ABOUT: LazyLock<pi_brainstorm::record::MeetingInfo> =
         LazyLock::new(|| new_record(&Scratch::new()).info().unwrap());
     let [markdown] = parts(input);
@@ -238,7 +238,7 @@ fn result(request: &Value, result: &Value) -> Vec<u8> {
 
 /// A line of `provider id price window` for each model. No number spoils the list, and the panel is
 /// as large as the providers allow, with no model twice.
-pub fn catalog(input: &[u8]) {
+pub fn models(input: &[u8]) {
     let [list, wanted] = parts(input);
     let model = |line: &str| {
         let mut words = line.split(' ');

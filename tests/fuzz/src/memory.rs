@@ -30,7 +30,7 @@ pub fn learn(input: &[u8]) {
 }
 
 /// A model's notes give a bounded number of one-line facts, only from the lasting sections, and can be paged.
-pub fn notes(input: &[u8]) {
+pub fn facts(input: &[u8]) {
     let [text] = parts(input);
     // The stored format trims the notes, so that a last line of `## ` is no heading.
     let text = text + "\n.";

@@ -155,7 +155,7 @@ pub fn mask(input: &[u8]) {
 }
 
 /// A checkpoint's overview, and a memory, which cannot close the block that it is recalled in.
-pub fn prose(input: &[u8]) {
+pub fn recall_block(input: &[u8]) {
     let [text, uri] = parts(input);
     assert!(Sections::of(&text).items("Open Issues").iter().all(|item| text.contains(item)));
     let mut block = RecallBlock::new(2000);
@@ -176,7 +176,7 @@ pub fn dates(input: &[u8]) {
 }
 
 /// A query and a past prompt. Highlights lie in the excerpt, and a damaged cache changes no hit.
-pub fn past(input: &[u8]) {
+pub fn history(input: &[u8]) {
     let (scratch, [query, prompt]) = (Scratch::new(), parts(input));
     write_session(&scratch, &prompt);
     let env = env(&scratch).unwrap();

@@ -1,4 +1,4 @@
-//! Remembers the digest of what this machine last installed in each skill folder.
+//! Remembers the hash of what this machine last installed in each skill folder.
 //!
 //! A `git pull` can change the manifest. A folder that still matches its receipt was not edited, whatever the
 //! manifest now pins, so it can be replaced or removed without asking.
@@ -11,7 +11,7 @@ use shared::folder::Folder;
 
 use super::WORK_FOLDER;
 
-/// A digest for each folder.
+/// A hash for each folder.
 pub type Receipts = BTreeMap<String, String>;
 
 const FILE_NAME: &str = "receipts.json";
