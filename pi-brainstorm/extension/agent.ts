@@ -37,7 +37,7 @@ function keepWithinWindow(pi: ExtensionAPI, seat: AgentSeat): void {
     if (parentToolCallId) return;
     const text = content.flatMap((part) => (part.type === "text" ? part.text : [])).join("\n");
     room ??= Math.max(0, Math.floor(seat.readUntil - used(ctx)));
-    // The call blocks, so that tools which end together share the room in turn.
+    // The call is synchronous so that parallel tools cannot each spend the same `room`, the tokens still free.
     const input = JSON.stringify({ text: text.toWellFormed(), room });
     const options = { input, encoding: "utf8", maxBuffer: Infinity, timeout: 60_000 } as const;
     const fitted = JSON.parse(execFileSync(seat.binary, ["--json", "fit-tool-output"], options));

@@ -54,7 +54,8 @@ export default function (pi: ExtensionAPI): void {
     ({ details }, _options, theme) => details && drawCard(details, true, theme),
   );
 
-  // A managed agent is started with these tools named. Anyone else gets them by speaking of a meeting.
+  // The meeting tools are off until a prompt names `.pi-meetings` or one of them, which saves tokens. An agent
+  // from `pi-brainstorm agents` needs no such prompt, because its file lists the tools.
   pi.on("input", ({ text }) => {
     if (/\.pi-meetings|\bmeeting_(rename|append|read)/.test(text)) tools.offer("meetingMentioned");
   });

@@ -23,8 +23,8 @@ export function shouldLoad(tool: string): boolean {
   const [claim, here] = [Symbol.for(`pi-toolkit:${tool}`), fileURLToPath(import.meta.url)];
   // The winner keeps its claim across a reload, unless its file has been removed.
   if (!existsSync(claims[claim] ?? "")) claims[claim] = here;
-  // pi-brainstorm starts a Pi to reach a meeting's models. No extension of ours loads in that Pi,
-  // so that nothing of the user's reaches a seat's provider.
+  // A binary sets this variable when it starts a second Pi only to call models. Our extensions stay off there,
+  // so that they cannot add the user's memories or skills to what those models' providers are sent.
   return process.env.PI_BRAINSTORM_SEAT !== "1" && claims[claim] === here;
 }
 

@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
 import type { Binary } from "./binary.ts";
 
-/** See `shared/src/tool_table.rs` for these two. */
+/** `ToolDefinition` and `ToolReply` mirror the Rust types in `shared/src/tool_table.rs`, which explains the fields. */
 interface ToolDefinition {
   name: string;
   label: string;

@@ -50,7 +50,10 @@ function optional(step: () => void): void {
   }
 }
 
-/** Pi's default provider, and those that have answered in this session. The current model may be Pi's own pick. */
+/**
+ * The providers that the user chose: the default in Pi's settings, and any that has answered in this session.
+ * Being the current model's provider is not enough, because Pi picks a model itself when none is set.
+ */
 function chosenProviders(pi: ExtensionAPI, ctx: ExtensionContext): Set<string | undefined> {
   const answered = ctx.sessionManager
     .getBranch()
