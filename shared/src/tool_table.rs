@@ -42,14 +42,20 @@ pub struct ToolReply {
     pub status: Option<String>,
 }
 
-/// Collects warnings for the reply, since a model does not see stderr.
-#[derive(Default)]
 struct ReplyWarnings(Mutex<Vec<String>>);
 
 impl Observer for ReplyWarnings {
     fn warn(&self, message: &str) {
-        self.0.lock().unwrap().push(text::one_line(message, 400));
+        self.0.lock().unwrap().push(format!("\nwarning: {}", text::one_line(message, 400)));
     }
+}
+
+/// Adds the first warnings of `run` to its reply, since a model does not see stderr.
+pub fn with_warnings(run: impl FnOnce(&dyn Observer) -> Result<ToolReply>) -> Result<ToolReply> {
+    let warnings = ReplyWarnings(Mutex::default());
+    let mut reply = run(&warnings)?;
+    reply.text.extend(warnings.0.into_inner().unwrap().into_iter().take(MAX_WARNINGS));
+    Ok(reply)
 }
 
 type ToolHandler = dyn Fn(&ToolContext, Value) -> Result<ToolReply> + Send + Sync;
@@ -71,9 +77,6 @@ pub struct ToolDefinition {
     /// How long Pi waits for a reply, if not for the usual two minutes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout_ms: Option<u64>,
-    /// Whether Pi's model is shown the tool's warnings too. Over MCP a model always is.
-    #[serde(skip)]
-    pub warnings_in_reply: bool,
     #[serde(skip)]
     pub handler: Box<ToolHandler>,
 }
@@ -88,19 +91,8 @@ impl ToolDefinition {
         let handler: Box<ToolHandler> = Box::new(move |context, arguments| {
             run(context, &serde_json::from_value(arguments).map_err(bad_arguments)?)
         });
-        let (label, offered_when, timeout_ms) = (name, &[], None);
-        let (read_only, warnings_in_reply) = (false, false);
-        Self {
-            name,
-            label,
-            description,
-            schema,
-            read_only,
-            offered_when,
-            timeout_ms,
-            warnings_in_reply,
-            handler,
-        }
+        let (label, offered_when) = (name, &[]);
+        Self { name, label, description, schema, read_only: false, offered_when, timeout_ms: None, handler }
     }
 
     pub fn read_only(self) -> Self {
@@ -120,21 +112,6 @@ impl ToolDefinition {
             return Err(bad_arguments(format!("missing field `{name}`")).into());
         }
         (self.handler)(context, arguments.into())
-    }
-
-    /// As [`Self::call`], but the first few warnings are added to the reply's text.
-    pub fn call_with_warnings(
-        &self,
-        places: &Places,
-        session: &CallerSession,
-        arguments: Map<String, Value>,
-    ) -> Result<ToolReply> {
-        let warnings = ReplyWarnings::default();
-        let mut reply = self.call(&ToolContext { places, observer: &warnings, session }, arguments)?;
-        for warning in warnings.0.lock().unwrap().iter().take(MAX_WARNINGS) {
-            reply.text.extend(["\nwarning: ", warning]);
-        }
-        Ok(reply)
     }
 }
 

@@ -7,8 +7,8 @@ use anyhow::Result;
 use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::json;
-use shared::tool_table::{ToolContext, ToolDefinition, ToolReply, ToolTable};
-use shared::{Problem, text};
+use shared::tool_table::{ToolContext, ToolDefinition, ToolReply, ToolTable, with_warnings};
+use shared::{Observer, Places, Problem, text};
 
 use crate::project::pull::Pulled;
 use crate::{Hub, skill};
@@ -48,20 +48,17 @@ pub fn table(libraries: &[PathBuf]) -> ToolTable {
     });
     let schema = json!({ "type": "object", "properties": properties, "required": ["action"] });
     let libraries = libraries.to_vec();
-    let run = move |context: &ToolContext, call: &HubCall| run(context, &libraries, call);
+    let run = move |context: &ToolContext, call: &HubCall| {
+        with_warnings(|observer| run(context.places, &libraries, observer, call))
+    };
     ToolTable(vec![ToolDefinition {
         label: "Skill Hub",
-        warnings_in_reply: true,
         ..ToolDefinition::new("skill_hub", description, schema, run)
     }])
 }
 
 /// A model can never pass `--force`, so it cannot replace or delete the user's edits.
-fn run(
-    &ToolContext { places, observer, .. }: &ToolContext,
-    libraries: &[PathBuf],
-    call: &HubCall,
-) -> Result<ToolReply> {
+fn run(places: &Places, libraries: &[PathBuf], observer: &dyn Observer, call: &HubCall) -> Result<ToolReply> {
     let hub = Hub::open(places, libraries, observer)?;
     let names = call.names.as_deref().filter(|names| !names.is_empty());
     let names = names.ok_or_else(|| Problem::new("usage", "this action needs `names`"));

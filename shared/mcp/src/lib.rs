@@ -11,7 +11,7 @@ use rmcp::model::{
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
-use shared::tool_table::{CallerSession, ToolDefinition, ToolTable};
+use shared::tool_table::{CallerSession, ToolContext, ToolDefinition, ToolTable, with_warnings};
 use shared::{Places, Problem};
 
 struct McpServer {
@@ -42,9 +42,12 @@ impl ServerHandler for McpServer {
         let (table, places) = (self.table.clone(), self.places.clone());
         let call = move || {
             let tool = table.find(&request.name).map_err(|it| ErrorData::invalid_params(it.message, None))?;
-            let arguments = request.arguments.unwrap_or_default();
+            let (session, arguments) = (&CallerSession::default(), request.arguments.unwrap_or_default());
+            let reply = with_warnings(|observer| {
+                tool.call(&ToolContext { places: &places, observer, session }, arguments)
+            });
             let blocks = |text| vec![ContentBlock::text(text)];
-            let result = match tool.call_with_warnings(&places, &CallerSession::default(), arguments) {
+            let result = match reply {
                 Ok(reply) => CallToolResult::success(blocks(reply.text)),
                 Err(error) => CallToolResult::error(blocks(Problem::describe(&error).with_hint())),
             };

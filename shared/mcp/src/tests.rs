@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use serde_json::{Value, json};
-use shared::tool_table::{ToolContext, ToolReply, object_schema};
+use shared::tool_table::{ToolReply, object_schema};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use super::*;

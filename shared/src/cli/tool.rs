@@ -25,13 +25,8 @@ impl ToolCommand {
 
     pub fn run(&self, table: &ToolTable, places: &Places, ui: &Ui) -> Result<Answer> {
         if let Some(name) = &self.name {
-            let (tool, session) = (table.find(name)?, &self.session);
-            let reply = if tool.warnings_in_reply {
-                tool.call_with_warnings(places, session, self.arguments()?)?
-            } else {
-                tool.call(&ToolContext { places, observer: ui, session }, self.arguments()?)?
-            };
-            ui.report(&reply, |reply| reply.text.clone())?;
+            let context = ToolContext { places, observer: ui, session: &self.session };
+            ui.report(&table.find(name)?.call(&context, self.arguments()?)?, |reply| reply.text.clone())?;
         } else {
             let lines: Vec<_> = table.0.iter().map(serde_json::to_string).collect::<Result<_, _>>()?;
             ui.raw(format!("[\n{}\n]\n", lines.join(",\n")).as_bytes())?;
