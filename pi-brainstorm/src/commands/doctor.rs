@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use pi_brainstorm::config::BrainstormConfig;
-use pi_brainstorm::roster::{Roster, UNREACHABLE_HINT};
+use pi_brainstorm::roster::{Roster, reachability::UNREACHABLE_HINT};
 use pi_brainstorm::seat::Seat;
 use serde_json::{Value, json};
 use shared::Places;

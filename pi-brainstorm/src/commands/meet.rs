@@ -13,7 +13,7 @@ use pi_brainstorm::meeting::attachment::{Attachment, with_public_names};
 use pi_brainstorm::meeting::runner::{Host, RunOptions};
 use pi_brainstorm::meeting::state::{MeetingSetup, VERSION};
 use pi_brainstorm::record::{MeetingKind, MeetingsDir};
-use pi_brainstorm::roster::{self, Roster};
+use pi_brainstorm::roster::{Roster, reachability};
 use pi_brainstorm::seat::Seat;
 use shared::{Places, Problem, process};
 
@@ -133,7 +133,7 @@ impl Start {
         let roster = Roster::new(places, &config, frontend.pi(), frontend);
         let participants = roster.choose(&self.model)?;
         let mut seats = roster.seat(participants.clone());
-        roster::confirm(&mut seats)?;
+        reachability::confirm(&mut seats)?;
         let facilitates = |who: &Participant| who.display_name.eq_ignore_ascii_case(&config.facilitator);
         let setup = MeetingSetup {
             version: VERSION,
@@ -173,7 +173,7 @@ impl Resume {
         // A meeting under way goes on without a seat that has become unreachable.
         if seats.iter().all(|seat| seat.problem().is_some()) {
             let hint = "a meeting keeps its seats: make one reachable again under its name in the config, or start a new meeting";
-            roster::require_all(&seats).map_err(|problem| problem.hint(hint))?;
+            reachability::require_all(&seats).map_err(|problem| problem.hint(hint))?;
         }
         run(&mut meeting, seats, options, frontend)?;
         Ok((meeting, true))

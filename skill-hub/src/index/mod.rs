@@ -1,7 +1,8 @@
-//! All libraries as one up-to-date index, and finding a skill in it by name, id or path.
+//! All libraries as one up-to-date index.
 
 mod change_check;
 mod file_status;
+mod find_by_name;
 mod folder_scan;
 mod refresh;
 mod skill_record;
@@ -14,8 +15,8 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use itertools::Itertools;
+use shared::Observer;
 use shared::search::{Damaged, SearchIndex, rebuild_if_damaged};
-use shared::{Observer, Problem, text};
 
 use self::folder_scan::TreeScan;
 pub(crate) use self::refresh::dir_of as cache_dir_of;
@@ -23,8 +24,8 @@ pub use self::skill_record::SkillRecord;
 pub use self::variant::Variant;
 use crate::Hub;
 use crate::library::{Library, LibrarySource};
+use crate::skill::Ignores;
 use crate::skill::bundle::Hashes;
-use crate::skill::{self, Ignores, Skill};
 
 #[derive(Default)]
 pub struct SkillIndex {
@@ -189,49 +190,6 @@ impl SkillIndex {
     /// The skills with this name in any letter case, in order of precedence.
     pub fn named(&self, name: &str) -> Result<Vec<LibrarySkill<'_>>> {
         self.by_precedence(&self.docs_named(name)?)
-    }
-
-    /// The skills that `wanted` can mean: a name, `name@id`, or the path of a skill's file or folder. Never empty.
-    pub fn resolve(&self, wanted: &str, hub: &Hub) -> Result<Vec<Variant<'_>>> {
-        let wanted = wanted.trim();
-        let mut found = Variant::among(self.named(wanted)?);
-        found.sort_by_key(|variant| variant.first().record.name != wanted);
-        if let Some((name, _)) = wanted.rsplit_once('@').filter(|_| found.is_empty()) {
-            found = Variant::among(self.named(name)?);
-            found.retain(|variant| variant.id().to_lowercase() == wanted.to_lowercase());
-        }
-        if found.is_empty() && wanted.contains(['/', '\\']) {
-            found = Variant::among(self.at_path(&hub.places.resolve(wanted))?);
-        }
-        if !found.is_empty() {
-            return Ok(found);
-        }
-        let names = self.search.docs().map(|doc| Ok(self.read(doc)?.name)).collect::<Result<Vec<_>>>()?;
-        let name = wanted.rsplit_once('@').map_or(wanted, |(name, _)| name);
-        let near = text::nearest(name, names.iter().map(String::as_str), 3);
-        let hint = match (near.is_empty(), self.skipped) {
-            (false, _) => format!("did you mean {}?", near.join(", ")),
-            (true, 0) => "search for it by what it does".into(),
-            (true, _) => {
-                "search for it by what it does; if its file is there, `skill-hub check` says why it \
-                          was skipped"
-                    .into()
-            }
-        };
-        let message =
-            format!("no skill is named \"{}\" in {}", text::one_line(wanted, 100), self.describe(hub));
-        Err(Problem::new("unknownSkill", message).hint(hint).into())
-    }
-
-    /// The skill whose file or folder is `path`, if a library has it.
-    fn at_path(&self, path: &Path) -> Result<Vec<LibrarySkill<'_>>> {
-        let file = skill::file_in(path).unwrap_or_else(|| path.into());
-        let bytes = if file.is_file() { skill::read(&file).unwrap_or_default() } else { Vec::new() };
-        let text = skill::text(&bytes);
-        let Ok(Skill { name, .. }) = Skill::parse(&text, &file) else { return Ok(Vec::new()) };
-        let mut found = self.named(&name)?;
-        found.retain(|skill| skill.path() == file);
-        Ok(found)
     }
 
     /// The libraries, for a message.

@@ -7,7 +7,7 @@ use serde::Serialize;
 use shared::Problem;
 
 use super::merge::{MergeBase, is_quick_to_diff, lines};
-use super::{InstallState, ManifestEntry, Project, changed_paths, origin, version_history};
+use super::{InstallState, ManifestEntry, Project, local_edits::changed_paths, origin, version_history};
 use crate::Hub;
 use crate::index::SkillIndex;
 use crate::skill::bundle::{Bundle, BundleFile, Hashes};

@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 
 use super::install::PinResolver;
-use super::{ManifestEntry, changed_paths, merge_base_store};
+use super::{ManifestEntry, local_edits::changed_paths, merge_base_store};
 use crate::Hub;
 use crate::index::SkillIndex;
 use crate::skill::bundle::{Bundle, BundleFile};

@@ -9,7 +9,7 @@ use shared::{Places, Problem};
 
 use super::transaction::Transaction;
 use super::{
-    InstallState, ManifestEntry, Project, force_warning, library_guard, origin, pi_visibility,
+    InstallState, ManifestEntry, Project, library_guard, local_edits::force_warning, origin, pi_visibility,
     version_history,
 };
 use crate::index::{LibrarySkill, SkillIndex, Variant};

@@ -8,7 +8,8 @@ use super::file_changes::Rewrite;
 use super::merge::{self, MergeBase};
 use super::transaction::Transaction;
 use super::{
-    InstallState, ManifestEntry, Project, force_warning, is_fatal, library_guard, origin, version_history,
+    InstallState, ManifestEntry, Project, is_fatal, library_guard, local_edits::force_warning, origin,
+    version_history,
 };
 use crate::Hub;
 use crate::skill::WHOLE_FOLDER;
