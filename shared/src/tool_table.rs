@@ -10,8 +10,6 @@ use serde_json::{Map, Value, json};
 
 use crate::{Observer, Places, Problem, text};
 
-const MAX_WARNINGS: usize = 3;
-
 /// The agent's session that a call comes from. An MCP client does not name one.
 #[derive(Debug, Clone, Default, clap::Args)]
 pub struct CallerSession {
@@ -52,6 +50,7 @@ impl Observer for ReplyWarnings {
 
 /// Adds the first warnings of `run` to its reply, since a model does not see stderr.
 pub fn with_warnings(run: impl FnOnce(&dyn Observer) -> Result<ToolReply>) -> Result<ToolReply> {
+    const MAX_WARNINGS: usize = 3;
     let warnings = ReplyWarnings(Mutex::default());
     let mut reply = run(&warnings)?;
     reply.text.extend(warnings.0.into_inner().unwrap().into_iter().take(MAX_WARNINGS));

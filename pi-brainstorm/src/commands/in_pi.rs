@@ -33,11 +33,8 @@ pub fn hold(command: &str, places: &Places, ui: &Ui) -> Result<Answer> {
     let (mut text, mut short) = (format!("{} Go on with /meeting resume.", report.explanation), None);
     if report.state == MeetingStatus::Concluded {
         text = report.markdown();
-        short = if ran || meeting.state.short_conclusion_tokens == 0 {
-            meeting.short_conclusion()?
-        } else {
-            None
-        };
+        let is_new = ran || meeting.state.short_conclusion_tokens == 0;
+        short = if is_new { meeting.short_conclusion()? } else { None };
     } else if let Some(summary) = &report.summary
         && !frontend.bridge.ask(json!({ "op": "hasUI" })).unwrap_or(true)
     {

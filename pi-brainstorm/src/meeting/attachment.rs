@@ -14,7 +14,7 @@ use crate::seat::{project_view, secret_files};
 const LARGEST_FILE: u64 = 4 << 20;
 /// A conversation is cut to this many tokens, more than any seat could read beside the record.
 const LONGEST_CONVERSATION: usize = 500_000;
-const CONVERSATION: &str = "the user's conversation so far";
+pub(super) const CONVERSATION: &str = "the user's conversation so far";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Attachment {
@@ -53,10 +53,6 @@ impl Attachment {
         let empty = Problem::new("usage", "the Pi conversation is still empty");
         ensure!(!text.is_empty(), empty.hint("leave out --conversation"));
         Ok(Self { name: CONVERSATION.into(), text: fit::shorten(text, LONGEST_CONVERSATION) })
-    }
-
-    pub fn is_conversation(&self) -> bool {
-        self.name == CONVERSATION
     }
 }
 

@@ -8,7 +8,7 @@ use shared::Problem;
 use shared::folder::Folder;
 use shared::observer::Silent;
 
-use super::attachment::{Attachment, public_name};
+use super::attachment::{CONVERSATION, public_name};
 use super::state::{JournalEvent, MeetingSetup, MeetingState, StopReason, TurnRole, VERSION};
 use crate::config::MOST_SEATS;
 use crate::record::{ATTACHMENTS, IndexRow, MeetingRecord, MeetingsDir};
@@ -32,7 +32,7 @@ pub fn create(meetings: &MeetingsDir, setup: &MeetingSetup) -> Result<MeetingRec
 
 /// Seats quote an attached conversation in their entries, so then the whole folder must be private.
 fn restrict_if_conversation(folder: &Folder, setup: &MeetingSetup) -> Result<()> {
-    if setup.attachments.iter().any(Attachment::is_conversation) { folder.make_private(".") } else { Ok(()) }
+    if setup.attachments.iter().any(|it| it.name == CONVERSATION) { folder.make_private(".") } else { Ok(()) }
 }
 
 /// Version 0.1.0 left attachments readable by all, and named those outside the project by their whole paths.

@@ -38,8 +38,9 @@ impl Roster<'_> {
             (Via::Command, Transport::Pi) => Err("your config no longer gives its `command`".into()),
             _ => ChatModel::connect(settings.clone(), self.places, warnings, |warnings| {
                 let route = self.pi()?.route(&settings, warnings)?;
-                let (wanted, found) = (&who.model, &route.model);
-                if !found.unlisted && !found.is_named(wanted) {
+                let (wanted, found, full) = (&who.model, &route.model, route.model.with_thinking());
+                let names = [&full[..], &full[found.provider.len() + 1..]];
+                if !found.unlisted && !names.iter().any(|name| name.eq_ignore_ascii_case(wanted)) {
                     warnings.push(format!("no model is named {wanted}, so {} is seated", found.reference()));
                 }
                 seat::with_tools(route, who, self.places)

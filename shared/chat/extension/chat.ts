@@ -50,10 +50,7 @@ function optional(step: () => void): void {
   }
 }
 
-/**
- * The providers that the user chose: the default in Pi's settings, and any that has answered in this session.
- * Being the current model's provider is not enough, because Pi picks a model itself when none is set.
- */
+/** Providers that the user set as default or used in this session. Pi may have picked the current model unasked. */
 function chosenProviders(pi: ExtensionAPI, ctx: ExtensionContext): Set<string | undefined> {
   const answered = ctx.sessionManager
     .getBranch()

@@ -3,7 +3,7 @@
 use pi_openviking::mask::{self, EnvWords, MASK};
 use pi_openviking::memory::TextFingerprint;
 use pi_openviking::memory::learn::decision_cues::cues;
-use pi_openviking::memory::learn::facts;
+use pi_openviking::memory::learn::facts as parse_facts;
 use pi_openviking::session::transcript::TranscriptItemKind;
 use pi_openviking::tools::pagination::page;
 
@@ -34,16 +34,16 @@ pub fn facts(input: &[u8]) {
     let [text] = parts(input);
     // The stored format trims the notes, so that a last line of `## ` is no heading.
     let text = text + "\n.";
-    let found = facts(&text);
+    let found = parse_facts(&text);
     assert!(found.len() <= 60);
     for fact in &found {
         assert_printable(fact);
         assert!(!fact.is_empty() && !fact.contains('\n') && fact.chars().count() <= 1001, "{fact:?}");
     }
-    assert_eq!(facts(&text.replace('\n', "\r\n")), found);
-    assert_eq!(facts(&format!("{text}\n## Current State\n- Depths are metres")), found);
+    assert_eq!(parse_facts(&text.replace('\n', "\r\n")), found);
+    assert_eq!(parse_facts(&format!("{text}\n## Current State\n- Depths are metres")), found);
     assert_eq!(
-        facts(&format!("{text}\n## Key Facts & Decisions\n- Depths are metres"))[0],
+        parse_facts(&format!("{text}\n## Key Facts & Decisions\n- Depths are metres"))[0],
         "Depths are metres"
     );
 

@@ -36,12 +36,6 @@ impl PiModel {
         self.max_tokens.map(|limit| limit as usize).filter(|&limit| limit > 0)
     }
 
-    /// Whether `name` is this model's whole name, with or without its provider. Pi also accepts a part.
-    pub fn is_named(&self, name: &str) -> bool {
-        let full = self.with_thinking();
-        full.eq_ignore_ascii_case(name) || full[self.provider.len() + 1..].eq_ignore_ascii_case(name)
-    }
-
     /// `provider/id`.
     pub fn reference(&self) -> String {
         format!("{}/{}", self.provider, self.id)
