@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use pi_openviking::history::SearchableText;
 use pi_openviking::mask::{self, EnvWords};
 use pi_openviking::session::entry::OutputSource;
-use pi_openviking::session::pi::read_entry;
+use pi_openviking::session::read_entry;
 use pi_openviking::session::transcript::Transcript;
 use serde::Deserialize;
 use serde_json::json;

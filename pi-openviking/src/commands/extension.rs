@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use pi_openviking::background::recorder;
 use pi_openviking::config::Exclusion;
-use pi_openviking::context::takeover::{ModelWindow, PendingCompaction, SessionSnapshot};
+use pi_openviking::context::takeover::{ModelWindow, PendingCompaction, SessionTakeover};
 use pi_openviking::openviking::managed_server::doctor;
 use pi_openviking::session::Leaf;
 use pi_openviking::{history, tools};
@@ -85,9 +85,9 @@ fn takeover(cx: &Context) -> Result<Value> {
     if env.inactive_in(&cx.places.project).is_some() || !file.exists() {
         return Ok(json!({}));
     }
-    let snapshot = SessionSnapshot::open(&env, &file, &Leaf::Reported(leaf))?;
+    let takeover = SessionTakeover::open(&env, &file, &Leaf::Reported(leaf))?;
     Ok(match compacting {
-        Some(compacting) => json!({ "compacted": snapshot.compaction(window, compacting)? }),
-        None => json!({ "view": snapshot.view(window, cx.ui)? }),
+        Some(compacting) => json!({ "compacted": takeover.compaction(window, compacting)? }),
+        None => json!({ "view": takeover.view(window, cx.ui)? }),
     })
 }

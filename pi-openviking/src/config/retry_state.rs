@@ -71,8 +71,12 @@ impl RetryFile {
         Self::new(&state_dir(env), "indexing")
     }
 
-    pub fn of_session(env: &Env, session_id: &str, work: &str) -> Self {
-        Self::new(&session_dir(env, session_id), work)
+    pub fn of_checkpoint(env: &Env, session_id: &str) -> Self {
+        Self::new(&session_dir(env, session_id), "checkpoint")
+    }
+
+    pub fn of_learning(env: &Env, session_id: &str) -> Self {
+        Self::new(&session_dir(env, session_id), "learning")
     }
 
     pub fn last(&self) -> Option<RetryState> {

@@ -25,6 +25,13 @@ pub fn session_dir(env: &Env, session_id: &str) -> PathBuf {
     state_dir(env).join(session_tag(session_id))
 }
 
+/// One of a session's lock files. Its folder is created.
+pub fn lock_path(env: &Env, session_id: &str, name: &str) -> anyhow::Result<PathBuf> {
+    let folder = session_dir(env, session_id);
+    files::create_private_dir(&folder)?;
+    Ok(folder.join(format!("{name}.lock")))
+}
+
 /// The folder with a marker file for each session that a model has yet to read, named by its [`session_tag`].
 pub fn due_dir(env: &Env) -> PathBuf {
     state_dir(env).join("due")

@@ -22,7 +22,7 @@ pub use self::index::{IndexingBudget, erase, session_ids};
 pub use self::scope::SearchScope;
 pub use self::search::{HistoryHit, HistorySearch};
 pub use self::searchable_text::{SearchableText, TextRole};
-pub use self::surrounding_turns::{ShownEntry, SurroundingTurns, resume_command};
+pub use self::surrounding_turns::{ShownEntry, SurroundingTurns};
 use crate::config::{Env, Repository};
 
 /// The prefix of a hit's URI. No server has this folder.

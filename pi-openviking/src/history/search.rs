@@ -1,4 +1,4 @@
-//! A search from end to end: rank, drop repeats, then read each hit from Pi's own file.
+//! A search from end to end: rank, drop repeats, then read each hit from its session file.
 
 use std::cell::LazyCell;
 use std::collections::HashMap;
@@ -22,7 +22,7 @@ use super::strong_match::MatchThreshold;
 use crate::config::Env;
 use crate::mask::EnvWords;
 use crate::session::entry::OutputSource;
-use crate::session::{lines, pi};
+use crate::session::{self, lines};
 
 /// Multiplies the score of an entry that has the query word for word. Checking reads its line, so only the
 /// first candidates are checked.
@@ -212,7 +212,7 @@ impl HitReader<'_> {
     fn hit(&mut self, candidate: &Candidate, score: f64) -> Result<(HistoryHit, String), Damaged> {
         let (location, line) = read_line(self.index, candidate.file, candidate.segment, candidate.doc)?;
         let line = lines::decode(&line);
-        let entry = pi::read_entry(&line).ok_or(Damaged)?;
+        let entry = session::read_entry(&line).ok_or(Damaged)?;
         let searchable = SearchableText::of(&entry, location.source()).ok_or(Damaged)?;
         let passage = searchable.passages().nth(location.passage as usize).ok_or(Damaged)?;
         let file = &self.index.files[candidate.file];
@@ -250,7 +250,7 @@ impl HitReader<'_> {
         for (segment, doc) in self.index.labelled_docs(file, segment_writer::env_label())? {
             let (location, line) = read_line(self.index, file, segment, doc)?;
             let line = lines::decode(&line);
-            let entry = pi::read_entry(&line).ok_or(Damaged)?;
+            let entry = session::read_entry(&line).ok_or(Damaged)?;
             let searchable = SearchableText::of(&entry, location.source()).ok_or(Damaged)?;
             words.recognise(&searchable.text);
             words.add(searchable.env_words);
@@ -264,7 +264,7 @@ fn title(path: &Path, body_offset: u64, env_words: &EnvWords) -> Option<String> 
     let mut lines = lines::Lines::open(path, body_offset..body_offset + (1 << 20), 16 << 10).ok()?;
     loop {
         let text = lines.next().ok()??.text();
-        let entry = text.contains("\"user\"").then(|| pi::read_entry(&text)).flatten();
+        let entry = session::may_be_prompt(&text).then(|| session::read_entry(&text)).flatten();
         let searchable = entry.and_then(|entry| SearchableText::of(&entry, OutputSource::default()));
         if let Some(SearchableText { role: TextRole::User, text, .. }) = searchable {
             return Some(shared::text::one_line(shared::text::head(&env_words.mask(&text), 200), 60));

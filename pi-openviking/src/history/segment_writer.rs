@@ -13,9 +13,9 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::catalog::IndexedChunk;
 use super::searchable_text::{self, SearchableText, TextRole};
 use crate::mask::Sensitivity;
+use crate::session;
 use crate::session::entry::{Entry, OutputSource};
 use crate::session::lines::{Line, Lines};
-use crate::session::pi;
 
 const BUFFER: usize = 64 << 10;
 
@@ -130,7 +130,7 @@ impl SegmentWriter {
         let mut sources = None;
         while let Some(line) = lines.next()? {
             let text = line.text();
-            let Some(entry) = pi::read_entry(&text) else { continue };
+            let Some(entry) = session::read_entry(&text) else { continue };
             sources = entry.call_sources().or(sources);
             let call = entry.answered_call();
             if call.is_some() && sources.is_none() {
@@ -178,7 +178,7 @@ fn sources_before(path: &Path, offset: u64) -> Result<HashMap<String, OutputSour
         let start = offset.saturating_sub(window);
         let (mut lines, mut last) = (Lines::open(path, start..offset, BUFFER)?, None);
         while let Some(line) = lines.next()? {
-            last = pi::read_entry(&line.text()).and_then(|entry| entry.call_sources()).or(last);
+            last = session::read_entry(&line.text()).and_then(|entry| entry.call_sources()).or(last);
         }
         if last.is_some() || start == 0 {
             return Ok(last.unwrap_or_default());

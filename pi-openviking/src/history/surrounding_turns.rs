@@ -12,7 +12,7 @@ use super::searchable_text::{SearchableText, TextRole};
 use super::{EntryAddress, SearchScope, index};
 use crate::config::Env;
 use crate::mask::EnvWords;
-use crate::session::{Session, SessionHeader, masking};
+use crate::session::{Session, SessionHeader, masking, resume_command};
 
 /// How many entries are shown on each side, besides the prompt and the last reply of the hit's turn.
 const EACH_SIDE: usize = 4;
@@ -40,16 +40,6 @@ pub struct ShownEntry {
     pub text: String,
     /// The entry is the last reply of the hit's turn, which says how that turn ended.
     pub is_outcome: bool,
-}
-
-/// The command that opens a session file in Pi.
-pub fn resume_command(file: &Path) -> String {
-    let path = file.to_string_lossy();
-    match path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) {
-        true => format!("pi --session {path}"),
-        false if cfg!(windows) => format!("pi --session \"{path}\""),
-        false => format!("pi --session '{}'", path.replace('\'', "'\\''")),
-    }
 }
 
 impl SurroundingTurns {

@@ -12,10 +12,10 @@ use shared::{Problem, links};
 
 use super::permissions::{CheckedUri, Permission, refused};
 use super::read::found;
-use super::{DetailLevel, Memory, TextFingerprint};
+use super::{DetailLevel, Memory, TextFingerprint, TextHit};
 use crate::config::{Env, Repository, read_state};
 use crate::history::{SearchableText, TextRole};
-use crate::openviking::client::{ServerHit, is_within};
+use crate::openviking::client::is_within;
 
 /// Below this cosine, a memory does not say the same as another.
 const SIMILAR: f64 = 0.35;
@@ -27,7 +27,7 @@ const MOST_CANDIDATES: usize = 5;
 pub struct ForgetReport {
     pub forgotten: Vec<String>,
     /// Memories that are close to what was named, and were kept.
-    pub candidates: Vec<ServerHit>,
+    pub candidates: Vec<TextHit>,
 }
 
 /// Fingerprints of what the user had a project forget. The sessions that said it still exist, so without this

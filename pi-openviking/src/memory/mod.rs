@@ -8,6 +8,7 @@ mod fingerprint;
 mod forget;
 pub mod learn;
 mod permissions;
+mod project_folders;
 mod read;
 pub mod recall;
 pub mod search;
@@ -24,14 +25,10 @@ pub use self::add::DEFAULT_CATEGORY;
 pub use self::fingerprint::TextFingerprint;
 pub use self::forget::{ForgetReport, ForgottenList};
 use self::store::MemoryStore;
+pub use self::store::{DetailLevel, FileStat, ServerContact, TextHit, client_of};
 use crate::config::{Env, Repository, session_tag};
 use crate::mask::EnvWords;
-pub use crate::openviking::client::DetailLevel;
-use crate::openviking::client::{SHARED_RESOURCES, Server, file_name};
-
-/// The folders where the server's own extraction put memories for the original. They belong to no project.
-const EXTRACTED: [&str; 8] =
-    ["entities", "events", "cases", "patterns", "experiences", "trajectories", "tools", "skills"];
+use crate::openviking::client::file_name;
 
 /// What one project can remember, as seen from one session or from the shell.
 pub struct Memory<'e> {
@@ -46,20 +43,10 @@ pub struct Memory<'e> {
 
 impl<'e> Memory<'e> {
     /// The memory of the project in `folder`, as `session` sees it.
-    pub fn open(env: &'e Env, server: &Server, folder: &Path, session: &CallerSession) -> Result<Self> {
+    pub fn open(env: &'e Env, server: ServerContact, folder: &Path, session: &CallerSession) -> Result<Self> {
         Self::check_active(env, folder)?;
-        let session_id = session.id.as_deref();
-        let user = if env.isolates_sessions() {
-            session_id.and_then(|id| env.storage_user(id)).ok_or_else(|| {
-                Problem::new("noSession", "`sessionScopedMemory` gives each session a memory of its own")
-                    .hint("name one with --session")
-            })?
-        } else {
-            server.own_user()?
-        };
-        let peer = env.peer(folder).filter(|_| env.config.recall.peer_scope == "actor");
-        let store = MemoryStore::open(env, server, &user, peer.as_deref(), session_id)?;
-        let (repository, root) = (Repository::at(&env.home, folder), format!("viking://user/{user}"));
+        let store = MemoryStore::open(env, server, folder, session.id.as_deref())?;
+        let (repository, root) = (Repository::at(&env.home, folder), store.root());
         let mut env_words = EnvWords::of_folder(Some(folder));
         // A prompt may repeat a secret that its session read. The file is missing until Pi's first reply.
         if let Some(session) = session.file.as_ref().and_then(|file| env.open_session(file).ok()) {
@@ -75,42 +62,9 @@ impl<'e> Memory<'e> {
         })
     }
 
-    pub fn project(&self) -> String {
-        format!("{}/memories/projects/{}", self.root, self.repository.key)
-    }
-
-    pub fn resources(&self) -> String {
-        format!("{}/resources/projects/{}", self.root, self.repository.key)
-    }
-
-    /// The one folder that all projects share.
-    pub fn preferences(&self) -> String {
-        format!("{}/memories/preferences", self.root)
-    }
-
     /// The tag in the URI of every memory that comes from this session.
     pub fn tag(&self) -> String {
         self.session_id.as_deref().map_or("shell".into(), session_tag)
-    }
-
-    /// Whether recall also searches the [`EXTRACTED`] folders. It does if `sessionScopedMemory` is set at
-    /// all, to true or false, as in the original.
-    pub fn recalls_extracted(&self) -> bool {
-        self.env.config.session_scoped_memory.is_some()
-    }
-
-    /// The folders that a search looks in. `widely` adds those that belong to no project.
-    pub fn targets(&self, widely: bool) -> Vec<String> {
-        let folders =
-            |key| ["memories", "resources"].map(|kind| format!("{}/{kind}/projects/{key}", self.root));
-        let mut targets: Vec<_> =
-            self.repository.keys().flat_map(folders).chain([self.preferences()]).collect();
-        if widely {
-            targets.extend(EXTRACTED.map(|kind| format!("{}/memories/{kind}", self.root)));
-            targets.extend(["skills", "peers"].map(|folder| format!("{}/{folder}", self.root)));
-            targets.extend((!self.env.isolates_sessions()).then(|| SHARED_RESOURCES.into()));
-        }
-        targets
     }
 
     /// Masks the credentials in `text`, including values from the project's and the session's `.env` files.

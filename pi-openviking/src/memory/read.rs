@@ -4,8 +4,8 @@ use anyhow::{Result, ensure};
 use shared::Problem;
 
 use super::permissions::{CheckedUri, Permission, refused};
-use super::{DetailLevel, Memory};
-use crate::openviking::client::{RemoteFile, UNREACHABLE, is_within};
+use super::{DetailLevel, FileStat, Memory};
+use crate::openviking::client::{UNREACHABLE, is_within};
 
 /// What the store gave for `uri`, or the error that there is nothing there.
 pub(super) fn found<T>(answer: Option<T>, uri: &str) -> Result<T> {
@@ -35,10 +35,10 @@ impl Memory<'_> {
     }
 
     /// Lists a folder, or without one the folders that this project uses.
-    pub fn list(&self, folder: Option<&str>) -> Result<Vec<RemoteFile>> {
+    pub fn list(&self, folder: Option<&str>) -> Result<Vec<FileStat>> {
         let Some(folder) = folder else {
             let folders = [self.project(), self.resources(), self.preferences(), self.root.clone()];
-            return Ok(folders.map(|uri| RemoteFile { uri, is_dir: true, ..RemoteFile::default() }).into());
+            return Ok(folders.map(|uri| FileStat { uri, is_dir: true, ..FileStat::default() }).into());
         };
         let CheckedUri { uri, store, .. } = self.locate(folder)?;
         // The project's own folders are created with their first file, and are shown as empty until then.
@@ -51,9 +51,9 @@ impl Memory<'_> {
         Ok(files)
     }
 
-    pub fn stat(&self, uri: &str) -> Result<RemoteFile> {
+    pub fn stat(&self, uri: &str) -> Result<FileStat> {
         let CheckedUri { uri, store, .. } = self.locate(uri)?;
         let file = found(store.stat(&uri)?, &uri)?;
-        Ok(RemoteFile { uri, ..file })
+        Ok(FileStat { uri, ..file })
     }
 }

@@ -4,10 +4,10 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::permissions::{CheckedUri, Permission, refused};
-use super::{ForgottenList, Memory, MemoryStore, is_learned};
+use super::{ForgottenList, Memory, MemoryStore, TextHit, is_learned};
 use crate::config::{session_dir, write_state};
 use crate::history::HistoryHit;
-use crate::openviking::client::{ServerHit, is_within};
+use crate::openviking::client::is_within;
 use crate::session::transcript::without_middle;
 
 /// Embedding models read little more than this many bytes, and some refuse the rest.
@@ -15,7 +15,7 @@ const QUERY_LIMIT: usize = 1500;
 
 impl Memory<'_> {
     /// The best matches within `scope`, or else in all that this project can reach.
-    pub fn search(&self, query: &str, scope: Option<&str>, limit: usize) -> Result<Vec<ServerHit>> {
+    pub fn search(&self, query: &str, scope: Option<&str>, limit: usize) -> Result<Vec<TextHit>> {
         let CheckedUri { uri, access, store } = self.locate(scope.unwrap_or("viking://"))?;
         // In the root, or another folder above several projects, only this project's folders are searched.
         let mut targets = if access == Permission::List { self.targets(true) } else { vec![uri.clone()] };
@@ -36,8 +36,8 @@ impl Memory<'_> {
         let id = self.session_id.as_deref().filter(|_| self.env.config.session_scoped_memory.is_none())?;
         let marker =
             Some(session_dir(self.env, id).join("no-own-memories")).filter(|marker| !marker.exists())?;
-        let user = self.env.storage_user(id)?;
-        let (store, folder) = (self.store.of_user(&user).ok()?, format!("viking://user/{user}/memories"));
+        let store = self.store.of_user(&self.env.storage_user(id)?).ok()?;
+        let folder = format!("{}/memories", store.root());
         if !store.has_files(&folder).ok()? {
             let _ = write_state(&marker, b"");
             return None;
@@ -57,7 +57,7 @@ impl Memory<'_> {
         query: &str,
         targets: &[String],
         limit: usize,
-    ) -> Result<Vec<ServerHit>> {
+    ) -> Result<Vec<TextHit>> {
         let (settings, mut hits) = (self.env.config.recall, Vec::new());
         let found = store.search(&self.query(query), targets, limit, settings.score_threshold)?;
         let forgotten = ForgottenList::load(self.env, &self.repository)?;
@@ -68,7 +68,7 @@ impl Memory<'_> {
                 hit.text = shared::text::one_line(&text, settings.max_content_chars as usize);
             }
             if !hit.text.trim().is_empty() && (!is_learned(&hit.uri) || !forgotten.hides(&hit.text)) {
-                hits.push(ServerHit { text: self.masked(&hit.text), ..hit });
+                hits.push(TextHit { text: self.masked(&hit.text), ..hit });
             }
         }
         Ok(hits)
@@ -78,7 +78,7 @@ impl Memory<'_> {
 #[derive(Serialize)]
 #[serde(untagged)]
 pub enum SearchResult {
-    Memory(ServerHit),
+    Memory(TextHit),
     Past(Box<HistoryHit>),
 }
 
@@ -92,7 +92,7 @@ impl SearchResult {
 }
 
 /// Up to `limit` of both kinds, best first.
-pub fn merge(mut memories: Vec<ServerHit>, mut hits: Vec<HistoryHit>, limit: usize) -> Vec<SearchResult> {
+pub fn merge(mut memories: Vec<TextHit>, mut hits: Vec<HistoryHit>, limit: usize) -> Vec<SearchResult> {
     // The two scores are alike but not the same, so neither kind may crowd the other out.
     hits.truncate(limit - memories.len().min(limit.div_ceil(2)));
     memories.truncate(limit - hits.len());

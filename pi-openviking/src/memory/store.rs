@@ -1,39 +1,73 @@
 //! Where memories are kept. Everything else in `memory` reaches storage through [`MemoryStore`] alone.
 
-use std::time::Duration;
+use std::path::Path;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use shared::Problem;
 
 use crate::config::Env;
-use crate::openviking::client::{Client, DetailLevel, RemoteFile, Server, ServerHit};
+use crate::openviking::client::{Client, Health, Server};
+pub use crate::openviking::client::{DetailLevel, FileStat, TextHit};
 use crate::openviking::reindex;
-use crate::openviking::summary::SummaryJob;
+
+/// What the caller has of the server already, which saves the store a request.
+pub enum ServerContact<'s> {
+    Connected(&'s Server),
+    Reported(Health),
+    /// The server must report its health in this time. The function, if any, makes the error for being late.
+    Within(Duration, Option<fn(&str) -> Problem>),
+}
+
+/// A client that acts for the memories of `user`, as the session `id` in `folder` does.
+pub fn client_of(env: &Env, server: &Server, user: &str, folder: &Path, id: Option<&str>) -> Result<Client> {
+    // With a peer, the server shows only that peer's memories.
+    let peer = env.peer(folder).filter(|_| env.config.recall.peer_scope == "actor");
+    let mut client = server.as_user(user)?.with_peer(peer.as_deref())?;
+    client.log = id.map_or(client.log.clone(), |id| client.log.for_session(id));
+    Ok(client)
+}
 
 /// Texts by URI, as one user sees them. It neither masks texts nor checks which project may reach them.
 #[derive(Clone)]
 pub struct MemoryStore<'e> {
+    pub user: String,
     env: &'e Env,
     server: Server,
     client: Client,
 }
 
 impl<'e> MemoryStore<'e> {
-    /// With a `peer`, the server shows only that peer's memories. `session_id` labels the observation log.
-    pub fn open(
-        env: &'e Env,
-        server: &Server,
-        user: &str,
-        peer: Option<&str>,
-        session_id: Option<&str>,
-    ) -> Result<Self> {
-        let mut client = server.as_user(user)?.with_peer(peer)?;
-        client.log = session_id.map_or(client.log.clone(), |id| client.log.for_session(id));
-        Ok(Self { env, server: server.clone(), client })
+    /// Connects, and decides whose memories the session `id`, which runs in `folder`, has.
+    pub fn open(env: &'e Env, contact: ServerContact, folder: &Path, id: Option<&str>) -> Result<Self> {
+        let started = Instant::now();
+        let server = match contact {
+            ServerContact::Connected(server) => server.clone(),
+            ServerContact::Reported(health) => Server::assume(env, health)?,
+            ServerContact::Within(deadline, late) => match (Server::connect(env, deadline), late) {
+                (Err(error), Some(late)) if started.elapsed() >= deadline => bail!(late(&error.to_string())),
+                (server, _) => server?,
+            },
+        };
+        let user = if env.isolates_sessions() {
+            id.and_then(|id| env.storage_user(id)).ok_or_else(|| {
+                Problem::new("noSession", "`sessionScopedMemory` gives each session a memory of its own")
+                    .hint("name one with --session")
+            })?
+        } else {
+            server.own_user()?
+        };
+        Ok(Self { client: client_of(env, &server, &user, folder, id)?, user, env, server })
+    }
+
+    /// The user's top folder.
+    pub fn root(&self) -> String {
+        format!("viking://user/{}", self.user)
     }
 
     /// The store of another user, such as the one that the original made for a session.
     pub fn of_user(&self, user: &str) -> Result<Self> {
-        Ok(Self { client: self.server.as_user(user)?, ..self.clone() })
+        Ok(Self { user: user.into(), client: self.server.as_user(user)?, ..self.clone() })
     }
 
     /// Sets how long each later operation may take.
@@ -54,12 +88,12 @@ impl<'e> MemoryStore<'e> {
         self.client.read(uri, level)
     }
 
-    pub fn stat(&self, uri: &str) -> Result<Option<RemoteFile>> {
+    pub fn stat(&self, uri: &str) -> Result<Option<FileStat>> {
         self.client.stat(uri)
     }
 
     /// What is in a folder, or `None` if there is no such folder. `recursive` goes three levels deep.
-    pub fn list(&self, folder: &str, recursive: bool) -> Result<Option<Vec<RemoteFile>>> {
+    pub fn list(&self, folder: &str, recursive: bool) -> Result<Option<Vec<FileStat>>> {
         self.client.children(folder, recursive)
     }
 
@@ -69,7 +103,7 @@ impl<'e> MemoryStore<'e> {
     }
 
     /// The texts below `roots` that score at least `least` for `query`, best first.
-    pub fn search(&self, query: &str, roots: &[String], limit: usize, least: f64) -> Result<Vec<ServerHit>> {
+    pub fn search(&self, query: &str, roots: &[String], limit: usize, least: f64) -> Result<Vec<TextHit>> {
         self.client.search(query, roots, limit, least)
     }
 
@@ -80,10 +114,5 @@ impl<'e> MemoryStore<'e> {
     /// Fetches `url` into the folder `uri`. `typed` is the URL as errors show it.
     pub fn add_resource(&self, url: &str, typed: &str, uri: &str, reason: &str, wait: bool) -> Result<()> {
         self.client.add_resource(url, typed, uri, reason, wait)
-    }
-
-    /// The job in which the server's chat model reads a Pi session to learn from it.
-    pub fn digest_job<'a>(&'a self, id: &'a str, session_id: &'a str) -> SummaryJob<'a> {
-        SummaryJob { env: self.env, client: &self.client, purpose: "digest", id, subject: session_id }
     }
 }

@@ -3,11 +3,12 @@
 //! Making a [`PurgePlan`] changes nothing. Carrying it out first lists each session as purged, so that nothing
 //! uploads it again, then deletes what there is and checks the result. Pi's own files are only read.
 
+mod final_check;
 mod find_sessions;
 mod server_data;
 mod text_matcher;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -15,13 +16,13 @@ use serde::Serialize;
 use shared::files::{WriteMode, write_atomic};
 use shared::lock::Lock;
 use shared::{Observer, Problem, files};
-use walkdir::WalkDir;
 
+pub use self::final_check::PurgeOutcome;
+use self::final_check::files_holding;
 pub use self::server_data::PurgeCounts;
 use self::server_data::{ServerData, SharedUser};
 pub use self::text_matcher::TextMatcher;
-use crate::background::memory_worker::lock_path;
-use crate::config::{Env, Home, PurgedSessions, due_dir, session_dir, session_tag, short_marker};
+use crate::config::{Env, Home, PurgedSessions, due_dir, lock_path, session_dir, session_tag, short_marker};
 use crate::history;
 use crate::openviking::client::{CONNECT_DEADLINE, Dialect, Server, UNREACHABLE};
 use crate::openviking::managed_server::{self, ManagedServer};
@@ -34,8 +35,6 @@ const STEP_TIMEOUT: Duration = Duration::from_mins(10);
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How often deleting is repeated, since work that was under way on the server may write again afterwards.
 const ROUNDS: usize = 3;
-/// The folders of our home that hold programs, not data.
-const PROGRAMS: [&str; 4] = ["bin", "cache", "python", "venv"];
 
 pub enum PurgeTarget {
     /// A session's id, its file, or the URI of a hit in it.
@@ -82,20 +81,6 @@ impl PurgePlan {
         !self.memories.is_empty()
             || self.sessions.iter().filter_map(|session| session.server).any(is_processed)
     }
-}
-
-/// What the check after a purge found.
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct PurgeOutcome {
-    /// Nothing of the purged data is left on the server or in the index.
-    pub verified: bool,
-    /// Session ids and URIs of which the server still has something, or may have.
-    pub remaining: Vec<String>,
-    /// Pi's files that still hold the session or the text.
-    pub pi_files: Vec<PathBuf>,
-    /// Files of a managed server that hold the text and that no route serves, such as logs and backups.
-    pub other_files: Vec<PathBuf>,
 }
 
 pub struct Purge<'a> {
@@ -181,20 +166,7 @@ impl<'a> Purge<'a> {
             self.observer.warn(&Problem::describe(&error).with_hint());
             remaining.push("its search index".into());
         }
-
-        let indexed = history::session_ids(env);
-        let is_indexed = plan.sessions.iter().any(|session| indexed.contains(&session.session_id));
-        let (mut pi_files, mut other_files) = (Vec::new(), Vec::new());
-        for file in plan.sessions.iter().flat_map(|session| &session.files) {
-            if self.text().map_or(Ok(true), |text| text.is_in_session(file))? {
-                pi_files.push(file.clone());
-            }
-        }
-        if let Some(text) = self.text() {
-            pi_files.extend(outputs_holding(env, text));
-            other_files = files_holding(&env.home.dir, text);
-        }
-        Ok(PurgeOutcome { verified: remaining.is_empty() && !is_indexed, remaining, pi_files, other_files })
+        final_check::run(self, plan, remaining)
     }
 
     /// The server only marks a text as deleted in its index's files, and has no route that rewrites them.
@@ -287,23 +259,4 @@ fn delete_local_state(env: &Env, session_id: &str, is_off_server: bool) -> Resul
     }
     files.iter().filter(|file| file.is_file()).try_for_each(|file| files::remove(file))?;
     if is_off_server { files::remove(&session_marker(env, session_id)) } else { Ok(()) }
-}
-
-fn files_holding(home: &Path, text: &TextMatcher) -> Vec<PathBuf> {
-    let is_program = |name: &std::ffi::OsStr| PROGRAMS.iter().any(|program| name == *program);
-    let walk =
-        WalkDir::new(home).into_iter().filter_entry(|it| it.depth() > 3 || !is_program(it.file_name()));
-    let files = walk.flatten().filter(|entry| entry.file_type().is_file()).map(walkdir::DirEntry::into_path);
-    files.filter(|file| text.is_in_file(file).unwrap_or(false)).collect()
-}
-
-/// Pi saves a long output of a command in the folder for temporary files.
-fn outputs_holding(env: &Env, text: &TextMatcher) -> Vec<PathBuf> {
-    let folder = ["TMPDIR", "TMP", "TEMP"].iter().find_map(|name| env.places.var(name)).unwrap_or("/tmp");
-    let is_output = |entry: &std::fs::DirEntry| {
-        ["pi-bash-", "pi-output-"].iter().any(|start| entry.file_name().to_string_lossy().starts_with(start))
-            && entry.file_type().is_ok_and(|kind| kind.is_file())
-    };
-    let outputs = Path::new(folder).read_dir().into_iter().flatten().flatten().filter(is_output);
-    outputs.map(|entry| entry.path()).filter(|file| text.is_in_file(file).unwrap_or(false)).collect()
 }

@@ -1,7 +1,7 @@
 //! One entry of a session, in a form that does not depend on the agent that wrote it.
 //!
-//! An agent's reader, such as [`super::pi::read_entry`], makes it from a line of a log, and it borrows
-//! from that line. Nothing in it is masked yet.
+//! [`super::read_entry`] makes it from a line of a log, and it borrows from that line. Nothing in it is
+//! masked yet.
 
 use std::borrow::Cow;
 use std::collections::HashMap;

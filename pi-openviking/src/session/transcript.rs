@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::entry::{Entry, EntryPart, OutputSource, Speaker};
 use super::masking::{self, masked, masked_json};
-use super::{Session, pi};
+use super::{Session, read_entry};
 use crate::mask::{self, EnvWords};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -53,7 +53,7 @@ impl Transcript {
     /// The entries at `range` of `branch`, with every edit of the branch applied.
     pub fn of(session: &Session, branch: &[usize], range: Range<usize>) -> Result<Self> {
         let edit_lines = session.edit_lines(&branch[range.start..])?;
-        let edits: Vec<_> = edit_lines.iter().filter_map(|line| pi::read_entry(line)).collect();
+        let edits: Vec<_> = edit_lines.iter().filter_map(|line| read_entry(line)).collect();
         let mut reader = TranscriptReader::new(&edits, masking::env_words(session)?);
         // A range may begin between a call and its result, and masking the result takes the call.
         if let Some(step) = branch[range.clone()].iter().find_map(|&index| session.entries()[index].step()) {
@@ -195,7 +195,7 @@ mod tests {
 
     fn transcript(entries: &serde_json::Value) -> Transcript {
         let lines: Vec<_> = entries.as_array().unwrap().iter().map(ToString::to_string).collect();
-        let entries: Vec<_> = lines.iter().filter_map(|line| pi::read_entry(line)).collect();
+        let entries: Vec<_> = lines.iter().filter_map(|line| read_entry(line)).collect();
         Transcript::of_entries(&entries, EnvWords::default())
     }
 

@@ -11,7 +11,6 @@ use crate::config::retry_state::{RetryFile, RetryState, StoredFailure};
 use crate::config::{Env, Exclusion, Repository, observation_log};
 use crate::context::checkpoint::CheckpointStatus;
 use crate::context::takeover;
-use crate::memory::learn;
 use crate::memory::recall::RecallMisses;
 use crate::openviking::client::INCOMPATIBLE;
 use crate::openviking::{managed_server, reindex};
@@ -107,7 +106,7 @@ impl VikingStatus {
         self.last_failure = journal.failure;
         self.session = Some(syncer.quick_preview(file, leaf)?);
         self.checkpoints = Some(CheckpointStatus::of(syncer.env, syncer.server.as_ref().ok(), file, leaf)?);
-        self.takeover = Some(takeover::SessionSnapshot::open(syncer.env, file, leaf)?.status()?);
+        self.takeover = Some(takeover::SessionTakeover::open(syncer.env, file, leaf)?.status()?);
         self.memory = MemoryStatus::of(syncer.env, Some(&header.id));
         Ok(())
     }
@@ -142,7 +141,7 @@ impl MemoryStatus {
         let is_shared = env.config.session_scoped_memory != Some(true);
         let repository = is_shared.then(|| Repository::at(&env.home, &env.places.project));
         let (repository, earlier) = repository.map(|it| (it.name, it.earlier)).unzip();
-        let session_failure = || learn::backoff(env, session_id?).last();
+        let session_failure = || RetryFile::of_learning(env, session_id?).last();
         Self {
             repository,
             earlier_names: earlier.into_iter().flatten().map(|it| it.name).collect(),

@@ -1,14 +1,12 @@
 //! Who uses a tool or its command, and the memory that they may reach.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use shared::Observer;
 use shared::tool_table::CallerSession;
 
 use crate::config::Env;
-use crate::memory::Memory;
-use crate::openviking::client::{CONNECT_DEADLINE, Health, Server};
+use crate::memory::{Memory, ServerContact};
+use crate::openviking::client::CONNECT_DEADLINE;
 
 pub struct Caller<'a> {
     pub env: Env,
@@ -22,15 +20,8 @@ impl Caller<'_> {
     pub fn memory(&self) -> Result<Memory<'_>> {
         // The extension passes on the server's last health report, which saves a request.
         let health = self.env.places.var("PI_OPENVIKING_HEALTH").and_then(|it| serde_json::from_str(it).ok());
-        self.open_memory(health, CONNECT_DEADLINE)
-    }
-
-    /// Without a known `health`, the server must report it within `deadline`.
-    pub(super) fn open_memory(&self, health: Option<Health>, deadline: Duration) -> Result<Memory<'_>> {
-        self.check_active()?;
-        let env = &self.env;
-        let server = health.map_or_else(|| Server::connect(env, deadline), |it| Server::assume(env, it))?;
-        Memory::open(env, &server, &env.places.project, &self.session)
+        let contact = health.map_or(ServerContact::Within(CONNECT_DEADLINE, None), ServerContact::Reported);
+        Memory::open(&self.env, contact, &self.env.places.project, &self.session)
     }
 
     pub(super) fn check_active(&self) -> Result<()> {

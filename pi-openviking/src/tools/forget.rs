@@ -27,7 +27,7 @@ impl Caller<'_> {
             (false, true) => None,
         };
         lines.extend(remark.map(String::from));
-        lines.extend(report.candidates.iter().map(|hit| search::render_server_hit(hit, &self.env)));
+        lines.extend(report.candidates.iter().map(|hit| search::render_memory_hit(hit, &self.env)));
         Ok(ToolReport { fields: json!(report), text: lines.join("\n") })
     }
 

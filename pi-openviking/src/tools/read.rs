@@ -12,8 +12,7 @@ use super::search::local_time;
 use super::{Caller, ToolReport};
 use crate::context::takeover::archive_text;
 use crate::history::{EntryAddress, SearchScope, SurroundingTurns};
-use crate::memory::{DetailLevel, ForgottenList};
-use crate::openviking::client::RemoteFile;
+use crate::memory::{DetailLevel, FileStat, ForgottenList};
 use crate::session::{Leaf, Session, SessionHeader, discovery};
 
 const LONG_HIT_BYTES: usize = 6000;
@@ -75,7 +74,7 @@ impl Caller<'_> {
     pub fn browse(&self, uri: Option<&str>, stat: bool) -> Result<ToolReport> {
         let memory = self.memory()?;
         let files = if stat { vec![memory.stat(uri.unwrap_or("viking://"))?] } else { memory.list(uri)? };
-        let line = |file: &RemoteFile| {
+        let line = |file: &FileStat| {
             let size = format!("  {} bytes  {}", file.size, file.mod_time);
             format!("{}{}", file.uri.trim_end_matches('/'), if file.is_dir { "/" } else { &size })
         };

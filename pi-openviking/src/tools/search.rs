@@ -14,8 +14,8 @@ use crate::config::Env;
 use crate::history::dates::{self, Period};
 use crate::history::{self, HistoryHit, HistorySearch, IndexingBudget, SearchScope};
 use crate::memory::search::{SearchResult, merge};
-use crate::memory::{ForgottenList, Memory};
-use crate::openviking::client::{PROBE_DEADLINE, ServerHit};
+use crate::memory::{ForgottenList, Memory, ServerContact, TextHit};
+use crate::openviking::client::PROBE_DEADLINE;
 
 pub const DEFAULT_LIMIT: u16 = 10;
 const EXCERPT_CHARS: usize = 240;
@@ -66,7 +66,8 @@ impl SearchRequest<'_> {
         } else {
             // There are hits to show already, so a server that is slow to report its health is given up on.
             let deadline = PROBE_DEADLINE.max(Duration::from_millis(env.config.recall.timeout_ms));
-            caller.open_memory(None, deadline).and_then(search)
+            let contact = ServerContact::Within(deadline, None);
+            Memory::open(env, contact, &env.places.project, &caller.session).and_then(search)
         };
         let (memories, server_problem) = match memories {
             Err(error) if searches_past => (Vec::new(), Some(Problem::describe(&error))),
@@ -100,7 +101,7 @@ impl MergedHits {
     /// The hits as text. `paint` applies a style, or ignores it.
     pub fn render(&self, env: &Env, paint: Paint) -> String {
         let render = |result: &SearchResult| match result {
-            SearchResult::Memory(hit) => render_server_hit(hit, env),
+            SearchResult::Memory(hit) => render_memory_hit(hit, env),
             SearchResult::Past(hit) => render_past_hit(hit, &env.places, paint),
         };
         let hits: Vec<_> = self.results.iter().map(render).collect();
@@ -118,7 +119,7 @@ impl MergedHits {
     }
 }
 
-pub(super) fn render_server_hit(hit: &ServerHit, env: &Env) -> String {
+pub(super) fn render_memory_hit(hit: &TextHit, env: &Env) -> String {
     let excerpt = text::one_line(&hit.text, env.config.recall.max_content_chars as usize);
     format!("[{:.2}] {}\n  {excerpt}", hit.score, hit.uri)
 }

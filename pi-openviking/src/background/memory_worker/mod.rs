@@ -3,6 +3,7 @@
 //! It is part of the recorder's process, so it ends with Pi. Each step leaves its state on the server, and a
 //! marker file in [`due_dir`] names each session that needs more steps. Whichever Pi runs next takes those.
 
+mod catch_up;
 mod steps;
 
 use std::collections::HashSet;
@@ -17,10 +18,10 @@ use shared::lock::Lock;
 use shared::observer::Silent;
 
 pub use self::steps::SessionSteps;
+pub(crate) use self::steps::log_failure;
 use self::steps::{POLL, try_lock};
-pub(crate) use self::steps::{lock_path, log_failure};
 use crate::config::retry_state::RetryFile;
-use crate::config::{Env, due_dir, is_older, read_state, session_tag, write_state};
+use crate::config::{Env, due_dir, is_older, session_tag, write_state};
 use crate::context::checkpoint::{CheckpointStatus, StepOutcome};
 use crate::memory::recall::{self, RecallMisses};
 use crate::openviking::client::{RATE_LIMITED, Server};
@@ -196,41 +197,5 @@ impl MemoryThread {
         } else if was_lagging && matches!(status.state, "processing" | "caught_up") {
             observer.info("checkpoints have stopped lagging");
         }
-    }
-
-    /// Takes a step for the newest closed session that needs one. Gives whether another step is due soon.
-    fn step_closed_session(&mut self, job: &MemoryJob) -> bool {
-        let env = &job.env;
-        let mut markers: Vec<_> = due_dir(env).read_dir().into_iter().flatten().flatten().collect();
-        markers.sort_by_cached_key(|it| std::cmp::Reverse(it.metadata().and_then(|it| it.modified()).ok()));
-        for marker in markers.iter().map(std::fs::DirEntry::path).filter(|_| env.uploads_off().is_none()) {
-            let is_old = is_older(&marker, DUE_FOR);
-            // A marker with an extension is a `short_marker`, which names no file.
-            if is_old && marker.extension().is_some() {
-                let _ = std::fs::remove_file(&marker);
-            }
-            let file = read_state::<PathBuf>(&marker).filter(|file| Some(file) != self.file.as_ref());
-            let Some(file) = file else { continue };
-            let Some(header) = SessionHeader::read(&file).ok().filter(|_| !is_old) else {
-                let _ = std::fs::remove_file(marker);
-                continue;
-            };
-            let Ok(Some(_presence)) = try_lock(env, &header.id, "presence") else { continue };
-            let steps = SessionSteps { env, server: &job.server, file: &file, leaf: &Leaf::Last };
-            if RetryFile::of_model(env).is_pausing() {
-                // Cues need no model. They are still missing if the server was down while the session ran.
-                if !self.cued.contains(&file) && steps.take_cues().is_ok() {
-                    self.cued.insert(file);
-                }
-                continue;
-            }
-            match steps.step(true) {
-                Ok((StepOutcome::Idle, _)) => drop(std::fs::remove_file(marker)),
-                Ok((StepOutcome::Waiting | StepOutcome::Advanced, _)) => return true,
-                Ok(_) => {}
-                Err(error) => drop(log_failure(&env.log, &error)),
-            }
-        }
-        false
     }
 }

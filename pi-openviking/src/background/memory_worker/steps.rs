@@ -1,6 +1,6 @@
 //! One step of a session's checkpoints and learning, taken by the memory worker or by a command.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -10,11 +10,11 @@ use shared::{Observer, Problem};
 
 use crate::config::observation_log::ObservationLog;
 use crate::config::retry_state::RetryFile;
-use crate::config::{Env, session_dir};
+use crate::config::{Env, lock_path};
 use crate::context::checkpoint::StepOutcome::{Advanced, Failed, Idle, Paused, Waiting};
 use crate::context::checkpoint::{self, CheckpointChain, CheckpointStatus, NextCheckpoint, StepOutcome};
-use crate::memory::Memory;
-use crate::memory::learn::{self, Learner};
+use crate::memory::learn::Learner;
+use crate::memory::{Memory, ServerContact, client_of};
 use crate::openviking::client::{MODEL_UNAVAILABLE, Server, UNREACHABLE};
 use crate::openviking::reindex;
 use crate::recording::server_storage::SessionRecord;
@@ -61,10 +61,10 @@ impl SessionSteps<'_> {
             Ok(Failed(problem))
         };
         let checkpointed = checkpoint::advance(env, &record, &session, &branch, &chain)
-            .or_else(|error| record_failure(error, checkpoint::backoff(env, session.id())))?;
+            .or_else(|error| record_failure(error, RetryFile::of_checkpoint(env, session.id())))?;
         let learned = self
             .learn(&session, &chain, is_over)
-            .or_else(|error| record_failure(error, learn::backoff(env, session.id())))?;
+            .or_else(|error| record_failure(error, RetryFile::of_learning(env, session.id())))?;
         // An archive that the server does not have yet can get no checkpoint, but the work is not over.
         let awaits_upload =
             matches!(chain.next, NextCheckpoint::Nothing) && chain.checkpoints.len() < chain.archives.len();
@@ -107,12 +107,13 @@ impl SessionSteps<'_> {
         let _lock = Lock::acquire(&lock_path(env, session.id(), "work")?, LONGEST_STEP)?;
         let record = SessionRecord::open(env, self.server, session.id())?;
         let chain = CheckpointChain::load(env, &session, &session.branch(self.leaf)?, Some(&record))?;
-        learn::backoff(env, session.id()).clear();
+        RetryFile::of_learning(env, session.id()).clear();
         checkpoint::retry(env, &record, &chain, renew)
     }
 
     fn learn(&self, session: &Session, chain: &CheckpointChain, is_over: bool) -> Result<StepOutcome> {
-        if learn::backoff(self.env, session.id()).is_pausing() {
+        let id = session.id();
+        if RetryFile::of_learning(self.env, id).is_pausing() {
             return Ok(Paused);
         }
         let memory = self.memory(session)?;
@@ -122,19 +123,19 @@ impl SessionSteps<'_> {
         }
         learner.take_cues()?;
         learner.take_checkpoints(chain)?;
-        learner.digest(chain.archives.last().map_or(0, |archive| archive.entries.end), is_over)
+        let client = client_of(self.env, self.server, &memory.store.user, folder_of(session)?, Some(id))?;
+        learner.take_summary(&client, chain.archives.last().map_or(0, |it| it.entries.end), is_over)
     }
 
     fn memory(&self, session: &Session) -> Result<Memory<'_>> {
-        let problem = Problem::new("notSession", "the session names no folder, so it belongs to no project");
-        let folder = session.header.cwd.as_deref().ok_or(problem)?;
         let caller = CallerSession { id: Some(session.id().into()), ..CallerSession::default() };
-        Memory::open(self.env, self.server, folder, &caller)
+        Memory::open(self.env, ServerContact::Connected(self.server), folder_of(session)?, &caller)
     }
 
     pub(super) fn take_cues(&self) -> Result<()> {
         let (env, session) = (self.env, self.env.open_session(self.file)?);
-        if env.exclusion(&session.header)?.is_some() || learn::backoff(env, session.id()).is_pausing() {
+        let retry = RetryFile::of_learning(env, session.id());
+        if env.exclusion(&session.header)?.is_some() || retry.is_pausing() {
             return Ok(());
         }
         let mut memory = self.memory(&session)?;
@@ -143,17 +144,16 @@ impl SessionSteps<'_> {
     }
 }
 
+fn folder_of(session: &Session) -> Result<&Path, Problem> {
+    let problem = Problem::new("notSession", "the session names no folder, so it belongs to no project");
+    session.header.cwd.as_deref().ok_or(problem)
+}
+
 /// Logs a failure that will be retried, and describes it.
 pub(crate) fn log_failure(log: &ObservationLog, error: &anyhow::Error) -> Problem {
     let problem = Problem::describe(error);
     log.failure("scribe_failure", &problem, "retry");
     problem
-}
-
-pub(crate) fn lock_path(env: &Env, session_id: &str, name: &str) -> Result<PathBuf> {
-    let folder = session_dir(env, session_id);
-    shared::files::create_private_dir(&folder)?;
-    Ok(folder.join(format!("{name}.lock")))
 }
 
 pub(super) fn try_lock(env: &Env, session_id: &str, name: &str) -> Result<Option<Lock>> {

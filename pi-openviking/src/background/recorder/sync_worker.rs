@@ -14,7 +14,7 @@ use crate::background::memory_worker::{MemoryWorker, log_failure};
 use crate::config::observation_log::ObservationLog;
 use crate::config::{Env, Home};
 use crate::openviking::client::{PROBE_DEADLINE, Server, UNREACHABLE, UNSUPPORTED};
-use crate::openviking::managed_server::{self, is_in_use};
+use crate::openviking::managed_server::{auto_restart, is_in_use};
 use crate::recording::sync::{SyncJournal, SyncOutcome, Syncer};
 use crate::session::{FileStamp, Leaf};
 
@@ -141,7 +141,7 @@ impl SyncWorker {
         if self.revived.is_some_and(|since| since.elapsed() < RETRY_LIMIT) {
             return Ok(());
         }
-        let started = managed_server::revive(env, &self.outbox);
+        let started = auto_restart::revive(env, &self.outbox);
         if !matches!(started, Ok(false)) {
             self.log.decision("server_revive", if started.is_ok() { "started" } else { "failed" }, &[]);
             self.revived = Some(Instant::now());

@@ -28,10 +28,6 @@ pub enum StepOutcome {
     Failed(Problem),
 }
 
-pub fn backoff(env: &Env, session_id: &str) -> RetryFile {
-    RetryFile::of_session(env, session_id, "checkpoint")
-}
-
 pub fn advance(
     env: &Env,
     record: &SessionRecord,
@@ -42,7 +38,7 @@ pub fn advance(
     let NextCheckpoint::Open { attempt, is_requested } = &chain.next else {
         return switch_task(env, record, None).map(|()| StepOutcome::Idle);
     };
-    let (task_id, backoff) = (attempt.task_id(), backoff(env, session.id()));
+    let (task_id, backoff) = (attempt.task_id(), RetryFile::of_checkpoint(env, session.id()));
     if backoff.is_pausing() || RetryFile::of_model(env).is_pausing() {
         return Ok(StepOutcome::Paused);
     }
@@ -99,7 +95,7 @@ pub fn retry(env: &Env, record: &SessionRecord, chain: &CheckpointChain, renew: 
         NextCheckpoint::Stuck { attempt, .. } => store(record, attempt.request(&clock::now()))?,
         _ => {}
     }
-    backoff(env, &record.session_id).clear();
+    RetryFile::of_checkpoint(env, &record.session_id).clear();
     Ok(())
 }
 

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use shared::Problem;
 
 pub use self::events::{Checkpoint, CheckpointAttempt, Sections};
-pub use self::generate::{StepOutcome, advance, backoff, retry};
+pub use self::generate::{StepOutcome, advance, retry};
 use crate::canonical::Value;
 use crate::config::retry_state::{RetryFile, RetryState};
 use crate::config::{Env, read_state, session_dir, write_state};
@@ -159,14 +159,14 @@ impl CheckpointChain {
         Ok(None)
     }
 
-    pub fn status(&self, env: &Env, session_id: &str) -> CheckpointStatus {
+    pub fn status(&self, env: &Env, id: &str) -> CheckpointStatus {
         let backlog = &self.archives[self.checkpoints.len()..];
         let (attempt, stored_failure) = match &self.next {
             NextCheckpoint::Nothing => (None, None),
             NextCheckpoint::Open { attempt, .. } => (Some(attempt.number), None),
             NextCheckpoint::Stuck { attempt, failure } => (Some(attempt.number - 1), Some(failure.clone())),
         };
-        let retry = RetryFile::of_model(env).last().or_else(|| backoff(env, session_id).last());
+        let retry = RetryFile::of_model(env).last().or_else(|| RetryFile::of_checkpoint(env, id).last());
         let retry = retry.filter(|_| !backlog.is_empty());
         CheckpointStatus {
             state: match backlog.len() {

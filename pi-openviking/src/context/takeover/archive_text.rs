@@ -11,7 +11,7 @@ use crate::recording::event;
 use crate::recording::server_storage::SessionRecord;
 use crate::session::pi::outline::Outline;
 use crate::session::transcript::Transcript;
-use crate::session::{Leaf, Session, masking, pi};
+use crate::session::{Leaf, Session, masking, read_entry};
 
 /// The masked transcript of an archive of `session_id`. It comes from Pi's file if the archive is on that
 /// file's branch. Otherwise it is read from the server and checked against its hashes.
@@ -45,6 +45,6 @@ pub fn archive_text(
     let entries = expanded.events.chunk_by(|a, b| a.entry_in(session_id) == b.entry_in(session_id));
     let lines: Vec<String> =
         entries.filter_map(event::rebuild).map(|entry| entry.to_text()).chain(edits).collect();
-    let entries: Vec<_> = lines.iter().filter_map(|line| pi::read_entry(line)).collect();
+    let entries: Vec<_> = lines.iter().filter_map(|line| read_entry(line)).collect();
     Ok(show(expanded.manifest.event_count, Transcript::of_entries(&entries, env_words)))
 }

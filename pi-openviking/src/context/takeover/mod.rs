@@ -32,14 +32,14 @@ use crate::session::pi::outline::Outline;
 use crate::session::{Leaf, Session};
 
 /// A session's branch and takeover state, as they were when it was opened.
-pub struct SessionSnapshot<'a> {
+pub struct SessionTakeover<'a> {
     env: &'a Env,
     session: Session,
     branch: Vec<usize>,
     state: TakeoverState,
 }
 
-impl<'a> SessionSnapshot<'a> {
+impl<'a> SessionTakeover<'a> {
     pub fn open(env: &'a Env, file: &Path, leaf: &Leaf) -> Result<Self> {
         let session = env.open_session(file)?;
         let (branch, state) = (session.branch(leaf)?, TakeoverState::load(env, session.id()));

@@ -1,7 +1,7 @@
 //! Learns memories from a session without being asked to.
 //!
-//! There are three sources: sentences with cue words, the facts of each checkpoint, and a digest. A digest is
-//! a model's summary of the entries that no archive holds, which in a short session is all of them.
+//! There are three sources: sentences with cue words, the facts of each checkpoint, and a model's summary of
+//! the entries that no archive holds, which in a short session is all of them.
 
 pub mod decision_cues;
 mod progress;
@@ -14,31 +14,28 @@ use self::decision_cues::Cue;
 use self::progress::{LearningProgress, StoredCue};
 use crate::canonical::identity::sha256_hex;
 use crate::config::retry_state::RetryFile;
-use crate::config::{Env, short_marker, write_state};
+use crate::config::{short_marker, write_state};
 use crate::context::checkpoint::{CheckpointChain, Sections, StepOutcome};
 use crate::memory::{ForgottenList, Memory, TextFingerprint};
-use crate::openviking::summary::{SummaryInput, SummaryProgress};
+use crate::openviking::client::Client;
+use crate::openviking::summary::{SummaryInput, SummaryJob, SummaryProgress};
 use crate::session::transcript::Transcript;
 use crate::session::transcript::TranscriptItemKind::{Assistant, User};
 use crate::session::{Session, masking};
 
-/// At most this many memories come from one scan, checkpoint or digest.
+/// At most this many memories come from one scan, checkpoint or summary.
 const MAX_CUES: usize = 20;
 const MAX_FACTS: usize = 60;
 const FACT_CHARS: usize = 1000;
 /// Less conversation than this is not worth a model call.
-const MIN_DIGEST_BYTES: usize = 200;
-const DIGEST_ATTEMPTS: u32 = 3;
+const MIN_SUMMARISED_BYTES: usize = 200;
+const SUMMARY_ATTEMPTS: u32 = 3;
 const LASTING_SECTIONS: [&str; 2] = ["Key Facts & Decisions", "Errors & Corrections"];
 /// A bullet of these words alone, or of these Chinese characters, says that its section is empty.
 const FILLER_WORDS: &str = "none nothing no n a errors corrections mistakes or and were was have been so far yet \
     to report note in at this the time point session log new notable significant applicable encountered occurred \
     recorded reported observed identified noted found made needed";
 const FILLER_CHARACTERS: &str = "暂无没有目前明显错误修纠更正记录内容或与和";
-
-pub fn backoff(env: &Env, session_id: &str) -> RetryFile {
-    RetryFile::of_session(env, session_id, "learning")
-}
 
 pub struct Learner<'a> {
     pub memory: &'a Memory<'a>,
@@ -88,35 +85,35 @@ impl Learner<'_> {
         Ok(())
     }
 
-    /// Advances the digest of the branch from position `from`, skipping what an earlier digest covered. A new
-    /// digest starts only if `may_begin`.
-    pub fn digest(&self, from: usize, may_begin: bool) -> Result<StepOutcome> {
+    /// Advances the summary of the branch from position `from`, skipping what an earlier one covered, and stores
+    /// its facts. A new one starts only if `may_begin`. The chat model of `client`'s server writes it.
+    pub fn take_summary(&self, client: &Client, from: usize, may_begin: bool) -> Result<StepOutcome> {
         let (env, id) = (self.memory.env, self.session.id());
         let progress = self.progress();
-        let Some(last) = progress.digesting.as_deref().or(self.last_id().filter(|_| may_begin)) else {
+        let Some(last) = progress.summarising.as_deref().or(self.last_id().filter(|_| may_begin)) else {
             return Ok(StepOutcome::Idle);
         };
         let name = format!("learn_{}_{}", self.memory.tag(), &sha256_hex(last)[..12]);
-        let summary = self.memory.store.digest_job(&name, id);
+        let summary = SummaryJob { env, client, purpose: "digest", id: &name, subject: id };
         let end = self.position_after(Some(last));
-        let start = from.max(self.position_after(progress.digested.as_deref())).min(end);
+        let start = from.max(self.position_after(progress.summarised.as_deref())).min(end);
         let read = || Transcript::of(self.session, self.branch, start..end);
-        if progress.digesting.is_none() {
+        if progress.summarising.is_none() {
             let items = read()?.items;
             let said = items.iter().filter(|item| matches!(item.kind, User | Assistant));
-            if said.map(|item| item.text.len()).sum::<usize>() < MIN_DIGEST_BYTES {
+            if said.map(|item| item.text.len()).sum::<usize>() < MIN_SUMMARISED_BYTES {
                 if items.iter().any(|item| item.kind == User) {
                     write_state(&short_marker(env, id), b"")?;
                 }
                 return Ok(StepOutcome::Idle);
             }
             let _ = std::fs::remove_file(short_marker(env, id));
-            self.save(|progress| progress.digesting = Some(last.into()))?;
-        } else if progress.digesting == progress.digested {
+            self.save(|progress| progress.summarising = Some(last.into()))?;
+        } else if progress.summarising == progress.summarised {
             // Cleanup is a separate step, so that a kill or a lost reply never makes the model read the
             // entries twice.
             summary.discard()?;
-            return self.save(|progress| progress.digesting = None).map(|()| StepOutcome::Advanced);
+            return self.save(|progress| progress.summarising = None).map(|()| StepOutcome::Advanced);
         }
         if RetryFile::of_model(env).is_pausing() {
             return Ok(StepOutcome::Paused);
@@ -129,16 +126,16 @@ impl Learner<'_> {
         };
         RetryFile::of_model(env).clear();
         self.save(|progress| {
-            progress.failures = if cause.is_some() { (progress.failures + 1) % DIGEST_ATTEMPTS } else { 0 };
+            progress.failures = if cause.is_some() { (progress.failures + 1) % SUMMARY_ATTEMPTS } else { 0 };
             if progress.failures == 0 {
-                progress.digested = Some(last.into());
+                progress.summarised = Some(last.into());
             }
         })?;
         let Some(problem) = cause.map(|cause| shared::Problem::new("digestFailed", cause)) else {
-            backoff(env, id).clear();
+            RetryFile::of_learning(env, id).clear();
             return Ok(StepOutcome::Advanced);
         };
-        backoff(env, id).record(problem.clone())?;
+        RetryFile::of_learning(env, id).record(problem.clone())?;
         Ok(StepOutcome::Failed(problem))
     }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use shared::lock::Lock;
 
 use super::{Learner, decision_cues};
-use crate::config::{read_state, session_dir, write_state};
+use crate::config::{lock_path, read_state, session_dir, write_state};
 use crate::memory::TextFingerprint;
 use crate::memory::recall::without_label;
 use crate::session::transcript::{TranscriptItem, TranscriptItemKind};
@@ -21,10 +21,12 @@ pub(super) struct LearningProgress {
     #[serde(rename = "noted")]
     pub scanned: Option<String>,
     /// The last entry that a model has read.
-    pub digested: Option<String>,
-    /// The last entry of the digest in progress.
-    pub digesting: Option<String>,
-    /// How often that digest has failed.
+    #[serde(rename = "digested")]
+    pub summarised: Option<String>,
+    /// The last entry of the summary in progress.
+    #[serde(rename = "digesting")]
+    pub summarising: Option<String>,
+    /// How often that summary has failed.
     pub failures: u32,
     /// The checkpoints whose facts are stored.
     pub checkpoints: Vec<String>,
@@ -60,14 +62,13 @@ impl Learner<'_> {
 
     /// Changes the saved progress under its lock. What `change` did before it failed is kept.
     pub(super) fn update(&self, change: impl FnOnce(&mut LearningProgress) -> Result<()>) -> Result<()> {
-        let folder = session_dir(self.memory.env, self.session.id());
-        shared::files::create_private_dir(&folder)?;
-        let _lock = Lock::acquire(&folder.join(FILE).with_extension("lock"), Duration::from_mins(1))?;
+        let (env, id) = (self.memory.env, self.session.id());
+        let _lock = Lock::acquire(&lock_path(env, id, "ledger")?, Duration::from_mins(1))?;
         let mut progress = self.progress();
         let before = progress.clone();
         let result = change(&mut progress);
         if progress != before {
-            write_state(&folder.join(FILE), &serde_json::to_vec(&progress)?)?;
+            write_state(&session_dir(env, id).join(FILE), &serde_json::to_vec(&progress)?)?;
         }
         result
     }

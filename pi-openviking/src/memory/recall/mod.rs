@@ -39,7 +39,8 @@ pub struct RecallRequest {
     pub session_file: Option<PathBuf>,
     /// The blocks that the model has in its context. Their memories are not sent again.
     pub sent: String,
-    pub link: Reachability,
+    #[serde(rename = "link")]
+    pub reachability: Reachability,
     /// No prompt is waiting, so there is time to index every past session and to retry a server that timed
     /// out.
     #[serde(skip)]
@@ -126,7 +127,8 @@ pub fn profile(env: &Env, request: &RecallRequest) -> RecallResult {
 /// Makes a trial search, which ends or extends the pause that follows a timeout.
 pub fn try_again(env: &Env, server: &Server) {
     let mut request = RecallRequest { prompt: "memory".into(), is_patient: true, ..RecallRequest::default() };
-    (request.link, request.session_id) = (Reachability::Up(server.health.clone()), Some("probe".into()));
+    request.reachability = Reachability::Up(server.health.clone());
+    request.session_id = Some("probe".into());
     let _ = PendingQuery::start(env, &request, "recall_probe", search).answer();
 }
 

@@ -19,10 +19,10 @@ const MAX_HITS: usize = 3;
 const PROMPT_INDEXING: IndexingBudget = IndexingBudget::UpTo(4 << 20);
 
 /// The URI of an entry in a past session, and its text.
-type Excerpt = (String, String);
+type UriAndText = (String, String);
 
 /// As [`search`], in the sessions that no model has drawn memories from yet.
-pub fn unread(env: &Env, request: &RecallRequest) -> Result<Vec<Excerpt>> {
+pub fn unread(env: &Env, request: &RecallRequest) -> Result<Vec<UriAndText>> {
     let own = request.session_id.as_deref().map(session_tag);
     let markers = due_dir(env).read_dir().into_iter().flatten().flatten();
     let tags = markers.filter_map(|marker| Some(marker.path().file_stem()?.to_str()?.to_owned()));
@@ -31,7 +31,7 @@ pub fn unread(env: &Env, request: &RecallRequest) -> Result<Vec<Excerpt>> {
 }
 
 /// The strong matches in this repository's other sessions, each with the reply that ended its turn.
-pub fn search(env: &Env, request: &RecallRequest, only: Option<&HashSet<String>>) -> Result<Vec<Excerpt>> {
+pub fn search(env: &Env, request: &RecallRequest, only: Option<&HashSet<String>>) -> Result<Vec<UriAndText>> {
     if env.isolates_sessions() {
         return Ok(Vec::new());
     }
@@ -67,7 +67,7 @@ pub fn search(env: &Env, request: &RecallRequest, only: Option<&HashSet<String>>
 }
 
 /// The reply that ended a hit's turn, since an error is of little use without its fix.
-fn outcome(env: &Env, hit: &HistoryHit) -> Result<Option<Excerpt>> {
+fn outcome(env: &Env, hit: &HistoryHit) -> Result<Option<UriAndText>> {
     let turns = SurroundingTurns::read(env, &hit.file, &hit.entry_id, true, Some(hit.env_words.clone()))?;
     let last = turns.and_then(|turns| turns.entries.into_iter().find(|entry| entry.is_outcome));
     Ok(last.map(|last| {

@@ -3,8 +3,8 @@
 use anyhow::Result;
 
 use super::RecallBlock;
-use crate::memory::Memory;
-use crate::openviking::client::{RemoteFile, concurrently};
+use crate::memory::{FileStat, Memory};
+use crate::openviking::client::concurrently;
 
 /// Only this many of the newest preferences are loaded, because each costs a request while a prompt may be
 /// waiting. Older ones still come through recall.
@@ -13,13 +13,13 @@ const ENTRY_CHARS: usize = 500;
 
 /// The server's profile of the user, and their newest preferences.
 pub(super) fn load(memory: &Memory) -> Result<RecallBlock> {
-    let mut files: Vec<RemoteFile> = memory.store.list(&memory.preferences(), true)?.unwrap_or_default();
+    let mut files: Vec<FileStat> = memory.store.list(&memory.preferences(), true)?.unwrap_or_default();
     if memory.recalls_extracted() {
         let entities = format!("{}/memories/entities", memory.root);
         files.extend(memory.store.list(&entities, true)?.unwrap_or_default());
     }
     files.retain(|file| !file.is_dir && !file.uri.contains("/."));
-    let rank = |file: &RemoteFile| {
+    let rank = |file: &FileStat| {
         (file.uri.starts_with(&memory.preferences()), file.mod_time.clone(), file.uri.clone())
     };
     files.sort_by_cached_key(|file| std::cmp::Reverse(rank(file)));

@@ -10,8 +10,8 @@ use shared::tool_table::CallerSession;
 use super::{Reachability, RecallBlock, RecallRequest};
 use crate::config::Env;
 use crate::config::retry_state::RetryFile;
-use crate::memory::Memory;
-use crate::openviking::client::{PROBE_DEADLINE, Server, UNREACHABLE};
+use crate::memory::{Memory, ServerContact};
+use crate::openviking::client::{PROBE_DEADLINE, UNREACHABLE};
 
 /// The error kind for a server that timed out.
 const LATE: &str = "recallLate";
@@ -42,7 +42,7 @@ impl<'a> PendingQuery<'a> {
         // The recorder's probe has a short deadline. If the user allows recall a much longer one, a server
         // that the probe found down may only be slow, so it is still asked.
         let trusts_recorder = deadline(env) / 2 <= PROBE_DEADLINE || backoff.last().is_some();
-        let answer = if matches!(request.link, Reachability::Down) && trusts_recorder {
+        let answer = if matches!(request.reachability, Reachability::Down) && trusts_recorder {
             let problem =
                 Problem::new(UNREACHABLE, format!("{} was not answering", env.credentials.shown_url()));
             Err(problem.hint("`pi-openviking status` shows whether it is back"))
@@ -86,18 +86,14 @@ impl<'a> PendingQuery<'a> {
 }
 
 fn ask(env: &Env, request: &RecallRequest, work: RecallFn) -> Result<RecallBlock> {
-    // A server that needs half of the time for a health check will not finish a search in the rest.
-    let (started, half) = (Instant::now(), deadline(env) / 2);
-    let server = match &request.link {
-        Reachability::Up(health) => Server::assume(env, health.clone())?,
-        _ => match Server::connect(env, half) {
-            Err(error) if started.elapsed() >= half => return Err(late(&error.to_string()).into()),
-            server => server?,
-        },
+    let contact = match &request.reachability {
+        Reachability::Up(health) => ServerContact::Reported(health.clone()),
+        // A server that needs half of the time for a health check will not finish a search in the rest.
+        _ => ServerContact::Within(deadline(env) / 2, Some(late)),
     };
     let (id, file) = (request.session_id.clone(), request.session_file.clone());
     let mut memory =
-        Memory::open(env, &server, &env.places.project, &CallerSession { id, file, leaf: None })?;
+        Memory::open(env, contact, &env.places.project, &CallerSession { id, file, leaf: None })?;
     memory.store.set_deadline(deadline(env) * 2);
     work(&memory, request)
 }

@@ -9,10 +9,10 @@ use super::{Client, Dialect, HttpReply};
 pub(super) const LIST: &str = "/api/v1/fs/ls";
 pub(super) const WRITE: &str = "/api/v1/content/write";
 
-/// A file or folder, as the server describes it.
+/// What a listing says of a file or folder.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct RemoteFile {
+pub struct FileStat {
     pub uri: String,
     pub is_dir: bool,
     pub size: u64,
@@ -49,7 +49,7 @@ impl Client {
         Ok(summary.filter(|text| !notices.iter().any(|end| text.trim_end().ends_with(end))))
     }
 
-    pub fn stat(&self, uri: &str) -> Result<Option<RemoteFile>> {
+    pub fn stat(&self, uri: &str) -> Result<Option<FileStat>> {
         self.find("/api/v1/fs/stat", &[("uri", uri)])
     }
 
@@ -58,7 +58,7 @@ impl Client {
     }
 
     /// What is in a folder, or `None` if there is no such folder. `recursive` goes three levels deep.
-    pub fn children(&self, folder: &str, recursive: bool) -> Result<Option<Vec<RemoteFile>>> {
+    pub fn children(&self, folder: &str, recursive: bool) -> Result<Option<Vec<FileStat>>> {
         let deep = &*recursive.to_string();
         let params = [("uri", folder), ("recursive", deep), ("output", "original"), ("node_limit", "100000")];
         self.find(LIST, &params)

@@ -26,13 +26,13 @@ use shared::http::{self, Url};
 
 pub use self::batch_write::{DATA_LOST, OUR_FOLDER, Object, Presence, data_lost};
 pub use self::embedding::{EmbeddingFailures, MEMORY_FIELDS, RATE_LIMITED, StoredMemory, rate_limited};
-pub use self::files::{DetailLevel, RemoteFile, file_name, is_within};
+pub use self::files::{DetailLevel, FileStat, file_name, is_within};
 pub use self::health_and_identity::{CONNECT_DEADLINE, Health, PROBE_DEADLINE, Server};
 pub use self::listing::Listing;
 use self::reply::HttpReply;
 pub use self::reply::{INCOMPATIBLE, MODEL_UNAVAILABLE, UNREACHABLE};
 pub use self::resources::SHARED_RESOURCES;
-pub use self::search::ServerHit;
+pub use self::search::TextHit;
 pub use self::sessions::{TaskStatus, TokenUsage, is_placeholder};
 pub use self::version::{Dialect, ModelCalls, UNSUPPORTED, is_older_release};
 pub use self::write_once::Expect;

@@ -9,7 +9,7 @@ use super::{Client, Dialect, is_within};
 
 /// A file that a search found.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct ServerHit {
+pub struct TextHit {
     pub uri: String,
     /// The cosine between the file and the query, on every version.
     pub score: f64,
@@ -21,14 +21,14 @@ pub struct ServerHit {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct FindReply {
-    memories: Vec<ServerHit>,
-    resources: Vec<ServerHit>,
-    skills: Vec<ServerHit>,
+    memories: Vec<TextHit>,
+    resources: Vec<TextHit>,
+    skills: Vec<TextHit>,
 }
 
 impl Client {
     /// The files below `folders` whose cosine to `text` is at least `least`, best first, in one request.
-    pub fn search(&self, text: &str, folders: &[String], limit: usize, least: f64) -> Result<Vec<ServerHit>> {
+    pub fn search(&self, text: &str, folders: &[String], limit: usize, least: f64) -> Result<Vec<TextHit>> {
         let scores_are_cosines = self.dialect == Dialect::V0_4;
         // Level 2 is files. The other levels are the server's summaries of its folders.
         let body = json!({

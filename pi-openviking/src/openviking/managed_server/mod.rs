@@ -1,5 +1,6 @@
 //! The local server that `setup` installs under `~/.pi/openviking`: starting it, and what its files tell us.
 
+pub mod auto_restart;
 pub mod codex_login;
 pub mod doctor;
 mod models;
@@ -177,22 +178,4 @@ pub fn session_users(env: &Env) -> Vec<String> {
     let entries = folder.read_dir().into_iter().flatten().flatten();
     let users = entries.filter_map(|entry| entry.file_name().into_string().ok());
     users.filter(|user| user.starts_with(&env.session_user(""))).collect()
-}
-
-/// Starts the managed server after a crash or a reboot, without waiting for it, and gives whether it did.
-/// Those leave the pid file behind, whereas `stop` removes it.
-pub fn revive(env: &Env, observer: &dyn Observer) -> Result<bool> {
-    let home = env.home.clone();
-    if process::saved_pid(&home).is_none() || !is_in_use(env) {
-        return Ok(false);
-    }
-    let Some(lock) = Lock::try_acquire(&home.join(LOCK_FILE))? else { return Ok(false) };
-    if process::saved_pid(&home).is_none() || process::running(&home).is_some() {
-        return Ok(false);
-    }
-    let managed = ManagedServer { home, places: &env.places, observer, _lock: lock };
-    let mut conf = managed.installed_conf()?;
-    conf.secure(&managed.home)?;
-    managed.launch(&conf, &env.config.proxy)?;
-    Ok(true)
 }

@@ -20,11 +20,11 @@ pub struct SummaryInput {
 
 impl SummaryInput {
     pub fn new(earlier: String, transcript: Transcript) -> Self {
-        let paragraphs = transcript.items.into_iter().filter_map(|mut piece| {
-            if piece.kind == TranscriptItemKind::Output {
-                piece.text = without_middle(&piece.text, LONGEST_OUTPUT);
+        let paragraphs = transcript.items.into_iter().filter_map(|mut item| {
+            if item.kind == TranscriptItemKind::Output {
+                item.text = without_middle(&item.text, LONGEST_OUTPUT);
             }
-            piece.paragraph()
+            item.paragraph()
         });
         Self::of_paragraphs(earlier, paragraphs)
     }

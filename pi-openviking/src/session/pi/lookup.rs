@@ -1,4 +1,4 @@
-//! Resolves what a user calls a session: its file, its id, or a prefix of its id.
+//! Resolves what a user calls a session: its file, its id, or a prefix of its id. Also says how to resume one.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -38,6 +38,16 @@ pub fn id(
             match_prefix(name, ids, |id| id)?.unwrap_or_else(|| name.into())
         }
     })
+}
+
+/// The shell command that opens a session file in Pi.
+pub fn resume_command(file: &Path) -> String {
+    let path = file.to_string_lossy();
+    match path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) {
+        true => format!("pi --session {path}"),
+        false if cfg!(windows) => format!("pi --session \"{path}\""),
+        false => format!("pi --session '{}'", path.replace('\'', "'\\''")),
+    }
 }
 
 /// Pi names a file `<time>_<id>.jsonl`.

@@ -22,7 +22,7 @@ use shared::Problem;
 use xxhash_rust::xxh3::xxh3_64;
 
 pub use self::header::SessionHeader;
-pub use self::to_entry::read_entry;
+pub use self::to_entry::{may_be_prompt, read_entry};
 use self::to_events::to_events;
 pub use self::to_events::weight;
 pub use self::tree::{LineDamage, SessionTree, TreeEntry};

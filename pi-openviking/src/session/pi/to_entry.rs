@@ -3,6 +3,11 @@
 use crate::canonical::{self, Value};
 use crate::session::entry::{Entry, EntryPart, OutputSource, Speaker, ToolCall, ToolResult, is_ours};
 
+/// A quick test that saves parsing most lines. It is true for every prompt of the user's, and for a few others.
+pub fn may_be_prompt(line: &str) -> bool {
+    line.contains("\"user\"")
+}
+
 /// `None` if the line is not JSON. An unknown type of entry has no parts.
 pub fn read_entry(line: &str) -> Option<Entry<'_>> {
     let mut json = canonical::parse(line).ok()?.value;

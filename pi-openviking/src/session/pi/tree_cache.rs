@@ -22,7 +22,7 @@ const HEADROOM: usize = 1024;
 
 /// The hash of the session's header line, and the state of the file when it was cached. A cache file holds
 /// a checksum, the length of this tuple, the tuple in postcard's format, and the tree's raw entries.
-type TreeSnapshot = (u64, FileStamp, ScanProgress, SessionTree);
+type CachedTree = (u64, FileStamp, ScanProgress, SessionTree);
 
 pub(super) fn path(dir: &Path, session_file: &Path) -> PathBuf {
     dir.join(format!("{}.tree", sha256_hex(session_file.as_os_str().as_encoded_bytes())))
@@ -49,8 +49,8 @@ impl Session {
         self.tree.update_turns();
         let is_due = self.progress.end - cached_end >= CACHE_AFTER_BYTES;
         let Some(path) = self.cache.as_ref().filter(|_| is_due) else { return };
-        let snapshot = (xxh3_64(self.header.line.as_bytes()), self.stamp, &self.progress, &self.tree);
-        let Ok(encoded) = postcard::to_allocvec(&snapshot) else { return };
+        let cached = (xxh3_64(self.header.line.as_bytes()), self.stamp, &self.progress, &self.tree);
+        let Ok(encoded) = postcard::to_allocvec(&cached) else { return };
         let length = (encoded.len() as u64).to_le_bytes();
         let mut bytes = [&[0; 8][..], &length, &encoded, bytemuck::cast_slice(self.entries())].concat();
         let checksum = xxh3_64_with_seed(&bytes[16..], FORMAT);
@@ -59,7 +59,7 @@ impl Session {
     }
 }
 
-fn read(path: &Path) -> Option<TreeSnapshot> {
+fn read(path: &Path) -> Option<CachedTree> {
     let mut file = std::fs::File::open(path).ok()?;
     let mut words = [[0; 8]; 2];
     file.read_exact(words.as_flattened_mut()).ok()?;
@@ -74,7 +74,7 @@ fn read(path: &Path) -> Option<TreeSnapshot> {
         hasher.update(bytes);
     }
     let sound = (hasher.digest() == checksum).then_some(&encoded)?;
-    let mut snapshot: TreeSnapshot = postcard::from_bytes(sound).ok()?;
-    snapshot.3.set_entries(entries);
-    Some(snapshot)
+    let mut cached: CachedTree = postcard::from_bytes(sound).ok()?;
+    cached.3.set_entries(entries);
+    Some(cached)
 }
