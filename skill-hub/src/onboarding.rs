@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use itertools::Itertools;
 use serde::Serialize;
+use shared::files::{self, WriteMode};
 use shared::folder::Folder;
 use shared::{Places, Problem, clock, links, text};
 use walkdir::WalkDir;
@@ -128,9 +129,9 @@ impl Hub<'_> {
         let state = serde_json::json!({ "onboarding": outcome, "at": clock::now() });
         let project = &self.places.project;
         let file = links::confined_destination(&project.join(STATE_FILE), project)?;
-        let (folder, name) = Folder::trusted(project)?.ensure_parent(file.strip_prefix(project)?)?;
-        folder.replace(&name.to_string_lossy(), [serde_json::to_vec_pretty(&state)?])?;
-        folder.sync()
+        // This refuses a link among the folders above the file.
+        Folder::trusted(project)?.ensure_parent(file.strip_prefix(project)?)?;
+        files::write_atomic(&file, &serde_json::to_vec_pretty(&state)?, WriteMode::Durable)
     }
 }
 
