@@ -58,6 +58,12 @@ impl ServerHandler for McpServer {
     }
 }
 
+impl McpServer {
+    fn new(name: &'static str, table: ToolTable, conditions: &[&str], places: &Places) -> Self {
+        Self { name, table: table.offered(conditions).into(), places: places.clone() }
+    }
+}
+
 fn declaration(tool: &ToolDefinition) -> Tool {
     let schema = tool.schema.as_object().cloned().unwrap_or_default();
     let mut declared = Tool::new(tool.name, tool.description, schema);
@@ -67,7 +73,7 @@ fn declaration(tool: &ToolDefinition) -> Tool {
 
 /// Serves the tools that are offered under `conditions` on stdin and stdout, until the client closes stdin.
 pub fn serve(name: &'static str, table: ToolTable, conditions: &[&str], places: &Places) -> Result<()> {
-    let server = McpServer { name, table: table.offered(conditions).into(), places: places.clone() };
+    let server = McpServer::new(name, table, conditions, places);
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         match server.serve(rmcp::transport::stdio()).await {
             Err(rmcp::service::ServerInitializeError::ConnectionClosed(_)) => {}

@@ -27,7 +27,7 @@ fn table() -> ToolTable {
 /// The response to `method` in a new connection, at which only the condition `mcp` holds.
 fn ask(method: &str, params: &Value) -> Value {
     let places = Places::new("/home".into(), "/project".into(), HashMap::new());
-    let server = McpServer { name: "example", table: table().offered(&["mcp"]).into(), places };
+    let server = McpServer::new("example", table(), &["mcp"], &places);
     let client = json!({ "name": "test", "version": "1" });
     let hello = json!({ "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client });
     let messages = [
