@@ -17,7 +17,7 @@ pub use self::ui::{Ui, bold, dim, send_event, styled};
 use crate::{Places, Problem, files};
 
 /// More than any prompt that a model takes.
-const STDIN_LIMIT: u64 = 64 << 20;
+const STDIN_LIMIT: u64 = 32 << 20;
 
 /// Flags that every command of every tool takes, before or after the subcommand.
 #[derive(Debug, clap::Args)]
