@@ -17,6 +17,7 @@ use crate::memory::learn::Learner;
 use crate::memory::{Memory, ServerContact, client_of};
 use crate::openviking::client::{MODEL_UNAVAILABLE, Server, UNREACHABLE};
 use crate::openviking::reindex;
+use crate::openviking::summary::Summariser;
 use crate::recording::server_storage::SessionRecord;
 use crate::session::{Leaf, Session, SessionHeader};
 
@@ -124,7 +125,8 @@ impl SessionSteps<'_> {
         learner.take_cues()?;
         learner.take_checkpoints(chain)?;
         let client = client_of(self.env, self.server, &memory.store.user, folder_of(session)?, Some(id))?;
-        learner.take_summary(&client, chain.archives.last().map_or(0, |it| it.entries.end), is_over)
+        let unarchived = chain.archives.last().map_or(0, |it| it.entries.end);
+        learner.take_summary(&Summariser::new(client), unarchived, is_over)
     }
 
     fn memory(&self, session: &Session) -> Result<Memory<'_>> {

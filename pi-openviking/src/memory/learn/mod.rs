@@ -17,8 +17,7 @@ use crate::config::retry_state::RetryFile;
 use crate::config::{short_marker, write_state};
 use crate::context::checkpoint::{CheckpointChain, Sections, StepOutcome};
 use crate::memory::{ForgottenList, Memory, TextFingerprint};
-use crate::openviking::client::Client;
-use crate::openviking::summary::{SummaryInput, SummaryJob, SummaryProgress};
+use crate::openviking::summary::{Summariser, SummaryInput, SummaryProgress};
 use crate::session::transcript::Transcript;
 use crate::session::transcript::TranscriptItemKind::{Assistant, User};
 use crate::session::{Session, masking};
@@ -86,15 +85,15 @@ impl Learner<'_> {
     }
 
     /// Advances the summary of the branch from position `from`, skipping what an earlier one covered, and stores
-    /// its facts. A new one starts only if `may_begin`. The chat model of `client`'s server writes it.
-    pub fn take_summary(&self, client: &Client, from: usize, may_begin: bool) -> Result<StepOutcome> {
+    /// its facts. A new one starts only if `may_begin`.
+    pub fn take_summary(&self, model: &Summariser, from: usize, may_begin: bool) -> Result<StepOutcome> {
         let (env, id) = (self.memory.env, self.session.id());
         let progress = self.progress();
         let Some(last) = progress.summarising.as_deref().or(self.last_id().filter(|_| may_begin)) else {
             return Ok(StepOutcome::Idle);
         };
         let name = format!("learn_{}_{}", self.memory.tag(), &sha256_hex(last)[..12]);
-        let summary = SummaryJob { env, client, purpose: "digest", id: &name, subject: id };
+        let summary = model.job(env, "digest", &name, id);
         let end = self.position_after(Some(last));
         let start = from.max(self.position_after(progress.summarised.as_deref())).min(end);
         let read = || Transcript::of(self.session, self.branch, start..end);

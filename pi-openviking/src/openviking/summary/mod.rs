@@ -27,6 +27,25 @@ use crate::openviking::managed_server::{self, chat_window};
 /// How long a window that was found by trial is cached. The server may be given another model.
 const WINDOW_KEPT_FOR: Duration = Duration::from_hours(24);
 
+/// The server's chat model, for a caller that may ask for summaries and make no other request.
+pub struct Summariser(Client);
+
+impl Summariser {
+    pub fn new(client: Client) -> Self {
+        Self(client)
+    }
+
+    pub fn job<'a>(
+        &'a self,
+        env: &'a Env,
+        purpose: &'static str,
+        id: &'a str,
+        subject: &'a str,
+    ) -> SummaryJob<'a> {
+        SummaryJob { env, client: &self.0, purpose, id, subject }
+    }
+}
+
 /// One summary, which may take several model calls. The caller must hold the session's work lock.
 pub struct SummaryJob<'c> {
     pub env: &'c Env,
