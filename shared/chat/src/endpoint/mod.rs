@@ -17,7 +17,8 @@ use shared::{Places, text};
 use self::completion::{Completion, LARGEST_DOCUMENT};
 use crate::{ChatFailure, ChatRequest, ChatResult, ChatUsage, ModelSettings, Remedy, Route, RouteInfo};
 
-const CHECK_DEADLINE: Duration = Duration::from_secs(10);
+/// The time for any request but a chat call, which has its own.
+pub const CHECK_DEADLINE: Duration = Duration::from_secs(10);
 
 pub struct ChatEndpoint {
     client: Client,
@@ -42,9 +43,21 @@ impl ChatEndpoint {
     ) -> Result<Self, String> {
         let key = api_key.map(|key| places.secret(key)).transpose();
         let key = key.map_err(|name| format!("`apiKey` names the variable {name}, which is not set"))?;
+        let client = http::client(base, CHECK_DEADLINE).map_err(|error| format!("{error:#}"))?;
+        Self::connect_with(client, base, key, settings, warnings)
+    }
+
+    /// [`Self::connect`] for a caller with a `client` of its own, as for a proxy. `key` is sent as it is.
+    pub fn connect_with(
+        client: Client,
+        base: &Url,
+        key: Option<&str>,
+        settings: &ModelSettings,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self, String> {
         let mut endpoint = Self {
             key: key.map(|key| key.trim().into()),
-            client: http::client(base, CHECK_DEADLINE).map_err(|error| format!("{error:#}"))?,
+            client,
             model: settings.model.clone(),
             max_output_tokens: settings.max_output_tokens,
             window: None,
