@@ -47,6 +47,14 @@ fn borrowed_file(home: &Home, places: &Places) -> Option<PathBuf> {
     Some(places.var("OPENVIKING_CODEX_BOOTSTRAP_PATH").map_or_else(usual, |path| places.resolve(path)))
 }
 
+/// The login's access token. Codex's file comes first, since the server updates its copy only at a call.
+pub(super) fn access_token(home: &Home, places: &Places) -> Option<String> {
+    borrowed_file(home, places).into_iter().chain([server_copy(home, places)]).find_map(|file| {
+        let login: Value = read_state(&file)?;
+        Some(login["tokens"]["access_token"].as_str()?.trim().to_owned()).filter(|token| !token.is_empty())
+    })
+}
+
 /// What the user is told before the server is set up with the login.
 pub fn notice(home: &Home, places: &Places) -> Option<String> {
     Some(format!(

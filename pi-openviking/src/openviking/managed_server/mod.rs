@@ -9,6 +9,7 @@ mod ov_conf;
 mod process;
 mod python_env;
 pub mod setup;
+mod setup_chat_model;
 mod status;
 pub mod uninstall;
 pub mod upgrade;
@@ -23,6 +24,7 @@ use shared::{Observer, Places, Problem, files};
 
 pub use self::models::{ModelEndpoint, ServerChatModel, ServerEmbeddingModel};
 pub use self::ov_conf::ServerConf;
+pub use self::setup_chat_model::SetupChatModel;
 use self::status::ServerState;
 pub use self::status::{ConfSummary, ServerStatus};
 use crate::config::{Env, Home, Proxy, same_server};

@@ -11,6 +11,8 @@ use crate::config::Proxy;
 /// The server insists on an embedding model. Without one, it is pointed at this path on itself, which
 /// answers 404 at once, so that no text leaves the process.
 pub(super) const NO_MODEL_PATH: &str = "/no-embedding-model/v1";
+/// Stands in for the key of an endpoint that needs none.
+pub(super) const NO_KEY: &str = "none";
 /// The only model that the server can run itself.
 const LOCAL_MODEL: &str = "bge-small-zh-v1.5-f16";
 const LOCAL_DIMENSION: u32 = 512;
@@ -31,7 +33,7 @@ pub struct ModelEndpoint {
 impl ModelEndpoint {
     fn conf(&self) -> Value {
         // Given no key at all, the server's client would send this host whatever OPENAI_API_KEY holds.
-        let key = self.key.as_deref().unwrap_or("none");
+        let key = self.key.as_deref().unwrap_or(NO_KEY);
         json!({ "provider": "openai", "api_base": self.url, "api_key": key, "model": self.model })
     }
 }
