@@ -1,23 +1,33 @@
-/** `/viking`, `/viking sync` and `/viking retry`. */
+/** `/viking`, `/viking memory`, `/viking sync` and `/viking retry`. */
 import type { ExtensionAPI, ExtensionCommandContext } from "@earendil-works/pi-coding-agent";
 import { type Progress, tell } from "../../shared/extension/binary.ts";
+import { memoryCommand } from "./memory-command.ts";
 import type { Recorder } from "./recorder.ts";
 import type { Viking } from "./viking.ts";
 
 const SYNC_TIMEOUT_MS = 30 * 60_000;
 const USAGE =
-  "Usage: /viking shows how recording stands; /viking sync records the session now; " +
-  "/viking retry gets a stuck checkpoint moving.";
+  "Usage: /viking shows how memory and recording stand; /viking memory lists and changes memories; " +
+  "/viking sync records the session now; /viking retry gets a stuck checkpoint moving.";
 const ACTIONS = [
+  { value: "memory", label: "memory", description: "List, edit, pin and retire memories" },
   { value: "sync", label: "sync", description: "Record the session now" },
   { value: "retry", label: "retry", description: "Try a failed checkpoint again" },
 ];
 
+const tellFailure =
+  (ctx: ExtensionCommandContext) =>
+  (error: unknown): void => {
+    if ((error as { kind?: string }).kind !== "aborted") tell(ctx, (error as Error).message, "warning");
+  };
+
 export function registerCommand(pi: ExtensionAPI, viking: Viking, recorder: Recorder): void {
   pi.registerCommand("viking", {
-    description: "Show how OpenViking recording stands; `sync` records the session now",
+    description: "Show how memory and recording stand; `memory` lists and changes memories",
     getArgumentCompletions: (prefix: string) => ACTIONS.filter(({ value }) => value.startsWith(prefix.trim())),
     handler: async (text: string, ctx: ExtensionCommandContext): Promise<void> => {
+      const [first, ...rest] = text.trim().split(/\s+/);
+      if (first.toLowerCase() === "memory") return memoryCommand(ctx, viking, rest).catch(tellFailure(ctx));
       const word = text.trim().toLowerCase();
       if (!["", "status", "sync", "retry"].includes(word)) return tell(ctx, USAGE, "warning");
       recorder.probe(ctx);
@@ -32,11 +42,11 @@ export function registerCommand(pi: ExtensionAPI, viking: Viking, recorder: Reco
       };
       try {
         const options = { cwd: ctx.cwd, onProgress, timeoutMs: SYNC_TIMEOUT_MS };
-        const report = await viking.run<{ text: string; connected?: boolean }>(args, options);
-        const level = warnings.length > 0 || report.connected === false ? "warning" : "info";
+        const report = await viking.run<{ text: string; problem?: unknown }>(args, options);
+        const level = warnings.length > 0 || report.problem ? "warning" : "info";
         tell(ctx, [report.text, ...warnings].join("\n"), level);
       } catch (error) {
-        if ((error as { kind?: string }).kind !== "aborted") tell(ctx, (error as Error).message, "warning");
+        tellFailure(ctx)(error);
       }
     },
   });

@@ -1,8 +1,10 @@
-/** Keeps one `attend` process beside each session, tells it when to sync, and draws the footer. */
+/** Keeps one `attend` process beside each session, tells it when to sync, answers it, and draws the footer. */
 import { PassThrough } from "node:stream";
 import { setTimeout as delay } from "node:timers/promises";
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
+import { answer, modelOperations, type Operations, type Request } from "../../shared/chat/extension/chat.ts";
 import type { Progress } from "../../shared/extension/binary.ts";
+import { type Note, showNote } from "./notes.ts";
 import type { Health, Viking } from "./viking.ts";
 
 const FOOTER = "openviking";
@@ -11,15 +13,35 @@ const EXIT_LIMIT_MS = 3_000;
 /** The longest delay that a timer takes: 24 days. A process that ends is started again anyway. */
 export const LIFETIME_MS = 2 ** 31 - 1;
 
+interface Attendant {
+  input: PassThrough;
+  ended: Promise<void>;
+  /** Ends the model calls and dialogs that it asked for. */
+  aborter: AbortController;
+}
+
+/** What `attend` may ask of Pi. */
+function operations(pi: ExtensionAPI, ctx: ExtensionContext, signal: AbortSignal): Operations {
+  return {
+    ...modelOperations("pi-openviking", pi, ctx, signal),
+    isIdle: () => ctx.isIdle(),
+    select: ({ title, options }: { title: string; options: string[] }) =>
+      ctx.hasUI ? ctx.ui.select(title, options, { signal }) : null,
+    show: ({ note }: { note: Note }) => showNote(pi, ctx, note),
+  };
+}
+
 export class Recorder {
   /** Whether the server has been probed, so that `viking.health` is meaningful. */
   probed = false;
   /** The user has turned the extension off, altogether or for this folder. */
   inactive = false;
   private readonly viking: Viking;
-  private process?: { input: PassThrough; ended: Promise<void> };
+  private readonly pi: ExtensionAPI;
+  private process?: Attendant;
 
   constructor(pi: ExtensionAPI, viking: Viking) {
+    this.pi = pi;
     this.viking = viking;
     const sync = (event: { type: string }, ctx: ExtensionContext): void =>
       this.send(ctx, { type: "sync", trigger: event.type, leaf: ctx.sessionManager.getLeafId() });
@@ -45,10 +67,10 @@ export class Recorder {
     this.process.input.write(`${JSON.stringify(request)}\n`);
   }
 
-  private start(ctx: ExtensionContext): { input: PassThrough; ended: Promise<void> } {
+  private start(ctx: ExtensionContext): Attendant {
     const file = ctx.sessionManager.getSessionFile();
     const args = ["attend", `--session-id=${ctx.sessionManager.getSessionId()}`, ...(file ? [`--file=${file}`] : [])];
-    const input = new PassThrough();
+    const [input, aborter] = [new PassThrough(), new AbortController()];
     const draw = (health: Health | undefined, unsupported?: unknown): void => {
       this.viking.health = health;
       this.probed = true;
@@ -58,21 +80,29 @@ export class Recorder {
     const onProgress = (progress: Progress): void => {
       if (progress.event === "connection") draw((progress.health as Health | null) ?? undefined, progress.unsupported);
       if (progress.event === "note" && this.process) ctx.ui.notify(`pi-openviking: ${progress.message}`, "info");
+      if (progress.event === "request" && !aborter.signal.aborted) {
+        void answer(progress.request as Request, operations(this.pi, ctx, aborter.signal)).then((reply: string) => {
+          if (!aborter.signal.aborted) input.write(`{"type":"reply","reply":${reply}}\n`);
+        });
+      }
     };
     const options = { input, onProgress, timeoutMs: LIFETIME_MS };
     const ended = this.viking.attempt<{ inactive: unknown }>(ctx, args, options).then((result) => {
+      aborter.abort();
       this.inactive = Boolean(result?.inactive);
-      if (!this.inactive) draw(undefined);
+      // Without a server there is no footer, so there is none to turn into a cross.
+      if (!this.inactive && this.probed) draw(undefined);
       else if (this.process?.input === input) ctx.ui.setStatus(FOOTER, undefined);
       this.process = undefined;
     });
-    return { input, ended };
+    return { input, ended, aborter };
   }
 
   private async stop(ctx: ExtensionContext, quit: boolean): Promise<void> {
     const process = this.process;
     this.process = undefined;
     if (!process) return;
+    process.aborter.abort();
     ctx.ui.setStatus(FOOTER, undefined);
     process.input.end(`${JSON.stringify({ type: "stop", leaf: ctx.sessionManager.getLeafId(), quit })}\n`);
     await Promise.race([process.ended, delay(EXIT_LIMIT_MS, undefined, { ref: false })]);

@@ -34,7 +34,9 @@ export class Viking extends Binary {
   override run<T>(args: string[], options: RunOptions): Promise<T> {
     globals[RUN] ??= randomUUID();
     const descriptor = observedDescriptor();
-    const env = { PI_OPENVIKING_OBSERVE_RUN: globals[RUN], PI_OPENVIKING_HEALTH: JSON.stringify(this.health ?? null) };
+    const health = JSON.stringify(this.health ?? null);
+    // A Pi that another Pi's model started has that session's id, which would make the user a model here.
+    const env = { PI_OPENVIKING_OBSERVE_RUN: globals[RUN], PI_OPENVIKING_HEALTH: health, PI_SESSION_ID: "" };
     if (descriptor === undefined) return super.run(args, { ...options, env });
     return super.run(args, { ...options, descriptor, env: { ...env, OV_OBSERVE_FD: "3" } });
   }

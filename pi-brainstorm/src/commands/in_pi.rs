@@ -25,7 +25,7 @@ const DIALOG_TIMEOUT: Duration = Duration::from_hours(24);
 
 pub fn hold(command: &str, places: &Places, ui: &Ui) -> Result<Answer> {
     let send = |request: Value| shared::cli::send_event(&json!({ "event": "request", "request": request }));
-    let frontend = PiHost { ui, bridge: PiBridge::hosted(send, std::io::stdin()) };
+    let frontend = PiHost { ui, bridge: PiBridge::hosted(send, chat::pi::bridge::records(std::io::stdin())) };
     let line: String = frontend.bridge.ask(json!({ "op": "line" }))?;
     let (mut meeting, ran) =
         slash_command::read::<Meet>(command, &line, places, ui)?.hold(places, &frontend)?;

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use pi_openviking::background::memory_worker::SessionSteps;
+use pi_openviking::background::checkpoint_worker::SessionSteps;
 use pi_openviking::context::checkpoint::{CheckpointChain, CheckpointStatus, StoredCheckpoint};
 use pi_openviking::openviking::client::{CONNECT_DEADLINE, Server};
 use pi_openviking::recording::sync::{SyncOutcome, Syncer};
@@ -102,7 +102,8 @@ fn sync_and_finish(cx: &Context, steps: &SessionSteps, renew: bool) -> Result<bo
             bail!(problem.hint("`pi-openviking config` shows where that is set"));
         }
     }
-    steps.finish(renew, cx.ui)
+    let has_checkpoints = steps.finish(renew, cx.ui)?;
+    Ok(super::learn::after_checkpoints(cx, env, steps.file, steps.leaf) && has_checkpoints)
 }
 
 fn show(cx: &Context, chain: &CheckpointChain, id: &str) -> Result<Answer> {

@@ -1,10 +1,11 @@
-//! The hidden commands that only the Pi extension runs: `attend`, `guard` and `takeover`. They answer in JSON.
+//! The hidden commands: `attend`, `guard` and `takeover`, which the Pi extension runs and which answer in JSON, and
+//! `catch-up`, which other commands leave running.
 
 use std::io::{self, BufRead};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use pi_openviking::background::recorder;
+use pi_openviking::background::{detached, recorder};
 use pi_openviking::config::Exclusion;
 use pi_openviking::context::takeover::{ModelWindow, PendingCompaction, SessionTakeover};
 use pi_openviking::openviking::managed_server::doctor;
@@ -33,6 +34,15 @@ pub enum Command {
     /// For the extension: what a request or a compaction is to be made of. The question is JSON on stdin
     #[command(hide = true)]
     Takeover,
+    /// Copy memories to and from the server, and learn from the sessions that have ended
+    #[command(hide = true)]
+    CatchUp {
+        #[arg(long)]
+        session_id: Option<String>,
+        /// The file of the session that has just ended. Without it nothing is learned
+        #[arg(long)]
+        ended: Option<PathBuf>,
+    },
 }
 
 impl Command {
@@ -44,6 +54,9 @@ impl Command {
                 json!({ "objection": tools::guard::objection(&tool, &input) })
             }
             Self::Takeover => takeover(cx)?,
+            Self::CatchUp { session_id, ended } => {
+                json!(detached::run(&cx.env()?, session_id.as_deref(), ended.as_deref())?)
+            }
         };
         cx.ui.report(&answer, |_| String::new()).map(|()| Answer::Yes)
     }

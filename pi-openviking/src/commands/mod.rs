@@ -6,6 +6,8 @@ mod checkpoint;
 mod credentials;
 mod events;
 mod extension;
+mod learn;
+mod memory;
 mod purge;
 mod recall;
 mod reindex;
@@ -23,6 +25,7 @@ use anyhow::{Result, ensure};
 use itertools::Itertools;
 use pi_openviking::config::Env;
 use pi_openviking::config::observation_log::ObservationLog;
+use pi_openviking::memory::Actor;
 use pi_openviking::session::{SessionHeader, discovery};
 use pi_openviking::tools::{Caller, ToolReport, pagination};
 use serde::Serialize;
@@ -35,6 +38,9 @@ const EXTENSION: Extension = Extension {
     files: &[
         ("index.ts", include_str!("../../extension/index.ts")),
         ("command.ts", include_str!("../../extension/command.ts")),
+        ("memory-command.ts", include_str!("../../extension/memory-command.ts")),
+        ("notes.ts", include_str!("../../extension/notes.ts")),
+        ("chat.ts", chat::pi::bridge::CHAT_EXTENSION),
         ("recall.ts", include_str!("../../extension/recall.ts")),
         ("takeover.ts", include_str!("../../extension/takeover.ts")),
         ("guard.ts", include_str!("../../extension/guard.ts")),
@@ -44,9 +50,13 @@ const EXTENSION: Extension = Extension {
     ],
 };
 
-/// Record every Pi session in OpenViking, losslessly, and remember across them
+/// Remember across Pi sessions, search past work, and record sessions in OpenViking
 #[derive(clap::Parser)]
-#[command(name = "pi-openviking", version, after_help = "Start with `pi-openviking setup`.")]
+#[command(
+    name = "pi-openviking",
+    version,
+    after_help = "Start with `pi-openviking install-extension`. `setup` adds a server."
+)]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -66,6 +76,8 @@ enum Command {
     Checkpoint(checkpoint::Args),
     Recall(recall::Args),
     Search(search::Args),
+    Memory(memory::Args),
+    Learn(learn::Args),
     #[command(flatten)]
     Tools(tools::Command),
     /// Index all stored memories and resources again, as a new embedding model needs
@@ -120,7 +132,7 @@ impl Context<'_> {
 #[derive(clap::Args)]
 pub struct SessionArg {
     /// Act as this Pi session [default: the one that runs the command, if any]
-    #[arg(long, value_name = "ID")]
+    #[arg(long, value_name = "ID", global = true)]
     session: Option<String>,
 }
 
@@ -133,8 +145,9 @@ impl SessionArg {
         let named = self.session.clone().or_else(|| cx.places.var("PI_SESSION_ID").map(Into::into));
         let id = named.or_else(|| env.isolates_sessions().then(latest)?);
         let file = cx.places.var("PI_SESSION_FILE").map(Into::into);
+        let actor = if cx.places.var("PI_SESSION_ID").is_some() { Actor::Model } else { Actor::User };
         let session = CallerSession { id, file, leaf: None };
-        Ok(Caller { env, observer: cx.ui, is_model: session.id.is_some(), session })
+        Ok(Caller { env, observer: cx.ui, is_model: session.id.is_some(), actor, session })
     }
 }
 
@@ -164,6 +177,8 @@ pub fn run(cli: Cli, places: &Places, ui: &Ui) -> Result<Answer> {
         Command::Checkpoint(args) => args.run(&cx),
         Command::Recall(args) => args.run(&cx),
         Command::Search(args) => args.run(&cx),
+        Command::Memory(args) => args.run(&cx),
+        Command::Learn(args) => args.run(&cx),
         Command::Tools(command) => command.run(&cx),
         Command::Reindex => reindex::run(&cx),
         Command::Purge(args) => args.run(&cx),

@@ -14,7 +14,7 @@ use shared::text::count;
 
 use super::{Context, confirm, words_or_stdin};
 
-/// Remove a session, or every session that holds a text, from the server and the index, for good
+/// Remove a session, or every session that holds a text, from memory, the index and the server, for good
 ///
 /// It shows what will go, asks, and checks afterwards. Pi's own files are never changed.
 #[derive(clap::Args)]
@@ -102,7 +102,7 @@ fn render_plan(plan: &PurgePlan, places: &Places) -> String {
         format!("{}  {}{held}", session.session_id, origin.as_deref().unwrap_or("Pi has no file of it"))
     };
     let mut text = listed("Sessions to purge:", plan.sessions.iter().map(describe));
-    text += &listed("Memories and resources that hold the text:", plan.memories.clone());
+    text += &listed("Memories and resources to purge:", plan.memories.clone());
     if plan.renews_index {
         text += "The local server's search index keeps deleted text, so the server restarts and indexes the rest again.\n";
     }
@@ -123,18 +123,18 @@ fn render_plan(plan: &PurgePlan, places: &Places) -> String {
 }
 
 fn render_outcome(plan: &PurgePlan, outcome: &PurgeOutcome, places: &Places) -> String {
-    let mut text = String::from(match (outcome.verified, &plan.server_problem) {
-        (true, None) => {
+    let mut text = String::from(match (outcome.verified, plan.is_local) {
+        (true, false) => {
             "Purged and checked: neither the server nor a search gives any of it, and none is sent again.\n"
         }
-        (true, Some(_)) => {
-            "Purged from the index. Nothing was ever recorded from here, and no server will get it.\n"
+        (true, true) => {
+            "Purged from memory and the index. Nothing was ever recorded from here, and no server will get it.\n"
         }
         (false, _) => "The purge is not complete. Nothing of it is uploaded or indexed any more.\n",
     });
     let remaining = "The server may still hold these; run this again when it is well:";
     let pi_files = "Pi's own files were not changed, and these still hold it:";
-    let other_files = "These files of the server still hold it. Logs and backups can be deleted:";
+    let other_files = "These files still hold it. Logs and backups can be deleted:";
     text += &listed(remaining, outcome.remaining.clone());
     text += &files(pi_files, &outcome.pi_files, places);
     text + &files(other_files, &outcome.other_files, places)

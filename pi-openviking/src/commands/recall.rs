@@ -1,6 +1,7 @@
 //! The `recall` command prints the text that is injected for a prompt.
 
 use anyhow::Result;
+use pi_openviking::background::detached;
 use pi_openviking::memory::recall::{self, RecallRequest};
 use pi_openviking::tools::Caller;
 use serde_json::json;
@@ -15,7 +16,7 @@ pub struct Args {
     /// The prompt; `-` reads it from stdin
     #[arg(required_unless_present_any = ["profile", "request"])]
     prompt: Vec<String>,
-    /// Print what a session is told about you when it starts
+    /// Print the brief that a session starts with
     #[arg(long, conflicts_with = "prompt")]
     profile: bool,
     #[command(flatten)]
@@ -35,14 +36,18 @@ impl Args {
             let (session_id, session_file) = (session.id, session.file);
             (env, RecallRequest { prompt, session_id, session_file, is_patient: true, ..Default::default() })
         };
-        let recalled =
-            if self.profile { recall::profile(&env, &request) } else { recall::for_prompt(&env, &request) };
+        let build = if self.profile { recall::brief } else { recall::for_prompt };
+        let recalled = build(&env, &request, cx.ui)?;
+        if !self.request && !self.profile {
+            detached::copy_later(&env, request.session_id.as_deref(), false);
+        }
         if let Some(miss) = recalled.miss.as_ref().filter(|_| !self.request) {
             cx.ui.warn(&miss.with_hint());
         }
         let mut fields = json!(recalled);
         // This tells the extension that the user has turned it off, altogether or for this folder.
         fields["inactive"] = env.inactive_in(&cx.places.project).is_some().into();
+        fields["hasServer"] = request.has_server(&env).into();
         cx.ui.report(&fields, |_| recalled.block.clone().unwrap_or_default())?;
         Ok(recalled.block.is_some().into())
     }

@@ -3,16 +3,21 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use pi_openviking::config::retry_state::RetryState;
 use pi_openviking::context::takeover::TakeoverStatus;
+use pi_openviking::memory;
+use pi_openviking::memory::learn::LearningStatus;
 use pi_openviking::session::{Leaf, discovery, lookup};
 use pi_openviking::status::{MemoryStatus, StatusSubject, VikingStatus};
+use shared::Places;
 use shared::cli::Answer;
 use shared::text::count;
 
+use super::learn::describe_usage;
 use super::sync::entries;
 use super::{Context, hint_row, table};
 
-/// Show the connection, and how much of a session the server holds
+/// Show how memory and learning stand, and how much of a session the server holds
 #[derive(clap::Args)]
 pub struct Args {
     /// A session's file or id [default: this project's latest]
@@ -41,12 +46,23 @@ impl Args {
             },
         };
         let status = VikingStatus::gather(&cx.env()?, &subject)?;
-        cx.print(&status, &render(&status))?;
+        cx.print(&status, &render(&status, cx.places))?;
         Ok(status.is_well().into())
     }
 }
 
-fn render(status: &VikingStatus) -> String {
+fn render(status: &VikingStatus, places: &Places) -> String {
+    if !status.has_server {
+        let mut rows = memory_rows(&status.memory, places);
+        rows.extend(
+            status.excluded.iter().map(|exclusion| ("Session", format!("not learned from: {exclusion}"))),
+        );
+        rows.push((
+            "Server",
+            "none; `pi-openviking setup` adds one, to record sessions and share memories".into(),
+        ));
+        return table(&rows);
+    }
     let version = status.server_version.as_deref().unwrap_or_default();
     let endpoint = format!("{} (OpenViking {version})", status.endpoint);
     let refusal = status.session.as_ref().and_then(|session| session.failure.as_ref());
@@ -84,7 +100,8 @@ fn render(status: &VikingStatus) -> String {
     }
     rows.extend(status.checkpoints.iter().flat_map(super::checkpoint::rows));
     rows.extend(status.takeover.iter().flat_map(takeover_rows));
-    rows.extend(memory_rows(&status.memory));
+    rows.extend(memory_rows(&status.memory, places));
+    rows.extend(server_memory_rows(&status.memory));
     let log = &status.observation;
     rows.push(match log.state {
         "disabled" => ("Observation", log.state.into()),
@@ -114,16 +131,53 @@ fn takeover_rows(status: &TakeoverStatus) -> Vec<(&'static str, String)> {
     rows
 }
 
-fn memory_rows(status: &MemoryStatus) -> Vec<(&'static str, String)> {
+fn memory_rows(status: &MemoryStatus, places: &Places) -> Vec<(&'static str, String)> {
     let scope = status.repository.as_ref().map(|name| format!("shared by the sessions of {name}"));
     let mut rows = vec![("Memory", scope.unwrap_or("this session's own".into()))];
     rows.extend(status.earlier_names.iter().map(|name| ("", format!("with what it remembered as {name}"))));
-    if let Some(retry) = &status.learning_setback {
-        rows.push(("", format!("learning is held up: {} ({})", retry.failure.message, retry.failure.at)));
+    rows.push(("", format!("{} in {}", memory::count(status.memories), places.show(&status.folder))));
+    rows.extend(status.flaws.iter().map(|flaw| ("", flaw.clone())));
+
+    let LearningStatus { state, model, sessions_due, today, total, tokens_per_day, failure } =
+        &status.learning;
+    let (by, due) = (model.as_deref().unwrap_or("the session's own model"), count(*sessions_due, "session"));
+    rows.push((
+        "Learning",
+        match *state {
+            "off" => "off; the settings `chatModel`, `syncTurns` and `enabled` decide that".into(),
+            "unasked" => {
+                "not begun: Pi asks once whether the session's own model may, or set `chatModel`".into()
+            }
+            "caught_up" => format!("caught up, with {by}"),
+            "capped" => format!("{due} to read with {by}, once the daily cap allows"),
+            "failed" => format!("failed, with {due} to read"),
+            _ => format!("{due} to read, with {by}"),
+        },
+    ));
+    if let Some(RetryState { failure, .. }) = failure {
+        rows.push(("", format!("{} ({})", failure.message, failure.at)));
+        rows.extend(failure.hint.as_ref().map(hint_row));
     }
+    if total.calls > 0 {
+        let (today, total) = (describe_usage(today), describe_usage(total));
+        rows.push(("", format!("today {today}, of {tokens_per_day} tokens at most; in all {total}")));
+    }
+    rows
+}
+
+fn server_memory_rows(status: &MemoryStatus) -> Vec<(&'static str, String)> {
+    let state = if status.replica_behind {
+        "some changes of memories are not on the server yet"
+    } else {
+        "up to date"
+    };
+    let mut rows = vec![("Replica", state.into())];
+    rows.extend(
+        status.replica_failure.iter().map(|it| ("", format!("last failure: {} ({})", it.message, it.at))),
+    );
     if status.unconfirmed > 0 && status.recall_misses.as_ref().is_some_and(|misses| misses.in_a_row > 0) {
-        let learned = count(status.unconfirmed, "learned fact");
-        rows.push(("", format!("{learned} will be indexed once the embedding model answers")));
+        let copies = memory::count(status.unconfirmed);
+        rows.push(("", format!("{copies} will be indexed once the embedding model answers")));
     }
     if status.reindex_due {
         rows.push(("", "some are not found until Pi or `pi-openviking reindex` has indexed them".into()));

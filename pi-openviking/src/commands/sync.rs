@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use itertools::Itertools;
 use pi_openviking::config::Env;
-use pi_openviking::openviking::client::{CONNECT_DEADLINE, ModelCalls};
+use pi_openviking::memory::replica::{Replica, ReplicaPart};
+use pi_openviking::openviking::client::{CONNECT_DEADLINE, ModelCalls, Server};
 use pi_openviking::recording::sync::{SyncJournal, SyncOutcome, SyncReport, Syncer};
 use pi_openviking::session::{Leaf, SessionHeader, discovery, lookup};
 use serde::Serialize;
@@ -93,6 +94,10 @@ impl Args {
             let dry = self.dry_run || (self.all && syncer.server.is_err());
             let done = self.sync_files(cx, &mut syncer, &files, dry)?;
             output = Output { skipped: output.skipped.into_iter().chain(done.skipped).collect(), ..done };
+        }
+        // The record of one session is often synced in a loop, where the requests for memories would add up.
+        if !self.dry_run && (self.files.is_empty() || self.live) {
+            copy_memories(cx, &env, &output);
         }
         // One cause, such as a wrong key, gives a different message for each route, so only the first is shown.
         let mut causes = HashSet::new();
@@ -181,6 +186,20 @@ impl Args {
         let server = syncer.server.as_ref().ok().filter(|_| dry);
         output.estimated_model_calls = server.map(|server| server.dialect().model_calls(events));
         Ok(output)
+    }
+}
+
+/// Brings the replica of the memories up to date as well. The exit code stays that of the sessions.
+fn copy_memories(cx: &Context, env: &Env, output: &Output) {
+    let has_failed = output.sessions.iter().any(|report| report.failure.is_some());
+    let is_barred = env.uploads_off().is_some() || (output.sessions.is_empty() && !output.skipped.is_empty());
+    if env.has_server() && !has_failed && !is_barred {
+        let copy = || {
+            Replica::open(ReplicaPart::of(env, None), &Server::connect(env, CONNECT_DEADLINE)?)?.sync(false)
+        };
+        if let Err(error) = copy() {
+            cx.ui.warn(&format!("memories were not copied: {}", Problem::describe(&error).with_hint()));
+        }
     }
 }
 

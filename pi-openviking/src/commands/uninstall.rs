@@ -23,7 +23,7 @@ impl Args {
             let consequence = if self.delete_data {
                 "this deletes the server, the extension, and all recorded sessions, memories and settings"
             } else {
-                "this removes the server and the extension, and keeps the data and settings"
+                "this removes the server and the extension, and keeps the memories, the data and the settings"
             };
             confirm(cx.ui, consequence, "Uninstall?")?;
         }

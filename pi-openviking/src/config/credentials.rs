@@ -20,6 +20,8 @@ pub struct Credentials {
     /// The address as the user typed it, without final slashes. It is not normalised further, because the
     /// names of the ACK files are derived from it.
     pub url: String,
+    /// Nothing names a server or a key, so `url` is only where one would be.
+    pub is_default: bool,
     pub key: Option<String>,
     pub account: Option<String>,
     pub user: Option<String>,
@@ -132,6 +134,7 @@ impl Credentials {
             value
         };
         Ok(Self {
+            is_default: url.1 == "default" && key.is_none() && cli.values.is_null(),
             url: keep("server.url", Some(url)).unwrap_or_default(),
             key: keep("server.apiKey", key),
             account: keep("server.account", env(&["ACCOUNT"]).or(cli.find(&["/account", "/account_id"]))),

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::Serialize;
-use shared::{Observer, Places, links};
+use shared::{Observer, Places, Problem, links};
 
 use crate::config::observation_log::ObservationLog;
 use crate::config::{self, Credentials, Home, PurgedSessions, VikingConfig};
@@ -75,6 +75,19 @@ impl Env {
         Some(Exclusion::Bypassed { pattern: pattern.into() })
     }
 
+    /// As [`Self::inactive_in`], as an error.
+    pub fn check_active(&self, folder: &Path) -> Result<(), Problem> {
+        self.inactive_in(folder).map_or(Ok(()), |exclusion| {
+            let problem = Problem::new("inactive", format!("memory is off here: {exclusion}"));
+            Err(problem.hint("`pi-openviking config` shows where that is set"))
+        })
+    }
+
+    /// Whether a server was ever set up. One that answered at the default address and was sent a session counts.
+    pub fn has_server(&self) -> bool {
+        !self.credentials.is_default || self.home.join("sync-ack").exists()
+    }
+
     /// Why uploads are off for all sessions, if they are.
     pub fn uploads_off(&self) -> Option<Exclusion> {
         match (self.config.enabled, self.config.sync_turns) {
@@ -101,6 +114,12 @@ impl Env {
     /// Whether each session has a memory of its own, and sees no other session's.
     pub fn isolates_sessions(&self) -> bool {
         self.config.session_scoped_memory == Some(true)
+    }
+
+    /// The error for a caller that names no session although [`Self::isolates_sessions`].
+    pub fn no_session() -> Problem {
+        Problem::new("noSession", "`sessionScopedMemory` gives each session a memory of its own")
+            .hint("name one with --session")
     }
 
     /// Whether each session's events belong to a server user of its own.

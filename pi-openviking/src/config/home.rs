@@ -1,4 +1,4 @@
-//! The paths below `~/.pi/openviking`, which holds the managed server, the credentials and the state files.
+//! The paths below `~/.pi/openviking`, which holds the memories, the managed server, the credentials and the state files.
 
 use std::path::{Path, PathBuf};
 
@@ -31,6 +31,11 @@ impl Home {
     /// The address and key that `credentials` writes.
     pub fn client_conf(&self) -> PathBuf {
         self.join("ovcli.conf")
+    }
+
+    /// The progress and the cost of learning, and the user's consent to it.
+    pub fn learning(&self) -> PathBuf {
+        self.join("learning")
     }
 
     /// The lists of what the user had each project forget.

@@ -19,7 +19,9 @@ pub use self::env::{Env, Exclusion};
 pub use self::home::Home;
 pub use self::purged::PurgedSessions;
 pub use self::repository::Repository;
-pub use self::settings::{ArchiveBudgets, Proxy, RecallSettings, TakeoverSettings, VikingConfig};
+pub use self::settings::{
+    ArchiveBudgets, ChatModelSetting, Proxy, RecallSettings, TakeoverSettings, VikingConfig,
+};
 pub use self::state_files::{
-    due_dir, is_older, lock_path, read_state, session_dir, session_tag, short_marker, state_dir, write_state,
+    due_dir, is_older, lock_path, read_state, session_dir, session_tag, state_dir, write_state,
 };

@@ -68,6 +68,11 @@ impl PurgedSessions {
         files::write_atomic(&path, &serde_json::to_vec(&tombstone)?, WriteMode::Secret)
     }
 
+    /// Whether the session with this `session_tag` was purged. A tag is the beginning of a tombstone's name.
+    pub fn has_tag(&self, tag: &str) -> bool {
+        self.names.iter().any(|name| name.as_encoded_bytes().starts_with(tag.as_bytes()))
+    }
+
     /// Whether a session was purged, or was forked from one since then and so carries a copy of it.
     pub fn covers(&self, session_id: &str, parent: Option<&Path>, started: Option<&str>) -> bool {
         if self.names.is_empty() {

@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use shared::Problem;
 
-use crate::config::{Env, read_state, session_dir, state_dir, write_state};
+use crate::config::{Env, read_state, session_dir, session_tag, state_dir, write_state};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_mins(15);
@@ -55,7 +55,7 @@ impl RetryFile {
         Self { file: folder.join(format!("{work}-setback.json")), longest_pause: LONGEST_PAUSE }
     }
 
-    /// The retry state of the chat model. All sessions share it, so a broken key costs one call for each
+    /// The retry state of the server's chat model. All sessions share it, so a broken key costs one call for each
     /// pause and not one for each session.
     pub fn of_model(env: &Env) -> Self {
         Self::new(&state_dir(env), "model")
@@ -76,7 +76,12 @@ impl RetryFile {
     }
 
     pub fn of_learning(env: &Env, session_id: &str) -> Self {
-        Self::new(&session_dir(env, session_id), "learning")
+        Self::new(&env.home.learning().join("read"), &session_tag(session_id))
+    }
+
+    /// As [`Self::of_model`], for the model that learns.
+    pub fn of_learning_model(env: &Env) -> Self {
+        Self::new(&env.home.learning(), "model")
     }
 
     pub fn last(&self) -> Option<RetryState> {

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::ops::RangeInclusive;
 
 use anyhow::{Result, bail};
+use chat::{InvalidSetting, ModelSettings};
 use serde::Serialize;
 use serde_json::{Map, Value};
 use shared::config::{ConfigScope, Layer, ShownSettings};
@@ -25,6 +26,8 @@ pub struct VikingConfig {
     pub archive: ArchiveBudgets,
     pub takeover: TakeoverSettings,
     pub recall: RecallSettings,
+    pub chat_model: ChatModelSetting,
+    pub learning_tokens_per_day: u64,
     /// `None` if the user did not choose. Each session's events then get their own server user, as with
     /// `true`.
     pub session_scoped_memory: Option<bool>,
@@ -33,6 +36,15 @@ pub struct VikingConfig {
     pub proxy: Proxy,
     /// Every setting and where it came from.
     pub shown: ShownSettings,
+}
+
+/// The value of `chatModel`.
+#[derive(Debug, Clone)]
+pub enum ChatModelSetting {
+    Unset,
+    None,
+    Session,
+    Named(ModelSettings),
 }
 
 /// Sizes in estimated tokens: of an archive, and of the end of a branch that stays outside any.
@@ -118,9 +130,11 @@ impl VikingConfig {
                     value.as_f64().filter(|number| (0.0..=1.0).contains(number))
                 })?,
                 min_query_length: file.whole("minQueryLength", 3, 1..=64)?,
-                profile_token_budget: file.whole("profileTokenBudget", 10_000, 500..=50_000)?,
+                profile_token_budget: file.whole("profileTokenBudget", 800, 100..=50_000)?,
                 timeout_ms: file.whole("recallTimeoutMs", 1000, 10..=60_000)?,
             },
+            chat_model: file.chat_model()?,
+            learning_tokens_per_day: file.whole("learningTokensPerDay", 200_000, 0..=1_000_000_000)?,
             session_scoped_memory: file
                 .get("sessionScopedMemory", None, "true or false", |value| value.as_bool().map(Some))?,
             workspace_peer: file.flag("workspacePeer", true)?,
@@ -232,6 +246,40 @@ impl SettingsReader {
     fn choice(&mut self, path: &str, choices: &[&'static str]) -> Result<&'static str, Problem> {
         let expected = format!("one of \"{}\"", choices.join("\", \""));
         self.get(path, choices[0], &expected, |value| choices.iter().copied().find(|choice| value == choice))
+    }
+
+    fn chat_model(&mut self) -> Result<ChatModelSetting, Problem> {
+        let expected =
+            "\"session\", \"none\", the name of a model in Pi, or an object that says where a model is";
+        let is_usable = |value: &&Value| {
+            value.is_null() || value.is_object() || value.as_str().is_some_and(|it| !it.trim().is_empty())
+        };
+        let object = match self
+            .get("chatModel", Value::Null, expected, |value| Some(value).filter(is_usable).cloned())?
+        {
+            Value::Null => return Ok(ChatModelSetting::Unset),
+            Value::String(name) if name.trim().eq_ignore_ascii_case("none") => {
+                return Ok(ChatModelSetting::None);
+            }
+            Value::String(name) if name.trim().eq_ignore_ascii_case("session") => {
+                return Ok(ChatModelSetting::Session);
+            }
+            Value::String(name) => serde_json::json!({ "model": name.trim() }),
+            object => object,
+        };
+        // A misspelt `baseUrl` would send sessions to a model of that name in Pi.
+        let known = [ModelSettings::OPEN_KEYS, ModelSettings::USER_ONLY_KEYS].concat();
+        if let Some(key) =
+            object.as_object().into_iter().flat_map(Map::keys).find(|key| !known.contains(&key.as_str()))
+        {
+            let hint = format!("use one of {}", known.join(", "));
+            return Err(self
+                .layer
+                .invalid(&format!("chatModel.{key}"), "there is no such setting")
+                .hint(hint));
+        }
+        let invalid = |InvalidSetting(key, why)| self.layer.invalid(&format!("chatModel.{key}"), why);
+        ModelSettings::parse(&object).map(ChatModelSetting::Named).map_err(invalid)
     }
 
     fn proxy(&mut self, path: &str) -> Result<String, Problem> {

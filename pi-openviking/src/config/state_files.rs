@@ -1,4 +1,4 @@
-//! Where the state files of learning, checkpoints and retries are kept, and how one is read and written.
+//! Where the state files of checkpoints, the replica and retries are kept, and how one is read and written.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -32,14 +32,9 @@ pub fn lock_path(env: &Env, session_id: &str, name: &str) -> anyhow::Result<Path
     Ok(folder.join(format!("{name}.lock")))
 }
 
-/// The folder with a marker file for each session that a model has yet to read, named by its [`session_tag`].
+/// The folder with a marker file for each session that may still need checkpoints, named by its [`session_tag`].
 pub fn due_dir(env: &Env) -> PathBuf {
     state_dir(env).join("due")
-}
-
-/// The marker file that exists while a session's unread end is too short to be worth a model call.
-pub fn short_marker(env: &Env, session_id: &str) -> PathBuf {
-    due_dir(env).join(session_tag(session_id)).with_extension("short")
 }
 
 /// Whether a file was last written at least `age` ago.

@@ -69,6 +69,14 @@ pub fn sessions(env: &Env, scope: SearchScope, observer: &dyn Observer) -> Vec<I
     catalog.into_searched_files()
 }
 
+/// The files of the sessions in `scope`, the one that was last written to first.
+pub fn newest_session_files(env: &Env, scope: SearchScope, observer: &dyn Observer) -> Vec<PathBuf> {
+    // The sort is stable, and files that were copied or restored together keep the order of their sessions.
+    let files =
+        sessions(env, scope, observer).into_iter().sorted_by_key(|file| file.stamp.modified / 2_000_000);
+    files.rev().map(|file| file.path).collect()
+}
+
 impl HistoryIndex {
     /// With `rebuild`, the stored index is ignored.
     pub fn open(

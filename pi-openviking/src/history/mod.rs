@@ -7,7 +7,7 @@ mod catalog;
 pub mod dates;
 mod excerpt;
 mod index;
-mod query;
+pub(crate) mod query;
 mod rank;
 mod scope;
 mod search;
@@ -18,7 +18,7 @@ mod surrounding_turns;
 
 use shared::observer::Silent;
 
-pub use self::index::{IndexingBudget, erase, session_ids};
+pub use self::index::{IndexingBudget, erase, newest_session_files, session_ids};
 pub use self::scope::SearchScope;
 pub use self::search::{HistoryHit, HistorySearch};
 pub use self::searchable_text::{SearchableText, TextRole};

@@ -1,13 +1,13 @@
 //! Which sessions a search covers: by repository, without those that are bypassed or purged.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::Path;
 
 use shared::Observer;
 
 use super::catalog::{SessionCatalog, SessionInfo};
-use crate::config::{Env, PurgedSessions, Repository, session_tag};
+use crate::config::{Env, PurgedSessions, Repository};
 
 /// Which sessions are searched. Bypassed and purged ones never are.
 #[derive(Debug, Clone, Copy, Default)]
@@ -15,8 +15,6 @@ pub struct SearchScope<'a> {
     pub all_projects: bool,
     /// The id of a session to leave out.
     pub except: Option<&'a str>,
-    /// If given, just the sessions with these tags.
-    pub only: Option<&'a HashSet<String>>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -64,11 +62,8 @@ impl<'a> SessionFilter<'a> {
         if self.purged.covers(&info.id, info.parent.as_deref(), info.started.as_deref()) {
             return Visibility::Excluded;
         }
-        let SearchScope { except, only, .. } = self.scope;
-        let is_left_out =
-            || except == Some(&info.id) || only.is_some_and(|tags| !tags.contains(&session_tag(&info.id)));
         match self.of_folder(info.cwd.as_deref()) {
-            Visibility::Searched if is_left_out() => Visibility::OutOfScope,
+            Visibility::Searched if self.scope.except == Some(&info.id) => Visibility::OutOfScope,
             visibility => visibility,
         }
     }

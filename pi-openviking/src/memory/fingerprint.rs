@@ -68,13 +68,24 @@ impl TextFingerprint {
         self.wording.is_part_of(&other.wording)
     }
 
-    pub fn overlaps(&self, other: &Self) -> bool {
-        !self.stems.is_disjoint(&other.stems)
+    /// How many stems the two have in common.
+    pub fn shared_stems(&self, other: &Self) -> usize {
+        self.stems.intersection(&other.stems).count()
+    }
+
+    /// The share of these stems that `other` has too, from 0 to 1.
+    pub fn share_in(&self, other: &Self) -> f32 {
+        self.shared_stems(other) as f32 / self.len().max(1) as f32
+    }
+
+    /// The stems that `other` lacks, without any wording.
+    pub fn without(&self, other: &Self) -> Self {
+        Self { stems: &self.stems - &other.stems, wording: Wording::default() }
     }
 
     /// Whether this is `other` in other words: they share 70% of the shorter one's stems, and half of this one's.
     pub fn echoes(&self, other: &Self) -> bool {
-        let shared = self.stems.intersection(&other.stems).count();
+        let shared = self.shared_stems(other);
         shared > 0
             && shared * 10 >= self.len().min(other.len()) * 7
             && shared * 2 >= self.len()
@@ -103,14 +114,8 @@ impl TextFingerprint {
         parts.is_empty() || parts.iter().any(|part| self.wording.is_consistent_with(&part.wording))
     }
 
-    /// Whether this adds to `other` a word that comes from `source`, as when a fact takes up the user's
-    /// correction of a recalled one.
-    pub fn departs_from(&self, other: &Self, source: &Self) -> bool {
-        self.stems.difference(&other.stems).any(|term| source.stems.contains(term))
-    }
-
     fn is_mostly_in(&self, other: &Self) -> bool {
-        !self.is_empty() && self.stems.intersection(&other.stems).count() * 10 >= self.len() * 6
+        !self.is_empty() && self.shared_stems(other) * 10 >= self.len() * 6
     }
 
     /// Whether the two have the same order, negations, numbers and signs. Stems alone show only a negation.
@@ -138,7 +143,6 @@ mod tests {
         assert!(TextFingerprint::of("Our job queues now run on Redis streams.").restates(&said));
         let changed = TextFingerprint::of("The job queue runs on Kafka streams");
         assert!(changed.echoes(&said) && !changed.restates(&said));
-        assert!(changed.departs_from(&said, &TextFingerprint::of("switch to Kafka")));
         assert!(!TextFingerprint::of("Thumbnails are cached in Redis").echoes(&said));
         assert!(
             TextFingerprint::of("任务队列使用消息流")

@@ -1,84 +1,31 @@
-//! Memories: short texts on the server, each a file, found by meaning.
+//! Memories: short texts that later sessions are given.
 //!
-//! They belong to the user, not to a session as events do, and each repository has a folder of them. Projects
-//! are kept apart by naming, in each search, the folders that it may look in.
+//! They live in Markdown files on this machine ([`store`]), which is all that remembering and recall need. A
+//! server is a [`replica`] of those files, and also holds resources and the original's memories ([`server`]).
 
-mod add;
+mod changes;
+mod edit_history;
 mod fingerprint;
-mod forget;
+mod forgotten;
 pub mod learn;
-mod permissions;
-mod project_folders;
-mod read;
+mod own_words;
+mod project;
 pub mod recall;
+mod record;
+pub mod replica;
 pub mod search;
-mod store;
+pub mod server;
+pub mod store;
+pub mod transfer;
 mod wording_hashes;
 
-use std::path::Path;
-
-use anyhow::Result;
-use shared::Problem;
-use shared::tool_table::CallerSession;
-
-pub use self::add::DEFAULT_CATEGORY;
+pub use self::changes::{NewMemory, Remembered};
 pub use self::fingerprint::TextFingerprint;
-pub use self::forget::{ForgetReport, ForgottenList};
-use self::store::MemoryStore;
-pub use self::store::{DetailLevel, FileStat, ServerContact, TextHit, client_of};
-use crate::config::{Env, Repository, session_tag};
-use crate::mask::EnvWords;
-use crate::openviking::client::file_name;
+pub use self::forgotten::{ForgottenList, says_again};
+pub use self::project::{Actor, ProjectMemory};
+pub use self::record::{FOLDER_URI, Memory, Origin, Scope, id_in_uri, is_local_name};
 
-/// What one project can remember, as seen from one session or from the shell.
-pub struct Memory<'e> {
-    pub env: &'e Env,
-    pub store: MemoryStore<'e>,
-    pub repository: Repository,
-    /// The user's top folder, `viking://user/NAME`.
-    pub root: String,
-    pub session_id: Option<String>,
-    env_words: EnvWords,
-}
-
-impl<'e> Memory<'e> {
-    /// The memory of the project in `folder`, as `session` sees it.
-    pub fn open(env: &'e Env, server: ServerContact, folder: &Path, session: &CallerSession) -> Result<Self> {
-        Self::check_active(env, folder)?;
-        let store = MemoryStore::open(env, server, folder, session.id.as_deref())?;
-        let (repository, root) = (Repository::at(&env.home, folder), store.root());
-        let mut env_words = EnvWords::of_folder(Some(folder));
-        // A prompt may repeat a secret that its session read. The file is missing until Pi's first reply.
-        if let Some(session) = session.file.as_ref().and_then(|file| env.open_session(file).ok()) {
-            env_words.add(crate::session::masking::env_words(&session)?);
-        }
-        Ok(Self { env, store, repository, root, session_id: session.id.clone(), env_words })
-    }
-
-    pub fn check_active(env: &Env, folder: &Path) -> Result<(), Problem> {
-        env.inactive_in(folder).map_or(Ok(()), |exclusion| {
-            let problem = Problem::new("inactive", format!("memory is off here: {exclusion}"));
-            Err(problem.hint("`pi-openviking config` shows where that is set"))
-        })
-    }
-
-    /// The tag in the URI of every memory that comes from this session.
-    pub fn tag(&self) -> String {
-        self.session_id.as_deref().map_or("shell".into(), session_tag)
-    }
-
-    /// Masks the credentials in `text`, including values from the project's and the session's `.env` files.
-    pub fn masked(&self, text: &str) -> String {
-        self.env_words.hide(text)
-    }
-
-    /// The text of a file, masked, if there is one.
-    pub fn text(&self, store: &MemoryStore, uri: &str) -> Result<Option<String>> {
-        Ok(store.read(uri, DetailLevel::Full)?.map(|text| self.masked(&text)))
-    }
-}
-
-/// Whether a memory was learned from a session rather than stored on request. Its name then starts with a date.
-pub fn is_learned(uri: &str) -> bool {
-    uri.contains("/memories/projects/") && file_name(uri).starts_with(|c: char| c.is_ascii_digit())
+/// `1 memory`, `2 memories`.
+pub fn count(n: usize) -> String {
+    format!("{n} {}", if n == 1 { "memory" } else { "memories" })
 }

@@ -1,77 +1,46 @@
-//! Searching memories, and merging their hits with those in Pi's past sessions.
+//! Joins the hits of a search: this machine's memories, the server's hits, and those in past sessions.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
+use itertools::Itertools;
 use serde::Serialize;
 
-use super::permissions::{CheckedUri, Permission, refused};
-use super::{ForgottenList, Memory, MemoryStore, TextHit, is_learned};
-use crate::config::{session_dir, write_state};
+use super::server::TextHit;
+use super::store::{MatchFilter, MemoryIndex};
+use super::{ForgottenList, Memory, ProjectMemory, id_in_uri};
 use crate::history::HistoryHit;
-use crate::openviking::client::is_within;
-use crate::session::transcript::without_middle;
 
-/// Embedding models read little more than this many bytes, and some refuse the rest.
-const QUERY_LIMIT: usize = 1500;
+/// The memory that a hit on the server stands for, if this machine has it. Its own state then counts, since the
+/// server's text may be one that was edited, retired or forgotten since.
+pub(super) fn memory_of_hit(index: &MemoryIndex, hit: &TextHit) -> Result<Option<Memory>> {
+    id_in_uri(&hit.uri).map_or(Ok(None), |id| index.by_id(&id))
+}
 
-impl Memory<'_> {
-    /// The best matches within `scope`, or else in all that this project can reach.
-    pub fn search(&self, query: &str, scope: Option<&str>, limit: usize) -> Result<Vec<TextHit>> {
-        let CheckedUri { uri, access, store } = self.locate(scope.unwrap_or("viking://"))?;
-        // In the root, or another folder above several projects, only this project's folders are searched.
-        let mut targets = if access == Permission::List { self.targets(true) } else { vec![uri.clone()] };
-        targets.retain(|target| uri == self.root || is_within(target, &uri));
-        ensure!(!targets.is_empty(), refused(&uri, "holds nothing of this project"));
-        let mut hits = self.find(&store, query, &targets, limit + 10)?;
-        if let Some((store, folder)) = scope.is_none().then(|| self.left_by_original()).flatten() {
-            hits.extend(self.find(&store, query, &[folder], limit)?);
-            hits.sort_by(|a, b| b.score.total_cmp(&a.score));
-        }
-        hits.truncate(limit);
-        Ok(hits)
+impl ProjectMemory<'_> {
+    /// The current memories that share the most with `text`, even those that a search leaves out as forgotten.
+    pub fn lookalikes(&self, text: &str, limit: usize) -> Result<Vec<TextHit>> {
+        let matches = self.with_index(|index| index.matches(text, MatchFilter::Asked, limit))?.into_iter();
+        Ok(matches
+            .map(|it| TextHit { uri: it.memory.uri(), score: it.score, text: self.masked(&it.memory.text) })
+            .collect())
     }
 
-    /// The folder of the session's own user, if the original began the session and put memories there.
-    /// We never add any, so a marker file saves asking again about an empty one.
-    fn left_by_original(&self) -> Option<(MemoryStore<'_>, String)> {
-        let id = self.session_id.as_deref().filter(|_| self.env.config.session_scoped_memory.is_none())?;
-        let marker =
-            Some(session_dir(self.env, id).join("no-own-memories")).filter(|marker| !marker.exists())?;
-        let store = self.store.of_user(&self.env.storage_user(id)?).ok()?;
-        let folder = format!("{}/memories", store.root());
-        if !store.has_files(&folder).ok()? {
-            let _ = write_state(&marker, b"");
-            return None;
-        }
-        Some((store, folder))
-    }
-
-    /// `text` as a query: masked, and short enough to embed.
-    pub(super) fn query(&self, text: &str) -> String {
-        without_middle(self.masked(text).trim(), QUERY_LIMIT)
-    }
-
-    /// Searches `targets`. The query and the hits are masked, and what the user had forgotten is left out.
-    pub fn find(
-        &self,
-        store: &MemoryStore,
-        query: &str,
-        targets: &[String],
-        limit: usize,
-    ) -> Result<Vec<TextHit>> {
-        let (settings, mut hits) = (self.env.config.recall, Vec::new());
-        let found = store.search(&self.query(query), targets, limit, settings.score_threshold)?;
+    /// The current memories that share words with `query`, if one is given, and those among `server_hits`, best first.
+    pub fn search(&self, query: Option<&str>, server_hits: &[TextHit], limit: usize) -> Result<Vec<TextHit>> {
         let forgotten = ForgottenList::load(self.env, &self.repository)?;
-        for mut hit in found {
-            // The server keeps a file's summary only in the index, so a rebuilt index may have none.
-            if hit.text.trim().is_empty() && hit.uri.contains("/resources/") {
-                let text = self.text(store, &hit.uri)?.unwrap_or_default();
-                hit.text = shared::text::one_line(&text, settings.max_content_chars as usize);
+        let as_hit = |memory: Memory, score| {
+            let is_shown = memory.is_current() && !forgotten.hides(&memory);
+            is_shown.then(|| TextHit { uri: memory.uri(), score, text: self.masked(&memory.text) })
+        };
+        self.with_index(|index| {
+            let matches =
+                index.matches(&self.masked(query.unwrap_or_default()), MatchFilter::Asked, limit)?;
+            let mut hits = matches.into_iter().filter_map(|it| as_hit(it.memory, it.score)).collect_vec();
+            for hit in server_hits {
+                hits.extend(memory_of_hit(index, hit)?.map_or(Some(hit.clone()), |it| as_hit(it, hit.score)));
             }
-            if !hit.text.trim().is_empty() && (!is_learned(&hit.uri) || !forgotten.hides(&hit.text)) {
-                hits.push(TextHit { text: self.masked(&hit.text), ..hit });
-            }
-        }
-        Ok(hits)
+            hits.sort_by(|a, b| b.score.total_cmp(&a.score));
+            Ok(hits.into_iter().unique_by(|hit| hit.uri.clone()).take(limit).collect())
+        })
     }
 }
 

@@ -1,10 +1,11 @@
-//! Deleting sessions for good from the server and from this machine's index and state.
+//! Deleting sessions for good from the server and from this machine's memories, index and state.
 //!
 //! Making a [`PurgePlan`] changes nothing. Carrying it out first lists each session as purged, so that nothing
 //! uploads it again, then deletes what there is and checks the result. Pi's own files are only read.
 
 mod final_check;
 mod find_sessions;
+mod memories;
 mod server_data;
 mod text_matcher;
 
@@ -12,6 +13,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use itertools::Itertools;
 use serde::Serialize;
 use shared::files::{WriteMode, write_atomic};
 use shared::lock::Lock;
@@ -22,9 +24,10 @@ use self::final_check::files_holding;
 pub use self::server_data::PurgeCounts;
 use self::server_data::{ServerData, SharedUser};
 pub use self::text_matcher::TextMatcher;
-use crate::config::{Env, Home, PurgedSessions, due_dir, lock_path, session_dir, session_tag, short_marker};
+use crate::config::{Env, PurgedSessions, due_dir, lock_path, session_dir, session_tag};
 use crate::history;
-use crate::openviking::client::{CONNECT_DEADLINE, Dialect, Server, UNREACHABLE};
+use crate::memory::Memory;
+use crate::openviking::client::{CONNECT_DEADLINE, Dialect, Server};
 use crate::openviking::managed_server::{self, ManagedServer};
 use crate::openviking::reindex::reindex;
 use crate::recording::sync::{self, Ack, SyncJournal};
@@ -58,7 +61,7 @@ pub struct SessionToPurge {
 #[serde(rename_all = "camelCase")]
 pub struct PurgePlan {
     pub sessions: Vec<SessionToPurge>,
-    /// Memories and resources that hold the text.
+    /// The memories of those sessions, and the memories and resources that hold the text.
     pub memories: Vec<String>,
     /// Forks of a named session. They hold copies of its entries, and stay.
     pub forks: Vec<PathBuf>,
@@ -66,6 +69,9 @@ pub struct PurgePlan {
     pub renews_index: bool,
     /// Why the server was not asked.
     pub server_problem: Option<Problem>,
+    /// No server was ever set up.
+    #[serde(skip)]
+    pub is_local: bool,
 }
 
 impl PurgePlan {
@@ -100,7 +106,11 @@ impl<'a> Purge<'a> {
         let (env, text, journals) = (self.env, self.text(), SyncJournal::all(self.env));
         let files = self.session_files(&journals);
         let shared = self.server.as_ref().ok().map(|server| SharedUser::load(env, server)).transpose()?;
-        let mut plan = PurgePlan { server_problem: self.server.clone().err(), ..Default::default() };
+        let mut plan = PurgePlan {
+            server_problem: self.server.clone().err().filter(|_| env.has_server()),
+            ..Default::default()
+        };
+        plan.is_local = self.server.is_err() && !env.has_server();
         for session_id in self.session_ids(&files, &journals, shared.as_ref())? {
             let data = shared.as_ref().map(|shared| ServerData::find(shared, &session_id)).transpose()?;
             let server = data.map(|data| data.counts);
@@ -111,6 +121,7 @@ impl<'a> Purge<'a> {
             }
             plan.sessions.push(session);
         }
+        let memories = self.find_memories(&plan)?;
         let is_held = |session: &SessionToPurge| session.server.is_some_and(|counts| !counts.is_empty());
         if let Some(shared) = &shared {
             plan.memories = shared.memories_holding(text)?;
@@ -121,9 +132,12 @@ impl<'a> Purge<'a> {
                     || text.is_some_and(|text| !files_holding(&index, text).is_empty())
             });
         }
+        plan.memories = memories.iter().map(Memory::uri).chain(plan.memories).unique().collect();
         if text.is_none() {
             let is_known = |id: &String| {
-                journals.iter().any(|it| it.session_id == *id) || session_marker(env, id).exists()
+                !memories.is_empty()
+                    || journals.iter().any(|it| it.session_id == *id)
+                    || session_marker(env, id).exists()
             };
             plan.sessions.retain(|it| !it.files.is_empty() || is_held(it) || is_known(&it.session_id));
             let is_purged = |file: &PathBuf| plan.sessions.iter().any(|session| session.files.contains(file));
@@ -152,11 +166,13 @@ impl<'a> Purge<'a> {
             drop(Lock::acquire(&lock_path(env, session_id, "work")?, STEP_TIMEOUT)?);
         }
         history::erase(env)?;
+        let memories_left = self.purge_memories(plan)?;
         let mut remaining = match &self.server {
             Ok(server) => self.delete_from_server(server, plan)?,
-            Err(problem) if problem.kind == UNREACHABLE && !has_had_server(&env.home) => Vec::new(),
+            Err(_) if plan.is_local => Vec::new(),
             Err(_) => plan.sessions.iter().map(|session| session.session_id.clone()).collect(),
         };
+        remaining.extend(memories_left);
         for SessionToPurge { session_id, .. } in &plan.sessions {
             delete_local_state(env, session_id, !remaining.contains(session_id))?;
         }
@@ -238,11 +254,6 @@ fn unfinished_sessions(env: &Env) -> impl Iterator<Item = String> {
     paths.filter(|path| path.extension().is_some()).filter_map(|path| std::fs::read_to_string(path).ok())
 }
 
-/// A server that was only set up counts too, since it may have memories of a session that it never recorded.
-fn has_had_server(home: &Home) -> bool {
-    [home.join("sync-ack"), home.server_conf(), home.client_conf()].iter().any(|path| path.exists())
-}
-
 /// Deletes the copies of checkpoints and the rest of a session's state. The sync journal and the
 /// acknowledgements stay until the session `is_off_server`, so that a later purge still finds it.
 fn delete_local_state(env: &Env, session_id: &str, is_off_server: bool) -> Result<()> {
@@ -252,7 +263,8 @@ fn delete_local_state(env: &Env, session_id: &str, is_off_server: bool) -> Resul
     let mut files: Vec<PathBuf> = folders.flatten().flatten().map(|entry| entry.path()).collect();
     files.retain(|file| file.extension().is_none_or(|extension| extension != "lock"));
     files.extend(crate::context::takeover::paths(env, session_id));
-    files.extend([due_dir(env).join(session_tag(session_id)), short_marker(env, session_id)]);
+    files.push(due_dir(env).join(session_tag(session_id)));
+    crate::memory::learn::erase_session(env, session_id)?;
     for journal in SyncJournal::all(env).iter().filter(|it| is_off_server && it.session_id == session_id) {
         files.extend(journal.user.as_deref().map(|user| Ack::load(env, user, session_id).path));
         files.push(journal.path(env));

@@ -85,11 +85,6 @@ pub struct ToolResult<'a> {
 }
 
 impl<'a> Entry<'a> {
-    /// The date as `YYYY-MM-DD`, or nothing if the entry has no time.
-    pub fn day(&self) -> &str {
-        shared::text::head(self.time.as_deref().unwrap_or_default(), 10)
-    }
-
     /// The parts in order, with a tool result replaced by its content.
     pub fn flat_parts(&self) -> impl Iterator<Item = &EntryPart<'a>> {
         self.parts.iter().flat_map(|part| match part {

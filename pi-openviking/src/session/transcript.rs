@@ -29,8 +29,10 @@ pub struct TranscriptItem {
     pub text: String,
     /// The image, if this item is one. Its `text` is then a placeholder.
     pub image: Option<Image>,
-    /// The day of its entry, as `YYYY-MM-DD`.
-    pub day: String,
+    /// The time of its entry, in ISO 8601.
+    pub time: String,
+    /// It is the output of a tool or command that failed.
+    pub failed: bool,
     pub entry_id: String,
 }
 
@@ -43,8 +45,6 @@ pub struct Image {
 #[derive(Debug, Default)]
 pub struct Transcript {
     pub items: Vec<TranscriptItem>,
-    /// The ids of the entries that an edit has removed or replaced, including entries outside the range.
-    pub edited: Vec<String>,
     /// The session's `.env` values, for masking any other text that is sent with the transcript.
     pub env_words: EnvWords,
 }
@@ -120,13 +120,13 @@ impl<'e> TranscriptReader<'e> {
 
     /// Masks the `.env` values last, because an entry may repeat one that only a later entry reveals.
     fn finish(self) -> Transcript {
-        let Self { edits, mut items, env_words, .. } = self;
+        let Self { mut items, env_words, .. } = self;
         for item in &mut items {
             if let Cow::Owned(masked) = env_words.mask(&item.text) {
                 item.text = masked;
             }
         }
-        Transcript { items, edited: edits.into_keys().map(Into::into).collect(), env_words }
+        Transcript { items, env_words }
     }
 
     fn read(&mut self, entry: &Entry) {
@@ -181,8 +181,10 @@ impl<'e> TranscriptReader<'e> {
 
     fn push(&mut self, entry: &Entry, kind: TranscriptItemKind, text: &str, image: Option<Image>) {
         if !text.is_empty() {
-            let (day, entry_id) = (entry.day().into(), entry.id.as_deref().unwrap_or_default().into());
-            self.items.push(TranscriptItem { kind, text: text.into(), image, day, entry_id });
+            let [time, entry_id] =
+                [&entry.time, &entry.id].map(|it| it.as_deref().unwrap_or_default().into());
+            let failed = entry.tool_result().is_some_and(|result| result.failed);
+            self.items.push(TranscriptItem { kind, text: text.into(), image, time, failed, entry_id });
         }
     }
 }

@@ -6,12 +6,17 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde::Serialize;
 use shared::Problem;
+use shared::tool_table::CallerSession;
 
-use crate::config::retry_state::{RetryFile, RetryState, StoredFailure};
+use crate::config::retry_state::{RetryState, StoredFailure};
 use crate::config::{Env, Exclusion, Repository, observation_log};
 use crate::context::checkpoint::CheckpointStatus;
 use crate::context::takeover;
+use crate::memory::ProjectMemory;
+use crate::memory::learn::LearningStatus;
 use crate::memory::recall::RecallMisses;
+use crate::memory::replica::ReplicaPart;
+use crate::memory::store::{MemoryIndex, MemoryStore};
 use crate::openviking::client::INCOMPATIBLE;
 use crate::openviking::{managed_server, reindex};
 use crate::recording::sync::{SyncJournal, SyncReport, Syncer};
@@ -32,6 +37,8 @@ pub enum StatusSubject {
 #[serde(rename_all = "camelCase")]
 pub struct VikingStatus {
     pub connected: bool,
+    /// A server was set up, or one answers at the default address.
+    pub has_server: bool,
     pub endpoint: String,
     pub server_version: Option<String>,
     pub auth_mode: Option<String>,
@@ -61,12 +68,14 @@ impl VikingStatus {
         let mut syncer = Syncer::connect(env, deadline);
         syncer.server = syncer.server.map(|server| server.within(deadline));
         let health = syncer.server.as_ref().ok().map(|server| server.health.clone());
+        let has_server = health.is_some() || env.has_server();
         let mut status = Self {
             connected: health.is_some(),
+            has_server,
             endpoint: env.credentials.shown_url(),
             server_version: health.as_ref().map(|health| health.version.clone()),
             auth_mode: health.map(|health| health.auth_mode),
-            problem: syncer.server.as_ref().err().cloned(),
+            problem: syncer.server.as_ref().err().filter(|_| has_server).cloned(),
             source: match subject {
                 StatusSubject::None => "none",
                 StatusSubject::InMemory => "in-memory",
@@ -111,9 +120,10 @@ impl VikingStatus {
         Ok(())
     }
 
-    /// Whether the server answers and has all of the session.
+    /// Whether learning has not failed, and the server, if there is one, answers and has all of the session.
     pub fn is_well(&self) -> bool {
-        self.connected && self.session.as_ref().is_none_or(SyncReport::is_complete)
+        let is_recorded = self.connected && self.session.as_ref().is_none_or(SyncReport::is_complete);
+        (is_recorded || !self.has_server) && self.memory.learning.state != "failed"
     }
 }
 
@@ -125,13 +135,22 @@ pub struct MemoryStatus {
     pub repository: Option<String>,
     /// The repository's earlier names, whose memories are still recalled.
     pub earlier_names: BTreeSet<String>,
+    /// How many current memories the project has, with the preferences.
+    pub memories: usize,
+    pub folder: PathBuf,
+    /// A message for each item of a memory file that cannot be read.
+    pub flaws: Vec<String>,
+    pub learning: LearningStatus,
+    /// This machine has changes of memories that the server lacks.
+    pub replica_behind: bool,
+    pub replica_failure: Option<StoredFailure>,
     pub recall_timeout_ms: u64,
     pub recall_misses: Option<RecallMisses>,
-    /// How many learned memories have not been seen in the server's index yet.
+    /// How many copies of memories have not been seen in the server's index yet.
     pub unconfirmed: usize,
     /// A setup or a purge was cut short before it had filled the new search index.
     pub reindex_due: bool,
-    /// Why learning from this session last failed, and when it retries. It keeps the old word "setback"
+    /// Why learning last failed, and when it retries. It keeps the old word "setback"
     /// because scripts read the JSON field.
     pub learning_setback: Option<RetryState>,
 }
@@ -141,7 +160,15 @@ impl MemoryStatus {
         let is_shared = env.config.session_scoped_memory != Some(true);
         let repository = is_shared.then(|| Repository::at(&env.home, &env.places.project));
         let (repository, earlier) = repository.map(|it| (it.name, it.earlier)).unzip();
-        let session_failure = || RetryFile::of_learning(env, session_id?).last();
+        let session = CallerSession { id: session_id.map(Into::into), ..CallerSession::default() };
+        let count = |index: &MemoryIndex| Ok((index.count_current(), index.flaws.clone()));
+        let counted =
+            ProjectMemory::open(env, &env.places.project, &session).ok().map(|it| it.with_index(count));
+        let (memories, flaws) = counted
+            .transpose()
+            .unwrap_or_else(|error| Some((0, vec![format!("{error:#}")])))
+            .unwrap_or_default();
+        let (learning, part) = (LearningStatus::of(env), ReplicaPart::of(env, session_id));
         Self {
             repository,
             earlier_names: earlier.into_iter().flatten().map(|it| it.name).collect(),
@@ -149,7 +176,13 @@ impl MemoryStatus {
             recall_misses: RecallMisses::load(env),
             unconfirmed: reindex::unconfirmed(env),
             reindex_due: managed_server::is_index_unfilled(env),
-            learning_setback: RetryFile::of_model(env).last().or_else(session_failure),
+            learning_setback: learning.failure.clone(),
+            memories,
+            folder: MemoryStore::new(env).dir,
+            flaws,
+            learning,
+            replica_behind: env.has_server() && part.is_behind(),
+            replica_failure: part.state().failure,
         }
     }
 }

@@ -2,22 +2,37 @@
 
 use anyhow::Result;
 use serde_json::json;
-use shared::Problem;
+use shared::{Problem, text};
 
 use super::{Caller, ToolReport};
+use crate::memory::{Actor, Memory, NewMemory, Remembered, Scope};
 use crate::openviking::managed_server;
 
 impl Caller<'_> {
-    pub fn remember(&self, content: &str, category: &str) -> Result<ToolReport> {
-        let stored = self.memory()?.remember(content, category)?;
-        let scope = match self.env.config.session_scoped_memory {
-            Some(true) => "this session",
-            _ if stored.all_projects => "all projects",
-            _ => "this project",
+    pub fn remember(&self, new: &NewMemory) -> Result<ToolReport> {
+        let Remembered { memory, retired, similar, masked } = self.memory()?.remember(new, self.actor)?;
+        let all_projects = memory.scope == Scope::preferences();
+        let scope = match memory.scope.session_tag() {
+            Some(_) => "this session",
+            None if all_projects => "all projects",
+            None => "this project",
         };
-        let masked = if stored.masked { "\nA credential in it was masked." } else { "" };
-        let text = format!("Remembered for {scope}: {}{masked}", stored.uri);
-        Ok(ToolReport { fields: json!(stored), text })
+        let about = |memory: &Memory| format!("{}: {}", memory.id, text::one_line(&memory.text, 200));
+        let mut lines = vec![format!("Remembered for {scope}: {}", memory.uri())];
+        lines.extend(masked.then(|| "A credential in it was masked.".into()));
+        lines.extend(retired.iter().map(|memory| format!("Retired {}", about(memory))));
+        if !similar.is_empty() {
+            let how = if self.actor == Actor::User { "--replaces ID" } else { "`replaces` set to its id" };
+            lines.push(format!("These are similar. If it contradicts one, remember it again with {how}:"));
+            lines.extend(similar.iter().map(|memory| format!("  {}", about(memory))));
+        }
+        let listed =
+            |all: &[Memory]| all.iter().map(|it| json!({ "id": it.id, "text": it.text })).collect::<Vec<_>>();
+        let fields = json!({
+            "id": memory.id, "uri": memory.uri(), "similar": listed(&similar), "retired": listed(&retired),
+            "allProjects": all_projects, "masked": masked,
+        });
+        Ok(ToolReport { fields, text: lines.join("\n") })
     }
 
     /// Has the server fetch and index a web page or a repository.
@@ -26,7 +41,7 @@ impl Caller<'_> {
         if let Err(error) = managed_server::renew_login(&self.env) {
             self.observer.warn(&Problem::describe(&error).with_hint());
         }
-        let uri = self.memory()?.add_resource(url, reason, wait)?;
+        let uri = self.server()?.add_resource(url, reason, wait)?;
         let later = if wait { "" } else { "\nThe server indexes it in the background." };
         Ok(ToolReport { fields: json!({ "uri": uri }), text: format!("Added: {uri}{later}") })
     }

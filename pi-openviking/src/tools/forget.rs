@@ -1,19 +1,33 @@
 //! Forgets a memory, a resource or an entry of a past session, and lists the similar memories that stay.
 
 use anyhow::{Result, bail};
+use serde::Serialize;
 use serde_json::json;
 use shared::Problem;
 
 use super::{Caller, ToolReport, search};
 use crate::history::{EntryAddress, SurroundingTurns};
-use crate::memory::{ForgetReport, ForgottenList};
+use crate::memory::server::TextHit;
+use crate::memory::store::typed_alike;
+use crate::memory::{ForgottenList, Memory, TextFingerprint, is_local_name, says_again};
+
+/// How many of the server's hits a text is compared with. An embedding may rank those with the same words in any order.
+const COMPARED: usize = 50;
+const MOST_CANDIDATES: usize = 5;
+
+#[derive(Debug, Default, Serialize)]
+struct ForgetReport {
+    forgotten: Vec<String>,
+    /// Memories that are close to what was named, and were kept.
+    candidates: Vec<TextHit>,
+}
 
 impl Caller<'_> {
     pub fn forget(&self, uri: Option<&str>, query: &str) -> Result<ToolReport> {
         let report = match uri {
             Some(uri) if EntryAddress::parse(uri).is_some() => self.forget_past_entry(uri)?,
-            Some(uri) => self.memory()?.forget(uri)?,
-            None if !query.trim().is_empty() => self.memory()?.forget_matching(query)?,
+            Some(uri) => self.forget_named(uri)?,
+            None if !query.trim().is_empty() => self.forget_text(query)?,
             None => {
                 let problem = Problem::new("invalidInput", "nothing is named");
                 bail!(problem.hint("give a URI, or its text with --query"));
@@ -29,6 +43,56 @@ impl Caller<'_> {
         lines.extend(remark.map(String::from));
         lines.extend(report.candidates.iter().map(|hit| search::render_memory_hit(hit, &self.env)));
         Ok(ToolReport { fields: json!(report), text: lines.join("\n") })
+    }
+
+    fn forget_named(&self, name: &str) -> Result<ForgetReport> {
+        let project = self.memory()?;
+        if !is_local_name(name) && project.find(name)?.is_none() {
+            return Ok(ForgetReport {
+                forgotten: vec![self.server()?.forget(name)?],
+                ..ForgetReport::default()
+            });
+        }
+        let id = project.get(name)?.id;
+        let select = |index: &crate::memory::store::MemoryIndex| {
+            Ok(Vec::from_iter(index.by_id(&id)?.filter(|it| !it.forgotten)))
+        };
+        self.with_lookalikes(&project.forget(select, self.actor)?)
+    }
+
+    /// Forgets the memories whose text is `query`. A score cannot decide that: it is much the same for a statement
+    /// and its opposite.
+    fn forget_text(&self, query: &str) -> Result<ForgetReport> {
+        let project = self.memory()?;
+        let query = project.masked(query);
+        let forgotten = project.forget(|index| index.by_text(&query), self.actor)?;
+        if !forgotten.is_empty() {
+            return self.with_lookalikes(&forgotten);
+        }
+        // The original's memories are on the server alone.
+        let server = self.env.has_server().then(|| self.server()).transpose();
+        let on_server = server.and_then(|server| {
+            let Some(server) = server else { return Ok(Vec::new()) };
+            let hits = server.search(&query, None, COMPARED)?;
+            Ok(hits.into_iter().filter(|hit| server.may_forget(&hit.uri)).collect())
+        });
+        let warn =
+            |error: &anyhow::Error| self.observer.warn(&format!("the server was not searched: {error}"));
+        let mut candidates =
+            project.search(Some(&query), &on_server.inspect_err(warn).unwrap_or_default(), COMPARED)?;
+        let named = candidates.iter().filter(|hit| typed_alike(&hit.text) == typed_alike(&query));
+        let forgotten =
+            named.map(|hit| Ok(self.forget_named(&hit.uri)?.forgotten)).collect::<Result<Vec<_>>>()?.concat();
+        candidates.truncate(if forgotten.is_empty() { MOST_CANDIDATES } else { 0 });
+        Ok(ForgetReport { forgotten, candidates })
+    }
+
+    fn with_lookalikes(&self, forgotten: &[Memory]) -> Result<ForgetReport> {
+        let text = forgotten.first().map_or("", |memory| &memory.text);
+        let (gone, mut candidates) =
+            (TextFingerprint::of(text), self.memory()?.lookalikes(text, MOST_CANDIDATES)?);
+        candidates.retain(|hit| says_again(&TextFingerprint::of(&hit.text), &gone));
+        Ok(ForgetReport { forgotten: forgotten.iter().map(Memory::uri).collect(), candidates })
     }
 
     /// Hides the entry from models. Pi's file keeps it, and the user's own searches still find it.

@@ -17,10 +17,14 @@ pub use self::caller::Caller;
 use self::search::SearchRequest;
 use crate::config::Env;
 use crate::config::observation_log::ObservationLog;
-use crate::memory::DetailLevel;
+use crate::memory::server::DetailLevel;
+use crate::memory::{Actor, NewMemory};
 
 /// The server may fetch a resource for two minutes before it answers.
 const TIMEOUT_MS: u64 = 150_000;
+
+/// The condition under which the tools that need a server are offered.
+const WITH_SERVER: &[&str] = &["server"];
 
 /// The result of a tool's work. A model gets the text, and a command's `--json` adds the fields.
 pub struct ToolReport {
@@ -41,6 +45,7 @@ struct VikingArguments {
     page: f64,
     query: String,
     reason: String,
+    replaces: String,
     scope: String,
     uri: String,
     url: String,
@@ -65,7 +70,8 @@ pub fn table(log: &ObservationLog) -> ToolTable {
         let log = log.clone();
         let run = move |&ToolContext { places, observer, session }: &ToolContext, args: &_| {
             let env = Env::load(places, log.clone(), observer)?;
-            let caller = Caller { env, observer, session: session.clone(), is_model: true };
+            let caller =
+                Caller { env, observer, session: session.clone(), is_model: true, actor: Actor::Model };
             Ok(ToolReply { text: run(&caller, args)?, ..ToolReply::default() })
         };
         ToolDefinition { timeout_ms: Some(TIMEOUT_MS), ..ToolDefinition::new(name, description, schema, run) }
@@ -101,16 +107,21 @@ pub fn table(log: &ObservationLog) -> ToolTable {
             object_schema(&["action"], json!({ "action": actions, "uri": text, "page": number })),
             |caller, args| args.page_of(&caller.browse(given(&args.uri), args.action == "stat")?.text),
         )
-        .read_only(),
+        .read_only()
+        .offered_when(WITH_SERVER),
         tool(
             "viking_remember",
-            "Keep one self-contained fact for later sessions. category preference: for all projects.",
-            object_schema(&["content"], json!({ "content": text, "category": text })),
-            |caller, args| Ok(caller.remember(&args.content, &args.category)?.text),
+            "Keep one self-contained, lasting fact for later sessions. category: rule, decision, fact, fix, or \
+             preference (all projects). replaces: id of a memory it contradicts.",
+            object_schema(&["content"], json!({ "content": text, "category": text, "replaces": text })),
+            |caller, args| {
+                let (text, category, replaces) = (&*args.content, &*args.category, given(&args.replaces));
+                Ok(caller.remember(&NewMemory { text, category, pin: false, replaces })?.text)
+            },
         ),
         tool(
             "viking_forget",
-            "Delete a memory by uri, or by its exact text as query.",
+            "Delete a memory by id or uri, or by its exact text as query.",
             object_schema(&[], json!({ "uri": text, "query": text })),
             |caller, args| Ok(caller.forget(given(&args.uri), &args.query)?.text),
         ),
@@ -119,13 +130,15 @@ pub fn table(log: &ObservationLog) -> ToolTable {
             "Index a web page or repository for viking_search.",
             object_schema(&["url"], json!({ "url": text, "reason": text })),
             |caller, args| Ok(caller.add_resource(&args.url, &args.reason, false)?.text),
-        ),
+        )
+        .offered_when(WITH_SERVER),
         tool(
             "viking_archive_expand",
             "Read an archived part (arc_...) of this session. arc_list names them.",
             object_schema(&["archive_id"], json!({ "archive_id": text, "page": number })),
             |caller, args| args.page_of(&caller.read(&args.archive_id, DetailLevel::Full, None)?.text),
         )
-        .read_only(),
+        .read_only()
+        .offered_when(WITH_SERVER),
     ])
 }

@@ -12,7 +12,8 @@ use super::search::local_time;
 use super::{Caller, ToolReport};
 use crate::context::takeover::archive_text;
 use crate::history::{EntryAddress, SearchScope, SurroundingTurns};
-use crate::memory::{DetailLevel, FileStat, ForgottenList};
+use crate::memory::server::{DetailLevel, FileStat};
+use crate::memory::{FOLDER_URI, ForgottenList, Memory, is_local_name};
 use crate::session::{Leaf, Session, SessionHeader, discovery};
 
 const LONG_HIT_BYTES: usize = 6000;
@@ -28,10 +29,31 @@ impl Caller<'_> {
         }
         let (uri, text) = if uri.starts_with("arc_") {
             (uri.into(), self.archive(uri, file)?)
+        } else if is_memory_folder(uri) {
+            (FOLDER_URI.into(), self.browse(Some(uri), false)?.text)
+        } else if is_local_name(uri) || self.memory()?.find(uri)?.is_some() {
+            self.read_memory(uri)?
         } else {
-            self.memory()?.read(uri, level)?
+            self.server()?.read(uri, level)?
         };
         Ok(ToolReport { fields: json!({ "uri": uri }), text })
+    }
+
+    /// A retired memory says so, since a model may still have its URI.
+    fn read_memory(&self, name: &str) -> Result<(String, String)> {
+        let project = self.memory()?;
+        let memory = project.get(name)?;
+        let text = match project.with_index(|index| index.current_of(memory.clone()))? {
+            _ if memory.is_current() => memory.text.clone(),
+            Some(now) => format!("Retired: {}\nNow ({}): {}", memory.text, now.uri(), now.text),
+            None => format!("Retired: {}", memory.text),
+        };
+        Ok((memory.uri(), project.masked(&text)))
+    }
+
+    /// The turns around the source of a memory. A preference may come from another project.
+    pub fn source_turn(&self, uri: &str) -> Result<String> {
+        Ok(render_turns(&self.surrounding_turns(uri, self.actor == crate::memory::Actor::Model)?))
     }
 
     fn archive(&self, archive_id: &str, named: Option<&Path>) -> Result<String> {
@@ -72,8 +94,28 @@ impl Caller<'_> {
 
     /// Lists a folder of the memory, or with `stat` describes one file.
     pub fn browse(&self, uri: Option<&str>, stat: bool) -> Result<ToolReport> {
-        let memory = self.memory()?;
-        let files = if stat { vec![memory.stat(uri.unwrap_or("viking://"))?] } else { memory.list(uri)? };
+        let project = self.memory()?;
+        let described = |it: &Memory| FileStat {
+            uri: it.uri(),
+            is_dir: false,
+            size: it.text.len() as u64,
+            mod_time: it.date.clone(),
+        };
+        let folder = FileStat { uri: FOLDER_URI.into(), is_dir: true, ..FileStat::default() };
+        let files = match uri {
+            Some(uri) if is_memory_folder(uri) && !stat => {
+                let memories = project.store.list(&project.scopes, self.observer)?;
+                memories.iter().filter(|memory| memory.is_current()).map(described).collect()
+            }
+            Some(uri) if is_memory_folder(uri) => vec![folder],
+            Some(uri) if is_local_name(uri) || project.find(uri)?.is_some() => {
+                vec![described(&project.get(uri)?)]
+            }
+            None if !self.env.has_server() => vec![folder],
+            _ if stat => vec![self.server()?.stat(uri.unwrap_or("viking://"))?],
+            None => [vec![folder], self.server()?.list(None)?].concat(),
+            Some(_) => self.server()?.list(uri)?,
+        };
         let line = |file: &FileStat| {
             let size = format!("  {} bytes  {}", file.size, file.mod_time);
             format!("{}{}", file.uri.trim_end_matches('/'), if file.is_dir { "/" } else { &size })
@@ -81,6 +123,10 @@ impl Caller<'_> {
         let text = if files.is_empty() { "It is empty.".into() } else { files.iter().map(line).join("\n") };
         Ok(ToolReport { fields: json!({ "entries": files }), text })
     }
+}
+
+pub(super) fn is_memory_folder(uri: &str) -> bool {
+    uri.trim().trim_end_matches('/').eq_ignore_ascii_case(FOLDER_URI)
 }
 
 fn render_turns(turns: &SurroundingTurns) -> String {

@@ -1,4 +1,4 @@
-//! Searches past sessions and the server's memories together, and words the hits.
+//! Searches past sessions, memories and the server together, and words the hits.
 
 use std::time::Duration;
 
@@ -13,8 +13,9 @@ use super::Caller;
 use crate::config::Env;
 use crate::history::dates::{self, Period};
 use crate::history::{self, HistoryHit, HistorySearch, IndexingBudget, SearchScope};
+use crate::memory::ForgottenList;
 use crate::memory::search::{SearchResult, merge};
-use crate::memory::{ForgottenList, Memory, ServerContact, TextHit};
+use crate::memory::server::{ServerContact, ServerMemory, TextHit};
 use crate::openviking::client::PROBE_DEADLINE;
 
 pub const DEFAULT_LIMIT: u16 = 10;
@@ -51,28 +52,39 @@ impl SearchRequest<'_> {
             caller.check_active()?;
         }
         let scope = self.scope.map(str::trim);
-        // The server's memories carry no dates, so a search by date leaves them out.
         let asks_for_past = self.local || self.period.is_some();
-        let skips_server =
+        let is_past_only =
             asks_for_past || scope.map(|it| it.trim_end_matches('/')) == history::SCHEME.strip_suffix('/');
+        let is_everywhere = scope.is_none_or(|it| it == "viking://");
         let is_isolated = env.isolates_sessions() && !asks_for_past;
-        let searches_past = (skips_server || scope.is_none_or(|it| it == "viking://")) && !is_isolated;
-        let past = if searches_past { self.past_hits(caller)? } else { Vec::new() };
-        let search = |memory: Memory| memory.search(self.query, scope, self.limit);
-        let memories = if skips_server {
+        let past = if (is_past_only || is_everywhere) && !is_isolated {
+            self.past_hits(caller)?
+        } else {
+            Vec::new()
+        };
+        // With `--all-projects`, a folder in which memory is off still searches the others' sessions.
+        if is_past_only || env.inactive_in(&env.places.project).is_some() {
+            return Ok(MergedHits { results: merge(Vec::new(), past, self.limit), server_problem: None });
+        }
+
+        let (project, is_memory_only) = (caller.memory()?, scope.is_some_and(super::read::is_memory_folder));
+        let query = (is_everywhere || is_memory_only).then_some(self.query);
+        let search = |server: ServerMemory| server.search(self.query, scope, self.limit);
+        let on_server = if is_memory_only || (is_everywhere && !env.has_server()) {
             Ok(Vec::new())
-        } else if past.is_empty() {
-            caller.memory().and_then(search)
+        } else if past.is_empty() && project.search(query, &[], 1)?.is_empty() {
+            caller.server().and_then(search)
         } else {
             // There are hits to show already, so a server that is slow to report its health is given up on.
             let deadline = PROBE_DEADLINE.max(Duration::from_millis(env.config.recall.timeout_ms));
             let contact = ServerContact::Within(deadline, None);
-            Memory::open(env, contact, &env.places.project, &caller.session).and_then(search)
+            ServerMemory::open(env, contact, &env.places.project, &caller.session).and_then(search)
         };
-        let (memories, server_problem) = match memories {
-            Err(error) if searches_past => (Vec::new(), Some(Problem::describe(&error))),
-            memories => (memories?, None),
+        let (on_server, server_problem) = match on_server {
+            Err(error) if is_everywhere => (Vec::new(), Some(Problem::describe(&error))),
+            hits => (hits?, None),
         };
+        let memories = project.search(query, &on_server, self.limit)?;
         Ok(MergedHits { results: merge(memories, past, self.limit), server_problem })
     }
 
@@ -83,7 +95,7 @@ impl SearchRequest<'_> {
         let search = HistorySearch {
             query: self.query,
             limit: self.limit,
-            scope: SearchScope { all_projects: self.all_projects, except: session.id.as_deref(), only: None },
+            scope: SearchScope { all_projects: self.all_projects, except: session.id.as_deref() },
             period: self.period.clone().unwrap_or(dates::ALWAYS),
             budget: IndexingBudget::Complete,
             width: EXCERPT_CHARS,
@@ -109,7 +121,7 @@ impl MergedHits {
     }
 
     pub fn warning(&self) -> Option<String> {
-        Some(format!("only past sessions were searched: {}", self.server_problem.as_ref()?.message))
+        Some(format!("only this machine was searched: {}", self.server_problem.as_ref()?.message))
     }
 
     /// A model does not see stderr, so the warning is part of its text.

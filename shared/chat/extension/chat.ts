@@ -80,6 +80,7 @@ export function modelOperations(
     contextWindow,
     maxTokens,
     price: cost?.output,
+    inputPrice: cost?.input,
     current: provider === ctx.model?.provider && id === ctx.model.id,
     unlisted: !ctx.modelRegistry.find(provider, id),
   });

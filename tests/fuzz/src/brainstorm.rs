@@ -229,7 +229,7 @@ fn scripted_pi(mut reply: impl FnMut(&Value) -> Option<Vec<u8>> + Send + 'static
         (Some(bytes), Some(writer)) => writer.write_all(&bytes).unwrap(),
         _ => writer = None,
     };
-    PiBridge::hosted(send, reader)
+    PiBridge::hosted(send, chat::pi::bridge::records(reader))
 }
 
 fn result(request: &Value, result: &Value) -> Vec<u8> {

@@ -1,51 +1,37 @@
-//! What `pi-openviking` reads in order to remember: conversation, a model's notes and `.env` files.
+//! What `pi-openviking` reads in order to remember: a model's reply, memory files and `.env` files.
 
 use pi_openviking::mask::{self, EnvWords, MASK};
-use pi_openviking::memory::TextFingerprint;
-use pi_openviking::memory::learn::decision_cues::cues;
-use pi_openviking::memory::learn::facts as parse_facts;
-use pi_openviking::session::transcript::TranscriptItemKind;
+use pi_openviking::memory::Memory;
+use pi_openviking::memory::learn::reply;
+use pi_openviking::memory::store::markdown;
 use pi_openviking::tools::pagination::page;
 
 use crate::{Scratch, assert_printable, from_windows, parts};
 
-/// A cue is a short statement of the text itself, and nothing in a code block or a tool's output is one.
+/// A reply gives a bounded number of changes, each on one printable line, or else an error.
 pub fn learn(input: &[u8]) {
     let [text] = parts(input);
-    let found = cues(TranscriptItemKind::User, &text);
-    let mut rest = &*text;
-    for cue in &found {
-        rest = rest.split_once(&cue.sentence).expect("cues are quoted in order").1;
-        assert!((12..=400).contains(&cue.sentence.chars().count()));
-        assert!(!cue.sentence.ends_with(['?', '？']) && !cue.sentence.contains('\n'));
-        let fingerprint = TextFingerprint::of(&cue.sentence);
-        assert!(fingerprint.is_empty() || fingerprint.restates(&fingerprint));
+    let changes = reply::parse(&text).unwrap_or_default();
+    assert!(changes.len() <= 30);
+    for change in &changes {
+        assert_printable(&change.text);
+        assert!(!change.text.contains('\n') && !change.quote.contains('\n'));
     }
-    assert!(cues(TranscriptItemKind::Assistant, &text).iter().eq(found.iter().filter(|cue| cue.is_firm)));
-    assert_eq!(cues(TranscriptItemKind::User, &text.replace('\n', "\r\n")), found);
-    assert!(cues(TranscriptItemKind::Output, &text).is_empty());
-    assert!(
-        cues(TranscriptItemKind::User, &format!("```\n{}\n```", text.replace(['`', '<'], ""))).is_empty()
-    );
 }
 
-/// A model's notes give a bounded number of one-line facts, only from the lasting sections, and can be paged.
+/// A memory file reads the same with other line endings, a change to one item leaves the others, and text can be paged.
 pub fn facts(input: &[u8]) {
     let [text] = parts(input);
-    // The stored format trims the notes, so that a last line of `## ` is no heading.
-    let text = text + "\n.";
-    let found = parse_facts(&text);
-    assert!(found.len() <= 60);
-    for fact in &found {
-        assert_printable(fact);
-        assert!(!fact.is_empty() && !fact.contains('\n') && fact.chars().count() <= 1001, "{fact:?}");
+    let read =
+        |content: &str| markdown::parse(content).0.into_iter().map(|item| item.memory).collect::<Vec<_>>();
+    let mut found = read(&text);
+    assert_eq!(read(&text.replace('\n', "\r\n")), found);
+    found.iter().for_each(|memory| assert_printable(&memory.text));
+    if let Some(first) = found.first_mut() {
+        *first = Memory { pinned: true, scope: Default::default(), ..first.clone() };
+        let changed = markdown::with_changes(&text, &[first]);
+        assert_eq!(read(&changed), found);
     }
-    assert_eq!(parse_facts(&text.replace('\n', "\r\n")), found);
-    assert_eq!(parse_facts(&format!("{text}\n## Current State\n- Depths are metres")), found);
-    assert_eq!(
-        parse_facts(&format!("{text}\n## Key Facts & Decisions\n- Depths are metres"))[0],
-        "Depths are metres"
-    );
 
     let long = text.repeat(50_000 / text.len().max(1));
     let pages = (1..).map_while(|number| {

@@ -158,9 +158,9 @@ pub fn mask(input: &[u8]) {
 pub fn recall_block(input: &[u8]) {
     let [text, uri] = parts(input);
     assert!(Sections::of(&text).items("Open Issues").iter().all(|item| text.contains(item)));
-    let mut block = RecallBlock::new(2000);
+    let mut block = RecallBlock::for_prompt(2000);
     block.add(&text, &uri, 500);
-    if let Some(block) = block.for_prompt() {
+    if let Some(block) = block.finish() {
         assert_printable(&block);
         assert_eq!(block.to_ascii_lowercase().matches("</openviking").count(), 1);
     }
@@ -183,7 +183,7 @@ pub fn history(input: &[u8]) {
     let search = HistorySearch {
         query: &query,
         limit: 3,
-        scope: SearchScope { all_projects: true, except: None, only: None },
+        scope: SearchScope { all_projects: true, except: None },
         period: dates::ALWAYS,
         budget: IndexingBudget::Complete,
         width: 20 + input.len() % 200,

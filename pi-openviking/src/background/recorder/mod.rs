@@ -1,4 +1,4 @@
-//! The process that runs beside one Pi session: it watches the server, syncs when told, and catches up.
+//! The process that runs beside one Pi session: it learns, watches the server, syncs when told, and catches up.
 //!
 //! Pi only writes a line to it, so nothing that the server does can hold Pi up. It ends when its input
 //! does, so it cannot outlive Pi, however Pi ends. Ending in the middle of a sync is safe.
@@ -10,10 +10,13 @@ use std::sync::mpsc::{self, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use chat::pi::PiBridge;
 use serde::{Deserialize, Serialize};
-use shared::Observer;
+use serde_json::Value;
+use shared::{Observer, Problem};
 
 use self::sync_worker::SyncWorker;
+use super::learning_worker::LearningWorker;
 use crate::config::Env;
 use crate::openviking::client::Health;
 
@@ -44,6 +47,8 @@ pub enum RecorderRequest {
     Probe,
     /// Sync a last time and end. `quit` says that Pi itself is ending.
     Stop { leaf: Option<String>, quit: bool },
+    /// The answer to a [`RecorderNotice::Request`].
+    Reply { reply: Value },
 }
 
 /// A line that the recorder writes to Pi's extension.
@@ -61,6 +66,8 @@ pub enum RecorderNotice {
     /// A change of the connection or the checkpoints that needs no action.
     #[serde(rename = "note")]
     Info { message: String },
+    /// Something that only Pi can do, such as calling a model or asking the user.
+    Request { request: Value },
 }
 
 enum RecorderMessage {
@@ -94,10 +101,15 @@ pub fn run(
     thread::spawn(move || {
         requests.map(Some).chain([None]).try_for_each(|it| input.send(RecorderMessage::Request(it)))
     });
-    let worker = SyncWorker::new(env.places, log.clone(), file, Outbox(sender.clone()));
+    let (outbox, (to_bridge, replies)) = (Outbox(sender.clone()), mpsc::channel());
+    let to_pi = outbox.clone();
+    let pi =
+        PiBridge::hosted(move |request| to_pi.tell(RecorderNotice::Request { request }), replies.into_iter());
+    let learning = LearningWorker::start(env.clone(), session_id, file.clone(), pi, outbox.clone());
+    let worker = SyncWorker::new(env.places, log.clone(), session_id, file, outbox);
     thread::spawn(move || sender.send(RecorderMessage::WorkerEnded(worker.run(&for_worker))));
 
-    let (mut to_worker, mut connected, mut pi_quits) = (Some(to_worker), false, true);
+    let (mut to_worker, mut connected, mut pi_quits, mut is_orderly) = (Some(to_worker), false, true, false);
     let (mut stopped, mut probing) = (None::<Instant>, None::<Instant>);
     let log_sync = |trigger| log.decision("sync_schedule", "requested", &[("trigger", trigger)]);
     let ended = loop {
@@ -114,12 +126,16 @@ pub fn run(
                 tell(&notice);
             }
             Some(RecorderMessage::Probing(since)) => probing = since,
+            Some(RecorderMessage::Request(Some(RecorderRequest::Reply { reply }))) => {
+                drop(to_bridge.send(reply))
+            }
             Some(RecorderMessage::Request(request)) => {
-                if let Some(RecorderRequest::Sync { trigger, .. }) = &request {
+                if let Some(RecorderRequest::Sync { trigger, leaf }) = &request {
+                    learning.moved_to(leaf.clone());
                     log_sync(TRIGGERS.into_iter().find(|name| name == trigger).unwrap_or("other").into());
                 } else if let Some(RecorderRequest::Stop { quit, .. }) = request {
                     log_sync("session_shutdown".into());
-                    pi_quits = quit;
+                    (pi_quits, is_orderly) = (quit, true);
                 }
                 let is_last = matches!(request, None | Some(RecorderRequest::Stop { .. }));
                 if let (Some(to_worker), Some(request)) = (&to_worker, request) {
@@ -133,6 +149,13 @@ pub fn run(
             None => break None,
         }
     };
+    // A Pi that was killed leaves no process behind. Its session stays due for the next one.
+    if is_orderly
+        && ended != Some(ExitReason::Uninstalled)
+        && let Err(error) = learning.hand_over()
+    {
+        log.failure("learning_failure", &Problem::describe(&error), "retry");
+    }
     log.decision("shutdown_grace", if ended.is_some() { "drained" } else { "abandoned" }, &[]);
     log.finish(pi_quits);
     ended.unwrap_or(ExitReason::SessionEnded)

@@ -10,7 +10,8 @@ use shared::observer::Silent;
 use shared::{Observer, Places, Problem};
 
 use super::{ExitReason, Outbox, RecorderNotice, RecorderRequest};
-use crate::background::memory_worker::{MemoryWorker, log_failure};
+use crate::background::checkpoint_worker::{CheckpointWorker, log_failure};
+use crate::background::replica_worker::ReplicaWorker;
 use crate::config::observation_log::ObservationLog;
 use crate::config::{Env, Home};
 use crate::openviking::client::{PROBE_DEADLINE, Server, UNREACHABLE, UNSUPPORTED};
@@ -39,15 +40,23 @@ pub(super) struct SyncWorker {
     /// The thread that syncs other sessions that are behind.
     catch_up: Option<JoinHandle<()>>,
     catch_up_due: bool,
-    memory_worker: MemoryWorker,
+    checkpoint_worker: CheckpointWorker,
+    replica_worker: ReplicaWorker,
     /// When this process last tried to start the managed server.
     revived: Option<Instant>,
 }
 
 impl SyncWorker {
-    pub fn new(places: Places, log: ObservationLog, file: Option<PathBuf>, outbox: Outbox) -> Self {
+    pub fn new(
+        places: Places,
+        log: ObservationLog,
+        session_id: &str,
+        file: Option<PathBuf>,
+        outbox: Outbox,
+    ) -> Self {
         Self {
-            memory_worker: MemoryWorker::start(file.clone(), outbox.clone()),
+            checkpoint_worker: CheckpointWorker::start(file.clone(), outbox.clone()),
+            replica_worker: ReplicaWorker::start(session_id.into(), outbox.clone()),
             places,
             log,
             file,
@@ -114,8 +123,15 @@ impl SyncWorker {
         self.outbox.probing(Some(Instant::now()));
         let mut syncer = Syncer::connect(&env, PROBE_DEADLINE);
         self.outbox.probing(None);
-        self.report_connection(&env, &syncer.server);
-        if let Err(error) = self.memory_worker.mark_due(&env, syncer.server.as_ref().ok(), &self.leaf) {
+        if syncer.server.is_err() && self.reported.is_none() && !env.has_server() {
+            // The default address is only tried in case a server runs there, so its silence is no news.
+            return Ok(());
+        }
+        let is_new = self.report_connection(&env, &syncer.server);
+        if let Ok(server) = &syncer.server {
+            self.replica_worker.wake(&env, server, is_new);
+        }
+        if let Err(error) = self.checkpoint_worker.mark_due(&env) {
             log_failure(&self.log, &error);
         }
         if syncer.server.is_err() {
@@ -127,7 +143,7 @@ impl SyncWorker {
         let result = self.sync(&mut syncer);
         self.report_connection(&env, &syncer.server);
         let Ok(server) = syncer.server else { return result };
-        self.memory_worker.wake(&env, &server, &self.leaf);
+        self.checkpoint_worker.wake(&env, &server, &self.leaf);
         if self.catch_up_due && self.catch_up.as_ref().is_none_or(JoinHandle::is_finished) {
             let own = self.file.clone();
             self.catch_up = Some(thread::spawn(move || catch_up(&env, server, own.as_ref())));
@@ -149,12 +165,12 @@ impl SyncWorker {
         started.map(drop)
     }
 
-    /// Tells Pi and the log if the connection has changed.
-    fn report_connection(&mut self, env: &Env, server: &Result<Server, Problem>) {
+    /// Tells Pi and the log if the connection has changed, and gives whether it has.
+    fn report_connection(&mut self, env: &Env, server: &Result<Server, Problem>) -> bool {
         let unsupported = server.clone().err().filter(|it| it.kind == UNSUPPORTED).map(|it| it.message);
         let before = self.reported.replace((server.is_ok(), unsupported.clone()));
         if before == self.reported {
-            return;
+            return false;
         }
         let was_up = matches!(before, Some((true, _)));
         let change = [("mode", "change".into()), ("from", was_up.into()), ("to", server.is_ok().into())];
@@ -170,6 +186,7 @@ impl SyncWorker {
             Err(problem) => self.outbox.info(&problem.message),
             Ok(server) => self.outbox.info(&format!("connected to OpenViking {}", server.health.version)),
         }
+        true
     }
 
     /// The file and leaf to record, or `None` until Pi writes the file with the first message.

@@ -1,247 +1,283 @@
-//! Learns memories from a session without being asked to.
+//! Learning memories from sessions, with one model call for each stretch.
 //!
-//! There are three sources: sentences with cue words, the facts of each checkpoint, and a model's summary of
-//! the entries that no archive holds, which in a short session is all of them.
+//! The model only proposes ([`question`], [`reply`]). Code checks each proposal against the session and applies it
+//! ([`review`]), so nothing is stored that the user or the assistant did not say.
 
-pub mod decision_cues;
+mod log;
+mod model;
+mod news;
 mod progress;
+mod question;
+pub mod reply;
+mod review;
+mod spending;
+mod status;
 
-use anyhow::Result;
-use itertools::Itertools;
-use shared::text;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use self::decision_cues::Cue;
-use self::progress::{LearningProgress, StoredCue};
-use crate::canonical::identity::sha256_hex;
+use anyhow::{Result, bail};
+use chat::{ChatUsage, Remedy};
+use serde::Serialize;
+use shared::lock::Lock;
+use shared::tool_table::CallerSession;
+use shared::{Problem, files};
+
+use self::log::SessionLog;
+pub use self::model::{ModelChoice, Models, consent_question};
+pub use self::news::LearningNews;
+use self::progress::Progress;
+pub use self::progress::{due_sessions, erase_session, mark_due};
+use self::question::Question;
+use self::reply::{Proposal, UNREADABLE};
+use self::review::{Rejection, Review};
+pub use self::spending::{DAILY_CAP, Spending};
+pub use self::status::LearningStatus;
+use super::{ForgottenList, Memory, ProjectMemory};
 use crate::config::retry_state::RetryFile;
-use crate::config::{short_marker, write_state};
-use crate::context::checkpoint::{CheckpointChain, Sections, StepOutcome};
-use crate::memory::{ForgottenList, Memory, TextFingerprint};
-use crate::openviking::summary::{Summariser, SummaryInput, SummaryProgress};
+use crate::config::{Env, Repository};
+use crate::openviking::client::MODEL_UNAVAILABLE;
 use crate::session::transcript::Transcript;
-use crate::session::transcript::TranscriptItemKind::{Assistant, User};
-use crate::session::{Session, masking};
+use crate::session::{Leaf, Session};
 
-/// At most this many memories come from one scan, checkpoint or summary.
-const MAX_CUES: usize = 20;
-const MAX_FACTS: usize = 60;
-const FACT_CHARS: usize = 1000;
-/// Less conversation than this is not worth a model call.
-const MIN_SUMMARISED_BYTES: usize = 200;
-const SUMMARY_ATTEMPTS: u32 = 3;
-const LASTING_SECTIONS: [&str; 2] = ["Key Facts & Decisions", "Errors & Corrections"];
-/// A bullet of these words alone, or of these Chinese characters, says that its section is empty.
-const FILLER_WORDS: &str = "none nothing no n a errors corrections mistakes or and were was have been so far yet \
-    to report note in at this the time point session log new notable significant applicable encountered occurred \
-    recorded reported observed identified noted found made needed";
-const FILLER_CHARACTERS: &str = "暂无没有目前明显错误修纠更正记录内容或与和";
+/// How long a brief waits for the last session's learning. A session that starts at once after it would otherwise
+/// be told what that session has just reversed.
+const BRIEF_WAIT: Duration = Duration::from_secs(3);
+/// How long a command waits for another process that is learning in the same project.
+const LOCK_TIMEOUT: Duration = Duration::from_mins(15);
+/// After this many unreadable replies to one stretch, only `learn` asks again.
+const MOST_UNREADABLE: u32 = 3;
+/// The usual size of an answer, for an estimate.
+const USUAL_ANSWER_TOKENS: u64 = 400;
 
-pub struct Learner<'a> {
-    pub memory: &'a Memory<'a>,
-    pub session: &'a Session,
-    pub branch: &'a [usize],
+/// What some calls did.
+#[derive(Debug, Default, Serialize)]
+pub struct LearningReport {
+    /// The memories that were added or retired.
+    pub changed: Vec<Memory>,
+    pub rejected: Vec<Rejection>,
+    pub usage: ChatUsage,
+    /// The name of the last model that was asked.
+    pub model: String,
 }
 
-impl Learner<'_> {
-    /// Stores the decisions among what was said since the last call. Most calls need no request.
-    pub fn take_cues(&self) -> Result<()> {
-        self.update(|progress| {
-            let Some(last) = self.last_id() else { return Ok(()) };
-            let unscanned = self.position_after(progress.scanned.as_deref())..self.branch.len();
-            let Transcript { items, edited, .. } = Transcript::of(self.session, self.branch, unscanned)?;
-            self.delete_cues(progress, |cue| edited.contains(&cue.entry_id))?;
-            progress.track_recalled(&items);
-            let mut found = Vec::new();
-            for item in &items {
-                found.extend(decision_cues::cues(item.kind, &item.text).into_iter().map(|cue| (cue, item)));
-            }
-            for (Cue { sentence, is_firm }, item) in found.split_off(found.len().saturating_sub(MAX_CUES)) {
-                let fingerprint = TextFingerprint::of(&sentence);
-                if self.is_wanted(progress, &sentence)?
-                    && progress.cues.iter().all(|known| !fingerprint.repeats(&known.fingerprint))
-                {
-                    let uri = self.memory.learned_uri(&item.day, &sentence);
-                    self.memory.store.write(&uri, &sentence, false)?;
-                    let entry_id = item.entry_id.clone();
-                    progress.cues.push(StoredCue { uri, fingerprint, entry_id, is_firm });
-                }
-            }
-            progress.scanned = Some(last.into());
-            Ok(())
-        })
+pub fn describe_change(memory: &Memory) -> String {
+    let label = if memory.retired { "retired" } else { &memory.kind };
+    format!("- {label}: {} ({})", shared::text::one_line(&memory.text, 600), memory.id)
+}
+
+/// One process at a time learns for a project, so that each call sees what the one before has changed.
+fn lock_path(env: &Env, repository: &Repository) -> PathBuf {
+    env.home.learning().join(format!("{}.lock", repository.key))
+}
+
+pub(super) fn wait_for_running(env: &Env, repository: &Repository) {
+    if lock_path(env, repository).exists() {
+        let _ = Lock::acquire(&lock_path(env, repository), BRIEF_WAIT);
+    }
+}
+
+/// The unread part of one session.
+pub struct UnreadSession<'e> {
+    project: ProjectMemory<'e>,
+    session: Session,
+    branch: Vec<usize>,
+    /// The session has ended, so its last few tokens are read too.
+    is_over: bool,
+}
+
+impl<'e> UnreadSession<'e> {
+    /// Fails with the kind `excluded` if the user's settings keep the session from being learned from.
+    pub fn open(env: &'e Env, file: &Path, leaf: &Leaf, is_over: bool) -> Result<Self> {
+        let session = env.open_session(file)?;
+        if let Some(exclusion) = env.exclusion(&session.header)? {
+            let problem =
+                Problem::new("excluded", format!("nothing is learned from this session: {exclusion}"));
+            bail!(problem.hint("`pi-openviking config` shows where that is set"));
+        }
+        let no_folder =
+            Problem::new("notSession", "the session names no folder, so it belongs to no project");
+        let caller = CallerSession { id: Some(session.id().into()), file: Some(file.into()), leaf: None };
+        let project = ProjectMemory::open(env, session.header.cwd.as_deref().ok_or(no_folder)?, &caller)?;
+        Ok(Self { project, branch: session.branch(leaf)?, session, is_over })
     }
 
-    /// Stores the facts of each checkpoint that has not been learned from yet.
-    pub fn take_checkpoints(&self, chain: &CheckpointChain) -> Result<()> {
-        let done = self.progress().checkpoints;
-        for (stored, archive) in chain.checkpoints.iter().zip(&chain.archives) {
-            let id = &stored.checkpoint.checkpoint_id;
-            if !done.contains(id) {
-                self.store_facts(&stored.checkpoint.narrative, archive.entries.end)?;
-                self.save(|progress| progress.checkpoints.push(id.clone()))?;
+    fn env(&self) -> &'e Env {
+        self.project.env
+    }
+
+    fn stretches(&self) -> Vec<Range<usize>> {
+        Progress::load(self.env(), &self.session.header).stretches(&self.session, &self.branch, self.is_over)
+    }
+
+    fn log(&self, stretch: Range<usize>) -> Result<SessionLog> {
+        Ok(SessionLog::of(&Transcript::of(&self.session, &self.branch, stretch)?))
+    }
+
+    /// Whether there is nothing to read now.
+    pub fn is_empty(&self) -> bool {
+        let progress = Progress::load(self.env(), &self.session.header);
+        progress.unsaved.is_empty()
+            && progress.stretches(&self.session, &self.branch, self.is_over).is_empty()
+    }
+
+    /// The calls and tokens that reading it would take, at most and with a usual answer. It calls no model.
+    pub fn estimate(&self) -> Result<ChatUsage> {
+        let mut usage = ChatUsage { estimated: true, ..ChatUsage::default() };
+        for stretch in self.stretches() {
+            let log = self.log(stretch)?;
+            if log.is_worth_a_call() {
+                let question = Question::new(&self.project, &log, model::split_window(usize::MAX).1)?;
+                let (input, output) = (question.tokens as u64, USUAL_ANSWER_TOKENS);
+                usage = usage.plus(ChatUsage { calls: 1, input, output, ..ChatUsage::default() });
             }
         }
-        Ok(())
+        Ok(usage)
     }
 
-    /// Advances the summary of the branch from position `from`, skipping what an earlier one covered, and stores
-    /// its facts. A new one starts only if `may_begin`.
-    pub fn take_summary(&self, model: &Summariser, from: usize, may_begin: bool) -> Result<StepOutcome> {
-        let (env, id) = (self.memory.env, self.session.id());
-        let progress = self.progress();
-        let Some(last) = progress.summarising.as_deref().or(self.last_id().filter(|_| may_begin)) else {
-            return Ok(StepOutcome::Idle);
+    /// Reads all that is unread, for a user who asked. `report` also gets what was done before a failure.
+    pub fn read_now(&self, models: &Models, report: &mut LearningReport) -> Result<()> {
+        files::create_private_dir(&self.env().home.learning())?;
+        let _lock = Lock::acquire(&lock_path(self.env(), &self.project.repository), LOCK_TIMEOUT)?;
+        let read = self.read(models, report, &|| true);
+        // A session that is due shows its failure in `status`, and is tried again in the background.
+        if read.is_err() {
+            mark_due(self.env(), self.session.id(), &self.session.path)?;
+        }
+        read
+    }
+
+    /// As [`Self::read_now`], unless a failure is being waited out or another process is at work. It asks
+    /// `may_call` before each call, and leaves the outcome as [`LearningNews`]. Gives whether it ran.
+    pub fn read_in_background(&self, models: &Models, may_call: &dyn Fn() -> bool) -> Result<bool> {
+        let (env, retry) = (self.env(), RetryFile::of_learning(self.env(), self.session.id()));
+        let has_given_up =
+            retry.last().is_some_and(|it| it.failure.kind == UNREADABLE && it.count >= MOST_UNREADABLE);
+        if has_given_up || retry.is_pausing() || RetryFile::of_learning_model(env).is_pausing() {
+            return Ok(false);
+        }
+        files::create_private_dir(&env.home.learning())?;
+        let Some(_lock) = Lock::try_acquire(&lock_path(env, &self.project.repository))? else {
+            return Ok(false);
         };
-        let name = format!("learn_{}_{}", self.memory.tag(), &sha256_hex(last)[..12]);
-        let summary = model.job(env, "digest", &name, id);
-        let end = self.position_after(Some(last));
-        let start = from.max(self.position_after(progress.summarised.as_deref())).min(end);
-        let read = || Transcript::of(self.session, self.branch, start..end);
-        if progress.summarising.is_none() {
-            let items = read()?.items;
-            let said = items.iter().filter(|item| matches!(item.kind, User | Assistant));
-            if said.map(|item| item.text.len()).sum::<usize>() < MIN_SUMMARISED_BYTES {
-                if items.iter().any(|item| item.kind == User) {
-                    write_state(&short_marker(env, id), b"")?;
+        let mut report = LearningReport::default();
+        let failure = self.read(models, &mut report, may_call).err().map(|error| Problem::describe(&error));
+        let failure = failure.filter(|problem| problem.kind != DAILY_CAP && problem.kind != "aborted");
+        if report.usage.calls > 0 || failure.is_some() || !report.changed.is_empty() {
+            LearningNews::add(env, &self.project.repository.key, |news| {
+                news.changed.extend(report.changed.into_iter().map(|memory| memory.id));
+                if report.usage.calls > 0 && !models.are_counted_by_pi() {
+                    news.usage.push((report.model, report.usage));
                 }
-                return Ok(StepOutcome::Idle);
-            }
-            let _ = std::fs::remove_file(short_marker(env, id));
-            self.save(|progress| progress.summarising = Some(last.into()))?;
-        } else if progress.summarising == progress.summarised {
-            // Cleanup is a separate step, so that a kill or a lost reply never makes the model read the
-            // entries twice.
-            summary.discard()?;
-            return self.save(|progress| progress.summarising = None).map(|()| StepOutcome::Advanced);
-        }
-        if RetryFile::of_model(env).is_pausing() {
-            return Ok(StepOutcome::Paused);
-        }
-        let input = |_| Ok(SummaryInput::new(String::new(), read()?));
-        let cause = match summary.advance(input)? {
-            SummaryProgress::Running => return Ok(StepOutcome::Waiting),
-            SummaryProgress::Done(overview) => self.store_facts(&overview, end).map(|()| None)?,
-            SummaryProgress::Failed { cause, .. } => summary.discard().map(|()| Some(cause))?,
-        };
-        RetryFile::of_model(env).clear();
-        self.save(|progress| {
-            progress.failures = if cause.is_some() { (progress.failures + 1) % SUMMARY_ATTEMPTS } else { 0 };
-            if progress.failures == 0 {
-                progress.summarised = Some(last.into());
-            }
-        })?;
-        let Some(problem) = cause.map(|cause| shared::Problem::new("digestFailed", cause)) else {
-            RetryFile::of_learning(env, id).clear();
-            return Ok(StepOutcome::Advanced);
-        };
-        RetryFile::of_learning(env, id).record(problem.clone())?;
-        Ok(StepOutcome::Failed(problem))
-    }
-
-    /// Starts over if the server has lost what this session stored.
-    pub fn audit(&self) -> Result<()> {
-        let Memory { store, root, repository, .. } = self.memory;
-        let progress = self.progress();
-        if progress.facts.is_empty() && progress.cues.is_empty() {
-            return Ok(());
-        }
-        for key in repository.keys() {
-            if store.stat(&format!("{root}/memories/projects/{key}/{}", self.memory.tag()))?.is_some() {
-                return Ok(());
-            }
-        }
-        self.save(|progress| *progress = LearningProgress::default())
-    }
-
-    /// Stores the lasting facts of an overview of the branch up to position `end`.
-    fn store_facts(&self, overview: &str, end: usize) -> Result<()> {
-        // The original did not mask what it summarised.
-        let facts = facts(&masking::env_words(self.session)?.hide(overview));
-        let Some(&last) = self.branch[..end].last().filter(|_| !facts.is_empty()) else { return Ok(()) };
-        let day = self.session.with_entry(last, |entry| entry.day().to_owned())?;
-        for fact in &facts {
-            // The lock is taken for each fact, so that a running session's cues do not wait for all of them.
-            self.update(|progress| {
-                if self.is_wanted(progress, fact)? {
-                    let uri = self.memory.learned_uri(&day, fact);
-                    self.memory.store.write(&uri, fact, false)?;
-                    progress.facts.push(TextFingerprint::of(fact));
-                    progress.cues.retain(|cue| cue.uri != uri);
-                }
-                Ok(())
+                news.failure = failure.map(|problem| format!("nothing was learned: {}", problem.with_hint()));
             })?;
         }
-        let is_read = |cue: &StoredCue| !cue.is_firm && self.position_after(Some(&cue.entry_id)) <= end;
-        self.update(|progress| self.delete_cues(progress, is_read))
+        Ok(true)
     }
 
-    fn delete_cues(
-        &self,
-        progress: &mut LearningProgress,
-        matches: impl Fn(&StoredCue) -> bool,
-    ) -> Result<()> {
-        while let Some(at) = progress.cues.iter().position(&matches) {
-            self.memory.store.delete(&progress.cues[at].uri, false)?;
-            progress.cues.remove(at);
+    fn read(&self, models: &Models, report: &mut LearningReport, may_call: &dyn Fn() -> bool) -> Result<()> {
+        let (env, id) = (self.env(), self.session.id());
+        let mut progress = Progress::load(env, &self.session.header);
+        if !progress.unsaved.is_empty() {
+            let saved = self.project.store.lock()?.merge(std::mem::take(&mut progress.unsaved))?;
+            report.changed.extend(saved.into_iter().map(|(_, memory)| memory));
+            progress.save(env, id)?;
         }
-        Ok(())
+        for stretch in progress.stretches(&self.session, &self.branch, self.is_over) {
+            let (end, log) = (stretch.end, self.log(stretch)?);
+            let session_model = self.session.last_model(&self.branch[..end])?;
+            // A session that no model has answered was held with no provider.
+            let has_model = session_model.is_some() || !matches!(models.choice, ModelChoice::Session);
+            let mut answer = (Vec::new(), Vec::new());
+            if log.is_worth_a_call() && has_model {
+                if !may_call() {
+                    return Ok(());
+                }
+                answer = self
+                    .ask(models, session_model.as_deref(), &log, report)
+                    .inspect_err(|error| self.pause(error, models))?;
+                RetryFile::of_learning(env, id).clear();
+                RetryFile::of_learning_model(env).clear();
+            }
+            progress.mark_read(&self.session, &self.branch[..end]);
+            self.apply(&mut progress, &log, &answer.0, &answer.1, report)?;
+        }
+        if self.is_over { progress::clear_due(env, id) } else { Ok(()) }
     }
 
-    fn is_wanted(&self, progress: &LearningProgress, fact: &str) -> Result<bool> {
-        Ok(progress.is_new(&TextFingerprint::of(fact))
-            && !ForgottenList::load(self.memory.env, &self.memory.repository)?.blocks(fact))
+    /// Makes one call. Gives what the model proposes, and the memories that it was shown.
+    fn ask(
+        &self,
+        models: &Models,
+        session_model: Option<&str>,
+        log: &SessionLog,
+        report: &mut LearningReport,
+    ) -> Result<(Vec<Proposal>, Vec<Memory>)> {
+        let model = models.get(session_model)?;
+        let question = Question::new(&self.project, log, model.prompt_tokens)?;
+        let reserved = (question.tokens + model.answer_tokens) as u64;
+        Spending::reserve(self.env(), reserved)?;
+        let (result, usage) = model.chat.ask(&question.prompt, |_| {});
+        (report.usage, report.model) = (report.usage.plus(usage), model.name.clone());
+        Spending::settle(self.env(), reserved, usage)?;
+        let reply = result.map_err(|failure| {
+            let kind = if failure.remedy == Remedy::Abort { "aborted" } else { MODEL_UNAVAILABLE };
+            let message = format!("{} did not answer: {}", model.name, crate::mask::secrets(&failure.reason));
+            Problem::new(kind, message).hint("it is asked again later; the setting `chatModel` names another")
+        })?;
+        let cut_off = |problem: Problem| match &reply.cut_off {
+            Some(why) => {
+                Problem { message: format!("{}, as it was cut off by {why}", problem.message), ..problem }
+            }
+            None => problem,
+        };
+        Ok((reply::parse(&reply.text).map_err(cut_off)?, question.shown))
     }
 
-    /// As [`Self::update`], for a change that cannot fail.
-    fn save(&self, change: impl FnOnce(&mut LearningProgress)) -> Result<()> {
-        self.update(|progress| {
-            change(progress);
-            Ok(())
-        })
+    /// Records a failure, which keeps background work from trying again at once.
+    fn pause(&self, error: &anyhow::Error, models: &Models) {
+        let problem = Problem::describe(error);
+        let _ = match problem.kind {
+            DAILY_CAP | "aborted" => Ok(()),
+            _ if models.would_fail_again(&problem) => {
+                RetryFile::of_learning_model(self.env()).record(problem)
+            }
+            _ => RetryFile::of_learning(self.env(), self.session.id()).record(problem),
+        };
     }
 
-    fn last_id(&self) -> Option<&str> {
-        self.branch.last().map(|&index| self.session.tree.id(index))
-    }
-
-    /// How many entries of the branch are `entry` or its ancestors.
-    fn position_after(&self, entry: Option<&str>) -> usize {
-        let path = self.session.tree.branch(entry.and_then(|id| self.session.tree.find(id)));
-        path.iter().zip(self.branch).take_while(|(a, b)| a == b).count()
-    }
-}
-
-/// The bullets of an overview that outlast its session.
-pub fn facts(overview: &str) -> Vec<String> {
-    let sections = Sections::of(overview);
-    let items = LASTING_SECTIONS.iter().flat_map(|name| sections.items(name));
-    // The server's template has a line in italics under each heading, which models copy.
-    let is_caption = |line: &&str| line.starts_with('_') && line.ends_with('_');
-    let facts = items.map(|item| item.lines().map(str::trim).filter(|line| !is_caption(line)).join(" "));
-    let is_filler = |word: &str| {
-        FILLER_WORDS.split(' ').any(|it| it.eq_ignore_ascii_case(word))
-            || word.chars().all(|c| FILLER_CHARACTERS.contains(c))
-    };
-    let says_nothing = |fact: &str| fact.split(|c: char| !c.is_alphanumeric()).all(is_filler);
-    let facts = facts.map(|fact| text::one_line(&fact, FACT_CHARS));
-    facts.filter(|fact| !says_nothing(fact)).take(MAX_FACTS).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn facts_are_the_lasting_bullets_without_captions_or_blanks() {
-        let overview = "## Current State\n- Testing\n## Key Facts & Decisions\n_One bullet per fact._\n- Depths are metres\n\
-                        - 无人机只在白天起飞，夜间不飞\n## Errors & Corrections\n_Mistakes._\nNone so far.";
-        assert_eq!(facts(overview), ["Depths are metres", "无人机只在白天起飞，夜间不飞"]);
-    }
-
-    #[test]
-    fn a_capable_model_s_notes_give_a_fact_for_each_decision_and_fix() {
-        let facts = facts(include_str!("../../../tests/replies/notes-in-a-small-window.md"));
-        assert_eq!((facts.len(), &*facts[5]), (14, "Cabin holds last 8 minutes."));
-        assert!(facts[13].starts_with("PgBouncer transaction mode caused"));
+    /// Stores the proposals that pass, and `progress` with them.
+    fn apply(
+        &self,
+        progress: &mut Progress,
+        log: &SessionLog,
+        proposals: &[Proposal],
+        shown: &[Memory],
+        report: &mut LearningReport,
+    ) -> Result<()> {
+        let (env, project, session_id) = (self.env(), &self.project, self.session.id());
+        if proposals.is_empty() {
+            return progress.save(env, session_id);
+        }
+        let writer = project.store.lock()?;
+        // A purge takes the same lock, and may have barred the session while the model was answering.
+        if env.exclusion(&self.session.header)?.is_some() {
+            bail!(Problem::new("aborted", "the session was purged"));
+        }
+        let review = Review {
+            project,
+            session_id,
+            log,
+            shown,
+            forgotten: &ForgottenList::load(env, &project.repository)?,
+        };
+        let rejected;
+        (progress.unsaved, rejected) = project.with_index(|index| review.run(index, proposals))?;
+        progress.save(env, session_id)?;
+        writer.save(&mut progress.unsaved)?;
+        report.changed.append(&mut progress.unsaved);
+        report.rejected.extend(rejected);
+        progress.save(env, session_id)
     }
 }

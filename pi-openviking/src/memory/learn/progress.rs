@@ -1,111 +1,121 @@
-//! Saves how far learning has got in a session. Losing this file only repeats some work.
+//! How far each session has been read, and which sessions wait to be read. The files are in `learning/`.
 
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use shared::lock::Lock;
+use shared::files;
 
-use super::{Learner, decision_cues};
-use crate::config::{lock_path, read_state, session_dir, write_state};
-use crate::memory::TextFingerprint;
-use crate::memory::recall::without_label;
-use crate::session::transcript::{TranscriptItem, TranscriptItemKind};
+use crate::config::retry_state::RetryFile;
+use crate::config::{Env, is_older, read_state, session_tag, write_state};
+use crate::memory::Memory;
+use crate::session::{Session, SessionHeader};
 
-const FILE: &str = "ledger.json";
+/// A session gets one call for this many new tokens, and one more at its end.
+pub const TOKENS_PER_CALL: u64 = 20_000;
+/// A stretch ends with its turn, unless that would make it longer than this.
+const LONGEST_STRETCH: u64 = 30_000;
+/// A session that no model has read for this long is given up.
+const DUE_FOR: Duration = Duration::from_hours(30 * 24);
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct LearningProgress {
-    /// The last entry that was scanned for cues.
-    #[serde(rename = "noted")]
-    pub scanned: Option<String>,
-    /// The last entry that a model has read.
-    #[serde(rename = "digested")]
-    pub summarised: Option<String>,
-    /// The last entry of the summary in progress.
-    #[serde(rename = "digesting")]
-    pub summarising: Option<String>,
-    /// How often that summary has failed.
-    pub failures: u32,
-    /// The checkpoints whose facts are stored.
-    pub checkpoints: Vec<String>,
-    /// The facts that a model has given, and that are stored.
-    pub facts: Vec<TextFingerprint>,
-    pub cues: Vec<StoredCue>,
-    /// What the session was given from memory.
-    recalled: Vec<RecalledFact>,
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Progress {
+    /// The last entry that was read, on each branch.
+    read: Vec<String>,
+    /// The result of the last call until it is in the store, so that a kill does not cost that call again.
+    pub unsaved: Vec<Memory>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct StoredCue {
-    pub uri: String,
-    #[serde(rename = "gist")]
-    pub fingerprint: TextFingerprint,
-    pub entry_id: String,
-    /// A cue that is not firm is deleted once a model has read its entry.
-    pub is_firm: bool,
+fn path(env: &Env, session_id: &str) -> PathBuf {
+    env.home.learning().join("read").join(format!("{}.json", session_tag(session_id)))
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-struct RecalledFact {
-    #[serde(rename = "gist")]
-    fingerprint: TextFingerprint,
-    /// The user's own statements on the same subject, which may have changed the fact.
-    answers: Vec<TextFingerprint>,
-}
-
-impl Learner<'_> {
-    pub(super) fn progress(&self) -> LearningProgress {
-        read_state(&session_dir(self.memory.env, self.session.id()).join(FILE)).unwrap_or_default()
-    }
-
-    /// Changes the saved progress under its lock. What `change` did before it failed is kept.
-    pub(super) fn update(&self, change: impl FnOnce(&mut LearningProgress) -> Result<()>) -> Result<()> {
-        let (env, id) = (self.memory.env, self.session.id());
-        let _lock = Lock::acquire(&lock_path(env, id, "ledger")?, Duration::from_mins(1))?;
-        let mut progress = self.progress();
-        let before = progress.clone();
-        let result = change(&mut progress);
-        if progress != before {
-            write_state(&session_dir(env, id).join(FILE), &serde_json::to_vec(&progress)?)?;
-        }
-        result
-    }
-}
-
-impl LearningProgress {
-    /// Remembers what `items` recalled, and what the user said about it.
-    pub fn track_recalled(&mut self, items: &[TranscriptItem]) {
-        let of = |kind| items.iter().filter(move |item| item.kind == kind);
-        for line in of(TranscriptItemKind::Recalled).flat_map(|item| item.text.lines()) {
-            let words = without_label(line.trim_start_matches("- ")).split_whitespace();
-            let words: Vec<_> = words.filter(|word| !word.contains("viking://")).collect();
-            let fingerprint = TextFingerprint::of(&words.join(" "));
-            if fingerprint.len() >= 2 && self.recalled.iter().all(|known| known.fingerprint != fingerprint) {
-                self.recalled.push(RecalledFact { fingerprint, answers: Vec::new() });
-            }
-        }
-        let stated = of(TranscriptItemKind::User)
-            .flat_map(|item| decision_cues::cues(TranscriptItemKind::User, &item.text));
-        for fingerprint in stated.map(|cue| TextFingerprint::of(&cue.sentence)) {
-            for known in self.recalled.iter_mut().filter(|known| known.fingerprint.overlaps(&fingerprint)) {
-                if !fingerprint.restates(&known.fingerprint) && !known.answers.contains(&fingerprint) {
-                    known.answers.push(fingerprint.clone());
-                }
-            }
-        }
-    }
-
-    /// Whether a fact is neither stored already nor an echo of something recalled.
-    pub fn is_new(&self, fact: &TextFingerprint) -> bool {
-        let is_echo = |known: &RecalledFact| {
-            fact.echoes(&known.fingerprint)
-                && !known.answers.iter().any(|said| fact.departs_from(&known.fingerprint, said))
+impl Progress {
+    /// A fork has its parent's entries under the same ids, so it starts from where its parent was read to.
+    pub fn load(env: &Env, header: &SessionHeader) -> Self {
+        let of_parent = || {
+            let parent = SessionHeader::read_any(header.parent.as_ref()?).ok()?;
+            Some(Self { unsaved: Vec::new(), ..read_state(&path(env, &parent.id))? })
         };
-        let firm = self.cues.iter().filter(|cue| cue.is_firm).map(|cue| &cue.fingerprint);
-        fact.len() >= 2
-            && !self.facts.iter().chain(firm).any(|known| fact.repeats(known))
-            && !self.recalled.iter().any(is_echo)
+        read_state(&path(env, &header.id)).or_else(of_parent).unwrap_or_default()
     }
+
+    pub fn save(&self, env: &Env, session_id: &str) -> Result<()> {
+        write_state(&path(env, session_id), &serde_json::to_vec(self)?)
+    }
+
+    pub fn mark_read(&mut self, session: &Session, branch: &[usize]) {
+        self.read.retain(|id| session.tree.find(id).is_none_or(|index| !branch.contains(&index)));
+        self.read.extend(branch.last().map(|&index| session.tree.id(index).to_owned()));
+    }
+
+    /// The positions on `branch` that are unread, in a range for each call. The last few tokens wait until the
+    /// session `is_over`.
+    pub fn stretches(&self, session: &Session, branch: &[usize], is_over: bool) -> Vec<Range<usize>> {
+        let shared_with = |id: &String| {
+            let other = session.tree.branch(session.tree.find(id));
+            other.iter().zip(branch).take_while(|(a, b)| a == b).count()
+        };
+        let first = self.read.iter().map(shared_with).max().unwrap_or(0);
+        let (mut stretches, mut start, mut tokens) = (Vec::new(), first, 0);
+        for (at, &index) in branch.iter().enumerate().skip(first) {
+            let entry = &session.entries()[index];
+            if tokens >= LONGEST_STRETCH || (tokens >= TOKENS_PER_CALL && entry.turn() == Some(index)) {
+                stretches.push(start..at);
+                (start, tokens) = (at, 0);
+            }
+            tokens += u64::from(entry.tokens);
+        }
+        if start < branch.len() && (is_over || tokens >= TOKENS_PER_CALL) {
+            stretches.push(start..branch.len());
+        }
+        stretches
+    }
+}
+
+fn due_marker(env: &Env, session_id: &str) -> PathBuf {
+    env.home.learning().join("due").join(session_tag(session_id))
+}
+
+/// Notes that a session has text to read, so that another process reads it if this one does not.
+pub fn mark_due(env: &Env, session_id: &str, file: &Path) -> Result<()> {
+    let marker = due_marker(env, session_id);
+    // A marker expires, so a session that is still in use writes its own again once a day.
+    if marker.exists() && !is_older(&marker, Duration::from_hours(24)) {
+        return Ok(());
+    }
+    write_state(&marker, &serde_json::to_vec(file)?)
+}
+
+pub(super) fn clear_due(env: &Env, session_id: &str) -> Result<()> {
+    files::remove(&due_marker(env, session_id))
+}
+
+/// The files and headers of the sessions that are due and may be learned from, oldest first.
+pub fn due_sessions(env: &Env) -> Vec<(PathBuf, SessionHeader)> {
+    let mut due = Vec::new();
+    for marker in
+        env.home.learning().join("due").read_dir().into_iter().flatten().flatten().map(|it| it.path())
+    {
+        let file = read_state::<PathBuf>(&marker).filter(|_| !is_older(&marker, DUE_FOR));
+        match file.and_then(|file| Some((SessionHeader::read(&file).ok()?, file))) {
+            Some((header, file)) => {
+                due.extend(matches!(env.exclusion(&header), Ok(None)).then_some((file, header)))
+            }
+            // A marker that is only a minute old may be a temporary file that is still being written.
+            None if is_older(&marker, Duration::from_mins(1)) => drop(std::fs::remove_file(marker)),
+            None => {}
+        }
+    }
+    due.sort_by(|a, b| a.1.timestamp.cmp(&b.1.timestamp));
+    due
+}
+
+/// Deletes what learning keeps of a purged session.
+pub fn erase_session(env: &Env, session_id: &str) -> Result<()> {
+    RetryFile::of_learning(env, session_id).clear();
+    clear_due(env, session_id).and(files::remove(&path(env, session_id)))
 }

@@ -1,22 +1,23 @@
 //! Queries the server under one deadline, and skips a server that has just timed out.
 
+use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 use shared::Problem;
-use shared::tool_table::CallerSession;
 
-use super::{Reachability, RecallBlock, RecallRequest};
-use crate::config::Env;
-use crate::config::retry_state::RetryFile;
-use crate::memory::{Memory, ServerContact};
-use crate::openviking::client::{PROBE_DEADLINE, UNREACHABLE};
+use super::{Reachability, RecallRequest};
+use crate::config::retry_state::{RetryFile, StoredFailure};
+use crate::config::{Env, read_state, state_dir, write_state};
+use crate::memory::server::{ServerContact, ServerMemory, TextHit};
+use crate::openviking::client::{PROBE_DEADLINE, Server, UNREACHABLE};
 
 /// The error kind for a server that timed out.
 const LATE: &str = "recallLate";
 
-type RecallFn = fn(&Memory, &RecallRequest) -> Result<RecallBlock>;
+type RecallFn = fn(&ServerMemory, &RecallRequest) -> Result<Vec<TextHit>>;
 
 /// A query on its own thread, which is abandoned at the deadline however many requests it makes.
 pub(super) struct PendingQuery<'a> {
@@ -25,7 +26,7 @@ pub(super) struct PendingQuery<'a> {
     stage: &'static str,
     started: Instant,
     /// The error says why the server is not asked.
-    answer: Result<Receiver<Result<RecallBlock, Problem>>, Problem>,
+    answer: Result<Receiver<Result<Vec<TextHit>, Problem>>, Problem>,
 }
 
 fn deadline(env: &Env) -> Duration {
@@ -59,11 +60,7 @@ impl<'a> PendingQuery<'a> {
         Self { env, request, stage, started: Instant::now(), answer }
     }
 
-    pub fn is_asked(&self) -> bool {
-        self.answer.is_ok()
-    }
-
-    pub fn answer(self) -> Result<RecallBlock, Problem> {
+    pub fn answer(self) -> Result<Vec<TextHit>, Problem> {
         let (env, deadline) = (self.env, deadline(self.env));
         let answer = self.answer.and_then(|answer| {
             let answer = answer.recv_timeout(deadline.saturating_sub(self.started.elapsed()));
@@ -78,22 +75,78 @@ impl<'a> PendingQuery<'a> {
         });
         let log = self.request.session_id.as_deref().map_or(env.log.clone(), |id| env.log.for_session(id));
         match &answer {
-            Ok(block) => log.decision(self.stage, if block.is_empty() { "empty" } else { "injected" }, &[]),
+            Ok(hits) => log.decision(self.stage, if hits.is_empty() { "empty" } else { "injected" }, &[]),
             Err(miss) => log.failure(self.stage, miss, "ignore"),
         }
         answer
     }
 }
 
-fn ask(env: &Env, request: &RecallRequest, work: RecallFn) -> Result<RecallBlock> {
+fn ask(env: &Env, request: &RecallRequest, work: RecallFn) -> Result<Vec<TextHit>> {
     let contact = match &request.reachability {
         Reachability::Up(health) => ServerContact::Reported(health.clone()),
         // A server that needs half of the time for a health check will not finish a search in the rest.
         _ => ServerContact::Within(deadline(env) / 2, Some(late)),
     };
-    let (id, file) = (request.session_id.clone(), request.session_file.clone());
-    let mut memory =
-        Memory::open(env, contact, &env.places.project, &CallerSession { id, file, leaf: None })?;
+    let mut memory = ServerMemory::open(env, contact, &env.places.project, &request.session())?;
     memory.store.set_deadline(deadline(env) * 2);
     work(&memory, request)
+}
+
+/// Searches the server for the request's prompt.
+pub(super) fn search(memory: &ServerMemory, request: &RecallRequest) -> Result<Vec<TextHit>> {
+    let settings = memory.env.config.recall;
+    // More hits are requested than needed, because some are dropped later and there is no second request.
+    let asked = settings.limit as usize * 2 + request.sent.matches("viking://").count().min(50);
+    let mut hits =
+        memory.find(&memory.store, &request.prompt, &memory.targets(memory.recalls_extracted()), asked)?;
+    let is_summary = |hit: &&mut TextHit| !hit.uri.contains("/memories/") && !request.sent.contains(&hit.uri);
+    for hit in hits.iter_mut().filter(is_summary).take(if settings.prefer_abstract {
+        0
+    } else {
+        settings.limit as usize
+    }) {
+        hit.text = memory.text(&memory.store, &hit.uri)?.unwrap_or(std::mem::take(&mut hit.text));
+    }
+    Ok(hits)
+}
+
+/// Makes a trial search, which ends or extends the pause that follows a timeout.
+pub fn try_again(env: &Env, server: &Server) {
+    let mut request = RecallRequest { prompt: "memory".into(), is_patient: true, ..RecallRequest::default() };
+    request.reachability = Reachability::Up(server.health.clone());
+    request.session_id = Some("probe".into());
+    let _ = PendingQuery::start(env, &request, "recall_probe", search).answer();
+}
+
+/// The recalls that the server did not answer, for `status`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RecallMisses {
+    /// The misses since the server last answered.
+    pub in_a_row: u64,
+    pub total: u64,
+    pub last: StoredFailure,
+}
+
+impl RecallMisses {
+    fn path(env: &Env) -> PathBuf {
+        state_dir(env).join("misses.json")
+    }
+
+    pub fn load(env: &Env) -> Option<Self> {
+        read_state(&Self::path(env))
+    }
+
+    pub(super) fn record(env: &Env, miss: Option<&Problem>) {
+        let before = Self::load(env);
+        let (in_a_row, total) = before.as_ref().map_or((0, 0), |misses| (misses.in_a_row, misses.total));
+        let misses = match (miss, before) {
+            (Some(miss), _) => Self { in_a_row: in_a_row + 1, total: total + 1, last: miss.clone().into() },
+            (None, Some(before)) if in_a_row > 0 => Self { in_a_row: 0, ..before },
+            _ => return,
+        };
+        // A home that cannot be written to must not hold up a prompt.
+        let _ = write_state(&Self::path(env), &serde_json::to_vec(&misses).unwrap_or_default());
+    }
 }

@@ -80,23 +80,18 @@ impl Sum for EmbeddingFailures {
 }
 
 impl Client {
-    /// Stores a text and has it indexed, with no chat call. With `wait`, a search finds it on return.
-    /// A new file that cannot be indexed is deleted again.
-    pub fn write_indexed(&self, uri: &str, content: &str, wait: bool) -> Result<()> {
-        let body = |mode| json!({ "uri": uri, "content": content, "mode": mode, "wait": wait });
-        let created = self.post(WRITE, &[], &body("create"))?;
-        let is_new = created.api_error().code != "ALREADY_EXISTS";
-        let reply = if is_new { created } else { self.post(WRITE, &[], &body("replace"))? };
-        let indexed = embedding_result(&reply).and_then(|written: Value| {
-            let errors = &written["queue_status"]["Embedding"]["errors"];
-            let has_failed = written["vector_status"] == "failed" || errors.get(0).is_some();
-            let cause = errors[0]["message"].as_str().unwrap_or("it gave no cause");
-            if has_failed { Err(no_embedding(cause)) } else { Ok(()) }
-        });
-        if is_new && indexed.as_ref().is_err_and(|problem| problem.kind == NO_EMBEDDING) {
-            self.remove(uri, false)?;
+    /// Stores a text, unless its URI is taken, and has it indexed later with no chat call.
+    pub fn write_indexed(&self, uri: &str, content: &str) -> Result<()> {
+        let reply = self.post(
+            WRITE,
+            &[],
+            &json!({ "uri": uri, "content": content, "mode": "create", "wait": false }),
+        )?;
+        if reply.api_error().code == "ALREADY_EXISTS" {
+            Ok(())
+        } else {
+            Ok(embedding_result::<IgnoredAny>(&reply).map(drop)?)
         }
-        Ok(indexed?)
     }
 
     /// Fails if the embedding model is missing or broken. One that is only at its rate limit passes.

@@ -55,6 +55,19 @@ impl Client {
         Ok(conflicts)
     }
 
+    /// Stores objects whose names hold the hash of their bytes. Two writers of one URI then agree, so no marker is
+    /// needed.
+    pub fn create_named_by_content(&self, folder: &str, objects: &[Object]) -> Result<()> {
+        let objects: Vec<_> = objects.iter().collect();
+        if self.dialect == Dialect::V0_4 {
+            return self.create_if_absent(folder, 0, objects, Expect::Absent).map(drop);
+        }
+        batches(&objects).try_for_each(|batch| match self.write_new(folder, batch, None, Expect::Absent)? {
+            Some(refusal) => Err(refusal.problem().into()),
+            None => Ok(()),
+        })
+    }
+
     fn create_if_absent(
         &self,
         folder: &str,

@@ -172,7 +172,7 @@ impl ManagedServer<'_> {
 }
 
 /// Puts a child out of reach of the terminal's Ctrl-C, and of whatever stops our process group.
-pub(super) fn detach(command: &mut Command) -> &mut Command {
+pub(crate) fn detach(command: &mut Command) -> &mut Command {
     #[cfg(unix)]
     std::os::unix::process::CommandExt::process_group(command, 0);
     // The flags are CREATE_NO_WINDOW and CREATE_NEW_PROCESS_GROUP.

@@ -1,4 +1,4 @@
-//! Having the server's chat model summarise part of a session, for a checkpoint or for learning.
+//! Having the server's chat model summarise part of a session, for a checkpoint.
 //!
 //! `split_to_fit` and `window_estimate` decide what each call holds, whichever model answers. `server_call` makes
 //! one call through OpenViking. This file joins them, and saves their state so that any process can continue.
@@ -26,25 +26,6 @@ use crate::openviking::managed_server::{self, chat_window};
 
 /// How long a window that was found by trial is cached. The server may be given another model.
 const WINDOW_KEPT_FOR: Duration = Duration::from_hours(24);
-
-/// The server's chat model, for a caller that may ask for summaries and make no other request.
-pub struct Summariser(Client);
-
-impl Summariser {
-    pub fn new(client: Client) -> Self {
-        Self(client)
-    }
-
-    pub fn job<'a>(
-        &'a self,
-        env: &'a Env,
-        purpose: &'static str,
-        id: &'a str,
-        subject: &'a str,
-    ) -> SummaryJob<'a> {
-        SummaryJob { env, client: &self.0, purpose, id, subject }
-    }
-}
 
 /// One summary, which may take several model calls. The caller must hold the session's work lock.
 pub struct SummaryJob<'c> {

@@ -199,6 +199,17 @@ impl Session {
         Ok(read(canonical::parse(&lines::decode(&bytes)).map_err(|_| self.changed_error())?.value))
     }
 
+    /// The model that gave the last reply among the entries at `indices`, as `provider/id`.
+    pub fn last_model(&self, indices: &[usize]) -> Result<Option<String>> {
+        let Some(&reply) = indices.iter().rfind(|&&index| self.entries()[index].is_reply()) else {
+            return Ok(None);
+        };
+        self.with_json(reply, |entry| {
+            let message = entry.get("message")?;
+            Some(format!("{}/{}", message.text("provider")?, message.text("model")?))
+        })
+    }
+
     /// The index of the entry that the one at `index` replaces or removes, if it is an edit.
     pub fn edit_target(&self, index: usize) -> Result<Option<usize>> {
         if !self.entries()[index].is_edit() {

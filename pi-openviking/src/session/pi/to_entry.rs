@@ -96,8 +96,8 @@ mod tests {
             {"role":"toolResult","toolCallId":"c","isError":true,"timestamp":1,"content":[{"text":"no"}]}}"#;
         let entry = read_entry(line).unwrap();
         assert_eq!(
-            (entry.id.as_deref(), entry.day(), entry.speaker),
-            (Some("e1"), "2026-05-01", Speaker::Tool)
+            (entry.id.as_deref(), entry.time.as_deref(), entry.speaker),
+            (Some("e1"), Some("2026-05-01T09:00:00.000Z"), Speaker::Tool)
         );
         let result = entry.tool_result().unwrap();
         assert_eq!((result.call_id.as_deref(), result.failed), (Some("c"), true));

@@ -66,7 +66,8 @@ fn lines(source: impl Read) -> impl Iterator<Item = Vec<u8>> {
     BufReader::new(source).split(b'\n').map_while(Result::ok)
 }
 
-fn records(source: impl Read) -> impl Iterator<Item = Value> {
+/// The lines of `source` that are JSON.
+pub fn records(source: impl Read) -> impl Iterator<Item = Value> {
     lines(source).filter_map(|line| serde_json::from_slice(&line).ok())
 }
 
@@ -108,11 +109,11 @@ impl PiBridge {
     /// The Pi that started us: `send` carries a request to it, and `replies` brings its answers.
     pub fn hosted(
         send: impl FnMut(Value) + Send + 'static,
-        replies: impl Read + Send + 'static,
+        replies: impl Iterator<Item = Value> + Send + 'static,
     ) -> Arc<Self> {
         let (outbox, requests) = mpsc::channel();
         thread::spawn(move || requests.iter().for_each(send));
-        Self::new(outbox, records(replies), None).0
+        Self::new(outbox, replies, None).0
     }
 
     /// Starts a Pi in RPC mode. It ends with its stdin, so even a SIGKILL of ours leaves none behind.
@@ -195,13 +196,13 @@ impl PiBridge {
 
     /// Adds to the totals of Pi's session what Pi itself did not count. An answer must not be lost over
     /// that, so a failure is ignored.
-    pub(super) fn add_usage(&self, model: &PiModel, ChatUsage { output, cost, .. }: ChatUsage) {
-        let cost = cost.unwrap_or_default();
+    pub fn add_usage(&self, provider: &str, model: &str, spent: ChatUsage) {
+        let cost = spent.cost.unwrap_or_default();
         let usage = json!({
-            "input": 0, "output": output, "cacheRead": 0, "cacheWrite": 0, "totalTokens": output,
+            "input": spent.input, "output": spent.output, "cacheRead": 0, "cacheWrite": 0, "totalTokens": spent.tokens(),
             "cost": { "input": 0, "output": cost, "cacheRead": 0, "cacheWrite": 0, "total": cost },
         });
-        let entry = json!({ "provider": model.provider, "model": model.id, "usage": usage });
+        let entry = json!({ "provider": provider, "model": model, "usage": usage });
         let _ = self.request(json!({ "op": "addUsage", "entry": entry }), super::GRACE);
     }
 

@@ -151,7 +151,7 @@ impl PiRoute {
         *usage = usage.plus(counted);
         if let Some(thinking) = message::uncounted_thinking(&result["message"], self.model.price) {
             *usage = usage.plus(thinking);
-            self.bridge.add_usage(&self.model, thinking);
+            self.bridge.add_usage(&self.model.provider, &self.model.id, thinking);
         }
         // The name that the user gave to the provider is the only sign of Ollama that Pi passes on.
         let is_ollama = self.model.provider.to_lowercase().contains("ollama");

@@ -13,6 +13,8 @@ pub struct PiModel {
     pub max_tokens: Option<f64>,
     /// Dollars per million output tokens.
     pub price: Option<f64>,
+    /// Dollars per million input tokens.
+    pub input_price: Option<f64>,
     /// Whether this is the model that the user works with in Pi.
     pub current: bool,
     /// Whether the user chose its provider: as Pi's default, or by working with it in this session.

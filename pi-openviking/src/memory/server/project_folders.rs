@@ -1,13 +1,13 @@
 //! Which folders a project's memory has, and which of them a search looks in.
 
-use super::Memory;
+use super::ServerMemory;
 use crate::openviking::client::SHARED_RESOURCES;
 
 /// The folders where the server's own extraction put memories for the original. They belong to no project.
 const EXTRACTED: [&str; 8] =
     ["entities", "events", "cases", "patterns", "experiences", "trajectories", "tools", "skills"];
 
-impl Memory<'_> {
+impl ServerMemory<'_> {
     pub fn project(&self) -> String {
         format!("{}/memories/projects/{}", self.root, self.repository.key)
     }

@@ -1,4 +1,4 @@
-//! Where memories are kept. Everything else in `memory` reaches storage through [`MemoryStore`] alone.
+//! The server's files as one user sees them. The rest of this folder reaches the client through this file alone.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -9,18 +9,25 @@ use shared::Problem;
 use crate::config::Env;
 use crate::openviking::client::{Client, Health, Server};
 pub use crate::openviking::client::{DetailLevel, FileStat, TextHit};
-use crate::openviking::reindex;
 
 /// What the caller has of the server already, which saves the store a request.
-pub enum ServerContact<'s> {
-    Connected(&'s Server),
+pub enum ServerContact {
     Reported(Health),
     /// The server must report its health in this time. The function, if any, makes the error for being late.
     Within(Duration, Option<fn(&str) -> Problem>),
 }
 
+/// The server user whose memories the session `id` has.
+pub fn memory_user(env: &Env, server: &Server, id: Option<&str>) -> Result<String> {
+    if env.isolates_sessions() {
+        Ok(id.and_then(|id| env.storage_user(id)).ok_or_else(Env::no_session)?)
+    } else {
+        server.own_user()
+    }
+}
+
 /// A client that acts for the memories of `user`, as the session `id` in `folder` does.
-pub fn client_of(env: &Env, server: &Server, user: &str, folder: &Path, id: Option<&str>) -> Result<Client> {
+fn client_of(env: &Env, server: &Server, user: &str, folder: &Path, id: Option<&str>) -> Result<Client> {
     // With a peer, the server shows only that peer's memories.
     let peer = env.peer(folder).filter(|_| env.config.recall.peer_scope == "actor");
     let mut client = server.as_user(user)?.with_peer(peer.as_deref())?;
@@ -30,34 +37,25 @@ pub fn client_of(env: &Env, server: &Server, user: &str, folder: &Path, id: Opti
 
 /// Texts by URI, as one user sees them. It neither masks texts nor checks which project may reach them.
 #[derive(Clone)]
-pub struct MemoryStore<'e> {
+pub struct ServerStorage {
     pub user: String,
-    env: &'e Env,
-    server: Server,
+    pub server: Server,
     client: Client,
 }
 
-impl<'e> MemoryStore<'e> {
+impl ServerStorage {
     /// Connects, and decides whose memories the session `id`, which runs in `folder`, has.
-    pub fn open(env: &'e Env, contact: ServerContact, folder: &Path, id: Option<&str>) -> Result<Self> {
+    pub fn open(env: &Env, contact: ServerContact, folder: &Path, id: Option<&str>) -> Result<Self> {
         let started = Instant::now();
         let server = match contact {
-            ServerContact::Connected(server) => server.clone(),
             ServerContact::Reported(health) => Server::assume(env, health)?,
             ServerContact::Within(deadline, late) => match (Server::connect(env, deadline), late) {
                 (Err(error), Some(late)) if started.elapsed() >= deadline => bail!(late(&error.to_string())),
                 (server, _) => server?,
             },
         };
-        let user = if env.isolates_sessions() {
-            id.and_then(|id| env.storage_user(id)).ok_or_else(|| {
-                Problem::new("noSession", "`sessionScopedMemory` gives each session a memory of its own")
-                    .hint("name one with --session")
-            })?
-        } else {
-            server.own_user()?
-        };
-        Ok(Self { client: client_of(env, &server, &user, folder, id)?, user, env, server })
+        let user = memory_user(env, &server, id)?;
+        Ok(Self { client: client_of(env, &server, &user, folder, id)?, user, server })
     }
 
     /// The user's top folder.
@@ -73,14 +71,6 @@ impl<'e> MemoryStore<'e> {
     /// Sets how long each later operation may take.
     pub fn set_deadline(&mut self, deadline: Duration) {
         self.client = self.client.within(deadline);
-    }
-
-    /// Creates or replaces a text. With `wait`, a search finds it on return, and without it does so later.
-    pub fn write(&self, uri: &str, text: &str, wait: bool) -> Result<()> {
-        if !wait {
-            reindex::mark_unconfirmed(self.env, uri)?;
-        }
-        self.client.write_indexed(uri, text, wait)
     }
 
     /// The full text of a file, or a summary of a folder. `None` if there is none.

@@ -1,41 +1,37 @@
-//! Catches up on the checkpoints and learning that closed sessions still need.
+//! Catches up on the checkpoints that closed sessions still need.
 
 use std::path::PathBuf;
 
-use super::{DUE_FOR, MemoryJob, MemoryThread, SessionSteps, log_failure, try_lock};
+use super::{CheckpointJob, CheckpointThread, DUE_FOR, SessionSteps, log_failure, try_lock};
 use crate::config::retry_state::RetryFile;
 use crate::config::{due_dir, is_older, read_state};
 use crate::context::checkpoint::StepOutcome;
 use crate::session::{Leaf, SessionHeader};
 
-impl MemoryThread {
+impl CheckpointThread {
     /// Takes a step for the newest closed session that needs one. Gives whether another step is due soon.
-    pub(super) fn step_closed_session(&mut self, job: &MemoryJob) -> bool {
+    pub(super) fn step_closed_session(&self, job: &CheckpointJob) -> bool {
         let env = &job.env;
+        if env.uploads_off().is_some() || RetryFile::of_model(env).is_pausing() {
+            return false;
+        }
         let mut markers: Vec<_> = due_dir(env).read_dir().into_iter().flatten().flatten().collect();
         markers.sort_by_cached_key(|it| std::cmp::Reverse(it.metadata().and_then(|it| it.modified()).ok()));
-        for marker in markers.iter().map(std::fs::DirEntry::path).filter(|_| env.uploads_off().is_none()) {
+        for marker in markers.iter().map(std::fs::DirEntry::path) {
             let is_old = is_older(&marker, DUE_FOR);
-            // A marker with an extension is a `short_marker`, which names no file.
-            if is_old && marker.extension().is_some() {
-                let _ = std::fs::remove_file(&marker);
+            let file = read_state::<PathBuf>(&marker);
+            if (file.is_some() && file == self.file) || (file.is_none() && !is_old) {
+                continue;
             }
-            let file = read_state::<PathBuf>(&marker).filter(|file| Some(file) != self.file.as_ref());
-            let Some(file) = file else { continue };
-            let Some(header) = SessionHeader::read(&file).ok().filter(|_| !is_old) else {
+            let readable =
+                file.filter(|_| !is_old).and_then(|file| Some((SessionHeader::read(&file).ok()?, file)));
+            let Some((header, file)) = readable else {
                 let _ = std::fs::remove_file(marker);
                 continue;
             };
             let Ok(Some(_presence)) = try_lock(env, &header.id, "presence") else { continue };
             let steps = SessionSteps { env, server: &job.server, file: &file, leaf: &Leaf::Last };
-            if RetryFile::of_model(env).is_pausing() {
-                // Cues need no model. They are still missing if the server was down while the session ran.
-                if !self.cued.contains(&file) && steps.take_cues().is_ok() {
-                    self.cued.insert(file);
-                }
-                continue;
-            }
-            match steps.step(true) {
+            match steps.step() {
                 Ok((StepOutcome::Idle, _)) => drop(std::fs::remove_file(marker)),
                 Ok((StepOutcome::Waiting | StepOutcome::Advanced, _)) => return true,
                 Ok(_) => {}

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use shared::Problem;
 
 use super::permissions::{CheckedUri, Permission, refused};
-use super::{DetailLevel, FileStat, Memory};
+use super::{DetailLevel, FileStat, ServerMemory};
 use crate::openviking::client::{UNREACHABLE, is_within};
 
 /// What the store gave for `uri`, or the error that there is nothing there.
@@ -13,7 +13,7 @@ pub(super) fn found<T>(answer: Option<T>, uri: &str) -> Result<T> {
     Ok(answer.ok_or_else(|| missing().hint("search or browse for the right URI"))?)
 }
 
-impl Memory<'_> {
+impl ServerMemory<'_> {
     /// The full URI and its text. A file has only one level, since the server only summarises folders.
     pub fn read(&self, uri: &str, level: DetailLevel) -> Result<(String, String)> {
         let CheckedUri { uri, access, store } = self.locate(uri)?;

@@ -1,4 +1,4 @@
-//! The thread that makes a session's checkpoints and learns from it, in the background.
+//! The thread that makes a session's checkpoints in the background, and looks after the server's search.
 //!
 //! It is part of the recorder's process, so it ends with Pi. Each step leaves its state on the server, and a
 //! marker file in [`due_dir`] names each session that needs more steps. Whichever Pi runs next takes those.
@@ -6,7 +6,6 @@
 mod catch_up;
 mod steps;
 
-use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::mpsc::RecvTimeoutError::{Disconnected, Timeout};
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -28,47 +27,41 @@ use crate::openviking::client::{RATE_LIMITED, Server};
 use crate::openviking::reindex;
 use crate::session::{FileStamp, Leaf, SessionHeader};
 
-/// How long a running session has to be quiet before a model reads its newest part.
-const QUIET: Duration = Duration::from_mins(2);
 /// How often closed sessions are checked while none of them makes progress.
 const CLOSED_POLL: Duration = Duration::from_secs(20);
 /// How often recall is retried after it timed out.
 const RECALL_POLL: Duration = Duration::from_secs(4);
 /// How long the server gets to index a memory by itself.
 const INDEXING: Duration = Duration::from_secs(5);
-/// A closed session is given up when no model has read it for this long.
+/// A closed session is given up when it has had no checkpoint for this long.
 const DUE_FOR: Duration = Duration::from_hours(30 * 24);
 
-struct MemoryJob {
+struct CheckpointJob {
     env: Env,
     server: Server,
     leaf: Leaf,
 }
 
 /// The recorder's handle on the thread.
-pub struct MemoryWorker {
+pub struct CheckpointWorker {
     file: Option<PathBuf>,
-    jobs: Sender<MemoryJob>,
+    jobs: Sender<CheckpointJob>,
     /// This lock is held while Pi runs, so that other processes can tell that the session is not over.
     presence: Option<Lock>,
-    /// The file and leaf whose cues were last stored.
-    seen: Option<(FileStamp, Leaf)>,
 }
 
-impl MemoryWorker {
+impl CheckpointWorker {
     pub fn start(file: Option<PathBuf>, observer: impl Observer + Send + 'static) -> Self {
         let (jobs, received) = mpsc::channel();
-        let mut thread = MemoryThread { file: file.clone(), ..MemoryThread::default() };
+        let mut thread = CheckpointThread { file: file.clone(), ..CheckpointThread::default() };
         std::thread::spawn(move || thread.run(&received, &observer));
-        Self { file, jobs, presence: None, seen: None }
+        Self { file, jobs, presence: None }
     }
 
-    /// Marks the session as due, in case this process ends, and stores its newest cues (sentences that sound like
-    /// decisions). That is quick, and is done before a sync so that even the shortest run is remembered.
-    pub fn mark_due(&mut self, env: &Env, server: Option<&Server>, leaf: &Leaf) -> Result<()> {
+    /// Marks the session as due, in case this process ends before its checkpoints are made.
+    pub fn mark_due(&mut self, env: &Env) -> Result<()> {
         let Some(file) = &self.file else { return Ok(()) };
-        let state = file.metadata().ok().map(|metadata| (FileStamp::of(&metadata), leaf.clone()));
-        let Some(Ok(header)) = (state != self.seen).then(|| SessionHeader::read(file)) else { return Ok(()) };
+        let Ok(header) = SessionHeader::read(file) else { return Ok(()) };
         if env.exclusion(&header)?.is_some() {
             return Ok(());
         }
@@ -80,37 +73,31 @@ impl MemoryWorker {
         if !marker.exists() || is_older(&marker, Duration::from_hours(24)) {
             write_state(&marker, &serde_json::to_vec(file)?)?;
         }
-        if let Some(server) = server {
-            self.seen = state;
-            // An error is ignored here, because the worker thread takes cues again and reports its failures.
-            let _ = SessionSteps { env, server, file, leaf }.take_cues();
-        }
         Ok(())
     }
 
     /// Tells the thread to look for work, without waiting for it.
     pub fn wake(&self, env: &Env, server: &Server, leaf: &Leaf) {
-        let _ = self.jobs.send(MemoryJob { env: env.clone(), server: server.clone(), leaf: leaf.clone() });
+        let _ =
+            self.jobs.send(CheckpointJob { env: env.clone(), server: server.clone(), leaf: leaf.clone() });
     }
 }
 
 #[derive(Default)]
-struct MemoryThread {
+struct CheckpointThread {
     file: Option<PathBuf>,
-    /// The session's stamp, leaf and quietness at the last step that found no work. Steps are skipped until
+    /// The session's stamp and leaf at the last step that found no work. Steps are skipped until
     /// one of them changes.
-    idle_at: Option<(FileStamp, Leaf, bool)>,
+    idle_at: Option<(FileStamp, Leaf)>,
     is_lagging: bool,
-    /// The closed sessions whose cues are stored. Without a chat model they stay due, and may be many.
-    cued: HashSet<PathBuf>,
-    /// When learned memories were last looked for in the index.
+    /// When the copies of memories were last looked for in the index.
     confirmed_at: Option<Instant>,
     /// When recall was last retried after a timeout.
     recall_tried_at: Option<Instant>,
 }
 
-impl MemoryThread {
-    fn run(&mut self, jobs: &Receiver<MemoryJob>, observer: &dyn Observer) {
+impl CheckpointThread {
+    fn run(&mut self, jobs: &Receiver<CheckpointJob>, observer: &dyn Observer) {
         let (mut next, mut closed_due) = (jobs.recv().ok(), Instant::now());
         while let Some(job) = next {
             self.retry_recall(&job);
@@ -128,7 +115,7 @@ impl MemoryThread {
                 Err(Disconnected) => None,
                 // The settings are read again, so that turning uploads off stops this too.
                 Err(Timeout) => match Env::load(&job.env.places, job.env.log.clone(), &Silent) {
-                    Ok(env) => Some(MemoryJob { env, ..job }),
+                    Ok(env) => Some(CheckpointJob { env, ..job }),
                     // The recorder sends the next job once the settings can be read again.
                     Err(_) => jobs.recv().ok(),
                 },
@@ -137,7 +124,7 @@ impl MemoryThread {
     }
 
     /// After recall timed out, finds out whether the server answers again, so that no prompt has to wait for that.
-    fn retry_recall(&mut self, job: &MemoryJob) {
+    fn retry_recall(&mut self, job: &CheckpointJob) {
         if RetryFile::of_recall(&job.env).last().is_some()
             && self.recall_tried_at.is_none_or(|at| at.elapsed() >= RECALL_POLL)
         {
@@ -146,9 +133,9 @@ impl MemoryThread {
         }
     }
 
-    /// Checks that learned memories reached the server's index. It is skipped while recall is failing,
+    /// Checks that the copies of memories reached the server's index. It is skipped while recall is failing,
     /// because it needs the same search.
-    fn confirm_memories(&mut self, job: &MemoryJob) {
+    fn confirm_memories(&mut self, job: &CheckpointJob) {
         let recall_fails = || RecallMisses::load(&job.env).is_some_and(|misses| misses.in_a_row > 0);
         if self.confirmed_at.is_some_and(|at| at.elapsed() < CLOSED_POLL || recall_fails()) {
             return;
@@ -166,16 +153,15 @@ impl MemoryThread {
     }
 
     /// Takes a step for the session of this Pi. Gives whether another step is due soon.
-    fn step_own_session(&mut self, job: &MemoryJob, observer: &dyn Observer) -> bool {
+    fn step_own_session(&mut self, job: &CheckpointJob, observer: &dyn Observer) -> bool {
         let Some(file) = &self.file else { return false };
         let Ok(metadata) = file.metadata() else { return false };
-        let is_quiet = is_older(file, QUIET);
-        let state = Some((FileStamp::of(&metadata), job.leaf.clone(), is_quiet));
+        let state = Some((FileStamp::of(&metadata), job.leaf.clone()));
         if self.idle_at == state {
             return false;
         }
         let steps = SessionSteps { env: &job.env, server: &job.server, file, leaf: &job.leaf };
-        let stepped = steps.step(is_quiet).map_err(|error| log_failure(&job.env.log, &error));
+        let stepped = steps.step().map_err(|error| log_failure(&job.env.log, &error));
         let Ok((step, Some(status))) = stepped else { return false };
         if job.env.config.log_level != "silent" {
             self.announce(&step, &status, observer);

@@ -4,7 +4,7 @@ use anyhow::Result;
 use shared::Problem;
 use shared::observer::Silent;
 
-use super::{Memory, MemoryStore};
+use super::{ServerMemory, ServerStorage};
 use crate::config::Repository;
 use crate::openviking::client::is_within;
 use crate::session::{SessionHeader, discovery};
@@ -21,11 +21,11 @@ pub(super) enum Permission {
     Forget,
 }
 
-pub(super) struct CheckedUri<'e> {
+pub(super) struct CheckedUri {
     pub uri: String,
     pub access: Permission,
     /// The store of the user who owns the URI.
-    pub store: MemoryStore<'e>,
+    pub store: ServerStorage,
 }
 
 pub(super) fn refused(uri: &str, why: &str) -> Problem {
@@ -33,9 +33,9 @@ pub(super) fn refused(uri: &str, why: &str) -> Problem {
         .hint("browse or search to see what this project can reach")
 }
 
-impl Memory<'_> {
+impl ServerMemory<'_> {
     /// Checks a URI as someone typed it. `viking://` is the user's root.
-    pub(super) fn locate(&self, typed: &str) -> Result<CheckedUri<'_>> {
+    pub(super) fn locate(&self, typed: &str) -> Result<CheckedUri> {
         let typed = typed.trim();
         let path =
             typed.get(..9).filter(|scheme| scheme.eq_ignore_ascii_case("viking://")).map(|_| &typed[9..]);

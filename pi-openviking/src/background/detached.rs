@@ -1,0 +1,75 @@
+//! Work that outlasts the command or the Pi that caused it: a session's last learning call, and copying memories.
+//!
+//! It runs in a process of its own, so that nobody waits for a model or a server. What it cannot finish stays due.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::learning_worker::read_closed_sessions;
+use crate::config::Env;
+use crate::memory::learn::{ModelChoice, Models};
+use crate::memory::replica::{Replica, ReplicaPart};
+use crate::openviking::client::{CONNECT_DEADLINE, PROBE_DEADLINE, Server};
+use crate::openviking::managed_server::detach;
+
+/// How often commands that change nothing have the server asked for news.
+const FETCH_PAUSE: Duration = Duration::from_secs(5);
+
+fn has_replica(env: &Env) -> bool {
+    env.has_server() && env.inactive_in(&env.places.project).is_none()
+}
+
+/// Starts [`run`] in a new process, and does not wait for it. If that fails, the next Pi does the work.
+pub fn start(env: &Env, session_id: Option<&str>, ended: Option<&Path>) {
+    let Ok(program) = std::env::current_exe() else { return };
+    let mut command = Command::new(program);
+    command.arg("catch-up").args(session_id.map(|id| format!("--session-id={id}")));
+    command.args(ended.into_iter().flat_map(|file| [Path::new("--ended"), file]));
+    command.current_dir(&env.places.project).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    // The observation log belongs to the run that is ending.
+    for name in ["OV_OBSERVE", "OV_OBSERVE_FD"] {
+        command.env_remove(name);
+    }
+    let _ = detach(&mut command).spawn();
+}
+
+/// Learns from the session that has `ended` and from any other that is due, and copies memories both ways.
+pub fn run(env: &Env, session_id: Option<&str>, ended: Option<&Path>) -> Result<()> {
+    let copy = || match has_replica(env) {
+        true => Replica::open(ReplicaPart::of(env, session_id), &Server::connect(env, CONNECT_DEADLINE)?)?
+            .sync(false)
+            .map(drop),
+        false => Ok(()),
+    };
+    let choice = ModelChoice::of(env);
+    if ended.is_none() || !choice.is_on() {
+        return copy();
+    }
+    std::thread::scope(|scope| {
+        // What is stored already need not wait for the model.
+        scope.spawn(copy);
+        read_closed_sessions(env, &Models::new(env, choice, None), ended, &|| true);
+    });
+    copy()
+}
+
+/// Call this before a shell command reads memories. The first time that a server answers, its memories are
+/// fetched at once, since release 0.1.0 kept them nowhere else.
+pub fn fetch_first(env: &Env, session_id: Option<&str>) {
+    let part = ReplicaPart::of(env, session_id);
+    if has_replica(env) && part.is_first_contact() && part.take_turn(FETCH_PAUSE) {
+        // A failure is no reason to withhold the memories that are here, and `status` shows it.
+        let _ =
+            Server::connect(env, PROBE_DEADLINE).and_then(|server| Replica::open(part, &server)?.exchange());
+    }
+}
+
+/// Call this after a shell command, which has no Pi beside it to do the copying.
+pub fn copy_later(env: &Env, session_id: Option<&str>, has_changed: bool) {
+    if has_replica(env) && (has_changed || ReplicaPart::of(env, session_id).take_turn(FETCH_PAUSE)) {
+        start(env, session_id, None);
+    }
+}

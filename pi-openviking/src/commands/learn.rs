@@ -1,0 +1,162 @@
+//! The `learn` command has a model read sessions now.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use chat::ChatUsage;
+use itertools::Itertools;
+use pi_openviking::background::detached;
+use pi_openviking::config::Env;
+use pi_openviking::memory::learn::{self, LearningReport, ModelChoice, Models, Spending, UnreadSession};
+use pi_openviking::session::{Leaf, SessionHeader, discovery, lookup};
+use serde_json::json;
+use shared::cli::Answer;
+use shared::text::count;
+use shared::{Observer, Problem};
+
+use super::{Context, confirm};
+
+/// Have a model read what is new in sessions, and remember what lasts
+#[derive(clap::Args)]
+pub struct Args {
+    /// Session files or ids [default: this project's latest, and its others that wait to be read]
+    #[arg(value_name = "SESSION", conflicts_with = "all")]
+    files: Vec<PathBuf>,
+    /// Read all of your Pi history, oldest first, after an estimate
+    #[arg(long)]
+    all: bool,
+    /// Only give the estimate, and call no model
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask
+    #[arg(long, short)]
+    yes: bool,
+}
+
+/// `2 calls, 5120 tokens, $0.02`.
+pub fn describe_usage(usage: &ChatUsage) -> String {
+    let about = if usage.estimated { "about " } else { "" };
+    let cost = usage.cost.map(|cost| format!(", ${cost:.2}")).unwrap_or_default();
+    format!("{}, {about}{} tokens{cost}", count(usage.calls as usize, "call"), usage.tokens())
+}
+
+impl Args {
+    pub fn run(self, cx: &Context) -> Result<Answer> {
+        let env = cx.env()?;
+        let (files, skipped) = self.select(cx, &env)?;
+        let open = |file: &PathBuf| UnreadSession::open(&env, file, &Leaf::Last, true);
+        let chosen = ModelChoice::of(&env);
+        if matches!(chosen, ModelChoice::None) && !self.dry_run {
+            bail!(
+                Problem::new("inactive", "`chatModel` is \"none\"")
+                    .hint("set it to \"session\", or name a model")
+            );
+        }
+        // Without a model of the user's choice, they may agree to the session's own for this run.
+        let choice = if chosen.is_on() { chosen.clone() } else { ModelChoice::Session };
+        let mut estimate = None;
+        if self.dry_run || self.all || !chosen.is_on() {
+            let mut each = files.iter().map(|file| open(file)?.estimate());
+            let usage =
+                each.fold_ok(ChatUsage { estimated: true, ..ChatUsage::default() }, ChatUsage::plus)?;
+            let (left, model) = (Spending::load(&env).left(&env), choice.name().unwrap_or_default());
+            let cap = (usage.tokens() > left)
+                .then(|| format!(", of which `learningTokensPerDay` allows {left} today"));
+            let (sessions, cost) = (count(files.len(), "session"), describe_usage(&usage));
+            let text = format!("Reading {sessions} with {model} takes {cost}{}", cap.unwrap_or_default());
+            if self.dry_run {
+                let fields =
+                    json!({ "dryRun": true, "sessions": files.len(), "skipped": skipped, "estimate": usage });
+                return cx.print(&fields, &format!("{text}.")).map(|()| Answer::Yes);
+            } else if !self.yes && usage.calls > 0 {
+                confirm(cx.ui, &text, "Learn?")?;
+            } else if usage.calls > 0 {
+                cx.ui.info(&format!("{text}."));
+            }
+            estimate = Some(usage);
+        }
+
+        detached::fetch_first(&env, None);
+        let (models, mut report) = (Models::new(&env, choice, None), LearningReport::default());
+        let (mut read, mut failure) = (0, None);
+        for (done, file) in (1..).zip(&files) {
+            match open(file).and_then(|session| session.read_now(&models, &mut report)) {
+                Ok(()) => read += 1,
+                Err(error) => {
+                    let problem = failure.insert(Problem::describe(&error));
+                    cx.ui.warn(&format!("{}: {}", cx.places.show(file), problem.with_hint()));
+                    if models.would_fail_again(problem) {
+                        break;
+                    }
+                }
+            }
+            cx.ui.progress("Learning", done, files.len() as u64);
+        }
+        if !report.changed.is_empty() {
+            detached::copy_later(&env, None, true);
+        }
+        let fields = json!({
+            "dryRun": false, "sessions": read, "pending": files.len() - read, "skipped": skipped, "estimate": estimate,
+            "memories": report.changed.iter().map(super::memory::shown).collect_vec(),
+            "rejected": report.rejected, "usage": report.usage, "failure": failure,
+        });
+        cx.print(&fields, &render(&report, read, files.len() - read))?;
+        Ok(failure.is_none().into())
+    }
+
+    /// The sessions with unread text, oldest first, and how many others the settings or their format bar. A session
+    /// that the user named is an error in that case.
+    fn select(&self, cx: &Context, env: &Env) -> Result<(Vec<PathBuf>, usize)> {
+        let candidates: Vec<PathBuf> = if self.all {
+            discovery::all(cx.places, cx.ui)
+        } else if self.files.is_empty() {
+            let due = learn::due_sessions(env).into_iter();
+            let own =
+                due.filter(|(_, header)| header.cwd.as_ref() == Some(&cx.places.project)).map(|it| it.0);
+            own.chain(discovery::latest(cx.places)).collect()
+        } else {
+            self.files.iter().map(|file| lookup::file(cx.places, file)).try_collect()?
+        };
+        let (mut files, mut skipped) = (Vec::new(), 0);
+        for file in candidates.into_iter().unique() {
+            match UnreadSession::open(env, &file, &Leaf::Last, true) {
+                Ok(session) => files.extend((!session.is_empty()).then_some(file)),
+                Err(error) if !self.all => return Err(error),
+                Err(error) => {
+                    skipped += 1;
+                    if Problem::describe(&error).kind != "excluded" {
+                        cx.ui.warn(&format!("{error:#}"));
+                    }
+                }
+            }
+        }
+        files.sort_by_cached_key(|file| SessionHeader::read(file).ok().and_then(|header| header.timestamp));
+        Ok((files, skipped))
+    }
+}
+
+fn render(report: &LearningReport, read: usize, pending: usize) -> String {
+    if read + pending == 0 {
+        return "There is nothing new to read.".into();
+    }
+    let mut lines = report.changed.iter().map(learn::describe_change).collect_vec();
+    lines.extend(report.rejected.iter().map(|it| format!("- not kept, since {}: {}", it.reason, it.text)));
+    let left = if pending > 0 { format!("; {pending} not read") } else { String::new() };
+    let (changes, cost) = (count(report.changed.len(), "change"), describe_usage(&report.usage));
+    lines.push(format!("Read {}{left}: {changes} ({cost}).", count(read, "session")));
+    lines.join("\n")
+}
+
+/// Learns from one session for `checkpoint run`, if the user has chosen a model. A failure is only a warning there.
+pub fn after_checkpoints(cx: &Context, env: &Env, file: &std::path::Path, leaf: &Leaf) -> bool {
+    let (choice, mut report) = (ModelChoice::of(env), LearningReport::default());
+    if !choice.is_on() {
+        return true;
+    }
+    let read = UnreadSession::open(env, file, leaf, true)
+        .and_then(|it| it.read_now(&Models::new(env, choice, None), &mut report));
+    if !report.changed.is_empty() {
+        detached::copy_later(env, None, true);
+    }
+    read.inspect_err(|error| cx.ui.warn(&Problem::describe(error).with_hint())).is_ok()
+}

@@ -1,0 +1,87 @@
+//! The memories that one project sees, and who is asking for them.
+
+use std::cell::OnceCell;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use shared::Problem;
+use shared::tool_table::CallerSession;
+
+use super::store::{MemoryIndex, MemoryStore};
+use super::{Memory, Scope, id_in_uri};
+use crate::config::{Env, Repository};
+use crate::mask::EnvWords;
+
+/// Who changes a memory. A model may have been misled by what it read, so pinned memories are the user's alone.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Actor {
+    User,
+    Model,
+}
+
+pub struct ProjectMemory<'e> {
+    pub env: &'e Env,
+    pub store: MemoryStore,
+    pub repository: Repository,
+    /// The scopes that it reads. New memories other than preferences go to the first.
+    pub scopes: Vec<Scope>,
+    pub(super) folder: PathBuf,
+    pub(super) session: CallerSession,
+    env_words: OnceCell<EnvWords>,
+}
+
+impl<'e> ProjectMemory<'e> {
+    /// The memory of the project in `folder`, as `session` sees it.
+    pub fn open(env: &'e Env, folder: &Path, session: &CallerSession) -> Result<Self> {
+        env.check_active(folder)?;
+        let repository = Repository::at(&env.home, folder);
+        let scopes = match &session.id {
+            _ if !env.isolates_sessions() => {
+                repository.keys().map(Scope::project).chain([Scope::preferences()]).collect()
+            }
+            Some(id) => vec![Scope::session(id)],
+            None => return Err(Env::no_session().into()),
+        };
+        let (store, folder, session) = (MemoryStore::new(env), folder.into(), session.clone());
+        Ok(Self { env, store, repository, scopes, folder, session, env_words: OnceCell::new() })
+    }
+
+    /// The scope for a new memory of this kind.
+    pub(super) fn scope_for(&self, kind: &str) -> Scope {
+        let is_shared = kind == super::record::PREFERENCE && !self.env.isolates_sessions();
+        if is_shared { Scope::preferences() } else { self.scopes[0].clone() }
+    }
+
+    /// Masks the credentials in `text`, including values from the project's and the session's `.env` files.
+    pub fn masked(&self, text: &str) -> String {
+        self.env_words.get_or_init(|| env_words(self.env, &self.folder, &self.session)).hide(text)
+    }
+
+    pub fn with_index<T>(&self, look_up: impl Fn(&MemoryIndex) -> Result<T>) -> Result<T> {
+        self.store.with_index(&self.scopes, look_up)
+    }
+
+    /// The memory or tombstone that an id or a URI names, if this project has it.
+    pub fn find(&self, name: &str) -> Result<Option<Memory>> {
+        id_in_uri(name).map_or(Ok(None), |id| self.with_index(|index| index.by_id(&id)))
+    }
+
+    /// As [`Self::find`], for a memory that must exist.
+    pub fn get(&self, name: &str) -> Result<Memory> {
+        Ok(self.find(name)?.filter(|memory| !memory.forgotten).ok_or_else(|| not_found(name))?)
+    }
+}
+
+pub(super) fn not_found(name: &str) -> Problem {
+    Problem::new("notFound", format!("this project has no memory `{}`", shared::text::one_line(name, 200)))
+        .hint("`pi-openviking memory list --all` shows the ids")
+}
+
+/// The `.env` values to mask for a caller. A prompt may repeat a secret that its session read.
+pub(super) fn env_words(env: &Env, folder: &Path, session: &CallerSession) -> EnvWords {
+    let mut words = EnvWords::of_folder(Some(folder));
+    // The file is missing until Pi's first reply.
+    let read = |file: &PathBuf| crate::session::masking::env_words(&env.open_session(file).ok()?).ok();
+    session.file.iter().filter_map(read).for_each(|own| words.add(own));
+    words
+}

@@ -1,0 +1,176 @@
+//! The block for one prompt: corrections first, then the memories and past turns that bear on it, newest first.
+
+use std::cmp::Reverse;
+use std::collections::HashSet;
+
+use anyhow::Result;
+use itertools::Itertools;
+use shared::{Observer, text};
+
+use super::given::{Corrections, Given};
+use super::overruling::is_overruled;
+use super::past_sessions::{self, Excerpt};
+use super::server_query::{self, PendingQuery};
+use super::{RecallBlock, RecallMisses, RecallRequest, RecallResult};
+use crate::config::Env;
+use crate::memory::search::memory_of_hit;
+use crate::memory::server::TextHit;
+use crate::memory::store::{MatchFilter, MemoryIndex};
+use crate::memory::{ForgottenList, Memory, Origin, ProjectMemory, TextFingerprint};
+
+/// How many memories a prompt gets for its words. A model that needs more can search.
+const MOST_MATCHES: usize = 5;
+
+pub fn for_prompt(env: &Env, request: &RecallRequest, observer: &dyn Observer) -> Result<RecallResult> {
+    let is_short = (request.prompt.trim().chars().count() as u64) < env.config.recall.min_query_length;
+    if env.inactive_in(&env.places.project).is_some()
+        || (env.isolates_sessions() && request.session_id.is_none())
+    {
+        return Ok(RecallResult::default());
+    }
+    let asks_server = !is_short && request.has_server(env);
+    let query = asks_server.then(|| PendingQuery::start(env, request, "recall", server_query::search));
+    let project = ProjectMemory::open(env, &env.places.project, &request.session())?;
+    let forgotten = ForgottenList::load(env, &project.repository)?;
+    // A prompt goes on without past sessions if their index fails.
+    let turns = if is_short {
+        Vec::new()
+    } else {
+        past_sessions::search(env, request, &forgotten).unwrap_or_default()
+    };
+    let answer = query.map(PendingQuery::answer);
+    answer.iter().for_each(|answer| RecallMisses::record(env, answer.as_ref().err()));
+    let (server_hits, miss) = answer.transpose().map_or_else(|miss| (None, Some(miss)), |hits| (hits, None));
+
+    let prompt = if is_short { "" } else { &request.prompt };
+    let (server_hits, given) = (server_hits.unwrap_or_default(), Given::of(&request.sent));
+    let selection = Selection { project: &project, request, forgotten: &forgotten, given };
+    let lines = project.with_index(|index| {
+        index.flaws.iter().for_each(|flaw| observer.warn(flaw));
+        selection.lines(index, prompt, &server_hits, &turns)
+    })?;
+    Ok(RecallResult { miss, ..assemble(env, lines) })
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum LineKind {
+    Withdrawal,
+    Memory,
+    Excerpt,
+}
+
+struct Line {
+    kind: LineKind,
+    text: String,
+    uri: String,
+    /// In ISO 8601. What only the server has is undated, and comes last.
+    time: String,
+}
+
+struct Selection<'a> {
+    project: &'a ProjectMemory<'a>,
+    request: &'a RecallRequest,
+    forgotten: &'a ForgottenList,
+    given: Given<'a>,
+}
+
+impl Selection<'_> {
+    /// The lines in the order in which they get room.
+    fn lines(
+        &self,
+        index: &MemoryIndex,
+        prompt: &str,
+        hits: &[TextHit],
+        turns: &[Vec<Excerpt>],
+    ) -> Result<Vec<Line>> {
+        let Corrections { withdrawn, mut current } =
+            self.given.corrections(index, |it| self.project.masked(it))?;
+        let withdrawal = |(text, uri)| Line { kind: LineKind::Withdrawal, text, uri, time: String::new() };
+        let mut lines = withdrawn.into_iter().map(withdrawal).collect_vec();
+
+        let matches = index.matches(prompt, MatchFilter::Unasked, MOST_MATCHES)?;
+        let (mut matched, mut server_only) =
+            (matches.into_iter().map(|it| it.memory).collect_vec(), Vec::new());
+        for hit in hits {
+            match memory_of_hit(index, hit)? {
+                Some(memory) => matched.push(memory),
+                None => server_only.push(hit),
+            }
+        }
+        // A prompt in the words of a retired memory needs what holds now.
+        for memory in matched.clone() {
+            let now = index.current_of(memory)?;
+            current.extend(now.iter().filter(|it| !self.is_in_context(it)).cloned());
+            matched.extend(now);
+        }
+        let mut seen = HashSet::new();
+        for memory in current.iter().filter(|it| !self.forgotten.hides(it)) {
+            let text = self.project.masked(&memory.text);
+            if !self.given.has(&memory.id, &text) && seen.insert(text.clone()) {
+                let (text, time) = (format!("[{}] {text}", memory.day()), memory.date.clone());
+                lines.push(Line { kind: LineKind::Memory, text, uri: memory.uri(), time });
+            }
+        }
+        for TextHit { uri, text, .. } in server_only {
+            if !self.request.sent.contains(uri) && seen.insert(text.clone()) {
+                lines.push(Line {
+                    kind: LineKind::Memory,
+                    text: text.clone(),
+                    uri: uri.clone(),
+                    time: String::new(),
+                });
+            }
+        }
+
+        let repeats_memory = |it: &Excerpt| {
+            let said = TextFingerprint::of(&it.text);
+            matched.iter().any(|memory| said.repeats(&TextFingerprint::of(&memory.text)))
+        };
+        for turn in turns {
+            let time = turn.iter().map(|it| &it.time).max().cloned().unwrap_or_default();
+            if is_overruled(index, &turn.iter().map(|it| &it.text).join("\n"), &time, &matched)? {
+                continue;
+            }
+            for excerpt in
+                turn.iter().filter(|it| !self.request.sent.contains(&it.uri) && !repeats_memory(it))
+            {
+                let Excerpt { uri, label, text, .. } = excerpt.clone();
+                if seen.insert(uri.clone()) && seen.insert(text.clone()) {
+                    let text = format!("[{} {label}] {text}", text::head(&time, 10));
+                    lines.push(Line { kind: LineKind::Excerpt, text, uri, time: time.clone() });
+                }
+            }
+        }
+        Ok(lines)
+    }
+
+    /// Whether a memory was learned from the caller's own session, whose context or checkpoint has it already.
+    fn is_in_context(&self, memory: &Memory) -> bool {
+        let is_own =
+            memory.session_id().is_some() && memory.session_id() == self.request.session_id.as_deref();
+        is_own && memory.origin == Origin::Learned && !self.project.env.isolates_sessions()
+    }
+}
+
+fn assemble(env: &Env, lines: Vec<Line>) -> RecallResult {
+    let settings = env.config.recall;
+    let (mut block, mut added, mut room) =
+        (RecallBlock::for_prompt(settings.token_budget), Vec::new(), settings.limit);
+    for line in lines {
+        let counts = line.kind != LineKind::Withdrawal;
+        if (room > 0 || !counts) && block.add(&line.text, &line.uri, settings.max_content_chars as usize) {
+            room -= u64::from(counts);
+            added.push(line);
+        }
+    }
+    block.sort_by_keys(added.iter().map(|line| (line.kind != LineKind::Withdrawal, Reverse(&line.time))));
+    let count = |kind| added.iter().filter(|line| line.kind == kind).count();
+    let parts = [
+        (count(LineKind::Memory), crate::memory::count as fn(usize) -> String),
+        (count(LineKind::Excerpt), |n| text::count(n, "past excerpt")),
+        (count(LineKind::Withdrawal), |n| text::count(n, "correction")),
+    ];
+    let summary = parts.iter().filter(|part| part.0 > 0).map(|(n, words)| words(*n)).join(", ");
+    let block = block.finish();
+    RecallResult { summary: block.as_ref().map(|_| format!("Recalled {summary}")), block, miss: None }
+}

@@ -1,0 +1,55 @@
+//! Where the project's last session stopped, read from its last turn with no model.
+
+use anyhow::Result;
+use shared::observer::Silent;
+
+use super::past_sessions::Excerpt;
+use crate::config::Env;
+use crate::history::{self, EntryAddress, SearchScope};
+use crate::memory::own_words::own_words;
+use crate::session::transcript::{Transcript, TranscriptItem, TranscriptItemKind};
+use crate::session::{Leaf, Session};
+
+/// A last turn with less text than this is a goodbye, and the turn before it says more.
+const SHORT_TURN: usize = 60;
+/// How far back to look for a turn that says something, in turns and in sessions.
+const LOOKED_AT: usize = 3;
+
+/// The user's last prompt and the reply to it. The session `own` is left out.
+pub fn last_turn(env: &Env, own: Option<&str>) -> Vec<Excerpt> {
+    let scope = SearchScope { except: own, ..SearchScope::default() };
+    let files = history::newest_session_files(env, scope, &Silent).into_iter().take(LOOKED_AT);
+    // A session that cannot be read is passed over, since the brief is of use without it.
+    let mut turns = files.filter_map(|file| of_session(&env.open_session(&file).ok()?).ok()?);
+    turns.next().unwrap_or_default()
+}
+
+fn of_session(session: &Session) -> Result<Option<Vec<Excerpt>>> {
+    let (branch, entries) = (session.branch(&Leaf::Last)?, session.entries());
+    let prompts = (0..branch.len()).rev().filter(|&at| entries[branch[at]].turn() == Some(branch[at]));
+    let mut end = branch.len();
+    for start in prompts.take(LOOKED_AT) {
+        // Only the two ends of the turn are read, since one turn may hold megabytes of output.
+        let reply = (start + 1..end).rev().find(|&at| entries[branch[at]].is_reply());
+        let mut turn = Vec::new();
+        for at in [start].into_iter().chain(reply) {
+            let items = Transcript::of(session, &branch, at..at + 1)?.items;
+            turn.extend(items.into_iter().rev().find_map(|item| excerpt(session, item)));
+        }
+        if turn.iter().map(|it| it.text.len()).sum::<usize>() >= SHORT_TURN {
+            return Ok(Some(turn));
+        }
+        end = start;
+    }
+    Ok(None)
+}
+
+fn excerpt(session: &Session, item: TranscriptItem) -> Option<Excerpt> {
+    let (label, text) = match item.kind {
+        TranscriptItemKind::User => ("User", own_words(&item.text)),
+        TranscriptItemKind::Assistant => ("Assistant", item.text),
+        _ => return None,
+    };
+    let uri = EntryAddress { session_id: session.id().into(), entry_id: item.entry_id }.to_string();
+    (!text.is_empty()).then(|| Excerpt { uri, label: label.into(), text, time: item.time })
+}

@@ -1,0 +1,58 @@
+//! Purging memories from this machine's files and from the server's replica of them.
+
+use anyhow::Result;
+use itertools::Itertools;
+
+use super::{Purge, PurgePlan};
+use crate::config::session_tag;
+use crate::memory::Memory;
+use crate::memory::replica::{Replica, ReplicaPart};
+use crate::memory::store::MemoryStore;
+
+impl Purge<'_> {
+    /// Whether a memory came from one of the plan's sessions, or holds the text.
+    fn takes(&self, plan: &PurgePlan) -> impl Fn(&Memory) -> bool {
+        let tags = plan.sessions.iter().map(|session| session_tag(&session.session_id)).collect_vec();
+        move |memory| {
+            let holds = |field: &String| self.text().is_some_and(|text| text.is_in(field.as_bytes()));
+            let is_of_session = memory.session_tags().any(|tag| tags.contains(&tag));
+            !memory.forgotten
+                && (is_of_session || [&memory.text, &memory.quote, &memory.words].into_iter().any(holds))
+        }
+    }
+
+    fn replica(&self) -> Result<Option<Replica<'_>>> {
+        self.server
+            .as_ref()
+            .ok()
+            .map(|server| Replica::open(ReplicaPart::of(self.env, None), server))
+            .transpose()
+    }
+
+    /// The memories to purge, here and on the server, which may have another machine's.
+    pub(super) fn find_memories(&self, plan: &PurgePlan) -> Result<Vec<Memory>> {
+        let store = MemoryStore::new(self.env);
+        let here = store.load(&store.scopes()?)?.memories;
+        let there = self.replica()?.map(|replica| replica.memories_on_server()).transpose()?;
+        Ok(here.into_iter().chain(there.into_iter().flatten()).filter(self.takes(plan)).collect())
+    }
+
+    /// Leaves a tombstone for each, which deletes it on the other machines too. Gives the URIs of those that remain.
+    pub(super) fn purge_memories(&self, plan: &PurgePlan) -> Result<Vec<String>> {
+        let store = MemoryStore::new(self.env);
+        // The lock comes first, so that a learner that began before the purge has stored its result.
+        let writer = store.lock()?;
+        let found = self.find_memories(plan)?;
+        writer.merge(found.iter().map(Memory::purged).collect())?;
+        drop(writer);
+        store.erase_index()?;
+        // An interrupted purge may have left tombstones that the server lacks, so this runs even if none was found.
+        let is_behind = !found.is_empty() || ReplicaPart::of(self.env, None).is_behind();
+        match self.replica()? {
+            Some(replica) if is_behind => drop(replica.exchange()?),
+            None if self.env.has_server() => return Ok(found.iter().map(Memory::uri).collect()),
+            _ => {}
+        }
+        Ok(self.find_memories(plan)?.iter().map(Memory::uri).unique().collect())
+    }
+}
