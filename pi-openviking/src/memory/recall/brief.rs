@@ -7,7 +7,7 @@ use anyhow::Result;
 use itertools::Itertools;
 use shared::{Observer, text};
 
-use super::overruling::is_overruled;
+use super::overruling::{later_memory, retired_since};
 use super::past_sessions::Excerpt;
 use super::server_query::PendingQuery;
 use super::{RecallBlock, RecallRequest, RecallResult, handoff};
@@ -128,8 +128,18 @@ impl Brief<'_> {
             )
         };
         let is_forgotten = turn.iter().any(|it| self.forgotten.is_mentioned_in(&it.text));
-        let said = turn.iter().map(shortened).join(" ");
-        if !is_forgotten && !is_overruled(index, &said, &last.time, &[])? {
+        let mut parts = turn.iter().map(shortened).collect_vec();
+        if is_forgotten || retired_since(index, &parts.join(" "), &last.time)?.is_some() {
+            return Ok(());
+        }
+        // A later memory often just records the prompt's aside, and the reply still says where the work stands.
+        for at in (0..parts.len()).rev() {
+            if later_memory(index, &parts[at], &last.time, &[])?.is_some() {
+                parts.remove(at);
+            }
+        }
+        let said = parts.join(" ");
+        if !said.is_empty() {
             self.block.section(format!("Where the last session stopped, on {}:", text::head(&last.time, 10)));
             self.has_handoff = self.block.add_line(&said, &last.uri, usize::MAX);
         }

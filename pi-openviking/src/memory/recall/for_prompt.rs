@@ -8,7 +8,7 @@ use itertools::Itertools;
 use shared::{Observer, text};
 
 use super::given::{Corrections, Given};
-use super::overruling::is_overruled;
+use super::overruling::{later_memory, retired_since};
 use super::past_sessions::{self, Excerpt};
 use super::server_query::{self, PendingQuery};
 use super::{RecallBlock, RecallMisses, RecallRequest, RecallResult};
@@ -97,6 +97,15 @@ impl Selection<'_> {
                 None => server_only.push(hit),
             }
         }
+        let mut standing = Vec::new();
+        for turn in turns {
+            let time = turn.iter().map(|it| &it.time).max().cloned().unwrap_or_default();
+            let said = turn.iter().map(|it| &it.text).join("\n");
+            match retired_since(index, &said, &time)?.or(later_memory(index, &said, &time, &matched)?) {
+                Some(memory) => matched.push(memory),
+                None => standing.push((turn, time)),
+            }
+        }
         // A prompt in the words of a retired memory needs what holds now.
         for memory in matched.clone() {
             let now = index.current_of(memory)?;
@@ -126,11 +135,7 @@ impl Selection<'_> {
             let said = TextFingerprint::of(&it.text);
             matched.iter().any(|memory| said.repeats(&TextFingerprint::of(&memory.text)))
         };
-        for turn in turns {
-            let time = turn.iter().map(|it| &it.time).max().cloned().unwrap_or_default();
-            if is_overruled(index, &turn.iter().map(|it| &it.text).join("\n"), &time, &matched)? {
-                continue;
-            }
+        for (turn, time) in standing {
             for excerpt in
                 turn.iter().filter(|it| !self.request.sent.contains(&it.uri) && !repeats_memory(it))
             {

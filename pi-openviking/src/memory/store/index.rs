@@ -13,11 +13,11 @@ use anyhow::Result;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use shared::search::checksummed_file::ChecksummedFile;
-use shared::search::identifiers::{self, WordPiece};
 use shared::search::{Damaged, SearchIndex, Segment, SegmentBuilder, SegmentCache, SegmentId, Term};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::markdown::Item;
+use super::matching::searchable;
 use super::{MemoryStore, items, read};
 use crate::memory::record::{DECISION, FIX, PREFERENCE};
 use crate::memory::{Memory, Origin, Scope};
@@ -62,7 +62,7 @@ impl Importance {
     }
 }
 
-/// The importance is in the top byte of a document's key, above its time.
+/// The importance is in the top byte of a document's key, above its time. The lowest bit says that it was learned.
 const IMPORTANCE_SHIFT: u32 = 56;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -180,10 +180,13 @@ impl MemoryIndex {
             let (content, first, mut flaws) = (read(&path)?, count, Vec::new());
             for Item { memory, bytes } in items(scope, &path, stamp, &content, &mut flaws) {
                 let time = memory.date.parse::<jiff::Timestamp>().map_or(0, |it| it.as_millisecond().max(0));
-                let key = (Importance::of(&memory) as u64) << IMPORTANCE_SHIFT | time as u64;
+                let key = (Importance::of(&memory) as u64) << IMPORTANCE_SHIFT
+                    | (time as u64) << 1
+                    | u64::from(memory.origin == Origin::Learned);
                 let mut labels = vec![id_label(&memory.id), text_label(&memory.text)];
                 labels.extend(memory.replaces.as_deref().map(successor_label));
-                let (body, hash) = (searchable(&memory), xxh3_64(content[bytes.clone()].as_bytes()));
+                let (body, hash) =
+                    (searchable(&memory, &mut labels), xxh3_64(content[bytes.clone()].as_bytes()));
                 let record = postcard::to_allocvec(&ItemLocation { file, bytes, hash, id: memory.id })?;
                 count = builder.add(key, ["", "", "", &body], &labels, &record) + 1;
             }
@@ -259,26 +262,18 @@ impl MemoryIndex {
             .count()
     }
 
-    /// When a document's memory was said, in milliseconds.
+    /// A number that grows with the time at which a document's memory was said.
     pub(super) fn time(&self, doc: u32) -> u64 {
         self.index.rows()[doc as usize].key & ((1 << IMPORTANCE_SHIFT) - 1)
     }
 
     /// The memories in a range of importance: the most important first, and among equals the newest.
+    /// Learned ones alternate with the others, so that neither a large import nor months of learning take all the room.
     pub fn by_importance(&self, range: RangeInclusive<Importance>) -> impl Iterator<Item = Result<Memory>> {
         let docs = self.index.docs().filter(|&doc| self.has_importance(doc, &range));
         let docs = docs.sorted_unstable_by_key(|&doc| (self.index.rows()[doc as usize].key, doc));
-        docs.rev().map(|doc| self.memory(doc))
+        let (learned, others): (Vec<_>, Vec<_>) =
+            docs.rev().partition(|&doc| self.index.rows()[doc as usize].key & 1 == 1);
+        others.into_iter().interleave(learned).map(|doc| self.memory(doc))
     }
-}
-
-/// A memory's text and further words, with each identifier also in its parts, as a prompt's are.
-fn searchable(memory: &Memory) -> String {
-    let mut body = format!("{}\n{}", memory.text, memory.words);
-    identifiers::pieces(&memory.text, |piece| {
-        if let WordPiece::CamelPart(part) = piece {
-            body.extend([" ", part]);
-        }
-    });
-    body
 }

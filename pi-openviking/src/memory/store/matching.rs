@@ -1,27 +1,36 @@
 //! Which memories bear on a text.
 //!
-//! A memory is one sentence, so how often it has a word says nothing. Its evidence is the rarity of each word that
-//! it shares with the text, where a word that no other memory has counts 1.
+//! A memory's evidence is the sum over the words that it shares with the text. Each counts by its rarity, where a
+//! word that no other memory has is about 1.
+
+use std::collections::HashSet;
+use std::sync::LazyLock;
 
 use anyhow::Result;
 use itertools::Itertools;
-use shared::search::{BODY, Bm25f};
+use shared::search::analysis::{self, Token};
+use shared::search::identifiers::{self, WordPiece};
+use shared::search::{BODY, Bm25f, Term};
 
 use super::{Importance, MemoryIndex};
 use crate::history::dates;
-use crate::history::query::{HistoryQuery, QueryPartKind};
+use crate::history::query::{HistoryQuery, QueryPart, QueryPartKind};
 use crate::memory::Memory;
 
 /// Rarity is measured as if there were this many further memories, or a word in two of three would seem common.
 const ASSUMED_OTHERS: usize = 100;
-/// The evidence that a prompt of one word needs, and how it grows with the logarithm of the prompt's length,
-/// since a longer prompt shares more words by chance.
-const LEAST_EVIDENCE: f32 = 0.5;
-const EVIDENCE_PER_LOG_WORDS: f32 = 0.3;
+/// A memory begins with its subject. A word within this many bytes of the start counts more than a later one.
+const SUBJECT_BYTES: usize = 22;
+const SUBJECT_FACTOR: f32 = 1.25;
+const OTHER_FACTOR: f32 = 0.9;
 /// A memory is left out if it has less than this share of the best one's evidence.
 const SHARE_OF_BEST: f32 = 0.65;
-/// A memory of more terms than this is discounted, for the same reason as a long prompt.
+/// A memory of more terms than this is discounted, since it shares more words by chance.
 const USUAL_LENGTH: f32 = 40.0;
+
+/// Words of any conversation, which a small store makes look rare.
+static EVERYDAY: LazyLock<HashSet<Term>> =
+    LazyLock::new(|| analysis::terms(include_str!("everyday_words.txt")).into_iter().collect());
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum MatchFilter {
@@ -40,44 +49,80 @@ pub struct Match {
     pub score: f64,
 }
 
+/// The text to index for a memory, in which the subject stands twice. The terms of neighbouring words go to `pairs`.
+pub(super) fn searchable(memory: &Memory, pairs: &mut Vec<Term>) -> String {
+    let (text, mut previous) = (&memory.text, None);
+    let mut subject_end = text.ceil_char_boundary(SUBJECT_BYTES);
+    subject_end += text[subject_end..].bytes().take_while(u8::is_ascii_alphanumeric).count();
+    let mut body = format!("{text}\n{}\n{}", &text[..subject_end], memory.words);
+    identifiers::pieces(text, |piece| match piece {
+        WordPiece::Token(Token::Word(word)) => {
+            pairs.extend(previous.replace(word).map(|before| Term::joined(before, word)))
+        }
+        WordPiece::CamelPart(part) => body.extend([" ", part]),
+        _ => {}
+    });
+    body
+}
+
+/// What a part of the text adds to the evidence of a memory that has it, and what it adds to the text's length.
+fn weights(part: &QueryPart, is_in_any: bool) -> (f32, f32) {
+    match part.kind {
+        QueryPartKind::Word if EVERYDAY.contains(&part.terms[0]) => (0.45, 0.45),
+        QueryPartKind::Word => (1.0, 1.0),
+        // An error's name or a constant is seldom shared by chance.
+        QueryPartKind::Code => (1.5, 1.0),
+        // Most pairs of Chinese characters that no memory has lie across two words.
+        QueryPartKind::Pair => (0.9, if is_in_any { 0.9 } else { 0.2 }),
+        QueryPartKind::Filler => (0.25, 0.15),
+        QueryPartKind::Adjacent | QueryPartKind::Joined => (0.9, 0.0),
+    }
+}
+
+/// The evidence that a memory needs to be given unasked, for a prompt of this length in words.
+fn least_evidence(length: f32) -> f32 {
+    // A longer prompt shares more words by chance, and one word is then never enough.
+    let usual = 1.0 + 0.3 * length.max(1.0).ln();
+    // The subject alone will do if it is much of a short prompt, and any word if it is all of one.
+    usual.min((0.38 * length).max(0.95)).min((0.8 * length).max(0.6))
+}
+
 impl MemoryIndex {
     /// Up to `limit` memories for `text`, best first.
     pub fn matches(&self, text: &str, filter: MatchFilter, limit: usize) -> Result<Vec<Match>> {
         let all = self.index.count() + ASSUMED_OTHERS;
-        let (mut evidence, mut words) = (vec![0.0_f32; self.index.rows().len()], 0.0);
+        let (mut evidence, mut length) = (vec![0.0_f32; self.index.rows().len()], 0.0);
         for part in HistoryQuery::parse(text, dates::ALWAYS).parts {
-            let weight = match (part.kind, filter) {
-                (QueryPartKind::Word, _) => 1.0,
-                // An error's name or a constant is seldom shared by chance.
-                (QueryPartKind::Code, _) => 1.5,
-                // Chinese gives about two pairs for each word.
-                (QueryPartKind::Pair, _) => 0.75,
-                (QueryPartKind::Filler, MatchFilter::Asked) => 0.3,
-                _ => continue,
-            };
             let lists: Vec<_> = part.terms.iter().map(|&term| self.index.postings(term)).try_collect()?;
-            let docs = lists.iter().map(|list| list.iter().map(|it| it.doc)).kmerge().dedup().collect_vec();
-            let rarity = Bm25f::idf(docs.len(), all) / Bm25f::idf(1, all);
-            docs.iter().for_each(|&doc| evidence[doc as usize] += weight * rarity);
-            words += f32::min(weight, 1.0);
+            let merged = lists.iter().map(|list| list.iter()).kmerge_by(|a, b| a.doc < b.doc);
+            let postings = merged.dedup_by(|a, b| a.doc == b.doc).collect_vec();
+            let (weight, words) = weights(&part, !postings.is_empty());
+            let rarity = Bm25f::idf(postings.len(), all) / Bm25f::idf(1, all);
+            for posting in postings {
+                let place = if posting.frequencies[BODY] > 1 { SUBJECT_FACTOR } else { OTHER_FACTOR };
+                evidence[posting.doc as usize] += weight * rarity * place;
+            }
+            length += words;
         }
         let discounted = |(doc, sum): (u32, f32)| {
-            let length = f32::from(self.index.rows()[doc as usize].lengths[BODY]);
-            (doc, sum / (1.0 + 0.4 * (length / USUAL_LENGTH).max(1.0).ln()))
+            let terms = f32::from(self.index.rows()[doc as usize].lengths[BODY]);
+            (doc, sum / (1.0 + 0.4 * (terms / USUAL_LENGTH).max(1.0).ln()))
         };
         let mut found = (0..).zip(evidence).filter(|it| it.1 > 0.0).map(discounted).collect_vec();
-        if filter == MatchFilter::Unasked {
-            let best = found.iter().map(|it| it.1).fold(0.0, f32::max);
-            let least = LEAST_EVIDENCE + EVIDENCE_PER_LOG_WORDS * words.max(1.0).ln();
-            found.retain(|it| it.1 >= least.max(best * SHARE_OF_BEST));
-        } else {
-            let retired = Importance::Retired..=Importance::Retired;
-            found.retain(|it| self.has_importance(it.0, &retired) == (filter == MatchFilter::Retired));
+        let is_retired = |doc| self.has_importance(doc, &(Importance::Retired..=Importance::Retired));
+        match filter {
+            MatchFilter::Unasked => {
+                let best = found.iter().map(|it| it.1).fold(0.0, f32::max);
+                let least = least_evidence(length).max(best * SHARE_OF_BEST);
+                found.retain(|it| it.1 >= least);
+            }
+            MatchFilter::Asked => found.retain(|it| !is_retired(it.0)),
+            MatchFilter::Retired => found.retain(|it| it.1 >= 0.6 && is_retired(it.0)),
         }
         let order =
             |a: &(u32, f32), b: &(u32, f32)| b.1.total_cmp(&a.1).then(self.time(b.0).cmp(&self.time(a.0)));
         let read = |(doc, sum): (u32, f32)| {
-            let score = f64::from(sum / (sum + 0.35 * words));
+            let score = f64::from(sum / (sum + 0.35 * length));
             Ok(Match { memory: self.memory(doc)?, score: (score * 1e4).round() / 1e4 })
         };
         found.into_iter().k_smallest_by(limit, order).map(read).collect()
