@@ -38,11 +38,14 @@ pub fn start(env: &Env, session_id: Option<&str>, ended: Option<&Path>) {
 
 /// Learns from the session that has `ended` and from any other that is due, and copies memories both ways.
 pub fn run(env: &Env, session_id: Option<&str>, ended: Option<&Path>) -> Result<()> {
-    let copy = || match has_replica(env) {
-        true => Replica::open(ReplicaPart::of(env, session_id), &Server::connect(env, CONNECT_DEADLINE)?)?
-            .sync(false)
-            .map(drop),
-        false => Ok(()),
+    let copy = || {
+        if has_replica(env) {
+            Replica::open(ReplicaPart::of(env, session_id), &Server::connect(env, CONNECT_DEADLINE)?)?
+                .sync(false)
+                .map(drop)
+        } else {
+            Ok(())
+        }
     };
     let choice = ModelChoice::of(env);
     if ended.is_none() || !choice.is_on() {

@@ -1,6 +1,6 @@
 //! The `memory` commands show and change what is remembered.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use itertools::Itertools;
@@ -172,7 +172,7 @@ impl Args {
                 report(verb, caller.memory()?.set_retired(&named.id, !undo, actor)?)
             }
             Action::Export { file, all_projects } => export(cx, &caller, file, all_projects),
-            Action::Import { file } => import(cx, &caller, file),
+            Action::Import { file } => import(cx, &caller, &file),
             Action::Sync => Ok(()),
         }?;
         detached::copy_later(env, id, changes);
@@ -250,12 +250,13 @@ fn export(cx: &Context, caller: &Caller, file: Option<PathBuf>, all_projects: bo
     cx.print(&json!({ "path": path, "exported": count }), &text)
 }
 
-fn import(cx: &Context, caller: &Caller, file: PathBuf) -> Result<()> {
+fn import(cx: &Context, caller: &Caller, file: &Path) -> Result<()> {
     let missing =
         || Problem::new("notFound", format!("there is no file {}", file.display())).hint("check the name");
-    let content = match file.as_os_str() == "-" {
-        true => read_stdin()?,
-        false => files::read_text(&cx.places.resolve(&file), IMPORT_LIMIT)?.ok_or_else(missing)?,
+    let content = if file.as_os_str() == "-" {
+        read_stdin()?
+    } else {
+        files::read_text(&cx.places.resolve(file), IMPORT_LIMIT)?.ok_or_else(missing)?
     };
     let counts = caller.memory()?.import(MemoryExport::parse(&content)?, caller.actor)?;
     let (added, updated, skipped) = (memory::count(counts.added), counts.updated, counts.skipped);

@@ -44,7 +44,7 @@ pub enum ChatModelSetting {
     Unset,
     None,
     Session,
-    Named(ModelSettings),
+    Named(Box<ModelSettings>),
 }
 
 /// Sizes in estimated tokens: of an archive, and of the end of a branch that stays outside any.
@@ -279,7 +279,7 @@ impl SettingsReader {
                 .hint(hint));
         }
         let invalid = |InvalidSetting(key, why)| self.layer.invalid(&format!("chatModel.{key}"), why);
-        ModelSettings::parse(&object).map(ChatModelSetting::Named).map_err(invalid)
+        ModelSettings::parse(&object).map(|it| ChatModelSetting::Named(it.into())).map_err(invalid)
     }
 
     fn proxy(&mut self, path: &str) -> Result<String, Problem> {

@@ -63,7 +63,9 @@ pub(super) fn retired_with_copies(index: &MemoryIndex, memory: &Memory, at: &str
     copies.retain(|copy| {
         copy.is_current() && (copy.id == memory.id || (copy.scope == memory.scope && !copy.pinned))
     });
-    copies.iter_mut().for_each(|copy| copy.retire(at));
+    for copy in &mut copies {
+        copy.retire(at);
+    }
     Ok(copies)
 }
 
@@ -210,11 +212,10 @@ impl ProjectMemory<'_> {
         let writer = self.store.lock()?;
         let memory = self.get(name)?;
         actor.check_may_change(&memory)?;
-        let mut changed = match retired {
-            true => self.with_index(|index| retired_with_copies(index, &memory, &shared::clock::now()))?,
-            false => {
-                actor.check_is_user("bring a memory back").map(|()| vec![Memory { retired, ..memory }])?
-            }
+        let mut changed = if retired {
+            self.with_index(|index| retired_with_copies(index, &memory, &shared::clock::now()))?
+        } else {
+            actor.check_is_user("bring a memory back").map(|()| vec![Memory { retired, ..memory }])?
         };
         writer.save(&mut changed)?;
         self.get(name)

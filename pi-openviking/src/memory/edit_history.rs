@@ -67,13 +67,13 @@ impl Memory {
             merged.edits.retired = self.edits.retired.max(other.edits.retired);
             (merged.pinned, merged.retired) = (merged.edits.pinned % 2 == 1, merged.edits.retired % 2 == 1);
             merged.origin = self.origin.max(other.origin);
-            merged.date = (&self.date).max(&other.date).clone();
+            merged.date.clone_from((&self.date).max(&other.date));
             let either = |field: fn(&Self) -> &Option<String>| field(self).max(field(other)).clone();
             merged.retired_at = either(|it| &it.retired_at);
             merged.replaces = either(|it| &it.replaces);
             merged.source = either(|it| &it.source);
             merged.server_uri = either(|it| &it.server_uri);
-            merged.quote = (&self.quote).max(&other.quote).clone();
+            merged.quote.clone_from((&self.quote).max(&other.quote));
             merged.folder = self.folder.clone().or_else(|| other.folder.clone());
         }
         (merged, second)

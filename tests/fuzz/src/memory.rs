@@ -1,9 +1,9 @@
 //! What `pi-openviking` reads in order to remember: a model's reply, memory files and `.env` files.
 
 use pi_openviking::mask::{self, EnvWords, MASK};
-use pi_openviking::memory::Memory;
 use pi_openviking::memory::learn::reply;
 use pi_openviking::memory::store::markdown;
+use pi_openviking::memory::{Memory, Scope};
 use pi_openviking::tools::pagination::page;
 
 use crate::{Scratch, assert_printable, from_windows, parts};
@@ -26,9 +26,11 @@ pub fn facts(input: &[u8]) {
         |content: &str| markdown::parse(content).0.into_iter().map(|item| item.memory).collect::<Vec<_>>();
     let mut found = read(&text);
     assert_eq!(read(&text.replace('\n', "\r\n")), found);
-    found.iter().for_each(|memory| assert_printable(&memory.text));
+    for memory in &found {
+        assert_printable(&memory.text);
+    }
     if let Some(first) = found.first_mut() {
-        *first = Memory { pinned: true, scope: Default::default(), ..first.clone() };
+        *first = Memory { pinned: true, scope: Scope::default(), ..first.clone() };
         let changed = markdown::with_changes(&text, &[first]);
         assert_eq!(read(&changed), found);
     }

@@ -127,7 +127,7 @@ pub fn run(
             }
             Some(RecorderMessage::Probing(since)) => probing = since,
             Some(RecorderMessage::Request(Some(RecorderRequest::Reply { reply }))) => {
-                drop(to_bridge.send(reply))
+                drop(to_bridge.send(reply));
             }
             Some(RecorderMessage::Request(request)) => {
                 if let Some(RecorderRequest::Sync { trigger, leaf }) = &request {

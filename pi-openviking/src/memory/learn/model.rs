@@ -53,7 +53,7 @@ impl ModelChoice {
         match &env.config.chat_model {
             ChatModelSetting::None => Self::None,
             ChatModelSetting::Session => Self::Session,
-            ChatModelSetting::Named(settings) => Self::Named(settings.clone()),
+            ChatModelSetting::Named(settings) => Self::Named(ModelSettings::clone(settings)),
             ChatModelSetting::Unset => {
                 SetupChatModel::find(env).map_or_else(answer, |it| Self::Setup(it.settings.model))
             }

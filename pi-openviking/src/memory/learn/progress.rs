@@ -103,7 +103,7 @@ pub fn due_sessions(env: &Env) -> Vec<(PathBuf, SessionHeader)> {
         let file = read_state::<PathBuf>(&marker).filter(|_| !is_older(&marker, DUE_FOR));
         match file.and_then(|file| Some((SessionHeader::read(&file).ok()?, file))) {
             Some((header, file)) => {
-                due.extend(matches!(env.exclusion(&header), Ok(None)).then_some((file, header)))
+                due.extend(matches!(env.exclusion(&header), Ok(None)).then_some((file, header)));
             }
             // A marker that is only a minute old may be a temporary file that is still being written.
             None if is_older(&marker, Duration::from_mins(1)) => drop(std::fs::remove_file(marker)),

@@ -135,7 +135,9 @@ impl Review<'_> {
         let Some(old) = old.filter(|old| newer.is_none() && !is_exception(old) && !is_same(old)) else {
             return Ok(new.into_iter().collect());
         };
-        new.iter_mut().for_each(|memory| memory.succeed(old));
+        if let Some(memory) = &mut new {
+            memory.succeed(old);
+        }
         Ok(new.into_iter().chain(retired_with_copies(index, old, &time)?).collect())
     }
 

@@ -9,7 +9,7 @@ use shared::{Observer, text};
 
 use super::given::{Corrections, Given};
 use super::overruling::{later_memory, retired_since};
-use super::past_sessions::{self, Excerpt};
+use super::past_sessions::{self, Excerpt, PastTurn};
 use super::server_query::{self, PendingQuery};
 use super::{RecallBlock, RecallMisses, RecallRequest, RecallResult};
 use crate::config::Env;
@@ -39,7 +39,9 @@ pub fn for_prompt(env: &Env, request: &RecallRequest, observer: &dyn Observer) -
         past_sessions::search(env, request, &forgotten).unwrap_or_default()
     };
     let answer = query.map(PendingQuery::answer);
-    answer.iter().for_each(|answer| RecallMisses::record(env, answer.as_ref().err()));
+    if let Some(answer) = &answer {
+        RecallMisses::record(env, answer.as_ref().err());
+    }
     let (server_hits, miss) = answer.transpose().map_or_else(|miss| (None, Some(miss)), |hits| (hits, None));
 
     let prompt = if is_short { "" } else { &request.prompt };
@@ -81,16 +83,16 @@ impl Selection<'_> {
         index: &MemoryIndex,
         prompt: &str,
         hits: &[TextHit],
-        turns: &[Vec<Excerpt>],
+        turns: &[PastTurn],
     ) -> Result<Vec<Line>> {
         let Corrections { withdrawn, mut current } =
             self.given.corrections(index, |it| self.project.masked(it))?;
         let withdrawal = |(text, uri)| Line { kind: LineKind::Withdrawal, text, uri, time: String::new() };
         let mut lines = withdrawn.into_iter().map(withdrawal).collect_vec();
 
-        let matches = index.matches(prompt, MatchFilter::Unasked, MOST_MATCHES)?;
+        let by_words = index.matches(prompt, MatchFilter::Unasked, MOST_MATCHES)?;
         let (mut matched, mut server_only) =
-            (matches.into_iter().map(|it| it.memory).collect_vec(), Vec::new());
+            (by_words.into_iter().map(|it| it.memory).collect_vec(), Vec::new());
         for hit in hits {
             match memory_of_hit(index, hit)? {
                 Some(memory) => matched.push(memory),
@@ -99,11 +101,10 @@ impl Selection<'_> {
         }
         let mut standing = Vec::new();
         for turn in turns {
-            let time = turn.iter().map(|it| &it.time).max().cloned().unwrap_or_default();
-            let said = turn.iter().map(|it| &it.text).join("\n");
-            match retired_since(index, &said, &time)?.or(later_memory(index, &said, &time, &matched)?) {
+            let (said, time) = (turn.text(), turn.time());
+            match retired_since(index, &said, time)?.or(later_memory(index, &said, time, &matched)?) {
                 Some(memory) => matched.push(memory),
-                None => standing.push((turn, time)),
+                None => standing.push(turn),
             }
         }
         // A prompt in the words of a retired memory needs what holds now.
@@ -135,14 +136,15 @@ impl Selection<'_> {
             let said = TextFingerprint::of(&it.text);
             matched.iter().any(|memory| said.repeats(&TextFingerprint::of(&memory.text)))
         };
-        for (turn, time) in standing {
+        for turn in standing {
+            let time = turn.time();
             for excerpt in
-                turn.iter().filter(|it| !self.request.sent.contains(&it.uri) && !repeats_memory(it))
+                turn.0.iter().filter(|it| !self.request.sent.contains(&it.uri) && !repeats_memory(it))
             {
                 let Excerpt { uri, label, text, .. } = excerpt.clone();
                 if seen.insert(uri.clone()) && seen.insert(text.clone()) {
-                    let text = format!("[{} {label}] {text}", text::head(&time, 10));
-                    lines.push(Line { kind: LineKind::Excerpt, text, uri, time: time.clone() });
+                    let text = format!("[{} {label}] {text}", text::head(time, 10));
+                    lines.push(Line { kind: LineKind::Excerpt, text, uri, time: time.into() });
                 }
             }
         }

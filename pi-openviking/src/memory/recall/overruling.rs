@@ -10,7 +10,7 @@ use crate::memory::store::{MatchFilter, MemoryIndex};
 use crate::memory::{Memory, TextFingerprint};
 
 /// The share of a memory's words that puts a text on its subject.
-const SAME_SUBJECT: f32 = 0.4;
+const SAME_SUBJECT: f32 = 0.33;
 const COMPARED: usize = 6;
 
 /// Whether `memory` was stored or retired after `time`.
@@ -22,8 +22,9 @@ fn is_later(memory: &Memory, time: &str) -> bool {
     }
 }
 
-fn is_on_subject(memory: &TextFingerprint, said: &TextFingerprint) -> bool {
-    memory.shared_stems(said) >= 2 && memory.share_in(said) >= SAME_SUBJECT
+/// Whether much of the short text `statement` is among what was `said`.
+pub fn is_on_subject(statement: &TextFingerprint, said: &TextFingerprint) -> bool {
+    statement.shared_stems(said) >= 2 && statement.share_in(said) >= SAME_SUBJECT
 }
 
 /// A memory that says what `text` does, and has been retired since.

@@ -7,6 +7,8 @@ use std::ops::Range;
 
 use itertools::Itertools;
 
+use crate::memory::changes::guessed_kind;
+use crate::memory::edit_history::EditHistory;
 use crate::memory::record::{Memory, Scope, derived_id, is_id, kind_of, tidied};
 
 const BULLETS: [&str; 3] = ["- ", "* ", "+ "];
@@ -56,7 +58,9 @@ fn split(content: &str) -> Vec<RawItem<'_>> {
         } else if line.starts_with('#') || line == "---" {
             is_open = false;
         } else if line.is_empty() {
-            open.into_iter().for_each(|item| item.text.push(""));
+            if let Some(item) = open {
+                item.text.push("");
+            }
         } else {
             let first = BULLETS.iter().find_map(|bullet| line.strip_prefix(bullet));
             let goes_on = |item: &&mut RawItem| is_indented || item.text.last() != Some(&"");
@@ -99,7 +103,7 @@ impl RawItem<'_> {
             return Err("its `id` is not ten hex digits; delete the key to get a new one".into());
         }
         if !memory.forgotten && memory.kind.is_empty() {
-            memory.kind = crate::memory::changes::guessed_kind(&memory.text).into();
+            memory.kind = guessed_kind(&memory.text).into();
         } else if !memory.forgotten {
             memory.kind = kind_of(&memory.kind);
         }
@@ -117,7 +121,7 @@ pub fn parse(content: &str) -> (Vec<Item>, Vec<Flaw>) {
                 // An item that was typed in has no id, and one that was copied has its model's.
                 while memory.id.is_empty() || !ids.insert(memory.id.clone()) {
                     let id = derived_id(&format!("{} {}", memory.id, memory.text));
-                    memory = Memory { id, edits: Default::default(), server_uri: None, ..memory };
+                    memory = Memory { id, edits: EditHistory::default(), server_uri: None, ..memory };
                 }
                 items.push(Item { memory, bytes: raw.bytes });
             }
@@ -141,10 +145,8 @@ pub fn render(memory: &Memory) -> String {
 
 /// `content` with each of `memories` in the place of the item that has its id, or else at the end.
 pub fn with_changes(content: &str, memories: &[&Memory]) -> String {
-    let rendered = |memory| match content.contains("\r\n") {
-        true => render(memory).replace('\n', "\r\n"),
-        false => render(memory),
-    };
+    let rendered =
+        |memory| if content.contains("\r\n") { render(memory).replace('\n', "\r\n") } else { render(memory) };
     let mut left: std::collections::HashMap<_, _> = memories.iter().map(|&it| (&it.id, it)).collect();
     let (mut changed, mut copied) = (String::new(), 0);
     for Item { memory, bytes } in parse(content).0 {
@@ -202,7 +204,7 @@ mod tests {
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
         #[test]
-        fn any_text_is_read_back(text in r##"(a|潮|- |# | |\t|\n|\r\n|\\|<!--|\{|-->|=======|---){0,12}"##) {
+        fn any_text_is_read_back(text in r"(a|潮|- |# | |\t|\n|\r\n|\\|<!--|\{|-->|=======|---){0,12}") {
             let text = tidied(&text);
             prop_assume!(!text.is_empty());
             let (id, kind, quote) = ("0123456789".into(), "fact".into(), text.clone());

@@ -57,7 +57,7 @@ pub(super) fn searchable(memory: &Memory, pairs: &mut Vec<Term>) -> String {
     let mut body = format!("{text}\n{}\n{}", &text[..subject_end], memory.words);
     identifiers::pieces(text, |piece| match piece {
         WordPiece::Token(Token::Word(word)) => {
-            pairs.extend(previous.replace(word).map(|before| Term::joined(before, word)))
+            pairs.extend(previous.replace(word).map(|before| Term::joined(before, word)));
         }
         WordPiece::CamelPart(part) => body.extend([" ", part]),
         _ => {}

@@ -96,7 +96,9 @@ impl MemoryStore {
     /// The memories of `scopes` that are not forgotten, newest first.
     pub fn list(&self, scopes: &[Scope], observer: &dyn Observer) -> Result<Vec<Memory>> {
         let StoredMemories { mut memories, flaws } = self.load(scopes)?;
-        flaws.iter().for_each(|flaw| observer.warn(flaw));
+        for flaw in &flaws {
+            observer.warn(flaw);
+        }
         memories.retain(|memory| !memory.forgotten);
         memories.reverse();
         memories.sort_by(|a, b| b.date.cmp(&a.date));
@@ -139,7 +141,8 @@ fn items(scope: &Scope, path: &Path, stamp: FileStamp, content: &str, flaws: &mu
     for Item { memory, .. } in &mut items {
         (memory.scope, memory.file) = (scope.clone(), Some(path.into()));
         if memory.date.is_empty() && !memory.forgotten {
-            let modified = jiff::Timestamp::from_microsecond(stamp.modified as i64).unwrap_or_default();
+            let modified =
+                jiff::Timestamp::from_microsecond(stamp.modified.cast_signed()).unwrap_or_default();
             memory.date = format!("{modified:.3}");
         }
     }
