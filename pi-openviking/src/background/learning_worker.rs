@@ -184,7 +184,7 @@ impl LearningThread {
             let own =
                 (is_unread && choice.is_on()).then(|| UnreadSession::open(env, &file, &self.leaf, is_quiet));
             match own.transpose()?.filter(|own| !own.is_empty()) {
-                Some(own) => drop(own.read_in_background(&self.models(env, &choice), &|| self.is_idle())?),
+                Some(own) => own.read_in_background(&self.models(env, &choice), &|| self.is_idle())?,
                 None => *settled = Some(is_quiet),
             }
         }

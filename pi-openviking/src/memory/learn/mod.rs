@@ -148,19 +148,23 @@ impl<'e> UnreadSession<'e> {
         read
     }
 
-    /// As [`Self::read_now`], unless a failure is being waited out or another process is at work. It asks
-    /// `may_call` before each call, and leaves the outcome as [`LearningNews`]. Gives whether it ran.
-    pub fn read_in_background(&self, models: &Models, may_call: &dyn Fn() -> bool) -> Result<bool> {
+    /// As [`Self::read_now`], unless a failure is being waited out. It asks `may_call` before each call, and leaves
+    /// the outcome as [`LearningNews`].
+    pub fn read_in_background(&self, models: &Models, may_call: &dyn Fn() -> bool) -> Result<()> {
         let (env, retry) = (self.env(), RetryFile::of_learning(self.env(), self.session.id()));
+        files::create_private_dir(&env.home.learning())?;
+        let path = lock_path(env, &self.project.repository);
+        // Beside a Pi the next poll tries again. A process of its own has only this chance, so it waits its turn.
+        let lock = match models.is_beside_pi() {
+            true => Lock::try_acquire(&path)?,
+            false => Some(Lock::acquire(&path, LOCK_TIMEOUT)?),
+        };
         let has_given_up =
             retry.last().is_some_and(|it| it.failure.kind == UNREADABLE && it.count >= MOST_UNREADABLE);
-        if has_given_up || retry.is_pausing() || RetryFile::of_learning_model(env).is_pausing() {
-            return Ok(false);
+        let is_pausing = retry.is_pausing() || RetryFile::of_learning_model(env).is_pausing();
+        if lock.is_none() || has_given_up || is_pausing {
+            return Ok(());
         }
-        files::create_private_dir(&env.home.learning())?;
-        let Some(_lock) = Lock::try_acquire(&lock_path(env, &self.project.repository))? else {
-            return Ok(false);
-        };
         let mut report = LearningReport::default();
         let failure = self.read(models, &mut report, may_call).err().map(|error| Problem::describe(&error));
         let failure = failure.filter(|problem| problem.kind != DAILY_CAP && problem.kind != "aborted");
@@ -173,7 +177,7 @@ impl<'e> UnreadSession<'e> {
                 news.failure = failure.map(|problem| format!("nothing was learned: {}", problem.with_hint()));
             })?;
         }
-        Ok(true)
+        Ok(())
     }
 
     fn read(&self, models: &Models, report: &mut LearningReport, may_call: &dyn Fn() -> bool) -> Result<()> {

@@ -156,13 +156,17 @@ impl<'e> Models<'e> {
             || (problem.kind == MODEL_UNAVAILABLE && !matches!(self.choice, ModelChoice::Session))
     }
 
+    pub(super) fn is_beside_pi(&self) -> bool {
+        self.host.is_some()
+    }
+
     /// Whether the Pi that the user works in makes the calls, and so counts them itself.
     pub(super) fn are_counted_by_pi(&self) -> bool {
         let is_through_pi = match &self.choice {
             ModelChoice::Named(settings) => matches!(settings.transport, Transport::Pi),
             other => matches!(other, ModelChoice::Session),
         };
-        is_through_pi && self.host.is_some()
+        is_through_pi && self.is_beside_pi()
     }
 
     fn connect(&self, name: &str, window: usize) -> Result<LearningModel, String> {
