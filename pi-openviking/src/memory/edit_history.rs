@@ -50,6 +50,16 @@ impl Memory {
         self.forgotten && self.edits.texts.is_empty()
     }
 
+    /// This memory, but pinned, retired or forgotten as its copy `other` is. It has none of that copy's words.
+    pub(super) fn with_state_of(&self, other: &Self) -> Self {
+        if other.forgotten || self.forgotten {
+            return if other.forgotten { other } else { self }.clone();
+        }
+        let edits = EditHistory { texts: self.edits.texts.clone(), ..other.edits.clone() };
+        let Self { pinned, retired, retired_at, .. } = other.clone();
+        Self { pinned, retired, retired_at, edits, ..self.clone() }
+    }
+
     /// The merged memory. If each copy has an edit of the text that the other lacks, one of the two texts goes on
     /// as a second memory, under an id that is the same on every machine.
     pub fn merge(&self, other: &Self) -> (Self, Option<Self>) {

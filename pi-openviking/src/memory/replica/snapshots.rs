@@ -163,11 +163,14 @@ impl Replica<'_> {
         }
 
         let on_server: MemorySet = on_server.into_iter().collect();
-        // What ends a memory is always sent if the server has that memory, since it reveals nothing new.
-        let ends_one = |it: &Memory| it.forgotten && on_server.copy_of(it).is_some();
-        let ours = stored.iter().filter(|it| !self.part.holds_back(it) || ends_one(it));
+        // If the server has a memory that is held back, it is told of its end, which reveals nothing new.
+        let sendable = |it: Memory| match self.part.holds_back(&it) {
+            true => on_server.copy_of(&it).map(|theirs| theirs.with_state_of(&it)),
+            false => Some(it),
+        };
+        let ours = stored.into_iter().filter_map(sendable).collect_vec();
         let mut snapshots = Vec::new();
-        for (digit, memories) in by_digit(on_server.iter().chain(ours)) {
+        for (digit, memories) in by_digit(on_server.iter().chain(&ours)) {
             counts.sent += memories.iter().filter(|it| on_server.copy_of(it) != Some(it)).count();
             snapshots.push(self.snapshot(digit, &memories)?);
         }
