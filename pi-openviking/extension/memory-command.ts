@@ -16,6 +16,10 @@ interface Report {
   memory?: Memory;
 }
 
+const USAGE =
+  "Usage: /viking memory offers a list to pick from. It also takes list [--all], show ID, edit ID [TEXT], pin ID, " +
+  "unpin ID, retire [--undo] ID, forget ID, export FILE, import FILE and sync.";
+
 type Run = (args: string[], input?: string) => Promise<Report>;
 
 async function edit(ctx: ExtensionCommandContext, run: Run, { id, text }: Memory): Promise<Report | undefined> {
@@ -50,9 +54,18 @@ export async function memoryCommand(ctx: ExtensionCommandContext, viking: Viking
     return viking.run<Report>(args, { cwd: ctx.cwd, input, onProgress });
   };
   const [action, id] = words;
+  const options = words.filter((word: string) => word.startsWith("--"));
+  const file = words
+    .slice(1)
+    .filter((word: string) => !options.includes(word))
+    .join(" ");
+  const takesFile = action === "export" || action === "import";
+  // The binary's help and its stdout are not reports, so Pi could not show them.
+  const wantsHelp = action === "help" || words.includes("--help") || words.includes("-h");
+  if (wantsHelp || (takesFile && ["", "-"].includes(file))) return tell(ctx, USAGE, "warning");
   let report: Report | undefined;
   if (!action) report = await pick(ctx, run);
-  else if (action === "export" && !id) return tell(ctx, "Usage: /viking memory export FILE", "warning");
+  else if (takesFile) report = await run(["memory", action, ...options, "--", file]);
   else if (action === "edit" && words.length === 2 && ctx.hasUI) {
     const { memory } = await run(["memory", "show", id]);
     report = memory && (await edit(ctx, run, memory));
