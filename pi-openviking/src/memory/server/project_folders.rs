@@ -35,7 +35,8 @@ impl ServerMemory<'_> {
             self.repository.keys().flat_map(folders).chain([self.preferences()]).collect();
         if widely {
             targets.extend(EXTRACTED.map(|kind| format!("{}/memories/{kind}", self.root)));
-            targets.extend(["skills", "peers"].map(|folder| format!("{}/{folder}", self.root)));
+            let others = ["memories/profile.md", "skills", "peers"];
+            targets.extend(others.map(|path| format!("{}/{path}", self.root)));
             targets.extend((!self.env.isolates_sessions()).then(|| SHARED_RESOURCES.into()));
         }
         targets
