@@ -48,7 +48,10 @@ impl Purge<'_> {
         store.erase_index()?;
         // An interrupted purge may have left tombstones that the server lacks, so this runs even if none was found.
         let is_behind = !found.is_empty() || ReplicaPart::of(self.env, None).is_behind();
-        match self.replica()? {
+        let replica = self.replica()?;
+        // A copy that arrived after the server was checked would bring the text back.
+        replica.iter().try_for_each(Replica::wait_for_search_copies)?;
+        match replica {
             Some(replica) if is_behind => drop(replica.exchange()?),
             None if self.env.has_server() => return Ok(found.iter().map(Memory::uri).collect()),
             _ => {}

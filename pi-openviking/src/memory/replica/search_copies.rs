@@ -24,6 +24,11 @@ impl Replica<'_> {
         }
     }
 
+    /// Waits for another process that is writing copies, which may have read memories that are gone since.
+    pub fn wait_for_search_copies(&self) -> Result<()> {
+        self.lock("copies").map(drop)
+    }
+
     pub(super) fn update_search_copies(&self) -> Result<()> {
         let listed: HashSet<String> = self.memory_files()?.into_iter().map(|file| file.uri).collect();
         let mut memories = self.stored()?;
