@@ -4,6 +4,7 @@ import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { runSync } from "./deadline.ts";
+import { detachedDone } from "./detached.ts";
 import { binary } from "./sandbox.ts";
 
 const TAKES_SPACE = /^(open|creat|p?write|copy_file_range|sendfile|mkdir|rename|(sym)?link|ftruncate|f(data)?sync)/;
@@ -76,6 +77,7 @@ const spread = (steps, limit) =>
  */
 export async function eachFault(box, tool, prepare, check, { limit = Infinity } = {}) {
   const scene = async () => {
+    await detachedDone(box);
     const { args, ...options } = await prepare();
     return [[binary(tool), ...args], options];
   };
@@ -83,6 +85,7 @@ export async function eachFault(box, tool, prepare, check, { limit = Infinity } 
     const [command, options] = await scene();
     const [program, ...args] = [...wrapper, ...command];
     const results = await Promise.all(Array.from({ length: copies }, () => box.exec(program, args, options)));
+    await detachedDone(box);
     // Threads wake each other by writes, whose number varies. No disk can fail one, so a run that an injected error
     // ended there is checked as one that was killed.
     const isStray = results[0].stderr.includes("failed to wake I/O driver");

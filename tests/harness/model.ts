@@ -67,19 +67,22 @@ function send(body, reply, response) {
 }
 
 /**
- * Starts a model and registers it with the sandbox's Pi as `mock/<id>` for each of `models`.
- *
- * `script(body, request)` may be async. It returns a string, `{text, calls: [{name, args}], finish, usage}`
- * or `{status, error, headers}`. It should decide from the messages, so that parallel calls work.
+ * Starts a model. `script(body, request)` may be async. It returns a string, `{text, calls: [{name, args}], finish,
+ * usage}` or `{status, error, headers}`. It should decide from the messages, so that parallel calls work.
  */
-export async function scriptedModel(box, script, models = [{ id: "main" }]) {
+export async function chatEndpoint(box, script) {
   const requests = [];
   const origin = await serve(box, async (body, request, response) => {
     requests.push(body);
     const reply = await script(body, request);
     send(body, typeof reply === "string" ? { text: reply } : reply, response);
   });
-  const baseUrl = `${origin}/v1`;
+  return { baseUrl: `${origin}/v1`, requests };
+}
+
+/** As `chatEndpoint`, and registers the model with the sandbox's Pi as `mock/<id>` for each of `models`. */
+export async function scriptedModel(box, script, models = [{ id: "main" }]) {
+  const { baseUrl, requests } = await chatEndpoint(box, script);
   box.write("~/.pi/agent/models.json", {
     providers: { mock: { baseUrl, api: "openai-completions", apiKey: "x", models } },
   });

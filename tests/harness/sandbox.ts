@@ -4,6 +4,7 @@ import { mkdirSync, mkdtempSync, readFileSync, realpathSync, rmSync, writeFileSy
 import { tmpdir } from "node:os";
 import { delimiter, dirname, join, resolve } from "node:path";
 import { within } from "./deadline.ts";
+import { stopDetached } from "./detached.ts";
 
 export { until } from "./deadline.ts";
 
@@ -27,7 +28,7 @@ export class Sandbox {
     PI_SKIP_VERSION_CHECK: "1",
     ...Object.fromEntries(TOOLS.map((tool) => [`${tool.toUpperCase().replaceAll("-", "_")}_BIN`, binary(tool)])),
   };
-  #cleanups = [];
+  #cleanups = [() => stopDetached(this)];
 
   /** With a test's context, everything is cleaned up when that test ends. */
   constructor(t?) {

@@ -4,6 +4,7 @@ import { createHash, randomBytes, randomUUID } from "node:crypto";
 import { appendFileSync, existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { fetchWithin, until } from "../harness/deadline.ts";
+import { detachedDone } from "../harness/detached.ts";
 import { Gate } from "../harness/gate.ts";
 import { Sandbox } from "../harness/sandbox.ts";
 import { sharedServer } from "./servers.ts";
@@ -17,6 +18,8 @@ export const parseLines = (text) =>
     .split("\n")
     .filter(Boolean)
     .map((line) => JSON.parse(line));
+
+const LEAVE_COPYING = ["remember", "forget", "recall", "memory", "learn", "checkpoint"];
 
 /** Longer than any `timeout` that a test gives to `system/wait`. */
 const REQUEST_TIMEOUT_MS = 300_000;
@@ -146,6 +149,16 @@ export class User extends Sandbox {
     user.gate = await Gate.open(user, user.server.url);
     Object.assign(user.env, { OPENVIKING_URL: user.gate.url, OPENVIKING_API_KEY: user.server.key });
     return user;
+  }
+
+  /**
+   * Also waits for the copying that a command leaves behind, so that the next step finds the server at rest. While
+   * the gate plays a fault, that might never end, and is left to the test.
+   */
+  async run(tool, args, options?) {
+    const result = await super.run(tool, args, options);
+    if (LEAVE_COPYING.some((name) => args.includes(name)) && !this.gate?.intercept) await detachedDone(this);
+    return result;
   }
 
   configure(settings) {
