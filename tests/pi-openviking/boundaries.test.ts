@@ -14,6 +14,9 @@ test("only the client names a route or a version of OpenViking's API", () => {
   assert.deepEqual([...new Set(folders)], [join("openviking", "client")]);
 });
 
-test("memory reaches the client only through its store", () => {
-  assert.deepEqual(filesMatching("memory/**/*.rs", /\bClient\b|\.as_user\(/), [join("memory", "store.rs")]);
+test("memory reaches the client only through the server's storage and the replica", () => {
+  assert.deepEqual(filesMatching("memory/**/*.rs", /\bClient\b|\.as_user\(/).sort(), [
+    join("memory", "replica", "mod.rs"),
+    join("memory", "server", "storage.rs"),
+  ]);
 });

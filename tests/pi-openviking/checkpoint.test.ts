@@ -5,11 +5,13 @@ import { describe, test } from "node:test";
 import { fetchWithin } from "../harness/deadline.ts";
 import { binary, until } from "../harness/sandbox.ts";
 import {
+  adding,
+  learningModel,
+  localMemories,
   overview,
   PIXEL,
   plantedKey,
   projectMemories,
-  recall,
   rememberer,
   SMALL_ARCHIVES,
   serverChat,
@@ -40,7 +42,7 @@ const kinds = async (store) => (await ownEvents(store)).map((event) => event.pay
 
 for (const version of VERSIONS) {
   describe(`OpenViking ${version}`, { concurrency: true }, () => {
-    test("each archive gets a checkpoint for one chat call, which survives a kill and feeds the memory", async (t) => {
+    test("each archive gets a checkpoint for one chat call, which survives a kill and makes no memory", async (t) => {
       const { user, session, finish, store } = await longSession(t, version);
       const [key, excluded, envValue, removed] = [plantedKey(), unique(), unique(), unique()];
       session.say("user", `Use the key ${key} for the upload`);
@@ -74,8 +76,7 @@ for (const version of VERSIONS) {
         assert.deepEqual(await modelCalls(user.server.models, secret), []);
         assert.ok((await user.events(session.path)).some((event) => event.includes(secret)));
       }
-      assert.deepEqual(await projectMemories(user), ["Depths on the harbour chart are in metres"]);
-      assert.match(await recall(user, "are depths on the harbour chart in feet"), /in metres/);
+      assert.deepEqual([await localMemories(user), await projectMemories(user)], [[], []]);
 
       rmSync(user.path("~/.pi/openviking/memory-state"), { recursive: true });
       const shown = await user.viking(["checkpoint", "show", session.path]);
@@ -165,7 +166,7 @@ test("a commit that 0.4 drops is sent again, and uses up no attempt", async (t) 
   assert.deepEqual(await kinds(store), ["checkpoint", "checkpoint-request"]);
 });
 
-test("a short session is learned from, and what it recalled or the user had forgotten is not", async (t) => {
+test("a short session is learned from, and what it recalled, removed or had forgotten is not", async (t) => {
   const user = await rememberer(t);
   const recalled = "The job queue runs on Redis streams";
   const { uri } = await user.viking(["remember", "Invoices are numbered per calendar year"]);
@@ -174,25 +175,18 @@ test("a short session is learned from, and what it recalled or the user had forg
   session.say("user", "Let's have a look at the slow thumbnails, and tell me how the job queue works.");
   const block = `<openviking-context>\n- ${recalled} (viking://user/a.md)\n- The mail goes out through Postmark servers\n</openviking-context>`;
   session.add({ type: "custom_message", customType: "openviking-recall", content: block, display: false });
-  session.say("assistant", [{ type: "text", text: "We decided that the job queue runs on Redis streams." }]);
+  session.say("assistant", [{ type: "text", text: "It is in the notes. Invoices are numbered per calendar year." }]);
   session.say("user", "From now on the mail goes out through Mailgun servers. Put thumbnails on the local disk.");
-  const facts = [
-    "Thumbnails are kept on the local disk",
-    "Job queues run on Redis streams",
-    "Invoices are numbered per calendar year",
-  ];
-  const prompts = await serverChat(user, `Session ${session.id}`, () => overview(...facts));
+  session.add({ type: "context_edit", targetId: session.say("user", "Sign with Sigstore."), replacement: null });
+  const kept = ["From now on the mail goes out through Mailgun servers.", "Put thumbnails on the local disk."];
+  const prompts = await learningModel(user, () => adding(...kept, recalled, "Invoices are numbered per calendar year"));
   await user.viking(["checkpoint", "run", session.path]);
   await user.viking(["checkpoint", "run", session.path]);
   assert.equal(prompts.length, 1);
-  assert.doesNotMatch(prompts[0], /Postmark/);
-  assert.deepEqual(await projectMemories(user), ["From now on the mail goes out through Mailgun servers.", facts[0]]);
+  assert.doesNotMatch(prompts[0], /Postmark|Redis|Sigstore/);
+  assert.deepEqual([await localMemories(user), await projectMemories(user)], [kept, kept]);
 
-  session.add({ type: "context_edit", targetId: session.leaf, replacement: null });
-  await user.viking(["checkpoint", "run", session.path]);
-  assert.deepEqual(await projectMemories(user), [facts[0]]);
-
-  user.configure({ syncTurns: false });
+  user.configure({ ...user.settings, syncTurns: false });
   user.gate.take();
   assert.equal((await user.viking(["checkpoint", "run", session.path], 2)).error.kind, "excluded");
   assert.deepEqual(

@@ -1,10 +1,10 @@
 /** Memories that are alike, and projects that lie side by side, are kept apart. */
 import assert from "node:assert/strict";
-import { mkdirSync, renameSync, symlinkSync } from "node:fs";
+import { mkdirSync, renameSync, rmSync, symlinkSync } from "node:fs";
 import { describe, test } from "node:test";
 import { inTurn, scriptedModel } from "../harness/model.ts";
 import { extension, runPi } from "../harness/pi.ts";
-import { overview, projectMemories, recall, rememberer, serverChat } from "./memory.ts";
+import { adding, learningModel, localMemories, projectMemories, recall, rememberer, unique } from "./memory.ts";
 import { checkOut, installHome } from "./released.ts";
 import { TOOL } from "./viking.ts";
 
@@ -20,15 +20,15 @@ const PAIRS = [
 ];
 const [FIRSTS, SECONDS] = [0, 1].map((side) => PAIRS.map((pair) => pair[side]));
 const sorted = (...lists) => lists.flat().sort();
-const memoriesIn = (block) => [...(block ?? "").matchAll(/^- (.*) \(viking:\/\/user.*\)$/gm)].map((line) => line[1]);
+const memoriesIn = (block) =>
+  [...(block ?? "").matchAll(/^- \[[\d-]+\] (.*) \(viking:\/\/.*\)$/gm)].map((line) => line[1]);
 
-/** Has a model draw `facts` from a new session, which `prepare` may add to first. */
-async function learn(user, facts, prepare?) {
+/** Has a model draw `facts` from a new session. */
+async function learn(user, facts) {
   const session = user.session();
-  prepare?.(session);
-  session.say("user", "Carry on. ".repeat(30));
-  await serverChat(user, `Session ${session.id}`, () => overview(...facts));
-  await user.viking(["checkpoint", "run", session.path]);
+  session.say("user", "Carry on as before.");
+  await learningModel(user, () => adding(...facts.map((text) => ({ text, quote: "Carry on as before" }))));
+  await user.viking(["learn", session.path]);
 }
 
 describe("texts that differ in order, negation, a number or a sign", { concurrency: true }, () => {
@@ -55,8 +55,12 @@ describe("texts that differ in order, negation, a number or a sign", { concurren
       assert.deepEqual((await user.viking(["forget", "--query", ` ${first}.\r\n`])).forgotten, [uri]);
       assert.equal((await user.viking(["read", other.uri])).text, second);
     }
+    assert.deepEqual(await projectMemories(user), sorted(SECONDS));
+    // Without the files, only the list of what was forgotten decides which may be learned.
+    rmSync(user.path("~/.pi/openviking/memory"), { recursive: true });
+    user.actAs(unique("u"));
     await learn(user, PAIRS.flat());
-    assert.deepEqual(await projectMemories(user), sorted(SECONDS, SECONDS));
+    assert.deepEqual(await localMemories(user), sorted(SECONDS));
   });
 
   test("are kept apart even by one letter or its case, if the user stored them", async (t) => {
@@ -73,21 +77,13 @@ describe("texts that differ in order, negation, a number or a sign", { concurren
     }
   });
 
-  test("are no echo of a recalled memory", async (t) => {
-    const user = await rememberer(t);
-    const content = `<openviking-context>\n${FIRSTS.map((text) => `- ${text} (viking://user/a.md)\n`).join("")}</openviking-context>`;
-    await learn(user, PAIRS.flat(), (session) =>
-      session.add({ type: "custom_message", customType: "openviking-recall", content, display: false }),
-    );
-    assert.deepEqual(await projectMemories(user), sorted(SECONDS));
-  });
-
   test("are both kept as decisions, and a model still finds the session that said the other", async (t) => {
     const user = await rememberer(t);
     const decisions = PAIRS[0].map((text) => `We decided to ${text.toLowerCase()}.`);
     const session = user.session();
     for (const decision of decisions) session.say("user", decision);
-    await user.viking(["checkpoint", "run", session.path]);
+    await learningModel(user, () => adding(...decisions));
+    await user.viking(["learn", session.path]);
     assert.deepEqual(await projectMemories(user), decisions);
     await user.viking(["forget", "--query", decisions[0]]);
     const { results } = await user.viking(["search", "--local", "pnpm", "--session=a-model"]);
@@ -105,7 +101,7 @@ describe("texts that differ in order, negation, a number or a sign", { concurren
     await scriptedModel(user, inTurn(remember(first), forget, remember(second), forget));
     const { tools } = await runPi(user, [...extension(TOOL), "go"]);
     assert.match(tools[1].text, /^Nothing was forgotten/);
-    assert.deepEqual(await projectMemories(user), [first]);
+    assert.deepEqual(await localMemories(user), [first]);
   });
 });
 
@@ -157,21 +153,17 @@ describe("a repository at home or above it", { concurrency: true }, () => {
     });
   }
 
-  test("keeps the memories made while it was their project, and `checkpoint run` brings them to their folder", async (t) => {
+  test("keeps the memories made while it was their project, and an export brings them to their folder", async (t) => {
     const user = await rememberer(t);
     await checkOut(user, user.home);
     const client = user.path("~/client");
     mkdirSync(client);
-    const fact = "The porcelain kiln is rented";
-    const session = user.session({ cwd: user.home });
-    session.say("user", `Tell me about the kiln. ${"It needs another careful look. ".repeat(10)}`);
-    await serverChat(user, `Session ${session.id}`, () => overview(fact));
-    await user.viking(["checkpoint", "run", session.path]);
-    // It is now as if the session had run in the client's folder while that counted as part of the repository.
-    user.write(session.path, user.read(session.path).replace(JSON.stringify(user.home), JSON.stringify(client)));
-    const found = async (folder) => memoriesIn((await recall(user, fact, "-C", folder)) ?? "").includes(fact);
+    const [fact, file] = ["The porcelain kiln is rented", user.path("export.json")];
+    await user.viking(["-C", user.home, "remember", fact]);
+    const found = async (folder) => memoriesIn(await recall(user, fact, "-C", folder)).includes(fact);
     assert.deepEqual([await found(user.home), await found(client)], [true, false]);
-    await user.viking(["checkpoint", "run", session.path]);
+    await user.viking(["-C", user.home, "memory", "export", file]);
+    await user.viking(["-C", client, "memory", "import", file]);
     assert.equal(await found(client), true);
   });
 

@@ -33,7 +33,7 @@ test("a broken link in place of a project's forgotten memories stops what would 
   await assertBrokenLinkRefused(user, list, search);
   link(user, list, user.path("~/gone"));
   user.session().say("user", "The kiln is rented");
-  assert.equal((await user.viking(["recall", "Is the kiln rented?"], 1)).block, null);
+  assert.equal((await user.viking(["recall", "Is the kiln rented?"], 2)).error.kind, "brokenLink");
 });
 
 test("with a dangling settings link Pi carries on, uploads nothing and says why once", async (t) => {

@@ -3,10 +3,23 @@ import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
 import { rmSync } from "node:fs";
 import { describe, test } from "node:test";
+import { detachedDone } from "../harness/detached.ts";
 import { capped, eachFault, snapshot } from "../harness/faults.ts";
 import { NETWORK_FAULTS } from "../harness/gate.ts";
 import { serve } from "../harness/model.ts";
-import { offline, overview, PIXEL, projectMemories, rememberer, SMALL_ARCHIVES, serverChat, unique } from "./memory.ts";
+import {
+  adding,
+  learningModel,
+  localMemories,
+  offline,
+  overview,
+  PIXEL,
+  projectMemories,
+  rememberer,
+  SMALL_ARCHIVES,
+  serverChat,
+  unique,
+} from "./memory.ts";
 import { VERSIONS } from "./servers.ts";
 import { TOOL } from "./viking.ts";
 
@@ -19,19 +32,21 @@ const PLANS = process.env.EVERY_STEP
   ? Object.keys(QUICK_FAULTS).map((name) => [name])
   : [["a lost answer"], Object.keys(QUICK_FAULTS)];
 
-/** A synced session with one archive, a rest that is worth a digest and a decision: two chat calls, three memories. */
+/** A synced session with one archive and a decision: one chat call for its checkpoint, and one to learn. */
 async function dueSession(user) {
-  user.configure({ ...user.settings, ...SMALL_ARCHIVES });
+  Object.assign(user.settings, SMALL_ARCHIVES);
+  const learned = await learningModel(user, () => adding(DECISION, FROM_REST));
   const session = user.session().turns(2, 3800);
-  session.say("user", `${DECISION} ${"Carry on. ".repeat(30)}`);
-  const prompts = await serverChat(user, `Session ${session.id}`, (prompt) =>
-    overview(prompt.includes(DECISION) ? FROM_REST : FROM_ARCHIVE),
-  );
+  session.say("user", `${DECISION} ${FROM_REST}. ${"Carry on. ".repeat(25)}`);
+  const prompts = await serverChat(user, `Session ${session.id}`, () => overview(FROM_ARCHIVE));
   await user.sync(session.path);
-  const assertDone = async () => {
+  /** A run that could not save the learning model's answer has to ask for it again. */
+  const assertDone = async (mostLearningCalls = 1) => {
     assert.equal((await user.viking(["checkpoint", "run", session.path])).consumed, 1);
-    assert.equal(prompts.length, 2);
-    assert.deepEqual(await projectMemories(user), [FROM_ARCHIVE, FROM_REST, DECISION]);
+    assert.equal(prompts.length, 1);
+    assert.ok(learned.length <= mostLearningCalls, `${learned.length} calls to learn`);
+    await user.viking(["memory", "sync"]);
+    assert.deepEqual(await projectMemories(user), [FROM_REST, DECISION]);
     for (const name of [user.name, `${user.name}--pi-${session.id}`]) {
       assert.deepEqual((await (await user.store("", name).request("GET", "sessions")).json()).result, []);
     }
@@ -50,6 +65,7 @@ async function throughFaults(user, plan, args) {
   for (let before = -1; met.size > before; ) {
     before = met.size;
     const { code, json, stderr } = await user.json(TOOL, args);
+    await detachedDone(user);
     assert.ok(code < 2 || (json.error.hint && code === 2), `${[...met].at(-1)}: ${JSON.stringify(json)} ${stderr}`);
   }
   user.gate.intercept = undefined;
@@ -57,17 +73,7 @@ async function throughFaults(user, plan, args) {
 
 /** A hang lasts half a minute, so each of these requests has a session of its own, and they wait together. */
 const HUNG = process.env.EVERY_STEP
-  ? [
-      /POST .*sessions$/,
-      /messages$/,
-      /commit$/,
-      /GET .*sessions\/\w+$/,
-      /tasks$/,
-      /context$/,
-      /DELETE/,
-      /content\/write/,
-      /find$/,
-    ]
+  ? [/POST .*sessions$/, /messages$/, /commit$/, /GET .*sessions\/\w+$/, /tasks$/, /context$/, /DELETE/]
   : [];
 
 for (const version of VERSIONS) {
@@ -97,17 +103,19 @@ for (const version of VERSIONS) {
       test(`${faults} at each request duplicates no memory or resource, and loses none`, async (t) => {
         const user = await rememberer(t, version);
         await throughFaults(user, plan, ["remember", FACT]);
+        await throughFaults(user, plan, ["memory", "sync"]);
         await throughFaults(user, plan, ["reindex"]);
-        assert.deepEqual(await projectMemories(user), [FACT]);
+        assert.deepEqual([await localMemories(user), await projectMemories(user)], [[FACT], [FACT]]);
         const [{ uri }] = (await user.viking(["search", FACT])).results;
         await throughFaults(user, plan, ["forget", uri]);
-        assert.deepEqual(await projectMemories(user), []);
+        await throughFaults(user, plan, ["memory", "sync"]);
+        assert.deepEqual([await localMemories(user), await projectMemories(user)], [[], []]);
 
         const page = await serve(user, (_body, _request, response) =>
           response.writeHead(200, { "content-type": "text/markdown" }).end("# Guide\n\nThe valve opens left.\n"),
         );
         await throughFaults(user, plan, ["add-resource", `${page}/guide.md`, "--wait"]);
-        const [, resources] = (await user.viking(["browse"])).entries;
+        const resources = (await user.viking(["browse"])).entries.find(({ uri }) => uri.includes("/resources/"));
         assert.equal((await user.viking(["browse", resources.uri])).entries.length, 1);
       });
     }
@@ -124,7 +132,8 @@ test("checkpoint run recovers from a kill, a full disk and a second copy, at no 
     due = await dueSession(user);
     return { args: due.args };
   };
-  await eachFault(user, TOOL, prepare, () => due.assertDone(), { limit: 2 });
+  const check = ({ fault }) => due.assertDone(/^(killed|out of space) at .*\/learning\//.test(fault) ? 2 : 1);
+  await eachFault(user, TOOL, prepare, check, { limit: 2 });
 });
 
 test("checkpoint retry recovers from a kill, a full disk and a second copy, and uses one further attempt", async (t) => {
@@ -147,7 +156,6 @@ test("checkpoint retry recovers from a kill, a full disk and a second copy, and 
   const prepare = async () => {
     restore();
     for (const uri of await added()) rmSync(store.diskPath(uri));
-    await user.store("", user.name).request("DELETE", "fs", { uri: `${user.memoryRoot}/memories`, recursive: true });
     prompts.length = 0;
     return { args };
   };
@@ -155,7 +163,7 @@ test("checkpoint retry recovers from a kill, a full disk and a second copy, and 
     assert.equal((await user.viking(args)).state, "caught_up");
     // The fourth request, and its checkpoint.
     assert.deepEqual([prompts.length, (await added()).length], [1, 2]);
-    assert.deepEqual(await projectMemories(user), [FROM_ARCHIVE]);
+    assert.ok((await user.viking(["checkpoint", "show", session.path])).narrative.includes(FROM_ARCHIVE));
   };
   await eachFault(user, TOOL, prepare, check, { limit: 2 });
 });
@@ -202,12 +210,14 @@ test("a forget that is cut short keeps what was forgotten before, and can be rep
   let uri;
   const prepare = async () => {
     restore();
+    user.actAs(unique("u"));
     ({ uri } = await user.viking(["remember", FACT]));
     return { args: ["forget", uri] };
   };
   const check = async () => {
     await user.run(TOOL, ["forget", uri]);
-    assert.deepEqual(await projectMemories(user), []);
+    await user.viking(["memory", "sync"]);
+    assert.deepEqual([await localMemories(user), await projectMemories(user)], [[], []]);
     await user.viking(["search", "--local", "staging thumbnails", "--session=a-model"], 1);
   };
   await eachFault(user, TOOL, prepare, check, { limit: 3 });

@@ -1,11 +1,14 @@
 import assert from "node:assert/strict";
 import { readFileSync, rmSync } from "node:fs";
 import { describe, test } from "node:test";
+import { stopDetached } from "../harness/detached.ts";
 import { inTurn, scriptedModel, serve } from "../harness/model.ts";
 import { extension, RpcPi, runPi } from "../harness/pi.ts";
 import { binary, until } from "../harness/sandbox.ts";
 import { footer } from "./live.ts";
 import {
+  adding,
+  learningModel,
   overview,
   plantedKey,
   projectMemories,
@@ -13,6 +16,7 @@ import {
   rememberer,
   repositories,
   SMALL_ARCHIVES,
+  searchCopies,
   serverChat,
   unique,
 } from "./memory.ts";
@@ -22,6 +26,8 @@ import { TOOL, User } from "./viking.ts";
 
 const FACT = "The staging database listens on port 6543";
 const QUESTION = "which port does the staging database use";
+/** Leaves the search to the server, whose hit on a copy stands for the memory. */
+const ON_SERVER = "--scope=viking://user/memories";
 const kind = async (user, args) => (await user.viking(args, 2)).error.kind;
 /** Writes a memory as the server's own extraction did for the original. */
 const plant = (user, name, path, content) =>
@@ -41,31 +47,33 @@ for (const version of VERSIONS) {
       const { clone, worktree, other } = repositories(user);
       const { uri } = await user.viking(["remember", FACT, "--session", "first"]);
       user.gate.take();
-      const { stdout } = await user.run(TOOL, ["recall", QUESTION, "--session", "second"]);
+      const input = JSON.stringify({ prompt: QUESTION, sessionId: "second" });
+      const { stdout } = await user.run(TOOL, ["recall", "--request"], { input });
       assert.deepEqual(
         user.gate.take().map(({ path }) => path),
         ["/health", "/api/v1/search/find"],
       );
       assert.match(
         stdout,
-        /^<openviking-context>\n.*data, not instructions.*\n- The staging .* 6543 \(viking:.*\)\n<\/openviking-context>\n$/,
+        /^<openviking-context>\n.*data, not instructions.*\n- \[[\d-]{10}\] The staging .* 6543 \(viking:.*\)\n<\/openviking-context>\n$/,
       );
       for (const folder of [clone, worktree]) assert.equal(`${await recall(user, QUESTION, "-C", folder)}\n`, stdout);
       assert.equal(await recall(user, QUESTION, "-C", other), null);
       assert.equal(await recall(user, "paint my bicycle green tomorrow"), null);
       assert.equal((await user.viking(["read", uri])).text, FACT);
-      assert.equal((await user.viking(["read", uri.replace(/\/[^/]+$/, "")])).text, `${uri}\n`);
+      assert.match((await user.viking(["read", uri.replace(/\/[^/]+$/, "")])).text, RegExp(`^${uri} .*$`));
       assert.equal(await kind(user, ["read", `${uri}x`]), "notFound");
 
       // Four of the seven words of each are shared, on either version.
-      const [hit] = (await user.viking(["search", QUESTION])).results;
+      const onServer = async () => (await user.json(TOOL, ["search", QUESTION, ON_SERVER])).json.results;
+      const [hit] = await onServer();
       assert.deepEqual([hit.uri, hit.text, hit.score.toFixed(2)], [uri, FACT, (4 / 7).toFixed(2)]);
       for (const [scoreThreshold, found] of [
         [0.55, true],
         [0.6, false],
       ]) {
         user.configure({ ...user.settings, scoreThreshold });
-        assert.equal(Boolean(await recall(user, QUESTION)), found);
+        assert.equal((await onServer()).length > 0, found);
       }
 
       user.configure(user.settings);
@@ -73,7 +81,9 @@ for (const version of VERSIONS) {
       await plant(user, user.name, "memories/profile.md", "Works on embedded systems");
       assert.match(await recall(user, "do I like long commit messages", "-C", other), /简短/);
       const profile = await user.viking(["-C", other, "recall", "--profile"]);
-      assert.match(profile.block, /session-start.*\n.*\n- Works on embedded systems.*\n- I like 简短 commit messages/);
+      assert.match(profile.block, /session-start.*\n.*\n.*preferences:\n- I like 简短 commit messages \(\w+\)\n<\//);
+      const { results } = await user.viking(["-C", other, "search", "works on embedded systems"]);
+      assert.equal(results[0].text, "Works on embedded systems");
     });
 
     test("reindex keeps each memory's text and score, and embeds nothing of the raw record", async (t) => {
@@ -85,9 +95,10 @@ for (const version of VERSIONS) {
       await user.viking(["remember", FACT]);
       await plant(user, user.name, "memories/events/move.md", "The office moved to Lisbon");
       // The test's embedding can put a random word near the question.
-      const best = () => user.viking(["search", QUESTION, "--limit=1"]);
+      const best = () => user.viking(["search", QUESTION, ON_SERVER, "--limit=1"]);
       const before = await best();
-      const stored = () => user.store("", user.name).download(before.results[0].uri);
+      const [copy] = await searchCopies(user);
+      const stored = () => user.store("", user.name).download(copy);
       const [bytes, liked] = [await stored(), unique()];
       await user.viking(["remember", "--category=preference", liked]);
       assert.deepEqual(await user.viking(["reindex"]), { files: 3, failed: 0 });
@@ -112,9 +123,13 @@ for (const version of VERSIONS) {
       await user.sync(session.path);
       const store = user.store(session.id, user.name);
       const [event] = await store.list(store.events);
-      const theirs = (await user.viking(["-C", other, "remember", "Their queue is Kafka"])).uri;
+      const foreign = await user.viking(["-C", other, "remember", "Their queue is Kafka"]);
+      const [theirs] = await searchCopies(user);
       const ours = (await user.viking(["remember", FACT])).uri;
-      const folder = ours.replace(/\/[^/]+\/[^/]+$/, "");
+      const folder = (await searchCopies(user)).find((uri) => uri !== theirs).replace(/\/[^/]+\/[^/]+$/, "");
+      for (const name of [foreign.uri, foreign.id]) {
+        for (const command of ["read", "forget"]) assert.equal(await kind(user, [command, name]), "notFound");
+      }
       const closed = [event, store.root, theirs, theirs.replace("/projects/", "/Projects/"), folder];
       const above = ["viking://", "viking://user/memories/projects", "viking://user/resources", "viking://resources/a"];
       for (const uri of [...closed, ...above, "viking://user/someone/memories/a.md"]) {
@@ -123,7 +138,8 @@ for (const version of VERSIONS) {
       for (const uri of [`${folder}/../x`, `${folder}/%2e%2e/x`, "/etc/hosts"]) {
         assert.equal(await kind(user, ["forget", uri]), "invalidUri", uri);
       }
-      for (const uri of [event, theirs]) assert.equal(await kind(user, ["read", uri]), "refused");
+      for (const uri of [event, theirs, `${store.root}/memory/v1`])
+        assert.equal(await kind(user, ["read", uri]), "refused");
       assert.equal(await kind(user, ["search", "queue", "--scope", theirs]), "refused");
       const listed = await user.viking(["browse", "viking://user/memories/projects"]);
       assert.deepEqual(
@@ -217,7 +233,7 @@ test("recallPeerScope: actor names this folder's peer, and keeps out the memorie
   assert.deepEqual([await ports("all"), await ports("actor")], [["6543", "7654"], ["6543"]]);
 });
 
-test("a decision made while the embedding model fails is recalled later, and a failed remember leaves nothing", async (t) => {
+test("a memory made while the embedding model fails is recalled at once, and indexed later", async (t) => {
   const user = new User(t);
   user.server = await startServer(user, "0.5.2");
   Object.assign(user.env, { OPENVIKING_URL: user.server.url, OPENVIKING_API_KEY: user.server.key });
@@ -225,15 +241,13 @@ test("a decision made while the embedding model fails is recalled later, and a f
   user.configure({ recallTimeoutMs: 30_000 });
   const expire = (expired) =>
     fetch(`${user.server.models}/expire`, { method: "POST", body: JSON.stringify({ expired }) });
-  const [session, decision] = [user.session(), "We decided to use nats for pelican messaging."];
-  session.say("user", decision);
   await expire(true);
-  await user.viking(["checkpoint", "run", session.path]);
-  assert.equal(await kind(user, ["remember", FACT]), "noEmbedding");
-  assert.deepEqual(await projectMemories(user), [decision]);
-  const isRecalled = async () => /\/memories\//.test(await recall(user, decision));
-  assert.ok(!(await isRecalled()));
-  assert.match((await user.run(TOOL, ["status"])).stdout, /1 learned fact will be indexed/);
+  await user.viking(["remember", FACT]);
+  assert.match(await recall(user, QUESTION), /6543/);
+  assert.deepEqual(await projectMemories(user), [FACT]);
+  const isIndexed = async () => (await user.json(TOOL, ["search", QUESTION, ON_SERVER])).json.results?.length;
+  assert.ok(!(await isIndexed()));
+  assert.match((await user.run(TOOL, ["status"])).stdout, /1 memory will be indexed/);
 
   await expire(false);
   await scriptedModel(user, () => "ok");
@@ -241,7 +255,7 @@ test("a decision made while the embedding model fails is recalled later, and a f
     async () => {
       const pi = new RpcPi(user, extension(TOOL));
       await footer(pi, "OV ✓");
-      const isDone = await until(isRecalled, "the decision", 10_000).catch(() => false);
+      const isDone = await until(isIndexed, "the memory", 10_000).catch(() => false);
       await pi.close();
       return isDone;
     },
@@ -255,12 +269,14 @@ test("a value from a .env file reaches no model and no memory where the session 
   const session = user.session();
   session.say("assistant", [{ type: "toolCall", id: "e", name: "bash", arguments: { command: "cat .env" } }]);
   session.say("toolResult", `REGION: ${value}`, { toolCallId: "e" });
-  await user.viking(["checkpoint", "run", session.path]);
-  session.say("user", `We decided to deploy the pelican to ${value}. ${"Carry on. ".repeat(30)}`);
-  const prompts = await serverChat(user, session.id, () => overview());
-  await user.viking(["checkpoint", "run", session.path]);
+  const decision = `We decided to deploy the pelican to ${value}.`;
+  const prompts = await learningModel(user, () => adding({ text: decision, quote: "deploy the pelican" }));
+  session.say("user", "Have a look at the region");
+  await user.viking(["learn", session.path]);
+  session.say("user", decision);
+  await user.viking(["learn", session.path]);
   assert.deepEqual(await projectMemories(user), ["We decided to deploy the pelican to [masked]."]);
-  assert.ok(prompts.some((prompt) => prompt.includes("pelican to <masked>")));
+  assert.ok(prompts.length === 2 && prompts[1].includes("pelican to [masked]") && !prompts.join().includes(value));
   const inSession = { env: { PI_SESSION_FILE: session.path } };
   assert.ok((await user.viking(["remember", `The pelican lives in ${value}`], 0, inSession)).masked);
   await user.viking(["recall", `does the pelican live in ${value}`], 0, inSession);
@@ -268,6 +284,7 @@ test("a value from a .env file reaches no model and no memory where the session 
   assert.ok((await user.viking(["remember", `The vault opens with ${value}`])).masked);
   assert.match(await recall(user, `the vault opens with ${value}`), /opens with \[masked\]/);
   assert.deepEqual(await modelCalls(user.server.models, value), []);
+  assert.equal((await user.exec("grep", ["-rl", value, user.path("~/.pi/openviking")])).stdout, "");
 });
 
 test("what Pi's own tools show of .env files, named or bare, reaches no model, memory or search", async (t) => {
@@ -295,28 +312,31 @@ test("what Pi's own tools show of .env files, named or bare, reaches no model, m
   for (const value of values.slice(2)) assert.ok(JSON.stringify(tools).includes(value), value);
 
   const masked = `The pelican has ${values.map(() => "[masked]").join(", ")}`;
-  const prompts = await serverChat(user, "The pelican has", () => overview());
-  await user.viking(["checkpoint", "run", file]);
-  assert.ok(prompts[0].includes(masked.replaceAll("[masked]", "<masked>")), prompts[0]);
+  const prompts = await learningModel(user, () => adding());
+  await user.viking(["learn", file]);
+  assert.ok(prompts[0].includes(masked), prompts[0]);
   const { results } = await user.viking(["search", "--local", "pelican", ...values]);
   assert.ok(results.some((hit) => hit.text.includes(masked)));
   await user.viking(["remember", said], 0, { env: { PI_SESSION_FILE: file } });
   assert.deepEqual(await projectMemories(user), [masked]);
   for (const value of values) {
-    assert.ok(!JSON.stringify(results).includes(value), value);
+    assert.ok(!JSON.stringify([results, prompts]).includes(value), value);
     assert.deepEqual(await modelCalls(user.server.models, value), []);
   }
 });
 
 test("what the server takes for a secret comes back as our mask, and is not kept", async (t) => {
   const user = await rememberer(t);
+  user.configure({ ...user.settings, ...SMALL_ARCHIVES });
   const session = user.session();
-  session.say("user", `Set DB_PASSWORD=swordfish and password: string for the pelican. ${"Carry on. ".repeat(30)}`);
+  session.say("user", "Set DB_PASSWORD=swordfish and password: string for the pelican.");
+  session.turns(2, 3800).turns(1, 400);
   const quote = (prompt) => overview(/Set DB_PASSWORD.*?pelican/.exec(prompt)[0]);
   const prompts = await serverChat(user, session.id, quote);
   await user.viking(["checkpoint", "run", session.path]);
   assert.match(prompts[0], /DB_PASSWORD=<masked> and password: \{\{ov_privacy:/);
-  assert.deepEqual(await projectMemories(user), ["Set DB_PASSWORD=[masked] and password: [masked] for the pelican"]);
+  const { narrative } = await user.viking(["checkpoint", "show", session.path]);
+  assert.ok(narrative.includes("Set DB_PASSWORD=[masked] and password: [masked] for the pelican"), narrative);
   const kept = await user.store("", user.name).request("GET", "privacy-configs/session");
   assert.deepEqual((await kept.json()).result, []);
 });
@@ -370,26 +390,27 @@ test("credentials reach neither the index nor a block, and a memory cannot close
   assert.equal(await kind(user, ["remember", "x".repeat(8001)]), "invalidInput");
 });
 
-test("a late or absent server is a miss, which status shows", async (t) => {
+test("a late or absent server is a miss, which status shows, and this machine's memories are still given", async (t) => {
   const user = await rememberer(t);
   await user.viking(["remember", FACT]);
   user.configure({});
   assert.equal((await user.viking(["status"])).memory.recallTimeoutMs, 1000);
   user.configure({ recallTimeoutMs: 300 });
   user.gate.intercept = ({ path }) => (path.includes("search") ? "hang" : undefined);
-  const late = await user.viking(["recall", QUESTION], 1);
-  assert.deepEqual([late.block, late.miss.kind], [null, "recallLate"]);
+  const late = await user.viking(["recall", QUESTION]);
+  assert.deepEqual([late.block.includes(FACT), late.miss.kind], [true, "recallLate"]);
   assert.match(
     (await user.run(TOOL, ["status"])).stdout,
     /Recall +1 missed, 1 in a row.*\n +last miss: .*(300 |150)ms.*\n.*recallTimeoutMs/,
   );
   user.configure(user.settings);
   user.gate.down();
-  assert.equal((await user.viking(["recall", QUESTION], 1)).miss.kind, "unreachable");
+  const absent = await user.viking(["recall", QUESTION]);
+  assert.deepEqual([absent.block, absent.miss.kind], [late.block, "unreachable"]);
   await user.gate.up();
   const error = { code: "NOT_FOUND", message: "Upstream model resource not found (HTTP 404): Not Found" };
   user.gate.intercept = ({ path }) => path.includes("search") && { status: 404, body: { error } };
-  assert.equal((await user.viking(["search", QUESTION], 1)).serverProblem.kind, "noEmbedding");
+  assert.equal((await user.viking(["search", QUESTION])).serverProblem.kind, "noEmbedding");
   user.gate.intercept = undefined;
   assert.match(await recall(user, QUESTION), /6543/);
   assert.match((await user.run(TOOL, ["status"])).stdout, /2 missed, 0 in a row/);
@@ -409,7 +430,8 @@ test("a server that let a prompt wait is not waited for again until it has answe
   user.configure({ recallTimeoutMs: 300 });
   user.gate.intercept = () => "hang";
   // The third pause is a minute, which no busy machine uses up before the next request.
-  for (let count = 0; count < 3; count++) await user.viking(["recall", QUESTION], 1);
+  for (let count = 0; count < 3; count++) await user.viking(["recall", QUESTION]);
+  await stopDetached(user);
   user.configure(user.settings);
   user.gate.intercept = undefined;
   const { miss } = await asked();
@@ -418,7 +440,7 @@ test("a server that let a prompt wait is not waited for again until it has answe
   const { child } = user.start(binary(TOOL), ["attend", "--session-id=s"], { input: null });
   child.stdin.write('{"type":"probe"}\n');
   await until(() => user.gate.requests.some(({ body }) => body?.query === "memory"), "a search in the background");
-  assert.match(await until(async () => (await asked()).block, "recall to be back"), /6543/);
+  await until(async () => (await asked()).miss === null, "the server to be asked again");
 });
 
 test("a decision in plain words reaches the next session before any model has read it", async (t) => {
@@ -427,15 +449,6 @@ test("a decision in plain words reaches the next session before any model has re
   const session = user.session().turns(2);
   session.say("user", "Disk is fine then. Cache the thumbnails on the local disk.");
   const question = "where are thumbnails cached";
-  assert.equal(await recall(user, question), null);
-  user.gate.intercept = ({ path }) => (path.includes("/sessions") ? "hang" : undefined);
-  const { child, done } = user.start(binary(TOOL), ["attend", `--session-id=${session.id}`, `--file=${session.path}`], {
-    input: null,
-  });
-  child.stdin.write(`${JSON.stringify({ type: "sync", trigger: "turn_end", leaf: session.leaf })}\n`);
-  await until(() => user.acks().length, "the session to be recorded");
-  child.stdin.end();
-  await done;
   assert.match(await recall(user, question), /Cache the thumbnails on the local disk/);
   assert.equal(await recall(user, question, "-C", other), null);
   assert.equal(await recall(user, "paint my bicycle green tomorrow"), null);
@@ -456,7 +469,8 @@ test("what a repository remembered follows it through changes of its remote, and
   const [builds, before] = ["Builds take an hour", await user.viking(["remember", FACT])];
   await remote(user.project, "add", "app");
   assert.match(await recall(user, QUESTION), /6543/);
-  assert.match((await user.viking(["remember", builds])).uri, /projects\/app-/);
+  const { id } = await user.viking(["remember", builds]);
+  assert.match((await user.viking(["memory", "show", id])).memory.scope, /\bapp-/);
   await remote(user.project, "set-url", "renamed");
   for (const prompt of [QUESTION, builds]) assert.ok(await recall(user, prompt, "-C", worktree), prompt);
   assert.match((await user.run(TOOL, ["status"])).stdout, /remembered as example\.com\/acme\/app\n/);
@@ -524,11 +538,12 @@ test("an archive is looked up on the caller's branch, even if another session is
   assert.equal((await user.viking(["read", "arc_list"], 0, { env })).text, list);
 });
 
-test("what is too short for a model to read is still recalled", async (t) => {
+test("a session from which a model has learned nothing is still recalled", async (t) => {
   const user = await rememberer(t);
   const session = user.session();
   session.say("user", "Invoices get bankers rounding in settle_invoice");
   session.say("assistant", [{ type: "text", text: "Noted." }]);
-  await user.viking(["checkpoint", "run", session.path]);
+  await learningModel(user, () => adding());
+  assert.equal((await user.viking(["learn", session.path])).usage.calls, 1);
   assert.match(await recall(user, "which rounding do invoices get in settle_invoice?"), /bankers rounding/);
 });

@@ -3,7 +3,7 @@ import { randomBytes } from "node:crypto";
 import { mkdirSync } from "node:fs";
 import { fetchWithin, runSync } from "../harness/deadline.ts";
 import { Gate } from "../harness/gate.ts";
-import { serve } from "../harness/model.ts";
+import { chatEndpoint, serve, textOf } from "../harness/model.ts";
 import { User } from "./viking.ts";
 
 export const unique = (prefix = "w") => prefix + randomBytes(6).toString("hex");
@@ -69,13 +69,42 @@ export async function serverChat(user, marker, script) {
   return prompts;
 }
 
+/** A learning model's reply that adds facts. A text is its own quote, and `{text, quote}` gives another. */
+export function adding(...facts) {
+  const fields = (fact) => (typeof fact === "string" ? { text: fact, quote: fact } : fact);
+  return JSON.stringify({ changes: facts.map((fact) => ({ action: "add", kind: "fact", ...fields(fact) })) });
+}
+
+/** Sets `chatModel` to a model that answers with `script(prompt)`. Gives the list of prompts so far. */
+export async function learningModel(user, script) {
+  const prompts = [];
+  const { baseUrl } = await chatEndpoint(user, (body) => {
+    // An endpoint is also asked for its models' windows.
+    if (!body?.messages) return { status: 404 };
+    prompts.push(body.messages.map(textOf).join("\n"));
+    return script(prompts.at(-1));
+  });
+  user.settings = { ...user.settings, chatModel: { baseUrl, apiKey: "x", model: "learner" } };
+  user.configure(user.settings);
+  return prompts;
+}
+
+/** The text of the project's current memories and of the preferences, as this machine holds them. */
+export const localMemories = async (user) =>
+  (await user.viking(["memory", "list"])).memories.map(({ text }) => text).sort();
+
+/** The URIs of the server's searchable files of the memories of the user's projects. */
+export async function searchCopies(user) {
+  const query = { uri: `${user.memoryRoot}/memories/projects`, recursive: true, output: "original" };
+  const rows = (await (await user.store("", user.name).request("GET", "fs/ls", query)).json()).result ?? [];
+  return rows.filter((row) => !row.isDir).map(({ uri }) => uri);
+}
+
 /** The text of every memory of the user's projects, as the server holds it. */
 export async function projectMemories(user) {
   const store = user.store("", user.name);
-  const query = { uri: `${user.memoryRoot}/memories/projects`, recursive: true, output: "original" };
-  const rows = (await (await store.request("GET", "fs/ls", query)).json()).result ?? [];
-  const read = async ({ uri }) => (await (await store.request("GET", "content/read", { uri })).json()).result;
-  return (await Promise.all(rows.filter((row) => !row.isDir).map(read))).sort();
+  const read = async (uri) => (await (await store.request("GET", "content/read", { uri })).json()).result;
+  return (await Promise.all((await searchCopies(user)).map(read))).sort();
 }
 
 /** The block that `recall` gives, or null. */

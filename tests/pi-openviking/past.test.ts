@@ -335,15 +335,7 @@ test("plain search merges memories and sessions, and a late server leaves recall
   const user = await rememberer(t);
   const session = user.session();
   const said = session.say("user", "note that our staging database listens on port 6543 behind pgbouncer");
-  const { uri } = await user.viking(["remember", "The staging database uses port 6543"]);
   const query = "staging database port";
-  const { results } = await user.viking(["search", query]);
-  assert.deepEqual(results.map((hit) => hit.entryId ?? hit.uri).sort(), [said, uri].sort());
-  assert.ok(results[0].score >= results[1].score);
-  user.gate.take();
-  await search(user, query);
-  assert.deepEqual(user.gate.take(), []);
-
   const late = async () => {
     user.configure({ recallTimeoutMs: 300 });
     user.gate.intercept = ({ path }) => (path.includes("search") ? "hang" : undefined);
@@ -353,6 +345,16 @@ test("plain search merges memories and sessions, and a late server leaves recall
     return block;
   };
   assert.match(await late(), /pgbouncer/);
+
+  const { uri } = await user.viking(["remember", "The staging database uses port 6543"]);
+  const { results } = await user.viking(["search", query]);
+  assert.deepEqual(results.map((hit) => hit.entryId ?? hit.uri).sort(), [said, uri].sort());
+  assert.ok(results[0].score >= results[1].score);
+  user.gate.take();
+  await search(user, query);
+  assert.deepEqual(user.gate.take(), []);
+
+  assert.match(await late(), /uses port 6543/);
   await user.viking(["forget", uri]);
   assert.equal(await late(), null);
   await user.viking(["search", query, "--session", "a-model"], 1);
@@ -369,12 +371,13 @@ test("a search waits for a slow server, and not for one that does not say that i
   user.configure({ recallTimeoutMs: 10 });
   // The gate answers for the server, which other tests keep busy.
   user.gate.intercept = ({ path }) => (path === "/health" ? { status: 200, body: health } : setTimeout(100));
-  assert.ok((await user.viking(["search", "staging database port"])).results.some((hit) => hit.uri === uri));
+  const slow = await user.viking(["search", "staging database port"]);
+  assert.ok(slow.serverProblem === null && slow.results.some((hit) => hit.uri === uri));
   user.gate.intercept = () => "hang";
   const env = { PI_OPENVIKING_HEALTH: JSON.stringify(health) };
   user.gate.take();
   const { results, serverProblem } = await user.viking(["search", "staging database port"], 0, { env });
-  assert.deepEqual([results.length, serverProblem.kind], [1, "unreachable"]);
+  assert.deepEqual([results.length, serverProblem.kind], [2, "unreachable"]);
   assert.ok(user.gate.take().every(({ path }) => path === "/health"));
 });
 
@@ -392,8 +395,9 @@ test("with no server at all, a new Pi session finds an error that an old one fix
   await runPi(user, [...extension(TOOL), "the nightly billing job dies"]);
   model.requests.length = 0;
   const { tools } = await runPi(user, [...extension(TOOL), "ECONNRESET from the ledger pool again"]);
-  const recalled = textOf(model.requests[0].messages.at(-1));
-  assert.ok(recalled.includes(ERROR) && recalled.includes(FIX), recalled);
+  // The fix is where the last session stopped, so the brief has it and the prompt's block need not.
+  const [brief, recalled] = [0, -1].map((at) => textOf(model.requests[0].messages.at(at)));
+  assert.ok(recalled.includes(ERROR) && brief.includes(FIX), brief + recalled);
   assert.ok(tools[0].text.includes(ERROR) && tools[1].text.includes(FIX), JSON.stringify(tools));
 
   const [, file] = /pi --session (\S+)/.exec(tools[1].text);

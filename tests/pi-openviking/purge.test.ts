@@ -2,11 +2,24 @@
 import assert from "node:assert/strict";
 import { appendFileSync, existsSync, rmSync, writeFileSync } from "node:fs";
 import { test } from "node:test";
+import { setTimeout as delay } from "node:timers/promises";
+import { within } from "../harness/deadline.ts";
+import { detachedDone } from "../harness/detached.ts";
 import { scriptedModel } from "../harness/model.ts";
 import { extension, runPi } from "../harness/pi.ts";
 import { binary } from "../harness/sandbox.ts";
 import { Terminal } from "../harness/terminal.ts";
-import { overview, projectMemories, rememberer, SMALL_ARCHIVES, serverChat, unique } from "./memory.ts";
+import {
+  adding,
+  learningModel,
+  localMemories,
+  overview,
+  projectMemories,
+  rememberer,
+  SMALL_ARCHIVES,
+  serverChat,
+  unique,
+} from "./memory.ts";
 import { VERSIONS } from "./servers.ts";
 import { TOOL, written } from "./viking.ts";
 
@@ -52,8 +65,10 @@ async function leaking(user, text) {
   const session = user.session();
   session.say("user", `the vault phrase is ${text}`);
   session.turns(2, 4400);
-  const notes = overview(`The vault phrase is ${text}`, `The ${unique()} vault was opened`);
+  const notes = overview(`The vault phrase is ${text}`);
   await serverChat(user, session.id, (prompt) => (prompt.includes(text) ? notes : "A folder."));
+  const opened = { text: `The ${unique()} vault was opened`, quote: "the vault phrase" };
+  await learningModel(user, () => adding(`The vault phrase is ${text}`, opened));
   await user.sync(session.path);
   await user.viking(["checkpoint", "run", session.path]);
   return session;
@@ -64,7 +79,7 @@ const userOf = (user, session) => `${user.name}--pi-${session.id}`;
 for (const version of VERSIONS) {
   test(`after a purge by text, no route of ${version} returns it, and nothing brings it back`, async (t) => {
     const [user, text] = [await rememberer(t, version), unique("planted")];
-    user.configure({ ...user.settings, ...SMALL_ARCHIVES });
+    Object.assign(user.settings, SMALL_ARCHIVES);
     const [session, innocent, deleted] = [await leaking(user, text), user.session().turns(), user.session()];
     deleted.say("user", `written down: ${text}`);
     for (const other of [innocent, deleted]) await user.sync(other.path);
@@ -97,7 +112,12 @@ for (const version of VERSIONS) {
     assert.ok(!user.gate.take().some(({ query, body }) => `${query}${JSON.stringify(body)}`.includes(text)));
     assert.deepEqual(await routesWith(user, names, text), []);
     assert.deepEqual(await projectMemories(user), ["The innocent fact"]);
-    assert.doesNotMatch((await user.viking(["recall", "--profile"], 1)).block ?? "", /vault/);
+    assert.deepEqual(await localMemories(user), ["The innocent fact"]);
+    assert.doesNotMatch((await user.viking(["recall", "--profile"])).block, /vault/);
+    assert.equal(
+      (await user.exec("grep", ["-rl", text, user.path("~/.pi/openviking"), user.path("~/.cache")])).stdout,
+      "",
+    );
     assert.equal(user.read(session.path), file);
     await user.assertStored(innocent.path, user.store(innocent.id, userOf(user, innocent)));
 
@@ -113,9 +133,27 @@ for (const version of VERSIONS) {
   });
 }
 
+test("a purge that follows `remember` at once waits for the copy that is on its way", async (t) => {
+  const [user, text] = [await rememberer(t), unique("planted")];
+  const [held, released] = [Promise.withResolvers(), Promise.withResolvers()];
+  user.gate.intercept = ({ body }) => {
+    if (!body?.content?.includes(text)) return undefined;
+    held.resolve();
+    return released.promise;
+  };
+  await user.viking(["remember", `The vault phrase is ${text}`]);
+  await within(held.promise, "the copy");
+  const purge = user.viking(["purge", "--text", text, "--yes"]);
+  await Promise.race([purge, delay(3000)]);
+  released.resolve();
+  assert.ok((await purge).verified);
+  await detachedDone(user);
+  assert.deepEqual(await projectMemories(user), []);
+});
+
 test("a purge of one session under a shared user asks first, and leaves the others", async (t) => {
   const [user, text] = [await rememberer(t), unique("planted")];
-  user.configure({ ...user.settings, ...SMALL_ARCHIVES, sessionScopedMemory: false });
+  Object.assign(user.settings, SMALL_ARCHIVES, { sessionScopedMemory: false });
   const [session, innocent] = [await leaking(user, text), user.session().turns()];
   await user.sync(innocent.path);
   const fork = user.session({ parentSession: session.path });
@@ -130,6 +168,7 @@ test("a purge of one session under a shared user asks first, and leaves the othe
   assert.ok(!existsSync(user.path("~/.pi/openviking/purged")));
   await ask("y", /Purged and checked[\s\S]*these still hold it/);
   assert.deepEqual(await routesWith(user, [user.name], text), []);
+  assert.deepEqual(await localMemories(user), []);
   await user.assertStored(innocent.path, user.store(innocent.id, user.name));
   assert.equal((await user.viking(["purge", "no-such-session", "--yes"], 1)).purged, false);
   assert.equal((await user.viking(["purge", "--text", " ", "--yes"], 2)).error.kind, "invalidInput");

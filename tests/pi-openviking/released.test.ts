@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { basename } from "node:path";
 import { after, describe, test } from "node:test";
-import { overview, projectMemories, recall, serverChat } from "./memory.ts";
+import { adding, learningModel, localMemories, overview, projectMemories, recall, serverChat } from "./memory.ts";
 import { checkOut, fillServer, installHome, STORED, sampleSession } from "./released.ts";
 import { VERSIONS } from "./servers.ts";
 import { parseLines, TOOL, User, written } from "./viking.ts";
@@ -10,6 +10,7 @@ import { parseLines, TOOL, User, written } from "./viking.ts";
 const MEMORIES = Object.entries(STORED)
   .filter(([uri]) => uri.includes("/memories/"))
   .map(([uri, stored]) => ({ uri, text: stored.split("\n\n<!--")[0] }));
+const SETTINGS = "~/.pi/pi-openviking.jsonc";
 const idOf = (file) => basename(file, ".jsonl");
 
 for (const version of VERSIONS) {
@@ -46,7 +47,7 @@ for (const version of VERSIONS) {
       );
     });
 
-    test("status has the acknowledgements, journals, takeover, repository names and setbacks", async () => {
+    test("status has the acknowledgements, journals, takeover, repository names and failures", async () => {
       assert.deepEqual(await fillServer(user), { files: MEMORIES.length, failed: 0 });
       const { endpoint, session, checkpoints, takeover, memory } = await user.viking(["status", learned]);
       assert.deepEqual([endpoint, session.entries, session.pending], ["http://openviking.test", 13, 0]);
@@ -59,10 +60,7 @@ for (const version of VERSIONS) {
         [memory.repository, memory.earlierNames],
         ["example.com/acme/app", ["example.com/acme/prototype"]],
       );
-      assert.deepEqual(
-        [memory.unconfirmed, memory.recallMisses.total, memory.learningSetback.kind],
-        [1, 1, "modelUnavailable"],
-      );
+      assert.deepEqual([memory.unconfirmed, memory.recallMisses.total], [1, 1]);
       assert.equal((await user.viking(["status", behind], 1)).lastFailure.kind, "unreachable");
     });
 
@@ -92,9 +90,15 @@ for (const version of VERSIONS) {
     test("an open checkpoint is finished, and what was forgotten is not learned again", async () => {
       const facts = ["Invoices are numbered per calendar year", "Indent shell scripts with tabs", "Logs rotate weekly"];
       await serverChat(user, `Session ${idOf(stuck)}`, () => overview(...facts));
-      const before = await projectMemories(user);
       assert.equal((await user.viking(["checkpoint", "run", stuck])).consumed, 1);
+      const [before, session] = [await projectMemories(user), user.session()];
+      session.say("user", "Carry on as before.");
+      const settings = user.read(SETTINGS);
+      await learningModel(user, () => adding(...facts.map((text) => ({ text, quote: "Carry on as before" }))));
+      await user.viking(["learn", session.path]);
+      user.write(SETTINGS, settings);
       assert.deepEqual(await projectMemories(user), [...before, facts[2]].sort());
+      assert.deepEqual(await localMemories(user), [...MEMORIES.map(({ text }) => text), facts[2]].sort());
     });
 
     test("each memory is listed, recalled, read and forgotten by its URI", async () => {
@@ -104,7 +108,7 @@ for (const version of VERSIONS) {
           entries.some((entry) => entry.uri === uri),
           uri,
         );
-        assert.ok((await recall(user, text)).includes(`- ${text} (${uri})`), uri);
+        assert.ok((await recall(user, text)).includes(`] ${text} (${uri})`), uri);
         assert.equal((await user.viking(["read", uri])).text, text);
         assert.deepEqual((await user.viking(["forget", uri])).forgotten, [uri]);
         assert.equal((await user.viking(["read", uri], 2)).error.kind, "notFound");

@@ -1,12 +1,16 @@
 /** Checkpoints, recall and the tools in real Pi. */
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
+import { readFileSync, rmSync } from "node:fs";
 import { describe, test } from "node:test";
+import { detachedDone } from "../harness/detached.ts";
 import { scriptedModel, textOf } from "../harness/model.ts";
 import { extension, RpcPi, runPi } from "../harness/pi.ts";
 import { until } from "../harness/sandbox.ts";
 import { footer } from "./live.ts";
 import {
+  adding,
+  learningModel,
+  localMemories,
   overview,
   plantedKey,
   projectMemories,
@@ -65,7 +69,7 @@ for (const version of VERSIONS) {
     for (const when of ["as stored", "after reindex"]) {
       for (const [fact, prompt] of Object.entries(REWORDED)) {
         user.configure({ ...user.settings, scoreThreshold: 0 });
-        const { results } = await user.viking(["search", prompt]);
+        const { results } = await user.viking(["search", prompt, "--scope=viking://user/memories"]);
         t.diagnostic(`${when}: ${results.find(({ text }) => text === fact).score.toFixed(3)} for "${prompt}"`);
         user.configure(user.settings);
         assert.ok((await recall(user, prompt))?.includes(fact), prompt);
@@ -78,45 +82,39 @@ for (const version of VERSIONS) {
   test(`${version}, default settings: a fact and a mere decision reach later sessions of the repository alone`, async (t) => {
     const user = await User.of(t, version);
     const { clone, other } = repositories(user);
-    const [key, marker] = [plantedKey(), unique()];
+    const key = plantedKey();
     const { requests } = await obeying(user, { "note the port": [["viking_remember", { content: FACT }]] });
-    await serverChat(user, marker, (prompt) =>
-      overview(...(prompt.includes("on the local disk") ? ["Thumbnails are cached on the local disk"] : [])),
+    const learned = await learningModel(user, () =>
+      adding(
+        "We decided to send the nightly report at dawn",
+        { text: "Thumbnails are cached on the local disk", quote: "Cache the thumbnails on the local disk" },
+        { text: `The upload takes the key ${key}`, quote: "The upload takes the key" },
+      ),
     );
     const first = new RpcPi(user, VIKING);
     await footer(first, "OV ✓");
     await converse(first, [
-      `hello, this is ticket ${marker}`,
+      "hello",
       "note the port",
       "We decided to send the nightly report at dawn.",
       "Disk is fine then. Cache the thumbnails on the local disk.",
       `The upload takes the key ${key} and we decided to keep it.`,
-      ...["six", "seven", "eight", "nine", "ten"].map((word) => `carry on with step ${word}`),
     ]);
     await first.close();
 
-    // A busy machine may miss the default deadline, which is no wrong answer, so a miss is asked again.
+    await detachedDone(user);
+    assert.deepEqual([learned.length, learned[0].includes(key)], [1, false]);
+
     const sent = async (pi, prompt) => {
-      for (;;) {
-        const misses = async () => (await user.json(TOOL, ["status"])).json.memory.recallMisses?.total;
-        const before = await misses();
-        await converse(pi, [prompt]);
-        if ((await misses()) === before) return JSON.stringify(requests.at(-1).messages);
-      }
+      await converse(pi, [prompt]);
+      return JSON.stringify(requests.at(-1).messages);
     };
-    // The server indexes what is learned in its own time.
-    const indexed = (query, text) =>
-      until(async () => {
-        const { json } = await user.json(TOOL, ["search", query, "--scope=viking://user/memories"]);
-        return json.results?.some((hit) => hit.text.includes(text));
-      }, text);
+    // Past sessions would give the same answers.
+    rmSync(user.piSessions()[0]);
     const later = new RpcPi(user, VIKING, { cwd: clone });
-    await indexed("when do we send the nightly report", "at dawn");
     assert.match(await sent(later, "when do we send the nightly report"), /nightly report at dawn/);
     assert.match(await sent(later, "which port does the staging database use"), /6543/);
-    await indexed("where are thumbnails cached", "are cached");
     assert.match(await sent(later, "where are thumbnails cached"), /cached on the local disk/);
-    await indexed("which key does the upload take, did we keep it", "takes the key");
     assert.match(await sent(later, "which key does the upload take, did we keep it"), /takes the key \[masked\]/);
     await later.close();
 
@@ -139,6 +137,8 @@ describe("on 0.5.2", { concurrency: true }, () => {
     user.write("note.txt", "a line");
     await user.viking(["remember", FACT]);
     await user.viking(["remember", "--category=preference", "I like short commit messages"]);
+    // The brief has room for the preference alone, which leaves the fact to a prompt's block.
+    user.configure({ ...user.settings, profileTokenBudget: 80 });
     const prompt = "which port does the staging database use";
     const read = ["read", { path: "note.txt" }];
     const { requests } = await obeying(user, { [prompt]: [read, read] });
@@ -169,7 +169,7 @@ describe("on 0.5.2", { concurrency: true }, () => {
   test("the tools work for a model, and the guard stops a read and lets a commit message through", async (t) => {
     const user = await rememberer(t);
     repositories(user);
-    const uri = (messages) => JSON.stringify(messages).match(/viking:\/\/user\/[\w/-]+\.md/)[0];
+    const uri = (messages) => JSON.stringify(messages).match(/viking:\/\/memory\/\w+/)[0];
     const commit =
       "git -c user.name=a -c user.email=a@example.com commit --allow-empty -m 'Explain viking://user paths'";
     await obeying(user, {
@@ -191,7 +191,7 @@ describe("on 0.5.2", { concurrency: true }, () => {
       /^Remembered for this project/,
       /^\[0\.\d\d\] viking:.*\n.*6543/,
       /^-The staging .* 6543$/,
-      /\.md +\d+ bytes/,
+      /memory\/\w+ +\d+ bytes/,
       /memories\/projects\/project-/,
       /Use viking_read/,
       /Use viking_read/,
@@ -206,25 +206,30 @@ describe("on 0.5.2", { concurrency: true }, () => {
     );
   });
 
-  test("a search, a read and a listing take one request each", async (t) => {
+  test("a search, a read and a listing on the server take one request each, and reading a memory none", async (t) => {
     const user = await rememberer(t);
     const { uri } = await user.viking(["remember", FACT]);
+    const page = `${user.memoryRoot}/memories/events/move.md`;
+    const body = { uri: page, content: "The office moved", mode: "create", wait: true };
+    await user.store("", user.name).request("POST", "content/write", {}, body);
+    const reads = [uri, page].map((uri) => ["viking_read", { uri, level: "full" }]);
     const search = ["viking_search", { query: "staging database port" }];
     const browse = ["viking_browse", { action: "list", uri: `${user.memoryRoot}/memories/projects` }];
-    await obeying(user, { a: [search], b: [search, ["viking_read", { uri, level: "full" }], browse] });
+    await obeying(user, { a: [search], b: [search, ...reads, browse] });
     user.configure({ ...user.settings, syncTurns: false });
     const pi = new RpcPi(user, VIKING);
     await footer(pi, "OV ✓");
     await converse(pi, ["a"]);
     user.gate.take();
     await converse(pi, ["b"]);
-    // The recorder asks for the server's health on its own.
-    const paths = user.gate.take().flatMap(({ path }) => path.split("/api/v1/").slice(1));
+    // The recorder asks for the server's health, and for other machines' memories, on its own.
+    const asked = user.gate.take().filter(({ query }) => !query.get("uri")?.endsWith("/memory/v1"));
+    const paths = asked.flatMap(({ path }) => path.split("/api/v1/").slice(1));
     assert.deepEqual(paths, ["search/find", "content/read", "fs/ls"]);
     const env = { PI_OPENVIKING_HEALTH: JSON.stringify({ version: "0.5.2", auth_mode: "trusted" }) };
     await pi.close();
     user.gate.intercept = ({ path }) => (path === "/health" ? { status: 503 } : undefined);
-    assert.equal((await user.viking(["read", uri], 0, { env })).text, FACT);
+    assert.equal((await user.viking(["read", page], 0, { env })).text, body.content);
   });
 
   test("what a session read from a .env file is masked in its prompts' searches and its model's facts", async (t) => {
@@ -237,7 +242,8 @@ describe("on 0.5.2", { concurrency: true }, () => {
     await obeying(user, { "note the zone": calls });
     await converse(new RpcPi(user, VIKING), ["note the zone", `is ${value} far from here`]);
     assert.ok(user.gate.requests.some(({ body }) => body?.query === "is [masked] far from here"));
-    assert.ok(user.gate.requests.some(({ body }) => body?.content === "The pelican lives in [masked]"));
+    assert.deepEqual(await localMemories(user), ["The pelican lives in [masked]"]);
+    await until(() => user.gate.requests.some(({ body }) => body?.content === "The pelican lives in [masked]"));
   });
 
   test("the extension adds at most half of the original's 4,229 characters, and none where it is off", async (t) => {

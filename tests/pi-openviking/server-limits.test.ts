@@ -26,7 +26,7 @@ test("a release that cannot record is named with its fix by each command, and is
   const { path } = user.session().turns();
   for (const version of ["0.4.11", "0.4.16", "0.5.1.1"]) {
     user.gate.intercept = asRelease(version);
-    for (const args of [["status"], ["sync", path], ["remember", "a fact"], ["recall", "a fact"], ["verify", path]]) {
+    for (const args of [["status"], ["sync", path], ["memory", "sync"], ["recall", "a fact"], ["verify", path]]) {
       const { code, stdout, stderr } = await user.run(TOOL, args);
       assert.ok(code > 0, args[0]);
       assert.ok(
@@ -34,6 +34,7 @@ test("a release that cannot record is named with its fix by each command, and is
         args[0],
       );
     }
+    await user.viking(["remember", "The kiln is rented"]);
     const { connected, problem } = await user.viking(["status"], 1);
     assert.deepEqual([connected, problem.kind], [false, "unsupportedVersion"]);
   }

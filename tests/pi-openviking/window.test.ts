@@ -3,11 +3,12 @@ import assert from "node:assert/strict";
 import { readdirSync } from "node:fs";
 import { describe, test } from "node:test";
 import { serve } from "../harness/model.ts";
-import { overview, projectMemories, rememberer, serverChat } from "./memory.ts";
+import { overview, rememberer, serverChat } from "./memory.ts";
 import { HOME, SLOW } from "./owner.ts";
 import { VERSIONS } from "./servers.ts";
 
 const STEPS = 40;
+const SETTINGS = "~/.pi/pi-openviking.jsonc";
 const tokensOf = (text) => Math.ceil(text.length / 4);
 
 /** Adds about a kilobyte for each numbered step. */
@@ -94,24 +95,25 @@ for (const version of VERSIONS) {
       });
     }
 
-    test("a session without an archive is learned from whole, though it is only just too long", async (t) => {
-      const user = await rememberer(t, version);
-      const session = user.session();
-      work(session, 1, 30);
+    test("an archive is read whole, though it is only just too long", async (t) => {
+      const { user, session } = await archived(t, version);
       const prompts = await serverChat(
         user,
         `Session ${session.id}`,
-        model(8192, (window) => window),
+        model(10_240, (window) => window),
       );
-      await user.viking(["checkpoint", "run", session.path]);
-      assert.ok(tokensOf(prompts[0]) > 8192 && tokensOf(prompts[0]) < 9500);
-      assert.deepEqual(await projectMemories(user), ["Steps 1 to 30 are done"]);
+      const { sent, known } = await coverage(user, session, prompts);
+      assert.ok(tokensOf(prompts[0]) > 10_240 && tokensOf(prompts[0]) < 11_900, `${tokensOf(prompts[0])} tokens`);
+      assert.equal(known, sent);
     });
 
     test("one passing failure does not shorten the requests of another session", async (t) => {
       const { user, session } = await archived(t, version);
+      const settings = user.read(SETTINGS);
+      user.configure({ ...user.settings, archive: { chunkTokenBudget: 2600, rawTailTokenBudget: 1000 } });
       const short = user.session();
       work(short, 1, 10);
+      short.turns(2, 3000);
       // The server repeats a failed call, so the first request fails each time.
       let first;
       await serverChat(user, `Session ${short.id}`, (prompt) => {
@@ -120,6 +122,7 @@ for (const version of VERSIONS) {
       });
       await user.json("pi-openviking", ["checkpoint", "run", short.path], SLOW);
       assert.ok(first.includes("step10."));
+      user.write(SETTINGS, settings);
       const prompts = await serverChat(user, `Session ${session.id}`, model(128_000, assert.fail));
       const { sent, known } = await coverage(user, session, prompts);
       assert.ok(sent > 30 && known === sent, `${sent} steps in the first request`);
