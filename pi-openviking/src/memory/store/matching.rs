@@ -58,6 +58,11 @@ pub(super) fn searchable(memory: &Memory, pairs: &mut Vec<Term>) -> String {
     identifiers::pieces(text, |piece| match piece {
         WordPiece::Token(Token::Word(word)) => {
             pairs.extend(previous.replace(word).map(|before| Term::joined(before, word)));
+            // `UART2` and `node18` are also asked for without their numbers.
+            let name = word.trim_end_matches(|c: char| c.is_ascii_digit());
+            if (3..word.len()).contains(&name.len()) {
+                body.extend([" ", name]);
+            }
         }
         WordPiece::CamelPart(part) => body.extend([" ", part]),
         _ => {}
