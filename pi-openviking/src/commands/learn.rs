@@ -43,6 +43,9 @@ pub fn describe_usage(usage: &ChatUsage) -> String {
 impl Args {
     pub fn run(self, cx: &Context) -> Result<Answer> {
         let env = cx.env()?;
+        if !self.dry_run {
+            cx.actor().check_is_user("spend tokens on learning")?;
+        }
         let (files, skipped) = self.select(cx, &env)?;
         let open = |file: &PathBuf| UnreadSession::open(&env, file, &Leaf::Last, true);
         let chosen = ModelChoice::of(&env);
@@ -69,7 +72,7 @@ impl Args {
                     json!({ "dryRun": true, "sessions": files.len(), "skipped": skipped, "estimate": usage });
                 return cx.print(&fields, &format!("{text}.")).map(|()| Answer::Yes);
             } else if !self.yes && usage.calls > 0 {
-                confirm(cx.ui, &text, "Learn?")?;
+                confirm(cx.ui, &format!("{text}, which needs your yes"), "Learn?")?;
             } else if usage.calls > 0 {
                 cx.ui.info(&format!("{text}."));
             }

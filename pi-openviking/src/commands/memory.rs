@@ -266,6 +266,11 @@ fn import(cx: &Context, caller: &Caller, file: &Path) -> Result<()> {
 fn sync(cx: &Context, caller: &Caller) -> Result<Answer> {
     let env = &caller.env;
     env.check_active(&cx.places.project)?;
+    let no_server = Problem::new("notSetUp", "there is no server to copy memories to");
+    ensure!(
+        env.has_server(),
+        no_server.hint("`pi-openviking setup` installs one, and `credentials` names one")
+    );
     let part = ReplicaPart::of(env, caller.session.id.as_deref());
     let counts = Replica::open(part, &Server::connect(env, CONNECT_DEADLINE)?)?.sync(true)?;
     cx.print(&counts, &format!("Received {}, and sent {}.", memory::count(counts.received), counts.sent))?;

@@ -111,6 +111,11 @@ impl Context<'_> {
         Env::load(self.places, self.log.clone(), self.ui)
     }
 
+    /// Pi sets this variable for the commands that its model runs.
+    fn actor(&self) -> Actor {
+        if self.places.var("PI_SESSION_ID").is_some() { Actor::Model } else { Actor::User }
+    }
+
     /// Prints `text`. The JSON has it as a field too, which is what `/viking` shows.
     fn print(&self, fields: &impl Serialize, text: &str) -> Result<()> {
         let mut json =
@@ -145,9 +150,8 @@ impl SessionArg {
         let named = self.session.clone().or_else(|| cx.places.var("PI_SESSION_ID").map(Into::into));
         let id = named.or_else(|| env.isolates_sessions().then(latest)?);
         let file = cx.places.var("PI_SESSION_FILE").map(Into::into);
-        let actor = if cx.places.var("PI_SESSION_ID").is_some() { Actor::Model } else { Actor::User };
         let session = CallerSession { id, file, leaf: None };
-        Ok(Caller { env, observer: cx.ui, is_model: session.id.is_some(), actor, session })
+        Ok(Caller { env, observer: cx.ui, is_model: session.id.is_some(), actor: cx.actor(), session })
     }
 }
 

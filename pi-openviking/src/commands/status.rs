@@ -145,6 +145,7 @@ fn memory_rows(status: &MemoryStatus, places: &Places) -> Vec<(&'static str, Str
         "Learning",
         match *state {
             "off" => "off; the settings `chatModel`, `syncTurns` and `enabled` decide that".into(),
+            "declined" => "off, as you answered in Pi; the setting `chatModel` turns it on".into(),
             "unasked" => {
                 "not begun: Pi asks once whether the session's own model may, or set `chatModel`".into()
             }

@@ -48,7 +48,7 @@ pub(super) fn guessed_kind(text: &str) -> &'static str {
 impl Actor {
     pub fn check_is_user(self, action: &str) -> Result<(), Problem> {
         let problem = Problem::new("refused", format!("only the user may {action}"));
-        let hint = "the user can do it with /viking memory, or in a shell outside Pi";
+        let hint = "the user can do it in a shell outside Pi, and change memories with /viking memory";
         if self == Self::User { Ok(()) } else { Err(problem.hint(hint)) }
     }
 

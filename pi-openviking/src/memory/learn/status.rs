@@ -9,7 +9,7 @@ use crate::config::retry_state::{RetryFile, RetryState};
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct LearningStatus {
-    /// `off`, `unasked`, `failed`, `capped`, `pending` or `caught_up`.
+    /// `off`, `declined`, `unasked`, `failed`, `capped`, `pending` or `caught_up`.
     pub state: &'static str,
     pub model: Option<String>,
     /// How many sessions have text that no model has read.
@@ -31,7 +31,7 @@ impl LearningStatus {
             _ if env.uploads_off().is_some() => "off",
             ModelChoice::None => "off",
             _ if failure.is_some() => "failed",
-            ModelChoice::Declined => "off",
+            ModelChoice::Declined => "declined",
             ModelChoice::Unasked => "unasked",
             _ if due.is_empty() => "caught_up",
             _ if spending.left(env) < super::model::CALL_TOKENS as u64 => "capped",

@@ -141,7 +141,7 @@ impl Brief<'_> {
         let said = parts.join(" ");
         if !said.is_empty() {
             self.block.section(format!("Where the last session stopped, on {}:", text::head(&last.time, 10)));
-            self.has_handoff = self.block.add_line(&said, &last.uri, usize::MAX);
+            self.has_handoff = self.block.add_line(&said, &turn[0].uri, usize::MAX);
         }
         Ok(())
     }

@@ -132,15 +132,17 @@ impl Selection<'_> {
             }
         }
 
+        let is_sent = |it: &Excerpt| {
+            self.request.has_sent_excerpt(&it.uri)
+                || self.request.sent.contains(&text::one_line(&it.text, usize::MAX))
+        };
         let repeats_memory = |it: &Excerpt| {
             let said = TextFingerprint::of(&it.text);
             matched.iter().any(|memory| said.repeats(&TextFingerprint::of(&memory.text)))
         };
         for turn in standing {
             let time = turn.time();
-            for excerpt in
-                turn.0.iter().filter(|it| !self.request.sent.contains(&it.uri) && !repeats_memory(it))
-            {
+            for excerpt in turn.0.iter().filter(|it| !is_sent(it) && !repeats_memory(it)) {
                 let Excerpt { uri, label, text, .. } = excerpt.clone();
                 if seen.insert(uri.clone()) && seen.insert(text.clone()) {
                     let text = format!("[{} {label}] {text}", text::head(time, 10));

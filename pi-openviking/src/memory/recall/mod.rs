@@ -56,6 +56,11 @@ impl RecallRequest {
         CallerSession { id: self.session_id.clone(), file: self.session_file.clone(), leaf: None }
     }
 
+    /// Whether a prompt's block has given the model the entry at `uri`. The brief has only the ends of its turn.
+    fn has_sent_excerpt(&self, uri: &str) -> bool {
+        self.sent.lines().any(|line| line.starts_with("- [") && line.contains(uri))
+    }
+
     /// Whether there is a server to ask, though it may be down.
     pub fn has_server(&self, env: &Env) -> bool {
         matches!(self.reachability, Reachability::Up(_)) || env.has_server()

@@ -67,7 +67,7 @@ pub fn search(env: &Env, request: &RecallRequest, forgotten: &ForgottenList) -> 
         anyhow::Ok(PastTurn([own].into_iter().chain(ending).collect()))
     };
     // Hits that were sent before still count towards the limit, or each prompt would bring three weaker ones.
-    let is_new = |hit: &HistoryHit| !request.sent.contains(&hit.uri);
+    let is_new = |hit: &HistoryHit| !request.has_sent_excerpt(&hit.uri);
     let mut turns: Vec<_> =
         search.run(env, &Silent)?.into_iter().filter(is_new).map(as_turn).try_collect()?;
 

@@ -114,7 +114,7 @@ impl MemoryIndex {
             (doc, sum / (1.0 + 0.4 * (terms / USUAL_LENGTH).max(1.0).ln()))
         };
         let mut found = (0..).zip(evidence).filter(|it| it.1 > 0.0).map(discounted).collect_vec();
-        let is_retired = |doc| self.has_importance(doc, &(Importance::Retired..=Importance::Retired));
+        let is_retired = |doc| self.key(doc).is_within(&(Importance::Retired..=Importance::Retired));
         match filter {
             MatchFilter::Unasked => {
                 let best = found.iter().map(|it| it.1).fold(0.0, f32::max);
@@ -124,8 +124,9 @@ impl MemoryIndex {
             MatchFilter::Asked => found.retain(|it| !is_retired(it.0)),
             MatchFilter::Retired => found.retain(|it| it.1 >= 0.6 && is_retired(it.0)),
         }
-        let order =
-            |a: &(u32, f32), b: &(u32, f32)| b.1.total_cmp(&a.1).then(self.time(b.0).cmp(&self.time(a.0)));
+        let order = |a: &(u32, f32), b: &(u32, f32)| {
+            b.1.total_cmp(&a.1).then(self.key(b.0).time().cmp(&self.key(a.0).time()))
+        };
         let read = |(doc, sum): (u32, f32)| {
             let score = f64::from(sum / (sum + 0.35 * length));
             Ok(Match { memory: self.memory(doc)?, score: (score * 1e4).round() / 1e4 })

@@ -3,9 +3,11 @@
 //! One file for each memory would cost a prompt 10,000 system calls to notice an edit, and one file for all would
 //! be rewritten whole at each change. So new memories fill small files, named by their month.
 
+mod importance;
 mod index;
 pub mod markdown;
 mod matching;
+mod segments;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -16,7 +18,8 @@ use shared::files::{self, WriteMode};
 use shared::lock::Lock;
 use shared::{Observer, links};
 
-pub use self::index::{Importance, MemoryIndex, typed_alike};
+pub use self::importance::Importance;
+pub use self::index::{MemoryIndex, typed_alike};
 use self::markdown::Item;
 pub use self::matching::{Match, MatchFilter};
 use super::edit_history::MemorySet;
