@@ -1,8 +1,8 @@
 /** Who learns from a session, when, at what cost, and what is kept of the answer. No server takes part. */
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { until, within } from "../harness/deadline.ts";
 import { RpcPi, runPi } from "../harness/pi.ts";
-import { until } from "../harness/sandbox.ts";
 import {
   add,
   caughtUp,
@@ -48,6 +48,10 @@ test("only the user's answer decides consent, and it is asked for once", async (
   const model = await modelFor(user, { learn: learnQueue });
   await session(user, REDIS.prompt);
   assert.equal((await user.viking(["learn"], 2)).error.kind, "needsConfirmation");
+  const unanswered = new RpcPi(user, VIKING);
+  unanswered.prompt("add lodash");
+  await unanswered.ui("select");
+  await unanswered.close();
   for (const reply of [{ cancelled: true }, { value: "No" }]) {
     assert.equal((await learning(user)).state, "unasked");
     const pi = new RpcPi(user, VIKING);
@@ -140,6 +144,30 @@ test("a session that ends while the one before is being read is still read, and 
   release(undefined);
   await caughtUp(user);
   assert.deepEqual([await current(user), model.lessons.length], [[POSTGRES.text], 2]);
+});
+
+test("a call that Pi's end cuts short is made again: at once after a quit, and by the next Pi after a kill", async (t) => {
+  const user = emptyHome(t);
+  user.configure({ chatModel: "session" });
+  const model = await modelFor(user, { work: () => filler(21_000) });
+  const interrupted = async (prompt) => {
+    const pi = new RpcPi(user, VIKING);
+    const { promise, resolve } = Promise.withResolvers();
+    model.learn = () => new Promise(resolve);
+    pi.prompt(prompt);
+    await within(promise, "learning's call");
+    model.learn = learnQueue;
+    return pi;
+  };
+  await (await interrupted(REDIS.prompt)).close();
+  await caughtUp(user);
+  assert.deepEqual(await current(user), [REDIS.text]);
+
+  (await interrupted(POSTGRES.prompt)).process.child.kill("SIGKILL");
+  const pi = new RpcPi(user, VIKING);
+  await pi.next(isNote("Learned 1 memory and retired 1"));
+  await pi.close();
+  assert.deepEqual([await current(user), model.lessons.length, warningsOf(pi)], [[POSTGRES.text], 4, []]);
 });
 
 test("calls are few and small, within the estimate, a small window and the daily cap", async (t) => {

@@ -4,6 +4,7 @@ import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { test } from "node:test";
 import { runSync } from "../harness/deadline.ts";
 import { eachFault } from "../harness/faults.ts";
+import { NETWORK_FAULTS } from "../harness/gate.ts";
 import { RpcPi } from "../harness/pi.ts";
 import { until } from "../harness/sandbox.ts";
 import {
@@ -57,7 +58,7 @@ const everything = async (user) => (await memories(user, "--all")).map(({ file, 
 const serverFolder = (user) => user.store("", user.name).diskPath(user.memoryRoot);
 
 function editByHand(user, from, to) {
-  const [file] = filesWith(user.path(MEMORY_FOLDER), from);
+  const file = filesWith(user.path(MEMORY_FOLDER), from).find((path) => path.endsWith(".md"));
   writeFileSync(file, readFileSync(file, "utf8").replace(from, to));
 }
 
@@ -217,5 +218,35 @@ test("memory sync survives a fault at each step, and neither home loses an edit"
       ]);
     }
   };
-  await eachFault(laptop, TOOL, prepare, converges, { limit: 5 });
+  await eachFault(laptop, TOOL, prepare, converges, { limit: 4 });
+
+  for (const [route, fault] of [
+    ["/download", "a reply that is not JSON"],
+    ["/batch-write", "a lost answer"],
+    ["/fs", "a 500"],
+  ]) {
+    const { args } = await prepare();
+    laptop.gate.intercept = ({ path }) => (path.endsWith(route) ? NETWORK_FAULTS[fault] : undefined);
+    await laptop.viking(args, 2);
+    laptop.gate.intercept = undefined;
+    await converges();
+  }
+});
+
+test("a purge that is interrupted at any step is finished by the next, on the server too", async (t) => {
+  const [user] = await twoHomes(t);
+  await run(user, "remember", "Staging runs on tern.");
+  let secret = "";
+  const args = () => ["purge", "--yes", "--text", secret];
+  const prepare = async () => {
+    secret = unique("vault");
+    await run(user, "remember", `The vault is named ${secret}.`);
+    return { args: args() };
+  };
+  const finishes = async () => {
+    await user.run(TOOL, args());
+    for (const folder of [user.home, serverFolder(user)]) assert.deepEqual(filesWith(folder, secret), []);
+    assert.deepEqual(await current(user, "--all"), ["Staging runs on tern."]);
+  };
+  await eachFault(user, TOOL, prepare, finishes, { limit: 3 });
 });
