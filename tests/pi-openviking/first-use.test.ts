@@ -2,13 +2,13 @@
 import assert from "node:assert/strict";
 import { readFileSync, statSync, writeFileSync } from "node:fs";
 import { test } from "node:test";
+import { detachedDone } from "../harness/detached.ts";
 import { inTurn, textOf } from "../harness/model.ts";
 import { MODEL, piBinary, RpcPi, runPi } from "../harness/pi.ts";
 import { until } from "../harness/sandbox.ts";
 import { Terminal } from "../harness/terminal.ts";
 import {
   add,
-  caughtUp,
   current,
   emptyHome,
   enterOwnNetwork,
@@ -42,7 +42,7 @@ test("one session decides, a second reverses it, and a third is given only the n
   pi.prompt("/viking");
   assert.match((await pi.ui("notify")).message, /Server\s+none/);
   assert.equal((await pi.close()).stderr, "");
-  await caughtUp(user);
+  await detachedDone(user);
   assert.deepEqual(warningsOf(pi), []);
   assert.deepEqual(
     pi.events.filter((event) => event.statusText),

@@ -1,9 +1,9 @@
 /** Homes that keep memories: with no server at all, or sharing one. Their model both works and learns by script. */
-import { existsSync, readdirSync, readFileSync, readlinkSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
+import { detachedDone } from "../harness/detached.ts";
 import { scriptedModel, textOf } from "../harness/model.ts";
 import { extension, runPi } from "../harness/pi.ts";
-import { until } from "../harness/sandbox.ts";
 import { TOOL, User } from "./viking.ts";
 
 export const VIKING = extension(TOOL);
@@ -32,25 +32,10 @@ export function enterOwnNetwork() {
   process.execve("/usr/bin/env", [...unshare, ...node], { ...process.env, TEST_OWN_NETWORK: "1" });
 }
 
-function isCatchingUp(user, pid) {
-  try {
-    const isOurs = readlinkSync(`/proc/${pid}/cwd`).startsWith(user.root);
-    return isOurs && readFileSync(`/proc/${pid}/cmdline`, "utf8").includes("\0catch-up\0");
-  } catch {
-    return false;
-  }
-}
-
-/** Waits for the `catch-up` processes that a Pi or a command has left running. */
-export const caughtUp = (user) =>
-  until(() => !readdirSync("/proc").some((pid) => isCatchingUp(user, pid)), "`catch-up` to end");
-
 /** A new user who never set up a server. */
 export function emptyHome(t) {
   if (!process.env.TEST_OWN_NETWORK) throw new Error("call `enterOwnNetwork` first");
-  const user = new User(t);
-  user.defer(() => caughtUp(user));
-  return user;
+  return new User(t);
 }
 
 /** The whole text of a request to the model. */
@@ -110,7 +95,7 @@ export function learnQueue(prompt) {
 /** One headless session, and what it leaves to `catch-up`. */
 export async function session(user, ...args) {
   const result = await runPi(user, [...VIKING, ...args]);
-  await caughtUp(user);
+  await detachedDone(user);
   return result;
 }
 

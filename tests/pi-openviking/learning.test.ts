@@ -2,10 +2,10 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { until, within } from "../harness/deadline.ts";
+import { detachedDone } from "../harness/detached.ts";
 import { RpcPi, runPi } from "../harness/pi.ts";
 import {
   add,
-  caughtUp,
   current,
   emptyHome,
   endpointOf,
@@ -57,18 +57,18 @@ test("only the user's answer decides consent, and it is asked for once", async (
     const pi = new RpcPi(user, VIKING);
     pi.prompt("rename the helper");
     await pi.answer("select", reply);
-    await until(async () => reply.cancelled || (await learning(user)).state === "off");
+    await until(async () => reply.cancelled || (await learning(user)).state === "declined");
     pi.prompt("and fix the typo");
     await pi.settled();
     await pi.close();
-    await caughtUp(user);
+    await detachedDone(user);
     assert.equal(questions(pi).length, 1);
   }
   assert.equal(model.lessons.length, 0);
 
   // A refusal of background calls leaves the user free to ask for one.
   await user.viking(["learn", "--yes", user.piSessions()[0]]);
-  assert.deepEqual([await current(user), (await learning(user)).state], [[REDIS.text], "off"]);
+  assert.deepEqual([await current(user), (await learning(user)).state], [[REDIS.text], "declined"]);
   await session(user, POSTGRES.prompt);
   assert.equal(model.lessons.length, 1);
 });
@@ -128,7 +128,7 @@ test("a long session is read while Pi is idle, and every call shows in Pi's tota
   const { tokens, cost } = (await pi.request({ type: "get_session_stats" })).data;
   assert.deepEqual([tokens.input, tokens.output, cost.toFixed(2)], [6000, 200, "0.08"]);
   await pi.close();
-  await caughtUp(user);
+  await detachedDone(user);
   assert.deepEqual([model.lessons.length, questions(pi), warningsOf(pi)], [2, [], []]);
   assert.match((await user.viking(["status"])).text, /today 2 calls, 6200 tokens, \$0\.08, of 200000 tokens at most/);
 });
@@ -142,7 +142,7 @@ test("a session that ends while the one before is being read is still read, and 
   await runPi(user, [...VIKING, POSTGRES.prompt]);
   await user.viking(["status"]);
   release(undefined);
-  await caughtUp(user);
+  await detachedDone(user);
   assert.deepEqual([await current(user), model.lessons.length], [[POSTGRES.text], 2]);
 });
 
@@ -160,7 +160,7 @@ test("a call that Pi's end cuts short is made again: at once after a quit, and b
     return pi;
   };
   await (await interrupted(REDIS.prompt)).close();
-  await caughtUp(user);
+  await detachedDone(user);
   assert.deepEqual(await current(user), [REDIS.text]);
 
   (await interrupted(POSTGRES.prompt)).process.child.kill("SIGKILL");

@@ -3,12 +3,12 @@ import assert from "node:assert/strict";
 import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { test } from "node:test";
 import { runSync } from "../harness/deadline.ts";
+import { detachedDone } from "../harness/detached.ts";
 import { eachFault } from "../harness/faults.ts";
 import { NETWORK_FAULTS } from "../harness/gate.ts";
 import { RpcPi } from "../harness/pi.ts";
 import { until } from "../harness/sandbox.ts";
 import {
-  caughtUp,
   current,
   endpointOf,
   filesWith,
@@ -32,7 +32,6 @@ async function twoHomes(t, version?) {
   const homes = [await rememberer(t, version), await rememberer(t, version)];
   for (const user of homes) {
     user.actAs(homes[0].name);
-    user.defer(() => caughtUp(user));
     for (const args of [["init"], ["remote", "add", "origin", "git@example.com:acme/app.git"]]) {
       runSync("git", args, { cwd: user.project, env: user.env, stdio: "pipe" });
     }
@@ -46,7 +45,7 @@ async function twoHomes(t, version?) {
 /** Runs a command, and waits for the copying that it leaves behind. */
 async function run(user, ...args) {
   const result = await user.viking(args);
-  await caughtUp(user);
+  await detachedDone(user);
   return result;
 }
 
@@ -100,7 +99,7 @@ for (const version of VERSIONS) {
     const found = await memories(desktop);
     const [, releases, invoices, door] = texts.map((text) => found.find((it) => it.text === text).id);
 
-    await caughtUp(desktop);
+    await detachedDone(desktop);
     for (const user of [laptop, desktop]) user.gate.down();
     editByHand(laptop, "tern", "gull");
     await run(laptop, "memory", "edit", releases, "Releases are cut on Mondays.");
@@ -123,7 +122,7 @@ for (const version of VERSIONS) {
       assert.ok(reply.ok, await reply.text());
     }
     await sync(laptop);
-    await caughtUp(desktop);
+    await detachedDone(desktop);
     rmSync(desktop.path(MEMORY_FOLDER), { recursive: true });
     await sync(desktop, laptop);
     assert.deepEqual([await everything(laptop), await everything(desktop)], [merged, merged]);
@@ -137,7 +136,7 @@ test("a purge of a session or a text reaches the other home, whatever it edited 
   await run(laptop, "remember", `The vault is named ${secret}.`);
   await run(laptop, "remember", "Staging runs on tern.");
   assert.equal((await current(desktop)).length, 3);
-  await caughtUp(desktop);
+  await detachedDone(desktop);
   editByHand(desktop, "vault is named", "safe is called");
   await run(laptop, "purge", "--yes", file.id);
   await run(laptop, "purge", "--yes", "--text", secret);
@@ -204,7 +203,7 @@ test("memory sync survives a fault at each step, and neither home loses an edit"
   await sync(desktop);
   let round = 0;
   const prepare = async () => {
-    await caughtUp(laptop);
+    await detachedDone(laptop);
     await run(desktop, "memory", "edit", id, `Staging runs on host${++round}.`);
     editByHand(laptop, `day${round - 1}.`, `day${round}.`);
     return { args: ["memory", "sync"] };
