@@ -13,6 +13,7 @@ use crate::config::{Env, lock_path};
 use crate::context::checkpoint::StepOutcome::{Advanced, Failed, Idle, Paused, Waiting};
 use crate::context::checkpoint::{self, CheckpointChain, CheckpointStatus, NextCheckpoint, StepOutcome};
 use crate::openviking::client::{MODEL_UNAVAILABLE, Server, UNREACHABLE};
+use crate::openviking::reindex;
 use crate::recording::server_storage::SessionRecord;
 use crate::session::{Leaf, SessionHeader};
 
@@ -82,6 +83,10 @@ impl SessionSteps<'_> {
                     return Ok(false);
                 }
             }
+        }
+        // A user who only has the shell has no recorder to mend the server's search index.
+        if let Err(error) = reindex::confirm(self.env, self.server, Duration::ZERO) {
+            observer.warn(&format!("the server cannot find some memories yet: {error:#}"));
         }
         Ok(true)
     }
