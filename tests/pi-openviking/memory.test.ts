@@ -221,6 +221,16 @@ test("sessionScopedMemory: true isolates sessions, and what the original stored 
   assert.match(await recall(user, QUESTION), /6543/);
 });
 
+test("forgetting the server's copy of a memory that this machine has yet to fetch forgets the memory", async (t) => {
+  const user = await rememberer(t);
+  const elsewhere = { env: { HOME: user.path("another home") } };
+  await user.viking(["memory", "sync"]);
+  const { uri } = await user.viking(["remember", FACT], 0, elsewhere);
+  assert.deepEqual((await user.viking(["forget", ...(await searchCopies(user))])).forgotten, [uri]);
+  await user.viking(["memory", "sync"], 0, elsewhere);
+  assert.deepEqual((await user.viking(["memory", "list"], 0, elsewhere)).memories, []);
+});
+
 test("recallPeerScope: actor names this folder's peer, and keeps out the memories of another", async (t) => {
   const user = await rememberer(t);
   user.env.OPENVIKING_PEER_ID = "here";

@@ -7,9 +7,10 @@ use shared::Problem;
 
 use super::{Caller, ToolReport, search};
 use crate::history::{EntryAddress, SurroundingTurns};
+use crate::memory::replica::{Replica, ReplicaPart};
 use crate::memory::server::TextHit;
 use crate::memory::store::typed_alike;
-use crate::memory::{ForgottenList, Memory, TextFingerprint, is_local_name, says_again};
+use crate::memory::{ForgottenList, Memory, TextFingerprint, id_in_uri, is_local_name, says_again};
 
 /// How many of the server's hits a text is compared with. An embedding may rank those with the same words in any order.
 const COMPARED: usize = 50;
@@ -47,6 +48,12 @@ impl Caller<'_> {
 
     fn forget_named(&self, name: &str) -> Result<ForgetReport> {
         let project = self.memory()?;
+        // A search may have found the copy of a memory that another machine has just made. Deleting that copy alone
+        // would leave the memory.
+        if !is_local_name(name) && id_in_uri(name).is_some() && project.find(name)?.is_none() {
+            let part = ReplicaPart::of(&self.env, self.session.id.as_deref());
+            Replica::open(part, &self.server()?.store.server)?.exchange()?;
+        }
         if !is_local_name(name) && project.find(name)?.is_none() {
             return Ok(ForgetReport {
                 forgotten: vec![self.server()?.forget(name)?],
