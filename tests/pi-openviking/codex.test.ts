@@ -7,7 +7,7 @@ import { until, within } from "../harness/deadline.ts";
 import { serve } from "../harness/model.ts";
 import { binary } from "../harness/sandbox.ts";
 import { installServer } from "./install.ts";
-import { overview, SMALL_ARCHIVES } from "./memory.ts";
+import { adding, overview, SMALL_ARCHIVES } from "./memory.ts";
 import { HOME, Owner, SLOW } from "./owner.ts";
 import { VERSIONS } from "./servers.ts";
 import { TOOL } from "./viking.ts";
@@ -40,7 +40,8 @@ async function openAi(owner) {
       return send(200, tokens);
     }
     if (request.headers.authorization !== `Bearer ${state.tokens.access_token}`) return send(401, { error: {} });
-    const content = [{ type: "output_text", text: overview("The login works") }];
+    const isLearning = JSON.stringify(body).includes("Give the changes as JSON");
+    const content = [{ type: "output_text", text: isLearning ? adding() : overview("The login works") }];
     const output = [{ type: "message", role: "assistant", content }];
     response.writeHead(200, { "content-type": "text/event-stream" });
     response.end(`data: ${JSON.stringify({ type: "response.completed", response: { output } })}\n\n`);

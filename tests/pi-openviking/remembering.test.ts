@@ -136,9 +136,10 @@ describe("on 0.5.2", { concurrency: true }, () => {
     const user = await rememberer(t);
     user.write("note.txt", "a line");
     await user.viking(["remember", FACT]);
-    await user.viking(["remember", "--category=preference", "I like short commit messages"]);
+    const preference = "I like short commit messages, written in the imperative mood, with a body that says why";
+    await user.viking(["remember", "--category=preference", preference]);
     // The brief has room for the preference alone, which leaves the fact to a prompt's block.
-    user.configure({ ...user.settings, profileTokenBudget: 80 });
+    user.configure({ ...user.settings, profileTokenBudget: 100 });
     const prompt = "which port does the staging database use";
     const read = ["read", { path: "note.txt" }];
     const { requests } = await obeying(user, { [prompt]: [read, read] });
@@ -160,9 +161,9 @@ describe("on 0.5.2", { concurrency: true }, () => {
     const entries = parseLines(readFileSync(user.piSessions()[0], "utf8"));
     const { block } = await user.viking(["recall", prompt, "--session", entries[0].id]);
     assert.equal(textOf(requests[0].messages.at(-1)), block);
-    for (const text of ["6543", "short commit messages"]) {
-      assert.equal(entries.filter((entry) => JSON.stringify(entry).includes(text)).length, 1);
-    }
+    const holding = (text) => entries.filter((entry) => JSON.stringify(entry).includes(text)).map(({ type }) => type);
+    // The brief is also in the note that shows it to the user, which no model is sent.
+    assert.deepEqual([holding("6543"), holding(preference).sort()], [["custom_message"], ["custom", "message"]]);
     assert.deepEqual(await projectMemories(user), [FACT]);
   });
 

@@ -138,6 +138,7 @@ test("a limited reindexing goes on where it stopped, and in the background it ba
   const [taken, refused] = ["Builds take an hour", "The kiln is rented"];
   for (const fact of [taken, refused]) await owner.viking(["remember", fact]);
   const calls = async (fact) => (await modelCalls(models, fact)).length;
+  await until(async () => (await calls(taken)) && (await calls(refused)), "both copies to be embedded");
   const before = await calls(taken);
 
   await limit([refused]);

@@ -28,7 +28,7 @@ test("the first run writes a private template that names every key with its defa
       .replaceAll("\n", "\r\n")}`,
   );
   const uncommented = await settings(user);
-  assert.deepEqual(values(uncommented), { ...values(defaults), sessionScopedMemory: true });
+  assert.deepEqual(values(uncommented), { ...values(defaults), sessionScopedMemory: true, chatModel: "session" });
   const fromFile = Object.values(uncommented).filter(({ key }) => !key.startsWith("server."));
   assert.ok(fromFile.length >= 23 && fromFile.every(({ source }) => source === user.path(CONFIG)));
 });
