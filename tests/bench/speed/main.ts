@@ -8,14 +8,28 @@ import { chart } from "./chart.ts";
 import { idle, start } from "./idle.ts";
 import { managed } from "./managed.ts";
 import { meeting, record } from "./meetings.ts";
-import { memories, takeover } from "./memories.ts";
+import { memories, store, takeover } from "./memories.ts";
 import { options, USAGE } from "./options.ts";
 import { past } from "./past.ts";
 import { session, turn } from "./sessions.ts";
 import { folder, snapshot } from "./skills.ts";
 import { Table } from "./table.ts";
 
-const PARTS = { idle, start, folder, snapshot, meeting, record, turn, session, memories, takeover, past, managed };
+const PARTS = {
+  idle,
+  start,
+  folder,
+  snapshot,
+  meeting,
+  record,
+  turn,
+  session,
+  store,
+  memories,
+  takeover,
+  past,
+  managed,
+};
 const PAGE = join(repo, "docs/benchmarks/speed.md");
 const saved = (name) => join(dirname(binary("skill-hub")), "figures", `${name}.json`);
 

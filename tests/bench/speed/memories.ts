@@ -1,13 +1,14 @@
 /** pi-openviking's memory: recall, the seven tools, and the takeover hook. */
 import assert from "node:assert/strict";
 import { setTimeout as delay } from "node:timers/promises";
+import { detachedDone } from "../../harness/detached.ts";
 import { Gate } from "../../harness/gate.ts";
 import { scriptedModel, serve } from "../../harness/model.ts";
 import { extension } from "../../harness/pi.ts";
-import { overview, serverChat } from "../../pi-openviking/memory.ts";
+import { adding, learningModel, overview, searchCopies, serverChat } from "../../pi-openviking/memory.ts";
 import { freePort } from "../../pi-openviking/servers.ts";
-import { sha256, TOOL } from "../../pi-openviking/viking.ts";
-import { ANY_ANSWER, repeat, stopwatch } from "./clock.ts";
+import { sha256, TOOL, User } from "../../pi-openviking/viking.ts";
+import { ANY_ANSWER, bareProcess, repeat, shell, stopwatch, syncedWrite } from "./clock.ts";
 import { grow, hex, prose } from "./inputs.ts";
 import { options, original } from "./options.ts";
 import { Pi, summed, THINKING_MS, tools } from "./pi.ts";
@@ -15,6 +16,7 @@ import { settled, userOf, viking } from "./server.ts";
 import { plant } from "./sessions.ts";
 
 const subject = (index) => `service${index} database${index} owner${index}`;
+const fact = (index) => `${subject(index)} uses port ${index}`;
 const question = (index) => `which port does ${subject(index)} use`;
 
 /** A user with `size` memories of their own, and the URI of each. The original recalls only from folders of its own. */
@@ -22,12 +24,13 @@ async function withMemories(lasting, version, size, isOriginal = false) {
   const user = await userOf(lasting, version);
   const name = `u${hex()}`;
   user.env.OPENVIKING_USER = name;
+  Object.assign(user, { name, memoryRoot: `viking://user/${name}` });
   // Ours records nothing in a Pi without a file, and the original has to be told.
   user.configure({ sessionScopedMemory: false, syncTurns: !isOriginal });
-  const first = (await user.viking(["remember", "The first fact"])).uri;
-  const folder = isOriginal ? `viking://user/${name}/memories/events/` : first.replace(/[^/]+$/, "");
-  const fact = (index) => `${subject(index)} uses port ${index}`;
-  // Half are named after their text, as ours are, and half as another program's might be.
+  await user.viking(["remember", "The first fact"]);
+  const [copy] = await searchCopies(user);
+  const folder = isOriginal ? `viking://user/${name}/memories/events/` : copy.replace(/[^/]+$/, "");
+  // Half are named after their text, as release 0.1.0's are, and half as another program's might be.
   const uris = Array.from(
     { length: size },
     (_, n) => `${folder}general-${n % 2 ? n : sha256(fact(n)).slice(0, 12)}.md`,
@@ -36,6 +39,7 @@ async function withMemories(lasting, version, size, isOriginal = false) {
     const body = { uri, content: fact(index), mode: "create", wait: index % 50 === 49 };
     assert.ok((await user.store("", name).request("POST", "content/write", {}, body)).ok);
   }
+  await user.viking(["memory", "sync"]);
   await settled(user);
   return { user, folder, uris };
 }
@@ -57,7 +61,8 @@ async function prompts(user, size, args, env = {}) {
 /** The very request that recall sends, sent bare on a connection that is already open. */
 async function bareSearch(user, size) {
   const gate = await Gate.open(user, user.server.url);
-  await user.viking(["recall", question(0)], 0, { env: { OPENVIKING_URL: gate.url } });
+  const input = JSON.stringify({ prompt: question(0) });
+  await user.viking(["recall", "--request"], 0, { input, env: { OPENVIKING_URL: gate.url } });
   const [{ path, headers, body }, ...more] = gate.take().filter(({ method }) => method === "POST");
   assert.deepEqual(more, []);
   const { "content-length": _, ...rest } = headers;
@@ -98,8 +103,40 @@ function sixTools(user, load, { folder, uris }, page, doomed) {
   );
 }
 
+/** Memory as a new user has it. No command here asks for a server where none was set up. */
+export const store = {
+  title: "pi-openviking: memory with no server",
+  unit: "memories",
+  sizes: [100, 1000, 10_000],
+  async run(table, size, lasting) {
+    const user = new User();
+    lasting.defer(() => user.close());
+    const time = shell(table, user, TOOL);
+    const list = user.write("~/facts.md", Array.from({ length: size }, (_, index) => `- ${fact(index)}\n`).join(""));
+    await time("memory import", [list], { runs: 1 });
+    // The first command after an import makes the index.
+    assert.ok((await user.viking(["recall", question(size - 1)])).block.includes(fact(size - 1)));
+    await time("recall", (run) => [question(run)]);
+    await time("recall", ["--profile"], { note: "the brief" });
+    await bareProcess(table, user);
+    await time("remember", () => [`${hex()} is the build's number`]);
+    await syncedWrite(table, user);
+
+    const { memories: stored } = await user.viking(["memory", "list"]);
+    await time("memory list");
+    await time("memory edit", (run) => [stored[run].id, `${hex()} is the release's number`]);
+    for (const action of ["show", "pin", "unpin", "retire"]) await time(`memory ${action}`, (run) => [stored[run].id]);
+    await time("memory export");
+
+    await learningModel(user, (prompt) => adding(/Build \w+ is the one to ship/.exec(prompt.split("USER:").at(-1))[0]));
+    const session = user.session();
+    const before = () => session.say("user", `Build ${hex()} is the one to ship`);
+    await time("learn", [session.path], { before, note: "one call to a model that answers at once" });
+  },
+};
+
 export const memories = {
-  title: "pi-openviking: memory",
+  title: "pi-openviking: memory with a server",
   unit: "memories",
   sizes: [10, 30, 300],
   async run(table, size, lasting) {
@@ -135,13 +172,16 @@ export const memories = {
     tool("viking_read");
     await time("browse", [folder]);
     tool("viking_browse");
-    await time("remember", () => [`${hex()} is the build's number`], { runs: 5 });
+    // The copying that one run leaves behind would slow the next.
+    const before = () => detachedDone(user);
+    await time("remember", () => [`${hex()} is the build's number`], { runs: 5, before });
     tool("viking_remember");
-    await time("forget", (run) => [uris.at(-4 - run)], { runs: 3 });
+    await time("forget", (run) => [uris.at(-4 - run)], { runs: 3, before });
     tool("viking_forget");
     await time("add-resource", () => [`${page}/${hex()}.md`], { runs: 1 });
     tool("viking_add_resource");
     await settled(user);
+    await time("memory sync", [], { before });
     await time("reindex", [], { runs: 1 });
 
     const env = { OPENVIKING_URL: `http://127.0.0.1:${await freePort()}` };
