@@ -19,13 +19,17 @@ interface Recalled {
   hasServer: boolean;
 }
 
-/** The blocks that are in the model's context, oldest first. */
-function recentBlocks(ctx: ExtensionContext): string[] {
-  const blocks: string[] = [];
+/** The blocks that are in the model's context, oldest first: those from long ago, and the recent ones. */
+function sentBlocks(ctx: ExtensionContext): [string[], string[]] {
+  const blocks: [string[], string[]] = [[], []];
   let entry = ctx.sessionManager.getLeafEntry();
-  for (let count = 0; entry && entry.type !== "compaction" && count < RECENT_ENTRIES; count++) {
-    if (entry.type === "custom_message" && entry.customType === RECALL_TYPE) blocks.unshift(String(entry.content));
-    entry = entry.parentId ? ctx.sessionManager.getEntry(entry.parentId) : undefined;
+  let firstKept: string | undefined;
+  for (let count = 0; entry; count++) {
+    if (entry.type === "compaction") firstKept ??= entry.firstKeptEntryId;
+    if (entry.type === "custom_message" && entry.customType === RECALL_TYPE) {
+      blocks[count < RECENT_ENTRIES && !firstKept ? 1 : 0].unshift(String(entry.content));
+    }
+    entry = entry.parentId && entry.id !== firstKept ? ctx.sessionManager.getEntry(entry.parentId) : undefined;
   }
   return blocks;
 }
@@ -68,7 +72,9 @@ export function registerRecall(pi: ExtensionAPI, viking: Viking, recorder: Recor
       if (summary) showNote(pi, ctx, { summary, body: brief });
     }
     const prompt = "prompt" in event ? event.prompt.toWellFormed() : "";
-    const { block, summary } = (await ask(ctx, { prompt, sent: [brief, ...recentBlocks(ctx)].join("\n") })) ?? {};
+    const [old, recent] = sentBlocks(ctx);
+    const sent = { sent: [brief, ...recent].join("\n"), sentLongAgo: old.join("\n") };
+    const { block, summary } = (await ask(ctx, { prompt, ...sent })) ?? {};
     if (recorder.inactive) {
       pi.setActiveTools(pi.getActiveTools().filter((name: string) => !tools.names.includes(name)));
       return undefined;

@@ -8,11 +8,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::learning_worker::read_closed_sessions;
 use crate::config::Env;
-use crate::memory::learn::{ModelChoice, Models};
+use crate::memory::learn::{ModelChoice, Models, read_ended_sessions};
 use crate::memory::replica::{Replica, ReplicaPart};
-use crate::openviking::client::{CONNECT_DEADLINE, PROBE_DEADLINE, Server};
+use crate::openviking::client::{PROBE_DEADLINE, Server};
 use crate::openviking::managed_server::detach;
 
 /// How often commands that change nothing have the server asked for news.
@@ -36,13 +35,11 @@ pub fn start(env: &Env, session_id: Option<&str>, ended: Option<&Path>) {
     let _ = detach(&mut command).spawn();
 }
 
-/// Learns from the session that has `ended` and from any other that is due, and copies memories both ways.
+/// Learns from the session that has `ended` and from the project's others that are due, and copies memories both ways.
 pub fn run(env: &Env, session_id: Option<&str>, ended: Option<&Path>) -> Result<()> {
     let copy = || {
         if has_replica(env) {
-            Replica::open(ReplicaPart::of(env, session_id), &Server::connect(env, CONNECT_DEADLINE)?)?
-                .sync(false)
-                .map(drop)
+            ReplicaPart::of(env, session_id).connect()?.sync(false).map(drop)
         } else {
             Ok(())
         }
@@ -54,7 +51,7 @@ pub fn run(env: &Env, session_id: Option<&str>, ended: Option<&Path>) -> Result<
     std::thread::scope(|scope| {
         // What is stored already need not wait for the model.
         scope.spawn(copy);
-        read_closed_sessions(env, &Models::new(env, choice, None), ended, &|| true);
+        read_ended_sessions(env, &Models::new(env, choice, None), ended, &|| true);
     });
     copy()
 }

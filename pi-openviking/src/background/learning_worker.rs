@@ -16,20 +16,18 @@ use shared::tool_table::CallerSession;
 use shared::{Observer, Problem};
 
 use super::detached;
-use crate::config::{Env, Repository, is_older, lock_path};
+use crate::config::{Env, Repository};
 use crate::memory::ProjectMemory;
 use crate::memory::learn::{self, LearningNews, ModelChoice, Models, UnreadSession};
 use crate::memory::replica::ReplicaPart;
-use crate::session::{Leaf, SessionHeader};
+use crate::session::Leaf;
 
 /// How long after Pi's last event the thread looks for work. A headless Pi has ended by then, and so starts no call
 /// that it would cut short.
 const SETTLING: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_secs(3);
 /// How often sessions that have ended are looked at.
-const CLOSED_POLL: Duration = Duration::from_secs(30);
-/// A session that is left open counts as ended after this long.
-const QUIET: Duration = Duration::from_mins(30);
+const ENDED_POLL: Duration = Duration::from_secs(30);
 /// The question stays open for as long as Pi does.
 const UNTIL_ANSWERED: Duration = Duration::from_hours(24 * 365);
 const ANSWERS: [&str; 2] = ["Yes, learn from my sessions", "No"];
@@ -51,17 +49,16 @@ impl LearningWorker {
         observer: impl Observer + Send + 'static,
     ) -> Self {
         let (leaves, received) = mpsc::channel();
-        let (id, own) = (session_id.to_owned(), file.clone());
-        let (open, has_asked, closed_at) = Default::default();
         let mut thread = LearningThread {
             env: env.clone(),
-            id,
-            file: own,
+            id: session_id.into(),
+            file: file.clone(),
             pi,
             leaf: Leaf::Last,
-            open,
-            has_asked,
-            closed_at,
+            has_moved: true,
+            open: None,
+            has_asked: false,
+            ended_polled_at: None,
         };
         std::thread::spawn(move || thread.run(&received, &observer));
         Self { env, session_id: session_id.into(), file, leaves }
@@ -75,50 +72,14 @@ impl LearningWorker {
     /// Leaves the end of the session, and any memories that the server lacks, to a process of their own.
     pub fn hand_over(&self) -> Result<()> {
         let env = Env::load(&self.env.places, self.env.log.clone(), &Silent)?;
-        let choice = ModelChoice::of(&env);
-        let unread = self.file.as_deref().filter(|file| mark_if_unread(&env, &choice, file).unwrap_or(false));
-        let ended = unread.filter(|_| choice.is_on());
+        let is_on = ModelChoice::of(&env).is_on();
+        let ended =
+            self.file.as_deref().filter(|file| is_on && learn::mark_if_unread(&env, file).unwrap_or(false));
         let is_behind = || env.has_server() && ReplicaPart::of(&env, Some(&self.session_id)).is_behind();
         if env.inactive_in(&env.places.project).is_none() && (ended.is_some() || is_behind()) {
             detached::start(&env, Some(&self.session_id), ended);
         }
         Ok(())
-    }
-}
-
-/// Marks a session as due if it has text that a model may yet read, and gives whether it has.
-fn mark_if_unread(env: &Env, choice: &ModelChoice, file: &Path) -> Result<bool> {
-    if matches!(choice, ModelChoice::None | ModelChoice::Declined) || !file.exists() {
-        return Ok(false);
-    }
-    let header = SessionHeader::read(file)?;
-    let is_unread =
-        env.exclusion(&header)?.is_none() && !UnreadSession::open(env, file, &Leaf::Last, true)?.is_empty();
-    if is_unread {
-        learn::mark_due(env, &header.id, file)?;
-    }
-    Ok(is_unread)
-}
-
-/// Reads the due sessions that no Pi has open, and the one that has just `ended`. This project's come first.
-pub(super) fn read_closed_sessions(
-    env: &Env,
-    models: &Models,
-    ended: Option<&Path>,
-    may_call: &dyn Fn() -> bool,
-) {
-    let mut due = learn::due_sessions(env);
-    due.sort_by_key(|(_, header)| header.cwd.as_ref() != Some(&env.places.project));
-    for (file, header) in due {
-        let is_closed = || {
-            lock_path(env, &header.id, "open").is_ok_and(|it| matches!(Lock::try_acquire(&it), Ok(Some(_))))
-        };
-        if (ended == Some(&file) || is_closed())
-            && let Err(error) = UnreadSession::open(env, &file, &Leaf::Last, true)
-                .and_then(|it| it.read_in_background(models, may_call))
-        {
-            env.log.failure("learning_failure", &Problem::describe(&error), "retry");
-        }
     }
 }
 
@@ -128,23 +89,25 @@ struct LearningThread {
     file: Option<PathBuf>,
     pi: Arc<PiBridge>,
     leaf: Leaf,
+    /// The session has changed since it last had nothing to read.
+    has_moved: bool,
     /// This lock is held while Pi runs, so that other processes leave the session alone.
     open: Option<Lock>,
     has_asked: bool,
     /// When the sessions that have ended were last looked at.
-    closed_at: Option<Instant>,
+    ended_polled_at: Option<Instant>,
 }
 
 impl LearningThread {
     fn run(&mut self, leaves: &Receiver<Leaf>, observer: &dyn Observer) {
-        let (mut pause, mut settled) = (SETTLING, None);
+        let mut pause = SETTLING;
         loop {
             match leaves.recv_timeout(pause) {
-                Ok(leaf) => (self.leaf, pause, settled) = (leaf, SETTLING, None),
+                Ok(leaf) => (self.leaf, self.has_moved, pause) = (leaf, true, SETTLING),
                 Err(RecvTimeoutError::Disconnected) => return,
                 Err(RecvTimeoutError::Timeout) => {
                     pause = POLL;
-                    if let Err(error) = self.step(&mut settled, observer) {
+                    if let Err(error) = self.step(observer) {
                         self.env.log.failure("learning_failure", &Problem::describe(&error), "retry");
                     }
                 }
@@ -156,8 +119,7 @@ impl LearningThread {
         self.pi.ask(json!({ "op": "isIdle" })).unwrap_or(false)
     }
 
-    /// `settled` says whether the session was quiet when it last had nothing to read, so that it is not opened again.
-    fn step(&mut self, settled: &mut Option<bool>, observer: &dyn Observer) -> Result<()> {
+    fn step(&mut self, observer: &dyn Observer) -> Result<()> {
         // Loading the settings after an uninstall would write them again.
         if !self.env.home.config_file.exists() && !self.env.home.dir.exists() {
             return Ok(());
@@ -166,33 +128,42 @@ impl LearningThread {
         if env.inactive_in(&env.places.project).is_some() {
             return Ok(());
         }
-        let mut choice = ModelChoice::of(env);
-        let file = self.file.clone().filter(|file| file.exists());
-        let is_quiet = file.as_ref().is_some_and(|file| is_older(file, QUIET));
-        if let Some(file) = file.filter(|_| *settled != Some(is_quiet)) {
-            if self.open.is_none() {
-                self.open = Lock::try_acquire(&lock_path(env, &self.id, "open")?)?;
-            }
-            let is_unread = mark_if_unread(env, &choice, &file)?;
-            if is_unread && matches!(choice, ModelChoice::Unasked) && !self.has_asked {
-                if !self.is_idle() {
-                    return Ok(());
-                }
-                self.ask_consent(env)?;
-                choice = ModelChoice::of(env);
-            }
-            let own =
-                (is_unread && choice.is_on()).then(|| UnreadSession::open(env, &file, &self.leaf, is_quiet));
-            match own.transpose()?.filter(|own| !own.is_empty()) {
-                Some(own) => own.read_in_background(&self.models(env, &choice), &|| self.is_idle())?,
-                None => *settled = Some(is_quiet),
-            }
+        if let Some(file) = self.file.clone().filter(|file| self.has_moved && file.exists()) {
+            self.step_own_session(env, &file)?;
         }
         self.show_news(env, observer)?;
-        if choice.is_on() && self.closed_at.is_none_or(|at| at.elapsed() >= CLOSED_POLL) && self.is_idle() {
-            read_closed_sessions(env, &self.models(env, &choice), None, &|| self.is_idle());
-            self.closed_at = Some(Instant::now());
+        let choice = ModelChoice::of(env);
+        if choice.is_on()
+            && self.ended_polled_at.is_none_or(|at| at.elapsed() >= ENDED_POLL)
+            && self.is_idle()
+        {
+            learn::read_ended_sessions(env, &self.models(env, &choice), None, &|| self.is_idle());
+            self.ended_polled_at = Some(Instant::now());
             self.show_news(env, observer)?;
+        }
+        Ok(())
+    }
+
+    fn step_own_session(&mut self, env: &Env, file: &Path) -> Result<()> {
+        if self.open.is_none() {
+            self.open = learn::lock_as_open(env, &self.id)?;
+        }
+        if matches!(ModelChoice::of(env), ModelChoice::Unasked)
+            && !self.has_asked
+            && learn::is_unread(env, file)?
+        {
+            if !self.is_idle() {
+                return Ok(());
+            }
+            self.ask_consent(env)?;
+        }
+        // A session is due only once learning is on, so a yes spends nothing on the sessions before it.
+        let choice = ModelChoice::of(env);
+        let is_due = choice.is_on() && learn::mark_if_unread(env, file)?;
+        let own = is_due.then(|| UnreadSession::open(env, file, &self.leaf, false)).transpose()?;
+        match own.filter(|own| !own.is_empty()) {
+            Some(own) => own.read_in_background(&self.models(env, &choice), &|| self.is_idle())?,
+            None => self.has_moved = false,
         }
         Ok(())
     }

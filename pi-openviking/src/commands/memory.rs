@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 use pi_openviking::background::detached;
-use pi_openviking::memory::replica::{Replica, ReplicaPart};
+use pi_openviking::memory::replica::ReplicaPart;
 use pi_openviking::memory::store::MemoryStore;
 use pi_openviking::memory::transfer::MemoryExport;
 use pi_openviking::memory::{self, Memory, Origin, Scope};
-use pi_openviking::openviking::client::{CONNECT_DEADLINE, Server};
+
 use pi_openviking::tools::Caller;
 use serde::Serialize;
 use serde_json::json;
@@ -272,7 +272,7 @@ fn sync(cx: &Context, caller: &Caller) -> Result<Answer> {
         no_server.hint("`pi-openviking setup` installs one, and `credentials` names one")
     );
     let part = ReplicaPart::of(env, caller.session.id.as_deref());
-    let counts = Replica::open(part, &Server::connect(env, CONNECT_DEADLINE)?)?.sync(true)?;
+    let counts = part.connect()?.sync(true)?;
     cx.print(&counts, &format!("Received {}, and sent {}.", memory::count(counts.received), counts.sent))?;
     Ok(Answer::Yes)
 }

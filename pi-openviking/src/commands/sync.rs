@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use itertools::Itertools;
 use pi_openviking::config::Env;
-use pi_openviking::memory::replica::{Replica, ReplicaPart};
-use pi_openviking::openviking::client::{CONNECT_DEADLINE, ModelCalls, Server};
+use pi_openviking::memory::replica::ReplicaPart;
+use pi_openviking::openviking::client::{CONNECT_DEADLINE, ModelCalls};
 use pi_openviking::recording::sync::{SyncJournal, SyncOutcome, SyncReport, Syncer};
 use pi_openviking::session::{Leaf, SessionHeader, discovery, lookup};
 use serde::Serialize;
@@ -193,13 +193,12 @@ impl Args {
 fn copy_memories(cx: &Context, env: &Env, output: &Output) {
     let has_failed = output.sessions.iter().any(|report| report.failure.is_some());
     let is_barred = env.uploads_off().is_some() || (output.sessions.is_empty() && !output.skipped.is_empty());
-    if env.has_server() && !has_failed && !is_barred {
-        let copy = || {
-            Replica::open(ReplicaPart::of(env, None), &Server::connect(env, CONNECT_DEADLINE)?)?.sync(false)
-        };
-        if let Err(error) = copy() {
-            cx.ui.warn(&format!("memories were not copied: {}", Problem::describe(&error).with_hint()));
-        }
+    if env.has_server()
+        && !has_failed
+        && !is_barred
+        && let Err(error) = ReplicaPart::of(env, None).connect().and_then(|replica| replica.sync(false))
+    {
+        cx.ui.warn(&format!("memories were not copied: {}", Problem::describe(&error).with_hint()));
     }
 }
 

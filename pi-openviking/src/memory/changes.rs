@@ -18,6 +18,9 @@ const RULE_OPENINGS: [&str; 10] =
     ["always ", "never ", "don't ", "do not ", "总是", "始终", "永远", "一律", "不要", "禁止"];
 /// How many of the user's last prompts may back what a model remembers.
 const BACKING_TURNS: usize = 2;
+/// The share of a text's words that those prompts must have, apart from those with which a model reports a wish.
+const LEAST_BACKED: f32 = 0.8;
+const REPORTING_WORDS: &str = "user prefers wants likes always never use project 用户 希望 偏好";
 
 #[derive(Debug, Default)]
 pub struct NewMemory<'a> {
@@ -106,8 +109,12 @@ impl ProjectMemory<'_> {
                 let (kind, folder) = (kind.clone(), Some(self.folder.clone()));
                 Memory { id, text, scope, kind, date, origin, source, folder, ..Memory::default() }
             });
-            if origin >= memory.origin && !new.category.trim().is_empty() {
-                memory.kind = kind;
+            if origin >= memory.origin {
+                // Saying it again keeps an older session, read late, from retiring it.
+                memory.date.clone_from(&now);
+                if !new.category.trim().is_empty() {
+                    memory.kind = kind;
+                }
             }
             (memory.origin, memory.pinned) = (memory.origin.max(origin), memory.pinned || new.pin);
             let mut retired = Vec::new();
@@ -152,11 +159,18 @@ impl ProjectMemory<'_> {
         for &at in &prompts {
             let items = Transcript::of(&session, &branch, at..at + 1)?.items;
             let typed = items.iter().filter(|item| item.kind == TranscriptItemKind::User);
-            said.extend(typed.map(|item| own_words(&item.text) + "\n"));
+            // A question has the words of an order without giving it.
+            let own = typed.map(|item| own_words(&item.text)).collect::<Vec<_>>().join("\n");
+            said.extend(
+                own.split_inclusive(['.', '!', '?', '\n', '。', '！', '？'])
+                    .filter(|it| !it.ends_with(['?', '？'])),
+            );
+            said.push('\n');
         }
         let entry_id = prompts.first().map(|&at| session.tree.id(branch[at]).to_owned());
         let source = entry_id.map(|entry_id| EntryAddress { session_id, entry_id }.to_string());
-        Ok((source.or(whole), TextFingerprint::of(text).share_in(&TextFingerprint::of(&said)) >= 0.5))
+        let claim = TextFingerprint::of(text).without(&TextFingerprint::of(REPORTING_WORDS));
+        Ok((source.or(whole), claim.share_in(&TextFingerprint::of(&said)) >= LEAST_BACKED))
     }
 
     /// Gives a memory another text, another kind, or both.
@@ -215,7 +229,9 @@ impl ProjectMemory<'_> {
         let mut changed = if retired {
             self.with_index(|index| retired_with_copies(index, &memory, &shared::clock::now()))?
         } else {
-            actor.check_is_user("bring a memory back").map(|()| vec![Memory { retired, ..memory }])?
+            actor
+                .check_is_user("bring a memory back")
+                .map(|()| vec![Memory { retired, date: shared::clock::now(), ..memory }])?
         };
         writer.save(&mut changed)?;
         self.get(name)

@@ -33,16 +33,23 @@ impl Memory {
             return false;
         }
         let before = self.edits.clone();
-        let content = format!("{}\n{}\n{}", self.kind, self.words, self.text);
-        let hash = format!("{:08x}", xxh3_64(content.as_bytes()) as u32);
-        if self.edits.texts.last() != Some(&hash) {
-            self.edits.texts.push(hash);
+        if self.edits.texts.last() != Some(&self.content_hash()) {
+            // Every text passes here before it is saved or sent, even one that was typed into a file.
+            for field in [&mut self.text, &mut self.words] {
+                *field = crate::mask::secrets(field).into_owned();
+            }
+            let hash = Some(self.content_hash()).filter(|hash| self.edits.texts.last() != Some(hash));
+            self.edits.texts.extend(hash);
         }
         for (count, is_on) in [(&mut self.edits.pinned, self.pinned), (&mut self.edits.retired, self.retired)]
         {
             *count = count.saturating_add(u32::from((*count % 2 == 1) != is_on));
         }
         self.edits != before
+    }
+
+    fn content_hash(&self) -> String {
+        format!("{:08x}", xxh3_64(format!("{}\n{}\n{}", self.kind, self.words, self.text).as_bytes()) as u32)
     }
 
     /// Whether a purge left this tombstone, rather than a `forget`.
@@ -72,6 +79,7 @@ impl Memory {
             Self { id, server_uri: None, file: self.file.clone(), ..loser.clone() }
         });
         let mut merged = Self { file: self.file.clone(), ..winner.clone() };
+        merged.replaces.clone_from((&self.replaces).max(&other.replaces));
         if !merged.forgotten {
             merged.edits.pinned = self.edits.pinned.max(other.edits.pinned);
             merged.edits.retired = self.edits.retired.max(other.edits.retired);
@@ -80,7 +88,7 @@ impl Memory {
             merged.date.clone_from((&self.date).max(&other.date));
             let either = |field: fn(&Self) -> &Option<String>| field(self).max(field(other)).clone();
             merged.retired_at = either(|it| &it.retired_at);
-            merged.replaces = either(|it| &it.replaces);
+
             merged.source = either(|it| &it.source);
             merged.server_uri = either(|it| &it.server_uri);
             merged.quote.clone_from((&self.quote).max(&other.quote));

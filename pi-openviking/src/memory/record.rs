@@ -187,8 +187,17 @@ impl Memory {
 
     /// What remains of a forgotten memory, which holds none of its text.
     pub fn tombstone(&self) -> Self {
-        let Self { id, scope, edits, folder, file, .. } = self.clone();
-        Self { id, scope, edits: edits.of_texts_alone(), folder, file, forgotten: true, ..Self::default() }
+        let Self { id, scope, replaces, edits, folder, file, .. } = self.clone();
+        Self {
+            id,
+            scope,
+            replaces,
+            edits: edits.of_texts_alone(),
+            folder,
+            file,
+            forgotten: true,
+            ..Self::default()
+        }
     }
 
     /// As [`Self::tombstone`], but it also deletes any edit that another machine made meanwhile.

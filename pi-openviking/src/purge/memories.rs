@@ -1,13 +1,14 @@
 //! Purging memories from this machine's files and from the server's replica of them.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use itertools::Itertools;
+use shared::Problem;
 
 use super::{Purge, PurgePlan};
 use crate::config::session_tag;
-use crate::memory::Memory;
 use crate::memory::replica::{Replica, ReplicaPart};
-use crate::memory::store::MemoryStore;
+use crate::memory::store::{MemoryStore, StoredMemories};
+use crate::memory::{Memory, Scope};
 
 impl Purge<'_> {
     /// Whether a memory came from one of the plan's sessions, or holds the text.
@@ -32,7 +33,13 @@ impl Purge<'_> {
     /// The memories to purge, here and on the server, which may have another machine's.
     pub(super) fn find_memories(&self, plan: &PurgePlan) -> Result<Vec<Memory>> {
         let store = MemoryStore::new(self.env);
-        let here = store.load(&store.scopes()?)?.memories;
+        let StoredMemories { memories: here, flaws } = store.load(&store.scopes()?)?;
+        if let Some(flaw) = flaws.first() {
+            bail!(
+                Problem::new("damaged", flaw)
+                    .hint("mend that first, since a purge cannot tell what the item holds")
+            );
+        }
         let there = self.replica()?.map(|replica| replica.memories_on_server()).transpose()?;
         Ok(here.into_iter().chain(there.into_iter().flatten()).filter(self.takes(plan)).collect())
     }
@@ -56,6 +63,28 @@ impl Purge<'_> {
             None if self.env.has_server() => return Ok(found.iter().map(Memory::uri).collect()),
             _ => {}
         }
-        Ok(self.find_memories(plan)?.iter().map(Memory::uri).unique().collect())
+        let mut remaining = self.find_memories(plan)?;
+        remaining.extend(self.copy_to_session_users(plan, found)?);
+        Ok(remaining.iter().map(Memory::uri).unique().collect())
+    }
+
+    /// A session's own memories have a replica of their own. Gives those for which the server may still have one.
+    fn copy_to_session_users(&self, plan: &PurgePlan, mut found: Vec<Memory>) -> Result<Vec<Memory>> {
+        let Ok(server) = &self.server else { return Ok(Vec::new()) };
+        // All that a purged session's user holds is deleted with its record.
+        let stays = |tag: &str| plan.sessions.iter().all(|it| session_tag(&it.session_id) != tag);
+        found.retain(|memory| memory.scope.session_tag().is_some_and(stays));
+        if found.is_empty() {
+            return Ok(found);
+        }
+        let in_files = self.session_files(&[]).into_iter().map(|(_, header)| header.id);
+        let ids =
+            found.iter().filter_map(|it| Some(it.session_id()?.to_owned())).chain(in_files).collect_vec();
+        for id in ids {
+            if found.extract_if(.., |memory| memory.scope == Scope::session(&id)).count() > 0 {
+                Replica::open(ReplicaPart::of_session(self.env, &id), server)?.sync(false)?;
+            }
+        }
+        Ok(found)
     }
 }

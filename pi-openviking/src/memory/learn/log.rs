@@ -109,6 +109,15 @@ impl SessionLog {
         self.0.iter().filter(|line| voices.contains(&line.voice)).map(|line| &line.text).join("\n")
     }
 
+    /// What the user typed, each line with its time.
+    pub fn into_typed(self) -> Vec<(String, String)> {
+        self.0
+            .into_iter()
+            .filter(|line| line.voice == Voice::User)
+            .map(|line| (line.text, line.time))
+            .collect()
+    }
+
     /// The log within `tokens`.
     pub fn render(&self, tokens: usize) -> String {
         let at = |per_mille: usize| {

@@ -3,6 +3,7 @@
 //! The model only proposes ([`question`], [`reply`]). Code checks each proposal against the session and applies it
 //! ([`review`]), so nothing is stored that the user or the assistant did not say.
 
+mod due;
 mod log;
 mod model;
 mod news;
@@ -19,16 +20,20 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use chat::{ChatUsage, Remedy};
+use itertools::Itertools;
 use serde::Serialize;
 use shared::lock::Lock;
 use shared::tool_table::CallerSession;
 use shared::{Problem, files};
 
+pub use self::due::{
+    due_sessions, is_unread, lock_as_open, mark_if_unread, read_ended_sessions, unread_statements,
+};
 use self::log::SessionLog;
 pub use self::model::{ModelChoice, Models, consent_question};
 pub use self::news::LearningNews;
 use self::progress::Progress;
-pub use self::progress::{due_sessions, erase_session, mark_due};
+pub use self::progress::{erase_session, has_been_read};
 use self::question::Question;
 use self::reply::{Proposal, UNREADABLE};
 use self::review::{Rejection, Review};
@@ -115,6 +120,39 @@ impl<'e> UnreadSession<'e> {
         Ok(SessionLog::of(&Transcript::of(&self.session, &self.branch, stretch)?))
     }
 
+    fn last_statements(&self) -> Result<Vec<(String, String)>> {
+        Ok(self
+            .stretches()
+            .pop()
+            .map(|last| self.log(last))
+            .transpose()?
+            .map(SessionLog::into_typed)
+            .unwrap_or_default())
+    }
+
+    /// A stretch in parts that were each held with one provider, since each goes to its own model.
+    fn by_provider(&self, stretch: Range<usize>) -> Result<Vec<Range<usize>>> {
+        let (mut starts, mut last) = (vec![stretch.start], None::<(usize, String)>);
+        for at in stretch.clone() {
+            let Some(model) = self.session.last_model(&self.branch[at..=at])? else { continue };
+            let provider = model.split('/').next().unwrap_or_default().to_owned();
+            if let Some((reply, _)) = last.filter(|(_, before)| *before != provider) {
+                let turn = self.session.entries()[self.branch[at]].turn();
+                starts.push((reply + 1..at).find(|&it| Some(self.branch[it]) == turn).unwrap_or(at));
+            }
+            last = Some((at, provider));
+        }
+        Ok(starts.into_iter().chain([stretch.end]).tuple_windows().map(|(start, end)| start..end).collect())
+    }
+
+    /// Fails once a purge has barred the session, which may happen while a model is answering.
+    fn check_not_purged(&self) -> Result<()> {
+        match self.env().exclusion(&self.session.header)? {
+            Some(exclusion) => bail!(Problem::new("aborted", format!("learning stopped: {exclusion}"))),
+            None => Ok(()),
+        }
+    }
+
     /// Whether there is nothing to read now.
     pub fn is_empty(&self) -> bool {
         let progress = Progress::load(self.env(), &self.session.header);
@@ -143,7 +181,7 @@ impl<'e> UnreadSession<'e> {
         let read = self.read(models, report, &|| true);
         // A session that is due shows its failure in `status`, and is tried again in the background.
         if read.is_err() {
-            mark_due(self.env(), self.session.id(), &self.session.path)?;
+            due::mark_due(self.env(), self.session.id(), &self.session.path)?;
         }
         read
     }
@@ -155,9 +193,10 @@ impl<'e> UnreadSession<'e> {
         files::create_private_dir(&env.home.learning())?;
         let path = lock_path(env, &self.project.repository);
         // Beside a Pi the next poll tries again. A process of its own has only this chance, so it waits its turn.
-        let lock = match models.is_beside_pi() {
-            true => Lock::try_acquire(&path)?,
-            false => Some(Lock::acquire(&path, LOCK_TIMEOUT)?),
+        let lock = if models.is_beside_pi() {
+            Lock::try_acquire(&path)?
+        } else {
+            Some(Lock::acquire(&path, LOCK_TIMEOUT)?)
         };
         let has_given_up =
             retry.last().is_some_and(|it| it.failure.kind == UNREADABLE && it.count >= MOST_UNREADABLE);
@@ -188,7 +227,12 @@ impl<'e> UnreadSession<'e> {
             report.changed.extend(saved.into_iter().map(|(_, memory)| memory));
             progress.save(env, id)?;
         }
-        for stretch in progress.stretches(&self.session, &self.branch, self.is_over) {
+        let mut stretches = progress.stretches(&self.session, &self.branch, self.is_over);
+        if matches!(models.choice, ModelChoice::Session) {
+            stretches = stretches.into_iter().map(|it| self.by_provider(it)).flatten_ok().try_collect()?;
+        }
+        for stretch in stretches {
+            self.check_not_purged()?;
             let (end, log) = (stretch.end, self.log(stretch)?);
             let session_model = self.session.last_model(&self.branch[..end])?;
             // A session that no model has answered was held with no provider.
@@ -207,7 +251,7 @@ impl<'e> UnreadSession<'e> {
             progress.mark_read(&self.session, &self.branch[..end]);
             self.apply(&mut progress, &log, &answer.0, &answer.1, report)?;
         }
-        if self.is_over { progress::clear_due(env, id) } else { Ok(()) }
+        if self.is_over { due::clear_due(env, id) } else { Ok(()) }
     }
 
     /// Makes one call. Gives what the model proposes, and the memories that it was shown.
@@ -261,13 +305,12 @@ impl<'e> UnreadSession<'e> {
         report: &mut LearningReport,
     ) -> Result<()> {
         let (env, project, session_id) = (self.env(), &self.project, self.session.id());
+
+        let writer = project.store.lock()?;
+        // A purge takes the same lock after it has barred the session.
+        self.check_not_purged()?;
         if proposals.is_empty() {
             return progress.save(env, session_id);
-        }
-        let writer = project.store.lock()?;
-        // A purge takes the same lock, and may have barred the session while the model was answering.
-        if env.exclusion(&self.session.header)?.is_some() {
-            bail!(Problem::new("aborted", "the session was purged"));
         }
         let review = Review {
             project,

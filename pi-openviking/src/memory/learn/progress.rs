@@ -1,15 +1,15 @@
-//! How far each session has been read, and which sessions wait to be read. The files are in `learning/`.
+//! How far each session has been read, and the stretches that are left. The files are in `learning/read/`.
 
 use std::ops::Range;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use shared::files;
 
+use super::due::{clear_due, is_due};
 use crate::config::retry_state::RetryFile;
-use crate::config::{Env, is_older, read_state, session_tag, write_state};
+use crate::config::{Env, read_state, session_tag, write_state};
 use crate::memory::Memory;
 use crate::session::{Session, SessionHeader};
 
@@ -17,9 +17,6 @@ use crate::session::{Session, SessionHeader};
 pub const TOKENS_PER_CALL: u64 = 20_000;
 /// A stretch ends with its turn, unless that would make it longer than this.
 const LONGEST_STRETCH: u64 = 30_000;
-/// A session that no model has read for this long is given up.
-const DUE_FOR: Duration = Duration::from_hours(30 * 24);
-
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Progress {
@@ -76,46 +73,13 @@ impl Progress {
     }
 }
 
-fn due_marker(env: &Env, session_id: &str) -> PathBuf {
-    env.home.learning().join("due").join(session_tag(session_id))
-}
-
-/// Notes that a session has text to read, so that another process reads it if this one does not.
-pub fn mark_due(env: &Env, session_id: &str, file: &Path) -> Result<()> {
-    let marker = due_marker(env, session_id);
-    // A marker expires, so a session that is still in use writes its own again once a day.
-    if marker.exists() && !is_older(&marker, Duration::from_hours(24)) {
-        return Ok(());
-    }
-    write_state(&marker, &serde_json::to_vec(file)?)
-}
-
-pub(super) fn clear_due(env: &Env, session_id: &str) -> Result<()> {
-    files::remove(&due_marker(env, session_id))
-}
-
-/// The files and headers of the sessions that are due and may be learned from, oldest first.
-pub fn due_sessions(env: &Env) -> Vec<(PathBuf, SessionHeader)> {
-    let mut due = Vec::new();
-    for marker in
-        env.home.learning().join("due").read_dir().into_iter().flatten().flatten().map(|it| it.path())
-    {
-        let file = read_state::<PathBuf>(&marker).filter(|_| !is_older(&marker, DUE_FOR));
-        match file.and_then(|file| Some((SessionHeader::read(&file).ok()?, file))) {
-            Some((header, file)) => {
-                due.extend(matches!(env.exclusion(&header), Ok(None)).then_some((file, header)));
-            }
-            // A marker that is only a minute old may be a temporary file that is still being written.
-            None if is_older(&marker, Duration::from_mins(1)) => drop(std::fs::remove_file(marker)),
-            None => {}
-        }
-    }
-    due.sort_by(|a, b| a.1.timestamp.cmp(&b.1.timestamp));
-    due
-}
-
 /// Deletes what learning keeps of a purged session.
 pub fn erase_session(env: &Env, session_id: &str) -> Result<()> {
     RetryFile::of_learning(env, session_id).clear();
     clear_due(env, session_id).and(files::remove(&path(env, session_id)))
+}
+
+/// Whether a model has read a session to its end, so that the memories have all that it decided.
+pub fn has_been_read(env: &Env, session_id: &str) -> bool {
+    path(env, session_id).exists() && !is_due(env, session_id)
 }

@@ -17,8 +17,8 @@ const QUOTE_CHARS: usize = 200;
 const WORDS_CHARS: usize = 400;
 /// A text with this share of its words from pasted text or an error alone was taken from there.
 const MOST_FROM_OUTSIDE: f32 = 0.34;
-/// A quote shorter than this, such as "okay", backs an instruction only if the two share a word.
-const TELLING_QUOTE_BYTES: usize = 16;
+/// The least share of an instruction's words that the user must have typed. The model adds a subject and a reason.
+const LEAST_FROM_USER: f32 = 0.25;
 
 /// A proposal that was not applied.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -73,12 +73,15 @@ impl Review<'_> {
         let Proposal { action, text, quote, .. } = proposal;
         let source = self.log.source_of(quote).ok_or("its quote is not from the user or a reply")?;
         let kind = if *action == Action::Retire { String::new() } else { kind_of(&proposal.kind) };
-        let instructs = [RULE, PREFERENCE].contains(&&*kind);
+        // A successor inherits a pin, and so becomes an instruction whatever its kind.
+        let instructs = *action != Action::Retire
+            && ([RULE, PREFERENCE].contains(&&*kind) || old.is_some_and(|it| it.pinned));
         if instructs || old.is_some_and(Memory::is_instruction) {
-            let subject = TextFingerprint::of(old.filter(|_| !instructs).map_or(text, |old| &old.text));
-            let is_telling =
-                quote.len() >= TELLING_QUOTE_BYTES || subject.shared_stems(&TextFingerprint::of(quote)) > 0;
-            if source.voice != Voice::User || !is_telling {
+            let (said, new) = (TextFingerprint::of(&source.text), TextFingerprint::of(text));
+            let subject = TextFingerprint::of(old.map_or("", |old| &old.text));
+            let is_on_it = said.shared_stems(&new) + said.shared_stems(&subject) > 0;
+            let typed = new.share_in(&TextFingerprint::of(&self.log.text_of(&[Voice::User])));
+            if source.voice != Voice::User || !is_on_it || (instructs && typed < LEAST_FROM_USER) {
                 return Err("only the user's own words make or end a rule, a preference or a pinned memory");
             }
         }
@@ -92,7 +95,9 @@ impl Review<'_> {
                 Err("it is of no kind that is kept")
             }
             // A fix has to name its error, which comes from outside.
-            _ if kind != FIX && self.log.share_from_outside(text, trusted) >= MOST_FROM_OUTSIDE => {
+            _ if (instructs || kind != FIX)
+                && self.log.share_from_outside(text, trusted) >= MOST_FROM_OUTSIDE =>
+            {
                 Err("it comes from pasted text or a tool's output")
             }
             _ if self.forgotten.blocks(text) => Err("the user had it forgotten"),
@@ -118,12 +123,20 @@ impl Review<'_> {
             let known =
                 index.by_text(&memory.text)?.into_iter().filter(|it| it.is_current() || memory.retired);
             match known.into_iter().find(|it| it.scope == memory.scope) {
-                // The user's own words now back what was unchecked before.
-                Some(known) if known.origin < Origin::Learned && !memory.retired => {
-                    *memory = Memory { origin: Origin::Learned, kind: memory.kind.clone(), ..known };
+                Some(_) if memory.retired => new = None,
+                // Saying it again backs what was unchecked before, and keeps an older session from retiring it.
+                Some(known) => {
+                    let kind =
+                        if known.origin < Origin::Learned { memory.kind.clone() } else { known.kind.clone() };
+                    let (origin, date) =
+                        (known.origin.max(Origin::Learned), known.date.clone().max(time.clone()));
+                    let is_news = (origin, &date) != (known.origin, &known.date)
+                        || old.is_some_and(|it| it.id != known.id);
+                    new = is_news.then_some(Memory { kind, date, origin, ..known });
+                    if new.is_none() {
+                        return Ok(Vec::new());
+                    }
                 }
-                Some(known) if old.is_some_and(|old| old.id == known.id) => return Ok(Vec::new()),
-                Some(_) => new = None,
                 None if was_retired_since(index, memory)? => return Ok(Vec::new()),
                 None => {}
             }

@@ -2,47 +2,57 @@
 //! the facts that matter most, as far as `profileTokenBudget` reaches.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use anyhow::Result;
 use itertools::Itertools;
 use shared::{Observer, text};
 
-use super::overruling::{later_memory, retired_since};
+use super::overruling::{later_memory, retired_since, share_subject};
 use super::past_sessions::Excerpt;
 use super::server_query::PendingQuery;
 use super::{RecallBlock, RecallRequest, RecallResult, handoff};
 use crate::config::Env;
 use crate::memory::replica::{Replica, ReplicaPart};
-use crate::memory::server::{ServerMemory, TextHit};
+use crate::memory::server::ServerMemory;
 use crate::memory::store::{Importance, MemoryIndex};
-use crate::memory::{self, ForgottenList, ProjectMemory, learn};
+use crate::memory::{self, ForgottenList, Memory, ProjectMemory, TextFingerprint, learn};
 
 /// The search for facts that still fit ends after this many that do not.
 const MOST_MISFITS: usize = 5;
+/// The first exchange with a server fetches every memory that release 0.1.0 kept there, so it gets more time.
+const FIRST_CONTACT_WAIT: Duration = Duration::from_secs(3);
 const PROMPT_BYTES: usize = 160;
 const REPLY_BYTES: usize = 420;
 
 pub fn brief(env: &Env, request: &RecallRequest, observer: &dyn Observer) -> Result<RecallResult> {
-    if env.inactive_in(&env.places.project).is_some()
-        || (env.isolates_sessions() && request.session_id.is_none())
-    {
+    if request.is_barred(env) {
         return Ok(RecallResult::default());
     }
     // The brief lasts for the whole session, so it first takes in what the last session or another machine changed.
+    let own = request.session_id.as_deref();
+    let wait = if ReplicaPart::of(env, own).is_first_contact() { FIRST_CONTACT_WAIT } else { Duration::ZERO };
     let exchange = request.has_server(env).then(|| PendingQuery::start(env, request, "profile", exchange));
     let project = ProjectMemory::open(env, &env.places.project, &request.session())?;
-    let own = request.session_id.as_deref();
     let last_turn = if env.isolates_sessions() { Vec::new() } else { handoff::last_turn(env, own) };
-    let miss = exchange.and_then(|exchange| exchange.answer().err());
+    let miss = exchange.and_then(|exchange| exchange.answer(wait).err());
     learn::wait_for_running(env, &project.repository);
 
     let forgotten = ForgottenList::load(env, &project.repository)?;
+    let unread = learn::unread_statements(env, &project.repository, own);
+    let unread = unread.into_iter().map(|(text, time)| (TextFingerprint::of(&text), time)).collect_vec();
     let brief = project.with_index(|index| {
         index.flaws.iter().for_each(|flaw| observer.warn(flaw));
-        let block = RecallBlock::for_brief(env.config.recall.profile_token_budget);
-        let (texts, given, left_out, has_handoff) = Default::default();
-        let mut brief =
-            Brief { project: &project, forgotten: &forgotten, block, texts, given, left_out, has_handoff };
+        let mut brief = Brief {
+            project: &project,
+            forgotten: &forgotten,
+            unread: &unread,
+            block: RecallBlock::for_brief(env.config.recall.profile_token_budget),
+            texts: HashSet::new(),
+            given: 0,
+            left_out: 0,
+            has_handoff: false,
+        };
         brief.fill(index, &last_turn).map(|()| brief)
     })?;
     if brief.left_out > 0 {
@@ -61,14 +71,16 @@ pub fn brief(env: &Env, request: &RecallRequest, observer: &dyn Observer) -> Res
     Ok(RecallResult { summary: block.as_ref().map(|_| summary), block, miss })
 }
 
-fn exchange(memory: &ServerMemory, request: &RecallRequest) -> Result<Vec<TextHit>> {
+fn exchange(memory: &ServerMemory, request: &RecallRequest) -> Result<()> {
     let part = ReplicaPart::of(memory.env, request.session_id.as_deref());
-    Replica::open(part, &memory.store.server)?.exchange().map(|_| Vec::new())
+    Replica::open(part, &memory.store.server)?.exchange().map(drop)
 }
 
 struct Brief<'a> {
     project: &'a ProjectMemory<'a>,
     forgotten: &'a ForgottenList,
+    /// What the user said in the last session, and when, if no model has read that yet.
+    unread: &'a [(TextFingerprint, String)],
     block: RecallBlock,
     texts: HashSet<String>,
     given: usize,
@@ -94,7 +106,10 @@ impl Brief<'_> {
         for memory in index.by_importance(importance) {
             let memory = memory?;
             let text = self.project.masked(&memory.text);
-            if self.forgotten.hides(&memory) || !self.texts.insert(text.clone()) {
+            if self.forgotten.hides(&memory)
+                || self.may_be_reversed(&memory)
+                || !self.texts.insert(text.clone())
+            {
                 continue;
             }
             // Half of a pinned rule could mean something else.
@@ -114,6 +129,13 @@ impl Brief<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Whether the user has taken up a fact's subject since. It then waits for a prompt, which gets their words too.
+    fn may_be_reversed(&self, memory: &Memory) -> bool {
+        let stems = TextFingerprint::of(&memory.text);
+        !memory.is_instruction()
+            && self.unread.iter().any(|(said, time)| *time > memory.date && share_subject(&stems, said))
     }
 
     fn add_handoff(&mut self, index: &MemoryIndex, turn: &[Excerpt]) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
+use std::time::Duration;
 
 use anyhow::Result;
 use itertools::Itertools;
@@ -9,7 +10,7 @@ use shared::{Observer, text};
 
 use super::given::{Corrections, Given};
 use super::overruling::{later_memory, retired_since};
-use super::past_sessions::{self, Excerpt, PastTurn};
+use super::past_sessions::{Excerpt, PastSessions, PastTurn};
 use super::server_query::{self, PendingQuery};
 use super::{RecallBlock, RecallMisses, RecallRequest, RecallResult};
 use crate::config::Env;
@@ -23,22 +24,17 @@ const MOST_MATCHES: usize = 5;
 
 pub fn for_prompt(env: &Env, request: &RecallRequest, observer: &dyn Observer) -> Result<RecallResult> {
     let is_short = (request.prompt.trim().chars().count() as u64) < env.config.recall.min_query_length;
-    if env.inactive_in(&env.places.project).is_some()
-        || (env.isolates_sessions() && request.session_id.is_none())
-    {
+    if request.is_barred(env) {
         return Ok(RecallResult::default());
     }
     let asks_server = !is_short && request.has_server(env);
     let query = asks_server.then(|| PendingQuery::start(env, request, "recall", server_query::search));
     let project = ProjectMemory::open(env, &env.places.project, &request.session())?;
     let forgotten = ForgottenList::load(env, &project.repository)?;
+    let past = PastSessions { env, request, forgotten: &forgotten };
     // A prompt goes on without past sessions if their index fails.
-    let turns = if is_short {
-        Vec::new()
-    } else {
-        past_sessions::search(env, request, &forgotten).unwrap_or_default()
-    };
-    let answer = query.map(PendingQuery::answer);
+    let turns = if is_short { Vec::new() } else { past.strong_matches().unwrap_or_default() };
+    let answer = query.map(|query| query.answer(Duration::ZERO));
     if let Some(answer) = &answer {
         RecallMisses::record(env, answer.as_ref().err());
     }
@@ -46,7 +42,7 @@ pub fn for_prompt(env: &Env, request: &RecallRequest, observer: &dyn Observer) -
 
     let prompt = if is_short { "" } else { &request.prompt };
     let (server_hits, given) = (server_hits.unwrap_or_default(), Given::of(&request.sent));
-    let selection = Selection { project: &project, request, forgotten: &forgotten, given };
+    let selection = Selection { project: &project, request, forgotten: &forgotten, past, given };
     let lines = project.with_index(|index| {
         index.flaws.iter().for_each(|flaw| observer.warn(flaw));
         selection.lines(index, prompt, &server_hits, &turns)
@@ -73,6 +69,7 @@ struct Selection<'a> {
     project: &'a ProjectMemory<'a>,
     request: &'a RecallRequest,
     forgotten: &'a ForgottenList,
+    past: PastSessions<'a>,
     given: Given<'a>,
 }
 
@@ -86,7 +83,8 @@ impl Selection<'_> {
         turns: &[PastTurn],
     ) -> Result<Vec<Line>> {
         let Corrections { withdrawn, mut current } =
-            self.given.corrections(index, |it| self.project.masked(it))?;
+            Given::of(&[&*self.request.sent_long_ago, &self.request.sent].join("\n"))
+                .corrections(index, |it| self.project.masked(it))?;
         let withdrawal = |(text, uri)| Line { kind: LineKind::Withdrawal, text, uri, time: String::new() };
         let mut lines = withdrawn.into_iter().map(withdrawal).collect_vec();
 
@@ -99,8 +97,11 @@ impl Selection<'_> {
                 None => server_only.push(hit),
             }
         }
+        let best_memory = matched.iter().find(|it| it.is_current()).map(|it| (it.text.clone(), &*it.date));
+        let best = best_memory.or_else(|| turns.first().map(|turn| (turn.text(), turn.time())));
+        let last_word = best.and_then(|(text, time)| self.past.last_word(&text, time).ok()?);
         let mut standing = Vec::new();
-        for turn in turns {
+        for turn in last_word.iter().chain(turns) {
             let (said, time) = (turn.text(), turn.time());
             match retired_since(index, &said, time)?.or(later_memory(index, &said, time, &matched)?) {
                 Some(memory) => matched.push(memory),

@@ -35,7 +35,12 @@ impl<'s> Given<'s> {
             let (text, name) = line.strip_prefix("- ")?.strip_suffix(')')?.rsplit_once(" (")?;
             Some((id_in_uri(name)?, (text, name)))
         };
-        Self(blocks.lines().filter_map(line).collect())
+        // The brief is the oldest block wherever it stands, so its lines must not undo a later correction.
+        let (brief, later): (Vec<_>, Vec<_>) = blocks
+            .lines()
+            .filter_map(line)
+            .partition(|(id, (text, name))| id == name && !text.starts_with(WITHDRAWN));
+        Self(brief.into_iter().chain(later).collect())
     }
 
     /// Whether the model has this memory as it reads now. `text` is masked.

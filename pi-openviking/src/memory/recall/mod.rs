@@ -43,6 +43,8 @@ pub struct RecallRequest {
     pub session_file: Option<PathBuf>,
     /// The brief and the blocks that the model has in its context, oldest first.
     pub sent: String,
+    /// Blocks from so long ago that their memories may be given again. They still get their corrections.
+    pub sent_long_ago: String,
     #[serde(rename = "link")]
     pub reachability: Reachability,
     /// No prompt is waiting, so there is time to index every past session and to retry a server that timed
@@ -59,6 +61,12 @@ impl RecallRequest {
     /// Whether a prompt's block has given the model the entry at `uri`. The brief has only the ends of its turn.
     fn has_sent_excerpt(&self, uri: &str) -> bool {
         self.sent.lines().any(|line| line.starts_with("- [") && line.contains(uri))
+    }
+
+    /// Whether the settings leave this request without any memory.
+    fn is_barred(&self, env: &Env) -> bool {
+        env.inactive_in(&env.places.project).is_some()
+            || (env.isolates_sessions() && self.session_id.is_none())
     }
 
     /// Whether there is a server to ask, though it may be down.

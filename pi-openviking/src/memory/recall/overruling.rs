@@ -23,8 +23,13 @@ fn is_later(memory: &Memory, time: &str) -> bool {
 }
 
 /// Whether much of the short text `statement` is among what was `said`.
-pub fn is_on_subject(statement: &TextFingerprint, said: &TextFingerprint) -> bool {
+fn is_on_subject(statement: &TextFingerprint, said: &TextFingerprint) -> bool {
     statement.shared_stems(said) >= 2 && statement.share_in(said) >= SAME_SUBJECT
+}
+
+/// Whether either of two texts is on the subject of the other.
+pub fn share_subject(one: &TextFingerprint, other: &TextFingerprint) -> bool {
+    is_on_subject(one, other) || is_on_subject(other, one)
 }
 
 /// A memory that says what `text` does, and has been retired since.

@@ -5,12 +5,13 @@ use itertools::Itertools;
 use shared::observer::Silent;
 
 use super::RecallRequest;
-use super::overruling::is_on_subject;
+use super::overruling::share_subject;
 use crate::config::Env;
+use crate::history::dates::{self, Period};
 use crate::history::{
-    EntryAddress, HistoryHit, HistorySearch, IndexingBudget, SearchScope, SurroundingTurns, TextRole, dates,
+    EntryAddress, HistoryHit, HistorySearch, IndexingBudget, SearchScope, SurroundingTurns, TextRole,
 };
-use crate::memory::{ForgottenList, TextFingerprint};
+use crate::memory::{ForgottenList, TextFingerprint, learn};
 
 /// Excerpts are noisier than memories, so fewer are given.
 const MAX_HITS: usize = 3;
@@ -43,50 +44,68 @@ impl PastTurn {
     }
 }
 
-/// The strong matches in this repository's other sessions, and what the user later said about the best one.
-pub fn search(env: &Env, request: &RecallRequest, forgotten: &ForgottenList) -> Result<Vec<PastTurn>> {
-    if env.isolates_sessions() {
-        return Ok(Vec::new());
+/// This repository's other sessions, as one request may see them.
+pub struct PastSessions<'a> {
+    pub env: &'a Env,
+    pub request: &'a RecallRequest,
+    pub forgotten: &'a ForgottenList,
+}
+
+impl PastSessions<'_> {
+    fn search(
+        &self,
+        query: &str,
+        limit: usize,
+        period: Period,
+        strong_only: bool,
+    ) -> Result<Vec<HistoryHit>> {
+        let Self { env, request, forgotten } = *self;
+        let search = HistorySearch {
+            query,
+            limit: if env.isolates_sessions() { 0 } else { limit },
+            scope: SearchScope { all_projects: false, except: request.session_id.as_deref() },
+            period,
+            budget: if request.is_patient { IndexingBudget::Complete } else { PROMPT_INDEXING },
+            width: env.config.recall.max_content_chars as usize * 3 / 4,
+            for_model: true,
+            strong_only,
+            admit: &|passage| !forgotten.is_mentioned_in(passage),
+        };
+        search.run(env, &Silent)
     }
-    let settings = env.config.recall;
-    let search = HistorySearch {
-        query: &crate::mask::secrets(&request.prompt),
-        limit: MAX_HITS.min(settings.limit as usize),
-        scope: SearchScope { all_projects: false, except: request.session_id.as_deref() },
-        period: dates::ALWAYS,
-        budget: if request.is_patient { IndexingBudget::Complete } else { PROMPT_INDEXING },
-        width: settings.max_content_chars as usize * 3 / 4,
-        for_model: true,
-        strong_only: true,
-        admit: &|passage| !forgotten.is_mentioned_in(passage),
-    };
-    let as_turn = |hit: HistoryHit| {
-        let ending = outcome(env, &hit)?.filter(|it| !forgotten.is_mentioned_in(&it.text));
+
+    /// The turn of a hit, unless the model has that hit already.
+    fn turn(&self, hit: HistoryHit) -> Result<Option<PastTurn>> {
+        if self.request.has_sent_excerpt(&hit.uri) {
+            return Ok(None);
+        }
+        let ending = outcome(self.env, &hit)?.filter(|it| !self.forgotten.is_mentioned_in(&it.text));
         let HistoryHit { uri, role, text, timestamp, .. } = hit;
         let own = Excerpt { uri, label: role.to_string(), text, time: timestamp.unwrap_or_default() };
-        anyhow::Ok(PastTurn([own].into_iter().chain(ending).collect()))
-    };
-    // Hits that were sent before still count towards the limit, or each prompt would bring three weaker ones.
-    let is_new = |hit: &HistoryHit| !request.has_sent_excerpt(&hit.uri);
-    let mut turns: Vec<_> =
-        search.run(env, &Silent)?.into_iter().filter(is_new).map(as_turn).try_collect()?;
-
-    // A reversal has the words of what it reverses, and seldom those of the prompt.
-    let Some((best, Ok(time))) = turns.first().map(|it| (it.text(), it.time().parse::<jiff::Timestamp>()))
-    else {
-        return Ok(turns);
-    };
-    let (subject, period) = (TextFingerprint::of(&best), time.as_second() as u32 + 1..u32::MAX);
-    let later = HistorySearch { query: &best, limit: LATER_HITS, period, strong_only: false, ..search }
-        .run(env, &Silent)?;
-    let takes_it_up = |hit: &HistoryHit| {
-        hit.role == TextRole::User && is_on_subject(&TextFingerprint::of(&hit.text), &subject)
-    };
-    let last_word = later.into_iter().filter(takes_it_up).max_by(|a, b| a.timestamp.cmp(&b.timestamp));
-    if let Some(hit) = last_word.filter(is_new) {
-        turns.insert(0, as_turn(hit)?);
+        Ok(Some(PastTurn([own].into_iter().chain(ending).collect())))
     }
-    Ok(turns)
+
+    /// The strong matches for the prompt. Those that were sent before still count towards the limit, or each prompt
+    /// would bring three weaker ones.
+    pub fn strong_matches(&self) -> Result<Vec<PastTurn>> {
+        let limit = MAX_HITS.min(self.env.config.recall.limit as usize);
+        let hits = self.search(&crate::mask::secrets(&self.request.prompt), limit, dates::ALWAYS, true)?;
+        hits.into_iter().map(|hit| self.turn(hit)).flatten_ok().collect()
+    }
+
+    /// The last that the user said on the subject of `text` after `time`, in a session that no model has read. A
+    /// reversal has the words of what it reverses, and seldom those of the prompt.
+    pub fn last_word(&self, text: &str, time: &str) -> Result<Option<PastTurn>> {
+        let period = time.parse::<jiff::Timestamp>()?.as_second() as u32 + 1..u32::MAX;
+        let subject = TextFingerprint::of(text);
+        let takes_it_up = |hit: &HistoryHit| {
+            hit.role == TextRole::User
+                && share_subject(&TextFingerprint::of(&hit.text), &subject)
+                && !learn::has_been_read(self.env, &hit.session_id)
+        };
+        let later = self.search(text, LATER_HITS, period, false)?.into_iter().filter(takes_it_up);
+        later.max_by(|a, b| a.timestamp.cmp(&b.timestamp)).map_or(Ok(None), |hit| self.turn(hit))
+    }
 }
 
 /// The reply that ended a hit's turn, since an error is of little use without its fix.

@@ -17,16 +17,16 @@ use crate::openviking::client::{PROBE_DEADLINE, Server, UNREACHABLE};
 /// The error kind for a server that timed out.
 const LATE: &str = "recallLate";
 
-type RecallFn = fn(&ServerMemory, &RecallRequest) -> Result<Vec<TextHit>>;
+type Work<T> = fn(&ServerMemory, &RecallRequest) -> Result<T>;
 
 /// A query on its own thread, which is abandoned at the deadline however many requests it makes.
-pub(super) struct PendingQuery<'a> {
+pub(super) struct PendingQuery<'a, T> {
     env: &'a Env,
     request: &'a RecallRequest,
     stage: &'static str,
     started: Instant,
     /// The error says why the server is not asked.
-    answer: Result<Receiver<Result<Vec<TextHit>, Problem>>, Problem>,
+    answer: Result<Receiver<Result<T, Problem>>, Problem>,
 }
 
 fn deadline(env: &Env) -> Duration {
@@ -37,8 +37,8 @@ fn late(message: &str) -> Problem {
     Problem::new(LATE, message).hint("raise `recallTimeoutMs` if its embedding model needs longer")
 }
 
-impl<'a> PendingQuery<'a> {
-    pub fn start(env: &'a Env, request: &'a RecallRequest, stage: &'static str, work: RecallFn) -> Self {
+impl<'a, T: Send + 'static> PendingQuery<'a, T> {
+    pub fn start(env: &'a Env, request: &'a RecallRequest, stage: &'static str, work: Work<T>) -> Self {
         let backoff = RetryFile::of_recall(env);
         // The recorder's probe has a short deadline. If the user allows recall a much longer one, a server
         // that the probe found down may only be slow, so it is still asked.
@@ -60,8 +60,9 @@ impl<'a> PendingQuery<'a> {
         Self { env, request, stage, started: Instant::now(), answer }
     }
 
-    pub fn answer(self) -> Result<Vec<TextHit>, Problem> {
-        let (env, deadline) = (self.env, deadline(self.env));
+    /// Waits until `recallTimeoutMs` have passed since the start, or `at_least` if that is longer.
+    pub fn answer(self, at_least: Duration) -> Result<T, Problem> {
+        let (env, deadline) = (self.env, deadline(self.env).max(at_least));
         let answer = self.answer.and_then(|answer| {
             let answer = answer.recv_timeout(deadline.saturating_sub(self.started.elapsed()));
             let too_late = || late(&format!("the server did not answer in {} ms", deadline.as_millis()));
@@ -75,14 +76,14 @@ impl<'a> PendingQuery<'a> {
         });
         let log = self.request.session_id.as_deref().map_or(env.log.clone(), |id| env.log.for_session(id));
         match &answer {
-            Ok(hits) => log.decision(self.stage, if hits.is_empty() { "empty" } else { "injected" }, &[]),
+            Ok(_) => log.decision(self.stage, "answered", &[]),
             Err(miss) => log.failure(self.stage, miss, "ignore"),
         }
         answer
     }
 }
 
-fn ask(env: &Env, request: &RecallRequest, work: RecallFn) -> Result<Vec<TextHit>> {
+fn ask<T>(env: &Env, request: &RecallRequest, work: Work<T>) -> Result<T> {
     let contact = match &request.reachability {
         Reachability::Up(health) => ServerContact::Reported(health.clone()),
         // A server that needs half of the time for a health check will not finish a search in the rest.
@@ -116,7 +117,7 @@ pub fn try_again(env: &Env, server: &Server) {
     let mut request = RecallRequest { prompt: "memory".into(), is_patient: true, ..RecallRequest::default() };
     request.reachability = Reachability::Up(server.health.clone());
     request.session_id = Some("probe".into());
-    let _ = PendingQuery::start(env, &request, "recall_probe", search).answer();
+    let _ = PendingQuery::start(env, &request, "recall_probe", search).answer(Duration::ZERO);
 }
 
 /// The recalls that the server did not answer, for `status`.

@@ -16,13 +16,12 @@ use serde::{Deserialize, Serialize};
 use shared::lock::Lock;
 use shared::{Problem, files};
 
-use super::server::memory_user;
 use super::store::{MemoryStore, StoredMemories};
 use super::{Memory, Origin, Scope};
 use crate::canonical::identity::hash_of;
 use crate::config::retry_state::StoredFailure;
 use crate::config::{Env, PurgedSessions, is_older, read_state, session_dir, state_dir, write_state};
-use crate::openviking::client::{Client, Server};
+use crate::openviking::client::{CONNECT_DEADLINE, Client, Server};
 
 const LOCK_TIMEOUT: Duration = Duration::from_mins(2);
 
@@ -51,6 +50,16 @@ impl<'a> ReplicaPart<'a> {
     /// The part that the session `session_id`, or the shell, works with.
     pub fn of(env: &'a Env, session_id: Option<&'a str>) -> Self {
         Self { env, session_id: session_id.filter(|_| env.isolates_sessions()) }
+    }
+
+    /// The part of one session, whatever the settings are now.
+    pub fn of_session(env: &'a Env, session_id: &'a str) -> Self {
+        Self { env, session_id: Some(session_id) }
+    }
+
+    /// The replica on the configured server.
+    pub fn connect(self) -> Result<Replica<'a>> {
+        Replica::open(self, &Server::connect(self.env, CONNECT_DEADLINE)?)
     }
 
     fn folder(self) -> PathBuf {
@@ -128,9 +137,7 @@ pub struct Replica<'a> {
 
 impl<'a> Replica<'a> {
     pub fn open(part: ReplicaPart<'a>, server: &Server) -> Result<Self> {
-        let user = part
-            .session_id
-            .map_or_else(|| server.own_user(), |id| memory_user(part.env, server, Some(id)))?;
+        let user = part.session_id.map_or_else(|| server.own_user(), |id| Ok(part.env.session_user(id)))?;
         let client = server.as_user(&user)?.with_peer(None)?;
         Ok(Self { part, store: MemoryStore::new(part.env), client, root: format!("viking://user/{user}") })
     }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::Replica;
 use crate::config::PurgedSessions;
 use crate::memory::changes::guessed_kind;
-use crate::memory::record::{ReleasedUri, kind_of, tidied};
+use crate::memory::record::{PREFERENCE, ReleasedUri, kind_of, tidied};
 use crate::memory::{Memory, Origin, Scope, id_in_uri};
 use crate::openviking::client::{FileStat, StoredMemory, concurrently};
 
@@ -42,7 +42,7 @@ impl Replica<'_> {
 
     /// All that a file's name and time say of its memory.
     fn described(&self, file: &FileStat) -> Option<Memory> {
-        let ReleasedUri { scope, label, .. } = ReleasedUri::parse(&file.uri)?;
+        let ReleasedUri { scope, tag, label, .. } = ReleasedUri::parse(&file.uri)?;
         let learned_at = format!("{label}T00:00:00Z").parse::<jiff::Timestamp>().ok();
         let date = learned_at.or(file.mod_time.parse().ok()).unwrap_or_else(jiff::Timestamp::now);
         Some(Memory {
@@ -50,7 +50,12 @@ impl Replica<'_> {
             scope: self.part.session_id.map_or(scope, Scope::session),
             kind: if learned_at.is_some() || label == "general" { String::new() } else { kind_of(label) },
             date: format!("{date:.3}"),
-            origin: if learned_at.is_some() { Origin::Unchecked } else { Origin::User },
+            origin: match learned_at {
+                Some(_) => Origin::Unchecked,
+                // That release gave preferences to every session, and anything else that a model stored only as data.
+                None if tag == "shell" || label == PREFERENCE => Origin::User,
+                None => Origin::Agent,
+            },
             server_uri: Some(file.uri.clone()),
             ..Memory::default()
         })

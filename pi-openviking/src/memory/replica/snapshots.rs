@@ -164,9 +164,12 @@ impl Replica<'_> {
 
         let on_server: MemorySet = on_server.into_iter().collect();
         // If the server has a memory that is held back, it is told of its end, which reveals nothing new.
-        let sendable = |it: Memory| match self.part.holds_back(&it) {
-            true => on_server.copy_of(&it).map(|theirs| theirs.with_state_of(&it)),
-            false => Some(it),
+        let sendable = |it: Memory| {
+            if self.part.holds_back(&it) {
+                on_server.copy_of(&it).map(|theirs| theirs.with_state_of(&it))
+            } else {
+                Some(it)
+            }
         };
         let ours = stored.into_iter().filter_map(sendable).collect_vec();
         let mut snapshots = Vec::new();

@@ -17,7 +17,7 @@ use anyhow::Result;
 use shared::tool_table::CallerSession;
 
 use self::storage::ServerStorage;
-pub(super) use self::storage::memory_user;
+
 pub use self::storage::{DetailLevel, FileStat, ServerContact, TextHit};
 use super::project::env_words;
 use crate::config::{Env, Repository};

@@ -18,7 +18,7 @@ pub enum ServerContact {
 }
 
 /// The server user whose memories the session `id` has.
-pub fn memory_user(env: &Env, server: &Server, id: Option<&str>) -> Result<String> {
+fn memory_user(env: &Env, server: &Server, id: Option<&str>) -> Result<String> {
     if env.isolates_sessions() {
         Ok(id.and_then(|id| env.storage_user(id)).ok_or_else(Env::no_session)?)
     } else {

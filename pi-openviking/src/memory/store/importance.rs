@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use crate::memory::record::{DECISION, FIX, PREFERENCE};
+use crate::memory::record::{DECISION, FIX, PREFERENCE, RULE};
 use crate::memory::{Memory, Origin};
 
 /// From the least important to the most.
@@ -30,7 +30,7 @@ impl Importance {
             PREFERENCE if memory.is_instruction() => Self::Preference,
             _ if memory.is_instruction() => Self::Rule,
             _ if memory.replaces.is_some() => Self::Replacement,
-            DECISION | PREFERENCE => Self::Decision,
+            DECISION | PREFERENCE | RULE => Self::Decision,
             FIX => Self::Fix,
             _ => Self::Fact,
         }

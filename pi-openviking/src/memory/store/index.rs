@@ -18,6 +18,7 @@ use crate::memory::{Memory, Scope};
 /// How many replacements in a row are followed to the current memory.
 const LONGEST_CHAIN: usize = 100;
 
+#[derive(Default)]
 pub struct MemoryIndex {
     pub(super) index: SearchIndex,
     /// For each segment, its first document, its scope and its files.
@@ -57,8 +58,7 @@ impl MemoryStore {
     /// Runs `look_up` on the index of `scopes`, and once more on a new index if the cached one proves damaged.
     pub fn with_index<T>(&self, scopes: &[Scope], look_up: impl Fn(&MemoryIndex) -> Result<T>) -> Result<T> {
         shared::search::rebuild_if_damaged(|rebuild| {
-            let (index, segments, contents, flaws) = Default::default();
-            let mut all = MemoryIndex { index, segments, contents, flaws };
+            let mut all = MemoryIndex::default();
             for scope in scopes {
                 let contents = all.contents.get_mut();
                 for open in (ScopeIndexer { store: self, scope, rebuild, contents }).open()? {
