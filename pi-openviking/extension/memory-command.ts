@@ -17,7 +17,7 @@ interface Report {
 }
 
 const USAGE =
-  "Usage: /viking memory offers a list to pick from. It also takes list [--all], show ID, edit ID [TEXT], pin ID, " +
+  "Usage: /viking memory offers a list to pick from. It also takes list [--all], add TEXT, show ID, edit ID [TEXT], pin ID, " +
   "unpin ID, retire [--undo] ID, forget ID, export FILE, import FILE and sync.";
 
 type Run = (args: string[], input?: string) => Promise<Report>;
@@ -39,7 +39,7 @@ async function pick(ctx: ExtensionCommandContext, run: Run): Promise<Report | un
     Edit: () => edit(ctx, run, memory),
     [memory.pinned ? "Unpin" : "Pin"]: () => run(["memory", memory.pinned ? "unpin" : "pin", memory.id]),
     "Retire: it is no longer true": () => run(["memory", "retire", memory.id]),
-    "Forget: delete it for good": () => run(["forget", memory.id]),
+    "Forget: delete it for good": () => run(["memory", "forget", memory.id]),
   };
   return actions[(await ctx.ui.select(line, Object.keys(actions))) ?? ""]?.();
 }
@@ -69,6 +69,9 @@ export async function memoryCommand(ctx: ExtensionCommandContext, viking: Viking
   else if (action === "edit" && words.length === 2 && ctx.hasUI) {
     const { memory } = await run(["memory", "show", id]);
     report = memory && (await edit(ctx, run, memory));
-  } else report = await run(action === "forget" ? words : ["memory", ...words]);
+  } else if (action === "edit" && id && !options.includes("--category")) {
+    report = await run(["memory", "edit", id, "-"], words.slice(2).join(" "));
+  } else if (action === "add") report = await run(["remember", "-"], words.slice(1).join(" "));
+  else report = await run(["memory", ...words]);
   if (report) tell(ctx, report.text, "info");
 }

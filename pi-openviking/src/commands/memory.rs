@@ -72,6 +72,8 @@ enum Action {
         #[arg(long)]
         undo: bool,
     },
+    /// Delete a memory for good, as `forget` does
+    Forget(Named),
     /// Write this project's memories and your preferences as JSON, with the retired ones
     Export {
         /// The file to write [default: stdout]
@@ -161,7 +163,13 @@ impl Args {
                     ([], None) => Some(from_editor(cx, &project.get(&named.id)?.text)?),
                     (words, _) => Some(words_or_stdin(words)?),
                 };
-                report("Changed", project.edit(&named.id, text.as_deref(), category.as_deref(), actor)?)
+                let (old, new) = (
+                    project.get(&named.id)?,
+                    project.edit(&named.id, text.as_deref(), category.as_deref(), actor)?,
+                );
+                let seen_by = if new.scope == Scope::preferences() { "all projects" } else { "this project" };
+                let moved = format!("Retired {}, and remembered it for {seen_by} as", old.id);
+                report(if new.id == old.id { "Changed" } else { &moved }, new)
             }
             Action::Pin(Named { id }) => report("Pinned", caller.memory()?.set_pinned(&id, true, actor)?),
             Action::Unpin(Named { id }) => {
@@ -171,6 +179,7 @@ impl Args {
                 let verb = if undo { "Brought back" } else { "Retired" };
                 report(verb, caller.memory()?.set_retired(&named.id, !undo, actor)?)
             }
+            Action::Forget(Named { id }) => cx.print_page(caller.forget(Some(&id), "")?, None),
             Action::Export { file, all_projects } => export(cx, &caller, file, all_projects),
             Action::Import { file } => import(cx, &caller, &file),
             Action::Sync => Ok(()),
@@ -260,7 +269,16 @@ fn import(cx: &Context, caller: &Caller, file: &Path) -> Result<()> {
     };
     let counts = caller.memory()?.import(MemoryExport::parse(&content)?, caller.actor)?;
     let (added, updated, skipped) = (memory::count(counts.added), counts.updated, counts.skipped);
-    cx.print(&counts, &format!("Added {added}, updated {updated}, and skipped {skipped} known or forgotten."))
+    let elsewhere = match counts.elsewhere {
+        0 => String::new(),
+        n => format!(
+            "\n{n} went to the projects that they came from; `memory list --all-projects` shows them."
+        ),
+    };
+    cx.print(
+        &counts,
+        &format!("Added {added}, updated {updated}, and skipped {skipped} known or forgotten.{elsewhere}"),
+    )
 }
 
 fn sync(cx: &Context, caller: &Caller) -> Result<Answer> {

@@ -135,7 +135,14 @@ fn memory_rows(status: &MemoryStatus, places: &Places) -> Vec<(&'static str, Str
     let scope = status.repository.as_ref().map(|name| format!("shared by the sessions of {name}"));
     let mut rows = vec![("Memory", scope.unwrap_or("this session's own".into()))];
     rows.extend(status.earlier_names.iter().map(|name| ("", format!("with what it remembered as {name}"))));
-    rows.push(("", format!("{} in {}", memory::count(status.memories), places.show(&status.folder))));
+    rows.push((
+        "",
+        format!(
+            "{} in {}",
+            status.memories.map_or("kept".into(), memory::count),
+            places.show(&status.folder)
+        ),
+    ));
     rows.extend(status.flaws.iter().map(|flaw| ("", flaw.clone())));
 
     let LearningStatus { state, model, sessions_due, today, total, tokens_per_day, failure } =

@@ -258,7 +258,7 @@ impl SettingsReader {
             .get("chatModel", Value::Null, expected, |value| Some(value).filter(is_usable).cloned())?
         {
             Value::Null => return Ok(ChatModelSetting::Unset),
-            Value::String(name) if name.trim().eq_ignore_ascii_case("none") => {
+            Value::String(name) if ["none", "off"].contains(&&*name.trim().to_lowercase()) => {
                 return Ok(ChatModelSetting::None);
             }
             Value::String(name) if name.trim().eq_ignore_ascii_case("session") => {

@@ -40,6 +40,8 @@ pub struct Remembered {
     pub similar: Vec<Memory>,
     /// A credential in the text was masked.
     pub masked: bool,
+    /// A message for each item of the memory files that cannot be read.
+    pub flaws: Vec<String>,
 }
 
 /// The kind of a memory that was given none.
@@ -91,6 +93,9 @@ impl ProjectMemory<'_> {
         }
         let typed = checked_text(new.text)?;
         let text = self.masked(&typed);
+        let only_secret =
+            Problem::new("invalidInput", "the text is only a credential, and those are not stored");
+        ensure!(text != crate::mask::MASK, only_secret.hint("say where it is kept instead"));
         let (source, is_backed) = self.source_of(&text)?;
         let origin = if actor == Actor::User || is_backed { Origin::User } else { Origin::Agent };
         let writer = self.store.lock()?;
@@ -125,7 +130,7 @@ impl ProjectMemory<'_> {
             }
             let is_other = |it: &Memory| it.id != memory.id && retired.iter().all(|old| old.id != it.id);
             let similar = self.similar(index, &text, is_other)?;
-            Ok(Remembered { memory, retired, similar, masked: text != typed })
+            Ok(Remembered { memory, retired, similar, masked: text != typed, flaws: index.flaws.clone() })
         })?;
         let mut changed = [std::slice::from_ref(&done.memory), &done.retired].concat();
         writer.save(&mut changed)?;
@@ -140,7 +145,9 @@ impl ProjectMemory<'_> {
         text: &str,
         is_wanted: impl Fn(&Memory) -> bool,
     ) -> Result<Vec<Memory>> {
-        let matches = index.matches(text, MatchFilter::Asked, MOST_SIMILAR + 3)?.into_iter();
+        let matches = index
+            .matches(&text.replace(crate::mask::MASK, ""), MatchFilter::Asked, MOST_SIMILAR + 3)?
+            .into_iter();
         let close = matches.filter(|it| it.score >= 0.35).map(|it| it.memory).filter(is_wanted);
         Ok(close.take(MOST_SIMILAR).map(|it| Memory { text: self.masked(&it.text), ..it }).collect())
     }

@@ -33,12 +33,12 @@ impl Memory {
             return false;
         }
         let before = self.edits.clone();
-        if self.edits.texts.last() != Some(&self.content_hash()) {
+        if self.edits.texts.last() != Some(&self.hash_with(&self.text)) {
             // Every text passes here before it is saved or sent, even one that was typed into a file.
             for field in [&mut self.text, &mut self.words] {
                 *field = crate::mask::secrets(field).into_owned();
             }
-            let hash = Some(self.content_hash()).filter(|hash| self.edits.texts.last() != Some(hash));
+            let hash = Some(self.hash_with(&self.text)).filter(|hash| self.edits.texts.last() != Some(hash));
             self.edits.texts.extend(hash);
         }
         for (count, is_on) in [(&mut self.edits.pinned, self.pinned), (&mut self.edits.retired, self.retired)]
@@ -48,8 +48,13 @@ impl Memory {
         self.edits != before
     }
 
-    fn content_hash(&self) -> String {
-        format!("{:08x}", xxh3_64(format!("{}\n{}\n{}", self.kind, self.words, self.text).as_bytes()) as u32)
+    fn hash_with(&self, text: &str) -> String {
+        format!("{:08x}", xxh3_64(format!("{}\n{}\n{text}", self.kind, self.words).as_bytes()) as u32)
+    }
+
+    /// Whether its text was `text` until an edit that is not in the history yet.
+    pub(super) fn was_edited_from(&self, text: &str) -> bool {
+        self.text != text && self.edits.texts.last() == Some(&self.hash_with(text))
     }
 
     /// Whether a purge left this tombstone, rather than a `forget`.

@@ -23,7 +23,7 @@ pub use self::changes::{NewMemory, Remembered};
 pub use self::fingerprint::TextFingerprint;
 pub use self::forgotten::{ForgottenList, says_again};
 pub use self::project::{Actor, ProjectMemory};
-pub use self::record::{FOLDER_URI, Memory, Origin, Scope, id_in_uri, is_local_name};
+pub use self::record::{FOLDER_URI, KINDS, Memory, Origin, Scope, id_in_uri, is_local_name};
 
 /// `1 memory`, `2 memories`.
 pub fn count(n: usize) -> String {

@@ -25,6 +25,7 @@ pub(super) const PREFERENCE: &str = "preference";
 pub(super) const DECISION: &str = "decision";
 pub(super) const FACT: &str = "fact";
 pub(super) const FIX: &str = "fix";
+pub const KINDS: [&str; 5] = [RULE, PREFERENCE, DECISION, FACT, FIX];
 
 /// Who sees a memory. It is also the path of its folder in the store.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -228,10 +229,10 @@ pub fn id_in_uri(typed: &str) -> Option<String> {
     named.map(Into::into).or_else(|| Some(derived_id(ReleasedUri::parse(&typed)?.path)))
 }
 
-/// Whether `typed` can only mean something on this machine: an id, or a URI below [`FOLDER_URI`].
+/// Whether `typed` can only mean something on this machine: it is no URI or path, or lies below [`FOLDER_URI`].
 pub fn is_local_name(typed: &str) -> bool {
     let typed = typed.trim().to_lowercase();
-    is_id(&typed) || crate::openviking::client::is_within(&typed, FOLDER_URI)
+    !typed.contains('/') || crate::openviking::client::is_within(&typed, FOLDER_URI)
 }
 
 /// The parts of a URI under which release 0.1.0 stored a memory.
@@ -262,11 +263,14 @@ impl<'a> ReleasedUri<'a> {
 
 /// The kind that a category names. Any plain word will do, so that users can keep their own.
 pub(super) fn kind_of(category: &str) -> String {
-    let word = category.chars().filter(char::is_ascii_alphabetic).take(20).collect::<String>().to_lowercase();
+    let word = category.chars().filter(|c| c.is_alphabetic()).take(20).collect::<String>().to_lowercase();
     match word.trim_end_matches("es").trim_end_matches('s') {
-        "" | "general" => FACT.into(),
+        "" | "general" | "事实" => FACT.into(),
+        "偏好" => PREFERENCE.into(),
+        "决定" | "决策" => DECISION.into(),
+        "修复" => FIX.into(),
         stem if stem.starts_with("preferenc") => PREFERENCE.into(),
-        "rul" => RULE.into(),
+        "rul" | "规则" => RULE.into(),
         stem @ (DECISION | FACT | FIX) => stem.into(),
         _ => word,
     }
@@ -274,7 +278,11 @@ pub(super) fn kind_of(category: &str) -> String {
 
 /// `text` as a file keeps it: without control codes, or blanks at the ends of its lines.
 pub(super) fn tidied(text: &str) -> String {
-    text::printable(text.trim_start_matches('\u{feff}')).trim().lines().map(str::trim_end).join("\n")
+    text::printable(&text.replace(['\u{feff}', char::REPLACEMENT_CHARACTER], ""))
+        .trim()
+        .lines()
+        .map(str::trim_end)
+        .join("\n")
 }
 
 /// As [`tidied`], and an error if the text is empty or too long.

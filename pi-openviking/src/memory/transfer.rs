@@ -19,6 +19,8 @@ pub struct MemoryExport {
 #[derive(Debug, Default, Serialize)]
 pub struct ImportCounts {
     pub added: usize,
+    /// How many of the added ones belong to other projects, which an export of all projects names.
+    pub elsewhere: usize,
     pub updated: usize,
     /// Memories that the project has already, or that the user had it forget.
     pub skipped: usize,
@@ -44,7 +46,7 @@ impl MemoryExport {
             Problem::new("invalidInput", format!("nothing was imported: {why}"))
                 .hint("give what `memory export` wrote, or a Markdown list with one fact in each item")
         };
-        if content.trim_start().starts_with(['{', '[']) {
+        if content.trim_start().starts_with('{') {
             let export: Self = serde_json::from_str(content).map_err(|error| invalid(error.to_string()))?;
             let version = export.version;
             return if version == VERSION {
@@ -54,9 +56,11 @@ impl MemoryExport {
             };
         }
         let (items, flaws) = markdown::parse(content);
+        let memories: Vec<_> = items.into_iter().filter(|it| it.is_listed).map(|it| it.memory).collect();
         match flaws.first() {
             Some((line, why)) => Err(invalid(format!("line {line}: {why}"))),
-            None => Ok(Self { version: VERSION, memories: items.into_iter().map(|it| it.memory).collect() }),
+            None if memories.is_empty() => Err(invalid("it is not an export, and has no list".into())),
+            None => Ok(Self { version: VERSION, memories }),
         }
     }
 }
@@ -97,8 +101,11 @@ impl ProjectMemory<'_> {
         });
         let changed = writer.merge(incoming)?;
         let added = changed.iter().filter(|(old, _)| old.is_none()).count();
+        let is_elsewhere =
+            |(old, new): &&(Option<Memory>, Memory)| old.is_none() && !self.scopes.contains(&new.scope);
         Ok(ImportCounts {
             added,
+            elsewhere: changed.iter().filter(is_elsewhere).count(),
             updated: changed.len() - added,
             skipped: total.saturating_sub(changed.len()),
         })

@@ -120,10 +120,12 @@ impl VikingStatus {
         Ok(())
     }
 
-    /// Whether learning has not failed, and the server, if there is one, answers and has all of the session.
+    /// Whether the memory files can be read, learning has not failed, and the server, if there is one, answers and has all of the session.
     pub fn is_well(&self) -> bool {
         let is_recorded = self.connected && self.session.as_ref().is_none_or(SyncReport::is_complete);
-        (is_recorded || !self.has_server) && self.memory.learning.state != "failed"
+        (is_recorded || !self.has_server)
+            && self.memory.learning.state != "failed"
+            && self.memory.flaws.is_empty()
     }
 }
 
@@ -135,8 +137,8 @@ pub struct MemoryStatus {
     pub repository: Option<String>,
     /// The repository's earlier names, whose memories are still recalled.
     pub earlier_names: BTreeSet<String>,
-    /// How many current memories the project has, with the preferences.
-    pub memories: usize,
+    /// How many current memories the project has, with the preferences. `None` if the settings hide them here.
+    pub memories: Option<usize>,
     pub folder: PathBuf,
     /// A message for each item of a memory file that cannot be read.
     pub flaws: Vec<String>,
@@ -161,12 +163,12 @@ impl MemoryStatus {
         let repository = is_shared.then(|| Repository::at(&env.home, &env.places.project));
         let (repository, earlier) = repository.map(|it| (it.name, it.earlier)).unzip();
         let session = CallerSession { id: session_id.map(Into::into), ..CallerSession::default() };
-        let count = |index: &MemoryIndex| Ok((index.count_current(), index.flaws.clone()));
+        let count = |index: &MemoryIndex| Ok((Some(index.count_current()), index.flaws.clone()));
         let counted =
             ProjectMemory::open(env, &env.places.project, &session).ok().map(|it| it.with_index(count));
         let (memories, flaws) = counted
             .transpose()
-            .unwrap_or_else(|error| Some((0, vec![format!("{error:#}")])))
+            .unwrap_or_else(|error| Some((None, vec![format!("{error:#}")])))
             .unwrap_or_default();
         let (learning, part) = (LearningStatus::of(env), ReplicaPart::of(env, session_id));
         Self {

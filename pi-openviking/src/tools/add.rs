@@ -5,12 +5,16 @@ use serde_json::json;
 use shared::{Problem, text};
 
 use super::{Caller, ToolReport};
-use crate::memory::{Actor, Memory, NewMemory, Remembered, Scope};
+use crate::memory::{Actor, KINDS, Memory, NewMemory, Remembered, Scope};
 use crate::openviking::managed_server;
 
 impl Caller<'_> {
     pub fn remember(&self, new: &NewMemory) -> Result<ToolReport> {
-        let Remembered { memory, retired, similar, masked } = self.memory()?.remember(new, self.actor)?;
+        let Remembered { memory, retired, similar, masked, flaws } =
+            self.memory()?.remember(new, self.actor)?;
+        for flaw in &flaws {
+            self.observer.warn(flaw);
+        }
         let all_projects = memory.scope == Scope::preferences();
         let scope = match memory.scope.session_tag() {
             Some(_) => "this session",
@@ -19,6 +23,13 @@ impl Caller<'_> {
         };
         let about = |memory: &Memory| format!("{}: {}", memory.id, text::one_line(&memory.text, 200));
         let mut lines = vec![format!("Remembered for {scope}: {}", memory.uri())];
+        if !KINDS.contains(&&*memory.kind) {
+            lines.push(format!(
+                "Its kind `{}` counts as a fact. The others are: {}.",
+                memory.kind,
+                KINDS.join(", ")
+            ));
+        }
         lines.extend(masked.then(|| "A credential in it was masked.".into()));
         lines.extend(retired.iter().map(|memory| format!("Retired {}", about(memory))));
         if !similar.is_empty() {

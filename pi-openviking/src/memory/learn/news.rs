@@ -12,7 +12,7 @@ use shared::files;
 use shared::lock::Lock;
 
 use crate::config::{Env, read_state, write_state};
-use crate::memory::ProjectMemory;
+use crate::memory::{Memory, ProjectMemory};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -62,6 +62,9 @@ impl LearningNews {
             (added, 0) => format!("Learned {}", crate::memory::count(added)),
             (added, _) => format!("Learned {} and retired {retired}", crate::memory::count(added)),
         };
+        let is_own = |memory: &Memory| memory.session_id() == project.session.id.as_deref();
+        let summary =
+            if memories.iter().any(is_own) { summary } else { summary + " from an earlier session" };
         Ok(Some((summary, memories.iter().map(super::describe_change).collect::<Vec<_>>().join("\n"))))
     }
 }

@@ -8,7 +8,7 @@ use super::log::{LogLine, SessionLog, Voice};
 use super::reply::{Action, Proposal};
 use crate::history::EntryAddress;
 use crate::memory::changes::retired_with_copies;
-use crate::memory::record::{DECISION, FACT, FIX, PREFERENCE, RULE, kind_of, random_id};
+use crate::memory::record::{FIX, KINDS, PREFERENCE, RULE, kind_of, random_id, tidied};
 use crate::memory::store::{MatchFilter, MemoryIndex};
 use crate::memory::{ForgottenList, Memory, Origin, ProjectMemory, TextFingerprint};
 
@@ -91,9 +91,7 @@ impl Review<'_> {
             Action::Retire if old.is_none() => Err("it names no current memory"),
             Action::Retire => Ok(source),
             _ if text.is_empty() || text.chars().count() > TEXT_CHARS => Err("its text is empty or too long"),
-            _ if ![RULE, PREFERENCE, DECISION, FACT, FIX].contains(&&*kind) => {
-                Err("it is of no kind that is kept")
-            }
+            _ if !KINDS.contains(&&*kind) => Err("it is of no kind that is kept"),
             // A fix has to name its error, which comes from outside.
             _ if (instructs || kind != FIX)
                 && self.log.share_from_outside(text, trusted) >= MOST_FROM_OUTSIDE =>
@@ -160,7 +158,7 @@ impl Review<'_> {
         let turn = EntryAddress { session_id: self.session_id.into(), entry_id: source.entry_id.clone() };
         Memory {
             id: random_id(),
-            text: cleaned(&proposal.text, TEXT_CHARS),
+            text: tidied(&cleaned(&proposal.text, TEXT_CHARS)),
             scope: self.project.scope_for(&kind),
             kind,
             date: time.into(),

@@ -141,7 +141,7 @@ impl Brief<'_> {
     fn add_handoff(&mut self, index: &MemoryIndex, turn: &[Excerpt]) -> Result<()> {
         let Some(last) = turn.last() else { return Ok(()) };
         let shortened = |Excerpt { label, text, .. }: &Excerpt| {
-            let limit = if label == "User" { PROMPT_BYTES } else { REPLY_BYTES };
+            let limit = if label == handoff::USER { PROMPT_BYTES } else { REPLY_BYTES };
             // A reply ends with what is still to do, so more of its end is kept.
             let kept = (limit / 3, " […] ", limit * 2 / 3);
             format!(

@@ -23,7 +23,14 @@ use crate::memory::{ForgottenList, Memory, Origin, ProjectMemory, TextFingerprin
 const MOST_MATCHES: usize = 5;
 
 pub fn for_prompt(env: &Env, request: &RecallRequest, observer: &dyn Observer) -> Result<RecallResult> {
-    let is_short = (request.prompt.trim().chars().count() as u64) < env.config.recall.min_query_length;
+    // Two Chinese characters are a whole word.
+    let length: u64 = request
+        .prompt
+        .trim()
+        .chars()
+        .map(|c| if c.len_utf8() > 2 && c.is_alphabetic() { 2 } else { 1 })
+        .sum();
+    let is_short = length < env.config.recall.min_query_length;
     if request.is_barred(env) {
         return Ok(RecallResult::default());
     }

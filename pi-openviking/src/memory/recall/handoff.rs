@@ -12,10 +12,14 @@ use crate::session::{Leaf, Session};
 
 /// A last turn with less text than this is a goodbye, and the turn before it says more.
 const SHORT_TURN: usize = 60;
+/// A session of one reply in which the user typed less than this is a greeting, and is passed over.
+const GREETING: usize = 10;
 /// How far back to look for a turn that says something, in turns and in sessions.
 const LOOKED_AT: usize = 3;
+/// The label of a prompt.
+pub const USER: &str = "User";
 
-/// The user's last prompt and the reply to it. The session `own` is left out.
+/// The user's last prompt and the reply to it, after the turns before if it is short. The session `own` is left out.
 pub fn last_turn(env: &Env, own: Option<&str>) -> Vec<Excerpt> {
     let scope = SearchScope { except: own, ..SearchScope::default() };
     let files = history::newest_session_files(env, scope, &Silent).into_iter().take(LOOKED_AT);
@@ -27,7 +31,7 @@ pub fn last_turn(env: &Env, own: Option<&str>) -> Vec<Excerpt> {
 fn of_session(session: &Session) -> Result<Option<Vec<Excerpt>>> {
     let (branch, entries) = (session.branch(&Leaf::Last)?, session.entries());
     let prompts = (0..branch.len()).rev().filter(|&at| entries[branch[at]].turn() == Some(branch[at]));
-    let mut end = branch.len();
+    let (mut end, mut turns) = (branch.len(), Vec::new());
     for start in prompts.take(LOOKED_AT) {
         // Only the two ends of the turn are read, since one turn may hold megabytes of output.
         let reply = (start + 1..end).rev().find(|&at| entries[branch[at]].is_reply());
@@ -36,17 +40,20 @@ fn of_session(session: &Session) -> Result<Option<Vec<Excerpt>>> {
             let items = Transcript::of(session, &branch, at..at + 1)?.items;
             turn.extend(items.into_iter().rev().find_map(|item| excerpt(session, item)));
         }
-        if turn.iter().map(|it| it.text.len()).sum::<usize>() >= SHORT_TURN {
-            return Ok(Some(turn));
-        }
+        turns.splice(..0, turn);
         end = start;
+        if turns.iter().map(|it| it.text.len()).sum::<usize>() >= SHORT_TURN {
+            break;
+        }
     }
-    Ok(None)
+    let typed: usize = turns.iter().filter(|it| it.label == USER).map(|it| it.text.len()).sum();
+    let is_one_exchange = branch.iter().filter(|&&index| entries[index].is_reply()).count() <= 1;
+    Ok((typed >= GREETING || !is_one_exchange).then_some(turns))
 }
 
 fn excerpt(session: &Session, item: TranscriptItem) -> Option<Excerpt> {
     let (label, text) = match item.kind {
-        TranscriptItemKind::User => ("User", own_words(&item.text)),
+        TranscriptItemKind::User => (USER, own_words(&item.text)),
         TranscriptItemKind::Assistant => ("Assistant", item.text),
         _ => return None,
     };

@@ -85,8 +85,11 @@ impl MemoryIndex {
         if !contents.contains_key(path) {
             contents.insert(path.clone(), read(path)?);
         }
-        let text = contents[path].get(at.bytes).filter(|text| xxh3_64(text.as_bytes()) == at.hash);
-        let item = items(scope, path, *stamp, text.ok_or(Damaged)?, &mut Vec::new()).pop().ok_or(Damaged)?;
+        let text = contents[path].get(at.bytes.clone()).filter(|text| xxh3_64(text.as_bytes()) == at.hash);
+        let text = text.ok_or(Damaged)?;
+        // An item without a comment takes its heading into its text, so all that precedes it is read too.
+        let text = if text.trim_end().ends_with("-->") { text } else { &contents[path][..at.bytes.end] };
+        let item = items(scope, path, *stamp, text, &mut Vec::new()).pop().ok_or(Damaged)?;
         Ok(Memory { id: at.id, ..item.memory })
     }
 

@@ -7,75 +7,22 @@ use std::ops::Range;
 
 use itertools::Itertools;
 
+use super::list_items::{RawItem, split};
 use crate::memory::changes::guessed_kind;
 use crate::memory::edit_history::EditHistory;
-use crate::memory::record::{Memory, Scope, derived_id, is_id, kind_of, tidied};
-
-const BULLETS: [&str; 3] = ["- ", "* ", "+ "];
-const CONFLICT_MARKERS: [&str; 4] = ["<<<<<<<", "|||||||", "=======", ">>>>>>>"];
+use crate::memory::record::{Memory, RULE, Scope, derived_id, is_id, kind_of, tidied};
 
 /// A memory and the bytes that it takes in its file.
 #[derive(Debug)]
 pub struct Item {
     pub memory: Memory,
     pub bytes: Range<usize>,
+    /// It is an item of a list, and not a paragraph.
+    pub is_listed: bool,
 }
 
 /// The line of an item that cannot be read, and why.
 pub type Flaw = (usize, String);
-
-#[derive(Default)]
-struct RawItem<'t> {
-    line: usize,
-    bytes: Range<usize>,
-    text: Vec<&'t str>,
-    comment: Option<&'t str>,
-    is_in_conflict: bool,
-}
-
-fn split(content: &str) -> Vec<RawItem<'_>> {
-    let (mut items, mut offset, mut is_open) = (Vec::<RawItem>::new(), 0, false);
-    for (index, whole) in content.split_inclusive('\n').enumerate() {
-        let (line, bytes) = (whole.trim_end(), offset..offset + whole.len());
-        let (bare, new) = (line.trim_start(), RawItem { line: index + 1, bytes, ..RawItem::default() });
-        let (is_indented, open) = (bare.len() < line.len(), items.last_mut().filter(|_| is_open));
-        offset += whole.len();
-        if let Some(comment) = bare.strip_prefix("<!--").map(str::trim_start) {
-            // Any other comment is the user's own note.
-            if comment.starts_with('{') {
-                match open.filter(|_| is_indented || !comment.contains("\"forgotten\"")) {
-                    Some(item) => (item.comment, item.bytes.end) = (Some(comment), offset),
-                    None => items.push(RawItem { comment: Some(comment), ..new }),
-                }
-                is_open = false;
-            }
-        } else if CONFLICT_MARKERS.iter().any(|marker| line.starts_with(marker)) {
-            match open {
-                Some(item) => item.is_in_conflict = true,
-                None => items.push(RawItem { is_in_conflict: true, ..new }),
-            }
-            is_open = false;
-        } else if line.starts_with('#') || line == "---" {
-            is_open = false;
-        } else if line.is_empty() {
-            if let Some(item) = open {
-                item.text.push("");
-            }
-        } else {
-            let first = BULLETS.iter().find_map(|bullet| line.strip_prefix(bullet));
-            let goes_on = |item: &&mut RawItem| is_indented || item.text.last() != Some(&"");
-            match open.filter(goes_on).filter(|_| first.is_none()) {
-                Some(item) => {
-                    item.text.push(line.strip_prefix("  ").unwrap_or(bare));
-                    item.bytes.end = offset;
-                }
-                None => items.push(RawItem { text: vec![first.unwrap_or(bare)], ..new }),
-            }
-            is_open = true;
-        }
-    }
-    items
-}
 
 /// Whether a later line of a text needs a backslash before it, so that it is not taken for a comment.
 fn needs_escape(line: &str) -> bool {
@@ -84,9 +31,6 @@ fn needs_escape(line: &str) -> bool {
 
 impl RawItem<'_> {
     fn read(&self) -> Result<Memory, String> {
-        if self.is_in_conflict {
-            return Err("a merge conflict is not resolved".into());
-        }
         let fields = self.comment.map_or("{}", |comment| comment.trim_end_matches("-->"));
         let mut memory: Memory = serde_json::from_str(fields).map_err(|error| {
             let cause = error.to_string();
@@ -104,6 +48,11 @@ impl RawItem<'_> {
         }
         if !memory.forgotten && memory.kind.is_empty() {
             memory.kind = guessed_kind(&memory.text).into();
+            // An item under "Never do these" says the opposite without its heading.
+            if let Some(heading) = self.heading.filter(|_| self.comment.is_none()) {
+                memory.text = tidied(&format!("{heading}: {}", memory.text));
+                memory.kind = guessed_kind(if memory.kind == RULE { self.text[0] } else { heading }).into();
+            }
         } else if !memory.forgotten {
             memory.kind = kind_of(&memory.kind);
         }
@@ -111,19 +60,47 @@ impl RawItem<'_> {
     }
 }
 
+/// Why none of a file can be read or rewritten, if so. Its bytes would be lost in writing it back.
+pub fn unreadable(content: &str) -> Option<Flaw> {
+    let flaw = |line: &str| {
+        let not_unicode =
+            line.contains(char::REPLACEMENT_CHARACTER).then_some("it is not Unicode; save the file as UTF-8");
+        not_unicode.or(line
+            .trim_end()
+            .contains('\r')
+            .then_some("its lines end in CR alone; save the file with LF or CRLF"))
+    };
+    (1..).zip(content.lines()).find_map(|(number, line)| Some((number, flaw(line)?.into())))
+}
+
 /// The memories of a file, and the items that cannot be read.
 pub fn parse(content: &str) -> (Vec<Item>, Vec<Flaw>) {
-    let (mut items, mut flaws, mut ids) = (Vec::new(), Vec::new(), HashSet::new());
-    for raw in split(content) {
+    if let Some(flaw) = unreadable(content) {
+        return (Vec::new(), vec![flaw]);
+    }
+    let (raw_items, conflicts) = split(content);
+    let mut flaws =
+        conflicts.into_iter().map(|line| (line, "a merge conflict is not resolved".into())).collect_vec();
+    let (mut items, mut ids, mut uncommented) = (Vec::<Item>::new(), HashSet::new(), 0);
+    for raw in raw_items {
+        let before = items.len() - std::mem::take(&mut uncommented);
         match raw.read() {
             Err(why) => flaws.push((raw.line, why)),
+            // A line that was typed between a memory and its comment would take over its id and its pin.
+            Ok(memory) if items[before..].iter().any(|it| memory.was_edited_from(&it.memory.text)) => {
+                flaws.push((
+                    raw.line,
+                    "it stands between another memory and that one's comment; move it below".into(),
+                ));
+            }
             Ok(mut memory) => {
+                uncommented = if raw.comment.is_none() { items.len() - before + 1 } else { 0 };
                 // An item that was typed in has no id, and one that was copied has its model's.
                 while memory.id.is_empty() || !ids.insert(memory.id.clone()) {
                     let id = derived_id(&format!("{} {}", memory.id, memory.text));
                     memory = Memory { id, edits: EditHistory::default(), server_uri: None, ..memory };
                 }
-                items.push(Item { memory, bytes: raw.bytes });
+                items.push(Item { memory, bytes: raw.bytes, is_listed: raw.is_listed });
             }
         }
     }
@@ -133,6 +110,7 @@ pub fn parse(content: &str) -> (Vec<Item>, Vec<Flaw>) {
 pub fn render(memory: &Memory) -> String {
     let fields = Memory { text: String::new(), scope: Scope::default(), ..memory.clone() };
     let json = serde_json::to_string(&fields).unwrap_or_default().replace("-->", "--\\u003e");
+    let json = json.replace(char::REPLACEMENT_CHARACTER, "\\ufffd");
     let mut lines = memory.text.lines();
     let Some(first) = lines.next() else { return format!("<!-- {json} -->\n") };
     let indented = |line: &str| match line {
@@ -145,11 +123,11 @@ pub fn render(memory: &Memory) -> String {
 
 /// `content` with each of `memories` in the place of the item that has its id, or else at the end.
 pub fn with_changes(content: &str, memories: &[&Memory]) -> String {
-    let rendered =
-        |memory| if content.contains("\r\n") { render(memory).replace('\n', "\r\n") } else { render(memory) };
+    let ending = if content.contains("\r\n") { "\r\n" } else { "\n" };
+    let rendered = |memory| render(memory).replace('\n', ending);
     let mut left: std::collections::HashMap<_, _> = memories.iter().map(|&it| (&it.id, it)).collect();
     let (mut changed, mut copied) = (String::new(), 0);
-    for Item { memory, bytes } in parse(content).0 {
+    for Item { memory, bytes, .. } in parse(content).0 {
         if let Some(new) = left.remove(&memory.id) {
             changed.extend([&content[copied..bytes.start], &rendered(new)]);
             copied = bytes.end;
@@ -157,7 +135,7 @@ pub fn with_changes(content: &str, memories: &[&Memory]) -> String {
     }
     changed += &content[copied..];
     if !changed.is_empty() && !changed.ends_with('\n') {
-        changed.push('\n');
+        changed += ending;
     }
     changed.extend(memories.iter().filter_map(|it| left.remove(&it.id)).map(rendered));
     changed
@@ -183,6 +161,27 @@ mod tests {
         let changed = with_changes(typed, &[&first]);
         assert!(changed.starts_with("# Notes\r\n\r\n- Use pnpm\r\n  <!-- {") && changed.contains("mine"));
         assert_eq!((texts(&changed), &parse(&changed).0[0].memory), (texts(typed), &first));
+    }
+
+    #[test]
+    fn a_heading_stays_with_its_items_and_code_is_no_list() {
+        let typed = "# Title\n1. One\n2) Two\n## Never do these\n-\u{a0}Commit to main\n\n```yaml\n- run: make\n```\n";
+        assert_eq!(texts(typed), ["One", "Two", "Never do these: Commit to main"]);
+        assert_eq!(parse(typed).0[2].memory.kind, RULE);
+    }
+
+    #[test]
+    fn what_is_ambiguous_is_named_and_left_out() {
+        let mut pinned = Memory { pinned: true, ..parse("- Use pnpm").0.remove(0).memory };
+        pinned.record_edits();
+        let (items, flaws) = parse(&render(&pinned).replace("pnpm\n", "pnpm\n- Lunch is at noon\n"));
+        assert!(items.iter().all(|it| it.memory.text == "Use pnpm") && flaws[0].1.contains("between"));
+        let conflict =
+            "- Kept\n  <!-- {} -->\n<<<<<<< HEAD\n- Port 80\n=======\n- Port 70\n>>>>>>> other\n- Also";
+        assert_eq!((texts(conflict), parse(conflict).1.len()), (vec!["Kept".into(), "Also".into()], 1));
+        for content in ["- Caf\u{fffd}\n- Tea", "- One\r- Two"] {
+            assert!(texts(content).is_empty() && unreadable(content).is_some());
+        }
     }
 
     #[test]

@@ -22,11 +22,13 @@ const ASSUMED_OTHERS: usize = 100;
 /// A memory begins with its subject. A word within this many bytes of the start counts more than a later one.
 const SUBJECT_BYTES: usize = 22;
 const SUBJECT_FACTOR: f32 = 1.25;
+/// The further words were chosen to find the memory, so they count more than the rest of its text.
+const WORDS_FACTOR: f32 = 1.05;
 const OTHER_FACTOR: f32 = 0.9;
 /// A memory is left out if it has less than this share of the best one's evidence.
 const SHARE_OF_BEST: f32 = 0.65;
 /// A memory of more terms than this is discounted, since it shares more words by chance.
-const USUAL_LENGTH: f32 = 40.0;
+const USUAL_LENGTH: f32 = 80.0;
 
 /// Words of any conversation, which a small store makes look rare.
 static EVERYDAY: LazyLock<HashSet<Term>> =
@@ -49,12 +51,12 @@ pub struct Match {
     pub score: f64,
 }
 
-/// The text to index for a memory, in which the subject stands twice. The terms of neighbouring words go to `pairs`.
+/// The text to index for a memory, in which its further words stand twice and its subject three times. The terms of neighbouring words go to `pairs`.
 pub(super) fn searchable(memory: &Memory, pairs: &mut Vec<Term>) -> String {
     let (text, mut previous) = (&memory.text, None);
     let mut subject_end = text.ceil_char_boundary(SUBJECT_BYTES);
     subject_end += text[subject_end..].bytes().take_while(u8::is_ascii_alphanumeric).count();
-    let mut body = format!("{text}\n{}\n{}", &text[..subject_end], memory.words);
+    let mut body = format!("{text}\n{0}\n{0}\n{1}\n{1}", &text[..subject_end], memory.words);
     identifiers::pieces(text, |piece| match piece {
         WordPiece::Token(Token::Word(word)) => {
             pairs.extend(previous.replace(word).map(|before| Term::joined(before, word)));
@@ -104,7 +106,11 @@ impl MemoryIndex {
             let (weight, words) = weights(&part, !postings.is_empty());
             let rarity = Bm25f::idf(postings.len(), all) / Bm25f::idf(1, all);
             for posting in postings {
-                let place = if posting.frequencies[BODY] > 1 { SUBJECT_FACTOR } else { OTHER_FACTOR };
+                let place = match posting.frequencies[BODY] {
+                    1 => OTHER_FACTOR,
+                    2 => WORDS_FACTOR,
+                    _ => SUBJECT_FACTOR,
+                };
                 evidence[posting.doc as usize] += weight * rarity * place;
             }
             length += words;

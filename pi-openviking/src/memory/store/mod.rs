@@ -5,6 +5,7 @@
 
 mod importance;
 mod index;
+mod list_items;
 pub mod markdown;
 mod matching;
 mod segments;
@@ -12,11 +13,11 @@ mod segments;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use itertools::Itertools;
 use shared::files::{self, WriteMode};
 use shared::lock::Lock;
-use shared::{Observer, links};
+use shared::{Observer, Problem, links};
 
 pub use self::importance::Importance;
 pub use self::index::{MemoryIndex, typed_alike};
@@ -175,7 +176,14 @@ impl MemoryWriter<'_> {
         {
             let dir = path.parent().unwrap_or(&self.store.dir);
             files::create_private_dir(dir)?;
-            let content = markdown::with_changes(&read(path)?, memories);
+            let content = read(path)?;
+            if let Some((line, why)) = markdown::unreadable(&content) {
+                bail!(
+                    Problem::new("damaged", format!("{}:{line}: {why}", path.display()))
+                        .hint("then run this again")
+                );
+            }
+            let content = markdown::with_changes(&content, memories);
             files::write_through_link(path, content.as_bytes(), WriteMode::Secret)?;
         }
         // A writer that was killed leaves a temporary file, which would keep a text after it is forgotten.

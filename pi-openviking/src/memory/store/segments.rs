@@ -23,7 +23,7 @@ use crate::memory::Scope;
 use crate::session::FileStamp;
 
 /// Raise it whenever what is indexed, or how it is stored, changes.
-const FORMAT: u32 = 2;
+const FORMAT: u32 = 3;
 /// When the files outside the cache are larger than this, they are added to it. The file that is being filled
 /// changes all the time, and fits below it.
 const MAX_UNCACHED: u64 = FULL_FILE as u64 + (8 << 10);
@@ -142,7 +142,7 @@ impl ScopeIndexer<'_> {
         let (mut builder, mut indexed, mut count) = (SegmentBuilder::default(), Vec::new(), 0);
         for (file, (path, stamp)) in files.into_iter().enumerate() {
             let (content, first, mut flaws) = (read(&path)?, count, Vec::new());
-            for Item { memory, bytes } in items(self.scope, &path, stamp, &content, &mut flaws) {
+            for Item { memory, bytes, .. } in items(self.scope, &path, stamp, &content, &mut flaws) {
                 let (key, mut labels) = (SortKey::of(&memory), index::labels(&memory));
                 let (body, hash) =
                     (searchable(&memory, &mut labels), xxh3_64(content[bytes.clone()].as_bytes()));
