@@ -202,7 +202,7 @@ test("memory files are read as editors save them, and a damaged item costs only 
   assert.match(stderr, /\.md:1: its comment cannot be read/);
   await user.viking(["remember", "Releases are cut on Tuesdays."]);
   assert.ok(readFileSync(file, "utf8").startsWith(damaged));
-  assert.match((await user.viking(["status"])).text, /its comment cannot be read/);
+  assert.match((await user.viking(["status"], 1)).text, /its comment cannot be read/);
 });
 
 test("an export carries memories and their history to another home, and a list can be imported too", async (t) => {

@@ -91,7 +91,7 @@ fn least_evidence(length: f32) -> f32 {
     // A longer prompt shares more words by chance, and one word is then never enough.
     let usual = 1.0 + 0.3 * length.max(1.0).ln();
     // The subject alone will do if it is much of a short prompt, and any word if it is all of one.
-    usual.min((0.42 * length).max(0.95)).min((0.8 * length).max(0.6))
+    usual.min((0.4 * length).max(0.95)).min((0.8 * length).max(0.6))
 }
 
 impl MemoryIndex {
