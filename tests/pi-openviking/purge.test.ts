@@ -136,7 +136,9 @@ for (const version of VERSIONS) {
 test("a purge that follows `remember` at once waits for the copy that is on its way", async (t) => {
   const [user, text] = [await rememberer(t), unique("planted")];
   const [held, released] = [Promise.withResolvers(), Promise.withResolvers()];
-  user.gate.intercept = ({ body }) => {
+  user.gate.intercept = ({ path, body }) => {
+    // Otherwise the purge would outlast the copy just by waiting for other tests' work.
+    if (path.endsWith("/observer/queue")) return { status: 404 };
     if (!body?.content?.includes(text)) return undefined;
     held.resolve();
     return released.promise;
@@ -144,7 +146,7 @@ test("a purge that follows `remember` at once waits for the copy that is on its 
   await user.viking(["remember", `The vault phrase is ${text}`]);
   await within(held.promise, "the copy");
   const purge = user.viking(["purge", "--text", text, "--yes"]);
-  await Promise.race([purge, delay(3000)]);
+  await Promise.race([purge, delay(1500)]);
   released.resolve();
   assert.ok((await purge).verified);
   await detachedDone(user);
