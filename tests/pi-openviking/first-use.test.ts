@@ -203,6 +203,12 @@ test("memory files are read as editors save them, and a damaged item costs only 
   await user.viking(["remember", "Releases are cut on Tuesdays."]);
   assert.ok(readFileSync(file, "utf8").startsWith(damaged));
   assert.match((await user.viking(["status"], 1)).text, /its comment cannot be read/);
+
+  const gbk = Buffer.from("2d20b6d3c1d00a", "hex");
+  writeFileSync(file, gbk);
+  assert.match((await user.viking(["status"], 1)).text, /save the file as UTF-8/);
+    assert.equal((await user.viking(["remember", "Invoices are numbered by year."], 2)).error.kind, "damaged");
+  assert.deepEqual(readFileSync(file), gbk);
 });
 
 test("an export carries memories and their history to another home, and a list can be imported too", async (t) => {

@@ -63,6 +63,14 @@ export async function modelFor(user, { learn = (_prompt) => [], work = (_body) =
 /** The `chatModel` that reaches a scripted model without Pi. */
 export const endpointOf = ({ baseUrl }) => ({ baseUrl, apiKey: "x", model: "main" });
 
+/** A home whose `chatModel` is an endpoint, so that `learn` starts no Pi. */
+export async function learner(t, learn?, settings = {}) {
+  const user = emptyHome(t);
+  const model = await modelFor(user, { learn });
+  user.configure({ chatModel: endpointOf(model), ...settings });
+  return { user, model };
+}
+
 /** The number by which learning's prompt names the memory that has `text`. */
 export const numberOf = (prompt, text) =>
   Number(
