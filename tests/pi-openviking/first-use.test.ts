@@ -49,7 +49,8 @@ test("one session decides, a second reverses it, and a third is given only the n
     [],
   );
   const [bare, first] = model.turns;
-  assert.ok(size(first) - size(bare) <= 1400, `it adds ${size(first) - size(bare)} characters`);
+    t.diagnostic(`${size(first) - size(bare)} characters`);
+  assert.ok(size(first) - size(bare) <= 1400);
   assert.deepEqual(
     first.tools.map((tool) => tool.function.name).filter((name) => name.startsWith("viking_")),
     ["viking_search", "viking_read", "viking_remember", "viking_forget"],

@@ -2,7 +2,7 @@
 //!
 //! People edit these files, so an item without a comment is a memory too, and a change rewrites its own item alone.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::ops::Range;
 
 use itertools::Itertools;
@@ -81,13 +81,16 @@ pub fn parse(content: &str) -> (Vec<Item>, Vec<Flaw>) {
     let (raw_items, conflicts) = split(content);
     let mut flaws =
         conflicts.into_iter().map(|line| (line, "a merge conflict is not resolved".into())).collect_vec();
-    let (mut items, mut ids, mut uncommented) = (Vec::<Item>::new(), HashSet::new(), 0);
+    let (mut items, mut ids, mut uncommented) = (Vec::<Item>::new(), HashMap::new(), 0);
     for raw in raw_items {
         let before = items.len() - std::mem::take(&mut uncommented);
         match raw.read() {
             Err(why) => flaws.push((raw.line, why)),
             // A line that was typed between a memory and its comment would take over its id and its pin.
-            Ok(memory) if items[before..].iter().any(|it| memory.was_edited_from(&it.memory.text)) => {
+            Ok(memory)
+                if raw.comment.is_some()
+                    && items[before..].iter().any(|it| memory.was_edited_from(&it.memory.text)) =>
+            {
                 flaws.push((
                     raw.line,
                     "it stands between another memory and that one's comment; move it below".into(),
@@ -96,9 +99,19 @@ pub fn parse(content: &str) -> (Vec<Item>, Vec<Flaw>) {
             Ok(mut memory) => {
                 uncommented = if raw.comment.is_none() { items.len() - before + 1 } else { 0 };
                 // An item that was typed in has no id, and one that was copied has its model's.
-                while memory.id.is_empty() || !ids.insert(memory.id.clone()) {
-                    let id = derived_id(&format!("{} {}", memory.id, memory.text));
-                    memory = Memory { id, edits: EditHistory::default(), server_uri: None, ..memory };
+                loop {
+                    let uses = *ids.entry(memory.id.clone()).and_modify(|uses| *uses += 1).or_insert(1);
+                    let seed = match uses {
+                        _ if memory.id.is_empty() => format!(" {}", memory.text),
+                        1 => break,
+                        _ => format!("{} {uses} {}", memory.id, memory.text),
+                    };
+                    memory = Memory {
+                        id: derived_id(&seed),
+                        edits: EditHistory::default(),
+                        server_uri: None,
+                        ..memory
+                    };
                 }
                 items.push(Item { memory, bytes: raw.bytes, is_listed: raw.is_listed });
             }
@@ -125,7 +138,7 @@ pub fn render(memory: &Memory) -> String {
 pub fn with_changes(content: &str, memories: &[&Memory]) -> String {
     let ending = if content.contains("\r\n") { "\r\n" } else { "\n" };
     let rendered = |memory| render(memory).replace('\n', ending);
-    let mut left: std::collections::HashMap<_, _> = memories.iter().map(|&it| (&it.id, it)).collect();
+    let mut left: HashMap<_, _> = memories.iter().map(|&it| (&it.id, it)).collect();
     let (mut changed, mut copied) = (String::new(), 0);
     for Item { memory, bytes, .. } in parse(content).0 {
         if let Some(new) = left.remove(&memory.id) {
