@@ -59,7 +59,8 @@ async function throughFaults(user, plan, args) {
   const met = new Set();
   user.gate.intercept = ({ method, path, query, body }) => {
     const place = method === "GET" ? "" : (body?.operations?.[0].uri ?? body?.uri ?? query.get("uri"));
-    const kind = `${method} ${path} ${place}`;
+    // A snapshot is named by its content, so a repeated change would be a new place each time.
+    const kind = `${method} ${path} ${place}`.replace(/-\w{32}\.json$/, "");
     return met.has(kind) ? undefined : NETWORK_FAULTS[plan[met.add(kind).size % plan.length]];
   };
   for (let before = -1; met.size > before; ) {
