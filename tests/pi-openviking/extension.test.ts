@@ -30,6 +30,8 @@ const processesOf = (user) =>
 
 test("the installed extension shows its footer in the terminal, and /viking shows what status prints", async (t) => {
   const user = await userWithModel(t);
+  // Otherwise the question about learning opens after the first turn, and takes the keys that are typed next.
+  user.configure({ chatModel: "none" });
   await user.viking(["install-extension"]);
   delete user.env.PI_OPENVIKING_BIN;
   const terminal = new Terminal(user, piBinary, MODEL);
