@@ -36,7 +36,7 @@ test("one session decides, a second reverses it, and a third is given only the n
 
   const pi = new RpcPi(user, VIKING);
   pi.prompt(REDIS.prompt);
-  const question = await pi.answer("select", ({ options }) => ({ value: options[0] }));
+  const question = await pi.answer("select", { value: "Yes, learn from my sessions" });
   assert.match(question.title, /mock\/main[\s\S]*200,?000[\s\S]*bill these calls by the token/);
   await until(async () => (await user.viking(["status"])).memory.learning.state === "pending");
   pi.prompt("/viking");
@@ -49,7 +49,7 @@ test("one session decides, a second reverses it, and a third is given only the n
     [],
   );
   const [bare, first] = model.turns;
-    t.diagnostic(`${size(first) - size(bare)} characters`);
+  t.diagnostic(`${size(first) - size(bare)} characters`);
   assert.ok(size(first) - size(bare) <= 1400);
   assert.deepEqual(
     first.tools.map((tool) => tool.function.name).filter((name) => name.startsWith("viking_")),
@@ -208,7 +208,7 @@ test("memory files are read as editors save them, and a damaged item costs only 
   const gbk = Buffer.from("2d20b6d3c1d00a", "hex");
   writeFileSync(file, gbk);
   assert.match((await user.viking(["status"], 1)).text, /save the file as UTF-8/);
-    assert.equal((await user.viking(["remember", "Invoices are numbered by year."], 2)).error.kind, "damaged");
+  assert.equal((await user.viking(["remember", "Invoices are numbered by year."], 2)).error.kind, "damaged");
   assert.deepEqual(readFileSync(file), gbk);
 });
 

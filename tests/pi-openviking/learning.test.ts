@@ -41,12 +41,12 @@ test("only the user's answer decides consent, and it is asked for once", async (
   unanswered.prompt("add lodash");
   await unanswered.ui("select");
   await unanswered.close();
-  for (const reply of [{ cancelled: true }, { value: "No" }]) {
+  for (const reply of [{ cancelled: true }, ({ options }) => ({ value: options[0] }), { value: "No" }]) {
     assert.equal((await learning(user)).state, "unasked");
     const pi = new RpcPi(user, VIKING);
     pi.prompt("rename the helper");
     await pi.answer("select", reply);
-    await until(async () => reply.cancelled || (await learning(user)).state === "declined");
+    await until(async () => reply.value !== "No" || (await learning(user)).state === "declined");
     pi.prompt("and fix the typo");
     await pi.settled();
     await pi.close();
@@ -225,7 +225,7 @@ test("a yes reads no session from before it", async (t) => {
   await session(user, REDIS.prompt);
   const pi = new RpcPi(user, VIKING);
   pi.prompt("add lodash to the dependencies");
-  await pi.answer("select", ({ options }) => ({ value: options[0] }));
+  await pi.answer("select", { value: "Yes, learn from my sessions" });
   await until(async () => (await learning(user)).state === "pending");
   await pi.close();
   await detachedDone(user);

@@ -30,7 +30,9 @@ const POLL: Duration = Duration::from_secs(3);
 const ENDED_POLL: Duration = Duration::from_secs(30);
 /// The question stays open for as long as Pi does.
 const UNTIL_ANSWERED: Duration = Duration::from_hours(24 * 365);
-const ANSWERS: [&str; 2] = ["Yes, learn from my sessions", "No"];
+/// The dialog may open while the user is typing, so the first answer, which Enter picks, decides nothing.
+const ANSWERS: [(&str, Option<bool>); 3] =
+    [("Ask me next time", None), ("Yes, learn from my sessions", Some(true)), ("No", Some(false))];
 
 /// The recorder's handle on the thread.
 pub struct LearningWorker {
@@ -176,11 +178,10 @@ impl LearningThread {
     fn ask_consent(&mut self, env: &Env) -> Result<()> {
         self.has_asked = true;
         let Some(model) = self.pi.models()?.into_iter().find(|model| model.current) else { return Ok(()) };
-        let question =
-            json!({ "op": "select", "title": learn::consent_question(env, &model), "options": ANSWERS });
+        let question = json!({ "op": "select", "title": learn::consent_question(env, &model), "options": ANSWERS.map(|it| it.0) });
         let answer = self.pi.request(question, UNTIL_ANSWERED).unwrap_or_default();
-        let chosen = ANSWERS.iter().position(|option| answer == *option);
-        chosen.map_or(Ok(()), |position| ModelChoice::save_answer(env, position == 0))
+        let chosen = ANSWERS.iter().find(|(label, _)| answer == *label).and_then(|it| it.1);
+        chosen.map_or(Ok(()), |agreed| ModelChoice::save_answer(env, agreed))
     }
 
     fn show_news(&self, env: &Env, observer: &dyn Observer) -> Result<()> {
