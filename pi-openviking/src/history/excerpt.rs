@@ -17,10 +17,19 @@ pub struct Excerpter<'q> {
 }
 
 /// One line of text, and the byte ranges of it that matched.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Default, PartialEq, Eq)]
 pub struct Excerpt {
     pub text: String,
     pub matches: Vec<Range<usize>>,
+}
+
+impl Excerpt {
+    pub fn append(&mut self, joint: &str, other: &Self) {
+        self.text += joint;
+        self.matches
+            .extend(other.matches.iter().map(|at| at.start + self.text.len()..at.end + self.text.len()));
+        self.text += &other.text;
+    }
 }
 
 impl<'q> Excerpter<'q> {
@@ -28,7 +37,7 @@ impl<'q> Excerpter<'q> {
         Self { query, weights, part_of_word: HashMap::new() }
     }
 
-    /// About `width` characters of `passage`.
+    /// At most `width` characters of `passage`, and a `…` at each end that is cut.
     pub fn cut(&mut self, passage: &str, width: usize) -> Excerpt {
         let line = shared::text::one_line(passage, usize::MAX);
         let found = self.matches(&line);
@@ -40,14 +49,15 @@ impl<'q> Excerpter<'q> {
         };
         let windows = (0..found.len()).rev().map(|first| (weight_from(first), first));
         let first = windows.max_by(|a, b| a.0.total_cmp(&b.0)).map_or(0, |best| found[best.1].0.start);
-        let last_start = line.len().saturating_sub(width_bytes);
-        let mut start = line.floor_char_boundary(first.saturating_sub(width_bytes / 4).min(last_start));
-        let mut end = line.ceil_char_boundary(start + width_bytes);
+        let back =
+            |from: usize, chars| line[..from].char_indices().rev().take(chars).last().map_or(from, |it| it.0);
+        let mut start = back(first, width / 4).min(back(line.len(), width));
         if start > 0 {
             start += line[start..first].find(' ').filter(|&at| at < 30).map_or(0, |at| at + 1);
         }
+        let mut end = start + shared::text::head(&line[start..], width).len();
         if end < line.len() {
-            end += line[end..].find(' ').filter(|&at| at < 30).unwrap_or(0);
+            end = line[..end].rfind(' ').filter(|&at| at > first && end - at < 30).unwrap_or(end);
         }
         let (opening, closing) = (if start > 0 { "…" } else { "" }, if end < line.len() { "…" } else { "" });
         let mut matches: Vec<Range<usize>> = Vec::new();
@@ -119,7 +129,7 @@ mod tests {
         #[test]
         fn any_text_is_cut_between_characters(passage in "(kiln|Oven|茶壶|é|🙂|[ _\n]){0,60}", width in 1..40_usize) {
             let (text, _) = cut("kiln_oven 茶", &passage, width);
-            prop_assert!(text.chars().count() <= 4 * width + 34);
+            prop_assert!(text.chars().count() <= width + 2);
         }
     }
 }

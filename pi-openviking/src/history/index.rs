@@ -17,7 +17,7 @@ use super::segment_writer::{self, IndexJob};
 use crate::config::Env;
 
 /// Raise it whenever what is indexed, or how it is stored, changes.
-const FORMAT: u32 = 10;
+const FORMAT: u32 = 11;
 /// A segment is built from at most about this many bytes, which bounds the memory of a thread.
 const MAX_BATCH: u64 = 64 << 20;
 const MIN_BATCH: u64 = 2 << 20;

@@ -6,7 +6,9 @@
 mod catalog;
 pub mod dates;
 mod excerpt;
+mod hit_reader;
 mod index;
+mod passages;
 pub(crate) mod query;
 mod rank;
 mod scope;
@@ -15,12 +17,15 @@ mod searchable_text;
 mod segment_writer;
 mod strong_match;
 mod surrounding_turns;
+mod typos;
 
 use shared::observer::Silent;
 
+pub use self::hit_reader::HistoryHit;
 pub use self::index::{IndexingBudget, erase, newest_session_files, session_ids};
+pub use self::passages::forgettable_parts;
 pub use self::scope::SearchScope;
-pub use self::search::{HistoryHit, HistorySearch};
+pub use self::search::{ExcerptSize, HistorySearch};
 pub use self::searchable_text::{SearchableText, TextRole};
 pub use self::surrounding_turns::{ShownEntry, SurroundingTurns};
 use crate::config::{Env, Repository};

@@ -57,6 +57,10 @@ pub struct QueryPart {
     /// Forms of one word. A document scores for the one that it matches best.
     pub terms: Vec<Term>,
     pub kind: QueryPartKind,
+    /// The folded word, if the part is one.
+    pub word: String,
+    /// `terms` are those of other words, as the typed one is in no session.
+    pub is_corrected: bool,
     /// Of a query with too many parts, those with the longest text are kept, as the likeliest to be rare.
     length: usize,
 }
@@ -66,12 +70,13 @@ impl QueryPart {
         match self.kind {
             QueryPartKind::Adjacent => 0.3,
             QueryPartKind::Pair => 0.7,
+            _ if self.is_corrected => 0.7,
             _ => 1.0,
         }
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct HistoryQuery {
     pub text: String,
     /// Only passages from this period can match.
@@ -106,6 +111,10 @@ impl HistoryQuery {
         query
     }
 
+    pub fn is_corrected(&self) -> bool {
+        self.parts.iter().any(|part| part.is_corrected)
+    }
+
     /// The bit set of the parts whose kind is `wanted`.
     pub fn parts_of_kind(&self, wanted: impl Fn(QueryPartKind) -> bool) -> u64 {
         self.parts.iter().positions(|part| wanted(part.kind)).fold(0, |set, at| set | 1 << at)
@@ -123,10 +132,23 @@ fn parts(text: &str) -> Vec<QueryPart> {
         IRREGULAR.iter().map(|forms| forms.iter().filter_map(|form| Term::word(form)).collect()).collect();
     let (mut parts, mut previous) = (Vec::new(), None);
     identifiers::pieces(text, |piece| {
-        let mut add = |terms: Vec<Term>, kind, length| parts.push(QueryPart { terms, kind, length });
+        let word = match piece {
+            WordPiece::Token(Token::Word(word)) | WordPiece::CamelPart(word) => analysis::fold(word),
+            _ => String::new(),
+        };
+        let term = Term::word(&word);
+        let mut word = Some(word);
+        let mut add = |terms: Vec<Term>, kind, length| {
+            parts.push(QueryPart {
+                terms,
+                kind,
+                word: word.take().unwrap_or_default(),
+                is_corrected: false,
+                length,
+            });
+        };
         match piece {
             WordPiece::Token(Token::Word(word)) | WordPiece::CamelPart(word) => {
-                let term = Term::word(&analysis::fold(word));
                 let before = std::mem::replace(&mut previous, term.map(|_| word));
                 let Some(term) = term else { return };
                 let terms =

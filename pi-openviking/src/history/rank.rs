@@ -13,6 +13,7 @@ use shared::search::{BODY, Bm25f, Damaged, Posting, Postings, SegmentId};
 use super::catalog::IndexedChunk;
 use super::dates::{self, Period};
 use super::index::HistoryIndex;
+use super::passages::PassageKind;
 use super::query::HistoryQuery;
 use super::segment_writer::{self, PassageFlags};
 
@@ -25,7 +26,7 @@ const SESSION_SHARE: f32 = 0.3;
 /// Multiplies the score of a passage whose label, such as `TypeError`, is in the query.
 const LABEL_BOOST: f32 = 1.5;
 const QUESTION_PENALTY: f32 = 0.9;
-const ROUTINE_PENALTY: f32 = 0.85;
+
 /// Multiplies the score of a passage from a date that the query names. The next constant is for a passage
 /// from a day before that date to a week after it.
 const DATE_BOOST: f32 = 2.0;
@@ -37,6 +38,8 @@ const MAX_SERIAL_FILES: usize = 128;
 /// them.
 const MAX_SERIAL_LISTS: usize = 40;
 const MAX_SERIAL_BYTES: usize = 64 << 10;
+/// What is said within this many passages of a hit is still about it.
+const SOON: usize = 80;
 const DAY: u32 = 86_400;
 
 /// BM25's term frequency factor by passage length and frequency. It is precomputed because a common word has
@@ -75,7 +78,7 @@ impl PostingLists {
 }
 
 /// Maps `items` in order. If `in_parallel`, a second thread takes every other item.
-fn map_on_two_threads<'i, T: Sync, R: Send, F: Fn(&'i T) -> R + Sync>(
+pub fn map_on_two_threads<'i, T: Sync, R: Send, F: Fn(&'i T) -> R + Sync>(
     items: &'i [T],
     in_parallel: bool,
     work: F,
@@ -240,7 +243,7 @@ impl<'a> PassageRanking<'a> {
         let chunks = self.index.files[file].chunks.iter();
         let time = chunks.map(|chunk| self.time_factor(chunk.earliest, chunk.latest)).fold(0.0, f32::max);
         // The extra 0.001 keeps this an upper bound despite float rounding.
-        sum * (1.001 + SESSION_SHARE) * label * time
+        sum * (1.001 + SESSION_SHARE) * label * time * PassageKind::Prompt.weight()
     }
 
     /// The highest factor of any moment from `earliest` to `latest`.
@@ -261,10 +264,8 @@ impl<'a> PassageRanking<'a> {
     /// The score of each passage of a file, and the bit set of the query parts that each has.
     fn score(&self, file: usize) -> Result<(Vec<f32>, Vec<u64>), Damaged> {
         let mut flags = Vec::new();
-        for IndexedChunk { segment, docs, .. } in &self.index.files[file].chunks {
-            let all = self.flags[segment].get_or_init(|| self.index.segments[segment].doc_values());
-            let all = all.as_ref().map_err(|_| Damaged)?;
-            flags.extend_from_slice(all.get(docs.start as usize..docs.end as usize).ok_or(Damaged)?);
+        for chunk in &self.index.files[file].chunks {
+            flags.extend_from_slice(self.flags_of(chunk)?);
         }
         let (count, required) = (flags.len(), self.query.required);
         let shares_to_next =
@@ -304,11 +305,32 @@ impl<'a> PassageRanking<'a> {
         }
         for (score, matched, factor, flag) in izip!(&mut scores, &matched, factors, flags) {
             // Indexing replaces branches here, which the CPU could not predict.
-            let kind = [1.0, QUESTION_PENALTY][usize::from(flag.is_question())]
-                * [1.0, ROUTINE_PENALTY][usize::from(flag.is_routine())];
+            let kind = [1.0, QUESTION_PENALTY][usize::from(flag.is_question())] * flag.kind().weight();
             *score = (*score + session) * factor * kind * f32::from(u8::from(matched & required != 0));
         }
         Ok((scores, matched))
+    }
+
+    fn flags_of(
+        &self,
+        IndexedChunk { segment, docs, .. }: &IndexedChunk,
+    ) -> Result<&[PassageFlags], Damaged> {
+        let all = self.flags[segment].get_or_init(|| self.index.segments[segment].doc_values());
+        all.as_ref().map_err(|_| Damaged)?.get(docs.start as usize..docs.end as usize).ok_or(Damaged)
+    }
+
+    /// The prompts and replies among the passages that soon follow a candidate in its file.
+    pub fn conversation_after(&self, candidate: &Candidate) -> Result<Vec<(SegmentId, u32)>, Damaged> {
+        let (soon, mut found) = (candidate.position + 1..candidate.position + SOON, Vec::new());
+        for PlacedChunk { base, chunk, .. } in placed(self.index, candidate.file) {
+            let docs = izip!(base.., chunk.docs.clone(), self.flags_of(chunk)?);
+            let docs = docs.skip(soon.start.saturating_sub(base)).take_while(|(at, ..)| *at < soon.end);
+            found.extend(
+                docs.filter(|(.., flag)| flag.kind().is_conversation())
+                    .map(|(_, doc, _)| (chunk.segment, doc)),
+            );
+        }
+        Ok(found)
     }
 
     fn keys(&self, file: usize) -> Result<Vec<u64>, Damaged> {

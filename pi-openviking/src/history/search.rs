@@ -2,27 +2,21 @@
 
 use std::cell::LazyCell;
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
 
-use serde::Serialize;
 use shared::Observer;
-use shared::search::{Damaged, SegmentId, rebuild_if_damaged};
-use xxhash_rust::xxh3::xxh3_64;
+use shared::search::{Damaged, rebuild_if_damaged};
 
-use super::EntryAddress;
 use super::dates::Period;
 use super::excerpt::Excerpter;
+use super::hit_reader::{HistoryHit, HitReader, read_line};
 use super::index::{HistoryIndex, IndexingBudget};
 use super::query::{HistoryQuery, QueryPartKind, total_weight};
 use super::rank::{Candidate, PassageRanking, PostingLists};
 use super::scope::SearchScope;
-use super::searchable_text::{SearchableText, TextRole};
-use super::segment_writer::{self, PassageLocation};
 use super::strong_match::MatchThreshold;
+use super::{segment_writer, typos};
 use crate::config::Env;
 use crate::mask::EnvWords;
-use crate::session::entry::OutputSource;
-use crate::session::{self, lines};
 
 /// Multiplies the score of an entry that has the query word for word. Checking reads its line, so only the
 /// first candidates are checked.
@@ -36,42 +30,32 @@ const MAX_REJECTED: usize = 2000;
 /// 0.7, as a close match by embeddings does.
 const HALF_SCORE: f32 = 0.3;
 
+/// The answer is usually in the first few hits, so only they get long excerpts.
+const LONG_HITS: usize = 3;
+const LONG_CHARS: usize = 700;
+const SHORT_CHARS: usize = 240;
+
+#[derive(Clone, Copy)]
+pub enum ExcerptSize {
+    /// Long for the first hits, where it goes on with what was said next, and short for the rest.
+    ByRank,
+    /// At most this many characters, all from the hit's own entry.
+    Chars(usize),
+}
+
 pub struct HistorySearch<'a> {
     pub query: &'a str,
     pub limit: usize,
     pub scope: SearchScope<'a>,
     pub period: Period,
     pub budget: IndexingBudget,
-    /// About how many characters an excerpt has.
-    pub width: usize,
+    pub excerpt: ExcerptSize,
     /// Leave out the entries that the user took out of a model's context.
     pub for_model: bool,
-    /// Return only the matches that meet [`MatchThreshold`].
+    /// Return only the matches that meet [`MatchThreshold`], and correct no typo.
     pub strong_only: bool,
-    /// A filter on each hit's whole passage. The hit is dropped if it returns false.
+    /// A filter on the text around each passage. The passage is not shown if it returns false.
     pub admit: &'a dyn Fn(&str) -> bool,
-}
-
-#[derive(Debug, Clone, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct HistoryHit {
-    pub uri: String,
-    /// From 0 to 1.
-    pub score: f64,
-    pub text: String,
-    /// Where `text` matched, in characters: each a start and an end.
-    pub highlights: Vec<[usize; 2]>,
-    pub session_id: String,
-    pub entry_id: String,
-    pub timestamp: Option<String>,
-    pub role: TextRole,
-    /// How the session's first prompt begins.
-    pub title: String,
-    pub cwd: Option<PathBuf>,
-    pub file: PathBuf,
-    /// The `.env` values of the hit's session, for masking any more of it that the caller shows.
-    #[serde(skip)]
-    pub env_words: EnvWords,
 }
 
 impl HistorySearch<'_> {
@@ -97,12 +81,30 @@ impl HistorySearch<'_> {
     ) -> Result<Vec<HistoryHit>, Damaged> {
         let index = &HistoryIndex::open(env, self.scope, self.budget, rebuild, observer)?;
         let lists = PostingLists::read(index, query)?;
-        let mut ranking = PassageRanking::new(index, &lists, query);
+        let ranking = PassageRanking::new(index, &lists, query);
+        if !self.strong_only
+            && let Some(query) = &typos::corrected(index, query, &ranking.doc_frequencies)?
+        {
+            return self.hits(
+                env,
+                index,
+                query,
+                PassageRanking::new(index, &PostingLists::read(index, query)?, query),
+            );
+        }
+        self.hits(env, index, query, ranking)
+    }
+
+    fn hits(
+        &self,
+        env: &Env,
+        index: &HistoryIndex,
+        query: &HistoryQuery,
+        mut ranking: PassageRanking,
+    ) -> Result<Vec<HistoryHit>, Damaged> {
         let (weights, threshold) = (ranking.weights.clone(), MatchThreshold::new(query, &ranking));
         let main_parts = query.parts_of_kind(|kind| kind != QueryPartKind::Adjacent);
         let query_weight = total_weight(&weights, main_parts);
-        let excerpter = Excerpter::new(query, &weights);
-        let mut reader = HitReader { index, excerpter, width: self.width, sessions: HashMap::new() };
         let phrase = query.phrase.as_deref();
         let (seen, best, added, bytes_read) = Default::default();
         let mut top = TopCandidates { index, phrase, main_parts, seen, best, added, bytes_read };
@@ -112,6 +114,16 @@ impl HistorySearch<'_> {
             index.current_session.as_ref().is_some_and(|(_, is_fork)| *is_fork || index.files[file].is_fork())
                 && current.as_ref().is_some_and(|session| session.tree.find(entry_id).is_some())
         };
+        let admit = |file: usize, entry_id: &str, around: &[String]| {
+            let edits = || index.labelled_docs(file, segment_writer::edit_label(entry_id));
+            Ok(!is_in_current_session(file, entry_id)
+                && (!self.for_model || edits()?.is_empty())
+                && around.iter().all(|text| (self.admit)(text)))
+        };
+        // A hit that matched only a masked value would confirm a guess at that secret, or a near miss.
+        let may_be_guess =
+            |env_words: &EnvWords| query.is_corrected() || env_words.mask(self.query) != self.query;
+        let mut reader = HitReader::new(index, Excerpter::new(query, &weights), &admit);
         let (mut hits, mut upcoming, mut rejected) = (Vec::new(), ranking.next()?, 0);
         while hits.len() < self.limit {
             // The phrase boost can reorder candidates, so take them while one could still overtake the best.
@@ -122,19 +134,16 @@ impl HistorySearch<'_> {
             }
             let Some((score, candidate)) = top.best.pop() else { break };
             let share = f64::from(score / (score + HALF_SCORE * query_weight));
-            let (hit, passage) = reader.hit(&candidate, (share * 1e4).round() / 1e4)?;
-            // A hit that matched only a masked value would confirm a guess at that secret.
-            let confirms_secret =
-                || hit.highlights.is_empty() && hit.env_words.mask(self.query) != self.query;
-            let edits = || index.labelled_docs(candidate.file, segment_writer::edit_label(&hit.entry_id));
-            if is_in_current_session(candidate.file, &hit.entry_id)
-                || (self.for_model && !edits()?.is_empty())
-                || confirms_secret()
-                || !(self.admit)(&passage)
-            {
-                rejected += MAX_REJECTED / 100;
-            } else {
-                hits.push(hit);
+            let (width, sequel) = match self.excerpt {
+                ExcerptSize::ByRank if hits.len() < LONG_HITS => {
+                    (LONG_CHARS, ranking.conversation_after(&candidate)?)
+                }
+                ExcerptSize::ByRank => (SHORT_CHARS, Vec::new()),
+                ExcerptSize::Chars(width) => (width, Vec::new()),
+            };
+            match reader.hit(&candidate, (share * 1e4).round() / 1e4, width, &sequel, may_be_guess)? {
+                Some(hit) => hits.push(hit),
+                None => rejected += MAX_REJECTED / 100,
             }
         }
         Ok(hits)
@@ -183,91 +192,5 @@ impl TopCandidates<'_> {
         self.phrase.take_if(|_| self.added >= MAX_PHRASE_CHECKS || self.bytes_read >= MAX_PHRASE_BYTES);
         self.best.insert(self.best.partition_point(|other| other.0 < score), (score, candidate));
         Ok(true)
-    }
-}
-
-/// Reads a document's line from the session file. If it is not the line that was indexed, the index is stale.
-fn read_line(
-    index: &HistoryIndex,
-    file: usize,
-    segment: SegmentId,
-    doc: u32,
-) -> Result<(PassageLocation, Vec<u8>), Damaged> {
-    let record = index.segments[&segment].record(doc as usize)?;
-    let location: PassageLocation = bytemuck::try_pod_read_unaligned(&record).map_err(|_| Damaged)?;
-    let file = fs_err::File::open(&index.files[file].path)?;
-    let line = lines::read_at(&file, location.offset, location.length.into())?;
-    if xxh3_64(&line) as u32 == location.line_hash { Ok((location, line)) } else { Err(Damaged) }
-}
-
-struct HitReader<'a> {
-    index: &'a HistoryIndex,
-    excerpter: Excerpter<'a>,
-    width: usize,
-    /// The title and the `.env` words of each file that has had a hit.
-    sessions: HashMap<usize, (String, EnvWords)>,
-}
-
-impl HitReader<'_> {
-    fn hit(&mut self, candidate: &Candidate, score: f64) -> Result<(HistoryHit, String), Damaged> {
-        let (location, line) = read_line(self.index, candidate.file, candidate.segment, candidate.doc)?;
-        let line = lines::decode(&line);
-        let entry = session::read_entry(&line).ok_or(Damaged)?;
-        let searchable = SearchableText::of(&entry, location.source()).ok_or(Damaged)?;
-        let passage = searchable.passages().nth(location.passage as usize).ok_or(Damaged)?;
-        let file = &self.index.files[candidate.file];
-        let info = file.info.as_ref().ok_or(Damaged)?;
-        let address = EntryAddress { session_id: info.id.clone(), entry_id: entry.id.ok_or(Damaged)?.into() };
-        if !self.sessions.contains_key(&candidate.file) {
-            let env_words = self.env_words(candidate.file)?;
-            let title = title(&file.path, info.body_offset, &env_words).unwrap_or_default();
-            self.sessions.insert(candidate.file, (title, env_words));
-        }
-        let (title, env_words) = &self.sessions[&candidate.file];
-        let passage = env_words.mask(passage);
-        let excerpt = self.excerpter.cut(&passage, self.width);
-        let characters = |bytes: usize| excerpt.text[..bytes].chars().count();
-        let hit = HistoryHit {
-            uri: address.to_string(),
-            score,
-            highlights: excerpt.matches.iter().map(|at| [at.start, at.end].map(characters)).collect(),
-            text: excerpt.text,
-            session_id: address.session_id,
-            entry_id: address.entry_id,
-            timestamp: entry.time.map(Into::into),
-            role: searchable.role,
-            title: title.clone(),
-            cwd: info.cwd.clone(),
-            file: file.path.clone(),
-            env_words: env_words.clone(),
-        };
-        Ok((hit, passage.into()))
-    }
-
-    fn env_words(&self, file: usize) -> Result<EnvWords, Damaged> {
-        let info = self.index.files[file].info.as_ref();
-        let mut words = EnvWords::of_folder(info.and_then(|info| info.cwd.as_deref()));
-        for (segment, doc) in self.index.labelled_docs(file, segment_writer::env_label())? {
-            let (location, line) = read_line(self.index, file, segment, doc)?;
-            let line = lines::decode(&line);
-            let entry = session::read_entry(&line).ok_or(Damaged)?;
-            let searchable = SearchableText::of(&entry, location.source()).ok_or(Damaged)?;
-            words.recognise(&searchable.text);
-            words.add(searchable.env_words);
-        }
-        Ok(words)
-    }
-}
-
-/// How the first prompt of a session begins, if it comes early in the file.
-fn title(path: &Path, body_offset: u64, env_words: &EnvWords) -> Option<String> {
-    let mut lines = lines::Lines::open(path, body_offset..body_offset + (1 << 20), 16 << 10).ok()?;
-    loop {
-        let text = lines.next().ok()??.text();
-        let entry = session::may_be_prompt(&text).then(|| session::read_entry(&text)).flatten();
-        let searchable = entry.and_then(|entry| SearchableText::of(&entry, OutputSource::default()));
-        if let Some(SearchableText { role: TextRole::User, text, .. }) = searchable {
-            return Some(shared::text::one_line(shared::text::head(&env_words.mask(&text), 200), 60));
-        }
     }
 }

@@ -4,12 +4,11 @@ use std::borrow::Cow;
 
 use serde::Serialize;
 
+use super::passages::{Passage, PassageKind};
 use crate::mask::{EnvWords, Sensitivity};
 use crate::session::entry::{self, Entry, EntryPart, OutputSource, Speaker};
 use crate::session::masking;
 
-/// Long entries are ranked in passages, so that words count more when they are close together.
-const PASSAGE_BYTES: usize = 3000;
 /// The opening tags of the blocks that we or Pi inject into a message.
 const INJECTED_TAGS: [&str; 3] = ["openviking-context", "openviking-checkpoint", "skill name="];
 
@@ -39,14 +38,11 @@ pub struct SearchableText {
     pub text: String,
     /// The values that the entry read from a `.env` file or wrote to one, which other entries may repeat.
     pub env_words: EnvWords,
+    /// The longest stretches of `text` that are of one kind.
+    sections: Vec<Passage>,
 }
 
 impl SearchableText {
-    /// Wraps a text that is already masked.
-    pub fn new(role: TextRole, text: String) -> Self {
-        Self { role, text, env_words: EnvWords::default() }
-    }
-
     /// `source` is that of the call which the entry answers. `None` if the entry has nothing to search.
     pub fn of(entry: &Entry, mut source: OutputSource) -> Option<Self> {
         let role = match entry.speaker {
@@ -57,8 +53,23 @@ impl SearchableText {
             Speaker::Extension { is_shown: true } | Speaker::Agent => TextRole::Aside,
             Speaker::Extension { is_shown: false } | Speaker::Memory | Speaker::Excluded => return None,
         };
-        let mut found = Self::new(role, String::new());
+        let mut found =
+            Self { role, text: String::new(), env_words: EnvWords::default(), sections: Vec::new() };
+        let own_kind = match role {
+            TextRole::User => PassageKind::Prompt,
+            TextRole::Assistant => PassageKind::Reply,
+            TextRole::Output => PassageKind::Output,
+            TextRole::Error => PassageKind::Error,
+            TextRole::Aside => PassageKind::Musing,
+        };
         for part in entry.flat_parts() {
+            let kind = match part {
+                EntryPart::Thinking(_) => PassageKind::Musing,
+                EntryPart::ProviderError(_) => PassageKind::Error,
+                EntryPart::ToolCall(_) => PassageKind::Call,
+                _ => own_kind,
+            };
+            let start = found.text.len();
             match part {
                 EntryPart::Text(_) if source.is_memory => {}
                 EntryPart::Text(text)
@@ -77,6 +88,12 @@ impl SearchableText {
                 }
                 _ => {}
             }
+            match found.sections.last_mut() {
+                Some(last) if last.kind == kind || start == found.text.len() => {
+                    last.bytes.end = found.text.len();
+                }
+                _ => found.sections.push(Passage { kind, bytes: start..found.text.len() }),
+            }
         }
         Some(found).filter(|found| !found.text.is_empty())
     }
@@ -93,19 +110,8 @@ impl SearchableText {
         }
     }
 
-    /// The text in passages, each of which ends at a line break or a space where possible.
-    pub fn passages(&self) -> impl Iterator<Item = &str> {
-        let mut rest = &self.text[..];
-        std::iter::from_fn(move || {
-            let mut end = rest.floor_char_boundary(PASSAGE_BYTES);
-            if end < rest.len() {
-                let last = |byte| memchr::memrchr(byte, &rest.as_bytes()[..end]).filter(|&at| at > end / 2);
-                end = last(b'\n').or_else(|| last(b' ')).map_or(end, |at| at + 1);
-            }
-            let passage;
-            (passage, rest) = rest.split_at(end);
-            Some(passage).filter(|passage| !passage.is_empty())
-        })
+    pub(super) fn passages(&self) -> impl Iterator<Item = Passage> {
+        self.sections.iter().flat_map(|section| section.clone().split(&self.text))
     }
 }
 
@@ -126,16 +132,4 @@ fn without_injected(text: &str) -> Cow<'_, str> {
         }
     }
     if copied == 0 { text.into() } else { (kept + &text[copied..]).into() }
-}
-
-/// The word or two before a colon at the very start of a passage, such as `TypeError` or `fix`.
-pub fn label(passage: &str) -> &str {
-    let head = &passage[..passage.floor_char_boundary(40)];
-    let before = head.split_once(": ").or_else(|| head.split_once('：')).map_or("", |split| split.0);
-    if before.contains('\n') || before.matches(' ').count() > 1 { "" } else { before }
-}
-
-/// Whether a passage ends on a question, which the next one then answers.
-pub fn asks(passage: &str) -> bool {
-    passage[passage.ceil_char_boundary(passage.len().saturating_sub(80))..].contains(['?', '？'])
 }

@@ -1,5 +1,6 @@
 //! Indexes byte ranges of session files into a segment. Each passage of an entry becomes one document.
 
+use std::cell::LazyCell;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -11,9 +12,11 @@ use shared::search::{BODY, BulkBuilder, SegmentCache, SegmentId, Term};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::catalog::IndexedChunk;
-use super::searchable_text::{self, SearchableText, TextRole};
+use super::passages::{self, Passage, PassageKind};
+use super::searchable_text::SearchableText;
 use crate::mask::Sensitivity;
-use crate::session;
+use crate::session::{self, SessionHeader};
+
 use crate::session::entry::{Entry, OutputSource};
 use crate::session::lines::{Line, Lines};
 
@@ -49,28 +52,26 @@ impl PassageLocation {
     }
 }
 
-/// A passage's length in terms and two flags, packed into two bytes because ranking loads them for all.
+/// A passage's length in terms, its kind and whether it asks, packed into two bytes because ranking loads them for all.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct PassageFlags(u16);
 
 impl PassageFlags {
-    fn new(length: u16, is_question: bool, role: TextRole) -> Self {
-        let is_routine = matches!(role, TextRole::Output | TextRole::Aside);
-        Self(length.min(0xfff) << 2 | u16::from(is_question) << 1 | u16::from(is_routine))
+    fn new(length: u16, is_question: bool, kind: PassageKind) -> Self {
+        Self(length.min(0xfff) << 4 | u16::from(is_question) << 3 | kind as u16)
     }
 
     pub fn length(self) -> u16 {
-        self.0 >> 2
+        self.0 >> 4
     }
 
     pub fn is_question(self) -> bool {
-        self.0 & 2 != 0
+        self.0 & 8 != 0
     }
 
-    /// Whether it is successful output or a summary. There is much of both, and they are seldom the answer.
-    pub fn is_routine(self) -> bool {
-        self.0 & 1 != 0
+    pub fn kind(self) -> PassageKind {
+        PassageKind::ALL[usize::from(self.0 & 7).min(PassageKind::ALL.len() - 1)]
     }
 }
 
@@ -128,6 +129,8 @@ impl SegmentWriter {
             IndexedChunk { bytes, segment, docs: first..first, terms: 0, earliest: u32::MAX, latest: 0 };
         let mut lines = Lines::open(&job.path, job.bytes.clone(), BUFFER)?;
         let mut sources = None;
+        let lacks_ids =
+            LazyCell::new(|| SessionHeader::read_any(&job.path).is_ok_and(|header| header.lacks_ids()));
         while let Some(line) = lines.next()? {
             let text = line.text();
             let Some(entry) = session::read_entry(&text) else { continue };
@@ -137,7 +140,9 @@ impl SegmentWriter {
                 sources = Some(sources_before(&job.path, line.offset)?);
             }
             let source = call.and_then(|call| sources.as_ref()?.get(call).copied());
-            self.add_entry(&line, &entry, source.unwrap_or_default(), &mut chunk);
+            if entry.id.is_some() || *lacks_ids {
+                self.add_entry(&line, &entry, source.unwrap_or_default(), &mut chunk);
+            }
         }
         chunk.docs.end = self.flags.len() as u32;
         Ok(chunk)
@@ -146,24 +151,24 @@ impl SegmentWriter {
     fn add_entry(&mut self, line: &Line, entry: &Entry, source: OutputSource, chunk: &mut IndexedChunk) {
         if let Some(target) = entry.edit_target() {
             self.builder.add(0, [""; 4], &[edit_label(target)], &[]);
-            return self.flags.push(PassageFlags::zeroed());
+            return self.flags.push(PassageFlags::new(0, false, PassageKind::Output));
         }
-        let (Some(_), Some(searchable)) = (&entry.id, SearchableText::of(entry, source)) else { return };
+        let Some(searchable) = SearchableText::of(entry, source) else { return };
         let time = entry.time.as_ref().and_then(|text| text.parse::<jiff::Timestamp>().ok());
         let seconds = time.and_then(|time| u32::try_from(time.as_second()).ok()).unwrap_or(0);
         (chunk.earliest, chunk.latest) = (chunk.earliest.min(seconds), chunk.latest.max(seconds));
         let key = xxh3_64(searchable.text.as_bytes()) << 32 | u64::from(seconds);
         let (offset, length, line_hash) = (line.offset, line.bytes.len() as u32, xxh3_64(line.bytes) as u32);
         let sensitivity = source.sensitivity as u32;
-        for (passage, text) in (0..).zip(searchable.passages()) {
+        for (passage, Passage { kind, bytes }) in (0..).zip(searchable.passages()) {
+            let text = &searchable.text[bytes];
             let location = PassageLocation { offset, length, line_hash, passage, sensitivity };
-            let label = if passage == 0 { searchable_text::label(text) } else { "" };
+            let label = if passage == 0 { passages::label(text) } else { "" };
             let labels = (passage == 0 && searchable.env_words.has_read()).then(env_label);
             let record = bytemuck::bytes_of(&location);
             let row = self.builder.add(key, [label, "", "", text], labels.as_slice(), record);
-            let is_question = matches!(searchable.role, TextRole::User | TextRole::Assistant)
-                && searchable_text::asks(text);
-            let flag = PassageFlags::new(row.lengths[BODY], is_question, searchable.role);
+            let flag =
+                PassageFlags::new(row.lengths[BODY], kind.is_conversation() && passages::asks(text), kind);
             chunk.terms += u64::from(flag.length());
             self.flags.push(flag);
         }

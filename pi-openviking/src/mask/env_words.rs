@@ -143,6 +143,15 @@ impl EnvWords {
         if spans.is_empty() { text.into() } else { super::replace(text, spans).into() }
     }
 
+    /// The `part` of `text` without these words, also where one reaches into it from outside.
+    pub fn mask_part(&self, text: &str, part: Range<usize>) -> String {
+        let start = text.floor_char_boundary(part.start.saturating_sub(LONGEST_VALUE));
+        let spans = self.spans(&text[start..text.ceil_char_boundary(part.end + LONGEST_VALUE)]);
+        let inside = |at: usize| (start + at).clamp(part.start, part.end) - part.start;
+        let spans = spans.into_iter().map(|span| inside(span.start)..inside(span.end));
+        super::replace(&text[part.clone()], spans.filter(|span| !span.is_empty()).collect())
+    }
+
     fn spans(&self, text: &str) -> Vec<Range<usize>> {
         if self.words.is_empty() {
             return Vec::new();

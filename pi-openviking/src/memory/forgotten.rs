@@ -10,7 +10,7 @@ use shared::{Problem, links};
 
 use super::{Memory, Origin, TextFingerprint};
 use crate::config::{Env, Repository, read_state};
-use crate::history::{SearchableText, TextRole};
+use crate::history::forgettable_parts;
 
 /// Fingerprints of what the user had a project forget. The sessions that said it still exist, so without this
 /// list it could be learned or recalled again.
@@ -71,10 +71,9 @@ impl ForgottenList {
     }
 
     /// Keeps an entry of a past session from being recalled or given to a model's search.
-    pub fn add_past(env: &Env, text: String) -> Result<()> {
+    pub fn add_past(env: &Env, text: &str) -> Result<()> {
         let key = Repository::at(&env.home, &env.places.project).key;
-        let entry = SearchableText::new(TextRole::Aside, text);
-        entry.passages().try_for_each(|passage| Self::add(env, &key, TextFingerprint::of(passage)))
+        forgettable_parts(text).try_for_each(|part| Self::add(env, &key, TextFingerprint::of(&text[part])))
     }
 
     /// Adds a memory to the list of its project, or else to the one for all projects.

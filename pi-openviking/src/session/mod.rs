@@ -12,7 +12,7 @@ use std::time::UNIX_EPOCH;
 use serde::{Deserialize, Serialize};
 
 pub use self::pi::{CHANGED, DamagedLine, Leaf, Session, SessionHeader, discovery, lookup};
-pub use self::pi::{lookup::resume_command, may_be_prompt, read_entry};
+pub use self::pi::{id_from_offset, lookup::resume_command, may_be_prompt, read_entry};
 
 /// Enough of a file's metadata to tell that it was written to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -106,7 +106,7 @@ impl Caller<'_> {
     fn forget_past_entry(&self, uri: &str) -> Result<ForgetReport> {
         let SurroundingTurns { entry_id, entries, .. } = self.surrounding_turns(uri, true)?;
         if let Some(entry) = entries.into_iter().find(|entry| entry.entry_id == entry_id) {
-            ForgottenList::add_past(&self.env, entry.text)?;
+            ForgottenList::add_past(&self.env, &entry.text)?;
         }
         Ok(ForgetReport { forgotten: vec![uri.trim().into()], ..ForgetReport::default() })
     }

@@ -12,14 +12,13 @@ use shared::{Places, Problem, text};
 use super::Caller;
 use crate::config::Env;
 use crate::history::dates::{self, Period};
-use crate::history::{self, HistoryHit, HistorySearch, IndexingBudget, SearchScope};
+use crate::history::{self, ExcerptSize, HistoryHit, HistorySearch, IndexingBudget, SearchScope};
 use crate::memory::ForgottenList;
 use crate::memory::search::{SearchResult, merge};
 use crate::memory::server::{ServerContact, ServerMemory, TextHit};
 use crate::openviking::client::PROBE_DEADLINE;
 
 pub const DEFAULT_LIMIT: u16 = 10;
-const EXCERPT_CHARS: usize = 240;
 
 #[derive(Default)]
 pub struct SearchRequest<'a> {
@@ -98,7 +97,7 @@ impl SearchRequest<'_> {
             scope: SearchScope { all_projects: self.all_projects, except: session.id.as_deref() },
             period: self.period.clone().unwrap_or(dates::ALWAYS),
             budget: IndexingBudget::Complete,
-            width: EXCERPT_CHARS,
+            excerpt: ExcerptSize::ByRank,
             for_model: caller.is_model,
             strong_only: false,
             admit: &|passage| forgotten.as_ref().is_none_or(|forgotten| !forgotten.is_mentioned_in(passage)),

@@ -188,15 +188,34 @@ impl Segment {
         self.file.all(DOC_VALUES)
     }
 
+    /// The number of the dictionary's group that would hold `term`, unless it sorts before them all.
+    fn group_of(&self, term: Term) -> Option<usize> {
+        self.group_starts.partition_point(|&first| first <= term.0).checked_sub(1)
+    }
+
+    fn group(&self, term: Term) -> Result<Vec<TermEntry>, Damaged> {
+        let Some(group) = self.group_of(term) else { return Ok(Vec::new()) };
+        let end = self.file.count::<TermEntry>(DICTIONARY).min((group + 1) * TERMS_PER_GROUP);
+        self.file.read(DICTIONARY, group * TERMS_PER_GROUP..end)
+    }
+
     /// The encoded postings of `term`, for [`Postings`] to read.
     pub fn encoded_postings(&self, term: Term) -> Result<Vec<u8>, Damaged> {
-        let Some(group) = self.group_starts.partition_point(|&first| first <= term.0).checked_sub(1) else {
-            return Ok(Vec::new());
-        };
-        let end = self.file.count::<TermEntry>(DICTIONARY).min((group + 1) * TERMS_PER_GROUP);
-        let entries: Vec<TermEntry> = self.file.read(DICTIONARY, group * TERMS_PER_GROUP..end)?;
+        let entries = self.group(term)?;
         let Some(entry) = entries.iter().find(|entry| entry.term == term.0) else { return Ok(Vec::new()) };
         self.file.read(POSTINGS, entry.start as usize..(entry.start + entry.length) as usize)
+    }
+
+    /// Those of the sorted `terms` that some document has.
+    pub fn known_terms(&self, terms: &[Term]) -> Result<Vec<Term>, Damaged> {
+        let mut known = Vec::new();
+        for terms in terms.chunk_by(|left, right| self.group_of(*left) == self.group_of(*right)) {
+            let entries = self.group(terms[0])?;
+            known.extend(
+                terms.iter().filter(|term| entries.binary_search_by_key(&term.0, |it| it.term).is_ok()),
+            );
+        }
+        Ok(known)
     }
 
     pub fn record(&self, doc: usize) -> Result<Vec<u8>, Damaged> {

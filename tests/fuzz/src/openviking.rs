@@ -6,7 +6,7 @@ use pi_openviking::canonical::{self, SyntaxError};
 use pi_openviking::config::observation_log::ObservationLog;
 use pi_openviking::config::{self, Env, Repository};
 use pi_openviking::context::checkpoint::Sections;
-use pi_openviking::history::{HistorySearch, IndexingBudget, SearchScope, dates};
+use pi_openviking::history::{ExcerptSize, HistorySearch, IndexingBudget, SearchScope, dates};
 use pi_openviking::mask::{self, EnvWords, Sensitivity};
 use pi_openviking::memory::recall::RecallBlock;
 use pi_openviking::purge::TextMatcher;
@@ -186,7 +186,7 @@ pub fn history(input: &[u8]) {
         scope: SearchScope { all_projects: true, except: None },
         period: dates::ALWAYS,
         budget: IndexingBudget::Complete,
-        width: 20 + input.len() % 200,
+        excerpt: [ExcerptSize::ByRank, ExcerptSize::Chars(20 + input.len() % 200)][input.len() % 2],
         for_model: true,
         strong_only: false,
         admit: &|_| true,

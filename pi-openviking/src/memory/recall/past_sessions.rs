@@ -9,7 +9,8 @@ use super::overruling::share_subject;
 use crate::config::Env;
 use crate::history::dates::{self, Period};
 use crate::history::{
-    EntryAddress, HistoryHit, HistorySearch, IndexingBudget, SearchScope, SurroundingTurns, TextRole,
+    EntryAddress, ExcerptSize, HistoryHit, HistorySearch, IndexingBudget, SearchScope, SurroundingTurns,
+    TextRole,
 };
 use crate::memory::{ForgottenList, TextFingerprint, learn};
 
@@ -66,7 +67,7 @@ impl PastSessions<'_> {
             scope: SearchScope { all_projects: false, except: request.session_id.as_deref() },
             period,
             budget: if request.is_patient { IndexingBudget::Complete } else { PROMPT_INDEXING },
-            width: env.config.recall.max_content_chars as usize * 3 / 4,
+            excerpt: ExcerptSize::Chars(env.config.recall.max_content_chars as usize * 3 / 4),
             for_model: true,
             strong_only,
             admit: &|passage| !forgotten.is_mentioned_in(passage),

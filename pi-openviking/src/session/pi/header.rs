@@ -44,6 +44,11 @@ impl SessionHeader {
         Ok(header)
     }
 
+    /// Whether its entries have neither ids nor parents, as in version 1.
+    pub fn lacks_ids(&self) -> bool {
+        self.version == 1
+    }
+
     /// As [`Self::read`], for a file that is only looked at, and so may be of an old version.
     pub fn read_any(path: &Path) -> Result<Self> {
         let not_a_session = |why: &str| {

@@ -25,7 +25,7 @@ pub use self::header::SessionHeader;
 pub use self::to_entry::{may_be_prompt, read_entry};
 use self::to_events::to_events;
 pub use self::to_events::weight;
-pub use self::tree::{LineDamage, SessionTree, TreeEntry};
+pub use self::tree::{LineDamage, SessionTree, TreeEntry, id_from_offset};
 use super::FileStamp;
 use super::entry::Entry;
 use super::lines::{self, Line, Lines};
@@ -141,7 +141,10 @@ impl Session {
         (self.progress.end, self.progress.lines) = (line.end(), number);
         let text = line.text();
         let added = match canonical::parse(&text) {
-            Ok(parsed) => self.tree.push(line, &parsed, self.progress.after_damage).map(|()| parsed.value),
+            Ok(parsed) => self
+                .tree
+                .push(line, &parsed, self.progress.after_damage, self.header.lacks_ids())
+                .map(|()| parsed.value),
             Err(SyntaxError::Invalid) => Err(LineDamage::NotJson),
             Err(SyntaxError::TooDeep) => Err(LineDamage::TooDeep),
         };

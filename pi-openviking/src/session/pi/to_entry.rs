@@ -23,7 +23,9 @@ pub fn read_entry(line: &str) -> Option<Entry<'_>> {
         "system" => Speaker::Memory,
         _ if names_us("toolName") || names_us("customType") => Speaker::Memory,
         "toolResult" | "bashExecution" => Speaker::Tool,
-        "custom" | "custom_message" => Speaker::Extension { is_shown: body.is_true("display") },
+        "custom" | "custom_message" | "hookMessage" => {
+            Speaker::Extension { is_shown: body.is_true("display") }
+        }
         _ => Speaker::Agent,
     };
     let mut parts = parts(&kind, &mut body).unwrap_or_default();
@@ -33,7 +35,7 @@ pub fn read_entry(line: &str) -> Option<Entry<'_>> {
 
 fn parts<'a>(kind: &str, body: &mut Value<'a>) -> Option<Vec<EntryPart<'a>>> {
     Some(match kind {
-        "user" | "assistant" | "custom" | "custom_message" => content(body.remove("content")),
+        "user" | "assistant" | "custom" | "custom_message" | "hookMessage" => content(body.remove("content")),
         // Only our own section of the system prompt is of use.
         "system" => content(body.get_mut("sections")?.remove("openviking")),
         "toolResult" => {

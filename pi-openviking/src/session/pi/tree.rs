@@ -48,6 +48,11 @@ pub struct TreeEntry {
     pub tokens: u32,
 }
 
+/// The id of an entry that has none, which lasts until Pi opens its file and rewrites it.
+pub fn id_from_offset(offset: u64) -> String {
+    format!("byte-{offset}")
+}
+
 fn link(index: u32) -> Option<usize> {
     (index != NONE).then_some(index as usize)
 }
@@ -168,18 +173,26 @@ impl SessionTree {
         path
     }
 
-    /// Adds the entry on `line`. As in Pi, an entry whose parent is not in the file is a root.
-    pub(super) fn push(&mut self, line: &Line, json: &Parsed, after_damage: bool) -> Result<(), LineDamage> {
+    /// Adds the entry on `line`. As in Pi, an entry whose parent is not in the file is a root, and in a file that
+    /// `lacks_ids` each follows the one before.
+    pub(super) fn push(
+        &mut self,
+        line: &Line,
+        json: &Parsed,
+        after_damage: bool,
+        lacks_ids: bool,
+    ) -> Result<(), LineDamage> {
         let value = &json.value;
-        let (Some(id), Some(kind), Some(_)) = (value.text("id"), value.text("type"), value.text("timestamp"))
-        else {
+        let id = value.text("id").or_else(|| lacks_ids.then(|| id_from_offset(line.offset).into()));
+        let (Some(id), Some(kind), Some(_)) = (id, value.text("type"), value.text("timestamp")) else {
             return Err(LineDamage::Incomplete);
         };
         if self.find(&id).is_some() {
             return Err(LineDamage::DuplicateId);
         }
         let index = self.entries.len();
-        let named_parent = value.text("parentId");
+        let before = || Some(self.id(index.checked_sub(1).filter(|_| lacks_ids)?).to_owned().into());
+        let named_parent = value.text("parentId").or_else(before);
         let follows_parent = named_parent.as_deref() == index.checked_sub(1).map(|before| self.id(before));
         let parent = named_parent.as_deref().and_then(|id| self.find(id));
         if let Some(missing) = named_parent.filter(|_| parent.is_none()) {
