@@ -18,7 +18,7 @@ export default function (pi: ExtensionAPI): void {
   registerNotes(pi);
   registerCommand(pi, viking, recorder);
   registerRecall(pi, viking, recorder, tools);
-  registerTakeover(pi, viking, recorder);
+  registerTakeover(pi, viking, recorder, tools);
   registerGuard(pi, viking, tools.names);
   pi.on("session_shutdown", () => viking.stopAll());
 }

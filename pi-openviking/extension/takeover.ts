@@ -9,6 +9,7 @@ import {
   type ExtensionContext,
   type SessionEntry,
 } from "@earendil-works/pi-coding-agent";
+import type { RegisteredTools } from "../../shared/extension/tools.ts";
 import type { Recorder } from "./recorder.ts";
 import type { Viking } from "./viking.ts";
 
@@ -37,6 +38,7 @@ interface Splice {
 
 interface Answer {
   view?: Splice | null;
+  hasCheckpoints?: boolean;
   compacted?: {
     answer?: { summary: string; firstKeptEntryId: string; details: unknown };
     resume?: Splice;
@@ -58,13 +60,13 @@ function restore(ctx: ExtensionContext, ids: string[]): Message[] {
   return structuredClone(messages.filter(({ role }: Message) => role !== "system"));
 }
 
-export function registerTakeover(pi: ExtensionAPI, viking: Viking, recorder: Recorder): void {
+export function registerTakeover(pi: ExtensionAPI, viking: Viking, recorder: Recorder, tools: RegisteredTools): void {
   const ask = async (ctx: ExtensionContext, compacting?: object): Promise<Answer | undefined> => {
     const file = ctx.sessionManager.getSessionFile();
     if (!file || recorder.inactive) return undefined;
     const active = new Set(pi.getActiveTools());
-    const tools = pi.getAllTools().filter((tool) => active.has(tool.name));
-    const declared = tools.map(({ name, description, parameters }) => ({ name, description, parameters }));
+    const offered = pi.getAllTools().filter((tool) => active.has(tool.name));
+    const declared = offered.map(({ name, description, parameters }) => ({ name, description, parameters }));
     const promptBytes = Buffer.byteLength(ctx.getSystemPrompt() + JSON.stringify(declared));
     const window = { contextWindow: ctx.model?.contextWindow, maxTokens: ctx.model?.maxTokens, promptBytes };
     const input = JSON.stringify({ file, leaf: ctx.sessionManager.getLeafId(), window, compacting });
@@ -72,7 +74,8 @@ export function registerTakeover(pi: ExtensionAPI, viking: Viking, recorder: Rec
   };
 
   pi.on("context", async (event, ctx) => {
-    const view = (await ask(ctx))?.view;
+    const { view, hasCheckpoints } = (await ask(ctx)) ?? {};
+    if (hasCheckpoints) tools.offer("checkpoints");
     if (!view) return undefined;
     const all = event.messages.filter(({ role }: Message) => role !== "compactionSummary");
     const [anchor, first] = [view.anchor && all[find(all, view.anchor)], view.tail ? find(all, view.tail) : 0];

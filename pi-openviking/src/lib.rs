@@ -5,6 +5,7 @@
 
 pub mod background;
 pub mod canonical;
+pub mod chat_model;
 pub mod config;
 pub mod context;
 pub mod history;

@@ -3,11 +3,14 @@ import { randomBytes } from "node:crypto";
 import { rmSync } from "node:fs";
 import { describe, test } from "node:test";
 import { fetchWithin } from "../harness/deadline.ts";
+import { scriptedModel, textOf } from "../harness/model.ts";
 import { binary, until } from "../harness/sandbox.ts";
 import {
   adding,
+  isForCheckpoint,
   learningModel,
   localMemories,
+  offline,
   overview,
   PIXEL,
   plantedKey,
@@ -78,7 +81,8 @@ for (const version of VERSIONS) {
       }
       assert.deepEqual([await localMemories(user), await projectMemories(user)], [[], []]);
 
-      rmSync(user.path("~/.pi/openviking/memory-state"), { recursive: true });
+      for (const name of ["memory-state", "checkpoints"])
+        rmSync(user.path(`~/.pi/openviking/${name}`), { recursive: true });
       const shown = await user.viking(["checkpoint", "show", session.path]);
       const uri = `${store.archives}/${shown.sourceArchiveId.slice(4, 6)}/.${shown.sourceArchiveId}.json`;
       assert.equal(shown.sourceArchiveHash, JSON.parse(await store.download(uri)).contentHash);
@@ -193,4 +197,33 @@ test("a short session is learned from, and what it recalled, removed or had forg
     user.gate.take().map(({ path }) => path),
     ["/health"],
   );
+});
+
+test("a server that is added later gets the checkpoints as if it had been there, and asks no model", async (t) => {
+  const { user, session, finish, store } = await longSession(t);
+  finish(2);
+  const prompts = await serverChat(user, `Session ${session.id}`, () => overview("By the server"));
+  await learningModel(user, () => adding());
+  const env = { OPENVIKING_URL: (await offline(t)).env.OPENVIKING_URL };
+  const { checkpoints } = await user.viking(["checkpoint", "run", session.path], 0, { env });
+
+  await user.sync(session.path);
+  assert.deepEqual(await kinds(store), ["checkpoint", "checkpoint", "checkpoint-request", "checkpoint-request"]);
+  rmSync(user.path("~/.pi/openviking/checkpoints"), { recursive: true });
+  assert.deepEqual((await user.viking(["checkpoint", session.path])).checkpoints, checkpoints);
+  assert.deepEqual([prompts, (await user.run(TOOL, ["verify", session.path])).code], [[], 0]);
+});
+
+test("where the server's model does not answer, the session's own steps in once the user has agreed", async (t) => {
+  const { user, session, finish } = await longSession(t);
+  finish(1);
+  session.say("assistant", [{ type: "text", text: "Done." }], { provider: "mock", model: "main" });
+  await serverChat(user, `Session ${session.id}`, () => ({ status: 401, error: "Incorrect API key provided" }));
+  const { requests } = await scriptedModel(user, (body) =>
+    isForCheckpoint(textOf(body.messages[0])) ? "Own notes" : adding(),
+  );
+  await user.viking(["checkpoint", "run", session.path], 1);
+  assert.equal(requests.length, 0);
+  user.write("~/.pi/openviking/learning/consent.json", { sessionModel: true });
+  assert.equal((await user.viking(["checkpoint", "run", session.path])).checkpoints[0].narrative, "Own notes");
 });

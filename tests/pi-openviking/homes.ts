@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { detachedDone } from "../harness/detached.ts";
 import { scriptedModel, textOf } from "../harness/model.ts";
 import { extension, runPi } from "../harness/pi.ts";
+import { isForCheckpoint } from "./memory.ts";
 import { TOOL, User } from "./viking.ts";
 
 export const VIKING = extension(TOOL);
@@ -44,13 +45,18 @@ const isLesson = (body) => textOf(body.messages[0]).startsWith("You keep the lon
 
 /**
  * Gives the user a model. Learning's calls are noted in `lessons`, and `learn(prompt)` answers them with a list of
- * changes or a reply of `scriptedModel`. All others are noted in `turns`, and `work(body)` answers them.
+ * changes or a reply of `scriptedModel`. Those for checkpoints are noted in `summaries`, and `summarise(prompt)` answers
+ * them. All others are noted in `turns`, and `work(body)` answers them.
  */
-export async function modelFor(user, { learn = (_prompt) => [], work = (_body) => "Done.", models = undefined } = {}) {
-  const model = { lessons: [], turns: [], learn, work, baseUrl: "" };
+export async function modelFor(
+  user,
+  { learn = (_prompt) => [], summarise = (_prompt) => "Notes.", work = (_body) => "Done.", models = undefined } = {},
+) {
+  const model = { lessons: [], summaries: [], turns: [], learn, summarise, work, baseUrl: "" };
   const script = async (body) => {
     // An endpoint is first asked for its list of models.
     if (!body) return { status: 404 };
+    if (isForCheckpoint(said(body))) return model.summaries.push(body) && model.summarise(said(body));
     (isLesson(body) ? model.lessons : model.turns).push(body);
     if (!isLesson(body)) return model.work(body);
     const reply = await model.learn(said(body));

@@ -32,21 +32,25 @@ const PLANS = process.env.EVERY_STEP
   ? Object.keys(QUICK_FAULTS).map((name) => [name])
   : [["a lost answer"], Object.keys(QUICK_FAULTS)];
 
-/** A synced session with one archive and a decision: one chat call for its checkpoint, and one to learn. */
-async function dueSession(user) {
-  Object.assign(user.settings, SMALL_ARCHIVES);
-  const learned = await learningModel(user, () => adding(DECISION, FROM_REST));
+/**
+ * A synced session with one archive and a decision. Either the server's model writes its checkpoint, or `chatModel`
+ * does, and then also learns from it.
+ */
+async function dueSession(user, isByServer = true) {
+  user.configure(Object.assign(user.settings, SMALL_ARCHIVES));
+  const learned = isByServer ? [] : await learningModel(user, () => adding(DECISION, FROM_REST));
   const session = user.session().turns(2, 3800);
   session.say("user", `${DECISION} ${FROM_REST}. ${"Carry on. ".repeat(25)}`);
   const prompts = await serverChat(user, `Session ${session.id}`, () => overview(FROM_ARCHIVE));
   await user.sync(session.path);
-  /** A run that could not save the learning model's answer has to ask for it again. */
-  const assertDone = async (mostLearningCalls = 1) => {
+  const assertDone = async () => {
     assert.equal((await user.viking(["checkpoint", "run", session.path])).consumed, 1);
-    assert.equal(prompts.length, 1);
-    assert.ok(learned.length <= mostLearningCalls, `${learned.length} calls to learn`);
+    assert.deepEqual([prompts.length, learned.length], isByServer ? [1, 0] : [0, 1]);
+    // Without this machine's copy, the checkpoint has to come from the server.
+    rmSync(user.path("~/.pi/openviking/checkpoints"), { recursive: true });
+    assert.equal((await user.viking(["checkpoint", session.path])).consumed, 1);
     await user.viking(["memory", "sync"]);
-    assert.deepEqual(await projectMemories(user), [FROM_REST, DECISION]);
+    assert.deepEqual(await projectMemories(user), isByServer ? [] : [FROM_REST, DECISION]);
     for (const name of [user.name, `${user.name}--pi-${session.id}`]) {
       assert.deepEqual((await (await user.store("", name).request("GET", "sessions")).json()).result, []);
     }
@@ -101,6 +105,13 @@ for (const version of VERSIONS) {
         await assertDone();
       });
 
+      test(`${faults} at each request loses nothing that \`chatModel\` wrote`, async (t) => {
+        const user = await rememberer(t, version);
+        const { args, assertDone } = await dueSession(user, false);
+        await throughFaults(user, plan, args);
+        await assertDone();
+      });
+
       test(`${faults} at each request duplicates no memory or resource, and loses none`, async (t) => {
         const user = await rememberer(t, version);
         await throughFaults(user, plan, ["remember", FACT]);
@@ -133,7 +144,6 @@ test("checkpoint run recovers from a kill, a full disk and a second copy, at no 
     due = await dueSession(user);
     return { args: due.args };
   };
-  const check = ({ fault }) => due.assertDone(/^(killed|out of space) at .*\/learning\//.test(fault) ? 2 : 1);
   await eachFault(user, TOOL, prepare, check, { limit: 2 });
 });
 

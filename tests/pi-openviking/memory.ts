@@ -75,12 +75,15 @@ export function adding(...facts) {
   return JSON.stringify({ changes: facts.map((fact) => ({ action: "add", kind: "fact", ...fields(fact) })) });
 }
 
-/** Sets `chatModel` to a model that answers with `script(prompt)`. Gives the list of prompts so far. */
+export const isForCheckpoint = (prompt) => prompt.startsWith("You write the notes");
+
+/** Sets `chatModel` to a model that learns by `script(prompt)`, and writes empty checkpoints. Gives learning's prompts. */
 export async function learningModel(user, script) {
   const prompts = [];
   const { baseUrl } = await chatEndpoint(user, (body) => {
     // An endpoint is also asked for its models' windows.
     if (!body?.messages) return { status: 404 };
+    if (isForCheckpoint(textOf(body.messages[0]))) return overview();
     prompts.push(body.messages.map(textOf).join("\n"));
     return script(prompts.at(-1));
   });

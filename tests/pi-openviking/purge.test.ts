@@ -68,9 +68,11 @@ async function leaking(user, text) {
   const notes = overview(`The vault phrase is ${text}`);
   await serverChat(user, session.id, (prompt) => (prompt.includes(text) ? notes : "A folder."));
   const opened = { text: `The ${unique()} vault was opened`, quote: "the vault phrase" };
-  await learningModel(user, () => adding(`The vault phrase is ${text}`, opened));
-  await user.sync(session.path);
+  // Without `chatModel` the server's own model writes the checkpoint, which leaves more there to purge.
+  user.configure({ ...user.settings, chatModel: undefined });
   await user.viking(["checkpoint", "run", session.path]);
+  await learningModel(user, () => adding(`The vault phrase is ${text}`, opened));
+  await user.viking(["learn", session.path]);
   return session;
 }
 

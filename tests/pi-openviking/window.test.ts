@@ -201,7 +201,7 @@ describe("parts", { concurrency: true }, () => {
   test("the Ollama of our own server is asked for its window, so that nothing is cut", async (t) => {
     const { user, session } = await archived(t);
     // This Ollama only tells its window, and could not answer a call to learn.
-    user.configure({ ...JSON.parse(user.read(SETTINGS)), chatModel: "none" });
+    user.configure({ ...JSON.parse(user.read(SETTINGS)), learningTokensPerDay: 0 });
     const models = [];
     const ollama = await serve(user, (body, request, response) => {
       if (request.url === "/api/generate") models[0] = { name: `${body.model}:latest`, context_length: 4096 };

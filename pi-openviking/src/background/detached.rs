@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use crate::chat_model::{ModelChoice, Models, Purpose};
 use crate::config::Env;
-use crate::memory::learn::{ModelChoice, Models, read_ended_sessions};
+use crate::memory::learn::read_ended_sessions;
 use crate::memory::replica::{Replica, ReplicaPart};
 use crate::openviking::client::{PROBE_DEADLINE, Server};
 use crate::openviking::managed_server::detach;
@@ -51,7 +52,7 @@ pub fn run(env: &Env, session_id: Option<&str>, ended: Option<&Path>) -> Result<
     std::thread::scope(|scope| {
         // What is stored already need not wait for the model.
         scope.spawn(copy);
-        read_ended_sessions(env, &Models::new(env, choice, None), ended, &|| true);
+        read_ended_sessions(env, &Models::new(env, Purpose::Learning, choice, None), ended, &|| true);
     });
     copy()
 }

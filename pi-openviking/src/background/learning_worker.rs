@@ -16,9 +16,10 @@ use shared::tool_table::CallerSession;
 use shared::{Observer, Problem};
 
 use super::detached;
+use crate::chat_model::{self, ModelChoice, Models, Purpose};
 use crate::config::{Env, Repository};
 use crate::memory::ProjectMemory;
-use crate::memory::learn::{self, LearningNews, ModelChoice, Models, UnreadSession};
+use crate::memory::learn::{self, LearningNews, UnreadSession};
 use crate::memory::replica::ReplicaPart;
 use crate::session::Leaf;
 
@@ -171,14 +172,15 @@ impl LearningThread {
     }
 
     fn models<'e>(&self, env: &'e Env, choice: &ModelChoice) -> Models<'e> {
-        Models::new(env, choice.clone(), Some(self.pi.clone()))
+        Models::new(env, Purpose::Learning, choice.clone(), Some(self.pi.clone()))
     }
 
     /// A Pi without a user gives no answer, and neither does closing the dialog. Both leave the question open.
     fn ask_consent(&mut self, env: &Env) -> Result<()> {
         self.has_asked = true;
         let Some(model) = self.pi.models()?.into_iter().find(|model| model.current) else { return Ok(()) };
-        let question = json!({ "op": "select", "title": learn::consent_question(env, &model), "options": ANSWERS.map(|it| it.0) });
+        let (title, options) = (chat_model::consent_question(env, &model), ANSWERS.map(|it| it.0));
+        let question = json!({ "op": "select", "title": title, "options": options });
         let answer = self.pi.request(question, UNTIL_ANSWERED).unwrap_or_default();
         let chosen = ANSWERS.iter().find(|(label, _)| answer == *label).and_then(|it| it.1);
         chosen.map_or(Ok(()), |agreed| ModelChoice::save_answer(env, agreed))
@@ -191,8 +193,7 @@ impl LearningThread {
         }
         let Some(news) = LearningNews::take(env, &key)? else { return Ok(()) };
         for (name, usage) in &news.usage {
-            let (provider, model) = name.split_once('/').unwrap_or(("chatModel", name));
-            self.pi.add_usage(provider, model, *usage);
+            chat_model::add_to_totals(&self.pi, name, *usage);
         }
         news.failure
             .iter()

@@ -4,11 +4,13 @@ use std::fmt::Write;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use pi_openviking::background::checkpoint_worker::SessionSteps;
-use pi_openviking::context::checkpoint::{CheckpointChain, CheckpointStatus, StoredCheckpoint};
+use pi_openviking::background::checkpoint_worker::{SessionSteps, StepCause};
+use pi_openviking::context::checkpoint::{
+    CheckpointChain, CheckpointStatus, CheckpointWriter, StoredCheckpoint,
+};
 use pi_openviking::openviking::client::{CONNECT_DEADLINE, Server};
 use pi_openviking::recording::sync::{SyncOutcome, Syncer};
-use pi_openviking::session::{Leaf, discovery};
+use pi_openviking::session::{Leaf, SessionHeader, discovery};
 use serde_json::json;
 use shared::cli::Answer;
 use shared::text::count;
@@ -38,7 +40,7 @@ enum CheckpointAction {
         #[command(flatten)]
         branch: BranchArgs,
     },
-    /// Sync the session, make its checkpoints and learn from it now. This calls the server's model
+    /// Sync the session, make its checkpoints and learn from it now. This calls a model
     Run(BranchArgs),
     /// As `run`, with three more attempts for an archive that has used up its own
     Retry(BranchArgs),
@@ -66,21 +68,29 @@ impl Args {
             file.ok_or_else(|| Problem::new("noSession", "this project has no session").hint("name a file"))?;
         let leaf = branch.leaf.clone().map_or(Leaf::Last, Leaf::Named);
         let retries = matches!(action, CheckpointAction::Retry(_));
-        let connected = Server::connect(&env, CONNECT_DEADLINE);
-        let (server, succeeded) = if retries || matches!(action, CheckpointAction::Run(_)) {
-            let server = connected?;
-            let steps = SessionSteps { env: &env, server: &server, file: &file, leaf: &leaf };
-            let succeeded = sync_and_finish(cx, &steps, retries)?;
-            (Some(server), succeeded)
-        } else {
-            let warn = |error: &anyhow::Error| cx.ui.warn(&format!("{error}; this is what was last known"));
-            (connected.inspect_err(warn).ok(), true)
+        let runs = retries || matches!(action, CheckpointAction::Run(_));
+        let server = match Server::connect(&env, CONNECT_DEADLINE) {
+            Err(_) if !env.has_server() => None,
+            Err(error) if runs && CheckpointWriter::of(&env) == CheckpointWriter::Server => {
+                return Err(error);
+            }
+            connected => connected
+                .inspect_err(|error| cx.ui.warn(&format!("{error}; this is what was last known")))
+                .ok(),
         };
-        let (session_id, chain) = CheckpointChain::of_file(&env, server.as_ref(), &file, &leaf)?;
+        let steps = SessionSteps {
+            env: &env,
+            server: server.as_ref(),
+            file: &file,
+            leaf: &leaf,
+            cause: StepCause::Command,
+        };
+        let succeeded = !runs || sync_and_finish(cx, &steps, retries)?;
+        let (chain, status) = CheckpointChain::of_file(&env, server.as_ref(), &file, &leaf)?;
         if let CheckpointAction::Show { id, .. } = &action {
             return show(cx, &chain, id.as_deref().unwrap_or_default().trim());
         }
-        let status = chain.status(&env, &session_id);
+
         let mut text = table(&rows(&status));
         for StoredCheckpoint { completed_at, checkpoint, .. } in &chain.checkpoints {
             write!(text, "\n{completed_at}  {}  {}", checkpoint.checkpoint_id, checkpoint.source_archive_id)?;
@@ -88,19 +98,25 @@ impl Args {
         let mut fields = json!(status);
         fields["checkpoints"] = json!(chain.checkpoints);
         cx.print(&fields, &text)?;
-        Ok((succeeded && status.pending == 0).into())
+        Ok((succeeded && matches!(status.state, "caught_up" | "not_needed")).into())
     }
 }
 
 /// Syncs the session, then makes its checkpoints and learns from it. Returns whether nothing failed.
 fn sync_and_finish(cx: &Context, steps: &SessionSteps, renew: bool) -> Result<bool> {
     let env = steps.env;
-    match (Syncer { env, server: Ok(steps.server.clone()) }).sync(steps.file, steps.leaf, cx.ui)? {
-        SyncOutcome::Synced(report) => report.failure.iter().for_each(|failure| cx.ui.warn(&failure.message)),
-        SyncOutcome::Excluded(why) => {
-            let problem = Problem::new("excluded", format!("this session is not recorded: {why}"));
-            bail!(problem.hint("`pi-openviking config` shows where that is set"));
-        }
+    if let Some(why) = env.exclusion(&SessionHeader::read(steps.file)?)? {
+        let problem = Problem::new("excluded", format!("this session is not recorded: {why}"));
+        bail!(problem.hint("`pi-openviking config` shows where that is set"));
+    }
+    if let Some(server) = steps.server
+        && let SyncOutcome::Synced(report) =
+            (Syncer { env, server: Ok(server.clone()) }).sync(steps.file, steps.leaf, cx.ui)?
+    {
+        report.failure.iter().for_each(|failure| cx.ui.warn(&failure.message));
+    }
+    if CheckpointWriter::of(env) != CheckpointWriter::Server {
+        cx.actor().check_is_user("spend tokens on checkpoints")?;
     }
     let has_checkpoints = steps.finish(renew, cx.ui)?;
     Ok(super::learn::after_checkpoints(cx, env, steps.file, steps.leaf) && has_checkpoints)
@@ -132,6 +148,15 @@ pub fn rows(status: &CheckpointStatus) -> Vec<(&'static str, String)> {
     let summary =
         format!("{state}: {} made, backlog {backlog} ({} tokens)", status.consumed, status.backlog_tokens);
     let mut rows = vec![("Checkpoints", summary)];
+    match status.state {
+        "off" => rows.push(hint_row("no model writes them; set `chatModel` to \"session\", or name a model")),
+        "not_needed" => rows
+            .push(("", "they begin at half of the model's window; `checkpoint run` makes them now".into())),
+        _ => {}
+    }
+    if status.today.calls > 0 {
+        rows.push(("", format!("today {}", super::learn::describe_usage(&status.today))));
+    }
     if let Some(cause) = &status.cause {
         rows.push(("", format!("cause: {cause}")));
         if status.state == "failed" {

@@ -101,6 +101,8 @@ fn takeover(cx: &Context) -> Result<Value> {
     let takeover = SessionTakeover::open(&env, &file, &Leaf::Reported(leaf))?;
     Ok(match compacting {
         Some(compacting) => json!({ "compacted": takeover.compaction(window, compacting)? }),
-        None => json!({ "view": takeover.view(window, cx.ui)? }),
+        None => {
+            json!({ "view": takeover.view(window, cx.ui)?, "hasCheckpoints": takeover.has_checkpoints() })
+        }
     })
 }

@@ -6,8 +6,9 @@ use anyhow::{Result, bail};
 use chat::ChatUsage;
 use itertools::Itertools;
 use pi_openviking::background::detached;
+use pi_openviking::chat_model::{ModelChoice, Models, Purpose, Spending};
 use pi_openviking::config::Env;
-use pi_openviking::memory::learn::{self, LearningReport, ModelChoice, Models, Spending, UnreadSession};
+use pi_openviking::memory::learn::{self, LearningReport, UnreadSession};
 use pi_openviking::session::{Leaf, SessionHeader, discovery, lookup};
 use serde_json::json;
 use shared::cli::Answer;
@@ -62,7 +63,10 @@ impl Args {
             let mut each = files.iter().map(|file| open(file)?.estimate());
             let usage =
                 each.fold_ok(ChatUsage { estimated: true, ..ChatUsage::default() }, ChatUsage::plus)?;
-            let (left, model) = (Spending::load(&env).left(&env), choice.name().unwrap_or_default());
+            let (left, model) = (
+                Spending::load(&env, Purpose::Learning).left(&env, Purpose::Learning),
+                choice.name().unwrap_or_default(),
+            );
             let cap = (usage.tokens() > left)
                 .then(|| format!(", of which `learningTokensPerDay` allows {left} today"));
             let (sessions, cost) = (count(files.len(), "session"), describe_usage(&usage));
@@ -80,7 +84,8 @@ impl Args {
         }
 
         detached::fetch_first(&env, None);
-        let (models, mut report) = (Models::new(&env, choice, None), LearningReport::default());
+        let (models, mut report) =
+            (Models::new(&env, Purpose::Learning, choice, None), LearningReport::default());
         let (mut read, mut failure) = (0, None);
         for (done, file) in (1..).zip(&files) {
             match open(file).and_then(|session| session.read_now(&models, &mut report)) {
@@ -157,7 +162,7 @@ pub fn after_checkpoints(cx: &Context, env: &Env, file: &std::path::Path, leaf: 
         return true;
     }
     let read = UnreadSession::open(env, file, leaf, true)
-        .and_then(|it| it.read_now(&Models::new(env, choice, None), &mut report));
+        .and_then(|it| it.read_now(&Models::new(env, Purpose::Learning, choice, None), &mut report));
     if !report.changed.is_empty() {
         detached::copy_later(env, None, true);
     }

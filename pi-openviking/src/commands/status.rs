@@ -57,6 +57,11 @@ fn render(status: &VikingStatus, places: &Places) -> String {
         rows.extend(
             status.excluded.iter().map(|exclusion| ("Session", format!("not learned from: {exclusion}"))),
         );
+        // Most sessions are too short for an archive, and then there is nothing to say.
+        if let Some(checkpoints) = status.checkpoints.as_ref().filter(|it| it.consumed + it.pending > 0) {
+            rows.extend(super::checkpoint::rows(checkpoints));
+            rows.extend(status.takeover.iter().flat_map(takeover_rows));
+        }
         rows.push((
             "Server",
             "none; `pi-openviking setup` adds one, to record sessions and share memories".into(),

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use itertools::Itertools;
 use pi_openviking::config::Env;
+use pi_openviking::context::checkpoint;
 use pi_openviking::memory::replica::ReplicaPart;
 use pi_openviking::openviking::client::{CONNECT_DEADLINE, ModelCalls};
 use pi_openviking::recording::sync::{SyncJournal, SyncOutcome, SyncReport, Syncer};
@@ -172,6 +173,11 @@ impl Args {
                 Ok(SyncOutcome::Synced(report)) => {
                     if dry == self.dry_run && !self.live {
                         events::warn_of_damage(cx, file, &report.damaged_lines);
+                    }
+                    if let Some(server) = syncer.server.as_ref().ok().filter(|_| !dry)
+                        && let Err(error) = checkpoint::upload(syncer.env, server, file, &leaf)
+                    {
+                        cx.ui.warn(&format!("its checkpoints were not copied: {error:#}"));
                     }
                     output.sessions.push(*report);
                 }

@@ -28,6 +28,7 @@ pub struct VikingConfig {
     pub recall: RecallSettings,
     pub chat_model: ChatModelSetting,
     pub learning_tokens_per_day: u64,
+    pub checkpoint_tokens_per_day: u64,
     /// `None` if the user did not choose. Each session's events then get their own server user, as with
     /// `true`.
     pub session_scoped_memory: Option<bool>,
@@ -135,6 +136,7 @@ impl VikingConfig {
             },
             chat_model: file.chat_model()?,
             learning_tokens_per_day: file.whole("learningTokensPerDay", 200_000, 0..=1_000_000_000)?,
+            checkpoint_tokens_per_day: file.whole("checkpointTokensPerDay", 2_000_000, 0..=1_000_000_000)?,
             session_scoped_memory: file
                 .get("sessionScopedMemory", None, "true or false", |value| value.as_bool().map(Some))?,
             workspace_peer: file.flag("workspacePeer", true)?,

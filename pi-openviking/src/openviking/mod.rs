@@ -3,4 +3,3 @@
 pub mod client;
 pub mod managed_server;
 pub mod reindex;
-pub mod summary;

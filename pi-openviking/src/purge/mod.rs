@@ -264,6 +264,7 @@ fn delete_local_state(env: &Env, session_id: &str, is_off_server: bool) -> Resul
     files.retain(|file| file.extension().is_none_or(|extension| extension != "lock"));
     files.extend(crate::context::takeover::paths(env, session_id));
     files.push(due_dir(env).join(session_tag(session_id)));
+    files::remove(&crate::context::checkpoint::folder(env, session_id))?;
     crate::memory::learn::erase_session(env, session_id)?;
     for journal in SyncJournal::all(env).iter().filter(|it| is_off_server && it.session_id == session_id) {
         files.extend(journal.user.as_deref().map(|user| Ack::load(env, user, session_id).path));

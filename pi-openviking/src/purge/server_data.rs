@@ -10,8 +10,8 @@ use shared::observer::Silent;
 
 use super::text_matcher::TextMatcher;
 use crate::config::{Env, session_tag};
+use crate::context::summary;
 use crate::openviking::client::{Client, Server, TaskStatus};
-use crate::openviking::summary;
 use crate::recording::server_storage::{RecordLayout, SessionList};
 
 /// Deleting the folder of a long session takes the server a while.

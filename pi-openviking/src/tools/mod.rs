@@ -139,6 +139,6 @@ pub fn table(log: &ObservationLog) -> ToolTable {
             |caller, args| args.page_of(&caller.read(&args.archive_id, DetailLevel::Full, None)?.text),
         )
         .read_only()
-        .offered_when(WITH_SERVER),
+        .offered_when(&["server", "checkpoints"]),
     ])
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{CheckpointJob, CheckpointThread, DUE_FOR, SessionSteps, log_failure, try_lock};
+use super::{CheckpointJob, CheckpointThread, DUE_FOR, SessionSteps, StepCause, log_failure, try_lock};
 use crate::config::retry_state::RetryFile;
 use crate::config::{due_dir, is_older, read_state};
 use crate::context::checkpoint::StepOutcome;
@@ -12,7 +12,7 @@ impl CheckpointThread {
     /// Takes a step for the newest closed session that needs one. Gives whether another step is due soon.
     pub(super) fn step_closed_session(&self, job: &CheckpointJob) -> bool {
         let env = &job.env;
-        if env.uploads_off().is_some() || RetryFile::of_model(env).is_pausing() {
+        if job.server.is_none() || env.uploads_off().is_some() || RetryFile::of_model(env).is_pausing() {
             return false;
         }
         let mut markers: Vec<_> = due_dir(env).read_dir().into_iter().flatten().flatten().collect();
@@ -30,7 +30,13 @@ impl CheckpointThread {
                 continue;
             };
             let Ok(Some(_presence)) = try_lock(env, &header.id, "presence") else { continue };
-            let steps = SessionSteps { env, server: &job.server, file: &file, leaf: &Leaf::Last };
+            let steps = SessionSteps {
+                env,
+                server: job.server.as_ref(),
+                file: &file,
+                leaf: &Leaf::Last,
+                cause: StepCause::CatchUp,
+            };
             match steps.step() {
                 Ok((StepOutcome::Idle, _)) => drop(std::fs::remove_file(marker)),
                 Ok((StepOutcome::Waiting | StepOutcome::Advanced, _)) => return true,

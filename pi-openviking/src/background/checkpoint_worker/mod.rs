@@ -1,27 +1,29 @@
 //! The thread that makes a session's checkpoints in the background, and looks after the server's search.
 //!
-//! It is part of the recorder's process, so it ends with Pi. Each step leaves its state on the server, and a
+//! It is part of the recorder's process, so it ends with Pi. Each step saves its state, and with a server a
 //! marker file in [`due_dir`] names each session that needs more steps. Whichever Pi runs next takes those.
 
 mod catch_up;
 mod steps;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::mpsc::RecvTimeoutError::{Disconnected, Timeout};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use chat::pi::PiBridge;
 use shared::Observer;
 use shared::lock::Lock;
 use shared::observer::Silent;
 
-pub use self::steps::SessionSteps;
 pub(crate) use self::steps::log_failure;
 use self::steps::{POLL, try_lock};
+pub use self::steps::{SessionSteps, StepCause};
 use crate::config::retry_state::RetryFile;
 use crate::config::{Env, due_dir, is_older, session_tag, write_state};
-use crate::context::checkpoint::{CheckpointStatus, StepOutcome};
+use crate::context::checkpoint::{CheckpointStatus, CheckpointWriter, StepOutcome};
 use crate::memory::recall::{self, RecallMisses};
 use crate::openviking::client::{RATE_LIMITED, Server};
 use crate::openviking::reindex;
@@ -38,24 +40,26 @@ const DUE_FOR: Duration = Duration::from_hours(30 * 24);
 
 struct CheckpointJob {
     env: Env,
-    server: Server,
+    server: Option<Server>,
     leaf: Leaf,
+    pi: Arc<PiBridge>,
 }
 
 /// The recorder's handle on the thread.
 pub struct CheckpointWorker {
     file: Option<PathBuf>,
+    pi: Arc<PiBridge>,
     jobs: Sender<CheckpointJob>,
     /// This lock is held while Pi runs, so that other processes can tell that the session is not over.
     presence: Option<Lock>,
 }
 
 impl CheckpointWorker {
-    pub fn start(file: Option<PathBuf>, observer: impl Observer + Send + 'static) -> Self {
+    pub fn start(file: Option<PathBuf>, pi: Arc<PiBridge>, observer: impl Observer + Send + 'static) -> Self {
         let (jobs, received) = mpsc::channel();
         let mut thread = CheckpointThread { file: file.clone(), ..CheckpointThread::default() };
         std::thread::spawn(move || thread.run(&received, &observer));
-        Self { file, jobs, presence: None }
+        Self { file, pi, jobs, presence: None }
     }
 
     /// Marks the session as due, in case this process ends before its checkpoints are made.
@@ -77,9 +81,13 @@ impl CheckpointWorker {
     }
 
     /// Tells the thread to look for work, without waiting for it.
-    pub fn wake(&self, env: &Env, server: &Server, leaf: &Leaf) {
-        let _ =
-            self.jobs.send(CheckpointJob { env: env.clone(), server: server.clone(), leaf: leaf.clone() });
+    pub fn wake(&self, env: &Env, server: Option<&Server>, leaf: &Leaf) {
+        let _ = self.jobs.send(CheckpointJob {
+            env: env.clone(),
+            server: server.cloned(),
+            leaf: leaf.clone(),
+            pi: self.pi.clone(),
+        });
     }
 }
 
@@ -125,10 +133,11 @@ impl CheckpointThread {
 
     /// After recall timed out, finds out whether the server answers again, so that no prompt has to wait for that.
     fn retry_recall(&mut self, job: &CheckpointJob) {
-        if RetryFile::of_recall(&job.env).last().is_some()
+        if let Some(server) = &job.server
+            && RetryFile::of_recall(&job.env).last().is_some()
             && self.recall_tried_at.is_none_or(|at| at.elapsed() >= RECALL_POLL)
         {
-            recall::try_again(&job.env, &job.server);
+            recall::try_again(&job.env, server);
             self.recall_tried_at = Some(Instant::now());
         }
     }
@@ -136,6 +145,7 @@ impl CheckpointThread {
     /// Checks that the copies of memories reached the server's index. It is skipped while recall is failing,
     /// because it needs the same search.
     fn confirm_memories(&mut self, job: &CheckpointJob) {
+        let Some(server) = &job.server else { return };
         let recall_fails = || RecallMisses::load(&job.env).is_some_and(|misses| misses.in_a_row > 0);
         if self.confirmed_at.is_some_and(|at| at.elapsed() < CLOSED_POLL || recall_fails()) {
             return;
@@ -143,7 +153,7 @@ impl CheckpointThread {
         self.confirmed_at = Some(Instant::now());
         let retry = RetryFile::of_indexing(&job.env);
         if !retry.is_pausing()
-            && let Err(error) = reindex::confirm(&job.env, &job.server, INDEXING)
+            && let Err(error) = reindex::confirm(&job.env, server, INDEXING)
         {
             let problem = log_failure(&job.env.log, &error);
             if problem.kind == RATE_LIMITED {
@@ -160,24 +170,38 @@ impl CheckpointThread {
         if self.idle_at == state {
             return false;
         }
-        let steps = SessionSteps { env: &job.env, server: &job.server, file, leaf: &job.leaf };
+        let cause = StepCause::OpenIn(job.pi.clone());
+        let steps = SessionSteps { env: &job.env, server: job.server.as_ref(), file, leaf: &job.leaf, cause };
         let stepped = steps.step().map_err(|error| log_failure(&job.env.log, &error));
         let Ok((step, Some(status))) = stepped else { return false };
         if job.env.config.log_level != "silent" {
-            self.announce(&step, &status, observer);
+            // The user's own model starts late on purpose, so being behind is no news.
+            let is_by_server = CheckpointWriter::of(&job.env) == CheckpointWriter::Server;
+            self.announce(&step, &status, is_by_server, observer);
         }
         // A pending archive keeps being checked, because the user can retry it without changing the file.
-        self.idle_at = state.filter(|_| matches!(step, StepOutcome::Idle) && status.pending == 0);
+        self.idle_at = state.filter(|_| {
+            matches!(step, StepOutcome::Idle) && matches!(status.state, "caught_up" | "not_needed")
+        });
         matches!(step, StepOutcome::Waiting | StepOutcome::Advanced)
     }
 
-    fn announce(&mut self, step: &StepOutcome, status: &CheckpointStatus, observer: &dyn Observer) {
+    fn announce(
+        &mut self,
+        step: &StepOutcome,
+        status: &CheckpointStatus,
+        is_by_server: bool,
+        observer: &dyn Observer,
+    ) {
         if let StepOutcome::Failed(problem) = step
             && status.pending > 0
         {
             observer.warn(&format!("no checkpoint yet: {}", problem.with_hint()));
         }
-        let was_lagging = std::mem::replace(&mut self.is_lagging, status.state == "lagging");
+        let was_lagging = std::mem::replace(
+            &mut self.is_lagging,
+            status.state == "lagging" && (is_by_server || status.cause.is_some()),
+        );
         if self.is_lagging && !was_lagging {
             observer.info(&format!("checkpoints are {} archives behind", status.pending));
         } else if was_lagging && matches!(status.state, "processing" | "caught_up") {

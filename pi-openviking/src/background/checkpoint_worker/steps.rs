@@ -1,17 +1,22 @@
 //! One step of a session's checkpoints, taken by the checkpoint worker or by a command.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use chat::pi::PiBridge;
 use shared::lock::Lock;
 use shared::{Observer, Problem};
 
+use crate::chat_model::{ABORTED, ModelChoice, Models, Purpose};
 use crate::config::observation_log::ObservationLog;
 use crate::config::retry_state::RetryFile;
 use crate::config::{Env, lock_path};
 use crate::context::checkpoint::StepOutcome::{Advanced, Failed, Idle, Paused, Waiting};
-use crate::context::checkpoint::{self, CheckpointChain, CheckpointStatus, NextCheckpoint, StepOutcome};
+use crate::context::checkpoint::{
+    self, CheckpointChain, CheckpointStatus, CheckpointWriter, NextCheckpoint, PendingCheckpoint, StepOutcome,
+};
 use crate::openviking::client::{MODEL_UNAVAILABLE, Server, UNREACHABLE};
 use crate::openviking::reindex;
 use crate::recording::server_storage::SessionRecord;
@@ -22,12 +27,23 @@ pub(super) const POLL: Duration = Duration::from_millis(500);
 /// How long another process's step is waited for. The longest step waits for a dozen image descriptions.
 const LONGEST_STEP: Duration = Duration::from_hours(1);
 
-/// One session, and the server that has it.
+/// Why a step is taken, which decides whether it may call the user's own model.
+pub enum StepCause {
+    /// The user ran a command, so every archive gets a checkpoint.
+    Command,
+    /// The session is open in this Pi, and gets checkpoints once it needs them.
+    OpenIn(Arc<PiBridge>),
+    /// The session is closed, and its checkpoints may never be used.
+    CatchUp,
+}
+
+/// One session, and the server if one answers.
 pub struct SessionSteps<'a> {
     pub env: &'a Env,
-    pub server: &'a Server,
+    pub server: Option<&'a Server>,
     pub file: &'a Path,
     pub leaf: &'a Leaf,
+    pub cause: StepCause,
 }
 
 impl SessionSteps<'_> {
@@ -44,23 +60,52 @@ impl SessionSteps<'_> {
         }
         let session = env.open_session(self.file)?;
         let branch = session.branch(self.leaf)?;
-        let record = SessionRecord::open(env, self.server, session.id())?;
-        let chain = CheckpointChain::load(env, &session, &branch, Some(&record))?;
-        let record_failure = |error: anyhow::Error| {
-            let problem = log_failure(&record.client.log, &error);
+        let writer = CheckpointWriter::of(env);
+        let with_server = self.server.map(|server| {
+            let record = SessionRecord::open(env, server, session.id())?;
+            let chain = CheckpointChain::load(env, &session, &branch, Some(&record))?;
+            anyhow::Ok((chain.upload(&record)?, chain, record))
+        });
+        // A server that fails holds up only the checkpoints that it would write itself.
+        let (is_uploaded, chain, record) = match with_server {
+            Some(Ok((is_uploaded, chain, record))) => (is_uploaded, chain, Some(record)),
+            Some(Err(error)) if writer == CheckpointWriter::Server => return Err(error),
+            other => {
+                other.and_then(Result::err).inspect(|error| drop(log_failure(&env.log, error)));
+                (!env.has_server(), CheckpointChain::load(env, &session, &branch, None)?, None)
+            }
+        };
+        let pending = PendingCheckpoint { env, session: &session, branch: &branch, chain: &chain };
+        let here =
+            |pi| pending.advance_here(&Models::new(env, Purpose::Checkpoints, ModelChoice::of(env), pi));
+        let step = match (writer, &self.cause, &record) {
+            (CheckpointWriter::Server, _, Some(record)) => pending.advance_on_server(record),
+            (CheckpointWriter::Model, StepCause::Command, _) => here(None),
+            (CheckpointWriter::Model, StepCause::OpenIn(pi), _) if writer.is_due(env, &session, &branch) => {
+                here(Some(pi.clone()))
+            }
+            _ => Ok(Idle),
+        };
+        let is_by_server = writer == CheckpointWriter::Server;
+        let step = step.or_else(|error| {
+            let problem = log_failure(&env.log.for_session(session.id()), &error);
             match problem.kind {
-                UNREACHABLE => return Err(error),
-                MODEL_UNAVAILABLE => RetryFile::of_model(env).record(problem.clone())?,
+                UNREACHABLE | ABORTED => return Err(error),
+                MODEL_UNAVAILABLE if is_by_server => RetryFile::of_model(env).record(problem.clone())?,
                 _ => RetryFile::of_checkpoint(env, session.id()).record(problem.clone())?,
             }
-            Ok(Failed(problem))
-        };
-        let step = checkpoint::advance(env, &record, &session, &branch, &chain).or_else(record_failure)?;
-        // An archive that the server does not have yet can get no checkpoint, but the work is not over.
-        let awaits_upload =
+            let has_stand_in = is_by_server && CheckpointWriter::of(env) == CheckpointWriter::Model;
+            Ok(if has_stand_in { Advanced } else { Failed(problem) })
+        })?;
+        // The server can take no checkpoint of an archive that it does not have yet, but the work is not over.
+        let awaits_archive =
             matches!(chain.next, NextCheckpoint::Nothing) && chain.checkpoints.len() < chain.archives.len();
-        let step = if awaits_upload && matches!(step, Idle) { Paused } else { step };
-        Ok((step, Some(chain.status(env, session.id()))))
+        let step = if matches!(step, Idle) && (!is_uploaded || (is_by_server && awaits_archive)) {
+            Paused
+        } else {
+            step
+        };
+        Ok((step, Some(chain.status(env, &session, &branch))))
     }
 
     /// Clears the session's retry pauses, and steps until nothing is left or something fails. Gives whether nothing
@@ -85,7 +130,8 @@ impl SessionSteps<'_> {
             }
         }
         // A user who only has the shell has no recorder to mend the server's search index.
-        if let Err(error) = reindex::confirm(self.env, self.server, Duration::ZERO) {
+        if let Some(Err(error)) = self.server.map(|server| reindex::confirm(self.env, server, Duration::ZERO))
+        {
             observer.warn(&format!("the server cannot find some memories yet: {error:#}"));
         }
         Ok(true)
@@ -94,9 +140,8 @@ impl SessionSteps<'_> {
     fn clear_pauses(&self, renew: bool) -> Result<()> {
         let (env, session) = (self.env, self.env.open_session(self.file)?);
         let _lock = Lock::acquire(&lock_path(env, session.id(), "work")?, LONGEST_STEP)?;
-        let record = SessionRecord::open(env, self.server, session.id())?;
-        let chain = CheckpointChain::load(env, &session, &session.branch(self.leaf)?, Some(&record))?;
-        checkpoint::retry(env, &record, &chain, renew)
+        let record = self.server.map(|server| SessionRecord::open(env, server, session.id())).transpose()?;
+        checkpoint::retry(env, &session, &session.branch(self.leaf)?, record.as_ref(), renew)
     }
 }
 

@@ -105,8 +105,8 @@ pub fn run(
     let to_pi = outbox.clone();
     let pi =
         PiBridge::hosted(move |request| to_pi.tell(RecorderNotice::Request { request }), replies.into_iter());
-    let learning = LearningWorker::start(env.clone(), session_id, file.clone(), pi, outbox.clone());
-    let worker = SyncWorker::new(env.places, log.clone(), session_id, file, outbox);
+    let learning = LearningWorker::start(env.clone(), session_id, file.clone(), pi.clone(), outbox.clone());
+    let worker = SyncWorker::new(env.places, log.clone(), session_id, file, pi, outbox);
     thread::spawn(move || sender.send(RecorderMessage::WorkerEnded(worker.run(&for_worker))));
 
     let (mut to_worker, mut connected, mut pi_quits, mut is_orderly) = (Some(to_worker), false, true, false);

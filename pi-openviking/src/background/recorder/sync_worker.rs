@@ -1,11 +1,13 @@
 //! The thread that talks to the server: it probes, syncs, restarts the managed server and catches up.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use chat::pi::PiBridge;
 use shared::observer::Silent;
 use shared::{Observer, Places, Problem};
 
@@ -14,6 +16,7 @@ use crate::background::checkpoint_worker::{CheckpointWorker, log_failure};
 use crate::background::replica_worker::ReplicaWorker;
 use crate::config::observation_log::ObservationLog;
 use crate::config::{Env, Home};
+use crate::context::checkpoint;
 use crate::openviking::client::{PROBE_DEADLINE, Server, UNREACHABLE, UNSUPPORTED};
 use crate::openviking::managed_server::{auto_restart, is_in_use};
 use crate::recording::sync::{SyncJournal, SyncOutcome, Syncer};
@@ -52,10 +55,11 @@ impl SyncWorker {
         log: ObservationLog,
         session_id: &str,
         file: Option<PathBuf>,
+        pi: Arc<PiBridge>,
         outbox: Outbox,
     ) -> Self {
         Self {
-            checkpoint_worker: CheckpointWorker::start(file.clone(), outbox.clone()),
+            checkpoint_worker: CheckpointWorker::start(file.clone(), pi, outbox.clone()),
             replica_worker: ReplicaWorker::start(session_id.into(), outbox.clone()),
             places,
             log,
@@ -123,6 +127,9 @@ impl SyncWorker {
         self.outbox.probing(Some(Instant::now()));
         let mut syncer = Syncer::connect(&env, PROBE_DEADLINE);
         self.outbox.probing(None);
+        if syncer.server.is_err() {
+            self.checkpoint_worker.wake(&env, None, &self.leaf);
+        }
         if syncer.server.is_err() && self.reported.is_none() && !env.has_server() {
             // The default address is only tried in case a server runs there, so its silence is no news.
             return Ok(());
@@ -142,11 +149,11 @@ impl SyncWorker {
         }
         let result = self.sync(&mut syncer);
         self.report_connection(&env, &syncer.server);
+        self.checkpoint_worker.wake(&env, syncer.server.as_ref().ok(), &self.leaf);
         let Ok(server) = syncer.server else { return result };
-        self.checkpoint_worker.wake(&env, &server, &self.leaf);
         if self.catch_up_due && self.catch_up.as_ref().is_none_or(JoinHandle::is_finished) {
             let own = self.file.clone();
-            self.catch_up = Some(thread::spawn(move || catch_up(&env, server, own.as_ref())));
+            self.catch_up = Some(thread::spawn(move || catch_up(&env, &server, own.as_ref())));
             self.catch_up_due = false;
         }
         result
@@ -216,10 +223,11 @@ impl SyncWorker {
 }
 
 /// Syncs the other sessions that are behind. Their failures are saved in their journals, for `status`.
-fn catch_up(env: &Env, server: Server, own: Option<&PathBuf>) {
-    let mut syncer = Syncer { env, server: Ok(server) };
+fn catch_up(env: &Env, server: &Server, own: Option<&PathBuf>) {
+    let mut syncer = Syncer { env, server: Ok(server.clone()) };
     for file in SyncJournal::behind(env).iter().filter(|file| Some(*file) != own) {
-        if let Err(error) = syncer.sync(file, &Leaf::Last, &Silent) {
+        let outcome = syncer.sync(file, &Leaf::Last, &Silent);
+        if let Err(error) = outcome.and_then(|_| checkpoint::upload(env, server, file, &Leaf::Last)) {
             env.log.failure("catch_up", &Problem::describe(&error), "ignore");
         }
         if syncer.server.is_err() {

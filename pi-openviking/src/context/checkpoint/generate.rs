@@ -3,16 +3,23 @@
 use anyhow::Result;
 use shared::{Problem, clock};
 
-use super::{ATTEMPTS, CheckpointChain, NextCheckpoint, edits_path, images, summarised_edits};
-use crate::config::retry_state::RetryFile;
+use super::{
+    ATTEMPTS, CheckpointAttempt, CheckpointChain, CheckpointWriter, NextCheckpoint, StoredCheckpoint, copies,
+    images,
+};
+use crate::chat_model::Models;
+use crate::config::retry_state::{RetryFile, RetryState};
 use crate::config::{Env, read_state, session_dir, write_state};
+use crate::context::summary::{self, SummaryInput, SummaryJob, SummaryProgress};
 use crate::openviking::client::is_placeholder;
-use crate::openviking::summary::{SummaryInput, SummaryJob, SummaryProgress};
+use crate::recording::archive::{Archive, ArchiveManifest};
 use crate::recording::event::Event;
 use crate::recording::server_storage::SessionRecord;
 use crate::session::Session;
 use crate::session::pi::outline::Outline;
 use crate::session::transcript::Transcript;
+
+const FAILED: &str = "checkpointFailed";
 
 /// The outcome of one step of background work.
 #[derive(Debug)]
@@ -28,74 +35,140 @@ pub enum StepOutcome {
     Failed(Problem),
 }
 
-pub fn advance(
-    env: &Env,
-    record: &SessionRecord,
-    session: &Session,
-    branch: &[usize],
-    chain: &CheckpointChain,
-) -> Result<StepOutcome> {
-    let NextCheckpoint::Open { attempt, is_requested } = &chain.next else {
-        return switch_task(env, record, None).map(|()| StepOutcome::Idle);
-    };
-    let (task_id, backoff) = (attempt.task_id(), RetryFile::of_checkpoint(env, session.id()));
-    if backoff.is_pausing() || RetryFile::of_model(env).is_pausing() {
-        return Ok(StepOutcome::Paused);
-    }
-    switch_task(env, record, Some(&task_id))?;
-    if !is_requested {
-        store(record, attempt.request(&clock::now()))?;
-    }
-    let read = |has_begun| {
-        let archive = &chain.archives[chain.checkpoints.len()];
-        let mut transcript = Transcript::of(session, branch, archive.entries.clone())?;
-        let edits = Outline::of(session, branch)?.edits_of(archive.entries.clone());
-        if summarised_edits(env, session.id(), &archive.id) != edits {
-            write_state(&edits_path(env, session.id(), &archive.id), &serde_json::to_vec(&edits)?)?;
-        }
-        images::describe(env, record, &task_id, &mut transcript, has_begun)?;
-        let mut narratives = chain.checkpoints.iter().map(|stored| &stored.checkpoint.narrative);
-        let earlier = narratives.rfind(|narrative| !is_placeholder(narrative));
-        // The original extension did not mask what it summarised.
-        let earlier = earlier.map(|narrative| transcript.env_words.hide(narrative)).unwrap_or_default();
-        Ok(SummaryInput::new(earlier, transcript))
-    };
-    let step = match summary_of(env, record, &task_id).advance(read)? {
-        SummaryProgress::Running => return Ok(StepOutcome::Waiting),
-        SummaryProgress::Done(overview) => {
-            store(record, attempt.checkpoint(&overview, &clock::now()))?;
-            images::remove_descriptions(env, record);
-            backoff.clear();
-            StepOutcome::Advanced
-        }
-        SummaryProgress::Failed { code, cause } => {
-            let problem = Problem::new("checkpointFailed", cause).hint(if attempt.number % ATTEMPTS == 0 {
-                "fix the cause, then run `pi-openviking checkpoint retry`"
-            } else {
-                "it is tried again by itself; `pi-openviking checkpoint run` does so now"
-            });
-            backoff.record(problem.clone())?;
-            store(record, attempt.failure(code, &clock::now()))?;
-            StepOutcome::Failed(problem)
-        }
-    };
-    RetryFile::of_model(env).clear();
-    let outcome = if matches!(step, StepOutcome::Advanced) { "completed" } else { "failed" };
-    let data = [("attempt", (attempt.number as usize).into())];
-    record.client.log.decision("checkpoint_attempt", outcome, &data);
-    switch_task(env, record, None)?;
-    Ok(step)
+/// The first archive of a branch that has no checkpoint, if there is one.
+pub struct PendingCheckpoint<'a> {
+    pub env: &'a Env,
+    pub session: &'a Session,
+    pub branch: &'a [usize],
+    pub chain: &'a CheckpointChain,
 }
 
-/// Ends any retry delay. With `renew`, it gives a stuck archive new attempts by storing the next request.
-pub fn retry(env: &Env, record: &SessionRecord, chain: &CheckpointChain, renew: bool) -> Result<()> {
-    RetryFile::of_model(env).clear();
-    match &chain.next {
-        NextCheckpoint::Stuck { .. } if !renew => return Ok(()),
-        NextCheckpoint::Stuck { attempt, .. } => store(record, attempt.request(&clock::now()))?,
-        _ => {}
+impl PendingCheckpoint<'_> {
+    /// Takes a step with the server's model, without waiting for it.
+    pub fn advance_on_server(&self, record: &SessionRecord) -> Result<StepOutcome> {
+        let Self { env, session, chain, .. } = *self;
+        let NextCheckpoint::Open { attempt, is_requested } = &chain.next else {
+            return switch_task(env, record, None).map(|()| StepOutcome::Idle);
+        };
+        let task_id = attempt.task_id();
+        if RetryFile::of_checkpoint(env, session.id()).is_pausing() || RetryFile::of_model(env).is_pausing() {
+            return Ok(StepOutcome::Paused);
+        }
+        switch_task(env, record, Some(&task_id))?;
+        if !is_requested {
+            store(record, attempt.request(&clock::now()))?;
+        }
+        let read = |has_begun| {
+            let mut transcript = self.transcript(&chain.archives[chain.checkpoints.len()])?;
+            images::describe(env, record, &task_id, &mut transcript, has_begun)?;
+            Ok(self.input(transcript))
+        };
+        let step = match summary_of(env, record, &task_id).advance(read)? {
+            SummaryProgress::Running => return Ok(StepOutcome::Waiting),
+            SummaryProgress::Done(overview) => {
+                store(record, attempt.checkpoint(&overview, &clock::now()))?;
+                images::remove_descriptions(env, record);
+                self.succeed(attempt.number)
+            }
+            SummaryProgress::Failed { code, cause } => {
+                let step = self.fail(attempt.number, cause)?;
+                store(record, attempt.failure(code, &clock::now()))?;
+                step
+            }
+        };
+        RetryFile::of_model(env).clear();
+        switch_task(env, record, None)?;
+        Ok(step)
     }
-    RetryFile::of_checkpoint(env, &record.session_id).clear();
+
+    /// Makes one call from this process. A session's own model is the last that answered on the branch, which has
+    /// been sent the session already.
+    pub fn advance_here(&self, models: &Models) -> Result<StepOutcome> {
+        let Self { env, session, branch, chain } = *self;
+        let Some(archive) = chain.archives.get(chain.checkpoints.len()) else { return Ok(StepOutcome::Idle) };
+        let backoff = RetryFile::of_checkpoint(env, session.id());
+        if backoff.is_pausing() || backoff.last().as_ref().is_some_and(is_used_up) {
+            return Ok(StepOutcome::Paused);
+        }
+        let (number, model) = (
+            backoff.last().map_or(1, |it| it.count + 1),
+            models.get(session.last_model(branch)?.as_deref())?,
+        );
+        match summary::read_part(env, models, &model, session.id(), &self.input(self.transcript(archive)?))? {
+            SummaryProgress::Running => Ok(StepOutcome::Advanced),
+            SummaryProgress::Failed { cause, .. } => self.fail(number.min(ATTEMPTS), cause),
+            SummaryProgress::Done(notes) => {
+                let previous = chain.checkpoints.last().map(|stored| stored.checkpoint.checkpoint_id.clone());
+                let attempt = CheckpointAttempt {
+                    manifest: ArchiveManifest::of(session, branch, archive)?,
+                    previous,
+                    number: 1,
+                };
+                let stored = StoredCheckpoint::read(&attempt.checkpoint(&notes, &clock::now()), &attempt);
+                copies::save(env, session.id(), &stored.expect("the event was made from this attempt"))?;
+                Ok(self.succeed(number))
+            }
+        }
+    }
+
+    fn transcript(&self, archive: &Archive) -> Result<Transcript> {
+        let edits = Outline::of(self.session, self.branch)?.edits_of(archive.entries.clone());
+        copies::save_edits(self.env, self.session.id(), &archive.id, &edits)?;
+        Transcript::of(self.session, self.branch, archive.entries.clone())
+    }
+
+    fn input(&self, transcript: Transcript) -> SummaryInput {
+        let mut narratives = self.chain.checkpoints.iter().map(|stored| &stored.checkpoint.narrative);
+        let earlier = narratives.rfind(|narrative| !is_placeholder(narrative));
+        // The original extension did not mask what it summarised.
+        SummaryInput::new(earlier.map(|it| transcript.env_words.hide(it)).unwrap_or_default(), transcript)
+    }
+
+    fn succeed(&self, attempt: u32) -> StepOutcome {
+        RetryFile::of_checkpoint(self.env, self.session.id()).clear();
+        self.log("completed", attempt);
+        StepOutcome::Advanced
+    }
+
+    fn fail(&self, attempt: u32, cause: String) -> Result<StepOutcome> {
+        let problem = Problem::new(FAILED, cause).hint(if attempt.is_multiple_of(ATTEMPTS) {
+            "fix the cause, then run `pi-openviking checkpoint retry`"
+        } else {
+            "it is tried again by itself; `pi-openviking checkpoint run` does so now"
+        });
+        RetryFile::of_checkpoint(self.env, self.session.id()).record(problem.clone())?;
+        self.log("failed", attempt);
+        Ok(StepOutcome::Failed(problem))
+    }
+
+    fn log(&self, outcome: &'static str, attempt: u32) {
+        let data = [("attempt", (attempt as usize).into())];
+        self.env.log.for_session(self.session.id()).decision("checkpoint_attempt", outcome, &data);
+    }
+}
+
+/// Whether the model that this machine calls has failed so often that the archive waits for the user.
+pub(super) fn is_used_up(retry: &RetryState) -> bool {
+    retry.failure.kind == FAILED && retry.count >= ATTEMPTS
+}
+
+/// Ends any retry delay. With `renew`, it gives an archive that is stuck on the server new attempts.
+pub fn retry(
+    env: &Env,
+    session: &Session,
+    branch: &[usize],
+    record: Option<&SessionRecord>,
+    renew: bool,
+) -> Result<()> {
+    RetryFile::of_model(env).clear();
+    if let Some(record) = record.filter(|_| CheckpointWriter::of(env) == CheckpointWriter::Server) {
+        match CheckpointChain::load(env, session, branch, Some(record))?.next {
+            NextCheckpoint::Stuck { .. } if !renew => return Ok(()),
+            NextCheckpoint::Stuck { attempt, .. } => store(record, attempt.request(&clock::now()))?,
+            _ => {}
+        }
+    }
+    RetryFile::of_checkpoint(env, session.id()).clear();
     Ok(())
 }
 

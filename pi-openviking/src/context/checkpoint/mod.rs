@@ -1,23 +1,29 @@
 //! Checkpoints: a model's summaries of a session, one for each archive, each building on the previous one.
 //!
-//! The events on the server are the source of truth. This machine keeps a copy of each checkpoint, which
-//! saves requests and works while the server is down.
+//! The copy on this machine is the one that counts. A server gets each as events, and a checkpoint that only the
+//! server has is copied here.
 
+mod copies;
 mod events;
 mod generate;
 mod images;
+mod writer;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, ensure};
+use chat::ChatUsage;
 use serde::{Deserialize, Serialize};
 use shared::Problem;
 
+pub use self::copies::{folder, summarised_edits, upload};
 pub use self::events::{Checkpoint, CheckpointAttempt, Sections};
-pub use self::generate::{StepOutcome, advance, retry};
+pub use self::generate::{PendingCheckpoint, StepOutcome, retry};
+pub use self::writer::CheckpointWriter;
 use crate::canonical::Value;
+use crate::chat_model::{Purpose, Spending};
+use crate::config::Env;
 use crate::config::retry_state::{RetryFile, RetryState};
-use crate::config::{Env, read_state, session_dir, write_state};
 use crate::openviking::client::Server;
 use crate::recording::archive::{self, Archive, ArchiveManifest};
 use crate::recording::event::Event;
@@ -54,16 +60,6 @@ impl StoredCheckpoint {
     }
 }
 
-fn edits_path(env: &Env, session_id: &str, archive_id: &str) -> PathBuf {
-    session_dir(env, session_id).join(format!("{archive_id}.edits.json"))
-}
-
-/// The ids of the user's edits that were applied before a model summarised an archive. Its checkpoint is
-/// valid only on a branch with exactly those edits. The original extension applied none.
-pub fn summarised_edits(env: &Env, session_id: &str, archive_id: &str) -> Vec<String> {
-    read_state(&edits_path(env, session_id, archive_id)).unwrap_or_default()
-}
-
 /// The state of the first archive that has no checkpoint.
 #[derive(Debug, Clone)]
 pub enum NextCheckpoint {
@@ -92,31 +88,30 @@ impl CheckpointChain {
         record: Option<&SessionRecord>,
     ) -> Result<Self> {
         let archives = archive::plan(session, branch, env.config.archive);
-        let copy_path = |archive_id: &str| session_dir(env, session.id()).join(format!("{archive_id}.json"));
-        let checkpoints = archives.iter().map_while(|archive| read_state(&copy_path(&archive.id))).collect();
+        let checkpoints =
+            archives.iter().map_while(|archive| copies::load(env, session.id(), &archive.id)).collect();
         let mut chain = Self { archives, checkpoints, next: NextCheckpoint::Nothing };
         let Some(record) = record else { return Ok(chain) };
-        if let Some(last) = chain.checkpoints.last()
-            && record.events().get(&last.event_id)?.is_none()
-        {
-            // The server has lost its data.
-            for lost in chain.checkpoints.drain(..) {
-                let _ = std::fs::remove_file(copy_path(&lost.checkpoint.source_archive_id));
-            }
-        }
         while let Some(stored) = chain.read_next(record)? {
-            let path = copy_path(&stored.checkpoint.source_archive_id);
-            write_state(&path, &serde_json::to_vec(&stored)?)?;
+            copies::save(env, session.id(), &stored)?;
             chain.checkpoints.push(stored);
         }
         Ok(chain)
     }
 
-    /// As [`Self::load`] for a session's file, with the session's id.
-    pub fn of_file(env: &Env, server: Option<&Server>, file: &Path, leaf: &Leaf) -> Result<(String, Self)> {
+    /// As [`Self::load`] for a session's file, with its status.
+    pub fn of_file(
+        env: &Env,
+        server: Option<&Server>,
+        file: &Path,
+        leaf: &Leaf,
+    ) -> Result<(Self, CheckpointStatus)> {
         let session = env.open_session(file)?;
         let record = server.map(|server| SessionRecord::open(env, server, session.id())).transpose()?;
-        Ok((session.id().into(), Self::load(env, &session, &session.branch(leaf)?, record.as_ref())?))
+        let branch = session.branch(leaf)?;
+        let chain = Self::load(env, &session, &branch, record.as_ref())?;
+        let status = chain.status(env, &session, &branch);
+        Ok((chain, status))
     }
 
     /// The checkpoint of the next archive, if the server has a valid one. If not, it sets `next`.
@@ -159,22 +154,32 @@ impl CheckpointChain {
         Ok(None)
     }
 
-    pub fn status(&self, env: &Env, id: &str) -> CheckpointStatus {
-        let backlog = &self.archives[self.checkpoints.len()..];
+    pub fn status(&self, env: &Env, session: &Session, branch: &[usize]) -> CheckpointStatus {
+        let (backlog, writer) = (&self.archives[self.checkpoints.len()..], CheckpointWriter::of(env));
+        let is_by_server = writer == CheckpointWriter::Server;
+        let retry = RetryFile::of_model(env).last().filter(|_| is_by_server);
+        let retry = retry
+            .or_else(|| RetryFile::of_checkpoint(env, session.id()).last())
+            .filter(|_| !backlog.is_empty());
         let (attempt, stored_failure) = match &self.next {
+            _ if !is_by_server => (
+                None,
+                retry.as_ref().filter(|it| generate::is_used_up(it)).map(|it| it.failure.message.clone()),
+            ),
             NextCheckpoint::Nothing => (None, None),
             NextCheckpoint::Open { attempt, .. } => (Some(attempt.number), None),
             NextCheckpoint::Stuck { attempt, failure } => (Some(attempt.number - 1), Some(failure.clone())),
         };
-        let retry = RetryFile::of_model(env).last().or_else(|| RetryFile::of_checkpoint(env, id).last());
-        let retry = retry.filter(|_| !backlog.is_empty());
         CheckpointStatus {
             state: match backlog.len() {
                 0 => "caught_up",
+                _ if writer == CheckpointWriter::Nobody => "off",
                 _ if stored_failure.is_some() => "failed",
+                _ if retry.is_none() && !writer.is_due(env, session, branch) => "not_needed",
                 1 => "processing",
                 _ => "lagging",
             },
+            today: Spending::load(env, Purpose::Checkpoints).today,
             consumed: self.checkpoints.len(),
             pending: backlog.len(),
             backlog_tokens: backlog.iter().map(|archive| archive.tokens).sum(),
@@ -190,7 +195,7 @@ impl CheckpointChain {
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct CheckpointStatus {
-    /// `caught_up`, `processing`, `lagging` or `failed`.
+    /// `caught_up`, `off`, `not_needed`, `processing`, `lagging` or `failed`.
     pub state: &'static str,
     pub consumed: usize,
     pub pending: usize,
@@ -202,16 +207,18 @@ pub struct CheckpointStatus {
     pub cause: Option<String>,
     #[serde(rename = "setback")]
     pub retry: Option<RetryState>,
+    /// What the calls of `chatModel` have cost today, for all sessions.
+    pub today: ChatUsage,
 }
 
 impl CheckpointStatus {
     /// Asks the server, and falls back to the copies on this machine.
     pub fn of(env: &Env, server: Option<&Server>, file: &Path, leaf: &Leaf) -> Result<Self> {
-        let ((id, chain), problem) = match CheckpointChain::of_file(env, server, file, leaf) {
+        let ((_, status), problem) = match CheckpointChain::of_file(env, server, file, leaf) {
             Ok(loaded) => (loaded, None),
             Err(error) => (CheckpointChain::of_file(env, None, file, leaf)?, Some(format!("{error:#}"))),
         };
-        let status = chain.status(env, &id);
+
         Ok(Self { cause: problem.or(status.cause), ..status })
     }
 }

@@ -27,9 +27,14 @@ pub use self::splice::Splice;
 use self::state::TakeoverState;
 pub use self::state::{ModelWindow, paths};
 use crate::config::Env;
-use crate::context::checkpoint::{CheckpointChain, summarised_edits};
+use crate::context::checkpoint::{self, CheckpointChain, summarised_edits};
 use crate::session::pi::outline::Outline;
 use crate::session::{Leaf, Session};
+
+/// The window of the model that last answered in this session, which is all zeroes before its first request.
+pub fn last_window(env: &Env, session_id: &str) -> ModelWindow {
+    TakeoverState::load(env, session_id).window
+}
 
 /// A session's branch and takeover state, as they were when it was opened.
 pub struct SessionTakeover<'a> {
@@ -86,6 +91,11 @@ impl<'a> SessionTakeover<'a> {
         };
         self.env.log.for_session(self.session.id()).decision("compaction", outcome, &[]);
         Ok(answer)
+    }
+
+    /// Whether there is a checkpoint, and so may soon be a part of the session that the model has to ask for.
+    pub fn has_checkpoints(&self) -> bool {
+        checkpoint::folder(self.env, self.session.id()).exists()
     }
 
     /// What the next request would get, assuming the same model as the last one.

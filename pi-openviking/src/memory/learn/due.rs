@@ -7,7 +7,8 @@ use anyhow::Result;
 use shared::lock::Lock;
 use shared::{Problem, files};
 
-use super::{Models, UnreadSession};
+use super::UnreadSession;
+use crate::chat_model::Models;
 use crate::config::{Env, Repository, is_older, lock_path, read_state, session_tag, write_state};
 use crate::session::{Leaf, SessionHeader};
 

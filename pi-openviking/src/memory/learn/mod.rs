@@ -5,13 +5,11 @@
 
 mod due;
 mod log;
-mod model;
 mod news;
 mod progress;
 mod question;
 pub mod reply;
 mod review;
-mod spending;
 mod status;
 
 use std::ops::Range;
@@ -30,16 +28,17 @@ pub use self::due::{
     due_sessions, is_unread, lock_as_open, mark_if_unread, read_ended_sessions, unread_statements,
 };
 use self::log::SessionLog;
-pub use self::model::{ModelChoice, Models, consent_question};
+
 pub use self::news::LearningNews;
 use self::progress::Progress;
 pub use self::progress::{erase_session, has_been_read};
 use self::question::Question;
 use self::reply::{Proposal, UNREADABLE};
 use self::review::{Rejection, Review};
-pub use self::spending::{DAILY_CAP, Spending};
+
 pub use self::status::LearningStatus;
 use super::{ForgottenList, Memory, ProjectMemory};
+use crate::chat_model::{ABORTED, DAILY_CAP, ModelChoice, Models, Purpose};
 use crate::config::retry_state::RetryFile;
 use crate::config::{Env, Repository};
 use crate::openviking::client::MODEL_UNAVAILABLE;
@@ -148,7 +147,7 @@ impl<'e> UnreadSession<'e> {
     /// Fails once a purge has barred the session, which may happen while a model is answering.
     fn check_not_purged(&self) -> Result<()> {
         match self.env().exclusion(&self.session.header)? {
-            Some(exclusion) => bail!(Problem::new("aborted", format!("learning stopped: {exclusion}"))),
+            Some(exclusion) => bail!(Problem::new(ABORTED, format!("learning stopped: {exclusion}"))),
             None => Ok(()),
         }
     }
@@ -166,7 +165,8 @@ impl<'e> UnreadSession<'e> {
         for stretch in self.stretches() {
             let log = self.log(stretch)?;
             if log.is_worth_a_call() {
-                let question = Question::new(&self.project, &log, model::split_window(usize::MAX).1)?;
+                let question =
+                    Question::new(&self.project, &log, Purpose::Learning.split_window(usize::MAX).1)?;
                 let (input, output) = (question.tokens as u64, USUAL_ANSWER_TOKENS);
                 usage = usage.plus(ChatUsage { calls: 1, input, output, ..ChatUsage::default() });
             }
@@ -206,11 +206,11 @@ impl<'e> UnreadSession<'e> {
         }
         let mut report = LearningReport::default();
         let failure = self.read(models, &mut report, may_call).err().map(|error| Problem::describe(&error));
-        let failure = failure.filter(|problem| problem.kind != DAILY_CAP && problem.kind != "aborted");
+        let failure = failure.filter(|problem| problem.kind != DAILY_CAP && problem.kind != ABORTED);
         if report.usage.calls > 0 || failure.is_some() || !report.changed.is_empty() {
             LearningNews::add(env, &self.project.repository.key, |news| {
                 news.changed.extend(report.changed.into_iter().map(|memory| memory.id));
-                if report.usage.calls > 0 && !models.are_counted_by_pi() {
+                if report.usage.calls > 0 && !models.is_beside_pi() {
                     news.usage.push((report.model, report.usage));
                 }
                 news.failure = failure.map(|problem| format!("nothing was learned: {}", problem.with_hint()));
@@ -264,13 +264,10 @@ impl<'e> UnreadSession<'e> {
     ) -> Result<(Vec<Proposal>, Vec<Memory>)> {
         let model = models.get(session_model)?;
         let question = Question::new(&self.project, log, model.prompt_tokens)?;
-        let reserved = (question.tokens + model.answer_tokens) as u64;
-        Spending::reserve(self.env(), reserved)?;
-        let (result, usage) = model.chat.ask(&question.prompt, |_| {});
+        let (result, usage) = models.ask(&model, &question.prompt, question.tokens)?;
         (report.usage, report.model) = (report.usage.plus(usage), model.name.clone());
-        Spending::settle(self.env(), reserved, usage)?;
         let reply = result.map_err(|failure| {
-            let kind = if failure.remedy == Remedy::Abort { "aborted" } else { MODEL_UNAVAILABLE };
+            let kind = if failure.remedy == Remedy::Abort { ABORTED } else { MODEL_UNAVAILABLE };
             let message = format!("{} did not answer: {}", model.name, crate::mask::secrets(&failure.reason));
             Problem::new(kind, message).hint("it is asked again later; the setting `chatModel` names another")
         })?;
@@ -287,7 +284,7 @@ impl<'e> UnreadSession<'e> {
     fn pause(&self, error: &anyhow::Error, models: &Models) {
         let problem = Problem::describe(error);
         let _ = match problem.kind {
-            DAILY_CAP | "aborted" => Ok(()),
+            DAILY_CAP | ABORTED => Ok(()),
             _ if models.would_fail_again(&problem) => {
                 RetryFile::of_learning_model(self.env()).record(problem)
             }

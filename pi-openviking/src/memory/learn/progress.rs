@@ -8,13 +8,12 @@ use serde::{Deserialize, Serialize};
 use shared::files;
 
 use super::due::{clear_due, is_due};
+use crate::chat_model::TOKENS_PER_CALL;
 use crate::config::retry_state::RetryFile;
 use crate::config::{Env, read_state, session_tag, write_state};
 use crate::memory::Memory;
 use crate::session::{Session, SessionHeader};
 
-/// A session gets one call for this many new tokens, and one more at its end.
-pub const TOKENS_PER_CALL: u64 = 20_000;
 /// A stretch ends with its turn, unless that would make it longer than this.
 const LONGEST_STRETCH: u64 = 30_000;
 #[derive(Debug, Default, Serialize, Deserialize)]

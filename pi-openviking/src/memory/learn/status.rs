@@ -2,7 +2,8 @@
 
 use serde::Serialize;
 
-use super::{ModelChoice, Spending, due_sessions};
+use super::due_sessions;
+use crate::chat_model::{CALL_TOKENS, ModelChoice, Purpose, Spending};
 use crate::config::Env;
 use crate::config::retry_state::{RetryFile, RetryState};
 
@@ -23,7 +24,8 @@ pub struct LearningStatus {
 
 impl LearningStatus {
     pub fn of(env: &Env) -> Self {
-        let (choice, spending, due) = (ModelChoice::of(env), Spending::load(env), due_sessions(env));
+        let (choice, spending, due) =
+            (ModelChoice::of(env), Spending::load(env, Purpose::Learning), due_sessions(env));
         let of_session = || due.iter().find_map(|(_, header)| RetryFile::of_learning(env, &header.id).last());
         let failure =
             RetryFile::of_learning_model(env).last().filter(|_| !due.is_empty()).or_else(of_session);
@@ -34,7 +36,7 @@ impl LearningStatus {
             ModelChoice::Declined => "declined",
             ModelChoice::Unasked => "unasked",
             _ if due.is_empty() => "caught_up",
-            _ if spending.left(env) < super::model::CALL_TOKENS as u64 => "capped",
+            _ if spending.left(env, Purpose::Learning) < CALL_TOKENS as u64 => "capped",
             _ => "pending",
         };
         let (model, tokens_per_day) = (choice.name().map(Into::into), env.config.learning_tokens_per_day);

@@ -1,4 +1,6 @@
-//! Which model learns, whether the user has agreed to that, and connecting to it.
+//! The model that learns and writes checkpoints: which it is, whether the user has agreed, and calling it.
+
+mod spending;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -8,21 +10,46 @@ use std::sync::Arc;
 use anyhow::Result;
 use chat::pi::connection::PiConnection;
 use chat::pi::{PiBridge, PiModel};
-use chat::{ChatModel, ModelSettings, Route, Transport};
+use chat::{ChatModel, ChatResult, ChatUsage, ModelSettings, Prompt, Route, Transport};
 use serde::{Deserialize, Serialize};
 use shared::Problem;
 use shared::files::{self, WriteMode};
 
-use super::progress::TOKENS_PER_CALL;
+pub use self::spending::{DAILY_CAP, Spending};
 use crate::config::{ChatModelSetting, Env, read_state};
 use crate::openviking::client::MODEL_UNAVAILABLE;
 use crate::openviking::managed_server::SetupChatModel;
 
-/// The most tokens of one call, with its answer.
+/// The kind of the error for work that was stopped by no fault of the model's.
+pub const ABORTED: &str = "aborted";
+/// Learning makes one call for this many new tokens of a session.
+pub const TOKENS_PER_CALL: u64 = 20_000;
+/// The most tokens of one call of learning, with its answer.
 pub const CALL_TOKENS: usize = 12_000;
 const ANSWER_TOKENS: usize = 3000;
+/// This leaves room for notes of the default `takeover.checkpointTokenBudget`.
+const CHECKPOINT_ANSWER_TOKENS: usize = 16_000;
 
-/// Who answers learning's prompt.
+/// What calls are for. Each purpose has its own size of call and its own daily cap.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Learning,
+    Checkpoints,
+}
+
+impl Purpose {
+    /// The tokens for the answer and for the prompt, in a window of this size.
+    pub fn split_window(self, window: usize) -> (usize, usize) {
+        let (answer, call) = match self {
+            Self::Learning => (ANSWER_TOKENS, CALL_TOKENS),
+            Self::Checkpoints => (CHECKPOINT_ANSWER_TOKENS, usize::MAX),
+        };
+        let answer = answer.min(window / 4);
+        (answer, window.min(call) - answer)
+    }
+}
+
+/// Who answers our prompts.
 #[derive(Debug, Clone)]
 pub enum ModelChoice {
     /// `chatModel` is `"none"`.
@@ -84,56 +111,61 @@ impl ModelChoice {
 
 /// What Pi asks before the session's own `model` first learns.
 pub fn consent_question(env: &Env, model: &PiModel) -> String {
-    let cap = env.config.learning_tokens_per_day;
-    let output_share = ANSWER_TOKENS as f64 / CALL_TOKENS as f64;
-    let blended =
-        model.input_price.zip(model.price).map(|(input, output)| input + (output - input) * output_share);
-    let price = blended.filter(|&price| price > 0.0).map(|price| {
-        format!(", up to about ${:.2} a day at this model's list price", (price * cap as f64 / 1e6).max(0.01))
-    });
+    let a_day = |cap: u64, output_share: f64| {
+        let blended =
+            model.input_price.zip(model.price).map(|(input, output)| input + (output - input) * output_share);
+        let price = blended.filter(|&price| price > 0.0).map(|price| {
+            format!(", up to about ${:.2} at this model's list price", (price * cap as f64 / 1e6).max(0.01))
+        });
+        format!("at most {cap} tokens a day{}", price.unwrap_or_default())
+    };
     format!(
         "May pi-openviking learn from your sessions with their own model ({})?\n\
-         It makes one call when a session ends, and one for each {TOKENS_PER_CALL} tokens of a long one. A call has \
-         2000 to {CALL_TOKENS} tokens, and a day at most {cap}{}. Some subscriptions bill these calls by the token, on \
-         top of the plan. The setting `chatModel` changes your answer.",
+         Learning makes one call when a session ends, and one for each {TOKENS_PER_CALL} tokens of a long one. A call \
+         has 2000 to {CALL_TOKENS} tokens: {}.\n\
+         A session that fills half of its window is also read once in full, for checkpoints that replace Pi's \
+         compaction: {}.\n\
+         Some subscriptions bill these calls by the token, on top of the plan. The setting `chatModel` changes your answer.",
         model.reference(),
-        price.unwrap_or_default()
+        a_day(env.config.learning_tokens_per_day, ANSWER_TOKENS as f64 / CALL_TOKENS as f64),
+        a_day(env.config.checkpoint_tokens_per_day, 0.1),
     )
 }
 
+/// Adds calls that Pi did not make itself to its session's totals.
+pub fn add_to_totals(pi: &PiBridge, model_name: &str, usage: ChatUsage) {
+    let (provider, model) = model_name.split_once('/').unwrap_or(("chatModel", model_name));
+    pi.add_usage(provider, model, usage);
+}
+
 /// A model that is ready to be asked.
-pub struct LearningModel {
+pub struct ConnectedModel {
     pub chat: ChatModel,
     pub name: String,
     pub prompt_tokens: usize,
     pub answer_tokens: usize,
 }
 
-/// The tokens for the answer and for the prompt, in a window of this size.
-pub(super) fn split_window(window: usize) -> (usize, usize) {
-    let answer = ANSWER_TOKENS.min(window / 4);
-    (answer, window.min(CALL_TOKENS) - answer)
-}
-
 /// Connects to each model once, and starts Pi only if one needs it.
 pub struct Models<'e> {
     env: &'e Env,
+    purpose: Purpose,
     pub choice: ModelChoice,
     /// The Pi that this process runs beside, if any.
     host: Option<Arc<PiBridge>>,
     pi: RefCell<Option<PiConnection>>,
-    connected: RefCell<HashMap<String, Rc<LearningModel>>>,
+    connected: RefCell<HashMap<String, Rc<ConnectedModel>>>,
 }
 
 impl<'e> Models<'e> {
-    pub fn new(env: &'e Env, choice: ModelChoice, host: Option<Arc<PiBridge>>) -> Self {
-        Self { env, choice, host, pi: RefCell::default(), connected: RefCell::default() }
+    pub fn new(env: &'e Env, purpose: Purpose, choice: ModelChoice, host: Option<Arc<PiBridge>>) -> Self {
+        Self { env, purpose, choice, host, pi: RefCell::default(), connected: RefCell::default() }
     }
 
     /// The model for a stretch that was held with `session_model`, which is `provider/id`.
-    pub fn get(&self, session_model: Option<&str>) -> Result<Rc<LearningModel>, Problem> {
+    pub fn get(&self, session_model: Option<&str>) -> Result<Rc<ConnectedModel>, Problem> {
         let unavailable = |why: String| {
-            Problem::new(MODEL_UNAVAILABLE, format!("the model that learns cannot be reached: {why}"))
+            Problem::new(MODEL_UNAVAILABLE, format!("the chat model cannot be reached: {why}"))
                 .hint("the setting `chatModel` names another")
         };
         let name =
@@ -142,35 +174,51 @@ impl<'e> Models<'e> {
         if let Some(model) = self.connected.borrow().get(name) {
             return Ok(model.clone());
         }
-        let mut model = self.connect(name, CALL_TOKENS).map_err(unavailable)?;
-        // The window is only known once connected, and a small one needs a lower limit for the answer.
-        if model.chat.window() < CALL_TOKENS {
+        let mut model = self.connect(name, usize::MAX).map_err(unavailable)?;
+        // The window is only known once connected, and a small one needs lower limits.
+        if self.purpose.split_window(model.chat.window()).0 < model.answer_tokens {
             model = self.connect(name, model.chat.window()).map_err(unavailable)?;
         }
         Ok(self.connected.borrow_mut().entry(name.into()).or_insert(model.into()).clone())
     }
 
+    /// Makes one call with a prompt of about `tokens`, if today's cap has room for it.
+    pub fn ask(
+        &self,
+        model: &ConnectedModel,
+        prompt: &Prompt,
+        tokens: usize,
+    ) -> Result<(ChatResult, ChatUsage)> {
+        let reserved = (tokens + model.answer_tokens) as u64;
+        Spending::reserve(self.env, self.purpose, reserved)?;
+        let (result, usage) = model.chat.ask(prompt, |_| {});
+        Spending::settle(self.env, self.purpose, reserved, usage)?;
+        if let Some(pi) = self.host.as_ref().filter(|_| !self.is_through_pi()) {
+            add_to_totals(pi, &model.name, usage);
+        }
+        Ok((result, usage))
+    }
+
     /// Whether a failure would meet every other session too. With their own models, one that is gone holds up no other.
     pub fn would_fail_again(&self, problem: &Problem) -> bool {
-        problem.kind == super::DAILY_CAP
+        problem.kind == DAILY_CAP
             || (problem.kind == MODEL_UNAVAILABLE && !matches!(self.choice, ModelChoice::Session))
     }
 
-    pub(super) fn is_beside_pi(&self) -> bool {
+    pub fn is_beside_pi(&self) -> bool {
         self.host.is_some()
     }
 
-    /// Whether the Pi that the user works in makes the calls, and so counts them itself.
-    pub(super) fn are_counted_by_pi(&self) -> bool {
-        let is_through_pi = match &self.choice {
+    /// Whether Pi makes the calls, and so counts them itself.
+    fn is_through_pi(&self) -> bool {
+        match &self.choice {
             ModelChoice::Named(settings) => matches!(settings.transport, Transport::Pi),
             other => matches!(other, ModelChoice::Session),
-        };
-        is_through_pi && self.is_beside_pi()
+        }
     }
 
-    fn connect(&self, name: &str, window: usize) -> Result<LearningModel, String> {
-        let (answer_tokens, prompt_tokens) = split_window(window);
+    fn connect(&self, name: &str, window: usize) -> Result<ConnectedModel, String> {
+        let (answer_tokens, prompt_tokens) = self.purpose.split_window(window);
         let limited = |settings: ModelSettings| ModelSettings {
             max_output_tokens: settings.max_output_tokens.or(Some(answer_tokens)),
             ..settings
@@ -187,7 +235,7 @@ impl<'e> Models<'e> {
             let through_pi = |_: &mut _| self.route(&settings);
             ChatModel::connect(settings.clone(), &self.env.places, &mut Vec::new(), through_pi)?
         };
-        Ok(LearningModel { chat, name: name.into(), prompt_tokens, answer_tokens })
+        Ok(ConnectedModel { chat, name: name.into(), prompt_tokens, answer_tokens })
     }
 
     fn route(&self, settings: &ModelSettings) -> Result<Box<dyn Route>, String> {

@@ -79,10 +79,17 @@ impl ReadProgress {
         }
     }
 
-    /// The request for the next part of the input that was given to [`Self::start_unless_same`].
-    pub fn next_request(&mut self, subject: &str, input: &SummaryInput) -> Result<String, SummaryProgress> {
+    /// The request for the next part of the input that was given to [`Self::start_unless_same`]. It asks for
+    /// at most `words` of notes, or fewer if the window is small.
+    pub fn next_request(
+        &mut self,
+        subject: &str,
+        input: &SummaryInput,
+        words: Option<usize>,
+    ) -> Result<String, SummaryProgress> {
         let limit = self.window.limit.min(self.cautious_limit.unwrap_or(usize::MAX));
-        let most_words = Some(limit / BYTES_PER_WORD_OF_NOTES).filter(|&words| words < AMPLE_WORDS);
+        let fitting = Some(limit / BYTES_PER_WORD_OF_NOTES).filter(|&words| words < AMPLE_WORDS);
+        let most_words = fitting.into_iter().chain(words).min();
         let ask = |notes: &str, part: &str| request(subject, notes, part, most_words);
         let (lead_in, rest) = match self.long_notes.as_str() {
             "" => (input.lead_in(self.offset), &input.log[self.offset..]),
@@ -95,7 +102,7 @@ impl ReadProgress {
             }
             self.long_notes.insert_str(0, &(std::mem::take(&mut self.notes) + "\n\n"));
             self.is_shortened = true;
-            return self.next_request(subject, input);
+            return self.next_request(subject, input, words);
         }
         let part = first_part(rest, room);
         let mut request = ask(&self.notes, &(lead_in + part.trim_end_matches('\n')));
@@ -231,7 +238,7 @@ mod tests {
             let mut requests = Vec::new();
             loop {
                 assert!(requests.len() < 1000, "the reading does not end");
-                match reading.next_request("s", &input) {
+                match reading.next_request("s", &input, None) {
                     Ok(request) => requests.push(request),
                     Err(failed) => return (failed, requests),
                 }
@@ -291,9 +298,9 @@ mod tests {
             let input = SummaryInput::of_paragraphs(String::new(), ["word ".repeat(2000)].into_iter());
             let mut reading = ReadProgress::default();
             reading.start_unless_same(&input, || window);
-            let first = reading.next_request("s", &input).unwrap();
+            let first = reading.next_request("s", &input, None).unwrap();
             assert!(matches!(reading.apply(outcome), SummaryProgress::Running));
-            assert!(reading.next_request("s", &input).unwrap().len() <= first.len() / 3 * 2);
+            assert!(reading.next_request("s", &input, None).unwrap().len() <= first.len() / 3 * 2);
             assert_eq!(reading.window == window, is_kept);
         }
     }

@@ -1,8 +1,10 @@
-//! Having the server's chat model summarise part of a session, for a checkpoint.
+//! Having a model summarise part of a session, for a checkpoint.
 //!
 //! `split_to_fit` and `window_estimate` decide what each call holds, whichever model answers. `server_call` makes
-//! one call through OpenViking. This file joins them, and saves their state so that any process can continue.
+//! one call through OpenViking, and `model_call` one from here. This file joins them, and saves their state so that
+//! any process can continue.
 
+mod model_call;
 mod prompt;
 mod server_call;
 mod split_to_fit;
@@ -20,6 +22,7 @@ use self::split_to_fit::ReadProgress;
 pub use self::split_to_fit::SummaryProgress;
 use self::window_estimate::WindowEstimate;
 use crate::canonical::identity::sha256_hex;
+use crate::chat_model::{ConnectedModel, Models};
 use crate::config::{Env, is_older, read_state, session_dir, state_dir, write_state};
 use crate::openviking::client::Client;
 use crate::openviking::managed_server::{self, chat_window};
@@ -27,7 +30,7 @@ use crate::openviking::managed_server::{self, chat_window};
 /// How long a window that was found by trial is cached. The server may be given another model.
 const WINDOW_KEPT_FOR: Duration = Duration::from_hours(24);
 
-/// One summary, which may take several model calls. The caller must hold the session's work lock.
+/// One summary by the server's model, which may take several model calls. The caller must hold the session's work lock.
 pub struct SummaryJob<'c> {
     pub env: &'c Env,
     pub client: &'c Client,
@@ -70,7 +73,7 @@ impl SummaryJob<'_> {
         // default that fits any input.
         let window = || self.cached_window().unwrap_or_default().with_stated(chat_window(self.env));
         saved.reading.start_unless_same(&input, window);
-        let request = match saved.reading.next_request(self.subject, &input) {
+        let request = match saved.reading.next_request(self.subject, &input, None) {
             Ok(request) => request,
             Err(failed) => return self.end_attempt(saved).map(|()| failed),
         };
@@ -124,6 +127,33 @@ impl SummaryJob<'_> {
     fn window_path(&self) -> PathBuf {
         state_dir(self.env).join("model-window.json")
     }
+}
+
+/// Has `model` read the next part of `input`, and waits for it. Parts already read survive a failure. The caller must
+/// hold the work lock of the session `subject`.
+pub fn read_part(
+    env: &Env,
+    models: &Models,
+    model: &ConnectedModel,
+    subject: &str,
+    input: &SummaryInput,
+) -> Result<SummaryProgress> {
+    let path = session_dir(env, subject).join("model-parts.json");
+    let mut reading: ReadProgress = read_state(&path).unwrap_or_default();
+    reading
+        .start_unless_same(input, || WindowEstimate::default().with_stated(Some(model.chat.window() as u64)));
+    // A word of notes on code takes up to three tokens, and thinking counts towards the answer too.
+    let words = (env.config.takeover.checkpoint_token_budget as usize).min(model.answer_tokens) / 4;
+    let progress = match reading.next_request(subject, input, Some(words)) {
+        Ok(request) => reading.apply(model_call::call(models, model, request)?),
+        Err(failed) => failed,
+    };
+    if let SummaryProgress::Done(_) = progress {
+        shared::files::remove(&path)?;
+    } else {
+        write_state(&path, &serde_json::to_vec(&reading)?)?;
+    }
+    Ok(progress)
 }
 
 /// The id of the summary that a server session belongs to.

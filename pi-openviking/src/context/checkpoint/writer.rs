@@ -1,0 +1,47 @@
+//! Who writes checkpoints, and when a session is long enough to need them.
+
+use crate::chat_model::ModelChoice;
+use crate::config::retry_state::RetryFile;
+use crate::config::{ChatModelSetting, Env};
+use crate::context::takeover;
+use crate::session::Session;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CheckpointWriter {
+    Nobody,
+    /// The server's own chat model.
+    Server,
+    /// The model of [`ModelChoice`], which this machine calls.
+    Model,
+}
+
+impl CheckpointWriter {
+    pub fn of(env: &Env) -> Self {
+        let is_unset = matches!(env.config.chat_model, ChatModelSetting::Unset);
+        match ModelChoice::of(env) {
+            ModelChoice::None => Self::Nobody,
+            _ if !is_unset => Self::Model,
+            // A server does not say whether it has a chat model, so the user's own steps in once that has failed.
+            ModelChoice::Session if !env.has_server() || RetryFile::of_model(env).is_pausing() => Self::Model,
+            _ if env.has_server() => Self::Server,
+            _ => Self::Nobody,
+        }
+    }
+
+    /// Whether it writes the checkpoints of this branch unasked. The user's own model does so only once takeover is
+    /// near, from half of the window that Pi last reported.
+    pub fn is_due(self, env: &Env, session: &Session, branch: &[usize]) -> bool {
+        if self != Self::Model {
+            return self == Self::Server;
+        }
+        let (window, settings) = (takeover::last_window(env, session.id()), env.config.takeover);
+        let tokens: u64 = branch.iter().map(|&index| u64::from(session.entries()[index].tokens)).sum();
+        let limit = match settings.context_token_threshold {
+            0 => window.usable(),
+            chosen => chosen.min(window.usable()),
+        };
+        settings.enabled
+            && window.usable() >= env.config.archive.chunk + env.config.archive.raw_tail
+            && tokens + window.prompt_bytes / 4 >= limit / 2
+    }
+}

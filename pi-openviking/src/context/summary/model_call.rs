@@ -1,0 +1,34 @@
+//! One call of the model that `chatModel` names, made from this process.
+
+use anyhow::{Result, bail};
+use chat::{Prompt, Remedy, fit};
+use shared::Problem;
+
+use super::split_to_fit::CallOutcome;
+use crate::chat_model::{ABORTED, ConnectedModel, Models};
+use crate::mask;
+use crate::openviking::client::{MODEL_UNAVAILABLE, TokenUsage};
+
+/// The server wraps a request in a prompt of its own, which asks for the same headings.
+const INSTRUCTIONS: &str = include_str!("instructions.txt");
+
+pub(super) fn call(models: &Models, model: &ConnectedModel, request: String) -> Result<CallOutcome> {
+    let tokens = fit::tokens(INSTRUCTIONS) + fit::tokens(&request);
+    let prompt = Prompt { system: INSTRUCTIONS.into(), task: request, ..Prompt::default() };
+    let (result, usage) = models.ask(model, &prompt, tokens)?;
+    let failure = match result {
+        // The `chat` crate has already checked that the model read it all, so no counts are passed on.
+        Ok(reply) => {
+            return Ok(CallOutcome::Answered(mask::secrets(&reply.text).into(), TokenUsage::default()));
+        }
+        Err(failure) => failure,
+    };
+    let cause = format!("{} did not answer: {}", model.name, mask::secrets(&failure.reason));
+    match failure.remedy {
+        Remedy::Shorten { .. } => Ok(CallOutcome::TooLong(cause)),
+        Remedy::Abort => bail!(Problem::new(ABORTED, cause)),
+        // Only a failure that was paid for uses up an attempt.
+        _ if usage.tokens() > 0 => Ok(CallOutcome::Failed("task_failed", cause)),
+        _ => bail!(Problem::new(MODEL_UNAVAILABLE, cause).hint("the setting `chatModel` names another")),
+    }
+}
