@@ -27,7 +27,7 @@ import { TOOL } from "./viking.ts";
 /** A user whose session gets `archives` archives once `finish` has added the rest of it. */
 async function longSession(t, version) {
   const user = await rememberer(t, version);
-  user.configure({ ...user.settings, ...SMALL_ARCHIVES });
+  user.configure(Object.assign(user.settings, SMALL_ARCHIVES));
   const session = user.session();
   const finish = (archives) => {
     for (let count = 0; count <= archives; count++) session.turns(1, 3800);

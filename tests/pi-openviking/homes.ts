@@ -113,12 +113,19 @@ export async function session(user, ...args) {
   return result;
 }
 
+const NO_USAGE = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0, totalTokens: 0, cost: { total: 0 } };
+
 /** A session file of the project, held with `mock/main`, from pairs of a prompt and its reply. */
 export function pastSession(user, ...turns) {
   const file = user.session();
   for (const [prompt, reply = "Done."] of turns) {
     file.say("user", [{ type: "text", text: prompt }]);
-    file.say("assistant", [{ type: "text", text: reply }], { provider: "mock", model: "main", stopReason: "stop" });
+    file.say("assistant", [{ type: "text", text: reply }], {
+      provider: "mock",
+      model: "main",
+      stopReason: "stop",
+      usage: NO_USAGE,
+    });
   }
   return file;
 }

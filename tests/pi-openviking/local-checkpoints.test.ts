@@ -67,20 +67,20 @@ test("a session far below its window costs no call until `checkpoint run`, and t
   const model = await modelFor(user, { summarise, models: [{ id: "main", contextWindow: 200_000 }] });
   user.write("~/.pi/agent/settings.json", { compaction: { keepRecentTokens: 500 } });
   user.configure({ ...SMALL_ARCHIVES, learningTokensPerDay: 0 });
-  const { path, id } = marked(user, 8, key);
-  assert.match((await user.viking(["checkpoint", "run"], 1)).text, /off: 0 made[\s\S]*set `chatModel`/);
+  const { path, id } = marked(user, 9, key);
+  assert.match((await user.viking(["checkpoint", "run", path], 1)).text, /off: 0 made[\s\S]*set `chatModel`/);
 
   user.configure({ ...SMALL_ARCHIVES, learningTokensPerDay: 0, chatModel: "session" });
   const pi = new RpcPi(user, [...VIKING, "--session", path]);
   pi.prompt("go on");
   await pi.settled();
-  assert.deepEqual([(await user.viking(["checkpoint"])).state, model.summaries.length], ["not_needed", 0]);
+  assert.deepEqual([(await user.viking(["checkpoint", path])).state, model.summaries.length], ["not_needed", 0]);
 
-  const { consumed, today, checkpoints: made } = (await user.json(TOOL, ["checkpoint", "run"])).json;
+  const { consumed, today, checkpoints: made } = (await user.json(TOOL, ["checkpoint", "run", path])).json;
   assert.deepEqual([consumed, today.calls, model.summaries.length], [3, 3, 3]);
   assert.ok(made.at(-1).narrative.startsWith("Seen: mark0x mark1x mark2x"));
   assert.ok(!model.summaries.some((body) => said(body).includes(key)));
-  assert.match((await user.viking(["status"])).text, /Checkpoints\s+caught up: 3 made[\s\S]*Model sees/);
+  assert.match((await user.viking(["status", path])).text, /Checkpoints\s+caught up: 3 made[\s\S]*Model sees/);
   assert.match((await pi.request({ type: "compact" })).data.summary, /Seen: mark0x/);
   assert.equal(model.turns.length, 1);
   await pi.close();
@@ -96,14 +96,14 @@ test("a small window is read in parts, and a rejected key or the daily cap loses
     const chatModel = { ...endpointOf(model), contextWindow: 4096 };
     user.configure({ archive: { chunkTokenBudget: 9000, rawTailTokenBudget: 1000 }, chatModel, ...more });
   };
-  marked(user, 22);
+  const { path } = marked(user, 22);
   configure({ checkpointTokensPerDay: 100 });
-  assert.match((await user.viking(["checkpoint", "run"], 1)).text, /raise `checkpointTokensPerDay`/);
+  assert.match((await user.viking(["checkpoint", "run", path], 1)).text, /raise `checkpointTokensPerDay`/);
 
   configure({});
   model.summarise = (prompt) => (model.summaries.length === 3 ? { status: 401, error: "bad key" } : summarise(prompt));
-  assert.match((await user.viking(["checkpoint", "run"], 1)).cause, /bad key/);
-  const [{ narrative }] = (await user.viking(["checkpoint", "run"])).checkpoints;
+  assert.match((await user.viking(["checkpoint", "run", path], 1)).cause, /bad key/);
+  const [{ narrative }] = (await user.viking(["checkpoint", "run", path])).checkpoints;
   assert.deepEqual(
     marks(narrative).slice(0, 15),
     Array.from({ length: 15 }, (_, n) => `mark${n}x`),
@@ -115,11 +115,12 @@ test("a small window is read in parts, and a rejected key or the daily cap loses
 test("a kill at each step of writing checkpoints loses nothing", async (t) => {
   const user = emptyHome(t);
   user.configure({ ...SMALL_ARCHIVES, chatModel: endpointOf(await modelFor(user, { summarise })) });
-  marked(user, 6);
-  const notes = async () => (await user.viking(["checkpoint", "run"])).checkpoints.map(({ narrative }) => narrative);
+  const { path } = marked(user, 7);
+  const notes = async () =>
+    (await user.viking(["checkpoint", "run", path])).checkpoints.map(({ narrative }) => narrative);
   const reset = snapshot(user);
   const whole = await notes();
   assert.equal(whole.length, 2);
-  const prepare = () => reset() && { args: ["checkpoint", "run"] };
+  const prepare = () => reset() && { args: ["checkpoint", "run", path] };
   await eachFault(user, TOOL, prepare, async () => assert.deepEqual(await notes(), whole), { limit: 12 });
 });

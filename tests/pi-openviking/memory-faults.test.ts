@@ -144,7 +144,7 @@ test("checkpoint run recovers from a kill, a full disk and a second copy, at no 
     due = await dueSession(user);
     return { args: due.args };
   };
-  await eachFault(user, TOOL, prepare, check, { limit: 2 });
+  await eachFault(user, TOOL, prepare, () => due.assertDone(), { limit: 2 });
 });
 
 test("checkpoint retry recovers from a kill, a full disk and a second copy, and uses one further attempt", async (t) => {

@@ -73,7 +73,9 @@ test("prose, errors, paths, identifiers and Chinese are found, and a hit leads b
     hit.highlights.map((range) => [...hit.text].slice(...range).join("")),
     ["ECONNRESET", "ledger"],
   );
-  assert.ok(hit.text.includes(ERROR) && hit.text.length < 320 && hit.sessionId === session.id);
+  assert.ok(
+    hit.text.includes(ERROR) && hit.text.includes(FIX) && hit.text.length <= 700 && hit.sessionId === session.id,
+  );
   const listing = await user.run(TOOL, ["search", "--local", "ECONNRESET"], { env: { TZ: "CST-8" } });
   assert.match(listing.stdout, /2026-05-01 17:00, error in "读一下 the log"/);
   const { stdout } = await user.run(TOOL, ["read", hit.uri]);
@@ -84,6 +86,61 @@ test("prose, errors, paths, identifiers and Chinese are found, and a hit leads b
   const coloured = await user.run(TOOL, ["search", "--local", "ECONNRESET"], { env: { CLICOLOR_FORCE: "1" } });
   assert.ok(coloured.stdout.includes("\x1b[1mECONNRESET\x1b[0m"));
   assert.equal((await user.viking(["read", `${hit.uri}0`], 2)).error.kind, "notFound");
+});
+
+test("the sentence that explains outranks a file, an edit and thinking that repeat its words", async (t) => {
+  const user = await offline(t);
+  const [session, code] = [user.session(), "const slow = debounce(kiln, timer); ".repeat(2)];
+  session.say("toolResult", code);
+  session.say("assistant", [
+    { type: "thinking", thinking: code },
+    ...call("w", "write", { path: "a.ts", content: code }),
+  ]);
+  const reply = session.say(
+    "assistant",
+    `${"Some other news. ".repeat(90)}\n\nI debounce the kiln timer, as it fired twice.`,
+  );
+  const [hit] = await search(user, "why debounce the kiln timer");
+  assert.deepEqual([hit.entryId, hit.text.includes("as it fired twice")], [reply, true]);
+});
+
+test("a word with one slip is found, but a near miss confirms no secret", async (t) => {
+  const user = await offline(t);
+  const session = user.session();
+  user.write(".env", "DB_PASSWORD=marmaladewombat\n");
+  const entry = session.say("user", "debounce the watcher");
+  session.say("assistant", "It printed marmaladewombat");
+  for (const typo of ["debouce", "debuonce", "debouncce", "debaunce"])
+    assert.deepEqual(await found(user, typo), [entry], typo);
+  assert.equal((await user.run(TOOL, ["search", "--local", "marmaladewombet"])).code, 1);
+});
+
+test("what follows a hit is masked, also across passages, and a model gets none of it that was removed", async (t) => {
+  const user = await offline(t);
+  const [session, phrase] = [user.session(), "c0rrect-h0rse b4ttery-st4ple"];
+  user.write(".env", `PASSWORD="${phrase}"\n`);
+  session.say("user", "why did the kiln crack");
+  session.add({ type: "context_edit", targetId: session.say("assistant", "A removed remark."), replacement: null });
+  session.say("assistant", `${"x".repeat(660)} ${phrase} opens the cellar ${"y".repeat(99)}`);
+  const forModel = async (query) =>
+    (await user.viking(["tool", "viking_search"], 0, { input: JSON.stringify({ query }) })).text;
+  assert.match((await search(user, "kiln"))[0].text, /→ assistant: A removed remark/);
+  assert.doesNotMatch(await forModel("kiln"), /removed remark/);
+  assert.match(await forModel("cellar"), /\[masked\] opens the cellar/);
+});
+
+test("a session of Pi's file version 1, whose entries have no ids, is searched and read", async (t) => {
+  const user = await offline(t);
+  const timestamp = "2025-11-20T23:33:50.805Z";
+  const said = (role, text) => ({ type: "message", timestamp, message: { role, content: [{ type: "text", text }] } });
+  const rows = [
+    { type: "session", id: "old", timestamp, cwd: user.project },
+    said("user", "the kiln cracked"),
+    said("assistant", "It cooled too fast."),
+  ];
+  user.write("~/.pi/agent/sessions/--project--/old.jsonl", rows.map((row) => `${JSON.stringify(row)}\n`).join(""));
+  const [hit] = await search(user, "kiln");
+  assert.match((await user.viking(["read", hit.uri])).text, /the kiln cracked[\s\S]*It cooled too fast/);
 });
 
 test("a hit in a compaction's summary has the role note", async (t) => {
@@ -181,7 +238,7 @@ test("a quiet folder of another project is not looked into, and still yields wha
 
 test("among hundreds of sessions, and in one too long for a segment, the order is that of the scores", async (t) => {
   const user = await offline(t);
-  const say = (size) => user.session().say("user", `kiln clay ${"g ".repeat(size)}`);
+  const say = (size) => user.session().say("toolResult", `kiln clay ${"g ".repeat(size)}`);
   const ids = Array.from({ length: 400 }, (_, number) => say(2 * ((number * 7) % 400)));
   const long = user.session().turns(60, 100_000);
   const last = long.say("assistant", "the very last porcelain");
