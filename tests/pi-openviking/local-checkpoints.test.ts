@@ -112,6 +112,42 @@ test("a small window is read in parts, and a rejected key or the daily cap loses
   assert.ok(model.summaries.every((body) => said(body).length < 3 * 4096));
 });
 
+test("an archive that a compaction hid goes to the provider that had it, and not to a later one", async (t) => {
+  const user = emptyHome(t);
+  const [first, later] = [await modelFor(user), await modelFor(user)];
+  const provider = ({ baseUrl }) => ({ baseUrl, api: "openai-completions", apiKey: "x", models: [{ id: "main" }] });
+  user.write("~/.pi/agent/models.json", { providers: { mock: provider(first), other: provider(later) } });
+  user.configure({ ...SMALL_ARCHIVES, learningTokensPerDay: 0, chatModel: "session" });
+  const file = marked(user, 7);
+  file.add({ type: "compaction", summary: "Short.", firstKeptEntryId: file.leaf, tokensBefore: 9 });
+  file.say("assistant", [{ type: "text", text: "Hello." }], { provider: "other", model: "main" });
+  await user.viking(["checkpoint", "run", file.path]);
+  assert.deepEqual([first.summaries.length, later.summaries.length], [2, 0]);
+});
+
+test("a reply that broke off is no checkpoint, a huge one is shortened, and none builds on a removed entry", async (t) => {
+  const user = emptyHome(t);
+  const model = await modelFor(user, { summarise: () => ({ text: "The user wa", finish: "length" }) });
+  user.configure({ ...SMALL_ARCHIVES, learningTokensPerDay: 0, chatModel: endpointOf(model) });
+  const file = marked(user, 7);
+  const run = (code) => user.viking(["checkpoint", "run", file.path], code);
+  assert.match((await run(1)).cause, /cut off/);
+  model.summarise = () => "blah ".repeat(100_000);
+  const { checkpoints: made } = await run(0);
+  assert.deepEqual(
+    made.map(({ narrative }) => narrative.length < 50_000),
+    [true, true],
+  );
+  const id = made[0].sourceArchiveId;
+  assert.match((await user.viking(["read", id.slice(0, 12), "--file", file.path])).text, /mark0x/);
+  assert.equal((await user.viking(["read", "arc_none", "--file", file.path], 2)).error.kind, "notFound");
+
+  const calls = model.summaries.length;
+  file.add({ type: "context_edit", targetId: parseLines(user.read(file.path))[1].id, replacement: null });
+  file.turns(2, 4000);
+  assert.deepEqual([(await run(1)).state, model.summaries.length], ["off", calls]);
+});
+
 test("a kill at each step of writing checkpoints loses nothing", async (t) => {
   const user = emptyHome(t);
   user.configure({ ...SMALL_ARCHIVES, chatModel: endpointOf(await modelFor(user, { summarise })) });

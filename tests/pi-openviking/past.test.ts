@@ -129,6 +129,16 @@ test("what follows a hit is masked, also across passages, and a model gets none 
   assert.match(await forModel("cellar"), /\[masked\] opens the cellar/);
 });
 
+test("an excerpt does not go on into another branch", async (t) => {
+  const user = await offline(t);
+  const session = user.session();
+  const start = session.say("user", "fire it");
+  session.say("assistant", "The kiln cracked.");
+  session.leaf = start;
+  session.say("assistant", "All is well.");
+  assert.equal((await search(user, "kiln"))[0].text, "The kiln cracked.");
+});
+
 test("a session of Pi's file version 1, whose entries have no ids, is searched and read", async (t) => {
   const user = await offline(t);
   const timestamp = "2025-11-20T23:33:50.805Z";

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use pi_openviking::background::checkpoint_worker::{SessionSteps, StepCause};
+use pi_openviking::chat_model::ModelChoice;
 use pi_openviking::context::checkpoint::{
     CheckpointChain, CheckpointStatus, CheckpointWriter, StoredCheckpoint,
 };
@@ -115,7 +116,10 @@ fn sync_and_finish(cx: &Context, steps: &SessionSteps, renew: bool) -> Result<bo
     {
         report.failure.iter().for_each(|failure| cx.ui.warn(&failure.message));
     }
-    if CheckpointWriter::of(env) != CheckpointWriter::Server {
+    // The session's own model may step in for a server that has none.
+    if CheckpointWriter::of(env) == CheckpointWriter::Model
+        || matches!(ModelChoice::of(env), ModelChoice::Session)
+    {
         cx.actor().check_is_user("spend tokens on checkpoints")?;
     }
     let has_checkpoints = steps.finish(renew, cx.ui)?;
@@ -149,7 +153,9 @@ pub fn rows(status: &CheckpointStatus) -> Vec<(&'static str, String)> {
         format!("{state}: {} made, backlog {backlog} ({} tokens)", status.consumed, status.backlog_tokens);
     let mut rows = vec![("Checkpoints", summary)];
     match status.state {
-        "off" => rows.push(hint_row("no model writes them; set `chatModel` to \"session\", or name a model")),
+        "off" if status.cause.is_none() => {
+            rows.push(hint_row("no model writes them; set `chatModel` to \"session\", or name a model"));
+        }
         "not_needed" => rows
             .push(("", "they begin at half of the model's window; `checkpoint run` makes them now".into())),
         _ => {}

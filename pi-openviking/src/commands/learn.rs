@@ -158,7 +158,7 @@ fn render(report: &LearningReport, read: usize, pending: usize) -> String {
 /// Learns from one session for `checkpoint run`, if the user has chosen a model. A failure is only a warning there.
 pub fn after_checkpoints(cx: &Context, env: &Env, file: &std::path::Path, leaf: &Leaf) -> bool {
     let (choice, mut report) = (ModelChoice::of(env), LearningReport::default());
-    if !choice.is_on() {
+    if !choice.is_on() || env.config.learning_tokens_per_day == 0 {
         return true;
     }
     let read = UnreadSession::open(env, file, leaf, true)

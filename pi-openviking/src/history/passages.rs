@@ -16,16 +16,18 @@ pub enum PassageKind {
     Error,
     Call,
     Output,
+    /// No text, but the place in a file where another branch begins.
+    Branch,
 }
 
 impl PassageKind {
     /// In the order of their numbers.
-    pub const ALL: [Self; 6] =
-        [Self::Prompt, Self::Reply, Self::Musing, Self::Error, Self::Call, Self::Output];
+    pub const ALL: [Self; 7] =
+        [Self::Prompt, Self::Reply, Self::Musing, Self::Error, Self::Call, Self::Output, Self::Branch];
 
     /// Multiplies a passage's score. Files, edits and thinking repeat the words of the one sentence that explains.
     pub fn weight(self) -> f32 {
-        [1.05, 1.0, 0.8, 0.8, 0.6, 0.55][self as usize]
+        [1.05, 1.0, 0.8, 0.8, 0.6, 0.55, 0.0][self as usize]
     }
 
     /// Whether the user and the assistant said it to each other.

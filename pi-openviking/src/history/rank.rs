@@ -319,18 +319,16 @@ impl<'a> PassageRanking<'a> {
         all.as_ref().map_err(|_| Damaged)?.get(docs.start as usize..docs.end as usize).ok_or(Damaged)
     }
 
-    /// The prompts and replies among the passages that soon follow a candidate in its file.
+    /// The prompts and replies among the passages that soon follow a candidate on its branch.
     pub fn conversation_after(&self, candidate: &Candidate) -> Result<Vec<(SegmentId, u32)>, Damaged> {
-        let (soon, mut found) = (candidate.position + 1..candidate.position + SOON, Vec::new());
+        let mut next = Vec::new();
         for PlacedChunk { base, chunk, .. } in placed(self.index, candidate.file) {
-            let docs = izip!(base.., chunk.docs.clone(), self.flags_of(chunk)?);
-            let docs = docs.skip(soon.start.saturating_sub(base)).take_while(|(at, ..)| *at < soon.end);
-            found.extend(
-                docs.filter(|(.., flag)| flag.kind().is_conversation())
-                    .map(|(_, doc, _)| (chunk.segment, doc)),
-            );
+            let docs = chunk.docs.clone().zip(self.flags_of(chunk)?);
+            let later = docs.skip((candidate.position + 1).saturating_sub(base)).take(SOON - next.len());
+            next.extend(later.map(|(doc, flag)| (flag.kind(), (chunk.segment, doc))));
         }
-        Ok(found)
+        let on_branch = next.into_iter().take_while(|it| it.0 != PassageKind::Branch);
+        Ok(on_branch.filter(|it| it.0.is_conversation()).map(|it| it.1).collect())
     }
 
     fn keys(&self, file: usize) -> Result<Vec<u64>, Damaged> {

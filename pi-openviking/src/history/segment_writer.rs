@@ -128,12 +128,17 @@ impl SegmentWriter {
         let mut chunk =
             IndexedChunk { bytes, segment, docs: first..first, terms: 0, earliest: u32::MAX, latest: 0 };
         let mut lines = Lines::open(&job.path, job.bytes.clone(), BUFFER)?;
-        let mut sources = None;
+        let (mut sources, mut last_id) = (None, None::<String>);
         let lacks_ids =
             LazyCell::new(|| SessionHeader::read_any(&job.path).is_ok_and(|header| header.lacks_ids()));
         while let Some(line) = lines.next()? {
             let text = line.text();
             let Some(entry) = session::read_entry(&text) else { continue };
+            if last_id.is_some() && entry.parent_id.as_deref() != last_id.as_deref() {
+                self.builder.add(0, [""; 4], &[], &[]);
+                self.flags.push(PassageFlags::new(0, false, PassageKind::Branch));
+            }
+            last_id = entry.id.as_deref().map(Into::into);
             sources = entry.call_sources().or(sources);
             let call = entry.answered_call();
             if call.is_some() && sources.is_none() {

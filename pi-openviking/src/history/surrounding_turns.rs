@@ -58,7 +58,7 @@ impl SurroundingTurns {
                 return Ok(turns);
             }
         }
-        let hint = "give a URI that `search` printed; its session may have been deleted or purged";
+        let hint = "search again; its session may be another project's, or have been deleted, purged or rewritten by Pi";
         bail!(Problem::new("notFound", format!("no past session has {address}")).hint(hint))
     }
 

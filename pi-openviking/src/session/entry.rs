@@ -17,6 +17,7 @@ const READING_COMMANDS: [&str; 4] = ["search", "recall", "read", "archive"];
 #[derive(Debug, PartialEq)]
 pub struct Entry<'a> {
     pub id: Option<Cow<'a, str>>,
+    pub parent_id: Option<Cow<'a, str>>,
     /// The time in ISO 8601.
     pub time: Option<Cow<'a, str>>,
     pub speaker: Speaker,

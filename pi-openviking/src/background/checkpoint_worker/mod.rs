@@ -94,9 +94,9 @@ impl CheckpointWorker {
 #[derive(Default)]
 struct CheckpointThread {
     file: Option<PathBuf>,
-    /// The session's stamp and leaf at the last step that found no work. Steps are skipped until
-    /// one of them changes.
-    idle_at: Option<(FileStamp, Leaf)>,
+    /// The session's stamp and leaf, the writer, and whether a server answered, at the last step that found no work.
+    /// Steps are skipped until one of them changes.
+    idle_at: Option<(FileStamp, Leaf, CheckpointWriter, bool)>,
     is_lagging: bool,
     /// When the copies of memories were last looked for in the index.
     confirmed_at: Option<Instant>,
@@ -166,7 +166,8 @@ impl CheckpointThread {
     fn step_own_session(&mut self, job: &CheckpointJob, observer: &dyn Observer) -> bool {
         let Some(file) = &self.file else { return false };
         let Ok(metadata) = file.metadata() else { return false };
-        let state = Some((FileStamp::of(&metadata), job.leaf.clone()));
+        let writer = CheckpointWriter::of(&job.env);
+        let state = Some((FileStamp::of(&metadata), job.leaf.clone(), writer, job.server.is_some()));
         if self.idle_at == state {
             return false;
         }
@@ -176,12 +177,12 @@ impl CheckpointThread {
         let Ok((step, Some(status))) = stepped else { return false };
         if job.env.config.log_level != "silent" {
             // The user's own model starts late on purpose, so being behind is no news.
-            let is_by_server = CheckpointWriter::of(&job.env) == CheckpointWriter::Server;
+            let is_by_server = writer == CheckpointWriter::Server;
             self.announce(&step, &status, is_by_server, observer);
         }
         // A pending archive keeps being checked, because the user can retry it without changing the file.
         self.idle_at = state.filter(|_| {
-            matches!(step, StepOutcome::Idle) && matches!(status.state, "caught_up" | "not_needed")
+            matches!(step, StepOutcome::Idle) && matches!(status.state, "caught_up" | "not_needed" | "off")
         });
         matches!(step, StepOutcome::Waiting | StepOutcome::Advanced)
     }

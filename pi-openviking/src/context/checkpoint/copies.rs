@@ -31,7 +31,15 @@ fn write(env: &Env, session_id: &str, name: &str, value: &impl Serialize) -> Res
 }
 
 pub(super) fn load(env: &Env, session_id: &str, archive_id: &str) -> Option<StoredCheckpoint> {
-    read(env, session_id, &format!("{archive_id}.json"))
+    let name = format!("{archive_id}.json");
+    read_state(&folder(env, session_id).join(&name)).or_else(|| {
+        let stored = read(env, session_id, &name)?;
+        // One of 0.1.0's is brought here with its edits, so that it outlasts a change of server.
+        let edits = summarised_edits(env, session_id, archive_id);
+        let _ = write(env, session_id, &format!("{archive_id}.edits.json"), &edits)
+            .and_then(|()| save(env, session_id, &stored));
+        Some(stored)
+    })
 }
 
 pub(super) fn save(env: &Env, session_id: &str, stored: &StoredCheckpoint) -> Result<()> {

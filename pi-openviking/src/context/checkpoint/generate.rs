@@ -3,12 +3,13 @@
 use anyhow::Result;
 use shared::{Problem, clock};
 
+use super::paid_attempts::PaidAttempts;
 use super::{
     ATTEMPTS, CheckpointAttempt, CheckpointChain, CheckpointWriter, NextCheckpoint, StoredCheckpoint, copies,
-    images,
+    images, writer,
 };
-use crate::chat_model::Models;
-use crate::config::retry_state::{RetryFile, RetryState};
+use crate::chat_model::{ABORTED, Models};
+use crate::config::retry_state::RetryFile;
 use crate::config::{Env, read_state, session_dir, write_state};
 use crate::context::summary::{self, SummaryInput, SummaryJob, SummaryProgress};
 use crate::openviking::client::is_placeholder;
@@ -18,8 +19,6 @@ use crate::recording::server_storage::SessionRecord;
 use crate::session::Session;
 use crate::session::pi::outline::Outline;
 use crate::session::transcript::Transcript;
-
-const FAILED: &str = "checkpointFailed";
 
 /// The outcome of one step of background work.
 #[derive(Debug)]
@@ -68,6 +67,7 @@ impl PendingCheckpoint<'_> {
             SummaryProgress::Done(overview) => {
                 store(record, attempt.checkpoint(&overview, &clock::now()))?;
                 images::remove_descriptions(env, record);
+                writer::note_server_has_model(env)?;
                 self.succeed(attempt.number)
             }
             SummaryProgress::Failed { code, cause } => {
@@ -81,22 +81,29 @@ impl PendingCheckpoint<'_> {
         Ok(step)
     }
 
-    /// Makes one call from this process. A session's own model is the last that answered on the branch, which has
-    /// been sent the session already.
+    /// Makes one call from this process.
     pub fn advance_here(&self, models: &Models) -> Result<StepOutcome> {
         let Self { env, session, branch, chain } = *self;
         let Some(archive) = chain.archives.get(chain.checkpoints.len()) else { return Ok(StepOutcome::Idle) };
-        let backoff = RetryFile::of_checkpoint(env, session.id());
-        if backoff.is_pausing() || backoff.last().as_ref().is_some_and(is_used_up) {
+        let attempts = PaidAttempts::of(env, session.id());
+        if chain.is_outdated(env, session, branch) {
+            return Ok(StepOutcome::Idle);
+        } else if RetryFile::of_checkpoint(env, session.id()).is_pausing() || attempts.are_used_up() {
             return Ok(StepOutcome::Paused);
         }
-        let (number, model) = (
-            backoff.last().map_or(1, |it| it.count + 1),
-            models.get(session.last_model(branch)?.as_deref())?,
-        );
-        match summary::read_part(env, models, &model, session.id(), &self.input(self.transcript(archive)?))? {
+        let (number, model) = (attempts.count() + 1, models.get(self.session_model(archive)?.as_deref())?);
+        let input = self.input(self.transcript(archive)?);
+        attempts.set(number)?;
+        let progress = summary::read_part(env, models, &model, session.id(), &input);
+        attempts.set(match &progress {
+            Ok(SummaryProgress::Failed { .. }) => number,
+            Err(error) if Problem::describe(error).kind == ABORTED => number,
+            Err(_) => number - 1,
+            Ok(_) => 0,
+        })?;
+        match progress? {
             SummaryProgress::Running => Ok(StepOutcome::Advanced),
-            SummaryProgress::Failed { cause, .. } => self.fail(number.min(ATTEMPTS), cause),
+            SummaryProgress::Failed { cause, .. } => self.fail(number, cause),
             SummaryProgress::Done(notes) => {
                 let previous = chain.checkpoints.last().map(|stored| stored.checkpoint.checkpoint_id.clone());
                 let attempt = CheckpointAttempt {
@@ -109,6 +116,18 @@ impl PendingCheckpoint<'_> {
                 Ok(self.succeed(number))
             }
         }
+    }
+
+    /// The last model of the branch, unless a compaction hid the archive before its provider answered. Then it is the
+    /// last that was sent the archive.
+    fn session_model(&self, archive: &Archive) -> Result<Option<String>> {
+        let Self { session, branch, .. } = *self;
+        let hidden_at =
+            (archive.entries.end..branch.len()).find(|&at| session.entries()[branch[at]].is_compaction());
+        let (last, knowing) =
+            (session.last_model(branch)?, session.last_model(&branch[..hidden_at.unwrap_or(branch.len())])?);
+        let provider = |model: &Option<String>| Some(model.as_ref()?.split_once('/')?.0.to_owned());
+        Ok(if provider(&last) == provider(&knowing) { last } else { knowing })
     }
 
     fn transcript(&self, archive: &Archive) -> Result<Transcript> {
@@ -131,7 +150,7 @@ impl PendingCheckpoint<'_> {
     }
 
     fn fail(&self, attempt: u32, cause: String) -> Result<StepOutcome> {
-        let problem = Problem::new(FAILED, cause).hint(if attempt.is_multiple_of(ATTEMPTS) {
+        let problem = Problem::new("checkpointFailed", cause).hint(if attempt.is_multiple_of(ATTEMPTS) {
             "fix the cause, then run `pi-openviking checkpoint retry`"
         } else {
             "it is tried again by itself; `pi-openviking checkpoint run` does so now"
@@ -145,11 +164,6 @@ impl PendingCheckpoint<'_> {
         let data = [("attempt", (attempt as usize).into())];
         self.env.log.for_session(self.session.id()).decision("checkpoint_attempt", outcome, &data);
     }
-}
-
-/// Whether the model that this machine calls has failed so often that the archive waits for the user.
-pub(super) fn is_used_up(retry: &RetryState) -> bool {
-    retry.failure.kind == FAILED && retry.count >= ATTEMPTS
 }
 
 /// Ends any retry delay. With `renew`, it gives an archive that is stuck on the server new attempts.
@@ -169,7 +183,7 @@ pub fn retry(
         }
     }
     RetryFile::of_checkpoint(env, session.id()).clear();
-    Ok(())
+    PaidAttempts::of(env, session.id()).set(0)
 }
 
 /// Ignores conflicts: these events hold a time, so another machine's copy may differ. The stored one wins.

@@ -7,6 +7,7 @@ mod copies;
 mod events;
 mod generate;
 mod images;
+mod paid_attempts;
 mod writer;
 
 use std::path::Path;
@@ -19,6 +20,7 @@ use shared::Problem;
 pub use self::copies::{folder, summarised_edits, upload};
 pub use self::events::{Checkpoint, CheckpointAttempt, Sections};
 pub use self::generate::{PendingCheckpoint, StepOutcome, retry};
+use self::paid_attempts::PaidAttempts;
 pub use self::writer::CheckpointWriter;
 use crate::canonical::Value;
 use crate::chat_model::{Purpose, Spending};
@@ -28,10 +30,13 @@ use crate::openviking::client::Server;
 use crate::recording::archive::{self, Archive, ArchiveManifest};
 use crate::recording::event::Event;
 use crate::recording::server_storage::SessionRecord;
+use crate::session::pi::outline::Outline;
 use crate::session::{Leaf, Session};
 
 /// After this many failures in a row an archive waits for the user.
 pub const ATTEMPTS: u32 = 3;
+
+const OUTDATED: &str = "a summarised entry was removed or edited, so no later checkpoint could be used";
 
 /// A checkpoint, and the stored event that holds it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -154,6 +159,15 @@ impl CheckpointChain {
         Ok(None)
     }
 
+    /// Whether the user has since edited what some checkpoint tells of. Each later one would build on it.
+    fn is_outdated(&self, env: &Env, session: &Session, branch: &[usize]) -> bool {
+        let mut summarised = self.archives[..self.checkpoints.len()].iter();
+        Outline::of(session, branch).is_ok_and(|outline| {
+            summarised
+                .any(|it| summarised_edits(env, session.id(), &it.id) != outline.edits_of(it.entries.clone()))
+        })
+    }
+
     pub fn status(&self, env: &Env, session: &Session, branch: &[usize]) -> CheckpointStatus {
         let (backlog, writer) = (&self.archives[self.checkpoints.len()..], CheckpointWriter::of(env));
         let is_by_server = writer == CheckpointWriter::Server;
@@ -161,10 +175,14 @@ impl CheckpointChain {
         let retry = retry
             .or_else(|| RetryFile::of_checkpoint(env, session.id()).last())
             .filter(|_| !backlog.is_empty());
+        let attempts = PaidAttempts::of(env, session.id());
+        let is_outdated = writer == CheckpointWriter::Model && self.is_outdated(env, session, branch);
         let (attempt, stored_failure) = match &self.next {
             _ if !is_by_server => (
                 None,
-                retry.as_ref().filter(|it| generate::is_used_up(it)).map(|it| it.failure.message.clone()),
+                attempts
+                    .are_used_up()
+                    .then(|| format!("{ATTEMPTS} calls in a row failed, or were cut short")),
             ),
             NextCheckpoint::Nothing => (None, None),
             NextCheckpoint::Open { attempt, .. } => (Some(attempt.number), None),
@@ -173,7 +191,7 @@ impl CheckpointChain {
         CheckpointStatus {
             state: match backlog.len() {
                 0 => "caught_up",
-                _ if writer == CheckpointWriter::Nobody => "off",
+                _ if writer == CheckpointWriter::Nobody || is_outdated => "off",
                 _ if stored_failure.is_some() => "failed",
                 _ if retry.is_none() && !writer.is_due(env, session, branch) => "not_needed",
                 1 => "processing",
@@ -185,7 +203,11 @@ impl CheckpointChain {
             backlog_tokens: backlog.iter().map(|archive| archive.tokens).sum(),
             last_id: self.checkpoints.last().map(|stored| stored.checkpoint.checkpoint_id.clone()),
             attempt,
-            cause: retry.as_ref().map(|retry| retry.failure.message.clone()).or(stored_failure),
+            cause: retry
+                .as_ref()
+                .map(|retry| retry.failure.message.clone())
+                .or(stored_failure)
+                .or(is_outdated.then(|| OUTDATED.into())),
             retry,
         }
     }

@@ -2,7 +2,7 @@
 
 use crate::chat_model::ModelChoice;
 use crate::config::retry_state::RetryFile;
-use crate::config::{ChatModelSetting, Env};
+use crate::config::{ChatModelSetting, Env, state_dir, write_state};
 use crate::context::takeover;
 use crate::session::Session;
 
@@ -21,8 +21,7 @@ impl CheckpointWriter {
         match ModelChoice::of(env) {
             ModelChoice::None => Self::Nobody,
             _ if !is_unset => Self::Model,
-            // A server does not say whether it has a chat model, so the user's own steps in once that has failed.
-            ModelChoice::Session if !env.has_server() || RetryFile::of_model(env).is_pausing() => Self::Model,
+            ModelChoice::Session if !env.has_server() || server_lacks_model(env) => Self::Model,
             _ if env.has_server() => Self::Server,
             _ => Self::Nobody,
         }
@@ -44,4 +43,16 @@ impl CheckpointWriter {
             && window.usable() >= env.config.archive.chunk + env.config.archive.raw_tail
             && tokens + window.prompt_bytes / 4 >= limit / 2
     }
+}
+
+const HAS_MODEL: &str = "has-chat-model";
+
+pub(super) fn note_server_has_model(env: &Env) -> anyhow::Result<()> {
+    write_state(&state_dir(env).join(HAS_MODEL), b"")
+}
+
+/// A server does not say whether it has a chat model, so one that has just failed and never written a checkpoint
+/// counts as having none. An outage of a model that works must not move the bill to the user's own.
+fn server_lacks_model(env: &Env) -> bool {
+    RetryFile::of_model(env).is_pausing() && !state_dir(env).join(HAS_MODEL).exists()
 }

@@ -1,6 +1,8 @@
 //! Renders an archive as text, so that a model can get back what a checkpoint left out.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use itertools::Itertools;
+use shared::Problem;
 
 use super::block;
 use crate::config::Env;
@@ -34,12 +36,14 @@ pub fn archive_text(
             let text = if list.is_empty() { "This session has no archive yet." } else { list.trim_start() };
             return Ok(text.into());
         }
-        if let Some(archive) = archives.into_iter().find(|it| it.id == archive_id) {
+        if let Ok(archive) = archives.into_iter().filter(|it| it.id.starts_with(archive_id)).exactly_one() {
             return Ok(show(archive.event_count, Transcript::of(session, &branch, archive.entries)?));
         }
         edits = session.edit_lines(&branch)?;
         env_words.add(masking::env_words(session)?);
     }
+    let missing = Problem::new("notFound", format!("this session has no archive `{archive_id}`"));
+    ensure!(env.has_server(), missing.hint("`arc_list` names those that it has"));
     let record = SessionRecord::open(env, &Server::connect(env, CONNECT_DEADLINE)?, session_id)?;
     let expanded = expand(&record, archive_id)?;
     let entries = expanded.events.chunk_by(|a, b| a.entry_in(session_id) == b.entry_in(session_id));

@@ -12,6 +12,7 @@ pub fn may_be_prompt(line: &str) -> bool {
 pub fn read_entry(line: &str) -> Option<Entry<'_>> {
     let mut json = canonical::parse(line).ok()?.value;
     let (id, time, kind) = (json.take_text("id"), json.take_text("timestamp"), json.take_text("type"));
+    let parent_id = json.take_text("parentId");
     // A message has its fields one level down, and a role where other entries have a type.
     let mut body = json.remove("message").unwrap_or(json);
     let kind = body.take_text("role").or(kind.filter(|kind| kind != "custom")).unwrap_or_default();
@@ -30,7 +31,7 @@ pub fn read_entry(line: &str) -> Option<Entry<'_>> {
     };
     let mut parts = parts(&kind, &mut body).unwrap_or_default();
     parts.extend(body.take_text("errorMessage").map(EntryPart::ProviderError));
-    Some(Entry { id, time, speaker, parts })
+    Some(Entry { id, parent_id, time, speaker, parts })
 }
 
 fn parts<'a>(kind: &str, body: &mut Value<'a>) -> Option<Vec<EntryPart<'a>>> {
