@@ -66,7 +66,7 @@ for (const version of VERSIONS) {
 
       // Four of the seven words of each are shared, on either version.
       const onServer = async () => (await user.json(TOOL, ["search", QUESTION, ON_SERVER])).json.results;
-      const [hit] = await onServer();
+      const hit = await until(async () => (await onServer())[0], "the copy to be indexed");
       assert.deepEqual([hit.uri, hit.text, hit.score.toFixed(2)], [uri, FACT, (4 / 7).toFixed(2)]);
       for (const [scoreThreshold, found] of [
         [0.55, true],

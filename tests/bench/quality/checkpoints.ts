@@ -4,8 +4,12 @@
  *
  *   node tests/bench/quality/checkpoints.ts FOLDER QUESTIONS.jsonl --model URL
  */
+
+import { once } from "node:events";
 import { readFileSync, writeFileSync } from "node:fs";
+import { request } from "node:http";
 import { join } from "node:path";
+import { json } from "node:stream/consumers";
 import { parseArgs } from "node:util";
 import {
   convertToLlm,
@@ -33,11 +37,17 @@ const piModel = {
   cost,
 };
 
+/** `fetch` would give up on a model that takes five minutes. */
 async function ask(content) {
-  const body = JSON.stringify({ model: "main", messages: [{ role: "user", content }] });
-  const headers = { "content-type": "application/json" };
-  return (await (await fetch(`${values.model}/chat/completions`, { method: "POST", headers, body })).json()).choices[0]
-    .message.content;
+  const sent = request(`${values.model}/chat/completions`, {
+    method: "POST",
+    headers: { "content-type": "application/json" },
+  });
+  const [response] = await once(
+    sent.end(JSON.stringify({ model: "main", messages: [{ role: "user", content }] })),
+    "response",
+  );
+  return (await json(response)).choices[0].message.content;
 }
 
 /** A copy in Pi's current file version, without its compactions, so that both sides start from the whole history. */
@@ -52,7 +62,7 @@ function prepare(box, file) {
 
 async function byCheckpoints(box, path, leaf) {
   box.write("~/.pi/pi-openviking.jsonc", {
-    chatModel: { ...endpoint, ...{ contextWindow: window.contextWindow }, timeoutSeconds: 1800 },
+    chatModel: { ...endpoint, contextWindow: window.contextWindow, timeoutSeconds: 1800 },
     learningTokensPerDay: 0,
   });
   const { today } = (await box.json(TOOL, ["checkpoint", "run", path], { timeout: 0 })).json;
