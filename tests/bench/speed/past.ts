@@ -14,6 +14,7 @@ const PROJECTS = 20;
 const ERROR = "Error: ECONNRESET while draining the quokka ledger at src/billing/settle_invoice.ts:88";
 const QUERIES = {
   "a rare word": "quokka",
+  "that word misspelt": "quokak",
   "seven Chinese characters": "连接池已经耗尽",
   "an identifier": "settleInvoice",
   "an error with a path": ERROR,
