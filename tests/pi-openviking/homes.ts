@@ -69,6 +69,14 @@ export async function modelFor(
 /** The `chatModel` that reaches a scripted model without Pi. */
 export const endpointOf = ({ baseUrl }) => ({ baseUrl, apiKey: "x", model: "main" });
 
+/** The entry of Pi's `models.json` for a scripted model. */
+export const provider = ({ baseUrl }) => ({
+  baseUrl,
+  api: "openai-completions",
+  apiKey: "x",
+  models: [{ id: "main" }],
+});
+
 /** A home whose `chatModel` is an endpoint, so that `learn` starts no Pi. */
 export async function learner(t, learn?, settings = {}) {
   const user = emptyHome(t);

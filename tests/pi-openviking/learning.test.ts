@@ -14,6 +14,7 @@ import {
   modelFor,
   POSTGRES,
   pastSession,
+  provider,
   REDIS,
   said,
   session,
@@ -29,7 +30,6 @@ const questions = (pi) => pi.events.filter(({ method }) => method === "select");
 const isNote = (start) => (event) => event.entry?.data?.summary?.startsWith(start);
 /** About this many tokens of text. */
 const filler = (tokens) => "The build step passed again. ".repeat(Math.ceil((tokens * 4) / 29));
-const provider = ({ baseUrl }) => ({ baseUrl, api: "openai-completions", apiKey: "x", models: [{ id: "main" }] });
 const tokensOf = (body) => said(body).length / 4 + (body.max_tokens ?? body.max_completion_tokens);
 
 test("only the user's answer decides consent, and it is asked for once", async (t) => {

@@ -6,7 +6,17 @@ import { until } from "../harness/deadline.ts";
 import { eachFault, snapshot } from "../harness/faults.ts";
 import { textOf } from "../harness/model.ts";
 import { RpcPi, runPi } from "../harness/pi.ts";
-import { emptyHome, endpointOf, enterOwnNetwork, filesWith, modelFor, pastSession, said, VIKING } from "./homes.ts";
+import {
+  emptyHome,
+  endpointOf,
+  enterOwnNetwork,
+  filesWith,
+  modelFor,
+  pastSession,
+  provider,
+  said,
+  VIKING,
+} from "./homes.ts";
 import { plantedKey, SMALL_ARCHIVES, unique } from "./memory.ts";
 import { parseLines, TOOL } from "./viking.ts";
 
@@ -115,7 +125,6 @@ test("a small window is read in parts, and a rejected key or the daily cap loses
 test("an archive that a compaction hid goes to the provider that had it, and not to a later one", async (t) => {
   const user = emptyHome(t);
   const [first, later] = [await modelFor(user), await modelFor(user)];
-  const provider = ({ baseUrl }) => ({ baseUrl, api: "openai-completions", apiKey: "x", models: [{ id: "main" }] });
   user.write("~/.pi/agent/models.json", { providers: { mock: provider(first), other: provider(later) } });
   user.configure({ ...SMALL_ARCHIVES, learningTokensPerDay: 0, chatModel: "session" });
   const file = marked(user, 7);

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use chat::pi::connection::PiConnection;
 use chat::pi::{PiBridge, PiModel};
-use chat::{ChatModel, ChatResult, ChatUsage, ModelSettings, Prompt, Route, Transport};
+use chat::{ChatFailure, ChatModel, ChatResult, ChatUsage, ModelSettings, Prompt, Route, Transport};
 use serde::{Deserialize, Serialize};
 use shared::Problem;
 use shared::files::{self, WriteMode};
@@ -144,6 +144,18 @@ pub struct ConnectedModel {
     pub name: String,
     pub prompt_tokens: usize,
     pub answer_tokens: usize,
+}
+
+impl ConnectedModel {
+    /// Says why it gave no answer, without any credential that the provider repeated.
+    pub fn describe_failure(&self, failure: &ChatFailure) -> String {
+        format!("{} did not answer: {}", self.name, crate::mask::secrets(&failure.reason))
+    }
+}
+
+/// The provider of a model that is named as `provider/id`.
+pub fn provider_of(model: &str) -> &str {
+    model.split_once('/').map_or(model, |(provider, _)| provider)
 }
 
 /// Connects to each model once, and starts Pi only if one needs it.

@@ -36,7 +36,7 @@ impl Purpose {
     }
 
     fn folder(self, env: &Env) -> PathBuf {
-        if self == Self::Learning { env.home.learning() } else { env.home.join("checkpoints") }
+        if self == Self::Learning { env.home.learning() } else { env.home.checkpoints() }
     }
 }
 

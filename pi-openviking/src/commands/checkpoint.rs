@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use pi_openviking::background::checkpoint_worker::{SessionSteps, StepCause};
-use pi_openviking::chat_model::ModelChoice;
+use pi_openviking::chat_model::{ModelChoice, Models, Purpose};
 use pi_openviking::context::checkpoint::{
     CheckpointChain, CheckpointStatus, CheckpointWriter, StoredCheckpoint,
 };
@@ -79,12 +79,13 @@ impl Args {
                 .inspect_err(|error| cx.ui.warn(&format!("{error}; this is what was last known")))
                 .ok(),
         };
+        let models = Models::new(&env, Purpose::Checkpoints, ModelChoice::of(&env), None);
         let steps = SessionSteps {
             env: &env,
             server: server.as_ref(),
             file: &file,
             leaf: &leaf,
-            cause: StepCause::Command,
+            cause: StepCause::Command(&models),
         };
         let succeeded = !runs || sync_and_finish(cx, &steps, retries)?;
         let (chain, status) = CheckpointChain::of_file(&env, server.as_ref(), &file, &leaf)?;

@@ -150,7 +150,7 @@ impl Args {
         detached::fetch_first(env, id);
         let changes = !matches!(action, Action::List { .. } | Action::Show(_) | Action::Export { .. });
         let report = |verb: &str, memory: Memory| {
-            let text = format!("{verb} {}: {}", memory.id, text::one_line(&memory.text, 200));
+            let text = format!("{verb} {}", memory.headline());
             cx.print(&json!({ "memory": shown(&memory) }), &text)
         };
         match action {
@@ -217,15 +217,15 @@ fn list(cx: &Context, caller: &Caller, all: bool, all_projects: bool) -> Result<
 }
 
 fn show(cx: &Context, caller: &Caller, memory: &Memory) -> Result<()> {
-    let successor = caller.memory()?.with_index(|index| index.current_of(memory.clone()))?;
-    let about = |other: &Memory| format!("{}: {}", other.id, text::one_line(&other.text, 200));
-    let replaced = memory.replaces.as_deref().and_then(|id| caller.memory().ok()?.get(id).ok());
+    let project = caller.memory()?;
+    let successor = project.with_index(|index| index.current_of(memory.clone()))?;
+    let replaced = memory.replaces.as_deref().and_then(|id| project.get(id).ok());
     let rows = [
         ("Id", Some(memory.id.clone())),
         ("Kind", Some(label(memory))),
         ("Date", Some(memory.day().into())),
-        ("Replaces", replaced.as_ref().map(about)),
-        ("Now", successor.filter(|it| it.id != memory.id).as_ref().map(about)),
+        ("Replaces", replaced.as_ref().map(Memory::headline)),
+        ("Now", successor.filter(|it| it.id != memory.id).as_ref().map(Memory::headline)),
         ("Quote", Some(memory.quote.clone()).filter(|it| !it.is_empty())),
         ("Words", Some(memory.words.clone()).filter(|it| !it.is_empty())),
         ("File", memory.file.as_ref().map(|file| cx.places.show(file))),

@@ -38,6 +38,11 @@ impl Home {
         self.join("learning")
     }
 
+    /// The checkpoints of each session, and their cost.
+    pub fn checkpoints(&self) -> PathBuf {
+        self.join("checkpoints")
+    }
+
     /// The lists of what the user had each project forget.
     pub fn forgotten(&self) -> PathBuf {
         self.join("forgotten")

@@ -23,5 +23,6 @@ pub use self::settings::{
     ArchiveBudgets, ChatModelSetting, Proxy, RecallSettings, TakeoverSettings, VikingConfig,
 };
 pub use self::state_files::{
-    due_dir, is_older, lock_path, read_state, session_dir, session_tag, state_dir, write_state,
+    DUE_FOR, due_dir, is_older, lock_path, read_state, session_dir, session_tag, state_dir, write_due_marker,
+    write_state,
 };

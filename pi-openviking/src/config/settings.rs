@@ -55,6 +55,13 @@ pub struct ArchiveBudgets {
     pub raw_tail: u64,
 }
 
+impl ArchiveBudgets {
+    /// The usable tokens that a model's window needs for takeover.
+    pub fn least_window(self) -> u64 {
+        self.chunk + self.raw_tail
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 pub struct TakeoverSettings {
     pub enabled: bool,

@@ -37,6 +37,18 @@ pub fn due_dir(env: &Env) -> PathBuf {
     state_dir(env).join("due")
 }
 
+/// Work on a session is given up when its due marker is this old.
+pub const DUE_FOR: Duration = Duration::from_hours(30 * 24);
+
+/// Writes the path of a session's `file` into its `marker`. A marker expires after [`DUE_FOR`], so a session that is
+/// still in use writes its own again once a day.
+pub fn write_due_marker(marker: &Path, file: &Path) -> anyhow::Result<()> {
+    if marker.exists() && !is_older(marker, Duration::from_hours(24)) {
+        return Ok(());
+    }
+    write_state(marker, &serde_json::to_vec(file)?)
+}
+
 /// Whether a file was last written at least `age` ago.
 pub fn is_older(path: &Path, age: Duration) -> bool {
     let written = path.metadata().and_then(|file| file.modified());

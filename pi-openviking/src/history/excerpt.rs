@@ -17,7 +17,7 @@ pub struct Excerpter<'q> {
 }
 
 /// One line of text, and the byte ranges of it that matched.
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq)]
 pub struct Excerpt {
     pub text: String,
     pub matches: Vec<Range<usize>>,

@@ -132,23 +132,13 @@ fn parts(text: &str) -> Vec<QueryPart> {
         IRREGULAR.iter().map(|forms| forms.iter().filter_map(|form| Term::word(form)).collect()).collect();
     let (mut parts, mut previous) = (Vec::new(), None);
     identifiers::pieces(text, |piece| {
-        let word = match piece {
-            WordPiece::Token(Token::Word(word)) | WordPiece::CamelPart(word) => analysis::fold(word),
-            _ => String::new(),
-        };
-        let term = Term::word(&word);
-        let mut word = Some(word);
-        let mut add = |terms: Vec<Term>, kind, length| {
-            parts.push(QueryPart {
-                terms,
-                kind,
-                word: word.take().unwrap_or_default(),
-                is_corrected: false,
-                length,
-            });
+        let mut add = |terms: Vec<Term>, kind, word, length| {
+            parts.push(QueryPart { terms, kind, word, is_corrected: false, length });
         };
         match piece {
             WordPiece::Token(Token::Word(word)) | WordPiece::CamelPart(word) => {
+                let folded = analysis::fold(word);
+                let term = Term::word(&folded);
                 let before = std::mem::replace(&mut previous, term.map(|_| word));
                 let Some(term) = term else { return };
                 let terms =
@@ -158,20 +148,25 @@ fn parts(text: &str) -> Vec<QueryPart> {
                     () if is_code(word) => QueryPartKind::Code,
                     () => QueryPartKind::Word,
                 };
-                add(terms, kind, word.len());
+                add(terms, kind, folded, word.len());
                 if let Some(before) = before.filter(|_| matches!(piece, WordPiece::Token(_))) {
-                    add(vec![Term::joined(before, word)], QueryPartKind::Adjacent, 0);
+                    add(vec![Term::joined(before, word)], QueryPartKind::Adjacent, String::new(), 0);
                 }
             }
             WordPiece::Token(Token::Cjk(run)) => {
                 for pair in analysis::pairs(run) {
                     let is_filler = pair.contains(|c| FILLER_CHARACTERS.contains(c));
                     let kind = if is_filler { QueryPartKind::Filler } else { QueryPartKind::Pair };
-                    add(vec![Term::literal(pair)], kind, pair.len());
+                    add(vec![Term::literal(pair)], kind, String::new(), pair.len());
                 }
             }
             WordPiece::Joined(left, right) => {
-                add(vec![Term::joined(left, right)], QueryPartKind::Joined, left.len() + right.len());
+                add(
+                    vec![Term::joined(left, right)],
+                    QueryPartKind::Joined,
+                    String::new(),
+                    left.len() + right.len(),
+                );
             }
         }
     });

@@ -160,7 +160,7 @@ impl ProjectMemory<'_> {
         let Some(session) = session.filter(|it| it.id() == session_id) else { return Ok((whole, false)) };
         let leaf = self.session.leaf.clone().filter(|id| session.tree.find(id).is_some());
         let branch = session.branch(&leaf.map_or(Leaf::Last, Leaf::Named))?;
-        let opens_turn = |&at: &usize| session.entries()[branch[at]].turn() == Some(branch[at]);
+        let opens_turn = |&at: &usize| session.entries()[branch[at]].is_prompt();
         let prompts: Vec<usize> = (0..branch.len()).rev().filter(opens_turn).take(BACKING_TURNS).collect();
         let mut said = String::new();
         for &at in &prompts {

@@ -156,6 +156,11 @@ impl Memory {
         self.pinned || (self.origin >= Origin::Learned && [RULE, PREFERENCE].contains(&&*self.kind))
     }
 
+    /// Its id and the start of its text, as a report names it.
+    pub fn headline(&self) -> String {
+        format!("{}: {}", self.id, text::one_line(&self.text, 200))
+    }
+
     /// The date as `YYYY-MM-DD`.
     pub fn day(&self) -> &str {
         text::head(&self.date, 10)

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::json;
-use shared::{Problem, text};
+use shared::Problem;
 
 use super::{Caller, ToolReport};
 use crate::memory::{Actor, KINDS, Memory, NewMemory, Remembered, Scope};
@@ -21,7 +21,6 @@ impl Caller<'_> {
             None if all_projects => "all projects",
             None => "this project",
         };
-        let about = |memory: &Memory| format!("{}: {}", memory.id, text::one_line(&memory.text, 200));
         let mut lines = vec![format!("Remembered for {scope}: {}", memory.uri())];
         if !KINDS.contains(&&*memory.kind) {
             lines.push(format!(
@@ -31,11 +30,11 @@ impl Caller<'_> {
             ));
         }
         lines.extend(masked.then(|| "A credential in it was masked.".into()));
-        lines.extend(retired.iter().map(|memory| format!("Retired {}", about(memory))));
+        lines.extend(retired.iter().map(|memory| format!("Retired {}", memory.headline())));
         if !similar.is_empty() {
             let how = if self.actor == Actor::User { "--replaces ID" } else { "`replaces` set to its id" };
             lines.push(format!("These are similar. If it contradicts one, remember it again with {how}:"));
-            lines.extend(similar.iter().map(|memory| format!("  {}", about(memory))));
+            lines.extend(similar.iter().map(|memory| format!("  {}", memory.headline())));
         }
         let listed =
             |all: &[Memory]| all.iter().map(|it| json!({ "id": it.id, "text": it.text })).collect::<Vec<_>>();

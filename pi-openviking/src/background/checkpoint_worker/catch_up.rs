@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::{CheckpointJob, CheckpointThread, DUE_FOR, SessionSteps, StepCause, log_failure, try_lock};
+use super::{CheckpointJob, CheckpointThread, SessionSteps, StepCause, log_failure, try_lock};
 use crate::config::retry_state::RetryFile;
-use crate::config::{due_dir, is_older, read_state};
+use crate::config::{DUE_FOR, due_dir, is_older, read_state};
 use crate::context::checkpoint::StepOutcome;
 use crate::session::{Leaf, SessionHeader};
 

@@ -22,7 +22,7 @@ pub(crate) use self::steps::log_failure;
 use self::steps::{POLL, try_lock};
 pub use self::steps::{SessionSteps, StepCause};
 use crate::config::retry_state::RetryFile;
-use crate::config::{Env, due_dir, is_older, session_tag, write_state};
+use crate::config::{Env, due_dir, session_tag, write_due_marker};
 use crate::context::checkpoint::{CheckpointStatus, CheckpointWriter, StepOutcome};
 use crate::memory::recall::{self, RecallMisses};
 use crate::openviking::client::{RATE_LIMITED, Server};
@@ -35,8 +35,6 @@ const CLOSED_POLL: Duration = Duration::from_secs(20);
 const RECALL_POLL: Duration = Duration::from_secs(4);
 /// How long the server gets to index a memory by itself.
 const INDEXING: Duration = Duration::from_secs(5);
-/// A closed session is given up when it has had no checkpoint for this long.
-const DUE_FOR: Duration = Duration::from_hours(30 * 24);
 
 struct CheckpointJob {
     env: Env,
@@ -72,12 +70,7 @@ impl CheckpointWorker {
         if self.presence.is_none() {
             self.presence = try_lock(env, &header.id, "presence")?;
         }
-        let marker = due_dir(env).join(session_tag(&header.id));
-        // A marker expires after `DUE_FOR`, so a running session rewrites its own once a day.
-        if !marker.exists() || is_older(&marker, Duration::from_hours(24)) {
-            write_state(&marker, &serde_json::to_vec(file)?)?;
-        }
-        Ok(())
+        write_due_marker(&due_dir(env).join(session_tag(&header.id)), file)
     }
 
     /// Tells the thread to look for work, without waiting for it.

@@ -28,9 +28,9 @@ pub(super) const POLL: Duration = Duration::from_millis(500);
 const LONGEST_STEP: Duration = Duration::from_hours(1);
 
 /// Why a step is taken, which decides whether it may call the user's own model.
-pub enum StepCause {
-    /// The user ran a command, so every archive gets a checkpoint.
-    Command,
+pub enum StepCause<'a> {
+    /// The user ran a command, so every archive gets a checkpoint. Its steps share these models, and so one Pi.
+    Command(&'a Models<'a>),
     /// The session is open in this Pi, and gets checkpoints once it needs them.
     OpenIn(Arc<PiBridge>),
     /// The session is closed, and its checkpoints may never be used.
@@ -43,7 +43,7 @@ pub struct SessionSteps<'a> {
     pub server: Option<&'a Server>,
     pub file: &'a Path,
     pub leaf: &'a Leaf,
-    pub cause: StepCause,
+    pub cause: StepCause<'a>,
 }
 
 impl SessionSteps<'_> {
@@ -76,13 +76,16 @@ impl SessionSteps<'_> {
             }
         };
         let pending = PendingCheckpoint { env, session: &session, branch: &branch, chain: &chain };
-        let here =
-            |pi| pending.advance_here(&Models::new(env, Purpose::Checkpoints, ModelChoice::of(env), pi));
         let step = match (writer, &self.cause, &record) {
             (CheckpointWriter::Server, _, Some(record)) => pending.advance_on_server(record),
-            (CheckpointWriter::Model, StepCause::Command, _) => here(None),
+            (CheckpointWriter::Model, StepCause::Command(models), _) => pending.advance_here(models),
             (CheckpointWriter::Model, StepCause::OpenIn(pi), _) if writer.is_due(env, &session, &branch) => {
-                here(Some(pi.clone()))
+                pending.advance_here(&Models::new(
+                    env,
+                    Purpose::Checkpoints,
+                    ModelChoice::of(env),
+                    Some(pi.clone()),
+                ))
             }
             _ => Ok(Idle),
         };

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::Serialize;
-use serde::de::DeserializeOwned;
+
 use shared::files::{self, WriteMode};
 
 use super::{CheckpointChain, NextCheckpoint, StoredCheckpoint};
@@ -15,13 +15,7 @@ use crate::session::{Leaf, SessionHeader};
 
 /// The folder of a session's checkpoints. It is the same whichever server there is, or none.
 pub fn folder(env: &Env, session_id: &str) -> PathBuf {
-    env.home.join("checkpoints").join(session_tag(session_id))
-}
-
-/// Release 0.1.0 kept these files with the rest of a server's state.
-fn read<T: DeserializeOwned>(env: &Env, session_id: &str, name: &str) -> Option<T> {
-    read_state(&folder(env, session_id).join(name))
-        .or_else(|| read_state(&session_dir(env, session_id).join(name)))
+    env.home.checkpoints().join(session_tag(session_id))
 }
 
 /// It is synced, since a checkpoint was paid for and may exist nowhere else.
@@ -33,8 +27,9 @@ fn write(env: &Env, session_id: &str, name: &str, value: &impl Serialize) -> Res
 pub(super) fn load(env: &Env, session_id: &str, archive_id: &str) -> Option<StoredCheckpoint> {
     let name = format!("{archive_id}.json");
     read_state(&folder(env, session_id).join(&name)).or_else(|| {
-        let stored = read(env, session_id, &name)?;
-        // One of 0.1.0's is brought here with its edits, so that it outlasts a change of server.
+        let stored = read_state(&session_dir(env, session_id).join(&name))?;
+        // Release 0.1.0 kept checkpoints with a server's state. One is brought here with its edits, so that it
+        // outlasts a change of server.
         let edits = summarised_edits(env, session_id, archive_id);
         let _ = write(env, session_id, &format!("{archive_id}.edits.json"), &edits)
             .and_then(|()| save(env, session_id, &stored));
@@ -49,7 +44,8 @@ pub(super) fn save(env: &Env, session_id: &str, stored: &StoredCheckpoint) -> Re
 /// The ids of the user's edits that were applied before a model summarised an archive. Its checkpoint is
 /// valid only on a branch with exactly those edits. The original extension applied none.
 pub fn summarised_edits(env: &Env, session_id: &str, archive_id: &str) -> Vec<String> {
-    read(env, session_id, &format!("{archive_id}.edits.json")).unwrap_or_default()
+    let folders = [folder(env, session_id), session_dir(env, session_id)];
+    folders.iter().find_map(|it| read_state(&it.join(format!("{archive_id}.edits.json")))).unwrap_or_default()
 }
 
 pub(super) fn save_edits(env: &Env, session_id: &str, archive_id: &str, edits: &[String]) -> Result<()> {
@@ -94,7 +90,8 @@ pub fn upload(env: &Env, server: &Server, file: &Path, leaf: &Leaf) -> Result<()
         let _lock = crate::recording::sync::lock(env, &header.id)?;
         // A purge takes the same lock after it has barred the session.
         if env.exclusion(&header)?.is_none() {
-            let (chain, _) = CheckpointChain::of_file(env, None, file, leaf)?;
+            let session = env.open_session(file)?;
+            let chain = CheckpointChain::load(env, &session, &session.branch(leaf)?, None)?;
             chain.upload(&SessionRecord::open(env, server, &header.id)?)?;
         }
     }

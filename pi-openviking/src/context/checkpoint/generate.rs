@@ -8,7 +8,7 @@ use super::{
     ATTEMPTS, CheckpointAttempt, CheckpointChain, CheckpointWriter, NextCheckpoint, StoredCheckpoint, copies,
     images, writer,
 };
-use crate::chat_model::{ABORTED, Models};
+use crate::chat_model::{ABORTED, Models, provider_of};
 use crate::config::retry_state::RetryFile;
 use crate::config::{Env, read_state, session_dir, write_state};
 use crate::context::summary::{self, SummaryInput, SummaryJob, SummaryProgress};
@@ -126,8 +126,8 @@ impl PendingCheckpoint<'_> {
             (archive.entries.end..branch.len()).find(|&at| session.entries()[branch[at]].is_compaction());
         let (last, knowing) =
             (session.last_model(branch)?, session.last_model(&branch[..hidden_at.unwrap_or(branch.len())])?);
-        let provider = |model: &Option<String>| Some(model.as_ref()?.split_once('/')?.0.to_owned());
-        Ok(if provider(&last) == provider(&knowing) { last } else { knowing })
+        let is_same_provider = last.as_deref().map(provider_of) == knowing.as_deref().map(provider_of);
+        Ok(if is_same_provider { last } else { knowing })
     }
 
     fn transcript(&self, archive: &Archive) -> Result<Transcript> {
@@ -208,5 +208,5 @@ fn switch_task(env: &Env, record: &SessionRecord, task_id: Option<&str>) -> Resu
 
 fn summary_of<'a>(env: &'a Env, record: &'a SessionRecord, task_id: &'a str) -> SummaryJob<'a> {
     let (client, subject) = (&record.client, &record.session_id);
-    SummaryJob { env, client, purpose: "checkpoint", id: task_id, subject }
+    SummaryJob { env, client, id: task_id, subject }
 }

@@ -162,10 +162,12 @@ impl CheckpointChain {
     /// Whether the user has since edited what some checkpoint tells of. Each later one would build on it.
     fn is_outdated(&self, env: &Env, session: &Session, branch: &[usize]) -> bool {
         let mut summarised = self.archives[..self.checkpoints.len()].iter();
-        Outline::of(session, branch).is_ok_and(|outline| {
-            summarised
-                .any(|it| summarised_edits(env, session.id(), &it.id) != outline.edits_of(it.entries.clone()))
-        })
+        !self.checkpoints.is_empty()
+            && Outline::of(session, branch).is_ok_and(|outline| {
+                summarised.any(|it| {
+                    summarised_edits(env, session.id(), &it.id) != outline.edits_of(it.entries.clone())
+                })
+            })
     }
 
     pub fn status(&self, env: &Env, session: &Session, branch: &[usize]) -> CheckpointStatus {

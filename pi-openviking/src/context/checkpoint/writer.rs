@@ -40,7 +40,7 @@ impl CheckpointWriter {
             chosen => chosen.min(window.usable()),
         };
         settings.enabled
-            && window.usable() >= env.config.archive.chunk + env.config.archive.raw_tail
+            && window.usable() >= env.config.archive.least_window()
             && tokens + window.prompt_bytes / 4 >= limit / 2
     }
 }

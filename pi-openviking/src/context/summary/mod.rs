@@ -34,8 +34,6 @@ const WINDOW_KEPT_FOR: Duration = Duration::from_hours(24);
 pub struct SummaryJob<'c> {
     pub env: &'c Env,
     pub client: &'c Client,
-    /// This names the state file, so a session has one summary in progress for each purpose.
-    pub purpose: &'static str,
     /// The prefix of the names of its server sessions. It must not contain `-`.
     pub id: &'c str,
     /// The id of the Pi session that is summarised.
@@ -121,7 +119,7 @@ impl SummaryJob<'_> {
     }
 
     fn path(&self) -> PathBuf {
-        session_dir(self.env, self.subject).join(format!("{}-parts.json", self.purpose))
+        session_dir(self.env, self.subject).join("checkpoint-parts.json")
     }
 
     fn window_path(&self) -> PathBuf {

@@ -20,7 +20,7 @@ pub(super) fn call(models: &Models, model: &ConnectedModel, request: String) -> 
         Ok(reply) => return Ok(outcome(model, &reply)),
         Err(failure) => failure,
     };
-    let cause = format!("{} did not answer: {}", model.name, mask::secrets(&failure.reason));
+    let cause = model.describe_failure(&failure);
     match failure.remedy {
         Remedy::Shorten { .. } => Ok(CallOutcome::TooLong(cause)),
         Remedy::Abort => bail!(Problem::new(ABORTED, cause)),

@@ -66,7 +66,7 @@ pub fn listing(outline: &Outline, archives: &[Archive], room: usize) -> Result<S
 }
 
 fn first_prompt(outline: &Outline, archive: &Archive) -> Result<Option<String>> {
-    let is_prompt = |&at: &usize| outline.entry(at).turn() == Some(outline.branch[at]);
+    let is_prompt = |&at: &usize| outline.entry(at).is_prompt();
     let may_show =
         |at: &usize| !outline.edits.contains_key(at) && outline.entry(*at).tokens <= LONGEST_PROMPT_TOKENS;
     let Some(at) = archive.entries.clone().find(is_prompt).filter(may_show) else { return Ok(None) };

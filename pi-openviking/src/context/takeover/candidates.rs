@@ -146,7 +146,7 @@ impl<'a> TakeoverFacts<'a> {
     }
 
     pub fn window_problem(&self) -> Option<(&'static str, String)> {
-        let (window, needed) = (self.state.window, self.budgets.chunk + self.budgets.raw_tail);
+        let (window, needed) = (self.state.window, self.budgets.least_window());
         if window.context_window == 0 {
             let reason = "the model's window is not known until Pi makes a request";
             return Some(("capacity_unknown", reason.into()));

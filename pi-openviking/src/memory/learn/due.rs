@@ -9,11 +9,10 @@ use shared::{Problem, files};
 
 use super::UnreadSession;
 use crate::chat_model::Models;
-use crate::config::{Env, Repository, is_older, lock_path, read_state, session_tag, write_state};
+use crate::config::{
+    DUE_FOR, Env, Repository, is_older, lock_path, read_state, session_tag, write_due_marker,
+};
 use crate::session::{Leaf, SessionHeader};
-
-/// A session that no model has read for this long is given up.
-const DUE_FOR: Duration = Duration::from_hours(30 * 24);
 
 fn due_marker(env: &Env, session_id: &str) -> PathBuf {
     env.home.learning().join("due").join(session_tag(session_id))
@@ -21,12 +20,7 @@ fn due_marker(env: &Env, session_id: &str) -> PathBuf {
 
 /// Notes that a session has text to read, so that another process reads it if this one does not.
 pub(super) fn mark_due(env: &Env, session_id: &str, file: &Path) -> Result<()> {
-    let marker = due_marker(env, session_id);
-    // A marker expires, so a session that is still in use writes its own again once a day.
-    if marker.exists() && !is_older(&marker, Duration::from_hours(24)) {
-        return Ok(());
-    }
-    write_state(&marker, &serde_json::to_vec(file)?)
+    write_due_marker(&due_marker(env, session_id), file)
 }
 
 pub(super) fn clear_due(env: &Env, session_id: &str) -> Result<()> {

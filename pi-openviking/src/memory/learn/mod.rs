@@ -38,7 +38,7 @@ use self::review::{Rejection, Review};
 
 pub use self::status::LearningStatus;
 use super::{ForgottenList, Memory, ProjectMemory};
-use crate::chat_model::{ABORTED, DAILY_CAP, ModelChoice, Models, Purpose};
+use crate::chat_model::{ABORTED, DAILY_CAP, ModelChoice, Models, Purpose, provider_of};
 use crate::config::retry_state::RetryFile;
 use crate::config::{Env, Repository};
 use crate::openviking::client::MODEL_UNAVAILABLE;
@@ -134,7 +134,7 @@ impl<'e> UnreadSession<'e> {
         let (mut starts, mut last) = (vec![stretch.start], None::<(usize, String)>);
         for at in stretch.clone() {
             let Some(model) = self.session.last_model(&self.branch[at..=at])? else { continue };
-            let provider = model.split('/').next().unwrap_or_default().to_owned();
+            let provider = provider_of(&model).to_owned();
             if let Some((reply, _)) = last.filter(|(_, before)| *before != provider) {
                 let turn = self.session.entries()[self.branch[at]].turn();
                 starts.push((reply + 1..at).find(|&it| Some(self.branch[it]) == turn).unwrap_or(at));
@@ -268,7 +268,7 @@ impl<'e> UnreadSession<'e> {
         (report.usage, report.model) = (report.usage.plus(usage), model.name.clone());
         let reply = result.map_err(|failure| {
             let kind = if failure.remedy == Remedy::Abort { ABORTED } else { MODEL_UNAVAILABLE };
-            let message = format!("{} did not answer: {}", model.name, crate::mask::secrets(&failure.reason));
+            let message = model.describe_failure(&failure);
             Problem::new(kind, message).hint("it is asked again later; the setting `chatModel` names another")
         })?;
         let cut_off = |problem: Problem| match &reply.cut_off {

@@ -59,7 +59,7 @@ impl Progress {
         let (mut stretches, mut start, mut tokens) = (Vec::new(), first, 0);
         for (at, &index) in branch.iter().enumerate().skip(first) {
             let entry = &session.entries()[index];
-            if tokens >= LONGEST_STRETCH || (tokens >= TOKENS_PER_CALL && entry.turn() == Some(index)) {
+            if tokens >= LONGEST_STRETCH || (tokens >= TOKENS_PER_CALL && entry.is_prompt()) {
                 stretches.push(start..at);
                 (start, tokens) = (at, 0);
             }

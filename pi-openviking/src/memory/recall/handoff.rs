@@ -30,7 +30,7 @@ pub fn last_turn(env: &Env, own: Option<&str>) -> Vec<Excerpt> {
 
 fn of_session(session: &Session) -> Result<Option<Vec<Excerpt>>> {
     let (branch, entries) = (session.branch(&Leaf::Last)?, session.entries());
-    let prompts = (0..branch.len()).rev().filter(|&at| entries[branch[at]].turn() == Some(branch[at]));
+    let prompts = (0..branch.len()).rev().filter(|&at| entries[branch[at]].is_prompt());
     let (mut end, mut turns) = (branch.len(), Vec::new());
     for start in prompts.take(LOOKED_AT) {
         // Only the two ends of the turn are read, since one turn may hold megabytes of output.

@@ -72,6 +72,11 @@ impl TreeEntry {
         link(self.step).filter(|_| self.flags & IN_STEP != 0)
     }
 
+    /// Whether it is a message of the user's, which opens a turn.
+    pub fn is_prompt(&self) -> bool {
+        self.flags & OPENS_TURN != 0
+    }
+
     pub fn is_reply(&self) -> bool {
         self.flags & OPENS_STEP != 0
     }
