@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::Serialize;
-
 use shared::files::{self, WriteMode};
 
 use super::{CheckpointChain, NextCheckpoint, StoredCheckpoint};
@@ -44,6 +43,7 @@ pub(super) fn save(env: &Env, session_id: &str, stored: &StoredCheckpoint) -> Re
 /// The ids of the user's edits that were applied before a model summarised an archive. Its checkpoint is
 /// valid only on a branch with exactly those edits. The original extension applied none.
 pub fn summarised_edits(env: &Env, session_id: &str, archive_id: &str) -> Vec<String> {
+    // The second folder is where release 0.1.0 kept this file, with a server's state.
     let folders = [folder(env, session_id), session_dir(env, session_id)];
     folders.iter().find_map(|it| read_state(&it.join(format!("{archive_id}.edits.json")))).unwrap_or_default()
 }
