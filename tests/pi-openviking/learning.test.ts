@@ -250,6 +250,19 @@ test("until a reversal is read, the old fact stays out of the brief, and a promp
   assert.match((await user.viking(["recall", "retry the email task in the background"])).block, /dropped Redis/);
 });
 
+test("the user's last word is given even if it came in the same second as what it reverses", async (t) => {
+  const user = emptyHome(t);
+  const sayAt = (seconds, text) =>
+    user.session().add({ timestamp: `2026-05-01T09:01:${seconds}Z`, message: { role: "user", content: text } });
+  sayAt("00.100", "We tried Redis for the queue before.");
+  sayAt("00.400", REDIS.prompt);
+  const block = async () => (await user.viking(["recall", "background jobs for sending emails"])).block;
+  assert.match(await block(), /We use Redis/);
+  assert.doesNotMatch(await block(), /We tried Redis/);
+  sayAt("00.900", "We dropped Redis for the queue.");
+  assert.match(await block(), /dropped Redis/);
+});
+
 test("the chat model that setup was given learns unasked, unless `chatModel` is none", async (t) => {
   const user = emptyHome(t);
   const model = await modelFor(user, { learn: learnQueue });

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use itertools::Itertools;
+use jiff::Timestamp;
 use shared::observer::Silent;
 
 use super::RecallRequest;
@@ -97,10 +98,13 @@ impl PastSessions<'_> {
     /// The last that the user said on the subject of `text` after `time`, in a session that no model has read. A
     /// reversal has the words of what it reverses, and seldom those of the prompt.
     pub fn last_word(&self, text: &str, time: &str) -> Result<Option<PastTurn>> {
-        let period = time.parse::<jiff::Timestamp>()?.as_second() as u32 + 1..u32::MAX;
+        let time: Timestamp = time.parse()?;
+        // The index knows only whole seconds, so each hit's own time decides within the first of them.
+        let period = time.as_second() as u32..u32::MAX;
         let subject = TextFingerprint::of(text);
         let takes_it_up = |hit: &HistoryHit| {
             hit.role == TextRole::User
+                && hit.timestamp.as_deref().is_some_and(|at| at.parse().is_ok_and(|at: Timestamp| at > time))
                 && share_subject(&TextFingerprint::of(&hit.text), &subject)
                 && !learn::has_been_read(self.env, &hit.session_id)
         };
