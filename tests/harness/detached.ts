@@ -2,30 +2,38 @@
 import { existsSync, readdirSync, readFileSync, readlinkSync } from "node:fs";
 import { until } from "./deadline.ts";
 
-/** Their ids. Each works in its project, which tells a sandbox's own from those of any other. Only Linux lists them. */
-function detachedIn(box) {
-  const isOwn = (pid) => {
-    try {
-      const isInside = readlinkSync(`/proc/${pid}/cwd`).startsWith(box.root);
-      return isInside && readFileSync(`/proc/${pid}/cmdline`, "utf8").split("\0")[1] === "catch-up";
-    } catch {
-      return false;
-    }
-  };
-  return existsSync("/proc") ? readdirSync("/proc").map(Number).filter(Boolean).filter(isOwn) : [];
+/** The command line of a process that works in the sandbox, which tells its own from those of any other. */
+function commandLine(box, pid) {
+  try {
+    if (readlinkSync(`/proc/${pid}/cwd`).startsWith(box.root)) return readFileSync(`/proc/${pid}/cmdline`, "utf8");
+  } catch {
+    // It has ended.
+  }
+}
+
+/** Whether none is left, after `act` was called with the id of each. Only Linux lists them. */
+function noneLeft(box, act?) {
+  const pids = existsSync("/proc") ? readdirSync("/proc").map(Number).filter(Boolean) : [];
+  const left = pids.filter((pid) => {
+    const line = commandLine(box, pid);
+    const isCatchUp = line?.split("\0")[1] === "catch-up";
+    if (isCatchUp) act?.(pid);
+    // A process that is still starting has an empty command line, and may turn out to be one.
+    return isCatchUp || line === "";
+  });
+  return !left.length;
+}
+
+function kill(pid) {
+  try {
+    process.kill(pid, "SIGKILL");
+  } catch {
+    // It has just ended.
+  }
 }
 
 /** Waits until they have done their work. */
-export const detachedDone = (box) => until(() => !detachedIn(box).length, "`catch-up` to end");
+export const detachedDone = (box) => until(() => noneLeft(box), "`catch-up` to end");
 
 /** Kills them, which leaves their work due. */
-export function stopDetached(box) {
-  for (const pid of detachedIn(box)) {
-    try {
-      process.kill(pid, "SIGKILL");
-    } catch {
-      // It has just ended.
-    }
-  }
-  return detachedDone(box);
-}
+export const stopDetached = (box) => until(() => noneLeft(box, kill), "`catch-up` to end");
