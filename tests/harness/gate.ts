@@ -25,8 +25,9 @@ export class Gate {
   /**
    * May be set to a function of a request. It gives nothing to let it through, `{status, headers, body}` to answer in
    * the server's place, `"hang"` never to answer, or `"reset"`. Once the server has answered, `{after}` runs a function,
-   * `{rewrite}` maps the reply's body, `"cut"` sends half of it, and `"lose"` sends none. Under these four the
-   * server may finish even if the client leaves. Any other request is dropped with its client, as on a direct line.
+   * `{rewrite}` maps the reply's body, `{instead: {status, body}}` replaces the reply, `"cut"` sends half of it, and
+   * `"lose"` sends none. Under these five the server may finish even if the client leaves. Any other request is dropped
+   * with its client, as on a direct line.
    */
   intercept;
   #closed = new AbortController();
@@ -70,7 +71,8 @@ export class Gate {
     const order = await this.intercept?.(seen);
     if (order === "hang") return;
     if (order === "reset") return request.socket.resetAndDestroy();
-    if (order?.status) return response.writeHead(order.status, order.headers).end(JSON.stringify(order.body ?? {}));
+    const answer = (own) => response.writeHead(own.status, own.headers).end(JSON.stringify(own.body ?? {}));
+    if (order?.status) return answer(order);
     const signal = order ? this.#closed.signal : clientLeft.signal;
     const forwarded = forward(this.target + path + search, { method, headers, agent: false, signal });
     const [reply] = await once(forwarded.on("error", () => response.destroy()).end(bytes), "response");
@@ -78,6 +80,7 @@ export class Gate {
     const whole = await buffer(reply);
     await order?.after?.();
     if (order === "lose") return response.destroy();
+    if (order?.instead) return answer(order.instead);
     const body = Buffer.from(order?.rewrite?.(whole) ?? whole);
     const { "transfer-encoding": _, ...kept } = reply.headers;
     response.writeHead(reply.statusCode, { ...kept, "content-length": body.length, connection: "keep-alive" });

@@ -76,6 +76,9 @@ async function throughFaults(user, plan, args) {
   user.gate.intercept = undefined;
 }
 
+/** The server's answer to an exception that it has no status for. */
+const UNHANDLED = { status: 500, body: { error: { code: "INTERNAL", message: "Internal server error" } } };
+
 /** A hang lasts half a minute, so each of these requests has a session of its own, and they wait together. */
 const HUNG = process.env.EVERY_STEP
   ? [/POST .*sessions$/, /messages$/, /commit$/, /GET .*sessions\/\w+$/, /tasks$/, /context$/, /DELETE/]
@@ -91,6 +94,28 @@ for (const version of VERSIONS) {
         user.gate.intercept = ({ method, path }) => (request.test(`${method} ${path}`) ? hangs.pop() : undefined);
         await user.json(TOOL, args);
         assert.deepEqual(hangs, []);
+        await assertDone();
+      });
+    }
+
+    for (const [when, order] of [
+      ["before", UNHANDLED],
+      ["after", { instead: UNHANDLED }],
+    ]) {
+      test(`one run outlasts an exception in the server ${when} each change of a session`, async (t) => {
+        const user = await rememberer(t, version);
+        const { args, assertDone } = await dueSession(user);
+        const failed = new Set();
+        user.gate.intercept = ({ method, path }) => {
+          if (method === "GET" || !path.includes("/sessions") || failed.has(method + path)) return undefined;
+          failed.add(method + path);
+          return order;
+        };
+        assert.equal((await user.viking(args)).consumed, 1);
+        assert.ok(failed.size >= 4, [...failed].join());
+        const stored = user.gate.take().filter(({ path, status }) => path.endsWith("/messages") && status === 200);
+        assert.equal(stored.length, 1);
+        user.gate.intercept = undefined;
         await assertDone();
       });
     }

@@ -176,8 +176,21 @@ export class User extends Sandbox {
   /** Runs a command under `--json`, checks its exit code, and gives its document. */
   async viking(args, code = 0, options?) {
     const result = await this.json(TOOL, args, options);
-    assert.equal(result.code, code, `${args.join(" ")}\n${result.stdout}\n${result.stderr}`);
+    const output = `${args.join(" ")}\n${result.stdout}\n${result.stderr}`;
+    assert.equal(result.code, code, result.code === code ? "" : output + this.#serverException(output));
     return result.json;
+  }
+
+  /** The end of the server's last traceback, if `output` reports a 500. The server's log is gone after the run. */
+  #serverException(output) {
+    if (!this.server?.log || !output.includes("with 500")) return "";
+    const log = readFileSync(this.server.log, "utf8");
+    return `\n${
+      log
+        .match(/Unhandled exception\n[\s\S]*?\n[\w.]+(Error|Exception)\b.*/g)
+        ?.at(-1)
+        .slice(-1500) ?? ""
+    }`;
   }
 
   /** Syncs one file and gives its report. */

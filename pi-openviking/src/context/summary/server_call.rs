@@ -30,19 +30,9 @@ pub enum CallState {
 }
 
 impl SummaryJob<'_> {
-    /// Has the model start on `request`. The steps that an interrupted earlier try finished are skipped.
+    /// Has the model start on `request`, unless it already has.
     pub(super) fn send_call(&self, id: &str, request: &str) -> Result<()> {
-        let found = self.client.session(id)?;
-        if found.as_ref().is_some_and(|session| session.commit_count > 0) {
-            return Ok(());
-        }
-        if found.is_none() {
-            self.client.create_session(id)?;
-        }
-        if found.is_none_or(|session| session.message_count == 0) {
-            self.client.add_message(id, &request.replace(mask::MASK, SENT_MASK))?;
-        }
-        self.client.commit_session(id)
+        self.client.summarise(id, &request.replace(mask::MASK, SENT_MASK))
     }
 
     /// Asks the server for the call's state. After a [`MODEL_UNAVAILABLE`] error the call is unsent again.

@@ -19,7 +19,7 @@ const RETRY_PAUSES: [Duration; 4] =
 #[derive(Deserialize)]
 pub struct ServerSession {
     created_at: String,
-    pub message_count: u64,
+    message_count: u64,
     pub commit_count: u64,
     #[serde(default, rename = "llm_token_usage")]
     pub usage: TokenUsage,
@@ -58,21 +58,39 @@ impl Client {
         self.find_retrying(SESSION, &[("id", id)])
     }
 
+    /// Has the server summarise `text` in the session `id`. Steps that an earlier try finished are skipped, so the
+    /// text is never added twice.
+    pub fn summarise(&self, id: &str, text: &str) -> Result<()> {
+        retry_while(is_unhandled_exception, || {
+            let found = self.session(id)?;
+            if found.as_ref().is_some_and(|session| session.commit_count > 0) {
+                return Ok(());
+            }
+            if found.is_none() {
+                self.create_session(id)?;
+            }
+            if found.is_none_or(|session| session.message_count == 0) {
+                self.add_message(id, text)?;
+            }
+            self.commit_session(id)
+        })
+    }
+
     /// Creates a session whose commit only writes an overview.
-    pub fn create_session(&self, id: &str) -> Result<()> {
+    fn create_session(&self, id: &str) -> Result<()> {
         // Unless `self` and `peer` are off, a commit makes further model calls to extract memories.
         let (on, off) = (json!({ "enabled": true }), json!({ "enabled": false }));
         let policy = json!({ "working_memory": on, "self": off, "peer": off });
         self.post("/api/v1/sessions", &[], &json!({ "session_id": id, "memory_policy": policy }))?.check()
     }
 
-    pub fn add_message(&self, id: &str, text: &str) -> Result<()> {
+    fn add_message(&self, id: &str, text: &str) -> Result<()> {
         let message = json!({ "role": "user", "content": text });
         self.post("/api/v1/sessions/{}/messages", &[("id", id)], &message)?.check()
     }
 
     /// Queues the task that summarises a session.
-    pub fn commit_session(&self, id: &str) -> Result<()> {
+    fn commit_session(&self, id: &str) -> Result<()> {
         self.post("/api/v1/sessions/{}/commit", &[("id", id)], &json!({ "keep_recent_count": 0 }))?.check()
     }
 
@@ -107,7 +125,9 @@ impl Client {
         // Deleting secrets that are not there would leave an empty folder.
         let has_secrets = self.dialect == Dialect::V0_5 && self.get(SECRETS, &[("id", id)])?.is_success();
         for route in has_secrets.then_some(SECRETS).into_iter().chain([SESSION]) {
-            self.delete(route, &[("id", id)])?.found().map(HttpReply::into_bytes).transpose()?;
+            retry_while(is_unhandled_exception, || {
+                Ok(self.delete(route, &[("id", id)])?.found().map(HttpReply::into_bytes).transpose()?)
+            })?;
         }
         Ok(())
     }
@@ -115,14 +135,25 @@ impl Client {
     /// Gets what a running task may be writing. 0.4 rewrites those files in place, and answers 400
     /// when it finds one empty.
     fn find_retrying<T: DeserializeOwned>(&self, route: &'static str, params: Params) -> Result<Option<T>> {
-        for pause in RETRY_PAUSES {
-            match self.find(route, params) {
-                Err(error) if Problem::describe(&error).kind == INCOMPATIBLE => std::thread::sleep(pause),
-                answer => return answer,
-            }
-        }
-        self.find(route, params)
+        retry_while(|problem| problem.kind == INCOMPATIBLE, || self.find(route, params))
     }
+}
+
+/// Repeats `attempt` after each of [`RETRY_PAUSES`], for as long as its error `may_pass`.
+fn retry_while<T>(may_pass: fn(&Problem) -> bool, attempt: impl Fn() -> Result<T>) -> Result<T> {
+    for pause in RETRY_PAUSES {
+        match attempt() {
+            Err(error) if may_pass(&Problem::describe(&error)) => std::thread::sleep(pause),
+            answer => return answer,
+        }
+    }
+    attempt()
+}
+
+/// Whether the server gave its answer to an exception that it has no status for. A busy server does that now and
+/// then when a session changes, and reports an I/O error in one of its lock files the same way.
+fn is_unhandled_exception(problem: &Problem) -> bool {
+    problem.message.ends_with("with 500: Internal server error")
 }
 
 /// Whether an overview is only the count of messages that a server gives when no model has answered.
