@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { appendFileSync, existsSync, rmSync, writeFileSync } from "node:fs";
 import { test } from "node:test";
 import { setTimeout as delay } from "node:timers/promises";
-import { within } from "../harness/deadline.ts";
+import { until, within } from "../harness/deadline.ts";
 import { detachedDone } from "../harness/detached.ts";
 import { scriptedModel } from "../harness/model.ts";
 import { extension, runPi } from "../harness/pi.ts";
@@ -94,10 +94,14 @@ for (const version of VERSIONS) {
     await own.request("POST", "sessions", {}, { session_id: "cptask_left" });
     await own.request("POST", "sessions/cptask_left/messages", {}, { role: "user", content: text });
     const names = [user.name, userOf(user, session), userOf(user, deleted)];
-    const leaks = await routesWith(user, names, text);
-    for (const route of ["content/download", "content/read", "search/find", "search/grep", "sessions/ID/context"]) {
-      assert.ok(leaks.includes(route), `${route} in ${leaks}`);
-    }
+    const expected = ["content/download", "content/read", "search/find", "search/grep", "sessions/ID/context"];
+    // The server embeds in the background, from a queue that other tests fill too, so `search/find` may come late.
+    let leaks = [];
+    const allLeak = async () => {
+      leaks = await routesWith(user, names, text);
+      return expected.every((route) => leaks.includes(route));
+    };
+    await until(allLeak, () => `${expected} to return the text, as ${leaks} do`);
     await user.viking(["search", "--local", text]);
     const file = user.read(session.path);
 
