@@ -2,7 +2,7 @@
 import { once } from "node:events";
 import { createServer, request as forward } from "node:http";
 import { buffer } from "node:stream/consumers";
-import { listen } from "./model.ts";
+import { listen } from "./ports.ts";
 
 /** What can go wrong with one request, as orders for `Gate.intercept`. The last four reach the server first. */
 export const NETWORK_FAULTS = {

@@ -1,14 +1,7 @@
 /** A scripted OpenAI-compatible chat model on loopback. */
-import { once } from "node:events";
 import { createServer } from "node:http";
 import { json } from "node:stream/consumers";
-import { within } from "./deadline.ts";
-
-/** Makes a server listen on loopback, and gives its port. */
-export async function listen(server, port = 0) {
-  await within(once(server.listen(port, "127.0.0.1"), "listening"), "a test's server to listen");
-  return server.address().port;
-}
+import { listen } from "./ports.ts";
 
 /** Serves `handle(body, request, response)` on a free loopback port until the sandbox closes. */
 export async function serve(box, handle) {

@@ -6,9 +6,9 @@ import { dirname, join } from "node:path";
 import { after, before, test } from "node:test";
 import { scriptedModel, textOf } from "../harness/model.ts";
 import { piBinary, RpcPi, runPi } from "../harness/pi.ts";
+import { freePort } from "../harness/ports.ts";
 import { binary, repo, Sandbox, until } from "../harness/sandbox.ts";
 import { callOf, usualReply } from "../pi-brainstorm/panel.ts";
-import { freePort } from "../pi-openviking/servers.ts";
 import { User } from "../pi-openviking/viking.ts";
 
 const TOOLS = ["skill-hub", "pi-brainstorm", "pi-openviking"];

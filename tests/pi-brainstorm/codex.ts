@@ -1,6 +1,7 @@
 /** A stand-in on loopback for the service behind a Codex login, over WebSocket and over server-sent events. */
 import { createHash } from "node:crypto";
 import { createServer } from "node:http";
+import { listen } from "../harness/ports.ts";
 
 const WEBSOCKET_GUID = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
 const [TEXT_FRAME, CLOSE_FRAME] = [0x81, 0x88];
@@ -43,7 +44,7 @@ export async function codexModel(box, text) {
     socket.on("error", () => {});
     box.defer(() => socket.destroy());
   });
-  await new Promise((ready) => server.listen(0, "127.0.0.1", ready));
+  await listen(server);
   box.defer(() => server.close().closeAllConnections());
 
   // Pi reads the account from the login's token.

@@ -4,7 +4,7 @@ import { createServer } from "node:http";
 import { connect, createServer as createTcpServer } from "node:net";
 import { delimiter, dirname } from "node:path";
 import { test } from "node:test";
-import { listen } from "../harness/model.ts";
+import { listen } from "../harness/ports.ts";
 import { uv } from "./install.ts";
 import { HOME, Owner, SLOW } from "./owner.ts";
 import { TOOL } from "./viking.ts";

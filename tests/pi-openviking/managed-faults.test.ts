@@ -7,11 +7,12 @@ import { execFileSync } from "node:child_process";
 import { chmodSync, cpSync, existsSync, writeFileSync } from "node:fs";
 import { test } from "node:test";
 import { eachFault, snapshot } from "../harness/faults.ts";
+import { freePort } from "../harness/ports.ts";
 import { until } from "../harness/sandbox.ts";
 import { installServer } from "./install.ts";
 import { HOME, Owner, SLOW } from "./owner.ts";
 import { serverModels } from "./server-models.ts";
-import { freePort, modelConf } from "./servers.ts";
+import { modelConf } from "./servers.ts";
 import { TOOL } from "./viking.ts";
 
 const SERVER = `#!${process.execPath}

@@ -4,10 +4,11 @@ import { spawn } from "node:child_process";
 import { existsSync, symlinkSync } from "node:fs";
 import { delimiter, dirname, join } from "node:path";
 import { fetchWithin, runSync, until } from "../harness/deadline.ts";
+import { freePort } from "../harness/ports.ts";
 import { binary } from "../harness/sandbox.ts";
 import { uv, uvEnv } from "./install.ts";
 import { serverModels } from "./server-models.ts";
-import { freePort, isHealthy, modelConf, START_TIMEOUT_MS } from "./servers.ts";
+import { isHealthy, modelConf, START_TIMEOUT_MS } from "./servers.ts";
 import { Store, TOOL, User } from "./viking.ts";
 
 export const HOME = "~/.pi/openviking";

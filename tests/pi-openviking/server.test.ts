@@ -1,5 +1,4 @@
 import assert from "node:assert/strict";
-import { once } from "node:events";
 import { existsSync, readdirSync, readFileSync, rmSync, statSync } from "node:fs";
 import { createServer } from "node:http";
 import { after, describe, test } from "node:test";
@@ -7,6 +6,7 @@ import { setTimeout as delay } from "node:timers/promises";
 import { Gate } from "../harness/gate.ts";
 import { scriptedModel } from "../harness/model.ts";
 import { RpcPi } from "../harness/pi.ts";
+import { listen } from "../harness/ports.ts";
 import { binary, until } from "../harness/sandbox.ts";
 import { Terminal } from "../harness/terminal.ts";
 import { uv } from "./install.ts";
@@ -22,9 +22,9 @@ async function mirror(box, bytes) {
     if (/^\/mirror\/uv-[\w-]+\.tar\.gz$/.test(request.url)) response.writeHead(302, { location: "/stored" }).end();
     else response.writeHead(request.url === "/stored" ? 200 : 404).end(bytes);
   });
-  await once(server.listen(0, "127.0.0.1"), "listening");
+  const port = await listen(server);
   box.defer(() => server.close());
-  return `http://127.0.0.1:${server.address().port}/mirror/`;
+  return `http://127.0.0.1:${port}/mirror/`;
 }
 
 test("a uv without the pinned checksum is refused, and a port in use is found before any download", async (t) => {

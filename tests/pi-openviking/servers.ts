@@ -2,24 +2,16 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { existsSync, mkdirSync, openSync, readFileSync } from "node:fs";
-import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fetchWithin, until, within } from "../harness/deadline.ts";
-import { listen } from "../harness/model.ts";
+import { freePort } from "../harness/ports.ts";
 import { installServer } from "./install.ts";
 import { DIMENSION, serverModels } from "./server-models.ts";
 
 export const VERSIONS = ["0.5.2", "0.4.15"];
 export const KEY = "key-of-the-test-server";
 export const START_TIMEOUT_MS = 480_000;
-
-export async function freePort() {
-  const server = createServer();
-  const port = await listen(server);
-  await within(once(server.close(), "close"), `port ${port} to be free again`);
-  return port;
-}
 
 /** The `embedding` and `vlm` of an `ov.conf` for the models at `origin`. */
 export function modelConf(origin) {
@@ -33,7 +25,7 @@ export const isHealthy = (url) =>
     () => false,
   );
 
-/** Starts a server that ends with `box`. Gives `{version, url, key, models, data, stop}`. */
+/** Starts a server that ends with `box`. Gives `{version, url, key, models, data, log, stop}`. */
 export async function startServer(box, version) {
   const [program, port, models] = [installServer(version), await freePort(), await serverModels(box)];
   const data = box.path("data");
@@ -60,7 +52,7 @@ export async function startServer(box, version) {
     () => `OpenViking ${version} to start:\n${box.read("server.log").slice(-3000)}`,
     START_TIMEOUT_MS,
   );
-  return { version, url, key: KEY, models, data, stop };
+  return { version, url, key: KEY, models, data, log: box.path("server.log"), stop };
 }
 
 /**

@@ -3,7 +3,8 @@ import { createHash } from "node:crypto";
 import { createServer } from "node:http";
 import { buffer } from "node:stream/consumers";
 import { runSync } from "../harness/deadline.ts";
-import { listen, serve } from "../harness/model.ts";
+import { serve } from "../harness/model.ts";
+import { listen } from "../harness/ports.ts";
 
 /** Serves the repositories in a user's home, and gives the origin. */
 export async function gitServer(user) {

@@ -7,8 +7,8 @@
  */
 import { mkdirSync, readFileSync } from "node:fs";
 import { gunzipSync } from "node:zlib";
+import { freePort } from "../../harness/ports.ts";
 import { Sandbox } from "../../harness/sandbox.ts";
-import { freePort } from "../../pi-openviking/servers.ts";
 import { parseLines, SessionFile, TOOL } from "../../pi-openviking/viking.ts";
 
 process.env.PROFILE ??= "release";

@@ -4,7 +4,7 @@ import { appendFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as delay } from "node:timers/promises";
 import { extension } from "../../harness/pi.ts";
-import { freePort } from "../../pi-openviking/servers.ts";
+import { freePort } from "../../harness/ports.ts";
 import { TOOL, User } from "../../pi-openviking/viking.ts";
 import { ANY_ANSWER, program, shell } from "./clock.ts";
 import { below, chinese, code, hex, log, prose, random, text } from "./inputs.ts";
