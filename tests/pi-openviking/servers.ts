@@ -55,6 +55,13 @@ export async function startServer(box, version) {
   return { version, url, key: KEY, models, data, log: box.path("server.log"), stop };
 }
 
+/** The cause of a server's last 500, for a failed test to print, since the log is gone after the run. */
+export function lastTraceback(server) {
+  const log = readFileSync(server.log, "utf8");
+  const tracebacks = log.match(/Unhandled exception\n[\s\S]*?\n[\w.]+(Error|Exception)\b.*/g);
+  return tracebacks?.at(-1).slice(-1500) ?? "";
+}
+
 /**
  * The run's server of a version. Each test file is a process of its own, so the first to ask starts a keeper,
  * which ends the server when the test runner ends. Tests keep apart by using sessions of their own.

@@ -7,7 +7,7 @@ import { fetchWithin, until } from "../harness/deadline.ts";
 import { detachedDone } from "../harness/detached.ts";
 import { Gate } from "../harness/gate.ts";
 import { Sandbox } from "../harness/sandbox.ts";
-import { sharedServer } from "./servers.ts";
+import { lastTraceback, sharedServer } from "./servers.ts";
 
 export const TOOL = "pi-openviking";
 export const vector = (name) => join(import.meta.dirname, "vectors", name);
@@ -177,20 +177,9 @@ export class User extends Sandbox {
   async viking(args, code = 0, options?) {
     const result = await this.json(TOOL, args, options);
     const output = `${args.join(" ")}\n${result.stdout}\n${result.stderr}`;
-    assert.equal(result.code, code, result.code === code ? "" : output + this.#serverException(output));
+    const traceback = this.server && output.includes("with 500") ? lastTraceback(this.server) : "";
+    assert.equal(result.code, code, output + traceback);
     return result.json;
-  }
-
-  /** The end of the server's last traceback, if `output` reports a 500. The server's log is gone after the run. */
-  #serverException(output) {
-    if (!this.server?.log || !output.includes("with 500")) return "";
-    const log = readFileSync(this.server.log, "utf8");
-    return `\n${
-      log
-        .match(/Unhandled exception\n[\s\S]*?\n[\w.]+(Error|Exception)\b.*/g)
-        ?.at(-1)
-        .slice(-1500) ?? ""
-    }`;
   }
 
   /** Syncs one file and gives its report. */

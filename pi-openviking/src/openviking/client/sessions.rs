@@ -150,8 +150,8 @@ fn retry_while<T>(may_pass: fn(&Problem) -> bool, attempt: impl Fn() -> Result<T
     attempt()
 }
 
-/// Whether the server gave its answer to an exception that it has no status for. A busy server does that now and
-/// then when a session changes, and reports an I/O error in one of its lock files the same way.
+/// Whether the server answered with its catch-all 500, which names no cause. A busy 0.5 does that now and then
+/// when a session is changed, so it is worth a retry.
 fn is_unhandled_exception(problem: &Problem) -> bool {
     problem.message.ends_with("with 500: Internal server error")
 }
