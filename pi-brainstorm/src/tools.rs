@@ -78,7 +78,7 @@ pub fn table() -> ToolTable {
 }
 
 fn reply(text: &str, details: Value) -> ToolReply {
-    ToolReply { text: text::printable(text).into_owned(), details: Some(details), status: None }
+    ToolReply { text: text.into(), details: Some(details), ..ToolReply::default() }
 }
 
 fn rename(context: &ToolContext, args: &MeetingArguments) -> Result<ToolReply> {

@@ -17,6 +17,7 @@ interface ToolReply {
   text: string;
   details?: unknown;
   status: string | null;
+  question?: { text: string; token: string };
 }
 
 export interface RegisteredTools {
@@ -48,7 +49,15 @@ export function registerTools(pi: ExtensionAPI, binary: Binary, table: URL): Reg
         if (file) args.push(`--session-file=${file}`);
         if (leaf) args.push(`--leaf=${leaf}`);
         const input = JSON.stringify(given, wellFormed);
-        const { text, details, status } = await binary.run<ToolReply>(args, { cwd: ctx.cwd, input, signal, timeoutMs });
+        const run = (...more: string[]): Promise<ToolReply> =>
+          binary.run<ToolReply>([...args, ...more], { cwd: ctx.cwd, input, signal, timeoutMs });
+        let reply = await run();
+        if (reply.question && ctx.hasUI) {
+          if (!(await ctx.ui.confirm(label, reply.question.text, { signal }))) throw new Error("The user said no.");
+          reply = await run(`--approved=${reply.question.token}`);
+        }
+        const { text, details, status, question } = reply;
+        if (question) throw new Error(text);
         if (status) ctx.ui.setStatus(binary.tool, status);
         return { content: [{ type: "text", text }], details };
       },

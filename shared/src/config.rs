@@ -4,6 +4,8 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+pub use jsonc_parser::cst::CstInputValue;
+use jsonc_parser::cst::CstRootNode;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -37,6 +39,20 @@ impl Layer {
                 .hint("correct the file, or delete it to use the defaults")
         })?;
         Ok(Self { path, scope, values: values.unwrap_or_default() })
+    }
+
+    /// Sets top-level keys in the user's JSON file `path`, and keeps all else in it, comments included.
+    pub fn write_json(path: &Path, values: Vec<(&str, CstInputValue)>) -> Result<()> {
+        let text = files::read_text(path, FILE_LIMIT)?.unwrap_or_default();
+        let root = CstRootNode::parse(&text, &jsonc_parser::ParseOptions::default())?;
+        let object = root.object_value_or_set();
+        for (key, value) in values {
+            match object.get(key) {
+                Some(property) => property.set_value(value),
+                None => drop(object.append(key, value)),
+            }
+        }
+        files::write_through_link(path, root.to_string().as_bytes(), files::WriteMode::Durable)
     }
 
     /// The error for a value of this file that cannot be used.

@@ -11,6 +11,7 @@ pub mod files;
 pub mod folder;
 pub mod git;
 pub mod http;
+pub mod invisible;
 pub mod links;
 pub mod lock;
 pub mod observer;

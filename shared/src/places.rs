@@ -13,13 +13,15 @@ pub struct Places {
     pub cache: PathBuf,
     /// The project, with links resolved.
     pub project: PathBuf,
+    /// The folder that the command was started in: the project, or a folder below it.
+    pub start: PathBuf,
     variables: HashMap<String, String>,
 }
 
 impl Places {
     pub fn new(home: PathBuf, project: PathBuf, variables: HashMap<String, String>) -> Self {
         let (agent_dir, cache) = (home.join(".pi").join("agent"), home.join(".cache"));
-        let mut places = Self { home, agent_dir, cache, project, variables };
+        let mut places = Self { home, agent_dir, cache, start: project.clone(), project, variables };
         if let Some(dir) = places.var("PI_CODING_AGENT_DIR") {
             places.agent_dir = places.resolve(dir);
         }
@@ -35,11 +37,23 @@ impl Places {
         self.variables.get(name).map(String::as_str).filter(|value| !value.is_empty())
     }
 
-    /// A path as a user writes it, made absolute: `~` is home, and the rest starts at the project.
+    /// The same places, with `project` above the folder that the command was started in.
+    pub fn in_project(&self, project: &Path) -> Self {
+        Self { project: project.into(), ..self.clone() }
+    }
+
+    /// A path as a user writes it in a setting, made absolute: `~` is home, and the rest starts at the project.
     pub fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
-        let path = path.as_ref();
-        let full =
-            path.strip_prefix("~").map_or_else(|_| self.project.join(path), |rest| self.home.join(rest));
+        self.resolve_from(&self.project, path.as_ref())
+    }
+
+    /// As [`Self::resolve`], for a command's argument, which starts where the command was started.
+    pub fn resolve_typed(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.resolve_from(&self.start, path.as_ref())
+    }
+
+    fn resolve_from(&self, base: &Path, path: &Path) -> PathBuf {
+        let full = path.strip_prefix("~").map_or_else(|_| base.join(path), |rest| self.home.join(rest));
         let mut clean = PathBuf::new();
         for part in full.components() {
             match part {
@@ -50,9 +64,9 @@ impl Places {
         clean
     }
 
-    /// A path as short as it can be shown: relative inside the project, else from `~`.
+    /// A path as short as it can be shown: relative below the starting folder, else from `~`.
     pub fn show(&self, path: &Path) -> String {
-        match (path.strip_prefix(&self.project), path.strip_prefix(&self.home)) {
+        match (path.strip_prefix(&self.start), path.strip_prefix(&self.home)) {
             (Ok(rest), _) if !rest.as_os_str().is_empty() => rest.display().to_string(),
             (_, Ok(rest)) => Path::new("~").join(rest).display().to_string(),
             _ => path.display().to_string(),

@@ -4,20 +4,27 @@ use std::borrow::Cow;
 
 use itertools::Itertools;
 
-/// `text` without control characters or bidirectional overrides. Line feeds and tabs stay.
+use crate::invisible;
+
+/// Whether `c` is a control character other than a line feed or a tab.
+pub fn is_control_code(c: char) -> bool {
+    c.is_control() && c != '\n' && c != '\t'
+}
+
+/// `text` without control codes or [`invisible`] text.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let is_control = |c: char| {
-        (c.is_control() && c != '\n' && c != '\t')
-            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
-    // Each such character begins with one of these bytes. The scan has no early exit, so that it compiles to
-    // vector instructions.
-    let suspect = |byte: u8| matches!(byte, ..0x09 | 0x0b..0x20 | 0x7f | 0xc2 | 0xe2);
-    if text.bytes().fold(false, |any, byte| any | suspect(byte)) && text.contains(is_control) {
-        text.replace(is_control, "").into()
-    } else {
-        text.into()
+    // The scan has no early exit, so that it compiles to vector instructions.
+    if !text.bytes().fold(false, |any, byte| any | matches!(byte, ..0x09 | 0x0b..0x20 | 0x7f..)) {
+        return text.into();
     }
+    let text: Cow<str> =
+        if text.contains(is_control_code) { text.replace(is_control_code, "").into() } else { text.into() };
+    let (mut visible, mut done) = (String::new(), 0);
+    for run in invisible::runs(&text) {
+        visible += &text[done..run.start];
+        done = run.end;
+    }
+    if done == 0 { text } else { (visible + &text[done..]).into() }
 }
 
 /// `text` on one line of at most `limit` characters, ending in `…` if it was cut.
@@ -93,6 +100,7 @@ mod tests {
     #[test]
     fn control_codes_go_and_lines_are_cut_by_character() {
         assert_eq!(printable("a\x1b[2J\r\n\u{9b}b\u{202e}"), "a[2J\nb");
+        assert_eq!(printable("a\u{200b}\u{e0068}\u{e0069} ⚠\u{fe0f}\r"), "a ⚠\u{fe0f}");
         assert_eq!(one_line("视频\n  字幕工具", 5), "视频 字…");
         assert_eq!(one_line("\0 a \u{202a} b", 9), "a b");
     }

@@ -27,6 +27,16 @@ pub struct ToolContext<'a> {
     pub places: &'a Places,
     pub observer: &'a dyn Observer,
     pub session: &'a CallerSession,
+    /// The [`Question::token`] that the user said yes to. A model cannot set it.
+    pub approved: Option<&'a str>,
+}
+
+/// What the user must agree to before a call can go ahead.
+#[derive(Debug, Serialize)]
+pub struct Question {
+    pub text: String,
+    /// Names exactly what was shown, so that a yes covers nothing that has changed since.
+    pub token: String,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -38,6 +48,9 @@ pub struct ToolReply {
     pub details: Option<Value>,
     /// New text for the binary's item in Pi's status bar.
     pub status: Option<String>,
+    /// Set if the call was refused for want of the user's yes. `text` is then the error for the model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub question: Option<Question>,
 }
 
 struct ReplyWarnings(Mutex<Vec<String>>);
@@ -102,7 +115,8 @@ impl ToolDefinition {
         Self { offered_when: conditions, ..self }
     }
 
-    /// Runs the tool. Pi checks arguments against the schema first, but an MCP client need not.
+    /// Runs the tool, and takes invisible text out of its reply or error. Pi checks arguments against the
+    /// schema first, but an MCP client need not.
     pub fn call(&self, context: &ToolContext, mut arguments: Map<String, Value>) -> Result<ToolReply> {
         // Some models pass null for an argument that they mean to leave out.
         arguments.retain(|name, value| self.schema["properties"].get(name).is_some() && !value.is_null());
@@ -110,7 +124,14 @@ impl ToolDefinition {
         if let Some(name) = required.find(|name| !arguments.contains_key(*name)) {
             return Err(bad_arguments(format!("missing field `{name}`")).into());
         }
-        (self.handler)(context, arguments.into())
+        let visible = |words: String| text::printable(&words).into_owned();
+        match (self.handler)(context, arguments.into()) {
+            Ok(reply) => Ok(ToolReply { text: visible(reply.text), ..reply }),
+            Err(error) => {
+                let Problem { kind, message, hint } = Problem::describe(&error);
+                Err(Problem { kind, message: visible(message), hint: hint.map(visible) }.into())
+            }
+        }
     }
 }
 

@@ -80,7 +80,7 @@ fn run(places: &Places, libraries: &[PathBuf], observer: &dyn Observer, call: &H
     let changes_project = matches!(call.action, HubAction::Pull | HubAction::Remove);
     let status = if changes_project { Some(hub.greet()?.status) } else { None };
     let text = text::printable(text::head(text.trim_end(), REPLY_LIMIT)).into_owned();
-    Ok(ToolReply { text, details: Some(json!({})), status })
+    Ok(ToolReply { text, details: Some(json!({})), status, question: None })
 }
 
 /// The report of a pull, with each skill's text so that it can be used at once.

@@ -68,7 +68,7 @@ fn count(number: f64) -> Option<usize> {
 pub fn table(log: &ObservationLog) -> ToolTable {
     let tool = |name, description, schema, run: fn(&Caller, &VikingArguments) -> Result<String>| {
         let log = log.clone();
-        let run = move |&ToolContext { places, observer, session }: &ToolContext, args: &_| {
+        let run = move |&ToolContext { places, observer, session, .. }: &ToolContext, args: &_| {
             let env = Env::load(places, log.clone(), observer)?;
             let caller =
                 Caller { env, observer, session: session.clone(), is_model: true, actor: Actor::Model };

@@ -44,10 +44,11 @@ impl ServerHandler for McpServer {
             let tool = table.find(&request.name).map_err(|it| ErrorData::invalid_params(it.message, None))?;
             let (session, arguments) = (&CallerSession::default(), request.arguments.unwrap_or_default());
             let reply = with_warnings(|observer| {
-                tool.call(&ToolContext { places: &places, observer, session }, arguments)
+                tool.call(&ToolContext { places: &places, observer, session, approved: None }, arguments)
             });
             let blocks = |text| vec![ContentBlock::text(text)];
             let result = match reply {
+                Ok(reply) if reply.question.is_some() => CallToolResult::error(blocks(reply.text)),
                 Ok(reply) => CallToolResult::success(blocks(reply.text)),
                 Err(error) => CallToolResult::error(blocks(Problem::describe(&error).with_hint())),
             };

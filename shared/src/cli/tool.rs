@@ -16,6 +16,9 @@ pub struct ToolCommand {
     arguments: Option<String>,
     #[command(flatten)]
     session: CallerSession,
+    /// The token of a question that the user said yes to
+    #[arg(long)]
+    approved: Option<String>,
 }
 
 impl ToolCommand {
@@ -25,12 +28,14 @@ impl ToolCommand {
 
     pub fn run(&self, table: &ToolTable, places: &Places, ui: &Ui) -> Result<Answer> {
         if let Some(name) = &self.name {
-            let context = ToolContext { places, observer: ui, session: &self.session };
-            ui.report(&table.find(name)?.call(&context, self.arguments()?)?, |reply| reply.text.clone())?;
-        } else {
-            let lines: Vec<_> = table.0.iter().map(serde_json::to_string).collect::<Result<_, _>>()?;
-            ui.raw(format!("[\n{}\n]\n", lines.join(",\n")).as_bytes())?;
+            let (session, approved) = (&self.session, self.approved.as_deref());
+            let context = ToolContext { places, observer: ui, session, approved };
+            let reply = table.find(name)?.call(&context, self.arguments()?)?;
+            ui.report(&reply, |reply| reply.text.clone())?;
+            return Ok(reply.question.is_none().into());
         }
+        let lines: Vec<_> = table.0.iter().map(serde_json::to_string).collect::<Result<_, _>>()?;
+        ui.raw(format!("[\n{}\n]\n", lines.join(",\n")).as_bytes())?;
         Ok(Answer::Yes)
     }
 }

@@ -38,7 +38,8 @@ pub fn render(
         list += &listing(outline, archives, room / 3)?;
     }
     room -= list.len();
-    let narrative = escape_tags(&outline.masked(checkpoint.map_or("", |it| &it.narrative))?);
+    let narrative =
+        escape_tags(&shared::text::printable(&outline.masked(checkpoint.map_or("", |it| &it.narrative))?));
     if narrative.len() <= room {
         text += &narrative;
     } else {
