@@ -7,14 +7,18 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use itertools::Itertools;
+use rayon::prelude::*;
 use serde::Serialize;
+use shared::observer::Silent;
 use shared::search::analysis;
 use shared::{Places, Problem, text};
 
 use crate::Hub;
 use crate::index::skill_files;
+use crate::inspection::Inspection;
 use crate::library::Library;
-use crate::skill::{self, Skill};
+use crate::skill::bundle::Bundle;
+use crate::skill::{self, Ignores, Skill};
 
 /// A description needs this many different words beyond the skill's name and mere padding.
 const ENOUGH_WORDS: usize = 3;
@@ -24,6 +28,16 @@ const PADDING: &str = "skill use used helper help tool thing stuff various gener
 pub struct CheckReport {
     pub files: usize,
     pub findings: Vec<SkillFinding>,
+    /// Each usable skill. Its notices are facts and not faults, so they do not fail the check.
+    pub skills: Vec<InspectedSkill>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct InspectedSkill {
+    pub name: String,
+    pub path: PathBuf,
+    #[serde(flatten)]
+    pub inspection: Inspection,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -49,7 +63,7 @@ pub struct SkillFinding {
 impl Hub<'_> {
     /// Checks the library in `dir`, or those in use.
     pub fn check(&self, dir: Option<&Path>) -> Result<CheckReport> {
-        let libraries = match dir.map(|dir| self.places.resolve(dir)) {
+        let libraries = match dir.map(|dir| self.places.resolve_typed(dir)) {
             Some(dir) if dir.is_dir() => vec![Library::folder(dir)],
             Some(dir) => {
                 let message = format!("{} is not a folder", dir.display());
@@ -57,16 +71,25 @@ impl Hub<'_> {
             }
             None => self.libraries()?,
         };
-        let paths = libraries.iter().flat_map(|library| skill_files(library, self.observer)).collect_vec();
-        let mut findings = Vec::new();
-        let mut names: BTreeMap<String, BTreeMap<u64, &PathBuf>> = BTreeMap::new();
-        for path in &paths {
+        let in_library =
+            |library| skill_files(library, self.observer).into_iter().map(move |path| (path, library));
+        let paths = libraries.iter().flat_map(in_library).collect_vec();
+        let check = |(path, library): &(PathBuf, &Library)| {
+            let mut findings = Vec::new();
             let mut find = |kind, message| findings.push(SkillFinding { kind, path: path.clone(), message });
-            match check_skill(path, &libraries, &mut find) {
-                Ok((name, fingerprint)) => {
-                    names.entry(name).or_default().entry(fingerprint).or_insert(path);
-                }
-                Err(error) => find(FindingKind::Unusable, format!("{error:#}")),
+            let checked = check_skill(path, &libraries, &mut find);
+            let usable = checked.inspect_err(|error| find(FindingKind::Unusable, format!("{error:#}"))).ok();
+            let inspected = usable.as_ref().and_then(|(name, _)| inspect(name.clone(), path, library));
+            (findings, usable, inspected)
+        };
+        let (mut findings, mut skills) = (Vec::new(), Vec::new());
+        let mut names: BTreeMap<String, BTreeMap<u64, &PathBuf>> = BTreeMap::new();
+        let checked: Vec<_> = paths.par_iter().map(check).collect();
+        for ((found, usable, inspected), (path, _)) in checked.into_iter().zip(&paths) {
+            findings.extend(found);
+            skills.extend(inspected);
+            if let Some((name, fingerprint)) = usable {
+                names.entry(name.to_lowercase()).or_default().entry(fingerprint).or_insert(path);
             }
         }
         for (name, variants) in names.iter().filter(|(_, variants)| variants.len() > 1) {
@@ -78,11 +101,11 @@ impl Hub<'_> {
             }));
         }
         findings.sort_by_key(|finding| finding.kind);
-        Ok(CheckReport { files: paths.len(), findings })
+        Ok(CheckReport { files: paths.len(), findings, skills })
     }
 }
 
-/// Reports the faults of one skill file, and gives its lower-case name and its fingerprint. An error means that
+/// Reports the faults of one skill file, and gives its name and its fingerprint. An error means that
 /// it is unusable.
 fn check_skill(
     path: &Path,
@@ -109,7 +132,14 @@ fn check_skill(
     if is_weak(&skill) {
         find(FindingKind::WeakDescription, format!("\"{}\"", text::one_line(&skill.description, 80)));
     }
-    Ok((skill.name.to_lowercase(), skill.fingerprint))
+    Ok((skill.name, skill.fingerprint))
+}
+
+/// Inspects the skill at `path`. A folder that is too large to pull is left out.
+fn inspect(name: String, path: &Path, library: &Library) -> Option<InspectedSkill> {
+    let files = Bundle::of_library(path, &library.root, Ignores::default(), &Silent).ok()?;
+    let inspection = Inspection::of(&files, path.parent()?, library.source_root());
+    Some(InspectedSkill { name, path: path.into(), inspection })
 }
 
 fn is_weak(skill: &Skill) -> bool {
@@ -121,6 +151,12 @@ fn is_weak(skill: &Skill) -> bool {
 impl CheckReport {
     pub fn render(&self, places: &Places) -> String {
         let mut out = String::new();
+        for InspectedSkill { path, inspection, .. } in &self.skills {
+            if inspection.license.is_some() || !inspection.needs.is_empty() || !inspection.notices.is_empty()
+            {
+                let _ = writeln!(out, "{}\n{}", places.show(path), inspection.render(usize::MAX));
+            }
+        }
         for group in self.findings.chunk_by(|a, b| a.kind == b.kind) {
             let title = match group[0].kind {
                 FindingKind::Unusable => {

@@ -1,7 +1,7 @@
 //! What a pull would bring: a skill's description, files and scripts.
 
 use std::fmt::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use indicatif::BinaryBytes;
@@ -11,12 +11,7 @@ use shared::{Places, text};
 use crate::Hub;
 use crate::index::Variant;
 use crate::project::{Project, origin};
-use crate::skill::bundle::BundleFile;
 
-const SCRIPT_ENDINGS: [&str; 16] = [
-    "sh", "bash", "zsh", "fish", "py", "js", "mjs", "cjs", "ts", "rb", "pl", "php", "ps1", "bat", "cmd",
-    "exe",
-];
 const FILES_SHOWN: usize = 30;
 
 #[derive(Debug, Serialize)]
@@ -48,14 +43,6 @@ pub struct VariantInfo {
     pub path: PathBuf,
 }
 
-fn is_script(path: &str, file: &BundleFile) -> bool {
-    let ending = Path::new(path).extension().unwrap_or_default();
-    let is_prose = ending.eq_ignore_ascii_case("md");
-    (file.is_executable() && !is_prose)
-        || file.bytes.starts_with(b"#!")
-        || SCRIPT_ENDINGS.iter().any(|known| ending.eq_ignore_ascii_case(known))
-}
-
 impl Hub<'_> {
     pub fn info(&self, name: &str) -> Result<SkillInfo> {
         let project = Project::open_or_warn(self);
@@ -67,7 +54,7 @@ impl Hub<'_> {
             let describe = |other: &Variant| VariantInfo { id: other.id(), path: other.first().path() };
             let (mut files, mut scripts) = (Vec::new(), Vec::new());
             for (path, file) in bundle.files {
-                scripts.extend(is_script(&path, &file).then(|| path.clone()));
+                scripts.extend(file.is_script(&path).then(|| path.clone()));
                 files.push(FileInfo { path, size: file.bytes.len() as u64 });
             }
             Ok(SkillInfo {

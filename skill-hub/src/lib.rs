@@ -8,6 +8,7 @@ mod embeddings;
 mod hub;
 pub mod index;
 pub mod info;
+pub mod inspection;
 pub mod library;
 pub mod onboarding;
 pub mod project;

@@ -16,6 +16,11 @@ use shared::folder::Folder;
 /// not count as edits.
 pub(super) const BY_PRODUCTS: [&str; 4] = ["node_modules", ".venv", "__pycache__", ".DS_Store"];
 
+const SCRIPT_ENDINGS: [&str; 16] = [
+    "sh", "bash", "zsh", "fish", "py", "js", "mjs", "cjs", "ts", "rb", "pl", "php", "ps1", "bat", "cmd",
+    "exe",
+];
+
 /// How much more of a folder may be read.
 #[derive(Clone, Copy)]
 pub(super) struct ReadAllowance {
@@ -49,6 +54,15 @@ pub struct Bundle {
 impl BundleFile {
     pub fn is_executable(&self) -> bool {
         self.mode & 0o111 != 0
+    }
+
+    /// Whether the file at `path` is a program.
+    pub fn is_script(&self, path: &str) -> bool {
+        let ending = Path::new(path).extension().unwrap_or_default();
+        let is_prose = ending.eq_ignore_ascii_case("md");
+        (self.is_executable() && !is_prose)
+            || self.bytes.starts_with(b"#!")
+            || SCRIPT_ENDINGS.iter().any(|known| ending.eq_ignore_ascii_case(known))
     }
 
     /// Creates the file `path` and syncs it. As with `cp`, it gets no more permissions than its source,

@@ -2,7 +2,7 @@
 
 pub mod bundle;
 mod excluded_files;
-mod frontmatter;
+pub(crate) mod frontmatter;
 mod git_tracked;
 mod gitignore;
 mod name;
@@ -24,7 +24,7 @@ pub use self::excluded_files::Ignores;
 pub use self::name::folder_name;
 pub use self::read_from_library::{hiding_ignore_file, hiding_rules};
 pub use self::read_installed::WHOLE_FOLDER;
-pub use self::repair_for_pi::{pi_would_drop, repaired};
+pub use self::repair_for_pi::{pi_would_drop, renamed, repaired};
 pub use self::specification::violations;
 
 /// The only name under which Pi loads a skill. Libraries also have it in other letter cases.
@@ -111,14 +111,14 @@ impl<'a> Skill<'a> {
     }
 }
 
-fn field<'a>(fields: &'a Mapping, name: &str) -> Option<&'a Value> {
+pub(crate) fn field<'a>(fields: &'a Mapping, name: &str) -> Option<&'a Value> {
     let any_case =
         || fields.iter().find(|(key, _)| key.as_str().is_some_and(|key| key.eq_ignore_ascii_case(name)));
     fields.get(name).or_else(|| any_case().map(|(_, value)| value))
 }
 
 /// A value as the words that its writer meant, even where YAML took them for a list or a mapping.
-fn prose(value: &Value) -> String {
+pub(crate) fn prose(value: &Value) -> String {
     match value {
         Value::String(text) => text.trim().into(),
         Value::Number(number) => number.to_string(),

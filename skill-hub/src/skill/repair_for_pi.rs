@@ -84,6 +84,24 @@ pub fn repaired(text: &str, skill: &Skill) -> Option<String> {
     Some(format!("{out}---\n{body}"))
 }
 
+/// `text`, a skill file that Pi loads, with `name` for its name. Agents list a skill by that, not by its folder.
+pub fn renamed(text: &str, name: &str) -> Option<String> {
+    let (yaml, body) = frontmatter::split(text).ok()?;
+    // Frontmatter that is indented or in braces has no blocks to keep, so its keys are written anew.
+    let blocks = frontmatter::blocks(yaml);
+    let is_name = |block: &str| frontmatter::key_of(block).is_some_and(|(key, _)| key == "name");
+    let line = format!("name: {}\n", serde_yaml::to_string(name).ok()?.trim_end());
+    let kept = line + &blocks.into_iter().filter(|block| !is_name(block)).collect::<String>();
+    if frontmatter::strict(&kept).is_some() {
+        return Some(format!("---\n{kept}---\n{body}"));
+    }
+    let mut fields = frontmatter::parse(yaml);
+    fields.insert("name".into(), name.into());
+    let lines: String =
+        fields.iter().flat_map(|(key, value)| [json(key), ": ".into(), json(value), "\n".into()]).collect();
+    Some(format!("---\n{lines}---\n{body}"))
+}
+
 fn json(value: &Value) -> String {
     let text = serde_json::to_string(value)
         .unwrap_or_else(|_| serde_json::Value::from(super::prose(value)).to_string());
@@ -166,6 +184,21 @@ mod tests {
         let text = "---\nname: a # mine\ndescription: Use when: always\ntags:\n- x\n---\nBody\n";
         assert_eq!(repair(text).unwrap(), text.replace("Use when: always", "\"Use when: always\""));
         assert_eq!(repair("---\nname: a\ndescription: >\n  \"Fine\": yes\ntags: [\n  x\n]\n---\n"), None);
+    }
+
+    #[test]
+    fn a_new_name_replaces_the_old_however_the_frontmatter_is_written() {
+        for yaml in [
+            "name: a\ndescription: d",
+            "description: d",
+            "  name: a\n  description: d",
+            "{name: a, description: d}",
+        ] {
+            let text = renamed(&format!("---\n{yaml}\n---\nBody"), "007").unwrap();
+            let skill = Skill::parse(&text, Path::new("a/SKILL.md")).unwrap();
+            assert_eq!((&*skill.name, &*skill.description, skill.body), ("007", "d", "Body"));
+            assert_eq!(pi_would_drop(&text), None, "{text}");
+        }
     }
 
     #[test]
