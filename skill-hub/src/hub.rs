@@ -1,25 +1,63 @@
-//! The context that every operation is given: folders, settings and an observer.
+//! The context that every operation is given: folders, settings, the agents to act for, and an observer.
 
 use std::path::PathBuf;
 
 use anyhow::Result;
 use shared::{Observer, Places};
 
+use crate::agents::{AGENTS, Agent, Scope};
+use crate::project::Installations;
 use crate::settings::HubSettings;
 
 pub struct Hub<'a> {
     pub places: &'a Places,
     pub settings: HubSettings,
     pub observer: &'a dyn Observer,
+    pub scope: Scope,
+    /// The agents to act for. With none, new skills go to `installDir`, and other commands cover every agent.
+    pub agents: Vec<&'static Agent>,
+}
+
+/// The scope and agents that the user named, if any.
+#[derive(Debug, Clone, Default)]
+pub struct Target {
+    pub scope: Option<Scope>,
+    pub agents: Vec<&'static Agent>,
 }
 
 impl<'a> Hub<'a> {
     /// Loads the settings. `libraries`, unless empty, replaces every configured and added library.
     pub fn open(places: &'a Places, libraries: &[PathBuf], observer: &'a dyn Observer) -> Result<Self> {
-        Ok(Self { places, settings: HubSettings::load(places, libraries, observer)?, observer })
+        let settings = HubSettings::load(places, libraries, observer)?;
+        Ok(Self { places, settings, observer, scope: Scope::Project, agents: Vec::new() })
     }
 
-    /// The user's own data: added libraries, the usage log, and skills as they were pulled.
+    /// Acts for `target` as it is.
+    pub fn for_target(self, target: &Target) -> Self {
+        // The table's order decides whose folder holds the copy, so the order of the flags does not.
+        let agents = AGENTS.iter().filter(|agent| target.agents.contains(agent)).collect();
+        Self { scope: target.scope.unwrap_or_default(), agents, ..self }
+    }
+
+    /// Installs new skills for `target`, with the user's defaults for what it leaves open.
+    pub fn for_new_skills(self, target: &Target) -> Self {
+        let Target { scope, agents } = self.settings.default_target.clone();
+        let agents = if target.agents.is_empty() { agents } else { target.agents.clone() };
+        self.for_target(&Target { scope: target.scope.or(scope), agents })
+    }
+
+    /// Acts on the installed skills `names`, or on all. For a user who installs globally by default, those are
+    /// the global ones unless the project has them.
+    pub fn for_installed(self, target: &Target, names: &[String]) -> Self {
+        let is_in_project =
+            || Installations::open(&self, Scope::Project).map_or(true, |it| it.pins_any(&self, names));
+        let default =
+            || self.settings.default_target.scope.filter(|scope| *scope == Scope::User && !is_in_project());
+        let scope = target.scope.or_else(default);
+        self.for_target(&Target { scope, agents: target.agents.clone() })
+    }
+
+    /// The user's own data: added libraries, the shelf, the usage log, and skills as they were pulled.
     pub(crate) fn data_dir(&self) -> PathBuf {
         self.places.agent_dir.join("skill-hub")
     }

@@ -1,8 +1,10 @@
-//! Finds skills in large libraries and installs them into a project.
+//! Finds skills in large libraries and installs them for coding agents.
 //!
 //! A [`Hub`] holds the settings of one run. Each operation gives a report, which is data that
 //! serialises as JSON and has a `render` for people and models.
 
+pub mod add;
+pub mod agents;
 pub mod check;
 mod embeddings;
 mod hub;
@@ -15,9 +17,10 @@ pub mod project;
 pub mod registry;
 pub mod search;
 pub mod settings;
+pub mod shelf;
 pub mod skill;
 pub mod status;
 pub mod tool;
 pub mod usage;
 
-pub use hub::Hub;
+pub use hub::{Hub, Target};

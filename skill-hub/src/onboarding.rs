@@ -9,15 +9,18 @@ use itertools::Itertools;
 use serde::Serialize;
 use shared::files::{self, WriteMode};
 use shared::folder::Folder;
+use shared::tool_table::Question;
 use shared::{Places, Problem, clock, links, text};
 use walkdir::WalkDir;
 
-use crate::Hub;
-use crate::library::{Library, MAX_DEPTH};
-use crate::project::Project;
-use crate::project::pull::Pulled;
+use crate::agents::{self, Scope};
+use crate::library::{Address, Library, MAX_DEPTH, SUGGESTED};
+use crate::project::Installations;
+use crate::project::pull::PullOptions;
+use crate::project::pull_report::Pulled;
 use crate::search::SkillHit;
 use crate::skill::{FILE_NAME, folder_name, is_skipped};
+use crate::{Hub, Target};
 
 const STATE_FILE: &str = ".pi/skill-hub.state.json";
 const CANDIDATES: usize = 6;
@@ -59,7 +62,7 @@ pub struct Greeting {
 impl Hub<'_> {
     /// The status at the start of a Pi session. It reads no index, so that Pi never waits for one.
     pub fn greet(&self) -> Result<Greeting> {
-        let installed = Project::open(self)?.manifest.skills.len();
+        let installed = Installations::open(self, Scope::Project)?.count();
         let libraries = self.wanted_libraries()?;
         let status = match installed {
             0 if libraries.iter().all(|library| !library.root.is_dir()) => "no library".into(),
@@ -84,16 +87,20 @@ impl Hub<'_> {
             onboarding: Some("skipped"),
             candidates: Vec::new(),
             pulled: None,
-            install_dir: self.settings.install_dir()?.into(),
+            install_dir: self.destination()?.dir,
         };
         let description = match (given.description, dialogue) {
             _ if given.skip => None,
-            (Some(description), _) => Some(description),
+            (Some(description), dialogue) => {
+                dialogue.filter(|_| !given.all).map(|dialogue| self.offer_library(dialogue)).transpose()?;
+                Some(description)
+            }
             (None, Some(dialogue)) => {
-                self.libraries()?;
+                self.offer_library(dialogue)?;
                 dialogue.input(QUESTION)?
             }
             (None, None) => {
+                self.libraries()?;
                 let hint = "run `skill-hub setup \"what it is\"`, with --all to install what it finds";
                 bail!(Problem::new("usage", "there is no terminal to ask what the project is").hint(hint));
             }
@@ -106,7 +113,17 @@ impl Hub<'_> {
                 None => return Ok(OnboardingReport { onboarding: None, ..setup }),
             };
             let ids: Vec<String> = chosen.iter().map(|hit| hit.id.clone()).collect();
-            setup.pulled = (!ids.is_empty()).then(|| self.pull(&ids, false)).transpose()?;
+            let ask = |question: &Question| {
+                let answers = ["Install nothing".into(), "Install".into()];
+                dialogue.map_or(Ok(true), |dialogue| {
+                    Ok(dialogue.select(question.text.trim_end(), &answers)? == Some(1))
+                })
+            };
+            let options = PullOptions { approval: (!given.all).then_some(&ask), ..PullOptions::default() };
+            setup.pulled = match (!ids.is_empty()).then(|| self.pull(&ids, options)).transpose() {
+                Err(error) if Problem::describe(&error).kind == "consent" => None,
+                pulled => pulled?,
+            };
             if setup.pulled.is_some() || setup.candidates.is_empty() {
                 setup.onboarding = Some("done");
             }
@@ -117,11 +134,54 @@ impl Hub<'_> {
         Ok(setup)
     }
 
+    /// Offers the well-known libraries to a user who has none. It is an error if they still have none afterwards.
+    fn offer_library(&self, dialogue: &dyn Dialogue) -> Result<()> {
+        if self.wanted_libraries()?.is_empty() {
+            let libraries = SUGGESTED.iter().map(|(name, content)| format!("{name}: {content}"));
+            let options = std::iter::once("None of these".into()).chain(libraries).collect_vec();
+            if let Some(at @ 1..) =
+                dialogue.select("You have no skill library yet. Fetch one from GitHub?", &options)?
+            {
+                self.add_library(
+                    &Address::parse(&format!("https://github.com/{}", SUGGESTED[at - 1].0), self.places)?,
+                    None,
+                )?;
+            }
+        }
+        self.libraries().map(drop)
+    }
+
+    /// Asks where new skills should go, if the user has an agent besides Pi. `None` leaves that as it is.
+    pub fn ask_default_target(&self, dialogue: &dyn Dialogue) -> Result<Option<Target>> {
+        let installed = agents::installed(self.places);
+        if installed.len() < 2 {
+            return Ok(None);
+        }
+        let names = agents::names(&installed);
+        let choices = [
+            ("As they do now".into(), None),
+            (format!("In the project, for {names}"), Some((Scope::Project, installed.clone()))),
+            (format!("In all projects, for {names}"), Some((Scope::User, installed.clone()))),
+            ("In the project, for Pi alone".into(), Some((Scope::Project, Vec::new()))),
+        ];
+        let options = choices.iter().map(|(label, _)| String::clone(label)).collect_vec();
+        let chosen = dialogue.select("Where should new skills go from now on?", &options)?;
+        Ok(chosen
+            .and_then(|at| choices[at].1.clone())
+            .map(|(scope, agents)| Target { scope: Some(scope), agents }))
+    }
+
     /// The best skills that can be installed together: one of each name, and none over a folder in use.
     fn candidates(&self, description: &str) -> Result<Vec<SkillHit>> {
-        let project = Project::open(self)?;
+        let (installations, found) = (Installations::open(self, self.scope)?, self.found_skills());
+        let dir = self.destination()?.dir;
+        let is_taken = |name: &str| {
+            installations.find(name).is_some()
+                || found.iter().any(|it| it.is_named(name))
+                || dir.join(folder_name(name, "skill")).exists()
+        };
         let hits = self.find(description, 4 * CANDIDATES, false)?.results;
-        let new = hits.into_iter().filter(|hit| !project.has_name(&hit.name));
+        let new = hits.into_iter().filter(|hit| !is_taken(&hit.name));
         Ok(new.unique_by(|hit| folder_name(&hit.name, "skill")).take(CANDIDATES).collect())
     }
 
@@ -162,7 +222,7 @@ impl OnboardingReport {
     /// Renders the report. `again` is the command with which the user can repeat the setup.
     pub fn render(&self, places: &Places, again: &str) -> String {
         match (&self.pulled, self.onboarding) {
-            (Some(pulled), _) => pulled.render(places),
+            (Some(pulled), _) => pulled.render(places, ""),
             (None, None) => {
                 let listed = self.candidates.iter().map(line).join("\n");
                 listed + "\nAdd --all to install them, or pull some with `skill-hub pull NAME`."

@@ -10,6 +10,9 @@ use shared::config::{self, ConfigScope, Layer, LayeredConfig};
 use shared::http::Url;
 use shared::{Observer, Places, Problem};
 
+use crate::Target;
+use crate::agents::{self, AGENTS, Agent, Scope};
+
 pub const MAX_LIMIT: usize = 1000;
 
 pub struct HubSettings {
@@ -19,6 +22,8 @@ pub struct HubSettings {
     pub set_aside: Vec<PathBuf>,
     /// Where skills are installed, or why the project may not have them there. Searching works either way.
     install_dir: Result<PathBuf, Problem>,
+    /// Where new skills go when no flag says. Its scope is `None` until the user has chosen.
+    pub default_target: Target,
     pub inline_on_pull: bool,
     pub default_limit: usize,
     pub onboarding: bool,
@@ -78,8 +83,9 @@ impl HubSettings {
             Layer::read_json(user_file.clone(), ConfigScope::User)?,
             Layer::read_json(places.project.join(".pi").join("skill-hub.json"), ConfigScope::Project)?,
         ]);
-        config.user_only("embeddings", &user_file, observer);
-        config.user_only("stats", &user_file, observer);
+        for key in ["embeddings", "stats", "agents", "global"] {
+            config.user_only(key, &user_file, observer);
+        }
 
         let written = match config.get("library", Folders::Many(vec!["~/.pi/skill-library".into()]))? {
             Folders::Many(folders) => folders,
@@ -87,7 +93,11 @@ impl HubSettings {
         };
         let resolve = |folders: &[PathBuf]| folders.iter().map(|folder| places.resolve(folder)).collect_vec();
         let (mut folders, set_aside, folders_origin) = match config.origin("library") {
-            _ if !libraries.is_empty() => (resolve(libraries), resolve(&written), FoldersOrigin::Flag),
+            _ if !libraries.is_empty() => (
+                libraries.iter().map(|folder| places.resolve_typed(folder)).collect(),
+                resolve(&written),
+                FoldersOrigin::Flag,
+            ),
             Some(layer) => (resolve(&written), Vec::new(), FoldersOrigin::File(layer.path.clone())),
             None => (resolve(&written), Vec::new(), FoldersOrigin::Default),
         };
@@ -102,6 +112,7 @@ impl HubSettings {
             }
         }
         let install_dir: PathBuf = config.get("installDir", ".pi/skills".into())?;
+        let default_target = default_target(&mut config)?;
         let default_limit = config.get("defaultLimit", 8)?;
         let is_valid_limit = (1..=MAX_LIMIT).contains(&default_limit);
         if let Some(layer) = config.origin("defaultLimit").filter(|_| !is_valid_limit) {
@@ -115,6 +126,7 @@ impl HubSettings {
             set_aside,
             install_dir: confine(places, &install_dir, config.origin("installDir")),
             embeddings: embeddings.map(|(raw, layer)| raw.check(layer, observer)).transpose()?,
+            default_target,
             default_limit,
             inline_on_pull: config.get("inlineOnPull", true)?,
             onboarding: config.get("onboarding", true)?,
@@ -133,9 +145,39 @@ impl HubSettings {
     }
 }
 
+/// A project that names its own `installDir` is not overruled by the user's defaults.
+fn default_target(config: &mut LayeredConfig) -> Result<Target> {
+    let (names, is_global): (Vec<String>, bool) =
+        (config.get("agents", Vec::new())?, config.get("global", false)?);
+    let agent = |name: &String| {
+        Agent::named(name).ok_or_else(|| {
+            let why = format!("\"{name}\" is none of {}", agents::names(&AGENTS.each_ref()));
+            config.origin("agents").expect("a file that names it").invalid("agents", why)
+        })
+    };
+    let agents = names.iter().map(agent).try_collect()?;
+    let is_chosen = config.origin("agents").or(config.origin("global")).is_some();
+    let scope = is_chosen.then_some(if is_global { Scope::User } else { Scope::Project });
+    let is_overruled = config.origin("installDir").is_some_and(|layer| layer.scope == ConfigScope::Project);
+    Ok(if is_overruled {
+        Target { scope: Some(Scope::Project), agents: Vec::new() }
+    } else {
+        Target { scope, agents }
+    })
+}
+
+/// Stores `target` in the user's settings, as the default for new skills.
+pub fn save_default_target(places: &Places, target: &Target) -> Result<()> {
+    let agents = config::CstInputValue::Array(target.agents.iter().map(|agent| agent.name.into()).collect());
+    Layer::write_json(
+        &user_file(places),
+        vec![("agents", agents), ("global", (target.scope == Some(Scope::User)).into())],
+    )
+}
+
 /// Resolves the install folder. Only the user's own settings may put it outside the project: the project's
 /// settings and links may not.
-fn confine(places: &Places, written: &Path, origin: Option<&Layer>) -> Result<PathBuf, Problem> {
+pub(crate) fn confine(places: &Places, written: &Path, origin: Option<&Layer>) -> Result<PathBuf, Problem> {
     let dir = places.resolve(written);
     let from_project = origin.filter(|layer| layer.scope == ConfigScope::Project);
     let may_leave = !dir.starts_with(&places.project) || written.is_absolute() || written.starts_with("~");

@@ -8,8 +8,8 @@ use itertools::Itertools;
 use serde::Serialize;
 use shared::{Places, text};
 
-use crate::index::SkillIndex;
-use crate::project::list::InstalledSkill;
+use crate::index::{Freshness, SkillIndex};
+use crate::project::list::{self, AgentCost, InstalledSkill};
 use crate::project::pi_visibility;
 use crate::registry::report::{self, Libraries};
 use crate::{Hub, embeddings};
@@ -23,6 +23,8 @@ pub struct HubStatus {
     pub index: IndexStatus,
     pub install_dir: PathBuf,
     pub installed: Vec<InstalledSkill>,
+    pub global_skills: Vec<InstalledSkill>,
+    pub costs: Vec<AgentCost>,
     pub trust: Option<&'static str>,
 }
 
@@ -62,11 +64,14 @@ impl Hub<'_> {
             self.observer.warn(&shared::Problem::describe(&error).with_hint());
         }
         self.with_any_index(|index| {
+            let installed = self.list(true)?;
             Ok(HubStatus {
                 libraries: report::rows(self, index)?,
                 index: IndexStatus::of(self, index),
                 install_dir: install_dir.into(),
-                installed: self.list()?.skills,
+                installed: installed.skills,
+                global_skills: installed.global_skills,
+                costs: installed.costs,
                 trust: pi_visibility::advice(self, install_dir),
             })
         })
@@ -74,7 +79,8 @@ impl Hub<'_> {
 
     /// Reads every skill again, and embeds those that have no vector yet.
     pub fn reindex(&self) -> Result<IndexStatus> {
-        let index = SkillIndex::open(&self.cache_dir(), &self.libraries()?, true, self.observer)?;
+        let index =
+            SkillIndex::open(&self.cache_dir(), &self.libraries()?, Freshness::Rebuilt, self.observer)?;
         embeddings::complete(self, &index)?;
         Ok(IndexStatus::of(self, &index))
     }
@@ -83,10 +89,18 @@ impl Hub<'_> {
 impl HubStatus {
     pub fn render(&self, places: &Places) -> String {
         let libraries: String = self.libraries.render().lines().flat_map(|line| ["  ", line, "\n"]).collect();
-        let mut names = self.installed.iter().map(|it| text::one_line(&it.name, 100) + it.state.label());
-        let installed = if self.installed.is_empty() { "none".into() } else { names.join(", ") };
-        let (index, dir, trust) =
-            (self.index.render(), places.show(&self.install_dir), self.trust.unwrap_or_default());
-        format!("Libraries:\n{libraries}{index}\nInstalled in {dir}: {installed}\n{trust}").trim_end().into()
+        let mut out = format!("Libraries:\n{libraries}{}\n", self.index.render());
+        let folder = |skill: &InstalledSkill| Some(places.show(skill.path.as_ref()?.parent()?.parent()?));
+        let install_dir = places.show(&self.install_dir);
+        let skills = self.installed.iter().chain(&self.global_skills);
+        let by_folder =
+            skills.map(|skill| (folder(skill).unwrap_or_else(|| install_dir.clone()), skill)).collect_vec();
+        for dir in std::iter::once(&install_dir).chain(by_folder.iter().map(|(dir, _)| dir)).unique() {
+            let here = by_folder.iter().filter(|(folder, _)| folder == dir);
+            let names =
+                here.map(|(_, skill)| text::one_line(&skill.name, 100) + skill.state.label()).join(", ");
+            let _ = writeln!(out, "Installed in {dir}: {}", if names.is_empty() { "none" } else { &names });
+        }
+        (out + &list::render_costs(&self.costs) + self.trust.unwrap_or_default()).trim_end().into()
     }
 }

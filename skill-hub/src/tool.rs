@@ -1,5 +1,6 @@
 //! The `skill_hub` tool that models call, through Pi's extension or over MCP.
 
+use std::cell::Cell;
 use std::fmt::Write;
 use std::path::PathBuf;
 
@@ -7,11 +8,12 @@ use anyhow::Result;
 use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::json;
-use shared::tool_table::{ToolContext, ToolDefinition, ToolReply, ToolTable, with_warnings};
-use shared::{Observer, Places, Problem, text};
+use shared::tool_table::{Question, ToolContext, ToolDefinition, ToolReply, ToolTable, with_warnings};
+use shared::{Problem, text};
 
-use crate::project::pull::Pulled;
-use crate::{Hub, skill};
+use crate::project::pull::PullOptions;
+use crate::project::pull_report::{Pulled, shell_word};
+use crate::{Hub, Target, skill};
 
 const INLINE_LIMIT: usize = 12_000;
 const INLINE_TOTAL_LIMIT: usize = 40_000;
@@ -49,7 +51,7 @@ pub fn table(libraries: &[PathBuf]) -> ToolTable {
     let schema = json!({ "type": "object", "properties": properties, "required": ["action"] });
     let libraries = libraries.to_vec();
     let run = move |context: &ToolContext, call: &HubCall| {
-        with_warnings(|observer| run(context.places, &libraries, observer, call))
+        with_warnings(|observer| run(&ToolContext { observer, ..*context }, &libraries, call))
     };
     ToolTable(vec![ToolDefinition {
         label: "Skill Hub",
@@ -58,8 +60,15 @@ pub fn table(libraries: &[PathBuf]) -> ToolTable {
 }
 
 /// A model can never pass `--force`, so it cannot replace or delete the user's edits.
-fn run(places: &Places, libraries: &[PathBuf], observer: &dyn Observer, call: &HubCall) -> Result<ToolReply> {
-    let hub = Hub::open(places, libraries, observer)?;
+fn run(context: &ToolContext, libraries: &[PathBuf], call: &HubCall) -> Result<ToolReply> {
+    let (places, open) = (context.places, || Hub::open(context.places, libraries, context.observer));
+    let hub = match call.action {
+        HubAction::Pull => open()?.for_new_skills(&Target::default()),
+        HubAction::List | HubAction::Remove => {
+            open()?.for_installed(&Target::default(), call.names.as_deref().unwrap_or_default())
+        }
+        HubAction::Search | HubAction::Info => open()?,
+    };
     let names = call.names.as_deref().filter(|names| !names.is_empty());
     let names = names.ok_or_else(|| Problem::new("usage", "this action needs `names`"));
     let text = match call.action {
@@ -69,8 +78,20 @@ fn run(places: &Places, libraries: &[PathBuf], observer: &dyn Observer, call: &H
                 call.limit.map_or(hub.settings.default_limit, |limit| limit as usize).clamp(1, MAX_HITS);
             hub.search(query, limit, false)?.render_for_model(places)
         }
-        HubAction::Pull => render_pull(&hub, &hub.pull(names?, false)?)?,
-        HubAction::List => hub.list()?.render(),
+        HubAction::Pull => {
+            let (names, unanswered) = (names?, Cell::new(None));
+            let is_approved = |question: &Question| {
+                unanswered.set(Some(question.clone()).filter(|_| context.approved != Some(&question.token)));
+                Ok(context.approved == Some(&question.token))
+            };
+            let pulled =
+                hub.pull(names, PullOptions { approval: Some(&is_approved), ..PullOptions::default() });
+            if let Some(question) = unanswered.take() {
+                return Ok(refusal(question, names, libraries));
+            }
+            render_pull(&hub, &pulled?)?
+        }
+        HubAction::List => hub.list(false)?.render_briefly(),
         HubAction::Remove => hub.remove(names?, false)?.render(),
         HubAction::Info => {
             let infos: Vec<_> = names?.iter().take(5).map(|name| hub.info(name)).try_collect()?;
@@ -79,17 +100,30 @@ fn run(places: &Places, libraries: &[PathBuf], observer: &dyn Observer, call: &H
     };
     let changes_project = matches!(call.action, HubAction::Pull | HubAction::Remove);
     let status = if changes_project { Some(hub.greet()?.status) } else { None };
-    let text = text::printable(text::head(text.trim_end(), REPLY_LIMIT)).into_owned();
+    let text = text::head(text.trim_end(), REPLY_LIMIT).into();
     Ok(ToolReply { text, details: Some(json!({})), status, question: None })
+}
+
+/// The reply to a pull that needs the user's yes, with the command by which they can give it.
+fn refusal(question: Question, names: &[String], libraries: &[PathBuf]) -> ToolReply {
+    let libraries = libraries.iter().map(|dir| format!("--library {}", shell_word(&dir.to_string_lossy())));
+    let words = names.iter().map(|name| shell_word(name)).chain(libraries).join(" ");
+    let text = format!(
+        "{}Nothing was installed, since this needs the user's yes. Do not install or read it yourself. \
+         Tell the user what is listed here, and that they can run: skill-hub pull {words}",
+        question.text
+    );
+    let question = Question { text: question.text + "Install?", ..question };
+    ToolReply { text, question: Some(question), ..ToolReply::default() }
 }
 
 /// The report of a pull, with each skill's text so that it can be used at once.
 fn render_pull(hub: &Hub, pulled: &Pulled) -> Result<String> {
-    let mut out = pulled.render(hub.places);
+    let mut out = pulled.render_with(hub.places, &|sibling| format!("pull {}", shell_word(&sibling.name)));
     let mut budget = if hub.settings.inline_on_pull { INLINE_TOTAL_LIMIT } else { 0 };
     for skill in &pulled.skills {
         let (bytes, path) = (skill::read(&skill.path)?, hub.places.show(&skill.path));
-        let whole = skill::text(&bytes);
+        let whole = text::printable(&skill::text(&bytes)).into_owned();
         let part = text::head(&whole, budget.min(INLINE_LIMIT));
         budget -= part.chars().count();
         let _ = match part.len() {

@@ -1,4 +1,4 @@
-//! The commands that find a skill in the libraries: `search`, `suggest` and `info`.
+//! The commands that find a skill in the libraries: `search`, `suggest`, `info` and `show`.
 
 use std::io::IsTerminal;
 
@@ -26,10 +26,18 @@ pub enum FindCommand {
         #[arg(required = true)]
         prompt: Vec<String>,
     },
-    /// Show a skill's description, files, scripts and size, before you pull it
+    /// Show a skill's description, licence, needs, files and what it grants, runs or hides, before you pull it
     Info {
         /// A name as `search` shows it, or the path of a library's skill
         name: String,
+    },
+    /// Print a skill's text, with invisible characters made visible
+    Show {
+        /// A name as `search` or `list` shows it, or the path of a library's skill
+        name: String,
+        /// Another of its files, as `info` lists them
+        #[arg(default_value = "SKILL.md")]
+        file: String,
     },
 }
 
@@ -56,6 +64,9 @@ impl FindCommand {
             }
             Self::Info { name } => {
                 ui.report(&hub.info(name)?, |info| info.render(hub.places)).map(|()| true)?
+            }
+            Self::Show { name, file } => {
+                ui.report(&hub.show(name, file)?, |it| it.text.clone()).map(|()| true)?
             }
         };
         Ok(found_any.into())

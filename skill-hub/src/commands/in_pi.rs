@@ -7,8 +7,8 @@ use clap::Subcommand;
 use serde_json::{Value, json};
 use shared::cli::{Ui, read_stdin};
 use shared::text;
-use skill_hub::Hub;
 use skill_hub::onboarding::{Dialogue, FlagAnswers};
+use skill_hub::{Hub, Target};
 
 #[derive(Debug, Subcommand)]
 pub enum InPi {
@@ -45,12 +45,13 @@ impl Dialogue for PiDialogue<'_> {
 }
 
 impl InPi {
-    pub fn run(&self, hub: &Hub, ui: &Ui) -> Result<()> {
+    pub fn run(&self, hub: Hub, ui: &Ui) -> Result<()> {
         let shown = |words: String| text::printable(words.trim_end()).into_owned();
         let answer: Value = match self {
             Self::Start => serde_json::to_value(hub.greet()?)?,
             Self::Suggest => json!({ "text": hub.suggest_unasked(&read_stdin()?)? }),
             Self::Setup => {
+                let hub = hub.for_new_skills(&Target::default());
                 let setup = hub.setup(FlagAnswers::default(), Some(&PiDialogue(ui)))?;
                 let skill_path = setup.pulled.as_ref().map(|_| &setup.install_dir);
                 json!({ "text": shown(setup.render(hub.places, "/skill-hub-setup")), "status": hub.greet()?.status, "skillPath": skill_path })

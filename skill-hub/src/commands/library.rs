@@ -1,17 +1,17 @@
-//! The `library` commands, which add, list, update and remove libraries.
+//! The `library` commands, which add, list, show, update and remove libraries.
 
 use anyhow::Result;
 use clap::Subcommand;
 use shared::cli::{Answer, Ui};
 use skill_hub::Hub;
-use skill_hub::library::FetchRequest;
+use skill_hub::library::Address;
 use skill_hub::registry::report::Libraries;
 
 #[derive(Debug, Subcommand)]
 pub enum LibraryCommand {
-    /// Add a folder, a git repository or an npm package; none of its scripts is run
+    /// Add a source of skills to search; none of its scripts is run
     Add {
-        /// A folder, `URL[#REF]`, `OWNER/REPO[/FOLDER][#REF]`, `npm:NAME[@VERSION]` or a .tgz file
+        /// A folder, `OWNER/REPO[/FOLDER][#REF]`, `URL[#REF]`, `npm:NAME[@VERSION]`, or anything else that `add` takes
         source: String,
         /// The branch, tag, commit or version to follow
         #[arg(long = "ref", value_name = "REF")]
@@ -19,19 +19,24 @@ pub enum LibraryCommand {
         /// Use only this folder of the source
         #[arg(long, value_name = "FOLDER")]
         subfolder: Option<String>,
-        /// What to call it [default: the source's last part]
+        /// What to call it [default: OWNER/REPO, or the source's last part]
         #[arg(long)]
         name: Option<String>,
     },
     /// List the libraries in use, first the one that wins a tie
     List,
+    /// List the skills of a library
+    Show {
+        /// A name or a folder as `library list` shows it
+        name: String,
+    },
     /// Fetch added libraries again; one that fails keeps its old copy
     Update {
         /// [default: every added library]
         #[arg(value_name = "NAME")]
         names: Vec<String>,
     },
-    /// Stop using added libraries; installed skills and your own folders stay
+    /// Stop using added libraries; installed skills, your own folders and the shelf stay
     Remove {
         /// Names as `library list` shows them
         #[arg(required = true, value_name = "NAME")]
@@ -43,9 +48,18 @@ impl LibraryCommand {
     pub fn run(&self, hub: &Hub, ui: &Ui) -> Result<Answer> {
         let report = match self {
             Self::Add { source, reference, subfolder, name } => {
-                let request = FetchRequest::parse(source, hub.places)?;
-                let request = request.with_flags(reference.as_deref(), subfolder.as_deref(), hub.places);
-                hub.add_library(request, name.as_deref())
+                let address = Address::parse(source, hub.places)?;
+                let address = address.with_flags(reference.as_deref(), subfolder.as_deref(), hub.places);
+                let added = hub.add_library(&address, name.as_deref())?;
+                if added.libraries[0].skills == Some(0) {
+                    hub.observer.warn("it holds no SKILL.md with a description");
+                }
+                Ok(added)
+            }
+            Self::Show { name } => {
+                return ui
+                    .report(&hub.show_library(name)?, |listing| listing.render(false))
+                    .map(|()| Answer::Yes);
             }
             Self::List => hub.list_libraries(),
             Self::Update { names } => hub.update_libraries(names),

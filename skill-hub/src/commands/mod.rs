@@ -1,10 +1,13 @@
 //! The command line. Each command calls the library and prints its report.
 
+mod add;
 mod find;
 mod in_pi;
 mod library;
 mod project;
 mod setup;
+mod shelve;
+mod target;
 
 use std::path::PathBuf;
 
@@ -12,6 +15,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 use shared::Places;
 use shared::cli::{Answer, CommonCommand, Extension, Global, ToolCommand, Ui};
+use skill_hub::project::find_project;
 use skill_hub::{Hub, tool};
 
 const EXTENSION: Extension = Extension {
@@ -27,7 +31,7 @@ const EXTENSION: Extension = Extension {
 #[command(
     name = "skill-hub",
     version,
-    after_help = "Start with:\n  skill-hub library add OWNER/REPO   (or a folder)\n  skill-hub search pdf extract\n  skill-hub pull NAME"
+    after_help = "Install one skill:\n  skill-hub add OWNER/REPO@SKILL --agent claude-code --agent codex\nOr search a whole library:\n  skill-hub library add OWNER/REPO   (or a folder)\n  skill-hub search pdf extract\n  skill-hub pull NAME"
 )]
 pub struct Cli {
     #[command(subcommand)]
@@ -44,12 +48,15 @@ enum Command {
     #[command(flatten)]
     Find(find::FindCommand),
     #[command(flatten)]
+    Add(add::AddCommand),
+    #[command(flatten)]
     Project(project::ProjectCommand),
+    Shelve(shelve::ShelveArgs),
     Setup(setup::SetupArgs),
-    /// Add, list, update and remove libraries
+    /// Add, list, show, update and remove libraries
     #[command(subcommand)]
     Library(library::LibraryCommand),
-    /// Check a library for skills that Pi would drop or that break the specification, clashing names and weak descriptions
+    /// Check a library for skills that Pi would drop or that break the specification, clashing names and weak descriptions, and look inside each skill
     Check {
         /// [default: the libraries in use]
         dir: Option<PathBuf>,
@@ -78,10 +85,19 @@ enum Command {
 
 impl Cli {
     pub fn run(self, places: &Places, ui: &Ui) -> Result<Answer> {
+        // An agent reads skills where it runs, and -C names the project that new skills are for.
+        let is_project_given = match self.command {
+            Command::Mcp | Command::Tool(_) | Command::InPi(_) | Command::Common(_) => true,
+            Command::Add(_) | Command::Setup(_) => self.global.directory.is_some(),
+            _ => false,
+        };
+        let places = &if is_project_given { places.clone() } else { find_project(places) };
         let hub = || Hub::open(places, &self.libraries, ui);
         match &self.command {
             Command::Find(command) => return command.run(&hub()?, ui),
-            Command::Project(command) => return command.run(&hub()?, ui),
+            Command::Add(command) => command.run(hub()?, ui)?,
+            Command::Project(command) => return command.run(hub()?, ui),
+            Command::Shelve(command) => command.run(&hub()?, ui)?,
             Command::Library(command) => return command.run(&hub()?, ui),
             Command::Common(command) => return command.run::<Self>(&EXTENSION, places, ui),
             Command::Tool(command) => return command.run(&tool::table(&self.libraries), places, ui),
@@ -97,12 +113,12 @@ impl Cli {
                 }
                 ui.report(&hub.stats()?, skill_hub::usage::UsageStats::render)?;
             }
-            Command::Setup(command) => command.run(&hub()?, ui)?,
+            Command::Setup(command) => command.run(hub()?, ui)?,
             Command::Status => ui.report(&hub()?.status()?, |status| status.render(places))?,
             Command::Reindex => ui.report(&hub()?.reindex()?, skill_hub::status::IndexStatus::render)?,
             Command::Mcp => shared_mcp::serve("skill-hub", tool::table(&self.libraries), &[], places)?,
             Command::Config => ui.report(&hub()?.settings.shown, shared::config::ShownSettings::render)?,
-            Command::InPi(command) => command.run(&hub()?, ui)?,
+            Command::InPi(command) => command.run(hub()?, ui)?,
         }
         Ok(Answer::Yes)
     }

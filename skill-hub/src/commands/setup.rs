@@ -2,11 +2,14 @@
 
 use anyhow::Result;
 use clap::Args;
+use serde_json::json;
 use shared::cli::Ui;
-use skill_hub::Hub;
 use skill_hub::onboarding::{Dialogue, FlagAnswers};
+use skill_hub::{Hub, Target, settings};
 
-/// Say what this project is, and choose from the skills that fit
+use super::target::{self, TargetArgs};
+
+/// Choose where skills go, say what this project is, and choose from the skills that fit
 #[derive(Debug, Args)]
 pub struct SetupArgs {
     /// What the project is [default: ask]
@@ -17,6 +20,8 @@ pub struct SetupArgs {
     /// Install nothing, and stop Pi from asking in this project
     #[arg(long, conflicts_with_all = ["all", "description"])]
     skip: bool,
+    #[command(flatten, next_help_heading = "Make it the default that new skills are installed")]
+    target: TargetArgs,
 }
 
 struct TerminalDialogue<'a>(&'a Ui);
@@ -33,10 +38,29 @@ impl Dialogue for TerminalDialogue<'_> {
 }
 
 impl SetupArgs {
-    pub fn run(&self, hub: &Hub, ui: &Ui) -> Result<()> {
+    pub fn run(&self, mut hub: Hub, ui: &Ui) -> Result<()> {
+        let (dialogue, target) = (TerminalDialogue(ui), self.target.target());
+        let dialogue: Option<&dyn Dialogue> = ui.can_prompt().then_some(&dialogue);
+        let is_given = target.scope.is_some() || !target.agents.is_empty();
+        let chosen = match dialogue {
+            _ if is_given => Some(Target { scope: Some(target.scope.unwrap_or_default()), ..target }),
+            Some(dialogue) if self.description.is_empty() && !self.skip && !self.all => {
+                hub.ask_default_target(dialogue)?
+            }
+            _ => None,
+        };
+        if let Some(chosen) = chosen {
+            settings::save_default_target(hub.places, &chosen)?;
+            let saved = format!("From now on, `add` and `pull` act as with{}.", target::as_flags(&chosen));
+            if is_given && self.description.is_empty() && !self.skip {
+                return ui.report(&json!({ "scope": chosen.scope, "agents": chosen.agents }), |_| saved);
+            }
+            ui.info(&saved);
+            hub.settings.default_target = chosen;
+        }
+        let hub = hub.for_new_skills(&Target::default());
         let description = (!self.description.is_empty()).then(|| self.description.join(" "));
-        let given = FlagAnswers { description, all: self.all, skip: self.skip };
-        let setup = hub.setup(given, ui.can_prompt().then_some(&TerminalDialogue(ui)))?;
+        let setup = hub.setup(FlagAnswers { description, all: self.all, skip: self.skip }, dialogue)?;
         ui.report(&setup, |setup| setup.render(hub.places, "`skill-hub setup`"))
     }
 }

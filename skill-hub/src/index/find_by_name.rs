@@ -10,8 +10,8 @@ use crate::Hub;
 use crate::skill::{self, Skill};
 
 impl SkillIndex {
-    /// The skills that `wanted` can mean: a name, `name@id`, or the path of a skill's file or folder. Never empty.
-    pub fn resolve(&self, wanted: &str, hub: &Hub) -> Result<Vec<Variant<'_>>> {
+    /// The skills that `wanted` can mean: a name, `name@id`, or the path of a skill's file or folder.
+    fn matching(&self, wanted: &str, hub: &Hub) -> Result<Vec<Variant<'_>>> {
         let wanted = wanted.trim();
         let mut found = Variant::among(self.named(wanted)?);
         found.sort_by_key(|variant| variant.first().record.name != wanted);
@@ -20,8 +20,27 @@ impl SkillIndex {
             found.retain(|variant| variant.id().to_lowercase() == wanted.to_lowercase());
         }
         if found.is_empty() && wanted.contains(['/', '\\']) {
-            found = Variant::among(self.at_path(&hub.places.resolve(wanted))?);
+            found = Variant::among(self.at_path(&hub.places.resolve_typed(wanted))?);
         }
+        Ok(found)
+    }
+
+    /// Whether the index has `wanted`, and each skill file of that name is still as it was indexed.
+    pub(super) fn is_right_about(&self, wanted: &str, hub: &Hub) -> bool {
+        let is_unchanged = |skill: &LibrarySkill| {
+            let bytes =
+                skill.path().is_file().then(|| skill::read(&skill.path()).ok()).flatten().unwrap_or_default();
+            let path = skill.library.naming_path(&skill.record.file);
+            Skill::parse(&skill::text(&bytes), &path).is_ok_and(|now| now.fingerprint == skill.fingerprint)
+        };
+        let found = self.matching(wanted, hub).unwrap_or_default();
+        let namesakes = found.first().and_then(|variant| self.named(&variant.first().record.name).ok());
+        namesakes.is_some_and(|namesakes| namesakes.iter().all(is_unchanged))
+    }
+
+    /// As [`Self::matching`], with an error in place of an empty list.
+    pub fn resolve(&self, wanted: &str, hub: &Hub) -> Result<Vec<Variant<'_>>> {
+        let (found, wanted) = (self.matching(wanted, hub)?, wanted.trim());
         if !found.is_empty() {
             return Ok(found);
         }

@@ -19,13 +19,14 @@ use shared::Observer;
 use shared::search::{Damaged, SearchIndex, rebuild_if_damaged};
 
 use self::folder_scan::TreeScan;
-pub(crate) use self::refresh::dir_of as cache_dir_of;
+pub(crate) use self::refresh::{Freshness, dir_of as cache_dir_of};
 pub use self::skill_record::SkillRecord;
 pub use self::variant::Variant;
 use crate::Hub;
+use crate::inspection::Inspection;
 use crate::library::{Library, LibrarySource};
 use crate::skill::Ignores;
-use crate::skill::bundle::Hashes;
+use crate::skill::bundle::{Bundle, Hashes};
 
 #[derive(Default)]
 pub struct SkillIndex {
@@ -79,6 +80,11 @@ impl LibrarySkill<'_> {
         ignores.except(pinned)
     }
 
+    /// Looks inside `files`, which were read from this skill's folder.
+    pub fn inspect(&self, files: &Bundle) -> Inspection {
+        Inspection::of(files, &self.library.root.join(self.folder()), self.library.source_root())
+    }
+
     /// A short hash that tells this skill file from others with the same name.
     pub fn id(&self) -> String {
         variant::short_id(self.fingerprint)
@@ -113,8 +119,25 @@ impl Hub<'_> {
         work: impl Fn(&SkillIndex) -> Result<T>,
     ) -> Result<T> {
         rebuild_if_damaged(|rebuild| {
-            work(&SkillIndex::open(&self.cache_dir(), libraries, rebuild, self.observer)?)
+            let freshness = if rebuild { Freshness::Rebuilt } else { Freshness::Checked };
+            work(&SkillIndex::open(&self.cache_dir(), libraries, freshness, self.observer)?)
         })
+    }
+
+    /// As [`Self::with_index_of`], for work on the skills that `names` mean. If the stored index is right about
+    /// each of them, the rest of a large library is not checked for changes.
+    pub(crate) fn with_index_for<T>(
+        &self,
+        libraries: &[Library],
+        names: &[String],
+        work: impl Fn(&SkillIndex) -> Result<T>,
+    ) -> Result<T> {
+        let stored = SkillIndex::open(&self.cache_dir(), libraries, Freshness::Stored, self.observer).ok();
+        let is_right = |index: &SkillIndex| names.iter().all(|name| index.is_right_about(name, self));
+        match stored.filter(is_right).map(|index| work(&index)) {
+            Some(result) if !result.as_ref().is_err_and(anyhow::Error::is::<Damaged>) => result,
+            _ => self.with_index_of(libraries, work),
+        }
     }
 }
 
@@ -122,12 +145,12 @@ impl SkillIndex {
     pub(crate) fn open(
         cache: &Path,
         libraries: &[Library],
-        rebuild: bool,
+        freshness: Freshness,
         observer: &dyn Observer,
     ) -> Result<Self> {
         let mut index = Self { libraries: libraries.to_vec(), ..Self::default() };
         for library in libraries {
-            let (summary, mut segments) = refresh::refresh(cache, library, rebuild, observer)?;
+            let (summary, mut segments) = refresh::refresh(cache, library, freshness, observer)?;
             for (id, tombstones) in summary.tombstones {
                 index.search.push(segments.remove(&id).expect("an open segment"), &tombstones);
             }
@@ -190,6 +213,11 @@ impl SkillIndex {
     /// The skills with this name in any letter case, in order of precedence.
     pub fn named(&self, name: &str) -> Result<Vec<LibrarySkill<'_>>> {
         self.by_precedence(&self.docs_named(name)?)
+    }
+
+    /// Every skill, in order of precedence.
+    pub fn all(&self) -> Result<Vec<LibrarySkill<'_>>> {
+        self.by_precedence(&self.search.docs().collect_vec())
     }
 
     /// The libraries, for a message.

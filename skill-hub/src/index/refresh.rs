@@ -19,13 +19,15 @@ use super::{change_check, file_status, skill_record};
 use crate::library::Library;
 
 /// Raise it whenever the same library would be indexed differently.
-const FORMAT: u32 = 7;
+const FORMAT: u32 = 8;
 // The sections of the catalog. A search of an unchanged library never reads the tree.
 const SUMMARY: usize = 0;
 const TREE: usize = 1;
 const CHANGE_CHECKS: usize = 2;
 /// Memory for all threads' builders together.
 const BUILD_MEMORY: usize = 96 << 20;
+/// Checking a folder of this many skills takes under a millisecond, so it is never skipped.
+const ALWAYS_CHECKED: usize = 300;
 const MAX_THREADS: usize = 4;
 const MIN_SKILLS_PER_THREAD: usize = 1024;
 
@@ -41,20 +43,33 @@ pub struct CacheSummary {
     has_failed: bool,
 }
 
-/// Where the index of the library at `root` is kept.
-pub fn dir_of(cache: &Path, root: &Path) -> PathBuf {
-    cache.join("index").join(format!("{:016x}", xxh3_64(root.as_os_str().as_encoded_bytes())))
+/// How far a stored index is trusted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Freshness {
+    /// The index of a large folder is taken as it is. The caller checks the skills that it uses.
+    Stored,
+    /// Each folder and skill file is checked for changes.
+    Checked,
+    /// The stored index is ignored.
+    Rebuilt,
 }
 
-/// Returns the library's segments, up to date. With `rebuild`, the stored index is ignored.
+/// Where the index of `library` is kept.
+pub fn dir_of(cache: &Path, library: &Library) -> PathBuf {
+    let (hash, kind) =
+        (xxh3_64(library.root.as_os_str().as_encoded_bytes()), if library.searched { "" } else { "-names" });
+    cache.join("index").join(format!("{hash:016x}{kind}"))
+}
+
+/// Returns the library's segments.
 pub fn refresh(
     cache_dir: &Path,
     library: &Library,
-    rebuild: bool,
+    freshness: Freshness,
     observer: &dyn Observer,
 ) -> Result<(CacheSummary, OpenSegments)> {
-    let (root, dir) = (&library.root, dir_of(cache_dir, &library.root));
-    let mut cache = SegmentCache::new(dir.clone(), dir.join("lock"), FORMAT, rebuild);
+    let (root, dir) = (&library.root, dir_of(cache_dir, library));
+    let mut cache = SegmentCache::new(dir.clone(), dir.join("lock"), FORMAT, freshness == Freshness::Rebuilt);
     let catalog = cache.catalog();
     let section = |section| catalog.as_ref()?.all::<u8>(section).ok();
     let summary: Option<CacheSummary> = section(SUMMARY).and_then(|bytes| postcard::from_bytes(&bytes).ok());
@@ -62,7 +77,11 @@ pub fn refresh(
     let mut segments: OpenSegments =
         listed.filter_map(|&(id, _)| Some((id, cache.open(id).and_then(Segment::open).ok()?))).collect();
     let mut intact = summary.filter(|summary| summary.tombstones.len() == segments.len());
-    if let Some(summary) = intact.take_if(|summary| library.is_snapshot() && !summary.has_failed) {
+    let is_large = || segments.values().map(|segment| segment.rows().len()).sum::<usize>() > ALWAYS_CHECKED;
+    let is_trusted = freshness == Freshness::Stored && is_large();
+    if let Some(summary) =
+        intact.take_if(|summary| is_trusted || (library.is_snapshot() && !summary.has_failed))
+    {
         return Ok((summary, segments));
     }
 
@@ -85,7 +104,7 @@ pub fn refresh(
     drop_merged_segments(&mut tree, &mut segments);
     // Indexing in memory is no slower than waiting for another process to do the same.
     let _ = cache.lock(Duration::ZERO);
-    for (at, slot) in index_unread(&cache, root, &tree, observer) {
+    for (at, slot) in index_unread(&cache, library, &tree, observer) {
         tree[at].skill.as_mut().expect("an unread file").slot = slot;
         if let Slot::Indexed { segment, .. } = slot
             && !segments.contains_key(&segment)
@@ -134,7 +153,7 @@ fn drop_merged_segments(tree: &mut [LibraryFolder], segments: &mut OpenSegments)
 /// Reads every unread skill file into new segments. Returns each file's position in `tree` and its new slot.
 fn index_unread(
     cache: &SegmentCache,
-    root: &Path,
+    library: &Library,
     tree: &[LibraryFolder],
     observer: &dyn Observer,
 ) -> Vec<(usize, Slot)> {
@@ -157,7 +176,7 @@ fn index_unread(
                 let mut builder = SegmentBuilder::default();
                 while let Some(at) = files.next_if(|_| builder.size() < BUILD_MEMORY / threads) {
                     let file = folder_scan::skill_path(tree, at);
-                    let slot = match skill_record::add(&mut builder, root, &file) {
+                    let slot = match skill_record::add(&mut builder, library, &file) {
                         Ok(doc) => doc.map_or(Slot::Skipped, |doc| Slot::Indexed { segment, doc }),
                         Err(error) => {
                             observer.warn(&format!("skipped a skill: {error:#}"));

@@ -1,4 +1,4 @@
-//! Reads and writes `libraries.json`, the list of the libraries that the user added with `library add`.
+//! Reads and writes `libraries.json`, the list of the libraries that the user added, and of the sources that they approved.
 
 use std::path::PathBuf;
 
@@ -31,18 +31,47 @@ pub struct AddedLibrary {
     /// The snapshot's folder. Each fetch gets a new one, so that an old snapshot's index is never reused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<String>,
+    /// False for a source that the user approved with `add`, `install` or `update`, which search leaves out.
+    #[serde(default = "yes", skip_serializing_if = "Clone::clone")]
+    pub searched: bool,
+}
+
+fn yes() -> bool {
+    true
 }
 
 impl AddedLibrary {
+    /// A library that is not fetched yet, under its usual name.
+    pub fn new(request: FetchRequest, searched: bool) -> Self {
+        let name = match &request.source {
+            source @ (LibrarySource::Git(_) | LibrarySource::Download(_))
+                if source.repository().is_none() =>
+            {
+                source.long_name()
+            }
+            source => source.short_name(),
+        };
+        Self { name, request, revision: None, fetched_at: String::new(), snapshot: None, searched }
+    }
+
+    pub fn can_be_fetched(&self) -> bool {
+        match &self.request.source {
+            LibrarySource::Folder(_) => false,
+            // A downloaded file is often deleted once its skill has been added.
+            LibrarySource::File(path) | LibrarySource::Tarball(path) => self.searched || path.exists(),
+            _ => true,
+        }
+    }
+
     pub fn library(&self, hub: &Hub) -> Library {
         let FetchRequest { source, reference, subfolder } = self.request.clone();
         if let LibrarySource::Folder(path) = source {
-            return Library::folder(path);
+            return Library { searched: self.searched, ..Library::folder(path) };
         }
         let root = snapshots(hub).join(self.snapshot.as_deref().unwrap_or("missing")).join(&subfolder);
         let (revision, fetched_at) = (self.revision.clone().unwrap_or_default(), self.fetched_at.clone());
         let pin = Some(Pin { source, reference, revision, fetched_at, subfolder });
-        Library { root: root.components().collect(), pin }
+        Library { root: root.components().collect(), pin, searched: self.searched }
     }
 }
 

@@ -1,8 +1,12 @@
 //! The libraries in use: folders from the settings, then those added with `library add`.
 
+mod address;
+mod download;
 mod fetch;
+pub(crate) mod git;
 pub(crate) mod known_folders;
 pub(crate) mod libraries_file;
+pub(crate) mod plugins;
 mod source;
 mod unpack;
 
@@ -12,19 +16,31 @@ use anyhow::{Result, bail};
 use itertools::Itertools;
 use shared::{Places, Problem};
 
-pub use self::fetch::{Snapshot, WORK_PREFIX};
+pub use self::address::Address;
+pub use self::fetch::Snapshot;
 pub use self::source::{FetchRequest, LibrarySource};
-pub use self::unpack::unpack;
+pub use self::unpack::{by_content, unpack};
 use crate::Hub;
 use crate::settings::{self, FoldersOrigin};
 
 pub const MAX_DEPTH: usize = 12;
+
+/// Public libraries to offer a user who has none, with what each holds. None is fetched unless it is chosen.
+pub const SUGGESTED: [(&str, &str); 5] = [
+    ("anthropics/skills", "documents, design and web testing"),
+    ("obra/superpowers", "planning, debugging and test-first work"),
+    ("badlogic/pi-skills", "search, browser and Google tools for Pi"),
+    ("github/awesome-copilot", "hundreds, for many languages and clouds"),
+    ("trailofbits/skills", "security review and testing"),
+];
 
 #[derive(Debug, Clone)]
 pub struct Library {
     pub root: PathBuf,
     /// Set if the files are our own copy of a repository or package, which nothing changes.
     pub pin: Option<Pin>,
+    /// False for a source that is kept only to update the skills pinned from it. Its index holds just names.
+    pub searched: bool,
 }
 
 /// Where a snapshot came from.
@@ -43,7 +59,12 @@ pub struct Pin {
 
 impl Library {
     pub fn folder(root: PathBuf) -> Self {
-        Self { root, pin: None }
+        Self { root, pin: None, searched: true }
+    }
+
+    /// A folder whose skills are only looked up by name.
+    pub fn unsearched(root: PathBuf) -> Self {
+        Self { searched: false, ..Self::folder(root) }
     }
 
     pub fn is_snapshot(&self) -> bool {
@@ -56,9 +77,21 @@ impl Library {
         self.root.ancestors().nth(depth).unwrap_or(&self.root)
     }
 
+    /// The path from which the skill file `file` takes its name if it states none. We chose the name of a
+    /// snapshot's folder, so the source's name stands in for it.
+    pub fn naming_path(&self, file: &str) -> PathBuf {
+        let pin = self.pin.as_ref().filter(|pin| pin.subfolder.is_empty() && !file.contains('/'));
+        pin.map_or_else(|| self.root.join(file), |pin| Path::new(&pin.source.short_name()).join(file))
+    }
+
     pub fn label(&self, places: &Places) -> String {
         self.pin.as_ref().map_or_else(|| places.show(&self.root), |pin| pin.source.shown())
     }
+}
+
+/// The [`SUGGESTED`] libraries, as a sentence.
+pub fn suggestions() -> String {
+    format!("Well-known libraries: {}", SUGGESTED.iter().map(|(name, _)| name).join(", "))
 }
 
 impl Hub<'_> {
@@ -69,7 +102,12 @@ impl Hub<'_> {
             libraries.retain(|library| library.root.exists());
         }
         if self.settings.folders_origin != FoldersOrigin::Flag {
-            libraries.extend(libraries_file::load(self)?.iter().map(|added| added.library(self)));
+            libraries.extend(
+                libraries_file::load(self)?
+                    .iter()
+                    .filter(|added| added.searched)
+                    .map(|added| added.library(self)),
+            );
         }
         Ok(libraries.into_iter().unique_by(|library| library.root.clone()).collect())
     }
@@ -90,11 +128,11 @@ impl Hub<'_> {
     fn no_library(&self) -> Problem {
         let file = self.places.show(&settings::user_file(self.places));
         Problem::new("noLibrary", "there is no skill library yet").hint(format!(
-            "run `skill-hub library add <folder, git URL or owner/repo>`, put skills in ~/.pi/skill-library, or set `library` in {file}"
+            "run `skill-hub library add <folder, git URL or owner/repo>`, put skills in ~/.pi/skill-library, or set `library` in {file}\n{}", suggestions()
         ))
     }
 
-    fn missing(&self, library: &Library) -> Problem {
+    pub(crate) fn missing(&self, library: &Library) -> Problem {
         let hint = match &self.settings.folders_origin {
             FoldersOrigin::Flag => "give --library a folder that holds skills".into(),
             FoldersOrigin::File(file) if self.settings.folders.contains(&library.root) => {

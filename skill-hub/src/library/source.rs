@@ -1,9 +1,12 @@
-//! Where a library comes from, as the user types it and as it is stored.
+//! Where a library comes from, as it is stored and as it is named to others.
 
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
-use shared::{Places, Problem, http};
+use shared::{http, text};
+
+use crate::skill::folder_name;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", tag = "kind", content = "source")]
@@ -14,6 +17,10 @@ pub enum LibrarySource {
     Npm(String),
     /// A package's `.tgz` file.
     Tarball(PathBuf),
+    /// A zip or a lone skill file on this machine.
+    File(PathBuf),
+    /// The URL of an archive, a lone skill file, or a site with a well-known index.
+    Download(String),
 }
 
 /// A source, with the revision and subfolder to take from it.
@@ -30,24 +37,24 @@ pub struct FetchRequest {
 
 const GIT_SCHEMES: [&str; 5] = ["https://", "http://", "ssh://", "git://", "file://"];
 
-fn is_name(part: &str) -> bool {
+pub(super) fn is_name(part: &str) -> bool {
     !part.is_empty()
         && !part.starts_with(['-', '.'])
         && part.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
 }
 
-fn is_package(name: &str) -> bool {
+pub(super) fn is_package(name: &str) -> bool {
     let unscoped = |name: &str| is_name(name) && !is_tarball(name);
     let scoped = name.strip_prefix('@').and_then(|rest| rest.split_once('/'));
     scoped.map_or_else(|| unscoped(name), |(scope, name)| is_name(scope) && unscoped(name))
 }
 
-fn is_tarball(text: &str) -> bool {
+pub(super) fn is_tarball(text: &str) -> bool {
     [".tgz", ".tar.gz", ".tar"].iter().any(|end| text.to_lowercase().ends_with(end))
 }
 
 /// Whether `text` is `user@host:path`, or a URL whose transport runs no arbitrary command, as `ext::` would.
-fn is_git_url(text: &str) -> bool {
+pub(super) fn is_git_url(text: &str) -> bool {
     let login = text.split_once(':').and_then(|(login, _)| login.split_once('@'));
     let is_scp = login.is_some_and(|(user, host)| is_name(user) && is_name(host));
     is_scp || GIT_SCHEMES.iter().any(|scheme| text.starts_with(scheme))
@@ -67,11 +74,13 @@ impl LibrarySource {
             Self::Npm(name) => format!("npm:{name}"),
             Self::Folder(path) => format!("folder:{}", file_name(path)),
             Self::Tarball(path) => format!("tarball:{}", file_name(path)),
+            Self::File(path) => format!("archive:{}", file_name(path)),
+            Self::Download(url) => format!("download:{}", without_secrets(url)),
         }
     }
 
     /// The folder of a repository on this machine.
-    fn repository(&self) -> Option<PathBuf> {
+    pub(super) fn repository(&self) -> Option<PathBuf> {
         let Self::Git(url) = self else { return None };
         let url = http::Url::parse(url).ok().filter(|url| url.scheme() == "file")?;
         Some(url.to_file_path().ok()?.components().collect())
@@ -81,156 +90,69 @@ impl LibrarySource {
     pub fn shown(&self) -> String {
         match self {
             Self::Git(url) => http::without_credentials(url),
-            Self::Folder(path) | Self::Tarball(path) => path.display().to_string(),
+            Self::Download(url) => without_secrets(url),
+            Self::Folder(path) | Self::Tarball(path) | Self::File(path) => path.display().to_string(),
             Self::Npm(_) => self.public(),
         }
     }
 
     /// The source that a manifest names, if it can be fetched from anywhere.
     pub fn from_public(text: &str) -> Option<Self> {
-        match text.strip_prefix("npm:") {
-            Some(name) => is_package(name).then(|| Self::Npm(name.into())),
-            None => (is_git_url(text) && !text.starts_with("file:")).then(|| Self::Git(text.into())),
-        }
-    }
-
-    /// A name for a library from this source.
-    pub fn default_name(&self) -> String {
-        let public = self.public();
-        let last = public.trim_end_matches('/').rsplit(['/', ':']).next().unwrap_or_default();
-        crate::skill::folder_name(last.trim_end_matches(".git").trim_end_matches(".tgz"), "library")
-    }
-}
-
-impl FetchRequest {
-    fn new(source: LibrarySource, reference: Option<&str>) -> Self {
-        Self { source, reference: reference.map(Into::into), subfolder: String::new() }
-    }
-
-    /// Reads what the user typed: a path, `npm:NAME[@VERSION]`, `URL[#REF]` or `OWNER/REPO[/FOLDER][#REF]`.
-    pub fn parse(typed: &str, places: &Places) -> Result<Self, Problem> {
-        let plain = |source| Self::new(source, None);
-        let typed = typed.trim();
-        let package = typed.strip_prefix("npm:");
-        let local = package.map_or(typed, |spec| spec.rsplit_once("file:").map_or(spec, |(_, path)| path));
-        let path = places.resolve(local);
-        if is_tarball(local) && path.is_file() {
-            return Ok(plain(LibrarySource::Tarball(path)));
-        }
-        if !typed.is_empty() && package.is_none() && path.is_dir() {
-            let is_bare = path.join("HEAD").is_file() && path.join("objects").is_dir();
-            return Ok(plain(if is_bare { Self::local_git(&path) } else { LibrarySource::Folder(path) }));
-        }
-        let mut remote = package.map_or_else(|| Self::git(typed), Self::npm);
-        if let Some(Self { source, .. }) = &mut remote
-            && let Some(path) = source.repository()
-        {
-            let is_plain = path.is_dir() && !path.join(".git").exists() && !path.join("HEAD").is_file();
-            *source = if is_plain { LibrarySource::Folder(path) } else { Self::local_git(&path) };
-        }
-        remote.ok_or_else(|| {
-            let shown = http::without_credentials(typed);
-            Problem::new("usage", format!("\"{shown}\" is neither a folder nor a source that can be fetched"))
-                .hint("give a folder, a git URL, owner/repo, npm:NAME or a .tgz file")
-        })
-    }
-
-    /// Applies `--ref` and `--subfolder`. A folder with a ref is read as a repository.
-    pub fn with_flags(self, reference: Option<&str>, subfolder: Option<&str>, places: &Places) -> Self {
-        let reference = reference.or(self.reference.as_deref());
-        let subfolder = subfolder.unwrap_or(&self.subfolder).trim_start_matches("./").trim_matches('/');
-        let (source, subfolder) = match self.source {
-            LibrarySource::Folder(path) if reference.is_some() => (Self::local_git(&path), subfolder),
-            LibrarySource::Folder(path) => (LibrarySource::Folder(places.resolve(path.join(subfolder))), ""),
-            source => (source, subfolder),
-        };
-        Self { subfolder: subfolder.into(), ..Self::new(source, reference) }
-    }
-
-    fn local_git(path: &Path) -> LibrarySource {
-        let url = http::Url::from_file_path(path);
-        LibrarySource::Git(url.map_or_else(|()| path.display().to_string(), String::from))
-    }
-
-    fn npm(spec: &str) -> Option<Self> {
-        let versioned = spec.rsplit_once('@').filter(|(name, _)| !name.is_empty());
-        let (name, version) = versioned.map_or((spec, None), |(name, version)| (name, Some(version)));
-        is_package(name).then(|| Self::new(LibrarySource::Npm(name.into()), version))
-    }
-
-    fn git(typed: &str) -> Option<Self> {
-        let after_kind = typed.strip_prefix("git:").filter(|rest| !rest.starts_with("//"));
-        let typed = typed.strip_prefix("git+").or(after_kind).unwrap_or(typed);
-        // `@REF` is Pi's spelling. An `@` before the path belongs to a login.
-        let path_start = typed.find("://").map_or(0, |at| at + 3);
-        let after_at = typed.rsplit_once('@').filter(|(place, _)| {
-            place.get(path_start..).is_some_and(|rest| rest.contains('/') && !rest.ends_with('/'))
-        });
-        let with_ref = typed.split_once('#').or(after_at);
-        let (place, mut reference) = with_ref.map_or((typed, None), |(place, name)| (place, Some(name)));
-        let on_github =
-            place.strip_prefix("https://github.com/").or_else(|| place.strip_prefix("github.com/"));
-        if on_github.is_none() && is_git_url(place) {
-            return Some(Self::new(LibrarySource::Git(place.into()), reference));
-        }
-        let parts: Vec<&str> = on_github.unwrap_or(place).trim_end_matches('/').split('/').collect();
-        let (owner, repo, folder) = match &parts[..] {
-            [owner, repo, "tree", branch, folder @ ..] if on_github.is_some() => {
-                reference = reference.or(Some(branch));
-                (owner, repo, folder)
+        match text.split_once(':') {
+            Some(("npm", name)) => is_package(name).then(|| Self::Npm(name.into())),
+            Some(("download", url)) => {
+                let is_web = http::Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
+                is_web.then(|| Self::Download(url.into()))
             }
-            [owner, repo, folder @ ..] => (owner, repo, folder),
-            _ => return None,
+            _ => (is_git_url(text) && !text.starts_with("file:")).then(|| Self::Git(text.into())),
+        }
+    }
+
+    /// The last part of the address, as a folder's name.
+    pub fn short_name(&self) -> String {
+        folder_name(self.parts().last().map_or("", String::as_str), "library")
+    }
+
+    /// The last two parts of the address, such as `owner/repo`.
+    pub fn long_name(&self) -> String {
+        let parts = self.parts();
+        parts[parts.len().saturating_sub(2)..].join("/")
+    }
+
+    /// The parts of the address that tell sources apart: no file endings, and a host only for a download.
+    fn parts(&self) -> Vec<String> {
+        let shown = self.repository().map_or_else(|| self.shown(), |path| path.display().to_string());
+        let address = shown.split(['?', '#']).next().unwrap_or_default();
+        let address = address.split_once("://").map_or(address, |(_, rest)| rest);
+        let path = match self {
+            Self::Git(_) => {
+                address.split_once('/').filter(|_| shown.contains("://")).or(address.split_once(':'))
+            }
+            Self::Npm(_) => address.split_once(':'),
+            _ => None,
         };
-        let url = format!("https://github.com/{owner}/{}.git", repo.trim_end_matches(".git"));
-        let is_valid = is_name(owner) && !owner.contains('.') && is_name(repo.trim_start_matches('.'));
-        is_valid
-            .then(|| Self { subfolder: folder.join("/"), ..Self::new(LibrarySource::Git(url), reference) })
+        let path = path.map_or(address, |(_, path)| path).split("/.well-known/").next().unwrap_or_default();
+        let endings = [".git", ".tgz", ".tar.gz", ".zip", ".skill", "/SKILL.md", ".md"];
+        let path = endings
+            .iter()
+            .fold(path.trim_end_matches('/'), |path, end| path.strip_suffix(end).unwrap_or(path));
+        path.split(['/', '\\'])
+            .filter(|part| !part.is_empty())
+            .map(|part| text::one_line(part, 100))
+            .collect()
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn parse(typed: &str) -> Option<String> {
-        let request = FetchRequest::parse(typed, &Places::new("/h".into(), "/p".into(), [].into())).ok()?;
-        let (source, reference) = (request.source.public(), request.reference.unwrap_or_default());
-        Some(format!("{source} {reference} {}", request.subfolder).trim().into())
-    }
-
-    #[test]
-    fn sources_are_read_as_people_type_them() {
-        for (typed, expected) in [
-            ("team/skills", "https://github.com/team/skills.git"),
-            ("team/skills/office/pdf#v2", "https://github.com/team/skills.git v2 office/pdf"),
-            ("git:github.com/team/skills@release/2", "https://github.com/team/skills.git release/2"),
-            (
-                "https://github.com/team/skills/tree/main/office",
-                "https://github.com/team/skills.git main office",
-            ),
-            ("git@example.com:team/skills.git", "git@example.com:team/skills.git"),
-            ("https://me:secret@example.com/skills.git#v1", "https://example.com/skills.git v1"),
-            ("https://token@example.com/skills.git", "https://example.com/skills.git"),
-            ("npm:@team/skills@^2", "npm:@team/skills ^2"),
-            ("npm:@team/skills", "npm:@team/skills"),
-        ] {
-            assert_eq!(parse(typed).as_deref(), Some(expected));
-        }
-    }
-
-    #[test]
-    fn nothing_that_could_run_a_command_is_a_source() {
-        for typed in [
-            "",
-            "ext::sh -c x",
-            "--upload-pack=x/y",
-            "npm:../folder",
-            "npm:git+ssh://x/y",
-            "./missing/folder",
-        ] {
-            assert_eq!(parse(typed), None, "{typed}");
-            assert_eq!(LibrarySource::from_public(typed), None, "{typed}");
-        }
-    }
+/// `url` without its login, and without the parameters whose names suggest a key or a signature.
+pub(super) fn without_secrets(url: &str) -> String {
+    let url = http::without_credentials(url);
+    let Some((address, query)) = url.split_once('?') else { return url };
+    let is_secret = |pair: &&str| {
+        let name = pair.split('=').next().unwrap_or_default().to_lowercase();
+        ["token", "key", "sig", "secret", "auth", "pass", "credential", "jwt", "code"]
+            .iter()
+            .any(|word| name.contains(word))
+    };
+    let kept = query.split('&').filter(|pair| !is_secret(pair)).join("&");
+    if kept.is_empty() { address.into() } else { format!("{address}?{kept}") }
 }

@@ -1,16 +1,21 @@
-//! Unpacks an untrusted tar archive, within size limits and with no path or link that leaves the folder.
+//! Unpacks an untrusted archive, within size limits and with no path or link that leaves the folder.
 
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use fs_err as fs;
 use shared::folder::Folder;
 use shared::{Problem, error};
 use tar::EntryType;
 
+use crate::skill::{self, Skill};
+
 pub const SIZE_LIMIT: u64 = 8 << 30;
-const FILE_LIMIT: u64 = 256 << 20;
+pub const FILE_LIMIT: u64 = 256 << 20;
+/// An archive may unpack to this many times its size, or to `SMALL_ARCHIVE`. Text shrinks about five times.
+const EXPANSION: u64 = 100;
+const SMALL_ARCHIVE: u64 = 300 << 20;
 const ENTRY_LIMIT: usize = 2_000_000;
 /// An entry's name and other headers are held in memory, so their size is limited.
 const HEADER_LIMIT: u64 = 1 << 20;
@@ -39,74 +44,193 @@ impl<R: Read> Read for LimitedReader<'_, R> {
 }
 
 #[expect(clippy::needless_pass_by_value, reason = "it is given to `map_err`")]
-pub fn unreadable(error: io::Error) -> Problem {
+fn unreadable(error: io::Error) -> Problem {
     Problem::new("badArchive", error.to_string())
-        .hint("check that the source is a whole, valid package or repository")
+        .hint("check that the source is a whole, valid archive or repository")
+}
+
+/// How much an archive of `size` bytes may unpack to.
+pub fn limit_for(size: u64) -> u64 {
+    size.saturating_mul(EXPANSION).clamp(SMALL_ARCHIVE, SIZE_LIMIT)
+}
+
+fn refusal(kind: &'static str, why: impl Into<String>) -> Problem {
+    Problem::new(kind, why).hint("get a copy yourself, and add its folder as a library")
+}
+
+/// The folder that an archive of any format is unpacked into, with the limits on its entries.
+struct Unpacker {
+    root: Folder,
+    limit: u64,
+    entries: usize,
+    links: Vec<(PathBuf, PathBuf)>,
+    link_bytes: usize,
+}
+
+impl Unpacker {
+    fn new(into: &Path, limit: u64) -> Result<Self> {
+        fs::create_dir_all(into)?;
+        Ok(Self { root: Folder::trusted(into)?, limit, entries: 0, links: Vec::new(), link_bytes: 0 })
+    }
+
+    /// Counts an entry of `size` bytes that starts `position` bytes into the unpacked stream.
+    fn admit(&mut self, position: u64, size: u64, path_bytes: usize) -> Result<(), Problem> {
+        self.entries += 1;
+        let why = if size > FILE_LIMIT {
+            "it holds a file over 256 MiB".into()
+        } else if position + size > self.limit {
+            format!("it unpacks to more than {}", indicatif::BinaryBytes(self.limit))
+        } else if self.entries > ENTRY_LIMIT || self.link_bytes > LINKS_LIMIT {
+            "it holds over 2,000,000 entries, or over 32 MiB of links".into()
+        } else if path_bytes > PATH_LIMIT {
+            "it holds a path over 4,096 bytes".into()
+        } else {
+            return Ok(());
+        };
+        Err(refusal("tooLarge", why))
+    }
+
+    fn file(&self, relative: &Path, mode: u32, mut content: impl Read) -> Result<u64> {
+        let create = || self.root.new_file(relative, if mode & 0o111 == 0 { 0o666 } else { 0o777 });
+        let mut file = match create() {
+            // Of two entries with one name the later wins, as with tar itself.
+            Err(error) if error::io_kind(&error) == Some(io::ErrorKind::AlreadyExists) => {
+                self.root.remove_file(relative).and_then(|()| create())?
+            }
+            file => file?,
+        };
+        io::copy(&mut content, &mut file).with_context(|| format!("cannot unpack {}", relative.display()))
+    }
+
+    fn link(&mut self, relative: PathBuf, target: PathBuf) {
+        self.link_bytes += relative.as_os_str().len() + target.as_os_str().len();
+        self.links.push((relative, target));
+    }
 }
 
 /// Unpacks a tar stream of at most `limit` bytes into the new folder `into`, dropping `strip`
-/// leading parts of each path, which all must share.
-pub fn unpack(archive: impl Read, strip: usize, limit: u64, into: &Path) -> Result<()> {
-    fs::create_dir_all(into)?;
-    let (root, allowance) = (Folder::trusted(into)?, std::cell::Cell::new(HEADER_LIMIT));
+/// leading parts of each path, which all must share. Gives the size of its files.
+pub fn unpack(archive: impl Read, strip: usize, limit: u64, into: &Path) -> Result<u64> {
+    let (mut out, allowance) = (Unpacker::new(into, limit)?, std::cell::Cell::new(HEADER_LIMIT));
     let source = io::BufReader::with_capacity(1 << 16, archive);
     let mut archive = tar::Archive::new(LimitedReader { source, allowance: &allowance });
-    let (mut links, mut link_bytes, mut top) = (Vec::new(), 0, None);
-    let refuse = |kind, why: String| {
-        Err(Problem::new(kind, why).hint("get a copy yourself, and add its folder as a library").into())
-    };
-    for (count, entry) in archive.entries().map_err(unreadable)?.enumerate() {
+    let (mut top, mut size) = (None, 0);
+    for entry in archive.entries().map_err(unreadable)? {
         let mut entry = entry.map_err(unreadable)?;
-        if entry.size() > FILE_LIMIT {
-            return refuse("tooLarge", "it holds a file over 256 MiB".into());
-        }
+        let path_bytes = entry.path_bytes().len().max(entry.link_name_bytes().map_or(0, |name| name.len()));
         // The limit is on the position in the stream, which includes headers, since a decompression bomb can
         // be made of headers as well as of files.
-        if entry.raw_file_position() + entry.size() > limit {
-            return refuse("tooLarge", format!("it unpacks to more than {}", indicatif::BinaryBytes(limit)));
-        }
-        if count == ENTRY_LIMIT || link_bytes > LINKS_LIMIT {
-            return refuse("tooLarge", "it holds over 2,000,000 entries, or over 32 MiB of links".into());
-        }
-        let target_bytes = entry.link_name_bytes().map_or(0, |name| name.len());
-        if entry.path_bytes().len().max(target_bytes) > PATH_LIMIT {
-            return refuse("tooLarge", "it holds a path over 4,096 bytes".into());
-        }
+        out.admit(entry.raw_file_position(), entry.size(), path_bytes)?;
         allowance.set(entry.size() + HEADER_LIMIT);
         let path = entry.path()?;
         let (start, relative): (PathBuf, PathBuf) =
             (path.iter().take(strip).collect(), path.iter().skip(strip).collect());
         if !relative.as_os_str().is_empty() && *top.get_or_insert_with(|| start.clone()) != start {
-            return refuse("badArchive", "it is no package: its files are not all in one folder".into());
+            bail!(refusal("badArchive", "it is no package: its files are not all in one folder"));
         }
         match entry.header().entry_type() {
             _ if relative.as_os_str().is_empty() => {}
             EntryType::Regular => {
-                let executable = entry.header().mode().is_ok_and(|mode| mode & 0o111 != 0);
-                let create = || root.new_file(&relative, if executable { 0o777 } else { 0o666 });
-                let mut file = match create() {
-                    // Of two entries with one name the later wins, as with tar itself.
-                    Err(error) if error::io_kind(&error) == Some(io::ErrorKind::AlreadyExists) => {
-                        root.remove_file(&relative).and_then(|()| create())?
-                    }
-                    file => file?,
-                };
-                io::copy(&mut entry, &mut file)
-                    .with_context(|| format!("cannot unpack {}", relative.display()))?;
+                size += out.file(&relative, entry.header().mode().unwrap_or(0), &mut entry)?;
             }
             // tar stores a second name of a file this way.
             EntryType::Link => {
                 let first: PathBuf = entry.link_name()?.unwrap_or_default().iter().skip(strip).collect();
-                root.hard_link(&first, &relative)?;
+                out.root.hard_link(&first, &relative)?;
             }
             EntryType::Symlink => {
-                link_bytes += entry.path_bytes().len() + target_bytes;
-                links.extend(entry.link_name()?.map(|target| (relative, target.into_owned())));
+                if let Some(target) = entry.link_name()? {
+                    out.link(relative, target.into_owned());
+                }
             }
             _ => {}
         }
     }
-    link_inside(&root, &links)
+    link_inside(&out.root, &out.links).map(|()| size)
+}
+
+/// As [`unpack`], for a compressed stream.
+pub fn gzipped(archive: impl Read, strip: usize, limit: u64, into: &Path) -> Result<u64> {
+    let mut archive = flate2::read::MultiGzDecoder::new(archive);
+    let size = unpack(&mut archive, strip, limit, into)?;
+    // The checksum follows the last entry, and is the only sign of a damaged byte. Padding may follow it.
+    match io::copy(&mut archive.take(1 << 20), &mut io::sink()) {
+        Err(error) if error.to_string().contains("checksum") => Err(unreadable(error).into()),
+        _ => Ok(size),
+    }
+}
+
+fn unzip(bytes: &[u8], limit: u64, into: &Path) -> Result<u64> {
+    let mut archive =
+        zip::ZipArchive::new(io::Cursor::new(bytes)).map_err(|error| unreadable(error.into()))?;
+    let (mut out, mut size) = (Unpacker::new(into, limit)?, 0);
+    for at in 0..archive.len() {
+        let entry = archive.by_index(at).map_err(|error| unreadable(error.into()))?;
+        // Windows PowerShell writes backslashes.
+        let name = entry.name().map_err(|error| unreadable(error.into()))?.replace('\\', "/");
+        let (stated, mode, is_link) = (entry.size(), entry.unix_mode().unwrap_or(0), entry.is_symlink());
+        out.admit(size, stated, name.len().max(if is_link { stated as usize } else { 0 }))?;
+        size += stated;
+        if name.ends_with('/') || name.starts_with("__MACOSX/") {
+            continue;
+        }
+        // An entry may hold more than it states, so no more than that is read.
+        let mut content = Vec::new();
+        entry.take(stated + 1).read_to_end(&mut content).map_err(unreadable)?;
+        ensure!(
+            content.len() as u64 == stated,
+            unreadable(io::Error::other("an entry is not of its stated size"))
+        );
+        if is_link {
+            out.link(name.into(), String::from_utf8_lossy(&content).into_owned().into());
+        } else {
+            out.file(name.as_ref(), mode, &content[..])?;
+        }
+    }
+    link_inside(&out.root, &out.links).map(|()| size)
+}
+
+/// Puts a zip, a tar or a lone skill file in the new folder `into`, and gives its unpacked size. An archive's
+/// one top folder is dropped.
+pub fn by_content(bytes: &[u8], into: &Path) -> Result<u64> {
+    let (whole, limit) = (into.with_extension("whole"), limit_for(bytes.len() as u64));
+    let size = match bytes {
+        [b'P', b'K', 3 | 5, 4 | 6, ..] => unzip(bytes, limit, &whole)?,
+        [0x1f, 0x8b, ..] => gzipped(bytes, 0, limit, &whole)?,
+        _ if bytes.get(257..262) == Some(b"ustar") => unpack(bytes, 0, limit, &whole)?,
+        _ => {
+            Skill::parse(&skill::text(bytes), Path::new("")).map_err(|why| {
+                Problem::new(
+                    "badArchive",
+                    format!("it is no archive, no index of skills, and no skill file ({why})"),
+                )
+                .hint("give the file itself, and not a page that shows it")
+            })?;
+            Unpacker::new(&whole, limit)?.file(skill::FILE_NAME.as_ref(), 0, bytes)?
+        }
+    };
+    let mut entries: Vec<_> = fs::read_dir(&whole)?.collect::<Result<_, _>>()?;
+    entries.retain(|entry| entry.file_name() != ".DS_Store");
+    match &entries[..] {
+        // A link that was inside the archive must stay inside its top folder too, so such an archive keeps it.
+        [top] if top.file_type()?.is_dir() && !has_link_to_top(&top.path()) => {
+            fs::rename(top.path(), into)?;
+            fs::remove_dir_all(whole)?;
+        }
+        _ => fs::rename(whole, into)?,
+    }
+    Ok(size)
+}
+
+/// Whether a link below `dir` leads through the folder above `dir`.
+fn has_link_to_top(dir: &Path) -> bool {
+    let mut links =
+        walkdir::WalkDir::new(dir).into_iter().flatten().filter(walkdir::DirEntry::path_is_symlink);
+    links.any(|link| {
+        link.path()
+            .read_link()
+            .is_ok_and(|target| target.iter().filter(|part| *part == "..").count() >= link.depth())
+    })
 }
 
 /// Makes the links last, so that no file is written through one, and keeps those that stay inside

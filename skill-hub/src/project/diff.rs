@@ -7,9 +7,14 @@ use serde::Serialize;
 use shared::Problem;
 
 use super::merge::{MergeBase, is_quick_to_diff, lines};
-use super::{InstallState, ManifestEntry, Project, local_edits::changed_paths, origin, version_history};
+use super::{
+    InstallState, Installation, Installations, ManifestEntry, local_edits::changed_paths, origin,
+    version_history,
+};
 use crate::Hub;
 use crate::index::SkillIndex;
+use crate::inspection::revealed;
+use crate::registry::Refetch;
 use crate::skill::bundle::{Bundle, BundleFile, Hashes};
 
 #[derive(Debug, Serialize)]
@@ -45,23 +50,32 @@ pub struct Change {
 
 impl Hub<'_> {
     pub fn diff(&self, names: &[String]) -> Result<Differences> {
-        let project = Project::open(self)?;
-        let entries = project.entries(names)?;
-        let skills = project.with_sources(self, |index| {
-            entries.iter().map(|entry| SkillDifference::of(self, &project, index, entry)).collect()
-        })?;
+        let installations = Installations::open(self, self.scope)?;
+        let mut skills = Vec::new();
+        for (installation, entries) in installations.select(self, names)? {
+            let mut failures = self.fetch_sources(&entries, Refetch::Missing)?;
+            let differences: Vec<_> = self.with_index_of(&self.libraries_for(&entries)?, |index| {
+                entries.iter().map(|entry| SkillDifference::of(self, installation, index, entry)).collect()
+            })?;
+            skills.extend(
+                differences
+                    .into_iter()
+                    .map(|it| SkillDifference { error: it.error.or(failures.remove(&it.name)), ..it }),
+            );
+        }
         Ok(Differences { skills })
     }
 }
 
 impl SkillDifference {
-    fn of(hub: &Hub, project: &Project, index: &SkillIndex, entry: &ManifestEntry) -> Result<Self> {
-        let (state, ours) = project.inspect(entry);
+    fn of(hub: &Hub, installation: &Installation, index: &SkillIndex, entry: &ManifestEntry) -> Result<Self> {
+        let (state, ours) = installation.inspect(entry);
         let skill = entry.upstream(hub, index)?;
-        let (theirs, error) = match skill.as_ref().map(|skill| origin::prepare(hub, skill)).transpose() {
-            Ok(theirs) => (theirs.map(|(files, _)| files), None),
-            Err(error) => (None, Some(Problem::describe(&error))),
-        };
+        let (theirs, error) =
+            match skill.as_ref().map(|skill| origin::prepare(hub, skill, Some(entry))).transpose() {
+                Ok(theirs) => (theirs.map(|(files, _)| files), None),
+                Err(error) => (None, Some(Problem::describe(&error))),
+            };
         let may_be_older = skill.zip(theirs.as_ref()).is_some_and(|(skill, files)| {
             let next = ManifestEntry::pin(hub, &skill, files, Some(entry));
             version_history::may_be_downgrade(hub, &skill, entry, &next)
@@ -115,7 +129,7 @@ impl Differences {
                     let _ = writeln!(out, "== {name}: {title}");
                 }
                 for Change { path, change, patch } in changes {
-                    out += &patch.clone().unwrap_or_else(|| format!("{change} {path}\n"));
+                    out += &revealed(&patch.clone().unwrap_or_else(|| format!("{change} {path}\n")));
                 }
             }
             if matches!(state, InstallState::Missing | InstallState::Outdated) {

@@ -1,22 +1,16 @@
-//! Installs the exact skills that the manifest pins, as is needed after a clone.
-
-use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+//! Installs the exact skills that the manifests pin, as is needed after a clone.
 
 use anyhow::Result;
-use itertools::Itertools;
 use serde::Serialize;
-use shared::{Problem, links, text};
+use shared::Problem;
 
+use super::pin_resolver::PinResolver;
 use super::transaction::Transaction;
 use super::{
-    InstallState, ManifestEntry, Project, is_fatal, library_guard, origin, pi_visibility, version_history,
+    InstallState, Installation, Installations, ManifestEntry, conflict_marks, is_fatal, pi_visibility,
 };
 use crate::Hub;
-use crate::index::{LibrarySkill, SkillIndex};
-use crate::library::{LibrarySource, Snapshot, libraries_file};
-use crate::skill::bundle::{self, Bundle};
-use crate::skill::{self, Ignores};
+use crate::registry::Consent;
 
 #[derive(Debug, Serialize)]
 pub struct InstallReport {
@@ -25,200 +19,142 @@ pub struct InstallReport {
 }
 
 #[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct RestoredSkill {
     pub name: String,
-    /// `installed`, `unchanged`, `removed`, or `edited` for one that was left as it is.
+    /// `installed`, `unchanged`, `linked`, `removed`, `pinned` for one that `skills` had installed, or `edited`
+    /// for one that was left as it is.
     pub status: &'static str,
+    /// Whether its source no longer has the content that the lock of `skills` records.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub differs_from_lock: bool,
 }
 
-/// Asks whether a source that the user never added may be fetched.
-pub type Consent<'a> = &'a dyn Fn(&str) -> Result<bool>;
+#[derive(Debug, Clone, Copy)]
+pub struct InstallOptions {
+    /// Edited skills are replaced too.
+    pub force: bool,
+    /// Every source is approved, also one that need not be fetched now.
+    pub yes: bool,
+}
+
+/// What has become of each skill so far.
+#[derive(Default)]
+pub(super) struct InstallOutcome {
+    skills: Vec<RestoredSkill>,
+    pub failures: Vec<anyhow::Error>,
+}
+
+impl InstallOutcome {
+    /// Adds one skill's result, unless it is an error that ends the whole command.
+    pub fn add(&mut self, result: Result<RestoredSkill>) -> Result<()> {
+        match result {
+            Ok(skill) => self.skills.push(skill),
+            Err(error) if is_fatal(&error) => return Err(error),
+            Err(error) => self.failures.push(error),
+        }
+        Ok(())
+    }
+}
 
 impl Hub<'_> {
-    /// Installs every missing or outdated skill, and with `force` the edited ones too. If a skill cannot be
-    /// installed, the others still are, and then the error is returned.
-    pub fn install(&self, force: bool, consent: Consent) -> Result<InstallReport> {
-        let project = Project::open(self)?;
-        if project.manifest.skills.is_empty() && project.dropped().is_empty() {
-            return Ok(InstallReport { skills: Vec::new(), trust: None });
+    /// Installs every missing or outdated skill, with links for its agents and for those in effect. If a skill
+    /// cannot be installed, the others still are, and then the error is returned.
+    pub fn install(&self, options: InstallOptions, consent: Consent) -> Result<InstallReport> {
+        let consent = |source: &str| Ok(options.yes || consent(source)?);
+        self.skill_folders(self.scope).iter().try_for_each(|folder| conflict_marks::resolve(self, folder))?;
+        let (InstallOutcome { mut skills, mut failures }, mut trust) = (self.import_locked(&consent)?, None);
+        let imported: Vec<String> = skills.iter().map(|skill| skill.name.clone()).collect();
+        for installation in Installations::open(self, self.scope)?.0 {
+            if !installation.manifest.skills.is_empty() || !installation.dropped().is_empty() {
+                let restored = self.restore(&installation, options, &consent)?;
+                let is_news =
+                    |skill: &RestoredSkill| !imported.contains(&skill.name) || skill.status == "installed";
+                for skill in restored.skills.into_iter().filter(is_news) {
+                    skills.retain(|earlier| earlier.name != skill.name || !imported.contains(&skill.name));
+                    skills.push(skill);
+                }
+                failures.extend(restored.failures);
+                trust = trust.or_else(|| pi_visibility::advice(self, &installation.folder.dir));
+            }
         }
-        let needs_install =
-            |state: InstallState| state != InstallState::Clean && (force || !state.may_be_edited());
-        let skills = project.with_sources(self, |index| {
+        let Some(last) = failures.pop() else { return Ok(InstallReport { skills, trust }) };
+        for failure in &failures {
+            self.observer.warn(&Problem::describe(failure).with_hint());
+        }
+        for RestoredSkill { name, status, .. } in skills.iter().filter(|skill| skill.status != "unchanged") {
+            self.observer.info(&format!("{status} {name}"));
+        }
+        Err(last)
+    }
+
+    fn restore(
+        &self,
+        installation: &Installation,
+        options: InstallOptions,
+        consent: Consent,
+    ) -> Result<InstallOutcome> {
+        let entries = &installation.manifest.skills;
+        self.with_index_of(&self.libraries_for(entries)?, |index| {
             let mut pins = PinResolver::new(self, index, consent);
-            // Ask and fetch before locking the project, since both can take minutes.
-            for entry in &project.manifest.skills {
-                let is_wanted = LibrarySource::from_public(&entry.source).is_some()
-                    && needs_install(project.inspect(entry).0);
-                if is_wanted && !matches!(pins.in_libraries(entry), Ok(Some(_))) {
-                    // A failure is cached, and reported when the skill is installed below.
-                    let _ = pins.source_root(entry);
-                }
+            // Ask and fetch before locking the folder, since both can take minutes.
+            for entry in
+                entries.iter().filter(|entry| needs_install(installation.inspect(entry).0, options.force))
+            {
+                pins.prefetch(entry);
             }
-            let mut change = Transaction::begin(self, index)?;
-            let (mut skills, mut failures) = (Vec::new(), Vec::new());
-            let (entries, dropped) = (change.project.entries(&[])?, change.project.dropped());
+            if let Err(error) =
+                self.approve_sources(entries, &|source| Ok(options.yes || pins.has_fetched(source)))
+            {
+                self.observer.warn(&format!("you will be asked about these sources again: {error:#}"));
+            }
+            let (mut change, mut outcome) =
+                (Transaction::begin(self, index, &installation.folder)?, InstallOutcome::default());
+            let (entries, dropped) =
+                (change.installation.manifest.skills.clone(), change.installation.dropped());
             for entry in entries.iter().chain(&dropped) {
-                let (state, local) = change.project.inspect(entry);
-                let planned = if dropped.contains(entry) {
+                let status = if dropped.contains(entry) {
+                    let (_, local) = change.installation.inspect(entry);
                     change.delete(entry.folder(), &local, false).map(|()| "removed")
-                } else if state == InstallState::Clean {
-                    change.record(entry.clone(), &local);
-                    Ok("unchanged")
-                } else if needs_install(state) {
-                    pins.files(entry).and_then(|(pinned, files)| {
-                        change.write(entry.folder(), &local, &files, state.may_be_edited())?;
-                        change.record(pinned, &files);
-                        Ok("installed")
-                    })
                 } else {
-                    Ok("edited")
+                    plan_restore(&mut change, &mut pins, entry, options.force)
                 };
-                match planned {
-                    Ok(status) => skills.push(RestoredSkill { name: entry.name.clone(), status }),
-                    Err(error) if is_fatal(&error) => return Err(error),
-                    Err(error) => failures.push(error),
-                }
+                outcome.add(status.map(|status| RestoredSkill {
+                    name: entry.name.clone(),
+                    status,
+                    differs_from_lock: false,
+                }))?;
             }
-            change.commit()?;
-            let Some(last) = failures.pop() else { return Ok(skills) };
-            for failure in &failures {
-                self.observer.warn(&Problem::describe(failure).with_hint());
-            }
-            for RestoredSkill { name, status } in skills.iter().filter(|skill| skill.status != "unchanged") {
-                self.observer.info(&format!("{status} {name}"));
-            }
-            Err(last)
-        })?;
-        Ok(InstallReport { skills, trust: pi_visibility::advice(self, &project.dir) })
+            change.commit().map(|()| outcome)
+        })
     }
 }
 
-/// Finds the exact files that entries pin, fetching each source once.
-pub(super) struct PinResolver<'a> {
-    hub: &'a Hub<'a>,
-    index: &'a SkillIndex,
-    consent: Consent<'a>,
-    /// The user's answer for each source that they were asked about.
-    allowed: HashMap<String, bool>,
-    fetched: HashMap<(String, Option<String>), Result<Option<Snapshot>, Problem>>,
+fn needs_install(state: InstallState, force: bool) -> bool {
+    state != InstallState::Clean && (force || !state.may_be_edited())
 }
 
-impl<'a> PinResolver<'a> {
-    pub fn new(hub: &'a Hub, index: &'a SkillIndex, consent: Consent<'a>) -> Self {
-        Self { hub, index, consent, allowed: HashMap::new(), fetched: HashMap::new() }
-    }
-
-    /// Finds a skill in the current libraries whose files match the pin of `entry`.
-    fn in_libraries(&self, entry: &ManifestEntry) -> Result<Option<(LibrarySkill<'a>, Bundle)>> {
-        let upstream = entry.upstream(self.hub, self.index)?;
-        let mut failure = None;
-        for skill in upstream.into_iter().chain(self.index.named(&entry.name)?) {
-            let by_pin = entry.hash.is_some().then(|| skill.ignores_except(self.hub, &entry.files));
-            for ignores in by_pin.into_iter().chain(std::iter::once_with(|| skill.ignores(self.hub))) {
-                match origin::prepare_at(self.hub, &skill.path(), &skill.library.root, ignores) {
-                    Ok((files, _)) if is_pinned(entry, &files) => return Ok(Some((skill, files))),
-                    Ok(_) => {}
-                    Err(error) => failure = failure.or(Some(error)),
-                }
-            }
-        }
-        // A copy that cannot be read matters only if the pinned revision cannot be fetched either.
-        failure.filter(|_| entry.revision.is_none()).map_or(Ok(None), Err)
-    }
-
-    /// The files of `entry`, and the entry to record for them.
-    pub fn files(&mut self, entry: &ManifestEntry) -> Result<(ManifestEntry, Bundle)> {
-        let hub = self.hub;
-        if let Some((skill, files)) = self.in_libraries(entry)? {
-            origin::refuse_lfs_pointers(&entry.name, &files, Some(entry))?;
-            let pinned = match entry.hash {
-                Some(_) => entry.clone(),
-                None => ManifestEntry::pin(hub, &skill, &files, Some(entry)),
-            };
-            version_history::record(hub, &skill, &pinned, None);
-            library_guard::remember_source(hub, &skill);
-            return Ok((pinned, files));
-        }
-        let source = text::one_line(&entry.source, 300);
-        let missing = |why: &str, hint: &str| {
-            let message = format!("cannot install {} from {source}: {why}", entry.name);
-            anyhow::Error::from(Problem::new("unavailable", message).hint(hint))
-        };
-        let Some(root) = self.source_root(entry)? else {
-            let named = self.index.named(&entry.name)?;
-            for skill in &named {
-                let files = origin::read(hub, &skill.path(), &skill.library.root, skill.ignores(hub))?;
-                origin::refuse_lfs_pointers(&entry.name, &files, Some(entry))?;
-            }
-            if named.is_empty() {
-                let hint = "add that library with `skill-hub library add`, then run this again";
-                return Err(missing("none of your libraries has it", hint));
-            }
-            let hint =
-                "bring the library up to date; or `skill-hub pull --force` takes its version and pins it";
-            return Err(missing("your libraries have another version", hint));
-        };
-        let Some(files) = read_pinned(hub, &root, entry)?.filter(|files| is_pinned(entry, files)) else {
-            let hint = "`skill-hub pull --force` takes today's version and pins it";
-            return Err(missing("what is there does not match the pinned hash", hint));
-        };
-        Ok((entry.clone(), files))
-    }
-
-    /// Fetches an entry's source at its pinned revision, and gives its folder. `None` if it cannot be fetched.
-    fn source_root(&mut self, entry: &ManifestEntry) -> Result<Option<PathBuf>> {
-        let key = (entry.source.clone(), entry.revision.clone());
-        if !self.fetched.contains_key(&key) {
-            let snapshot = self.fetch(entry).map_err(|error| Problem::describe(&error));
-            self.fetched.insert(key.clone(), snapshot);
-        }
-        Ok(self.fetched[&key].as_ref().map_err(Problem::clone)?.as_ref().map(|it| it.files.clone()))
-    }
-
-    fn fetch(&mut self, entry: &ManifestEntry) -> Result<Option<Snapshot>> {
-        let (sources, revision) = (self.permitted(entry)?, entry.revision.as_deref());
-        let attempts = sources.iter().map(|it| Snapshot::fetch(it, revision, None, &self.hub.data_dir()));
-        attempts.find_or_last(Result::is_ok).unwrap_or(Ok(None))
-    }
-
-    /// The sources that may be fetched for an entry. There can be several, since local repositories may share a
-    /// name.
-    fn permitted(&mut self, entry: &ManifestEntry) -> Result<Vec<LibrarySource>> {
-        if entry.hash.is_none() {
-            return Ok(Vec::new());
-        }
-        let added = libraries_file::load(self.hub)?.into_iter().map(|added| added.request.source);
-        let versioned =
-            added.filter(|source| matches!(source, LibrarySource::Git(_) | LibrarySource::Npm(_)));
-        let own = versioned.filter(|source| source.public() == entry.source).collect_vec();
-        let Some(source) = LibrarySource::from_public(&entry.source).filter(|_| own.is_empty()) else {
-            return Ok(own);
-        };
-        let shown = text::one_line(&entry.source, 300);
-        if !self.allowed.contains_key(&entry.source) {
-            self.allowed.insert(entry.source.clone(), (self.consent)(&shown)?);
-        }
-        if !self.allowed[&entry.source] {
-            let message = format!("{} comes from {shown}, which you have not added", entry.name);
-            let hint = "if you trust that source, run `skill-hub install --yes`";
-            return Err(Problem::new("consent", message).hint(hint).into());
-        }
-        Ok(vec![source])
-    }
-}
-
-fn is_pinned(entry: &ManifestEntry, files: &Bundle) -> bool {
-    entry.hash.as_ref().is_none_or(|hash| *hash == bundle::folder_hash(&files.hashes()))
-}
-
-/// The skill at an entry's `path` below `root`, if one is there.
-fn read_pinned(hub: &Hub, root: &Path, entry: &ManifestEntry) -> Result<Option<Bundle>> {
-    let root = dunce::canonicalize(root)?;
-    let file = skill::file_in(&root.join(entry.path.as_deref().unwrap_or_default()));
-    let file = file.filter(|file| links::real_below(&root, file).is_some());
-    let ignores = |file: &Path| Ignores::in_snapshot(file, &root).except(&entry.files);
-    file.map(|file| Ok(origin::prepare_at(hub, &file, &root, ignores(&file))?.0)).transpose()
+fn plan_restore(
+    change: &mut Transaction,
+    pins: &mut PinResolver,
+    entry: &ManifestEntry,
+    force: bool,
+) -> Result<&'static str> {
+    let (state, local) = change.installation.inspect(entry);
+    let is_anothers = change.is_from_skills(entry, &local) && !change.installation.was_imported(entry);
+    let status = if state == InstallState::Clean {
+        change.record(entry.clone(), &local);
+        "unchanged"
+    } else if needs_install(state, force && !is_anothers) {
+        let (pinned, files) = pins.files(entry)?;
+        change.write(entry.folder(), &local, &files, state.may_be_edited())?;
+        change.record(pinned, &files);
+        "installed"
+    } else {
+        "edited"
+    };
+    let hub = change.hub;
+    Ok(if change.link(entry, &hub.agents)? > 0 && status == "unchanged" { "linked" } else { status })
 }
 
 impl InstallReport {
@@ -230,7 +166,7 @@ impl InstallReport {
         if self.skills.is_empty() {
             return "This project pins no skills. `skill-hub pull NAME` adds one.".into();
         }
-        let line = |RestoredSkill { name, status }: &RestoredSkill| match *status {
+        let line = |RestoredSkill { name, status, .. }: &RestoredSkill| match *status {
             "edited" => format!(
                 "kept {name}, which is not as pinned; `skill-hub diff` shows how, and --force replaces it\n"
             ),

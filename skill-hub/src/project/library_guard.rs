@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use walkdir::WalkDir;
 
-use super::{ManifestEntry, Project, version_history};
+use super::{Installation, ManifestEntry, version_history};
 use crate::Hub;
 use crate::index::{LibrarySkill, SkillIndex};
 use crate::library::{LibrarySource, MAX_DEPTH, known_folders};
@@ -64,19 +64,19 @@ impl<'a> Ownership<'a> {
     /// The library that owns `folder`, whose files are `local`. A `forced` change is checked more strictly.
     pub fn owner(
         &self,
-        project: &Project,
+        installation: &Installation,
         folder: &str,
         local: &Bundle,
         forced: bool,
     ) -> Result<Option<PathBuf>> {
-        let path = project.dir.join(folder);
+        let path = installation.folder.dir.join(folder);
         let Some(dir) = real(&path) else { return Ok(None) };
-        let entry = project.manifest.skills.iter().find(|entry| entry.folder() == folder);
+        let entry = installation.manifest.skills.iter().find(|entry| entry.folder() == folder);
         if let Some(root) = self.pulled_onto_itself(&path, &dir, entry) {
             return Ok(Some(root));
         }
         let is_copy = !path.is_symlink()
-            && (entry.is_some() || project.receipts.contains_key(folder))
+            && (entry.is_some() || installation.receipts.contains_key(folder))
             && self.source_exists(&dir, folder, entry)?;
         let owns_now = |root: &Path| {
             // Under --force, a pulled copy inside a library counts as the library's, since its edits may be
@@ -101,7 +101,7 @@ impl<'a> Ownership<'a> {
 
     /// Whether the skill that was pulled into `dir` still exists somewhere else.
     fn source_exists(&self, dir: &Path, folder: &str, entry: Option<&ManifestEntry>) -> Result<bool> {
-        let mut others = self.index.named(entry.map_or(folder, |entry| &entry.name))?;
+        let mut others = self.index.named(entry.map_or(folder, ManifestEntry::library_name))?;
         others.retain(|skill| !is_folder_of(dir, skill));
         let Some(entry) = entry else { return Ok(!others.is_empty()) };
         let location =

@@ -1,46 +1,210 @@
-//! Lists the installed skills, with the state of each.
+//! Lists the skills in the agents' folders, with the state of each and what they cost.
 
+use std::fmt::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use itertools::Itertools;
 use serde::Serialize;
-use shared::text;
+use shared::{Places, Problem, http, links, text};
 
-use super::{InstallState, Project, pi_visibility};
+use super::skills_lock::{self, LockedSkill, SkillsLock};
+use super::{InstallState, Installation, Installations, pi_visibility, stage};
 use crate::Hub;
+use crate::agents::found::FoundSkill;
+use crate::agents::{self, AGENTS, Agent, Scope};
 use crate::skill::FILE_NAME;
 
 #[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Installed {
+    /// The skills of the scope in effect.
     pub skills: Vec<InstalledSkill>,
+    /// In a project, the user's skills, which its agents see too.
+    pub global_skills: Vec<InstalledSkill>,
+    pub costs: Vec<AgentCost>,
+    #[serde(skip)]
+    scope: Scope,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct InstalledSkill {
     pub name: String,
     pub state: InstallState,
+    /// `skill-hub`, `skills`, or `None` if no record has it.
+    pub installer: Option<&'static str>,
     pub source: String,
     pub revision: Option<String>,
     pub pulled_at: String,
     /// The installed `SKILL.md`.
     pub path: Option<PathBuf>,
+    /// The agents in use that see it.
+    pub agents: Vec<&'static Agent>,
+    /// About what it adds to each of their requests.
+    pub tokens: usize,
+}
+
+#[derive(Debug, Serialize)]
+pub struct AgentCost {
+    pub agent: &'static Agent,
+    pub skills: usize,
+    pub tokens: usize,
+}
+
+impl InstalledSkill {
+    fn new(name: &str, state: InstallState, dir: Option<PathBuf>) -> Self {
+        let (source, revision, pulled_at, agents, tokens) = Default::default();
+        let path = dir.map(|dir| dir.join(FILE_NAME));
+        Self { name: name.into(), state, installer: None, source, revision, pulled_at, path, agents, tokens }
+    }
+
+    fn of_lock(self, locked: &LockedSkill) -> Self {
+        Self { installer: Some("skills"), source: http::without_credentials(&locked.source), ..self }
+    }
 }
 
 impl Hub<'_> {
-    pub fn list(&self) -> Result<Installed> {
-        let project = Project::open(self)?;
-        pi_visibility::warn_if_hidden(self, &project.dir, &project.manifest);
-        let dropped = project.dropped();
-        let skills = project.manifest.skills.iter().chain(&dropped).map(|entry| InstalledSkill {
-            name: entry.name.clone(),
-            state: if dropped.contains(entry) { InstallState::Dropped } else { project.inspect(entry).0 },
-            source: entry.source.clone(),
-            revision: entry.revision.clone(),
-            pulled_at: entry.pulled_at.clone(),
-            path: project.skill_dir(entry).map(|dir| dir.join(FILE_NAME)),
+    /// The skills of `scope` that a manifest or a lock asks for. With `for_agents`, each needs a link for the
+    /// agents in effect, as `install` would make; otherwise those agents narrow the list.
+    fn recorded_skills(
+        &self,
+        scope: Scope,
+        lock: &SkillsLock,
+        for_agents: bool,
+    ) -> Result<Vec<InstalledSkill>> {
+        let (installations, mut skills) = (Installations::open(self, scope)?, Vec::new());
+        let pending = installations.to_import(lock);
+        for installation @ Installation { folder, manifest, .. } in &installations.0 {
+            pi_visibility::warn_if_hidden(self, &folder.dir, manifest);
+            let dropped = installation.dropped();
+            let (entries, extra) = if for_agents {
+                (manifest.skills.clone(), &self.agents[..])
+            } else {
+                (installation.select(self, &[]), &[][..])
+            };
+            for entry in entries.iter().chain(&dropped) {
+                let state = match installation.inspect(entry).0 {
+                    _ if dropped.contains(entry) => InstallState::Dropped,
+                    InstallState::Clean
+                        if pending.iter().any(|(name, _)| manifest.find(name) == Some(entry)) =>
+                    {
+                        InstallState::Outdated
+                    }
+                    InstallState::Clean if installation.lacks_links(self, entry, extra) => {
+                        InstallState::Unlinked
+                    }
+                    state => state,
+                };
+                skills.push(InstalledSkill {
+                    installer: Some("skill-hub"),
+                    source: entry.source.clone(),
+                    revision: entry.revision.clone(),
+                    pulled_at: entry.pulled_at.clone(),
+                    ..InstalledSkill::new(&entry.name, state, installation.skill_dir(entry))
+                });
+            }
+        }
+        for (name, locked) in pending.into_iter().filter(|(name, _)| installations.find(name).is_none()) {
+            let dir = self
+                .folder_with_locked(scope, name)
+                .map(|folder| folder.dir.join(skills_lock::folder_of(name)));
+            let state = if dir.is_some() { InstallState::Unpinned } else { InstallState::Missing };
+            skills.push(InstalledSkill::new(name, state, dir).of_lock(locked));
+        }
+        Ok(skills)
+    }
+
+    /// The skills that `install` is about, and no others.
+    pub fn check_installed(&self) -> Result<Installed> {
+        let skills = self.recorded_skills(self.scope, &SkillsLock::read(self.places, self.scope)?, true)?;
+        Ok(Installed { skills, global_skills: Vec::new(), costs: Vec::new(), scope: self.scope })
+    }
+
+    /// Every skill of the scope in effect, and with `with_global` in a project, the user's too.
+    pub fn list(&self, with_global: bool) -> Result<Installed> {
+        let with_global = with_global && self.scope == Scope::Project;
+        let folders = if with_global { self.all_skill_folders() } else { self.skill_folders(self.scope) };
+        folders.iter().try_for_each(|folder| stage::recover_if_abandoned(self, folder))?;
+        let mut found: Vec<(FoundSkill, Vec<&'static Agent>)> = Vec::new();
+        let mut in_use =
+            if self.agents.is_empty() { agents::installed(self.places) } else { self.agents.clone() };
+        for folder in &folders {
+            let (readers, skills) = (folder.readers(self), folder.skills());
+            // An agent that the project has skills for counts, even if it has not run on this machine.
+            if self.agents.is_empty()
+                && !skills.is_empty()
+                && !readers.iter().any(|agent| in_use.contains(agent))
+            {
+                in_use.extend(readers.first());
+            }
+            found.extend(skills.into_iter().map(|skill| (skill, readers.clone())));
+        }
+        let in_use = AGENTS.iter().filter(|agent| in_use.contains(agent)).collect_vec();
+        let cost = |&agent: &&'static Agent| {
+            let seen = found.iter().filter(|(_, readers)| readers.contains(&agent)).map(|(skill, _)| skill);
+            let seen = seen.unique_by(|skill| &skill.name).collect_vec();
+            (!seen.is_empty()).then(|| AgentCost {
+                agent,
+                skills: seen.len(),
+                tokens: seen.iter().map(|it| it.tokens).sum(),
+            })
+        };
+        let skills = self.listed(self.scope, &found, &in_use)?;
+        let mut global_skills = Vec::new();
+        if with_global {
+            let warn = |error: anyhow::Error| self.observer.warn(&Problem::describe(&error).with_hint());
+            global_skills = self.listed(Scope::User, &found, &in_use).map_err(warn).unwrap_or_default();
+            // The user's `installDir`, or their home as the project, makes a folder belong to both scopes.
+            global_skills.retain(|global| {
+                global.path.is_none() || skills.iter().all(|skill| skill.path != global.path)
+            });
+        }
+        Ok(Installed {
+            skills,
+            global_skills,
+            costs: in_use.iter().filter_map(cost).collect(),
+            scope: self.scope,
+        })
+    }
+
+    /// The recorded skills of `scope` and the others among `found`, each with its agents and its cost.
+    fn listed(
+        &self,
+        scope: Scope,
+        found: &[(FoundSkill, Vec<&'static Agent>)],
+        in_use: &[&'static Agent],
+    ) -> Result<Vec<InstalledSkill>> {
+        let warn = |error: anyhow::Error| self.observer.warn(&Problem::describe(&error).with_hint());
+        let lock = SkillsLock::read(self.places, scope).map_err(warn).unwrap_or_default();
+        let mut skills = self.recorded_skills(scope, &lock, false)?;
+        let real_dir = |skill: &InstalledSkill| Some(links::real(skill.path.as_ref()?.parent()?));
+        let mut rows: foldhash::HashMap<PathBuf, usize> =
+            skills.iter().enumerate().filter_map(|(at, it)| Some((real_dir(it)?, at))).collect();
+        let in_scope = found.iter().filter(|(skill, _)| skill.folder.scope == scope);
+        // A skill is shown where its files are, and its links only add agents.
+        for (skill, readers) in in_scope.sorted_by_key(|(skill, _)| skill.dir != skill.real_dir) {
+            let at = *rows.entry(skill.real_dir.clone()).or_insert_with(|| {
+                let row = InstalledSkill::new(&skill.name, InstallState::Unmanaged, Some(skill.dir.clone()));
+                let locked = lock.in_folder(&skill.dir.file_name().unwrap_or_default().to_string_lossy());
+                skills.push(locked.into_iter().fold(row, |row, (_, locked)| row.of_lock(locked)));
+                skills.len() - 1
+            });
+            let row = &mut skills[at];
+            row.agents = in_use
+                .iter()
+                .copied()
+                .filter(|agent| readers.contains(agent) || row.agents.contains(agent))
+                .collect();
+            row.tokens = row.tokens.max(skill.tokens);
+        }
+        skills.retain(|skill| {
+            self.agents.is_empty()
+                || !skill.agents.is_empty()
+                || skill.installer == Some("skill-hub")
+                || skill.path.is_none()
         });
-        Ok(Installed { skills: skills.collect() })
+        Ok(skills)
     }
 }
 
@@ -54,7 +218,26 @@ impl InstallState {
             Self::Outdated => " (behind its pin)",
             Self::Dropped => " (no longer in the manifest)",
             Self::Unverified => " (differs from its source)",
+            Self::Unlinked => " (an agent lacks its link)",
+            Self::Unpinned => " (locked by `skills`, not pinned yet)",
+            Self::Unmanaged => " (not from skill-hub)",
         }
+    }
+}
+
+impl InstalledSkill {
+    /// Its name, state and source.
+    fn line(&self) -> String {
+        let revision = self.revision.as_deref().map(|revision| format!(" {}", text::head(revision, 12)));
+        let (name, source) = (text::one_line(&self.name, 100), text::one_line(&self.source, 200));
+        let from = if source.is_empty() { source } else { format!("  from {source}") };
+        format!("{name}{}{from}{}", self.state.label(), revision.unwrap_or_default())
+    }
+
+    fn details(&self, places: &Places) -> Option<String> {
+        let dir = self.path.as_ref().filter(|path| path.exists())?.parent()?;
+        let agents = if self.agents.is_empty() { "no agent".into() } else { agents::names(&self.agents) };
+        Some(format!("  {}: {} tokens for {agents}\n", text::one_line(&places.show(dir), 300), self.tokens))
     }
 }
 
@@ -64,17 +247,31 @@ impl Installed {
         self.skills.iter().all(|skill| skill.state == InstallState::Clean)
     }
 
-    pub fn render(&self) -> String {
-        if self.skills.is_empty() {
-            return "No skills are installed in this project. Search for one, then pull it.".into();
+    fn none_installed(&self) -> &'static str {
+        match self.scope {
+            Scope::Project => "No skills are installed in this project. Search for one, then pull it.\n",
+            Scope::User => "No skills are installed globally.\n",
         }
-        let line = |skill: &InstalledSkill| {
-            let revision = skill.revision.as_deref().map(|revision| format!(" {}", text::head(revision, 12)));
-            let (name, source) = (text::one_line(&skill.name, 100), text::one_line(&skill.source, 200));
-            let from = if source.is_empty() { source } else { format!("  from {source}") };
-            format!("{name}{}{from}{}\n", skill.state.label(), revision.unwrap_or_default())
+    }
+
+    pub fn render(&self, places: &Places) -> String {
+        let rows = |skills: &[InstalledSkill]| -> String {
+            skills
+                .iter()
+                .flat_map(|skill| [skill.line(), "\n".into(), skill.details(places).unwrap_or_default()])
+                .collect()
         };
-        self.skills.iter().map(line).collect()
+        let mut out = if self.skills.is_empty() { self.none_installed().into() } else { rows(&self.skills) };
+        if !self.global_skills.is_empty() {
+            let _ = write!(out, "\nIn all of your projects:\n{}", rows(&self.global_skills));
+        }
+        if self.costs.is_empty() { out } else { format!("{out}\n{}", render_costs(&self.costs)) }
+    }
+
+    /// One line a skill, for a model, which needs neither folders nor costs.
+    pub fn render_briefly(&self) -> String {
+        let lines: String = self.skills.iter().map(|skill| skill.line() + "\n").collect();
+        if lines.is_empty() { self.none_installed().into() } else { lines }
     }
 
     /// The verdict of `install --check`.
@@ -86,4 +283,18 @@ impl Installed {
         let lines: String = drifted.flat_map(|skill| [&skill.name, skill.state.label(), "\n"]).collect();
         lines + "`skill-hub install` brings unedited skills in line, and `skill-hub diff` shows edits."
     }
+}
+
+pub fn render_costs(costs: &[AgentCost]) -> String {
+    let line = |AgentCost { agent, skills, tokens }: &AgentCost| {
+        format!(
+            "{} has {}: about {tokens} tokens in each request.\n",
+            agent.name,
+            text::count(*skills, "skill")
+        )
+    };
+    let is_costly = costs.iter().any(|cost| cost.tokens > 1000);
+    let advice =
+        if is_costly { "`skill-hub shelve NAME` keeps a skill searchable at no cost.\n" } else { "" };
+    costs.iter().map(line).collect::<String>() + advice
 }

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use serde::Serialize;
 use shared::{Problem, text};
 
-use super::{ManifestEntry, Project, origin};
+use super::{Installation, ManifestEntry, origin};
 use crate::skill::bundle::{self, Bundle, Hashes};
 use crate::skill::{FILE_NAME, Ignores};
 
@@ -24,6 +24,12 @@ pub enum InstallState {
     Dropped,
     /// Pulled without a hash, and no longer the same as its source: either side may have changed.
     Unverified,
+    /// As pinned, but an agent's link to it is missing.
+    Unlinked,
+    /// Installed by `skills`, whose lock `install` has not taken over yet.
+    Unpinned,
+    /// In an agent's folder, and in no manifest.
+    Unmanaged,
 }
 
 impl InstallState {
@@ -32,7 +38,7 @@ impl InstallState {
     }
 }
 
-impl Project {
+impl Installation {
     /// An entry's files as they are now, and how they compare with what was pulled.
     pub(super) fn inspect(&self, entry: &ManifestEntry) -> (InstallState, Bundle) {
         self.inspect_for(entry, &Hashes::new())
@@ -44,7 +50,7 @@ impl Project {
             Bundle::of_installed(dir, ignores).map(|local| (self.state_of(entry, &local.hashes()), local))
         };
         let found = self.skill_dir(entry).and_then(|dir| {
-            let ignores = Ignores::in_folder(&dir.join(FILE_NAME), &self.dir, &self.home);
+            let ignores = Ignores::in_folder(&dir.join(FILE_NAME), &self.folder.dir, &self.home);
             let (state, local) = read(&dir, Some(ignores.except(&entry.files).except(incoming)))?;
             // An earlier pin may have had files that are now ignored. A receipt holds only their hash, so
             // compare again with the ignored files included.
@@ -80,7 +86,8 @@ impl Project {
             _ => return Ok(()),
         };
         let hint = format!("`skill-hub diff` shows them; `skill-hub {command} --force` discards them");
-        Err(Problem::new("conflict", format!("{} {why}", self.dir.join(entry.folder()).display())).hint(hint))
+        Err(Problem::new("conflict", format!("{} {why}", self.folder.dir.join(entry.folder()).display()))
+            .hint(hint))
     }
 }
 

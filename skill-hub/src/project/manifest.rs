@@ -1,5 +1,6 @@
 //! Reads `.skill-hub.json`, which pins the source and the content of each pulled skill.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
@@ -7,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use shared::{Problem, files};
 
+use super::conflict_marks;
 use crate::skill::bundle::Hashes;
 
 pub const FILE_NAME: &str = ".skill-hub.json";
@@ -16,6 +18,9 @@ const VERSION: u32 = 1;
 pub struct SkillManifest {
     version: u32,
     pub skills: Vec<ManifestEntry>,
+    /// The skills that were taken over from the lock of `skills`, each with its hash there at the time.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub imported: BTreeMap<String, String>,
     #[serde(flatten)]
     other: Map<String, Value>,
 }
@@ -29,6 +34,12 @@ pub struct ManifestEntry {
     pub source: String,
     #[serde(default)]
     pub pulled_at: String,
+    /// The skill's name in its source, if it was installed under another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source_name: Option<String>,
+    /// The agents that it was installed for, if any were named.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub agents: Vec<String>,
     /// The skill's folder inside its source.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
@@ -55,21 +66,39 @@ impl ManifestEntry {
     pub fn folder(&self) -> &str {
         self.dir.as_deref().unwrap_or(&self.name)
     }
+
+    /// The name by which its library knows it.
+    pub fn library_name(&self) -> &str {
+        self.source_name.as_deref().unwrap_or(&self.name)
+    }
 }
 
 impl SkillManifest {
     /// The manifest in `dir`. A missing one is empty; a damaged one is an error, so that it is never overwritten.
     pub fn read(dir: &Path) -> Result<Self> {
         let path = dir.join(FILE_NAME);
-        let Some(text) = files::read_text(&path, 64 << 20)? else {
-            return Ok(Self { version: VERSION, skills: Vec::new(), other: Map::new() });
+        let Some(text) = Self::text(&path)? else {
+            return Ok(Self {
+                version: VERSION,
+                skills: Vec::new(),
+                imported: BTreeMap::new(),
+                other: Map::new(),
+            });
         };
-        let manifest: Self = serde_json::from_str(&text).map_err(|error| {
-            let hint = if text.contains("\n<<<<<<<") {
-                "resolve the merge conflict in it"
-            } else {
-                "correct it or restore it from git; or delete it and pull the skills again, which keeps their folders"
-            };
+        if conflict_marks::has_marks(&text) {
+            let problem = Problem::new("manifest", format!("{} has a merge conflict", path.display()));
+            return Err(problem.hint("`skill-hub install` joins the skills of both branches").into());
+        }
+        Self::parse(&text, &path)
+    }
+
+    pub(super) fn text(path: &Path) -> Result<Option<String>> {
+        files::read_text(path, 64 << 20)
+    }
+
+    pub(super) fn parse(text: &str, path: &Path) -> Result<Self> {
+        let manifest: Self = serde_json::from_str(text).map_err(|error| {
+            let hint = "correct it or restore it from git; or delete it and pull the skills again, which keeps their folders";
             Problem::new("manifest", format!("{} is damaged: {error}", path.display())).hint(hint)
         })?;
         if manifest.version != VERSION {

@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use super::install::PinResolver;
+use super::pin_resolver::PinResolver;
 use super::{ManifestEntry, local_edits::changed_paths, merge_base_store};
 use crate::Hub;
 use crate::index::SkillIndex;

@@ -1,8 +1,12 @@
-//! Reads the skills that are installed in a project, and its manifest.
+//! The skills that are installed in a project or for the user, and the manifests that pin them.
 
+pub(crate) mod agent_links;
+pub mod conflict_marks;
 pub mod diff;
 mod file_changes;
+mod import;
 pub mod install;
+mod installations;
 mod installed_hashes;
 mod library_guard;
 pub mod list;
@@ -12,53 +16,49 @@ mod merge;
 mod merge_base_store;
 pub(crate) mod origin;
 pub mod pi_visibility;
+mod pin_resolver;
 pub mod pull;
+pub mod pull_report;
 pub mod remove;
+pub mod skills_lock;
 mod stage;
-mod transaction;
+pub(crate) mod transaction;
 pub mod update;
+pub mod update_report;
 mod version_history;
 
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::Result;
-use itertools::Itertools;
 use shared::folder::Folder;
-use shared::{Problem, links, text};
 
+pub use self::installations::{Installations, find_project};
 pub use self::local_edits::InstallState;
 pub use self::manifest::{ManifestEntry, SkillManifest};
 use crate::Hub;
+use crate::agents::SkillFolder;
 use crate::index::{SkillIndex, Variant};
-use crate::library::Library;
-use crate::skill::folder_name;
 
 /// Holds the lock, the receipts and the staging area. Pi ignores a folder whose name starts with a dot.
 const WORK_FOLDER: &str = ".skill-hub.work";
 
-/// The install folder and its manifest, as read at one moment.
-pub struct Project {
-    pub dir: PathBuf,
+/// A folder of installed skills and its manifest, as read at one moment.
+pub struct Installation {
+    pub folder: SkillFolder,
     pub manifest: SkillManifest,
     receipts: installed_hashes::Receipts,
     home: PathBuf,
 }
 
-impl Project {
-    /// Reads the project, first undoing a change that a killed process left half done.
-    pub fn open(hub: &Hub) -> Result<Self> {
-        stage::recover_if_abandoned(hub)?;
-        Self::read(hub)
-    }
-
-    /// As [`Self::open`], for commands that only mark skills as installed and can do without.
-    pub(crate) fn open_or_warn(hub: &Hub) -> Option<Self> {
-        let warn = |error: &anyhow::Error| hub.observer.warn(&Problem::describe(error).with_hint());
-        Self::open(hub).inspect_err(warn).ok()
+impl Installation {
+    /// Reads `folder`, first undoing a change that a killed process left half done.
+    pub fn open(hub: &Hub, folder: &SkillFolder) -> Result<Self> {
+        stage::recover_if_abandoned(hub, folder)?;
+        Self::read(hub, folder)
     }
 
     /// Whether `variant` is installed, rather than a different skill of the same name.
-    pub(crate) fn has(&self, hub: &Hub, index: &SkillIndex, variant: &Variant) -> Result<bool> {
+    fn has(&self, hub: &Hub, index: &SkillIndex, variant: &Variant) -> Result<bool> {
         let entry = self.manifest.skills.iter().find(|entry| entry.name == variant.first().record.name);
         let Some(entry) = entry.filter(|entry| self.skill_dir(entry).is_some_and(|dir| dir.exists())) else {
             return Ok(false);
@@ -69,52 +69,38 @@ impl Project {
         })
     }
 
-    /// Whether a skill of this name is there, pulled or made by hand.
-    pub(crate) fn has_name(&self, name: &str) -> bool {
-        self.manifest.find(name).is_some() || self.dir.join(folder_name(name, "skill")).exists()
-    }
-
-    fn read(hub: &Hub) -> Result<Self> {
-        let (dir, home) = (hub.settings.install_dir()?, hub.places.home.clone());
-        Ok(Self {
-            manifest: SkillManifest::read(dir)?,
-            receipts: installed_hashes::read(dir),
-            dir: dir.into(),
-            home,
-        })
-    }
-
-    /// The entries that `names` mean, or all of them if there are none.
-    fn entries(&self, names: &[String]) -> Result<Vec<ManifestEntry>, Problem> {
-        if names.is_empty() {
-            return Ok(self.manifest.skills.clone());
+    fn read(hub: &Hub, folder: &SkillFolder) -> Result<Self> {
+        let (manifest, receipts) = (SkillManifest::read(&folder.dir)?, installed_hashes::read(&folder.dir));
+        if !manifest.skills.is_empty() {
+            hub.remember_install_dir(folder);
         }
-        let find = |name: &String| self.manifest.find(name).ok_or_else(|| self.not_installed(name));
-        let found: Vec<_> = names.iter().map(find).try_collect()?;
-        Ok(found.into_iter().unique_by(|entry| &entry.name).cloned().collect())
+        Ok(Self { folder: folder.clone(), manifest, receipts, home: hub.places.home.clone() })
     }
 
-    fn not_installed(&self, name: &str) -> Problem {
-        let near = text::nearest(name, self.manifest.skills.iter().map(|entry| entry.name.as_str()), 3);
-        let hint = match skill_dir(&self.dir, name).filter(|path| path.exists()) {
-            Some(_) => "that folder was not pulled by skill-hub".into(),
-            None if near.is_empty() => "`skill-hub list` shows what is installed".into(),
-            None => format!("did you mean {}?", near.join(", ")),
+    /// The entries that `names` mean, or all if there are none, as far as they serve the agents in effect.
+    fn select(&self, hub: &Hub, names: &[String]) -> Vec<ManifestEntry> {
+        let meant: Vec<_> = names.iter().filter_map(|name| self.manifest.find(name)).collect();
+        let is_selected = |entry: &&ManifestEntry| {
+            (names.is_empty() || meant.contains(entry))
+                && (hub.agents.is_empty() || hub.agents.iter().any(|agent| self.serves(hub, entry, agent)))
         };
-        let manifest = self.dir.join(manifest::FILE_NAME);
-        let message = format!("\"{}\" is not in {}", text::one_line(name, 100), manifest.display());
-        Problem::new("unknownSkill", message).hint(hint)
+        self.manifest.skills.iter().filter(is_selected).cloned().collect()
+    }
+
+    /// Whether `entry` was taken over from the lock of `skills`.
+    fn was_imported(&self, entry: &ManifestEntry) -> bool {
+        self.manifest.imported.keys().any(|name| skills_lock::folder_of(name) == entry.folder())
     }
 
     /// An entry's folder, or `None` if the manifest names an unsafe path.
     pub fn skill_dir(&self, entry: &ManifestEntry) -> Option<PathBuf> {
-        skill_dir(&self.dir, entry.folder())
+        skill_dir(&self.folder.dir, entry.folder())
     }
 
     /// Entries for the unedited skills that we pulled and that someone has since removed from the manifest.
     fn dropped(&self) -> Vec<ManifestEntry> {
         let is_dropped = |folder: &String| {
-            self.dir.join(manifest::FILE_NAME).exists()
+            self.folder.dir.join(manifest::FILE_NAME).exists()
                 && self.manifest.skills.iter().all(|entry| entry.folder() != folder)
         };
         let mut dropped = Vec::new();
@@ -125,20 +111,6 @@ impl Project {
             dropped.extend((state == InstallState::Clean && local.unmanaged.is_empty()).then_some(entry));
         }
         dropped
-    }
-
-    /// Runs `work` on the libraries in use, and on the project's own folders that the manifest names.
-    fn with_sources<T>(&self, hub: &Hub, work: impl Fn(&SkillIndex) -> Result<T>) -> Result<T> {
-        let (mut libraries, project) = (hub.wanted_libraries()?, &hub.places.project);
-        for entry in self.manifest.skills.iter().filter(|entry| entry.source.starts_with("./")) {
-            let root = hub.places.resolve(&entry.source);
-            let is_inside = root == *project || links::real_below(project, &root).is_some();
-            if is_inside && libraries.iter().all(|library| library.root != root) {
-                libraries.push(Library::folder(root));
-            }
-        }
-        libraries.retain(|library| library.root.is_dir());
-        hub.with_index_of(&libraries, work)
     }
 }
 
@@ -164,6 +136,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::skill::folder_name;
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]

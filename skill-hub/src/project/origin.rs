@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use itertools::Itertools;
 use shared::observer::Silent;
 use shared::{Problem, clock, text};
@@ -10,7 +10,7 @@ use shared::{Problem, clock, text};
 use super::{ManifestEntry, version_history};
 use crate::Hub;
 use crate::index::{LibrarySkill, SkillIndex};
-use crate::library::LibrarySource;
+use crate::library::{Library, LibrarySource, Pin};
 use crate::skill::bundle::{self, Bundle, Hashes};
 use crate::skill::{self, FILE_NAME, Ignores, folder_name};
 
@@ -27,7 +27,7 @@ fn origin(hub: &Hub, skill: &LibrarySkill) -> (String, String) {
 
 /// The library folder `root` as a manifest's `source`.
 pub fn folder_source(hub: &Hub, root: &Path) -> String {
-    if root.starts_with(&hub.places.project) {
+    if hub.is_versioned_with_manifest(root) {
         format!("./{}", bundle::relative(&hub.places.project, root))
     } else {
         LibrarySource::Folder(root.into()).public()
@@ -43,13 +43,18 @@ pub fn location(hub: &Hub, skill: &LibrarySkill) -> String {
 }
 
 impl ManifestEntry {
-    /// Makes the entry that pins `skill` with the installed `files`. It replaces `old`, if there is one.
+    /// Makes the entry that pins `skill` with the installed `files`. It replaces `old`, if there is one,
+    /// and keeps its folder, its agents and a name that the user gave.
     pub(super) fn pin(hub: &Hub, skill: &LibrarySkill, files: &Bundle, old: Option<&ManifestEntry>) -> Self {
-        let ((source, path), name, files) = (origin(hub, skill), skill.record.name.clone(), files.hashes());
+        let ((source, path), files) = (origin(hub, skill), files.hashes());
+        let renamed = old.filter(|old| old.source_name.is_some());
+        let name = renamed.map_or(&skill.record.name, |old| &old.name).clone();
         let dir = old.map_or_else(|| folder_name(&name, "skill"), |old| old.folder().into());
         let entry = Self {
             source,
             pulled_at: old.map(|old| old.pulled_at.clone()).unwrap_or_default(),
+            source_name: renamed.map(|_| skill.record.name.clone()),
+            agents: old.map(|old| old.agents.clone()).unwrap_or_default(),
             path: Some(path),
             id: Some(skill.id()),
             revision: skill.library.pin.as_ref().map(|pin| pin.revision.clone()),
@@ -104,17 +109,50 @@ impl ManifestEntry {
     /// The skill that this was pulled from, as its library has it now, even if it or the library has moved.
     /// `None` if in doubt, since an update must never bring a different skill of the same name.
     pub fn upstream<'a>(&self, hub: &Hub, index: &'a SkillIndex) -> Result<Option<LibrarySkill<'a>>> {
-        let (namesakes, installed) =
-            (index.named(&self.name)?, hub.settings.install_dir()?.join(self.folder()));
+        let mut namesakes = index.named(self.library_name())?;
+        // One source can be here at several refs. The ref that the pin follows hides the others.
+        let follows = |skill: &LibrarySkill| {
+            skill
+                .library
+                .pin
+                .as_ref()
+                .filter(|pin| pin.source.public() == self.source)
+                .map(|pin| pin.reference == self.reference)
+        };
+        let is_followed = |pin: &Pin| pin.source.public() == self.source && pin.reference == self.reference;
+        if index
+            .libraries
+            .iter()
+            .any(|library| !library.searched && library.pin.as_ref().is_some_and(is_followed))
+        {
+            namesakes.retain(|skill| follows(skill) != Some(false));
+        }
         let moved = || {
+            let installed = hub.all_skill_folders().iter().map(|it| it.dir.join(self.folder())).collect_vec();
             let is_candidate = |skill: &&LibrarySkill| {
-                !skill.path().starts_with(&installed) && self.is_located_at(hub, skill)
+                !installed.iter().any(|dir| skill.path().starts_with(dir)) && self.is_located_at(hub, skill)
             };
             let mut candidates = namesakes.iter().filter(is_candidate);
             let first = candidates.next()?;
             candidates.all(|other| other.fingerprint == first.fingerprint).then(|| first.clone())
         };
         Ok(self.recorded_skill(hub, &namesakes).or_else(moved))
+    }
+
+    /// Whether its source is here, is no older than the pin, and has no skill of its name.
+    pub(super) fn is_gone(&self, hub: &Hub, index: &SkillIndex) -> Result<bool> {
+        let is_its_source = |library: &&Library| match &library.pin {
+            Some(pin) if LibrarySource::from_public(&self.source).is_some() => {
+                let has_path =
+                    Path::new(self.path.as_deref().unwrap_or_default()).starts_with(&pin.subfolder);
+                pin.source.public() == self.source && has_path && pin.fetched_at >= self.pulled_at
+            }
+            None if self.source.starts_with("./") => folder_source(hub, &library.root) == self.source,
+            _ => version_history::at_recorded_path(hub, library, self).is_some(),
+        };
+        let namesakes = index.named(self.library_name())?;
+        let lacks_it = |library: &Library| namesakes.iter().all(|skill| skill.library.root != library.root);
+        Ok(index.libraries.iter().filter(is_its_source).any(lacks_it))
     }
 
     /// Among skills of this name, the one at the recorded path, or the one whose skill file is unchanged.
@@ -153,15 +191,27 @@ pub fn read(hub: &Hub, file: &Path, root: &Path, ignores: Ignores) -> Result<Bun
     Bundle::of_library(file, if is_around { project } else { root }, ignores, hub.observer)
 }
 
-/// A library's skill as it would be installed, and whether Pi needed it repaired.
-pub fn prepare(hub: &Hub, skill: &LibrarySkill) -> Result<(Bundle, bool)> {
-    prepare_at(hub, &skill.path(), &skill.library.root, skill.ignores(hub))
+/// A library's skill as it would be installed under the name of `entry`, and whether Pi needed it repaired.
+pub fn prepare(hub: &Hub, skill: &LibrarySkill, entry: Option<&ManifestEntry>) -> Result<(Bundle, bool)> {
+    prepare_at(hub, &skill.path(), &skill.library.root, skill.ignores(hub), entry)
 }
 
 /// As [`prepare`], for the skill at `file` in the library at `root`.
-pub fn prepare_at(hub: &Hub, file: &Path, root: &Path, ignores: Ignores) -> Result<(Bundle, bool)> {
+pub fn prepare_at(
+    hub: &Hub,
+    file: &Path,
+    root: &Path,
+    ignores: Ignores,
+    entry: Option<&ManifestEntry>,
+) -> Result<(Bundle, bool)> {
     let mut files = read(hub, file, root, ignores)?;
     let repaired = files.make_loadable(file)?;
+    if let Some((entry, main)) =
+        entry.filter(|entry| entry.source_name.is_some()).zip(files.files.get_mut(FILE_NAME))
+    {
+        let renamed = skill::renamed(&skill::text(&main.bytes), &entry.name);
+        main.bytes = renamed.context("a skill has frontmatter")?.into_bytes();
+    }
     if files.files.get(FILE_NAME).is_some_and(|main| str::from_utf8(&main.bytes).is_err()) {
         hub.observer
             .warn(&format!("{} is not UTF-8, so a model will read it garbled; convert it", file.display()));

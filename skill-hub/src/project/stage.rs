@@ -1,7 +1,7 @@
 //! Moves staged files into the install folder, with a journal by which an interrupted change is undone.
 //!
 //! New files and the next manifest are staged beside the skills, then the journal is written. Old files move
-//! out, new ones move in, and last the manifest is replaced. So a journal beside a staged manifest marks a
+//! out, new ones move in, other agents' links follow, and last the manifest is replaced. So a journal beside a staged manifest marks a
 //! change that did not finish, and the next command undoes it.
 
 use std::collections::BTreeSet;
@@ -17,13 +17,16 @@ use shared::folder::{Folder, LARGEST_FILE};
 use shared::lock::Lock;
 use shared::{Problem, links};
 
+use super::agent_links::LinkChange;
 use super::file_changes::Replacement;
 use super::{WORK_FOLDER, manifest, skill_dir};
 use crate::Hub;
+use crate::agents::SkillFolder;
 use crate::skill::bundle::{self, Bundle, BundleFile, mode};
 
 const STAGE: &str = "stage";
 const JOURNAL: &str = "journal.json";
+const LINK_JOURNAL: &str = "links.json";
 const NEXT_MANIFEST: &str = "manifest.json";
 /// A copy of the manifest, made only if that is a link.
 const OLD_MANIFEST: &str = "old-manifest.json";
@@ -40,38 +43,51 @@ pub struct StagedMove {
 }
 
 /// Undoes a half-done change, unless its process is still running.
-pub fn recover_if_abandoned(hub: &Hub) -> Result<()> {
-    if hub.settings.install_dir()?.join(WORK_FOLDER).join(STAGE).symlink_metadata().is_err() {
+pub fn recover_if_abandoned(hub: &Hub, folder: &SkillFolder) -> Result<()> {
+    if folder.dir.join(WORK_FOLDER).join(STAGE).symlink_metadata().is_err() {
         return Ok(());
     }
-    match Stage::lock(hub, Duration::ZERO) {
+    match Stage::lock(hub, folder, Duration::ZERO) {
         Err(error) if Problem::describe(&error).kind == "busy" => Ok(()),
         stage => stage?.clean_up(),
     }
 }
 
 /// The install folder and its staging area, locked against other processes.
-pub struct Stage {
+pub struct Stage<'a> {
+    hub: &'a Hub<'a>,
+    folder: SkillFolder,
     skills: Folder,
     pub work: Folder,
     pub steps: Vec<StagedMove>,
-    project: PathBuf,
+    pub links: Vec<LinkChange>,
     _lock: Lock,
 }
 
-impl Stage {
-    pub fn lock(hub: &Hub, timeout: Duration) -> Result<Self> {
-        let dir = hub.settings.install_dir()?;
+impl<'a> Stage<'a> {
+    pub fn lock(hub: &'a Hub, folder: &SkillFolder, timeout: Duration) -> Result<Self> {
+        let dir = &folder.dir;
         fs::create_dir_all(dir)?;
         let skills = Folder::trusted(dir)?;
         let work = skills.ensure_child(WORK_FOLDER)?;
         let lock = work.lock("lock", timeout)?;
-        Ok(Self { skills, work, steps: Vec::new(), project: hub.places.project.clone(), _lock: lock })
+        if !work.is_file(".gitignore")? {
+            work.replace(".gitignore", ["*\n"])?;
+        }
+        Ok(Self {
+            hub,
+            folder: folder.clone(),
+            skills,
+            work,
+            steps: Vec::new(),
+            links: Vec::new(),
+            _lock: lock,
+        })
     }
 
     /// The manifest, or its target if it is a link.
     fn real_manifest(&self) -> Result<PathBuf> {
-        links::confined_destination(&self.skills.path().join(manifest::FILE_NAME), &self.project)
+        links::confined_destination(&self.skills.path().join(manifest::FILE_NAME), &self.hub.places.project)
     }
 
     /// `folder`, or `path` in it, relative to the install folder. Only its last part may be a link.
@@ -127,6 +143,9 @@ impl Stage {
         if is_linked {
             stage.write_new(OLD_MANIFEST, 0o600, &fs::read(&manifest)?)?;
         }
+        if !self.links.is_empty() {
+            stage.write_new(LINK_JOURNAL, 0o600, &serde_json::to_vec(&self.links)?)?;
+        }
         // Everything that the journal describes reaches the disk before it, and the journal before any move.
         stage.sync()?;
         stage.replace(JOURNAL, [serde_json::to_vec(&self.steps)?])?;
@@ -145,6 +164,7 @@ impl Stage {
         for changed in changed_folders {
             self.skills.descendant(changed)?.map(|dir| dir.sync()).transpose()?;
         }
+        self.links.iter().try_for_each(LinkChange::apply)?;
         if is_linked {
             // The target may be on another file system, which a rename cannot reach.
             files::write_atomic(&manifest, next, WriteMode::Durable)?;
@@ -173,6 +193,10 @@ impl Stage {
             && let Some(journal) = stage.read_bytes(JOURNAL, 16 << 20)?
         {
             let steps: Vec<StagedMove> = serde_json::from_slice(&journal)?;
+            if let Some(links) = stage.read_bytes(LINK_JOURNAL, 16 << 20)? {
+                let links: Vec<LinkChange> = serde_json::from_slice(&links)?;
+                links.iter().try_for_each(|link| link.undo(self.hub, &self.folder))?;
+            }
             for (at, step) in steps.iter().enumerate().rev() {
                 self.undo(&stage, at, step)?;
             }

@@ -1,208 +1,243 @@
-//! Updates installed skills from their libraries, and never loses an edit.
+//! Updates installed skills from their sources, and never loses an edit.
 
 use anyhow::Result;
-use serde::Serialize;
 use shared::Problem;
 
 use super::file_changes::Rewrite;
+use super::local_edits::{changed_paths, force_warning};
 use super::merge::{self, MergeBase};
 use super::transaction::Transaction;
+use super::update_report::{UpdateOutcome, Updated, UpdatedSkill};
 use super::{
-    InstallState, ManifestEntry, Project, is_fatal, library_guard, local_edits::force_warning, origin,
+    InstallState, Installation, Installations, ManifestEntry, is_fatal, library_guard, origin,
     version_history,
 };
 use crate::Hub;
+use crate::index::{LibrarySkill, SkillIndex};
+use crate::registry::{Consent, Refetch};
 use crate::skill::WHOLE_FOLDER;
+use crate::skill::bundle::Bundle;
 
-#[derive(Debug, Serialize)]
-pub struct Updated {
-    pub skills: Vec<UpdatedSkill>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub enum UpdateOutcome {
-    Unchanged,
-    Updated,
-    /// Updated, with the local edits kept.
-    Merged,
-    /// Both sides changed the same lines, so the skill was left as it was.
-    Conflict,
-    /// It differs from its library, and without a hash nothing tells which side changed.
-    Unverified,
-    /// The library's version may be older than the pinned one.
-    LibraryBehind,
-    /// Its library has only Git LFS pointers for some files.
-    Incomplete,
-    /// No library has it any more.
-    NoUpstream,
-    /// Left as it was, because of an error that concerns it alone.
-    Failed,
-}
-
-#[derive(Debug, Serialize)]
-pub struct UpdatedSkill {
-    pub name: String,
-    pub status: UpdateOutcome,
-    /// Files that both sides changed in the same place, or that are only Git LFS pointers.
-    pub conflicts: Vec<String>,
-    pub error: Option<Problem>,
-    /// The edits that `pull --force` would discard, if the outcome's message suggests it.
-    #[serde(skip)]
-    loss: Option<String>,
-}
-
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct UpdateOptions {
     /// A file in conflict stays as it is here, and the rest of its skill is updated.
     pub keep_mine: bool,
     /// The library's version is taken even if it may be older than the pin.
     pub allow_older: bool,
+    /// The sources are read as they were last fetched.
+    pub offline: bool,
+}
+
+/// What updating one skill comes to.
+struct Plan<'a> {
+    report: UpdatedSkill,
+    /// Its library's skill and the pin for it, unless that may be older or is incomplete.
+    seen: Option<(LibrarySkill<'a>, ManifestEntry)>,
+    /// The library's files, if the new pin is to be recorded.
+    upstream: Option<Bundle>,
+    /// The installed files, and those that replace them.
+    rewrite: Option<(Bundle, Bundle)>,
 }
 
 impl Hub<'_> {
     /// Updates the named skills, or all.
-    pub fn update(&self, names: &[String], options: UpdateOptions) -> Result<Updated> {
-        let project = Project::open(self)?;
-        if project.entries(names)?.is_empty() {
-            return Ok(Updated { skills: Vec::new() });
+    pub fn update(&self, names: &[String], options: UpdateOptions, consent: Consent) -> Result<Updated> {
+        self.each_pinned(
+            names,
+            (!options.offline).then_some(Refetch::Approved),
+            consent,
+            |installation, index| {
+                let mut change = Transaction::begin(self, index, &installation.folder)?;
+                let mut skills = Vec::new();
+                for entry in change.installation.select(self, names) {
+                    let planned = Plan::new(self, index, &change.installation, &entry, options);
+                    skills.push(settle(&entry, planned.and_then(|plan| plan.stage(&mut change, &entry)))?);
+                }
+                change.commit().map(|()| skills)
+            },
+        )
+    }
+
+    /// Fetches the libraries too, and gives the skills that [`Self::update`] would then change or could not update.
+    pub fn outdated(&self, names: &[String], options: UpdateOptions, consent: Consent) -> Result<Updated> {
+        let mut planned = self.each_pinned(
+            names,
+            (!options.offline).then_some(Refetch::All),
+            consent,
+            |installation, index| {
+                let plan =
+                    |entry| Plan::new(self, index, installation, entry, options).map(|plan| plan.report);
+                installation.select(self, names).iter().map(|entry| settle(entry, plan(entry))).collect()
+            },
+        )?;
+        planned.skills.retain(|skill| skill.status != UpdateOutcome::Unchanged);
+        Ok(planned)
+    }
+
+    /// Fetches the sources of the skills that `names` mean, and runs `work` on each folder that has any of them.
+    fn each_pinned(
+        &self,
+        names: &[String],
+        refetch: Option<Refetch>,
+        consent: Consent,
+        work: impl Fn(&Installation, &SkillIndex) -> Result<Vec<UpdatedSkill>>,
+    ) -> Result<Updated> {
+        let installations = Installations::open(self, self.scope)?;
+        let selected = installations.select(self, names)?;
+        let entries: Vec<_> = selected.iter().flat_map(|(_, entries)| entries.clone()).collect();
+        let mut failures = std::collections::HashMap::new();
+        if let Some(which) = refetch {
+            self.approve_sources(&entries, consent)?;
+            failures = self.fetch_sources(&entries, which)?;
         }
-        project.with_sources(self, |index| {
-            let mut change = Transaction::begin(self, index)?;
-            let mut skills = Vec::new();
-            for entry in change.project.entries(names)? {
-                let planned = plan_update(&mut change, &entry, options);
-                let ((status, conflicts), error) = match planned {
-                    Ok(planned) => (planned, None),
-                    Err(error) if is_fatal(&error) => return Err(error),
-                    Err(error) => ((UpdateOutcome::Failed, Vec::new()), Some(Problem::describe(&error))),
-                };
-                let hints_at_force =
-                    !status.is_success() && error.is_none() && status != UpdateOutcome::LibraryBehind;
-                let incoming = conflicts.iter().map(|path| (path.clone(), String::new())).collect();
-                let installed = hints_at_force.then(|| change.project.inspect_for(&entry, &incoming));
-                let loss = installed.and_then(|(state, local)| force_warning(&entry, state, &local));
-                skills.push(UpdatedSkill { name: entry.name, status, conflicts, error, loss });
+        let (libraries, mut skills) = (self.libraries_for(&entries)?, Vec::new());
+        for (installation, _) in selected {
+            skills.extend(self.with_index_of(&libraries, |index| work(installation, index))?);
+        }
+        // An old snapshot can still bring an update, but cannot show that there is none.
+        for skill in &mut skills {
+            match failures.get(&skill.name) {
+                Some(problem) if matches!(skill.status, UpdateOutcome::Updated | UpdateOutcome::Merged) => {
+                    self.observer
+                        .warn(&format!("{} is as it was last fetched: {}", skill.name, problem.message));
+                }
+                Some(problem) => {
+                    (skill.status, skill.gone, skill.error) =
+                        (UpdateOutcome::Failed, false, Some(problem.clone()));
+                }
+                None => {}
             }
-            change.commit()?;
-            Ok(Updated { skills })
+        }
+        Ok(Updated { skills })
+    }
+}
+
+/// Turns an error that concerns `entry` alone into its outcome.
+fn settle(entry: &ManifestEntry, result: Result<UpdatedSkill>) -> Result<UpdatedSkill> {
+    match result {
+        Err(error) if !is_fatal(&error) => Ok(UpdatedSkill {
+            error: Some(Problem::describe(&error)),
+            ..report(entry, UpdateOutcome::Failed)
+        }),
+        result => result,
+    }
+}
+
+fn report(entry: &ManifestEntry, status: UpdateOutcome) -> UpdatedSkill {
+    let (conflicts, changed, notices, latest, gone, error, loss) = Default::default();
+    let (name, revision) = (entry.name.clone(), entry.revision.clone());
+    UpdatedSkill { name, status, conflicts, changed, notices, revision, latest, gone, error, loss }
+}
+
+impl<'a> Plan<'a> {
+    fn new(
+        hub: &Hub,
+        index: &'a SkillIndex,
+        installation: &Installation,
+        entry: &ManifestEntry,
+        options: UpdateOptions,
+    ) -> Result<Self> {
+        let mut plan = Self {
+            report: report(entry, UpdateOutcome::NoUpstream),
+            seen: None,
+            upstream: None,
+            rewrite: None,
+        };
+        match entry.upstream(hub, index)? {
+            Some(skill) => {
+                plan.report.status = plan.compare(hub, index, installation, entry, skill, options)?;
+            }
+            None => plan.report.gone = entry.is_gone(hub, index)?,
+        }
+        if !plan.report.status.is_success() && plan.report.status != UpdateOutcome::LibraryBehind {
+            let incoming = plan.report.conflicts.iter().map(|path| (path.clone(), String::new())).collect();
+            let (state, local) = installation.inspect_for(entry, &incoming);
+            plan.report.loss = force_warning(entry, state, &local);
+        }
+        Ok(plan)
+    }
+
+    /// Fills in the plan from the installed files of `entry` and its library's `skill`, and gives the outcome.
+    fn compare(
+        &mut self,
+        hub: &Hub,
+        index: &SkillIndex,
+        installation: &Installation,
+        entry: &ManifestEntry,
+        skill: LibrarySkill<'a>,
+        options: UpdateOptions,
+    ) -> Result<UpdateOutcome> {
+        let (upstream, _) = origin::prepare(hub, &skill, Some(entry))?;
+        let next = ManifestEntry::pin(hub, &skill, &upstream, Some(entry));
+        let dir = installation.folder.dir.join(entry.folder());
+        self.report.latest.clone_from(&next.revision);
+        if library_guard::is_folder_of(&dir, &skill) {
+            (self.seen, self.upstream) = (Some((skill, next)), Some(upstream));
+            return Ok(UpdateOutcome::Unchanged);
+        }
+        let (state, local) = installation.inspect_for(entry, &next.files);
+        if !options.allow_older && version_history::may_be_downgrade(hub, &skill, entry, &next) {
+            return Ok(UpdateOutcome::LibraryBehind);
+        }
+        self.report.conflicts =
+            origin::lfs_pointers(&upstream, Some(entry)).into_iter().map(Into::into).collect();
+        if !self.report.conflicts.is_empty() {
+            return Ok(UpdateOutcome::Incomplete);
+        }
+        self.seen = Some((skill.clone(), next.clone()));
+        if next.hash == entry.hash
+            && matches!(state, InstallState::Clean | InstallState::Edited)
+            && !local.lacks_modes_of(&upstream)
+        {
+            return Ok(UpdateOutcome::Unchanged);
+        }
+        if next.hash != entry.hash {
+            let before = if entry.hash.is_some() { entry.files.clone() } else { local.hashes() };
+            self.report.changed = changed_paths(&before, &next.files).into_iter().map(Into::into).collect();
+            self.report.notices = skill.inspect(&upstream).new_since(&skill.inspect(&local));
+        }
+        let (mut files, mut conflicts) = if state.may_be_edited() {
+            merge::merge(&MergeBase::new(hub, index, entry), &local, &upstream)
+        } else {
+            (upstream.clone(), Vec::new())
+        };
+        let is_unread = local.unread.iter().any(|path| path == WHOLE_FOLDER);
+        if is_unread {
+            conflicts = vec![format!("{} (not a folder that can be read)", entry.folder())];
+        } else {
+            for path in Rewrite::new(&dir, &local, &files).blocked() {
+                files.files.remove(&path);
+                conflicts.push(path);
+            }
+        }
+        self.report.conflicts = conflicts;
+        if is_unread || !(self.report.conflicts.is_empty() || options.keep_mine) {
+            return Ok(if state == InstallState::Unverified {
+                UpdateOutcome::Unverified
+            } else {
+                UpdateOutcome::Conflict
+            });
+        }
+        let hashes = files.hashes();
+        let is_same = hashes == local.hashes() && !local.lacks_modes_of(&files);
+        (self.upstream, self.rewrite) = (Some(upstream), (!is_same).then_some((local, files)));
+        Ok(match hashes == next.files {
+            true if is_same => UpdateOutcome::Unchanged,
+            true => UpdateOutcome::Updated,
+            false => UpdateOutcome::Merged,
         })
     }
-}
 
-/// An outcome, and the files for [`UpdatedSkill::conflicts`].
-type Planned = (UpdateOutcome, Vec<String>);
-
-fn plan_update(change: &mut Transaction, entry: &ManifestEntry, options: UpdateOptions) -> Result<Planned> {
-    let (hub, index) = (change.hub, change.index);
-    let Some(skill) = entry.upstream(hub, index)? else {
-        return Ok((UpdateOutcome::NoUpstream, Vec::new()));
-    };
-    let (upstream, _) = origin::prepare(hub, &skill)?;
-    let next = ManifestEntry::pin(hub, &skill, &upstream, Some(entry));
-    let dir = change.project.dir.join(entry.folder());
-    if library_guard::is_folder_of(&dir, &skill) {
-        change.record(next, &upstream);
-        return Ok((UpdateOutcome::Unchanged, Vec::new()));
-    }
-    let (state, local) = change.project.inspect_for(entry, &next.files);
-    if !options.allow_older && version_history::may_be_downgrade(hub, &skill, entry, &next) {
-        return Ok((UpdateOutcome::LibraryBehind, Vec::new()));
-    }
-    let pointers = origin::lfs_pointers(&upstream, Some(entry));
-    if !pointers.is_empty() {
-        return Ok((UpdateOutcome::Incomplete, pointers.into_iter().map(Into::into).collect()));
-    }
-    version_history::record(hub, &skill, &next, Some(entry));
-    library_guard::remember_source(hub, &skill);
-    if next.hash == entry.hash
-        && matches!(state, InstallState::Clean | InstallState::Edited)
-        && !local.lacks_modes_of(&upstream)
-    {
-        return Ok((UpdateOutcome::Unchanged, Vec::new()));
-    }
-    let (mut files, mut conflicts) = if state.may_be_edited() {
-        merge::merge(&MergeBase::new(hub, index, entry), &local, &upstream)
-    } else {
-        (upstream.clone(), Vec::new())
-    };
-    let is_unread = local.unread.iter().any(|path| path == WHOLE_FOLDER);
-    if is_unread {
-        conflicts = vec![format!("{} (not a folder that can be read)", entry.folder())];
-    } else {
-        for path in Rewrite::new(&dir, &local, &files).blocked() {
-            files.files.remove(&path);
-            conflicts.push(path);
+    fn stage(self, change: &mut Transaction, entry: &ManifestEntry) -> Result<UpdatedSkill> {
+        let Some((skill, next)) = self.seen else { return Ok(self.report) };
+        version_history::record(change.hub, &skill, &next, Some(entry));
+        library_guard::remember_source(change.hub, &skill);
+        if let Some((local, files)) = &self.rewrite {
+            change.write(entry.folder(), local, files, false)?;
         }
-    }
-    if is_unread || !(conflicts.is_empty() || options.keep_mine) {
-        let has_hash = state != InstallState::Unverified;
-        return Ok((if has_hash { UpdateOutcome::Conflict } else { UpdateOutcome::Unverified }, conflicts));
-    }
-    let hashes = files.hashes();
-    let is_same = hashes == local.hashes() && !local.lacks_modes_of(&files);
-    if !is_same {
-        change.write(entry.folder(), &local, &files, false)?;
-    }
-    let outcome = match hashes == next.files {
-        true if is_same => UpdateOutcome::Unchanged,
-        true => UpdateOutcome::Updated,
-        false => UpdateOutcome::Merged,
-    };
-    change.record(next, &upstream);
-    Ok((outcome, conflicts))
-}
-
-impl UpdateOutcome {
-    fn is_success(self) -> bool {
-        matches!(self, Self::Unchanged | Self::Updated | Self::Merged)
-    }
-}
-
-impl Updated {
-    pub fn is_complete(&self) -> bool {
-        self.skills.iter().all(|skill| skill.status.is_success())
-    }
-
-    pub fn render(&self) -> String {
-        let out: String = self.skills.iter().map(|skill| skill.render() + "\n").collect();
-        if out.is_empty() { "No skills are installed in this project.".into() } else { out }
-    }
-}
-
-impl UpdatedSkill {
-    fn render(&self) -> String {
-        let (name, files) = (&self.name, self.conflicts.join(", "));
-        let why = match self.status {
-            UpdateOutcome::Unchanged => return format!("unchanged {name}"),
-            UpdateOutcome::Updated => return format!("updated {name}"),
-            UpdateOutcome::Merged if files.is_empty() => {
-                return format!("updated {name}, keeping your edits");
-            }
-            UpdateOutcome::Merged => return format!("updated {name}, keeping your version of {files}"),
-            UpdateOutcome::Failed => self.error.as_ref().map(Problem::with_hint).unwrap_or_default(),
-            UpdateOutcome::Conflict => format!(
-                "your edits conflict with the library's in {files}\n  \
-                 `skill-hub diff` shows both; `update --keep-mine` keeps your side of those files, `pull --force` the library's"
-            ),
-            UpdateOutcome::Incomplete => format!(
-                "the library has only Git LFS pointers for {files}\n  \
-                 clone it with Git LFS, add that folder in its place, and run `skill-hub pull --force`"
-            ),
-            UpdateOutcome::NoUpstream => String::from(
-                "none of your libraries has it where `skill-hub list` says it came from; \
-                 add that source with `skill-hub library add`, or search for the skill and pull it with --force",
-            ),
-            UpdateOutcome::LibraryBehind => String::from(
-                "your library may be older than its pin, or another of the same name\n  \
-                 run `skill-hub library update`, or refresh the folder; if `skill-hub diff` shows a newer version of this skill, `update --allow-older` takes it",
-            ),
-            UpdateOutcome::Unverified => format!(
-                "it differs from the library in {files}, and nothing records which side changed\n  \
-                 `skill-hub diff` shows how; `pull --force` takes the library's, and `update --keep-mine` keeps yours"
-            ),
-        };
-        let loss = self.loss.as_ref().map(|loss| format!("\n  {loss}")).unwrap_or_default();
-        format!("kept {name} as it is: {why}{loss}")
+        if let Some(upstream) = &self.upstream {
+            change.record(next, upstream);
+        }
+        Ok(self.report)
     }
 }

@@ -1,18 +1,24 @@
 //! Adding, updating and removing libraries, with their snapshots and indexes.
 
+pub mod contents;
+mod fetched;
+mod pinned_sources;
 pub mod report;
 
+use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::Result;
 use itertools::Itertools;
-use shared::folder::Folder;
 use shared::lock::Lock;
 use shared::{Problem, clock};
 
+use self::contents::{Contents, SkillListing};
+pub use self::fetched::FetchedSource;
+pub use self::pinned_sources::{Consent, Refetch};
 use self::report::{Libraries, LibraryRow};
 use crate::library::libraries_file::{self, AddedLibrary, snapshots};
-use crate::library::{FetchRequest, LibrarySource, Snapshot, WORK_PREFIX, known_folders};
+use crate::library::{Address, FetchRequest, LibrarySource, Snapshot, known_folders};
 use crate::{Hub, index, skill};
 
 /// The list of added libraries, locked so that it can be changed.
@@ -31,34 +37,51 @@ impl<'a> Registry<'a> {
         Ok(Self { hub, libraries: before.clone(), before, _lock: lock })
     }
 
-    fn position(&self, name: &str) -> Result<usize, Problem> {
-        let typed = FetchRequest::parse(name, self.hub.places).ok().map(|request| request.source);
-        let found = self.libraries.iter().position(|added| added.name == name);
-        let by_source =
-            || self.libraries.iter().position(|added| Some(&added.request.source) == typed.as_ref());
-        found.or_else(by_source).ok_or_else(|| {
-            Problem::new("unknownLibrary", format!("no added library is named \"{name}\""))
-                .hint("`skill-hub library list` shows the names; a folder from the `library` setting is changed there")
-        })
-    }
-
     /// Fetches `added` unless it is up to date, and returns whether it fetched.
     fn fetch(&self, added: &mut AddedLibrary) -> Result<bool> {
         added.fetched_at = clock::now();
         let FetchRequest { source, reference, subfolder } = &added.request;
         let current = added.revision.as_deref().filter(|_| added.library(self.hub).root.is_dir());
-        let parent = snapshots(self.hub);
-        let Some(snapshot) = Snapshot::fetch(source, reference.as_deref(), current, &parent)? else {
+        let Some(snapshot) = Snapshot::fetch(source, reference.as_deref(), current, &snapshots(self.hub))?
+        else {
             return Ok(false);
         };
-        if !subfolder.is_empty() && Folder::trusted(&snapshot.files)?.descendant(subfolder)?.is_none() {
-            let message = format!("{} has no folder {subfolder}", source.shown());
-            bail!(Problem::new("noLibrary", message).hint("check the subfolder"));
-        }
-        let name = format!("{}-{}", added.name, clock::now().replace(|c: char| !c.is_ascii_digit(), ""));
-        snapshot.keep(&parent.join(&name))?;
+        fetched::check_subfolder(source, &snapshot.files, subfolder)?;
+        self.store(added, &snapshot).map(|()| true)
+    }
+
+    /// Makes `snapshot` the files of `added`.
+    fn store(&self, added: &mut AddedLibrary, snapshot: &Snapshot) -> Result<()> {
+        let time = clock::now().replace(|c: char| !c.is_ascii_digit(), "");
+        let name = format!("{}-{time}", skill::folder_name(&added.name, "library"));
+        snapshot.keep(&snapshots(self.hub).join(&name))?;
         (added.revision, added.snapshot) = (Some(snapshot.revision.clone()), Some(name));
-        Ok(true)
+        Ok(())
+    }
+
+    /// The name for `added`, which takes the place of the library at `same` if there is one.
+    fn name_for(
+        &self,
+        added: &AddedLibrary,
+        chosen: Option<&str>,
+        same: Option<usize>,
+    ) -> Result<String, Problem> {
+        let is_free = |name: &String| {
+            self.before
+                .iter()
+                .enumerate()
+                .all(|(at, old)| old.name != *name || !old.searched || Some(at) == same)
+        };
+        let chosen =
+            chosen.map(|name| name.split('/').map(|part| skill::folder_name(part, "library")).join("/"));
+        let kept = same.map(|at| &self.before[at]).filter(|old| old.searched).map(|old| old.name.clone());
+        let (long, subfolder) = (added.request.source.long_name(), &added.request.subfolder);
+        let fuller = if subfolder.is_empty() { long } else { format!("{}/{subfolder}", added.name) };
+        let numbered = (2..=self.before.len() + 1).map(|n| format!("{fuller}-{n}"));
+        let default = [added.name.clone(), fuller.clone()].into_iter().chain(numbered).find(is_free);
+        chosen.or(kept).or(default).filter(is_free).ok_or_else(|| {
+            Problem::new("conflict", "another library has that name").hint("choose another --name")
+        })
     }
 
     /// Indexes a library ahead of its first search, and counts its skills.
@@ -69,7 +92,7 @@ impl<'a> Registry<'a> {
     /// Stores the list, then deletes the snapshots and indexes that it no longer names.
     fn save(&self) -> Result<()> {
         libraries_file::save(self.hub, &self.libraries)?;
-        for added in self.before.iter().chain(&self.libraries) {
+        for added in self.before.iter().chain(&self.libraries).filter(|added| added.searched) {
             if let LibrarySource::Folder(root) = &added.request.source {
                 known_folders::remember(self.hub, root);
             }
@@ -90,17 +113,44 @@ impl<'a> Registry<'a> {
         }
         let fetched = self.before.iter().filter(|old| old.snapshot.is_some());
         for old in fetched.filter(|old| !is_kept(old.snapshot.as_deref())) {
-            let root = old.library(self.hub).root;
-            let _ = std::fs::remove_dir_all(index::cache_dir_of(&self.hub.cache_dir(), &root));
+            let _ =
+                std::fs::remove_dir_all(index::cache_dir_of(&self.hub.cache_dir(), &old.library(self.hub)));
         }
         Ok(())
     }
 }
 
-/// Whether `name` is that of a fetch in progress, or a library's name with the time of its fetch.
+/// The libraries that `name` means: by their name, else by their source, else by the last part of their name
+/// if only one has it. An approved source can be there at several refs.
+fn positions(hub: &Hub, libraries: &[AddedLibrary], name: &str) -> Result<Vec<usize>, Problem> {
+    let typed = Address::parse(name, hub.places).ok().map(|address| address.request.source.shown());
+    let those = |is_meant: &dyn Fn(&AddedLibrary) -> bool| {
+        let found = libraries.iter().positions(is_meant).collect_vec();
+        found.iter().map(|&at| &libraries[at].name).all_equal_value().is_ok().then_some(found)
+    };
+    let by_source = || those(&|added| Some(added.request.source.shown()) == typed);
+    let by_last_part = || those(&|added| added.name.rsplit('/').next() == Some(name));
+    those(&|added| added.name.eq_ignore_ascii_case(name)).or_else(by_source).or_else(by_last_part).ok_or_else(|| {
+            Problem::new("unknownLibrary", format!("no added library is named \"{name}\""))
+                .hint("`skill-hub library list` shows the names; a folder from the `library` setting is changed there")
+        })
+}
+
+/// The deepest folder that holds all of `skills`.
+fn common_folder(skills: &[index::LibrarySkill]) -> String {
+    let holds_all = |folder: &&Path| skills.iter().all(|skill| Path::new(skill.folder()).starts_with(folder));
+    Path::new(skills[0].folder())
+        .ancestors()
+        .find(holds_all)
+        .unwrap_or(Path::new(""))
+        .to_string_lossy()
+        .into()
+}
+
+/// Whether `name` is a library's name with the time of its fetch.
 fn is_snapshot_name(name: &str) -> bool {
     let time = name.rsplit_once('-').map_or("", |(_, time)| time);
-    name.starts_with(WORK_PREFIX) || (time.len() >= 14 && time.bytes().all(|b| b.is_ascii_digit()))
+    time.len() >= 14 && time.bytes().all(|b| b.is_ascii_digit())
 }
 
 impl Hub<'_> {
@@ -108,37 +158,55 @@ impl Hub<'_> {
         self.with_any_index(|index| report::rows(self, index))
     }
 
-    /// Adds a library. Adding the same source again replaces it, which is how its ref is changed.
-    pub fn add_library(&self, request: FetchRequest, name: Option<&str>) -> Result<Libraries> {
-        let mut registry = Registry::open(self)?;
-        let before = &registry.before;
-        let is_same = |old: &FetchRequest| old.source == request.source && old.subfolder == request.subfolder;
-        let same = before.iter().position(|old| is_same(&old.request));
-        let is_free =
-            |name: &String| before.iter().enumerate().all(|(at, old)| old.name != *name || Some(at) == same);
-        let chosen = name.map(|name| skill::folder_name(name, "library"));
-        let chosen = chosen.or_else(|| same.map(|at| before[at].name.clone()));
-        let stem = request.source.default_name();
-        let numbered = (2..=before.len() + 1).map(|n| format!("{stem}-{n}"));
-        let default = std::iter::once(stem.clone()).chain(numbered).find(is_free);
-        let name = chosen.or(default).filter(is_free).ok_or_else(|| {
-            Problem::new("conflict", "another library has that name").hint("choose another --name")
-        })?;
-
-        let mut added =
-            AddedLibrary { name, request, revision: None, fetched_at: String::new(), snapshot: None };
-        if let LibrarySource::Folder(path) = &added.request.source {
-            let message = format!("{} is not a folder", path.display());
-            ensure!(path.is_dir(), Problem::new("noLibrary", message).hint("check the subfolder"));
+    /// Lists the skills of the library that `name` means: an added one, or a folder from the settings.
+    pub fn show_library(&self, name: &str) -> Result<SkillListing> {
+        let folder = self.places.resolve_typed(name);
+        let library = if let Some(library) = self.wanted_libraries()?.into_iter().find(|it| it.root == folder)
+        {
+            library
         } else {
-            registry.fetch(&mut added)?;
+            let added = libraries_file::load(self)?;
+            let meant = positions(self, &added, name)?.into_iter().map(|at| &added[at]);
+            meant.find_or_first(|added| added.searched).expect("at least one").library(self)
+        };
+        anyhow::ensure!(library.root.is_dir(), self.missing(&library));
+        self.with_index_of(&[library], |index| {
+            let contents = Contents::new(self, index, "")?;
+            Ok(contents.listing(&contents.offered(), false))
+        })
+    }
+
+    /// Adds a library. Adding the same source again replaces it, which is how its ref is changed.
+    pub fn add_library(&self, address: &Address, name: Option<&str>) -> Result<Libraries> {
+        let fetched = self.fetch_source(address, false)?;
+        let subfolder = match &address.skill {
+            Some(skill) => fetched.with_index(self, &[], |index| {
+                Ok(common_folder(&Contents::new(self, index, &fetched.subfolder)?.named(skill)?))
+            })?,
+            None => fetched.subfolder.clone(),
+        };
+        let mut added = AddedLibrary { searched: true, ..fetched.added.clone() };
+        match &mut added.request.source {
+            LibrarySource::Folder(root) => root.extend(Path::new(&subfolder)),
+            _ => added.request.subfolder = subfolder,
+        }
+        let mut registry = Registry::open(self)?;
+        let FetchRequest { source, reference, subfolder } = &added.request;
+        // An approved source at another ref stays, since skills are pinned from that ref.
+        let is_same = |old: &AddedLibrary| {
+            old.request.source == *source
+                && old.request.subfolder == *subfolder
+                && (old.searched || old.request.reference == *reference)
+        };
+        let same =
+            registry.before.iter().positions(is_same).find_or_first(|&at| registry.before[at].searched);
+        let outcome = if same.is_some_and(|at| registry.before[at].searched) { "replaced" } else { "added" };
+        added.name = registry.name_for(&added, name, same)?;
+        if let Some(snapshot) = &fetched.snapshot {
+            registry.store(&mut added, snapshot)?;
         }
         let skills = registry.count(&added)?;
-        if skills == 0 {
-            self.observer.warn("it holds no SKILL.md with a description");
-        }
-        let row =
-            LibraryRow::of(self, &added, Some(skills), if same.is_some() { "replaced" } else { "added" });
+        let row = LibraryRow::of(self, &added, Some(skills), outcome);
         match same {
             Some(at) => registry.libraries[at] = added,
             None => registry.libraries.push(added),
@@ -150,12 +218,13 @@ impl Hub<'_> {
     /// Fetches the named libraries again, or all. One that fails keeps its old copy.
     pub fn update_libraries(&self, names: &[String]) -> Result<Libraries> {
         let mut registry = Registry::open(self)?;
-        let chosen: Vec<usize> = names.iter().map(|name| registry.position(name)).try_collect()?;
+        let chosen: Vec<usize> =
+            names.iter().map(|name| positions(self, &registry.before, name)).flatten_ok().try_collect()?;
         let mut rows = Vec::new();
         let is_chosen = |at: &usize| chosen.is_empty() || chosen.contains(at);
         for (at, old) in registry.before.iter().enumerate().filter(|(at, _)| is_chosen(at)) {
             let mut new = old.clone();
-            let fetched = if old.snapshot.is_some() { registry.fetch(&mut new) } else { Ok(false) };
+            let fetched = if old.can_be_fetched() { registry.fetch(&mut new) } else { Ok(false) };
             rows.push(match fetched.and_then(|changed| Ok((changed, registry.count(&new)?))) {
                 Ok((changed, skills)) => {
                     registry.libraries[at] = new;
@@ -172,13 +241,14 @@ impl Hub<'_> {
         Ok(Libraries { libraries: rows })
     }
 
-    /// Forgets added libraries and deletes our snapshots of them. A user's own folder is left alone.
+    /// Forgets added libraries and deletes our snapshots of them. A user's own folder and the shelf are left alone.
     pub fn remove_libraries(&self, names: &[String]) -> Result<Libraries> {
         let mut registry = Registry::open(self)?;
         let mut rows = Vec::new();
         for name in names {
-            let at = registry.position(name)?;
-            rows.push(LibraryRow::of(self, &registry.libraries.remove(at), None, "removed"));
+            for at in positions(self, &registry.libraries, name)?.into_iter().rev() {
+                rows.push(LibraryRow::of(self, &registry.libraries.remove(at), None, "removed"));
+            }
         }
         registry.save()?;
         Ok(Libraries { libraries: rows })

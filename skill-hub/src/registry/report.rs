@@ -7,8 +7,8 @@ use anyhow::Result;
 use serde::Serialize;
 use shared::{Problem, text};
 
-use crate::library::Library;
 use crate::library::libraries_file::{AddedLibrary, load};
+use crate::library::{Library, suggestions};
 use crate::{Hub, index};
 
 /// One library as the `library` commands show it.
@@ -23,6 +23,8 @@ pub struct LibraryRow {
     pub path: PathBuf,
     /// `None` if its folder is missing.
     pub skills: Option<usize>,
+    /// False for a source that is kept only to update the skills pinned from it.
+    pub searched: bool,
     /// What the command did: `added`, `replaced`, `updated`, `unchanged`, `removed` or `failed`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outcome: Option<&'static str>,
@@ -45,6 +47,7 @@ impl LibraryRow {
             revision: added.and_then(|added| added.revision.clone()),
             path: library.root.clone(),
             skills,
+            searched: library.searched,
             outcome: None,
             error: None,
         }
@@ -64,6 +67,7 @@ impl Libraries {
             let pin = [row.reference.as_deref(), revision].into_iter().flatten();
             let pin: String = pin.flat_map(|part| [" ", part]).collect();
             let skills = match (row.skills, row.outcome) {
+                (_, None) if !row.searched => "  for updates only".into(),
                 (Some(count), _) => format!("  {}", text::count(count, "skill")),
                 (None, None) => "  missing".into(),
                 (None, Some(_)) => String::new(),
@@ -75,17 +79,25 @@ impl Libraries {
                 let _ = writeln!(out, "  {message}\n  The old copy stays in use. To update it, {hint}.");
             }
         }
-        if out.is_empty() { "No libraries. Add one with `skill-hub library add SOURCE`.".into() } else { out }
+        if out.is_empty() {
+            format!("No libraries. Add one with `skill-hub library add SOURCE`.\n{}", suggestions())
+        } else {
+            out
+        }
     }
 }
 
-/// The libraries of `index` with their counts, and those that are missing.
+/// The libraries of `index` with their counts, those that are missing, and the sources that are kept for updates.
 pub(crate) fn rows(hub: &Hub, index: &index::SkillIndex) -> Result<Libraries> {
     let (added, counts) = (load(hub)?, index.counts());
     let row = |library: &Library| {
         let at = index.libraries.iter().position(|present| present.root == library.root);
-        let added = added.iter().find(|added| added.library(hub).root == library.root);
+        let added = added.iter().find(|added| added.searched && added.library(hub).root == library.root);
         LibraryRow::new(hub, library, added, at.map(|at| counts[at]))
     };
-    Ok(Libraries { libraries: hub.wanted_libraries()?.iter().map(row).collect() })
+    let approved = added
+        .iter()
+        .filter(|it| !it.searched)
+        .map(|it| LibraryRow::new(hub, &it.library(hub), Some(it), None));
+    Ok(Libraries { libraries: hub.wanted_libraries()?.iter().map(row).chain(approved).collect() })
 }

@@ -20,7 +20,7 @@ use shared::{Places, Problem, text};
 
 use self::rank::SkillRanking;
 use crate::index::{SkillIndex, Variant};
-use crate::project::Project;
+use crate::project::Installations;
 use crate::{Hub, embeddings, usage};
 
 /// Text past this many characters is not searched for.
@@ -59,7 +59,7 @@ impl Hub<'_> {
 
     pub(crate) fn find(&self, query: &str, limit: usize, patient: bool) -> Result<Results> {
         let query = text::head(query, QUERY_LIMIT);
-        let project = Project::open_or_warn(self);
+        let installations = Installations::open_or_warn(self);
         self.with_index(|index| {
             if index.search.count() == 0 {
                 self.observer
@@ -80,7 +80,7 @@ impl Hub<'_> {
             }
             let mut results = Vec::new();
             for (doc, score) in diverse_top_k(index, &ranking, limit)? {
-                results.extend(self.hits(index, project.as_ref(), doc, score)?);
+                results.extend(self.hits(index, &installations, doc, score)?);
             }
             results.sort_by(|a, b| b.score.total_cmp(&a.score));
             results.truncate(limit);
@@ -92,7 +92,7 @@ impl Hub<'_> {
     fn hits(
         &self,
         index: &SkillIndex,
-        project: Option<&Project>,
+        installations: &Installations,
         doc: u32,
         score: f32,
     ) -> Result<Vec<SkillHit>> {
@@ -106,7 +106,7 @@ impl Hub<'_> {
                 description: skill.record.description.clone(),
                 score: (f64::from(score * SAME_NAME_DECAY.powi(at)) * 1000.0).round() / 1000.0,
                 path: skill.path(),
-                installed: project.map_or(Ok(false), |project| project.has(self, index, variant))?,
+                installed: installations.has(self, index, variant)?,
             })
         };
         variants.iter().zip(0..).map(hit).collect()

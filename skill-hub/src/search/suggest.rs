@@ -6,7 +6,7 @@ use shared::text;
 
 use super::{QUERY_LIMIT, Results, diverse_top_k, rank};
 use crate::Hub;
-use crate::project::Project;
+use crate::project::Installations;
 
 const MAX_SUGGESTIONS: usize = 3;
 
@@ -16,10 +16,11 @@ const MIN_LEAD: f32 = 1.35;
 const NEARLY_AS_GOOD: f32 = 0.6;
 
 impl Hub<'_> {
-    /// Up to three skills that are not installed and would clearly help with `prompt`. It uses no
+    /// Up to three skills that no agent has yet and that would clearly help with `prompt`. It uses no
     /// endpoint and logs nothing: the prompt was not meant as a search.
     pub fn suggest(&self, prompt: &str) -> Result<Results> {
-        let project = Project::open_or_warn(self);
+        let installations = Installations::open_or_warn(self);
+        let found = std::cell::LazyCell::new(|| self.found_skills());
         self.with_index(|index| {
             let ranking = rank::rank(index, text::head(prompt, QUERY_LIMIT))?;
             let best = diverse_top_k(index, &ranking, 10)?;
@@ -33,8 +34,9 @@ impl Hub<'_> {
             let stands_out = score_at(0) >= MIN_LEAD * score_at(9);
             let strong = best.iter().filter(|hit| stands_out && hit.1 >= threshold);
             for &(doc, score) in strong.take(MAX_SUGGESTIONS) {
-                let hit = self.hits(index, project.as_ref(), doc, score)?.swap_remove(0);
-                let is_installed = project.as_ref().is_some_and(|project| project.has_name(&hit.name));
+                let hit = self.hits(index, &installations, doc, score)?.swap_remove(0);
+                let is_installed =
+                    installations.find(&hit.name).is_some() || found.iter().any(|it| it.is_named(&hit.name));
                 if !is_installed && results.iter().all(|earlier| earlier.name != hit.name) {
                     results.push(hit);
                 }

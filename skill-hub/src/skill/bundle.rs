@@ -164,6 +164,11 @@ pub mod mode {
     pub fn is_writable(folder: &Path) -> bool {
         rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).is_ok()
     }
+
+    /// Whether any user may put files in `folder`, as in `/tmp`.
+    pub fn is_shared(folder: &Path) -> bool {
+        folder.metadata().is_ok_and(|metadata| metadata.permissions().mode() & 0o1002 == 0o1002)
+    }
 }
 
 #[cfg(not(unix))]
@@ -180,5 +185,9 @@ pub mod mode {
 
     pub fn is_writable(_: &Path) -> bool {
         true
+    }
+
+    pub fn is_shared(_: &Path) -> bool {
+        false
     }
 }

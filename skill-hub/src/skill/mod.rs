@@ -43,6 +43,10 @@ pub struct Skill<'a> {
     /// Descriptions under other keys, such as `description_zh`.
     pub more_descriptions: Vec<String>,
     pub body: &'a str,
+    /// False if agents leave it out of their requests, and load it only when the user names it.
+    pub is_listed: bool,
+    /// Whether its author keeps it out of a source's list of skills.
+    pub is_internal: bool,
     /// A hash that is equal for exact copies of a skill, wherever they are.
     pub fingerprint: u64,
 }
@@ -100,10 +104,13 @@ impl<'a> Skill<'a> {
             key.starts_with("description_") || key.starts_with("description-") || key == "when_to_use"
         };
         let more = fields.iter().filter(|(key, _)| key.as_str().is_some_and(is_more));
+        let is_true = |value: Option<&Value>| value.is_some_and(|value| prose(value) == "true");
         Ok(Self {
             description: description.ok_or("no description")?,
             more_descriptions: more.map(|(_, value)| prose(value)).collect(),
             fingerprint: xxh3_64_with_seed(text.as_bytes(), xxh3_64(name.as_bytes())),
+            is_listed: !is_true(field(&fields, "disable-model-invocation")),
+            is_internal: is_true(field(&fields, "metadata").and_then(|metadata| metadata.get("internal"))),
             name,
             keywords,
             body,

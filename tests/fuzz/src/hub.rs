@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use shared::observer::Silent;
 use skill_hub::Hub;
-use skill_hub::library::{self, FetchRequest, LibrarySource};
+use skill_hub::library::{self, Address, FetchRequest, LibrarySource};
 use skill_hub::project::SkillManifest;
 use skill_hub::skill::{self, Skill, folder_name};
 
@@ -34,7 +34,7 @@ pub fn source(input: &[u8]) {
     let [typed] = parts(input);
     let name = folder_name(&typed, "skill");
     assert!(!name.is_empty() && name.len() < 255 && !name.contains(['/', '\\', '.', ':']));
-    let Ok(request) = FetchRequest::parse(&typed, &Scratch::new().places) else { return };
+    let Ok(request) = Address::parse(&typed, &Scratch::new().places).map(|it| it.request) else { return };
     if let LibrarySource::Git(text) | LibrarySource::Npm(text) = &request.source {
         assert!(!text.starts_with('-'));
         assert!(
