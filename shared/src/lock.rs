@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use crate::Problem;
 
-/// An exclusive lock, held until dropped. Its file must never be renamed or removed.
+/// A lock, held until dropped. Its file must never be renamed or removed.
 #[derive(Debug)]
 pub struct Lock {
     _file: File,
@@ -24,6 +24,14 @@ impl Lock {
     /// Takes the lock, waiting at most `timeout` for another holder.
     pub fn acquire(path: &Path, timeout: Duration) -> Result<Self> {
         Self::hold(open(path)?, path, timeout)
+    }
+
+    /// Takes a lock that others may share, and that keeps out every exclusive holder. It waits for one without a
+    /// limit, so those must be brief.
+    pub fn share(path: &Path) -> Result<Self> {
+        let file = open(path)?;
+        file.lock_shared().with_context(|| format!("cannot lock {}", path.display()))?;
+        Ok(Self { _file: file })
     }
 
     /// As [`Self::acquire`], on a file that the caller opened. `path` only names it in errors.

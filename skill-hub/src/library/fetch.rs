@@ -18,12 +18,11 @@ use super::{LibrarySource, download, git, unpack};
 
 pub(super) const LIMITS: ProcessLimits = ProcessLimits { deadline: Duration::from_mins(10), output: 1 << 20 };
 const WORK_PREFIX: &str = ".fetch";
-const WORK_LOCK: &str = "lock";
 
 /// A source's files, in a folder that is deleted with this value.
 pub struct Snapshot {
-    _lock: Lock,
     _work: TempDir,
+    _lock: Lock,
     pub files: PathBuf,
     pub revision: String,
 }
@@ -39,9 +38,9 @@ impl Snapshot {
     ) -> Result<Option<Self>> {
         fs::create_dir_all(parent)?;
         clear_abandoned(parent);
+        let lock = Lock::share(&work_lock(parent))?;
         let temporary = tempfile::Builder::new().prefix(WORK_PREFIX).tempdir_in(parent)?;
         let (work, files) = (temporary.path(), temporary.path().join("files"));
-        let lock = Lock::acquire(&work.join(WORK_LOCK), Duration::from_secs(1))?;
         let revision = match source {
             LibrarySource::Git(url) => {
                 let commit = git::fetch_commit(url, reference, unless_at, work)?;
@@ -64,7 +63,7 @@ impl Snapshot {
         // A tarball is always taken again, since it can change and keep its version. A commit or a published
         // version cannot.
         let is_new = matches!(source, LibrarySource::Tarball(_)) || unless_at != Some(&revision);
-        Ok(is_new.then_some(Self { _lock: lock, _work: temporary, files, revision }))
+        Ok(is_new.then_some(Self { _work: temporary, _lock: lock, files, revision }))
     }
 
     /// Syncs the files to disk and moves them to `place`. Nothing checks a snapshot later, so a power cut
@@ -86,17 +85,18 @@ impl Snapshot {
     }
 }
 
-/// Deletes the work folders of killed fetches. One that is still running holds its lock, or has just begun.
-fn clear_abandoned(parent: &Path) {
-    for entry in parent.read_dir().into_iter().flatten().flatten() {
-        let age = entry.metadata().ok().and_then(|found| found.modified().ok()?.elapsed().ok());
-        let is_work_folder = entry.file_name().to_string_lossy().starts_with(WORK_PREFIX);
-        let lock = entry.path().join(WORK_LOCK);
-        let is_idle = || Lock::try_acquire(&lock).is_ok_and(|held| held.is_some());
-        if is_work_folder && age > Some(Duration::from_mins(1)) && is_idle() {
-            let _ = std::fs::remove_dir_all(entry.path());
-        }
+/// Deletes the work folders of killed fetches below `parent`, unless a fetch is running.
+pub fn clear_abandoned(parent: &Path) {
+    let Ok(Some(_lock)) = Lock::try_acquire(&work_lock(parent)) else { return };
+    let entries = parent.read_dir().into_iter().flatten().flatten();
+    for entry in entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(WORK_PREFIX)) {
+        let _ = std::fs::remove_dir_all(entry.path());
     }
+}
+
+/// The lock that all running fetches below `parent` share.
+fn work_lock(parent: &Path) -> PathBuf {
+    parent.with_file_name("fetch.lock")
 }
 
 pub(super) fn bad_reference(reference: &str) -> Problem {

@@ -17,7 +17,7 @@ use itertools::Itertools;
 use shared::{Places, Problem};
 
 pub use self::address::Address;
-pub use self::fetch::Snapshot;
+pub use self::fetch::{Snapshot, clear_abandoned};
 pub use self::source::{FetchRequest, LibrarySource};
 pub use self::unpack::{by_content, unpack};
 use crate::Hub;

@@ -9,7 +9,7 @@ use serde::Serialize;
 use shared::{Places, Problem, http, links, text};
 
 use super::skills_lock::{self, LockedSkill, SkillsLock};
-use super::{InstallState, Installation, Installations, pi_visibility, stage};
+use super::{InstallState, Installation, Installations, ManifestEntry, SkillManifest, pi_visibility, stage};
 use crate::Hub;
 use crate::agents::found::FoundSkill;
 use crate::agents::{self, AGENTS, Agent, Scope};
@@ -130,6 +130,10 @@ impl Hub<'_> {
         let mut in_use =
             if self.agents.is_empty() { agents::installed(self.places) } else { self.agents.clone() };
         for folder in &folders {
+            let pinned = SkillManifest::read(&folder.dir).map(|manifest| manifest.skills).unwrap_or_default();
+            in_use.extend(
+                pinned.iter().flat_map(ManifestEntry::known_agents).filter(|_| self.agents.is_empty()),
+            );
             let (readers, skills) = (folder.readers(self), folder.skills());
             // An agent that the project has skills for counts, even if it has not run on this machine.
             if self.agents.is_empty()

@@ -18,7 +18,7 @@ pub use self::fetched::FetchedSource;
 pub use self::pinned_sources::{Consent, Refetch};
 use self::report::{Libraries, LibraryRow};
 use crate::library::libraries_file::{self, AddedLibrary, snapshots};
-use crate::library::{Address, FetchRequest, LibrarySource, Snapshot, known_folders};
+use crate::library::{Address, FetchRequest, LibrarySource, Snapshot, clear_abandoned, known_folders};
 use crate::{Hub, index, skill};
 
 /// The list of added libraries, locked so that it can be changed.
@@ -111,6 +111,7 @@ impl<'a> Registry<'a> {
         for entry in entries.filter(|entry| !is_kept(entry.file_name().to_str()) && is_ours(entry)) {
             let _ = std::fs::remove_dir_all(entry.path());
         }
+        clear_abandoned(&snapshots(self.hub));
         let fetched = self.before.iter().filter(|old| old.snapshot.is_some());
         for old in fetched.filter(|old| !is_kept(old.snapshot.as_deref())) {
             let _ =
