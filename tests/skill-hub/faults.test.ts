@@ -1,14 +1,15 @@
 /** Each writing command when it is killed, out of space, read-only or run twice: nothing is lost, and the next run recovers. */
 import assert from "node:assert/strict";
-import { appendFileSync, readdirSync, rmSync, utimesSync } from "node:fs";
+import { appendFileSync, readdirSync, rmSync } from "node:fs";
 import { test } from "node:test";
 import { isDeepStrictEqual } from "node:util";
 import { eachFault, snapshot } from "../harness/faults.ts";
 import { moveAndLink } from "../harness/links.ts";
-import { LIBRARY, MANIFEST, skillText, User } from "./hub.ts";
-import { endpoint } from "./remotes.ts";
+import { fixture, LIBRARY, MANIFEST, skillText, User } from "./hub.ts";
+import { endpoint, zip } from "./remotes.ts";
 
 const LINES = "one\ntwo\nthree\nfour\nfive\nsix\nseven\neight";
+const SEVERAL = ["--agent", "pi,claude-code,qwen-code"];
 const STATE = "~/.pi/agent/skill-hub";
 
 function potter(t) {
@@ -35,7 +36,10 @@ async function allOrNothing(user, args, limit?) {
   const seen = async () => {
     const { skills } = await user.ok("list");
     const { ".skill-hub.json": _, ...files } = user.files();
-    return [files, skills.map(({ name, state }) => [name, state])];
+    const links = ["kiln", "glaze"].flatMap((name) =>
+      [".claude", ".qwen"].map((dir) => user.link(`${dir}/skills/${name}`)),
+    );
+    return [files, links, skills.map(({ name, state }) => [name, state])];
   };
   const [before, restore] = [await seen(), snapshot(user)];
   await user.ok(...args);
@@ -175,11 +179,91 @@ test("what a killed install had fetched is cleared by a later one", async (t) =>
   user.commit("~/team");
   await user.ok("library", "update");
   rmSync(user.path(".pi/skills/loom"), { recursive: true });
-  for (const name of ["old", "busy"]) user.write(`${STATE}/.fetch-${name}/git/HEAD`, "");
-  utimesSync(user.path(`${STATE}/.fetch-old`), 1000, 1000);
+  user.write(`${STATE}/libraries/.fetch-killed/git/HEAD`, "");
+  const leftovers = () => readdirSync(user.path(`${STATE}/libraries`)).filter((name) => name.startsWith("."));
+  // While another fetch is running, nothing tells its folder from an abandoned one.
+  await user.exec("flock", ["--shared", user.path(`${STATE}/fetch.lock`), user.env.SKILL_HUB_BIN, "install"]);
+  assert.deepEqual([user.has(".pi/skills/loom"), leftovers()], [true, [".fetch-killed"]]);
+  rmSync(user.path(".pi/skills/loom"), { recursive: true });
   await user.ok("install");
-  assert.deepEqual(
-    readdirSync(user.path(STATE)).filter((name) => name.startsWith(".")),
-    [".fetch-busy"],
+  assert.deepEqual(leftovers(), []);
+});
+
+test("add, for several agents", async (t) => {
+  const user = new User(t);
+  const source = user.write(
+    "~/two.zip",
+    zip(["kiln/SKILL.md", skillText("kiln", "Fires.")], ["glaze/SKILL.md", skillText("glaze", "Coats.")]),
   );
+  await allOrNothing(user, ["add", source, "--all", ...SEVERAL], 24);
+});
+
+test("remove, for several agents", async (t) => {
+  const user = potter(t);
+  await user.ok("pull", "kiln", "glaze", ...SEVERAL);
+  await allOrNothing(user, ["remove", "kiln", "glaze"], 12);
+});
+
+test("remove, for the agent whose folder has the copy", async (t) => {
+  const user = potter(t);
+  await user.ok("pull", "kiln", ...SEVERAL);
+  appendFileSync(user.path(".pi/skills/kiln/SKILL.md"), "mine\n");
+  const [args, text] = [["remove", "kiln", "--agent", "pi"], user.read(".pi/skills/kiln/SKILL.md")];
+  const check = async () => {
+    await user.hub(...args);
+    await user.hub("install");
+    assert.deepEqual(
+      [".claude", ".qwen"].map((dir) => user.read(`${dir}/skills/kiln/SKILL.md`)),
+      [text, text],
+    );
+    assert.ok(!user.has(".pi/skills/kiln"));
+  };
+  await withFaults(user, args, check, 16);
+});
+
+test("install, from a lock of `skills` and a manifest with conflict marks", async (t) => {
+  const user = potter(t);
+  await user.ok("pull", "kiln");
+  user.write(
+    MANIFEST,
+    user.read(MANIFEST).replace('"version": 1,', '\n<<<<<<< a\n"version": 1,\n=======\n"version": 1,\n>>>>>>> b'),
+  );
+  user.write("skills-src/house/SKILL.md", skillText("house", "Builds."));
+  user.write("skills-lock.json", fixture("house-lock.json"));
+  const check = async () => {
+    await user.ok("install");
+    assert.deepEqual(await user.names("install", "--check"), ["kiln", "house"]);
+  };
+  await withFaults(user, ["install"], check, 12);
+});
+
+test("shelve and its undo", async (t) => {
+  const user = potter(t);
+  await user.ok("pull", "kiln", ...SEVERAL);
+  user.write("~/.claude/skills/mine/SKILL.md", skillText("mine", "The only copy."));
+  const seen = () => [user.files(), user.files("~/.claude/skills"), user.link(".claude/skills/kiln")];
+  const [before, names] = [seen(), ["kiln", "mine"]];
+  const undo = async () => {
+    await user.ok("shelve", "--undo", "--all");
+    assert.deepEqual([seen(), user.files(`${STATE}/shelf`)], [before, {}]);
+  };
+  const finish = async () => {
+    await user.ok("shelve", ...names);
+    const { skills, globalSkills } = await user.ok("list");
+    assert.deepEqual([skills, globalSkills, user.link(".claude/skills/kiln")], [[], [], undefined]);
+    await undo();
+  };
+  await withFaults(user, ["shelve", ...names], finish, 14);
+  await withFaults(user, ["shelve", ...names], undo);
+  await user.ok("shelve", ...names);
+  await withFaults(user, ["shelve", "--undo", ...names], undo, 14);
+});
+
+test("setup, with a default", async (t) => {
+  const user = new User(t);
+  user.configure('{\n  // Mine\n  "suggest": false\n}');
+  await withFaults(user, ["setup", "--global"], async () => {
+    await user.ok("setup", "--global");
+    assert.match(user.read("~/.pi/agent/skill-hub.json"), /Mine[\s\S]*"global": true/);
+  });
 });

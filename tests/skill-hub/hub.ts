@@ -1,6 +1,6 @@
 /** A user of skill-hub: a sandbox with the default library folder to fill. */
 import assert from "node:assert/strict";
-import { cpSync, existsSync, readdirSync, readFileSync } from "node:fs";
+import { cpSync, existsSync, lstatSync, readdirSync, readFileSync, readlinkSync } from "node:fs";
 import { join, relative } from "node:path";
 import { runSync } from "../harness/deadline.ts";
 import { repo, Sandbox } from "../harness/sandbox.ts";
@@ -8,6 +8,8 @@ import { repo, Sandbox } from "../harness/sandbox.ts";
 export const EXAMPLES = join(repo, "skill-hub/example-library");
 export const LIBRARY = "~/.pi/skill-library";
 export const MANIFEST = ".pi/skills/.skill-hub.json";
+
+export const fixture = (name) => readFileSync(join(import.meta.dirname, "fixtures", name));
 
 export const skillText = (name, description, body = "Do the job.") =>
   `---\nname: ${name}\ndescription: ${description}\n---\n\n${body}\n`;
@@ -56,8 +58,19 @@ export class User extends Sandbox {
     return json.results.map((hit) => hit.name);
   }
 
-  manifest() {
-    return JSON.parse(this.read(MANIFEST));
+  manifest(dir = ".pi/skills") {
+    return JSON.parse(this.read(`${dir}/.skill-hub.json`));
+  }
+
+  /** The names of the skills in a command's report. */
+  async names(...args) {
+    return (await this.ok(...args)).skills.map((skill) => skill.name);
+  }
+
+  /** The target of a link as it is written, or undefined if there is no link. */
+  link(path) {
+    const isLink = lstatSync(this.path(path), { throwIfNoEntry: false })?.isSymbolicLink();
+    return isLink ? readlinkSync(this.path(path)) : undefined;
   }
 
   has(path) {

@@ -5,6 +5,7 @@ import { buffer } from "node:stream/consumers";
 import { runSync } from "../harness/deadline.ts";
 import { serve } from "../harness/model.ts";
 import { listen } from "../harness/ports.ts";
+import { skillText } from "./hub.ts";
 
 /** Serves the repositories in a user's home, and gives the origin. */
 export async function gitServer(user) {
@@ -67,4 +68,43 @@ export async function endpoint(user, settings = {}) {
   model.settings = { baseUrl: `${model.url}/v1/`, model: "m", timeoutMs: 60_000, ...settings };
   user.configure({ embeddings: model.settings });
   return model;
+}
+
+/** Makes `~/forge/team/skills.git` the repository team/skills of GitHub and GitLab, for the users' own git. */
+export function forge(owner, ...others) {
+  for (const user of [owner, ...others]) {
+    for (const host of ["github.com", "gitlab.com"])
+      user.git(".", "config", "--global", "--add", `url.${owner.path("~/forge")}/.insteadOf`, `https://${host}/`);
+  }
+  const dir = "~/forge/team/skills.git";
+  return {
+    dir,
+    skill: (name, body?, folder = `skills/${name}`) =>
+      owner.write(`${dir}/${folder}/SKILL.md`, skillText(name, `Does ${name} work.`, body)),
+    commit: () => owner.commit(dir),
+  };
+}
+
+/** A site that serves `files` by their paths. A function among them answers by itself. */
+export async function site(user, files) {
+  return serve(user, (_body, request, response) => {
+    const file = files[decodeURI(new URL(request.url, "http://site").pathname)];
+    if (typeof file === "function") return file(response);
+    if (file === undefined) return response.writeHead(404).end();
+    response.end(typeof file === "string" || Buffer.isBuffer(file) ? file : JSON.stringify(file));
+  });
+}
+
+/** A zip of `entries`, each `[name, text, mode]`, as Python writes it. */
+export function zip(...entries) {
+  const script = `
+import io, json, sys, zipfile
+out = io.BytesIO()
+with zipfile.ZipFile(out, "w") as archive:
+    for name, text, *mode in json.load(sys.stdin):
+        entry = zipfile.ZipInfo(name)
+        entry.external_attr = (mode or [0o100644])[0] << 16
+        archive.writestr(entry, bytes(text) if isinstance(text, int) else text, zipfile.ZIP_DEFLATED)
+sys.stdout.buffer.write(out.getvalue())`;
+  return runSync("python3", ["-c", script], { input: JSON.stringify(entries) });
 }

@@ -4,6 +4,7 @@ import { execFileSync } from "node:child_process";
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { binary, repo, Sandbox } from "../../harness/sandbox.ts";
+import { adding } from "./adding.ts";
 import { chart } from "./chart.ts";
 import { idle, start } from "./idle.ts";
 import { managed } from "./managed.ts";
@@ -20,6 +21,7 @@ const PARTS = {
   start,
   folder,
   snapshot,
+  adding,
   meeting,
   record,
   turn,

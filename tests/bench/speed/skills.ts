@@ -95,6 +95,7 @@ export const folder = {
     action("search");
     await time("info", (run) => [names[run % 5]]);
     action("info");
+    await time("show", (run) => [names[run % 5]]);
     await time("pull", (run) => [names[run]], { runs: 5 });
     action("pull");
     await time("list");

@@ -1,6 +1,6 @@
 /** The figures of one part of the benchmark: a row for each job, and a column for each size of input. */
 
-const BASELINES = ["floor", "original"];
+const BASELINES = ["floor", "original", "peer"];
 
 export class Table {
   rows = [];
@@ -15,7 +15,7 @@ export class Table {
     [this.#column, this.#next] = [this.#column + 1, 0];
   }
 
-  /** `via` is shell, Pi or MCP, or else a floor or the original, beside which the rows just above it stand. */
+  /** `via` is shell, Pi or MCP, or else a floor, the original or a peer, beside which the rows just above it stand. */
   add(via, name, figure, command?) {
     if (!figure) return;
     const at = this.rows.findIndex((row, index) => index >= this.#next && row.via === via && row.name === name);
