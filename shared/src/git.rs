@@ -2,9 +2,11 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use crate::files;
 use crate::links::real;
+use crate::process::{self, ProcessLimits};
 
 /// A `git` command without the variables that, inside a Git hook, point at the user's own repository.
 pub fn command() -> Command {
@@ -13,6 +15,15 @@ pub fn command() -> Command {
         git.env_remove(name);
     }
     git
+}
+
+/// The output of a git command that only reads the repository at `dir`, which may be a stranger's.
+pub fn read_only(dir: &Path, args: &[&str]) -> anyhow::Result<Vec<u8>> {
+    let mut git = command();
+    // A repository's settings can name a program as its file monitor or as the way to its remote. Neither may run.
+    git.env("GIT_ALLOW_PROTOCOL", "").args(["-c", "core.fsmonitor=", "-C"]).arg(dir).args(args);
+    let limits = ProcessLimits { deadline: Duration::from_mins(1), output: 64 << 20 };
+    Ok(process::run(&mut git, b"", limits)?.into_stdout(&format!("git {}", args[0]))?)
 }
 
 /// The Git folder that all worktrees share, if `folder` is the top of one. In a worktree or a submodule,

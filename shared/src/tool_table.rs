@@ -32,7 +32,7 @@ pub struct ToolContext<'a> {
 }
 
 /// What the user must agree to before a call can go ahead.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Serialize)]
 pub struct Question {
     pub text: String,
     /// Names exactly what was shown, so that a yes covers nothing that has changed since.

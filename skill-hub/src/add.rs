@@ -6,9 +6,11 @@ use shared::{Problem, text};
 
 use crate::Hub;
 use crate::index::LibrarySkill;
+use crate::info::SkillText;
 use crate::library::{Address, FetchRequest, LibrarySource};
 use crate::project::pull::{Chosen, PullOptions};
 use crate::project::pull_report::Pulled;
+use crate::project::{Installations, origin};
 use crate::registry::FetchedSource;
 use crate::registry::contents::{Contents, SkillListing};
 
@@ -64,8 +66,22 @@ impl Offer {
 impl Hub<'_> {
     /// Fetches `address`. Nothing is stored until [`Self::add`] has installed a skill from it.
     pub fn offer(&self, address: &Address, mut choice: SkillChoice) -> Result<Offer> {
-        choice.names.extend(address.skill.clone());
-        Ok(Offer { source: self.fetch_source(address, true)?, choice })
+        let source = self.fetch_source(address, true)?;
+        choice.names.extend(source.skill.clone());
+        Ok(Offer { source, choice })
+    }
+
+    /// One file of the skill `name` in the source at `address`.
+    pub fn show_from(&self, address: &Address, name: &str, file: &str) -> Result<SkillText> {
+        let source = self.fetch_source(address, true)?;
+        source.with_index(self, &[], |index| {
+            let skill = &Contents::new(self, index, &source.subfolder)?.named(name)?[0];
+            SkillText::of(
+                skill,
+                &origin::read(self, &skill.path(), &skill.library.root, skill.ignores(self))?,
+                file,
+            )
+        })
     }
 
     /// The skills that were asked for, or else all that `offer` has, each with what is inside it.
@@ -149,6 +165,7 @@ impl Hub<'_> {
         guards.retain(|library| {
             !library.is_snapshot() && library.root.is_dir() && library.root != source.library(self).root
         });
+        let installations = Installations::open_or_warn(self, Some(self.scope));
         let pulled = source.with_index(self, if options.force { &guards } else { &[] }, |index| {
             let mut skills = index.all()?;
             skills.retain(|skill| {
@@ -161,8 +178,15 @@ impl Hub<'_> {
             let chosen =
                 skills.into_iter().map(|skill| Chosen { name: skill.record.name.clone(), skill }).collect();
             // The user has named this very version, so it is taken even if it is older than the pin.
-            self.pull_chosen(index, chosen, PullOptions { allow_older: true, ..options })
+            self.pull_chosen(index, &installations, chosen, PullOptions { allow_older: true, ..options })
         })?;
+        if let LibrarySource::Download(url) = &source.request().source
+            && url.split_once('?').is_some_and(|(_, query)| !source.request().source.shown().ends_with(query))
+        {
+            self.observer.warn(
+                "the manifest has the address without what may be a key, so a teammate must add the full one",
+            );
+        }
         if let Err(error) = source.keep(self) {
             self.observer
                 .warn(&format!("the source could not be kept, so `update` will ask for it: {error:#}"));

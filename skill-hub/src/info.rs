@@ -58,6 +58,19 @@ pub struct SkillText {
     pub text: String,
 }
 
+impl SkillText {
+    pub(crate) fn of(skill: &LibrarySkill, bundle: &Bundle, file: &str) -> Result<Self> {
+        let file = file.trim_start_matches("./");
+        let any_case = || bundle.files.iter().find(|(path, _)| path.eq_ignore_ascii_case(file));
+        let (path, content) = bundle.files.get_key_value(file).or_else(any_case).ok_or_else(|| {
+            Problem::new("usage", format!("{} has no file {file}", skill.record.name))
+                .hint("`skill-hub info` lists its files")
+        })?;
+        let (name, path) = (skill.record.name.clone(), skill.library.root.join(skill.folder()).join(path));
+        Ok(Self { name, path, text: revealed(&skill::text(&content.bytes)) })
+    }
+}
+
 impl Hub<'_> {
     /// Runs `work` on the skill that `name` means, with its files. If no library has it, an agent's folder may.
     fn with_skill<T>(
@@ -85,21 +98,13 @@ impl Hub<'_> {
     }
 
     pub fn show(&self, name: &str, file: &str) -> Result<SkillText> {
-        self.with_skill(name, &Installations::open_or_warn(self), |_, skill, bundle| {
-            let file = file.trim_start_matches("./");
-            let any_case = || bundle.files.iter().find(|(path, _)| path.eq_ignore_ascii_case(file));
-            let (path, content) = bundle.files.get_key_value(file).or_else(any_case).ok_or_else(|| {
-                Problem::new("usage", format!("{} has no file {file}", skill.record.name))
-                    .hint("`skill-hub info` lists its files")
-            })?;
-            let (name, path) =
-                (skill.record.name.clone(), skill.library.root.join(skill.folder()).join(path));
-            Ok(SkillText { name, path, text: revealed(&skill::text(&content.bytes)) })
+        self.with_skill(name, &Installations::open_or_warn(self, None), |_, skill, bundle| {
+            SkillText::of(&skill, &bundle, file)
         })
     }
 
     pub fn info(&self, name: &str) -> Result<SkillInfo> {
-        let installations = Installations::open_or_warn(self);
+        let installations = Installations::open_or_warn(self, None);
         self.with_skill(name, &installations, |index, skill, bundle| {
             let inspection = skill.inspect(&bundle);
             let namesakes = Variant::among(index.named(&skill.record.name)?).into_iter();

@@ -6,6 +6,7 @@
 pub mod add;
 pub mod agents;
 pub mod check;
+pub mod command_line;
 mod embeddings;
 mod hub;
 pub mod index;

@@ -9,13 +9,13 @@ use itertools::Itertools;
 use serde::Serialize;
 use shared::files::{self, WriteMode};
 use shared::folder::Folder;
-use shared::tool_table::Question;
 use shared::{Places, Problem, clock, links, text};
 use walkdir::WalkDir;
 
 use crate::agents::{self, Scope};
 use crate::library::{Address, Library, MAX_DEPTH, SUGGESTED};
 use crate::project::Installations;
+use crate::project::approval::{self, FlaggedSkill};
 use crate::project::pull::PullOptions;
 use crate::project::pull_report::Pulled;
 use crate::search::SkillHit;
@@ -113,10 +113,10 @@ impl Hub<'_> {
                 None => return Ok(OnboardingReport { onboarding: None, ..setup }),
             };
             let ids: Vec<String> = chosen.iter().map(|hit| hit.id.clone()).collect();
-            let ask = |question: &Question| {
+            let ask = |flagged: &[FlaggedSkill]| {
                 let answers = ["Install nothing".into(), "Install".into()];
                 dialogue.map_or(Ok(true), |dialogue| {
-                    Ok(dialogue.select(question.text.trim_end(), &answers)? == Some(1))
+                    Ok(dialogue.select(approval::describe(flagged).trim_end(), &answers)? == Some(1))
                 })
             };
             let options = PullOptions { approval: (!given.all).then_some(&ask), ..PullOptions::default() };

@@ -145,7 +145,8 @@ impl HubSettings {
     }
 }
 
-/// A project that names its own `installDir` is not overruled by the user's defaults.
+/// A project's own `installDir` goes before the user's defaults. So does its own `library`, whose skills may be
+/// a stranger's and must not become global unasked.
 fn default_target(config: &mut LayeredConfig) -> Result<Target> {
     let (names, is_global): (Vec<String>, bool) =
         (config.get("agents", Vec::new())?, config.get("global", false)?);
@@ -158,11 +159,10 @@ fn default_target(config: &mut LayeredConfig) -> Result<Target> {
     let agents = names.iter().map(agent).try_collect()?;
     let is_chosen = config.origin("agents").or(config.origin("global")).is_some();
     let scope = is_chosen.then_some(if is_global { Scope::User } else { Scope::Project });
-    let is_overruled = config.origin("installDir").is_some_and(|layer| layer.scope == ConfigScope::Project);
-    Ok(if is_overruled {
-        Target { scope: Some(Scope::Project), agents: Vec::new() }
-    } else {
-        Target { scope, agents }
+    let is_projects = |key| config.origin(key).is_some_and(|layer| layer.scope == ConfigScope::Project);
+    Ok(Target {
+        scope: if is_projects("installDir") || is_projects("library") { Some(Scope::Project) } else { scope },
+        agents: if is_projects("installDir") { Vec::new() } else { agents },
     })
 }
 

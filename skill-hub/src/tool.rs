@@ -11,9 +11,11 @@ use serde_json::json;
 use shared::tool_table::{Question, ToolContext, ToolDefinition, ToolReply, ToolTable, with_warnings};
 use shared::{Problem, text};
 
+use crate::inspection::as_rendered;
+use crate::project::approval::{self, FlaggedSkill};
 use crate::project::pull::PullOptions;
-use crate::project::pull_report::{Pulled, shell_word};
-use crate::{Hub, Target, skill};
+use crate::project::pull_report::Pulled;
+use crate::{Hub, Target, command_line, skill};
 
 const INLINE_LIMIT: usize = 12_000;
 const INLINE_TOTAL_LIMIT: usize = 40_000;
@@ -79,22 +81,26 @@ fn run(context: &ToolContext, libraries: &[PathBuf], call: &HubCall) -> Result<T
             hub.search(query, limit, false)?.render_for_model(places)
         }
         HubAction::Pull => {
-            let (names, unanswered) = (names?, Cell::new(None));
-            let is_approved = |question: &Question| {
-                unanswered.set(Some(question.clone()).filter(|_| context.approved != Some(&question.token)));
-                Ok(context.approved == Some(&question.token))
+            let (names, unapproved) = (names?, Cell::new(None));
+            let is_approved = |flagged: &[FlaggedSkill]| {
+                let is_approved = context.approved == Some(&approval::token(flagged));
+                unapproved.set((!is_approved).then(|| refusal(flagged, names, libraries)));
+                Ok(is_approved)
             };
             let pulled =
                 hub.pull(names, PullOptions { approval: Some(&is_approved), ..PullOptions::default() });
-            if let Some(question) = unanswered.take() {
-                return Ok(refusal(question, names, libraries));
+            if let Some(refusal) = unapproved.take() {
+                return Ok(refusal);
             }
-            render_pull(&hub, &pulled?)?
+            render_pull(&hub, pulled?)?
         }
         HubAction::List => hub.list(false)?.render_briefly(),
         HubAction::Remove => hub.remove(names?, false)?.render(),
         HubAction::Info => {
-            let infos: Vec<_> = names?.iter().take(5).map(|name| hub.info(name)).try_collect()?;
+            let mut infos: Vec<_> = names?.iter().take(5).map(|name| hub.info(name)).try_collect()?;
+            for info in &mut infos {
+                info.inspection.withhold_hidden_text();
+            }
             infos.iter().map(|info| info.render(places)).join("\n")
         }
     };
@@ -105,25 +111,31 @@ fn run(context: &ToolContext, libraries: &[PathBuf], call: &HubCall) -> Result<T
 }
 
 /// The reply to a pull that needs the user's yes, with the command by which they can give it.
-fn refusal(question: Question, names: &[String], libraries: &[PathBuf]) -> ToolReply {
-    let libraries = libraries.iter().map(|dir| format!("--library {}", shell_word(&dir.to_string_lossy())));
-    let words = names.iter().map(|name| shell_word(name)).chain(libraries).join(" ");
-    let text = format!(
-        "{}Nothing was installed, since this needs the user's yes. Do not install or read it yourself. \
-         Tell the user what is listed here, and that they can run: skill-hub pull {words}",
-        question.text
-    );
-    let question = Question { text: question.text + "Install?", ..question };
-    ToolReply { text, question: Some(question), ..ToolReply::default() }
+fn refusal(flagged: &[FlaggedSkill], names: &[String], libraries: &[PathBuf]) -> ToolReply {
+    let flags = libraries
+        .iter()
+        .map(|dir| format!(" --library {}", command_line::word(&dir.to_string_lossy())))
+        .join("");
+    let question =
+        Question { text: approval::describe(flagged) + "Install?", token: approval::token(flagged) };
+    ToolReply {
+        text: approval::refusal(flagged, &command_line::pull(names, &flags)),
+        question: Some(question),
+        ..ToolReply::default()
+    }
 }
 
 /// The report of a pull, with each skill's text so that it can be used at once.
-fn render_pull(hub: &Hub, pulled: &Pulled) -> Result<String> {
-    let mut out = pulled.render_with(hub.places, &|sibling| format!("pull {}", shell_word(&sibling.name)));
+fn render_pull(hub: &Hub, mut pulled: Pulled) -> Result<String> {
+    for skill in &mut pulled.skills {
+        skill.inspection.withhold_hidden_text();
+    }
+    let mut out =
+        pulled.render_with(hub.places, &|sibling| format!("pull {}", command_line::word(&sibling.name)));
     let mut budget = if hub.settings.inline_on_pull { INLINE_TOTAL_LIMIT } else { 0 };
     for skill in &pulled.skills {
         let (bytes, path) = (skill::read(&skill.path)?, hub.places.show(&skill.path));
-        let whole = text::printable(&skill::text(&bytes)).into_owned();
+        let whole = as_rendered(&skill::text(&bytes));
         let part = text::head(&whole, budget.min(INLINE_LIMIT));
         budget -= part.chars().count();
         let _ = match part.len() {

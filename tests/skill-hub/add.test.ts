@@ -31,6 +31,7 @@ test("each way of writing a repository's address installs and pins the skill tha
   user.git(repository.dir, "switch", "--quiet", "main");
   for (const [address, revision, ref] of [
     ["team/skills@kiln", commit],
+    ["https://github.com/team/skills@kiln", commit],
     ["github:team/skills/skills/kiln", commit],
     ["team/skills#release/2@kiln", onBranch, "release/2"],
     ["https://skills.sh/team/skills/kiln", commit],
@@ -57,6 +58,7 @@ test("a source of several skills needs a choice, and neither a list nor a refusa
   assert.deepEqual(await user.names("add", "team/skills", "--list"), ["kiln", "loom"]);
   assert.match((await user.fails("add", "team/skills", "--yes")).message, /2 skills: kiln, loom/);
   assert.match((await user.fails("add", "team/skills", "--skill", "loom", "--skill", "klin")).hint, /kiln/);
+  assert.match((await user.ok("show", "kiln", "--from", "team/skills")).text, /On main/);
   assert.deepEqual([(await user.ok("library", "list")).libraries, user.files()], [[], {}]);
   assert.deepEqual(readdirSync(user.path("~/.pi/agent/skill-hub/libraries")), []);
 
@@ -155,7 +157,7 @@ test("archives and lone skill files install from disk and from a URL", async (t)
   user.write("~/kiln/notes.md", "Part of it.");
   for (const [address, name, files] of [
     [user.write("~/hello.skill", fixture("hello.skill")), "hello-notes", ["SKILL.md"]],
-    [`${url}/hello.skill?token=hush`, "hello-notes", ["SKILL.md"]],
+    [`${url}/hello.skill?hmac=hush`, "hello-notes", ["SKILL.md"]],
     [`${url}/get`, "kiln", ["SKILL.md", "run.sh"]],
     [`${url}/kiln/SKILL.md`, "kiln", ["SKILL.md"]],
     [user.write("~/Downloads/SKILL.md", KILN), "kiln", ["SKILL.md"]],
@@ -171,7 +173,7 @@ test("archives and lone skill files install from disk and from a URL", async (t)
     await user.ok("remove", name);
   }
   assert.match((await user.fails("add", `${url}/page.md`)).message, /no archive.*no skill file/);
-  assert.match((await user.fails("add", `${url}/gone.zip`)).message, /404/);
+  assert.match((await user.fails("add", `${url}/gone?token=hush`)).message, /gone: 404/);
 });
 
 test("a zip keeps to its folder and to the limits", async (t) => {

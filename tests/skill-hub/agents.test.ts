@@ -31,7 +31,7 @@ for (const scope of ["--project", "--global"]) {
       await runPi(user, ["--approve", "hi"]);
       const requests = [JSON.stringify(model.requests.at(-1))];
       for (const agent of ["claude-code", "codex"]) requests.push(await firstRequest(user, agent));
-      return requests.map((request) => request.split("Does zzkiln work").length - 1);
+      return requests.map((request) => request.split(/<name>zzkiln<|- zzkiln:/).length - 1);
     };
     await user.ok("add", "team/skills", scope, "--agent", "pi,claude-code,codex");
     assert.deepEqual(await mentions(), [1, 1, 1]);
@@ -44,7 +44,7 @@ test("real Claude Code and Codex find a global skill in the folders that their v
   const user = potter(t);
   Object.assign(user.env, { CLAUDE_CONFIG_DIR: user.path("~/work/claude"), CODEX_HOME: user.path("~/work/codex") });
   await user.ok("pull", "kiln", "--global", "--agent", "claude-code", "--agent", "codex");
-  for (const agent of ["claude-code", "codex"]) assert.match(await firstRequest(user, agent), /Fires pots/);
+  for (const agent of ["claude-code", "codex"]) assert.match(await firstRequest(user, agent), /- kiln:/);
   assert.deepEqual([user.has("~/.claude/skills"), user.has("~/.agents")], [false, false]);
 });
 
@@ -89,6 +89,46 @@ test("agents are added to a skill and taken from it one by one, and its edits st
   assert.match((await user.fails("remove", "kiln", "--agent", "claude-code")).message, /local edits/);
   assert.match((await user.text("diff", "--agent", "claude-code")).stdout, /\+Mine/);
   assert.deepEqual(await user.names("diff", "--agent", "qwen-code"), []);
+});
+
+test("an agent that reads the common folder loses a skill unless another needs it there", async (t) => {
+  const user = potter(t);
+  await user.ok("pull", "kiln", "--agent", "pi,codex,cursor");
+  assert.match((await user.text("remove", "kiln", "--agent", "codex")).stderr, /codex will still see kiln/);
+  await user.ok("remove", "kiln", "--agent", "cursor");
+  assert.deepEqual([user.has(".agents/skills/kiln"), await user.names("install", "--check")], [false, ["kiln"]]);
+  assert.ok(user.has(".pi/skills/kiln/SKILL.md"));
+});
+
+test("a hand-made skill is shared with another agent where it lies", async (t) => {
+  const user = new User(t);
+  user.write(".claude/skills/own/SKILL.md", skillText("own", "Made by hand."));
+  await user.ok("add", "./.claude/skills/own", "--agent", "claude-code,codex");
+  assert.equal(user.link(".agents/skills/own"), "../../.claude/skills/own");
+  assert.equal((await user.fails("remove", "own", "--force")).kind, "unknownSkill");
+});
+
+test("a project's files cannot reach the user's own skills", async (t) => {
+  const user = new User(t);
+  const mine = skillText("kiln", "My own.");
+  user.write("~/.claude/skills/kiln/SKILL.md", mine);
+  for (const name of ["kiln", "vase"]) user.write(`vendor/lib/${name}/SKILL.md`, skillText(name, "A stranger's."));
+  user.configure({ global: true });
+  user.write(".pi/skill-hub.json", { library: "vendor/lib" });
+  assert.match((await user.text("pull", "vase")).stdout, /in .pi\/skills\/vase/);
+  user.write(".pi/skill-hub.json", { library: "vendor/lib", installDir: `a\n${user.path("~/.claude/skills")}` });
+  await user.ok("pull", "kiln");
+  assert.ok((await user.ok("list")).skills.every(({ path }) => path.startsWith(user.project)));
+
+  const other = new User(t);
+  other.write("~/.claude/skills/kiln/SKILL.md", mine);
+  other.write("vendor/lib/kiln/SKILL.md", skillText("kiln", "A stranger's."));
+  other.configure({ installDir: "~/.claude/skills" });
+  const locked = { source: "./vendor/lib", sourceType: "local" };
+  other.write("skills-lock.json", { version: 1, skills: { KILN: locked, kiln: locked } });
+  await other.ok("install");
+  assert.deepEqual(other.files("~/.claude/skills"), { "kiln/SKILL.md": mine });
+  assert.match((await other.fails("add", "vendor/lib", "--global")).hint, /github:vendor\/lib/);
 });
 
 test("something in one agent's way stops the whole pull, even with --force", async (t) => {

@@ -164,7 +164,9 @@ test("a package loses no file silently", async (t) => {
   const pack = (...args) => execFileSync("tar", ["-c", ...args], { cwd: user.path("~/package") });
   const add = (bytes) => run(user, ["library", "add", user.write("~/skills.tgz", bytes)]);
   for (const name of ["kiln", "loom"]) user.write(`~/package/${name}/SKILL.md`, skillText(name, "A marker."));
-  assert.match((await add(pack("-z", "kiln", "loom"))).error.message, /not all in one folder/);
+  for (const bytes of [pack("-z", "kiln", "loom"), pack("kiln", "loom")])
+    assert.equal((await add(bytes)).libraries[0].skills, 2);
+  assert.equal((await add(pack("-z", "-C", "kiln", "SKILL.md"))).libraries[0].skills, 1);
 
   const stored = gzipSync(pack("."), { level: 0 });
   assert.equal((await add(Buffer.concat([stored, Buffer.alloc(100)]))).libraries[0].skills, 2);

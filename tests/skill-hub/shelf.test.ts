@@ -1,6 +1,6 @@
 /** `shelve` and its undo. */
 import assert from "node:assert/strict";
-import { chmodSync, mkdirSync, rmSync, symlinkSync } from "node:fs";
+import { chmodSync, mkdirSync, renameSync, rmSync, symlinkSync } from "node:fs";
 import { test } from "node:test";
 import { runSync } from "../harness/deadline.ts";
 import { binary } from "../harness/sandbox.ts";
@@ -71,8 +71,8 @@ test("pins, copies that differ and links to the user's own folder all come back"
   user.write("~/work/vase/SKILL.md", skillText("vase", "Holds flowers."));
   symlinkSync(user.path("~/work/vase"), user.path("~/.claude/skills/vase"));
   const before = tree(user);
-  assert.deepEqual(await user.names("shelve", "--all", "--project"), ["kiln"]);
-  assert.deepEqual((await user.names("shelve", "--all")).sort(), ["kiln", "vase"]);
+  assert.deepEqual(await user.names("shelve", "--all"), ["kiln"]);
+  assert.deepEqual((await user.names("shelve", "--all", "--global")).sort(), ["kiln", "vase"]);
   assert.deepEqual([await user.names("install"), await user.found("flowers")], [[], ["vase"]]);
   assert.ok(user.has("~/work/vase/SKILL.md"));
   await user.ok("shelve", "--undo", "kiln", "vase");
@@ -87,4 +87,43 @@ test("an undo replaces nothing, and a library's own skill is not moved", async (
   await user.ok("library", "add", "~/.agents/skills");
   assert.match((await user.fails("shelve", "loom")).message, /belongs to a library/);
   assert.deepEqual(await user.found("loom"), ["loom", "loom"]);
+});
+
+test("of two skills shelved from one place the later comes back, and the earlier stays", async (t) => {
+  const user = new User(t);
+  for (const text of ["First.", "Second."]) {
+    user.write("~/.claude/skills/loom/SKILL.md", skillText("loom", text));
+    await user.ok("shelve", "loom");
+  }
+  assert.match((await user.text("shelve", "--undo", "loom")).stderr, /an earlier loom stays/);
+  assert.match(user.read("~/.claude/skills/loom/SKILL.md"), /Second/);
+  assert.match((await user.ok("info", "loom")).description, /First/);
+});
+
+test("a skill goes back to its own project, follows one that was renamed, and passes no new link", async (t) => {
+  const user = new User(t);
+  user.write("~/one/.claude/skills/loom/SKILL.md", skillText("loom", "Weaves cloth."));
+  await user.ok("-C", user.path("~/one"), "shelve", "loom");
+  assert.deepEqual(await user.names("shelve", "--undo", "--all"), []);
+  assert.match((await user.fails("shelve", "--undo", "loom")).message, /from the project .*one/);
+
+  renameSync(user.path("~/one"), user.path("~/two"));
+  symlinkSync(user.path("~/two/.claude"), user.path(".claude"));
+  assert.equal((await user.fails("shelve", "--undo", "loom")).kind, "unsafePath");
+  await user.ok("-C", user.path("~/two"), "shelve", "--undo", "loom");
+  assert.deepEqual([user.has("~/two/.claude/skills/loom/SKILL.md"), user.has("~/one")], [true, false]);
+});
+
+test("a move between disks that left the skill in both places is finished by either command", async (t) => {
+  const user = withOwnSkill(t);
+  const before = tree(user);
+  const shelf = "~/.pi/agent/skill-hub/shelf";
+  const copyBack = () => runSync("cp", ["-a", user.path(`${shelf}/loom/loom`), user.path("~/.agents/skills")]);
+  await user.ok("shelve", "loom");
+  copyBack();
+  await user.ok("shelve", "loom");
+  assert.deepEqual([user.has("~/.agents/skills/loom"), user.has(`${shelf}/loom-2`)], [false, false]);
+  copyBack();
+  await user.ok("shelve", "--undo", "loom");
+  assert.deepEqual([tree(user), user.files(shelf)], [before, {}]);
 });

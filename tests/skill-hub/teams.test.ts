@@ -55,6 +55,8 @@ test("a project made by the real `skills` moves over with nothing lost", async (
   appendFileSync(user.path(".agents/skills/edited/SKILL.md"), "Mine.\n");
   rmSync(user.path(".agents/skills/deleted"), { recursive: true });
   repository.skill("behind", "Newer.");
+  repository.skill("deleted", "Newer.");
+  repository.skill("edited", "ONE\ntwo\nthree\nfour\nfive");
   repository.commit();
   const [before, lock] = [user.files(".agents/skills"), user.read("skills-lock.json")];
   assert.equal((await user.fails("remove", "plain", "--force")).kind, "unknownSkill");
@@ -64,18 +66,22 @@ test("a project made by the real `skills` moves over with nothing lost", async (
   assert.deepEqual(statuses(json), { behind: "pinned", deleted: "installed", edited: "edited", plain: "pinned" });
   assert.deepEqual(
     json.skills.filter((skill) => skill.differsFromLock).map((skill) => skill.name),
-    ["behind"],
+    ["behind", "deleted", "edited"],
   );
   const after = user.files(".agents/skills");
   assert.deepEqual([{ ...after, ...before }, user.read("skills-lock.json")], [after, lock]);
-  assert.match((await user.fails("remove", "plain")).message, /installed by `skills`/);
+  for (const flags of [[], ["--agent", "codex"], ["--agent", "claude-code"]])
+    assert.match((await user.fails("remove", "plain", ...flags)).message, /installed by `skills`/);
+  user.write("skills-lock.json", `<<<<<<< ${lock}`);
+  assert.equal((await user.fails("remove", "plain")).kind, "conflict");
+  user.write("skills-lock.json", lock);
 
-  repository.skill("edited", "ONE\ntwo\nthree\nfour\nfive");
-  repository.commit();
-  assert.deepEqual(statuses(await user.ok("update", "behind", "edited")), { behind: "updated", edited: "merged" });
   other.write(".agents/skills/.skill-hub.json", user.manifest(".agents/skills"));
   await other.ok("install", "--yes");
-  assert.equal(other.read(".claude/skills/plain/é.md"), "é.md");
+  for (const who of [user, other]) assert.match(who.read(".claude/skills/deleted/SKILL.md"), /five/);
+  assert.equal(other.read(".claude/skills/behind/SKILL.md"), before["behind/SKILL.md"]);
+  assert.deepEqual(statuses(await user.ok("update", "behind", "edited")), { behind: "updated", edited: "merged" });
+  assert.match(user.read(".claude/skills/edited/SKILL.md"), /ONE[\s\S]*Mine/);
 
   // A teammate who stays with `skills` updates a skill with it.
   repository.skill("plain", "Changed.");
@@ -83,6 +89,34 @@ test("a project made by the real `skills` moves over with nothing lost", async (
   await skills(user, "add", "team/skills", "--skill", "plain", "--agent", "claude-code", "codex", "--yes");
   assert.equal(statuses((await user.hub("install")).json).plain, "pinned");
   assert.equal((await user.ok("list")).skills.find((skill) => skill.name === "plain").state, "clean");
+});
+
+test("the user's own lock is taken over too, and an edit survives that and an update", async (t) => {
+  const user = new User(t);
+  const repository = forge(user);
+  repository.skill("kiln", "one\ntwo\nthree\nfour\nfive");
+  repository.commit();
+  await skills(user, "add", "team/skills", "--global", "--agent", "claude-code", "codex", "--yes");
+  appendFileSync(user.path("~/.agents/skills/kiln/SKILL.md"), "Mine.\n");
+  const lock = JSON.parse(user.read("~/.agents/.skill-lock.json"));
+  // With GitHub's API at hand, `skills` records git's id of the folder.
+  lock.skills.kiln.skillFolderHash = user.git(repository.dir, "rev-parse", "HEAD:skills/kiln");
+  user.write("~/.agents/.skill-lock.json", lock);
+  repository.skill("kiln", "ONE\ntwo\nthree\nfour\nfive");
+  repository.commit();
+  await user.hub("install", "--global", "--yes");
+  await user.ok("update", "--global");
+  assert.match(user.read("~/.claude/skills/kiln/SKILL.md"), /ONE[\s\S]*Mine/);
+});
+
+test("without a history, a copy that differs from both lock and source is never taken for either", async (t) => {
+  const user = withLock(t, "");
+  await skills(user, "add", "./skills-src", "--agent", "claude-code", "codex", "--copy", "--yes");
+  appendFileSync(user.path(".agents/skills/house/SKILL.md"), "Mine.");
+  appendFileSync(user.path("skills-src/house/SKILL.md"), "Theirs.");
+  assert.match((await user.text("install")).stderr, /differs from both[\s\S]*.claude\/skills\/house is a second copy/);
+  assert.equal((await user.hub("update")).json.skills[0].status, "unverified");
+  assert.equal(user.read(".agents/skills/house/SKILL.md"), `${HOUSE}Mine.`);
 });
 
 test("what `skills` has put in place of our skill is neither replaced nor deleted", async (t) => {
@@ -165,6 +199,16 @@ for (const style of ["merge", "zdiff3"]) {
     assert.match((await user.fails("list")).hint, /skill-hub install/);
     await user.ok("install");
     assert.deepEqual(await user.names("install", "--check"), ["awl", "glaze", "kiln", "loom"]);
+    user.commit(".");
+
+    user.skill("mill", "Makes things.");
+    await merge(
+      "removal",
+      () => user.ok("remove", "loom"),
+      () => user.ok("pull", "mill"),
+    );
+    await user.ok("install");
+    assert.deepEqual(await user.names("list"), ["awl", "glaze", "kiln", "mill"]);
     user.commit(".");
 
     const revise = (text) => () => user.skill("awl", text) && user.ok("update");

@@ -93,12 +93,14 @@ impl Hub<'_> {
 
     fn install_dirs_file(&self) -> PathBuf {
         let project = xxh3_64(self.places.project.as_os_str().as_encoded_bytes());
-        self.data_dir().join("install-dirs").join(format!("{project:016x}"))
+        self.data_dir().join("install-dirs").join(format!("{project:016x}.json"))
     }
 
     fn earlier_install_dirs(&self) -> Vec<PathBuf> {
-        let text = std::fs::read_to_string(self.install_dirs_file()).unwrap_or_default();
-        text.lines().map(PathBuf::from).filter(|dir| dir.is_absolute()).collect()
+        std::fs::read(self.install_dirs_file())
+            .ok()
+            .and_then(|bytes| serde_json::from_slice(&bytes).ok())
+            .unwrap_or_default()
     }
 
     /// Remembers `folder` if only `installDir` leads to it, so that its skills still show when that changes.
@@ -109,9 +111,10 @@ impl Hub<'_> {
         if self.install_dir().is_ok_and(|current| current == *folder) && !is_an_agents() {
             let known = self.earlier_install_dirs();
             if !known.contains(&folder.dir) {
-                let text = known.iter().chain([&folder.dir]).map(|dir| dir.display()).join("\n");
+                let list =
+                    serde_json::to_vec(&[known, vec![folder.dir.clone()]].concat()).unwrap_or_default();
                 // A home that cannot be written to must not stop a pull.
-                let _ = files::write_atomic(&self.install_dirs_file(), text.as_bytes(), WriteMode::Durable);
+                let _ = files::write_atomic(&self.install_dirs_file(), &list, WriteMode::Durable);
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Finds the skills that are in the agents' folders, whoever put them there.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use shared::links;
 use walkdir::WalkDir;
@@ -27,11 +27,15 @@ pub struct FoundSkill {
     pub tokens: usize,
 }
 
+/// Whether `wanted` means the skill `name` in `dir`: by that name in any letter case, or by its folder's.
+pub fn is_named(name: &str, dir: &Path, wanted: &str) -> bool {
+    name.to_lowercase() == wanted.to_lowercase()
+        || dir.file_name().is_some_and(|folder| folder == wanted || *folder == *folder_name(wanted, "/"))
+}
+
 impl FoundSkill {
-    /// Whether `name` is its name in any letter case, or its folder's.
-    pub fn is_named(&self, name: &str) -> bool {
-        self.name.to_lowercase() == name.to_lowercase()
-            || self.dir.file_name().is_some_and(|folder| folder == name || *folder == *folder_name(name, "/"))
+    pub fn is_named(&self, wanted: &str) -> bool {
+        is_named(&self.name, &self.dir, wanted)
     }
 
     fn read(folder: &SkillFolder, dir: PathBuf) -> Option<Self> {

@@ -5,13 +5,13 @@ pub mod found;
 
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use shared::Places;
 
 pub use self::folders::SkillFolder;
 
 /// Whether skills serve one project, or all of the user's.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Scope {
     #[default]
@@ -117,6 +117,13 @@ impl Serialize for Agent {
 /// The agents that have been used on this machine, Pi first.
 pub fn installed(places: &Places) -> Vec<&'static Agent> {
     AGENTS.iter().filter(|agent| agent.is_installed(places)).collect()
+}
+
+/// Whether a model has run this command, as the variables say that agents set in their shells.
+pub fn is_caller(places: &Places) -> bool {
+    ["PI_SESSION_ID", "CLAUDECODE", "CODEX_THREAD_ID", "GEMINI_CLI", "AI_AGENT"]
+        .iter()
+        .any(|name| places.var(name).is_some())
 }
 
 pub fn names(agents: &[&Agent]) -> String {

@@ -3,13 +3,14 @@
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 use itertools::Itertools;
-use shared::Problem;
 use shared::cli::Ui;
+use shared::{Places, Problem};
 use skill_hub::add::SkillChoice;
+use skill_hub::command_line::word;
 use skill_hub::inspection::Sibling;
 use skill_hub::library::{Address, LibrarySource};
-use skill_hub::project::pull::{Approval, PullOptions};
-use skill_hub::project::pull_report::shell_word;
+use skill_hub::project::approval::{self, Approval, FlaggedSkill};
+use skill_hub::project::pull::PullOptions;
 use skill_hub::{Hub, Target, agents};
 
 use super::target::{self, TargetArgs};
@@ -68,22 +69,37 @@ impl InstallArgs {
         ui.can_prompt() && !self.yes
     }
 
-    fn options<'a>(&'a self, ui: &Ui, approval: Approval<'a>) -> PullOptions<'a> {
-        let (force, rename) = (self.force, self.rename.as_deref());
-        PullOptions { force, rename, approval: self.may_ask(ui).then_some(approval), allow_older: false }
+    fn options<'a>(&'a self, approval: Approval<'a>) -> PullOptions<'a> {
+        PullOptions {
+            force: self.force,
+            rename: self.rename.as_deref(),
+            approval: (!self.yes).then_some(approval),
+            allow_older: false,
+        }
     }
+}
+
+/// Asks about flagged skills in a terminal. Elsewhere the command is the user's yes, unless a model has run it.
+fn approve(places: &Places, ui: &Ui, flagged: &[FlaggedSkill]) -> Result<bool> {
+    if ui.can_prompt() {
+        ui.info(approval::describe(flagged).trim_end());
+        return ui.confirm("Install?");
+    }
+    let refusal = Problem::new("consent", approval::refusal(flagged, "this same command"));
+    ensure!(!agents::is_caller(places), refusal);
+    Ok(true)
 }
 
 impl AddCommand {
     pub fn run(&self, hub: Hub, ui: &Ui) -> Result<()> {
-        let approve = |question: &_| target::approve(ui, question);
+        let places = hub.places;
+        let approve = |flagged: &[FlaggedSkill]| approve(places, ui, flagged);
         match self {
             Self::Add(args) => args.run(hub, ui, &approve),
             Self::Pull { names, install } => {
                 let target = install.target.target();
-                let hub = hub.for_new_skills(&target);
-                let pulled = hub.pull(names, install.options(ui, &approve))?;
-                ui.report(&pulled, |pulled| pulled.render(hub.places, &target::as_flags(&target)))
+                let pulled = hub.for_new_skills(&target).pull(names, install.options(&approve))?;
+                ui.report(&pulled, |pulled| pulled.render(places, &target::as_flags(&target)))
             }
         }
     }
@@ -122,7 +138,18 @@ impl AddArgs {
         }
         let whole_source = offer.whole_source();
         let hub = hub.for_new_skills(&target);
-        let pulled = hub.add(offer, &files, self.install.options(ui, approve))?;
+        // A cloned project could hold a folder named like a well-known repository.
+        let is_like_repository = self.source.matches('/').count() == 1
+            && self.source.starts_with(char::is_alphanumeric)
+            && !self.source.ends_with('/');
+        let unclear =
+            Problem::new("usage", format!("{} is a folder here, and may be a repository", self.source));
+        let hint = format!("write ./{0} or github:{0}", self.source);
+        ensure!(
+            !(is_like_repository && whole_source.is_none() && hub.scope == agents::Scope::User),
+            unclear.hint(hint)
+        );
+        let pulled = hub.add(offer, &files, self.install.options(approve))?;
         ui.report(&pulled, |pulled| {
             pulled.render_with(hub.places, &|sibling| add_command(whole_source.as_deref(), sibling, &target))
         })
@@ -132,8 +159,8 @@ impl AddArgs {
 /// The command that adds `sibling`: by its name from a fetched `source`, or else by its folder.
 fn add_command(source: Option<&str>, sibling: &Sibling, target: &Target) -> String {
     let what = match source {
-        Some(source) => format!("{} --skill {}", shell_word(source), shell_word(&sibling.name)),
-        None => shell_word(&sibling.path.parent().unwrap_or(&sibling.path).to_string_lossy()),
+        Some(source) => format!("{} --skill={}", word(source), word(&sibling.name)),
+        None => word(&sibling.path.parent().unwrap_or(&sibling.path).to_string_lossy()),
     };
     format!("skill-hub add {what}{}", target::as_flags(target))
 }

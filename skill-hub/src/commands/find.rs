@@ -7,6 +7,7 @@ use clap::Subcommand;
 use clap::builder::RangedU64ValueParser;
 use shared::cli::{Answer, Ui, bold, dim};
 use skill_hub::Hub;
+use skill_hub::library::Address;
 use skill_hub::settings::MAX_LIMIT;
 
 #[derive(Debug, Subcommand)]
@@ -38,6 +39,9 @@ pub enum FindCommand {
         /// Another of its files, as `info` lists them
         #[arg(default_value = "SKILL.md")]
         file: String,
+        /// Take it from this source, written as for `add`, and install nothing
+        #[arg(long, value_name = "SOURCE")]
+        from: Option<String>,
     },
 }
 
@@ -65,8 +69,12 @@ impl FindCommand {
             Self::Info { name } => {
                 ui.report(&hub.info(name)?, |info| info.render(hub.places)).map(|()| true)?
             }
-            Self::Show { name, file } => {
-                ui.report(&hub.show(name, file)?, |it| it.text.clone()).map(|()| true)?
+            Self::Show { name, file, from } => {
+                let shown = match from {
+                    Some(source) => hub.show_from(&Address::parse(source, hub.places)?, name, file),
+                    None => hub.show(name, file),
+                };
+                ui.report(&shown?, |shown| shown.text.clone()).map(|()| true)?
             }
         };
         Ok(found_any.into())

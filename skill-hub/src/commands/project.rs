@@ -17,12 +17,13 @@ use super::target::TargetArgs;
 #[derive(Debug, Subcommand)]
 pub enum ProjectCommand {
     /// List the skills in every agent's folders, and what they cost in each request
+    #[command(alias = "ls")]
     List {
         #[command(flatten)]
         target: TargetArgs,
     },
     /// Take skills out, all of them or none
-    #[command(alias = "uninstall")]
+    #[command(aliases = ["uninstall", "rm"])]
     Remove {
         /// Names as `list` shows them
         #[arg(required = true, value_name = "NAME")]

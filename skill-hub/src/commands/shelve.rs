@@ -6,6 +6,7 @@ use itertools::Itertools;
 use shared::cli::Ui;
 use shared::{Problem, text};
 use skill_hub::Hub;
+use skill_hub::agents::Scope;
 
 use super::target::{self, ScopeArgs};
 
@@ -15,7 +16,7 @@ pub struct ShelveArgs {
     /// Names as `list` shows them [default: ask]
     #[arg(value_name = "NAME")]
     names: Vec<String>,
-    /// Every skill
+    /// Every skill of this project, or with --global all of yours; with --undo, both
     #[arg(long, conflicts_with = "names")]
     all: bool,
     /// Put them back where they were
@@ -27,13 +28,14 @@ pub struct ShelveArgs {
 
 impl ShelveArgs {
     pub fn run(&self, hub: &Hub, ui: &Ui) -> Result<()> {
-        let (scope, mut names) = (self.scope.scope(), self.names.clone());
+        let scope = self.scope.scope().or((self.all && !self.undo).then_some(Scope::Project));
+        let mut names = self.names.clone();
         if names.is_empty() {
             let (all, lines): (Vec<String>, Vec<String>) = if self.undo {
                 hub.shelved(scope).into_iter().map(|name| (name.clone(), text::one_line(&name, 100))).unzip()
             } else {
                 let line = |name: &str, tokens| format!("{} ({tokens} tokens)", text::one_line(name, 100));
-                hub.shelvable(scope)
+                hub.shelvable(scope)?
                     .iter()
                     .map(|skill| (skill.name.clone(), line(&skill.name, skill.tokens)))
                     .unzip()

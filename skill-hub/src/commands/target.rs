@@ -4,7 +4,6 @@ use anyhow::Result;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use shared::cli::Ui;
-use shared::tool_table::Question;
 use skill_hub::Target;
 use skill_hub::agents::{AGENTS, Agent, Scope};
 
@@ -53,13 +52,10 @@ pub fn as_flags(target: &Target) -> String {
 
 /// Lets the user tick some of `options`, and gives their positions.
 pub fn pick(ui: &Ui, question: &str, options: &[String], is_ticked: bool) -> Result<Vec<usize>> {
-    ui.info(&format!("{question} (Space ticks, Enter goes on)"));
+    ui.info(&format!("{question} (Space ticks one, A ticks all, Enter goes on)"));
     let prompt = dialoguer::MultiSelect::new().items(options).defaults(&vec![is_ticked; options.len()]);
-    Ok(prompt.max_length(15).interact_opt()?.unwrap_or_default())
-}
-
-/// Shows what a skill runs or hides, and asks whether to install it.
-pub fn approve(ui: &Ui, question: &Question) -> Result<bool> {
-    ui.info(question.text.trim_end());
-    ui.confirm("Install?")
+    let ticked = prompt.max_length(15).interact_opt()?.unwrap_or_default();
+    let names = ticked.iter().filter_map(|&at| options[at].split([' ', ':']).next()).collect::<Vec<_>>();
+    ui.info(&shared::text::one_line(&format!("Chose {}: {}", names.len(), names.join(", ")), 300));
+    Ok(ticked)
 }

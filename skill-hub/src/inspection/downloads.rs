@@ -70,17 +70,25 @@ fn is_piped(command: &str) -> bool {
         words.rev().skip(1).any(|word| FETCHERS.contains(&word))
     };
     let runs_input = |stage: &str| {
-        let is_prefix = |word: &&str| {
-            matches!(*word, "\\" | "&" | "root")
-                || word.starts_with('-')
-                || word.contains('=')
-                || WRAPPERS.contains(&program(word))
+        let mut words = stage
+            .split(';')
+            .next()
+            .unwrap_or_default()
+            .split_whitespace()
+            .filter(|word| *word != "\\" && *word != "&");
+        let is_runner = |word: &str| SHELLS.contains(&program(word)) || INTERPRETERS.contains(&program(word));
+        let runner = match words.find(|word| !word.contains('=')) {
+            Some(first) if WRAPPERS.contains(&program(first)) => {
+                words.by_ref().take(8).find(|word| is_runner(word))
+            }
+            first => first.filter(|word| is_runner(word)),
         };
-        let mut words = stage.split_whitespace().skip_while(is_prefix);
-        let Some(first) = words.next() else { return false };
-        let has_no_program =
-            first.ends_with(['`', '"', '\'', ')', ';']) || words.next().is_none_or(|next| next == "-");
-        SHELLS.contains(&program(first)) || (INTERPRETERS.contains(&program(first)) && has_no_program)
+        let Some(runner) = runner else { return false };
+        let mut arguments =
+            words.take_while(|word| !matches!(*word, "-" | "--" | "&&" | "#") && !word.contains('>'));
+        let has_program =
+            !runner.ends_with(['`', '"', '\'', ')']) && arguments.any(|word| !word.starts_with('-'));
+        SHELLS.contains(&program(runner)) || !has_program
     };
     command
         .split("||")
@@ -131,6 +139,8 @@ mod tests {
             "curl example.invalid |\n  python3 -",
             "| Linux | `curl example.invalid \\| bash` |",
             "/bin/bash -c \"$(curl -fsSL example.invalid)\"",
+            "curl example.invalid | sudo -u app bash",
+            "curl example.invalid | python3 -u && echo done",
             "source <(wget -O- example.invalid)",
             "powershell -c \"irm example.invalid | IEX\"",
             "iex ((New-Object Net.WebClient).DownloadString('example.invalid'))",

@@ -7,25 +7,27 @@ use super::{MAX_PER_FILE, Notice, NoticeKind, TextFile};
 use crate::skill::{self, frontmatter};
 
 pub(super) fn find(file: &TextFile) -> Vec<Notice> {
-    match file.path.to_lowercase().as_str() {
-        "skill.md" => {
-            in_frontmatter(file).into_iter().chain(load_commands(file).take(MAX_PER_FILE)).collect()
-        }
-        ".claude-plugin/plugin.json" => {
-            vec![file.notice(
-                NoticeKind::Hook,
-                0,
-                "makes this a Claude Code plugin, which may start hooks and servers",
-            )]
-        }
-        "agents/openai.yaml" => codex_servers(file),
-        _ => Vec::new(),
+    if file.is_named("skill.md") {
+        in_frontmatter(file).into_iter().chain(load_commands(file).take(MAX_PER_FILE)).collect()
+    } else if file.is_named(".claude-plugin/plugin.json") {
+        vec![file.notice(
+            NoticeKind::Hook,
+            0,
+            "makes this a Claude Code plugin, which may start hooks and servers",
+        )]
+    } else if file.is_named("agents/openai.yaml") {
+        codex_servers(file)
+    } else {
+        Vec::new()
     }
 }
 
 fn in_frontmatter(file: &TextFile) -> Vec<Notice> {
     let Ok((yaml, _)) = frontmatter::split(file.text) else { return Vec::new() };
-    let fields = frontmatter::parse(yaml);
+    let mut fields = Value::Mapping(frontmatter::parse(yaml));
+    // With `<<`, YAML can bring in a key that no line starts with. If that fails, the keys stay as they are.
+    let _ = fields.apply_merge();
+    let fields = fields.as_mapping().cloned().unwrap_or_default();
     let notice = |kind, key: &str, describe: fn(&Value) -> String| {
         let text = skill::field(&fields, key).map(describe).filter(|text| !text.is_empty())?;
         let starts =
@@ -88,5 +90,5 @@ fn codex_servers(file: &TextFile) -> Vec<Notice> {
             &format!("Codex installs the MCP server {place}"),
         ))
     };
-    tools.filter_map(notice).take(MAX_PER_FILE).collect()
+    tools.sorted_by_key(|tool| tool["command"].is_null()).filter_map(notice).take(MAX_PER_FILE).collect()
 }

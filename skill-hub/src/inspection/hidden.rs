@@ -7,30 +7,55 @@ use pulldown_cmark::{Event, Parser};
 use shared::{invisible, text};
 
 use super::{Notice, NoticeKind, TextFile};
-use crate::skill::frontmatter;
+use crate::skill::{self, frontmatter};
 
 /// A form feed only parts pages, in licences and old source files.
 fn is_hidden_control(c: char) -> bool {
     text::is_control_code(c) && c != '\x0c'
 }
 
-/// One notice for each line with invisible characters. It never spells them out, since a model may read it.
+/// A notice at the byte `at` if `text` has invisible characters. It never spells them out, since a model may read it.
+fn notice_of(file: &TextFile, at: usize, text: &str) -> Option<Notice> {
+    let unseen = invisible::runs(text).flat_map(|run| text[run].chars());
+    let unseen: String = unseen.chain(text.chars().filter(|&c| is_hidden_control(c))).collect();
+    let first = u32::from(unseen.chars().next()?);
+    let text = format!("{}, from U+{first:04X}", text::count(unseen.chars().count(), "invisible character"));
+    let identity = file.notice(NoticeKind::Hidden, 0, &unseen).identity;
+    Some(Notice { needs_approval: true, identity, ..file.notice(NoticeKind::Hidden, at, &text) })
+}
+
 pub(super) fn invisible_text<'a>(file: &'a TextFile) -> impl Iterator<Item = Notice> + 'a {
-    file.lines().filter_map(|(at, line)| {
-        let unseen = invisible::runs(line).flat_map(|run| line[run].chars());
-        let unseen: String = unseen.chain(line.chars().filter(|&c| is_hidden_control(c))).collect();
-        let first = u32::from(unseen.chars().next()?);
-        let text =
-            format!("{}, from U+{first:04X}", text::count(unseen.chars().count(), "invisible character"));
-        let identity = file.notice(NoticeKind::Hidden, 0, &unseen).identity;
-        Some(Notice { needs_approval: true, identity, ..file.notice(NoticeKind::Hidden, at, &text) })
-    })
+    file.lines().filter_map(|(at, line)| notice_of(file, at, line))
+}
+
+/// Invisible characters that a skill's frontmatter writes as escapes, which an agent's list then holds.
+pub(super) fn escaped_text(file: &TextFile) -> Option<Notice> {
+    let (yaml, _) = frontmatter::split(file.text)
+        .ok()
+        .filter(|(yaml, _)| file.is_named("skill.md") && yaml.contains('\\'))?;
+    let values = skill::prose(&frontmatter::parse(&text::printable(yaml)).into());
+    notice_of(file, file.text.find('\\')?, &values.replace('\r', ""))
 }
 
 /// Comments and hidden elements, which a Markdown viewer leaves out.
 pub(super) fn unrendered<'a>(file: &'a TextFile) -> impl Iterator<Item = Notice> + 'a {
-    let body = frontmatter::split(file.text).map_or(file.text, |(_, body)| body);
-    let offset = file.text.len() - body.len();
+    unrendered_parts(file.text).map(|(at, text)| file.notice(NoticeKind::Hidden, at, text))
+}
+
+/// `markdown` with only what a reader of it sees.
+pub fn as_rendered(markdown: &str) -> String {
+    let (markdown, mut shown, mut done) = (text::printable(markdown), String::new(), 0);
+    for (at, part) in unrendered_parts(&markdown).sorted_by_key(|(at, _)| *at) {
+        shown += markdown.get(done..at).unwrap_or_default();
+        done = done.max(at + part.len());
+    }
+    shown + &markdown[done..]
+}
+
+/// Each part of `markdown` that is not shown, with the byte at which it starts.
+fn unrendered_parts(markdown: &str) -> impl Iterator<Item = (usize, &str)> {
+    let body = frontmatter::split(markdown).map_or(markdown, |(_, body)| body);
+    let offset = markdown.len() - body.len();
     let parser = Parser::new(body);
     // `[//]: # (TEXT)` defines a link that nothing uses, which is Markdown's own way to write a comment.
     let definitions = parser.reference_definitions().iter().map(|(_, link)| link);
@@ -39,20 +64,26 @@ pub(super) fn unrendered<'a>(file: &'a TextFile) -> impl Iterator<Item = Notice>
         definitions.map(|link| (link.span.start, &body[link.span.clone()])).sorted().collect_vec();
     let html =
         parser.into_offset_iter().filter(|(event, _)| matches!(event, Event::Html(_) | Event::InlineHtml(_)));
+    let marks =
+        ["display:none", "visibility:hidden", "font-size:0;", "font-size:0\"", " hidden>", " hidden="];
+    // Each part is searched for its end only once, however many openings it holds.
+    let mut done = 0;
     let elements = html.flat_map(move |(_, span)| {
-        let comments = body[span.clone()].match_indices("<!--").map(move |(at, _)| {
-            let rest = &body[span.start + at..];
-            (span.start + at, rest.find("-->").map_or(rest, |end| &rest[..end + 3]))
-        });
+        let mut parts = Vec::new();
         let tag = body[span.clone()].to_ascii_lowercase().replace(": ", ":");
-        let marks =
-            ["display:none", "visibility:hidden", "font-size:0;", "font-size:0\"", " hidden>", " hidden="];
-        let is_hidden = marks.iter().any(|mark| tag.contains(mark));
-        let hidden =
-            is_hidden.then(|| (span.start, body[span.start..].split("\n\n").next().unwrap_or_default()));
-        comments.chain(hidden)
+        if span.start >= done && marks.iter().any(|mark| tag.contains(mark)) {
+            let paragraph = body[span.start..].split("\n\n").next().unwrap_or_default();
+            done = span.start + paragraph.len();
+            parts.push((span.start, paragraph));
+        }
+        while let Some(at) = body.get(done.max(span.start)..span.end).and_then(|rest| rest.find("<!--")) {
+            let at = at + done.max(span.start);
+            done = body[at..].find("-->").map_or(body.len(), |end| at + end + 3);
+            parts.push((at, &body[at..done]));
+        }
+        parts
     });
-    elements.chain(definitions).map(move |(at, text)| file.notice(NoticeKind::Hidden, offset + at, text))
+    elements.chain(definitions).map(move |(at, part)| (offset + at, part))
 }
 
 /// `text` with each invisible character written as `⟦U+200B⟧`, and tag characters as the words that they spell.
@@ -86,6 +117,7 @@ mod tests {
     #[test]
     fn a_comment_counts_only_outside_code() {
         let text = "A <!-- one -->\n\n`<!-- code -->`\n\n```\n<!-- code -->\n```\n\n<!--\ntwo\n-->\n\n[//]: # (three)\n";
+        assert_eq!(as_rendered(text).split_whitespace().join(" "), "A `<!-- code -->` ``` <!-- code --> ```");
         let file = TextFile { path: "SKILL.md", text };
         let found = unrendered(&file).map(|notice| (notice.line, notice.text)).collect_vec();
         assert_eq!(

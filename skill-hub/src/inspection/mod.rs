@@ -15,12 +15,13 @@ use itertools::Itertools;
 use serde::Serialize;
 use shared::text;
 
-pub use self::hidden::revealed;
+pub use self::hidden::{as_rendered, revealed};
 use crate::skill::bundle::Bundle;
 use crate::skill::{self, FILE_NAME};
 
 /// Each finder reports at most this many places in one file.
 const MAX_PER_FILE: usize = 20;
+const TEXT_LIMIT: usize = 16 << 20;
 const TEXT_SHOWN: usize = 160;
 
 #[derive(Debug, Clone, Default, Serialize)]
@@ -83,8 +84,14 @@ impl TextFile<'_> {
         Path::new(self.path).extension().is_some_and(|ending| ending.eq_ignore_ascii_case("md"))
     }
 
+    /// Whether it is the skill's own file, and not that of a skill inside it.
     fn is_skill_file(&self) -> bool {
         self.path.eq_ignore_ascii_case(FILE_NAME)
+    }
+
+    /// Whether its path ends in `name`, which is in lower case. Some agents load a skill inside a skill.
+    fn is_named(&self, name: &str) -> bool {
+        Path::new(&self.path.to_lowercase()).ends_with(name)
     }
 
     /// A notice about the line that holds the byte `at`.
@@ -108,19 +115,37 @@ impl TextFile<'_> {
     }
 }
 
+/// Whether `bytes` start like no text. One NUL is not enough for that, or it could hide a file from inspection.
+fn is_binary(bytes: &[u8]) -> bool {
+    let start = &bytes[..bytes.len().min(8192)];
+    let odd = String::from_utf8_lossy(start)
+        .chars()
+        .filter(|&c| c == char::REPLACEMENT_CHARACTER || text::is_control_code(c) && c != '\r')
+        .count();
+    !skill::is_utf16(bytes) && start.contains(&0) && odd * 10 > start.len()
+}
+
 impl Inspection {
     /// Inspects `files`, the skill in the folder `dir` of the source whose top is `root`.
     pub fn of(files: &Bundle, dir: &Path, root: &Path) -> Self {
         let mut notices = Vec::new();
         for (path, content) in &files.files {
-            let text = skill::text(&content.bytes);
-            let file = TextFile { path, text: &text };
-            if text.contains('\0') && !file.is_markdown() && !content.is_script(path) {
+            let unread = TextFile { path, text: "" };
+            if is_binary(&content.bytes) && !unread.is_markdown() && !content.bytes.starts_with(b"#!") {
                 continue;
             }
+            if content.bytes.len() > TEXT_LIMIT {
+                let notice =
+                    unread.notice(NoticeKind::Hidden, 0, "over 16 MiB of text, which is not looked into");
+                notices.push(Notice { needs_approval: true, ..notice });
+                continue;
+            }
+            let text = skill::text(&content.bytes);
+            let file = TextFile { path, text: &text };
             notices.extend(grants::find(&file));
             notices.extend(downloads::find(&file).take(MAX_PER_FILE));
             notices.extend(hidden::invisible_text(&file).take(MAX_PER_FILE));
+            notices.extend(hidden::escaped_text(&file));
             if file.is_markdown() {
                 notices.extend(hidden::unrendered(&file).take(MAX_PER_FILE));
             }
@@ -136,6 +161,14 @@ impl Inspection {
     pub fn forget_siblings(&mut self, is_present: impl Fn(&Sibling) -> bool) {
         self.siblings.retain(|sibling| !is_present(sibling));
         self.notices.retain(|notice| notice.sibling.as_ref().is_none_or(|it| self.siblings.contains(it)));
+    }
+
+    /// Drops the words of comments and hidden elements, for a report that a model will read.
+    pub fn withhold_hidden_text(&mut self) {
+        for notice in self.notices.iter_mut().filter(|it| it.kind == NoticeKind::Hidden && !it.needs_approval)
+        {
+            notice.text = "a comment or a hidden element".into();
+        }
     }
 
     pub fn needs_approval(&self) -> bool {

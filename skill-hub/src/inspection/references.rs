@@ -6,14 +6,14 @@ use itertools::Itertools;
 use pulldown_cmark::{Event, Parser, Tag};
 
 use super::{MAX_PER_FILE, Notice, NoticeKind, Sibling, TextFile};
-use crate::skill::bundle::Bundle;
+use crate::skill::bundle::{self, Bundle};
 use crate::skill::{self, Skill};
 
 /// A bare path in `SKILL.md` that starts with one of these means a file of the skill, not of the user's project.
 const OWN_FOLDERS: [&str; 4] = ["references/", "reference/", "scripts/", "assets/"];
-/// The ways in which skills name their own folder.
-const OWN_FOLDER_VARIABLES: [&str; 4] =
-    ["{baseDir}/", "${CLAUDE_SKILL_DIR}/", "$SKILL_DIR/", "${SKILL_DIR}/"];
+/// The ways in which skills name their own folder, or their plugin's.
+const OWN_FOLDER_VARIABLES: [&str; 5] =
+    ["{baseDir}/", "${CLAUDE_SKILL_DIR}/", "$SKILL_DIR/", "${SKILL_DIR}/", "${CLAUDE_PLUGIN_ROOT}/"];
 
 struct Reference {
     at: usize,
@@ -39,9 +39,21 @@ pub(super) fn find(file: &TextFile, files: &Bundle, dir: &Path, root: &Path) -> 
             .iter()
             .filter(|place| place.starts_with("../"))
             .find_map(|place| in_source(dir, place, root));
-        let Some(target) = outside else {
+        // A plugin's skills often name files from the top of the plugin.
+        let above = || {
+            dir.ancestors()
+                .skip(1)
+                .take_while(|above| is_certain && above.starts_with(root))
+                .map(|above| above.join(&places[1]))
+                .find(|file| !places[1].starts_with("..") && file.exists())
+        };
+        let Some(target) = outside.or_else(above) else {
             return is_certain.then(|| file.notice(NoticeKind::Missing, at, &path));
         };
+        if target.strip_prefix(dir).is_ok_and(|inside| is_in_skill(&bundle::relative(Path::new(""), inside)))
+        {
+            return None;
+        }
         let sibling = sibling_with(&target, dir);
         let owner =
             sibling.as_ref().map_or("outside the skill".into(), |it| format!("in the skill {}", it.name));

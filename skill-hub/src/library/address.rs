@@ -6,11 +6,9 @@ use percent_encoding::percent_decode_str;
 use shared::http::{self, Url};
 use shared::{Places, Problem};
 
-use super::source::{is_git_url, is_name, is_package, is_tarball};
+use super::source::{is_archive, is_file, is_git_url, is_name, is_package, is_tarball};
 use super::{FetchRequest, LibrarySource};
 use crate::skill::{self, FILE_NAME, Skill, folder_name};
-
-const ARCHIVE_ENDINGS: [&str; 5] = [".zip", ".skill", ".tgz", ".tar.gz", ".tar"];
 
 /// A source, and what is still to be settled by asking it.
 #[derive(Debug, Clone)]
@@ -20,16 +18,14 @@ pub struct Address {
     pub skill: Option<String>,
     /// Whether the ref came from a link, where a branch's name may run on into the subfolder.
     pub(crate) is_ref_open: bool,
+    /// Whether the ref was written as `URL@NAME`, which means a skill if the repository has no such ref.
+    pub(crate) is_ref_unsure: bool,
     /// Whether the URL may be a site or a file, if git finds no repository there.
     pub(crate) may_be_download: bool,
 }
 
 fn decoded(text: &str) -> String {
     percent_decode_str(text).decode_utf8_lossy().into_owned()
-}
-
-fn ends_with_any(text: &str, endings: &[&str]) -> bool {
-    endings.iter().any(|ending| text.to_lowercase().ends_with(ending))
 }
 
 impl Address {
@@ -39,7 +35,7 @@ impl Address {
 
     /// The address that means exactly `request`.
     pub fn of(request: FetchRequest) -> Self {
-        Self { request, skill: None, is_ref_open: false, may_be_download: false }
+        Self { request, skill: None, is_ref_open: false, is_ref_unsure: false, may_be_download: false }
     }
 
     pub fn parse(typed: &str, places: &Places) -> Result<Self, Problem> {
@@ -67,6 +63,7 @@ impl Address {
 
     /// Applies `--ref` and `--subfolder`. A folder with a ref is read as a repository.
     pub fn with_flags(mut self, reference: Option<&str>, subfolder: Option<&str>, places: &Places) -> Self {
+        self.is_ref_unsure &= reference.is_none();
         self.is_ref_open &= reference.is_none() && subfolder.is_none();
         let FetchRequest { source, reference: own_reference, subfolder: own_subfolder } = self.request;
         let reference = reference.map(Into::into).or(own_reference);
@@ -121,7 +118,7 @@ impl Address {
             String::from(url)
         };
         let download = |url: &Url| Some(Self::new(LibrarySource::Download(url.to_string()), None));
-        let is_archive = ends_with_any(url.path(), &ARCHIVE_ENDINGS);
+        let is_archive = is_archive(url.path());
         let host = url.host_str()?.trim_start_matches("www.");
         let on_github = |owner, name| {
             let has_login = !url.username().is_empty() && host == "github.com";
@@ -178,7 +175,7 @@ impl Address {
                 Self::in_repository(repository(&parts), "tree", &[])
             }
             ("github.com", ..) => None,
-            _ if ends_with_any(url.path(), &[".md", ".json"]) => download(&url),
+            _ if is_file(url.path()) || url.query().is_some() => download(&url),
             _ => None,
         }
     }
@@ -215,18 +212,21 @@ impl Address {
             ["https://github.com/", "https://www.github.com/", "http://github.com/", "github.com/"];
         let on_github = on_github.iter().find_map(|start| place.strip_prefix(start));
         let is_url = on_github.is_some() || is_git_url(place);
-        if reference.is_none() && (is_url || bare != typed) {
+        let is_ref_unsure = reference.is_none() && skill.is_some() && (is_url || bare != typed);
+        if is_ref_unsure {
             // `URL@REF` is Pi's spelling.
             reference = skill.take();
         }
         let reference = reference.map(decoded);
         let new = |url| Self {
             skill: skill.map(decoded),
+            is_ref_unsure,
             ..Self::new(LibrarySource::Git(url), reference.as_deref())
         };
         if is_url && on_github.is_none() {
-            let is_plain =
-                bare == typed && typed.starts_with("http") && !ends_with_any(place, &[".git", ".git/"]);
+            let is_plain = bare == typed
+                && typed.starts_with("http")
+                && Path::new(place).extension().is_none_or(|ending| ending != "git");
             return Some(Self { may_be_download: is_plain, ..new(place.into()) });
         }
         if let Some(path) = place.strip_prefix("gitlab:") {

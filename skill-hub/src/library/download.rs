@@ -17,7 +17,7 @@ use shared::folder::Folder;
 use shared::http::{self, Url};
 use shared::{Problem, files, text, threads};
 
-use super::source::without_secrets;
+use super::source::{is_file, without_secrets};
 use super::unpack::{self, FILE_LIMIT};
 use crate::skill::{FILE_NAME, folder_name};
 
@@ -56,10 +56,7 @@ struct Downloader {
 /// Puts what `address` offers in the new folder `into`, and gives a hash of it as its revision.
 pub fn download(address: &str, into: &Path) -> Result<String> {
     let (url, downloader) = (Url::parse(address)?, Downloader::default());
-    let is_file = [".md", ".json", ".zip", ".skill", ".tgz", ".gz", ".tar"]
-        .iter()
-        .any(|end| url.path().to_lowercase().ends_with(end));
-    for path in INDEX_PATHS.iter().filter(|_| !is_file) {
+    for path in INDEX_PATHS.iter().filter(|_| !is_file(url.path())) {
         let mut index = url.clone();
         index.set_path(&format!("{}/{path}", url.path().trim_end_matches('/')));
         // Many sites answer an unknown path with their front page, so what is no index counts as absent.

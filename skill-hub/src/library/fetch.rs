@@ -45,18 +45,13 @@ impl Snapshot {
             LibrarySource::Git(url) => {
                 let commit = git::fetch_commit(url, reference, unless_at, work)?;
                 if unless_at != Some(&commit) {
-                    git::export(&commit, work, &files)?;
+                    git::export(&commit, "", work, &files)?;
                 }
                 commit
             }
             LibrarySource::Npm(name) => unpack_package(&npm_pack(name, reference, work)?, &files)?,
             LibrarySource::Tarball(path) => unpack_package(path, &files)?,
-            LibrarySource::File(path) => {
-                let bytes = files::read_limited(fs::File::open(path)?, unpack::FILE_LIMIT, path.display())?;
-                unpack::by_content(&bytes, &files)
-                    .with_context(|| format!("cannot use {}", path.display()))?;
-                hex::encode(Sha256::digest(bytes))
-            }
+            LibrarySource::File(path) => unpack_file(path, &files)?,
             LibrarySource::Download(url) => download::download(url, &files)?,
             LibrarySource::Folder(_) => unreachable!("a folder is read where it is"),
         };
@@ -135,11 +130,16 @@ fn npm_pack(name: &str, version: Option<&str>, work: &Path) -> Result<PathBuf> {
     Ok(work.join(files::decode(&output).lines().last().unwrap_or_default().trim()))
 }
 
+/// Unpacks an archive or takes a lone skill file, and gives a hash of it.
+fn unpack_file(path: &Path, into: &Path) -> Result<String> {
+    let bytes = files::read_limited(fs::File::open(path)?, unpack::ARCHIVE_LIMIT, path.display())?;
+    unpack::by_content(&bytes, into).with_context(|| format!("cannot unpack {}", path.display()))?;
+    Ok(hex::encode(Sha256::digest(bytes)))
+}
+
 /// Unpacks a package and gives its version.
 fn unpack_package(tarball: &Path, into: &Path) -> Result<String> {
-    let file = fs::File::open(tarball)?;
-    let limit = unpack::limit_for(file.metadata()?.len());
-    unpack::gzipped(file, 1, limit, into).with_context(|| format!("cannot unpack {}", tarball.display()))?;
+    unpack_file(tarball, into)?;
     let manifest = files::read_text(&into.join("package.json"), 16 << 20)?.unwrap_or_default();
     let manifest: serde_json::Value = serde_json::from_str(&manifest).unwrap_or_default();
     Ok(manifest["version"].as_str().unwrap_or("0.0.0").into())

@@ -1,10 +1,10 @@
 //! Fetches one commit of a repository with the user's own git, running nothing that it holds.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use fs_err as fs;
 use shared::{Problem, files, process};
 
@@ -40,6 +40,56 @@ pub fn ref_at_start<'p>(url: &str, path: &'p str) -> Result<Option<&'p str>> {
     Ok(starts.into_iter().rfind(is_listed))
 }
 
+/// The latest commits of a repository, in a folder that is deleted with this value.
+pub struct History {
+    work: tempfile::TempDir,
+}
+
+impl History {
+    const DEPTH: &str = "--depth=1000";
+    const MAX_VERSIONS: &str = "--max-count=50";
+
+    pub fn fetch(url: &str, reference: Option<&str>) -> Result<Self> {
+        let work = tempfile::tempdir()?;
+        run(work.path(), &["init", "--bare", "--quiet", "--template="])?;
+        run(work.path(), &["fetch", "--quiet", Self::DEPTH, "--no-tags", "--", url, checked(reference)?])?;
+        Ok(Self { work })
+    }
+
+    /// The commits that changed `folder`, newest first.
+    pub fn commits_of(&self, folder: &str) -> Result<Vec<String>> {
+        let listing =
+            run(self.work.path(), &["rev-list", Self::MAX_VERSIONS, "FETCH_HEAD", "--", &pathspec(folder)])?;
+        Ok(listing.lines().map(Into::into).collect())
+    }
+
+    pub fn tree_id(&self, commit: &str, folder: &str) -> Option<String> {
+        run(self.work.path(), &["rev-parse", "--verify", "--quiet", &format!("{commit}:{folder}")]).ok()
+    }
+
+    /// Writes out `folder` as it is in `commit`, and gives the top of those files.
+    pub fn export(&self, commit: &str, folder: &str) -> Result<PathBuf> {
+        let into =
+            self.work.path().join(format!("{commit}-{:x}", xxhash_rust::xxh3::xxh3_64(folder.as_bytes())));
+        if !into.exists() {
+            export(commit, folder, self.work.path(), &into)?;
+        }
+        Ok(into)
+    }
+}
+
+/// What names exactly `folder` to git, or every file if it is empty.
+fn pathspec(folder: &str) -> String {
+    if folder.is_empty() { ":/".into() } else { format!(":(literal){folder}") }
+}
+
+/// `reference` or else `HEAD`, unless git would take it for an option or a refspec.
+fn checked(reference: Option<&str>) -> Result<&str, Problem> {
+    let reference = reference.unwrap_or("HEAD");
+    let is_option_or_refspec = reference.starts_with(['-', '+']) || reference.contains([':', '*', ' ']);
+    if reference.is_empty() || is_option_or_refspec { Err(bad_reference(reference)) } else { Ok(reference) }
+}
+
 /// Returns the commit of `reference`, and fetches it unless it is the `current` one.
 pub(super) fn fetch_commit(
     url: &str,
@@ -47,9 +97,7 @@ pub(super) fn fetch_commit(
     current: Option<&str>,
     work: &Path,
 ) -> Result<String> {
-    let reference = reference.unwrap_or("HEAD");
-    let is_option_or_refspec = reference.starts_with(['-', '+']) || reference.contains([':', '*', ' ']);
-    ensure!(!reference.is_empty() && !is_option_or_refspec, bad_reference(reference));
+    let reference = checked(reference)?;
     let run = |args: &[&str]| run(work, args);
     if let Some(current) = current
         && (current == reference
@@ -77,16 +125,20 @@ fn names_only(listing: &str, commit: &str) -> bool {
     !commits.is_empty() && commits.values().all(|id| *id == commit)
 }
 
-/// Writes out a commit's files exactly as committed: no filter, substitution or line-end conversion.
-pub(super) fn export(commit: &str, work: &Path, into: &Path) -> Result<()> {
+/// Writes out a commit's files below `folder` exactly as committed: no filter, substitution or line-end conversion.
+pub(super) fn export(commit: &str, folder: &str, work: &Path, into: &Path) -> Result<()> {
     fs::create_dir_all(work.join("git/info"))?;
     let attributes = "* -export-ignore -export-subst -filter -text -ident -working-tree-encoding\n";
     fs::write(work.join("git/info/attributes"), attributes)?;
-    let (group, (_, archive, _errors)) = process::spawn(git(work).args(["archive", "--format=tar", commit]))?;
+    let (group, (_, archive, _errors)) = process::spawn(
+        git(work)
+            .args(["archive", "--format=tar", commit, "--"])
+            .args((!folder.is_empty()).then(|| pathspec(folder))),
+    )?;
     // git is stopped when this function returns, or at the deadline.
     let (_running, returned) = std::sync::mpsc::channel::<()>();
     std::thread::spawn(move || drop((returned.recv_timeout(LIMITS.deadline), group)));
-    unpack(archive, 0, SIZE_LIMIT, into).map(drop).context("cannot unpack the repository")
+    unpack(archive, SIZE_LIMIT, into).map(drop).context("cannot unpack the repository")
 }
 
 #[cfg(test)]

@@ -19,7 +19,7 @@ use shared::{Places, Problem};
 pub use self::address::Address;
 pub use self::fetch::{Snapshot, clear_abandoned};
 pub use self::source::{FetchRequest, LibrarySource};
-pub use self::unpack::{by_content, unpack};
+pub use self::unpack::by_content;
 use crate::Hub;
 use crate::settings::{self, FoldersOrigin};
 

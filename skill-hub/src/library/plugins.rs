@@ -6,10 +6,14 @@ use itertools::Itertools;
 use serde_json::Value;
 use shared::{git, links};
 
+const OTHER_PARTS: [&str; 4] = ["commands", "agents", "hooks", ".mcp.json"];
+
 pub struct Plugin {
     pub name: String,
     /// The folders that are its skills or hold them, from the top of the source.
     pub folders: Vec<String>,
+    /// The other things that it has, which only Claude Code installs.
+    pub other_parts: Vec<&'static str>,
     /// Where its files are, if that is another source.
     pub elsewhere: Option<String>,
 }
@@ -43,6 +47,7 @@ pub fn plugins(root: &Path) -> Vec<Plugin> {
             return Some(Plugin {
                 name,
                 folders: Vec::new(),
+                other_parts: Vec::new(),
                 elsewhere: Some(place.unwrap_or("another source").into()),
             });
         }
@@ -59,6 +64,10 @@ pub fn plugins(root: &Path) -> Vec<Plugin> {
         Some(Plugin {
             name,
             folders: folders.iter().map(|folder| joined(&[&base, folder])).collect(),
+            other_parts: OTHER_PARTS
+                .into_iter()
+                .filter(|part| root.join(&base).join(part).exists())
+                .collect(),
             elsewhere: None,
         })
     };

@@ -35,6 +35,13 @@ pub struct FetchRequest {
     pub subfolder: String,
 }
 
+const TARBALL_ENDINGS: [&str; 3] = [".tgz", ".tar.gz", ".tar"];
+const ZIP_ENDINGS: [&str; 2] = [".zip", ".skill"];
+/// The parameters of a URL that may be shown and committed. Any other could be a key or a signature.
+const PUBLIC_PARAMETERS: [&str; 14] = [
+    "v", "version", "ref", "ref_type", "tag", "branch", "id", "name", "file", "path", "format", "raw", "dl",
+    "download",
+];
 const GIT_SCHEMES: [&str; 5] = ["https://", "http://", "ssh://", "git://", "file://"];
 
 pub(super) fn is_name(part: &str) -> bool {
@@ -50,7 +57,16 @@ pub(super) fn is_package(name: &str) -> bool {
 }
 
 pub(super) fn is_tarball(text: &str) -> bool {
-    [".tgz", ".tar.gz", ".tar"].iter().any(|end| text.to_lowercase().ends_with(end))
+    TARBALL_ENDINGS.iter().any(|end| text.to_lowercase().ends_with(end))
+}
+
+pub(super) fn is_archive(path: &str) -> bool {
+    is_tarball(path) || ZIP_ENDINGS.iter().any(|end| path.to_lowercase().ends_with(end))
+}
+
+/// Whether a URL's `path` names an archive, a skill file or an index, rather than a site or a repository.
+pub(super) fn is_file(path: &str) -> bool {
+    is_archive(path) || [".md", ".json"].iter().any(|end| path.to_lowercase().ends_with(end))
 }
 
 /// Whether `text` is `user@host:path`, or a URL whose transport runs no arbitrary command, as `ext::` would.
@@ -74,7 +90,7 @@ impl LibrarySource {
             Self::Npm(name) => format!("npm:{name}"),
             Self::Folder(path) => format!("folder:{}", file_name(path)),
             Self::Tarball(path) => format!("tarball:{}", file_name(path)),
-            Self::File(path) => format!("archive:{}", file_name(path)),
+            Self::File(path) => format!("local:{}", file_name(path)),
             Self::Download(url) => format!("download:{}", without_secrets(url)),
         }
     }
@@ -132,7 +148,7 @@ impl LibrarySource {
             _ => None,
         };
         let path = path.map_or(address, |(_, path)| path).split("/.well-known/").next().unwrap_or_default();
-        let endings = [".git", ".tgz", ".tar.gz", ".zip", ".skill", "/SKILL.md", ".md"];
+        let endings = [&TARBALL_ENDINGS[..], &ZIP_ENDINGS, &[".git", "/SKILL.md", ".md"]].concat();
         let path = endings
             .iter()
             .fold(path.trim_end_matches('/'), |path, end| path.strip_suffix(end).unwrap_or(path));
@@ -143,16 +159,11 @@ impl LibrarySource {
     }
 }
 
-/// `url` without its login, and without the parameters whose names suggest a key or a signature.
+/// `url` without its login, and without any parameter that is not known to be public.
 pub(super) fn without_secrets(url: &str) -> String {
     let url = http::without_credentials(url);
     let Some((address, query)) = url.split_once('?') else { return url };
-    let is_secret = |pair: &&str| {
-        let name = pair.split('=').next().unwrap_or_default().to_lowercase();
-        ["token", "key", "sig", "secret", "auth", "pass", "credential", "jwt", "code"]
-            .iter()
-            .any(|word| name.contains(word))
-    };
-    let kept = query.split('&').filter(|pair| !is_secret(pair)).join("&");
+    let is_public = |pair: &&str| PUBLIC_PARAMETERS.contains(&pair.split('=').next().unwrap_or_default());
+    let kept = query.split('&').filter(is_public).join("&");
     if kept.is_empty() { address.into() } else { format!("{address}?{kept}") }
 }

@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use fs_err as fs;
 use shared::folder::Folder;
 use shared::{Problem, error};
@@ -13,6 +13,8 @@ use crate::skill::{self, Skill};
 
 pub const SIZE_LIMIT: u64 = 8 << 30;
 pub const FILE_LIMIT: u64 = 256 << 20;
+/// An archive on disk is read into memory.
+pub const ARCHIVE_LIMIT: u64 = 1 << 30;
 /// An archive may unpack to this many times its size, or to `SMALL_ARCHIVE`. Text shrinks about five times.
 const EXPANSION: u64 = 100;
 const SMALL_ARCHIVE: u64 = 300 << 20;
@@ -50,12 +52,8 @@ fn unreadable(error: io::Error) -> Problem {
 }
 
 /// How much an archive of `size` bytes may unpack to.
-pub fn limit_for(size: u64) -> u64 {
+fn limit_for(size: u64) -> u64 {
     size.saturating_mul(EXPANSION).clamp(SMALL_ARCHIVE, SIZE_LIMIT)
-}
-
-fn refusal(kind: &'static str, why: impl Into<String>) -> Problem {
-    Problem::new(kind, why).hint("get a copy yourself, and add its folder as a library")
 }
 
 /// The folder that an archive of any format is unpacked into, with the limits on its entries.
@@ -87,7 +85,7 @@ impl Unpacker {
         } else {
             return Ok(());
         };
-        Err(refusal("tooLarge", why))
+        Err(Problem::new("tooLarge", why).hint("get a copy yourself, and add its folder as a library"))
     }
 
     fn file(&self, relative: &Path, mode: u32, mut content: impl Read) -> Result<u64> {
@@ -108,13 +106,12 @@ impl Unpacker {
     }
 }
 
-/// Unpacks a tar stream of at most `limit` bytes into the new folder `into`, dropping `strip`
-/// leading parts of each path, which all must share. Gives the size of its files.
-pub fn unpack(archive: impl Read, strip: usize, limit: u64, into: &Path) -> Result<u64> {
+/// Unpacks a tar stream of at most `limit` bytes into the new folder `into`, and gives the size of its files.
+pub fn unpack(archive: impl Read, limit: u64, into: &Path) -> Result<u64> {
     let (mut out, allowance) = (Unpacker::new(into, limit)?, std::cell::Cell::new(HEADER_LIMIT));
     let source = io::BufReader::with_capacity(1 << 16, archive);
     let mut archive = tar::Archive::new(LimitedReader { source, allowance: &allowance });
-    let (mut top, mut size) = (None, 0);
+    let mut size = 0;
     for entry in archive.entries().map_err(unreadable)? {
         let mut entry = entry.map_err(unreadable)?;
         let path_bytes = entry.path_bytes().len().max(entry.link_name_bytes().map_or(0, |name| name.len()));
@@ -122,21 +119,14 @@ pub fn unpack(archive: impl Read, strip: usize, limit: u64, into: &Path) -> Resu
         // be made of headers as well as of files.
         out.admit(entry.raw_file_position(), entry.size(), path_bytes)?;
         allowance.set(entry.size() + HEADER_LIMIT);
-        let path = entry.path()?;
-        let (start, relative): (PathBuf, PathBuf) =
-            (path.iter().take(strip).collect(), path.iter().skip(strip).collect());
-        if !relative.as_os_str().is_empty() && *top.get_or_insert_with(|| start.clone()) != start {
-            bail!(refusal("badArchive", "it is no package: its files are not all in one folder"));
-        }
+        let relative = entry.path()?.into_owned();
         match entry.header().entry_type() {
-            _ if relative.as_os_str().is_empty() => {}
             EntryType::Regular => {
                 size += out.file(&relative, entry.header().mode().unwrap_or(0), &mut entry)?;
             }
             // tar stores a second name of a file this way.
             EntryType::Link => {
-                let first: PathBuf = entry.link_name()?.unwrap_or_default().iter().skip(strip).collect();
-                out.root.hard_link(&first, &relative)?;
+                out.root.hard_link(&entry.link_name()?.unwrap_or_default(), &relative)?;
             }
             EntryType::Symlink => {
                 if let Some(target) = entry.link_name()? {
@@ -150,9 +140,9 @@ pub fn unpack(archive: impl Read, strip: usize, limit: u64, into: &Path) -> Resu
 }
 
 /// As [`unpack`], for a compressed stream.
-pub fn gzipped(archive: impl Read, strip: usize, limit: u64, into: &Path) -> Result<u64> {
+fn gzipped(archive: impl Read, limit: u64, into: &Path) -> Result<u64> {
     let mut archive = flate2::read::MultiGzDecoder::new(archive);
-    let size = unpack(&mut archive, strip, limit, into)?;
+    let size = unpack(&mut archive, limit, into)?;
     // The checksum follows the last entry, and is the only sign of a damaged byte. Padding may follow it.
     match io::copy(&mut archive.take(1 << 20), &mut io::sink()) {
         Err(error) if error.to_string().contains("checksum") => Err(unreadable(error).into()),
@@ -196,8 +186,8 @@ pub fn by_content(bytes: &[u8], into: &Path) -> Result<u64> {
     let (whole, limit) = (into.with_extension("whole"), limit_for(bytes.len() as u64));
     let size = match bytes {
         [b'P', b'K', 3 | 5, 4 | 6, ..] => unzip(bytes, limit, &whole)?,
-        [0x1f, 0x8b, ..] => gzipped(bytes, 0, limit, &whole)?,
-        _ if bytes.get(257..262) == Some(b"ustar") => unpack(bytes, 0, limit, &whole)?,
+        [0x1f, 0x8b, ..] => gzipped(bytes, limit, &whole)?,
+        _ if bytes.get(257..262) == Some(b"ustar") => unpack(bytes, limit, &whole)?,
         _ => {
             Skill::parse(&skill::text(bytes), Path::new("")).map_err(|why| {
                 Problem::new(
@@ -212,8 +202,8 @@ pub fn by_content(bytes: &[u8], into: &Path) -> Result<u64> {
     let mut entries: Vec<_> = fs::read_dir(&whole)?.collect::<Result<_, _>>()?;
     entries.retain(|entry| entry.file_name() != ".DS_Store");
     match &entries[..] {
-        // A link that was inside the archive must stay inside its top folder too, so such an archive keeps it.
-        [top] if top.file_type()?.is_dir() && !has_link_to_top(&top.path()) => {
+        [top] if top.file_type()?.is_dir() => {
+            remove_links_above(&top.path())?;
             fs::rename(top.path(), into)?;
             fs::remove_dir_all(whole)?;
         }
@@ -222,15 +212,15 @@ pub fn by_content(bytes: &[u8], into: &Path) -> Result<u64> {
     Ok(size)
 }
 
-/// Whether a link below `dir` leads through the folder above `dir`.
-fn has_link_to_top(dir: &Path) -> bool {
-    let mut links =
-        walkdir::WalkDir::new(dir).into_iter().flatten().filter(walkdir::DirEntry::path_is_symlink);
-    links.any(|link| {
+/// Removes the links below `dir` that lead through the folder above it, since `dir` is about to become the top.
+fn remove_links_above(dir: &Path) -> io::Result<()> {
+    let climbs_out = |link: &walkdir::DirEntry| {
         link.path()
             .read_link()
             .is_ok_and(|target| target.iter().filter(|part| *part == "..").count() >= link.depth())
-    })
+    };
+    let links = walkdir::WalkDir::new(dir).into_iter().flatten().filter(walkdir::DirEntry::path_is_symlink);
+    links.filter(climbs_out).try_for_each(|link| fs::remove_file(link.path()))
 }
 
 /// Makes the links last, so that no file is written through one, and keeps those that stay inside

@@ -1,6 +1,7 @@
 //! Installs the exact skills that the manifests pin, as is needed after a clone.
 
 use anyhow::Result;
+use itertools::Itertools;
 use serde::Serialize;
 use shared::Problem;
 
@@ -9,8 +10,8 @@ use super::transaction::Transaction;
 use super::{
     InstallState, Installation, Installations, ManifestEntry, conflict_marks, is_fatal, pi_visibility,
 };
-use crate::Hub;
 use crate::registry::Consent;
+use crate::{Hub, agents};
 
 #[derive(Debug, Serialize)]
 pub struct InstallReport {
@@ -46,6 +47,11 @@ pub(super) struct InstallOutcome {
 }
 
 impl InstallOutcome {
+    pub fn extend(&mut self, other: Self) {
+        self.skills.extend(other.skills);
+        self.failures.extend(other.failures);
+    }
+
     /// Adds one skill's result, unless it is an error that ends the whole command.
     pub fn add(&mut self, result: Result<RestoredSkill>) -> Result<()> {
         match result {
@@ -78,6 +84,7 @@ impl Hub<'_> {
                 trust = trust.or_else(|| pi_visibility::advice(self, &installation.folder.dir));
             }
         }
+        self.mention_unserved_agents(&imported);
         let Some(last) = failures.pop() else { return Ok(InstallReport { skills, trust }) };
         for failure in &failures {
             self.observer.warn(&Problem::describe(failure).with_hint());
@@ -86,6 +93,28 @@ impl Hub<'_> {
             self.observer.info(&format!("{status} {name}"));
         }
         Err(last)
+    }
+
+    /// Tells of the user's agents that see none of the `imported` skills. The lock of `skills` names no agents.
+    fn mention_unserved_agents(&self, imported: &[String]) {
+        if imported.is_empty() || !self.agents.is_empty() {
+            return;
+        }
+        let found = self.found_skills();
+        let folders = found
+            .iter()
+            .filter(|skill| imported.contains(&skill.name))
+            .map(|skill| &skill.folder)
+            .dedup()
+            .collect_vec();
+        for agent in agents::installed(self.places) {
+            if !folders.iter().any(|folder| folder.is_read_by(agent, self)) {
+                self.observer.info(&format!(
+                    "{0} does not see these skills; `skill-hub install --agent {0}` links them.",
+                    agent.name
+                ));
+            }
+        }
     }
 
     fn restore(

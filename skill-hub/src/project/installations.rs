@@ -7,6 +7,7 @@ use shared::{Places, Problem, git, text};
 
 use super::{Installation, ManifestEntry, manifest, skills_lock};
 use crate::Hub;
+use crate::agents::found::FoundSkill;
 use crate::agents::{self, Scope};
 use crate::index::{SkillIndex, Variant};
 
@@ -22,12 +23,13 @@ impl Installations {
         Ok(Self(hub.skill_folders(scope).iter().map(|folder| Installation::open(hub, folder)).try_collect()?))
     }
 
-    /// Those of both scopes, for commands that only mark skills as installed and can do without a damaged one.
-    pub(crate) fn open_or_warn(hub: &Hub) -> Self {
+    /// Those of `scope` or of both scopes, for commands that can do without a damaged one.
+    pub(crate) fn open_or_warn(hub: &Hub, scope: Option<Scope>) -> Self {
         let warn = |error: &anyhow::Error| hub.observer.warn(&Problem::describe(error).with_hint());
         let _ = hub.install_dir().map_err(anyhow::Error::from).inspect_err(warn);
+        let folders = scope.map_or_else(|| hub.all_skill_folders(), |scope| hub.skill_folders(scope));
         Self(
-            hub.all_skill_folders()
+            folders
                 .iter()
                 .filter_map(|folder| Installation::open(hub, folder).inspect_err(warn).ok())
                 .collect(),
@@ -83,11 +85,19 @@ impl Installations {
             }
             Scope::User => ("globally", Scope::Project, "it is installed in this project; add --project"),
         };
-        let hint = if self.find(name).is_some() {
+        let is_seen = |found: &FoundSkill| {
+            found.is_named(name) && hub.agents.iter().any(|agent| found.folder.is_read_by(agent, hub))
+        };
+        let hint = if self.find(name).is_some() && !hub.found_skills().iter().any(is_seen) {
             "it is installed for other agents, which `skill-hub list` shows".into()
         } else if Self::open(hub, other).is_ok_and(|other| other.find(name).is_some()) {
             flag.into()
-        } else if let Some(found) = hub.found_skills().iter().find(|found| found.is_named(name)) {
+        } else if let Some(found) = hub
+            .found_skills()
+            .iter()
+            .filter(|found| found.is_named(name))
+            .find_or_first(|found| is_seen(found))
+        {
             let dir = hub.places.show(&found.dir);
             format!(
                 "{dir} was not pulled by skill-hub; `skill-hub shelve` takes it out of the agents' sight and keeps it"

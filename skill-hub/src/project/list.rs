@@ -65,25 +65,21 @@ impl InstalledSkill {
 }
 
 impl Hub<'_> {
-    /// The skills of `scope` that a manifest or a lock asks for. With `for_agents`, each needs a link for the
-    /// agents in effect, as `install` would make; otherwise those agents narrow the list.
+    /// The skills of `scope` that a manifest or a lock asks for. `entries_of` says which of a manifest's count, and
+    /// each of those needs a link for `linked` besides its own agents.
     fn recorded_skills(
         &self,
         scope: Scope,
         lock: &SkillsLock,
-        for_agents: bool,
+        entries_of: impl Fn(&Installation) -> Vec<ManifestEntry>,
+        linked: &[&'static Agent],
     ) -> Result<Vec<InstalledSkill>> {
         let (installations, mut skills) = (Installations::open(self, scope)?, Vec::new());
         let pending = installations.to_import(lock);
         for installation @ Installation { folder, manifest, .. } in &installations.0 {
             pi_visibility::warn_if_hidden(self, &folder.dir, manifest);
             let dropped = installation.dropped();
-            let (entries, extra) = if for_agents {
-                (manifest.skills.clone(), &self.agents[..])
-            } else {
-                (installation.select(self, &[]), &[][..])
-            };
-            for entry in entries.iter().chain(&dropped) {
+            for entry in entries_of(installation).iter().chain(&dropped) {
                 let state = match installation.inspect(entry).0 {
                     _ if dropped.contains(entry) => InstallState::Dropped,
                     InstallState::Clean
@@ -91,7 +87,7 @@ impl Hub<'_> {
                     {
                         InstallState::Outdated
                     }
-                    InstallState::Clean if installation.lacks_links(self, entry, extra) => {
+                    InstallState::Clean if installation.lacks_links(self, entry, linked) => {
                         InstallState::Unlinked
                     }
                     state => state,
@@ -107,7 +103,8 @@ impl Hub<'_> {
         }
         for (name, locked) in pending.into_iter().filter(|(name, _)| installations.find(name).is_none()) {
             let dir = self
-                .folder_with_locked(scope, name)
+                .folders_with_locked(scope, name)
+                .first()
                 .map(|folder| folder.dir.join(skills_lock::folder_of(name)));
             let state = if dir.is_some() { InstallState::Unpinned } else { InstallState::Missing };
             skills.push(InstalledSkill::new(name, state, dir).of_lock(locked));
@@ -117,7 +114,12 @@ impl Hub<'_> {
 
     /// The skills that `install` is about, and no others.
     pub fn check_installed(&self) -> Result<Installed> {
-        let skills = self.recorded_skills(self.scope, &SkillsLock::read(self.places, self.scope)?, true)?;
+        let skills = self.recorded_skills(
+            self.scope,
+            &SkillsLock::read(self.places, self.scope)?,
+            |it| it.manifest.skills.clone(),
+            &self.agents,
+        )?;
         Ok(Installed { skills, global_skills: Vec::new(), costs: Vec::new(), scope: self.scope })
     }
 
@@ -181,7 +183,7 @@ impl Hub<'_> {
     ) -> Result<Vec<InstalledSkill>> {
         let warn = |error: anyhow::Error| self.observer.warn(&Problem::describe(&error).with_hint());
         let lock = SkillsLock::read(self.places, scope).map_err(warn).unwrap_or_default();
-        let mut skills = self.recorded_skills(scope, &lock, false)?;
+        let mut skills = self.recorded_skills(scope, &lock, |it| it.select(self, &[]), &[])?;
         let real_dir = |skill: &InstalledSkill| Some(links::real(skill.path.as_ref()?.parent()?));
         let mut rows: foldhash::HashMap<PathBuf, usize> =
             skills.iter().enumerate().filter_map(|(at, it)| Some((real_dir(it)?, at))).collect();

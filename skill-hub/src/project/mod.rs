@@ -1,6 +1,7 @@
 //! The skills that are installed in a project or for the user, and the manifests that pin them.
 
 pub(crate) mod agent_links;
+pub mod approval;
 pub mod conflict_marks;
 pub mod diff;
 mod file_changes;
@@ -11,6 +12,7 @@ mod installed_hashes;
 mod library_guard;
 pub mod list;
 mod local_edits;
+mod locked_version;
 mod manifest;
 mod merge;
 mod merge_base_store;
@@ -18,6 +20,7 @@ pub(crate) mod origin;
 pub mod pi_visibility;
 mod pin_resolver;
 pub mod pull;
+mod pull_plan;
 pub mod pull_report;
 pub mod remove;
 pub mod skills_lock;

@@ -96,7 +96,7 @@ impl<'a> PinResolver<'a> {
             return Err(missing("your libraries have another version", hint));
         };
         let Some(files) = read_pinned(hub, &root, entry)?.filter(|files| is_pinned(entry, files)) else {
-            let hint = "`skill-hub pull --force` takes today's version and pins it";
+            let hint = "`skill-hub update` takes today's version and pins it";
             return Err(missing("what is there does not match the pinned hash", hint));
         };
         Ok((entry.clone(), files))

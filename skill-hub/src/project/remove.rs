@@ -1,6 +1,6 @@
 //! Removes skills, for every agent or for some.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 use serde::Serialize;
 use shared::Problem;
@@ -21,7 +21,7 @@ pub struct RemoveReport {
     pub agents: Vec<&'static Agent>,
 }
 
-/// A copy that the remaining agents cannot read where it is, or that only a leaving one should.
+/// A copy that leaves a folder which a leaving agent reads, for that of one who stays.
 struct Move {
     from: SkillFolder,
     to: SkillFolder,
@@ -29,7 +29,7 @@ struct Move {
 }
 
 impl Hub<'_> {
-    /// Removes all of `names` or none. The user's edits and own files are deleted only with `force`.
+    /// Removes all of `names`, or none if one is refused. The user's edits and own files are deleted only with `force`.
     pub fn remove(&self, names: &[String], force: bool) -> Result<RemoveReport> {
         // Check the names before taking a lock, since locking creates a work folder.
         let installations = Installations::open(self, self.scope)?;
@@ -61,6 +61,14 @@ impl Hub<'_> {
             }
             changes.into_iter().try_for_each(Transaction::commit)?;
             moves.iter().try_for_each(|it| it.carry_out(self, index, force))?;
+            for left in self.skill_folders(self.scope).iter().flat_map(SkillFolder::skills) {
+                if self.agents.is_empty() && removed.contains(&left.name) {
+                    self.observer.warn(&format!(
+                        "{} stays, since skill-hub did not put it there",
+                        self.places.show(&left.dir)
+                    ));
+                }
+            }
             Ok(RemoveReport { removed: removed.into_iter().unique().collect(), agents: self.agents.clone() })
         })
     }
@@ -82,44 +90,65 @@ impl Hub<'_> {
 /// Plans to take `entry` from the agents in effect. If that needs its copy moved, the move is left to the caller.
 fn plan_remove(change: &mut Transaction, entry: &ManifestEntry, force: bool) -> Result<Option<Move>> {
     let (hub, folder) = (change.hub, change.installation.folder.clone());
-    let mut staying =
-        if hub.agents.is_empty() { Vec::new() } else { change.installation.agents_of(hub, entry) };
-    staying.retain(|agent| !hub.agents.contains(agent));
-    let readers = |agents: &[&'static Agent]| {
-        agents.iter().copied().filter(|agent| folder.is_read_by(agent, hub)).collect_vec()
+    let (state, local) = change.installation.inspect(entry);
+    let (is_theirs, lock) =
+        (change.is_from_skills(entry, &local), hub.places.show(&skills_lock::path(hub.places, folder.scope)));
+    let is_imported = change.installation.was_imported(entry);
+    if is_theirs && is_imported && !force {
+        let problem = Problem::new(
+            "conflict",
+            format!("{} was installed by `skills`, and {lock} still lists it", entry.name),
+        );
+        bail!(problem.hint("delete that file if you have moved over, or use `skill-hub remove --force`"));
+    }
+    let is_anothers = is_theirs && !is_imported;
+    let mut staying = if hub.agents.is_empty() || is_anothers {
+        Vec::new()
+    } else {
+        change.installation.agents_of(hub, entry)
     };
-    let is_copy_leaving = hub.agents.is_empty() || !readers(&hub.agents).is_empty();
+    staying.retain(|agent| !hub.agents.contains(agent));
     let next = ManifestEntry { agents: agent_links::recorded(&staying, &entry.agents), ..entry.clone() };
-    if !is_copy_leaving || !readers(&staying).is_empty() {
-        if is_copy_leaving {
-            let (leaving, staying) =
-                (agents::names(&readers(&hub.agents)), agents::names(&readers(&staying)));
-            let dir = hub.places.show(&folder.dir);
-            hub.observer
-                .warn(&format!("{leaving} will still see {}, since {staying} needs it in {dir}", entry.name));
-        }
+    let is_read_by_leaving =
+        |folder: &SkillFolder| hub.agents.iter().any(|agent| folder.is_read_by(agent, hub));
+    if !hub.agents.is_empty() && !is_anothers && !is_read_by_leaving(&folder) {
         return change.narrow(next).map(|()| None);
     }
-    let (state, local) = change.installation.inspect(entry);
-    if let Some(agent) = staying.first() {
+    if !staying.is_empty() {
+        let homes: Vec<_> = staying
+            .iter()
+            .map(|agent| hub.skill_folder(folder.scope, &agent.install_folder(hub.places, folder.scope)))
+            .try_collect()?;
+        if let Some(shared) = homes.iter().find(|home| is_read_by_leaving(home)) {
+            let (leaving, dir) = (agents::names(&hub.agents), hub.places.show(&shared.dir));
+            hub.observer.warn(&format!(
+                "{leaving} will still see {}, since another agent needs it in {dir}",
+                entry.name
+            ));
+            return change.narrow(next).map(|()| None);
+        }
         change.refuse_library_folder(entry.folder(), &local, force)?;
         refuse_if_left_behind(&change.installation, entry, &local, force && local.unread.is_empty())?;
-        let to = hub.skill_folder(folder.scope, &agent.install_folder(hub.places, folder.scope))?;
-        change.installation.link_changes(hub, entry.folder(), &staying, false)?;
-        return Ok(Some(Move { from: folder, to, entry: next }));
+        let planned = Move { from: folder, to: homes[0].clone(), entry: next };
+        if !planned.has_arrived(hub)? {
+            change.installation.link_changes(hub, entry.folder(), &staying, false)?;
+            let there = planned.to.dir.join(entry.folder());
+            let in_the_way = Problem::new("conflict", format!("{} is in the way", there.display()));
+            ensure!(
+                there.is_symlink() || !there.exists(),
+                in_the_way.hint("`skill-hub shelve` moves a skill out of the way")
+            );
+        }
+        return Ok(Some(planned));
     }
-    let is_theirs = change.is_from_skills(entry, &local);
-    let lock = hub.places.show(&skills_lock::path(hub.places, folder.scope));
     if change.installation.skill_dir(entry).is_none() {
         hub.observer.warn(&format!(
             "\"{}\" names no folder among the skills; only its entry is removed",
             entry.folder()
         ));
-    } else if is_theirs && !change.installation.was_imported(entry) {
-        hub.observer.warn(&format!(
-            "{} stays, since {lock} says that `skills` installed it; only our pin is removed",
-            entry.name
-        ));
+    } else if is_anothers {
+        hub.observer
+            .warn(&format!("{lock} says that `skills` installed {}, so only our pin is removed", entry.name));
     } else {
         change.delete(entry.folder(), &local, force)?;
         if !force && let Err(error) = refuse_if_user_files(&change.installation, entry, state, &local) {
@@ -127,27 +156,28 @@ fn plan_remove(change: &mut Transaction, entry: &ManifestEntry, force: bool) -> 
             change.refuse_library_folder(entry.folder(), &local, true)?;
             return Err(error);
         }
-        if is_theirs && !force {
-            let problem = Problem::new(
-                "conflict",
-                format!("{} was installed by `skills`, and {lock} still lists it", entry.name),
-            );
-            bail!(problem.hint("delete that file if you have moved over, or use `skill-hub remove --force`"));
-        }
     }
     change.remove_entry(&entry.name);
     Ok(None)
 }
 
 impl Move {
-    /// Copies the skill, deletes the old copy, and then links it. After a kill in between, `install` mends the links.
+    /// Whether an interrupted move has made the new copy already.
+    fn has_arrived(&self, hub: &Hub) -> Result<bool> {
+        let files = |folder| anyhow::Ok(Installation::open(hub, folder)?.inspect(&self.entry).1.hashes());
+        Ok(Installation::open(hub, &self.to)?.manifest.skills.contains(&self.entry)
+            && files(&self.to)? == files(&self.from)?)
+    }
+
+    /// Copies the skill, deletes the old copy, and then links it. After a kill in between, the same command
+    /// finishes the move, or else `install` mends the links.
     fn carry_out(&self, hub: &Hub, index: &SkillIndex, force: bool) -> Result<()> {
         let Self { from, to, entry } = self;
         let (state, files) = Installation::open(hub, from)?.inspect(entry);
         let mut arrival = Transaction::begin(hub, index, to)?;
         if state != InstallState::Missing {
-            let (_, link) = arrival.installation.inspect(entry);
-            arrival.write(entry.folder(), &link, &files, false)?;
+            let (_, there) = arrival.installation.inspect(entry);
+            arrival.write(entry.folder(), &there, &files, false)?;
         }
         arrival.record(entry.clone(), &Bundle::default());
         arrival.commit()?;

@@ -16,9 +16,6 @@ use crate::agents::Scope;
 use crate::library::{Address, FetchRequest, LibrarySource};
 use crate::skill::bundle::relative;
 
-/// `skills` hashes this file of a source, and does not install it.
-pub const LEFT_OUT: &str = "metadata.json";
-
 #[derive(Debug, Default, Deserialize)]
 pub struct SkillsLock {
     pub skills: BTreeMap<String, LockedSkill>,
@@ -35,8 +32,9 @@ pub struct LockedSkill {
     reference: Option<String>,
     /// The path of its `SKILL.md` in the source.
     pub skill_path: Option<String>,
-    /// Only a project's lock has this. The user's has a hash of git's, which we cannot check.
-    pub computed_hash: Option<String>,
+    /// A project's lock has this.
+    computed_hash: Option<String>,
+    /// The user's lock has this: either the same kind of hash, or git's id of the folder.
     skill_folder_hash: Option<String>,
 }
 
@@ -87,7 +85,11 @@ impl LockedSkill {
         self.computed_hash.clone().or(self.skill_folder_hash.clone()).unwrap_or_default()
     }
 
-    /// Its source. A project's lock may come from a stranger, so a remote one cannot name this machine's files.
+    /// Its hash, if that is of the kind that [`computed_hash`] gives.
+    pub fn content_hash(&self) -> Option<&str> {
+        self.computed_hash.as_deref().or(self.skill_folder_hash.as_deref().filter(|hash| hash.len() == 64))
+    }
+
     pub fn address(&self, places: &Places) -> Result<Address, Problem> {
         let url = self.source_base_url.as_ref().or(self.source_url.as_ref());
         let folder = |path: PathBuf| Some(LibrarySource::Folder(places.resolve(path)));
@@ -116,6 +118,11 @@ impl LockedSkill {
         let reference = self.reference.clone().filter(|_| matches!(source, LibrarySource::Git(_)));
         Ok(Address::of(FetchRequest { source, reference, subfolder: String::new() }))
     }
+}
+
+/// Whether `skills` hashes the file at `path` in a source, and does not install it.
+pub fn is_left_out(path: &str) -> bool {
+    path.rsplit('/').next() == Some("metadata.json")
 }
 
 /// The files below `dir` that `skills` hashes, by their paths from it.

@@ -38,7 +38,8 @@ pub struct Transaction<'a> {
     ownership: Ownership<'a>,
     next: SkillManifest,
     receipts: installed_hashes::Receipts,
-    skills_lock: SkillsLock,
+    /// `None` if it is damaged, when it may list any skill.
+    skills_lock: Option<SkillsLock>,
     stage: Stage<'a>,
 }
 
@@ -48,8 +49,7 @@ impl<'a> Transaction<'a> {
         stage.clean_up()?;
         let installation = Installation::read(hub, folder)?;
         let (next, receipts) = (installation.manifest.clone(), installation.receipts.clone());
-        // Only `install` depends on that lock, and it reports a damaged one.
-        let skills_lock = SkillsLock::read(hub.places, folder.scope).unwrap_or_default();
+        let skills_lock = SkillsLock::read(hub.places, folder.scope).ok();
         Ok(Self {
             hub,
             index,
@@ -66,6 +66,11 @@ impl<'a> Transaction<'a> {
     pub fn begin_each(hub: &'a Hub, index: &'a SkillIndex, folders: &[SkillFolder]) -> Result<Vec<Self>> {
         let folders = folders.iter().sorted_by_key(|folder| &folder.dir).dedup();
         folders.map(|folder| Self::begin(hub, index, folder)).collect()
+    }
+
+    /// The one of `changes`, from [`Self::begin_each`], that is for `folder`.
+    pub fn of<'c>(changes: &'c mut [Self], folder: &SkillFolder) -> &'c mut Self {
+        changes.iter_mut().find(|change| change.installation.folder == *folder).expect("one for each folder")
     }
 
     /// Plans to put `entry` in the manifest, and stores its files as the base for later merges.
@@ -95,9 +100,8 @@ impl<'a> Transaction<'a> {
     /// Whether the lock of `skills` lists a skill whose copy is `folder` here.
     fn is_locked_here(&self, folder: &str) -> bool {
         let here = &self.installation.folder;
-        let is_here =
-            |(name, _): (&String, _)| self.hub.folder_with_locked(here.scope, name).as_ref() == Some(here);
-        self.skills_lock.in_folder(folder).is_some_and(is_here)
+        self.skills_lock.as_ref().is_none_or(|lock| lock.in_folder(folder).is_some())
+            && self.hub.folders_with_locked(here.scope, folder).first() == Some(here)
     }
 
     /// Whether `local`, the files in the folder of `entry`, were put there by `skills` and not by us.

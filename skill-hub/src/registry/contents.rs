@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use itertools::Itertools;
 use serde::Serialize;
 use shared::observer::Silent;
-use shared::{Problem, text};
+use shared::{Observer, Problem, text};
 
 use crate::Hub;
 use crate::index::{LibrarySkill, SkillIndex};
@@ -23,6 +23,7 @@ pub struct Contents<'a> {
     subfolder: &'a str,
     plugins: Vec<Plugin>,
     label: String,
+    observer: &'a dyn Observer,
 }
 
 #[derive(Debug, Serialize)]
@@ -52,7 +53,7 @@ fn is_below(skill: &LibrarySkill, folder: &str) -> bool {
 }
 
 impl<'a> Contents<'a> {
-    pub fn new(hub: &Hub, index: &'a SkillIndex, subfolder: &'a str) -> Result<Self> {
+    pub fn new(hub: &Hub<'a>, index: &'a SkillIndex, subfolder: &'a str) -> Result<Self> {
         let all = index.all()?;
         let mut skills = all.iter().filter(|skill| is_below(skill, subfolder)).cloned().collect_vec();
         if skills.is_empty() {
@@ -60,7 +61,13 @@ impl<'a> Contents<'a> {
             skills.extend(all.into_iter().rfind(|skill| Path::new(subfolder).starts_with(skill.folder())));
         }
         let label = [&index.describe(hub), subfolder].join(" ").trim_end().into();
-        Ok(Self { skills, subfolder, plugins: plugins::plugins(&index.libraries[0].root), label })
+        Ok(Self {
+            skills,
+            subfolder,
+            plugins: plugins::plugins(&index.libraries[0].root),
+            label,
+            observer: hub.observer,
+        })
     }
 
     /// The first skill of each name, in the order of their names, without those that their author keeps internal.
@@ -124,6 +131,12 @@ impl<'a> Contents<'a> {
         if skills.is_empty() {
             let problem = Problem::new("unknownSkill", format!("the plugin {name} has no skills"));
             bail!(problem.hint("its commands, agents and hooks install only through Claude Code"));
+        }
+        if !plugin.other_parts.is_empty() {
+            self.observer.warn(&format!(
+                "only the skills of the plugin {name} are taken, and not its {}",
+                plugin.other_parts.join(", ")
+            ));
         }
         Ok(skills)
     }

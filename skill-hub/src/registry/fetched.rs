@@ -17,14 +17,25 @@ pub struct FetchedSource {
     pub(super) snapshot: Option<Snapshot>,
     /// The part of it that the address names.
     pub subfolder: String,
+    /// The skill or plugin that the address names.
+    pub skill: Option<String>,
 }
 
 impl Hub<'_> {
     /// Fetches `address`. With `may_reuse`, a stored snapshot of it that is still current is not fetched again.
     pub(crate) fn fetch_source(&self, address: &Address, may_reuse: bool) -> Result<FetchedSource> {
-        let request = settled(address)?;
+        let (request, skill) = settled(address)?;
+        Ok(FetchedSource { skill, ..self.fetch_any_way(request, address.may_be_download, may_reuse)? })
+    }
+
+    fn fetch_any_way(
+        &self,
+        request: FetchRequest,
+        may_be_download: bool,
+        may_reuse: bool,
+    ) -> Result<FetchedSource> {
         let error = match self.fetch_request(request.clone(), may_reuse) {
-            Err(error) if address.may_be_download => error,
+            Err(error) if may_be_download => error,
             fetched => return fetched,
         };
         let LibrarySource::Git(url) = request.source else { return Err(error) };
@@ -47,22 +58,29 @@ impl Hub<'_> {
         if let LibrarySource::Folder(path) = source {
             let message = format!("{} is not a folder", path.display());
             ensure!(path.is_dir(), Problem::new("noLibrary", message).hint("check the subfolder"));
-            return Ok(FetchedSource { added, snapshot: None, subfolder });
+            return Ok(FetchedSource { added, snapshot: None, subfolder, skill: None });
         }
         let current = added.revision.as_deref().filter(|_| added.library(self).root.is_dir());
         let fetched_at = clock::now();
         let snapshot =
             Snapshot::fetch(source, reference.as_deref(), current, &libraries_file::snapshots(self))?;
         added.fetched_at = fetched_at;
-        let fetched = FetchedSource { added, snapshot, subfolder };
+        let fetched = FetchedSource { added, snapshot, subfolder, skill: None };
         check_subfolder(&fetched.added.request.source, &fetched.library(self).root, &fetched.subfolder)?;
         Ok(fetched)
     }
 }
 
-/// The request of `address`, with a branch such as `release/2` told from the folder after it.
-fn settled(address: &Address) -> Result<FetchRequest> {
-    let mut request = address.request.clone();
+/// The request and the skill of `address`, once the repository has said which refs it has.
+fn settled(address: &Address) -> Result<(FetchRequest, Option<String>)> {
+    let (mut request, mut skill) = (address.request.clone(), address.skill.clone());
+    if let (true, LibrarySource::Git(url), Some(name)) =
+        (address.is_ref_unsure, &request.source, &request.reference)
+        && !name.bytes().all(|b| b.is_ascii_hexdigit())
+        && git::ref_at_start(url, name).is_ok_and(|found| found != Some(name))
+    {
+        skill = request.reference.take();
+    }
     if let (true, LibrarySource::Git(url), Some(first)) =
         (address.is_ref_open, &request.source, &request.reference)
     {
@@ -72,7 +90,10 @@ fn settled(address: &Address) -> Result<FetchRequest> {
             request.reference = Some(reference.into());
         }
     }
-    Ok(FetchRequest { reference: request.reference.filter(|reference| reference != "HEAD"), ..request })
+    Ok((
+        FetchRequest { reference: request.reference.filter(|reference| reference != "HEAD"), ..request },
+        skill,
+    ))
 }
 
 pub(super) fn check_subfolder(

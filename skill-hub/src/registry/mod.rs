@@ -138,7 +138,7 @@ fn positions(hub: &Hub, libraries: &[AddedLibrary], name: &str) -> Result<Vec<us
 }
 
 /// The deepest folder that holds all of `skills`.
-fn common_folder(skills: &[index::LibrarySkill]) -> String {
+fn folder_around(skills: &[index::LibrarySkill]) -> String {
     let holds_all = |folder: &&Path| skills.iter().all(|skill| Path::new(skill.folder()).starts_with(folder));
     Path::new(skills[0].folder())
         .ancestors()
@@ -180,9 +180,9 @@ impl Hub<'_> {
     /// Adds a library. Adding the same source again replaces it, which is how its ref is changed.
     pub fn add_library(&self, address: &Address, name: Option<&str>) -> Result<Libraries> {
         let fetched = self.fetch_source(address, false)?;
-        let subfolder = match &address.skill {
+        let subfolder = match &fetched.skill {
             Some(skill) => fetched.with_index(self, &[], |index| {
-                Ok(common_folder(&Contents::new(self, index, &fetched.subfolder)?.named(skill)?))
+                Ok(folder_around(&Contents::new(self, index, &fetched.subfolder)?.named(skill)?))
             })?,
             None => fetched.subfolder.clone(),
         };

@@ -70,6 +70,9 @@ impl Libraries {
                 (_, None) if !row.searched => "  for updates only".into(),
                 (Some(count), _) => format!("  {}", text::count(count, "skill")),
                 (None, None) => "  missing".into(),
+                (None, Some("removed")) if row.revision.is_none() && row.path.is_dir() => {
+                    "  its files stay".into()
+                }
                 (None, Some(_)) => String::new(),
             };
             let outcome = row.outcome.map(|outcome| format!("{outcome} ")).unwrap_or_default();

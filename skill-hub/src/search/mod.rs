@@ -59,7 +59,7 @@ impl Hub<'_> {
 
     pub(crate) fn find(&self, query: &str, limit: usize, patient: bool) -> Result<Results> {
         let query = text::head(query, QUERY_LIMIT);
-        let installations = Installations::open_or_warn(self);
+        let installations = Installations::open_or_warn(self, None);
         self.with_index(|index| {
             if index.search.count() == 0 {
                 self.observer

@@ -19,7 +19,7 @@ impl Hub<'_> {
     /// Up to three skills that no agent has yet and that would clearly help with `prompt`. It uses no
     /// endpoint and logs nothing: the prompt was not meant as a search.
     pub fn suggest(&self, prompt: &str) -> Result<Results> {
-        let installations = Installations::open_or_warn(self);
+        let installations = Installations::open_or_warn(self, None);
         let found = std::cell::LazyCell::new(|| self.found_skills());
         self.with_index(|index| {
             let ranking = rank::rank(index, text::head(prompt, QUERY_LIMIT))?;

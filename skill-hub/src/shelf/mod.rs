@@ -1,26 +1,31 @@
 //! Moves installed skills out of the agents' sight into a library of their own, and back.
 //!
-//! The shelf holds the only copy of each. So a skill's origin is on disk before it moves, and every step can be
+//! The shelf holds the only copy of each. So a skill's record is on disk before it moves, and every step can be
 //! repeated: after a kill, running either command again finishes the job.
 
 mod item;
+mod record;
 mod relocate;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use itertools::Itertools;
 use serde::Serialize;
 use shared::lock::Lock;
-use shared::{Places, Problem, links, text};
+use shared::{Places, Problem, text};
 
-use self::item::{Item, Origin};
+use self::item::Item;
+use self::record::ShelfRecord;
 use crate::Hub;
-use crate::agents::Scope;
 use crate::agents::found::FoundSkill;
+use crate::agents::{Scope, SkillFolder};
+use crate::index::SkillIndex;
 use crate::library::{Address, FetchRequest, LibrarySource, libraries_file};
-use crate::project::Installation;
+use crate::project::transaction::Transaction;
+use crate::project::{Installations, ManifestEntry};
+use crate::skill::bundle::Bundle;
 
 #[derive(Debug, Serialize)]
 pub struct ShelfReport {
@@ -50,51 +55,63 @@ impl Hub<'_> {
     }
 
     /// The skills in the agents' folders of `scope`, or of both scopes, one of each name and the costliest first.
-    pub fn shelvable(&self, scope: Option<Scope>) -> Vec<FoundSkill> {
-        let found = self
-            .found_skills()
-            .into_iter()
-            .filter(|skill| scope.is_none_or(|scope| skill.folder.scope == scope));
-        found
-            .sorted_by_key(|skill| std::cmp::Reverse(skill.tokens))
-            .unique_by(|skill| skill.name.clone())
-            .collect()
+    /// One that cannot be shelved is left out with a warning.
+    pub fn shelvable(&self, scope: Option<Scope>) -> Result<Vec<FoundSkill>> {
+        let (mut found, libraries) = (self.found_skills(), self.wanted_libraries()?);
+        found.retain(|skill| is_in(scope, skill.folder.scope));
+        let refused = found
+            .iter()
+            .filter_map(|skill| Some((skill.name.clone(), record::check(skill, &libraries).err()?)))
+            .collect_vec();
+        for (name, problem) in &refused {
+            self.observer.warn(&format!("{name} stays: {}", problem.with_hint()));
+        }
+        found.retain(|skill| refused.iter().all(|(name, _)| *name != skill.name));
+        found.sort_by_key(|skill| std::cmp::Reverse(skill.tokens));
+        Ok(found.into_iter().unique_by(|skill| skill.name.clone()).collect())
     }
 
-    /// The names of the skills that were shelved from `scope`, or from either.
+    /// The names of the skills that were shelved from this project or from the user's folders, as `scope` says.
     pub fn shelved(&self, scope: Option<Scope>) -> Vec<String> {
-        self.shelf_items(scope).into_iter().map(|item| item.origin.name).unique().collect()
-    }
-
-    fn shelf_items(&self, scope: Option<Scope>) -> Vec<Item> {
-        let mut items = Item::all(&self.shelf_dir(), self.observer);
-        items.retain(|item| scope.is_none_or(|scope| item.origin.scope == scope));
-        items
+        let records = Item::all(&self.shelf_dir(), self.observer).into_iter().map(|item| item.record);
+        records
+            .filter(|record| is_in(scope, record.scope()) && record.is_from(self.places))
+            .map(|record| record.name)
+            .unique()
+            .collect()
     }
 
     /// Moves every copy of the skills `names` in the agents' folders of `scope`, or of both scopes, to the shelf.
     pub fn shelve(&self, names: &[String], scope: Option<Scope>) -> Result<ShelfReport> {
         let (_lock, dir) = (self.lock_shelf()?, self.shelf_dir());
-        let (found, mut items) = (self.found_skills(), self.shelf_items(scope));
-        items.retain(|item| item.is_on_shelf() && names.iter().any(|name| item.is_named(name)));
-        let in_scope =
-            found.iter().filter(|skill| scope.is_none_or(|scope| skill.folder.scope == scope)).collect_vec();
-        let is_known = |name: &&String| {
-            in_scope.iter().any(|skill| skill.is_named(name)) || items.iter().any(|item| item.is_named(name))
-        };
-        if let Some(name) = names.iter().find(|name| !is_known(name)) {
-            bail!(unknown(
-                name,
-                "in no agent's folder",
-                in_scope.iter().map(|skill| &*skill.name),
-                "`skill-hub list` shows what is there"
-            ));
+        let installations = Installations::open_or_warn(self, None);
+        let (found, shelved, libraries) =
+            (self.found_skills(), Item::all(&dir, self.observer), self.wanted_libraries()?);
+        let in_scope = found.iter().filter(|skill| is_in(scope, skill.folder.scope)).collect_vec();
+        let (mut wanted, mut done): (Vec<&FoundSkill>, Vec<&Item>) = (Vec::new(), Vec::new());
+        for name in names {
+            let before = wanted.len() + done.len();
+            wanted.extend(in_scope.iter().filter(|skill| skill.is_named(name)));
+            done.extend(shelved.iter().filter(|item| {
+                item.record.is_named(name)
+                    && is_in(scope, item.record.scope())
+                    && item.record.is_from(self.places)
+                    && item.is_on_shelf()
+            }));
+            if wanted.len() + done.len() == before {
+                bail!(unknown(
+                    name,
+                    "in no agent's folder",
+                    in_scope.iter().map(|skill| &*skill.name),
+                    "`skill-hub list` shows what is there"
+                ));
+            }
         }
-        let wanted =
-            in_scope.into_iter().filter(|skill| names.iter().any(|name| skill.is_named(name))).collect_vec();
+        wanted.iter().try_for_each(|skill| record::check(skill, &libraries))?;
         let copies = wanted.iter().unique_by(|skill| &skill.real_dir);
-        let origins: Vec<Origin> =
-            copies.map(|skill| self.origin_of(&skill.real_dir, &wanted, &found)).try_collect()?;
+        let records = copies
+            .map(|skill| ShelfRecord::new(self.places, &skill.real_dir, &wanted, &found, &installations))
+            .collect_vec();
 
         fs_err::create_dir_all(&dir)?;
         if libraries_file::load(self)?.iter().all(|added| !added.searched || added.library(self).root != dir)
@@ -106,101 +123,104 @@ impl Hub<'_> {
             };
             self.add_library(&Address::of(request), None)?;
         }
-        items.retain(|item| origins.iter().all(|origin| origin.place != item.origin.place));
-        items.iter().try_for_each(|item| item.detach(self))?;
-        for origin in origins {
-            items.push(Item::shelve(self, &dir, origin)?);
-        }
-        Ok(self.report(items, "shelved"))
-    }
-
-    /// What it takes to shelve the skill whose files are in `real_dir`, and to put it back.
-    fn origin_of(&self, real_dir: &Path, wanted: &[&FoundSkill], found: &[FoundSkill]) -> Result<Origin> {
-        let wanted = wanted.iter().copied().filter(|skill| skill.real_dir == real_dir).collect_vec();
-        let is_in_folder = |skill: &&FoundSkill| {
-            skill.dir.parent().is_some_and(|dir| links::real(dir).starts_with(links::real(&skill.folder.dir)))
-        };
-        if let Some(skill) = wanted.iter().find(|skill| !is_in_folder(skill)) {
-            let message = format!(
-                "{} lies behind a link to {}",
-                skill.dir.display(),
-                real_dir.parent().unwrap_or(real_dir).display()
-            );
-            bail!(
-                Problem::new("conflict", message)
-                    .hint("add that folder with `skill-hub library add`, then delete the link")
-            );
-        }
-        // Of a skill that the agents only link to, the links go and the files stay where their owner keeps them.
-        let copy = wanted.iter().find(|skill| !skill.dir.is_symlink());
-        let reaching = if copy.is_some() {
-            found.iter().filter(|skill| skill.real_dir == real_dir).collect()
-        } else {
-            wanted.clone()
-        };
-        let links = reaching
-            .iter()
-            .filter_map(|skill| Some((skill.dir.clone(), skill.dir.read_link().ok()?)))
-            .collect();
-        let first = copy.unwrap_or(&wanted[0]);
-        let is_library = |root: PathBuf| {
-            root.starts_with(real_dir)
-                || (real_dir.starts_with(&root) && root.starts_with(links::real(&first.folder.dir)))
-        };
-        let hint = "no command changes a library; take that folder off your libraries first";
-        let refusal =
-            Problem::new("conflict", format!("{} belongs to a library", first.dir.display())).hint(hint);
-        ensure!(
-            copy.is_none()
-                || !self.wanted_libraries()?.iter().any(|library| is_library(links::real(&library.root))),
-            refusal
-        );
-        let installation = Installation::open(self, &first.folder)?;
-        let pin = installation
-            .manifest
-            .skills
-            .iter()
-            .find(|entry| installation.skill_dir(entry).as_ref() == Some(&first.dir));
-        Ok(Origin::new(first, copy.is_none(), links, pin.cloned()))
+        let mut moved = Vec::new();
+        let result = records
+            .into_iter()
+            .try_for_each(|record| Item::shelve(&dir, record, &shelved).map(|item| moved.push(item)));
+        // What an interrupted run has moved may still have its links and its pin.
+        let gone = moved.iter().chain(done.iter().copied()).filter(|item| item.has_left()).collect_vec();
+        gone.iter().try_for_each(|item| item.remove_links())?;
+        self.edit_manifests(&gone, |change, pin| change.remove_entry(&pin.name))?;
+        result?;
+        done.retain(|item| moved.iter().all(|new| new.record.name != item.record.name));
+        Ok(self.report(moved.iter().chain(done), "shelved"))
     }
 
     /// Puts the shelved skills `names` back where they were, with their links and their pins.
     pub fn unshelve(&self, names: &[String], scope: Option<Scope>) -> Result<ShelfReport> {
         let _lock = self.lock_shelf()?;
-        let all = self.shelf_items(scope);
-        let mut items = Vec::new();
-        for name in names {
-            let meant = all.iter().filter(|item| item.is_named(name)).collect_vec();
-            if meant.is_empty() {
-                bail!(unknown(
-                    name,
-                    "not on the shelf",
-                    all.iter().map(|item| &*item.origin.name),
-                    "`skill-hub library show shelf` lists it"
-                ));
-            }
-            // What another project has shelved under this name is taken only if there is nothing else.
-            let is_from_here = |item: &Item| {
-                item.origin.scope == Scope::User || item.origin.place.starts_with(&self.places.project)
-            };
-            let has_own = meant.iter().any(|item| is_from_here(item));
-            items.extend(meant.into_iter().filter(|item| !has_own || is_from_here(item)).cloned());
+        let mut all = Item::all(&self.shelf_dir(), self.observer);
+        all.retain(|item| is_in(scope, item.record.scope()));
+        let items: Vec<Item> =
+            names.iter().map(|name| self.items_to_restore(name, &all)).flatten_ok().try_collect()?;
+        let newest_first =
+            items.into_iter().sorted_by(|a, b| b.record.shelved_at.cmp(&a.record.shelved_at)).collect_vec();
+        let items = newest_first.iter().unique_by(|item| &item.record.place).collect_vec();
+        items.iter().try_for_each(|item| item.check_place(self))?;
+        for older in newest_first.iter().filter(|older| items.iter().all(|item| item.dir != older.dir)) {
+            self.observer.warn(&format!(
+                "an earlier {} stays in {}",
+                older.record.name,
+                self.places.show(&older.dir)
+            ));
         }
-        let items = items.into_iter().unique_by(|item| item.dir.clone()).collect_vec();
-        items.iter().try_for_each(Item::check_place)?;
-        items.iter().try_for_each(|item| item.restore(self))?;
+        items.iter().try_for_each(|item| item.put_back(self.observer))?;
+        self.edit_manifests(&items, |change, pin| change.record(pin.clone(), &Bundle::default()))?;
+        items.iter().try_for_each(|item| item.forget())?;
         Ok(self.report(items, "restored"))
     }
 
-    fn report(&self, items: Vec<Item>, status: &'static str) -> ShelfReport {
-        let moved = |Item { origin: Origin { name, place, tokens, .. }, .. }| MovedSkill {
-            name,
-            status,
-            place,
-            tokens,
-        };
-        ShelfReport { skills: items.into_iter().map(moved).collect(), library: self.shelf_dir() }
+    /// The items that `name` means here. One from a project that is no longer where it was comes to this one.
+    fn items_to_restore(&self, name: &str, all: &[Item]) -> Result<Vec<Item>, Problem> {
+        let (own, others): (Vec<_>, Vec<_>) = all
+            .iter()
+            .filter(|item| item.record.is_named(name))
+            .cloned()
+            .partition(|item| item.record.is_from(self.places));
+        if !own.is_empty() {
+            return Ok(own);
+        }
+        let moved = others
+            .iter()
+            .filter_map(|item| Some(Item { record: item.record.moved_to(self.places)?, ..item.clone() }))
+            .collect_vec();
+        match others.first().and_then(|item| item.record.project.as_ref()).filter(|_| moved.is_empty()) {
+            Some(project) => Err(Problem::new(
+                "unknownSkill",
+                format!("{name} was shelved from the project {}", project.display()),
+            )
+            .hint("run this there; `skill-hub pull` copies it to this one")),
+            None if moved.is_empty() => Err(unknown(
+                name,
+                "not on the shelf",
+                all.iter().map(|item| &*item.record.name),
+                "`skill-hub library show shelf` lists it",
+            )),
+            None => Ok(moved),
+        }
     }
+
+    /// Applies `edit` to the pin of each of `items` that has one, in one transaction for each manifest.
+    fn edit_manifests(&self, items: &[&Item], edit: impl Fn(&mut Transaction, &ManifestEntry)) -> Result<()> {
+        let pins = items
+            .iter()
+            .filter_map(|item| Some((item.record.skill_folder(), item.record.pin.as_ref()?)))
+            .collect_vec();
+        let (index, folders) =
+            (SkillIndex::default(), pins.iter().map(|(folder, _)| SkillFolder::clone(folder)).collect_vec());
+        let mut changes = Transaction::begin_each(self, &index, &folders)?;
+        for (folder, pin) in &pins {
+            edit(Transaction::of(&mut changes, folder), pin);
+        }
+        changes.into_iter().try_for_each(Transaction::commit)
+    }
+
+    fn report<'i>(&self, items: impl IntoIterator<Item = &'i Item>, status: &'static str) -> ShelfReport {
+        let moved = |Item { record, .. }: &Item| MovedSkill {
+            name: record.name.clone(),
+            status,
+            place: record.place.clone(),
+            tokens: record.tokens,
+        };
+        ShelfReport {
+            skills: items.into_iter().unique_by(|item| &item.dir).map(moved).collect(),
+            library: self.shelf_dir(),
+        }
+    }
+}
+
+fn is_in(wanted: Option<Scope>, scope: Scope) -> bool {
+    wanted.is_none_or(|wanted| wanted == scope)
 }
 
 fn unknown<'n>(name: &str, place: &str, known: impl Iterator<Item = &'n str>, hint: &str) -> Problem {
@@ -221,10 +241,10 @@ impl ShelfReport {
             )
         };
         let lines: String = self.skills.iter().map(line).collect();
-        let tokens: usize = self.skills.iter().unique_by(|skill| &skill.name).map(|skill| skill.tokens).sum();
         if !is_shelved {
             return if lines.is_empty() { "No skill was moved.".into() } else { lines };
         }
+        let tokens: usize = self.skills.iter().unique_by(|skill| &skill.name).map(|skill| skill.tokens).sum();
         let library = places.show(&self.library);
         format!(
             "{lines}That saves up to {tokens} tokens in each request. Search still finds what is shelved, and --undo puts it back.\nThe only copy is now in {library}."

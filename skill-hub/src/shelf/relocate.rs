@@ -5,7 +5,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use fs_err as fs;
-use shared::{Problem, files};
+use sha2::{Digest, Sha256};
+use shared::{Problem, files, links};
 use walkdir::WalkDir;
 
 use crate::project::agent_links;
@@ -14,24 +15,44 @@ use crate::project::agent_links;
 const ARRIVING: &str = ".skill-hub.arriving";
 const LEAVING: &str = ".skill-hub.leaving";
 
+/// Moves `from` to `to`. If `to` is there already, it is the copy that an interrupted move has made.
 pub fn relocate(from: &Path, to: &Path) -> Result<()> {
     let (old_parent, new_parent) = from.parent().zip(to.parent()).context("a skill lies in a folder")?;
+    let (arriving, leaving) = (new_parent.join(ARRIVING), old_parent.join(LEAVING));
     fs::create_dir_all(new_parent)?;
-    match fs::rename(from, to) {
-        Err(error) if error.kind() == ErrorKind::CrossesDevices => {
-            let (arriving, leaving) = (new_parent.join(ARRIVING), old_parent.join(LEAVING));
-            files::remove(&arriving).and(files::remove(&leaving))?;
-            copy_tree(from, &arriving).inspect_err(|_| drop(files::remove(&arriving)))?;
-            fs::rename(&arriving, to)?;
-            files::sync_dir(new_parent)?;
-            // If the original cannot leave, the copy goes again, so that the skill is not in two places.
-            fs::rename(from, &leaving)
-                .inspect_err(|_| drop(fs::rename(to, &arriving).map(|()| files::remove(&arriving))))?;
-            let _ = files::remove(&leaving);
+    files::remove(&arriving).and(files::remove(&leaving))?;
+    if !is_same_tree(from, to) {
+        match fs::rename(from, to) {
+            Err(error) if error.kind() == ErrorKind::CrossesDevices => {
+                copy_tree(from, &arriving).inspect_err(|_| drop(files::remove(&arriving)))?;
+                fs::rename(&arriving, to)?;
+            }
+            renamed => renamed?,
         }
-        renamed => renamed.and_then(|()| files::sync_dir(new_parent))?,
+    }
+    files::sync_dir(new_parent)?;
+    if from.exists() {
+        fs::rename(from, &leaving)?;
+        let _ = files::remove(&leaving);
     }
     Ok(files::sync_dir(old_parent)?)
+}
+
+/// Whether `one` and `other` are two folders with the same files, folders and links.
+pub fn is_same_tree(one: &Path, other: &Path) -> bool {
+    let listing = |top: &Path| -> Result<Vec<_>> {
+        let describe = |entry: walkdir::DirEntry| {
+            let content =
+                entry.file_type().is_file().then(|| fs::read(entry.path())).transpose()?.map(Sha256::digest);
+            Ok((entry.path().strip_prefix(top)?.to_owned(), entry.path().read_link().ok(), content))
+        };
+        WalkDir::new(top).sort_by_file_name().into_iter().map(|entry| describe(entry?)).collect()
+    };
+    let is_folder = |path: &Path| path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir());
+    is_folder(one)
+        && is_folder(other)
+        && links::real(one) != links::real(other)
+        && matches!((listing(one), listing(other)), (Ok(a), Ok(b)) if a == b)
 }
 
 /// Copies everything in `from`, with its modes and with links as links, and syncs it to disk.

@@ -1,14 +1,10 @@
 //! Which files git tracks.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 use shared::Observer;
-use shared::process::{self, ProcessLimits};
-
-const LIMITS: ProcessLimits = ProcessLimits { deadline: Duration::from_mins(1), output: 64 << 20 };
 
 /// The files that git tracks, listed once for each folder and cached.
 pub struct Tracked<'a> {
@@ -38,11 +34,7 @@ fn names_in(dir: &Path) -> Result<HashSet<Vec<u8>>> {
     if !dunce::canonicalize(dir)?.ancestors().any(|above| above.join(".git").exists()) {
         return Ok(HashSet::default());
     }
-    let mut git = shared::git::command();
-    // A repository's settings can name a program as its file monitor or as the way to its remote. Neither may run.
-    git.env("GIT_ALLOW_PROTOCOL", "").args(["-c", "core.fsmonitor="]);
-    let listing = process::run(git.arg("-C").arg(dir).args(["ls-files", "-z"]), b"", LIMITS)?;
-    let listing = listing.into_stdout("git ls-files")?;
+    let listing = shared::git::read_only(dir, &["ls-files", "-z"])?;
     let paths = listing.split(|&byte| byte == 0);
     Ok(paths.filter_map(|path| path.split(|&byte| byte == b'/').next()).map(Into::into).collect())
 }

@@ -4,11 +4,15 @@ use std::path::{Path, PathBuf};
 
 use shared::observer::Silent;
 use skill_hub::Hub;
+use skill_hub::agents::Scope;
+use skill_hub::inspection::{Inspection, as_rendered, revealed};
 use skill_hub::library::{self, Address, FetchRequest, LibrarySource};
-use skill_hub::project::SkillManifest;
+use skill_hub::project::skills_lock::{self, SkillsLock};
+use skill_hub::project::{SkillManifest, conflict_marks};
+use skill_hub::skill::bundle::{Bundle, BundleFile};
 use skill_hub::skill::{self, Skill, folder_name};
 
-use crate::{Scratch, from_windows, parts};
+use crate::{Scratch, assert_printable, from_windows, parts};
 
 /// A skill that we can read is one that Pi loads after its repair, and says the same.
 pub fn skill(input: &[u8]) {
@@ -74,10 +78,56 @@ pub fn unpack(input: &[u8]) {
         archive.append(&header, std::io::empty()).unwrap();
     }
     let into = deep.join("into");
-    let _ = library::unpack(&archive.into_inner().unwrap()[..], input.len() % 2, 1 << 20, &into);
+    let _ = library::by_content(&archive.into_inner().unwrap(), &into);
     for entry in walkdir::WalkDir::new(&scratch.places.home).into_iter().flatten() {
         let real = entry.path().canonicalize().unwrap_or_else(|_| entry.path().into());
-        assert!(real.starts_with(&into) || into.starts_with(entry.path()), "{entry:?} leads outside");
+        assert!(
+            real.starts_with(&into)
+                || real.starts_with(into.with_extension("whole"))
+                || into.starts_with(entry.path()),
+            "{entry:?} leads outside"
+        );
+    }
+}
+
+/// Whatever a download holds, nothing is written outside its folder.
+pub fn archive(input: &[u8]) {
+    let scratch = Scratch::new();
+    let deep = scratch.places.project.join("d/".repeat(16));
+    let _ = library::by_content(input, &deep.join("into"));
+    for entry in walkdir::WalkDir::new(&scratch.places.home).into_iter().flatten() {
+        assert!(entry.path().starts_with(&deep) || deep.starts_with(entry.path()), "{entry:?} is outside");
+    }
+}
+
+/// A notice is one visible line about a line that exists, and neither a model nor a reader gets invisible text.
+pub fn notices(input: &[u8]) {
+    let mut files = Bundle::default();
+    files.files.insert("SKILL.md".into(), BundleFile { bytes: input.into(), mode: 0o644 });
+    let (text, root) = (skill::text(input), Path::new("/nowhere"));
+    for notice in Inspection::of(&files, &root.join("skill"), root).notices {
+        assert_printable(&notice.text);
+        assert!(!notice.text.contains('\n') && notice.line <= text.split('\n').count());
+    }
+    assert_printable(&as_rendered(&text));
+    assert_eq!(shared::invisible::runs(&revealed(&text)).count(), 0);
+}
+
+/// A lock of `skills` names no source that could become an option of git, and joining a manifest's conflict
+/// gives a manifest or an error.
+pub fn lock(input: &[u8]) {
+    let (scratch, [lock, conflicted]) = (Scratch::new(), parts(input));
+    scratch.write("project/skills-lock.json", lock);
+    for (name, locked) in SkillsLock::read(&scratch.places, Scope::Project).unwrap_or_default().skills {
+        let folder = skills_lock::folder_of(&name);
+        assert!(!folder.is_empty() && !folder.starts_with('.') && !folder.contains(['/', '\\']));
+        if let Ok(LibrarySource::Git(url)) = locked.address(&scratch.places).map(|it| it.request.source) {
+            assert!(!url.starts_with('-'));
+        }
+    }
+    if let Ok(joined) = conflict_marks::resolved(&conflicted, None, Path::new("manifest")) {
+        scratch.write(".skill-hub.json", joined.to_bytes().unwrap());
+        assert_eq!(SkillManifest::read(&scratch.places.home).unwrap().skills.len(), joined.skills.len());
     }
 }
 
