@@ -9,7 +9,6 @@ use anyhow::{Result, anyhow, bail, ensure};
 use itertools::Itertools;
 use rayon::prelude::*;
 use serde::Serialize;
-use shared::observer::Silent;
 use shared::search::analysis;
 use shared::{Places, Problem, text};
 
@@ -17,8 +16,7 @@ use crate::Hub;
 use crate::index::skill_files;
 use crate::inspection::Inspection;
 use crate::library::Library;
-use crate::skill::bundle::Bundle;
-use crate::skill::{self, Ignores, Skill};
+use crate::skill::{self, Skill};
 
 /// A description needs this many different words beyond the skill's name and mere padding.
 const ENOUGH_WORDS: usize = 3;
@@ -79,7 +77,13 @@ impl Hub<'_> {
             let mut find = |kind, message| findings.push(SkillFinding { kind, path: path.clone(), message });
             let checked = check_skill(path, &libraries, &mut find);
             let usable = checked.inspect_err(|error| find(FindingKind::Unusable, format!("{error:#}"))).ok();
-            let inspected = usable.as_ref().and_then(|(name, _)| inspect(name.clone(), path, library));
+            let inspected = usable.as_ref().and_then(|(name, _)| {
+                Some(InspectedSkill {
+                    name: name.clone(),
+                    path: path.clone(),
+                    inspection: Inspection::read(path, library)?,
+                })
+            });
             (findings, usable, inspected)
         };
         let (mut findings, mut skills) = (Vec::new(), Vec::new());
@@ -133,13 +137,6 @@ fn check_skill(
         find(FindingKind::WeakDescription, format!("\"{}\"", text::one_line(&skill.description, 80)));
     }
     Ok((skill.name, skill.fingerprint))
-}
-
-/// Inspects the skill at `path`. A folder that is too large to pull is left out.
-fn inspect(name: String, path: &Path, library: &Library) -> Option<InspectedSkill> {
-    let files = Bundle::of_library(path, &library.root, Ignores::default(), &Silent).ok()?;
-    let inspection = Inspection::of(&files, path.parent()?, library.source_root());
-    Some(InspectedSkill { name, path: path.into(), inspection })
 }
 
 fn is_weak(skill: &Skill) -> bool {

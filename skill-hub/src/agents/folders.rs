@@ -1,5 +1,6 @@
 //! Lists the folders that hold installed skills, and says which agents read each.
 
+use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
@@ -28,11 +29,11 @@ fn real(dir: &Path) -> PathBuf {
 
 impl SkillFolder {
     pub fn is_read_by(&self, agent: &Agent, hub: &Hub) -> bool {
-        let (dir, exists) = (real(&self.dir), self.dir.exists());
+        let (dir, exists) = (LazyCell::new(|| real(&self.dir)), self.dir.exists());
         // The user's `installDir` may be a folder in their home, so both scopes count.
         let mut folders =
             agent.folders(hub.places, Scope::Project).chain(agent.folders(hub.places, Scope::User));
-        folders.any(|folder| (!exists || folder.exists()) && real(&folder) == dir)
+        folders.any(|folder| folder == self.dir || ((!exists || folder.exists()) && real(&folder) == *dir))
     }
 
     pub fn readers(&self, hub: &Hub) -> Vec<&'static Agent> {

@@ -134,7 +134,17 @@ impl Hub<'_> {
     ) -> Result<T> {
         let stored = SkillIndex::open(&self.cache_dir(), libraries, Freshness::Stored, self.observer).ok();
         let is_right = |index: &SkillIndex| names.iter().all(|name| index.is_right_about(name, self));
-        match stored.filter(is_right).map(|index| work(&index)) {
+        self.with_known_index(stored.filter(is_right).as_ref(), libraries, work)
+    }
+
+    /// Runs `work` on the `known` index of `libraries`, or on a fresh one if there is none or it proves damaged.
+    pub(crate) fn with_known_index<T>(
+        &self,
+        known: Option<&SkillIndex>,
+        libraries: &[Library],
+        work: impl Fn(&SkillIndex) -> Result<T>,
+    ) -> Result<T> {
+        match known.map(&work) {
             Some(result) if !result.as_ref().is_err_and(anyhow::Error::is::<Damaged>) => result,
             _ => self.with_index_of(libraries, work),
         }

@@ -160,7 +160,9 @@ fn index_unread(
     let is_unread = |at: &usize| tree[*at].skill.as_ref().is_some_and(|file| file.slot == Slot::Unread);
     let unread: Vec<usize> = (0..tree.len()).filter(is_unread).collect();
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let threads = (unread.len() / MIN_SKILLS_PER_THREAD).clamp(1, cores.min(MAX_THREADS));
+    // A thread's segment makes every later search slower, which does not matter where there is no search.
+    let per_thread = if library.searched { MIN_SKILLS_PER_THREAD } else { 32 };
+    let threads = (unread.len() / per_thread).clamp(1, cores.min(MAX_THREADS));
     let taken = AtomicUsize::new(0);
     let take_next = || {
         let done = taken.fetch_add(1, Ordering::Relaxed);

@@ -13,11 +13,13 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 use serde::Serialize;
+use shared::observer::Silent;
 use shared::text;
 
 pub use self::hidden::{as_rendered, revealed};
+use crate::library::Library;
 use crate::skill::bundle::Bundle;
-use crate::skill::{self, FILE_NAME};
+use crate::skill::{self, FILE_NAME, Ignores};
 
 /// Each finder reports at most this many places in one file.
 const MAX_PER_FILE: usize = 20;
@@ -155,6 +157,12 @@ impl Inspection {
         let siblings = notices.iter().filter_map(|notice| notice.sibling.clone()).unique().collect();
         let (license, needs) = needs::license_and_needs(files, root);
         Self { license, needs, notices, siblings }
+    }
+
+    /// Inspects all files of the skill at `file` in `library`, unless they are too large to pull.
+    pub fn read(file: &Path, library: &Library) -> Option<Self> {
+        let files = Bundle::of_library(file, &library.root, Ignores::default(), &Silent).ok()?;
+        Some(Self::of(&files, file.parent()?, library.source_root()))
     }
 
     /// Drops what is said about the siblings that will be there.

@@ -71,8 +71,8 @@ impl<'a> Stage<'a> {
         let skills = Folder::trusted(dir)?;
         let work = skills.ensure_child(WORK_FOLDER)?;
         let lock = work.lock("lock", timeout)?;
-        if !work.is_file(".gitignore")? {
-            work.replace(".gitignore", ["*\n"])?;
+        if work.metadata(".gitignore")?.is_none_or(|file| file.len() == 0) {
+            work.overwrite(".gitignore", b"*\n")?;
         }
         Ok(Self {
             hub,
@@ -114,7 +114,10 @@ impl<'a> Stage<'a> {
                 files.write(&stage.ensure_child(new)?)?;
                 Some(bundle::folder_hash(&files.hashes()))
             }
-            Replacement::File(file) => file.write(&stage, &new).map(|()| Some(file.hash()))?,
+            Replacement::File(file) => {
+                file.create(&stage, &new)?.sync_all()?;
+                Some(file.hash())
+            }
             Replacement::Revision(file, execute_bits) => {
                 let mut out = stage.new_file(&new, 0o600)?;
                 let old = self.skills.path().join(self.target(folder, path)?);

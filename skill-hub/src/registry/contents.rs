@@ -5,16 +5,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use itertools::Itertools;
+use rayon::prelude::*;
 use serde::Serialize;
-use shared::observer::Silent;
 use shared::{Observer, Problem, text};
 
 use crate::Hub;
 use crate::index::{LibrarySkill, SkillIndex};
 use crate::inspection::{self, Inspection};
 use crate::library::plugins::{self, Plugin};
-use crate::skill::bundle::Bundle;
-use crate::skill::{Ignores, folder_name};
+use crate::skill::folder_name;
 
 /// The skills of the one library in an index, or of a folder of it.
 pub struct Contents<'a> {
@@ -168,21 +167,17 @@ impl<'a> Contents<'a> {
 
     /// Lists `skills`, and the plugins that have any of them. With `inspect`, each skill's files are read.
     pub fn listing(&self, skills: &[LibrarySkill], inspect: bool) -> SkillListing {
-        let listed = |skill: &LibrarySkill| {
-            let inspection = || {
-                let files =
-                    Bundle::of_library(&skill.path(), &skill.library.root, Ignores::default(), &Silent)
-                        .ok()?;
-                Some(skill.inspect(&files))
-            };
+        let places = skills.iter().map(|skill| (skill.path(), skill.library)).collect_vec();
+        let inspections: Vec<_> = places
+            .par_iter()
+            .filter(|_| inspect)
+            .map(|(file, library)| Inspection::read(file, library))
+            .collect();
+        let listed = |(skill, inspection): (&LibrarySkill, _)| {
             let (name, description) = (skill.record.name.clone(), skill.record.description.clone());
-            ListedSkill {
-                name,
-                description,
-                folder: skill.folder().into(),
-                inspection: inspect.then(inspection).flatten(),
-            }
+            ListedSkill { name, description, folder: skill.folder().into(), inspection }
         };
+        let inspections = inspections.into_iter().chain(std::iter::repeat(None));
         let shown: foldhash::HashSet<&str> = skills.iter().map(|skill| &*skill.record.name).collect();
         let plugin = |plugin: &Plugin| {
             let skills = self.skills_of(plugin).iter().map(|skill| skill.record.name.clone()).collect_vec();
@@ -192,7 +187,7 @@ impl<'a> Contents<'a> {
                 .then(|| ListedPlugin { name: plugin.name.clone(), skills })
         };
         SkillListing {
-            skills: skills.iter().map(listed).collect(),
+            skills: skills.iter().zip(inspections).map(listed).collect(),
             plugins: self.plugins.iter().filter_map(plugin).collect(),
         }
     }

@@ -1,12 +1,14 @@
 //! Fetches what an address names, before anything is decided or stored.
 
+use std::cell::OnceCell;
+
 use anyhow::{Result, ensure};
 use shared::folder::Folder;
 use shared::{Problem, clock};
 
 use super::Registry;
 use crate::Hub;
-use crate::index::{self, SkillIndex};
+use crate::index::{self, Freshness, SkillIndex};
 use crate::library::libraries_file::{self, AddedLibrary};
 use crate::library::{Address, FetchRequest, Library, LibrarySource, Snapshot, git};
 
@@ -19,6 +21,7 @@ pub struct FetchedSource {
     pub subfolder: String,
     /// The skill or plugin that the address names.
     pub skill: Option<String>,
+    index: OnceCell<Option<SkillIndex>>,
 }
 
 impl Hub<'_> {
@@ -58,14 +61,20 @@ impl Hub<'_> {
         if let LibrarySource::Folder(path) = source {
             let message = format!("{} is not a folder", path.display());
             ensure!(path.is_dir(), Problem::new("noLibrary", message).hint("check the subfolder"));
-            return Ok(FetchedSource { added, snapshot: None, subfolder, skill: None });
+            return Ok(FetchedSource {
+                added,
+                snapshot: None,
+                subfolder,
+                skill: None,
+                index: OnceCell::new(),
+            });
         }
         let current = added.revision.as_deref().filter(|_| added.library(self).root.is_dir());
         let fetched_at = clock::now();
         let snapshot =
             Snapshot::fetch(source, reference.as_deref(), current, &libraries_file::snapshots(self))?;
         added.fetched_at = fetched_at;
-        let fetched = FetchedSource { added, snapshot, subfolder, skill: None };
+        let fetched = FetchedSource { added, snapshot, subfolder, skill: None, index: OnceCell::new() };
         check_subfolder(&fetched.added.request.source, &fetched.library(self).root, &fetched.subfolder)?;
         Ok(fetched)
     }
@@ -122,7 +131,8 @@ impl FetchedSource {
         library
     }
 
-    /// Runs `work` on the index of the source's skills, followed by those of `others`.
+    /// Runs `work` on the index of the source's skills, followed by those of `others`. The source alone is
+    /// scanned only once, however many steps look at it.
     pub fn with_index<T>(
         &self,
         hub: &Hub,
@@ -130,7 +140,9 @@ impl FetchedSource {
         work: impl Fn(&SkillIndex) -> Result<T>,
     ) -> Result<T> {
         let libraries = [&[self.library(hub)], others].concat();
-        let result = hub.with_index_of(&libraries, work);
+        let open = || SkillIndex::open(&hub.cache_dir(), &libraries, Freshness::Checked, hub.observer).ok();
+        let known = others.is_empty().then(|| self.index.get_or_init(open).as_ref()).flatten();
+        let result = hub.with_known_index(known, &libraries, work);
         if self.snapshot.is_some() {
             let _ = std::fs::remove_dir_all(index::cache_dir_of(&hub.cache_dir(), &libraries[0]));
         }

@@ -2,10 +2,10 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use fs_err as fs;
 use itertools::Itertools;
 use sha2::{Digest, Sha256};
@@ -20,6 +20,9 @@ const SCRIPT_ENDINGS: [&str; 16] = [
     "sh", "bash", "zsh", "fish", "py", "js", "mjs", "cjs", "ts", "rb", "pl", "php", "ps1", "bat", "cmd",
     "exe",
 ];
+
+/// This many files are written before any is synced, so that the file system can commit them together.
+const FILES_PER_SYNC: usize = 64;
 
 /// How much more of a folder may be read.
 #[derive(Clone, Copy)]
@@ -65,10 +68,13 @@ impl BundleFile {
             || SCRIPT_ENDINGS.iter().any(|known| ending.eq_ignore_ascii_case(known))
     }
 
-    /// Creates the file `path` and syncs it. As with `cp`, it gets no more permissions than its source,
-    /// except that its owner can edit it.
-    pub fn write(&self, folder: &Folder, path: &str) -> Result<()> {
-        folder.write_new(path, self.mode | 0o600, &self.bytes)
+    /// Creates the file `path`, which the caller syncs. As with `cp`, it gets no more permissions than its
+    /// source, except that its owner can edit it.
+    pub fn create(&self, folder: &Folder, path: &str) -> Result<std::fs::File> {
+        let mut file = folder.new_file(path, self.mode | 0o600)?;
+        file.write_all(&self.bytes)
+            .with_context(|| format!("cannot write {}", folder.path().join(path).display()))?;
+        Ok(file)
     }
 
     pub fn is_text(&self) -> bool {
@@ -125,7 +131,13 @@ impl Bundle {
 
     /// Writes the files into the new folder `dir`, durably.
     pub fn write(&self, dir: &Folder) -> Result<()> {
-        self.files.iter().try_for_each(|(path, file)| file.write(dir, path))?;
+        for batch in &self.files.iter().chunks(FILES_PER_SYNC) {
+            let written: Vec<_> = batch.map(|(path, file)| file.create(dir, path)).try_collect()?;
+            written
+                .iter()
+                .try_for_each(std::fs::File::sync_all)
+                .with_context(|| format!("cannot write {}", dir.path().display()))?;
+        }
         dir.sync()
     }
 }
