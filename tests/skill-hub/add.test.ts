@@ -99,6 +99,9 @@ test("a plugin stands for its skills", async (t) => {
   assert.deepEqual(await listed("--skill", "audit:report"), ["report"]);
   assert.match((await user.fails("add", "team/skills@far")).message, /other\/far/);
   assert.deepEqual(await user.names("add", "team/skills@pottery"), ["kiln"]);
+  user.write(`${repository.dir}/.claude-plugin/marketplace.json`, "{");
+  repository.commit();
+  assert.match((await user.text("add", "team/skills@pottery")).stderr, /marketplace.json is not a JSON object/);
 });
 
 test("--as installs under another name, which updates and a clone keep", async (t) => {

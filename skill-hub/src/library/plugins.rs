@@ -4,7 +4,8 @@ use std::path::Path;
 
 use itertools::Itertools;
 use serde_json::Value;
-use shared::{git, links};
+use shared::config::{ConfigScope, Layer};
+use shared::{Observer, links};
 
 const OTHER_PARTS: [&str; 4] = ["commands", "agents", "hooks", ".mcp.json"];
 
@@ -18,12 +19,16 @@ pub struct Plugin {
     pub elsewhere: Option<String>,
 }
 
-fn read(root: &Path, folder: &str, name: &str) -> Value {
-    let file = links::real_below(
-        &links::real(root),
-        &links::real(root).join(folder).join(".claude-plugin").join(name),
-    );
-    file.and_then(|file| serde_json::from_str(&git::read_file(&file)?).ok()).unwrap_or_default()
+/// The manifest `name` of the plugin in `folder`. One that cannot be read gets a warning, since its skills still work.
+fn read(root: &Path, folder: &str, name: &str, observer: &dyn Observer) -> Value {
+    let root = links::real(root);
+    let file = links::real_below(&root, &root.join(folder).join(".claude-plugin").join(name))
+        .filter(|file| file.is_file());
+    let warn = |error| observer.warn(&format!("plugins cannot be named: {error}"));
+    file.and_then(|file| Layer::read_json(file, ConfigScope::Project).map_err(warn).ok())
+        .map(|layer| layer.values)
+        .unwrap_or_default()
+        .into()
 }
 
 fn joined(parts: &[&str]) -> String {
@@ -37,8 +42,9 @@ fn listed(manifest: &Value) -> Vec<&str> {
 }
 
 /// The plugins that the source at `root` lists, or itself if it is one.
-pub fn plugins(root: &Path) -> Vec<Plugin> {
-    let (marketplace, own) = (read(root, "", "marketplace.json"), read(root, "", "plugin.json"));
+pub fn plugins(root: &Path, observer: &dyn Observer) -> Vec<Plugin> {
+    let (marketplace, own) =
+        (read(root, "", "marketplace.json", observer), read(root, "", "plugin.json", observer));
     let top = marketplace["metadata"]["pluginRoot"].as_str().unwrap_or_default();
     let plugin = |entry: &Value, top: &str| {
         let (name, source) = (entry["name"].as_str()?.into(), &entry["source"]);
@@ -52,7 +58,7 @@ pub fn plugins(root: &Path) -> Vec<Plugin> {
             });
         }
         let base = joined(&[top, source.as_str().unwrap_or_default()]);
-        let manifest = read(root, &base, "plugin.json");
+        let manifest = read(root, &base, "plugin.json", observer);
         let mut folders = listed(entry);
         // Plugins that share the top folder also share its `skills`, so there a list is all that one has.
         if folders.is_empty() || !base.is_empty() {

@@ -1,5 +1,6 @@
 //! Lists the skills of one source, and finds those that a name, a plugin or a link means.
 
+use std::cell::OnceCell;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
@@ -20,7 +21,9 @@ pub struct Contents<'a> {
     /// In order of precedence.
     skills: Vec<LibrarySkill<'a>>,
     subfolder: &'a str,
-    plugins: Vec<Plugin>,
+    /// The top of the source, and its plugins once they are asked for.
+    root: &'a Path,
+    plugins: OnceCell<Vec<Plugin>>,
     label: String,
     observer: &'a dyn Observer,
 }
@@ -63,7 +66,8 @@ impl<'a> Contents<'a> {
         Ok(Self {
             skills,
             subfolder,
-            plugins: plugins::plugins(&index.libraries[0].root),
+            root: &index.libraries[0].root,
+            plugins: OnceCell::new(),
             label,
             observer: hub.observer,
         })
@@ -115,7 +119,7 @@ impl<'a> Contents<'a> {
 
     pub fn of_plugin(&self, name: &str) -> Result<Vec<LibrarySkill<'a>>> {
         let plugin = self
-            .plugins
+            .plugins()
             .iter()
             .find(|plugin| plugin.name.eq_ignore_ascii_case(name))
             .ok_or_else(|| self.unknown(name))?;
@@ -140,6 +144,10 @@ impl<'a> Contents<'a> {
         Ok(skills)
     }
 
+    fn plugins(&self) -> &[Plugin] {
+        self.plugins.get_or_init(|| plugins::plugins(self.root, self.observer))
+    }
+
     fn skills_of(&self, plugin: &Plugin) -> Vec<LibrarySkill<'a>> {
         one_of_each_name(
             self.skills.iter().filter(|skill| plugin.folders.iter().any(|folder| is_below(skill, folder))),
@@ -151,7 +159,7 @@ impl<'a> Contents<'a> {
             .skills
             .iter()
             .map(|skill| &*skill.record.name)
-            .chain(self.plugins.iter().map(|it| &*it.name));
+            .chain(self.plugins().iter().map(|it| &*it.name));
         let hint = match text::nearest(name, names, 3).join(", ") {
             near if near.is_empty() => {
                 "`skill-hub add SOURCE --list` shows them; a branch or tag goes after `#`".into()
@@ -188,7 +196,7 @@ impl<'a> Contents<'a> {
         };
         SkillListing {
             skills: skills.iter().zip(inspections).map(listed).collect(),
-            plugins: self.plugins.iter().filter_map(plugin).collect(),
+            plugins: self.plugins().iter().filter_map(plugin).collect(),
         }
     }
 }
