@@ -98,6 +98,10 @@ test("an agent that reads the common folder loses a skill unless another needs i
   await user.ok("remove", "kiln", "--agent", "cursor");
   assert.deepEqual([user.has(".agents/skills/kiln"), await user.names("install", "--check")], [false, ["kiln"]]);
   assert.ok(user.has(".pi/skills/kiln/SKILL.md"));
+
+  await user.ok("pull", "glaze", "--agent", "claude-code,opencode");
+  for (const agent of ["opencode", "claude-code"]) await user.ok("remove", "glaze", "--agent", agent);
+  assert.deepEqual(await user.names("list"), ["kiln"]);
 });
 
 test("a hand-made skill is shared with another agent where it lies", async (t) => {

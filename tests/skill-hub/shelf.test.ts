@@ -118,7 +118,10 @@ test("a move between disks that left the skill in both places is finished by eit
   const user = withOwnSkill(t);
   const before = tree(user);
   const shelf = "~/.pi/agent/skill-hub/shelf";
-  const copyBack = () => runSync("cp", ["-a", user.path(`${shelf}/loom/loom`), user.path("~/.agents/skills")]);
+  const copyBack = () => {
+    runSync("cp", ["-a", user.path(`${shelf}/loom/loom`), user.path("~/.agents/skills")]);
+    user.write(`${shelf}/loom/.moving`, "");
+  };
   await user.ok("shelve", "loom");
   copyBack();
   await user.ok("shelve", "loom");
@@ -126,4 +129,17 @@ test("a move between disks that left the skill in both places is finished by eit
   copyBack();
   await user.ok("shelve", "--undo", "loom");
   assert.deepEqual([tree(user), user.files(shelf)], [before, {}]);
+});
+
+test("a copy that was pulled from the shelf is never taken for the original", async (t) => {
+  const user = new User(t);
+  user.write(".pi/skills/loom/SKILL.md", skillText("loom", "Made by hand."));
+  await user.ok("shelve", "loom");
+  await user.ok("pull", "loom");
+  assert.equal((await user.fails("shelve", "--undo", "loom")).kind, "conflict");
+  await user.ok("shelve", "loom");
+  await user.ok("shelve", "--undo", "loom");
+  await user.ok("remove", "loom");
+  await user.ok("shelve", "--undo", "loom");
+  assert.equal((await user.ok("list")).skills[0].state, "unmanaged");
 });

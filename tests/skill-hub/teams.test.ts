@@ -61,6 +61,7 @@ test("a project made by the real `skills` moves over with nothing lost", async (
   const [before, lock] = [user.files(".agents/skills"), user.read("skills-lock.json")];
   assert.equal((await user.fails("remove", "plain", "--force")).kind, "unknownSkill");
   assert.equal((await user.fails("install")).kind, "consent");
+  assert.match((await user.text("outdated")).stderr, /leaves out 4 skills/);
 
   const { json } = await user.hub("install", "--yes");
   assert.deepEqual(statuses(json), { behind: "pinned", deleted: "installed", edited: "edited", plain: "pinned" });
@@ -216,8 +217,65 @@ for (const style of ["merge", "zdiff3"]) {
     const conflicted = user.read(MANIFEST);
     assert.match((await user.fails("install")).message, /awl is pinned to another version on each branch/);
     assert.equal(user.read(MANIFEST), conflicted);
+    await user.ok("install", "--force");
+    assert.equal(user.read(".pi/skills/awl/SKILL.md"), skillText("awl", "Punches."));
   });
 }
+
+test("whichever skills two branches add and remove, install ends with the changes of both", async (t) => {
+  const user = new User(t);
+  const all = [..."abcde"];
+  for (const name of all) user.skill(name, "Makes things.");
+  user.write(".gitignore", "/.pi/skills/*/");
+  const become = async (from, to) => {
+    for (const [command, names] of [
+      ["remove", from.difference(to)],
+      ["pull", to.difference(from)],
+    ])
+      if (names.size) await user.ok(command, ...names);
+    user.commit(".");
+  };
+  for (const [round, sets] of ["abc ac abd", "ac abce acde", "bd abd bcd", "a ad abde"].entries()) {
+    const [base, theirs, ours] = sets.split(" ").map((names) => new Set(names));
+    await become(new Set(await user.names("list")), base);
+    user.git(".", "switch", "--quiet", "--create", `round-${round}`);
+    await become(base, theirs);
+    user.git(".", "switch", "--quiet", "main");
+    await user.ok("install");
+    await become(base, ours);
+    await user.exec("git", [
+      "-c",
+      "user.name=test",
+      "-c",
+      "user.email=test@example.com",
+      "merge",
+      "--no-commit",
+      `round-${round}`,
+    ]);
+    await user.ok("install");
+    const kept = all.filter((name) =>
+      base.has(name) ? ours.has(name) && theirs.has(name) : ours.has(name) || theirs.has(name),
+    );
+    assert.deepEqual((await user.names("install", "--check")).sort(), kept, sets);
+    user.commit(".");
+  }
+});
+
+test("a teammate's update reaches a skill that was edited here", async (t) => {
+  const [user, other] = [new User(t), new User(t)];
+  const repository = forge(user, other);
+  repository.skill("kiln", "one\ntwo\nthree\nfour\nfive");
+  repository.commit();
+  for (const who of [user, other]) await who.ok("add", "team/skills");
+  appendFileSync(other.path(".pi/skills/kiln/SKILL.md"), "Mine.\n");
+  repository.skill("kiln", "FIX\ntwo\nthree\nfour\nfive");
+  repository.commit();
+  await user.ok("update");
+  other.write(MANIFEST, user.read(MANIFEST));
+  assert.doesNotMatch((await other.text("diff")).stdout, /-FIX/);
+  assert.deepEqual(statuses(await other.ok("update")), { kiln: "merged" });
+  assert.match(other.read(".pi/skills/kiln/SKILL.md"), /FIX[\s\S]*Mine/);
+});
 
 test("from a subfolder, commands find the project, short of another repository", async (t) => {
   const user = new User(t);

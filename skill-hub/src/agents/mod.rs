@@ -19,6 +19,13 @@ pub enum Scope {
     User,
 }
 
+impl Scope {
+    /// What `install` needs after it to act on this scope.
+    pub(crate) fn flag(self) -> &'static str {
+        if self == Self::User { " --global" } else { "" }
+    }
+}
+
 /// The folder that most agents read besides their own.
 const COMMON: &str = ".agents";
 

@@ -34,17 +34,41 @@ fn sides(text: &str) -> [String; 2] {
     sides
 }
 
-/// The manifest `path` as both branches had it, which git knows until the conflict is marked as resolved.
-fn common_ancestor(path: &Path) -> Option<SkillManifest> {
-    let bytes = git::read_only(path.parent()?, &["cat-file", "blob", &format!(":1:./{FILE_NAME}")]).ok()?;
-    SkillManifest::parse(&files::decode(&bytes), path).ok()
+/// The manifest of each branch.
+pub struct Branches {
+    ours: SkillManifest,
+    theirs: SkillManifest,
+    /// Their common ancestor. Without it, a skill that only one has is kept.
+    base: Option<SkillManifest>,
 }
 
-/// The manifest with the changes of both sides of `text`, the content of the file `path`. Without their `base`,
-/// a skill that only one side has is kept.
-pub fn resolved(text: &str, base: Option<&SkillManifest>, path: &Path) -> Result<SkillManifest> {
-    let [ours, theirs] = sides(text);
-    let (mut ours, theirs) = (SkillManifest::parse(&ours, path)?, SkillManifest::parse(&theirs, path)?);
+impl Branches {
+    /// As git has them until the conflict is marked as resolved. The marked file is less exact, since git has
+    /// merged its other lines without regard to where an entry ends.
+    fn from_git(path: &Path) -> Option<Self> {
+        let stage = |number: u8| {
+            let bytes =
+                git::read_only(path.parent()?, &["cat-file", "blob", &format!(":{number}:./{FILE_NAME}")])
+                    .ok()?;
+            SkillManifest::parse(&files::decode(&bytes), path).ok()
+        };
+        Some(Self { ours: stage(2)?, theirs: stage(3)?, base: Some(stage(1).unwrap_or_default()) })
+    }
+
+    /// From `text`, the content of the file `path`.
+    pub fn from_marks(text: &str, path: &Path) -> Result<Self> {
+        let [ours, theirs] = sides(text);
+        Ok(Self {
+            ours: SkillManifest::parse(&ours, path)?,
+            theirs: SkillManifest::parse(&theirs, path)?,
+            base: None,
+        })
+    }
+}
+
+/// The manifest `path` with the changes of both `branches`. If both changed one skill, `force` takes the later pin.
+pub fn joined(branches: Branches, force: bool, path: &Path) -> Result<SkillManifest> {
+    let Branches { mut ours, theirs, base } = branches;
     let entry =
         |side: &SkillManifest, name: &str| side.skills.iter().find(|entry| entry.name == name).cloned();
     let names: BTreeSet<&String> =
@@ -54,9 +78,9 @@ pub fn resolved(text: &str, base: Option<&SkillManifest>, path: &Path) -> Result
         let unclear = |why: &str| {
             let message = format!("{}: {} {why}", path.display(), text::one_line(name, 100));
             Problem::new("manifest", message)
-                .hint("keep the entry that you want, and delete the other; then run this again")
+                .hint("`skill-hub install --force` takes the later pin, and replaces every edited skill; or resolve it yourself")
         };
-        let was = base.and_then(|base| entry(base, name));
+        let was = base.as_ref().and_then(|base| entry(base, name));
         let kept = match (entry(&ours, name), entry(&theirs, name)) {
             (changed, same) | (same, changed) if same == was => changed,
             (Some(mut one), Some(other)) if one.hash == other.hash && one.folder() == other.folder() => {
@@ -65,8 +89,13 @@ pub fn resolved(text: &str, base: Option<&SkillManifest>, path: &Path) -> Result
                 );
                 Some(one)
             }
+            (Some(one), Some(other)) if force => {
+                Some(if one.pulled_at < other.pulled_at { other } else { one })
+            }
             (Some(_), Some(_)) => bail!(unclear("is pinned to another version on each branch")),
-            _ if was.is_some() => bail!(unclear("was changed on one branch and removed on the other")),
+            _ if was.is_some() && !force => {
+                bail!(unclear("was changed on one branch and removed on the other"))
+            }
             (one, other) => one.or(other),
         };
         // Git merges by lines, so it can give one entry the files of another.
@@ -74,7 +103,9 @@ pub fn resolved(text: &str, base: Option<&SkillManifest>, path: &Path) -> Result
             .as_ref()
             .is_some_and(|it| it.hash.as_ref().is_some_and(|hash| *hash != bundle::folder_hash(&it.files)))
         {
-            bail!(unclear("has lines of both branches"));
+            let message =
+                format!("{}: {} has lines of both branches", path.display(), text::one_line(name, 100));
+            bail!(Problem::new("manifest", message).hint("merge again, and run this before `git add`"));
         }
         skills.extend(kept);
     }
@@ -83,8 +114,8 @@ pub fn resolved(text: &str, base: Option<&SkillManifest>, path: &Path) -> Result
     Ok(ours)
 }
 
-/// Replaces the manifest in `folder` with what [`resolved`] makes of it, if it has conflict marks.
-pub(super) fn resolve(hub: &Hub, folder: &SkillFolder) -> Result<()> {
+/// Replaces the manifest in `folder` with what [`joined`] makes of it, if it has conflict marks.
+pub(super) fn resolve(hub: &Hub, folder: &SkillFolder, force: bool) -> Result<()> {
     let path = folder.dir.join(FILE_NAME);
     let conflicted = || anyhow::Ok(SkillManifest::text(&path)?.filter(|text| has_marks(text)));
     if conflicted()?.is_none() {
@@ -93,11 +124,12 @@ pub(super) fn resolve(hub: &Hub, folder: &SkillFolder) -> Result<()> {
     let stage = Stage::lock(hub, folder, Duration::from_mins(2))?;
     stage.clean_up()?;
     if let Some(text) = conflicted()? {
-        let base = common_ancestor(&path);
-        let joined = resolved(&text, base.as_ref(), &path)?;
+        let branches = Branches::from_git(&path).map_or_else(|| Branches::from_marks(&text, &path), Ok)?;
+        let has_base = branches.base.is_some();
+        let joined = joined(branches, force, &path)?;
         stage.swap(&joined.to_bytes()?)?;
         let names = text::one_line(&joined.skills.iter().map(|entry| &entry.name).join(", "), 1000);
-        let caution = if base.is_some() {
+        let caution = if has_base {
             ""
         } else {
             " Git has no common ancestor, so a skill that one branch removed is back."

@@ -51,6 +51,7 @@ pub struct Change {
 impl Hub<'_> {
     pub fn diff(&self, names: &[String]) -> Result<Differences> {
         let installations = Installations::open(self, self.scope)?;
+        installations.warn_of_unpinned(self);
         let mut skills = Vec::new();
         for (installation, entries) in installations.select(self, names)? {
             let mut failures = self.fetch_sources(&entries, Refetch::Missing)?;
@@ -80,6 +81,11 @@ impl SkillDifference {
             let next = ManifestEntry::pin(hub, &skill, files, Some(entry));
             version_history::may_be_downgrade(hub, &skill, entry, &next)
         });
+        let entry = &if state == InstallState::Edited {
+            installation.edited_version(hub, entry)
+        } else {
+            entry.clone()
+        };
         let base = MergeBase::new(hub, index, entry);
         let since_pull = |now: &Bundle| changes(&entry.files, &|path| base.file(path), now);
         let local = if state == InstallState::Edited { since_pull(&ours) } else { Vec::new() };

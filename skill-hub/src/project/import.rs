@@ -11,11 +11,12 @@ use super::locked_version::{LockedVersion, VersionFinder};
 use super::skills_lock::{self, LockedSkill, SkillsLock};
 use super::transaction::Transaction;
 use super::{InstallState, Installations, ManifestEntry, agent_links, origin, version_history};
-use crate::Hub;
 use crate::agents::{self, Scope, SkillFolder};
 use crate::library::{Address, Library, LibrarySource};
 use crate::registry::Consent;
 use crate::skill::FILE_NAME;
+use crate::skill::bundle::Bundle;
+use crate::{Hub, command_line};
 
 /// A skill's name in the lock, and its entry there.
 type Locked<'l> = (&'l String, &'l LockedSkill);
@@ -33,6 +34,15 @@ impl Installations {
             }
         };
         lock.skills.iter().unique_by(|(name, _)| skills_lock::folder_of(name)).filter(is_pending).collect()
+    }
+
+    /// Warns that a command on the pinned skills leaves out those that only `skills` has locked.
+    pub(super) fn warn_of_unpinned(&self, hub: &Hub) {
+        let count = self.to_import(&SkillsLock::read(hub.places, hub.scope).unwrap_or_default()).len();
+        if count > 0 {
+            let (skills, flag) = (text::count(count, "skill"), hub.scope.flag());
+            hub.observer.warn(&format!("this leaves out {skills} of the `skills` installer; `skill-hub install{flag}` takes them over"));
+        }
     }
 }
 
@@ -98,7 +108,10 @@ impl Hub<'_> {
         let shown = text::one_line(&source.shown(), 300);
         if !is_approved && !consent(&shown)? {
             let problem = Problem::new("consent", format!("the source is {shown}, which you have not added"));
-            bail!(problem.hint("if you trust that source, run `skill-hub install --yes`"));
+            bail!(problem.hint(format!(
+                "if you trust that source, run `skill-hub install --yes{}`",
+                self.scope.flag()
+            )));
         }
         self.fetch_source(address, true)?.keep(self)
     }
@@ -196,11 +209,23 @@ fn plan_import(
         hub.observer.warn(&format!("{name}: {source} differs from its hash in {lock}; {instead}"));
     }
     for other in hub.folders_with_locked(folder.scope, name).iter().filter(|other| **other != folder) {
-        let copy = hub.places.show(&other.dir.join(entry.folder()));
-        let agent = other.readers(hub).first().map_or("NAME", |agent| agent.name);
-        let remedy = format!("delete it and run `skill-hub install --agent {agent}` to share the pinned one");
-        hub.observer
-            .warn(&format!("{copy} is a second copy, which stays as it is and gets no updates; {remedy}"));
+        let (copy, agent) =
+            (other.dir.join(entry.folder()), other.readers(hub).first().map_or("NAME", |agent| agent.name));
+        let pull = command_line::pull(
+            std::slice::from_ref(&entry.name),
+            &format!(" --agent {agent}{}", folder.scope.flag()),
+        );
+        let advice = if Bundle::of_installed(&copy, None)
+            .is_some_and(|copy| copy.unmanaged.is_empty() && version.is_installed_as(&copy))
+        {
+            format!("to share the pinned one, delete it and run `{pull}`")
+        } else {
+            "it has changes of its own".into()
+        };
+        hub.observer.warn(&format!(
+            "{} is a second copy, which stays and gets no updates; {advice}",
+            hub.places.show(&copy)
+        ));
     }
     version_history::record(hub, skill, &entry, old.as_ref());
     change.link(&entry, &[])?;

@@ -68,7 +68,9 @@ impl Hub<'_> {
     /// cannot be installed, the others still are, and then the error is returned.
     pub fn install(&self, options: InstallOptions, consent: Consent) -> Result<InstallReport> {
         let consent = |source: &str| Ok(options.yes || consent(source)?);
-        self.skill_folders(self.scope).iter().try_for_each(|folder| conflict_marks::resolve(self, folder))?;
+        self.skill_folders(self.scope)
+            .iter()
+            .try_for_each(|folder| conflict_marks::resolve(self, folder, options.force))?;
         let (InstallOutcome { mut skills, mut failures }, mut trust) = (self.import_locked(&consent)?, None);
         let imported: Vec<String> = skills.iter().map(|skill| skill.name.clone()).collect();
         for installation in Installations::open(self, self.scope)?.0 {
@@ -100,7 +102,7 @@ impl Hub<'_> {
         if imported.is_empty() || !self.agents.is_empty() {
             return;
         }
-        let found = self.found_skills();
+        let (found, flag) = (self.found_skills(), self.scope.flag());
         let folders = found
             .iter()
             .filter(|skill| imported.contains(&skill.name))
@@ -110,7 +112,7 @@ impl Hub<'_> {
         for agent in agents::installed(self.places) {
             if !folders.iter().any(|folder| folder.is_read_by(agent, self)) {
                 self.observer.info(&format!(
-                    "{0} does not see these skills; `skill-hub install --agent {0}` links them.",
+                    "{0} does not see these skills; `skill-hub install --agent {0}{flag}` links them.",
                     agent.name
                 ));
             }
@@ -197,7 +199,7 @@ impl InstallReport {
         }
         let line = |RestoredSkill { name, status, .. }: &RestoredSkill| match *status {
             "edited" => format!(
-                "kept {name}, which is not as pinned; `skill-hub diff` shows how, and --force replaces it\n"
+                "kept {name}, which is not as pinned; `skill-hub diff` shows how, `update` merges, and --force replaces it\n"
             ),
             status => format!("{status} {name}\n"),
         };

@@ -5,6 +5,7 @@ use itertools::Itertools;
 use shared::observer::Silent;
 use shared::{Places, Problem, git, text};
 
+use super::skills_lock::SkillsLock;
 use super::{Installation, ManifestEntry, manifest, skills_lock};
 use crate::Hub;
 use crate::agents::found::FoundSkill;
@@ -90,6 +91,10 @@ impl Installations {
         };
         let hint = if self.find(name).is_some() && !hub.found_skills().iter().any(is_seen) {
             "it is installed for other agents, which `skill-hub list` shows".into()
+        } else if self.find(name).is_none()
+            && SkillsLock::read(hub.places, hub.scope).is_ok_and(|lock| lock.skills.contains_key(name))
+        {
+            format!("it is in the lock of `skills`; `skill-hub install{}` takes that over", hub.scope.flag())
         } else if Self::open(hub, other).is_ok_and(|other| other.find(name).is_some()) {
             flag.into()
         } else if let Some(found) = hub

@@ -7,7 +7,8 @@ use itertools::Itertools;
 use serde::Serialize;
 use shared::{Problem, text};
 
-use super::{Installation, ManifestEntry, origin};
+use super::{Installation, ManifestEntry, merge_base_store, origin};
+use crate::Hub;
 use crate::skill::bundle::{self, Bundle, Hashes};
 use crate::skill::{FILE_NAME, Ignores};
 
@@ -59,6 +60,20 @@ impl Installation {
             whole.filter(|(state, _)| !state.may_be_edited()).or(Some((state, local)))
         });
         found.unwrap_or((InstallState::Missing, Bundle::default()))
+    }
+
+    /// The version that the user's edits to `entry` started from. That is an earlier one than its pin if a
+    /// teammate has moved the pin while the edits kept `install` from following.
+    pub(super) fn edited_version(&self, hub: &Hub, entry: &ManifestEntry) -> ManifestEntry {
+        let earlier = self
+            .receipts
+            .get(entry.folder())
+            .filter(|hash| entry.hash.as_ref().is_some_and(|pinned| pinned != *hash));
+        let files = earlier.and_then(|hash| merge_base_store::files_of(hub, hash));
+        files.map_or_else(
+            || entry.clone(),
+            |files| ManifestEntry { hash: earlier.cloned(), files, ..entry.clone() },
+        )
     }
 
     fn state_of(&self, entry: &ManifestEntry, local: &Hashes) -> InstallState {

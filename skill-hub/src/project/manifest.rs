@@ -73,17 +73,18 @@ impl ManifestEntry {
     }
 }
 
+impl Default for SkillManifest {
+    fn default() -> Self {
+        Self { version: VERSION, skills: Vec::new(), imported: BTreeMap::new(), other: Map::new() }
+    }
+}
+
 impl SkillManifest {
     /// The manifest in `dir`. A missing one is empty; a damaged one is an error, so that it is never overwritten.
     pub fn read(dir: &Path) -> Result<Self> {
         let path = dir.join(FILE_NAME);
         let Some(text) = Self::text(&path)? else {
-            return Ok(Self {
-                version: VERSION,
-                skills: Vec::new(),
-                imported: BTreeMap::new(),
-                other: Map::new(),
-            });
+            return Ok(Self::default());
         };
         if conflict_marks::has_marks(&text) {
             let problem = Problem::new("manifest", format!("{} has a merge conflict", path.display()));
@@ -97,7 +98,7 @@ impl SkillManifest {
     }
 
     pub(super) fn parse(text: &str, path: &Path) -> Result<Self> {
-        let manifest: Self = serde_json::from_str(text).map_err(|error| {
+        let mut manifest: Self = serde_json::from_str(text).map_err(|error| {
             let hint = "correct it or restore it from git; or delete it and pull the skills again, which keeps their folders";
             Problem::new("manifest", format!("{} is damaged: {error}", path.display())).hint(hint)
         })?;
@@ -106,6 +107,11 @@ impl SkillManifest {
             let message = format!("{path} has format version {version}, and this release reads {VERSION}");
             return Err(Problem::new("manifest", message).hint("update skill-hub").into());
         }
+        // Git keeps both entries when two branches have pulled the same skill.
+        let mut seen = foldhash::HashSet::default();
+        manifest
+            .skills
+            .retain(|entry| seen.insert((entry.name.clone(), entry.dir.clone(), entry.hash.clone())));
         Ok(manifest)
     }
 

@@ -10,19 +10,27 @@ use shared::folder::Folder;
 
 use super::merge::{TEXT_LIMIT, is_mergeable};
 use crate::Hub;
-use crate::skill::bundle::{Bundle, BundleFile};
+use crate::skill::bundle::{self, Bundle, BundleFile, Hashes};
 
 fn dir(hub: &Hub) -> PathBuf {
     hub.data_dir().join("pulled")
 }
 
+/// Stores the text files of `bundle`, and the list of its files as a text file of its own.
 pub fn store(hub: &Hub, bundle: &Bundle) {
-    for file in bundle.files.values().filter(|file| is_mergeable(file)) {
+    let listing = BundleFile { bytes: bundle::listing(&bundle.hashes()).into_bytes(), mode: 0o666 };
+    for file in bundle.files.values().chain([&listing]).filter(|file| is_mergeable(file)) {
         let path = dir(hub).join(file.hash());
         if !path.exists() {
             let _ = files::write_atomic(&path, &file.bytes, WriteMode::Disposable);
         }
     }
+}
+
+/// The files of the version whose folder has `hash`, which is the hash of their list.
+pub fn files_of(hub: &Hub, hash: &str) -> Option<Hashes> {
+    let listing = String::from_utf8(get(hub, hash.strip_prefix("sha256:")?)?.bytes).ok()?;
+    listing.lines().map(|line| line.split_once("  ").map(|(hash, path)| (path.into(), hash.into()))).collect()
 }
 
 /// The file with this hash. The hash comes from the manifest, which may be a stranger's.

@@ -37,6 +37,7 @@ pub fn folder_source(hub: &Hub, root: &Path) -> String {
 /// Where a library has `skill`: a folder's full path, or a source with the path in it.
 pub fn location(hub: &Hub, skill: &LibrarySkill) -> String {
     match &skill.library.pin {
+        Some(pin) if origin(hub, skill).1.is_empty() => pin.source.shown(),
         Some(pin) => format!("{} ({})", pin.source.shown(), origin(hub, skill).1),
         None => skill.path().parent().unwrap_or(&skill.library.root).display().to_string(),
     }

@@ -138,7 +138,8 @@ impl<'a> PinResolver<'a> {
         }
         if !self.allowed[&entry.source] {
             let message = format!("{} comes from {shown}, which you have not added", entry.name);
-            let hint = "if you trust that source, run `skill-hub install --yes`";
+            let hint =
+                format!("if you trust that source, run `skill-hub install --yes{}`", self.hub.scope.flag());
             return Err(Problem::new("consent", message).hint(hint).into());
         }
         Ok(vec![source])

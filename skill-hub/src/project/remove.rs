@@ -111,7 +111,9 @@ fn plan_remove(change: &mut Transaction, entry: &ManifestEntry, force: bool) -> 
     let next = ManifestEntry { agents: agent_links::recorded(&staying, &entry.agents), ..entry.clone() };
     let is_read_by_leaving =
         |folder: &SkillFolder| hub.agents.iter().any(|agent| folder.is_read_by(agent, hub));
-    if !hub.agents.is_empty() && !is_anothers && !is_read_by_leaving(&folder) {
+    // A copy that is left to no agent stays only in a folder of the user's own choice, which no agent owns.
+    let is_kept = !staying.is_empty() || folder.owner(hub).is_none();
+    if !hub.agents.is_empty() && !is_anothers && is_kept && !is_read_by_leaving(&folder) {
         return change.narrow(next).map(|()| None);
     }
     if !staying.is_empty() {
@@ -125,6 +127,8 @@ fn plan_remove(change: &mut Transaction, entry: &ManifestEntry, force: bool) -> 
                 "{leaving} will still see {}, since another agent needs it in {dir}",
                 entry.name
             ));
+        }
+        if homes.contains(&folder) {
             return change.narrow(next).map(|()| None);
         }
         change.refuse_library_folder(entry.folder(), &local, force)?;

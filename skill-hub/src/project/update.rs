@@ -84,6 +84,7 @@ impl Hub<'_> {
     ) -> Result<Updated> {
         let installations = Installations::open(self, self.scope)?;
         let selected = installations.select(self, names)?;
+        installations.warn_of_unpinned(self);
         let entries: Vec<_> = selected.iter().flat_map(|(_, entries)| entries.clone()).collect();
         let mut failures = std::collections::HashMap::new();
         if let Some(which) = refetch {
@@ -185,6 +186,11 @@ impl<'a> Plan<'a> {
             return Ok(UpdateOutcome::Incomplete);
         }
         self.seen = Some((skill.clone(), next.clone()));
+        let entry = &if state == InstallState::Edited {
+            installation.edited_version(hub, entry)
+        } else {
+            entry.clone()
+        };
         if next.hash == entry.hash
             && matches!(state, InstallState::Clean | InstallState::Edited)
             && !local.lacks_modes_of(&upstream)

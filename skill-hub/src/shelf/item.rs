@@ -8,12 +8,12 @@ use shared::folder::Folder;
 use shared::{Observer, Problem, files, links};
 
 use super::record::{ShelfRecord, VERSION};
-use super::relocate::{is_same_tree, relocate};
-use crate::Hub;
+use super::relocate::{is_half_moved, relocate};
 use crate::project::agent_links;
 use crate::skill::folder_name;
 
 const RECORD: &str = ".shelved.json";
+const MOVING: &str = ".moving";
 
 #[derive(Debug, Clone)]
 pub struct Item {
@@ -72,6 +72,10 @@ impl Item {
         is_taken(&self.skill_dir())
     }
 
+    fn is_in_both_places(&self) -> bool {
+        is_half_moved(&self.skill_dir(), &self.record.place, &self.dir.join(MOVING))
+    }
+
     /// Whether the skill's place is empty or has only its link, rather than another skill that came later.
     pub fn has_left(&self) -> bool {
         let ShelfRecord { place, links, .. } = &self.record;
@@ -81,7 +85,7 @@ impl Item {
     /// Moves the skill of `record` to `shelf`. It takes up an item among `shelved` that a kill left unfinished.
     pub fn shelve(shelf: &Path, record: ShelfRecord, shelved: &[Self]) -> Result<Self> {
         let is_unfinished = |item: &&Self| {
-            let is_same = || record.linked_to.is_some() || is_same_tree(&item.skill_dir(), &record.place);
+            let is_same = || record.linked_to.is_some() || item.is_in_both_places();
             item.record.place == record.place
                 && (!item.is_on_shelf() || (item.record.linked_to == record.linked_to && is_same()))
         };
@@ -105,7 +109,7 @@ impl Item {
             match &item.record.linked_to {
                 Some(_) if item.is_on_shelf() => Ok(()),
                 Some(target) => agent_links::make(&item.skill_dir(), target),
-                None => relocate(&item.record.place, &item.skill_dir()),
+                None => relocate(&item.record.place, &item.skill_dir(), &item.dir.join(MOVING)),
             }
         };
         let moved = write_and_move();
@@ -121,20 +125,27 @@ impl Item {
     }
 
     /// Refuses to put the skill back over something else, or through a link that has come to lead out of the project.
-    pub fn check_place(&self, hub: &Hub) -> Result<()> {
-        let ShelfRecord { name, place, links, .. } = &self.record;
-        let project = &hub.places.project;
-        let in_project =
-            links.iter().map(|(link, _)| link).chain([place]).filter(|path| path.starts_with(project));
-        for dir in
-            in_project.filter_map(|path| path.parent()).filter(|_| *project != links::real(&hub.places.home))
+    pub fn check_place(&self) -> Result<()> {
+        let ShelfRecord { name, project, place, links, .. } = &self.record;
+        let dirs = links.iter().map(|(link, _)| link).chain([place]).filter_map(|path| path.parent());
+        for (project, dir) in
+            project.iter().cartesian_product(dirs).filter(|(project, dir)| dir.starts_with(project))
         {
-            hub.skill_folder(self.record.scope(), dir)?;
+            let outside =
+                Problem::new("unsafePath", format!("{} leads outside the project's files", dir.display()));
+            ensure!(
+                links::real_below(project, dir).is_some(),
+                outside.hint("replace the link with a real folder")
+            );
         }
-        let is_free = !self.is_on_shelf() || self.has_left() || is_same_tree(&self.skill_dir(), place);
+        let is_free = !self.is_on_shelf() || self.has_left() || self.is_in_both_places();
         let problem =
             Problem::new("conflict", format!("{} is taken, so {name} stays on the shelf", place.display()));
-        ensure!(is_free, problem.hint("move or remove what is there, then run this again"));
+        ensure!(
+            is_free,
+            problem
+                .hint("move what is there, or `skill-hub remove` it if you pulled it; then run this again")
+        );
         Ok(())
     }
 
@@ -142,7 +153,7 @@ impl Item {
     pub fn put_back(&self, observer: &dyn Observer) -> Result<()> {
         let ShelfRecord { place, linked_to, links, .. } = &self.record;
         if self.is_on_shelf() && linked_to.is_none() {
-            relocate(&self.skill_dir(), place)?;
+            relocate(&self.skill_dir(), place, &self.dir.join(MOVING))?;
         }
         for (link, target) in links.iter().filter(|(link, target)| !is_link_to(link, target)) {
             if is_taken(link) {
@@ -159,7 +170,7 @@ impl Item {
 
     /// Deletes the record, and the item's folder unless the user has put something else in it.
     pub fn forget(&self) -> Result<()> {
-        files::remove(&self.dir.join(RECORD))?;
+        files::remove(&self.dir.join(MOVING)).and(files::remove(&self.dir.join(RECORD)))?;
         let _ = std::fs::remove_dir(&self.dir);
         Ok(())
     }

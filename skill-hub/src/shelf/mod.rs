@@ -23,6 +23,7 @@ use crate::agents::found::FoundSkill;
 use crate::agents::{Scope, SkillFolder};
 use crate::index::SkillIndex;
 use crate::library::{Address, FetchRequest, LibrarySource, libraries_file};
+use crate::project::skills_lock::SkillsLock;
 use crate::project::transaction::Transaction;
 use crate::project::{Installations, ManifestEntry};
 use crate::skill::bundle::Bundle;
@@ -41,6 +42,9 @@ pub struct MovedSkill {
     pub status: &'static str,
     /// Its place in an agent's folder.
     pub place: PathBuf,
+    /// Whether the agents had only a link to it, so that its files did not move.
+    #[serde(skip)]
+    is_link: bool,
     /// About what it adds to each request while it is there.
     pub tokens: usize,
 }
@@ -132,6 +136,15 @@ impl Hub<'_> {
         gone.iter().try_for_each(|item| item.remove_links())?;
         self.edit_manifests(&gone, |change, pin| change.remove_entry(&pin.name))?;
         result?;
+        let lock = SkillsLock::read(self.places, Scope::Project).unwrap_or_default();
+        for ShelfRecord { name, .. } in
+            moved.iter().map(|item| &item.record).filter(|it| it.pin.is_none() && it.project.is_some())
+        {
+            if lock.skills.contains_key(name) {
+                self.observer
+                    .warn(&format!("skills-lock.json lists {name}, so the next `install` brings it back"));
+            }
+        }
         done.retain(|item| moved.iter().all(|new| new.record.name != item.record.name));
         Ok(self.report(moved.iter().chain(done), "shelved"))
     }
@@ -146,7 +159,7 @@ impl Hub<'_> {
         let newest_first =
             items.into_iter().sorted_by(|a, b| b.record.shelved_at.cmp(&a.record.shelved_at)).collect_vec();
         let items = newest_first.iter().unique_by(|item| &item.record.place).collect_vec();
-        items.iter().try_for_each(|item| item.check_place(self))?;
+        items.iter().try_for_each(|item| item.check_place())?;
         for older in newest_first.iter().filter(|older| items.iter().all(|item| item.dir != older.dir)) {
             self.observer.warn(&format!(
                 "an earlier {} stays in {}",
@@ -211,6 +224,7 @@ impl Hub<'_> {
             status,
             place: record.place.clone(),
             tokens: record.tokens,
+            is_link: record.linked_to.is_some(),
         };
         ShelfReport {
             skills: items.into_iter().unique_by(|item| &item.dir).map(moved).collect(),
@@ -245,9 +259,14 @@ impl ShelfReport {
             return if lines.is_empty() { "No skill was moved.".into() } else { lines };
         }
         let tokens: usize = self.skills.iter().unique_by(|skill| &skill.name).map(|skill| skill.tokens).sum();
-        let library = places.show(&self.library);
+        let has_moved_files = self.skills.iter().any(|skill| !skill.is_link);
+        let only_copy = if has_moved_files {
+            format!("The only copy is now in {}.", places.show(&self.library))
+        } else {
+            String::new()
+        };
         format!(
-            "{lines}That saves up to {tokens} tokens in each request. Search still finds what is shelved, and --undo puts it back.\nThe only copy is now in {library}."
+            "{lines}That saves up to {tokens} tokens in each request. Search still finds what is shelved, and --undo puts it back.\n{only_copy}"
         )
     }
 }

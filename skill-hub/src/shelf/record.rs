@@ -79,7 +79,8 @@ impl ShelfRecord {
         Self {
             version: VERSION,
             shelved_at: clock::now(),
-            project: (folder.scope == Scope::Project).then(|| places.project.clone()),
+            project: (folder.scope == Scope::Project && places.project != links::real(&places.home))
+                .then(|| places.project.clone()),
             linked_to: copy.is_none().then(|| real_dir.into()),
             links: leaving
                 .iter()
@@ -106,13 +107,11 @@ impl ShelfRecord {
         is_named(&self.name, &self.place, name)
     }
 
-    /// Whether it came from the user's folders or from this project. Started in the home folder, the two are one.
+    /// Whether it came from the user's folders, or from the project that we are in.
     pub fn is_from(&self, places: &Places) -> bool {
-        self.project.as_ref().is_none_or(|project| {
-            *project == places.project
-                || *project == links::real(&places.home)
-                || !self.place.starts_with(project)
-        })
+        self.project
+            .as_ref()
+            .is_none_or(|project| places.project.starts_with(project) || !self.place.starts_with(project))
     }
 
     /// The record with its paths in this project, if its own project's folder is gone.

@@ -6,7 +6,8 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use fs_err as fs;
 use sha2::{Digest, Sha256};
-use shared::{Problem, files, links};
+use shared::files::{self, WriteMode};
+use shared::{Problem, links};
 use walkdir::WalkDir;
 
 use crate::project::agent_links;
@@ -15,16 +16,17 @@ use crate::project::agent_links;
 const ARRIVING: &str = ".skill-hub.arriving";
 const LEAVING: &str = ".skill-hub.leaving";
 
-/// Moves `from` to `to`. If `to` is there already, it is the copy that an interrupted move has made.
-pub fn relocate(from: &Path, to: &Path) -> Result<()> {
+/// Moves `from` to `to`. The file `marker` exists while a move between disks may have the folder in both places.
+pub fn relocate(from: &Path, to: &Path, marker: &Path) -> Result<()> {
     let (old_parent, new_parent) = from.parent().zip(to.parent()).context("a skill lies in a folder")?;
     let (arriving, leaving) = (new_parent.join(ARRIVING), old_parent.join(LEAVING));
     fs::create_dir_all(new_parent)?;
     files::remove(&arriving).and(files::remove(&leaving))?;
-    if !is_same_tree(from, to) {
+    if !is_half_moved(from, to, marker) {
         match fs::rename(from, to) {
             Err(error) if error.kind() == ErrorKind::CrossesDevices => {
                 copy_tree(from, &arriving).inspect_err(|_| drop(files::remove(&arriving)))?;
+                files::write_atomic(marker, b"", WriteMode::Durable)?;
                 fs::rename(&arriving, to)?;
             }
             renamed => renamed?,
@@ -35,11 +37,12 @@ pub fn relocate(from: &Path, to: &Path) -> Result<()> {
         fs::rename(from, &leaving)?;
         let _ = files::remove(&leaving);
     }
-    Ok(files::sync_dir(old_parent)?)
+    files::sync_dir(old_parent)?;
+    files::remove(marker)
 }
 
-/// Whether `one` and `other` are two folders with the same files, folders and links.
-pub fn is_same_tree(one: &Path, other: &Path) -> bool {
+/// Whether a kill has left one folder at both `one` and `other`, with the same files, folders and links.
+pub fn is_half_moved(one: &Path, other: &Path, marker: &Path) -> bool {
     let listing = |top: &Path| -> Result<Vec<_>> {
         let describe = |entry: walkdir::DirEntry| {
             let content =
@@ -49,7 +52,8 @@ pub fn is_same_tree(one: &Path, other: &Path) -> bool {
         WalkDir::new(top).sort_by_file_name().into_iter().map(|entry| describe(entry?)).collect()
     };
     let is_folder = |path: &Path| path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir());
-    is_folder(one)
+    marker.exists()
+        && is_folder(one)
         && is_folder(other)
         && links::real(one) != links::real(other)
         && matches!((listing(one), listing(other)), (Ok(a), Ok(b)) if a == b)

@@ -142,11 +142,14 @@ impl Bundle {
     }
 }
 
+/// A line for each file, with its hash and its path.
+pub fn listing(hashes: &Hashes) -> String {
+    hashes.iter().flat_map(|(path, hash)| [hash, "  ", path, "\n"]).collect()
+}
+
 /// One hash for a whole folder.
 pub fn folder_hash(hashes: &Hashes) -> String {
-    let listing =
-        hashes.iter().fold(Sha256::new(), |sum, (path, hash)| sum.chain_update(format!("{hash}  {path}\n")));
-    format!("sha256:{}", hex::encode(listing.finalize()))
+    format!("sha256:{}", hex::encode(Sha256::digest(listing(hashes))))
 }
 
 /// `path` below `dir`, with `/` for separators.

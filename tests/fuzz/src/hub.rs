@@ -7,6 +7,7 @@ use skill_hub::Hub;
 use skill_hub::agents::Scope;
 use skill_hub::inspection::{Inspection, as_rendered, revealed};
 use skill_hub::library::{self, Address, FetchRequest, LibrarySource};
+use skill_hub::project::conflict_marks::Branches;
 use skill_hub::project::skills_lock::{self, SkillsLock};
 use skill_hub::project::{SkillManifest, conflict_marks};
 use skill_hub::skill::bundle::{Bundle, BundleFile};
@@ -125,7 +126,10 @@ pub fn lock(input: &[u8]) {
             assert!(!url.starts_with('-'));
         }
     }
-    if let Ok(joined) = conflict_marks::resolved(&conflicted, None, Path::new("manifest")) {
+    let path = Path::new("manifest");
+    if let Ok(joined) =
+        Branches::from_marks(&conflicted, path).and_then(|it| conflict_marks::joined(it, true, path))
+    {
         scratch.write(".skill-hub.json", joined.to_bytes().unwrap());
         assert_eq!(SkillManifest::read(&scratch.places.home).unwrap().skills.len(), joined.skills.len());
     }
