@@ -167,7 +167,7 @@ impl Hub<'_> {
         });
         let installations = Installations::open_or_warn(self, Some(self.scope));
         let pulled = source.with_index(self, if options.force { &guards } else { &[] }, |index| {
-            let mut skills = index.all()?;
+            let (mut skills, files) = (index.all()?, files.iter().collect::<foldhash::HashSet<_>>());
             skills.retain(|skill| {
                 skill.library.root == index.libraries[0].root && files.contains(&skill.record.file)
             });

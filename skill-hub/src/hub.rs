@@ -1,12 +1,11 @@
 //! The context that every operation is given: folders, settings, the agents to act for, and an observer.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use shared::{Observer, Places};
 
 use crate::agents::{AGENTS, Agent, Scope};
-use crate::project::Installations;
 use crate::settings::HubSettings;
 
 pub struct Hub<'a> {
@@ -46,15 +45,9 @@ impl<'a> Hub<'a> {
         self.for_target(&Target { scope: target.scope.or(scope), agents })
     }
 
-    /// Acts on the installed skills `names`, or on all. For a user who installs globally by default, those are
-    /// the global ones unless the project has them.
-    pub fn for_installed(self, target: &Target, names: &[String]) -> Self {
-        let is_in_project =
-            || Installations::open(&self, Scope::Project).map_or(true, |it| it.pins_any(&self, names));
-        let default =
-            || self.settings.default_target.scope.filter(|scope| *scope == Scope::User && !is_in_project());
-        let scope = target.scope.or_else(default);
-        self.for_target(&Target { scope, agents: target.agents.clone() })
+    /// Whether a manifest names the library folder `root` by its path, since a clone of the project has both.
+    pub(crate) fn is_versioned_with_manifest(&self, root: &Path) -> bool {
+        self.scope == Scope::Project && root.starts_with(&self.places.project)
     }
 
     /// The user's own data: added libraries, the shelf, the usage log, and skills as they were pulled.

@@ -80,7 +80,7 @@ impl Hub<'_> {
         work: impl Fn(&SkillIndex, LibrarySkill, Bundle) -> Result<T>,
     ) -> Result<T> {
         let run = |libraries: &[Library], name: &str| {
-            self.with_index_for(libraries, &[name.into()], |index| {
+            self.with_index_for(libraries, Some(&[name.into()]), |index| {
                 let skill = self.choose(index, installations, name)?.0.skill;
                 let files = origin::read(self, &skill.path(), &skill.library.root, skill.ignores(self))?;
                 work(index, skill, files)

@@ -9,7 +9,7 @@ use serde::Serialize;
 use shared::{Places, text};
 
 use crate::index::{Freshness, SkillIndex};
-use crate::project::list::{self, AgentCost, InstalledSkill};
+use crate::project::list_report::{self, AgentCost, InstalledSkill};
 use crate::project::pi_visibility;
 use crate::registry::report::{self, Libraries};
 use crate::{Hub, embeddings};
@@ -101,6 +101,6 @@ impl HubStatus {
                 here.map(|(_, skill)| text::one_line(&skill.name, 100) + skill.state.label()).join(", ");
             let _ = writeln!(out, "Installed in {dir}: {}", if names.is_empty() { "none" } else { &names });
         }
-        (out + &list::render_costs(&self.costs) + self.trust.unwrap_or_default()).trim_end().into()
+        (out + &list_report::render_costs(&self.costs) + self.trust.unwrap_or_default()).trim_end().into()
     }
 }

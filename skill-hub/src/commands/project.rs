@@ -7,7 +7,7 @@ use shared::cli::{Answer, Ui};
 use skill_hub::Hub;
 use skill_hub::project::diff::Differences;
 use skill_hub::project::install::{InstallOptions, InstallReport};
-use skill_hub::project::list::Installed;
+use skill_hub::project::list_report::Installed;
 use skill_hub::project::remove::RemoveReport;
 use skill_hub::project::update::UpdateOptions;
 use skill_hub::project::update_report::Updated;

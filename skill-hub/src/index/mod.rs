@@ -125,13 +125,15 @@ impl Hub<'_> {
     }
 
     /// As [`Self::with_index_of`], for work on the skills that `names` mean. If the stored index is right about
-    /// each of them, the rest of a large library is not checked for changes.
+    /// each of them, the rest of a large library is not checked for changes. Work that may destroy the user's
+    /// files gives no names, since any library could have a new link to those.
     pub(crate) fn with_index_for<T>(
         &self,
         libraries: &[Library],
-        names: &[String],
+        names: Option<&[String]>,
         work: impl Fn(&SkillIndex) -> Result<T>,
     ) -> Result<T> {
+        let Some(names) = names else { return self.with_index_of(libraries, work) };
         let stored = SkillIndex::open(&self.cache_dir(), libraries, Freshness::Stored, self.observer).ok();
         let is_right = |index: &SkillIndex| names.iter().all(|name| index.is_right_about(name, self));
         self.with_known_index(stored.filter(is_right).as_ref(), libraries, work)

@@ -6,7 +6,7 @@ use percent_encoding::percent_decode_str;
 use shared::http::{self, Url};
 use shared::{Places, Problem};
 
-use super::source::{is_archive, is_file, is_git_url, is_name, is_package, is_tarball};
+use super::source::{is_git_url, is_name, is_package, is_tarball};
 use super::{FetchRequest, LibrarySource};
 use crate::skill::{self, FILE_NAME, Skill, folder_name};
 
@@ -24,12 +24,12 @@ pub struct Address {
     pub(crate) may_be_download: bool,
 }
 
-fn decoded(text: &str) -> String {
+pub(super) fn decoded(text: &str) -> String {
     percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
 
 impl Address {
-    fn new(source: LibrarySource, reference: Option<&str>) -> Self {
+    pub(super) fn new(source: LibrarySource, reference: Option<&str>) -> Self {
         Self::of(FetchRequest { source, reference: reference.map(Into::into), subfolder: String::new() })
     }
 
@@ -101,101 +101,6 @@ impl Address {
         is_package(name).then(|| Self::new(LibrarySource::Npm(name.into()), version))
     }
 
-    /// An address from a browser: a page of GitHub, GitLab or skills.sh, a well-known index, or a file.
-    fn page(typed: &str) -> Option<Self> {
-        let hosts = ["github.com/", "gitlab.com/", "skills.sh/", "raw.githubusercontent.com/"];
-        let lacks_scheme = hosts.iter().any(|host| typed.trim_start_matches("www.").starts_with(host));
-        let mut url =
-            Url::parse(&if lacks_scheme { format!("https://{typed}") } else { typed.into() }).ok()?;
-        matches!(url.scheme(), "http" | "https").then_some(())?;
-        url.set_fragment(None);
-        let parts: Vec<String> = url.path_segments()?.filter(|part| !part.is_empty()).map(decoded).collect();
-        let parts: Vec<&str> = parts.iter().map(String::as_str).collect();
-        let repository = |path: &[&str]| {
-            let mut url = url.clone();
-            url.set_query(None);
-            url.set_path(&format!("{}.git", path.join("/").trim_end_matches(".git")));
-            String::from(url)
-        };
-        let download = |url: &Url| Some(Self::new(LibrarySource::Download(url.to_string()), None));
-        let is_archive = is_archive(url.path());
-        let host = url.host_str()?.trim_start_matches("www.");
-        let on_github = |owner, name| {
-            let has_login = !url.username().is_empty() && host == "github.com";
-            if has_login { Some(repository(&[owner, name])) } else { github("github.com", owner, name) }
-        };
-        let dash = parts.iter().position(|part| *part == "-");
-        let well_known = parts.iter().position(|part| *part == ".well-known");
-        match (host, &parts[..], dash, well_known) {
-            (.., Some(at))
-                if !is_archive
-                    && parts.len() > at + 2
-                    && parts[at + 2] != "index.json"
-                    && host != "github.com" =>
-            {
-                let mut index = url.clone();
-                index.set_path(&format!("{}/index.json", parts[..at + 2].join("/")));
-                Some(Self { skill: Some(parts[at + 2].into()), ..download(&index)? })
-            }
-            ("github.com", [owner, name, "blob", rest @ ..], ..) if is_archive => {
-                download(&url.join(&format!("/{owner}/{name}/raw/{}", rest.join("/"))).ok()?)
-            }
-            (_, _, Some(at), _) if is_archive && parts.get(at + 1) == Some(&"blob") => {
-                download(&url.as_str().replacen("/-/blob/", "/-/raw/", 1).parse().ok()?)
-            }
-            _ if is_archive => download(&url),
-            ("github.com", [owner, name, view @ ("tree" | "blob" | "raw" | "commit"), rest @ ..], ..) => {
-                Self::in_repository(on_github(owner, name)?, view, rest)
-            }
-            ("github.com", [owner, name, "releases", "tag", tag @ ..], ..) => {
-                Some(Self::new(LibrarySource::Git(on_github(owner, name)?), Some(&tag.join("/"))))
-            }
-            ("raw.githubusercontent.com", [owner, name, rest @ ..], ..) => {
-                Self::in_repository(on_github(owner, name)?, "raw", rest)
-            }
-            ("skills.sh", ["p", ..], ..) => download(&url),
-            ("skills.sh", [site, skill @ ..], ..) if site.contains('.') => {
-                let skill = skill.last().map(|name| (*name).into());
-                Some(Self { skill, ..download(&format!("https://{site}").parse().ok()?)? })
-            }
-            ("skills.sh", [owner, name, skill @ ..], ..) => {
-                let skill = skill.first().map(|name| (*name).into());
-                Some(Self { skill, ..Self::new(LibrarySource::Git(on_github(owner, name)?), None) })
-            }
-            (_, _, Some(at @ 1..), _) => {
-                let (view, rest) = parts[at + 1..].split_first()?;
-                let is_files = matches!(*view, "tree" | "blob" | "raw" | "commit");
-                Self::in_repository(repository(&parts[..at]), view, if is_files { rest } else { &[] })
-            }
-            // On a repository's own page, what follows a query is a place in its README and no ref.
-            ("github.com", [owner, name], ..) if url.query().is_some() || typed.ends_with("#readme") => {
-                Self::in_repository(on_github(owner, name)?, "tree", &[])
-            }
-            ("gitlab.com", ..) if url.query().is_some() || lacks_scheme => {
-                Self::in_repository(repository(&parts), "tree", &[])
-            }
-            ("github.com", ..) => None,
-            _ if is_file(url.path()) || url.query().is_some() => download(&url),
-            _ => None,
-        }
-    }
-
-    /// `rest` is a ref and then a path, which ends in a file's name unless `view` is `tree`.
-    fn in_repository(url: String, view: &str, rest: &[&str]) -> Option<Self> {
-        let rest = match rest {
-            ["refs", "heads" | "tags", rest @ ..] | rest => rest,
-        };
-        let rest = if matches!(view, "blob" | "raw") { rest.split_last()?.1 } else { rest };
-        let rest = rest
-            .split_last()
-            .filter(|(last, _)| last.eq_ignore_ascii_case(FILE_NAME))
-            .map_or(rest, |it| it.1);
-        let mut address = Self::new(LibrarySource::Git(url), rest.first().copied());
-        address.request.subfolder = rest.get(1..).unwrap_or_default().join("/");
-        address.is_ref_open = rest.len() > 1;
-        Some(address)
-    }
-
     /// A git URL, or `OWNER/REPO[/FOLDER]`, either followed by `#REF` and `@SKILL`.
     fn git(typed: &str, places: &Places) -> Option<Self> {
         let after_kind = typed.strip_prefix("git:").filter(|rest| !rest.starts_with("//"));
@@ -229,7 +134,7 @@ impl Address {
                 && Path::new(place).extension().is_none_or(|ending| ending != "git");
             return Some(Self { may_be_download: is_plain, ..new(place.into()) });
         }
-        if let Some(path) = place.strip_prefix("gitlab:") {
+        if let Some(path) = place.strip_prefix("gitlab:").or(place.strip_prefix("gitlab.com/")) {
             let path = path.trim_end_matches('/').trim_end_matches(".git");
             return (path.contains('/') && path.split('/').all(is_name))
                 .then(|| new(format!("https://gitlab.com/{path}.git")));
@@ -247,7 +152,7 @@ impl Address {
     }
 }
 
-fn github(host: &str, owner: &str, name: &str) -> Option<String> {
+pub(super) fn github(host: &str, owner: &str, name: &str) -> Option<String> {
     let is_valid = is_name(owner) && !owner.contains('.') && is_name(name.trim_start_matches('.'));
     is_valid.then(|| format!("https://{host}/{owner}/{}.git", name.trim_end_matches(".git")))
 }
@@ -307,6 +212,8 @@ mod tests {
                 "download:https://github.com/team/skills/raw/main/pdf.skill",
             ),
             ("https://skills.sh/team/skills/pdf", "GITHUB|||pdf"),
+            ("https://github.com/team/kiln.skill", "https://github.com/team/kiln.skill.git"),
+            ("gitlab.com/a/b#v2", "https://gitlab.com/a/b.git|v2"),
             ("gitlab:a/b/c@pdf", "https://gitlab.com/a/b/c.git|||pdf"),
             (
                 "https://example.com/a/b/c/-/blob/main/pdf/SKILL.md?ref_type=heads",

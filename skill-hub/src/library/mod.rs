@@ -9,6 +9,7 @@ pub(crate) mod libraries_file;
 pub(crate) mod plugins;
 mod source;
 mod unpack;
+mod web_address;
 
 use std::path::{Path, PathBuf};
 

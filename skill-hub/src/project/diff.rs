@@ -7,6 +7,7 @@ use serde::Serialize;
 use shared::Problem;
 
 use super::merge::{MergeBase, is_quick_to_diff, lines};
+use super::pinned_sources::Refetch;
 use super::{
     InstallState, Installation, Installations, ManifestEntry, local_edits::changed_paths, origin,
     version_history,
@@ -14,7 +15,6 @@ use super::{
 use crate::Hub;
 use crate::index::SkillIndex;
 use crate::inspection::revealed;
-use crate::registry::Refetch;
 use crate::skill::bundle::{Bundle, BundleFile, Hashes};
 
 #[derive(Debug, Serialize)]

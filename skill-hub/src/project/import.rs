@@ -8,12 +8,12 @@ use shared::{Problem, links, text};
 
 use super::install::{InstallOutcome, RestoredSkill};
 use super::locked_version::{LockedVersion, VersionFinder};
+use super::pinned_sources::Consent;
 use super::skills_lock::{self, LockedSkill, SkillsLock};
 use super::transaction::Transaction;
 use super::{InstallState, Installations, ManifestEntry, agent_links, origin, version_history};
 use crate::agents::{self, Scope, SkillFolder};
 use crate::library::{Address, Library, LibrarySource};
-use crate::registry::Consent;
 use crate::skill::FILE_NAME;
 use crate::skill::bundle::Bundle;
 use crate::{Hub, command_line};

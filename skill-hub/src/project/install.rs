@@ -6,11 +6,11 @@ use serde::Serialize;
 use shared::Problem;
 
 use super::pin_resolver::PinResolver;
+use super::pinned_sources::Consent;
 use super::transaction::Transaction;
 use super::{
     InstallState, Installation, Installations, ManifestEntry, conflict_marks, is_fatal, pi_visibility,
 };
-use crate::registry::Consent;
 use crate::{Hub, agents};
 
 #[derive(Debug, Serialize)]

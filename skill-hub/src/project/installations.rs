@@ -7,10 +7,10 @@ use shared::{Places, Problem, git, text};
 
 use super::skills_lock::SkillsLock;
 use super::{Installation, ManifestEntry, manifest, skills_lock};
-use crate::Hub;
 use crate::agents::found::FoundSkill;
 use crate::agents::{self, Scope};
 use crate::index::{SkillIndex, Variant};
+use crate::{Hub, Target};
 
 /// Several skill folders, each with its manifest.
 #[derive(Default)]
@@ -47,7 +47,7 @@ impl Installations {
     }
 
     /// Whether any of `names` is pinned, or with no names, any skill.
-    pub(crate) fn pins_any(&self, hub: &Hub, names: &[String]) -> bool {
+    fn pins_any(&self, hub: &Hub, names: &[String]) -> bool {
         let has_any = || self.count() > 0 || skills_lock::path(hub.places, Scope::Project).exists();
         names.iter().any(|name| self.find(name).is_some()) || (names.is_empty() && has_any())
     }
@@ -122,6 +122,19 @@ impl Installations {
             format!("\"{}\" is not pinned {place}{agents}", text::one_line(name, 100)),
         )
         .hint(hint)
+    }
+}
+
+impl Hub<'_> {
+    /// Acts on the installed skills `names`, or on all. For a user who installs globally by default, those are
+    /// the global ones unless the project has them.
+    pub fn for_installed(self, target: &Target, names: &[String]) -> Self {
+        let is_in_project =
+            || Installations::open(&self, Scope::Project).map_or(true, |it| it.pins_any(&self, names));
+        let default =
+            || self.settings.default_target.scope.filter(|scope| *scope == Scope::User && !is_in_project());
+        let scope = target.scope.or_else(default);
+        self.for_target(&Target { scope, agents: target.agents.clone() })
     }
 }
 

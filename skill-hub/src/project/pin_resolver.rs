@@ -7,12 +7,12 @@ use anyhow::Result;
 use itertools::Itertools;
 use shared::{Problem, links, text};
 
+use super::pinned_sources::Consent;
 use super::{ManifestEntry, library_guard, origin, version_history};
 use crate::Hub;
 use crate::index::{LibrarySkill, SkillIndex};
 use crate::library::libraries_file::snapshots;
 use crate::library::{LibrarySource, Snapshot};
-use crate::registry::Consent;
 use crate::skill::bundle::{self, Bundle};
 use crate::skill::{self, Ignores};
 

@@ -51,12 +51,7 @@ impl Hub<'_> {
             self.pull_chosen(index, &installations, names.iter().map(choose).try_collect()?, options)
         };
         let libraries = self.libraries_with(&installations, names)?;
-        // Under --force the user's files are at stake, so every library is checked for links to them.
-        if options.force {
-            self.with_index_of(&libraries, work)
-        } else {
-            self.with_index_for(&libraries, names, work)
-        }
+        self.with_index_for(&libraries, (!options.force).then_some(names), work)
     }
 
     /// The libraries in use, and the sources of those of `names` that are installed.
@@ -137,9 +132,10 @@ impl Hub<'_> {
         let folders = prepared.iter().map(|it| it.folder.clone()).collect_vec();
         let (mut changes, mut skills) =
             (Transaction::begin_each(self, index, &folders)?, Vec::<PulledSkill>::new());
+        let mut taken = foldhash::HashSet::default();
         for (prepared, folder) in prepared.into_iter().zip(&folders) {
             let planned = plan_pull(Transaction::of(&mut changes, folder), prepared, options)?;
-            if skills.iter().any(|other| other.path == planned.path) {
+            if !taken.insert(planned.path.clone()) {
                 let message = format!("two of these skills belong in {}", planned.path.display());
                 bail!(Problem::new("conflict", message).hint("choose one of them"));
             }
@@ -191,13 +187,12 @@ impl Hub<'_> {
 
     /// Warns of each other skill that has the name of a new one, and drops the siblings that are installed.
     fn compare_with_installed(&self, pulled: &mut [PulledSkill]) {
-        let found = self.found_skills();
+        let found = self.found_skills().into_iter().into_group_map_by(|skill| skill.name.to_lowercase());
+        let named = |name: &str| found.get(&name.to_lowercase()).into_iter().flatten();
         for skill in pulled {
             let dir = skill.path.parent().unwrap_or(&skill.path);
             let real_dir = links::real(dir);
-            let others = found.iter().filter(|other| {
-                other.name.to_lowercase() == skill.name.to_lowercase() && other.real_dir != real_dir
-            });
+            let others = named(&skill.name).filter(|other| other.real_dir != real_dir);
             for other in others.unique_by(|other| &other.real_dir).filter(|_| skill.status != "unchanged") {
                 let (ours, theirs) = (self.places.show(dir), self.places.show(&other.dir));
                 self.observer.warn(&format!(
@@ -205,9 +200,7 @@ impl Hub<'_> {
                     skill.name
                 ));
             }
-            let is_beside = |name: &str| {
-                found.iter().any(|other| other.name == name && other.dir.parent() == dir.parent())
-            };
+            let is_beside = |name: &str| named(name).any(|other| other.dir.parent() == dir.parent());
             skill.inspection.forget_siblings(|sibling| is_beside(&sibling.name));
         }
     }

@@ -41,7 +41,11 @@ impl Hub<'_> {
         let entries = selected.iter().flat_map(|(_, entries)| entries.clone()).collect_vec();
         let own = if hand_made.is_empty() { None } else { Some(self.install_dir()?) };
         let folders = own.iter().chain(selected.iter().map(|(it, _)| &it.folder)).cloned().collect_vec();
-        self.with_index_of(&self.libraries_for(&entries)?, |index| {
+        let (libraries, own_names) = (
+            self.libraries_for(&entries)?,
+            entries.iter().map(|entry| entry.library_name().into()).collect_vec(),
+        );
+        self.with_index_for(&libraries, (!force).then_some(&own_names), |index| {
             let (mut changes, mut removed, mut moves) =
                 (Transaction::begin_each(self, index, &folders)?, Vec::new(), Vec::new());
             for change in &mut changes {

@@ -6,6 +6,7 @@ use shared::Problem;
 use super::file_changes::Rewrite;
 use super::local_edits::{changed_paths, force_warning};
 use super::merge::{self, MergeBase};
+use super::pinned_sources::{Consent, Refetch};
 use super::transaction::Transaction;
 use super::update_report::{UpdateOutcome, Updated, UpdatedSkill};
 use super::{
@@ -14,7 +15,6 @@ use super::{
 };
 use crate::Hub;
 use crate::index::{LibrarySkill, SkillIndex};
-use crate::registry::{Consent, Refetch};
 use crate::skill::WHOLE_FOLDER;
 use crate::skill::bundle::Bundle;
 

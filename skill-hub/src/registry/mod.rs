@@ -2,7 +2,6 @@
 
 pub mod contents;
 mod fetched;
-mod pinned_sources;
 pub mod report;
 
 use std::path::Path;
@@ -15,30 +14,29 @@ use shared::{Problem, clock};
 
 use self::contents::{Contents, SkillListing};
 pub use self::fetched::FetchedSource;
-pub use self::pinned_sources::{Consent, Refetch};
 use self::report::{Libraries, LibraryRow};
 use crate::library::libraries_file::{self, AddedLibrary, snapshots};
 use crate::library::{Address, FetchRequest, LibrarySource, Snapshot, clear_abandoned, known_folders};
 use crate::{Hub, index, skill};
 
 /// The list of added libraries, locked so that it can be changed.
-struct Registry<'a> {
+pub(crate) struct Registry<'a> {
     hub: &'a Hub<'a>,
-    libraries: Vec<AddedLibrary>,
+    pub libraries: Vec<AddedLibrary>,
     /// The list as it was loaded.
-    before: Vec<AddedLibrary>,
+    pub before: Vec<AddedLibrary>,
     _lock: Lock,
 }
 
 impl<'a> Registry<'a> {
-    fn open(hub: &'a Hub) -> Result<Self> {
+    pub fn open(hub: &'a Hub) -> Result<Self> {
         let lock = Lock::acquire(&hub.data_dir().join("libraries.lock"), Duration::from_mins(10))?;
         let before = libraries_file::load(hub)?;
         Ok(Self { hub, libraries: before.clone(), before, _lock: lock })
     }
 
     /// Fetches `added` unless it is up to date, and returns whether it fetched.
-    fn fetch(&self, added: &mut AddedLibrary) -> Result<bool> {
+    pub fn fetch(&self, added: &mut AddedLibrary) -> Result<bool> {
         added.fetched_at = clock::now();
         let FetchRequest { source, reference, subfolder } = &added.request;
         let current = added.revision.as_deref().filter(|_| added.library(self.hub).root.is_dir());
@@ -90,7 +88,7 @@ impl<'a> Registry<'a> {
     }
 
     /// Stores the list, then deletes the snapshots and indexes that it no longer names.
-    fn save(&self) -> Result<()> {
+    pub fn save(&self) -> Result<()> {
         libraries_file::save(self.hub, &self.libraries)?;
         for added in self.before.iter().chain(&self.libraries).filter(|added| added.searched) {
             if let LibrarySource::Folder(root) = &added.request.source {

@@ -7,12 +7,11 @@ use anyhow::Result;
 use itertools::Itertools;
 use shared::{Problem, links, text};
 
-use super::Registry;
+use super::ManifestEntry;
 use crate::Hub;
-use crate::agents::Scope;
 use crate::library::libraries_file::{self, AddedLibrary};
 use crate::library::{FetchRequest, Library, LibrarySource};
-use crate::project::ManifestEntry;
+use crate::registry::Registry;
 use crate::settings::FoldersOrigin;
 
 /// Asks whether a source that the user never approved may be fetched.
@@ -39,11 +38,6 @@ impl AddedLibrary {
 }
 
 impl Hub<'_> {
-    /// Whether a manifest names the library folder `root` by its path, since a clone of the project has both.
-    pub(crate) fn is_versioned_with_manifest(&self, root: &Path) -> bool {
-        self.scope == Scope::Project && root.starts_with(&self.places.project)
-    }
-
     /// The libraries in use that exist, followed by the other sources of `entries` that are on this machine.
     pub(crate) fn libraries_for(&self, entries: &[ManifestEntry]) -> Result<Vec<Library>> {
         let (mut libraries, project) = (self.wanted_libraries()?, &self.places.project);
