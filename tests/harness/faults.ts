@@ -1,5 +1,6 @@
 /** Runs a writing command against each thing that can go wrong on its machine. */
 import assert from "node:assert/strict";
+import { spawnSync } from "node:child_process";
 import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -61,6 +62,21 @@ const fullDisk = (outside) => `
   "$@"; code=$?
   rm "$0/.filler" && find ${outside} -mindepth 1 -delete && cp -a "$0/." ${outside} && exit $code`;
 
+/**
+ * Threads wake each other by writes, whose number varies. No disk can fail one, so a run that an injected error
+ * meets there is checked as one that was killed.
+ */
+const FAILED_WAKE_UP = "failed to wake I/O driver";
+
+/** A release build aborts at a failed wake-up. A debug build may wait for ever for that thread, so it is killed. */
+function runToEnd(box, program, args, options) {
+  const { child, output, done } = box.start(program, args, options);
+  child.stderr.on("data", () => {
+    if (output.stderr.includes(FAILED_WAKE_UP)) spawnSync("pkill", ["-KILL", "--parent", String(child.pid)]);
+  });
+  return done;
+}
+
 /** At most `limit` of some steps, evenly spread, with the first and the last. */
 const spread = (steps, limit) =>
   steps.length <= limit
@@ -84,11 +100,9 @@ export async function eachFault(box, tool, prepare, check, { limit = Infinity } 
   const attempt = async (intended, wrapper, copies = 1) => {
     const [command, options] = await scene();
     const [program, ...args] = [...wrapper, ...command];
-    const results = await Promise.all(Array.from({ length: copies }, () => box.exec(program, args, options)));
+    const results = await Promise.all(Array.from({ length: copies }, () => runToEnd(box, program, args, options)));
     await detachedDone(box);
-    // Threads wake each other by writes, whose number varies. No disk can fail one, so a run that an injected error
-    // ended there is checked as one that was killed.
-    const isStray = results[0].stderr.includes("failed to wake I/O driver");
+    const isStray = results[0].stderr.includes(FAILED_WAKE_UP);
     if (isStray) Object.assign(results[0], { code: null, signal: "SIGKILL" });
     const fault = isStray ? "killed at a thread's wake-up" : intended;
     try {
