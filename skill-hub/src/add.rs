@@ -100,17 +100,17 @@ impl Hub<'_> {
     pub fn choose_from(&self, Offer { source, choice }: &Offer, pick: Option<Picker>) -> Result<Vec<String>> {
         source.with_index(self, &[], |index| {
             let contents = Contents::new(self, index, &source.subfolder)?;
+            let lines_of = |skills: &[LibrarySkill]| {
+                contents.listing(skills, true).skills.iter().map(|skill| skill.line(100)).collect_vec()
+            };
             let mut chosen = match (choice.skills(&contents)?, pick) {
                 (Some(skills), _) => skills,
                 (None, Some(pick)) => {
                     let offered = contents.offered();
-                    let lines = contents
-                        .listing(&offered, true)
-                        .skills
-                        .iter()
-                        .map(|skill| skill.line(100))
-                        .collect_vec();
-                    pick("Which skills?", &lines, false)?.into_iter().map(|at| offered[at].clone()).collect()
+                    pick("Which skills?", &lines_of(&offered), false)?
+                        .into_iter()
+                        .map(|at| offered[at].clone())
+                        .collect()
                 }
                 (None, None) => {
                     let names =
@@ -145,8 +145,7 @@ impl Hub<'_> {
                         && chosen.iter().all(|it| it.record.name != skill.record.name)
                         && !found.iter().any(|it| it.name == skill.record.name)
                 });
-                let lines =
-                    contents.listing(&wanted, true).skills.iter().map(|skill| skill.line(100)).collect_vec();
+                let lines = lines_of(&wanted);
                 let ticked = if lines.is_empty() {
                     Vec::new()
                 } else {
@@ -163,10 +162,13 @@ impl Hub<'_> {
         // Under --force the user's files are at stake, so their library folders are checked for links to them.
         let mut guards = self.wanted_libraries()?;
         guards.retain(|library| {
-            !library.is_snapshot() && library.root.is_dir() && library.root != source.library(self).root
+            options.force
+                && !library.is_snapshot()
+                && library.root.is_dir()
+                && library.root != source.library(self).root
         });
         let installations = Installations::open_or_warn(self, Some(self.scope));
-        let pulled = source.with_index(self, if options.force { &guards } else { &[] }, |index| {
+        let pulled = source.with_index(self, &guards, |index| {
             let (mut skills, files) = (index.all()?, files.iter().collect::<foldhash::HashSet<_>>());
             skills.retain(|skill| {
                 skill.library.root == index.libraries[0].root && files.contains(&skill.record.file)

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use shared::{Observer, Places};
+use shared::{Observer, Places, links};
 
 use crate::agents::{AGENTS, Agent, Scope};
 use crate::settings::HubSettings;
@@ -48,6 +48,11 @@ impl<'a> Hub<'a> {
     /// Whether a manifest names the library folder `root` by its path, since a clone of the project has both.
     pub(crate) fn is_versioned_with_manifest(&self, root: &Path) -> bool {
         self.scope == Scope::Project && root.starts_with(&self.places.project)
+    }
+
+    /// Whether `dir` is the project or lies in it, once its links are followed.
+    pub(crate) fn is_in_project(&self, dir: &Path) -> bool {
+        dir == self.places.project || links::real_below(&self.places.project, dir).is_some()
     }
 
     /// The user's own data: added libraries, the shelf, the usage log, and skills as they were pulled.

@@ -56,6 +56,11 @@ impl Hub<'_> {
         Ok(SkillFolder { dir, scope })
     }
 
+    /// The folder of `scope` where skills for `agent` are put.
+    pub(crate) fn folder_for_agent(&self, scope: Scope, agent: &Agent) -> Result<SkillFolder, Problem> {
+        self.skill_folder(scope, &agent.install_folder(self.places, scope))
+    }
+
     /// The folder that `installDir` names.
     pub(crate) fn install_dir(&self) -> Result<SkillFolder, Problem> {
         Ok(SkillFolder { dir: self.settings.install_dir()?.into(), scope: Scope::Project })
@@ -67,9 +72,7 @@ impl Hub<'_> {
         let folders = self.agents.iter().map(|agent| agent.install_folder(self.places, self.scope));
         match folders.find_or_first(|folder| *folder == common) {
             Some(dir) => self.skill_folder(self.scope, &dir),
-            None if self.scope == Scope::User => {
-                self.skill_folder(self.scope, &super::PI.install_folder(self.places, self.scope))
-            }
+            None if self.scope == Scope::User => self.folder_for_agent(self.scope, super::PI),
             None => self.install_dir(),
         }
     }

@@ -136,3 +136,8 @@ pub fn is_caller(places: &Places) -> bool {
 pub fn names(agents: &[&Agent]) -> String {
     agents.iter().map(|agent| agent.name).collect::<Vec<_>>().join(", ")
 }
+
+/// The end of a message that concerns only `agents`, such as " for codex". It is empty if none is named.
+pub fn for_names(agents: &[&Agent]) -> String {
+    if agents.is_empty() { String::new() } else { format!(" for {}", names(agents)) }
+}

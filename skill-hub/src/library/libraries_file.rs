@@ -42,7 +42,7 @@ fn yes() -> bool {
 
 impl AddedLibrary {
     /// A library that is not fetched yet, under its usual name.
-    pub fn new(request: FetchRequest, searched: bool) -> Self {
+    pub fn unsearched(request: FetchRequest) -> Self {
         let name = match &request.source {
             source @ (LibrarySource::Git(_) | LibrarySource::Download(_))
                 if source.repository().is_none() =>
@@ -51,7 +51,7 @@ impl AddedLibrary {
             }
             source => source.short_name(),
         };
-        Self { name, request, revision: None, fetched_at: String::new(), snapshot: None, searched }
+        Self { name, request, revision: None, fetched_at: String::new(), snapshot: None, searched: false }
     }
 
     pub fn can_be_fetched(&self) -> bool {

@@ -100,12 +100,7 @@ impl Installation {
         let mut served = vec![self.folder.clone()];
         for agent in agents {
             if !served.iter().any(|folder| folder.is_read_by(agent, hub)) {
-                served.push(
-                    hub.skill_folder(
-                        self.folder.scope,
-                        &agent.install_folder(hub.places, self.folder.scope),
-                    )?,
-                );
+                served.push(hub.folder_for_agent(self.folder.scope, agent)?);
             }
         }
         let name = Path::new(folder).file_name().unwrap_or_default();

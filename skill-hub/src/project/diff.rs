@@ -72,20 +72,16 @@ impl SkillDifference {
     fn of(hub: &Hub, installation: &Installation, index: &SkillIndex, entry: &ManifestEntry) -> Result<Self> {
         let (state, ours) = installation.inspect(entry);
         let skill = entry.upstream(hub, index)?;
-        let (theirs, error) =
-            match skill.as_ref().map(|skill| origin::prepare(hub, skill, Some(entry))).transpose() {
-                Ok(theirs) => (theirs.map(|(files, _)| files), None),
-                Err(error) => (None, Some(Problem::describe(&error))),
-            };
+        let (theirs, error) = match skill.as_ref().map(|skill| origin::prepare(hub, skill, entry)).transpose()
+        {
+            Ok(theirs) => (theirs.map(|(files, _)| files), None),
+            Err(error) => (None, Some(Problem::describe(&error))),
+        };
         let may_be_older = skill.zip(theirs.as_ref()).is_some_and(|(skill, files)| {
             let next = ManifestEntry::pin(hub, &skill, files, Some(entry));
             version_history::may_be_downgrade(hub, &skill, entry, &next)
         });
-        let entry = &if state == InstallState::Edited {
-            installation.edited_version(hub, entry)
-        } else {
-            entry.clone()
-        };
+        let entry = &installation.base_version(hub, entry, state);
         let base = MergeBase::new(hub, index, entry);
         let since_pull = |now: &Bundle| changes(&entry.files, &|path| base.file(path), now);
         let local = if state == InstallState::Edited { since_pull(&ours) } else { Vec::new() };

@@ -1,10 +1,10 @@
 //! Restores and pins the skills that the `skills` installer has locked, and keeps the files that it installed.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use itertools::Itertools;
-use shared::{Problem, links, text};
+use shared::{links, text};
 
 use super::install::{InstallOutcome, RestoredSkill};
 use super::locked_version::{LockedVersion, VersionFinder};
@@ -100,18 +100,11 @@ impl Hub<'_> {
     /// Fetches a locked source. Only one inside the project, or one that the user has approved, needs no question.
     fn fetch_locked(&self, address: &Address, consent: Consent) -> Result<Library> {
         let source = &address.request.source;
-        let is_inside = |root: &PathBuf| {
-            *root == self.places.project || links::real_below(&self.places.project, root).is_some()
-        };
-        let is_approved = matches!(source, LibrarySource::Folder(root) if is_inside(root))
+        let is_approved = matches!(source, LibrarySource::Folder(root) if self.is_in_project(root))
             || self.approved_sources(&source.public())?.iter().any(|known| known.shown() == source.shown());
         let shown = text::one_line(&source.shown(), 300);
         if !is_approved && !consent(&shown)? {
-            let problem = Problem::new("consent", format!("the source is {shown}, which you have not added"));
-            bail!(problem.hint(format!(
-                "if you trust that source, run `skill-hub install --yes{}`",
-                self.scope.flag()
-            )));
+            bail!(self.unapproved("the source is", &shown));
         }
         self.fetch_source(address, true)?.keep(self)
     }

@@ -13,7 +13,6 @@ use crate::index::{SkillIndex, Variant};
 use crate::{Hub, Target};
 
 /// Several skill folders, each with its manifest.
-#[derive(Default)]
 pub struct Installations(pub Vec<Installation>);
 
 impl Installations {
@@ -86,10 +85,9 @@ impl Installations {
             }
             Scope::User => ("globally", Scope::Project, "it is installed in this project; add --project"),
         };
-        let is_seen = |found: &FoundSkill| {
-            found.is_named(name) && hub.agents.iter().any(|agent| found.folder.is_read_by(agent, hub))
-        };
-        let hint = if self.find(name).is_some() && !hub.found_skills().iter().any(is_seen) {
+        let is_seen = |found: &FoundSkill| hub.agents.iter().any(|agent| found.folder.is_read_by(agent, hub));
+        let namesakes = hub.found_skills().into_iter().filter(|found| found.is_named(name)).collect_vec();
+        let hint = if self.find(name).is_some() && !namesakes.iter().any(is_seen) {
             "it is installed for other agents, which `skill-hub list` shows".into()
         } else if self.find(name).is_none()
             && SkillsLock::read(hub.places, hub.scope).is_ok_and(|lock| lock.skills.contains_key(name))
@@ -97,12 +95,7 @@ impl Installations {
             format!("it is in the lock of `skills`; `skill-hub install{}` takes that over", hub.scope.flag())
         } else if Self::open(hub, other).is_ok_and(|other| other.find(name).is_some()) {
             flag.into()
-        } else if let Some(found) = hub
-            .found_skills()
-            .iter()
-            .filter(|found| found.is_named(name))
-            .find_or_first(|found| is_seen(found))
-        {
+        } else if let Some(found) = namesakes.iter().find_or_first(|found| is_seen(found)) {
             let dir = hub.places.show(&found.dir);
             format!(
                 "{dir} was not pulled by skill-hub; `skill-hub shelve` takes it out of the agents' sight and keeps it"
@@ -112,11 +105,7 @@ impl Installations {
         } else {
             format!("did you mean {}?", near.join(", "))
         };
-        let agents = if hub.agents.is_empty() {
-            String::new()
-        } else {
-            format!(" for {}", agents::names(&hub.agents))
-        };
+        let agents = agents::for_names(&hub.agents);
         Problem::new(
             "unknownSkill",
             format!("\"{}\" is not pinned {place}{agents}", text::one_line(name, 100)),

@@ -62,12 +62,18 @@ impl Installation {
         found.unwrap_or((InstallState::Missing, Bundle::default()))
     }
 
-    /// The version that the user's edits to `entry` started from. That is an earlier one than its pin if a
-    /// teammate has moved the pin while the edits kept `install` from following.
-    pub(super) fn edited_version(&self, hub: &Hub, entry: &ManifestEntry) -> ManifestEntry {
+    /// The version to compare the files of `entry` with. That is its pin, unless a teammate has moved the pin
+    /// while the user's edits kept `install` from following. Then it is the version that the edits started from.
+    pub(super) fn base_version(
+        &self,
+        hub: &Hub,
+        entry: &ManifestEntry,
+        state: InstallState,
+    ) -> ManifestEntry {
         let earlier = self
             .receipts
             .get(entry.folder())
+            .filter(|_| state == InstallState::Edited)
             .filter(|hash| entry.hash.as_ref().is_some_and(|pinned| pinned != *hash));
         let files = earlier.and_then(|hash| merge_base_store::files_of(hub, hash));
         files.map_or_else(

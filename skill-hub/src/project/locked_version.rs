@@ -8,7 +8,7 @@ use itertools::Itertools;
 use shared::Problem;
 use shared::observer::Silent;
 
-use super::skills_lock::{self, LockedSkill, computed_hash, hashed_files, is_left_out};
+use super::skills_lock::{self, LockedSkill, hashed_files, is_left_out};
 use super::{ManifestEntry, origin};
 use crate::Hub;
 use crate::index::{LibrarySkill, SkillIndex};
@@ -44,11 +44,7 @@ impl<'a> VersionFinder<'a> {
     }
 
     pub fn find(&self, name: &str, locked: &LockedSkill) -> Result<LockedVersion<'a>> {
-        let has_hash = |dir: &Path| {
-            locked
-                .content_hash()
-                .is_some_and(|hash| computed_hash(&hashed_files(dir)).as_deref() == Some(hash))
-        };
+        let has_hash = |dir: &Path| locked.has_hash_of(&hashed_files(dir));
         let folder = skills_lock::folder_of(name);
         let mut namesakes =
             self.skills.iter().filter(|it| skills_lock::folder_of(&it.record.name) == folder).collect_vec();
@@ -120,7 +116,7 @@ impl LockedVersion<'_> {
     /// Its files, as they would be installed for `entry`.
     pub fn prepare(&self, hub: &Hub, entry: &ManifestEntry) -> Result<Bundle> {
         let ignores = if self.commit.is_some() { Ignores::default() } else { self.skill.ignores(hub) };
-        Ok(origin::prepare_at(hub, &self.file, &self.root, ignores, Some(entry))?.0)
+        Ok(origin::prepare_at(hub, &self.file, &self.root, ignores, entry)?.0)
     }
 
     /// The entry that pins it with `files`, and is otherwise `like`.
@@ -148,9 +144,7 @@ impl LockedVersion<'_> {
         let left_out = hashed_files(self.file.parent().unwrap_or(&self.root))
             .into_iter()
             .filter(|(path, _)| is_left_out(path));
-        let candidates = [hashed_files(dir), left_out.chain(hashed_files(dir)).collect()];
-        locked
-            .content_hash()
-            .is_some_and(|hash| candidates.iter().any(|files| computed_hash(files).as_deref() == Some(hash)))
+        let installed = hashed_files(dir);
+        locked.has_hash_of(&installed) || locked.has_hash_of(&left_out.chain(installed).collect())
     }
 }

@@ -112,21 +112,14 @@ impl ManifestEntry {
     pub fn upstream<'a>(&self, hub: &Hub, index: &'a SkillIndex) -> Result<Option<LibrarySkill<'a>>> {
         let mut namesakes = index.named(self.library_name())?;
         // One source can be here at several refs. The ref that the pin follows hides the others.
-        let follows = |skill: &LibrarySkill| {
-            skill
-                .library
-                .pin
-                .as_ref()
-                .filter(|pin| pin.source.public() == self.source)
-                .map(|pin| pin.reference == self.reference)
-        };
         let is_followed = |pin: &Pin| pin.source.public() == self.source && pin.reference == self.reference;
         if index
             .libraries
             .iter()
             .any(|library| !library.searched && library.pin.as_ref().is_some_and(is_followed))
         {
-            namesakes.retain(|skill| follows(skill) != Some(false));
+            let is_other_ref = |pin: &Pin| pin.source.public() == self.source && !is_followed(pin);
+            namesakes.retain(|skill| !skill.library.pin.as_ref().is_some_and(is_other_ref));
         }
         let moved = || {
             let installed = hub.all_skill_folders().iter().map(|it| it.dir.join(self.folder())).collect_vec();
@@ -193,7 +186,7 @@ pub fn read(hub: &Hub, file: &Path, root: &Path, ignores: Ignores) -> Result<Bun
 }
 
 /// A library's skill as it would be installed under the name of `entry`, and whether Pi needed it repaired.
-pub fn prepare(hub: &Hub, skill: &LibrarySkill, entry: Option<&ManifestEntry>) -> Result<(Bundle, bool)> {
+pub fn prepare(hub: &Hub, skill: &LibrarySkill, entry: &ManifestEntry) -> Result<(Bundle, bool)> {
     prepare_at(hub, &skill.path(), &skill.library.root, skill.ignores(hub), entry)
 }
 
@@ -203,12 +196,12 @@ pub fn prepare_at(
     file: &Path,
     root: &Path,
     ignores: Ignores,
-    entry: Option<&ManifestEntry>,
+    entry: &ManifestEntry,
 ) -> Result<(Bundle, bool)> {
     let mut files = read(hub, file, root, ignores)?;
     let repaired = files.make_loadable(file)?;
-    if let Some((entry, main)) =
-        entry.filter(|entry| entry.source_name.is_some()).zip(files.files.get_mut(FILE_NAME))
+    if entry.source_name.is_some()
+        && let Some(main) = files.files.get_mut(FILE_NAME)
     {
         let renamed = skill::renamed(&skill::text(&main.bytes), &entry.name);
         main.bytes = renamed.context("a skill has frontmatter")?.into_bytes();

@@ -38,7 +38,7 @@ impl<'a> PinResolver<'a> {
         for skill in upstream.into_iter().chain(self.index.named(entry.library_name())?) {
             let by_pin = entry.hash.is_some().then(|| skill.ignores_except(self.hub, &entry.files));
             for ignores in by_pin.into_iter().chain(std::iter::once_with(|| skill.ignores(self.hub))) {
-                match origin::prepare_at(self.hub, &skill.path(), &skill.library.root, ignores, Some(entry)) {
+                match origin::prepare_at(self.hub, &skill.path(), &skill.library.root, ignores, entry) {
                     Ok((files, _)) if is_pinned(entry, &files) => return Ok(Some((skill, files))),
                     Ok(_) => {}
                     Err(error) => failure = failure.or(Some(error)),
@@ -137,10 +137,7 @@ impl<'a> PinResolver<'a> {
             self.allowed.insert(entry.source.clone(), (self.consent)(&shown)?);
         }
         if !self.allowed[&entry.source] {
-            let message = format!("{} comes from {shown}, which you have not added", entry.name);
-            let hint =
-                format!("if you trust that source, run `skill-hub install --yes{}`", self.hub.scope.flag());
-            return Err(Problem::new("consent", message).hint(hint).into());
+            return Err(self.hub.unapproved(&format!("{} comes from", entry.name), &shown).into());
         }
         Ok(vec![source])
     }
@@ -156,5 +153,5 @@ fn read_pinned(hub: &Hub, root: &Path, entry: &ManifestEntry) -> Result<Option<B
     let file = skill::file_in(&root.join(entry.path.as_deref().unwrap_or_default()));
     let file = file.filter(|file| links::real_below(&root, file).is_some());
     let ignores = |file: &Path| Ignores::in_snapshot(file, &root).except(&entry.files);
-    file.map(|file| Ok(origin::prepare_at(hub, &file, &root, ignores(&file), Some(entry))?.0)).transpose()
+    file.map(|file| Ok(origin::prepare_at(hub, &file, &root, ignores(&file), entry)?.0)).transpose()
 }

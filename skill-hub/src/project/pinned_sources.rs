@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use itertools::Itertools;
-use shared::{Problem, links, text};
+use shared::{Problem, text};
 
 use super::ManifestEntry;
 use crate::Hub;
@@ -40,7 +40,7 @@ impl AddedLibrary {
 impl Hub<'_> {
     /// The libraries in use that exist, followed by the other sources of `entries` that are on this machine.
     pub(crate) fn libraries_for(&self, entries: &[ManifestEntry]) -> Result<Vec<Library>> {
-        let (mut libraries, project) = (self.wanted_libraries()?, &self.places.project);
+        let mut libraries = self.wanted_libraries()?;
         if self.settings.folders_origin != FoldersOrigin::Flag && !entries.is_empty() {
             let is_needed =
                 |added: &AddedLibrary| !added.searched && entries.iter().any(|entry| added.serves(entry));
@@ -50,7 +50,7 @@ impl Hub<'_> {
         }
         for entry in entries.iter().filter(|entry| entry.source.starts_with("./")) {
             let root = self.places.resolve(&entry.source);
-            if root == *project || links::real_below(project, &root).is_some() {
+            if self.is_in_project(&root) {
                 libraries.push(Library::unsearched(root));
             }
         }
@@ -67,19 +67,25 @@ impl Hub<'_> {
         Ok(sources.filter(|known| known.public() == source).dedup().collect())
     }
 
+    /// The refusal to fetch `source` without the user's yes. `lead_in` starts the sentence that names it.
+    pub(super) fn unapproved(&self, lead_in: &str, source: &str) -> Problem {
+        Problem::new("consent", format!("{lead_in} {source}, which you have not added"))
+            .hint(format!("if you trust that source, run `skill-hub install --yes{}`", self.scope.flag()))
+    }
+
     /// Makes sure that each remote source of `entries` is kept for updates, if the user approves of it.
     pub(crate) fn approve_sources(&self, entries: &[ManifestEntry], consent: Consent) -> Result<()> {
         let known = libraries_file::load(self)?;
         let (mut new, mut answers) = (Vec::new(), HashMap::new());
         for entry in entries.iter().filter(|entry| known.iter().all(|added| !added.serves(entry))) {
             let Some(public) = LibrarySource::from_public(&entry.source) else { continue };
-            let own = self.approved_sources(&entry.source)?.into_iter().next();
+            let own = known.iter().map(|added| &added.request.source).find(|it| it.public() == entry.source);
             if !answers.contains_key(&entry.source) {
                 answers.insert(&entry.source, own.is_some() || consent(&text::one_line(&entry.source, 300))?);
             }
             if answers[&entry.source] {
                 new.push(FetchRequest {
-                    source: own.unwrap_or(public),
+                    source: own.cloned().unwrap_or(public),
                     reference: entry.reference.clone(),
                     subfolder: String::new(),
                 });
@@ -91,14 +97,14 @@ impl Hub<'_> {
         let mut registry = Registry::open(self)?;
         for request in new {
             if registry.libraries.iter().all(|old| old.request != request) {
-                registry.libraries.push(AddedLibrary::new(request, false));
+                registry.libraries.push(AddedLibrary::unsearched(request));
             }
         }
         registry.save()
     }
 
-    /// Fetches those sources of `entries` that `which` covers. Gives
-    /// the error of each entry, by its name, whose source could not be fetched.
+    /// Fetches those sources of `entries` that `which` covers. For each entry whose source could not be
+    /// fetched, it gives the error under the entry's name.
     pub(crate) fn fetch_sources(
         &self,
         entries: &[ManifestEntry],

@@ -179,7 +179,7 @@ impl Hub<'_> {
         let (files, repaired) = if holds_original(&folder) {
             Default::default()
         } else {
-            origin::prepare(self, &skill, Some(&naming))?
+            origin::prepare(self, &skill, &naming)?
         };
         let agents = self.agents.iter().copied().chain(implied).collect();
         Ok(Prepared { inspection: skill.inspect(&files), skill, naming, folder, agents, files, repaired })

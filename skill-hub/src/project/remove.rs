@@ -65,8 +65,11 @@ impl Hub<'_> {
             }
             changes.into_iter().try_for_each(Transaction::commit)?;
             moves.iter().try_for_each(|it| it.carry_out(self, index, force))?;
-            for left in self.skill_folders(self.scope).iter().flat_map(SkillFolder::skills) {
-                if self.agents.is_empty() && removed.contains(&left.name) {
+            if self.agents.is_empty() {
+                let folders = self.skill_folders(self.scope);
+                for left in
+                    folders.iter().flat_map(SkillFolder::skills).filter(|it| removed.contains(&it.name))
+                {
                     self.observer.warn(&format!(
                         "{} stays, since skill-hub did not put it there",
                         self.places.show(&left.dir)
@@ -121,10 +124,8 @@ fn plan_remove(change: &mut Transaction, entry: &ManifestEntry, force: bool) -> 
         return change.narrow(next).map(|()| None);
     }
     if !staying.is_empty() {
-        let homes: Vec<_> = staying
-            .iter()
-            .map(|agent| hub.skill_folder(folder.scope, &agent.install_folder(hub.places, folder.scope)))
-            .try_collect()?;
+        let homes: Vec<_> =
+            staying.iter().map(|agent| hub.folder_for_agent(folder.scope, agent)).try_collect()?;
         if let Some(shared) = homes.iter().find(|home| is_read_by_leaving(home)) {
             let (leaving, dir) = (agents::names(&hub.agents), hub.places.show(&shared.dir));
             hub.observer.warn(&format!(
@@ -238,11 +239,7 @@ fn refuse_if_left_behind(
 
 impl RemoveReport {
     pub fn render(&self) -> String {
-        let agents = if self.agents.is_empty() {
-            String::new()
-        } else {
-            format!(" for {}", agents::names(&self.agents))
-        };
+        let agents = agents::for_names(&self.agents);
         self.removed.iter().flat_map(|name| ["removed ", name, &agents, "\n"]).collect()
     }
 }

@@ -85,9 +85,14 @@ impl LockedSkill {
         self.computed_hash.clone().or(self.skill_folder_hash.clone()).unwrap_or_default()
     }
 
-    /// Its hash, if that is of the kind that [`computed_hash`] gives.
+    /// Its hash, if that is of the kind that `computed_hash` gives.
     pub fn content_hash(&self) -> Option<&str> {
         self.computed_hash.as_deref().or(self.skill_folder_hash.as_deref().filter(|hash| hash.len() == 64))
+    }
+
+    /// Whether `files` have its content hash.
+    pub fn has_hash_of(&self, files: &BTreeMap<String, PathBuf>) -> bool {
+        self.content_hash().is_some_and(|hash| computed_hash(files).as_deref() == Some(hash))
     }
 
     pub fn address(&self, places: &Places) -> Result<Address, Problem> {
@@ -139,7 +144,7 @@ pub fn hashed_files(dir: &Path) -> BTreeMap<String, PathBuf> {
 }
 
 /// The `computedHash` of `files`: each path and then its bytes, in the order of JavaScript's `localeCompare`.
-pub fn computed_hash(files: &BTreeMap<String, PathBuf>) -> Option<String> {
+fn computed_hash(files: &BTreeMap<String, PathBuf>) -> Option<String> {
     let collator = Collator::try_new(CollatorPreferences::default(), CollatorOptions::default()).ok()?;
     let mut sum = Sha256::new();
     for (path, file) in files.iter().sorted_by(|a, b| collator.compare(a.0, b.0)) {

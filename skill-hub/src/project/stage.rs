@@ -1,8 +1,8 @@
 //! Moves staged files into the install folder, with a journal by which an interrupted change is undone.
 //!
 //! New files and the next manifest are staged beside the skills, then the journal is written. Old files move
-//! out, new ones move in, other agents' links follow, and last the manifest is replaced. So a journal beside a staged manifest marks a
-//! change that did not finish, and the next command undoes it.
+//! out, new ones move in, other agents' links follow, and last the manifest is replaced. So a journal beside a
+//! staged manifest marks a change that did not finish, and the next command undoes it.
 
 use std::collections::BTreeSet;
 use std::io::Write;

@@ -168,7 +168,7 @@ impl<'a> Plan<'a> {
         skill: LibrarySkill<'a>,
         options: UpdateOptions,
     ) -> Result<UpdateOutcome> {
-        let (upstream, _) = origin::prepare(hub, &skill, Some(entry))?;
+        let (upstream, _) = origin::prepare(hub, &skill, entry)?;
         let next = ManifestEntry::pin(hub, &skill, &upstream, Some(entry));
         let dir = installation.folder.dir.join(entry.folder());
         self.report.latest.clone_from(&next.revision);
@@ -186,11 +186,7 @@ impl<'a> Plan<'a> {
             return Ok(UpdateOutcome::Incomplete);
         }
         self.seen = Some((skill.clone(), next.clone()));
-        let entry = &if state == InstallState::Edited {
-            installation.edited_version(hub, entry)
-        } else {
-            entry.clone()
-        };
+        let entry = &installation.base_version(hub, entry, state);
         if next.hash == entry.hash
             && matches!(state, InstallState::Clean | InstallState::Edited)
             && !local.lacks_modes_of(&upstream)

@@ -56,7 +56,7 @@ impl Hub<'_> {
     fn fetch_request(&self, mut request: FetchRequest, may_reuse: bool) -> Result<FetchedSource> {
         let subfolder = std::mem::take(&mut request.subfolder);
         let stored = libraries_file::load(self)?.into_iter().find(|old| may_reuse && old.request == request);
-        let mut added = stored.unwrap_or_else(|| AddedLibrary::new(request, false));
+        let mut added = stored.unwrap_or_else(|| AddedLibrary::unsearched(request));
         let FetchRequest { source, reference, .. } = &added.request;
         if let LibrarySource::Folder(path) = source {
             let message = format!("{} is not a folder", path.display());
