@@ -1,6 +1,6 @@
 /** One copy of a skill for several agents, and what else is in their folders. */
 import assert from "node:assert/strict";
-import { appendFileSync, mkdirSync, readdirSync, realpathSync, rmSync, symlinkSync } from "node:fs";
+import { appendFileSync, mkdirSync, readdirSync, realpathSync, rmSync, symlinkSync, unlinkSync } from "node:fs";
 import { test } from "node:test";
 import { firstRequest } from "../harness/agents.ts";
 import { scriptedModel } from "../harness/model.ts";
@@ -102,6 +102,23 @@ test("an agent that reads the common folder loses a skill unless another needs i
   await user.ok("pull", "glaze", "--agent", "claude-code,opencode");
   for (const agent of ["opencode", "claude-code"]) await user.ok("remove", "glaze", "--agent", agent);
   assert.deepEqual(await user.names("list"), ["kiln"]);
+});
+
+test("a copy that moves to another agent's folder never replaces someone else's link", async (t) => {
+  const user = potter(t);
+  await user.ok("pull", "kiln", "--agent", "pi,codex");
+  user.write("~/own/kiln/SKILL.md", skillText("kiln", "My own."));
+  mkdirSync(user.path(".pi/skills"), { recursive: true });
+  for (const target of [user.path("~/own/kiln"), user.path("~/unmounted/kiln")]) {
+    symlinkSync(target, user.path(".pi/skills/kiln"));
+    for (const flags of [[], ["--force"]])
+      assert.match((await user.fails("remove", "kiln", "--agent", "codex", ...flags)).message, /in the way/);
+    assert.deepEqual([user.link(".pi/skills/kiln"), user.has(".agents/skills/kiln/SKILL.md")], [target, true]);
+    unlinkSync(user.path(".pi/skills/kiln"));
+  }
+  symlinkSync("../../.agents/skills/kiln", user.path(".pi/skills/kiln"));
+  await user.ok("remove", "kiln", "--agent", "codex");
+  assert.deepEqual([user.has(".pi/skills/kiln/SKILL.md"), user.has(".agents/skills/kiln")], [true, false]);
 });
 
 test("a hand-made skill is shared with another agent where it lies", async (t) => {

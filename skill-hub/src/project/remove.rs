@@ -144,7 +144,8 @@ fn plan_remove(change: &mut Transaction, entry: &ManifestEntry, force: bool) -> 
             let there = planned.to.dir.join(entry.folder());
             let in_the_way = Problem::new("conflict", format!("{} is in the way", there.display()));
             ensure!(
-                there.is_symlink() || !there.exists(),
+                there.symlink_metadata().is_err()
+                    || change.installation.links_to(hub, entry.folder()).contains(&there),
                 in_the_way.hint("`skill-hub shelve` moves a skill out of the way")
             );
         }
