@@ -24,7 +24,7 @@ pub fn build(state: &MeetingState, role: TurnRole, seat: usize, limit: Option<us
     let words = |usual: usize| limit.map_or(usual, |limit| usual.min(limit.div_ceil(2)));
     if role == TurnRole::Seat {
         let (system, task) = (panelist(state, seat), task(state, seat, words(400)));
-        return Prompt { system, parts: record(state, Some(seat)), task, tools: true };
+        return Prompt { system, parts: record(state, Some(seat)), task, tools: true, thread_id: None };
     }
     let system = format!(
         "You are the facilitator of a panel. Report what its members said, fairly and briefly, and add no opinion \
@@ -57,7 +57,7 @@ pub fn build(state: &MeetingState, role: TurnRole, seat: usize, limit: Option<us
         let lead = if task.is_empty() { "" } else { "\n\nAfter the conclusion, and under no heading: " };
         task = format!("{task}{lead}{}", position_groups::QUESTION);
     }
-    Prompt { system, parts: record, task, tools: false }
+    Prompt { system, parts: record, task, tools: false, thread_id: None }
 }
 
 fn topic(state: &MeetingState) -> PromptPart {

@@ -75,7 +75,7 @@ pub fn last_answer(events: &[u8], price: Option<f64>, usage: &mut ChatUsage) -> 
 impl Route for PiAgent {
     fn info(&self) -> RouteInfo {
         // The agent makes its own calls, so we cannot lift Pi's reserve as a direct call does.
-        RouteInfo { reserved_tokens: PI_RESERVE, ..self.direct.info() }
+        RouteInfo { reserved_tokens: PI_RESERVE, takes_threads: false, ..self.direct.info() }
     }
 
     fn call(&self, request: &ChatRequest, usage: &mut ChatUsage) -> ChatResult {

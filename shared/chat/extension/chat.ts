@@ -74,9 +74,10 @@ export function modelOperations(
     if (!model) throw new Error(error);
     return { model, thinkingLevel };
   };
-  const describe = ({ provider, id, contextWindow, maxTokens, cost }: Model<Api>) => ({
+  const describe = ({ provider, id, api, contextWindow, maxTokens, cost }: Model<Api>) => ({
     provider,
     id,
+    api,
     contextWindow,
     maxTokens,
     price: cost?.output,

@@ -28,6 +28,8 @@ pub struct Prompt {
     pub task: String,
     /// Whether the model may use its route's tools.
     pub tools: bool,
+    /// The same for every prompt of one thread, so that a provider sends them all to one cache.
+    pub thread_id: Option<String>,
 }
 
 /// A model that can be reached. It remembers the limits that earlier calls ran into.
@@ -67,6 +69,24 @@ impl ChatModel {
         self.window.load(Ordering::Relaxed).min(self.route.info().enforced_window.unwrap_or(usize::MAX))
     }
 
+    /// Dollars per million input tokens, if known.
+    pub fn input_price(&self) -> Option<f64> {
+        self.settings.cost.map(|(input, _)| input).or(self.route.info().input_price)
+    }
+
+    /// The tokens that the parts of `prompt` may take without being cut.
+    pub fn room_for_parts(&self, prompt: &Prompt) -> usize {
+        self.divide(self.window(), prompt).0
+    }
+
+    /// The tokens of `window` that are for the parts of `prompt`, and those for the answer.
+    fn divide(&self, window: usize, prompt: &Prompt) -> (usize, usize) {
+        let answer = self.settings.max_output_tokens.unwrap_or((window / 4).min(32_000)).min(window / 2);
+        let for_tools = if prompt.tools { window / 8 } else { 0 };
+        let fixed = fit::tokens(&prompt.system) + fit::tokens(&prompt.task);
+        (window.saturating_sub(answer + for_tools + fixed).max(100), answer)
+    }
+
     /// Asks an unlisted model for one word, so that a mistyped name fails before more is spent.
     pub fn probe(&self) -> Result<(), String> {
         if self.route.info().is_unlisted {
@@ -91,30 +111,38 @@ impl ChatModel {
         let (mut shortenings, mut partial) = (0, String::new());
         let mut pauses = RETRY_PAUSES.into_iter().zip(RATE_LIMIT_PAUSES);
         loop {
-            let answer_tokens =
-                self.settings.max_output_tokens.unwrap_or((window / 4).min(32_000)).min(window / 2);
-            let for_tools = if prompt.tools { window / 8 } else { 0 };
-            let fixed = fit::tokens(&prompt.system) + fit::tokens(&prompt.task);
-            let for_parts = window.saturating_sub(answer_tokens + for_tools + fixed).max(100);
-            let (mut system, mut user) = (&*prompt.system, fit::fit(&prompt.parts, for_parts) + &prompt.task);
-            let sent = fit::tokens(system) + fit::tokens(&user);
+            let (for_parts, answer_tokens) = self.divide(window, prompt);
+            let thread = self.route.info().takes_threads.then(|| fit::as_thread(&prompt.parts, for_parts));
+            let (mut earlier, mut user, shortened) = if let Some((earlier, user)) = thread.flatten() {
+                (earlier, user, Vec::new())
+            } else {
+                let (user, shortened) = fit::fit(&prompt.parts, for_parts);
+                (Vec::new(), user, shortened)
+            };
+            user += &prompt.task;
+            let mut system = prompt.system.as_str();
             if self.refuses_system_message.load(Ordering::Relaxed) {
-                (system, user) = ("", format!("{system}\n\n{user}"));
+                let first = earlier.first_mut().map_or(&mut user, |(first, _)| first);
+                first.insert_str(0, &format!("{}\n\n", std::mem::take(&mut system)));
             }
-            let request = ChatRequest {
+            let mut request = ChatRequest {
                 system,
+                earlier: &earlier,
                 prompt: &user,
+                thread_id: prompt.thread_id.as_deref(),
                 tools: prompt.tools,
-                tool_tokens: window.saturating_sub(answer_tokens + sent),
+                tool_tokens: 0,
                 answer_tokens,
                 narrowed_window: Some(window).filter(|&window| window < self.stated_window),
                 deadline,
             };
+            let sent = request.input_tokens();
+            request.tool_tokens = window.saturating_sub(answer_tokens + sent);
             let mut failure = match self.route.call(&request, usage).and_then(clean) {
                 Ok(reply) => {
                     // A narrower window is remembered only once it has led to an answer.
                     self.window.store(window, Ordering::Relaxed);
-                    return Ok(reply);
+                    return Ok(ChatReply { shortened, ..reply });
                 }
                 Err(failure) => failure,
             };
@@ -150,7 +178,8 @@ impl ChatModel {
                         format!("{}; it asks for a wait of {} s", failure.reason, asked.as_secs());
                 }
                 // A partial answer was paid for, so it is returned, marked as cut off.
-                let reply = ChatReply { text: partial, cut_off: Some(failure.reason.clone()), model: None };
+                let cut_off = Some(failure.reason.clone());
+                let reply = ChatReply { text: partial, cut_off, model: None, shortened };
                 return clean(reply).map_err(|_| failure);
             };
             on_retry(&failure.reason);

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use shared::provider_error::{ErrorCause, ProviderError};
 
+use crate::fit::ShortenedPart;
+
 /// A reply is cut at this many bytes, and marked as cut off.
 pub const LONGEST_REPLY: usize = 1 << 20;
 
@@ -16,6 +18,8 @@ pub struct ChatReply {
     pub cut_off: Option<String>,
     /// The model that answered, in the provider's words.
     pub model: Option<String>,
+    /// The parts of the prompt that the model did not get whole.
+    pub shortened: Vec<ShortenedPart>,
 }
 
 #[derive(Debug)]

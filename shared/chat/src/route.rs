@@ -23,12 +23,20 @@ pub struct RouteInfo {
     pub reserved_tokens: usize,
     /// Whether no list of models confirms this one, so that only a call can tell that it exists.
     pub is_unlisted: bool,
+    /// Whether the route sends [`ChatRequest::earlier`]. If not, a whole thread comes as one prompt.
+    pub takes_threads: bool,
+    /// Dollars per million input tokens.
+    pub input_price: Option<f64>,
 }
 
 /// One attempt, with a prompt that already fits the window.
 pub struct ChatRequest<'a> {
     pub system: &'a str,
+    /// The prompts and answers of this thread so far, oldest first.
+    pub earlier: &'a [(String, &'a str)],
     pub prompt: &'a str,
+    /// As in [`crate::Prompt`].
+    pub thread_id: Option<&'a str>,
     /// Whether the model may use the route's tools.
     pub tools: bool,
     /// Tokens that tool results may add to the prompt.
@@ -51,7 +59,8 @@ impl ChatRequest<'_> {
     }
 
     pub fn input_tokens(&self) -> usize {
-        fit::tokens(self.system) + fit::tokens(self.prompt)
+        let earlier = self.earlier.iter().map(|(prompt, answer)| fit::tokens(prompt) + fit::tokens(answer));
+        fit::tokens(self.system) + earlier.sum::<usize>() + fit::tokens(self.prompt)
     }
 
     /// The usage to count when the provider reports none.

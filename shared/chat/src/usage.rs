@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 pub struct ChatUsage {
     pub calls: u64,
     pub input: u64,
+    /// The part of `input` that the provider read from its cache.
+    pub cached: u64,
     pub output: u64,
     /// In dollars; `None` when no price is known.
     pub cost: Option<f64>,
@@ -25,6 +27,7 @@ impl ChatUsage {
         Self {
             calls: self.calls.saturating_add(other.calls),
             input: self.input.saturating_add(other.input),
+            cached: self.cached.saturating_add(other.cached),
             output: self.output.saturating_add(other.output),
             cost: self.cost.into_iter().chain(other.cost).reduce(|a, b| a + b),
             ms: self.ms.saturating_add(other.ms),

@@ -20,7 +20,7 @@ fn connect(settings: &Value) -> ChatModel {
 
 fn prompt(text: &str) -> Prompt {
     let parts = vec![PromptPart::new("the log", text, Priority::Current)];
-    Prompt { system: "Be brief.".into(), parts, task: "What failed?".into(), tools: false }
+    Prompt { system: "Be brief.".into(), parts, task: "What failed?".into(), ..Prompt::default() }
 }
 
 /// A server on loopback that gives `replies` in turn. Returns its address and the bodies that it is sent.

@@ -196,6 +196,8 @@ const PATIENCE: Duration = Duration::from_mins(1);
 
 fn request() -> ChatRequest<'static> {
     ChatRequest {
+        earlier: &[],
+        thread_id: None,
         system: "",
         prompt: "",
         tools: true,

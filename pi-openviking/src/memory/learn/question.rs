@@ -54,7 +54,7 @@ impl Question {
             ),
             PromptPart::new("log", &log, Priority::Current),
         ];
-        let prompt = Prompt { system: INSTRUCTIONS.into(), parts, task: TASK.into(), tools: false };
+        let prompt = Prompt { system: INSTRUCTIONS.into(), parts, task: TASK.into(), ..Prompt::default() };
         Ok(Self { prompt, shown, tokens: fixed + fit::tokens(&list) + fit::tokens(&log) })
     }
 }

@@ -88,8 +88,13 @@ impl Completion {
             // Gemini counts thinking only in the total.
             let rest = usage["total_tokens"].as_u64().map(|total| total.saturating_sub(input));
             if let Some(output) = usage["completion_tokens"].as_u64().max(rest) {
-                self.usage =
-                    Some(ChatUsage { input, output, cost: usage["cost"].as_f64(), ..ChatUsage::default() });
+                // These are the names that OpenAI, DeepSeek and Moonshot use.
+                let cached =
+                    ["/prompt_tokens_details/cached_tokens", "/prompt_cache_hit_tokens", "/cached_tokens"];
+                let cached =
+                    cached.iter().find_map(|field| usage.pointer(field)?.as_u64()).unwrap_or(0).min(input);
+                let cost = usage["cost"].as_f64();
+                self.usage = Some(ChatUsage { input, cached, output, cost, ..ChatUsage::default() });
             }
         }
         if chunk["system_fingerprint"] == "fp_ollama" && !self.is_ollama {
@@ -114,7 +119,12 @@ impl Completion {
             return Err(ChatFailure::cut_by_ollama());
         }
         match self.cut_off(outcome) {
-            Ok(why) => Ok(ChatReply { text: self.text, cut_off: why.map(Into::into), model: self.model }),
+            Ok(why) => Ok(ChatReply {
+                text: self.text,
+                cut_off: why.map(Into::into),
+                model: self.model,
+                ..ChatReply::default()
+            }),
             Err(failure) => Err(ChatFailure { partial: self.text, ..failure }),
         }
     }

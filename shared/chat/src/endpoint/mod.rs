@@ -151,10 +151,12 @@ impl ChatEndpoint {
     }
 
     fn post(&self, request: &ChatRequest) -> Result<Response, ChatFailure> {
-        let mut messages = vec![json!({ "role": "user", "content": request.prompt })];
-        if !request.system.is_empty() {
-            messages.insert(0, json!({ "role": "system", "content": request.system }));
-        }
+        let system = Some(("system", request.system)).filter(|_| !request.system.is_empty());
+        let earlier =
+            request.earlier.iter().flat_map(|(prompt, answer)| [("user", &**prompt), ("assistant", answer)]);
+        let messages = system.into_iter().chain(earlier).chain([("user", request.prompt)]);
+        let messages: Vec<_> =
+            messages.map(|(role, text)| json!({ "role": role, "content": text })).collect();
         let mut body = json!({ "model": self.model, "messages": messages, "stream": true, "stream_options": { "include_usage": true } });
         let output_limit = self.max_output_tokens.map(|limit| request.output_limit(limit));
         if let Some(limit) = output_limit {
@@ -189,7 +191,8 @@ impl ChatEndpoint {
 impl Route for ChatEndpoint {
     fn info(&self) -> RouteInfo {
         let enforced_window = *self.ollama_window.lock().unwrap();
-        RouteInfo { window: self.window, enforced_window, reserved_tokens: 0, is_unlisted: self.is_unlisted }
+        let (window, is_unlisted) = (self.window, self.is_unlisted);
+        RouteInfo { window, enforced_window, is_unlisted, takes_threads: true, ..RouteInfo::default() }
     }
 
     fn call(&self, request: &ChatRequest, usage: &mut ChatUsage) -> ChatResult {

@@ -23,6 +23,7 @@ pub fn usage_of(message: &Value) -> ChatUsage {
     ChatUsage {
         calls: 1,
         input: ["input", "cacheRead", "cacheWrite"].map(tokens).into_iter().fold(0, u64::saturating_add),
+        cached: tokens("cacheRead"),
         output: tokens("output"),
         // Pi says 0 for a model whose price it does not know.
         cost: message["usage"]["cost"]["total"].as_f64().filter(|&cost| cost > 0.0),
@@ -74,5 +75,5 @@ pub fn outcome(message: &Value, remedy: Remedy) -> ChatResult {
     let id = field("responseModel").or(field("model"));
     let model = field("provider").zip(id).map(|(provider, id)| format!("{provider}/{id}"));
     let cut_off = (field("stopReason") == Some("length")).then(|| "the model's output limit".into());
-    Ok(ChatReply { text, cut_off, model })
+    Ok(ChatReply { text, cut_off, model, ..ChatReply::default() })
 }

@@ -40,19 +40,28 @@ pub struct PiRoute {
 
 impl Route for PiRoute {
     fn info(&self) -> RouteInfo {
-        RouteInfo { window: self.model.window(), is_unlisted: self.model.unlisted, ..RouteInfo::default() }
+        RouteInfo {
+            window: self.model.window(),
+            is_unlisted: self.model.unlisted,
+            takes_threads: true,
+            input_price: self.model.input_price.filter(|&price| price > 0.0),
+            ..RouteInfo::default()
+        }
     }
 
     /// Calls the model, and again with the results of its tool calls, until it answers.
     fn call(&self, request: &ChatRequest, usage: &mut ChatUsage) -> ChatResult {
         let now = || jiff::Timestamp::now().as_millisecond();
         let mut tools = self.tools.as_ref().filter(|(declared, _)| request.tools && !declared.is_empty());
-        let mut messages = vec![json!({ "role": "user", "content": request.prompt, "timestamp": now() })];
+        let asked = |prompt: &str| json!({ "role": "user", "content": prompt, "timestamp": now() });
+        let earlier =
+            request.earlier.iter().flat_map(|(prompt, answer)| [asked(prompt), self.answered(answer, now())]);
+        let mut messages: Vec<Value> = earlier.chain([asked(request.prompt)]).collect();
         let declaration_tokens = fit::tokens(&json!(tools.map_or(&[][..], |tools| &tools.0)).to_string());
         let prompt_tokens = request.input_tokens() + declaration_tokens;
         let mut tool_tokens = 0;
-        // Providers route by the session id, which keeps their cache warm between tool calls.
-        let session = format!("{:032x}", fastrand::u128(..));
+        // Providers route by the session id, which keeps their cache warm between calls.
+        let session = request.thread_id.map_or_else(|| format!("{:032x}", fastrand::u128(..)), str::to_owned);
         for turn in 0..TOOL_TURNS + 2 {
             let mut context = json!({ "systemPrompt": request.system, "messages": messages });
             if let Some((declared, _)) = tools {
@@ -109,6 +118,16 @@ impl PiRoute {
     /// Offers the model tools, each declared as `{name, description, parameters}`.
     pub fn with_tools(self, declarations: Vec<Value>, run: RunChatTool) -> Self {
         Self { tools: Some((declarations, run)), ..self }
+    }
+
+    /// An earlier answer, as one of Pi's messages. Its usage is zero, so that Pi measures the text itself.
+    fn answered(&self, text: &str, timestamp: i64) -> Value {
+        let cost = json!({ "input": 0, "output": 0, "cacheRead": 0, "cacheWrite": 0, "total": 0 });
+        json!({
+            "role": "assistant", "content": [{ "type": "text", "text": text }], "stopReason": "stop",
+            "api": self.model.api, "provider": self.model.provider, "model": self.model.id, "timestamp": timestamp,
+            "usage": { "input": 0, "output": 0, "cacheRead": 0, "cacheWrite": 0, "totalTokens": 0, "cost": cost },
+        })
     }
 
     /// The lower of the output limits that Pi and the settings give the model.

@@ -8,6 +8,8 @@ use serde::Deserialize;
 pub struct PiModel {
     pub provider: String,
     pub id: String,
+    /// The protocol that Pi speaks with it, such as `anthropic-messages`.
+    pub api: String,
     pub context_window: Option<f64>,
     /// The most tokens that it may write in one answer.
     pub max_tokens: Option<f64>,
