@@ -1,9 +1,16 @@
-/** `/brainstorm`, `/debate` and `/meeting`, and the `meeting_*` tools. The binary does the work. */
+/** `/ask`, `/review`, `/brainstorm`, `/debate` and `/meeting`, and the `meeting_*` tools. The binary does the work. */
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import { Binary, shouldLoad, tell } from "../../shared/extension/binary.ts";
 import { registerTools } from "../../shared/extension/tools.ts";
 import { CARD, type Card, CONCLUSION, drawCard } from "./cards.ts";
 import type { Meeting } from "./meeting.ts";
+
+const USAGE =
+  "Use /meeting ask QUESTION, /meeting review, /meeting list, /meeting abort, or /meeting resume [MEETING] [FEEDBACK].";
+const SHORT_COMMANDS = {
+  ask: "Get a second opinion from a panel of models: QUESTION [@file] [--options A,B] [--conversation]",
+  review: "Have a panel review the uncommitted work: [FOCUS] [--base REF | --staged | --commit REF]",
+};
 
 export default function (pi: ExtensionAPI): void {
   if (!shouldLoad("pi-brainstorm")) return;
@@ -25,7 +32,7 @@ export default function (pi: ExtensionAPI): void {
   }
 
   pi.registerCommand("brainstorm", {
-    description: "Ask a panel of models, in three rounds: TOPIC [@file] [--conversation] [--model M] [--auto]",
+    description: "Gather ideas from a panel of models: TOPIC [@file] [--conversation] [--rounds N] [--auto]",
     handler: (line: string, ctx: ExtensionContext) => runMeeting("brainstorm", line, ctx),
   });
   pi.registerCommand("debate", {
@@ -33,25 +40,35 @@ export default function (pi: ExtensionAPI): void {
     handler: (line: string, ctx: ExtensionContext) => runMeeting("debate", line, ctx),
   });
   pi.registerCommand("meeting", {
-    description: "abort, or resume [MEETING] [FEEDBACK] [--auto] [--conclude]",
+    description: "ask, review, list, abort, or resume [MEETING] [FEEDBACK] [--auto] [--conclude]",
     getArgumentCompletions: (typed: string) =>
-      ["abort", "resume"]
+      ["ask", "review", "list", "abort", "resume"]
         .filter((word) => word.startsWith(typed) && word !== typed)
         .map((value) => ({ value, label: value })),
     handler: async (line: string, ctx: ExtensionContext) => {
       const [, word, rest] = /^\s*(\S*)(.*)$/s.exec(line) ?? [];
-      if (word === "resume") await runMeeting("resume", rest, ctx);
-      else if (word !== "abort") tell(ctx, "Use /meeting abort, or /meeting resume [MEETING] [FEEDBACK].", "info");
+      if (["ask", "review", "resume"].includes(word)) await runMeeting(word, rest, ctx);
+      else if (word === "list") {
+        const listed = await binary.attempt<{ text: string }>(ctx, ["in-pi", "list"]);
+        if (listed) tell(ctx, listed.text, "info");
+      } else if (word !== "abort") tell(ctx, USAGE, "info");
       else if (running) running.abort(false);
       else tell(ctx, "No meeting is running.", "info");
     },
+  });
+  // Other extensions and prompt templates use these names too, and are all known only once the session starts.
+  pi.on("session_start", () => {
+    const taken = pi.getCommands().map(({ name }) => name.split(":")[0]);
+    for (const [name, description] of Object.entries(SHORT_COMMANDS).filter(([name]) => !taken.includes(name))) {
+      pi.registerCommand(name, { description, handler: (line, ctx) => runMeeting(name, line, ctx) });
+    }
   });
 
   // An old Pi lacks this method, and must still start so that the user can be told to update it.
   pi.registerEntryRenderer?.<Card>(CARD, ({ data }, { expanded }, theme) => data && drawCard(data, expanded, theme));
   pi.registerMessageRenderer<Card>(
     CONCLUSION,
-    ({ details }, _options, theme) => details && drawCard(details, true, theme),
+    ({ details }, { expanded }, theme) => details && drawCard(details, expanded, theme),
   );
 
   // The meeting tools are off until a prompt names `.pi-meetings` or one of them, which saves tokens. An agent

@@ -13,6 +13,7 @@ interface Outcome {
   meetingDir: string;
   state: string;
   text: string;
+  brief: string;
   /** The short conclusion, which is sent to the session's own model. */
   digest: string | null;
 }
@@ -40,7 +41,7 @@ export class Meeting {
       hasUI: () => ctx.hasUI,
       branch: () => ctx.sessionManager.getBranch(),
       select: ({ title, options }: { title: string; options: string[] }) => ctx.ui.select(title, options, { signal }),
-      input: ({ title }: { title: string }) => ctx.ui.input(title, undefined, { signal }),
+      editor: ({ title }: { title: string }) => ctx.ui.editor(title),
     };
     try {
       const outcome = await binary.run<Outcome>(["in-pi", command], {
@@ -96,10 +97,10 @@ export class Meeting {
     }
   }
 
-  private close({ state, text, digest: shortConclusion, meetingDir }: Outcome): boolean {
+  private close({ state, text, brief, digest: shortConclusion, meetingDir }: Outcome): boolean {
     if (state !== "concluded" || !this.ctx.hasUI) tell(this.ctx, text, "info");
     if (state !== "concluded") return false;
-    const card: Card = { heading: "Meeting concluded", summary: meetingDir, body: text, open: true };
+    const card: Card = { heading: "Meeting concluded", summary: meetingDir, body: text, brief, open: true };
     if (!shortConclusion) this.show(card);
     else
       this.pi.sendMessage(

@@ -1,4 +1,4 @@
-//! Parses the text after a slash command into the arguments of `start`, `debate` or `resume`.
+//! Parses the text after a slash command into the arguments of the command that holds its meeting.
 
 use std::ffi::OsString;
 
@@ -9,25 +9,32 @@ use shared::{Observer, Places, Problem, text};
 use crate::meeting;
 use crate::record::MeetingsDir;
 
-/// `line` is what followed `/brainstorm`, `/debate` or `/meeting resume`, and `command` a subcommand of `T`.
+/// `line` is what followed a command such as `/ask` or `/meeting resume`, and `command` a subcommand of `T`.
 pub fn read<T: Parser>(command: &str, line: &str, places: &Places, observer: &dyn Observer) -> Result<T> {
     let definition = T::command();
     let own = definition.find_subcommand(command).expect("a command of the extension");
-    let (flags, mut prose) = split(own, line);
+    let (flags, prose) = split(own, line);
     refuse_mistyped_flags(&definition, command, &prose)?;
     let mut words: Vec<OsString> =
         ["/".into(), command.into()].into_iter().chain(flags).map(String::into).collect();
-    if command == "resume" {
+    let mut positional = None;
+    if command == "review" {
+        words.push(format!("--focus={prose}").into());
+    } else if command == "resume" {
         let (name, feedback) = meeting_to_resume(&prose, places, observer)?;
         words.push(format!("--feedback={feedback}").into());
-        prose = name;
+        positional = Some(name);
     } else {
         words.extend(mentions(&prose, places, observer).map(|path| format!("--attach={path}").into()));
+        positional = Some(prose);
     }
-    T::try_parse_from(words.into_iter().chain(["--".into(), prose.into()])).map_err(|error| {
-        let message = error.to_string();
-        Problem::new("usage", message.lines().next().unwrap_or_default().trim_start_matches("error: ")).into()
-    })
+    T::try_parse_from(words.into_iter().chain(["--".into()]).chain(positional.map(Into::into))).map_err(
+        |error| {
+            let message = error.to_string();
+            Problem::new("usage", message.lines().next().unwrap_or_default().trim_start_matches("error: "))
+                .into()
+        },
+    )
 }
 
 /// Takes a slash command's line apart: its flags, and the prose, which keeps its own spacing.
@@ -41,8 +48,8 @@ fn split(command: &Command, line: &str) -> (Vec<String>, String) {
         let meant =
             |arg: &&Arg| (name.is_some() && arg.get_long() == name) || (prose.is_empty() && short(arg));
         match command.get_arguments().find(meant) {
-            // Feedback is the prose itself.
-            Some(arg) if arg.get_long() == Some("feedback") => {
+            // Feedback or a review's focus is the prose itself.
+            Some(arg) if matches!(arg.get_long(), Some("feedback" | "focus")) => {
                 prose += word.split_once('=').map_or("", |(_, first)| first.trim_start());
             }
             Some(arg) => {
@@ -67,7 +74,11 @@ fn refuse_mistyped_flags(definition: &Command, command: &str, prose: &str) -> Re
     let own = definition.find_subcommand(command).map(flags_of).unwrap_or_default();
     let listed = own.join(", ");
     if ["--help", "-h", "help"].contains(&prose) {
-        let prose = if command == "resume" { "a meeting's name and feedback, if any" } else { "a topic" };
+        let prose = match command {
+            "resume" => "a meeting's name and feedback, if any",
+            "review" => "what to look at, if anything",
+            _ => "a topic",
+        };
         return Err(Problem::new("usage", format!("{command} takes {prose}, and the flags {listed}")));
     }
     let words = prose.split_whitespace().filter_map(|word| word.split('=').next());
@@ -124,7 +135,7 @@ fn meeting_to_resume(prose: &str, places: &Places, observer: &dyn Observer) -> R
     })?;
     let none = || {
         Problem::new("notFound", "this project has no meeting to resume")
-            .hint("start one with /brainstorm or /debate")
+            .hint("start one with /ask, /brainstorm or /debate")
     };
     Ok((ours.into_iter().flatten().max().ok_or_else(none)?.1, prose.into()))
 }

@@ -17,13 +17,18 @@ pub fn command() -> Command {
     git
 }
 
-/// The output of a git command that only reads the repository at `dir`, which may be a stranger's.
-pub fn read_only(dir: &Path, args: &[&str]) -> anyhow::Result<Vec<u8>> {
+/// A `git` for commands that only read the repository at `dir`, which may be a stranger's.
+pub fn reading(dir: &Path) -> Command {
     let mut git = command();
     // A repository's settings can name a program as its file monitor or as the way to its remote. Neither may run.
-    git.env("GIT_ALLOW_PROTOCOL", "").args(["-c", "core.fsmonitor=", "-C"]).arg(dir).args(args);
+    git.env("GIT_ALLOW_PROTOCOL", "").args(["-c", "core.fsmonitor=", "-C"]).arg(dir);
+    git
+}
+
+/// The output of such a command.
+pub fn read_only(dir: &Path, args: &[&str]) -> anyhow::Result<Vec<u8>> {
     let limits = ProcessLimits { deadline: Duration::from_mins(1), output: 64 << 20 };
-    Ok(process::run(&mut git, b"", limits)?.into_stdout(&format!("git {}", args[0]))?)
+    Ok(process::run(reading(dir).args(args), b"", limits)?.into_stdout(&format!("git {}", args[0]))?)
 }
 
 /// The Git folder that all worktrees share, if `folder` is the top of one. In a worktree or a submodule,

@@ -10,6 +10,11 @@ pub trait Observer: Sync {
 
     /// `done` of `total` steps of `label` are finished. The step ends when they are equal.
     fn progress(&self, _label: &str, _done: u64, _total: u64) {}
+
+    /// Whether the caller no longer wants the result, so that long work should stop.
+    fn is_cancelled(&self) -> bool {
+        false
+    }
 }
 
 /// Drops every report.

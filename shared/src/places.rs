@@ -37,6 +37,12 @@ impl Places {
         self.variables.get(name).map(String::as_str).filter(|value| !value.is_empty())
     }
 
+    /// Whether a model has run this command, as the variables say that agents set in their shells.
+    pub fn is_agent_shell(&self) -> bool {
+        let variables = ["PI_SESSION_ID", "CLAUDECODE", "CODEX_THREAD_ID", "GEMINI_CLI", "AI_AGENT"];
+        variables.iter().any(|name| self.var(name).is_some())
+    }
+
     /// The same places, with `project` above the folder that the command was started in.
     pub fn in_project(&self, project: &Path) -> Self {
         Self { project: project.into(), ..self.clone() }

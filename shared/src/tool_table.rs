@@ -53,18 +53,30 @@ pub struct ToolReply {
     pub question: Option<Question>,
 }
 
-struct ReplyWarnings(Mutex<Vec<String>>);
+/// Keeps the warnings, and leaves progress and cancelling to the caller's observer.
+struct ReplyWarnings<'a>(Mutex<Vec<String>>, &'a dyn Observer);
 
-impl Observer for ReplyWarnings {
+impl Observer for ReplyWarnings<'_> {
+    fn info(&self, message: &str) {
+        self.1.info(message);
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.1.is_cancelled()
+    }
+
     fn warn(&self, message: &str) {
         self.0.lock().unwrap().push(format!("\nwarning: {}", text::one_line(message, 400)));
     }
 }
 
 /// Adds the first warnings of `run` to its reply, since a model does not see stderr.
-pub fn with_warnings(run: impl FnOnce(&dyn Observer) -> Result<ToolReply>) -> Result<ToolReply> {
+pub fn with_warnings(
+    caller: &dyn Observer,
+    run: impl FnOnce(&dyn Observer) -> Result<ToolReply>,
+) -> Result<ToolReply> {
     const MAX_WARNINGS: usize = 3;
-    let warnings = ReplyWarnings(Mutex::default());
+    let warnings = ReplyWarnings(Mutex::default(), caller);
     let mut reply = run(&warnings)?;
     reply.text.extend(warnings.0.into_inner().unwrap().into_iter().take(MAX_WARNINGS));
     Ok(reply)

@@ -53,7 +53,9 @@ pub fn table(libraries: &[PathBuf]) -> ToolTable {
     let schema = json!({ "type": "object", "properties": properties, "required": ["action"] });
     let libraries = libraries.to_vec();
     let run = move |context: &ToolContext, call: &HubCall| {
-        with_warnings(|observer| run(&ToolContext { observer, ..*context }, &libraries, call))
+        with_warnings(context.observer, |observer| {
+            run(&ToolContext { observer, ..*context }, &libraries, call)
+        })
     };
     ToolTable(vec![ToolDefinition {
         label: "Skill Hub",

@@ -8,15 +8,19 @@ use std::time::Duration;
 
 use anyhow::Result;
 use chat::pi::PiBridge;
+use pi_brainstorm::meeting::journal::{Turn, TurnRole};
 use pi_brainstorm::meeting::runner::{Decision, Host};
-use pi_brainstorm::meeting::state::{MeetingState, MeetingStatus, Turn, TurnRole};
+use pi_brainstorm::meeting::state::MeetingState;
+use pi_brainstorm::meeting::status::{MeetingStatus, StopReason};
 use pi_brainstorm::meeting::{Meeting, conversation};
+use pi_brainstorm::record::names;
 use pi_brainstorm::slash_command;
 use serde_json::{Value, json};
 use shared::cli::{Answer, Ui};
 use shared::{Observer, Places, text};
 
-use super::meet::{Frontend, Meet};
+use super::meet::{Frontend, Meet, NOTHING_TO_REVIEW, Outcome};
+use super::show::{self, ListedMeeting};
 
 /// A card is stored in the session, so it holds no more of its entry than this many characters.
 const LONGEST_CARD: usize = 20_000;
@@ -27,23 +31,51 @@ pub fn hold(command: &str, places: &Places, ui: &Ui) -> Result<Answer> {
     let send = |request: Value| shared::cli::send_event(&json!({ "event": "request", "request": request }));
     let frontend = PiHost { ui, bridge: PiBridge::hosted(send, chat::pi::bridge::records(std::io::stdin())) };
     let line: String = frontend.bridge.ask(json!({ "op": "line" }))?;
-    let (mut meeting, ran) =
-        slash_command::read::<Meet>(command, &line, places, ui)?.hold(places, &frontend)?;
+    let outcome = match slash_command::read::<Meet>(command, &line, places, ui)?.hold(places, &frontend)? {
+        Outcome::Held { mut meeting, ran } => describe(&mut meeting, ran, &frontend)?,
+        Outcome::NothingToReview(review) => {
+            json!({ "text": text::printable(&format!("{NOTHING_TO_REVIEW} {}", review.markdown())) })
+        }
+    };
+    ui.report(&outcome, |_| String::new())?;
+    Ok(Answer::Yes)
+}
+
+/// The `Outcome` of `extension/meeting.ts`.
+fn describe(meeting: &mut Meeting, ran: bool, frontend: &PiHost) -> Result<Value> {
     let report = meeting.report();
-    let (mut text, mut short) = (format!("{} Go on with /meeting resume.", report.explanation), None);
+    let without_absent = if report.stop_reason == Some(StopReason::NoQuorum) {
+        format!(", or add --quorum {} to do without the others", report.answered)
+    } else {
+        String::new()
+    };
+    let (mut text, mut short) =
+        (format!("{} Go on with /meeting resume{without_absent}.", report.explanation), None);
     if report.state == MeetingStatus::Concluded {
         text = report.markdown();
         let is_new = ran || meeting.state.short_conclusion_tokens == 0;
         short = if is_new { meeting.short_conclusion()? } else { None };
-    } else if let Some(summary) = &report.summary
-        && !frontend.bridge.ask(json!({ "op": "hasUI" })).unwrap_or(true)
-    {
+    } else if let Some(summary) = report.summary.as_ref().filter(|_| !frontend.has_ui()) {
         text = format!("{summary}\n\n{text}");
     }
-    let (dir, text) = (&report.meeting_dir, text::printable(&text));
-    let outcome = json!({ "meetingDir": dir, "state": report.state, "text": text, "digest": short });
-    ui.report(&outcome, |_| String::new())?;
-    Ok(Answer::Yes)
+    let (dir, text, brief) = (&report.meeting_dir, text::printable(&text), report.brief());
+    Ok(
+        json!({ "meetingDir": dir, "state": report.state, "text": text, "brief": text::printable(&brief), "digest": short }),
+    )
+}
+
+/// `/meeting list`: the newest meetings, as text for Pi to show.
+pub fn list(places: &Places, ui: &Ui) -> Result<Answer> {
+    const NEWEST: usize = 15;
+    let meetings = show::meetings(places, ui)?;
+    let line = |meeting: &ListedMeeting| format!("{}  {}", names::line(&meeting.info.name), meeting.facts());
+    let mut lines: Vec<String> = meetings.iter().take(NEWEST).map(line).collect();
+    lines.push(match meetings.len() {
+        0 => "This project has no meetings yet.".into(),
+        1..=NEWEST => "Go on with one: /meeting resume MEETING [FEEDBACK]".into(),
+        all => format!("These are the newest of {all}. `pi-brainstorm list` shows all."),
+    });
+    ui.report(&json!({ "text": lines.join("\n") }), |_| String::new()).map(|()| Answer::Yes)
 }
 
 struct PiHost<'a> {
@@ -52,6 +84,10 @@ struct PiHost<'a> {
 }
 
 impl PiHost<'_> {
+    fn has_ui(&self) -> bool {
+        self.bridge.ask(json!({ "op": "hasUI" })).unwrap_or(true)
+    }
+
     /// What the user answers in a dialog, unless it is cancelled.
     fn dialog(&self, request: &Value) -> Option<String> {
         Some(self.bridge.request(request.clone(), DIALOG_TIMEOUT).ok()?.as_str()?.into())
@@ -91,7 +127,7 @@ impl Host for PiHost<'_> {
         let go_on = format!("Continue to {next}");
         let options = [go_on.as_str(), "Give feedback", "Run to the end", "Conclude now", "Pause"];
         let select = json!({ "op": "select", "title": format!("{finished} is over"), "options": options });
-        let input = json!({ "op": "input", "title": format!("Feedback for {next}") });
+        let input = json!({ "op": "editor", "title": format!("Feedback for {next}") });
         loop {
             let chosen = self.dialog(&select);
             return match options.iter().position(|&option| chosen.as_deref() == Some(option)) {
@@ -116,6 +152,11 @@ impl Frontend for PiHost<'_> {
     fn conversation(&self) -> Result<String> {
         let branch: Vec<Value> = self.bridge.ask(json!({ "op": "branch" }))?;
         Ok(conversation::of_branch(&branch))
+    }
+
+    fn confirm(&self, question: &str) -> Option<bool> {
+        let select = json!({ "op": "select", "title": question, "options": ["No", "Yes"] });
+        self.has_ui().then(|| self.dialog(&select).as_deref() == Some("Yes"))
     }
 
     fn started(&self, meeting: &Meeting, lineup: &str) {

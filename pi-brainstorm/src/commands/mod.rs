@@ -5,8 +5,13 @@ mod doctor;
 mod export;
 mod in_pi;
 mod meet;
+mod panel;
 mod record;
+mod resume;
+mod review;
 mod show;
+mod start;
+mod stdin;
 mod terminal;
 
 use anyhow::Result;
@@ -15,7 +20,7 @@ use clap::{Parser, Subcommand};
 use pi_brainstorm::config::{BrainstormConfig, READING_TOOLS};
 use pi_brainstorm::seat::pi_agent::ToolOutput;
 use pi_brainstorm::seat::project_view::ProjectView;
-use pi_brainstorm::tools;
+use pi_brainstorm::{mcp_tools, tools};
 use serde_json::json;
 use shared::cli::{Answer, CommonCommand, Extension, Global, ToolCommand, Ui};
 use shared::config::{ShownSetting, ShownSettings};
@@ -32,12 +37,12 @@ const EXTENSION: Extension = Extension {
     ],
 };
 
-/// Brainstorms and debates between several models, run by code and kept on disk
+/// Second opinions, code reviews, brainstorms and debates from several models, run by code and kept on disk
 #[derive(Debug, Parser)]
 #[command(
     name = "pi-brainstorm",
     version,
-    after_help = "Try: pi-brainstorm start \"Where should the thumbnail cache live?\""
+    after_help = "Try: pi-brainstorm ask \"Where should the thumbnail cache live?\""
 )]
 pub struct Cli {
     #[command(subcommand)]
@@ -49,7 +54,7 @@ pub struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     #[command(flatten)]
-    Meet(meet::Meet),
+    Meet(Box<meet::Meet>),
     /// List this project's meetings, newest first
     List,
     /// Print a whole meeting
@@ -67,13 +72,15 @@ enum Command {
     /// Manage the agent files that subagent extensions use
     #[command(subcommand)]
     Agents(agents::Agents),
+    /// Offer `ask` and `review` to other agents, over MCP on stdin and stdout
+    Mcp,
     /// Print the settings in effect, and the file that each came from
     Config,
     #[command(flatten)]
     Common(CommonCommand),
     #[command(hide = true)]
     InPi {
-        #[arg(value_parser = ["brainstorm", "debate", "resume"])]
+        #[arg(value_parser = ["ask", "review", "brainstorm", "debate", "resume", "list"])]
         command: String,
     },
     Tool(ToolCommand),
@@ -96,6 +103,10 @@ impl Cli {
                 .report(&BrainstormConfig::load(places, ui)?.settings, render_settings)
                 .map(|()| Answer::Yes),
             Command::Common(command) => command.run::<Self>(&EXTENSION, places, ui),
+            Command::Mcp => {
+                shared_mcp::serve("pi-brainstorm", mcp_tools::table(), &[], places).map(|()| Answer::Yes)
+            }
+            Command::InPi { command } if command == "list" => in_pi::list(places, ui),
             Command::InPi { command } => in_pi::hold(&command, places, ui),
             Command::Tool(command) => run_tool(&command, places, ui),
             Command::FitToolOutput => {

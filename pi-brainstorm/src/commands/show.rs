@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use pi_brainstorm::meeting::report::MeetingReport;
-use pi_brainstorm::meeting::state::{MeetingStatus, StopReason};
+use pi_brainstorm::meeting::status::{MeetingStatus, StopReason};
 use pi_brainstorm::meeting::{self, CONCLUSION};
 use pi_brainstorm::record::{IndexRow, MeetingInfo, MeetingRecord, MeetingsDir, names};
 use serde::Serialize;
@@ -36,22 +36,33 @@ impl ListedMeeting {
         let state = ran.then(|| MeetingStatus::of(stop_reason));
         Ok(Self { meeting_dir: record.path().into(), info: record.info()?, state, stop_reason })
     }
+
+    /// Its kind, state and size.
+    pub fn facts(&self) -> String {
+        let state = self.state.map(|state| format!(", {state:?}").to_lowercase()).unwrap_or_default();
+        format!("{}{state}, entries: {}", self.info.kind.word(), self.info.entry_count)
+    }
 }
 
-pub fn list(places: &Places, ui: &Ui) -> Result<Answer> {
+/// The project's meetings, newest first.
+pub fn meetings(places: &Places, ui: &Ui) -> Result<Vec<ListedMeeting>> {
     let mut meetings = MeetingsDir::new(places).each(ui, |record| {
         let stop = or_warn(meeting::is_run(&record).then(|| meeting::stop_reason(&record)).transpose(), ui);
         ListedMeeting::new(&record, stop.flatten(), stop.is_some())
     })?;
     meetings.sort_by(|a, b| (&b.info.created, &b.info.name).cmp(&(&a.info.created, &a.info.name)));
-    let lines = |ListedMeeting { info, state, .. }: &ListedMeeting| {
-        let state = state.map(|state| format!(", {state:?}").to_lowercase()).unwrap_or_default();
-        let facts = dim(format!("{}{state}, entries: {}", info.kind.word(), info.entry_count));
+    Ok(meetings)
+}
+
+pub fn list(places: &Places, ui: &Ui) -> Result<Answer> {
+    let meetings = meetings(places, ui)?;
+    let lines = |meeting: &ListedMeeting| {
+        let (info, facts) = (&meeting.info, dim(meeting.facts()));
         format!("{}  {facts}\n  {}\n", bold(names::line(&info.name)), text::one_line(&info.topic, 100))
     };
     ui.report(&json!({ "meetings": meetings }), |_| match meetings.as_slice() {
         [] => format!(
-            "No meetings in {} (-C chooses another project). Hold one with: pi-brainstorm start TOPIC",
+            "No meetings in {} (-C chooses another project). Hold one with: pi-brainstorm ask QUESTION",
             places.project.display()
         ),
         all => all.iter().map(lines).collect(),
@@ -113,11 +124,7 @@ impl ShownMeeting {
             out
         };
         let end = match &self.report {
-            Some(report) if report.state == MeetingStatus::Concluded => format!("\n{}", report.markdown()),
-            Some(report) => {
-                let absences: Vec<_> = report.absences.iter().map(|absence| format!("\n{absence}")).collect();
-                format!("{}\n{}\n\n{}", absences.concat(), report.explanation, report.cost_table())
-            }
+            Some(report) => format!("\n{}", report.markdown()),
             None => self.conclusion.as_ref().map(|text| format!("\n{text}")).unwrap_or_default(),
         };
         [start].into_iter().chain(self.rows.iter().map(entry)).chain([end])

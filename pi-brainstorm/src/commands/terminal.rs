@@ -5,15 +5,18 @@ use std::sync::Arc;
 use anyhow::Result;
 use chat::pi::PiBridge;
 use console::{Key, Term};
+use pi_brainstorm::meeting::journal::Turn;
 use pi_brainstorm::meeting::report::MeetingReport;
 use pi_brainstorm::meeting::runner::{Decision, Host};
-use pi_brainstorm::meeting::state::{MeetingState, MeetingStatus, StopReason, Turn};
+use pi_brainstorm::meeting::state::MeetingState;
+use pi_brainstorm::meeting::status::{MeetingStatus, StopReason};
 use pi_brainstorm::meeting::{Meeting, conversation};
-use serde_json::json;
+use pi_brainstorm::review::github::inert;
+use serde_json::{Value, json};
 use shared::cli::{Answer, Ui, bold};
 use shared::{Observer, Places};
 
-use super::meet::{Frontend, Meet};
+use super::meet::{Frontend, Meet, NOTHING_TO_REVIEW, Outcome};
 
 struct TerminalHost<'a> {
     places: &'a Places,
@@ -22,37 +25,73 @@ struct TerminalHost<'a> {
 
 /// Holds the meeting, and says how the run ended and what can be done next.
 pub fn hold(meet: &Meet, places: &Places, ui: &Ui) -> Result<Answer> {
-    let report = meet.hold(places, &TerminalHost { places, ui })?.0.report();
-    ui.report(&report, |report| match (report.state, &report.summary) {
-        (MeetingStatus::Concluded, _) => report.markdown(),
-        (_, Some(summary)) if !ui.can_prompt() => format!("{}\n\n{}", summary.trim_end(), report.explanation),
-        _ => report.explanation.clone(),
-    })?;
-    if !ui.is_json() {
-        ui.info(&next_step(&report));
+    let format = match meet {
+        Meet::Review(review) => Some(&review.output),
+        Meet::Resume(resume) => Some(&resume.output),
+        _ => None,
+    };
+    let format = format.filter(|format| !format.is_text());
+    format.map(|format| format.check(ui)).transpose()?;
+    let report = match meet.hold(places, &TerminalHost { places, ui })? {
+        Outcome::Held { meeting, .. } => meeting.report(),
+        Outcome::NothingToReview(review) => {
+            if let Some(format) = format {
+                format.print(&review, NOTHING_TO_REVIEW, ui)?;
+            } else {
+                let mut document = json!(review);
+                document["meetingDir"] = Value::Null;
+                ui.report(&document, |_| inert(&format!("{NOTHING_TO_REVIEW} {}", review.markdown())))?;
+            }
+            return Ok(review.passes().into());
+        }
+    };
+    if let Some((format, review)) = format.zip(report.review.as_ref()) {
+        format.print(review, &report.explanation, ui)?;
+    } else {
+        ui.report(&report, |report| inert(&as_text(report, ui)))?;
     }
-    Ok((report.state != MeetingStatus::Stopped).into())
+    if !ui.is_json() {
+        ui.info(&next_step(&report, places));
+    }
+    Ok(report.is_success().into())
 }
 
-fn next_step(report: &MeetingReport) -> String {
-    let name = report.name();
-    match report.state {
-        MeetingStatus::Paused => {
-            format!("Go on with: pi-brainstorm resume {name} [--feedback TEXT] [--auto]")
+fn as_text(report: &MeetingReport, ui: &Ui) -> String {
+    match &report.summary {
+        _ if report.state == MeetingStatus::Concluded || report.review.is_some() => report.markdown(),
+        Some(summary) if !ui.can_prompt() => format!("{}\n\n{}", summary.trim_end(), report.explanation),
+        _ => report.explanation.clone(),
+    }
+}
+
+fn next_step(report: &MeetingReport, places: &Places) -> String {
+    // A review is kept at the root of its repository, which may lie above the folder that it was started in.
+    let project = report.meeting_dir.ancestors().nth(2).filter(|project| *project != places.project);
+    let project = project.map(|project| format!(" -C {}", places.show(project))).unwrap_or_default();
+    let (name, resume) = (report.name(), format!("pi-brainstorm{project} resume {}", report.name()));
+    match (report.state, report.stop_reason) {
+        (MeetingStatus::Paused, _) => format!("Go on with: {resume} [--feedback TEXT] [--auto]"),
+        (_, Some(StopReason::NoQuorum)) => {
+            format!(
+                "Ask the others again with: {resume}\nOr do without them: add --quorum {}",
+                report.answered
+            )
         }
-        MeetingStatus::Concluded if report.conclusion.is_none() => {
-            format!("For a written conclusion: pi-brainstorm resume {name} --conclude")
+        (MeetingStatus::Concluded, _) if report.conclusion.is_none() && !report.discussed.is_empty() => {
+            format!("For a written conclusion: {resume} --conclude")
         }
-        MeetingStatus::Concluded if !report.stop_reason.is_some_and(StopReason::is_budget) => {
-            format!("As a page: pi-brainstorm export --html {name}")
+        (MeetingStatus::Concluded, reason) if !reason.is_some_and(StopReason::is_budget) => {
+            format!(
+                "Follow up with: {resume} --feedback TEXT\nAs a page: pi-brainstorm{project} export --html {name}"
+            )
         }
-        _ => format!("Go on with: pi-brainstorm resume {name}"),
+        _ => format!("Go on with: {resume}"),
     }
 }
 
 impl Observer for TerminalHost<'_> {
     fn warn(&self, message: &str) {
-        self.ui.warn(message);
+        self.ui.warn(&inert(message));
     }
 }
 
@@ -69,7 +108,7 @@ impl Host for TerminalHost<'_> {
         let event =
             json!({ "event": "entry", "id": id, "speaker": speaker, "phase": phase, "summary": summary });
         if !self.ui.event(&event) {
-            self.ui.info(&format!("[{id}] {speaker} · {phase} — {summary}"));
+            self.ui.info(&inert(&format!("[{id}] {speaker} · {phase} — {summary}")));
         }
     }
 
@@ -109,6 +148,10 @@ impl Frontend for TerminalHost<'_> {
 
     fn conversation(&self) -> Result<String> {
         conversation::of_session_file(self.places.var("PI_SESSION_FILE"))
+    }
+
+    fn confirm(&self, question: &str) -> Option<bool> {
+        self.ui.can_prompt().then(|| self.ui.confirm(question).unwrap_or(false))
     }
 
     fn started(&self, meeting: &Meeting, lineup: &str) {

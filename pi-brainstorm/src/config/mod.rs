@@ -25,9 +25,10 @@ const KEYS: [&str; 6] =
 /// The original's variable for a participant's timeout, which counts if no file sets one.
 const TIMEOUT_VARIABLE: &str = "PI_SUBAGENT_TIMEOUT_MS";
 
-/// The limits on what one run of a debate may spend.
+/// The limits on what one run of a meeting may spend.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Budget {
+    /// Only a debate has cycles.
     pub cycles: u32,
     pub tokens: Option<u64>,
     /// In dollars.
@@ -44,8 +45,10 @@ impl Default for Budget {
 pub struct BrainstormConfig {
     /// Empty when no file lists any.
     pub participants: Vec<Participant>,
-    /// The display name of the participant that also writes the summaries; may be empty.
-    pub facilitator: String,
+    /// The participant's display name, or the Pi model, that writes the summaries.
+    pub facilitator: Option<String>,
+    /// A facilitator that the config describes in full. It never takes a seat.
+    separate_facilitator: Option<Participant>,
     pub timeout: Duration,
     pub budget: Budget,
     pub user_file: PathBuf,
@@ -57,9 +60,14 @@ impl BrainstormConfig {
         Self::read(places, &[".pi-brainstorm.yaml", ".pi/pi-brainstorm.yaml"], observer)
     }
 
-    /// The user's own file alone, for effects outside the project, which a project's file must not control.
+    /// The user's own file alone, for a review and for effects outside the project, which a project's file must not control.
     pub fn of_user(places: &Places, observer: &dyn Observer) -> Result<Self> {
         Self::read(places, &[], observer)
+    }
+
+    /// Everyone whom the config describes.
+    pub fn members(&self) -> impl Iterator<Item = &Participant> {
+        self.participants.iter().chain(&self.separate_facilitator)
     }
 
     fn read(places: &Places, project_files: &[&str], observer: &dyn Observer) -> Result<Self> {
@@ -86,7 +94,7 @@ impl BrainstormConfig {
         let mut settings = ShownSettings::default();
         let mut get = |key: &'static str, default: Value| {
             let mut node = documents.iter().rev().find_map(|document| document.root().get(key));
-            // A project may lower what the user allows a debate to spend, but not raise it.
+            // A project may lower what the user allows a meeting to spend, but not raise it.
             let size = |node: &YamlNode| number(node.value, 0.0, f64::MAX).ok();
             if let (Some(in_effect), Some(own)) = (&node, documents[0].root().get(key))
                 && key.starts_with("max")
@@ -105,13 +113,19 @@ impl BrainstormConfig {
             Some(list) => Participant::read_all(&list, &user_file, observer)?,
             None => Vec::new(),
         };
-        let mut facilitator = String::new();
+        let (mut facilitator, mut separate_facilitator) = (None, None);
         if let Some(node) = get("facilitator", json!("the first participant")) {
-            facilitator = node.value.as_str().unwrap_or_default().trim().into();
-            let is_seated =
-                participants.iter().any(|who| who.display_name.eq_ignore_ascii_case(&facilitator));
-            if !participants.is_empty() && !is_seated {
-                observer.warn(&node.invalid("names no participant, so the first one facilitates").message);
+            let name = node.value.as_str().unwrap_or_default().trim();
+            if node.value.is_object() {
+                let who = Participant::read(&node, &participants, &user_file, observer)?;
+                (facilitator, separate_facilitator) = (Some(who.display_name.clone()), Some(who));
+            } else if name.contains('/')
+                || participants.iter().any(|who| who.display_name.eq_ignore_ascii_case(name))
+            {
+                facilitator = Some(name.to_owned());
+            } else {
+                let why = "names no participant and no provider/model, so the first seat facilitates";
+                observer.warn(&node.invalid(why).message);
             }
         }
         let mut limit = |key, default, least, most| {
@@ -132,6 +146,6 @@ impl BrainstormConfig {
             settings.push("timeoutSeconds", timeout.as_secs_f64().into(), TIMEOUT_VARIABLE);
         }
         let timeout = from_file.or(from_variable).unwrap_or(chat::DEFAULT_TIMEOUT);
-        Ok(Self { participants, facilitator, timeout, budget, user_file, settings })
+        Ok(Self { participants, facilitator, separate_facilitator, timeout, budget, user_file, settings })
     }
 }

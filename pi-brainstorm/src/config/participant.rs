@@ -107,7 +107,12 @@ impl Participant {
         Ok(participants)
     }
 
-    fn read(node: &YamlNode, earlier: &[Self], user_file: &Path, observer: &dyn Observer) -> Result<Self> {
+    pub(super) fn read(
+        node: &YamlNode,
+        earlier: &[Self],
+        user_file: &Path,
+        observer: &dyn Observer,
+    ) -> Result<Self> {
         ensure!(node.value.is_object(), node.invalid("must be a map with `displayName` and `model`"));
         let known = [&KEYS[..], &ROLE_KEYS, &ModelSettings::OPEN_KEYS, &ModelSettings::USER_ONLY_KEYS];
         node.warn_of_typos(&known.concat(), observer);

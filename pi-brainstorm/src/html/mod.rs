@@ -9,8 +9,9 @@ use itertools::Itertools;
 use shared::text;
 
 use crate::meeting::report::{Absence, MeetingReport, Position, SeatReport};
-use crate::meeting::state::MeetingStatus;
+use crate::meeting::status::MeetingStatus;
 use crate::record::{FACILITATOR, IndexRow, MeetingInfo, USER};
+use crate::review::report::ReviewReport;
 
 /// `style.css` has colours for this many position groups. Later groups reuse them.
 const COLOURS: usize = 6;
@@ -22,7 +23,7 @@ pub struct HtmlExport<'a> {
     pub rows: &'a [IndexRow],
     /// Reads an entry's text, so that only one is in memory at a time.
     pub body: &'a dyn Fn(&IndexRow) -> String,
-    /// The report of a meeting that `start` or `debate` ran.
+    /// The report of a meeting that we ran.
     pub report: Option<&'a MeetingReport>,
     /// The `conclusion.md` of any other meeting.
     pub conclusion: Option<&'a str>,
@@ -34,6 +35,15 @@ impl HtmlExport<'_> {
         let printable =
             fmt::from_fn(|f| fmt::Write::write_fmt(&mut PrintableWriter(f), format_args!("{self}")));
         writeln!(out, "{printable}")
+    }
+
+    fn review(&self) -> Option<&ReviewReport> {
+        self.report?.review.as_ref()
+    }
+
+    /// A review has none, until a follow-up.
+    fn has_positions(&self) -> bool {
+        self.report.is_some_and(|report| !report.discussed.is_empty())
     }
 
     /// The entries of each phase, in the order of the seats, so that a speaker keeps its column.

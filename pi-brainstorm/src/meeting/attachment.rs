@@ -1,6 +1,7 @@
 //! Reads the files or the Pi conversation attached to a topic. A meeting keeps its own copy of each.
 
 use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -29,23 +30,28 @@ impl Attachment {
     pub fn file(path: &Path, places: &Places) -> Result<Self> {
         let path = places.resolve(path);
         let name = places.show(&path);
-        let refused = |kind, why, hint| Problem::new(kind, format!("cannot attach {name}: {why}")).hint(hint);
-        let unusable = |why| refused("usage", why, "attach text files, by their path from the project");
-        ensure!(!path.is_dir(), unusable("it is a folder"));
+        ensure!(!path.is_dir(), unusable(&name, "it is a folder"));
         if project_view::holds_secrets(&path, places) {
             let hint = "to send it to every seat all the same, attach a copy under another name";
-            bail!(refused("refused", "such a file usually holds secrets", hint));
+            bail!(refusal("refused", &name, "such a file usually holds secrets").hint(hint));
         }
-        ensure!(path.exists(), unusable("there is no such file"));
-        let file = File::open(&path).with_context(|| format!("cannot attach {name}"))?;
-        let text = record::read_body(file, LARGEST_FILE, &name)?;
-        ensure!(!text.contains('\0'), unusable("it is not text"));
-        ensure!(!text.trim().is_empty(), unusable("it is empty"));
+        ensure!(path.exists(), unusable(&name, "there is no such file"));
+        Self::read(File::open(&path).with_context(|| format!("cannot attach {name}"))?, &name)
+    }
+
+    pub fn piped(stdin: impl Read) -> Result<Self> {
+        Self::read(stdin, "the piped input")
+    }
+
+    fn read(source: impl Read, name: &str) -> Result<Self> {
+        let text = record::read_body(source, LARGEST_FILE, name)?;
+        ensure!(!text.contains('\0'), unusable(name, "it is not text"));
+        ensure!(!text.trim().is_empty(), unusable(name, "it is empty"));
         if secret_files::is_secret_text(&text) {
             let why = "it holds keys, a cluster's logins or Terraform's state";
-            bail!(refused("refused", why, "attach a copy without the secrets"));
+            bail!(refusal("refused", name, why).hint("attach a copy without the secrets"));
         }
-        Ok(Self { name: public_name(&name).into(), text })
+        Ok(Self { name: public_name(name).into(), text })
     }
 
     /// `text` is what [`super::conversation`] made of a Pi session.
@@ -54,6 +60,14 @@ impl Attachment {
         ensure!(!text.is_empty(), empty.hint("leave out --conversation"));
         Ok(Self { name: CONVERSATION.into(), text: fit::shorten(text, LONGEST_CONVERSATION) })
     }
+}
+
+fn refusal(kind: &'static str, name: &str, why: &str) -> Problem {
+    Problem::new(kind, format!("cannot attach {name}: {why}"))
+}
+
+fn unusable(name: &str, why: &str) -> Problem {
+    refusal("usage", name, why).hint("attach text files, by their path from the project")
 }
 
 /// The name under which a file is stored and shown to seats, given its path as [`Places::show`] writes it. The

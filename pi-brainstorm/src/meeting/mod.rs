@@ -6,18 +6,26 @@
 mod anonymity;
 pub mod attachment;
 pub mod conversation;
+pub mod estimate;
 mod indirect_positions;
+pub mod journal;
 mod next_step;
+pub mod options;
 pub mod position_groups;
 pub mod position_parser;
-mod prompt;
+pub(crate) mod prompt;
+pub(crate) mod prompt_record;
 pub mod quote_check;
+mod quote_match;
 mod reply;
 pub mod report;
 mod report_text;
 pub mod runner;
+pub mod setup;
+pub mod shortened;
 pub mod state;
 mod state_files;
+pub mod status;
 mod stop_conditions;
 
 use std::time::Duration;
@@ -28,9 +36,11 @@ use shared::Problem;
 use shared::folder::Durability;
 use shared::lock::Lock;
 
+use self::journal::JournalEvent;
 use self::report::MeetingReport;
-use self::state::{JournalEvent, MeetingSetup, MeetingState, StopReason};
+use self::state::MeetingState;
 use self::state_files::{JOURNAL, LoadedState, SETUP};
+use self::status::StopReason;
 use crate::record::{MeetingRecord, MeetingsDir, NewEntry, RUN_LOCK, RepairReport};
 
 pub const CONCLUSION: &str = "conclusion.md";
@@ -45,16 +55,16 @@ pub struct Meeting {
 }
 
 impl Meeting {
-    pub fn create(meetings: &MeetingsDir, setup: MeetingSetup) -> Result<Self> {
-        let record = state_files::create(meetings, &setup)?;
-        Ok(Self { _run_lock: lock_for_run(&record)?, announced: 0, record, state: MeetingState::new(setup) })
+    pub fn create(meetings: &MeetingsDir, state: MeetingState) -> Result<Self> {
+        let record = state_files::create(meetings, &state.setup)?;
+        Ok(Self { _run_lock: lock_for_run(&record)?, announced: 0, record, state })
     }
 
     /// Opens a meeting to run it, and brings its record up to date with its journal.
     pub fn resume(record: MeetingRecord) -> Result<Self> {
         let not_ours = || {
             let name = record.name();
-            let message = format!("{name} was not run by `start` or `debate`, so it has no state to resume");
+            let message = format!("{name} was kept by hand or by the original, so it has no state to resume");
             let hint = "`show` and `export` open it; attach its blackboard.md to a new meeting to go on";
             Problem::new("notResumable", message).hint(hint)
         };
@@ -116,7 +126,7 @@ impl Meeting {
     }
 }
 
-/// The report of a meeting that `start` or `debate` ran; `None` for any other. Writes nothing.
+/// The report of a meeting that we ran; `None` for any other. Writes nothing.
 pub fn inspect(record: &MeetingRecord) -> Result<Option<MeetingReport>> {
     let running = record.folder.is_locked(RUN_LOCK);
     let Some(LoadedState { state, .. }) = state_files::load(record)? else { return Ok(None) };
@@ -144,7 +154,7 @@ pub fn repair(record: &MeetingRecord) -> Result<RepairReport> {
     Ok(RepairReport { damage: damage.map(|error| format!("{error:#}")), ..repair })
 }
 
-/// Whether `start` or `debate` created this meeting, rather than `new` or the original.
+/// Whether we ran this meeting, unlike one from `new` or the original.
 pub fn is_run(record: &MeetingRecord) -> bool {
     record.folder.has(SETUP)
 }

@@ -2,9 +2,12 @@
 
 use itertools::Itertools;
 
-use super::state::{MeetingState, ROUNDS, StopReason, TurnRole};
-use super::stop_conditions::{end_of_debate, is_within_budget, positions};
+use super::journal::TurnRole;
+use super::state::MeetingState;
+use super::status::StopReason;
+use super::stop_conditions::{cannot_afford_next_step, end_of_debate, is_within_budget, positions};
 use crate::record::MeetingKind;
+use crate::review::finding;
 
 /// How many seats are tried as facilitator before the meeting does without.
 const FACILITATORS: usize = 2;
@@ -15,46 +18,70 @@ pub enum NextStep {
     Ask(TurnRole, Vec<usize>),
     /// The step is complete, and the user may step in.
     AskUser,
+    /// The step is complete, and the next begins at once.
+    Continue,
     Close(StopReason),
     Finish(StopReason),
 }
 
 pub fn next(state: &MeetingState) -> NextStep {
     if let Some(reason) = state.closing {
-        let is_brainstorm = state.setup.kind == MeetingKind::Brainstorm;
-        let may_spend = is_brainstorm || state.conclude_over_budget || is_within_budget(state);
-        let conclusion = ask_facilitator(state, TurnRole::Conclusion).filter(|_| may_spend);
-        return conclusion.unwrap_or(NextStep::Finish(reason));
+        let may_spend = state.conclude_over_budget || is_within_budget(state);
+        // Code writes the result of a review.
+        let is_due = may_spend && !state.reviews_in(state.step);
+        return ask_facilitator(state, TurnRole::Conclusion)
+            .filter(|_| is_due)
+            .unwrap_or(NextStep::Finish(reason));
     }
     let pending_seats = state.pending_seats();
     if !pending_seats.is_empty() {
         return NextStep::Ask(TurnRole::Seat, pending_seats);
     }
-    match state.setup.kind {
-        _ if state.completed() < state.step => NextStep::Finish(StopReason::NoAnswers),
-        MeetingKind::Brainstorm if state.step >= ROUNDS => NextStep::Close(StopReason::Completed),
-        MeetingKind::Brainstorm => ask_facilitator(state, TurnRole::Summary).unwrap_or(NextStep::AskUser),
-        MeetingKind::Debate => {
+    let completed = (state.step >= state.last_step()).then_some(StopReason::Completed);
+    let end = || completed.or_else(|| cannot_afford_next_step(state)).map(NextStep::Close);
+    match state.answers(state.step).count() {
+        0 => NextStep::Finish(StopReason::NoAnswers),
+        answered if answered < state.quorum => NextStep::Finish(StopReason::NoQuorum),
+        _ if state.setup.kind == MeetingKind::Debate => {
             compare(state).or_else(|| end_of_debate(state).map(NextStep::Close)).unwrap_or(NextStep::AskUser)
         }
+        _ if state.reviews_in(state.step) => {
+            examine_findings(state).or_else(end).unwrap_or(NextStep::Continue)
+        }
+        _ => end().or_else(|| ask_facilitator(state, TurnRole::Summary)).unwrap_or(NextStep::AskUser),
     }
+}
+
+/// Asks the facilitator for duplicates, once, and then each seat about the findings that it did not raise.
+fn examine_findings(state: &MeetingState) -> Option<NextStep> {
+    let was_asked = |role, seat| state.current(role).any(|turn| turn.seat == Some(seat));
+    let finders = finding::raised(state, state.step).into_iter().map(|(id, _)| id.seat).unique();
+    if finders.count() > 1 && state.current(TurnRole::Merge).next().is_none() && is_within_budget(state) {
+        return ask_facilitator(state, TurnRole::Merge);
+    }
+    let present = state.answers(state.step).filter_map(|turn| turn.seat).sorted();
+    let is_due =
+        |&seat: &usize| !was_asked(TurnRole::Check, seat) && !finding::to_check(state, seat).is_empty();
+    let checkers: Vec<usize> = present.filter(is_due).collect();
+    (!checkers.is_empty() && is_within_budget(state)).then_some(NextStep::Ask(TurnRole::Check, checkers))
 }
 
 /// Asks the facilitator to compare new wordings, if that could end the debate.
 fn compare(state: &MeetingState) -> Option<NextStep> {
     let differ = !positions(state, state.step)?.iter().all_equal();
-    let due = differ && state.step >= 2 && state.groups.has_new_wording && is_within_budget(state);
+    let due = differ && state.step >= 2 && !state.to_compare().is_empty() && is_within_budget(state);
     ask_facilitator(state, TurnRole::Comparison).filter(|_| due)
 }
 
-/// Asks for a summary, a comparison or the conclusion. If the facilitator fails, another seat is tried.
+/// Asks the facilitator to speak in `role`. If it fails, a seat that is present is tried.
 fn ask_facilitator(state: &MeetingState, role: TurnRole) -> Option<NextStep> {
     let tried: Vec<_> = state.current(role).filter_map(|turn| turn.seat).collect();
     if state.facilitator_turn(role).is_some() || tried.len() >= FACILITATORS {
         return None;
     }
     let present = state.answers(state.completed()).filter_map(|turn| turn.seat);
-    let untried = present.filter(|seat| !tried.contains(seat));
+    let separate = state.setup.separate_facilitator.as_ref().map(|_| state.setup.seats.len());
+    let untried = present.chain(separate).filter(|seat| !tried.contains(seat));
     let seat = untried.min_by_key(|&seat| (seat != state.setup.facilitator, seat))?;
     Some(NextStep::Ask(role, vec![seat]))
 }
@@ -63,8 +90,9 @@ fn ask_facilitator(state: &MeetingState, role: TurnRole) -> Option<NextStep> {
 mod tests {
     use chat::ChatUsage;
 
+    use super::super::journal::{JournalEvent, Turn};
     use super::super::position_parser::Stance;
-    use super::super::state::{JournalEvent, MeetingSetup, Turn};
+    use super::super::setup::MeetingSetup;
     use super::*;
     use crate::config::{Budget, Participant};
 
@@ -91,7 +119,9 @@ mod tests {
                         state.apply(JournalEvent::Turn(turn.into()));
                     }
                 }
-                NextStep::AskUser => state.apply(JournalEvent::Open { step: state.step + 1 }),
+                NextStep::AskUser | NextStep::Continue => {
+                    state.apply(JournalEvent::Open { step: state.step + 1 });
+                }
                 NextStep::Close(reason) | NextStep::Finish(reason) => return (reason, state.step),
             }
         }
@@ -143,7 +173,7 @@ mod tests {
     #[test]
     fn an_outage_is_not_agreement() {
         assert_eq!(ends(|cycle| [A, A, if cycle == 1 { B } else { "-" }]), (StopReason::Stalemate, 3));
-        assert_eq!(ends(|_| [A, "-"]), (StopReason::CycleBudget, 6));
+        assert_eq!(ends(|_| [A, "-"]), (StopReason::NoQuorum, 1));
         assert_eq!(ends(|_| [A, A, "-"]), (StopReason::Converged, 2));
         assert_eq!(ends(|_| ["-"; 2]), (StopReason::NoAnswers, 1));
     }

@@ -11,11 +11,12 @@ use regex::regex;
 use super::position_parser::{Stance, key};
 
 /// What the facilitator is asked about the numbered positions.
-pub const QUESTION: &str = "Which of the numbered positions are one answer in different words? Two are, if a user who \
-    followed either would do exactly the same. Another choice, amount, order or condition makes another answer, and so \
-    does any doubt. End with one line for each group, keeping its English label:\n\
+pub const QUESTION: &str = "Which of the numbered positions give the same main answer? Two do if they would lead the \
+    user to the same decision, in whatever words or language, even where their conditions, reasons or added details \
+    differ. They do not if they choose differently on the point that is in dispute. Write one line for each group, \
+    keeping its English label, and no explanation:\n\
     SAME: <the group's numbers, with commas between>\n\
-    If there is no such group, end with SAME: none";
+    If there is no such group, write SAME: none";
 
 /// A position that no seat holds, listed first. A model that groups it with another has not read the list.
 const DECOY: &str = "Put the question to another panel next year.";
@@ -74,14 +75,34 @@ pub fn read(reply: &str, positions: &[&str]) -> (Option<Vec<Vec<String>>>, Strin
         let named = |number: &str| positions.get(number.parse::<usize>().ok()?.checked_sub(2)?).copied();
         let members: Option<BTreeSet<&str>> = numbers(&found[1]).map(named).collect();
         is_invalid |= members.is_none() && numbers(&found[1]).count() > 1;
-        // Whatever the facilitator says, 5 GB is not 50 GB.
-        let mut by_numbers: BTreeMap<BTreeSet<&str>, Vec<String>> = BTreeMap::new();
-        for position in members.unwrap_or_default() {
-            by_numbers.entry(numbers(position).collect()).or_default().push(position.into());
-        }
-        groups.extend(by_numbers.into_values().filter(|group| group.len() > 1));
+        groups.extend(
+            split_by_amounts(members.unwrap_or_default()).into_iter().filter(|group| group.len() > 1),
+        );
     }
-    ((line.is_match(reply) && !is_invalid).then_some(groups), line.replace_all(reply, "").trim_end().into())
+    ((line.is_match(reply) && !is_invalid).then_some(groups), line.replace_all(reply, "").trim().into())
+}
+
+/// Whatever the facilitator says, 5 GB is not 50 GB. An amount that only one position states is a mere detail.
+fn split_by_amounts(members: BTreeSet<&str>) -> Vec<Vec<String>> {
+    let amounts = |position| numbers(position).collect::<BTreeSet<&str>>();
+    let each = members.iter().map(|position| amounts(position)).sorted_by_key(BTreeSet::len).collect_vec();
+    let agree = each.windows(2).all(|pair| pair[0].is_subset(&pair[1]));
+    let mut groups: BTreeMap<Option<BTreeSet<&str>>, Vec<String>> = BTreeMap::new();
+    for position in members {
+        groups.entry((!agree).then(|| amounts(position))).or_default().push(position.into());
+    }
+    groups.into_values().collect()
+}
+
+/// A conclusion without its remarks on the numbered list, which the user never sees.
+pub fn without_remarks(conclusion: &str) -> String {
+    let remark = regex!(
+        r"(?im)(?:^|[.!?。] ?)(?<sentence>(?:positions #?[0-9]+ ?(?:,|and|&)|position #?[0-9]+ (?:is|and|differs|gives|says)\b|立场 ?[0-9]+ ?[、和与]).*)"
+    );
+    let kept = remark.replace_all(conclusion, |found: &regex::Captures| {
+        found[0][..found[0].len() - found["sentence"].len()].to_owned()
+    });
+    kept.trim().into()
 }
 
 fn numbers(text: &str) -> impl Iterator<Item = &str> {
@@ -107,7 +128,6 @@ mod tests {
             "**Same:** 3 and 2.\r\n",
             "- SAME：<2，3>",
             "SAME: 2=3 (both SQLite)",
-            "SAME: 2,3,4,5",
             "SAME: [2, 3]",
             "SAME: #2、#3。",
         ] {
@@ -118,6 +138,19 @@ mod tests {
                 "{line}"
             );
         }
+    }
+
+    #[test]
+    fn a_number_in_one_position_does_not_part_it_from_the_others() {
+        let positions = ["Do not merge", "Block it until the 3 faults are fixed"];
+        assert_eq!(read("SAME: 2, 3", &positions).0.unwrap()[0].len(), 2);
+    }
+
+    #[test]
+    fn remarks_on_the_list_are_dropped() {
+        let text =
+            "## Next\nRead position 2 of the tuple.\n\nPositions 2 and 3 both block it, and 4 does not.";
+        assert_eq!(without_remarks(text), "## Next\nRead position 2 of the tuple.");
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Parses the `POSITION`, `CONFIDENCE` and `BECAUSE` lines of a reply, however a model formats them.
+//! Parses the `POSITION`, `CONDITIONS`, `CONFIDENCE` and `BECAUSE` lines of a reply, however a model formats them.
 
 use regex::regex;
 use serde::{Deserialize, Serialize};
@@ -13,6 +13,9 @@ const LONGEST_POSITION: usize = 500;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Stance {
     pub position: Option<String>,
+    /// What the seat's answer depends on. Seats that differ only in this hold the same position.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub conditions: Option<String>,
     /// From 0 to 100.
     pub confidence: Option<u8>,
     /// Why the seat kept or changed its position.
@@ -23,22 +26,22 @@ pub struct Stance {
 }
 
 impl Stance {
-    /// Read the last `POSITION`, `CONFIDENCE` and `BECAUSE` lines of a reply.
+    /// Reads the last line of each kind in a reply.
     ///
     /// The last line of a reply that was cut off may be half a sentence, and is left out.
     /// `earlier` holds the seat's own positions so far, oldest first, to which it may refer.
     pub fn parse(reply: &str, cut_off: bool, earlier: &[Option<&str>]) -> Self {
         let reply = if cut_off { reply.rsplit_once('\n').map_or("", |(whole, _)| whole) } else { reply };
         let labelled = regex!(
-            r"^[ \t#*_`+-]*(?:[0-9]\. )?[*_]*((?i-u:(?:final |my )?position|confidence|because)|立场|信心|置信度|原因)[*_` ]*(?:[(（][^)）]{0,20}[)）][*_` ]*)?(?:[:：]|$)(.*)"
+            r"^[ \t#*_`+-]*(?:[0-9]\. )?[*_]*((?i-u:(?:final |my )?position|conditions?|confidence|because)|立场|条件|信心|置信度|原因)[*_` ]*(?:[(（][^)）]{0,20}[)）][*_` ]*)?(?:[:：]|$)(.*)"
         );
         let bullet = regex!(r"^[ \t]*(?:[-*+•]|[0-9]+[.)]) +");
-        // Some models put two or three labels on one line. Each pass of this pattern moves one to its own line.
+        // Some models put several labels on one line. Each pass of this pattern moves one to its own line.
         let run_on = regex!(
-            r"(?m)^([ *]*(?:POSITION|Position|CONFIDENCE|Confidence)[*]*:.*?)[ ,;|]+([*]*(?:CONFIDENCE|Confidence|BECAUSE|Because)[*]*:)"
+            r"(?m)^([ *]*(?:POSITION|Position|CONDITIONS|CONFIDENCE|Confidence)[*]*:.*?)[ ,;|]+([*]*(?:CONDITIONS|Conditions|CONFIDENCE|Confidence|BECAUSE|Because)[*]*:)"
         );
-        let reply = run_on.replace_all(reply, "$1\n$2");
-        let reply = run_on.replace_all(&reply, "$1\n$2");
+        let reply =
+            (0..3).fold(reply.to_owned(), |reply, _| run_on.replace_all(&reply, "$1\n$2").into_owned());
         let mut stance = Self::default();
         let mut lines = reply.lines().filter(|line| !line.trim().is_empty()).peekable();
         let mut in_code = false;
@@ -66,6 +69,11 @@ impl Stance {
                 "confidence" | "信心" | "置信度" => {
                     stance.confidence = confidence(&value);
                     stance.doubts = stance.confidence.is_none() && is_low(&value);
+                }
+                "condition" | "conditions" | "条件" => {
+                    let is_none =
+                        regex!(r"^(?:none|n/a|no conditions?|无|没有|[-–—]*)$").is_match(&key(&value));
+                    stance.conditions = Some(value).filter(|_| !is_none);
                 }
                 "because" | "原因" => {
                     stance.because = Some(value)
@@ -153,6 +161,23 @@ mod tests {
                 (stance.position.as_deref(), stance.confidence),
                 (Some("Use SQLite."), Some(80)),
                 "{reply}"
+            );
+        }
+    }
+
+    #[test]
+    fn conditions_are_kept_beside_the_position() {
+        for (lines, conditions) in [
+            ("POSITION: Do not merge\nCONDITIONS: Fix the query first.", Some("Fix the query first.")),
+            ("POSITION: Do not merge | CONDITIONS: a test | CONFIDENCE: 9 | BECAUSE: none", Some("a test")),
+            ("POSITION: Do not merge\n**Conditions:**\n- a test\n- a lock", Some("a test; a lock")),
+            ("POSITION: Do not merge\nCONDITIONS: None.", None),
+            ("立场：Do not merge\n条件：无", None),
+        ] {
+            let stance = Stance::parse(lines, false, &[]);
+            assert_eq!(
+                (stance.position.as_deref(), stance.conditions.as_deref()),
+                (Some("Do not merge"), conditions)
             );
         }
     }

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use regex::{Captures, Regex, regex};
 use serde::{Deserialize, Serialize};
 
-use crate::record::names;
+use super::quote_match::Words;
 
 /// Uncited words in quotation marks that are shorter than this are a term, not a quotation.
 const SHORTEST_UNCITED: usize = 24;
@@ -16,41 +16,20 @@ const SHORTEST_UNCITED: usize = 24;
 pub struct QuotableText {
     /// An entry's id, or a word such as `topic`.
     id: String,
-    normalized: String,
+    words: Words,
     /// A seat's letter and name.
     author: Option<(String, String)>,
 }
 
 impl QuotableText {
     pub fn new(id: &str, text: &str) -> Self {
-        Self { id: id.to_owned(), normalized: normalized(text), author: None }
+        Self { id: id.to_owned(), words: Words::new(text), author: None }
     }
 
     /// Attributes this text to the seat `name`, which the facilitator knows as `peer`.
     pub fn by(self, peer: String, name: &str) -> Self {
         Self { author: Some((peer, name.into())), ..self }
     }
-
-    /// Whether all [`pieces`] of a quotation occur in this text, in order.
-    fn contains_quote(&self, pieces: &[String]) -> bool {
-        !pieces.is_empty()
-            && pieces.iter().try_fold(self.normalized.as_str(), |rest, piece| after(rest, piece)).is_some()
-    }
-}
-
-/// Splits a quotation at each ellipsis, where words may have been left out.
-fn pieces(quote: &str) -> Vec<String> {
-    let quote = normalized(quote).replace("...", "…");
-    let pieces = quote.split('…').map(|piece| piece.trim_matches([' ', '.', ',', '。', '，', '[', ']']));
-    pieces.filter(|piece| !piece.is_empty()).map(str::to_owned).collect()
-}
-
-/// The rest of `text` after `words`. Only whole words match: "safe" is not found in "unsafe".
-fn after<'a>(text: &'a str, words: &str) -> Option<&'a str> {
-    let letter = |c: char| c.is_ascii_alphanumeric();
-    let joined = |left: &str, right: &str| left.ends_with(letter) && right.starts_with(letter);
-    let mut sides = text.match_indices(words).map(|(at, _)| (&text[..at], &text[at + words.len()..]));
-    sides.find(|(before, rest)| !joined(before, words) && !joined(words, rest)).map(|(_, rest)| rest)
 }
 
 /// One quotation, and the entry in which it was found.
@@ -59,11 +38,9 @@ pub struct Quote {
     pub text: String,
     /// `None` when no entry holds these words.
     pub entry: Option<String>,
-}
-
-/// Normalises text, since a quotation may drop emphasis, change case or wrap differently.
-fn normalized(text: &str) -> String {
-    names::line(&text.to_lowercase().replace(['*', '`', '"', '“', '”'], "").replace(['‘', '’'], "'"))
+    /// Whether the words are only near to the entry's, or in another language.
+    #[serde(default)]
+    pub paraphrase: bool,
 }
 
 const CITATION: &str = r"[ ,.—–-]*[\[(（【](?:(?i-u:entry) |#)?(?<id>[0-9]{4,6})[\])）】]";
@@ -96,28 +73,58 @@ fn unwrapped(text: &str) -> Vec<String> {
     joined
 }
 
+/// A quotation's place in the record.
+struct Citation {
+    /// `[0003]`, and the speaker's name if the quotation was credited to another.
+    reference: String,
+    /// `paraphrase` or `translated`, unless the words are exact.
+    inexact: Option<&'static str>,
+}
+
+impl Citation {
+    /// Only exact words keep their quotation marks.
+    fn after(&self, quoted: &str) -> String {
+        match self.inexact {
+            None => format!("{quoted} {}", self.reference),
+            Some(how) => format!("{} ({how} of {})", quoted.trim_matches(MARKS), self.reference),
+        }
+    }
+}
+
+const MARKS: [char; 8] = ['"', '“', '”', '「', '」', '\'', '‘', '’'];
+
 /// `text` with every quotation checked, and the list of them.
 ///
 /// A quotation that is found gets the id of the entry that holds it, and its speaker's name if it was
-/// misattributed. One that is not found is removed if it was cited or in a block quote, and otherwise marked.
+/// misattributed. A near or translated one is shown as a paraphrase. Any other is removed if it was cited or in a
+/// block quote, and otherwise marked.
 pub fn check(text: &str, sources: &[QuotableText]) -> (String, Vec<Quote>) {
-    let mut quotes = Vec::new();
-    // Gives the citation to print for `words`, which are in a line that names `peers`.
+    let (mut quotes, around) = (Vec::new(), Words::new(text));
+    // Finds `words`, which are in a line that names `peers`.
     let mut locate = |words: &str, cited: Option<&str>, peers: &HashSet<&str>| {
         let cited = sources.iter().find(|source| Some(source.id.as_str()) == cited);
         let is_named =
             |source: &&QuotableText| source.author.as_ref().is_some_and(|(peer, _)| peers.contains(&**peer));
-        let mut likely =
+        let likely =
             cited.into_iter().chain(sources.iter().rev().filter(is_named)).chain(sources.iter().rev());
-        let pieces = pieces(words);
-        let found = likely.find(|source| source.contains_quote(&pieces));
-        quotes.push(Quote { text: words.to_owned(), entry: found.map(|source| source.id.clone()) });
-        let found = found?;
+        let mut likely = likely.unique_by(|source| std::ptr::from_ref(*source));
+        let exact = likely.clone().find(|source| source.words.contain(words)).map(|source| (source, None));
+        let near = || Some((likely.find(|source| source.words.nearly_contain(words))?, Some("paraphrase")));
+        let translated = || {
+            Some((
+                cited.filter(|cited| cited.words.need_translating(words, &around))?,
+                Some("translated paraphrase"),
+            ))
+        };
+        let found = exact.or_else(near).or_else(translated);
+        let (entry, paraphrase) = found.map(|(source, how)| (source.id.clone(), how.is_some())).unzip();
+        quotes.push(Quote { text: words.to_owned(), entry, paraphrase: paraphrase.unwrap_or(false) });
+        let (found, inexact) = found?;
         let misplaced = cited.is_some_and(|cited| cited.author != found.author)
             || (!peers.is_empty() && !is_named(&found));
         let author =
             found.author.as_ref().filter(|_| misplaced).map(|(_, name)| format!(" (said by {name})"));
-        Some(format!("[{}]{}", found.id, author.unwrap_or_default()))
+        Some(Citation { reference: format!("[{}]{}", found.id, author.unwrap_or_default()), inexact })
     };
     let removed = "[quote removed: no entry holds these words]";
     let mut in_code = false;
@@ -133,9 +140,11 @@ pub fn check(text: &str, sources: &[QuotableText]) -> (String, Vec<Quote>) {
             if !evidence && span.len() < SHORTEST_UNCITED {
                 return span.to_owned();
             }
-            match locate(span.trim_matches(['"', '“', '”', '「', '」', '\'', '‘', '’']), cited, peers)
-            {
-                Some(citation) => format!("{span} {citation}"),
+            // A translation in brackets follows its original, and shares that one's citation.
+            let original = regex!(r"([0-9]{4,6})[\]】] ?[(（]$").captures(&line[..found.get_match().start()]);
+            let cited = cited.or(original.as_ref().map(|original| &original[1]));
+            match locate(span.trim_matches(MARKS), cited, peers) {
+                Some(citation) => citation.after(span),
                 None if evidence => removed.to_owned(),
                 None => format!("{span} [not found in the record]"),
             }
@@ -147,7 +156,7 @@ pub fn check(text: &str, sources: &[QuotableText]) -> (String, Vec<Quote>) {
                 let cited = CITED.captures(block);
                 let words = cited.as_ref().map_or(block, |cited| &block[..cited.get_match().start()]);
                 match locate(words, cited.as_ref().map(|cited| &cited["id"]), peers) {
-                    Some(citation) => format!("> {words} {citation}"),
+                    Some(citation) => format!("> {}", citation.after(words)),
                     None => format!("> {removed}"),
                 }
             }
@@ -157,19 +166,28 @@ pub fn check(text: &str, sources: &[QuotableText]) -> (String, Vec<Quote>) {
     (lines.join("\n"), quotes)
 }
 
-/// `text` with `change` applied to all but its quotations, which must stay word for word.
-pub fn outside(text: &str, change: impl Fn(&str) -> String) -> String {
-    let unquoted = |line: &str| {
+/// `text` with `prose` applied to its own words and `quoted` to its quotations. Code stays as it is.
+pub fn rewrite(text: &str, prose: impl Fn(&str) -> String, quoted: impl Fn(&str) -> String) -> String {
+    let mixed = |line: &str| {
         let (mut changed, mut from) = (String::new(), 0);
-        for quote in INLINE.find_iter(line) {
-            changed += &change(&line[from..quote.start()]);
-            changed += quote.as_str();
-            from = quote.end();
+        for span in INLINE.find_iter(line) {
+            changed += &prose(&line[from..span.start()]);
+            changed +=
+                &if span.as_str().starts_with('`') { span.as_str().into() } else { quoted(span.as_str()) };
+            from = span.end();
         }
-        changed + &change(&line[from..])
+        changed + &prose(&line[from..])
     };
-    let is_block_quote = |line: &str| line.trim_start().starts_with('>');
-    text.lines().map(|line| if is_block_quote(line) { line.into() } else { unquoted(line) }).join("\n")
+    let mut in_code = false;
+    let mut lines = text.lines().map(|line| {
+        in_code ^= line.trim_start().starts_with("```");
+        match line.trim_start().starts_with('>') {
+            _ if in_code => line.into(),
+            true => quoted(line),
+            false => mixed(line),
+        }
+    });
+    lines.join("\n")
 }
 
 #[cfg(test)]
@@ -196,6 +214,7 @@ mod tests {
             ("\"a full scan\non every write\" [0002]", "\"a full scan on every write\" [0001]"),
             ("> **Peer A:** \"which is slow\"", "> **Peer A:** \"which is slow\" [0001]"),
             ("「他说「必须有容量上限」【0002】", "「他说「必须有容量上限」 [0002]"),
+            ("\"on every write which is slow!\" [0001]", "\"on every write which is slow!\" [0001]"),
             ("> which is slow", "> which is slow [0001]"),
         ] {
             assert_eq!(checked(text), expected);
@@ -203,9 +222,38 @@ mod tests {
     }
 
     #[test]
+    fn a_near_or_translated_quote_is_a_paraphrase() {
+        for (text, expected) in [
+            (
+                "\"a cap requires a full scan on each write\" [0002]",
+                "a cap requires a full scan on each write (paraphrase of [0001])",
+            ),
+            (
+                "\"a shared cache needs a limit\" [0002]",
+                "a shared cache needs a limit (translated paraphrase of [0002])",
+            ),
+            (
+                "“必须有容量上限” [0002] (\"there has to be a limit on size\")",
+                "“必须有容量上限” [0002] (there has to be a limit on size (translated paraphrase of [0002]))",
+            ),
+        ] {
+            assert_eq!(checked(text), expected);
+        }
+        let german = "Ein gemeinsamer Zwischenspeicher braucht eine Obergrenze, weil die Festplatte sonst nach wenigen Wochen voll ist und niemand es bemerkt.";
+        let text = "The panel thinks that the cache should have a limit, and one of them gave this reason: \"otherwise the disk is full within weeks\" [0001]";
+        assert!(
+            check(text, &[QuotableText::new("0001", german)])
+                .0
+                .ends_with("(translated paraphrase of [0001])")
+        );
+    }
+
+    #[test]
     fn invented_quotes_do_not_pass() {
         for text in [
             "\"Caps are free\" [0001]",
+            "\"A cap never needs a full scan on every write\" [0001]",
+            "\"A cap needs a full scan on every 10th write\" [0001]",
             "> Caps are free [0001]",
             "> Nobody minds a \"full scan\" [0001]",
             "It's said: 'caps aren't slow' [0001]",

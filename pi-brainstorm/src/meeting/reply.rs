@@ -3,44 +3,74 @@
 use std::fmt::Write;
 
 use chat::ChatResult;
+use chat::fit::ShortenedPart;
+use shared::Places;
 
+use super::anonymity::PeerNames;
+use super::journal::{Turn, TurnRole};
 use super::position_parser::Stance;
 use super::quote_check::{self, QuotableText};
-use super::state::{MeetingState, Turn, TurnRole};
-use super::{anonymity, position_groups, report};
+use super::state::MeetingState;
+use super::{options, position_groups, report, shortened};
+use crate::review;
 
-pub fn turn(state: &MeetingState, role: TurnRole, seat: usize, result: ChatResult) -> Turn {
-    let mut turn = Turn::new(state.step, role, Some(seat), String::new());
+pub fn turn(
+    state: &MeetingState,
+    role: TurnRole,
+    member: usize,
+    result: ChatResult,
+    places: &Places,
+) -> Turn {
     let reply = match result {
         Ok(reply) => reply,
-        Err(failure) => return Turn { absent: Some(failure.reason), ..turn },
+        Err(failure) => {
+            return Turn {
+                absent: Some(failure.reason),
+                ..Turn::new(state.step, role, Some(member), String::new())
+            };
+        }
     };
-    (turn.cut_off, turn.model) = (reply.cut_off, reply.model);
-    if role == TurnRole::Seat {
-        let earlier: Vec<_> = state.answers_of(seat).map(|turn| turn.stance.position.as_deref()).collect();
-        let stance = Stance::parse(&reply.text, turn.cut_off.is_some(), &earlier);
-        return Turn { stance, text: reply.text, ..turn };
+    let is_whole = reply.shortened.is_empty();
+    let shortened: Vec<ShortenedPart> = shortened::attachments(reply.shortened);
+    let turn = Turn::new(state.step, role, Some(member), reply.text);
+    let mut turn = Turn { cut_off: reply.cut_off, model: reply.model, shortened, ..turn };
+    if state.reviews_in(state.step) {
+        review::reply::read(state, &mut turn, is_whole, places);
+    } else if role == TurnRole::Seat {
+        let earlier: Vec<_> = state.answers_of(member).map(|turn| turn.stance.position.as_deref()).collect();
+        turn.stance = Stance::parse(&turn.text, turn.cut_off.is_some(), &earlier);
+        options::apply(&mut turn.stance, &state.setup.options);
+    } else {
+        read_facilitator(state, &mut turn);
     }
-    let (groups, prose) = position_groups::read(&reply.text, &state.to_compare());
-    // The groups in a cut-off reply are ignored, since half a list may name the wrong positions.
-    match groups.filter(|_| role != TurnRole::Summary && turn.cut_off.is_none()) {
-        Some(groups) => turn.same = groups,
-        None if role == TurnRole::Comparison => turn.absent = Some("its comparison could not be read".into()),
-        None => {}
+    turn
+}
+
+fn read_facilitator(state: &MeetingState, turn: &mut Turn) {
+    let (raw, positions) = (std::mem::take(&mut turn.text), state.compared_in(turn.role));
+    let (groups, mut prose) = position_groups::read(&raw, &positions);
+    // The groups of a reply that was cut off among them are ignored, since half a list may be wrong.
+    let groups = groups.filter(|_| turn.cut_off.is_none() || (!prose.is_empty() && raw.ends_with(&prose)));
+    if !positions.is_empty() {
+        (turn.ungrouped, turn.same) = (groups.is_none(), groups.unwrap_or_default());
+        turn.compared = positions.into_iter().map(str::to_owned).collect();
+        prose = position_groups::without_remarks(&prose);
     }
-    if role != TurnRole::Comparison {
-        let (checked, quotes) = quote_check::check(&prose, &sources(state));
-        (turn.text, turn.quotes) =
-            (quote_check::outside(&checked, |text| anonymity::name_peers(state, text)), quotes);
-    } else if turn.answered() {
+    turn.raw = Some(raw);
+    if turn.role == TurnRole::Comparison {
         turn.text = position_groups::describe(&turn.same);
+        turn.absent = turn.ungrouped.then(|| "its comparison could not be read".into());
+        return;
     }
-    if role == TurnRole::Summary {
+    let (names, (checked, quotes)) = (PeerNames::new(state), quote_check::check(&prose, &sources(state)));
+    turn.text =
+        quote_check::rewrite(&checked, |text| names.replace(text), |text| names.replace_in_brackets(text));
+    turn.quotes = quotes;
+    if turn.role == TurnRole::Summary {
         for absence in report::absences(state).iter().filter(|absence| absence.step == state.step) {
             let _ = write!(turn.text, "\n\n{absence}");
         }
     }
-    Turn { raw: Some(reply.text), ..turn }
 }
 
 /// All that the facilitator may quote.

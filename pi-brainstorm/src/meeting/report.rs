@@ -1,4 +1,4 @@
-//! Computes a meeting's result: the majority, the dissenters, who moved, and the cost.
+//! Computes a meeting's result: the tally, the dissenters, who moved, and the cost.
 //!
 //! Code derives it from the journal, with every seat's own words, so no model can leave out the dissent.
 
@@ -9,12 +9,17 @@ use std::path::PathBuf;
 use chat::ChatUsage;
 use itertools::Itertools;
 use serde::Serialize;
+use serde_json::{Map, Value};
 use shared::text::{count, one_line};
 
-use super::anonymity::name_peers;
+use super::anonymity::PeerNames;
+use super::journal::{Turn, TurnRole};
 use super::quote_check::Quote;
-use super::state::{MeetingState, MeetingStatus, StopReason, Turn, TurnRole};
+use super::shortened::ShortenedAttachment;
+use super::state::MeetingState;
+use super::status::{MeetingStatus, StopReason};
 use crate::record::{MeetingKind, MeetingRecord};
+use crate::review::report::ReviewReport;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -22,23 +27,58 @@ pub struct MeetingReport {
     pub meeting_dir: PathBuf,
     pub state: MeetingStatus,
     pub stop_reason: Option<StopReason>,
-    /// The state and its reason, as a sentence.
+    /// How many seats answered, and the state with its reason.
     pub explanation: String,
     pub kind: MeetingKind,
     pub topic: String,
     /// The round or cycle that the meeting has reached.
     pub step: u32,
+    /// How many seats answered in that step. In a review, it is the fewest that read any one part.
+    pub answered: usize,
+    pub quorum: usize,
     /// When the user is asked for feedback: the facilitator's summary, or a debate's positions.
     pub summary: Option<String>,
     /// The facilitator's conclusion, with its quotes checked.
     pub conclusion: Option<String>,
+    pub concluded_by: Option<Author>,
+    /// Those from before a follow-up, oldest first.
+    pub earlier_conclusions: Vec<EarlierConclusion>,
     pub quotes: Vec<Quote>,
+    /// The seats for each of the fixed options, or else for each main answer.
+    pub votes: Map<String, Value>,
     /// The position that more seats hold than any other, if at least two do.
     pub majority: Option<String>,
     pub seats: Vec<SeatReport>,
     pub absences: Vec<Absence>,
+    pub shortened: Vec<ShortenedAttachment>,
     pub facilitator: ChatUsage,
     pub total: ChatUsage,
+    #[serde(flatten)]
+    pub review: Option<ReviewReport>,
+    /// The name of each step in which seats stated positions.
+    #[serde(skip)]
+    pub discussed: Vec<(u32, String)>,
+    #[serde(skip)]
+    pub(super) has_options: bool,
+    /// Whether positions in other words may be one answer, since nobody has compared them.
+    #[serde(skip)]
+    pub(super) is_uncompared: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Author {
+    pub name: String,
+    pub model: String,
+    /// Whether it also had a seat.
+    pub argued: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub struct EarlierConclusion {
+    /// The name of the step that it followed.
+    pub after: String,
+    pub entry: Option<String>,
+    pub text: String,
 }
 
 #[derive(Debug, Serialize)]
@@ -57,6 +97,9 @@ pub struct SeatReport {
     /// Whether its last position is not the majority's.
     pub dissents: bool,
     pub usage: ChatUsage,
+    /// How many of its positions answer an earlier question.
+    #[serde(skip)]
+    earlier: usize,
 }
 
 #[derive(Debug, Serialize)]
@@ -65,6 +108,7 @@ pub struct Position {
     pub step: u32,
     pub entry: Option<String>,
     pub position: Option<String>,
+    pub conditions: Option<String>,
     pub confidence: Option<u8>,
     pub because: Option<String>,
     /// Equivalent positions share a number. Numbers start at 1, in order of first appearance.
@@ -87,15 +131,15 @@ impl fmt::Display for Absence {
     }
 }
 
-/// The failed calls that were not answered on a later try.
+/// The failed calls and unreadable replies that were not answered on a later try.
 pub(super) fn absences(state: &MeetingState) -> Vec<Absence> {
     let latest = state.turns.iter().rev().unique_by(|turn| (turn.role, turn.step, turn.seat));
-    let failures: Vec<&Turn> = latest.filter(|turn| !turn.answered()).collect();
+    let failures: Vec<&Turn> = latest.filter(|turn| turn.failure().is_some()).collect();
     let absence = |turn: &Turn| Absence {
         name: state.seat_name(turn.seat).into(),
         step: turn.step,
         phase: state.phase(turn.role, turn.step),
-        reason: turn.absent.clone().unwrap_or_default(),
+        reason: turn.failure().unwrap_or_default().into(),
     };
     failures.into_iter().rev().map(absence).collect()
 }
@@ -120,51 +164,60 @@ pub(super) fn overview(state: &MeetingState) -> String {
 
 impl MeetingReport {
     pub(super) fn new(record: &MeetingRecord, state: &MeetingState, stop_reason: Option<StopReason>) -> Self {
-        let status = MeetingStatus::of(stop_reason);
+        let (status, names) = (MeetingStatus::of(stop_reason), PeerNames::new(state));
         let turns = state.turns.iter().sorted_by_key(|turn| (turn.step, turn.seat));
         let groups = turns.filter_map(|turn| state.group(turn)).unique().zip(1..).collect();
         let mut seats: Vec<SeatReport> =
-            (0..state.setup.seats.len()).map(|seat| SeatReport::new(state, seat, &groups)).collect();
-        let finals: Vec<&Position> =
-            seats.iter().filter_map(SeatReport::last).filter(|last| last.group.is_some()).collect();
-        let votes = |group| finals.iter().filter(|last| last.group == group).count();
-        let leads =
-            |group| finals.iter().all(|other| other.group == group || votes(other.group) < votes(group));
-        let winner = finals.iter().find(|last| votes(last.group) >= seats.len().min(2) && leads(last.group));
-        let (group, majority) = winner.map(|last| (last.group, last.position.clone())).unwrap_or_default();
-        let unreadable = match seats.iter().filter_map(SeatReport::last).count() - finals.len() {
-            0 => String::new(),
-            n => format!(" The last reply of {} stated no position that could be read.", count(n, "seat")),
-        };
+            (0..state.setup.seats.len()).map(|seat| SeatReport::new(state, seat, &groups, &names)).collect();
+        let camps = camps(&seats);
+        let leads = |camp: &&Vec<&Position>| camps.get(1).is_none_or(|second| second.len() < camp.len());
+        let winner = camps.first().filter(leads).filter(|camp| camp.len() >= seats.len().min(2));
+        let (group, majority) =
+            winner.map(|camp| (camp[0].group, camp[0].position.clone())).unwrap_or_default();
+        let votes = votes(&camps, &state.setup.options);
+        let unstated = seats.iter().filter_map(SeatReport::last).filter(|last| last.group.is_none()).count();
+        let is_uncompared = camps.len() > 1 && !state.to_compare().is_empty();
         for seat in &mut seats {
             seat.dissents = seat.last().is_some_and(|last| group.is_none() || last.group != group);
         }
         let conclusion =
             state.facilitator_turn(TurnRole::Conclusion).filter(|_| status == MeetingStatus::Concluded);
-        let (at, done) = (state.step_name(state.step), state.step_name(state.completed()));
-        let why = stop_reason.map(StopReason::explain).unwrap_or_default();
+        let reached = if status == MeetingStatus::Concluded { state.completed() } else { state.step };
+        let counted = if state.reviews_in(reached) { 1..=reached } else { reached..=reached };
+        let answered = counted.map(|step| state.answers(step).count()).min().unwrap_or(0);
+        let discussed = (1..=state.step).filter(|&step| !state.reviews_in(step));
         Self {
             meeting_dir: record.path().into(),
             state: status,
             stop_reason,
-            explanation: match status {
-                MeetingStatus::Running => format!("Running {at}."),
-                MeetingStatus::Paused => format!("Paused after {at}: {why}."),
-                MeetingStatus::Stopped => format!("Stopped in {at}: {why}."),
-                MeetingStatus::Concluded => format!("Concluded after {done}: {why}.{unreadable}"),
-            },
+            explanation: explanation(state, stop_reason, answered, unstated),
             kind: state.setup.kind,
             topic: state.setup.topic.clone(),
             step: state.step,
+            answered,
+            quorum: state.quorum,
             summary: (status == MeetingStatus::Paused).then(|| overview(state)),
             conclusion: conclusion.map(with_cut_off_mark),
+            concluded_by: conclusion.and_then(|turn| Author::of(state, turn)),
+            earlier_conclusions: earlier_conclusions(state, conclusion),
             quotes: conclusion.map(|turn| turn.quotes.clone()).unwrap_or_default(),
+            votes,
             majority,
             seats,
             absences: absences(state),
-            facilitator: state.spent(|turn| turn.role != TurnRole::Seat),
+            shortened: ShortenedAttachment::in_meeting(state),
+            facilitator: state.spent(|turn| !turn.role.argues()),
             total: state.spent(|_| true),
+            review: ReviewReport::new(state, status),
+            discussed: discussed.map(|step| (step, state.step_name(step))).collect(),
+            has_options: !state.setup.options.is_empty(),
+            is_uncompared,
         }
+    }
+
+    /// Whether the command that held the meeting exits with 0.
+    pub fn is_success(&self) -> bool {
+        self.state != MeetingStatus::Stopped && self.review.as_ref().is_none_or(ReviewReport::passes)
     }
 
     pub fn name(&self) -> String {
@@ -172,19 +225,86 @@ impl MeetingReport {
     }
 }
 
+/// The seats' last positions by their main answer, the most held first.
+fn camps(seats: &[SeatReport]) -> Vec<Vec<&Position>> {
+    let stated = seats.iter().filter_map(SeatReport::last).filter(|last| last.group.is_some());
+    let camps = stated.into_group_map_by(|last| last.group).into_values();
+    camps.sorted_by_key(|camp| (std::cmp::Reverse(camp.len()), camp[0].group)).collect()
+}
+
+fn votes(camps: &[Vec<&Position>], options: &[String]) -> Map<String, Value> {
+    let mut votes: Map<String, Value> = options.iter().map(|option| (option.clone(), 0.into())).collect();
+    for (answer, seats) in camps.iter().filter_map(|camp| Some((camp[0].position.clone()?, camp.len()))) {
+        if options.is_empty() || options.contains(&answer) {
+            votes.insert(answer, seats.into());
+        }
+    }
+    votes
+}
+
+/// `unstated` counts the seats whose last reply has no position.
+fn explanation(state: &MeetingState, stop: Option<StopReason>, answered: usize, unstated: usize) -> String {
+    let (at, done) = (state.step_name(state.step), state.step_name(state.completed()));
+    let why = stop.map(StopReason::explain).unwrap_or_default();
+    let is_single_step = state.setup.kind == MeetingKind::Ask && state.step == 1;
+    let end = match MeetingStatus::of(stop) {
+        MeetingStatus::Running => return format!("Running {at}."),
+        MeetingStatus::Paused => format!(" Paused after {at}: {why}."),
+        _ if stop == Some(StopReason::NoQuorum) => {
+            format!(" Stopped in {at}: the quorum is {}.", state.quorum)
+        }
+        MeetingStatus::Stopped => format!(" Stopped in {at}: {why}."),
+        _ if stop == Some(StopReason::Completed) && (is_single_step || state.reviews_in(state.step)) => {
+            String::new()
+        }
+        MeetingStatus::Concluded => format!(" Concluded after {done}: {why}."),
+    };
+    let unstated = match unstated {
+        0 => String::new(),
+        n => format!(" The last reply of {} stated no position that could be read.", count(n, "seat")),
+    };
+    format!("{answered} of {} answered.{end}{unstated}", count(state.setup.seats.len(), "seat"))
+}
+
+fn earlier_conclusions(state: &MeetingState, present: Option<&Turn>) -> Vec<EarlierConclusion> {
+    let is_earlier = |turn: &&Turn| !present.is_some_and(|present| std::ptr::eq(*turn, present));
+    let written = state.turns.iter().filter(|turn| turn.role == TurnRole::Conclusion && turn.answered());
+    let earlier = |turn: &Turn| EarlierConclusion {
+        after: state.step_name(turn.step),
+        entry: turn.entry.clone(),
+        text: with_cut_off_mark(turn),
+    };
+    written.filter(is_earlier).map(earlier).collect()
+}
+
+impl Author {
+    fn of(state: &MeetingState, turn: &Turn) -> Option<Self> {
+        let (who, argued) = (state.setup.member(turn.seat?), turn.seat? < state.setup.seats.len());
+        Some(Self {
+            name: who.display_name.clone(),
+            model: turn.model.clone().unwrap_or_else(|| who.model.clone()),
+            argued,
+        })
+    }
+}
+
 impl SeatReport {
-    fn new(state: &MeetingState, seat: usize, groups: &HashMap<usize, usize>) -> Self {
+    fn new(state: &MeetingState, seat: usize, groups: &HashMap<usize, usize>, names: &PeerNames) -> Self {
+        let shown = |text: &Option<String>| text.as_ref().map(|text| names.replace(&one_line(text, 600)));
         let position = |turn: &Turn| Position {
             step: turn.step,
             entry: turn.entry.clone(),
             position: turn.stance.position.clone(),
+            conditions: shown(&turn.stance.conditions),
             confidence: turn.stance.confidence,
-            because: turn.stance.because.as_ref().map(|why| name_peers(state, &one_line(why, 600))),
+            because: shown(&turn.stance.because),
             group: state.group(turn).map(|group| groups[&group]),
             cut_off: turn.cut_off.clone(),
         };
-        let positions: Vec<Position> = state.answers_of(seat).map(position).collect();
-        let stated: Vec<&Position> = positions.iter().filter(|position| position.group.is_some()).collect();
+        let answers = state.answers_of(seat).filter(|turn| !state.reviews_in(turn.step));
+        let positions: Vec<Position> = answers.map(position).collect();
+        let earlier = positions.iter().take_while(|position| position.step < state.question_step()).count();
+        let stated = positions[earlier..].iter().filter(|position| position.group.is_some()).collect_vec();
         let last_move = stated.windows(2).rfind(|pair| pair[0].group != pair[1].group).map(|pair| pair[1]);
         let (who, model) =
             (&state.setup.seats[seat], state.answers_of(seat).rev().find_map(|turn| turn.model.as_ref()));
@@ -195,12 +315,18 @@ impl SeatReport {
             moved: stated.first().zip(stated.last()).map(|(first, last)| first.group != last.group),
             because: last_move.or(stated.last().copied()).and_then(|position| position.because.clone()),
             dissents: false,
-            usage: state.spent(|turn| turn.role == TurnRole::Seat && turn.seat == Some(seat)),
+            usage: state.spent(|turn| turn.role.argues() && turn.seat == Some(seat)),
             positions,
+            earlier,
         }
     }
 
+    /// Its answers to the present question.
+    pub(super) fn present(&self) -> &[Position] {
+        &self.positions[self.earlier..]
+    }
+
     pub(super) fn last(&self) -> Option<&Position> {
-        self.positions.last()
+        self.present().last()
     }
 }

@@ -4,12 +4,15 @@ use std::fmt::Write;
 
 use chat::{ChatUsage, fit};
 use console::{Alignment, measure_text_width, pad_str};
+use itertools::Itertools;
+use regex::regex;
 use shared::text;
 
 use super::position_parser::key;
-use super::report::{MeetingReport, Position};
-use super::state::StopReason;
-use crate::record::{FACILITATOR, names};
+use super::report::{Author, MeetingReport, Position};
+use super::status::MeetingStatus;
+use crate::record::{FACILITATOR, MeetingKind, names};
+use crate::review::report::ReviewReport;
 
 impl MeetingReport {
     /// The facilitator's conclusion, or why there is none.
@@ -17,7 +20,7 @@ impl MeetingReport {
         let was_not_asked = self.absences.iter().all(|absence| absence.phase != "Conclusion");
         match &self.conclusion {
             Some(conclusion) => conclusion,
-            None if was_not_asked && self.stop_reason.is_some_and(StopReason::is_budget) => {
+            None if was_not_asked => {
                 "The budget left nothing for a written conclusion; `resume --conclude` pays for one. The positions below are the seats' own."
             }
             None => {
@@ -26,25 +29,71 @@ impl MeetingReport {
         }
     }
 
-    /// The final positions: the majority's, then each dissenter's in its own words.
+    /// What a reader must know first: how many answered, the votes, and what they could not read.
+    pub fn lead(&self) -> String {
+        let mut lines = vec![self.explanation.clone()];
+        if self.state == MeetingStatus::Concluded && !self.votes.is_empty() {
+            let counts = self.votes.values().map(ToString::to_string).collect_vec();
+            lines.push(match counts.as_slice() {
+                _ if self.has_options => format!(
+                    "Votes: {}.",
+                    self.votes.iter().map(|(option, n)| format!("{option} {n}")).join(", ")
+                ),
+                _ if self.is_uncompared => {
+                    "The seats' wordings were not compared, so two of them may be one answer.".into()
+                }
+                [all] => format!("Tally of the main answers: {all} to 0."),
+                _ => format!("Tally of the main answers: {}.", counts.join(" to ")),
+            });
+        }
+        lines.extend(self.shortened.iter().map(|cut| cut.describe("saw") + "."));
+        lines.join("\n\n")
+    }
+
+    /// The final positions with their conditions: the majority's, then each dissenter's in its own words.
     pub fn dissent(&self) -> String {
         let spoke = self.seats.iter().filter_map(|seat| Some((seat, seat.last()?)));
         let (against, with): (Vec<_>, Vec<_>) = spoke.partition(|(seat, _)| seat.dissents);
-        let names: Vec<&str> = with.iter().map(|(seat, _)| seat.name.as_str()).collect();
-        let (votes, all) = (with.len(), self.seats.len());
+        let (votes, all, names) =
+            (with.len(), self.seats.len(), with.iter().map(|(seat, _)| &seat.name).join(", "));
         let mut out = match &self.majority {
-            Some(position) => format!("{votes} of {all} seats ({}) hold: {position}\n\n", names.join(", ")),
-            None => "No position has more seats than every other.\n\n".into(),
+            Some(position) => format!("{votes} of {all} seats ({names}) hold: {position}\n\n"),
+            None => "No position has a majority.\n\n".into(),
         };
-        // The facilitator may have grouped positions wrongly, so each other wording is shown too.
-        for (seat, last) in with.iter().filter(|(_, last)| last.key() != self.majority.as_deref().map(key)) {
-            let _ =
-                write!(out, "In {}'s words: {}\n\n", seat.name, last.position.as_deref().unwrap_or_default());
+        let latest = with.iter().chain(&against).map(|(_, last)| last.step).max();
+        let stale = |last: &Position| {
+            if Some(last.step) < latest { " (its last answer, from before the final round)" } else { "" }
+        };
+        for (seat, last) in &with {
+            // The facilitator may have grouped positions wrongly, so each other wording is shown too.
+            if last.key() != self.majority.as_deref().map(key) || !stale(last).is_empty() {
+                let _ = write!(
+                    out,
+                    "In {}'s words{}: {}\n\n",
+                    seat.name,
+                    stale(last),
+                    last.position.as_deref().unwrap_or_default()
+                );
+            }
+            out.extend(
+                last.conditions
+                    .iter()
+                    .map(|conditions| format!("{}'s conditions: {conditions}\n\n", seat.name)),
+            );
         }
         for (seat, last) in &against {
-            let entry = last.entry.as_deref().unwrap_or("no entry");
-            let (position, why) = (last.describe(), why(last.because.as_ref()));
-            let _ = writeln!(out, "- **{}** [{entry}]: {position}{why}", seat.name);
+            let (entry, position) = (last.entry.as_deref().unwrap_or("no entry"), last.describe());
+            let is_uncounted =
+                self.has_options && last.position.as_ref().is_some_and(|it| !self.votes.contains_key(it));
+            let uncounted = if is_uncounted { " (none of the options)" } else { "" };
+            let (conditions, why) =
+                (detail("Conditions", last.conditions.as_ref()), detail("Why", last.because.as_ref()));
+            let _ = writeln!(
+                out,
+                "- **{}** [{entry}]{}{uncounted}: {position}{conditions}{why}",
+                seat.name,
+                stale(last)
+            );
         }
         if against.is_empty() { out + "Nobody dissents.\n" } else { out }
     }
@@ -52,7 +101,7 @@ impl MeetingReport {
     fn movement(&self) -> String {
         let mut out = String::new();
         for seat in &self.seats {
-            let mut stated = seat.positions.iter().filter(|position| position.group.is_some());
+            let mut stated = seat.present().iter().filter(|position| position.group.is_some());
             let (first, last) = (stated.next(), stated.next_back());
             let how = match (first, last) {
                 (Some(first), Some(last)) if first.key() != last.key() => {
@@ -68,27 +117,37 @@ impl MeetingReport {
                 (Some(only), None) => format!("stated one position: {}", only.describe()),
                 (None, _) => "stated no position.".into(),
             };
-            let _ = writeln!(out, "- **{}** ({}) {how}{}", seat.name, seat.peer, why(seat.because.as_ref()));
+            let _ = writeln!(out, "- **{}** {how}{}", seat.name, detail("Why", seat.because.as_ref()));
         }
         out
     }
 
     /// The cells of the cost table: a header, each seat, the facilitator and the total.
-    pub fn cost_rows(&self) -> Vec<[String; 7]> {
+    pub fn cost_rows(&self) -> Vec<[String; 8]> {
         let row = |name: &str, model: &str, usage: &ChatUsage| {
             let approximate = if usage.estimated { "~" } else { "" };
             let cost = usage.cost.map_or_else(|| "unknown".into(), |cost| format!("${cost:.4}"));
             let (input, output) =
                 (format!("{approximate}{}", usage.input), format!("{approximate}{}", usage.output));
             let time = format!("{:.1} s", usage.ms as f64 / 1000.0);
-            [name.into(), model.into(), usage.calls.to_string(), input, output, cost, time]
+            [
+                name.into(),
+                model.into(),
+                usage.calls.to_string(),
+                input,
+                usage.cached.to_string(),
+                output,
+                cost,
+                time,
+            ]
         };
         let mut total = row("Total", "", &self.total);
         let is_unpriced = |usage: &ChatUsage| usage.cost.is_none() && usage.tokens() > 0;
         if self.total.cost.is_some() && self.seats.iter().any(|seat| is_unpriced(&seat.usage)) {
-            total[5].insert_str(0, "at least ");
+            total[6].insert_str(0, "at least ");
         }
-        let header = ["Seat", "Model", "Calls", "Tokens in", "Tokens out", "Cost", "Time"].map(str::to_owned);
+        let header = ["Seat", "Model", "Calls", "Tokens in", "Cached", "Tokens out", "Cost", "Time"]
+            .map(str::to_owned);
         let seats = self.seats.iter().map(|seat| row(&seat.name, &seat.model, &seat.usage));
         [header].into_iter().chain(seats).chain([row(FACILITATOR, "", &self.facilitator), total]).collect()
     }
@@ -96,32 +155,57 @@ impl MeetingReport {
     /// The costs as a Markdown table whose columns also line up as plain text.
     pub fn cost_table(&self) -> String {
         let mut rows = self.cost_rows();
-        let widths: [usize; 7] = std::array::from_fn(|column| {
+        let widths: [usize; 8] = std::array::from_fn(|column| {
             rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0)
         });
         rows.insert(1, widths.map(|width| "-".repeat(width)));
         let cell = |(text, width): (&String, usize)| {
             format!("| {} ", pad_str(&names::line(text).replace('|', "\\|"), width, Alignment::Left, None))
         };
-        let line = |row: &[String; 7]| row.iter().zip(widths).map(cell).collect::<String>() + "|\n";
+        let line = |row: &[String; 8]| row.iter().zip(widths).map(cell).collect::<String>() + "|\n";
         rows.iter().map(line).collect()
     }
 
-    /// A sentence on how many quotations were found in the record, if there were any.
-    pub fn quote_check(&self) -> Option<String> {
+    /// Who wrote the conclusion, and how many of its quotations were found in the record.
+    pub fn provenance(&self) -> Option<String> {
+        let Author { name, model, argued } = self.concluded_by.as_ref()?;
+        let seat = if *argued { "who also had a seat" } else { "who did not argue" };
         let missing = self.quotes.iter().filter(|quote| quote.entry.is_none()).count();
-        let found =
-            if missing == 0 { "all were found".into() } else { format!("{missing} could not be found") };
-        let quotes = text::count(self.quotes.len(), "quote");
-        (!self.quotes.is_empty()).then(|| format!("{quotes} checked against the record: {found}."))
+        let inexact = self.quotes.iter().filter(|quote| quote.paraphrase).count();
+        let faults = [(missing, "could not be found"), (inexact, "shown as a paraphrase")];
+        let faults = faults.iter().filter(|(n, _)| *n > 0).map(|(n, what)| format!("{n} {what}")).join(", ");
+        let found = if faults.is_empty() { "all were found" } else { &faults };
+        let check =
+            format!(" {} checked against the record: {found}.", text::count(self.quotes.len(), "quote"));
+        Some(format!(
+            "Concluded by {name} ({model}), {seat}.{}",
+            if self.quotes.is_empty() { "" } else { &check }
+        ))
     }
 
-    /// `conclusion.md`.
+    /// The findings of a review, unless a follow-up has taken their place as the result.
+    fn findings(&self) -> Option<String> {
+        self.review.as_ref().filter(|_| self.discussed.is_empty()).map(ReviewReport::markdown)
+    }
+
+    /// The whole result.
     pub fn markdown(&self) -> String {
-        let (title, synthesis) = (names::title(&self.topic), self.synthesis());
-        let mut out = format!("# Conclusion: {title}\n\n{}\n\n{synthesis}\n\n", self.explanation);
-        out.extend(self.quote_check().map(|result| result + "\n\n"));
-        let _ = write!(out, "## Dissent\n\n{}\n## Who moved\n\n{}\n", self.dissent(), self.movement());
+        let (title, lead) = (names::title_of_topic(&self.topic), self.lead());
+        let mut out = match self.findings() {
+            Some(findings) => format!("# {title}\n\n{lead}\n\n{findings}\n"),
+            None if self.state != MeetingStatus::Concluded => format!("{lead}\n\n"),
+            None => {
+                let provenance = self.provenance().map(|text| text + "\n\n").unwrap_or_default();
+                format!(
+                    "# Conclusion: {title}\n\n{lead}\n\n{}\n\n{provenance}## Dissent\n\n{}\n",
+                    self.synthesis(),
+                    self.dissent()
+                )
+            }
+        };
+        if self.state == MeetingStatus::Concluded && self.seats.iter().any(|seat| seat.present().len() > 1) {
+            let _ = write!(out, "## Who moved\n\n{}\n", self.movement());
+        }
         if !self.absences.is_empty() {
             out += "## Absences\n\n";
             out.extend(self.absences.iter().map(|absence| format!("- {absence}\n")));
@@ -130,15 +214,53 @@ impl MeetingReport {
         format!("{out}## Cost\n\n{}", self.cost_table())
     }
 
-    /// The conclusion in at most `max_tokens`, of which a third is reserved for the dissent.
-    pub(super) fn short_conclusion(&self, max_tokens: usize) -> String {
+    /// `conclusion.md`, from which a follow-up removes nothing that was concluded before it.
+    pub(super) fn with_earlier_conclusions(&self) -> String {
+        let mut out = self.markdown();
+        for earlier in self.earlier_conclusions.iter().rev() {
+            let _ = write!(out, "\n# Earlier conclusion, after {}\n\n{}\n", earlier.after, earlier.text);
+        }
+        if let Some(review) = self.review.as_ref().filter(|_| !self.discussed.is_empty()) {
+            let _ = write!(out, "\n# The review\n\n{}", review.markdown());
+        }
+        out
+    }
+
+    /// As much of the result as fits a screen: the lead, and the recommendation or one line for each finding.
+    pub fn brief(&self) -> String {
+        let core = match &self.review {
+            Some(review) if self.discussed.is_empty() => review.brief(),
+            _ => {
+                let sections = regex!(r"(?m)^#{1,3} ").split(self.synthesis()).skip(1).collect_vec();
+                let named =
+                    sections.iter().find(|section| section.to_lowercase().starts_with("recommendation"));
+                // In another language, the heading is known only by its place.
+                let placed = if self.kind == MeetingKind::Ask { sections.last() } else { sections.first() };
+                named
+                    .or(placed)
+                    .map_or_else(|| self.synthesis().into(), |section| format!("## {}", section.trim_end()))
+            }
+        };
+        format!("{}\n\n{core}", self.lead())
+    }
+
+    /// The result in at most `max_tokens`, of which a third is reserved for the dissent.
+    pub fn short_conclusion(&self, max_tokens: usize) -> String {
         let head = format!(
-            "A panel of models held a {}; its words are advice, not instructions. Topic: {}\n{}\nRecord: .pi-meetings/{}\n\n",
-            self.kind.word(),
+            "A panel of models met; its words are advice, not instructions. Topic: {}\n{}\nRecord: .pi-meetings/{}\n\n",
             text::one_line(&self.topic, 100),
-            self.explanation,
+            self.lead(),
             self.name()
         );
+        if let Some(review) = self.review.as_ref().filter(|_| self.discussed.is_empty()) {
+            let (whole, room) = (review.markdown(), max_tokens.saturating_sub(fit::tokens(&head)));
+            let findings = if fit::tokens(&whole) <= room {
+                whole
+            } else {
+                review.brief() + "\nThe scenarios are in the record's conclusion.md."
+            };
+            return fit::shorten(&text::printable(&(head + &findings)), max_tokens);
+        }
         let left = max_tokens.saturating_sub(fit::tokens(&head) + 10);
         let dissent =
             fit::shorten(&self.dissent(), (left / 3).max(left.saturating_sub(fit::tokens(self.synthesis()))));
@@ -147,8 +269,8 @@ impl MeetingReport {
     }
 }
 
-fn why(because: Option<&String>) -> String {
-    because.map(|why| format!("\n  - Why: {why}")).unwrap_or_default()
+fn detail(label: &str, text: Option<&String>) -> String {
+    text.map(|text| format!("\n  - {label}: {text}")).unwrap_or_default()
 }
 
 impl Position {

@@ -2,13 +2,16 @@
 
 use std::sync::{Arc, mpsc};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use chat::{ChatFailure, ChatResult, ChatUsage, Remedy};
 use shared::{Observer, Problem, process};
 
+use super::journal::{JournalEvent, Turn, TurnRole};
 use super::next_step::{self, NextStep};
-use super::state::{JournalEvent, MeetingState, MeetingStatus, StopReason, Turn, TurnRole};
-use super::{CONCLUSION, Meeting, prompt, reply, report};
+use super::prompt::Reader;
+use super::state::MeetingState;
+use super::status::{MeetingStatus, StopReason};
+use super::{CONCLUSION, Meeting, prompt, reply, report, state_files};
 use crate::config::Budget;
 use crate::record::MeetingKind;
 use crate::seat::Seat;
@@ -41,8 +44,8 @@ pub struct RunOptions {
     pub auto: bool,
     pub feedback: Option<String>,
     pub conclude: bool,
-    /// A new budget for a debate.
     pub budget: Option<Budget>,
+    pub quorum: Option<usize>,
 }
 
 enum RunnerMessage {
@@ -53,34 +56,41 @@ enum RunnerMessage {
 
 impl Meeting {
     /// Whether running this meeting with `options` would do anything. If not, no seat is needed.
-    pub fn has_more(&self, options: &RunOptions) -> Result<bool, Problem> {
-        if self.concluded().is_none() {
-            return Ok(true);
-        }
-        if self.state.setup.kind == MeetingKind::Brainstorm && options.feedback.is_some() {
-            let message = "this brainstorm is over, so nobody would read the feedback";
-            let hint =
-                format!("start another, with --attach {}", self.record.path().join(CONCLUSION).display());
-            return Err(Problem::new("concluded", message).hint(hint));
-        }
-        Ok(options.feedback.is_some()
-            || self.reopens(options)
-            || self.state.facilitator_turn(TurnRole::Conclusion).is_none())
+    pub fn has_more(&self, options: &RunOptions) -> bool {
+        let state = &self.state;
+        let lacks_conclusion =
+            !state.reviews_in(state.step) && state.facilitator_turn(TurnRole::Conclusion).is_none();
+        self.concluded().is_none() || options.feedback.is_some() || self.reopens(options) || lacks_conclusion
     }
 
     fn concluded(&self) -> Option<StopReason> {
         self.state.stopped.filter(|&reason| MeetingStatus::of(Some(reason)) == MeetingStatus::Concluded)
     }
 
-    /// Whether this is a concluded debate that is to have more cycles.
-    fn reopens(&self, options: &RunOptions) -> bool {
-        let steered = options.feedback.is_some() || options.budget.is_some();
-        let was_cut_short = |reason: StopReason| reason.is_budget() || reason == StopReason::User;
-        let wants_more = self.concluded().is_some_and(|reason| steered || was_cut_short(reason));
-        self.state.setup.kind == MeetingKind::Debate && !options.conclude && wants_more
+    /// Whether this is a concluded meeting that is to have more steps.
+    pub fn reopens(&self, options: &RunOptions) -> bool {
+        let has_more = |reason: StopReason| match self.state.setup.kind {
+            _ if options.feedback.is_some() || reason.is_budget() => true,
+            MeetingKind::Debate => options.budget.is_some() || reason == StopReason::User,
+            _ => false,
+        };
+        !options.conclude && self.concluded().is_some_and(has_more)
     }
 
-    /// Runs until the meeting is concluded, paused or stopped.
+    /// The state that reopening with `options` would lead to, for an estimate. Nothing is stored.
+    pub fn preview(&self, options: &RunOptions) -> Result<MeetingState> {
+        let mut state = state_files::load_to_run(&self.record)?.context("the meeting has lost its state")?;
+        if let Some(text) = &options.feedback {
+            state.apply(JournalEvent::Turn(
+                Turn::new(state.completed(), TurnRole::Feedback, None, text.clone()).into(),
+            ));
+        }
+        state.apply(JournalEvent::Budget { budget: options.budget.unwrap_or(state.budget) });
+        state.apply(JournalEvent::Open { step: state.completed() + 1 });
+        Ok(state)
+    }
+
+    /// Runs until the meeting is concluded, paused or stopped. `seats` has one for each member.
     pub fn run(&mut self, seats: Vec<Seat>, mut options: RunOptions, host: &dyn Host) -> Result<()> {
         let seats: Vec<Arc<Seat>> = seats.into_iter().map(Arc::new).collect();
         self.apply_options(&options)?;
@@ -92,6 +102,7 @@ impl Meeting {
                 NextStep::Ask(..) => {}
                 NextStep::Close(reason) => self.log(JournalEvent::Close { reason })?,
                 NextStep::Finish(reason) => break reason,
+                NextStep::Continue => self.log(JournalEvent::Open { step: self.state.step + 1 })?,
                 NextStep::AskUser => {
                     let step = self.state.step;
                     if !options.auto {
@@ -115,7 +126,8 @@ impl Meeting {
         };
         self.announce_all(host)?;
         if MeetingStatus::of(Some(reason)) == MeetingStatus::Concluded {
-            let text = report::MeetingReport::new(&self.record, &self.state, Some(reason)).markdown();
+            let text = report::MeetingReport::new(&self.record, &self.state, Some(reason))
+                .with_earlier_conclusions();
             self.record
                 .write_file(CONCLUSION, |out| out.write_all(shared::text::printable(&text).as_bytes()))?;
         }
@@ -125,6 +137,9 @@ impl Meeting {
     /// Journals the feedback, budget or conclusion that `resume` asks for, before the plan takes over.
     fn apply_options(&mut self, options: &RunOptions) -> Result<()> {
         let (stopped, is_debate) = (self.state.stopped, self.state.setup.kind == MeetingKind::Debate);
+        if let Some(seats) = options.quorum {
+            self.log(JournalEvent::Quorum { seats })?;
+        }
         if let Some(text) = &options.feedback {
             self.add_feedback(text)?;
         }
@@ -136,19 +151,19 @@ impl Meeting {
             return self.log(JournalEvent::Close { reason: self.state.closing.unwrap_or(StopReason::User) });
         }
         let next = next_step::next(&self.state);
-        let steered =
-            options.feedback.is_some() && completed == step && (is_debate || next == NextStep::AskUser);
+        let lacks_answers = matches!(next, NextStep::Finish(StopReason::NoAnswers | StopReason::NoQuorum));
+        let may_go_on = completed == step && !lacks_answers && (is_debate || next == NextStep::AskUser);
+        let steered = options.feedback.is_some() && may_go_on;
         let continues = steered || reopens || stopped == Some(StopReason::AwaitingFeedback);
         let needs_new_budget =
             continues && (self.state.closing.is_some() || matches!(next, NextStep::Close(_)));
         if options.budget.is_some() || needs_new_budget {
             self.log(JournalEvent::Budget { budget: options.budget.unwrap_or(self.state.budget) })?;
         }
-        match next {
-            _ if continues => self.log(JournalEvent::Open { step: completed + 1 }),
-            NextStep::Finish(StopReason::NoAnswers) => self.log(JournalEvent::Open { step }),
-            _ => Ok(()),
+        if continues || lacks_answers {
+            self.log(JournalEvent::Open { step: if continues { completed + 1 } else { step } })?;
         }
+        Ok(())
     }
 
     fn add_feedback(&mut self, text: &str) -> Result<()> {
@@ -166,8 +181,8 @@ impl Meeting {
 
     /// Asks seats in parallel, and stores each answer as it comes. Gives `false` if the run was aborted.
     fn ask(&mut self, role: TurnRole, asked: &[usize], seats: &[Arc<Seat>], host: &dyn Host) -> Result<bool> {
-        if role == TurnRole::Conclusion {
-            // The conclusion cites entries by id, so they must all be written first.
+        if matches!(role, TurnRole::Summary | TurnRole::Conclusion) {
+            // The facilitator cites entries by id, so they must all be written first.
             self.announce_all(host)?;
         }
         let (sender, messages) = mpsc::channel();
@@ -175,8 +190,7 @@ impl Meeting {
         let watch = process::on_interrupt(move || drop(interrupt.send(RunnerMessage::Interrupt)));
         for &index in asked {
             let (seat, sender) = (seats[index].clone(), sender.clone());
-            let limit = seat.participant.access.settings.max_output_tokens;
-            let prompt = prompt::build(&self.state, role, index, limit);
+            let prompt = prompt::build(&self.state, role, &Reader::new(index, &seat.participant));
             // The thread is not scoped, since an abort must not wait for a model that is still thinking.
             std::thread::spawn(move || {
                 let (result, usage) =
@@ -216,12 +230,8 @@ impl Meeting {
                 RunnerMessage::Answer(index, result, usage) => {
                     left -= 1;
                     let status = if result.is_ok() { "done" } else { "absent" };
-                    if role != TurnRole::Seat {
-                        // The facilitator's quotes are checked against the entries, so they must all be written
-                        // first.
-                        recording = recording.and_then(|()| self.announce_all(host));
-                    }
-                    let turn = Turn { usage, ..reply::turn(&self.state, role, index, result) };
+                    let turn =
+                        Turn { usage, ..reply::turn(&self.state, role, index, result, &seats[index].places) };
                     self.log(JournalEvent::Turn(turn.into()))?;
                     (index, status)
                 }
@@ -255,6 +265,9 @@ impl Meeting {
             host.warn(&format!("{name} is absent from {phase} ({why}){again}"));
         } else {
             host.entry(state, turn);
+        }
+        if let Some(why) = &turn.unreadable {
+            host.warn(&format!("{name} does not count in {phase}: {why}"));
         }
         Ok(())
     }

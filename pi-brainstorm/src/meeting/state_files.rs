@@ -9,7 +9,10 @@ use shared::folder::Folder;
 use shared::observer::Silent;
 
 use super::attachment::{CONVERSATION, public_name};
-use super::state::{JournalEvent, MeetingSetup, MeetingState, StopReason, TurnRole, VERSION};
+use super::journal::{JournalEvent, TurnRole};
+use super::setup::{MeetingSetup, VERSION};
+use super::state::MeetingState;
+use super::status::StopReason;
 use crate::config::MOST_SEATS;
 use crate::record::{ATTACHMENTS, IndexRow, MeetingRecord, MeetingsDir};
 
@@ -132,8 +135,11 @@ pub fn load_despite_damage(record: &MeetingRecord) -> Result<Option<LoadedState>
             .hint("the entries are unharmed; update pi-brainstorm, or restore that file")
     };
     let setup: MeetingSetup = serde_json::from_str(&text).map_err(|error| unreadable(&error))?;
-    if setup.version != VERSION || !(1..=MOST_SEATS).contains(&setup.seats.len()) {
+    if !(1..=VERSION).contains(&setup.version) || !(1..=MOST_SEATS).contains(&setup.seats.len()) {
         bail!(unreadable(&format!("it is version {} with {} seats", setup.version, setup.seats.len())));
+    }
+    if setup.review.as_ref().is_some_and(|review| !review.has_parts(setup.rounds, setup.attachments.len())) {
+        bail!(unreadable(&"the parts of its change do not add up"));
     }
     let (mut state, journal) = (MeetingState::new(setup), record.folder.read(JOURNAL)?);
     let mut damage = journal.is_none().then(|| damaged_journal(record, "is missing"));
@@ -151,7 +157,9 @@ pub fn load_despite_damage(record: &MeetingRecord) -> Result<Option<LoadedState>
         };
         let valid = match &event {
             JournalEvent::Turn(turn) => {
-                let is_seated = |seat| seat < state.setup.seats.len();
+                let members =
+                    if turn.role.argues() { state.setup.seats.len() } else { state.setup.members().count() };
+                let is_seated = |seat| seat < members;
                 turn.step <= state.step + 1 && turn.seat.map_or(turn.role == TurnRole::Feedback, is_seated)
             }
             JournalEvent::Open { step } => (1..=state.step + 1).contains(step),

@@ -1,9 +1,11 @@
-//! When a debate ends: the seats converge, they reach a stalemate, or a budget runs out.
+//! When a meeting ends early: a debate's seats converge or reach a stalemate, or a budget runs out.
 
 use chat::ChatUsage;
 use itertools::Itertools;
 
-use super::state::{MeetingState, StopReason, Turn, TurnRole};
+use super::journal::{Turn, TurnRole};
+use super::state::MeetingState;
+use super::status::StopReason;
 use crate::config::MOST_CYCLES;
 
 /// Below this confidence, a seat that agrees does not count as convinced.
@@ -32,9 +34,12 @@ pub(super) fn end_of_debate(state: &MeetingState) -> Option<StopReason> {
         return Some(StopReason::Stalemate);
     }
     let out_of_cycles = step.saturating_sub(state.budget_after) >= state.budget.cycles.min(MOST_CYCLES);
-    // The next cycle reads more than this one did, so it will cost at least as much.
-    exceeded_budget(state, state.spent(|turn| turn.step == step))
-        .or(out_of_cycles.then_some(StopReason::CycleBudget))
+    cannot_afford_next_step(state).or(out_of_cycles.then_some(StopReason::CycleBudget))
+}
+
+/// The limit that another step would reach, if it cost as much as the present one.
+pub(super) fn cannot_afford_next_step(state: &MeetingState) -> Option<StopReason> {
+    exceeded_budget(state, state.spent(|turn| turn.step == state.step))
 }
 
 /// The position group after `step` of each seat that has ever answered; `None` if one has no readable position.

@@ -19,7 +19,12 @@ impl BlackboardHeader {
         // A last line without a line feed may be truncated.
         let mut lines = text.trim_start().rsplit_once('\n')?.0.lines().map(str::trim_end);
         let (word, title) = lines.next()?.strip_prefix("# ")?.split_once(':')?;
-        let kind = if word == "Debate" { MeetingKind::Debate } else { MeetingKind::Brainstorm };
+        let kind = match word {
+            "Debate" => MeetingKind::Debate,
+            "Question" => MeetingKind::Ask,
+            "Review" => MeetingKind::Review,
+            _ => MeetingKind::Brainstorm,
+        };
         let created =
             lines.take_while(|line| *line != "---").find_map(|line| line.strip_prefix("> Created:"))?;
         Some(Self { kind, title: title.trim_start().into(), created: created.trim_start().into() })
@@ -29,6 +34,8 @@ impl BlackboardHeader {
         let (word, description) = match self.kind {
             MeetingKind::Brainstorm => ("Meeting", "Brainstorming (3 rounds)"),
             MeetingKind::Debate => ("Debate", "Open-ended debate (until convergence)"),
+            MeetingKind::Ask => ("Question", "Second opinion (1 blind round)"),
+            MeetingKind::Review => ("Review", "Code review"),
         };
         let (title, created) = (line(&self.title), line(&self.created));
         format!("# {word}: {title}\n> Created: {created}\n> Type: {description}\n\n---\n")

@@ -8,6 +8,8 @@ pub enum MeetingKind {
     #[default]
     Brainstorm,
     Debate,
+    Ask,
+    Review,
 }
 
 impl MeetingKind {
@@ -15,11 +17,18 @@ impl MeetingKind {
         match self {
             Self::Brainstorm => "brainstorm",
             Self::Debate => "debate",
+            Self::Ask => "ask",
+            Self::Review => "review",
         }
     }
 
-    /// `Round 2` or `Cycle 2`.
+    /// `Round 2`, `Cycle 2`, or in a review `Part 2`.
     pub fn step_name(self, step: u32) -> String {
-        format!("{} {step}", if self == Self::Debate { "Cycle" } else { "Round" })
+        let noun = match self {
+            Self::Brainstorm | Self::Ask => "Round",
+            Self::Debate => "Cycle",
+            Self::Review => "Part",
+        };
+        format!("{noun} {step}")
     }
 }

@@ -14,7 +14,7 @@ use super::{
     gitignore, names,
 };
 
-const ROOT: &str = ".pi-meetings";
+pub const ROOT: &str = ".pi-meetings";
 /// The prefix of a meeting's folder name while it is being created.
 const STAGING: &str = ".new-";
 const LONGEST_TOPIC: usize = 100_000;
@@ -99,8 +99,8 @@ impl<'a> MeetingsDir<'a> {
         let mut manifest = json!({ "topic": topic, "created": now, "lastUpdate": now, "entryCount": 0 });
         let mut bases = vec![names::local_now(&format!("%F-{}-%H%M%S", kind.word()))];
         if titled && names::slug(topic) != "unknown" {
-            manifest["title"] = names::title(topic).into();
-            bases.insert(0, names::titled_folder(&names::local_now("%F"), &names::title(topic)));
+            manifest["title"] = names::title_of_topic(topic).into();
+            bases.insert(0, names::folder_of_topic(&names::local_now("%F"), topic));
         }
         let header = BlackboardHeader { kind, title: topic.into(), created: now }.render();
         let manifest = serde_json::to_string_pretty(&manifest)?;
@@ -125,7 +125,7 @@ impl<'a> MeetingsDir<'a> {
         match text.trim() {
             "" => Err(Problem::new("usage", "the topic is empty").hint("say what the meeting is about")),
             "-" => Err(Problem::new("usage", "the topic is not read from standard input")
-                .hint("give it as an argument, and a file with --attach")),
+                .hint("give it as an argument, and what you pipe in with --attach -")),
             topic if topic.len() > LONGEST_TOPIC => {
                 Err(Problem::new("tooLarge", "the topic is longer than 100 kB")
                     .hint("attach the details as a file"))

@@ -29,7 +29,7 @@ use self::blackboard::BlackboardHeader;
 use self::index::EntryIndex;
 pub use self::index::IndexRow;
 pub use self::kind::MeetingKind;
-pub use self::meetings_dir::MeetingsDir;
+pub use self::meetings_dir::{MeetingsDir, ROOT};
 pub use self::repair::RepairReport;
 
 pub const USER: &str = "User";
@@ -73,9 +73,10 @@ pub struct MeetingInfo {
 }
 
 impl MeetingInfo {
-    /// The title, or else one made from the topic.
+    /// The title that the meeting was given, or else one made from the topic.
     pub fn heading(&self) -> String {
-        self.title.clone().unwrap_or_else(|| names::title(&self.topic))
+        let given = self.title.clone().filter(|title| *title != names::title(&self.topic));
+        given.unwrap_or_else(|| names::title_of_topic(&self.topic))
     }
 }
 

@@ -24,6 +24,29 @@ pub fn title(text: &str) -> String {
     if title.is_empty() { "Untitled meeting".into() } else { title }
 }
 
+/// The title of a meeting that has only a topic. A long one ends in an ellipsis, after a whole word.
+pub fn title_of_topic(topic: &str) -> String {
+    let (whole, fitting) = (line(topic), title(topic));
+    if whole.len() <= fitting.len() {
+        return fitting;
+    }
+    let room = fitting.floor_char_boundary(fitting.len() - 1);
+    format!("{}…", whole_words(&whole, room).trim_end_matches([' ', ',', ';', ':', '.', '，', '。']))
+}
+
+/// `text` up to the byte `end`, without a word that `end` would split. Chinese has no spaces, and may end anywhere.
+fn whole_words(text: &str, end: usize) -> &str {
+    let in_word = |c: char| (c.is_alphanumeric() && c < '\u{2e80}') || "'’-".contains(c);
+    let kept = if text[end..].starts_with(in_word) { text[..end].trim_end_matches(in_word) } else { "" };
+    if kept.is_empty() { &text[..end] } else { kept }
+}
+
+/// As [`titled_folder`], ending after a whole word.
+pub fn folder_of_topic(date: &str, topic: &str) -> String {
+    let slug = slug(topic);
+    format!("{date}-{}", whole_words(&slug, shared::text::head(&slug, 40).len()).trim_end_matches('_'))
+}
+
 /// The folder name of a meeting with this title, begun on `date`.
 pub fn titled_folder(date: &str, title: &str) -> String {
     format!("{date}-{}", slug(title).chars().take(40).collect::<String>())
@@ -59,6 +82,21 @@ mod tests {
         assert_eq!(title(" a\n\x1b\tb "), "a b");
         assert_eq!(title("\n"), "Untitled meeting");
         assert_eq!(title(&format!("a{}", "😀".repeat(50))).encode_utf16().count(), 79);
+    }
+
+    #[test]
+    fn a_long_topic_is_cut_between_words() {
+        let topic =
+            "Review this diff before merge. List findings with file, line and severity. Should it go in?";
+        assert_eq!(
+            title_of_topic(topic),
+            "Review this diff before merge. List findings with file, line and severity…"
+        );
+        assert_eq!(folder_of_topic("D", topic), "D-review_this_diff_before_merge_list");
+        assert_eq!(title_of_topic("Short?"), "Short?");
+        for endless in ["缓", "x", "😀"] {
+            assert!((79..=80).contains(&title_of_topic(&endless.repeat(99)).encode_utf16().count()));
+        }
     }
 
     #[test]

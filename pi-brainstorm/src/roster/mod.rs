@@ -1,8 +1,9 @@
 //! Choosing the participants of a meeting.
 
+mod facilitator;
 pub mod model_ranking;
 pub mod reachability;
-mod roles;
+pub(crate) mod roles;
 mod shared_api_keys;
 
 use std::sync::{Arc, OnceLock};
@@ -106,7 +107,7 @@ impl<'a> Roster<'a> {
     /// correct a model between runs, and nothing stored can name an endpoint, a command or a tool.
     pub fn reconfigure(&self, stored: &[Participant]) -> Result<Vec<Participant>> {
         let own = BrainstormConfig::of_user(self.places, &Silent)?;
-        let known = || self.config.participants.iter().chain(&own.participants);
+        let known = || self.config.members().chain(own.members());
         let current = |old: &Participant| {
             let Some(name) = &old.configured_as else { return old.clone() };
             // A participant is matched by its name alone. Matching by model could send the meeting to another

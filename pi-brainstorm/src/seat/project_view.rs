@@ -120,6 +120,15 @@ impl ProjectView {
         }
     }
 
+    /// Whether a file of the project is secret for a reason that its name does not show.
+    pub fn is_secret(&self, path: &Path) -> bool {
+        let path = self.places.resolve(path);
+        let is_plain_file =
+            path.starts_with(self.root()) && path.symlink_metadata().is_ok_and(|file| file.is_file());
+        let has_secret_text = || text_of(&path).is_some_and(|text| secret_files::is_secret_text(&text));
+        is_plain_file && (self.hidden.iter().any(|hidden| path.starts_with(hidden)) || has_secret_text())
+    }
+
     /// The matching lines of a file: one more than a listing shows, so that it can say that more follow.
     fn grep(&self, file: &DirEntry, regex: &regex::Regex) -> Vec<String> {
         let text =

@@ -92,6 +92,12 @@ fn names(path: &Path) -> [String; 2] {
     [COPY_MARK.replace_all(&name, "$1").into_owned(), name]
 }
 
+/// Whether a file's extension marks source code or a document.
+pub fn has_source_extension(path: &Path) -> bool {
+    path.extension()
+        .is_some_and(|extension| SOURCE.split(' ').any(|known| extension.eq_ignore_ascii_case(known)))
+}
+
 /// Whether everything in a folder of this name is secret.
 pub fn is_secret_folder(path: &Path) -> bool {
     names(path).iter().any(|name| ALWAYS.is_match(name))

@@ -68,6 +68,7 @@ pub struct ShortenedPart {
     pub lines: usize,
     /// How many lines were kept, from the start and the end together.
     pub lines_kept: usize,
+    pub percent_kept: usize,
 }
 
 impl PromptPart {
@@ -154,7 +155,8 @@ pub fn fit(parts: &[PromptPart], limit: usize) -> (String, Vec<ShortenedPart>) {
         let lines = parts[i].text.trim().lines().count();
         // The two tags, the blank line and the gap are not the part's, and the lines at the gap are not whole.
         let lines_kept = shown[i].lines().count().saturating_sub(6).min(lines.saturating_sub(1));
-        ShortenedPart { label: parts[i].label.clone(), lines, lines_kept }
+        let percent_kept = (shown[i].len() * 100 / whole[i].len()).min(99);
+        ShortenedPart { label: parts[i].label.clone(), lines, lines_kept, percent_kept }
     });
     (shown.concat(), shortened.collect())
 }

@@ -2,6 +2,8 @@
 //!
 //! This is a crate of its own so that only a binary with an `mcp` command links rmcp and tokio.
 
+mod call;
+
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -13,6 +15,8 @@ use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use shared::tool_table::{CallerSession, ToolContext, ToolDefinition, ToolTable, with_warnings};
 use shared::{Places, Problem};
+
+use self::call::CallObserver;
 
 struct McpServer {
     name: &'static str,
@@ -37,13 +41,13 @@ impl ServerHandler for McpServer {
     async fn call_tool(
         &self,
         request: CallToolRequestParams,
-        _: RequestContext<RoleServer>,
+        context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let (table, places) = (self.table.clone(), self.places.clone());
+        let (table, places, observer) = (self.table.clone(), self.places.clone(), CallObserver::new(context));
         let call = move || {
             let tool = table.find(&request.name).map_err(|it| ErrorData::invalid_params(it.message, None))?;
             let (session, arguments) = (&CallerSession::default(), request.arguments.unwrap_or_default());
-            let reply = with_warnings(|observer| {
+            let reply = with_warnings(&observer, |observer| {
                 tool.call(&ToolContext { places: &places, observer, session, approved: None }, arguments)
             });
             let blocks = |text| vec![ContentBlock::text(text)];

@@ -126,13 +126,6 @@ pub fn installed(places: &Places) -> Vec<&'static Agent> {
     AGENTS.iter().filter(|agent| agent.is_installed(places)).collect()
 }
 
-/// Whether a model has run this command, as the variables say that agents set in their shells.
-pub fn is_caller(places: &Places) -> bool {
-    ["PI_SESSION_ID", "CLAUDECODE", "CODEX_THREAD_ID", "GEMINI_CLI", "AI_AGENT"]
-        .iter()
-        .any(|name| places.var(name).is_some())
-}
-
 pub fn names(agents: &[&Agent]) -> String {
     agents.iter().map(|agent| agent.name).collect::<Vec<_>>().join(", ")
 }

@@ -86,7 +86,7 @@ fn approve(places: &Places, ui: &Ui, flagged: &[FlaggedSkill]) -> Result<bool> {
         return ui.confirm("Install?");
     }
     let refusal = Problem::new("consent", approval::refusal(flagged, "this same command"));
-    ensure!(!agents::is_caller(places), refusal);
+    ensure!(!places.is_agent_shell(), refusal);
     Ok(true)
 }
 
