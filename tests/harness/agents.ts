@@ -1,7 +1,8 @@
-/** Runs real Claude Code, Codex and the `skills` installer, each in a network namespace that has only loopback. */
+/** Runs real Claude Code, Codex, Gemini CLI and the `skills` installer in a network namespace with only loopback. */
 import assert from "node:assert/strict";
-import { join } from "node:path";
-import { repo } from "./sandbox.ts";
+import { mkdirSync, symlinkSync } from "node:fs";
+import { delimiter, join } from "node:path";
+import { binary, repo } from "./sandbox.ts";
 
 const modules = join(repo, "tests/agents/node_modules");
 export const skillsCli = join(modules, "skills/bin/cli.mjs");
@@ -22,11 +23,24 @@ export async function skills(box, ...args) {
   assert.equal(result.code, 0, result.stdout + result.stderr);
 }
 
+const PROGRAMS = {
+  claude: join(modules, `@anthropic-ai/claude-code-${process.platform}-${process.arch}/claude`),
+  codex: join(modules, "@openai/codex/bin/codex.js"),
+  gemini: join(modules, "@google/gemini-cli/bundle/gemini.js"),
+};
+export const MODEL_URL = `http://127.0.0.1:${PORT}`;
+const CODEX_SETTINGS = [
+  'model_provider="mock"',
+  "check_for_update_on_startup=false",
+  "analytics.enabled=false",
+  `model_providers.mock={name="mock",base_url="${MODEL_URL}/v1",env_key="MOCK_KEY",wire_api="responses",stream_max_retries=0}`,
+];
+
 const AGENTS = {
   "claude-code": {
-    command: [join(modules, `@anthropic-ai/claude-code-${process.platform}-${process.arch}/claude`), "--print", "hi"],
+    command: [PROGRAMS.claude, "--print", "hi"],
     env: {
-      ANTHROPIC_BASE_URL: `http://127.0.0.1:${PORT}`,
+      ANTHROPIC_BASE_URL: MODEL_URL,
       ANTHROPIC_API_KEY: "dummy",
       CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1",
       DISABLE_AUTOUPDATER: "1",
@@ -34,14 +48,8 @@ const AGENTS = {
   },
   codex: {
     command: [
-      ...[process.execPath, join(modules, "@openai/codex/bin/codex.js"), "exec", "--skip-git-repo-check"],
-      ...[
-        'model="mock"',
-        'model_provider="mock"',
-        "check_for_update_on_startup=false",
-        "analytics.enabled=false",
-        `model_providers.mock={name="mock",base_url="http://127.0.0.1:${PORT}/v1",env_key="MOCK_KEY",wire_api="responses"}`,
-      ].flatMap((setting) => ["--config", setting]),
+      ...[process.execPath, PROGRAMS.codex, "exec", "--skip-git-repo-check"],
+      ...['model="mock"', ...CODEX_SETTINGS].flatMap((setting) => ["--config", setting]),
       "hi",
     ],
     env: { MOCK_KEY: "dummy" },
@@ -57,4 +65,30 @@ export async function firstRequest(box, agent, env = {}) {
   });
   assert.equal(code, 0, `${agent} sent no request:\n${stderr}`);
   return stdout;
+}
+
+/** Puts the three agents' programs in a folder of the sandbox, each set up for the scripted model. Gives the folder. */
+export function installAgents(box) {
+  const bin = join(box.root, "bin");
+  mkdirSync(bin);
+  for (const [name, program] of Object.entries(PROGRAMS)) symlinkSync(program, join(bin, name));
+  box.write("~/.codex/config.toml", `${CODEX_SETTINGS.join("\n")}\n`);
+  box.write("~/.gemini/settings.json", {
+    security: { auth: { selectedType: "gemini-api-key" } },
+    privacy: { usageStatisticsEnabled: false },
+  });
+  box.write("~/.gemini/.env", `GEMINI_API_KEY=dummy\nGOOGLE_GEMINI_BASE_URL=${MODEL_URL}\n`);
+  Object.assign(box.env, NO_TELEMETRY, AGENTS["claude-code"].env, AGENTS.codex.env);
+  box.env.PATH = [bin, box.env.PATH].join(delimiter);
+  return bin;
+}
+
+/** Runs one of our tools with `--json` beside the model of agent-model.ts. `requests` are those that the model got. */
+export async function withAgentModel(box, script, tool, args, options?) {
+  const log = box.write(join(box.root, "requests.jsonl"), "");
+  const model = [process.execPath, join(import.meta.dirname, "agent-model.ts"), String(PORT), JSON.stringify(script)];
+  const result = await isolated(box, [...model, log, binary(tool), "--json", ...args], options);
+  assert.ok(result.stdout, result.stderr);
+  const lines = box.read(log).split("\n").slice(0, -1);
+  return { ...result, json: JSON.parse(result.stdout), requests: lines.map((line) => JSON.parse(line)) };
 }
