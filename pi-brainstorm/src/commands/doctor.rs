@@ -1,6 +1,9 @@
-//! The `doctor` command, which reports whether each seat can be reached.
+//! The `doctor` command, which reports whether each seat can be reached, and which agents could be seated.
+
+use std::path::PathBuf;
 
 use anyhow::Result;
+use chat::agent::AgentProgram;
 use pi_brainstorm::config::BrainstormConfig;
 use pi_brainstorm::roster::{Roster, reachability::UNREACHABLE_HINT};
 use pi_brainstorm::seat::Seat;
@@ -17,11 +20,33 @@ pub fn run(models: &[String], places: &Places, ui: &Ui) -> Result<Answer> {
     };
     let ok = problem.is_none() && seats.iter().all(|seat| seat.problem().is_none());
     let checks: Vec<Value> = seats.iter().map(as_json).collect();
-    ui.report(&json!({ "ok": ok, "seats": checks, "problem": problem }), |_| match &problem {
-        Some(problem) => format!("FAIL  {}", problem.with_hint()),
-        None => seats.iter().map(as_text).chain((!ok).then(|| format!("hint: {UNREACHABLE_HINT}"))).collect(),
+    let found: Vec<_> =
+        AgentProgram::ALL.into_iter().filter_map(|agent| Some((agent, agent.find(places)?))).collect();
+    let agents: Vec<Value> = found.iter().map(agent_as_json).collect();
+    ui.report(&json!({ "ok": ok, "seats": checks, "agents": agents, "problem": problem }), |_| {
+        let text = match &problem {
+            Some(problem) => format!("FAIL  {}\n", problem.with_hint()),
+            None => seats
+                .iter()
+                .map(as_text)
+                .chain((!ok).then(|| format!("hint: {UNREACHABLE_HINT}\n")))
+                .collect(),
+        };
+        text + &agents_as_text(&found, places)
     })?;
     Ok(ok.into())
+}
+
+fn agent_as_json((agent, path): &(AgentProgram, PathBuf)) -> Value {
+    json!({ "name": agent.name(), "title": agent.title(), "path": path.to_string_lossy() })
+}
+
+fn agents_as_text(found: &[(AgentProgram, PathBuf)], places: &Places) -> String {
+    let heading = "\nAgents that sit when you name them, with their own logins (not checked here):\n";
+    let lines = found.iter().map(|(agent, path)| {
+        format!("  --model {:<11}  {}, at {}\n", agent.name(), agent.title(), places.show(path))
+    });
+    (!found.is_empty()).then(|| heading.to_owned()).into_iter().chain(lines).collect()
 }
 
 fn as_json(seat: &Seat) -> Value {

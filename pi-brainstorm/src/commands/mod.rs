@@ -87,6 +87,11 @@ enum Command {
     /// Shortens the output of a seat's tool, on behalf of the extension
     #[command(hide = true)]
     FitToolOutput,
+    /// Serves a seat's reading tools over MCP, to Claude Code, Codex or Gemini CLI
+    #[command(hide = true)]
+    SeatTools {
+        input: std::path::PathBuf,
+    },
 }
 
 impl Cli {
@@ -109,6 +114,10 @@ impl Cli {
             Command::InPi { command } if command == "list" => in_pi::list(places, ui),
             Command::InPi { command } => in_pi::hold(&command, places, ui),
             Command::Tool(command) => run_tool(&command, places, ui),
+            Command::SeatTools { input } => {
+                let table = pi_brainstorm::seat::tool_server::table(&input, places)?;
+                shared_mcp::serve("pi-brainstorm", table, &[], places).map(|()| Answer::Yes)
+            }
             Command::FitToolOutput => {
                 let output: ToolOutput = serde_json::from_reader(std::io::stdin().lock())?;
                 ui.report(&output.fitted(), |output| output.text.clone()).map(|()| Answer::Yes)

@@ -42,13 +42,14 @@ pub struct Participant {
     pub access: ModelAccess,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Via {
     #[default]
     Pi,
     Endpoint,
     Command,
+    Agent,
 }
 
 /// How a participant is reached, and what it may do.
@@ -114,7 +115,7 @@ impl Participant {
         observer: &dyn Observer,
     ) -> Result<Self> {
         ensure!(node.value.is_object(), node.invalid("must be a map with `displayName` and `model`"));
-        let known = [&KEYS[..], &ROLE_KEYS, &ModelSettings::OPEN_KEYS, &ModelSettings::USER_ONLY_KEYS];
+        let known = [&KEYS[..], &ROLE_KEYS, ModelSettings::OPEN_KEYS, ModelSettings::USER_ONLY_KEYS];
         node.warn_of_typos(&known.concat(), observer);
         let display_name = names::line(&node.at("displayName").parse(text)?);
         let length = display_name.chars().count();
@@ -138,6 +139,7 @@ impl Participant {
             Transport::Pi => Via::Pi,
             Transport::Endpoint { .. } => Via::Endpoint,
             Transport::Command(_) => Via::Command,
+            Transport::Agent(_) => Via::Agent,
         };
         let optional = |node: &YamlNode, key| {
             node.get(key).map(|node| any_as_text(node.value)).filter(|text| !text.trim().is_empty())
@@ -209,6 +211,7 @@ impl ModelAccess {
             // An endpoint's address, key or model may be at fault, so the whole participant is named.
             Transport::Endpoint { .. } => node.clone(),
             Transport::Command(_) => node.at("command"),
+            Transport::Agent(_) => node.at("agent"),
             Transport::Pi => node.at("model"),
         };
         Ok(Self { settings, tools, origin: Some(format!("{}: `{}`", source.place(), source.key())) })

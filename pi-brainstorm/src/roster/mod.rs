@@ -9,10 +9,12 @@ mod shared_api_keys;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
+use chat::agent::AgentProgram;
 use chat::pi::{PiBridge, PiModel, connection::PiConnection};
+use itertools::Itertools;
 use shared::{Observer, Places, Problem, observer::Silent};
 
-use crate::config::{BrainstormConfig, MOST_SEATS, ModelAccess, Participant, free_name};
+use crate::config::{BrainstormConfig, MOST_SEATS, ModelAccess, Participant, Via, free_name};
 use crate::seat::TOOL_NAME;
 
 /// Turns participants into seats. Pi is started only if one of them needs it, and then only once.
@@ -61,8 +63,14 @@ impl<'a> Roster<'a> {
     fn default_models(&self) -> Result<Vec<String>, Problem> {
         let no_model = |why: String| {
             let file = self.config.user_file.display();
-            Problem::new("roster", format!("there is no model to seat: {why}"))
-                .hint(format!("log in to a provider with /login in Pi, or list `participants` in {file}"))
+            let mut hint =
+                format!("log in to a provider with /login in Pi, or list `participants` in {file}");
+            let found = AgentProgram::ALL.into_iter().filter(|agent| agent.find(self.places).is_some());
+            let flags = found.map(|agent| format!("--model {}", agent.name())).join(" ");
+            if !flags.is_empty() {
+                hint = format!("seat the agents that you have with `{flags}`, {hint}");
+            }
+            Problem::new("roster", format!("there is no model to seat: {why}")).hint(hint)
         };
         let seatable = shared_api_keys::seatable(&self.pi().map_err(no_model)?.models, self.observer);
         let panel = model_ranking::default_panel(&seatable);
@@ -70,11 +78,14 @@ impl<'a> Roster<'a> {
         if models.is_empty() { Err(no_model("Pi is logged in to no provider".into())) } else { Ok(models) }
     }
 
-    /// Each of `models` may also name a configured participant. A single model takes all four roles.
+    /// Each of `models` may also name a configured participant or an agent. A single model takes all four roles.
     fn participants_for(&self, models: &[String]) -> Vec<Participant> {
         let known = &self.config.participants;
         let configured = |wanted: &str| {
-            known.iter().find(|p| p.display_name.eq_ignore_ascii_case(wanted) || p.model == wanted)
+            // A project's `model: codex` is a model of Pi's, and must not take the place of the agent.
+            let is_agent = AgentProgram::of_reference(wanted).is_some();
+            let has_model = |p: &Participant| p.model == wanted && (p.via == Via::Agent || !is_agent);
+            known.iter().find(|p| p.display_name.eq_ignore_ascii_case(wanted) || has_model(p))
         };
         let in_role = |position, name: Option<&str>, wanted: &str| match configured(wanted) {
             Some(known) => Participant {
@@ -83,7 +94,10 @@ impl<'a> Roster<'a> {
                 access: known.access.clone(),
                 ..roles::participant(position, name, &known.model)
             },
-            None => roles::participant(position, name, wanted),
+            None => Participant {
+                via: AgentProgram::of_reference(wanted).map_or(Via::Pi, |_| Via::Agent),
+                ..roles::participant(position, name, wanted)
+            },
         };
         if let [model] = models {
             return (0..4).map(|position| in_role(position, None, model)).collect();
@@ -91,6 +105,9 @@ impl<'a> Roster<'a> {
         let mut panel: Vec<Participant> = Vec::new();
         for (position, wanted) in models.iter().enumerate() {
             let mut seat = configured(wanted).cloned().unwrap_or_else(|| {
+                if let Some(agent) = AgentProgram::of_reference(wanted) {
+                    return in_role(position, Some(agent.title()), wanted);
+                }
                 let model = self.pi().ok().and_then(|pi| pi.bridge.resolve(wanted).ok());
                 in_role(position, Some(model.as_ref().map_or(wanted, model_ranking::short_name)), wanted)
             });

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use chat::agent::AgentSettings;
 use chat::{ChatModel, ModelSettings, Transport};
 use shared::Problem;
 
@@ -33,7 +34,17 @@ impl Roster<'_> {
     fn connect(&self, who: &Participant, warnings: &mut Vec<String>) -> Result<ChatModel, String> {
         let mut settings = ModelSettings { model: who.model.clone(), ..who.access.settings.clone() };
         settings.timeout.get_or_insert(self.config.timeout);
+        // An agent that `--model` named has no config entry, so its name says all. That name may be from a
+        // stranger's meeting, which can thus choose only among the three confined programs and their models.
+        if who.via == Via::Agent && who.configured_as.is_none() {
+            settings.transport = Transport::Agent(AgentSettings::from_reference(&who.model)?);
+        }
+        if let Transport::Agent(agent) = &mut settings.transport {
+            agent.tools =
+                seat::tool_server::for_seat(who, self.places).map_err(|error| format!("{error:#}"))?;
+        }
         match (who.via, &settings.transport) {
+            (Via::Agent, Transport::Pi) => Err("your config no longer gives its `agent`".into()),
             (Via::Endpoint, Transport::Pi) => Err("your config no longer gives its `baseUrl`".into()),
             (Via::Command, Transport::Pi) => Err("your config no longer gives its `command`".into()),
             _ => ChatModel::connect(settings.clone(), self.places, warnings, |warnings| {
@@ -49,7 +60,7 @@ impl Roster<'_> {
     }
 }
 
-/// As [`require_all`], after a trial call to each model that neither Pi nor its endpoint lists.
+/// As [`require_all`], after a trial call to each agent, and each model that neither Pi nor its endpoint lists.
 pub fn confirm(seats: &mut [Seat]) -> Result<(), Problem> {
     require_all(seats)?;
     let mut tried = HashSet::new();
@@ -58,7 +69,7 @@ pub fn confirm(seats: &mut [Seat]) -> Result<(), Problem> {
             Transport::Endpoint { base_url, api_key } => Some((base_url.clone(), api_key.clone())),
             _ => None,
         };
-        if tried.insert((seat.participant.model.clone(), endpoint))
+        if tried.insert((seat.participant.model.clone(), seat.participant.via, endpoint))
             && let Ok(Err(why)) = seat.model.as_ref().map(ChatModel::probe)
         {
             seat.model = Err(why);

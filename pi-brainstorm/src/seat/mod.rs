@@ -3,6 +3,7 @@
 pub mod pi_agent;
 pub mod project_view;
 pub mod secret_files;
+pub mod tool_server;
 
 use chat::pi::PiRoute;
 use chat::{ChatFailure, ChatModel, ChatResult, ChatUsage, Prompt, Route};
@@ -62,11 +63,16 @@ fn shorten_paths(text: &mut String, places: &Places) {
     }
 }
 
-/// `route` with the participant's tools. We run the reading tools, and any other needs Pi's own agent.
-pub fn with_tools(route: PiRoute, who: &Participant, places: &Places) -> Result<Box<dyn Route>, String> {
+fn granted_tools(who: &Participant) -> Vec<&str> {
     let mut tools = who.access.tools();
     // The meeting writes the record itself, and decides what a seat may read of it.
     tools.retain(|tool| !tool.starts_with("meeting_"));
+    tools
+}
+
+/// `route` with the participant's tools. We run the reading tools, and any other needs Pi's own agent.
+pub fn with_tools(route: PiRoute, who: &Participant, places: &Places) -> Result<Box<dyn Route>, String> {
+    let tools = granted_tools(who);
     if !tools.iter().all(|tool| READING_TOOLS.contains(tool)) {
         return Ok(Box::new(PiAgent::new(route, &tools, who, places)?));
     }

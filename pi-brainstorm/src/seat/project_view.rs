@@ -35,6 +35,11 @@ struct ProjectToolArguments {
 
 /// The declaration of one of the reading tools, as a model gets it.
 pub fn declaration(name: &str) -> Value {
+    let (description, parameters) = description_and_schema(name);
+    json!({"name": name, "description": description, "parameters": parameters})
+}
+
+pub(super) fn description_and_schema(name: &str) -> (&'static str, Value) {
     let (text, number) = (json!({"type": "string"}), json!({"type": "integer"}));
     let (description, properties, required) = match name {
         "read" => (
@@ -52,8 +57,7 @@ pub fn declaration(name: &str) -> Value {
         }
         _ => ("List a folder of the project.", json!({"path": text}), json!([])),
     };
-    let parameters = json!({"type": "object", "properties": properties, "required": required});
-    json!({"name": name, "description": description, "parameters": parameters})
+    (description, json!({"type": "object", "properties": properties, "required": required}))
 }
 
 /// A project, and what to keep from a seat in it.

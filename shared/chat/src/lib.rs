@@ -3,6 +3,7 @@
 //! [`ModelSettings`] say where the model is, and [`ChatModel`] asks it: it fits the prompt to the context
 //! window, retries and counts the usage. Each attempt goes through a [`Route`].
 
+pub mod agent;
 mod command;
 pub mod endpoint;
 pub mod fit;

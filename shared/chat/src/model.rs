@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use shared::{Places, text};
 
+use crate::agent::AgentRoute;
 use crate::command::CommandRoute;
 use crate::endpoint::ChatEndpoint;
 use crate::fit::{self, PromptPart};
@@ -56,6 +57,7 @@ impl ChatModel {
                 Box::new(ChatEndpoint::connect(base_url, api_key.as_deref(), &settings, places, warnings)?)
             }
             Transport::Command(line) => Box::new(CommandRoute::find(line.clone(), places)?),
+            Transport::Agent(agent) => Box::new(AgentRoute::find(agent, places)?),
         };
         let info = route.info();
         let window =

@@ -7,6 +7,7 @@ use shared::config_value::{any_as_text, number, seconds, text};
 use shared::http::Url;
 
 use crate::ChatUsage;
+use crate::agent::{AgentProgram, AgentSettings};
 use crate::command::CommandLine;
 
 #[derive(Clone, Debug, Default)]
@@ -29,6 +30,8 @@ pub enum Transport {
     Endpoint { base_url: Url, api_key: Option<String> },
     /// A program that reads the prompt on stdin and prints the answer.
     Command(CommandLine),
+    /// Claude Code, Codex or Gemini CLI.
+    Agent(AgentSettings),
 }
 
 /// A dotted key, and the rest of a sentence that says what is wrong with it.
@@ -37,9 +40,9 @@ pub struct InvalidSetting(pub &'static str, pub String);
 
 impl ModelSettings {
     /// The keys that any config file may set.
-    pub const OPEN_KEYS: [&str; 4] = ["model", "contextWindow", "maxOutputTokens", "timeoutSeconds"];
+    pub const OPEN_KEYS: &[&str] = &["model", "contextWindow", "maxOutputTokens", "timeoutSeconds"];
     /// The keys that a caller must drop from a project's file, which may come from a stranger.
-    pub const USER_ONLY_KEYS: [&str; 4] = ["baseUrl", "command", "apiKey", "cost"];
+    pub const USER_ONLY_KEYS: &[&str] = &["baseUrl", "command", "agent", "apiKey", "cost"];
 
     /// Reads those keys of an object. A null counts as absent.
     pub fn parse(object: &Value) -> Result<Self, InvalidSetting> {
@@ -58,6 +61,7 @@ impl ModelSettings {
             cost: (!object["cost"].is_null()).then(prices).transpose()?,
             model: match (&object["model"], &transport) {
                 (Value::Null, Transport::Command(_)) => "command".into(),
+                (_, Transport::Agent(agent)) => agent.reference(),
                 (model, _) => text(model).map_err(|why| InvalidSetting("model", why))?,
             },
             transport,
@@ -85,12 +89,26 @@ impl Transport {
             }
             _ => text(command).map(CommandLine::Shell),
         })?;
+        let agent = Self::parse_agent(object)?;
         match (base_url, command) {
+            (Some(_), _) | (_, Some(_)) if agent.is_some() => {
+                Err(InvalidSetting("agent", "cannot stand beside `baseUrl` or `command`".into()))
+            }
             (Some(_), Some(_)) => Err(InvalidSetting("command", "cannot stand beside `baseUrl`".into())),
             (Some(base_url), None) => Ok(Self::Endpoint { base_url, api_key }),
             _ if api_key.is_some() => Err(InvalidSetting("apiKey", "needs a `baseUrl` to be sent to".into())),
-            (None, command) => Ok(command.map_or(Self::Pi, Self::Command)),
+            (None, command) => Ok(command.map(Self::Command).or(agent).unwrap_or(Self::Pi)),
         }
+    }
+
+    fn parse_agent(object: &Value) -> Result<Option<Self>, InvalidSetting> {
+        let program = optional(object, "agent", |name| {
+            let names = AgentProgram::ALL.map(AgentProgram::name).join(", ");
+            AgentProgram::named(any_as_text(name).trim()).ok_or_else(|| format!("must be one of {names}"))
+        })?;
+        let Some(program) = program else { return Ok(None) };
+        let agent = AgentSettings::new(program, optional(object, "model", text)?.as_deref());
+        agent.map(|agent| Some(Self::Agent(agent))).map_err(|why| InvalidSetting("model", why))
     }
 }
 
