@@ -81,13 +81,25 @@ export function assertSound(dir, topic = "The topic") {
 export const stance = (position, confidence = 80, because = "") =>
   `POSITION: ${position}\nCONFIDENCE: ${confidence}${because && `\nBECAUSE: ${because}`}`;
 
-/** What a request asks: `role` is seat, summary, comparison or conclusion. */
+/**
+ * What a request asks: `role` is seat, summary, comparison or conclusion, and in a review read, merge or check.
+ * `prompt` is the whole thread, and `task` its last message.
+ */
 export function callOf(body) {
-  const [system, prompt] = body.messages.map(textOf);
-  const step = Number(/(?:This is|Summarise) (?:Round|Cycle) (\d+)/.exec(prompt)?.[1]);
-  const task = step ? "summary" : /Write the conclusion/.test(prompt) ? "conclusion" : "comparison";
-  const role = /You are the facilitator/.test(system) ? task : "seat";
-  return { model: body.model, role: /panel/.test(system.slice(0, 60)) ? role : "main", step, system, prompt, body };
+  const [system, ...thread] = body.messages.map(textOf);
+  const [prompt, task] = [thread.join("\n\n"), textOf(body.messages.findLast(({ role }) => role === "user"))];
+  const step = Number(/(?:This is|Summarise) (?:Round|Cycle) (\d+)/.exec(task)?.[1]);
+  const roles = [
+    ["merge", /^You sort the findings/.test(system)],
+    ["check", /^You are one reviewer/.test(system) && /^VERDICT \w+ <its/m.test(task)],
+    ["read", /^You are one reviewer/.test(system)],
+    ["main", !/panel/.test(system.slice(0, 60))],
+    ["seat", !/You are the facilitator/.test(system)],
+    ["summary", step],
+    ["conclusion", /Write the conclusion/.test(task)],
+  ];
+  const role = roles.find(([, holds]) => holds)?.[0] ?? "comparison";
+  return { model: body.model, role, step, system, prompt, task, body };
 }
 
 /** Words that only one seat says, in one step, and that do not name it. */

@@ -15,7 +15,7 @@ use shared::Places;
 use super::panel::CycleArgs;
 use super::resume::Resume;
 use super::review::Review;
-use super::start::Start;
+use super::start::TopicArgs;
 
 /// The user interface of a meeting: a terminal, or Pi.
 pub trait Frontend: Host {
@@ -32,14 +32,14 @@ pub trait Frontend: Host {
 #[derive(Debug, Parser)]
 pub enum Meet {
     /// Get a second opinion: each seat answers blind, and one synthesis says where they agree
-    Ask(Start),
+    Ask(TopicArgs),
     /// Review a change, by default the uncommitted work
     Review(Review),
     /// Hold a brainstorm, pausing for your feedback between its rounds
     #[command(alias = "brainstorm")]
     Start {
         #[command(flatten)]
-        start: Start,
+        start: TopicArgs,
         #[command(flatten)]
         pauses: PauseArgs,
         /// How many rounds to hold
@@ -49,7 +49,7 @@ pub enum Meet {
     /// Hold a debate until positions converge, you step in, or its budget is reached
     Debate {
         #[command(flatten)]
-        start: Start,
+        start: TopicArgs,
         #[command(flatten)]
         pauses: PauseArgs,
         #[command(flatten)]

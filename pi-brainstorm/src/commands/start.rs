@@ -7,6 +7,7 @@ use clap::Args;
 use itertools::Itertools;
 use pi_brainstorm::config::BrainstormConfig;
 use pi_brainstorm::meeting::attachment::{Attachment, with_public_names};
+use pi_brainstorm::meeting::setup::DEFAULT_ROUNDS;
 use pi_brainstorm::meeting::{Meeting, options};
 use pi_brainstorm::record::{MeetingKind, MeetingsDir};
 use shared::Places;
@@ -16,7 +17,7 @@ use super::panel::PanelArgs;
 use super::stdin;
 
 #[derive(Debug, Args)]
-pub struct Start {
+pub struct TopicArgs {
     /// The question for the panel
     #[arg(required = true)]
     topic: Vec<String>,
@@ -33,7 +34,7 @@ pub struct Start {
     panel: PanelArgs,
 }
 
-impl Start {
+impl TopicArgs {
     /// `steps` is the number of rounds, or a debate's limit of cycles if one was given.
     pub fn hold(
         &self,
@@ -66,7 +67,7 @@ impl Start {
         let files = self.attach.iter().filter(|path| !is_stdin(path)).cloned().collect_vec();
         let setup = &mut panel.setup;
         (setup.kind, setup.topic) = (kind, with_public_names(&topic, &files, places));
-        (setup.rounds, setup.options, setup.attachments) = (steps.unwrap_or_default(), options, attachments);
+        (setup.rounds, setup.options, setup.attachments) = (steps.unwrap_or(DEFAULT_ROUNDS), options, attachments);
         self.panel.hold(panel, auto, places, frontend)
     }
 }

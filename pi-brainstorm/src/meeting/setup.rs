@@ -25,12 +25,13 @@ pub struct MeetingSetup {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub separate_facilitator: Option<Participant>,
     /// The rounds of a brainstorm, or the parts of a review. A debate has a budget of cycles instead.
-    #[serde(default = "default_rounds")]
+    #[serde(default = "default_rounds", skip_serializing_if = "is_default_rounds")]
     pub rounds: u32,
     /// The choices that the seats vote on; empty for an open question.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub options: Vec<String>,
     /// How many seats must answer in each step, if not more than half.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub quorum: Option<usize>,
     pub budget: Budget,
     /// In a review, these are the parts of the change.
@@ -41,6 +42,11 @@ pub struct MeetingSetup {
 
 fn default_rounds() -> u32 {
     DEFAULT_ROUNDS
+}
+
+#[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
+fn is_default_rounds(rounds: &u32) -> bool {
+    *rounds == DEFAULT_ROUNDS
 }
 
 impl MeetingSetup {

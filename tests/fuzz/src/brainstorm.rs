@@ -16,6 +16,7 @@ use pi_brainstorm::meeting;
 use pi_brainstorm::meeting::position_parser::Stance;
 use pi_brainstorm::meeting::quote_check::{self, QuotableText};
 use pi_brainstorm::record::{MeetingKind, MeetingRecord, MeetingsDir, NewEntry};
+use pi_brainstorm::review::{self, parts::ReadableChange};
 use pi_brainstorm::roster::model_ranking;
 use pi_brainstorm::seat::{self, pi_agent};
 use serde_json::{Value, json};
@@ -64,14 +65,40 @@ pub fn quotes(input: &[u8]) {
     let (_, found) =
         quote_check::check(&summary, &[QuotableText::new("0001", &entry).by("Peer A".into(), "Ada")]);
     let said = letters(&entry);
-    for quote in found.iter().filter(|quote| quote.entry.is_some()) {
+    for quote in found.iter().filter(|quote| quote.entry.is_some() && !quote.paraphrase) {
         assert!(quote.text.split(['.', '…']).all(|piece| said.contains(&letters(piece))), "{quote:?}");
     }
     let positions = ["a", "5 GB", "b", "50 GB"];
     for group in meeting::position_groups::read(&summary, &positions).0.unwrap_or_default() {
-        assert!(group == ["a", "b"], "{group:?} differ in their numbers");
+        assert!(group.iter().filter(|position| position.contains("GB")).count() < 2, "{group:?} differ in their numbers");
     }
-    assert_eq!(quote_check::outside(&summary, str::to_owned), summary.lines().collect::<Vec<_>>().join("\n"));
+    assert_eq!(quote_check::rewrite(&summary, str::to_owned, str::to_owned), summary.lines().collect::<Vec<_>>().join("\n"));
+}
+
+/// A diff. Every line of a file that is not left out reaches a part, under a name that the part lists.
+pub fn diff(input: &[u8]) {
+    let (scratch, [text]) = (Scratch::new(), parts(input));
+    let Ok(files) = review::diff::parse(&text) else { return };
+    let change = ReadableChange::new(files.clone(), &scratch.places);
+    let is_whole = change.skipped.is_empty();
+    let (setup, texts) = change.split(2000, None);
+    texts.iter().for_each(|part| assert_printable(&part.text));
+    if is_whole && setup.skipped.is_empty() {
+        let shown: usize = texts.iter().map(|part| part.text.lines().count()).sum();
+        assert!(shown >= files.iter().map(|file| 1 + file.lines().count()).sum());
+        assert!(setup.parts.iter().flatten().count() >= usize::from(!files.is_empty()));
+    }
+}
+
+/// A reviewer's reply. Without the review's mark it is never a clean one, and its findings are single lines.
+pub fn findings(input: &[u8]) {
+    let [reply] = parts(input);
+    let (found, fault) = review::reply::findings(&reply, "m4rk");
+    assert!(reply.contains("m4rk") || (found.is_empty() && fault.is_some()));
+    for text in found.iter().flat_map(|(finding, _)| [&finding.file, &finding.title, &finding.scenario]) {
+        assert_printable(text);
+        assert!(!text.contains('\n'));
+    }
 }
 
 fn new_record(scratch: &Scratch) -> MeetingRecord {

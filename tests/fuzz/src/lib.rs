@@ -30,6 +30,8 @@ const TARGETS: &[(&str, Target)] = &[
     ("yaml", brainstorm::yaml),
     ("stance", brainstorm::stance),
     ("quotes", brainstorm::quotes),
+    ("diff", brainstorm::diff),
+    ("findings", brainstorm::findings),
     ("html", brainstorm::html),
     ("entry", brainstorm::entry),
     ("meeting", brainstorm::meeting),

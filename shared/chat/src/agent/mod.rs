@@ -117,8 +117,7 @@ impl AgentRoute {
 
 impl Route for AgentRoute {
     fn info(&self) -> RouteInfo {
-        // Only a call can tell that the user is logged in, and may use the model.
-        RouteInfo { window: Some(self.settings.program.window()), is_unlisted: true, ..RouteInfo::default() }
+        RouteInfo { window: Some(self.settings.program.window()), ..RouteInfo::default() }
     }
 
     fn call(&self, request: &ChatRequest, usage: &mut ChatUsage) -> ChatResult {
