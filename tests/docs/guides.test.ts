@@ -6,10 +6,11 @@ import { test } from "node:test";
 import { scriptedModel } from "../harness/model.ts";
 import { binary, repo } from "../harness/sandbox.ts";
 import { callOf, usualReply } from "../pi-brainstorm/panel.ts";
+import { found, repository } from "../pi-brainstorm/reviewers.ts";
 import { User } from "../pi-openviking/viking.ts";
 
-/** These install or choose a server, or wait for a person. Their own tests run them; here their flags are checked. */
-const ONLY_PARSED = /^pi-openviking (setup|credentials|purge|uninstall|server|archive expand) /;
+/** These need a server, an agent or a person. Their own tests run them; here their flags are checked. */
+const ONLY_PARSED = /^pi-openviking (setup|credentials|purge|uninstall|server|archive expand) | --model claude-code /;
 
 /** A page's commands that start one of our tools, each with the output shown below it. */
 function commandsOf(page) {
@@ -20,8 +21,19 @@ function commandsOf(page) {
   return shown.flatMap((text) => {
     const [line, ...output] = text.split("\n");
     const ours = line.replace(/^cargo run -q -p (\S+) --/, "$1").replace(/^printenv \S+ \| | +#.*| && pi .*/g, "");
-    return /^(skill-hub|pi-brainstorm|pi-openviking) /.test(ours) ? [{ line: ours, output: output.join("\n") }] : [];
+    return /^(git diff \| )?(skill-hub|pi-brainstorm|pi-openviking) /.test(ours) ? [{ line: ours, output: output.join("\n") }] : [];
   });
+}
+
+/** A branch with a commit, a staged change and an unstaged one. */
+async function branchWithWork(user) {
+  const git = await repository(user);
+  await git("switch", "-qc", "topic");
+  user.write("app.py", "committed = 1\n");
+  await git("commit", "-qam", "Second");
+  user.write("app.py", "staged = 1\n");
+  await git("add", "app.py");
+  user.write("app.py", "edited = 1\n");
 }
 
 for (const page of globSync(["README*.md", "docs/*.md"], { cwd: repo }).filter((page) => commandsOf(page).length)) {
@@ -31,7 +43,11 @@ for (const page of globSync(["README*.md", "docs/*.md"], { cwd: repo }).filter((
     for (const folder of ["docs", "skill-hub/example-library"])
       cpSync(join(repo, folder), user.path(folder), { recursive: true });
     user.write("docs/design.md", "A design.");
-    await scriptedModel(user, (body) => usualReply({ ...callOf(body), model: "alpha" }));
+    await scriptedModel(user, (body) => {
+      const call = { ...callOf(body), model: "alpha" };
+      return call.role === "read" ? found(call, []) : usualReply(call);
+    });
+    if (commandsOf(page).some(({ line }) => line.includes("pi-brainstorm review"))) await branchWithWork(user);
     const session = user.session();
     session.say("user", [{ type: "text", text: "账单: ECONNRESET while draining the ledger pool" }]);
     await user.sync(session.path);

@@ -35,7 +35,7 @@ test("/brainstorm runs to its conclusion with feedback, and the main model pays 
   const done = command(pi, `/brainstorm --conversation ${TOPIC} See @notes.md, and --force`);
   assert.match((await pi.ui("setWidget")).widgetLines[0], /^Round 1: Alpha thinking · Night-Owl 2\.5 thinking/);
   assert.equal((await pi.answer("select", { value: "Give feedback" })).title, "Round 1 is over");
-  await pi.answer("input", { value: "It must work read-only." });
+  await pi.answer("editor", { value: "It must work read-only." });
   await pi.answer("select", { value: "Continue to Round 3" });
   await done;
   const [meeting] = (await box.ok(["list"])).meetings;
