@@ -21,7 +21,9 @@ function commandsOf(page) {
   return shown.flatMap((text) => {
     const [line, ...output] = text.split("\n");
     const ours = line.replace(/^cargo run -q -p (\S+) --/, "$1").replace(/^printenv \S+ \| | +#.*| && pi .*/g, "");
-    return /^(git diff \| )?(skill-hub|pi-brainstorm|pi-openviking) /.test(ours) ? [{ line: ours, output: output.join("\n") }] : [];
+    return /^(git diff \| )?(skill-hub|pi-brainstorm|pi-openviking) /.test(ours)
+      ? [{ line: ours, output: output.join("\n") }]
+      : [];
   });
 }
 

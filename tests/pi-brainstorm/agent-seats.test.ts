@@ -143,13 +143,12 @@ describe("agents as seats", { concurrency: 2 }, () => {
       assert.doesNotMatch(sent(run), /PROJECT_TEXT/);
     });
 
-    test(`${name} says how to log in when it is refused, before any round`, async (t) => {
+    test(`${name} says how to log in when it is refused`, async (t) => {
       const box = withAgents(t);
       const error = { status: 401, body: { error: { code: 401, message: "The API key is invalid" } } };
       const run = await debate(box, { error }, ["--model", `${name}:${agent.model}`]);
-      assert.equal(run.code, 2);
-      assert.match(run.json.error.message, new RegExp(`API key.*run \`${agent.login}\` to log in`));
-      assert.ok(!existsSync(box.path(".pi-meetings")));
+      assert.equal(run.code, 1);
+      assert.match(run.json.absences[0].reason, new RegExp(`API key.*run \`${agent.login}\` to log in`));
     });
 
     test(`${name} is asked again with less when the prompt is too long`, async (t) => {
@@ -205,8 +204,12 @@ describe("agents as seats", { concurrency: 2 }, () => {
     delete box.env.ANTHROPIC_API_KEY;
     rmSync(box.path("~/.gemini"), { recursive: true });
     const { json } = await debate(box, { answer }, ["--model", "claude-code", "--model", "gemini-cli"]);
-    assert.match(json.error.message, /Not logged in.*`claude auth login`.*\n.*Auth method.*`gemini` to log in/);
-    assert.match(json.error.message, /your ~\/.gemini\/settings.json/);
+    const reasons = json.absences
+      .map(({ name, reason }) => `${name}: ${reason}`)
+      .sort()
+      .join("\n");
+    assert.match(reasons, /Not logged in.*`claude auth login`.*\n.*Auth method.*`gemini` to log in/);
+    assert.match(reasons, /your ~\/.gemini\/settings.json/);
   });
 
   test("doctor lists the agents that it finds, and seats none unasked", async (t) => {

@@ -72,7 +72,8 @@ test("/debate runs to its conclusion, and however often it does, the main conver
   await pi.answer("select", { value: "Run to the end" });
   await done;
   assert.equal((await box.ok(["list"])).meetings[0].stopReason, "cycleBudget");
-  for (const feedback of ["More", "And more", "Yet more"]) await command(pi, `/meeting resume --auto ${feedback}`);
+  for (const feedback of ["More", "And more", "Yet more"])
+    await command(pi, `/meeting resume --auto --yes ${feedback}`);
   assert.equal((await box.ok(["list"])).meetings[0].entryCount, 4 * 9 + 3 + 1);
   pi.prompt("After");
   await pi.settled();
@@ -134,7 +135,7 @@ test("a slip in a slash command is not paid for, and a meeting that /reload ends
     ["/brainstorm --auot x", /no flag --auot; did you mean --auto\?/],
     ["/brainstorm -auto x", /no flag -auto; did you mean --auto\?/],
     ["/meeting resume see2027-01-02-x", /no meeting to resume/],
-    ["/brainstorm --max-cost=1 Which?", /brainstorm has no flag --max-cost/],
+    ["/brainstorm --max-cycles=1 Which?", /brainstorm has no flag --max-cycles/],
   ]) {
     terminal.type(line);
     await terminal.see(answer);
@@ -157,9 +158,9 @@ test("in the TUI, cards are short until expanded, and a checkpoint is a dialog",
   assert.match(screen, /Delta · Round 1 +Per project.*Key questions.*Continue to Round 2/s);
   assert.doesNotMatch(screen, /Here is argument/);
   terminal.press("Down", "Down", "Enter");
-  await terminal.see(/Who moved.*Total/s);
+  await terminal.see(/Meeting concluded.*One cache per user/s);
   terminal.press("C-o");
-  await terminal.see(/Here is argument 4 of step 3/);
+  await terminal.see(/Here is argument 4 of step 3.*Who moved.*Total/s);
 });
 
 test("the toolkit's extensions are inert in a seat", async (t) => {

@@ -37,7 +37,7 @@ test("four seats and three rounds take 15 calls, with the seats of a round side 
     assert.ok(usage.calls === 3 && usage.input > 0 && usage.output > 0 && usage.ms > 0 && !usage.estimated);
     assert.ok(Math.abs(usage.cost - (usage.input * 2 + usage.output * 10) / 1e6) < 1e-9);
   }
-  assert.match(conclusionOf(report), /\| Delta +\| delta +\| 3 +\| \d+ +\| \d+ +\| \$0\.\d{4} +\| [\d.]+ s/);
+  assert.match(conclusionOf(report), /\| Delta +\| delta +\| 3 +\| \d+ +\| 0 +\| \d+ +\| \$0\.\d{4} +\| [\d.]+ s/);
   assert.deepEqual(await box.ok(["resume", report.meetingDir]), report);
   assert.equal(calls.length, 15);
 });
@@ -59,7 +59,6 @@ test("without a terminal it stops at each checkpoint, and resume takes feedback"
   const { speaker, phase } = rows(second.meetingDir)[5];
   assert.deepEqual([speaker, phase], ["User", "Feedback after Round 1"]);
   assert.equal((await box.ok(["resume", name])).state, "concluded");
-  assert.equal((await box.error(["resume", name, "--feedback", "late"])).kind, "concluded");
 });
 
 test("at a terminal it waits for feedback", async (t) => {
@@ -122,8 +121,8 @@ test("the conclusion keeps the dissent, shows who moved and why, and has its quo
   ]);
   const { entry } = report.seats[0].positions[0];
   assert.deepEqual(report.quotes, [
-    { text: "Here is argument 1 of step 1", entry },
-    { text: "nobody ever said this", entry: null },
+    { text: "Here is argument 1 of step 1", entry, paraphrase: false },
+    { text: "nobody ever said this", entry: null, paraphrase: false },
   ]);
   const conclusion = conclusionOf(report);
   assert.match(

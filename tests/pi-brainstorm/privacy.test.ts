@@ -208,7 +208,7 @@ test("no file of a meeting, and no prompt, holds the user's folders", async (t) 
     box.write("~/clients/plan.md", "Two"),
     box.write("docs/in.md", "Three"),
   ];
-  const { meetingDir } = await box.ok(["start", TOPIC, ...files.flatMap((file) => ["--attach", file])]);
+  const { meetingDir } = await box.ok(["start", TOPIC, "--quorum=1", ...files.flatMap((file) => ["--attach", file])]);
   box.write(USER_CONFIG, withGone(["~/bin/gone"]));
   const { absences } = await box.ok(["resume", meetingDir, "--auto"]);
   await box.ok(["export", meetingDir]);

@@ -270,7 +270,7 @@ test("a window is learnt from all that a seat had read, and only if shortening h
   };
   const { box, calls } = await panel(t, script, { via: "pi", models: ["alpha", "bravo"] });
   box.write("large.txt", "a line of the file, and not a short one\n".repeat(1200));
-  const report = await box.ok(["debate", TOPIC, "--auto", "--max-cycles", "2"]);
+  const report = await box.ok(["debate", TOPIC, "--auto", "--max-cycles", "2", "--quorum=1"]);
   assert.deepEqual(
     report.absences.map(({ name }) => name),
     ["Bravo"],
@@ -354,7 +354,7 @@ test("a Pi seat that takes no tools, or never stops using them, still ends", asy
     if (model === "bravo") return { calls: [{ name: "ls", args: {} }] };
   };
   const { box } = await panel(t, script, { via: "pi", models: ["alpha", "bravo"] });
-  const report = await box.ok(["debate", TOPIC]);
+  const report = await box.ok(["debate", TOPIC, "--quorum=1"]);
   assert.equal(summaryOf(report, "Alpha"), "Per user");
   assert.match(report.absences[0].reason, /kept calling tools/);
 });

@@ -31,7 +31,7 @@ for (const [kind, line] of [
     const { requests } = await scriptedModel(box, script, models);
     box.write("long.txt", line.repeat(15_000));
     const seats = models.flatMap(({ id }) => ["--model", `mock/${id}`]);
-    const report = await box.ok(["start", TOPIC, "--attach", "long.txt", ...seats]);
+    const report = await box.ok(["start", TOPIC, "--attach", "long.txt", "--yes", ...seats]);
     assert.deepEqual([report.absences, requests.length], [[], 2 * windows.length + 1]);
     for (const body of requests) {
       const [window, limit] = [Number(body.model.slice(1)), outputLimit(body)];

@@ -46,9 +46,16 @@ impl Resume {
             misplaced("--max-cycles", "debate")
         );
         ensure!(self.output.is_text() || setup.review.is_some(), misplaced("--format", "review"));
+        let mut feedback = self.feedback.clone().filter(|text| !text.trim().is_empty());
+        // A command that is run again must not pay for a second follow-up. In a debate, "go on" may be said twice.
+        if setup.kind != MeetingKind::Debate
+            && feedback.take_if(|text| meeting.state.has_answered(text)).is_some()
+        {
+            frontend.warn("the panel has had this feedback already");
+        }
         let options = RunOptions {
             auto: self.pauses.auto,
-            feedback: self.feedback.clone().filter(|text| !text.trim().is_empty()),
+            feedback,
             conclude: self.conclude,
             budget: self.limits.budget(meeting.state.budget, self.cycles.limit),
             quorum: self.limits.quorum(setup.seats.len())?,

@@ -67,7 +67,8 @@ impl TopicArgs {
         let files = self.attach.iter().filter(|path| !is_stdin(path)).cloned().collect_vec();
         let setup = &mut panel.setup;
         (setup.kind, setup.topic) = (kind, with_public_names(&topic, &files, places));
-        (setup.rounds, setup.options, setup.attachments) = (steps.unwrap_or(DEFAULT_ROUNDS), options, attachments);
+        (setup.rounds, setup.options, setup.attachments) =
+            (steps.unwrap_or(DEFAULT_ROUNDS), options, attachments);
         self.panel.hold(panel, auto, places, frontend)
     }
 }

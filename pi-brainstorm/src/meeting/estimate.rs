@@ -24,10 +24,10 @@ pub struct Estimate {
     pub shortened: Vec<ShortenedAttachment>,
 }
 
-/// The input of one member in one step.
+/// The input of one call.
 struct Call {
-    /// Counted from 0, the run's first.
-    step: usize,
+    /// Whether it is a seat's first answer. A budget can stop any other call.
+    is_first: bool,
     tokens: usize,
     dollars: Option<f64>,
 }
@@ -47,9 +47,9 @@ impl Estimate {
             let Some((member, Ok(model))) = members.get(index).map(|member| (member, &member.model)) else {
                 continue;
             };
-            let mut call = |step, tokens: usize| {
+            let mut call = |is_first, tokens: usize| {
                 calls.push(Call {
-                    step,
+                    is_first,
                     tokens,
                     dollars: model.input_price().map(|price| price * tokens as f64 / 1e6),
                 });
@@ -59,7 +59,8 @@ impl Estimate {
                 // A seat reads each part, and reads it again with the others' findings.
                 for (step, part) in state.setup.attachments[first as usize - 1..].iter().enumerate() {
                     let reading = fit::tokens(&part.text) + review::prompt::INSTRUCTION_TOKENS;
-                    call(step, if argues { 2 * reading + round } else { round });
+                    call(argues && step == 0, if argues { reading } else { 0 });
+                    call(false, if argues { reading + round } else { round });
                 }
                 continue;
             }
@@ -70,7 +71,7 @@ impl Estimate {
             let from = if argues || state.setup.kind != MeetingKind::Debate { 0 } else { steps - 1 };
             for step in from..steps {
                 call(
-                    step,
+                    argues && step == 0,
                     system + task + room.min(size + step * task + (step + usize::from(!argues)) * round),
                 );
             }
@@ -89,15 +90,15 @@ impl Estimate {
         }
     }
 
-    fn sum(&self, steps: usize) -> (usize, Option<f64>) {
-        let calls = self.calls.iter().filter(|call| call.step < steps).collect_vec();
+    fn sum(&self, only_first: bool) -> (usize, Option<f64>) {
+        let calls = self.calls.iter().filter(|call| call.is_first || !only_first).collect_vec();
         let dollars = calls.iter().filter_map(|call| call.dollars).reduce(|a, b| a + b);
         (calls.iter().map(|call| call.tokens).sum(), dollars)
     }
 
     /// Refuses a run whose first step alone is over the budget. A debate always holds its first cycle.
     pub fn check_budget(&self, state: &MeetingState) -> Result<(), Problem> {
-        let ((tokens, dollars), budget) = (self.sum(1), state.budget);
+        let ((tokens, dollars), budget) = (self.sum(true), state.budget);
         let (needed, flag) = match (budget.tokens, budget.cost.zip(dollars)) {
             _ if state.setup.kind == MeetingKind::Debate => return Ok(()),
             (Some(limit), _) if tokens as u64 > limit => {
@@ -115,8 +116,8 @@ impl Estimate {
 
     /// The size of the run as a sentence, if it is large enough to need the user's yes.
     pub fn if_large(&self, token_budget: Option<u64>) -> Option<String> {
-        let (tokens, dollars) = self.sum(usize::MAX);
-        let spendable = token_budget.map_or(tokens, |limit| tokens.min(limit as usize)).max(self.sum(1).0);
+        let (tokens, dollars) = self.sum(false);
+        let spendable = token_budget.map_or(tokens, |limit| tokens.min(limit as usize)).max(self.sum(true).0);
         let at_least = if self.calls.iter().all(|call| call.dollars.is_some()) { "" } else { "at least " };
         let price =
             dollars.map(|dollars| format!(", which cost {at_least}${dollars:.2} before any cache discount"));

@@ -139,7 +139,7 @@ impl<'a> Record<'a> {
                 position => format!("POSITION: {}", position.as_ref()?),
             };
             let peer = state.peer(seat);
-            if let Some(names) = self_names(&state.setup.seats[seat], &subject).filter(|_| !is_own) {
+            if let Some(names) = self_names(&state.setup.seats[seat], &subject) {
                 text = names.replace_all(&text, NoExpand(&peer)).into_owned();
             }
             let mut label =

@@ -39,12 +39,14 @@ impl MeetingReport {
                     "Votes: {}.",
                     self.votes.iter().map(|(option, n)| format!("{option} {n}")).join(", ")
                 ),
-                _ if self.is_uncompared => {
-                    "The seats' wordings were not compared, so two of them may be one answer.".into()
-                }
                 [all] => format!("Tally of the main answers: {all} to 0."),
                 _ => format!("Tally of the main answers: {}.", counts.join(" to ")),
             });
+        }
+        if self.state == MeetingStatus::Concluded && self.is_uncompared {
+            lines.push(
+                "The facilitator did not compare their wordings, so two of them may be one answer.".into(),
+            );
         }
         lines.extend(self.shortened.iter().map(|cut| cut.describe("saw") + "."));
         lines.join("\n\n")

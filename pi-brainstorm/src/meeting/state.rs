@@ -130,6 +130,13 @@ impl MeetingState {
         if role == TurnRole::Summary { Vec::new() } else { self.to_compare() }
     }
 
+    /// Whether this is the user's last feedback, and seats have answered it.
+    pub fn has_answered(&self, feedback: &str) -> bool {
+        let last = self.turns.iter().rfind(|turn| turn.role == TurnRole::Feedback);
+        last.is_some_and(|turn| turn.text == feedback.trim())
+            && self.since_feedback().any(Turn::is_seat_answer)
+    }
+
     /// The turns that came after all of the user's feedback, newest first.
     pub fn since_feedback(&self) -> impl Iterator<Item = &Turn> {
         self.turns.iter().rev().take_while(|turn| turn.role != TurnRole::Feedback)

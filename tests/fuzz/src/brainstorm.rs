@@ -70,9 +70,15 @@ pub fn quotes(input: &[u8]) {
     }
     let positions = ["a", "5 GB", "b", "50 GB"];
     for group in meeting::position_groups::read(&summary, &positions).0.unwrap_or_default() {
-        assert!(group.iter().filter(|position| position.contains("GB")).count() < 2, "{group:?} differ in their numbers");
+        assert!(
+            group.iter().filter(|position| position.contains("GB")).count() < 2,
+            "{group:?} differ in their numbers"
+        );
     }
-    assert_eq!(quote_check::rewrite(&summary, str::to_owned, str::to_owned), summary.lines().collect::<Vec<_>>().join("\n"));
+    assert_eq!(
+        quote_check::rewrite(&summary, str::to_owned, str::to_owned),
+        summary.lines().collect::<Vec<_>>().join("\n")
+    );
 }
 
 /// A diff. Every line of a file that is not left out reaches a part, under a name that the part lists.
