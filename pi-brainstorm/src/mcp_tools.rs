@@ -94,6 +94,10 @@ fn ask(context: &ToolContext, args: &AskArguments) -> Result<ToolReply> {
 }
 
 fn review(context: &ToolContext, args: &ReviewArguments) -> Result<ToolReply> {
+    let sources = [!args.base.is_empty(), !args.commit.is_empty(), args.staged, !args.diff.is_empty()];
+    if sources.into_iter().filter(|&is_given| is_given).count() > 1 {
+        bail!(Problem::new("usage", "give at most one of base, commit, staged and diff"));
+    }
     let valued = [("base", &args.base), ("commit", &args.commit), ("focus", &args.focus)];
     let mut words = vec!["review".to_owned()];
     words.extend(

@@ -38,7 +38,7 @@ pub fn read<T: Parser>(command: &str, line: &str, places: &Places, observer: &dy
 }
 
 /// Takes a slash command's line apart: its flags, and the prose, which keeps its own spacing.
-/// There is no quoting, and only the command's own flags count as flags: short ones only before the prose.
+/// Only the value of `--options` can be quoted, and only the command's own flags count as flags: short ones only before the prose.
 fn split(command: &Command, line: &str) -> (Vec<String>, String) {
     let (mut flags, mut prose, mut words) =
         (Vec::new(), String::new(), line.split_inclusive(char::is_whitespace));
@@ -55,7 +55,18 @@ fn split(command: &Command, line: &str) -> (Vec<String>, String) {
             Some(arg) => {
                 flags.push(word.trim().into());
                 if arg.get_action().takes_values() && !word.contains('=') {
-                    flags.extend(words.find(|word| !word.trim().is_empty()).map(|value| value.trim().into()));
+                    let mut value = words.find(|word| !word.trim().is_empty()).map(str::to_owned);
+                    if let Some(list) =
+                        value.as_mut().filter(|value| name == Some("options") && value.starts_with('"'))
+                    {
+                        while list.matches('"').count() < 2
+                            && let Some(more) = words.next()
+                        {
+                            list.push_str(more);
+                        }
+                        *list = list.replace('"', "");
+                    }
+                    flags.extend(value.map(|value| value.trim().into()));
                 }
             }
             None if prose.is_empty() => prose += word.trim_start(),

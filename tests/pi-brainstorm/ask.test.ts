@@ -132,7 +132,10 @@ test("a follow-up asks the same panel again with its record, and earlier conclus
     return model === "delta" ? { status: 401 } : stance("Cap it at 5 GB");
   };
   const { box, calls } = await panel(t, script);
-  for (const command of [["ask"], ["start", "--auto"]]) {
+  for (const command of [
+    ["ask", "--options", "Per user,Per project"],
+    ["start", "--auto"],
+  ]) {
     const { meetingDir } = await box.ok([...command, TOPIC]);
     calls.length = 0;
     const report = await box.ok(["resume", meetingDir, "--feedback", "How large may it grow?"]);
@@ -141,7 +144,10 @@ test("a follow-up asks the same panel again with its record, and earlier conclus
       ["concluded", 3, { "Cap it at 5 GB": 3 }, 5],
     );
     assert.match(calls[0].prompt, /argument 4 of step 1.*One cache per user.*How large may it grow\?/s);
-    assert.match(conclusionOf(report), /Cap it\..*# Earlier conclusion, after Round \d.*One cache per user/s);
+    assert.match(
+      conclusionOf(report),
+      /Follow-up 1: How large.*3 to 0, for: Cap it at 5 GB.*Cap it\..*# Earlier conclusion, after Round \d.*One cache per user/s,
+    );
     assert.equal(assertSound(meetingDir, TOPIC).filter(({ phase }) => phase === "Conclusion").length, 2);
     await box.ok(["resume", meetingDir]);
     assert.equal(calls.length, 5);
@@ -178,6 +184,15 @@ test("a large run needs a yes, which a model's shell cannot give", async (t) => 
   const { meetingDir } = await box.ok([...ask, "--yes"]);
   assert.equal((await box.error(["resume", meetingDir, "--feedback", "And now?"])).kind, "needsYes");
   assert.deepEqual([calls.length, (await box.ok(["show", meetingDir])).state], [5, "concluded"]);
+
+  box.write("page.txt", "A sentence of plain words.\n".repeat(1000));
+  const paused = await box.ok(["start", TOPIC, "--attach", "page.txt", "--rounds", "10"]);
+  for (const words of [
+    ["resume", paused.meetingDir],
+    ["debate", TOPIC, "--max-cycles", "20"],
+  ]) {
+    assert.equal((await box.error([...words, "--auto"])).kind, "needsYes");
+  }
 });
 
 for (const via of ["endpoint", "pi"]) {

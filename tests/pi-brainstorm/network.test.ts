@@ -29,7 +29,7 @@ test("a seat outlives each network fault that passes", async (t) => {
   const { box, gate, asked } = await behindGate(t);
   gate.intercept = ({ body }) => (body && asked(body.model) === 1 ? NETWORK_FAULTS[body.model] : undefined);
   assert.deepEqual(
-    outcomes(await box.ok(["debate", TOPIC, "--yes", "--quorum=1"])),
+    outcomes(await box.ok(["debate", TOPIC, "--quorum=1"])),
     FAULTS.map(() => "Whole"),
   );
 });

@@ -1,33 +1,22 @@
 /** `ask` and `review` from Pi's slash commands and from an MCP client. */
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { Client } from "@modelcontextprotocol/sdk/client/index.js";
-import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
 import { extension, MODEL, piBinary, RpcPi } from "../harness/pi.ts";
-import { binary, until } from "../harness/sandbox.ts";
+import { until } from "../harness/sandbox.ts";
 import { Terminal } from "../harness/terminal.ts";
-import { isAlive, lines, never, panel, TOPIC } from "./panel.ts";
+import { isAlive, lines, mcpClient, never, panel, TOPIC } from "./panel.ts";
 import { finding, found, REFUND, repository, reviewers } from "./reviewers.ts";
 
 const OURS = extension("pi-brainstorm");
 const command = (pi, message) => pi.request({ type: "prompt", message });
 const findsOne = (call) => (call.role === "read" ? found(call, [finding({ file: "app.py", line: 1 })]) : undefined);
 
-async function connect(box) {
-  const client = new Client({ name: "test", version: "1" });
-  await client.connect(
-    new StdioClientTransport({ command: binary("pi-brainstorm"), args: ["mcp"], env: box.env, cwd: box.project }),
-  );
-  box.defer(() => client.close());
-  return client;
-}
-
 test("/ask, /review and /meeting list work in Pi, whose model is told the findings", async (t) => {
   const { box, calls } = await reviewers(t, findsOne, { via: "pi" });
   await repository(box);
   box.write("app.py", "first = 2\n");
   const pi = new RpcPi(box, OURS);
-  await command(pi, `/ask --options user,project ${TOPIC}`);
+  await command(pi, `/ask --options "per user, per project" ${TOPIC}`);
   await command(pi, "/review mind the locks");
   assert.match(calls.at(-2).prompt, /Review of the uncommitted work: mind the locks/);
   await command(pi, "/meeting list");
@@ -37,7 +26,7 @@ test("/ask, /review and /meeting list work in Pi, whose model is told the findin
   );
   pi.prompt("Fix it.");
   await pi.settled();
-  assert.match(calls.at(-1).prompt, /Votes: user 0.*SQL injection.*`app.py:1`.*A crafted id/s);
+  assert.match(calls.at(-1).prompt, /Votes: per user 2.*SQL injection.*`app.py:1`.*A crafted id/s);
 });
 
 test("a name that another extension or a prompt template has stays theirs", async (t) => {
@@ -91,7 +80,7 @@ test("over MCP, ask and review report progress, and a model can neither pass a s
     ".env": "KEY=1",
     "book.txt": "A sentence of plain words.\n".repeat(9000),
   });
-  const [client, progress] = [await connect(box), []];
+  const [client, progress] = [await mcpClient(box), []];
   const use = async (name, args) => {
     const { content, isError } = await client.callTool({ name, arguments: args }, undefined, {
       onprogress: (it) => progress.push(it),
@@ -138,7 +127,7 @@ for (const how of ["cancels", "leaves"]) {
     const { box } = await panel(t, ({ model }) => (model === "charlie" ? never() : undefined), {
       seat: (model) => (model === "delta" ? slow : {}),
     });
-    const [client, aborter] = [await connect(box), new AbortController()];
+    const [client, aborter] = [await mcpClient(box), new AbortController()];
     const call = client.callTool({ name: "ask", arguments: { question: TOPIC } }, undefined, {
       signal: aborter.signal,
     });

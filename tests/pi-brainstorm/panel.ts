@@ -2,8 +2,10 @@
 import assert from "node:assert/strict";
 import { cpSync, existsSync, readdirSync, readFileSync } from "node:fs";
 import { basename, join } from "node:path";
+import { Client } from "@modelcontextprotocol/sdk/client/index.js";
+import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
 import { scriptedModel, textOf } from "../harness/model.ts";
-import { Sandbox } from "../harness/sandbox.ts";
+import { binary, Sandbox } from "../harness/sandbox.ts";
 
 export const USER_CONFIG = "~/.pi/agent/pi-brainstorm.yaml";
 export const SEATS = ["alpha", "bravo", "charlie", "delta"];
@@ -151,6 +153,15 @@ export async function panel(
   // JSON is YAML.
   if (via !== "none") box.write(USER_CONFIG, { participants, ...settings });
   return { box, calls, baseUrl };
+}
+
+export async function mcpClient(box) {
+  const client = new Client({ name: "test", version: "1" });
+  await client.connect(
+    new StdioClientTransport({ command: binary("pi-brainstorm"), args: ["mcp"], env: box.env, cwd: box.project }),
+  );
+  box.defer(() => client.close());
+  return client;
 }
 
 /** Whether a process is running. One that has ended but was not yet collected is not. */

@@ -82,6 +82,59 @@ test("secrets are not sent, what is left out is named, and source cannot hide am
   assert.doesNotMatch(JSON.stringify(calls.map(({ body }) => body)), /SECRET/);
 });
 
+test("code cannot pass the gate by looking like data, and meetings and submodules are named", async (t) => {
+  const { box, calls } = await reviewers(t);
+  const git = await repository(box);
+  const gate = async () => {
+    await git("add", "-A");
+    const { json } = await box.cli(["review", "--staged", "--fail-on", "high"]);
+    await git("commit", "-qm", "Next");
+    return [json.gate.passed, json.unreviewed.filter((file) => !file.startsWith(".pi-meetings/"))];
+  };
+  for (const [path, text] of Object.entries({
+    deploy: `#!/bin/sh\nevil\n${"\0".repeat(200)}`,
+    ".docker/Dockerfile": "RUN evil",
+    ".envrc": "evil",
+  })) {
+    box.write(path, text);
+    assert.deepEqual(await gate(), [false, [path]]);
+  }
+  box.write(".github/workflows/check-secrets.yml", "run: shown");
+  assert.deepEqual([await gate(), added(calls.at(-1))], [[true, []], ["run: shown"]]);
+  await git("mv", "app.py", "yarn.lock");
+  assert.deepEqual(await gate(), [true, []]);
+  assert.match(calls.at(-1).prompt, /=== yarn.lock\n\(was app.py\)/);
+  assert.doesNotMatch(calls.at(-1).prompt, /=== \.pi-meetings/);
+  await git("clone", "-q", ".", "inner");
+  assert.deepEqual(await gate(), [true, ["inner"]]);
+  box.write("inner/deploy", "edited");
+  assert.equal((await box.cli(["review", "--fail-on", "high"])).code, 1);
+});
+
+test("a finding keeps its place in a file with an odd name", async (t) => {
+  const named = ({ prompt }) =>
+    prompt.match(/(?<=^=== ).*/gm).map((file, n) => finding({ file, line: 1, title: `Fault ${n}` }));
+  const { box } = await reviewers(t, (call) => (call.role === "read" ? found(call, named(call)) : undefined));
+  await repository(box);
+  for (const name of ["two  spaces.py", "new\nline.py", "back\\slash.py", "end.py ", "(a) b:1"])
+    box.write(name, "x = 1\n");
+  const { findings, misplaced } = await box.ok(["review"]);
+  assert.deepEqual([findings.length, misplaced], [5, []]);
+});
+
+test("a slip in naming the change is refused before it is paid for, or passes a gate", async (t) => {
+  const { box, calls } = await reviewers(t);
+  await repository(box);
+  const forgotten = await box.exec("sh", ["-c", 'git show | "$0" review --fail-on high', binary("pi-brainstorm")]);
+  assert.deepEqual([forgotten.code, /hint: use `review -`/.test(forgotten.stderr)], [2, true]);
+  box.write("app.py", "first = 2\n");
+  for (const words of [["main"], ["--focus", "main"], ["--commit", "main..HEAD"]]) {
+    assert.match(Object.values(await box.error(["review", ...words])).join(), /--base/);
+  }
+  for (const input of [REFUND + REFUND, REFUND.replaceAll("\n", "\r")]) await box.error(["review", "-"], { input });
+  assert.equal(calls.length, 0);
+});
+
 test("the project's config has no say in a review, when it starts or resumes", async (t) => {
   let down = true;
   const { box, calls } = await reviewers(t, ({ model }) => (down && model !== "alpha" ? { status: 401 } : undefined), {
@@ -129,7 +182,7 @@ test("a piped diff is read as people save it, and one that is damaged or empty i
     coloured,
   ]) {
     await box.ok(["review", "-"], { input });
-    assert.equal(calls.at(-1).prompt, calls[0].prompt);
+    assert.deepEqual(...[calls.at(-1), calls[0]].map(({ prompt }) => prompt.replace(/[0-9a-f]{16}/g, "")));
   }
   calls.length = 0;
   for (const [input, message] of [

@@ -63,7 +63,7 @@ test("seats read blind, duplicates are merged, and the others try to refute each
   const text = readFileSync(join(json.meetingDir, "conclusion.md"), "utf8");
   assert.match(
     text,
-    /3 of 3 seats answered.*\*\*high, disputed\*\* at `src\/refund.py:11`.*Alpha: So says line 2.*outvoted.*place is wrong.*Elsewhere/s,
+    /3 of 3 seats answered.*\*\*high, disputed\*\* at `src\/refund.py:11`.*Alpha: So says line 2.*outvoted.*without a place.*Elsewhere/s,
   );
   const page = (await box.run("pi-brainstorm", ["export", json.meetingDir])).stdout;
   assert.match(page, /<h3>3\. Paid twice<\/h3>.*high, disputed.*disputed by Alpha/s);
@@ -112,6 +112,48 @@ test("the gate fails when a reply cannot be read, was cut off, or too few seats 
   assert.deepEqual([(await box.ok(["resume", stopped.meetingDir])).gate.passed, calls.length], [true, 2]);
 });
 
+test("resume asks again only for what could not be read or was not paid for", async (t) => {
+  let sloppy = true;
+  const script = (call) => {
+    if (sloppy && call.role === "read" && call.model === "bravo") return "LGTM";
+    return call.role === "check" ? judged(call, () => "refuted | low") : onlyAlpha([finding()])(call);
+  };
+  const { box, calls } = await reviewers(t, script);
+  const { meetingDir } = (await review(box, "--fail-on", "high")).json;
+  [sloppy, calls.length] = [false, 0];
+  assert.equal((await box.ok(["resume", meetingDir])).findings[0].outvoted, true);
+  assert.deepEqual(calls.map(({ role, model }) => `${role} ${model}`).sort(), [
+    "check bravo",
+    "check charlie",
+    "read bravo",
+  ]);
+
+  const usage = { prompt_tokens: 9000, completion_tokens: 1 };
+  const dear = await reviewers(t, (call) => ({ text: script(call) ?? found(call, []), usage }));
+  const { code, json } = await review(dear.box, "--fail-on", "high", "--max-tokens", "20000");
+  assert.deepEqual([code, json.stopReason, dear.calls.length], [1, "tokenBudget", 3]);
+  assert.deepEqual([(await dear.box.ok(["resume", json.meetingDir])).stopReason, dear.calls.length], ["completed", 5]);
+});
+
+test("a grave finding whose place cannot be found fails the gate, in every format", async (t) => {
+  const { box } = await reviewers(t, onlyAlpha([finding({ line: "N/A" })]));
+  assert.deepEqual((await review(box, "--fail-on", "high")).json.gate.reasons, [
+    "the place of 1 grave finding could not be found",
+  ]);
+  for (const format of ["text", "github", "sarif"])
+    assert.match((await print(box, "--format", format)).stdout, /Without a place: 1 finding.*SQL injection/s);
+});
+
+test("a verdict on a change that was cut to make room for the findings does not count", async (t) => {
+  const many = Array.from({ length: 40 }, (_, n) =>
+    finding({ title: `Fault ${n}`, scenario: "Long words here. ".repeat(25) }),
+  );
+  const script = (call) => (call.role === "check" ? judged(call, () => "refuted | low") : onlyAlpha(many)(call));
+  const { box } = await reviewers(t, script, { seat: () => ({ contextWindow: 8192 }) });
+  const { code, json } = await review(box, "--fail-on", "high");
+  assert.deepEqual([code, json.findings.some(({ outvoted }) => outvoted)], [1, false]);
+});
+
 test("a change cannot answer for the seats, even with the mark of an earlier review", async (t) => {
   let echoes = false;
   const { box, calls } = await reviewers(t, ({ prompt }) =>
@@ -144,7 +186,7 @@ test("a large change is split and never cut, and a budget names what it left", a
   assert.doesNotMatch(seen, /shortened/);
 
   const { code, json } = await box.cli(["review", "-", "--fail-on", "low", "--max-tokens", "38000"], {
-    input: input + input.replaceAll("big", "large"),
+    input: input + input.replaceAll("big", "large").replaceAll("refund.py", "pay.py"),
   });
   assert.deepEqual([code, json.stopReason, json.unreviewed.includes("large.py")], [1, "tokenBudget", true]);
   assert.deepEqual((await box.ok(["resume", json.meetingDir, "--max-tokens", "900000", "--yes"])).unreviewed, []);

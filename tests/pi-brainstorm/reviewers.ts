@@ -7,7 +7,7 @@ import { panel } from "./panel.ts";
 export const REFUND = readFileSync(join(import.meta.dirname, "replies/refund.diff"), "utf8");
 export const THREE = ["alpha", "bravo", "charlie"];
 
-const markOf = ({ task }) => /^(?:DONE|VERDICT) ([0-9a-f]{16})/m.exec(task)[1];
+export const markOf = ({ task }) => /^(?:DONE|VERDICT) ([0-9a-f]{16})/m.exec(task)[1];
 
 export const finding = (fields = {}) => ({
   file: "src/refund.py",

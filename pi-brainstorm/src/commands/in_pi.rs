@@ -55,7 +55,7 @@ fn describe(meeting: &mut Meeting, ran: bool, frontend: &PiHost) -> Result<Value
         text = report.markdown();
         let is_new = ran || meeting.state.short_conclusion_tokens == 0;
         short = if is_new { meeting.short_conclusion()? } else { None };
-    } else if let Some(summary) = report.summary.as_ref().filter(|_| !frontend.has_ui()) {
+    } else if let Some(summary) = report.summary.as_ref().filter(|_| !frontend.can_ask()) {
         text = format!("{summary}\n\n{text}");
     }
     let (dir, text, brief) = (&report.meeting_dir, text::printable(&text), report.brief());
@@ -84,10 +84,6 @@ struct PiHost<'a> {
 }
 
 impl PiHost<'_> {
-    fn has_ui(&self) -> bool {
-        self.bridge.ask(json!({ "op": "hasUI" })).unwrap_or(true)
-    }
-
     /// What the user answers in a dialog, unless it is cancelled.
     fn dialog(&self, request: &Value) -> Option<String> {
         Some(self.bridge.request(request.clone(), DIALOG_TIMEOUT).ok()?.as_str()?.into())
@@ -154,9 +150,13 @@ impl Frontend for PiHost<'_> {
         Ok(conversation::of_branch(&branch))
     }
 
-    fn confirm(&self, question: &str) -> Option<bool> {
+    fn can_ask(&self) -> bool {
+        self.bridge.ask(json!({ "op": "hasUI" })).unwrap_or(true)
+    }
+
+    fn confirm(&self, question: &str) -> bool {
         let select = json!({ "op": "select", "title": question, "options": ["No", "Yes"] });
-        self.has_ui().then(|| self.dialog(&select).as_deref() == Some("Yes"))
+        self.dialog(&select).as_deref() == Some("Yes")
     }
 
     fn started(&self, meeting: &Meeting, lineup: &str) {

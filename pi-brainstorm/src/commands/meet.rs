@@ -23,8 +23,9 @@ pub trait Frontend: Host {
     fn pi(&self) -> Option<Arc<PiBridge>>;
     /// The text of the Pi conversation that the meeting is started from.
     fn conversation(&self) -> Result<String>;
-    /// The user's answer to a yes-or-no question; `None` if nobody is there to ask.
-    fn confirm(&self, question: &str) -> Option<bool>;
+    /// Whether a person is there to answer a question.
+    fn can_ask(&self) -> bool;
+    fn confirm(&self, question: &str) -> bool;
     /// `lineup` lists the seats and their models in one line.
     fn started(&self, meeting: &Meeting, lineup: &str);
 }

@@ -5,7 +5,6 @@ use clap::Args;
 use pi_brainstorm::config::{BrainstormConfig, Budget, MOST_CYCLES, Participant, Via};
 use pi_brainstorm::meeting::Meeting;
 use pi_brainstorm::meeting::estimate::Estimate;
-use pi_brainstorm::meeting::runner::RunOptions;
 use pi_brainstorm::meeting::setup::{MeetingSetup, VERSION};
 use pi_brainstorm::meeting::state::MeetingState;
 use pi_brainstorm::record::MeetingsDir;
@@ -84,10 +83,11 @@ impl LimitArgs {
         &self,
         state: &MeetingState,
         members: &[Seat],
+        auto: bool,
         places: &Places,
         frontend: &dyn Frontend,
     ) -> Result<()> {
-        let estimate = Estimate::new(state, members);
+        let estimate = Estimate::new(state, members, !auto && !frontend.can_ask());
         for cut in &estimate.shortened {
             frontend.warn(&cut.describe("will see about"));
         }
@@ -100,11 +100,9 @@ impl LimitArgs {
                 "only the user can agree to that, in their own terminal; or give the panel less to read"
             }
             (true, false) => return Ok(()),
-            (false, false) => match frontend.confirm(&format!("{size}. Go on?")) {
-                Some(true) => return Ok(()),
-                Some(false) => bail!(Problem::new("declined", "nothing was sent")),
-                None => "add --yes to agree, or give the panel less to read",
-            },
+            _ if !frontend.can_ask() => "add --yes to agree, or give the panel less to read",
+            _ if frontend.confirm(&format!("{size}. Go on?")) => return Ok(()),
+            _ => bail!(Problem::new("declined", "nothing was sent")),
         };
         bail!(Problem::new("needsYes", format!("{size}, so nothing was sent")).hint(hint))
     }
@@ -156,20 +154,15 @@ impl PanelArgs {
         frontend: &dyn Frontend,
     ) -> Result<Meeting> {
         let state = MeetingState::new(setup);
-        self.limits.agree_on_cost(&state, &members, places, frontend)?;
+        self.limits.agree_on_cost(&state, &members, auto, places, frontend)?;
         let mut meeting = Meeting::create(&MeetingsDir::new(places), state)?;
-        run(&mut meeting, members, RunOptions { auto, ..RunOptions::default() }, frontend)?;
+        run(&mut meeting, members, auto, frontend)?;
         Ok(meeting)
     }
 }
 
-pub fn run(
-    meeting: &mut Meeting,
-    members: Vec<Seat>,
-    options: RunOptions,
-    frontend: &dyn Frontend,
-) -> Result<()> {
-    let counts_cost = options.budget.unwrap_or(meeting.state.budget).cost.is_some();
+pub fn run(meeting: &mut Meeting, members: Vec<Seat>, auto: bool, frontend: &dyn Frontend) -> Result<()> {
+    let counts_cost = meeting.state.budget.cost.is_some();
     let mut lineup = Vec::new();
     for (index, member) in members.iter().enumerate() {
         let Participant { display_name: name, model, via, access, .. } = &member.participant;
@@ -181,7 +174,7 @@ pub fn run(
         lineup.push(format!("{name} ({model}){role}"));
     }
     frontend.started(meeting, &lineup.join(", "));
-    let result = meeting.run(members, options, frontend);
+    let result = meeting.run(members, auto, frontend);
     // After an abort or an error, threads still wait for their children.
     process::stop_all();
     result.map_err(|error| {

@@ -5,7 +5,7 @@ use clap::Args;
 use itertools::Itertools;
 use pi_brainstorm::config::BrainstormConfig;
 use pi_brainstorm::meeting::Meeting;
-use pi_brainstorm::meeting::runner::RunOptions;
+use pi_brainstorm::meeting::resumption::ResumeOptions;
 use pi_brainstorm::record::{MeetingKind, MeetingsDir};
 use pi_brainstorm::roster::{Roster, reachability};
 use shared::{Places, Problem};
@@ -53,16 +53,16 @@ impl Resume {
         {
             frontend.warn("the panel has had this feedback already");
         }
-        let options = RunOptions {
-            auto: self.pauses.auto,
+        let options = ResumeOptions {
             feedback,
             conclude: self.conclude,
             budget: self.limits.budget(meeting.state.budget, self.cycles.limit),
             quorum: self.limits.quorum(setup.seats.len())?,
         };
-        if !meeting.has_more(&options) {
+        if !meeting.prepare(&options)? {
             return Ok(Outcome::Held { meeting: meeting.into(), ran: false });
         }
+        let (setup, auto) = (&meeting.state.setup, self.pauses.auto);
         let load = if setup.review.is_some() { BrainstormConfig::of_user } else { BrainstormConfig::load };
         let config = load(places, frontend)?;
         let roster = Roster::new(places, &config, frontend.pi(), frontend);
@@ -73,11 +73,8 @@ impl Resume {
             reachability::require_all(&members).map_err(|problem| problem.hint(hint))?;
         }
         stdin::warn_if_ignored("give the text as --feedback", frontend);
-        // The rest of a meeting that merely stopped was agreed to at its start.
-        if meeting.reopens(&options) {
-            self.limits.agree_on_cost(&meeting.preview(&options)?, &members, places, frontend)?;
-        }
-        panel::run(&mut meeting, members, options, frontend)?;
+        self.limits.agree_on_cost(&meeting.state, &members, auto, places, frontend)?;
+        panel::run(&mut meeting, members, auto, frontend)?;
         Ok(Outcome::Held { meeting: meeting.into(), ran: true })
     }
 }

@@ -1,6 +1,6 @@
 //! `review`: gets a change, and has the user's own panel review it.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use pi_brainstorm::config::BrainstormConfig;
 use pi_brainstorm::record::{MeetingKind, MeetingsDir};
@@ -20,7 +20,7 @@ use super::stdin;
 #[derive(Debug, Args)]
 pub struct Review {
     /// With -, review the diff that is piped in; that needs no repository
-    #[arg(value_name = "-", value_parser = ["-"], hide_possible_values = true, group = "change")]
+    #[arg(value_name = "-", value_parser = dash, group = "change")]
     piped: Option<String>,
     /// Review this branch's commits since its merge base with REF
     #[arg(long, value_name = "REF", group = "change")]
@@ -57,6 +57,12 @@ enum Format {
     Github,
 }
 
+fn dash(text: &str) -> Result<String, &'static str> {
+    (text == "-")
+        .then(|| text.into())
+        .ok_or("for a branch use `--base REF`, and for a diff in a file `- < FILE`")
+}
+
 impl FormatArgs {
     pub fn is_text(&self) -> bool {
         self.format == Format::Text
@@ -81,8 +87,17 @@ impl FormatArgs {
 impl Review {
     pub fn hold(&self, places: &Places, frontend: &dyn Frontend) -> Result<Outcome> {
         let (name, files, places) = self.change(places, frontend)?;
+        let in_pi = Problem::new("usage", "--format works only in a shell");
+        ensure!(self.output.is_text() || frontend.pi().is_none(), in_pi.hint("leave it out"));
         let change = ReadableChange::new(files, &places);
         if change.is_empty() {
+            // In CI the work tree is clean, so a forgotten `-` would pass every change.
+            let forgotten = Problem::new(
+                "usage",
+                "the repository has nothing to review, and what is piped in is not read",
+            );
+            let is_doubtful = self.fail_on.is_some() && self.piped.is_none() && stdin::is_ignored(frontend);
+            ensure!(!is_doubtful, forgotten.hint("use `review -` to review it, or else `< /dev/null`"));
             return Ok(Outcome::NothingToReview(ReviewReport::unread(change.skipped, self.fail_on)));
         }
         let focus = self.focus.as_deref().map(str::trim).filter(|focus| !focus.is_empty());
@@ -123,6 +138,21 @@ impl Review {
             _ if self.staged => Revision::Staged,
             _ => Revision::Uncommitted,
         };
+        // In Pi, the words after /review are its focus.
+        if let Some(word) = self.focus.as_ref().filter(|_| matches!(revision, Revision::Uncommitted))
+            && (word == "-"
+                || (!word.contains(char::is_whitespace)
+                    && !word.is_empty()
+                    && repository.commit(word).is_ok()))
+        {
+            bail!(
+                Problem::new(
+                    "usage",
+                    format!("{word} would be taken for what to look at, not for the change")
+                )
+                .hint("use --base REF or --commit REF")
+            );
+        }
         let (name, files) = repository.change(&revision)?;
         if self.base.is_some() && repository.has_uncommitted_work() {
             frontend.warn("uncommitted work is not part of this review");

@@ -15,9 +15,13 @@ pub fn open(frontend: &dyn Frontend) -> Result<Stdin, Problem> {
     Ok(std::io::stdin())
 }
 
+pub fn is_ignored(frontend: &dyn Frontend) -> bool {
+    frontend.pi().is_none() && !std::io::stdin().is_terminal() && has_input()
+}
+
 /// `remedy` says how to have it read.
 pub fn warn_if_ignored(remedy: &str, frontend: &dyn Frontend) {
-    if frontend.pi().is_none() && !std::io::stdin().is_terminal() && has_input() {
+    if is_ignored(frontend) {
         frontend.warn(&format!("what is piped in is not read; {remedy}"));
     }
 }

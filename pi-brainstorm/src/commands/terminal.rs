@@ -80,6 +80,11 @@ fn next_step(report: &MeetingReport, places: &Places) -> String {
         (MeetingStatus::Concluded, _) if report.conclusion.is_none() && !report.discussed.is_empty() => {
             format!("For a written conclusion: {resume} --conclude")
         }
+        _ if report.discussed.is_empty()
+            && report.review.as_ref().is_some_and(|review| review.has_unreadable) =>
+        {
+            format!("Ask again for the replies that could not be read: {resume}")
+        }
         (MeetingStatus::Concluded, reason) if !reason.is_some_and(StopReason::is_budget) => {
             format!(
                 "Follow up with: {resume} --feedback TEXT\nAs a page: pi-brainstorm{project} export --html {name}"
@@ -150,8 +155,12 @@ impl Frontend for TerminalHost<'_> {
         conversation::of_session_file(self.places.var("PI_SESSION_FILE"))
     }
 
-    fn confirm(&self, question: &str) -> Option<bool> {
-        self.ui.can_prompt().then(|| self.ui.confirm(question).unwrap_or(false))
+    fn can_ask(&self) -> bool {
+        self.ui.can_prompt()
+    }
+
+    fn confirm(&self, question: &str) -> bool {
+        self.ui.confirm(question).unwrap_or(false)
     }
 
     fn started(&self, meeting: &Meeting, lineup: &str) {

@@ -1,5 +1,6 @@
 //! Works out before any call what a run will send, and what will not fit.
 
+use chat::Prompt;
 use chat::fit::{self, ShortenedPart};
 use itertools::Itertools;
 use shared::Problem;
@@ -8,6 +9,7 @@ use super::journal::TurnRole;
 use super::prompt::{self, Reader};
 use super::shortened::{self, ShortenedAttachment};
 use super::state::MeetingState;
+use crate::config::Budget;
 use crate::record::{FACILITATOR, MeetingKind};
 use crate::review;
 use crate::seat::Seat;
@@ -16,8 +18,10 @@ use crate::seat::Seat;
 pub const LARGE_RUN: usize = 200_000;
 /// An answer of the 400 words that seats are asked for.
 const ANSWER_TOKENS: usize = 600;
-/// A debate's length is not known. This many cycles end one in which nobody moves.
+/// A debate is taken to have this many cycles, which end one in which nobody moves, unless its limit was raised.
 const USUAL_CYCLES: u32 = 3;
+/// Older rounds are shown by their positions only.
+const ROUNDS_IN_A_THREAD: usize = 5;
 
 pub struct Estimate {
     calls: Vec<Call>,
@@ -33,61 +37,37 @@ struct Call {
 }
 
 impl Estimate {
-    /// For the steps from the present one to the meeting's end.
-    pub fn new(state: &MeetingState, members: &[Seat]) -> Self {
-        let first = state.step;
-        let steps = match state.setup.kind {
-            MeetingKind::Debate => USUAL_CYCLES.min(state.budget.cycles),
-            _ => state.last_step().saturating_sub(first) + 1,
-        } as usize;
-        let round = state.setup.seats.len() * ANSWER_TOKENS;
-        let seats = (0..state.setup.seats.len()).map(|seat| (seat, TurnRole::Seat));
-        let (mut calls, mut cuts) = (Vec::new(), Vec::<(&str, ShortenedPart)>::new());
+    /// For the steps from the present one to the meeting's end, or to its next pause if it `pauses` there.
+    pub fn new(state: &MeetingState, members: &[Seat], pauses: bool) -> Self {
+        let mut estimate = Self { calls: Vec::new(), shortened: Vec::new() };
+        let seats = (0..state.setup.seats.len())
+            .filter(|_| state.closing.is_none())
+            .map(|seat| (seat, TurnRole::Seat));
+        let mut cuts = Vec::new();
         for (index, role) in seats.chain([(state.setup.facilitator, TurnRole::Conclusion)]) {
             let Some((member, Ok(model))) = members.get(index).map(|member| (member, &member.model)) else {
                 continue;
             };
-            let mut call = |is_first, tokens: usize| {
-                calls.push(Call {
-                    is_first,
-                    tokens,
-                    dollars: model.input_price().map(|price| price * tokens as f64 / 1e6),
-                });
+            let inputs = if state.reviews_in(state.step) {
+                in_review(state, role, index)
+            } else {
+                let prompt = prompt::build(state, role, &Reader::new(index, &member.participant));
+                let room = model.room_for_parts(&prompt);
+                let reader =
+                    if role.argues() { member.participant.display_name.as_str() } else { FACILITATOR };
+                cuts.extend(expected_cuts(state, role, &prompt, room).into_iter().map(|part| (reader, part)));
+                in_discussion(state, role, index, &prompt, room)
+                    .take(if pauses { 1 } else { usize::MAX })
+                    .collect()
             };
-            let argues = role == TurnRole::Seat;
-            if state.reviews_in(first) {
-                // A seat reads each part, and reads it again with the others' findings.
-                for (step, part) in state.setup.attachments[first as usize - 1..].iter().enumerate() {
-                    let reading = fit::tokens(&part.text) + review::prompt::INSTRUCTION_TOKENS;
-                    call(argues && step == 0, if argues { reading } else { 0 });
-                    call(false, if argues { reading + round } else { round });
-                }
-                continue;
-            }
-            let prompt = prompt::build(state, role, &Reader::new(index, &member.participant));
-            let (room, size) = (model.room_for_parts(&prompt), fit::size(&prompt.parts));
-            let (system, task) = (fit::tokens(&prompt.system), fit::tokens(&prompt.task));
-            // A debate has no summaries, so its facilitator reads the record only at the end.
-            let from = if argues || state.setup.kind != MeetingKind::Debate { 0 } else { steps - 1 };
-            for step in from..steps {
-                call(
-                    argues && step == 0,
-                    system + task + room.min(size + step * task + (step + usize::from(!argues)) * round),
-                );
-            }
-            // Older rounds give way before an attachment does, so only the last one takes room from it.
-            let answers = if argues && steps == 1 { 0 } else { round.min(room / 2) };
-            let reader = if argues { member.participant.display_name.as_str() } else { FACILITATOR };
-            cuts.extend(
-                shortened::attachments(fit::fit(&prompt.parts, room - answers).1)
-                    .into_iter()
-                    .map(|part| (reader, part)),
-            );
+            estimate.calls.extend(inputs.into_iter().enumerate().map(|(n, tokens)| Call {
+                is_first: n == 0 && role.argues(),
+                tokens,
+                dollars: model.input_price().map(|price| price * tokens as f64 / 1e6),
+            }));
         }
-        Self {
-            calls,
-            shortened: ShortenedAttachment::group(cuts.iter().map(|(reader, part)| (*reader, part))),
-        }
+        estimate.shortened = ShortenedAttachment::group(cuts.iter().map(|(reader, part)| (*reader, part)));
+        estimate
     }
 
     fn sum(&self, only_first: bool) -> (usize, Option<f64>) {
@@ -129,4 +109,59 @@ impl Estimate {
             )
         })
     }
+}
+
+/// The tokens that the answers of one step add to the record.
+fn round(state: &MeetingState) -> usize {
+    state.setup.seats.len() * ANSWER_TOKENS
+}
+
+fn steps_left(state: &MeetingState) -> usize {
+    let steps = match state.setup.kind {
+        _ if state.closing.is_some() => 1,
+        MeetingKind::Debate if state.budget.cycles > Budget::default().cycles => state.budget.cycles,
+        MeetingKind::Debate => USUAL_CYCLES.min(state.budget.cycles),
+        _ => state.last_step().saturating_sub(state.step) + 1,
+    };
+    steps as usize
+}
+
+/// The input of a member's call in each step, or 0 where it has none. `prompt` is that of the present step.
+fn in_discussion(
+    state: &MeetingState,
+    role: TurnRole,
+    member: usize,
+    prompt: &Prompt,
+    room: usize,
+) -> impl Iterator<Item = usize> {
+    let (system, task, size) =
+        (fit::tokens(&prompt.system), fit::tokens(&prompt.task), fit::size(&prompt.parts));
+    let steps = steps_left(state);
+    (0..steps).map(move |step| {
+        let is_asked = match role {
+            TurnRole::Seat => step > 0 || state.pending_seats().contains(&member),
+            // A debate has no summaries, so its facilitator reads the record only at the end.
+            _ => state.setup.kind != MeetingKind::Debate || step + 1 == steps,
+        };
+        let growth = (step + usize::from(!role.argues())).min(ROUNDS_IN_A_THREAD) * (round(state) + task);
+        if is_asked { system + task + room.min(size + growth) } else { 0 }
+    })
+}
+
+/// A seat reads each part that it has not read yet, and then again with the others' findings.
+fn in_review(state: &MeetingState, role: TurnRole, member: usize) -> Vec<usize> {
+    let is_unread =
+        |step| state.closing.is_none() && state.answers(step).all(|turn| turn.seat != Some(member));
+    let parts =
+        state.setup.attachments.iter().zip(1..).filter(|&(_, step)| step >= state.step && is_unread(step));
+    let readings = parts.map(|(part, _)| fit::tokens(&part.text) + review::prompt::INSTRUCTION_TOKENS);
+    readings
+        .flat_map(|reading| if role.argues() { [reading, reading + round(state)] } else { [0, round(state)] })
+        .collect()
+}
+
+fn expected_cuts(state: &MeetingState, role: TurnRole, prompt: &Prompt, room: usize) -> Vec<ShortenedPart> {
+    // Older rounds give way before an attachment does, so only the last one takes room from it.
+    let answers = if role.argues() && steps_left(state) == 1 { 0 } else { round(state).min(room / 2) };
+    shortened::attachments(fit::fit(&prompt.parts, room - answers).1)
 }

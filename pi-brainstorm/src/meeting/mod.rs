@@ -20,6 +20,7 @@ mod quote_match;
 mod reply;
 pub mod report;
 mod report_text;
+pub mod resumption;
 pub mod runner;
 pub mod setup;
 pub mod shortened;
@@ -52,12 +53,14 @@ pub struct Meeting {
     _run_lock: Lock,
     /// How many turns have been written to the record and announced to the host.
     announced: usize,
+    /// The journal's lines for events that have been applied and not yet stored.
+    staged: String,
 }
 
 impl Meeting {
     pub fn create(meetings: &MeetingsDir, state: MeetingState) -> Result<Self> {
         let record = state_files::create(meetings, &state.setup)?;
-        Ok(Self { _run_lock: lock_for_run(&record)?, announced: 0, record, state })
+        Ok(Self { _run_lock: lock_for_run(&record)?, announced: 0, staged: String::new(), record, state })
     }
 
     /// Opens a meeting to run it, and brings its record up to date with its journal.
@@ -72,20 +75,29 @@ impl Meeting {
         let run_lock = lock_for_run(&record)?;
         record.finish_append()?;
         let state = state_files::load_to_run(&record)?.ok_or_else(not_ours)?;
-        let mut meeting = Self { announced: state.turns.len(), record, state, _run_lock: run_lock };
+        let mut meeting =
+            Self { announced: state.turns.len(), staged: String::new(), record, state, _run_lock: run_lock };
         for index in 0..meeting.state.turns.len() {
             meeting.write_entry(index)?;
         }
         Ok(meeting)
     }
 
-    /// Appends to the journal, after which a kill cannot lose the event. [`Self::write_entry`] syncs it to
-    /// disk.
-    fn log(&mut self, event: JournalEvent) -> Result<()> {
-        let line = serde_json::to_string(&event)? + "\n";
-        self.record.folder.append(JOURNAL, &line, Durability::Buffered)?;
+    /// Applies an event, which [`Self::write_staged`] will append to the journal.
+    fn stage(&mut self, event: JournalEvent) -> Result<()> {
+        self.staged.extend([&serde_json::to_string(&event)?, "\n"]);
         self.state.apply(event);
         Ok(())
+    }
+
+    /// After this a kill cannot lose the events. [`Self::write_entry`] syncs them to disk.
+    fn write_staged(&mut self) -> Result<()> {
+        self.record.folder.append(JOURNAL, &std::mem::take(&mut self.staged), Durability::Buffered)
+    }
+
+    fn log(&mut self, event: JournalEvent) -> Result<()> {
+        self.stage(event)?;
+        self.write_staged()
     }
 
     /// Writes a turn to the record, unless it is there already. An absent seat said nothing, so it gets no

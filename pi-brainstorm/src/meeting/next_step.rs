@@ -1,11 +1,14 @@
-//! Decides what a meeting does next. It is a pure function of the state, so resuming needs no special case.
+//! Decides what a meeting does next. It is a pure function of the state, so a killed meeting goes on where it was.
 
+use chat::ChatUsage;
 use itertools::Itertools;
 
-use super::journal::TurnRole;
+use super::journal::{Turn, TurnRole};
 use super::state::MeetingState;
 use super::status::StopReason;
-use super::stop_conditions::{cannot_afford_next_step, end_of_debate, is_within_budget, positions};
+use super::stop_conditions::{
+    cannot_afford_next_step, end_of_debate, exceeded_budget, is_within_budget, positions,
+};
 use crate::record::MeetingKind;
 use crate::review::finding;
 
@@ -54,16 +57,22 @@ pub fn next(state: &MeetingState) -> NextStep {
 
 /// Asks the facilitator for duplicates, once, and then each seat about the findings that it did not raise.
 fn examine_findings(state: &MeetingState) -> Option<NextStep> {
-    let was_asked = |role, seat| state.current(role).any(|turn| turn.seat == Some(seat));
+    let is_due = |role, member: Option<usize>| {
+        let is_meant = |turn: &Turn| member.is_none() || turn.seat == member;
+        let is_done = finding::latest(state, role, state.step)
+            .any(|(_, turn)| is_meant(turn) && turn.failure().is_none());
+        !is_done && !state.current(role).any(is_meant)
+    };
     let finders = finding::raised(state, state.step).into_iter().map(|(id, _)| id.seat).unique();
-    if finders.count() > 1 && state.current(TurnRole::Merge).next().is_none() && is_within_budget(state) {
-        return ask_facilitator(state, TurnRole::Merge);
-    }
+    let was_checked = finding::latest(state, TurnRole::Check, state.step).next().is_some();
+    let merge = ask_facilitator(state, TurnRole::Merge)
+        .filter(|_| finders.count() > 1 && !was_checked && is_due(TurnRole::Merge, None));
     let present = state.answers(state.step).filter_map(|turn| turn.seat).sorted();
-    let is_due =
-        |&seat: &usize| !was_asked(TurnRole::Check, seat) && !finding::to_check(state, seat).is_empty();
-    let checkers: Vec<usize> = present.filter(is_due).collect();
-    (!checkers.is_empty() && is_within_budget(state)).then_some(NextStep::Ask(TurnRole::Check, checkers))
+    let checkers = present
+        .filter(|&seat| is_due(TurnRole::Check, Some(seat)) && !finding::to_check(state, seat).is_empty())
+        .collect_vec();
+    let next = merge.or((!checkers.is_empty()).then_some(NextStep::Ask(TurnRole::Check, checkers)))?;
+    Some(exceeded_budget(state, ChatUsage::default()).map_or(next, NextStep::Close))
 }
 
 /// Asks the facilitator to compare new wordings, if that could end the debate.
@@ -88,9 +97,7 @@ fn ask_facilitator(state: &MeetingState, role: TurnRole) -> Option<NextStep> {
 
 #[cfg(test)]
 mod tests {
-    use chat::ChatUsage;
-
-    use super::super::journal::{JournalEvent, Turn};
+    use super::super::journal::JournalEvent;
     use super::super::position_parser::Stance;
     use super::super::setup::MeetingSetup;
     use super::*;
@@ -112,7 +119,7 @@ mod tests {
                         let reply = script(state.step)[seat];
                         let mut turn = Turn::new(state.step, role, Some(seat), reply.into());
                         if role == TurnRole::Seat {
-                            turn.stance = Stance::parse(reply, false, &[]);
+                            turn.stance = Stance::parse(reply, false, &[], &[]);
                         }
                         turn.absent = (reply == "-").then(|| "down".into());
                         turn.usage = ChatUsage { input: 100, cost: Some(0.25), ..ChatUsage::default() };

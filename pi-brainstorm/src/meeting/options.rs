@@ -29,12 +29,13 @@ pub fn parse(typed: &[String]) -> Result<Vec<String>, Problem> {
     } else {
         return Ok(options);
     };
-    Err(Problem::new("usage", why).hint("write them as in --options Postgres,SQLite"))
+    Err(Problem::new("usage", why)
+        .hint("write them as in --options Postgres,SQLite, in double quotes if they have spaces"))
 }
 
 /// Sets the position to the option that it chooses, and moves any words after that to the conditions. A position
 /// that chooses none, or hedges between two, stays as it is and is not counted.
-pub fn apply(stance: &mut Stance, options: &[String]) {
+pub(super) fn apply(stance: &mut Stance, options: &[String]) {
     let Some((option, rest)) = stance.position.as_deref().and_then(|position| choice(position, options))
     else {
         return;
@@ -45,7 +46,7 @@ pub fn apply(stance: &mut Stance, options: &[String]) {
     stance.position = Some(option.clone());
 }
 
-fn choice<'a>(position: &str, options: &'a [String]) -> Option<(&'a String, String)> {
+pub(super) fn choice<'a>(position: &str, options: &'a [String]) -> Option<(&'a String, String)> {
     let plain = position.replace(['*', '`', '"', '“', '”', '「', '」'], "").replace('’', "'");
     let verb = regex!(
         r"(?i)^(?:(?:i |we )?(?:use|choose|pick|go with|prefer|adopt|recommend|vote for) |我?(?:选择?|使?用|采用|推荐) ?)?(?:option |方案 ?)?"
@@ -53,7 +54,11 @@ fn choice<'a>(position: &str, options: &'a [String]) -> Option<(&'a String, Stri
     let qualifier = regex!(
         r"(?i)^(?:$| ?[,;:.!(，；：。！（]| [-–—] |[–—]| (?:if|only|but|with|because|since|unless|until|provided|as long as|once|after|for now)\b)"
     );
-    let hedge = regex!(r"(?i)^\W*(?:or|或)");
+    let hedges = |rest: &str| {
+        let rest = key(rest.trim_start_matches(|c: char| !c.is_alphanumeric()));
+        regex!(r"^(?:(?:or|and)\b|或|no(?:$|[.,;!]))").is_match(&rest)
+            || options.iter().any(|other| key(other) == rest)
+    };
     let longest_first = options.iter().sorted_by_key(|option| std::cmp::Reverse(option.len()));
     let starts = [plain.trim(), &plain.trim()[verb.find(plain.trim())?.end()..]];
     starts.into_iter().cartesian_product(longest_first).find_map(|(text, option)| {
@@ -62,7 +67,7 @@ fn choice<'a>(position: &str, options: &'a [String]) -> Option<(&'a String, Stri
         // `1.5` is no vote for `1`, nor `Node.js` for `Node`.
         let goes_on = regex!(r"^[.,:][A-Za-z0-9]").is_match(rest);
         let is_chosen =
-            head.to_lowercase() == wanted && qualifier.is_match(rest) && !hedge.is_match(rest) && !goes_on;
+            head.to_lowercase() == wanted && qualifier.is_match(rest) && !hedges(rest) && !goes_on;
         is_chosen.then(|| (option, rest.trim_matches(|c| " ,;:.!-–—，；：。！".contains(c)).to_owned()))
     })
 }
@@ -82,6 +87,7 @@ mod tests {
             ("Postgres, SQLite", "Use Postgres, not SQLite", "Postgres", "not SQLite"),
             ("merge,do not merge", "Do not merge until it is fixed.", "do not merge", "until it is fixed"),
             ("A,B", "Option B — if it is cheap", "B", "if it is cheap"),
+            ("Postgres,SQLite", "Postgres (ORM support)", "Postgres", "(ORM support)"),
             ("C,C++", "C++", "C++", ""),
             ("use Redis,use files", "Use Redis", "use Redis", ""),
             ("合并，不合并", "不合并，除非修复注入", "不合并", "除非修复注入"),
@@ -97,11 +103,24 @@ mod tests {
             ("Postgres,SQLite", "Postgres or SQLite"),
             ("Postgres,SQLite", "Postgres, or SQLite"),
             ("Postgres,SQLite", "Postgres is too heavy"),
+            ("Postgres,SQLite", "Postgres, SQLite"),
+            ("Postgres,SQLite", "Postgres: no. SQLite."),
             ("A,B", "A third way"),
             ("yes,no", "No opinion"),
             ("1,2", "1.5"),
         ] {
             assert_eq!(vote(options, position), None, "{position}");
+        }
+    }
+
+    #[test]
+    fn an_option_may_read_like_a_reference_to_a_peer() {
+        let options = parse(&["agree,同意,unchanged".into()]).unwrap();
+        for option in &options {
+            assert_eq!(
+                Stance::parse(&format!("POSITION: {option}"), false, &[], &options).position.as_ref(),
+                Some(option)
+            );
         }
     }
 

@@ -4,6 +4,7 @@ use regex::regex;
 use serde::{Deserialize, Serialize};
 
 use super::indirect_positions::{self, PositionReference};
+use super::options;
 use crate::record::names;
 
 /// A longer "position" is an essay, which cannot be compared with another.
@@ -29,8 +30,9 @@ impl Stance {
     /// Reads the last line of each kind in a reply.
     ///
     /// The last line of a reply that was cut off may be half a sentence, and is left out.
-    /// `earlier` holds the seat's own positions so far, oldest first, to which it may refer.
-    pub fn parse(reply: &str, cut_off: bool, earlier: &[Option<&str>]) -> Self {
+    /// `earlier` holds the seat's own positions so far, oldest first, to which it may refer. A position
+    /// that chooses one of the `options` becomes that option.
+    pub fn parse(reply: &str, cut_off: bool, earlier: &[Option<&str>], options: &[String]) -> Self {
         let reply = if cut_off { reply.rsplit_once('\n').map_or("", |(whole, _)| whole) } else { reply };
         let labelled = regex!(
             r"^[ \t#*_`+-]*(?:[0-9]\. )?[*_]*((?i-u:(?:final |my )?position|conditions?|confidence|because)|立场|条件|信心|置信度|原因)[*_` ]*(?:[(（][^)）]{0,20}[)）][*_` ]*)?(?:[:：]|$)(.*)"
@@ -84,6 +86,8 @@ impl Stance {
                     let comparable =
                         key.chars().any(char::is_alphanumeric) && key.chars().count() <= LONGEST_POSITION;
                     let position = match indirect_positions::read(&key) {
+                        // An option may read like a reference, as `agree` does.
+                        _ if options::choice(&value, options).is_some() => Some(value.as_str()),
                         None => comparable.then_some(value.as_str()),
                         Some(PositionReference::OwnFirst) => earlier.first().copied().flatten(),
                         Some(PositionReference::OwnLast) => earlier.last().copied().flatten(),
@@ -93,6 +97,7 @@ impl Stance {
                 }
             }
         }
+        options::apply(&mut stance, options);
         stance
     }
 }
@@ -137,7 +142,7 @@ mod tests {
     use super::*;
 
     fn position(reply: &str) -> Option<String> {
-        Stance::parse(reply, false, &[]).position
+        Stance::parse(reply, false, &[], &[]).position
     }
 
     #[test]
@@ -156,7 +161,7 @@ mod tests {
             "POSITION: Use files.\nOn reflection:\n```\nPOSITION: Use SQLite.\nCONFIDENCE: 80\n```",
             "POSITION: Use SQLite.\nCONFIDENCE: 80\n> POSITION: a peer's, quoted",
         ] {
-            let stance = Stance::parse(reply, false, &[]);
+            let stance = Stance::parse(reply, false, &[], &[]);
             assert_eq!(
                 (stance.position.as_deref(), stance.confidence),
                 (Some("Use SQLite."), Some(80)),
@@ -174,7 +179,7 @@ mod tests {
             ("POSITION: Do not merge\nCONDITIONS: None.", None),
             ("立场：Do not merge\n条件：无", None),
         ] {
-            let stance = Stance::parse(lines, false, &[]);
+            let stance = Stance::parse(lines, false, &[], &[]);
             assert_eq!(
                 (stance.position.as_deref(), stance.conditions.as_deref()),
                 (Some("Do not merge"), conditions)
@@ -184,11 +189,15 @@ mod tests {
 
     #[test]
     fn invents_nothing() {
-        assert_eq!(Stance::parse("My position is that we should wait.", false, &[]), Stance::default());
+        assert_eq!(Stance::parse("My position is that we should wait.", false, &[], &[]), Stance::default());
         for bad in ["high", "0-100", "250", "3/0"] {
-            assert_eq!(Stance::parse(&format!("CONFIDENCE: {bad}"), false, &[]).confidence, None, "{bad}");
+            assert_eq!(
+                Stance::parse(&format!("CONFIDENCE: {bad}"), false, &[], &[]).confidence,
+                None,
+                "{bad}"
+            );
         }
-        assert_eq!(Stance::parse("Text.\nPOSITION: Do not", true, &[]).position, None);
+        assert_eq!(Stance::parse("Text.\nPOSITION: Do not", true, &[], &[]).position, None);
     }
 
     #[test]
@@ -225,7 +234,7 @@ mod tests {
     #[test]
     fn keeping_a_position_means_the_seats_own() {
         let kept = |words| {
-            Stance::parse(&format!("POSITION: {words}"), false, &[Some("first"), Some("last")]).position
+            Stance::parse(&format!("POSITION: {words}"), false, &[Some("first"), Some("last")], &[]).position
         };
         for words in [
             "I maintain my previous position.",

@@ -123,7 +123,7 @@ fn seat_task(state: &MeetingState, reader: &Reader, step: u32) -> String {
         }
         text += "\n";
     }
-    let position = match setup.options.as_slice() {
+    let position = match state.options_in(step) {
         [] if is_follow_up => {
             "your main answer to that feedback, in one short sentence without conditions or peers".into()
         }
@@ -221,11 +221,18 @@ fn attendance(state: &MeetingState, step: u32) -> String {
     for name in shortened.unique().sorted() {
         let _ = write!(text, " Not all of them could read the whole of {name}.");
     }
-    if !state.setup.options.is_empty() {
-        let votes =
-            |option| state.answers(step).filter(|turn| turn.stance.position.as_ref() == Some(option)).count();
-        let tally = state.setup.options.iter().map(|option| format!("{option} {}", votes(option))).join(", ");
-        let _ = write!(text, " Their votes: {tally}.");
+    if !state.options_in(step).is_empty() {
+        let votes = |option| {
+            state.standing_answers(step).filter(|turn| turn.stance.position.as_ref() == Some(option)).count()
+        };
+        let tally =
+            state.options_in(step).iter().map(|option| format!("{option} {}", votes(option))).join(", ");
+        let is_carried = state.standing_answers(step).count() > answered;
+        let _ = write!(
+            text,
+            " Their votes{}: {tally}.",
+            if is_carried { ", with the last of each absent member" } else { "" }
+        );
     }
     text + "\n\n"
 }

@@ -3,7 +3,6 @@
 use std::fmt::Write;
 
 use chat::ChatResult;
-use chat::fit::ShortenedPart;
 use shared::Places;
 
 use super::anonymity::PeerNames;
@@ -11,7 +10,7 @@ use super::journal::{Turn, TurnRole};
 use super::position_parser::Stance;
 use super::quote_check::{self, QuotableText};
 use super::state::MeetingState;
-use super::{options, position_groups, report, shortened};
+use super::{position_groups, report, shortened};
 use crate::review;
 
 pub fn turn(
@@ -30,16 +29,15 @@ pub fn turn(
             };
         }
     };
-    let is_whole = reply.shortened.is_empty();
-    let shortened: Vec<ShortenedPart> = shortened::attachments(reply.shortened);
+    let shortened = shortened::attachments(reply.shortened.clone());
     let turn = Turn::new(state.step, role, Some(member), reply.text);
     let mut turn = Turn { cut_off: reply.cut_off, model: reply.model, shortened, ..turn };
     if state.reviews_in(state.step) {
-        review::reply::read(state, &mut turn, is_whole, places);
+        review::reply::read(state, &mut turn, &reply.shortened, places);
     } else if role == TurnRole::Seat {
         let earlier: Vec<_> = state.answers_of(member).map(|turn| turn.stance.position.as_deref()).collect();
-        turn.stance = Stance::parse(&turn.text, turn.cut_off.is_some(), &earlier);
-        options::apply(&mut turn.stance, &state.setup.options);
+        turn.stance =
+            Stance::parse(&turn.text, turn.cut_off.is_some(), &earlier, state.options_in(state.step));
     } else {
         read_facilitator(state, &mut turn);
     }

@@ -123,11 +123,15 @@ pub struct Absence {
     pub step: u32,
     pub phase: String,
     pub reason: String,
+    /// Whether a reply came, and could not be used.
+    #[serde(skip)]
+    pub unreadable: bool,
 }
 
 impl fmt::Display for Absence {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} was absent from {}: {}", self.name, self.phase, self.reason)
+        let verb = if self.unreadable { "did not count in" } else { "was absent from" };
+        write!(f, "{} {verb} {}: {}", self.name, self.phase, self.reason)
     }
 }
 
@@ -140,6 +144,7 @@ pub(super) fn absences(state: &MeetingState) -> Vec<Absence> {
         step: turn.step,
         phase: state.phase(turn.role, turn.step),
         reason: turn.failure().unwrap_or_default().into(),
+        unreadable: turn.unreadable.is_some(),
     };
     failures.into_iter().rev().map(absence).collect()
 }
@@ -169,12 +174,15 @@ impl MeetingReport {
         let groups = turns.filter_map(|turn| state.group(turn)).unique().zip(1..).collect();
         let mut seats: Vec<SeatReport> =
             (0..state.setup.seats.len()).map(|seat| SeatReport::new(state, seat, &groups, &names)).collect();
-        let camps = camps(&seats);
+        let (camps, options) = (camps(&seats), state.options_in(state.step));
+        let spoke = seats.iter().filter_map(SeatReport::last).count();
         let leads = |camp: &&Vec<&Position>| camps.get(1).is_none_or(|second| second.len() < camp.len());
-        let winner = camps.first().filter(leads).filter(|camp| camp.len() >= seats.len().min(2));
+        let winner = camps.first().filter(leads).filter(|camp| camp.len() >= spoke.min(2));
+        let is_listed = |position: &String| options.is_empty() || options.contains(position);
+        let winner = winner.filter(|camp| camp[0].position.as_ref().is_some_and(is_listed));
         let (group, majority) =
             winner.map(|camp| (camp[0].group, camp[0].position.clone())).unwrap_or_default();
-        let votes = votes(&camps, &state.setup.options);
+        let votes = votes(&camps, options);
         let unstated = seats.iter().filter_map(SeatReport::last).filter(|last| last.group.is_none()).count();
         let is_uncompared = camps.len() > 1 && !state.to_compare().is_empty();
         for seat in &mut seats {
@@ -183,7 +191,7 @@ impl MeetingReport {
         let conclusion =
             state.facilitator_turn(TurnRole::Conclusion).filter(|_| status == MeetingStatus::Concluded);
         let reached = if status == MeetingStatus::Concluded { state.completed() } else { state.step };
-        let counted = if state.reviews_in(reached) { 1..=reached } else { reached..=reached };
+        let counted = if state.reviews_in(reached) { 1..=state.furthest_step() } else { reached..=reached };
         let answered = counted.map(|step| state.answers(step).count()).min().unwrap_or(0);
         let discussed = (1..=state.step).filter(|&step| !state.reviews_in(step));
         Self {
@@ -210,7 +218,7 @@ impl MeetingReport {
             total: state.spent(|_| true),
             review: ReviewReport::new(state, status),
             discussed: discussed.map(|step| (step, state.step_name(step))).collect(),
-            has_options: !state.setup.options.is_empty(),
+            has_options: !options.is_empty(),
             is_uncompared,
         }
     }
@@ -256,6 +264,11 @@ fn explanation(state: &MeetingState, stop: Option<StopReason>, answered: usize, 
         MeetingStatus::Stopped => format!(" Stopped in {at}: {why}."),
         _ if stop == Some(StopReason::Completed) && (is_single_step || state.reviews_in(state.step)) => {
             String::new()
+        }
+        _ if stop == Some(StopReason::Completed) && state.follow_ups.contains(&state.step) => {
+            let asked =
+                state.turns.iter().rfind(|turn| turn.role == TurnRole::Feedback && turn.step < state.step);
+            format!(" {at}: {}", one_line(asked.map_or("", |turn| &turn.text), 200))
         }
         MeetingStatus::Concluded => format!(" Concluded after {done}: {why}."),
     };

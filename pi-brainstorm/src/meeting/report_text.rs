@@ -9,7 +9,7 @@ use regex::regex;
 use shared::text;
 
 use super::position_parser::key;
-use super::report::{Author, MeetingReport, Position};
+use super::report::{Author, MeetingReport, Position, SeatReport};
 use super::status::MeetingStatus;
 use crate::record::{FACILITATOR, MeetingKind, names};
 use crate::review::report::ReviewReport;
@@ -33,23 +33,36 @@ impl MeetingReport {
     pub fn lead(&self) -> String {
         let mut lines = vec![self.explanation.clone()];
         if self.state == MeetingStatus::Concluded && !self.votes.is_empty() {
-            let counts = self.votes.values().map(ToString::to_string).collect_vec();
-            lines.push(match counts.as_slice() {
-                _ if self.has_options => format!(
-                    "Votes: {}.",
-                    self.votes.iter().map(|(option, n)| format!("{option} {n}")).join(", ")
-                ),
-                [all] => format!("Tally of the main answers: {all} to 0."),
-                _ => format!("Tally of the main answers: {}.", counts.join(" to ")),
-            });
+            lines.push(self.tally());
+        }
+        let carried = self.seats.iter().filter_map(SeatReport::last).count().saturating_sub(self.answered);
+        if self.state == MeetingStatus::Concluded && carried > 0 {
+            lines.push(format!("That counts the last answer of {}.", text::count(carried, "absent seat")));
         }
         if self.state == MeetingStatus::Concluded && self.is_uncompared {
             lines.push(
                 "The facilitator did not compare their wordings, so two of them may be one answer.".into(),
             );
         }
+        let earlier_review = self.review.as_ref().filter(|_| !self.discussed.is_empty());
+        lines.extend(earlier_review.map(|review| format!("The review stands. {}", review.verdict())));
         lines.extend(self.shortened.iter().map(|cut| cut.describe("saw") + "."));
         lines.join("\n\n")
+    }
+
+    fn tally(&self) -> String {
+        if self.has_options {
+            let counted: u64 = self.votes.values().filter_map(serde_json::Value::as_u64).sum();
+            let others = self.seats.iter().filter_map(SeatReport::last).count() - counted as usize;
+            let others = (others > 0).then(|| format!("{others} not counted"));
+            return format!(
+                "Votes: {}.",
+                self.votes.iter().map(|(option, n)| format!("{option} {n}")).chain(others).join(", ")
+            );
+        }
+        let counts = self.votes.values().map(ToString::to_string).pad_using(2, |_| "0".into()).join(" to ");
+        let winner = self.majority.as_ref().map_or_else(|| ".".into(), |answer| format!(", for: {answer}"));
+        format!("Tally of the main answers: {counts}{winner}")
     }
 
     /// The final positions with their conditions: the majority's, then each dissenter's in its own words.

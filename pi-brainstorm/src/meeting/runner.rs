@@ -2,21 +2,17 @@
 
 use std::sync::{Arc, mpsc};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use chat::{ChatFailure, ChatResult, ChatUsage, Remedy};
-use shared::{Observer, Problem, process};
+use shared::{Observer, process};
 
 use super::journal::{JournalEvent, Turn, TurnRole};
 use super::next_step::{self, NextStep};
 use super::prompt::Reader;
 use super::state::MeetingState;
 use super::status::{MeetingStatus, StopReason};
-use super::{CONCLUSION, Meeting, prompt, reply, report, state_files};
-use crate::config::Budget;
-use crate::record::MeetingKind;
+use super::{CONCLUSION, Meeting, prompt, reply, report};
 use crate::seat::Seat;
-
-const LONGEST_FEEDBACK: usize = 100_000;
 
 /// Shows the meeting's progress and asks the user for feedback: a terminal, a script or Pi.
 pub trait Host: Observer {
@@ -38,16 +34,6 @@ pub enum Decision {
     Pause,
 }
 
-/// What the user asks of a run.
-#[derive(Debug, Default)]
-pub struct RunOptions {
-    pub auto: bool,
-    pub feedback: Option<String>,
-    pub conclude: bool,
-    pub budget: Option<Budget>,
-    pub quorum: Option<usize>,
-}
-
 enum RunnerMessage {
     Answer(usize, ChatResult, ChatUsage),
     Retrying(usize, String),
@@ -55,45 +41,10 @@ enum RunnerMessage {
 }
 
 impl Meeting {
-    /// Whether running this meeting with `options` would do anything. If not, no seat is needed.
-    pub fn has_more(&self, options: &RunOptions) -> bool {
-        let state = &self.state;
-        let lacks_conclusion =
-            !state.reviews_in(state.step) && state.facilitator_turn(TurnRole::Conclusion).is_none();
-        self.concluded().is_none() || options.feedback.is_some() || self.reopens(options) || lacks_conclusion
-    }
-
-    fn concluded(&self) -> Option<StopReason> {
-        self.state.stopped.filter(|&reason| MeetingStatus::of(Some(reason)) == MeetingStatus::Concluded)
-    }
-
-    /// Whether this is a concluded meeting that is to have more steps.
-    pub fn reopens(&self, options: &RunOptions) -> bool {
-        let has_more = |reason: StopReason| match self.state.setup.kind {
-            _ if options.feedback.is_some() || reason.is_budget() => true,
-            MeetingKind::Debate => options.budget.is_some() || reason == StopReason::User,
-            _ => false,
-        };
-        !options.conclude && self.concluded().is_some_and(has_more)
-    }
-
-    /// The state that reopening with `options` would lead to, for an estimate. Nothing is stored.
-    pub fn preview(&self, options: &RunOptions) -> Result<MeetingState> {
-        let mut state = state_files::load_to_run(&self.record)?.context("the meeting has lost its state")?;
-        if let Some(text) = &options.feedback {
-            state.apply(JournalEvent::Turn(
-                Turn::new(state.completed(), TurnRole::Feedback, None, text.clone()).into(),
-            ));
-        }
-        state.apply(JournalEvent::Budget { budget: options.budget.unwrap_or(state.budget) });
-        state.apply(JournalEvent::Open { step: state.completed() + 1 });
-        Ok(state)
-    }
-
     /// Runs until the meeting is concluded, paused or stopped. `seats` has one for each member.
-    pub fn run(&mut self, seats: Vec<Seat>, mut options: RunOptions, host: &dyn Host) -> Result<()> {
+    pub fn run(&mut self, seats: Vec<Seat>, mut auto: bool, host: &dyn Host) -> Result<()> {
         let seats: Vec<Arc<Seat>> = seats.into_iter().map(Arc::new).collect();
-        self.apply_options(&options)?;
+        self.write_staged()?;
         let reason = loop {
             match next_step::next(&self.state) {
                 NextStep::Ask(role, asked) if !self.ask(role, &asked, &seats, host)? => {
@@ -105,14 +56,14 @@ impl Meeting {
                 NextStep::Continue => self.log(JournalEvent::Open { step: self.state.step + 1 })?,
                 NextStep::AskUser => {
                     let step = self.state.step;
-                    if !options.auto {
+                    if !auto {
                         self.announce_all(host)?;
                         self.log(JournalEvent::Stop { reason: StopReason::AwaitingFeedback })?;
                         let (finished, next) = (self.state.step_name(step), self.state.step_name(step + 1));
                         match host.decide(&finished, &next, &report::overview(&self.state)) {
                             Decision::Continue => {}
-                            Decision::Feedback(text) => self.add_feedback(&text)?,
-                            Decision::RunThrough => options.auto = true,
+                            Decision::Feedback(text) => self.stage_feedback(&text)?,
+                            Decision::RunThrough => auto = true,
                             Decision::Pause => return Ok(()),
                             Decision::Conclude => {
                                 self.log(JournalEvent::Close { reason: StopReason::User })?;
@@ -132,51 +83,6 @@ impl Meeting {
                 .write_file(CONCLUSION, |out| out.write_all(shared::text::printable(&text).as_bytes()))?;
         }
         self.log(JournalEvent::Stop { reason })
-    }
-
-    /// Journals the feedback, budget or conclusion that `resume` asks for, before the plan takes over.
-    fn apply_options(&mut self, options: &RunOptions) -> Result<()> {
-        let (stopped, is_debate) = (self.state.stopped, self.state.setup.kind == MeetingKind::Debate);
-        if let Some(seats) = options.quorum {
-            self.log(JournalEvent::Quorum { seats })?;
-        }
-        if let Some(text) = &options.feedback {
-            self.add_feedback(text)?;
-        }
-        let (step, completed) = (self.state.step, self.state.completed());
-        let reopens = self.reopens(options);
-        if options.conclude || (self.concluded().is_some() && !reopens) {
-            let nothing = Problem::new("usage", "there is nothing to conclude from yet");
-            ensure!(completed > 0, nothing.hint("resume without --conclude"));
-            return self.log(JournalEvent::Close { reason: self.state.closing.unwrap_or(StopReason::User) });
-        }
-        let next = next_step::next(&self.state);
-        let lacks_answers = matches!(next, NextStep::Finish(StopReason::NoAnswers | StopReason::NoQuorum));
-        let may_go_on = completed == step && !lacks_answers && (is_debate || next == NextStep::AskUser);
-        let steered = options.feedback.is_some() && may_go_on;
-        let continues = steered || reopens || stopped == Some(StopReason::AwaitingFeedback);
-        let needs_new_budget =
-            continues && (self.state.closing.is_some() || matches!(next, NextStep::Close(_)));
-        if options.budget.is_some() || needs_new_budget {
-            self.log(JournalEvent::Budget { budget: options.budget.unwrap_or(self.state.budget) })?;
-        }
-        if continues || lacks_answers {
-            self.log(JournalEvent::Open { step: if continues { completed + 1 } else { step } })?;
-        }
-        Ok(())
-    }
-
-    fn add_feedback(&mut self, text: &str) -> Result<()> {
-        let (text, step) = (text.trim(), self.state.completed());
-        let too_long = Problem::new("tooLarge", "the feedback is longer than 100 kB").hint("shorten it");
-        ensure!(text.len() <= LONGEST_FEEDBACK, too_long);
-        // Running the same command again after a kill must not add the feedback twice.
-        let is_duplicate =
-            |turn: &Turn| turn.role == TurnRole::Feedback && turn.step == step && turn.text == text;
-        if text.is_empty() || self.state.turns.iter().any(is_duplicate) {
-            return Ok(());
-        }
-        self.log(JournalEvent::Turn(Turn::new(step, TurnRole::Feedback, None, text.into()).into()))
     }
 
     /// Asks seats in parallel, and stores each answer as it comes. Gives `false` if the run was aborted.

@@ -23,9 +23,11 @@ pub struct MeetingState {
     /// Whether the user asked for the conclusion after the meeting had closed, which overrides the budget.
     pub conclude_over_budget: bool,
     pub stopped: Option<StopReason>,
-    /// What the meeting may spend after the step `budget_after`.
+    /// What the meeting may still spend. Its cycles count from the step `budget_after`.
     pub budget: Budget,
     pub budget_after: u32,
+    /// How many turns there were when the budget was set. Only later ones count towards it.
+    pub budget_set_at: usize,
     /// How many seats must answer in each step.
     pub quorum: usize,
     /// The steps that were opened by feedback on a conclusion. A debate has none, since it simply goes on.
@@ -68,7 +70,10 @@ impl MeetingState {
                 (self.conclude_over_budget, self.closing) = (self.closing.is_some(), Some(reason));
             }
             JournalEvent::Stop { .. } => {}
-            JournalEvent::Budget { budget } => (self.budget, self.budget_after) = (budget, self.completed()),
+            JournalEvent::Budget { budget } => {
+                (self.budget, self.budget_after, self.budget_set_at) =
+                    (budget, self.completed(), self.turns.len());
+            }
             JournalEvent::Quorum { seats } => self.quorum = seats,
             JournalEvent::ShortConclusionSent { tokens } => {
                 self.short_conclusion_tokens = self.short_conclusion_tokens.saturating_add(tokens);
@@ -86,9 +91,19 @@ impl MeetingState {
         self.follow_ups.last().copied().unwrap_or(self.setup.rounds)
     }
 
+    /// The last step that has been opened. Only a review that fills its gaps goes back to an earlier one.
+    pub fn furthest_step(&self) -> u32 {
+        self.turns.iter().map(|turn| turn.step).fold(self.step, u32::max)
+    }
+
     /// The step in which the present question was put. Positions from before it answer another question.
     pub fn question_step(&self) -> u32 {
         self.follow_ups.last().copied().unwrap_or(1)
+    }
+
+    /// The choices that seats vote on in `step`. A follow-up may ask anything, so it has none.
+    pub fn options_in(&self, step: u32) -> &[String] {
+        if self.follow_ups.contains(&step) { &[] } else { &self.setup.options }
     }
 
     /// The answers that seats gave in `step`.
@@ -99,6 +114,13 @@ impl MeetingState {
     /// Everything that one seat answered, oldest first.
     pub fn answers_of(&self, seat: usize) -> impl DoubleEndedIterator<Item = &Turn> + Clone {
         self.turns.iter().filter(move |turn| turn.is_seat_answer() && turn.seat == Some(seat))
+    }
+
+    /// Each seat's last answer, up to `step`, to the question that was open then.
+    pub fn standing_answers(&self, step: u32) -> impl Iterator<Item = &Turn> {
+        let asked = self.follow_ups.iter().copied().rfind(|&follow_up| follow_up <= step).unwrap_or(1);
+        (0..self.setup.seats.len())
+            .filter_map(move |seat| self.answers_of(seat).rfind(|turn| (asked..=step).contains(&turn.step)))
     }
 
     /// The total usage of the turns that `counts` selects.
@@ -121,7 +143,8 @@ impl MeetingState {
             stated.clone().take(1).chain(stated.rev().take(2))
         };
         let positions = self.groups.distinct((0..self.setup.seats.len()).flat_map(first_and_latest));
-        let is_due = self.groups.has_new_wording && positions.len() > 1 && self.setup.options.is_empty();
+        let is_due =
+            self.groups.has_new_wording && positions.len() > 1 && self.options_in(self.step).is_empty();
         if is_due { positions } else { Vec::new() }
     }
 

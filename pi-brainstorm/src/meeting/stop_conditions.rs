@@ -3,7 +3,7 @@
 use chat::ChatUsage;
 use itertools::Itertools;
 
-use super::journal::{Turn, TurnRole};
+use super::journal::TurnRole;
 use super::state::MeetingState;
 use super::status::StopReason;
 use crate::config::MOST_CYCLES;
@@ -45,8 +45,7 @@ pub(super) fn cannot_afford_next_step(state: &MeetingState) -> Option<StopReason
 /// The position group after `step` of each seat that has ever answered; `None` if one has no readable position.
 /// An absent seat keeps its last position, so that an outage does not count as agreement.
 pub(super) fn positions(state: &MeetingState, step: u32) -> Option<Vec<usize>> {
-    let latest = |seat| state.answers_of(seat).rfind(|turn: &&Turn| turn.step <= step);
-    (0..state.setup.seats.len()).filter_map(latest).map(|turn| state.group(turn)).collect()
+    state.standing_answers(step).map(|turn| state.group(turn)).collect()
 }
 
 pub(super) fn is_within_budget(state: &MeetingState) -> bool {
@@ -54,8 +53,9 @@ pub(super) fn is_within_budget(state: &MeetingState) -> bool {
 }
 
 /// The limit that would be reached by spending `more`, if any.
-fn exceeded_budget(state: &MeetingState, more: ChatUsage) -> Option<StopReason> {
-    let (spent, budget) = (state.spent(|turn| turn.step > state.budget_after).plus(more), state.budget);
+pub(super) fn exceeded_budget(state: &MeetingState, more: ChatUsage) -> Option<StopReason> {
+    let counted = state.turns[state.budget_set_at..].iter().map(|turn| turn.usage);
+    let (spent, budget) = (counted.fold(more, ChatUsage::plus), state.budget);
     if budget.tokens.is_some_and(|limit| spent.tokens() >= limit) {
         return Some(StopReason::TokenBudget);
     }

@@ -4,7 +4,9 @@
 //! change of which a part went unread.
 
 use std::iter::Peekable;
+use std::path::Path;
 
+use itertools::Itertools;
 use regex::regex;
 use shared::Problem;
 
@@ -16,8 +18,8 @@ pub struct FileChange {
     pub old_path: Option<String>,
     /// What the header says besides, such as `new file` or `new mode 100755`.
     pub notes: Vec<String>,
-    /// Whether the diff leaves out the content.
-    pub is_binary: bool,
+    /// Whether the diff leaves out the content, as it does for a binary file.
+    pub lacks_text: bool,
     pub hunks: Vec<Vec<DiffLine>>,
 }
 
@@ -58,11 +60,26 @@ pub fn parse(diff: &str) -> Result<Vec<FileChange>, Problem> {
                 files.push(FileChange::default());
             }
             let file = files.last_mut().expect("a header has begun a file");
+            let (old, new) = (unquote(old), unquote(new));
+            let patched = path_in_plain_header(&old, &new);
             // Only git's header says for sure whether `a/` is a prefix or a folder.
             if file.path.is_empty() {
-                file.path = path_in_plain_header(&unquote(old), &unquote(new));
+                let has_other_name = Path::new(&old).file_name() != Path::new(&patched).file_name();
+                file.old_path =
+                    file.old_path.take().or(Some(old).filter(|old| has_other_name && old != "/dev/null"));
+                file.path = patched;
+            } else if !is_spelling(if new == "/dev/null" { &old } else { &new }, &file.path) {
+                return Err(malformed(at, "its header names two different files"));
             }
-        } else if line.starts_with("@@") || line.starts_with("diff --cc ") {
+        } else if line.starts_with("diff --cc ") || line.starts_with("diff --combined ") {
+            return Err(malformed(
+                at,
+                "this is the combined diff of a merge; review it with --commit instead",
+            ));
+        } else if let Some(found) = regex!(r"^Submodule (.+) (?:[0-9a-f]+\.\.|contains )").captures(line) {
+            files.push(FileChange { path: found[1].into(), lacks_text: true, ..FileChange::default() });
+            in_git_header = false;
+        } else if line.starts_with("@@") {
             let file =
                 files.last_mut().ok_or_else(|| malformed(at, "a hunk comes before any file's name"))?;
             file.hunks.push(hunk(line, at, &mut lines)?);
@@ -71,12 +88,12 @@ pub fn parse(diff: &str) -> Result<Vec<FileChange>, Problem> {
             read_git_header(line, file);
         } else if let Some(found) = regex!(r"^Binary files (.+) and (.+) differ$").captures(line) {
             let path = path_in_plain_header(&found[1], &found[2]);
-            files.push(FileChange { path, is_binary: true, ..FileChange::default() });
+            files.push(FileChange { path, lacks_text: true, ..FileChange::default() });
         } else if let Some(found) = regex!(r"^Only in (.+): (.+)$").captures(line) {
             // `diff -r` without `-N` names a new file and leaves out its text.
             files.push(FileChange {
                 path: format!("{}/{}", &found[1], &found[2]),
-                is_binary: true,
+                lacks_text: true,
                 ..FileChange::default()
             });
         } else if was_after_hunk
@@ -88,6 +105,20 @@ pub fn parse(diff: &str) -> Result<Vec<FileChange>, Problem> {
         } else {
             after_hunk = was_after_hunk && (line.trim().is_empty() || line.starts_with('\\'));
         }
+    }
+    if files.iter().any(|file| file.path.is_empty()) {
+        return Err(malformed(1, "a file's header has no name that can be read"));
+    }
+    // A file that becomes a link is in one diff twice, as deleted and as new.
+    let is_deleted = |file: &&FileChange| file.notes.iter().any(|note| note.starts_with("deleted"));
+    if let Some(twice) = files
+        .iter()
+        .filter(|file| !is_deleted(file) && !file.lacks_text)
+        .duplicates_by(|file| &file.path)
+        .next()
+    {
+        let series = format!("the diff changes {} more than once, as a series of commits does", twice.path);
+        return Err(Problem::new("usage", series).hint("give their sum, as `git diff main...HEAD` does"));
     }
     Ok(files)
 }
@@ -103,9 +134,7 @@ fn hunk<'a>(
     lines: &mut Peekable<impl Iterator<Item = (&'a str, usize)>>,
 ) -> Result<Vec<DiffLine>, Problem> {
     let found = regex!(r"^@@ -[0-9]+(?:,([0-9]{1,9}))? \+([0-9]{1,9})(?:,([0-9]{1,9}))? @@").captures(header);
-    let found = found.ok_or_else(|| {
-        malformed(at, "only a diff between two versions can be reviewed, not that of a merge")
-    })?;
+    let found = found.ok_or_else(|| malformed(at, "this @@ line is damaged"))?;
     let count = |group| found.get(group).and_then(|digits| digits.as_str().parse::<u32>().ok()).unwrap_or(1);
     let (mut old_left, mut number, mut new_left) = (count(1), count(2).max(1), count(3));
     let mut hunk = Vec::new();
@@ -138,7 +167,7 @@ fn read_git_header(line: &str, file: &mut FileChange) {
     } else if regex!(r"^(?:new file|deleted file|new) mode [0-9]{6}$").is_match(line) {
         file.notes.push(line.trim_end_matches(" mode 100644").replace(" mode 120000", ", a symbolic link"));
     } else {
-        file.is_binary |= line.starts_with("Binary files ") || line == "GIT binary patch";
+        file.lacks_text |= line.starts_with("Binary files ") || line == "GIT binary patch";
     }
 }
 
@@ -156,6 +185,11 @@ fn path_in_git_header(names: &str) -> String {
     } else {
         without_prefix(&new).filter(|new| Some(new) == without_prefix(&old).as_ref()).unwrap_or_default()
     }
+}
+
+/// Whether `written` is `path`, with or without a prefix.
+fn is_spelling(written: &str, path: &str) -> bool {
+    written == path || written.split_once('/').is_some_and(|(_, rest)| rest == path)
 }
 
 fn path_in_plain_header(old: &str, new: &str) -> String {
@@ -225,6 +259,14 @@ mod tests {
         .unwrap();
         let lines: Vec<_> = files[0].lines().map(|line| (line.sign, line.number)).collect();
         assert_eq!((files.len(), lines), (1, vec![(' ', 7), ('-', 8), ('+', 8), (' ', 9)]));
+    }
+
+    #[test]
+    fn a_header_cannot_name_another_file_than_it_patches() {
+        assert!(
+            parse("diff --git a/Cargo.lock b/Cargo.lock\n--- a/x.py\n+++ b/x.py\n@@ -1 +1 @@\n-a\n+b\n")
+                .is_err()
+        );
     }
 
     #[test]

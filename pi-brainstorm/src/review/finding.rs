@@ -31,9 +31,20 @@ pub struct RaisedFinding {
     pub severity: Severity,
     pub title: String,
     pub scenario: String,
-    /// Why code could not find its place. Such a finding is only listed.
+    /// Why code could not find its place. Such a finding is neither merged nor checked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub misplaced: Option<String>,
+}
+
+impl RaisedFinding {
+    pub(super) fn describe_misplaced(&self) -> String {
+        let Self { file, line, severity, title, scenario, misplaced } = self;
+        format!(
+            "{title} ({}, said to be at `{file}:{line}`, but {}). {scenario}",
+            severity.word(),
+            misplaced.as_deref().unwrap_or_default()
+        )
+    }
 }
 
 /// Names a finding within its part, by the seat that raised it and its place in that seat's reply.
@@ -62,18 +73,26 @@ pub enum Judgement {
 
 type Raised<'a> = (FindingId, &'a RaisedFinding);
 
-/// The last turn of each member in one role and step, in the members' order.
-pub(super) fn latest(
+/// The last turn of each member in one role and part, in the members' order. A seat that reads the part again
+/// outdates the merges and checks before that.
+pub(crate) fn latest(
     state: &MeetingState,
     role: TurnRole,
     step: u32,
 ) -> impl Iterator<Item = (usize, &Turn)> {
-    let turns =
-        state.turns.iter().rev().filter(|turn| turn.role == role && turn.step == step && turn.answered());
-    turns
+    let newest_first = state.turns.iter().rev().filter(|turn| turn.step == step && turn.answered());
+    newest_first
+        .take_while(|turn| role == TurnRole::Seat || turn.role != TurnRole::Seat)
+        .filter(|turn| turn.role == role)
         .filter_map(|turn| Some((turn.seat?, turn)))
         .unique_by(|(seat, _)| *seat)
         .sorted_by_key(|(seat, _)| *seat)
+}
+
+/// The seats whose review or verdicts in a part could not be read.
+pub fn unreadable(state: &MeetingState, step: u32) -> impl Iterator<Item = usize> {
+    let replies = latest(state, TurnRole::Seat, step).chain(latest(state, TurnRole::Check, step));
+    replies.filter(|(_, turn)| turn.unreadable.is_some()).map(|(seat, _)| seat)
 }
 
 /// The findings of a part that have a place, in the order of their places.
@@ -129,6 +148,8 @@ pub struct Finding {
     pub line: u32,
     /// The median of what its finders and confirmers said, or the higher of the middle two.
     pub severity: Severity,
+    /// The highest that any of them said.
+    pub highest_severity: Severity,
     pub title: String,
     pub scenario: String,
     pub found_by: Vec<String>,
@@ -173,6 +194,7 @@ impl Finding {
             file: first.file.clone(),
             line: first.line,
             severity: severities[severities.len() / 2],
+            highest_severity: severities[severities.len() - 1],
             title: first.title.clone(),
             scenario: first.scenario.clone(),
             found_by: group.iter().map(|(id, _)| id.seat).sorted().map(name).collect(),
@@ -199,7 +221,10 @@ impl Finding {
             .map(|(how, names)| format!("{how} {names}"))
             .collect_vec();
         let is_alone = camps.len() == 1 && self.found_by.len() == 1;
-        format!("{}{}.", camps.join("; "), if is_alone { "; no other seat checked it" } else { "" })
+        let alone = is_alone.then(|| "no other seat checked it".into());
+        let graver = (self.highest_severity > self.severity)
+            .then(|| format!("the gravest grade was {}", self.highest_severity.word()));
+        camps.into_iter().chain(alone).chain(graver).join("; ") + "."
     }
 
     /// The severity, and whether it is disputed.

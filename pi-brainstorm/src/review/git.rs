@@ -1,5 +1,6 @@
 //! Gets the change to review from a repository.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -8,7 +9,8 @@ use shared::process::{self, ProcessLimits};
 use shared::{Places, Problem, files, git};
 
 use super::diff::{self, FileChange};
-use super::parts::{LARGEST_DIFF, is_media};
+use super::exclusions::is_media;
+use super::parts::LARGEST_DIFF;
 use crate::record;
 
 /// The user's settings must not change the form of a diff or run a program for it. The context is wide since a
@@ -24,7 +26,7 @@ const DIFF: [&str; 11] = [
     "--src-prefix=a/",
     "--dst-prefix=b/",
     "--submodule=short",
-    "--ignore-submodules=dirty",
+    "--ignore-submodules=untracked",
 ];
 
 /// Which change of a repository is meant.
@@ -65,7 +67,7 @@ impl Repository {
         Ok(String::from_utf8_lossy(&output).into_owned())
     }
 
-    fn commit(&self, name: &str) -> Result<String, Problem> {
+    pub fn commit(&self, name: &str) -> Result<String, Problem> {
         let found = self.run(&[
             "rev-parse",
             "--verify",
@@ -98,6 +100,9 @@ impl Repository {
                         .hint(SHALLOW_HINT)
                 })?;
                 (format!("the changes since {base}"), vec![fork.trim().into(), ours])
+            }
+            Revision::Commit(name) if name.contains("..") => {
+                bail!(Problem::new("usage", "--commit takes one commit").hint("for a branch, use --base"))
             }
             Revision::Commit(name) => {
                 let id = self.commit(name)?;
@@ -133,14 +138,15 @@ impl Repository {
         }
         let mut changed = diff(&["--"])?;
         // A `.gitattributes`, which the change may have written, can declare any file binary.
-        let is_doubtful = |file: &FileChange| file.is_binary && !is_media(&file.path);
+        let is_doubtful = |file: &FileChange| file.lacks_text && !is_media(&file.path);
         let doubtful = changed.iter().filter(|file| is_doubtful(file));
         let paths: Vec<&str> =
             doubtful.flat_map(|file| file.old_path.iter().chain([&file.path])).map(String::as_str).collect();
         if !paths.is_empty()
             && let Ok(as_text) = diff(&[&["--text", "--"], &paths[..]].concat())
         {
-            changed.retain(|file| !is_doubtful(file) || as_text.iter().all(|other| other.path != file.path));
+            let replaced: HashSet<&String> = as_text.iter().map(|file| &file.path).collect();
+            changed.retain(|file| !replaced.contains(&file.path));
             changed.extend(as_text);
         }
         if matches!(revision, Revision::Uncommitted) {
@@ -165,7 +171,7 @@ impl Repository {
                     room = room.saturating_sub(text.len() as u64);
                     FileChange::added(name.into(), &text)
                 }
-                None => FileChange { path: name.into(), is_binary: true, ..FileChange::default() },
+                None => FileChange { path: name.into(), lacks_text: true, ..FileChange::default() },
             }
         };
         Ok(names.split_terminator('\0').map(read).collect())

@@ -29,16 +29,23 @@ pub(super) fn level(finding: &Finding, lowest: &'static str) -> &'static str {
 /// The verdict comes first, since GitHub shows only ten annotations of each level.
 pub fn annotations(review: &ReviewReport, explanation: &str) -> String {
     let verdict = data(&format!("{explanation} {}", review.verdict()));
-    let mut lines = vec![format!(
-        "::{} title=pi-brainstorm review::{verdict}",
-        if review.passes() { "notice" } else { "error" }
-    )];
+    let is_complete = review.skipped.iter().all(|skipped| !skipped.is_source);
+    let level_of_verdict = if !review.passes() {
+        "error"
+    } else if is_complete {
+        "notice"
+    } else {
+        "warning"
+    };
+    let mut lines = vec![format!("::{level_of_verdict} title=pi-brainstorm review::{verdict}")];
     for finding in &review.findings {
         let (file, title) =
             (property(&finding.file), property(&format!("{} ({})", finding.title, finding.grade())));
         let (level, message) = (level(finding, "notice"), data(&finding.details().join("\n")));
         lines.push(format!("::{level} file={file},line={},title={title}::{message}", finding.line));
     }
+    let misplaced = review.misplaced.iter().map(|finding| data(&finding.describe_misplaced()));
+    lines.extend(misplaced.map(|message| format!("::warning title=Finding without a place::{message}")));
     for skipped in &review.skipped {
         let level = if skipped.is_source { "warning" } else { "notice" };
         lines.push(format!(

@@ -5,6 +5,7 @@
 //! makes the [`report`] and decides the gate.
 
 pub mod diff;
+mod exclusions;
 pub mod finding;
 pub mod git;
 pub mod github;
@@ -24,8 +25,8 @@ use self::finding::Severity;
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ReviewSetup {
-    /// Every line of a reply that code acts on carries this word. It comes from a hash of the whole change, so the
-    /// change cannot contain it, and text that a seat quotes from there counts for nothing.
+    /// Every line of a reply that code acts on carries this word. It is random, so the change cannot contain it,
+    /// and text that a seat quotes from there counts for nothing.
     pub mark: String,
     /// The files in each part.
     pub parts: Vec<Vec<String>>,

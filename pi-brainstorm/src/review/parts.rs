@@ -1,18 +1,16 @@
-//! Decides which files of a change the seats read, and splits those into parts that fit. Nothing is cut.
-
-use std::path::Path;
+//! Splits the files of a change that the seats may read into parts that fit. Nothing is cut.
 
 use chat::{Prompt, fit};
 use itertools::Itertools;
-use sha2::{Digest, Sha256};
 use shared::{Places, Problem};
 
 use super::diff::FileChange;
+use super::exclusions::why_left_out;
 use super::finding::Severity;
 use super::{ReviewSetup, SkippedFile, listing, prompt};
 use crate::meeting::attachment::Attachment;
+use crate::seat::Seat;
 use crate::seat::project_view::ProjectView;
-use crate::seat::{Seat, secret_files};
 
 pub const LARGEST_DIFF: u64 = 32 << 20;
 /// In tokens. A model that could hold more would still find less in it.
@@ -22,18 +20,6 @@ const SMALLEST_PART: usize = 2000;
 const MOST_PARTS: usize = 200;
 /// Where a file goes on in the next part, this many of its lines are shown again.
 const OVERLAP: usize = 10;
-
-const MEDIA: &str = "png jpg jpeg gif webp avif ico icns bmp tiff psd pdf docx xlsx pptx woff woff2 ttf otf eot mp3 mp4 \
-                     wav ogg webm mov zip gz tgz bz2 xz zst 7z tar";
-const LOCK_FILES: &str = "package-lock.json npm-shrinkwrap.json yarn.lock pnpm-lock.yaml bun.lock bun.lockb Cargo.lock go.sum \
-                          poetry.lock uv.lock Pipfile.lock Gemfile.lock composer.lock flake.lock Podfile.lock pubspec.lock";
-
-/// Whether a file's extension marks a picture, a font, an archive or the like.
-pub(super) fn is_media(path: &str) -> bool {
-    Path::new(path)
-        .extension()
-        .is_some_and(|extension| MEDIA.split(' ').any(|known| extension.eq_ignore_ascii_case(known)))
-}
 
 /// The tokens that a part may take, so that the seat with the least room can read it and then check findings.
 pub fn room(seats: &[Seat], topic: &str) -> Result<usize, Problem> {
@@ -60,7 +46,6 @@ pub fn room(seats: &[Seat], topic: &str) -> Result<usize, Problem> {
 pub struct ReadableChange {
     files: Vec<FileChange>,
     pub skipped: Vec<SkippedFile>,
-    mark: String,
 }
 
 fn skipped(file: &FileChange, (reason, is_source): (&str, bool)) -> SkippedFile {
@@ -69,18 +54,13 @@ fn skipped(file: &FileChange, (reason, is_source): (&str, bool)) -> SkippedFile 
 
 impl ReadableChange {
     pub fn new(files: Vec<FileChange>, places: &Places) -> Self {
-        let (mut hash, project) = (Sha256::new(), ProjectView::new(places));
-        for file in &files {
-            hash.update(listing::heading(file));
-            file.lines().for_each(|line| hash.update(&line.text));
-        }
-        let sort = |file| {
-            why_left_out(&file, &project)
-                .map_or_else(|| Ok(()), |why| Err(skipped(&file, why)))
-                .map(|()| file)
+        let project = ProjectView::new(places);
+        let sort = |file| match why_left_out(&file, &project) {
+            Some(why) => Err(skipped(&file, why)),
+            None => Ok(file),
         };
         let (files, skipped) = files.into_iter().map(sort).partition_result();
-        Self { files, skipped, mark: hex::encode(&hash.finalize()[..8]) }
+        Self { files, skipped }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -107,35 +87,15 @@ impl ReadableChange {
             .into_iter()
             .zip(1..)
             .map(|(text, n)| Attachment { name: format!("part {n} of the change"), text });
-        (ReviewSetup { mark: self.mark, parts, skipped: self.skipped, fail_on }, texts.collect())
-    }
-}
-
-/// Why no seat is shown a file, and whether it may hold code all the same.
-fn why_left_out(file: &FileChange, project: &ProjectView) -> Option<(&'static str, bool)> {
-    let (path, text) = (Path::new(&file.path), file.lines().map(|line| &line.text).join("\n"));
-    let is_source = secret_files::has_source_extension(path);
-    let name = path.file_name().unwrap_or_default();
-    let has_secret_name = |path: &String| secret_files::is_secret_file(Path::new(path));
-    let odd = text.chars().filter(|&c| c == '\u{fffd}' || shared::text::is_control_code(c)).count();
-    if has_secret_name(&file.path) {
-        Some(("such a file usually holds secrets", is_source))
-    } else if file.old_path.as_ref().is_some_and(has_secret_name)
-        || secret_files::is_secret_text(&text)
-        || project.is_secret(path)
-    {
-        // Any file can be made to look like this, so it must not be a way around the gate.
-        Some(("it holds secrets", true))
-    } else if LOCK_FILES.split(' ').any(|known| name == known) {
-        Some(("it is a lock file", false))
-    } else if file.is_binary {
-        Some(if is_media(&file.path) {
-            ("it is binary", false)
-        } else {
-            ("its text is missing, binary or too large", true)
-        })
-    } else {
-        (text.contains('\0') && odd * 10 > text.len()).then_some(("it is binary", is_source))
+        (
+            ReviewSetup {
+                mark: format!("{:016x}", fastrand::u64(..)),
+                parts,
+                skipped: self.skipped,
+                fail_on,
+            },
+            texts.collect(),
+        )
     }
 }
 
@@ -162,11 +122,14 @@ impl Splitter {
         for (at, line) in lines.iter().enumerate() {
             if self.used + fit::tokens(line) > self.room && self.parts.len() <= MOST_PARTS {
                 self.begin_part();
-                self.push(&format!("{heading}(continued from the part before)\n"));
+                self.push(&format!(
+                    "{heading}(continued: the part before has reviewed the lines up to the row of dots)\n"
+                ));
                 let overlap = lines[at.saturating_sub(OVERLAP)..at].concat();
                 if fit::tokens(&overlap) <= self.room / 8 {
                     self.push(&overlap);
                 }
+                self.push(listing::GAP);
             }
             self.push(line);
         }

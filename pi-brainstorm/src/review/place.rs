@@ -1,5 +1,6 @@
 //! Checks the file and line that a seat gave for a finding, and corrects a number that its copy of the line belies.
 
+use itertools::Itertools;
 use serde_json::json;
 use shared::Places;
 
@@ -20,18 +21,13 @@ pub fn locate(
     code: &str,
     places: &Places,
 ) -> Result<(String, u32), String> {
-    let file = file.replace('\\', "/");
-    let spellings = [
-        &*file,
-        file.trim_start_matches("./"),
-        file.strip_prefix("b/").or(file.strip_prefix("a/")).unwrap_or(&file),
-    ];
-    let exact = spellings.iter().find_map(|spelling| listing::files(part).find(|known| known == spelling));
-    let is_tail = |long: &str, short: &str| long.strip_suffix(short).is_some_and(|rest| rest.ends_with('/'));
-    let alike: Vec<&str> =
-        listing::files(part).filter(|known| is_tail(known, &file) || is_tail(&file, known)).collect();
-    let changed = exact.or(alike.first().copied().filter(|_| alike.len() == 1));
-    let file = changed.unwrap_or(spellings[1]);
+    // Models decorate a path, or add its line or the note below its heading.
+    let decorated =
+        regex::regex!(r#"^[*`"' ]*(?:\./)?(.*?)(?::L?[0-9][0-9:-]*)?[*`"']*(?: \(.*\))?[*`"' ]*$"#)
+            .captures(file);
+    let bare = decorated.as_ref().map_or(file, |found| &found[1]);
+    let changed = changed_file(part, file).or_else(|| changed_file(part, bare));
+    let file = changed.unwrap_or(bare);
     let shown = listing::read(part, file);
     // A file that was only renamed, or only given another mode, shows no line.
     let by_number = || {
@@ -47,6 +43,18 @@ pub fn locate(
         "neither the change nor the project has that line"
     };
     found.map(|line| (file.into(), line)).ok_or_else(|| why.into())
+}
+
+/// The one file of the part that has this path, or else ends like it.
+fn changed_file<'a>(part: &'a str, path: &str) -> Option<&'a str> {
+    let plain = |path: &str| path.replace('\\', "/").replace(char::is_whitespace, "");
+    let is_tail = |long: &str, short: &str| long.strip_suffix(short).is_some_and(|rest| rest.ends_with('/'));
+    let (wanted, known) = (plain(path), || listing::files(part).unique().map(|known| (known, plain(known))));
+    let alike =
+        || known().filter(|(_, known)| is_tail(known, &wanted) || is_tail(&wanted, known)).exactly_one().ok();
+    let exact =
+        known().find(|(known, _)| *known == path).or_else(|| known().find(|(_, known)| *known == wanted));
+    exact.or_else(alike).map(|(known, _)| known)
 }
 
 /// The number of the line that reads `code` and is nearest to `line`.
@@ -82,6 +90,8 @@ mod tests {
         for (file, number, code) in [
             ("src/pay.py", 8, "charge(card)"),
             ("b/src/pay.py", 80, "8 +     charge(card)"),
+            ("**src/pay.py:8**", 8, ""),
+            ("`src/pay.py` (new file)", 8, ""),
             ("pay.py", 7, "- check(user)"),
             ("/home/x/app/src/pay.py", 8, "something else"),
         ] {

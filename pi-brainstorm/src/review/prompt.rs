@@ -1,5 +1,7 @@
 //! Words the three tasks of a review: to read a part, to name duplicates, and to check the others' findings.
 
+use std::collections::HashSet;
+
 use chat::Prompt;
 use chat::fit::{Priority, PromptPart};
 use itertools::Itertools;
@@ -16,6 +18,8 @@ use crate::roster::roles;
 
 /// The most that a reviewer's instructions and the list of the other files take.
 pub const INSTRUCTION_TOKENS: usize = 1500;
+/// The label of the one part of a prompt that may be cut.
+pub(super) const OWN_REVIEW: &str = "your own review";
 const OTHER_FILES_TOKENS: usize = 300;
 
 const SEVERITIES: &str = "critical: a security hole, or lost or corrupted data or money, in ordinary use\n\
@@ -44,7 +48,7 @@ pub fn build(state: &MeetingState, role: TurnRole, reader: &Reader) -> Prompt {
     if role == TurnRole::Check {
         let own = state.answers(state.step).filter(|turn| turn.seat == Some(reader.index)).last();
         parts.extend(own.map(|turn| {
-            PromptPart::new("your own review", &turn.text, Priority::Background).answering(task.clone())
+            PromptPart::new(OWN_REVIEW, &turn.text, Priority::Background).answering(task.clone())
         }));
         parts.push(numbered(&finding::to_check(state, reader.index), false));
         task = check_task(mark);
@@ -79,7 +83,7 @@ fn reviewer(state: &MeetingState, reader: &Reader) -> String {
 }
 
 fn other_files(review: &ReviewSetup, step: u32) -> Option<PromptPart> {
-    let own = &review.parts[step as usize - 1];
+    let own: HashSet<&String> = review.parts[step as usize - 1].iter().collect();
     let all = review.parts.iter().flatten().chain(review.skipped.iter().map(|skipped| &skipped.file));
     let others =
         chat::fit::shorten(&all.filter(|file| !own.contains(file)).unique().join("\n"), OTHER_FILES_TOKENS);

@@ -1,5 +1,6 @@
 //! Parses the replies of a review. Only lines that carry the review's mark count.
 
+use chat::fit::ShortenedPart;
 use clap::ValueEnum;
 use itertools::Itertools;
 use regex::regex;
@@ -8,16 +9,17 @@ use shared::text::{count, one_line};
 
 use super::finding::{self, Judgement, RaisedFinding, Severity, Verdict};
 use super::place;
+use super::prompt::OWN_REVIEW;
 use crate::meeting::journal::{Turn, TurnRole};
 use crate::meeting::state::MeetingState;
 
 /// More than this from one seat is a model that repeats itself.
 const MOST_FINDINGS: usize = 100;
 
-/// Fills in what `turn.text` says. `saw_all` is whether the model got its whole prompt.
-pub(crate) fn read(state: &MeetingState, turn: &mut Turn, saw_all: bool, places: &Places) {
+/// Fills in what `turn.text` says. `shortened` are the parts of its prompt that the model did not get whole.
+pub(crate) fn read(state: &MeetingState, turn: &mut Turn, shortened: &[ShortenedPart], places: &Places) {
     let mark = &state.setup.review.as_ref().expect("only a review has parts").mark;
-    let fault = match turn.role {
+    let mut fault = match turn.role {
         TurnRole::Merge => read_duplicates(state, turn, mark),
         TurnRole::Check => read_verdicts(state, turn, mark),
         _ => {
@@ -33,13 +35,14 @@ pub(crate) fn read(state: &MeetingState, turn: &mut Turn, saw_all: bool, places:
             let found = found.into_iter().map(locate);
             turn.findings =
                 Some(found.unique_by(|it| (it.file.clone(), it.line, it.title.clone())).collect());
-            fault.or_else(|| {
-                (!saw_all).then(|| {
-                    "its context window proved too small for the whole part; set its `contextWindow`".into()
-                })
-            })
+            fault
         }
     };
+    if shortened.iter().any(|part| part.label != OWN_REVIEW) {
+        turn.verdicts.clear();
+        fault =
+            Some("its context window proved too small for the whole part; set its `contextWindow`".into());
+    }
     turn.unreadable = fault
         .map(|fault| turn.cut_off.as_ref().map_or(fault, |why| format!("its reply was cut off by {why}")));
 }
@@ -61,7 +64,8 @@ fn numbers(text: &str) -> impl Iterator<Item = usize> {
 
 /// The findings that can be read, each with its copy of the line; and what is wrong with the reply, if anything.
 pub fn findings(reply: &str, mark: &str) -> (Vec<(RaisedFinding, String)>, Option<String>) {
-    let (mut blocks, mut stated) = (Vec::<Vec<&str>>::new(), None);
+    // The first block is what comes before any finding.
+    let (mut blocks, mut stated) = (vec![Vec::new()], None);
     for line in reply.lines() {
         match marked(line, mark) {
             Some((word, _)) if word == "FINDING" => {
@@ -73,15 +77,18 @@ pub fn findings(reply: &str, mark: &str) -> (Vec<(RaisedFinding, String)>, Optio
             _ => {}
         }
     }
+    let has_unmarked_finding = finding(&blocks.remove(0)).is_some();
     let found = blocks.iter().filter_map(|block| finding(block)).take(MOST_FINDINGS).collect_vec();
     let fault = match stated {
-        None => Some("its reply is not in the form that was asked for".into()),
+        _ if stated.is_none() || has_unmarked_finding => {
+            Some("its reply is not in the form that was asked for".into())
+        }
         Some(stated) if stated.max(blocks.len()) > found.len() => Some(format!(
             "its reply has {}, of which {} could be read",
             count(stated.max(blocks.len()), "finding"),
             found.len()
         )),
-        Some(_) => None,
+        _ => None,
     };
     (found, fault)
 }
@@ -103,7 +110,10 @@ fn finding(block: &[&str]) -> Option<(RaisedFinding, String)> {
         .filter(|line| !labelled.is_match(line) && line.contains(char::is_alphanumeric));
     let scenario = one_line(&format!("{opening} {}", more.format(" ")), 2000);
     let (file, title) = (one_line(&bare("file")?, 1000), one_line(&field("title")?.1, 200));
-    let line = bare("line").and_then(|line| u32::try_from(numbers(&line).next()?).ok()).unwrap_or(0);
+    let line = bare("line")
+        .or_else(|| Some(file.rsplit_once(':')?.1.into()))
+        .and_then(|line| u32::try_from(numbers(&line).next()?).ok())
+        .unwrap_or(0);
     let finding = RaisedFinding {
         file,
         line,
@@ -191,6 +201,7 @@ mod tests {
             "DONE m4rk <the number of blocks>",
             "DONE m4rk 0\nFINDING m4rk\nFILE: a.py",
             &format!("{}DONE m4rk 1", BLOCK.replace("high", "grave")),
+            &format!("{}DONE m4rk 0", BLOCK.replace("m4rk", "1")),
             BLOCK,
         ] {
             assert!(findings(reply, "m4rk").1.is_some(), "{reply}");

@@ -25,6 +25,9 @@ pub struct ReviewReport {
     pub skipped: Vec<SkippedFile>,
     /// `None` without `--fail-on`.
     pub gate: Option<Gate>,
+    /// Whether `resume` would ask a seat again.
+    #[serde(skip)]
+    pub has_unreadable: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -45,17 +48,13 @@ impl ReviewReport {
         for (files, step) in review.parts.iter().zip(1..) {
             findings
                 .extend(finding::merged(state, step).iter().map(|group| Finding::new(state, step, group)));
-            let readings = finding::latest(state, TurnRole::Seat, step).collect_vec();
-            let raised = readings.iter().flat_map(|(_, turn)| turn.findings.iter().flatten());
+            let raised = finding::latest(state, TurnRole::Seat, step)
+                .flat_map(|(_, turn)| turn.findings.iter().flatten());
             misplaced.extend(raised.filter(|finding| finding.misplaced.is_some()).cloned());
-            let replies = readings.into_iter().chain(finding::latest(state, TurnRole::Check, step));
-            let unreadable = replies.filter(|(_, turn)| turn.unreadable.is_some());
-            faults
-                .extend(unreadable.map(|(seat, _)| {
-                    format!("a reply of {} could not be read", state.seat_name(Some(seat)))
-                }));
+            let unreadable = finding::unreadable(state, step).map(|seat| state.seat_name(Some(seat)));
+            faults.extend(unreadable.map(|name| format!("a reply of {name} could not be read")));
             let reason = match state.answers(step).count() {
-                _ if step > state.step => "the review ended before it".into(),
+                _ if step > state.furthest_step() => "the review ended before it".into(),
                 read if read < state.quorum => {
                     format!("{} read it, and the quorum is {}", count(read, "seat"), state.quorum)
                 }
@@ -67,11 +66,12 @@ impl ReviewReport {
                 is_source: true,
             }));
         }
+        let has_unreadable = !faults.is_empty();
         if status != MeetingStatus::Concluded && state.reviews_in(state.step) {
             faults.push("the review is not finished".into());
         }
         findings.sort_by_key(|finding| (finding.outvoted, Reverse(finding.severity)));
-        Some(Self::with_gate(findings, misplaced, skipped, review.fail_on, faults))
+        Some(Self { has_unreadable, ..Self::with_gate(findings, misplaced, skipped, review.fail_on, faults) })
     }
 
     /// The result of a change in which there is nothing for a seat to read.
@@ -91,7 +91,11 @@ impl ReviewReport {
             let grave =
                 findings.iter().filter(|finding| !finding.outvoted && finding.severity >= fail_on).count();
             let unread = skipped.iter().filter(|skipped| skipped.is_source).count();
+            // Nobody has checked a misplaced finding, and it may be a real fault with a slip in its path.
+            let unplaced = misplaced.iter().filter(|finding| finding.severity >= fail_on).count();
             let reasons = [
+                (unplaced > 0)
+                    .then(|| format!("the place of {} could not be found", count(unplaced, "grave finding"))),
                 (grave > 0)
                     .then(|| format!("{} of {} severity or above", count(grave, "finding"), fail_on.word())),
                 (unread > 0).then(|| format!("{} went unreviewed", count(unread, "source file"))),
@@ -105,6 +109,7 @@ impl ReviewReport {
             unreviewed: skipped.iter().map(|skipped| skipped.file.clone()).collect(),
             skipped,
             gate,
+            has_unreadable: false,
         }
     }
 
@@ -134,7 +139,12 @@ impl ReviewReport {
             Some(gate) if gate.passed => format!(" The gate passes at {}.", gate.fail_on.word()),
             Some(gate) => format!(" The gate fails: {}.", gate.reasons.join("; ")),
         };
-        found + &unread + &gate
+        let unplaced = if self.misplaced.is_empty() {
+            String::new()
+        } else {
+            format!(" Without a place: {}.", count(self.misplaced.len(), "finding"))
+        };
+        found + &unplaced + &unread + &gate
     }
 
     /// The verdict, and one line for each finding.
@@ -165,15 +175,8 @@ impl ReviewReport {
     pub fn left_out(&self) -> String {
         let mut out = String::new();
         if !self.misplaced.is_empty() {
-            out += "\n## Not counted, since their place is wrong\n\n";
-            for RaisedFinding { file, line, severity, title, misplaced: why, .. } in &self.misplaced {
-                let _ = writeln!(
-                    out,
-                    "- {} at `{file}:{line}`: {title} ({})",
-                    severity.word(),
-                    why.as_deref().unwrap_or_default()
-                );
-            }
+            out += "\n## Findings without a place\n\n";
+            out.extend(self.misplaced.iter().map(|finding| format!("- {}\n", finding.describe_misplaced())));
         }
         if !self.skipped.is_empty() {
             out += "\n## Not reviewed\n\n";

@@ -37,7 +37,7 @@ impl Roster<'_> {
         // An agent that `--model` named has no config entry, so its name says all. That name may be from a
         // stranger's meeting, which can thus choose only among the three confined programs and their models.
         if who.via == Via::Agent && who.configured_as.is_none() {
-            settings.transport = Transport::Agent(AgentSettings::from_reference(&who.model)?);
+            settings.transport = Transport::Agent(AgentSettings::from_reference(&who.model)?.into());
         }
         if let Transport::Agent(agent) = &mut settings.transport {
             agent.tools =

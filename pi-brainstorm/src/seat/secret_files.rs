@@ -16,7 +16,7 @@ static ALWAYS: LazyLock<GlobSet> = LazyLock::new(|| {
         ".{npmrc,yarnrc,yarnrc.yml,pypirc,git-credentials,dockercfg,terraformrc,authinfo,boto,s3cfg}",
         ".{pgpass,my.cnf,mylogin.cnf,htpasswd,htdigest,vault-token,vault?pass*,sentryclirc,databrickscfg}",
         ".{pi-brainstorm.yaml,mcp.json,claude.json,*_history}",
-        "{wp-config.php,secrets.sh,credentials.sh,key.properties,keystore.properties}",
+        "{pi-brainstorm.yaml,wp-config.php,secrets.sh,credentials.sh,key.properties,keystore.properties}",
     ])
 });
 /// Files that are secret unless their extension marks source code, like `id_rsa_parser.py` or `cache.key.ts`.
@@ -42,7 +42,7 @@ const DATA: &str = "json yaml yml toml xml po";
 /// Folders whose files are secret unless they are source code, as Docker's `secrets/db_password` is.
 const FOLDERS: [&str; 2] = ["secrets", "credentials"];
 /// File extensions of source code, documents and public keys.
-const SOURCE: &str = "c cc cjs clj cpp cs css dart ex exs go h hpp hs html java js jsx kt lua m md mdx mjs php \
+const SOURCE: &str = "astro c cc cjs clj cpp cs css cts cxx dart erl ex exs fs go groovy h hpp hs html java jl js jsx kt kts lua m md mdx mjs mts php \
                       proto pub py pyi rb rs rst scala scss sh sql svelte swift tf ts tsx vue zig";
 
 /// What editors, file managers and people add to the name of a copy: `~`, `.bak`, ` copy 2`, `-2026-01-31`.
@@ -115,7 +115,9 @@ pub fn is_secret_file(path: &Path) -> bool {
         let mut folders = path.ancestors().skip(1).flat_map(self::names);
         folders.any(|folder| FOLDERS.contains(&folder.as_str()))
     };
-    path.ancestors().any(is_secret_folder) || (!has_extension(SOURCE) && (has_secret_name || among_secrets()))
+    let is_workflow = path.parent().is_some_and(|folder| folder.ends_with(".github/workflows"));
+    let is_source = has_extension(SOURCE) || (is_workflow && has_extension("yml yaml"));
+    path.ancestors().any(is_secret_folder) || (!is_source && (has_secret_name || among_secrets()))
 }
 
 /// Whether `text` is secret under any name: a private key, AWS's keys, a kubeconfig or Terraform's state.
@@ -183,7 +185,7 @@ mod tests {
         let plain = "id_generator.rs id_map.json id_rsa.pub id_ed25519_deploy.pub id_rsa.pub.bak id_rsa_parser.py \
                      i18n/en.key.json fr.key.yml env.yml env.d.ts env-vars.txt \
                      cache.key.ts env.rs environment.yml keyboard.json keys.json credentials.rs secrets.md main.tf \
-                     src/credentials/mod.rs tokenizer.json secret-scanning.yml .gitignore .github/ci.yml \
+                     src/credentials/mod.rs tokenizer.json secret-scanning.yml .gitignore .github/workflows/check-secrets.yml \
                      .dockerignore .terraform.lock.hcl main.rs.bak package.json site.crt Dockerfile";
         for path in plain.split(' ') {
             assert!(!is_secret_file(Path::new(path)), "{path}");

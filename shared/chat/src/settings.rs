@@ -31,7 +31,7 @@ pub enum Transport {
     /// A program that reads the prompt on stdin and prints the answer.
     Command(CommandLine),
     /// Claude Code, Codex or Gemini CLI.
-    Agent(AgentSettings),
+    Agent(Box<AgentSettings>),
 }
 
 /// A dotted key, and the rest of a sentence that says what is wrong with it.
@@ -108,7 +108,7 @@ impl Transport {
         })?;
         let Some(program) = program else { return Ok(None) };
         let agent = AgentSettings::new(program, optional(object, "model", text)?.as_deref());
-        agent.map(|agent| Some(Self::Agent(agent))).map_err(|why| InvalidSetting("model", why))
+        agent.map(|agent| Some(Self::Agent(agent.into()))).map_err(|why| InvalidSetting("model", why))
     }
 }
 

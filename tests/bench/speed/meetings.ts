@@ -4,7 +4,8 @@ import { cpSync, writeFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import { setTimeout as delay } from "node:timers/promises";
 import { extension } from "../../harness/pi.ts";
-import { Project, panel, SEATS, stance, TOPIC } from "../../pi-brainstorm/panel.ts";
+import { mcpClient, Project, panel, SEATS, stance, TOPIC } from "../../pi-brainstorm/panel.ts";
+import { finding, found, joined, judged, repository } from "../../pi-brainstorm/reviewers.ts";
 import { bareProcess, program, shell, stopwatch, syncedWrite } from "./clock.ts";
 import { below, prose } from "./inputs.ts";
 import { options, original } from "./options.ts";
@@ -22,7 +23,16 @@ export const meeting = {
     // Prose could leave a code fence open, and so swallow the position.
     const answers = Array.from({ length: 16 }, () => prose(size).replaceAll(/[`~]/g, ""));
     const answer = () => answers[below(answers.length)];
-    const script = async ({ role, model }) => {
+    const script = async (call) => {
+      const { role, model } = call;
+      // Each seat raises a finding of its own, so that a review makes every call that it can.
+      if (role === "read") return delay(DELAY_MS, found(call, [finding({ title: model })]));
+      if (role === "merge") return delay(DELAY_MS, joined(call));
+      if (role === "check")
+        return delay(
+          DELAY_MS,
+          judged(call, () => "confirmed | low"),
+        );
       const reply = role === "seat" ? `${answer()}\n\n${stance(`Keep it in ${model.toUpperCase()}_DIR`)}` : undefined;
       return await delay(DELAY_MS, reply);
     };
@@ -47,6 +57,23 @@ export const meeting = {
     await timeViaPi("start", [TOPIC, "--auto"], { ...ONCE, note: "Pi seats" });
     table.add("Pi", "`/brainstorm`", await pi.command(`/brainstorm --auto ${TOPIC}`));
     await floor(6);
+
+    const mcp = await mcpClient(direct.box);
+    const tool = (name, args) =>
+      stopwatch(async () => assert.ok(!(await mcp.callTool({ name, arguments: args })).isError));
+    await time("ask", [TOPIC], ONCE);
+    table.add("Pi", "`/ask`", await pi.command(`/ask ${TOPIC}`));
+    table.add("MCP", "`ask`", await tool("ask", { question: TOPIC }));
+    await floor(2);
+
+    for (const { box } of [direct, viaPi]) {
+      await repository(box);
+      box.write("src/refund.py", "total = compute(order)\n".repeat(300));
+    }
+    await time("review", [], { ...ONCE, note: "300 lines" });
+    table.add("Pi", "`/review`", await pi.command("/review"));
+    table.add("MCP", "`review`", await tool("review", {}));
+    await floor(3);
 
     await time("debate", [TOPIC, "--auto", "--max-cycles=2"], { ...ONCE, note: "two cycles" });
     table.add("Pi", "`/debate`, two cycles", await pi.command(`/debate --auto --max-cycles 2 ${TOPIC}`));

@@ -46,7 +46,8 @@ pub fn yaml(input: &[u8]) {
 /// Line ends change no stance, and the closing lines count whatever stands before them.
 pub fn stance(input: &[u8]) {
     let [reply] = parts(input);
-    let parse = |reply: &str| Stance::parse(reply, false, &[Some("first"), Some("last")]);
+    let parse =
+        |reply: &str| Stance::parse(reply, false, &[Some("first"), Some("last")], &["Use a list".into()]);
     let stance = parse(&reply);
     assert!(stance.confidence.is_none_or(|percent| percent <= 100));
     stance.position.iter().chain(&stance.because).for_each(|text| assert_printable(text));
@@ -88,7 +89,9 @@ pub fn diff(input: &[u8]) {
     let change = ReadableChange::new(files.clone(), &scratch.places);
     let is_whole = change.skipped.is_empty();
     let (setup, texts) = change.split(2000, None);
-    texts.iter().for_each(|part| assert_printable(&part.text));
+    for part in &texts {
+        assert_printable(&part.text);
+    }
     if is_whole && setup.skipped.is_empty() {
         let shown: usize = texts.iter().map(|part| part.text.lines().count()).sum();
         assert!(shown >= files.iter().map(|file| 1 + file.lines().count()).sum());
