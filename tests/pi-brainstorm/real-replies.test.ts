@@ -31,11 +31,11 @@ test("the review of refund.diff finds each fault once, and fails the gate", asyn
   for (const fault of [
     /injection/i,
     /owner/i,
-    /lock/i,
-    /negative|non-positive/i,
-    /prior|earlier|previous|already/i,
-    /twice|duplicate|multiple/i,
-    /record/i,
+    /FOR UPDATE/,
+    /negative/,
+    /earlier refunds/,
+    /idempotency/,
+    /time out/,
   ]) {
     assert.ok(
       json.findings.some(({ title, foundBy }) => fault.test(title) && foundBy.length === 3),
