@@ -63,7 +63,7 @@ export const meeting = {
       stopwatch(async () => assert.ok(!(await mcp.callTool({ name, arguments: args })).isError));
     await time("ask", [TOPIC], ONCE);
     table.add("Pi", "`/ask`", await pi.command(`/ask ${TOPIC}`));
-    table.add("MCP", "`ask`", await tool("ask", { question: TOPIC }));
+    table.add("MCP", "`ask`", await tool("ask", { question: TOPIC }), `${TOOL} mcp`);
     await floor(2);
 
     for (const { box } of [direct, viaPi]) {
@@ -80,9 +80,13 @@ export const meeting = {
     await floor(4);
 
     const { meetingDir } = (await direct.box.cli(["start", TOPIC])).json;
-    await time("resume", [meetingDir, "--auto", "--feedback=Go on"], { ...ONCE, note: "after round 1" });
+    await time("resume", [meetingDir, "--auto", "--yes", "--feedback=Go on"], { ...ONCE, note: "after round 1" });
     const paused = (await viaPi.box.cli(["start", TOPIC])).json.meetingDir;
-    table.add("Pi", "`/meeting resume`, after round 1", await pi.command(`/meeting resume --auto ${basename(paused)}`));
+    table.add(
+      "Pi",
+      "`/meeting resume`, after round 1",
+      await pi.command(`/meeting resume --auto --yes ${basename(paused)}`),
+    );
     await floor(4);
     await pi.close();
 
