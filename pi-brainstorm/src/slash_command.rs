@@ -38,7 +38,8 @@ pub fn read<T: Parser>(command: &str, line: &str, places: &Places, observer: &dy
 }
 
 /// Takes a slash command's line apart: its flags, and the prose, which keeps its own spacing.
-/// Only the value of `--options` can be quoted, and only the command's own flags count as flags: short ones only before the prose.
+/// Only the command's own flags count as flags, and short ones only before the prose. The value of `--options` is
+/// the one thing that can be quoted.
 fn split(command: &Command, line: &str) -> (Vec<String>, String) {
     let (mut flags, mut prose, mut words) =
         (Vec::new(), String::new(), line.split_inclusive(char::is_whitespace));

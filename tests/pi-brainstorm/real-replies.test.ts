@@ -54,7 +54,10 @@ test("a vote is 2 to 1 with its conditions, and an open question 3 to 0", async 
 });
 
 test("a brainstorm and its follow-up each end 3 to 0, with every quotation found", async (t) => {
-  const { box } = await replay(t, repliesOf("webhooks"));
+  // The seats call each other "A" and "B". The last line makes the facilitator do so too.
+  const withLetter = (turn) =>
+    turn.role === "conclusion" ? { ...turn, text: `${turn.text}\nStart from B's plan.` } : turn;
+  const { box } = await replay(t, repliesOf("webhooks").map(withLetter));
   const first = await box.ok(["start", "How should we deliver webhooks?", "--auto"]);
   const second = await box.ok(["resume", first.meetingDir, "--feedback", "What do we ship first?"]);
   for (const { votes, quotes } of [first, second]) {

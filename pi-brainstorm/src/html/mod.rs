@@ -8,8 +8,9 @@ use askama::Template;
 use itertools::Itertools;
 use shared::text;
 
-use crate::meeting::report::{Absence, MeetingReport, Position, SeatReport};
+use crate::meeting::report::{Absence, MeetingReport};
 use crate::meeting::status::MeetingStatus;
+use crate::meeting::tally::{Position, SeatReport};
 use crate::record::{FACILITATOR, IndexRow, MeetingInfo, USER};
 use crate::review::report::ReviewReport;
 

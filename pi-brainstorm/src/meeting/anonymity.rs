@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex, regex};
 
-use super::journal::TurnRole;
+use super::journal::{Turn, TurnRole};
 use super::state::MeetingState;
 use crate::config::Participant;
 
@@ -34,7 +34,10 @@ pub(super) struct PeerNames<'a> {
 impl<'a> PeerNames<'a> {
     pub fn new(state: &'a MeetingState) -> Self {
         let named = |seat| Some((state.peer(seat).pop()?, state.seat_name(Some(seat))));
-        let said = state.turns.iter().filter(|turn| matches!(turn.role, TurnRole::Seat | TurnRole::Feedback));
+        // Seats shorten "Peer B" to "B" too, except in the first step, when they know of no peers.
+        let is_blind =
+            |turn: &&Turn| turn.role == TurnRole::Feedback || (turn.role == TurnRole::Seat && turn.step == 1);
+        let said = state.turns.iter().filter(is_blind);
         let texts = said.map(|turn| &turn.text).chain([&state.setup.topic]).chain(&state.setup.options);
         let found = texts.flat_map(|text| LETTERS.captures_iter(text).map(move |found| (text, found)));
         let terms = found.filter(|(text, found)| found.name("peer").is_none() && is_name(text, found));

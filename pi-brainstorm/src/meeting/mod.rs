@@ -6,6 +6,7 @@
 mod anonymity;
 pub mod attachment;
 pub mod conversation;
+mod cost_table;
 pub mod estimate;
 mod indirect_positions;
 pub mod journal;
@@ -28,6 +29,7 @@ pub mod state;
 mod state_files;
 pub mod status;
 mod stop_conditions;
+pub mod tally;
 
 use std::time::Duration;
 

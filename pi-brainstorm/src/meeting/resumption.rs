@@ -58,9 +58,8 @@ impl Meeting {
         let continues = reopens
             || (options.feedback.is_some() && may_go_on)
             || stopped == Some(StopReason::AwaitingFeedback);
-        if options.budget.is_some()
-            || (continues && (self.state.closing.is_some() || matches!(next, NextStep::Close(_))))
-        {
+        let had_ended = self.state.closing.is_some() || matches!(next, NextStep::Close(_));
+        if options.budget.is_some() || (continues && had_ended) {
             self.stage(JournalEvent::Budget { budget: options.budget.unwrap_or(self.state.budget) })?;
         }
         if continues {
