@@ -119,7 +119,7 @@ fn hold(context: &ToolContext, words: &[String], input: &str) -> Result<ToolRepl
             format!("There is nothing to review. Files that were left out: {}", document["unreviewed"]);
         return Ok(ToolReply { text, ..ToolReply::default() });
     };
-    let places = context.places.in_project(dir.ancestors().nth(2).unwrap_or(dir));
+    let places = context.places.in_project(MeetingsDir::project_of(dir).unwrap_or(dir));
     let record = MeetingsDir::new(&places).open(&dir.to_string_lossy())?;
     let report = meeting::inspect(&record)?.context("the meeting has lost its state")?;
     if !report.is_success() {

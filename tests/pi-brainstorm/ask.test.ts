@@ -1,13 +1,10 @@
 /** `ask`, follow-ups, and what a result says about who answered and what they saw. */
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
-import { join } from "node:path";
 import { test } from "node:test";
 import { binary } from "../harness/sandbox.ts";
 import { Terminal } from "../harness/terminal.ts";
-import { assertSound, nameOf, panel, SEATS, stance, TOPIC, USER_CONFIG } from "./panel.ts";
+import { assertSound, conclusionOf, nameOf, panel, SEATS, stance, TOPIC, USER_CONFIG } from "./panel.ts";
 
-const conclusionOf = ({ meetingDir }) => readFileSync(join(meetingDir, "conclusion.md"), "utf8");
 const roles = (calls) => calls.map(({ role }) => role);
 
 test("ask is one blind round and one synthesis, and --rounds lies between it and a brainstorm", async (t) => {

@@ -4,9 +4,8 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { binary, until } from "../harness/sandbox.ts";
 import { Terminal } from "../harness/terminal.ts";
-import { mark, nameOf, never, panel, rows, SEATS, stance, TOPIC, USER_CONFIG } from "./panel.ts";
+import { conclusionOf, mark, nameOf, never, panel, rows, SEATS, stance, TOPIC, USER_CONFIG } from "./panel.ts";
 
-const conclusionOf = (report) => readFileSync(join(report.meetingDir, "conclusion.md"), "utf8");
 const seatCalls = (calls, step) => calls.filter((call) => call.role === "seat" && call.step === step);
 const onlyMeeting = (box) => box.path(`.pi-meetings/${box.meetings()[0]}`);
 

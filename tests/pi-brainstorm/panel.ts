@@ -67,6 +67,7 @@ export const lines = (file) =>
         .map((line) => JSON.parse(line))
     : [];
 export const rows = (dir) => lines(join(dir, "index.jsonl"));
+export const conclusionOf = ({ meetingDir }) => readFileSync(join(meetingDir, "conclusion.md"), "utf8");
 
 /** Every entry has one row and one section, ids are distinct, and the count is right. Gives the rows. */
 export function assertSound(dir, topic = "The topic") {

@@ -1,14 +1,12 @@
 /** Meetings replayed from what one capable model answered to the real prompts. It played every seat. */
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
-import { lines, panel, RELEASED, USER_CONFIG } from "./panel.ts";
+import { conclusionOf, lines, panel, RELEASED, USER_CONFIG } from "./panel.ts";
 import { markOf, REFUND, THREE } from "./reviewers.ts";
 
 const REPLIES = lines(join(import.meta.dirname, "replies/replies.jsonl"));
 const journalOf = (name) => lines(join(RELEASED, name, "journal.jsonl"));
-const conclusionOf = ({ meetingDir }) => readFileSync(join(meetingDir, "conclusion.md"), "utf8");
 const LEAKS = /Peer [A-C]|\b[A-C]'s|\| [A-C][, ]|SAME|Positions? \d|quote removed/;
 
 /** A panel that gives each of `turns` once, to the seat or facilitator that gave it first. */

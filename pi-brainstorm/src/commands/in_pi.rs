@@ -123,12 +123,12 @@ impl Host for PiHost<'_> {
         let go_on = format!("Continue to {next}");
         let options = [go_on.as_str(), "Give feedback", "Run to the end", "Conclude now", "Pause"];
         let select = json!({ "op": "select", "title": format!("{finished} is over"), "options": options });
-        let input = json!({ "op": "editor", "title": format!("Feedback for {next}") });
+        let editor = json!({ "op": "editor", "title": format!("Feedback for {next}") });
         loop {
             let chosen = self.dialog(&select);
             return match options.iter().position(|&option| chosen.as_deref() == Some(option)) {
                 Some(0) => Decision::Continue,
-                Some(1) => match self.dialog(&input) {
+                Some(1) => match self.dialog(&editor) {
                     Some(text) if !text.trim().is_empty() => Decision::Feedback(text),
                     _ => continue,
                 },

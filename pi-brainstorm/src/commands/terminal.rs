@@ -11,6 +11,7 @@ use pi_brainstorm::meeting::runner::{Decision, Host};
 use pi_brainstorm::meeting::state::MeetingState;
 use pi_brainstorm::meeting::status::{MeetingStatus, StopReason};
 use pi_brainstorm::meeting::{Meeting, conversation};
+use pi_brainstorm::record::MeetingsDir;
 use pi_brainstorm::review::github::inert;
 use serde_json::{Value, json};
 use shared::cli::{Answer, Ui, bold};
@@ -66,7 +67,7 @@ fn as_text(report: &MeetingReport, ui: &Ui) -> String {
 
 fn next_step(report: &MeetingReport, places: &Places) -> String {
     // A review is kept at the root of its repository, which may lie above the folder that it was started in.
-    let project = report.meeting_dir.ancestors().nth(2).filter(|project| *project != places.project);
+    let project = MeetingsDir::project_of(&report.meeting_dir).filter(|project| *project != places.project);
     let project = project.map(|project| format!(" -C {}", places.show(project))).unwrap_or_default();
     let (name, resume) = (report.name(), format!("pi-brainstorm{project} resume {}", report.name()));
     match (report.state, report.stop_reason) {
@@ -80,9 +81,7 @@ fn next_step(report: &MeetingReport, places: &Places) -> String {
         (MeetingStatus::Concluded, _) if report.conclusion.is_none() && !report.discussed.is_empty() => {
             format!("For a written conclusion: {resume} --conclude")
         }
-        _ if report.discussed.is_empty()
-            && report.review.as_ref().is_some_and(|review| review.has_unreadable) =>
-        {
+        _ if report.current_review().is_some_and(|review| review.has_unreadable) => {
             format!("Ask again for the replies that could not be read: {resume}")
         }
         (MeetingStatus::Concluded, reason) if !reason.is_some_and(StopReason::is_budget) => {

@@ -34,10 +34,11 @@ pub(super) struct PeerNames<'a> {
 impl<'a> PeerNames<'a> {
     pub fn new(state: &'a MeetingState) -> Self {
         let named = |seat| Some((state.peer(seat).pop()?, state.seat_name(Some(seat))));
-        // Seats shorten "Peer B" to "B" too, except in the first step, when they know of no peers.
-        let is_blind =
+        // Seats shorten "Peer B" to "B" too, so only the user's texts and the blind first step show a letter's
+        // use as a word.
+        let knows_no_letters =
             |turn: &&Turn| turn.role == TurnRole::Feedback || (turn.role == TurnRole::Seat && turn.step == 1);
-        let said = state.turns.iter().filter(is_blind);
+        let said = state.turns.iter().filter(knows_no_letters);
         let texts = said.map(|turn| &turn.text).chain([&state.setup.topic]).chain(&state.setup.options);
         let found = texts.flat_map(|text| LETTERS.captures_iter(text).map(move |found| (text, found)));
         let terms = found.filter(|(text, found)| found.name("peer").is_none() && is_name(text, found));

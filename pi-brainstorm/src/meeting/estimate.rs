@@ -15,10 +15,10 @@ use crate::review;
 use crate::seat::Seat;
 
 /// A run that would send more input tokens than this needs the user's yes.
-pub const LARGE_RUN: usize = 200_000;
+const LARGE_RUN: usize = 200_000;
 /// An answer of the 400 words that seats are asked for.
 const ANSWER_TOKENS: usize = 600;
-/// A debate is taken to have this many cycles, which end one in which nobody moves, unless its limit was raised.
+/// The cycles assumed for a debate whose limit was not raised. A debate in which nobody moves ends after three.
 const USUAL_CYCLES: u32 = 3;
 /// Older rounds are shown by their positions only.
 const ROUNDS_IN_A_THREAD: usize = 5;

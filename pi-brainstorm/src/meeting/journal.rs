@@ -16,7 +16,7 @@ use crate::review::finding::{FindingId, RaisedFinding, Verdict};
 pub enum JournalEvent {
     /// A model answered or failed, or the user gave feedback.
     Turn(Box<Turn>),
-    /// A round or cycle begins, or begins again because too few answered.
+    /// A round, a cycle or a part of a review begins, or begins again because too few answered.
     Open { step: u32 },
     /// The discussion is over, and the conclusion is next.
     Close { reason: StopReason },
@@ -71,7 +71,7 @@ impl TurnRole {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Turn {
-    /// The round or cycle, from 1. For feedback, it is the last complete one.
+    /// The round, cycle or part of a review, from 1. For feedback, it is the last complete one.
     pub step: u32,
     pub role: TurnRole,
     /// The member whose model was asked, counted from 0; none for feedback.

@@ -105,11 +105,20 @@ mod tests {
 
     /// Plays a debate in which seat `s` replies `script(cycle)[s]`, where `-` is an absence.
     fn play<const N: usize>(budget: Budget, script: impl Fn(u32) -> [&'static str; N]) -> (StopReason, u32) {
+        play_with_quorum(None, budget, script)
+    }
+
+    fn play_with_quorum<const N: usize>(
+        quorum: Option<usize>,
+        budget: Budget,
+        script: impl Fn(u32) -> [&'static str; N],
+    ) -> (StopReason, u32) {
         let seats = vec![Participant::default(); N];
         let mut state = MeetingState::new(MeetingSetup {
             kind: MeetingKind::Debate,
             seats,
             budget,
+            quorum,
             ..MeetingSetup::default()
         });
         loop {
@@ -181,6 +190,7 @@ mod tests {
     fn an_outage_is_not_agreement() {
         assert_eq!(ends(|cycle| [A, A, if cycle == 1 { B } else { "-" }]), (StopReason::Stalemate, 3));
         assert_eq!(ends(|_| [A, "-"]), (StopReason::NoQuorum, 1));
+        assert_eq!(play_with_quorum(Some(1), Budget::default(), |_| [A, "-"]), (StopReason::CycleBudget, 6));
         assert_eq!(ends(|_| [A, A, "-"]), (StopReason::Converged, 2));
         assert_eq!(ends(|_| ["-"; 2]), (StopReason::NoAnswers, 1));
     }

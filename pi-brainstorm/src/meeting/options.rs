@@ -4,7 +4,7 @@ use itertools::Itertools;
 use regex::regex;
 use shared::Problem;
 
-use super::position_parser::{Stance, key};
+use super::position_parser::{Stance, key, without_emphasis_and_quotes};
 use crate::record::names;
 
 const MOST_OPTIONS: usize = 16;
@@ -47,7 +47,7 @@ pub(super) fn apply(stance: &mut Stance, options: &[String]) {
 }
 
 pub(super) fn choice<'a>(position: &str, options: &'a [String]) -> Option<(&'a String, String)> {
-    let plain = position.replace(['*', '`', '"', '“', '”', '「', '」'], "").replace('’', "'");
+    let plain = without_emphasis_and_quotes(position);
     let verb = regex!(
         r"(?i)^(?:(?:i |we )?(?:use|choose|pick|go with|prefer|adopt|recommend|vote for) |我?(?:选择?|使?用|采用|推荐) ?)?(?:option |方案 ?)?"
     );

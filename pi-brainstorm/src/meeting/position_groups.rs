@@ -128,6 +128,7 @@ mod tests {
             "**Same:** 3 and 2.\r\n",
             "- SAME：<2，3>",
             "SAME: 2=3 (both SQLite)",
+            "SAME: 2,3,4,5",
             "SAME: [2, 3]",
             "SAME: #2、#3。",
         ] {

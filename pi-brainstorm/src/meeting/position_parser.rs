@@ -105,8 +105,12 @@ impl Stance {
 /// Normalises a position for comparison: case, spacing, emphasis, quotation marks and a final full stop go.
 /// Other punctuation stays, since `C`, `C++` and `C#` differ, as do `1.5` and `15`.
 pub(super) fn key(position: &str) -> String {
-    let plain = position.to_lowercase().replace(['*', '`', '"', '“', '”', '「', '」'], "").replace('’', "'");
+    let plain = without_emphasis_and_quotes(&position.to_lowercase());
     names::line(&plain).trim_end_matches(['.', '!', '。', '！', ' ']).to_owned()
+}
+
+pub(super) fn without_emphasis_and_quotes(text: &str) -> String {
+    text.replace(['*', '`', '"', '“', '”', '「', '」'], "").replace('’', "'")
 }
 
 fn strip_markup(value: &str) -> String {

@@ -64,7 +64,7 @@ fn panelist(state: &MeetingState, reader: &Reader) -> String {
         let _ = writeln!(text, "- {duty}");
     }
     if state.setup.kind == MeetingKind::Debate {
-        let own_persona = who.persona_prompt.as_ref().filter(|persona| !roles::is_built_in(persona));
+        let own_persona = who.persona_prompt.as_ref().filter(|persona| !roles::is_built_in_persona(persona));
         for line in who.persona_label.iter().chain(own_persona) {
             let _ = write!(text, "\n{}\n", line.trim());
         }
@@ -105,8 +105,10 @@ fn seat_task(state: &MeetingState, reader: &Reader, step: u32) -> String {
     let mut text =
         format!("This is {}. {work} Keep to about {} words.\n", state.step_name(step), reader.words(400));
     // A built-in persona is a way to treat the others, so it has no place in the blind cycle.
-    let persona =
-        setup.seats[reader.index].persona_prompt.as_ref().filter(|persona| roles::is_built_in(persona));
+    let persona = setup.seats[reader.index]
+        .persona_prompt
+        .as_ref()
+        .filter(|persona| roles::is_built_in_persona(persona));
     if let Some(persona) = persona.filter(|_| setup.kind == MeetingKind::Debate && step > 1) {
         let _ = writeln!(text, "{persona}");
     }

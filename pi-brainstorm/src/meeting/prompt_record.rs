@@ -41,11 +41,10 @@ pub fn for_seat(state: &MeetingState, seat: usize, task: &dyn Fn(u32) -> String)
             own.into_iter().map(|(_, part)| in_thread(part)).chain(peers.into_iter().map(|(_, part)| part)),
         );
         // A seat has read the answers itself, and needs the facilitator's text only to understand feedback on it.
-        let has_feedback = record.turns(step).any(|turn| turn.role == TurnRole::Feedback);
-        for turn in record.turns(step) {
-            parts.extend(
-                record.of_facilitator(turn, false).filter(|_| has_feedback).or_else(|| record.feedback(turn)),
-            );
+        if record.turns(step).any(|turn| turn.role == TurnRole::Feedback) {
+            for turn in record.turns(step) {
+                parts.extend(record.of_facilitator(turn, false).or_else(|| record.feedback(turn)));
+            }
         }
     })
 }

@@ -77,7 +77,7 @@ fn unwrapped(text: &str) -> Vec<String> {
 struct Citation {
     /// `[0003]`, and the speaker's name if the quotation was credited to another.
     reference: String,
-    /// `paraphrase` or `translated`, unless the words are exact.
+    /// `paraphrase` or `translated paraphrase`, unless the words are exact.
     inexact: Option<&'static str>,
 }
 

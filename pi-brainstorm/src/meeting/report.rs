@@ -187,6 +187,16 @@ impl MeetingReport {
         }
     }
 
+    /// The review, unless a follow-up has taken its place as the result.
+    pub fn current_review(&self) -> Option<&ReviewReport> {
+        self.review.as_ref().filter(|_| self.discussed.is_empty())
+    }
+
+    /// The review, if a follow-up has taken its place as the result.
+    pub(super) fn earlier_review(&self) -> Option<&ReviewReport> {
+        self.review.as_ref().filter(|_| !self.discussed.is_empty())
+    }
+
     /// Whether the command that held the meeting exits with 0.
     pub fn is_success(&self) -> bool {
         self.state != MeetingStatus::Stopped && self.review.as_ref().is_none_or(ReviewReport::passes)

@@ -44,8 +44,7 @@ impl MeetingReport {
                 "The facilitator did not compare their wordings, so two of them may be one answer.".into(),
             );
         }
-        let earlier_review = self.review.as_ref().filter(|_| !self.discussed.is_empty());
-        lines.extend(earlier_review.map(|review| format!("The review stands. {}", review.verdict())));
+        lines.extend(self.earlier_review().map(|review| format!("The review stands. {}", review.headline())));
         lines.extend(self.shortened.iter().map(|cut| cut.describe("saw") + "."));
         lines.join("\n\n")
     }
@@ -154,15 +153,10 @@ impl MeetingReport {
         ))
     }
 
-    /// The findings of a review, unless a follow-up has taken their place as the result.
-    fn findings(&self) -> Option<String> {
-        self.review.as_ref().filter(|_| self.discussed.is_empty()).map(ReviewReport::markdown)
-    }
-
     /// The whole result.
     pub fn markdown(&self) -> String {
         let (title, lead) = (names::title_of_topic(&self.topic), self.lead());
-        let mut out = match self.findings() {
+        let mut out = match self.current_review().map(ReviewReport::markdown) {
             Some(findings) => format!("# {title}\n\n{lead}\n\n{findings}\n"),
             None if self.state != MeetingStatus::Concluded => format!("{lead}\n\n"),
             None => {
@@ -191,7 +185,7 @@ impl MeetingReport {
         for earlier in self.earlier_conclusions.iter().rev() {
             let _ = write!(out, "\n# Earlier conclusion, after {}\n\n{}\n", earlier.after, earlier.text);
         }
-        if let Some(review) = self.review.as_ref().filter(|_| !self.discussed.is_empty()) {
+        if let Some(review) = self.earlier_review() {
             let _ = write!(out, "\n# The review\n\n{}", review.markdown());
         }
         out
@@ -199,20 +193,18 @@ impl MeetingReport {
 
     /// As much of the result as fits a screen: the lead, and the recommendation or one line for each finding.
     pub fn brief(&self) -> String {
-        let core = match &self.review {
-            Some(review) if self.discussed.is_empty() => review.brief(),
-            _ => {
-                let sections = regex!(r"(?m)^#{1,3} ").split(self.synthesis()).skip(1).collect_vec();
-                let named =
-                    sections.iter().find(|section| section.to_lowercase().starts_with("recommendation"));
-                // In another language, the heading is known only by its place.
-                let placed = if self.kind == MeetingKind::Ask { sections.last() } else { sections.first() };
-                named
-                    .or(placed)
-                    .map_or_else(|| self.synthesis().into(), |section| format!("## {}", section.trim_end()))
-            }
-        };
+        let core = self.current_review().map_or_else(|| self.recommendation(), ReviewReport::brief);
         format!("{}\n\n{core}", self.lead())
+    }
+
+    fn recommendation(&self) -> String {
+        let sections = regex!(r"(?m)^#{1,3} ").split(self.synthesis()).skip(1).collect_vec();
+        let named = sections.iter().find(|section| section.to_lowercase().starts_with("recommendation"));
+        // In another language, the heading is known only by its place.
+        let placed = if self.kind == MeetingKind::Ask { sections.last() } else { sections.first() };
+        named
+            .or(placed)
+            .map_or_else(|| self.synthesis().into(), |section| format!("## {}", section.trim_end()))
     }
 
     /// The result in at most `max_tokens`, of which a third is reserved for the dissent.
@@ -223,7 +215,7 @@ impl MeetingReport {
             self.lead(),
             self.name()
         );
-        if let Some(review) = self.review.as_ref().filter(|_| self.discussed.is_empty()) {
+        if let Some(review) = self.current_review() {
             let (whole, room) = (review.markdown(), max_tokens.saturating_sub(fit::tokens(&head)));
             let findings = if fit::tokens(&whole) <= room {
                 whole

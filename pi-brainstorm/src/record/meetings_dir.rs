@@ -25,6 +25,11 @@ pub struct MeetingsDir<'a> {
 }
 
 impl<'a> MeetingsDir<'a> {
+    /// The project that holds a meeting's folder.
+    pub fn project_of(meeting_dir: &Path) -> Option<&Path> {
+        meeting_dir.ancestors().nth(2)
+    }
+
     pub fn new(places: &'a Places) -> Self {
         Self { places }
     }

@@ -1,7 +1,7 @@
 //! Gets the change to review from a repository.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -28,6 +28,9 @@ const DIFF: [&str; 11] = [
     "--submodule=short",
     "--ignore-submodules=untracked",
 ];
+
+const SHALLOW_HINT: &str =
+    "check the name, or fetch the history; in GitHub Actions, check out with `fetch-depth: 0`";
 
 /// Which change of a repository is meant.
 pub enum Revision {
@@ -138,8 +141,7 @@ impl Repository {
         }
         let mut changed = diff(&["--"])?;
         // A `.gitattributes`, which the change may have written, can declare any file binary.
-        let is_doubtful = |file: &FileChange| file.lacks_text && !is_media(&file.path);
-        let doubtful = changed.iter().filter(|file| is_doubtful(file));
+        let doubtful = changed.iter().filter(|file| file.lacks_text && !is_media(&file.path));
         let paths: Vec<&str> =
             doubtful.flat_map(|file| file.old_path.iter().chain([&file.path])).map(String::as_str).collect();
         if !paths.is_empty()
@@ -166,7 +168,8 @@ impl Repository {
                 let link = FileChange::added(name.into(), &target.to_string_lossy());
                 return FileChange { notes: vec!["new file, a symbolic link".into()], ..link };
             }
-            match text_of(&path, room).filter(|_| !is_media(name)) {
+            let is_readable = !is_media(name) && path.is_file();
+            match is_readable.then(|| files::read_text(&path, room).ok()?).flatten() {
                 Some(text) => {
                     room = room.saturating_sub(text.len() as u64);
                     FileChange::added(name.into(), &text)
@@ -181,11 +184,4 @@ impl Repository {
     pub fn has_uncommitted_work(&self) -> bool {
         self.run(&["diff", "--quiet", "--no-ext-diff", "HEAD", "--"]).is_err()
     }
-}
-
-const SHALLOW_HINT: &str =
-    "check the name, or fetch the history; in GitHub Actions, check out with `fetch-depth: 0`";
-
-fn text_of(path: &Path, limit: u64) -> Option<String> {
-    files::read_text(path.is_file().then_some(path)?, limit).ok()?
 }

@@ -26,18 +26,18 @@ pub(super) fn level(finding: &Finding, lowest: &'static str) -> &'static str {
     }
 }
 
-/// The verdict comes first, since GitHub shows only ten annotations of each level.
+/// The headline comes first, since GitHub shows only ten annotations of each level.
 pub fn annotations(review: &ReviewReport, explanation: &str) -> String {
-    let verdict = data(&format!("{explanation} {}", review.verdict()));
-    let is_complete = review.skipped.iter().all(|skipped| !skipped.is_source);
-    let level_of_verdict = if !review.passes() {
+    let headline = data(&format!("{explanation} {}", review.headline()));
+    let is_complete = review.covers_all_source();
+    let headline_level = if !review.passes() {
         "error"
     } else if is_complete {
         "notice"
     } else {
         "warning"
     };
-    let mut lines = vec![format!("::{level_of_verdict} title=pi-brainstorm review::{verdict}")];
+    let mut lines = vec![format!("::{headline_level} title=pi-brainstorm review::{headline}")];
     for finding in &review.findings {
         let (file, title) =
             (property(&finding.file), property(&format!("{} ({})", finding.title, finding.grade())));

@@ -28,6 +28,7 @@ pub fn room(seats: &[Seat], topic: &str) -> Result<usize, Problem> {
         let system = [topic, &who.role_prompt, &who.what_you_do.concat()].concat();
         let room = model.room_for_parts(&Prompt { system, tools: true, ..Prompt::default() });
         let room = room.saturating_sub(prompt::INSTRUCTION_TOKENS);
+        // A part leaves room for the seat's own review and the others' findings, which follow it in the thread.
         least = least.min(room - (room / 4).min(8000));
         if least < SMALLEST_PART {
             let message = format!(

@@ -1,4 +1,4 @@
-//! Checks the file and line that a seat gave for a finding, and corrects a number that its copy of the line belies.
+//! Checks the file and line that a seat gave for a finding, and corrects the number from its copy of the line.
 
 use itertools::Itertools;
 use serde_json::json;

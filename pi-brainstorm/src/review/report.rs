@@ -44,7 +44,7 @@ impl ReviewReport {
     pub(crate) fn new(state: &MeetingState, status: MeetingStatus) -> Option<Self> {
         let review = state.setup.review.as_ref()?;
         let (mut findings, mut misplaced, mut skipped) = (Vec::new(), Vec::new(), review.skipped.clone());
-        let mut faults = Vec::new();
+        let (mut faults, furthest_step) = (Vec::new(), state.furthest_step());
         for (files, step) in review.parts.iter().zip(1..) {
             findings
                 .extend(finding::merged(state, step).iter().map(|group| Finding::new(state, step, group)));
@@ -54,7 +54,7 @@ impl ReviewReport {
             let unreadable = finding::unreadable(state, step).map(|seat| state.seat_name(Some(seat)));
             faults.extend(unreadable.map(|name| format!("a reply of {name} could not be read")));
             let reason = match state.answers(step).count() {
-                _ if step > state.furthest_step() => "the review ended before it".into(),
+                _ if step > furthest_step => "the review ended before it".into(),
                 read if read < state.quorum => {
                     format!("{} read it, and the quorum is {}", count(read, "seat"), state.quorum)
                 }
@@ -113,12 +113,16 @@ impl ReviewReport {
         }
     }
 
+    pub fn covers_all_source(&self) -> bool {
+        self.skipped.iter().all(|skipped| !skipped.is_source)
+    }
+
     pub fn passes(&self) -> bool {
         self.gate.as_ref().is_none_or(|gate| gate.passed)
     }
 
     /// The count of findings, and the gate's decision.
-    pub fn verdict(&self) -> String {
+    pub fn headline(&self) -> String {
         let grades = self
             .findings
             .iter()
@@ -147,16 +151,16 @@ impl ReviewReport {
         found + &unplaced + &unread + &gate
     }
 
-    /// The verdict, and one line for each finding.
+    /// The headline, and one line for each finding.
     pub fn brief(&self) -> String {
         let lines = self.findings.iter().map(|finding| {
             format!("\n- **{}** `{}:{}` {}", finding.grade(), finding.file, finding.line, finding.title)
         });
-        format!("{}\n{}", self.verdict(), lines.format(""))
+        format!("{}\n{}", self.headline(), lines.format(""))
     }
 
     pub fn markdown(&self) -> String {
-        let mut out = self.verdict() + "\n";
+        let mut out = self.headline() + "\n";
         for (finding, n) in self.findings.iter().zip(1..) {
             let _ = write!(
                 out,

@@ -47,13 +47,13 @@ pub fn document(review: &ReviewReport, explanation: &str) -> Value {
         })
     });
     let verdict =
-        json!({ "level": "note", "message": message(&format!("{explanation} {}", review.verdict())) });
+        json!({ "level": "note", "message": message(&format!("{explanation} {}", review.headline())) });
     let misplaced = review
         .misplaced
         .iter()
         .map(|finding| json!({ "level": "warning", "message": message(&finding.describe_misplaced()) }));
     let invocation = json!({
-        "executionSuccessful": review.skipped.iter().all(|skipped| !skipped.is_source),
+        "executionSuccessful": review.covers_all_source(),
         "toolExecutionNotifications": std::iter::once(verdict).chain(misplaced).chain(skipped).collect_vec(),
     });
     let rules = Severity::value_variants().iter().copied().map(rule).collect_vec();

@@ -60,7 +60,7 @@ impl Roster<'_> {
     }
 }
 
-/// As [`require_all`], after a trial call to each agent, and each model that neither Pi nor its endpoint lists.
+/// As [`require_all`], after a trial call to each model that neither Pi nor its endpoint lists.
 pub fn confirm(seats: &mut [Seat]) -> Result<(), Problem> {
     require_all(seats)?;
     let mut tried = HashSet::new();

@@ -44,9 +44,9 @@ pub fn participant(position: usize, name: Option<&str>, model: &str) -> Particip
     Participant { display_name: name.into(), agent_name, model: model.into(), ..Participant::default() }
 }
 
-/// Whether a role's or a persona's text is one of ours rather than the user's.
-pub fn is_built_in(text: &str) -> bool {
-    ROLES.iter().any(|role| [role.prompt, role.persona].contains(&text))
+/// Whether a persona is one of ours rather than the user's.
+pub fn is_built_in_persona(text: &str) -> bool {
+    ROLES.iter().any(|role| role.persona == text)
 }
 
 /// A participant's role in a code review. One that the user wrote stays.

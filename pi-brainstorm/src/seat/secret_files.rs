@@ -185,7 +185,8 @@ mod tests {
         let plain = "id_generator.rs id_map.json id_rsa.pub id_ed25519_deploy.pub id_rsa.pub.bak id_rsa_parser.py \
                      i18n/en.key.json fr.key.yml env.yml env.d.ts env-vars.txt \
                      cache.key.ts env.rs environment.yml keyboard.json keys.json credentials.rs secrets.md main.tf \
-                     src/credentials/mod.rs tokenizer.json secret-scanning.yml .gitignore .github/workflows/check-secrets.yml \
+                     src/credentials/mod.rs tokenizer.json secret-scanning.yml .gitignore .github/ci.yml \
+                     .github/workflows/check-secrets.yml \
                      .dockerignore .terraform.lock.hcl main.rs.bak package.json site.crt Dockerfile";
         for path in plain.split(' ') {
             assert!(!is_secret_file(Path::new(path)), "{path}");
