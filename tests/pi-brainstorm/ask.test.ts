@@ -151,6 +151,20 @@ test("a follow-up asks the same panel again with its record, and earlier conclus
   }
 });
 
+test("a seat that cannot read a whole attachment still reads the summary or conclusion that feedback is on", async (t) => {
+  const { box, calls } = await panel(t, undefined, { seat: () => ({ contextWindow: 8192 }) });
+  box.write("log.txt", "A row of the log.\n".repeat(4000));
+  for (const [command, answered] of [
+    ["ask", /One cache per user\..*Why that\?/s],
+    ["start", /A cache helps \(1\).*Why that\?/s],
+  ]) {
+    const { meetingDir } = await box.ok([command, TOPIC, "--attach", "log.txt"]);
+    calls.length = 0;
+    await box.ok(["resume", meetingDir, "--feedback", "Why that?"]);
+    assert.ok(answered.test(calls[0].prompt), command);
+  }
+});
+
 test("a budget holds for a brainstorm and a question too", async (t) => {
   const { box, calls } = await panel(t, undefined, { via: "pi" });
   for (const limit of ["--max-tokens=100", "--max-cost=0.0001"])

@@ -118,6 +118,11 @@ impl<'a> Record<'a> {
         self.state.turns.iter().filter(move |turn| turn.step == step && turn.answered())
     }
 
+    /// Where a window is too small, the latest step shares it with the attachments, and older steps get the rest.
+    fn priority(&self, step: u32) -> Priority {
+        if step >= self.latest.min(self.state.completed()) { Priority::Current } else { Priority::Background }
+    }
+
     /// The seats' answers in `step`, in an order that is this reader's own.
     fn answers(&self, step: u32) -> impl Iterator<Item = (&'a Turn, PromptPart)> {
         let state = self.state;
@@ -127,8 +132,6 @@ impl<'a> Record<'a> {
             .chain([state.setup.topic.as_str()])
             .chain(state.setup.options.iter().map(String::as_str));
         let subject = subject.collect_vec().join("\n").to_lowercase();
-        let priority =
-            if step >= self.latest.min(state.completed()) { Priority::Current } else { Priority::Background };
         let answers = state.answers(step).filter(|_| !state.reviews_in(step)).sorted_by_key(|turn| turn.seat);
         let salt = u64::from(step) << 8 | self.reader.map_or(0, |seat| seat as u64 + 1);
         state.shuffled(answers.collect(), salt).into_iter().filter_map(move |turn| {
@@ -147,7 +150,7 @@ impl<'a> Record<'a> {
                 let _ = write!(label, ", entry {entry}");
             }
             label += if turn.cut_off.is_some() { ", cut off" } else { "" };
-            Some((turn, PromptPart::new(label, &text, priority)))
+            Some((turn, PromptPart::new(label, &text, self.priority(step))))
         })
     }
 
@@ -159,7 +162,7 @@ impl<'a> Record<'a> {
         let raw = turn.raw.as_ref().filter(|_| is_shown)?;
         let text = if is_own { raw.clone() } else { position_groups::read(raw, &[]).1 };
         let label = format!("the facilitator, {}", self.state.phase(turn.role, turn.step));
-        Some(PromptPart::new(label, &text, Priority::Background))
+        Some(PromptPart::new(label, &text, self.priority(turn.step)))
     }
 
     fn feedback(&self, turn: &Turn) -> Option<PromptPart> {
