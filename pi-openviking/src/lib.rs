@@ -3,6 +3,7 @@
 //! Pi's file is the only source of truth for a record, so all that this machine keeps of one can be derived
 //! again from the file and the server. `docs/architecture.md` maps the modules.
 
+pub mod agents;
 pub mod background;
 pub mod canonical;
 pub mod chat_model;

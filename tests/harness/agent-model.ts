@@ -2,7 +2,7 @@
  * `node agent-model.ts PORT SCRIPT LOG COMMAND...` runs a command beside a scripted model that speaks the protocols
  * of Claude Code, Codex and Gemini CLI, and appends each request to the file LOG.
  *
- * SCRIPT is JSON. The model makes all of its `calls: [{name, input}]` at once, offered or not, and gives `answer`
+ * SCRIPT is JSON. The model makes all of its `calls: [{name, namespace?, input}]` at once, offered or not, and gives `answer`
  * when their results come back. A call whose input is text is to a free-form tool of Codex. With
  * `error: {status, body, above?}`, it refuses every request, or those of more than `above` characters.
  */
@@ -39,8 +39,9 @@ function anthropic(model, calls) {
 }
 
 function openai(_, calls) {
-  const items = calls.map(({ name, input }, n) => ({
+  const items = calls.map(({ name, namespace, input }, n) => ({
     name,
+    namespace,
     call_id: `call_${n}`,
     ...(typeof input === "string"
       ? { type: "custom_tool_call", input }

@@ -83,12 +83,18 @@ export function installAgents(box) {
   return bin;
 }
 
-/** Runs one of our tools with `--json` beside the model of agent-model.ts. `requests` are those that the model got. */
-export async function withAgentModel(box, script, tool, args, options?) {
+/** Runs a command beside the model of agent-model.ts. `requests` are those that the model got. */
+export async function besideAgentModel(box, script, command, options?) {
   const log = box.write(join(box.root, "requests.jsonl"), "");
   const model = [process.execPath, join(import.meta.dirname, "agent-model.ts"), String(PORT), JSON.stringify(script)];
-  const result = await isolated(box, [...model, log, binary(tool), "--json", ...args], options);
-  assert.ok(result.stdout, result.stderr);
+  const result = await isolated(box, [...model, log, ...command], options);
   const lines = box.read(log).split("\n").slice(0, -1);
-  return { ...result, json: JSON.parse(result.stdout), requests: lines.map((line) => JSON.parse(line)) };
+  return { ...result, requests: lines.map((line) => JSON.parse(line)) };
+}
+
+/** As `besideAgentModel`, for one of our tools with `--json`. */
+export async function withAgentModel(box, script, tool, args, options?) {
+  const result = await besideAgentModel(box, script, [binary(tool), "--json", ...args], options);
+  assert.ok(result.stdout, result.stderr);
+  return { ...result, json: JSON.parse(result.stdout) };
 }

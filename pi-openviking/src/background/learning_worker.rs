@@ -135,7 +135,7 @@ impl LearningThread {
             self.step_own_session(env, &file)?;
         }
         self.show_news(env, observer)?;
-        let choice = ModelChoice::of(env);
+        let choice = ModelChoice::of(env).or_session();
         if choice.is_on()
             && self.ended_polled_at.is_none_or(|at| at.elapsed() >= ENDED_POLL)
             && self.is_idle()

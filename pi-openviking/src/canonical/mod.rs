@@ -46,6 +46,28 @@ impl<'a> EscapedString<'a> {
 }
 
 impl<'a> Value<'a> {
+    /// A string that owns its text.
+    pub fn string(text: &str) -> Self {
+        let mut escaped = String::with_capacity(text.len());
+        escape(text, &mut escaped);
+        Self::String(EscapedString { escaped: escaped.into(), utf8_len: text.len() })
+    }
+
+    /// The same value, free of the text that it was parsed from.
+    pub fn into_owned(self) -> Value<'static> {
+        let owned = |text: Cow<str>| Cow::Owned(text.into_owned());
+        match self {
+            Self::Atom(atom) => Value::Atom(owned(atom)),
+            Self::String(EscapedString { escaped, utf8_len }) => {
+                Value::String(EscapedString { escaped: owned(escaped), utf8_len })
+            }
+            Self::Array(items) => Value::Array(items.into_iter().map(Self::into_owned).collect()),
+            Self::Object(members) => {
+                Value::Object(members.into_iter().map(|(key, it)| (owned(key), it.into_owned())).collect())
+            }
+        }
+    }
+
     pub fn get(&self, key: &str) -> Option<&Value<'a>> {
         let Value::Object(members) = self else { return None };
         members.iter().find(|(name, _)| name == key).map(|(_, value)| value)
@@ -68,6 +90,11 @@ impl<'a> Value<'a> {
     pub fn take_text(&mut self, key: &str) -> Option<Cow<'a, str>> {
         let Value::String(text) = self.remove(key)? else { return None };
         (text.utf8_len > 0).then(|| text.into_unescaped())
+    }
+
+    /// Removes the member `key`, and gives its items if it is an array.
+    pub fn take_items(&mut self, key: &str) -> Vec<Self> {
+        if let Some(Value::Array(items)) = self.remove(key) { items } else { Vec::new() }
     }
 
     pub fn is_true(&self, key: &str) -> bool {

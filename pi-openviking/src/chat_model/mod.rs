@@ -8,6 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::Result;
+use chat::agent::AgentSettings;
 use chat::pi::connection::PiConnection;
 use chat::pi::{PiBridge, PiModel};
 use chat::{ChatFailure, ChatModel, ChatResult, ChatUsage, ModelSettings, Prompt, Route, Transport};
@@ -16,9 +17,10 @@ use shared::Problem;
 use shared::files::{self, WriteMode};
 
 pub use self::spending::{DAILY_CAP, Spending};
-use crate::config::{ChatModelSetting, Env, read_state};
+use crate::config::{ChatModelSetting, Connections, Env, read_state};
 use crate::openviking::client::MODEL_UNAVAILABLE;
 use crate::openviking::managed_server::SetupChatModel;
+use crate::session::Agent;
 
 /// The kind of the error for work that was stopped by no fault of the model's.
 pub const ABORTED: &str = "aborted";
@@ -85,6 +87,27 @@ impl ModelChoice {
                 SetupChatModel::find(env).map_or_else(answer, |it| Self::Setup(it.settings.model))
             }
         }
+    }
+
+    /// Who learns from an agent's sessions. The user's yes in Pi does not cover another agent's program.
+    pub fn for_agent(env: &Env, agent: Agent) -> Self {
+        match (Self::of(env), Connections::load(&env.home).get(agent)) {
+            (choice, _) if agent == Agent::Pi => choice,
+            (_, None) => Self::None,
+            (Self::Session | Self::Unasked | Self::Declined, Some(connection)) => {
+                if connection.learns {
+                    Self::Session
+                } else {
+                    Self::Declined
+                }
+            }
+            (named_or_none, _) => named_or_none,
+        }
+    }
+
+    /// The choice for work on several agents' sessions, each of which is checked with [`Self::for_agent`].
+    pub fn or_session(self) -> Self {
+        if matches!(self, Self::Unasked | Self::Declined) { Self::Session } else { self }
     }
 
     /// Whether calls may be made without asking.
@@ -158,6 +181,11 @@ pub fn provider_of(model: &str) -> &str {
     model.split_once('/').map_or(model, |(provider, _)| provider)
 }
 
+/// Whether a session's model is another agent's, which has that agent's name.
+fn is_agent(model: &str) -> bool {
+    Agent::OTHERS.iter().any(|agent| agent.name() == model)
+}
+
 /// Connects to each model once, and starts Pi only if one needs it.
 pub struct Models<'e> {
     env: &'e Env,
@@ -205,7 +233,7 @@ impl<'e> Models<'e> {
         Spending::reserve(self.env, self.purpose, reserved)?;
         let (result, usage) = model.chat.ask(prompt, |_| {});
         Spending::settle(self.env, self.purpose, reserved, usage)?;
-        if let Some(pi) = self.host.as_ref().filter(|_| !self.is_through_pi()) {
+        if let Some(pi) = self.host.as_ref().filter(|_| !self.is_through_pi(&model.name)) {
             add_to_totals(pi, &model.name, usage);
         }
         Ok((result, usage))
@@ -222,10 +250,10 @@ impl<'e> Models<'e> {
     }
 
     /// Whether Pi makes the calls, and so counts them itself.
-    fn is_through_pi(&self) -> bool {
+    fn is_through_pi(&self, name: &str) -> bool {
         match &self.choice {
             ModelChoice::Named(settings) => matches!(settings.transport, Transport::Pi),
-            other => matches!(other, ModelChoice::Session),
+            other => matches!(other, ModelChoice::Session) && !is_agent(name),
         }
     }
 
@@ -237,6 +265,10 @@ impl<'e> Models<'e> {
         };
         let settings = match &self.choice {
             ModelChoice::Named(settings) => limited(settings.clone()),
+            ModelChoice::Session if is_agent(name) => {
+                let transport = Transport::Agent(AgentSettings::from_reference(name)?.into());
+                limited(ModelSettings { model: name.into(), transport, ..ModelSettings::default() })
+            }
             _ => limited(ModelSettings { model: name.into(), ..ModelSettings::default() }),
         };
         let chat = if let ModelChoice::Setup(_) = self.choice {

@@ -42,6 +42,12 @@ pub enum Command {
         /// The file of the session that has just ended. Without it nothing is learned
         #[arg(long)]
         ended: Option<PathBuf>,
+        /// The file of another agent's session that goes on
+        #[arg(long, conflicts_with = "ended")]
+        open: Option<PathBuf>,
+        /// Also do what the recorder does beside a Pi
+        #[arg(long)]
+        after_hook: bool,
     },
 }
 
@@ -54,7 +60,11 @@ impl Command {
                 json!({ "objection": tools::guard::objection(&tool, &input) })
             }
             Self::Takeover => takeover(cx)?,
-            Self::CatchUp { session_id, ended } => {
+            Self::CatchUp { session_id, ended, open, after_hook: true } => {
+                let log = ended.as_deref().or(open.as_deref());
+                json!(detached::after_hook(&cx.env()?, session_id.as_deref(), log, ended.is_some())?)
+            }
+            Self::CatchUp { session_id, ended, .. } => {
                 json!(detached::run(&cx.env()?, session_id.as_deref(), ended.as_deref())?)
             }
         };
@@ -72,7 +82,8 @@ fn attend(cx: &Context, session_id: &str, file: Option<PathBuf>) -> Result<Optio
     let lines = io::BufReader::new(io::stdin()).lines().map_while(Result::ok);
     let requests = lines.filter_map(|line| serde_json::from_str(&line).ok());
     let file = file.map(|file| cx.places.resolve(file));
-    history::prepare(&env, session_id);
+    let (indexed, own) = (env.clone(), session_id.to_owned());
+    std::thread::spawn(move || history::prepare(&indexed, Some(&own)));
     let ending = recorder::run(env, session_id, file, requests, |notice| {
         cx.ui.event(notice);
     });

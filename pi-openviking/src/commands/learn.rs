@@ -7,9 +7,11 @@ use chat::ChatUsage;
 use itertools::Itertools;
 use pi_openviking::background::detached;
 use pi_openviking::chat_model::{ModelChoice, Models, Purpose, Spending};
-use pi_openviking::config::Env;
+use pi_openviking::config::{Connections, Env};
+use pi_openviking::history::{self, SearchScope};
 use pi_openviking::memory::learn::{self, LearningReport, UnreadSession};
-use pi_openviking::session::{Leaf, SessionHeader, discovery, lookup};
+use pi_openviking::session::discovery::FoundFile;
+use pi_openviking::session::{Agent, Leaf, SessionHeader, discovery, lookup};
 use serde_json::json;
 use shared::cli::Answer;
 use shared::text::count;
@@ -23,7 +25,7 @@ pub struct Args {
     /// Session files or ids [default: this project's latest, and its others that wait to be read]
     #[arg(value_name = "SESSION", conflicts_with = "all")]
     files: Vec<PathBuf>,
-    /// Read all of your Pi history, oldest first, after an estimate
+    /// Read all sessions of Pi and of the connected agents, oldest first, after an estimate
     #[arg(long)]
     all: bool,
     /// Only give the estimate, and call no model
@@ -58,8 +60,9 @@ impl Args {
         }
         // Without a model of the user's choice, they may agree to the session's own for this run.
         let choice = if chosen.is_on() { chosen.clone() } else { ModelChoice::Session };
+        let is_of_pi = |file: &PathBuf| SessionHeader::read(file).is_ok();
         let mut estimate = None;
-        if self.dry_run || self.all || !chosen.is_on() {
+        if self.dry_run || self.all || (!chosen.is_on() && files.iter().any(is_of_pi)) {
             let mut each = files.iter().map(|file| open(file)?.estimate());
             let usage =
                 each.fold_ok(ChatUsage { estimated: true, ..ChatUsage::default() }, ChatUsage::plus)?;
@@ -115,15 +118,29 @@ impl Args {
     /// The sessions with unread text, oldest first, and how many others the settings or their format bar. A session
     /// that the user named is an error in that case.
     fn select(&self, cx: &Context, env: &Env) -> Result<(Vec<PathBuf>, usize)> {
+        let connections = Connections::load(&env.home);
+        let connected = Agent::ALL.into_iter().filter(|&agent| connections.includes(agent)).collect_vec();
         let candidates: Vec<PathBuf> = if self.all {
-            discovery::all(cx.places, cx.ui)
+            let found = discovery::stamped(&connections.session_folders(cx.places, &connected), &[], cx.ui)
+                .into_iter();
+            // Other agents leave logs without a message, which are not worth a warning.
+            let is_session =
+                |it: &FoundFile| it.agent == Agent::Pi || SessionHeader::read_as(it.agent, &it.path).is_ok();
+            found.filter(is_session).map(|it| it.path).collect()
         } else if self.files.is_empty() {
             let due = learn::due_sessions(env).into_iter();
             let own =
                 due.filter(|(_, header)| header.cwd.as_ref() == Some(&cx.places.project)).map(|it| it.0);
-            own.chain(discovery::latest(cx.places)).collect()
+            let learned =
+                Agent::OTHERS.into_iter().filter(|&agent| ModelChoice::for_agent(env, agent).is_on());
+            let latest_of = |agent| {
+                let scope = SearchScope { agent: Some(agent), ..SearchScope::default() };
+                history::newest_session_files(env, scope, cx.ui).into_iter().next()
+            };
+            own.chain(discovery::latest(cx.places)).chain(learned.filter_map(latest_of)).collect()
         } else {
-            self.files.iter().map(|file| lookup::file(cx.places, file)).try_collect()?
+            let others = connections.session_folders(cx.places, &Agent::OTHERS);
+            self.files.iter().map(|file| lookup::any_file(cx.places, &others, file)).try_collect()?
         };
         let (mut files, mut skipped) = (Vec::new(), 0);
         for file in candidates.into_iter().unique() {
@@ -138,7 +155,9 @@ impl Args {
                 }
             }
         }
-        files.sort_by_cached_key(|file| SessionHeader::read(file).ok().and_then(|header| header.timestamp));
+        files.sort_by_cached_key(|file| {
+            SessionHeader::read_any(file).ok().and_then(|header| header.timestamp)
+        });
         Ok((files, skipped))
     }
 }

@@ -3,10 +3,13 @@
 
 mod archive;
 mod checkpoint;
+mod connect;
 mod credentials;
 mod events;
 mod extension;
+mod hook;
 mod learn;
+mod mcp;
 mod memory;
 mod purge;
 mod recall;
@@ -33,6 +36,9 @@ use shared::cli::{Answer, CommonCommand, Extension, Global, ToolCommand, Ui, rea
 use shared::tool_table::CallerSession;
 use shared::{Places, Problem};
 
+/// The variables in which agents name their session to the commands that their models run.
+const SESSION_VARIABLES: [&str; 3] = ["PI_SESSION_ID", "CLAUDE_CODE_SESSION_ID", "CODEX_THREAD_ID"];
+
 const EXTENSION: Extension = Extension {
     tool: "pi-openviking",
     files: &[
@@ -55,7 +61,7 @@ const EXTENSION: Extension = Extension {
 #[command(
     name = "pi-openviking",
     version,
-    after_help = "Start with `pi-openviking install-extension`. `setup` adds a server."
+    after_help = "Start with `pi-openviking install-extension`. `connect` adds other agents, and `setup` a server."
 )]
 pub struct Cli {
     #[command(subcommand)]
@@ -78,6 +84,10 @@ enum Command {
     Search(search::Args),
     Memory(memory::Args),
     Learn(learn::Args),
+    #[command(flatten)]
+    Connect(connect::Command),
+    Mcp(mcp::Args),
+    Hook(hook::Args),
     #[command(flatten)]
     Tools(tools::Command),
     /// Index all stored memories and resources again, as a new embedding model needs
@@ -111,9 +121,8 @@ impl Context<'_> {
         Env::load(self.places, self.log.clone(), self.ui)
     }
 
-    /// Pi sets this variable for the commands that its model runs.
     fn actor(&self) -> Actor {
-        if self.places.var("PI_SESSION_ID").is_some() { Actor::Model } else { Actor::User }
+        if self.places.is_agent_shell() { Actor::Model } else { Actor::User }
     }
 
     /// Prints `text`. The JSON has it as a field too, which is what `/viking` shows.
@@ -142,16 +151,20 @@ pub struct SessionArg {
 }
 
 impl SessionArg {
-    /// Pi's `bash` tool sets `PI_SESSION_ID` and `PI_SESSION_FILE`. A command that has a session id is
-    /// assumed to be run by a model, and gets a model's restrictions.
+    /// Pi's `bash` tool sets `PI_SESSION_ID` and `PI_SESSION_FILE`. A command that has a session id, or runs in
+    /// another agent's shell, is assumed to be run by a model, and gets a model's restrictions.
     fn caller<'a>(&self, cx: &Context<'a>) -> Result<Caller<'a>> {
         let env = cx.env()?;
         let latest = || Some(SessionHeader::read(&discovery::latest(cx.places)?).ok()?.id);
-        let named = self.session.clone().or_else(|| cx.places.var("PI_SESSION_ID").map(Into::into));
+        let named = self
+            .session
+            .clone()
+            .or_else(|| SESSION_VARIABLES.iter().find_map(|it| cx.places.var(it)).map(Into::into));
         let id = named.or_else(|| env.isolates_sessions().then(latest)?);
         let file = cx.places.var("PI_SESSION_FILE").map(Into::into);
         let session = CallerSession { id, file, leaf: None };
-        Ok(Caller { env, observer: cx.ui, is_model: session.id.is_some(), actor: cx.actor(), session })
+        let is_model = session.id.is_some() || cx.places.is_agent_shell();
+        Ok(Caller { env, observer: cx.ui, is_model, actor: cx.actor(), session })
     }
 }
 
@@ -183,6 +196,9 @@ pub fn run(cli: Cli, places: &Places, ui: &Ui) -> Result<Answer> {
         Command::Search(args) => args.run(&cx),
         Command::Memory(args) => args.run(&cx),
         Command::Learn(args) => args.run(&cx),
+        Command::Connect(command) => command.run(&cx),
+        Command::Mcp(args) => args.run(&cx),
+        Command::Hook(args) => args.run(&cx),
         Command::Tools(command) => command.run(&cx),
         Command::Reindex => reindex::run(&cx),
         Command::Purge(args) => args.run(&cx),

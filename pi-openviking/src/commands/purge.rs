@@ -7,6 +7,7 @@ use itertools::Itertools;
 use pi_openviking::purge::{
     Purge, PurgeCounts, PurgeOutcome, PurgePlan, PurgeTarget, SessionToPurge, TextMatcher,
 };
+use pi_openviking::session::Agent;
 use serde::Serialize;
 use shared::Places;
 use shared::cli::Answer;
@@ -16,7 +17,7 @@ use super::{Context, confirm, words_or_stdin};
 
 /// Remove a session, or every session that holds a text, from memory, the index and the server, for good
 ///
-/// It shows what will go, asks, and checks afterwards. Pi's own files are never changed.
+/// It shows what will go, asks, and checks afterwards. The agents' own files are never changed.
 #[derive(clap::Args)]
 #[command(
     override_usage = "pi-openviking purge [OPTIONS] SESSION\n       pi-openviking purge [OPTIONS] --text TEXT"
@@ -91,7 +92,10 @@ fn files(heading: &str, files: &[PathBuf], places: &Places) -> String {
 fn render_plan(plan: &PurgePlan, places: &Places) -> String {
     let describe = |session: &SessionToPurge| {
         let day = shared::text::head(session.started.as_deref().unwrap_or_default(), 10);
-        let origin = session.cwd.as_ref().map(|cwd| format!("{day} in {}", places.show(cwd)));
+        let origin = session
+            .cwd
+            .as_ref()
+            .map(|cwd| format!("{day} in {}, {}", places.show(cwd), session.agent.title()));
         let held = match session.server {
             None => String::new(),
             Some(counts) if counts == PurgeCounts::default() => "\n    not on the server".into(),
@@ -133,7 +137,8 @@ fn render_outcome(plan: &PurgePlan, outcome: &PurgeOutcome, places: &Places) -> 
         (false, _) => "The purge is not complete. Nothing of it is uploaded or indexed any more.\n",
     });
     let remaining = "The server may still hold these; run this again when it is well:";
-    let pi_files = "Pi's own files were not changed, and these still hold it:";
+    let owners = if plan.sessions.iter().all(|it| it.agent == Agent::Pi) { "Pi's" } else { "The agents'" };
+    let pi_files = &format!("{owners} own files were not changed, and these still hold it:");
     let other_files = "These files still hold it. Logs and backups can be deleted:";
     text += &listed(remaining, outcome.remaining.clone());
     text += &files(pi_files, &outcome.pi_files, places);

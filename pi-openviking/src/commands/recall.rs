@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use pi_openviking::background::detached;
-use pi_openviking::memory::recall::{self, RecallRequest};
+use pi_openviking::memory::recall::{self, RecallRequest, Urgency};
 use pi_openviking::tools::Caller;
 use serde_json::json;
 use shared::Observer;
@@ -34,7 +34,16 @@ impl Args {
             let Caller { env, session, .. } = self.session.caller(cx)?;
             let prompt = words_or_stdin(&self.prompt)?;
             let (session_id, session_file) = (session.id, session.file);
-            (env, RecallRequest { prompt, session_id, session_file, is_patient: true, ..Default::default() })
+            (
+                env,
+                RecallRequest {
+                    prompt,
+                    session_id,
+                    session_file,
+                    urgency: Urgency::Patient,
+                    ..Default::default()
+                },
+            )
         };
         let build = if self.profile { recall::brief } else { recall::for_prompt };
         let recalled = build(&env, &request, cx.ui)?;

@@ -63,7 +63,10 @@ impl Args {
             "complete": is_complete, "ownHeader": restored.has_own_header, "gaps": restored.gaps,
         });
         let how = if is_complete { "" } else { ", but not the whole session" };
-        let (count, resume) = (entries(restored.entries()), pi_openviking::session::resume_command(&output));
+        let (count, resume) = (
+            entries(restored.entries()),
+            pi_openviking::session::Agent::Pi.resume_command(&record.session_id, &output, None),
+        );
         let text = format!("Restored {count} to {shown}{how}.\nResume it with `{resume}`.");
         cx.ui.report(&report, |_| text)?;
         Ok(is_complete.into())

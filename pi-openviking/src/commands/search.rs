@@ -5,7 +5,7 @@ use jiff::ZonedDateTime;
 use pi_openviking::config::Env;
 use pi_openviking::history::dates::{self, Period};
 use pi_openviking::memory::search::SearchResult;
-use pi_openviking::session::resume_command;
+use pi_openviking::session::Agent;
 use pi_openviking::tools::ToolReport;
 use pi_openviking::tools::search::{DEFAULT_LIMIT, MergedHits, SearchRequest};
 use serde_json::json;
@@ -21,17 +21,20 @@ pub struct Args {
     #[arg(required = true)]
     query: Vec<String>,
     /// Look only below this viking:// URI
-    #[arg(long, value_name = "URI", conflicts_with_all = ["local", "all_projects", "since", "until"])]
+    #[arg(long, value_name = "URI", conflicts_with_all = ["local", "all_projects", "since", "until", "agent"])]
     scope: Option<String>,
     /// How many results to give at most
     #[arg(long, short = 'n', value_name = "N", default_value_t = DEFAULT_LIMIT, value_parser = clap::value_parser!(u16).range(1..=1000))]
     limit: u16,
-    /// Search only Pi's session files on this machine: no server, model or key is needed
+    /// Search only the session files on this machine: no server, model or key is needed
     #[arg(long)]
     local: bool,
     /// Search the past sessions of every project, not only this repository's
     #[arg(long)]
     all_projects: bool,
+    /// Only the past sessions of this agent
+    #[arg(long, ignore_case = true)]
+    agent: Option<Agent>,
     /// Only past sessions from this time on: 2026-05-01, 2026-05, yesterday, or a time ago such as 3d or 2w
     #[arg(long, value_name = "WHEN")]
     since: Option<String>,
@@ -54,6 +57,7 @@ impl Args {
             local: self.local,
             all_projects: self.all_projects,
             period: self.period()?,
+            agent: self.agent,
         };
         let hits = request.run(&caller)?;
         let text = if cx.ui.is_json() {
@@ -84,8 +88,7 @@ impl Args {
         match hits.results.iter().find(|result| matches!(result, SearchResult::Past(_))) {
             Some(SearchResult::Past(best)) => format!(
                 "{text}\n\nRead around a hit:  pi-openviking read {}\nResume its session: {}",
-                best.uri,
-                resume_command(&best.file)
+                best.uri, best.resume
             ),
             _ if hits.results.is_empty() && !self.all_projects && self.scope.is_none() => {
                 text + "\n`--all-projects` also searches the sessions of other folders."

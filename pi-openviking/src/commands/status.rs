@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use pi_openviking::agents::AgentStatus;
 use pi_openviking::config::retry_state::RetryState;
 use pi_openviking::context::takeover::TakeoverStatus;
 use pi_openviking::memory;
@@ -62,6 +63,7 @@ fn render(status: &VikingStatus, places: &Places) -> String {
             rows.extend(super::checkpoint::rows(checkpoints));
             rows.extend(status.takeover.iter().flat_map(takeover_rows));
         }
+        rows.extend(status.agents.iter().flat_map(agent_rows));
         rows.push((
             "Server",
             "none; `pi-openviking setup` adds one, to record sessions and share memories".into(),
@@ -107,6 +109,7 @@ fn render(status: &VikingStatus, places: &Places) -> String {
     rows.extend(status.takeover.iter().flat_map(takeover_rows));
     rows.extend(memory_rows(&status.memory, places));
     rows.extend(server_memory_rows(&status.memory));
+    rows.extend(status.agents.iter().flat_map(agent_rows));
     let log = &status.observation;
     rows.push(match log.state {
         "disabled" => ("Observation", log.state.into()),
@@ -174,6 +177,31 @@ fn memory_rows(status: &MemoryStatus, places: &Places) -> Vec<(&'static str, Str
     if total.calls > 0 {
         let (today, total) = (describe_usage(today), describe_usage(total));
         rows.push(("", format!("today {today}, of {tokens_per_day} tokens at most; in all {total}")));
+    }
+    rows
+}
+
+fn agent_rows(status: &AgentStatus) -> Vec<(&'static str, String)> {
+    let name = status.agent.name();
+    let state = match (status.connected, status.works, &status.last_hook) {
+        (false, ..) => format!("not connected; `pi-openviking connect {name}` shares the memory with it"),
+        (_, false, _) => "connected, but not working".into(),
+        (.., None) => "connected; no hook has run yet".into(),
+        (.., Some(at)) => format!("connected; its hook last ran at {at}"),
+    };
+    let mut rows = vec![(status.agent.title(), state)];
+    for problem in &status.problems {
+        rows.push(("", problem.message.clone()));
+        rows.extend(problem.hint.as_ref().map(hint_row));
+    }
+    let learning = match &status.learns_with {
+        Some(model) => format!(", learned from with {model}"),
+        None if status.connected => ", not learned from".into(),
+        None => ", searched only from your shell".into(),
+    };
+    rows.push(("", count(status.sessions, "session") + &learning));
+    if status.unreadable > 0 {
+        rows.push(("", format!("{} with no message that can be read", count(status.unreadable, "log"))));
     }
     rows
 }

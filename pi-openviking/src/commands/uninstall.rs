@@ -1,12 +1,15 @@
 //! The `uninstall` command removes the local server and the extension.
 
 use anyhow::Result;
+use pi_openviking::agents::ConnectionPlan;
+use pi_openviking::config::{Connections, Home};
 use pi_openviking::openviking::managed_server::ManagedServer;
+use pi_openviking::session::Agent;
 use shared::cli::Answer;
 
 use super::{Context, confirm};
 
-/// Stop and remove the server and the Pi extension. Data and settings stay unless you say otherwise
+/// Stop and remove the server and the Pi extension, and disconnect other agents. Data and settings stay unless you say otherwise
 #[derive(clap::Args)]
 pub struct Args {
     /// Also delete the recorded sessions, memories, backups, keys and settings. Pi's own files stay
@@ -27,9 +30,15 @@ impl Args {
             };
             confirm(cx.ui, consequence, "Uninstall?")?;
         }
+        // A hook would make the deleted folders again.
+        let (home, mut lines) = (Home::new(cx.places), Vec::new());
+        for agent in Agent::OTHERS.into_iter().filter(|&agent| Connections::load(&home).includes(agent)) {
+            ConnectionPlan::disconnect(cx.places, agent)?.apply()?;
+            lines.push(format!("Disconnected {}.", agent.title()));
+        }
         let done = ManagedServer::lock(cx.places, cx.ui)?.uninstall(self.delete_data)?;
         let show = |path| cx.places.show(path);
-        let mut lines: Vec<_> = done.removed.iter().map(|path| format!("Removed {}", show(path))).collect();
+        lines.extend(done.removed.iter().map(|path| format!("Removed {}", show(path))));
         lines.extend(done.kept.as_ref().map(|data| format!("The data is still in {}.", show(data))));
         lines.push("Close or /reload any Pi that is running, since it has the extension loaded.".into());
         lines.push("To remove this program too, run `cargo uninstall pi-openviking`.".into());

@@ -61,7 +61,12 @@ impl Env {
         self.places.cache.join("pi-openviking")
     }
 
-    /// Opens a session file, reusing its cached tree of entries.
+    /// Opens the session of any agent, as [`Self::open_session`] does one of Pi's.
+    pub fn open_any_session(&self, file: &Path) -> Result<Session> {
+        Session::open_with(file, SessionHeader::read_lasting(file)?, Some(&self.cache_dir().join("sessions")))
+    }
+
+    /// Opens a session file of Pi's, reusing its cached tree of entries.
     pub fn open_session(&self, file: &Path) -> Result<Session> {
         Session::open(file, Some(&self.cache_dir().join("sessions")))
     }

@@ -38,6 +38,11 @@ impl Home {
         self.join("learning")
     }
 
+    /// The connections to other agents, and what their hooks keep between prompts.
+    pub fn agents(&self) -> PathBuf {
+        self.join("agents")
+    }
+
     /// The checkpoints of each session, and their cost.
     pub fn checkpoints(&self) -> PathBuf {
         self.join("checkpoints")

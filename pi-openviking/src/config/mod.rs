@@ -2,6 +2,7 @@
 
 mod bypass;
 mod client_conf;
+mod connections;
 mod credentials;
 mod env;
 mod home;
@@ -9,11 +10,13 @@ pub mod observation_log;
 mod purged;
 mod repository;
 pub mod retry_state;
+pub mod sent_blocks;
 mod settings;
 mod state_files;
 
 pub use self::bypass::matching_pattern;
 pub use self::client_conf::{ClientConf, read_object, write_object};
+pub use self::connections::{Connection, Connections};
 pub use self::credentials::{Credentials, local_url, same_server};
 pub use self::env::{Env, Exclusion};
 pub use self::home::Home;

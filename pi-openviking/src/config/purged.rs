@@ -25,6 +25,12 @@ struct Tombstone {
     session_id: String,
     files: Vec<PathBuf>,
     at: String,
+    /// When the session began, if its forks can only be told by beginning at the same time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    origin: Option<String>,
+    /// The ids of such forks that were there before the purge, and stay.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    kept: Vec<String>,
 }
 
 #[derive(Debug, Default)]
@@ -56,7 +62,13 @@ impl PurgedSessions {
         purged
     }
 
-    pub fn add(home: &Home, session_id: &str, files: &[PathBuf]) -> Result<()> {
+    pub fn add(
+        home: &Home,
+        session_id: &str,
+        files: &[PathBuf],
+        origin: Option<&str>,
+        kept: &[String],
+    ) -> Result<()> {
         let folder = Self::folder(home);
         let path = folder.join(name(session_id));
         if path.exists() {
@@ -64,7 +76,9 @@ impl PurgedSessions {
         }
         files::create_private_dir(&folder)?;
         let at = shared::clock::now();
-        let tombstone = Tombstone { version: 1, session_id: session_id.into(), files: files.into(), at };
+        let (kept, origin) = (origin.map(|_| kept.into()).unwrap_or_default(), origin.map(Into::into));
+        let tombstone =
+            Tombstone { version: 1, session_id: session_id.into(), files: files.into(), at, origin, kept };
         files::write_atomic(&path, &serde_json::to_vec(&tombstone)?, WriteMode::Secret)
     }
 
@@ -82,7 +96,11 @@ impl PurgedSessions {
         let parent_of = |file: &PathBuf| SessionHeader::read_any(file).ok()?.parent;
         let mut ancestors = std::iter::successors(parent.map(PathBuf::from), parent_of).take(LONGEST_CHAIN);
         let earlier = || self.tombstones.iter().filter(is_later);
+        let is_copied = |it: &Tombstone| {
+            started.is_some() && it.origin.as_deref() == started && !it.kept.iter().any(|id| id == session_id)
+        };
         self.names.contains(&name(session_id))
+            || self.tombstones.iter().any(is_copied)
             || (parent.is_some() && self.broken_link.is_some())
             || (earlier().next().is_some()
                 && ancestors.any(|file| earlier().any(|tombstone| tombstone.files.contains(&file))))

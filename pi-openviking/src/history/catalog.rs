@@ -2,31 +2,34 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Error, Result};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+use shared::Observer;
 use shared::search::{SegmentCache, SegmentId, SegmentSize};
-use shared::{Observer, Places};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::scope::Visibility;
-use crate::session::{FileStamp, SessionHeader, discovery, lines};
+use crate::session::discovery::{self, FoundFile, SessionFolder};
+use crate::session::{Agent, FileStamp, SessionHeader, lines};
 
 /// A file that has grown counts as appended to, rather than rewritten, if this many bytes before its old end
 /// are unchanged.
 const TAIL_BYTES: u64 = 4096;
 /// The coarsest resolution of modification times in any file system (FAT's), in microseconds.
 const MTIME_RESOLUTION: u64 = 2_000_000;
+/// A file that is still no session this long after it was written, in microseconds, will not become one.
+const SETTLED: u64 = 86_400_000_000;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct SessionCatalog {
     /// The stamp of the catalog's own file when it was loaded.
     #[serde(skip)]
     loaded: Option<FileStamp>,
-    /// When the folders were last listed, in the unit of [`FileStamp::modified`].
-    listed_at: u64,
+    /// When each agent's folders were last listed, in the unit of [`FileStamp::modified`].
+    listed_at: HashMap<Agent, u64>,
     /// Sorted by the bytes of their paths.
     pub files: Vec<IndexedFile>,
     /// How many bytes of sessions each segment was built from, by its id.
@@ -35,6 +38,7 @@ pub struct SessionCatalog {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct IndexedFile {
+    pub agent: Agent,
     pub path: PathBuf,
     pub stamp: FileStamp,
     /// The hash of the file's last bytes, or `None` if it ends in the middle of a line.
@@ -55,6 +59,7 @@ pub struct SessionInfo {
     pub cwd: Option<PathBuf>,
     pub started: Option<String>,
     pub parent: Option<PathBuf>,
+    pub is_subagent: bool,
     /// The offset of the first entry.
     pub body_offset: u64,
 }
@@ -96,25 +101,33 @@ impl SessionCatalog {
         self.files
     }
 
-    /// Updates the list from the file system, and returns whether anything changed.
-    pub fn reconcile(&mut self, places: &Places, observer: &dyn Observer) -> bool {
+    /// Updates the list from `folders`, which are those of `agents`, and returns whether anything changed.
+    pub fn reconcile(
+        &mut self,
+        agents: &[Agent],
+        folders: &[SessionFolder],
+        observer: &dyn Observer,
+    ) -> bool {
         let now = jiff::Timestamp::now().as_microsecond() as u64;
-        let (skipped, is_skipped) = self.skippable_folders();
-        let listed = discovery::stamped(places, &skipped, observer);
-        self.listed_at = now;
+        let (skipped, mut is_skipped) = self.skippable_folders();
+        for (file, is_skipped) in self.files.iter().zip(&mut is_skipped) {
+            *is_skipped |= !agents.contains(&file.agent);
+        }
+        let listed = discovery::stamped(folders, &skipped, observer);
+        self.listed_at.extend(agents.iter().map(|&agent| (agent, now)));
         let checked = self.files.iter().zip(&is_skipped).filter(|(_, is_skipped)| !**is_skipped);
         let checked = checked.map(|(file, _)| (file.path.as_os_str(), file.stamp));
-        if checked.eq(listed.iter().map(|(path, stamp)| (path.as_os_str(), *stamp))) {
+        if checked.eq(listed.iter().map(|found| (found.path.as_os_str(), found.stamp))) {
             return false;
         }
         let mut is_skipped = is_skipped.into_iter();
         let known = self.files.extract_if(.., |_| is_skipped.next() == Some(false));
         let mut known: HashMap<_, _> = known.map(|file| (file.path.clone().into_os_string(), file)).collect();
         let mut problems = Vec::new();
-        for (path, stamp) in &listed {
-            match known.remove(path.as_os_str()) {
-                Some(file) if file.stamp == *stamp => self.files.push(file),
-                before => match IndexedFile::read(path, *stamp, before, &mut problems) {
+        for found in listed {
+            match known.remove(found.path.as_os_str()) {
+                Some(file) if file.stamp == found.stamp => self.files.push(file),
+                before => match IndexedFile::read(found, before, &mut problems) {
                     Ok(file) => self.files.push(file),
                     Err(error) => problems.push(error),
                 },
@@ -142,19 +155,24 @@ impl SessionCatalog {
                 let rest = file.path.as_os_str().as_encoded_bytes().strip_prefix(&prefix[..]);
                 rest.map(|rest| rest.iter().any(|&byte| std::path::is_separator(byte.into())))
             };
-            // Only Pi's own folders are skipped, and none with a subfolder, which its mtime does not cover.
-            if !folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"--"))
+            // Only the folders that an agent made are skipped, and none with sessions in a subfolder, which its
+            // mtime does not cover.
+            let is_pi_folder =
+                folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"--"));
+            if (first.agent == Agent::Pi && !is_pi_folder)
                 || self.files[..at].last().and_then(is_nested).is_some()
             {
                 is_skipped.push(false);
                 continue;
             }
             let count = self.files[at..].partition_point(|file| is_nested(file).is_some());
+            let listed_at = self.listed_at.get(&first.agent).copied().unwrap_or(0);
             let is_out_of_scope = |file: &IndexedFile| {
-                !file.is_searched() && file.info.is_some() && is_nested(file) == Some(false)
+                let is_known = file.info.is_some() || file.stamp.modified + SETTLED < listed_at;
+                !file.is_searched() && is_known && is_nested(file) == Some(false)
             };
             let is_unchanged =
-                |found: std::fs::Metadata| FileStamp::of(&found).modified + MTIME_RESOLUTION < self.listed_at;
+                |found: std::fs::Metadata| FileStamp::of(&found).modified + MTIME_RESOLUTION < listed_at;
             let is_skippable = self.files[at..at + count].iter().all(is_out_of_scope)
                 && folder.metadata().is_ok_and(is_unchanged);
             folders.extend(is_skippable.then(|| folder.to_owned()));
@@ -191,32 +209,41 @@ impl SessionCatalog {
 }
 
 impl IndexedFile {
-    /// A file that is not a session is added to `problems` when it is first seen.
-    fn read(path: &Path, stamp: FileStamp, before: Option<Self>, problems: &mut Vec<Error>) -> Result<Self> {
-        let info = match SessionHeader::read_any(path) {
-            Ok(SessionHeader { id, cwd, timestamp, parent, end, .. }) => {
-                Some(SessionInfo { id, cwd, started: timestamp, parent, body_offset: end })
+    /// A file of Pi's that is not a session is added to `problems` when it is first seen. Other agents leave many
+    /// logs without a message, which only `status` counts.
+    fn read(
+        FoundFile { agent, path, stamp }: FoundFile,
+        before: Option<Self>,
+        problems: &mut Vec<Error>,
+    ) -> Result<Self> {
+        let info = match SessionHeader::read_as(agent, &path) {
+            Ok(SessionHeader { id, cwd, timestamp, parent, is_subagent, end, .. }) => {
+                Some(SessionInfo { id, cwd, started: timestamp, parent, is_subagent, body_offset: end })
             }
             Err(error) if shared::error::io_kind(&error).is_some() => return Err(error),
             Err(error) => {
-                problems.extend(Some(error).filter(|_| before.is_none() && stamp.length > 0));
+                problems.extend(
+                    Some(error).filter(|_| agent == Agent::Pi && before.is_none() && stamp.length > 0),
+                );
                 None
             }
         };
-        let source = fs_err::File::open(path)?;
+        let source = fs_err::File::open(&path)?;
         let tail_hash_at = |end: u64| {
             let bytes = lines::read_at(&source, end.saturating_sub(TAIL_BYTES), end.min(TAIL_BYTES)).ok()?;
             bytes.ends_with(b"\n").then(|| xxh3_64(&bytes))
         };
+        // What Gemini CLI appends may replace a message that is indexed already.
         let only_grew = |old: &Self| {
-            (old.stamp.file, &old.info) == (stamp.file, &info)
+            agent != Agent::GeminiCli
+                && (old.stamp.file, &old.info) == (stamp.file, &info)
                 && old.stamp.length < stamp.length
                 && old.tail_hash.is_some()
                 && old.tail_hash == tail_hash_at(old.stamp.length)
         };
         let chunks = before.filter(only_grew).map(|old| old.chunks).unwrap_or_default();
         let tail_hash = tail_hash_at(stamp.length);
-        Ok(Self { path: path.into(), stamp, tail_hash, info, chunks, visibility: Visibility::Excluded })
+        Ok(Self { agent, path, stamp, tail_hash, info, chunks, visibility: Visibility::Excluded })
     }
 
     pub fn is_searched(&self) -> bool {
@@ -228,8 +255,10 @@ impl IndexedFile {
         self.chunks.iter().map(|chunk| chunk.segment)
     }
 
+    /// Whether it may hold copies of another file's entries. Claude Code's forks do not say that they are.
     pub fn is_fork(&self) -> bool {
-        self.info.as_ref().is_some_and(|info| info.parent.is_some())
+        matches!(self.agent, Agent::ClaudeCode | Agent::GeminiCli)
+            || self.info.as_ref().is_some_and(|info| info.parent.is_some())
     }
 
     /// The byte ranges that are not indexed yet.

@@ -2,13 +2,15 @@
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::ops::ControlFlow;
+use std::path::PathBuf;
 
 use serde::Serialize;
 use shared::search::{Damaged, SegmentId};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::EntryAddress;
+use super::catalog::IndexedFile;
 use super::excerpt::{Excerpt, Excerpter};
 use super::index::HistoryIndex;
 use super::passages::{PassageKind, forgettable_parts};
@@ -17,7 +19,7 @@ use super::searchable_text::{SearchableText, TextRole};
 use super::segment_writer::{self, PassageLocation};
 use crate::mask::EnvWords;
 use crate::session::entry::OutputSource;
-use crate::session::{self, lines};
+use crate::session::{self, Agent, lines};
 
 /// An error or other output gets at most this many characters, which leaves room for what was done about it.
 const RESULT_CHARS: usize = 250;
@@ -33,6 +35,7 @@ pub struct HistoryHit {
     pub text: String,
     /// Where `text` matched, in characters: each a start and an end.
     pub highlights: Vec<[usize; 2]>,
+    pub agent: Agent,
     pub session_id: String,
     pub entry_id: String,
     pub timestamp: Option<String>,
@@ -41,6 +44,8 @@ pub struct HistoryHit {
     pub title: String,
     pub cwd: Option<PathBuf>,
     pub file: PathBuf,
+    /// The shell command that opens the session again.
+    pub resume: String,
     /// The `.env` values of the hit's session, for masking any more of it that the caller shows.
     #[serde(skip)]
     pub env_words: EnvWords,
@@ -101,7 +106,7 @@ impl<'a> HitReader<'a> {
         let info = file.info.as_ref().ok_or(Damaged)?;
         if let Entry::Vacant(vacant) = self.sessions.entry(candidate.file) {
             let env_words = env_words(self.index, candidate.file)?;
-            vacant.insert((title(&file.path, info.body_offset, &env_words).unwrap_or_default(), env_words));
+            vacant.insert((title(file, info.body_offset, &env_words).unwrap_or_default(), env_words));
         }
         let Some(own) = self.passage(candidate.file, doc)? else { return Ok(None) };
         let own_width =
@@ -120,9 +125,11 @@ impl<'a> HitReader<'a> {
             score,
             highlights: excerpt.matches.iter().map(|at| [at.start, at.end].map(characters)).collect(),
             text: excerpt.text,
+            agent: file.agent,
+            resume: file.agent.resume_command(&info.id, &file.path, info.cwd.as_deref()),
             session_id: address.session_id,
             entry_id: address.entry_id,
-            timestamp: own.time,
+            timestamp: own.time.or_else(|| info.started.clone()),
             role: own.role,
             title,
             cwd: info.cwd.clone(),
@@ -167,7 +174,7 @@ impl<'a> HitReader<'a> {
     fn passage(&self, file: usize, (segment, doc): (SegmentId, u32)) -> Result<Option<ReadPassage>, Damaged> {
         let (location, line) = read_line(self.index, file, segment, doc)?;
         let line = lines::decode(&line);
-        let entry = session::read_entry(&line).ok_or(Damaged)?;
+        let entry = self.index.files[file].agent.entry(&line, location.number.into()).ok_or(Damaged)?;
         let searchable = SearchableText::of(&entry, location.source()).ok_or(Damaged)?;
         let passage = searchable.passages().nth(location.passage as usize).ok_or(Damaged)?;
         let entry_id = entry.id.map_or_else(|| session::id_from_offset(location.offset), Into::into);
@@ -186,7 +193,7 @@ fn env_words(index: &HistoryIndex, file: usize) -> Result<EnvWords, Damaged> {
     for (segment, doc) in index.labelled_docs(file, segment_writer::env_label())? {
         let (location, line) = read_line(index, file, segment, doc)?;
         let line = lines::decode(&line);
-        let entry = session::read_entry(&line).ok_or(Damaged)?;
+        let entry = index.files[file].agent.entry(&line, location.number.into()).ok_or(Damaged)?;
         let searchable = SearchableText::of(&entry, location.source()).ok_or(Damaged)?;
         words.recognise(&searchable.text);
         words.add(searchable.env_words);
@@ -195,14 +202,19 @@ fn env_words(index: &HistoryIndex, file: usize) -> Result<EnvWords, Damaged> {
 }
 
 /// How the first prompt of a session begins, if it comes early in the file.
-fn title(path: &Path, body_offset: u64, env_words: &EnvWords) -> Option<String> {
-    let mut lines = lines::Lines::open(path, body_offset..body_offset + (1 << 20), 16 << 10).ok()?;
-    loop {
-        let text = lines.next().ok()??.text();
-        let entry = session::may_be_prompt(&text).then(|| session::read_entry(&text)).flatten();
-        let searchable = entry.and_then(|entry| SearchableText::of(&entry, OutputSource::default()));
-        if let Some(SearchableText { role: TextRole::User, text, .. }) = searchable {
-            return Some(shared::text::one_line(shared::text::head(&env_words.mask(&text), 200), 60));
-        }
-    }
+fn title(
+    IndexedFile { agent, path, .. }: &IndexedFile,
+    body_offset: u64,
+    env_words: &EnvWords,
+) -> Option<String> {
+    let mut title = None;
+    let _ = agent.each_record_until(path, body_offset..body_offset + (1 << 20), |line| {
+        let text = line.text();
+        // This test saves parsing most lines.
+        let entries = if text.contains("\"user\"") { agent.entries(&text) } else { Vec::new() };
+        let mut texts = entries.iter().filter_map(|entry| SearchableText::of(entry, OutputSource::default()));
+        title = texts.find(|it| it.role == TextRole::User).map(|it| it.text);
+        Ok(if title.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    });
+    Some(shared::text::one_line(shared::text::head(&env_words.mask(&title?), 200), 60))
 }

@@ -15,9 +15,10 @@ use super::catalog::{IndexedFile, SessionCatalog};
 use super::scope::{SearchScope, SessionFilter, Visibility};
 use super::segment_writer::{self, IndexJob};
 use crate::config::Env;
+use crate::session::Agent;
 
 /// Raise it whenever what is indexed, or how it is stored, changes.
-const FORMAT: u32 = 11;
+const FORMAT: u32 = 12;
 /// A segment is built from at most about this many bytes, which bounds the memory of a thread.
 const MAX_BATCH: u64 = 64 << 20;
 const MIN_BATCH: u64 = 2 << 20;
@@ -42,8 +43,8 @@ pub enum IndexingBudget {
 pub struct HistoryIndex {
     pub files: Vec<IndexedFile>,
     pub segments: HashMap<SegmentId, Segment>,
-    /// The file of the session that the scope leaves out, and whether it is a fork.
-    pub current_session: Option<(PathBuf, bool)>,
+    /// The file and agent of the session that the scope leaves out, and whether it may be a fork.
+    pub current_session: Option<(PathBuf, Agent, bool)>,
 }
 
 /// The lock is outside the folder so that it outlives [`erase`].
@@ -67,6 +68,17 @@ pub fn sessions(env: &Env, scope: SearchScope, observer: &dyn Observer) -> Vec<I
     let mut catalog = SessionCatalog::load(&cache(env, false));
     SessionFilter::new(env, scope).refresh(&mut catalog, observer);
     catalog.into_searched_files()
+}
+
+/// How many sessions an agent has, in all projects, and how many logs in which nothing can be read.
+pub fn count_logs(env: &Env) -> impl Fn(Agent) -> (usize, usize) {
+    let mut catalog = SessionCatalog::load(&cache(env, false));
+    let scope = SearchScope { all_projects: true, all_agents: true, ..SearchScope::default() };
+    SessionFilter::new(env, scope).refresh(&mut catalog, &shared::observer::Silent);
+    move |agent| {
+        let own = || catalog.files.iter().filter(|file| file.agent == agent);
+        (own().filter(|file| file.is_searched()).count(), own().filter(|file| file.info.is_none()).count())
+    }
 }
 
 /// The files of the sessions in `scope`, the one that was last written to first.
@@ -112,7 +124,8 @@ impl HistoryIndex {
         }
 
         let current_session = catalog.files.iter().find_map(|file| {
-            (Some(&*file.info.as_ref()?.id) == scope.except).then(|| (file.path.clone(), file.is_fork()))
+            (Some(&*file.info.as_ref()?.id) == scope.except)
+                .then(|| (file.path.clone(), file.agent, file.is_fork()))
         });
         let (files, mut segments) = (catalog.into_searched_files(), HashMap::new());
         for id in files.iter().flat_map(IndexedFile::segments).unique() {
@@ -162,7 +175,7 @@ impl SessionCatalog {
             let file = &self.files[at];
             for bytes in file.gaps() {
                 if let Some(left) = bytes_left.checked_sub(bytes.end - bytes.start) {
-                    jobs.push(IndexJob { file: at, path: file.path.clone(), bytes });
+                    jobs.push(IndexJob { file: at, agent: file.agent, path: file.path.clone(), bytes });
                     bytes_left = left;
                 }
             }

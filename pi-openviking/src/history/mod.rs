@@ -1,6 +1,6 @@
-//! Search of the user's past Pi sessions, with no server, model or key.
+//! Search of the user's past sessions, with no server, model or key.
 //!
-//! The index is a cache of term hashes and file offsets, with no text. What a hit shows is read from Pi's
+//! The index is a cache of term hashes and file offsets, with no text. What a hit shows is read from the agent's
 //! file, checked against the index, and masked again.
 
 mod catalog;
@@ -22,7 +22,7 @@ mod typos;
 use shared::observer::Silent;
 
 pub use self::hit_reader::HistoryHit;
-pub use self::index::{IndexingBudget, erase, newest_session_files, session_ids};
+pub use self::index::{IndexingBudget, count_logs, erase, newest_session_files, session_ids};
 pub use self::passages::forgettable_parts;
 pub use self::scope::SearchScope;
 pub use self::search::{ExcerptSize, HistorySearch};
@@ -53,16 +53,13 @@ impl std::fmt::Display for EntryAddress {
     }
 }
 
-/// Indexes this repository's other sessions on a thread of its own, so that the first search or prompt
-/// need not. The process may end at any moment: what is finished by then is kept.
-pub fn prepare(env: &Env, own_session: &str) {
-    let (env, own_session) = (env.clone(), own_session.to_owned());
-    std::thread::spawn(move || {
-        // If this fails, searches miss the session only once its folder has been deleted.
-        let _ = Repository::save_for_folder(&env.home, &env.places.project);
-        let scope = SearchScope { except: Some(&own_session), ..SearchScope::default() };
-        let _ = shared::search::rebuild_if_damaged(|rebuild| {
-            Ok(index::HistoryIndex::open(&env, scope, IndexingBudget::Background, rebuild, &Silent)?)
-        });
+/// Indexes this repository's sessions, but for the one with the id `except`, so that the next search or prompt need
+/// not. The process may end at any moment: what is finished by then is kept.
+pub fn prepare(env: &Env, except: Option<&str>) {
+    // If this fails, searches miss the session only once its folder has been deleted.
+    let _ = Repository::save_for_folder(&env.home, &env.places.project);
+    let scope = SearchScope { except, ..SearchScope::default() };
+    let _ = shared::search::rebuild_if_damaged(|rebuild| {
+        Ok(index::HistoryIndex::open(env, scope, IndexingBudget::Background, rebuild, &Silent)?)
     });
 }

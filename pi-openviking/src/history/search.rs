@@ -109,10 +109,11 @@ impl HistorySearch<'_> {
         let (seen, best, added, bytes_read) = Default::default();
         let mut top = TopCandidates { index, phrase, main_parts, seen, best, added, bytes_read };
         // A fork has its parent's entries, under the same ids.
-        let current = LazyCell::new(|| env.open_session(&index.current_session.as_ref()?.0).ok());
+        let current = LazyCell::new(|| env.open_any_session(&index.current_session.as_ref()?.0).ok());
         let is_in_current_session = |file: usize, entry_id: &str| {
-            index.current_session.as_ref().is_some_and(|(_, is_fork)| *is_fork || index.files[file].is_fork())
-                && current.as_ref().is_some_and(|session| session.tree.find(entry_id).is_some())
+            index.current_session.as_ref().is_some_and(|&(_, agent, is_fork)| {
+                agent == index.files[file].agent && (is_fork || index.files[file].is_fork())
+            }) && current.as_ref().is_some_and(|session| session.tree.find(entry_id).is_some())
         };
         let admit = |file: usize, entry_id: &str, around: &[String]| {
             let edits = || index.labelled_docs(file, segment_writer::edit_label(entry_id));

@@ -1,7 +1,7 @@
 //! Indexes byte ranges of session files into a segment. Each passage of an entry becomes one document.
 
 use std::cell::LazyCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -15,10 +15,9 @@ use super::catalog::IndexedChunk;
 use super::passages::{self, Passage, PassageKind};
 use super::searchable_text::SearchableText;
 use crate::mask::Sensitivity;
-use crate::session::{self, SessionHeader};
-
 use crate::session::entry::{Entry, OutputSource};
 use crate::session::lines::{Line, Lines};
+use crate::session::{Agent, Session, SessionHeader};
 
 const BUFFER: usize = 64 << 10;
 
@@ -26,6 +25,7 @@ const BUFFER: usize = 64 << 10;
 #[derive(Debug, Clone)]
 pub struct IndexJob {
     pub file: usize,
+    pub agent: Agent,
     pub path: PathBuf,
     pub bytes: Range<u64>,
 }
@@ -39,7 +39,9 @@ pub struct PassageLocation {
     pub line_hash: u32,
     pub passage: u32,
     /// The [`Sensitivity`] of the call that the entry answers, as an index into [`SENSITIVITIES`].
-    sensitivity: u32,
+    sensitivity: u16,
+    /// The entry's place among those of its line.
+    pub number: u16,
 }
 
 const SENSITIVITIES: [Sensitivity; 3] = [Sensitivity::Ordinary, Sensitivity::Secret, Sensitivity::EnvFile];
@@ -127,33 +129,43 @@ impl SegmentWriter {
         let bytes = job.bytes.clone();
         let mut chunk =
             IndexedChunk { bytes, segment, docs: first..first, terms: 0, earliest: u32::MAX, latest: 0 };
-        let mut lines = Lines::open(&job.path, job.bytes.clone(), BUFFER)?;
-        let (mut sources, mut last_id) = (None, None::<String>);
-        let lacks_ids =
-            LazyCell::new(|| SessionHeader::read_any(&job.path).is_ok_and(|header| header.lacks_ids()));
-        while let Some(line) = lines.next()? {
-            let text = line.text();
-            let Some(entry) = session::read_entry(&text) else { continue };
-            if last_id.is_some() && entry.parent_id.as_deref() != last_id.as_deref() {
-                self.builder.add(0, [""; 4], &[], &[]);
-                self.flags.push(PassageFlags::new(0, false, PassageKind::Branch));
+        let (mut sources, mut last_id) = (CallSources::before(job), None::<String>);
+        let header = LazyCell::new(|| SessionHeader::read_as(job.agent, &job.path).unwrap_or_default());
+        let last_copies =
+            (job.agent == Agent::GeminiCli).then(|| last_copies(&job.path, header.clone())).transpose()?;
+        job.agent.each_record(&job.path, job.bytes.clone(), |line| {
+            if last_copies.as_ref().is_some_and(|offsets| !offsets.contains(&line.offset)) {
+                return Ok(());
             }
-            last_id = entry.id.as_deref().map(Into::into);
-            sources = entry.call_sources().or(sources);
-            let call = entry.answered_call();
-            if call.is_some() && sources.is_none() {
-                sources = Some(sources_before(&job.path, line.offset)?);
+            for (number, mut entry) in (0..).zip(job.agent.entries(&line.text())) {
+                if job.agent == Agent::Pi {
+                    if last_id.is_some() && entry.parent_id.as_deref() != last_id.as_deref() {
+                        self.builder.add(0, [""; 4], &[], &[]);
+                        self.flags.push(PassageFlags::new(0, false, PassageKind::Branch));
+                    }
+                    last_id = entry.id.as_deref().map(Into::into);
+                } else {
+                    entry.time = entry.time.or_else(|| header.timestamp.clone().map(Into::into));
+                }
+                let source = sources.next(&entry)?;
+                if entry.id.is_some() || job.agent != Agent::Pi || header.lacks_ids() {
+                    self.add_entry(line, number, &entry, source, &mut chunk);
+                }
             }
-            let source = call.and_then(|call| sources.as_ref()?.get(call).copied());
-            if entry.id.is_some() || *lacks_ids {
-                self.add_entry(&line, &entry, source.unwrap_or_default(), &mut chunk);
-            }
-        }
+            Ok(())
+        })?;
         chunk.docs.end = self.flags.len() as u32;
         Ok(chunk)
     }
 
-    fn add_entry(&mut self, line: &Line, entry: &Entry, source: OutputSource, chunk: &mut IndexedChunk) {
+    fn add_entry(
+        &mut self,
+        line: &Line,
+        number: u16,
+        entry: &Entry,
+        source: OutputSource,
+        chunk: &mut IndexedChunk,
+    ) {
         if let Some(target) = entry.edit_target() {
             self.builder.add(0, [""; 4], &[edit_label(target)], &[]);
             return self.flags.push(PassageFlags::new(0, false, PassageKind::Output));
@@ -164,10 +176,10 @@ impl SegmentWriter {
         (chunk.earliest, chunk.latest) = (chunk.earliest.min(seconds), chunk.latest.max(seconds));
         let key = xxh3_64(searchable.text.as_bytes()) << 32 | u64::from(seconds);
         let (offset, length, line_hash) = (line.offset, line.bytes.len() as u32, xxh3_64(line.bytes) as u32);
-        let sensitivity = source.sensitivity as u32;
+        let sensitivity = source.sensitivity as u16;
         for (passage, Passage { kind, bytes }) in (0..).zip(searchable.passages()) {
             let text = &searchable.text[bytes];
-            let location = PassageLocation { offset, length, line_hash, passage, sensitivity };
+            let location = PassageLocation { offset, length, line_hash, passage, sensitivity, number };
             let label = if passage == 0 { passages::label(text) } else { "" };
             let labels = (passage == 0 && searchable.env_words.has_read()).then(env_label);
             let record = bytemuck::bytes_of(&location);
@@ -180,20 +192,42 @@ impl SegmentWriter {
     }
 }
 
-/// The [`Entry::call_sources`] of the last assistant message before `offset`. A job needs them if it begins
-/// between a tool call and its result.
-fn sources_before(path: &Path, offset: u64) -> Result<HashMap<String, OutputSource>> {
-    let mut window = 64 << 10;
-    loop {
-        let start = offset.saturating_sub(window);
-        let (mut lines, mut last) = (Lines::open(path, start..offset, BUFFER)?, None);
-        while let Some(line) = lines.next()? {
-            last = session::read_entry(&line.text()).and_then(|entry| entry.call_sources()).or(last);
+/// The offsets of the records that no later copy replaces.
+fn last_copies(path: &Path, header: SessionHeader) -> Result<HashSet<u64>> {
+    Ok(Session::open_with(path, header, None)?.entries().iter().map(|entry| entry.offset).collect())
+}
+
+/// The sources of the calls that a job's results may answer, by call id.
+struct CallSources<'j> {
+    job: &'j IndexJob,
+    known: HashMap<String, OutputSource>,
+    /// The offset from which calls have been read.
+    start: u64,
+}
+
+impl<'j> CallSources<'j> {
+    fn before(job: &'j IndexJob) -> Self {
+        Self { job, known: HashMap::new(), start: job.bytes.start }
+    }
+
+    /// Takes in the next entry, and gives the source of the call that it answers. A job may begin between a call
+    /// and its result, and then reads backwards until it has the call.
+    fn next(&mut self, entry: &Entry) -> Result<OutputSource> {
+        self.known.extend(entry.call_sources());
+        let (Some(call), IndexJob { agent, path, bytes, .. }) = (entry.answered_call(), self.job) else {
+            return Ok(OutputSource::default());
+        };
+        while !self.known.contains_key(call) && self.start > 0 {
+            self.start = bytes.start.saturating_sub(((bytes.start - self.start) * 8).max(BUFFER as u64));
+            let mut earlier = HashMap::new();
+            agent.each_record(path, self.start..bytes.start, |line| {
+                earlier.extend(agent.entries(&line.text()).iter().flat_map(Entry::call_sources));
+                Ok(())
+            })?;
+            earlier.extend(self.known.drain());
+            self.known = earlier;
         }
-        if last.is_some() || start == 0 {
-            return Ok(last.unwrap_or_default());
-        }
-        window *= 8;
+        Ok(self.known.get(call).copied().unwrap_or_default())
     }
 }
 

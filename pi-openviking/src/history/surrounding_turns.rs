@@ -12,7 +12,7 @@ use super::searchable_text::{SearchableText, TextRole};
 use super::{EntryAddress, SearchScope, index};
 use crate::config::Env;
 use crate::mask::EnvWords;
-use crate::session::{Session, SessionHeader, masking, resume_command};
+use crate::session::{Agent, Session, SessionHeader, masking};
 
 /// How many entries are shown on each side, besides the prompt and the last reply of the hit's turn.
 const EACH_SIDE: usize = 4;
@@ -22,11 +22,12 @@ const NEIGHBOUR_CHARS: usize = 1500;
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SurroundingTurns {
+    pub agent: Agent,
     pub session_id: String,
     pub entry_id: String,
     pub file: PathBuf,
     pub cwd: Option<PathBuf>,
-    /// The shell command that opens the session in Pi.
+    /// The shell command that opens the session again.
     pub resume: String,
     pub entries: Vec<ShownEntry>,
 }
@@ -58,7 +59,7 @@ impl SurroundingTurns {
                 return Ok(turns);
             }
         }
-        let hint = "search again; its session may be another project's, or have been deleted, purged or rewritten by Pi";
+        let hint = "search again; its session may be another project's or an unconnected agent's, or have been deleted, purged or rewritten";
         bail!(Problem::new("notFound", format!("no past session has {address}")).hint(hint))
     }
 
@@ -102,11 +103,12 @@ impl SurroundingTurns {
         let turn_ends = prompt.into_iter().chain(outcome).filter_map(show);
         let by_position: BTreeMap<_, _> = chain!([own], before, after, turn_ends).try_collect()?;
         Ok(Some(Self {
+            agent: session.header.agent,
             session_id: session.id().into(),
             entry_id: entry_id.into(),
             file: file.into(),
             cwd: session.header.cwd.clone(),
-            resume: resume_command(file),
+            resume: session.header.agent.resume_command(session.id(), file, session.header.cwd.as_deref()),
             entries: by_position.into_values().collect(),
         }))
     }
@@ -116,7 +118,7 @@ fn shown(session: &Session, index: usize, is_hit: bool, env_words: &EnvWords) ->
     session.with_entry(index, |entry| {
         let mut source = None;
         if let (Some(call), Some(step)) = (entry.answered_call(), session.entries()[index].step()) {
-            source = session.with_entry(step, |step| step.call_sources()?.remove(call))?;
+            source = session.with_entry(step, |step| Some(step.call_sources().find(|it| it.0 == call)?.1))?;
         }
         let Some(searchable) = SearchableText::of(entry, source.unwrap_or_default()) else { return Ok(None) };
         let mut text = env_words.mask(&searchable.text).into_owned();

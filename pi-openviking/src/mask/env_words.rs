@@ -91,7 +91,10 @@ impl EnvWords {
     pub fn collect_argument(&mut self, name: &str, text: &str) {
         self.collect(text);
         let is_one_word = !text.contains(|c: char| c.is_whitespace() || c == '=') && !is_capitals(text);
-        if ["oldText", "newText"].contains(&name) && is_one_word && !is_plain_setting("", text) {
+        if ["oldText", "newText", "old_string", "new_string"].contains(&name)
+            && is_one_word
+            && !is_plain_setting("", text)
+        {
             self.insert_value(text);
         }
     }

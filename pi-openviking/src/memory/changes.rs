@@ -8,6 +8,7 @@ use super::project::not_found;
 use super::record::{FACT, RULE, checked_text, kind_of, random_id};
 use super::store::{MatchFilter, MemoryIndex};
 use super::{Actor, ForgottenList, Memory, Origin, ProjectMemory, TextFingerprint, id_in_uri};
+use crate::config::sent_blocks;
 use crate::history::{self, EntryAddress};
 use crate::session::Leaf;
 use crate::session::transcript::{Transcript, TranscriptItemKind};
@@ -53,7 +54,8 @@ pub(super) fn guessed_kind(text: &str) -> &'static str {
 impl Actor {
     pub fn check_is_user(self, action: &str) -> Result<(), Problem> {
         let problem = Problem::new("refused", format!("only the user may {action}"));
-        let hint = "the user can do it in a shell outside Pi, and change memories with /viking memory";
+        let hint =
+            "the user can do it in a shell outside the agent, and in Pi change memories with /viking memory";
         if self == Self::User { Ok(()) } else { Err(problem.hint(hint)) }
     }
 
@@ -156,7 +158,7 @@ impl ProjectMemory<'_> {
     fn source_of(&self, text: &str) -> Result<(Option<String>, bool)> {
         let Some(session_id) = self.session.id.clone() else { return Ok((None, false)) };
         let whole = Some(format!("{}{session_id}", history::SCHEME));
-        let session = self.session.file.as_ref().and_then(|file| self.env.open_session(file).ok());
+        let session = self.session.file.as_ref().and_then(|file| self.env.open_any_session(file).ok());
         let Some(session) = session.filter(|it| it.id() == session_id) else { return Ok((whole, false)) };
         let leaf = self.session.leaf.clone().filter(|id| session.tree.find(id).is_some());
         let branch = session.branch(&leaf.map_or(Leaf::Last, Leaf::Named))?;
@@ -253,6 +255,7 @@ impl ProjectMemory<'_> {
         let writer = self.store.lock()?;
         let memories = self.with_index(select)?;
         memories.iter().try_for_each(|memory| actor.check_may_change(memory))?;
+        sent_blocks::blank(&self.env.home, |line| memories.iter().any(|memory| line.contains(&memory.id)))?;
         // The memory itself goes last, so that an interrupted command can be run again.
         memories.iter().try_for_each(|memory| ForgottenList::add_memory(self.env, memory))?;
         writer.save(&mut memories.iter().map(Memory::tombstone).collect::<Vec<_>>())?;

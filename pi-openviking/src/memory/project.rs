@@ -81,7 +81,7 @@ pub(super) fn not_found(name: &str) -> Problem {
 pub(super) fn env_words(env: &Env, folder: &Path, session: &CallerSession) -> EnvWords {
     let mut words = EnvWords::of_folder(Some(folder));
     // The file is missing until Pi's first reply.
-    let read = |file: &PathBuf| crate::session::masking::env_words(&env.open_session(file).ok()?).ok();
+    let read = |file: &PathBuf| crate::session::masking::env_words(&env.open_any_session(file).ok()?).ok();
     session.file.iter().filter_map(read).for_each(|own| words.add(own));
     words
 }

@@ -3,12 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use itertools::Itertools;
 use serde::Serialize;
 use walkdir::WalkDir;
 
-use super::{Purge, PurgePlan, TextMatcher};
+use super::{Purge, PurgePlan, SessionToPurge, TextMatcher};
 use crate::config::Env;
 use crate::history;
+use crate::session::Agent;
 
 /// The folders of our home that hold programs, not data.
 const PROGRAMS: [&str; 4] = ["bin", "cache", "python", "venv"];
@@ -20,7 +22,7 @@ pub struct PurgeOutcome {
     pub verified: bool,
     /// Session ids and URIs of which the server still has something, or may have.
     pub remaining: Vec<String>,
-    /// Pi's files that still hold the session or the text.
+    /// The agents' files that still hold the session or the text.
     pub pi_files: Vec<PathBuf>,
     /// Files of a managed server that hold the text and that no route serves, such as logs and backups.
     pub other_files: Vec<PathBuf>,
@@ -35,11 +37,39 @@ pub(super) fn run(purge: &Purge, plan: &PurgePlan, remaining: Vec<String>) -> Re
             pi_files.push(file.clone());
         }
     }
+    let copies = plan.sessions.iter().flat_map(|session| other_copies(purge.env, session)).unique();
+    pi_files
+        .extend(copies.filter(|file| purge.text().is_none_or(|text| text.is_in_file(file).unwrap_or(false))));
     if let Some(text) = purge.text() {
         pi_files.extend(outputs_holding(purge.env, text));
         other_files = files_holding(&purge.env.home.dir, text);
     }
     Ok(PurgeOutcome { verified: remaining.is_empty() && !is_indexed, remaining, pi_files, other_files })
+}
+
+/// Where another agent keeps more of a session: its subagents' logs, long outputs, and lists of prompts.
+fn other_copies(env: &Env, session: &SessionToPurge) -> Vec<PathBuf> {
+    let Some(log) = session.files.first().filter(|_| session.agent != Agent::Pi) else { return Vec::new() };
+    let in_folder = |folder: PathBuf, depth| {
+        let files =
+            WalkDir::new(folder).max_depth(depth).into_iter().flatten().filter(|it| it.file_type().is_file());
+        files.map(walkdir::DirEntry::into_path)
+    };
+    let is_list = |file: &PathBuf| {
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        ["history.jsonl", "logs.json", ".sqlite", ".sqlite-wal"].iter().any(|end| name.ends_with(end))
+    };
+    let home = if session.agent == Agent::GeminiCli {
+        log.ancestors().nth(2).map(Into::into)
+    } else {
+        Some(session.agent.home(&env.places))
+    };
+    let id = TextMatcher::new(&session.session_id).ok();
+    let names_it = |file: &PathBuf| id.as_ref().is_some_and(|id| id.is_in_file(file).unwrap_or(false));
+    let lists = home.into_iter().flat_map(|home| in_folder(home, 1)).filter(is_list).filter(names_it);
+    // A resumed document of Gemini CLI stays beside its journal.
+    let document = Some(log.with_extension("json")).filter(|it| it != log && it.is_file());
+    in_folder(log.with_file_name(&session.session_id), 4).chain(document).chain(lists).collect()
 }
 
 pub(super) fn files_holding(home: &Path, text: &TextMatcher) -> Vec<PathBuf> {

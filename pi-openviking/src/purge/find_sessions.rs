@@ -8,16 +8,19 @@ use shared::observer::Silent;
 
 use super::server_data::{SharedUser, unless_forbidden};
 use super::{Purge, PurgeTarget, TextMatcher, unfinished_sessions};
+use crate::config::Connections;
 use crate::history::EntryAddress;
 use crate::openviking::managed_server;
 use crate::recording::server_storage::SessionRecord;
 use crate::recording::sync::SyncJournal;
-use crate::session::{FileStamp, Session, SessionHeader, discovery, lookup};
+use crate::session::{Agent, FileStamp, Session, SessionHeader, discovery, lookup};
 
 impl Purge<'_> {
     /// Every session file on this machine, wherever it is kept.
     pub(super) fn session_files(&self, journals: &[SyncJournal]) -> Vec<(PathBuf, SessionHeader)> {
-        let mut files = BTreeSet::from_iter(discovery::all(&self.env.places, self.observer));
+        let folders = Connections::load(&self.env.home).session_folders(&self.env.places, &Agent::ALL);
+        let mut files: BTreeSet<_> =
+            discovery::stamped(&folders, &[], self.observer).into_iter().map(|it| it.path).collect();
         files.extend(journals.iter().map(|journal| journal.file.clone()).filter(|file| file.is_file()));
         if let PurgeTarget::Session(name) = &self.target {
             files.extend(Some(self.env.places.resolve(name)).filter(|file| file.is_file()));
@@ -39,13 +42,14 @@ impl Purge<'_> {
         let text = match &self.target {
             PurgeTarget::Text(text) => text,
             PurgeTarget::Session(name) => {
+                known.extend(files.iter().filter(|it| it.1.agent != Agent::Pi).map(|it| it.1.id.clone()));
                 ids.insert(self.id_of(name, known)?);
                 return Ok(ids);
             }
         };
         for (done, (file, header)) in (1..).zip(files) {
             ids.extend(text.is_in_session(file)?.then(|| header.id.clone()));
-            known.insert(header.id.clone());
+            known.extend((header.agent == Agent::Pi).then(|| header.id.clone()));
             self.observer.progress("Reading sessions", done, files.len() as u64);
         }
 

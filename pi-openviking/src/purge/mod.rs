@@ -1,7 +1,7 @@
 //! Deleting sessions for good from the server and from this machine's memories, index and state.
 //!
 //! Making a [`PurgePlan`] changes nothing. Carrying it out first lists each session as purged, so that nothing
-//! uploads it again, then deletes what there is and checks the result. Pi's own files are only read.
+//! uploads it again, then deletes what there is and checks the result. The agents' own files are only read.
 
 mod final_check;
 mod find_sessions;
@@ -24,13 +24,14 @@ use self::final_check::files_holding;
 pub use self::server_data::PurgeCounts;
 use self::server_data::{ServerData, SharedUser};
 pub use self::text_matcher::TextMatcher;
-use crate::config::{Env, PurgedSessions, due_dir, lock_path, session_dir, session_tag};
+use crate::config::{Env, PurgedSessions, due_dir, lock_path, sent_blocks, session_dir, session_tag};
 use crate::history;
 use crate::memory::Memory;
 use crate::openviking::client::{CONNECT_DEADLINE, Dialect, Server};
 use crate::openviking::managed_server::{self, ManagedServer};
 use crate::openviking::reindex::reindex;
 use crate::recording::sync::{self, Ack, SyncJournal};
+use crate::session::{Agent, SessionHeader};
 
 /// How long a running checkpoint step is waited for. It may be waiting for a model to describe images.
 const STEP_TIMEOUT: Duration = Duration::from_mins(10);
@@ -49,12 +50,20 @@ pub enum PurgeTarget {
 #[serde(rename_all = "camelCase")]
 pub struct SessionToPurge {
     pub session_id: String,
+    pub agent: Agent,
     pub cwd: Option<PathBuf>,
     pub started: Option<String>,
-    /// Pi's own files of the session, which are not deleted.
+    /// The agent's own files of the session, which are not deleted.
     pub files: Vec<PathBuf>,
     /// What the server has of it. `None` if the server did not answer.
     pub server: Option<PurgeCounts>,
+}
+
+impl SessionToPurge {
+    /// A fork in Claude Code does not name its parent, but begins with a copy of its first message, and so at its time.
+    fn origin(&self) -> Option<&str> {
+        self.started.as_deref().filter(|_| self.agent == Agent::ClaudeCode)
+    }
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -117,6 +126,7 @@ impl<'a> Purge<'a> {
             let mut session = SessionToPurge { session_id, server, ..Default::default() };
             for (file, header) in files.iter().filter(|(_, header)| header.id == session.session_id) {
                 (session.cwd, session.started) = (header.cwd.clone(), header.timestamp.clone());
+                session.agent = header.agent;
                 session.files.push(file.clone());
             }
             plan.sessions.push(session);
@@ -141,7 +151,17 @@ impl<'a> Purge<'a> {
             };
             plan.sessions.retain(|it| !it.files.is_empty() || is_held(it) || is_known(&it.session_id));
             let is_purged = |file: &PathBuf| plan.sessions.iter().any(|session| session.files.contains(file));
-            let forks = files.iter().filter(|(_, header)| header.parent.as_ref().is_some_and(is_purged));
+            let is_copy = |header: &SessionHeader| {
+                plan.sessions.iter().any(|it| {
+                    it.session_id != header.id
+                        && it.origin().is_some_and(|at| {
+                            header.agent == it.agent && header.timestamp.as_deref() == Some(at)
+                        })
+                })
+            };
+            let forks = files
+                .iter()
+                .filter(|(_, header)| header.parent.as_ref().is_some_and(is_purged) || is_copy(header));
             plan.forks = forks.map(|(file, _)| file.clone()).collect();
         }
         Ok(plan)
@@ -153,8 +173,10 @@ impl<'a> Purge<'a> {
 
     pub fn carry_out(&self, plan: &PurgePlan) -> Result<PurgeOutcome> {
         let env = self.env;
-        for SessionToPurge { session_id, files, .. } in &plan.sessions {
-            PurgedSessions::add(&env.home, session_id, files)?;
+        let kept =
+            plan.forks.iter().filter_map(|file| Some(SessionHeader::read_any(file).ok()?.id)).collect_vec();
+        for session @ SessionToPurge { session_id, files, .. } in &plan.sessions {
+            PurgedSessions::add(&env.home, session_id, files, session.origin(), &kept)?;
             write_atomic(&session_marker(env, session_id), session_id.as_bytes(), WriteMode::Secret)?;
         }
         if plan.renews_index {
@@ -166,6 +188,16 @@ impl<'a> Purge<'a> {
             drop(Lock::acquire(&lock_path(env, session_id, "work")?, STEP_TIMEOUT)?);
         }
         history::erase(env)?;
+        let names = || {
+            plan.sessions
+                .iter()
+                .map(|it| &*it.session_id)
+                .chain(plan.memories.iter().filter_map(|uri| uri.rsplit('/').next()))
+        };
+        sent_blocks::blank(&env.home, |line| {
+            names().any(|name| line.contains(name))
+                || self.text().is_some_and(|text| text.is_in(line.as_bytes()))
+        })?;
         let memories_left = self.purge_memories(plan)?;
         let mut remaining = match &self.server {
             Ok(server) => self.delete_from_server(server, plan)?,

@@ -1,10 +1,9 @@
 //! One entry of a session, in a form that does not depend on the agent that wrote it.
 //!
-//! [`super::read_entry`] makes it from a line of a log, and it borrows from that line. Nothing in it is
+//! [`super::Agent::entries`] makes it from a record of a log, and it borrows from that record. Nothing in it is
 //! masked yet.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 
 use crate::canonical::Value;
 use crate::mask::Sensitivity;
@@ -66,6 +65,8 @@ pub enum EntryPart<'a> {
         target_id: Cow<'a, str>,
         replacement: Option<Vec<Self>>,
     },
+    /// The user went back to before the entry with this id, which leaves it and all after it on another branch.
+    Rewind(Cow<'a, str>),
 }
 
 #[derive(Debug, PartialEq)]
@@ -73,8 +74,24 @@ pub struct ToolCall<'a> {
     pub id: Cow<'a, str>,
     pub tool: Cow<'a, str>,
     pub arguments: Value<'a>,
-    /// The reader sets this, since only it knows which argument is a path or a command.
     pub source: OutputSource,
+}
+
+impl<'a> ToolCall<'a> {
+    pub fn new(id: Cow<'a, str>, tool: Cow<'a, str>, arguments: Value<'a>) -> Self {
+        // An agent puts the name of the MCP server before that of our tool.
+        let ours = tool.rfind("viking_").filter(|_| tool.starts_with("mcp"));
+        let tool = ours.map(|at| tool[at..].to_owned().into()).unwrap_or(tool);
+        let first_of = |keys: &[&str]| keys.iter().find_map(|key| arguments.text(key));
+        let (path, command) =
+            (first_of(&["path", "file_path", "absolute_path"]), first_of(&["command", "cmd"]));
+        let runs_command = command.is_some();
+        // A path or command decides alone, so that a file whose text mentions `.env` is not taken for one.
+        let subject = path.or(command).unwrap_or_else(|| arguments.to_text().into());
+        let mut source = OutputSource::of_command(&subject);
+        source.is_memory = is_ours(&tool) || (runs_command && source.is_memory);
+        Self { id, tool, arguments, source }
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -108,13 +125,12 @@ impl<'a> Entry<'a> {
         if let [EntryPart::Edit { target_id, .. }] = &self.parts[..] { Some(target_id) } else { None }
     }
 
-    /// The source of each tool call's output, by call id. `None` unless the assistant speaks.
-    pub fn call_sources(&self) -> Option<HashMap<String, OutputSource>> {
-        let sources = self.parts.iter().filter_map(|part| match part {
+    /// The source of each tool call's output, by call id.
+    pub fn call_sources(&self) -> impl Iterator<Item = (String, OutputSource)> {
+        self.parts.iter().filter_map(|part| match part {
             EntryPart::ToolCall(call) => Some((call.id.to_string(), call.source)),
             _ => None,
-        });
-        (self.speaker == Speaker::Assistant).then(|| sources.collect())
+        })
     }
 }
 

@@ -9,8 +9,8 @@ use anyhow::Result;
 use fs_err::File;
 use shared::Problem;
 
-/// The longest line. Node cannot make a longer string, so Pi never writes one.
-const LINE_LIMIT: u64 = 512 << 20;
+/// The longest line. Node cannot make a longer string, so no agent writes one.
+pub const LINE_LIMIT: u64 = 512 << 20;
 
 /// A line that is not blank.
 pub struct Line<'a> {
@@ -76,7 +76,9 @@ impl<'p> Lines<'p> {
             }
             if length > LINE_LIMIT {
                 let message = format!("{} has a line longer than 512 MiB", self.path.display());
-                return Err(Problem::new("tooLarge", message).hint("check that Pi wrote this file").into());
+                return Err(Problem::new("tooLarge", message)
+                    .hint("check that an agent wrote this file")
+                    .into());
             }
             let (offset, index) = (self.offset, self.count);
             self.offset += length;

@@ -33,7 +33,7 @@ pub fn env_words(session: &Session) -> Result<EnvWords> {
                     EntryPart::ToolCall(call) if call.source.sensitivity == Sensitivity::EnvFile => {
                         let collect = &mut |name: &str, text: &str| words.collect_argument(name, text);
                         each_string("", &call.arguments, collect);
-                        env_calls.entry(node.step()).or_default().push(call.id.to_string());
+                        env_calls.entry(Some(index)).or_default().push(call.id.to_string());
                     }
                     EntryPart::Text(text) => collect_env_values(text, is_env_file, &mut words),
                     _ => {}

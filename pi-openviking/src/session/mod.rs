@@ -1,18 +1,29 @@
-//! Reading an agent's sessions. Only `pi` knows the format of Pi's files: search, transcripts and
-//! learning read the neutral [`entry::Entry`] that it makes.
+//! Reading the agents' sessions. Only `pi` and `others` know the formats of their files: search, transcripts and
+//! learning read the neutral [`entry::Entry`] that those make.
 
+mod agent;
+pub mod discovery;
 pub mod entry;
+mod file;
+mod header;
 pub(crate) mod lines;
+pub mod lookup;
 pub mod masking;
+pub mod others;
 pub mod pi;
 pub mod transcript;
+mod tree;
+mod tree_cache;
 
 use std::time::UNIX_EPOCH;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::pi::{CHANGED, DamagedLine, Leaf, Session, SessionHeader, discovery, lookup};
-pub use self::pi::{id_from_offset, lookup::resume_command, may_be_prompt, read_entry};
+pub use self::agent::{Agent, shell_word};
+pub use self::file::{CHANGED, DamagedLine, Leaf, Session};
+pub use self::header::SessionHeader;
+pub use self::pi::read_entry;
+pub use self::tree::{LineDamage, SessionTree, TreeEntry, id_from_offset};
 
 /// Enough of a file's metadata to tell that it was written to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

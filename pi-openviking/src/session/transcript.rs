@@ -1,10 +1,11 @@
 //! A range of a session as a model may read it: masked, with the user's edits, and without recalled text.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use anyhow::Result;
+use itertools::Itertools;
 
 use super::entry::{Entry, EntryPart, OutputSource, Speaker};
 use super::masking::{self, masked, masked_json};
@@ -56,10 +57,12 @@ impl Transcript {
         let edits: Vec<_> = edit_lines.iter().filter_map(|line| read_entry(line)).collect();
         let mut reader = TranscriptReader::new(&edits, masking::env_words(session)?);
         // A range may begin between a call and its result, and masking the result takes the call.
-        if let Some(step) = branch[range.clone()].iter().find_map(|&index| session.entries()[index].step()) {
+        let within: HashSet<usize> = branch[range.clone()].iter().copied().collect();
+        let steps = branch[range.clone()].iter().filter_map(|&index| session.entries()[index].step());
+        for step in steps.filter(|step| !within.contains(step)).unique() {
             session.with_entry(step, |entry| reader.read(entry))?;
-            reader.items.clear();
         }
+        reader.items.clear();
         for &index in &branch[range] {
             session.with_entry(index, |entry| reader.read(entry))?;
         }
@@ -131,7 +134,7 @@ impl<'e> TranscriptReader<'e> {
 
     fn read(&mut self, entry: &Entry) {
         use TranscriptItemKind as Kind;
-        self.call_sources.extend(entry.call_sources().unwrap_or_default());
+        self.call_sources.extend(entry.call_sources());
         let parts: Vec<&EntryPart> = match self.edits.get(entry.id.as_deref().unwrap_or_default()) {
             Some(None) => return,
             Some(Some(replacement)) => replacement.iter().collect(),

@@ -8,6 +8,7 @@ use serde::Serialize;
 use shared::Problem;
 use shared::tool_table::CallerSession;
 
+use crate::agents::AgentStatus;
 use crate::config::retry_state::{RetryState, StoredFailure};
 use crate::config::{Env, Exclusion, Repository, observation_log};
 use crate::context::checkpoint::CheckpointStatus;
@@ -59,6 +60,8 @@ pub struct VikingStatus {
     pub checkpoints: Option<CheckpointStatus>,
     pub takeover: Option<takeover::TakeoverStatus>,
     pub memory: MemoryStatus,
+    /// The other agents that are connected or have logs.
+    pub agents: Vec<AgentStatus>,
     pub observation: observation_log::LogStatus,
 }
 
@@ -85,6 +88,7 @@ impl VikingStatus {
             capability: "unknown",
             excluded: env.uploads_off().or_else(|| env.inactive_in(&env.places.project)),
             memory: MemoryStatus::of(env, None),
+            agents: AgentStatus::all(env),
             observation: env.log.health(),
             ..Self::default()
         };
@@ -120,11 +124,12 @@ impl VikingStatus {
         Ok(())
     }
 
-    /// Whether the memory files can be read, learning has not failed, and the server, if there is one, answers and has all of the session.
+    /// Whether the memory files can be read, learning has not failed, each connection works, and the server, if there is one, answers and has all of the session.
     pub fn is_well(&self) -> bool {
         let is_recorded = self.connected && self.session.as_ref().is_none_or(SyncReport::is_complete);
         (is_recorded || !self.has_server)
             && self.memory.learning.state != "failed"
+            && self.agents.iter().all(|agent| agent.problems.is_empty())
             && self.memory.flaws.is_empty()
     }
 }

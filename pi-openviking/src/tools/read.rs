@@ -83,7 +83,8 @@ impl Caller<'_> {
             Problem::new("refused", format!("{uri} is outside this memory"))
                 .hint("`sessionScopedMemory` keeps sessions apart")
         })?;
-        let scope = SearchScope { all_projects: !for_model, ..SearchScope::default() };
+        let scope =
+            SearchScope { all_projects: !for_model, all_agents: !for_model, ..SearchScope::default() };
         let mut turns = SurroundingTurns::find(env, &address, scope, for_model, self.observer)?;
         if for_model {
             let forgotten = ForgottenList::of_project(env)?;
@@ -131,7 +132,12 @@ pub(super) fn is_memory_folder(uri: &str) -> bool {
 
 fn render_turns(turns: &SurroundingTurns) -> String {
     let folder = turns.cwd.as_ref().map(|cwd| format!(", in {}", cwd.display())).unwrap_or_default();
-    let mut text = format!("Session {}{folder}\nResume it with: {}\n", turns.session_id, turns.resume);
+    let mut text = format!(
+        "Session {} of {}{folder}\nResume it with: {}\n",
+        turns.session_id,
+        turns.agent.title(),
+        turns.resume
+    );
     let mut long_hit = String::new();
     for entry in &turns.entries {
         let is_hit = entry.entry_id == turns.entry_id;

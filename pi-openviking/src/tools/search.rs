@@ -17,6 +17,7 @@ use crate::memory::ForgottenList;
 use crate::memory::search::{SearchResult, merge};
 use crate::memory::server::{ServerContact, ServerMemory, TextHit};
 use crate::openviking::client::PROBE_DEADLINE;
+use crate::session::Agent;
 
 pub const DEFAULT_LIMIT: u16 = 10;
 
@@ -30,6 +31,7 @@ pub struct SearchRequest<'a> {
     pub local: bool,
     pub all_projects: bool,
     pub period: Option<Period>,
+    pub agent: Option<Agent>,
 }
 
 #[derive(Serialize)]
@@ -51,7 +53,7 @@ impl SearchRequest<'_> {
             caller.check_active()?;
         }
         let scope = self.scope.map(str::trim);
-        let asks_for_past = self.local || self.period.is_some();
+        let asks_for_past = self.local || self.period.is_some() || self.agent.is_some();
         let is_past_only =
             asks_for_past || scope.map(|it| it.trim_end_matches('/')) == history::SCHEME.strip_suffix('/');
         let is_everywhere = scope.is_none_or(|it| it == "viking://");
@@ -94,7 +96,12 @@ impl SearchRequest<'_> {
         let search = HistorySearch {
             query: self.query,
             limit: self.limit,
-            scope: SearchScope { all_projects: self.all_projects, except: session.id.as_deref() },
+            scope: SearchScope {
+                all_projects: self.all_projects,
+                all_agents: !caller.is_model,
+                agent: self.agent,
+                except: session.id.as_deref(),
+            },
             period: self.period.clone().unwrap_or(dates::ALWAYS),
             budget: IndexingBudget::Complete,
             excerpt: ExcerptSize::ByRank,
@@ -145,8 +152,12 @@ fn render_past_hit(hit: &HistoryHit, places: &Places, paint: Paint) -> String {
         excerpt.extend([plain, &paint(marked, &Style::new().bold().yellow())]);
         (rest, offset) = (&rest[plain.len() + marked.len()..], end);
     }
-    let origin =
-        format!("{}, {} in \"{}\"{folder}", local_time(hit.timestamp.as_deref()), hit.role, hit.title);
+    let time = local_time(hit.timestamp.as_deref());
+    let mut origin = format!("{time}, {} in \"{}\"{folder}", hit.role, hit.title);
+    // Pi's command has a long path, and is shown for the best hit alone.
+    if hit.agent != Agent::Pi {
+        origin = format!("{origin}, {}: {}", hit.agent.title(), hit.resume);
+    }
     format!("[{:.2}] {}\n  {}\n  {excerpt}{rest}", hit.score, hit.uri, paint(&origin, &Style::new().dim()))
 }
 

@@ -5,6 +5,7 @@ import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { binary, repo, Sandbox } from "../../harness/sandbox.ts";
 import { adding } from "./adding.ts";
+import { agents } from "./agents.ts";
 import { chart } from "./chart.ts";
 import { idle, start } from "./idle.ts";
 import { managed } from "./managed.ts";
@@ -30,6 +31,7 @@ const PARTS = {
   memories,
   takeover,
   past,
+  agents,
   managed,
 };
 const PAGE = join(repo, "docs/benchmarks/speed.md");

@@ -10,8 +10,8 @@ import { ANY_ANSWER, program, shell } from "./clock.ts";
 import { below, chinese, code, hex, log, prose, random, text } from "./inputs.ts";
 import { tools } from "./pi.ts";
 
-const PROJECTS = 20;
-const ERROR = "Error: ECONNRESET while draining the quokka ledger at src/billing/settle_invoice.ts:88";
+export const PROJECTS = 20;
+export const ERROR = "Error: ECONNRESET while draining the quokka ledger at src/billing/settle_invoice.ts:88";
 const QUERIES = {
   "a rare word": "quokka",
   "that word misspelt": "quokak",
@@ -23,7 +23,7 @@ const QUERIES = {
 };
 
 /** Writes a session of up to a megabyte. The first is in the sandbox's project, and holds the error. */
-function session(box, number) {
+export function session(box, number) {
   const id = `0199aaaa-0000-7000-8000-${String(number).padStart(12, "0")}`;
   const cwd = number % PROJECTS ? box.path(`~/project-${number % PROJECTS}`) : box.project;
   box.write(join(cwd, ".git/HEAD"), "ref: refs/heads/main\n");

@@ -183,7 +183,7 @@ pub fn history(input: &[u8]) {
     let search = HistorySearch {
         query: &query,
         limit: 3,
-        scope: SearchScope { all_projects: true, except: None },
+        scope: SearchScope { all_projects: true, ..SearchScope::default() },
         period: dates::ALWAYS,
         budget: IndexingBudget::Complete,
         excerpt: [ExcerptSize::ByRank, ExcerptSize::Chars(20 + input.len() % 200)][input.len() % 2],

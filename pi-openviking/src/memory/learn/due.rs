@@ -7,12 +7,16 @@ use anyhow::Result;
 use shared::lock::Lock;
 use shared::{Problem, files};
 
-use super::UnreadSession;
-use crate::chat_model::Models;
+use super::{UnreadSession, why_excluded};
+use crate::chat_model::{ModelChoice, Models};
 use crate::config::{
     DUE_FOR, Env, Repository, is_older, lock_path, read_state, session_tag, write_due_marker,
 };
-use crate::session::{Leaf, SessionHeader};
+use crate::session::{Agent, Leaf, SessionHeader};
+
+/// Another agent holds no lock on its session, and may be killed without a word. So its session counts as ended once
+/// its log has not changed for this long.
+const IDLE: Duration = Duration::from_mins(30);
 
 fn due_marker(env: &Env, session_id: &str) -> PathBuf {
     env.home.learning().join("due").join(session_tag(session_id))
@@ -34,9 +38,9 @@ pub fn due_sessions(env: &Env) -> Vec<(PathBuf, SessionHeader)> {
         env.home.learning().join("due").read_dir().into_iter().flatten().flatten().map(|it| it.path())
     {
         let file = read_state::<PathBuf>(&marker).filter(|_| !is_older(&marker, DUE_FOR));
-        match file.and_then(|file| Some((SessionHeader::read(&file).ok()?, file))) {
+        match file.and_then(|file| Some((SessionHeader::read_lasting(&file).ok()?, file))) {
             Some((header, file)) => {
-                due.extend(matches!(env.exclusion(&header), Ok(None)).then_some((file, header)));
+                due.extend(matches!(why_excluded(env, &header), Ok(None)).then_some((file, header)));
             }
             // A marker that is only a minute old may be a temporary file that is still being written.
             None if is_older(&marker, Duration::from_mins(1)) => drop(std::fs::remove_file(marker)),
@@ -53,7 +57,7 @@ pub(super) fn is_due(env: &Env, session_id: &str) -> bool {
 
 /// Whether a session has text that a model may yet read.
 pub fn is_unread(env: &Env, file: &Path) -> Result<bool> {
-    let is_allowed = file.exists() && env.exclusion(&SessionHeader::read(file)?)?.is_none();
+    let is_allowed = file.exists() && why_excluded(env, &SessionHeader::read_lasting(file)?)?.is_none();
     Ok(is_allowed && !UnreadSession::open(env, file, &Leaf::Last, true)?.is_empty())
 }
 
@@ -61,7 +65,7 @@ pub fn is_unread(env: &Env, file: &Path) -> Result<bool> {
 pub fn mark_if_unread(env: &Env, file: &Path) -> Result<bool> {
     let is_unread = is_unread(env, file)?;
     if is_unread {
-        mark_due(env, &SessionHeader::read(file)?.id, file)?;
+        mark_due(env, &SessionHeader::read_lasting(file)?.id, file)?;
     }
     Ok(is_unread)
 }
@@ -75,8 +79,8 @@ fn is_of(env: &Env, repository: &Repository, header: &SessionHeader) -> bool {
     header.cwd.as_ref().is_some_and(|cwd| repository.includes(&Repository::of_session(&env.home, cwd)))
 }
 
-/// Reads the due sessions that no Pi has open, this project's first. A process that was left running for the session
-/// that has `just_ended` cannot tell when a model is answering, so it leaves other projects to an idle Pi.
+/// Reads the due sessions that no agent has open, this project's first. A process that was left running, as for the
+/// session that has `just_ended`, cannot tell when a model is answering, so it leaves other projects to an idle Pi.
 pub fn read_ended_sessions(
     env: &Env,
     models: &Models,
@@ -86,10 +90,15 @@ pub fn read_ended_sessions(
     let repository = Repository::at(&env.home, &env.places.project);
     let is_own = |(file, header): &(PathBuf, _)| just_ended == Some(file) || is_of(env, &repository, header);
     let (own, others): (Vec<_>, Vec<_>) = due_sessions(env).into_iter().partition(is_own);
-    for (file, header) in own.into_iter().chain(others.into_iter().filter(|_| just_ended.is_none())) {
+    for (file, header) in own.into_iter().chain(others.into_iter().filter(|_| models.is_beside_pi())) {
         let read =
             || UnreadSession::open(env, &file, &Leaf::Last, true)?.read_in_background(models, may_call);
-        if (just_ended == Some(&file) || matches!(lock_as_open(env, &header.id), Ok(Some(_))))
+        let has_ended = || match header.agent {
+            Agent::Pi => matches!(lock_as_open(env, &header.id), Ok(Some(_))),
+            _ => is_older(&file, IDLE),
+        };
+        if ModelChoice::for_agent(env, header.agent).is_on()
+            && (just_ended == Some(&file) || has_ended())
             && let Err(error) = read()
         {
             env.log.failure("learning_failure", &Problem::describe(&error), "retry");

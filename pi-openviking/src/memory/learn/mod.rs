@@ -40,10 +40,10 @@ pub use self::status::LearningStatus;
 use super::{ForgottenList, Memory, ProjectMemory};
 use crate::chat_model::{ABORTED, DAILY_CAP, ModelChoice, Models, Purpose, provider_of};
 use crate::config::retry_state::RetryFile;
-use crate::config::{Env, Repository};
+use crate::config::{Connections, Env, Repository};
 use crate::openviking::client::MODEL_UNAVAILABLE;
 use crate::session::transcript::Transcript;
-use crate::session::{Leaf, Session};
+use crate::session::{Agent, Leaf, Session, SessionHeader};
 
 /// How long a brief waits for the last session's learning. A session that starts at once after it would otherwise
 /// be told what that session has just reversed.
@@ -82,6 +82,26 @@ pub(super) fn wait_for_running(env: &Env, repository: &Repository) {
     }
 }
 
+/// Why nothing is learned from a session, if so, and what the user can do about it.
+fn why_excluded(env: &Env, header: &SessionHeader) -> Result<Option<(String, String)>> {
+    let (agent, is_connected) = (header.agent, Connections::load(&env.home).includes(header.agent));
+    let connect = format!("`pi-openviking connect {}", agent.name());
+    Ok(Some(match env.exclusion(header)? {
+        Some(exclusion) => (exclusion.to_string(), "`pi-openviking config` shows where that is set".into()),
+        None if header.is_subagent => {
+            ("it is a subagent's".into(), "name the session that started it".into())
+        }
+        None if !is_connected => (format!("{} is not connected", agent.title()), format!("run {connect}`")),
+        None if agent != Agent::Pi && matches!(ModelChoice::for_agent(env, agent), ModelChoice::Declined) => {
+            (
+                format!("no model may read the sessions of {}", agent.title()),
+                format!("{connect} --learn` lets its own do that, or name one with the setting `chatModel`"),
+            )
+        }
+        None => return Ok(None),
+    }))
+}
+
 /// The unread part of one session.
 pub struct UnreadSession<'e> {
     project: ProjectMemory<'e>,
@@ -94,11 +114,11 @@ pub struct UnreadSession<'e> {
 impl<'e> UnreadSession<'e> {
     /// Fails with the kind `excluded` if the user's settings keep the session from being learned from.
     pub fn open(env: &'e Env, file: &Path, leaf: &Leaf, is_over: bool) -> Result<Self> {
-        let session = env.open_session(file)?;
-        if let Some(exclusion) = env.exclusion(&session.header)? {
-            let problem =
-                Problem::new("excluded", format!("nothing is learned from this session: {exclusion}"));
-            bail!(problem.hint("`pi-openviking config` shows where that is set"));
+        let session = env.open_any_session(file)?;
+        if let Some((why, hint)) = why_excluded(env, &session.header)? {
+            bail!(
+                Problem::new("excluded", format!("nothing is learned from this session: {why}")).hint(hint)
+            );
         }
         let no_folder =
             Problem::new("notSession", "the session names no folder, so it belongs to no project");
@@ -144,12 +164,16 @@ impl<'e> UnreadSession<'e> {
         Ok(starts.into_iter().chain([stretch.end]).tuple_windows().map(|(start, end)| start..end).collect())
     }
 
-    /// Fails once a purge has barred the session, which may happen while a model is answering.
+    /// Fails once a purge or a `disconnect` has barred the session, which may happen while a model is answering.
     fn check_not_purged(&self) -> Result<()> {
-        match self.env().exclusion(&self.session.header)? {
-            Some(exclusion) => bail!(Problem::new(ABORTED, format!("learning stopped: {exclusion}"))),
+        match why_excluded(self.env(), &self.session.header)? {
+            Some((why, _)) => bail!(Problem::new(ABORTED, format!("learning stopped: {why}"))),
             None => Ok(()),
         }
+    }
+
+    pub fn agent(&self) -> Agent {
+        self.session.header.agent
     }
 
     /// Whether there is nothing to read now.
@@ -228,7 +252,7 @@ impl<'e> UnreadSession<'e> {
             progress.save(env, id)?;
         }
         let mut stretches = progress.stretches(&self.session, &self.branch, self.is_over);
-        if matches!(models.choice, ModelChoice::Session) {
+        if matches!(models.choice, ModelChoice::Session) && self.agent() == Agent::Pi {
             stretches = stretches.into_iter().map(|it| self.by_provider(it)).flatten_ok().try_collect()?;
         }
         for stretch in stretches {

@@ -10,6 +10,7 @@ pub struct RecallBlock {
     heading: Option<String>,
     /// The remaining budget, in quarters of a token.
     quarters_left: usize,
+    bytes_left: usize,
 }
 
 const CLOSING: &str = "</openviking-context>";
@@ -39,7 +40,13 @@ impl RecallBlock {
 
     fn new(opening: &'static str, tokens: u64) -> Self {
         let quarters_left = (tokens as usize * 4).saturating_sub(opening.len() + 1 + CLOSING.len());
-        Self { opening, lines: Vec::new(), heading: None, quarters_left }
+        Self { opening, lines: Vec::new(), heading: None, quarters_left, bytes_left: usize::MAX }
+    }
+
+    /// Also keeps the whole block within `max_bytes`.
+    pub(super) fn within(self, max_bytes: Option<usize>) -> Self {
+        let wrapper = self.opening.len() + 1 + CLOSING.len();
+        Self { bytes_left: max_bytes.unwrap_or(usize::MAX).saturating_sub(wrapper), ..self }
     }
 
     /// Starts a section, whose heading is left out if it gets no line.
@@ -50,9 +57,13 @@ impl RecallBlock {
     /// Adds up to `chars` of a masked text as one line, with the URI or id that `name`s it. Gives whether it fitted.
     pub(super) fn add_line(&mut self, text: &str, name: &str, chars: usize) -> bool {
         let line = format!("- {} ({})", shown(text, chars), shown(name, 1000));
-        let needed = self.heading.iter().chain([&line]).map(|line| token_quarters(line) + 1).sum();
-        let Some(quarters_left) = self.quarters_left.checked_sub(needed) else { return false };
-        self.quarters_left = quarters_left;
+        let needed =
+            |size: fn(&str) -> usize| self.heading.iter().chain([&line]).map(|line| size(line) + 1).sum();
+        let quarters_left = self.quarters_left.checked_sub(needed(token_quarters));
+        let Some(left) = quarters_left.zip(self.bytes_left.checked_sub(needed(str::len))) else {
+            return false;
+        };
+        (self.quarters_left, self.bytes_left) = left;
         self.lines.extend(self.heading.take().into_iter().chain([line]));
         true
     }

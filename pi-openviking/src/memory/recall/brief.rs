@@ -11,7 +11,7 @@ use shared::{Observer, text};
 use super::overruling::{later_memory, retired_since, share_subject};
 use super::past_sessions::Excerpt;
 use super::server_query::PendingQuery;
-use super::{RecallBlock, RecallRequest, RecallResult, handoff};
+use super::{RecallBlock, RecallRequest, RecallResult, Urgency, handoff};
 use crate::config::Env;
 use crate::memory::replica::{Replica, ReplicaPart};
 use crate::memory::server::ServerMemory;
@@ -36,7 +36,9 @@ pub fn brief(env: &Env, request: &RecallRequest, observer: &dyn Observer) -> Res
     let project = ProjectMemory::open(env, &env.places.project, &request.session())?;
     let last_turn = if env.isolates_sessions() { Vec::new() } else { handoff::last_turn(env, own) };
     let miss = exchange.and_then(|exchange| exchange.answer(wait).err());
-    learn::wait_for_running(env, &project.repository);
+    if request.urgency != Urgency::Hook {
+        learn::wait_for_running(env, &project.repository);
+    }
 
     let forgotten = ForgottenList::load(env, &project.repository)?;
     let unread = learn::unread_statements(env, &project.repository, own);
@@ -47,7 +49,7 @@ pub fn brief(env: &Env, request: &RecallRequest, observer: &dyn Observer) -> Res
             project: &project,
             forgotten: &forgotten,
             unread: &unread,
-            block: RecallBlock::for_brief(env.config.recall.profile_token_budget),
+            block: RecallBlock::for_brief(env.config.recall.profile_token_budget).within(request.max_bytes),
             texts: HashSet::new(),
             given: 0,
             left_out: 0,

@@ -54,7 +54,7 @@ pub fn for_prompt(env: &Env, request: &RecallRequest, observer: &dyn Observer) -
         index.flaws.iter().for_each(|flaw| observer.warn(flaw));
         selection.lines(index, prompt, &server_hits, &turns)
     })?;
-    Ok(RecallResult { miss, ..assemble(env, lines) })
+    Ok(RecallResult { miss, ..assemble(env, request, lines) })
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -169,10 +169,13 @@ impl Selection<'_> {
     }
 }
 
-fn assemble(env: &Env, lines: Vec<Line>) -> RecallResult {
+fn assemble(env: &Env, request: &RecallRequest, lines: Vec<Line>) -> RecallResult {
     let settings = env.config.recall;
-    let (mut block, mut added, mut room) =
-        (RecallBlock::for_prompt(settings.token_budget), Vec::new(), settings.limit);
+    let (mut block, mut added, mut room) = (
+        RecallBlock::for_prompt(settings.token_budget).within(request.max_bytes),
+        Vec::new(),
+        settings.limit,
+    );
     for line in lines {
         let counts = line.kind != LineKind::Withdrawal;
         if (room > 0 || !counts) && block.add(&line.text, &line.uri, settings.max_content_chars as usize) {

@@ -24,7 +24,7 @@ pub fn last_turn(env: &Env, own: Option<&str>) -> Vec<Excerpt> {
     let scope = SearchScope { except: own, ..SearchScope::default() };
     let files = history::newest_session_files(env, scope, &Silent).into_iter().take(LOOKED_AT);
     // A session that cannot be read is passed over, since the brief is of use without it.
-    let mut turns = files.filter_map(|file| of_session(&env.open_session(&file).ok()?).ok()?);
+    let mut turns = files.filter_map(|file| of_session(&env.open_any_session(&file).ok()?).ok()?);
     turns.next().unwrap_or_default()
 }
 

@@ -35,6 +35,18 @@ pub enum Reachability {
     Up(Health),
 }
 
+/// How long a request may take.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Urgency {
+    /// No prompt is waiting, so there is time to index every past session and to retry a server that timed out.
+    Patient,
+    /// A prompt of Pi's waits, and Pi shows that.
+    #[default]
+    Prompt,
+    /// Another agent stands still until its hook has answered, so nothing is waited for, not even a server.
+    Hook,
+}
+
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RecallRequest {
@@ -47,10 +59,11 @@ pub struct RecallRequest {
     pub sent_long_ago: String,
     #[serde(rename = "link")]
     pub reachability: Reachability,
-    /// No prompt is waiting, so there is time to index every past session and to retry a server that timed
-    /// out.
     #[serde(skip)]
-    pub is_patient: bool,
+    pub urgency: Urgency,
+    /// The longest block that the agent passes on whole, if it has a limit.
+    #[serde(skip)]
+    pub max_bytes: Option<usize>,
 }
 
 impl RecallRequest {
@@ -71,7 +84,8 @@ impl RecallRequest {
 
     /// Whether there is a server to ask, though it may be down.
     pub fn has_server(&self, env: &Env) -> bool {
-        matches!(self.reachability, Reachability::Up(_)) || env.has_server()
+        self.urgency != Urgency::Hook
+            && (matches!(self.reachability, Reachability::Up(_)) || env.has_server())
     }
 }
 

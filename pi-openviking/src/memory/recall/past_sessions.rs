@@ -5,8 +5,8 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use shared::observer::Silent;
 
-use super::RecallRequest;
 use super::overruling::share_subject;
+use super::{RecallRequest, Urgency};
 use crate::config::Env;
 use crate::history::dates::{self, Period};
 use crate::history::{
@@ -21,6 +21,7 @@ const MAX_HITS: usize = 3;
 const LATER_HITS: usize = 5;
 /// The most that is indexed while a prompt waits. The session's recorder process indexes the rest.
 const PROMPT_INDEXING: IndexingBudget = IndexingBudget::UpTo(4 << 20);
+const HOOK_INDEXING: IndexingBudget = IndexingBudget::UpTo(256 << 10);
 
 /// A part of a past session, as one line of a block.
 #[derive(Clone)]
@@ -65,9 +66,13 @@ impl PastSessions<'_> {
         let search = HistorySearch {
             query,
             limit: if env.isolates_sessions() { 0 } else { limit },
-            scope: SearchScope { all_projects: false, except: request.session_id.as_deref() },
+            scope: SearchScope { except: request.session_id.as_deref(), ..SearchScope::default() },
             period,
-            budget: if request.is_patient { IndexingBudget::Complete } else { PROMPT_INDEXING },
+            budget: match request.urgency {
+                Urgency::Patient => IndexingBudget::Complete,
+                Urgency::Prompt => PROMPT_INDEXING,
+                Urgency::Hook => HOOK_INDEXING,
+            },
             excerpt: ExcerptSize::Chars(env.config.recall.max_content_chars as usize * 3 / 4),
             for_model: true,
             strong_only,

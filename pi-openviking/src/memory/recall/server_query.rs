@@ -47,7 +47,7 @@ impl<'a, T: Send + 'static> PendingQuery<'a, T> {
             let problem =
                 Problem::new(UNREACHABLE, format!("{} was not answering", env.credentials.shown_url()));
             Err(problem.hint("`pi-openviking status` shows whether it is back"))
-        } else if !request.is_patient && backoff.is_pausing() {
+        } else if request.urgency != super::Urgency::Patient && backoff.is_pausing() {
             Err(late("the server was late a moment ago, and prompts do not wait for it until it answers"))
         } else {
             let (sender, answer) = mpsc::channel();
@@ -114,7 +114,11 @@ pub(super) fn search(memory: &ServerMemory, request: &RecallRequest) -> Result<V
 
 /// Makes a trial search, which ends or extends the pause that follows a timeout.
 pub fn try_again(env: &Env, server: &Server) {
-    let mut request = RecallRequest { prompt: "memory".into(), is_patient: true, ..RecallRequest::default() };
+    let mut request = RecallRequest {
+        prompt: "memory".into(),
+        urgency: super::Urgency::Patient,
+        ..RecallRequest::default()
+    };
     request.reachability = Reachability::Up(server.health.clone());
     request.session_id = Some("probe".into());
     let _ = PendingQuery::start(env, &request, "recall_probe", search).answer(Duration::ZERO);

@@ -43,7 +43,7 @@ fn borrowed_file(home: &Home, places: &Places) -> Option<PathBuf> {
     if let Some(copy) = read_state::<Value>(&server_copy(home, places)) {
         return copy["imported_from"].as_str().map(|path| places.resolve(path));
     }
-    let usual = || places.resolve(places.var("CODEX_HOME").unwrap_or("~/.codex")).join("auth.json");
+    let usual = || chat::agent::AgentProgram::Codex.home(places).join("auth.json");
     Some(places.var("OPENVIKING_CODEX_BOOTSTRAP_PATH").map_or_else(usual, |path| places.resolve(path)))
 }
 

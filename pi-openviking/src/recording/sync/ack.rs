@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::canonical;
 use crate::canonical::identity::hash_of;
 use crate::config::{Env, read_state, write_state};
-use crate::session::pi::SessionTree;
+use crate::session::SessionTree;
 
 /// The name of a state file of one session on one server, without `.json`. `user` is the storage user.
 pub fn state_key(domain: &str, env: &Env, user: &str, session_id: &str) -> String {

@@ -1,12 +1,7 @@
 //! Reads a line of Pi's session file as a neutral [`Entry`].
 
 use crate::canonical::{self, Value};
-use crate::session::entry::{Entry, EntryPart, OutputSource, Speaker, ToolCall, ToolResult, is_ours};
-
-/// A quick test that saves parsing most lines. It is true for every prompt of the user's, and for a few others.
-pub fn may_be_prompt(line: &str) -> bool {
-    line.contains("\"user\"")
-}
+use crate::session::entry::{Entry, EntryPart, Speaker, ToolCall, ToolResult, is_ours};
 
 /// `None` if the line is not JSON. An unknown type of entry has no parts.
 pub fn read_entry(line: &str) -> Option<Entry<'_>> {
@@ -76,11 +71,7 @@ fn block(mut block: Value) -> Option<EntryPart> {
         Some(EntryPart::Text(text.into_unescaped()))
     } else if let Some(arguments) = block.remove("arguments") {
         let (id, tool) = (block.take_text("id").unwrap_or_default(), block.take_text("name")?);
-        // A path or command decides alone, so that a file whose text mentions `.env` is not taken for one.
-        let subject = arguments.text("path").or_else(|| arguments.text("command"));
-        let mut source = OutputSource::of_command(&subject.unwrap_or_else(|| arguments.to_text().into()));
-        source.is_memory = is_ours(&tool) || (tool == "bash" && source.is_memory);
-        Some(EntryPart::ToolCall(ToolCall { id, tool, arguments, source }))
+        Some(EntryPart::ToolCall(ToolCall::new(id, tool, arguments)))
     } else if let Some(base64) = block.take_text("data") {
         Some(EntryPart::Image { mime_type: block.take_text("mimeType")?, base64 })
     } else {

@@ -101,7 +101,7 @@ fn users_servers(launch: &AgentLaunch) -> Result<Vec<ListedServer>> {
 /// `$name` in a prompt would add the user's skill of that name to it, and skills too go off only one by one.
 fn disabled_skills(launch: &AgentLaunch) -> Value {
     let places = launch.places();
-    let codex_home = places.var("CODEX_HOME").map_or_else(|| places.home.join(".codex"), Into::into);
+    let codex_home = AgentProgram::Codex.home(places);
     let walk = |folder| WalkDir::new(folder).follow_links(true).max_depth(SKILL_DEPTH);
     let entries = [codex_home.join("skills"), places.home.join(".agents/skills")].into_iter().flat_map(walk);
     let skills = entries.flatten().filter(|entry| entry.file_name() == "SKILL.md");

@@ -42,6 +42,16 @@ impl AgentProgram {
         }
     }
 
+    /// The folder of its settings and sessions, which a variable of its own may move.
+    pub fn home(self, places: &Places) -> PathBuf {
+        let moved = |variable, usual| places.resolve(places.var(variable).unwrap_or(usual));
+        match self {
+            Self::ClaudeCode => moved("CLAUDE_CONFIG_DIR", "~/.claude"),
+            Self::Codex => moved("CODEX_HOME", "~/.codex"),
+            Self::GeminiCli => moved("GEMINI_CLI_HOME", "~").join(".gemini"),
+        }
+    }
+
     pub(super) fn command(self) -> &'static str {
         match self {
             Self::ClaudeCode => "claude",

@@ -7,23 +7,25 @@ use hashbrown::HashTable;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::to_events::{self, EventParts};
-use crate::canonical::{MAX_DEPTH, Parsed};
-use crate::session::lines::Line;
+use super::lines::Line;
+use super::others::Links;
+use crate::canonical::MAX_DEPTH;
 
-const NONE: u32 = u32::MAX;
+pub(super) const NONE: u32 = u32::MAX;
 
 /// The entry is an assistant message or a tool result. A step is one reply with the results of its calls.
-const IN_STEP: u32 = 1;
+pub(super) const IN_STEP: u32 = 1;
 /// Its parent is not the entry on the line before.
-const OUT_OF_ORDER: u32 = 2;
+pub(super) const OUT_OF_ORDER: u32 = 2;
 /// Its events lose something of its line, or damaged lines precede it, so restoring needs the raw lines.
-const VERBATIM: u32 = 4;
-const OPENS_TURN: u32 = 8;
-const OPENS_STEP: u32 = 16;
-const EDIT: u32 = 32;
-const COMPACTION: u32 = 64;
-const MENTIONS_ENV: u32 = 128;
+pub(super) const VERBATIM: u32 = 4;
+pub(super) const OPENS_TURN: u32 = 8;
+pub(super) const OPENS_STEP: u32 = 16;
+pub(super) const EDIT: u32 = 32;
+pub(super) const COMPACTION: u32 = 64;
+pub(super) const MENTIONS_ENV: u32 = 128;
+/// The flags from this bit up hold [`TreeEntry::number`].
+pub(super) const NUMBER_SHIFT: u32 = 16;
 
 /// What the tree knows of one entry. It is plain data, so that 50,000 load from the cache in one copy.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
@@ -36,19 +38,19 @@ pub struct TreeEntry {
     pub weight: u64,
     pub(super) length: u32,
     pub event_count: u32,
-    id_end: u32,
-    parent: u32,
-    turn: u32,
-    step: u32,
+    pub(super) id_end: u32,
+    pub(super) parent: u32,
+    pub(super) turn: u32,
+    pub(super) step: u32,
     /// The types of its first and last event, as indices into the tree's `part_types`.
     pub(super) first_part: u32,
     pub(super) last_part: u32,
-    flags: u32,
+    pub(super) flags: u32,
     /// The estimated tokens that it occupies in a model's context.
     pub tokens: u32,
 }
 
-/// The id of an entry that has none, which lasts until Pi opens its file and rewrites it.
+/// The id of an entry that has none, which lasts until its file is rewritten.
 pub fn id_from_offset(offset: u64) -> String {
     format!("byte-{offset}")
 }
@@ -57,7 +59,24 @@ fn link(index: u32) -> Option<usize> {
     (index != NONE).then_some(index as usize)
 }
 
+/// Whether a line has `.env` other than in `process.env.`.
+pub(super) fn names_env(line: &[u8]) -> bool {
+    let is_code = |at: usize| line[..at].ends_with(b"process") && line[at..].starts_with(b".env.");
+    memchr::memmem::find_iter(line, b".env").any(|at| !is_code(at))
+}
+
 impl TreeEntry {
+    /// An entry on `line` with no links yet.
+    pub(super) fn at(line: &Line) -> Self {
+        let (offset, line_hash, length) = (line.offset, xxh3_64(line.bytes), line.bytes.len() as u32);
+        Self { offset, line_hash, length, parent: NONE, turn: NONE, step: NONE, ..Self::zeroed() }
+    }
+
+    /// Its place among the entries of its record.
+    pub fn number(&self) -> usize {
+        (self.flags >> NUMBER_SHIFT) as usize
+    }
+
     pub fn parent(&self) -> Option<usize> {
         link(self.parent)
     }
@@ -134,14 +153,15 @@ impl std::fmt::Display for LineDamage {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct SessionTree {
     #[serde(skip)]
-    entries: Vec<TreeEntry>,
+    pub(super) entries: Vec<TreeEntry>,
     /// The ids of all entries, concatenated.
     ids: String,
     pub(super) part_types: Vec<String>,
     /// The entries whose parent has not been read yet, by that parent's id.
     pub(super) orphans: BTreeMap<String, Vec<usize>>,
     /// An orphan has found its parent, so turns and steps must be computed again.
-    has_adopted: bool,
+    pub(super) has_adopted: bool,
+    pub(super) links: Links,
     #[serde(skip)]
     by_id: HashTable<u32>,
 }
@@ -178,83 +198,13 @@ impl SessionTree {
         path
     }
 
-    /// Adds the entry on `line`. As in Pi, an entry whose parent is not in the file is a root, and in a file that
-    /// `lacks_ids` each follows the one before.
-    pub(super) fn push(
-        &mut self,
-        line: &Line,
-        json: &Parsed,
-        after_damage: bool,
-        lacks_ids: bool,
-    ) -> Result<(), LineDamage> {
-        let value = &json.value;
-        let id = value.text("id").or_else(|| lacks_ids.then(|| id_from_offset(line.offset).into()));
-        let (Some(id), Some(kind), Some(_)) = (id, value.text("type"), value.text("timestamp")) else {
-            return Err(LineDamage::Incomplete);
-        };
-        if self.find(&id).is_some() {
-            return Err(LineDamage::DuplicateId);
-        }
-        let index = self.entries.len();
-        let before = || Some(self.id(index.checked_sub(1).filter(|_| lacks_ids)?).to_owned().into());
-        let named_parent = value.text("parentId").or_else(before);
-        let follows_parent = named_parent.as_deref() == index.checked_sub(1).map(|before| self.id(before));
-        let parent = named_parent.as_deref().and_then(|id| self.find(id));
-        if let Some(missing) = named_parent.filter(|_| parent.is_none()) {
-            self.orphans.entry(missing.into_owned()).or_default().push(index);
-        }
-        let role = to_events::role(value);
-        // Canonical JSON sorts the sections of a system prompt, whose order matters.
-        let has_sections = |key| value.get(key).is_some_and(|it| it.get("sections").is_some());
-        let verbatim = json.lossy || after_damage || has_sections("message") || has_sections("systemMessage");
-        let is_code =
-            |at: usize| line.bytes[..at].ends_with(b"process") && line.bytes[at..].starts_with(b".env.");
-        let names_env = || memchr::memmem::find_iter(line.bytes, b".env").any(|at| !is_code(at));
-        let mentions_env = match role.as_deref() {
-            Some("assistant" | "bashExecution") => names_env(),
-            Some("toolResult" | "user") => names_env() && crate::mask::names_env_file(&line.text()),
-            _ => false,
-        };
-        let flag = |set: bool, flag: u32| if set { flag } else { 0 };
-        let parts = EventParts::of(value);
-        self.ids.push_str(&id);
-        let entry = TreeEntry {
-            offset: line.offset,
-            line_hash: xxh3_64(line.bytes),
-            weight: parts.values.iter().map(to_events::weight).sum(),
-            length: line.bytes.len() as u32,
-            event_count: parts.values.len() as u32,
-            id_end: self.ids.len() as u32,
-            parent: parent.map_or(NONE, |at| at as u32),
-            turn: NONE,
-            step: NONE,
-            first_part: self.intern(&parts.part_type(0)),
-            last_part: self.intern(&parts.part_type(parts.values.len() - 1)),
-            flags: flag(!follows_parent, OUT_OF_ORDER)
-                | flag(verbatim, VERBATIM)
-                | flag(kind == "context_edit", EDIT)
-                | flag(mentions_env, MENTIONS_ENV)
-                | flag(kind == "compaction", COMPACTION)
-                | match role.as_deref() {
-                    Some("user") => OPENS_TURN,
-                    Some("assistant") => OPENS_STEP | IN_STEP,
-                    Some("toolResult") => IN_STEP,
-                    _ => 0,
-                },
-            tokens: super::tokens::of_entry(value),
-        };
-        self.entries.push(entry);
-        self.register(index);
-        self.inherit(index);
-        for orphan in self.orphans.remove(&*id).unwrap_or_default() {
-            if self.branch(Some(index))[0] != orphan {
-                (self.entries[orphan].parent, self.has_adopted) = (index as u32, true);
-            }
-        }
-        Ok(())
+    pub(super) fn append(&mut self, id: &str, entry: TreeEntry) {
+        self.ids.push_str(id);
+        self.entries.push(TreeEntry { id_end: self.ids.len() as u32, ..entry });
+        self.register(self.entries.len() - 1);
     }
 
-    fn inherit(&mut self, index: usize) {
+    pub(super) fn inherit(&mut self, index: usize) {
         let parent = self.entries[index].parent().map(|parent| self.entries[parent]);
         let (turn, step) = parent.map_or((NONE, NONE), |parent| (parent.turn, parent.step));
         let entry = &mut self.entries[index];
@@ -287,14 +237,5 @@ impl SessionTree {
     fn register(&mut self, index: usize) {
         let hash = |&index: &u32| xxh3_64(id_at(&self.entries, &self.ids, index as usize).as_bytes());
         self.by_id.insert_unique(hash(&(index as u32)), index as u32, hash);
-    }
-
-    /// Pi has a handful of part types. Searching only the first 32 avoids quadratic time on a file with many.
-    fn intern(&mut self, part_type: &str) -> u32 {
-        let known = self.part_types.iter().take(32).position(|known| known == part_type);
-        known.unwrap_or_else(|| {
-            self.part_types.push(part_type.into());
-            self.part_types.len() - 1
-        }) as u32
     }
 }

@@ -9,11 +9,12 @@ use std::path::{Path, PathBuf};
 use shared::files::{self, WriteMode};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_64_with_seed};
 
-use super::{FileStamp, ScanProgress, Session, SessionTree, TreeEntry};
+use super::file::ScanProgress;
+use super::{FileStamp, Session, SessionTree, TreeEntry};
 use crate::canonical::identity::sha256_hex;
 
 /// The seed of the checksum. Raise it whenever [`TreeEntry`], or how it is computed, changes.
-const FORMAT: u64 = 6;
+const FORMAT: u64 = 7;
 /// The cache is rewritten once this much of the file is not in it. Less than that parses in a millisecond.
 const CACHE_AFTER_BYTES: u64 = 256 << 10;
 const SAMPLED_LINES: usize = 16;

@@ -1,4 +1,4 @@
-//! Resolves what a user calls a session: its file, its id, or a prefix of its id. Also says how to resume one.
+//! Resolves what a user calls a session: its file, its id, or a prefix of its id.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -8,6 +8,7 @@ use itertools::Itertools;
 use shared::observer::Silent;
 use shared::{Places, Problem};
 
+use super::discovery::SessionFolder;
 use super::{SessionHeader, discovery};
 
 /// The file that `name` means.
@@ -18,6 +19,17 @@ pub fn file(places: &Places, name: &Path) -> Result<PathBuf> {
         Problem::new("notFound", format!("there is no session file or id `{}`", name.display()))
             .hint("give a .jsonl file from Pi's `sessions` folder, or the id that `status` shows")
     })?)
+}
+
+/// As [`file`], but the id may also be that of a session in `others`, the folders of other agents.
+pub fn any_file(places: &Places, others: &[SessionFolder], name: &Path) -> Result<PathBuf> {
+    file(places, name).or_else(|error| {
+        let logs = discovery::stamped(others, &[], &Silent).into_iter();
+        let sessions =
+            logs.filter_map(|it| Some((SessionHeader::read_as(it.agent, &it.path).ok()?.id, it.path)));
+        let found = match_prefix(name.to_str().unwrap_or_default(), sessions, |it| &it.0)?;
+        found.map(|it| it.1).ok_or(error)
+    })
 }
 
 /// The id that `name` means. A prefix must match only one session, among local files and `recorded` ids.
@@ -38,16 +50,6 @@ pub fn id(
             match_prefix(name, ids, |id| id)?.unwrap_or_else(|| name.into())
         }
     })
-}
-
-/// The shell command that opens a session file in Pi.
-pub fn resume_command(file: &Path) -> String {
-    let path = file.to_string_lossy();
-    match path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) {
-        true => format!("pi --session {path}"),
-        false if cfg!(windows) => format!("pi --session \"{path}\""),
-        false => format!("pi --session '{}'", path.replace('\'', "'\\''")),
-    }
 }
 
 /// Pi names a file `<time>_<id>.jsonl`.
