@@ -39,7 +39,7 @@ fn masked(command: &str, output: &str) -> [String; 2] {
     ];
     let entries = lines.each_ref().map(|line| read_entry(line).unwrap());
     let [call, result] = &entries;
-    let source = call.call_sources().unwrap()["c"];
+    let source = call.call_sources().next().unwrap().1;
     let indexed = [SearchableText::of(call, OutputSource::default()), SearchableText::of(result, source)];
     let indexed: Vec<_> = indexed.into_iter().flatten().map(|said| said.text).collect();
     [Transcript::of_entries(&entries, EnvWords::default()).render(), indexed.join("\n")]

@@ -6,6 +6,7 @@ pub mod growth;
 mod hub;
 mod memory;
 mod openviking;
+mod other_agents;
 mod server;
 
 use std::collections::HashMap;
@@ -43,6 +44,8 @@ const TARGETS: &[(&str, Target)] = &[
     ("canonical", openviking::canonical),
     ("session", openviking::session),
     ("tree", openviking::tree),
+    ("logs", other_agents::logs),
+    ("settings", other_agents::settings),
     ("replies", server::replies),
     ("export", server::export),
     ("stored", openviking::stored),
