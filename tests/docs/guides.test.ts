@@ -10,7 +10,8 @@ import { found, repository } from "../pi-brainstorm/reviewers.ts";
 import { User } from "../pi-openviking/viking.ts";
 
 /** These need a server, an agent or a person. Their own tests run them; here their flags are checked. */
-const ONLY_PARSED = /^pi-openviking (setup|connect|disconnect|credentials|purge|uninstall|server|archive expand) | --model claude-code /;
+const ONLY_PARSED =
+  /^pi-openviking (setup|connect|disconnect|credentials|purge|uninstall|server|archive expand) | --model claude-code /;
 
 /** A page's commands that start one of our tools, each with the output shown below it. */
 function commandsOf(page) {

@@ -189,6 +189,70 @@ test("older logs open: Codex's bare items, and Gemini CLI's document in a folder
   assert.deepEqual(await found(user, "aardvark"), []);
 });
 
+test("a value of a `.env` file that the user attached or printed is masked where a reply repeats it", async (t) => {
+  const user = emptyHome(t);
+  const file = "MARMOT_PASSWORD=plumjamgoeswithtoast\n";
+  const attachment = { type: "file", filename: user.path(".env"), content: { file: { content: file } } };
+  const command = `<user_shell_command>\n<command>\ncat .env\n</command>\n<result>\nExit code: 0\nOutput:\n${file}</result>`;
+  const sent = ["see @.env", "\n--- Content from referenced files ---", "\nContent from @.env:\n", file];
+  const logs = [
+    new ClaudeCodeLog(user).prompt("see @.env").add("attachment", { attachment }),
+    new CodexLog(user).message("user", command),
+    new GeminiCliLog(user).add("user", { content: sent.map((text) => ({ text })), displayContent: "see @.env" }),
+  ];
+  for (const log of logs) log.reply(`The wombat of ${log.agent} is plumjamgoeswithtoast.`).save();
+  const hits = await found(user, "wombat");
+  const read = await Promise.all(hits.map((hit) => user.viking(["read", hit.uri])));
+  assert.equal(hits.length, 3);
+  assert.doesNotMatch(JSON.stringify([hits, read]), /plumjam/);
+});
+
+test("so is one that a `!` command, a subagent or the parent of a fork read", async (t) => {
+  const user = emptyHome(t);
+  const call = { command: "cat ../.env", output: "MARMOT_PASSWORD=plumjamgoeswithtoast" };
+  const [claude, helper] = [new ClaudeCodeLog(user).prompt("ask a helper"), new ClaudeCodeLog(user).calls(call)];
+  const side = helper.pending.join("").replaceAll('"isSidechain":false', '"isSidechain":true');
+  const helperLog = user.write(claude.path.replace(".jsonl", "/subagents/agent-1.jsonl"), side);
+  const parent = new CodexLog(user).calls(call).save();
+  const fork = () => new CodexLog(user, user.project, { forked_from_id: parent.id });
+  const ran = [
+    "I ran the following shell command:",
+    "```sh",
+    call.command,
+    "```",
+    "",
+    "This produced the following result:",
+  ];
+  const content = [...ran, "```", call.output, "```"].join("\n");
+  const logs = [claude, fork(), new GeminiCliLog(user).add("user", { content })];
+  for (const log of logs) log.reply(`The wombat of ${log.agent} is plumjamgoeswithtoast.`).save();
+  const hits = [...(await found(user, "wombat")), ...(await found(user, "marmot"))];
+  const read = await Promise.all(hits.map((hit) => user.viking(["read", hit.uri])));
+  assert.equal(hits.length, 5);
+  assert.doesNotMatch(JSON.stringify([hits, read]), /plumjam/);
+
+  assert.ok((await user.viking(["purge", "--text", "cat ../.env", "--yes"])).piFiles.includes(helperLog));
+  const later = fork();
+  later.reply("A later wombat.").pending[0] = later.pending[0].replace(
+    /"timestamp":"[^"]*"/,
+    '"timestamp":"2999-01-01T00:00:00Z"',
+  );
+  later.save();
+  assert.deepEqual(
+    (await found(user, "wombat")).map((it) => it.sessionId),
+    [logs[1].id],
+  );
+});
+
+test("purging a text that only a fork in Claude Code has leaves its parent", async (t) => {
+  const user = emptyHome(t);
+  const [log, fork] = [withError(new ClaudeCodeLog(user)), new ClaudeCodeLog(user)];
+  user.write(fork.path, user.read(log.path));
+  fork.prompt("the marmot's secret").save();
+  assert.deepEqual((await user.viking(["purge", "--text", "marmot", "--yes"])).piFiles, [fork.path]);
+  assert.equal((await found(user, "quokka"))[0].sessionId, log.id);
+});
+
 test("a message that Gemini CLI writes again is found as it last read", async (t) => {
   const user = emptyHome(t);
   const log = new GeminiCliLog(user).prompt("name an animal").reply("an aardvark").save();

@@ -105,7 +105,9 @@ for (const [agent, files] of Object.entries(FILES)) {
     test("settings that are broken, or have another server of our name, are refused whole", async (t) => {
       const user = emptyHome(t);
       const taken =
-        agent === "codex" ? '[mcp_servers.viking]\ncommand = "x"' : '{"mcpServers":{"viking":{"command":"x"}}}';
+        agent === "codex"
+          ? '[mcp_servers.viking]\ncommand = "x"'
+          : '{"mcpServers":{"viking":{"command":"pi-openviking","args":["mcp"]}}}';
       for (const [text, kind] of [
         ["{ oops", "config"],
         [taken, "conflict"],
@@ -181,6 +183,21 @@ test("a hook exits with 0 whatever goes wrong, and `status` says what did", asyn
   user.write("~/.claude/settings.json", { disableAllHooks: true });
   assert.deepEqual(await problems(user), ["hookMissing", "serverMissing", "hooksOff", "hookFailed"]);
   assert.equal((await user.run(TOOL, ["status"])).code, 1);
+});
+
+test("a broken settings file does not keep an agent connected", async (t) => {
+  const user = emptyHome(t);
+  await connect(user, "codex");
+  const good = user.read("~/.codex/hooks.json");
+  user.write("~/.codex/hooks.json", `${good}}`);
+  assert.equal((await user.viking(["disconnect", "codex", "--yes"], 1)).left[0].kind, "config");
+  assert.deepEqual((await user.viking(["status"])).agents, []);
+
+  const { hooks } = JSON.parse(good);
+  hooks.Stop.push({ hooks: [{ type: "command", command: "echo mine" }] });
+  user.write("~/.codex/hooks.json", { hooks });
+  assert.match((await user.viking(["disconnect", "codex", "--yes"])).text, /Trust them again/);
+  assert.deepEqual(readJson(user.path("~/.codex/hooks.json")), { hooks: { Stop: hooks.Stop.slice(1) } });
 });
 
 test("an agent's own variable moves its files, and `uninstall` disconnects it without that variable", async (t) => {

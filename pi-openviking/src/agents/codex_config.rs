@@ -18,6 +18,9 @@ pub struct CodexConfig<'p> {
     document: DocumentMut,
     /// The parser keeps neither the file's line endings nor the lack of a last one.
     has_crlf: bool,
+    lacks_ending: bool,
+    /// The text as it was read, until something is changed.
+    unchanged: Option<String>,
 }
 
 /// A hook, and its place in `hooks.json`.
@@ -50,11 +53,23 @@ impl<'p> CodexConfig<'p> {
             )
             .hint("correct the file, then try again")
         })?;
-        Ok(Self { path, document, has_crlf: text.contains("\r\n") })
+        Ok(Self {
+            path,
+            document,
+            unchanged: Some(text.into()),
+            has_crlf: text.contains("\r\n"),
+            lacks_ending: !text.is_empty() && !text.ends_with('\n'),
+        })
     }
 
     pub fn text(&self) -> String {
-        let text = self.document.to_string();
+        if let Some(text) = &self.unchanged {
+            return text.clone();
+        }
+        let mut text = self.document.to_string();
+        if self.lacks_ending {
+            text.truncate(text.trim_end_matches('\n').len());
+        }
         if self.has_crlf { text.replace("\r\n", "\n").replace('\n', "\r\n") } else { text }
     }
 
@@ -64,7 +79,9 @@ impl<'p> CodexConfig<'p> {
 
     /// The program of our server, if it is registered.
     pub fn program(&self) -> Option<&str> {
-        self.at(&[SERVERS, SERVER, "command"])?.as_str().filter(|it| registration::is_our_program(it))
+        let command = self.at(&[SERVERS, SERVER, "command"])?.as_str();
+        let second = self.at(&[SERVERS, SERVER, "args"])?.as_array()?.get(1)?.as_str();
+        command.filter(|_| registration::is_our_server(command, second))
     }
 
     /// Whether the setting at `keys` is there, and false.
@@ -84,6 +101,7 @@ impl<'p> CodexConfig<'p> {
             None if !is_new => return Err(name_taken(self.path)),
             _ => {}
         }
+        self.unchanged = None;
         let mut implicit = Table::new();
         implicit.set_implicit(true);
         let servers = self.document.entry(SERVERS).or_insert(implicit.into());
@@ -109,6 +127,7 @@ impl<'p> CodexConfig<'p> {
         let is_ours = self.program().is_some();
         let servers = self.document.get_mut(SERVERS).and_then(Item::as_table_like_mut).filter(|_| is_ours);
         let removed = servers.and_then(|servers| servers.remove(SERVER));
+        self.unchanged.take_if(|_| removed.is_some());
         let above = removed.as_ref().and_then(|it| it.as_table()?.decor().prefix()?.as_str());
         if let Some(comments) = above.filter(|text| text.contains('#')) {
             let trailing = [comments, self.document.trailing().as_str().unwrap_or_default()].concat();

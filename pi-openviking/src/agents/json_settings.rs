@@ -56,6 +56,16 @@ impl<'p> JsonSettings<'p> {
         self.root.to_serde_value().unwrap_or_default()
     }
 
+    /// This parser takes more than the agents do, such as a comma after the last item.
+    pub fn is_too_loose(text: &str) -> bool {
+        let options = ParseOptions {
+            allow_trailing_commas: false,
+            allow_loose_object_property_names: false,
+            ..ParseOptions::default()
+        };
+        CstRootNode::parse(text, &options).is_err()
+    }
+
     pub fn is_empty(&self) -> bool {
         is_bare(&self.root)
     }
@@ -92,15 +102,16 @@ impl<'p> JsonSettings<'p> {
         let servers = self.object(SERVERS)?;
         match (servers.get(SERVER), our_server(&servers)) {
             (None, _) => drop(servers.append(SERVER, input(server.clone()))),
-            (_, Some(ours)) => ["command", "args"].iter().for_each(|key| set(&ours, key, &server[key])),
+            (_, Some(ours)) => set(&ours, "command", &server["command"]),
             (Some(_), None) => return Err(name_taken(self.path)),
         }
         Ok(())
     }
 
-    /// Removes our hooks and server, and what they leave empty unless `keeps` its key.
-    pub fn remove_ours(&self, agent: Agent, keeps: impl Fn(&str) -> bool) {
-        let Some(top) = self.root.object_value() else { return };
+    /// Removes our hooks and server, and what they leave empty unless `keeps` its key. Gives whether that
+    /// moved a hook of the user's.
+    pub fn remove_ours(&self, agent: Agent, keeps: impl Fn(&str) -> bool) -> bool {
+        let Some(top) = self.root.object_value() else { return false };
         let prune = |parent: &CstObject, name: &str, key: &str| {
             let emptied =
                 parent.get(name).filter(|it| it.value().is_some_and(|it| is_bare(&it)) && !keeps(key));
@@ -110,11 +121,14 @@ impl<'p> JsonSettings<'p> {
             servers.get(SERVER).into_iter().for_each(jsonc_parser::cst::CstObjectProp::remove);
             prune(&top, SERVERS, SERVERS);
         }
-        let Some(hooks) = top.object_value("hooks") else { return };
+        let Some(hooks) = top.object_value("hooks") else { return false };
+        let mut has_moved = false;
         for name in HookEvent::ALL.map(|event| event.name(agent)) {
             for (group, ours) in
                 hooks.array_value(name).map(|groups| our_hooks(agent, &groups)).unwrap_or_default()
             {
+                let is_followed = |node: CstNode| node.next_siblings().any(|it| it.as_object().is_some());
+                has_moved |= is_followed(ours.clone()) || is_followed(group.clone().into());
                 ours.remove();
                 if group.array_value("hooks").is_some_and(|list| is_bare(&list)) {
                     group.remove();
@@ -123,6 +137,7 @@ impl<'p> JsonSettings<'p> {
                 prune(&top, "hooks", "hooks");
             }
         }
+        has_moved
     }
 }
 
@@ -140,7 +155,8 @@ fn set(object: &CstObject, key: &str, value: &Value) {
 }
 
 fn our_server(servers: &CstObject) -> Option<CstObject> {
-    let is_ours = |server: Value| server["command"].as_str().is_some_and(registration::is_our_program);
+    let is_ours =
+        |server: Value| registration::is_our_server(server["command"].as_str(), server["args"][1].as_str());
     servers.object_value(SERVER).filter(|server| server.to_serde_value().is_some_and(is_ours))
 }
 

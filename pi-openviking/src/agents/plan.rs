@@ -34,6 +34,8 @@ pub struct FileChange {
 pub struct ConnectionPlan<'p> {
     pub agent: Agent,
     pub changes: Vec<FileChange>,
+    /// Why `disconnect` had to leave our entries in a file.
+    pub left: Vec<Problem>,
     /// What the user must still approve in the agent.
     pub approvals: &'static [&'static str],
     #[serde(skip)]
@@ -58,6 +60,11 @@ pub(super) fn read_settings(path: &Path) -> Result<(Option<String>, &'static str
         .strip_prefix(BYTE_ORDER_MARK)
         .map(|rest| (Some(rest.into()), BYTE_ORDER_MARK))
         .unwrap_or((Some(text), "")))
+}
+
+/// How [`Connection::found_empty`] names a key of a file, or with an empty key the file itself.
+fn empty_key(file: &Path, key: &str) -> String {
+    format!("{}:{key}", file.file_name().unwrap_or_default().to_string_lossy())
 }
 
 fn new_connection(places: &Places, agent: Agent, program: &Path) -> Connection {
@@ -97,6 +104,7 @@ impl<'p> ConnectionPlan<'p> {
         Self {
             agent,
             changes: Vec::new(),
+            left: Vec::new(),
             approvals: registration::approvals(agent),
             places,
             connection,
@@ -109,8 +117,16 @@ impl<'p> ConnectionPlan<'p> {
     pub fn disconnect(places: &'p Places, agent: Agent) -> Result<Self> {
         let known = Connections::load(&Home::new(places)).get(agent).cloned();
         let connection = known.unwrap_or_else(|| new_connection(places, agent, Path::new("pi-openviking")));
-        Self { agent, changes: Vec::new(), approvals: &[], places, connection, connects: false }
-            .with_changes()
+        Self {
+            agent,
+            changes: Vec::new(),
+            left: Vec::new(),
+            approvals: &[],
+            places,
+            connection,
+            connects: false,
+        }
+        .with_changes()
     }
 
     pub fn learns(&self) -> bool {
@@ -124,9 +140,28 @@ impl<'p> ConnectionPlan<'p> {
     fn with_changes(mut self) -> Result<Self> {
         let Connection { hooks_file, servers_file, program, .. } = self.connection.clone();
         self.changes.clear();
+        self.left.clear();
         for file in [&hooks_file, &servers_file].into_iter().dedup() {
-            let (before, mark) = read_settings(file)?;
-            let after = self.edited(file, before.as_deref())?;
+            let edited = read_settings(file).and_then(|(before, mark)| {
+                let after = match before.as_deref() {
+                    before if self.connects => Some(self.added(file, before)?),
+                    Some(text) => self.removed(file, text)?,
+                    None => None,
+                };
+                let is_read_only =
+                    after != before && file.metadata().is_ok_and(|it| it.permissions().readonly());
+                let problem = Problem::new("readOnly", format!("{} is read-only", file.display()));
+                ensure!(!is_read_only, problem.hint("make it writable, then try again"));
+                Ok((before, after, mark))
+            });
+            // A broken file must not keep the user from taking their consent back.
+            let (before, after, mark) = match edited {
+                Err(error) if !self.connects => {
+                    self.left.push(Problem::describe(&error));
+                    continue;
+                }
+                edited => edited?,
+            };
             let mut entries = Vec::new();
             if *file == hooks_file {
                 let events = HookEvent::ALL.map(|event| event.name(self.agent)).join(", ");
@@ -150,51 +185,59 @@ impl<'p> ConnectionPlan<'p> {
         Ok(self)
     }
 
-    /// The new text of one file, or `None` if there is to be no such file.
-    fn edited(&mut self, file: &Path, before: Option<&str>) -> Result<Option<String>> {
-        let (agent, connection, text) = (self.agent, &mut self.connection, before.unwrap_or_default());
-        let key = |inner: &str| format!("{}:{inner}", file.file_name().unwrap_or_default().to_string_lossy());
-        let mut found_empty = Vec::new();
-        let (was_empty, is_empty, after) = if agent == Agent::Codex && file == connection.servers_file {
+    fn is_toml(&self, file: &Path) -> bool {
+        self.agent == Agent::Codex && file == self.connection.servers_file
+    }
+
+    /// The text of one file with our entries.
+    fn added(&mut self, file: &Path, before: Option<&str>) -> Result<String> {
+        let (agent, text) = (self.agent, before.unwrap_or_default());
+        let is_empty = text.split_whitespace().join("").trim_start_matches("{}").is_empty();
+        let mut found_empty = Vec::from_iter(before.filter(|_| is_empty).map(|_| String::new()));
+        let Connection { hooks_file, servers_file, program, .. } = &self.connection;
+        let after = if self.is_toml(file) {
             let mut config = CodexConfig::parse(file, text)?;
-            let unedited = config.text();
-            if self.connects {
-                config.add_server(&connection.program)?;
-            } else {
-                config.remove_server();
-            }
-            let after = Some(config.text()).filter(|after| *after != unedited).unwrap_or(text.into());
-            (text.trim().is_empty(), after.trim().is_empty(), after)
+            config.add_server(program)?;
+            config.text()
         } else {
             let mut settings = JsonSettings::parse(file, text)?;
-            let was_empty = settings.is_empty() || text.trim().is_empty();
-            if !self.connects {
-                settings.remove_ours(agent, |inner| connection.found_empty.contains(&key(inner)));
+            for event in HookEvent::ALL.into_iter().filter(|_| file == hooks_file) {
+                settings.add_hook(agent, event, &registration::hook(agent, event, program))?;
             }
-            for event in HookEvent::ALL.into_iter().filter(|_| self.connects && file == connection.hooks_file)
-            {
-                settings.add_hook(agent, event, &registration::hook(agent, event, &connection.program))?;
-            }
-            if self.connects && file == connection.servers_file {
-                settings.add_server(&registration::server(agent, &connection.program, self.places))?;
+            if file == servers_file {
+                settings.add_server(&registration::server(agent, program, self.places))?;
             }
             found_empty.append(&mut settings.found_empty);
-            (was_empty, settings.is_empty(), settings.text())
+            settings.text()
         };
-        if self.connects {
-            found_empty.extend((was_empty && before.is_some()).then(String::new));
-            connection.found_empty = found_empty
-                .iter()
-                .map(|inner| key(inner))
-                .chain(connection.found_empty.drain(..))
-                .sorted()
-                .dedup()
-                .collect();
-            return Ok(Some(after));
-        }
-        let was_made =
-            is_empty && !was_empty && !connection.found_empty.contains(&key("")) && !file.is_symlink();
-        Ok(before.filter(|_| !was_made).map(|_| after))
+        let known = &mut self.connection.found_empty;
+        *known = found_empty
+            .iter()
+            .map(|inner| empty_key(file, inner))
+            .chain(known.drain(..))
+            .sorted()
+            .dedup()
+            .collect();
+        Ok(after)
+    }
+
+    /// The text of one file without our entries, or `None` if `connect` made it and it holds nothing else.
+    fn removed(&mut self, file: &Path, text: &str) -> Result<Option<String>> {
+        let was_empty = |inner: &str| self.connection.found_empty.contains(&empty_key(file, inner));
+        let (is_empty, after) = if self.is_toml(file) {
+            let mut config = CodexConfig::parse(file, text)?;
+            config.remove_server();
+            (config.text().trim().is_empty(), config.text())
+        } else {
+            let settings = JsonSettings::parse(file, text)?;
+            if settings.remove_ours(self.agent, was_empty) && self.agent == Agent::Codex {
+                self.approvals = &[
+                    "Codex knows a trusted hook by its place, and some of yours move up. Trust them again in /hooks.",
+                ];
+            }
+            (settings.is_empty(), settings.text())
+        };
+        Ok(Some(after).filter(|after| after == text || !is_empty || was_empty("") || file.is_symlink()))
     }
 
     /// The files are read again, since a running agent may have written them while the user was deciding.
@@ -202,7 +245,7 @@ impl<'p> ConnectionPlan<'p> {
         let home = Home::new(self.places);
         files::create_private_dir(&home.agents())?;
         let _lock = Lock::acquire(&home.agents().join("connect.lock"), Duration::from_secs(10))?;
-        let plan = self.with_changes()?;
+        let mut plan = self.with_changes()?;
         let write = |FileChange { file, text, .. }: &FileChange| {
             // A new file is private, since the agent may later put keys in it.
             let mode = if file.exists() { WriteMode::Durable } else { WriteMode::Secret };
@@ -211,11 +254,19 @@ impl<'p> ConnectionPlan<'p> {
                 |text| files::write_through_link(file, text.as_bytes(), mode),
             )
         };
-        // The consent is stored last, so that a failure leaves an agent that is not connected, whose hooks do nothing.
-        let again = || {
-            format!("only some of {}'s settings may have been changed; run this again", plan.agent.title())
-        };
-        plan.changes.iter().try_for_each(write).with_context(again)?;
+        let outcomes = plan.changes.iter().map(write);
+        if plan.connects {
+            // The consent is stored last, so that a failure leaves an agent that is not connected, whose hooks do nothing.
+            let again = || {
+                format!(
+                    "only some of {}'s settings may have been changed; run this again",
+                    plan.agent.title()
+                )
+            };
+            outcomes.collect::<Result<()>>().with_context(again)?;
+        } else {
+            plan.left.extend(outcomes.filter_map(Result::err).map(|error| Problem::describe(&error)));
+        }
         Connections::save(&home, plan.agent, plan.connects.then_some(&plan.connection))?;
         Ok(plan)
     }

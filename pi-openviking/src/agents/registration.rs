@@ -86,7 +86,12 @@ pub fn hook(agent: Agent, event: HookEvent, program: &Path) -> Value {
         (Agent::Codex, HookEvent::SessionEnd) => 3,
         _ => TIMEOUT_SECONDS,
     };
-    json!({ "type": "command", "command": hook_command(agent, program), "timeout": timeout })
+    let mut hook = json!({ "type": "command", "command": hook_command(agent, program), "timeout": timeout });
+    if agent == Agent::GeminiCli {
+        // Without a name it shows the whole command while the hook runs.
+        hook["name"] = "pi-openviking".into();
+    }
+    hook
 }
 
 /// Whether a hook's entry is ours, from whatever folder the binary was registered.
@@ -97,6 +102,11 @@ pub fn is_our_hook(agent: Agent, hook: &Value) -> bool {
 
 pub fn is_our_program(command: &str) -> bool {
     command.rsplit(['/', '\\']).next().is_some_and(|name| name.starts_with("pi-openviking"))
+}
+
+/// Whether `connect` registered a server. One that the user added by hand lacks our second argument.
+pub fn is_our_server(command: Option<&str>, second_argument: Option<&str>) -> bool {
+    command.is_some_and(is_our_program) && second_argument == Some("--agent")
 }
 
 pub fn server_arguments(agent: Agent) -> [&'static str; 3] {
@@ -126,7 +136,7 @@ pub fn approvals(agent: Agent) -> &'static [&'static str] {
             "Claude Code asks before it first uses each viking tool. With `claude -p`, add `--allowedTools mcp__viking`.",
         ],
         Agent::Codex => &[
-            "Codex skips a hook until you trust it: start `codex`, open /hooks, and trust the four of pi-openviking.",
+            "Codex runs no hook until you trust it: start `codex`, open /hooks, and trust the four of pi-openviking.",
             "Codex asks before it uses a viking tool that changes memory.",
         ],
         Agent::GeminiCli => &[

@@ -89,7 +89,7 @@ fn check(
         || settings["hooksConfig"]["enabled"] == false
         || settings["hooksConfig"]["disabled"]
             .as_array()
-            .is_some_and(|names| names.iter().any(|name| *name == *command));
+            .is_some_and(|names| names.iter().any(|name| *name == *command || *name == "pi-openviking"));
     let (server, is_server_off, is_trusted) = if agent == Agent::Codex {
         let config = CodexConfig::parse(servers_file, &servers_text)?;
         are_hooks_off = config.is_off(&["features", "hooks"]);
@@ -110,6 +110,12 @@ fn check(
     let (hooks_file, servers_file) = (hooks_file.display(), servers_file.display());
     let has_hooks = hooks.iter().all(|found| found.as_ref().is_some_and(|it| it.hook["command"] == *command));
     let checks = [
+        (
+            !JsonSettings::is_too_loose(&hooks_text),
+            "config",
+            format!("{} cannot read {hooks_file}", agent.title()),
+            "remove each comma that follows a last item",
+        ),
         (program.is_file(), "programMissing", format!("{} is gone", program.display()), &*again),
         (has_hooks, "hookMissing", format!("{hooks_file} lacks a hook"), &again),
         (

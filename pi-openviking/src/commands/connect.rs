@@ -9,8 +9,8 @@ use pi_openviking::chat_model::ModelChoice;
 use pi_openviking::config::{Connections, Env, Home};
 use pi_openviking::session::Agent;
 use serde_json::json;
-use shared::Places;
 use shared::cli::Answer;
+use shared::{Observer, Places};
 
 use super::{Context, confirm};
 
@@ -136,7 +136,7 @@ fn disconnect(cx: &Context, agent: Agent, yes: bool) -> Result<Answer> {
         let shown = render_changes("To remove from", &plan.changes, cx.places);
         agree(
             cx,
-            &format!("{shown}No model will be given the sessions of {title} any more."),
+            &format!("{shown}This will stop giving the sessions of {title} to models."),
             yes,
             &format!("Disconnect {title}?"),
         )?;
@@ -145,5 +145,8 @@ fn disconnect(cx: &Context, agent: Agent, yes: bool) -> Result<Answer> {
     }
     let mut fields = json!(plan);
     fields["connected"] = false.into();
-    cx.print(&fields, &text).map(|()| Answer::Yes)
+    for problem in &plan.left {
+        cx.ui.warn(&format!("our entries may be left: {}", problem.with_hint()));
+    }
+    cx.print(&fields, &[&*text].iter().chain(plan.approvals).join("\n")).map(|()| plan.left.is_empty().into())
 }

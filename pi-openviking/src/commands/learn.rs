@@ -146,7 +146,12 @@ impl Args {
         for file in candidates.into_iter().unique() {
             match UnreadSession::open(env, &file, &Leaf::Last, true) {
                 Ok(session) => files.extend((!session.is_empty()).then_some(file)),
-                Err(error) if !self.all => return Err(error),
+                Err(error)
+                    if !self.files.is_empty()
+                        || (!self.all && SessionHeader::read_as(Agent::Pi, &file).is_ok()) =>
+                {
+                    return Err(error);
+                }
                 Err(error) => {
                     skipped += 1;
                     if Problem::describe(&error).kind != "excluded" {

@@ -121,8 +121,10 @@ impl Context<'_> {
         Env::load(self.places, self.log.clone(), self.ui)
     }
 
+    /// `AI_AGENT` does not count, since Pi sets it for the user's own commands too.
     fn actor(&self) -> Actor {
-        if self.places.is_agent_shell() { Actor::Model } else { Actor::User }
+        let mut variables = SESSION_VARIABLES.iter().chain(&["CLAUDECODE", "GEMINI_CLI"]);
+        if variables.any(|name| self.places.var(name).is_some()) { Actor::Model } else { Actor::User }
     }
 
     /// Prints `text`. The JSON has it as a field too, which is what `/viking` shows.
@@ -163,7 +165,7 @@ impl SessionArg {
         let id = named.or_else(|| env.isolates_sessions().then(latest)?);
         let file = cx.places.var("PI_SESSION_FILE").map(Into::into);
         let session = CallerSession { id, file, leaf: None };
-        let is_model = session.id.is_some() || cx.places.is_agent_shell();
+        let is_model = session.id.is_some() || cx.actor() == Actor::Model;
         Ok(Caller { env, observer: cx.ui, is_model, actor: cx.actor(), session })
     }
 }

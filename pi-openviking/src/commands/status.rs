@@ -162,7 +162,8 @@ fn memory_rows(status: &MemoryStatus, places: &Places) -> Vec<(&'static str, Str
             "off" => "off; the settings `chatModel`, `syncTurns` and `enabled` decide that".into(),
             "declined" => "off, as you answered in Pi; the setting `chatModel` turns it on".into(),
             "unasked" => {
-                "not begun: Pi asks once whether the session's own model may, or set `chatModel`".into()
+                "not begun for Pi's sessions: Pi asks once whether their own model may, or set `chatModel`"
+                    .into()
             }
             "caught_up" => format!("caught up, with {by}"),
             "capped" => format!("{due} to read with {by}, once the daily cap allows"),

@@ -33,7 +33,11 @@ impl Args {
         // A hook would make the deleted folders again.
         let (home, mut lines) = (Home::new(cx.places), Vec::new());
         for agent in Agent::OTHERS.into_iter().filter(|&agent| Connections::load(&home).includes(agent)) {
-            ConnectionPlan::disconnect(cx.places, agent)?.apply()?;
+            let plan = ConnectionPlan::disconnect(cx.places, agent)?.apply()?;
+            lines.extend(
+                plan.left.iter().map(|problem| format!("Our entries may be left: {}", problem.message)),
+            );
+            lines.extend(plan.approvals.iter().map(|&line| line.into()));
             lines.push(format!("Disconnected {}.", agent.title()));
         }
         let done = ManagedServer::lock(cx.places, cx.ui)?.uninstall(self.delete_data)?;

@@ -12,6 +12,7 @@ use shared::search::{SegmentCache, SegmentId, SegmentSize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::scope::Visibility;
+use crate::config::Env;
 use crate::session::discovery::{self, FoundFile, SessionFolder};
 use crate::session::{Agent, FileStamp, SessionHeader, lines};
 
@@ -104,6 +105,7 @@ impl SessionCatalog {
     /// Updates the list from `folders`, which are those of `agents`, and returns whether anything changed.
     pub fn reconcile(
         &mut self,
+        env: &Env,
         agents: &[Agent],
         folders: &[SessionFolder],
         observer: &dyn Observer,
@@ -127,7 +129,7 @@ impl SessionCatalog {
         for found in listed {
             match known.remove(found.path.as_os_str()) {
                 Some(file) if file.stamp == found.stamp => self.files.push(file),
-                before => match IndexedFile::read(found, before, &mut problems) {
+                before => match IndexedFile::read(env, found, before, &mut problems) {
                     Ok(file) => self.files.push(file),
                     Err(error) => problems.push(error),
                 },
@@ -212,6 +214,7 @@ impl IndexedFile {
     /// A file of Pi's that is not a session is added to `problems` when it is first seen. Other agents leave many
     /// logs without a message, which only `status` counts.
     fn read(
+        env: &Env,
         FoundFile { agent, path, stamp }: FoundFile,
         before: Option<Self>,
         problems: &mut Vec<Error>,
@@ -234,14 +237,20 @@ impl IndexedFile {
             bytes.ends_with(b"\n").then(|| xxh3_64(&bytes))
         };
         // What Gemini CLI appends may replace a message that is indexed already.
+        let is_replaced = |old: &Self| {
+            agent == Agent::GeminiCli
+                && env.open_any_session(&path).map_or(true, |it| it.replaces_before(old.stamp.length))
+        };
         let only_grew = |old: &Self| {
-            agent != Agent::GeminiCli
-                && (old.stamp.file, &old.info) == (stamp.file, &info)
+            (old.stamp.file, &old.info) == (stamp.file, &info)
                 && old.stamp.length < stamp.length
                 && old.tail_hash.is_some()
                 && old.tail_hash == tail_hash_at(old.stamp.length)
         };
-        let chunks = before.filter(only_grew).map(|old| old.chunks).unwrap_or_default();
+        let chunks = before
+            .filter(|old| !old.chunks.is_empty() && only_grew(old) && !is_replaced(old))
+            .map(|old| old.chunks)
+            .unwrap_or_default();
         let tail_hash = tail_hash_at(stamp.length);
         Ok(Self { agent, path, stamp, tail_hash, info, chunks, visibility: Visibility::Excluded })
     }
@@ -255,10 +264,14 @@ impl IndexedFile {
         self.chunks.iter().map(|chunk| chunk.segment)
     }
 
-    /// Whether it may hold copies of another file's entries. Claude Code's forks do not say that they are.
+    /// Whether it may hold copies of another file's entries. Claude Code's forks do not say that they are, and
+    /// those of Codex copy nothing.
     pub fn is_fork(&self) -> bool {
-        matches!(self.agent, Agent::ClaudeCode | Agent::GeminiCli)
-            || self.info.as_ref().is_some_and(|info| info.parent.is_some())
+        match self.agent {
+            Agent::Pi => self.info.as_ref().is_some_and(|info| info.parent.is_some()),
+            Agent::ClaudeCode | Agent::GeminiCli => true,
+            Agent::Codex => false,
+        }
     }
 
     /// The byte ranges that are not indexed yet.

@@ -188,8 +188,10 @@ impl<'a> HitReader<'a> {
 }
 
 fn env_words(index: &HistoryIndex, file: usize) -> Result<EnvWords, Damaged> {
-    let info = index.files[file].info.as_ref();
-    let mut words = EnvWords::of_folder(info.and_then(|info| info.cwd.as_deref()));
+    let IndexedFile { agent, path, info, .. } = &index.files[file];
+    let info = info.as_ref().ok_or(Damaged)?;
+    let mut words = EnvWords::of_folder(info.cwd.as_deref());
+    session::masking::collect_inherited(*agent, path, &info.id, info.parent.as_deref(), &mut words);
     for (segment, doc) in index.labelled_docs(file, segment_writer::env_label())? {
         let (location, line) = read_line(index, file, segment, doc)?;
         let line = lines::decode(&line);

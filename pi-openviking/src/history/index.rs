@@ -2,14 +2,17 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
 use itertools::Itertools;
 use shared::Observer;
-use shared::search::{Damaged, MergePolicy, Postings, Segment, SegmentCache, SegmentId, Term};
+use shared::observer::Silent;
+use shared::search::{
+    Damaged, MergePolicy, Postings, Segment, SegmentCache, SegmentId, Term, rebuild_if_damaged,
+};
 
 use super::catalog::{IndexedFile, SessionCatalog};
 use super::scope::{SearchScope, SessionFilter, Visibility};
@@ -74,7 +77,7 @@ pub fn sessions(env: &Env, scope: SearchScope, observer: &dyn Observer) -> Vec<I
 pub fn count_logs(env: &Env) -> impl Fn(Agent) -> (usize, usize) {
     let mut catalog = SessionCatalog::load(&cache(env, false));
     let scope = SearchScope { all_projects: true, all_agents: true, ..SearchScope::default() };
-    SessionFilter::new(env, scope).refresh(&mut catalog, &shared::observer::Silent);
+    SessionFilter::new(env, scope).refresh(&mut catalog, &Silent);
     move |agent| {
         let own = || catalog.files.iter().filter(|file| file.agent == agent);
         (own().filter(|file| file.is_searched()).count(), own().filter(|file| file.info.is_none()).count())
@@ -83,10 +86,52 @@ pub fn count_logs(env: &Env) -> impl Fn(Agent) -> (usize, usize) {
 
 /// The files of the sessions in `scope`, the one that was last written to first.
 pub fn newest_session_files(env: &Env, scope: SearchScope, observer: &dyn Observer) -> Vec<PathBuf> {
+    newest_first(&sessions(env, scope, observer))
+}
+
+fn newest_first(files: &[IndexedFile]) -> Vec<PathBuf> {
     // The sort is stable, and files that were copied or restored together keep the order of their sessions.
-    let files =
-        sessions(env, scope, observer).into_iter().sorted_by_key(|file| file.stamp.modified / 2_000_000);
-    files.rev().map(|file| file.path).collect()
+    files
+        .iter()
+        .sorted_by_key(|file| file.stamp.modified / 2_000_000)
+        .rev()
+        .map(|file| file.path.clone())
+        .collect()
+}
+
+/// The index as the first search of a request opened it, which saves the later ones checking every file again.
+/// All of them must have one scope.
+#[derive(Clone, Default)]
+pub struct OpenedIndex(Arc<Mutex<Option<HistoryIndex>>>);
+
+impl OpenedIndex {
+    pub(super) fn with<T>(
+        &self,
+        (env, scope, budget): (&Env, SearchScope, IndexingBudget),
+        observer: &dyn Observer,
+        read: impl Fn(&HistoryIndex) -> Result<T, Damaged>,
+    ) -> Result<T> {
+        let attempt = |rebuild| {
+            let opened = self.0.lock().unwrap().take();
+            let index =
+                opened.map_or_else(|| HistoryIndex::open(env, scope, budget, rebuild, observer), Ok)?;
+            read(&index).inspect(|_| *self.0.lock().unwrap() = Some(index))
+        };
+        // A failure may only mean that another process replaced a segment, so retry before rebuilding.
+        rebuild_if_damaged(|rebuild| {
+            Ok(attempt(rebuild).or_else(|error| if rebuild { Err(error) } else { attempt(false) })?)
+        })
+    }
+
+    /// As [`newest_session_files`].
+    pub fn newest_session_files(
+        &self,
+        env: &Env,
+        scope: SearchScope,
+        budget: IndexingBudget,
+    ) -> Vec<PathBuf> {
+        self.with((env, scope, budget), &Silent, |index| Ok(newest_first(&index.files))).unwrap_or_default()
+    }
 }
 
 impl HistoryIndex {
@@ -115,7 +160,7 @@ impl HistoryIndex {
                 catalog = SessionCatalog::load(&cache);
                 SessionFilter::new(env, scope).refresh(&mut catalog, observer);
             }
-            catalog.index_gaps(budget, &cache, observer);
+            catalog.index_gaps(env, budget, &cache, observer);
             if cache.can_commit()
                 && let Ok(bytes) = postcard::to_allocvec(&catalog)
             {
@@ -184,7 +229,13 @@ impl SessionCatalog {
     }
 
     /// Builds the missing segments. A long run saves the catalog after each, in case it is interrupted.
-    fn index_gaps(&mut self, budget: IndexingBudget, cache: &SegmentCache, observer: &dyn Observer) {
+    fn index_gaps(
+        &mut self,
+        env: &Env,
+        budget: IndexingBudget,
+        cache: &SegmentCache,
+        observer: &dyn Observer,
+    ) {
         let jobs = self.plan_jobs(budget, cache.can_commit());
         let total: u64 = jobs.iter().map(|job| job.bytes.end - job.bytes.start).sum();
         let is_serial = budget == IndexingBudget::Background || total < MIN_BATCH;
@@ -202,7 +253,7 @@ impl SessionCatalog {
         };
         shared::threads::each(0..threads, |_| {
             while let Some(batch) = { batches.lock().unwrap().next() } {
-                let chunks = segment_writer::write(cache, &batch, &report, observer);
+                let chunks = segment_writer::write(env, cache, &batch, &report, observer);
                 let mut catalog = catalog.lock().unwrap();
                 catalog.add(chunks);
                 if rounds > 1

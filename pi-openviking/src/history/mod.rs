@@ -22,7 +22,7 @@ mod typos;
 use shared::observer::Silent;
 
 pub use self::hit_reader::HistoryHit;
-pub use self::index::{IndexingBudget, count_logs, erase, newest_session_files, session_ids};
+pub use self::index::{IndexingBudget, OpenedIndex, count_logs, erase, newest_session_files, session_ids};
 pub use self::passages::forgettable_parts;
 pub use self::scope::SearchScope;
 pub use self::search::{ExcerptSize, HistorySearch};

@@ -67,7 +67,7 @@ impl<'a> SessionFilter<'a> {
     pub fn refresh(mut self, catalog: &mut SessionCatalog, observer: &dyn Observer) -> bool {
         self.apply(catalog);
         let folders = self.connections.session_folders(&self.env.places, &self.agents);
-        let changed = catalog.reconcile(&self.agents, &folders, observer);
+        let changed = catalog.reconcile(self.env, &self.agents, &folders, observer);
         if changed {
             self.apply(catalog);
         }

@@ -4,12 +4,12 @@ use std::cell::LazyCell;
 use std::collections::HashMap;
 
 use shared::Observer;
-use shared::search::{Damaged, rebuild_if_damaged};
+use shared::search::Damaged;
 
 use super::dates::Period;
 use super::excerpt::Excerpter;
 use super::hit_reader::{HistoryHit, HitReader, read_line};
-use super::index::{HistoryIndex, IndexingBudget};
+use super::index::{HistoryIndex, IndexingBudget, OpenedIndex};
 use super::query::{HistoryQuery, QueryPartKind, total_weight};
 use super::rank::{Candidate, PassageRanking, PostingLists};
 use super::scope::SearchScope;
@@ -47,6 +47,7 @@ pub struct HistorySearch<'a> {
     pub query: &'a str,
     pub limit: usize,
     pub scope: SearchScope<'a>,
+    pub index: OpenedIndex,
     pub period: Period,
     pub budget: IndexingBudget,
     pub excerpt: ExcerptSize,
@@ -65,21 +66,15 @@ impl HistorySearch<'_> {
         if query.parts.is_empty() || self.limit == 0 || !env.config.enabled {
             return Ok(Vec::new());
         }
-        let attempt = |rebuild| self.attempt(env, &query, rebuild, observer);
-        // A failure may only mean that another process replaced a segment, so retry before rebuilding.
-        rebuild_if_damaged(|rebuild| {
-            Ok(attempt(rebuild).or_else(|error| if rebuild { Err(error) } else { attempt(false) })?)
-        })
+        self.index.with((env, self.scope, self.budget), observer, |index| self.attempt(env, index, &query))
     }
 
     fn attempt(
         &self,
         env: &Env,
+        index: &HistoryIndex,
         query: &HistoryQuery,
-        rebuild: bool,
-        observer: &dyn Observer,
     ) -> Result<Vec<HistoryHit>, Damaged> {
-        let index = &HistoryIndex::open(env, self.scope, self.budget, rebuild, observer)?;
         let lists = PostingLists::read(index, query)?;
         let ranking = PassageRanking::new(index, &lists, query);
         if !self.strong_only

@@ -14,10 +14,11 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::catalog::IndexedChunk;
 use super::passages::{self, Passage, PassageKind};
 use super::searchable_text::SearchableText;
+use crate::config::Env;
 use crate::mask::Sensitivity;
 use crate::session::entry::{Entry, OutputSource};
 use crate::session::lines::{Line, Lines};
-use crate::session::{Agent, Session, SessionHeader};
+use crate::session::{Agent, SessionHeader};
 
 const BUFFER: usize = 64 << 10;
 
@@ -98,6 +99,7 @@ pub fn env_label() -> Term {
 
 /// Adds one segment to `cache`, and returns a chunk for each job that could be read, with its file's number.
 pub fn write(
+    env: &Env,
     cache: &SegmentCache,
     jobs: &[IndexJob],
     report_bytes: &dyn Fn(u64),
@@ -107,7 +109,7 @@ pub fn write(
     cache.add(|id, tag| {
         let mut writer = SegmentWriter { builder: BulkBuilder::default(), flags: Vec::new() };
         for job in jobs {
-            match writer.add_job(id, job) {
+            match writer.add_job(env, id, job) {
                 Ok(chunk) => chunks.push((job.file, chunk)),
                 Err(error) => observer.warn(&format!("a session is left out: {error:#}")),
             }
@@ -124,15 +126,14 @@ struct SegmentWriter {
 }
 
 impl SegmentWriter {
-    fn add_job(&mut self, segment: SegmentId, job: &IndexJob) -> Result<IndexedChunk> {
+    fn add_job(&mut self, env: &Env, segment: SegmentId, job: &IndexJob) -> Result<IndexedChunk> {
         let first = self.flags.len() as u32;
         let bytes = job.bytes.clone();
         let mut chunk =
             IndexedChunk { bytes, segment, docs: first..first, terms: 0, earliest: u32::MAX, latest: 0 };
         let (mut sources, mut last_id) = (CallSources::before(job), None::<String>);
         let header = LazyCell::new(|| SessionHeader::read_as(job.agent, &job.path).unwrap_or_default());
-        let last_copies =
-            (job.agent == Agent::GeminiCli).then(|| last_copies(&job.path, header.clone())).transpose()?;
+        let last_copies = (job.agent == Agent::GeminiCli).then(|| last_copies(env, &job.path)).transpose()?;
         job.agent.each_record(&job.path, job.bytes.clone(), |line| {
             if last_copies.as_ref().is_some_and(|offsets| !offsets.contains(&line.offset)) {
                 return Ok(());
@@ -193,8 +194,8 @@ impl SegmentWriter {
 }
 
 /// The offsets of the records that no later copy replaces.
-fn last_copies(path: &Path, header: SessionHeader) -> Result<HashSet<u64>> {
-    Ok(Session::open_with(path, header, None)?.entries().iter().map(|entry| entry.offset).collect())
+fn last_copies(env: &Env, path: &Path) -> Result<HashSet<u64>> {
+    Ok(env.open_any_session(path)?.entries().iter().map(|entry| entry.offset).collect())
 }
 
 /// The sources of the calls that a job's results may answer, by call id.

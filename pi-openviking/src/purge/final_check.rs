@@ -10,7 +10,7 @@ use walkdir::WalkDir;
 use super::{Purge, PurgePlan, SessionToPurge, TextMatcher};
 use crate::config::Env;
 use crate::history;
-use crate::session::Agent;
+use crate::session::{Agent, others};
 
 /// The folders of our home that hold programs, not data.
 const PROGRAMS: [&str; 4] = ["bin", "cache", "python", "venv"];
@@ -50,11 +50,6 @@ pub(super) fn run(purge: &Purge, plan: &PurgePlan, remaining: Vec<String>) -> Re
 /// Where another agent keeps more of a session: its subagents' logs, long outputs, and lists of prompts.
 fn other_copies(env: &Env, session: &SessionToPurge) -> Vec<PathBuf> {
     let Some(log) = session.files.first().filter(|_| session.agent != Agent::Pi) else { return Vec::new() };
-    let in_folder = |folder: PathBuf, depth| {
-        let files =
-            WalkDir::new(folder).max_depth(depth).into_iter().flatten().filter(|it| it.file_type().is_file());
-        files.map(walkdir::DirEntry::into_path)
-    };
     let is_list = |file: &PathBuf| {
         let name = file.file_name().unwrap_or_default().to_string_lossy();
         ["history.jsonl", "logs.json", ".sqlite", ".sqlite-wal"].iter().any(|end| name.ends_with(end))
@@ -66,10 +61,17 @@ fn other_copies(env: &Env, session: &SessionToPurge) -> Vec<PathBuf> {
     };
     let id = TextMatcher::new(&session.session_id).ok();
     let names_it = |file: &PathBuf| id.as_ref().is_some_and(|id| id.is_in_file(file).unwrap_or(false));
-    let lists = home.into_iter().flat_map(|home| in_folder(home, 1)).filter(is_list).filter(names_it);
+    let lists = home
+        .into_iter()
+        .flat_map(|home| home.read_dir())
+        .flatten()
+        .flatten()
+        .map(|it| it.path())
+        .filter(is_list)
+        .filter(names_it);
     // A resumed document of Gemini CLI stays beside its journal.
     let document = Some(log.with_extension("json")).filter(|it| it != log && it.is_file());
-    in_folder(log.with_file_name(&session.session_id), 4).chain(document).chain(lists).collect()
+    others::side_files(log, &session.session_id).chain(document).chain(lists).collect()
 }
 
 pub(super) fn files_holding(home: &Path, text: &TextMatcher) -> Vec<PathBuf> {

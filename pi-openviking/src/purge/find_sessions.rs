@@ -13,7 +13,7 @@ use crate::history::EntryAddress;
 use crate::openviking::managed_server;
 use crate::recording::server_storage::SessionRecord;
 use crate::recording::sync::SyncJournal;
-use crate::session::{Agent, FileStamp, Session, SessionHeader, discovery, lookup};
+use crate::session::{Agent, FileStamp, Session, SessionHeader, discovery, lookup, others};
 
 impl Purge<'_> {
     /// Every session file on this machine, wherever it is kept.
@@ -48,7 +48,12 @@ impl Purge<'_> {
             }
         };
         for (done, (file, header)) in (1..).zip(files) {
-            ids.extend(text.is_in_session(file)?.then(|| header.id.clone()));
+            let is_beside =
+                || others::side_files(file, &header.id).any(|it| text.is_in_file(&it).unwrap_or(false));
+            ids.extend(
+                (text.is_in_session(file)? || (header.agent != Agent::Pi && is_beside()))
+                    .then(|| header.id.clone()),
+            );
             known.extend((header.agent == Agent::Pi).then(|| header.id.clone()));
             self.observer.progress("Reading sessions", done, files.len() as u64);
         }

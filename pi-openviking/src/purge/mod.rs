@@ -74,6 +74,9 @@ pub struct PurgePlan {
     pub memories: Vec<String>,
     /// Forks of a named session. They hold copies of its entries, and stay.
     pub forks: Vec<PathBuf>,
+    /// The ids of the forks that stay.
+    #[serde(skip)]
+    kept: Vec<String>,
     /// The managed server is restarted with a new search index, because its files keep deleted text.
     pub renews_index: bool,
     /// Why the server was not asked.
@@ -150,20 +153,23 @@ impl<'a> Purge<'a> {
                     || session_marker(env, id).exists()
             };
             plan.sessions.retain(|it| !it.files.is_empty() || is_held(it) || is_known(&it.session_id));
-            let is_purged = |file: &PathBuf| plan.sessions.iter().any(|session| session.files.contains(file));
-            let is_copy = |header: &SessionHeader| {
-                plan.sessions.iter().any(|it| {
-                    it.session_id != header.id
-                        && it.origin().is_some_and(|at| {
-                            header.agent == it.agent && header.timestamp.as_deref() == Some(at)
-                        })
-                })
-            };
-            let forks = files
-                .iter()
-                .filter(|(_, header)| header.parent.as_ref().is_some_and(is_purged) || is_copy(header));
-            plan.forks = forks.map(|(file, _)| file.clone()).collect();
         }
+        let (barred, is_listed) =
+            (PurgedSessions::load(&env.home), |id: &str| plan.sessions.iter().any(|it| it.session_id == id));
+        let is_fork_of = |header: &SessionHeader, session: &SessionToPurge| {
+            header.parent.as_ref().is_some_and(|parent| session.files.contains(parent))
+                || (header.agent == session.agent
+                    && session.origin().is_some_and(|at| header.timestamp.as_deref() == Some(at)))
+        };
+        let stays = |it: &SessionHeader| {
+            !is_listed(&it.id) && !barred.covers(&it.id, it.parent.as_deref(), it.timestamp.as_deref())
+        };
+        let forks = files
+            .iter()
+            .filter(|(_, header)| plan.sessions.iter().any(|it| is_fork_of(header, it)) && stays(header));
+        (plan.forks, plan.kept) = forks.map(|(file, header)| (file.clone(), header.id.clone())).unzip();
+        // A fork that holds the text is among the sessions.
+        plan.forks.retain(|_| text.is_none());
         Ok(plan)
     }
 
@@ -173,10 +179,8 @@ impl<'a> Purge<'a> {
 
     pub fn carry_out(&self, plan: &PurgePlan) -> Result<PurgeOutcome> {
         let env = self.env;
-        let kept =
-            plan.forks.iter().filter_map(|file| Some(SessionHeader::read_any(file).ok()?.id)).collect_vec();
         for session @ SessionToPurge { session_id, files, .. } in &plan.sessions {
-            PurgedSessions::add(&env.home, session_id, files, session.origin(), &kept)?;
+            PurgedSessions::add(&env.home, session_id, files, session.origin(), &plan.kept)?;
             write_atomic(&session_marker(env, session_id), session_id.as_bytes(), WriteMode::Secret)?;
         }
         if plan.renews_index {

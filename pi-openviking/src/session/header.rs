@@ -35,10 +35,8 @@ impl SessionHeader {
 
     /// Reads the header of any agent's file that is only looked at, and so may be of an old version.
     pub fn read_any(path: &Path) -> Result<Self> {
-        // Claude Code's logs have no header to tell them by, so they come last.
-        let others = [Agent::GeminiCli, Agent::Codex, Agent::ClaudeCode];
         pi::read_header(path)
-            .or_else(|error| others.into_iter().find_map(|it| Self::read_as(it, path).ok()).ok_or(error))
+            .or_else(|error| others::agent_of(path).and_then(|it| Self::read_as(it, path)).map_err(|_| error))
     }
 
     /// As [`Self::read_any`], but refuses a file whose entries will get other ids when Pi opens it.

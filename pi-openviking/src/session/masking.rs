@@ -2,18 +2,59 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use itertools::Itertools;
 
-use super::Session;
+use super::discovery::is_jsonl;
 use super::entry::EntryPart;
+use super::lines::Lines;
+use super::tree::mentions_env;
+use super::{Agent, Session, SessionHeader, others};
 use crate::canonical::{Value, quoted};
 use crate::mask::{self, EnvWords, Sensitivity};
 
+/// How many forks of forks are followed.
+const LONGEST_CHAIN: usize = 16;
+
 /// What a session read from `.env` files or wrote to them, on any branch, and the credentials of its folder.
 pub fn env_words(session: &Session) -> Result<EnvWords> {
-    let mut words = EnvWords::of_folder(session.header.cwd.as_deref());
+    let SessionHeader { agent, id, cwd, parent, .. } = &session.header;
+    let mut words = EnvWords::of_folder(cwd.as_deref());
+    collect_from(session, &mut words)?;
+    collect_inherited(*agent, &session.path, id, parent.as_deref(), &mut words);
+    Ok(words)
+}
+
+/// Adds what another agent's session may repeat without having it in its log: the values that its subagents read,
+/// and the sessions that it was forked from.
+pub fn collect_inherited(agent: Agent, log: &Path, id: &str, parent: Option<&Path>, words: &mut EnvWords) {
+    if agent == Agent::Pi {
+        return;
+    }
+    let parent_of = |file: &PathBuf| SessionHeader::read_as(agent, file).ok()?.parent;
+    let ancestors = std::iter::successors(parent.map(PathBuf::from), parent_of).take(LONGEST_CHAIN);
+    for file in others::side_files(log, id).filter(|file| is_jsonl(file)).chain(ancestors) {
+        // Most have no such value, and looking for the name is ten times faster than parsing.
+        let mut collect = || {
+            let mut lines = Lines::open(&file, 0..u64::MAX, 128 << 10)?;
+            while let Some(line) = lines.next()? {
+                if mentions_env(&line, true) {
+                    return collect_from(
+                        &Session::open_with(&file, SessionHeader::read_as(agent, &file)?, None)?,
+                        words,
+                    );
+                }
+            }
+            Ok(())
+        };
+        // A log that cannot be read reveals nothing.
+        let _: Result<()> = collect();
+    }
+}
+
+fn collect_from(session: &Session, words: &mut EnvWords) -> Result<()> {
     // The ids of the calls that use such a file, by step.
     let mut env_calls: HashMap<Option<usize>, Vec<String>> = HashMap::new();
     for (index, node) in session.entries().iter().enumerate() {
@@ -35,13 +76,13 @@ pub fn env_words(session: &Session) -> Result<EnvWords> {
                         each_string("", &call.arguments, collect);
                         env_calls.entry(Some(index)).or_default().push(call.id.to_string());
                     }
-                    EntryPart::Text(text) => collect_env_values(text, is_env_file, &mut words),
+                    EntryPart::Text(text) => collect_env_values(text, is_env_file, words),
                     _ => {}
                 }
             }
         })?;
     }
-    Ok(words)
+    Ok(())
 }
 
 /// Calls `each` with the member name and the unescaped text of every string in `value`.

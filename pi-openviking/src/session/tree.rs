@@ -59,10 +59,12 @@ fn link(index: u32) -> Option<usize> {
     (index != NONE).then_some(index as usize)
 }
 
-/// Whether a line has `.env` other than in `process.env.`.
-pub(super) fn names_env(line: &[u8]) -> bool {
-    let is_code = |at: usize| line[..at].ends_with(b"process") && line[at..].starts_with(b".env.");
-    memchr::memmem::find_iter(line, b".env").any(|at| !is_code(at))
+/// Computes [`TreeEntry::mentions_env`]. A line that `has_calls` may name such a file in more ways than others quote one.
+pub(super) fn mentions_env(line: &Line, has_calls: bool) -> bool {
+    let is_code =
+        |at: usize| line.bytes[..at].ends_with(b"process") && line.bytes[at..].starts_with(b".env.");
+    memchr::memmem::find_iter(line.bytes, b".env").any(|at| !is_code(at))
+        && (has_calls || crate::mask::names_env_file(&line.text()))
 }
 
 impl TreeEntry {

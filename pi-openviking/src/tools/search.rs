@@ -102,6 +102,7 @@ impl SearchRequest<'_> {
                 agent: self.agent,
                 except: session.id.as_deref(),
             },
+            index: history::OpenedIndex::default(),
             period: self.period.clone().unwrap_or(dates::ALWAYS),
             budget: IndexingBudget::Complete,
             excerpt: ExcerptSize::ByRank,

@@ -184,6 +184,7 @@ pub fn history(input: &[u8]) {
         query: &query,
         limit: 3,
         scope: SearchScope { all_projects: true, ..SearchScope::default() },
+        index: pi_openviking::history::OpenedIndex::default(),
         period: dates::ALWAYS,
         budget: IndexingBudget::Complete,
         excerpt: [ExcerptSize::ByRank, ExcerptSize::Chars(20 + input.len() % 200)][input.len() % 2],

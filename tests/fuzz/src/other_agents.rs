@@ -11,7 +11,9 @@ use crate::Scratch;
 /// Every entry that a reader finds can be read again, and its branch makes a transcript.
 pub fn logs(input: &[u8]) {
     let scratch = Scratch::new();
-    for (agent, name) in Agent::OTHERS.map(|agent| (agent, "log.jsonl")).into_iter().chain([(Agent::GeminiCli, "log.json")]) {
+    for (agent, name) in
+        Agent::OTHERS.map(|agent| (agent, "log.jsonl")).into_iter().chain([(Agent::GeminiCli, "log.json")])
+    {
         let path = scratch.write(name, input);
         let Ok(header) = SessionHeader::read_as(agent, &path) else { continue };
         let session = Session::open_with(&path, header, None).unwrap();

@@ -165,7 +165,7 @@ impl<'e> UnreadSession<'e> {
     }
 
     /// Fails once a purge or a `disconnect` has barred the session, which may happen while a model is answering.
-    fn check_not_purged(&self) -> Result<()> {
+    fn check_not_barred(&self) -> Result<()> {
         match why_excluded(self.env(), &self.session.header)? {
             Some((why, _)) => bail!(Problem::new(ABORTED, format!("learning stopped: {why}"))),
             None => Ok(()),
@@ -256,7 +256,7 @@ impl<'e> UnreadSession<'e> {
             stretches = stretches.into_iter().map(|it| self.by_provider(it)).flatten_ok().try_collect()?;
         }
         for stretch in stretches {
-            self.check_not_purged()?;
+            self.check_not_barred()?;
             let (end, log) = (stretch.end, self.log(stretch)?);
             let session_model = self.session.last_model(&self.branch[..end])?;
             // A session that no model has answered was held with no provider.
@@ -329,7 +329,7 @@ impl<'e> UnreadSession<'e> {
 
         let writer = project.store.lock()?;
         // A purge takes the same lock after it has barred the session.
-        self.check_not_purged()?;
+        self.check_not_barred()?;
         if proposals.is_empty() {
             return progress.save(env, session_id);
         }

@@ -12,7 +12,7 @@ use crate::chat_model::TOKENS_PER_CALL;
 use crate::config::retry_state::RetryFile;
 use crate::config::{Env, read_state, session_tag, write_state};
 use crate::memory::Memory;
-use crate::session::{Session, SessionHeader};
+use crate::session::{Agent, Session, SessionHeader};
 
 /// A stretch ends with its turn, unless that would make it longer than this.
 const LONGEST_STRETCH: u64 = 30_000;
@@ -30,10 +30,12 @@ fn path(env: &Env, session_id: &str) -> PathBuf {
 }
 
 impl Progress {
-    /// A fork has its parent's entries under the same ids, so it starts from where its parent was read to.
+    /// A fork in Pi has its parent's entries under the same ids, so it starts from where its parent was read to.
     pub fn load(env: &Env, header: &SessionHeader) -> Self {
         let of_parent = || {
-            let parent = SessionHeader::read_any(header.parent.as_ref()?).ok()?;
+            let parent =
+                SessionHeader::read_any(header.parent.as_ref().filter(|_| header.agent == Agent::Pi)?)
+                    .ok()?;
             Some(Self { unsaved: Vec::new(), ..read_state(&path(env, &parent.id))? })
         };
         read_state(&path(env, &header.id)).or_else(of_parent).unwrap_or_default()

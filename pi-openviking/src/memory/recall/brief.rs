@@ -34,7 +34,7 @@ pub fn brief(env: &Env, request: &RecallRequest, observer: &dyn Observer) -> Res
     let wait = if ReplicaPart::of(env, own).is_first_contact() { FIRST_CONTACT_WAIT } else { Duration::ZERO };
     let exchange = request.has_server(env).then(|| PendingQuery::start(env, request, "profile", exchange));
     let project = ProjectMemory::open(env, &env.places.project, &request.session())?;
-    let last_turn = if env.isolates_sessions() { Vec::new() } else { handoff::last_turn(env, own) };
+    let last_turn = if env.isolates_sessions() { Vec::new() } else { handoff::last_turn(env, request) };
     let miss = exchange.and_then(|exchange| exchange.answer(wait).err());
     if request.urgency != Urgency::Hook {
         learn::wait_for_running(env, &project.repository);

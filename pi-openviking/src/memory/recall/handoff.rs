@@ -4,8 +4,9 @@ use anyhow::Result;
 use shared::observer::Silent;
 
 use super::past_sessions::Excerpt;
+use super::{RecallRequest, Urgency};
 use crate::config::Env;
-use crate::history::{self, EntryAddress, SearchScope};
+use crate::history::{self, EntryAddress};
 use crate::memory::own_words::own_words;
 use crate::session::transcript::{Transcript, TranscriptItem, TranscriptItemKind};
 use crate::session::{Leaf, Session};
@@ -19,10 +20,14 @@ const LOOKED_AT: usize = 3;
 /// The label of a prompt.
 pub const USER: &str = "User";
 
-/// The user's last prompt and the reply to it, after the turns before if it is short. The session `own` is left out.
-pub fn last_turn(env: &Env, own: Option<&str>) -> Vec<Excerpt> {
-    let scope = SearchScope { except: own, ..SearchScope::default() };
-    let files = history::newest_session_files(env, scope, &Silent).into_iter().take(LOOKED_AT);
+/// The user's last prompt and the reply to it, after the turns before if it is short.
+pub fn last_turn(env: &Env, request: &RecallRequest) -> Vec<Excerpt> {
+    // A hook goes on to search for its prompt, so the index is opened once for both.
+    let files = match request.urgency {
+        Urgency::Hook => request.index.newest_session_files(env, request.scope(), request.urgency.indexing()),
+        _ => history::newest_session_files(env, request.scope(), &Silent),
+    };
+    let files = files.into_iter().take(LOOKED_AT);
     // A session that cannot be read is passed over, since the brief is of use without it.
     let mut turns = files.filter_map(|file| of_session(&env.open_any_session(&file).ok()?).ok()?);
     turns.next().unwrap_or_default()

@@ -23,6 +23,7 @@ pub use self::brief::brief;
 pub use self::for_prompt::for_prompt;
 pub use self::server_query::{RecallMisses, try_again};
 use crate::config::Env;
+use crate::history::{IndexingBudget, OpenedIndex, SearchScope};
 use crate::openviking::client::Health;
 
 /// What the caller knows of the server already.
@@ -47,7 +48,18 @@ pub enum Urgency {
     Hook,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+impl Urgency {
+    /// What a waiting prompt leaves unindexed, a background process indexes.
+    fn indexing(self) -> IndexingBudget {
+        match self {
+            Self::Patient => IndexingBudget::Complete,
+            Self::Prompt => IndexingBudget::UpTo(4 << 20),
+            Self::Hook => IndexingBudget::UpTo(256 << 10),
+        }
+    }
+}
+
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RecallRequest {
     pub prompt: String,
@@ -64,9 +76,16 @@ pub struct RecallRequest {
     /// The longest block that the agent passes on whole, if it has a limit.
     #[serde(skip)]
     pub max_bytes: Option<usize>,
+    #[serde(skip)]
+    pub index: OpenedIndex,
 }
 
 impl RecallRequest {
+    /// This repository's other sessions.
+    fn scope(&self) -> SearchScope<'_> {
+        SearchScope { except: self.session_id.as_deref(), ..SearchScope::default() }
+    }
+
     fn session(&self) -> CallerSession {
         CallerSession { id: self.session_id.clone(), file: self.session_file.clone(), leaf: None }
     }

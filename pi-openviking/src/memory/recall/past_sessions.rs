@@ -5,23 +5,17 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use shared::observer::Silent;
 
+use super::RecallRequest;
 use super::overruling::share_subject;
-use super::{RecallRequest, Urgency};
 use crate::config::Env;
 use crate::history::dates::{self, Period};
-use crate::history::{
-    EntryAddress, ExcerptSize, HistoryHit, HistorySearch, IndexingBudget, SearchScope, SurroundingTurns,
-    TextRole,
-};
+use crate::history::{EntryAddress, ExcerptSize, HistoryHit, HistorySearch, SurroundingTurns, TextRole};
 use crate::memory::{ForgottenList, TextFingerprint, learn};
 
 /// Excerpts are noisier than memories, so fewer are given.
 const MAX_HITS: usize = 3;
 /// How many later passages are looked through for the user's last word on a subject.
 const LATER_HITS: usize = 5;
-/// The most that is indexed while a prompt waits. The session's recorder process indexes the rest.
-const PROMPT_INDEXING: IndexingBudget = IndexingBudget::UpTo(4 << 20);
-const HOOK_INDEXING: IndexingBudget = IndexingBudget::UpTo(256 << 10);
 
 /// A part of a past session, as one line of a block.
 #[derive(Clone)]
@@ -66,13 +60,10 @@ impl PastSessions<'_> {
         let search = HistorySearch {
             query,
             limit: if env.isolates_sessions() { 0 } else { limit },
-            scope: SearchScope { except: request.session_id.as_deref(), ..SearchScope::default() },
+            scope: request.scope(),
+            index: request.index.clone(),
             period,
-            budget: match request.urgency {
-                Urgency::Patient => IndexingBudget::Complete,
-                Urgency::Prompt => PROMPT_INDEXING,
-                Urgency::Hook => HOOK_INDEXING,
-            },
+            budget: request.urgency.indexing(),
             excerpt: ExcerptSize::Chars(env.config.recall.max_content_chars as usize * 3 / 4),
             for_model: true,
             strong_only,

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::{between, find_line, text_part, with_results, without_spans};
+use super::{attached_env_file, between, find_line, text_part, with_results, without_spans};
 use crate::canonical::{self, Value};
 use crate::session::SessionHeader;
 use crate::session::entry::{Entry, EntryPart, Speaker, ToolCall, ToolResult};
@@ -52,7 +52,7 @@ pub fn entries(line: &str) -> Option<Vec<Entry<'_>>> {
     let mut json = canonical::parse(line).ok()?.value;
     let is_notice =
         json.get("origin").is_some_and(|it| it.text("kind").as_deref() == Some("task-notification"));
-    if is_notice || json.is_true("isMeta") || json.is_true("isSidechain") {
+    if is_notice || json.is_true("isMeta") {
         return None;
     }
     let (id, parent_id, time) =
@@ -61,6 +61,13 @@ pub fn entries(line: &str) -> Option<Vec<Entry<'_>>> {
     let summary = |text| EntryPart::Summary { text, repeats: true };
     entry.speaker = match &*json.take_text("type")? {
         "summary" => return Some(vec![Entry { parts: vec![summary(json.take_text("summary")?)], ..entry }]),
+        "attachment" => {
+            let attachment = json.get("attachment")?;
+            let read = attachment.get("content").and_then(|it| it.get("file")).unwrap_or(attachment);
+            let text = without_line_numbers(read.text("content").or_else(|| read.text("snippet"))?);
+            let parts = attached_env_file(&attachment.text("filename")?, &text);
+            return Some(vec![Entry { speaker: Speaker::Tool, parts, ..entry }]);
+        }
         "user" if json.is_true("isCompactSummary") => Speaker::Agent,
         "user" => Speaker::User,
         "assistant" => Speaker::Assistant,
@@ -95,7 +102,12 @@ pub fn entries(line: &str) -> Option<Vec<Entry<'_>>> {
             (part, _) => entry.parts.push(part),
         }
     }
-    Some(with_results(entry, results))
+    let mut entries = with_results(entry, results);
+    // A subagent's entries are read only for the `.env` values that they reveal.
+    for entry in entries.iter_mut().filter(|_| json.is_true("isSidechain")) {
+        entry.speaker = Speaker::Excluded;
+    }
+    Some(entries)
 }
 
 fn blocks(content: Value) -> Vec<EntryPart> {

@@ -1,12 +1,13 @@
 //! Reads Codex's log. Its `response_item` lines are the conversation, and the other kinds repeat them.
 
 use std::borrow::Cow;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use itertools::Itertools;
+use walkdir::{DirEntry, WalkDir};
 
-use super::{between, find_line, text_part};
+use super::{between, find_line, text_part, user_command};
 use crate::canonical::{self, Value};
 use crate::session::SessionHeader;
 use crate::session::entry::{Entry, EntryPart, OutputSource, Speaker, ToolCall, ToolResult};
@@ -39,6 +40,7 @@ pub fn header(path: &Path) -> Result<Option<SessionHeader>> {
         let (kind, body) = (json.text("type"), json.get("payload").unwrap_or(&json));
         if header.id.is_empty() && kind.as_deref().is_none_or(|kind| kind == "session_meta") {
             header.id = body.text("id").unwrap_or_default().into();
+            header.parent = body.text("forked_from_id").and_then(|id| find_log(path, &id));
             header.is_subagent = body
                 .get("source")
                 .is_some_and(|it| it.get("subagent").is_some() || it.get("internal").is_some());
@@ -57,6 +59,20 @@ pub fn header(path: &Path) -> Result<Option<SessionHeader>> {
     Ok(found.map(|()| header))
 }
 
+/// The log of the session `id`, in the Codex folder that holds the log `near`.
+fn find_log(near: &Path, id: &str) -> Option<PathBuf> {
+    let home = near
+        .ancestors()
+        .find(|it| it.ends_with("sessions") || it.ends_with("archived_sessions"))?
+        .parent()?;
+    let name = format!("{id}.jsonl");
+    let logs =
+        ["sessions", "archived_sessions"].into_iter().flat_map(|it| WalkDir::new(home.join(it)).max_depth(4));
+    logs.flatten()
+        .find(|it| it.file_name().as_encoded_bytes().ends_with(name.as_bytes()))
+        .map(DirEntry::into_path)
+}
+
 pub fn entry(line: &str) -> Option<Entry<'_>> {
     let mut json = canonical::parse(line).ok()?.value;
     let (id, time) = (json.count("ordinal").map(|it| it.to_string().into()), json.take_text("timestamp"));
@@ -66,7 +82,8 @@ pub fn entry(line: &str) -> Option<Entry<'_>> {
     };
     let (speaker, parts) = match &*item.take_text("type")? {
         "message" => match &*item.take_text("role")? {
-            "user" => (Speaker::User, typed(item)),
+            "user" => shell_command(&item)
+                .map_or_else(|| (Speaker::User, typed(item)), |parts| (Speaker::Tool, parts)),
             "assistant" => {
                 (Speaker::Assistant, item.take_items("content").into_iter().filter_map(block).collect())
             }
@@ -96,6 +113,17 @@ fn block(mut block: Value) -> Option<EntryPart> {
         });
     }
     text_part(block.take_text("text")?)
+}
+
+/// A command that the user ran with `!` is written as a message of theirs.
+fn shell_command(message: &Value) -> Option<Vec<EntryPart<'static>>> {
+    let Value::Array(blocks) = message.get("content")? else { return None };
+    let text = blocks.first()?.text("text").filter(|text| text.starts_with("<user_shell_command>"))?;
+    let result = text.split_once("<result>")?.1.rsplit_once("</result>")?.0;
+    Some(user_command(
+        between(&text, "<command>", "</command>")?.trim(),
+        result.split_once("Output:").map_or(result, |it| it.1),
+    ))
 }
 
 /// The blocks of a user's message that the program did not add.

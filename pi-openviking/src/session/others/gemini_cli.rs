@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use shared::files;
 
-use super::{find_line, text_part, with_results, without_spans};
+use super::{attached_env_file, find_line, text_part, user_command, with_results, without_spans};
 use crate::canonical::identity::sha256_hex;
 use crate::canonical::{self, Value};
 use crate::config::read_state;
@@ -127,10 +127,20 @@ pub fn entries(record: &str) -> Option<Vec<Entry<'_>>> {
     let mut results = Vec::new();
     match &*json.take_text("type")? {
         "user" => {
-            // `content` has the expansion of a custom command, where the other has what the user typed.
-            let content =
-                json.remove("displayContent").filter(|it| !it.is_null()).or_else(|| json.remove("content"));
-            (entry.speaker, entry.parts) = (Speaker::User, typed(parts(content)));
+            // `content` has attached files and the expansion of a custom command, where the other has what was typed.
+            let (sent, shown) = (parts(json.remove("content")), parts(json.remove("displayContent")));
+            if let Some(parts) = shell_command(&sent) {
+                return Some(vec![Entry { speaker: Speaker::Tool, parts, ..entry }]);
+            }
+            let attached = attached_env_files(&sent);
+            (entry.speaker, entry.parts) =
+                (Speaker::User, typed(if shown.is_empty() { sent } else { shown }));
+            let (id, time) = (entry.id.clone().unwrap_or_default(), entry.time.clone());
+            let read = |(number, parts)| {
+                let id = Some(format!("{id}-{number}").into());
+                Entry { id, parent_id: None, time: time.clone(), speaker: Speaker::Tool, parts }
+            };
+            return Some(std::iter::once(entry).chain((1..).zip(attached).map(read)).collect());
         }
         "gemini" => {
             entry.speaker = Speaker::Assistant;
@@ -173,6 +183,25 @@ fn parts(content: Option<Value>) -> Vec<EntryPart> {
         Some(Value::Array(all)) => all.into_iter().filter_map(part).collect(),
         other => other.and_then(part).into_iter().collect(),
     }
+}
+
+/// A command that the user ran with `!` is written as a message of theirs.
+fn shell_command(prompt: &[EntryPart]) -> Option<Vec<EntryPart<'static>>> {
+    let EntryPart::Text(text) = prompt.first()? else { return None };
+    let run = text.strip_prefix("I ran the following shell command:\n```sh\n")?;
+    let (command, output) = run.split_once("\n```\n\nThis produced the following result:\n```\n")?;
+    Some(user_command(command, output.trim_end().trim_end_matches("```")))
+}
+
+fn attached_env_files(prompt: &[EntryPart]) -> Vec<Vec<EntryPart<'static>>> {
+    let text = prompt
+        .iter()
+        .filter_map(|it| if let EntryPart::Text(text) = it { Some(text) } else { None })
+        .join("\n");
+    let attached = text.split_once(ATTACHMENTS).map_or("", |it| it.1).split("--- End of content ---").next();
+    let files =
+        attached.unwrap_or_default().split("\nContent from @").filter_map(|file| file.split_once(":\n"));
+    files.map(|(path, text)| attached_env_file(path, text)).filter(|parts| !parts.is_empty()).collect()
 }
 
 /// A prompt without what the program added to it.

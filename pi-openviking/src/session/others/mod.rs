@@ -8,18 +8,34 @@ pub(super) mod gemini_cli;
 mod to_tree;
 
 use std::borrow::Cow;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use shared::Problem;
+use walkdir::{DirEntry, WalkDir};
 
 pub(super) use self::to_tree::Links;
 use super::entry::{Entry, EntryPart, Speaker, ToolResult};
 use super::lines::Lines;
 use super::{Agent, SessionHeader};
+use crate::canonical;
+use crate::mask::Sensitivity;
 
 /// How far into a log its first entry may begin.
 const SEARCHED_BYTES: u64 = 16 << 20;
+
+/// The agent that wrote a file which is not Pi's. Claude Code's logs have no header to tell them by.
+pub(super) fn agent_of(path: &Path) -> Result<Agent> {
+    ensure!(path.is_file(), "it is not a regular file");
+    let of_line = |line: &str| {
+        let json = canonical::parse(line).ok()?.value;
+        let marks =
+            [("projectHash", Agent::GeminiCli), ("payload", Agent::Codex), ("instructions", Agent::Codex)];
+        Some(marks.iter().find(|mark| json.get(mark.0).is_some()).map_or(Agent::ClaudeCode, |mark| mark.1))
+    };
+    Ok(if gemini_cli::is_document(path) { None } else { find_line(path, of_line)? }
+        .unwrap_or(Agent::GeminiCli))
+}
 
 /// Fails for a log in which nothing can be read, which includes that of a session that never got a prompt.
 pub(super) fn read_header(agent: Agent, path: &Path) -> Result<SessionHeader> {
@@ -33,6 +49,14 @@ pub(super) fn read_header(agent: Agent, path: &Path) -> Result<SessionHeader> {
         Agent::GeminiCli => gemini_cli::header(path)?,
     };
     Ok(SessionHeader { agent, ..header.ok_or_else(unreadable)? })
+}
+
+/// The logs of a session's subagents and its long outputs, which are in a folder of its id beside its own log.
+pub fn side_files(log: &Path, session_id: &str) -> impl Iterator<Item = PathBuf> + use<> {
+    // An id comes from a file, and must not lead out of that folder.
+    let folder = Path::new(session_id).file_name().map(|name| log.with_file_name(name));
+    let found = folder.into_iter().flat_map(|folder| WalkDir::new(folder).max_depth(4)).flatten();
+    found.filter(|it| it.file_type().is_file()).map(DirEntry::into_path)
 }
 
 /// What `read` makes of the first line that it accepts, near the beginning of a log.
@@ -69,6 +93,22 @@ fn between<'t>(text: &'t str, opening: &str, closing: &str) -> Option<&'t str> {
 /// `None` for a blank text.
 fn text_part(text: Cow<'_, str>) -> Option<EntryPart<'_>> {
     (!text.trim().is_empty()).then_some(EntryPart::Text(text))
+}
+
+/// The parts of an entry for a command that the user ran.
+fn user_command(command: &str, output: &str) -> Vec<EntryPart<'static>> {
+    let content = text_part(output.to_owned().into()).into_iter().collect();
+    vec![
+        EntryPart::ShellCommand(command.to_owned().into()),
+        EntryPart::ToolResult(ToolResult { call_id: None, failed: false, content }),
+    ]
+}
+
+/// Attached files are left out. But a reply may repeat a value of a `.env` file, which can only be masked if it was
+/// seen, so such a file counts as read by the user.
+fn attached_env_file(path: &str, text: &str) -> Vec<EntryPart<'static>> {
+    let command = format!("cat {path}");
+    if Sensitivity::of(&command) == Sensitivity::EnvFile { user_command(&command, text) } else { Vec::new() }
 }
 
 /// The entries of a record that holds a message and the `results` of tools, each of which is an entry of its own.

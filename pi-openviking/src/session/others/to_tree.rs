@@ -9,9 +9,10 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::gemini_cli;
+use crate::mask::Sensitivity;
 use crate::session::entry::{Entry, EntryPart, Speaker};
 use crate::session::lines::{self, Line};
-use crate::session::tree::{IN_STEP, MENTIONS_ENV, NONE, NUMBER_SHIFT, OPENS_STEP, OPENS_TURN, names_env};
+use crate::session::tree::{IN_STEP, MENTIONS_ENV, NONE, NUMBER_SHIFT, OPENS_STEP, OPENS_TURN, mentions_env};
 use crate::session::{Session, SessionTree, TreeEntry, id_from_offset};
 
 /// What later entries are linked by.
@@ -21,9 +22,16 @@ pub struct Links {
     open_calls: BTreeMap<String, u32>,
     /// The first prompt that named each parent. A second one was typed in its place.
     prompts: BTreeMap<String, u32>,
+    /// The offset of each record that a later copy replaced, and that of the copy.
+    replaced: Vec<(u64, u64)>,
 }
 
 impl Session {
+    /// Whether a record from `offset` on is a later copy of one before it.
+    pub fn replaces_before(&self, offset: u64) -> bool {
+        self.tree.links.replaced.iter().any(|&(old, new)| old < offset && offset <= new)
+    }
+
     pub(in crate::session) fn scan_other(&mut self) -> Result<()> {
         let (agent, start, end, tree) =
             (self.header.agent, self.progress.end, self.stamp.length, &mut self.tree);
@@ -53,14 +61,22 @@ impl SessionTree {
         let role = match entry.speaker {
             Speaker::User => OPENS_TURN,
             Speaker::Assistant => OPENS_STEP | IN_STEP,
-            Speaker::Tool => IN_STEP,
+            _ if entry.tool_result().is_some() => IN_STEP,
             _ => 0,
         };
-        let flags = role | if names_env(record.bytes) { MENTIONS_ENV } else { 0 } | number << NUMBER_SHIFT;
+        let uses_env_file = entry.parts.iter().any(|part| match part {
+            EntryPart::ToolCall(call) => call.source.sensitivity == Sensitivity::EnvFile,
+            EntryPart::ShellCommand(command) => Sensitivity::of(command) == Sensitivity::EnvFile,
+            _ => false,
+        });
+        let flags = role
+            | if uses_env_file || mentions_env(record, false) { MENTIONS_ENV } else { 0 }
+            | number << NUMBER_SHIFT;
         let node = TreeEntry { flags, tokens: tokens(entry), ..TreeEntry::at(record) };
         self.links.open_calls.extend(entry.call_sources().map(|(call, _)| (call, index)));
         let call = entry.answered_call().and_then(|call| self.links.open_calls.remove(call));
         if let Some(earlier) = copy_of.map(|at| &mut self.entries[at]) {
+            self.links.replaced.push((earlier.offset, record.offset));
             let TreeEntry { id_end, parent, turn, step, .. } = *earlier;
             *earlier = TreeEntry { id_end, parent, turn, step, ..node };
             return;
@@ -77,7 +93,7 @@ impl SessionTree {
         let parent = replaced.map_or(index.checked_sub(1).unwrap_or(NONE), |at| self.entries[at].parent);
         self.append(&id, TreeEntry { parent, ..node });
         self.inherit(index as usize);
-        if entry.speaker == Speaker::Tool {
+        if role == IN_STEP {
             self.entries[index as usize].step = call.unwrap_or(NONE);
         }
     }

@@ -5,7 +5,8 @@ use super::tokens;
 use crate::canonical::Parsed;
 use crate::session::lines::Line;
 use crate::session::tree::{
-    COMPACTION, EDIT, IN_STEP, MENTIONS_ENV, NONE, OPENS_STEP, OPENS_TURN, OUT_OF_ORDER, VERBATIM, names_env,
+    COMPACTION, EDIT, IN_STEP, MENTIONS_ENV, NONE, OPENS_STEP, OPENS_TURN, OUT_OF_ORDER, VERBATIM,
+    mentions_env,
 };
 use crate::session::{LineDamage, SessionTree, TreeEntry, id_from_offset};
 
@@ -40,8 +41,8 @@ impl SessionTree {
         let has_sections = |key| value.get(key).is_some_and(|it| it.get("sections").is_some());
         let verbatim = json.lossy || after_damage || has_sections("message") || has_sections("systemMessage");
         let mentions_env = match role.as_deref() {
-            Some("assistant" | "bashExecution") => names_env(line.bytes),
-            Some("toolResult" | "user") => names_env(line.bytes) && crate::mask::names_env_file(&line.text()),
+            Some("assistant" | "bashExecution") => mentions_env(line, true),
+            Some("toolResult" | "user") => mentions_env(line, false),
             _ => false,
         };
         let flag = |set: bool, flag: u32| if set { flag } else { 0 };

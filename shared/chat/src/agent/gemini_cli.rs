@@ -30,8 +30,8 @@ const KEPT_SETTINGS: [(&str, &str); 5] = [
 const NOT_LOGGED_IN: i32 = 41;
 
 pub fn command(launch: &AgentLaunch) -> Result<Command> {
-    let places = launch.places();
-    let users_home = places.var("GEMINI_CLI_HOME").map_or(&*places.home, Path::new);
+    let users_folder = AgentProgram::GeminiCli.home(launch.places());
+    let users_home = users_folder.parent().unwrap_or(&users_folder);
     files::create_private_dir(&launch.path(".gemini"))?;
     share_login(users_home, launch)?;
     launch.write(".gemini/settings.json", &settings(users_home, launch)?.to_string())?;
