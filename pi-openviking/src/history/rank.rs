@@ -5,7 +5,6 @@
 //! statistics count only the searched sessions, so no score depends on the segments.
 
 use std::collections::{BinaryHeap, HashMap};
-use std::sync::OnceLock;
 
 use itertools::{Itertools, izip};
 use shared::search::{BODY, Bm25f, Damaged, Posting, Postings, SegmentId};
@@ -145,7 +144,6 @@ pub struct PassageRanking<'a> {
     score_table: ScoreTable,
     /// For each file, in the order of the query parts.
     postings: Vec<Vec<TermPostings<'a>>>,
-    flags: HashMap<SegmentId, OnceLock<Result<Vec<PassageFlags>, Damaged>>>,
     /// How many bounds [`Self::tighten_bounds`] has handled.
     tightened: usize,
     bounds: BinaryHeap<FileUpperBound>,
@@ -191,7 +189,6 @@ impl<'a> PassageRanking<'a> {
             passages,
             score_table: ScoreTable::new(average),
             postings,
-            flags: index.segments.keys().map(|&id| (id, OnceLock::new())).collect(),
             tightened: 0,
             bounds: BinaryHeap::new(),
             ready: BinaryHeap::new(),
@@ -265,7 +262,7 @@ impl<'a> PassageRanking<'a> {
     fn score(&self, file: usize) -> Result<(Vec<f32>, Vec<u64>), Damaged> {
         let mut flags = Vec::new();
         for chunk in &self.index.files[file].chunks {
-            flags.extend_from_slice(self.flags_of(chunk)?);
+            flags.append(&mut self.flags_of(chunk)?);
         }
         let (count, required) = (flags.len(), self.query.required);
         let shares_to_next =
@@ -314,9 +311,8 @@ impl<'a> PassageRanking<'a> {
     fn flags_of(
         &self,
         IndexedChunk { segment, docs, .. }: &IndexedChunk,
-    ) -> Result<&[PassageFlags], Damaged> {
-        let all = self.flags[segment].get_or_init(|| self.index.segments[segment].doc_values());
-        all.as_ref().map_err(|_| Damaged)?.get(docs.start as usize..docs.end as usize).ok_or(Damaged)
+    ) -> Result<Vec<PassageFlags>, Damaged> {
+        self.index.segments[segment].doc_values(docs.start as usize..docs.end as usize)
     }
 
     /// The prompts and replies among the passages that soon follow a candidate on its branch.

@@ -1,7 +1,7 @@
 //! The memories that one project sees, and who is asking for them.
 
-use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use anyhow::Result;
 use shared::Problem;
@@ -27,7 +27,7 @@ pub struct ProjectMemory<'e> {
     pub scopes: Vec<Scope>,
     pub(super) folder: PathBuf,
     pub(super) session: CallerSession,
-    env_words: OnceCell<EnvWords>,
+    env_words: OnceLock<EnvWords>,
 }
 
 impl<'e> ProjectMemory<'e> {
@@ -43,7 +43,7 @@ impl<'e> ProjectMemory<'e> {
             None => return Err(Env::no_session().into()),
         };
         let (store, folder, session) = (MemoryStore::new(env), folder.into(), session.clone());
-        Ok(Self { env, store, repository, scopes, folder, session, env_words: OnceCell::new() })
+        Ok(Self { env, store, repository, scopes, folder, session, env_words: OnceLock::new() })
     }
 
     /// The scope for a new memory of this kind.
@@ -54,7 +54,12 @@ impl<'e> ProjectMemory<'e> {
 
     /// Masks the credentials in `text`, including values from the project's and the session's `.env` files.
     pub fn masked(&self, text: &str) -> String {
-        self.env_words.get_or_init(|| env_words(self.env, &self.folder, &self.session)).hide(text)
+        self.prepare_masking().hide(text)
+    }
+
+    /// Collects the values that [`Self::masked`] needs, once.
+    pub(super) fn prepare_masking(&self) -> &EnvWords {
+        self.env_words.get_or_init(|| env_words(self.env, &self.folder, &self.session))
     }
 
     pub fn with_index<T>(&self, look_up: impl Fn(&MemoryIndex) -> Result<T>) -> Result<T> {

@@ -183,9 +183,9 @@ impl Segment {
         self.file.read(ROWS, docs)
     }
 
-    /// The value for each document that [`super::BulkBuilder::finish`] was given.
-    pub fn doc_values<T: Pod>(&self) -> Result<Vec<T>, Damaged> {
-        self.file.all(DOC_VALUES)
+    /// The value for each of `docs` that [`super::BulkBuilder::finish`] was given.
+    pub fn doc_values<T: Pod>(&self, docs: Range<usize>) -> Result<Vec<T>, Damaged> {
+        self.file.read(DOC_VALUES, docs)
     }
 
     /// The number of the dictionary's group that would hold `term`, unless it sorts before them all.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use itertools::Itertools;
-use shared::{Observer, text};
+use shared::{Observer, text, threads};
 
 use super::given::{Corrections, Given};
 use super::overruling::{later_memory, retired_since};
@@ -40,7 +40,9 @@ pub fn for_prompt(env: &Env, request: &RecallRequest, observer: &dyn Observer) -
     let forgotten = ForgottenList::load(env, &project.repository)?;
     let past = PastSessions { env, request, forgotten: &forgotten };
     // A prompt goes on without past sessions if their index fails.
-    let turns = if is_short { Vec::new() } else { past.strong_matches().unwrap_or_default() };
+    let search = || past.strong_matches().unwrap_or_default();
+    // Masking reads the caller's own session, which takes about as long as the search if that session is long.
+    let turns = if is_short { Vec::new() } else { threads::both(search, || project.prepare_masking()).0 };
     let answer = query.map(|query| query.answer(Duration::ZERO));
     if let Some(answer) = &answer {
         RecallMisses::record(env, answer.as_ref().err());
