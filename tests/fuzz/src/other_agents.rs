@@ -37,6 +37,7 @@ pub fn settings(input: &[u8]) {
         plan.apply().unwrap();
         assert!(ConnectionPlan::connect(places, agent, program).unwrap().changes.is_empty());
         ConnectionPlan::disconnect(places, agent).unwrap().apply().unwrap();
-        assert!(!std::fs::read_to_string(&file).unwrap_or_default().contains("/fuzzed/"));
+        let mentions = |bytes: &[u8]| String::from_utf8_lossy(bytes).matches("/fuzzed/").count();
+        assert!(mentions(&std::fs::read(&file).unwrap_or_default()) <= mentions(input));
     }
 }

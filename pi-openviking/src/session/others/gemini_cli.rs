@@ -41,14 +41,16 @@ impl<'a> Conversation<'a> {
         serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)).ok()
     }
 
-    fn header(&self, path: &Path) -> Option<SessionHeader> {
-        (!self.session_id.is_empty() && !self.project_hash.is_empty()).then(|| SessionHeader {
-            id: self.session_id.clone(),
+    /// A log that has lost its first line goes by its file's name.
+    fn header(&self, path: &Path) -> SessionHeader {
+        let name = || path.file_stem().unwrap_or_default().to_string_lossy().into();
+        SessionHeader {
+            id: Some(self.session_id.clone()).filter(|id| !id.is_empty()).unwrap_or_else(name),
             cwd: project_folder(path, &self.project_hash),
             timestamp: self.start_time.clone(),
             is_subagent: self.kind == "subagent",
             ..SessionHeader::default()
-        })
+        }
     }
 }
 
@@ -67,7 +69,7 @@ pub fn header(path: &Path) -> Result<Option<SessionHeader>> {
     let mut header = None;
     let mut read = |record: &str| {
         let conversation = Conversation::parse(record.as_bytes())?;
-        header = header.take().or_else(|| conversation.header(path));
+        let is_subagent = header.get_or_insert_with(|| conversation.header(path)).is_subagent;
         let listed = conversation
             .set
             .as_deref()
@@ -75,8 +77,7 @@ pub fn header(path: &Path) -> Result<Option<SessionHeader>> {
             .messages
             .iter()
             .any(|it| is_message(it.get()));
-        // A file that begins with anything but a header is not of this agent.
-        header.as_ref().map_or(Some(()), |it| (it.is_subagent || listed || is_message(record)).then_some(()))
+        (is_subagent || listed || is_message(record)).then_some(())
     };
     let found =
         if is_document(path) { read(&lines::decode(&read_document(path)?)) } else { find_line(path, read)? };

@@ -29,9 +29,12 @@ pub(super) fn agent_of(path: &Path) -> Result<Agent> {
     ensure!(path.is_file(), "it is not a regular file");
     let of_line = |line: &str| {
         let json = canonical::parse(line).ok()?.value;
-        let marks =
-            [("projectHash", Agent::GeminiCli), ("payload", Agent::Codex), ("instructions", Agent::Codex)];
-        Some(marks.iter().find(|mark| json.get(mark.0).is_some()).map_or(Agent::ClaudeCode, |mark| mark.1))
+        let has = |key| json.get(key).is_some();
+        Some(match () {
+            () if has("payload") || has("instructions") => Agent::Codex,
+            () if has("projectHash") || (has("id") && has("content")) => Agent::GeminiCli,
+            () => Agent::ClaudeCode,
+        })
     };
     Ok(if gemini_cli::is_document(path) { None } else { find_line(path, of_line)? }
         .unwrap_or(Agent::GeminiCli))
