@@ -16,11 +16,8 @@ const SERVERS: &str = "mcp_servers";
 pub struct CodexConfig<'p> {
     path: &'p Path,
     document: DocumentMut,
-    /// The parser keeps neither the file's line endings nor the lack of a last one.
-    has_crlf: bool,
-    lacks_ending: bool,
-    /// The text as it was read, until something is changed.
-    unchanged: Option<String>,
+    original: &'p str,
+    is_changed: bool,
 }
 
 /// A hook, and its place in `hooks.json`.
@@ -43,7 +40,7 @@ impl PlacedHook<'_> {
 }
 
 impl<'p> CodexConfig<'p> {
-    pub fn parse(path: &'p Path, text: &str) -> Result<Self, Problem> {
+    pub fn parse(path: &'p Path, text: &'p str) -> Result<Self, Problem> {
         // The error's own text quotes the line, which may hold a key.
         let document = text.parse().map_err(|error: toml_edit::TomlError| {
             let line = text[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
@@ -53,24 +50,19 @@ impl<'p> CodexConfig<'p> {
             )
             .hint("correct the file, then try again")
         })?;
-        Ok(Self {
-            path,
-            document,
-            unchanged: Some(text.into()),
-            has_crlf: text.contains("\r\n"),
-            lacks_ending: !text.is_empty() && !text.ends_with('\n'),
-        })
+        Ok(Self { path, document, original: text, is_changed: false })
     }
 
+    /// The parser keeps neither the file's line endings nor the lack of a last one, so both are put back here.
     pub fn text(&self) -> String {
-        if let Some(text) = &self.unchanged {
-            return text.clone();
+        if !self.is_changed {
+            return self.original.into();
         }
         let mut text = self.document.to_string();
-        if self.lacks_ending {
+        if !self.original.is_empty() && !self.original.ends_with('\n') {
             text.truncate(text.trim_end_matches('\n').len());
         }
-        if self.has_crlf { text.replace("\r\n", "\n").replace('\n', "\r\n") } else { text }
+        if self.original.contains("\r\n") { text.replace("\r\n", "\n").replace('\n', "\r\n") } else { text }
     }
 
     fn at(&self, keys: &[&str]) -> Option<&Item> {
@@ -101,7 +93,7 @@ impl<'p> CodexConfig<'p> {
             None if !is_new => return Err(name_taken(self.path)),
             _ => {}
         }
-        self.unchanged = None;
+        self.is_changed = true;
         let mut implicit = Table::new();
         implicit.set_implicit(true);
         let servers = self.document.entry(SERVERS).or_insert(implicit.into());
@@ -127,7 +119,7 @@ impl<'p> CodexConfig<'p> {
         let is_ours = self.program().is_some();
         let servers = self.document.get_mut(SERVERS).and_then(Item::as_table_like_mut).filter(|_| is_ours);
         let removed = servers.and_then(|servers| servers.remove(SERVER));
-        self.unchanged.take_if(|_| removed.is_some());
+        self.is_changed |= removed.is_some();
         let above = removed.as_ref().and_then(|it| it.as_table()?.decor().prefix()?.as_str());
         if let Some(comments) = above.filter(|text| text.contains('#')) {
             let trailing = [comments, self.document.trailing().as_str().unwrap_or_default()].concat();

@@ -61,14 +61,19 @@ impl Env {
         self.places.cache.join("pi-openviking")
     }
 
-    /// Opens the session of any agent, as [`Self::open_session`] does one of Pi's.
-    pub fn open_any_session(&self, file: &Path) -> Result<Session> {
-        Session::open_with(file, SessionHeader::read_lasting(file)?, Some(&self.cache_dir().join("sessions")))
+    /// Opens a session file of Pi's that can be recorded.
+    pub fn open_session(&self, file: &Path) -> Result<Session> {
+        self.open_session_with(file, SessionHeader::read(file)?)
     }
 
-    /// Opens a session file of Pi's, reusing its cached tree of entries.
-    pub fn open_session(&self, file: &Path) -> Result<Session> {
-        Session::open(file, Some(&self.cache_dir().join("sessions")))
+    /// Opens the session of any agent, if its entries will keep their ids.
+    pub fn open_any_session(&self, file: &Path) -> Result<Session> {
+        self.open_session_with(file, SessionHeader::read_lasting(file)?)
+    }
+
+    /// Opens a session whose header the caller read, reusing its cached tree of entries.
+    pub fn open_session_with(&self, file: &Path, header: SessionHeader) -> Result<Session> {
+        Session::open_with(file, header, Some(&self.cache_dir().join("sessions")))
     }
 
     /// Why the extension is off for a Pi that runs in `folder`, if it is.

@@ -13,9 +13,6 @@ use crate::canonical::identity::sha256_hex;
 use crate::config::Home;
 use crate::session::SessionHeader;
 
-/// How many forks of forks are followed.
-const LONGEST_CHAIN: usize = 64;
-
 /// The file that marks one session as purged. Its name alone excludes the session, so damage to its content
 /// cannot undo a purge.
 #[derive(Debug, Serialize, Deserialize)]
@@ -93,8 +90,7 @@ impl PurgedSessions {
             return false;
         }
         let is_later = |tombstone: &&Tombstone| started.is_some_and(|started| *started >= *tombstone.at);
-        let parent_of = |file: &PathBuf| SessionHeader::read_any(file).ok()?.parent;
-        let mut ancestors = std::iter::successors(parent.map(PathBuf::from), parent_of).take(LONGEST_CHAIN);
+        let mut ancestors = SessionHeader::ancestors(parent);
         let earlier = || self.tombstones.iter().filter(is_later);
         let is_copied = |it: &Tombstone| {
             started.is_some() && it.origin.as_deref() == started && !it.kept.iter().any(|id| id == session_id)

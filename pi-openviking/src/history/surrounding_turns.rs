@@ -72,8 +72,7 @@ impl SurroundingTurns {
         for_model: bool,
         env_words: Option<EnvWords>,
     ) -> Result<Option<Self>> {
-        let cache_dir = env.cache_dir().join("sessions");
-        let session = Session::open_with(file, SessionHeader::read_any(file)?, Some(&cache_dir))?;
+        let session = env.open_session_with(file, SessionHeader::read_any(file)?)?;
         let Some(hit) = session.tree.find(entry_id) else { return Ok(None) };
         let entries = session.entries();
         let mut is_descendant = vec![false; entries.len()];

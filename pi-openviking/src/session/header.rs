@@ -6,6 +6,9 @@ use anyhow::Result;
 
 use super::{Agent, others, pi};
 
+/// How many forks of forks are followed.
+const LONGEST_CHAIN: usize = 64;
+
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct SessionHeader {
     pub agent: Agent,
@@ -48,6 +51,12 @@ impl SessionHeader {
     /// As [`Self::read_any`], for a file whose agent is known.
     pub fn read_as(agent: Agent, path: &Path) -> Result<Self> {
         if agent == Agent::Pi { pi::read_header(path) } else { others::read_header(agent, path) }
+    }
+
+    /// The file `parent`, the file that its session was forked from, and so on.
+    pub fn ancestors(parent: Option<&Path>) -> impl Iterator<Item = PathBuf> + use<> {
+        let parent_of = |file: &PathBuf| Self::read_any(file).ok()?.parent;
+        std::iter::successors(parent.map(PathBuf::from), parent_of).take(LONGEST_CHAIN)
     }
 
     /// Whether its entries have neither ids nor parents, as in Pi's version 1.

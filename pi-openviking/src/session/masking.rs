@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
 use itertools::Itertools;
@@ -14,9 +14,6 @@ use super::tree::mentions_env;
 use super::{Agent, Session, SessionHeader, others};
 use crate::canonical::{Value, quoted};
 use crate::mask::{self, EnvWords, Sensitivity};
-
-/// How many forks of forks are followed.
-const LONGEST_CHAIN: usize = 16;
 
 /// What a session read from `.env` files or wrote to them, on any branch, and the credentials of its folder.
 pub fn env_words(session: &Session) -> Result<EnvWords> {
@@ -33,25 +30,22 @@ pub fn collect_inherited(agent: Agent, log: &Path, id: &str, parent: Option<&Pat
     if agent == Agent::Pi {
         return;
     }
-    let parent_of = |file: &PathBuf| SessionHeader::read_as(agent, file).ok()?.parent;
-    let ancestors = std::iter::successors(parent.map(PathBuf::from), parent_of).take(LONGEST_CHAIN);
-    for file in others::side_files(log, id).filter(|file| is_jsonl(file)).chain(ancestors) {
-        // Most have no such value, and looking for the name is ten times faster than parsing.
-        let mut collect = || {
-            let mut lines = Lines::open(&file, 0..u64::MAX, 128 << 10)?;
-            while let Some(line) = lines.next()? {
-                if mentions_env(&line, true) {
-                    return collect_from(
-                        &Session::open_with(&file, SessionHeader::read_as(agent, &file)?, None)?,
-                        words,
-                    );
-                }
-            }
-            Ok(())
-        };
+    let subagents = others::side_files(log, id).filter(|file| is_jsonl(file));
+    for file in subagents.chain(SessionHeader::ancestors(parent)) {
         // A log that cannot be read reveals nothing.
-        let _: Result<()> = collect();
+        let _ = collect_from_log(agent, &file, words);
     }
+}
+
+/// Most logs name no `.env` file, so one is parsed only after a search for that name has found it.
+fn collect_from_log(agent: Agent, log: &Path, words: &mut EnvWords) -> Result<()> {
+    let mut lines = Lines::open(log, 0..u64::MAX, 128 << 10)?;
+    while let Some(line) = lines.next()? {
+        if mentions_env(&line, true) {
+            return collect_from(&Session::open_with(log, SessionHeader::read_as(agent, log)?, None)?, words);
+        }
+    }
+    Ok(())
 }
 
 fn collect_from(session: &Session, words: &mut EnvWords) -> Result<()> {

@@ -172,10 +172,6 @@ impl<'e> UnreadSession<'e> {
         }
     }
 
-    pub fn agent(&self) -> Agent {
-        self.session.header.agent
-    }
-
     /// Whether there is nothing to read now.
     pub fn is_empty(&self) -> bool {
         let progress = Progress::load(self.env(), &self.session.header);
@@ -252,7 +248,7 @@ impl<'e> UnreadSession<'e> {
             progress.save(env, id)?;
         }
         let mut stretches = progress.stretches(&self.session, &self.branch, self.is_over);
-        if matches!(models.choice, ModelChoice::Session) && self.agent() == Agent::Pi {
+        if matches!(models.choice, ModelChoice::Session) {
             stretches = stretches.into_iter().map(|it| self.by_provider(it)).flatten_ok().try_collect()?;
         }
         for stretch in stretches {

@@ -12,7 +12,7 @@ use super::given::{Corrections, Given};
 use super::overruling::{later_memory, retired_since};
 use super::past_sessions::{Excerpt, PastSessions, PastTurn};
 use super::server_query::{self, PendingQuery};
-use super::{RecallBlock, RecallMisses, RecallRequest, RecallResult};
+use super::{RecallBlock, RecallMisses, RecallRequest, RecallResult, Urgency};
 use crate::config::Env;
 use crate::memory::search::memory_of_hit;
 use crate::memory::server::TextHit;
@@ -41,8 +41,12 @@ pub fn for_prompt(env: &Env, request: &RecallRequest, observer: &dyn Observer) -
     let past = PastSessions { env, request, forgotten: &forgotten };
     // A prompt goes on without past sessions if their index fails.
     let search = || past.strong_matches().unwrap_or_default();
-    // Masking reads the caller's own session, which takes about as long as the search if that session is long.
-    let turns = if is_short { Vec::new() } else { threads::both(search, || project.prepare_masking()).0 };
+    let turns = match request.urgency {
+        _ if is_short => Vec::new(),
+        // Masking reads the caller's own session. A hook has no time to wait and see whether a match needs that.
+        Urgency::Hook => threads::both(search, || project.prepare_masking()).0,
+        _ => search(),
+    };
     let answer = query.map(|query| query.answer(Duration::ZERO));
     if let Some(answer) = &answer {
         RecallMisses::record(env, answer.as_ref().err());
